@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Option:
-    """`choices` and the bounds apply to the value, or to each value of a mapping. A mapping may also be its `word`."""
+    """`choices` and the bounds apply to the value, or to each value of a mapping. A mapping may also be a word."""
 
     kind: Kind
     help: str
@@ -27,7 +27,7 @@ class Option:
     choices: tuple[str, ...] = ()
     least: float = -math.inf
     most: float = math.inf
-    word: str | None = None
+    words: tuple[str, ...] = ()
 
     def checked(self, name: str, value: Any) -> Any:
         """The value in its one stored form."""
@@ -50,10 +50,10 @@ class Option:
         return self._scalar(name, value)
 
     def _mapping(self, name: str, value: Any) -> Any:
-        if isinstance(value, str) and value == self.word:
+        if isinstance(value, str) and value in self.words:
             return value
         if not isinstance(value, Mapping):
-            other = f" or {self.word!r}" if self.word else ""
+            other = "".join(f" or {word!r}" for word in self.words)
             raise UsageError(f"{name} must map names to values{other}, not {value!r}.")
         return {_label(key): self._scalar(f"{name}[{key!r}]", each) for key, each in value.items()} or None
 

@@ -81,13 +81,23 @@ class Comparison(_Tail):
     gap_low: float | None = None
     gap_high: float | None = None
     gap_p_value: float | None = None
+    lift_gap: float | None = None
+    lift_gap_low: float | None = None
+    lift_gap_high: float | None = None
+    lift_gap_p_value: float | None = None
+
+    def invalidate(self, code: str, note: str) -> None:
+        """Flags a fault that leaves the comparison without a verdict. Its figures stay."""
+        self.flag(code, note)
+        self.verdict = "invalid"
 
 
 R = TypeVar("R", Interval, Comparison)
 ROWS: dict[str, type[Interval] | type[Comparison]] = {"ci": Interval, "compare": Comparison}
 REPLICATE_COLUMNS = {"ci": ("estimate",), "compare": ("variant_estimate", "control_estimate", "difference", "lift")}
 _TAIL = ["method", "scheme", "level", "resamples", "seed", "flags", "note"]
-_OPTIONAL = ["block_length", "prob_greater", "gap", "gap_low", "gap_high", "gap_p_value"]
+_GAPS = [f"{gap}{end}" for gap in ("gap", "lift_gap") for end in ("", "_low", "_high", "_p_value")]
+_OPTIONAL = ["block_length", "prob_greater", *_GAPS]
 
 
 def types_of(row: type[Row], last: list[str]) -> dict[str, Any]:
@@ -105,7 +115,8 @@ def column_types(verb: str) -> dict[str, Any]:
 def columns(spec: Spec) -> list[str]:
     """The columns that this request returns, after the `by` columns."""
     wanted = {"block_length": bool(spec.time), "prob_greater": spec.scheme == "bayesian"}
-    return [name for name in column_types(spec.verb) if wanted.get(name, spec.heterogeneity or name[:3] != "gap")]
+    wanted |= dict.fromkeys(_GAPS, spec.heterogeneity)
+    return [name for name in column_types(spec.verb) if wanted.get(name, True)]
 
 
 def by_columns(spec: Spec) -> list[str]:

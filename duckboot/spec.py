@@ -23,6 +23,7 @@ class Spec:
     by: tuple[str, ...] = option("names", "Column to group by; each group gets its own result.")
     where: str | None = option("text", "SQL condition that rows must meet.")
     unit: tuple[str, ...] = option("names", "Column whose rows are resampled together: user, school, day.")
+    independent: bool = option("switch", "Rows are independent, whatever ids repeat.")
     frequency: str | None = option("text", "Count column of a pre-aggregated extract.")
     weight: str | None = option("text", "Survey weight column.")
     strata: tuple[str, ...] = option("names", "Column to resample within; a comparison is also adjusted for it.")
@@ -51,7 +52,11 @@ class Spec:
     assignments: Any = option("source", "Source with a row for each unit, giving its arm.", verbs=COMPARE)
     covariates: tuple[str, ...] = option("names", "Pre-experiment column that reduces variance.", verbs=COMPARE)
     split: dict[str, float] | str | None = option(
-        "mapping", "Planned share of each arm, or 'equal'.", verbs=COMPARE, least=0, word="equal"
+        "mapping",
+        "Planned share of each arm; or 'equal'; or 'any' if the arms are unequal by design or by nature.",
+        verbs=COMPARE,
+        least=0,
+        words=("equal", "any"),
     )
     test: str = option(
         "choice", "Where the p-value comes from.", "bootstrap", verbs=COMPARE, choices=("bootstrap", "permutation")
@@ -98,6 +103,8 @@ class Spec:
 CONFLICTS = (
     ("time", "unit", "Each time value is already a unit; give whichever the rows depend on more."),
     ("time", "strata", "Blocks of a series cannot be drawn within strata; use by for separate series."),
+    ("independent", "unit", "unit says that rows are not independent; keep the one that is true."),
+    ("independent", "time", "time says that rows are not independent; keep the one that is true."),
     ("frequency", "unit", "A counted row stands for separate units; to count rows within a unit, use weight."),
     ("frequency", "weight", "Expand the counted rows, or multiply the count into the metric."),
     ("time", "test=permutation", "The periods of a series are not exchangeable; leave test out."),
@@ -110,7 +117,6 @@ CONFLICTS = (
     ("future", "method", "A range for new data has its own method; leave method out."),
     ("scheme=bayesian", "method=studentized", "Bayesian weights give a posterior; use the percentile method."),
     ("scheme=bayesian", "method=bca", "Bayesian weights give a posterior; use the percentile method."),
-    ("split", "time", "The sample-ratio check counts randomised units, not periods; leave split out."),
     *(("time", f"scheme={each}", "A series needs blocks; leave scheme out.") for each in SCHEMES[1:4]),
 )
 NEEDS = (
@@ -143,6 +149,11 @@ def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
 def _check_comparison(spec: Spec) -> None:
     if spec.variant is None:
         raise UsageError("compare needs variant: the column that holds each row's arm.")
+    if spec.time and spec.split not in (None, "any"):
+        raise UsageError(
+            "split cannot be used with time. The sample-ratio check counts randomised units, not periods; "
+            "leave split out."
+        )
     for name in ("by", "strata"):
         if spec.variant.lower() in map(str.lower, getattr(spec, name)):
             raise UsageError(f"{spec.variant!r} is both variant and {name}, so no arms meet. Take it out of {name}.")

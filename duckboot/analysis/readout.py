@@ -92,6 +92,8 @@ def _check_ratios(spec: Spec, groups: dict[int, Group], units: dict[str, int]) -
 
 def _planned(spec: Spec, units: dict[str, int]) -> dict[str, float] | None:
     """Without a split, arms far from equal are taken to be unequal by design."""
+    if spec.split == "any":
+        return None
     if isinstance(spec.split, dict):
         shares = {labels.matching(name, units) or name: share for name, share in spec.split.items()}
         if missing := [name for name in units if name not in shares]:

@@ -32,7 +32,7 @@ def decide(job: Job, answers: list[Answer[Comparison]]) -> None:
     ]
     for row, p in zip(family, decisions.corrected(np.array([r.p_value for r in family]), spec.correction), strict=True):
         row.p_adjusted = float(p)
-    for answer in tested:
+    for answer in (each for each in tested if each.row.verdict != "invalid"):
         _judge(spec, answer, setting(answer, spec.goals), setting(answer, spec.margins), len(family))
 
 

@@ -72,8 +72,8 @@ def _option(name: str, option: Option) -> Decorator:
 
 
 def _mapping(name: str, option: Option, pairs: tuple[str, ...]) -> Any:
-    if pairs == (option.word,):
-        return option.word
+    if len(pairs) == 1 and pairs[0] in option.words:
+        return pairs[0]
     mapping: dict[str, Any] = {}
     for pair in pairs:
         key, equals, value = pair.rpartition("=")  # a metric's name may hold an equals sign

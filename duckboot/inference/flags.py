@@ -140,6 +140,7 @@ FLAGS = {
         "The arms' sizes{scope} ({sizes}) do not match {plan} (p = {p:.1g}). "
         "Find out why units are missing before trusting the result.",
     ),
+    "repeated_id": Flag("An id repeats, and no `unit` is given.", "{reason}"),
     "shared_units": Flag(
         "Some units are in both arms.",
         "{count} appeared in more than one arm, so the arms were resampled in pairs. "

@@ -24,7 +24,7 @@ class Planning:
     lift: float | None = option("number", "Relative change to detect: 0.05 is 5%.", least=-1, most=1_000)
     power: float | None = option("number", "Chance of detecting the lift; 0.8 if left out.", least=0, most=1)
     split: dict[str, float] | str | None = option(
-        "mapping", "Planned share of each arm, the control first, or 'equal' for two.", least=0, word="equal"
+        "mapping", "Planned share of each arm, the control first, or 'equal' for two.", least=0, words=("equal",)
     )
     splits: int | None = option(
         "integer", "Random A/A splits to try; 0 for none. Up to 500 if left out.", least=0, most=100_000
