@@ -251,6 +251,55 @@ def test_into(db):
     assert query('SELECT n FROM "my results"') == [(400,)]
 
 
+RESULTS_OF_0_2 = """
+CREATE TABLE r(g VARCHAR, metric VARCHAR, variant VARCHAR, control VARCHAR, variant_estimate DOUBLE,
+    control_estimate DOUBLE, difference DOUBLE, difference_low DOUBLE, difference_high DOUBLE, std_error DOUBLE,
+    lift DOUBLE, lift_low DOUBLE, lift_high DOUBLE, p_value DOUBLE, p_adjusted DOUBLE, verdict VARCHAR,
+    variant_units BIGINT, control_units BIGINT, "method" VARCHAR, scheme VARCHAR, "level" DOUBLE, resamples BIGINT,
+    seed BIGINT, flags VARCHAR[], note VARCHAR, gap DOUBLE, gap_low DOUBLE, gap_high DOUBLE, gap_p_value DOUBLE);
+INSERT INTO r (g, metric, lift, flags, gap) VALUES ('old', 'x', 0.25, ['few_units'], 1.5);
+"""
+
+
+def test_append_adds_the_columns_that_an_older_table_lacks():
+    query(RESULTS_OF_0_2)
+    added = rows(f"{COMPARE} --by g --heterogeneity --db w.duckdb --into r --append")
+    old, *new = rows("sql --db w.duckdb -c 'FROM r'")
+    assert new == added and "lift_gap_p_value" in new[0]
+    kept = {name: value for name, value in old.items() if value is not None}
+    assert kept == {"g": "old", "metric": "x", "lift": 0.25, "flags": ["few_units"], "gap": 1.5}
+
+
+def test_a_failed_append_adds_no_column():
+    query(RESULTS_OF_0_2.replace("seed BIGINT", "seed BIGINT CHECK (seed > 0)"))
+    run(f"{COMPARE} --by g --heterogeneity --db w.duckdb --into r --append", 1)
+    assert len(query("DESCRIBE r")) == 29 and len(query("FROM r")) == 1
+
+
+def test_append_leaves_a_table_of_something_else_alone(db):
+    query(RESULTS_OF_0_2)
+    assert "no column 'metric'" in run(f"{CI} --db w.duckdb --into events --append", 1).stderr
+    assert "no column 'estimate'" in run(f"{CI} --by g --db w.duckdb --into r --append", 1).stderr
+
+
+@pytest.mark.parametrize(
+    ("held", "label", "kept"),
+    [
+        ("2", "1.5::DOUBLE", None),
+        ("2", "'002'", None),
+        ("DATE '2026-01-01'", "TIMESTAMP '2026-01-01 12:00'", None),
+        ("2", "3::DOUBLE", "3"),
+        ("'a'", "1.5", "1.5"),
+    ],
+)
+def test_append_never_changes_a_label(held, label, kept):
+    line = """ci "SELECT {} AS g, x FROM 'test.csv'" -m 'avg(x)' --by g --db w.duckdb --into r --append"""
+    run(line.format(held))
+    outcome = run(line.format(label), 0 if kept else 1)
+    assert kept or "cannot hold" in outcome.stderr
+    assert query("SELECT g::VARCHAR FROM r OFFSET 1") == ([(kept,)] if kept else [])
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -384,6 +433,19 @@ def test_a_faulty_plan_writes_nothing(right, wrong, status, words):
     Path("plan.toml").write_text(PLAN.replace(right, wrong))
     assert words in run("run plan.toml -o {name}.csv", status).stderr
     assert sorted(os.listdir()) == ["plan.toml", "test.csv"]
+
+
+def test_any_split_and_independent_rows():
+    uneven = "FROM 'test.csv' WHERE arm = 'A' OR id % 4 = 1"
+    Path("plan.toml").write_text(
+        f'[analyses.a]\nsource = "{uneven}"\nmetrics = "avg(x) AS x"\nvariant = "arm"\ncontrol = "A"\n'
+        'resamples = 500\nsplit = "any"\nindependent = true\n'
+    )
+    [saved] = rows("run plan.toml --fail-on invalid --fail-on sample_ratio")
+    [typed] = rows(COMPARE.replace("test.csv", f'"{uneven}"') + " --split any --independent")
+    assert saved == {"analysis": "a", **typed} and typed["verdict"] == "higher"
+    assert "independent" in run(f"{COMPARE} --independent --unit id", 2).stderr
+    assert "never" in run(f"{CI} --fail-on invalid", 2).stderr
 
 
 def test_the_example_plan():
