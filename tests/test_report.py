@@ -98,7 +98,7 @@ def awkward():
         comparison(10, 1, 0.5, group={"g": "plain"}),
         comparison(10, 1, 0.5, group={"g": "open"}, difference_high=math.inf, lift_high=math.inf),
         comparison(10, 2, 3, group={"g": "also plain"}),
-        comparison(0, 1, 2, group={"g": "zero"}),
+        comparison(0, 1, 2, "avg(rare)", group={"g": "zero"}),
         comparison(1, 1, 2, group={"g": "near zero"}, lift_low=-math.inf, lift_high=math.inf),
         comparison(10, 1, 1, group={"g": None}, **nothing),
         Comparison(group={"g": None}, metric="avg(void)", variant="B", control="A", **TAIL),
@@ -161,10 +161,12 @@ def test_long_labels_lose_nothing():
 
 
 def test_missing_and_open_figures():
-    cells = {line.name: line.cells for line in Readout(awkward()).sections[0].lines}
+    sections = Readout(awkward()).sections[:2]
+    cells = {line.name: line.cells for section in sections for line in section.lines}
     assert cells["open"]["interval"] == "at least +5.0%"
     assert cells["NULL"]["interval"] == "n/a"
-    assert cells["zero"]["interval"] == cells["near zero"]["interval"] == "-1.0 to +3.0"
+    assert cells["zero"]["interval"] == "-1.0 to +3.0"
+    assert cells["near zero"]["interval"] == "-1.00 to +3.00"
     assert not re.search(r"\b(nan|inf|None)\b", terminal.text(awkward()))
     assert json.loads(written(awkward(), "json"), parse_constant=pytest.fail)[1]["difference_high"] is None
     assert written(awkward(), "png").startswith(b"\x89PNG")
@@ -192,6 +194,7 @@ def test_the_verdict_in_words():
     result = result_of(
         comparison(10, -1, 0.5, "speed", verdict="better"),
         comparison(10, 1, 2, "spend", flags=["sample_ratio"]),
+        split="equal",
     )
     assert [(each.claim, each.tone) for each in sentences(Readout(result))] == [
         ("The arms' sizes do not match the planned split.", "bad"),
@@ -202,6 +205,59 @@ def test_the_verdict_in_words():
     higher = sum(row.verdict == "higher" for row in many)
     [tally] = sentences(Readout(many))
     assert f"higher in {higher}" in tally.claim and "of 500 comparisons" in tally.claim
+
+
+def test_unequal_arms_are_not_held_to_a_split_that_nobody_gave():
+    warning, verdict = sentences(Readout(result_of(comparison(10, 1, 0.5, flags=["sample_ratio"]))))
+    assert warning.claim == "The arms differ in size by more than chance." and "planned" not in warning.detail
+    assert "10.0% higher" in verdict.claim
+
+
+def shown(result):
+    """The text of each output for people."""
+    files = {kind: written(result, kind).decode() for kind in ("md", "html", "svg")}
+    return files | {"terminal": terminal.text(result), "notebook": result._repr_html_()}
+
+
+def test_an_invalid_row_is_no_win_and_its_cause_comes_first():
+    row = comparison(10, 1, 0.5, "spend", verdict="invalid", flags=["sample_ratio", "repeated_id"])
+    outputs = shown(result_of(row, goals={"spend": "higher"}))
+    for kind, text in outputs.items():
+        assert "No verdict: an id repeats, and no unit is given." in text and "invalid" in text, kind
+        assert "planned split" not in text and "higher in" not in text, kind
+        assert kind == "svg" or text.index("No verdict") < text.index("+10.0%"), kind
+    assert 'class="good"' not in outputs["html"] and 'class="clear"' not in outputs["html"]
+    assert set(re.findall("#(?:157347|1d5fbf|b86e00)", outputs["svg"])) == {"#b86e00"}
+
+
+def test_a_tally_counts_invalid_rows_apart():
+    invalid = {"verdict": "invalid", "flags": ["erased_by_cap"]}
+    kinds = [(1, {"verdict": "better"}), (0, {}), (0, {}), (3, invalid), (3, invalid)]
+    rows = [comparison(10, change, 0.5, "x", {"g": g}, **rest) for g, (change, rest) in enumerate(kinds)]
+    cause, tally = sentences(Readout(result_of(*rows)))
+    assert cause.claim == "No verdict on x in 2 of 5 comparisons: the cap erased the data."
+    assert tally.claim == "x is better in 1 of 3 comparisons, and has no verdict in 2 more."
+    assert tally.tone == "caution" and "+30" not in tally.detail
+    _, tally = sentences(Readout(result_of(*(comparison(10, 3, 1, "x", {"g": g}, **invalid) for g in range(4)))))
+    assert tally.claim == "x has no verdict in any of 4 comparisons."
+
+
+@pytest.mark.parametrize(("base", "p"), [(4, "0.90"), (-4, "<0.001")])
+def test_the_gap_tests_what_the_table_shows(base, p):
+    gaps = {"gap_p_value": 1e-5, "lift_gap_p_value": 0.9}
+    rows = [comparison(level, abs(level) / 10, 0.1, group={"g": level}, **gaps) for level in (base, 20)]
+    [section] = Readout(result_of(*rows, heterogeneity=True)).sections
+    assert [line.cells["gap"] for line in section.lines] == [p, p]
+
+
+@pytest.mark.parametrize("base", [-0.2, 0])
+def test_the_difference_leads_unless_every_control_is_positive(base):
+    bases = {"a": base, "b": 0.25, "c": 0.25}
+    result = result_of(*(comparison(each, 0.5, 0.1, group={"g": g}) for g, each in bases.items()))
+    for kind, text in shown(result).items():
+        assert "+200%" not in text and ("Difference" if kind == "svg" else "+0.50") in text, kind
+    narrow = "".join(segment.text for segment in terminal.table(Readout(result), 40))
+    assert narrow.count("+0.50") == 3
 
 
 def test_hostile_labels_in_a_terminal():

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from duckboot.report.document import Part
 
 FAILED = 3
-VERDICTS = ("higher", "lower", "better", "worse", "non_inferior", "inconclusive")
+VERDICTS = ("higher", "lower", "better", "worse", "non_inferior", "inconclusive", "invalid")
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:
 
 def _verdicts(spec: Spec) -> Iterable[str]:
     if spec.verb == "compare":
-        yield "inconclusive"
+        yield from ("inconclusive", "invalid")
         yield from ("higher", "lower") if len(spec.goals or ()) < len(spec.metrics) else ()
         yield from ("better", "worse") if spec.goals else ()
         yield from ("non_inferior",) if spec.margins else ()

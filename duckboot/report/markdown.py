@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from duckboot.report.formats import markdown_table, markdown_text, records, spelt
 from duckboot.report.readout import Column, Readout, grid
+from duckboot.report.verdicts import withheld
 
 
 def document(readout: Readout, checks: Sequence[str] = ()) -> str:
@@ -19,7 +20,8 @@ def document(readout: Readout, checks: Sequence[str] = ()) -> str:
     table = markdown_table([column.heading for column in columns], [column.numeric for column in columns], rows)
     notes = [f"[{note.number}] {note.text}" if note.number else f"Note: {note.text}" for note in readout.notes]
     remarks = [" ".join(readout.method()), *notes, *(f"Check: {check}" for check in checks)]
-    return table + "".join(f"\n{markdown_text(remark)}\n" for remark in remarks)
+    causes = "".join(f"**{markdown_text(sentence)}**\n\n" for sentence in withheld(readout))
+    return causes + table + "".join(f"\n{markdown_text(remark)}\n" for remark in remarks)
 
 
 def plain(table: pa.Table) -> str:

@@ -15,7 +15,7 @@ from duckboot import __version__
 from duckboot.errors import counted
 from duckboot.listing import plain
 from duckboot.report.readout import Readout, grid
-from duckboot.report.verdicts import sentences
+from duckboot.report.verdicts import sentences, withheld
 from duckboot.report.wording import visible
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def fragment(result: "Result[Any]") -> str:
 def _templates() -> Environment:
     loader = PackageLoader("duckboot.report")
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    templates.globals.update(grid=grid, counted=counted, MOST_ROWS=MOST_ROWS, MOST_NOTES=MOST_NOTES)
+    templates.globals.update(grid=grid, withheld=withheld, counted=counted, MOST_ROWS=MOST_ROWS, MOST_NOTES=MOST_NOTES)
     return templates
 
 

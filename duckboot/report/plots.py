@@ -3,6 +3,7 @@
 import datetime
 import io
 import math
+import textwrap
 import warnings
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -16,6 +17,7 @@ from matplotlib.ticker import MaxNLocator
 
 from duckboot.errors import counted
 from duckboot.report.readout import Line, Readout, Section
+from duckboot.report.verdicts import withheld
 from duckboot.report.wording import label, shortened
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 MOST_PANELS = 24
 MOST_LABELS = 40
 MOST_DRAWN = 1_000
-COLOURS = {"good": "#157347", "bad": "#b42318", "clear": "#1d5fbf", "unclear": "#737b87"}
+COLOURS = {"good": "#157347", "bad": "#b42318", "clear": "#1d5fbf", "unclear": "#737b87", "caution": "#b86e00"}
 SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for colour blindness
 INK, RULE = "#1f2630", "#dde1e7"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # for any text that holds a user's label
@@ -50,13 +52,15 @@ def figure(result: "Result[Any]") -> Figure:
     readout = Readout(result)
     sections = readout.sections[:MOST_PANELS]
     heights = [_height(section) + 0.3 for section in sections]
-    chart = Chart(figsize=(7, sum(heights) + 0.4), layout="constrained")
+    causes = [line for sentence in withheld(readout) for line in textwrap.wrap(sentence, 80)]
+    chart = Chart(figsize=(7, sum(heights) + 0.4 + 0.2 * len(causes)), layout="constrained")
     panels = chart.subplots(len(sections), squeeze=False, height_ratios=[each - 0.8 for each in heights])[:, 0]
     for axes, section in zip(panels, sections, strict=True):
         _intervals(axes, readout, section)
         axes.set_title(shortened(section.metric, 70), loc="left", fontsize=10, fontweight="bold", **LITERAL)
     cut = f" (first {MOST_PANELS} of {len(readout.sections)} metrics)" if len(readout.sections) > MOST_PANELS else ""
-    chart.suptitle(shortened(readout.subject(), 70 - len(cut)) + cut, fontsize=11, **LITERAL)
+    title = shortened(readout.subject(), 70 - len(cut)) + cut
+    chart.suptitle("\n".join([title, *causes]), fontsize=11, **LITERAL)
     return chart
 
 
@@ -156,7 +160,8 @@ def _forest(axes: Axes, lines: list[Line], limits: tuple[float, float]) -> None:
 
 
 def _name_lines(axes: Axes, lines: list[Line]) -> None:
-    axes.set_yticks(range(len(lines)), [shortened(line.name, 22) for line in lines], **LITERAL)
+    names = [shortened(line.name, 22) + (" (invalid)" if line.invalid else "") for line in lines]
+    axes.set_yticks(range(len(lines)), names, **LITERAL)
     axes.set_ylim(len(lines) - 0.4, -0.6)
 
 
@@ -183,6 +188,9 @@ def _bands(axes: Axes, series: dict[str, dict[Any, Line]], limits: tuple[float, 
         point, low, high = _spans([lines[date] for date in dates])
         axes.fill_between(dates, np.clip(low, *limits), np.clip(high, *limits), color=colour, alpha=0.18, linewidth=0)
         handles += axes.plot(dates, point, color=colour, linewidth=1.5, marker="." if len(dates) <= 100 else "")
+        invalid = np.array([lines[date].invalid for date in dates])
+        if invalid.any():
+            axes.scatter(np.array(dates)[invalid], point[invalid], 40, COLOURS["caution"], marker="x", zorder=3)
     locator = AutoDateLocator(minticks=2, maxticks=7)
     axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator, **DATES))
     axes.xaxis.get_offset_text().set(fontsize=9, color=INK)

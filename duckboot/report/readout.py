@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 
 Span = tuple[float | None, float | None, float | None]  # an estimate and its bounds
 NO_SPAN: Span = (None, None, None)
-TONES = {"better": "good", "non_inferior": "good", "worse": "bad", "higher": "clear", "lower": "clear"}
+TONES = {
+    "better": "good",
+    "non_inferior": "good",
+    "worse": "bad",
+    "higher": "clear",
+    "lower": "clear",
+    "invalid": "caution",
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,10 @@ class Line:
     cells: dict[str, str]
     span: Span  # on the section's scale
     baseline: dict[str, str] | None = None
+
+    @property
+    def invalid(self) -> bool:
+        return self.cells.get("verdict") == "invalid"
 
     @property
     def tone(self) -> str:
@@ -112,7 +123,9 @@ class Readout:
         if self.compares and any(row.p_adjusted not in (None, row.p_value) for row in self.rows):
             yield f"Verdicts and p are corrected for the number of tests ({spec.correction})."
         if self.compares and spec.heterogeneity:
-            yield "A small gap p says that a segment's effect differs from the other segments'."
+            scales = {"lift" if section.relative else "difference" for section in self.sections}
+            effect = scales.pop() if len(scales) == 1 else "change, as shown,"
+            yield f"A small gap p says that a segment's {effect} is unlike the other segments'."
         units = ", ".join(map(visible, spec.clusters)) or "row"
         units = "the sketch's unit" if spec.sketched and not spec.unit else units
         yield f"{counted(spec.resamples, 'resample')} by {units}, seed {spec.seed}."
@@ -157,10 +170,9 @@ class Readout:
 
 
 def _compare(section: Section, decimals: list[int | None]) -> None:
-    """Fills in the lines of a comparison, as lifts if most of them have one."""
+    """Fills in the lines of a comparison."""
     lifts = [_lift(line.row) for line in section.lines]
-    with_lift = sum(lift != NO_SPAN for lift in lifts)
-    section.relative = 2 * with_lift > sum(line.row.difference is not None for line in section.lines)
+    section.relative = _reads_as_lifts([line.row for line in section.lines])
     group_decimals: dict[str, int] = {}
     for line, each in zip(section.lines, decimals, strict=True):
         if each is not None:
@@ -181,15 +193,24 @@ def _compare(section: Section, decimals: list[int | None]) -> None:
         if (group, *control.values()) not in above:
             line.baseline = {"group": group, **control}
         above |= {(group, *control.values()), (group, *variant.values())}
+        gap_p = row.lift_gap_p_value if section.relative else row.gap_p_value
         line.cells |= variant | {
             "difference": plain(row.difference, sign="+"),
             "change": show(span[0]),
             "interval": _between(span, show),
             "p": probability(row.p_value if row.p_adjusted is None else row.p_adjusted),
             "chance": probability(row.prob_greater),
-            "gap": "" if row.gap_p_value is None else probability(row.gap_p_value),
+            "gap": "" if gap_p is None else probability(gap_p),
             "verdict": row.verdict.replace("_", "-"),
         }
+
+
+def _reads_as_lifts(rows: list[Any]) -> bool:
+    """A share of the control means something only for a positive quantity, and most rows must have one."""
+    compared = [row for row in rows if row.difference is not None]
+    if any(getattr(row, "signed", False) or row.control_estimate <= 0 for row in compared):
+        return False
+    return 2 * sum(_lift(row) != NO_SPAN for row in compared) > len(compared)
 
 
 def _finite(span: Span) -> list[float]:

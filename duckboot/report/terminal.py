@@ -16,6 +16,7 @@ from rich.style import Style
 from duckboot.errors import counted
 from duckboot.report.formats import records, spelt
 from duckboot.report.readout import Column, Readout, Span, grid
+from duckboot.report.verdicts import withheld
 from duckboot.report.wording import figure, visible
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ TONES = {
     "good": Style(color="green", bold=True),
     "bad": Style(color="red", bold=True),
     "clear": Style(color="cyan", bold=True),
+    "caution": Style(color="yellow", bold=True),
     "unclear": None,
 }
 _ASCII = str.maketrans("━●│┿◂▸", "-o|+<>")
@@ -82,6 +84,8 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
     widths, wide = _fit(columns, every, width - len(indent))
 
     yield from _paragraph(readout.subject(), width, BOLD)
+    for sentence in withheld(readout):
+        yield from _paragraph(sentence, width, TONES["caution"])
     yield Segment("\n")
     yield from _line(headings, widths, indent, wide, DIM)
     for metric, lines in sections:

@@ -6,9 +6,18 @@ from dataclasses import dataclass
 from duckboot.errors import counted
 from duckboot.report.readout import Line, Readout, Section
 from duckboot.report.wording import MISSING, label
+from duckboot.spec import Spec
 
 SPELT_OUT = 3  # a metric with more rows than this gets one sentence for them all
 NAMED = 4
+# The flags that can leave a comparison without a verdict.
+CAUSES = {
+    "sample_ratio": "the arms' sizes do not match the planned split",
+    "unequal_totals": "a total is compared across arms of unequal size",
+    "repeated_id": "an id repeats, and no unit is given",
+    "covariate_imbalance": "a covariate differs between the arms",
+    "erased_by_cap": "the cap erased the data",
+}
 
 
 @dataclass(frozen=True)
@@ -19,10 +28,10 @@ class Sentence:
 
 
 def sentences(readout: Readout) -> list[Sentence]:
-    said = []
-    if any("sample_ratio" in row.flags for row in readout.rows):
-        detail = "The assignment or the logging may be broken. Find out why before acting on what follows."
-        said.append(Sentence("The arms' sizes do not match the planned split.", detail, "bad"))
+    """What puts the result in doubt, then what it says."""
+    said = [Sentence(claim, "The notes say what to do.", "caution") for claim in withheld(readout)]
+    if any("sample_ratio" in row.flags and row.verdict != "invalid" for row in readout.rows):
+        said.append(_uneven_arms(readout.spec))
     for section in readout.sections:
         overall = [line for line in section.lines if "overall" in line.row.flags]
         rest = [line for line in section.lines if "overall" not in line.row.flags]
@@ -32,6 +41,39 @@ def sentences(readout: Readout) -> list[Sentence]:
             else:
                 said += [(_comparison if readout.compares else _estimate)(readout, section, line) for line in lines]
     return said
+
+
+def withheld(readout: Readout) -> list[str]:
+    """A sentence for each reason why rows have no verdict. Every output puts these before its figures."""
+    affected: dict[str, list[str]] = {}
+    for section in readout.sections:
+        for line in section.lines:
+            if line.invalid:
+                affected.setdefault(_cause(readout.spec, line), []).append(section.metric)
+    return [f"No verdict{_scope(readout, metrics)}: {cause}." for cause, metrics in affected.items()]
+
+
+def _cause(spec: Spec, line: Line) -> str:
+    flags = set(line.row.flags) if spec.split else set(line.row.flags) - {"sample_ratio"}
+    return "; ".join(cause for flag, cause in CAUSES.items() if flag in flags) or "the comparison cannot be trusted"
+
+
+def _scope(readout: Readout, metrics: list[str]) -> str:
+    """Which rows a cause affects, from the metric of each."""
+    if len(metrics) == len(readout.rows):
+        return ""
+    names = set(metrics)
+    subject = metrics[0] if len(names) == 1 else counted(len(names), "metric")
+    rows = sum(len(section.lines) for section in readout.sections if section.metric in names)
+    return f" on {subject}" + (f" in {len(metrics):,} of {rows:,} comparisons" if len(metrics) < rows else "")
+
+
+def _uneven_arms(spec: Spec) -> Sentence:
+    if spec.split:
+        detail = "The assignment or the logging may be broken. Find out why before acting on what follows."
+        return Sentence(f"{CAUSES['sample_ratio'].capitalize()}.", detail, "bad")
+    detail = "If they were meant to be equal, find out why before acting on what follows. If not, say so with split."
+    return Sentence("The arms differ in size by more than chance.", detail, "caution")
 
 
 def _subject(section: Section, line: Line) -> str:
@@ -56,7 +98,10 @@ def _comparison(readout: Readout, section: Section, line: Line) -> Sentence:
     if row.difference is None:
         return Sentence(f"{subject} cannot be compared between {variant} and {control}.", "See the notes.", "unclear")
     detail = f"The estimated change is {change}. {_bounds(readout, line)}"
-    if row.verdict == "inconclusive":
+    if line.invalid:
+        claim = f"{subject} has no verdict between {variant} and {control}."
+        detail = f"The change of {change} cannot be trusted, because {_cause(readout.spec, line)}."
+    elif row.verdict == "inconclusive":
         claim = f"{subject} shows no clear difference between {variant} and {control}."
     elif row.verdict == "non_inferior":
         claim = f"{subject} in {variant} is within the tolerated margin of {control}."
@@ -69,10 +114,23 @@ def _comparison(readout: Readout, section: Section, line: Line) -> Sentence:
 
 
 def _tally(section: Section, lines: list[Line]) -> Sentence:
+    """Rows without a verdict are counted apart."""
+    valid = [line for line in lines if not line.invalid]
+    if not valid:
+        return Sentence(f"{section.metric} has no verdict in any of {len(lines):,} comparisons.", "", "caution")
+    tally = _valid_tally(section, valid)
+    if len(valid) == len(lines):
+        return tally
+    claim = f"{tally.claim[:-1]}, and has no verdict in {len(lines) - len(valid):,} more."
+    return Sentence(claim, tally.detail, "bad" if tally.tone == "bad" else "caution")
+
+
+def _valid_tally(section: Section, lines: list[Line]) -> Sentence:
     clear = sorted((line for line in lines if line.tone != "unclear"), key=lambda line: line.row.p_value or 0)
     comparisons = counted(len(lines), "comparison")
     if not clear:
-        return Sentence(f"{section.metric} shows no clear difference in any of {comparisons}.", "", "unclear")
+        scope = f"any of {comparisons}" if len(lines) > 1 else comparisons
+        return Sentence(f"{section.metric} shows no clear difference in {scope}.", "", "unclear")
     verdicts = Counter(line.cells["verdict"] for line in clear).most_common()
     counts = " and ".join(f"{verdict} in {number:,}" for verdict, number in verdicts)
     named = "; ".join(f"{line.name}: {line.cells['change']}" for line in clear[:NAMED])
