@@ -136,6 +136,20 @@ def test_notes_go_to_standard_error_once():
     assert " ".join(outcome.stderr.split()).count(note) == 1
 
 
+def test_every_filter_and_every_statement_applies():
+    [row] = rows(f"{CI} --where 'id < 10 OR id > 389' --where 'id % 2 = 0'")
+    assert row["n"] == 10
+    assert rows("sql -c 'CREATE TABLE t AS SELECT 7 AS a -- made' -c 'FROM t'") == [{"a": 7}]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_option_drops_its_first_value(name):
+    options = [each for each in cli.get_command(None, name).params if each.param_type_name == "option"]
+    for option in (each for each in options if not (each.multiple or each.is_flag)):
+        word = option.opts[-1]
+        assert f"{word} is given more than once" in run(f"{name} {word} 1 test.csv {word}=2", 2).stderr
+
+
 def test_mappings():
     [row] = rows(f"{COMPARE.replace('AS x', 'AS m')} --goals m=lower --split A=0.9 --split B=0.1")
     assert row["verdict"] == "worse" and "sample_ratio" in row["flags"]
@@ -155,7 +169,7 @@ def test_replicates_and_a_report_from_standard_input():
     [
         (f"{CI} --level 95", 2, "0.95"),
         (f"{CI} --method percentil", 2, "'percentile'"),
-        (f"{CI} --resamples 99999999999", 2, "10,000,000"),
+        (CI.replace("500", "99999999999"), 2, "10,000,000"),
         (f"{CI} -o r.xls", 2, "'.csv'"),
         (f"{CI} --replicates r.html", 2, "'.parquet'"),
         (f"{CI} -o r.csv --replicates ./r.csv", 2, "twice"),
@@ -404,7 +418,7 @@ by = ["arm"]
 
 def test_a_plan_gives_one_report_or_several_tables(folder, monkeypatch):
     Path("plan.toml").write_text(PLAN)
-    [alone] = rows(f"{COMPARE} --resamples 200 --goals x=higher")
+    [alone] = rows(COMPARE.replace("500", "200") + " --goals x=higher")
     os.mkdir("out")
     monkeypatch.chdir("out")
     together = rows("run ../plan.toml -o r.html -o {name}.csv --db w.duckdb --into r_{name} --fail-on better", status=3)

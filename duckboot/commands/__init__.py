@@ -54,6 +54,12 @@ class Commands(click.Group):
             self.add_command(import_module(f"{__name__}.{each}").command)
         return super().get_command(ctx, name)
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeats(command, arguments)
+        return name, command, arguments
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -67,6 +73,15 @@ class Commands(click.Group):
             message, status = f"Error: {error}", DATA_FAULT
         click.echo(visible(message, keep="\n"), err=True)
         raise click.exceptions.Exit(status)
+
+
+def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
+    """Of an option that takes one value, click would keep the last and drop the others."""
+    parser = command.make_parser(click.Context(command, resilient_parsing=True, ignore_unknown_options=True))
+    _, _, given = parser.parse_args(list(arguments))
+    for option in given:
+        if isinstance(option, click.Option) and not (option.multiple or option.is_flag) and given.count(option) > 1:
+            raise UsageError(f"{option.opts[-1]} is given more than once, and takes one value. Keep one.")
 
 
 @click.group(

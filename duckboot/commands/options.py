@@ -51,6 +51,9 @@ def _option(name: str, option: Option) -> Decorator:
     settings: dict[str, Any] = {}
     remark = "" if option.default is None or option.kind == "switch" else f"  [default: {option.default}]"
     match option.kind:
+        case "text" if name == "where":
+            settings = {"multiple": True, "metavar": "SQL", "callback": lambda _, __, conditions: _all_of(conditions)}
+            remark = " Repeatable."
         case "switch":
             settings = {"is_flag": True}
         case "integer" | "number":
@@ -69,6 +72,12 @@ def _option(name: str, option: Option) -> Decorator:
             settings["callback"] = lambda _, __, pairs: _mapping(name, option, pairs)
             remark = " Repeatable."
     return click.option(f"--{name.replace('_', '-')}", name, default=None, help=option.help + remark, **settings)
+
+
+def _all_of(conditions: tuple[str, ...]) -> str | None:
+    if len(conditions) > 1:
+        return " AND ".join(f"({each})" for each in conditions)
+    return conditions[0] if conditions else None
 
 
 def _mapping(name: str, option: Option, pairs: tuple[str, ...]) -> Any:

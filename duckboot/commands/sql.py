@@ -27,21 +27,20 @@ Examples:
 
 @click.command("sql", epilog=EXAMPLES)
 @click.argument("script", required=False, type=click.Path(readable=False, allow_dash=True))
-@click.option("-c", "--command", "text", metavar="SQL", help="Statements to run.")
+@click.option("-c", "--command", "texts", multiple=True, metavar="SQL", help="Statements to run. Repeatable.")
 @output_options()
 @database_options
-def command(script: str | None, text: str | None, output: Output, database: Database) -> None:
+def command(script: str | None, texts: tuple[str, ...], output: Output, database: Database) -> None:
     """Run SQL with the boot_ functions loaded.
 
     The statements come from -c, the file SCRIPT or standard input. Each query's rows are printed; -o and --into take
     the last one's. --db is opened for writing only if a statement may write.
     """
-    if text is not None and script is not None:
+    if texts and script is not None:
         raise UsageError("Give the statements with -c or in a file, not both.")
-    if text is None and script is None and sys.stdin.isatty():
+    if not texts and script is None and sys.stdin.isatty():
         raise UsageError("There is nothing to run. Give -c 'SQL', a file, or statements on standard input.")
-    text = read_text(script or "-") if text is None else text
-    statements = _statements(text)
+    statements = [each for text in texts or [read_text(script or "-")] for each in _statements(text)]
     queries = [each for each in statements if _kind(each) in WITH_ROWS or "RETURNING" in _keywords(each.query)]
     if not queries and (output.paths or output.into):
         raise UsageError("-o and --into write a query's rows, and none of the statements is a query.")
