@@ -7,7 +7,7 @@ import pytest
 
 PACKAGE = Path(__file__).resolve().parents[1] / "duckboot"
 LAYERS = [
-    "arrays caching errors limits options private quoting reading rows spec",
+    "arrays caching errors limits options private quoting reading rows spec stopping",
     "resampling",
     "inference",
     "metrics sources",

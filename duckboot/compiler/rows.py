@@ -13,15 +13,11 @@ from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.quoting import identifier, literal
 from duckboot.sources import Source
 from duckboot.spec import Spec
+from duckboot.stopping import failure
 
 
 def named(prefix: str, columns: tuple[str, ...]) -> list[str]:
     return [f"_{prefix}{i}" for i in range(len(columns))]
-
-
-def failure(message: str) -> str:
-    """SQL that stops the statement. The prefix marks the message as ours."""
-    return f"error({literal('duckboot: ' + message)})"
 
 
 def rows(spec: Spec, plan: Plan, source: Source, assignments: Source | None, numbered: bool, kept: bool) -> list[str]:
