@@ -12,6 +12,7 @@ from duckboot.analysis.job import Job
 from duckboot.analysis.samples import Sample
 from duckboot.arrays import Floats, Integers
 from duckboot.errors import DuckbootError
+from duckboot.metrics.calls import as_number
 from duckboot.metrics.terms import RowsTerm
 
 
@@ -81,8 +82,12 @@ class Evaluated:
         counts = weights.astype(int)
         rows = self._rows(np.repeat(np.tile(np.arange(cells), count), counts.ravel()))
         batch = self.table.take(rows).append_column("resample", [np.repeat(np.arange(count), counts @ self.sizes)])
-        query = f"SELECT resample::DOUBLE, ({self.term.sql})::DOUBLE FROM batch GROUP BY resample"
-        resamples, found = self.job.evaluator.numbers(query, batch)
+        aggregated = f"SELECT resample, {self.term.sql} AS value FROM batch GROUP BY resample"
+        number = as_number("value", "TRY_CAST")
+        query = f"SELECT resample::DOUBLE, {number} AS number, (value IS NOT NULL AND number IS NULL)::DOUBLE"
+        resamples, found, not_numbers = self.job.evaluator.numbers(f"{query} FROM ({aggregated})", batch)
+        if not_numbers.any():
+            self.failure = "its value is not a number. For a category, ask for a share: avg(column = 'value')."
         values = np.full((1, count), math.nan)
         values[0, resamples.astype(int)] = found
         return values

@@ -59,6 +59,8 @@ class Formula:
     growth: float = 0  # the power of the sample size that the value grows with
     arity: int = 1
     variables: tuple[str, ...] | None = None  # SQL over the arguments, where they are not the arguments themselves
+    null_is_zero: bool = False  # whether skipping a NULL gives what a zero in its place would
+    domain: str | None = None  # what to say if its sums are not finite, where finite values can be the cause
 
     @property
     def centred(self) -> bool:
@@ -118,8 +120,10 @@ _COUNT = Formula(((),), lambda m: m.weight, "mean", UNSIGNED, growth=1)
 
 FORMULAS: dict[str, Formula] = {
     "count": _COUNT,
-    "count_if": Formula(((0,),), lambda m: m.sums[0,], "mean", UNSIGNED, growth=1, variables=("({0} <> 0)::DOUBLE",)),
-    "sum": Formula(((0,),), lambda m: m.sums[0,], "mean", growth=1),
+    "count_if": Formula(
+        ((0,),), lambda m: m.sums[0,], "mean", UNSIGNED, growth=1, variables=("({0} <> 0)::DOUBLE",), null_is_zero=True
+    ),
+    "sum": Formula(((0,),), lambda m: m.sums[0,], "mean", growth=1, null_is_zero=True),
     "avg": Formula(_powers(1), Moments.mean, "mean"),
     "weighted_avg": Formula(
         ((0,), (1,)), lambda m: m.sums[0,] / m.sums[1,], "mean", arity=2, variables=("{0} * {1}", "{1}")
@@ -129,7 +133,8 @@ FORMULAS: dict[str, Formula] = {
         lambda m: np.exp(m.mean()),
         "mean",
         UNSIGNED,
-        variables=("CASE WHEN {0} > 0 THEN ln({0}) WHEN {0} <= 0 THEN 'nan'::DOUBLE END",),
+        variables=("CASE WHEN {0} > 0 THEN ln({0}) WHEN {0} = 0 THEN '-inf' WHEN {0} < 0 THEN 'nan' END",),
+        domain="geomean needs finite values above 0, and one 0 makes it 0. Leave the others out with FILTER.",
     ),
     "var_pop": Formula(_powers(2), Moments.co, "spread", UNSIGNED),
     "var_samp": Formula(_powers(2), Moments.sample_co, "spread", UNSIGNED),
@@ -161,6 +166,16 @@ ORDERED: dict[str, tuple[int, tuple[str, ...]]] = {
     "trimmed_mean": (1, ("share",)),
     "winsorized_mean": (1, ("low", "high")),
     "auc": (2, ()),
+}
+
+# The aggregates whose arguments may be given by name.
+PARAMETERS = {
+    "weighted_avg": ("value", "weight"),
+    "quantile_cont": ("x", "quantile"),
+    "quantile_disc": ("x", "quantile"),
+    "trimmed_mean": ("x", "share"),
+    "winsorized_mean": ("x", "low", "high", "nonzero"),
+    "auc": ("label", "score"),
 }
 
 ALIASES = {

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from duckboot.errors import UsageError
 from duckboot.metrics import syntax
-from duckboot.metrics.aggregates import ALIASES, EXTREMES, FORMULAS, KNOWN, ORDERED, Formula, regression
+from duckboot.metrics.aggregates import EXTREMES, FORMULAS, ORDERED, Formula, regression
 from duckboot.metrics.layout import Layout
+from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import FixedTerm, OrderedTerm, RowsTerm, SumsTerm, Term
 from duckboot.quoting import identifier, literal
@@ -14,29 +16,21 @@ from duckboot.spec import Spec
 
 EVENT = "duckboot_event"  # with assignments: true on an event, NULL on the row that stands for a unit with none
 ASSIGNED = "(SELECT list(lower(column_name)) FROM (DESCRIBE duckboot_assigned))"
+_ASKS_ABOUT_NULLS = {"OPERATOR_COALESCE", "OPERATOR_IS_NULL", "ifnull"}
+_NEVER_NULL = {"count", "count_if", "sum", "bool_or", "regr_count"}  # as a unit's aggregates
 
 
 def reads_assignments(node: Node) -> str:
     """SQL for whether the expression reads only columns of the assignments, which is not known until it is bound."""
-    names = [literal(each["column_names"][0].lower()) for each in syntax.walk(node) if "column_names" in each]
+    paths = (each.get("column_names") or syntax.receiver(each) for each in syntax.walk(node))
+    names = [literal(path[0].lower()) for path in paths if path]
     return f"list_has_all({ASSIGNED}, [{', '.join(names)}])"
 
 
-def is_aggregate(node: Node) -> bool:
-    return syntax.function(node) in KNOWN
-
-
-def has_aggregate(node: Node) -> bool:
-    return any(map(is_aggregate, syntax.walk(node)))
-
-
-def has_column(node: Node) -> bool:
-    return any(each["class"] in ("COLUMN_REF", "SUBQUERY") for each in syntax.walk(node))
-
-
-def canonical(node: Node) -> str:
-    name = syntax.function(node) or ""
-    return ALIASES.get(name, name)
+def as_number(sql: str, cast: str = "CAST") -> str:
+    """SQL for a value as a DOUBLE, with an INTERVAL in seconds. DuckDB picks the branch when it binds the query."""
+    seconds = f"epoch(TRY_CAST({sql} AS INTERVAL))"
+    return f"CASE WHEN typeof({sql}) = 'INTERVAL' THEN {seconds} ELSE {cast}({sql} AS DOUBLE) END::DOUBLE"
 
 
 @dataclass
@@ -44,7 +38,7 @@ class Calls:
     spec: Spec
     layout: Layout
 
-    def term(self, node: Node) -> Term:
+    def term(self, node: Node, metric: Node) -> Term:
         name = canonical(node)
         per_unit = any(map(has_aggregate, syntax.children(node)))
         if per_unit and (not self.spec.clusters or self.spec.frequency):
@@ -59,7 +53,7 @@ class Calls:
         if name in ORDERED:
             return self._ordered(node, name, per_unit)
         if name in FORMULAS or name == "ols":
-            return self._sums(node, name, per_unit)
+            return self._sums(node, name, per_unit, metric)
         return self.general(node, per_unit)
 
     def general(self, node: Node, per_unit: bool = False) -> RowsTerm:
@@ -68,12 +62,15 @@ class Calls:
         def field(each: Node) -> Node:
             return syntax.column(fields.setdefault(self._value(each, per_unit), f"a{len(fields)}"))
 
+        if not any(map(has_column, syntax.children(node))):
+            node = syntax.undotted(node)
         sql = syntax.render(_with_arguments(node, field))
         if not fields:
             raise UsageError(f"{sql} reads no column. Give it one.")
         row = "struct_pack(" + ", ".join(f"{name} := {value}" for value, name in fields.items()) + ")"
         present = _unless(" OR ".join(f"{value} IS NOT NULL" for value in fields), "1") if is_aggregate(node) else "1"
-        return replace(self.rows(row, per_unit), sql=sql, present=present)
+        kept = self._kept(node, present, per_unit) if is_aggregate(node) and not node["filter"] else None
+        return replace(self.rows(row, per_unit), sql=sql, present=present, kept=kept)
 
     def rows(self, row: str, per_unit: bool = False) -> RowsTerm:
         """A term that is handed whole rows. Their hash puts them in an order that the source's does not affect."""
@@ -81,7 +78,7 @@ class Calls:
         return RowsTerm(present="1", per_unit=per_unit, points=self.layout.column("list", point, per_unit))
 
     def constant(self, node: Node) -> FixedTerm:
-        value = self.layout.column("fact", f"any_value({self._value(node, False)})::DOUBLE")
+        value = self.layout.column("fact", as_number(f"any_value({self._value(node, False)})"))
         return FixedTerm(present=None, value=value, invalid=None)
 
     def summed(self, formula: Formula, variables: list[str], present: str, per_unit: bool) -> SumsTerm:
@@ -101,7 +98,7 @@ class Calls:
             rows = mass
         return SumsTerm(present=present, per_unit=per_unit, formula=formula, sums=sums, rows=rows, centres=centres)
 
-    def _sums(self, node: Node, name: str, per_unit: bool) -> SumsTerm:
+    def _sums(self, node: Node, name: str, per_unit: bool, metric: Node) -> SumsTerm:
         arguments = [each for each in syntax.arguments(node) if each["class"] != "STAR"]
         formula = regression(len(arguments)) if name == "ols" else FORMULAS[name]
         if name == "ols" and not 2 <= len(arguments) <= 31:
@@ -111,14 +108,17 @@ class Calls:
         if name == "count":
             arguments = [] if self._counts_events(node) else arguments
             every = self.layout.input(EVENT) if self.spec.assignments is not None and not per_unit else "1"
-            variables = self._masked(node, [self._value(each, per_unit) for each in arguments] or [every], per_unit)
+            values = [self._value(each, per_unit) for each in arguments] or [every]
         else:
-            variables = self._masked(node, [self._value(each, per_unit, "::DOUBLE") for each in arguments], per_unit)
+            values = [self._value(each, per_unit, "DOUBLE") for each in arguments]
+        variables = self._masked(node, values, per_unit)
         present = variables[0]
         if formula.variables:
             variables = [f"({each.format(*variables)})" for each in formula.variables]
+        skips = _divides_a_sum(node, metric) if name == "count" else not formula.null_is_zero
         return replace(
             self.summed(formula, variables, present, per_unit),
+            kept=self._kept(node, _complete(values), per_unit) if skips else None,
             null_when_empty=name == "sum" and self.spec.assignments is None,
             valued=None if name == "count" and arguments else self._valued(node, present, per_unit),
         )
@@ -145,6 +145,7 @@ class Calls:
         within_group = bool(orders) and len(arguments) == len(wanted)
         if within_group:
             arguments = [orders[0]["expression"], *arguments]
+        nonzero = name == "winsorized_mean" and len(arguments) == 4 and _switch(arguments.pop(), "nonzero")
         shares = [_share(each) for each in arguments[count:]]
         if len(arguments) != count + len(wanted) or None in shares:
             usage = ", ".join([*(["label", "score"] if count == 2 else ["x"]), *wanted])
@@ -163,42 +164,80 @@ class Calls:
             raise UsageError(f"trimmed_mean cuts its share from each end, so it must be below 0.5, not {levels[0]}.")
         if name == "winsorized_mean" and levels[0] >= levels[1]:
             raise UsageError("winsorized_mean caps at two quantiles, low then high: winsorized_mean(x, 0.01, 0.99).")
-        values = self._masked(node, [self._value(each, per_unit, "::DOUBLE") for each in arguments[:count]], per_unit)
+        unmasked = [self._value(each, per_unit, "DOUBLE") for each in arguments[:count]]
+        values = self._masked(node, unmasked, per_unit)
         fields = [f"label := {each}" for each in values[:-1]] + [f"weight := {each}" for each in self._weight(per_unit)]
         point = f"struct_pack(value := {values[-1]}, {', '.join(fields)})" if fields else values[-1]
         points = self.layout.column("list", point, per_unit)
-        term = OrderedTerm(present=values[-1], per_unit=per_unit, name=name, shares=tuple(levels), points=points)
-        return replace(term, valued=self._valued(node, values[-1], per_unit))
+        return OrderedTerm(
+            present=values[-1],
+            per_unit=per_unit,
+            valued=self._valued(node, values[-1], per_unit),
+            kept=self._kept(node, _complete(unmasked), per_unit),
+            name=name,
+            shares=tuple(levels),
+            points=points,
+            nonzero=nonzero,
+        )
 
     def _valued(self, node: Node, present: str, per_unit: bool) -> str | None:
-        asked = node["filter"] or any(
-            each["class"] == "CASE" or syntax.function(each) in ("if", "nullif") for each in syntax.walk(node)
-        )
-        return None if asked or per_unit else self.layout.column("count", present)
+        return None if node["filter"] or _makes_nulls(node) or per_unit else self.layout.column("count", present)
+
+    def _kept(self, node: Node, present: str, per_unit: bool) -> str | None:
+        """The column that counts every row but those that pass the FILTER and are then skipped for a NULL."""
+        arguments = [*syntax.arguments(node), *(each["expression"] for each in node["order_bys"]["orders"])]
+        if any(map(_makes_nulls, arguments)) or (self.spec.sketched and (node["filter"] or per_unit)):
+            return None
+        if node["filter"]:
+            passes = self._value(node["filter"], per_unit, "BOOLEAN")
+            present = _unless(f"{present} IS NOT NULL OR {passes} IS NOT TRUE", "1")
+        if not per_unit:
+            return self.layout.column("count", present)
+        inner = {canonical(each) for argument in arguments for each in syntax.walk(argument) if is_aggregate(each)}
+        if inner <= _NEVER_NULL and not any(syntax.function(each) == "/" for each in syntax.walk(node)):
+            return None
+        size = self.layout.unit_input("count(*)::DOUBLE")
+        return self.layout.column("sum", f"CASE WHEN {present} IS NOT NULL THEN {size} ELSE 0 END", True)
 
     def _fixed(self, node: Node, per_unit: bool, name: str) -> FixedTerm:
         call = syntax.render(_with_arguments(node, lambda each: syntax.column(self._value(each, per_unit))))
         first = [self._value(each, per_unit) for each in syntax.arguments(node)[:1]] or ["1"]
-        value = self.layout.column("fact", f"{call}::DOUBLE", per_unit)
+        value = self.layout.column("fact", as_number(call, "TRY_CAST"), per_unit)
         return FixedTerm(present=self._masked(node, first, per_unit)[0], per_unit=per_unit, value=value, invalid=name)
 
     def _value(self, node: Node, per_unit: bool, cast: str = "") -> str:
         """SQL for an argument, over a row's inputs or over a unit's."""
         if any(each["class"] == "STAR" for each in syntax.walk(node)):
             raise UsageError("A metric cannot hold * or COLUMNS, except in count(*). Give a metric for each column.")
+        sql = f"({syntax.render(self._over_unit(node) if per_unit else node)})"
+        if cast == "DOUBLE" and not syntax.is_condition(node):
+            sql = as_number(sql)
+        elif cast:
+            sql = f"{sql}::{cast}"
         if per_unit:
-            return f"({syntax.render(self._over_unit(node))}){cast}"
-        sql = f"({syntax.render(node)}){cast}"
+            return sql
         if self.spec.assignments is not None and not self.spec.sketched and _invents_values(node):
             sql = _unless(f"{EVENT} OR {reads_assignments(node)}" if has_column(node) else EVENT, sql)
         return self.layout.input(sql)
 
-    def _over_unit(self, node: Node) -> Node:
+    def _over_unit(self, node: Node, filled: bool = True) -> Node:
+        """The expression over a unit's aggregates. A sum of no values is `filled` with 0, unless tested for NULL."""
         if node["class"] == "COLUMN_REF":
             name = syntax.render(node)
             raise UsageError(f"{name} stands beside an aggregate of each unit. Aggregate it too, as in max({name}).")
-        if not is_aggregate(node):
-            return syntax.mapped(node, self._over_unit)
+        if is_aggregate(node):
+            return self._inner(node, filled)
+        if (syntax.function(node) or node["type"]) in (*_ASKS_ABOUT_NULLS, "OPERATOR_IS_NOT_NULL"):
+            filled = False
+        changed = syntax.mapped(node, partial(self._over_unit, filled=filled))
+        if not (filled and syntax.function(node) == "/" and has_aggregate(syntax.arguments(node)[-1])):
+            return changed
+        # A unit with nothing to divide by has no ratio, where the zeros would give it NaN.
+        top, bottom = syntax.arguments(changed)
+        guarded = syntax.called_with(changed, [top, syntax.call("nullif", bottom, syntax.parse("0", "metric"))])
+        return syntax.coalesced(self._over_unit(node, False), guarded)
+
+    def _inner(self, node: Node, filled: bool) -> Node:
         if any(map(has_aggregate, syntax.children(node))):
             raise UsageError("Aggregates nest two deep at most: one for each unit, and one over the units.")
         name = canonical(node)
@@ -206,18 +245,20 @@ class Calls:
             raise UsageError(f"{name} cannot be the inner aggregate of two. Work it out for each unit in a view.")
         numbers = syntax.arguments(node) if name in {*FORMULAS, *ORDERED} - {"count", "count_if"} else []
         call = _with_arguments(
-            node, lambda each: syntax.column(self._value(each, False, "::DOUBLE" if each in numbers else ""))
+            node, lambda each: syntax.column(self._value(each, False, "DOUBLE" if each in numbers else ""))
         )
-        if self.spec.assignments is None:
-            return syntax.column(self.layout.unit_input(syntax.render(call)))
-        event = self.layout.input(EVENT)
         if self._counts_events(node):
-            counted = [{"name": "", "expression": syntax.column(event)}]
-            call = {**syntax.parse("count(1)", "metric"), "arguments": counted, "filter": call["filter"]}
+            events = syntax.call("count", syntax.column(self.layout.input(EVENT)))
+            call = {**events, "filter": call["filter"]}
         value = self.layout.unit_input(syntax.render(call))
-        if name not in ("sum", "count_if", "max", "bool_or"):
+        if not filled or name not in ("sum", "count_if", "max", "bool_or"):
             return syntax.column(value)
-        zero = f"CASE WHEN typeof({value}) <> 'VARCHAR' THEN TRY(cast_to_type('0', {value})) END"
+        fills = f"typeof({value}) <> 'VARCHAR'"
+        if name == "max" and self.spec.assignments is None:
+            # A user who never converted has converted 0 times, but one who was never scored has no best score.
+            binary = self.layout.unit_input(f"bool_and(TRY_CAST({syntax.render(call)} AS DOUBLE) IN (0, 1)) OVER ()")
+            fills = f"typeof({value}) = 'BOOLEAN' OR ({fills} AND {binary})"
+        zero = _unless(fills, f"TRY(cast_to_type('0', {value}))")
         return syntax.parse(f"coalesce({value}, {zero})", "metric")
 
     def _counts_events(self, node: Node) -> bool:
@@ -232,7 +273,7 @@ class Calls:
         """The values, NULL unless the row passes the FILTER and has all of them."""
         conditions = [f"{each} IS NOT NULL" for each in values] if len(values) > 1 else []
         if node["filter"]:
-            conditions.append(self._value(node["filter"], per_unit, "::BOOLEAN"))
+            conditions.append(self._value(node["filter"], per_unit, "BOOLEAN"))
         return [_unless(" AND ".join(conditions), each) if conditions else each for each in values]
 
     def _weight(self, per_unit: bool) -> list[str]:
@@ -248,27 +289,49 @@ class Calls:
     def _is_unit(self, node: Node) -> bool:
         """Whether the expression is the unit column, or NULL."""
         if node["class"] == "CASE":
-            outcomes = [*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]
-            return all(
-                self._is_unit(each) or each.get("literal", {}).get("kind") == "NULL_LITERAL" for each in outcomes
-            )
+            return all(self._is_unit(each) or syntax.is_null(each) for each in syntax.outcomes(node))
         names = [each.lower() for each in node.get("column_names", ())]
         return bool(names) and names == [each.lower() for each in self.spec.clusters] and len(names) == 1
 
 
 def checked_amount(option: str, name: str) -> str:
-    """SQL for a weight or a count, which stops the statement at a value that cannot be one."""
+    """SQL for a weight or a count. A weight that cannot be one is NaN, which costs only its own group's results."""
     value = f"{identifier(name)}::DOUBLE"
-    whole, kind = (f" AND {value} = floor({value})", "whole number") if option == "frequency" else ("", "number")
-    message = literal(f"duckboot: {option} column {name!r} must hold a {kind} of 0 or more in every row, but holds ")
+    valid = f"{value} >= 0 AND isfinite({value})"
+    if option == "weight":
+        return f"CASE WHEN {valid} THEN {value} ELSE 'nan' END"
+    message = literal(
+        f"duckboot: {option} column {name!r} must hold a whole number of 0 or more in every row, but holds "
+    )
     failure = f"error({message} || coalesce({value}::VARCHAR, 'NULL') || '. Mend those rows or leave them out.')"
-    return f"CASE WHEN {value} >= 0 AND isfinite({value}){whole} THEN {value} ELSE {failure} END"
+    return f"CASE WHEN {valid} AND {value} = floor({value}) THEN {value} ELSE {failure} END"
+
+
+def _divides_a_sum(count: Node, metric: Node) -> bool:
+    """Alone, count(x) asks about NULLs. Beside sum(x) it makes an average, which skips them."""
+    counted = syntax.arguments(count)
+    sums = (each for each in syntax.walk(metric) if canonical(each) == "sum")
+    return bool(counted) and any(syntax.alike(counted, syntax.arguments(each)) for each in sums)
+
+
+def _makes_nulls(node: Node) -> bool:
+    """Whether its NULLs may be the user's own way of leaving rows out."""
+    for each in syntax.walk(node):
+        name = syntax.function(each) or each["class"]
+        if name == "nullif" or (name in ("CASE", "if") and any(map(syntax.is_null, syntax.outcomes(each)))):
+            return True
+    return False
+
+
+def _complete(values: list[str]) -> str:
+    """SQL that is NULL where any of the values is."""
+    return values[0] if len(values) == 1 else _unless(" AND ".join(f"{each} IS NOT NULL" for each in values), values[0])
 
 
 def _invents_values(node: Node) -> bool:
     """Whether it has a value on a row of NULLs, as a constant or an ELSE has, without having asked about NULLs."""
     parts = {syntax.function(each) or each["type"] for each in syntax.walk(node)}
-    asks = parts & {"OPERATOR_COALESCE", "OPERATOR_IS_NULL", "ifnull"}
+    asks = parts & _ASKS_ABOUT_NULLS
     return not asks and (
         not has_column(node) or bool(parts & {"CASE_EXPR", "if", "greatest", "least", "OPERATOR_IS_NOT_NULL"})
     )
@@ -279,8 +342,14 @@ def _unless(condition: str, value: str) -> str:
 
 
 def _share(node: Node) -> float | None:
-    value = None if has_column(node) else syntax.number(node) or syntax.evaluated(node)
+    value = syntax.constant(node)
     return value if value is not None and 0 <= value <= 1 else None
+
+
+def _switch(node: Node, name: str) -> bool:
+    if (value := syntax.constant(node)) not in (0, 1):
+        raise UsageError(f"{name} must be true or false, not {syntax.render(node)}.")
+    return bool(value)
 
 
 def _with_arguments(node: Node, change: Callable[[Node], Node]) -> Node:
@@ -289,4 +358,4 @@ def _with_arguments(node: Node, change: Callable[[Node], Node]) -> Node:
         return change(node)
     if is_aggregate(node):
         return syntax.mapped(node, lambda each: change(each) if has_column(each) or has_aggregate(each) else each)
-    return syntax.mapped(node, lambda each: _with_arguments(each, change))
+    return syntax.mapped(node, partial(_with_arguments, change=change))

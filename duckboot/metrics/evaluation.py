@@ -13,7 +13,9 @@ from duckboot.arrays import Floats
 from duckboot.caching import cached_property
 from duckboot.errors import DuckbootError
 from duckboot.metrics import syntax
+from duckboot.metrics.degree import degree
 from duckboot.metrics.macros import Macros
+from duckboot.metrics.spelling import has_column
 from duckboot.metrics.syntax import Node
 
 Arithmetic = Callable[[Sequence[Floats]], Any]
@@ -41,6 +43,13 @@ class Evaluator:
     """Runs SQL on a private connection that has copies of the caller's macros."""
 
     macros: Macros = field(default_factory=Macros)
+    _degrees: dict[str, float] = field(default_factory=dict)
+
+    def degree(self, sql: str) -> float:
+        """The degree of a metric that calls macros. It holds for this run alone, since they may be redefined."""
+        if sql not in self._degrees:
+            self._degrees[sql] = degree(self.macros.expanded(syntax.parse(sql, "metric")))
+        return self._degrees[sql]
 
     def numbers(self, sql: str, table: pa.Table) -> Floats:
         """The columns of a query over `batch`, with NaN for NULL."""
@@ -56,7 +65,7 @@ class Evaluator:
         return np.array([np.ma.filled(each, np.nan) for each in columns], dtype=float)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Expression:
     """A metric with each aggregate replaced by a column t0, t1, ..."""
 
@@ -81,10 +90,7 @@ class Expression:
     @cached_property
     def smooth(self) -> bool:
         """Whether it has a derivative that says how it moves."""
-        return self.node["class"] not in ("COMPARISON", "CONJUNCTION", "BETWEEN") and not any(
-            syntax.function(each) in _STEPS or (each["class"] == "CAST" and not _is_float_cast(each))
-            for each in syntax.walk(self.node)
-        )
+        return _is_smooth(self.node)
 
     def value(self, terms: Sequence[Floats], evaluator: Evaluator) -> Floats:
         if self._arithmetic:
@@ -93,8 +99,15 @@ class Expression:
         return evaluator.numbers(f"SELECT TRY(({self.sql})::DOUBLE) FROM batch", table)[0]
 
 
-def _is_float_cast(node: Node) -> bool:
-    return node["type_expr"].get("type_name", "").upper() in ("DOUBLE", "FLOAT", "REAL")
+def _is_smooth(node: Node) -> bool:
+    """A condition may guard a smooth value, but one that is the value, or picks among constants, makes steps."""
+    if not has_column(node):
+        return True
+    rounds = node["class"] == "CAST" and not syntax.is_cast(node, "DOUBLE", "FLOAT", "REAL")
+    if rounds or syntax.function(node) in _STEPS or syntax.is_condition(node):
+        return False
+    parts = syntax.outcomes(node)
+    return (node["class"] == "COLUMN_REF" or any(map(has_column, parts))) and all(map(_is_smooth, parts))
 
 
 def _compiled(node: Node) -> Arithmetic | None:
@@ -106,7 +119,7 @@ def _compiled(node: Node) -> Arithmetic | None:
     parts = [each for each in map(_compiled, syntax.children(node)) if each]
     if len(parts) != len(syntax.children(node)):
         return None
-    if node["class"] == "CAST" and node["type_expr"].get("type_name", "").upper() == "DOUBLE":
+    if syntax.is_cast(node, "DOUBLE"):
         return parts[0]
     operator = _OPERATORS.get((syntax.function(node), len(parts)))
     return None if operator is None else lambda terms: operator(*(part(terms) for part in parts))

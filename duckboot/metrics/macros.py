@@ -1,14 +1,15 @@
 """The caller's macros, which a UDF cannot reach and so has to copy."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import duckdb
 
 from duckboot.errors import UsageError
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import EXTREMES
+from duckboot.metrics.syntax import Node
 from duckboot.quoting import identifier
 
 # Rows of name, schema, parameters and body. Of two macros with one name, the one that SQL would call comes first.
@@ -50,17 +51,29 @@ class Macros:
 
     def extreme_in(self, sql: str) -> str | None:
         """An aggregate that cannot be resampled as rows, in the expression or in the macros that it calls."""
-        for node in self._nodes(sql, set()):
+        for node in syntax.walk(self.expanded(syntax.parse(sql, "metric"))):
             name = syntax.function(node)
             if name and (node["distinct"] or name in EXTREMES or name in _OF_LISTS):
                 return f"{name}(DISTINCT)" if node["distinct"] else name
         return None
 
-    def _nodes(self, sql: str, seen: set[str]) -> Iterator[syntax.Node]:
-        with suppress(UsageError):
-            for node in syntax.walk(syntax.parse(sql, "macro")):
-                yield node
-                if (name := syntax.function(node)) in self.overloads and name and name not in seen:
-                    seen.add(name)
-                    for _, body in self.overloads[name]:
-                        yield from self._nodes(body, seen)
+    def expanded(self, node: Node, inside: tuple[str, ...] = ()) -> Node:
+        """The expression with each macro written out. `inside` names those that are being written out already."""
+        node = syntax.mapped(node, partial(self.expanded, inside=inside))
+        name = syntax.function(node) or ""
+        if name in self.overloads and name not in inside:
+            arguments, names = syntax.arguments(node), syntax.argument_names(node)
+            # A call that leaves defaults out fits no overload exactly, and takes the shortest that is long enough.
+            for parameters, body in sorted(self.overloads[name], key=lambda each: len(each[0])):
+                if len(parameters) >= len(arguments):
+                    named = zip(names, parameters, arguments, strict=False)
+                    given = {own or usual.lower(): each for own, usual, each in named}
+                    with suppress(UsageError):
+                        return _substituted(self.expanded(syntax.parse(body, "macro"), (*inside, name)), given)
+        return node
+
+
+def _substituted(node: Node, given: dict[str, Node]) -> Node:
+    if node["class"] == "COLUMN_REF":
+        return given.get(".".join(node["column_names"]).lower(), node)
+    return syntax.mapped(node, partial(_substituted, given=given))

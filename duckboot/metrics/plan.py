@@ -1,22 +1,23 @@
 """Parses a request's metrics into a plan: what each computes, and all the columns that they need."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import duckdb
-import numpy as np
 
-from duckboot import private
+from duckboot import limits, private
 from duckboot.caching import cached_property
 from duckboot.errors import UsageError, suggestion
-from duckboot.metrics import syntax
+from duckboot.metrics import ranges, syntax
 from duckboot.metrics.aggregates import FORMULAS, Family
-from duckboot.metrics.calls import Calls, canonical, checked_amount, has_aggregate, has_column, is_aggregate
+from duckboot.metrics.calls import Calls, checked_amount
+from duckboot.metrics.degree import degree
 from duckboot.metrics.evaluation import Evaluator, Expression
 from duckboot.metrics.layout import Layout
+from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate, normalised
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import FixedTerm, OrderedTerm, RowsTerm, SumsTerm, Term, columns_of
 from duckboot.quoting import identifier
@@ -26,26 +27,25 @@ SOURCE = "duckboot_source"  # the alias of the source, which as an expression is
 _COLLECTING = ("list", "array_agg", "histogram", "string_agg")  # aggregates whose value is not a number
 
 
-@dataclass
+@dataclass(frozen=True)
 class Metric:
     name: str
-    terms: list[Term]
+    terms: tuple[Term, ...]
     expression: Expression
     rows: str  # the column that counts the rows that it uses
     units: str  # and the one that counts the units
     outputs: tuple[str, ...] = ()  # the names of its values, where it has several that are known in advance
-    calls_macros: bool = False
-    _grows: bool | None = None
+    degree: float = 0  # the power of the sample size that it grows with; NaN if no one power fits
+    limits: ranges.Range = ranges.ANY  # the range that it keeps whatever the data holds
+    with_macros: str | None = None  # its SQL, if it calls the user's macros
+
+    @property
+    def calls_macros(self) -> bool:
+        return self.with_macros is not None
 
     def grows(self, evaluator: Evaluator) -> bool:
-        """Whether it is a total: it changes when every sum and count in it is doubled, from arbitrary values."""
-        if self._grows is None:
-            powers = np.array([term.formula.growth if isinstance(term, SumsTerm) else 0 for term in self.terms])
-            trials = np.random.default_rng(0).lognormal(14, 0.5, (len(powers), 16))
-            doubled = trials * 2.0 ** powers[:, None]
-            before, after = (self.expression.value(list(each), evaluator) for each in (trials, doubled))
-            self._grows = bool((abs(after - before) > 1e-3 * abs(before)).sum() > 4)
-        return self._grows
+        """Whether the number of units matters to it, as to a total. The evaluator knows this run's macros."""
+        return (self.degree if self.with_macros is None else evaluator.degree(self.with_macros)) != 0
 
     @cached_property
     def columns(self) -> list[str]:
@@ -65,7 +65,13 @@ class Metric:
 
     @cached_property
     def null_counts(self) -> set[str]:
-        """The columns that count the rows of each term that skips NULLs unasked."""
+        """For each term to which a NULL is not a zero, the column that counts the rows that NULLs leave it."""
+        summed = self.value_counts if len(self.value_counts) > 1 else set()
+        return {term.kept for term in self.terms if term.kept} | summed
+
+    @cached_property
+    def value_counts(self) -> set[str]:
+        """The columns that count the rows of each term that skips NULLs unasked. They differ if it mixes rows."""
         return {term.valued for term in self.terms if term.valued}
 
     @cached_property
@@ -73,11 +79,11 @@ class Metric:
         return [term for term in self.terms if isinstance(term, OrderedTerm) and term.name.startswith("quantile")]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plan:
     layout: Layout
-    metrics: list[Metric]
-    covariates: list[Metric]  # the mean of each covariate, and its share of missing values
+    metrics: tuple[Metric, ...]  # a list of quantiles gives one for each, all with its name
+    covariates: tuple[Metric, ...]  # the mean of each covariate, and its share of missing values
     frequency: str | None
     rows: str  # the column that counts all of a cell's rows
     mass: str | None  # the column that sums its units' survey weights, where strata are compared by them
@@ -87,7 +93,9 @@ def plan(spec: Spec) -> Plan:
     shaping = {name: getattr(spec, name) for name in ("unit", "time", "weight", "frequency", "covariates", "sketched")}
     shape = Spec(spec.verb, spec.metrics, assignments=None if spec.assignments is None else True, **shaping)
     planned = (_planned if any(map(callable, spec.metrics)) else _remembered)(shape)
-    _check_names(spec, planned.metrics)
+    if not any(map(callable, spec.metrics)):  # a function names its values when it runs, so its rows are checked then
+        names = [metric.name for metric in planned.metrics]
+        check_named(spec, [f"{metric.name}.{each}" for metric in planned.metrics for each in metric.outputs] + names)
     if spec.smooth and not any(metric.quantiles for metric in planned.metrics):
         raise UsageError("smooth applies to quantiles, and no metric holds one. Leave it out.")
     for metric in (each for each in planned.metrics if any(isinstance(term, RowsTerm) for term in each.terms)):
@@ -110,8 +118,8 @@ def plan(spec: Spec) -> Plan:
 def _planned(spec: Spec) -> Plan:
     calls = Calls(spec, Layout())
     layout = calls.layout
-    metrics = [_function(each, calls) if callable(each) else _parsed(each, calls) for each in spec.metrics]
-    covariates = [metric for name in spec.covariates for metric in _covariate(name, calls)]
+    metrics = tuple(_metrics(calls))
+    covariates = tuple(metric for name in spec.covariates for metric in _covariate(name, calls))
     counted = spec.frequency and layout.column("sum", layout.input(checked_amount("frequency", spec.frequency)))
     mass = calls.summed(FORMULAS["count"], [], "1", bool(spec.clusters)).sums[()] if spec.weight else None
     return Plan(layout, metrics, covariates, counted, layout.column("count", "1"), mass)
@@ -120,17 +128,53 @@ def _planned(spec: Spec) -> Plan:
 _remembered = lru_cache(maxsize=256)(_planned)
 
 
-def _parsed(text: str, calls: Calls) -> Metric:
-    root = syntax.parse(text, "metric")
+def _metrics(calls: Calls) -> Iterator[Metric]:
+    seen: Counter[str] = Counter()
+    for given in calls.spec.metrics:
+        metrics = [_function(given, calls)] if callable(given) else _parsed(given, calls)
+        name = metrics[0].name
+        seen[name] += 1
+        if seen[name] > 1 and not callable(given):
+            raise UsageError(f"Two metrics are named {name!r}. Drop one, or rename it with AS.")
+        yield from [replace(metrics[0], name=f"{name}_{seen[name]}")] if seen[name] > 1 else metrics
+
+
+def _parsed(text: str, calls: Calls) -> list[Metric]:
+    root = normalised(syntax.parse(text, "metric"))
+    if quantiles := _listed_quantiles(root):
+        return [replace(_of_tree(each, text, calls), outputs=(name,)) for name, each in quantiles.items()]
+    metric = _of_tree(root, text, calls)
+    if canonical(root) == "ols":
+        predictors = (syntax.render(each).strip('"') for each in syntax.arguments(root)[1:])
+        return [replace(metric, outputs=("intercept", *predictors))]
+    return [metric]
+
+
+def _listed_quantiles(node: Node) -> dict[str, Node]:
+    """A call for each share of `quantile_cont(x, [0.5, 0.9])`, under the names p50 and p90."""
+    if canonical(node) not in ("quantile_cont", "quantile_disc") or not node["arguments"]:
+        return {}
+    *values, shares = syntax.arguments(node)
+    if syntax.function(shares) != "list_value" and shares["type"] != "ARRAY_CONSTRUCTOR":
+        return {}
+    listed = syntax.children(shares)
+    if len(listed) > limits.METRICS:
+        raise UsageError(f"{len(listed):,} quantiles are past the limit of {limits.METRICS}. Ask for fewer.")
+    return {f"p{100 * (syntax.constant(each) or 0):.10g}": syntax.called_with(node, [*values, each]) for each in listed}
+
+
+def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
     terms: list[Term] = []
 
-    def outer(node: Node) -> Node:
+    def outer(node: Node, in_quotient: bool = False) -> Node:
         if node["class"] in ("WINDOW", "STAR", "LAMBDA"):
             raise UsageError(f"metric {text!r} holds a {node['class'].lower()} outside any aggregate. Use a view.")
         if canonical(node) == "ols" and node is not root:
             raise UsageError("ols gives a row for each coefficient, so it must be the whole metric.")
+        if _listed_quantiles(node):
+            raise UsageError("A list of quantiles gives a row for each, so it must be the whole metric.")
         if is_aggregate(node) and canonical(node) not in _COLLECTING:
-            terms.append(calls.term(node))
+            terms.append(calls.term(node, root))
         elif node["class"] == "SUBQUERY" or syntax.function(node) == "getvariable":
             terms.append(calls.constant(node))
         elif _is_general(node):
@@ -138,9 +182,9 @@ def _parsed(text: str, calls: Calls) -> Metric:
         elif node["class"] == "COLUMN_REF":
             raise UsageError(_not_aggregate(text, syntax.render(node)))
         else:
-            return syntax.mapped(node, outer)
+            return syntax.mapped(node, partial(outer, in_quotient=in_quotient or canonical(node) in ("//", "divide")))
         # DuckDB's // rounds down only between integers.
-        if canonical(node) in ("count", "count_if") and "//" in text:
+        if in_quotient and canonical(node) in ("count", "count_if"):
             return syntax.parse(f"t{len(terms) - 1}::BIGINT", "metric")
         return syntax.column(f"t{len(terms) - 1}")
 
@@ -148,10 +192,12 @@ def _parsed(text: str, calls: Calls) -> Metric:
     if all(term.present is None for term in terms):
         raise UsageError(_not_aggregate(text, "x"))
     metric = _metric(root["alias"] or text.strip(), terms, expression, calls)
-    if canonical(root) == "ols":
-        metric.outputs = ("intercept", *(syntax.render(each).strip('"') for each in syntax.arguments(root)[1:]))
-    metric.calls_macros = _calls_macros(text, metric)
-    return metric
+    return replace(
+        metric,
+        degree=degree(root),
+        limits=ranges.limits(root, calls.spec.assignments is not None),
+        with_macros=text if _calls_macros(text, metric) else None,
+    )
 
 
 def _is_general(node: Node) -> bool:
@@ -212,7 +258,7 @@ def _metric(name: str, terms: list[Term], expression: Expression, calls: Calls) 
     of_unit = list(dict.fromkeys(term.present for term in terms if term.present and term.per_unit))
     rows = layout.column("count", _any(of_row)) if of_row else ""
     if not calls.spec.clusters:
-        return Metric(name, terms, expression, rows, rows)
+        return Metric(name, tuple(terms), expression, rows, rows)
     used = _any([*of_unit, *([f"nullif({rows}, 0)"] if rows else [])])
     if of_unit:
         size = layout.unit_input("count(*)::DOUBLE")
@@ -221,7 +267,7 @@ def _metric(name: str, terms: list[Term], expression: Expression, calls: Calls) 
     elif calls.spec.frequency:
         count = layout.input(checked_amount("frequency", calls.spec.frequency))
         rows = layout.column("sum", f"CASE WHEN {_any(of_row)} IS NOT NULL THEN {count} END")
-    return Metric(name, terms, expression, rows, layout.column("count", used, True))
+    return Metric(name, tuple(terms), expression, rows, layout.column("count", used, True))
 
 
 def _any(values: list[str]) -> str:
@@ -229,19 +275,6 @@ def _any(values: list[str]) -> str:
     if len(values) == 1 or "1" in values:
         return "1" if "1" in values else values[0]
     return f"CASE WHEN {' OR '.join(f'{each} IS NOT NULL' for each in values)} THEN 1 END"
-
-
-def _check_names(spec: Spec, metrics: list[Metric]) -> None:
-    seen: Counter[str] = Counter()
-    for given, metric in zip(spec.metrics, metrics, strict=True):
-        seen[metric.name] += 1
-        if seen[metric.name] > 1 and not callable(given):
-            raise UsageError(f"Two metrics are named {metric.name!r}. Drop one, or rename it with AS.")
-        if seen[metric.name] > 1:
-            metric.name += f"_{seen[metric.name]}"
-    if any(map(callable, spec.metrics)):
-        return  # a function names its values when it runs, so the result's rows are checked instead
-    check_named(spec, [f"{m.name}.{each}" for m in metrics for each in m.outputs] + [m.name for m in metrics])
 
 
 def check_named(spec: Spec, names: list[str]) -> None:

@@ -12,6 +12,7 @@ class Term:
     present: str | None  # SQL that is NULL where the term leaves a row out; None if the term is a constant
     per_unit: bool = False
     valued: str | None = None  # the column that counts its rows, if it skips NULLs without having been asked to
+    kept: str | None = None  # the column that counts the rows not lost to a NULL, if a zero would give another value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class OrderedTerm(Term):
     name: str
     shares: tuple[float, ...]
     points: str  # a list of values, or of STRUCT(value, label, weight) with the last two optional
+    nonzero: bool = False  # whether the caps of a winsorized mean are quantiles of the values other than zero
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,8 +32,10 @@ _FEWEST_SPLITS, _USUAL_SPLITS, _MOST_SPLITS = 100, 200, 500
 def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection) -> Plans:
     metrics, splitter = plan(spec).metrics, Splitter(spec, source, connection)
     # The least value of each variable shows whether a metric's noise can be taken to grow with its level.
-    variables = [_variables(spec, each) for each in spec.metrics]
-    least = {sql: f"{_LEAST}{i}" for i, sql in enumerate(dict.fromkeys(each for own in variables for each in own))}
+    given = _given(spec)
+    variables = {name: _variables(spec, each) for name, each in given.items()}
+    distinct = dict.fromkeys(sql for own in variables.values() for sql in own)
+    least = {sql: f"{_LEAST}{i}" for i, sql in enumerate(distinct)}
     extras = [f"count(*) AS {_COUNT}", *(f"min({sql}) AS {name}" for sql, name in least.items())]
     options = {
         name: value for name, value in spec.given().items() if name not in ("variant", "correction", "covariates")
@@ -46,9 +48,9 @@ def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.Duck
 
     plans: dict[Key, Plan] = {}
     for row in (past[i] for i in places):
-        key, position = key_of(row.metric, row.group.values()), _position(metrics, row.metric)
-        lows = [found[least[sql], key[1]].estimate or 0 for sql in variables[position]]
-        scales = metrics[position].family != "other" and min(lows, default=0) >= 0 and (row.estimate or 0) > 0
+        key, metric = key_of(row.metric, row.group.values()), _metric_of(metrics, row.metric)
+        lows = [found[least[sql], key[1]].estimate or 0 for sql in variables[metric.name]]
+        scales = metric.family != "other" and min(lows, default=0) >= 0 and (row.estimate or 0) > 0
         plans[key] = _plan(asked, row, found[_COUNT, key[1]].units, errors.get(key), scales)
     _try_splits(asked, splitter, plans, sum(row.n for row in counts))
     groups = past.to_arrow().take(places)
@@ -63,11 +65,13 @@ def _errors(splitter: Splitter, past: Sequence[Interval], sizes: list[int]) -> d
     """
     spec, errors = splitter.spec, {}
     batches: dict[int, list[Any]] = {}
-    for given, metric in zip(spec.metrics, plan(spec).metrics, strict=True):
+    planned = plan(spec).metrics
+    for name, given in _given(spec).items():
         parts = 1
-        if metric.family == "quantile":
-            tail = min(metric.quantiles[0].shares[0], 1 - metric.quantiles[0].shares[0])
-            fewest = min(row.units for row in past if row.metric == metric.name)
+        shares = [each.quantiles[0].shares[0] for each in planned if each.name == name and each.family == "quantile"]
+        if shares:
+            tail = min(min(shares), 1 - max(shares))
+            fewest = min(row.units for row in past if _is_of(name, row.metric))
             parts = max(1, min(int(fewest * tail / _IN_A_TAIL), _MOST_PARTS // len(sizes)))
         batches.setdefault(parts, []).append(given)
     for parts, metrics in batches.items() if max(sizes) >= _FEWEST else ():
@@ -77,15 +81,23 @@ def _errors(splitter: Splitter, past: Sequence[Interval], sizes: list[int]) -> d
     return errors
 
 
+def _given(spec: Spec) -> dict[str, Any]:
+    """Each metric as the user gave it, by name."""
+    return dict(zip(dict.fromkeys(each.name for each in plan(spec).metrics), spec.metrics, strict=True))
+
+
 def _variables(spec: Spec, metric: Any) -> list[str]:
     inputs = () if callable(metric) else plan(Spec("ci", (metric,), unit=spec.unit)).layout.inputs
     return [sql for sql in inputs if sql.endswith("::DOUBLE")]
 
 
-def _position(metrics: list[Metric], name: str) -> int:
+def _is_of(metric: str, row: str) -> bool:
     """A metric with several values names each after itself."""
-    names = [each.name for each in metrics]
-    return names.index(name if name in names else next(each for each in names if name.startswith(f"{each}.")))
+    return row == metric or row.startswith(f"{metric}.")
+
+
+def _metric_of(metrics: Sequence[Metric], row: str) -> Metric:
+    return max((each for each in metrics if _is_of(each.name, row)), key=lambda each: len(each.name))
 
 
 def _plan(asked: Planning, row: Interval, units: int, error: float | None, scales: bool) -> Plan:

@@ -1,0 +1,108 @@
+"""The range that a metric keeps whatever the data holds, by interval arithmetic on its syntax tree."""
+
+import math
+
+from duckboot.metrics import syntax
+from duckboot.metrics.aggregates import FORMULAS, UNSIGNED
+from duckboot.metrics.spelling import canonical, has_aggregate, is_aggregate
+from duckboot.metrics.syntax import Node
+
+Range = tuple[float, float]
+
+ANY: Range = (-math.inf, math.inf)
+_SHARE: Range = (0, 1)
+_WITHIN_VALUES = {"avg", "median", "quantile_cont", "quantile_disc", "trimmed_mean", "winsorized_mean", "min"}
+_FIXED = {"auc": _SHARE, "bool_or": _SHARE, "bool_and": _SHARE}
+_FIXED |= dict.fromkeys(("abs", "sqrt", "exp", "mad", "entropy"), UNSIGNED)
+
+
+def limits(node: Node, idle_rows: bool = False) -> Range:
+    """`idle_rows` says that some rows stand for units with no events, and count(*) leaves those out."""
+    if (value := syntax.number(node)) is not None:
+        return value, value
+    if syntax.is_condition(node):
+        return _SHARE
+    name = canonical(node) or node["type"]
+    if name in _FIXED:
+        return _FIXED[name]
+    parts = [each for each in syntax.outcomes(node) if not syntax.is_null(each)]
+    if name == "/" and len(parts) == 2 and (share := _over_count(parts[0], _unguarded(parts[1]), idle_rows)):
+        return share
+    ranges = [limits(each, idle_rows) for each in parts]
+    if is_aggregate(node):
+        return _of_aggregate(name, ranges[0] if ranges else ANY)
+    if not ranges or (name in ("nullif", "-") and len(parts) < len(syntax.children(node))):
+        return ANY
+    if name in ("CASE_EXPR", "if", "OPERATOR_COALESCE", "ifnull", "greatest", "least"):
+        return _hull(*ranges)
+    if name == "nullif" or syntax.is_cast(node, "DOUBLE") or (node["class"] == "CAST" and ranges[0] == _SHARE):
+        return ranges[0]
+    return _of_operator(name, ranges)
+
+
+def _of_aggregate(name: str, values: Range) -> Range:
+    if name in _WITHIN_VALUES:
+        return values
+    if name == "max":
+        return _hull(values, (0, 0))  # a unit with no values may count as 0
+    if name == "sum":
+        return _product(values, UNSIGNED)
+    return FORMULAS[name].limits if name in FORMULAS else ANY
+
+
+def _of_operator(name: str, ranges: list[Range]) -> Range:
+    if name == "-" and len(ranges) == 1:
+        ranges = [(0, 0), *ranges]
+    if len(ranges) != 2:
+        return ANY
+    left, (low, high) = ranges
+    if name == "+":
+        return left[0] + low, left[1] + high
+    if name == "-":
+        return left[0] - high, left[1] - low
+    if name == "*":
+        return _product(left, (low, high))
+    if name == "/" and low >= 0 and high > 0:
+        return _product(left, (1 / high, 1 / low if low else math.inf))
+    return ANY
+
+
+def _over_count(top: Node, bottom: Node, idle_rows: bool) -> Range | None:
+    """The range of a quotient whose denominator counts every row that the numerator adds up."""
+    if canonical(bottom) != "count" or bottom["filter"]:
+        return None
+    if syntax.is_cast(top, "DOUBLE"):
+        return _over_count(syntax.children(top)[0], bottom, idle_rows)
+    name = canonical(top)
+    parts = syntax.arguments(top) if name else []
+    if name == "*":
+        for factor, other in (parts, parts[::-1]):
+            if (value := syntax.number(factor)) is not None and (share := _over_count(other, bottom, idle_rows)):
+                return _product(share, (value, value))
+    if name not in ("count", "count_if", "sum") or _is_nested(top) != _is_nested(bottom):
+        return None
+    counted = syntax.arguments(bottom)
+    if name == "count" and top["distinct"] >= bottom["distinct"] and syntax.alike(parts, counted):
+        return _SHARE
+    if counted or idle_rows or not parts:
+        return None
+    return _hull(limits(parts[0]), (0, 0)) if name == "sum" else _SHARE
+
+
+def _is_nested(call: Node) -> bool:
+    return any(map(has_aggregate, syntax.children(call)))
+
+
+def _unguarded(node: Node) -> Node:
+    """A denominator without the cast or the nullif that is often written round it."""
+    wrapped = syntax.function(node) == "nullif" or syntax.is_cast(node, "DOUBLE")
+    return _unguarded(syntax.children(node)[0]) if wrapped and syntax.children(node) else node
+
+
+def _product(left: Range, right: Range) -> Range:
+    corners = [a * b if a and b else 0 for a in left for b in right]
+    return min(corners), max(corners)
+
+
+def _hull(*ranges: Range) -> Range:
+    return min(low for low, _ in ranges), max(high for _, high in ranges)

@@ -1,0 +1,60 @@
+"""Which aggregate a call names, and one spelling for the several that DuckDB allows."""
+
+from duckboot.errors import UsageError
+from duckboot.metrics import syntax
+from duckboot.metrics.aggregates import ALIASES, FORMULAS, KNOWN, ORDERED, PARAMETERS
+from duckboot.metrics.syntax import Node
+
+
+def canonical(node: Node) -> str:
+    name = syntax.function(node) or ""
+    return ALIASES.get(name, name)
+
+
+def is_aggregate(node: Node) -> bool:
+    return syntax.function(node) in KNOWN
+
+
+def has_aggregate(node: Node) -> bool:
+    return any(map(is_aggregate, syntax.walk(node)))
+
+
+def has_column(node: Node) -> bool:
+    return any(each["class"] in ("COLUMN_REF", "SUBQUERY") or syntax.receiver(each) for each in syntax.walk(node))
+
+
+def normalised(node: Node) -> Node:
+    """The same expression, with each aggregate's arguments in its brackets and in order."""
+    node = syntax.mapped(node, normalised)
+    if is_aggregate(node):
+        return _by_position(syntax.undotted(node))
+    if (duration := _epoch_of(node)) and canonical(duration) in {*FORMULAS, *ORDERED}:
+        # These aggregates already take an INTERVAL as seconds.
+        return {**duration, "alias": node["alias"]}
+    return node
+
+
+def _epoch_of(node: Node) -> Node | None:
+    name = syntax.function(node)
+    arguments = syntax.arguments(node) if name else []
+    if name == "epoch" and len(arguments) == 1:
+        return arguments[0]
+    if name in ("date_part", "datepart") and len(arguments) == 2 and syntax.text(arguments[0]).lower() == "epoch":
+        return arguments[1]
+    return None
+
+
+def _by_position(call: Node) -> Node:
+    name, arguments = canonical(call), syntax.arguments(call)
+    names = syntax.argument_names(call)
+    if not any(names) or name not in {*FORMULAS, *ORDERED, "ols"}:
+        return call
+    if len(arguments) == 1:
+        return syntax.called_with(call, arguments)
+    if name not in PARAMETERS:
+        raise UsageError(f"{name} takes its arguments by position. Leave their names out.")
+    wanted = PARAMETERS[name][: len(arguments)]
+    given = {own or usual: each for own, usual, each in zip(names, wanted, arguments, strict=False)}
+    if len(given) < len(arguments) or set(given) != set(wanted):
+        raise UsageError(f"{syntax.render(call)} should read {name}({', '.join(PARAMETERS[name])}).")
+    return syntax.called_with(call, [given[each] for each in wanted])
