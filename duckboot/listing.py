@@ -1,13 +1,18 @@
 """What every verb returns in Python: typed rows over an Arrow table."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
+import duckdb
 import pyarrow as pa
 
 from duckboot import private
+from duckboot.quoting import identifier
 
 R = TypeVar("R")
+# Types that reach Arrow as raw bytes or lose part of their value, and so travel as text.
+_GARBLED = re.compile(r"\b(UHUGEINT|BIGNUM|BIT|GEOMETRY|VARIANT|TIME WITH TIME ZONE)\b")
 
 
 class Listing(Sequence[R]):
@@ -34,6 +39,20 @@ class Listing(Sequence[R]):
         import polars
 
         return polars.from_arrow(self._table)
+
+
+def fetched(relation: duckdb.DuckDBPyRelation) -> pa.Table:
+    """A query's rows, with every value as DuckDB shows it, and in types that Arrow can compute with."""
+    garbled = [bool(_GARBLED.search(str(kind))) for kind in relation.types]
+    if any(garbled):
+        columns = enumerate(zip(relation.columns, garbled, strict=True), 1)
+        items = (f"#{place}{'::VARCHAR' * cast} AS {identifier(name)}" for place, (name, cast) in columns)
+        relation = relation.project(", ".join(items))
+    table = relation.to_arrow_table()
+    for place, column in enumerate(table.schema):
+        if pa.types.is_string_view(column.type):  # a connection's settings can ask for these
+            table = table.set_column(place, column.name, table[place].cast(pa.string()))
+    return table
 
 
 def plain(value: pa.Scalar) -> Any:

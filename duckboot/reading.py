@@ -1,7 +1,7 @@
 """The options that say how to read a file. The command line imports this for `--help`, so it stays light."""
 
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from duckboot.errors import UsageError
@@ -21,6 +21,8 @@ class Reading:
     sheet: str | None = option("label", "Name of the workbook's sheet, or its number from 1.")
     date_order: str | None = option("choice", "Order of a file's dates such as 01/02/2026.", choices=("dmy", "mdy"))
     as_text: tuple[str, ...] = option("names", "Column of a file to read as labels, whatever it looks like.")
+    # The columns that the request groups rows by, in lower case. There 1.10 is not 1.1, and t is a label.
+    keys: frozenset[str] = field(default=frozenset(), compare=False)
 
     def __post_init__(self) -> None:
         if self.delimiter in ("tab", r"\t"):
@@ -36,4 +38,12 @@ class Reading:
 def reading_among(options: dict[str, Any]) -> tuple[Reading, dict[str, Any]]:
     """The options that say how to read a file, and the others."""
     own = {name: value for name, value in options.items() if name in declared(Reading)}
-    return Reading(**checked(Reading, "reading", own)), {k: v for k, v in options.items() if k not in own}
+    others = {name: value for name, value in options.items() if name not in own}
+    return Reading(**checked(Reading, "reading", own), keys=keys_among(others)), others
+
+
+def keys_among(options: dict[str, Any]) -> frozenset[str]:
+    """The columns whose values tell groups, units or arms apart. The options need not have been checked."""
+    given = [options.get(name) for name in ("by", "unit", "strata", "variant")]
+    names = [name for each in given for name in (each if isinstance(each, list | tuple) else [each])]
+    return frozenset(name.lower() for name in names if isinstance(name, str))

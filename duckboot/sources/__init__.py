@@ -19,14 +19,14 @@ from duckboot.sources.source import Source
 __all__ = ["Reading", "Source", "connection_of", "files_of", "kept", "opened", "resolve"]
 
 
-def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None) -> Source:
-    """A source named in SQL, where nothing can be converted or registered."""
+def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None, keys: frozenset[str] = frozenset()) -> Source:
+    """A source named in SQL, where nothing can be converted or registered. `keys` are those of `Reading`."""
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         raise UsageError(f"source must be a table, a file or a SELECT query, not {text!r}.")
     if paths.is_url(text):
         return files.remote(text)
     if _is_path(text):
-        return files.read(access.readable(text, caller), Reading(), None)
+        return files.read(access.readable(text, caller), Reading(keys=keys), None)
     return names.query(text) if names.is_query(text) else names.table(text)
 
 
