@@ -85,6 +85,7 @@ class Comparison(_Tail):
     lift_gap_low: float | None = None
     lift_gap_high: float | None = None
     lift_gap_p_value: float | None = None
+    signed: bool = field(default=False, compare=False, repr=False)  # the metric can be negative; this is no column
 
     def invalidate(self, code: str, note: str) -> None:
         """Flags a fault that leaves the comparison without a verdict. Its figures stay."""
@@ -102,7 +103,7 @@ _OPTIONAL = ["block_length", "prob_greater", *_GAPS]
 
 def types_of(row: type[Row], last: list[str]) -> dict[str, Any]:
     """The Python type of each of a row's columns, after the `by` columns. Those named in `last` come last."""
-    types: dict[str, Any] = {each.name: each.type for each in fields(row) if each.name != "group"}
+    types: dict[str, Any] = {each.name: each.type for each in fields(row) if each.name not in ("group", "signed")}
     order = [name for name in types if name not in last] + [name for name in last if name in types]
     return {name: get_args(types[name])[0] if type(None) in get_args(types[name]) else types[name] for name in order}
 
