@@ -95,6 +95,12 @@ def test_smoothness():
     assert [planned(each).smooth for each in smooth + steps] == [True] * 4 + [False] * 5
 
 
+def test_families_and_divisors():
+    metrics = ["ols(y, x)", "2 * regr_slope(y, x)", "regr_slope(y, x) * avg(x)", "sum(x) / sum(y)"]
+    assert [planned(each).family for each in metrics] == ["regression", "regression", "other", "mean"]
+    assert planned("sum(x) / nullif(count(y), 0)::DOUBLE - avg(z) / (2 * avg(w))").divisors == {1, 3}
+
+
 def test_text_in_a_string_is_not_an_operator():
     [row] = duckboot.ci({"url": ["ftp://a"] * 400}, "count(*) FILTER (url LIKE 'https://%') / count(*)")
     assert (row.low, row.high) == (0, pytest.approx(0.009, abs=0.0005))

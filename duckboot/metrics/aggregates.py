@@ -13,7 +13,7 @@ from duckboot.arrays import Floats
 # A product of variables, by position: () counts the rows, (0,) sums the first variable, (0, 1) sums a cross product.
 Product = tuple[int, ...]
 # What the default interval needs to know of a metric.
-Family = Literal["mean", "spread", "quantile", "steps", "other"]
+Family = Literal["mean", "spread", "regression", "quantile", "steps", "other"]
 
 
 @dataclass
@@ -111,7 +111,7 @@ def _coefficients(m: Moments) -> Floats:
 
 def regression(arity: int) -> Formula:
     products = (p for degree in range(3) for p in combinations_with_replacement(range(arity), degree))
-    return Formula(tuple(products), _coefficients, arity=arity)
+    return Formula(tuple(products), _coefficients, "regression", arity=arity)
 
 
 UNSIGNED = (0, math.inf)
@@ -150,8 +150,8 @@ FORMULAS: dict[str, Formula] = {
     "regr_count": Formula(((),), _COUNT.value, "mean", UNSIGNED, growth=1, arity=2),
     "regr_avgy": Formula(((), (0,)), Moments.mean, "mean", arity=2),
     "regr_avgx": Formula(((), (1,)), lambda m: m.mean(1), "mean", arity=2),
-    "regr_slope": Formula((*_PAIR, (1, 1)), _slope, arity=2),
-    "regr_intercept": Formula((*_PAIR, (1, 1)), lambda m: m.mean(0) - _slope(m) * m.mean(1), arity=2),
+    "regr_slope": Formula((*_PAIR, (1, 1)), _slope, "regression", arity=2),
+    "regr_intercept": Formula((*_PAIR, (1, 1)), lambda m: m.mean(0) - _slope(m) * m.mean(1), "regression", arity=2),
     "regr_r2": Formula((*_PAIR, (0, 0), (1, 1)), _r2, limits=(0, 1), arity=2),
     "regr_syy": Formula(_powers(2), lambda m: m.co() * m.weight, "spread", UNSIGNED, growth=1, arity=2),
     "regr_sxx": Formula(((), (1,), (1, 1)), lambda m: m.co(1, 1) * m.weight, "spread", UNSIGNED, growth=1, arity=2),

@@ -35,6 +35,7 @@ _CURES = {
     "Cannot access file": "A macro that holds an aggregate cannot read files. Join the file in the source.",
     "inside the TRY": "A macro cannot be the outer aggregate of two; write it out.",
 }
+_DIVISIONS = {"/", "//", "divide", "fdiv"}
 _STEPS = {"round", "round_even", "roundbankers", "floor", "ceil", "ceiling", "trunc", "sign", "even", "//", "%"}
 
 
@@ -92,6 +93,12 @@ class Expression:
         """Whether it has a derivative that says how it moves."""
         return _is_smooth(self.node)
 
+    @cached_property
+    def divisors(self) -> frozenset[int]:
+        quotients = (each for each in syntax.walk(self.node) if syntax.function(each) in _DIVISIONS)
+        below = (each for quotient in quotients for each in syntax.walk(syntax.arguments(quotient)[-1]))
+        return frozenset(_position(each) for each in below if each["class"] == "COLUMN_REF")
+
     def value(self, terms: Sequence[Floats], evaluator: Evaluator) -> Floats:
         if self._arithmetic:
             return np.asarray(self._arithmetic(terms))
@@ -110,9 +117,13 @@ def _is_smooth(node: Node) -> bool:
     return (node["class"] == "COLUMN_REF" or any(map(has_column, parts))) and all(map(_is_smooth, parts))
 
 
+def _position(term: Node) -> int:
+    return int(term["column_names"][0].removeprefix("t"))
+
+
 def _compiled(node: Node) -> Arithmetic | None:
     if node["class"] == "COLUMN_REF":
-        position = int(node["column_names"][0][1:])
+        position = _position(node)
         return lambda terms: terms[position]
     if (constant := syntax.number(node)) is not None:
         return lambda terms: constant

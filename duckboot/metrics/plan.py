@@ -61,7 +61,16 @@ class Metric:
         if self.quantiles or not self.expression.smooth:
             return "quantile" if self.expression.bare else "steps"
         families = {term.formula.family for term in self.terms if isinstance(term, SumsTerm)}
-        return "other" if not self.smooth or "other" in families else "spread" if "spread" in families else "mean"
+        if self.smooth and families == {"regression"}:
+            return "regression"
+        if not self.smooth or families & {"other", "regression"}:
+            return "other"
+        return "spread" if "spread" in families else "mean"
+
+    @property
+    def divisors(self) -> frozenset[int]:
+        """The positions of the terms that stand in a denominator."""
+        return self.expression.divisors
 
     @cached_property
     def null_counts(self) -> set[str]:

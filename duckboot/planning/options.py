@@ -10,7 +10,7 @@ from duckboot.spec import Spec, build
 
 ARM = "duckboot_arm"
 MOST_UNITS = 10**15
-_SHARED = ("by", "where", "unit", "weight", "strata", "covariates", "level", "alternative", "resamples", "seed")
+_SHARED = "by where unit independent weight strata covariates level alternative resamples seed".split()
 
 
 def _as_in_compare(name: str) -> Any:
@@ -32,6 +32,7 @@ class Planning:
     by: tuple[str, ...] = _as_in_compare("by")
     where: str | None = _as_in_compare("where")
     unit: tuple[str, ...] = _as_in_compare("unit")
+    independent: bool = _as_in_compare("independent")
     weight: str | None = _as_in_compare("weight")
     strata: tuple[str, ...] = _as_in_compare("strata")
     covariates: tuple[str, ...] = _as_in_compare("covariates")

@@ -50,7 +50,7 @@ def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.Duck
     for row in (past[i] for i in places):
         key, metric = key_of(row.metric, row.group.values()), _metric_of(metrics, row.metric)
         lows = [found[least[sql], key[1]].estimate or 0 for sql in variables[metric.name]]
-        scales = metric.family != "other" and min(lows, default=0) >= 0 and (row.estimate or 0) > 0
+        scales = metric.family not in ("other", "regression") and min(lows, default=0) >= 0 and (row.estimate or 0) > 0
         plans[key] = _plan(asked, row, found[_COUNT, key[1]].units, errors.get(key), scales)
     _try_splits(asked, splitter, plans, sum(row.n for row in counts))
     groups = past.to_arrow().take(places)

@@ -55,6 +55,8 @@ class Splitter:
         arm = f"CASE WHEN {self._below(_SPLIT, control)} THEN 'control' ELSE 'variant' END AS {ARM}"
         dealt = Source(f"(SELECT * EXCLUDE (duckboot_key), {arm} FROM {rows})", rescan=False)
         options: dict[str, Any] = self.spec.given() | {"by": [*self.spec.by, _SPLIT]}
+        # The arms are dealt here, so their sizes and ids need no checking.
+        options |= {"split": "any", "independent": not self.spec.unit}
         result = api.compare(dealt, self.spec.metrics, connection=self.connection, **options)
         found: Tests = {}
         names = by_columns(result.spec)[:-1]

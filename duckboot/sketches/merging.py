@@ -141,7 +141,7 @@ def _shared(contents: Contents, groups: list[str]) -> str:
         "count(_rank) AS _arms",
     ]
     ranks = select([*groups, "_key", *items], "FROM duckboot_buckets", grouped([*groups, "_key", "_rank"]))
-    items = ["min(_rank) AS _least", "sum(_rows) AS _rows", "arg_min(_arms, _rank) - 1 AS _repeats"]
+    items = ["min(_rank) AS _least", "sum(_rows) AS _rows", "(arg_min(_arms, _rank) > 1)::INTEGER AS _repeats"]
     buckets = select([*groups, *items], f"FROM ({ranks})", grouped([*groups, "_key"]))
     count = f"coalesce(round({units.estimate('_least', '_rows')} * avg(_repeats)), 0) AS _shared"
     return select([*groups, count], f"FROM ({buckets})", grouped(groups))
