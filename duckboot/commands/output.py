@@ -93,8 +93,12 @@ class Output:
         connection: "DuckDBPyConnection",
         extra: Mapping[str, Writer] | None = None,
         quiet: bool = False,
+        first: str | None = None,
     ) -> None:
-        """Writes the files, the `extra` ones and the tables, all or none; then prints, if `quiet` only the notes."""
+        """Writes the files, the `extra` ones and the tables, all or none; then prints, if `quiet` only the notes.
+
+        `first` is a statement to run in the tables' transaction, before they are written.
+        """
         writers: dict[str, Writer] = {
             path: partial(document.only(name).write, kind_of(path, self.kinds))
             for template in self.paths
@@ -105,7 +109,7 @@ class Output:
         with staged(writers):
             if tables:
                 rows = {table: document.only(name).table() for table, name in tables.items()}
-                store(connection, rows, self.replace, self.append)
+                store(connection, rows, self.replace, self.append, first)
         document.show(None if quiet else self.printed)
         if writers or tables:
             click.echo(visible(f"Wrote {', '.join([*writers, *(f'table {name}' for name in tables)])}."), err=True)

@@ -48,9 +48,20 @@ def _spellings(catalog: str, schema: str, table: str) -> set[str]:
     return {".".join(map(identifier, [*each, table])).lower() for each in qualifiers}
 
 
-def store(connection: "DuckDBPyConnection", tables: Mapping[str, "pa.Table"], replace: bool, append: bool) -> None:
-    """Writes all the tables in one transaction, which closing the connection rolls back after an error."""
+def store(
+    connection: "DuckDBPyConnection",
+    tables: Mapping[str, "pa.Table"],
+    replace: bool,
+    append: bool,
+    first: str | None = None,
+) -> None:
+    """Writes all the tables in one transaction, which closing the connection rolls back after an error.
+
+    `first` is a statement that opens the transaction.
+    """
     connection.begin()
+    if first:
+        connection.execute(first)
     for name, rows in tables.items():
         connection.register("duckboot_output", rows)
         if append:
