@@ -208,7 +208,7 @@ def _compare(section: Section, decimals: list[int | None]) -> None:
 def _reads_as_lifts(rows: list[Any]) -> bool:
     """A share of the control means something only for a positive quantity, and most rows must have one."""
     compared = [row for row in rows if row.difference is not None]
-    if any(getattr(row, "signed", False) or row.control_estimate <= 0 for row in compared):
+    if any(row.signed or row.control_estimate <= 0 for row in compared):
         return False
     return 2 * sum(_lift(row) != NO_SPAN for row in compared) > len(compared)
 
