@@ -23,6 +23,7 @@ def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None, keys: fr
     """A source named in SQL, where nothing can be converted or registered. `keys` are those of `Reading`."""
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         raise UsageError(f"source must be a table, a file or a SELECT query, not {text!r}.")
+    text = names.unwrapped(text)
     if paths.is_url(text):
         return files.remote(text)
     if _is_path(text):
@@ -33,7 +34,7 @@ def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None, keys: fr
 @contextmanager
 def opened(source: Any, connection: duckdb.DuckDBPyConnection, reading: Reading) -> Iterator[Source]:
     """A source given in Python or on the command line, readable on `connection` until the block ends."""
-    source = kept(source)
+    source = kept(names.unwrapped(source) if isinstance(source, str) and not os.path.exists(source) else source)
     if isinstance(source, Source):
         yield source
     elif isinstance(source, str) and not _is_path(source, connection):

@@ -5,7 +5,7 @@ only proposes. A column with a value that cannot be read raises its error when a
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from unicodedata import normalize
 
@@ -14,8 +14,10 @@ import duckdb
 from duckboot.errors import listing
 from duckboot.quoting import identifier, literal
 from duckboot.reading import Reading
-from duckboot.sources.forms import EMPTY, INTEGER, MISSING, POINT_IN_DOUBT, TEXT, Form, chosen, settled
+from duckboot.sources import totals
+from duckboot.sources.forms import ANSWERS, EMPTY, MISSING, POINT_IN_DOUBT, TEXT, Form, chosen, settled
 from duckboot.sources.source import Source
+from duckboot.stopping import failure
 
 _SAMPLE = 300
 _MISSING = f"({', '.join(map(literal, MISSING))})"
@@ -46,7 +48,11 @@ class Cells:
     sql: str
     names: list[str]  # the columns of text
     place: Callable[[str, set[str]], tuple[str, str]]  # where a column first holds one of these values, and which
-    plain: Callable[[list[Column]], bool] | None = None  # a quick proof that every row fits, for rows typed by people
+    # The rest is for tables that people may have typed.
+    plain: Callable[[list[Column]], bool] | None = None  # a quick proof that every row fits
+    ends: Iterable[totals.End] = ()
+    sample: str | None = None  # a quicker way to the first rows
+    path: str = ""  # SQL for a row's file
     semicolons: bool = False
     notes: tuple[str, ...] = ()
 
@@ -54,18 +60,18 @@ class Cells:
 def typed(cells: Cells, reading: Reading, cursor: duckdb.DuckDBPyConnection) -> Source:
     columns = [Column(name) for name in cells.names]
     labels = {name.lower() for name in reading.as_text}
-    sample = cursor.execute(f"SELECT {', '.join(map(identifier, cells.names))} FROM {cells.sql} LIMIT {_SAMPLE}")
+    names = ", ".join(map(identifier, cells.names))
+    sample = cursor.execute(f"SELECT {names} FROM {cells.sample or cells.sql} LIMIT {_SAMPLE}")
     for column, values in zip(columns, zip(*sample.fetchall(), strict=True), strict=False):
         column.values.update(filter(None, (value.strip(_SPACES) for value in values if value)))
     open_columns = [column for column in columns if column.name.lower() not in labels]
     for column in open_columns:
         column.form = chosen(column.values, reading.decimal, reading.date_order)
 
-    rows, notes = cells.sql, list(cells.notes)
+    notes = list(cells.notes)
     checked = not (cells.plain and cells.plain(columns))
+    rows = _data_rows(cells, columns, checked, cursor, notes) if cells.plain else cells.sql
     if checked:
-        if cells.plain:
-            rows = _data_rows(rows, columns, cursor, notes)
         _check(rows, open_columns, reading, cursor)
     forms = [column.form for column in columns]
     for column in open_columns:
@@ -76,6 +82,11 @@ def typed(cells: Cells, reading: Reading, cursor: duckdb.DuckDBPyConnection) -> 
         elif column.form is EMPTY and column.missing:  # nothing but NA may be a country
             column.form = TEXT
 
+    spelt = [each for each in columns if each.form in ANSWERS or (each.form.type, each.form.shows) == ("DOUBLE", ".")]
+    for column in spelt:
+        if column.name.lower() in reading.keys and (column.form in ANSWERS or _holds_versions(rows, column, cursor)):
+            column.form = TEXT
+
     notes += filter(None, map(_alike, columns))
     if counts := [f"{each.missing:,} in {each.name!r}" for each in columns if each.missing and each.form is not TEXT]:
         rest = f" and more in {len(counts) - 8} other columns" if len(counts) > 8 else ""
@@ -83,7 +94,8 @@ def typed(cells: Cells, reading: Reading, cursor: duckdb.DuckDBPyConnection) -> 
     if unknown := labels - {name.lower() for name in cells.names}:
         notes.append(f"as_text names no column of text in the file: {listing(sorted(unknown))}.")
     values_sql = ",\n    ".join(f"{_value(each, cells, checked)} AS {identifier(each.name)}" for each in columns)
-    return Source(f"(SELECT * REPLACE (\n    {values_sql}\n  ) FROM {rows})", rescan=False, notes=tuple(notes))
+    keyed = tuple((each.name.lower(), each.name.lower() in reading.keys) for each in spelt)
+    return Source(f"(SELECT * REPLACE (\n    {values_sql}\n  ) FROM {rows})", False, notes=tuple(notes), spelt=keyed)
 
 
 def _check(rows: str, columns: list[Column], reading: Reading, cursor: duckdb.DuckDBPyConnection) -> None:
@@ -108,24 +120,28 @@ def _check(rows: str, columns: list[Column], reading: Reading, cursor: duckdb.Du
         columns = changed
 
 
-def _data_rows(rows: str, columns: list[Column], cursor: duckdb.DuckDBPyConnection, notes: list[str]) -> str:
-    """Leaves out blank rows, and rows labelled Total that do add up the others."""
-    first = f"coalesce({', '.join(column.cell for column in columns)})"
-    total = f"regexp_full_match({first}, '(?i)(grand |sub)?totals?:?')"
-    counts = f"count(*) - count({first}), count(CASE WHEN {total} THEN 1 END)"
-    [(blanks, totals)] = cursor.execute(f"SELECT {counts} FROM {rows}").fetchall()
-    if totals:
-        numbers = [
-            f"try(CAST({each.form.sql(each.cell)} AS DOUBLE))" for each in columns if each.form.noun == INTEGER.noun
-        ]
-        shares = [f"sum({each}) FILTER ({total}) / sum({each}) FILTER (NOT {total})" for each in numbers]
-        [(found,)] = cursor.execute(f"SELECT [{', '.join(shares)}] FROM {rows}").fetchall()
-        if any(share and abs(share - 1) < 1e-4 for share in found):
-            notes.append(f"Left out {totals:,} {'row' if totals == 1 else 'rows'} of totals.")
-            return f"(FROM {rows} WHERE NOT {total})"
-        if totals == 1:
-            notes.append("A row labelled Total was read as data, since it is not the sum of the others.")
-    return f"(FROM {rows} WHERE {first} IS NOT NULL)" if blanks else rows
+def _data_rows(
+    cells: Cells, columns: list[Column], untidy: bool, cursor: duckdb.DuckDBPyConnection, notes: list[str]
+) -> str:
+    """Leaves out blank rows and totals. Only an `untidy` table can have them between its first row and its last."""
+    forms, marks = [column.form for column in columns], {}
+    for column in columns:
+        form = settled(column.form, column.values, forms, cells.semicolons) if column.form.doubt else column.form
+        if form.type in ("BIGINT", "HUGEINT", "DOUBLE"):
+            marks[column.name] = form.shows or "."
+    rows, count = totals.without_subtotals(cells.sql, cells.names, marks, cursor) if untidy else (cells.sql, 0)
+    if not count:
+        rows, count, doubts = totals.without_ends(rows, cells.ends, marks, cells.path, cursor)
+        notes += doubts
+    notes += [totals.note(count)] if count else []
+    return rows
+
+
+def _holds_versions(rows: str, column: Column, cursor: duckdb.DuckDBPyConnection) -> bool:
+    """A final zero, as in 1.10, is part of a label unless it pads all fractions to one width."""
+    fractions = f"SELECT nullif(split_part({column.cell}, '.', 2), '') AS f FROM {rows}"
+    test = "bool_or(regexp_full_match(f, '[1-9][0-9]?0')) AND min(length(f)) < max(length(f))"
+    return bool(cursor.execute(f"SELECT {test} FROM ({fractions})").fetchall()[0][0])
 
 
 def _alike(column: Column) -> str | None:
@@ -148,7 +164,7 @@ def _value(column: Column, cells: Cells, checked: bool) -> str:
         place, _ = cells.place(column.name, {example})
         cure = "decimal to '.' or ','" if form.doubt == "decimal" else "date_order to 'dmy' or 'mdy'"
         problem = f"Column {column.name!r} holds {example!r} {place}, which can be read in two ways. Set {cure}."
-        return f"CAST(error({literal(problem)}) AS {form.type})"
+        return f"CAST({failure(problem)} AS {form.type})"
     value = form.sql(column.cell if checked else identifier(column.name))
     if column.strays:
         place, stray = cells.place(column.name, set(column.strays))
@@ -156,10 +172,7 @@ def _value(column: Column, cells: Cells, checked: bool) -> str:
             f"Column {column.name!r} holds {stray[:60]!r} {place}, which is not {form.noun} like the others. "
             "Correct it, or name the column in as_text if it holds labels."
         )
-        return (
-            f"CASE WHEN {column.fits} THEN {value} WHEN {column.cell} NOT IN {_MISSING} "
-            f"THEN error({literal(problem)}) END"
-        )
+        return f"CASE WHEN {column.fits} THEN {value} WHEN {column.cell} NOT IN {_MISSING} THEN {failure(problem)} END"
     if column.missing and form.value == Form.value and form.type in ("BIGINT", "DOUBLE"):
         return f"TRY_{value}"  # the same, since all else fits, and quicker
     return f"CASE WHEN {column.cell} NOT IN {_MISSING} THEN {value} END" if column.missing else value

@@ -3,23 +3,23 @@
 import csv
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from operator import attrgetter
 
 import duckdb
 
-from duckboot.errors import DuckbootError, listing
+from duckboot.errors import DuckbootError
 from duckboot.quoting import literal
 from duckboot.reading import Reading
-from duckboot.sources import layout
+from duckboot.sources import folders, layout, totals
 from duckboot.sources.columns import Cells, Column, typed
 from duckboot.sources.forms import TEXT
 from duckboot.sources.paths import File, Scratch, listed, needing
 from duckboot.sources.source import Source
 
 _HEAD = 60
-_LONGEST_CELL = 2_000_000  # DuckDB's longest line
 
 
 @dataclass(frozen=True)
@@ -29,123 +29,142 @@ class Table:
     delimiter: str
     skip: int  # rows before the data
     names: tuple[str, ...]
+    head: list[list[str]]  # the first rows, from the top of the file
     streams: bool  # whether DuckDB can read it in place
+    notes: tuple[str, ...] = ()
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Every row, with the line that it starts on."""
+    def rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Every row of data, with the line that it starts on."""
         with self.file.text(self.encoding) as stream:
-            reader = csv.reader(stream, delimiter=self.delimiter, skipinitialspace=True)
-            line = 1
-            for row in reader:
-                yield line, row
-                line = reader.line_num + 1
+            reader, line = layout.parsed(stream, self.delimiter, strict), 1
+            try:
+                for index, row in enumerate(reader):
+                    if index >= self.skip and "".join(row).strip():
+                        yield line, row
+                    line = reader.line_num + 1
+            except layout.csv.Error:
+                raise DuckbootError(
+                    f"The quotes on line {line:,} of {self.file.name} do not pair up. The file may be cut short; "
+                    "if not, double each quote inside a quoted value."
+                ) from None
+
+    def ends(self) -> Iterator[totals.End]:
+        """The first and the last row that hold a number."""
+        head, tail = self.head[self.skip :], list(layout.parsed(self.file.last_lines(_HEAD), self.delimiter))
+        reader, seen = _reader([self], "hive_partitioning = false"), None
+        for rows in (head, tail[::-1]):
+            rows = [row for row in rows if len(row) == len(self.names) and re.search(r"\d", "".join(row))]
+            if len(rows) > 1 and rows[0] != seen:
+                seen = rows[0]
+                yield totals.End(self.file.path, reader, self.names, [cell.strip() for cell in seen], rows[1:])
 
 
-def read(files: list[File], reading: Reading, scratch: Scratch | None, cursor: duckdb.DuckDBPyConnection) -> Source:
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    tables = [_table(file, reading) for file in files]
-    if all(table.streams for table in tables):
-        try:
-            return typed(_cells(tables, tables, cursor), reading, cursor)
-        except duckdb.InvalidInputException:
-            pass  # the copy mends mixed line ends and lines of spaces, and names the line of any real fault
-    copies = [_copy(table, scratch) for table in tables]
-    return typed(_cells(copies, tables, cursor), reading, cursor)
-
-
-def _table(file: File, reading: Reading) -> Table:
+def table_of(file: File, reading: Reading) -> Table:
     with file.text(reading.encoding) as stream:
         lines = list(islice(stream, _HEAD + (reading.header_row or 0)))
     if lines and "\0" in lines[0]:
         raise UnicodeError
-    delimiter = reading.delimiter or layout.delimiter_of(lines[max((reading.header_row or 0) - 1, 0) :])
-    rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    delimiter = reading.delimiter or layout.delimiter_of(
+        lines[max((reading.header_row or 0) - 1, 0) :], reading.decimal
+    )
+    rows = list(layout.parsed(lines, delimiter))
     skip, names = layout.header(rows, reading.header_row, file.name)
     # DuckDB skips only one space before a quote, and loses rows if the lines that it skips end in different ways.
     aligned = any(f"{delimiter}  " in line and '  "' in line for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    reader = layout.parsed(lines, delimiter)
     list(islice(reader, max(skip, 1)))
     mixed = len({line[len(line.rstrip("\r\n")) :] for line in lines[: reader.line_num]}) > 1
     streams = not (aligned or mixed or reading.encoding or file.compression in ("bz2", "xz"))
-    return Table(file, reading.encoding, delimiter, skip, tuple(names), streams)
+    titled = any("".join(row).strip() for row in rows[: max(skip - 1, 0)])
+    notes = (f"Took the column names from row {skip}, and left out the text above it.",) if titled else ()
+    return Table(file, reading.encoding, delimiter, skip, tuple(names), rows, streams, notes)
+
+
+def read(tables: list[Table], reading: Reading, scratch: Scratch | None, cursor: duckdb.DuckDBPyConnection) -> Source:
+    if all(table.streams for table in tables):
+        try:
+            return _joined(tables, tables, reading, cursor)
+        except duckdb.InvalidInputException:
+            pass  # the copy mends mixed line ends and lines of spaces, and names the line of any real fault
+    return _joined([_copy(table, scratch) for table in tables], tables, reading, cursor)
 
 
 def _copy(table: Table, scratch: Scratch | None) -> Table:
-    rows = _even_rows(table)
+    notes = list(table.notes)
+    rows = _even_rows(table, notes)
     if scratch is None:
         for _ in rows:  # a fault in the file matters more than the need to convert it
             pass
     copy = needing(scratch, table.file, "has line ends, spacing or compression that DuckDB cannot stream", "copy.csv")
     with open(copy.path, "w", encoding="utf-8", newline="") as stream:
         stream.write("header\r\n")  # DuckDB takes the kind of line end from the first line
-        csv.writer(stream, delimiter=table.delimiter).writerows(rows)
-    return replace(table, file=copy, encoding=None, skip=1)
+        head = list(islice(rows, _HEAD))
+        for some in (head, rows):
+            csv.writer(stream, delimiter=table.delimiter).writerows(some)
+    return replace(table, file=copy, encoding=None, skip=1, head=[[], *head], notes=tuple(notes))
 
 
-def _even_rows(table: Table) -> Iterator[list[str]]:
+def _even_rows(table: Table, notes: list[str]) -> Iterator[list[str]]:
     width = least = len(table.names)
-    for index, (line, row) in enumerate(table.rows(), 1):
-        if index == table.skip:
-            least = max(place for place, cell in enumerate(row, 1) if cell.strip())
-        if index <= table.skip or not "".join(row).strip():
-            continue
-        if len(row) < least or "".join(row[width:]).strip():
+    if table.skip:
+        least = max(place for place, cell in enumerate(table.head[table.skip - 1], 1) if cell.strip())
+    for line, row in table.rows(strict=True):
+        extra = "".join(row[width:]).strip()
+        if extra and totals.LABEL.fullmatch(extra):
+            notes.append(totals.note(1))
+        elif extra or len(row) < least:
             raise DuckbootError(
                 f"Line {line:,} of {table.file.name} should have {width} fields like the header, but has "
                 f"{len(row)}: {table.delimiter.join(row)[:60]!r}. The file may be cut short; if not, mend the line, "
                 "or set delimiter or header_row."
             )
-        yield row[:width] + [""] * (width - len(row))
-    with table.file.text(table.encoding) as stream:
-        reader = csv.reader(stream, delimiter=table.delimiter, skipinitialspace=True, strict=True)
-        line = 1
-        try:
-            for _ in reader:
-                line = reader.line_num + 1
-        except csv.Error:
-            raise DuckbootError(
-                f"The quotes on line {line:,} of {table.file.name} do not pair up. The file may be cut short; "
-                "if not, double each quote inside a quoted value."
-            ) from None
+        else:
+            yield row[:width] + [""] * (width - len(row))
 
 
-def _cells(tables: list[Table], originals: list[Table], cursor: duckdb.DuckDBPyConnection) -> Cells:
+def _joined(tables: list[Table], originals: list[Table], reading: Reading, cursor: duckdb.DuckDBPyConnection) -> Source:
     """Neighbours that are laid out alike share a reader, and the readers are joined by column name."""
     runs = [list(run) for _, run in groupby(tables, attrgetter("delimiter", "skip", "names", "file.compression"))]
-    keys = {tuple(part.split("=")[0] for part in table.file.partitions) for table in tables}
-    own = {name.lower(): name for table in reversed(tables) for name in table.names}
-    partitions = [key for key in keys.pop() if key.lower() not in own] if len(keys) == 1 else []
-    readers = [_reader(run, bool(partitions)) for run in runs]
-    sql = readers[0] if len(runs) == 1 else "(FROM " + "\n  UNION ALL BY NAME FROM ".join(readers) + ")"
+    headers = {table.file: table.names for table in tables}
+    first = tables[0]
 
-    notes = []
-    first = originals[0]
-    if any("".join(row).strip() for _, row in islice(first.rows(), max(first.skip - 1, 0))):
-        notes.append(f"Took the column names from row {first.skip}, and left out the text above it.")
-    shared = set.intersection(*({name.lower() for name in run[0].names} for run in runs))
-    if uneven := [name for key, name in own.items() if key not in shared]:
-        notes.append(f"Some files lack {listing(uneven)}; their rows count as missing there.")
+    def reader(options: str) -> str:
+        readers = [_reader(run, options) for run in runs]
+        return readers[0] if len(runs) == 1 else "(FROM " + "\n  UNION ALL BY NAME FROM ".join(readers) + ")"
 
     def place(name: str, values: set[str]) -> tuple[str, str]:
         for table in (table for table in originals if name in table.names):
             index = table.names.index(name)
-            for line, row in islice(table.rows(), table.skip, None):
+            for line, row in table.rows():
                 if index < len(row) and row[index].strip() in values:
                     return f"on line {line:,} of {table.file.name}", row[index].strip()
         return f"in {first.file.name} or a file beside it", min(values)
 
-    def plain(columns: list[Column]) -> bool:
-        return len(runs) == 1 and not partitions and _all_lines_fit(tables, columns, cursor)
+    cells = Cells(
+        folders.joined(reader, headers, cursor),
+        list({name.lower(): name for run in reversed(runs) for name in run[0].names}.values()),
+        place,
+        plain=lambda columns: len(runs) == 1 and _all_lines_fit(tables, columns, cursor),
+        # DuckDB's usual buffer would take in 32 MB for a few rows.
+        sample=reader("hive_partitioning = false, buffer_size = 2_100_000"),
+        path=folders.FILE if len(tables) > 1 else literal(first.file.path),
+        semicolons=first.delimiter == ";",
+        notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
+    )
+    # A compressed file must be read through to reach its end, so that runs beside DuckDB's pass.
+    pool = ThreadPoolExecutor(1, "duckboot")
+    try:
+        ends: Iterator[totals.End] = chain.from_iterable(pool.map(list, map(Table.ends, tables)))
+        return folders.reconciled(typed(replace(cells, ends=ends), reading, cursor), headers)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
-    return Cells(sql, [*own.values(), *partitions], place, plain, first.delimiter == ";", tuple(notes))
 
-
-def _reader(tables: list[Table], hive: bool) -> str:
+def _reader(tables: list[Table], options: str) -> str:
     columns = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in tables[0].names)
-    partitions = "true, hive_types_autocast = false" if hive else "false"
     return (
         f"read_csv({_options(tables)}, delim = {literal(tables[0].delimiter)}, quote = '\"', escape = '\"',\n"
-        f"    hive_partitioning = {partitions}, columns = {{{columns}}})"
+        f"    {options}, columns = {{{columns}}})"
     )
 
 

@@ -1,11 +1,9 @@
 """Sends files to the reader for their format, and puts what goes wrong into words."""
 
-import csv
 import lzma
 import os
 import time
 import zlib
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +13,8 @@ from duckboot import private
 from duckboot.errors import DuckbootError
 from duckboot.quoting import literal
 from duckboot.reading import Reading
-from duckboot.sources.paths import File, NeedsCopy, Scratch, kind_of, listed
+from duckboot.sources import delimited, layout, parquet, records, workbook
+from duckboot.sources.paths import File, NeedsCopy, Scratch, kind_of
 from duckboot.sources.source import Source
 
 # A file's times can be this coarse, in seconds, so a newer file may change again without showing it.
@@ -32,7 +31,10 @@ def read(files: list[File], reading: Reading, scratch: Scratch | None) -> Source
                 (each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats
             )
             try:
-                return _remembered(tuple(files), reading, stamp)
+                source = _remembered(tuple(files), reading, stamp, None)
+                if all((name in reading.keys) == keyed for name, keyed in source.spelt):
+                    return source
+                return _remembered(tuple(files), reading, stamp, reading.keys.intersection(dict(source.spelt)))
             except NeedsCopy:
                 if scratch is None:
                     raise
@@ -42,7 +44,7 @@ def read(files: list[File], reading: Reading, scratch: Scratch | None) -> Source
             f"Cannot read {name} as {reading.encoding or 'UTF-8'} text. Set encoding, in Python or on the command "
             "line: 'cp1252' for a CSV file from Excel on Windows, 'utf-16' for its Unicode text."
         ) from None
-    except (EOFError, zlib.error, lzma.LZMAError, csv.Error) as error:
+    except (EOFError, zlib.error, lzma.LZMAError, layout.csv.Error) as error:
         raise DuckbootError(f"Cannot read {name}, which may be cut short or damaged: {error}.") from None
     except OSError as error:
         raise DuckbootError(f"Cannot read {name}: {error.strerror or error}.") from None
@@ -66,8 +68,8 @@ def remote(url: str) -> Source:
 
 
 @lru_cache(maxsize=32)
-def _remembered(files: tuple[File, ...], reading: Reading, stamp: Any) -> Source:
-    """Checking a file means reading it, so that is done once while it stays the same."""
+def _remembered(files: tuple[File, ...], reading: Reading, stamp: Any, keys: frozenset[str] | None) -> Source:
+    """Checking a file means reading it, so that is done once while it stays the same, whatever its keys if it can."""
     return _read(list(files), reading, None)
 
 
@@ -86,24 +88,9 @@ def _read(files: list[File], reading: Reading, scratch: Scratch | None) -> Sourc
         raise DuckbootError(f"{one.name} and {other.name} differ in format. Choose one with a glob such as '*.csv'.")
     with private.cursor() as cursor:
         if "parquet" in kinds:
-            return _parquet(files, cursor)
-        from duckboot.sources import delimited, records, workbook
-
+            return parquet.read(files, cursor)
         if "json" in kinds:
             return records.read(files, reading, scratch, cursor)
-        if "text" in kinds:
-            return delimited.read(files, reading, scratch, cursor)
-        sheets = [workbook.as_text(file, reading, scratch) for file in files]
-        as_copied = replace(reading, delimiter=",", encoding=None)
-        source = delimited.read([copy for copy, _ in sheets], as_copied, scratch, cursor)
-        return replace(source, notes=(*sheets[0][1], *source.notes))
-
-
-def _parquet(files: list[File], cursor: duckdb.DuckDBPyConnection) -> Source:
-    paths = listed(files)
-    [(rows,)] = cursor.execute(f"SELECT sum(num_rows) FROM parquet_file_metadata({paths})").fetchall()
-    if len(files) > 1:
-        # Otherwise the first file's types are forced on the rest, and fractions are rounded.
-        return Source(f"read_parquet({paths}, union_by_name = true)", rows=rows)
-    taken = cursor.execute(f"FROM parquet_schema({paths}) WHERE lower(name) = 'file_row_number'").fetchall()
-    return Source(f"read_parquet({paths})", position=None if taken else "file_row_number", rows=rows)
+        if "workbook" in kinds:
+            return workbook.read(files, reading, scratch, cursor)
+        return delimited.read([delimited.table_of(file, reading) for file in files], reading, scratch, cursor)

@@ -42,6 +42,7 @@ TEXT = Form("", "VARCHAR", "nfc_normalize({})")
 EMPTY = Form("", "DOUBLE")
 INTEGER = Form(_WHOLE, "BIGINT")
 DIGITS = Form(r"\d+", "VARCHAR", "{}")  # 007 is a label
+ANSWERS = [Form(f"(?i:{pair})", "BOOLEAN", noun="true or false") for pair in ("t|f", "yes|no")]
 POINT_IN_DOUBT = Form(rf"{_WHOLE}|{_SPECIAL}|{_LEAD}\.\d{{3}}", "DOUBLE", doubt="decimal")
 COMMA_IN_DOUBT = Form(rf"{_WHOLE}|{_SPECIAL}|{_LEAD},\d{{3}}", "DOUBLE", doubt="decimal")
 
@@ -53,13 +54,15 @@ def chosen(values: Counter[str], decimal: str | None, order: str | None) -> Form
     if not total:
         return EMPTY
     best, most = TEXT, 0
-    for form in _forms(decimal, order) if re.search(r"\d|(?i:true|false|nan|inf)", " ".join(values)) else ():
+    for form in (
+        _forms(decimal, order) if re.search(r"\d|(?i:\b(?:true|false|t|f|yes|no)\b|nan|inf)", " ".join(values)) else ()
+    ):
         fits = sum(map(values.__getitem__, form.fitting(values)))
         if fits == total:
             return form
         if fits > most:
             best, most = form, fits
-    if best is DIGITS or most < min(0.8 * total, max(2, total - 1)):
+    if best in (DIGITS, *ANSWERS) or most < min(0.8 * total, max(2, total - 1)):
         return TEXT
     strays = values.keys() - best.fitting(values)
     # Codes such as C536379 or 4+ among whole numbers make a column of labels.
@@ -85,6 +88,7 @@ def _forms(decimal: str | None, order: str | None) -> list[Form]:
         Form(r"[+-]?(?:0|[1-9]\d{0,37})", "HUGEINT"),
         DIGITS,
         Form("(?i:true|false)", "BOOLEAN", noun="true or false"),
+        *ANSWERS,
         Form(rf"{_WHOLE}|{_LEAD}(?:[{_GAP}]\d{{3}}){{1,5}}", "BIGINT", _cleaned(".", _GAP)),
     ]
     if decimal is None:

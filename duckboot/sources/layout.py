@@ -1,25 +1,40 @@
 """Finds the table in the first rows of a file: its delimiter, and the header under any titles."""
 
-import csv
 import re
 import unicodedata
+from collections.abc import Iterable
+from importlib.util import find_spec, module_from_spec
 from statistics import median_low
+from typing import Any
 
 from duckboot.errors import DuckbootError
 from duckboot.sources.forms import MISSING
 
 NO_DELIMITER = "\x1f"  # for a file of one column, where a comma is a decimal mark
 _NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?\s*|" + "|".join(map(re.escape, MISSING)))
+_VALUE = re.compile(rf"{_NUMBER.pattern}|\s*(?:\d+[-/:][-\d/:.+ TZ]+|(?i:true|false))\s*")
+
+# An instance of the csv module's own, since its limit on a field's size is otherwise the whole process's.
+_spec: Any = find_spec("_csv")
+csv = module_from_spec(_spec)
+_spec.loader.exec_module(csv)
+csv.field_size_limit(2_000_000)  # DuckDB's longest line
 
 
-def delimiter_of(lines: list[str]) -> str:
+def parsed(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def delimiter_of(lines: list[str], decimal: str | None) -> str:
     """The delimiter that gives the most rows the width of their header. A comma loses a tie, having other uses."""
     best, most = NO_DELIMITER, 0
     text = "".join(lines)
     for delimiter in (each for each in "\t;|," if each in text):
-        rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if _filled(row)]
+        rows = [row for row in parsed(lines, delimiter) if _filled(row)]
         header = header_of(rows)
-        if header is None or len(rows[header]) < 2:
+        if header is None and delimiter != decimal:
+            header = 0
+        if header is None or not rows or len(rows[header]) < 2:
             continue
         split = [len(row) for row in rows[header:] if len(row) > 1]
         score = len(split) + split.count(len(rows[header]))
@@ -54,13 +69,24 @@ def header(rows: list[list[str]], header_row: int | None, name: str) -> tuple[in
     if header_row == 0:
         return 0, _names([""] * max(map(len, rows)))
     index = header_of(rows) if header_row is None else header_row - 1
-    if index is None:
+    if index is None or (header_row is None and _is_data(rows[index], rows[index + 1 :])):
         raise DuckbootError(
             f"Found no column names in {name}. Set header_row to the row that holds them, or to 0 if none does."
         )
     if index >= len(rows) or not _filled(rows[index]):
         raise DuckbootError(f"header_row is {header_row}, but that row of {name} is empty.")
     return index + 1, _names(rows[index])
+
+
+def _is_data(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row is like those below it: values where they have values, or else labels that come again."""
+    others = [each for each in below if len(each) == len(row)]
+    columns = [(cell, list(filter(str.strip, rest))) for cell, *rest in zip(row, *others, strict=True) if cell.strip()]
+    over_values = [cell for cell, rest in columns if 2 * sum(bool(_VALUE.fullmatch(each)) for each in rest) > len(rest)]
+    if over_values:
+        return all(map(_VALUE.fullmatch, over_values))
+    others = [each for each in others if each != row]  # files joined end to end repeat their header
+    return len(row) > 1 and all(cell in rest for cell, *rest in zip(row, *others, strict=True))
 
 
 def _names(row: list[str]) -> list[str]:

@@ -23,6 +23,13 @@ def is_query(text: str) -> bool:
     return bool(_OPENING.match(text))
 
 
+def unwrapped(text: str) -> str:
+    """What may follow FROM, as dbt writes a source: a path in single quotes, or the call of a table function."""
+    if re.fullmatch(r"\s*'(?:[^']|'')+'\s*", text):
+        return text.strip()[1:-1].replace("''", "'")
+    return f"FROM {text}" if re.fullmatch(r"\s*\w+\(.*\)\s*", text, re.S) and not is_query(text) else text
+
+
 def table(text: str) -> Source:
     """A name with up to two qualifiers, each in double quotes or not."""
     if _STATEMENT.match(text):

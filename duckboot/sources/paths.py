@@ -11,6 +11,7 @@ import shutil
 import sys
 import tempfile
 import weakref
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -26,7 +27,14 @@ KINDS = {
     **dict.fromkeys((".duckdb", ".ddb", ".db", ".sqlite", ".zip", ".arrow", ".feather"), "other"),
 }
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "xz"}
-_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "workbook", b"{": "json", b"[{": "json", b"[\n": "json"}
+# How each kind of file starts, and each kind of compression.
+_SIGNATURES = {
+    "parquet": rb"PAR1",
+    "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "json": rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{",
+}
+_PACKINGS = {".gz": rb"\x1f\x8b", ".zst": rb"\x28\xb5\x2f\xfd", ".bz2": rb"BZh\d1AY&SY", ".xz": rb"\xfd7zXZ"}
+_TAIL = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -41,15 +49,18 @@ class File:
     @property
     def partitions(self) -> tuple[str, ...]:
         """The folders above it that are named key=value."""
-        return tuple(part for part in Path(self.path).parent.parts if re.fullmatch("[^=]+=[^=]*", part))
+        return tuple(part for part in os.path.dirname(self.path).split(os.sep) if re.fullmatch("[^=]+=[^=]*", part))
+
+    @property
+    def keys(self) -> frozenset[str]:
+        return frozenset(part.split("=")[0] for part in self.partitions)
 
     def kind(self) -> str:
         """By the extension, or else by the first bytes."""
         if kind := kind_of(self.path):
             return kind
         with self.binary() as stream:
-            start = stream.read(4)
-        return next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), "text")
+            return _recognised(stream.read(100), _SIGNATURES) or "text"
 
     def binary(self) -> Any:
         if self.compression == "zstd":
@@ -61,6 +72,18 @@ class File:
 
     def text(self, encoding: str | None) -> IO[str]:
         return io.TextIOWrapper(self.binary(), encoding or "utf-8-sig", newline="")
+
+    def last_lines(self, most: int) -> list[str]:
+        """Of a file in UTF-8, never with its first line."""
+        with self.binary() as stream:
+            if self.compression == "none":
+                stream.seek(max(os.path.getsize(self.path) - 2 * _TAIL, 0))
+            tail = b"".join(deque(iter(lambda: stream.read(_TAIL), b""), 2))
+        return [line.decode(errors="replace") for line in tail.splitlines(keepends=True)[1:][-most:]]
+
+
+def _recognised(start: bytes, signatures: dict[str, bytes]) -> str:
+    return next((name for name, signature in signatures.items() if re.match(signature, start)), "")
 
 
 class Scratch:
@@ -100,8 +123,8 @@ class Spool:
 
     def __init__(self, stream: Any, name: str) -> None:
         self._scratch = Scratch()
-        start = stream.read(2)
-        self.file = self._scratch.beside(File("", name), "input.gz" if start == b"\x1f\x8b" else "input")
+        start = stream.read(10)
+        self.file = self._scratch.beside(File("", name), "input" + _recognised(start, _PACKINGS))
         with open(self.file.path, "wb") as copy:
             copy.write(start)
             shutil.copyfileobj(stream, copy)
@@ -152,6 +175,7 @@ def matching(pattern: str) -> list[File]:
     if not found:
         what = "data file in" if os.path.isdir(path) else "file that matches" if "*" in path else "file"
         raise DuckbootError(f"There is no {what} {pattern!r}. Check the path.")
+    found = [os.path.normpath(each) if glob.escape(each) != each else each for each in found]  # as DuckDB names them
     return [File(each, repr(each)) for each in dict.fromkeys(found)]
 
 

@@ -1,12 +1,16 @@
 """JSON and JSON Lines. DuckDB finds the structure from every record; strings are then typed as in a CSV file."""
 
+import re
 import shutil
+from dataclasses import replace
+from functools import partial
 
 import duckdb
 
 from duckboot.errors import DuckbootError
 from duckboot.quoting import identifier, literal
 from duckboot.reading import Reading
+from duckboot.sources import folders
 from duckboot.sources.columns import Cells, typed
 from duckboot.sources.paths import File, Scratch, listed, needing
 from duckboot.sources.source import Source
@@ -30,8 +34,12 @@ def read(files: list[File], reading: Reading, scratch: Scratch | None, cursor: d
         column: "VARCHAR" if (kind.startswith(_GUESSED) and "[" not in kind) or column.lower() in labels else kind
         for column, kind, *_ in schema
     }
-    columns = ", ".join(f"{literal(column)}: {literal(kind)}" for column, kind in types.items())
-    sql = f"read_json({listed(files)}, format = 'auto', records = true, {_KEYS}, columns = {{{columns}}})"
+    # DuckDB rounds a whole number past 2^64 to a DOUBLE, but keeps its digits in text.
+    doubles = [column for column, kind in types.items() if kind == "DOUBLE"]
+    huge = re.findall(r'"([^"]+)"\s*:\s*-?\d{19}', _start(files[0]))
+    types |= {column: "VARCHAR" for column in doubles if column in huge or column.lower() in reading.keys}
+    headers = _headers(files, types, cursor)
+    sql = folders.joined(partial(_reader, files, types), headers, cursor)
 
     def place(column: str, values: set[str]) -> tuple[str, str]:
         found = cursor.execute(
@@ -41,7 +49,31 @@ def read(files: list[File], reading: Reading, scratch: Scratch | None, cursor: d
         return (f"in record {found[0]:,} of {name}", found[1]) if found else (f"in {name}", min(values))
 
     texts = [column for column, kind in types.items() if kind == "VARCHAR"]
-    return typed(Cells(sql, texts, place), reading, cursor) if texts else Source(sql, rescan=False)
+    source = typed(Cells(sql, texts, place), reading, cursor) if texts else Source(sql, rescan=False)
+    spelt = (*source.spelt, *((column.lower(), column.lower() in reading.keys) for column in doubles))
+    return folders.reconciled(replace(source, spelt=spelt), headers)
+
+
+def _reader(files: list[File], types: dict[str, str], options: str = "hive_partitioning = false") -> str:
+    columns = ", ".join(f"{literal(column)}: {literal(kind)}" for column, kind in types.items())
+    return f"read_json({listed(files)}, format = 'auto', records = true, {_KEYS}, {options}, columns = {{{columns}}})"
+
+
+def _headers(files: list[File], types: dict[str, str], cursor: duckdb.DuckDBPyConnection) -> folders.Headers:
+    """The keys of each file. Most files show them all in their first records, which spares reading the rest."""
+    headers = {file: list(types) for file in files}
+    for file in files if len(files) > 1 else ():
+        start = _start(file)
+        if unseen := {key: "JSON" for key in types if f'"{key}"' not in start}:
+            [counts] = cursor.execute(f"SELECT count(COLUMNS(*)) FROM {_reader([file], unseen)}").fetchall()
+            found = dict(zip(unseen, counts, strict=True))
+            headers[file] = [key for key in types if found.get(key, 1)]
+    return headers
+
+
+def _start(file: File) -> str:
+    with file.text(None) as stream:
+        return stream.read(10_000)
 
 
 def _plain(file: File, reading: Reading, scratch: Scratch | None) -> File:

@@ -10,3 +10,4 @@ class Source:
     position: str | None = None  # a column, left out of `*` or named duckboot_*, that numbers the rows from 0
     rows: int | None = None  # the number of rows, where that is known for free
     notes: tuple[str, ...] = ()  # what the reader did that the user should know
+    spelt: tuple[tuple[str, bool], ...] = ()  # columns that may read otherwise as keys, and whether each was one

@@ -2,17 +2,43 @@
 
 import csv
 import datetime
+import re
+import zipfile
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from typing import Any
+from xml.etree import ElementTree
+
+import duckdb
 
 from duckboot.errors import DuckbootError, listing, suggestion
+from duckboot.quoting import identifier
 from duckboot.reading import Reading
+from duckboot.sources import delimited
 from duckboot.sources.paths import File, Scratch, needing
+from duckboot.sources.source import Source
+from duckboot.stopping import failure
+
+_AS_IS = {str, int, bool, datetime.date, datetime.datetime}
+# A cell with a formula, in a sheet's XML: its column, its row, its other attributes and its value.
+_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)><f\b[^<]*(?:</f>)?(?:<v>([^<]*))?')
 
 
-def as_text(file: File, reading: Reading, scratch: Scratch | None) -> tuple[File, tuple[str, ...]]:
-    """The copy, whose lines are the sheet's rows, and a note if the sheet was a choice."""
+def read(files: list[File], reading: Reading, scratch: Scratch | None, cursor: duckdb.DuckDBPyConnection) -> Source:
+    """Reading a column is an error if one of its formulas has no value."""
+    faults: dict[str, str] = {}
+    tables = [_table(file, reading, scratch, faults) for file in files]
+    source = delimited.read(tables, reading, scratch, cursor)
+    errors = [
+        f"CASE WHEN {failure(fault)} THEN {identifier(name)} END AS {identifier(name)}"
+        for name, fault in faults.items()
+    ]
+    return replace(source, sql=f"(SELECT * REPLACE ({', '.join(errors)}) FROM {source.sql})") if errors else source
+
+
+def _table(file: File, reading: Reading, scratch: Scratch | None, faults: dict[str, str]) -> delimited.Table:
+    """The copy, whose lines are the sheet's rows."""
     copy = needing(scratch, file, "is a workbook", "sheet.csv")
     import python_calamine as calamine
 
@@ -26,14 +52,48 @@ def as_text(file: File, reading: Reading, scratch: Scratch | None) -> tuple[File
         for (top, column), (bottom, _) in sheet.merged_cell_ranges:
             _fill_down(rows[top : bottom + 1], column)
     left = sheet.start[1] if sheet.start else 0
+    mark = reading.decimal or "."
     with open(copy.path, "w", encoding="utf-8", newline="") as out:
-        csv.writer(out).writerows([_text(cell, reading.decimal or ".") for cell in row[left:]] for row in rows)
-    return File(copy.path, f"sheet {sheet.name!r} of {file.name}"), notes
+        csv.writer(out).writerows(
+            [cell if type(cell) in _AS_IS else _text(cell, mark) for cell in row[left:]] for row in rows
+        )
+    copy = File(copy.path, f"sheet {sheet.name!r} of {file.name}")
+    table = delimited.table_of(copy, replace(reading, delimiter=",", encoding=None))
+    for letters, row in _uncalculated(file, sheet.name):
+        place = sum((ord(letter) - 64) * 26**power for power, letter in enumerate(letters[::-1])) - 1 - left
+        if row > table.skip and 0 <= place < len(table.names):
+            faults.setdefault(
+                table.names[place],
+                f"Cell {letters}{row} of {copy.name} has a formula that was never calculated. "
+                "Open the workbook in a spreadsheet program, and save it.",
+            )
+    return replace(table, notes=(*notes, *table.notes))
+
+
+def _uncalculated(file: File, sheet: str) -> Iterator[tuple[str, int]]:
+    """The cells whose formula has no value. Libraries that write workbooks leave it empty, or write 0 in them all."""
+    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(file.path) as archive:  # only .xlsx has these parts
+        book = archive.read("xl/workbook.xml")
+        [entry] = (each for each in ElementTree.fromstring(book).findall("{*}sheets/*") if each.get("name") == sheet)
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        link = next(value for key, value in entry.items() if key.endswith("}id"))
+        part = {each.get("Id"): each.get("Target", "") for each in links}[link]
+        xml = archive.read(part[1:] if part.startswith("/") else f"xl/{part}")
+        formulas = _FORMULA.findall(xml) if b"<f" in xml else []
+        zeros = b'fullCalcOnLoad="1"' in book and all(value == b"0" for *_, value in formulas)
+        for letters, row, attributes, value in formulas:
+            if zeros or not (value or b't="str"' in attributes):
+                yield letters.decode(), int(row)
 
 
 def _sheet(book: Any, wanted: str | None, file: File, calamine: Any) -> tuple[Any, tuple[str, ...]]:
     names = book.sheet_names
-    load = partial(book.get_sheet_by_name, load_merged_cells=not file.path.lower().endswith(".ods"))
+
+    def load(name: str) -> Any:
+        with suppress(calamine.MergedCellsNotSupported):
+            return book.get_sheet_by_name(name, load_merged_cells=True)
+        return book.get_sheet_by_name(name, load_merged_cells=False)
+
     if wanted is not None:
         wanted = str(wanted)
         known = {str(number): name for number, name in enumerate(names, 1)} | {name.lower(): name for name in names}

@@ -1,0 +1,221 @@
+"""Files that could be misread without a word: totals, missing headers, folders, look-alike keys and formulas."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import re
+import sys
+import zipfile
+from datetime import date
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from test_sources_files import CON, notes, refused, saved, select, workbook
+
+import duckboot
+from duckboot.sources import files, kept, parquet, paths, resolve
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def shops(count):
+    return [f"shop {n},{n % 7 + 1}" for n in range(count)], sum(n % 7 + 1 for n in range(count))
+
+
+@pytest.mark.parametrize("count", [12, 20_000])
+@pytest.mark.parametrize("total", ["Sum,{}", "Gesamt,{}", "All,{}", ",{}", "World,{}", ",{},Grand total"])
+@pytest.mark.parametrize("first", [True, False])
+def test_a_row_of_totals_is_left_out(count, total, first):
+    rows, x = shops(count)
+    rows.insert(0 if first else count, total.format(x))
+    assert select(saved("\n".join(["shop,x", *rows, ""])), "count(*), sum(x)") == [(count, x)]
+    assert notes("data.csv") == "Left out 1 row of totals."
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("g,x\na,1\nb,1\nTotal,3", [1, 1]),
+        ("g,x\na,0.25\nb,0.5\nc,0.9\nOverall,0.55", [0.25, 0.5, 0.9]),
+        ("g;x\n" + "a;10,3\n" * 12 + ";124,0", [10.3] * 12),
+        ("g,x\n" + "a,5\nb,-4\n" * 6 + ",6", [5, -4] * 6),
+        ("x\n" + "3\n" * 10 + "30", [3] * 10),
+        ("g,x\na,1\na,2\na Total,3\nb,4\nb Total,4\nGrand Total,7", [1, 2, 4]),
+        ("x\n1\n2\n3", [1, 2, 3]),
+        ("x\n" + "0\n" * 20 + "1\n1", [0] * 20 + [1, 1]),
+        ("x\n" + "1\n-1\n" * 6 + "1\n1", [1, -1] * 6 + [1, 1]),
+        ("x\n" + "\n".join(str(2**n) for n in range(12)), [2**n for n in range(12)]),
+        ("g,x\na,1\nall,1\na,2\nall,4", [1, 1, 2, 4]),
+        ("g,x\nBP,9\nShell,2\nTotal,3", [9, 2, 3]),
+    ],
+)
+def test_what_counts_as_a_total(text, left):
+    assert select(saved(text), "list(x)") == [(left,)]
+
+
+def test_each_file_may_have_its_total():
+    saved(gzip.compress(("x\n" + "2\n" * 100_000 + "200000\n").encode()), "all/month=1/a.csv.gz")
+    saved("x\n" + "3\n" * 10 + "30\n", "all/month=2/a.csv")
+    saved("x\n30\n\n4\n", "all/month=3/a.csv")
+    assert select("all/", "count(*), sum(x)") == [(100_012, 200_064)]
+    assert select(workbook(data=[["g", "x"], ["a", 1.5], ["b", 2], ["Summe", 3.5]]), "sum(x)") == [(3.5,)]
+
+
+@pytest.mark.parametrize("line", ["{n}|N|1996-03-13|TRUCK", "1996-03-13,TRUCK", "a,,{n}", "{n}|2|3", "A;yes {odd}"])
+def test_a_first_row_of_data_is_not_taken_for_names(line):
+    path = saved("".join(line.format(n=n, odd=n % 2) + "\n" for n in range(40)) + "A;no\nB;yes 0\n" * ("odd" in line))
+    with refused("Set header_row"):
+        select(path)
+    assert select(path, "count(column1) + count_if(column1 IS NULL) >= 40", header_row=0) == [(True,)]
+
+
+def test_names_may_be_numbers():
+    assert select(saved("g,x,2025\na,1,2\nb,3,4\n"), 'sum("2025")') == [(6,)]
+    assert select(saved("variant,paid\ncontrol,u\nvariant,v\n"), "count(*)") == [(2,)]
+    assert select(saved("1,5\n2,5\n"), header_row=0, decimal=",") == [(1.5,), (2.5,)]
+
+
+def stored(path, **columns):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    rows = pa.table(columns).to_pylist()
+    if path.endswith("parquet"):
+        pq.write_table(pa.table(columns), path)
+    elif path.endswith("jsonl"):
+        saved("".join(json.dumps(row) + "\n" for row in rows), path)
+    else:
+        saved("".join(",".join(map(str, row)) + "\n" for row in [columns, *map(dict.values, rows)]), path)
+
+
+KINDS = ["parquet", "csv", "jsonl"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_files_own_column_wins_over_its_folder(kind):
+    stored(f"t/day=2026-01-01/Country=all/a.{kind}", country=["DE", "FR"], x=[1, 2])
+    day = date(2026, 1, 1)
+    assert select("t/", "country, day") == [("DE", day), ("FR", day)]
+    stored(f"t/day=2026-01-02/Country=eu/a.{kind}", country=["IT"], x=[3])
+    stored(f"t/day=2026-01-03/Country=U%20S/a.{kind}", x=[4])
+    found = select("t/", "country, day(day), x")
+    assert found == [("DE", 1, 1), ("FR", 1, 2), ("IT", 2, 3), ("U S", 3, 4)]
+    stored(f"country=all/a.{kind}", country=["DE", "FR"], x=[1, 2])
+    assert select(f"country=all/a.{kind}") == [("DE", 1), ("FR", 2)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("folder", ["t/", "./t//", "it's [1]/", "./it's [1]/../it's [1]//"])
+def test_a_renamed_column_is_refused(kind, folder):
+    name = "t" if "[" not in folder else "it's [1]"
+    stored(f"{name}/day=1/a.{kind}", id=[1, 2], revenue=[1, 2])
+    stored(f"{name}/day=2/b.{kind}", amount=[3, 4], id=[3, 4])
+    with refused(rf"b\.{kind}. has no column 'revenue', and has 'amount'"):
+        duckboot.ci(folder, "avg(revenue)")
+    assert select(folder, "sum(id)") == [(10,)]
+    assert duckboot.ci(folder, "avg(amount)", where="day = 2")[0].estimate == 3.5
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_added_column_is_noted(kind):
+    stored(f"t/a.{kind}", id=[1])
+    stored(f"t/b.{kind}", id=[2], x=[5])
+    assert select("t/") == [(1, None), (2, 5)] and "lack 'x'" in notes("t/")
+
+
+def test_parquet_files_read_alone_as_they_do_together():
+    stored("t/v=1/day=2026-01-01/a.parquet", x=[1], s=[{"v": 1}], old=[1])
+    stored("t/v=01/day=2026-01-02/a.parquet", s=[{"v": 2}], X=[1.5], old=[2], day=["2027-01-01"])
+    stored("t/v=beta/day=2026-01-03/a.parquet", x=[2], s=[{"v": 3}], new=[3])
+    parts = parquet.parts(paths.matching("t"))
+    alone = [row for part in parts for row in CON.sql(f"SELECT * EXCLUDE (old, new) FROM {part.sql}").fetchall()]
+    assert alone == select("t/", "* EXCLUDE (old, new)") and len(alone) == 3
+    assert CON.sql(f"SELECT old FROM {parts[0].sql}").fetchall() == [(2,)]
+    with refused("has no column 'old'"):
+        CON.sql(f"SELECT old FROM {parts[2].sql}").fetchall()
+
+
+def test_a_source_as_dbt_writes_it():
+    saved("x\n1\n", "it's.csv")
+    assert select("'it''s.csv'") == select("read_csv('it''s.csv', header = true)") == [(1,)]
+
+
+def groups(path, by):
+    return [(row[by], row.n) for row in duckboot.ci(path, "avg(x)", by=by, resamples=50)]
+
+
+@pytest.mark.parametrize("remembered", [False, True])
+def test_versions_stay_apart_as_keys(monkeypatch, remembered):
+    monkeypatch.setattr(files, "_SETTLED", -1 if remembered else 60)
+    path = saved("v,price,dose,x\n" + "1.1,1.50,1,1\n" * 400 + "1.10,10.25,1.0,2\n")
+    for _ in range(2):
+        assert select(path, "max(v)") == [(1.1,)]
+        assert groups(path, "v") == [("1.1", 400), ("1.10", 1)]
+    assert groups(path, "price") == [(1.5, 400), (10.25, 1)]
+    assert groups(path, "dose") == [(1, 401)]
+
+
+@pytest.mark.parametrize("small", [0, 2_000])
+def test_json_ids_keep_every_digit(small):
+    ids = [7] * small + [2**70, 2**70 + 1]
+    path = saved("".join(f'{{"id": {each}, "x": 1.5}}\n' for each in ids), "a.jsonl")
+    assert groups(path, "id")[-2:] == [(2**70, 1), (2**70 + 1, 1)]
+    assert duckboot.ci(path, "avg(x)", unit="id", resamples=50)[0].units == len(set(ids))
+    assert small or select(path, "id") == [(2**70,), (2**70 + 1,)]
+
+
+@pytest.mark.parametrize(("yes", "no"), ["tf", "TF", ("Yes", "No")])
+def test_answers_are_booleans_except_as_keys(yes, no):
+    path = saved("x,paid,sex\n" + f"{no},{no},F\n" * 399 + f"{yes},{yes},M\n")
+    assert duckboot.ci(path, "avg(x)")[0].estimate == 1 / 400
+    assert groups(path, "paid") == [(no, 399), (yes, 1)]
+    assert select(path, "max(sex)") == [("M",)]
+
+
+def rewritten(path, old, new):
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile("other.xlsx", "w") as archive:
+        for name, part in parts.items():
+            archive.writestr(name, re.sub(old, new, part))
+    return "other.xlsx"
+
+
+def test_a_formula_that_was_never_calculated():
+    rows = [[None, "=TODAY()"], [], [None, "n", "x"], [None, 1, 2], [None, 2, "=B5*2"]]
+    path, empty = workbook(about=[["Read me"]], data=rows), rb"<v ?/>|<v></v>"
+    for each in (path, rewritten(path, empty, b"<v>0</v>")):
+        with refused("Cell C5 of sheet 'data' .* never calculated"):
+            select(each, "sum(x)")
+        assert select(each, "sum(n)") == [(3,)]
+    assert select(rewritten(path, empty, b"<v>4</v>"), "sum(x)") == [(6,)]
+    assert select(rewritten(path, b'r="C5"', b'r="C5" t="str"'), "sum(x)") == [(2,)]
+
+
+FIXTURES = Path(__file__).parent / "fixtures"
+PIPED = {
+    "xls": (FIXTURES / "sheet.xls").read_bytes(),
+    "ods": (FIXTURES / "sheet.ods").read_bytes(),
+    "bz2": bz2.compress(b"x\n1\n2\n"),
+    "xz": lzma.compress(b"x\n1\n2\n"),
+    "zstd": pa.compress(b"x\n1\n2\n", "zstd", asbytes=True),
+    "json": b'\xef\xbb\xbf[\r\n  {"x": 1},\r\n  {"x": 2}\r\n]',
+}
+
+
+@pytest.mark.parametrize("kind", PIPED)
+def test_any_format_can_be_piped(monkeypatch, kind):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(PIPED[kind])))
+    assert select(kept("-"), header_row=None) == [(1,), (2,)]
+
+
+def test_a_long_field_leaves_the_csv_module_alone():
+    path = saved("x,text\n1," + "a" * 200_000 + "\n")
+    assert select(path, "length(text)") == select(path, "length(text)", encoding="cp1252") == [(200_000,)]
+    assert resolve(path) and csv.field_size_limit() == 131_072
