@@ -9,9 +9,11 @@ import duckdb
 import pyarrow as pa
 
 from duckboot.execution import connected
+from duckboot.listing import fetched
 from duckboot.reading import reading_among
 from duckboot.sketches.building import compiled, requested
 from duckboot.sources import connection_of, opened
+from duckboot.stopping import recoverable
 
 logger = logging.getLogger("duckboot")
 
@@ -40,6 +42,6 @@ def sketch(
         sources = [stack.enter_context(opened(each, chosen, reading)) for each in given]
         for note in (note for each in sources for note in each.notes):
             logger.warning(note)
-        table = chosen.sql(compiled(spec, *sources)).to_arrow_table()
+        table = fetched(chosen.sql(recoverable(compiled(spec, *sources))))
     logger.info("sketch: %d rows", len(table))
     return table

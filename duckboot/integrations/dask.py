@@ -23,7 +23,7 @@ from duckboot.quoting import literal
 from duckboot.reading import Reading
 from duckboot.sketches import building
 from duckboot.sketches.buckets import merged
-from duckboot.sketches.merging import checked
+from duckboot.sketches.refusals import checked
 from duckboot.sources import Source, connection_of, kept, opened, paths
 from duckboot.sources.frames import is_instance
 from duckboot.spec import Spec
@@ -113,7 +113,12 @@ def _merged(spec: Spec, tables: list[pa.Table]) -> pa.Table:
         for number, table in enumerate(tables):
             connection.register(f"duckboot_file{number}", table)
         union = cte("duckboot_files", "\nUNION ALL\n".join(f"FROM duckboot_file{i}" for i in range(len(tables))))
-        ctes = merged(building.contents_of(spec), "duckboot_files", building.keys_of(spec), ["sum(_print) AS _print"])
+        ctes = merged(
+            building.contents_of(spec),
+            "duckboot_files",
+            building.keys_of(spec),
+            ["sum(_print) AS _print", "any_value(_collation) AS _collation"],
+        )
         return connection.sql(statement([union, *ctes], "FROM duckboot_buckets")).to_arrow_table()
 
 

@@ -34,6 +34,12 @@ def normalised(node: Node) -> Node:
     return node
 
 
+def reorders(node: Node) -> bool:
+    """Whether some aggregate names its arguments out of their order."""
+    calls = (each for each in syntax.walk(node) if is_aggregate(each) and any(syntax.argument_names(each)))
+    return any(not syntax.alike(syntax.arguments(each), syntax.arguments(_by_position(each))) for each in calls)
+
+
 def _epoch_of(node: Node) -> Node | None:
     name = syntax.function(node)
     arguments = syntax.arguments(node) if name else []

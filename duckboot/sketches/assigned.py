@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from duckboot.compiler.cells import group_keys, over_rows
 from duckboot.compiler.clauses import cte, grouped, select, statement
-from duckboot.compiler.rows import failure, named, rows
+from duckboot.compiler.rows import named, rows
 from duckboot.metrics.layout import Layout
 from duckboot.quoting import identifier, literal
 from duckboot.sketches.buckets import rank_of
@@ -12,6 +12,7 @@ from duckboot.sketches.building import unit_hashes
 from duckboot.sketches.contents import Contents
 from duckboot.sketches.hashing import BUCKET, RANK
 from duckboot.sources import Source
+from duckboot.stopping import failure
 
 
 def assigned(contents: Contents, sketches: Source, assignments: Source) -> list[str]:

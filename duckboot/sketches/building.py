@@ -7,19 +7,21 @@ from typing import Any
 from duckboot import limits
 from duckboot.compiler.cells import over_rows
 from duckboot.compiler.clauses import cte, grouped, joined, select, statement
-from duckboot.compiler.rows import failure, named, rows
+from duckboot.compiler.rows import named, rows
 from duckboot.errors import UsageError, listing, suggestion
 from duckboot.metrics.calls import EVENT
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.plan import SOURCE
 from duckboot.options import declared
 from duckboot.quoting import identifier, literal
+from duckboot.sketches import definitions
 from duckboot.sketches.buckets import rank_of
 from duckboot.sketches.contents import COLUMNS, Contents
-from duckboot.sketches.hashing import BUCKET, BUCKETS, RANK, hashed
+from duckboot.sketches.hashing import BUCKET, BUCKETS, RANK, collations, hashed
 from duckboot.sketches.options import OPTIONS
 from duckboot.sources import Source
 from duckboot.spec import Spec, build
+from duckboot.stopping import failure
 
 _TELLING = 20  # rows, from which two parts with the same contents are taken for the same rows
 
@@ -71,6 +73,7 @@ def bucketed(spec: Spec, source: Source, assignments: Source | None, first_row: 
         ctes.append(cte("duckboot_facts", select(keys + facts, "FROM duckboot_used", grouped(keys))))
     own = [f"duckboot_hashed.{key}" for key in keys]
     items = [*own, f"{BUCKET} AS _key", f"sum(hash(hash({identity})) >> 32) AS _print"]
+    items.append(f"any_value({collations(units) if units else 'NULL::VARCHAR[]'}) AS _collation")
     items += [f"{over_rows(column, name)} AS {name}" for name, column in columns.items()]
     for name in contents.ranked:
         least = f"coalesce(min(CASE WHEN {columns[name].sql} IS NOT NULL THEN {RANK} END), 1)"
@@ -82,6 +85,13 @@ def bucketed(spec: Spec, source: Source, assignments: Source | None, first_row: 
 def unit_hashes(table: str, ids: list[str]) -> list[str]:
     cure = "Leave them out with where, or give each an id of its own."
     return hashed(table, ids, failure(f"Some rows have a NULL unit, and a sketch cannot tell whose they are. {cure}"))
+
+
+def _header(contents: Contents) -> str:
+    """SQL for the header, with the keys that only the connection knows, where they apply."""
+    known = {"collation": "to_json(_collation)", "macros": definitions.lookup(contents.spec.metrics)}
+    optional = [f"""', "{key}": ' || {sql}""" for key, sql in known.items() if sql]
+    return f"concat({literal(contents.header().removesuffix('}'))}, {', '.join(optional)}, '}}')"
 
 
 def stored(spec: Spec, ctes: list[str]) -> str:
@@ -101,7 +111,7 @@ def stored(spec: Spec, ctes: list[str]) -> str:
         f"[{', '.join(contents.summed)}]",
         f"[{', '.join(map(rank_of, contents.ranked if spec.unit else []))}]",
         "CASE WHEN _key = _first THEN _length END",
-        f"CASE WHEN _key = _first THEN {literal(contents.header())} END",
+        f"CASE WHEN _key = _first THEN {_header(contents)} END",
     ]
     names = [*spec.by, *filter(None, [spec.variant])]
     items = [f"duckboot_buckets.{key} AS {identifier(name)}" for key, name in zip(keys, names, strict=True)]

@@ -7,16 +7,17 @@ metrics again and compares the results with its own, so nothing stored depends o
 import json
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 from duckboot.caching import cached_property
 from duckboot.errors import DuckbootError, UsageError, listing
+from duckboot.metrics import syntax
 from duckboot.metrics.plan import Metric, Plan, plan
+from duckboot.metrics.spelling import normalised, reorders
 from duckboot.metrics.terms import FixedTerm, OrderedTerm, SumsTerm, Term
 from duckboot.quoting import identifier
+from duckboot.sketches.header import VERSION, Header
 from duckboot.spec import Spec
 
-VERSION = 1
 # The columns of a sketch, after its by and variant columns.
 COLUMNS = {
     "duckboot_part": "BIGINT",
@@ -87,30 +88,30 @@ class Contents:
                 "variant": spec.variant and spec.variant.lower(),
                 "unit": [name.lower() for name in spec.unit],
                 "weight": spec.weight and spec.weight.lower(),
-                "metrics": [str(metric).strip() for metric in spec.metrics],
+                "metrics": [_by_position(str(metric).strip()) for metric in spec.metrics],
                 "sums": {role: self.summed.index(name) + 1 for role, name in self.sums.items()},
                 "ranks": {role: self.ranked.index(name) + 1 for role, name in self.ranks.items() if spec.unit},
             }
         )
 
-    def places(self, headers: list[str]) -> list[int]:
-        """Where the sketches with these headers keep each of `summed` and then of `ranked`; 0 for no ranks."""
-        header = _agreed(headers)
+    def places(self, header: Header) -> list[int]:
+        """Where the sketches with this header keep each of `summed` and then of `ranked`; 0 for no ranks."""
         _check_design(self.spec, header)
         # Every sketch holds count(*), whatever its metrics.
-        spec = replace(self.spec, unit=tuple(header["unit"]), covariates=(), primary=(), goals=None, margins=None)
-        stored = Contents(replace(spec, metrics=(*header["metrics"], "count(*) AS duckboot_rows")))
+        spec = replace(self.spec, unit=tuple(header.unit), covariates=(), primary=(), goals=None, margins=None)
+        stored = Contents(replace(spec, metrics=(*header.metrics, "count(*) AS duckboot_rows")))
         last, places = f"{len(stored.plan.metrics)}.", []
-        for key, own, theirs in (("sums", self.summed, stored.sums), ("ranks", self.ranked, stored.ranks)):
+        kinds = ((header.sums, self.summed, stored.sums), (header.ranks, self.ranked, stored.ranks))
+        for roles, own, theirs in kinds:
             held = {
-                stored._meaning(name): header[key].get("rows" if role.startswith(last) else role, 0)
+                stored._meaning(name): roles.get("rows" if role.startswith(last) else role, 0)
                 for role, name in theirs.items()
             }
             for name in own:
-                if self._meaning(name) not in held and header[key]:
+                if self._meaning(name) not in held and roles:
                     raise DuckbootError(
                         f"The sketches do not hold what {self._needing(name)!r} needs. They were made for "
-                        f"{listing(header['metrics'])}. Ask for those, or sketch the rows again with this metric."
+                        f"{listing(header.metrics)}. Ask for those, or sketch the rows again with this metric."
                     )
                 places.append(held.get(self._meaning(name), 0))
         return places
@@ -177,28 +178,21 @@ def counts_units(metric: Metric) -> bool:
     return any(term.per_unit for term in metric.terms)
 
 
-def _agreed(texts: list[str]) -> dict[str, Any]:
-    try:
-        first, *others = headers = [json.loads(text) for text in sorted(texts)]
-        versions = {each["version"] for each in headers} - {VERSION}
-    except (ValueError, TypeError, KeyError):
-        raise DuckbootError("A sketch's duckboot_header is damaged. Sketch those rows again.") from None
-    if versions:
-        raise DuckbootError(f"A sketch has format {versions.pop()!r}, and this duckboot reads {VERSION}. Upgrade it.")
-    for other in others:
-        for key in first:
-            if first[key] != other.get(key):
-                raise DuckbootError(
-                    f"These sketches do not belong together: one has {key} {first[key]!r} and another "
-                    f"{other.get(key)!r}. Choose one kind with where, or sketch all the rows alike."
-                )
-    return dict(first)
+def _by_position(metric: str) -> str:
+    """The metric as a header holds it: as it was given, unless it names arguments out of their order."""
+    node = syntax.parse(metric, "metric")
+    if not reorders(node):
+        return metric
+    return syntax.render(normalised(node)) + (f" AS {identifier(node['alias'])}" if node["alias"] else "")
 
 
-def _check_design(spec: Spec, header: dict[str, Any]) -> None:
+def _check_design(spec: Spec, header: Header) -> None:
     """`unit` may be left out, since the buckets already keep each unit whole."""
     unit, weight = [name.lower() for name in spec.unit], spec.weight and spec.weight.lower()
-    for option, given in (("unit", unit or header["unit"]), ("weight", weight)):
-        if given != header[option]:
-            made = f"with {option} {header[option]!r}" if header[option] else f"without {option}"
+    for option, given, stored in (("unit", unit or header.unit, header.unit), ("weight", weight, header.weight)):
+        if given != stored:
+            made = f"with {option} {stored!r}" if stored else f"without {option}"
             raise DuckbootError(f"The sketches were made {made}. Read them the same way, or sketch the rows again.")
+    for metric in header.metrics:
+        if _by_position(metric) != metric:
+            raise DuckbootError(f"These sketches took the arguments of {metric!r} by position. Sketch the rows again.")

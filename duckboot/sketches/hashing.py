@@ -8,14 +8,28 @@ _SEED = int.from_bytes(b"duckboot")  # so that arms drawn with plain SplitMix64 
 _NARROW = "('TINYINT', 'SMALLINT', 'INTEGER', 'BIGINT', 'UTINYINT', 'USMALLINT', 'UINTEGER')"
 _MASK = f"{(1 << 64) - 1}::UHUGEINT"
 
+# For each collation, two texts that it makes equal, and the function that gives all such texts one form.
+_COLLATIONS = {
+    "nfc": ("é", "e\u0301", "nfc_normalize"),
+    "noaccent": ("é", "e", "strip_accents"),
+    "nocase": ("A", "a", "lower"),
+}
+
 BUCKET = f"(_hash // {_RANKS})::SMALLINT"
 RANK = f"(_hash & {_RANKS - 1})::DOUBLE / {_RANKS}"
 
 
 def hashed(table: str, columns: list[str], null: str) -> list[str]:
     """CTEs that end in duckboot_hashed: the table, with `_hash`. `null` is evaluated where an id is NULL."""
-    words = [f"coalesce({_word(each)}, {null}) AS _word{i}" for i, each in enumerate(columns)]
-    ctes = [cte("duckboot_hashed0", select(["*", *words, f"{_SEED}::UBIGINT AS _hash"], f"FROM {table}"))]
+    texts = [f"{_folded(each)} AS _text{i}" for i, each in enumerate(columns)]
+    words = [
+        f"CASE WHEN {each} IS NULL THEN {null} ELSE {_word(each, f'_text{i}')} END AS _word{i}"
+        for i, each in enumerate(columns)
+    ]
+    ctes = [
+        cte("duckboot_texts", select(["*", *texts], f"FROM {table}")),
+        cte("duckboot_hashed0", select(["*", *words, f"{_SEED}::UBIGINT AS _hash"], "FROM duckboot_texts")),
+    ]
     for i in range(len(columns)):
         name = "duckboot_hashed" + (str(i + 1) if columns[i + 1 :] else "")
         mixed = _mixed(f"xor(_hash, _word{i})")
@@ -23,9 +37,32 @@ def hashed(table: str, columns: list[str], null: str) -> list[str]:
     return ctes
 
 
-def _word(column: str) -> str:
+def collations(columns: list[str]) -> str:
+    """SQL for the list of each column's collation, such as 'nocase'. It is NULL if none has one."""
+    names = (
+        ", ".join(f"CASE WHEN {_collates(each, name)} THEN '{name}' END" for name in _COLLATIONS) for each in columns
+    )
+    listed = ", ".join(f"concat_ws('.', {each})" for each in names)
+    return f"nullif([{listed}], {[''] * len(columns)})"
+
+
+def _collates(column: str, collation: str) -> str:
+    """A type's name does not show its collation, but a constant of that type does."""
+    one, other, _ = _COLLATIONS[collation]
+    return f"cast_to_type('{one}', {column}::VARCHAR) = '{other}'"
+
+
+def _folded(column: str) -> str:
+    """The id as text, the same for all ids that its collation makes equal. The other branches fold away at binding."""
+    text = f"{column}::VARCHAR"
+    for name, (_, _, fold) in _COLLATIONS.items():
+        text = f"CASE WHEN {_collates(column, name)} THEN {fold}({text}) ELSE {text} END"
+    return text
+
+
+def _word(column: str, plain: str) -> str:
     """64 bits for an id of any type. DuckDB settles each typeof when it binds, so integers never become text."""
-    kind, plain = f"typeof({column})", f"{column}::VARCHAR"
+    kind = f"typeof({column})"
     text = (
         f"CASE WHEN regexp_matches({kind}, '^(FLOAT|DOUBLE|DECIMAL)') THEN regexp_replace({plain}, '\\.0+$', '') "
         f"WHEN {kind} = 'TIMESTAMP WITH TIME ZONE' THEN epoch_us({plain}::TIMESTAMPTZ)::VARCHAR ELSE {plain} END"

@@ -2,8 +2,10 @@
 
 import json
 
+import pyarrow as pa
+
 from duckboot.compiler.macros import table_macro
-from duckboot.sketches import building
+from duckboot.sketches import building, survey
 from duckboot.sketches.contents import Contents
 from duckboot.sketches.options import OPTIONS
 from duckboot.sources import access, resolve
@@ -19,16 +21,16 @@ def compile_call(verb: str, call: str) -> str:
     return building.compiled(spec, resolve(source, caller), assignments)
 
 
-def places(request: str, headers: list[str] | None) -> list[int]:
-    options = json.loads(request)
+def places(requests: pa.Array, surveys: pa.Array) -> pa.Array:
+    options = json.loads(requests[0].as_py())
     metrics, given = options.pop("metrics"), {name: value for name, value in options.items() if value}
     spec = build("compare" if "variant" in given else "ci", metrics, given)
-    return Contents(spec).places(headers) if headers else []
+    return pa.array([survey.places(Contents(spec), surveys[0])], pa.list_(pa.int32()))
 
 
 UDFS = {
     "duckboot_compile_sketch": Udf(compile_call, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
-    "duckboot_sketch_places": Udf(places, "INTEGER[]", ["VARCHAR", "VARCHAR[]"], arrow=False),
+    "duckboot_sketch_places": Udf(places, "INTEGER[]"),
 }
 
 
