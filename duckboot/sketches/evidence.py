@@ -17,6 +17,7 @@ _ROUNDING = 1e-11  # of a column's largest value
 _CORRECTED = 0.5
 # Without a unit or a date, data with fewer values than this may agree because it is sorted or periodic.
 _VARIED = 5
+_GLANCE = 32  # buckets, which are enough to tell most parts apart
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Part:
     @cached_property
     def slack(self) -> Floats:
         return _ROUNDING * abs(self.sums).max(axis=0)
+
+    @cached_property
+    def first(self) -> "Part":
+        ranks = None if self.ranks is None else self.ranks[:_GLANCE]
+        return Part(self.buckets[:_GLANCE], self.rows[:_GLANCE], ranks, self.sums[:_GLANCE])
 
     @cached_property
     def singles(self) -> tuple[Floats, float]:
@@ -55,6 +61,8 @@ def match(small: Part, large: Part, dated: bool) -> Match | None:
 
 def _by_bucket(small: Part, large: Part, dated: bool) -> Match | None:
     """Each bucket must have gained rows, or else be unchanged."""
+    if not dated and len(small.buckets) > _GLANCE and not _by_bucket(small.first, large, dated):
+        return None
     at = np.minimum(np.searchsorted(large.buckets, small.buckets), len(large.buckets) - 1)
     gained = large.rows[at] - small.rows
     lower = np.zeros(len(at)) if small.ranks is None or large.ranks is None else small.ranks - large.ranks[at]

@@ -12,7 +12,6 @@ import pyarrow as pa
 from duckboot.compiler.clauses import cte, grouped, joined, select, statement, text_of
 from duckboot.compiler.rows import named, rows
 from duckboot.metrics.layout import Layout
-from duckboot.metrics.plan import SOURCE
 from duckboot.quoting import literal
 from duckboot.sketches import definitions, repeats
 from duckboot.sketches.contents import COLUMNS, Contents
@@ -24,7 +23,7 @@ from duckboot.spec import Spec
 from duckboot.stopping import failure, recoverable
 
 # The most parts, and about the most of their rows, that are searched for repeats.
-_PARTS, _ROWS = 2_000, 250_000
+_PARTS, _ROWS = 2_000, 100_000
 _FAULTS = {
     "_part IS NULL": "The source holds rows that are not sketches. Leave sketched out, or sketch them first.",
     "copies > 1": f"The same rows {repeats.TWICE} For windows that overlap, give the window as by.",
@@ -93,7 +92,7 @@ def _parts(contents: Contents, source: Source) -> list[str]:
     blank = ", ".join(f"NULL::{kind} AS {name}" for name, kind in COLUMNS.items())
     padded = Source(f"(FROM {source.sql} UNION ALL BY NAME (SELECT {blank} LIMIT 0))")
     inputs = {name: name.removeprefix("duckboot") for name in COLUMNS}
-    inputs[f"CASE WHEN duckboot_header IS NOT NULL THEN to_json({SOURCE}) END"] = "_columns"
+    inputs["struct_pack(*COLUMNS(* EXCLUDE (duckboot_sums, duckboot_ranks, duckboot_header)))"] = "_columns"
     bare = replace(spec, unit=(), sketched=False)
     ctes = rows(bare, replace(contents.plan, layout=Layout(inputs)), padded, None, False, not source.rescan)
     keys = [*_apart(spec), "_part"]
@@ -102,7 +101,7 @@ def _parts(contents: Contents, source: Source) -> list[str]:
         "count(_header) AS copies",
         "max(_length) AS length",
         "any_value(_header) AS header",
-        "any_value(_columns) AS columns",
+        "any_value(_columns) FILTER (WHERE _header IS NOT NULL) AS columns",
         f"count(_bucket) = count(*) AND min(_bucket) >= 0 AND max(_bucket) < {BUCKETS} AS in_range",
     ]
     return [*ctes, cte("duckboot_parts", select([*keys, *about], f"FROM {_table(spec)}", grouped(keys)), True)]
@@ -117,10 +116,14 @@ def _survey(spec: Spec) -> list[str]:
     """CTEs that end in duckboot_survey: the headers, the macros, and the parts that share their keys with others."""
     apart, table = _apart(spec), _table(spec)
     own = "TRY(list_append(header ->> '$.by[*]', header ->> 'variant'))"
-    entries = "map_entries(columns::MAP(VARCHAR, VARCHAR))"
-    keys = f"list_sort([[lower(e.key), e.value] FOR e IN {entries} IF list_contains({own}, lower(e.key))]) AS keys"
+    entries = "map_entries(to_json(columns)::MAP(VARCHAR, VARCHAR))"
+    keys = f"list_sort([[lower(e.key), e.value] FOR e IN {entries} IF list_contains(own, lower(e.key))]) AS keys"
     reading = f"coalesce({text_of(apart)}, '')" if apart else "''"
-    keyed = select([*apart, "_part", "length", keys, f"{reading} AS reading"], "FROM duckboot_parts")
+    keyed = select(
+        [*apart, "_part", "length", keys, f"{reading} AS reading"],
+        "FROM duckboot_parts",
+        f"JOIN (SELECT header, {own} AS own FROM (SELECT DISTINCT header FROM duckboot_parts)) USING (header)",
+    )
     repeated = select(
         ["*", "count(*) OVER alike AS batches", "max(length) OVER alike AS longest"],
         "FROM duckboot_keyed",
