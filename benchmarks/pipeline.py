@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 import duckboot
-from duckboot.integrations.dask import reduced
+from duckboot.integrations.dask import reduced, request_of
 from duckboot.sketches.building import requested
 
 DAYS, USERS, PLANNED = 30, 2_000_000, 100e9
@@ -90,7 +90,8 @@ def main(rows: int) -> None:
         for id_type in ("integer", "text"):
             rates[id_type], two = (rate(connection, files[0], rows, id_type, threads) for threads in (1, 2))
             print(f"Rows a second, {id_type} ids: {rates[id_type]:,.0f} on one core, {two:,.0f} on two")
-        moved = len(pickle.dumps(reduced(requested(METRICS, {"by": "day", **DESIGN}), files[0])))
+        request = request_of(requested(METRICS, {"by": "day", **DESIGN}), connection)
+        moved = len(pickle.dumps(reduced(request, files[0], f"read_parquet('{files[0]}')")))
         print(f"Bytes moved for a file: {moved:,}, of the file's {Path(files[0]).stat().st_size:,}")
         for id_type, one in rates.items():
             hours = PLANNED / one / 3600

@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -62,6 +63,34 @@ def assert_same(one, other):
 )
 def test_the_clusters_sketch_is_that_of_one_process(client, files, options):
     assert_same(duckboot.sketch(files, METRICS, client=client, **options), duckboot.sketch(files, METRICS, **options))
+
+
+@pytest.mark.parametrize("unit", ["u", None])
+@pytest.mark.parametrize("url", [False, True])
+def test_uneven_folders_give_the_sketch_of_one_process(client, tmp_path, unit, url):
+    """Folders that read as numbers alone and as text together, a column that came later, and a wider type."""
+    contents = {
+        "1": {"u": [1, 2], "x": [1, 2]},
+        "01": {"u": [2, 3], "x": [0.5, 2.5], "y": [1, 2]},
+        "beta": {"y": [5, 6], "u": [3, 4], "x": [3, 4]},
+    }
+    for folder, columns in contents.items():
+        (tmp_path / f"v={folder}").mkdir()
+        parquet.write_table(pa.table(columns), tmp_path / f"v={folder}" / "a.parquet")
+    if not url:
+        (tmp_path / "v=1" / "empty.parquet").touch()
+    source, metrics = f"file://{tmp_path}/*/*.parquet" if url else tmp_path, ["avg(x)", "avg(y)", "avg(v = '01')"]
+    alone = duckboot.sketch(source, metrics, by="v", unit=unit)
+    assert set(alone["v"].to_pylist()) == set(contents)
+    assert_same(duckboot.sketch(source, metrics, by="v", unit=unit, client=client), alone)
+
+
+def test_workers_have_the_callers_time_zone_and_macros(client, files):
+    with duckdb.connect() as connection:
+        connection.execute("SET TimeZone = 'Asia/Tokyo'; CREATE MACRO local_hour(t) AS hour(to_timestamp(t))")
+        connection.execute("CREATE MACRO early(d) AS d < 2")
+        options = {"metrics": "avg(local_hour(user_id))", "where": "early(day)", "connection": connection, **DESIGN}
+        assert_same(duckboot.sketch(files, client=client, **options), duckboot.sketch(files, **options))
 
 
 def test_compare_on_a_cluster_reads_its_sketch(client, files):

@@ -1,5 +1,6 @@
 """Real builds of the example project."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -33,6 +34,16 @@ def build(project, *arguments):
     )
 
 
+def add_external_sources(project):
+    """dbt renders one as a path in quotes, and the other as a call."""
+    duckdb.execute(f"COPY (FROM range(10) AS t(x)) TO '{project}/raw.parquet'")
+    locations = {"path": "raw.parquet", "call": "read_parquet('raw.parquet')"}
+    tables = [{"name": name, "config": {"meta": {"external_location": each}}} for name, each in locations.items()]
+    (project / "models" / "raw.yml").write_text(json.dumps({"sources": [{"name": "raw", "tables": tables}]}))
+    queries = ("FROM boot_ci($${{ source('raw', '" + name + "') }}$$, 'avg(x)')" for name in locations)
+    (project / "models" / "external.sql").write_text(" UNION ALL ".join(queries))
+
+
 def test_a_second_build_adds_days_and_agrees_with_the_rows(project):
     first = build(project, "--vars", "days: 10")
     assert first.returncode == 0, first.stdout
@@ -60,7 +71,10 @@ def test_lost_users_fail_the_test_and_a_view_is_told_to_be_a_table(project):
         "plain": "FROM {{ ref('events') }}",
     }.items():
         (project / "models" / f"{name}.sql").write_text("{{ config(materialized='view') }}\n" + query)
+    add_external_sources(project)
     output = build(project, "--vars", "lost: 0.08").stdout
+    with duckdb.connect(project / "experiment.duckdb") as connection:
+        assert connection.sql("SELECT estimate FROM external").fetchall() == [(4.5,), (4.5,)]
     assert "FAIL 2 arms_match_the_split" in output
     assert "model 'intervals' calls boot_ci" in output and "model 'means' calls boot_mean" in output
     assert "must be a table and not a view" in output

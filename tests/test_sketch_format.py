@@ -161,3 +161,38 @@ def test_the_command_appends_each_day_once(tmp_path, monkeypatch):
         ]
     assert "Give -o" in run(line, 2).stderr
     assert ".parquet" in run(f"{line} -o sketch.csv", 2).stderr
+
+
+@pytest.mark.parametrize("date", ["DATE '2026-11-01' + day::INT", "strftime(DATE '2026-11-01' + day::INT, '%Y%m%d')"])
+def test_append_replaces_or_adds_to_a_date_only_when_told(tmp_path, monkeypatch, date):
+    monkeypatch.chdir(tmp_path)
+    parquet.write_table(made_up([0, 1]), "rows.parquet")
+    source = shlex.quote(f"SELECT *, {date} AS seen FROM 'rows.parquet'")
+
+    def append(where, *options, status=0):
+        line = f"sketch {source} -m 'avg(x)' --by seen --unit id --db w.duckdb --into s --append"
+        said = run(f"{line} --where {shlex.quote(where)} {' '.join(options)}", status).stderr
+        [row] = json.loads(run("ci s --db w.duckdb -m 'avg(x)' --sketched --resamples 50 --format json").stdout)
+        return said, row["n"]
+
+    assert append("day = 0 OR arm = 'b'")[1] == 200
+    said, rows = append("day = 1 AND arm = 'control'", status=1)
+    assert "already holds seen '2026" in said and rows == 200
+    said, rows = append("day = 1", "--on-conflict add", status=1)
+    assert "appended twice" in said and rows == 200
+    assert append("day = 1 AND arm = 'control'", "--on-conflict add")[1] == 300
+    assert append("day = 1 AND arm = 'control'", "--on-conflict replace")[1] == 250
+    said, rows = append("day = 1 OR x < 1", "--on-conflict replace", status=1)
+    assert "replace the 150 rows" in said and rows == 250
+    assert append("day = 2", "--on-conflict replace")[1] == 250
+
+
+def test_append_without_a_date_refuses_only_a_repeat(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    parquet.write_table(made_up([0, 1]), "rows.parquet")
+    line = "sketch rows.parquet -m 'avg(x)' --unit id --db w.duckdb --into s"
+    for day in (0, 1):
+        run(f"{line} --append --where 'day = {day}'")
+    assert "Nothing was added" in run(f"{line} --append --where 'day = 1 AND x > 1'", 1).stderr
+    assert "needs a date" in run(f"{line} --append --on-conflict replace", 1).stderr
+    assert "needs --append" in run(f"{line} --replace --on-conflict add", 2).stderr

@@ -157,6 +157,16 @@ def test_survey_weights_carry_over():
         duckboot.ci(sketches, "avg(x)", sketched=True)
 
 
+@pytest.mark.parametrize("options", [{}, {"assignments": USERS}])
+def test_a_weighted_count_is_the_total_weight(options):
+    metrics, design = ["count(*)", "sum(x) / count(*)"], {"weight": "y", **DESIGN, **options}
+    sketched = duckboot.compare(duckboot.sketch(EVENTS, metrics, **design), metrics, sketched=True, **design)
+    raw = duckboot.compare(EVENTS, metrics, resamples=50, **design)
+    assert [row.control_estimate for row in sketched] == pytest.approx([row.control_estimate for row in raw])
+    with pytest.raises(DuckbootError, match="do not hold"):
+        duckboot.compare(duckboot.sketch(EVENTS, "avg(x)", **design), "count(*)", sketched=True, **design)
+
+
 def test_moments_do_not_cancel_under_a_large_mean_that_moves_each_day():
     metrics = ["var_samp(x)", "skewness(x)", "kurtosis(x)", "regr_slope(x, y)", "ols(x, y, day)"]
     x = (EVENTS["x"].to_numpy() * 64).round() / 64 + EVENTS["day"].to_numpy()

@@ -1,5 +1,4 @@
-from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +9,10 @@ from duckboot.commands.options import SOURCE_HELP, declared_options, metric_opti
 from duckboot.commands.output import Output, output_options
 from duckboot.errors import DuckbootError, UsageError
 from duckboot.sketches.options import SketchOptions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from duckdb import DuckDBPyConnection
 
 EXAMPLES = """\b
 Examples:
@@ -26,33 +29,62 @@ Examples:
 @declared_options(SketchOptions)
 @reading_options
 @output_options(("parquet",), prints=False)
+@click.option(
+    "--on-conflict",
+    type=click.Choice(["refuse", "replace", "add"]),
+    help="What --append does with a date that the table holds.  [default: refuse]",
+)
 @scheduler_option
 @database_options
 def command(
-    source: str, metrics: tuple[str, ...], output: Output, scheduler: str | None, database: Database, **options: Any
+    source: str,
+    metrics: tuple[str, ...],
+    output: Output,
+    on_conflict: str | None,
+    scheduler: str | None,
+    database: Database,
+    **options: Any,
 ) -> None:
     if output.printed:
         raise UsageError("A sketch is for keeping. Give -o FILE.parquet, or --db FILE with --into TABLE.")
+    if on_conflict and not output.append:
+        raise UsageError("--on-conflict needs --append. Add it, or leave --on-conflict out.")
     sources = [source, *filter(None, [options["assignments"]])]
     with output.opened(database, sources) as connection, cluster(scheduler) as client:
         from duckboot.report.document import Document, Part
 
         table = duckboot.sketch(source, metrics, connection=connection, client=client, **options)
-        if output.append and output.into:
-            _check_new(connection, output.into, table)
-        output.deliver(Document([Part(table)]), connection)
+        first = None
+        if output.append and output.into and len(table):
+            first = _making_room(connection, output.into, table, metrics, options, on_conflict or "refuse")
+        output.deliver(Document([Part(table)]), connection, first=first)
 
 
-def _check_new(connection: Any, name: str, sketch: Any) -> None:
-    """A job that is run again must not leave a table that no reader will accept."""
+def _making_room(
+    connection: "DuckDBPyConnection",
+    name: str,
+    batch: "pa.Table",
+    metrics: tuple[str, ...],
+    options: dict[str, Any],
+    on_conflict: str,
+) -> str | None:
+    """A job that is run again must not leave a table that counts rows twice."""
     import duckdb
 
+    from duckboot.execution import connected
+    from duckboot.reading import reading_among
+    from duckboot.sketches.appending import making_room
+    from duckboot.sketches.building import requested
     from duckboot.sources.names import table
 
-    query = f"FROM {table(name).sql} WHERE duckboot_part IN (SELECT unnest(?)) LIMIT 1"
-    with suppress(duckdb.CatalogException):  # the first batch creates the table
-        if connection.execute(query, [sketch["duckboot_part"].unique().to_pylist()]).fetchall():
-            raise DuckbootError(
-                f"The table {name!r} already holds a sketch of these rows, so nothing was added. If two batches really "
-                "are alike, tell them apart with a --by column, such as the day."
-            )
+    target, spec = table(name).sql, requested(metrics, reading_among(options)[1])
+    try:
+        connection.execute(f"DESCRIBE {target}").fetchall()
+    except duckdb.CatalogException:  # the first batch creates the table
+        return None
+    connection.register("duckboot_batch", batch)
+    try:
+        with connected(connection):
+            return making_room(connection, spec, target, "duckboot_batch", on_conflict)
+    except DuckbootError as error:
+        raise DuckbootError(f"Nothing was added to {name!r}. {error}") from None

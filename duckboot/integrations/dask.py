@@ -3,12 +3,12 @@
 Every task is a pure function of its arguments, so Dask reruns those that a lost worker held.
 """
 
-import glob
+import json
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -19,19 +19,31 @@ from duckboot.compiler.clauses import cte, statement
 from duckboot.compiler.rows import condition
 from duckboot.errors import DuckbootError, UsageError
 from duckboot.execution import connected
-from duckboot.quoting import literal
+from duckboot.listing import fetched
+from duckboot.metrics.macros import LISTING, Macros
+from duckboot.quoting import identifier, literal
 from duckboot.reading import Reading
-from duckboot.sketches import building
+from duckboot.sketches import building, definitions
 from duckboot.sketches.buckets import merged
 from duckboot.sketches.refusals import checked
-from duckboot.sources import Source, connection_of, kept, opened, paths
+from duckboot.sources import Source, access, connection_of, files, kept, opened, parquet, paths
 from duckboot.sources.frames import is_instance
 from duckboot.spec import Spec
+from duckboot.stopping import recoverable
 from duckboot.udfs import explained
 
 FAN_IN = 8  # results merged in one task
 
 logger = logging.getLogger("duckboot")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What every task needs, with as much of the caller's connection as can change a sum."""
+
+    spec: Spec
+    time_zone: str
+    macros: Macros
 
 
 def for_reading(
@@ -63,91 +75,108 @@ def sketch(
 ) -> pa.Table:
     if not is_instance(client, "distributed", "Client"):
         raise UsageError(f"client must be a dask.distributed.Client, not {client!r:.60}.")
+    with connected(connection or connection_of(spec.assignments)) as chosen:
+        sources, assignments = _sources(source, reading, chosen), None
+        if spec.assignments is not None:
+            with opened(spec.assignments, chosen, reading) as listed:
+                assignments = chosen.sql(recoverable(f"FROM {listed.sql}")).to_arrow_table()
+            spec = replace(spec, assignments=True)
+        buckets = _gathered(client, request_of(spec, chosen), sources, assignments)
+        logger.info("sketch: %d files on the cluster", len(sources))
+        with opened(buckets, chosen, reading) as held:
+            ctes = [cte("duckboot_buckets", f"FROM {held.sql}")]
+            return fetched(chosen.sql(recoverable(building.stored(spec, ctes))))
+
+
+def request_of(spec: Spec, connection: duckdb.DuckDBPyConnection) -> Request:
+    listing = LISTING if definitions.called([*spec.metrics, f"count({condition(spec.where or 'true')})"]) else "NULL"
+    [(time_zone, macros)] = connection.sql(f"SELECT current_setting('TimeZone'), {listing}").fetchall()
+    return Request(spec, time_zone, Macros.of(json.loads(macros or "[]")))
+
+
+def _gathered(client: Any, request: Request, sources: dict[str, Source], assignments: pa.Table | None) -> pa.Table:
     from dask import delayed
     from distributed import KilledWorker
 
-    files, assignments = _files(source), None
-    if spec.assignments is not None:
-        with (
-            connected(connection or connection_of(spec.assignments)) as chosen,
-            opened(spec.assignments, chosen, reading) as listed,
-        ):
-            assignments = delayed(chosen.sql(f"FROM {listed.sql}").to_arrow_table(), traverse=False)
-        spec = replace(spec, assignments=True)
-    request = delayed(spec, traverse=False)
+    shared, listed = (delayed(each, traverse=False) for each in (request, assignments))
     try:
-        firsts = [0] * len(files)
-        if not spec.unit:  # a row's bucket follows from its position among all the files' rows
-            counts = client.gather(client.compute([delayed(_counted)(request, file) for file in files]))
-            firsts = list(accumulate(counts[:-1], initial=0))
-        tasks = [delayed(reduced)(request, file, assignments, first) for file, first in zip(files, firsts, strict=True)]
+        firsts = [0] * len(sources)
+        if not request.spec.unit:  # a row's bucket follows from its position among all the files' rows
+            counting = [delayed(_counted)(shared, file, source.sql) for file, source in sources.items()]
+            firsts = list(accumulate(client.gather(client.compute(counting))[:-1], initial=0))
+        tasks = [
+            delayed(reduced)(shared, file, source.sql, listed, first)
+            for (file, source), first in zip(sources.items(), firsts, strict=True)
+        ]
         while len(tasks) > 1:
-            tasks = [delayed(_merged)(request, tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
-        buckets = client.compute(tasks[0]).result()
+            tasks = [delayed(_merged)(shared, tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
+        return client.compute(tasks[0]).result()
     except KilledWorker:
         raise DuckbootError("Workers kept dying on one task. Give them more memory, or use smaller files.") from None
-    logger.info("sketch: %d files on the cluster", len(files))
-    with connected(None) as cursor:
-        cursor.register("duckboot_buckets", buckets)
-        return cursor.sql(building.stored(spec, [])).to_arrow_table()
 
 
-def reduced(spec: Spec, file: str, assignments: pa.Table | None = None, first_row: int = 0) -> pa.Table:
-    """One file's buckets."""
-    with _database(file) as connection:
+def reduced(request: Request, file: str, sql: str, assignments: pa.Table | None = None, first_row: int = 0) -> pa.Table:
+    """The buckets of one file, which `sql` reads."""
+    with _database(request, file) as connection:
         if assignments is not None:
             connection.register("duckboot_assignments", assignments)
         listed = None if assignments is None else Source("duckboot_assignments")
-        ctes = building.bucketed(spec, _source(file), listed, first_row)
-        return connection.sql(statement(ctes, "FROM duckboot_buckets")).to_arrow_table()
+        ctes = building.bucketed(request.spec, Source(sql), listed, first_row)
+        return fetched(connection.sql(statement(ctes, "FROM duckboot_buckets")))
 
 
-def _counted(spec: Spec, file: str) -> int:
-    with _database(file) as connection:
-        where = condition(spec.where) if spec.where else "true"
-        return connection.sql(f"SELECT count(*) FROM {_source(file).sql} WHERE {where}").fetchall()[0][0]
+def _counted(request: Request, file: str, sql: str) -> int:
+    with _database(request, file) as connection:
+        where = condition(request.spec.where or "true")
+        return connection.sql(f"SELECT count(*) FROM {sql} WHERE {where}").fetchall()[0][0]
 
 
-def _merged(spec: Spec, tables: list[pa.Table]) -> pa.Table:
-    with _database("the files' sums") as connection:
+def _merged(request: Request, tables: list[pa.Table]) -> pa.Table:
+    with _database(request, "the files' sums") as connection:
         for number, table in enumerate(tables):
             connection.register(f"duckboot_file{number}", table)
         union = cte("duckboot_files", "\nUNION ALL\n".join(f"FROM duckboot_file{i}" for i in range(len(tables))))
-        ctes = merged(
-            building.contents_of(spec),
-            "duckboot_files",
-            building.keys_of(spec),
-            ["sum(_print) AS _print", "any_value(_collation) AS _collation"],
-        )
+        extra = ["sum(_print) AS _print", "any_value(_collation) AS _collation"]
+        ctes = merged(building.contents_of(request.spec), "duckboot_files", building.keys_of(request.spec), extra)
         return connection.sql(statement([union, *ctes], "FROM duckboot_buckets")).to_arrow_table()
 
 
-def _source(file: str) -> Source:
-    return Source(f"read_parquet({literal(file if paths.is_url(file) else glob.escape(file))})")
-
-
 @contextmanager
-def _database(reading: str) -> Iterator[duckdb.DuckDBPyConnection]:
+def _database(request: Request, reading: str) -> Iterator[duckdb.DuckDBPyConnection]:
     """One thread, since Dask already runs a task on each core."""
     try:
         with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:
+            connection.execute(f"SET TimeZone = {literal(request.time_zone)}")
+            request.macros.create(connection)
             yield connection
     except duckdb.Error as error:
         raise DuckbootError(f"In {reading!r}: {explained(error)}") from None
 
 
-def _files(source: Any) -> list[str]:
-    """Each file by a name that does not depend on a worker's folder."""
+def _sources(source: Any, reading: Reading, connection: duckdb.DuckDBPyConnection) -> dict[str, Source]:
+    """Each file, by a name that does not depend on a worker's folder, as one process would read it among the rest."""
     refusal = UsageError("On a cluster, source must be Parquet files that every worker can read: a glob or a folder.")
     if not isinstance(source, str | os.PathLike):
         raise refusal
     text = os.fsdecode(source)
     if paths.is_url(text):
-        with connected(None) as cursor:
-            return [file for (file,) in cursor.execute("FROM glob(?) ORDER BY file", [text]).fetchall()] or [text]
+        return _remote(text, connection)
     if not (paths.looks_like_path(text) or os.path.exists(text)):
         raise refusal
-    files = paths.matching(text)
-    if any(file.kind() != "parquet" for file in files):
+    found = access.readable(text, connection)
+    filled = [file for file in found if os.path.getsize(file.path)]
+    if any(file.kind() != "parquet" for file in filled):
         raise refusal
-    return [os.path.abspath(file.path) for file in files]
+    for note in files.read(found, reading, None).notes:  # this also refuses a damaged file
+        logger.warning(note)
+    placed = [replace(file, path=os.path.abspath(file.path)) for file in filled]
+    return {file.path: part for file, part in zip(placed, parquet.parts(placed), strict=True)}
+
+
+def _remote(pattern: str, connection: duckdb.DuckDBPyConnection) -> dict[str, Source]:
+    columns = connection.sql(f"DESCRIBE FROM read_parquet({literal(pattern)}, union_by_name = true)").fetchall()
+    casts = ", ".join(f"CAST({identifier(name)} AS {kind}) AS {identifier(name)}" for name, kind, *_ in columns)
+    blank = f"SELECT {', '.join(f'NULL AS {identifier(name)}' for name, *_ in columns)} LIMIT 0"
+    urls = [url for (url,) in connection.sql(f"FROM glob({literal(pattern)}) ORDER BY file").fetchall()] or [pattern]
+    readers = {url: f"FROM read_parquet({literal(url)}, hive_types_autocast = false)" for url in urls}
+    return {url: Source(f"(SELECT {casts} FROM ({sql} UNION ALL BY NAME ({blank})))") for url, sql in readers.items()}

@@ -97,7 +97,7 @@ class Contents:
     def places(self, header: Header) -> list[int]:
         """Where the sketches with this header keep each of `summed` and then of `ranked`; 0 for no ranks."""
         _check_design(self.spec, header)
-        # Every sketch holds count(*), whatever its metrics.
+        # Every sketch holds the count of its rows, whatever its metrics, but not their total weight.
         spec = replace(self.spec, unit=tuple(header.unit), covariates=(), primary=(), goals=None, margins=None)
         stored = Contents(replace(spec, metrics=(*header.metrics, "count(*) AS duckboot_rows")))
         last, places = f"{len(stored.plan.metrics)}.", []
@@ -106,6 +106,7 @@ class Contents:
             held = {
                 stored._meaning(name): roles.get("rows" if role.startswith(last) else role, 0)
                 for role, name in theirs.items()
+                if not (spec.weight and role == f"{last}1.sum()")
             }
             for name in own:
                 if self._meaning(name) not in held and roles:

@@ -16,7 +16,7 @@ from duckboot.quoting import literal
 from duckboot.sketches import definitions, repeats
 from duckboot.sketches.contents import COLUMNS, Contents
 from duckboot.sketches.hashing import BUCKETS
-from duckboot.sketches.header import DAMAGED, agreed
+from duckboot.sketches.header import DAMAGED, Header, agreed
 from duckboot.sketches.refusals import checked
 from duckboot.sources import Source
 from duckboot.spec import Spec
@@ -43,11 +43,16 @@ class Surveyed(Source):
 
 def surveyed(spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection) -> Source:
     contents = checked(spec)
-    ctes = [*_parts(contents, source), *_survey(spec)]
-    query = statement(ctes, f"SELECT {_if_whole('(FROM duckboot_survey)')} FROM duckboot_parts")
-    survey = connection.sql(recoverable(query)).to_arrow_table()[0][0]
+    survey = _taken(contents, source, connection)
     own = {each.name: getattr(source, each.name) for each in fields(Source)}
     return Surveyed(**own, headers=tuple(survey["headers"].as_py() or ()), places=tuple(places(contents, survey)))
+
+
+def check_together(source: Source, connection: duckdb.DuckDBPyConnection) -> None:
+    """Refuses sketches that no request could read as one."""
+    survey = _taken(Contents(Spec("ci", ("count(*)",), sketched=True)), source, connection)
+    if headers := survey["headers"].as_py():
+        _check_repeats(agreed(headers)[0], survey)
 
 
 def places(contents: Contents, survey: pa.StructScalar) -> list[int]:
@@ -56,8 +61,7 @@ def places(contents: Contents, survey: pa.StructScalar) -> list[int]:
     header, macros = agreed(headers)
     found = contents.places(header)
     definitions.check(contents.spec.metrics, macros, survey["macros"].as_py())
-    if survey["buckets"].is_valid:
-        repeats.check(header, survey["parts"].as_py(), survey["buckets"].values)
+    _check_repeats(header, survey)
     return found
 
 
@@ -74,6 +78,17 @@ def placed(contents: Contents, source: Source) -> list[str]:
         found = f"duckboot_sketch_places({literal(json.dumps(request))}, (FROM duckboot_survey))"
         ctes += _survey(spec)
     return [*ctes, cte("duckboot_places", f"SELECT {_if_whole(found)} AS _places\nFROM duckboot_parts", True)]
+
+
+def _taken(contents: Contents, source: Source, connection: duckdb.DuckDBPyConnection) -> pa.StructScalar:
+    ctes = [*_parts(contents, source), *_survey(contents.spec)]
+    query = statement(ctes, f"SELECT {_if_whole('(FROM duckboot_survey)')} FROM duckboot_parts")
+    return connection.sql(recoverable(query)).to_arrow_table()[0][0]
+
+
+def _check_repeats(header: Header, survey: pa.StructScalar) -> None:
+    if survey["buckets"].is_valid:
+        repeats.check(header, survey["parts"].as_py(), survey["buckets"].values)
 
 
 def _table(spec: Spec) -> str:

@@ -5,6 +5,7 @@ import json
 import pyarrow as pa
 
 from duckboot.compiler.macros import table_macro
+from duckboot.reading import keys_among
 from duckboot.sketches import building, survey
 from duckboot.sketches.contents import Contents
 from duckboot.sketches.options import OPTIONS
@@ -16,9 +17,9 @@ from duckboot.udfs.udf import Udf
 def compile_call(verb: str, call: str) -> str:
     options = json.loads(call)
     source, metrics, caller = options.pop("source"), options.pop("metrics"), access.caller(options.pop("caller"))
-    spec = building.requested(metrics, options)
-    assignments = None if spec.assignments is None else resolve(spec.assignments, caller)
-    return building.compiled(spec, resolve(source, caller), assignments)
+    spec, keys = building.requested(metrics, options), keys_among(options)
+    assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
+    return building.compiled(spec, resolve(source, caller, keys), assignments)
 
 
 def places(requests: pa.Array, surveys: pa.Array) -> pa.Array:

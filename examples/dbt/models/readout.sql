@@ -1,10 +1,10 @@
 -- The whole experiment so far, without reading an event. The assignments count the users, with or without orders.
 FROM boot_compare(
-    '{{ ref("daily_sketches") }}',
+    $${{ ref('daily_sketches') }}$$,
     ['avg(revenue) AS order_value', 'sum(revenue) / count(DISTINCT user_id) AS revenue_per_user'],
     sketched := true,
     unit := 'user_id',
     variant := 'arm',
-    assignments := '{{ ref("assignments") }}',
+    assignments := $${{ ref('assignments') }}$$,
     split := 'equal'
 )
