@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 from duckboot.commands.analysis import Job
 from duckboot.errors import DuckbootError, UsageError, suggestion
@@ -66,10 +67,20 @@ def _job(name: str, given: dict[str, Any], defaults: dict[str, Any]) -> Job:
         raise UsageError("source and metrics are both needed, here or under [defaults].")
     if "-" in (source, _text(options, "assignments")):
         raise UsageError("A saved analysis cannot read standard input. Name a file.")
+    options |= {key: _composed(value) for key, value in options.items() if key != "assignments"}
     rest = {key: value for key, value in options.items() if key not in ("source", "title", "metrics")}
     job = Job(verb, source, options["metrics"], rest, name, title)
     job.spec()
     return job
+
+
+def _composed(value: Any) -> Any:
+    """Some editors save ö as o and a separate accent, which would match no label. A path must stay as it is."""
+    if isinstance(value, list):
+        return list(map(_composed, value))
+    if isinstance(value, dict):
+        return {_composed(key): each for key, each in value.items()}
+    return normalize("NFC", value) if isinstance(value, str) else value
 
 
 def _table(place: str, table: Any, keys: list[str]) -> dict[str, Any]:
