@@ -354,11 +354,14 @@ def test_sql_scripts(db):
 
 @pytest.mark.parametrize("format", ["table", "json", "csv", "markdown"])
 def test_sql_prints_every_type(format):
-    every = "SELECT * EXCLUDE (date_array, timestamp_array, timestamptz_array) FROM test_all_types()"
+    every = "FROM test_all_types()"
     printed = run(f"sql --format {format}", input=every).stdout
     assert str(2**128 - 1) in printed and str(2**127 - 1) in printed and "10101" in printed
     assert "-infinity" in run(f"sql --format {format}", input="SELECT '-infinity'::DATE AS d").stdout
-    assert "VARCHAR" in run(f"sql --format {format}", 1, input="SELECT ['infinity'::DATE] AS d").stderr
+    assert "infinity" in run(f"sql --format {format}", input="SELECT ['infinity'::DATE] AS d").stdout
+    zoned = "SET TimeZone = 'Asia/Tokyo'; SELECT TIMESTAMPTZ '2026-01-01 00:00:00Z' AS t, ['nan'::DOUBLE] AS x"
+    printed = run(f"sql --format {format}", input=zoned).stdout
+    assert "2026-01-01 09:00:00+09" in printed and (format != "json" or "[null]" in printed)
 
 
 @posix
@@ -460,6 +463,12 @@ def test_any_split_and_independent_rows():
     assert saved == {"analysis": "a", **typed} and typed["verdict"] == "higher"
     assert "independent" in run(f"{COMPARE} --independent --unit id", 2).stderr
     assert "never" in run(f"{CI} --fail-on invalid", 2).stderr
+
+
+def test_accents_in_a_plan_match_those_in_a_file():
+    Path("test.csv").write_text("arm,x\nKöln,1\nKöln,2\nBonn,3\nBonn,4\n")
+    Path("plan.toml").write_text(PLAN + "where = \"arm <> 'Ko\u0308ln'\"\n")
+    assert [row["arm"] for row in rows("run plan.toml --only two")] == ["Bonn"]
 
 
 def test_the_example_plan():

@@ -1,72 +1,33 @@
-"""Any Arrow table as CSV, JSON, Markdown or Parquet."""
+"""Any Arrow table as CSV, JSON, Markdown or Parquet.
+
+DuckDB spells the values. Its COPY cannot write the files: it puts Infinity in JSON, and leaves formulas live in CSV.
+"""
 
 import json
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from decimal import Decimal
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-import numpy as np
 import pyarrow as pa
 
+from duckboot import private
 from duckboot.errors import DuckbootError
+from duckboot.quoting import literal
 from duckboot.report.wording import visible
 
 BATCH = 50_000
 _TEXT = pa.large_string()
 
 
-def records(table: pa.Table) -> Iterator[tuple[Any, ...]]:
-    """The rows as Python values, a batch at a time."""
-    for batch in table.to_batches(BATCH):
-        yield from zip(*map(_values, batch.columns), strict=True)
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
-def _values(column: pa.Array) -> list[Any]:
-    kind = column.type
-    if _is_moment(kind):
-        # Python's types hold neither nanoseconds nor DuckDB's infinite dates.
-        return [each and _moment(each) for each in column.cast(pa.string()).to_pylist()]
-    try:
-        values = column.to_pylist()
-    except (OverflowError, ValueError):
-        raise DuckbootError(f"A value of type {kind} cannot be printed. Cast its column to VARCHAR.") from None
-    if pa.types.is_decimal(kind) and kind.scale == 0:
-        return [each if each is None else int(each) for each in values]
-    return values
-
-
-def _is_moment(kind: pa.DataType) -> bool:
-    return pa.types.is_date(kind) or pa.types.is_timestamp(kind) or pa.types.is_time(kind)
-
-
-def _moment(arrow: str) -> str:
-    """A date or time from Arrow's spelling to DuckDB's."""
-    if arrow.startswith("<value out of range"):
-        return "-infinity" if "-" in arrow else "infinity"
-    return re.sub(r"\.0+\b", "", arrow)
-
-
-def spelt(value: Any) -> str:
-    """A value as text, and a list or a struct as JSON."""
-    value = value if isinstance(value, float | Decimal) else _json(value)
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list | dict) else str(value)
-
-
-def _json(value: Any) -> Any:
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float | Decimal):
-        return float(value) if math.isfinite(value) else None
-    if isinstance(value, pa.MonthDayNano):
-        return f"{value.months} months {value.days} days {value.nanoseconds / 1e9} seconds"
-    if isinstance(value, dict):
-        return {key: _json(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_json(each) for each in value]
-    return value.hex() if isinstance(value, bytes) else str(value)
+def records(table: pa.Table) -> Iterator[tuple[str | None, ...]]:
+    """The rows as text."""
+    for columns in _spelt(table, _as_text, str):
+        yield from zip(*(column.to_pylist() for column in columns), strict=True)
 
 
 def write_json(tables: Iterable[pa.Table], file: BinaryIO) -> None:
@@ -77,8 +38,8 @@ def write_json(tables: Iterable[pa.Table], file: BinaryIO) -> None:
         if len(set(names)) < len(names):
             raise DuckbootError("Two columns have the same name, and JSON can hold only one. Rename one with AS.")
         keys = [f"{', ' if place else '{'}{json.dumps(name)}: " for place, name in enumerate(names)]
-        for batch in filter(len, table.to_batches(BATCH)):
-            cells = (_cells(column, lambda value: json.dumps(_json(value)), "null") for column in batch.columns)
+        for columns in _spelt(table, _as_json, _strict):
+            cells = (column.fill_null("null") for column in columns)
             file.write(lead)
             file.write(_joined([*chain(*zip(keys, cells, strict=True)), "}"], "", ",\n "))
             lead = b",\n "
@@ -86,53 +47,53 @@ def write_json(tables: Iterable[pa.Table], file: BinaryIO) -> None:
 
 
 def write_csv(table: pa.Table, file: BinaryIO) -> None:
-    """Arrow's own writer would quote all text, and write the double 1.0 as if it were an integer."""
     blank = '""' if table.num_columns == 1 else ""  # readers skip an empty line
 
-    def field(value: Any) -> str:
-        text = _defused(spelt(value))
+    def field(value: str) -> str:
+        text = _defused(value)
         return '"' + text.replace('"', '""') + '"' if re.search('[,"\n]', text) else text or blank
 
     file.write(",".join(map(field, table.column_names)).encode() + b"\n")
-    for batch in filter(len, table.to_batches(BATCH)):
-        cells = [_cells(column, str if _is_figure(column.type) else field, blank) for column in batch.columns]
-        file.write(_joined(cells, ",", "\n"))
+    for columns in _spelt(table, _as_text, field):
+        file.write(_joined([column.fill_null(blank) for column in columns], ",", "\n"))
         file.write(b"\n")
 
 
-def _is_figure(kind: pa.DataType) -> bool:
-    return pa.types.is_floating(kind) or pa.types.is_decimal(kind) or _is_moment(kind)
+def _as_text(column: str, kind: pa.DataType) -> str:
+    return f"to_json({column})" if pa.types.is_nested(kind) else column
 
 
-def _cells(column: pa.Array, spell: Callable[[Any], str], null: str) -> pa.Array:
-    """Each value as `spell` writes it. Arrow does the usual numbers, and a repeated label or date is spelt once."""
-
-    def spelt_out(values: pa.Array) -> pa.Array:
-        return pa.array([None if each is None else spell(each) for each in _values(values)], _TEXT)
-
-    if pa.types.is_integer(column.type):
-        cells = column.cast(_TEXT)
-    elif pa.types.is_floating(column.type):
-        cells = _doubles(column.cast(pa.float64()), spelt_out)
-    elif pa.types.is_string(column.type) or pa.types.is_boolean(column.type) or _is_moment(column.type):
-        coded = column.dictionary_encode()
-        cells = spelt_out(coded.dictionary).take(coded.indices)
-    else:
-        cells = spelt_out(column)
-    return cells.fill_null(null)
+def _as_json(column: str, kind: pa.DataType) -> str:
+    if pa.types.is_floating(kind):
+        return f"CASE WHEN isfinite({column}) THEN {column} END"
+    return column if is_number(kind) else f"to_json({column})"
 
 
-def _doubles(column: pa.Array, spelt_out: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """Arrow finds the same shortest digits as Python, but drops a final .0, and differs on where to use exponents."""
-    from pyarrow import compute
+def _strict(text: str) -> str:
+    """JSON that any parser takes, and that no terminal obeys."""
+    return json.dumps(json.loads(text, parse_constant=lambda _: None))
 
-    values = column.fill_null(0)
-    sizes = np.abs(values.to_numpy())
-    unusual = ~((sizes == 0) | (sizes >= 1e-4) & (sizes < 1e10))
-    cells = compute.replace_with_mask(column.cast(_TEXT), unusual, spelt_out(column.filter(unusual)))
-    whole = compute.and_not(compute.equal(values, compute.floor(values)), unusual)
-    point, nothing = pa.scalar(".0", _TEXT), pa.scalar("", _TEXT)
-    return compute.binary_join_element_wise(cells, compute.if_else(whole, point, nothing), nothing)
+
+def _spelt(
+    table: pa.Table, sql: Callable[[str, pa.DataType], str], finish: Callable[[str], str]
+) -> Iterator[list[pa.Array]]:
+    """A batch of columns at a time, as DuckDB shows `sql` of each. All but numbers then pass through `finish`."""
+    kinds, names = table.schema.types, [f"c{place}" for place in range(table.num_columns)]
+    items = (f"({sql(name, kind)})::VARCHAR" for name, kind in zip(names, kinds, strict=True))
+    # A HUGEINT reaches Arrow as a decimal, and may be past the range of DuckDB's own decimals.
+    rows = pa.table([each.cast(_TEXT) if pa.types.is_decimal(each.type) else each for each in table.columns], names)
+    with private.cursor() as cursor:
+        for zone in {kind.tz for kind in kinds if pa.types.is_timestamp(kind)} - {None}:
+            cursor.execute(f"SET SESSION TimeZone = {literal(zone)}")
+        for batch in cursor.from_arrow(rows).project(", ".join(items)).to_arrow_reader(BATCH):
+            columns = zip(batch.columns, kinds, strict=True)
+            yield [column.cast(_TEXT) if is_number(kind) else _each(column, finish) for column, kind in columns]
+
+
+def _each(column: pa.Array, change: Callable[[str], str]) -> pa.Array:
+    """Changes a repeated label only once."""
+    coded = column.dictionary_encode()
+    return pa.array(map(change, coded.dictionary.to_pylist()), _TEXT).take(coded.indices)
 
 
 def _joined(pieces: Sequence[pa.Array | str], within: str, between: str) -> pa.Buffer:

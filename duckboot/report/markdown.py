@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from duckboot.report.formats import markdown_table, markdown_text, records, spelt
+from duckboot.report.formats import is_number, markdown_table, markdown_text, records
 from duckboot.report.readout import Column, Readout, grid
 from duckboot.report.verdicts import withheld
 
@@ -26,6 +26,6 @@ def document(readout: Readout, checks: Sequence[str] = ()) -> str:
 
 def plain(table: pa.Table) -> str:
     """Any table, with every digit."""
-    numeric = [pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in table.schema.types]
-    rows = (["" if value is None else spelt(value) for value in row] for row in records(table))
+    numeric = list(map(is_number, table.schema.types))
+    rows = ([value or "" for value in row] for row in records(table))
     return markdown_table(table.column_names, numeric, rows)

@@ -9,19 +9,18 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
+import pyarrow as pa
 from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
 from duckboot.errors import counted
-from duckboot.report.formats import records, spelt
+from duckboot.report.formats import is_number, records
 from duckboot.report.readout import Column, Readout, Span, grid
 from duckboot.report.verdicts import withheld
 from duckboot.report.wording import figure, visible
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from duckboot.results import Result
 
 WIDTH = 80
@@ -118,15 +117,13 @@ def notes(readout: Readout, checks: Sequence[str] = (), width: int = WIDTH, mark
         yield from _paragraph(f"Check: {visible(check)}", width, hang=4)
 
 
-def plain(rows: "pa.Table", width: int = WIDTH) -> Iterator[Segment]:
+def plain(rows: pa.Table, width: int = WIDTH) -> Iterator[Segment]:
     """Any table. One too wide for a line a row gets a block a row."""
     names = [visible(name) for name in rows.column_names]
-    values = list(records(rows))
-    cells = [{str(index): _cell(value) for index, value in enumerate(row)} for row in values]
+    kinds = rows.schema.types
+    cells = [{str(index): _cell(value, kinds[index]) for index, value in enumerate(row)} for row in records(rows)]
     headings = {str(index): name for index, name in enumerate(names)}
-    columns = [
-        Column(key, name, any(type(row[int(key)]) in (int, float) for row in values)) for key, name in headings.items()
-    ]
+    columns = [Column(key, name, is_number(kinds[int(key)])) for key, name in headings.items()]
     widths = _widths(columns, [headings, *cells])
     if not cells or sum(widths.values()) + 2 * (len(columns) - 1) <= width:
         yield from _line(headings, widths, "", len(widths), DIM)
@@ -141,10 +138,10 @@ def plain(rows: "pa.Table", width: int = WIDTH) -> Iterator[Segment]:
             yield Segment(f"\n{' ' * margin}".join(textwrap.wrap(cell, max(width - margin, 30))) + "\n")
 
 
-def _cell(value: Any) -> str:
+def _cell(value: str | None, kind: pa.DataType) -> str:
     if value is None:
         return "NULL"
-    return figure(value).replace(",", "") if isinstance(value, float) else visible(spelt(value))
+    return figure(float(value)).replace(",", "") if pa.types.is_floating(kind) else visible(value)
 
 
 def _widths(columns: list[Column], lines: list[dict[str, str]]) -> dict[Column, int]:
