@@ -93,10 +93,15 @@ def note(count: int) -> str:
 def _stands_out(end: End, values: dict[str, float], marks: Marks) -> bool:
     """A test on the nearest rows that spares most files a pass."""
     for name, value in values.items():
-        cells = filter(None, end.beside(end.names.index(name)))
-        others = [number for cell in cells if not math.isnan(number := _number(cell, marks[name]))]
-        if others and abs(value) > max(*map(abs, others), 0.9 * abs(sum(others))):
-            return True
+        total = 0.0
+        for cell in end.beside(end.names.index(name)):
+            other = _number(cell, marks[name])
+            if abs(other) >= abs(value):
+                break
+            total += 0 if math.isnan(other) else other
+        else:
+            if abs(value) > 0.9 * abs(total):
+                return True
     return False
 
 
