@@ -130,13 +130,14 @@ def test_an_added_column_is_noted(kind):
 
 
 def test_parquet_files_read_alone_as_they_do_together():
-    stored("t/v=1/day=2026-01-01/a.parquet", x=[1], s=[{"v": 1}], old=[1])
+    stored("t/v=2026-1-5/day=2026-01-01/a.parquet", x=[1], s=[{"v": 1}], old=[1])
     stored("t/v=01/day=2026-01-02/a.parquet", s=[{"v": 2}], X=[1.5], old=[2], day=["2027-01-01"])
     stored("t/v=beta/day=2026-01-03/a.parquet", x=[2], s=[{"v": 3}], new=[3])
     parts = parquet.parts(paths.matching("t"))
     alone = [row for part in parts for row in CON.sql(f"SELECT * EXCLUDE (old, new) FROM {part.sql}").fetchall()]
     assert alone == select("t/", "* EXCLUDE (old, new)") and len(alone) == 3
     assert CON.sql(f"SELECT old FROM {parts[0].sql}").fetchall() == [(2,)]
+    assert CON.sql(f"SELECT v FROM {parts[1].sql}").fetchall() == [("2026-1-5",)]
     with refused("has no column 'old'"):
         CON.sql(f"SELECT old FROM {parts[2].sql}").fetchall()
 

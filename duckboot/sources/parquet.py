@@ -30,7 +30,7 @@ def parts(files: list[File]) -> list[Source]:
         blanks = ", ".join(f"NULL AS {name}" for name in types)
         sources = []
         for file in files:
-            own = folders.joined(_reader([file], False), {file: headers[file]}, cursor)
+            own = folders.joined(_reader([file], "hive_types_autocast = false"), {file: headers[file]}, cursor)
             rows = f"SELECT *, {literal(file.path)} AS {folders.FILE} FROM {own}"
             part = f"(SELECT {casts} FROM ({rows} UNION ALL BY NAME (SELECT {blanks} LIMIT 0)))"
             sources.append(replace(whole, sql=whole.sql.replace(together, part)))
@@ -42,13 +42,13 @@ def _joined(files: list[File], cursor: duckdb.DuckDBPyConnection) -> tuple[str, 
     found = cursor.execute(f"SELECT file_name, {fields} FROM parquet_schema({listed(files)}) GROUP BY 1")
     schemas = dict(found.fetchall())
     headers = {file: _top_level(schemas[file.path]) for file in files}
+    # Without a union, the first file's types are forced on the rest, and fractions are rounded.
     differ = len(set(map(tuple, schemas.values()))) > 1
-    return folders.joined(_reader(files, differ), headers, cursor), headers
+    return folders.joined(_reader(files, f"union_by_name = {differ}"), headers, cursor), headers
 
 
-def _reader(files: list[File], differ: bool) -> folders.Reader:
-    """Without union_by_name, the first file's types are forced on the rest, and fractions are rounded."""
-    return lambda options: f"read_parquet({listed(files)}, union_by_name = {differ}, {options})"
+def _reader(files: list[File], option: str) -> folders.Reader:
+    return lambda options: f"read_parquet({listed(files)}, {option}, {options})"
 
 
 def _top_level(fields: list[tuple[str, int, str]]) -> list[str]:
