@@ -12,12 +12,14 @@ import pyarrow as pa
 from duckboot.compiler.statement import Statement
 from duckboot.errors import UsageError
 from duckboot.execution import Progress, connected, executed
+from duckboot.metrics.evaluation import Evaluator
 from duckboot.reading import Reading, reading_among
 from duckboot.results import Result
 from duckboot.rows import Comparison, Interval, by_columns
 from duckboot.sources import connection_of, kept, opened
 from duckboot.spec import Spec, build
-from duckboot.udfs.runs import Run
+from duckboot.udfs.id_screen import with_ids
+from duckboot.udfs.runs import Meter, Run
 from duckboot.udfs.tables import replicates_of
 
 Metric = str | Callable[[pa.Table], Any]
@@ -98,14 +100,18 @@ class _Call:
             rows, _, whole = (table, statement, run) if run.has_replicates else self._run(keeps_all=True)
             return replicates_of(whole, rows.select(naming))
 
-        return Result(self.spec, table, statement.sql, replicates)
+        result: Result[Any] = Result(self.spec, table, statement.sql, replicates)
+        for row, (_, answer) in zip(result, run.answers, strict=True):
+            if isinstance(row, Comparison):
+                row.signed = answer.row.signed
+        return result
 
     def _run(self, keeps_all: bool) -> tuple[pa.Table, Statement, Run]:
         spec = self.spec
         with connected(self.connection) as connection, ExitStack() as stack:
-            run = Run(spec, self.executor, keeps_all)
-            stack.callback(run.close)
+            run = Run(spec, Meter(), Evaluator(), self.executor, keeps_all)
             given = [self.source, *([] if spec.assignments is None else [spec.assignments])]
             sources = [stack.enter_context(opened(each, connection, self.reading)) for each in given]
-            statement = Statement(spec, *sources)
+            assignments = sources[1] if sources[1:] else None
+            statement = with_ids(connection, Statement(spec, sources[0], assignments))
             return executed(connection, statement, run, self.progress), statement, run

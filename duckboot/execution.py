@@ -1,24 +1,34 @@
 """Runs a statement from Python, with progress, a prompt stop on Ctrl-C, and errors as they were raised."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
 
 from duckboot import private
-from duckboot.compiler.statement import Statement
+from duckboot.compiler.statement import Statement, macros_of
 from duckboot.errors import UsageError
+from duckboot.listing import fetched
+from duckboot.metrics.macros import Macros
+from duckboot.quoting import identifier
 from duckboot.udfs import explained
+from duckboot.udfs.id_screen import screened
 from duckboot.udfs.process import single_threaded_blas
-from duckboot.udfs.registry import register_udfs
-from duckboot.udfs.runs import Run
+from duckboot.udfs.pulling import pull
+from duckboot.udfs.repeated_ids import flag_repeated_ids
+from duckboot.udfs.runs import Meter, Run
 from duckboot.udfs.tables import table_of
 
 Progress = Callable[[float | None], None]
 T = TypeVar("T")
+
+_POLICY = "current_transaction_invalidation_policy"
+_LENIENT = "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE"
 
 
 @contextmanager
@@ -26,46 +36,61 @@ def connected(connection: duckdb.DuckDBPyConnection | None) -> Iterator[duckdb.D
     """The caller's connection or else one of our own, with DuckDB's errors explained."""
     if connection is not None and not isinstance(connection, duckdb.DuckDBPyConnection):
         raise UsageError(f"connection must come from duckdb.connect(), not be {connection!r:.60}.")
-    chosen = private.cursor() if connection is None else connection
     try:
-        yield chosen
+        with private.cursor() if connection is None else _lenient(connection) as chosen:
+            yield chosen
     except duckdb.Error as error:
         raise explained(error) from None
+
+
+@contextmanager
+def _lenient(connection: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Lets an open transaction outlive parser and binder errors, and so all of ours. See `stopping.recoverable`."""
+    names = (_POLICY, "default_transaction_invalidation_policy", "lock_configuration")
+    settings = ", ".join(f"current_setting('{name}')" for name in names)
+    [(current, default, locked)] = connection.execute(f"SELECT {settings}").fetchall()
+    if locked or _LENIENT in (current, default):
+        yield connection
+        return
+    connection.execute(f"SET {_POLICY} = '{_LENIENT}'")
+    try:
+        yield connection
     finally:
-        if connection is None:
-            chosen.close()
+        with suppress(duckdb.Error):  # an aborted transaction takes no statement, and the next starts afresh
+            connection.execute(f"SET {_POLICY} = '{current}'")
 
 
 def executed(
     connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run, progress: Progress | None
 ) -> pa.Table:
-    """Fetching one group's cells takes a fraction of the time that it takes to pass them through the UDFs."""
+    spec = statement.spec
 
     def work() -> pa.Table:
-        if cells := statement.cells():
-            run.notes = list(statement.notes)
-            for batch in connection.sql(cells).to_arrow_table().to_batches():
-                run.collect(batch.to_struct_array())
-            run.guarded(lambda: run.finish(None))
-            return table_of(run)
-        register_udfs(connection)
-        return connection.sql(statement.sql(run=run.id)).to_arrow_table()
+        if listing := macros_of(spec):
+            run.job.evaluator.macros = Macros.of(json.loads(_value(connection, listing) or "[]"))
+        run.notes = list(statement.notes)
+        ready = replace(screened(connection, statement), as_text=_as_text(connection, statement))
+        if spec.sketched:
+            from duckboot.sketches.survey import surveyed
 
-    run.watched = True
+            ready = replace(ready, source=surveyed(spec, ready.source, connection))
+        threads = _value(connection, "current_setting('threads')") if spec.by else 1
+        context = pull(connection, ready, run, threads)
+        flag_repeated_ids(run, context)
+        run.read_out(context)
+        return table_of(run, context)
+
     try:
         with single_threaded_blas():  # once, in place of once for each group
-            return watched(connection, work, lambda: [run], progress)
+            return watched(connection, work, lambda: [run.meter], progress)
     except duckdb.Error as error:
-        failure = run.error or explained(error, run.job.spec.given())
-    finally:
-        run.close()
-    raise failure
+        raise explained(error, spec.given()) from None
 
 
 def watched(
     connection: duckdb.DuckDBPyConnection,
     work: Callable[[], T],
-    runs: Callable[[], list[Run]],
+    meters: Callable[[], Iterable[Meter]],
     progress: Progress | None = None,
 ) -> T:
     """Does `work` on a thread of its own, since Python would otherwise see Ctrl-C only when the statement ends."""
@@ -75,14 +100,30 @@ def watched(
             if not wait([outcome], 1).done:
                 with _shown(progress) as show:
                     while not wait([outcome], 0.1).done:
-                        show(min((min(run.meter.done, 1) for run in runs()), default=None) or None)
+                        show(min((min(meter.done, 1) for meter in meters()), default=None) or None)
         finally:
             while not outcome.done():
                 connection.interrupt()
-                for run in runs():
-                    run.close()
+                for meter in meters():
+                    meter.cancelled = True
                 wait([outcome], 0.01)
     return outcome.result()
+
+
+def _as_text(connection: duckdb.DuckDBPyConnection, statement: Statement) -> frozenset[str]:
+    """The `by` columns, in lower case, that must come as text, since Arrow would garble their type."""
+    by = [name.lower() for name in statement.spec.by]
+    types: dict[str, pa.DataType] = {}
+    for source in filter(None, [statement.source, statement.assignments]) if by else ():
+        relation = connection.sql(f"FROM {source.sql} LIMIT 0")
+        if names := [name for name in relation.columns if name.lower() in by]:
+            schema = fetched(relation.project(", ".join(map(identifier, names)))).schema
+            types |= {field.name.lower(): field.type for field in schema}
+    return frozenset(name for name, kind in types.items() if kind == pa.string())
+
+
+def _value(connection: duckdb.DuckDBPyConnection, sql: str) -> Any:
+    return connection.execute(f"SELECT {sql}").fetchall()[0][0]
 
 
 @contextmanager

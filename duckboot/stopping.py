@@ -14,12 +14,16 @@ def failure(message: str) -> str:
     return f"error({literal('duckboot: ' + message)})"
 
 
+def can_fail(sql: str) -> bool:
+    return _OPENING in sql
+
+
 def recoverable(sql: str) -> str:
     """The statement with each of our failures raised as a parser error, which a transaction can outlive.
 
     An `error()` always aborts the transaction. `json_deserialize_sql` raises a parser error at run time.
     """
-    if _OPENING not in sql:
+    if not can_fail(sql):
         return sql
     closings: list[str] = []
 

@@ -57,7 +57,45 @@ def test_a_repeated_id_comes_with_the_widening(options):
     [finding] = duckboot.check(events(), ["avg(x)", "avg(noise)"], **FAST, **options)
     assert (finding.check, finding.column, finding.metric) == ("repeated_id", "user_id", "avg(x)")
     assert finding.widening == pytest.approx(5**0.5, rel=0.1)
-    assert quickly(events(), ["avg(x)", "avg(noise)"], **options)[0].widening == pytest.approx(finding.widening)
+
+
+def regions(name, effect, count=12):
+    rng = np.random.default_rng(0)
+    region = np.repeat(np.arange(count), 28)
+    x = 10 + effect * rng.normal(size=count)[region] + rng.normal(size=len(region))
+    labels = np.array([f"{letter}shire" for letter in "ABCDEFGHIJKL"])[region]
+    arm = np.where(region % 2, "new", "control")
+    return {name: labels, "shop": np.arange(len(x)), "arm": arm, "arm_name": np.char.upper(arm), "x": x}
+
+
+@pytest.mark.parametrize("name", ["region", "city"])
+def test_labels_that_fix_the_arm_are_found_whatever_their_name(name):
+    [finding] = duckboot.check(regions(name, 1), "avg(x)", variant="arm", **FAST)
+    assert (finding.check, finding.column) == ("repeated_id", name) and finding.widening > 2
+    assert not duckboot.check(regions(name, 1), "avg(x)", variant="arm", unit=name, **FAST)
+    assert not duckboot.check(regions(name, 1), "avg(x)", variant="arm", independent=True, **FAST)
+
+
+@pytest.mark.parametrize(("data", "options"), [(regions("area", 0, 4), {}), (regions("area", 1), {"unit": "shop"})])
+def test_labels_that_fix_the_arm_are_found_where_no_widening_can_be_shown(data, options):
+    [finding] = duckboot.check(data, "avg(x)", variant="arm", **options, **FAST)
+    assert (finding.column, finding.widening) == ("area", None) and "lies in one arm" in finding.note
+
+
+@pytest.mark.parametrize("unit", [None, "user_id"])
+@pytest.mark.parametrize(("each", "crossing"), [(1, 20), (1, 1), (9, 20), (9, 300)])
+def test_ids_that_cross_arms_are_counted(each, crossing, unit):
+    user = np.append(np.repeat(np.arange(400), each), np.arange(crossing))
+    arm = (user + (np.arange(len(user)) >= 400 * each)) % 2
+    data = {"user_id": user, "arm": arm, "x": np.random.default_rng(0).normal(size=len(user))}
+    [finding] = duckboot.check(data, "avg(x)", variant="arm", control=0, unit=unit, **FAST)
+    assert (finding.check, finding.column, finding.count) == ("crossed_arms", "user_id", crossing)
+
+
+def test_segments_and_pairs_may_cross_arms(rng):
+    data = {"country_id": rng.integers(12, size=800), "product_id": rng.integers(1000, size=800)}
+    data |= {"pair_id": np.arange(800) // 2, "arm": ["control", "new"] * 400, "x": rng.normal(size=800)}
+    assert not duckboot.check(data, "avg(x)", variant="arm", **FAST)
 
 
 def test_the_cure_silences_the_finding():
@@ -169,19 +207,11 @@ def test_a_python_metric_is_checked():
 
 def test_quick_checks_run_nothing_more_on_clean_data(monkeypatch):
     runs = []
-    for name in ("by_id", "by_date"):
-        monkeypatch.setattr(dependence, name, lambda *given: runs.append(given) or [])
+    monkeypatch.setattr(dependence, "by_date", lambda *given: runs.append(given) or [])
     assert quickly(duckdb.sql(f"FROM '{EXPERIMENT}'").to_arrow_table(), "avg(revenue)", variant="arm") == []
-    assert quickly(events(), "avg(noise)") == runs == []
-    quickly(events())
+    assert quickly(series(0)) == runs == []
+    quickly(series(0.6))
     assert runs
-
-
-def test_quick_checks_find_ids_whose_rows_lie_far_apart(monkeypatch):
-    monkeypatch.setattr(quick, "HEAD", 3000)
-    [finding] = quickly(events(users=20_000))
-    assert finding.widening == pytest.approx(5**0.5, rel=0.15)
-    assert finding.note.startswith("In a sample of")
 
 
 def test_quick_checks_say_when_they_saw_only_the_first_rows(monkeypatch):
@@ -191,7 +221,7 @@ def test_quick_checks_say_when_they_saw_only_the_first_rows(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "source", ["missing", "(SELECT range AS user_id, 1.0 AS x FROM range(1e13::BIGINT) WHERE hash(range) = 1)"]
+    "source", ["missing", "(SELECT current_date AS day, 1.0 AS x FROM range(1e13::BIGINT) WHERE hash(range) = 1)"]
 )
 def test_a_failing_or_endless_quick_check_leaves_the_connection_fit(source):
     with duckdb.connect() as connection:

@@ -8,15 +8,17 @@ from typing import Any
 import duckdb
 
 from duckboot.api import Metric
-from duckboot.checking import columns, dependence
+from duckboot.checking import assignment, columns, dependence
 from duckboot.checking.duplicates import duplicates
 from duckboot.checking.findings import Finding, Findings
 from duckboot.checking.influence import influential
 from duckboot.checking.quick import quick_findings
 from duckboot.checking.subject import Subject
+from duckboot.compiler.ids import assumes_independence
 from duckboot.errors import UsageError
 from duckboot.execution import connected
 from duckboot.reading import reading_among
+from duckboot.results import Result
 from duckboot.sources import connection_of, opened
 from duckboot.spec import build
 
@@ -30,7 +32,7 @@ def check(
     connection: duckdb.DuckDBPyConnection | None = None,
     **options: Any,
 ) -> Findings:
-    """Looks for repeated ids, dependence along a date, duplicate rows and units that sway a metric.
+    """Looks for ids that repeat or cross arms, dependence along a date, duplicate rows and units that sway a metric.
 
     It takes the arguments of `ci` or, with `variant`, of `compare`. An empty result means that nothing was found.
     """
@@ -43,11 +45,25 @@ def check(
             spec = replace(spec, assignments=stack.enter_context(opened(spec.assignments, chosen, reading)))
         subject = Subject(chosen, spec, stack.enter_context(opened(source, chosen, reading)))
         result = subject.result()
-        ids, dates = columns.repeating_ids(subject), columns.dates(subject)
-        found = [
-            *(each for name in ids for each in dependence.by_id(subject, result, name)),
-            *(each for name in dates for each in dependence.by_date(subject, result, name)),
-            *duplicates(subject),
-            *influential(subject, result),
-        ]
-    return Findings(found, ids, dates)
+        ids, dates = columns.ids(subject), columns.dates(subject)
+        found, tried = _about_units(subject, result, ids)
+        found += [each for name in dates for each in dependence.by_date(subject, result, name)]
+        found += [*duplicates(subject), *influential(subject, result)]
+    return Findings(found, tried, dates)
+
+
+def _about_units(subject: Subject, result: Result[Any], ids: list[str]) -> tuple[list[Finding], list[str]]:
+    """The findings, and the columns that were tried as the unit."""
+    spec = subject.spec
+    if len(spec.unit) == 1 and spec.unit[0].lower() not in map(str.lower, ids):
+        ids = [*ids, *spec.unit]
+    spreads = assignment.spreads(subject, list(dict.fromkeys([*ids, *columns.fixing_arm(subject)])))
+    fixing = [each for each in spreads if each.fixes_arm and not spec.independent]
+    names = list(dict.fromkeys([*ids, *(each.column for each in fixing)]))
+    tried = columns.repeating(subject, names) if assumes_independence(spec) else []
+    found = [each for name in tried for each in dependence.by_id(subject, result, name)]
+    widening = {each.column for each in found}
+    for spread in (each for each in fixing if each.column not in widening):
+        found += assignment.assigned_together(spread, spread.column in tried)
+    found += [each for spread in spreads if spread.column in ids for each in assignment.crossed(subject, spread)]
+    return found, tried

@@ -1,17 +1,16 @@
 """How much wider the interval is once rows that share an id, or lie close in time, are resampled together."""
 
-import math
 from dataclasses import replace
-from statistics import median
 from typing import Any
 
 from duckboot.checking.findings import Finding
 from duckboot.checking.subject import Subject
+from duckboot.inference.clustering import FEWEST_IDS
 from duckboot.quoting import identifier
 from duckboot.results import Result
 from duckboot.rows import Comparison, Interval
+from duckboot.udfs.repeated_ids import widenings
 
-_MATERIAL = 1.1  # below this, a 95% interval still covers 92.5%
 _FINEST = 5_000  # periods past which timestamps are rounded, to the coarsest grain that leaves 20
 _SECONDS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 
@@ -62,34 +61,24 @@ def by_date(subject: Subject, result: Result[Any], column: str) -> list[Finding]
 
 
 def _wider(plain: Result[Any], right: Result[Any]) -> list[tuple[str, float, int]]:
-    """Each metric whose intervals typically widen by more than chance, with the ratio and the most units in a row."""
+    """Each metric whose intervals widen by more than chance, with the ratio and the most units in a row."""
     before = {_identity(row): row for row in plain}
-    pairs: dict[str, list[tuple[Any, Any]]] = {}
-    for row in right:
-        other = before.get(_identity(row))
-        if other and other.std_error and row.std_error and _units(row) >= 5:
-            pairs.setdefault(row.metric, []).append((other, row))
-    found = []
-    for metric, rows in pairs.items():
-        # A standard error from k independent pieces has a relative noise of 1 / sqrt(2k).
-        pieces = sum(_units(row) / (row.block_length or 1) for _, row in rows)
-        threshold = max(_MATERIAL, 1 + 3 / math.sqrt(2 * pieces))
-        widening = median(_width_ratio(*pair) for pair in rows)
-        if median(row.std_error / other.std_error for other, row in rows) > threshold and widening > _MATERIAL:
-            found.append((metric, widening, max(_units(row) for _, row in rows)))
-    return found
+    after = {_identity(row): row for row in right if _units(row) >= FEWEST_IDS}
+    degrees = {key[0]: _units(row) / (row.block_length or 1) for key, row in after.items()}
+    errors = {key: (before[key].std_error, row.std_error) for key, row in after.items() if key in before}
+    ratios = {key: wide / narrow for key, (narrow, wide) in errors.items() if narrow and wide}
+    found = sorted(widenings(ratios, degrees, plain.spec.resamples), key=lambda each: each.factor)
+    factors = {each.metric: each.factor for each in found}
+    return [
+        (metric, factors[metric], max(_units(row) for row in after.values() if row.metric == metric))
+        for metric in dict.fromkeys(row.metric for row in right)
+        if metric in factors
+    ]
 
 
-def _identity(row: Interval | Comparison) -> str:
-    return repr((row.group, row.metric, getattr(row, "variant", None), "overall" in row.flags))
+def _identity(row: Interval | Comparison) -> tuple[str, str, str]:
+    return repr((row.group, "overall" in row.flags)), row.metric, getattr(row, "variant", "")
 
 
 def _units(row: Interval | Comparison) -> int:
     return row.units if isinstance(row, Interval) else max(row.variant_units, row.control_units)
-
-
-def _width_ratio(plain: Any, right: Any) -> float:
-    """A one-sided interval has no width, so there the standard errors stand in."""
-    prefix = "" if isinstance(plain, Interval) else "difference_"
-    before, after = (row[f"{prefix}high"] - row[f"{prefix}low"] for row in (plain, right))
-    return float(after / before if 0 < before < math.inf > after else right.std_error / plain.std_error)

@@ -1,8 +1,9 @@
 """Rows that were probably loaded or joined twice."""
 
-from duckboot.checking.columns import is_date, is_named_id
+from duckboot.checking.columns import is_date
 from duckboot.checking.findings import Finding
 from duckboot.checking.subject import Subject
+from duckboot.compiler.ids import is_named_id
 from duckboot.quoting import identifier
 
 

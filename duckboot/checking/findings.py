@@ -9,7 +9,7 @@ from duckboot.errors import listing
 from duckboot.listing import Listing
 from duckboot.report.wording import visible
 
-CHECKS = ("repeated_id", "autocorrelation", "duplicate_rows", "influential_unit")
+CHECKS = ("repeated_id", "crossed_arms", "autocorrelation", "duplicate_rows", "influential_unit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class Findings(Listing[Finding]):
 
     def text(self, width: int = 80) -> str:
         tried = [f"{listing(names)} as {role}" for role, names in (("unit", self.ids), ("time", self.dates)) if names]
-        scope = "Looked for repeated ids, autocorrelation, duplicate rows and influential units"
+        scope = "Looked for repeated ids, crossed arms, autocorrelation, duplicate rows and influential units"
         paragraphs = [f"{each.check}: {each.note}" for each in self] or ["Nothing found."]
         paragraphs.append(f"{scope}; tried {' and '.join(tried)}." if tried else f"{scope}.")
         return "\n\n".join(textwrap.fill(visible(each), width, break_on_hyphens=False) for each in paragraphs)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from duckboot.checking.columns import is_named_id
 from duckboot.checking.findings import Finding
 from duckboot.checking.subject import Subject
+from duckboot.compiler.ids import is_named_id
 from duckboot.compiler.rows import named
-from duckboot.metrics.plan import SOURCE
 from duckboot.quoting import identifier
 from duckboot.report.wording import figure, label
 from duckboot.results import Result
@@ -21,7 +20,7 @@ def influential(subject: Subject, result: Result[Any]) -> list[Finding]:
     spec, found = subject.spec, []
     if spec.frequency or spec.sketched or spec.future:
         return []
-    key = f"hash({', '.join(map(identifier, spec.clusters)) or SOURCE})"
+    key = f"hash({', '.join(map(identifier, spec.clusters)) or ', '.join(map(identifier, subject.types))})"
     for value, name in _extremes(subject, key):
         without = subject.result(where=subject.narrowed(f"{key} <> {value}::UBIGINT"), resamples=50, level=0.8)
         after = {_name(row): _point(row) for row in without}
@@ -65,7 +64,7 @@ def _extremes(subject: Subject, key: str) -> list[tuple[int, str]]:
     squares = [each for i in range(count) for each in (f"(s{i} - n{i} * m{i}) ** 2", f"(s{i} - t{i}) ** 2")]
     totals = ", ".join(f"nullif(sum({each}), 0) AS q{i}" for i, each in enumerate(squares))
     shares = ", ".join(f"nullif({each} / q{i}, 'nan')" for i, each in enumerate(squares))
-    extremes = subject.connection.sql(f"""
+    extremes = subject.fetched(f"""
         WITH units AS {"" if spec.clusters else "NOT"} MATERIALIZED ({units}),
         means AS MATERIALIZED (SELECT sample, {means} FROM units GROUP BY sample HAVING count(*) >= {_FEWEST}),
         totals AS (SELECT sample, {totals} FROM units JOIN means USING (sample) GROUP BY sample)
@@ -75,7 +74,7 @@ def _extremes(subject: Subject, key: str) -> list[tuple[int, str]]:
         GROUP BY key
         ORDER BY round(max(greatest({shares})), 6) DESC, key
         LIMIT {_MOST}
-    """).fetchall()
+    """)
     kind = "the unit" if spec.clusters else "the row"
     return [
         (value, f"{kind} with " + ", ".join(f"{name} = {label(text)}" for name, text in zip(shown, own, strict=False)))

@@ -14,6 +14,8 @@ from duckboot.metrics.plan import plan
 from duckboot.results import Result
 from duckboot.sources import Source
 from duckboot.spec import Spec
+from duckboot.stopping import recoverable
+from duckboot.udfs.id_screen import unreadable
 
 
 @dataclass
@@ -26,15 +28,18 @@ class Subject:
 
     @cached_property
     def types(self) -> dict[str, str]:
-        """The source's columns. Only duckboot's own are left out."""
+        """The source's columns. Only duckboot's own are left out, and those of a file that cannot be read."""
         relation = self.connection.sql(f"FROM {self.source.sql}")
         pairs = zip(relation.columns, relation.types, strict=True)
-        return {name: str(kind) for name, kind in pairs if not name.startswith("duckboot_")}
+        faulty = unreadable(self.connection, self.source, relation.columns)
+        return {name: str(kind) for name, kind in pairs if not name.startswith("duckboot_") and name not in faulty}
 
     def result(self, **changes: Any) -> Result[Any]:
         """None sets an option back to its default."""
         verb = api.ci if self.spec.verb == "ci" else api.compare
-        return verb(self.source, self.spec.metrics, connection=self.connection, **self.spec.given() | changes)
+        options = self.spec.given() | changes
+        options["independent"] = not (options.get("unit") or options.get("time"))  # ids have a check of their own
+        return verb(self.source, self.spec.metrics, connection=self.connection, **options)
 
     def narrowed(self, condition: str) -> str:
         """The request's `where`, and the condition too."""
@@ -63,4 +68,7 @@ class Subject:
         return "(" + statement(ctes, f"SELECT {', '.join(items)} FROM duckboot_rows") + ")"
 
     def one(self, items: list[str], source: str) -> tuple[Any, ...]:
-        return self.connection.sql(f"SELECT {', '.join(items)} FROM {source}").fetchall()[0]
+        return self.fetched(f"SELECT {', '.join(items)} FROM {source}")[0]
+
+    def fetched(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.connection.sql(recoverable(sql)).fetchall()

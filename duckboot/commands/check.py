@@ -12,8 +12,8 @@ from duckboot.spec import Spec
 
 HELP = f"""Check the assumptions that a result cannot see.
 
-Give the arguments of ci or compare. It looks for an id that repeats, autocorrelation along a date, duplicate rows,
-and units that sway a metric on their own.
+Give the arguments of ci or compare. It looks for an id that repeats or crosses arms, autocorrelation along a date,
+duplicate rows, and units that sway a metric on their own.
 
 {SOURCE_HELP}"""
 EXAMPLES = """\b

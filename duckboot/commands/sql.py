@@ -10,13 +10,10 @@ from duckboot.commands.database import Database, database_options
 from duckboot.commands.files import read_text
 from duckboot.commands.output import Output, output_options
 from duckboot.errors import UsageError
-from duckboot.quoting import identifier
 
 # Statements that change no database, and those that return rows.
 READING = {"SELECT", "EXPLAIN", "PRAGMA", "SET", "VARIABLE_SET", "LOAD", "ATTACH", "DETACH"}
 WITH_ROWS = {"SELECT", "EXPLAIN", "PRAGMA", "CALL", "EXECUTE"}
-# Types that reach Arrow as raw bytes or lose part of their value, and so travel as text.
-GARBLED = re.compile(r"\b(UHUGEINT|BIGNUM|BIT|GEOMETRY|VARIANT|TIME WITH TIME ZONE)\b")
 
 EXAMPLES = """\b
 Examples:
@@ -47,7 +44,7 @@ def command(script: str | None, texts: tuple[str, ...], output: Output, database
 
     from duckboot.execution import watched
     from duckboot.report.document import Document, Part
-    from duckboot.udfs.runs import RUNS
+    from duckboot.udfs.registry import RUNS
 
     writes = any(_kind(each) not in READING for each in statements)
     sources = [each.query for each in statements]
@@ -55,7 +52,7 @@ def command(script: str | None, texts: tuple[str, ...], output: Output, database
         duckboot.register(connection)
         for statement in statements:
             work = partial(_execute, connection, statement, statement in queries)
-            rows = watched(connection, work, lambda: list(RUNS.values()))
+            rows = watched(connection, work, lambda: [run.meter for run in list(RUNS.values())])
             if rows is None:
                 continue
             document = Document([Part(rows)])
@@ -82,14 +79,9 @@ def _execute(connection: Any, statement: Any, has_rows: bool) -> Any:
     if not has_rows:
         connection.execute(statement)
         return None
-    relation = connection.sql(statement)
-    garbled = [bool(GARBLED.search(str(kind))) for kind in relation.types]
-    if any(garbled):
-        columns = enumerate(zip(relation.columns, garbled, strict=True), 1)
-        relation = relation.project(
-            ", ".join(f"#{place}{'::VARCHAR' * cast} AS {identifier(name)}" for place, (name, cast) in columns)
-        )
-    return relation.to_arrow_table()
+    from duckboot.listing import fetched
+
+    return fetched(connection.sql(statement))
 
 
 def _kind(statement: Any) -> str:

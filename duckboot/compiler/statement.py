@@ -1,12 +1,14 @@
 """The one statement that answers a request, in every interface."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from duckboot.caching import cached_property
 from duckboot.compiler.cells import LABEL, Reduction, reduction
 from duckboot.compiler.clauses import cte, select, statement
+from duckboot.compiler.ids import IdSample, assumes_independence
 from duckboot.compiler.rows import named
 from duckboot.metrics.macros import LISTING
 from duckboot.metrics.plan import plan
@@ -14,6 +16,8 @@ from duckboot.quoting import identifier, literal
 from duckboot.rows import REPLICATE_COLUMNS, by_columns, columns
 from duckboot.sources import Source
 from duckboot.spec import Spec
+
+CONTEXT = "_context"  # the column, NULL in a cell, that holds what a run needs besides its cells
 
 
 def request(spec: Spec, **extras: Any) -> dict[str, Any]:
@@ -23,72 +27,108 @@ def request(spec: Spec, **extras: Any) -> dict[str, Any]:
     return {"verb": spec.verb, "metrics": metrics, "options": options} | {k: v for k, v in extras.items() if v}
 
 
+def macros_of(spec: Spec) -> str | None:
+    """SQL for the caller's macros, if a metric calls any."""
+    return LISTING if any(metric.calls_macros for metric in plan(spec).metrics) else None
+
+
 @dataclass
 class Statement:
     spec: Spec
     source: Source
     assignments: Source | None = None
+    ids: tuple[str, ...] | None = ()  # the columns to check for repeats; None leaves the statement to find them
+    evaluated: Mapping[str, str] | None = None  # if the source holds the metrics' inputs, each one's column
+    as_text: frozenset[str] = frozenset()  # the `by` columns, in lower case, whose labels `cells` gives as text
 
-    def sql(self, *, replicates: bool = False, run: int = 0) -> str:
-        """`replicates` asks for those in place of the intervals. `run` names a run that Python has already opened."""
-        return _finished(self.spec, self._reduction, notes=self.notes, replicates=replicates, run=run)
+    def sql(self, *, replicates: bool = False) -> str:
+        """Streams the cells into a run, which resamples each group once it has it whole, then reads the run's rows.
 
-    def cells(self) -> str | None:
-        """The statement as far as the cells, if they are one group's and the run needs nothing else from SQL."""
+        `replicates` asks for those in place of the intervals.
+        """
+        spec, cells = self.spec, self._reduction
+        asked = literal(json.dumps(request(spec, notes=self.notes, replicates=replicates)))
+        groups = "(SELECT count(*) FROM duckboot_groups)" if spec.by else "1"
+        begin = f"duckboot_begin({asked}, {groups}, {macros_of(spec) or 'NULL'}) AS _run"
+        collect = f"duckboot_collect(_run, {_packed(self._fields())}) AS _collected"
+        context = _packed(self._context(["_group"]) or {"matches": "NULL"})
+        kind = "replicates" if replicates else spec.verb
+        finish = f"duckboot_finish_{kind}((SELECT _run FROM duckboot_run), count(_collected), {context})"
+        ctes = [
+            *cells.ctes,
+            cte("duckboot_run", select([begin], cells.guard and f"WHERE {cells.guard}"), True),
+            cte("duckboot_collected", select([collect], "FROM duckboot_cells, duckboot_run")),
+            cte("duckboot_finished", select([f"{finish} AS _rows"], "FROM duckboot_collected")),
+            cte("duckboot_result", select(["unnest(_rows) AS _row"], "FROM duckboot_finished")),
+        ]
+        return statement(ctes, _result(spec, replicates))
+
+    def cells(self) -> str:
+        """The statement as far as the cells, for Python to fetch. If the run needs more, one row has it as CONTEXT."""
         cells = self._reduction
-        if cells.groups or self.assignments or self.spec.sketched or _calls_macros(self.spec):
-            return None
         guard = cells.guard and f"WHERE {cells.guard}"
-        items = (sql if sql == name else f"{sql} AS {name}" for name, sql in _fields(self.spec, cells).items())
-        return statement(cells.ctes, select(items, "FROM duckboot_cells", guard))
+        items = (sql if sql == name else f"{sql} AS {name}" for name, sql in self._fields().items())
+        body = select(items, "FROM duckboot_cells", guard)
+        labels = [
+            f"{each} := {each}::VARCHAR" if name.lower() in self.as_text else each
+            for each, name in zip(named("by", self.spec.by), self.spec.by, strict=True)
+        ]
+        if context := self._context(["_group", *labels]):
+            body = f"{select([f'{_packed(context)} AS {CONTEXT}'])}\nUNION ALL BY NAME\n{body}"
+        return statement(cells.ctes, body)
 
     @property
     def notes(self) -> tuple[str, ...]:
         return self.source.notes + (self.assignments.notes if self.assignments else ())
 
     @cached_property
+    def _id_sample(self) -> IdSample | None:
+        wanted = self.ids != () and assumes_independence(self.spec)
+        return IdSample(self.spec, self.source, self.ids) if wanted else None
+
+    @cached_property
     def _reduction(self) -> Reduction:
+        planned = plan(self.spec)
         if self.spec.sketched:
             from duckboot.sketches.merging import reduction as merged
 
-        return (merged if self.spec.sketched else reduction)(self.spec, plan(self.spec), self.source, self.assignments)
+            return merged(self.spec, planned, self.source, self.assignments)
+        inputs = dict(planned.layout.inputs)
+        if self.evaluated is not None:
+            inputs = {self.evaluated[sql]: name for sql, name in inputs.items()}
+        inputs |= self._id_sample.inputs() if self._id_sample else {}
+        planned = replace(planned, layout=replace(planned.layout, inputs=inputs))
+        cells = reduction(self.spec, planned, self.source, self.assignments)
+        return replace(cells, ctes=[*cells.ctes, *self._id_sample.ctes()]) if self._id_sample else cells
+
+    def _fields(self) -> dict[str, str]:
+        """What a run is told of each cell."""
+        fields = {name: LABEL if name == "_arm" else name for name in self._reduction.columns}
+        if self.spec.against == "previous":
+            fields["_turn"] = "dense_rank() OVER (ORDER BY duckboot_cells._arm ASC)"
+        if self._reduction.groups:
+            fields["_cells"] = "count(*) OVER (PARTITION BY _group)"
+        return fields
+
+    def _context(self, naming: list[str]) -> dict[str, str]:
+        """What a run is told once. It gets the columns `naming` of each group, in the result's order."""
+        spec, cells = self.spec, self._reduction
+        context = {"matches": cells.matches, "arm_units": cells.arm_units}
+        if spec.by:
+            order = ["_overall DESC"] * spec.heterogeneity + [f"{each} ASC NULLS LAST" for each in named("by", spec.by)]
+            listed = f"list(struct_pack({', '.join(naming)}) ORDER BY {', '.join(order)})"
+            context["groups"] = f"(SELECT {listed} FROM duckboot_groups)"
+        if self._id_sample:
+            context["ids"] = self._id_sample.value()
+        return {name: sql for name, sql in context.items() if sql != "NULL"}
 
 
-def _calls_macros(spec: Spec) -> bool:
-    return any(metric.calls_macros for metric in plan(spec).metrics)
+def _packed(fields: dict[str, str]) -> str:
+    return f"struct_pack({', '.join(f'{name} := {sql}' for name, sql in fields.items())})"
 
 
-def _fields(spec: Spec, cells: Reduction) -> dict[str, str]:
-    """What a run is told of each cell."""
-    fields = {name: LABEL if name == "_arm" else name for name in cells.columns}
-    if spec.against == "previous":
-        fields["_turn"] = "dense_rank() OVER (ORDER BY duckboot_cells._arm ASC)"
-    if cells.groups:
-        fields["_cells"] = "count(*) OVER (PARTITION BY _group)"
-    return fields
-
-
-def _finished(spec: Spec, cells: Reduction, **extras: Any) -> str:
-    """Streams the cells into a run, which resamples each group once it has it whole, then reads the run's rows."""
-    macros = LISTING if _calls_macros(spec) else "NULL"
+def _result(spec: Spec, replicates: bool) -> str:
     by = named("by", spec.by)
-    order = ", ".join(["_overall DESC"] * spec.heterogeneity + [f"{each} ASC NULLS LAST" for each in by])
-    groups = f"(SELECT list(_group ORDER BY {order}) FROM duckboot_groups)" if by else "NULL"
-    begin = (
-        f"duckboot_begin({literal(json.dumps(request(spec, **extras)))}, {groups}, {macros}, {cells.matches}) AS _run"
-    )
-    fields = [f"{name} := {sql}" for name, sql in _fields(spec, cells).items()]
-    collect = f"duckboot_collect(_run, struct_pack({', '.join(fields)})) AS _collected"
-    replicates = bool(extras.get("replicates"))
-    kind = "replicates" if replicates else spec.verb
-    finish = f"duckboot_finish_{kind}((SELECT _run FROM duckboot_run), count(_collected), {cells.arm_units})"
-    ctes = [
-        *cells.ctes,
-        cte("duckboot_run", select([begin], cells.guard and f"WHERE {cells.guard}"), True),
-        cte("duckboot_collected", select([collect], "FROM duckboot_cells, duckboot_run")),
-        cte("duckboot_finished", select([f"{finish} AS _rows"], "FROM duckboot_collected")),
-        cte("duckboot_result", select(["unnest(_rows) AS _row"], "FROM duckboot_finished")),
-    ]
     items = [f"{each} AS {identifier(name)}" for each, name in zip(by, by_columns(spec), strict=True)]
     if replicates:
         items += [f"_row.{name}" for name in ["metric", *(["variant", "control"] if spec.variant else [])]]
@@ -96,9 +136,8 @@ def _finished(spec: Spec, cells: Reduction, **extras: Any) -> str:
         items += [f"unnest(_row.values[{i + 1}]) AS {name}" for i, name in enumerate(REPLICATE_COLUMNS[spec.verb])]
     else:
         items += [f"_row.{name}" for name in columns(spec)]
+    if not by:
+        return select(items, "FROM duckboot_result")
     # An inner join with no groups would be skipped whole, and with it the error that says there are no rows.
-    join = (
-        "LEFT JOIN duckboot_groups ON _group = _row.group_id\nORDER BY _row.position ASC"
-        + ", resample ASC" * replicates
-    )
-    return statement(ctes, select(items, "FROM duckboot_result", join if by else ""))
+    join = "LEFT JOIN duckboot_groups ON _group = _row.group_id"
+    return select(items, "FROM duckboot_result", join, "ORDER BY _row.position ASC" + ", resample ASC" * replicates)

@@ -1,9 +1,10 @@
 """The UDFs and macros, and their registration on a connection."""
 
+import itertools
 import json
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import duckdb
@@ -12,11 +13,17 @@ import pyarrow as pa
 from duckboot.compiler.macros import table_macros
 from duckboot.compiler.statement import Statement
 from duckboot.errors import DuckbootError
+from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.macros import Macros
+from duckboot.reading import keys_among
 from duckboot.sources import access, resolve
 from duckboot.spec import build
+from duckboot.stopping import can_fail
 from duckboot.udfs import building_blocks, sketches
-from duckboot.udfs.runs import RUNS, Run
+from duckboot.udfs.context import Context
+from duckboot.udfs.id_screen import screened, with_ids
+from duckboot.udfs.repeated_ids import flag_repeated_ids
+from duckboot.udfs.runs import Meter, Run
 from duckboot.udfs.tables import rows_of, sql_type
 from duckboot.udfs.udf import Udf
 
@@ -29,61 +36,77 @@ def compile_call(verb: str, call: str) -> str:
     if replicates:
         verb = "ci" if options["variant"] is None else "compare"
     spec = build(verb, metrics, {name: value for name, value in options.items() if value is not None})
-    assignments = None if spec.assignments is None else resolve(spec.assignments, caller)
-    return Statement(spec, resolve(source, caller), assignments).sql(replicates=replicates)
+    keys = keys_among(options)
+    assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
+    statement = Statement(spec, resolve(source, caller, keys), assignments, ids=None)
+    # A name may be the calling query's own. A file is the same to any cursor, so its ids can be screened now.
+    if statement.source.rows is not None or can_fail(statement.source.sql):
+        with caller.cursor() as cursor, suppress(duckdb.Error):  # the request may call the caller's temporary macros
+            statement = with_ids(cursor, statement)
+            statement = screened(cursor, statement)
+    return statement.sql(replicates=replicates)
 
 
-def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, matches: pa.Array) -> pa.Array:
+def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array) -> pa.Array:
     if len(requests) > 1:
         raise DuckbootError(
             "The source or an option reads a column of the outer query. For each group's result, use by."
         )
     request = json.loads(requests[0].as_py())
-    if "run" in request:
-        run = _run(request["run"])
-    elif None in request["metrics"]:
+    if None in request["metrics"]:
         raise DuckbootError("This statement has a Python function as a metric, so only Python can run it.")
-    else:
-        run = Run(build(request["verb"], request["metrics"], request["options"]), keeps_all="replicates" in request)
-    run.order, run.notes = groups[0].as_py() or [0], request.get("notes", [])
-    run.meter.groups = len(run.order)
-    run.job.evaluator.macros = Macros.of(json.loads(macros[0].as_py() or "[]"))
-    run.guarded(lambda: run.note_matches(*matches[0].as_py() or (0, 0)))
-    return pa.array([run.id], pa.int64())
+    spec = build(request["verb"], request["metrics"], request["options"])
+    evaluator = Evaluator(Macros.of(json.loads(macros[0].as_py() or "[]")))
+    run = Run(spec, Meter(groups[0].as_py() or 1), evaluator, keeps_all="replicates" in request)
+    run.notes = request.get("notes", [])
+    number = next(_numbers)
+    RUNS[number] = run
+    return pa.array([number], pa.int64())
 
 
 def collect(runs: pa.Array, cells: pa.Array) -> pa.Array:
-    run = _run(runs[0].as_py())
-    for chunk in cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]:
-        run.guarded(lambda: run.collect(chunk))  # noqa: B023
+    with _running(runs[0].as_py()) as run:
+        for chunk in cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]:
+            for group in run.completed_by(chunk):
+                run.analyse(group)
     return pa.nulls(len(runs), pa.bool_())
 
 
 def _finisher(kind: str) -> Callable[..., pa.Array]:
-    def finish(runs: pa.Array, collected: pa.Array, arm_units: pa.Array) -> pa.Array:
-        run = _run(runs[0].as_py())
-        run.guarded(lambda: run.finish(json.loads(arm_units[0].as_py() or "null")))
-        run.close()
+    def finish(runs: pa.Array, collected: pa.Array, contexts: pa.Array) -> pa.Array:
+        with _running(runs[0].as_py()) as run:
+            context = Context.of(contexts[0])
+            run.analyse_rest()
+            flag_repeated_ids(run, context)
+            run.read_out(context)
+        del RUNS[runs[0].as_py()]
         return rows_of(run, kind)
 
     return finish
 
 
-def _run(number: int) -> Run:
-    if number not in RUNS:
+RUNS: dict[int, Run] = {}
+_numbers = itertools.count(1)
+
+
+@contextmanager
+def _running(number: int) -> Iterator[Run]:
+    if (run := RUNS.get(number)) is None:
         raise DuckbootError("The run was stopped.")
-    return RUNS[number]
+    try:
+        yield run
+    except BaseException:
+        RUNS.pop(number, None)
+        run.meter.cancelled = True
+        raise
 
 
 # Held here for good: DuckDB goes on calling them after the connection that registered them has closed.
 UDFS = {
     "duckboot_compile": Udf(compile_call, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
-    "duckboot_begin": Udf(begin, "BIGINT", ["VARCHAR", "UBIGINT[]", "VARCHAR", "BIGINT[]"]),
+    "duckboot_begin": Udf(begin, "BIGINT", ["VARCHAR", "BIGINT", "VARCHAR"]),
     "duckboot_collect": Udf(collect, "BOOLEAN"),
-    **{
-        f"duckboot_finish_{kind}": Udf(_finisher(kind), sql_type(kind), ["BIGINT", "BIGINT", "VARCHAR"])
-        for kind in ("ci", "compare", "replicates")
-    },
+    **{f"duckboot_finish_{kind}": Udf(_finisher(kind), sql_type(kind)) for kind in ("ci", "compare", "replicates")},
     **building_blocks.UDFS,
     **sketches.UDFS,
 }
@@ -123,7 +146,7 @@ def _create_udfs(connection: duckdb.DuckDBPyConnection) -> None:
 
 def _has_udfs(connection: duckdb.DuckDBPyConnection) -> bool:
     try:
-        connection.sql("SELECT duckboot_begin(NULL, NULL, NULL, NULL)")
+        connection.sql("SELECT duckboot_begin(NULL, NULL, NULL)")
     except duckdb.CatalogException:
         return False
     return True

@@ -3,11 +3,9 @@
 import itertools
 import logging
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -22,14 +20,12 @@ from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import plan
 from duckboot.spec import Spec
 from duckboot.udfs.cells import decoded
+from duckboot.udfs.context import Context
 from duckboot.udfs.process import reuse_freed_memory, single_threaded_blas
 
 KEPT = 4_000_000  # replicates that a run holds on to unasked
-_ABANDONED = 3600  # seconds after which a run whose statement was interrupted is let go
 
 logger = logging.getLogger("duckboot")
-RUNS: dict[int, "Run"] = {}
-_ids = itertools.count(1)
 
 
 @dataclass
@@ -39,62 +35,37 @@ class Meter:
     groups: int = 1
     done: float = 0
     cancelled: bool = False
-    touched: float = field(default_factory=time.monotonic)
 
     def advance(self, share: float) -> None:
         if self.cancelled:
             raise DuckbootError("The run was stopped.")
         self.done += share / self.groups
-        self.touched = time.monotonic()
 
 
 class Run:
-    def __init__(self, spec: Spec, executor: Executor | None = None, keeps_all: bool = False) -> None:
-        self.meter = Meter()
-        self.job = Job(spec, plan(spec), Evaluator(), self.meter.advance, executor)
-        self.id, self.keeps_all = next(_ids), keeps_all
-        self.order = [0]
+    def __init__(
+        self, spec: Spec, meter: Meter, evaluator: Evaluator, executor: Executor | None = None, keeps_all: bool = False
+    ) -> None:
+        self.meter, self.keeps_all = meter, keeps_all
+        self.job = Job(spec, plan(spec), evaluator, meter.advance, executor)
         self.notes: list[str] = []
-        self.answers: list[tuple[int, Answer]] = []
-        self.replicates = 0
-        self.error: BaseException | None = None
-        self.watched = False  # whether Python waits on it, and will close it
+        self.groups: dict[int, Group] = {}
+        self.answers: list[tuple[int, Answer]] = []  # each with its group, once the run is read out
+        self._replicates = 0
         self._waiting: dict[int, list[pa.StructArray]] = {}
         self._counts: dict[int, int] = {}
-        self._groups: dict[int, Group] = {}
         self._lock = threading.Lock()
-        for other in list(RUNS.values()):
-            if not other.watched and self.meter.touched - other.meter.touched > _ABANDONED:
-                other.close()
-        RUNS[self.id] = self
         reuse_freed_memory()
-
-    def close(self) -> None:
-        RUNS.pop(self.id, None)
-        self.meter.cancelled = True
 
     @property
     def has_replicates(self) -> bool:
-        return self.keeps_all or self.replicates <= KEPT
+        return self.keeps_all or self._replicates <= KEPT
 
-    def guarded(self, work: Callable[[], Any]) -> Any:
-        """DuckDB keeps only an exception's text, so the run keeps the exception."""
-        try:
-            with np.errstate(all="ignore"):
-                return work()
-        except BaseException as error:
-            self.error = self.error or error
-            self.close()
-            raise
+    def completed_by(self, cells: pa.StructArray) -> Iterator[int]:
+        """Takes a chunk of cells, and gives the groups that are now whole.
 
-    def note_matches(self, events: int, assigned: int) -> None:
-        if events and not assigned:
-            raise DuckbootError("No event's unit is in the assignments. Check that both write the ids the same way.")
-        if events > assigned:
-            self.notes.append(f"Left out: {events - assigned:,} of {events:,} events, whose unit has no assignment.")
-
-    def collect(self, cells: pa.StructArray) -> None:
-        """Takes a chunk of cells. Those of one group are adjacent, and each says how many its group has."""
+        The cells of one group are adjacent, and each says how many its group has.
+        """
         self.meter.advance(0)
         if cells.type.get_field_index("_group") < 0:
             self._waiting.setdefault(0, []).append(cells)
@@ -106,29 +77,43 @@ class Run:
             with self._lock:
                 self._waiting.setdefault(group, []).append(cells[start:stop])
                 self._counts[group] = self._counts.get(group, 0) + stop - start
-                chunks = self._waiting.pop(group) if self._counts[group] == sizes[start] else None
-            if chunks:
-                self._analyse(group, chunks)
+                whole = self._counts[group] == sizes[start]
+            if whole:
+                yield group
 
-    def finish(self, arm_units: dict[str, int] | None) -> None:
-        for group in list(self._waiting):
-            self._analyse(group, self._waiting.pop(group))
-        groups = {group: self._groups[group] for group in self.order if group in self._groups}
-        read_out(self.job, groups, arm_units)
-        self.answers = [(group, answer) for group, each in groups.items() for answer in each.answers]
-        for (_, answer), note in itertools.product(self.answers, self.notes):
-            answer.row.remark(note)
-        logger.info("%s: %d rows for %d groups", self.job.spec.verb, len(self.answers), len(groups))
-
-    def _analyse(self, group: int, chunks: list[pa.StructArray]) -> None:
+    def analyse(self, group: int) -> None:
         analyse = intervals if self.job.spec.verb == "ci" else comparisons
-        with single_threaded_blas():
-            found = analyse(self.job, group, decoded(chunks))
+        self.meter.advance(0)
+        with single_threaded_blas(), np.errstate(all="ignore"):
+            found = analyse(self.job, group, decoded(self._waiting.pop(group)))
         with self._lock:
-            self._groups[group] = found
-            self.replicates += len(found.answers) * self.job.spec.resamples
-        if self.keeps_all and self.replicates * len(self.order) > limits.REPLICATES * len(self._groups):
+            self.groups[group] = found
+            self._replicates += len(found.answers) * self.job.spec.resamples
+        if self.keeps_all and self._replicates * self.meter.groups > limits.REPLICATES * len(self.groups):
             raise DuckbootError(f"That is past the limit of {limits.REPLICATES:,} replicates. Ask for fewer groups.")
         if not self.has_replicates:
             for answer in found.answers:
                 answer.replicates = None
+
+    def analyse_rest(self) -> None:
+        """Without `by`, the one group is whole only when the cells end."""
+        for group in list(self._waiting):
+            self.analyse(group)
+
+    def read_out(self, context: Context) -> None:
+        notes = [*self.notes, *_unmatched(*context.matches)]
+        groups = {group: self.groups[group] for group in context.order if group in self.groups}
+        with np.errstate(all="ignore"):
+            read_out(self.job, groups, context.arm_units)
+        self.answers = [(group, answer) for group, each in groups.items() for answer in each.answers]
+        for (_, answer), note in itertools.product(self.answers, notes):
+            answer.row.remark(note)
+        logger.info("%s: %d rows for %d groups", self.job.spec.verb, len(self.answers), len(groups))
+
+
+def _unmatched(events: int, assigned: int) -> list[str]:
+    if events and not assigned:
+        raise DuckbootError("No event's unit is in the assignments. Check that both write the ids the same way.")
+    if events == assigned:
+        return []
+    return [f"Left out: {events - assigned:,} of {events:,} events, whose unit has no assignment."]

@@ -8,7 +8,8 @@ import pyarrow as pa
 from duckboot.analysis.job import Answer
 from duckboot.arrays import Floats
 from duckboot.inference.effects import lifts
-from duckboot.rows import REPLICATE_COLUMNS, column_types, columns
+from duckboot.rows import REPLICATE_COLUMNS, by_columns, column_types, columns
+from duckboot.udfs.context import Context
 from duckboot.udfs.runs import Run
 
 # For each Python type of a result column, its type in SQL and in Arrow.
@@ -36,10 +37,18 @@ def rows_of(run: Run, kind: str) -> pa.Array:
     return pa.ListArray.from_arrays([0, len(run.answers)], _batch(run, _fields(kind)).to_struct_array())
 
 
-def table_of(run: Run) -> pa.Table:
-    """The result of a run without groups."""
-    types = column_types(run.job.spec.verb)
-    return pa.Table.from_batches([_batch(run, {name: types[name] for name in columns(run.job.spec)})])
+def table_of(run: Run, context: Context) -> pa.Table:
+    """The result as the statement would give it."""
+    spec = run.job.spec
+    types = column_types(spec.verb)
+    table = pa.Table.from_batches([_batch(run, {name: types[name] for name in columns(spec)})])
+    if context.groups is None:
+        return table
+    places = {group: place for place, group in enumerate(context.order)}
+    labels = context.groups.drop_columns("_group").take(np.array([places[group] for group, _ in run.answers], int))
+    for place, name in enumerate(by_columns(spec)):
+        table = table.add_column(place, labels.field(place).with_name(name), labels.column(place))
+    return table
 
 
 def _batch(run: Run, fields: dict[str, Any]) -> pa.RecordBatch:

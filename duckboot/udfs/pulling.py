@@ -1,0 +1,64 @@
+"""Feeds a run from Python, which fetches the statement's cells in batches and so needs no UDF."""
+
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+
+import duckdb
+import pyarrow as pa
+
+from duckboot.compiler.statement import CONTEXT, Statement
+from duckboot.stopping import recoverable
+from duckboot.udfs.context import Context
+from duckboot.udfs.runs import Run
+
+_BATCH = 16_384  # cells
+
+
+def pull(connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run, threads: int = 1) -> Context:
+    """Analyses every group. With several threads, only the groups of a few batches wait in memory."""
+    relation = connection.sql(recoverable(statement.cells()))
+    context = Context()
+    pending: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(threads, "duckboot") as pool, closing(_batches(relation, statement)) as batches:
+        try:
+            for batch in batches:
+                if CONTEXT in batch.schema.names:
+                    batch, context = _apart(batch, context)
+                    run.meter.groups = max(run.meter.groups, 1 if context.groups is None else len(context.groups))
+                for group in run.completed_by(batch.to_struct_array()) if len(batch) else ():
+                    if threads == 1:
+                        run.analyse(group)
+                        continue
+                    pending.append(pool.submit(run.analyse, group))
+                    if len(pending) > 2 * threads:
+                        pending.popleft().result()
+            for each in pending:
+                each.result()
+        except BaseException:
+            run.meter.cancelled = True  # or the pool would wait for the other groups
+            raise
+    run.analyse_rest()
+    return context
+
+
+def _batches(relation: duckdb.DuckDBPyRelation, statement: Statement) -> Generator[pa.RecordBatch, None, None]:
+    if not statement.spec.by:
+        yield from relation.to_arrow_table().to_batches()
+        return
+    with relation.to_arrow_reader(_BATCH) as reader:
+        try:
+            yield from reader
+        except OSError as error:  # Arrow's stream keeps only the text of DuckDB's error
+            raise duckdb.Error(str(error)) from None
+
+
+def _apart(batch: pa.RecordBatch, context: Context) -> tuple[pa.RecordBatch, Context]:
+    """The batch's cells, and the context if it is among them."""
+    column, cells = batch[CONTEXT], batch.drop_columns([CONTEXT])
+    if column.null_count == len(column):
+        return cells, context
+    is_cell = column.is_null().to_numpy(zero_copy_only=False)
+    place = int(is_cell.argmin())
+    return cells[1:] if place == 0 else cells.filter(is_cell), Context.of(column[place])

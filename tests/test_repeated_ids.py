@@ -1,0 +1,216 @@
+"""An id that repeats, with no unit given, leaves a comparison without a verdict. All data is simulated."""
+
+import json
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from click.testing import CliRunner
+from scipy import stats
+
+import duckboot
+from duckboot.commands import cli
+from duckboot.compiler.ids import is_named_id
+from duckboot.compiler.statement import Statement
+from duckboot.inference import clustering
+from duckboot.sources import Reading, opened
+from duckboot.spec import build
+from duckboot.udfs import id_screen
+
+FAST = {"resamples": 1000}
+
+
+def visits(users=100, each=25, correlation=0.5, order="shuffled", name="user_id"):
+    """The right interval is sqrt(1 + (each - 1) * correlation) times as wide as that of independent rows."""
+    rng = np.random.default_rng(0)
+    user = np.tile(rng.permutation(users), each) if order == "daily" else np.repeat(np.arange(users), each)
+    user = rng.permutation(user) if order == "shuffled" else user
+    x = correlation**0.5 * rng.normal(size=users)[user] + (1 - correlation) ** 0.5 * rng.normal(size=len(user))
+    arm = pa.DictionaryArray.from_arrays(user % 2, ["control", "new"]).cast(pa.string())
+    columns = {"x": 10 + x, "noise": rng.normal(size=len(user)), "arm": arm, name: user}
+    return pa.table(columns | {"plan": user // 2 % 3, "slot": rng.integers(4, size=len(user))})
+
+
+def flagged(source, metrics="avg(x)", **options):
+    verb = duckboot.compare if options.setdefault("variant", "arm") else duckboot.ci
+    given = {name: value for name, value in options.items() if value}
+    return ["repeated_id" in row.flags for row in verb(source, metrics, **FAST, **given)]
+
+
+def test_only_the_clustered_metric_loses_its_verdict_and_the_note_has_the_cure():
+    clustered, healthy = duckboot.compare(visits(), ["avg(x)", "avg(noise)"], variant="arm")
+    assert (clustered.verdict, clustered.flags) == ("invalid", ["repeated_id"])
+    assert healthy.verdict != "invalid" and "repeated_id" not in healthy.flags
+    assert "'user_id' as unit" in clustered.note and "independent" in clustered.note
+    assert float(clustered.note.split("about ")[1].split()[0]) == pytest.approx(13**0.5, rel=0.15)
+    [independent] = duckboot.compare(visits(), "avg(x)", variant="arm", independent=True)
+    assert (independent.flags, independent.difference_low) == ([], clustered.difference_low)
+    assert flagged(visits(), unit="user_id") == [False]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"by": "plan"},
+        {"by": "slot"},
+        {"where": "slot > 0"},
+        {"strata": "plan"},
+        {"strata": "slot"},
+        {"covariates": "noise"},
+        {"weight": "slot"},
+        {"test": "permutation"},
+        {"by": "plan", "heterogeneity": True},
+    ],
+    ids=str,
+)
+def test_python_and_sql_agree_on_tables_views_and_queries(con, options):
+    con.from_arrow(visits()).create("t")
+    con.execute("CREATE VIEW v AS FROM t")
+    expected = duckboot.compare(visits(), "avg(x)", variant="arm", **FAST, **options)
+    assert {row.verdict for row in expected} == {"invalid"}
+    named = "".join(f', "{name}" := ${name}' for name in options)
+    for source in ("v", "FROM t"):
+        call = (
+            f"SELECT verdict, note FROM boot_compare('{source}', 'avg(x)', variant := 'arm', resamples := 1000{named})"
+        )
+        assert con.sql(call, params=options).fetchall() == [(row.verdict, row.note) for row in expected]
+
+
+@pytest.mark.parametrize("form", ["table", "csv", "json", "markdown"])
+def test_the_shell_says_so_in_every_format(tmp_path, form):
+    duckdb.from_arrow(visits()).to_csv(path := str(tmp_path / "visits.csv"))
+    command = ["compare", path, "-mavg(x)", "--variant=arm", "--resamples=1000", f"--format={form}"]
+    shown = CliRunner().invoke(cli, [*command, "--fail-on=invalid"])
+    assert shown.exit_code == 3 and "user_id" in shown.output
+    assert form != "json" or json.loads(shown.stdout)[0]["flags"] == ["repeated_id"]
+    assert CliRunner().invoke(cli, [*command, "--fail-on=invalid", "--independent"]).exit_code == 0
+
+
+@pytest.mark.parametrize("variant", ["arm", None])
+def test_any_kind_of_metric_is_judged(variant):
+    metrics = ["median(x)", "median(round(3 * x))", "stddev(x)", "sum(x)", "avg(x) FILTER (user_id > 3)"]
+    assert all(flagged(visits(40, 25, 0.8), metrics, variant=variant))
+
+
+def test_a_python_function_is_judged():
+    [row] = duckboot.ci(visits(20), lambda rows: rows["x"].to_numpy().mean(), resamples=100)
+    assert "repeated_id" in row.flags
+
+
+def test_a_ratio_is_judged_as_a_whole():
+    rng, table = np.random.default_rng(1), visits()
+    views = np.exp(table["x"].to_numpy() - 8).astype(int) + 1
+    table = table.append_column("views", [views]).append_column("clicks", [rng.binomial(views, 0.3)])
+    assert flagged(table, ["avg(clicks)", "sum(clicks) / sum(views)"]) == [True, False]
+
+
+def test_a_group_in_which_no_id_repeats_keeps_its_verdict():
+    single = visits(1000, 1)
+    both = pa.concat_tables([visits().append_column("g", [[0] * 2500]), single.append_column("g", [[1] * 1000])])
+    assert flagged(both, by="g") == [True, False]
+    assert flagged(both, where="g = 1") == [False]
+
+
+def test_many_small_groups_are_judged_together():
+    assert all(flagged("SELECT *, user_id // 6 AS g FROM t", by="g", connection=holding(visits(600, 4))))
+
+
+def holding(table):
+    connection = duckdb.connect()
+    connection.from_arrow(table).create("t")
+    return connection
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        "(arm = 'new')::INT AS variant_id",
+        "(arm = 'new')::INT * 4 + (x > 10)::INT AS variant_id",
+        "round(2 * x)::INT AS country_id",
+        "round(x, 1) AS spend_user",
+        "user_id AS orders_per_user",
+        "user_id AS paid",
+        "NULL::INT AS order_id",
+    ],
+)
+def test_other_columns_are_no_cue(con, column):
+    table = visits(correlation=0.5 if "user_id" in column or "NULL" in column else 0)
+    con.from_arrow(table).select(f"x, arm, {column}").create("t")
+    assert flagged("t", connection=con) == [False]
+    assert con.sql("SELECT flags FROM boot_compare('t', 'avg(x)', variant := 'arm')").fetchall() == [([],)]
+
+
+@pytest.mark.parametrize("name", ["id", "customerId", "Patient No", 'odd "id"', "device.uuid"])
+def test_sql_knows_the_same_names(con, name):
+    con.from_arrow(visits(name=name)).create("t")
+    assert is_named_id(name, "BIGINT")
+    [(note,)] = con.sql("SELECT note FROM boot_ci('t', 'avg(x)', resamples := 500)").fetchall()
+    assert repr(name) in note
+
+
+def test_an_id_that_cannot_be_read_costs_no_result(tmp_path, con):
+    table = con.from_arrow(visits()).select("x, arm, user_id, if(noise > 3, 'unknown', slot::VARCHAR) AS store_id")
+    table.to_csv(path := str(tmp_path / "visits.csv"))
+    [row] = duckboot.compare(path, "avg(x)", variant="arm", **FAST)
+    assert row.verdict == "invalid"
+    call = "SELECT note FROM boot_compare(?, 'avg(x)', variant := 'arm', resamples := 1000)"
+    assert con.sql(call, params=[path]).fetchall() == [(row.note,)]
+    assert [each.column for each in duckboot.check(path, "avg(x)", variant="arm", **FAST)] == ["user_id"]
+
+
+def test_the_id_that_widens_most_is_named():
+    connection = holding(visits())
+    [row] = duckboot.ci("SELECT user_id * 4 + slot AS session_id, * FROM t", "avg(x)", connection=connection, **FAST)
+    assert "'user_id'" in row.note and "session_id" not in row.note
+
+
+@pytest.mark.parametrize(("users", "each", "order"), [(150_000, 2, "daily"), (20, 15_000, "sorted")])
+def test_a_large_source_is_sampled_alike_in_python_and_sql(con, users, each, order):
+    con.from_arrow(table := visits(users, each, 0.6, order)).create("t")
+    [row] = duckboot.compare(table, "avg(x)", variant="arm", **FAST)
+    call = "SELECT verdict, note FROM boot_compare('t', 'avg(x)', variant := 'arm', resamples := 1000)"
+    assert con.sql(call).fetchall() == [("invalid", row.note)]
+
+
+@pytest.mark.parametrize(
+    ("users", "each", "correlation", "order", "cleared"),
+    [
+        (600_000, 1, 0, "sorted", True),
+        (60_000, 10, 0, "shuffled", True),
+        (60_000, 10, 0.04, "shuffled", False),
+        (60_000, 10, 0.04, "sorted", False),
+        (60_000, 10, 0.04, "daily", False),
+        (300_007, 2, 0.3, "daily", False),
+        (100, 6_000, 0.001, "shuffled", False),
+    ],
+)
+def test_a_part_of_a_huge_file_clears_only_harmless_ids(
+    tmp_path, monkeypatch, users, each, correlation, order, cleared
+):
+    monkeypatch.setattr(id_screen, "LARGE", 500_000)
+    monkeypatch.setattr(id_screen, "BLOCK", 8192)
+    table = visits(users, each, correlation, order).select(["x", "arm", "user_id"])
+    table = table.append_column("country_id", [np.random.default_rng(1).integers(20, size=len(table))])
+    pq.write_table(table, path := str(tmp_path / "visits.parquet"))
+    with duckdb.connect() as connection, opened(path, connection, Reading()) as source:
+        spec = build("compare", "avg(x)", {"variant": "arm"})
+        left = id_screen.screened(connection, Statement(spec, source, ids=("user_id", "country_id"))).ids
+    assert left == (() if cleared else ("user_id",))
+
+
+def test_sharing_an_arm_is_pearsons_test(monkeypatch, rng):
+    ids, arms = rng.integers(8, size=300), rng.integers(3, size=300)
+    p = stats.chi2_contingency(stats.contingency.crosstab(ids, arms).count).pvalue
+    for chance, shared in ((p * 1.001, True), (p * 0.999, False)):
+        monkeypatch.setattr(clustering, "CHANCE", chance)
+        assert clustering.shares_an_arm(ids, arms, np.zeros(300, int)) == shared
+
+
+def test_a_widening_must_be_material_and_beyond_chance():
+    ratios, degrees = np.array([1.05, 1.3, 1.3]), np.array([1e5, 10, 200])
+    assert clustering.widened(ratios, degrees, 10**6, 3)[0].tolist() == [False, False, True]
+    alone, together = clustering.widened(np.full(30, 1.3), np.full(30, 10), 10**6, 31)
+    assert together and not alone.any()
