@@ -16,7 +16,7 @@ METRICS = ["avg(x) AS mean", "median(x) AS middle", "sum(x * gappy) / count(gapp
 VALUES = {
     "by": "g",
     "where": "x < 6",
-    "unit": "id",
+    "unit": "who",
     "frequency": "count",
     "weight": "w",
     "strata": "s",
@@ -35,7 +35,7 @@ VALUES = {
     "control": "b",
     "against": "previous",
     "assignments": {
-        "id": np.arange(130) + 12,
+        "who": np.arange(130) + 12,
         "arm": np.where(np.arange(130) % 2, "b", "control"),
         "g": np.arange(130) // 2 % 2,
         "s": np.arange(130) % 3 // 2,
@@ -59,7 +59,7 @@ def table():
     return pa.table(
         {
             "x": rng.lognormal(size=360) + 1.5 * (ids % 2),
-            "id": ids,
+            "who": ids,
             "arm": np.where(ids % 2, "b", "control"),
             "g": ids // 2 % 2,
             "s": ids % 3 // 2,
@@ -85,7 +85,8 @@ def checked(result):
 
 
 def test_every_option_is_tried():
-    assert set(VALUES) == set(declared(Spec)) - {"variant"}
+    """`independent` counts only where an id's rows are alike, so test_repeated_ids.py tries it."""
+    assert set(VALUES) == set(declared(Spec)) - {"variant", "independent"}
 
 
 @pytest.mark.parametrize("verb", ["ci", "compare"])
@@ -117,7 +118,7 @@ def test_each_pair_of_options_counts_or_is_refused(verb, table):
 
 
 def random_metric(pick, depth=0):
-    column = pick.choice(["x", "w", "flag", "gappy", "zero", "id"] * 3 + ["word", "nope", "x * 1e300", "NULL", "1"])
+    column = pick.choice(["x", "w", "flag", "gappy", "zero", "who"] * 3 + ["word", "nope", "x * 1e300", "NULL", "1"])
     other = pick.choice(["x", "w", "zero", "gappy"])
     if depth < 2 and pick.random() < 0.3:
         form = pick.choice(
@@ -167,6 +168,7 @@ def test_fuzz(seed, table):
             usual = {"method": pick.choice(METHODS), "scheme": pick.choice(SCHEMES)}.get(name, VALUES[name])
             options[name] = pick.choice(odd) if pick.random() < 0.1 else usual
         metric, rows = random_metric(pick), table[: pick.choice([1, 2, 5, 12, 360, 360])]
+        rows = rows.append_column("user_id", rows["who"]) if seed == 0 else rows
         try:
             checked(getattr(duckboot, verb)(rows, metric, **options))
             answered += 1

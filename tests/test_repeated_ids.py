@@ -62,6 +62,7 @@ def test_only_the_clustered_metric_loses_its_verdict_and_the_note_has_the_cure()
         {"covariates": "noise"},
         {"weight": "slot"},
         {"test": "permutation"},
+        {"against": "previous", "scheme": "bayesian"},
         {"by": "plan", "heterogeneity": True},
     ],
     ids=str,
@@ -71,6 +72,7 @@ def test_python_and_sql_agree_on_tables_views_and_queries(con, options):
     con.execute("CREATE VIEW v AS FROM t")
     expected = duckboot.compare(visits(), "avg(x)", variant="arm", **FAST, **options)
     assert {row.verdict for row in expected} == {"invalid"}
+    assert not any(flagged(visits(), independent=True, **options))
     named = "".join(f', "{name}" := ${name}' for name in options)
     for source in ("v", "FROM t"):
         call = (
