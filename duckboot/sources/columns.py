@@ -4,6 +4,7 @@ DuckDB's own sniffer trusts a sample, and rounds a late 1.6 in a column that beg
 only proposes. A column with a value that cannot be read raises its error when a query uses it, and not before.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from duckboot.stopping import failure
 
 _SAMPLE = 300
 _MISSING = f"({', '.join(map(literal, MISSING))})"
+_ID = re.compile(r"(?i:(^|[\W_])(id|key))$|[a-z]I[dD]$")
 _SPACES = " \u00a0\u202f\u3000"  # the usual ones among those that trim() removes
 
 
@@ -79,8 +81,8 @@ def typed(cells: Cells, reading: Reading, cursor: duckdb.DuckDBPyConnection) -> 
             doubt, column.form = column.form, settled(column.form, column.values, forms, cells.semicolons)
             if column.form.shows and (doubt, column.form.shows) != (POINT_IN_DOUBT, "."):
                 notes.append(f"Read {column.name!r} with {doubt.doubt} {column.form.shows!r}, like the other columns.")
-        elif column.form is EMPTY and column.missing:  # nothing but NA may be a country
-            column.form = TEXT
+        elif (column.form is EMPTY and column.missing) or (column.strays and _ID.search(column.name)):
+            column.form = TEXT  # nothing but NA may be a country, and a word among ids is an id too
 
     spelt = [each for each in columns if each.form in ANSWERS or (each.form.type, each.form.shows) == ("DOUBLE", ".")]
     for column in spelt:
