@@ -197,6 +197,15 @@ def test_errors_are_short_and_leave_nothing(line, status, words):
     assert os.listdir() == ["test.csv"]
 
 
+def test_fail_on_invalid():
+    draw = random.Random(0)
+    users = [(f"u{n},{'AB'[n % 2]}", draw.gauss(10, 1)) for n in range(100)]
+    Path("test.csv").write_text("user_id,arm,x\n" + "".join(f"{user},{x}\n" for user, x in users) * 25)
+    outcome = run(f"{COMPARE} --fail-on invalid", 3)
+    assert "No verdict: an id repeats" in outcome.stdout and "invalid in 1 row" in outcome.stderr
+    run(f"{COMPARE} --fail-on invalid --independent")
+
+
 def test_fail_on_still_writes():
     run(f"{COMPARE} --fail-on lower --fail-on sample_ratio")
     assert "higher in 1 row" in run(f"{COMPARE} --fail-on higher -o r.json", 3).stderr

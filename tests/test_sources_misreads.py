@@ -12,12 +12,14 @@ import zipfile
 from datetime import date
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from test_sources_files import CON, notes, refused, saved, select, workbook
 
 import duckboot
+from duckboot.listing import fetched
 from duckboot.sources import files, kept, parquet, paths, resolve
 
 
@@ -160,6 +162,32 @@ def test_versions_stay_apart_as_keys(monkeypatch, remembered):
         assert groups(path, "v") == [("1.1", 400), ("1.10", 1)]
     assert groups(path, "price") == [(1.5, 400), (10.25, 1)]
     assert groups(path, "dose") == [(1, 401)]
+
+
+def test_versions_stay_apart_in_sql(con):
+    saved("v,x\n1.1,1\n1.10,2\n")
+    assert con.sql("SELECT v FROM boot_ci('data.csv', 'avg(x)', by := 'v')").fetchall() == [("1.1",), ("1.10",)]
+
+
+def test_a_word_among_ids_is_an_id():
+    path = saved("user_id,paid\n" + "7,7\n" * 20 + "guest,guest\n")
+    assert select(path, "max(user_id)") == [("guest",)]
+    with refused("'paid' holds 'guest'"):
+        select(path, "max(paid)")
+
+
+@pytest.mark.parametrize(("kind", "label"), [("UHUGEINT", str(2**128 - 1)), ("BIGNUM", "9" * 45), ("BIT", "0101")])
+def test_keys_of_rare_types_read_as_duckdb_shows_them(kind, label):
+    source = f"SELECT '{label}'::{kind} AS k, range AS x FROM range(40)"
+    assert groups(source, "k") == [(label, 40)]
+    assert duckboot.sketch(source, "avg(x)", by="k")["k"][0].as_py() == label
+
+
+def test_arrow_string_views():
+    frame = pa.table({"g": pa.array(["a", "b"] * 100, pa.string_view()), "x": range(200)})
+    assert duckboot.ci(frame, "avg(x)", by="g", where="g = 'b'")[0].estimate == 100
+    with duckdb.connect(config={"arrow_output_version": "1.4", "produce_arrow_string_view": True}) as con:
+        assert fetched(con.from_arrow(frame)).take([1])["g"].to_pylist() == ["b"]
 
 
 @pytest.mark.parametrize("small", [0, 2_000])
