@@ -222,6 +222,7 @@ PER_USER = {
     "avg(sum(revenue) / count(*))": "coalesce(sum(revenue), 0) / 3",
     "avg(sum(revenue) / count(revenue))": "avg(revenue)",
     "avg(sum(revenue) / sum(bought))": "avg(revenue)",
+    "avg(count(*) / (sum(revenue) / 2))": "6 / sum(revenue)",
 }
 
 

@@ -220,7 +220,7 @@ class Calls:
             sql = _unless(f"{EVENT} OR {reads_assignments(node)}" if has_column(node) else EVENT, sql)
         return self.layout.input(sql)
 
-    def _over_unit(self, node: Node, filled: bool = True) -> Node:
+    def _over_unit(self, node: Node, filled: bool = True, in_ratio: bool = False) -> Node:
         """The expression over a unit's aggregates. A sum of no values is `filled` with 0, unless tested for NULL."""
         if node["class"] == "COLUMN_REF":
             name = syntax.render(node)
@@ -229,13 +229,14 @@ class Calls:
             return self._inner(node, filled)
         if (syntax.function(node) or node["type"]) in (*_ASKS_ABOUT_NULLS, "OPERATOR_IS_NOT_NULL"):
             filled = False
-        changed = syntax.mapped(node, partial(self._over_unit, filled=filled))
-        if not (filled and syntax.function(node) == "/" and has_aggregate(syntax.arguments(node)[-1])):
+        ratio = filled and not in_ratio and syntax.function(node) == "/"
+        changed = syntax.mapped(node, partial(self._over_unit, filled=filled, in_ratio=in_ratio or ratio))
+        if not ratio:
             return changed
-        # A unit with nothing to divide by has no ratio, where the zeros would give it NaN.
-        top, bottom = syntax.arguments(changed)
-        guarded = syntax.called_with(changed, [top, syntax.call("nullif", bottom, syntax.parse("0", "metric"))])
-        return syntax.coalesced(self._over_unit(node, False), guarded)
+        # A unit with nothing to divide by has no ratio, where the zeros would make it NaN or infinite.
+        guard = "coalesce(plain, CASE WHEN isfinite(TRY_CAST(filled AS DOUBLE)) IS NOT FALSE THEN filled END)"
+        forms = {"plain": self._over_unit(node, False), "filled": changed}
+        return syntax.substituted(syntax.parse(guard, "metric"), forms)
 
     def _inner(self, node: Node, filled: bool) -> Node:
         if any(map(has_aggregate, syntax.children(node))):
@@ -248,7 +249,7 @@ class Calls:
             node, lambda each: syntax.column(self._value(each, False, "DOUBLE" if each in numbers else ""))
         )
         if self._counts_events(node):
-            events = syntax.call("count", syntax.column(self.layout.input(EVENT)))
+            events = syntax.parse(f"count({self.layout.input(EVENT)})", "metric")
             call = {**events, "filter": call["filter"]}
         value = self.layout.unit_input(syntax.render(call))
         if not filled or name not in ("sum", "count_if", "max", "bool_or"):

@@ -69,11 +69,6 @@ class Macros:
                     named = zip(names, parameters, arguments, strict=False)
                     given = {own or usual.lower(): each for own, usual, each in named}
                     with suppress(UsageError):
-                        return _substituted(self.expanded(syntax.parse(body, "macro"), (*inside, name)), given)
+                        inner = self.expanded(syntax.parse(body, "macro"), (*inside, name))
+                        return syntax.substituted(inner, given)
         return node
-
-
-def _substituted(node: Node, given: dict[str, Node]) -> Node:
-    if node["class"] == "COLUMN_REF":
-        return given.get(".".join(node["column_names"]).lower(), node)
-    return syntax.mapped(node, partial(_substituted, given=given))

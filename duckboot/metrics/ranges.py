@@ -75,7 +75,7 @@ def _over_count(top: Node, bottom: Node, idle_rows: bool) -> Range | None:
         return _over_count(syntax.children(top)[0], bottom, idle_rows)
     name = canonical(top)
     parts = syntax.arguments(top) if name else []
-    if name == "*":
+    if name == "*" and len(parts) == 2:
         for factor, other in (parts, parts[::-1]):
             if (value := syntax.number(factor)) is not None and (share := _over_count(other, bottom, idle_rows)):
                 return _product(share, (value, value))

@@ -4,7 +4,7 @@ import json
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import duckdb
@@ -28,6 +28,8 @@ def parse(text: str, role: str) -> Node:
         parsed = _serialized(f"SELECT {text}")
     except RecursionError:
         raise _too_deep(role) from None
+    if parsed["error"] and "depth" in parsed["error_message"].partition('"')[0]:
+        raise _too_deep(role)
     if parsed["error"]:
         raise UsageError(f"{role} {text!r} is not one SQL expression: {parsed['error_message'].splitlines()[0]}.")
     select, bare = parsed["statements"][0]["node"], _frame()["statements"][0]["node"]
@@ -86,14 +88,6 @@ def column(name: str) -> Node:
     return {"class": "COLUMN_REF", "type": "COLUMN_REF", "alias": "", "column_names": [name], "ours": True}
 
 
-def call(name: str, *given: Node) -> Node:
-    return called_with(parse(f"{name}(1, 1)", "function"), list(given))
-
-
-def coalesced(*given: Node) -> Node:
-    return {**parse("coalesce(1, 1)", "function"), "children": list(given)}
-
-
 def children(node: Node) -> list[Node]:
     found: list[Node] = []
     waiting = [value for key, value in reversed(node.items()) if key not in _OPAQUE]
@@ -130,6 +124,13 @@ def mapped(node: Node, change: Callable[[Node], Node]) -> Node:
         return next(changed) if "class" in value else {key: copied(each) for key, each in value.items()}
 
     return {key: value if key in _OPAQUE else copied(value) for key, value in node.items()}
+
+
+def substituted(node: Node, given: dict[str, Node]) -> Node:
+    """A copy with the given expressions in place of the columns of those names."""
+    if node["class"] == "COLUMN_REF":
+        return given.get(".".join(node["column_names"]).lower(), node)
+    return mapped(node, partial(substituted, given=given))
 
 
 def function(node: Node) -> str | None:
