@@ -72,6 +72,7 @@ def test_uneven_folders_give_the_sketch_of_one_process(client, tmp_path, unit, u
     contents = {
         "1": {"u": [1, 2], "x": [1, 2]},
         "01": {"u": [2, 3], "x": [0.5, 2.5], "y": [1, 2]},
+        "2026-1-5": {"u": [5], "x": [7], "y": [3]},
         "beta": {"y": [5, 6], "u": [3, 4], "x": [3, 4]},
     }
     for folder, columns in contents.items():

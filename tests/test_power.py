@@ -78,7 +78,7 @@ def test_units_that_a_metric_skips_still_count():
 def test_a_total_also_varies_with_the_size_of_its_arm():
     x = PAST["x"]
     assert planned("sum(x)", lift=0.02).units == pytest.approx(4 * (Z / 0.02 / x.mean()) ** 2 * (x**2).mean(), rel=0.04)
-    assert planned("sum(x)", lift=0.02, split={"a": 9, "b": 1}).flags == ["unequal_totals"]
+    assert planned("sum(x)", lift=0.02, split={"a": 9, "b": 1}, independent=True).flags == ["unequal_totals"]
 
 
 def test_each_group_and_metric_is_planned_on_its_own():

@@ -206,3 +206,10 @@ def test_sketches_that_change_after_their_survey_are_refused(con):
     con.register("s", duckboot.sketch(events(50), ["sum(u)", "avg(x)"], unit="u"))
     with pytest.raises(duckdb.Error, match="changed after they were checked"):
         con.execute(statement).fetchall()
+
+
+def test_a_refusal_leaves_the_callers_transaction_alone(con):
+    con.execute("CREATE TABLE t(u INTEGER, x INTEGER); BEGIN; INSERT INTO t VALUES (NULL, 1)")
+    with pytest.raises(DuckbootError, match="NULL unit"):
+        duckboot.sketch("t", "avg(x)", unit="u", connection=con)
+    assert con.execute("COMMIT").execute("FROM t").fetchall() == [(None, 1)]

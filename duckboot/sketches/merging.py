@@ -57,7 +57,7 @@ def _unpacked(contents: Contents, source: Source) -> list[str]:
     for name, sql in (sums | ranks).items():
         missing = f"{sql} IS NULL" + (f" AND {needed[name]} > 0" if name in needed else "")
         items.append(f"CASE WHEN {missing} THEN {failure(DAMAGED)} ELSE {sql} END AS {name}")
-    unpacked = select(items, "FROM duckboot_rows, duckboot_places")
+    unpacked = select(items, "FROM duckboot_placed")
     return [*placed(contents, source), cte("duckboot_unpacked", unpacked, False)]
 
 
@@ -100,8 +100,13 @@ def _arm_units(contents: Contents) -> str:
     items = ["_arm", f"min({rank}) AS _least", f"sum({rows}) AS _rows"]
     buckets = select(items, "FROM duckboot_buckets", chosen, "GROUP BY _arm, _key")
     # A join may have put one part in several groups, and its rows count once.
-    uses = "SELECT _arm, _part, count(*) AS _uses FROM duckboot_parts GROUP BY ALL"
-    once = f"SELECT _arm, sum({rows} / _uses) AS _once FROM duckboot_unpacked JOIN ({uses}) USING (_arm, _part)"
-    count = f"least({units.estimate('_least', '_rows')}, round(any_value(_once)))::BIGINT AS units"
-    arms = f"SELECT {LABEL} AS arm, {count} FROM ({buckets}) JOIN ({once} GROUP BY 1) USING (_arm) GROUP BY 1"
+    uses = "SELECT _arm, _part, count(*) AS _uses FROM duckboot_parts GROUP BY ALL HAVING _uses > 1"
+    repeats = select(
+        ["_arm", f"sum({rows} - {rows} / _uses) AS _repeats"],
+        f"FROM duckboot_unpacked JOIN ({uses}) USING (_arm, _part)",
+        "GROUP BY _arm",
+    )
+    once = "round(sum(_rows) - coalesce(any_value(_repeats), 0))"
+    items = [f"{LABEL} AS arm", f"least({units.estimate('_least', '_rows')}, {once})::BIGINT AS units"]
+    arms = select(items, f"FROM ({buckets})", f"LEFT JOIN ({repeats}) USING (_arm)", "GROUP BY 1")
     return f"(SELECT json_group_object(arm, units) FROM ({arms}))"

@@ -66,18 +66,23 @@ def places(contents: Contents, survey: pa.StructScalar) -> list[int]:
 
 
 def placed(contents: Contents, source: Source) -> list[str]:
-    """CTEs that give duckboot_rows, and end in duckboot_places: one row, with the list `_places`."""
+    """CTEs that end in duckboot_placed: the chosen rows, once checked, each with the list `_places`."""
     spec, ctes = contents.spec, _parts(contents, source)
     if isinstance(source, Surveyed):
+        known = f"_header IS NULL OR list_contains([{', '.join(map(literal, source.headers))}], _header)"
         changed = failure("The sketches changed after they were checked. Ask again.")
-        known = f"coalesce(list_has_all([{', '.join(map(literal, source.headers))}], list(DISTINCT header)), true)"
-        found = f"CASE WHEN {known} THEN {list(source.places)}::INTEGER[] ELSE {changed} END"
-    else:
-        shaping = {name: getattr(spec, name) for name in ("unit", "weight", "variant")}
-        request = {"metrics": spec.metrics, "assignments": spec.assignments is not None or None, **shaping}
-        found = f"duckboot_sketch_places({literal(json.dumps(request))}, (FROM duckboot_survey))"
-        ctes += _survey(spec)
-    return [*ctes, cte("duckboot_places", f"SELECT {_if_whole(found)} AS _places\nFROM duckboot_parts", True)]
+        items = ["*", f"{list(source.places)}::INTEGER[] AS _places"]
+        body = select(items, "FROM duckboot_rows", f"WHERE CASE WHEN {known} THEN true ELSE {changed} END")
+        return [*ctes, cte("duckboot_placed", body, False)]
+    shaping = {name: getattr(spec, name) for name in ("unit", "weight", "variant")}
+    request = {"metrics": spec.metrics, "assignments": spec.assignments is not None or None, **shaping}
+    found = f"duckboot_sketch_places({literal(json.dumps(request))}, (FROM duckboot_survey))"
+    return [
+        *ctes,
+        *_survey(spec),
+        cte("duckboot_places", f"SELECT {_if_whole(found)} AS _places\nFROM duckboot_parts", True),
+        cte("duckboot_placed", "FROM duckboot_rows, duckboot_places", False),
+    ]
 
 
 def _taken(contents: Contents, source: Source, connection: duckdb.DuckDBPyConnection) -> pa.StructScalar:
