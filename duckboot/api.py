@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import duckdb
@@ -18,6 +19,8 @@ from duckboot.results import Result
 from duckboot.rows import Comparison, Interval, by_columns
 from duckboot.sources import connection_of, kept, opened
 from duckboot.spec import Spec, build
+from duckboot.udfs.budget import memory_limit
+from duckboot.udfs.failures import within_memory
 from duckboot.udfs.id_screen import with_ids
 from duckboot.udfs.runs import Meter, Run
 from duckboot.udfs.tables import replicates_of
@@ -98,7 +101,8 @@ class _Call:
         def replicates() -> pa.Table:
             """A run too large to keep its replicates is repeated for them."""
             rows, _, whole = (table, statement, run) if run.has_replicates else self._run(keeps_all=True)
-            return replicates_of(whole, rows.select(naming))
+            with within_memory():
+                return replicates_of(whole, rows.select(naming))
 
         result: Result[Any] = Result(self.spec, table, statement.sql, replicates)
         for row, (_, answer) in zip(result, run.answers, strict=True):
@@ -109,7 +113,7 @@ class _Call:
     def _run(self, keeps_all: bool) -> tuple[pa.Table, Statement, Run]:
         spec = self.spec
         with connected(self.connection) as connection, ExitStack() as stack:
-            run = Run(spec, Meter(), Evaluator(), self.executor, keeps_all)
+            run = Run(spec, Meter(), Evaluator(), partial(memory_limit, connection), self.executor, keeps_all)
             given = [self.source, *([] if spec.assignments is None else [spec.assignments])]
             sources = [stack.enter_context(opened(each, connection, self.reading)) for each in given]
             assignments = sources[1] if sources[1:] else None

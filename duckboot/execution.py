@@ -17,6 +17,7 @@ from duckboot.listing import fetched
 from duckboot.metrics.macros import Macros
 from duckboot.quoting import identifier
 from duckboot.udfs import explained
+from duckboot.udfs.failures import within_memory
 from duckboot.udfs.id_screen import screened
 from duckboot.udfs.process import single_threaded_blas
 from duckboot.udfs.pulling import pull
@@ -37,7 +38,7 @@ def connected(connection: duckdb.DuckDBPyConnection | None) -> Iterator[duckdb.D
     if connection is not None and not isinstance(connection, duckdb.DuckDBPyConnection):
         raise UsageError(f"connection must come from duckdb.connect(), not be {connection!r:.60}.")
     try:
-        with private.cursor() if connection is None else _lenient(connection) as chosen:
+        with within_memory(), private.cursor() if connection is None else _lenient(connection) as chosen:
             yield chosen
     except duckdb.Error as error:
         raise explained(error) from None
@@ -49,7 +50,7 @@ def _lenient(connection: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyC
     names = (_POLICY, "default_transaction_invalidation_policy", "lock_configuration")
     settings = ", ".join(f"current_setting('{name}')" for name in names)
     [(current, default, locked)] = connection.execute(f"SELECT {settings}").fetchall()
-    if locked or _LENIENT in (current, default):
+    if locked or default == _LENIENT:
         yield connection
         return
     connection.execute(f"SET {_POLICY} = '{_LENIENT}'")

@@ -7,7 +7,7 @@ import duckdb
 
 @cache
 def _database(sealed: bool) -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"enable_external_access": not sealed})
+    return duckdb.connect(config={"enable_external_access": not sealed, "autoinstall_known_extensions": False})
 
 
 def cursor(*, sealed: bool = False) -> duckdb.DuckDBPyConnection:

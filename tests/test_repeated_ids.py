@@ -154,10 +154,10 @@ def test_sql_knows_the_same_names(con, name):
 
 
 def test_an_id_that_cannot_be_read_costs_no_result(tmp_path, con):
-    table = con.from_arrow(visits()).select("x, arm, user_id, if(noise > 3, 'unknown', slot::VARCHAR) AS store_id")
+    table = con.from_arrow(visits()).select("x, arm, user_id, if(noise > 3, 'unknown', slot::VARCHAR) AS store")
     table.to_csv(path := str(tmp_path / "visits.csv"))
     [row] = duckboot.compare(path, "avg(x)", variant="arm", **FAST)
-    assert row.verdict == "invalid"
+    assert row.verdict == "invalid" and "cannot be read: 'store'" in row.note
     call = "SELECT note FROM boot_compare(?, 'avg(x)', variant := 'arm', resamples := 1000)"
     assert con.sql(call, params=[path]).fetchall() == [(row.note,)]
     assert [each.column for each in duckboot.check(path, "avg(x)", variant="arm", **FAST)] == ["user_id"]

@@ -44,7 +44,7 @@ def command(script: str | None, texts: tuple[str, ...], output: Output, database
 
     from duckboot.execution import watched
     from duckboot.report.document import Document, Part
-    from duckboot.udfs.registry import RUNS
+    from duckboot.udfs.running import meters
 
     writes = any(_kind(each) not in READING for each in statements)
     sources = [each.query for each in statements]
@@ -52,7 +52,7 @@ def command(script: str | None, texts: tuple[str, ...], output: Output, database
         duckboot.register(connection)
         for statement in statements:
             work = partial(_execute, connection, statement, statement in queries)
-            rows = watched(connection, work, lambda: [run.meter for run in list(RUNS.values())])
+            rows = watched(connection, work, meters)
             if rows is None:
                 continue
             document = Document([Part(rows)])

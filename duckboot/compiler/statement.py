@@ -15,6 +15,7 @@ from duckboot.metrics.plan import plan
 from duckboot.quoting import identifier, literal
 from duckboot.rows import REPLICATE_COLUMNS, by_columns, columns
 from duckboot.sources import Source
+from duckboot.sources.access import CALLER
 from duckboot.spec import Spec
 
 CONTEXT = "_context"  # the column, NULL in a cell, that holds what a run needs besides its cells
@@ -49,8 +50,13 @@ class Statement:
         spec, cells = self.spec, self._reduction
         asked = literal(json.dumps(request(spec, notes=self.notes, replicates=replicates)))
         groups = "(SELECT count(*) FROM duckboot_groups)" if spec.by else "1"
-        begin = f"duckboot_begin({asked}, {groups}, {macros_of(spec) or 'NULL'}) AS _run"
-        collect = f"duckboot_collect(_run, {_packed(self._fields())}) AS _collected"
+        origin = f"json_array({CALLER}, current_query_id())"
+        begin = f"duckboot_begin({asked}, {groups}, {macros_of(spec) or 'NULL'}, {origin}) AS _run"
+        fields = self._fields()
+        if not cells.groups and "_size" not in fields:
+            # The count holds unpooled cells back until the scan is over, so one that fails leaves none with its run.
+            fields["_cells"] = "count(*) OVER ()"
+        collect = f"duckboot_collect(_run, {_packed(fields)}) AS _collected"
         context = _packed(self._context(["_group"]) or {"matches": "NULL"})
         kind = "replicates" if replicates else spec.verb
         finish = f"duckboot_finish_{kind}((SELECT _run FROM duckboot_run), count(_collected), {context})"

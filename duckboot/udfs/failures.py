@@ -1,12 +1,21 @@
 """DuckDB's errors, cut down to their cause and cure."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import duckdb
 
 from duckboot.errors import DuckbootError, UsageError
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise DuckbootError("The memory ran out. Ask for fewer resamples, metrics or groups at a time.") from None
 
 
 def explained(error: duckdb.Error, options: Mapping[str, Any] | None = None) -> DuckbootError:

@@ -13,7 +13,8 @@ from duckboot.stopping import recoverable
 from duckboot.udfs.context import Context
 from duckboot.udfs.runs import Run
 
-_BATCH = 16_384  # cells
+_BATCH = 200_000  # values, in whole chunks of cells
+_CHUNK = 2_048
 
 
 def pull(connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run, threads: int = 1) -> Context:
@@ -21,7 +22,7 @@ def pull(connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run, 
     relation = connection.sql(recoverable(statement.cells()))
     context = Context()
     pending: deque[Future[None]] = deque()
-    with ThreadPoolExecutor(threads, "duckboot") as pool, closing(_batches(relation, statement)) as batches:
+    with ThreadPoolExecutor(threads, "duckboot") as pool, closing(_batches(relation)) as batches:
         try:
             for batch in batches:
                 if CONTEXT in batch.schema.names:
@@ -43,11 +44,8 @@ def pull(connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run, 
     return context
 
 
-def _batches(relation: duckdb.DuckDBPyRelation, statement: Statement) -> Generator[pa.RecordBatch, None, None]:
-    if not statement.spec.by:
-        yield from relation.to_arrow_table().to_batches()
-        return
-    with relation.to_arrow_reader(_BATCH) as reader:
+def _batches(relation: duckdb.DuckDBPyRelation) -> Generator[pa.RecordBatch, None, None]:
+    with relation.to_arrow_reader(_CHUNK * (_BATCH // _CHUNK // len(relation.columns) or 1)) as reader:
         try:
             yield from reader
         except OSError as error:  # Arrow's stream keeps only the text of DuckDB's error

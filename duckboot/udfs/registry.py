@@ -1,10 +1,10 @@
 """The UDFs and macros, and their registration on a connection."""
 
-import itertools
 import json
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import duckdb
@@ -19,7 +19,8 @@ from duckboot.reading import keys_among
 from duckboot.sources import access, resolve
 from duckboot.spec import build
 from duckboot.stopping import can_fail
-from duckboot.udfs import building_blocks, sketches
+from duckboot.udfs import building_blocks, running, sketches
+from duckboot.udfs.budget import memory_limit
 from duckboot.udfs.context import Context
 from duckboot.udfs.id_screen import screened, with_ids
 from duckboot.udfs.repeated_ids import flag_repeated_ids
@@ -32,7 +33,8 @@ def compile_call(verb: str, call: str) -> str:
     """The statement that a table macro stands for."""
     options = json.loads(call)
     source, metrics, replicates = options.pop("source"), options.pop("metrics"), verb == "replicates"
-    caller = access.caller(options.pop("caller"))
+    caller = access.caller(ticket := options.pop("caller"))
+    running.heed_interrupts(ticket)
     if replicates:
         verb = "ci" if options["variant"] is None else "compare"
     spec = build(verb, metrics, {name: value for name, value in options.items() if value is not None})
@@ -47,7 +49,7 @@ def compile_call(verb: str, call: str) -> str:
     return statement.sql(replicates=replicates)
 
 
-def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array) -> pa.Array:
+def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Array) -> pa.Array:
     if len(requests) > 1:
         raise DuckbootError(
             "The source or an option reads a column of the outer query. For each group's result, use by."
@@ -57,15 +59,19 @@ def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array) -> pa.Array:
         raise DuckbootError("This statement has a Python function as a metric, so only Python can run it.")
     spec = build(request["verb"], request["metrics"], request["options"])
     evaluator = Evaluator(Macros.of(json.loads(macros[0].as_py() or "[]")))
-    run = Run(spec, Meter(groups[0].as_py() or 1), evaluator, keeps_all="replicates" in request)
+    origin = running.Origin(*json.loads(origins[0].as_py()))
+    memory = partial(_memory_limit, origin.ticket)
+    run = Run(spec, Meter(groups[0].as_py() or 1), evaluator, memory, keeps_all="replicates" in request)
     run.notes = request.get("notes", [])
-    number = next(_numbers)
-    RUNS[number] = run
-    return pa.array([number], pa.int64())
+    return pa.array([running.started(run, origin)], pa.int64())
+
+
+def _memory_limit(ticket: str) -> int:
+    return memory_limit(access.caller(ticket))
 
 
 def collect(runs: pa.Array, cells: pa.Array) -> pa.Array:
-    with _running(runs[0].as_py()) as run:
+    with running.resumed(runs[0].as_py()) as run:
         for chunk in cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]:
             for group in run.completed_by(chunk):
                 run.analyse(group)
@@ -74,37 +80,20 @@ def collect(runs: pa.Array, cells: pa.Array) -> pa.Array:
 
 def _finisher(kind: str) -> Callable[..., pa.Array]:
     def finish(runs: pa.Array, collected: pa.Array, contexts: pa.Array) -> pa.Array:
-        with _running(runs[0].as_py()) as run:
+        with running.resumed(runs[0].as_py(), last=True) as run:
             context = Context.of(contexts[0])
             run.analyse_rest()
             flag_repeated_ids(run, context)
             run.read_out(context)
-        del RUNS[runs[0].as_py()]
-        return rows_of(run, kind)
+            return rows_of(run, kind)
 
     return finish
-
-
-RUNS: dict[int, Run] = {}
-_numbers = itertools.count(1)
-
-
-@contextmanager
-def _running(number: int) -> Iterator[Run]:
-    if (run := RUNS.get(number)) is None:
-        raise DuckbootError("The run was stopped.")
-    try:
-        yield run
-    except BaseException:
-        RUNS.pop(number, None)
-        run.meter.cancelled = True
-        raise
 
 
 # Held here for good: DuckDB goes on calling them after the connection that registered them has closed.
 UDFS = {
     "duckboot_compile": Udf(compile_call, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
-    "duckboot_begin": Udf(begin, "BIGINT", ["VARCHAR", "BIGINT", "VARCHAR"]),
+    "duckboot_begin": Udf(begin, "BIGINT", ["VARCHAR", "BIGINT", "VARCHAR", "VARCHAR"]),
     "duckboot_collect": Udf(collect, "BOOLEAN"),
     **{f"duckboot_finish_{kind}": Udf(_finisher(kind), sql_type(kind)) for kind in ("ci", "compare", "replicates")},
     **building_blocks.UDFS,
@@ -118,6 +107,7 @@ def register(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection
     register_udfs(connection)
     macros = [access.ticket(connection), *table_macros(), *building_blocks.macros(), *sketches.macros()]
     connection.execute(";\n".join(macros))
+    running.heed_interrupts(connection.execute(f"SELECT {access.CALLER}").fetchall()[0][0])
     return connection
 
 
@@ -146,7 +136,7 @@ def _create_udfs(connection: duckdb.DuckDBPyConnection) -> None:
 
 def _has_udfs(connection: duckdb.DuckDBPyConnection) -> bool:
     try:
-        connection.sql("SELECT duckboot_begin(NULL, NULL, NULL)")
+        connection.sql("SELECT duckboot_begin(NULL, NULL, NULL, NULL)")
     except duckdb.CatalogException:
         return False
     return True

@@ -138,7 +138,7 @@ def _rerun(run: Run, sample: pa.Table, unit: tuple[str, ...], stratified: bool) 
         test="bootstrap",
         heterogeneity=False,
     )
-    again = Run(spec, run.meter, job.evaluator, job.executor, keeps_all=True)
+    again = Run(spec, run.meter, job.evaluator, run.memory, job.executor, keeps_all=True)
     statement = Statement(spec, Source("sample", rows=len(sample)), evaluated=job.plan.layout.inputs)
     with private.cursor(sealed=True) as cursor:
         cursor.register("sample", sample)

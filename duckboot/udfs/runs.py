@@ -3,14 +3,14 @@
 import itertools
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from duckboot import limits
 from duckboot.analysis.comparisons import comparisons
 from duckboot.analysis.intervals import intervals
 from duckboot.analysis.job import Answer, Group, Job
@@ -19,6 +19,7 @@ from duckboot.errors import DuckbootError
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import plan
 from duckboot.spec import Spec
+from duckboot.udfs.budget import Budget
 from duckboot.udfs.cells import decoded
 from duckboot.udfs.context import Context
 from duckboot.udfs.process import reuse_freed_memory, single_threaded_blas
@@ -43,10 +44,18 @@ class Meter:
 
 
 class Run:
+    """`memory` gives DuckDB's limit, and is called only for large work. `keeps_all` keeps every replicate."""
+
     def __init__(
-        self, spec: Spec, meter: Meter, evaluator: Evaluator, executor: Executor | None = None, keeps_all: bool = False
+        self,
+        spec: Spec,
+        meter: Meter,
+        evaluator: Evaluator,
+        memory: Callable[[], int],
+        executor: Executor | None = None,
+        keeps_all: bool = False,
     ) -> None:
-        self.meter, self.keeps_all = meter, keeps_all
+        self.meter, self.memory, self.keeps_all = meter, memory, keeps_all
         self.job = Job(spec, plan(spec), evaluator, meter.advance, executor)
         self.notes: list[str] = []
         self.groups: dict[int, Group] = {}
@@ -55,6 +64,8 @@ class Run:
         self._waiting: dict[int, list[pa.StructArray]] = {}
         self._counts: dict[int, int] = {}
         self._lock = threading.Lock()
+        self._turn = threading.Lock()  # large groups take turns
+        self._budget = Budget(spec, self.job.plan, memory)
         reuse_freed_memory()
 
     @property
@@ -67,30 +78,27 @@ class Run:
         The cells of one group are adjacent, and each says how many its group has.
         """
         self.meter.advance(0)
+        columns = cells.type.num_fields
         if cells.type.get_field_index("_group") < 0:
-            self._waiting.setdefault(0, []).append(cells)
+            self._budget.check_cells(self._add(0, cells), columns)
             return
         groups, sizes = cells.field("_group").to_numpy(), cells.field("_cells").to_numpy()
+        self._budget.check_cells(int(sizes.max()), columns)
         starts = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist()]
         for start, stop in zip(starts, [*starts[1:], len(cells)], strict=True):
-            group = int(groups[start])
-            with self._lock:
-                self._waiting.setdefault(group, []).append(cells[start:stop])
-                self._counts[group] = self._counts.get(group, 0) + stop - start
-                whole = self._counts[group] == sizes[start]
-            if whole:
-                yield group
+            if self._add(int(groups[start]), cells[start:stop]) == sizes[start]:
+                yield int(groups[start])
 
     def analyse(self, group: int) -> None:
         analyse = intervals if self.job.spec.verb == "ci" else comparisons
-        self.meter.advance(0)
-        with single_threaded_blas(), np.errstate(all="ignore"):
-            found = analyse(self.job, group, decoded(self._waiting.pop(group)))
+        chunks = self._waiting.pop(group)
+        small = self._budget.check_group(chunks, self.meter.groups, self.keeps_all)
+        with nullcontext() if small else self._turn, single_threaded_blas(), np.errstate(all="ignore"):
+            self.meter.advance(0)
+            found = analyse(self.job, group, decoded(chunks))
         with self._lock:
             self.groups[group] = found
             self._replicates += len(found.answers) * self.job.spec.resamples
-        if self.keeps_all and self._replicates * self.meter.groups > limits.REPLICATES * len(self.groups):
-            raise DuckbootError(f"That is past the limit of {limits.REPLICATES:,} replicates. Ask for fewer groups.")
         if not self.has_replicates:
             for answer in found.answers:
                 answer.replicates = None
@@ -109,6 +117,13 @@ class Run:
         for (_, answer), note in itertools.product(self.answers, notes):
             answer.row.remark(note)
         logger.info("%s: %d rows for %d groups", self.job.spec.verb, len(self.answers), len(groups))
+
+    def _add(self, group: int, cells: pa.StructArray) -> int:
+        """The number of cells that the group now has."""
+        with self._lock:
+            self._waiting.setdefault(group, []).append(cells)
+            self._counts[group] = count = self._counts.get(group, 0) + len(cells)
+        return count
 
 
 def _unmatched(events: int, assigned: int) -> list[str]:
