@@ -142,6 +142,12 @@ def large(folder: Path, seed: int) -> Iterator[Race]:
         lambda: con.sql(f"SELECT arm, count(x), avg(x), var_samp(x) FROM '{path}' GROUP BY arm").fetchall()
     )
     yield Race("A/B, 50 million rows of Parquet", "DuckDB's z-test query", seconds(test, 3), theirs, 1 / 3)
+    named = folder / f"user-{Path(path).name}"
+    if not named.exists():
+        con.execute(f"COPY (SELECT unit AS user_id, arm, x FROM '{path}') TO '{named}'")
+    checked = partial(compare, named, "avg(x)", variant="arm")
+    ours, theirs = seconds(checked, 3), seconds(partial(checked, independent=True), 3)
+    yield Race("the same with a user_id to check", "duckboot, told it is independent", ours, theirs, 1 / 1.1)
     delta = f"""
         SELECT arm, count(*), avg(s), avg(n), var_samp(s), var_samp(n), covar_samp(s, n)
         FROM (SELECT arm, sum(x) AS s, count(x) AS n FROM '{path}' GROUP BY arm, unit) GROUP BY arm"""

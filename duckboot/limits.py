@@ -9,5 +9,4 @@ EXPRESSION_DEPTH = 100
 EXPRESSION_LENGTH = 20_000
 FUTURE = 1_000_000_000
 REPLICATES = 200_000_000
-PERMUTED = 1_000_000_000  # NumPy's limit on a hypergeometric draw
-MEMORY_FLOOR = 700_000_000  # bytes that a run may use, however low DuckDB's memory_limit is
+PERMUTED = 999_999_999  # units; NumPy's limit on a hypergeometric draw

@@ -11,9 +11,9 @@ import duckdb
 import pytest
 
 import duckboot
-from duckboot import limits, private
+from duckboot import private
 from duckboot.stopping import failure, recoverable
-from duckboot.udfs import running
+from duckboot.udfs import budget, running
 
 ROWS = "SELECT range AS u, range % 2 AS arm, range % 3 AS g, sqrt(range) AS x FROM range(600)"
 AB = {"variant": "arm", "control": 0, "resamples": 100}
@@ -210,7 +210,7 @@ def means(count):
         ("t", "avg(x)", {"variant": "u", "control": 0, "resamples": 10**5}, "599 result rows"),
         ("t", "mad(x)", {"future": 10**9}, "whole rows"),
         ("SELECT *, 1e9 AS n FROM t", "mad(x)", {"frequency": "n"}, "whole rows"),
-        ("SELECT *, 1e7 AS n FROM t", "avg(x)", AB | {"frequency": "n", "test": "permutation"}, "1,000,000,000 units"),
+        ("SELECT *, 1e7 AS n FROM t", "avg(x)", AB | {"frequency": "n", "test": "permutation"}, "999,999,999 units"),
         ("SELECT range % 2 AS arm, 1 AS x FROM range(1e10::BIGINT)", "avg(x)", AB | {"test": "permutation"}, "test"),
     ],
 )
@@ -222,7 +222,7 @@ def test_a_product_of_options_that_cannot_fit_is_refused(con, source, metrics, o
 
 
 def test_the_limit_follows_duckdbs(con, monkeypatch):
-    monkeypatch.setattr(limits, "MEMORY_FLOOR", 0)
+    monkeypatch.setattr(budget, "FLOOR", 0)
     con.execute(f"CREATE TABLE t AS {ROWS}; SET memory_limit = '50MB'")
     call = "SELECT count(*) FROM boot_replicates('t', 'avg(x)', by := 'g', resamples := 300000)"
     with pytest.raises(duckdb.Error, match="900,000 replicates would pass the limit of 50 MB"):

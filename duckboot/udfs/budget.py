@@ -14,6 +14,7 @@ from duckboot.metrics.terms import RowsTerm
 from duckboot.spec import Spec
 
 # In bytes.
+FLOOR = 700_000_000  # what a run may use, however low DuckDB's memory_limit is
 _CELL = 200
 _CELL_VALUE = 26
 _RESAMPLE = 45  # while one row is worked out
@@ -74,13 +75,13 @@ class Budget:
 
     @cached_property
     def _size(self) -> int:
-        return max(self.read_limit(), limits.MEMORY_FLOOR)
+        return max(self.read_limit(), FLOOR)
 
     def _holds(self, size: float) -> bool:
-        return size <= limits.MEMORY_FLOOR or size <= self._size
+        return size <= FLOOR or size <= self._size
 
     def _fits_anywhere(self, estimates: int) -> bool:
-        return (_RESAMPLE + _KEPT * estimates) * self.spec.resamples <= limits.MEMORY_FLOOR
+        return (_RESAMPLE + _KEPT * estimates) * self.spec.resamples <= FLOOR
 
     def _check_returned(self, rows: int, estimates: int) -> None:
         count, cure = rows * self.spec.resamples, "Ask for fewer resamples, metrics or groups"
@@ -93,9 +94,9 @@ class Budget:
         """The memory for resamples that stand for more rows than the cells hold."""
         spec, plan = self.spec, self.plan
         rows = _total(chunks, plan.frequency or plan.rows)
-        if spec.test == "permutation" and rows >= limits.PERMUTED:
+        if spec.test == "permutation" and rows > limits.PERMUTED:
             raise DuckbootError(
-                f"A permutation test takes under {limits.PERMUTED:,} units, and frequency counts {rows:,.0f}. "
+                f"A permutation test takes up to {limits.PERMUTED:,} units, and frequency counts {rows:,.0f}. "
                 "Leave test out."
             )
         whole = [each.name for each in plan.metrics if any(isinstance(term, RowsTerm) for term in each.terms)]
