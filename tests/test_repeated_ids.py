@@ -203,6 +203,16 @@ def test_a_part_of_a_huge_file_clears_only_harmless_ids(
     assert left == (() if cleared else ("user_id",))
 
 
+@pytest.mark.parametrize(("period", "left"), [(600_000, ()), (111_000, ("user_id",))])
+def test_a_filter_hides_no_repeats_of_a_huge_source(monkeypatch, period, left):
+    monkeypatch.setattr(id_screen, "LARGE", 500_000)
+    monkeypatch.setattr(id_screen, "BLOCK", 8192)
+    table = pa.table({"x": np.arange(600_000), "user_id": np.arange(600_000) % period})
+    with duckdb.connect() as connection, opened(table, connection, Reading()) as source:
+        spec = build("ci", "avg(x)", {"where": "x > 400000"})
+        assert id_screen.screened(connection, Statement(spec, source, ids=("user_id",))).ids == left
+
+
 def test_sharing_an_arm_is_pearsons_test(monkeypatch, rng):
     ids, arms = rng.integers(8, size=300), rng.integers(3, size=300)
     p = stats.chi2_contingency(stats.contingency.crosstab(ids, arms).count).pvalue

@@ -1,11 +1,14 @@
 """Clears ids cheaply where it can, before a statement reads the whole source again for a sample of them."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import duckdb
 import numpy as np
+from numpy.typing import NDArray
 
+from duckboot.arrays import Integers
 from duckboot.compiler.clauses import select, statement
 from duckboot.compiler.ids import assumes_independence, candidates
 from duckboot.compiler.rows import named, rows
@@ -22,6 +25,7 @@ LARGE = 4_000_000  # rows past which a part of a source costs much less than the
 BLOCK = 122_880  # rows; DuckDB's row group, of which it reads all or none
 _WHOLE = 400_000  # rows up to which all the ids are fetched
 _FETCHED = 100_000  # rows of a large source
+_ENOUGH = 1_000  # rows, or repeats, to conclude from
 
 
 def with_ids(connection: duckdb.DuckDBPyConnection, asked: Statement) -> Statement:
@@ -71,51 +75,80 @@ def _repeating(connection: duckdb.DuckDBPyConnection, source: Source, ids: tuple
 def _in_doubt(
     connection: duckdb.DuckDBPyConnection, spec: Spec, source: Source, ids: tuple[str, ...]
 ) -> tuple[str, ...]:
-    """Reads the first k blocks and every kth after them.
-
-    Two of those lie any given distance apart, so repeats show however the rows are ordered.
-    """
-    assert source.rows and source.position
-    step = math.ceil(math.sqrt(source.rows / BLOCK))
-    read = (step + source.rows / BLOCK / step - 1) * BLOCK / source.rows
-    one_in = 1 << max(round(math.log2(read * source.rows / _FETCHED)), 0)
-    blocks = f"{source.position} < {step * BLOCK} OR {source.position} // {BLOCK} % {step} = {step - 1}"
-    # A fair draw of ids shows whether their rows are alike. A few rows of every id show whether it crosses arms.
-    drawn = [f"hash({identifier(name)}) & {one_in - 1} = {one_in - 1}" for name in ids]
-    thinned = f"hash({source.position}) & {8 * one_in - 1} = 0"
-    # DuckDB skips the other blocks only while their condition stands alone, which the OFFSET sees to.
-    blocks = f"SELECT *, {thinned} AS duckboot_thinned FROM {source.sql} WHERE {blocks} OFFSET 0"
-    part = f"(FROM ({blocks}) WHERE {' OR '.join([*drawn, 'duckboot_thinned'])})"
-
+    part = _Part.of(source, ids)
     planned = plan(spec)
     numbers = [name for sql, name in planned.layout.inputs.items() if sql.endswith("::DOUBLE")]
-    inputs = {f"hash({identifier(name)})": f"_id{i}" for i, name in enumerate(ids)} | {"duckboot_thinned": "_thinned"}
-    layout = replace(planned.layout, inputs=planned.layout.inputs | inputs)
-    ctes = rows(spec, replace(planned, layout=layout), Source(part), None, False, False)
-    items = [
-        f"hash({', '.join([*named('by', spec.by), '1'])}) AS _group",
-        f"hash({'_arm' if spec.variant else 1}) AS _side",
-    ]
-    items += [*inputs.values(), *(f"coalesce({name}, 'nan') AS {name}" for name in numbers)]
-    fetched = connection.sql(recoverable(statement(ctes, select(items, "FROM duckboot_rows")))).fetchnumpy()
-
+    fetched = _fetched(connection, spec, part, ids, numbers)
+    groups, arms, thinned = fetched["_group"], fetched["_side"], fetched["_thinned"]
     # Only a mean or a ratio of the plain numbers has an error that is linear in them.
     linear = len(numbers) == len(planned.layout.inputs) and not (spec.strata or spec.weight)
     linear = linear and all(each.family == "mean" and each.degree == 0 for each in planned.metrics)
-    groups, arms = fetched["_group"], fetched["_side"]
 
-    def cleared(hashes: np.ndarray) -> bool:
-        own = hashes & np.uint64(one_in - 1) == one_in - 1
-        if own.sum() >= _FETCHED / 100:
-            units = clustering.codes(hashes[own], groups[own])
-            if units.max() + 1 == len(units):
-                return True
-            values = np.array([fetched[name][own] for name in numbers])
-            if linear and clustering.harmless(units, clustering.codes(arms[own], groups[own]), values, read):
-                return True
-        few = fetched["_thinned"]
-        if not spec.variant or few.sum() - len(np.unique(hashes[few])) < _FETCHED / 100:
+    def unique(name: str, hashes: Integers) -> bool:
+        """`where` may have dropped the very rows that would show a repeat."""
+        drawn = part.drawn(hashes)
+        if drawn.sum() < _ENOUGH or clustering.repeats(hashes[drawn] + 3 * groups[drawn]):
             return False
-        return not clustering.shares_an_arm(*(clustering.codes(each[few]) for each in (hashes, arms, groups)))
+        return not spec.where or not _repeating(connection, Source(part.sql), (name,))
 
-    return tuple(name for i, name in enumerate(ids) if not cleared(fetched[f"_id{i}"]))
+    def harmless(hashes: Integers) -> bool:
+        drawn = part.drawn(hashes)
+        if not linear or drawn.sum() < _ENOUGH:
+            return False
+        units, samples = (clustering.codes(each[drawn], groups[drawn]) for each in (hashes, arms))
+        return clustering.harmless(units, samples, np.array([fetched[each][drawn] for each in numbers]), part.share)
+
+    def crosses_arms(hashes: Integers) -> bool:
+        if not spec.variant or thinned.sum() - len(np.unique(hashes[thinned])) < _ENOUGH:
+            return False
+        return not clustering.shares_an_arm(*(clustering.codes(each[thinned]) for each in (hashes, arms, groups)))
+
+    columns = {name: fetched[f"_id{i}"] for i, name in enumerate(ids)}
+    return tuple(name for name, own in columns.items() if not (unique(name, own) or harmless(own) or crosses_arms(own)))
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Some rows from the first k blocks of a source and every kth after them.
+
+    Two of those blocks lie any given distance apart, so repeats show however the rows are ordered. The rows of one id
+    in `one_in` show whether an id's rows are alike, and a thin draw of all rows shows whether ids cross arms.
+    """
+
+    sql: str
+    share: float  # of the blocks
+    one_in: int
+
+    @classmethod
+    def of(cls, source: Source, ids: tuple[str, ...]) -> "_Part":
+        assert source.rows and source.position
+        position, blocks = source.position, source.rows / BLOCK
+        step = math.ceil(math.sqrt(blocks))
+        share = (step + blocks / step - 1) / blocks
+        one_in = 1 << max(round(math.log2(share * source.rows / _FETCHED)), 0)
+        thinned = f"hash({position}) & {8 * one_in - 1} = 0 AS duckboot_thinned"
+        chosen = f"{position} < {step * BLOCK} OR {position} // {BLOCK} % {step} = {step - 1}"
+        # DuckDB skips the other blocks only while their condition stands alone, which the OFFSET sees to.
+        read = f"SELECT *, {thinned} FROM {source.sql} WHERE {chosen} OFFSET 0"
+        drawn = [f"hash({identifier(name)}) & {one_in - 1} = {one_in - 1}" for name in ids]
+        return cls(f"(FROM ({read}) WHERE {' OR '.join([*drawn, 'duckboot_thinned'])})", share, one_in)
+
+    def drawn(self, hashes: Integers) -> NDArray[np.bool_]:
+        return hashes % self.one_in == self.one_in - 1
+
+
+def _fetched(
+    connection: duckdb.DuckDBPyConnection, spec: Spec, part: _Part, ids: tuple[str, ...], numbers: list[str]
+) -> dict[str, Any]:
+    """The part's rows that meet `where`, with hashes for their group, arm and ids."""
+    planned = plan(spec)
+    inputs = {f"hash({identifier(name)})": f"_id{i}" for i, name in enumerate(ids)} | {"duckboot_thinned": "_thinned"}
+    layout = replace(planned.layout, inputs=planned.layout.inputs | inputs)
+    ctes = rows(spec, replace(planned, layout=layout), Source(part.sql), None, False, False)
+    items = [
+        f"hash({', '.join([*named('by', spec.by), '1'])}) AS _group",
+        f"hash({'_arm' if spec.variant else 1}) AS _side",
+        *inputs.values(),
+        *(f"coalesce({name}, 'nan') AS {name}" for name in numbers),
+    ]
+    return connection.sql(recoverable(statement(ctes, select(items, "FROM duckboot_rows")))).fetchnumpy()
