@@ -95,12 +95,12 @@ class _Call:
         return cls(spec, kept(source), reading, connection or connection_of(source), executor, progress)
 
     def result(self) -> Result[Any]:
-        table, statement, run = self._run(keeps_all=False)
+        table, statement, run = self._run(returned=False)
         naming = [*by_columns(self.spec), "metric", *(["variant", "control"] if self.spec.variant else [])]
 
         def replicates() -> pa.Table:
             """A run too large to keep its replicates is repeated for them."""
-            rows, _, whole = (table, statement, run) if run.has_replicates else self._run(keeps_all=True)
+            rows, _, whole = (table, statement, run) if run.has_replicates else self._run(returned=True)
             with within_memory():
                 return replicates_of(whole, rows.select(naming))
 
@@ -110,10 +110,10 @@ class _Call:
                 row.signed = answer.row.signed
         return result
 
-    def _run(self, keeps_all: bool) -> tuple[pa.Table, Statement, Run]:
+    def _run(self, returned: bool) -> tuple[pa.Table, Statement, Run]:
         spec = self.spec
         with connected(self.connection) as connection, ExitStack() as stack:
-            run = Run(spec, Meter(), Evaluator(), partial(memory_limit, connection), self.executor, keeps_all)
+            run = Run(spec, Meter(), Evaluator(), partial(memory_limit, connection), self.executor, returned)
             given = [self.source, *([] if spec.assignments is None else [spec.assignments])]
             sources = [stack.enter_context(opened(each, connection, self.reading)) for each in given]
             assignments = sources[1] if sources[1:] else None

@@ -11,13 +11,14 @@ from click.testing import CliRunner
 from scipy import stats
 
 import duckboot
+from duckboot import limits
 from duckboot.commands import cli
 from duckboot.compiler.ids import is_named_id
 from duckboot.compiler.statement import Statement
 from duckboot.inference import clustering
 from duckboot.sources import Reading, opened
 from duckboot.spec import build
-from duckboot.udfs import id_screen
+from duckboot.udfs import id_screen, runs
 
 FAST = {"resamples": 1000}
 
@@ -118,6 +119,12 @@ def test_a_group_in_which_no_id_repeats_keeps_its_verdict():
 
 def test_many_small_groups_are_judged_together():
     assert all(flagged("SELECT *, user_id // 6 AS g FROM t", by="g", connection=holding(visits(600, 4))))
+
+
+def test_the_check_is_not_held_to_the_limit_on_returned_replicates(monkeypatch):
+    monkeypatch.setattr(limits, "REPLICATES", 10)
+    monkeypatch.setattr(runs, "KEPT", 10)
+    assert flagged(visits()) == [True]
 
 
 def holding(table):

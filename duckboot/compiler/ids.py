@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from duckboot.compiler.cells import LABEL, group_keys
-from duckboot.compiler.clauses import cte, grouped, joined, select, text_of
+from duckboot.compiler.clauses import cte, joined, select, text_of
 from duckboot.compiler.rows import named
 from duckboot.metrics.plan import plan
 from duckboot.quoting import identifier, literal
@@ -151,10 +151,14 @@ class IdSample:
         }
         items = ["_group" if self._by_group else "0::UBIGINT AS _group", "count(*) AS _rows"]
         items += [f"[UNPACK({sql})] AS {name}" for name, sql in lists.items()]
-        largest = f"{grouped(['_group'])}\nORDER BY _rows DESC, _group ASC\nLIMIT {_GROUPS}" if self._by_group else ""
         # With only the stand-in for a column, this is false at once, which spares the scan.
         some = f"WHERE len([UNPACK(typeof({column}))]) > 1" if self.names is None else ""
-        return select(items, "FROM duckboot_candidates", some, largest)
+        if not self._by_group:
+            return select(items, "FROM duckboot_candidates", some)
+        # The groups are chosen first, since each one's hashes take memory that cannot spill.
+        order = f"ORDER BY count(*) DESC, _group ASC LIMIT {_GROUPS}"
+        largest = select(["_group"], "FROM duckboot_candidates", some, "GROUP BY _group", order)
+        return select(items, "FROM duckboot_candidates", f"SEMI JOIN ({largest}) USING (_group)", "GROUP BY _group")
 
     def _shares(self) -> str:
         """The share of ids to take, and of each one's rows. No rows are wanted where no id repeats."""

@@ -61,7 +61,7 @@ def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Ar
     evaluator = Evaluator(Macros.of(json.loads(macros[0].as_py() or "[]")))
     origin = running.Origin(*json.loads(origins[0].as_py()))
     memory = partial(_memory_limit, origin.ticket)
-    run = Run(spec, Meter(groups[0].as_py() or 1), evaluator, memory, keeps_all="replicates" in request)
+    run = Run(spec, Meter(groups[0].as_py() or 1), evaluator, memory, returned="replicates" in request)
     run.notes = request.get("notes", [])
     return pa.array([running.started(run, origin)], pa.int64())
 

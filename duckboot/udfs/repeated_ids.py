@@ -3,6 +3,7 @@
 The request is run again on the statement's sample of ids, once by row and once by id.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -138,7 +139,7 @@ def _rerun(run: Run, sample: pa.Table, unit: tuple[str, ...], stratified: bool) 
         test="bootstrap",
         heterogeneity=False,
     )
-    again = Run(spec, run.meter, job.evaluator, run.memory, job.executor, keeps_all=True)
+    again = Run(spec, run.meter, job.evaluator, run.memory, job.executor, room=math.inf)
     statement = Statement(spec, Source("sample", rows=len(sample)), evaluated=job.plan.layout.inputs)
     with private.cursor(sealed=True) as cursor:
         cursor.register("sample", sample)

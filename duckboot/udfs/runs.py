@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -44,7 +45,10 @@ class Meter:
 
 
 class Run:
-    """`memory` gives DuckDB's limit, and is called only for large work. `keeps_all` keeps every replicate."""
+    """`memory` gives DuckDB's limit, and is called only for large work.
+
+    It keeps its replicates while they number at most `room`, or all of them if they are to be `returned`.
+    """
 
     def __init__(
         self,
@@ -53,9 +57,11 @@ class Run:
         evaluator: Evaluator,
         memory: Callable[[], int],
         executor: Executor | None = None,
-        keeps_all: bool = False,
+        returned: bool = False,
+        room: float | None = None,
     ) -> None:
-        self.meter, self.memory, self.keeps_all = meter, memory, keeps_all
+        self.meter, self.memory, self._returned = meter, memory, returned
+        self._room = math.inf if returned else room or KEPT
         self.job = Job(spec, plan(spec), evaluator, meter.advance, executor)
         self.notes: list[str] = []
         self.groups: dict[int, Group] = {}
@@ -70,7 +76,7 @@ class Run:
 
     @property
     def has_replicates(self) -> bool:
-        return self.keeps_all or self._replicates <= KEPT
+        return self._replicates <= self._room
 
     def completed_by(self, cells: pa.StructArray) -> Iterator[int]:
         """Takes a chunk of cells, and gives the groups that are now whole.
@@ -92,7 +98,7 @@ class Run:
     def analyse(self, group: int) -> None:
         analyse = intervals if self.job.spec.verb == "ci" else comparisons
         chunks = self._waiting.pop(group)
-        small = self._budget.check_group(chunks, self.meter.groups, self.keeps_all)
+        small = self._budget.check_group(chunks, self.meter.groups, self._returned)
         with nullcontext() if small else self._turn, single_threaded_blas(), np.errstate(all="ignore"):
             self.meter.advance(0)
             found = analyse(self.job, group, decoded(chunks))
