@@ -158,8 +158,10 @@ def test_notes():
     assert notes(str(EXAMPLE)) == ""
 
 
-def test_a_label_that_reads_total_is_data():
-    assert select(saved("brand,x\nShell,2\nTotal,3\n"), "sum(x)") == [(5,)]
+def test_a_total_is_left_out_whatever_its_figures():
+    assert select(saved("brand,x\nShell,2\nTotal,3\n"), "sum(x)") == [(2,)]
+    assert notes("data.csv") == "Left out 1 row of totals."
+    assert select(saved("brand,x\nShell,2\nTotal,3\nBP,4\n"), "sum(x)") == [(9,)]
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,17 @@ def test_a_row_of_totals_is_left_out(count, total, first):
         ("x\n" + "1\n-1\n" * 6 + "1\n1", [1, -1] * 6 + [1, 1]),
         ("x\n" + "\n".join(str(2**n) for n in range(12)), [2**n for n in range(12)]),
         ("g,x\na,1\nall,1\na,2\nall,4", [1, 1, 2, 4]),
-        ("g,x\nBP,9\nShell,2\nTotal,3", [9, 2, 3]),
+        ("g,x\nBP,9\nShell,2\nTotal,3", [9, 2]),
+        ("g,x\nAll,1\nBP,9\nShell,2", [9, 2]),
+        ("g,x\na,9\nb,2\nTotal,", [9, 2]),
+        ("g,x\nTotal,11\na,9\nb,2\nTotal,11", [9, 2]),
+        ("g,x\na,9\nb,2\nTotal,11\nAverage,5.5", [9, 2]),
+        ("g,x\na,9\nb,2\nMean,5.5\nSum,11", [9, 2]),
+        ("g,x\nGood,9\nPoor,2\nAverage,4", [9, 2, 4]),
+        ("g,x\na,9\nb,2\nTotal sales,11", [9, 2]),
+        ("g,x\nAlien,9\nHeat,2\nTotal Recall,3", [9, 2, 3]),
+        ("g,x\nall,1\n" + "a,2\n" * 99 + "all,1", [1, *[2] * 99, 1]),
+        ("g,h,x\na,all,9\nb,all,2\nTotal,all,3", [9, 2]),
     ],
 )
 def test_what_counts_as_a_total(text, left):
@@ -225,6 +235,11 @@ def test_a_formula_that_was_never_calculated():
         assert select(each, "sum(n)") == [(3,)]
     assert select(rewritten(path, empty, b"<v>4</v>"), "sum(x)") == [(6,)]
     assert select(rewritten(path, b'r="C5"', b'r="C5" t="str"'), "sum(x)") == [(2,)]
+
+
+def test_a_row_of_totals_need_not_be_calculated():
+    path = workbook(data=[["g", "x"], ["a", 1], ["b", 5], ["Total", "=SUM(B2:B3)"]])
+    assert select(path) == [("a", 1), ("b", 5)]
 
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -70,9 +70,9 @@ def typed(cells: Cells, reading: Reading, cursor: duckdb.DuckDBPyConnection) -> 
     for column in open_columns:
         column.form = chosen(column.values, reading.decimal, reading.date_order)
 
-    notes = list(cells.notes)
     checked = not (cells.plain and cells.plain(columns))
-    rows = _data_rows(cells, columns, checked, cursor, notes) if cells.plain else cells.sql
+    rows, notes = _data_rows(cells, columns, checked, cursor) if cells.plain else (cells.sql, [])
+    notes[:0] = cells.notes
     if checked:
         _check(rows, open_columns, reading, cursor)
     forms = [column.form for column in columns]
@@ -123,8 +123,8 @@ def _check(rows: str, columns: list[Column], reading: Reading, cursor: duckdb.Du
 
 
 def _data_rows(
-    cells: Cells, columns: list[Column], untidy: bool, cursor: duckdb.DuckDBPyConnection, notes: list[str]
-) -> str:
+    cells: Cells, columns: list[Column], untidy: bool, cursor: duckdb.DuckDBPyConnection
+) -> tuple[str, list[str]]:
     """Leaves out blank rows and totals. Only an `untidy` table can have them between its first row and its last."""
     forms, marks = [column.form for column in columns], {}
     for column in columns:
@@ -132,11 +132,7 @@ def _data_rows(
         if form.type in ("BIGINT", "HUGEINT", "DOUBLE"):
             marks[column.name] = form.shows or "."
     rows, count = totals.without_subtotals(cells.sql, cells.names, marks, cursor) if untidy else (cells.sql, 0)
-    if not count:
-        rows, count, doubts = totals.without_ends(rows, cells.ends, marks, cells.path, cursor)
-        notes += doubts
-    notes += [totals.note(count)] if count else []
-    return rows
+    return (rows, [totals.note(count)]) if count else totals.without_ends(rows, cells.ends, marks, cells.path, cursor)
 
 
 def _holds_versions(rows: str, column: Column, cursor: duckdb.DuckDBPyConnection) -> bool:

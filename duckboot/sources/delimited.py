@@ -49,14 +49,13 @@ class Table:
                 ) from None
 
     def ends(self) -> Iterator[totals.End]:
-        """The first and the last row that hold a number."""
-        head, tail = self.head[self.skip :], list(layout.parsed(self.file.last_lines(_HEAD), self.delimiter))
-        reader, seen = _reader([self], "hive_partitioning = false"), None
-        for rows in (head, tail[::-1]):
-            rows = [row for row in rows if len(row) == len(self.names) and re.search(r"\d", "".join(row))]
-            if len(rows) > 1 and rows[0] != seen:
-                seen = rows[0]
-                yield totals.End(self.file.path, reader, self.names, [cell.strip() for cell in seen], rows[1:])
+        """The first rows and the last, of those that hold a number or a total's label."""
+        above, tail = self.head[: self.skip], list(layout.parsed(self.file.last_lines(_HEAD), self.delimiter))
+        for rows in (self.head, tail[::-1]):
+            rows = [list(map(str.strip, row)) for row in rows if len(row) == len(self.names) and row not in above]
+            rows = [row for row in rows if re.search(r"\d", "".join(row)) or any(map(totals.LABEL.fullmatch, row))]
+            if len(rows) > 1:
+                yield totals.End(self.file.path, _reader([self], "hive_partitioning = false"), self.names, rows)
 
 
 def table_of(file: File, reading: Reading) -> Table:
@@ -110,7 +109,7 @@ def _even_rows(table: Table, notes: list[str]) -> Iterator[list[str]]:
         least = max(place for place, cell in enumerate(table.head[table.skip - 1], 1) if cell.strip())
     for line, row in table.rows(strict=True):
         extra = "".join(row[width:]).strip()
-        if extra and totals.LABEL.fullmatch(extra):
+        if extra and totals.PHRASE.fullmatch(extra):
             notes.append(totals.note(1))
         elif extra or len(row) < least:
             raise DuckbootError(

@@ -15,7 +15,7 @@ import duckdb
 from duckboot.errors import DuckbootError, listing, suggestion
 from duckboot.quoting import identifier
 from duckboot.reading import Reading
-from duckboot.sources import delimited
+from duckboot.sources import delimited, totals
 from duckboot.sources.paths import File, Scratch, needing
 from duckboot.sources.source import Source
 from duckboot.stopping import failure
@@ -59,9 +59,10 @@ def _table(file: File, reading: Reading, scratch: Scratch | None, faults: dict[s
         )
     copy = File(copy.path, f"sheet {sheet.name!r} of {file.name}")
     table = delimited.table_of(copy, replace(reading, delimiter=",", encoding=None))
+    last = len(rows) - any(totals.LABEL.fullmatch(str(cell)) for cell in rows[-1])  # totals are left out anyway
     for letters, row in _uncalculated(file, sheet.name):
         place = sum((ord(letter) - 64) * 26**power for power, letter in enumerate(letters[::-1])) - 1 - left
-        if row > table.skip and 0 <= place < len(table.names):
+        if table.skip < row <= last and 0 <= place < len(table.names):
             faults.setdefault(
                 table.names[place],
                 f"Cell {letters}{row} of {copy.name} has a formula that was never calculated. "
