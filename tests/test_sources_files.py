@@ -76,6 +76,7 @@ def test_a_clean_file_reads_as_in_duckdb():
         "Results\n\narm,x\na,1.5\nb,2000\n",
         'Results,\n"Week\none",\n,\narm,x\na,1.5\nb,2000\n',
         "Results, in euros\narm;x\na;1,5\nb;2000\n",
+        "# By Ann, in euros\n# Week 1\narm,x\na,1.5\nb,2000\n",
         "Rows,2\narm,x,y,z\na,1.5,1,1\nb,2000,1,1\n",
         "Who,,Values\narm,y,x\na,1,1.5\nb,1,2000\n",
         ",arm,x\n0,a,1.5\n1,b,2000\n",

@@ -89,6 +89,19 @@ def test_a_first_row_of_data_is_not_taken_for_names(line):
     assert select(path, "count(column1) + count_if(column1 IS NULL) >= 40", header_row=0) == [(True,)]
 
 
+@pytest.mark.parametrize("names", ["2024,2025", "2024", "2024-01-01,2024-02-01", "2024-01,2024-02", "1,2,3"])
+@pytest.mark.parametrize("title", ["", "Sales\n\n"])
+def test_periods_name_columns_of_numbers(names, title):
+    rows = "".join(f"c{n}" + f",{n * 500}" * len(names.split(",")) + "\n" for n in (1, 2, 7))
+    assert select(saved(f"{title}country,{names}\n{rows}"), f'sum("{names.split(",")[0]}")') == [(5000,)]
+
+
+@pytest.mark.parametrize("text", ["ann,2019,2020\nbob,2001,2007\ncy,1999,2003\n", "a,2024\nb,1987\nc,3100\nd,20\n"])
+def test_years_above_years_are_data(text):
+    with refused("Set header_row"):
+        select(saved(text))
+
+
 def test_names_may_be_numbers():
     assert select(saved("g,x,2025\na,1,2\nb,3,4\n"), 'sum("2025")') == [(6,)]
     assert select(saved("variant,paid\ncontrol,u\nvariant,v\n"), "count(*)") == [(2,)]

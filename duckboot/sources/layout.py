@@ -12,7 +12,9 @@ from duckboot.sources.forms import MISSING
 
 NO_DELIMITER = "\x1f"  # for a file of one column, where a comma is a decimal mark
 _NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?\s*|" + "|".join(map(re.escape, MISSING)))
-_VALUE = re.compile(rf"{_NUMBER.pattern}|\s*(?:\d+[-/:][-\d/:.+ TZ]+|(?i:true|false))\s*")
+_KINDS = re.compile(
+    rf"(?P<year>19\d\d|20\d\d)|(?P<number>{_NUMBER.pattern})|(?P<time>\d+[-/:][-\d/:.+ TZ]+)|(?P<truth>(?i:true|false))"
+)
 
 # An instance of the csv module's own, since its limit on a field's size is otherwise the whole process's.
 _spec: Any = find_spec("_csv")
@@ -57,7 +59,8 @@ def header_of(rows: list[list[str]]) -> int | None:
             break
     words = [index for index in words if widths[index] > usual / 2]
     if words and words[-1] < len(rows) - 1 and any(map(_NUMBER.fullmatch, rows[words[-1] + 1])):
-        return max(words, key=lambda index: (widths[index], widths[index + 1] > 0))  # a title has a gap below it
+        # A title has a gap below it, and a comment has a mark.
+        return max(words, key=lambda index: (widths[index], widths[index + 1] > 0, rows[index][0][:2] != "# "))
     first = next(index for index, width in enumerate(widths) if width > usual / 2)
     return None if all(_NUMBER.fullmatch(cell) for cell in rows[first] if cell.strip()) else first
 
@@ -79,14 +82,26 @@ def header(rows: list[list[str]], header_row: int | None, name: str) -> tuple[in
 
 
 def _is_data(row: list[str], below: list[list[str]]) -> bool:
-    """Whether a row is like those below it: values where they have values, or else labels that come again."""
+    """Whether a row is like those below it: values of their kinds, or else labels that come again."""
     others = [each for each in below if len(each) == len(row)]
-    columns = [(cell, list(filter(str.strip, rest))) for cell, *rest in zip(row, *others, strict=True) if cell.strip()]
-    over_values = [cell for cell, rest in columns if 2 * sum(bool(_VALUE.fullmatch(each)) for each in rest) > len(rest)]
-    if over_values:
-        return all(map(_VALUE.fullmatch, over_values))
-    others = [each for each in others if each != row]  # files joined end to end repeat their header
-    return len(row) > 1 and all(cell in rest for cell, *rest in zip(row, *others, strict=True))
+    names, alike = [], []
+    for cell, *rest in zip(row, *others, strict=True):
+        kinds = [_kind(each) for each in rest if each.strip()]
+        if cell.strip() and 2 * kinds.count(None) < len(kinds):
+            names.append(cell.strip())
+            alike.append(kinds.count(_kind(cell)) / len(kinds))
+    if not names:
+        others = [each for each in others if each != row]  # files joined end to end repeat their header
+        return len(row) > 1 and all(cell in rest for cell, *rest in zip(row, *others, strict=True))
+    # Years and dates name columns of other numbers, and so do 1, 2, 3.
+    periods = all(_kind(name) in ("year", "time") for name in names) and max(alike) <= (0.5 if len(names) > 1 else 0)
+    counting = len(names) > 2 and any(names == list(map(str, range(one, one + len(names)))) for one in (0, 1))
+    return all(map(_kind, names)) and not (periods or counting)
+
+
+def _kind(cell: str) -> str | None:
+    found = _KINDS.fullmatch(cell.strip())
+    return found and found.lastgroup
 
 
 def _names(row: list[str]) -> list[str]:
