@@ -222,6 +222,11 @@ def test_json_ids_keep_every_digit(small):
     assert small or select(path, "id") == [(2**70,), (2**70 + 1,)]
 
 
+def test_nested_json_ids_keep_every_digit():
+    path = saved("".join(f'{{"a": {{"order": {2**70 + n}, "x": 1.5}}}}\n' for n in range(2)), "a.jsonl")
+    assert select(path, "count(DISTINCT a.order), sum(a.x)") == [(2, 3)]
+
+
 @pytest.mark.parametrize(("yes", "no"), ["tf", "TF", ("Yes", "No")])
 def test_answers_are_booleans_except_as_keys(yes, no):
     path = saved("x,paid,sex\n" + f"{no},{no},F\n" * 399 + f"{yes},{yes},M\n")

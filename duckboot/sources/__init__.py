@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from duckboot.errors import DuckbootError, UsageError
 from duckboot.reading import Reading
 from duckboot.sources import access, files, frames, names, paths
 from duckboot.sources.frames import connection_of
-from duckboot.sources.paths import Scratch, Spool
+from duckboot.sources.paths import Spool
 from duckboot.sources.source import Source
 
 __all__ = ["Reading", "Source", "connection_of", "files_of", "kept", "opened", "resolve"]
@@ -41,7 +41,7 @@ def opened(source: Any, connection: duckdb.DuckDBPyConnection, reading: Reading)
         yield resolve(source)
     elif isinstance(source, str | os.PathLike | Spool):
         found = [source.file] if isinstance(source, Spool) else access.readable(os.fsdecode(source), connection)
-        with closing(Scratch()) as scratch:
+        with ExitStack() as scratch:
             yield files.read(found, reading, scratch)
     else:
         with frames.registered(source, connection) as frame:

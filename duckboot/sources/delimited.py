@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
 from operator import attrgetter
@@ -16,7 +17,7 @@ from duckboot.reading import Reading
 from duckboot.sources import folders, layout, totals
 from duckboot.sources.columns import Cells, Column, typed
 from duckboot.sources.forms import TEXT
-from duckboot.sources.paths import File, Scratch, listed, needing
+from duckboot.sources.paths import File, listed, stand_in
 from duckboot.sources.source import Source
 
 _HEAD = 60
@@ -25,7 +26,6 @@ _HEAD = 60
 @dataclass(frozen=True)
 class Table:
     file: File
-    encoding: str | None
     delimiter: str
     skip: int  # rows before the data
     names: tuple[str, ...]
@@ -35,7 +35,7 @@ class Table:
 
     def rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """Every row of data, with the line that it starts on."""
-        with self.file.text(self.encoding) as stream:
+        with self.file.text() as stream:
             reader, line = layout.parsed(stream, self.delimiter, strict), 1
             try:
                 for index, row in enumerate(reader):
@@ -59,13 +59,11 @@ class Table:
 
 
 def table_of(file: File, reading: Reading) -> Table:
-    with file.text(reading.encoding) as stream:
+    with file.text() as stream:
         lines = list(islice(stream, _HEAD + (reading.header_row or 0)))
     if lines and "\0" in lines[0]:
         raise UnicodeError
-    delimiter = reading.delimiter or layout.delimiter_of(
-        lines[max((reading.header_row or 0) - 1, 0) :], reading.decimal
-    )
+    delimiter = reading.delimiter or layout.delimiter_of(lines[(reading.header_row or 1) - 1 :], reading.decimal)
     rows = list(layout.parsed(lines, delimiter))
     skip, names = layout.header(rows, reading.header_row, file.name)
     # DuckDB skips only one space before a quote, and loses rows if the lines that it skips end in different ways.
@@ -73,34 +71,32 @@ def table_of(file: File, reading: Reading) -> Table:
     reader = layout.parsed(lines, delimiter)
     list(islice(reader, max(skip, 1)))
     mixed = len({line[len(line.rstrip("\r\n")) :] for line in lines[: reader.line_num]}) > 1
-    streams = not (aligned or mixed or reading.encoding or file.compression in ("bz2", "xz"))
     titled = any("".join(row).strip() for row in rows[: max(skip - 1, 0)])
     notes = (f"Took the column names from row {skip}, and left out the text above it.",) if titled else ()
-    return Table(file, reading.encoding, delimiter, skip, tuple(names), rows, streams, notes)
+    return Table(file, delimiter, skip, tuple(names), rows, not (aligned or mixed), notes)
 
 
-def read(tables: list[Table], reading: Reading, scratch: Scratch | None, cursor: duckdb.DuckDBPyConnection) -> Source:
+def read(tables: list[Table], reading: Reading, scratch: ExitStack | None, cursor: duckdb.DuckDBPyConnection) -> Source:
     if all(table.streams for table in tables):
-        try:
+        # The copy mends mixed line ends and lines of spaces, and names the line of any real fault.
+        with suppress(duckdb.InvalidInputException):
             return _joined(tables, tables, reading, cursor)
-        except duckdb.InvalidInputException:
-            pass  # the copy mends mixed line ends and lines of spaces, and names the line of any real fault
     return _joined([_copy(table, scratch) for table in tables], tables, reading, cursor)
 
 
-def _copy(table: Table, scratch: Scratch | None) -> Table:
+def _copy(table: Table, scratch: ExitStack | None) -> Table:
     notes = list(table.notes)
     rows = _even_rows(table, notes)
     if scratch is None:
         for _ in rows:  # a fault in the file matters more than the need to convert it
             pass
-    copy = needing(scratch, table.file, "has line ends, spacing or compression that DuckDB cannot stream", "copy.csv")
+    copy = stand_in(table.file, scratch, "has line ends or spacing that DuckDB cannot stream")
     with open(copy.path, "w", encoding="utf-8", newline="") as stream:
         stream.write("header\r\n")  # DuckDB takes the kind of line end from the first line
         head = list(islice(rows, _HEAD))
         for some in (head, rows):
             csv.writer(stream, delimiter=table.delimiter).writerows(some)
-    return replace(table, file=copy, encoding=None, skip=1, head=[[], *head], notes=tuple(notes))
+    return replace(table, file=copy, skip=1, head=[[], *head], notes=tuple(notes))
 
 
 def _even_rows(table: Table, notes: list[str]) -> Iterator[list[str]]:

@@ -2,9 +2,12 @@
 
 import lzma
 import os
+import shutil
 import time
 import zlib
+from contextlib import ExitStack
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import duckdb
@@ -14,22 +17,20 @@ from duckboot.errors import DuckbootError
 from duckboot.quoting import literal
 from duckboot.reading import Reading
 from duckboot.sources import delimited, layout, parquet, records, workbook
-from duckboot.sources.paths import File, NeedsCopy, Scratch, kind_of
+from duckboot.sources.paths import File, NeedsCopy, kind_of, stand_in
 from duckboot.sources.source import Source
 
 # A file's times can be this coarse, in seconds, so a newer file may change again without showing it.
 _SETTLED = 2
+_IDENTITY = attrgetter("st_mtime", "st_ctime", "st_dev", "st_ino", "st_size")
 
 
-def read(files: list[File], reading: Reading, scratch: Scratch | None) -> Source:
+def read(files: list[File], reading: Reading, scratch: ExitStack | None) -> Source:
     """The files as one table. Without `scratch`, one that needs converting is refused."""
     name = files[0].name if len(files) == 1 else f"one of the {len(files):,} files from {files[0].name} on"
     try:
-        stats = [os.stat(file.path) for file in files]
-        if all(time.time() - max(each.st_mtime, each.st_ctime) > _SETTLED for each in stats):
-            stamp = tuple(
-                (each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats
-            )
+        stamp = tuple(_IDENTITY(os.stat(file.path)) for file in files)
+        if all(time.time() - max(modified, changed) > _SETTLED for modified, changed, *_ in stamp):
             try:
                 source = _remembered(tuple(files), reading, stamp, None)
                 if all((name in reading.keys) == keyed for name, keyed in source.spelt):
@@ -73,7 +74,7 @@ def _remembered(files: tuple[File, ...], reading: Reading, stamp: Any, keys: fro
     return _read(list(files), reading, None)
 
 
-def _read(files: list[File], reading: Reading, scratch: Scratch | None) -> Source:
+def _read(files: list[File], reading: Reading, scratch: ExitStack | None) -> Source:
     files = [file for file in files if os.path.getsize(file.path)] or files[:1]
     if not os.path.getsize(files[0].path):
         raise DuckbootError(f"There is nothing in {files[0].name}.")
@@ -89,8 +90,20 @@ def _read(files: list[File], reading: Reading, scratch: Scratch | None) -> Sourc
     with private.cursor() as cursor:
         if "parquet" in kinds:
             return parquet.read(files, cursor)
-        if "json" in kinds:
-            return records.read(files, reading, scratch, cursor)
         if "workbook" in kinds:
             return workbook.read(files, reading, scratch, cursor)
+        files = [_decoded(file, reading.encoding, scratch) for file in files]
+        if "json" in kinds:
+            return records.read(files, reading, cursor)
         return delimited.read([delimited.table_of(file, reading) for file in files], reading, scratch, cursor)
+
+
+def _decoded(file: File, encoding: str | None, scratch: ExitStack | None) -> File:
+    """The file, or a copy in plain UTF-8. DuckDB takes no byte-order mark before a JSON array."""
+    marked = file.kind() == "json" and file.start(3) == b"\xef\xbb\xbf"
+    if not (marked or encoding or file.compression in ("bz2", "xz")):
+        return file
+    copy = stand_in(file, scratch, "is compressed or encoded in a way that DuckDB cannot stream")
+    with file.text(None if marked else encoding) as stream, open(copy.path, "w", encoding="utf-8", newline="") as out:
+        shutil.copyfileobj(stream, out)
+    return copy

@@ -21,7 +21,7 @@ def joined(reader: Reader, headers: Headers, cursor: duckdb.DuckDBPyConnection) 
 
     DuckDB would let a folder named country=all overwrite a file's own column.
     """
-    layouts = {file.keys for file in headers}
+    layouts = {frozenset(file.partitions) for file in headers}
     keys = {key.lower(): key for key in layouts.pop()} if len(layouts) == 1 else {}
     owned = [{name.lower() for name in names} for names in set(map(tuple, headers.values()))]
     absent = {key for key in keys if any(key not in names for names in owned)}
@@ -50,7 +50,7 @@ def reconciled(source: Source, headers: Headers) -> Source:
         return source
     layouts: dict[frozenset[str], list[File]] = {}
     for file, names in headers.items():
-        layouts.setdefault(frozenset(map(str.lower, [*names, *file.keys])), []).append(file)
+        layouts.setdefault(frozenset(map(str.lower, [*names, *file.partitions])), []).append(file)
     spelt = {name.lower(): name for names in reversed(list(headers.values())) for name in names}
     uneven = [name for name in spelt if any(name not in layout for layout in layouts)]
     guards = []

@@ -14,15 +14,6 @@ from duckboot.sources.source import Source
 # Past this many rows, a stored row number is cheaper than row_number(), which scans on one thread.
 _NUMBERED = 100_000
 _POSITION = "duckboot_position"
-_REREADABLE = (
-    ("pyarrow", "Table"),
-    ("pyarrow", "RecordBatch"),
-    ("pandas", "DataFrame"),
-    ("pandas", "Series"),
-    ("polars", "DataFrame"),
-    ("polars", "Series"),
-    ("duckdb", "DuckDBPyRelation"),
-)
 _serial = itertools.count()
 
 
@@ -34,11 +25,11 @@ def connection_of(source: Any) -> duckdb.DuckDBPyConnection | None:
 
 
 def collected(source: Any) -> Any:
-    """A stream or a lazy frame as a table; anything else as it is."""
+    """A lazy frame, or a stream, which has no shape yet, as a table; anything else as it is."""
     if is_instance(source, "polars", "LazyFrame"):
         with _reading():
             return source.collect()
-    if hasattr(type(source), "__arrow_c_stream__") and not any(is_instance(source, *each) for each in _REREADABLE):
+    if hasattr(type(source), "__arrow_c_stream__") and not hasattr(type(source), "shape"):
         return _table(source)
     return source
 

@@ -1,6 +1,5 @@
 """Sources that DuckDB already knows: the names of tables, views and CTEs, and queries."""
 
-import json
 import re
 from contextlib import suppress
 
@@ -48,22 +47,16 @@ def exists(name: str, connection: duckdb.DuckDBPyConnection) -> bool:
 
 def query(text: str) -> Source:
     """One SELECT, which is parsed alone first so that it cannot break out of its brackets."""
+    fields = "tree ->> 'error_type', tree ->> 'error_message', json_array_length(tree, 'statements'), tree"
     with private.cursor() as cursor:
-        [(tree,)] = cursor.execute(f"SELECT json_serialize_sql({literal(text)})").fetchall()
-    if tree.startswith('{"error":true'):
-        failure = json.loads(tree)
-        if failure["error_type"] == "parser":
-            raise UsageError(f"The source query cannot be parsed: {failure['error_message']}.")
+        parse = f"SELECT {fields} FROM (SELECT json_serialize_sql({literal(text)}) AS tree)"
+        [(fault, message, statements, tree)] = cursor.execute(parse).fetchall()
+    if fault == "parser":
+        raise UsageError(f"The source query cannot be parsed: {message}.")
+    if statements != 1 or re.search(r'"type":"(?:INSERT|UPDATE|DELETE|MERGE|COPY)\w*_NODE"', tree):
         raise UsageError(_ONE_SELECT)
-    if re.search(r'"type":"(?:INSERT|UPDATE|DELETE|MERGE|COPY)\w*_NODE"', tree):
-        raise UsageError(_ONE_SELECT)
-    data = text.encode()  # tokens are placed in bytes
-    tokens = [start for start, kind in duckdb.tokenize(text) if kind != duckdb.token_type.comment]
-    while data[tokens[-1]] == ord(";"):
-        data = data[: tokens.pop()]
-    if any(data[start] == ord(";") for start in tokens):
-        raise UsageError(_ONE_SELECT)
-    return Source(f"(\n{data.decode().strip()}\n)", rescan=False)
+    # A final semicolon cannot stand in brackets.
+    return Source(f"query({literal(text)})" if ";" in text else f"(\n{text.strip()}\n)", rescan=False)
 
 
 def strings(text: str) -> list[str]:

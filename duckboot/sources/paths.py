@@ -9,11 +9,12 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 import weakref
 from collections import deque
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from duckboot.errors import DuckbootError, UsageError
@@ -47,20 +48,17 @@ class File:
         return COMPRESSIONS.get(Path(self.path).suffix.lower(), "none")
 
     @property
-    def partitions(self) -> tuple[str, ...]:
+    def partitions(self) -> dict[str, str]:
         """The folders above it that are named key=value."""
-        return tuple(part for part in os.path.dirname(self.path).split(os.sep) if re.fullmatch("[^=]+=[^=]*", part))
-
-    @property
-    def keys(self) -> frozenset[str]:
-        return frozenset(part.split("=")[0] for part in self.partitions)
+        return dict(part.split("=") for part in Path(self.path).parent.parts if re.fullmatch("[^=]+=[^=]*", part))
 
     def kind(self) -> str:
         """By the extension, or else by the first bytes."""
-        if kind := kind_of(self.path):
-            return kind
+        return kind_of(self.path) or _recognised(self.start(100), _SIGNATURES) or "text"
+
+    def start(self, size: int) -> bytes:
         with self.binary() as stream:
-            return _recognised(stream.read(100), _SIGNATURES) or "text"
+            return stream.read(size)
 
     def binary(self) -> Any:
         if self.compression == "zstd":
@@ -70,7 +68,7 @@ class File:
         opener: Any = {"gzip": gzip.open, "bz2": bz2.open, "xz": lzma.open}.get(self.compression, open)
         return opener(self.path, "rb")
 
-    def text(self, encoding: str | None) -> IO[str]:
+    def text(self, encoding: str | None = None) -> IO[str]:
         return io.TextIOWrapper(self.binary(), encoding or "utf-8-sig", newline="")
 
     def last_lines(self, most: int) -> list[str]:
@@ -86,45 +84,28 @@ def _recognised(start: bytes, signatures: dict[str, bytes]) -> str:
     return next((name for name, signature in signatures.items() if re.match(signature, start)), "")
 
 
-class Scratch:
-    """A private folder for converted copies. It is made on first use, and goes when closed or dropped."""
-
-    def __init__(self) -> None:
-        self._removals: list[weakref.finalize] = []
-
-    def beside(self, file: File, name: str) -> File:
-        """A new file that stands for `file`, in the same partitions."""
-        root = tempfile.mkdtemp(prefix="duckboot-")
-        self._removals.append(weakref.finalize(self, shutil.rmtree, root, ignore_errors=True))
-        folder = Path(root, *file.partitions)
-        folder.mkdir(parents=True, exist_ok=True)
-        return File(str(folder / name), file.name)
-
-    def close(self) -> None:
-        for removal in self._removals:
-            removal()
-
-
 class NeedsCopy(DuckbootError):
     """A file must be converted, and there is nowhere to keep the copy."""
 
 
-def needing(scratch: Scratch | None, file: File, reason: str, name: str) -> File:
-    """Where to write the converted copy of a file."""
+def stand_in(file: File, scratch: ExitStack | None, reason: str, suffix: str = "") -> File:
+    """Where to write a copy of a file, in the same partitions. It goes when `scratch` is closed."""
     if scratch is None:
         raise NeedsCopy(
             f"{file.name} {reason}, so SQL cannot read it. Use Python or the command line, or save it as plain CSV."
         )
-    return scratch.beside(file, name)
+    root = scratch.enter_context(TemporaryDirectory(prefix="duckboot-", ignore_cleanup_errors=True))
+    (folder := Path(root, *map("=".join, file.partitions.items()))).mkdir(parents=True, exist_ok=True)
+    return File(str(folder / f"copy{suffix}"), file.name)
 
 
 class Spool:
     """What came down a pipe, kept in a file for as long as this object lives."""
 
     def __init__(self, stream: Any, name: str) -> None:
-        self._scratch = Scratch()
-        start = stream.read(10)
-        self.file = self._scratch.beside(File("", name), "input" + _recognised(start, _PACKINGS))
+        scratch, start = ExitStack(), stream.read(10)
+        self.file = stand_in(File("", name), scratch, "is a pipe", _recognised(start, _PACKINGS))
+        weakref.finalize(self, scratch.close)
         with open(self.file.path, "wb") as copy:
             copy.write(start)
             shutil.copyfileobj(stream, copy)

@@ -1,7 +1,6 @@
 """JSON and JSON Lines. DuckDB finds the structure from every record; strings are then typed as in a CSV file."""
 
 import re
-import shutil
 from dataclasses import replace
 from functools import partial
 
@@ -12,32 +11,31 @@ from duckboot.quoting import identifier, literal
 from duckboot.reading import Reading
 from duckboot.sources import folders
 from duckboot.sources.columns import Cells, typed
-from duckboot.sources.paths import File, Scratch, listed, needing
+from duckboot.sources.paths import File, listed
 from duckboot.sources.source import Source
 
 # DuckDB guesses these from strings, the order of day and month included, and calls a mixed column JSON.
 _GUESSED = ("VARCHAR", "JSON", "DATE", "TIME", "UUID", '"NULL"')
+_FIELD = re.compile(r'("?(\w+)"?) DOUBLE')  # in the type of a nested object
 _KEYS = "case_insensitive_keys = true"  # as SQL takes names
 
 
-def read(files: list[File], reading: Reading, scratch: Scratch | None, cursor: duckdb.DuckDBPyConnection) -> Source:
+def read(files: list[File], reading: Reading, cursor: duckdb.DuckDBPyConnection) -> Source:
     name = files[0].name if len(files) == 1 else f"{files[0].name} and the files beside it"
-    files = [_plain(file, reading, scratch) for file in files]
+    # DuckDB rounds a whole number past 2^64 to a DOUBLE, but keeps its digits in text.
+    huge = set(re.findall(r'"([^"]+)"\s*:\s*-?\d{19}', _start(files[0])))
     whole = "sample_size = -1, maximum_sample_files = -1, map_inference_threshold = -1, field_appearance_threshold = 0"
     schema = cursor.execute(
         f"DESCRIBE FROM read_json({listed(files)}, {whole}, {_KEYS}, hive_partitioning = false)"
     ).fetchall()
     if [column for column, *_ in schema] == ["json"] and not schema[0][1].startswith("STRUCT"):
         raise DuckbootError(f"Found no records in {name}. It should hold objects: an array of them, or one a line.")
-    labels = {each.lower() for each in reading.as_text}
-    types = {
-        column: "VARCHAR" if (kind.startswith(_GUESSED) and "[" not in kind) or column.lower() in labels else kind
-        for column, kind, *_ in schema
-    }
-    # DuckDB rounds a whole number past 2^64 to a DOUBLE, but keeps its digits in text.
-    doubles = [column for column, kind in types.items() if kind == "DOUBLE"]
-    huge = re.findall(r'"([^"]+)"\s*:\s*-?\d{19}', _start(files[0]))
-    types |= {column: "VARCHAR" for column in doubles if column in huge or column.lower() in reading.keys}
+    labels, types = {each.lower() for each in reading.as_text}, {}
+    doubles = [column for column, kind, *_ in schema if kind == "DOUBLE"]
+    for column, kind, *_ in schema:
+        exact = kind == "DOUBLE" and (column in huge or column.lower() in reading.keys)
+        text = exact or column.lower() in labels or (kind.startswith(_GUESSED) and "[" not in kind)
+        types[column] = "VARCHAR" if text else _FIELD.sub(lambda f: f"{f[1]} VARCHAR" if f[2] in huge else f[0], kind)
     headers = _headers(files, types, cursor)
     sql = folders.joined(partial(_reader, files, types), headers, cursor)
 
@@ -72,18 +70,5 @@ def _headers(files: list[File], types: dict[str, str], cursor: duckdb.DuckDBPyCo
 
 
 def _start(file: File) -> str:
-    with file.text(None) as stream:
+    with file.text() as stream:
         return stream.read(10_000)
-
-
-def _plain(file: File, reading: Reading, scratch: Scratch | None) -> File:
-    with file.binary() as stream:
-        marked = stream.read(3) == b"\xef\xbb\xbf"
-    with file.text(reading.encoding) as stream:
-        stream.read(1)  # text in another encoding fails here, with the message that says so
-    if not (marked or reading.encoding or file.compression in ("bz2", "xz")):
-        return file
-    copy = needing(scratch, file, "is compressed or encoded in a way that DuckDB cannot stream", "copy.json")
-    with file.text(reading.encoding) as stream, open(copy.path, "w", encoding="utf-8") as out:
-        shutil.copyfileobj(stream, out)
-    return copy

@@ -5,7 +5,7 @@ import datetime
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
@@ -16,7 +16,7 @@ from duckboot.errors import DuckbootError, listing, suggestion
 from duckboot.quoting import identifier
 from duckboot.reading import Reading
 from duckboot.sources import delimited, totals
-from duckboot.sources.paths import File, Scratch, needing
+from duckboot.sources.paths import File, stand_in
 from duckboot.sources.source import Source
 from duckboot.stopping import failure
 
@@ -25,7 +25,7 @@ _AS_IS = {str, int, bool, datetime.date, datetime.datetime}
 _FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)><f\b[^<]*(?:</f>)?(?:<v>([^<]*))?')
 
 
-def read(files: list[File], reading: Reading, scratch: Scratch | None, cursor: duckdb.DuckDBPyConnection) -> Source:
+def read(files: list[File], reading: Reading, scratch: ExitStack | None, cursor: duckdb.DuckDBPyConnection) -> Source:
     """Reading a column is an error if one of its formulas has no value."""
     faults: dict[str, str] = {}
     tables = [_table(file, reading, scratch, faults) for file in files]
@@ -37,9 +37,9 @@ def read(files: list[File], reading: Reading, scratch: Scratch | None, cursor: d
     return replace(source, sql=f"(SELECT * REPLACE ({', '.join(errors)}) FROM {source.sql})") if errors else source
 
 
-def _table(file: File, reading: Reading, scratch: Scratch | None, faults: dict[str, str]) -> delimited.Table:
+def _table(file: File, reading: Reading, scratch: ExitStack | None, faults: dict[str, str]) -> delimited.Table:
     """The copy, whose lines are the sheet's rows."""
-    copy = needing(scratch, file, "is a workbook", "sheet.csv")
+    copy = stand_in(file, scratch, "is a workbook")
     import python_calamine as calamine
 
     try:
@@ -58,7 +58,7 @@ def _table(file: File, reading: Reading, scratch: Scratch | None, faults: dict[s
             [cell if type(cell) in _AS_IS else _text(cell, mark) for cell in row[left:]] for row in rows
         )
     copy = File(copy.path, f"sheet {sheet.name!r} of {file.name}")
-    table = delimited.table_of(copy, replace(reading, delimiter=",", encoding=None))
+    table = delimited.table_of(copy, replace(reading, delimiter=","))
     last = len(rows) - any(totals.LABEL.fullmatch(str(cell)) for cell in rows[-1])  # totals are left out anyway
     for letters, row in _uncalculated(file, sheet.name):
         place = sum((ord(letter) - 64) * 26**power for power, letter in enumerate(letters[::-1])) - 1 - left
