@@ -154,6 +154,22 @@ def test_an_added_column_is_noted(kind):
     assert select("t/") == [(1, None), (2, 5)] and "lack 'x'" in notes("t/")
 
 
+@pytest.mark.parametrize(
+    ("names", "values"),
+    [
+        (["0.25", "0.5", "1"], [0.25, 0.5, 1]),
+        (["0.25", "0.50"], [0.25, 0.5]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["1.5", "beta"], ["1.5", "beta"]),
+        (["false", "true"], [False, True]),
+    ],
+)
+def test_folders_of_text_files_hold_fractions_and_booleans(names, values):
+    for x, name in enumerate(names):
+        stored(f"t/day=2026-01-01/rate={name}/a.csv", x=[x])
+    assert select("t/", "list(rate ORDER BY x), max(day)") == [(values, date(2026, 1, 1))]
+
+
 def test_parquet_files_read_alone_as_they_do_together():
     stored("t/v=2026-1-5/day=2026-01-01/a.parquet", x=[1], s=[{"v": 1}], old=[1])
     stored("t/v=01/day=2026-01-02/a.parquet", s=[{"v": 2}], X=[1.5], old=[2], day=["2027-01-01"])
@@ -261,6 +277,14 @@ def test_a_row_of_totals_need_not_be_calculated():
 
 
 FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def test_an_uncalculated_formula_in_an_open_document():
+    path = rewritten(FIXTURES / "sheet.ods", b"</table:table-row>", rb'<table:table-cell table:formula="of:=1"/>\g<0>')
+    with refused("never calculated"):
+        select(str(Path(path).rename("other.ods")))
+
+
 PIPED = {
     "xls": (FIXTURES / "sheet.xls").read_bytes(),
     "ods": (FIXTURES / "sheet.ods").read_bytes(),

@@ -136,7 +136,7 @@ def _joined(tables: list[Table], originals: list[Table], reading: Reading, curso
         return f"in {first.file.name} or a file beside it", min(values)
 
     cells = Cells(
-        folders.joined(reader, headers, cursor),
+        folders.joined(reader, headers, cursor, folders.types(list(headers))),
         list({name.lower(): name for run in reversed(runs) for name in run[0].names}.values()),
         place,
         plain=lambda columns: len(runs) == 1 and _all_lines_fit(tables, columns, cursor),

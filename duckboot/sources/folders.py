@@ -1,5 +1,6 @@
 """Several files as one table: the columns that their folders' names give, and those that some files lack."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,11 +13,12 @@ from duckboot.sources.source import Source
 from duckboot.stopping import failure
 
 FILE = "duckboot_file"  # the column that holds each row's path
+_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?")
 Headers = Mapping[File, Sequence[str]]
 Reader = Callable[[str], str]  # from more of DuckDB's options, as text, to SQL
 
 
-def joined(reader: Reader, headers: Headers, cursor: duckdb.DuckDBPyConnection) -> str:
+def joined(reader: Reader, headers: Headers, cursor: duckdb.DuckDBPyConnection, types: str = "") -> str:
     """The files' rows. Those of several files have the column FILE.
 
     DuckDB would let a folder named country=all overwrite a file's own column.
@@ -24,24 +26,34 @@ def joined(reader: Reader, headers: Headers, cursor: duckdb.DuckDBPyConnection) 
     layouts = {frozenset(file.partitions) for file in headers}
     keys = {key.lower(): key for key in layouts.pop()} if len(layouts) == 1 else {}
     owned = [{name.lower() for name in names} for names in set(map(tuple, headers.values()))]
-    absent = {key for key in keys if any(key not in names for names in owned)}
-    own = set(keys) & set.union(*owned)
-    named = f", filename = '{FILE}'"
+    own, absent = keys.keys() & set.union(*owned), keys.keys() - set.intersection(*owned)
+    named, on, off = f", filename = '{FILE}'", f"hive_partitioning = true{types}", "hive_partitioning = false"
     if not (own and absent):
-        return reader(f"hive_partitioning = {bool(absent)}" + named * (len(headers) > 1))
-    items = ["*" if len(headers) > 1 else f"* EXCLUDE ({FILE})"]
-    shared = []
-    for name, kind, *_ in cursor.execute(f"DESCRIBE FROM {reader('hive_partitioning = true')}").fetchall():
-        if name.lower() not in absent:
-            continue
-        folder = f"split_part(split_part('/' || {FILE}, {literal(f'/{keys[name.lower()]}=')}, 2), '/', 1)"
-        value = f"TRY_CAST(nullif(url_decode({folder}), '__HIVE_DEFAULT_PARTITION__') AS {kind})"
-        if name.lower() in own:
-            shared.append(f"coalesce({identifier(name)}::VARCHAR, {value}::VARCHAR) AS {identifier(name)}")
-        else:
-            items.append(f"{value} AS {identifier(name)}")
-    items[0] += f" REPLACE ({', '.join(shared)})" if shared else ""
-    return f"(SELECT {', '.join(items)} FROM {reader('hive_partitioning = false' + named)})"
+        return reader((on if absent else off) + named * (len(headers) > 1))
+    added, shared = "", []
+    for name, kind, *_ in cursor.execute(f"DESCRIBE FROM {reader(on)}").fetchall():
+        if name.lower() in absent:
+            folder = f"split_part(split_part('/' || {FILE}, {literal(f'/{keys[name.lower()]}=')}, 2), '/', 1)"
+            value = f"TRY_CAST(nullif(url_decode({folder}), '__HIVE_DEFAULT_PARTITION__') AS {kind})"
+            if name.lower() in own:
+                shared.append(f"coalesce({identifier(name)}::VARCHAR, {value}::VARCHAR) AS {identifier(name)}")
+            else:
+                added += f", {value} AS {identifier(name)}"
+    star = "*" + f" EXCLUDE ({FILE})" * (len(headers) == 1) + f" REPLACE ({', '.join(shared)})" * bool(shared)
+    return f"(SELECT {star}{added} FROM {reader(off + named)})"
+
+
+def types(files: list[File]) -> str:
+    """An option for the folders that hold fractions or booleans, which DuckDB leaves as text. 1.10 is a version."""
+    found = []
+    for key in files[0].partitions:
+        values = {file.partitions.get(key, "") for file in files}
+        fractions = any("." in each for each in values) and all(map(_DECIMAL.fullmatch, values))
+        if fractions and (len(set(map(len, values))) == 1 or not any(re.search(r"\.\d+0$", each) for each in values)):
+            found.append(f"{literal(key)}: 'DOUBLE'")
+        elif {each.lower() for each in values} <= {"true", "false"}:
+            found.append(f"{literal(key)}: 'BOOLEAN'")
+    return f", hive_types = {{{', '.join(found)}}}" if found else ""
 
 
 def reconciled(source: Source, headers: Headers) -> Source:

@@ -1,6 +1,7 @@
 """Parquet files, as one table or a file at a time."""
 
 from dataclasses import replace
+from functools import partial
 
 import duckdb
 
@@ -25,12 +26,12 @@ def parts(files: list[File]) -> list[Source]:
     with private.cursor() as cursor:
         together, headers = _joined(files, cursor)
         whole = folders.reconciled(Source(together), headers)
-        types = {identifier(name): kind for name, kind, *_ in cursor.execute(f"DESCRIBE FROM {together}").fetchall()}
-        casts = ", ".join(f"CAST({name} AS {kind}) AS {name}" for name, kind in types.items())
-        blanks = ", ".join(f"NULL AS {name}" for name in types)
+        described = cursor.execute(f"DESCRIBE FROM {together}").fetchall()
+        blanks = ", ".join(f"NULL AS {identifier(name)}" for name, *_ in described)
+        casts = ", ".join(f"{identifier(name)}::{kind} AS {identifier(name)}" for name, kind, *_ in described)
         sources = []
         for file in files:
-            own = folders.joined(_reader([file], "hive_types_autocast = false"), {file: headers[file]}, cursor)
+            own = folders.joined(partial(_reader, [file], "hive_types_autocast = false"), {file: headers[file]}, cursor)
             rows = f"SELECT *, {literal(file.path)} AS {folders.FILE} FROM {own}"
             part = f"(SELECT {casts} FROM ({rows} UNION ALL BY NAME (SELECT {blanks} LIMIT 0)))"
             sources.append(replace(whole, sql=whole.sql.replace(together, part)))
@@ -38,24 +39,17 @@ def parts(files: list[File]) -> list[Source]:
 
 
 def _joined(files: list[File], cursor: duckdb.DuckDBPyConnection) -> tuple[str, folders.Headers]:
-    fields = "list((name, coalesce(num_children, 0), duckdb_type) ORDER BY column_id)"
-    found = cursor.execute(f"SELECT file_name, {fields} FROM parquet_schema({listed(files)}) GROUP BY 1")
-    schemas = dict(found.fetchall())
-    headers = {file: _top_level(schemas[file.path]) for file in files}
+    fields = "list((name, num_children, duckdb_type) ORDER BY column_id)"
+    schemas = f"SELECT file_name, {fields} AS fields FROM parquet_schema({listed(files)}) GROUP BY 1"
+    alike = cursor.execute(f"SELECT list(file_name) FROM ({schemas}) GROUP BY fields").fetchall()
+    names: dict[str, list[str]] = {}
+    for (paths,) in alike:
+        one = _reader([File(paths[0], "")], "hive_partitioning = false")
+        names |= dict.fromkeys(paths, cursor.sql(f"FROM {one}").columns)
+    headers = {file: names[file.path] for file in files}
     # Without a union, the first file's types are forced on the rest, and fractions are rounded.
-    differ = len(set(map(tuple, schemas.values()))) > 1
-    return folders.joined(_reader(files, f"union_by_name = {differ}"), headers, cursor), headers
+    return folders.joined(partial(_reader, files, f"union_by_name = {len(alike) > 1}"), headers, cursor), headers
 
 
-def _reader(files: list[File], option: str) -> folders.Reader:
-    return lambda options: f"read_parquet({listed(files)}, {option}, {options})"
-
-
-def _top_level(fields: list[tuple[str, int, str]]) -> list[str]:
-    """Parquet lists the root, then each field followed by those within it."""
-    names: list[str] = []
-    within = 0
-    for name, children, _ in fields[1:]:
-        names += [] if within else [name]
-        within += children - bool(within)
-    return names
+def _reader(files: list[File], *options: str) -> str:
+    return f"read_parquet({listed(files)}, {', '.join(options)})"

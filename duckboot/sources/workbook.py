@@ -23,6 +23,8 @@ from duckboot.stopping import failure
 _AS_IS = {str, int, bool, datetime.date, datetime.datetime}
 # A cell with a formula, in a sheet's XML: its column, its row, its other attributes and its value.
 _FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)><f\b[^<]*(?:</f>)?(?:<v>([^<]*))?')
+_BARE_FORMULA = re.compile(rb"<table:table-cell(?![^>]* office:value-type=)[^>]* table:formula=[^>]*/>")  # in .ods
+_UNCALCULATED = "has a formula that was never calculated. Open the workbook in a spreadsheet program, and save it."
 
 
 def read(files: list[File], reading: Reading, scratch: ExitStack | None, cursor: duckdb.DuckDBPyConnection) -> Source:
@@ -63,17 +65,18 @@ def _table(file: File, reading: Reading, scratch: ExitStack | None, faults: dict
     for letters, row in _uncalculated(file, sheet.name):
         place = sum((ord(letter) - 64) * 26**power for power, letter in enumerate(letters[::-1])) - 1 - left
         if table.skip < row <= last and 0 <= place < len(table.names):
-            faults.setdefault(
-                table.names[place],
-                f"Cell {letters}{row} of {copy.name} has a formula that was never calculated. "
-                "Open the workbook in a spreadsheet program, and save it.",
-            )
+            faults.setdefault(table.names[place], f"Cell {letters}{row} of {copy.name} {_UNCALCULATED}")
     return replace(table, notes=(*notes, *table.notes))
 
 
 def _uncalculated(file: File, sheet: str) -> Iterator[tuple[str, int]]:
     """The cells whose formula has no value. Libraries that write workbooks leave it empty, or write 0 in them all."""
-    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(file.path) as archive:  # only .xlsx has these parts
+    with (
+        suppress(zipfile.BadZipFile, KeyError),
+        zipfile.ZipFile(file.path) as archive,
+    ):  # .xls and .xlsb lack these parts
+        if "content.xml" in archive.namelist() and _BARE_FORMULA.search(archive.read("content.xml")):
+            raise DuckbootError(f"A sheet of {file.name} {_UNCALCULATED}")
         book = archive.read("xl/workbook.xml")
         [entry] = (each for each in ElementTree.fromstring(book).findall("{*}sheets/*") if each.get("name") == sheet)
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
