@@ -103,6 +103,8 @@ def test_years_above_years_are_data(text):
 
 
 def test_names_may_be_numbers():
+    assert select(saved(",2024,2025\na,1,2\nb,3,4\n"), 'sum("2025")') == [(6,)]
+    assert select(saved("g,10,50\na,1.5,2.5\nb,3.5,4.5\n"), 'sum("50")') == [(7,)]
     assert select(saved("g,x,2025\na,1,2\nb,3,4\n"), 'sum("2025")') == [(6,)]
     assert select(saved("variant,paid\ncontrol,u\nvariant,v\n"), "count(*)") == [(2,)]
     assert select(saved("1,5\n2,5\n"), header_row=0, decimal=",") == [(1.5,), (2.5,)]

@@ -21,6 +21,7 @@ from duckboot.sources.paths import File, listed, stand_in
 from duckboot.sources.source import Source
 
 _HEAD = 60
+_DIGIT = re.compile(r"\d")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Table:
         above, tail = self.head[: self.skip], list(layout.parsed(self.file.last_lines(_HEAD), self.delimiter))
         for rows in (self.head, tail[::-1]):
             rows = [list(map(str.strip, row)) for row in rows if len(row) == len(self.names) and row not in above]
-            rows = [row for row in rows if re.search(r"\d", "".join(row)) or any(map(totals.LABEL.fullmatch, row))]
+            rows = [row for row in rows if _DIGIT.search("".join(row)) or any(map(totals.LABEL.fullmatch, row))]
             if len(rows) > 1:
                 yield totals.End(self.file.path, _reader([self], "hive_partitioning = false"), self.names, rows)
 

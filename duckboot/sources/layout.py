@@ -13,7 +13,8 @@ from duckboot.sources.forms import MISSING
 NO_DELIMITER = "\x1f"  # for a file of one column, where a comma is a decimal mark
 _NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?\s*|" + "|".join(map(re.escape, MISSING)))
 _KINDS = re.compile(
-    rf"(?P<year>19\d\d|20\d\d)|(?P<number>{_NUMBER.pattern})|(?P<time>\d+[-/:][-\d/:.+ TZ]+)|(?P<truth>(?i:true|false))"
+    rf"(?P<year>19\d\d|20\d\d)|(?P<whole>-?\d+)|(?P<number>{_NUMBER.pattern})|(?P<time>\d+[-/:][-\d/:.+ TZ]+)"
+    "|(?P<truth>(?i:true|false))"
 )
 
 # An instance of the csv module's own, since its limit on a field's size is otherwise the whole process's.
@@ -62,7 +63,7 @@ def header_of(rows: list[list[str]]) -> int | None:
         # A title has a gap below it, and a comment has a mark.
         return max(words, key=lambda index: (widths[index], widths[index + 1] > 0, rows[index][0][:2] != "# "))
     first = next(index for index, width in enumerate(widths) if width > usual / 2)
-    return None if all(_NUMBER.fullmatch(cell) for cell in rows[first] if cell.strip()) else first
+    return None if all(_kind(cell) in ("whole", "number") for cell in rows[first] if cell.strip()) else first
 
 
 def header(rows: list[list[str]], header_row: int | None, name: str) -> tuple[int, list[str]]:
@@ -88,15 +89,18 @@ def _is_data(row: list[str], below: list[list[str]]) -> bool:
     for cell, *rest in zip(row, *others, strict=True):
         kinds = [_kind(each) for each in rest if each.strip()]
         if cell.strip() and 2 * kinds.count(None) < len(kinds):
+            if not _kind(cell):
+                return False
             names.append(cell.strip())
             alike.append(kinds.count(_kind(cell)) / len(kinds))
     if not names:
         others = [each for each in others if each != row]  # files joined end to end repeat their header
         return len(row) > 1 and all(cell in rest for cell, *rest in zip(row, *others, strict=True))
-    # Years and dates name columns of other numbers, and so do 1, 2, 3.
+    # Years and dates may name columns of numbers; so may 1, 2, 3, and 10, 20 above fractions.
     periods = all(_kind(name) in ("year", "time") for name in names) and max(alike) <= (0.5 if len(names) > 1 else 0)
     counting = len(names) > 2 and any(names == list(map(str, range(one, one + len(names)))) for one in (0, 1))
-    return all(map(_kind, names)) and not (periods or counting)
+    unlike = len(set(names)) == len(names) > 1 and not max(alike)
+    return not (periods or counting or unlike)
 
 
 def _kind(cell: str) -> str | None:
@@ -119,5 +123,5 @@ def _names(row: list[str]) -> list[str]:
 
 def _filled(row: list[str]) -> int:
     """Counts a blank first cell too, since a frame's index is saved without a name."""
-    count = sum(1 for cell in row if cell.strip())
+    count = len(row) - list(map(str.strip, row)).count("")
     return count and count + (not row[0].strip())

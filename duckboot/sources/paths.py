@@ -45,12 +45,12 @@ class File:
 
     @property
     def compression(self) -> str:
-        return COMPRESSIONS.get(Path(self.path).suffix.lower(), "none")
+        return COMPRESSIONS.get(os.path.splitext(self.path)[1].lower(), "none")
 
     @property
     def partitions(self) -> dict[str, str]:
         """The folders above it that are named key=value."""
-        return dict(part.split("=") for part in Path(self.path).parent.parts if re.fullmatch("[^=]+=[^=]*", part))
+        return dict(part.split("=") for part in self.path.split(os.sep)[:-1] if re.fullmatch("[^=]+=[^=]*", part))
 
     def kind(self) -> str:
         """By the extension, or else by the first bytes."""
