@@ -152,7 +152,9 @@ def test_no_option_drops_its_first_value(name):
 
 def test_mappings():
     [row] = rows(f"{COMPARE.replace('AS x', 'AS m')} --goals m=lower --split A=0.9 --split B=0.1")
-    assert row["verdict"] == "worse" and "sample_ratio" in row["flags"]
+    assert row["verdict"] == "invalid" and "sample_ratio" in row["flags"]
+    [row] = rows(f"{COMPARE.replace('AS x', 'AS m')} --goals m=lower --split A=0.5 --split B=0.5")
+    assert row["verdict"] == "worse"
 
 
 def test_replicates_and_a_report_from_standard_input():

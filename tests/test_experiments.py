@@ -150,10 +150,13 @@ def test_a_traffic_ramp_fakes_no_lift(metric, options, rng):
     assert naive.verdict == "higher" and abs(adjusted.difference) < 3 * adjusted.std_error and adjusted.p_value > 0.005
 
 
-def test_strata_combine_by_their_overall_shares():
+def test_strata_combine_by_mantel_and_haenszels_weights():
     data = {"s": [0] * 6 + [1] * 4 + [2], "arm": [*"aaaabb", *"aabb", "a"], "x": [1, 2, 3, 4, 5, 7, 10, 20, 10, 40, 99]}
     [row] = duckboot.compare(data, "avg(x)", variant="arm", control="a", strata="s")
-    assert row.difference == pytest.approx(0.6 * 3.5 + 0.4 * 10) and "dropped_strata" in row.flags
+    assert row.difference == pytest.approx(np.average([3.5, 10], weights=[4 * 2 / 6, 2 * 2 / 4]))
+    assert "dropped_strata" in row.flags
+    [row] = duckboot.compare(data | {"w": [3] * 11}, "avg(x)", variant="arm", control="a", strata="s", weight="w")
+    assert row.difference == pytest.approx(0.6 * 3.5 + 0.4 * 10)
 
 
 def test_units_must_not_straddle_strata():
@@ -177,7 +180,8 @@ def test_against_previous_follows_the_columns_own_order(con):
     [
         ((5000, 5400), None, True),
         ((5000, 5050), None, False),
-        ((5000, 8000), None, False),
+        ((5000, 8000), None, True),
+        ((5000, 8000), "any", False),
         ((5000, 8000), "equal", True),
         ((9000, 1000), {"control": 0.9, "b": 0.1}, False),
         ((9000, 1200), {"control": 9, "b": 1}, True),

@@ -41,7 +41,8 @@ def test_a_function_matches_the_same_metric_in_sql(data, options):
 
 
 def test_a_dict_gives_a_row_for_each_key(data):
-    rows = duckboot.compare(data, [line, "ols(y, x)"], variant="arm", resamples=2000, goals={"line.slope": "higher"})
+    options = {"resamples": 2000, "scheme": "multinomial", "goals": {"line.slope": "higher"}}
+    rows = duckboot.compare(data, [line, "ols(y, x)"], variant="arm", **options)
     assert [row.metric for row in rows] == ["line.intercept", "line.slope", "ols(y, x).intercept", "ols(y, x).x"]
     for function, sql in zip(rows[:2], rows[2:], strict=True):
         assert function.difference == pytest.approx(sql.difference)

@@ -1,6 +1,7 @@
 """Faults that users have met in other tools."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -122,8 +123,9 @@ def test_the_bootstrap_is_refused_where_it_is_invalid(unit):
 
 
 def test_nulls_are_left_out():
-    assert one([10, 20, None, 30]) == one([10, 20, 30])
-    assert one([10, 20, None, 30]).n == 3
+    holed, whole = one([10, 20, None, 30]), one([10, 20, 30])
+    assert holed == replace(whole, note=f"Skipped for having no value: 1 of 4 rows. {whole.note}")
+    assert holed.n == 3
 
 
 def test_parts_that_use_different_rows():

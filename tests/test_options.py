@@ -113,8 +113,8 @@ def test_each_pair_of_options_counts_or_is_refused(verb, table):
         for one, other in itertools.permutations(names, 2)
         if NEEDS.get(other) != one and outcome(one, other) is not None and outcome(one, other) == outcome(other)
     ]
-    # One p-value needs no correction.
-    assert set(ignored) <= {("correction", "primary")}, ignored
+    # One p-value needs no correction, and a split that fails leaves no verdict for a goal to word.
+    assert set(ignored) <= {("correction", "primary"), ("goals", "split")}, ignored
 
 
 def random_metric(pick, depth=0):

@@ -22,7 +22,7 @@ def shortcuts(scale: float) -> Iterator[Target]:
     rng, runs = generator("shortcuts"), max(round(150 * scale), 5)
     yield from _against_exact("Shifts, mean of 300", EXPONENTIAL.draw(rng, 300, 1), "avg(x)", runs)
     clustered = EXPONENTIAL.draw(rng, 100, 1) + EXPONENTIAL.draw(rng, 100, 4)
-    yield from _against_exact("Bins, median of 100 units", clustered, "median(x)", runs, unit="unit")
+    yield from _against_exact("Bins, median of 100 units", clustered, "median(x)", runs, unit="unit", method="expanded")
     x = EXPONENTIAL.draw(rng, 1, 200_000)
     results = (analysed({"x": x}, "avg(x)", resamples=15_000, seed=seed) for seed in range(runs // 2))
     errors = np.array([numbers(each, "std_error") for each in results]) / (x.std() / np.sqrt(x.size))

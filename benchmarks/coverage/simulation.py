@@ -50,8 +50,22 @@ def analysed(data: Data, metrics: str | list[str], **options: Any) -> pa.Table:
     columns = {**data, "trial": np.arange(len(x)).reshape(-1, *[1] * (x.ndim - 1))}
     kept = ~np.isnan(x)
     table = pa.table({name: np.broadcast_to(each, x.shape)[kept] for name, each in columns.items()})
-    verb: Callable[..., Any] = duckboot.compare if "arm" in data else duckboot.ci
-    defaults = {"variant": "arm", "control": "0", "correction": "none"} if "arm" in data else {}
+    return _by_trial(table, metrics, options)
+
+
+def analysed_each(samples: list[Data], metrics: str | list[str], **options: Any) -> pa.Table:
+    """The same for samples of any size, each with its own columns. No two share a stratum."""
+    columns = {name: np.concatenate([each[name] for each in samples]) for name in samples[0]}
+    columns["trial"] = np.repeat(np.arange(len(samples)), [len(each["x"]) for each in samples])
+    if "strata" in options:
+        options["strata"] = [options["strata"], "trial"]
+    return _by_trial(pa.table(columns), metrics, options)
+
+
+def _by_trial(table: pa.Table, metrics: str | list[str], options: dict[str, Any]) -> pa.Table:
+    compared = "arm" in table.column_names
+    verb: Callable[..., Any] = duckboot.compare if compared else duckboot.ci
+    defaults = {"variant": "arm", "control": "0", "correction": "none", "split": "any"} if compared else {}
     with duckdb.connect(config={"threads": 1}) as connection:
         options = {"by": "trial", "resamples": RESAMPLES, **defaults, **options}
         return verb(table, metrics, connection=connection, **options).to_arrow()

@@ -2,31 +2,28 @@
 
 import hashlib
 import math
+from typing import Any
 
 import numpy as np
 
 from duckboot.analysis.evaluated import Evaluated
 from duckboot.analysis.job import Job
-from duckboot.analysis.pieces import Constant, Sums
+from duckboot.analysis.pieces import Constant, Regression, Sums
 from duckboot.analysis.samples import Sample, arranged
 from duckboot.analysis.statistics import MetricStatistic
 from duckboot.caching import cached_property
-from duckboot.inference.auto import Traits
 from duckboot.inference.distribution import Distribution
-from duckboot.inference.events import FEW, Events
-from duckboot.inference.flags import noted
+from duckboot.inference.flags import Note, noted
+from duckboot.inference.summary import Summary
 from duckboot.metrics.plan import Metric
 from duckboot.metrics.terms import FixedTerm, RowsTerm
-from duckboot.resampling.bootstrap import Bootstrap
-from duckboot.resampling.ordered import Ordered
-
-Note = tuple[str, str]
+from duckboot.resampling.winsorized import Winsorized
 
 
 def used(job: Job, metric: Metric, sample: Sample) -> Sample:
     """The cells to resample. Those that the metric leaves out still count where the number of units matters."""
     spec = job.spec
-    if spec.time or spec.future or spec.covariates or metric.grows(job.evaluator):
+    if spec.time or spec.future or spec.covariates or (spec.strata and not spec.variant) or metric.grows(job.evaluator):
         return sample
     counts = sample.numbers(metric.units)
     return sample if counts.all() else sample.where(counts > 0)
@@ -52,7 +49,7 @@ class Arm:
         self.sample = arranged(job, sample if len(sample) else whole, [metric, *job.plan.covariates], paired)
         self.statistic = MetricStatistic(job, metric, self.sample, self.seed, names)
         self.covariates = [MetricStatistic(job, each, self.sample, self.seed) for each in job.plan.covariates]
-        self.bootstraps: dict[tuple[str, bool], tuple[Bootstrap, float]] = {}  # its own, for a control to use again
+        self.parts: dict[tuple[str, bool], Any] = {}  # its own resamples, for a control to use again
         if self.statistic.is_total:
             self.units = self.sample.units
 
@@ -63,12 +60,22 @@ class Arm:
         estimates = [statistic.estimate, *(each.estimate for each in self.covariates)]
         if not self.rows and not (statistic.is_total and np.isfinite(statistic.estimate).all()):
             return noted("no_data", label)
-        if not all(map(_finite, [*statistic.pieces, *(each.pieces[0] for each in self.covariates)])):
-            return noted("not_finite", label)
-        if reason := self._invalid():
-            return noted("invalid_bootstrap", reason=reason)
+        if self.job.plan.mass and math.isnan(sample.total(self.job.plan.mass)):
+            reason = (
+                f"weight column {spec.weight!r} must hold a number of 0 or more. Mend those rows or leave them out."
+            )
+            return noted("not_finite", label, reason=reason)
+        for piece in [*statistic.pieces, *(each.pieces[0] for each in self.covariates)]:
+            if not _finite(piece):
+                domain = piece.term.formula.domain if isinstance(piece, Sums) else None
+                reason = domain or "they are NaN or infinite. Filter them out with isfinite."
+                return noted("not_finite", label, reason=reason)
+        if invalid := self._invalid():
+            return noted("invalid_bootstrap", reason=invalid)
         if sample.units < 2 or self.units < 2:
-            return noted("single_unit", label)
+            return noted("single_unit", label, subject="There is")
+        if any(isinstance(piece, Winsorized) and piece.caps.erases for piece in statistic.pieces):
+            return noted("erased_by_cap")
         if not all(np.isfinite(each).any() for each in estimates):
             failure = next((each.failure for each in statistic.evaluated if each.failure), None)
             return noted("undefined", label, reason=failure or "a denominator is zero, or a part of it has no rows.")
@@ -100,7 +107,17 @@ class Arm:
                 )
         return None
 
-    def misled(self, d: Distribution) -> Note | None:
+    def hindrance(self, output: int, d: Distribution, summary: Summary) -> Note | None:
+        """Why one of the metric's outputs can have no interval, if it cannot."""
+        piece, name = self.statistic.pieces[0], self.statistic.names[output]
+        if isinstance(piece, Regression) and output and output not in piece.predictors:
+            reason = f"{name} is constant, or follows from the predictors before it, so it was left out. Drop it."
+            return noted("undefined", self.label, reason=reason)
+        if summary.family == "regression" and summary.units == 1:
+            return noted("single_unit", self.label, subject="This coefficient rests on")
+        return self._misled(d)
+
+    def _misled(self, d: Distribution) -> Note | None:
         """A metric that we cannot see into shows only in its replicates that it is an extreme or a distinct count.
 
         A resample holds the sample's largest value 63% of the time, and never a larger one.
@@ -113,64 +130,6 @@ class Arm:
             return noted(
                 "invalid_bootstrap", reason=reason + "bootstrap cannot bound it. Use a quantile or an average."
             )
-        return None
-
-    def traits(self, scheme: str) -> Traits:
-        statistic, sample = self.statistic, self.sample
-        sorted_pieces = [each for each in statistic.pieces if isinstance(each, Ordered) and not each.summed]
-        traits = Traits(self.metric.family, scheme, cell_size=sample.units / sample.copies.sum())
-        traits.quantiles = tuple((each.shares[0], each.ladder.total) for each in sorted_pieces)
-        if traits.family == "quantile" and statistic.independent_quantiles and scheme == "multinomial":
-            traits.ranked = None if self.job.spec.smooth else (sorted_pieces[0].shares[0], sorted_pieces[0].ladder)
-        if traits.family == "mean":
-            traits.nonzero = float(((statistic.columns != 0) @ sample.copies).min())
-            traits.events = self._events(scheme)
-        traits.limits = self._limits()
-        return traits
-
-    def _limits(self) -> tuple[float, float] | None:
-        """The range of a single aggregate. A mean keeps the sign that all its values have, and a rate stays a rate."""
-        piece = self.statistic.pieces[0]
-        if not self.metric.expression.bare or not isinstance(piece, Sums):
-            return None
-        formula = piece.term.formula
-        if formula.family != "mean" or formula.variables or formula.limits[0] == 0:
-            return formula.limits if formula.limits[0] > -math.inf or formula.family != "mean" else None
-        sums, counts = piece.columns()[-1], piece.columns()[0]
-        rate = not formula.growth and (abs(sums) <= counts).all()
-        reach = 1 if rate else math.inf
-        return (0, reach) if sums.min() >= 0 else (-reach, 0) if sums.max() <= 0 else formula.limits
-
-    def _events(self, scheme: str) -> Events | None:
-        """The counts, if the metric is a multiple of the share of units with an event, however it is written."""
-        spec, sample, statistic = self.job.spec, self.sample, self.statistic
-        columns = statistic.columns
-        if spec.weight or spec.time or sample.factors is not None or (columns[:, :50] % 1).any() or columns.min() < 0:
-            return None
-        if spec.covariates and columns[-1].any():
-            return None
-        units = sample.numbers(self.metric.units if sample.pooled and not statistic.is_total else "_size", 1)
-        full = np.maximum(columns.max(axis=0), units)
-        partial = (columns != full).any(axis=1)
-        if partial.any():
-            choices = [partial]
-        else:
-            choices = [] if statistic.is_total and scheme != "poisson" else list(np.eye(len(columns), dtype=bool))
-        for chosen in choices:
-            events = columns[chosen][0]
-            share = float(events @ sample.copies / (full @ sample.copies))
-            trials = float(units @ sample.copies)
-            if (columns[chosen] != events).any() or (events % 1).any():
-                return None
-            if (full != units).any() and (0 < share < 1 or (share and statistic.is_total)):
-                return None
-            # A bucket's sum hides whether its units were 0 or 1, unless nearly all events are alone in theirs.
-            rarer = events if share < 0.5 else full - events
-            if sample.pooled and not 0.8 * rarer.sum() <= np.count_nonzero(rarer) <= 2 * FEW:
-                return None
-            none, half, every = statistic.value(np.where(chosen[:, None], [0, 0.5, 1], 1) * (full @ sample.copies))[0]
-            if none == 0 and every > 0 and math.isclose(2 * half, every):
-                return Events(round(share * trials), trials, float(every), statistic.is_total and scheme == "poisson")
         return None
 
 

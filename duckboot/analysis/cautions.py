@@ -1,41 +1,73 @@
 """What is worth saying of the rows themselves, whether or not they get an interval."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from duckboot.analysis.arms import Arm, Note
+from duckboot.analysis.arms import Arm
 from duckboot.analysis.labels import looks_like_date
 from duckboot.errors import counted
-from duckboot.inference.flags import noted
-
-_UNLIKELY = 10.83  # chi-squared on one degree of freedom at p = 0.001
-
-
-def of_arm(arm: Arm) -> Iterator[Note]:
-    whole, counts = arm.whole, arm.metric.null_counts
-    if len(counts) > 1 and len(set(map(whole.total, counts))) > 1:
-        yield noted("mixed_rows")
-    if arm.job.spec.unit and (
-        count := np.count_nonzero((whole.numbers("_key") == 0) & (whole.numbers("_buckets") == 0))
-    ):
-        yield noted("null_unit", count=counted(int(count), "row"))
+from duckboot.inference import diagnostics
+from duckboot.inference.flags import Note, noted
 
 
-def of_pair(arms: list[Arm]) -> Iterator[Note]:
-    job, sizes = arms[0].job, [arm.whole.units for arm in arms]
+def of_arms(arms: list[Arm]) -> Iterator[Note]:
+    spec = arms[0].job.spec
     for arm in arms:
-        yield from of_arm(arm)
-    if not job.spec.clusters and all(looks_like_date(arm.label or "") for arm in arms):
+        whole, counts = arm.whole, arm.metric.value_counts
+        if len(counts) > 1 and len(set(map(whole.total, counts))) > 1:
+            yield noted("mixed_rows")
+        unnamed = np.count_nonzero((whole.numbers("_key") == 0) & (whole.numbers("_buckets") == 0)) if spec.unit else 0
+        if unnamed:
+            yield noted("null_unit", count=counted(int(unnamed), "row"))
+    if arms[1:] and not spec.clusters and all(looks_like_date(arm.label or "") for arm in arms):
         yield noted("date_variant")
-    if arms[0].statistic.is_total:
-        by_chance = 3 * math.sqrt(sum(arm.whole.units_variance for arm in arms))
-        if abs(sizes[0] - sizes[1]) > min(0.05 * min(sizes), by_chance):
-            yield noted("unequal_totals", variant=sizes[0], control=sizes[1])
-    if (counts := arms[0].metric.null_counts) and job.spec.assignments is None:
-        rows = [arm.whole.total(job.plan.rows) for arm in arms]
-        variant, control = (1 - min(map(arm.whole.total, counts)) / each for arm, each in zip(arms, rows, strict=True))
-        overall = (variant * rows[0] + control * rows[1]) / sum(rows)
-        if (variant - control) ** 2 > _UNLIKELY * overall * (1 - overall) * (1 / sizes[0] + 1 / sizes[1]):
-            yield noted("uneven_nulls", variant=variant, control=control)
+    kept = arms[0].metric.null_counts
+    if any(arm.whole.total(each) < arm.whole.total(arm.job.plan.rows) for arm in arms for each in kept):
+        yield from _of_nulls(arms) if all(arm.rows for arm in arms) else ()
+
+
+def of_total(arms: list[Arm], spreads: list[float]) -> Iterator[Note]:
+    """For Poisson resamples. A count needs no such remark, since all of its error is of that kind."""
+    for arm, spread in zip(arms, spreads, strict=True):
+        statistic = arm.statistic
+        if statistic.is_total and arm.metric.family == "mean":
+            sums = (statistic.columns @ arm.sample.copies)[:, None] * [1, 1 + arm.units**-0.5]
+            usual, more = statistic.value(sums, False)[0]
+            if abs(more - usual) > spread * 0.5**0.5 and not np.isin(statistic.columns, (0, 1)).all():
+                noun = "units" if arm.job.spec.clusters else "rows"
+                yield (
+                    None,
+                    (
+                        f"Most of this total's error comes from the number of {noun}, which is taken to be random. "
+                        "If that number was fixed beforehand, give scheme='multinomial'."
+                    ),
+                )
+
+
+def _of_nulls(arms: list[Arm]) -> Iterator[Note]:
+    """How many rows and units the metric skips for their NULLs, and whether the arms differ in that."""
+    spec = arms[0].job.spec
+    rows, units, rows_skipped, units_skipped = np.array([_skipped(arm) for arm in arms]).T
+    # With assignments, a unit without events has a row that the user never sees.
+    kinds = {"rows": (rows_skipped, rows)} if spec.assignments is None else {}
+    kinds |= {"units": (units_skipped, units)} if spec.unit else {}
+    parts = [f"{some.sum():,.0f} of {every.sum():,.0f} {noun}" for noun, (some, every) in kinds.items() if some.any()]
+    if parts:
+        yield None, f"Skipped for having no value: {' and '.join(parts)}."
+    for noun, (some, every) in kinds.items() if arms[1:] and spec.assignments is None else ():
+        if diagnostics.shares_p(some / every, units) < diagnostics.UNLIKELY:
+            yield noted("uneven_nulls", noun=noun, variant=some[0] / every[0], control=some[1] / every[1])
+            return
+
+
+def _skipped(arm: Arm) -> tuple[float, float, float, float]:
+    whole, metric = arm.whole, arm.metric
+    kept = min(sorted(metric.null_counts), key=whole.total)
+    rows = whole.total(arm.job.plan.rows)
+    if not whole.pooled:
+        units = float((whole.numbers(kept) == 0) @ whole.copies)
+    else:
+        # A bucket counts the units that the metric uses, and those are the ones with a value unless it has a FILTER.
+        units = whole.units - whole.total(metric.units) if whole.total(kept) == whole.total(metric.rows) else 0
+    return rows, whole.units, rows - whole.total(kept), units

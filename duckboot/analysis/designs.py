@@ -1,43 +1,64 @@
-"""From arms to the designs that resample them."""
+"""From arms to the designs that resample them. Every question about the design is settled here, once."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from duckboot.analysis import layouts, periods
 from duckboot.analysis.arms import Arm
-from duckboot.analysis.evaluated import Evaluated
 from duckboot.analysis.job import Job
+from duckboot.analysis.layouts import Layout
 from duckboot.analysis.samples import Sample
+from duckboot.analysis.series import series_of
 from duckboot.arrays import Floats, Integers
 from duckboot.inference.distribution import Joint
-from duckboot.resampling.auc import Auc
-from duckboot.resampling.bootstrap import Bootstrap, bootstrap, jackknife
-from duckboot.resampling.dependence import dependence
+from duckboot.inference.flags import Note
+from duckboot.inference.rule import FEW_TO_STUDENTIZE
+from duckboot.resampling.bootstrap import Bootstrap, bootstrap, wild
 from duckboot.resampling.design import Design, Member, Stratum
-from duckboot.resampling.ordered import Ordered
 
 
-@dataclass
+@dataclass(frozen=True)
+class Part:
+    """One design, resampled, with what there is to say of it."""
+
+    bootstrap: Bootstrap
+    layout: Layout
+
+
+@dataclass(frozen=True)
 class Resampled:
     joint: Joint  # each arm's outputs and then its covariates, arm by arm
-    block_length: float | None
-    shortfall: float
+    parts: list[Part]  # the one that holds each arm
+    scheme: str
+    independent: bool  # whether the arms share no unit, period or stratum
+
+    @property
+    def block_length(self) -> float | None:
+        return max(part.bootstrap.design.block_length for part in self.parts) or None
+
+    @property
+    def notes(self) -> list[Note]:
+        return [note for part in self.parts for note in part.layout.notes]
 
 
-def scheme_for(job: Job, arms: list[Arm]) -> str:
+def scheme_for(job: Job, arms: list[Arm], paired: bool = False) -> str:
+    """A total's count of units is random, unless a calendar or a stratified sample has fixed it."""
     spec = job.spec
     if spec.scheme != "auto":
         return spec.scheme
     if spec.time:
         return "stationary"
-    return "poisson" if any(arm.statistic.is_total for arm in arms) and not spec.future else "multinomial"
-
-
-def identities(sample: Sample, position: int) -> Integers:
-    """Keys that are equal where cells of different arms hold the same unit, period or bucket."""
-    keys, buckets = sample.numbers("_key").astype(np.uint64), sample.numbers("_buckets") > 0
-    unnamed = np.arange(len(keys), dtype=np.uint64) + np.uint64((position + 1) << 40)
-    return np.where(buckets, keys ^ sample.numbers("_stratum").astype(np.uint64), np.where(keys, keys, unnamed))
+    if spec.future or not arms:
+        return "multinomial"
+    if not any(arm.statistic.is_total for arm in arms):
+        return "wild" if arms[0].metric.family == "regression" and spec.method == "auto" else "multinomial"
+    samples = [arm.whole for arm in arms]
+    if periods.dated(spec, samples[0]):
+        fixed = len(arms) == 1 or paired or not periods.randomised(spec, samples)
+    else:
+        fixed = len(arms) == 1 and bool(spec.strata)
+    return "multinomial" if fixed else "poisson"
 
 
 def shared(job: Job, samples: list[Sample]) -> int:
@@ -46,113 +67,87 @@ def shared(job: Job, samples: list[Sample]) -> int:
         return 0
     if samples[0].pooled:
         return int(samples[0].fact("_shared"))
-    keys = np.sort(np.concatenate([identities(each, position) for position, each in enumerate(samples)]))
+    keys = np.sort(np.concatenate([layouts.identities(each, position) for position, each in enumerate(samples)]))
     return int((keys[1:] == keys[:-1]).sum())
 
 
 def resampled(job: Job, arms: list[Arm], scheme: str, paired: bool, studentize: bool, share: float) -> Resampled:
     """`share` is the part of its group's work that this is."""
-    parts = []
-    for together in [arms] if paired else [[arm] for arm in arms]:
-        own, known = share * len(together) / len(arms), {} if paired else together[0].bootstraps
-        if (scheme, studentize) in known:
-            job.advance(own)
+    thin: Integers = np.zeros(0, np.uint64)
+    if job.spec.strata and arms[1:] and not paired and scheme != "poisson":
+        thin = layouts.thin_strata([arm.sample for arm in arms if arm.label is not None])
+    independent = not (paired or len(thin))
+    if arms[1:] and (not independent or any(arm.sample.caps for arm in arms)):
+        part = _part(job, arms, scheme, paired, thin, studentize, share)
+        return Resampled(Joint.of([part.bootstrap]), [part] * len(arms), scheme, independent)
+    for arm in arms:
+        if (scheme, studentize) in arm.parts:
+            job.advance(share / len(arms))
         else:
-            known[scheme, studentize] = _bootstrapped(job, together, scheme, studentize, own)
-        parts.append(known[scheme, studentize])
-    length = max(part.design.block_length for part, _ in parts)
-    return Resampled(Joint.of([part for part, _ in parts]), length or None, max(shortfall for _, shortfall in parts))
+            arm.parts[scheme, studentize] = _part(job, [arm], scheme, False, thin, studentize, share / len(arms))
+    parts = [arm.parts[scheme, studentize] for arm in arms]
+    return Resampled(Joint.of([part.bootstrap for part in parts]), parts, scheme, independent)
 
 
-def _bootstrapped(job: Job, arms: list[Arm], scheme: str, studentize: bool, share: float) -> tuple[Bootstrap, float]:
-    """With the share of the variance that its blocks miss."""
-    chosen = design(job, arms, scheme)
-    shortfall = _set_block_length(job, chosen, arms) if job.spec.time else 0
-    return bootstrap(chosen, job.spec.resamples, studentize, lambda done: job.advance(done * share)), shortfall
+def _part(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers, studentize: bool, share: float) -> Part:
+    design, layout = _design(job, arms, "multinomial" if scheme == "wild" else scheme, paired, thin)
+
+    def progress(done: float) -> None:
+        job.advance(done * share)
+
+    if scheme == "wild":
+        return Part(wild(design, job.spec.resamples, progress), layout)
+    return Part(bootstrap(design, job.spec.resamples, studentize, progress), layout)
 
 
-def design(job: Job, arms: list[Arm], scheme: str) -> Design:
-    spec, samples = job.spec, [arm.sample for arm in arms]
-    places: list[Integers | None] = [None]
-    strata, buckets, copies = samples[0].numbers("_stratum"), samples[0].numbers("_buckets"), samples[0].copies
-    if arms[1:]:
-        keys = [identities(each, position) for position, each in enumerate(samples)]
-        _, firsts, rows = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
-        places = list(np.split(rows, np.cumsum([len(each) for each in keys])[:-1]))
-        strata, buckets = (
-            np.concatenate([each.numbers(name) for each in samples])[firsts] for name in ("_stratum", "_buckets")
-        )
-        copies = np.ones(len(firsts))
-    parts = [Stratum(slice(None), scheme)]
-    pooled = any(each.pooled for each in samples)
-    if spec.strata or pooled:
-        places, copies, parts = _stratified(places, strata, buckets, copies, scheme)
-    evens = scheme != "poisson" and pooled and (arms[0].statistic.is_total or spec.strata)
-    members = [
-        Member(statistic, own, arm.sample.numbers("_size") if evens else None)
-        for arm, own in zip(arms, places, strict=True)
-        for statistic in (arm.statistic, *arm.covariates)
-    ]
-    scale = spec.future / copies.sum() if spec.future and arms[0].statistic.is_total else 1
-    return Design(members, copies, parts, min(arm.seed for arm in arms), spec.exact, scale=scale)
-
-
-def _stratified(
-    places: list[Integers | None], strata: Integers, buckets: Integers, copies: Floats, scheme: str
-) -> tuple[list[Integers | None], Floats, list[Stratum]]:
-    """Puts each stratum's rows together.
-
-    Strata of one unit are drawn as one stratum, since alone they would never vary. Buckets are already of Poisson
-    size, so drawing a fixed number of them, the empty ones too, gives Poisson totals.
-    """
-    labels = np.unique(strata, return_inverse=True)[1] * 2 + (buckets > 0)
-    if scheme == "poisson":
-        pooled, firsts, filled = np.unique(labels[buckets > 0], return_index=True, return_counts=True)
-        empty = buckets[buckets > 0][firsts].astype(float) - filled
-        labels, copies = np.concatenate([labels, pooled[empty > 0]]), np.concatenate([copies, empty[empty > 0]])
+def _design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers) -> tuple[Design, Layout]:
+    spec, is_total = job.spec, arms[0].statistic.is_total
+    # In an order of their own, so that swapping the arms mirrors every draw.
+    in_order = sorted(arms, key=lambda arm: arm.seed)
+    samples = [arm.sample for arm in in_order]
+    if not arms[1:]:
+        layout = layouts.alone(samples[0])
     else:
-        labels = np.where(np.bincount(labels, copies)[labels] == 1, -2, labels)
-    order = np.argsort(labels, kind="stable")
-    found, starts = np.unique(labels[order], return_index=True)
-    parts = [
-        Stratum(slice(start, stop), "multinomial" if scheme == "poisson" and label % 2 else scheme)
-        for label, start, stop in zip(found, starts, [*starts[1:], len(labels)], strict=True)
-    ]
-    if len(labels) == len(strata) and (order == np.arange(len(order))).all():
-        return places, copies, parts
-    rows = np.argsort(order)
-    return [rows[: len(strata)] if each is None else rows[each] for each in places], copies[order], parts
+        layout = layouts.paired(samples) if paired or spec.time else layouts.side_by_side(samples, thin)
+    pooled, fixed = any(each.pooled for each in samples), scheme != "poisson"
+    evened: Floats | float = 1
+    if (
+        is_total
+        and fixed
+        and not spec.strata
+        and layout.owners is None
+        and (spec.time or periods.dated(spec, samples[0]))
+    ):
+        layout = layouts.on_calendar(layout, samples, bool(spec.time))
+    if spec.strata and fixed and spec.verb == "ci":
+        layout, evened = layouts.as_domain(layout, samples[0])
+    if spec.strata and fixed and (paired or not arms[1:]):
+        layout = layouts.without_lone_units(layout, samples)
+    strata: tuple[Stratum, ...] = (Stratum(slice(None), scheme),)
+    if spec.strata or pooled or layout.owners is not None:
+        layout, strata = layouts.stratified(layout, scheme)
+
+    members = []
+    for arm in arms:
+        position = in_order.index(arm)
+        member = Member(arm.statistic, layout.places[position], layout.repeats[position], _ends(layout, position))
+        if fixed and pooled and (is_total or spec.strata):
+            member = replace(member, sizes=arm.sample.numbers("_size"), surplus=arm.sample.numbers("_size") * evened)
+        members += [member, *(replace(member, statistic=each) for each in arm.covariates)]
+    scale = spec.future / layout.copies.sum() if spec.future and is_total else 1
+    design = Design(tuple(members), layout.copies, strata, in_order[0].seed, spec.exact, scale=scale)
+    if spec.time:
+        return replace(design, series=series_of(design, arms, spec.block_length)), layout
+    if not spec.strata or arms[0].statistic.evaluated:
+        return design, layout
+    # A method that is named keeps the textbook's draws, unless the strata are so small that those would mislead.
+    auto, small = spec.method == "auto", design.units < FEW_TO_STUDENTIZE * len(strata)
+    damped = auto and small and scheme == "multinomial" and arms[0].metric.family == "mean"
+    return replace(design, rescaled=auto or small, damped=damped), layout
 
 
-def _set_block_length(job: Job, design: Design, arms: list[Arm]) -> float:
-    """Sets the longest length that any output's series asks for, and returns the share of variance that it misses."""
-    scheme, periods = design.strata[0].scheme, len(design.copies)
-    series = [dependence(np.nan_to_num(each)) for each in _series(design, arms)]
-    length = job.spec.block_length or max((each.block_length(scheme) for each in series), default=1)
-    length = min(length, max(periods / 2, 1))
-    design.block_length = length if scheme == "stationary" else max(1, round(length))
-    return max((each.shortfall(design.block_length) for each in series), default=0)
-
-
-def _series(design: Design, arms: list[Arm]) -> list[Floats]:
-    """What each period adds to the metric or, for two arms, to their difference."""
-    if not arms[0].metric.smooth:
-        return [each for arm in arms for each in _levels(arm)]
-    influence = jackknife(replace(design, block_length=0))[0]
-    by_arm = influence.reshape(len(arms), -1, len(design.copies))[:, : len(arms[0].statistic.names)]
-    return list(np.tensordot([1, -1, -1, 1][: len(arms)], by_arm, 1))
-
-
-def _levels(arm: Arm) -> list[Floats]:
-    """Each period's mean of every variable, for metrics whose influence is too rough to show the dependence."""
-    levels = []
-    for piece in arm.statistic.pieces:
-        if isinstance(piece, Evaluated):
-            variables, periods = piece.variables(), piece.owners
-        elif isinstance(piece, Ordered | Auc):
-            variables, periods = [np.unique(piece.points.values, return_inverse=True)[1] * 1.0], piece.points.owners
-        else:
-            levels += list(piece.columns())
-            continue
-        levels += [np.bincount(periods, each - np.nanmean(each), len(arm.sample)) for each in variables]
-    return levels
+def _ends(layout: Layout, position: int) -> tuple[int, int] | None:
+    if layout.owners is None:
+        return None
+    rows = np.flatnonzero(layout.owners == position)
+    return int(rows[0]), int(rows[-1]) + 1

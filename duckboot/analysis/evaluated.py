@@ -112,9 +112,13 @@ class Evaluated:
         if pa.types.is_integer(ids.type) and everyone.null_count < len(everyone):
             ends = pc.min_max(everyone).as_py()
             ids = pc.add(ids.cast(pa.int64(), safe=False), copy * np.int64((ends["max"] - ends["min"] + 1) % 2**62))
-        elif pa.types.is_string(ids.type) or pa.types.is_dictionary(ids.type):
-            suffixes = pa.array(["", *(f"#{each + 2}" for each in range(copy.max(initial=0)))]).take(copy)
-            ids = pc.binary_join_element_wise(ids.cast(pa.string()), suffixes, "")
+        elif (pa.types.is_floating(ids.type) or pa.types.is_decimal(ids.type)) and everyone.null_count < len(everyone):
+            ends = pc.min_max(everyone.cast(pa.float64(), safe=False)).as_py()
+            ids = pc.add(ids.cast(pa.float64(), safe=False), copy * (ends["max"] - ends["min"] + 1))
+        elif pa.types.is_string(ids.type) or pa.types.is_dictionary(ids.type) or pa.types.is_binary(ids.type):
+            kind = pa.binary() if pa.types.is_binary(ids.type) else pa.string()
+            suffixes = pa.array(["", *(f"#{each + 2}" for each in range(copy.max(initial=0)))]).cast(kind).take(copy)
+            ids = pc.binary_join_element_wise(ids.cast(kind), suffixes, pa.scalar("").cast(kind))
         return table.set_column(position, table.column_names[position], ids)
 
     def _first(self, names: tuple[str, ...] | None) -> Floats:

@@ -1,20 +1,22 @@
 """One group's rows of `ci`."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from duckboot.analysis import cautions
-from duckboot.analysis.arms import Arm, Note, used
+from duckboot.analysis.arms import Arm, used
 from duckboot.analysis.designs import resampled, scheme_for
 from duckboot.analysis.job import Answer, Group, Job
 from duckboot.analysis.samples import Cells, whole
+from duckboot.analysis.summaries import summaries
 from duckboot.arrays import Floats
 from duckboot.inference import auto, flags, methods
 from duckboot.inference.distribution import Distribution, Joint
-from duckboot.inference.flags import Evidence, noted
+from duckboot.inference.flags import Evidence, Note, noted
 from duckboot.metrics.plan import Metric
 from duckboot.resampling.bootstrap import replicates
 from duckboot.rows import Comparison, Interval
@@ -46,9 +48,12 @@ def figure(value: Any) -> float | None:
     return float(value) + 0.0 if math.isfinite(value) else None
 
 
-def mark(row: Interval | Comparison, notes: list[Note]) -> None:
-    for note in notes:
-        row.flag(*note)
+def mark(row: Interval | Comparison, notes: Iterable[Note]) -> None:
+    for code, note in notes:
+        if code:
+            row.flag(code, note)
+        else:
+            row.remark(note)
 
 
 def usable(row: Interval | Comparison, d: Distribution, tail: float) -> bool:
@@ -67,7 +72,7 @@ def usable(row: Interval | Comparison, d: Distribution, tail: float) -> bool:
 def chosen_curve(row: Interval | Comparison, d: Distribution, method: str) -> methods.Curve:
     """The textbook method that the user named."""
     if d.constant:
-        return methods.Ranked(np.full(d.resamples, d.ordered[len(d.ordered) // 2]))
+        return methods.constant(d)
     if method == "studentized" and not (d.error and math.isfinite(d.error)):
         row.flag(*noted("method_changed"))
         row.method = method = "bca"
@@ -79,7 +84,7 @@ def _answers(job: Job, arm: Arm, position: int) -> list[Answer[Interval]]:
     answers: list[Answer[Interval]] = []
     for name, estimate in zip(arm.statistic.names, arm.statistic.estimate, strict=True):
         row = Interval(**common(job, metric, name, scheme), estimate=figure(estimate), n=arm.rows, units=arm.units)
-        mark(row, [*filter(None, [arm.obstacle]), *cautions.of_arm(arm)])
+        mark(row, [*filter(None, [arm.obstacle]), *cautions.of_arms([arm])])
         answers.append(Answer(row, position))
     share = 1 / len(job.plan.metrics)
     if arm.obstacle:
@@ -87,31 +92,35 @@ def _answers(job: Job, arm: Arm, position: int) -> list[Answer[Interval]]:
         return answers
     wanted = auto.studentizes(metric.family, scheme) if spec.method == "auto" else spec.method == "studentized"
     run = resampled(job, [arm], scheme, False, wanted and metric.smooth, share)
-    traits = replace(arm.traits(scheme), shortfall=run.shortfall)
+    described = summaries(arm, run.parts[0], scheme)
     joint, futures = _foretold(job, run.joint) if spec.future else (run.joint, None)
     for output, answer in enumerate(answers):
-        row, d = answer.row, joint.scalar(output)
+        row, d, summary = answer.row, joint.scalar(output), described[output]
         row.block_length, row.estimate = run.block_length, figure(d.estimate)
         answer.replicates = joint.replicates[output : output + 1]
         alone = run.joint.scalar(output) if spec.future else d
-        if misled := arm.misled(alone):
-            row.flag(*misled)
-        if misled or not usable(row, d, spec.tail):
+        if arm.statistic.is_total:
+            row.units += round(run.parts[0].layout.empty) * (not spec.strata)
+        hindrance = arm.hindrance(output, alone, summary)
+        mark(row, [*filter(None, [hindrance]), *run.notes])
+        if hindrance or not usable(row, d, spec.tail):
             continue
         row.std_error, row.bias = (0, 0) if d.constant else (d.spread, float(d.replicates.mean() - d.estimate))
         if futures is not None:
             row.method, bounds = auto.prediction(
-                d, futures[output], traits, spec.tail, spec.future or 0, arm.statistic.is_total
+                d, futures[output], summary, spec.tail, spec.future or 0, arm.statistic.is_total
             )
             answer.replicates, row.bias = 2 * d.estimate - answer.replicates, -row.bias
         elif spec.method == "auto":
-            row.method, bounds = auto.interval(d, traits, spec.tail)
+            row.method, bounds = auto.interval(d, summary, spec.tail)
         else:
             bounds = chosen_curve(row, d, spec.method).bounds(spec.tail)
         if not all(map(math.isfinite, bounds)):
             row.flag(*noted("unbounded"))
         row.low, row.high = methods.opened(*bounds, spec.alternative)
-        mark(row, flags.raised(Evidence(alone, traits, arm.units, spec.tail), None))
+        mark(row, flags.raised(Evidence(alone, summary, row.units, spec.tail), None))
+        if scheme == "poisson":
+            mark(row, cautions.of_total([arm], [d.spread]))
     return answers
 
 

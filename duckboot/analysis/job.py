@@ -1,6 +1,6 @@
 """What every step of an analysis shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any, Generic
@@ -22,6 +22,16 @@ class Job:
     failures: list[Exception] = field(default_factory=list)  # raised by Python metrics on the data itself
 
 
+@dataclass(frozen=True)
+class Balance:
+    """The test of a covariate's difference between two arms."""
+
+    name: str
+    of_nulls: bool  # whether it is the share of NULLs that is tested, in place of the mean
+    t: float
+    degrees_of_freedom: float
+
+
 @dataclass(slots=True)
 class Answer(Generic[R]):
     """A result row, with what the readout still needs of it."""
@@ -30,6 +40,8 @@ class Answer(Generic[R]):
     metric: int  # its position among the metrics given
     replicates: Floats | None = None  # a row for each of the replicate columns
     simulated: bool = True  # whether its p-value has Monte Carlo noise
+    follows_size: bool = False  # whether it compares totals, which differ if the arms' sizes do
+    balance: Sequence[Balance] = ()
 
 
 @dataclass
@@ -38,3 +50,4 @@ class Group:
     units: dict[str, int] = field(default_factory=dict)  # of each arm, in order
     unlabelled: int = 0  # rows with no arm
     estimated_from: int = 0  # the number of buckets, where `units` are a sketch's estimates
+    periods: bool = False  # whether the arms are stretches of time

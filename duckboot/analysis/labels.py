@@ -8,6 +8,11 @@ from duckboot.errors import DuckbootError, listing, too_many_arms
 from duckboot.spec import Spec
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+_PERIODS = {
+    *"before after pre post today yesterday day week month quarter year period".split(),
+    *"january february march april june july august september october november december".split(),
+    *_MONTHS,
+}
 
 
 def in_order(labels: Iterable[str]) -> list[str]:
@@ -56,6 +61,12 @@ def check(spec: Spec, labels: list[str]) -> None:
 
 def looks_like_date(label: str) -> bool:
     return bool(re.match(r"(19|20)\d\d(-\d\d|-?[WQ]\d|$)", label))
+
+
+def looks_like_period(label: str) -> bool:
+    """A date, or words such as 'last week', 'W9', 'March' and 'before'."""
+    words = set(re.findall(r"[a-z]+", label.lower())) - {"this", "last", "previous", "prior", "current", "next"}
+    return looks_like_date(label) or bool(re.fullmatch(r"[WQ]\d+", label)) or bool(words and words <= _PERIODS)
 
 
 def _number(label: str) -> float | None:

@@ -5,20 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from duckboot.analysis.arms import Arm
-from duckboot.analysis.designs import identities
 from duckboot.analysis.job import Job
-from duckboot.analysis.samples import Sample, arranged
+from duckboot.analysis.layouts import identities
+from duckboot.analysis.samples import Sample, arranged, together
 from duckboot.analysis.statistics import MetricStatistic
 from duckboot.arrays import Integers
-from duckboot.resampling.design import generator
+from duckboot.resampling.design import Stream, generator
 from duckboot.resampling.permutation import Exchange, Shuffle, Swap, permuted
 
 
 def permutation_tails(job: Job, arms: list[Arm], paired: bool) -> tuple[list[tuple[float, float]], bool]:
     """Each output's one-sided p-values, and whether every relabelling was counted."""
     samples = [arm.sample for arm in arms]
-    index, copies = (np.concatenate([getattr(each, name) for each in samples]) for name in ("index", "copies"))
-    both = Sample(samples[0].cells, index, copies)
+    both = together(samples)
     twins = np.zeros(0, int)
     if paired:
         _, first, second = np.intersect1d(identities(samples[0], 0), identities(samples[1], 1), return_indices=True)
@@ -31,7 +30,7 @@ def permutation_tails(job: Job, arms: list[Arm], paired: bool) -> tuple[list[tup
         both.copies,
         list(_exchanges(both, samples, twins)),
         spec.resamples,
-        generator(*seed, 5),
+        generator(*seed, Stream.PERMUTATIONS),
         spec.exact,
         lambda _: job.advance(0),
     )

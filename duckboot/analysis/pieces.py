@@ -1,7 +1,8 @@
 """Each kind of term, bound to one sample's cells."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -11,12 +12,15 @@ from duckboot.analysis.samples import Sample
 from duckboot.arrays import Floats
 from duckboot.caching import cached_property
 from duckboot.errors import DuckbootError
-from duckboot.metrics.aggregates import Moments
+from duckboot.metrics.aggregates import FORMULAS, Moments, regression
+from duckboot.metrics.plan import Metric
 from duckboot.metrics.terms import OrderedTerm, SumsTerm
 from duckboot.resampling.auc import Auc
-from duckboot.resampling.design import generator
+from duckboot.resampling.design import Stream, generator
 from duckboot.resampling.ordered import Ordered
 from duckboot.resampling.points import Points
+from duckboot.resampling.regression import Coefficients, coefficients, redundant
+from duckboot.resampling.winsorized import Caps, Winsorized
 
 
 class Piece(Protocol):
@@ -60,9 +64,63 @@ class Sums:
         return self.value((self._columns * self.sample.copies).sum(axis=1, keepdims=True), False)
 
     def value(self, sums: Floats, resampled: bool) -> Floats:
-        by_product = dict(zip(self.term.sums, sums, strict=False))
-        value = self.term.formula.value(Moments(by_product, self.centres, sums[-1] if self.counts_rows else sums[0]))
+        value = self.term.formula.value(self._moments(sums))
         return value * np.nan if self.empty else value
+
+    def denominator(self, divides: bool) -> Floats | None:
+        """What each cell adds to the sum that this term divides by or, if it `divides`, that it is."""
+        products = list(self.term.sums)
+        if self.term.formula.growth > 0 and not divides:
+            return None
+        return abs(self._columns[products.index(()) if () in products else -1])
+
+    def _moments(self, sums: Floats) -> Moments:
+        by_product = dict(zip(self.term.sums, sums, strict=False))
+        return Moments(by_product, self.centres, sums[-1] if self.counts_rows else sums[0])
+
+
+class Regression(Sums):
+    """Least squares of variable 0 on the others. A predictor that adds nothing to those before it is left out."""
+
+    @cached_property
+    def predictors(self) -> list[int]:
+        moments, every = self._moments(self._columns @ self.sample.copies), range(1, len(self.centres))
+        dropped = redundant(np.array([[moments.co(i, j) for j in every] for i in every]))
+        return [each for each, is_dropped in zip(every, dropped, strict=True) if not is_dropped]
+
+    @property
+    def _is_ols(self) -> bool:
+        return (0, 0) in self.term.sums
+
+    def value(self, sums: Floats, resampled: bool) -> Floats:
+        if not self._is_ols or len(self.predictors) == len(self.centres) - 1:
+            return super().value(sums, resampled)
+        kept, moments = [0, *self.predictors], self._moments(sums)
+        formula = regression(len(kept))
+        own = {product: moments.sums[tuple(kept[i] for i in product)] for product in formula.products}
+        fewer = Moments(own, tuple(self.centres[i] for i in kept), moments.n)
+        values = np.full((len(self.centres), sums.shape[1]), np.nan)
+        values[kept] = formula.value(fewer) if self.predictors else fewer.mean()
+        return values
+
+    def has_outcome(self) -> np.ndarray:
+        """Which cells have an outcome other than zero."""
+        moments = self._moments(self._columns)
+        return abs(moments.sums[0,] + self.centres[0] * moments.weight) > 1e-9 * abs(self.centres[0]) * moments.weight
+
+    def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> Coefficients:
+        """A predictor that was left out gets the figures of the intercept, and no estimate to go with them."""
+        rows = {product: row for row, product in enumerate(self.term.sums)}
+        columns, terms = placed(self._columns), [(), *((each,) for each in self.predictors)]
+        places = np.array([[rows[tuple(sorted(one + other))] for other in terms] for one in terms])
+        contrasts = np.eye(len(terms))
+        contrasts[0, 1:] = [-self.centres[each] for each in self.predictors]
+        if self._is_ols:
+            contrasts = contrasts[[terms.index((i,)) if (i,) in terms else 0 for i in range(len(self.centres))]]
+        else:
+            contrasts = contrasts[-1:] if self.term.formula is FORMULAS["regr_slope"] else contrasts[:1]
+        outcomes = columns[[rows[(0, *each)] for each in terms]]
+        return coefficients(columns, places, outcomes, contrasts, weights, counts)
 
 
 @dataclass
@@ -83,8 +141,34 @@ class Constant:
         return np.full(sums.shape[1], self.number)
 
 
-def ordered(job: Job, term: OrderedTerm, sample: Sample, seed: tuple[int, ...]) -> Ordered | Auc | Constant:
-    points = sample.points(term.points)
+@dataclass(frozen=True)
+class Pool:
+    """The caps of a winsorized mean, and the factor on the survey weights of the values that they come from."""
+
+    caps: Caps
+    scale: float
+
+    def weighed(self, points: Points) -> Points:
+        return points if points.weights is None else replace(points, weights=points.weights * self.scale)
+
+
+def capped(metric: Metric) -> list[OrderedTerm]:
+    return [term for term in metric.terms if isinstance(term, OrderedTerm) and term.name == "winsorized_mean"]
+
+
+def pool(job: Job, term: OrderedTerm, points: Points) -> Pool:
+    usable = np.isfinite(points.values if points.weights is None else points.values * points.weights)
+    points = points if usable.all() else points.where(usable)
+    scale = len(points.weights) / points.weights.sum() if points.weights is not None and job.spec.weight else 1
+    weighed = points if points.weights is None else replace(points, weights=points.weights * scale)
+    return Pool(Caps(term.shares, weighed, term.nonzero, job.spec.exact), scale)
+
+
+def ordered(
+    job: Job, term: OrderedTerm, sample: Sample, seed: tuple[int, ...]
+) -> Ordered | Winsorized | Auc | Constant:
+    given = sample.points(term.points)
+    points = given if given.weights is None and sample.factors is None else replace(given)
     if points.weights is not None and job.spec.weight:
         points.weights = points.weights * (len(points.weights) / points.weights.sum())
     if sample.factors is not None:
@@ -101,8 +185,13 @@ def ordered(job: Job, term: OrderedTerm, sample: Sample, seed: tuple[int, ...]) 
                 "auc(label, score) needs a label that is true or false, 0 or 1. Write a condition for it."
             )
         return Auc(points, job.spec.exact)
+    if term.name == "winsorized_mean":
+        common = sample.caps[term] if sample.caps else pool(job, term, given)
+        return Winsorized(points, common.caps, common.weighed(given), job.spec.exact)
     smooth = job.spec.smooth and term.name.startswith("quantile")
-    piece = Ordered(term.name, term.shares, points, job.spec.exact, generator(*seed, 4) if smooth else None)
+    piece = Ordered(
+        term.name, term.shares, points, job.spec.exact, generator(*seed, Stream.SMOOTHING) if smooth else None
+    )
     spec = job.spec
     if points.weights is None and not (spec.time or spec.future or spec.test == "permutation"):
         # Six standard deviations, even if all of a cell's values fell on one side together.

@@ -1,15 +1,13 @@
-"""The step that sees every group: missing arms, the sample-ratio check, the correction and the verdicts."""
+"""The step that sees every group: missing arms, the checks of validity, the correction and the verdicts."""
 
-from duckboot.analysis import labels
+from duckboot.analysis import labels, validity
 from duckboot.analysis.designs import scheme_for
 from duckboot.analysis.intervals import common
 from duckboot.analysis.job import Answer, Group, Job
 from duckboot.analysis.verdicts import decide
 from duckboot.errors import DuckbootError, counted, listing
-from duckboot.inference import decisions
 from duckboot.inference.flags import noted
 from duckboot.rows import Comparison
-from duckboot.spec import Spec
 
 
 def read_out(job: Job, groups: dict[int, Group], arm_units: dict[str, int] | None) -> None:
@@ -23,7 +21,10 @@ def read_out(job: Job, groups: dict[int, Group], arm_units: dict[str, int] | Non
         names = labels.in_order({name for group in distinct for name in group.units})
         _complete(job, groups, names)
         units = arm_units or {name: sum(group.units.get(name, 0) for group in distinct) for name in names}
-        _check_ratios(spec, groups, {name: units[name] for name in names})
+        disjoint = not (spec.heterogeneity or spec.time) and sum(units.values()) == sum(
+            sum(group.units.values()) for group in distinct
+        )
+        validity.check(spec, list(groups.values()), {name: units[name] for name in names}, disjoint)
         answers = [answer for group in groups.values() for answer in group.answers]
         decide(job, answers)
         if unlabelled := sum(group.unlabelled for group in distinct):
@@ -64,45 +65,9 @@ def _complete(job: Job, groups: dict[int, Group], names: list[str]) -> None:
 
 
 def _absent(job: Job, group: Group, position: int, variant: str, control: str) -> Answer[Comparison]:
-    row = Comparison(
-        **common(job, job.plan.metrics[position], "", scheme_for(job, [])), variant=variant, control=control
-    )
+    metric = job.plan.metrics[position]
+    output = metric.outputs[0] if len(metric.outputs) == 1 else ""
+    row = Comparison(**common(job, metric, output, scheme_for(job, [])), variant=variant, control=control)
     row.variant_units, row.control_units = (group.units.get(name, 0) for name in (variant, control))
     row.flag(*noted("no_data", control if variant in group.units else variant))
     return Answer(row, position)
-
-
-def _check_ratios(spec: Spec, groups: dict[int, Group], units: dict[str, int]) -> None:
-    shares = _planned(spec, units)
-    if shares is None:
-        return
-    buckets = max(each.estimated_from for each in groups.values())
-    plan = "the planned split" if spec.split else "an equal split"
-    scopes = [(" overall" if spec.by else "", units, list(groups.values()))]
-    for group in groups.values() if spec.by else ():
-        if spec.split or _nearly_equal([group.units.get(name, 0) for name in units]):
-            scopes.append((" in this group", group.units, [group]))
-    for scope, sizes, affected in scopes:
-        p = decisions.sample_ratio_p(sizes, shares, buckets)
-        if p < decisions.MISMATCH:
-            listed = ", ".join(f"{name!r} {sizes.get(name, 0):,}" for name in list(shares)[:6])
-            for answer in (answer for group in affected for answer in group.answers):
-                answer.row.flag(*noted("sample_ratio", scope=scope, sizes=listed, plan=plan, p=max(p, 1e-300)))
-
-
-def _planned(spec: Spec, units: dict[str, int]) -> dict[str, float] | None:
-    """Without a split, arms far from equal are taken to be unequal by design."""
-    if spec.split == "any":
-        return None
-    if isinstance(spec.split, dict):
-        shares = {labels.matching(name, units) or name: share for name, share in spec.split.items()}
-        if missing := [name for name in units if name not in shares]:
-            raise DuckbootError(f"split has no share for {listing(missing)}. Give one for every arm.")
-        return shares
-    checks = spec.split or (spec.against == "control" and not spec.time and _nearly_equal(list(units.values())))
-    return dict.fromkeys(units, 1.0) if checks else None
-
-
-def _nearly_equal(sizes: list[int]) -> bool:
-    mean = sum(sizes) / len(sizes)
-    return all(abs(size - mean) <= mean / 10 for size in sizes)

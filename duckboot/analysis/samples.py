@@ -1,5 +1,6 @@
 """One arm's cells, in an order that depends on nothing but their contents."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,7 +33,8 @@ class Sample:
     index: Integers
     copies: Floats  # how many identical cells each one stands for
     label: str | None = None
-    factors: Floats | None = None  # what brings each cell's stratum to its overall share
+    factors: Floats | None = None  # what brings each cell's stratum to its share of the mix
+    caps: Mapping[Any, Any] | None = None  # for each capped term, the pool of all the arms that it is compared with
 
     def __len__(self) -> int:
         return len(self.index)
@@ -69,9 +71,16 @@ class Sample:
         return round(self.total("_size") if "_size" in self.cells else self.copies.sum())
 
     @property
-    def units_variance(self) -> float:
-        """How far `units` would vary by chance. A sketch's estimate of it varies more."""
-        return self.units**2 / len(self) if self.marked("_estimated") else self.units
+    def dated(self) -> bool:
+        """Whether its units are points in time."""
+        return "_moment" in self.cells and bool(np.isfinite(self.numbers("_moment")).any())
+
+    @property
+    def calendar(self) -> Floats:
+        """The moments at which other groups have rows, where this one lacks some."""
+        if "_calendar" not in self.cells:
+            return np.zeros(0)
+        return np.asarray(self.cells["_calendar"].take(self.index).flatten())
 
     def elements(self, name: str) -> tuple[pa.Array, Integers]:
         """The elements of a list column, and the position of each one's cell in this sample."""
@@ -109,6 +118,11 @@ def whole(job: Job, cells: Cells, index: Integers, label: str | None = None) -> 
     return Sample(cells, index, cells[job.plan.frequency or ""][index] if counted else np.ones(len(index)), label)
 
 
+def together(samples: list[Sample]) -> Sample:
+    index, copies = (np.concatenate([getattr(each, name) for each in samples]) for name in ("index", "copies"))
+    return Sample(samples[0].cells, index, copies, caps=samples[0].caps)
+
+
 def arranged(job: Job, sample: Sample, metrics: list[Metric], paired: bool) -> Sample:
     """Sorts the cells by what these metrics read of them, and merges those that are the same.
 
@@ -119,7 +133,7 @@ def arranged(job: Job, sample: Sample, metrics: list[Metric], paired: bool) -> S
     names = list(dict.fromkeys(name for metric in metrics for name in metric.columns))
     listed = [name for name in names if not isinstance(sample.cells.get(name), np.ndarray)]
     values = [sample.numbers(name) for name in names if name not in listed]
-    keyed = bool(paired or sample.pooled or job.spec.time)
+    keyed = bool(paired or sample.pooled or job.spec.time or sample.dated)
     if job.spec.unit and not keyed:
         keyed = bool(listed) or not all(map(_zeros_and_ones, values))
         values = values if keyed else [each.round() for each in values]

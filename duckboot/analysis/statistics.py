@@ -1,12 +1,12 @@
 """A metric bound to one sample: the statistic that the resampling sees."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from duckboot.analysis.evaluated import Evaluated
 from duckboot.analysis.job import Job
-from duckboot.analysis.pieces import Constant, Piece, Sums, ordered
+from duckboot.analysis.pieces import Constant, Piece, Regression, Sums, ordered
 from duckboot.analysis.samples import Sample
 from duckboot.arrays import Floats, Integers, joined, spans
 from duckboot.caching import cached_property
@@ -14,6 +14,10 @@ from duckboot.metrics.plan import Metric
 from duckboot.metrics.terms import FixedTerm, OrderedTerm, RowsTerm, SumsTerm, Term
 from duckboot.resampling.auc import Auc
 from duckboot.resampling.ordered import Ordered, by_ranks
+from duckboot.resampling.regression import Coefficients
+from duckboot.resampling.winsorized import Winsorized
+
+_SORTED = Ordered | Winsorized | Auc
 
 
 class MetricStatistic:
@@ -29,7 +33,8 @@ class MetricStatistic:
     def _piece(self, term: Term, names: tuple[str, ...] | None) -> Piece:
         match term:
             case SumsTerm():
-                return Sums(term, self.sample, bool(self.job.spec.weight))
+                kind = Regression if term.formula.family == "regression" else Sums
+                return kind(term, self.sample, bool(self.job.spec.weight))
             case OrderedTerm():
                 return ordered(self.job, term, self.sample, self.seed)
             case RowsTerm():
@@ -61,7 +66,7 @@ class MetricStatistic:
 
     @cached_property
     def linear(self) -> bool:
-        sorts = any(isinstance(each, Ordered | Auc) for each in self.pieces)
+        sorts = any(isinstance(each, _SORTED) for each in self.pieces)
         return not self.evaluated and not (sorts and self.job.spec.exact)
 
     @cached_property
@@ -70,7 +75,7 @@ class MetricStatistic:
 
     @property
     def width(self) -> int:
-        sorted_values = (len(each.points.values) for each in self.pieces if isinstance(each, Ordered | Auc))
+        sorted_values = (len(each.points.values) for each in self.pieces if isinstance(each, _SORTED))
         return max(len(self.sample), *(each.width for each in self.evaluated), *sorted_values, 1)
 
     def reduced(self, weights: Floats, order: Integers | None) -> Floats:
@@ -81,9 +86,89 @@ class MetricStatistic:
             ]
         )
 
-    def value(self, sums: Floats, resampled: bool = True) -> Floats:
+    def shared(self, sums: Floats) -> dict[object, Floats]:
         pieces = zip(self.pieces, self._spans, strict=True)
-        return self._combined([piece.value(sums[span], resampled) for piece, span in pieces])
+        return {piece.caps: piece.pool_masses(sums[span]) for piece, span in pieces if isinstance(piece, Winsorized)}
+
+    def value(self, sums: Floats, resampled: bool = True, shared: Mapping[object, Floats] | None = None) -> Floats:
+        return self._combined(
+            [
+                piece.value(sums[span], resampled, shared[piece.caps])
+                if shared and isinstance(piece, Winsorized)
+                else piece.value(sums[span], resampled)
+                for piece, span in zip(self.pieces, self._spans, strict=True)
+            ]
+        )
+
+    @property
+    def has_leverage(self) -> bool:
+        return not self.is_total
+
+    @cached_property
+    def weights(self) -> Floats:
+        mass = self.job.plan.mass
+        weights = self.sample.numbers(mass if mass and mass in self.sample.cells else "_size", 1.0)
+        return weights if self.sample.factors is None else weights * self.sample.factors
+
+    @cached_property
+    def masses(self) -> Floats:
+        found: list[Floats] = []
+        for position, piece in enumerate(self.pieces) if self.has_leverage else ():
+            for each in self._denominators(piece, position in self.metric.divisors):
+                if each.any() and not any(
+                    np.allclose(each / each.sum(), other / other.sum(), 1e-9, 0) for other in found
+                ):
+                    found.append(each)
+        return np.array(found or [self.weights], float)
+
+    def _denominators(self, piece: Piece, divides: bool) -> list[Floats]:
+        match piece:
+            case Sums():
+                return [] if (own := piece.denominator(divides)) is None else [own]
+            case Auc():
+                return list(piece.points.tally(piece.positive > 0, 2))
+            case Ordered() | Winsorized():
+                return [piece.points.cell_masses()]
+            case Evaluated():
+                return [piece.sizes.astype(float)]
+        return []
+
+    @cached_property
+    def quantiles(self) -> list[Ordered]:
+        return [each for each in self.pieces if isinstance(each, Ordered) and not each.summed]
+
+    @property
+    def is_trimmed(self) -> bool:
+        """Whether it is a smooth function of trimmed or winsorized means, and perhaps of sums."""
+        cut = [each for each in self.pieces if not isinstance(each, Sums | Constant)]
+        return (
+            self.metric.family == "other" and bool(cut) and all(isinstance(each, Ordered | Winsorized) for each in cut)
+        )
+
+    @cached_property
+    def scores(self) -> Floats | None:
+        return self.quantiles[0].scores(self.quantiles[0].shares[0]) if self.quantiles else None
+
+    def regression(self, placed: Callable[[Floats], Floats], counts: Floats) -> Coefficients | None:
+        if self.metric.family != "regression":
+            return None
+        places = [place for place, piece in enumerate(self.pieces) if isinstance(piece, Regression)]
+        fits = [
+            each.coefficients(placed, placed(self.weights), counts)
+            for each in self.pieces
+            if isinstance(each, Regression)
+        ]
+        if self.metric.expression.bare:
+            return fits[0]
+        slopes = [self._slope(place, fit.influence**2 @ counts) for place, fit in zip(places, fits, strict=True)]
+        return Coefficients.combined(fits, slopes)
+
+    def _slope(self, place: int, variance: Floats) -> float:
+        """The expression's derivative with respect to one term."""
+        step = 1e-3 * float(np.sqrt(variance[0])) + 1e-9 * abs(float(self.terms[place][0])) or 1
+        moved = [each + np.array([step, -step]) * (i == place) for i, each in enumerate(self.terms)]
+        above, below = self._combined(moved)[0]
+        return float(above - below) / (2 * step)
 
     @cached_property
     def independent_quantiles(self) -> list[Ordered]:
@@ -106,8 +191,8 @@ class MetricStatistic:
     @cached_property
     def is_total(self) -> bool:
         """Whether it grows with the sample. Rows that are evaluated whole show that only by being doubled."""
-        if not self.evaluated:
-            return self.metric.grows(self.job.evaluator)
+        if (grows := self.metric.grows(self.job.evaluator)) or not self.evaluated:
+            return grows
         doubled = self.value(self.reduced(2 * self.sample.copies[None], None), False)[:, 0]
         return bool(((abs(doubled / self.estimate - 2) < 1e-6) & (self.sample.units > 1)).any())
 

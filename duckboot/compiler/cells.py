@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from duckboot import limits
+from duckboot.compiler.calendars import calendars, is_named_date, moment
 from duckboot.compiler.clauses import cte, grouped, joined, select, text_of
 from duckboot.compiler.rows import failure, matches, named, placement, rows
 from duckboot.errors import too_many_arms
 from duckboot.metrics.layout import GATHERED, Column
-from duckboot.metrics.plan import Plan
+from duckboot.metrics.plan import SOURCE, Plan
+from duckboot.quoting import identifier
 from duckboot.sources import Source
 from duckboot.spec import Spec
 
@@ -26,7 +28,8 @@ class Reduction:
     """CTEs that end in duckboot_cells, with duckboot_groups where there are `groups` to tell apart.
 
     A cell has the plan's columns, and those of these that apply: _group, _arm, _rest, _stratum, _key (a unit's hash, a
-    period's rank or a bucket's number), _size (its units), _buckets (0 unless it is a bucket), _straddles, _shared.
+    period's rank or a bucket's number), _size (its units), _buckets (0 unless it is a bucket), _straddles, _shared,
+    _stratum_name, _stratum_units (in the whole source), _moment (a date as seconds) and _calendar.
     """
 
     ctes: list[str]
@@ -76,6 +79,9 @@ class _Reducer:
         lists = [name for column, name in self.columns.items() if column.kind == "list" and not column.per_unit]
         self.gathered = lists if spec.unit or self.pools else []
         self.sized = bool(self.groups) or (self.pools and not self.all_pooled)
+        # A function or a macro may turn out to be a total.
+        self.totals = any(each.degree != 0 or each.calls_macros or not each.smooth for each in plan.metrics)
+        self.dated = len(spec.clusters) == 1 and bool(self.totals or spec.variant)
 
     def reduction(self) -> Reduction:
         spec = self.spec
@@ -96,11 +102,41 @@ class _Reducer:
         branches = [] if self.all_pooled else [self._cells(table, pooled=False)]
         branches += [self._cells(table, pooled=True)] if self.pools else []
         branches += [self._points()] if self.gathered else []
-        ctes.append(cte("duckboot_cells", "\nUNION ALL BY NAME\n".join(sql for sql, _ in branches)))
+        cells = "\nUNION ALL BY NAME\n".join(sql for sql, _ in branches)
         names = list(dict.fromkeys(name for _, columns in branches for name in columns))
+        ctes += self._as_domains(cells, names)
         if self.assignments:
             return Reduction(ctes, names, self.groups, self._arm_units(), placement(spec), matches(spec, self.source))
         return Reduction(ctes, names, self.groups, self._arm_units(), self._guard(kept or self.source.rescan))
+
+    def _as_domains(self, cells: str, names: list[str]) -> list[str]:
+        """CTEs that end in duckboot_cells. They add to `names` what a group must know of the whole design."""
+        spec, ctes, joins, added = self.spec, [], [], []
+        if spec.strata and not spec.variant and (spec.by or spec.where):
+            ctes.append(cte("duckboot_strata", self._stratum_units()))
+            joins.append("LEFT " + joined("c", "duckboot_strata", ["_stratum"]))
+            added.append("_stratum_units")
+        if self.dated and self.totals and spec.by and not spec.strata:
+            ctes += calendars(named("by", spec.by), self.arms, spec.heterogeneity)
+            joins.append("LEFT " + joined("c", "duckboot_calendars", ["_group", *self.arms, "_moment"]))
+            added.append("_calendar")
+        if not added:
+            return [cte("duckboot_cells", cells)]
+        names += added
+        whole = select(["c.*", *added], "FROM duckboot_own_cells AS c", *joins)
+        return [cte("duckboot_own_cells", cells), *ctes, cte("duckboot_cells", whole)]
+
+    def _stratum_units(self) -> str:
+        """Each stratum's units, those that `where` leaves out included."""
+        spec, units = self.spec, [identifier(each) for each in self.spec.unit]
+        count = f"sum({identifier(spec.frequency)}::DOUBLE)" if spec.frequency else "count(*)"
+        if units:
+            missing = " OR ".join(f"{each} IS NULL" for each in units)
+            count = f"count(DISTINCT ({', '.join(units)})) FILTER (WHERE NOT ({missing})) + count_if({missing})"
+        stratum = f"hash({text_of(map(identifier, spec.strata))}) AS _stratum"
+        return select(
+            [stratum, f"({count})::DOUBLE AS _stratum_units"], f"FROM {self.source.sql} AS {SOURCE}", "GROUP BY 1"
+        )
 
     def _has_facts(self, per_unit: bool) -> bool:
         return any(column.kind == "fact" and column.per_unit == per_unit for column in self.columns)
@@ -129,6 +165,9 @@ class _Reducer:
         if self.strata:
             stratum = f"hash({text_of(self.strata)})"
             items += [f"min({stratum}) AS _stratum", f"min({stratum}) <> max({stratum}) AS _straddles"]
+            items.append(f"{self._stratum_name('any_value({})')} AS _stratum_name")
+        if self.dated:
+            items.append(f"{moment('_unit0', bool(spec.time) or is_named_date(spec.clusters[0]))} AS _moment")
         items += [f"{sql} AS {name}" for sql, name in self.plan.layout.unit_inputs.items()]
         own = {name: over_rows(column, name) for column, name in self.columns.items() if not column.per_unit}
         items += [f"{sql} AS {name}" for name, sql in own.items() if name not in self.gathered]
@@ -143,6 +182,10 @@ class _Reducer:
         anonymous = select(items + lists, *rows, f"WHERE {missing}", grouped(keys + units + alone))
         return f"{identified}\nUNION ALL BY NAME\n{anonymous}"
 
+    def _stratum_name(self, form: str) -> str:
+        texts = [f"{form.format(each)}::VARCHAR" for each in self.strata]
+        return texts[0] if len(texts) == 1 else f"concat_ws(', ', {', '.join(texts)})"
+
     def _pooling(self) -> list[str]:
         spec = self.spec
         size = "count(*) FILTER (WHERE NOT _rest)" if spec.heterogeneity else "count(*)"
@@ -152,8 +195,10 @@ class _Reducer:
             count = f"greatest(1024, least({count}, 2 * {count} // count(DISTINCT {strata})))"
         items = [f"CASE WHEN {size} > {POOLING_LIMIT} THEN {count} ELSE 0 END::UBIGINT AS _buckets"]
         if spec.unit and spec.variant:
-            named_unit = "nullif(_key, 0)" if not spec.heterogeneity else "CASE WHEN NOT _rest THEN nullif(_key, 0) END"
-            items.append(f"count({named_unit}) - count(DISTINCT {named_unit}) AS _shared")
+            same = [f"u.{each} IS NOT DISTINCT FROM duckboot_units.{each}" for each in self.groups]
+            own = " AND ".join(["u._key > 0", *["NOT u._rest"] * spec.heterogeneity, *same])
+            repeated = f"SELECT 1 FROM duckboot_units AS u WHERE {own} GROUP BY u._key HAVING count(*) > 1"
+            items.append(f"(SELECT count(*) FROM ({repeated})) AS _shared")
         return items
 
     def _cells(self, table: str, pooled: bool) -> tuple[str, list[str]]:
@@ -175,6 +220,11 @@ class _Reducer:
             values["_shared"] = "any_value(_shared)" if pooled else "_shared"
         if clustered and self.strata:
             values["_straddles"] = "bool_or(_straddles)" if pooled else "_straddles"
+        if self.strata:
+            form = "any_value({})" if pooled else "{}"
+            values["_stratum_name"] = form.format("_stratum_name") if clustered else self._stratum_name(form)
+        if self.dated:
+            values["_moment"] = "min(_moment)" if pooled else "_moment"
         for column, name in self.columns.items():
             if pooled and name in self.gathered:
                 continue

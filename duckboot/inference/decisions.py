@@ -5,8 +5,6 @@ from scipy.special import chdtrc
 
 from duckboot.arrays import Floats
 
-MISMATCH = 0.001  # the p-value below which a sample ratio is called wrong
-
 
 def corrected(p_values: Floats, correction: str) -> Floats:
     """Holm (1979), or Benjamini and Hochberg (1995)."""

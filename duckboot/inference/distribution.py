@@ -1,14 +1,18 @@
 """A bootstrap distribution: what every interval method and flag reads."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from duckboot.arrays import Floats, spans
 from duckboot.caching import cached_property
+from duckboot.inference import formulas
 from duckboot.resampling.bootstrap import Bootstrap
+from duckboot.resampling.effective import satterthwaite
+
+_AMPLE = 100  # degrees of freedom beyond which their number no longer matters
 
 
 @dataclass
@@ -24,6 +28,8 @@ class Joint:
     gradient: Floats
     covariance: Floats | None
     covariances: Floats | None
+    covariates: int = 0  # how many were fitted to the same data
+    imbalance: float = 0  # the chi-squared of their differences between the arms
 
     @classmethod
     def of(cls, parts: list[Bootstrap]) -> "Joint":
@@ -49,9 +55,19 @@ class Joint:
         covariance, covariances = (
             each if each is None else each[square] for each in (self.covariance, self.covariances)
         )
-        return Joint(
-            self.estimate[rows], self.replicates[rows], self.parts, self.gradient[rows], covariance, covariances
-        )
+        own = replace(self, estimate=self.estimate[rows], replicates=self.replicates[rows])
+        return replace(own, gradient=self.gradient[rows], covariance=covariance, covariances=covariances)
+
+    @cached_property
+    def corrected_covariance(self) -> Floats:
+        """From the units' influences, allowing for their leverage."""
+        covariance = np.zeros((len(self.estimate), len(self.estimate)))
+        for part, span in zip(self.parts, _spans(self.parts), strict=True):
+            (values, counts), slope = part.linearisation.influence, self.gradient[:, span]
+            used = slope.any(axis=0)
+            influence = slope[:, used] @ values[used]
+            covariance += (influence * counts) @ influence.T
+        return covariance * _overfit(self.parts, self.covariates, self.imbalance)[0]
 
     def mapped(self, estimate: Floats, replicates: Floats, slope: Floats, slopes: Floats | None = None) -> "Joint":
         """A function of the estimates, given its derivative on the sample and, if that differs, on each resample."""
@@ -60,7 +76,10 @@ class Joint:
             each = np.broadcast_to(slope[..., None] if slopes is None else slopes, (*slope.shape, replicates.shape[1]))
             covariance = slope @ self.covariance @ slope.T
             covariances = np.einsum("isb,jsb->ijb", np.einsum("irb,rsb->isb", each, self.covariances), each)
-        return Joint(estimate, replicates, self.parts, slope @ self.gradient, covariance, covariances)
+        gradient = slope @ self.gradient
+        return Joint(
+            estimate, replicates, self.parts, gradient, covariance, covariances, self.covariates, self.imbalance
+        )
 
     def contrast(self, *coefficients: float) -> "Distribution":
         slope = np.array([coefficients], dtype=float)
@@ -73,7 +92,8 @@ class Joint:
         errors = None if self.covariances is None else np.sqrt(np.maximum(self.covariances[row, row, kept], 0))
         error = None if self.covariance is None else math.sqrt(max(self.covariance[row, row], 0))
         size = abs(estimate) if magnitude is None else magnitude
-        return Distribution(estimate, values[kept], len(values), size, error, errors, self.parts, self.gradient[row])
+        origin = self.parts, self.gradient[row], self.covariates, self.imbalance
+        return Distribution(estimate, values[kept], len(values), size, error, errors, *origin)
 
 
 @dataclass
@@ -86,6 +106,8 @@ class Distribution:
     errors: Floats | None  # and each resample's
     parts: list[Bootstrap]
     gradient: Floats
+    covariates: int = 0
+    imbalance: float = 0
 
     @cached_property
     def ordered(self) -> Floats:
@@ -112,7 +134,30 @@ class Distribution:
     @cached_property
     def influence(self) -> list[tuple[Floats, Floats]]:
         """For each part, what each of its units adds to the error, and how many units share each value."""
-        return [(slope @ part.influence[0][used], part.influence[1]) for part, used, slope in self._slopes]
+        centred = ((part.linearisation.jackknife.centred, used, slope) for part, used, slope in self._slopes)
+        return [(slope @ values[used], counts) for (values, counts), used, slope in centred]
+
+    @cached_property
+    def corrected_influence(self) -> list[tuple[Floats, Floats]]:
+        """The same for each independent sample, allowing for the units' leverage."""
+        found: list[tuple[Floats, Floats]] = []
+        for part, used, slope in self._slopes:
+            values, counts = part.linearisation.influence
+            influence = slope @ values[used]
+            found += [(influence[rows], counts[rows]) for rows in part.linearisation.samples]
+        return found
+
+    @cached_property
+    def corrected_error(self) -> float:
+        variance = sum(influence**2 @ counts for influence, counts in self.corrected_influence)
+        return math.sqrt(variance * _overfit(self.parts, self.covariates, self.imbalance)[0])
+
+    @property
+    def skewness(self) -> float:
+        """Of the estimate. The cosine waves of a series do not show it."""
+        if self.parts[0].design.series or not self.corrected_error:
+            return 0
+        return float(sum((each / self.corrected_error) ** 3 @ counts for each, counts in self.corrected_influence))
 
     @cached_property
     def acceleration(self) -> float:
@@ -145,22 +190,45 @@ class Distribution:
     @cached_property
     def small_sample(self) -> tuple[float, float]:
         """The factor by which the bootstrap's variance falls short, and Satterthwaite's degrees of freedom."""
-        variances, sizes, freedoms = [], [], []
+        variances, freedoms, resampled = [], [], 0.0
         for part, used, slope in self._slopes:
-            design = part.design
-            size = design.units / max(design.block_length, 1)
+            sizes = [size for size, is_used in zip(part.linearisation.sizes, used, strict=True) if is_used]
             variance = 1 if len(self._slopes) == 1 else _variance(np.dot(slope, part.replicates[used]))
-            variances.append(variance if variance > 0 else 1e-150)
-            sizes.append(max(size, 2))
-            freedoms.append(max(size - len(design.strata), 1))
-        unbiased = np.array(variances) / sum(variances) * sizes / freedoms
-        inflation = float(unbiased.sum())
-        return inflation, inflation**2 / float(unbiased @ (unbiased / freedoms))
+            variance = variance if variance > 0 else 1e-150
+            resampled += variance
+            variances.append(variance * max(size.inflation for size in sizes))
+            freedoms.append(min(size.degrees_of_freedom for size in sizes))
+        freedom = float(satterthwaite(np.array(variances), np.array(freedoms))) if freedoms[1:] else freedoms[0]
+        factor, left = _overfit(self.parts, self.covariates, self.imbalance)
+        return sum(variances) / resampled * factor, max(freedom * left, 1)
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        return self.small_sample[1]
+
+    @cached_property
+    def uneven(self) -> bool:
+        """Whether weights, leverage, strata, covariates or dependence cost degrees of freedom that matter."""
+        costly = self.covariates > 0 or any(
+            size.degrees_of_freedom < 0.9 * (part.design.units - 1)
+            for part, used, _ in self._slopes
+            for size, is_used in zip(part.linearisation.sizes, used, strict=True)
+            if is_used
+        )
+        return costly and self.degrees_of_freedom <= _AMPLE
 
     @cached_property
     def _slopes(self) -> list[tuple[Bootstrap, NDArray[np.bool_], Floats]]:
         slopes = ((part, self.gradient[span]) for part, span in zip(self.parts, _spans(self.parts), strict=True))
         return [(part, slope != 0, slope[slope != 0]) for part, slope in slopes if slope.any()]
+
+
+def _overfit(parts: list[Bootstrap], covariates: int, imbalance: float) -> tuple[float, float]:
+    if not covariates:
+        return 1, 1
+    freedom = sum(len(part.linearisation.samples) * (part.linearisation.sizes[0].units - 1) for part in parts)
+    factor, left = formulas.overfit(max(freedom, 1), covariates, imbalance)
+    return float(factor), float(left)
 
 
 def _spans(parts: list[Bootstrap]) -> list[slice]:

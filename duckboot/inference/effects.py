@@ -1,25 +1,45 @@
 """Differences and lifts between two arms. A `Joint` here holds the variant's estimate, then the control's."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from duckboot.arrays import Floats, spans
+from duckboot.inference import formulas
 from duckboot.inference.distribution import Distribution, Joint
+from duckboot.inference.events import Events, matched
 from duckboot.inference.methods import Ranked
+from duckboot.inference.rule import FEW_EVENTS
+from duckboot.inference.summary import Summary
+from duckboot.resampling.design import Stream, generator
 
 
 def lifts(variant: Floats, control: Floats) -> Floats:
     return (variant - control) / abs(control)
 
 
-def lift_distribution(arms: Joint) -> Distribution:
-    def slope(variant: Floats, control: Floats) -> Floats:
-        return np.array([[1 / abs(control), -variant / (control * abs(control))]])
+def error_of_difference(covariance: Floats) -> float:
+    return math.sqrt(max(covariance[0, 0] + covariance[1, 1] - 2 * covariance[0, 1], 0))
 
-    estimate, replicates = lifts(*arms.estimate[:, None]), lifts(*arms.replicates)[None]
-    magnitude = float(abs(arms.estimate).max() / abs(arms.estimate[1]))
-    return arms.mapped(estimate, replicates, slope(*arms.estimate), slope(*arms.replicates)).scalar(0, magnitude)
+
+def lift_distribution(arms: Joint) -> Distribution:
+    """The lift of a pair of arms or, of two pairs, the first's minus the second's."""
+    signs = np.array([1, -1])[: len(arms.estimate) // 2, None]
+
+    def value(values: Floats) -> Floats:
+        return (signs * lifts(values[::2], values[1::2])).sum(axis=0)
+
+    def slope(values: Floats) -> Floats:
+        variant, control = values[::2], values[1::2]
+        return np.stack([signs / abs(control), -signs * variant / (control * abs(control))], 1).reshape(
+            1, *values.shape
+        )
+
+    estimates = arms.estimate[:, None]
+    magnitude = float(abs(estimates).max() / abs(estimates[1::2]).min())
+    lift = arms.mapped(value(estimates), value(arms.replicates)[None], slope(estimates)[..., 0], slope(arms.replicates))
+    return lift.scalar(0, magnitude)
 
 
 def ranked_lift(arms: Joint, difference: Distribution, curve: Ranked, tail: float) -> tuple[float, float]:
@@ -39,7 +59,7 @@ def inverted_lift(estimates: Floats, covariance: Floats, bounds: tuple[float, fl
     """
     variant, control = estimates
     difference, base, sign = variant - control, abs(control), math.copysign(1, control)
-    own = max(covariance[0, 0] + covariance[1, 1] - 2 * covariance[0, 1], 1e-300)
+    own = max(error_of_difference(covariance) ** 2, 1e-300)
     shared, baseline = sign * (covariance[0, 1] - covariance[1, 1]), covariance[1, 1]
     ends = []
     for side, bound in zip((-1, 1), bounds, strict=True):
@@ -54,14 +74,33 @@ def inverted_lift(estimates: Floats, covariance: Floats, bounds: tuple[float, fl
     return ends[0], ends[1]
 
 
-def jackknife_covariance(arms: Joint) -> Floats:
-    covariance = np.zeros((2, 2))
-    for part, span in zip(arms.parts, spans(len(part.replicates) for part in arms.parts), strict=True):
-        (values, counts), slope = part.influence, arms.gradient[:, span]
-        used = slope.any(axis=0)
-        influence, units = slope[:, used] @ values[used], part.design.units
-        covariance += (influence * counts) @ influence.T * units / max(units - len(part.design.strata), 1)
-    return covariance
+def with_added_trials(arms: Joint, pair: tuple[Events, Events]) -> tuple[Floats, Floats]:
+    """The estimates and their covariance after Bonett and Price's adjustment."""
+    lows, ranges, trials = np.array([(each.low, each.high - each.low, each.trials) for each in pair]).T
+    scale = ranges * ranges[:, None]
+    shares, covariance = formulas.bonett_price(
+        (arms.estimate - lows) / ranges, arms.corrected_covariance / scale, trials
+    )
+    return lows + ranges * shares, covariance * scale
+
+
+def with_prior(arms: Joint, summaries: list[Summary]) -> Joint:
+    """Bayesian weights alone rule out an event in an arm that had none, so few events get Jeffreys' prior.
+
+    In mostly-zero data, the prior's event has the average size of both arms' events.
+    """
+    pair = matched(*(each.events for each in summaries))
+    counts, units = np.array([(each.nonzero, each.units) for each in summaries]).T
+    if pair:
+        counts = np.array([each.rarer for each in pair])
+    elif summaries[0].family == "mean" and 0 < counts.sum() < units.sum() / 2 and not summaries[0].contrast:
+        size = float(arms.estimate @ units / counts.sum())
+        pair = Events(counts[0], units[0], 0, size), Events(counts[1], units[1], 0, size)
+    if not pair or counts.min() >= FEW_EVENTS:
+        return arms
+    each = zip(pair, arms.replicates, summaries, strict=True)
+    replicates = [events.with_prior(own, generator(*arm.seed, Stream.PRIOR)) for events, own, arm in each]
+    return replace(arms, replicates=np.array(replicates))
 
 
 def adjusted(arms: Joint, sizes: list[int]) -> Joint:
@@ -94,4 +133,8 @@ def adjusted(arms: Joint, sizes: list[int]) -> Joint:
     slope = slopes(overall[..., None])
     each = slope if arms.covariances is None else slopes(arms.covariances)
     replicates = (each * arms.replicates).sum(axis=1)
+    first, second = (np.eye(count * width)[span][1:] * inverse_scale[:, None] for span in own[:2])
+    gaps, noise = (first - second) @ arms.estimate, np.nan_to_num((first - second) @ overall @ (first - second).T)
+    inverse = np.linalg.pinv(noise, 1e-9, hermitian=True)
+    arms = replace(arms, covariates=round(np.trace(inverse @ noise)), imbalance=float(gaps @ inverse @ gaps))
     return arms.mapped(slope[..., 0] @ arms.estimate, replicates, slope[..., 0], None if each is slope else each)

@@ -1,45 +1,82 @@
-"""Intervals for 0/1 data with too few events to resample: no resample can show an event that the sample lacks."""
+"""Data with two values, and too few of one to resample: no resample can show an event that the sample lacks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from scipy.special import betaincinv, gammaincinv, ndtr, ndtri
+import numpy as np
+from scipy.special import ndtr, ndtri
 
+from duckboot.arrays import Floats
+from duckboot.inference import formulas
 from duckboot.inference.roots import root
-
-FEW = 100
 
 
 @dataclass(frozen=True)
 class Events:
-    """A metric that is `scale` times the share of trials with an event. Under Poisson weights, trials vary too."""
+    """A metric that goes from `low` to `high` as the share of trials with an event goes from 0 to 1.
+
+    The counts are effective ones.
+    """
 
     events: float
     trials: float
-    scale: float
-    open_ended: bool = False
+    low: float = 0
+    high: float = 1
+    mass: float = 1  # for a total, the weight of all the units
+    open_ended: bool = False  # whether the number of trials is random too
+    assumed: bool = False  # whether the data shows one value, so that the other is taken from a 0/1 outcome
 
     @property
     def rarer(self) -> float:
         return self.events if self.open_ended else min(self.events, self.trials - self.events)
 
+    @property
+    def step(self) -> float:
+        """How far one event moves the metric."""
+        return abs(self.high - self.low) / self.trials
+
+    @property
+    def estimate(self) -> float:
+        return self._at(self.events / self.trials)
+
     def bounds(self, tail: float) -> tuple[float, float]:
-        """Jeffreys' interval, with Clopper and Pearson's bound where one outcome never occurs."""
-        x, n = self.events, self.trials
         if self.open_ended:
-            low, high = (float(gammaincinv(x + 0.5 if x else 1, level)) / n for level in (tail, 1 - tail))
-            return self.scale * low * (x > 0), self.scale * high
-        if x in (0, n):
-            return (0, self.scale * (1 - tail ** (1 / n))) if x == 0 else (self.scale * tail ** (1 / n), self.scale)
-        low, high = (float(betaincinv(x + 0.5, n - x + 0.5, level)) for level in (tail, 1 - tail))
-        return self.scale * low, self.scale * high
+            shares = np.divide(formulas.jeffreys_count(self.events, tail), self.trials)
+        else:
+            shares = np.array(formulas.jeffreys(self.events, self.trials, tail))
+        low, high = sorted(map(self._at, shares))
+        return low, high
 
     def foretold(self, size: int, is_total: bool, tail: float) -> tuple[float, float]:
         """The range over `size` new trials. Both samples' noise together is that of one smaller sample."""
         part = size / (size + self.trials)
-        low, high = Events(self.events * part, self.trials * part, size).bounds(tail)
-        step = self.scale / (self.trials if is_total else size)
-        return round(low) * step, round(high) * step
+        counts = Events(self.events * part, self.trials * part, 0, size).bounds(tail)
+        low, high = sorted(self._at(round(each) / size) * (size / self.trials if is_total else 1) for each in counts)
+        return low, high
+
+    def with_prior(self, replicates: Floats, rng: np.random.Generator) -> Floats:
+        """Bayesian replicates with half a trial more of each outcome: Jeffreys' prior."""
+        seen, lows, highs = (rng.standard_gamma(shape, len(replicates)) for shape in (self.trials, 0.5, 0.5))
+        return (seen * replicates + lows * self.low + highs * self.high) / (seen + lows + highs)
+
+    def _at(self, share: float) -> float:
+        return float(self.low * (1 - share) + self.high * share)
+
+
+def matched(variant: Events | None, control: Events | None) -> tuple[Events, Events] | None:
+    """The two, if their units take the same two values. An arm that shows only one takes the other arm's second."""
+    if not (variant and control):
+        return None
+    model = control if variant.assumed else variant
+    ends, pair = np.array([model.low, model.high]) / model.mass, []
+    for arm in (variant, control):
+        own = np.array([arm.estimate] * 2 if arm.assumed else [arm.low, arm.high]) / arm.mass
+        same = abs(own - ends) <= 1e-9 * abs(ends[1] - ends[0])
+        if not (same.any() if arm.assumed else same.all()):
+            return None
+        events = arm.trials * bool(same[1]) if arm.assumed else arm.events
+        pair.append(replace(arm, events=events, low=ends[0] * arm.mass, high=ends[1] * arm.mass))
+    return pair[0], pair[1]
 
 
 @dataclass(frozen=True)
@@ -49,6 +86,11 @@ class Score:
     variant: Events
     control: Events
 
+    @property
+    def applies(self) -> bool:
+        """Whether the metric's difference is a multiple of the shares'. That of totals over unequal arms is not."""
+        return math.isclose(self.variant.mass, self.control.mass)
+
     def tails(self) -> tuple[float, float]:
         z = self._of_difference(0)
         return max(float(ndtr(-z)), 1e-300), max(float(ndtr(z)), 1e-300)
@@ -56,9 +98,15 @@ class Score:
     def bounds(self, tail: float) -> tuple[float, float]:
         z = -float(ndtri(tail))
         low, high = (root(self._of_difference, each, -1, 1) for each in (z, -z))
-        return low * self.variant.scale, high * self.variant.scale
+        span = self.variant.high - self.variant.low
+        return low * span, high * span
 
     def lift(self, tail: float) -> tuple[float, float]:
+        """Where one of the two values is zero."""
+        if self.variant.low:
+            mirrored = (Events(each.trials - each.events, each.trials) for each in (self.variant, self.control))
+            low, high = Score(*mirrored).lift(tail)
+            return -high, -low
         z = -float(ndtri(tail))
         low, high = (math.expm1(root(self._of_log_ratio, each, -40, 40)) for each in (z, -z))
         return low if self.variant.events else -1, high

@@ -11,19 +11,23 @@ from typing import Any
 import numpy as np
 
 from duckboot.errors import counted
-from duckboot.inference.auto import Traits
+from duckboot.inference import diagnostics
 from duckboot.inference.distribution import Distribution
+from duckboot.inference.summary import Summary
+
+_BIASED = 0.5  # standard errors of bias, which would take a 95% interval down to 92%
 
 
 @dataclass
 class Evidence:
     distribution: Distribution
-    traits: Traits
-    units: int
+    summary: Summary
+    units: int  # as counted, where the summary has the effective number
     tail: float
 
 
 Details = dict[str, Any] | None
+Note = tuple[str | None, str]  # a flag's code and its sentence; a mere remark has no code
 
 
 @dataclass(frozen=True)
@@ -34,28 +38,33 @@ class Flag:
 
 
 def _few_units(e: Evidence) -> Details:
-    blocks = max(part.design.block_length for part in e.distribution.parts)
-    count = int(e.units / max(blocks, 1))
-    noun, least = ("block", 10) if blocks > 1 else ("unit", 20)
-    return {"count": counted(count, noun)} if count < least else None
+    for design in (part.design for part in e.distribution.parts):
+        if design.block_length > 1 and design.units < 10 * design.block_length:
+            return {"count": counted(int(design.units / design.block_length), "block")}
+        # The estimate is too high just when the interval is too narrow, hence the margin over 20.
+        if design.series and design.series.periods < min(40, 0.45 * design.units):
+            return {"count": f"the worth of {counted(max(round(design.series.periods), 1), 'independent period')}"}
+    if e.units < 20:
+        return {"count": counted(e.units, "unit")}
+    worth = round(e.summary.units)
+    return {"count": f"the worth of {counted(worth, 'equal unit')}"} if worth < 20 else None
 
 
 def _few_events(e: Evidence) -> Details:
-    count = e.traits.events.rarer if e.traits.events else e.traits.nonzero
-    return (
-        {"count": f"Only {counted(round(count), 'unit')}" if count else "No unit"}
-        if count < min(10, e.units / 2)
-        else None
-    )
+    """In a series it takes more, since the events must also show how they cluster in time."""
+    count, least = e.summary.nonzero, 40 if e.distribution.parts[0].design.series else 10
+    if not count < min(least - 0.5, e.units / 2):
+        return None
+    return {"count": f"Only {counted(max(round(count), 1), 'unit')}" if count else "No unit"}
 
 
 def _no_variation(e: Evidence) -> Details:
-    return {} if e.distribution.constant and not e.traits.events else None
+    return {} if e.distribution.constant and not e.summary.events else None
 
 
 def _heavy_tails(e: Evidence) -> Details:
     """One unit holds much of the variance, and the variance is far more than the bulk of the units would give."""
-    if e.traits.family != "mean" or e.traits.events or e.distribution.constant or e.units < 10:
+    if e.summary.family != "mean" or e.summary.events or e.distribution.constant or e.units < 10:
         return None
     values, counts = (np.concatenate(each) for each in zip(*e.distribution.influence, strict=True))
     variance = values**2 @ counts
@@ -85,20 +94,31 @@ def _quantiles(values: np.ndarray, counts: np.ndarray, shares: Any) -> Any:
 
 def _thin_tail(e: Evidence) -> Details:
     """The chance that the whole sample lies on one side of the quantile is more than a bound may miss by."""
-    for share, size in e.traits.quantiles:
-        if max(share, 1 - share) ** size > e.tail:
-            return {"share": share, "needed": math.ceil(math.log(e.tail) / math.log(max(share, 1 - share)))}
+    for each in e.summary.quantiles:
+        longer = max(each.share, 1 - each.share)
+        if longer**each.support > e.tail:
+            kind = "values" if each.support == each.ladder.total else "independent values, or units of equal weight,"
+            return {"share": each.share, "needed": math.ceil(math.log(e.tail) / math.log(longer)), "kind": kind}
     return None
+
+
+def _biased(e: Evidence) -> Details:
+    """The replicates of a quantile are lumpy, and so off centre, by nature."""
+    d = e.distribution
+    if e.summary.quantiles or e.summary.events or d.constant:
+        return None
+    ratio = diagnostics.bias_ratio(d.estimate, d.spread, d.replicates)
+    return {"ratio": abs(ratio)} if abs(ratio) > _BIASED + 3 / math.sqrt(len(d.replicates)) else None
 
 
 FLAGS = {
     "few_units": Flag(
-        "Under 20 units, or under 10 blocks of a series.",
+        "Under 20 effective units; in a dependent series, under 40 effective periods or 10 blocks.",
         "Only {count}{arm}, so the interval is rough. Collect more before relying on it.",
         _few_units,
     ),
     "few_events": Flag(
-        "Under 10 units have an event, or a value other than zero.",
+        "Under 10 effective units, or 40 periods, have an event or a value other than zero.",
         "{count}{arm} had the rarer outcome, so the interval is rough. Collect more data.",
         _few_events,
     ),
@@ -116,9 +136,20 @@ FLAGS = {
     ),
     "thin_tail": Flag(
         "Too few values lie beyond a quantile to bound it.",
-        "The {share:g} quantile needs at least {needed:,} values{arm} to be bounded on both sides. "
+        "The {share:g} quantile needs at least {needed:,} {kind}{arm} to be bounded on both sides. "
         "Collect more, or ask for a less extreme one.",
         _thin_tail,
+    ),
+    "biased": Flag(
+        "The metric is biased at this sample size.",
+        "Noise alone shifts this metric{arm} by {ratio:.1f} standard errors, as with a sum of absolute or squared "
+        "gaps, so the truth may lie outside the interval. Use coarser bins, more data, or gaps that keep their signs.",
+        _biased,
+    ),
+    "erased_by_cap": Flag(
+        "A cap leaves nothing of the values.",
+        "So few values differ from the usual one that the cap of winsorized_mean erases them all. Raise the cap, or "
+        "cap among the values other than zero with nonzero := true.",
     ),
     "undefined_resamples": Flag(
         "The metric has no value in some resamples.",
@@ -136,15 +167,23 @@ FLAGS = {
         "Use {needed:,} or more, or name the primary metrics.",
     ),
     "sample_ratio": Flag(
-        "The arms' sizes do not match the planned split.",
-        "The arms' sizes{scope} ({sizes}) do not match {plan} (p = {p:.1g}). "
-        "Find out why units are missing before trusting the result.",
+        "The arms' sizes do not match the planned split, or are unequal with none given.",
+        "The arms' sizes{scope} ({sizes}) do not match {plan} (p = {p:.1g}). {reason}",
+    ),
+    "covariate_imbalance": Flag(
+        "A covariate differs between the arms.",
+        "The covariate {name} differs between the arms (p = {p:.1g}), so adjusting for it may remove part of the "
+        "effect. Use only values from before the test, or leave it out.",
+    ),
+    "unequal_spreads": Flag(
+        "A permutation test is used on arms that differ in both size and spread.",
+        "The arms differ in both size and spread, so the permutation test's p-value is no test of the difference. "
+        "Leave test out.",
     ),
     "repeated_id": Flag("An id repeats, and no `unit` is given.", "{reason}"),
     "shared_units": Flag(
         "Some units are in both arms.",
-        "{count} appeared in more than one arm, so the arms were resampled in pairs. "
-        "If each unit should have one arm, check the assignment.",
+        "{count} appeared in more than one arm, so the arms were resampled in pairs.",
     ),
     "date_variant": Flag(
         "Periods are compared as if their rows were independent.",
@@ -153,13 +192,13 @@ FLAGS = {
     ),
     "uneven_nulls": Flag(
         "The arms differ in their share of NULLs.",
-        "{variant:.1%} of the variant's rows are NULL against {control:.1%} of the control's, so unlike rows may be "
-        "compared. If NULL means zero, use coalesce.",
+        "{variant:.1%} of the variant's {noun} are NULL against {control:.1%} of the control's, so unlike {noun} may "
+        "be compared. If NULL means zero, use coalesce.",
     ),
     "unequal_totals": Flag(
         "A total is compared across arms of different sizes.",
         "This metric is a total, and the arms have {variant:,} and {control:,} units, so it differs because their "
-        "sizes do. Compare an average.",
+        "sizes do. Compare an average, and give assignments if units without events are missing.",
     ),
     "mixed_rows": Flag(
         "The metric's aggregates skip different NULLs.",
@@ -173,6 +212,16 @@ FLAGS = {
     "dropped_strata": Flag(
         "Some strata hold only one of the two arms.",
         "Left out: {count} in strata that hold only one of the arms. Use coarser strata.",
+    ),
+    "merged_strata": Flag(
+        "A stratum has only one unit.",
+        "{names} only one unit, which alone could not vary, so {they} resampled together with {others}. "
+        "The interval may be wider than it need be.",
+    ),
+    "calendar_gap": Flag(
+        "A total's periods have a gap too long to be chance.",
+        "No row falls in a run of {count} periods{arm}, which is too long to be chance, so they were left out and not "
+        "counted as empty. If they really had nothing, add a row of zeros for each.",
     ),
     "zero_control": Flag(
         "The control is zero, or may be, so the lift is missing or unbounded.",
@@ -189,13 +238,10 @@ FLAGS = {
     "overall": Flag("The row covers all segments.", ""),
     "no_data": Flag("No row has a value.", "No row{arm} has a value for this metric. Check the column and the filter."),
     "single_unit": Flag(
-        "One unit cannot be resampled.", "There is only one unit{arm}; an interval needs at least two."
+        "One unit cannot be resampled.", "{subject} only one unit{arm}; an interval needs at least two."
     ),
     "undefined": Flag("The metric has no value on the data.", "The metric has no value{arm}: {reason}"),
-    "not_finite": Flag(
-        "A value is NaN or infinite.",
-        "Some values{arm} are NaN or infinite, or outside the aggregate's domain. Filter them out with isfinite.",
-    ),
+    "not_finite": Flag("A value is NaN or infinite.", "Some values{arm} cannot be used: {reason}"),
     "invalid_bootstrap": Flag("Resampling cannot bound this metric.", "{reason}"),
     "invalid_design": Flag("The rows do not fit the design that was given.", "{reason}"),
 }

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from duckboot.arrays import Floats
+from duckboot.inference import formulas
 from duckboot.inference.distribution import Distribution
 
 
@@ -69,19 +70,29 @@ class Ranked:
         first, second = (max(each.nominal((n + 1) * floor), floor) if n else floor for each, n in shares)
         return first, second
 
+    def stretched(self, estimate: float, factor: float) -> "Ranked":
+        return self if factor == 1 else replace(self, values=estimate + (self.values - estimate) * factor)
+
 
 @dataclass(frozen=True)
-class Normal:
+class Student:
+    """Student's t, with an error for each side. With infinite degrees of freedom it is the normal interval."""
+
     estimate: float
-    error: float
+    errors: tuple[float, float]
+    freedom: float = math.inf
 
     def bounds(self, tail: float) -> tuple[float, float]:
-        margin = -float(ndtri(tail)) * self.error
-        return self.estimate - margin, self.estimate + margin
+        t = -float(stdtrit(self.freedom, tail))
+        return self.estimate - t * self.errors[0], self.estimate + t * self.errors[1]
 
     def tails(self) -> tuple[float, float]:
-        z = self.estimate / self.error
-        return max(float(ndtr(-z)), 1e-300), max(float(ndtr(z)), 1e-300)
+        greater, less = stdtr(self.freedom, np.divide([-self.estimate, self.estimate], self.errors))
+        return max(float(greater), 1e-300), max(float(less), 1e-300)
+
+
+def constant(d: Distribution) -> Ranked:
+    return Ranked(np.full(d.resamples, d.ordered[len(d.ordered) // 2]))
 
 
 def percentile(d: Distribution) -> Ranked:
@@ -92,8 +103,13 @@ def basic(d: Distribution) -> Ranked:
     return Ranked(2 * d.estimate - d.ordered[::-1])
 
 
-def normal(d: Distribution) -> Normal:
-    return Normal(d.estimate, d.spread)
+def normal(d: Distribution) -> Student:
+    return Student(d.estimate, (d.spread, d.spread))
+
+
+def student(d: Distribution) -> Student:
+    low, high = formulas.skew_factors(d.skewness, d.degrees_of_freedom)
+    return Student(d.estimate, (d.corrected_error * float(low), d.corrected_error * float(high)), d.degrees_of_freedom)
 
 
 def expanded(d: Distribution) -> Ranked:
@@ -136,13 +152,22 @@ def studentized(d: Distribution) -> Ranked:
     return Ranked(inverted(pivots(d), d.estimate, d.error))
 
 
+def finitely_inverted(t: Floats, error: float, d: Distribution) -> Floats:
+    """As `inverted`, but resamples without spread, whose t is infinite, go no further than Student's t would."""
+    cap = max(-float(stdtrit(d.degrees_of_freedom, 1 / (d.resamples + 1))), 8)
+    return inverted(np.clip(t, -cap, cap, out=t), d.estimate, error)
+
+
+def symmetric_t(d: Distribution) -> Ranked:
+    """For a difference. With no effect its t is near symmetric, and a resample's skew is mostly noise."""
+    assert d.error is not None
+    sizes = np.sort(abs(pivots(d)))[::-2]
+    return Ranked(finitely_inverted(np.concatenate([sizes, -sizes[::-1]]), d.error, d))
+
+
 METHODS: dict[str, Callable[[Distribution], Curve]] = {
     method.__name__: method for method in (percentile, basic, normal, expanded, bca, studentized)
 }
-
-
-def interval(curve: Curve, tail: float, alternative: str) -> tuple[float, float]:
-    return opened(*curve.bounds(tail), alternative)
 
 
 def opened(low: float, high: float, alternative: str) -> tuple[float, float]:

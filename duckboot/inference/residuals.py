@@ -3,47 +3,83 @@
 The residuals of a ratio or any other smooth metric are its influence values.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import stdtrit
 
 from duckboot.arrays import Floats, joined
+from duckboot.inference import methods
 from duckboot.inference.distribution import Distribution
+from duckboot.inference.methods import Ranked
+from duckboot.inference.rule import FEW_TO_STUDENTIZE
+from duckboot.inference.summary import Summary
+from duckboot.resampling.design import Stream, generator
 from duckboot.resampling.draws import batches
 from duckboot.resampling.urns import Urn
+
+# Two arms' spreads count as alike above the first of these p-values, as unlike below the second, and partly between.
+_ALIKE, _UNLIKE = 0.3, 0.1
+_SPARSE = 20  # that test has no power in an arm with fewer events
+
+
+def pooled_t(d: Distribution, error: float, summaries: list[Summary]) -> Ranked:
+    """As far as the arms' spreads may differ, each bound also reaches that of their own, skewed, t.
+
+    A tiny arm's own t is often infinite, so Student's stands in for it.
+    """
+    residuals = Residuals(d, summaries)
+    pivots, chance = residuals.pooled()
+    values, half, weight = methods.finitely_inverted(pivots, error, d), len(pivots) // 2, 1.0
+    if summaries[0].family == "spread" and d.error:
+        own = methods.finitely_inverted(methods.pivots(d), d.error, d)
+    elif min(arm.cells for arm in residuals.arms) < FEW_TO_STUDENTIZE:
+        levels = np.arange(1, len(values) + 1) / (len(values) + 1)
+        own = methods.finitely_inverted(stdtrit(d.degrees_of_freedom, levels), error, d)
+    elif any(arm.sparse for arm in residuals.arms):
+        own = methods.finitely_inverted(residuals.apart(), error, d)
+    elif chance < _ALIKE:
+        own = methods.finitely_inverted(residuals.apart(), error, d)
+        weight = min((_ALIKE - chance) / (_ALIKE - _UNLIKE), 1)
+    else:
+        return Ranked(values)
+    values[:half] += weight * np.minimum(own[:half] - values[:half], 0)
+    values[-half:] += weight * np.maximum(own[-half:] - values[-half:], 0)
+    return Ranked(values)
 
 
 @dataclass
 class _Arm:
+    summary: Summary
     residuals: Floats
     copies: Floats
     sign: int
     cells: int
-    cell_size: float
     moves: bool
 
     @property
     def variance(self) -> float:
         """Of one unit."""
-        return float(self.residuals**2 @ self.copies) / self.cells * self.cell_size
+        return float(self.residuals**2 @ self.copies) / self.cells * self.summary.cell_size
+
+    @property
+    def sparse(self) -> bool:
+        """Whether most units add nothing or, what a shift of the data makes of that, share one value."""
+        return bool(min(self.summary.nonzero, self.cells - self.copies.max()) < min(_SPARSE, self.summary.units / 2))
 
 
 class Residuals:
-    """`cell_sizes` gives the units in a cell of each arm, on average."""
-
-    def __init__(self, difference: Distribution, cell_sizes: list[float]) -> None:
-        self.count, arms = len(difference.replicates), []
-        for part, (influence, copies), sign, cell_size in zip(
-            difference.parts, difference.influence, (1, -1), cell_sizes, strict=True
-        ):
-            n, moves = part.design.units, abs(influence).max() > difference.tolerance
-            residuals = influence * (sign * n * math.sqrt(n / (n - 1)) / difference.spread)
-            arms.append((part.design, _Arm(residuals, copies, sign, n, cell_size, moves)))
+    def __init__(self, difference: Distribution, summaries: list[Summary]) -> None:
+        self.count, self.exact = len(difference.replicates), difference.parts[0].design.exact
+        self.arms = []
+        for (influence, copies), sign, summary in zip(difference.corrected_influence, (1, -1), summaries, strict=False):
+            n = round(copies.sum())
+            centred = influence - influence @ copies / n
+            moves = abs(centred).max() > difference.tolerance
+            self.arms.append(_Arm(summary, centred * (sign * n / difference.spread), copies, sign, n, moves))
         # In an order of their own, so that swapping the arms mirrors every draw.
-        arms.sort(key=lambda each: each[0].seed)
-        self.design, self.arms = arms[0][0], [arm for _, arm in arms]
+        self.arms.sort(key=lambda arm: arm.summary.seed)
 
     def pooled(self) -> tuple[Floats, float]:
         """Each t when both arms are drawn from all the residuals, and how often their spreads then differ as much.
@@ -54,8 +90,8 @@ class Residuals:
         Buckets of unlike sizes have residuals of unlike shapes. Then the larger buckets alone are drawn, as many as
         would hold each arm's units, but enough that t keeps its degrees of freedom.
         """
-        largest = max(arm.cell_size for arm in [arm for arm in self.arms if arm.moves] or self.arms)
-        shares = [arm.cell_size / largest for arm in self.arms]
+        largest = max(arm.summary.cell_size for arm in [arm for arm in self.arms if arm.moves] or self.arms)
+        shares = [arm.summary.cell_size / largest for arm in self.arms]
         pool = [arm for arm, share in zip(self.arms, shares, strict=True) if 2 / 3 < share < 3 / 2]
         sizes = [
             arm.cells if share > 2 / 3 else min(arm.cells, max(round(arm.cells * share), 30))
@@ -63,7 +99,7 @@ class Residuals:
         ]
         seen, other = (arm.variance for arm in self.arms)
         pivots, above, below, slack = [], 0, 0, 1e-9 * (seen + other) ** 2
-        for t, (first, second) in self._drawn([pool, pool], sizes, 3):
+        for t, (first, second) in self._drawn([pool, pool], sizes, Stream.POOLED_RESIDUALS):
             excess = first * other - second * seen
             above, below = above + int((excess > -slack).sum()), below + int((excess < slack).sum())
             pivots.append(t)
@@ -71,14 +107,17 @@ class Residuals:
 
     def apart(self) -> Floats:
         """Each t when each arm is drawn from its own residuals."""
-        return joined([t for t, _ in self._drawn([[arm] for arm in self.arms], [arm.cells for arm in self.arms], 6)])
+        pools, sizes = [[arm] for arm in self.arms], [arm.cells for arm in self.arms]
+        return joined([t for t, _ in self._drawn(pools, sizes, Stream.OWN_RESIDUALS)])
 
-    def _drawn(self, pools: list[list[_Arm]], sizes: list[int], purpose: int) -> Iterator[tuple[Floats, list[Floats]]]:
+    def _drawn(
+        self, pools: list[list[_Arm]], sizes: list[int], stream: Stream
+    ) -> Iterator[tuple[Floats, list[Floats]]]:
         """In batches, the t of each resample, and each arm's variance in it."""
-        rng, draws = self.design.rng(purpose), []
+        rng, draws = generator(*self.arms[0].summary.seed, stream), []
         for pool, n in zip(pools, sizes, strict=True):
             residuals, copies = joined([arm.residuals for arm in pool]), joined([arm.copies for arm in pool])
-            urn = Urn(copies, "multinomial", rng, self.design.exact, n)
+            urn = Urn(copies, "multinomial", rng, self.exact, n)
             draws.append((urn, np.array([residuals, residuals**2]) / n))
         for count in batches(self.count, 2):
             moves, noise, variances = np.zeros(count), np.zeros(count), []

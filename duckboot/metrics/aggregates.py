@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from duckboot.arrays import Floats
+from duckboot.resampling.regression import redundant
 
 # A product of variables, by position: () counts the rows, (0,) sums the first variable, (0, 1) sums a cross product.
 Product = tuple[int, ...]
@@ -102,7 +103,7 @@ def _coefficients(m: Moments) -> Floats:
     scale = np.stack([np.sqrt(m.co(i, i)) for i in xs], axis=-1)
     gram = np.stack([np.stack([m.co(i, j) for j in xs], axis=-1) for i in xs], axis=-1)
     gram = np.nan_to_num(gram / scale[:, None] / scale[..., None], posinf=0, neginf=0)
-    singular = np.linalg.slogdet(gram)[1] < math.log(1e-12) * (1 + len(xs) / 10)
+    singular = redundant(gram).any(axis=-1)
     gram[singular] = np.eye(len(xs))
     moments = np.stack([m.co(0, i) for i in xs], axis=-1) / scale
     slopes = np.where(singular, np.nan, (np.linalg.solve(gram, moments[..., None])[..., 0] / scale).T)

@@ -75,8 +75,7 @@ class Metric:
     @cached_property
     def null_counts(self) -> set[str]:
         """For each term to which a NULL is not a zero, the column that counts the rows that NULLs leave it."""
-        summed = self.value_counts if len(self.value_counts) > 1 else set()
-        return {term.kept for term in self.terms if term.kept} | summed
+        return {term.kept for term in self.terms if term.kept}
 
     @cached_property
     def value_counts(self) -> set[str]:

@@ -178,7 +178,7 @@ def _try_splits(asked: Planning, splitter: Splitter, plans: dict[Key, Plan], row
 
 
 def _count_alarms(plan: Plan, tests: list[Comparison]) -> None:
-    alarms = Events(sum(row.verdict != "inconclusive" for row in tests), len(tests), 1)
+    alarms = Events(sum(row.verdict != "inconclusive" for row in tests), len(tests))
     plan.splits, plan.split_units = len(tests), round(median(row.variant_units + row.control_units for row in tests))
     plan.false_positive_rate = alarms.events / alarms.trials
     plan.false_positive_low, plan.false_positive_high = alarms.bounds(0.025)

@@ -1,4 +1,4 @@
-"""From a design to its replicates, their standard errors and the jackknife."""
+"""From a design to its replicates and their standard errors."""
 
 import math
 from collections.abc import Callable
@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from duckboot.arrays import Floats, joined
-from duckboot.caching import cached_property
-from duckboot.resampling.design import Design
+from duckboot.resampling.design import Design, Stream
 from duckboot.resampling.draws import Draws, batches
+from duckboot.resampling.linearisation import Linearisation
 from duckboot.resampling.statistic import snapped
+from duckboot.resampling.urns import Urn
 
 Progress = Callable[[float], None]  # told of each batch, with its share of the whole; it may raise to stop the work
-_JACKKNIFE = 500  # the most deletions for a statistic that has to be evaluated afresh each time
 _MOST_AXES = 16  # past this many, a resample's standard error keeps the sample's gradient
 
 
@@ -21,20 +21,20 @@ _MOST_AXES = 16  # past this many, a resample's standard error keeps the sample'
 class Bootstrap:
     """One design, resampled. Values run down the first axis and resamples along the last."""
 
-    design: Design
+    linearisation: Linearisation
     replicates: Floats
     covariance: Floats | None = None  # of the estimates, by the delta method
     covariances: Floats | None = None  # the same within each resample
 
-    @cached_property
-    def influence(self) -> tuple[Floats, Floats]:
-        return jackknife(self.design)
+    @property
+    def design(self) -> Design:
+        return self.linearisation.design
 
 
 def bootstrap(design: Design, count: int, studentize: bool, progress: Progress) -> Bootstrap:
     if not studentize:
-        return Bootstrap(design, replicates(design, count, progress))
-    draws = design.draws(0)
+        return Bootstrap(Linearisation(design), replicates(design, count, progress))
+    draws = design.draws(Stream.RESAMPLES)
     axes, steps = _principal_axes(design, draws)
     gradient = _Gradient(design, steps)
     at_estimate = gradient(design.totals)
@@ -51,14 +51,29 @@ def bootstrap(design: Design, count: int, studentize: bool, progress: Progress) 
         covariances.append(scatter if fixed else _sandwich(gradient(sums), scatter))
         progress(batch / count)
     covariance = own if fixed else _sandwich(at_estimate, np.asarray(own)[..., None])[..., 0]
-    return Bootstrap(design, joined(values, -1), np.asarray(covariance), joined(covariances, -1))
+    return Bootstrap(Linearisation(design), joined(values, -1), np.asarray(covariance), joined(covariances, -1))
+
+
+def wild(design: Design, count: int, progress: Progress) -> Bootstrap:
+    """Keeps the predictors as they are, and gives each unit's corrected residual a random weight.
+
+    Drawing the units themselves can lose a rare predictor, or make the others nearly collinear.
+    """
+    linearisation = Linearisation(design)
+    influence, counts = linearisation.influence
+    urn = Urn(counts, "poisson", design.rng(Stream.RESAMPLES), design.exact)
+    start, values = (design.estimate - influence @ counts)[:, None], []
+    for batch in batches(count, max(len(influence), len(counts) // 4 * design.exact)):
+        values.append(start + urn.sums(influence, batch, None)[0])
+        progress(batch / count)
+    return Bootstrap(linearisation, joined(values, -1))
 
 
 def replicates(design: Design, count: int, progress: Progress, size: int = 0) -> Floats:
     """Values on resamples of `size` units, if that differs from the sample's."""
-    draws = design.draws(int(size > 0), size)
+    draws = design.draws(Stream.FUTURE if size else Stream.RESAMPLES, size)
     if [each.scheme for each in design.strata] == ["multinomial"] and not (size or design.members[1:]):
-        shortcut = design.members[0].statistic.by_ranks(design.rng(0), count)
+        shortcut = design.members[0].statistic.by_ranks(design.rng(Stream.RESAMPLES), count)
         if shortcut is not None:
             progress(1)
             return shortcut
@@ -71,59 +86,6 @@ def replicates(design: Design, count: int, progress: Progress, size: int = 0) ->
             values.append(design.weighted(np.hstack([weights for weights, _ in drawn], dtype=float), drawn[0][1]))
         progress(batch / count)
     return joined(values, -1)
-
-
-def jackknife(design: Design) -> tuple[Floats, Floats]:
-    """What each unit adds to each estimate's error, and how many units share each such value.
-
-    A series loses a block at a time. A statistic that is costly to evaluate loses a random group of units at a time.
-    """
-    copies, cells = design.copies, len(design.copies)
-    strata = [(each.rows, each.scheme) for each in design.strata]
-    groups = None
-    if design.block_length > 1 or (design.block_length and not design.linear):
-        groups = np.arange(cells) * np.clip(cells // design.block_length, 2, _JACKKNIFE).astype(int) // cells
-        strata = [(slice(None), "multinomial")]
-    elif not design.linear and cells > _JACKKNIFE:
-        groups, strata = _random_groups(design)
-    if groups is None:
-        counts, kept = copies, 1 - 1 / design.units
-    else:
-        counts = np.ones(groups.max() + 1)
-        kept = 1 - 1 / len(counts)
-    values, done = [], 0
-    if design.linear:
-        removed = design.columns
-        if groups is not None:
-            removed = np.add.reduceat(removed, np.flatnonzero(np.diff(groups, prepend=-1)), axis=1)
-        for batch in batches(len(counts), len(removed)):
-            left = snapped(design.totals - removed[:, done : done + batch], design.noise)
-            values.append(design.value(left, False))
-            done += batch
-    else:
-        for batch in batches(len(counts), design.width):
-            gone = np.arange(done, done + batch)[:, None] == (np.arange(cells) if groups is None else groups)
-            values.append(design.weighted(copies - gone * (1 if groups is None else copies), None, False))
-            done += batch
-    influence = design.estimate[:, None] - joined(values, -1)
-    influence[~np.isfinite(influence)] = 0  # a unit without which there is no value says nothing of the skew
-    for rows, scheme in strata:
-        if scheme != "poisson":
-            influence[:, rows] -= (influence[:, rows] @ counts[rows] / counts[rows].sum())[:, None]
-            influence[:, rows] *= kept
-    return influence, counts
-
-
-def _random_groups(design: Design) -> tuple[np.ndarray, list[tuple[slice, str]]]:
-    groups, strata, rng, start = np.empty(len(design.copies), int), [], design.rng(2), 0
-    for stratum in design.strata:
-        cells = len(groups[stratum.rows])
-        count = min(cells, max(2, _JACKKNIFE * cells // len(groups)))
-        groups[stratum.rows] = start + rng.permutation(cells) % count
-        # A group's share of a total is no sign of skew, so groups are centred under Poisson weights too.
-        strata.append((slice(start, start + count), "multinomial"))
-        start += count
-    return groups, strata
 
 
 def _sums(design: Design, draws: list[tuple[slice, Draws]], count: int, axes: Floats | None) -> tuple[Floats, Floats]:

@@ -1,6 +1,8 @@
 """Which cells are drawn together, and within which strata."""
 
 from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -9,16 +11,44 @@ from duckboot.caching import cached_property
 from duckboot.resampling.blocks import Blocks
 from duckboot.resampling.draws import Draws
 from duckboot.resampling.statistic import Statistic, rounding
-from duckboot.resampling.urns import Urn
+from duckboot.resampling.urns import Rescaled, Urn
 
 
-@dataclass
+class Stream(IntEnum):
+    """What a random stream is for. Each purpose has its own, so that none moves another's draws."""
+
+    RESAMPLES = 0
+    FUTURE = 1
+    JACKKNIFE = 2
+    POOLED_RESIDUALS = 3
+    SMOOTHING = 4
+    PERMUTATIONS = 5
+    OWN_RESIDUALS = 6
+    PRIOR = 7
+
+
+@dataclass(frozen=True, eq=False)
 class Member:
-    """An arm's statistic. `places` gives the design's row for each of its cells; None means the same order."""
+    """An arm's statistic, and where its cells lie among the design's rows."""
 
     statistic: Statistic
-    places: Integers | None = None
-    sizes: Floats | None = None  # the units in each cell, where every resample must keep each stratum's number of them
+    places: Integers | None = None  # the row of each cell; None means the same order
+    repeats: Floats | None = None  # how many of each cell its row holds, where a row may hold several
+    sample_ends: tuple[int, int] | None = None  # its rows, where the design joins independent samples
+    surplus: Floats | None = None  # for buckets, the units beyond the usual number that a resample must not gain
+    sizes: Floats | None = None  # and all the units in each
+
+    @property
+    def sample(self) -> slice:
+        return slice(*self.sample_ends or (None, None))
+
+    def counts(self, copies: Floats) -> Floats:
+        """The design's copies, with none outside this arm's sample."""
+        if self.sample_ends is None:
+            return copies
+        counts = np.zeros(len(copies))
+        counts[self.sample] = copies[self.sample]
+        return counts
 
     def picked(self, weights: Floats, order: Integers | None) -> tuple[Floats, Integers | None]:
         """A draw over the design's rows, as a draw over this arm's cells. -1 marks a period that it lacks."""
@@ -26,28 +56,51 @@ class Member:
             return weights, order
         cells = np.full(weights.shape[1], -1)
         cells[self.places] = np.arange(len(self.places))
-        return weights[:, self.places], None if order is None else cells[order]
+        own = weights[:, self.places]
+        return own if self.repeats is None else own * self.repeats, None if order is None else cells[order]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Stratum:
     rows: slice
     scheme: str
 
 
-@dataclass
-class Design:
-    """Arms that share units or periods, and so share weights. Independent arms each have a design of their own."""
+@dataclass(frozen=True)
+class Series:
+    """What the dependence along a series calls for."""
 
-    members: list[Member]
+    block_length: float
+    shortfall: float  # the share of the variance that blocks of this length miss
+    periods: float  # the number of independent periods that the series is worth
+    terms: int  # the cosine waves that are slow enough to show its long-run variance
+    bias: float  # the factor by which they still fall short of it
+    inflation: float  # their variance over that of the blocks, where that is more
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Arms that share units, periods, strata or a cap. Independent arms each have a design of their own.
+
+    Its rows are what a resample draws: units, periods, buckets or whole strata. A row in which no arm has a cell
+    stands for units outside the group, or for empty periods.
+    """
+
+    members: tuple[Member, ...]
     copies: Floats
-    strata: list[Stratum]
+    strata: tuple[Stratum, ...]
     seed: tuple[int, ...]
     exact: bool = False
-    block_length: float = 0
+    series: Series | None = None
     scale: float = 1  # on every sum, to give a total the size of another sample
+    rescaled: bool = False  # whether strata are drawn one unit short, and scaled up
+    damped: bool = False  # whether a resample moves the sums half as far, and its values are moved twice as far
 
     @property
+    def block_length(self) -> float:
+        return self.series.block_length if self.series else 0
+
+    @cached_property
     def linear(self) -> bool:
         return all(member.statistic.linear for member in self.members)
 
@@ -63,25 +116,44 @@ class Design:
         return int(self.copies.sum())
 
     @cached_property
+    def starts(self) -> Integers:
+        """The first row of each stratum."""
+        return np.array([each.rows.start or 0 for each in self.strata])
+
+    @cached_property
+    def fixed(self) -> Floats:
+        """1 for each stratum whose number of units is the same in every resample, and 0 for the others."""
+        return np.array([each.scheme != "poisson" for each in self.strata], float)
+
+    @cached_property
     def spans(self) -> list[slice]:
         """Each member's rows of `columns`."""
         return spans(len(member.statistic.columns) for member in self.members)
 
+    def placed(self, member: Member, values: Any) -> Floats:
+        """A member's values for each cell, along the last axis, as values for each of the design's rows."""
+        if member.places is None:
+            return np.asarray(values)
+        placed = np.zeros((*values.shape[:-1], len(self.copies)))
+        if member.repeats is None:
+            placed[..., member.places] = values
+        else:
+            np.add.at(placed.T, member.places, (values * member.repeats).T)
+        return placed
+
     @cached_property
     def columns(self) -> Floats:
-        if len(self.members) == 1 and self.members[0].places is None and self.members[0].sizes is None:
-            return self.members[0].statistic.columns
-        columns = np.zeros((self.spans[-1].stop, len(self.copies)))
-        for member, span in zip(self.members, self.spans, strict=True):
-            places = slice(None) if member.places is None else member.places
-            columns[span, places] = member.statistic.columns
-            if member.sizes is not None:
-                sizes = np.zeros(len(self.copies))
-                sizes[places] = member.sizes
-                for rows in (each.rows for each in self.strata if sizes[each.rows].any()):
-                    excess = (sizes[rows] - sizes[rows].mean()) / sizes[rows].sum()
-                    columns[span, rows] -= columns[span, rows].sum(axis=1, keepdims=True) * excess
-        return columns
+        return joined([self._columns(member) for member in self.members])
+
+    def _columns(self, member: Member) -> Floats:
+        columns = self.placed(member, member.statistic.columns)
+        if member.sizes is None:
+            return columns
+        sizes, surplus = self.placed(member, member.sizes), self.placed(member, member.surplus)
+        lengths = np.diff(self.starts, append=len(sizes))
+        per_unit = np.add.reduceat(columns, self.starts, axis=1) / np.maximum(np.add.reduceat(sizes, self.starts), 1)
+        surplus -= np.repeat(np.add.reduceat(surplus, self.starts) / lengths, lengths)
+        return columns - np.repeat(per_unit, lengths, axis=1) * surplus
 
     @cached_property
     def totals(self) -> Floats:
@@ -98,25 +170,37 @@ class Design:
         return joined([member.statistic.estimate for member in self.members])
 
     def value(self, sums: Floats, resampled: bool = True) -> Floats:
-        sums = sums if self.scale == 1 else sums * self.scale
-        values = [m.statistic.value(sums[span], resampled) for m, span in zip(self.members, self.spans, strict=True)]
-        return joined(values)
+        if not (self.damped and resampled):
+            return self._values([sums[span] for span in self.spans], resampled)
+        # Fay's method. Strata of two or three change so much that a ratio's curvature would add to its error.
+        return 2 * self.value((sums + self.totals) / 2, False) - self.estimate[:, None]
 
     def weighted(self, weights: Floats, order: Integers | None, resampled: bool = True) -> Floats:
         """The values under explicit weights."""
-        statistics = ((member.statistic, member.picked(weights, order)) for member in self.members)
-        return np.vstack([each.value(each.reduced(*draw) * self.scale, resampled) for each, draw in statistics])
+        return self._values([each.statistic.reduced(*each.picked(weights, order)) for each in self.members], resampled)
 
-    def rng(self, purpose: int) -> np.random.Generator:
-        return generator(*self.seed, purpose)
+    def _values(self, parts: list[Floats], resampled: bool) -> Floats:
+        parts = parts if self.scale == 1 else [each * self.scale for each in parts]
+        shared: dict[object, Floats] = {}
+        for member, sums in zip(self.members, parts, strict=True):
+            for key, own in member.statistic.shared(sums).items():
+                shared[key] = shared[key] + own if key in shared else own
+        return joined([m.statistic.value(sums, resampled, shared) for m, sums in zip(self.members, parts, strict=True)])
 
-    def draws(self, purpose: int, size: int = 0) -> list[tuple[slice, Draws]]:
+    def rng(self, stream: Stream) -> np.random.Generator:
+        return generator(*self.seed, stream)
+
+    def draws(self, stream: Stream, size: int = 0) -> list[tuple[slice, Draws]]:
         """Each stratum's rows, and fresh draws from them."""
-        rng = self.rng(purpose)
-        if self.block_length:
+        rng = self.rng(stream)
+        if self.series:
             scheme, periods = self.strata[0].scheme, len(self.copies)
             return [(slice(None), Blocks(periods, self.block_length, scheme, rng, self.exact, size or periods))]
-        return [(each.rows, Urn(self.copies[each.rows], each.scheme, rng, self.exact, size)) for each in self.strata]
+        urns = [(each.rows, Urn(self.copies[each.rows], each.scheme, rng, self.exact, size)) for each in self.strata]
+        return [
+            (rows, Rescaled(urn) if self.rescaled and urn.scheme == "multinomial" and urn.units > 1 else urn)
+            for rows, urn in urns
+        ]
 
 
 def generator(*seed: int) -> np.random.Generator:

@@ -40,6 +40,10 @@ class Ladder:
     def at(self, positions: Floats) -> Floats:
         return self.values[self.index(positions)]
 
+    def below(self, values: Floats) -> Floats:
+        """The position at which each value starts."""
+        return self.edge(np.searchsorted(self.values, values))
+
     @cached_property
     def middle(self) -> float:
         return float(self.at(np.array([self.total / 2]))[0])
@@ -71,7 +75,7 @@ class Ladder:
             starts = np.flatnonzero(np.diff(self.values, prepend=-math.inf, append=math.inf))
             if exact or len(starts) <= _FEW:
                 return starts
-        wanted = []
+        wanted = [np.zeros(0)]
         for share in shares:
             first = max(1, math.sqrt(self.total * share * (1 - share)) * (growth - 1) / 2)
             steps = np.cumsum(first * growth ** np.arange(math.log(self.total) / math.log(growth)))
@@ -94,15 +98,56 @@ def quantile(name: str, share: float, total: Floats, at: Callable[[Floats], Floa
     return lower + (upper - lower) * np.maximum(rank - below, 0)
 
 
+class Binned:
+    """Resamples of a ladder, known by their mass in each bin. Bins run down the first axis."""
+
+    def __init__(self, ladder: Ladder, edges: Floats, masses: Floats) -> None:
+        self.ladder, self.edges, self.masses = ladder, edges, masses
+        self.ends, self.widths, self.each = np.cumsum(masses, axis=0), np.diff(edges), np.arange(masses.shape[1])
+        self.total = self.ends[-1].round(6)
+
+    def located(self, positions: Floats) -> tuple[Integers, Floats]:
+        """The bin, and the matching position in the sample."""
+        bins = np.minimum((self.ends <= positions).sum(axis=0), len(self.widths) - 1)
+        left = np.nan_to_num((self.ends[bins, self.each] - positions) / self.masses[bins, self.each])
+        return bins, self.edges[bins + 1] - np.clip(left, 1e-9, 1 - 1e-9) * self.widths[bins]
+
+    def at(self, positions: Floats) -> Floats:
+        return self.ladder.at(self.located(positions)[1])
+
+    def below(self, values: Floats) -> Floats:
+        """Each resample's mass below its value."""
+        positions = self.ladder.below(values)
+        bins = np.minimum(np.searchsorted(self.edges, positions, "right") - 1, len(self.widths) - 1)
+        left = np.nan_to_num((self.edges[bins + 1] - positions) / self.widths[bins])
+        return self.ends[bins, self.each] - left * self.masses[bins, self.each]
+
+    def between(self, low: Floats, high: Floats, sums: Floats) -> Floats:
+        """The sum of the values from one position to another, about the middle, given each bin's such sum."""
+        (first, start), (last, stop) = self.located(low), self.located(high)
+        area, edges, density = self.ladder.area, self.edges, np.nan_to_num(self.masses / self.widths[:, None])
+        order = np.arange(len(self.widths))[:, None]
+        inner = np.where((order > first) & (order < last), sums, 0).sum(axis=0)
+        head = area(np.where(first == last, stop, edges[first + 1])) - area(start)
+        tail = np.where(first == last, 0, area(stop) - area(edges[last]))
+        return inner + head * density[first, self.each] + tail * density[last, self.each]
+
+
 class Ordered:
-    """A quantile, a trimmed mean or a winsorized mean. `jitter` draws the noise of the smoothed bootstrap."""
+    """A quantile or a trimmed mean. `jitter` draws the noise of the smoothed bootstrap."""
 
     def __init__(
-        self, name: str, shares: tuple[float, ...], points: Points, exact: bool, jitter: np.random.Generator | None
+        self,
+        name: str,
+        shares: tuple[float, ...],
+        points: Points,
+        exact: bool,
+        jitter: np.random.Generator | None,
+        ladder: Ladder | None = None,
     ) -> None:
         self.name, self.points, self.exact, self.jitter = name, points, exact, jitter
         self.shares = (shares[0], 1 - shares[0]) if name == "trimmed_mean" else shares
-        self.ladder = Ladder(points.values, points.masses)
+        self.ladder = ladder or Ladder(points.values, points.masses)
         self.reach = math.inf  # how far a resample's ranks can stray, in mass
         self.summed = not name.startswith("quantile")
 
@@ -111,10 +156,14 @@ class Ordered:
         cells = len(self.points.copies)
         return self.ladder.cuts(self.shares, 1.25 if cells <= 2000 else 1.6, self.reach, self.exact)
 
-    @cached_property
-    def _bins(self) -> Integers:
+    @property
+    def count(self) -> int:
+        """The number of bins."""
+        return len(self._cuts) - 1
+
+    def bins_of(self, values: Floats) -> Integers:
         """Most values lie beyond all the narrow bins, and need no search."""
-        values, cuts = self.points.values, self.ladder.values[self._cuts[1:-1]]
+        cuts = self.ladder.values[self._cuts[1:-1]]
         if self.exact or not len(cuts):
             return np.searchsorted(cuts, values, "right")
         above = values >= cuts[-1]
@@ -123,14 +172,18 @@ class Ordered:
         return bins
 
     @cached_property
+    def _bins(self) -> Integers:
+        return self.bins_of(self.points.values)
+
+    @cached_property
     def _smoothed(self) -> Ladder:
         return self.ladder.smoothed()
 
     def _stacked(self, tally: Callable[..., Floats]) -> Floats:
-        count = len(self._cuts) - 1
+        masses = tally(self._bins, self.count)
         if not self.summed:
-            return tally(self._bins, count)
-        return np.vstack([tally(self._bins, count), tally(self._bins, count, self.points.values - self.ladder.middle)])
+            return masses
+        return np.vstack([masses, tally(self._bins, self.count, self.points.values - self.ladder.middle)])
 
     def columns(self) -> Floats:
         return self._stacked(self.points.tally)
@@ -138,11 +191,28 @@ class Ordered:
     def reduced(self, weights: Floats) -> Floats:
         return self._stacked(lambda *given: self.points.tally_weighted(weights, *given))
 
+    def binned(self, masses: Floats) -> Binned:
+        return Binned(self.ladder, self.ladder.edge(self._cuts), masses)
+
     def estimate(self) -> Floats:
         if self.summed:
             edges = self.ladder.edge(self._cuts)
             return self.value(np.concatenate([np.diff(edges), np.diff(self.ladder.area(edges))])[:, None], False)
         return quantile(self.name, self.shares[0], np.array([round(self.ladder.total, 6)]), self.ladder.at)
+
+    def scores(self, share: float) -> Floats:
+        """What each cell adds to the error of the share below a quantile, per standard deviation of one value's.
+
+        The quantile's own values count as lying on the side that has less.
+        """
+        ladder, values = self.ladder, self.points.values
+        value = ladder.at(np.array([share * ladder.total]))[0]
+        ends = ladder.edge(np.array([np.searchsorted(ladder.values, value, side) for side in ("left", "right")]))
+        under, through = ends / ladder.total
+        strictly = abs(under - 0.5) < abs(through - 0.5)
+        lower, part = (values < value, under) if strictly else (values <= value, through)
+        above, below = self.points.tally(lower, 2) / ladder.total
+        return np.nan_to_num((below * (1 - part) - above * part) / np.sqrt(part * (1 - part)), posinf=0, neginf=0)
 
     def ranks(self) -> list[int]:
         """The ranks, from 0, that the quantile reads in a resample of the sample's size."""
@@ -160,41 +230,18 @@ class Ordered:
         return quantile(self.name, self.shares[0], np.array([total]), lambda at: ladder.at(places[int(at[0])] * total))
 
     def value(self, sums: Floats, resampled: bool) -> Floats:
-        count, ladder = len(self._cuts) - 1, self.ladder
-        masses, edges = sums[:count], ladder.edge(self._cuts)
-        ends, widths, each = np.cumsum(masses, axis=0), np.diff(edges), np.arange(sums.shape[1])
-        total = ends[-1].round(6)
+        binned = self.binned(sums[: self.count])
+        total = binned.total
 
-        def located(positions: Floats) -> tuple[Integers, Floats]:
-            """The bin, and the matching position in the sample."""
-            bins = np.minimum((ends <= positions).sum(axis=0), count - 1)
-            left = np.nan_to_num((ends[bins, each] - positions) / masses[bins, each])
-            return bins, edges[bins + 1] - np.clip(left, 1e-9, 1 - 1e-9) * widths[bins]
+        def smoothed(positions: Floats) -> Floats:
+            assert self.jitter
+            return self._smoothed.at(binned.located(positions + self.jitter.uniform(-0.5, 0.5, len(total)))[1])
 
-        def at(positions: Floats) -> Floats:
-            if self.jitter and resampled:
-                return self._smoothed.at(located(positions + self.jitter.uniform(-0.5, 0.5, len(each)))[1])
-            return ladder.at(located(positions)[1])
-
-        def between(low: Floats, high: Floats) -> Floats:
-            """The sum of the values from one position to another, about the middle."""
-            (first, start), (last, stop) = located(low), located(high)
-            density = masses / widths[:, None]
-            order = np.arange(count)[:, None]
-            inner = np.where((order > first) & (order < last), sums[count:], 0).sum(axis=0)
-            head = ladder.area(np.where(first == last, stop, edges[first + 1])) - ladder.area(start)
-            tail = np.where(first == last, 0, ladder.area(stop) - ladder.area(edges[last]))
-            return inner + head * density[first, each] + tail * density[last, each]
-
-        if not self.summed:
-            value = quantile(self.name, self.shares[0], total, at)
-        elif self.name == "trimmed_mean":
+        if self.summed:
             cut = np.floor(self.shares[0] * total + 1e-9)
-            value = ladder.middle + between(cut, total - cut) / (total - 2 * cut)
+            value = self.ladder.middle + binned.between(cut, total - cut, sums[self.count :]) / (total - 2 * cut)
         else:
-            floor, cap = (quantile("quantile_cont", share, total, at) - ladder.middle for share in self.shares)
-            low, high = (np.minimum(np.floor(share * (total - 1) + 1e-9) + 1, total) for share in self.shares)
-            value = ladder.middle + (low * floor + between(low, high) + (total - high) * cap) / total
+            value = quantile(self.name, self.shares[0], total, smoothed if self.jitter and resampled else binned.at)
         return np.where(total > 0, value, np.nan)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from duckboot.arrays import Floats, Integers
 from duckboot.caching import cached_property
@@ -24,7 +25,15 @@ class Points:
             return self.weights
         return self.copies[self.owners] * (1 if self.weights is None else self.weights)
 
-    def tally(self, bins: Integers, count: int, amounts: Floats | None = None) -> Floats:
+    def where(self, kept: NDArray[np.bool_]) -> "Points":
+        weights, labels = (each if each is None else each[kept] for each in (self.weights, self.labels))
+        return Points(self.values[kept], self.owners[kept], self.copies, weights, labels)
+
+    def cell_masses(self) -> Floats:
+        """The weight of each cell's values."""
+        return np.bincount(self.owners, self.weights, len(self.copies)).astype(float, copy=False)
+
+    def tally(self, bins: Integers | NDArray[np.bool_], count: int, amounts: Floats | None = None) -> Floats:
         """Each cell's weight in each bin, a row for each bin."""
         places = np.multiply(bins, len(self.copies), dtype=np.int64)
         places += self.owners

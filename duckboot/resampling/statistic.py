@@ -1,10 +1,12 @@
 """A statistic takes weights in and gives values out, by way of sums."""
 
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import numpy as np
 
 from duckboot.arrays import Floats, Integers
+from duckboot.resampling.regression import Coefficients
 
 
 class Statistic(Protocol):
@@ -28,7 +30,29 @@ class Statistic(Protocol):
     def reduced(self, weights: Floats, order: Integers | None) -> Floats:
         """The sums under explicit weights, a row for each resample."""
 
-    def value(self, sums: Floats, resampled: bool = True) -> Floats: ...
+    def shared(self, sums: Floats) -> dict[object, Floats]:
+        """Its part of any sums that several arms add up, as they do to find one cap."""
+
+    def value(self, sums: Floats, resampled: bool = True, shared: Mapping[object, Floats] | None = None) -> Floats: ...
+
+    @property
+    def has_leverage(self) -> bool:
+        """Whether it divides by something that the units add up to. A total does not."""
+
+    @property
+    def masses(self) -> Floats:
+        """What each cell adds to each of those denominators or, for a total, its weight."""
+
+    @property
+    def weights(self) -> Floats:
+        """Each cell's survey and stratum weight."""
+
+    @property
+    def scores(self) -> Floats | None:
+        """For a quantile, what each cell adds to the error of the share of the values that lie below it."""
+
+    def regression(self, placed: Callable[[Floats], Floats], counts: Floats) -> Coefficients | None:
+        """If it is made of regression coefficients, their leverages among the rows that its cells are `placed` in."""
 
     def by_ranks(self, rng: np.random.Generator, count: int) -> Floats | None:
         """Multinomial replicates without weights, if it reads only a few order statistics of independent values."""

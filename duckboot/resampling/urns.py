@@ -1,6 +1,6 @@
 """Independent units: multinomial, Poisson and Bayesian weights."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -126,6 +126,24 @@ class Urn:
             return drawn[kept] / totals[kept][:, None]
 
         return shifted_sums(shuffled, count, weights) * sizes
+
+
+class Rescaled:
+    """Rao and Wu's (1988) bootstrap of a stratum: one unit fewer is drawn, and the weights make up for it.
+
+    Drawing all n gives (n − 1) / n of the variance. That is half of it with two units, however many strata there are.
+    """
+
+    def __init__(self, urn: Urn) -> None:
+        self.short, self.scale = replace(urn, size=urn.units - 1), urn.units / (urn.units - 1)
+        self.covariance, self.deviations = urn.covariance, urn.deviations
+
+    def weights(self, count: int) -> tuple[Any, None]:
+        return self.short.weights(count)[0] * self.scale, None
+
+    def sums(self, columns: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
+        sums, scatter = self.short.sums(columns, count, axes)
+        return sums * self.scale, None if scatter is None else scatter * self.scale**2
 
 
 def _squares(size: Any, cells: int) -> Any:

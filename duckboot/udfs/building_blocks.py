@@ -29,6 +29,7 @@ from duckboot.sources import Source, access, resolve
 from duckboot.spec import Spec, build
 from duckboot.sql import portable
 from duckboot.udfs.cells import decoded
+from duckboot.udfs.running import until_interrupted
 from duckboot.udfs.udf import Udf
 
 # Each aggregate's parameters, its metric, and what it adds to a list for each row.
@@ -57,11 +58,12 @@ class _Resampling:
 def aggregate(requests: pa.Array, lists: pa.Array) -> pa.Array:
     """What ungrouped `boot_ci` gives for each list of rows."""
     results: list[Interval | None] = []
+    advance = until_interrupted()
     for request, same in groupby(requests.to_pylist()):
         options = json.loads(request)
         metric = _AGGREGATES[options.pop("aggregate")][1].format(share=json.dumps(options.pop("share", None)))
         spec = build("ci", metric, options)
-        job = Job(spec, plan(spec), Evaluator(), lambda share: None)
+        job = Job(spec, plan(spec), Evaluator(), advance)
         with np.errstate(all="ignore"):
             for cells in _cells(spec, lists.slice(len(results), len(list(same)))):
                 results.append(intervals(job, 0, cells).answers[0].row if cells else None)

@@ -26,12 +26,14 @@ def decoded(chunks: list[pa.StructArray]) -> Cells:
     chunks.clear()
     cells: Cells = {}
     for name, array in zip(whole.type.names, whole.flatten(), strict=True):
+        array = array.cast(pa.string()) if pa.types.is_string_view(array.type) else array
         if name == "_arm":
-            text = array.cast(pa.string()) if pa.types.is_string_view(array.type) else array
-            coded = text.dictionary_encode(null_encoding="encode")
+            coded = array.dictionary_encode(null_encoding="encode")
             cells["_arm"] = coded.indices.to_numpy(), coded.dictionary.to_pylist()
         else:
-            cells[name] = array if array.type.num_fields else array.to_numpy(zero_copy_only=False)
+            cells[name] = (
+                array if array.type.num_fields or name == "_stratum_name" else array.to_numpy(zero_copy_only=False)
+            )
     for name in long:
         cells[name] = [_gathered(cells, row, row[name].values) for row in gatherings]
     return cells

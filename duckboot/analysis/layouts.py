@@ -1,0 +1,191 @@
+"""The rows that a resample draws, and where each arm's cells lie among them."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from duckboot.analysis.samples import Sample
+from duckboot.arrays import Floats, Integers, spans
+from duckboot.errors import counted, listing
+from duckboot.inference.flags import Note, noted
+from duckboot.resampling.calendars import calendar
+from duckboot.resampling.design import Stratum
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Arrays have a value for each row, and lists an entry for each arm."""
+
+    copies: Floats
+    strata: Integers
+    buckets: Integers  # the number that the row's arm is hashed into; 0 unless it is a bucket
+    places: list[Integers | None]
+    repeats: list[Floats | None]
+    owners: Integers | None = None  # the arm, where each row belongs to one
+    poisson: Integers | None = None  # a stratum whose size is left random, whatever the scheme
+    empty: float = 0  # units or periods in which no arm has a cell
+    notes: list[Note] = field(default_factory=list)
+
+    def with_empty(self, copies: Floats, strata: Integers) -> "Layout":
+        kept = copies > 0
+        if not kept.any():
+            return self
+        return replace(
+            self,
+            copies=np.concatenate([self.copies, copies[kept]]),
+            strata=np.concatenate([self.strata, strata[kept]]),
+            buckets=np.pad(self.buckets, (0, kept.sum())),
+            places=[np.arange(len(self.copies)) if each is None else each for each in self.places],
+            empty=self.empty + float(copies[kept].sum()),
+        )
+
+
+def identities(sample: Sample, position: int) -> Integers:
+    """Keys that are equal where cells of different arms hold the same unit, period or bucket."""
+    keys, buckets = sample.numbers("_key").astype(np.uint64), sample.numbers("_buckets") > 0
+    unnamed = np.arange(len(keys), dtype=np.uint64) + np.uint64((position + 1) << 40)
+    return np.where(buckets, keys ^ _strata(sample), np.where(keys, keys, unnamed))
+
+
+def thin_strata(samples: list[Sample]) -> Integers:
+    """The strata in which some arm has a single unit."""
+    thin = []
+    for sample in samples:
+        strata, places = np.unique(_strata(sample), return_inverse=True)
+        thin.append(strata[np.bincount(places, sample.copies) == 1])
+    return np.unique(np.concatenate(thin))
+
+
+def alone(sample: Sample) -> Layout:
+    return Layout(sample.copies, _strata(sample), sample.numbers("_buckets"), [None], [None])
+
+
+def paired(samples: list[Sample]) -> Layout:
+    """A row for each unit, period or bucket, whichever arms have it."""
+    keys = [identities(each, position) for position, each in enumerate(samples)]
+    _, firsts, rows = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
+    places = [rows[span] for span in spans(map(len, keys))]
+    strata = np.concatenate([_strata(each) for each in samples])[firsts]
+    buckets = np.concatenate([each.numbers("_buckets") for each in samples])[firsts]
+    repeats: list[Floats | None] = [None if np.bincount(each).max() == 1 else np.ones(len(each)) for each in places]
+    return Layout(np.ones(len(firsts)), strata, buckets, list(places), repeats)
+
+
+def side_by_side(samples: list[Sample], thin: Integers) -> Layout:
+    """A row for each cell of each arm. The `thin` strata are drawn whole, with all their arms, as matched pairs are."""
+    owners = np.repeat(np.arange(len(samples)), [len(each) for each in samples])
+    copies = np.concatenate([each.copies for each in samples])
+    strata = np.concatenate([_strata(each) for each in samples])
+    buckets = np.concatenate([each.numbers("_buckets") for each in samples])
+    cells = spans(map(len, samples))
+    own = ~np.isin(strata, thin)
+    found, numbers = np.unique(strata, return_inverse=True)
+    labels = numbers + owners * len(found)
+    rows = np.where(own, np.cumsum(own) - 1, own.sum() + np.searchsorted(thin, strata))
+    if own.all():
+        return Layout(copies, labels, buckets, [rows[span] for span in cells], [None] * len(samples), owners)
+    whole, repeats = np.full(len(thin), len(samples) * len(found)), np.where(own, 1, copies)
+    return Layout(
+        np.concatenate([copies[own], np.ones(len(thin))]),
+        np.concatenate([labels[own], whole]),
+        np.pad(buckets[own], (0, len(thin))),
+        [rows[span] for span in cells],
+        [repeats[span] for span in cells],
+        # One such stratum has no other to trade places with.
+        poisson=whole if len(thin) == 1 else None,
+    )
+
+
+def on_calendar(layout: Layout, samples: list[Sample], in_order: bool) -> Layout:
+    """Adds the periods in which a total has no rows. A series keeps each in its place."""
+    own = [each.numbers("_moment", np.nan) for each in samples]
+    moments = np.concatenate([*own, *(each.calendar for each in samples)])
+    if not np.isfinite(moments).all() or any(each.pooled for each in samples):
+        return layout
+    moments = np.unique(moments)
+    found = calendar(moments)
+    missing = found.length - len(layout.copies)
+    notes: list[Note] = [noted("calendar_gap", count=found.gap)] if found.gap else []
+    if missing > 0:
+        notes.append((None, f"The total counts {counted(missing, 'period')} without rows as empty."))
+    layout = replace(layout, notes=[*layout.notes, *notes])
+    if missing <= 0 or not in_order:
+        return layout.with_empty(np.array([missing], float), layout.strata[:1])
+    places = [found.places[np.searchsorted(moments, each)] for each in own]
+    zeros = np.zeros(found.length, int)
+    return replace(layout, copies=zeros + 1.0, strata=zeros, buckets=zeros, places=list(places), empty=missing)
+
+
+def as_domain(layout: Layout, sample: Sample) -> tuple[Layout, Floats]:
+    """Adds each stratum's units that lie outside the group, so that the group's size is random.
+
+    Buckets of several units cannot be drawn beside single ones. For them, the second value gives the share of the noise
+    in their sizes that must be taken out.
+    """
+    strata, firsts, places = np.unique(_strata(sample), return_index=True, return_inverse=True)
+    inside = np.bincount(places, sample.numbers("_size", 1) * sample.copies)
+    outside = np.fmax(sample.numbers("_stratum_units")[firsts] - inside, 0)
+    single = (inside < 1.1 * np.bincount(places, sample.copies)) & (outside > 0)
+    evened = np.where(single, 0, 1 - np.sqrt(outside / (inside + outside)))
+    return layout.with_empty(outside * single, strata), evened[places]
+
+
+def without_lone_units(layout: Layout, samples: list[Sample]) -> Layout:
+    """Merges the strata of one unit, since alone they would never vary. One such joins the smallest other."""
+    strata, places = np.unique(layout.strata, return_inverse=True)
+    sizes = np.bincount(places, layout.copies)
+    lone = sizes == 1
+    if not lone.any() or len(strata) == 1:
+        return layout
+    merged = lone if lone.sum() > 1 else lone | (np.arange(len(strata)) == np.argmin(np.where(lone, np.inf, sizes)))
+    names = _names(samples, strata[lone])
+    if len(names) == 1:
+        others = f"stratum {listing(_names(samples, strata[merged & ~lone]))}"
+        note = noted("merged_strata", names=f"Stratum {listing(names)} has", they="it was", others=others)
+    else:
+        note = noted("merged_strata", names=f"Strata {listing(names, 6)} each have", they="each was", others="the rest")
+    return replace(layout, strata=np.where(merged, strata[merged][0], strata)[places], notes=[*layout.notes, note])
+
+
+def stratified(layout: Layout, scheme: str) -> tuple[Layout, tuple[Stratum, ...]]:
+    """Puts each stratum's rows together.
+
+    Buckets are already of Poisson size, so drawing a fixed number of them, the empty ones too, gives Poisson totals.
+    """
+    pooled, copies, owners = layout.buckets > 0, layout.copies, layout.owners
+    strata, numbers = np.unique(layout.strata, return_inverse=True)
+    if scheme != "poisson":
+        # A bucket with no other in its stratum, or a lone unit among buckets, would never vary.
+        labels = numbers * 2 + pooled
+        labels = np.where(np.bincount(labels, copies)[labels] == 1, labels | 1, labels) if pooled.any() else labels
+    else:
+        labels = numbers * 2 + pooled
+        found, firsts, filled = np.unique(labels[pooled], return_index=True, return_counts=True)
+        empty = layout.buckets[pooled][firsts].astype(float) - filled
+        owners = owners if owners is None else np.concatenate([owners, owners[pooled][firsts][empty > 0]])
+        labels, copies = np.concatenate([labels, found[empty > 0]]), np.concatenate([copies, empty[empty > 0]])
+    order = np.argsort(labels, kind="stable")
+    found, sizes = np.unique(labels, return_counts=True)
+    schemes = np.where((scheme == "poisson") & (found % 2 == 1), "multinomial", scheme).astype(object)
+    if layout.poisson is not None:
+        schemes[strata[found // 2] == layout.poisson] = "poisson"
+    parts = tuple(Stratum(rows, str(each)) for rows, each in zip(spans(sizes.tolist()), schemes, strict=True))
+    if len(labels) == len(numbers) and (order == np.arange(len(order))).all():
+        return layout, parts
+    rows = np.argsort(order)
+    places: list[Integers | None] = [rows[: len(numbers)] if each is None else rows[each] for each in layout.places]
+    return replace(
+        layout, copies=copies[order], places=places, owners=owners if owners is None else owners[order]
+    ), parts
+
+
+def _strata(sample: Sample) -> Integers:
+    return sample.numbers("_stratum").astype(np.uint64, copy=False)
+
+
+def _names(samples: list[Sample], strata: Integers) -> list[str]:
+    names = set()
+    for sample in samples:
+        found, firsts = np.unique(_strata(sample), return_index=True)
+        names |= set(sample.cells["_stratum_name"].take(sample.index[firsts[np.isin(found, strata)]]).to_pylist())
+    return sorted("NULL" if each is None else each for each in names)

@@ -1,0 +1,51 @@
+"""The measures behind flags, as functions of arrays. Any leading axes are groups."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import chdtrc, stdtr
+
+from duckboot.arrays import Floats
+
+UNLIKELY = 0.001  # the p-value below which a check fails
+
+
+def bias_ratio(estimate: ArrayLike, spread: ArrayLike, replicates: Floats) -> Floats:
+    """The replicates' bias, in standard errors."""
+    return np.divide(replicates.sum(axis=-1) / replicates.shape[-1] - estimate, spread)
+
+
+def shares_p(shares: Floats, sizes: Floats) -> Floats:
+    """Pearson's test that two arms, along the last axis, have the same share."""
+    overall = np.vecdot(shares, sizes) / sizes.sum(axis=-1)
+    variance = overall * (1 - overall) * (1 / sizes).sum(axis=-1)
+    return chdtrc(1, np.nan_to_num((shares[..., 0] - shares[..., 1]) ** 2 / variance))
+
+
+def balance_t(means: Floats, covariance: Floats, sizes: Floats) -> Floats:
+    """The t of two arms' difference in a covariate's mean. The arms run along the last axes.
+
+    Far out in a tail, a skewed covariate fools Welch's t when a small arm lacks the large values, and the pooled t when
+    it has one. So this is the smaller of the two.
+    """
+    variances = np.diagonal(covariance, axis1=-2, axis2=-1)
+    pooled = np.vecdot(variances, sizes**2) / sizes.sum(axis=-1) * (1 / sizes).sum(axis=-1)
+    variance = np.maximum(variances.sum(axis=-1), pooled) - 2 * covariance[..., 0, 1]
+    gap, rounding = means[..., 0] - means[..., 1], 1e-12 * abs(means).max(axis=-1)
+    return np.where(abs(gap) > rounding, gap / np.sqrt(np.maximum(variance, rounding**2)), 0)
+
+
+def two_sided_p(t: ArrayLike, degrees_of_freedom: ArrayLike) -> Floats:
+    return 2 * stdtr(degrees_of_freedom, -np.abs(t))
+
+
+def spreads_differ(deviations: Floats, squares: Floats, sizes: Floats) -> np.ndarray:
+    """Whether two arms differ enough in size and spread to mislead a permutation test, by Brown and Forsythe's test.
+
+    Along the last axis are each arm's mean absolute and squared deviation from its median, and its size.
+    """
+    n, inverse = sizes.sum(axis=-1), (1 / sizes).sum(axis=-1)
+    within = np.vecdot(squares - deviations**2, sizes) / (n - 2)
+    t = (deviations[..., 0] - deviations[..., 1]) / np.sqrt(within * inverse)
+    # Relabelling gives the difference the pooled variance, where its own is Welch's.
+    distortion = (squares / sizes).sum(axis=-1) / (np.vecdot(squares, sizes) / n * inverse)
+    return (two_sided_p(t, n - 2) < UNLIKELY) & (abs(np.log(distortion)) > 0.15)

@@ -1,0 +1,66 @@
+"""The regular calendar that a set of periods lies on, and which of its missing periods are empty ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaln
+
+from duckboot.arrays import Floats, Integers
+
+_HOUR, _DAY, _YEAR = 3600, 86_400, 31_556_952
+_STEPS = (_YEAR, _YEAR / 4, _YEAR / 12, 7 * _DAY, _DAY, _HOUR, 1800, 900, 600, 300, 60, 1)
+_SLACK = 0.1  # of a step, for months of unequal length and for daylight saving
+_SPARSEST = 100  # periods for each that has rows, beyond which the times are taken to be irregular
+_UNLIKELY = 0.001
+
+
+@dataclass(frozen=True)
+class Calendar:
+    places: Integers  # of the given moments
+    length: int
+    gap: int = 0  # the longest run of missing periods that is too long to be chance
+
+
+def calendar(moments: Floats) -> Calendar:
+    """`moments` are distinct, in order, and in seconds.
+
+    A weekday or an hour that never occurs is no part of the calendar. Nor is a gap too long to be chance, which is more
+    likely an outage than a run of empty periods.
+    """
+    count = len(moments)
+    step = _step(moments)
+    if step is None:
+        return Calendar(np.arange(count), count)
+    places = np.round((moments - moments[0]) / step).astype(int)
+    times = moments[0] + np.arange(places[-1] + 1) * step
+    occurs = np.ones(len(times), bool)
+    for unit, cycle in ((_DAY, 7), (_HOUR, 24)):
+        if step < 1.5 * unit:
+            phases = (times // unit % cycle).astype(int)
+            occurs &= np.bincount(phases[places], minlength=cycle)[phases] > 0
+    gaps = np.diff(np.cumsum(occurs)[places]) - 1
+    too_long = unlikely_gaps(gaps)
+    places = np.concatenate([[0], np.cumsum(np.where(too_long, 0, gaps) + 1)])
+    return Calendar(places, int(places[-1]) + 1, int(gaps[too_long].max(initial=0)))
+
+
+def unlikely_gaps(gaps: Integers) -> np.ndarray:
+    """Which runs of empty periods, along the last axis, are too long for the rate at which the others occur."""
+    count, others = gaps.shape[-1], gaps.sum(axis=-1, keepdims=True) - gaps + 1
+    # The rate is itself uncertain, so the gap's law is beta-geometric.
+    return count * np.exp(betaln(count, others + gaps) - betaln(count, others)) < _UNLIKELY
+
+
+def _step(moments: Floats) -> float | None:
+    """The longest step that all the moments keep to. None if there is none, or if no period is missing."""
+    gaps = np.diff(moments)
+    if len(gaps) < 2 or gaps.max() < 1.5 * gaps.min():
+        return None
+    least, elapsed = float(gaps.min()), moments - moments[0]
+    steps = [step for step in _STEPS if step * (1 - _SLACK) <= least]
+    # A few sparse days may all be an even number apart, but many are so only by design.
+    for step in sorted(steps + [least] * (len(gaps) >= 10), reverse=True):
+        periods = elapsed / step
+        if periods[-1] < _SPARSEST * len(moments) and abs(periods - periods.round()).max() <= _SLACK:
+            return step
+    return None

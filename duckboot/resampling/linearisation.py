@@ -1,0 +1,174 @@
+"""A design's estimates as sums of influences, with a variance that allows for leverage, strata and dependence."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from duckboot.arrays import Floats, spans
+from duckboot.caching import cached_property
+from duckboot.resampling import effective
+from duckboot.resampling.dependence import cosine_terms
+from duckboot.resampling.design import Design, Member
+from duckboot.resampling.jackknife import Jackknife
+
+_NEGLIGIBLE = 0.001  # a leverage below which no correction makes a difference
+
+
+@dataclass(frozen=True)
+class EffectiveSize:
+    """What one value's sample is worth."""
+
+    units: float  # Kish's effective size
+    degrees_of_freedom: float
+    inflation: float  # the factor by which the bootstrap's variance falls short
+
+
+@dataclass(frozen=True)
+class _Correction:
+    sizes: list[EffectiveSize]  # one for each of a member's values
+    leverages: Floats | float = 0
+    factors: Floats | float = 1  # on each row's influence
+    influence: Floats | None = None  # in place of the jackknife's
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    design: Design
+
+    @cached_property
+    def jackknife(self) -> Jackknife:
+        return Jackknife(self.design)
+
+    @cached_property
+    def sizes(self) -> list[EffectiveSize]:
+        """One for each of the design's values."""
+        sizes = [size for each in self._corrections.values() for size in each.sizes]
+        return [self._of_series(each) for each in sizes] if self.design.series else sizes
+
+    @cached_property
+    def influence(self) -> tuple[Floats, Floats]:
+        """Terms whose products add up to the values' covariance, and how many there are of each.
+
+        They are the units' influences or, in a series, the slowest cosine waves among those of the periods.
+        """
+        design, counts = self.design, self._by_row.counts
+        if self._by_row.groups is not None:
+            influence, counts = self.jackknife.centred
+            return influence * math.sqrt(counts.sum() / max(counts.sum() - len(design.strata), 1)), counts
+        parts = [
+            self.corrected(member, self._by_row.changes[self.values_of(member)], deleted=True)
+            if correction.influence is None
+            else self._centred(member, correction.influence)
+            for member, correction in self._corrections.items()
+        ]
+        if design.series:
+            terms = design.series.terms
+            return cosine_terms(np.vstack(parts), terms) * math.sqrt(design.series.bias), np.ones(terms)
+        return np.vstack(parts), counts
+
+    @cached_property
+    def samples(self) -> list[slice]:
+        """Where each independent sample lies in `influence`, in the order of the arms."""
+        ends = dict.fromkeys((member.sample.start, member.sample.stop) for member in self.design.members)
+        groups = self._by_row.groups
+        if len(ends) == 1 or groups is None:
+            return [slice(*each) for each in ends]
+        return [slice(groups[start:stop].min(), groups[start:stop].max() + 1) for start, stop in ends]
+
+    def values_of(self, member: Member) -> slice:
+        """Where a member's values lie among the design's."""
+        return self._values[member]
+
+    def corrected(self, member: Member, influence: Floats, deleted: bool = False) -> Floats:
+        """Corrects the influence of a member's cells or, if they were `deleted` to find it, of the design's rows."""
+        correction = self._corrections[member]
+        influence = influence * (1 - correction.leverages) if deleted else self.design.placed(member, influence)
+        return self._centred(member, influence * correction.factors)
+
+    def _centred(self, member: Member, influence: Floats) -> Floats:
+        design, paid = self.design, member.statistic.has_leverage
+        if len(design.strata) == 1 and paid:
+            return influence
+        influence = effective.within_strata(influence, design.copies, design.starts, design.fixed)
+        return influence * math.sqrt(1 - paid / design.copies[member.sample].sum())
+
+    @cached_property
+    def _by_row(self) -> Jackknife:
+        return Jackknife(replace(self.design, series=None)) if self.design.series else self.jackknife
+
+    @cached_property
+    def _values(self) -> dict[Member, slice]:
+        members = self.design.members
+        return dict(zip(members, spans(len(each.statistic.estimate) for each in members), strict=True))
+
+    @cached_property
+    def _corrections(self) -> dict[Member, _Correction]:
+        return {member: self._correction(member, values) for member, values in self._values.items()}
+
+    def _correction(self, member: Member, values: slice) -> _Correction:
+        design, statistic = self.design, member.statistic
+        counts = member.counts(design.copies)
+        if (fit := statistic.regression(lambda cells: design.placed(member, cells), design.copies)) is not None:
+            each = zip(fit.units, fit.degrees_of_freedom, fit.variances, strict=True)
+            sizes = [self._stratified(member, EffectiveSize(units, df, 1), q) for units, df, q in each]
+            return _Correction(sizes, influence=fit.influence)
+        masses = design.placed(member, statistic.masses)
+        outputs, n = values.stop - values.start, float(counts.sum())
+        if not statistic.has_leverage:
+            variances = masses[0] ** 2
+            size = EffectiveSize(float(effective.kish(masses[0], counts)), float(effective.kish(variances, counts)), 1)
+            return _Correction([self._stratified(member, size, variances)] * outputs)
+        if len(masses) == 1 and (masses[0, member.sample] == masses[0, member.sample][0]).all():
+            size = EffectiveSize(n, max(n - 1, 1), n / max(n - 1, 1))
+            return _Correction([self._stratified(member, size, masses[0])] * outputs, 1 / n, math.sqrt(size.inflation))
+        return self._uneven(member, values, masses, counts)
+
+    def _uneven(self, member: Member, values: slice, masses: Floats, counts: Floats) -> _Correction:
+        """Each row of `masses` is the denominator of one mean in the metric."""
+        leverages = masses / effective.total(masses, counts)
+        largest, weights = leverages.max(axis=0), self.design.placed(member, member.statistic.weights)
+        variances: Floats = leverages * weights
+        if largest.max() < _NEGLIGIBLE:
+            units = float(effective.kish(masses, counts).min())
+            size = self._stratified(member, EffectiveSize(units, units - 1, units / (units - 1)), largest)
+            return _Correction([size] * (values.stop - values.start))
+        residuals = self._residuals(member, values)
+        if residuals is not None:
+            # A ratio's numerator has some noise however small the denominator is.
+            variances += 0.2 * (masses > 0) * weights**2 / effective.total(weights * (masses > 0), counts)
+            variances = effective.working_variances(variances, leverages**2, residuals * np.sqrt(1 - largest), counts)
+        factors, inflations, freedoms = effective.leverage_correction(leverages, variances, counts)
+        own = np.take_along_axis(factors, leverages.argmax(axis=0)[None], axis=0)[0]
+        shares = (masses > 0) @ (counts * (1 if residuals is None else residuals**2)) + 1e-300
+        # The means may share units, so each is taken to add the noise of its units' whole part of the variance.
+        whole = counts @ residuals**2 + 1e-300 if residuals is not None else shares.min()
+        freedom = max(1 / ((shares / whole) ** 2 / freedoms).sum(), freedoms.min())
+        inflation = min(inflations @ shares / shares.sum(), 4)
+        size = EffectiveSize(float(effective.kish(masses, counts).min()), min(freedom, counts.sum()), inflation)
+        sizes = [self._stratified(member, size, variances.sum(axis=0))] * (values.stop - values.start)
+        return _Correction(sizes, largest, np.sqrt(np.where(largest > 0, own, 1)))
+
+    def _residuals(self, member: Member, values: slice) -> Floats | None:
+        """How far the estimate moves without each row, where that is cheap to know."""
+        if member.statistic.scores is not None:
+            return self.design.placed(member, member.statistic.scores)
+        return self._by_row.changes[values.start] if self._by_row.groups is None else None
+
+    def _stratified(self, member: Member, size: EffectiveSize, variances: Floats) -> EffectiveSize:
+        """Each stratum of fixed size costs a degree of freedom. A mean's leverage has already paid for one."""
+        design, paid = self.design, member.statistic.has_leverage
+        if len(design.strata) == 1 and paid:
+            return size
+        counts = member.counts(design.copies)
+        n, whole = counts.sum(), (np.zeros(1, int), np.ones(1))
+        noise = effective.centring_noise(variances, counts, design.starts, design.fixed)
+        noise -= paid * effective.centring_noise(variances, counts, *whole)
+        strata = 0 if design.rescaled else design.fixed @ np.add.reduceat(counts, design.starts).astype(bool)
+        inflation = size.inflation * max(n - paid, 1) / max(n - strata, 1)
+        return EffectiveSize(size.units, max(1 / (1 / size.degrees_of_freedom + max(float(noise), 0)), 1), inflation)
+
+    def _of_series(self, size: EffectiveSize) -> EffectiveSize:
+        series = self.design.series
+        assert series
+        return EffectiveSize(size.units, min(size.degrees_of_freedom, series.terms), size.inflation * series.inflation)
