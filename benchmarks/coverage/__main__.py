@@ -14,7 +14,11 @@ PARTS = {
     "effects": "experiments",
     "readout": "experiments",
     "dependence": "dependence",
+    "designs": "designs",
+    "held_out_designs": "designs",
     "flags": "flags",
+    "checks": "flags",
+    "ids": "ids",
     "shortcuts": "shortcuts",
 }
 
