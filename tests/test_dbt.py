@@ -38,7 +38,7 @@ def add_external_sources(project):
     """dbt renders one as a path in quotes, and the other as a call."""
     duckdb.execute(f"COPY (FROM range(10) AS t(x)) TO '{project}/raw.parquet'")
     locations = {"path": "raw.parquet", "call": "read_parquet('raw.parquet')"}
-    tables = [{"name": name, "config": {"meta": {"external_location": each}}} for name, each in locations.items()]
+    tables = [{"name": name, "meta": {"external_location": each}} for name, each in locations.items()]
     (project / "models" / "raw.yml").write_text(json.dumps({"sources": [{"name": "raw", "tables": tables}]}))
     queries = ("FROM boot_ci($${{ source('raw', '" + name + "') }}$$, 'avg(x)')" for name in locations)
     (project / "models" / "external.sql").write_text(" UNION ALL ".join(queries))
