@@ -94,6 +94,20 @@ def test_workers_have_the_callers_time_zone_and_macros(client, files):
         assert_same(duckboot.sketch(files, client=client, **options), duckboot.sketch(files, **options))
 
 
+@pytest.mark.parametrize(
+    "setting, metric",
+    [
+        ("integer_division = true", "avg(user_id / 7)"),
+        ("default_collation = 'nocase'", "avg(chr(65 + user_id::INTEGER % 2) = 'a')"),
+        ("Calendar = 'buddhist'", "avg(year(to_timestamp(user_id)))"),
+    ],
+)
+def test_workers_have_the_callers_settings_that_change_a_value(client, files, setting, metric):
+    with duckdb.connect() as connection:
+        options = {"metrics": metric, "connection": connection.execute(f"SET {setting}"), **DESIGN}
+        assert_same(duckboot.sketch(files, client=client, **options), duckboot.sketch(files, **options))
+
+
 def test_compare_on_a_cluster_reads_its_sketch(client, files):
     metrics, options = ["avg(y)", "sum(y) / count(DISTINCT user_id)"], {"assignments": USERS, **DESIGN}
     spread = duckboot.compare(files, metrics, client=client, **options)

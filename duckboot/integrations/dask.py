@@ -33,6 +33,7 @@ from duckboot.stopping import recoverable
 from duckboot.udfs import explained
 
 FAN_IN = 8  # results merged in one task
+_SETTINGS = ("TimeZone", "Calendar", "default_collation", "integer_division", "ieee_floating_point_ops")
 
 logger = logging.getLogger("duckboot")
 
@@ -42,7 +43,7 @@ class Request:
     """What every task needs, with as much of the caller's connection as can change a sum."""
 
     spec: Spec
-    time_zone: str
+    settings: dict[str, str]
     macros: Macros
 
 
@@ -90,8 +91,9 @@ def sketch(
 
 def request_of(spec: Spec, connection: duckdb.DuckDBPyConnection) -> Request:
     listing = LISTING if definitions.called([*spec.metrics, f"count({condition(spec.where or 'true')})"]) else "NULL"
-    [(time_zone, macros)] = connection.sql(f"SELECT current_setting('TimeZone'), {listing}").fetchall()
-    return Request(spec, time_zone, Macros.of(json.loads(macros or "[]")))
+    settings = ", ".join(f"current_setting('{name}')::VARCHAR" for name in _SETTINGS)
+    [(macros, *values)] = connection.sql(f"SELECT {listing}, {settings}").fetchall()
+    return Request(spec, dict(zip(_SETTINGS, values, strict=True)), Macros.of(json.loads(macros or "[]")))
 
 
 def _gathered(client: Any, request: Request, sources: dict[str, Source], assignments: pa.Table | None) -> pa.Table:
@@ -146,7 +148,8 @@ def _database(request: Request, reading: str) -> Iterator[duckdb.DuckDBPyConnect
     """One thread, since Dask already runs a task on each core."""
     try:
         with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:
-            connection.execute(f"SET TimeZone = {literal(request.time_zone)}")
+            for name, value in request.settings.items():
+                connection.execute(f"SET {name} = {literal(value)}")
             request.macros.create(connection)
             yield connection
     except duckdb.Error as error:
