@@ -187,6 +187,24 @@ def test_append_replaces_or_adds_to_a_date_only_when_told(tmp_path, monkeypatch,
     assert append("day = 2", "--on-conflict replace")[1] == 250
 
 
+def test_replace_does_not_lose_a_group_that_the_batch_lacks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def replace(country, where, status=0):
+        rows = f"SELECT 1 AS day, range AS id, sqrt(id) AS x, {country} AS country FROM range(100) WHERE {where}"
+        line = f"sketch {shlex.quote(rows)} -m 'avg(x)' --by day --by country --unit id --db w.duckdb --into s"
+        said = run(f"{line} --append --on-conflict replace", status).stderr
+        with duckdb.connect("w.duckdb") as connection:
+            return said, connection.sql("SELECT sum(duckboot_sums[1]) FROM s").fetchall()[0][0]
+
+    countries = "CASE WHEN id < 3 THEN NULL WHEN id < 20 THEN 'UK' ELSE 'US' END"
+    replace(countries, "true")
+    said, rows = replace(countries, "country = 'US'", status=1)
+    assert "delete the 17 rows of day '1', country 'UK'" in said and rows == 100
+    assert replace(countries.replace("UK", "GB"), "true")[1] == 100
+    assert replace(countries.replace("UK", "GB"), "country NOT NULL")[1] == 97
+
+
 def test_append_without_a_date_refuses_only_a_repeat(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     parquet.write_table(made_up([0, 1]), "rows.parquet")

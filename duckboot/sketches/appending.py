@@ -11,6 +11,8 @@ from duckboot.sketches.survey import check_together
 from duckboot.sources import Source
 from duckboot.spec import Spec
 
+_MISSED = 10  # rows, from which a group's absence is not put down to corrections
+
 
 def making_room(
     connection: duckdb.DuckDBPyConnection, spec: Spec, table: str, batch: str, on_conflict: str
@@ -30,6 +32,7 @@ def making_room(
         _check_dates(connection, table, batch, {name: types[name.lower()] for name in dates}, on_conflict)
     rivals = _among(batch, keys, types, "IS NOT DISTINCT FROM")
     if on_conflict == "replace":
+        _check_groups(connection, table, batch, keys, dates, types)
         rivals += f" AND NOT {of_its_dates}"
     both = Source(f"(FROM {table} AS held WHERE {rivals} UNION ALL BY NAME FROM {batch})")
     check_together(both, connection)
@@ -58,6 +61,36 @@ def _check_dates(
                 f"This would replace the {before:,.0f} rows of {named} with {after:,.0f}. Leave that date out with "
                 "--where, give --on-conflict add, or delete its rows from the table first."
             )
+
+
+def _check_groups(
+    connection: duckdb.DuckDBPyConnection,
+    table: str,
+    batch: str,
+    keys: list[str],
+    dates: list[str],
+    types: dict[str, str],
+) -> None:
+    """A rerun for some countries or arms must not delete the others. A renamed group leaves its date as many rows."""
+    same_date = [
+        f"held.{identifier(name)} = TRY_CAST(batch.{identifier(name)} AS {types[name.lower()]})" for name in dates
+    ]
+    names = ", ".join(map(identifier, keys))
+    held = f"""
+        SELECT {names}, sum(duckboot_sums[1]) AS duckboot_rows,
+            sum(duckboot_rows) OVER (PARTITION BY {", ".join(map(identifier, dates))}) AS duckboot_total
+        FROM {table} AS held WHERE {_among(batch, dates, types, "=")} GROUP BY {names}"""
+    query = f"""
+        SELECT duckboot_rows, [{", ".join(f"{identifier(name)}::VARCHAR" for name in keys)}] FROM ({held}) AS held
+        WHERE duckboot_rows >= {_MISSED} AND NOT {_among(batch, keys, types, "IS NOT DISTINCT FROM")}
+            AND duckboot_total > (SELECT sum(duckboot_sums[1]) FROM {batch} AS batch WHERE {" AND ".join(same_date)})
+        ORDER BY 1 DESC, 2 ASC LIMIT 1"""
+    for rows, values in connection.execute(query).fetchall():
+        named = ", ".join(f"{name} {value!r}" for name, value in zip(keys, values, strict=True))
+        raise DuckbootError(
+            f"This would delete the {rows:,.0f} rows of {named}, and the batch has none. Sketch all of that date's "
+            "rows, or delete that group from the table first."
+        )
 
 
 def _example(connection: duckdb.DuckDBPyConnection, batch: str, column: str) -> str | None:
