@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from duckboot import private
 from duckboot.compiler.statement import Statement, macros_of
-from duckboot.errors import UsageError
+from duckboot.errors import DuckbootError, UsageError
 from duckboot.listing import fetched
 from duckboot.metrics.macros import Macros
 from duckboot.quoting import identifier
@@ -85,7 +85,15 @@ def executed(
         with single_threaded_blas():  # once, in place of once for each group
             return watched(connection, work, lambda: [run.meter], progress)
     except duckdb.Error as error:
+        if isinstance(error, duckdb.BinderException) and not spec.sketched and _holds_sketches(connection, statement):
+            raise DuckbootError("The source holds sketches, not rows. Give sketched, to read them.") from None
         raise explained(error, spec.given()) from None
+
+
+def _holds_sketches(connection: duckdb.DuckDBPyConnection, statement: Statement) -> bool:
+    with suppress(duckdb.Error):
+        return "duckboot_sums" in connection.sql(f"FROM {statement.source.sql} LIMIT 0").columns
+    return False
 
 
 def watched(

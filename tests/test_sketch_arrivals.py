@@ -146,6 +146,24 @@ def test_sketches_from_before_and_after_a_macro_changed(con):
     assert read("avg(x)", first, sketch(2)) == read("avg(net(x))", first, second, connection=None) == 200
 
 
+@pytest.mark.parametrize("kind, metric", [("", "avg(net(x))"), ("TEMP", "avg(fee(x))")])
+def test_sketches_from_before_and_after_a_macros_default_changed(con, kind, metric):
+    con.register("rows", pa.concat_tables(events(100, day=day) for day in range(3)))
+    sketches = []
+    for day, rate in enumerate([0.1, 0.1, 0.2]):
+        con.execute(f"CREATE OR REPLACE {kind} MACRO fee(v DOUBLE, rate := {rate}) AS v * rate")
+        con.execute("CREATE OR REPLACE MACRO net(v) AS v - fee(v)")
+        where = f"day = '{DAY + day}'"
+        sketches.append(duckboot.sketch("rows", metric, by="day", where=where, connection=con))
+    in_sql = con.sql(f"FROM boot_sketch('rows', '{metric}', by := 'day', \"where\" := $${where}$$)").to_arrow_table()
+    assert in_sql["duckboot_header"] == sketches[2]["duckboot_header"]
+    assert duckboot.ci(pa.concat_tables(sketches[:2]), metric, sketched=True)[0].n == 200
+    with pytest.raises(DuckbootError, match="changed between"):
+        duckboot.ci(pa.concat_tables(sketches), metric, sketched=True)
+    with pytest.raises(DuckbootError, match="has changed since"):
+        duckboot.ci(sketches[0], metric, sketched=True, connection=con)
+
+
 @pytest.mark.parametrize("collation, other", [("NOCASE", "upper(id)"), ("NOACCENT.NOCASE", "replace(id, 'e', 'É')")])
 def test_a_collated_unit_is_as_from_rows(con, collation, other):
     con.execute(f"""
@@ -172,6 +190,9 @@ def test_a_collated_unit_is_as_from_rows(con, collation, other):
         "if(duckboot_bucket < 99, NULL, duckboot_sums) AS duckboot_sums",
         "duckboot_sums[:2] AS duckboot_sums",
         "[duckboot_sums[1], NULL] || duckboot_sums[3:] AS duckboot_sums",
+        "['nan'::DOUBLE FOR each IN duckboot_sums] AS duckboot_sums",
+        "['inf'::DOUBLE FOR each IN duckboot_sums] AS duckboot_sums",
+        "[-each FOR each IN duckboot_sums] AS duckboot_sums",
         "NULL::DOUBLE[] AS duckboot_ranks",
         "nullif(duckboot_bucket // 99, 0) AS duckboot_bucket",
         """replace(duckboot_header, '"metrics"', '"m"') AS duckboot_header""",
@@ -184,6 +205,11 @@ def test_a_damaged_sketch_is_refused(con, change, by):
     con.register("s", pa.concat_tables(days))
     with pytest.raises(DuckbootError, match="damaged"):
         duckboot.ci(f"SELECT * REPLACE ({change}) FROM s", "stddev(x)", sketched=True, connection=con)
+
+
+def test_sketches_read_as_rows_ask_for_sketched():
+    with pytest.raises(DuckbootError, match="Give sketched"):
+        duckboot.ci(duckboot.sketch(events(50), "avg(x)", unit="u"), "avg(x)")
 
 
 def test_named_arguments_are_stored_in_their_order(con):

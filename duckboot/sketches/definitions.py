@@ -10,27 +10,41 @@ from duckboot.metrics import syntax
 from duckboot.metrics.spelling import is_aggregate
 from duckboot.quoting import literal
 
-Definitions = dict[str, list[str]]  # for each macro that a metric names, its lambda and those of the macros it calls
+# For each macro that a metric names, the lambdas and the signatures with defaults of it and of the macros it calls.
+Definitions = dict[str, list[str]]
 
+# DuckDB shows a macro's defaults only in the error for a call that does not fit, which json_serialize_plan returns.
 _LOOKUP = r"""(
     WITH RECURSIVE macros AS MATERIALIZED (
         SELECT
             lower(function_name) AS name,
             'lambda ' || array_to_string(['"' || each || '"' FOR each IN [function_name] || parameters], ', ')
                 || ': ' || macro_definition AS definition,
+            ['"' || replace(each, '"', '""') || '"' FOR each IN [database_name, schema_name, function_name]] AS path,
             regexp_extract_all(lower(macro_definition), '([^\s(),."]+)"?\(', 1) AS calls,
             CASE WHEN NOT in_search_path(database_name, schema_name) THEN lower(schema_name) END AS qualifier
         FROM duckdb_functions()
         WHERE function_type = 'macro' AND NOT internal
-    ), called(root, name, calls, definition, text) AS (
-        SELECT root, NULL::VARCHAR, [root], NULL::VARCHAR, {text} FROM unnest({names}) AS roots(root)
+    ), called(root, path, calls, definition, text) AS (
+        SELECT root, NULL::VARCHAR[], [root], NULL::VARCHAR, {text} FROM unnest({names}) AS roots(root)
         UNION
-        SELECT root, macros.name, macros.calls, macros.definition, lower(macros.definition)
+        SELECT root, macros.path, macros.calls, macros.definition, lower(macros.definition)
         FROM called JOIN macros ON list_contains(called.calls, macros.name)
         WHERE qualifier IS NULL OR contains(replace(text, '"', ''), qualifier || '.' || macros.name)
+    ), described AS (
+        SELECT root, unnest([definition] || [each FOR each IN signatures IF contains(each, ' := ')]) AS definition
+        FROM (
+            SELECT root, definition, string_split(
+                json_serialize_plan('SELECT ' || array_to_string(path, '.') || '(duckboot_none := 1)')
+                    ->> 'error_message',
+                chr(10) || chr(9)
+            )[2:] AS signatures
+            FROM called
+            WHERE path NOT NULL
+        )
     )
     SELECT json_group_object(root, definitions)
-    FROM (SELECT root, list_sort(list(DISTINCT definition)) AS definitions FROM called WHERE name NOT NULL GROUP BY 1)
+    FROM (SELECT root, list_sort(list(DISTINCT definition)) AS definitions FROM described GROUP BY 1)
 )"""
 
 

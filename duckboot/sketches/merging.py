@@ -56,6 +56,8 @@ def _unpacked(contents: Contents, source: Source) -> list[str]:
     items = ["* EXCLUDE (_sums, _ranks, _header, _columns)", "_bucket AS _key"]
     for name, sql in (sums | ranks).items():
         missing = f"{sql} IS NULL" + (f" AND {needed[name]} > 0" if name in needed else "")
+        if name == contents.plan.rows:
+            missing += f" OR NOT ({sql} >= 1 AND isfinite({sql}))"
         items.append(f"CASE WHEN {missing} THEN {failure(DAMAGED)} ELSE {sql} END AS {name}")
     unpacked = select(items, "FROM duckboot_placed")
     return [*placed(contents, source), cte("duckboot_unpacked", unpacked, False)]

@@ -86,7 +86,7 @@ def _parts(header: Header, buckets: pa.StructArray) -> dict[int, Part]:
     order = np.lexsort([places, numbers])
     stored = _matrix(buckets.field("sums"), max(header.sums.values()))[order]
     rows, sums = stored[:, header.sums["rows"] - 1], _plain_sums(header, stored)
-    if not (rows >= 1).all():
+    if not ((rows >= 1) & np.isfinite(rows)).all():
         raise DuckbootError(DAMAGED)
     ranks = None
     if header.ranks:
