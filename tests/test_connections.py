@@ -76,6 +76,18 @@ def test_only_our_failures_are_rewritten(plain):
         plain.sql(recoverable(f"SELECT {ours}")).fetchall()
 
 
+def test_register_explains_a_connection_that_it_cannot_use(plain):
+    with pytest.raises(duckboot.UsageError, match="duckdb.connect"):
+        duckboot.register("shop.duckdb")
+    with pytest.raises(duckdb.Error):
+        plain.execute("BEGIN; SELECT error('aborted')").fetchall()
+    with pytest.raises(duckboot.DuckbootError, match="ROLLBACK"):
+        duckboot.register(plain)
+    plain.close()
+    with pytest.raises(duckboot.DuckbootError, match="closed"):
+        duckboot.register(plain)
+
+
 def test_a_locked_configuration_is_no_obstacle(plain):
     plain.execute("SET lock_configuration = true; BEGIN")
     assert len(duckboot.compare("t", "avg(x)", by="g", connection=plain, **AB)) == 3
@@ -125,12 +137,13 @@ def test_group_labels_reach_python_as_duckdb_shows_them(con, kind):
     assert [(str(row.g),) for row in result] == con.sql(f"SELECT g::VARCHAR FROM ({result.sql})").fetchall()
 
 
-def test_arrow_string_views_are_read(con):
+@pytest.mark.parametrize("metric, unit", [("avg(x)", None), ("median(x)", "id"), ("entropy(g || id)", None)])
+def test_arrow_string_views_are_read(con, metric, unit):
     con.execute(f"CREATE TABLE t AS SELECT x, 'arm ' || arm AS arm, 'group ' || g AS g, u % 60 AS id FROM ({ROWS})")
-    options = {"variant": "arm", "control": "arm 0", "by": "g", "resamples": 100}
-    expected = duckboot.compare("t", "avg(x)", connection=con, **options)
+    options = {"variant": "arm", "control": "arm 0", "by": "g", "unit": unit, "resamples": 100}
+    expected = duckboot.compare("t", metric, connection=con, **options)
     con.execute("SET arrow_output_version = '1.4'; SET produce_arrow_string_view = true")
-    result = duckboot.compare("t", "avg(x)", connection=con, **options)
+    result = duckboot.compare("t", metric, connection=con, **options)
     assert list(result) == list(expected) and len(result.replicates()) == 300
     assert con.sql(f"SELECT count(*) FROM ({result.sql})").fetchall() == [(3,)]
 

@@ -35,14 +35,14 @@ def _table(rows: pa.ListScalar | None) -> pa.Table | None:
     if rows is None or not rows.is_valid:
         return None
     table = pa.Table.from_arrays(rows.values.flatten(), schema=pa.schema(rows.values.type))
-    return table.cast(pa.schema(map(_without_views, table.schema)))
+    return table.cast(pa.schema(map(without_views, table.schema)))
 
 
-def _without_views(field: pa.Field) -> pa.Field:
+def without_views(field: pa.Field) -> pa.Field:
     """A connection's settings can ask for views, from which Arrow cannot take rows."""
     kind = field.type
     if pa.types.is_struct(kind):
-        return field.with_type(pa.struct(map(_without_views, kind)))
+        return field.with_type(pa.struct(map(without_views, kind)))
     if pa.types.is_list(kind):
-        return field.with_type(pa.list_(_without_views(kind.value_field)))
+        return field.with_type(pa.list_(without_views(kind.value_field)))
     return field.with_type({pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind))

@@ -57,6 +57,7 @@ def _apart(batch: pa.RecordBatch, context: Context) -> tuple[pa.RecordBatch, Con
     column, cells = batch[CONTEXT], batch.drop_columns([CONTEXT])
     if column.null_count == len(column):
         return cells, context
-    is_cell = column.is_null().to_numpy(zero_copy_only=False)
-    place = int(is_cell.argmin())
-    return cells[1:] if place == 0 else cells.filter(is_cell), Context.of(column[place])
+    place = int(column.is_null().to_numpy(zero_copy_only=False).argmin())
+    # Slices, since Arrow cannot filter the string views that a connection's settings can ask for.
+    others = cells[1:] if place == 0 else pa.concat_batches([cells[:place], cells[place + 1 :]])
+    return others, Context.of(column[place])

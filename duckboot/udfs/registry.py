@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from duckboot.compiler.macros import table_macros
 from duckboot.compiler.statement import Statement
-from duckboot.errors import DuckbootError
+from duckboot.errors import DuckbootError, UsageError
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.macros import Macros
 from duckboot.reading import keys_among
@@ -22,6 +22,7 @@ from duckboot.stopping import can_fail
 from duckboot.udfs import building_blocks, running, sketches
 from duckboot.udfs.budget import memory_limit
 from duckboot.udfs.context import Context
+from duckboot.udfs.failures import explained
 from duckboot.udfs.id_screen import screened, with_ids
 from duckboot.udfs.repeated_ids import flag_repeated_ids
 from duckboot.udfs.runs import Meter, Run
@@ -104,9 +105,14 @@ _lock = threading.Lock()
 
 def register(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
     """Loads duckboot's SQL functions. Call it on each connection or cursor; nothing is stored in the database."""
-    register_udfs(connection)
-    macros = [access.ticket(connection), *table_macros(), *building_blocks.macros(), *sketches.macros()]
-    connection.execute(";\n".join(macros))
+    if not isinstance(connection, duckdb.DuckDBPyConnection):
+        raise UsageError(f"connection must come from duckdb.connect(), not be {connection!r:.60}.")
+    try:
+        register_udfs(connection)
+        macros = [access.ticket(connection), *table_macros(), *building_blocks.macros(), *sketches.macros()]
+        connection.execute(";\n".join(macros))
+    except duckdb.Error as error:
+        raise explained(error) from None
     running.heed_interrupts(connection.execute(f"SELECT {access.CALLER}").fetchall()[0][0])
     return connection
 

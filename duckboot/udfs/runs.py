@@ -22,7 +22,7 @@ from duckboot.metrics.plan import plan
 from duckboot.spec import Spec
 from duckboot.udfs.budget import Budget
 from duckboot.udfs.cells import decoded
-from duckboot.udfs.context import Context
+from duckboot.udfs.context import Context, without_views
 from duckboot.udfs.process import reuse_freed_memory, single_threaded_blas
 
 KEPT = 4_000_000  # replicates that a run holds on to unasked
@@ -84,6 +84,8 @@ class Run:
         The cells of one group are adjacent, and each says how many its group has.
         """
         self.meter.advance(0)
+        if "_view" in str(cells.type):
+            cells = cells.cast(without_views(pa.field("cells", cells.type)).type)
         columns = cells.type.num_fields
         if cells.type.get_field_index("_group") < 0:
             self._budget.check_cells(self._add(0, cells), columns)
