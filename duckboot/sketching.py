@@ -14,6 +14,7 @@ from duckboot.reading import reading_among
 from duckboot.sketches.building import compiled, requested
 from duckboot.sources import connection_of, opened
 from duckboot.stopping import recoverable
+from duckboot.udfs import budget
 
 logger = logging.getLogger("duckboot")
 
@@ -42,6 +43,8 @@ def sketch(
         sources = [stack.enter_context(opened(each, chosen, reading)) for each in given]
         for note in (note for each in sources for note in each.notes):
             logger.warning(note)
-        table = fetched(chosen.sql(recoverable(compiled(spec, *sources))))
+        room = max(budget.memory_limit(chosen), budget.FLOOR)
+        assignments = sources[1] if sources[1:] else None
+        table = fetched(chosen.sql(recoverable(compiled(spec, sources[0], assignments, room))))
     logger.info("sketch: %d rows", len(table))
     return table

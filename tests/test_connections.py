@@ -243,6 +243,15 @@ def test_the_limit_follows_duckdbs(con, monkeypatch):
     assert con.execute("SET memory_limit = '1GB'").sql(call).fetchall() == [(900_000,)]
 
 
+def test_a_sketch_that_cannot_fit_is_refused_unless_sql_stores_it(con, monkeypatch):
+    monkeypatch.setattr(budget, "FLOOR", 10_000)
+    monkeypatch.setattr(budget, "memory_limit", lambda connection: 0)
+    assert len(duckboot.sketch(ROWS, "avg(x)", unit="u", by="g", where="u < 50", connection=con)) == 50
+    with pytest.raises(duckboot.DuckbootError, match="buckets would pass the limit"):
+        duckboot.sketch(ROWS, "avg(x)", unit="u", by="g", connection=con)
+    assert con.sql(f"SELECT sum(duckboot_sums[1]) FROM boot_sketch('{ROWS}', 'avg(x)')").fetchall() == [(600,)]
+
+
 def test_memory_that_runs_out_all_the_same_is_explained(con, monkeypatch):
     monkeypatch.setattr("duckboot.udfs.runs.decoded", lambda chunks: bytes(2**60))
     with pytest.raises(duckboot.DuckbootError, match="memory ran out"):

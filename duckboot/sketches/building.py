@@ -24,6 +24,7 @@ from duckboot.spec import Spec, build
 from duckboot.stopping import failure
 
 _TELLING = 20  # rows, from which two parts with the same contents are taken for the same rows
+_ROW = 40  # bytes in a stored row, besides its sums and ranks
 
 
 def requested(metrics: Any, options: Mapping[str, Any]) -> Spec:
@@ -50,8 +51,8 @@ def keys_of(spec: Spec) -> list[str]:
     return named("by", spec.by) + ["_arm"] * bool(spec.variant)
 
 
-def compiled(spec: Spec, source: Source, assignments: Source | None = None) -> str:
-    return stored(spec, bucketed(spec, source, assignments))
+def compiled(spec: Spec, source: Source, assignments: Source | None = None, room: int | None = None) -> str:
+    return stored(spec, bucketed(spec, source, assignments), room)
 
 
 def bucketed(spec: Spec, source: Source, assignments: Source | None, first_row: int = 0) -> list[str]:
@@ -94,14 +95,28 @@ def _header(contents: Contents) -> str:
     return f"concat({literal(contents.header().removesuffix('}'))}, {', '.join(optional)}, '}}')"
 
 
-def stored(spec: Spec, ctes: list[str]) -> str:
-    """The statement that gives duckboot_buckets the stored format. A part is one group's arm in one batch."""
+def _past(room: int, contents: Contents) -> str:
+    """The case of a sketch that would take more than `room` bytes."""
+    most = room // (_ROW + 8 * (len(contents.summed) + len(contents.ranked)))
+    message = (
+        f"A sketch of over {most:,} buckets would pass the limit of {room / 1e6:,.0f} MB. Sketch fewer days, groups or "
+        "metrics at a time, write a table from boot_sketch in SQL, or raise DuckDB's memory_limit."
+    )
+    return f"WHEN sum(count(*)) OVER () > {most} THEN {failure(message)} "
+
+
+def stored(spec: Spec, ctes: list[str], room: int | None = None) -> str:
+    """The statement that gives duckboot_buckets the stored format. A part is one group's arm in one batch.
+
+    `room` is the bytes that the sketch may take, if it is to be held in memory.
+    """
     contents, keys = contents_of(spec), keys_of(spec)
     # Small parts of different batches are often alike by chance, so those carry their whole batch's print too.
     batch = f"CASE WHEN sum({contents.plan.rows}) < {_TELLING} THEN sum(sum(_print)) OVER () END"
     text = f"to_json([{', '.join(f'({each})::VARCHAR' for each in [*keys, 'sum(_print)', batch])}])::VARCHAR"
     many = failure(f"by has more than the limit of {limits.GROUPS:,} groups. If it is an id, give it as unit.")
-    few = f"QUALIFY CASE WHEN count(*) OVER () > {limits.GROUPS} THEN {many} ELSE true END"
+    large = _past(room, contents) if room else ""
+    few = f"QUALIFY CASE WHEN count(*) OVER () > {limits.GROUPS} THEN {many} {large}ELSE true END"
     about = [f"(md5_number_upper({text}) >> 11)::BIGINT AS _part", "count(*) AS _length", "min(_key) AS _first"]
     parts = cte("duckboot_parts", select([*keys, *about], "FROM duckboot_buckets", grouped(keys), few))
     values = [
