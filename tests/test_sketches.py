@@ -120,6 +120,13 @@ def test_assignments_give_revenue_per_user_exactly(month, options):
     assert [(r.variant_units, r.control_units) for r in sketched] == [(r.variant_units, r.control_units) for r in raw]
 
 
+@pytest.mark.parametrize("where", ["day < 3", "country = 'fr' AND day < 3"])
+def test_a_filter_on_a_day_that_the_assignments_have_too_is_refused(month, where):
+    users = USERS.append_column("day", pa.array([0] * len(USERS)))
+    with pytest.raises(DuckbootError, match="could pick units or their events"):
+        duckboot.compare(month, ARPU, sketched=True, assignments=users, where=where, **DESIGN)
+
+
 def test_covariates_come_from_the_assignments(month):
     options = {"assignments": USERS, "covariates": "before", **DESIGN}
     sketched = duckboot.compare(month, "avg(x)", sketched=True, **options)

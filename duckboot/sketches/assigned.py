@@ -5,7 +5,10 @@ from dataclasses import replace
 from duckboot.compiler.cells import group_keys, over_rows
 from duckboot.compiler.clauses import cte, grouped, select, statement
 from duckboot.compiler.rows import named, rows
+from duckboot.metrics import syntax
+from duckboot.metrics.calls import ASSIGNED, reads_assignments
 from duckboot.metrics.layout import Layout
+from duckboot.metrics.syntax import Node
 from duckboot.quoting import identifier, literal
 from duckboot.sketches.buckets import rank_of
 from duckboot.sketches.building import unit_hashes
@@ -52,7 +55,7 @@ def with_assigned(contents: Contents, keys: list[str]) -> str:
     return select(items, f"FROM ({counted}) AS a", f"LEFT JOIN duckboot_buckets AS b ON {_same([*keys, '_key'])}")
 
 
-def guard(contents: Contents) -> str:
+def guard(contents: Contents, sketches: Source) -> str:
     """A sketch names one unit in each bucket, by its rank. Those stand for the rest, and must all be assigned."""
     spec = contents.spec
     cases = {}
@@ -67,11 +70,27 @@ def guard(contents: Contents) -> str:
         "The sketches hold units that assignments lacks, or gives another arm or group. Sketch the rows with "
         "assignments too, and read them with the same."
     )
+    for part in _conjuncts(spec.where):
+        sql = syntax.render(part)
+        left_out = f"SELECT duckboot_bucket, duckboot_ranks[1] AS _least FROM {sketches.sql} WHERE ({sql}) IS NOT TRUE"
+        picked = f"FROM ({left_out}) SEMI JOIN duckboot_listed ON duckboot_bucket = _key AND _least = _rank"
+        listed = reads_assignments(part).replace(ASSIGNED, "(SELECT _names FROM duckboot_assigned_columns)")
+        cases[f"{listed} AND EXISTS ({picked})"] = (
+            f"where {sql} could pick units or their events: assignments has its columns too, with other values than "
+            "the sketches. Give assignments as a query that picks the units and leaves those columns out."
+        )
     return (
         "CASE"
         + "".join(f"\n    WHEN {when} THEN {failure(then)}" for when, then in cases.items())
         + "\n    ELSE true END"
     )
+
+
+def _conjuncts(where: str | None) -> list[Node]:
+    if not where:
+        return []
+    node = syntax.parse(where, "where")
+    return list(syntax.children(node)) if node["type"] == "CONJUNCTION_AND" else [node]
 
 
 def _same(keys: list[str]) -> str:

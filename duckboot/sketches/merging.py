@@ -43,7 +43,7 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     items = [sql if sql == name else f"{sql} AS {name}" for name, sql in values.items()]
     ctes.append(cte("duckboot_cells", select(items, *clauses)))
     arm_units = _arm_units(contents) if spec.variant and groups and not assignments else "NULL"
-    return Reduction(ctes, list(values), groups, arm_units, guard(contents) if assignments else "")
+    return Reduction(ctes, list(values), groups, arm_units, guard(contents, source) if assignments else "")
 
 
 def _unpacked(contents: Contents, source: Source) -> list[str]:
