@@ -99,7 +99,7 @@ def _holds_sketches(connection: duckdb.DuckDBPyConnection, statement: Statement)
 def watched(
     connection: duckdb.DuckDBPyConnection,
     work: Callable[[], T],
-    meters: Callable[[], Iterable[Meter]],
+    meters: Callable[[], Iterable[Meter]] = list,
     progress: Progress | None = None,
 ) -> T:
     """Does `work` on a thread of its own, since Python would otherwise see Ctrl-C only when the statement ends."""

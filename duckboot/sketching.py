@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from duckboot.execution import connected
+from duckboot.execution import connected, watched
 from duckboot.listing import fetched
 from duckboot.reading import reading_among
 from duckboot.sketches.building import compiled, requested
@@ -45,6 +45,7 @@ def sketch(
             logger.warning(note)
         room = max(budget.memory_limit(chosen), budget.FLOOR)
         assignments = sources[1] if sources[1:] else None
-        table = fetched(chosen.sql(recoverable(compiled(spec, sources[0], assignments, room))))
+        sql = recoverable(compiled(spec, sources[0], assignments, room))
+        table = watched(chosen, lambda: fetched(chosen.sql(sql)))
     logger.info("sketch: %d rows", len(table))
     return table

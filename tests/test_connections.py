@@ -180,6 +180,28 @@ def test_ctrl_c_stops_a_run_on_any_thread():
     assert done.stdout.splitlines() == ["stopped 0 [(200000,)]"] * 2, done.stderr
 
 
+# A row far into the scan presses Ctrl-C, and the rest would take hours.
+INTERRUPTED_SKETCH = """
+import os, signal, threading, duckdb, duckboot
+con, once = duckdb.connect(config={"threads": 4}), threading.Lock()
+def press(n):
+    if once.acquire(False):
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+    return n
+con.create_function("press", press, ["BIGINT"], "BIGINT", side_effects=True)
+rows = "SELECT CASE WHEN range = 99999 THEN press(range) ELSE range END % 99 AS u FROM range(10000000000000)"
+try:
+    duckboot.sketch(rows, "avg(u)", unit="u", connection=con)
+except KeyboardInterrupt:
+    print(con.sql("SELECT 'stopped'").fetchall()[0][0])
+"""
+
+
+def test_ctrl_c_stops_a_sketch():
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED_SKETCH], capture_output=True, text=True, timeout=300)
+    assert done.stdout.strip() == "stopped", done.stderr
+
+
 def test_a_slow_run_outlives_others_that_start_meanwhile(con):
     def meanwhile():
         return duckboot.register(con.cursor()).sql("SELECT n FROM boot_ci('t', 'avg(x)')").fetchall()

@@ -10,6 +10,7 @@ from duckboot import api
 from duckboot.caching import cached_property
 from duckboot.compiler.clauses import statement
 from duckboot.compiler.rows import rows
+from duckboot.execution import watched
 from duckboot.metrics.plan import plan
 from duckboot.results import Result
 from duckboot.sources import Source
@@ -71,4 +72,4 @@ class Subject:
         return self.fetched(f"SELECT {', '.join(items)} FROM {source}")[0]
 
     def fetched(self, sql: str) -> list[tuple[Any, ...]]:
-        return self.connection.sql(recoverable(sql)).fetchall()
+        return watched(self.connection, lambda: self.connection.sql(recoverable(sql)).fetchall())
