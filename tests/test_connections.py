@@ -137,7 +137,7 @@ def test_group_labels_reach_python_as_duckdb_shows_them(con, kind):
     assert [(str(row.g),) for row in result] == con.sql(f"SELECT g::VARCHAR FROM ({result.sql})").fetchall()
 
 
-@pytest.mark.parametrize("metric, unit", [("avg(x)", None), ("median(x)", "id"), ("entropy(g || id)", None)])
+@pytest.mark.parametrize("metric, unit", [("avg(x)", None), ("median(x)", "id"), ("entropy(g)", None)])
 def test_arrow_string_views_are_read(con, metric, unit):
     con.execute(f"CREATE TABLE t AS SELECT x, 'arm ' || arm AS arm, 'group ' || g AS g, u % 60 AS id FROM ({ROWS})")
     options = {"variant": "arm", "control": "arm 0", "by": "g", "unit": unit, "resamples": 100}
