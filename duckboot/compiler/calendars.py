@@ -15,15 +15,15 @@ def is_named_date(name: str) -> bool:
 
 def moment(column: str, any_type: bool) -> str:
     """A date as seconds, and NULL for anything else. With `any_type`, text may spell one, and numbers count days."""
-    text = f"{column}::VARCHAR"
-    dated = f"epoch(TRY_CAST({text} AS TIMESTAMP))"
-    spelt = f"CASE WHEN length({text}) >= 7 THEN epoch(try_strptime({text}, ['%Y-%m', '%Y%m%d'])) END"
-    number = f"TRY_CAST({text} AS DOUBLE) * 86400"
-    kinds = f"WHEN regexp_matches(typeof({column}), '^(DATE|TIMESTAMP)') THEN {dated}"
+    timestamp, number = f"epoch(TRY_CAST({column} AS TIMESTAMP))", f"TRY_CAST({column} AS DOUBLE)"
+    cases = [f"WHEN regexp_matches(typeof({column}), '^(DATE|TIMESTAMP)') THEN {timestamp}"]
     if any_type:
-        kinds += f" WHEN typeof({column}) = 'VARCHAR' THEN coalesce({dated}, {spelt}, {number})"
-        kinds += f" WHEN regexp_full_match({text}, '(19|20)\\d{{6}}') THEN coalesce({spelt}, {number}) ELSE {number}"
-    return f"CASE {kinds} END"
+        spelt = f"epoch(try_strptime({column}::VARCHAR, ['%Y-%m', '%Y%m%d']))"
+        cases += [
+            f"WHEN {number} NOT BETWEEN 19000101 AND 21001231 THEN {number} * 86400",
+            f"ELSE coalesce({spelt}, {timestamp}, {number} * 86400)",
+        ]
+    return f"CASE {' '.join(cases)} END"
 
 
 def calendars(by: list[str], arms: list[str], segmented: bool) -> list[str]:

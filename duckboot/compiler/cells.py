@@ -9,6 +9,7 @@ from duckboot.compiler.rows import failure, matches, named, placement, rows
 from duckboot.errors import too_many_arms
 from duckboot.metrics.layout import GATHERED, Column
 from duckboot.metrics.plan import SOURCE, Plan
+from duckboot.metrics.terms import RowsTerm
 from duckboot.quoting import identifier
 from duckboot.sources import Source
 from duckboot.spec import Spec
@@ -80,7 +81,8 @@ class _Reducer:
         self.gathered = lists if spec.unit or self.pools else []
         self.sized = bool(self.groups) or (self.pools and not self.all_pooled)
         # A function or a macro may turn out to be a total.
-        self.totals = any(each.degree != 0 or each.calls_macros or not each.smooth for each in plan.metrics)
+        opaque = any(isinstance(term, RowsTerm) for metric in plan.metrics for term in metric.terms)
+        self.totals = opaque or any(each.degree != 0 or each.calls_macros for each in plan.metrics)
         self.dated = len(spec.clusters) == 1 and bool(self.totals or spec.variant)
 
     def reduction(self) -> Reduction:

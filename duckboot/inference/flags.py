@@ -114,12 +114,12 @@ def _biased(e: Evidence) -> Details:
 FLAGS = {
     "few_units": Flag(
         "Under 20 effective units; in a dependent series, under 40 effective periods or 10 blocks.",
-        "Only {count}{arm}, so the interval is rough. Collect more before relying on it.",
+        "Only {count}{arm}, so the interval is rough; collect more before relying on it.",
         _few_units,
     ),
     "few_events": Flag(
         "Under 10 effective units, or 40 periods, have an event or a value other than zero.",
-        "{count}{arm} had the rarer outcome, so the interval is rough. Collect more data.",
+        "{count}{arm} had the rarer outcome, so the interval is rough; collect more data.",
         _few_events,
     ),
     "no_variation": Flag(
@@ -130,8 +130,8 @@ FLAGS = {
     ),
     "heavy_tails": Flag(
         "A few extreme units drive a mean, a ratio or a total.",
-        "One unit{arm} makes up {share:.0%} of the variance, so the interval may be too narrow. "
-        "Check it for errors, or use winsorized_mean or a median.",
+        "One unit{arm} makes up {share:.0%} of the variance, so the interval may be too narrow; "
+        "check it for errors, or use winsorized_mean or a median.",
         _heavy_tails,
     ),
     "thin_tail": Flag(
