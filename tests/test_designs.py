@@ -428,3 +428,79 @@ def test_a_sum_of_absolute_gaps_is_flagged_as_biased(rng):
     result = analysed(data, [f"({gaps}) / count(*) AS error", "avg(x - p)", "stddev(p)", "corr(x, p)"], resamples=500)
     flagged = np.reshape(["biased" in each for each in result["flags"].to_pylist()], (20, 4))
     assert flagged[:, 0].sum() >= 18 and not flagged[:, 1:].any()
+
+
+@pytest.mark.parametrize("option", ["unit", "time"])
+def test_a_group_that_began_late_is_foretold_from_its_own_days(option, rng):
+    old, new = rng.normal(100, 5, (2, 200))
+    new[:140] = np.nan
+    data = pa.concat_tables(
+        pa.table(each | {"g": [g] * len(each["x"])}) for g, each in enumerate([days(old), days(new)])
+    )
+    steady, late = duckboot.ci(data, "sum(x)", by="g", future=30, **{option: "on"})
+    assert late.estimate == pytest.approx(30 * np.nanmean(new)) and "calendar_gap" in late.flags
+    assert "calendar_gap" not in steady.flags
+
+
+@pytest.mark.parametrize("empty", [3, 6, 7, 10])
+def test_an_empty_day_in_one_of_two_weeks_is_a_zero(empty, rng):
+    revenue = rng.normal(100, 5, 14)
+    revenue[empty] = np.nan
+    data = days(revenue)
+    row = compare(data | {"arm": data["i"] // 7}, "sum(x)", unit="on")
+    assert row.verdict == "inconclusive" and "1 period without rows" in row.note
+
+
+def test_periods_of_unequal_length_are_said_to_be(rng):
+    data = days(rng.normal(100, 5, 59))
+    data |= {"arm": (data["i"] >= 31) * 1, "d": data["on"].cast("string")}
+    row = compare(data, "sum(x)", unit="d")
+    assert (row.scheme, row.note) == ("multinomial", "The totals are over 28 and 31 periods.")
+
+
+def test_months_and_weeks_written_as_numbers_have_no_gap_at_new_year(rng):
+    for parts in (12, 52):
+        codes = [100 * year + part + 1 for year in range(2020, 2024) for part in range(parts)]
+        [row] = duckboot.ci({"t": codes, "x": rng.normal(size=len(codes))}, "sum(x)", time="t")
+        assert row.units == len(codes) and "calendar_gap" not in row.flags
+
+
+@pytest.mark.parametrize("form", ["round({}, 3)", "({})::DECIMAL(9, 3)", "({})::DECIMAL", "round({}, 3) AS m"])
+@pytest.mark.parametrize("metric", ["100 * avg(x > 9)", "avg(x)", "100 * avg(x > 99)", "regr_slope(x, i < 3)"])
+def test_rounding_is_for_show(metric, form, rng):
+    data = {"x": rng.lognormal(size=400), "i": np.arange(400), "arm": np.arange(400) // 2 % 2}
+    plain, rounded = duckboot.ci(data, [metric, form.format(metric)], resamples=500)
+    assert (rounded.method, rounded.flags) == (plain.method, plain.flags)
+    assert [rounded.estimate, rounded.low, rounded.high] == np.round(
+        [plain.estimate, plain.low, plain.high], 3
+    ).tolist()
+    plain, rounded = (compare(data, each, resamples=500) for each in (metric, form.format(metric)))
+    assert (rounded.p_value, rounded.control_estimate) == (plain.p_value, round(plain.control_estimate, 3))
+
+
+def test_a_guarded_division_is_still_a_share():
+    [row] = duckboot.ci({"x": np.zeros(400)}, "CASE WHEN count(*) > 0 THEN sum(x) / count(*) END")
+    assert (row.low, row.high) == pytest.approx((0, 0.0092), abs=1e-4)
+
+
+@pytest.mark.parametrize("n", [500, 150_000])
+def test_a_bayesian_total_has_a_random_count(n, rng):
+    x = rng.normal(10, 1, n)
+    assert duckboot.ci({"x": x}, "sum(x)", scheme="bayesian")[0].std_error == pytest.approx(np.linalg.norm(x), rel=0.03)
+
+
+def test_bayesian_weights_are_refused_in_small_strata(rng):
+    data = {"x": rng.normal(size=200), "arm": np.arange(200) % 2, "block": np.arange(200) // 4}
+    row = compare(data, strata="block", scheme="bayesian")
+    assert (row.difference_low, row.flags) == (None, ["invalid_design"])
+
+
+def test_strata_of_two_keep_the_skew(rng):
+    [row] = duckboot.ci({"x": rng.lognormal(size=60), "s": np.arange(60) // 2}, "avg(x)", strata="s")
+    assert row.high - row.estimate > 1.15 * (row.estimate - row.low)
+
+
+def test_events_among_light_units_are_few(rng):
+    w = np.repeat([1, 10], 100)
+    x = rng.lognormal(size=200) * (np.arange(200) < 40)
+    assert "few_events" in duckboot.ci({"x": x, "w": w}, "avg(x)", weight="w")[0].flags

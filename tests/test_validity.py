@@ -168,3 +168,24 @@ def test_every_interface_gives_the_same_verdict(rng, con, tmp_path):
     assert shell.exit_code == 3 and expected["verdict"] == "invalid"
     for [row] in (sql.to_pylist(), json.loads(shell.stdout)):
         assert (row["verdict"], row["note"]) == (expected["verdict"], expected["note"])
+
+
+@pytest.mark.parametrize("option", ["unit", "time"])
+def test_arms_that_share_their_days_are_sized_by_their_rows(option, rng):
+    data = sized(rng, 7000, 3000, effect=0) | {"day": np.datetime64("2026-01-01") + rng.integers(28, size=10_000)}
+    total, mean = compare(data, ["sum(x)", "avg(x)"], **{option: "day"})
+    assert "3,000 and 7,000 rows" in total.note and not {"unequal_totals", "sample_ratio"} & set(mean.flags)
+    total, mean = compare(data, ["sum(x)", "avg(x)"], unit="day", split={"control": 0.7, "b": 0.3})
+    assert total.verdict == "invalid" != mean.verdict and "split was not checked" in mean.note
+
+
+def test_an_arm_that_joined_late_is_sized_within_its_strata(rng):
+    data = sized(rng, 2500, 1000) | {"phase": np.arange(3500) >= 1500}
+    [row] = compare(data, "sum(x)", strata="phase")
+    assert row.verdict != "invalid" and "unequal_totals" not in row.flags
+
+
+def test_a_constant_clears_no_margin():
+    data = {"arm": ["control", "b"] * 50, "x": [5] * 100}
+    [row] = compare(data, "avg(x) AS m", goals={"m": "higher"}, margins={"m": 0.01})
+    assert (row.verdict, row.flags) == ("inconclusive", ["no_variation"])

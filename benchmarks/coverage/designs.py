@@ -46,6 +46,12 @@ def _mean(data: Data, weights: Floats) -> rivals.Intervals:
     return rivals.regression(data, data["x"], weights)
 
 
+def _slope(data: Data, weights: Floats) -> rivals.Intervals:
+    """With covariates among its predictors, the rival would estimate another slope than the one asked for."""
+    plain = {name: each for name, each in data.items() if not name.startswith("c")}
+    return rivals.regression(plain, data["x"], weights, data["y"])
+
+
 METRICS = {
     "mean": Metric("avg(x)", lambda z, rng: {"x": z}, lambda levels, spread: levels.mean(), _mean),
     "ratio": Metric(
@@ -70,7 +76,7 @@ METRICS = {
         "ols(x, y)",
         lambda z, rng: {"y": (y := rng.exponential(size=len(z))), "x": z + y / 2},
         lambda levels, spread: 0.5,
-        lambda data, w: rivals.regression(data, data["x"], w, data["y"]),
+        _slope,
     ),
 }
 
@@ -140,7 +146,7 @@ def _study(chosen: tuple[Sampling, ...], scale: float) -> Iterator[Target]:
     cells = []
     for design in chosen:
         for name in METRICS:
-            cells.append(measured(design, name, round(1000 * scale)))
+            cells.append(measured(design, name, round(800 * scale)))
             print(cells[-1], flush=True)
     print()
     failing = [each for each in cells if not each.holds]

@@ -35,13 +35,13 @@ def of_total(arms: list[Arm], spreads: list[float]) -> Iterator[Note]:
             sums = (statistic.columns @ arm.sample.copies)[:, None] * [1, 1 + arm.units**-0.5]
             usual, more = statistic.value(sums, False)[0]
             if abs(more - usual) > spread * 0.5**0.5 and not np.isin(statistic.columns, (0, 1)).all():
+                cure = "If that number was fixed beforehand, give scheme='multinomial'."
+                if arm.job.spec.sketched and arm.job.spec.assignments is None:
+                    cure = "If the sketch's unit is a date, give it as unit here too."
                 noun = "units" if arm.job.spec.clusters else "rows"
                 yield (
                     None,
-                    (
-                        f"Most of this total's error comes from the number of {noun}, which is taken to be random. "
-                        "If that number was fixed beforehand, give scheme='multinomial'."
-                    ),
+                    (f"Most of this total's error comes from the number of {noun}, which is taken as random. {cure}"),
                 )
 
 

@@ -44,9 +44,15 @@ def comparisons(job: Job, group: int, cells: Cells) -> Group:
             if set(pair) <= set(rest):
                 comparison.add_gaps(found, own, others, pair)
             answers += found
+    for answer in answers:
+        metric, row = job.plan.metrics[answer.metric], answer.row
+        row.variant_estimate, row.control_estimate = map(metric.rounded, (row.variant_estimate, row.control_estimate))
     units = {name: sample.units for name, sample in inside.items()}
     buckets = int(cells["_buckets"][0]) if np.any(cells.get("_estimated", 0)) else 0
-    return Group(answers, units, unlabelled, buckets, periods.are_periods(spec, list(inside.values())))
+    samples, rows = list(inside.values()), None
+    if periods.are_shared(spec, samples):
+        rows = {name: round(sample.total(job.plan.rows)) for name, sample in inside.items()}
+    return Group(answers, units, unlabelled, buckets, periods.are_periods(spec, samples), rows)
 
 
 def _fill_covariates(job: Job, cells: Cells) -> None:
@@ -86,8 +92,6 @@ class MetricComparison:
         arms, scheme = pair.arms, scheme_for(job, pair.arms, bool(recurring))
         obstacles = [arm.obstacle for arm in arms if arm.obstacle]
         notes = [*obstacles, *pair.notes, *_of_sharing(arms, recurring), *cautions.of_arms(arms)]
-        # Arms that have the same periods have totals over the same calendar, however many of them hold rows.
-        by_size = arms[0].statistic.is_total and not (recurring and scheme != "poisson")
         answers = []
         for name, *estimates in zip(arms[0].statistic.names, *(arm.statistic.estimate for arm in arms), strict=True):
             row = Comparison(**common(job, self.metric, name, scheme), variant=names[0], control=names[1])
@@ -96,7 +100,7 @@ class MetricComparison:
             _set_estimates(row, np.array(estimates))
             if "erased_by_cap" in row.flags:
                 row.verdict = "invalid"
-            answers.append(Answer(row, self.position, follows_size=by_size))
+            answers.append(Answer(row, self.position, follows_size=arms[0].statistic.is_total))
         if obstacles or any(code == "invalid_design" for code, _ in notes):
             job.advance(self.share)
             return answers
@@ -113,7 +117,7 @@ class MetricComparison:
             row.block_length, row.signed = run.block_length, any(each.signed for each in own)
             hindrances = [arm.hindrance(output, d, each) for arm, d, each in zip(arms, alone, own, strict=True)]
             mark(row, [*filter(None, hindrances), *run.notes])
-            if not any(hindrances):
+            if run.valid and not any(hindrances):
                 self._fill(answer, _of_output(run.joint, arms, output), own, run.independent)
             if row.p_value is None:
                 continue
@@ -128,8 +132,10 @@ class MetricComparison:
                 row.remark("A slope is not adjusted for covariates. To allow for them, add them to ols as predictors.")
             if scheme == "poisson":
                 mark(row, cautions.of_total(arms, [d.spread for d in alone]))
+            elif arms[0].statistic.is_total and not recurring and (spec.time or periods.dated(spec, arms[0].whole)):
+                row.remark(_of_lengths(arms, run))
             for arm, d, summary in zip(arms, alone, own, strict=True):
-                mark(row, flags.raised(Evidence(d, summary, arm.units, spec.tail), arm.label))
+                mark(row, flags.raised(Evidence(d, summary, arm.units, spec.tail, True), arm.label))
         return answers
 
     def add_gaps(
@@ -201,6 +207,7 @@ class MetricComparison:
         row.difference_low, row.difference_high = methods.opened(*bounds, spec.alternative)
         row.std_error, row.p_value = 0 if d.constant else d.spread, methods.p_value(curve.tails(), spec.alternative)
         if row.lift is not None and not any(map(math.isnan, lift)):
+            lift = (min(lift[0], row.lift), max(lift[1], row.lift)) if spec.scheme == "bayesian" else lift
             row.lift_low, row.lift_high = methods.opened(*lift, spec.alternative)
             if not all(map(math.isfinite, lift)) and all(map(math.isfinite, bounds)):
                 row.flag(*noted("zero_control", state="may be", missing="bound"))
@@ -228,6 +235,11 @@ def _of_sharing(arms: list[Arm], recurring: int) -> list[Note]:
     if recurring < 0.9 * min(each.units for each in samples) and periods.randomised(spec, samples):
         notes.append((None, "If each unit should have one arm, check the assignment."))
     return notes
+
+
+def _of_lengths(arms: list[Arm], run: Resampled) -> str | None:
+    variant, control = (arm.units + round(part.layout.empty) for arm, part in zip(arms, run.parts, strict=False))
+    return None if variant == control else f"The totals are over {variant:,} and {control:,} periods."
 
 
 def _of_adjustment(covariates: tuple[str, ...], row: Comparison, unadjusted: Joint) -> str:

@@ -6,16 +6,19 @@ import numpy as np
 
 from duckboot.analysis import layouts, periods
 from duckboot.analysis.arms import Arm
+from duckboot.analysis.empty_periods import on_calendar
 from duckboot.analysis.job import Job
 from duckboot.analysis.layouts import Layout
 from duckboot.analysis.samples import Sample
 from duckboot.analysis.series import series_of
 from duckboot.arrays import Floats, Integers
 from duckboot.inference.distribution import Joint
-from duckboot.inference.flags import Note
+from duckboot.inference.flags import Note, noted
 from duckboot.inference.rule import FEW_TO_STUDENTIZE
 from duckboot.resampling.bootstrap import Bootstrap, bootstrap, wild
 from duckboot.resampling.design import Design, Member, Stratum
+
+_FEW_FOR_BAYES = 15  # Dirichlet weights give (n − 1) / (n + 1) of a stratum's variance
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,12 @@ class Resampled:
     def notes(self) -> list[Note]:
         return [note for part in self.parts for note in part.layout.notes]
 
+    @property
+    def valid(self) -> bool:
+        return all(code != "invalid_design" for code, _ in self.notes)
+
 
 def scheme_for(job: Job, arms: list[Arm], paired: bool = False) -> str:
-    """A total's count of units is random, unless a calendar or a stratified sample has fixed it."""
     spec = job.spec
     if spec.scheme != "auto":
         return spec.scheme
@@ -51,14 +57,17 @@ def scheme_for(job: Job, arms: list[Arm], paired: bool = False) -> str:
         return "stationary"
     if spec.future or not arms:
         return "multinomial"
-    if not any(arm.statistic.is_total for arm in arms):
-        return "wild" if arms[0].metric.family == "regression" and spec.method == "auto" else "multinomial"
-    samples = [arm.whole for arm in arms]
-    if periods.dated(spec, samples[0]):
-        fixed = len(arms) == 1 or paired or not periods.randomised(spec, samples)
-    else:
-        fixed = len(arms) == 1 and bool(spec.strata)
-    return "multinomial" if fixed else "poisson"
+    if any(arm.statistic.is_total for arm in arms):
+        return "poisson" if _random_count(job, arms, paired) else "multinomial"
+    return "wild" if arms[0].metric.family == "regression" and spec.method == "auto" else "multinomial"
+
+
+def _random_count(job: Job, arms: list[Arm], paired: bool) -> bool:
+    """A total's count of units is random, unless a calendar or a stratified sample has fixed it."""
+    spec, whole = job.spec, arms[0].whole
+    if not spec.variant:
+        return not (spec.strata or periods.dated(spec, whole))
+    return not periods.dated(spec, whole) or (not paired and periods.randomised(spec, periods.arms_of(whole)))
 
 
 def shared(job: Job, samples: list[Sample]) -> int:
@@ -111,14 +120,10 @@ def _design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
         layout = layouts.paired(samples) if paired or spec.time else layouts.side_by_side(samples, thin)
     pooled, fixed = any(each.pooled for each in samples), scheme != "poisson"
     evened: Floats | float = 1
-    if (
-        is_total
-        and fixed
-        and not spec.strata
-        and layout.owners is None
-        and (spec.time or periods.dated(spec, samples[0]))
-    ):
-        layout = layouts.on_calendar(layout, samples, bool(spec.time))
+    random_count = scheme == "bayesian" and is_total and _random_count(job, arms, paired)
+    on_dates = spec.time or periods.dated(spec, samples[0])
+    if is_total and fixed and on_dates and not (random_count or spec.strata) and layout.owners is None:
+        layout = on_calendar(spec, layout, samples, periods.moments_of_other_arms(spec, samples))
     if spec.strata and fixed and spec.verb == "ci":
         layout, evened = layouts.as_domain(layout, samples[0])
     if spec.strata and fixed and (paired or not arms[1:]):
@@ -136,6 +141,11 @@ def _design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
         members += [member, *(replace(member, statistic=each) for each in arm.covariates)]
     scale = spec.future / layout.copies.sum() if spec.future and is_total else 1
     design = Design(tuple(members), layout.copies, strata, in_order[0].seed, spec.exact, scale=scale)
+    if random_count:
+        design = replace(design, units_in_row=sum(each.units for each in samples) / design.units if pooled else 1)
+    if scheme == "bayesian" and len(strata) > 1 and design.units < _FEW_FOR_BAYES * len(strata) and spec.strata:
+        reason = "Bayesian weights vary too little in strata this small. Leave scheme out."
+        layout = replace(layout, notes=[*layout.notes, noted("invalid_design", reason=reason)])
     if spec.time:
         return replace(design, series=series_of(design, arms, spec.block_length)), layout
     if not spec.strata or arms[0].statistic.evaluated:

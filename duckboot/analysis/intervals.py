@@ -27,7 +27,10 @@ def intervals(job: Job, group: int, cells: Cells) -> Group:
     answers = []
     for position, metric in enumerate(job.plan.metrics):
         arm = Arm(job, metric, sample, used(job, metric, sample), (job.spec.seed, group))
-        answers += _answers(job, arm, position)
+        for answer in _answers(job, arm, position):
+            row = answer.row
+            row.estimate, row.low, row.high = map(metric.rounded, (row.estimate, row.low, row.high))
+            answers.append(answer)
     return Group(answers)
 
 
@@ -103,7 +106,7 @@ def _answers(job: Job, arm: Arm, position: int) -> list[Answer[Interval]]:
             row.units += round(run.parts[0].layout.empty) * (not spec.strata)
         hindrance = arm.hindrance(output, alone, summary)
         mark(row, [*filter(None, [hindrance]), *run.notes])
-        if hindrance or not usable(row, d, spec.tail):
+        if hindrance or not run.valid or not usable(row, d, spec.tail):
             continue
         row.std_error, row.bias = (0, 0) if d.constant else (d.spread, float(d.replicates.mean() - d.estimate))
         if futures is not None:

@@ -51,3 +51,4 @@ class Group:
     unlabelled: int = 0  # rows with no arm
     estimated_from: int = 0  # the number of buckets, where `units` are a sketch's estimates
     periods: bool = False  # whether the arms are stretches of time
+    rows: dict[str, int] | None = None  # of each arm, where the units are periods that the arms share

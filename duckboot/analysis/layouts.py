@@ -6,9 +6,8 @@ import numpy as np
 
 from duckboot.analysis.samples import Sample
 from duckboot.arrays import Floats, Integers, spans
-from duckboot.errors import counted, listing
+from duckboot.errors import listing
 from duckboot.inference.flags import Note, noted
-from duckboot.resampling.calendars import calendar
 from duckboot.resampling.design import Stratum
 
 
@@ -94,26 +93,6 @@ def side_by_side(samples: list[Sample], thin: Integers) -> Layout:
         # One such stratum has no other to trade places with.
         poisson=whole if len(thin) == 1 else None,
     )
-
-
-def on_calendar(layout: Layout, samples: list[Sample], in_order: bool) -> Layout:
-    """Adds the periods in which a total has no rows. A series keeps each in its place."""
-    own = [each.numbers("_moment", np.nan) for each in samples]
-    moments = np.concatenate([*own, *(each.calendar for each in samples)])
-    if not np.isfinite(moments).all() or any(each.pooled for each in samples):
-        return layout
-    moments = np.unique(moments)
-    found = calendar(moments)
-    missing = found.length - len(layout.copies)
-    notes: list[Note] = [noted("calendar_gap", count=found.gap)] if found.gap else []
-    if missing > 0:
-        notes.append((None, f"The total counts {counted(missing, 'period')} without rows as empty."))
-    layout = replace(layout, notes=[*layout.notes, *notes])
-    if missing <= 0 or not in_order:
-        return layout.with_empty(np.array([missing], float), layout.strata[:1])
-    places = [found.places[np.searchsorted(moments, each)] for each in own]
-    zeros = np.zeros(found.length, int)
-    return replace(layout, copies=zeros + 1.0, strata=zeros, buckets=zeros, places=list(places), empty=missing)
 
 
 def as_domain(layout: Layout, sample: Sample) -> tuple[Layout, Floats]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from duckboot.analysis import labels
 from duckboot.analysis.samples import Sample
+from duckboot.arrays import Floats
 from duckboot.compiler.calendars import is_named_date
 from duckboot.spec import Spec
 
@@ -31,3 +32,27 @@ def are_periods(spec: Spec, samples: list[Sample]) -> bool:
 def randomised(spec: Spec, samples: list[Sample]) -> bool:
     """Whether chance is taken to have dealt the units to the arms."""
     return spec.split != "any" and (spec.split is not None or not are_periods(spec, samples))
+
+
+def arms_of(sample: Sample) -> list[Sample]:
+    """All the arms of a sample's group, with nothing but their cells and labels."""
+    codes, names = sample.cells["_arm"]
+    cells = ((name, np.flatnonzero(codes == code)) for code, name in enumerate(names) if name is not None)
+    return [Sample(sample.cells, index, np.ones(len(index)), name) for name, index in cells if len(index)]
+
+
+def moments_of_other_arms(spec: Spec, samples: list[Sample]) -> Floats:
+    """None where chance dealt the periods to the arms, since an arm's total is then one over them all."""
+    arms = arms_of(samples[0]) if spec.variant else []
+    if not arms or randomised(spec, arms):
+        return np.zeros(0)
+    own = {each.label for each in samples}
+    return np.concatenate([[], *(each.numbers("_moment", np.nan) for each in arms if each.label not in own)])
+
+
+def are_shared(spec: Spec, samples: list[Sample]) -> bool:
+    """Whether the units are periods that recur among the arms, so that their counts say nothing of the split."""
+    if not (samples and (spec.time or dated(spec, samples[0]))):
+        return False
+    keys = np.concatenate([each.numbers("_key") for each in samples])
+    return len(np.unique(keys)) < len(keys)

@@ -15,6 +15,7 @@ from duckboot.caching import cached_property
 from duckboot.inference import formulas
 from duckboot.inference.events import Events
 from duckboot.inference.summary import Quantile, Summary
+from duckboot.metrics.terms import SumsTerm
 from duckboot.resampling.auc import Auc
 from duckboot.resampling.design import Member
 from duckboot.resampling.effective import kish
@@ -84,12 +85,18 @@ class _Summariser:
         return Outcomes.of(statistic, self.part.layout.empty if statistic.is_total else 0)
 
     @cached_property
+    def _numerators(self) -> int:
+        """How many different sums the metric has outside its denominators."""
+        metric = self.arm.metric
+        sums = [tuple(term.sums.values()) if isinstance(term, SumsTerm) else () for term in metric.terms]
+        return len(set(sums) - {(), *(sums[position] for position in metric.divisors)})
+
+    @cached_property
     def _contrast(self) -> bool:
-        metric, statistic, outcomes = self.arm.metric, self.arm.statistic, self._outcomes
-        if metric.family != "mean":
+        outcomes = self._outcomes
+        if self.arm.metric.family != "mean":
             return False
-        parts = sum(isinstance(each, Sums) for each in statistic.pieces) - len(metric.divisors)
-        return outcomes is None or parts > 1 or outcomes.two_sided
+        return outcomes is None or self._numerators > 1 or outcomes.two_sided
 
     @cached_property
     def _events(self) -> Events | None:
@@ -140,6 +147,10 @@ class _Summariser:
         # Units that are worth fewer have as many fewer events. One that adds to no sum is not among them.
         whole = (statistic.masses > 0).any(axis=0) @ copies + self.part.layout.empty * statistic.is_total
         scale = 1 if self._contrast or arm.sample.pooled else min(float(units / whole), 1)
+        if len(statistic.masses) == 1 and scale < 1:
+            # Events may lie among the light units, and leave the heavy ones with next to none.
+            masses = statistic.masses[0] * copies
+            scale = min(scale, float(units * (present @ masses).min() / masses.sum() / max(counts.min(), 1)))
         if (design := self.part.bootstrap.design).series and counts.min() < 0.8 * whole:
             scale *= design.series.periods / design.units
         return float(counts.min() * scale) if counts.min() < whole else max(float(counts.min()), arm.units)
@@ -194,7 +205,7 @@ class _Summariser:
         if self._outcomes:
             return bool(self._outcomes.values.min() < 0)
         if metric.family == "mean":
-            return bool(statistic.columns.min() < 0 or len(statistic.pieces) - len(metric.divisors) > 1)
+            return bool(statistic.columns.min() < 0 or self._numerators > 1)
         if metric.expression.bare and isinstance(piece := statistic.pieces[0], Ordered | Winsorized):
             return bool(piece.points.values.min() < 0)
         replicates: Floats = self.part.bootstrap.replicates[self._linearisation.values_of(self._member)]

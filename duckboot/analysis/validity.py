@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from operator import itemgetter
 
 from duckboot.analysis import labels
 from duckboot.analysis.job import Answer, Balance, Group
@@ -20,7 +21,10 @@ def check(spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool
     stated = spec.split not in (None, "any")
     periods = not stated and all(group.periods for group in groups)
     randomised = spec.split != "any" and not periods
-    if randomised and not spec.time:
+    if any(group.rows for group in groups):
+        for answer in (answer for group in groups for answer in group.answers if stated):
+            answer.row.remark("split was not checked, since the units are dates that the arms share.")
+    elif randomised and not spec.time:
         _check_ratios(spec, groups, units, stated)
     if not periods:
         _check_totals(spec, groups, units, randomised)
@@ -60,18 +64,23 @@ def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], stated
 
 
 def _check_totals(spec: Spec, groups: list[Group], units: dict[str, int], randomised: bool) -> None:
+    """Arms that share their periods have only their rows to go by. Those may be events, which prove nothing."""
     shares, buckets = _shares(spec, units), max(each.estimated_from for each in groups)
     for group in groups:
         for row in (answer.row for answer in group.answers if answer.follows_size):
+            if "dropped_strata" in row.flags:
+                counts = [{row.variant: row.variant_units, row.control: row.control_units}]
+            else:
+                counts = [group.rows] if group.rows else [group.units, units]
             equal = {row.variant: 1.0, row.control: 1.0}
             p, sizes = min(
-                ((decisions.sample_ratio_p(each, equal, buckets), each) for each in (group.units, units)),
-                key=lambda test: test[0],
+                ((decisions.sample_ratio_p(each, equal, buckets), each) for each in counts), key=itemgetter(0)
             )
-            unequal = p < UNLIKELY or not math.isclose(shares[row.variant], shares[row.control], rel_tol=0.01)
-            if unequal or p < _SUSPECT:
-                note = noted("unequal_totals", variant=sizes[row.variant], control=sizes[row.control])
-                _raise(row, note, randomised and unequal)
+            planned = not math.isclose(shares[row.variant], shares[row.control], rel_tol=0.01)
+            if planned or p < _SUSPECT:
+                noun = "rows" if group.rows else "units"
+                note = noted("unequal_totals", variant=sizes[row.variant], control=sizes[row.control], noun=noun)
+                _raise(row, note, randomised and (planned or (p < UNLIKELY and not group.rows)))
 
 
 def _check_covariates(groups: list[Group], disjoint: bool, randomised: bool) -> None:

@@ -33,7 +33,11 @@ def decide(job: Job, answers: list[Answer[Comparison]]) -> None:
     for row, p in zip(family, decisions.corrected(np.array([r.p_value for r in family]), spec.correction), strict=True):
         row.p_adjusted = float(p)
     for answer in (each for each in tested if each.row.verdict != "invalid"):
-        _judge(spec, answer, setting(answer, spec.goals), setting(answer, spec.margins), len(family))
+        # An interval of no width clears any margin. Only a quantile's, from ties, is evidence.
+        blind = (
+            answer.row.std_error == 0 and "no_variation" in answer.row.flags and not metrics[answer.metric].quantiles
+        )
+        _judge(spec, answer, setting(answer, spec.goals), None if blind else setting(answer, spec.margins), len(family))
 
 
 def _judge(spec: Spec, answer: Answer[Comparison], goal: str | None, margin: float | None, family: int) -> None:

@@ -14,7 +14,7 @@ def is_named_date(name: str) -> bool:
 
 
 def moment(column: str, any_type: bool) -> str:
-    """A date as seconds, and NULL for anything else. With `any_type`, text may spell one, and numbers count days."""
+    """A date as seconds, and NULL for anything else. With `any_type`, months are dates too, and numbers count days."""
     timestamp, number = f"epoch(TRY_CAST({column} AS TIMESTAMP))", f"TRY_CAST({column} AS DOUBLE)"
     cases = [f"WHEN regexp_matches(typeof({column}), '^(DATE|TIMESTAMP)') THEN {timestamp}"]
     if any_type:
@@ -23,6 +23,8 @@ def moment(column: str, any_type: bool) -> str:
             f"WHEN {number} NOT BETWEEN 19000101 AND 21001231 THEN {number} * 86400",
             f"ELSE coalesce({spelt}, {timestamp}, {number} * 86400)",
         ]
+    else:
+        cases.append(f"WHEN typeof({column}) = 'VARCHAR' AND {column}::VARCHAR LIKE '____-__-__%' THEN {timestamp}")
     return f"CASE {' '.join(cases)} END"
 
 

@@ -154,10 +154,13 @@ class Distribution:
 
     @property
     def skewness(self) -> float:
-        """Of the estimate. The cosine waves of a series do not show it."""
-        if self.parts[0].design.series or not self.corrected_error:
-            return 0
-        return float(sum((each / self.corrected_error) ** 3 @ counts for each, counts in self.corrected_influence))
+        """Of the estimate, from the units as one sample: within a stratum of two, residuals are always symmetric."""
+        second = third = 0.0
+        for part, used, slope in self._slopes:
+            influence, counts = slope @ part.linearisation.uncentred[used] / self.spread, part.design.copies
+            influence -= influence @ counts / counts.sum()
+            second, third = second + float(influence**2 @ counts), third + float(influence**3 @ counts)
+        return third / second**1.5 if second > 0 else 0
 
     @cached_property
     def acceleration(self) -> float:

@@ -24,6 +24,7 @@ class Evidence:
     summary: Summary
     units: int  # as counted, where the summary has the effective number
     tail: float
+    compared: bool = False
 
 
 Details = dict[str, Any] | None
@@ -55,7 +56,8 @@ def _few_events(e: Evidence) -> Details:
     count, least = e.summary.nonzero, 40 if e.distribution.parts[0].design.series else 10
     if not count < min(least - 0.5, e.units / 2):
         return None
-    return {"count": f"Only {counted(max(round(count), 1), 'unit')}" if count else "No unit"}
+    worth = "" if math.isclose(count, round(count)) else "the worth of "
+    return {"count": f"Only {worth}{counted(max(round(count), 1), 'unit')}" if count else "No unit"}
 
 
 def _no_variation(e: Evidence) -> Details:
@@ -94,18 +96,20 @@ def _quantiles(values: np.ndarray, counts: np.ndarray, shares: Any) -> Any:
 
 def _thin_tail(e: Evidence) -> Details:
     """The chance that the whole sample lies on one side of the quantile is more than a bound may miss by."""
+    # Resamples never pass the sample's largest value, so a difference, which rests on them, needs more in the tail.
+    chance = e.tail**1.5 if e.compared else e.tail
     for each in e.summary.quantiles:
         longer = max(each.share, 1 - each.share)
-        if longer**each.support > e.tail:
+        if longer**each.support > chance:
             kind = "values" if each.support == each.ladder.total else "independent values, or units of equal weight,"
-            return {"share": each.share, "needed": math.ceil(math.log(e.tail) / math.log(longer)), "kind": kind}
+            return {"share": each.share, "needed": math.ceil(math.log(chance) / math.log(longer)), "kind": kind}
     return None
 
 
 def _biased(e: Evidence) -> Details:
-    """The replicates of a quantile are lumpy, and so off centre, by nature."""
+    """The replicates of a quantile, or of a mean that one cuts, are lumpy and so off centre by nature."""
     d = e.distribution
-    if e.summary.quantiles or e.summary.events or d.constant:
+    if e.summary.quantiles or e.summary.family == "trimmed" or e.summary.events or d.constant:
         return None
     ratio = diagnostics.bias_ratio(d.estimate, d.spread, d.replicates)
     return {"ratio": abs(ratio)} if abs(ratio) > _BIASED + 3 / math.sqrt(len(d.replicates)) else None
@@ -197,8 +201,8 @@ FLAGS = {
     ),
     "unequal_totals": Flag(
         "A total is compared across arms of different sizes.",
-        "This metric is a total, and the arms have {variant:,} and {control:,} units, so it differs because their "
-        "sizes do. Compare an average, and give assignments if units without events are missing.",
+        "This metric is a total, and the arms have {variant:,} and {control:,} {noun}, so it may differ just because "
+        "their sizes do. Compare an average, and give assignments if units without events are missing.",
     ),
     "mixed_rows": Flag(
         "The metric's aggregates skip different NULLs.",
@@ -220,8 +224,7 @@ FLAGS = {
     ),
     "calendar_gap": Flag(
         "A total's periods have a gap too long to be chance.",
-        "No row falls in a run of {count} periods{arm}, which is too long to be chance, so they were left out and not "
-        "counted as empty. If they really had nothing, add a row of zeros for each.",
+        "No row{arm} falls in a run of {count} periods, which is too long to be chance. {reason}",
     ),
     "zero_control": Flag(
         "The control is zero, or may be, so the lift is missing or unbounded.",

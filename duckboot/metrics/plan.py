@@ -1,5 +1,6 @@
 """Parses a request's metrics into a plan: what each computes, and all the columns that they need."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from duckboot.metrics.calls import Calls, checked_amount
 from duckboot.metrics.degree import degree
 from duckboot.metrics.evaluation import Evaluator, Expression
 from duckboot.metrics.layout import Layout
-from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate, normalised
+from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate, normalised, unrounded
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import FixedTerm, OrderedTerm, RowsTerm, SumsTerm, Term, columns_of
 from duckboot.quoting import identifier
@@ -38,10 +39,17 @@ class Metric:
     degree: float = 0  # the power of the sample size that it grows with; NaN if no one power fits
     limits: ranges.Range = ranges.ANY  # the range that it keeps whatever the data holds
     with_macros: str | None = None  # its SQL, if it calls the user's macros
+    decimals: int | None = None  # where its last step is to round, which the resamples leave out
 
     @property
     def calls_macros(self) -> bool:
         return self.with_macros is not None
+
+    def rounded(self, value: float | None) -> float | None:
+        """As DuckDB rounds: halves go away from zero."""
+        if self.decimals is None or value is None or not abs(value) * 10.0**self.decimals < 2**53:
+            return value
+        return math.copysign(math.floor(abs(value) * 10.0**self.decimals + 0.5), value) / 10.0**self.decimals + 0.0
 
     def grows(self, evaluator: Evaluator) -> bool:
         """Whether the number of units matters to it, as to a total. The evaluator knows this run's macros."""
@@ -151,7 +159,8 @@ def _parsed(text: str, calls: Calls) -> list[Metric]:
     root = normalised(syntax.parse(text, "metric"))
     if quantiles := _listed_quantiles(root):
         return [replace(_of_tree(each, text, calls), outputs=(name,)) for name, each in quantiles.items()]
-    metric = _of_tree(root, text, calls)
+    inner, decimals = unrounded(root)
+    metric = replace(_of_tree(inner, text, calls), decimals=decimals)
     if canonical(root) == "ols":
         predictors = (syntax.render(each).strip('"') for each in syntax.arguments(root)[1:])
         return [replace(metric, outputs=("intercept", *predictors))]

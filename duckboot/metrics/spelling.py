@@ -64,3 +64,21 @@ def _by_position(call: Node) -> Node:
     if len(given) < len(arguments) or set(given) != set(wanted):
         raise UsageError(f"{syntax.render(call)} should read {name}({', '.join(PARAMETERS[name])}).")
     return syntax.called_with(call, [given[each] for each in wanted])
+
+
+def unrounded(root: Node) -> tuple[Node, int | None]:
+    """The metric inside a final `round` or cast to DECIMAL, and the decimal places that it is rounded to.
+
+    Rounding is for show. Resampled, it would turn a smooth metric into one with steps.
+    """
+    if syntax.function(root) == "round" and len(root["arguments"]) in (1, 2):
+        inner, *places = syntax.arguments(root)
+    elif root["class"] == "CAST" and root["type_expr"].get("type_name", "").upper() in ("DECIMAL", "NUMERIC"):
+        [inner], given = syntax.children(root), syntax.children(root["type_expr"])
+        places = given[1:] if given else [syntax.parse("3", "metric")]
+    else:
+        return root, None
+    decimals = syntax.constant(places[0]) if places else 0
+    if decimals is None or not abs(decimals) <= 30 or canonical(inner) == "ols" or not has_aggregate(inner):
+        return root, None
+    return {**inner, "alias": root["alias"]}, int(decimals)

@@ -17,8 +17,7 @@ _UNLIKELY = 0.001
 @dataclass(frozen=True)
 class Calendar:
     places: Integers  # of the given moments
-    length: int
-    gap: int = 0  # the longest run of missing periods that is too long to be chance
+    left_out: Integers  # after each moment but the last, the missing periods that are too many to be chance
 
 
 def calendar(moments: Floats) -> Calendar:
@@ -27,10 +26,13 @@ def calendar(moments: Floats) -> Calendar:
     A weekday or an hour that never occurs is no part of the calendar. Nor is a gap too long to be chance, which is more
     likely an outage than a run of empty periods.
     """
-    count = len(moments)
-    step = _step(moments)
+    count, (years, parts) = len(moments), np.divmod(moments / _DAY, 100)
+    coded = years[0] >= 1900 and years[-1] <= 2100 and parts.min() >= 1 and parts.max() <= 53
+    if coded:  # as in 202612, which may be a month or a week
+        moments = (years + parts / 12) * _YEAR
+    step = None if coded and parts.max() > 12 else _step(moments)
     if step is None:
-        return Calendar(np.arange(count), count)
+        return Calendar(np.arange(count), np.zeros(count - 1, int))
     places = np.round((moments - moments[0]) / step).astype(int)
     times = moments[0] + np.arange(places[-1] + 1) * step
     occurs = np.ones(len(times), bool)
@@ -39,9 +41,8 @@ def calendar(moments: Floats) -> Calendar:
             phases = (times // unit % cycle).astype(int)
             occurs &= np.bincount(phases[places], minlength=cycle)[phases] > 0
     gaps = np.diff(np.cumsum(occurs)[places]) - 1
-    too_long = unlikely_gaps(gaps)
-    places = np.concatenate([[0], np.cumsum(np.where(too_long, 0, gaps) + 1)])
-    return Calendar(places, int(places[-1]) + 1, int(gaps[too_long].max(initial=0)))
+    left_out = gaps * unlikely_gaps(gaps)
+    return Calendar(np.concatenate([[0], np.cumsum(gaps - left_out + 1)]), left_out)
 
 
 def unlikely_gaps(gaps: Integers) -> np.ndarray:

@@ -11,7 +11,7 @@ from duckboot.caching import cached_property
 from duckboot.resampling.blocks import Blocks
 from duckboot.resampling.draws import Draws
 from duckboot.resampling.statistic import Statistic, rounding
-from duckboot.resampling.urns import Rescaled, Urn
+from duckboot.resampling.urns import RandomCount, Rescaled, Urn
 
 
 class Stream(IntEnum):
@@ -94,6 +94,7 @@ class Design:
     series: Series | None = None
     scale: float = 1  # on every sum, to give a total the size of another sample
     rescaled: bool = False  # whether strata are drawn one unit short, and scaled up
+    units_in_row: float = 0  # on average, where Bayesian weights must let the count of units vary
     damped: bool = False  # whether a resample moves the sums half as far, and its values are moved twice as far
 
     @property
@@ -196,11 +197,13 @@ class Design:
         if self.series:
             scheme, periods = self.strata[0].scheme, len(self.copies)
             return [(slice(None), Blocks(periods, self.block_length, scheme, rng, self.exact, size or periods))]
-        urns = [(each.rows, Urn(self.copies[each.rows], each.scheme, rng, self.exact, size)) for each in self.strata]
-        return [
-            (rows, Rescaled(urn) if self.rescaled and urn.scheme == "multinomial" and urn.units > 1 else urn)
-            for rows, urn in urns
-        ]
+        urns = ((each.rows, Urn(self.copies[each.rows], each.scheme, rng, self.exact, size)) for each in self.strata)
+        return [(rows, self._adapted(urn)) for rows, urn in urns]
+
+    def _adapted(self, urn: Urn) -> Draws:
+        if self.units_in_row:
+            return RandomCount(urn, urn.units * self.units_in_row)
+        return Rescaled(urn) if self.rescaled and urn.scheme == "multinomial" and urn.units > 1 else urn
 
 
 def generator(*seed: int) -> np.random.Generator:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from duckboot.arrays import Floats, spans
+from duckboot.arrays import Floats, joined, spans
 from duckboot.caching import cached_property
 from duckboot.resampling import effective
 from duckboot.resampling.dependence import cosine_terms
@@ -56,16 +56,23 @@ class Linearisation:
         if self._by_row.groups is not None:
             influence, counts = self.jackknife.centred
             return influence * math.sqrt(counts.sum() / max(counts.sum() - len(design.strata), 1)), counts
-        parts = [
-            self.corrected(member, self._by_row.changes[self.values_of(member)], deleted=True)
-            if correction.influence is None
-            else self._centred(member, correction.influence)
-            for member, correction in self._corrections.items()
-        ]
+        parts = [self._centred(member, self.uncentred[values]) for member, values in self._values.items()]
         if design.series:
             terms = design.series.terms
-            return cosine_terms(np.vstack(parts), terms) * math.sqrt(design.series.bias), np.ones(terms)
-        return np.vstack(parts), counts
+            return cosine_terms(joined(parts), terms) * math.sqrt(design.series.bias), np.ones(terms)
+        return joined(parts), counts
+
+    @cached_property
+    def uncentred(self) -> Floats:
+        """Each row's corrected influence, before any stratum's mean is taken out."""
+        return joined(
+            [
+                self._by_row.changes[self._values[member]] * ((1 - each.leverages) * each.factors)
+                if each.influence is None
+                else each.influence
+                for member, each in self._corrections.items()
+            ]
+        )
 
     @cached_property
     def samples(self) -> list[slice]:
@@ -80,11 +87,9 @@ class Linearisation:
         """Where a member's values lie among the design's."""
         return self._values[member]
 
-    def corrected(self, member: Member, influence: Floats, deleted: bool = False) -> Floats:
-        """Corrects the influence of a member's cells or, if they were `deleted` to find it, of the design's rows."""
-        correction = self._corrections[member]
-        influence = influence * (1 - correction.leverages) if deleted else self.design.placed(member, influence)
-        return self._centred(member, influence * correction.factors)
+    def corrected(self, member: Member, influence: Floats) -> Floats:
+        """Corrects an influence that is given for each of a member's cells."""
+        return self._centred(member, self.design.placed(member, influence) * self._corrections[member].factors)
 
     def _centred(self, member: Member, influence: Floats) -> Floats:
         design, paid = self.design, member.statistic.has_leverage

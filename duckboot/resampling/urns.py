@@ -146,6 +146,24 @@ class Rescaled:
         return sums * self.scale, None if scatter is None else scatter * self.scale**2
 
 
+class RandomCount:
+    """Dirichlet weights times a gamma total. That makes them independent, so a total's count of `units` varies too."""
+
+    def __init__(self, urn: Urn, units: float) -> None:
+        self.urn, self.units = urn, units
+        self.covariance, self.deviations = urn.covariance, urn.deviations
+
+    def weights(self, count: int) -> tuple[Any, None]:
+        return self.urn.weights(count)[0] * self._scales(count)[:, None], None
+
+    def sums(self, columns: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
+        sums, scatter = self.urn.sums(columns, count, axes)
+        return sums * self._scales(count), scatter
+
+    def _scales(self, count: int) -> Floats:
+        return self.urn.rng.standard_gamma(self.units, count) / self.units
+
+
 def _squares(size: Any, cells: int) -> Any:
     """The expected sum of a multinomial draw's squared weights."""
     return size + size * (size - 1) / cells
