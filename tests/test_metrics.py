@@ -91,7 +91,7 @@ def test_limits(metric, limits):
 
 def test_smoothness():
     smooth = ["avg(x > 1)", "sum(round(x)) / sum(y)", "CASE WHEN count(*) > 5 THEN avg(x) END", "avg(x) * round(2.5)"]
-    steps = ["round(avg(x))", "(avg(x) > 1)::DOUBLE", "if(avg(x) > 1, 1, 0)", "count(*) // 2", "median(x)"]
+    steps = ["2 * round(avg(x))", "(avg(x) > 1)::DOUBLE", "if(avg(x) > 1, 1, 0)", "count(*) // 2", "median(x)"]
     assert [planned(each).smooth for each in smooth + steps] == [True] * 4 + [False] * 5
 
 
