@@ -11,12 +11,13 @@ from duckboot.analysis.job import Job
 from duckboot.analysis.layouts import Layout
 from duckboot.analysis.samples import Sample
 from duckboot.analysis.series import series_of
-from duckboot.arrays import Floats, Integers
+from duckboot.arrays import Integers
 from duckboot.inference.distribution import Joint
 from duckboot.inference.flags import Note, noted
 from duckboot.inference.rule import FEW_TO_STUDENTIZE
 from duckboot.resampling.bootstrap import Bootstrap, bootstrap, wild
 from duckboot.resampling.design import Design, Member, Stratum
+from duckboot.spec import Spec
 
 _FEW_FOR_BAYES = 15  # Dirichlet weights give (n − 1) / (n + 1) of a stratum's variance
 
@@ -114,20 +115,9 @@ def _design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
     # In an order of their own, so that swapping the arms mirrors every draw.
     in_order = sorted(arms, key=lambda arm: arm.seed)
     samples = [arm.sample for arm in in_order]
-    if not arms[1:]:
-        layout = layouts.alone(samples[0])
-    else:
-        layout = layouts.paired(samples) if paired or spec.time else layouts.side_by_side(samples, thin)
-    pooled, fixed = any(each.pooled for each in samples), scheme != "poisson"
-    evened: Floats | float = 1
-    random_count = scheme == "bayesian" and is_total and _random_count(job, arms, paired)
-    on_dates = spec.time or periods.dated(spec, samples[0])
-    if is_total and fixed and on_dates and not (random_count or spec.strata) and layout.owners is None:
-        layout = on_calendar(spec, layout, samples, periods.moments_of_other_arms(spec, samples))
-    if spec.strata and fixed and spec.verb == "ci":
-        layout, evened = layouts.as_domain(layout, samples[0])
-    if spec.strata and fixed and (paired or not arms[1:]):
-        layout = layouts.without_lone_units(layout, samples)
+    pooled = any(each.pooled for each in samples)
+    random_count = scheme == "poisson" or (scheme == "bayesian" and is_total and _random_count(job, arms, paired))
+    layout = _layout(spec, samples, paired, thin, is_total and not random_count, scheme != "poisson")
     strata: tuple[Stratum, ...] = (Stratum(slice(None), scheme),)
     if spec.strata or pooled or layout.owners is not None:
         layout, strata = layouts.stratified(layout, scheme)
@@ -136,23 +126,44 @@ def _design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
     for arm in arms:
         position = in_order.index(arm)
         member = Member(arm.statistic, layout.places[position], layout.repeats[position], _ends(layout, position))
-        if fixed and pooled and (is_total or spec.strata):
-            member = replace(member, sizes=arm.sample.numbers("_size"), surplus=arm.sample.numbers("_size") * evened)
+        if scheme != "poisson" and pooled and (is_total or spec.strata):
+            sizes = arm.sample.numbers("_size")
+            member = replace(member, sizes=sizes, surplus=sizes * layout.evened)
         members += [member, *(replace(member, statistic=each) for each in arm.covariates)]
     scale = spec.future / layout.copies.sum() if spec.future and is_total else 1
     design = Design(tuple(members), layout.copies, strata, in_order[0].seed, spec.exact, scale=scale)
-    if random_count:
-        design = replace(design, units_in_row=sum(each.units for each in samples) / design.units if pooled else 1)
-    if scheme == "bayesian" and len(strata) > 1 and design.units < _FEW_FOR_BAYES * len(strata) and spec.strata:
-        reason = "Bayesian weights vary too little in strata this small. Leave scheme out."
-        layout = replace(layout, notes=[*layout.notes, noted("invalid_design", reason=reason)])
+
     if spec.time:
         return replace(design, series=series_of(design, arms, spec.block_length)), layout
-    if not spec.strata or arms[0].statistic.evaluated:
+    if scheme == "bayesian" and random_count:
+        design = replace(design, units_in_row=sum(each.units for each in samples) / design.units if pooled else 1)
+    return _for_strata(spec, design, layout, arms[0], scheme) if spec.strata else (design, layout)
+
+
+def _layout(spec: Spec, samples: list[Sample], paired: bool, thin: Integers, fixed_total: bool, fixed: bool) -> Layout:
+    """`fixed` says that each stratum is drawn at its own size, and `fixed_total` that a total's count is not random."""
+    if not samples[1:]:
+        layout = layouts.alone(samples[0])
+    else:
+        layout = layouts.paired(samples) if paired or spec.time else layouts.side_by_side(samples, thin)
+    if not spec.strata:
+        on_dates = fixed_total and layout.owners is None and (spec.time or periods.dated(spec, samples[0]))
+        return on_calendar(spec, layout, samples, periods.moments_of_other_arms(spec, samples)) if on_dates else layout
+    if fixed and spec.verb == "ci":
+        layout = layouts.as_domain(layout, samples[0])
+    return layouts.without_lone_units(layout, samples) if fixed and (paired or not samples[1:]) else layout
+
+
+def _for_strata(spec: Spec, design: Design, layout: Layout, arm: Arm, scheme: str) -> tuple[Design, Layout]:
+    """A method that is named keeps the textbook's draws, unless the strata are so small that those would mislead."""
+    per_stratum = design.units / len(design.strata)
+    if scheme == "bayesian" and len(design.strata) > 1 and per_stratum < _FEW_FOR_BAYES:
+        reason = "Bayesian weights vary too little in strata this small. Leave scheme out."
+        return design, replace(layout, notes=[*layout.notes, noted("invalid_design", reason=reason)])
+    if arm.statistic.evaluated:
         return design, layout
-    # A method that is named keeps the textbook's draws, unless the strata are so small that those would mislead.
-    auto, small = spec.method == "auto", design.units < FEW_TO_STUDENTIZE * len(strata)
-    damped = auto and small and scheme == "multinomial" and arms[0].metric.family == "mean"
+    auto, small = spec.method == "auto", per_stratum < FEW_TO_STUDENTIZE
+    damped = auto and small and scheme == "multinomial" and arm.metric.family == "mean"
     return replace(design, rescaled=auto or small, damped=damped), layout
 
 

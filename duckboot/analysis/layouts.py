@@ -23,6 +23,7 @@ class Layout:
     owners: Integers | None = None  # the arm, where each row belongs to one
     poisson: Integers | None = None  # a stratum whose size is left random, whatever the scheme
     empty: float = 0  # units or periods in which no arm has a cell
+    evened: Floats | float = 1  # for each bucket, the share of the noise in its size that must be taken out
     notes: list[Note] = field(default_factory=list)
 
     def with_empty(self, copies: Floats, strata: Integers) -> "Layout":
@@ -95,18 +96,17 @@ def side_by_side(samples: list[Sample], thin: Integers) -> Layout:
     )
 
 
-def as_domain(layout: Layout, sample: Sample) -> tuple[Layout, Floats]:
+def as_domain(layout: Layout, sample: Sample) -> Layout:
     """Adds each stratum's units that lie outside the group, so that the group's size is random.
 
-    Buckets of several units cannot be drawn beside single ones. For them, the second value gives the share of the noise
-    in their sizes that must be taken out.
+    Buckets of several units cannot be drawn beside single ones, so they keep part of the noise in their sizes instead.
     """
     strata, firsts, places = np.unique(_strata(sample), return_index=True, return_inverse=True)
     inside = np.bincount(places, sample.numbers("_size", 1) * sample.copies)
     outside = np.fmax(sample.numbers("_stratum_units")[firsts] - inside, 0)
     single = (inside < 1.1 * np.bincount(places, sample.copies)) & (outside > 0)
     evened = np.where(single, 0, 1 - np.sqrt(outside / (inside + outside)))
-    return layout.with_empty(outside * single, strata), evened[places]
+    return replace(layout.with_empty(outside * single, strata), evened=evened[places])
 
 
 def without_lone_units(layout: Layout, samples: list[Sample]) -> Layout:
