@@ -40,6 +40,10 @@ def plain():
         ("t", "avg(x)", {"sketched": True}, "not sketches"),
         ("SELECT range AS u, u % 2 AS arm, 1 AS x FROM range(100001)", "avg(x)", {"by": "u"}, "100,000 groups"),
         ("stray.csv", "avg(x)", {}, "'oops'"),
+        ("SELECT *, 'n/a' AS s FROM t", "avg(s)", {}, "holds 'n/a'. Aggregates need numbers"),
+        ("SELECT *, DATE '2026-01-01' AS s FROM t", "median(s)", {"by": "g"}, "holds '2026-01-01'"),
+        ("SELECT *, 'n/a' AS s FROM t", "avg(x)", {"covariates": "s"}, "a category goes in strata"),
+        ("SELECT *, 'n/a' AS s FROM t", "avg(x)", {"frequency": "s"}, "but holds n/a"),
     ],
 )
 def test_an_error_of_ours_leaves_the_transaction_whole(plain, tmp_path, monkeypatch, source, metric, options, message):

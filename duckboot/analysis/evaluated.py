@@ -83,7 +83,7 @@ class Evaluated:
         rows = self._rows(np.repeat(np.tile(np.arange(cells), count), counts.ravel()))
         batch = self.table.take(rows).append_column("resample", [np.repeat(np.arange(count), counts @ self.sizes)])
         aggregated = f"SELECT resample, {self.term.sql} AS value FROM batch GROUP BY resample"
-        number = as_number("value", "TRY_CAST")
+        number = as_number("value")
         query = f"SELECT resample::DOUBLE, {number} AS number, (value IS NOT NULL AND number IS NULL)::DOUBLE"
         resamples, found, not_numbers = self.job.evaluator.numbers(f"{query} FROM ({aggregated})", batch)
         if not_numbers.any():

@@ -131,7 +131,7 @@ class _Reducer:
     def _stratum_units(self) -> str:
         """Each stratum's units, those that `where` leaves out included."""
         spec, units = self.spec, [identifier(each) for each in self.spec.unit]
-        count = f"sum({identifier(spec.frequency)}::DOUBLE)" if spec.frequency else "count(*)"
+        count = f"sum(TRY_CAST({identifier(spec.frequency)} AS DOUBLE))" if spec.frequency else "count(*)"
         if units:
             missing = " OR ".join(f"{each} IS NULL" for each in units)
             count = f"count(DISTINCT ({', '.join(units)})) FILTER (WHERE NOT ({missing})) + count_if({missing})"

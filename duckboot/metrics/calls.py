@@ -27,10 +27,29 @@ def reads_assignments(node: Node) -> str:
     return f"list_has_all({ASSIGNED}, [{', '.join(names)}])"
 
 
-def as_number(sql: str, cast: str = "CAST") -> str:
-    """SQL for a value as a DOUBLE, with an INTERVAL in seconds. DuckDB picks the branch when it binds the query."""
-    seconds = f"epoch(TRY_CAST({sql} AS INTERVAL))"
-    return f"CASE WHEN typeof({sql}) = 'INTERVAL' THEN {seconds} ELSE {cast}({sql} AS DOUBLE) END::DOUBLE"
+def as_number(sql: str, otherwise: str = "") -> str:
+    """SQL for a value as a DOUBLE, with an INTERVAL in seconds. DuckDB picks the branch when it binds the query.
+
+    A value that is no number becomes NULL or, if given, `otherwise`.
+    """
+    number, seconds = f"TRY_CAST({sql} AS DOUBLE)", f"epoch(TRY_CAST({sql} AS INTERVAL))"
+    cases = f"WHEN typeof({sql}) = 'INTERVAL' THEN {seconds}"
+    if otherwise:
+        numeric = f"regexp_matches(typeof({sql}), '^([A-Z]*INT|INTEGER|UINTEGER|DOUBLE|FLOAT|BOOLEAN|DECIMAL.*[)])$')"
+        cases += f" WHEN NOT {numeric} AND {sql} IS NOT NULL AND {number} IS NULL THEN {otherwise}"
+    return f"CASE {cases} ELSE {number} END::DOUBLE"
+
+
+def checked_number(
+    sql: str, cure: str = "Aggregates need numbers: clean it, or convert it with TRY_CAST or epoch"
+) -> str:
+    """`as_number`, which stops the statement at any other value. A cast that failed would abort the transaction."""
+    opening, closing = literal(f"duckboot: {sql.lower()} holds '"), literal(f"'. {cure}.")
+    return as_number(sql, f"error({opening} || left({sql}::VARCHAR, 40) || {closing})")
+
+
+def covariate(name: str) -> str:
+    return checked_number(identifier(name), "Covariates need numbers; a category goes in strata")
 
 
 @dataclass
@@ -78,7 +97,7 @@ class Calls:
         return RowsTerm(present="1", per_unit=per_unit, points=self.layout.column("list", point, per_unit))
 
     def constant(self, node: Node) -> FixedTerm:
-        value = self.layout.column("fact", as_number(f"any_value({self._value(node, False)})"))
+        value = self.layout.column("fact", f"any_value({self._value(node, False, 'DOUBLE')})")
         return FixedTerm(present=None, value=value, invalid=None)
 
     def summed(self, formula: Formula, variables: list[str], present: str, per_unit: bool) -> SumsTerm:
@@ -202,7 +221,7 @@ class Calls:
     def _fixed(self, node: Node, per_unit: bool, name: str) -> FixedTerm:
         call = syntax.render(_with_arguments(node, lambda each: syntax.column(self._value(each, per_unit))))
         first = [self._value(each, per_unit) for each in syntax.arguments(node)[:1]] or ["1"]
-        value = self.layout.column("fact", as_number(call, "TRY_CAST"), per_unit)
+        value = self.layout.column("fact", as_number(call), per_unit)
         return FixedTerm(present=self._masked(node, first, per_unit)[0], per_unit=per_unit, value=value, invalid=name)
 
     def _value(self, node: Node, per_unit: bool, cast: str = "") -> str:
@@ -211,7 +230,7 @@ class Calls:
             raise UsageError("A metric cannot hold * or COLUMNS, except in count(*). Give a metric for each column.")
         sql = f"({syntax.render(self._over_unit(node) if per_unit else node)})"
         if cast == "DOUBLE" and not syntax.is_condition(node):
-            sql = as_number(sql)
+            sql = checked_number(sql)
         elif cast:
             sql = f"{sql}::{cast}"
         if per_unit:
@@ -297,14 +316,16 @@ class Calls:
 
 def checked_amount(option: str, name: str) -> str:
     """SQL for a weight or a count. A weight that cannot be one is NaN, which costs only its own group's results."""
-    value = f"{identifier(name)}::DOUBLE"
+    value = f"TRY_CAST({identifier(name)} AS DOUBLE)"
     valid = f"{value} >= 0 AND isfinite({value})"
     if option == "weight":
         return f"CASE WHEN {valid} THEN {value} ELSE 'nan' END"
     message = literal(
         f"duckboot: {option} column {name!r} must hold a whole number of 0 or more in every row, but holds "
     )
-    failure = f"error({message} || coalesce({value}::VARCHAR, 'NULL') || '. Mend those rows or leave them out.')"
+    failure = (
+        f"error({message} || coalesce({identifier(name)}::VARCHAR, 'NULL') || '. Mend those rows or leave them out.')"
+    )
     return f"CASE WHEN {valid} AND {value} = floor({value}) THEN {value} ELSE {failure} END"
 
 

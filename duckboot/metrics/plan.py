@@ -14,14 +14,13 @@ from duckboot.caching import cached_property
 from duckboot.errors import UsageError, suggestion
 from duckboot.metrics import ranges, syntax
 from duckboot.metrics.aggregates import FORMULAS, Family
-from duckboot.metrics.calls import Calls, checked_amount
+from duckboot.metrics.calls import Calls, checked_amount, covariate
 from duckboot.metrics.degree import degree
 from duckboot.metrics.evaluation import Evaluator, Expression
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate, normalised, unrounded
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import FixedTerm, OrderedTerm, RowsTerm, SumsTerm, Term, columns_of
-from duckboot.quoting import identifier
 from duckboot.spec import Spec
 
 SOURCE = "duckboot_source"  # the alias of the source, which as an expression is its whole row
@@ -261,7 +260,7 @@ def _function(function: Callable[..., Any], calls: Calls) -> Metric:
 def _covariate(name: str, calls: Calls) -> list[Metric]:
     """Zero stands in for a missing value, and a second covariate marks it, so that no unit is lost."""
     per_unit = bool(calls.spec.clusters)
-    value = calls.layout.input(f"{identifier(name)}::DOUBLE")
+    value = calls.layout.input(covariate(name))
     if per_unit:
         value = calls.layout.unit_input(f"avg({value})")
     variables = (f"coalesce({value}, 0)", f"({value} IS NULL)::DOUBLE")

@@ -6,7 +6,7 @@ from duckboot.compiler.cells import group_keys, over_rows
 from duckboot.compiler.clauses import cte, grouped, select, statement
 from duckboot.compiler.rows import named, rows
 from duckboot.metrics import syntax
-from duckboot.metrics.calls import ASSIGNED, reads_assignments
+from duckboot.metrics.calls import ASSIGNED, covariate, reads_assignments
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.syntax import Node
 from duckboot.quoting import identifier, literal
@@ -24,7 +24,7 @@ def assigned(contents: Contents, sketches: Source, assignments: Source) -> list[
     To the compiler these are units without events, so `where` treats them as it does beside raw rows.
     """
     spec, layout = contents.spec, contents.plan.layout
-    inputs = Layout({(sql := f"{identifier(name)}::DOUBLE"): layout.inputs[sql] for name in spec.covariates})
+    inputs = Layout({(sql := covariate(name)): layout.inputs[sql] for name in spec.covariates})
     ids = ", ".join(f"a.{identifier(name)}" for name in spec.unit)
     no_events = Source(f"(SELECT {ids}, s.* FROM {assignments.sql} AS a, {sketches.sql} AS s LIMIT 0)")
     ctes = rows(spec, replace(contents.plan, layout=inputs), no_events, assignments, False, False)

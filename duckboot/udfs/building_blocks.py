@@ -82,7 +82,7 @@ def _cells(spec: Spec, lists: pa.Array) -> Iterator[Cells | None]:
         for place, size in enumerate(sizes):
             if pooled[place]:
                 # A list's order changes from run to run, and buckets go by position.
-                yield _reduced(spec, batch[place].values, "(FROM batch ORDER BY ALL)")
+                yield _reduced(spec, batch[place].values, "(FROM batch ORDER BY ALL ASC NULLS LAST)")
             else:
                 yield {name: column[done : done + size] for name, column in singles.items()} if size else None
                 done += size
@@ -137,12 +137,12 @@ def resample(verb: str, call: str) -> str:
     if asked.resamples is None:
         raise UsageError("boot_resample needs resamples: how many to draw.")
     units = [identifier(each) for each in asked.unit]
-    own = "'row ' || row_number() OVER (ORDER BY duckboot_source::VARCHAR)"
+    own = "'row ' || row_number() OVER (ORDER BY duckboot_source::VARCHAR ASC)"
     named = " AND ".join(f"{each} IS NOT NULL" for each in units)
     key = f"CASE WHEN {named} THEN {text_of(units)} ELSE {own} END" if units else own
     rows = select(["*", f"{key} AS duckboot_unit"], f"FROM {source.sql} AS duckboot_source")
     numbered = select(
-        ["duckboot_unit", "row_number() OVER (ORDER BY duckboot_unit) - 1 AS place", "count(*) OVER () AS units"],
+        ["duckboot_unit", "row_number() OVER (ORDER BY duckboot_unit ASC) - 1 AS place", "count(*) OVER () AS units"],
         "FROM (SELECT DISTINCT duckboot_unit FROM duckboot_rows)",
     )
     each = f"FROM duckboot_units, range(1, {asked.resamples + 1}) AS resamples(resample)"
