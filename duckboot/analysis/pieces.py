@@ -148,9 +148,6 @@ class Pool:
     caps: Caps
     scale: float
 
-    def weighed(self, points: Points) -> Points:
-        return points if points.weights is None else replace(points, weights=points.weights * self.scale)
-
 
 def capped(metric: Metric) -> list[OrderedTerm]:
     return [term for term in metric.terms if isinstance(term, OrderedTerm) and term.name == "winsorized_mean"]
@@ -160,8 +157,7 @@ def pool(job: Job, term: OrderedTerm, points: Points) -> Pool:
     usable = np.isfinite(points.values if points.weights is None else points.values * points.weights)
     points = points if usable.all() else points.where(usable)
     scale = len(points.weights) / points.weights.sum() if points.weights is not None and job.spec.weight else 1
-    weighed = points if points.weights is None else replace(points, weights=points.weights * scale)
-    return Pool(Caps(term.shares, weighed, term.nonzero, job.spec.exact), scale)
+    return Pool(Caps(term.shares, points.scaled(scale), term.nonzero, job.spec.exact), scale)
 
 
 def ordered(
@@ -187,7 +183,7 @@ def ordered(
         return Auc(points, job.spec.exact)
     if term.name == "winsorized_mean":
         common = sample.caps[term] if sample.caps else pool(job, term, given)
-        return Winsorized(points, common.caps, common.weighed(given), job.spec.exact)
+        return Winsorized(points, common.caps, given.scaled(common.scale), job.spec.exact)
     smooth = job.spec.smooth and term.name.startswith("quantile")
     piece = Ordered(
         term.name, term.shares, points, job.spec.exact, generator(*seed, Stream.SMOOTHING) if smooth else None

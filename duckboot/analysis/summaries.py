@@ -113,9 +113,9 @@ class _Summariser:
             influence, counts = self._linearisation.influence
             variance = influence[self._linearisation.values_of(self._member).start] ** 2 @ counts
             variance *= 1 - (not open_ended) / found.trials
-            even, own = formulas.student_factor(np.array([max(found.trials - 1, 1), size.degrees_of_freedom]))
+            doubt = formulas.variance_doubt(found.trials, size.degrees_of_freedom)
             seen = min(self._unlike(found), found.trials)
-            trials = float(formulas.effective_trials(trials, variance / one_trial, seen, (own / even) ** 2))
+            trials = float(formulas.effective_trials(trials, variance / one_trial, seen, doubt))
         return replace(found, events=share * trials, trials=trials)
 
     def _unlike(self, events: Events) -> float:
@@ -178,8 +178,8 @@ class _Summariser:
         inner = min(max(share, edge), 1 - edge)
         scores = np.array([piece.scores(each) for each in dict.fromkeys([share, inner])])
         variance = (self._linearisation.corrected(self._member, scores) ** 2 @ design.copies).mean()
-        even, own = formulas.student_factor(np.array([max(design.units - 1, 1), size.degrees_of_freedom]))
-        worth = float((even / own) ** 2 / variance) if variance > 0 else support
+        doubt = formulas.variance_doubt(design.units, size.degrees_of_freedom)
+        worth = float(1 / (doubt * variance)) if variance > 0 else support
         return Quantile(share, ladder, worth, min(support, worth))
 
     def _limits(self) -> tuple[float, float] | None:

@@ -17,6 +17,11 @@ def student_factor(degrees_of_freedom: ArrayLike) -> Floats:
     return stdtrit(degrees_of_freedom, 0.025) / ndtri(0.025)
 
 
+def variance_doubt(units: ArrayLike, degrees_of_freedom: ArrayLike) -> Floats:
+    """The factor on a variance that has these degrees of freedom, where equal units would give it all but one."""
+    return (student_factor(degrees_of_freedom) / student_factor(np.maximum(np.subtract(units, 1), 1))) ** 2
+
+
 def effective_trials(kish: ArrayLike, observed: ArrayLike, events: ArrayLike, doubt: ArrayLike) -> Floats:
     """The number of independent trials that would give a share as precisely (Korn and Graubard, 1998).
 

@@ -1,4 +1,4 @@
-"""Which method `auto` picks. The coverage study is its evidence, and the manual's table follows it line by line."""
+"""Which method `auto` picks. The coverage study is its evidence, and the manual's table sums it up."""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,6 @@
 """Values that belong to cells, and their tallies by bin."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,10 @@ class Points:
     def where(self, kept: NDArray[np.bool_]) -> "Points":
         weights, labels = (each if each is None else each[kept] for each in (self.weights, self.labels))
         return Points(self.values[kept], self.owners[kept], self.copies, weights, labels)
+
+    def scaled(self, factor: float) -> "Points":
+        """With any weights multiplied by the factor."""
+        return self if self.weights is None else replace(self, weights=self.weights * factor)
 
     def cell_masses(self) -> Floats:
         """The weight of each cell's values."""
