@@ -1,6 +1,6 @@
 """Runs the duckboot command from a checkout: python cli.py --help."""
 
-from duckboot.commands import main
+from duckboot.frontends.commands import main
 
 if __name__ == "__main__":
     main()

@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 import duckboot
-from duckboot.integrations.dask import reduced, request_of
-from duckboot.sketches.building import requested
+from duckboot.api.dask import reduced, request_of
+from duckboot.cells.sketches.building import requested
 
 DAYS, USERS, PLANNED = 30, 2_000_000, 100e9
 METRICS = ["avg(revenue)", "avg(converted)"]

@@ -3,28 +3,28 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from duckboot.errors import DuckbootError, UsageError
+from duckboot.request.errors import DuckbootError, UsageError
 
 if TYPE_CHECKING:
-    from duckboot.api import ci, compare
-    from duckboot.checking import check
-    from duckboot.planning import power
-    from duckboot.results import Result
-    from duckboot.sketching import sketch
-    from duckboot.udfs import register
+    from duckboot.api.result import Result
+    from duckboot.api.verbs import ci, compare
+    from duckboot.frontends.sql.registry import register
+    from duckboot.tools.check import check
+    from duckboot.tools.power import power
+    from duckboot.tools.sketch import sketch
 
 __version__ = "0.2.0"
 __all__ = ["DuckbootError", "Result", "UsageError", "check", "ci", "compare", "power", "register", "sketch"]
 
 # Loaded on first use, so that `duckboot --help` does not wait for DuckDB, NumPy and Arrow.
 _HOMES = {
-    "Result": "results",
-    "check": "checking",
-    "ci": "api",
-    "compare": "api",
-    "power": "planning",
-    "register": "udfs",
-    "sketch": "sketching",
+    "Result": "api.result",
+    "check": "tools.check",
+    "ci": "api.verbs",
+    "compare": "api.verbs",
+    "power": "tools.power",
+    "register": "frontends.sql.registry",
+    "sketch": "tools.sketch",
 }
 
 

@@ -7,16 +7,21 @@ import pytest
 
 PACKAGE = Path(__file__).resolve().parents[1] / "duckboot"
 LAYERS = [
-    "arrays caching errors limits options private quoting reading rows spec stopping",
+    "support",
+    "request",
     "resampling",
     "inference",
-    "metrics sources",
-    "compiler sketches",
+    "metrics",
+    "sources",
+    "cells",
+    "results",
     "analysis",
-    "udfs sql",
-    "listing results report",
-    "execution api sketching checking planning integrations __init__",
-    "commands",
+    "report",
+    "engine",
+    "api",
+    "tools",
+    "sql frontends",
+    "integrations __init__",
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 
@@ -35,7 +40,8 @@ def test_imports_point_one_way(part):
     ours = {name.split(".")[1] for name in names if name.startswith("duckboot.")} - {"__version__"}
     assert {name for name in ours if RANK[name] > RANK[part]} == set()
     if part in ("resampling", "inference"):
-        assert not {name.split(".")[0] for name in names} & {"duckdb", "pyarrow"} and "private" not in ours
+        assert not {name.split(".")[0] for name in names} & {"duckdb", "pyarrow"}
+        assert "duckboot.support.private" not in names
 
 
 def test_every_part_has_a_layer():

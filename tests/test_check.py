@@ -12,9 +12,9 @@ from click.testing import CliRunner
 from scipy.signal import lfilter
 
 import duckboot
-from duckboot.checking import dependence, quick, quick_findings
-from duckboot.commands.check import command
+from duckboot.frontends.commands.check import command
 from duckboot.sources import Source
+from duckboot.tools.check import dependence, quick, quick_findings
 
 EXPERIMENT = str(Path(__file__).parents[1] / "examples" / "experiment.csv")
 DAY = np.timedelta64(1, "D")

@@ -19,10 +19,10 @@ from click.testing import CliRunner
 from pyarrow import parquet
 
 import duckboot
-from duckboot.commands import COMMANDS, cli
-from duckboot.options import declared
-from duckboot.reading import Reading
-from duckboot.spec import Spec
+from duckboot.frontends.commands import COMMANDS, cli
+from duckboot.request.options import declared
+from duckboot.request.reading import Reading
+from duckboot.request.spec import Spec
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = [sys.executable, str(ROOT / "cli.py")]
@@ -82,7 +82,7 @@ def test_a_small_job_loads_only_what_it_needs():
     modules = imported(*shlex.split(COMPARE))
     assert "duckdb" in modules
     assert not modules & {"pandas.core", "polars", "matplotlib", "jinja2", "scipy.stats", "rich.progress"}
-    assert not modules & {"numpy.f2py.f2py2e", "numpy.testing._private", "duckboot.planning"}
+    assert not modules & {"numpy.f2py.f2py2e", "numpy.testing._private", "duckboot.tools.power"}
 
 
 @pytest.mark.parametrize("command", ["compare", "check", "sketch -o s.parquet"])

@@ -6,14 +6,16 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import duckdb
 import pytest
 
 import duckboot
-from duckboot import private
-from duckboot.stopping import failure, recoverable
-from duckboot.udfs import budget, running
+from duckboot.engine import budget, runs
+from duckboot.frontends.sql import running
+from duckboot.support import private
+from duckboot.support.stopping import failure, recoverable
 
 ROWS = "SELECT range AS u, range % 2 AS arm, range % 3 AS g, sqrt(range) AS x FROM range(600)"
 AB = {"variant": "arm", "control": 0, "resamples": 100}
@@ -155,7 +157,8 @@ def test_arrow_string_views_are_read(con, metric, unit):
 # The main thread is held until another has the work, which then presses Ctrl-C, and would resample for hours.
 INTERRUPTED = """
 import os, signal, sys, threading, duckdb, duckboot
-from duckboot.udfs import runs, running
+from duckboot.engine import runs
+from duckboot.frontends.sql import running
 advance, pressed = runs.Meter.advance, threading.Event()
 def advanced(meter, share):
     if share and threading.current_thread() is threading.main_thread():
@@ -204,6 +207,17 @@ except KeyboardInterrupt:
 def test_ctrl_c_stops_a_sketch():
     done = subprocess.run([sys.executable, "-c", INTERRUPTED_SKETCH], capture_output=True, text=True, timeout=300)
     assert done.stdout.strip() == "stopped", done.stderr
+
+
+def test_every_thread_of_a_failed_run_reports_its_cause():
+    run = SimpleNamespace(meter=runs.Meter())
+    number = running.started(run, running.Origin("ticket", 1))
+    with pytest.raises(duckboot.DuckbootError), running.resumed(number):
+        raise duckboot.DuckbootError("The cause.")
+    with pytest.raises(duckboot.DuckbootError, match="The cause"):
+        run.meter.advance(0)
+    with pytest.raises(duckboot.DuckbootError, match="The cause"), running.resumed(number):
+        pass
 
 
 def test_a_slow_run_outlives_others_that_start_meanwhile(con):
@@ -279,7 +293,7 @@ def test_a_sketch_that_cannot_fit_is_refused_unless_sql_stores_it(con, monkeypat
 
 
 def test_memory_that_runs_out_all_the_same_is_explained(con, monkeypatch):
-    monkeypatch.setattr("duckboot.udfs.runs.decoded", lambda chunks: bytes(2**60))
+    monkeypatch.setattr("duckboot.engine.runs.decoded", lambda chunks: bytes(2**60))
     with pytest.raises(duckboot.DuckbootError, match="memory ran out"):
         duckboot.ci(ROWS, "avg(x)")
     with pytest.raises(duckdb.Error, match="memory ran out"):

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 import duckboot
 from duckboot import DuckbootError, UsageError
-from duckboot.commands import cli
+from duckboot.frontends.commands import cli
 
 distributed = pytest.importorskip("distributed")
 

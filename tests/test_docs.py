@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from duckboot import limits
 from duckboot.inference.flags import CODES
 from duckboot.metrics.aggregates import FORMULAS, ORDERED
-from duckboot.options import declared
-from duckboot.rows import column_types
-from duckboot.spec import Spec
+from duckboot.request import limits
+from duckboot.request.options import declared
+from duckboot.request.spec import Spec
+from duckboot.results.rows import column_types
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

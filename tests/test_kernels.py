@@ -5,12 +5,12 @@ import pytest
 from scipy import stats
 
 import duckboot
+from duckboot.engine import runs
 from duckboot.inference import methods
 from duckboot.inference.distribution import Joint
+from duckboot.request.spec import METHODS
+from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.shifts import draws_and_shifts, shifted_sums
-from duckboot.resampling.urns import Urn
-from duckboot.spec import METHODS
-from duckboot.udfs import runs
 
 SHAPES = {
     "skewed": lambda rng, n: {"x": rng.lognormal(size=n)},
@@ -67,12 +67,12 @@ def test_either_side_of_the_pooling_limit_matches_exact(shape, units, rng, all_b
 @pytest.mark.parametrize("scheme", ["multinomial", "poisson", "bayesian"])
 @pytest.mark.parametrize(("cells", "most"), [(5, 1), (9, 1), (97, 1), (3000, 1), (40, 30), (400, 3), (600, 10**6)])
 def test_sums_have_the_schemes_moments(scheme, cells, most, rng):
-    x, copies = rng.exponential(size=cells) + 1, rng.integers(1, most + 1, cells).astype(float)
-    [sums] = Urn(copies, scheme, rng).sums(x[None], 100_000, None)[0]
-    n, about = copies.sum(), x - (0 if scheme == "poisson" else x @ copies / copies.sum())
-    variance = about**2 @ copies * (n / (n + 1) if scheme == "bayesian" else 1)
-    skew = about**3 @ copies / variance**1.5 * (2 * n**2 / (n + 1) / (n + 2) if scheme == "bayesian" else 1)
-    z = (sums - x @ copies) / np.sqrt(variance)
+    x, frequencies = rng.exponential(size=cells) + 1, rng.integers(1, most + 1, cells).astype(float)
+    [sums] = IidSampler(frequencies, scheme, rng).sums(x[None], 100_000, None)[0]
+    n, about = frequencies.sum(), x - (0 if scheme == "poisson" else x @ frequencies / frequencies.sum())
+    variance = about**2 @ frequencies * (n / (n + 1) if scheme == "bayesian" else 1)
+    skew = about**3 @ frequencies / variance**1.5 * (2 * n**2 / (n + 1) / (n + 2) if scheme == "bayesian" else 1)
+    z = (sums - x @ frequencies) / np.sqrt(variance)
     assert (z.mean(), z.var(), (z**3).mean()) == pytest.approx((0, 1, skew), abs=0.05)
 
 
@@ -92,13 +92,13 @@ def test_shifted_sums_are_the_sums_under_each_shift(length, count, rng):
 @pytest.mark.parametrize("scheme", ["multinomial", "poisson", "bayesian"])
 def test_balanced_draws_give_as_steady_an_error_as_fresh_ones(scheme, rng):
     x = rng.normal(size=(1, 100))
-    errors = [Urn(np.ones(100), scheme, rng).sums(x, 2000, None)[0].std() for _ in range(300)]
+    errors = [IidSampler(np.ones(100), scheme, rng).sums(x, 2000, None)[0].std() for _ in range(300)]
     # Fresh draws would give 1, and unbalanced shifts 1.4 or more.
     assert np.std(errors) / np.mean(errors) * np.sqrt(2 * 2000) < 1.2
 
 
 def test_balancing_leaves_the_far_tail_of_a_weight_alone(rng):
-    sums = [Urn(np.ones(10), "bayesian", rng).sums(np.eye(1, 10), 15_000, None)[0] for _ in range(150)]
+    sums = [IidSampler(np.ones(10), "bayesian", rng).sums(np.eye(1, 10), 15_000, None)[0] for _ in range(150)]
     assert np.mean(np.array(sums) > 10 * stats.beta.isf(0.001, 1, 9)) == pytest.approx(0.001, rel=0.08)
 
 

@@ -12,7 +12,7 @@ import pytest
 import duckboot
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import plan
-from duckboot.spec import build
+from duckboot.request.spec import build
 
 INF, NAN = math.inf, math.nan
 

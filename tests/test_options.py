@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 import duckboot
-from duckboot.options import declared
-from duckboot.spec import METHODS, SCHEMES, Spec
+from duckboot.request.options import declared
+from duckboot.request.spec import METHODS, SCHEMES, Spec
 
 METRICS = ["avg(x) AS mean", "median(x) AS middle", "sum(x * gappy) / count(gappy) AS noise", "avg(w)"]
 VALUES = {

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import duckboot
-from duckboot.commands.install import command
+from duckboot.frontends.commands.install import command
 
 SCRIPT = Path(__file__).parents[1] / "sql" / "portable.sql"
 MACROS = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE NOT internal"

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 from scipy import stats
 
 import duckboot
-from duckboot.commands.power import command
-from duckboot.planning import splits
+from duckboot.frontends.commands.power import command
+from duckboot.tools.power import splits
 
 N = 4000
 Z = stats.norm.ppf(0.975) + stats.norm.ppf(0.8)
@@ -132,8 +132,8 @@ def test_splits_are_of_whole_units_at_the_planned_size():
 
 
 def test_a_test_that_errs_too_often_is_flagged(monkeypatch):
-    compare = splits.api.compare
-    monkeypatch.setattr(splits.api, "compare", lambda *given, **options: compare(*given, **options | {"level": 0.7}))
+    compare = splits.verbs.compare
+    monkeypatch.setattr(splits.verbs, "compare", lambda *given, **options: compare(*given, **options | {"level": 0.7}))
     assert planned(units=200, splits=100).flags == ["false_positives"]
 
 
@@ -182,5 +182,5 @@ def test_the_command_gives_the_numbers_of_python(tmp_path):
 
 
 def test_the_options_load_no_heavy_library():
-    program = "import sys, duckboot.commands.power; sys.exit(bool({'numpy', 'duckdb', 'pyarrow'} & set(sys.modules)))"
+    program = "import sys, duckboot.frontends.commands.power; sys.exit(bool({'numpy', 'duckdb', 'pyarrow'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

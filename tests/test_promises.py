@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import duckboot
-from duckboot.udfs.running import RUNS
+from duckboot.frontends.sql.running import RUNS
 
 METRICS = ["avg(x)", "sum(x) / sum(y)", "stddev(x)", "median(x)", "sum(x)", "corr(x, y)", "trimmed_mean(x, 0.1)"]
 

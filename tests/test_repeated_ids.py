@@ -11,14 +11,14 @@ from click.testing import CliRunner
 from scipy import stats
 
 import duckboot
-from duckboot import limits
-from duckboot.commands import cli
-from duckboot.compiler.ids import is_named_id
-from duckboot.compiler.statement import Statement
+from duckboot.cells.ids import is_named_id
+from duckboot.engine import id_screen, runs
+from duckboot.engine.statement import Statement
+from duckboot.frontends.commands import cli
 from duckboot.inference import clustering
+from duckboot.request import limits
+from duckboot.request.spec import build
 from duckboot.sources import Reading, opened
-from duckboot.spec import build
-from duckboot.udfs import id_screen, runs
 
 FAST = {"resamples": 1000}
 

@@ -15,16 +15,16 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from duckboot import spec
-from duckboot.errors import DuckbootError
+from duckboot.api.result import Result
 from duckboot.report import progress, terminal
 from duckboot.report.document import Document, Part
 from duckboot.report.notes import gathered
 from duckboot.report.readout import Readout
 from duckboot.report.verdicts import sentences
 from duckboot.report.wording import figure, places
-from duckboot.results import Result
-from duckboot.rows import Comparison, Interval, columns
+from duckboot.request import spec
+from duckboot.request.errors import DuckbootError
+from duckboot.results.rows import Comparison, Interval, columns
 
 TAIL = {"method": "bca", "scheme": "multinomial", "level": 0.95, "resamples": 2000, "seed": 0}
 HOSTILE = [

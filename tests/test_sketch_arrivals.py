@@ -9,10 +9,10 @@ import pytest
 
 import duckboot
 from duckboot import DuckbootError
-from duckboot.compiler.statement import Statement
-from duckboot.sketches.survey import surveyed
+from duckboot.cells.sketches.survey import surveyed
+from duckboot.engine.statement import Statement
+from duckboot.request.spec import build
 from duckboot.sources import Source
-from duckboot.spec import build
 
 DAY = np.datetime64("2026-11-29")
 

@@ -18,7 +18,7 @@ from pyarrow import parquet
 
 import duckboot
 from duckboot import DuckbootError
-from duckboot.commands import Commands, ci, sketch
+from duckboot.frontends.commands import Commands, ci, sketch
 
 FIXTURE = Path(__file__).parent / "fixtures" / "sketch-v1.parquet"
 METRICS = [

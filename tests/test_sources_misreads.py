@@ -19,7 +19,7 @@ import pytest
 from test_sources_files import CON, notes, refused, saved, select, workbook
 
 import duckboot
-from duckboot.listing import fetched
+from duckboot.results.listing import fetched
 from duckboot.sources import files, kept, parquet, paths, resolve
 
 

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import duckboot
-from duckboot.commands import cli
+from duckboot.frontends.commands import cli
 
 
 def sized(rng, control, variant, labels=("control", "b"), effect=0.5):

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.coverage.populations import Population
 from benchmarks.coverage.simulation import Data, arms
-from duckboot.arrays import Floats
+from duckboot.support.arrays import Floats
 
 Generator = np.random.Generator
 LARGEST_COMPARED = 200  # SciPy's jackknife is quadratic in the sample's size

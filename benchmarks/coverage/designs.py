@@ -11,7 +11,7 @@ from scipy import optimize, stats
 from benchmarks.coverage import rivals
 from benchmarks.coverage.sampling import HELD_OUT, TUNING, Sampling
 from benchmarks.coverage.simulation import Data, Target, analysed_each, bounds, generator, percent, within
-from duckboot.arrays import Floats
+from duckboot.support.arrays import Floats
 
 WARNINGS = {"few_units", "few_events", "thin_tail", "heavy_tails"}
 MOST_MISSES, MOST_WIDTH = 7, 1.5

@@ -10,7 +10,7 @@ from scipy import stats
 from benchmarks.coverage.cases import METRICS, Case, cases
 from benchmarks.coverage.populations import HELD_OUT, TUNING, Population
 from benchmarks.coverage.simulation import RESAMPLES, Data, Misses, Target, analysed, bounds, generator, within
-from duckboot.arrays import Floats
+from duckboot.support.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from duckboot.arrays import Floats
+from duckboot.support.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from benchmarks.coverage.simulation import Data
-from duckboot.arrays import Floats, Integers
+from duckboot.support.arrays import Floats, Integers
 
 Z = 1.959964
 Intervals = dict[str, tuple[float, float]]

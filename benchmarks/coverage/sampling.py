@@ -11,7 +11,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from benchmarks.coverage.simulation import Data
-from duckboot.arrays import Floats, Integers
+from duckboot.support.arrays import Floats, Integers
 
 Generator = np.random.Generator
 

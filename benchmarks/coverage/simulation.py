@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 import duckboot
-from duckboot.arrays import Floats
+from duckboot.support.arrays import Floats
 
 RESAMPLES = 2000
 TAIL = 2.5  # percent

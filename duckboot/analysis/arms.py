@@ -11,13 +11,13 @@ from duckboot.analysis.job import Job
 from duckboot.analysis.pieces import Constant, Regression, Sums
 from duckboot.analysis.samples import Sample, arranged
 from duckboot.analysis.statistics import MetricStatistic
-from duckboot.caching import cached_property
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.flags import Note, noted
-from duckboot.inference.summary import Summary
+from duckboot.inference.summary import MetricSummary
 from duckboot.metrics.plan import Metric
 from duckboot.metrics.terms import FixedTerm, RowsTerm
 from duckboot.resampling.winsorized import Winsorized
+from duckboot.support.caching import cached_property
 
 
 def used(job: Job, metric: Metric, sample: Sample) -> Sample:
@@ -107,7 +107,7 @@ class Arm:
                 )
         return None
 
-    def hindrance(self, output: int, d: Distribution, summary: Summary) -> Note | None:
+    def hindrance(self, output: int, d: Distribution, summary: MetricSummary) -> Note | None:
         """Why one of the metric's outputs can have no interval, if it cannot."""
         piece, name = self.statistic.pieces[0], self.statistic.names[output]
         if isinstance(piece, Regression) and output and output not in piece.predictors:
@@ -115,9 +115,9 @@ class Arm:
             return noted("undefined", self.label, reason=reason)
         if summary.family == "regression" and summary.units == 1:
             return noted("single_unit", self.label, subject="This coefficient rests on")
-        return self._misled(d)
+        return self._invalid_by_replicates(d)
 
-    def _misled(self, d: Distribution) -> Note | None:
+    def _invalid_by_replicates(self, d: Distribution) -> Note | None:
         """A metric that we cannot see into shows only in its replicates that it is an extreme or a distinct count.
 
         A resample holds the sample's largest value 63% of the time, and never a larger one.

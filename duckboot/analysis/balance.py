@@ -5,10 +5,10 @@ import numpy as np
 from duckboot.analysis.arms import Arm
 from duckboot.analysis.designs import Resampled
 from duckboot.analysis.job import Balance
-from duckboot.arrays import Floats
 from duckboot.inference import diagnostics
 from duckboot.inference.distribution import Distribution
 from duckboot.resampling.ordered import Ordered
+from duckboot.support.arrays import Floats
 
 
 def of_covariates(arms: list[Arm], run: Resampled) -> list[Balance]:
@@ -41,6 +41,6 @@ def _residuals(arm: Arm, d: Distribution) -> tuple[Floats, Floats]:
     """The jackknife of a quantile hardly moves, so there the values stand in."""
     piece = arm.statistic.pieces[0]
     if isinstance(piece, Ordered):
-        return piece.points.values, piece.points.copies[piece.points.owners]
+        return piece.points.values, piece.points.frequencies[piece.points.owners]
     influence, counts = max(d.corrected_influence, key=lambda each: each[0] ** 2 @ each[1])
     return influence * (1 if arm.statistic.is_total else counts.sum()), counts

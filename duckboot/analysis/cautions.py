@@ -6,9 +6,9 @@ import numpy as np
 
 from duckboot.analysis.arms import Arm
 from duckboot.analysis.labels import looks_like_date
-from duckboot.errors import counted
 from duckboot.inference import diagnostics
 from duckboot.inference.flags import Note, noted
+from duckboot.request.errors import counted
 
 
 def of_arms(arms: list[Arm]) -> Iterator[Note]:
@@ -32,7 +32,7 @@ def of_total(arms: list[Arm], spreads: list[float]) -> Iterator[Note]:
     for arm, spread in zip(arms, spreads, strict=True):
         statistic = arm.statistic
         if statistic.is_total and arm.metric.family == "mean":
-            sums = (statistic.columns @ arm.sample.copies)[:, None] * [1, 1 + arm.units**-0.5]
+            sums = (statistic.columns @ arm.sample.frequencies)[:, None] * [1, 1 + arm.units**-0.5]
             usual, more = statistic.value(sums, False)[0]
             if abs(more - usual) > spread * 0.5**0.5 and not np.isin(statistic.columns, (0, 1)).all():
                 cure = "If that number was fixed beforehand, give scheme='multinomial'."
@@ -66,7 +66,7 @@ def _skipped(arm: Arm) -> tuple[float, float, float, float]:
     kept = min(sorted(metric.null_counts), key=whole.total)
     rows = whole.total(arm.job.plan.rows)
     if not whole.pooled:
-        units = float((whole.numbers(kept) == 0) @ whole.copies)
+        units = float((whole.numbers(kept) == 0) @ whole.frequencies)
     else:
         # A bucket counts the units that the metric uses, and those are the ones with a value unless it has a FILTER.
         units = whole.units - whole.total(metric.units) if whole.total(kept) == whole.total(metric.rows) else 0

@@ -14,13 +14,13 @@ from duckboot.analysis.pairs import Contestants, Pair
 from duckboot.analysis.permutations import permutation_tails
 from duckboot.analysis.samples import Cells, Sample, whole
 from duckboot.analysis.summaries import summaries
-from duckboot.errors import counted, listing
 from duckboot.inference import auto, effects, flags, methods
 from duckboot.inference.distribution import Distribution, Joint
 from duckboot.inference.flags import Evidence, Note, noted
-from duckboot.inference.summary import Summary
+from duckboot.inference.summary import MetricSummary
 from duckboot.metrics.plan import Metric
-from duckboot.rows import Comparison
+from duckboot.request.errors import counted, listing
+from duckboot.results.rows import Comparison
 
 
 def comparisons(job: Job, group: int, cells: Cells) -> Group:
@@ -72,7 +72,7 @@ def _arms(job: Job, cells: Cells, rest: bool) -> tuple[dict[str, Sample], int]:
     unlabelled = round(samples.pop(None).total(job.plan.rows)) if None in samples else 0
     order = labels.in_order(name for name, sample in samples.items() if len(sample))
     if "_turn" in cells:
-        order = labels.in_turn(sorted(order, key=lambda name: samples[name].fact("_turn")))
+        order = labels.in_turn(sorted(order, key=lambda name: samples[name].arm_constant("_turn")))
     return {name: samples[name] for name in order}, unlabelled
 
 
@@ -168,7 +168,9 @@ class MetricComparison:
             if bounded and (found := self._gap(row, effects.lift_distribution(four), own)):
                 row.lift_gap, row.lift_gap_low, row.lift_gap_high, row.lift_gap_p_value = found
 
-    def _gap(self, row: Comparison, d: Distribution, own: list[Summary]) -> tuple[float, float, float, float] | None:
+    def _gap(
+        self, row: Comparison, d: Distribution, own: list[MetricSummary]
+    ) -> tuple[float, float, float, float] | None:
         spec = self.job.spec
         if not usable(replace(row, flags=[]), d, spec.tail):
             return None
@@ -186,7 +188,7 @@ class MetricComparison:
             wanted = spec.method == "studentized" or bool(spec.covariates)
         return resampled(self.job, arms, scheme, paired, wanted and self.metric.smooth, share)
 
-    def _fill(self, answer: Answer[Comparison], both: Joint, own: list[Summary], independent: bool) -> None:
+    def _fill(self, answer: Answer[Comparison], both: Joint, own: list[MetricSummary], independent: bool) -> None:
         row, spec = answer.row, self.job.spec
         if spec.scheme == "bayesian":
             both = effects.with_prior(both, own)

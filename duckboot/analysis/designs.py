@@ -8,16 +8,16 @@ from duckboot.analysis import layouts, periods
 from duckboot.analysis.arms import Arm
 from duckboot.analysis.empty_periods import on_calendar
 from duckboot.analysis.job import Job
-from duckboot.analysis.layouts import Layout
+from duckboot.analysis.layouts import RowLayout
 from duckboot.analysis.samples import Sample
 from duckboot.analysis.series import series_of
-from duckboot.arrays import Integers
 from duckboot.inference.distribution import Joint
 from duckboot.inference.flags import Note, noted
 from duckboot.inference.rule import FEW_TO_STUDENTIZE
+from duckboot.request.spec import Spec
 from duckboot.resampling.bootstrap import Bootstrap, bootstrap, wild
 from duckboot.resampling.design import Design, Member, Stratum
-from duckboot.spec import Spec
+from duckboot.support.arrays import Integers
 
 _FEW_FOR_BAYES = 15  # Dirichlet weights give (n − 1) / (n + 1) of a stratum's variance
 
@@ -27,7 +27,7 @@ class Part:
     """One design, resampled, with what there is to say of it."""
 
     bootstrap: Bootstrap
-    layout: Layout
+    layout: RowLayout
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def shared(job: Job, samples: list[Sample]) -> int:
     if not job.spec.clusters:
         return 0
     if samples[0].pooled:
-        return int(samples[0].fact("_shared"))
+        return int(samples[0].arm_constant("_shared"))
     keys = np.sort(np.concatenate([layouts.identities(each, position) for position, each in enumerate(samples)]))
     return int((keys[1:] == keys[:-1]).sum())
 
@@ -110,7 +110,7 @@ def _part(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers, 
     return Part(bootstrap(design, job.spec.resamples, studentize, progress), layout)
 
 
-def _design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers) -> tuple[Design, Layout]:
+def _design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers) -> tuple[Design, RowLayout]:
     spec, is_total = job.spec, arms[0].statistic.is_total
     # In an order of their own, so that swapping the arms mirrors every draw.
     in_order = sorted(arms, key=lambda arm: arm.seed)
@@ -130,8 +130,8 @@ def _design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
             sizes = arm.sample.numbers("_size")
             member = replace(member, sizes=sizes, surplus=sizes * layout.evened)
         members += [member, *(replace(member, statistic=each) for each in arm.covariates)]
-    scale = spec.future / layout.copies.sum() if spec.future and is_total else 1
-    design = Design(tuple(members), layout.copies, strata, in_order[0].seed, spec.exact, scale=scale)
+    scale = spec.future / layout.frequencies.sum() if spec.future and is_total else 1
+    design = Design(tuple(members), layout.frequencies, strata, in_order[0].seed, spec.exact, scale=scale)
 
     if spec.time:
         return replace(design, series=series_of(design, arms, spec.block_length)), layout
@@ -140,7 +140,9 @@ def _design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
     return _for_strata(spec, design, layout, arms[0], scheme) if spec.strata else (design, layout)
 
 
-def _layout(spec: Spec, samples: list[Sample], paired: bool, thin: Integers, fixed_total: bool, fixed: bool) -> Layout:
+def _layout(
+    spec: Spec, samples: list[Sample], paired: bool, thin: Integers, fixed_total: bool, fixed: bool
+) -> RowLayout:
     """`fixed` says that each stratum is drawn at its own size, and `fixed_total` that a total's count is not random."""
     if not samples[1:]:
         layout = layouts.alone(samples[0])
@@ -154,7 +156,7 @@ def _layout(spec: Spec, samples: list[Sample], paired: bool, thin: Integers, fix
     return layouts.without_lone_units(layout, samples) if fixed and (paired or not samples[1:]) else layout
 
 
-def _for_strata(spec: Spec, design: Design, layout: Layout, arm: Arm, scheme: str) -> tuple[Design, Layout]:
+def _for_strata(spec: Spec, design: Design, layout: RowLayout, arm: Arm, scheme: str) -> tuple[Design, RowLayout]:
     """A method that is named keeps the textbook's draws, unless the strata are so small that those would mislead."""
     per_stratum = design.units / len(design.strata)
     if scheme == "bayesian" and len(design.strata) > 1 and per_stratum < _FEW_FOR_BAYES:
@@ -167,7 +169,7 @@ def _for_strata(spec: Spec, design: Design, layout: Layout, arm: Arm, scheme: st
     return replace(design, rescaled=auto or small, damped=damped), layout
 
 
-def _ends(layout: Layout, position: int) -> tuple[int, int] | None:
+def _ends(layout: RowLayout, position: int) -> tuple[int, int] | None:
     if layout.owners is None:
         return None
     rows = np.flatnonzero(layout.owners == position)

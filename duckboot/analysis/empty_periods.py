@@ -4,19 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from duckboot.analysis.layouts import Layout
+from duckboot.analysis.layouts import RowLayout
 from duckboot.analysis.samples import Sample
-from duckboot.arrays import Floats
-from duckboot.errors import counted
 from duckboot.inference.flags import Note, noted
+from duckboot.request.errors import counted
+from duckboot.request.spec import Spec
 from duckboot.resampling.calendars import calendar, unlikely_gaps
-from duckboot.spec import Spec
+from duckboot.support.arrays import Floats
 
 _LEFT_OUT = "They were left out; if they really had nothing, add a row of zeros for each."
 _COUNTED = "They were counted as empty; if the group did not exist then, leave them out with where."
 
 
-def on_calendar(spec: Spec, layout: Layout, samples: list[Sample], other_arms: Floats) -> Layout:
+def on_calendar(spec: Spec, layout: RowLayout, samples: list[Sample], other_arms: Floats) -> RowLayout:
     """Adds the empty periods to the layout, and a series keeps each in its place.
 
     The moments of `other_arms` help to show the calendar, but are no part of this one's.
@@ -50,7 +50,7 @@ def on_calendar(spec: Spec, layout: Layout, samples: list[Sample], other_arms: F
             kept[absent] = not drops
             notes.append(noted("calendar_gap", arm, count=len(absent), reason=_LEFT_OUT if drops else _COUNTED))
 
-    missing = int(kept.sum()) - len(layout.copies)
+    missing = int(kept.sum()) - len(layout.frequencies)
     if missing > 0:
         whose = "The total" if arm is None else f"The total of arm {arm!r}"
         notes.append((None, f"{whose} counts {counted(missing, 'period')} without rows as empty."))
@@ -58,5 +58,5 @@ def on_calendar(spec: Spec, layout: Layout, samples: list[Sample], other_arms: F
     if missing <= 0 or not spec.time:
         return layout.with_empty(np.array([missing], float), layout.strata[:1])
     rows, zeros = np.cumsum(kept) - 1, np.zeros(kept.sum(), int)
-    layout = replace(layout, copies=zeros + 1.0, strata=zeros, buckets=zeros, empty=missing)
+    layout = replace(layout, frequencies=zeros + 1.0, strata=zeros, buckets=zeros, empty=missing)
     return replace(layout, places=[rows[each] for each in places])

@@ -10,17 +10,17 @@ import pyarrow as pa
 
 from duckboot.analysis.job import Job
 from duckboot.analysis.samples import Sample
-from duckboot.arrays import Floats, Integers
-from duckboot.errors import DuckbootError
 from duckboot.metrics.calls import as_number
 from duckboot.metrics.terms import RowsTerm
+from duckboot.request.errors import DuckbootError
+from duckboot.support.arrays import Floats, Integers
 
 
 class Evaluated:
     """Its sums are simply its values."""
 
     def __init__(self, job: Job, term: RowsTerm, sample: Sample, names: tuple[str, ...] | None) -> None:
-        self.job, self.term, self.copies = job, term, sample.copies
+        self.job, self.term, self.frequencies = job, term, sample.frequencies
         elements, owners = sample.elements(term.points)
         self.sizes = np.bincount(owners, minlength=len(sample))
         order = np.lexsort([elements.field("value").to_numpy(), owners])
@@ -30,7 +30,7 @@ class Evaluated:
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.names: tuple[str, ...] = names or ("",)
         self.failure: str | None = None
-        self._estimate = self._first(names) if term.function else self.reduced(self.copies[None])[:, 0]
+        self._estimate = self._first(names) if term.function else self.reduced(self.frequencies[None])[:, 0]
 
     @property
     def finite(self) -> bool:
@@ -40,7 +40,7 @@ class Evaluated:
 
     @property
     def width(self) -> int:
-        return max(int(self.sizes @ self.copies) * 2, 1 << 13 if self.term.function else 0)
+        return max(int(self.sizes @ self.frequencies) * 2, 1 << 13 if self.term.function else 0)
 
     def variables(self) -> list[Floats]:
         """The numeric columns that have values, other than the time."""
@@ -124,7 +124,7 @@ class Evaluated:
     def _first(self, names: tuple[str, ...] | None) -> Floats:
         assert self.term.function
         try:
-            outcome = self.term.function(next(self._tables(self.copies[None], None)))
+            outcome = self.term.function(next(self._tables(self.frequencies[None], None)))
         except Exception as error:
             self.job.advance(0)
             self.job.failures.append(error)

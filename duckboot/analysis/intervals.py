@@ -13,13 +13,13 @@ from duckboot.analysis.designs import resampled, scheme_for
 from duckboot.analysis.job import Answer, Group, Job
 from duckboot.analysis.samples import Cells, whole
 from duckboot.analysis.summaries import summaries
-from duckboot.arrays import Floats
 from duckboot.inference import auto, flags, methods
 from duckboot.inference.distribution import Distribution, Joint
 from duckboot.inference.flags import Evidence, Note, noted
 from duckboot.metrics.plan import Metric
 from duckboot.resampling.bootstrap import replicates
-from duckboot.rows import Comparison, Interval
+from duckboot.results.rows import Comparison, Interval
+from duckboot.support.arrays import Floats
 
 
 def intervals(job: Job, group: int, cells: Cells) -> Group:
@@ -96,7 +96,7 @@ def _answers(job: Job, arm: Arm, position: int) -> list[Answer[Interval]]:
     wanted = auto.studentizes(metric.family, scheme) if spec.method == "auto" else spec.method == "studentized"
     run = resampled(job, [arm], scheme, False, wanted and metric.smooth, share)
     described = summaries(arm, run.parts[0], scheme)
-    joint, futures = _foretold(job, run.joint) if spec.future else (run.joint, None)
+    joint, futures = _with_prediction_errors(job, run.joint) if spec.future else (run.joint, None)
     for output, answer in enumerate(answers):
         row, d, summary = answer.row, joint.scalar(output), described[output]
         row.block_length, row.estimate = run.block_length, figure(d.estimate)
@@ -127,7 +127,7 @@ def _answers(job: Job, arm: Arm, position: int) -> list[Answer[Interval]]:
     return answers
 
 
-def _foretold(job: Job, joint: Joint) -> tuple[Joint, Floats]:
+def _with_prediction_errors(job: Job, joint: Joint) -> tuple[Joint, Floats]:
     """Each resample foretells a future resample of its own. The replicates become the estimate plus that error."""
     design = replace(joint.parts[0].design, scale=1)
     futures = replicates(design, job.spec.resamples, lambda done: job.advance(0), job.spec.future or 0)

@@ -5,11 +5,11 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
-from duckboot.arrays import Floats
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import Plan
-from duckboot.rows import R
-from duckboot.spec import Spec
+from duckboot.request.spec import Spec
+from duckboot.results.rows import R
+from duckboot.support.arrays import Floats
 
 
 @dataclass

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from duckboot import limits
-from duckboot.errors import DuckbootError, listing, too_many_arms
-from duckboot.spec import Spec
+from duckboot.request import limits
+from duckboot.request.errors import DuckbootError, listing, too_many_arms
+from duckboot.request.spec import Spec
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
 _PERIODS = {

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from duckboot.analysis.samples import Sample
-from duckboot.arrays import Floats, Integers, spans
-from duckboot.errors import listing
 from duckboot.inference.flags import Note, noted
+from duckboot.request.errors import listing
 from duckboot.resampling.design import Stratum
+from duckboot.support.arrays import Floats, Integers, spans
 
 
 @dataclass(frozen=True)
-class Layout:
+class RowLayout:
     """Arrays have a value for each row, and lists an entry for each arm."""
 
-    copies: Floats
+    frequencies: Floats
     strata: Integers
     buckets: Integers  # the number that the row's arm is hashed into; 0 unless it is a bucket
     places: list[Integers | None]
@@ -26,17 +26,17 @@ class Layout:
     evened: Floats | float = 1  # for each bucket, the share of the noise in its size that must be taken out
     notes: list[Note] = field(default_factory=list)
 
-    def with_empty(self, copies: Floats, strata: Integers) -> "Layout":
-        kept = copies > 0
+    def with_empty(self, frequencies: Floats, strata: Integers) -> "RowLayout":
+        kept = frequencies > 0
         if not kept.any():
             return self
         return replace(
             self,
-            copies=np.concatenate([self.copies, copies[kept]]),
+            frequencies=np.concatenate([self.frequencies, frequencies[kept]]),
             strata=np.concatenate([self.strata, strata[kept]]),
             buckets=np.pad(self.buckets, (0, kept.sum())),
-            places=[np.arange(len(self.copies)) if each is None else each for each in self.places],
-            empty=self.empty + float(copies[kept].sum()),
+            places=[np.arange(len(self.frequencies)) if each is None else each for each in self.places],
+            empty=self.empty + float(frequencies[kept].sum()),
         )
 
 
@@ -52,15 +52,15 @@ def thin_strata(samples: list[Sample]) -> Integers:
     thin = []
     for sample in samples:
         strata, places = np.unique(_strata(sample), return_inverse=True)
-        thin.append(strata[np.bincount(places, sample.copies) == 1])
+        thin.append(strata[np.bincount(places, sample.frequencies) == 1])
     return np.unique(np.concatenate(thin))
 
 
-def alone(sample: Sample) -> Layout:
-    return Layout(sample.copies, _strata(sample), sample.numbers("_buckets"), [None], [None])
+def alone(sample: Sample) -> RowLayout:
+    return RowLayout(sample.frequencies, _strata(sample), sample.numbers("_buckets"), [None], [None])
 
 
-def paired(samples: list[Sample]) -> Layout:
+def paired(samples: list[Sample]) -> RowLayout:
     """A row for each unit, period or bucket, whichever arms have it."""
     keys = [identities(each, position) for position, each in enumerate(samples)]
     _, firsts, rows = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
@@ -68,13 +68,13 @@ def paired(samples: list[Sample]) -> Layout:
     strata = np.concatenate([_strata(each) for each in samples])[firsts]
     buckets = np.concatenate([each.numbers("_buckets") for each in samples])[firsts]
     repeats: list[Floats | None] = [None if np.bincount(each).max() == 1 else np.ones(len(each)) for each in places]
-    return Layout(np.ones(len(firsts)), strata, buckets, list(places), repeats)
+    return RowLayout(np.ones(len(firsts)), strata, buckets, list(places), repeats)
 
 
-def side_by_side(samples: list[Sample], thin: Integers) -> Layout:
+def side_by_side(samples: list[Sample], thin: Integers) -> RowLayout:
     """A row for each cell of each arm. The `thin` strata are drawn whole, with all their arms, as matched pairs are."""
     owners = np.repeat(np.arange(len(samples)), [len(each) for each in samples])
-    copies = np.concatenate([each.copies for each in samples])
+    frequencies = np.concatenate([each.frequencies for each in samples])
     strata = np.concatenate([_strata(each) for each in samples])
     buckets = np.concatenate([each.numbers("_buckets") for each in samples])
     cells = spans(map(len, samples))
@@ -83,10 +83,10 @@ def side_by_side(samples: list[Sample], thin: Integers) -> Layout:
     labels = numbers + owners * len(found)
     rows = np.where(own, np.cumsum(own) - 1, own.sum() + np.searchsorted(thin, strata))
     if own.all():
-        return Layout(copies, labels, buckets, [rows[span] for span in cells], [None] * len(samples), owners)
-    whole, repeats = np.full(len(thin), len(samples) * len(found)), np.where(own, 1, copies)
-    return Layout(
-        np.concatenate([copies[own], np.ones(len(thin))]),
+        return RowLayout(frequencies, labels, buckets, [rows[span] for span in cells], [None] * len(samples), owners)
+    whole, repeats = np.full(len(thin), len(samples) * len(found)), np.where(own, 1, frequencies)
+    return RowLayout(
+        np.concatenate([frequencies[own], np.ones(len(thin))]),
         np.concatenate([labels[own], whole]),
         np.pad(buckets[own], (0, len(thin))),
         [rows[span] for span in cells],
@@ -96,23 +96,23 @@ def side_by_side(samples: list[Sample], thin: Integers) -> Layout:
     )
 
 
-def as_domain(layout: Layout, sample: Sample) -> Layout:
+def as_domain(layout: RowLayout, sample: Sample) -> RowLayout:
     """Adds each stratum's units that lie outside the group, so that the group's size is random.
 
     Buckets of several units cannot be drawn beside single ones, so they keep part of the noise in their sizes instead.
     """
     strata, firsts, places = np.unique(_strata(sample), return_index=True, return_inverse=True)
-    inside = np.bincount(places, sample.numbers("_size", 1) * sample.copies)
+    inside = np.bincount(places, sample.numbers("_size", 1) * sample.frequencies)
     outside = np.fmax(sample.numbers("_stratum_units")[firsts] - inside, 0)
-    single = (inside < 1.1 * np.bincount(places, sample.copies)) & (outside > 0)
+    single = (inside < 1.1 * np.bincount(places, sample.frequencies)) & (outside > 0)
     evened = np.where(single, 0, 1 - np.sqrt(outside / (inside + outside)))
     return replace(layout.with_empty(outside * single, strata), evened=evened[places])
 
 
-def without_lone_units(layout: Layout, samples: list[Sample]) -> Layout:
+def without_lone_units(layout: RowLayout, samples: list[Sample]) -> RowLayout:
     """Merges the strata of one unit, since alone they would never vary. One such joins the smallest other."""
     strata, places = np.unique(layout.strata, return_inverse=True)
-    sizes = np.bincount(places, layout.copies)
+    sizes = np.bincount(places, layout.frequencies)
     lone = sizes == 1
     if not lone.any() or len(strata) == 1:
         return layout
@@ -126,23 +126,26 @@ def without_lone_units(layout: Layout, samples: list[Sample]) -> Layout:
     return replace(layout, strata=np.where(merged, strata[merged][0], strata)[places], notes=[*layout.notes, note])
 
 
-def stratified(layout: Layout, scheme: str) -> tuple[Layout, tuple[Stratum, ...]]:
+def stratified(layout: RowLayout, scheme: str) -> tuple[RowLayout, tuple[Stratum, ...]]:
     """Puts each stratum's rows together.
 
     Buckets are already of Poisson size, so drawing a fixed number of them, the empty ones too, gives Poisson totals.
     """
-    pooled, copies, owners = layout.buckets > 0, layout.copies, layout.owners
+    pooled, frequencies, owners = layout.buckets > 0, layout.frequencies, layout.owners
     strata, numbers = np.unique(layout.strata, return_inverse=True)
     if scheme != "poisson":
         # A bucket with no other in its stratum, or a lone unit among buckets, would never vary.
         labels = numbers * 2 + pooled
-        labels = np.where(np.bincount(labels, copies)[labels] == 1, labels | 1, labels) if pooled.any() else labels
+        labels = np.where(np.bincount(labels, frequencies)[labels] == 1, labels | 1, labels) if pooled.any() else labels
     else:
         labels = numbers * 2 + pooled
         found, firsts, filled = np.unique(labels[pooled], return_index=True, return_counts=True)
         empty = layout.buckets[pooled][firsts].astype(float) - filled
         owners = owners if owners is None else np.concatenate([owners, owners[pooled][firsts][empty > 0]])
-        labels, copies = np.concatenate([labels, found[empty > 0]]), np.concatenate([copies, empty[empty > 0]])
+        labels, frequencies = (
+            np.concatenate([labels, found[empty > 0]]),
+            np.concatenate([frequencies, empty[empty > 0]]),
+        )
     order = np.argsort(labels, kind="stable")
     found, sizes = np.unique(labels, return_counts=True)
     schemes = np.where((scheme == "poisson") & (found % 2 == 1), "multinomial", scheme).astype(object)
@@ -154,7 +157,7 @@ def stratified(layout: Layout, scheme: str) -> tuple[Layout, tuple[Stratum, ...]
     rows = np.argsort(order)
     places: list[Integers | None] = [rows[: len(numbers)] if each is None else rows[each] for each in layout.places]
     return replace(
-        layout, copies=copies[order], places=places, owners=owners if owners is None else owners[order]
+        layout, frequencies=frequencies[order], places=places, owners=owners if owners is None else owners[order]
     ), parts
 
 

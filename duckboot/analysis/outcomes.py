@@ -6,39 +6,42 @@ from dataclasses import dataclass
 import numpy as np
 
 from duckboot.analysis.statistics import MetricStatistic
-from duckboot.arrays import Floats
 from duckboot.inference.events import Events
 from duckboot.inference.rule import FEW_EVENTS
+from duckboot.support.arrays import Floats
 
 
 @dataclass(frozen=True)
 class Outcomes:
     values: Floats  # what the metric would be if every unit were like this cell
     masses: Floats
-    copies: Floats
+    frequencies: Floats
 
     @classmethod
     def of(cls, statistic: MetricStatistic, empty: float) -> "Outcomes":
         """`empty` counts further units that add nothing to a total."""
-        columns, masses, copies = statistic.columns, abs(statistic.masses[0]), statistic.sample.copies
+        columns, masses, frequencies = statistic.columns, abs(statistic.masses[0]), statistic.sample.frequencies
         if not masses.all():
-            columns, masses, copies = columns[:, masses > 0], masses[masses > 0], copies[masses > 0]
+            columns, masses, frequencies = columns[:, masses > 0], masses[masses > 0], frequencies[masses > 0]
         if empty:
-            columns, masses = np.pad(columns, [(0, 0), (0, 1)]), np.append(masses, masses @ copies / copies.sum())
-            copies = np.append(copies, empty)
-        return cls(statistic.value(columns * (masses @ copies / masses), False)[0], masses, copies)
+            columns, masses = (
+                np.pad(columns, [(0, 0), (0, 1)]),
+                np.append(masses, masses @ frequencies / frequencies.sum()),
+            )
+            frequencies = np.append(frequencies, empty)
+        return cls(statistic.value(columns * (masses @ frequencies / masses), False)[0], masses, frequencies)
 
     @property
     def mass(self) -> float:
-        return float(self.masses @ self.copies)
+        return float(self.masses @ self.frequencies)
 
     @property
     def two_sided(self) -> bool:
         """Whether most units are at zero, and the rest lie on both sides of it, as the changes in a rare event do."""
         if not self.values.min() < 0 < self.values.max():
             return False
-        below, above = (self.values < 0) @ self.copies, (self.values > 0) @ self.copies
-        return bool(below + above < self.copies.sum() / 2 and min(below, above) > (below + above) / 10)
+        below, above = (self.values < 0) @ self.frequencies, (self.values > 0) @ self.frequencies
+        return bool(below + above < self.frequencies.sum() / 2 and min(below, above) > (below + above) / 10)
 
 
 def two_valued(statistic: MetricStatistic, outcomes: Outcomes, open_ended: bool, contrast: bool) -> Events | None:
@@ -47,7 +50,7 @@ def two_valued(statistic: MetricStatistic, outcomes: Outcomes, open_ended: bool,
     low, high = float(values.min()), float(values.max())
     if not math.isfinite(high - low):
         return None
-    units = statistic.sample.units if statistic.sample.pooled else float(outcomes.copies.sum())
+    units = statistic.sample.units if statistic.sample.pooled else float(outcomes.frequencies.sum())
     mass, rounding = outcomes.mass if statistic.is_total else 1, 1e-12 * max(abs(low), abs(high))
     zero = float(statistic.value(np.zeros((len(statistic.columns), 1)), False)[0, 0]) if open_ended else math.nan
     if high - low <= rounding:
@@ -62,7 +65,10 @@ def two_valued(statistic: MetricStatistic, outcomes: Outcomes, open_ended: bool,
         ends = _in_buckets(outcomes, statistic.sample.numbers("_size")[abs(statistic.masses[0]) > 0], rounding)
     else:
         ends = (low, high) if (np.minimum(values - low, high - values) <= rounding).all() else None
-    if ends is None or abs(values @ (outcomes.masses * outcomes.copies) / outcomes.mass - estimate) > 100 * rounding:
+    if (
+        ends is None
+        or abs(values @ (outcomes.masses * outcomes.frequencies) / outcomes.mass - estimate) > 100 * rounding
+    ):
         return None
     # Any two values are two-valued, so two units show nothing unless they are 0 and 1.
     if units < 3 and sorted(abs(each / mass) for each in ends) != [0, 1]:
@@ -77,7 +83,7 @@ def two_valued(statistic: MetricStatistic, outcomes: Outcomes, open_ended: bool,
 
 def _other_value(statistic: MetricStatistic, mass: float) -> float | None:
     """For data that is all 0 or all 1, the metric if it were all the other, provided that it moves in proportion."""
-    totals = statistic.columns @ statistic.sample.copies
+    totals = statistic.columns @ statistic.sample.frequencies
     for column in np.flatnonzero((totals == 0) | np.isclose(abs(totals), mass, rtol=1e-12, atol=0)):
         sums = np.repeat(totals[:, None], 3, axis=1)
         sums[column] = np.linspace(totals[column], 0 if totals[column] else mass, 3)

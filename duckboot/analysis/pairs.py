@@ -9,10 +9,10 @@ from duckboot.analysis.job import Job
 from duckboot.analysis.pieces import Pool, capped, pool
 from duckboot.analysis.samples import Sample, together
 from duckboot.analysis.strata import standardised
-from duckboot.caching import cached_property
 from duckboot.inference.flags import Note
 from duckboot.metrics.plan import Metric
 from duckboot.metrics.terms import Term
+from duckboot.support.caching import cached_property
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import numpy as np
 
 from duckboot.analysis import labels
 from duckboot.analysis.samples import Sample
-from duckboot.arrays import Floats
-from duckboot.compiler.calendars import is_named_date
-from duckboot.spec import Spec
+from duckboot.cells.calendars import is_named_date
+from duckboot.request.spec import Spec
+from duckboot.support.arrays import Floats
 
 
 def dated(spec: Spec, sample: Sample) -> bool:

@@ -9,9 +9,9 @@ from duckboot.analysis.job import Job
 from duckboot.analysis.layouts import identities
 from duckboot.analysis.samples import Sample, arranged, together
 from duckboot.analysis.statistics import MetricStatistic
-from duckboot.arrays import Integers
 from duckboot.resampling.design import Stream, generator
 from duckboot.resampling.permutation import Exchange, Shuffle, Swap, permuted
+from duckboot.support.arrays import Integers
 
 
 def permutation_tails(job: Job, arms: list[Arm], paired: bool) -> tuple[list[tuple[float, float]], bool]:
@@ -27,7 +27,7 @@ def permutation_tails(job: Job, arms: list[Arm], paired: bool) -> tuple[list[tup
     seed, spec = min(arm.seed for arm in arms), job.spec
     differences, complete = permuted(
         MetricStatistic(job, arms[0].metric, both, seed, arms[0].statistic.names),
-        both.copies,
+        both.frequencies,
         list(_exchanges(both, samples, twins)),
         spec.resamples,
         generator(*seed, Stream.PERMUTATIONS),
@@ -54,7 +54,7 @@ def _exchanges(both: Sample, samples: list[Sample], twins: Integers) -> Iterator
         variant, control = (1.0 if each.factors is None else float(each.factors[0]) for each in own)
         pairs = twins[np.tile(strata[twins[: len(twins) // 2]] == stratum, 2)]
         if len(cells := np.flatnonzero(alone & (strata == stratum))):
-            chosen = int(own[0].copies.sum()) - len(pairs) // 2
-            yield Exchange(Shuffle(cells, both.copies[cells], chosen), (variant, control))
+            chosen = int(own[0].frequencies.sum()) - len(pairs) // 2
+            yield Exchange(Shuffle(cells, both.frequencies[cells], chosen), (variant, control))
         if len(pairs):
             yield Exchange(Swap(pairs), (variant, control))

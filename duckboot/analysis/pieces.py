@@ -9,18 +9,18 @@ import numpy as np
 
 from duckboot.analysis.job import Job
 from duckboot.analysis.samples import Sample
-from duckboot.arrays import Floats
-from duckboot.caching import cached_property
-from duckboot.errors import DuckbootError
 from duckboot.metrics.aggregates import FORMULAS, Moments, regression
 from duckboot.metrics.plan import Metric
 from duckboot.metrics.terms import OrderedTerm, SumsTerm
+from duckboot.request.errors import DuckbootError
 from duckboot.resampling.auc import Auc
 from duckboot.resampling.design import Stream, generator
 from duckboot.resampling.ordered import Ordered
 from duckboot.resampling.points import Points
 from duckboot.resampling.regression import Coefficients, coefficients, redundant
 from duckboot.resampling.winsorized import Caps, Winsorized
+from duckboot.support.arrays import Floats
+from duckboot.support.caching import cached_property
 
 
 class Piece(Protocol):
@@ -38,7 +38,7 @@ class Piece(Protocol):
 class Sums:
     def __init__(self, term: SumsTerm, sample: Sample, weighted: bool) -> None:
         self.term, self.sample = term, sample
-        self.centres = tuple(map(sample.fact, term.centres))
+        self.centres = tuple(map(sample.arm_constant, term.centres))
         self.rows = sample.total(term.rows)
         # Survey weights say nothing of the sample's size, which the corrections for small samples need.
         self.counts_rows = weighted and bool(self.centres) and term.rows != term.sums[()]
@@ -61,7 +61,7 @@ class Sums:
         return self._columns @ weights.T
 
     def estimate(self) -> Floats:
-        return self.value((self._columns * self.sample.copies).sum(axis=1, keepdims=True), False)
+        return self.value((self._columns * self.sample.frequencies).sum(axis=1, keepdims=True), False)
 
     def value(self, sums: Floats, resampled: bool) -> Floats:
         value = self.term.formula.value(self._moments(sums))
@@ -84,7 +84,7 @@ class Regression(Sums):
 
     @cached_property
     def predictors(self) -> list[int]:
-        moments, every = self._moments(self._columns @ self.sample.copies), range(1, len(self.centres))
+        moments, every = self._moments(self._columns @ self.sample.frequencies), range(1, len(self.centres))
         dropped = redundant(np.array([[moments.co(i, j) for j in every] for i in every]))
         return [each for each, is_dropped in zip(every, dropped, strict=True) if not is_dropped]
 
@@ -191,7 +191,7 @@ def ordered(
     spec = job.spec
     if points.weights is None and not (spec.time or spec.future or spec.test == "permutation"):
         # Six standard deviations, even if all of a cell's values fell on one side together.
-        piece.reach = 3 * math.sqrt(sample.numbers(job.plan.rows) ** 2 @ sample.copies) + 10
+        piece.reach = 3 * math.sqrt(sample.numbers(job.plan.rows) ** 2 @ sample.frequencies) + 10
     return piece
 
 

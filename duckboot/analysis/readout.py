@@ -5,9 +5,9 @@ from duckboot.analysis.designs import scheme_for
 from duckboot.analysis.intervals import common
 from duckboot.analysis.job import Answer, Group, Job
 from duckboot.analysis.verdicts import decide
-from duckboot.errors import DuckbootError, counted, listing
 from duckboot.inference.flags import noted
-from duckboot.rows import Comparison
+from duckboot.request.errors import DuckbootError, counted, listing
+from duckboot.results.rows import Comparison
 
 
 def read_out(job: Job, groups: dict[int, Group], arm_units: dict[str, int] | None) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from duckboot.analysis.job import Job
-from duckboot.arrays import Floats, Integers
-from duckboot.caching import cached_property
 from duckboot.metrics.layout import GATHERED
 from duckboot.metrics.plan import Metric
 from duckboot.resampling.points import Points
+from duckboot.support.arrays import Floats, Integers
+from duckboot.support.caching import cached_property
 
 # A group's cells by column, named as the compiler names them. Lists stay in Arrow.
 Cells = dict[str, Any]
@@ -31,7 +31,7 @@ class Gathered:
 class Sample:
     cells: Cells
     index: Integers
-    copies: Floats  # how many identical cells each one stands for
+    frequencies: Floats  # how many identical cells each one stands for
     label: str | None = None
     factors: Floats | None = None  # what brings each cell's stratum to its share of the mix
     caps: Mapping[Any, Any] | None = None  # for each capped term, the pool of all the arms that it is compared with
@@ -53,14 +53,14 @@ class Sample:
         return name in self.cells and bool(self.numbers(name).any())
 
     def total(self, name: str) -> float:
-        return float(self.numbers(name) @ self.copies)
+        return float(self.numbers(name) @ self.frequencies)
 
-    def fact(self, name: str) -> float:
+    def arm_constant(self, name: str) -> float:
         return float(self.cells[name][self.index[0]])
 
     def where(self, kept: Any) -> "Sample":
         factors = None if self.factors is None else self.factors[kept]
-        return replace(self, index=self.index[kept], copies=self.copies[kept], factors=factors)
+        return replace(self, index=self.index[kept], frequencies=self.frequencies[kept], factors=factors)
 
     @cached_property
     def pooled(self) -> bool:
@@ -68,7 +68,7 @@ class Sample:
 
     @cached_property
     def units(self) -> int:
-        return round(self.total("_size") if "_size" in self.cells else self.copies.sum())
+        return round(self.total("_size") if "_size" in self.cells else self.frequencies.sum())
 
     @property
     def dated(self) -> bool:
@@ -110,7 +110,7 @@ class Sample:
         if fields["value"].null_count:
             valid = fields["value"].is_valid().to_numpy(zero_copy_only=False)
             owners, values = owners[valid], {each: array[valid] for each, array in values.items()}
-        return Points(values["value"], owners, self.copies, values.get("weight"), values.get("label"))
+        return Points(values["value"], owners, self.frequencies, values.get("weight"), values.get("label"))
 
 
 def whole(job: Job, cells: Cells, index: Integers, label: str | None = None) -> Sample:
@@ -119,8 +119,10 @@ def whole(job: Job, cells: Cells, index: Integers, label: str | None = None) -> 
 
 
 def together(samples: list[Sample]) -> Sample:
-    index, copies = (np.concatenate([getattr(each, name) for each in samples]) for name in ("index", "copies"))
-    return Sample(samples[0].cells, index, copies, caps=samples[0].caps)
+    index, frequencies = (
+        np.concatenate([getattr(each, name) for each in samples]) for name in ("index", "frequencies")
+    )
+    return Sample(samples[0].cells, index, frequencies, caps=samples[0].caps)
 
 
 def arranged(job: Job, sample: Sample, metrics: list[Metric], paired: bool) -> Sample:
@@ -142,7 +144,7 @@ def arranged(job: Job, sample: Sample, metrics: list[Metric], paired: bool) -> S
         keys += values + [each for name in listed for each in _firsts(sample, name)]
     keys = [each for each in keys if (each != each[0]).any()]
     if not keys:
-        return replace(sample.where([0]), copies=sample.copies.sum(keepdims=True)) if not keyed else sample
+        return replace(sample.where([0]), frequencies=sample.frequencies.sum(keepdims=True)) if not keyed else sample
     if len(keys) == 1 and not keyed and (merged := _two_valued(sample, keys[0])):
         return merged
     order = np.argsort(keys[0])
@@ -153,7 +155,7 @@ def arranged(job: Job, sample: Sample, metrics: list[Metric], paired: bool) -> S
     if keyed or fresh.all():
         return sample.where(order)
     starts = np.flatnonzero(fresh)
-    return _merged(sample, order[starts], np.add.reduceat(sample.copies[order], starts))
+    return _merged(sample, order[starts], np.add.reduceat(sample.frequencies[order], starts))
 
 
 def _two_valued(sample: Sample, values: Floats) -> Sample | None:
@@ -163,14 +165,18 @@ def _two_valued(sample: Sample, values: Floats) -> Sample | None:
     ends = np.array([values.argmin(), values.argmax()])
     if not ((low := values == values[ends[0]]) | (values == values[ends[1]])).all():
         return None
-    lows = sample.copies @ low
-    return _merged(sample, ends, np.array([lows, sample.copies.sum() - lows]))
+    lows = sample.frequencies @ low
+    return _merged(sample, ends, np.array([lows, sample.frequencies.sum() - lows]))
 
 
-def _merged(sample: Sample, firsts: Integers, copies: Floats) -> Sample:
+def _merged(sample: Sample, firsts: Integers, frequencies: Floats) -> Sample:
     # With two cells, the rarer goes first, so that negating the data mirrors every replicate.
-    order = np.argsort(copies, kind="stable") if len(copies) == 2 and "_stratum" not in sample.cells else slice(None)
-    return replace(sample.where(firsts[order]), copies=copies[order])
+    order = (
+        np.argsort(frequencies, kind="stable")
+        if len(frequencies) == 2 and "_stratum" not in sample.cells
+        else slice(None)
+    )
+    return replace(sample.where(firsts[order]), frequencies=frequencies[order])
 
 
 def _changes(ordered: Any) -> Any:

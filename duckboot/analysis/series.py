@@ -4,7 +4,6 @@ import numpy as np
 
 from duckboot.analysis.arms import Arm
 from duckboot.analysis.evaluated import Evaluated
-from duckboot.arrays import Floats
 from duckboot.resampling.auc import Auc
 from duckboot.resampling.blocks import Blocks
 from duckboot.resampling.dependence import cosine_terms, dependence, persistence
@@ -12,28 +11,29 @@ from duckboot.resampling.design import Design, Series, Stream
 from duckboot.resampling.jackknife import Jackknife
 from duckboot.resampling.ordered import Ordered
 from duckboot.resampling.winsorized import Winsorized
+from duckboot.support.arrays import Floats
 
 _SHORT = 5000  # periods up to which the cosine waves may show more variance than the blocks do
 
 
 def series_of(design: Design, arms: list[Arm], block_length: float | None) -> Series:
     """Suits the most persistent of the outputs' series. The block length is estimated, unless it is given."""
-    scheme, periods = design.strata[0].scheme, len(design.copies)
+    scheme, periods = design.strata[0].scheme, len(design.frequencies)
     series = [np.nan_to_num(each) for each in _series(design, arms)]
     found = [dependence(each) for each in series]
     length = block_length or max((each.block_length(scheme) for each in found), default=1)
     length = min(length, max(periods / 2, 1))
     length = length if scheme == "stationary" else max(1, round(length))
-    shortfall = max((each.shortfall(length) for each in found), default=0)
+    variance_bias = max((each.variance_bias(length) for each in found), default=0)
     slow = persistence(np.array(series or [np.zeros(periods)]))
-    terms, bias, inflation = int(slow.terms.min()), float(slow.bias.max()), 1 / (1 - shortfall)
+    terms, bias, inflation = int(slow.terms.min()), float(slow.bias.max()), 1 / (1 - variance_bias)
     if periods <= _SHORT and not arms[0].metric.smooth:
         blocks = Blocks(periods, length, scheme, design.rng(Stream.RESAMPLES), design.exact, periods)
         for each in series:
             resampled = blocks.covariance(each[None], np.eye(1))[0, 0]
             if resampled > 0:
                 inflation = max(inflation, bias * (cosine_terms(each, terms) ** 2).sum() / resampled)
-    return Series(length, shortfall, float(slow.periods.min()), terms, bias, inflation)
+    return Series(length, variance_bias, float(slow.periods.min()), terms, bias, inflation)
 
 
 def _series(design: Design, arms: list[Arm]) -> list[Floats]:
@@ -41,7 +41,7 @@ def _series(design: Design, arms: list[Arm]) -> list[Floats]:
     if not arms[0].metric.smooth:
         return [each for arm in arms for each in _levels(arm)]
     influence = Jackknife(design).centred[0]
-    by_arm = influence.reshape(len(arms), -1, len(design.copies))[:, : len(arms[0].statistic.names)]
+    by_arm = influence.reshape(len(arms), -1, len(design.frequencies))[:, : len(arms[0].statistic.names)]
     return list(np.tensordot([1, -1, -1, 1][: len(arms)], by_arm, 1))
 
 

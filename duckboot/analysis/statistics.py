@@ -8,14 +8,14 @@ from duckboot.analysis.evaluated import Evaluated
 from duckboot.analysis.job import Job
 from duckboot.analysis.pieces import Constant, Piece, Regression, Sums, ordered
 from duckboot.analysis.samples import Sample
-from duckboot.arrays import Floats, Integers, joined, spans
-from duckboot.caching import cached_property
 from duckboot.metrics.plan import Metric
 from duckboot.metrics.terms import FixedTerm, OrderedTerm, RowsTerm, SumsTerm, Term
 from duckboot.resampling.auc import Auc
 from duckboot.resampling.ordered import Ordered, by_ranks
 from duckboot.resampling.regression import Coefficients
 from duckboot.resampling.winsorized import Winsorized
+from duckboot.support.arrays import Floats, Integers, joined, spans
+from duckboot.support.caching import cached_property
 
 _SORTED = Ordered | Winsorized | Auc
 
@@ -40,7 +40,7 @@ class MetricStatistic:
             case RowsTerm():
                 return Evaluated(self.job, term, self.sample, names)
         assert isinstance(term, FixedTerm)
-        return Constant(self.sample.fact(term.value), len(self.sample))
+        return Constant(self.sample.arm_constant(term.value), len(self.sample))
 
     @cached_property
     def terms(self) -> list[Floats]:
@@ -55,9 +55,9 @@ class MetricStatistic:
         if (
             isinstance(term, SumsTerm)
             and term.distinct
-            and self.sample.total(term.rows) > self.sample.fact(term.distinct)
+            and self.sample.total(term.rows) > self.sample.arm_constant(term.distinct)
         ):
-            return self.sample.fact(term.distinct)
+            return self.sample.arm_constant(term.distinct)
         return None
 
     @cached_property
@@ -181,7 +181,7 @@ class MetricStatistic:
         ):
             return []
         alone = quantiles[0].points.weights is None and not (spec.time or spec.strata)
-        return quantiles if alone and quantiles[0].ladder.total == self.sample.total(self.metric.units) else []
+        return quantiles if alone and quantiles[0].ecdf.total == self.sample.total(self.metric.units) else []
 
     def by_ranks(self, rng: np.random.Generator, count: int) -> Floats | None:
         if self.job.spec.exact or not self.independent_quantiles:
@@ -193,7 +193,7 @@ class MetricStatistic:
         """Whether it grows with the sample. Rows that are evaluated whole show that only by being doubled."""
         if (grows := self.metric.grows(self.job.evaluator)) or not self.evaluated:
             return grows
-        doubled = self.value(self.reduced(2 * self.sample.copies[None], None), False)[:, 0]
+        doubled = self.value(self.reduced(2 * self.sample.frequencies[None], None), False)[:, 0]
         return bool(((abs(doubled / self.estimate - 2) < 1e-6) & (self.sample.units > 1)).any())
 
     def _stacked(self, parts: list[Floats]) -> Floats:

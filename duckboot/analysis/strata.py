@@ -6,10 +6,10 @@ import numpy as np
 
 from duckboot.analysis.job import Job
 from duckboot.analysis.samples import Sample
-from duckboot.arrays import Floats, Integers
-from duckboot.errors import counted
 from duckboot.inference.flags import Note, noted
 from duckboot.metrics.plan import Metric
+from duckboot.request.errors import counted
+from duckboot.support.arrays import Floats, Integers
 
 
 def mantel_haenszel(variant: Floats, control: Floats) -> Floats:
@@ -29,7 +29,7 @@ def standardised(
         kept = sample.where(np.isin(sample.numbers("_stratum"), both))
         places = np.searchsorted(both, kept.numbers("_stratum"))
         column = metric.units if kept.pooled and not metric.grows(job.evaluator) else "_size"
-        sizes = np.bincount(places, kept.numbers(job.plan.mass or column, 1) * kept.copies, len(both))
+        sizes = np.bincount(places, kept.numbers(job.plan.mass or column, 1) * kept.frequencies, len(both))
         return kept, places, sizes.astype(float)
 
     arms = [within(each) for each in pair]

@@ -10,11 +10,9 @@ from duckboot.analysis.arms import Arm
 from duckboot.analysis.designs import Part
 from duckboot.analysis.outcomes import Outcomes, two_valued
 from duckboot.analysis.pieces import Regression, Sums
-from duckboot.arrays import Floats
-from duckboot.caching import cached_property
 from duckboot.inference import formulas
 from duckboot.inference.events import Events
-from duckboot.inference.summary import Quantile, Summary
+from duckboot.inference.summary import MetricSummary, Quantile
 from duckboot.metrics.terms import SumsTerm
 from duckboot.resampling.auc import Auc
 from duckboot.resampling.design import Member
@@ -22,11 +20,13 @@ from duckboot.resampling.effective import kish
 from duckboot.resampling.linearisation import EffectiveSize, Linearisation
 from duckboot.resampling.ordered import Ordered
 from duckboot.resampling.winsorized import Winsorized
+from duckboot.support.arrays import Floats
+from duckboot.support.caching import cached_property
 
 _IN_A_TAIL = 20  # units beyond a quantile that it takes to show how alike their values are
 
 
-def summaries(arm: Arm, part: Part, scheme: str) -> list[Summary]:
+def summaries(arm: Arm, part: Part, scheme: str) -> list[MetricSummary]:
     """One for each of the metric's outputs."""
     return _Summariser(arm, part, scheme).summaries()
 
@@ -37,14 +37,14 @@ class _Summariser:
     part: Part
     scheme: str
 
-    def summaries(self) -> list[Summary]:
+    def summaries(self) -> list[MetricSummary]:
         arm, statistic = self.arm, self.arm.statistic
         common = partial(
-            Summary,
+            MetricSummary,
             family="trimmed" if statistic.is_trimmed else arm.metric.family,
             scheme=self.scheme,
             seed=arm.seed,
-            cell_size=arm.sample.units / arm.sample.copies.sum(),
+            cell_size=arm.sample.units / arm.sample.frequencies.sum(),
             limits=self._limits(),
             contrast=self._contrast,
             signed=bool(arm.job.spec.variant) and self._signed(),
@@ -124,11 +124,11 @@ class _Summariser:
         assert outcomes
         if self.arm.sample.pooled:
             return events.rarer
-        high = (abs(outcomes.values - events.high) < abs(outcomes.values - events.low)) @ outcomes.copies
-        return float(high if events.open_ended else min(high, outcomes.copies.sum() - high))
+        high = (abs(outcomes.values - events.high) < abs(outcomes.values - events.low)) @ outcomes.frequencies
+        return float(high if events.open_ended else min(high, outcomes.frequencies.sum() - high))
 
     def _nonzero(self, units: float) -> float:
-        arm, statistic, copies = self.arm, self.arm.statistic, self.arm.sample.copies
+        arm, statistic, frequencies = self.arm, self.arm.statistic, self.arm.sample.frequencies
         if self._events:
             return min(self._events.rarer, self._unlike(self._events))
         if self._labels:
@@ -141,15 +141,15 @@ class _Summariser:
             present = piece.points.tally(piece.points.values != 0, 2)[1:] > 0
         else:
             return math.inf
-        counts = present @ copies
-        if counts.min() == copies.sum() and not self.part.layout.empty:
+        counts = present @ frequencies
+        if counts.min() == frequencies.sum() and not self.part.layout.empty:
             return arm.units
         # Units that are worth fewer have as many fewer events. One that adds to no sum is not among them.
-        whole = (statistic.masses > 0).any(axis=0) @ copies + self.part.layout.empty * statistic.is_total
+        whole = (statistic.masses > 0).any(axis=0) @ frequencies + self.part.layout.empty * statistic.is_total
         scale = 1 if self._contrast or arm.sample.pooled else min(float(units / whole), 1)
         if len(statistic.masses) == 1 and scale < 1:
             # Events may lie among the light units, and leave the heavy ones with next to none.
-            masses = statistic.masses[0] * copies
+            masses = statistic.masses[0] * frequencies
             scale = min(scale, float(units * (present @ masses).min() / masses.sum() / max(counts.min(), 1)))
         if (design := self.part.bootstrap.design).series and counts.min() < 0.8 * whole:
             scale *= design.series.periods / design.units
@@ -162,25 +162,25 @@ class _Summariser:
             return None
         points = piece.points
         weights = np.ones(len(points.values)) if points.weights is None else points.weights
-        positives, negatives = kish(weights * [piece.positive, 1 - piece.positive], points.copies[points.owners])
+        positives, negatives = kish(weights * [piece.positive, 1 - piece.positive], points.frequencies[points.owners])
         return float(positives), float(negatives)
 
     def _quantile(self, piece: Ordered) -> Quantile:
-        share, ladder = piece.shares[0], piece.ladder
+        share, ecdf = piece.shares[0], piece.ecdf
         if self.arm.statistic.independent_quantiles:
-            return Quantile(share, ladder, ladder.total, ladder.total)
+            return Quantile(share, ecdf, ecdf.total, ecdf.total)
         size, design = self._sizes[0], self.part.bootstrap.design
-        support = min(self._worth(size), ladder.total)
+        support = min(self._worth(size), ecdf.total)
         if design.series:
-            return Quantile(share, ladder, support, support * min(design.series.periods / design.units, 1))
+            return Quantile(share, ecdf, support, support * min(design.series.periods / design.units, 1))
         # The few units in a thin tail may happen to be light ones, so a share nearer the middle is measured too.
         edge = min(_IN_A_TAIL / support, 0.5)
         inner = min(max(share, edge), 1 - edge)
         scores = np.array([piece.scores(each) for each in dict.fromkeys([share, inner])])
-        variance = (self._linearisation.corrected(self._member, scores) ** 2 @ design.copies).mean()
+        variance = (self._linearisation.corrected(self._member, scores) ** 2 @ design.frequencies).mean()
         doubt = formulas.variance_doubt(design.units, size.degrees_of_freedom)
         worth = float(1 / (doubt * variance)) if variance > 0 else support
-        return Quantile(share, ladder, worth, min(support, worth))
+        return Quantile(share, ecdf, worth, min(support, worth))
 
     def _limits(self) -> tuple[float, float] | None:
         """The range of the metric, where that is known. A mean keeps its values' sign, and a rate stays a rate."""

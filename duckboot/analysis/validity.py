@@ -6,12 +6,12 @@ from operator import itemgetter
 
 from duckboot.analysis import labels
 from duckboot.analysis.job import Answer, Balance, Group
-from duckboot.errors import DuckbootError, listing
 from duckboot.inference import decisions, diagnostics
 from duckboot.inference.diagnostics import UNLIKELY
 from duckboot.inference.flags import noted
-from duckboot.rows import Comparison
-from duckboot.spec import Spec
+from duckboot.request.errors import DuckbootError, listing
+from duckboot.request.spec import Spec
+from duckboot.results.rows import Comparison
 
 _SUSPECT = 0.0027  # three standard errors: enough to flag a total, though not to take its verdict
 

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from duckboot import limits
 from duckboot.analysis.job import Answer, Job
 from duckboot.inference import decisions
 from duckboot.inference.flags import noted
 from duckboot.metrics.plan import check_named
-from duckboot.rows import Comparison
-from duckboot.spec import Spec
+from duckboot.request import limits
+from duckboot.request.spec import Spec
+from duckboot.results.rows import Comparison
 
 T = TypeVar("T")
 

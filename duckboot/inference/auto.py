@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from duckboot.arrays import Floats
 from duckboot.inference import effects, formulas, methods, residuals, rule
 from duckboot.inference.distribution import Distribution, Joint
 from duckboot.inference.events import Score, matched
 from duckboot.inference.methods import Curve, Ranked
-from duckboot.inference.summary import Quantile, Summary
+from duckboot.inference.summary import MetricSummary, Quantile
+from duckboot.support.arrays import Floats
 
 # How many times as far as the normal interval a bootstrap-t bound may reach. More would still add coverage, but would
 # take the median width past 1.7 times BCa's in the smallest samples.
@@ -32,7 +32,7 @@ def studentizes(family: str, scheme: str) -> bool:
     return family in ("mean", "spread") and scheme != "bayesian"
 
 
-def interval(d: Distribution, summary: Summary, tail: float) -> tuple[str, Bounds]:
+def interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str, Bounds]:
     events, labels = summary.events, summary.labels
     method = _method(d, [summary], events.rarer if events else math.inf, False)
     match method:
@@ -51,7 +51,7 @@ def interval(d: Distribution, summary: Summary, tail: float) -> tuple[str, Bound
     return method, (d.estimate, d.estimate) if d.constant else _curve(method, d, [summary]).bounds(tail)
 
 
-def effect(arms: Joint, d: Distribution, summaries: list[Summary], independent: bool, tail: float) -> Effect:
+def effect(arms: Joint, d: Distribution, summaries: list[MetricSummary], independent: bool, tail: float) -> Effect:
     """The difference's curve, and a lift interval that agrees with it about zero."""
     pair = matched(*(each.events for each in summaries))
     count = min(each.rarer for each in pair) if pair else math.inf
@@ -86,17 +86,17 @@ def effect(arms: Joint, d: Distribution, summaries: list[Summary], independent: 
     return Effect(method, curve, curve.bounds(tail), effects.ranked_lift(arms, d, curve, tail))
 
 
-def gap(d: Distribution, summaries: list[Summary]) -> Curve:
+def gap(d: Distribution, summaries: list[MetricSummary]) -> Curve:
     """For any function of more than two arms."""
     return _curve(_method(d, summaries, math.inf, False), d, summaries)
 
 
 def prediction(
-    d: Distribution, futures: Floats, summary: Summary, tail: float, size: int, is_total: bool
+    d: Distribution, futures: Floats, summary: MetricSummary, tail: float, size: int, is_total: bool
 ) -> tuple[str, Bounds]:
     """`d` holds the estimate plus each resample's error in foretelling its own future sample of `size` units."""
     if summary.events and summary.events.rarer < rule.FEW_EVENTS:
-        return "jeffreys", summary.events.foretold(size, is_total, tail)
+        return "jeffreys", summary.events.prediction_bounds(size, is_total, tail)
     if d.constant:
         return "percentile", (d.estimate, d.estimate)
     floor, cap = summary.limits or (-math.inf, math.inf)
@@ -109,7 +109,7 @@ def prediction(
     return method, (max(low, floor), min(high, cap))
 
 
-def _method(d: Distribution, summaries: list[Summary], events: float, independent: bool) -> str:
+def _method(d: Distribution, summaries: list[MetricSummary], events: float, independent: bool) -> str:
     summary, designs = summaries[0], [part.design for part in d.parts]
     compared = len(summaries) > 1
     units, strata = sum(each.units for each in designs), sum(len(each.strata) for each in designs)
@@ -142,7 +142,7 @@ def _near(error: float | None, d: Distribution) -> bool:
     return error is not None and 0.2 * d.spread < error < 5 * d.spread
 
 
-def _curve(method: str, d: Distribution, summaries: list[Summary]) -> Curve:
+def _curve(method: str, d: Distribution, summaries: list[MetricSummary]) -> Curve:
     if d.constant:
         return methods.constant(d)
     match method:
@@ -160,7 +160,7 @@ def _curve(method: str, d: Distribution, summaries: list[Summary]) -> Curve:
     return methods.METHODS[method](d)
 
 
-def _t_bounds(method: str, d: Distribution, summary: Summary, tail: float) -> Bounds:
+def _t_bounds(method: str, d: Distribution, summary: MetricSummary, tail: float) -> Bounds:
     if method == "student":
         return methods.student(d).bounds(tail)
     low, high = _at_least_students(d, _widened(d, methods.studentized(d))).bounds(tail)
@@ -186,12 +186,12 @@ def _at_least_students(d: Distribution, curve: Ranked) -> Ranked:
 
 def _widened(d: Distribution, curve: Ranked) -> Ranked:
     """For the variance that blocks miss."""
-    shortfall = max((part.design.series.shortfall for part in d.parts if part.design.series), default=0)
-    return curve.stretched(d.estimate, 1 / math.sqrt(1 - shortfall))
+    variance_bias = max((part.design.series.variance_bias for part in d.parts if part.design.series), default=0)
+    return curve.stretched(d.estimate, 1 / math.sqrt(1 - variance_bias))
 
 
 def _with_lift(
-    method: str, curve: Curve, estimates: Floats, covariance: Floats, summaries: list[Summary], tail: float
+    method: str, curve: Curve, estimates: Floats, covariance: Floats, summaries: list[MetricSummary], tail: float
 ) -> Effect:
     """A t interval knows nothing of the metric's range. Where it cannot be negative, no lift is below −100%."""
     low, high = curve.bounds(tail)
@@ -208,7 +208,7 @@ def _with_lift(
     return Effect(method, curve, (low, high), (least, most))
 
 
-def _in_range(bounds: Bounds, d: Distribution, summary: Summary, tail: float) -> Bounds:
+def _in_range(bounds: Bounds, d: Distribution, summary: MetricSummary, tail: float) -> Bounds:
     """Keeps t bounds to the values that the metric can take or, where those are unknown, that a resample can."""
     low, high = bounds
     floor, cap = summary.limits or (-math.inf, math.inf)
@@ -226,9 +226,9 @@ def _around(estimate: float, bounds: Bounds) -> Bounds:
 
 
 def _order_statistics(quantile: Quantile, tail: float) -> Bounds:
-    ladder = quantile.ladder
-    ranks = formulas.quantile_ranks(quantile.share, quantile.size, ladder.total, tail)
+    ecdf = quantile.ecdf
+    ranks = formulas.quantile_ranks(quantile.share, quantile.size, ecdf.total, tail)
     below = np.floor(ranks)
-    lower, upper = ladder.at(below + 0.5), ladder.at(below + 1.5)
+    lower, upper = ecdf.at(below + 0.5), ecdf.at(below + 1.5)
     low, high = lower + (upper - lower) * (ranks - below)
     return float(low), float(high)

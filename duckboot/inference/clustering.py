@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from duckboot.arrays import Floats, Integers
+from duckboot.support.arrays import Floats, Integers
 
 FEWEST_IDS = 5  # in an arm; with fewer, the column is a label for the arm
 MATERIAL = 1.1  # below this widening, a 95% interval still covers 92.5%

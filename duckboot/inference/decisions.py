@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import chdtrc
 
-from duckboot.arrays import Floats
+from duckboot.support.arrays import Floats
 
 
 def corrected(p_values: Floats, correction: str) -> Floats:

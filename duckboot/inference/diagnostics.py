@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc, stdtr
 
-from duckboot.arrays import Floats
+from duckboot.support.arrays import Floats
 
 UNLIKELY = 0.001  # the p-value below which a check fails
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from duckboot.arrays import Floats, spans
-from duckboot.caching import cached_property
 from duckboot.inference import formulas
 from duckboot.resampling.bootstrap import Bootstrap
 from duckboot.resampling.effective import satterthwaite
+from duckboot.support.arrays import Floats, spans
+from duckboot.support.caching import cached_property
 
 _AMPLE = 100  # degrees of freedom beyond which their number no longer matters
 
@@ -157,7 +157,7 @@ class Distribution:
         """Of the estimate, from the units as one sample: within a stratum of two, residuals are always symmetric."""
         second = third = 0.0
         for part, used, slope in self._slopes:
-            influence, counts = slope @ part.linearisation.uncentred[used] / self.spread, part.design.copies
+            influence, counts = slope @ part.linearisation.uncentred[used] / self.spread, part.design.frequencies
             influence -= influence @ counts / counts.sum()
             second, third = second + float(influence**2 @ counts), third + float(influence**3 @ counts)
         return third / second**1.5 if second > 0 else 0

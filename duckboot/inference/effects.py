@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from duckboot.arrays import Floats, spans
 from duckboot.inference import formulas
 from duckboot.inference.distribution import Distribution, Joint
 from duckboot.inference.events import Events, matched
 from duckboot.inference.methods import Ranked
 from duckboot.inference.rule import FEW_EVENTS
-from duckboot.inference.summary import Summary
+from duckboot.inference.summary import MetricSummary
 from duckboot.resampling.design import Stream, generator
+from duckboot.support.arrays import Floats, spans
 
 
 def lifts(variant: Floats, control: Floats) -> Floats:
@@ -84,7 +84,7 @@ def with_added_trials(arms: Joint, pair: tuple[Events, Events]) -> tuple[Floats,
     return lows + ranges * shares, covariance * scale
 
 
-def with_prior(arms: Joint, summaries: list[Summary]) -> Joint:
+def with_prior(arms: Joint, summaries: list[MetricSummary]) -> Joint:
     """Bayesian weights alone rule out an event in an arm that had none, so few events get Jeffreys' prior.
 
     In mostly-zero data, the prior's event has the average size of both arms' events.

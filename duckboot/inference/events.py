@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from duckboot.arrays import Floats
 from duckboot.inference import formulas
 from duckboot.inference.roots import root
+from duckboot.support.arrays import Floats
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Events:
         low, high = sorted(map(self._at, shares))
         return low, high
 
-    def foretold(self, size: int, is_total: bool, tail: float) -> tuple[float, float]:
+    def prediction_bounds(self, size: int, is_total: bool, tail: float) -> tuple[float, float]:
         """The range over `size` new trials. Both samples' noise together is that of one smaller sample."""
         part = size / (size + self.trials)
         counts = Events(self.events * part, self.trials * part, 0, size).bounds(tail)

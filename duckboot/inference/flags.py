@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from duckboot.errors import counted
 from duckboot.inference import diagnostics
 from duckboot.inference.distribution import Distribution
-from duckboot.inference.summary import Summary
+from duckboot.inference.summary import MetricSummary
+from duckboot.request.errors import counted
 
 _BIASED = 0.5  # standard errors of bias, which would take a 95% interval down to 92%
 
@@ -21,7 +21,7 @@ _BIASED = 0.5  # standard errors of bias, which would take a 95% interval down t
 @dataclass
 class Evidence:
     distribution: Distribution
-    summary: Summary
+    summary: MetricSummary
     units: int  # as counted, where the summary has the effective number
     tail: float
     compared: bool = False
@@ -101,7 +101,7 @@ def _thin_tail(e: Evidence) -> Details:
     for each in e.summary.quantiles:
         longer = max(each.share, 1 - each.share)
         if longer**each.support > chance:
-            kind = "values" if each.support == each.ladder.total else "independent values, or units of equal weight,"
+            kind = "values" if each.support == each.ecdf.total else "independent values, or units of equal weight,"
             return {"share": each.share, "needed": math.ceil(math.log(chance) / math.log(longer)), "kind": kind}
     return None
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtrik, betaincinv, gammaincinv, ndtri, stdtrit
 
-from duckboot.arrays import Floats
+from duckboot.support.arrays import Floats
 
 _PRIOR_EVENTS = 10  # how many events it takes for the design effect that they show to count as much as Kish's
 

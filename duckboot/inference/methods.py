@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from duckboot.arrays import Floats
 from duckboot.inference import formulas
 from duckboot.inference.distribution import Distribution
+from duckboot.support.arrays import Floats
 
 
 class Curve(Protocol):

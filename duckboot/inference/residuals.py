@@ -9,22 +9,22 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from duckboot.arrays import Floats, joined
 from duckboot.inference import methods
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.methods import Ranked
 from duckboot.inference.rule import FEW_TO_STUDENTIZE
-from duckboot.inference.summary import Summary
+from duckboot.inference.summary import MetricSummary
 from duckboot.resampling.design import Stream, generator
 from duckboot.resampling.draws import batches
-from duckboot.resampling.urns import Urn
+from duckboot.resampling.iid import IidSampler
+from duckboot.support.arrays import Floats, joined
 
 # Two arms' spreads count as alike above the first of these p-values, as unlike below the second, and partly between.
 _ALIKE, _UNLIKE = 0.3, 0.1
 _SPARSE = 20  # that test has no power in an arm with fewer events
 
 
-def pooled_t(d: Distribution, error: float, summaries: list[Summary]) -> Ranked:
+def pooled_t(d: Distribution, error: float, summaries: list[MetricSummary]) -> Ranked:
     """As far as the arms' spreads may differ, each bound also reaches that of their own, skewed, t.
 
     A tiny arm's own t is often infinite, so Student's stands in for it.
@@ -51,9 +51,9 @@ def pooled_t(d: Distribution, error: float, summaries: list[Summary]) -> Ranked:
 
 @dataclass
 class _Arm:
-    summary: Summary
+    summary: MetricSummary
     residuals: Floats
-    copies: Floats
+    frequencies: Floats
     sign: int
     cells: int
     moves: bool
@@ -61,23 +61,27 @@ class _Arm:
     @property
     def variance(self) -> float:
         """Of one unit."""
-        return float(self.residuals**2 @ self.copies) / self.cells * self.summary.cell_size
+        return float(self.residuals**2 @ self.frequencies) / self.cells * self.summary.cell_size
 
     @property
     def sparse(self) -> bool:
         """Whether most units add nothing or, what a shift of the data makes of that, share one value."""
-        return bool(min(self.summary.nonzero, self.cells - self.copies.max()) < min(_SPARSE, self.summary.units / 2))
+        return bool(
+            min(self.summary.nonzero, self.cells - self.frequencies.max()) < min(_SPARSE, self.summary.units / 2)
+        )
 
 
 class Residuals:
-    def __init__(self, difference: Distribution, summaries: list[Summary]) -> None:
+    def __init__(self, difference: Distribution, summaries: list[MetricSummary]) -> None:
         self.count, self.exact = len(difference.replicates), difference.parts[0].design.exact
         self.arms = []
-        for (influence, copies), sign, summary in zip(difference.corrected_influence, (1, -1), summaries, strict=False):
-            n = round(copies.sum())
-            centred = influence - influence @ copies / n
+        for (influence, frequencies), sign, summary in zip(
+            difference.corrected_influence, (1, -1), summaries, strict=False
+        ):
+            n = round(frequencies.sum())
+            centred = influence - influence @ frequencies / n
             moves = abs(centred).max() > difference.tolerance
-            self.arms.append(_Arm(summary, centred * (sign * n / difference.spread), copies, sign, n, moves))
+            self.arms.append(_Arm(summary, centred * (sign * n / difference.spread), frequencies, sign, n, moves))
         # In an order of their own, so that swapping the arms mirrors every draw.
         self.arms.sort(key=lambda arm: arm.summary.seed)
 
@@ -116,14 +120,14 @@ class Residuals:
         """In batches, the t of each resample, and each arm's variance in it."""
         rng, draws = generator(*self.arms[0].summary.seed, stream), []
         for pool, n in zip(pools, sizes, strict=True):
-            residuals, copies = joined([arm.residuals for arm in pool]), joined([arm.copies for arm in pool])
-            urn = Urn(copies, "multinomial", rng, self.exact, n)
-            draws.append((urn, np.array([residuals, residuals**2]) / n))
+            residuals, frequencies = joined([arm.residuals for arm in pool]), joined([arm.frequencies for arm in pool])
+            sampler = IidSampler(frequencies, "multinomial", rng, self.exact, n)
+            draws.append((sampler, np.array([residuals, residuals**2]) / n))
         for count in batches(self.count, 2):
             moves, noise, variances = np.zeros(count), np.zeros(count), []
-            for arm, (urn, columns) in zip(self.arms, draws, strict=True):
-                means, squares = urn.sums(columns, count, None)[0]
-                variances.append((squares - means**2) * (urn.size / (urn.size - 1)))
+            for arm, (sampler, columns) in zip(self.arms, draws, strict=True):
+                means, squares = sampler.sums(columns, count, None)[0]
+                variances.append((squares - means**2) * (sampler.size / (sampler.size - 1)))
                 moves += arm.sign * means
-                noise += variances[-1] * (1 / urn.size)
+                noise += variances[-1] * (1 / sampler.size)
             yield moves / np.sqrt(np.maximum(noise, 1e-30)), variances

@@ -4,19 +4,19 @@ import math
 from dataclasses import dataclass
 
 from duckboot.inference.events import Events
-from duckboot.resampling.ordered import Ladder
+from duckboot.resampling.ordered import WeightedEcdf
 
 
 @dataclass(frozen=True)
 class Quantile:
     share: float
-    ladder: Ladder
+    ecdf: WeightedEcdf
     size: float  # the number of independent values that would place it as precisely
     support: float  # the same if each unit's values were all alike, which bounds what its tail can show
 
 
 @dataclass(frozen=True)
-class Summary:
+class MetricSummary:
     family: str  # mean, spread, regression, trimmed, quantile, steps or other
     scheme: str
     seed: tuple[int, ...]

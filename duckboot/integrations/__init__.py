@@ -1,1 +1,1 @@
-"""dbt and Dask. Each needs its optional extra, and is imported only when used."""
+"""Plugins that other tools load by name. Each needs its optional extra."""

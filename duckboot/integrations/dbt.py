@@ -4,9 +4,9 @@ from dbt.adapters.duckdb.plugins import BasePlugin
 from dbt_common.events.contextvars import get_node_info
 from duckdb import DuckDBPyConnection
 
-from duckboot.compiler.rows import failure
-from duckboot.quoting import identifier
-from duckboot.udfs.registry import register, register_udfs
+from duckboot.frontends.sql.registry import register, register_udfs
+from duckboot.support.quoting import identifier
+from duckboot.support.stopping import failure
 
 _MACROS = """
 SELECT DISTINCT ON (function_name) function_name, function_type, parameters

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from duckboot.arrays import Floats
 from duckboot.resampling.regression import redundant
+from duckboot.support.arrays import Floats
 
 # A product of variables, by position: () counts the rows, (0,) sums the first variable, (0, 1) sums a cross product.
 Product = tuple[int, ...]

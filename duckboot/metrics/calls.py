@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from duckboot.errors import UsageError
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import EXTREMES, FORMULAS, ORDERED, Formula, regression
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import FixedTerm, OrderedTerm, RowsTerm, SumsTerm, Term
-from duckboot.quoting import identifier, literal
-from duckboot.spec import Spec
+from duckboot.request.errors import UsageError
+from duckboot.request.spec import Spec
+from duckboot.support.quoting import identifier, literal
 
 EVENT = "duckboot_event"  # with assignments: true on an event, NULL on the row that stands for a unit with none
 ASSIGNED = "(SELECT list(lower(column_name)) FROM (DESCRIBE duckboot_assigned))"
@@ -97,12 +97,14 @@ class Calls:
         return RowsTerm(present="1", per_unit=per_unit, points=self.layout.column("list", point, per_unit))
 
     def constant(self, node: Node) -> FixedTerm:
-        value = self.layout.column("fact", f"any_value({self._value(node, False, 'DOUBLE')})")
+        value = self.layout.column("arm_constant", f"any_value({self._value(node, False, 'DOUBLE')})")
         return FixedTerm(present=None, value=value, invalid=None)
 
     def summed(self, formula: Formula, variables: list[str], present: str, per_unit: bool) -> SumsTerm:
         column, weight = self.layout.column, self._weight(per_unit)
-        centres = tuple(column("fact", f"avg({each})", per_unit) for each in variables) if formula.centred else ()
+        centres = (
+            tuple(column("arm_constant", f"avg({each})", per_unit) for each in variables) if formula.centred else ()
+        )
         if centres:
             variables = [f"({each} - {centre})" for each, centre in zip(variables, centres, strict=True)]
         rows = column("count", present, per_unit)
@@ -151,7 +153,7 @@ class Calls:
         if self._is_unit(argument):
             present = f"nullif({self.layout.unit_input(f'count({value})')}, 0)"
             return self.summed(FORMULAS["count"], [], present, True)
-        distinct = self.layout.column("fact", f"count(DISTINCT {value})::DOUBLE")
+        distinct = self.layout.column("arm_constant", f"count(DISTINCT {value})::DOUBLE")
         if not self.spec.clusters:
             return replace(self.summed(FORMULAS["count"], [], value, False), distinct=distinct)
         own = f"nullif({self.layout.unit_input(f'count(DISTINCT {value})::DOUBLE')}, 0)"
@@ -221,7 +223,7 @@ class Calls:
     def _fixed(self, node: Node, per_unit: bool, name: str) -> FixedTerm:
         call = syntax.render(_with_arguments(node, lambda each: syntax.column(self._value(each, per_unit))))
         first = [self._value(each, per_unit) for each in syntax.arguments(node)[:1]] or ["1"]
-        value = self.layout.column("fact", as_number(call), per_unit)
+        value = self.layout.column("arm_constant", as_number(call), per_unit)
         return FixedTerm(present=self._masked(node, first, per_unit)[0], per_unit=per_unit, value=value, invalid=name)
 
     def _value(self, node: Node, per_unit: bool, cast: str = "") -> str:

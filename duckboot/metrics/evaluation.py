@@ -8,15 +8,15 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from duckboot import private
-from duckboot.arrays import Floats
-from duckboot.caching import cached_property
-from duckboot.errors import DuckbootError
 from duckboot.metrics import syntax
 from duckboot.metrics.degree import degree
 from duckboot.metrics.macros import Macros
 from duckboot.metrics.spelling import has_column
 from duckboot.metrics.syntax import Node
+from duckboot.request.errors import DuckbootError
+from duckboot.support import private
+from duckboot.support.arrays import Floats
+from duckboot.support.caching import cached_property
 
 Arithmetic = Callable[[Sequence[Floats]], Any]
 

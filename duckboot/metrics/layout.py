@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-# sum and count add up over a cell, list gathers its values, and a fact is one aggregate over a group's whole arm.
-Kind = Literal["sum", "count", "list", "fact"]
+# sum and count add up over a cell, and list gathers its values. An arm constant is one aggregate over a whole arm.
+Kind = Literal["sum", "count", "list", "arm_constant"]
 GATHERED = "_gathered"  # ends the name of a list that holds a whole arm's points
 
 
 @dataclass(frozen=True)
-class Column:
+class CellColumn:
     kind: Kind
     sql: str
     per_unit: bool = False  # whether `sql` reads a unit's aggregates in place of a row's inputs
@@ -19,7 +19,7 @@ class Column:
 class Layout:
     inputs: dict[str, str] = field(default_factory=dict)  # the user's SQL over a source row, to its name
     unit_inputs: dict[str, str] = field(default_factory=dict)  # an aggregate over one unit's inputs, to its name
-    columns: dict[Column, str] = field(default_factory=dict)  # what each cell carries, to its name
+    columns: dict[CellColumn, str] = field(default_factory=dict)  # what each cell carries, to its name
 
     def input(self, sql: str) -> str:
         return self.inputs.setdefault(sql, f"_x{len(self.inputs)}")
@@ -28,4 +28,4 @@ class Layout:
         return self.unit_inputs.setdefault(sql, f"_u{len(self.unit_inputs)}")
 
     def column(self, kind: Kind, sql: str, per_unit: bool = False) -> str:
-        return self.columns.setdefault(Column(kind, sql, per_unit), f"_c{len(self.columns)}")
+        return self.columns.setdefault(CellColumn(kind, sql, per_unit), f"_c{len(self.columns)}")

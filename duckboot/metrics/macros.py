@@ -6,11 +6,11 @@ from functools import partial
 
 import duckdb
 
-from duckboot.errors import UsageError
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import EXTREMES
 from duckboot.metrics.syntax import Node
-from duckboot.quoting import identifier
+from duckboot.request.errors import UsageError
+from duckboot.support.quoting import identifier
 
 # Rows of name, schema, parameters and body. Of two macros with one name, the one that SQL would call comes first.
 LISTING = """(

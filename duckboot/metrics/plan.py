@@ -9,9 +9,6 @@ from typing import Any
 
 import duckdb
 
-from duckboot import limits, private
-from duckboot.caching import cached_property
-from duckboot.errors import UsageError, suggestion
 from duckboot.metrics import ranges, syntax
 from duckboot.metrics.aggregates import FORMULAS, Family
 from duckboot.metrics.calls import Calls, checked_amount, covariate
@@ -21,7 +18,11 @@ from duckboot.metrics.layout import Layout
 from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate, normalised, unrounded
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import FixedTerm, OrderedTerm, RowsTerm, SumsTerm, Term, columns_of
-from duckboot.spec import Spec
+from duckboot.request import limits
+from duckboot.request.errors import UsageError, suggestion
+from duckboot.request.spec import Spec
+from duckboot.support import private
+from duckboot.support.caching import cached_property
 
 SOURCE = "duckboot_source"  # the alias of the source, which as an expression is its whole row
 _COLLECTING = ("list", "array_agg", "histogram", "string_agg")  # aggregates whose value is not a number

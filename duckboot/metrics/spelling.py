@@ -1,9 +1,9 @@
 """Which aggregate a call names, and one spelling for the several that DuckDB allows."""
 
-from duckboot.errors import UsageError
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import ALIASES, FORMULAS, KNOWN, ORDERED, PARAMETERS
 from duckboot.metrics.syntax import Node
+from duckboot.request.errors import UsageError
 
 
 def canonical(node: Node) -> str:

@@ -9,8 +9,9 @@ from typing import Any
 
 import duckdb
 
-from duckboot import limits, private
-from duckboot.errors import UsageError
+from duckboot.request import limits
+from duckboot.request.errors import UsageError
+from duckboot.support import private
 
 Node = dict[str, Any]
 

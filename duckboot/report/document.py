@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from duckboot.report import formats, markdown
 from duckboot.report.readout import Readout
-from duckboot.results import Result
+from duckboot.results.result_rows import ResultRows
 
 
 @dataclass(frozen=True)
 class Part:
     """A result, or any Arrow table. `checks` are findings about a result's assumptions, as sentences."""
 
-    rows: Result[Any] | pa.Table
+    rows: ResultRows[Any] | pa.Table
     name: str | None = None
     title: str | None = None
     checks: Sequence[str] = ()
@@ -28,7 +28,7 @@ class Part:
 
     @property
     def table(self) -> pa.Table:
-        return self.rows.to_arrow() if isinstance(self.rows, Result) else self.rows
+        return self.rows.to_arrow() if isinstance(self.rows, ResultRows) else self.rows
 
 
 @dataclass(frozen=True)
@@ -91,13 +91,13 @@ def _named(part: Part) -> pa.Table:
 
 def _markdown(part: Part) -> str:
     heading = f"## {formats.markdown_text(part.heading)}\n\n" if part.heading else ""
-    if isinstance(part.rows, Result):
+    if isinstance(part.rows, ResultRows):
         return heading + markdown.document(Readout(part.rows), part.checks)
     return heading + markdown.plain(part.rows)
 
 
 def _has_notes(part: Part) -> bool:
-    return isinstance(part.rows, Result) and (bool(part.checks) or part.table["note"].null_count < len(part.table))
+    return isinstance(part.rows, ResultRows) and (bool(part.checks) or part.table["note"].null_count < len(part.table))
 
 
 def _show(part: Part, with_table: bool, first: bool) -> None:
@@ -106,7 +106,7 @@ def _show(part: Part, with_table: bool, first: bool) -> None:
     width = shutil.get_terminal_size().columns or terminal.WIDTH
     if part.heading:
         terminal.show(terminal.heading(part.heading, width, first), sys.stdout if with_table else sys.stderr)
-    if not isinstance(part.rows, Result):
+    if not isinstance(part.rows, ResultRows):
         terminal.show(terminal.plain(part.rows, width), sys.stdout)
         return
     readout = Readout(part.rows)

@@ -11,10 +11,10 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from duckboot import private
-from duckboot.errors import DuckbootError
-from duckboot.quoting import literal
 from duckboot.report.wording import visible
+from duckboot.request.errors import DuckbootError
+from duckboot.support import private
+from duckboot.support.quoting import literal
 
 BATCH = 50_000
 _TEXT = pa.large_string()

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from duckboot.report.formats import is_number, markdown_table, markdown_text, records
-from duckboot.report.readout import Column, Readout, grid
+from duckboot.report.readout import DisplayColumn, Readout, grid
 from duckboot.report.verdicts import withheld
 
 
 def document(readout: Readout, checks: Sequence[str] = ()) -> str:
     """The table as the terminal shows it, rounded, with the notes under it."""
-    columns = [Column("metric", "metric", numeric=False), *readout.columns]
+    columns = [DisplayColumn("metric", "metric", numeric=False), *readout.columns]
     rows = (
         [(cells | {"metric": section.metric}).get(column.key, "") for column in columns]
         for section in readout.sections

@@ -12,17 +12,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from duckboot import __version__
-from duckboot.errors import counted
-from duckboot.listing import plain
 from duckboot.report.readout import Readout, grid
 from duckboot.report.verdicts import sentences, withheld
 from duckboot.report.wording import visible
+from duckboot.request.errors import counted
+from duckboot.results.listing import plain
+from duckboot.results.result_rows import ResultRows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from duckboot.report.document import Part
-    from duckboot.results import Result
 
 MOST_ROWS = 2_000  # in one metric's table
 MOST_IN_NOTEBOOK = 200
@@ -60,7 +60,7 @@ def document(results: Sequence["Part"], command: str | None = None, title: str |
     return template.render(title=heading, parts=parts, command=command and _code(command), versions=versions)
 
 
-def fragment(result: "Result[Any]") -> str:
+def fragment(result: ResultRows[Any]) -> str:
     """The table and its notes, in the notebook's own style."""
     template = _templates().get_template("fragment.html")
     return template.render(readout=Readout(result, MOST_IN_NOTEBOOK))
@@ -78,7 +78,7 @@ def _code(text: str) -> str:
     return visible(_SECRET.sub(lambda found: f"{found['user'] or found['key']}***", text), keep="\n\t")
 
 
-def _plots(result: "Result[Any]", readout: Readout) -> list[dict[str, Markup]]:
+def _plots(result: ResultRows[Any], readout: Readout) -> list[dict[str, Markup]]:
     """The plots of each of the first metrics, by the CSS class that places them."""
     from duckboot.report import plots
 
@@ -98,7 +98,7 @@ def _plots(result: "Result[Any]", readout: Readout) -> list[dict[str, Markup]]:
     return drawn
 
 
-def _replicates(result: "Result[Any]") -> dict[int, Any]:
+def _replicates(result: ResultRows[Any]) -> dict[int, Any]:
     """Each row's slice of the replicates, by the row's id. They come in the rows' order, but a row may have none."""
     table = result.replicates()
     keys = table.column_names[: table.column_names.index("resample")]

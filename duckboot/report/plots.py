@@ -5,7 +5,7 @@ import io
 import math
 import textwrap
 import warnings
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from matplotlib import rc_context
@@ -15,13 +15,11 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from duckboot.errors import counted
 from duckboot.report.readout import Line, Readout, Section
 from duckboot.report.verdicts import withheld
 from duckboot.report.wording import label, shortened
-
-if TYPE_CHECKING:
-    from duckboot.results import Result
+from duckboot.request.errors import counted
+from duckboot.results.result_rows import ResultRows
 
 MOST_PANELS = 24
 MOST_LABELS = 40
@@ -47,7 +45,7 @@ class Chart(Figure):
         return image.getvalue()
 
 
-def figure(result: "Result[Any]") -> Figure:
+def figure(result: ResultRows[Any]) -> Figure:
     """A panel for each metric."""
     readout = Readout(result)
     sections = readout.sections[:MOST_PANELS]

@@ -4,15 +4,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from duckboot.errors import counted
 from duckboot.report.notes import gathered
 from duckboot.report.wording import MISSING, figure, label, percent, places, probability, visible
-from duckboot.rows import by_columns
-
-if TYPE_CHECKING:
-    from duckboot.results import Result
+from duckboot.request.errors import counted
+from duckboot.results.result_rows import ResultRows
+from duckboot.results.rows import by_columns
 
 Span = tuple[float | None, float | None, float | None]  # an estimate and its bounds
 NO_SPAN: Span = (None, None, None)
@@ -27,7 +25,7 @@ TONES = {
 
 
 @dataclass(frozen=True)
-class Column:
+class DisplayColumn:
     key: str
     heading: str
     numeric: bool = True
@@ -73,7 +71,7 @@ class Section:
 
 
 class Readout:
-    def __init__(self, result: "Result[Any]", most: int | None = None) -> None:
+    def __init__(self, result: ResultRows[Any], most: int | None = None) -> None:
         """Arranges the first `most` rows."""
         self.spec = result.spec
         self.rows = result[:most]
@@ -130,28 +128,28 @@ class Readout:
         units = "the sketch's unit" if spec.sketched and not spec.unit else units
         yield f"{counted(spec.resamples, 'resample')} by {units}, seed {spec.seed}."
 
-    def _columns(self) -> Iterator[Column]:
+    def _columns(self) -> Iterator[DisplayColumn]:
         if self.by:
-            yield Column("group", ", ".join(map(visible, self.spec.by)), numeric=False)
+            yield DisplayColumn("group", ", ".join(map(visible, self.spec.by)), numeric=False)
         if self.compares:
-            yield Column("arm", label(self.spec.variant), numeric=False)
-        yield Column("units", "units", spare=3)
-        yield Column("estimate", "estimate")
+            yield DisplayColumn("arm", label(self.spec.variant), numeric=False)
+        yield DisplayColumn("units", "units", spare=3)
+        yield DisplayColumn("estimate", "estimate")
         if self.compares:
             lifts = [line.cells["change"].endswith("%") for section in self.sections for line in section.lines]
             if any(lifts):
-                yield Column("difference", "difference", spare=4)
-            yield Column("change", "lift" if all(lifts) else "change" if any(lifts) else "difference")
-        yield Column("interval", self.interval)
+                yield DisplayColumn("difference", "difference", spare=4)
+            yield DisplayColumn("change", "lift" if all(lifts) else "change" if any(lifts) else "difference")
+        yield DisplayColumn("interval", self.interval)
         if self.compares:
-            yield Column("p", "p", spare=2)
+            yield DisplayColumn("p", "p", spare=2)
             if self.spec.scheme == "bayesian":
-                yield Column("chance", "P(higher)")
+                yield DisplayColumn("chance", "P(higher)")
             if self.spec.heterogeneity:
-                yield Column("gap", "gap p")
-            yield Column("verdict", "verdict", numeric=False)
+                yield DisplayColumn("gap", "gap p")
+            yield DisplayColumn("verdict", "verdict", numeric=False)
         if self._marks:
-            yield Column("marks", "", numeric=False)
+            yield DisplayColumn("marks", "", numeric=False)
 
     def _section(self, rows: list[Any]) -> Section:
         section = Section(visible(" ".join(rows[0].metric.split())))

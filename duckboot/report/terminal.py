@@ -7,21 +7,19 @@ import math
 import os
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 import pyarrow as pa
 from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from duckboot.errors import counted
 from duckboot.report.formats import is_number, records
-from duckboot.report.readout import Column, Readout, Span, grid
+from duckboot.report.readout import DisplayColumn, Readout, Span, grid
 from duckboot.report.verdicts import withheld
 from duckboot.report.wording import figure, visible
-
-if TYPE_CHECKING:
-    from duckboot.results import Result
+from duckboot.request.errors import counted
+from duckboot.results.result_rows import ResultRows
 
 WIDTH = 80
 BAR = 11
@@ -39,7 +37,7 @@ TONES = {
 _ASCII = str.maketrans("━●│┿◂▸", "-o|+<>")
 
 
-def text(result: "Result[Any]") -> str:
+def text(result: ResultRows[Any]) -> str:
     """The table and its notes, without colour."""
     readout = Readout(result, MOST_IN_REPR)
     return "".join(segment.text for segment in (*table(readout), *notes(readout))).rstrip()
@@ -73,9 +71,9 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
         sections.append((section.metric, lines))
     if readout.compares or readout.by:
         after = [column.key for column in columns].index("interval") + 1
-        columns.insert(after, Column("bar", "0".center(BAR) if readout.compares else "", numeric=False, spare=1))
+        columns.insert(after, DisplayColumn("bar", "0".center(BAR) if readout.compares else "", numeric=False, spare=1))
     else:
-        columns.insert(0, Column("metric", "metric", numeric=False))
+        columns.insert(0, DisplayColumn("metric", "metric", numeric=False))
         sections = [("", [(cells | {"metric": metric}, "") for metric, lines in sections for cells, _ in lines])]
     headings = {column.key: column.heading for column in columns}
     every = [headings, *(cells for _, lines in sections for cells, _ in lines)]
@@ -123,7 +121,7 @@ def plain(rows: pa.Table, width: int = WIDTH) -> Iterator[Segment]:
     kinds = rows.schema.types
     cells = [{str(index): _cell(value, kinds[index]) for index, value in enumerate(row)} for row in records(rows)]
     headings = {str(index): name for index, name in enumerate(names)}
-    columns = [Column(key, name, is_number(kinds[int(key)])) for key, name in headings.items()]
+    columns = [DisplayColumn(key, name, is_number(kinds[int(key)])) for key, name in headings.items()]
     widths = _widths(columns, [headings, *cells])
     if not cells or sum(widths.values()) + 2 * (len(columns) - 1) <= width:
         yield from _line(headings, widths, "", len(widths), DIM)
@@ -144,11 +142,11 @@ def _cell(value: str | None, kind: pa.DataType) -> str:
     return figure(float(value)).replace(",", "") if pa.types.is_floating(kind) else visible(value)
 
 
-def _widths(columns: list[Column], lines: list[dict[str, str]]) -> dict[Column, int]:
+def _widths(columns: list[DisplayColumn], lines: list[dict[str, str]]) -> dict[DisplayColumn, int]:
     return {column: max(cell_len(cells.get(column.key, "")) for cells in lines) for column in columns}
 
 
-def _fit(columns: list[Column], lines: list[dict[str, str]], room: int) -> tuple[dict[Column, int], int]:
+def _fit(columns: list[DisplayColumn], lines: list[dict[str, str]], room: int) -> tuple[dict[DisplayColumn, int], int]:
     """The columns that fit, with their widths, and how many of the gaps between them have room for two spaces."""
     widths = _widths(columns, lines)
     while True:
@@ -168,7 +166,7 @@ def _fit(columns: list[Column], lines: list[dict[str, str]], room: int) -> tuple
 
 def _line(
     cells: dict[str, str],
-    widths: dict[Column, int],
+    widths: dict[DisplayColumn, int],
     indent: str,
     wide: int,
     style: Style | None = None,

@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from duckboot.errors import counted
 from duckboot.report.readout import Line, Readout, Section
 from duckboot.report.wording import MISSING, label
-from duckboot.spec import Spec
+from duckboot.request.errors import counted
+from duckboot.request.spec import Spec
 
 SPELT_OUT = 3  # a metric with more rows than this gets one sentence for them all
 NAMED = 4

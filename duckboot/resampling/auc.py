@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from duckboot.arrays import Floats
 from duckboot.resampling.points import Points
+from duckboot.support.arrays import Floats
 
 _FEW = 48  # runs that each get a bin of their own
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duckboot.arrays import Floats, Integers
 from duckboot.resampling.dependence import lagged
 from duckboot.resampling.draws import batches, products, symmetric, tallies
-from duckboot.resampling.urns import Urn
+from duckboot.resampling.iid import IidSampler
+from duckboot.support.arrays import Floats, Integers
 
 _MANY = 100  # past this many blocks in a resample, its exact length no longer matters
 _POOL = 1 << 17
@@ -94,7 +94,7 @@ class Blocks:
         blocks *= math.sqrt(number / each / drawn)
         if self.scheme == "moving":
             blocks += mean * number / drawn
-        return Urn(np.ones(blocks.shape[1]), "multinomial", self.rng, size=drawn).sums(blocks, count, axes)
+        return IidSampler(np.ones(blocks.shape[1]), "multinomial", self.rng, size=drawn).sums(blocks, count, axes)
 
     def _block_sums(self, prefix: Floats, starts: Integers, lengths: Integers) -> Floats:
         """Whole turns round the circle add nothing to centred columns."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duckboot.arrays import Floats, joined
 from duckboot.resampling.design import Design, Stream
 from duckboot.resampling.draws import Draws, batches
+from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.linearisation import Linearisation
 from duckboot.resampling.statistic import snapped
-from duckboot.resampling.urns import Urn
+from duckboot.support.arrays import Floats, joined
 
 Progress = Callable[[float], None]  # told of each batch, with its share of the whole; it may raise to stop the work
 _MOST_AXES = 16  # past this many, a resample's standard error keeps the sample's gradient
@@ -61,10 +61,10 @@ def wild(design: Design, count: int, progress: Progress) -> Bootstrap:
     """
     linearisation = Linearisation(design)
     influence, counts = linearisation.influence
-    urn = Urn(counts, "poisson", design.rng(Stream.RESAMPLES), design.exact)
+    sampler = IidSampler(counts, "poisson", design.rng(Stream.RESAMPLES), design.exact)
     start, values = (design.estimate - influence @ counts)[:, None], []
     for batch in batches(count, max(len(influence), len(counts) // 4 * design.exact)):
-        values.append(start + urn.sums(influence, batch, None)[0])
+        values.append(start + sampler.sums(influence, batch, None)[0])
         progress(batch / count)
     return Bootstrap(linearisation, joined(values, -1))
 
@@ -106,20 +106,20 @@ def _principal_axes(design: Design, draws: list[tuple[slice, Draws]]) -> tuple[F
     Variances taken in these coordinates do not cancel, however large an offset the columns share. Gram-Schmidt drops
     the columns that are constant, or that repeat others.
     """
-    columns, copies = design.columns, design.copies
+    columns, frequencies = design.columns, design.frequencies
     deviations = joined([each.deviations(columns[:, rows]) for rows, each in draws], -1)
-    floors = 1e-14 * np.sqrt(columns**2 @ copies)
+    floors = 1e-14 * np.sqrt(columns**2 @ frequencies)
     scores: list[Floats] = []
     axes: list[Floats] = []
     for column, axis, floor in zip(deviations, np.eye(len(columns)), floors, strict=True):
         for score, earlier in zip(scores, axes, strict=True):
-            overlap = (column * score) @ copies
+            overlap = (column * score) @ frequencies
             column, axis = column - overlap * score, axis - overlap * earlier
-        norm = np.sqrt(column**2 @ copies)
+        norm = np.sqrt(column**2 @ frequencies)
         if norm > 20 * floor:
             scores.append(column / norm)
             axes.append(axis / norm)
-    steps = np.reshape(scores, (len(scores), len(copies))) * copies @ deviations.T
+    steps = np.reshape(scores, (len(scores), len(frequencies))) * frequencies @ deviations.T
     return np.reshape(axes, (len(axes), len(columns))), steps
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaln
 
-from duckboot.arrays import Floats, Integers
+from duckboot.support.arrays import Floats, Integers
 
 _HOUR, _DAY, _YEAR = 3600, 86_400, 31_556_952
 _STEPS = (_YEAR, _YEAR / 4, _YEAR / 12, 7 * _DAY, _DAY, _HOUR, 1800, 900, 600, 300, 60, 1)

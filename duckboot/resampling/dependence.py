@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import dct, next_fast_len
 
-from duckboot.arrays import Floats, Integers
+from duckboot.support.arrays import Floats, Integers
 
 _MOST_BIAS, _FEWEST_TERMS = 1.2, 4
 
@@ -39,7 +39,7 @@ class Dependence:
         best = (2 * self.lean**2 / (2 if scheme == "stationary" else 4 / 3) * self.periods) ** (1 / 3)
         return max(1.0, min(best, math.ceil(min(3 * math.sqrt(self.periods), self.periods / 3))))
 
-    def shortfall(self, length: float) -> float:
+    def variance_bias(self, length: float) -> float:
         """The share of the variance that blocks of this length miss, by cutting the dependence between them."""
         return min(max(self.lean / (length + self.lean / 2), 0), 0.5) if self.lean > 0 else 0
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from duckboot.arrays import Floats, Integers, joined, spans
-from duckboot.caching import cached_property
 from duckboot.resampling.blocks import Blocks
 from duckboot.resampling.draws import Draws
+from duckboot.resampling.iid import IidSampler, RandomCount, Rescaled
 from duckboot.resampling.statistic import Statistic, rounding
-from duckboot.resampling.urns import RandomCount, Rescaled, Urn
+from duckboot.support.arrays import Floats, Integers, joined, spans
+from duckboot.support.caching import cached_property
 
 
 class Stream(IntEnum):
@@ -42,12 +42,12 @@ class Member:
     def sample(self) -> slice:
         return slice(*self.sample_ends or (None, None))
 
-    def counts(self, copies: Floats) -> Floats:
-        """The design's copies, with none outside this arm's sample."""
+    def counts(self, frequencies: Floats) -> Floats:
+        """The design's frequencies, with none outside this arm's sample."""
         if self.sample_ends is None:
-            return copies
-        counts = np.zeros(len(copies))
-        counts[self.sample] = copies[self.sample]
+            return frequencies
+        counts = np.zeros(len(frequencies))
+        counts[self.sample] = frequencies[self.sample]
         return counts
 
     def picked(self, weights: Floats, order: Integers | None) -> tuple[Floats, Integers | None]:
@@ -71,7 +71,7 @@ class Series:
     """What the dependence along a series calls for."""
 
     block_length: float
-    shortfall: float  # the share of the variance that blocks of this length miss
+    variance_bias: float  # the share of the variance that blocks of this length miss
     periods: float  # the number of independent periods that the series is worth
     terms: int  # the cosine waves that are slow enough to show its long-run variance
     bias: float  # the factor by which they still fall short of it
@@ -87,7 +87,7 @@ class Design:
     """
 
     members: tuple[Member, ...]
-    copies: Floats
+    frequencies: Floats
     strata: tuple[Stratum, ...]
     seed: tuple[int, ...]
     exact: bool = False
@@ -109,12 +109,12 @@ class Design:
     def width(self) -> int:
         """About how many values one resample occupies. It sets the batches, between which work can be stopped."""
         if not self.linear:
-            return max(len(self.copies), *(member.statistic.width for member in self.members))
-        return max(len(self.columns), len(self.copies) // 4 * self.exact)
+            return max(len(self.frequencies), *(member.statistic.width for member in self.members))
+        return max(len(self.columns), len(self.frequencies) // 4 * self.exact)
 
     @cached_property
     def units(self) -> int:
-        return int(self.copies.sum())
+        return int(self.frequencies.sum())
 
     @cached_property
     def starts(self) -> Integers:
@@ -135,7 +135,7 @@ class Design:
         """A member's values for each cell, along the last axis, as values for each of the design's rows."""
         if member.places is None:
             return np.asarray(values)
-        placed = np.zeros((*values.shape[:-1], len(self.copies)))
+        placed = np.zeros((*values.shape[:-1], len(self.frequencies)))
         if member.repeats is None:
             placed[..., member.places] = values
         else:
@@ -158,16 +158,16 @@ class Design:
 
     @cached_property
     def totals(self) -> Floats:
-        return (self.columns @ self.copies)[:, None]
+        return (self.columns @ self.frequencies)[:, None]
 
     @cached_property
     def noise(self) -> Floats:
-        return rounding(self.columns, self.copies)
+        return rounding(self.columns, self.frequencies)
 
     @cached_property
     def estimate(self) -> Floats:
         if self.scale != 1:
-            return self.weighted(self.copies[None], None, False)[:, 0]
+            return self.weighted(self.frequencies[None], None, False)[:, 0]
         return joined([member.statistic.estimate for member in self.members])
 
     def value(self, sums: Floats, resampled: bool = True) -> Floats:
@@ -195,15 +195,18 @@ class Design:
         """Each stratum's rows, and fresh draws from them."""
         rng = self.rng(stream)
         if self.series:
-            scheme, periods = self.strata[0].scheme, len(self.copies)
+            scheme, periods = self.strata[0].scheme, len(self.frequencies)
             return [(slice(None), Blocks(periods, self.block_length, scheme, rng, self.exact, size or periods))]
-        urns = ((each.rows, Urn(self.copies[each.rows], each.scheme, rng, self.exact, size)) for each in self.strata)
-        return [(rows, self._adapted(urn)) for rows, urn in urns]
+        samplers = (
+            (each.rows, IidSampler(self.frequencies[each.rows], each.scheme, rng, self.exact, size))
+            for each in self.strata
+        )
+        return [(rows, self._adapted(sampler)) for rows, sampler in samplers]
 
-    def _adapted(self, urn: Urn) -> Draws:
+    def _adapted(self, sampler: IidSampler) -> Draws:
         if self.units_in_row:
-            return RandomCount(urn, urn.units * self.units_in_row)
-        return Rescaled(urn) if self.rescaled and urn.scheme == "multinomial" and urn.units > 1 else urn
+            return RandomCount(sampler, sampler.units * self.units_in_row)
+        return Rescaled(sampler) if self.rescaled and sampler.scheme == "multinomial" and sampler.units > 1 else sampler
 
 
 def generator(*seed: int) -> np.random.Generator:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from duckboot.arrays import Floats, Integers
+from duckboot.support.arrays import Floats, Integers
 
 
 class Draws(Protocol):

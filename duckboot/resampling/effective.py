@@ -10,7 +10,7 @@ zeros there pad a short group.
 
 import numpy as np
 
-from duckboot.arrays import Floats, Integers
+from duckboot.support.arrays import Floats, Integers
 
 # The shares of the variance that the working model may give to rows of a unit moving together.
 _CORRELATIONS = np.array([0, 0.01, 0.03, 0.08, 0.2, 0.45, 0.9])[:, None]

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duckboot.arrays import Floats, Integers, joined
-from duckboot.caching import cached_property
 from duckboot.resampling.design import Design, Stratum, Stream
 from duckboot.resampling.draws import batches
 from duckboot.resampling.statistic import snapped
+from duckboot.support.arrays import Floats, Integers, joined
+from duckboot.support.caching import cached_property
 
 _MOST = 500  # deletions, for a statistic that has to be evaluated afresh each time
 
@@ -27,7 +27,7 @@ class Jackknife:
     @cached_property
     def counts(self) -> Floats:
         """How many deletions each one stands for."""
-        return self.design.copies if self.groups is None else np.ones(self.groups.max() + 1)
+        return self.design.frequencies if self.groups is None else np.ones(self.groups.max() + 1)
 
     @cached_property
     def changes(self) -> Floats:
@@ -43,10 +43,12 @@ class Jackknife:
                 values.append(design.value(left, False))
                 done += batch
         else:
-            copies = design.copies
+            frequencies = design.frequencies
             for batch in batches(len(counts), design.width):
-                gone = np.arange(done, done + batch)[:, None] == (np.arange(len(copies)) if groups is None else groups)
-                values.append(design.weighted(copies - gone * (1 if groups is None else copies), None, False))
+                gone = np.arange(done, done + batch)[:, None] == (
+                    np.arange(len(frequencies)) if groups is None else groups
+                )
+                values.append(design.weighted(frequencies - gone * (1 if groups is None else frequencies), None, False))
                 done += batch
         changes = design.estimate[:, None] - joined(values, -1)
         changes[~np.isfinite(changes)] = 0  # a unit without which there is no value says nothing of the skew
@@ -65,7 +67,7 @@ class Jackknife:
 
     @cached_property
     def _grouping(self) -> tuple[Integers | None, tuple[Stratum, ...]]:
-        design, cells = self.design, len(self.design.copies)
+        design, cells = self.design, len(self.design.frequencies)
         if design.block_length > 1 or (design.series and not design.linear):
             groups = np.arange(cells) * np.clip(cells // design.block_length, 2, _MOST).astype(int) // cells
             return groups, (Stratum(slice(None), "multinomial"),)

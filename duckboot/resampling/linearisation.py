@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from duckboot.arrays import Floats, joined, spans
-from duckboot.caching import cached_property
 from duckboot.resampling import effective
 from duckboot.resampling.dependence import cosine_terms
 from duckboot.resampling.design import Design, Member
 from duckboot.resampling.jackknife import Jackknife
+from duckboot.support.arrays import Floats, joined, spans
+from duckboot.support.caching import cached_property
 
 _NEGLIGIBLE = 0.001  # a leverage below which no correction makes a difference
 
@@ -95,8 +95,8 @@ class Linearisation:
         design, paid = self.design, member.statistic.has_leverage
         if len(design.strata) == 1 and paid:
             return influence
-        influence = effective.within_strata(influence, design.copies, design.starts, design.fixed)
-        return influence * math.sqrt(1 - paid / design.copies[member.sample].sum())
+        influence = effective.within_strata(influence, design.frequencies, design.starts, design.fixed)
+        return influence * math.sqrt(1 - paid / design.frequencies[member.sample].sum())
 
     @cached_property
     def _by_row(self) -> Jackknife:
@@ -113,8 +113,8 @@ class Linearisation:
 
     def _correction(self, member: Member, values: slice) -> _Correction:
         design, statistic = self.design, member.statistic
-        counts = member.counts(design.copies)
-        if (fit := statistic.regression(lambda cells: design.placed(member, cells), design.copies)) is not None:
+        counts = member.counts(design.frequencies)
+        if (fit := statistic.regression(lambda cells: design.placed(member, cells), design.frequencies)) is not None:
             each = zip(fit.units, fit.degrees_of_freedom, fit.variances, strict=True)
             sizes = [self._stratified(member, EffectiveSize(units, df, 1), q) for units, df, q in each]
             return _Correction(sizes, influence=fit.influence)
@@ -165,7 +165,7 @@ class Linearisation:
         design, paid = self.design, member.statistic.has_leverage
         if len(design.strata) == 1 and paid:
             return size
-        counts = member.counts(design.copies)
+        counts = member.counts(design.frequencies)
         n, whole = counts.sum(), (np.zeros(1, int), np.ones(1))
         noise = effective.centring_noise(variances, counts, design.starts, design.fixed)
         noise -= paid * effective.centring_noise(variances, counts, *whole)

@@ -11,14 +11,14 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
-from duckboot.arrays import Floats, Integers
-from duckboot.caching import cached_property
 from duckboot.resampling.points import Points
+from duckboot.support.arrays import Floats, Integers
+from duckboot.support.caching import cached_property
 
 _FEW = 96  # distinct values that each get a bin of their own
 
 
-class Ladder:
+class WeightedEcdf:
     """The sample in order. A position is the mass below a point, from 0 to `total`."""
 
     def __init__(self, values: Floats, masses: Floats | None) -> None:
@@ -60,14 +60,14 @@ class Ladder:
         index = self.index(positions)
         return self._areas[index] + (self.values[index] - self.middle) * (positions - self.edge(index))
 
-    def smoothed(self) -> "Ladder":
+    def smoothed(self) -> "WeightedEcdf":
         """Each value spread over a normal kernel of width s / sqrt(n), with a robust s."""
         low, high = self.at(np.array([0.25, 0.75]) * self.total)
         spread = min(float(self.values.std()), (high - low) / 1.349 or math.inf)
         count = min(max(2, 20_000 // len(self.values)), 200)
         offsets = ndtri((np.arange(count) + 0.5) / count) * spread / math.sqrt(self.total)
         masses = np.ones(len(self.values)) if self.edges is None else np.diff(self.edges)
-        return Ladder((self.values[:, None] + offsets).ravel(), np.repeat(masses / count, count))
+        return WeightedEcdf((self.values[:, None] + offsets).ravel(), np.repeat(masses / count, count))
 
     def cuts(self, shares: tuple[float, ...], growth: float, reach: float, exact: bool) -> Integers:
         """Where each bin starts, and the end. Bins widen by `growth` away from each share, as far as `reach`."""
@@ -99,10 +99,10 @@ def quantile(name: str, share: float, total: Floats, at: Callable[[Floats], Floa
 
 
 class Binned:
-    """Resamples of a ladder, known by their mass in each bin. Bins run down the first axis."""
+    """Resamples of an ECDF, known by their mass in each bin. Bins run down the first axis."""
 
-    def __init__(self, ladder: Ladder, edges: Floats, masses: Floats) -> None:
-        self.ladder, self.edges, self.masses = ladder, edges, masses
+    def __init__(self, ecdf: WeightedEcdf, edges: Floats, masses: Floats) -> None:
+        self.ecdf, self.edges, self.masses = ecdf, edges, masses
         self.ends, self.widths, self.each = np.cumsum(masses, axis=0), np.diff(edges), np.arange(masses.shape[1])
         self.total = self.ends[-1].round(6)
 
@@ -113,11 +113,11 @@ class Binned:
         return bins, self.edges[bins + 1] - np.clip(left, 1e-9, 1 - 1e-9) * self.widths[bins]
 
     def at(self, positions: Floats) -> Floats:
-        return self.ladder.at(self.located(positions)[1])
+        return self.ecdf.at(self.located(positions)[1])
 
     def below(self, values: Floats) -> Floats:
         """Each resample's mass below its value."""
-        positions = self.ladder.below(values)
+        positions = self.ecdf.below(values)
         bins = np.minimum(np.searchsorted(self.edges, positions, "right") - 1, len(self.widths) - 1)
         left = np.nan_to_num((self.edges[bins + 1] - positions) / self.widths[bins])
         return self.ends[bins, self.each] - left * self.masses[bins, self.each]
@@ -125,7 +125,7 @@ class Binned:
     def between(self, low: Floats, high: Floats, sums: Floats) -> Floats:
         """The sum of the values from one position to another, about the middle, given each bin's such sum."""
         (first, start), (last, stop) = self.located(low), self.located(high)
-        area, edges, density = self.ladder.area, self.edges, np.nan_to_num(self.masses / self.widths[:, None])
+        area, edges, density = self.ecdf.area, self.edges, np.nan_to_num(self.masses / self.widths[:, None])
         order = np.arange(len(self.widths))[:, None]
         inner = np.where((order > first) & (order < last), sums, 0).sum(axis=0)
         head = area(np.where(first == last, stop, edges[first + 1])) - area(start)
@@ -143,18 +143,18 @@ class Ordered:
         points: Points,
         exact: bool,
         jitter: np.random.Generator | None,
-        ladder: Ladder | None = None,
+        ecdf: WeightedEcdf | None = None,
     ) -> None:
         self.name, self.points, self.exact, self.jitter = name, points, exact, jitter
         self.shares = (shares[0], 1 - shares[0]) if name == "trimmed_mean" else shares
-        self.ladder = ladder or Ladder(points.values, points.masses)
+        self.ecdf = ecdf or WeightedEcdf(points.values, points.masses)
         self.reach = math.inf  # how far a resample's ranks can stray, in mass
         self.summed = not name.startswith("quantile")
 
     @cached_property
     def _cuts(self) -> Integers:
-        cells = len(self.points.copies)
-        return self.ladder.cuts(self.shares, 1.25 if cells <= 2000 else 1.6, self.reach, self.exact)
+        cells = len(self.points.frequencies)
+        return self.ecdf.cuts(self.shares, 1.25 if cells <= 2000 else 1.6, self.reach, self.exact)
 
     @property
     def count(self) -> int:
@@ -163,7 +163,7 @@ class Ordered:
 
     def bins_of(self, values: Floats) -> Integers:
         """Most values lie beyond all the narrow bins, and need no search."""
-        cuts = self.ladder.values[self._cuts[1:-1]]
+        cuts = self.ecdf.values[self._cuts[1:-1]]
         if self.exact or not len(cuts):
             return np.searchsorted(cuts, values, "right")
         above = values >= cuts[-1]
@@ -176,14 +176,14 @@ class Ordered:
         return self.bins_of(self.points.values)
 
     @cached_property
-    def _smoothed(self) -> Ladder:
-        return self.ladder.smoothed()
+    def _smoothed(self) -> WeightedEcdf:
+        return self.ecdf.smoothed()
 
     def _stacked(self, tally: Callable[..., Floats]) -> Floats:
         masses = tally(self._bins, self.count)
         if not self.summed:
             return masses
-        return np.vstack([masses, tally(self._bins, self.count, self.points.values - self.ladder.middle)])
+        return np.vstack([masses, tally(self._bins, self.count, self.points.values - self.ecdf.middle)])
 
     def columns(self) -> Floats:
         return self._stacked(self.points.tally)
@@ -192,26 +192,26 @@ class Ordered:
         return self._stacked(lambda *given: self.points.tally_weighted(weights, *given))
 
     def binned(self, masses: Floats) -> Binned:
-        return Binned(self.ladder, self.ladder.edge(self._cuts), masses)
+        return Binned(self.ecdf, self.ecdf.edge(self._cuts), masses)
 
     def estimate(self) -> Floats:
         if self.summed:
-            edges = self.ladder.edge(self._cuts)
-            return self.value(np.concatenate([np.diff(edges), np.diff(self.ladder.area(edges))])[:, None], False)
-        return quantile(self.name, self.shares[0], np.array([round(self.ladder.total, 6)]), self.ladder.at)
+            edges = self.ecdf.edge(self._cuts)
+            return self.value(np.concatenate([np.diff(edges), np.diff(self.ecdf.area(edges))])[:, None], False)
+        return quantile(self.name, self.shares[0], np.array([round(self.ecdf.total, 6)]), self.ecdf.at)
 
     def scores(self, share: float) -> Floats:
         """What each cell adds to the error of the share below a quantile, per standard deviation of one value's.
 
         The quantile's own values count as lying on the side that has less.
         """
-        ladder, values = self.ladder, self.points.values
-        value = ladder.at(np.array([share * ladder.total]))[0]
-        ends = ladder.edge(np.array([np.searchsorted(ladder.values, value, side) for side in ("left", "right")]))
-        under, through = ends / ladder.total
+        ecdf, values = self.ecdf, self.points.values
+        value = ecdf.at(np.array([share * ecdf.total]))[0]
+        ends = ecdf.edge(np.array([np.searchsorted(ecdf.values, value, side) for side in ("left", "right")]))
+        under, through = ends / ecdf.total
         strictly = abs(under - 0.5) < abs(through - 0.5)
         lower, part = (values < value, under) if strictly else (values <= value, through)
-        above, below = self.points.tally(lower, 2) / ladder.total
+        above, below = self.points.tally(lower, 2) / ecdf.total
         return np.nan_to_num((below * (1 - part) - above * part) / np.sqrt(part * (1 - part)), posinf=0, neginf=0)
 
     def ranks(self) -> list[int]:
@@ -222,12 +222,12 @@ class Ordered:
             asked.append(int(positions[0]))
             return positions
 
-        quantile(self.name, self.shares[0], np.array([self.ladder.total]), note)
+        quantile(self.name, self.shares[0], np.array([self.ecdf.total]), note)
         return asked
 
     def from_ranks(self, places: dict[int, Floats]) -> Floats:
-        ladder, total = self._smoothed if self.jitter else self.ladder, self.ladder.total
-        return quantile(self.name, self.shares[0], np.array([total]), lambda at: ladder.at(places[int(at[0])] * total))
+        ecdf, total = self._smoothed if self.jitter else self.ecdf, self.ecdf.total
+        return quantile(self.name, self.shares[0], np.array([total]), lambda at: ecdf.at(places[int(at[0])] * total))
 
     def value(self, sums: Floats, resampled: bool) -> Floats:
         binned = self.binned(sums[: self.count])
@@ -239,7 +239,7 @@ class Ordered:
 
         if self.summed:
             cut = np.floor(self.shares[0] * total + 1e-9)
-            value = self.ladder.middle + binned.between(cut, total - cut, sums[self.count :]) / (total - 2 * cut)
+            value = self.ecdf.middle + binned.between(cut, total - cut, sums[self.count :]) / (total - 2 * cut)
         else:
             value = quantile(self.name, self.shares[0], total, smoothed if self.jitter and resampled else binned.at)
         return np.where(total > 0, value, np.nan)
@@ -248,7 +248,7 @@ class Ordered:
 def by_ranks(quantiles: list[Ordered], rng: np.random.Generator, count: int) -> list[Floats]:
     """Quantiles of one sample in each resample. Uniform order statistics are partial sums of exponentials, scaled."""
     ranks = sorted({rank for each in quantiles for rank in each.ranks()})
-    gaps = np.diff(ranks, prepend=-1, append=quantiles[0].ladder.total)
+    gaps = np.diff(ranks, prepend=-1, append=quantiles[0].ecdf.total)
     sums = np.cumsum([rng.standard_gamma(gap, count) for gap in gaps], axis=0)
     places = dict(zip(ranks, sums[:-1] / sums[-1], strict=True))
     return [each.from_ranks(places) for each in quantiles]

@@ -6,11 +6,11 @@ from itertools import combinations
 
 import numpy as np
 
-from duckboot.arrays import Floats, Integers
 from duckboot.resampling.bootstrap import Progress
 from duckboot.resampling.draws import batches
 from duckboot.resampling.shifts import shifted_sums
 from duckboot.resampling.statistic import Statistic, rounding, snapped
+from duckboot.support.arrays import Floats, Integers
 
 
 @dataclass
@@ -18,32 +18,32 @@ class Shuffle:
     """Cells of either arm, `chosen` of whose units go to the variant."""
 
     cells: Integers
-    copies: Floats
+    frequencies: Floats
     chosen: int
 
     def ways(self, most: int) -> int:
-        units = int(self.copies.sum())
+        units = int(self.frequencies.sum())
         return math.comb(units, self.chosen) if min(self.chosen, units - self.chosen) < 40 else most + 1
 
     def every(self, ways: Integers) -> Floats:
-        owners = np.repeat(np.arange(len(self.cells)), self.copies.astype(int))
+        owners = np.repeat(np.arange(len(self.cells)), self.frequencies.astype(int))
         fewer = min(self.chosen, len(owners) - self.chosen)
         picks = np.array(list(combinations(owners.tolist(), fewer)), dtype=int)[ways]
         weights = np.zeros((len(ways), len(self.cells)))
         np.add.at(weights, (np.arange(len(ways))[:, None], picks), 1)
-        return weights if fewer == self.chosen else self.copies - weights
+        return weights if fewer == self.chosen else self.frequencies - weights
 
     def weights(self, rng: np.random.Generator, count: int) -> Floats:
-        if self.copies.sum() > len(self.cells):
-            return rng.multivariate_hypergeometric(self.copies.astype(int), self.chosen, count).astype(float)
+        if self.frequencies.sum() > len(self.cells):
+            return rng.multivariate_hypergeometric(self.frequencies.astype(int), self.chosen, count).astype(float)
         return _subsets(rng, len(self.cells), self.chosen, count)
 
     def sums(self, rng: np.random.Generator, columns: Floats, count: int) -> Floats:
-        units, columns = int(self.copies.sum()), columns.take(self.cells, axis=1)
+        units, columns = int(self.frequencies.sum()), columns.take(self.cells, axis=1)
         if len(self.cells) < 8 or units > max(1 << 22, len(self.cells)):
             return np.hstack([columns @ self.weights(rng, each).T for each in batches(count, len(self.cells))])
-        means = (columns @ self.copies / units)[:, None]
-        order = rng.permutation(np.repeat(np.arange(len(self.cells)), self.copies.astype(int)))
+        means = (columns @ self.frequencies / units)[:, None]
+        order = rng.permutation(np.repeat(np.arange(len(self.cells)), self.frequencies.astype(int)))
         centred, sums = columns - means, np.repeat(means * self.chosen, count, axis=1)
         varying = centred.any(axis=1)
         shuffled = centred[varying].take(order, axis=1)
@@ -89,7 +89,7 @@ class Exchange:
 
 def permuted(
     statistic: Statistic,
-    copies: Floats,
+    frequencies: Floats,
     exchanges: list[Exchange],
     count: int,
     rng: np.random.Generator,
@@ -101,22 +101,22 @@ def permuted(
     complete = math.prod(ways) <= count
     count = math.prod(ways) if complete else count
     fast = statistic.linear and not (complete or exact)
-    noise = rounding(statistic.columns, copies) if fast else np.zeros(0)
+    noise = rounding(statistic.columns, frequencies) if fast else np.zeros(0)
     differences, done = [], 0
-    for batch in batches(count, len(statistic.columns) if fast else max(len(copies), statistic.width)):
-        arms = np.zeros((2, len(statistic.columns), batch) if fast else (2, batch, len(copies)))
+    for batch in batches(count, len(statistic.columns) if fast else max(len(frequencies), statistic.width)):
+        arms = np.zeros((2, len(statistic.columns), batch) if fast else (2, batch, len(frequencies)))
         for position, each in enumerate(exchanges):
             cells, (first, second) = each.trade.cells, each.factors
             if fast:
                 chosen = each.trade.sums(rng, statistic.columns, batch)
                 arms[0] += chosen * first
-                arms[1] += ((statistic.columns[:, cells] @ copies[cells])[:, None] - chosen) * second
+                arms[1] += ((statistic.columns[:, cells] @ frequencies[cells])[:, None] - chosen) * second
                 continue
             if complete:
                 chosen = each.trade.every(np.arange(done, done + batch) // math.prod(ways[:position]) % ways[position])
             else:
                 chosen = each.trade.weights(rng, batch)
-            arms[0][:, cells], arms[1][:, cells] = chosen * first, (copies[cells] - chosen) * second
+            arms[0][:, cells], arms[1][:, cells] = chosen * first, (frequencies[cells] - chosen) * second
         variant, control = (
             statistic.value(snapped(arm, noise) if fast else statistic.reduced(arm, None)) for arm in arms
         )

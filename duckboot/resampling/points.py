@@ -5,29 +5,29 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from duckboot.arrays import Floats, Integers
-from duckboot.caching import cached_property
+from duckboot.support.arrays import Floats, Integers
+from duckboot.support.caching import cached_property
 
 
 @dataclass
 class Points:
-    """Values, each in the cell that `owners` gives. Cell i stands for `copies[i]` such cells."""
+    """Values, each in the cell that `owners` gives. Cell i stands for `frequencies[i]` such cells."""
 
     values: Floats
     owners: Integers
-    copies: Floats
+    frequencies: Floats
     weights: Floats | None = None
     labels: Floats | None = None
 
     @cached_property
     def masses(self) -> Floats | None:
-        if (self.copies == 1).all():
+        if (self.frequencies == 1).all():
             return self.weights
-        return self.copies[self.owners] * (1 if self.weights is None else self.weights)
+        return self.frequencies[self.owners] * (1 if self.weights is None else self.weights)
 
     def where(self, kept: NDArray[np.bool_]) -> "Points":
         weights, labels = (each if each is None else each[kept] for each in (self.weights, self.labels))
-        return Points(self.values[kept], self.owners[kept], self.copies, weights, labels)
+        return Points(self.values[kept], self.owners[kept], self.frequencies, weights, labels)
 
     def scaled(self, factor: float) -> "Points":
         """With any weights multiplied by the factor."""
@@ -35,13 +35,13 @@ class Points:
 
     def cell_masses(self) -> Floats:
         """The weight of each cell's values."""
-        return np.bincount(self.owners, self.weights, len(self.copies)).astype(float, copy=False)
+        return np.bincount(self.owners, self.weights, len(self.frequencies)).astype(float, copy=False)
 
     def tally(self, bins: Integers | NDArray[np.bool_], count: int, amounts: Floats | None = None) -> Floats:
         """Each cell's weight in each bin, a row for each bin."""
-        places = np.multiply(bins, len(self.copies), dtype=np.int64)
+        places = np.multiply(bins, len(self.frequencies), dtype=np.int64)
         places += self.owners
-        tallies = np.bincount(places, self._weighted(amounts), len(self.copies) * count)
+        tallies = np.bincount(places, self._weighted(amounts), len(self.frequencies) * count)
         return tallies.reshape(count, -1).astype(float, copy=False)
 
     def tally_weighted(self, weights: Floats, bins: Integers, count: int, amounts: Floats | None = None) -> Floats:
@@ -50,7 +50,7 @@ class Points:
 
         data = self._weighted(amounts)
         matrix = coo_array(
-            (np.ones(len(bins)) if data is None else data, (bins, self.owners)), (count, len(self.copies))
+            (np.ones(len(bins)) if data is None else data, (bins, self.owners)), (count, len(self.frequencies))
         )
         return np.asarray(matrix @ weights.T).reshape(count, -1)
 

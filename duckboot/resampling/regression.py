@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duckboot.arrays import Floats, Integers
 from duckboot.resampling.effective import kish, total, working_variances
+from duckboot.support.arrays import Floats, Integers
 
 # Leverages add up to the number of coefficients. So beyond this many units for each, none has over a hundredth.
 _INFLUENTIAL = 100

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from duckboot.arrays import Floats, Integers
+from duckboot.support.arrays import Floats, Integers
 
 _BATCH = 1 << 16  # values in flight: few enough for the processor's cache
 _SHORT = 64  # up to this many cells, a matrix product is faster than the transform

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from duckboot.arrays import Floats, Integers
 from duckboot.resampling.regression import Coefficients
+from duckboot.support.arrays import Floats, Integers
 
 
 class Statistic(Protocol):
@@ -58,9 +58,9 @@ class Statistic(Protocol):
         """Multinomial replicates without weights, if it reads only a few order statistics of independent values."""
 
 
-def rounding(columns: Floats, copies: Floats) -> Floats:
+def rounding(columns: Floats, frequencies: Floats) -> Floats:
     """For each column, a bound on the error that the kernels leave in its sums."""
-    return 1e-13 * (abs(columns) @ copies)
+    return 1e-13 * (abs(columns) @ frequencies)
 
 
 def snapped(sums: Floats, noise: Floats) -> Floats:

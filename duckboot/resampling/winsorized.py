@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from duckboot.arrays import Floats, Integers
-from duckboot.caching import cached_property
-from duckboot.resampling.ordered import Ladder, Ordered, quantile
+from duckboot.resampling.ordered import Ordered, WeightedEcdf, quantile
 from duckboot.resampling.points import Points
+from duckboot.support.arrays import Floats, Integers
+from duckboot.support.caching import cached_property
 
 
 class Caps:
@@ -23,8 +23,8 @@ class Caps:
 
     @cached_property
     def estimate(self) -> list[Floats]:
-        ladder = self.pool and self.pool.ladder
-        return self._at(np.array([round(ladder.total, 6)]), ladder.at) if ladder else self._at(np.zeros(1), np.abs)
+        ecdf = self.pool and self.pool.ecdf
+        return self._at(np.array([round(ecdf.total, 6)]), ecdf.at) if ecdf else self._at(np.zeros(1), np.abs)
 
     def resampled(self, masses: Floats) -> list[Floats]:
         """The floor and the cap, given the pool's mass in each bin."""
@@ -38,7 +38,7 @@ class Caps:
         """Whether values that differ are all capped to one, or all the positive ones to zero."""
         if self.pool is None:
             return False
-        least, most = self.pool.ladder.values[[0, -1]]
+        least, most = self.pool.ecdf.values[[0, -1]]
         floor, cap = np.clip(np.concatenate(self.estimate), least, most)
         return bool((floor == cap and least < most and not self.nonzero) or cap == 0 < most)
 
@@ -65,10 +65,10 @@ class Winsorized:
             own = replace(points, weights=np.zeros(len(spared)) + 1e-300)
         else:
             own = points.where(~spared) if caps.nonzero else points
-        ladder = caps.pool.ladder if caps.pool and caps.pool.points is own else Ladder(own.values, own.masses)
+        ecdf = caps.pool.ecdf if caps.pool and caps.pool.points is own else WeightedEcdf(own.values, own.masses)
         finite = [cap for cap in caps.estimate if np.isfinite(cap).all()]
-        shares = tuple(float(ladder.below(cap)[0] / ladder.total) for cap in finite)
-        self.own = Ordered("winsorized_mean", shares, own, exact, None, ladder)
+        shares = tuple(float(ecdf.below(cap)[0] / ecdf.total) for cap in finite)
+        self.own = Ordered("winsorized_mean", shares, own, exact, None, ecdf)
 
     def _stacked(self, tally: Callable[[Points, Integers, int], Floats], own: Floats) -> Floats:
         parts, pool = [own], self.caps.pool
@@ -94,13 +94,13 @@ class Winsorized:
 
     def value(self, sums: Floats, resampled: bool, pool_masses: Floats | None = None) -> Floats:
         """Without the whole pool's masses the caps stay the sample's, as they do when arms are only relabelled."""
-        count, ladder = self.own.count, self.own.ladder
+        count, ecdf = self.own.count, self.own.ecdf
         floor, cap = self.caps.estimate if pool_masses is None else self.caps.resampled(pool_masses)
         binned = self.own.binned(sums[:count])
         total = binned.total
         low, high = (binned.below(np.broadcast_to(each, total.shape)) for each in (floor, cap))
         excess = binned.between(low, high, sums[count : 2 * count])
         for mass, end in ((low, floor), (total - high, cap)):
-            excess = excess + np.where(np.isfinite(end), mass * (end - ladder.middle), 0)
+            excess = excess + np.where(np.isfinite(end), mass * (end - ecdf.middle), 0)
         zeros = sums[2 * count] if self.caps.nonzero else 0
-        return ladder.middle * (total / (total + zeros)) + np.where(total > 0, excess, 0) / (total + zeros)
+        return ecdf.middle * (total / (total + zeros)) + np.where(total > 0, excess, 0) / (total + zeros)

@@ -9,8 +9,8 @@ from typing import Any
 
 import duckdb
 
-from duckboot.errors import DuckbootError, UsageError
-from duckboot.reading import Reading
+from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.request.reading import Reading
 from duckboot.sources import access, files, frames, names, paths
 from duckboot.sources.frames import connection_of
 from duckboot.sources.paths import Spool

@@ -9,9 +9,9 @@ from weakref import WeakValueDictionary
 
 import duckdb
 
-from duckboot.errors import DuckbootError
-from duckboot.quoting import literal
+from duckboot.request.errors import DuckbootError
 from duckboot.sources.paths import File, listed, matching
+from duckboot.support.quoting import literal
 
 # What a macro tells a UDF of the connection that calls it: a ticket that cannot be guessed, for `caller` to read.
 CALLER = "duckboot_caller()"

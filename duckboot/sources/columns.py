@@ -12,13 +12,13 @@ from unicodedata import normalize
 
 import duckdb
 
-from duckboot.errors import listing
-from duckboot.quoting import identifier, literal
-from duckboot.reading import Reading
+from duckboot.request.errors import listing
+from duckboot.request.reading import Reading
 from duckboot.sources import totals
 from duckboot.sources.forms import ANSWERS, EMPTY, MISSING, POINT_IN_DOUBT, TEXT, Form, chosen, settled
 from duckboot.sources.source import Source
-from duckboot.stopping import failure
+from duckboot.support.quoting import identifier, literal
+from duckboot.support.stopping import failure
 
 _SAMPLE = 300
 _MISSING = f"({', '.join(map(literal, MISSING))})"

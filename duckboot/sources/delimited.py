@@ -11,14 +11,14 @@ from operator import attrgetter
 
 import duckdb
 
-from duckboot.errors import DuckbootError
-from duckboot.quoting import literal
-from duckboot.reading import Reading
+from duckboot.request.errors import DuckbootError
+from duckboot.request.reading import Reading
 from duckboot.sources import folders, layout, totals
 from duckboot.sources.columns import Cells, Column, typed
 from duckboot.sources.forms import TEXT
 from duckboot.sources.paths import File, listed, stand_in
 from duckboot.sources.source import Source
+from duckboot.support.quoting import literal
 
 _HEAD = 60
 _DIGIT = re.compile(r"\d")

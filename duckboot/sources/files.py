@@ -12,13 +12,13 @@ from typing import Any
 
 import duckdb
 
-from duckboot import private
-from duckboot.errors import DuckbootError
-from duckboot.quoting import literal
-from duckboot.reading import Reading
+from duckboot.request.errors import DuckbootError
+from duckboot.request.reading import Reading
 from duckboot.sources import delimited, layout, parquet, records, workbook
 from duckboot.sources.paths import File, NeedsCopy, kind_of, stand_in
 from duckboot.sources.source import Source
+from duckboot.support import private
+from duckboot.support.quoting import literal
 
 # A file's times can be this coarse, in seconds, so a newer file may change again without showing it.
 _SETTLED = 2

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import duckdb
 
-from duckboot.errors import listing
-from duckboot.quoting import identifier, literal
+from duckboot.request.errors import listing
 from duckboot.sources.paths import File
 from duckboot.sources.source import Source
-from duckboot.stopping import failure
+from duckboot.support.quoting import identifier, literal
+from duckboot.support.stopping import failure
 
 FILE = "duckboot_file"  # the column that holds each row's path
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?")

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
 
-from duckboot.quoting import literal
+from duckboot.support.quoting import literal
 
 MISSING = ("NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NULL", "null", "Null", "None", r"\N")
 

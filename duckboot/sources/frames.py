@@ -8,7 +8,7 @@ from typing import Any
 
 import duckdb
 
-from duckboot.errors import DuckbootError, UsageError
+from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.sources.source import Source
 
 # Past this many rows, a stored row number is cheaper than row_number(), which scans on one thread.

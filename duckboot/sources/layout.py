@@ -7,7 +7,7 @@ from importlib.util import find_spec, module_from_spec
 from statistics import median_low
 from typing import Any
 
-from duckboot.errors import DuckbootError
+from duckboot.request.errors import DuckbootError
 from duckboot.sources.forms import MISSING
 
 NO_DELIMITER = "\x1f"  # for a file of one column, where a comma is a decimal mark

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import duckdb
 
-from duckboot import private
-from duckboot.errors import UsageError
-from duckboot.quoting import identifier, literal
+from duckboot.request.errors import UsageError
 from duckboot.sources.source import Source
+from duckboot.support import private
+from duckboot.support.quoting import identifier, literal
 
 _OPENING = re.compile(r"(?:[\s(]|--[^\n]*+|/\*.*?\*/)*+(?:select|with|from|values|table|unpivot)[\s(*'\"]", re.I | re.S)
 _STATEMENT = re.compile(

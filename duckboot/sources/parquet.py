@@ -5,11 +5,11 @@ from functools import partial
 
 import duckdb
 
-from duckboot import private
-from duckboot.quoting import identifier, literal
 from duckboot.sources import folders
 from duckboot.sources.paths import File, listed
 from duckboot.sources.source import Source
+from duckboot.support import private
+from duckboot.support.quoting import identifier, literal
 
 _NUMBER = "file_row_number"
 

@@ -17,8 +17,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
 
-from duckboot.errors import DuckbootError, UsageError
-from duckboot.quoting import literal
+from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.support.quoting import literal
 
 KINDS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv", ".txt"), "text"),

@@ -6,13 +6,13 @@ from functools import partial
 
 import duckdb
 
-from duckboot.errors import DuckbootError
-from duckboot.quoting import identifier, literal
-from duckboot.reading import Reading
+from duckboot.request.errors import DuckbootError
+from duckboot.request.reading import Reading
 from duckboot.sources import folders
 from duckboot.sources.columns import Cells, typed
 from duckboot.sources.paths import File, listed
 from duckboot.sources.source import Source
+from duckboot.support.quoting import identifier, literal
 
 # DuckDB guesses these from strings, the order of day and month included, and calls a mixed column JSON.
 _GUESSED = ("VARCHAR", "JSON", "DATE", "TIME", "UUID", '"NULL"')

@@ -8,8 +8,8 @@ from itertools import takewhile
 
 import duckdb
 
-from duckboot.errors import counted
-from duckboot.quoting import identifier, literal
+from duckboot.request.errors import counted
+from duckboot.support.quoting import identifier, literal
 
 LABEL = re.compile(
     r"(?i)\W*((grand |overall |sub-?)?totals?( \(.*)?|sum|all|overall|summe|(ins)?gesamt(summe|ergebnis)?|totale|totaal"

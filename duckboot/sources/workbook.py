@@ -12,13 +12,13 @@ from xml.etree import ElementTree
 
 import duckdb
 
-from duckboot.errors import DuckbootError, listing, suggestion
-from duckboot.quoting import identifier
-from duckboot.reading import Reading
+from duckboot.request.errors import DuckbootError, listing, suggestion
+from duckboot.request.reading import Reading
 from duckboot.sources import delimited, totals
 from duckboot.sources.paths import File, stand_in
 from duckboot.sources.source import Source
-from duckboot.stopping import failure
+from duckboot.support.quoting import identifier
+from duckboot.support.stopping import failure
 
 _AS_IS = {str, int, bool, datetime.date, datetime.datetime}
 # A cell with a formula, in a sheet's XML: its column, its row, its other attributes and its value.

@@ -1,0 +1,185 @@
+"""Sketches Parquet files on a Dask cluster: DuckDB reduces each file on a worker, and the results merge in a tree.
+
+Every task is a pure function of its arguments, so Dask reruns those that a lost worker held.
+"""
+
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from duckboot.cells.clauses import cte, statement
+from duckboot.cells.population import condition
+from duckboot.cells.sketches import building, definitions
+from duckboot.cells.sketches.buckets import merged
+from duckboot.cells.sketches.refusals import checked
+from duckboot.engine.execution import connected
+from duckboot.engine.failures import explained
+from duckboot.metrics.macros import LISTING, Macros
+from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.request.reading import Reading
+from duckboot.request.spec import Spec
+from duckboot.results.listing import fetched
+from duckboot.sources import Source, access, connection_of, files, kept, opened, parquet, paths
+from duckboot.sources.frames import is_instance
+from duckboot.support.quoting import identifier, literal
+from duckboot.support.stopping import recoverable
+
+FAN_IN = 8  # results merged in one task
+_SETTINGS = ("TimeZone", "Calendar", "default_collation", "integer_division", "ieee_floating_point_ops")
+
+logger = logging.getLogger("duckboot")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What every task needs, with as much of the caller's connection as can change a sum."""
+
+    spec: Spec
+    settings: dict[str, str]
+    macros: Macros
+
+
+def for_reading(
+    client: Any, spec: Spec, source: Any, reading: Reading, connection: duckdb.DuckDBPyConnection | None
+) -> tuple[Spec, pa.Table]:
+    """The request and the source with which `ci` or `compare` gets its answer from a cluster's sketch."""
+    if spec.sketched:
+        raise UsageError("A cluster makes sketches from rows, and these are made already. Leave it out.")
+    if spec.where and spec.assignments is not None:
+        raise UsageError(
+            "On a cluster, where cannot be used with assignments. Sketch first, with the filter's columns as by, and "
+            "read the sketch with where."
+        )
+    try:
+        checked(replace(spec, sketched=True))
+    except UsageError as error:
+        raise UsageError(f"On a cluster, which works through sketches: {error}") from None
+    if spec.assignments is not None:
+        spec = replace(spec, assignments=kept(spec.assignments))
+    request = building.requested(spec.metrics, {name: getattr(spec, name) for name in building.OPTIONS})
+    table = sketch(client, request, source, reading, connection)
+    if spec.where and not len(table):
+        raise DuckbootError(f"No rows meet where {spec.where!r}. Loosen the filter.")
+    return replace(spec, sketched=True, where=None), table
+
+
+def sketch(
+    client: Any, spec: Spec, source: Any, reading: Reading, connection: duckdb.DuckDBPyConnection | None
+) -> pa.Table:
+    if not is_instance(client, "distributed", "Client"):
+        raise UsageError(f"client must be a dask.distributed.Client, not {client!r:.60}.")
+    with connected(connection or connection_of(spec.assignments)) as chosen:
+        sources, assignments = _sources(source, reading, chosen), None
+        if spec.assignments is not None:
+            with opened(spec.assignments, chosen, reading) as listed:
+                assignments = chosen.sql(recoverable(f"FROM {listed.sql}")).to_arrow_table()
+            spec = replace(spec, assignments=True)
+        buckets = _gathered(client, request_of(spec, chosen), sources, assignments)
+        logger.info("sketch: %d files on the cluster", len(sources))
+        with opened(buckets, chosen, reading) as held:
+            ctes = [cte("duckboot_buckets", f"FROM {held.sql}")]
+            return fetched(chosen.sql(recoverable(building.stored(spec, ctes))))
+
+
+def request_of(spec: Spec, connection: duckdb.DuckDBPyConnection) -> Request:
+    listing = LISTING if definitions.called([*spec.metrics, f"count({condition(spec.where or 'true')})"]) else "NULL"
+    settings = ", ".join(f"current_setting('{name}')::VARCHAR" for name in _SETTINGS)
+    [(macros, *values)] = connection.sql(f"SELECT {listing}, {settings}").fetchall()
+    return Request(spec, dict(zip(_SETTINGS, values, strict=True)), Macros.of(json.loads(macros or "[]")))
+
+
+def _gathered(client: Any, request: Request, sources: dict[str, Source], assignments: pa.Table | None) -> pa.Table:
+    from dask import delayed
+    from distributed import KilledWorker
+
+    shared, listed = (delayed(each, traverse=False) for each in (request, assignments))
+    try:
+        firsts = [0] * len(sources)
+        if not request.spec.unit:  # a row's bucket follows from its position among all the files' rows
+            counting = [delayed(_counted)(shared, file, source.sql) for file, source in sources.items()]
+            firsts = list(accumulate(client.gather(client.compute(counting))[:-1], initial=0))
+        tasks = [
+            delayed(reduced)(shared, file, source.sql, listed, first)
+            for (file, source), first in zip(sources.items(), firsts, strict=True)
+        ]
+        while len(tasks) > 1:
+            tasks = [delayed(_merged)(shared, tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
+        return client.compute(tasks[0]).result()
+    except KilledWorker:
+        raise DuckbootError("Workers kept dying on one task. Give them more memory, or use smaller files.") from None
+
+
+def reduced(request: Request, file: str, sql: str, assignments: pa.Table | None = None, first_row: int = 0) -> pa.Table:
+    """The buckets of one file, which `sql` reads."""
+    with _database(request, file) as connection:
+        if assignments is not None:
+            connection.register("duckboot_assignments", assignments)
+        listed = None if assignments is None else Source("duckboot_assignments")
+        ctes = building.bucketed(request.spec, Source(sql), listed, first_row)
+        return fetched(connection.sql(statement(ctes, "FROM duckboot_buckets")))
+
+
+def _counted(request: Request, file: str, sql: str) -> int:
+    with _database(request, file) as connection:
+        where = condition(request.spec.where or "true")
+        return connection.sql(f"SELECT count(*) FROM {sql} WHERE {where}").fetchall()[0][0]
+
+
+def _merged(request: Request, tables: list[pa.Table]) -> pa.Table:
+    with _database(request, "the files' sums") as connection:
+        for number, table in enumerate(tables):
+            connection.register(f"duckboot_file{number}", table)
+        union = cte("duckboot_files", "\nUNION ALL\n".join(f"FROM duckboot_file{i}" for i in range(len(tables))))
+        extra = ["sum(_print) AS _print", "any_value(_collation) AS _collation"]
+        ctes = merged(building.contents_of(request.spec), "duckboot_files", building.keys_of(request.spec), extra)
+        return connection.sql(statement([union, *ctes], "FROM duckboot_buckets")).to_arrow_table()
+
+
+@contextmanager
+def _database(request: Request, reading: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    """One thread, since Dask already runs a task on each core."""
+    try:
+        with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:
+            for name, value in request.settings.items():
+                connection.execute(f"SET {name} = {literal(value)}")
+            request.macros.create(connection)
+            yield connection
+    except duckdb.Error as error:
+        raise DuckbootError(f"In {reading!r}: {explained(error)}") from None
+
+
+def _sources(source: Any, reading: Reading, connection: duckdb.DuckDBPyConnection) -> dict[str, Source]:
+    """Each file, by a name that does not depend on a worker's folder, as one process would read it among the rest."""
+    refusal = UsageError("On a cluster, source must be Parquet files that every worker can read: a glob or a folder.")
+    if not isinstance(source, str | os.PathLike):
+        raise refusal
+    text = os.fsdecode(source)
+    if paths.is_url(text):
+        return _remote(text, connection)
+    if not (paths.looks_like_path(text) or os.path.exists(text)):
+        raise refusal
+    found = access.readable(text, connection)
+    filled = [file for file in found if os.path.getsize(file.path)]
+    if any(file.kind() != "parquet" for file in filled):
+        raise refusal
+    for note in files.read(found, reading, None).notes:  # this also refuses a damaged file
+        logger.warning(note)
+    placed = [replace(file, path=os.path.abspath(file.path)) for file in filled]
+    return {file.path: part for file, part in zip(placed, parquet.parts(placed), strict=True)}
+
+
+def _remote(pattern: str, connection: duckdb.DuckDBPyConnection) -> dict[str, Source]:
+    columns = connection.sql(f"DESCRIBE FROM read_parquet({literal(pattern)}, union_by_name = true)").fetchall()
+    casts = ", ".join(f"CAST({identifier(name)} AS {kind}) AS {identifier(name)}" for name, kind, *_ in columns)
+    blank = f"SELECT {', '.join(f'NULL AS {identifier(name)}' for name, *_ in columns)} LIMIT 0"
+    urls = [url for (url,) in connection.sql(f"FROM glob({literal(pattern)}) ORDER BY file").fetchall()] or [pattern]
+    readers = {url: f"FROM read_parquet({literal(url)}, hive_types_autocast = false)" for url in urls}
+    return {url: Source(f"(SELECT {casts} FROM ({sql} UNION ALL BY NAME ({blank})))") for url, sql in readers.items()}

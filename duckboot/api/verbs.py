@@ -1,0 +1,121 @@
+"""The Python interface."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from duckboot.api.result import Result
+from duckboot.engine.budget import memory_limit
+from duckboot.engine.execution import Progress, connected, executed
+from duckboot.engine.failures import within_memory
+from duckboot.engine.id_screen import with_ids
+from duckboot.engine.runs import Meter, Run
+from duckboot.engine.statement import Statement
+from duckboot.engine.tables import replicates_of
+from duckboot.metrics.evaluation import Evaluator
+from duckboot.request.errors import UsageError
+from duckboot.request.reading import Reading, reading_among
+from duckboot.request.spec import Spec, build
+from duckboot.results.rows import Comparison, Interval, by_columns
+from duckboot.sources import connection_of, kept, opened
+
+Metric = str | Callable[[pa.Table], Any]
+
+
+def ci(
+    source: Any,
+    metrics: Metric | Sequence[Metric],
+    *,
+    connection: duckdb.DuckDBPyConnection | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+    client: Any = None,
+    **options: Any,
+) -> Result[Interval]:
+    """A confidence interval for each metric, in each group.
+
+    `source` is a file, a frame, or a name or query on `connection`. A metric is a SQL aggregate expression, or a
+    function of an Arrow table, which `executor` may run in parallel. With a Dask `client`, the workers sketch
+    the Parquet files. docs/reference.md lists the options.
+    """
+    return _Call.of("ci", source, metrics, options, connection, executor, progress, client).result()
+
+
+def compare(
+    source: Any,
+    metrics: Metric | Sequence[Metric],
+    *,
+    connection: duckdb.DuckDBPyConnection | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+    client: Any = None,
+    **options: Any,
+) -> Result[Comparison]:
+    """Each arm of `variant` against the `control`: difference, lift, p-value and verdict. Otherwise as `ci`."""
+    return _Call.of("compare", source, metrics, options, connection, executor, progress, client).result()
+
+
+@dataclass
+class _Call:
+    spec: Spec
+    source: Any
+    reading: Reading
+    connection: duckdb.DuckDBPyConnection | None
+    executor: Executor | None
+    progress: Progress | None
+
+    @classmethod
+    def of(
+        cls,
+        verb: str,
+        source: Any,
+        metrics: Any,
+        options: dict[str, Any],
+        connection: duckdb.DuckDBPyConnection | None,
+        executor: Executor | None,
+        progress: Progress | None,
+        client: Any,
+    ) -> "_Call":
+        reading, options = reading_among(options)
+        spec = build(verb, metrics, options)
+        if executor is not None and not (isinstance(executor, Executor) and any(map(callable, spec.metrics))):
+            raise UsageError("executor takes a concurrent.futures executor, for metrics that are Python functions.")
+        if client is not None:
+            from duckboot.api.dask import for_reading
+
+            spec, source = for_reading(client, spec, source, reading, connection)
+        if spec.assignments is not None:
+            spec = replace(spec, assignments=kept(spec.assignments))
+        return cls(spec, kept(source), reading, connection or connection_of(source), executor, progress)
+
+    def result(self) -> Result[Any]:
+        table, statement, run = self._run(returned=False)
+        naming = [*by_columns(self.spec), "metric", *(["variant", "control"] if self.spec.variant else [])]
+
+        def replicates() -> pa.Table:
+            """A run too large to keep its replicates is repeated for them."""
+            rows, _, whole = (table, statement, run) if run.has_replicates else self._run(returned=True)
+            with within_memory():
+                return replicates_of(whole, rows.select(naming))
+
+        result: Result[Any] = Result(self.spec, table, statement.sql, replicates)
+        for row, (_, answer) in zip(result, run.answers, strict=True):
+            if isinstance(row, Comparison):
+                row.signed = answer.row.signed
+        return result
+
+    def _run(self, returned: bool) -> tuple[pa.Table, Statement, Run]:
+        spec = self.spec
+        with connected(self.connection) as connection, ExitStack() as stack:
+            run = Run(spec, Meter(), Evaluator(), partial(memory_limit, connection), self.executor, returned)
+            given = [self.source, *([] if spec.assignments is None else [spec.assignments])]
+            sources = [stack.enter_context(opened(each, connection, self.reading)) for each in given]
+            assignments = sources[1] if sources[1:] else None
+            statement = with_ids(connection, Statement(spec, sources[0], assignments))
+            return executed(connection, statement, run, self.progress), statement, run

@@ -1,0 +1,97 @@
+"""Assignments beside sketches. Hashed into the same buckets, they count each bucket's units exactly."""
+
+from dataclasses import replace
+
+from duckboot.cells.clauses import cte, grouped, select, statement
+from duckboot.cells.population import named, rows
+from duckboot.cells.reduction import group_keys, over_rows
+from duckboot.cells.sketches.buckets import rank_of
+from duckboot.cells.sketches.building import unit_hashes
+from duckboot.cells.sketches.contents import Contents
+from duckboot.cells.sketches.hashing import BUCKET, RANK
+from duckboot.metrics import syntax
+from duckboot.metrics.calls import ASSIGNED, covariate, reads_assignments
+from duckboot.metrics.layout import Layout
+from duckboot.metrics.syntax import Node
+from duckboot.sources import Source
+from duckboot.support.quoting import identifier, literal
+from duckboot.support.stopping import failure
+
+
+def assigned(contents: Contents, sketches: Source, assignments: Source) -> list[str]:
+    """CTEs that end in duckboot_listed, with a row for each unit that `where` picks.
+
+    To the compiler these are units without events, so `where` treats them as it does beside raw rows.
+    """
+    spec, layout = contents.spec, contents.plan.layout
+    inputs = Layout({(sql := covariate(name)): layout.inputs[sql] for name in spec.covariates})
+    ids = ", ".join(f"a.{identifier(name)}" for name in spec.unit)
+    no_events = Source(f"(SELECT {ids}, s.* FROM {assignments.sql} AS a, {sketches.sql} AS s LIMIT 0)")
+    ctes = rows(spec, replace(contents.plan, layout=inputs), no_events, assignments, False, False)
+    ctes += unit_hashes("duckboot_rows", named("unit", spec.unit))
+    # A unit has one row here, which is its own average.
+    means = [f"{name} AS {layout.unit_inputs[f'avg({name})']}" for name in inputs.inputs.values()]
+    listed = select(["*", f"{BUCKET} AS _key", f"{RANK} AS _rank", *means], "FROM duckboot_hashed")
+    columns = f"SELECT list(lower(column_name)) AS _names FROM (DESCRIBE FROM {assignments.sql})"
+    return [cte("duckboot_assigned_columns", columns), cte("duckboot_listed", statement(ctes, listed), True)]
+
+
+def with_assigned(contents: Contents, keys: list[str]) -> str:
+    """duckboot_buckets with `_assigned` and the covariates' sums, and with the buckets whose units have no rows."""
+    plan = contents.plan
+    wanted = {name for metric in plan.covariates for name in metric.columns}
+    own = {name: over_rows(column, name) for column, name in plan.layout.columns.items() if name in wanted}
+    items = [*keys, "_key", "count(*)::DOUBLE AS _assigned", *(f"{sql} AS {name}" for name, sql in own.items())]
+    counted = select(items, "FROM duckboot_listed", grouped([*keys, "_key"]))
+    centres = {name for term in contents.terms for name in term.centres}
+    items = [f"a.{key}" for key in [*keys, "_key", "_assigned", *own]]
+    items += [
+        f"any_value({name}) OVER (PARTITION BY {', '.join(f'a.{key}' for key in keys)}) AS {name}"
+        if name in centres
+        else f"coalesce({name}, 0) AS {name}"
+        for name in contents.summed
+    ]
+    items += [f"coalesce({rank_of(name)}, 1) AS {rank_of(name)}" for name in contents.ranked]
+    return select(items, f"FROM ({counted}) AS a", f"LEFT JOIN duckboot_buckets AS b ON {_same([*keys, '_key'])}")
+
+
+def guard(contents: Contents, sketches: Source) -> str:
+    """A sketch names one unit in each bucket, by its rank. Those stand for the rest, and must all be assigned."""
+    spec = contents.spec
+    cases = {}
+    for name in (*spec.by, spec.variant or "", *spec.covariates):
+        cases[f"(SELECT NOT list_contains(_names, {literal(name.lower())}) FROM duckboot_assigned_columns)"] = (
+            f"assignments has no column {name!r}. Beside sketches, it must hold variant, covariates and every by "
+            "column, since each group's units are counted there."
+        )
+    keys = [*group_keys(spec), "_arm", *["_rest"] * spec.heterogeneity, "_key"]
+    same = f"{_same(keys)} AND a.{rank_of(contents.plan.rows)} = b._rank"
+    cases[f"EXISTS (FROM duckboot_unpacked AS a ANTI JOIN duckboot_listed AS b ON {same})"] = (
+        "The sketches hold units that assignments lacks, or gives another arm or group. Sketch the rows with "
+        "assignments too, and read them with the same."
+    )
+    for part in _conjuncts(spec.where):
+        sql = syntax.render(part)
+        left_out = f"SELECT duckboot_bucket, duckboot_ranks[1] AS _least FROM {sketches.sql} WHERE ({sql}) IS NOT TRUE"
+        picked = f"FROM ({left_out}) SEMI JOIN duckboot_listed ON duckboot_bucket = _key AND _least = _rank"
+        listed = reads_assignments(part).replace(ASSIGNED, "(SELECT _names FROM duckboot_assigned_columns)")
+        cases[f"{listed} AND EXISTS ({picked})"] = (
+            f"where {sql} could pick units or their events: assignments has its columns too, with other values than "
+            "the sketches. Give assignments as a query that picks the units and leaves those columns out."
+        )
+    return (
+        "CASE"
+        + "".join(f"\n    WHEN {when} THEN {failure(then)}" for when, then in cases.items())
+        + "\n    ELSE true END"
+    )
+
+
+def _conjuncts(where: str | None) -> list[Node]:
+    if not where:
+        return []
+    node = syntax.parse(where, "where")
+    return list(syntax.children(node)) if node["type"] == "CONJUNCTION_AND" else [node]
+
+
+def _same(keys: list[str]) -> str:
+    return " AND ".join(f"a.{key} IS NOT DISTINCT FROM b.{key}" for key in keys)

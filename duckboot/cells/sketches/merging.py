@@ -1,0 +1,114 @@
+"""Reads sketches as the engine's cells: each bucket of each group's arm is one cell."""
+
+from duckboot.cells.clauses import cte, grouped, joined, select
+from duckboot.cells.reduction import LABEL, Reduction, group_keys, groups_cte
+from duckboot.cells.sketches import units
+from duckboot.cells.sketches.assigned import assigned, guard, with_assigned
+from duckboot.cells.sketches.buckets import merged, rank_of
+from duckboot.cells.sketches.contents import Contents, counts_units
+from duckboot.cells.sketches.hashing import BUCKETS
+from duckboot.cells.sketches.header import DAMAGED
+from duckboot.cells.sketches.refusals import checked
+from duckboot.cells.sketches.survey import placed
+from duckboot.metrics.plan import Plan
+from duckboot.metrics.terms import columns_of
+from duckboot.request.spec import Spec
+from duckboot.sources import Source
+from duckboot.support.stopping import failure
+
+
+def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> Reduction:
+    contents, groups = checked(spec), group_keys(spec)
+    arms = ["_arm"] * bool(spec.variant) + ["_rest"] * spec.heterogeneity
+    ctes = [*_unpacked(contents, source), *merged(contents, "duckboot_unpacked", groups + arms, [])]
+    table, rank = "duckboot_buckets", rank_of(plan.rows)
+    if assignments:
+        ctes += assigned(contents, source, assignments)
+        ctes.append(cte("duckboot_joined", with_assigned(contents, groups + arms), True))
+        table = "duckboot_joined"
+    if groups:
+        ctes.append(groups_cte(spec, table, []))
+
+    arm = "PARTITION BY " + ", ".join(f"{table}.{key}" for key in groups + arms) if groups + arms else ""
+    values = ({"_group": "_group"} if groups else {}) | {key: f"{table}.{key}" for key in arms}
+    values |= {"_key": "_key::UBIGINT", "_buckets": f"{BUCKETS}::UBIGINT"}
+    values |= _counts(contents, arm) | {name: name for name in contents.summed}
+    clauses = [f"FROM {table}", joined(table, "duckboot_groups", groups) if groups else ""]
+    if spec.variant and assignments:
+        values["_shared"] = "0"
+    elif spec.variant:
+        ctes.append(cte("duckboot_shared", _shared(contents, groups)))
+        clauses.append(joined(table, "duckboot_shared", groups))
+        values |= {"_shared": "_shared", "_estimated": f"{rank} IS NOT NULL"}
+    items = [sql if sql == name else f"{sql} AS {name}" for name, sql in values.items()]
+    ctes.append(cte("duckboot_cells", select(items, *clauses)))
+    arm_units = _arm_units(contents) if spec.variant and groups and not assignments else "NULL"
+    return Reduction(ctes, list(values), groups, arm_units, guard(contents, source) if assignments else "")
+
+
+def _unpacked(contents: Contents, source: Source) -> list[str]:
+    """CTEs that end in duckboot_unpacked: the chosen rows of the sketches, once checked, under the plan's names."""
+    sums = {name: f"_sums[_places[{i}]]" for i, name in enumerate(contents.summed, 1)}
+    places = {rank_of(name): f"_places[{i}]" for i, name in enumerate(contents.ranked, len(sums) + 1)}
+    ranks = {name: f"_ranks[{place}]" for name, place in places.items()}
+    # A centre is NULL where its aggregate has no rows, and a rank where the sketch has no unit.
+    needed = {name: sums[term.rows] for term in contents.terms for name in term.centres} | places
+    items = ["* EXCLUDE (_sums, _ranks, _header, _columns)", "_bucket AS _key"]
+    for name, sql in (sums | ranks).items():
+        missing = f"{sql} IS NULL" + (f" AND {needed[name]} > 0" if name in needed else "")
+        if name == contents.plan.rows:
+            missing += f" OR NOT ({sql} >= 1 AND isfinite({sql}))"
+        items.append(f"CASE WHEN {missing} THEN {failure(DAMAGED)} ELSE {sql} END AS {name}")
+    unpacked = select(items, "FROM duckboot_placed")
+    return [*placed(contents, source), cte("duckboot_unpacked", unpacked, False)]
+
+
+def _counts(contents: Contents, arm: str) -> dict[str, str]:
+    """The columns that count units, and the others that only assignments can fill."""
+    plan, known = contents.plan, contents.spec.assignments is not None
+    values = {"_size": "_assigned" if known else units.apportioned(rank_of(plan.rows), plan.rows, arm, False)}
+    for metric in plan.metrics:
+        if counts_units(metric):
+            own = [name for term in metric.terms if term.per_unit for name in columns_of(term)]
+            values |= dict.fromkeys([*own, metric.rows, metric.units], "_assigned")
+        else:
+            most = f"least({metric.rows}, _assigned)" if known else metric.rows
+            values[metric.units] = units.apportioned(rank_of(metric.rows), most, arm, True)
+    for metric in plan.covariates:
+        values |= {metric.rows: "_assigned", metric.units: "_assigned"} | {name: name for name in metric.columns}
+    return values
+
+
+def _shared(contents: Contents, groups: list[str]) -> str:
+    """Units in several arms. Such a unit shows when it has a bucket's least rank in each, so they are a sample."""
+    rank, rows = rank_of(contents.plan.rows), contents.plan.rows
+    inside = "_arm IS NOT NULL" + " AND NOT _rest" * contents.spec.heterogeneity
+    items = [
+        f"CASE WHEN {inside} THEN nullif({rank}, 1) END AS _rank",
+        f"sum({rows}) AS _rows",
+        "count(_rank) AS _arms",
+    ]
+    ranks = select([*groups, "_key", *items], "FROM duckboot_buckets", grouped([*groups, "_key", "_rank"]))
+    items = ["min(_rank) AS _least", "sum(_rows) AS _rows", "(arg_min(_arms, _rank) > 1)::INTEGER AS _repeats"]
+    buckets = select([*groups, *items], f"FROM ({ranks})", grouped([*groups, "_key"]))
+    count = f"coalesce(round({units.estimate('_least', '_rows')} * avg(_repeats)), 0) AS _shared"
+    return select([*groups, count], f"FROM ({buckets})", grouped(groups))
+
+
+def _arm_units(contents: Contents) -> str:
+    """Each arm's units over all the groups, among which they recur."""
+    rank, rows = rank_of(contents.plan.rows), contents.plan.rows
+    chosen = "WHERE _arm IS NOT NULL" + " AND _overall" * contents.spec.heterogeneity
+    items = ["_arm", f"min({rank}) AS _least", f"sum({rows}) AS _rows"]
+    buckets = select(items, "FROM duckboot_buckets", chosen, "GROUP BY _arm, _key")
+    # A join may have put one part in several groups, and its rows count once.
+    uses = "SELECT _arm, _part, count(*) AS _uses FROM duckboot_parts GROUP BY ALL HAVING _uses > 1"
+    repeats = select(
+        ["_arm", f"sum({rows} - {rows} / _uses) AS _repeats"],
+        f"FROM duckboot_unpacked JOIN ({uses}) USING (_arm, _part)",
+        "GROUP BY _arm",
+    )
+    once = "round(sum(_rows) - coalesce(any_value(_repeats), 0))"
+    items = [f"{LABEL} AS arm", f"least({units.estimate('_least', '_rows')}, {once})::BIGINT AS units"]
+    arms = select(items, f"FROM ({buckets})", f"LEFT JOIN ({repeats}) USING (_arm)", "GROUP BY 1")
+    return f"(SELECT json_group_object(arm, units) FROM ({arms}))"

@@ -1,1 +1,0 @@
-"""From a request to SQL text. Nothing here reads data."""

@@ -1,0 +1,125 @@
+"""Refuses work that would not fit in memory, before it is done. The costs are peaks measured on simulated data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import duckdb
+import pyarrow as pa
+
+from duckboot.metrics.plan import Plan
+from duckboot.metrics.terms import RowsTerm
+from duckboot.request import limits
+from duckboot.request.errors import DuckbootError, counted
+from duckboot.request.spec import Spec
+from duckboot.support.caching import cached_property
+
+# In bytes.
+FLOOR = 700_000_000  # what a run may use, however low DuckDB's memory_limit is
+_CELL = 200
+_CELL_VALUE = 26
+_RESAMPLE = 45  # while one row is worked out
+_KEPT = 8  # for each resample of each estimate, until its group is done
+_RETURNED = 60  # the same, in a table of replicates
+_WHOLE_ROW = 64  # for each row of a resample that is built in full
+_SIDE_BY_SIDE = 8  # groups that the budget must hold for them to be analysed at once
+
+
+def memory_limit(connection: duckdb.DuckDBPyConnection) -> int:
+    """It is read on a cursor, since the connection may be in the middle of a statement."""
+    with connection.cursor() as cursor:
+        [(size,)] = cursor.execute("SELECT TRY(parse_formatted_bytes(current_setting('memory_limit')))").fetchall()
+    return 2**63 if size is None else size
+
+
+@dataclass
+class Budget:
+    """A run may use as much again as DuckDB's `memory_limit`."""
+
+    spec: Spec
+    plan: Plan
+    read_limit: Callable[[], int]
+
+    def check_cells(self, count: int, columns: int) -> None:
+        if self._holds(_of_cells(count, columns)):
+            return
+        spec = self.spec
+        cures = {
+            f"Use fewer units, or leave out {name}": getattr(spec, name)
+            for name in ("exact", "time", "frequency", "future")
+        }
+        cures |= {"Leave out test": spec.test == "permutation", "Use coarser strata": spec.strata}
+        cure = next((each for each, applies in cures.items() if applies), "Split the metrics over several runs")
+        self._refuse(f"A group of {count:,} or more units, with {counted(len(spec.metrics), 'metric')},", cure)
+
+    def check_group(self, chunks: list[pa.StructArray], groups: int, returned: bool) -> bool:
+        """Whether the group is small enough to be analysed beside others. `returned` asks for all the replicates."""
+        spec = self.spec
+        cells = sum(map(len, chunks))
+        estimates = self._outputs * (2 if spec.variant else 1)
+        if spec.variant and (returned or not self._fits_anywhere(estimates * min(cells, limits.ARMS))):
+            estimates *= max(len(pa.chunked_array([each.field("_arm") for each in chunks]).unique()) - 1, 1)
+        rows = estimates // (2 if spec.variant else 1)
+        if returned:
+            self._check_returned(rows * groups, estimates * groups)
+        size: float = (_RESAMPLE + _KEPT * estimates) * spec.resamples
+        if not self._holds(size):
+            work = f"{counted(rows, 'result row')} in a group × {spec.resamples:,} resamples"
+            self._refuse(work, "Ask for fewer resamples, metrics or arms")
+        if spec.frequency or spec.future:
+            size += self._check_counted(chunks, cells)
+        return self._holds(_SIDE_BY_SIDE * (size + _of_cells(cells, chunks[0].type.num_fields)))
+
+    @cached_property
+    def _outputs(self) -> int:
+        return sum(len(metric.outputs) or 1 for metric in self.plan.metrics)
+
+    @cached_property
+    def _size(self) -> int:
+        return max(self.read_limit(), FLOOR)
+
+    def _holds(self, size: float) -> bool:
+        return size <= FLOOR or size <= self._size
+
+    def _fits_anywhere(self, estimates: int) -> bool:
+        return (_RESAMPLE + _KEPT * estimates) * self.spec.resamples <= FLOOR
+
+    def _check_returned(self, rows: int, estimates: int) -> None:
+        count, cure = rows * self.spec.resamples, "Ask for fewer resamples, metrics or groups"
+        if count > limits.REPLICATES:
+            raise DuckbootError(f"That is past the limit of {limits.REPLICATES:,} replicates. {cure}.")
+        if not self._holds(_RETURNED * estimates * self.spec.resamples):
+            self._refuse(f"{count:,} replicates", cure)
+
+    def _check_counted(self, chunks: list[pa.StructArray], cells: int) -> float:
+        """The memory for resamples that stand for more rows than the cells hold."""
+        spec, plan = self.spec, self.plan
+        rows = _total(chunks, plan.frequency or plan.rows)
+        if spec.test == "permutation" and rows > limits.PERMUTED:
+            raise DuckbootError(
+                f"A permutation test takes up to {limits.PERMUTED:,} units, and frequency counts {rows:,.0f}. "
+                "Leave test out."
+            )
+        whole = [each.name for each in plan.metrics if any(isinstance(term, RowsTerm) for term in each.terms)]
+        if not whole:
+            return 0
+        if spec.future:
+            rows = max(rows, spec.future * (rows / cells if spec.clusters else 1))
+        if not self._holds(size := _WHOLE_ROW * rows):
+            work = f"{whole[0]!r} is worked out on whole rows, and {rows:,.0f} of them in each resample"
+            self._refuse(work, "Use a metric made of sums or quantiles")
+        return size
+
+    def _refuse(self, work: str, cure: str) -> None:
+        raise DuckbootError(
+            f"{work} would pass the limit of {self._size / 1e6:,.0f} MB. {cure}, or raise DuckDB's memory_limit."
+        )
+
+
+def _of_cells(count: int, columns: int) -> int:
+    return count * (_CELL + _CELL_VALUE * columns)
+
+
+def _total(chunks: list[pa.StructArray], name: str) -> float:
+    import pyarrow.compute as pc
+
+    return sum(pc.sum(each.field(name)).as_py() or 0 for each in chunks)

@@ -1,0 +1,145 @@
+"""Runs a statement from Python, with progress, a prompt stop on Ctrl-C, and errors as they were raised."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from duckboot.engine.failures import explained, within_memory
+from duckboot.engine.id_screen import screened
+from duckboot.engine.process import single_threaded_blas
+from duckboot.engine.pulling import pull
+from duckboot.engine.repeated_ids import flag_repeated_ids
+from duckboot.engine.runs import Meter, Run
+from duckboot.engine.statement import Statement, macros_of
+from duckboot.engine.tables import table_of
+from duckboot.metrics.macros import Macros
+from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.results.listing import fetched
+from duckboot.support import private
+from duckboot.support.quoting import identifier
+
+Progress = Callable[[float | None], None]
+T = TypeVar("T")
+
+_POLICY = "current_transaction_invalidation_policy"
+_LENIENT = "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE"
+
+
+@contextmanager
+def connected(connection: duckdb.DuckDBPyConnection | None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """The caller's connection or else one of our own, with DuckDB's errors explained."""
+    if connection is not None and not isinstance(connection, duckdb.DuckDBPyConnection):
+        raise UsageError(f"connection must come from duckdb.connect(), not be {connection!r:.60}.")
+    try:
+        with within_memory(), private.cursor() if connection is None else _lenient(connection) as chosen:
+            yield chosen
+    except duckdb.Error as error:
+        raise explained(error) from None
+
+
+@contextmanager
+def _lenient(connection: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Lets an open transaction outlive parser and binder errors, and so all of ours. See `stopping.recoverable`."""
+    names = (_POLICY, "default_transaction_invalidation_policy", "lock_configuration")
+    settings = ", ".join(f"current_setting('{name}')" for name in names)
+    [(current, default, locked)] = connection.execute(f"SELECT {settings}").fetchall()
+    if locked or default == _LENIENT:
+        yield connection
+        return
+    connection.execute(f"SET {_POLICY} = '{_LENIENT}'")
+    try:
+        yield connection
+    finally:
+        with suppress(duckdb.Error):  # an aborted transaction takes no statement, and the next starts afresh
+            connection.execute(f"SET {_POLICY} = '{current}'")
+
+
+def executed(
+    connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run, progress: Progress | None
+) -> pa.Table:
+    spec = statement.spec
+
+    def work() -> pa.Table:
+        if listing := macros_of(spec):
+            run.job.evaluator.macros = Macros.of(json.loads(_value(connection, listing) or "[]"))
+        run.notes = list(statement.notes)
+        ready = replace(screened(connection, statement), as_text=_as_text(connection, statement))
+        if spec.sketched:
+            from duckboot.cells.sketches.survey import surveyed
+
+            ready = replace(ready, source=surveyed(spec, ready.source, connection))
+        threads = _value(connection, "current_setting('threads')") if spec.by else 1
+        context = pull(connection, ready, run, threads)
+        flag_repeated_ids(run, context)
+        run.read_out(context)
+        return table_of(run, context)
+
+    try:
+        with single_threaded_blas():  # once, in place of once for each group
+            return watched(connection, work, lambda: [run.meter], progress)
+    except duckdb.Error as error:
+        if isinstance(error, duckdb.BinderException) and not spec.sketched and _holds_sketches(connection, statement):
+            raise DuckbootError("The source holds sketches, not rows. Give sketched, to read them.") from None
+        raise explained(error, spec.given()) from None
+
+
+def _holds_sketches(connection: duckdb.DuckDBPyConnection, statement: Statement) -> bool:
+    with suppress(duckdb.Error):
+        return "duckboot_sums" in connection.sql(f"FROM {statement.source.sql} LIMIT 0").columns
+    return False
+
+
+def watched(
+    connection: duckdb.DuckDBPyConnection,
+    work: Callable[[], T],
+    meters: Callable[[], Iterable[Meter]] = list,
+    progress: Progress | None = None,
+) -> T:
+    """Does `work` on a thread of its own, since Python would otherwise see Ctrl-C only when the statement ends."""
+    with ThreadPoolExecutor(1, "duckboot") as pool:
+        outcome = pool.submit(work)
+        try:
+            if not wait([outcome], 1).done:
+                with _shown(progress) as show:
+                    while not wait([outcome], 0.1).done:
+                        show(min((min(meter.done, 1) for meter in meters()), default=None) or None)
+        finally:
+            while not outcome.done():
+                connection.interrupt()
+                for meter in meters():
+                    meter.stop()
+                wait([outcome], 0.01)
+    return outcome.result()
+
+
+def _as_text(connection: duckdb.DuckDBPyConnection, statement: Statement) -> frozenset[str]:
+    """The `by` columns, in lower case, that must come as text, since Arrow would garble their type."""
+    by = [name.lower() for name in statement.spec.by]
+    types: dict[str, pa.DataType] = {}
+    for source in filter(None, [statement.source, statement.assignments]) if by else ():
+        relation = connection.sql(f"FROM {source.sql} LIMIT 0")
+        if names := [name for name in relation.columns if name.lower() in by]:
+            schema = fetched(relation.project(", ".join(map(identifier, names)))).schema
+            types |= {field.name.lower(): field.type for field in schema}
+    return frozenset(name for name, kind in types.items() if kind == pa.string())
+
+
+def _value(connection: duckdb.DuckDBPyConnection, sql: str) -> Any:
+    return connection.execute(f"SELECT {sql}").fetchall()[0][0]
+
+
+@contextmanager
+def _shown(progress: Progress | None) -> Iterator[Progress]:
+    if progress:
+        yield progress
+        return
+    from duckboot.report.progress import bar
+
+    with bar() as show:
+        yield show

@@ -1,0 +1,158 @@
+"""Flags the rows whose interval is too narrow because an id repeats and no `unit` is given.
+
+The request is run again on the statement's sample of ids, once by row and once by id.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from duckboot.cells.ids import is_named_id
+from duckboot.engine.context import Context
+from duckboot.engine.pulling import pull
+from duckboot.engine.runs import Run
+from duckboot.engine.statement import Statement
+from duckboot.inference import clustering
+from duckboot.inference.flags import noted
+from duckboot.results.rows import Comparison, Interval
+from duckboot.sources import Source
+from duckboot.support import private
+from duckboot.support.arrays import Floats, Integers
+
+_RESAMPLES = 2_000  # enough for a standard error
+Key = tuple[Any, str, str]  # a row's group, metric and variant
+
+
+@dataclass(frozen=True)
+class Widening:
+    """How many times as wide a metric's intervals are once resampled by an id."""
+
+    metric: str
+    factor: float
+    everywhere: bool  # whether it holds for the groups as a whole, and so for those outside the sample too
+    groups: frozenset[Any]  # where it holds on the group's own evidence
+
+
+def flag_repeated_ids(run: Run, context: Context) -> None:
+    if context.ids is None or context.id_sample is None:
+        return
+    seen = set(context.ids["_group"].to_pylist())
+    columns = {each["_candidate"]: each for each in context.ids.to_pylist()}
+    found: list[tuple[Widening, str, set[int]]] = []
+    for number, column in sorted(columns.items()):
+        if not is_named_id(column["_name"], column["_type"]):
+            continue
+        sample = _repeating(context.id_sample.filter(context.id_sample["_candidate"].to_numpy() == number))
+        if len(sample):
+            unaffected = seen - set(sample["_group"].unique().to_pylist())
+            found += [(each, column["_name"], unaffected) for each in _judged(run, column["_name"], sample)]
+    # Of several nested ids, the one that widens most is the unit.
+    for widening, name, unaffected in sorted(found, key=lambda each: -each[0].factor):
+        for number, group in run.groups.items():
+            if number in widening.groups or (widening.everywhere and number not in unaffected):
+                for answer in group.answers:
+                    _flag(answer.row, name, widening)
+
+
+def widenings(given: Mapping[Key, float], degrees: Mapping[Any, float], resamples: int) -> list[Widening]:
+    """The metrics whose ratios of errors are beyond chance. `degrees` are those of each group's variance by id."""
+    ratios: dict[tuple[str, str], dict[Any, float]] = {}
+    for (group, metric, variant), ratio in given.items():
+        ratios.setdefault((metric, variant), {})[group] = ratio
+    tests = sum(len(each) + (len(each) > 1) for each in ratios.values())
+    found = []
+    for (metric, _), each in ratios.items():
+        factors = np.array([*each.values()])
+        alone, together = clustering.widened(factors, np.array([degrees[group] for group in each]), resamples, tests)
+        if together or alone.any():
+            groups = frozenset(group for group, widens in zip(each, alone, strict=True) if widens)
+            found.append(Widening(metric, float(np.median(factors if together else factors[alone])), together, groups))
+    return found
+
+
+def _flag(row: Interval | Comparison, column: str, widening: Widening) -> None:
+    if row.metric != widening.metric or row.std_error is None or "repeated_id" in row.flags:
+        return
+    note = noted(
+        "repeated_id",
+        reason=f"{column!r} repeats, and resampling by it makes the interval about {widening.factor:.1f} times as "
+        f"wide. Give {column!r} as unit or, if the rows really are independent, set independent.",
+    )
+    if isinstance(row, Comparison):
+        row.invalidate(*note)
+    else:
+        row.flag(*note)
+
+
+def _repeating(sample: pa.Table) -> pa.Table:
+    """The rows of the groups in which an id repeats."""
+    groups, ids = sample["_group"].to_numpy(), sample["_id"].to_numpy()
+    repeating = [each for each in np.unique(groups) if clustering.repeats(ids[groups == each])]
+    return sample.filter(np.isin(groups, repeating))
+
+
+def _judged(run: Run, column: str, sample: pa.Table) -> Iterator[Widening]:
+    spec = run.job.spec
+    groups, ids = sample["_group"].to_numpy(), clustering.codes(sample["_id"].to_numpy())
+    arms = _coded(sample["_arm"]) if spec.variant else np.zeros(len(sample), int)
+    if (clustering.values_in(arms, ids) >= clustering.FEWEST_IDS).sum() < (2 if spec.variant else 1):
+        return
+    blocks = clustering.codes(groups)
+    # An id that lies in several strata cannot be resampled within them.
+    within = clustering.codes(blocks, sample["_stratum"].to_numpy()) if spec.strata else blocks
+    straddles = clustering.values_in(within, ids).sum() > clustering.values_in(blocks, ids).sum()
+    stratified = bool(spec.strata and not straddles)
+    if spec.variant and not clustering.shares_an_arm(ids, arms, within if stratified else blocks):
+        return
+    degrees = {
+        int(each): clustering.degrees_of_freedom(ids[groups == each], arms[groups == each])
+        for each in np.unique(groups)
+    }
+    # The sample's order varies with the threads, and a large sample is pooled by position.
+    sample = sample.take(np.argsort(sample["_draw"].to_numpy())).rename_columns({"_id": column})
+    by_row, by_id = (_rerun(run, sample, unit, stratified) for unit in ((), (column,)))
+    ratios = {key: clustering.spread_ratio(by_row[key], by_id[key]) for key in by_row if key in by_id}
+    yield from widenings(ratios, degrees, min(spec.resamples, _RESAMPLES))
+
+
+def _coded(labels: pa.ChunkedArray) -> Integers:
+    return labels.cast(pa.string()).combine_chunks().dictionary_encode().indices.to_numpy().astype(int)
+
+
+def _rerun(run: Run, sample: pa.Table, unit: tuple[str, ...], stratified: bool) -> dict[Key, Floats]:
+    """The replicates of each row's estimate or difference."""
+    job = run.job
+    spec = replace(
+        job.spec,
+        by=("_group",),
+        where=None,
+        unit=unit,
+        strata=("_stratum",) * stratified,
+        variant=job.spec.variant and "_arm",
+        method="percentile",
+        resamples=min(job.spec.resamples, _RESAMPLES),
+        exact=False,
+        test="bootstrap",
+        heterogeneity=False,
+    )
+    again = Run(spec, run.meter, job.evaluator, run.memory, job.executor, room=math.inf)
+    statement = Statement(spec, Source("sample", rows=len(sample)), evaluated=job.plan.layout.inputs)
+    with private.cursor(sealed=True) as cursor:
+        cursor.register("sample", sample)
+        named = pull(cursor, statement, again).groups
+    assert named is not None
+    return {
+        (label, answer.row.metric, getattr(answer.row, "variant", "")): _effect(answer.replicates)
+        for number, label in zip(named["_group"].to_pylist(), named["_by0"].to_pylist(), strict=True)
+        for answer in again.groups[number].answers
+        if answer.row.std_error is not None and answer.replicates is not None
+    }
+
+
+def _effect(replicates: Floats) -> Floats:
+    values = replicates[0] - replicates[1] if len(replicates) == 2 else replicates[0]
+    return values[np.isfinite(values)]

@@ -1,0 +1,149 @@
+"""The one statement that answers a request, in every interface."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from duckboot.cells.clauses import cte, select, statement
+from duckboot.cells.ids import IdSample, assumes_independence
+from duckboot.cells.population import named
+from duckboot.cells.reduction import LABEL, Reduction, reduction
+from duckboot.metrics.macros import LISTING
+from duckboot.metrics.plan import plan
+from duckboot.request.spec import Spec
+from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, columns
+from duckboot.sources import Source
+from duckboot.sources.access import CALLER
+from duckboot.support.caching import cached_property
+from duckboot.support.quoting import identifier, literal
+
+CONTEXT = "_context"  # the column, NULL in a cell, that holds what a run needs besides its cells
+
+
+def request(spec: Spec, **extras: Any) -> dict[str, Any]:
+    """What the UDFs need in order to rebuild the spec."""
+    options = spec.given() | ({"assignments": True} if spec.assignments is not None else {})
+    metrics = [each if isinstance(each, str) else None for each in spec.metrics]
+    return {"verb": spec.verb, "metrics": metrics, "options": options} | {k: v for k, v in extras.items() if v}
+
+
+def macros_of(spec: Spec) -> str | None:
+    """SQL for the caller's macros, if a metric calls any."""
+    return LISTING if any(metric.calls_macros for metric in plan(spec).metrics) else None
+
+
+@dataclass
+class Statement:
+    spec: Spec
+    source: Source
+    assignments: Source | None = None
+    ids: tuple[str, ...] | None = ()  # the columns to check for repeats; None leaves the statement to find them
+    evaluated: Mapping[str, str] | None = None  # if the source holds the metrics' inputs, each one's column
+    as_text: frozenset[str] = frozenset()  # the `by` columns, in lower case, whose labels `cells` gives as text
+
+    def sql(self, *, replicates: bool = False) -> str:
+        """Streams the cells into a run, which resamples each group once it has it whole, then reads the run's rows.
+
+        `replicates` asks for those in place of the intervals.
+        """
+        spec, cells = self.spec, self._reduction
+        asked = literal(json.dumps(request(spec, notes=self.notes, replicates=replicates)))
+        groups = "(SELECT count(*) FROM duckboot_groups)" if spec.by else "1"
+        origin = f"json_array({CALLER}, current_query_id())"
+        begin = f"duckboot_begin({asked}, {groups}, {macros_of(spec) or 'NULL'}, {origin}) AS _run"
+        fields = self._fields()
+        if not cells.groups and "_size" not in fields:
+            # The count holds unpooled cells back until the scan is over, so one that fails leaves none with its run.
+            fields["_cells"] = "count(*) OVER ()"
+        collect = f"duckboot_collect(_run, {_packed(fields)}) AS _collected"
+        context = _packed(self._context(["_group"]) or {"matches": "NULL"})
+        kind = "replicates" if replicates else spec.verb
+        finish = f"duckboot_finish_{kind}((SELECT _run FROM duckboot_run), count(_collected), {context})"
+        ctes = [
+            *cells.ctes,
+            cte("duckboot_run", select([begin], cells.guard and f"WHERE {cells.guard}"), True),
+            cte("duckboot_collected", select([collect], "FROM duckboot_cells, duckboot_run")),
+            cte("duckboot_finished", select([f"{finish} AS _rows"], "FROM duckboot_collected")),
+            cte("duckboot_result", select(["unnest(_rows) AS _row"], "FROM duckboot_finished")),
+        ]
+        return statement(ctes, _result(spec, replicates))
+
+    def cells(self) -> str:
+        """The statement as far as the cells, for Python to fetch. If the run needs more, one row has it as CONTEXT."""
+        cells = self._reduction
+        guard = cells.guard and f"WHERE {cells.guard}"
+        items = (sql if sql == name else f"{sql} AS {name}" for name, sql in self._fields().items())
+        body = select(items, "FROM duckboot_cells", guard)
+        labels = [
+            f"{each} := {each}::VARCHAR" if name.lower() in self.as_text else each
+            for each, name in zip(named("by", self.spec.by), self.spec.by, strict=True)
+        ]
+        if context := self._context(["_group", *labels]):
+            body = f"{select([f'{_packed(context)} AS {CONTEXT}'])}\nUNION ALL BY NAME\n{body}"
+        return statement(cells.ctes, body)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.source.notes + (self.assignments.notes if self.assignments else ())
+
+    @cached_property
+    def _id_sample(self) -> IdSample | None:
+        wanted = self.ids != () and assumes_independence(self.spec)
+        return IdSample(self.spec, self.source, self.ids) if wanted else None
+
+    @cached_property
+    def _reduction(self) -> Reduction:
+        planned = plan(self.spec)
+        if self.spec.sketched:
+            from duckboot.cells.sketches.merging import reduction as merged
+
+            return merged(self.spec, planned, self.source, self.assignments)
+        inputs = dict(planned.layout.inputs)
+        if self.evaluated is not None:
+            inputs = {self.evaluated[sql]: name for sql, name in inputs.items()}
+        inputs |= self._id_sample.inputs() if self._id_sample else {}
+        planned = replace(planned, layout=replace(planned.layout, inputs=inputs))
+        cells = reduction(self.spec, planned, self.source, self.assignments)
+        return replace(cells, ctes=[*cells.ctes, *self._id_sample.ctes()]) if self._id_sample else cells
+
+    def _fields(self) -> dict[str, str]:
+        """What a run is told of each cell."""
+        fields = {name: LABEL if name == "_arm" else name for name in self._reduction.columns}
+        if self.spec.against == "previous":
+            fields["_turn"] = "dense_rank() OVER (ORDER BY duckboot_cells._arm ASC)"
+        if self._reduction.groups:
+            fields["_cells"] = "count(*) OVER (PARTITION BY _group)"
+        return fields
+
+    def _context(self, naming: list[str]) -> dict[str, str]:
+        """What a run is told once. It gets the columns `naming` of each group, in the result's order."""
+        spec, cells = self.spec, self._reduction
+        context = {"matches": cells.matches, "arm_units": cells.arm_units}
+        if spec.by:
+            order = ["_overall DESC"] * spec.heterogeneity + [f"{each} ASC NULLS LAST" for each in named("by", spec.by)]
+            listed = f"list(struct_pack({', '.join(naming)}) ORDER BY {', '.join(order)})"
+            context["groups"] = f"(SELECT {listed} FROM duckboot_groups)"
+        if self._id_sample:
+            context["ids"] = self._id_sample.value()
+        return {name: sql for name, sql in context.items() if sql != "NULL"}
+
+
+def _packed(fields: dict[str, str]) -> str:
+    return f"struct_pack({', '.join(f'{name} := {sql}' for name, sql in fields.items())})"
+
+
+def _result(spec: Spec, replicates: bool) -> str:
+    by = named("by", spec.by)
+    items = [f"{each} AS {identifier(name)}" for each, name in zip(by, by_columns(spec), strict=True)]
+    if replicates:
+        items += [f"_row.{name}" for name in ["metric", *(["variant", "control"] if spec.variant else [])]]
+        items.append("unnest(range(1, len(_row.values[1]) + 1)) AS resample")
+        items += [f"unnest(_row.values[{i + 1}]) AS {name}" for i, name in enumerate(REPLICATE_COLUMNS[spec.verb])]
+    else:
+        items += [f"_row.{name}" for name in columns(spec)]
+    if not by:
+        return select(items, "FROM duckboot_result")
+    # An inner join with no groups would be skipped whole, and with it the error that says there are no rows.
+    join = "LEFT JOIN duckboot_groups ON _group = _row.group_id"
+    return select(items, "FROM duckboot_result", join, "ORDER BY _row.position ASC" + ", resample ASC" * replicates)

@@ -1,0 +1,85 @@
+"""A finished run as Arrow."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from duckboot.analysis.job import Answer
+from duckboot.engine.context import Context
+from duckboot.engine.runs import Run
+from duckboot.inference.effects import lifts
+from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, column_types, columns
+from duckboot.support.arrays import Floats
+
+# For each Python type of a result column, its type in SQL and in Arrow.
+TYPES: dict[Any, tuple[str, pa.DataType]] = {
+    str: ("VARCHAR", pa.string()),
+    float: ("DOUBLE", pa.float64()),
+    int: ("BIGINT", pa.int64()),
+    list[str]: ("VARCHAR[]", pa.list_(pa.field("l", pa.string()))),
+    list[list[float]]: ("DOUBLE[][]", pa.list_(pa.list_(pa.float64()))),
+    np.uint64: ("UBIGINT", pa.uint64()),
+}
+
+
+def _fields(kind: str) -> dict[str, Any]:
+    own = {"metric": str, "variant": str, "control": str, "values": list[list[float]]}
+    return {"group_id": np.uint64, "position": int} | (own if kind == "replicates" else column_types(kind))
+
+
+def sql_type(kind: str) -> str:
+    return "STRUCT(" + ", ".join(f'"{name}" {TYPES[each][0]}' for name, each in _fields(kind).items()) + ")[]"
+
+
+def rows_of(run: Run, kind: str) -> pa.Array:
+    """All the run's rows as one list."""
+    return pa.ListArray.from_arrays([0, len(run.answers)], _batch(run, _fields(kind)).to_struct_array())
+
+
+def table_of(run: Run, context: Context) -> pa.Table:
+    """The result as the statement would give it."""
+    spec = run.job.spec
+    types = column_types(spec.verb)
+    table = pa.Table.from_batches([_batch(run, {name: types[name] for name in columns(spec)})])
+    if context.groups is None:
+        return table
+    places = {group: place for place, group in enumerate(context.order)}
+    labels = context.groups.drop_columns("_group").take(np.array([places[group] for group, _ in run.answers], int))
+    for place, name in enumerate(by_columns(spec)):
+        table = table.add_column(place, labels.field(place).with_name(name), labels.column(place))
+    return table
+
+
+def _batch(run: Run, fields: dict[str, Any]) -> pa.RecordBatch:
+    rows = [answer.row for _, answer in run.answers]
+    own: dict[str, Any] = {"group_id": [group for group, _ in run.answers], "position": range(len(rows))}
+    if "values" in fields:
+        own["values"] = [list(_replicate_columns(answer)) for _, answer in run.answers]
+    arrays = [
+        pa.array(
+            own[name] if name in own else [getattr(row, name, None) for row in rows], TYPES[each][1], from_pandas=True
+        )
+        for name, each in fields.items()
+    ]
+    return pa.record_batch(arrays, list(fields))
+
+
+def replicates_of(run: Run, labels: pa.Table) -> pa.Table:
+    """`labels` has the naming columns of each of the run's rows."""
+    values = [_replicate_columns(answer) for _, answer in run.answers]
+    counts = [each.shape[1] for each in values]
+    table = labels.take(np.repeat(np.arange(len(values)), counts))
+    table = table.append_column("resample", [np.concatenate([np.arange(1, count + 1) for count in counts])])
+    for name, column in zip(REPLICATE_COLUMNS[run.job.spec.verb], np.hstack(values), strict=True):
+        table = table.append_column(name, pa.array(column, from_pandas=True))
+    return table
+
+
+def _replicate_columns(answer: Answer) -> Floats:
+    """With NaN for what is undefined. A row with no interval has no replicates."""
+    values = np.zeros((1 + hasattr(answer.row, "variant"), 0)) if answer.replicates is None else answer.replicates
+    with np.errstate(all="ignore"):
+        if len(values) == 2:
+            values = np.vstack([values, values[0] - values[1], lifts(*values)])
+    return np.where(np.isfinite(values), values, np.nan)

@@ -1,0 +1,1 @@
+"""The other ways in: SQL functions and the command line."""

@@ -1,0 +1,123 @@
+"""The duckboot command.
+
+A command is a module here that defines `command`, and a line in COMMANDS. So that `--help` is quick, these modules
+import DuckDB, NumPy, Arrow, rich and matplotlib only inside functions.
+"""
+
+import errno
+import gc
+import os
+import signal
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import LazyLoader
+from typing import Any
+
+import click
+
+from duckboot import __version__
+from duckboot.report.wording import visible
+from duckboot.request.errors import DuckbootError, UsageError
+
+COMMANDS = ("ci", "compare", "check", "power", "sketch", "run", "sql", "install")
+DATA_FAULT, WRONG_USAGE, INTERRUPTED = 1, 2, 130
+
+EXAMPLES = """\b
+Examples:
+  duckboot ci orders.parquet -m 'avg(revenue)' --by country
+  duckboot compare test.csv -m 'avg(converted)' --variant arm -o report.html
+  duckboot sql -c "FROM boot_ci('orders.parquet', 'median(revenue)')"
+
+\b
+Exit status: 0 done, 1 the data or a file is at fault, 2 wrong usage,
+3 a flag or verdict named by --fail-on occurred.
+
+\b
+Shell completion, in ~/.bashrc (likewise zsh_source, fish_source):
+  eval "$(_DUCKBOOT_COMPLETE=bash_source duckboot)"
+"""
+
+
+class Commands(click.Group):
+    """Loads a command when it is named, and turns the errors that a user can cause into a message and a status."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["arguments"] = list(args)
+        return super().parse_args(ctx, args)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        for each in [name] if name in COMMANDS else COMMANDS:  # click suggests a name from among those loaded
+            self.add_command(import_module(f"{__name__}.{each}").command)
+        return super().get_command(ctx, name)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeats(command, arguments)
+        return name, command, arguments
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            message, status = "Interrupted.", INTERRUPTED
+        except DuckbootError as error:
+            message, status = f"Error: {error}", WRONG_USAGE if isinstance(error, UsageError) else DATA_FAULT
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise  # click ends quietly when the reader has gone, as with `| head`
+            message, status = f"Error: {error}", DATA_FAULT
+        click.echo(visible(message, keep="\n"), err=True)
+        raise click.exceptions.Exit(status)
+
+
+def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
+    """Of an option that takes one value, click would keep the last and drop the others."""
+    parser = command.make_parser(click.Context(command, resilient_parsing=True, ignore_unknown_options=True))
+    _, _, given = parser.parse_args(list(arguments))
+    for option in given:
+        if isinstance(option, click.Option) and not (option.multiple or option.is_flag) and given.count(option) > 1:
+            raise UsageError(f"{option.opts[-1]} is given more than once, and takes one value. Keep one.")
+
+
+@click.group(
+    "duckboot",
+    cls=Commands,
+    epilog=EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="duckboot")
+def cli() -> None:
+    """Bootstrap confidence intervals and A/B results for any SQL metric."""
+
+
+class _SparingImports:
+    """Keeps out modules that the libraries import unasked, and that together outlast a small job."""
+
+    def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
+        if name == "pandas":  # Arrow and DuckDB import it wherever it is installed
+            raise ModuleNotFoundError("The duckboot command runs without pandas.", name=name)
+        # SciPy copies every name of NumPy's. These then load on first use.
+        spec = PathFinder.find_spec(name, path) if name in ("numpy.f2py", "numpy.testing") else None
+        if spec and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+        return spec
+
+
+def main() -> None:
+    # A scheduler stops a job with SIGTERM; as an interrupt, it too removes the temporary files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.meta_path.insert(0, _SparingImports())
+    # The UDFs keep BLAS to one thread, so its others would only spin while the libraries load.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The imports make many objects and no garbage, so collecting during them, or at exit, only costs time.
+    gc.set_threshold(200_000)
+    try:
+        cli(prog_name="duckboot")
+    finally:
+        gc.freeze()

@@ -1,0 +1,165 @@
+"""What `ci`, `compare` and `run` share: a job from its request to its exit status."""
+
+import shlex
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import duckboot
+from duckboot.frontends.commands.cluster import cluster, scheduler_option
+from duckboot.frontends.commands.database import Database, database_options
+from duckboot.frontends.commands.output import RESULT_KINDS, TABLE_KINDS, Output, kind_of, output_options
+from duckboot.frontends.commands.parameters import (
+    Decorator,
+    declared_options,
+    metric_option,
+    reading_options,
+    source_argument,
+    stacked,
+)
+from duckboot.report.wording import visible
+from duckboot.request.errors import UsageError, counted, suggestion
+from duckboot.request.reading import reading_among
+from duckboot.request.spec import Spec, build
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+    from duckboot.report.document import Part
+
+FAILED = 3
+VERDICTS = ("higher", "lower", "better", "worse", "non_inferior", "inconclusive", "invalid")
+
+
+@dataclass(frozen=True)
+class Analysis:
+    verb: str
+    source: str
+    metrics: Any
+    options: dict[str, Any]
+    name: str | None = None
+    title: str | None = None
+
+    def spec(self) -> Spec:
+        """The request, checked without reading any data."""
+        return build(self.verb, self.metrics, reading_among(self.options)[1])
+
+    def sources(self) -> list[str]:
+        return [self.source, *filter(None, [self.options.get("assignments")])]
+
+    def run(self, connection: "DuckDBPyConnection", checks: bool, client: Any = None) -> "Part":
+        """`checks` adds the cheap checks of the assumptions."""
+        from duckboot.report.document import Part
+        from duckboot.sources import opened
+
+        analyse = partial(getattr(duckboot, self.verb), metrics=self.metrics, connection=connection, **self.options)
+        if client or not checks or self.options.get("sketched"):
+            return Part(analyse(self.source, client=client), self.name, self.title)
+        from duckboot.tools.check import quick_findings
+
+        # Opened once for both, and until the command ends, since the replicates may have to be drawn again.
+        reading = reading_among(self.options)[0]
+        source = click.get_current_context().with_resource(opened(self.source, connection, reading))
+        start = time.perf_counter()
+        result = analyse(source)
+        found = quick_findings(result, source, connection, time.perf_counter() - start)
+        return Part(result, self.name, self.title, [each.note for each in found])
+
+
+fail_on_option = click.option(
+    "--fail-on", multiple=True, metavar="WORD", help="Exit with 3 if a row has this flag or verdict. Repeatable."
+)
+
+
+def analysis_options(verb: str) -> Decorator:
+    return stacked(
+        source_argument,
+        metric_option,
+        declared_options(Spec, verb),
+        reading_options,
+        output_options(RESULT_KINDS),
+        click.option("--replicates", type=click.Path(readable=False), help="File for every resample's value."),
+        click.option("--show-sql", is_flag=True, help="Print the generated SQL in place of the table."),
+        fail_on_option,
+        scheduler_option,
+        database_options,
+    )
+
+
+def analyse(
+    verb: str,
+    source: str,
+    metrics: tuple[str, ...],
+    output: Output,
+    replicates: str | None,
+    show_sql: bool,
+    fail_on: tuple[str, ...],
+    scheduler: str | None,
+    database: Database,
+    **options: Any,
+) -> None:
+    """The body of `ci` and `compare`."""
+    job = Analysis(verb, source, metrics, options)
+    check_conditions(fail_on, [job.spec()])
+    files = {} if replicates is None else {replicates: kind_of(replicates, TABLE_KINDS)}
+
+    with output.opened(database, job.sources(), also_written=files) as connection, cluster(scheduler) as client:
+        from duckboot.report.document import Document, Part
+
+        part = job.run(connection, output.for_people, client)
+        result: Any = part.rows
+        extra = {path: partial(Document([Part(result.replicates())]).write, kind) for path, kind in files.items()}
+        output.deliver(Document([part], command_line()), connection, extra, quiet=show_sql and not output.format)
+        if show_sql:
+            click.echo(visible(result.sql, keep="\n\t"), err=output.format is not None)
+    fail_if(fail_on, [part])
+
+
+def command_line() -> str:
+    return shlex.join(["duckboot", *click.get_current_context().meta["arguments"]])
+
+
+def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:
+    """Refuses a condition that could never be met, since the job would then pass for ever."""
+    if not conditions:
+        return
+    from duckboot.inference.flags import CODES
+
+    possible = {verdict for spec in specs for verdict in _verdicts(spec)}
+    for condition in conditions:
+        if condition not in CODES and condition not in VERDICTS:
+            raise UsageError(
+                f"--fail-on knows no flag or verdict {condition!r}. {suggestion(condition, [*CODES, *VERDICTS])}"
+            )
+        if condition in VERDICTS and condition not in possible:
+            raise UsageError(
+                f"--fail-on {condition} could never occur here. Only compare gives verdicts: higher or lower for a "
+                "metric without a goal, better or worse with one, and non_inferior with a margin."
+            )
+
+
+def _verdicts(spec: Spec) -> Iterable[str]:
+    if spec.verb == "compare":
+        yield from ("inconclusive", "invalid")
+        yield from ("higher", "lower") if len(spec.goals or ()) < len(spec.metrics) else ()
+        yield from ("better", "worse") if spec.goals else ()
+        yield from ("non_inferior",) if spec.margins else ()
+
+
+def fail_if(conditions: Sequence[str], parts: Sequence["Part"]) -> None:
+    """Exits with status 3 if a row meets a condition. The outputs have been written by then."""
+    if not conditions:
+        return
+    marks = [{*row.flags, getattr(row, "verdict", None)} for part in parts for row in part.rows]
+    counts = {condition: sum(condition in each for each in marks) for condition in conditions}
+    fail_for([f"{condition} in {counted(count, 'row')}" for condition, count in counts.items() if count])
+
+
+def fail_for(met: Sequence[str]) -> None:
+    if met:
+        click.echo(f"Failed: {', '.join(met)}.", err=True)
+        click.get_current_context().exit(FAILED)

@@ -1,0 +1,107 @@
+"""Command-line options made from the declared ones, and those that commands share."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from typing import Any
+
+import click
+
+from duckboot.request.errors import UsageError
+from duckboot.request.options import Option, declared
+from duckboot.request.reading import Reading
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+SOURCE_HELP = """SOURCE is a file, glob or folder (Parquet, CSV, TSV, JSON, JSON Lines, xlsx), a table or view of --db,
+a SELECT query, or - for standard input."""
+
+
+def stacked(*decorators: Decorator) -> Decorator:
+    """One decorator for several, whose options show in this order."""
+
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def bundled(name: str, holder: Any, *options: Decorator, **fixed: Any) -> Decorator:
+    """Options that reach the command as one argument, `name`: a dataclass with a field for each."""
+
+    def gather(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def command(**given: Any) -> Any:
+            values = {each.name: given.pop(each.name) for each in fields(holder) if each.name in given}
+            return function(**given, **{name: holder(**values, **fixed)})
+
+        return command
+
+    return stacked(*options, gather)
+
+
+def declared_options(holder: Any, verb: str | None = None) -> Decorator:
+    """An option for each that the dataclass declares. One left out arrives as None, and the library checks the rest."""
+    return stacked(*(_option(name, each) for name, each in declared(holder, verb).items()))
+
+
+def _option(name: str, option: Option) -> Decorator:
+    settings: dict[str, Any] = {}
+    remark = "" if option.default is None or option.kind == "switch" else f"  [default: {option.default}]"
+    match option.kind:
+        case "text" if name == "where":
+            settings = {"multiple": True, "metavar": "SQL", "callback": lambda _, __, conditions: _all_of(conditions)}
+            remark = " Repeatable."
+        case "switch":
+            settings = {"is_flag": True}
+        case "integer" | "number":
+            settings = {"type": int if option.kind == "integer" else float, "metavar": option.kind.upper()}
+        case "choice":
+            settings = {"metavar": "WORD", "shell_complete": click.Choice(option.choices).shell_complete}
+            remark = f" One of: {' | '.join(option.choices)}{remark}"
+        case "source":
+            settings = {"type": click.Path(readable=False), "metavar": "SOURCE"}
+        case "names":
+            settings = {"multiple": True, "metavar": "NAME", "callback": lambda _, __, names: list(names) or None}
+            remark = " Repeatable."
+        case "mapping":
+            value = "|".join(option.choices) or "NUMBER"
+            settings = {"multiple": True, "metavar": f"NAME={value}"}
+            settings["callback"] = lambda _, __, pairs: _mapping(name, option, pairs)
+            remark = " Repeatable."
+    return click.option(f"--{name.replace('_', '-')}", name, default=None, help=option.help + remark, **settings)
+
+
+def _all_of(conditions: tuple[str, ...]) -> str | None:
+    if len(conditions) > 1:
+        return " AND ".join(f"({each})" for each in conditions)
+    return conditions[0] if conditions else None
+
+
+def _mapping(name: str, option: Option, pairs: tuple[str, ...]) -> Any:
+    if len(pairs) == 1 and pairs[0] in option.words:
+        return pairs[0]
+    mapping: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, value = pair.rpartition("=")  # a metric's name may hold an equals sign
+        if not equals:
+            raise UsageError(f"--{name} takes NAME=VALUE, not {pair!r}. Repeat the option for each name.")
+        if key in mapping:
+            raise UsageError(f"--{name} gives {key!r} twice. Keep one.")
+        mapping[key] = value if option.choices else click.FLOAT(value)
+    return mapping or None
+
+
+source_argument = click.argument("source", type=click.Path(readable=False, allow_dash=True))
+reading_options = declared_options(Reading)
+metric_option = click.option(
+    "-m",
+    "--metric",
+    "metrics",
+    multiple=True,
+    required=True,
+    metavar="SQL",
+    help="Aggregate to estimate, such as 'avg(x)' or 'sum(a) / sum(b) AS rate'. Repeatable.",
+)

@@ -1,0 +1,96 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import duckboot
+from duckboot.cells.sketches.settings import SketchOptions
+from duckboot.frontends.commands.cluster import cluster, scheduler_option
+from duckboot.frontends.commands.database import Database, database_options
+from duckboot.frontends.commands.output import Output, output_options
+from duckboot.frontends.commands.parameters import (
+    SOURCE_HELP,
+    declared_options,
+    metric_option,
+    reading_options,
+    source_argument,
+)
+from duckboot.request.errors import DuckbootError, UsageError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from duckdb import DuckDBPyConnection
+
+EXAMPLES = """\b
+Examples:
+  duckboot sketch day.parquet -m 'avg(x)' --by day --unit id -o sketch.parquet
+  duckboot ci 'sketch*.parquet' --sketched -m 'avg(x)'
+"""
+
+
+@click.command(
+    "sketch", help=f"Reduce rows to a small table that ci and compare can read.\n\n{SOURCE_HELP}", epilog=EXAMPLES
+)
+@source_argument
+@metric_option
+@declared_options(SketchOptions)
+@reading_options
+@output_options(("parquet",), prints=False)
+@click.option(
+    "--on-conflict",
+    type=click.Choice(["refuse", "replace", "add"]),
+    help="What --append does with a date that the table holds.  [default: refuse]",
+)
+@scheduler_option
+@database_options
+def command(
+    source: str,
+    metrics: tuple[str, ...],
+    output: Output,
+    on_conflict: str | None,
+    scheduler: str | None,
+    database: Database,
+    **options: Any,
+) -> None:
+    if output.printed:
+        raise UsageError("A sketch is for keeping. Give -o FILE.parquet, or --db FILE with --into TABLE.")
+    if on_conflict and not output.append:
+        raise UsageError("--on-conflict needs --append. Add it, or leave --on-conflict out.")
+    sources = [source, *filter(None, [options["assignments"]])]
+    with output.opened(database, sources) as connection, cluster(scheduler) as client:
+        from duckboot.report.document import Document, Part
+
+        table = duckboot.sketch(source, metrics, connection=connection, client=client, **options)
+        first = None
+        if output.append and output.into and len(table):
+            first = _making_room(connection, output.into, table, metrics, options, on_conflict or "refuse")
+        output.deliver(Document([Part(table)]), connection, first=first)
+
+
+def _making_room(
+    connection: "DuckDBPyConnection",
+    name: str,
+    batch: "pa.Table",
+    metrics: tuple[str, ...],
+    options: dict[str, Any],
+    on_conflict: str,
+) -> str | None:
+    """A job that is run again must not leave a table that counts rows twice."""
+    import duckdb
+
+    from duckboot.cells.sketches.appending import making_room
+    from duckboot.cells.sketches.building import requested
+    from duckboot.engine.execution import connected
+    from duckboot.request.reading import reading_among
+    from duckboot.sources.names import table
+
+    target, spec = table(name).sql, requested(metrics, reading_among(options)[1])
+    try:
+        connection.execute(f"DESCRIBE {target}").fetchall()
+    except duckdb.CatalogException:  # the first batch creates the table
+        return None
+    connection.register("duckboot_batch", batch)
+    try:
+        with connected(connection):
+            return making_room(connection, spec, target, "duckboot_batch", on_conflict)
+    except DuckbootError as error:
+        raise DuckbootError(f"Nothing was added to {name!r}. {error}") from None

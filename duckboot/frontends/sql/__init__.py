@@ -1,0 +1,1 @@
+"""The functions and macros that DuckDB calls: Arrow in, Arrow out."""

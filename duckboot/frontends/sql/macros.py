@@ -1,0 +1,18 @@
+"""The table macros. Each hands its arguments to the compiler, and expands to the statement that comes back."""
+
+from duckboot.request.options import declared
+from duckboot.request.spec import Spec
+from duckboot.sources.access import CALLER
+from duckboot.support.quoting import identifier
+
+
+def table_macros() -> list[str]:
+    verbs = {"ci": "ci", "compare": "compare", "replicates": None}
+    return [table_macro(name, ["source", "metrics"], list(declared(Spec, verb))) for name, verb in verbs.items()]
+
+
+def table_macro(name: str, required: list[str], options: list[str], compiler: str = "duckboot_compile") -> str:
+    parameters = ", ".join([*required, *(f"{identifier(each)} := NULL" for each in options)])
+    fields = ", ".join(f"'{each}': {identifier(each)}" for each in [*required, *options])
+    call = f"{compiler}('{name}', to_json({{{fields}, 'caller': {CALLER}}})::VARCHAR)"
+    return f"CREATE OR REPLACE TEMP MACRO boot_{name}({parameters}) AS TABLE FROM query({call})"

@@ -1,0 +1,148 @@
+"""The UDFs and macros, and their registration on a connection."""
+
+import json
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from duckboot.engine.budget import memory_limit
+from duckboot.engine.context import Context
+from duckboot.engine.failures import explained
+from duckboot.engine.id_screen import screened, with_ids
+from duckboot.engine.repeated_ids import flag_repeated_ids
+from duckboot.engine.runs import Meter, Run
+from duckboot.engine.statement import Statement
+from duckboot.engine.tables import rows_of, sql_type
+from duckboot.frontends.sql import building_blocks, running, sketches
+from duckboot.frontends.sql.macros import table_macros
+from duckboot.frontends.sql.udf import Udf
+from duckboot.metrics.evaluation import Evaluator
+from duckboot.metrics.macros import Macros
+from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.request.reading import keys_among
+from duckboot.request.spec import build
+from duckboot.sources import access, resolve
+from duckboot.support.stopping import can_fail
+
+
+def compile_call(verb: str, call: str) -> str:
+    """The statement that a table macro stands for."""
+    options = json.loads(call)
+    source, metrics, replicates = options.pop("source"), options.pop("metrics"), verb == "replicates"
+    caller = access.caller(ticket := options.pop("caller"))
+    running.heed_interrupts(ticket)
+    if replicates:
+        verb = "ci" if options["variant"] is None else "compare"
+    spec = build(verb, metrics, {name: value for name, value in options.items() if value is not None})
+    keys = keys_among(options)
+    assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
+    statement = Statement(spec, resolve(source, caller, keys), assignments, ids=None)
+    # A name may be the calling query's own. A file is the same to any cursor, so its ids can be screened now.
+    if statement.source.rows is not None or can_fail(statement.source.sql):
+        with caller.cursor() as cursor, suppress(duckdb.Error):  # the request may call the caller's temporary macros
+            statement = with_ids(cursor, statement)
+            statement = screened(cursor, statement)
+    return statement.sql(replicates=replicates)
+
+
+def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Array) -> pa.Array:
+    if len(requests) > 1:
+        raise DuckbootError(
+            "The source or an option reads a column of the outer query. For each group's result, use by."
+        )
+    request = json.loads(requests[0].as_py())
+    if None in request["metrics"]:
+        raise DuckbootError("This statement has a Python function as a metric, so only Python can run it.")
+    spec = build(request["verb"], request["metrics"], request["options"])
+    evaluator = Evaluator(Macros.of(json.loads(macros[0].as_py() or "[]")))
+    origin = running.Origin(*json.loads(origins[0].as_py()))
+    memory = partial(_memory_limit, origin.ticket)
+    run = Run(spec, Meter(groups[0].as_py() or 1), evaluator, memory, returned="replicates" in request)
+    run.notes = request.get("notes", [])
+    return pa.array([running.started(run, origin)], pa.int64())
+
+
+def _memory_limit(ticket: str) -> int:
+    return memory_limit(access.caller(ticket))
+
+
+def collect(runs: pa.Array, cells: pa.Array) -> pa.Array:
+    with running.resumed(runs[0].as_py()) as run:
+        for chunk in cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]:
+            for group in run.completed_by(chunk):
+                run.analyse(group)
+    return pa.nulls(len(runs), pa.bool_())
+
+
+def _finisher(kind: str) -> Callable[..., pa.Array]:
+    def finish(runs: pa.Array, collected: pa.Array, contexts: pa.Array) -> pa.Array:
+        with running.resumed(runs[0].as_py(), last=True) as run:
+            context = Context.of(contexts[0])
+            run.analyse_rest()
+            flag_repeated_ids(run, context)
+            run.read_out(context)
+            return rows_of(run, kind)
+
+    return finish
+
+
+# Held here for good: DuckDB goes on calling them after the connection that registered them has closed.
+UDFS = {
+    "duckboot_compile": Udf(compile_call, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
+    "duckboot_begin": Udf(begin, "BIGINT", ["VARCHAR", "BIGINT", "VARCHAR", "VARCHAR"]),
+    "duckboot_collect": Udf(collect, "BOOLEAN"),
+    **{f"duckboot_finish_{kind}": Udf(_finisher(kind), sql_type(kind)) for kind in ("ci", "compare", "replicates")},
+    **building_blocks.UDFS,
+    **sketches.UDFS,
+}
+_lock = threading.Lock()
+
+
+def register(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+    """Loads duckboot's SQL functions. Call it on each connection or cursor; nothing is stored in the database."""
+    if not isinstance(connection, duckdb.DuckDBPyConnection):
+        raise UsageError(f"connection must come from duckdb.connect(), not be {connection!r:.60}.")
+    try:
+        register_udfs(connection)
+        macros = [access.ticket(connection), *table_macros(), *building_blocks.macros(), *sketches.macros()]
+        connection.execute(";\n".join(macros))
+    except duckdb.Error as error:
+        raise explained(error) from None
+    running.heed_interrupts(connection.execute(f"SELECT {access.CALLER}").fetchall()[0][0])
+    return connection
+
+
+def register_udfs(connection: duckdb.DuckDBPyConnection) -> None:
+    """UDFs belong to the whole database, so another cursor may have brought them already."""
+    with _lock:
+        if _has_udfs(connection):
+            return
+        # A connection cannot create a function again once a ROLLBACK has undone it, but its cursor can.
+        with connection.cursor() as cursor:
+            for creator in (connection, cursor):
+                if not _has_udfs(cursor) and not _has_udfs(connection):
+                    with suppress(duckdb.NotImplementedException):
+                        _create_udfs(creator)
+        if not _has_udfs(connection):
+            raise DuckbootError("This transaction is older than duckboot's functions. Register them before BEGIN.")
+
+
+def _create_udfs(connection: duckdb.DuckDBPyConnection) -> None:
+    for name, udf in UDFS.items():
+        options: dict[str, Any] = {"type": "arrow" if udf.arrow else "native", "null_handling": "special"}
+        connection.create_function(
+            name, udf.function, udf.parameters, udf.returns, side_effects=not udf.pure, **options
+        )
+
+
+def _has_udfs(connection: duckdb.DuckDBPyConnection) -> bool:
+    try:
+        connection.sql("SELECT duckboot_begin(NULL, NULL, NULL, NULL)")
+    except duckdb.CatalogException:
+        return False
+    return True

@@ -1,0 +1,39 @@
+"""`boot_sketch`, and the function that finds a request's numbers in a sketch."""
+
+import json
+
+import pyarrow as pa
+
+from duckboot.cells.sketches import building, survey
+from duckboot.cells.sketches.contents import Contents
+from duckboot.cells.sketches.settings import OPTIONS
+from duckboot.frontends.sql.macros import table_macro
+from duckboot.frontends.sql.udf import Udf
+from duckboot.request.reading import keys_among
+from duckboot.request.spec import build
+from duckboot.sources import access, resolve
+
+
+def compile_call(verb: str, call: str) -> str:
+    options = json.loads(call)
+    source, metrics, caller = options.pop("source"), options.pop("metrics"), access.caller(options.pop("caller"))
+    spec, keys = building.requested(metrics, options), keys_among(options)
+    assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
+    return building.compiled(spec, resolve(source, caller, keys), assignments)
+
+
+def places(requests: pa.Array, surveys: pa.Array) -> pa.Array:
+    options = json.loads(requests[0].as_py())
+    metrics, given = options.pop("metrics"), {name: value for name, value in options.items() if value}
+    spec = build("compare" if "variant" in given else "ci", metrics, given)
+    return pa.array([survey.places(Contents(spec), surveys[0])], pa.list_(pa.int32()))
+
+
+UDFS = {
+    "duckboot_compile_sketch": Udf(compile_call, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
+    "duckboot_sketch_places": Udf(places, "INTEGER[]"),
+}
+
+
+def macros() -> list[str]:
+    return [table_macro("sketch", ["source", "metrics"], list(OPTIONS), "duckboot_compile_sketch")]

@@ -1,0 +1,39 @@
+"""The errors that a user can cause, and the phrases that messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from duckboot.request import limits
+
+
+class DuckbootError(Exception):
+    """The data, a file or the request is at fault. The message names the cause and the cure."""
+
+
+class UsageError(DuckbootError):
+    """The request is wrong whatever the data holds."""
+
+
+def suggestion(given: object, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or all of them when none is near."""
+    names = list(valid)
+    near = get_close_matches(str(given).lower(), names, n=1, cutoff=0.5)
+    return f"Did you mean {near[0]!r}?" if near else f"Choose from {listing(names)}."
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    """Names in quotes, which also keep control characters out of a terminal."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def too_many_arms(variant: str | None) -> str:
+    return (
+        f"variant column {variant!r} has more than the limit of {limits.ARMS:,} values. "
+        "It should hold each row's arm; if it is an id, give it as unit."
+    )

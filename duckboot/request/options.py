@@ -1,0 +1,114 @@
+"""Kinds of option, and the check that each kind applies to a value.
+
+An option is a dataclass field made by `option`. The SQL macros, the command line and the reference page all read
+those fields.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, Literal, TypeVar
+
+from duckboot.request.errors import UsageError, suggestion
+
+Kind = Literal["text", "label", "names", "choice", "integer", "number", "switch", "mapping", "source"]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Option:
+    """`choices` and the bounds apply to the value, or to each value of a mapping. A mapping may also be a word."""
+
+    kind: Kind
+    help: str
+    default: Any = None
+    verbs: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()
+    least: float = -math.inf
+    most: float = math.inf
+    words: tuple[str, ...] = ()
+
+    def checked(self, name: str, value: Any) -> Any:
+        """The value in its one stored form."""
+        match self.kind:
+            case "text":
+                return _text(name, value)
+            case "label":
+                return _label(value)
+            case "names":
+                names = value if isinstance(value, list | tuple) else [value]
+                return tuple(dict.fromkeys(_text(name, each) for each in names))
+            case "switch":
+                if value not in (True, False):
+                    raise UsageError(f"{name} must be true or false, not {value!r}.")
+                return bool(value)
+            case "mapping":
+                return self._mapping(name, value)
+            case "source":
+                return value
+        return self._scalar(name, value)
+
+    def _mapping(self, name: str, value: Any) -> Any:
+        if isinstance(value, str) and value in self.words:
+            return value
+        if not isinstance(value, Mapping):
+            other = "".join(f" or {word!r}" for word in self.words)
+            raise UsageError(f"{name} must map names to values{other}, not {value!r}.")
+        return {_label(key): self._scalar(f"{name}[{key!r}]", each) for key, each in value.items()} or None
+
+    def _scalar(self, name: str, value: Any) -> Any:
+        if self.choices:
+            if not isinstance(value, str) or value not in self.choices:
+                raise UsageError(f"{name} cannot be {value!r}. {suggestion(value, self.choices)}")
+            return value
+        if isinstance(value, bool) or not isinstance(value, Real) or value != value:
+            raise UsageError(f"{name} must be a number, not {value!r}.")
+        number: Any = int(value) if isinstance(value, Integral) else float(value)
+        if self.kind == "integer":
+            if not self.least <= number <= self.most or number != int(number):
+                nearest = int(min(max(number, self.least), self.most))
+                raise UsageError(
+                    f"{name} must be a whole number from {self.least:,} to {self.most:,}, not {value}. "
+                    f"The nearest is {nearest:,}."
+                )
+            return int(number)
+        if not self.least < number < self.most:
+            rule = f"above {self.least:g}" + (f" and below {self.most:g}" if self.most < math.inf else "")
+            percent = f" Did you mean {number / 100:g}?" if self.most == 1 and 1 < number < 100 else ""
+            raise UsageError(f"{name} must be {rule}, not {value}.{percent}")
+        return float(number)
+
+
+def option(kind: Kind, help: str, default: Any = None, **rules: Any) -> Any:
+    """A dataclass field that is an option. With no `verbs`, every verb of its class takes it."""
+    default = () if kind == "names" else False if kind == "switch" else default
+    return field(default=default, metadata={"option": Option(kind, help, default, **rules)})
+
+
+def declared(holder: Any, verb: str | None = None) -> dict[str, Option]:
+    """The options of a dataclass, or those that one verb takes."""
+    options = {each.name: each.metadata["option"] for each in fields(holder) if each.metadata}
+    return {name: each for name, each in options.items() if verb is None or verb in (each.verbs or (verb,))}
+
+
+def checked(holder: Any, verb: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks each given option. None stands for the default."""
+    options = declared(holder, verb)
+    for name in given:
+        if name not in options:
+            other = declared(holder).get(name)
+            cure = f"It belongs to {other.verbs[0]}." if other else suggestion(name, options)
+            raise UsageError(f"{verb} has no option {name!r}. {cure}")
+    return {name: options[name].checked(name, value) for name, value in given.items() if value is not None}
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise UsageError(f"{name} must be text that is not blank, not {value!r}.")
+    return value
+
+
+def _label(value: Any) -> str:
+    """An arm's label as DuckDB prints it."""
+    return str(value).lower() if type(value).__name__ == "bool" else str(value)

@@ -1,0 +1,49 @@
+"""The options that say how to read a file. The command line imports this for `--help`, so it stays light."""
+
+import codecs
+from dataclasses import dataclass, field
+from typing import Any
+
+from duckboot.request.errors import UsageError
+from duckboot.request.options import checked, declared, option
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a file may leave in doubt. A source to which an option does not apply ignores it."""
+
+    delimiter: str | None = option("label", "Character between the fields of a text file, or 'tab'.")
+    decimal: str | None = option("choice", "Decimal mark of the numbers in a file.", choices=(".", ","))
+    encoding: str | None = option("text", "Encoding of a text file that is not UTF-8, such as cp1252 or utf-16.")
+    header_row: int | None = option(
+        "integer", "Row of a file that holds the column names, from 1; 0 if there is none.", least=0, most=10_000
+    )
+    sheet: str | None = option("label", "Name of the workbook's sheet, or its number from 1.")
+    date_order: str | None = option("choice", "Order of a file's dates such as 01/02/2026.", choices=("dmy", "mdy"))
+    as_text: tuple[str, ...] = option("names", "Column of a file to read as labels, whatever it looks like.")
+    # The columns that the request groups rows by, in lower case. There 1.10 is not 1.1, and t is a label.
+    keys: frozenset[str] = field(default=frozenset(), compare=False)
+
+    def __post_init__(self) -> None:
+        if self.delimiter in ("tab", r"\t"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n\0'):
+            raise UsageError(f"delimiter must be one character, such as ';', or 'tab', not {self.delimiter!r}.")
+        try:
+            codecs.encode("", self.encoding or "utf-8").decode(self.encoding or "utf-8")
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise UsageError(f"encoding cannot be {self.encoding!r}. Try 'cp1252', 'utf-16' or 'utf-8'.") from None
+
+
+def reading_among(options: dict[str, Any]) -> tuple[Reading, dict[str, Any]]:
+    """The options that say how to read a file, and the others."""
+    own = {name: value for name, value in options.items() if name in declared(Reading)}
+    others = {name: value for name, value in options.items() if name not in own}
+    return Reading(**checked(Reading, "reading", own), keys=keys_among(others)), others
+
+
+def keys_among(options: dict[str, Any]) -> frozenset[str]:
+    """The columns whose values tell groups, units or arms apart. The options need not have been checked."""
+    given = [options.get(name) for name in ("by", "unit", "strata", "variant")]
+    names = [name for each in given for name in (each if isinstance(each, list | tuple) else [each])]
+    return frozenset(name.lower() for name in names if isinstance(name, str))

@@ -1,0 +1,173 @@
+"""A validated request: what every interface builds, and the compiler reads."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from duckboot.request import limits
+from duckboot.request.errors import UsageError
+from duckboot.request.options import checked, declared, option
+
+METHODS = ("auto", "bca", "percentile", "expanded", "studentized", "basic", "normal")
+BLOCK_SCHEMES = ("stationary", "circular", "moving")
+SCHEMES = ("auto", "multinomial", "poisson", "bayesian", *BLOCK_SCHEMES)
+CI, COMPARE = ("ci",), ("compare",)
+
+
+@dataclass(frozen=True)
+class Spec:
+    verb: str
+    metrics: tuple[str | Callable[..., Any], ...]
+
+    by: tuple[str, ...] = option("names", "Column to group by; each group gets its own result.")
+    where: str | None = option("text", "SQL condition that rows must meet.")
+    unit: tuple[str, ...] = option("names", "Column whose rows are resampled together: user, school, day.")
+    independent: bool = option("switch", "Rows are independent, whatever ids repeat.")
+    frequency: str | None = option("text", "Count column of a pre-aggregated extract.")
+    weight: str | None = option("text", "Survey weight column.")
+    strata: tuple[str, ...] = option("names", "Column to resample within; a comparison is also adjusted for it.")
+    time: str | None = option("text", "Order column of a dependent series, which is resampled in blocks.")
+    level: float = option("number", "Confidence level.", 0.95, least=0, most=1)
+    method: str = option("choice", "Interval method.", "auto", choices=METHODS)
+    scheme: str = option("choice", "How resamples are drawn.", "auto", choices=SCHEMES)
+    block_length: float | None = option("number", "Periods in a block; estimated if left out.", least=0)
+    resamples: int = option("integer", "Number of resamples.", 15_000, least=2, most=limits.RESAMPLES)
+    seed: int = option("integer", "Seed of the random draws.", 0, least=0, most=2**63 - 1)
+    alternative: str = option(
+        "choice", "Which side to bound and test.", "two-sided", choices=("two-sided", "less", "greater")
+    )
+    exact: bool = option("switch", "Draw every unit's weight afresh in every resample. Slow.")
+    smooth: bool = option("switch", "Use the smoothed bootstrap for quantiles.")
+    sketched: bool = option("switch", "The source holds sketches, not rows.")
+    future: int | None = option(
+        "integer", "Give the metric's range over this many new units or periods.", verbs=CI, least=1, most=limits.FUTURE
+    )
+
+    variant: str | None = option("text", "Column that holds each row's arm.", verbs=COMPARE)
+    control: str | None = option("label", "Label of the baseline arm, unless it reads 'control'.", verbs=COMPARE)
+    against: str = option(
+        "choice", "What each arm is compared with.", "control", verbs=COMPARE, choices=("control", "previous")
+    )
+    assignments: Any = option("source", "Source with a row for each unit, giving its arm.", verbs=COMPARE)
+    covariates: tuple[str, ...] = option("names", "Pre-experiment column that reduces variance.", verbs=COMPARE)
+    split: dict[str, float] | str | None = option(
+        "mapping",
+        "Planned share of each arm; or 'equal'; or 'any' if the arms are unequal by design or by nature.",
+        verbs=COMPARE,
+        least=0,
+        words=("equal", "any"),
+    )
+    test: str = option(
+        "choice", "Where the p-value comes from.", "bootstrap", verbs=COMPARE, choices=("bootstrap", "permutation")
+    )
+    correction: str = option(
+        "choice", "Correction for testing several rows.", "holm", verbs=COMPARE, choices=("holm", "bh", "none")
+    )
+    primary: tuple[str, ...] = option("names", "Metric that the correction covers; all if left out.", verbs=COMPARE)
+    goals: dict[str, str] | None = option(
+        "mapping", "Which way is better for a metric.", verbs=COMPARE, choices=("higher", "lower")
+    )
+    margins: dict[str, float] | None = option(
+        "mapping", "Relative harm tolerated in a guardrail metric.", verbs=COMPARE, least=0, most=1
+    )
+    heterogeneity: bool = option("switch", "Add an overall row and each segment's gap from the rest.", verbs=COMPARE)
+
+    @property
+    def tail(self) -> float:
+        """The chance of missing on one bounded side."""
+        return (1 - self.level) / (2 if self.alternative == "two-sided" else 1)
+
+    @property
+    def clusters(self) -> tuple[str, ...]:
+        """The columns whose rows stay together. A sketch has a unit of its own."""
+        return (self.time,) if self.time else self.unit or ("duckboot_unit",) * self.sketched
+
+    def check_enough(self, count: int, subject: str) -> None:
+        """A bound needs a replicate beyond it."""
+        if self.tail * (count + 1) <= 1:
+            least = math.ceil(1 / self.tail - 1e-9)
+            raise UsageError(f"{subject} too few for level={self.level}: it needs at least {least:,}.")
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        values = {name: (getattr(self, name), each) for name, each in declared(Spec).items()}
+        return {
+            name: value
+            for name, (value, each) in values.items()
+            if (value is not None if each.kind == "source" else value != each.default)
+        }
+
+
+# Options that cannot go together, with the cure. A name stands for "is given", name=value for that value.
+CONFLICTS = (
+    ("time", "unit", "Each time value is already a unit; give whichever the rows depend on more."),
+    ("time", "strata", "Blocks of a series cannot be drawn within strata; use by for separate series."),
+    ("independent", "unit", "unit says that rows are not independent; keep the one that is true."),
+    ("independent", "time", "time says that rows are not independent; keep the one that is true."),
+    ("frequency", "unit", "A counted row stands for separate units; to count rows within a unit, use weight."),
+    ("frequency", "weight", "Expand the counted rows, or multiply the count into the metric."),
+    ("time", "test=permutation", "The periods of a series are not exchangeable; leave test out."),
+    ("covariates", "test=permutation", "Leave test out, and the p-value comes from the adjusted difference."),
+    ("smooth", "test=permutation", "A permutation test relabels the observed values; leave smooth out."),
+    ("control", "against=previous", "Each arm's baseline is the one before it; leave control out."),
+    ("future", "scheme=poisson", "future fixes the number of new units; leave scheme out."),
+    ("future", "scheme=bayesian", "future already covers the estimate's uncertainty; leave scheme out."),
+    ("future", "strata", "The new units' strata are not known; leave strata out."),
+    ("future", "method", "A range for new data has its own method; leave method out."),
+    ("scheme=bayesian", "method=studentized", "Bayesian weights give a posterior; use the percentile method."),
+    ("scheme=bayesian", "method=bca", "Bayesian weights give a posterior; use the percentile method."),
+    *(("time", f"scheme={each}", "A series needs blocks; leave scheme out.") for each in SCHEMES[1:4]),
+)
+NEEDS = (
+    ("block_length", "time", "the column that orders the series"),
+    *((f"scheme={each}", "time", "the column that orders the series") for each in BLOCK_SCHEMES),
+    ("assignments", "unit", "the column that joins them to the events"),
+    ("heterogeneity", "by", "the column that holds the segments"),
+)
+
+
+def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
+    """Checks all that can be checked without parsing SQL or reading data."""
+    spec = Spec(verb, _metrics(metrics), **checked(Spec, verb, options))
+    given = spec.given()
+    chosen = {*given, *(f"{name}={value}" for name, value in given.items() if isinstance(value, str))}
+    for one, other, cure in CONFLICTS:
+        if one in chosen and other in chosen:
+            raise UsageError(f"{one} cannot be used with {other}. {cure}")
+    for one, other, meaning in NEEDS:
+        if one in chosen and other not in chosen:
+            raise UsageError(f"{one} needs {other}: {meaning}.")
+    if spec.block_length is not None and spec.block_length < 1:
+        raise UsageError(f"block_length must be at least 1, not {spec.block_length}.")
+    spec.check_enough(spec.resamples, f"resamples={spec.resamples} is")
+    if verb == "compare":
+        _check_comparison(spec)
+    return spec
+
+
+def _check_comparison(spec: Spec) -> None:
+    if spec.variant is None:
+        raise UsageError("compare needs variant: the column that holds each row's arm.")
+    if spec.time and spec.split not in (None, "any"):
+        raise UsageError(
+            "split cannot be used with time. The sample-ratio check counts randomised units, not periods; "
+            "leave split out."
+        )
+    for name in ("by", "strata"):
+        if spec.variant.lower() in map(str.lower, getattr(spec, name)):
+            raise UsageError(f"{spec.variant!r} is both variant and {name}, so no arms meet. Take it out of {name}.")
+    for name in spec.margins or ():
+        if name not in (spec.goals or ()):
+            raise UsageError(f"margins[{name!r}] needs goals[{name!r}], 'higher' or 'lower', to tell harm from gain.")
+        if name in spec.primary:
+            raise UsageError(f"{name!r} has a margin, so it stands outside the correction. Take it out of primary.")
+
+
+def _metrics(metrics: Any) -> tuple[str | Callable[..., Any], ...]:
+    each = tuple(metrics) if isinstance(metrics, list | tuple) else (metrics,)
+    if not each or not all(callable(metric) or (isinstance(metric, str) and metric.strip()) for metric in each):
+        raise UsageError(f"metrics must be a SQL aggregate such as 'avg(x)', or a list of them, not {metrics!r}.")
+    if len(each) > limits.METRICS:
+        raise UsageError(f"{len(each):,} metrics are past the limit of {limits.METRICS}. Split them over several runs.")
+    return each

@@ -1,0 +1,1 @@
+"""A result's rows and columns."""

@@ -1,0 +1,64 @@
+"""What every verb returns in Python: typed rows over an Arrow table."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar, overload
+
+import duckdb
+import pyarrow as pa
+
+from duckboot.support import private
+from duckboot.support.quoting import identifier
+
+R = TypeVar("R")
+# Types that reach Arrow as raw bytes or lose part of their value, and so travel as text.
+_GARBLED = re.compile(r"\b(UHUGEINT|BIGNUM|BIT|GEOMETRY|VARIANT|TIME WITH TIME ZONE)\b")
+
+
+class Listing(Sequence[R]):
+    def __init__(self, rows: list[R], table: pa.Table) -> None:
+        self._rows, self._table = rows, table
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> R: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[R]: ...
+    def __getitem__(self, index: int | slice) -> R | list[R]:
+        return self._rows[index]
+
+    def to_arrow(self) -> pa.Table:
+        return self._table
+
+    def to_pandas(self) -> Any:
+        return self._table.to_pandas()
+
+    def to_polars(self) -> Any:
+        import polars
+
+        return polars.from_arrow(self._table)
+
+
+def fetched(relation: duckdb.DuckDBPyRelation) -> pa.Table:
+    """A query's rows, with every value as DuckDB shows it, and in types that Arrow can compute with."""
+    garbled = [bool(_GARBLED.search(str(kind))) for kind in relation.types]
+    if any(garbled):
+        columns = enumerate(zip(relation.columns, garbled, strict=True), 1)
+        items = (f"#{place}{'::VARCHAR' * cast} AS {identifier(name)}" for place, (name, cast) in columns)
+        relation = relation.project(", ".join(items))
+    table = relation.to_arrow_table()
+    for place, column in enumerate(table.schema):
+        if pa.types.is_string_view(column.type):  # a connection's settings can ask for these
+            table = table.set_column(place, column.name, table[place].cast(pa.string()))
+    return table
+
+
+def plain(value: pa.Scalar) -> Any:
+    """A date that Python cannot hold, such as 'infinity', becomes text."""
+    try:
+        return value.as_py()
+    except (OverflowError, ValueError):
+        with private.cursor() as cursor:
+            return cursor.from_arrow(pa.table({"v": [value]})).project("v::VARCHAR").fetchall()[0][0]

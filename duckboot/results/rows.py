@@ -1,0 +1,126 @@
+"""The rows of a result. Their fields are the result's columns in every interface."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar, get_args
+
+from duckboot.request.spec import Spec
+
+
+@dataclass(slots=True, kw_only=True)
+class Row:
+    """Columns read as `row.low` or `row["low"]`; so do the `by` columns, which `group` holds."""
+
+    group: dict[str, Any] = field(default_factory=dict)
+    metric: str
+    flags: list[str] = field(default_factory=list)
+    note: str | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "group" and name in self.group:
+            return self.group[name]
+        raise AttributeError(f"a result row has no column {name!r}")
+
+    def __getitem__(self, name: str) -> Any:
+        return self.group[name] if name in self.group else getattr(self, name)
+
+    def flag(self, code: str, note: str | None) -> None:
+        if code not in self.flags:
+            self.flags.append(code)
+        self.remark(note)
+
+    def remark(self, note: str | None) -> None:
+        if note and note not in (self.note or ""):
+            self.note = f"{self.note} {note}" if self.note else note
+
+
+@dataclass(slots=True, kw_only=True)
+class _Tail(Row):
+    method: str | None = None
+    scheme: str | None = None
+    level: float
+    resamples: int
+    seed: int
+    block_length: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Interval(_Tail):
+    """A row of `ci`."""
+
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    std_error: float | None = None
+    bias: float | None = None
+    n: int = 0
+    units: int = 0
+
+
+@dataclass(slots=True, kw_only=True)
+class Comparison(_Tail):
+    """A row of `compare`."""
+
+    variant: str
+    control: str
+    variant_estimate: float | None = None
+    control_estimate: float | None = None
+    difference: float | None = None
+    difference_low: float | None = None
+    difference_high: float | None = None
+    std_error: float | None = None
+    lift: float | None = None
+    lift_low: float | None = None
+    lift_high: float | None = None
+    p_value: float | None = None
+    p_adjusted: float | None = None
+    verdict: str = "inconclusive"
+    variant_units: int = 0
+    control_units: int = 0
+    prob_greater: float | None = None
+    gap: float | None = None
+    gap_low: float | None = None
+    gap_high: float | None = None
+    gap_p_value: float | None = None
+    lift_gap: float | None = None
+    lift_gap_low: float | None = None
+    lift_gap_high: float | None = None
+    lift_gap_p_value: float | None = None
+    signed: bool = field(default=False, compare=False, repr=False)  # the metric can be negative; this is no column
+
+    def invalidate(self, code: str, note: str) -> None:
+        """Flags a fault that leaves the comparison without a verdict. Its figures stay."""
+        self.flag(code, note)
+        self.verdict = "invalid"
+
+
+R = TypeVar("R", Interval, Comparison)
+ROWS: dict[str, type[Interval] | type[Comparison]] = {"ci": Interval, "compare": Comparison}
+REPLICATE_COLUMNS = {"ci": ("estimate",), "compare": ("variant_estimate", "control_estimate", "difference", "lift")}
+_TAIL = ["method", "scheme", "level", "resamples", "seed", "flags", "note"]
+_GAPS = [f"{gap}{end}" for gap in ("gap", "lift_gap") for end in ("", "_low", "_high", "_p_value")]
+_OPTIONAL = ["block_length", "prob_greater", *_GAPS]
+
+
+def types_of(row: type[Row], last: list[str]) -> dict[str, Any]:
+    """The Python type of each of a row's columns, after the `by` columns. Those named in `last` come last."""
+    types: dict[str, Any] = {each.name: each.type for each in fields(row) if each.name not in ("group", "signed")}
+    order = [name for name in types if name not in last] + [name for name in last if name in types]
+    return {name: get_args(types[name])[0] if type(None) in get_args(types[name]) else types[name] for name in order}
+
+
+def column_types(verb: str) -> dict[str, Any]:
+    """Of every column that a verb can return."""
+    return types_of(ROWS[verb], _TAIL + _OPTIONAL)
+
+
+def columns(spec: Spec) -> list[str]:
+    """The columns that this request returns, after the `by` columns."""
+    wanted = {"block_length": bool(spec.time), "prob_greater": spec.scheme == "bayesian"}
+    wanted |= dict.fromkeys(_GAPS, spec.heterogeneity)
+    return [name for name in column_types(spec.verb) if wanted.get(name, True)]
+
+
+def by_columns(spec: Spec) -> list[str]:
+    """The names that the `by` columns take in the result."""
+    taken = {*columns(spec), "resample"}
+    return [f"by_{name}" if name.lower() in taken else name for name in spec.by]

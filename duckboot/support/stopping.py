@@ -1,0 +1,39 @@
+"""SQL that stops a statement with one of our messages."""
+
+import re
+
+from duckboot.support.quoting import literal
+
+_OPENING = "error('duckboot: "
+_TOKENS = re.compile(r"""error\('duckboot: (?:[^']|'')*+'|'[^']*'|"[^"]*"|--.*|[()]""")
+_AS_PARSER_ERROR = "error(json_deserialize_sql(json_object('error', true, 'error_type', '', 'error_message', "
+
+
+def failure(message: str) -> str:
+    """An expression of any type that raises the message where it is evaluated. The prefix marks it as ours."""
+    return f"error({literal('duckboot: ' + message)})"
+
+
+def can_fail(sql: str) -> bool:
+    return _OPENING in sql
+
+
+def recoverable(sql: str) -> str:
+    """The statement with each of our failures raised as a parser error, which a transaction can outlive.
+
+    An `error()` always aborts the transaction. `json_deserialize_sql` raises a parser error at run time.
+    """
+    if not can_fail(sql):
+        return sql
+    closings: list[str] = []
+
+    def rewritten(token: re.Match[str]) -> str:
+        text = token[0]
+        if text.startswith(_OPENING):
+            closings.append(")))")
+            return _AS_PARSER_ERROR + text.removeprefix("error(")
+        if text == "(":
+            closings.append(")")
+        return closings.pop() if text == ")" and closings else text
+
+    return _TOKENS.sub(rewritten, sql)

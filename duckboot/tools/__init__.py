@@ -1,0 +1,1 @@
+"""The verbs that are built on the engine: check, power and sketch."""

@@ -1,0 +1,69 @@
+"""Checks of the assumptions that a result cannot see."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import duckdb
+
+from duckboot.api.result import Result
+from duckboot.api.verbs import Metric
+from duckboot.cells.ids import assumes_independence
+from duckboot.engine.execution import connected
+from duckboot.request.errors import UsageError
+from duckboot.request.reading import reading_among
+from duckboot.request.spec import build
+from duckboot.sources import connection_of, opened
+from duckboot.tools.check import assignment, columns, dependence
+from duckboot.tools.check.duplicates import duplicates
+from duckboot.tools.check.findings import Finding, Findings
+from duckboot.tools.check.influence import influential
+from duckboot.tools.check.quick import quick_findings
+from duckboot.tools.check.subject import Subject
+
+__all__ = ["Finding", "Findings", "check", "quick_findings"]
+
+
+def check(
+    source: Any,
+    metrics: Metric | Sequence[Metric],
+    *,
+    connection: duckdb.DuckDBPyConnection | None = None,
+    **options: Any,
+) -> Findings:
+    """Looks for ids that repeat or cross arms, dependence along a date, duplicate rows and units that sway a metric.
+
+    It takes the arguments of `ci` or, with `variant`, of `compare`. An empty result means that nothing was found.
+    """
+    reading, options = reading_among(options)
+    spec = build("ci" if options.get("variant") is None else "compare", metrics, options)
+    if spec.sketched:
+        raise UsageError("check reads the rows, and a sketch no longer has them. Run it on one batch's source.")
+    with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
+        if spec.assignments is not None:
+            spec = replace(spec, assignments=stack.enter_context(opened(spec.assignments, chosen, reading)))
+        subject = Subject(chosen, spec, stack.enter_context(opened(source, chosen, reading)))
+        result = subject.result()
+        ids, dates = columns.ids(subject), columns.dates(subject)
+        found, tried = _about_units(subject, result, ids)
+        found += [each for name in dates for each in dependence.by_date(subject, result, name)]
+        found += [*duplicates(subject), *influential(subject, result)]
+    return Findings(found, tried, dates)
+
+
+def _about_units(subject: Subject, result: Result[Any], ids: list[str]) -> tuple[list[Finding], list[str]]:
+    """The findings, and the columns that were tried as the unit."""
+    spec = subject.spec
+    if len(spec.unit) == 1 and spec.unit[0].lower() not in map(str.lower, ids):
+        ids = [*ids, *spec.unit]
+    spreads = assignment.spreads(subject, list(dict.fromkeys([*ids, *columns.fixing_arm(subject)])))
+    fixing = [each for each in spreads if each.fixes_arm and not spec.independent]
+    names = list(dict.fromkeys([*ids, *(each.column for each in fixing)]))
+    tried = columns.repeating(subject, names) if assumes_independence(spec) else []
+    found = [each for name in tried for each in dependence.by_id(subject, result, name)]
+    widening = {each.column for each in found}
+    for spread in (each for each in fixing if each.column not in widening):
+        found += assignment.assigned_together(spread, spread.column in tried)
+    found += [each for spread in spreads if spread.column in ids for each in assignment.crossed(subject, spread)]
+    return found, tried

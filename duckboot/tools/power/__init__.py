@@ -1,0 +1,34 @@
+"""PowerResult an experiment from past data. The command line imports this for `--help`, so it stays light."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+    from duckboot.api.verbs import Metric
+    from duckboot.tools.power.plans import PowerResult
+
+
+def power(
+    source: Any,
+    metrics: "Metric | Sequence[Metric]",
+    *,
+    connection: "DuckDBPyConnection | None" = None,
+    **options: Any,
+) -> "PowerResult":
+    """The smallest `lift` that `units` can detect, the `units` that a `lift` needs or, given both, the `power`.
+
+    `source` holds past data like the control's. `units` is the total over all arms. Each row also has the share of
+    random A/A splits of that data in which `compare` finds a difference. docs/experiments.md lists the options.
+    """
+    from duckboot.engine.execution import connected
+    from duckboot.request.reading import reading_among
+    from duckboot.sources import connection_of, opened
+    from duckboot.tools.power.past import planned
+    from duckboot.tools.power.request import request
+
+    reading, options = reading_among(options)
+    asked, spec = request(metrics, options)
+    with connected(connection or connection_of(source)) as chosen, opened(source, chosen, reading) as past:
+        return planned(asked, spec, past, chosen)

@@ -1,0 +1,51 @@
+"""`sketch`: a source reduced to a small table that `ci` and `compare` can read in its place."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from duckboot.cells.sketches.building import compiled, requested
+from duckboot.engine import budget
+from duckboot.engine.execution import connected, watched
+from duckboot.request.reading import reading_among
+from duckboot.results.listing import fetched
+from duckboot.sources import connection_of, opened
+from duckboot.support.stopping import recoverable
+
+logger = logging.getLogger("duckboot")
+
+
+def sketch(
+    source: Any,
+    metrics: str | Sequence[str],
+    *,
+    connection: duckdb.DuckDBPyConnection | None = None,
+    client: Any = None,
+    **options: Any,
+) -> pa.Table:
+    """The sums that the metrics need, by bucket of the unit's hash. Sketches merge by appending their rows.
+
+    The options are `by`, `where`, `unit`, `weight`, `variant` and `assignments`, and those for reading a file. With
+    `client`, a `dask.distributed.Client`, each Parquet file of the source is sketched on the cluster.
+    """
+    reading, options = reading_among(options)
+    spec = requested(metrics, options)
+    if client is not None:
+        from duckboot.api import dask
+
+        return dask.sketch(client, spec, source, reading, connection)
+    with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
+        given = [source, *([] if spec.assignments is None else [spec.assignments])]
+        sources = [stack.enter_context(opened(each, chosen, reading)) for each in given]
+        for note in (note for each in sources for note in each.notes):
+            logger.warning(note)
+        room = max(budget.memory_limit(chosen), budget.FLOOR)
+        assignments = sources[1] if sources[1:] else None
+        sql = recoverable(compiled(spec, sources[0], assignments, room))
+        table = watched(chosen, lambda: fetched(chosen.sql(sql)))
+    logger.info("sketch: %d rows", len(table))
+    return table
