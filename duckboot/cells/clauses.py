@@ -1,6 +1,6 @@
 """SQL laid out for people: named CTEs, and one clause a line."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from textwrap import indent
 
 
@@ -9,6 +9,15 @@ def select(items: Iterable[str], *clauses: str) -> str:
     short = ", ".join(listed)
     head = f"SELECT {short}" if len(short) < 100 else "SELECT\n    " + ",\n    ".join(listed)
     return "\n".join([head, *filter(None, clauses)])
+
+
+class Query:
+    """A SELECT whose columns are known by name."""
+
+    def __init__(self, columns: Mapping[str, str], *clauses: str) -> None:
+        self.columns = list(columns)
+        items = (sql if sql.rpartition(".")[2] == name else f"{sql} AS {name}" for name, sql in columns.items())
+        self.sql = select(items, *clauses)
 
 
 def cte(name: str, body: str, kept: bool | None = None) -> str:
@@ -26,10 +35,10 @@ def grouped(keys: Iterable[str]) -> str:
     return f"GROUP BY {listed}" if listed else ""
 
 
-def joined(left: str, right: str, keys: Iterable[str]) -> str:
+def joined(left: str, right: str, keys: Iterable[str], outer: bool = False) -> str:
     """A join in which NULL is a value like any other."""
     equal = " AND ".join(f"{left}.{key} IS NOT DISTINCT FROM {right}.{key}" for key in keys)
-    return f"JOIN {right} ON {equal}" if equal else f"CROSS JOIN {right}"
+    return f"{'LEFT ' * outer}JOIN {right} ON {equal}" if equal else f"CROSS JOIN {right}"
 
 
 def text_of(columns: Iterable[str]) -> str:

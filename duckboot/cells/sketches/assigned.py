@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from duckboot.cells.clauses import cte, grouped, select, statement
 from duckboot.cells.population import named, rows
-from duckboot.cells.reduction import group_keys, over_rows
+from duckboot.cells.printing import over_rows
+from duckboot.cells.reduction import group_keys
 from duckboot.cells.sketches.buckets import rank_of
 from duckboot.cells.sketches.building import unit_hashes
 from duckboot.cells.sketches.contents import Contents

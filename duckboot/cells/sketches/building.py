@@ -6,7 +6,7 @@ from typing import Any
 
 from duckboot.cells.clauses import cte, grouped, joined, select, statement
 from duckboot.cells.population import named, rows
-from duckboot.cells.reduction import over_rows
+from duckboot.cells.printing import over_rows
 from duckboot.cells.sketches import definitions
 from duckboot.cells.sketches.buckets import rank_of
 from duckboot.cells.sketches.contents import COLUMNS, Contents

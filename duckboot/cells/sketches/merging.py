@@ -1,7 +1,9 @@
 """Reads sketches as the engine's cells: each bucket of each group's arm is one cell."""
 
 from duckboot.cells.clauses import cte, grouped, joined, select
-from duckboot.cells.reduction import LABEL, Reduction, group_keys, groups_cte
+from duckboot.cells.population import named
+from duckboot.cells.printing import groups_cte
+from duckboot.cells.reduction import LABEL, Reduction, group_keys
 from duckboot.cells.sketches import units
 from duckboot.cells.sketches.assigned import assigned, guard, with_assigned
 from duckboot.cells.sketches.buckets import merged, rank_of
@@ -27,7 +29,7 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
         ctes.append(cte("duckboot_joined", with_assigned(contents, groups + arms), True))
         table = "duckboot_joined"
     if groups:
-        ctes.append(groups_cte(spec, table, []))
+        ctes.append(groups_cte(named("by", spec.by), spec.heterogeneity, table, []))
 
     arm = "PARTITION BY " + ", ".join(f"{table}.{key}" for key in groups + arms) if groups + arms else ""
     values = ({"_group": "_group"} if groups else {}) | {key: f"{table}.{key}" for key in arms}

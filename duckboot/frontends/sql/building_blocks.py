@@ -13,7 +13,8 @@ from duckboot.analysis.intervals import chosen_curve, figure, intervals, usable
 from duckboot.analysis.job import Job
 from duckboot.analysis.samples import Cells
 from duckboot.cells.clauses import cte, select, statement, text_of
-from duckboot.cells.reduction import POOLING_LIMIT, reduction
+from duckboot.cells.plan import POOLING_LIMIT
+from duckboot.cells.reduction import reduction
 from duckboot.engine.decoding import decoded
 from duckboot.frontends.sql.macros import table_macro
 from duckboot.frontends.sql.running import until_interrupted

@@ -1,0 +1,276 @@
+"""A cell plan as SQL, a CTE at a time.
+
+duckboot_rows ─▶ duckboot_units ─▶ duckboot_singles, for small groups ─▶ duckboot_cells
+             │                 └─▶ duckboot_pooled, for large ones   ─┤
+             └───────────────────▶ duckboot_points                   ─┘
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from duckboot.cells.clauses import Query, cte, grouped, joined, select
+from duckboot.cells.dialects import DUCKDB, Dialect
+from duckboot.cells.plan import POOLING_LIMIT, CellPlan, Dates, Pooling
+from duckboot.metrics.layout import GATHERED, CellColumn
+from duckboot.request import limits
+
+ROWS, UNITS, GROUPS = "duckboot_rows", "duckboot_units", "duckboot_groups"
+_FEWEST_BUCKETS = 1024  # in a stratum
+
+
+@dataclass(frozen=True)
+class Printer:
+    plan: CellPlan
+    dialect: Dialect = DUCKDB
+
+    def preparation(self) -> Iterator[str]:
+        """The CTEs between duckboot_rows and the cells."""
+        plan = self.plan
+        if plan.arm_constants(False):
+            yield cte(f"{ROWS}_constants", self._arm_constants(ROWS))
+        if plan.units:
+            yield cte(UNITS, self._units(), plan.lists_groups or bool(plan.arm_constants(True)))
+        if plan.arm_constants(True):
+            yield cte(f"{UNITS}_constants", self._arm_constants(UNITS))
+        if plan.counts_shared_units:
+            yield cte("duckboot_shared", self._shared_units())
+        if plan.lists_groups:
+            sizes = self._bucket_counts() if plan.pools else []
+            yield groups_cte(plan.by, plan.segmented, self._table, sizes, self.dialect)
+
+    def branches(self) -> dict[str, Query]:
+        """The queries whose rows together are the cells, by name. One that no group takes is never scanned."""
+        branches = {}
+        if self.plan.pooling is not Pooling.ALL:
+            branches["duckboot_singles"] = self._singles()
+        if self.plan.pools:
+            branches["duckboot_pooled"] = self._pooled()
+        if self.plan.gathered:
+            branches["duckboot_points"] = self._points()
+        return branches
+
+    @property
+    def _table(self) -> str:
+        """The table that has a row for each unit."""
+        return UNITS if self.plan.units else ROWS
+
+    def _arm_constants(self, table: str) -> str:
+        keys = self.plan.groups + self.plan.arms
+        constants = [f"{column.sql} AS {name}" for name, column in self.plan.arm_constants(table == UNITS).items()]
+        return select(keys + constants, f"FROM {table}", grouped(keys))
+
+    def _with_constants(self, table: str) -> list[str]:
+        clauses = [f"FROM {table}"]
+        if self.plan.arm_constants(table == UNITS):
+            clauses.append(joined(table, f"{table}_constants", self.plan.groups + self.plan.arms))
+        return clauses
+
+    def _units(self) -> str:
+        """A row for each unit in each group and arm. A row without a unit is a unit of its own, with the key 0."""
+        plan, dialect = self.plan, self.dialect
+        arm = {name: f"{ROWS}.{name}" for name in plan.groups + plan.arms}
+        keys = [*arm.values(), *plan.units]
+        rows = self._with_constants(ROWS)
+        missing = " OR ".join(f"{each} IS NULL" for each in plan.units)
+        values = self._unit_values()
+
+        key = self._period_rank() if plan.is_series else dialect.unit_key(plan.units)
+        apart = [] if plan.is_series else [f"CASE WHEN {missing} THEN {dialect.unique()} END"]
+        own_points = {
+            name: f"{over_rows(plan.columns[name], name, dialect)} FILTER (WHERE {missing})" for name in plan.gathered
+        }
+        if not plan.finds_nulls_cheaply:
+            columns = arm | {"_key": f"CASE WHEN {missing} THEN 0 ELSE {key} END"} | values | own_points
+            return Query(columns, *rows, grouped(keys + apart)).sql
+
+        # Keeping such rows apart costs a quarter more, so the others are grouped without them.
+        identified = Query(arm | {"_key": key} | values, *rows, f"WHERE NOT ({missing})", grouped(keys))
+        columns = arm | {"_key": dialect.key("0")} | values | own_points
+        anonymous = Query(columns, *rows, f"WHERE {missing}", grouped(keys + apart))
+        return dialect.union([identified.sql, anonymous.sql])
+
+    def _period_rank(self) -> str:
+        groups = ", ".join(f"{ROWS}.{name}" for name in self.plan.groups)
+        within = f"PARTITION BY {groups} " if groups else ""
+        return self.dialect.key(f"dense_rank() OVER ({within}ORDER BY {self.plan.units[0]} ASC)")
+
+    def _unit_values(self) -> dict[str, str]:
+        plan, values = self.plan, {}
+        if plan.strata:
+            stratum = self.dialect.hashed_text(plan.strata)
+            values["_stratum"] = f"min({stratum})"
+            values["_straddles"] = f"min({stratum}) <> max({stratum})"
+            values["_stratum_name"] = self._stratum_name([f"any_value({each})" for each in plan.strata])
+        if plan.dates is not Dates.NONE:
+            values["_moment"] = self.dialect.moment(plan.units[0], plan.dates is Dates.ANY)
+        values |= plan.unit_inputs
+        for name, column in plan.columns.items():
+            if not column.per_unit and name not in plan.gathered:
+                values[name] = over_rows(column, name, self.dialect)
+        return values
+
+    def _stratum_name(self, values: Sequence[str]) -> str:
+        texts = [self.dialect.text(each) for each in values]
+        return texts[0] if len(texts) == 1 else f"concat_ws(', ', {', '.join(texts)})"
+
+    def _shared_units(self) -> str:
+        """For each group that has any, the number of units that are in several arms."""
+        groups = self.plan.groups
+        own = "WHERE _key > 0" + " AND NOT _rest" * self.plan.segmented
+        repeated = select([*groups, "_key"], f"FROM {UNITS}", own, grouped([*groups, "_key"]), "HAVING count(*) > 1")
+        return select([*groups, "count(*) AS _shared"], f"FROM ({repeated}) AS repeated", grouped(groups))
+
+    def _bucket_counts(self) -> list[str]:
+        """What duckboot_groups says of pooling: the number of buckets in each stratum, or 0."""
+        plan = self.plan
+        units = "count(*) FILTER (WHERE NOT _rest)" if plan.segmented else "count(*)"
+        count = str(plan.buckets)
+        if plan.strata:
+            stratum = "_stratum" if plan.units else f"({', '.join(plan.strata)}, 1)"
+            count = f"greatest({_FEWEST_BUCKETS}, least({count}, 2 * {count} // count(DISTINCT {stratum})))"
+        buckets = self.dialect.key(f"CASE WHEN {units} > {POOLING_LIMIT} THEN {count} ELSE 0 END")
+        return [f"{buckets} AS _buckets"]
+
+    def _arm_of(self, table: str) -> dict[str, str]:
+        """The columns that say which group and arm a row of this table is in."""
+        group = {"_group": "_group"} if self.plan.groups else {}
+        return group | {name: f"{table}.{name}" for name in self.plan.arms}
+
+    def _cell_keys(self) -> dict[str, str]:
+        plan, keys = self.plan, self._arm_of(self._table)
+        if plan.strata:
+            keys["_stratum"] = "_stratum" if plan.units else self.dialect.hashed_text(plan.strata)
+        return keys
+
+    def _cell_sources(self) -> list[str]:
+        plan, clauses = self.plan, self._with_constants(self._table)
+        if plan.lists_groups:
+            clauses.append(joined(self._table, GROUPS, plan.groups))
+        if plan.counts_shared_units:
+            clauses.append(joined(GROUPS, "duckboot_shared", plan.groups, outer=True))
+        return clauses
+
+    def _singles(self) -> Query:
+        """A cell for each unit."""
+        plan, dialect = self.plan, self.dialect
+        columns = self._cell_keys()
+        if plan.units or plan.pools:
+            columns["_key"] = "_key" if plan.units else dialect.key("0")
+        if plan.pools:
+            columns |= {"_size": dialect.number("1"), "_buckets": dialect.key("0")}
+        if plan.counts_shared_units:
+            columns["_shared"] = "coalesce(_shared, 0)"
+        if plan.strata and plan.units:
+            columns |= {"_straddles": "_straddles", "_stratum_name": "_stratum_name"}
+        elif plan.strata:
+            columns["_stratum_name"] = self._stratum_name(plan.strata)
+        if plan.dates is not Dates.NONE:
+            columns["_moment"] = "_moment"
+        for name, column in plan.columns.items():
+            summed_already = bool(plan.units) and not column.per_unit
+            columns[name] = name if summed_already else _of_one(column, name, dialect)
+        chosen = "WHERE _buckets = 0" + " OR _key = 0" * bool(plan.units) if plan.pools else ""
+        return Query(columns, *self._cell_sources(), chosen)
+
+    def _pooled(self) -> Query:
+        """A cell for each bucket."""
+        plan, dialect = self.plan, self.dialect
+        keys = self._cell_keys() | {"_key": self._bucket("_key" if plan.units else dialect.hashed("_position"))}
+        columns = keys | {"_size": dialect.number("count(*)")}
+        columns["_buckets"] = "any_value(_buckets)" if plan.strata else dialect.key(str(plan.buckets))
+        if plan.counts_shared_units:
+            columns["_shared"] = "coalesce(any_value(_shared), 0)"
+        if plan.strata and plan.units:
+            columns |= {"_straddles": "bool_or(_straddles)", "_stratum_name": "any_value(_stratum_name)"}
+        elif plan.strata:
+            columns["_stratum_name"] = self._stratum_name([f"any_value({each})" for each in plan.strata])
+        if plan.dates is not Dates.NONE:
+            columns["_moment"] = "min(_moment)"
+        for name, column in plan.columns.items():
+            if name not in plan.gathered:
+                summed_already = bool(plan.units) and not column.per_unit
+                columns[name] = (_merged if summed_already else over_rows)(column, name, dialect)
+        chosen = "WHERE _buckets > 0" + " AND _key > 0" * bool(plan.units) if plan.lists_groups else ""
+        return Query(columns, *self._cell_sources(), chosen, _grouped_by_first(len(keys)))
+
+    def _bucket(self, key: str) -> str:
+        return self.dialect.bucket(key, "_buckets" if self.plan.strata else self.plan.buckets)
+
+    def _points(self) -> Query:
+        """A row for each arm, which lists the points that no cell lists, each with its cell's key."""
+        plan, dialect = self.plan, self.dialect
+        keys = self._arm_of(ROWS)
+        lists = {
+            name + GATHERED: dialect.listed(dialect.record(owner=self._owner(), point=plan.columns[name].sql))
+            for name in plan.gathered
+        }
+        conditions = [f"{each} IS NOT NULL" for each in plan.units] or ["_buckets > 0"] * plan.lists_groups
+        return Query(
+            keys | lists,
+            f"FROM {ROWS}",
+            joined(ROWS, GROUPS, plan.groups) if plan.lists_groups else "",
+            f"WHERE {' AND '.join(conditions)}" if conditions else "",
+            grouped(keys.values()),
+            "HAVING count(*) > 0",
+        )
+
+    def _owner(self) -> str:
+        """Over a row, what identifies its cell in its arm: the unit's key, or the bucket's number and stratum."""
+        plan, dialect = self.plan, self.dialect
+        key = dialect.unit_key(plan.units) if plan.units else dialect.hashed("_position")
+        if not plan.pools:
+            return key
+        bucket = self._bucket(key)
+        if plan.strata:
+            bucket = f"xor({bucket}, {dialect.hashed_text(plan.strata)})"
+        return f"CASE WHEN _buckets > 0 THEN {bucket} ELSE {key} END" if plan.units else bucket
+
+
+def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str], dialect: Dialect = DUCKDB) -> str:
+    """A row for each group, with its id. It also holds the limit on their number."""
+    keys = [*by, *["_overall"] * segmented]
+    identity = dialect.group_key(by)
+    if segmented:
+        identity = f"CASE WHEN _overall THEN 0 ELSE {identity} END"
+    too_many = f"by has more than the limit of {limits.GROUPS:,} groups. If it is an id, give it as unit."
+    limit = dialect.at_most(limits.GROUPS, too_many) if keys else ""
+    return cte(GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), True)
+
+
+def over_rows(column: CellColumn, name: str, dialect: Dialect = DUCKDB) -> str:
+    """A column's value for many rows."""
+    match column.kind:
+        case "sum":
+            return f"coalesce(sum({column.sql}), 0)"
+        case "count":
+            return dialect.number("count(*)" if column.sql == "1" else f"count({column.sql})")
+        case "list":
+            return dialect.listed(column.sql)
+    return f"any_value({name})"
+
+
+def _of_one(column: CellColumn, name: str, dialect: Dialect) -> str:
+    """A column's value for one row."""
+    match column.kind:
+        case "sum":
+            return f"coalesce({column.sql}, 0)"
+        case "count":
+            return dialect.number("1" if column.sql == "1" else f"({column.sql} IS NOT NULL)")
+        case "list":
+            return dialect.list_of_one(column.sql)
+    return name
+
+
+def _merged(column: CellColumn, name: str, dialect: Dialect) -> str:
+    """A column's value for many units, from each one's."""
+    match column.kind:
+        case "sum" | "count":
+            return f"sum({name})"
+        case "list":
+            return dialect.concatenated(name)
+    return f"any_value({name})"
+
+
+def _grouped_by_first(count: int) -> str:
+    """By position, since a key may have the name of a column that it is worked out from."""
+    return grouped(str(place + 1) for place in range(count))
