@@ -22,8 +22,12 @@ class Query:
 
 def cte(name: str, body: str, kept: bool | None = None) -> str:
     mode = "" if kept is None else "MATERIALIZED " if kept else "NOT MATERIALIZED "
+    return f"{name} AS {mode}{subquery(body)}"
+
+
+def subquery(body: str) -> str:
     # A line break in the user's own text may lie inside a string, where an indent would change it.
-    return f"{name} AS {mode}(\n{body if _breaks_in_quotes(body) else indent(body, '    ')}\n)"
+    return f"(\n{body if _breaks_in_quotes(body) else indent(body, '    ')}\n)"
 
 
 def statement(ctes: Iterable[str], body: str) -> str:
@@ -36,9 +40,14 @@ def grouped(keys: Iterable[str]) -> str:
 
 
 def joined(left: str, right: str, keys: Iterable[str], outer: bool = False) -> str:
-    """A join in which NULL is a value like any other."""
-    equal = " AND ".join(f"{left}.{key} IS NOT DISTINCT FROM {right}.{key}" for key in keys)
-    return f"{'LEFT ' * outer}JOIN {right} ON {equal}" if equal else f"CROSS JOIN {right}"
+    if condition := equal(left, right, keys):
+        return f"{'LEFT ' * outer}JOIN {right} ON {condition}"
+    return f"CROSS JOIN {right}"
+
+
+def equal(left: str, right: str, keys: Iterable[str]) -> str:
+    """A condition in which NULL is a value like any other."""
+    return " AND ".join(f"{left}.{key} IS NOT DISTINCT FROM {right}.{key}" for key in keys)
 
 
 def text_of(columns: Iterable[str]) -> str:

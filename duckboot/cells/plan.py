@@ -87,6 +87,11 @@ class CellPlan:
         """Buckets hide which units are in several arms."""
         return self.pools and self.has_arms and bool(self.units)
 
+    @property
+    def counts_singles_first(self) -> bool:
+        """Whether the rows of small groups are sorted into their groups before they widen into cells."""
+        return bool(self.groups) and not (self.units or self.counts_strata)
+
     def arm_constants(self, per_unit: bool) -> dict[str, CellColumn]:
         return {
             name: column

@@ -5,16 +5,17 @@ duckboot_rows ─▶ duckboot_units ─▶ duckboot_singles, for small groups �
              └───────────────────▶ duckboot_points                   ─┘
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from duckboot.cells.clauses import Query, cte, grouped, joined, select
+from duckboot.cells.clauses import Query, cte, equal, grouped, joined, select, statement, subquery
 from duckboot.cells.dialects import DUCKDB, Dialect
 from duckboot.cells.plan import POOLING_LIMIT, CellPlan, Dates, Pooling
 from duckboot.metrics.layout import GATHERED, CellColumn
 from duckboot.request import limits
 
 ROWS, UNITS, GROUPS = "duckboot_rows", "duckboot_units", "duckboot_groups"
+CELLS_IN_GROUP = "count(*) OVER (PARTITION BY _group)"  # which also brings each group's cells together
 _FEWEST_BUCKETS = 1024  # in a stratum
 
 
@@ -48,6 +49,14 @@ class Printer:
         if self.plan.gathered:
             branches["duckboot_points"] = self._points()
         return branches
+
+    def union(self, branches: Mapping[str, Query]) -> str:
+        counted = [f"SELECT * FROM {name}" for name, query in branches.items() if "_cells" in query.columns]
+        others = [f"SELECT * FROM {name}" for name, query in branches.items() if "_cells" not in query.columns]
+        if counted and others:
+            large = subquery(self.dialect.union(others))
+            others = [select(["*", f"{CELLS_IN_GROUP} AS _cells"], f"FROM {large} AS large")]
+        return self.dialect.union(counted + others)
 
     @property
     def _table(self) -> str:
@@ -117,8 +126,17 @@ class Printer:
         """For each group that has any, the number of units that are in several arms."""
         groups = self.plan.groups
         own = "WHERE _key > 0" + " AND NOT _rest" * self.plan.segmented
-        repeated = select([*groups, "_key"], f"FROM {UNITS}", own, grouped([*groups, "_key"]), "HAVING count(*) > 1")
-        return select([*groups, "count(*) AS _shared"], f"FROM ({repeated}) AS repeated", grouped(groups))
+        members = cte("members", select([*groups, "_key", "hash(_arm) AS _side"], f"FROM {UNITS}", own), False)
+        ends = cte("ends", select(["min(_side) AS _first", "max(_side) AS _last"], "FROM members"))
+        later = cte("later", "SELECT * FROM members WHERE _side > (SELECT _first FROM ends)")
+        earlier = cte("earlier", "SELECT * FROM members WHERE _side < (SELECT _last FROM ends)")
+        # With two arms this joins one to the other, which takes a third of the time of grouping both.
+        same = equal("later", "earlier", groups)
+        again = " AND ".join(["later._key = earlier._key", "later._side > earlier._side", *filter(None, [same])])
+        counts = select(
+            [*groups, "count(DISTINCT _key) AS _shared"], "FROM later", f"SEMI JOIN earlier ON {again}", grouped(groups)
+        )
+        return statement([members, ends, later, earlier], counts)
 
     def _bucket_counts(self) -> list[str]:
         """What duckboot_groups says of pooling: the number of buckets in each stratum, or 0."""
@@ -170,7 +188,11 @@ class Printer:
             summed_already = bool(plan.units) and not column.per_unit
             columns[name] = name if summed_already else _of_one(column, name, dialect)
         chosen = "WHERE _buckets = 0" + " OR _key = 0" * bool(plan.units) if plan.pools else ""
-        return Query(columns, *self._cell_sources(), chosen)
+        if not plan.counts_singles_first:
+            return Query(columns, *self._cell_sources(), chosen)
+        items = [f"{ROWS}.*", *plan.arm_constants(False), "_group", f"{CELLS_IN_GROUP} AS _cells"]
+        counted = select(items, *self._cell_sources(), chosen)
+        return Query(columns | {"_cells": "_cells"}, f"FROM {subquery(counted)} AS {ROWS}")
 
     def _pooled(self) -> Query:
         """A cell for each bucket."""

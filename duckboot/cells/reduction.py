@@ -50,7 +50,7 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
         *(cte(name, query.sql) for name, query in branches.items()),
     ]
     columns = list(dict.fromkeys(name for query in branches.values() for name in query.columns))
-    body = printer.dialect.union([f"SELECT * FROM {name}" for name in branches])
+    body = printer.union(branches)
 
     # What a group must know of the whole design.
     joins = {}

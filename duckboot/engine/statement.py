@@ -8,6 +8,7 @@ from typing import Any
 from duckboot.cells.clauses import cte, select, statement
 from duckboot.cells.ids import IdSample, assumes_independence
 from duckboot.cells.population import named
+from duckboot.cells.printing import CELLS_IN_GROUP
 from duckboot.cells.reduction import LABEL, Reduction, reduction
 from duckboot.metrics.macros import LISTING
 from duckboot.metrics.plan import plan
@@ -112,8 +113,9 @@ class Statement:
         fields = {name: LABEL if name == "_arm" else name for name in self._reduction.columns}
         if self.spec.against == "previous":
             fields["_turn"] = "dense_rank() OVER (ORDER BY duckboot_cells._arm ASC)"
-        if self._reduction.groups:
-            fields["_cells"] = "count(*) OVER (PARTITION BY _group)"
+        # Ranking the arms scatters any groups that the cells had together.
+        if self._reduction.groups and ("_cells" not in fields or "_turn" in fields):
+            fields["_cells"] = CELLS_IN_GROUP
         return fields
 
     def _context(self, naming: list[str]) -> dict[str, str]:
