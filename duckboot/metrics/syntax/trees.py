@@ -1,0 +1,119 @@
+"""Walks and copies DuckDB's syntax tree, whatever the names of a node's fields.
+
+A node is an expression, a table (anything that may follow FROM) or a query.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Node = dict[str, Any]
+
+_TYPE_FIELDS = ("type_expr", "cast_type")  # in DuckDB 2 and in 1.5
+
+
+def is_expression(node: Node) -> bool:
+    return "class" in node
+
+
+def is_query(node: Node) -> bool:
+    return "cte_map" in node
+
+
+def is_table(node: Node) -> bool:
+    return "sample" in node and "alias" in node
+
+
+def kind(node: Node) -> str:
+    """DuckDB's name for the sort of node.
+
+    An expression is a FUNCTION, COLUMN_REF, CONSTANT, CAST, CASE, OPERATOR, WINDOW, SUBQUERY, STAR and so on.
+    A table is a BASE_TABLE, JOIN, SUBQUERY, TABLE_FUNCTION, PIVOT, EXPRESSION_LIST or EMPTY.
+    A query is a SELECT_NODE, SET_OPERATION_NODE or RECURSIVE_CTE_NODE.
+    """
+    return node["class"] if is_expression(node) else node["type"]
+
+
+def alias(node: Node) -> str:
+    """The name that AS gives an expression or a table; empty if there is none."""
+    return node.get("alias", "")
+
+
+def aliased(node: Node, name: str) -> Node:
+    return {**node, "alias": name}
+
+
+def children(node: Node) -> list[Node]:
+    """An expression's direct subexpressions. It does not look into a subquery."""
+    return _inside(node, (*_TYPE_FIELDS, "subquery"))
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """An expression and all of its subexpressions, parents first."""
+    return _descended(node, children)
+
+
+def mapped(node: Node, change: Callable[[Node], Node]) -> Node:
+    """A copy of an expression with each of its `children` changed."""
+    return _copied(node, list(map(change, children(node))), (*_TYPE_FIELDS, "subquery"))
+
+
+def parts(node: Node) -> list[Node]:
+    """The expressions, tables and queries directly inside any node."""
+    return _inside(node, _TYPE_FIELDS)
+
+
+def walk_parts(node: Node) -> Iterator[Node]:
+    """A node and everything in it, through subqueries and CTEs too, parents first."""
+    return _descended(node, parts)
+
+
+def mapped_parts(node: Node, change: Callable[[Node], Node]) -> Node:
+    """A copy of any node with each of its `parts` changed."""
+    return _copied(node, list(map(change, parts(node))), _TYPE_FIELDS)
+
+
+def _is_node(fields: dict[str, Any]) -> bool:
+    return is_expression(fields) or is_query(fields) or is_table(fields)
+
+
+def _inside(node: Node, skipped: tuple[str, ...]) -> list[Node]:
+    found: list[Node] = []
+    waiting = [value for key, value in reversed(node.items()) if key not in skipped]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list):
+            waiting += reversed(value)
+        elif isinstance(value, dict) and _is_node(value):
+            found.append(value)
+        elif isinstance(value, dict):
+            waiting += reversed(value.values())
+    return found
+
+
+def _descended(node: Node, step: Callable[[Node], list[Node]]) -> Iterator[Node]:
+    waiting = [node]
+    while waiting:
+        each = waiting.pop()
+        yield each
+        waiting += reversed(step(each))
+
+
+def _copied(node: Node, replacements: list[Node], skipped: tuple[str, ...]) -> Node:
+    """The replacements are made before the copy, so that a deep tree takes few of Python's frames for each level."""
+    remaining = iter(replacements)
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, list):
+            return [copied(each) for each in value]
+        if not isinstance(value, dict):
+            return value
+        if _is_node(value):
+            return next(remaining)
+        return {key: copied(each) for key, each in value.items()}
+
+    copy = {key: value if key in skipped else copied(value) for key, value in node.items()}
+    if kind(node) == "FUNCTION" and "children" in node:
+        # DuckDB 1.5 keeps an argument's name in the argument, where a replacement would lose it.
+        pairs = zip(copy["children"], node["children"], strict=True)
+        copy["children"] = [aliased(new, alias(old)) for new, old in pairs]
+    return copy
