@@ -28,10 +28,14 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _loaded(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'duckboot' has no attribute {name!r}")
     return getattr(import_module(f"duckboot.{_HOMES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = _loaded
 
 
 def __dir__() -> list[str]:

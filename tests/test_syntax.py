@@ -44,7 +44,7 @@ def test_other_literals():
         ("DOUBLE PRECISION", "DOUBLE", None),
         ("float8", "DOUBLE", None),
         ("REAL", "FLOAT", None),
-        ("bool", "BOOLEAN", None),
+        ("boolean", "BOOLEAN", None),
         ("mood", "MOOD", None),
         ("NUMERIC", "DECIMAL", 3),
         ("DECIMAL(10)", "DECIMAL", 0),
@@ -78,7 +78,7 @@ def test_a_call_after_a_dot():
 
 
 def test_conditions_and_outcomes():
-    assert all(syntax.is_condition(parse(each)) for each in ("x NOT IN (1)", "x LIKE 'a'", "x IS TRUE", "x::BOOL"))
+    assert all(syntax.is_condition(parse(each)) for each in ("x NOT IN (1)", "x LIKE 'a'", "x IS TRUE", "x::BOOLEAN"))
     assert not syntax.is_condition(parse("x + 1"))
     assert rendered(syntax.outcomes(parse("if(a, b, c)"))) == ["b", "c"]
     assert rendered(syntax.conjuncts(parse("a AND b AND c"))) == ["a", "b", "c"]

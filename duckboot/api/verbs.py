@@ -1,11 +1,11 @@
 """The Python interface."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import duckdb
 import pyarrow as pa
@@ -20,6 +20,7 @@ from duckboot.engine.statement import Statement
 from duckboot.engine.tables import replicates_of
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.request.errors import UsageError
+from duckboot.request.keywords import CiOptions, CompareOptions, spelt_out
 from duckboot.request.reading import Reading, reading_among
 from duckboot.request.spec import Spec, build
 from duckboot.results.rows import Comparison, Interval, by_columns
@@ -28,6 +29,7 @@ from duckboot.sources import connection_of, kept, opened
 Metric = str | Callable[[pa.Table], Any]
 
 
+@spelt_out(Spec)
 def ci(
     source: Any,
     metrics: Metric | Sequence[Metric],
@@ -36,7 +38,7 @@ def ci(
     executor: Executor | None = None,
     progress: Progress | None = None,
     client: Any = None,
-    **options: Any,
+    **options: Unpack[CiOptions],
 ) -> Result[Interval]:
     """A confidence interval for each metric, in each group.
 
@@ -47,6 +49,7 @@ def ci(
     return _Call.of("ci", source, metrics, options, connection, executor, progress, client).result()
 
 
+@spelt_out(Spec)
 def compare(
     source: Any,
     metrics: Metric | Sequence[Metric],
@@ -55,7 +58,7 @@ def compare(
     executor: Executor | None = None,
     progress: Progress | None = None,
     client: Any = None,
-    **options: Any,
+    **options: Unpack[CompareOptions],
 ) -> Result[Comparison]:
     """Each arm of `variant` against the `control`: difference, lift, p-value and verdict. Otherwise as `ci`."""
     return _Call.of("compare", source, metrics, options, connection, executor, progress, client).result()
@@ -76,7 +79,7 @@ class _Call:
         verb: str,
         source: Any,
         metrics: Any,
-        options: dict[str, Any],
+        options: Mapping[str, Any],
         connection: duckdb.DuckDBPyConnection | None,
         executor: Executor | None,
         progress: Progress | None,

@@ -1,6 +1,7 @@
 """The options that say how to read a file. The command line imports this for `--help`, so it stays light."""
 
 import codecs
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,14 +36,14 @@ class Reading:
             raise UsageError(f"encoding cannot be {self.encoding!r}. Try 'cp1252', 'utf-16' or 'utf-8'.") from None
 
 
-def reading_among(options: dict[str, Any]) -> tuple[Reading, dict[str, Any]]:
+def reading_among(options: Mapping[str, Any]) -> tuple[Reading, dict[str, Any]]:
     """The options that say how to read a file, and the others."""
-    own = {name: value for name, value in options.items() if name in declared(Reading)}
+    own = {name: options[name] for name in declared(Reading) if name in options}
     others = {name: value for name, value in options.items() if name not in own}
     return Reading(**checked(Reading, "reading", own), keys=keys_among(others)), others
 
 
-def keys_among(options: dict[str, Any]) -> frozenset[str]:
+def keys_among(options: Mapping[str, Any]) -> frozenset[str]:
     """The columns whose values tell groups, units or arms apart. The options need not have been checked."""
     given = [options.get(name) for name in ("by", "unit", "strata", "variant")]
     names = [name for each in given for name in (each if isinstance(each, list | tuple) else [each])]

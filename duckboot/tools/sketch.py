@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, Unpack
 
 import duckdb
 import pyarrow as pa
@@ -11,7 +11,9 @@ import pyarrow as pa
 from duckboot.cells.sketches.building import compiled, requested
 from duckboot.engine import budget
 from duckboot.engine.execution import connected, watched
+from duckboot.request.keywords import SketchOptions, spelt_out
 from duckboot.request.reading import reading_among
+from duckboot.request.spec import Spec
 from duckboot.results.listing import fetched
 from duckboot.sources import connection_of, opened
 from duckboot.support.stopping import recoverable
@@ -19,21 +21,22 @@ from duckboot.support.stopping import recoverable
 logger = logging.getLogger("duckboot")
 
 
+@spelt_out(Spec)
 def sketch(
     source: Any,
     metrics: str | Sequence[str],
     *,
     connection: duckdb.DuckDBPyConnection | None = None,
     client: Any = None,
-    **options: Any,
+    **options: Unpack[SketchOptions],
 ) -> pa.Table:
     """The sums that the metrics need, by bucket of the unit's hash. Sketches merge by appending their rows.
 
     The options are `by`, `where`, `unit`, `weight`, `variant` and `assignments`, and those for reading a file. With
     `client`, a `dask.distributed.Client`, each Parquet file of the source is sketched on the cluster.
     """
-    reading, options = reading_among(options)
-    spec = requested(metrics, options)
+    reading, others = reading_among(options)
+    spec = requested(metrics, others)
     if client is not None:
         from duckboot.api import dask
 

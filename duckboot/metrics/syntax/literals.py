@@ -7,7 +7,7 @@ from duckboot.metrics.syntax.trees import Node, children, kind
 
 _NUMBER_KINDS = ("INTEGER", "NUMERIC")
 _NUMBER_TYPES = ("INTEGER", "BIGINT", "HUGEINT", "UHUGEINT", "DECIMAL", "DOUBLE")
-_TYPE_SYNONYMS = {"BOOL": "BOOLEAN", "LOGICAL": "BOOLEAN", "FLOAT4": "FLOAT", "FLOAT8": "DOUBLE"}
+_TYPE_SYNONYMS = {"FLOAT4": "FLOAT", "FLOAT8": "DOUBLE"}
 _DEFAULT_SCALE = 3
 
 

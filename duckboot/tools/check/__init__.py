@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import duckdb
 
@@ -12,8 +12,9 @@ from duckboot.api.verbs import Metric
 from duckboot.cells.ids import assumes_independence
 from duckboot.engine.execution import connected
 from duckboot.request.errors import UsageError
+from duckboot.request.keywords import CheckOptions, spelt_out
 from duckboot.request.reading import reading_among
-from duckboot.request.spec import build
+from duckboot.request.spec import Spec, build
 from duckboot.sources import connection_of, opened
 from duckboot.tools.check import assignment, columns, dependence
 from duckboot.tools.check.duplicates import duplicates
@@ -25,19 +26,20 @@ from duckboot.tools.check.subject import Subject
 __all__ = ["Finding", "Findings", "check", "quick_findings"]
 
 
+@spelt_out(Spec)
 def check(
     source: Any,
     metrics: Metric | Sequence[Metric],
     *,
     connection: duckdb.DuckDBPyConnection | None = None,
-    **options: Any,
+    **options: Unpack[CheckOptions],
 ) -> Findings:
     """Looks for ids that repeat or cross arms, dependence along a date, duplicate rows and units that sway a metric.
 
     It takes the arguments of `ci` or, with `variant`, of `compare`. An empty result means that nothing was found.
     """
-    reading, options = reading_among(options)
-    spec = build("ci" if options.get("variant") is None else "compare", metrics, options)
+    reading, others = reading_among(options)
+    spec = build("ci" if options.get("variant") is None else "compare", metrics, others)
     if spec.sketched:
         raise UsageError("check reads the rows, and a sketch no longer has them. Run it on one batch's source.")
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:

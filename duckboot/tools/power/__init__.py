@@ -1,7 +1,10 @@
-"""PowerResult an experiment from past data. The command line imports this for `--help`, so it stays light."""
+"""Plans an experiment from past data. The command line imports this for `--help`, so it stays light."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
+
+from duckboot.request.keywords import PowerOptions, spelt_out
+from duckboot.tools.power.request import Planning, request
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -10,12 +13,13 @@ if TYPE_CHECKING:
     from duckboot.tools.power.plans import PowerResult
 
 
+@spelt_out(Planning)
 def power(
     source: Any,
     metrics: "Metric | Sequence[Metric]",
     *,
     connection: "DuckDBPyConnection | None" = None,
-    **options: Any,
+    **options: Unpack[PowerOptions],
 ) -> "PowerResult":
     """The smallest `lift` that `units` can detect, the `units` that a `lift` needs or, given both, the `power`.
 
@@ -26,9 +30,8 @@ def power(
     from duckboot.request.reading import reading_among
     from duckboot.sources import connection_of, opened
     from duckboot.tools.power.past import planned
-    from duckboot.tools.power.request import request
 
-    reading, options = reading_among(options)
-    asked, spec = request(metrics, options)
+    reading, others = reading_among(options)
+    asked, spec = request(metrics, others)
     with connected(connection or connection_of(source)) as chosen, opened(source, chosen, reading) as past:
         return planned(asked, spec, past, chosen)
