@@ -1,6 +1,7 @@
 """Imports follow the flow of data."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,22 @@ def test_imports_point_one_way(part):
 
 def test_every_part_has_a_layer():
     assert {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")} == set(RANK)
+
+
+def test_no_import_circle():
+    """Imports inside functions and for type checkers count too. A circle raises CycleError, which lists it."""
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+
+    def module_of(name):
+        return name if name in paths else name.rpartition(".")[0]
+
+    # The version is set before the package loads anything that reads it.
+    needs = {
+        module: {module_of(name) for name in imported(path) if name != "duckboot.__version__"} - {module}
+        for module, path in paths.items()
+    }
+    order = list(TopologicalSorter(needs).static_order())
+    assert order.index("duckboot.request.spec") < order.index("duckboot.api.verbs") < order.index("duckboot")

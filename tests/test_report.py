@@ -17,8 +17,9 @@ from rich.cells import cell_len
 
 from duckboot.api.result import Result
 from duckboot.report import progress, terminal
-from duckboot.report.document import Document, Part
+from duckboot.report.document import Document
 from duckboot.report.notes import gathered
+from duckboot.report.part import Part
 from duckboot.report.readout import Readout
 from duckboot.report.verdicts import sentences
 from duckboot.report.wording import figure, places

@@ -4,31 +4,14 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import pyarrow as pa
 
 from duckboot.report import formats, markdown
+from duckboot.report.part import Part
 from duckboot.report.readout import Readout
 from duckboot.results.result_rows import ResultRows
-
-
-@dataclass(frozen=True)
-class Part:
-    """A result, or any Arrow table. `checks` are findings about a result's assumptions, as sentences."""
-
-    rows: ResultRows[Any] | pa.Table
-    name: str | None = None
-    title: str | None = None
-    checks: Sequence[str] = ()
-
-    @property
-    def heading(self) -> str | None:
-        return self.title or self.name
-
-    @property
-    def table(self) -> pa.Table:
-        return self.rows.to_arrow() if isinstance(self.rows, ResultRows) else self.rows
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from duckboot.results.result_rows import ResultRows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from duckboot.report.document import Part
+    from duckboot.report.part import Part
 
 MOST_ROWS = 2_000  # in one metric's table
 MOST_IN_NOTEBOOK = 200

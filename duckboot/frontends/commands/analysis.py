@@ -29,7 +29,7 @@ from duckboot.request.spec import Spec, build
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-    from duckboot.report.document import Part
+    from duckboot.report.part import Part
 
 FAILED = 3
 VERDICTS = ("higher", "lower", "better", "worse", "non_inferior", "inconclusive", "invalid")
@@ -53,7 +53,7 @@ class Analysis:
 
     def run(self, connection: "DuckDBPyConnection", checks: bool, client: Any = None) -> "Part":
         """`checks` adds the cheap checks of the assumptions."""
-        from duckboot.report.document import Part
+        from duckboot.report.part import Part
         from duckboot.sources import opened
 
         analyse = partial(getattr(duckboot, self.verb), metrics=self.metrics, connection=connection, **self.options)
@@ -108,7 +108,8 @@ def analyse(
     files = {} if replicates is None else {replicates: kind_of(replicates, TABLE_KINDS)}
 
     with output.opened(database, job.sources(), also_written=files) as connection, cluster(scheduler) as client:
-        from duckboot.report.document import Document, Part
+        from duckboot.report.document import Document
+        from duckboot.report.part import Part
 
         part = job.run(connection, output.for_people, client)
         result: Any = part.rows

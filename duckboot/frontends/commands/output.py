@@ -116,7 +116,8 @@ class Output:
 
     def deliver_listing(self, rows: "Findings | PowerResult", connection: "DuckDBPyConnection") -> None:
         """As `deliver`, for rows whose own text takes the place of a table."""
-        from duckboot.report.document import Document, Part
+        from duckboot.report.document import Document
+        from duckboot.report.part import Part
 
         readable = self.printed == "table"
         self.deliver(Document([Part(rows.to_arrow())]), connection, quiet=readable)

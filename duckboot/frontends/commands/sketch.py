@@ -57,7 +57,8 @@ def command(
         raise UsageError("--on-conflict needs --append. Add it, or leave --on-conflict out.")
     sources = [source, *filter(None, [options["assignments"]])]
     with output.opened(database, sources) as connection, cluster(scheduler) as client:
-        from duckboot.report.document import Document, Part
+        from duckboot.report.document import Document
+        from duckboot.report.part import Part
 
         table = duckboot.sketch(source, metrics, connection=connection, client=client, **options)
         first = None

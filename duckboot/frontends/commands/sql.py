@@ -44,7 +44,8 @@ def command(script: str | None, texts: tuple[str, ...], output: Output, database
 
     from duckboot.engine.execution import watched
     from duckboot.frontends.sql.running import meters
-    from duckboot.report.document import Document, Part
+    from duckboot.report.document import Document
+    from duckboot.report.part import Part
 
     writes = any(_kind(each) not in READING for each in statements)
     sources = [each.query for each in statements]
