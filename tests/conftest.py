@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import duckdb
@@ -7,6 +8,9 @@ import pytest
 import duckboot
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# The tests start some hundred programs, and each would compile every module anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture
