@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from duckboot.engine.failures import explained, within_memory
 from duckboot.engine.id_screen import screened
-from duckboot.engine.process import single_threaded_blas
+from duckboot.engine.process import single_threaded_blas, workers
 from duckboot.engine.pulling import pull
 from duckboot.engine.repeated_ids import flag_repeated_ids
 from duckboot.engine.runs import Meter, Run
@@ -102,19 +102,18 @@ def watched(
     progress: Progress | None = None,
 ) -> T:
     """Does `work` on a thread of its own, since Python would otherwise see Ctrl-C only when the statement ends."""
-    with ThreadPoolExecutor(1, "duckboot") as pool:
-        outcome = pool.submit(work)
-        try:
-            if not wait([outcome], 1).done:
-                with _shown(progress) as show:
-                    while not wait([outcome], 0.1).done:
-                        show(min((min(meter.done, 1) for meter in meters()), default=None) or None)
-        finally:
-            while not outcome.done():
-                connection.interrupt()
-                for meter in meters():
-                    meter.stop()
-                wait([outcome], 0.01)
+    outcome = workers().submit(work)
+    try:
+        if not wait([outcome], 1).done:
+            with _shown(progress) as show:
+                while not wait([outcome], 0.1).done:
+                    show(min((min(meter.done, 1) for meter in meters()), default=None) or None)
+    finally:
+        while not outcome.done():
+            connection.interrupt()
+            for meter in meters():
+                meter.stop()
+            wait([outcome], 0.01)
     return outcome.result()
 
 

@@ -1,7 +1,10 @@
 """Readies the process for NumPy's work beside DuckDB."""
 
+import os
+import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
@@ -42,3 +45,13 @@ def reuse_freed_memory() -> None:
     This block is never touched, so it costs nothing there or elsewhere.
     """
     np.empty(30 << 20, np.uint8)
+
+
+@cache
+def workers() -> ThreadPoolExecutor:
+    """Threads that calls share, since a new one is slow to start and to warm. It grows only when all are busy."""
+    return ThreadPoolExecutor(sys.maxsize, "duckboot")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=workers.cache_clear)  # a child has none of its parent's threads

@@ -7,7 +7,9 @@ those fields.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import cache
 from numbers import Integral, Real
+from types import MappingProxyType
 from typing import Any, Literal, TypeVar
 
 from duckboot.request.errors import UsageError, suggestion
@@ -86,10 +88,12 @@ def option(kind: Kind, help: str, default: Any = None, **rules: Any) -> Any:
     return field(default=default, metadata={"option": Option(kind, help, default, **rules)})
 
 
-def declared(holder: Any, verb: str | None = None) -> dict[str, Option]:
+@cache
+def declared(holder: Any, verb: str | None = None) -> MappingProxyType[str, Option]:
     """The options of a dataclass, or those that one verb takes."""
     options = {each.name: each.metadata["option"] for each in fields(holder) if each.metadata}
-    return {name: each for name, each in options.items() if verb is None or verb in (each.verbs or (verb,))}
+    taken = {name: each for name, each in options.items() if verb is None or verb in (each.verbs or (verb,))}
+    return MappingProxyType(taken)
 
 
 def checked(holder: Any, verb: str, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The rows of a result. Their fields are the result's columns in every interface."""
 
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any, TypeVar, get_args
 
 from duckboot.request.spec import Spec
@@ -108,6 +109,7 @@ def types_of(row: type[Row], last: list[str]) -> dict[str, Any]:
     return {name: get_args(types[name])[0] if type(None) in get_args(types[name]) else types[name] for name in order}
 
 
+@cache
 def column_types(verb: str) -> dict[str, Any]:
     """Of every column that a verb can return."""
     return types_of(ROWS[verb], _TAIL + _OPTIONAL)

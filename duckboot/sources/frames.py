@@ -4,6 +4,7 @@ import itertools
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -41,11 +42,11 @@ def registered(source: Any, connection: duckdb.DuckDBPyConnection) -> Iterator[S
         described = Source(name, rescan=False)
     else:
         source = _table(source)
-        described = Source(name, rows=len(source))
+        described = _described(name, source)
         if len(source) > _NUMBERED and _POSITION not in source.column_names:
             import numpy as np
 
-            described = Source(name, rows=len(source), position=_POSITION)
+            described = replace(described, position=_POSITION)
             source = source.append_column(_POSITION, [np.arange(len(source))])
     with _reading():
         connection.register(name, source)
@@ -55,6 +56,17 @@ def registered(source: Any, connection: duckdb.DuckDBPyConnection) -> Iterator[S
         # In an aborted transaction nothing can be dropped, and the rollback drops the view.
         with suppress(duckdb.Error):
             connection.unregister(name)
+
+
+def _described(name: str, table: Any) -> Source:
+    import pyarrow as pa
+
+    columns = table.column_names
+    if len({each.lower() for each in columns}) < len(columns):  # DuckDB renames some of these
+        return Source(name, rows=len(table))
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
+    numbers = (each.name.lower() for each in table.schema if any(test(each.type) for test in tests))
+    return Source(name, rows=len(table), columns=tuple(columns), numbers=frozenset(numbers))
 
 
 def _table(source: Any) -> Any:

@@ -11,3 +11,5 @@ class Source:
     rows: int | None = None  # the number of rows, where that is known for free
     notes: tuple[str, ...] = ()  # what the reader did that the user should know
     spelt: tuple[tuple[str, bool], ...] = ()  # columns that may read otherwise as keys, and whether each was one
+    columns: tuple[str, ...] | None = None  # their names, where those are known for free
+    numbers: frozenset[str] = frozenset()  # the columns, in lower case, that are known to hold numbers
