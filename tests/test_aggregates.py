@@ -7,12 +7,14 @@ import pytest
 from scipy import stats
 
 import duckboot
-from duckboot.metrics.aggregates import ALIASES, FORMULAS, KNOWN
+from duckboot.metrics.aggregates import REGISTRY
+from duckboot.metrics.aggregates.formulas import FORMULAS
 
+ARITIES = {name: formula.arity for name, formula in FORMULAS.items()} | {"regr_slope": 2, "regr_intercept": 2}
 OF_SUMS = [
-    f"{name}({'y, x' if FORMULAS[ALIASES.get(name, name)].arity == 2 else 'x > 1' if 'if' in name else 'x'})"
-    for name in [*FORMULAS, *ALIASES]
-    if ALIASES.get(name, name) in FORMULAS and name != "count_star"
+    f"{name}({'y, x' if ARITIES[aggregate.name] == 2 else 'x > 1' if 'if' in name else 'x'})"
+    for name, aggregate in REGISTRY.items()
+    if aggregate.name in ARITIES and name != "count_star"
 ]
 OTHERS = [
     "count(*)",
@@ -54,7 +56,7 @@ def table():
 
 def test_every_duckdb_aggregate_is_known():
     listed = duckdb.sql("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'").fetchall()
-    assert {name for (name,) in listed} <= KNOWN
+    assert {name for (name,) in listed} <= set(REGISTRY)
 
 
 @pytest.mark.parametrize("unit", [None, "u"])

@@ -12,6 +12,7 @@ LAYERS = [
     "request",
     "resampling",
     "inference",
+    "samples",
     "metrics",
     "sources",
     "cells",

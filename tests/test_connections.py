@@ -285,7 +285,7 @@ def test_the_limit_follows_duckdbs(con, monkeypatch):
 
 def test_a_sketch_that_cannot_fit_is_refused_unless_sql_stores_it(con, monkeypatch):
     monkeypatch.setattr(budget, "FLOOR", 10_000)
-    monkeypatch.setattr(budget, "memory_limit", lambda connection: 0)
+    monkeypatch.setattr(budget, "resources_of", lambda connection: budget.Resources(0, 1))
     assert len(duckboot.sketch(ROWS, "avg(x)", unit="u", by="g", where="u < 50", connection=con)) == 50
     with pytest.raises(duckboot.DuckbootError, match="buckets would pass the limit"):
         duckboot.sketch(ROWS, "avg(x)", unit="u", by="g", connection=con)

@@ -133,7 +133,7 @@ def test_each_estimator_takes_a_leading_axis_of_groups(rng):
         (lambda *given: tuple(formulas.quantile_ranks(*given, 0.025)), positive(), 99 * positive(), 100 + positive()),
         (formulas.skew_factors, positive() - 0.5, 20 * positive()),
         (formulas.overfit, 99 * positive(), 5 * positive(), positive()),
-        (diagnostics.bias_ratio, positive(), positive(), positive(99)),
+        (diagnostics.spreads_beyond_bulk, rng.standard_cauchy((GROUPS, UNITS)), counts),
         (diagnostics.balance_t, positive(2), positive(2, 2) * np.eye(2), 99 * positive(2)),
         (diagnostics.spreads_differ, positive(2), 1 + positive(2), 999 * positive(2)),
     ]

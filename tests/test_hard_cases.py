@@ -29,7 +29,9 @@ def two(control, variant, metric="avg(x)", **options):
 @pytest.fixture
 def accelerations(monkeypatch):
     seen, original = [], Distribution.acceleration.func
-    monkeypatch.setattr(Distribution, "acceleration", property(lambda d: seen.append(original(d)) or seen[-1]))
+    monkeypatch.setattr(
+        Distribution, "acceleration", property(lambda d: seen.append(original(d).item()) or original(d))
+    )
     return seen
 
 

@@ -7,10 +7,11 @@ from scipy import stats
 import duckboot
 from duckboot.engine import runs
 from duckboot.inference import methods
-from duckboot.inference.distribution import Joint
+from duckboot.inference.estimates import Estimates
 from duckboot.request.spec import METHODS
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.shifts import draws_and_shifts, shifted_sums
+from duckboot.resampling.weights import fresh_weights
 
 SHAPES = {
     "skewed": lambda rng, n: {"x": rng.lognormal(size=n)},
@@ -26,8 +27,8 @@ SHAPES = {
 @pytest.fixture
 def all_bounds(monkeypatch):
     """The ends of all six intervals from one run's distribution, a row for each seed."""
-    seen, scalar = [], Joint.scalar
-    monkeypatch.setattr(Joint, "scalar", lambda *given: seen.append(scalar(*given)) or seen[-1])
+    seen, scalar = [], Estimates.scalar
+    monkeypatch.setattr(Estimates, "scalar", lambda *given: seen.append(scalar(*given)) or seen[-1])
 
     def bounds(data, seeds, **options):
         ends = []
@@ -36,7 +37,7 @@ def all_bounds(monkeypatch):
                 data, "avg(x)", unit="unit" if "unit" in data else None, seed=seed, method="studentized", **options
             )
             ends.append([methods.METHODS[name](seen[-1]).bounds(0.025) for name in METHODS[1:]])
-        return np.array(ends).reshape(len(seeds), -1), seen[-1].spread
+        return np.array(ends).reshape(len(seeds), -1), seen[-1].spread[0]
 
     return bounds
 
@@ -68,7 +69,7 @@ def test_either_side_of_the_pooling_limit_matches_exact(shape, units, rng, all_b
 @pytest.mark.parametrize(("cells", "most"), [(5, 1), (9, 1), (97, 1), (3000, 1), (40, 30), (400, 3), (600, 10**6)])
 def test_sums_have_the_schemes_moments(scheme, cells, most, rng):
     x, frequencies = rng.exponential(size=cells) + 1, rng.integers(1, most + 1, cells).astype(float)
-    [sums] = IidSampler(frequencies, scheme, rng).sums(x[None], 100_000, None)[0]
+    [[sums]] = IidSampler(frequencies[None], scheme, [rng]).sums(x[None, None], 100_000, None)[0]
     n, about = frequencies.sum(), x - (0 if scheme == "poisson" else x @ frequencies / frequencies.sum())
     variance = about**2 @ frequencies * (n / (n + 1) if scheme == "bayesian" else 1)
     skew = about**3 @ frequencies / variance**1.5 * (2 * n**2 / (n + 1) / (n + 2) if scheme == "bayesian" else 1)
@@ -83,7 +84,7 @@ def test_sums_have_the_schemes_moments(scheme, cells, most, rng):
 def test_shifted_sums_are_the_sums_under_each_shift(length, count, rng):
     draws, shifts = draws_and_shifts(length, count)
     columns, weights = rng.normal(size=(2, length)), rng.poisson(1, (draws, length))
-    sums = shifted_sums(columns, count, lambda start, stop: weights[start:stop])
+    sums = shifted_sums(columns, count, lambda draws: weights)
     for resample in {0, count // 3, count - 1}:
         draw, shift = divmod(resample, shifts)
         assert sums[:, resample] == pytest.approx(columns @ np.roll(weights[draw], -shift), abs=1e-9)
@@ -91,15 +92,26 @@ def test_shifted_sums_are_the_sums_under_each_shift(length, count, rng):
 
 @pytest.mark.parametrize("scheme", ["multinomial", "poisson", "bayesian"])
 def test_balanced_draws_give_as_steady_an_error_as_fresh_ones(scheme, rng):
-    x = rng.normal(size=(1, 100))
-    errors = [IidSampler(np.ones(100), scheme, rng).sums(x, 2000, None)[0].std() for _ in range(300)]
+    x = rng.normal(size=(1, 1, 100))
+    errors = [IidSampler(np.ones((1, 100)), scheme, [rng]).sums(x, 2000, None)[0].std() for _ in range(300)]
     # Fresh draws would give 1, and unbalanced shifts 1.4 or more.
     assert np.std(errors) / np.mean(errors) * np.sqrt(2 * 2000) < 1.2
 
 
 def test_balancing_leaves_the_far_tail_of_a_weight_alone(rng):
-    sums = [IidSampler(np.ones(10), "bayesian", rng).sums(np.eye(1, 10), 15_000, None)[0] for _ in range(150)]
+    sums = [
+        IidSampler(np.ones((1, 10)), "bayesian", [rng]).sums(np.eye(1, 10)[None], 15_000, None)[0] for _ in range(150)
+    ]
     assert np.mean(np.array(sums) > 10 * stats.beta.isf(0.001, 1, 9)) == pytest.approx(0.001, rel=0.08)
+
+
+@pytest.mark.parametrize(("trials", "share"), [(30, 0.5), (50_000, 0.12), (10**6, 3e-6), (10**9, 0.4)])
+def test_two_cells_get_binomial_counts(trials, share, rng):
+    counts = fresh_weights(np.array([share, 1 - share]) * trials, "multinomial", rng, trials, 40_000)[:, 0]
+    ends = np.unique(stats.binom.ppf([0.001, 0.05, 0.5, 0.95, 0.999], trials, share))
+    expected = np.diff(stats.binom.cdf(ends, trials, share), prepend=0, append=1) * len(counts)
+    assert stats.chisquare(np.bincount(np.searchsorted(ends, counts)), expected).pvalue > 0.001
+    assert abs(np.corrcoef(counts[1:], counts[:-1])[0, 1]) < 0.02
 
 
 def test_replicates_of_a_large_run_are_drawn_again(rng, monkeypatch):

@@ -176,8 +176,11 @@ def test_misspelt_calls_are_refused(metric, message):
 
 def test_nonzero_is_parsed():
     calls = ["x, 0, 0.99", "x, 0, 0.99, nonzero := false", "x, nonzero := true, high := 0.99, low := 0"]
-    terms = [planned(f"winsorized_mean({each})").terms[0] for each in calls]
-    assert [(term.shares, term.nonzero) for term in terms] == [((0, 0.99), each) for each in (False, False, True)]
+    data = {"x": [0] * 200 + [*range(1, 51)]}
+    plain, named, nonzero = (duckboot.ci(data, f"winsorized_mean({each})", resamples=100)[0] for each in calls)
+    caps = np.quantile(data["x"], 0.99), np.quantile(data["x"][200:], 0.99)
+    assert plain.estimate == named.estimate == pytest.approx(np.minimum(data["x"], caps[0]).mean())
+    assert nonzero.estimate == pytest.approx(np.minimum(data["x"], caps[1]).mean())
 
 
 @pytest.mark.parametrize("other", ["mode(arm)", "max(arm)", "min(DATE '2024-01-01' + k::INT)", "mode(arm) = 'b'"])

@@ -182,5 +182,6 @@ def test_the_command_gives_the_numbers_of_python(tmp_path):
 
 
 def test_the_options_load_no_heavy_library():
-    program = "import sys, duckboot.frontends.commands.power; sys.exit(bool({'numpy', 'duckdb', 'pyarrow'} & set(sys.modules)))"
+    program = "import sys, duckboot.frontends.commands.power\n"
+    program += "sys.exit(bool({'numpy', 'duckdb', 'pyarrow'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

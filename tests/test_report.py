@@ -63,18 +63,17 @@ def result_of(*rows, **options):
     request = spec.build("compare" if compares else "ci", [row.metric for row in rows[:9]], options)
     table = pa.Table.from_pylist([row.group | {name: row[name] for name in columns(request)} for row in rows])
 
-    def replicates():
-        noise, runs = np.random.default_rng(0).normal(size=2000), []
-        for row in rows:
-            if row.std_error is not None:
-                keys = [*row.group, "metric", *(("variant", "control") if compares else ())]
-                values = (row.difference if compares else row.estimate) + row.std_error * noise
-                run = {name: pa.array([row[name]] * 2000, table[name].type) for name in keys}
-                run |= {"resample": np.arange(2000), "difference" if compares else "estimate": values}
-                runs.append(pa.table(run | ({"lift": values / (abs(row.control_estimate) or 1)} if compares else {})))
-        return pa.concat_tables(runs)
+    def distribution(position):
+        row = rows[position]
+        noise = np.random.default_rng(0).normal(size=0 if row.std_error is None else 2000)
+        values = ((row.difference if compares else row.estimate) or 0) + (row.std_error or 0) * noise
+        return (
+            {"difference": values, "lift": values / (abs(row.control_estimate or 0) or 1)}
+            if compares
+            else {"estimate": values}
+        )
 
-    return Result(request, table, lambda: "SELECT '</pre>'", replicates)
+    return Result(request, table, lambda: "SELECT '</pre>'", lambda: pytest.fail("drawn again"), distribution)
 
 
 def written(rows, kind, **details):

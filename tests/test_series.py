@@ -40,11 +40,11 @@ def test_prefix_sums_and_pooled_blocks_match_explicit_series(scheme, n, length, 
     assert (weights.sum(axis=1) == n).all() and (np.diff(order) % n == 1).mean() == pytest.approx(
         1 - 1 / length, abs=0.03
     )
-    explicit, [fast] = weights @ x, blocks.sums(x[None], 20_000, None)[0]
+    explicit, [[fast]] = weights @ x, blocks.sums(x[None, None], 20_000, None)[0]
     assert fast.std() == pytest.approx(explicit.std(), rel=0.05)
     assert fast.mean() == pytest.approx(explicit.mean(), abs=0.08 * explicit.std())
     if scheme != "moving":
-        assert blocks.covariance(x[None], np.eye(1))[0, 0] == pytest.approx(fast.var(), rel=0.05)
+        assert blocks.covariance(x[None, None], np.ones((1, 1, 1))).item() == pytest.approx(fast.var(), rel=0.05)
 
 
 @pytest.mark.parametrize("method", ["auto", "bca", "studentized", "expanded", "normal"])

@@ -3,31 +3,36 @@
 import numpy as np
 
 from duckboot.analysis.arms import Arm
-from duckboot.analysis.designs import Resampled
 from duckboot.analysis.job import Balance
+from duckboot.analysis.resampled import Resampled, rows_of
 from duckboot.inference import diagnostics
 from duckboot.inference.distribution import Distribution
-from duckboot.resampling.ordered import Ordered
+from duckboot.resampling.batch import only_group
 from duckboot.support.arrays import Floats
 
 
-def of_covariates(arms: list[Arm], run: Resampled) -> list[Balance]:
-    """A test of each covariate's mean, and of its share of NULLs, that varies. Strata are already allowed for."""
-    outputs, covariates = len(arms[0].statistic.names), arms[0].covariates
-    width, found = outputs + len(covariates), []
-    sizes = [size for part in run.joint.parts for size in part.linearisation.sizes]
-    for position, covariate in enumerate(covariates):
-        rows = [outputs + position, width + outputs + position]
-        means, units = run.joint.taken(rows), np.array([sizes[row].units for row in rows])
-        if means.corrected_covariance.any() or means.estimate[0] != means.estimate[1]:
-            t = diagnostics.balance_t(means.estimate, means.corrected_covariance, units)
-            freedom = min(sizes[row].degrees_of_freedom for row in rows)
-            found.append(Balance(covariate.metric.name, bool(position % 2), float(t), freedom))
+def of_covariates(run: Resampled) -> list[list[Balance]]:
+    """For each group, a test of each covariate's mean, and of its share of NULLs, that varies.
+
+    Strata are already allowed for.
+    """
+    arm = run.arms[0]
+    sizes = [size for part in run.parts for size in part.linearisation.sizes]
+    found: list[list[Balance]] = [[] for _ in arm.units]
+    for position, covariate in enumerate(arm.covariates):
+        rows = rows_of(run.arms, len(arm.statistic.names) + position)
+        means, units = run.estimates.taken(rows), np.array([sizes[row].units for row in rows])
+        t = diagnostics.balance_t(means.estimate.T, means.corrected_covariance.T, units.T)
+        degrees_of_freedom = np.min([sizes[row].degrees_of_freedom for row in rows], axis=0)
+        varies = means.corrected_covariance.any(axis=(0, 1)) | (means.estimate[0] != means.estimate[1])
+        for group in np.flatnonzero(varies):
+            test = Balance(covariate.metric.name, bool(position % 2), float(t[group]), float(degrees_of_freedom[group]))
+            found[group].append(test)
     return found
 
 
 def spreads_differ(arms: list[Arm], alone: list[Distribution]) -> bool:
-    """`alone` has each arm's own distribution."""
+    """In one group. `alone` has each arm's own distribution."""
     measures = []
     for arm, d in zip(arms, alone, strict=True):
         residuals, counts = _residuals(arm, d)
@@ -39,8 +44,8 @@ def spreads_differ(arms: list[Arm], alone: list[Distribution]) -> bool:
 
 def _residuals(arm: Arm, d: Distribution) -> tuple[Floats, Floats]:
     """The jackknife of a quantile hardly moves, so there the values stand in."""
-    piece = arm.statistic.pieces[0]
-    if isinstance(piece, Ordered):
-        return piece.points.values, piece.points.frequencies[piece.points.owners]
-    influence, counts = max(d.corrected_influence, key=lambda each: each[0] ** 2 @ each[1])
+    if arm.statistic.quantiles:
+        points = arm.statistic.quantiles[0].points
+        return points.values, points.frequencies[points.owners]
+    influence, counts = map(only_group, max(d.corrected_influence, key=lambda each: np.vdot(each[0] ** 2, each[1])))
     return influence * (1 if arm.statistic.is_total else counts.sum()), counts

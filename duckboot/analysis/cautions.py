@@ -4,54 +4,67 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from duckboot.analysis import periods
 from duckboot.analysis.arms import Arm
 from duckboot.analysis.labels import looks_like_date
 from duckboot.inference import diagnostics
-from duckboot.inference.flags import Note, noted
+from duckboot.inference.flags import GroupNote, Note, noted
 from duckboot.request.errors import counted
+from duckboot.support.arrays import Floats
 
 
-def of_arms(arms: list[Arm]) -> Iterator[Note]:
-    spec = arms[0].job.spec
-    for arm in arms:
-        whole, counts = arm.whole, arm.metric.value_counts
-        if len(counts) > 1 and len(set(map(whole.total, counts))) > 1:
-            yield noted("mixed_rows")
-        unnamed = np.count_nonzero((whole.numbers("_key") == 0) & (whole.numbers("_buckets") == 0)) if spec.unit else 0
-        if unnamed:
-            yield noted("null_unit", count=counted(int(unnamed), "row"))
+def of_arms(arms: list[Arm]) -> Iterator[GroupNote]:
+    spec, metric = arms[0].job.spec, arms[0].metric
+    for whole in (arm.whole for arm in arms):
+        if len(metric.value_counts) > 1:
+            mixed = np.ptp([whole.total(each) for each in metric.value_counts], axis=0)
+            yield from ((group, noted("mixed_rows")) for group in np.flatnonzero(mixed).tolist())
+        if spec.unit:
+            unnamed = np.count_nonzero(((whole.keys | whole.buckets) == 0) & (whole.frequencies > 0), axis=-1)
+            for group in np.flatnonzero(unnamed).tolist():
+                yield group, noted("null_unit", count=counted(int(unnamed[group]), "row"))
     if arms[1:] and not spec.clusters and all(looks_like_date(arm.label or "") for arm in arms):
-        yield noted("date_variant")
-    kept = arms[0].metric.null_counts
-    if any(arm.whole.total(each) < arm.whole.total(arm.job.plan.rows) for arm in arms for each in kept):
-        yield from _of_nulls(arms) if all(arm.rows for arm in arms) else ()
+        yield from ((group, noted("date_variant")) for group in range(len(arms[0].units)))
+    if metric.null_counts:
+        skipped = np.array([_skipped(arm) for arm in arms])
+        lacking = skipped[:, 2].any(axis=0) & np.all([arm.rows for arm in arms], axis=0)
+        for group in np.flatnonzero(lacking).tolist():
+            yield from ((group, note) for note in _of_nulls(arms, *skipped[..., group].T))
 
 
-def of_total(arms: list[Arm], spreads: list[float]) -> Iterator[Note]:
+def of_sharing(arms: list[Arm], recurring: int) -> Iterator[GroupNote]:
+    """Arms that share nearly all their units, or that are periods, do so by design. Such a group is analysed alone."""
+    spec, samples = arms[0].job.spec, [arm.whole for arm in arms]
+    if recurring and not spec.time:
+        yield 0, noted("shared_units", count=counted(recurring, "unit"))
+        if recurring < 0.9 * min(each.units[0] for each in samples) and periods.randomised(spec, samples):
+            yield 0, (None, "If each unit should have one arm, check the assignment.")
+
+
+def of_total(arms: list[Arm], spreads: list[Floats]) -> Iterator[GroupNote]:
     """For Poisson resamples. A count needs no such remark, since all of its error is of that kind."""
+    spec = arms[0].job.spec
+    cure = "If that number was fixed beforehand, give scheme='multinomial'."
+    if spec.sketched and spec.assignments is None:
+        cure = "If the sketch's unit is a date, give it as unit here too."
+    noun = "units" if spec.clusters else "rows"
+    remark = f"Most of this total's error comes from the number of {noun}, which is taken as random. {cure}"
     for arm, spread in zip(arms, spreads, strict=True):
         statistic = arm.statistic
         if statistic.is_total and arm.metric.family == "mean":
-            sums = (statistic.columns @ arm.sample.frequencies)[:, None] * [1, 1 + arm.units**-0.5]
-            usual, more = statistic.value(sums, False)[0]
-            if abs(more - usual) > spread * 0.5**0.5 and not np.isin(statistic.columns, (0, 1)).all():
-                cure = "If that number was fixed beforehand, give scheme='multinomial'."
-                if arm.job.spec.sketched and arm.job.spec.assignments is None:
-                    cure = "If the sketch's unit is a date, give it as unit here too."
-                noun = "units" if arm.job.spec.clusters else "rows"
-                yield (
-                    None,
-                    (f"Most of this total's error comes from the number of {noun}, which is taken as random. {cure}"),
-                )
+            columns, scales = statistic.columns, 1 + np.outer(arm.units**-0.5, [0, 1])
+            usual, more = statistic.value(np.vecdot(columns, arm.sample.frequencies)[..., None] * scales, False)[0].T
+            is_count = ((columns == 0) | (columns == 1)).all(axis=(0, 2))
+            for group in np.flatnonzero((abs(more - usual) > spread * 0.5**0.5) & ~is_count).tolist():
+                yield group, (None, remark)
 
 
-def _of_nulls(arms: list[Arm]) -> Iterator[Note]:
-    """How many rows and units the metric skips for their NULLs, and whether the arms differ in that."""
+def _of_nulls(arms: list[Arm], rows: Floats, units: Floats, lost_rows: Floats, lost_units: Floats) -> Iterator[Note]:
+    """How many of one group's rows and units the metric skips for their NULLs, and whether the arms differ in that."""
     spec = arms[0].job.spec
-    rows, units, rows_skipped, units_skipped = np.array([_skipped(arm) for arm in arms]).T
     # With assignments, a unit without events has a row that the user never sees.
-    kinds = {"rows": (rows_skipped, rows)} if spec.assignments is None else {}
-    kinds |= {"units": (units_skipped, units)} if spec.unit else {}
+    kinds = {"rows": (lost_rows, rows)} if spec.assignments is None else {}
+    kinds |= {"units": (lost_units, units)} if spec.unit else {}
     parts = [f"{some.sum():,.0f} of {every.sum():,.0f} {noun}" for noun, (some, every) in kinds.items() if some.any()]
     if parts:
         yield None, f"Skipped for having no value: {' and '.join(parts)}."
@@ -61,13 +74,17 @@ def _of_nulls(arms: list[Arm]) -> Iterator[Note]:
             return
 
 
-def _skipped(arm: Arm) -> tuple[float, float, float, float]:
-    whole, metric = arm.whole, arm.metric
-    kept = min(sorted(metric.null_counts), key=whole.total)
-    rows = whole.total(arm.job.plan.rows)
-    if not whole.pooled:
-        units = float((whole.numbers(kept) == 0) @ whole.frequencies)
-    else:
+def _skipped(arm: Arm) -> list[Floats]:
+    """Each group's rows and units, and those of each that the term with the most NULLs skips."""
+    whole, metric, names = arm.whole, arm.metric, sorted(arm.metric.null_counts)
+    rows, totals = whole.total(arm.job.plan.rows), np.array([whole.total(name) for name in names])
+    kept = totals.min(axis=0)
+    if (kept == rows).all():
+        units = np.zeros(len(rows))
+    elif whole.pooled:
         # A bucket counts the units that the metric uses, and those are the ones with a value unless it has a FILTER.
-        units = whole.units - whole.total(metric.units) if whole.total(kept) == whole.total(metric.rows) else 0
-    return rows, whole.units, rows - whole.total(kept), units
+        units = np.where(kept == whole.total(metric.rows), whole.units - whole.total(metric.units), 0)
+    else:
+        without = np.array([np.vecdot(whole.numbers(name) == 0, whole.frequencies) for name in names])
+        units = without[totals.argmin(axis=0), np.arange(len(rows))]
+    return [rows, whole.units, rows - kept, units]

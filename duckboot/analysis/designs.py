@@ -1,6 +1,7 @@
 """From arms to the designs that resample them. Every question about the design is settled here, once."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,45 +10,35 @@ from duckboot.analysis.arms import Arm
 from duckboot.analysis.empty_periods import on_calendar
 from duckboot.analysis.job import Job
 from duckboot.analysis.layouts import RowLayout
-from duckboot.analysis.samples import Sample
 from duckboot.analysis.series import series_of
-from duckboot.inference.distribution import Joint
 from duckboot.inference.flags import Note, noted
 from duckboot.inference.rule import FEW_TO_STUDENTIZE
+from duckboot.metrics.plan import Metric
 from duckboot.request.spec import Spec
-from duckboot.resampling.bootstrap import Bootstrap, bootstrap, wild
+from duckboot.resampling.batch import agreed, only_group, require_one_group
+from duckboot.resampling.bootstrap import Bootstrap
 from duckboot.resampling.design import Design, Member, Stratum
+from duckboot.resampling.linearisation import Linearisation
+from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Integers
+from duckboot.support.caching import cached_property
 
 _FEW_FOR_BAYES = 15  # Dirichlet weights give (n − 1) / (n + 1) of a stratum's variance
 
 
 @dataclass(frozen=True)
 class Part:
-    """One design, resampled, with what there is to say of it."""
+    """One design, with what there is to say of it."""
 
-    bootstrap: Bootstrap
-    layout: RowLayout
+    design: Design
+    random_count: bool  # whether the number of units varies between resamples
+    empty: float = 0  # units or periods in which no arm has a cell
+    notes: list[Note] = field(default_factory=list)
+    bootstraps: dict[bool, Bootstrap] = field(default_factory=dict)  # so far, by whether they are studentized
 
-
-@dataclass(frozen=True)
-class Resampled:
-    joint: Joint  # each arm's outputs and then its covariates, arm by arm
-    parts: list[Part]  # the one that holds each arm
-    scheme: str
-    independent: bool  # whether the arms share no unit, period or stratum
-
-    @property
-    def block_length(self) -> float | None:
-        return max(part.bootstrap.design.block_length for part in self.parts) or None
-
-    @property
-    def notes(self) -> list[Note]:
-        return [note for part in self.parts for note in part.layout.notes]
-
-    @property
-    def valid(self) -> bool:
-        return all(code != "invalid_design" for code, _ in self.notes)
+    @cached_property
+    def linearisation(self) -> Linearisation:
+        return Linearisation(self.design)
 
 
 def scheme_for(job: Job, arms: list[Arm], paired: bool = False) -> str:
@@ -72,101 +63,101 @@ def _random_count(job: Job, arms: list[Arm], paired: bool) -> bool:
 
 
 def shared(job: Job, samples: list[Sample]) -> int:
-    """How many units or periods recur among the samples."""
-    if not job.spec.clusters:
+    """How many units or periods recur among the samples. A group in which any do is analysed alone."""
+    if not (job.spec.clusters and samples[1:]):
         return 0
     if samples[0].pooled:
-        return int(samples[0].arm_constant("_shared"))
-    keys = np.sort(np.concatenate([layouts.identities(each, position) for position, each in enumerate(samples)]))
-    return int((keys[1:] == keys[:-1]).sum())
+        return int(only_group(samples[0].taken(samples[0].cells.shared, 0))[0])
+    keys = np.sort(np.hstack([layouts.identities(each, position) for position, each in enumerate(samples)]))
+    recurs = keys[:, 1:] == keys[:, :-1]
+    return int(only_group(recurs).sum()) if agreed(recurs.any(axis=-1)) else 0
 
 
-def resampled(job: Job, arms: list[Arm], scheme: str, paired: bool, studentize: bool, share: float) -> Resampled:
-    """`share` is the part of its group's work that this is."""
-    thin: Integers = np.zeros(0, np.uint64)
-    if job.spec.strata and arms[1:] and not paired and scheme != "poisson":
-        thin = layouts.thin_strata([arm.sample for arm in arms if arm.label is not None])
-    independent = not (paired or len(thin))
-    if arms[1:] and (not independent or any(arm.sample.caps for arm in arms)):
-        part = _part(job, arms, scheme, paired, thin, studentize, share)
-        return Resampled(Joint.of([part.bootstrap]), [part] * len(arms), scheme, independent)
-    for arm in arms:
-        if (scheme, studentize) in arm.parts:
-            job.advance(share / len(arms))
-        else:
-            arm.parts[scheme, studentize] = _part(job, [arm], scheme, False, thin, studentize, share / len(arms))
-    parts = [arm.parts[scheme, studentize] for arm in arms]
-    return Resampled(Joint.of([part.bootstrap for part in parts]), parts, scheme, independent)
+def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers) -> Part:
+    """`thin` has the strata that are drawn whole, with all their arms."""
+    spec, first = job.spec, arms[0]
+    scheme, is_total = "multinomial" if scheme == "wild" else scheme, first.statistic.is_total
+    random_count = scheme == "poisson" or (scheme == "bayesian" and is_total and _random_count(job, arms, paired))
+    fixed_total = is_total and not random_count
+    on_dates = fixed_total and bool(spec.time or periods.dated(spec, first.sample))
+    if arms[1:] or spec.strata or spec.time or first.sample.pooled or on_dates:
+        design, layout = _laid_out(spec, arms, scheme, paired, thin, fixed_total)
+        part = Part(design, random_count, layout.empty, layout.notes)
+    else:
+        members, strata = tuple(map(Member, first.statistics)), (Stratum(slice(None), scheme),)
+        part = Part(Design(members, first.sample.frequencies, strata, first.seeds, spec.exact), random_count)
+
+    design = part.design
+    if spec.future and is_total:
+        design = replace(design, scale=spec.future / only_group(design.frequencies).sum())
+    if spec.time:
+        design = replace(design, series=series_of(design, arms, spec.block_length))
+    elif scheme == "bayesian" and random_count:
+        pooled = any(arm.sample.pooled for arm in arms)
+        units_in_row = sum(arm.sample.units[0] for arm in arms) / design.units[0] if pooled else 1
+        design = replace(design, units_in_row=units_in_row)
+    notes = part.notes
+    if spec.strata:
+        design = for_strata(spec, design, [first.metric], first.metric, scheme)
+        if scheme == "bayesian" and design.strata[1:] and design.units[0] / len(design.strata) < _FEW_FOR_BAYES:
+            reason = "Bayesian weights vary too little in strata this small. Leave scheme out."
+            notes = [*notes, noted("invalid_design", reason=reason)]
+    return Part(design, random_count, part.empty, notes)
 
 
-def _part(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers, studentize: bool, share: float) -> Part:
-    design, layout = _design(job, arms, "multinomial" if scheme == "wild" else scheme, paired, thin)
-
-    def progress(done: float) -> None:
-        job.advance(done * share)
-
-    if scheme == "wild":
-        return Part(wild(design, job.spec.resamples, progress), layout)
-    return Part(bootstrap(design, job.spec.resamples, studentize, progress), layout)
-
-
-def _design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers) -> tuple[Design, RowLayout]:
-    spec, is_total = job.spec, arms[0].statistic.is_total
+def _laid_out(
+    spec: Spec, arms: list[Arm], scheme: str, paired: bool, thin: Integers, fixed_total: bool
+) -> tuple[Design, RowLayout]:
+    """For a single group, whose design has rows other than one arm's cells as they stand."""
+    require_one_group(len(arms[0].units))
     # In an order of their own, so that swapping the arms mirrors every draw.
-    in_order = sorted(arms, key=lambda arm: arm.seed)
+    in_order = sorted(arms, key=lambda arm: arm.seeds)
     samples = [arm.sample for arm in in_order]
     pooled = any(each.pooled for each in samples)
-    random_count = scheme == "poisson" or (scheme == "bayesian" and is_total and _random_count(job, arms, paired))
-    layout = _layout(spec, samples, paired, thin, is_total and not random_count, scheme != "poisson")
+    layout = _layout(spec, samples, paired, thin, fixed_total, scheme != "poisson")
     strata: tuple[Stratum, ...] = (Stratum(slice(None), scheme),)
     if spec.strata or pooled or layout.owners is not None:
         layout, strata = layouts.stratified(layout, scheme)
-
     members = []
     for arm in arms:
         position = in_order.index(arm)
         member = Member(arm.statistic, layout.places[position], layout.repeats[position], _ends(layout, position))
-        if scheme != "poisson" and pooled and (is_total or spec.strata):
-            sizes = arm.sample.numbers("_size")
-            member = replace(member, sizes=sizes, surplus=sizes * layout.evened)
-        members += [member, *(replace(member, statistic=each) for each in arm.covariates)]
-    scale = spec.future / layout.frequencies.sum() if spec.future and is_total else 1
-    design = Design(tuple(members), layout.frequencies, strata, in_order[0].seed, spec.exact, scale=scale)
-
-    if spec.time:
-        return replace(design, series=series_of(design, arms, spec.block_length)), layout
-    if scheme == "bayesian" and random_count:
-        design = replace(design, units_in_row=sum(each.units for each in samples) / design.units if pooled else 1)
-    return _for_strata(spec, design, layout, arms[0], scheme) if spec.strata else (design, layout)
+        if scheme != "poisson" and pooled and (arm.statistic.is_total or spec.strata):
+            sizes, surplus = (
+                member.placed(arm.sample.sizes * each, len(layout.frequencies)) for each in (1, layout.evened)
+            )
+            member = replace(member, sizes=sizes, surplus=surplus)
+        members += [replace(member, statistic=each) for each in arm.statistics]
+    return Design(tuple(members), layout.frequencies[None], strata, in_order[0].seeds, spec.exact), layout
 
 
 def _layout(
     spec: Spec, samples: list[Sample], paired: bool, thin: Integers, fixed_total: bool, fixed: bool
 ) -> RowLayout:
     """`fixed` says that each stratum is drawn at its own size, and `fixed_total` that a total's count is not random."""
+    first = samples[0]
     if not samples[1:]:
-        layout = layouts.alone(samples[0])
+        layout = layouts.alone(first)
     else:
         layout = layouts.paired(samples) if paired or spec.time else layouts.side_by_side(samples, thin)
     if not spec.strata:
         on_dates = fixed_total and layout.owners is None and (spec.time or periods.dated(spec, samples[0]))
         return on_calendar(spec, layout, samples, periods.moments_of_other_arms(spec, samples)) if on_dates else layout
     if fixed and spec.verb == "ci":
-        layout = layouts.as_domain(layout, samples[0])
+        layout = layouts.as_domain(layout, *layouts.sizes_of(first))
     return layouts.without_lone_units(layout, samples) if fixed and (paired or not samples[1:]) else layout
 
 
-def _for_strata(spec: Spec, design: Design, layout: RowLayout, arm: Arm, scheme: str) -> tuple[Design, RowLayout]:
-    """A method that is named keeps the textbook's draws, unless the strata are so small that those would mislead."""
-    per_stratum = design.units / len(design.strata)
-    if scheme == "bayesian" and len(design.strata) > 1 and per_stratum < _FEW_FOR_BAYES:
-        reason = "Bayesian weights vary too little in strata this small. Leave scheme out."
-        return design, replace(layout, notes=[*layout.notes, noted("invalid_design", reason=reason)])
-    if arm.statistic.evaluated:
-        return design, layout
-    auto, small = spec.method == "auto", per_stratum < FEW_TO_STUDENTIZE
-    damped = auto and small and scheme == "multinomial" and arm.metric.family == "mean"
-    return replace(design, rescaled=auto or small, damped=damped), layout
+def for_strata(spec: Spec, design: Design, drawn_with: Sequence[Metric], metric: Metric, scheme: str) -> Design:
+    """A method that is named keeps the textbook's draws, unless the strata are so small that those would mislead.
+
+    `drawn_with` has the metrics that get the same weights. Whole rows cannot take rescaled ones.
+    """
+    if any(each.whole_rows for each in drawn_with):
+        return design
+    auto, small = spec.method == "auto", bool(design.units[0] / len(design.strata) < FEW_TO_STUDENTIZE)
+    damped = auto and small and scheme == "multinomial" and metric.family == "mean"
+    return replace(design, rescaled=auto or small, damped=damped)
 
 
 def _ends(layout: RowLayout, position: int) -> tuple[int, int] | None:

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from duckboot.analysis.layouts import RowLayout
-from duckboot.analysis.samples import Sample
 from duckboot.inference.flags import Note, noted
 from duckboot.request.errors import counted
 from duckboot.request.spec import Spec
+from duckboot.resampling.batch import only_group
 from duckboot.resampling.calendars import calendar, unlikely_gaps
+from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats
 
 _LEFT_OUT = "They were left out; if they really had nothing, add a row of zeros for each."
@@ -21,7 +22,7 @@ def on_calendar(spec: Spec, layout: RowLayout, samples: list[Sample], other_arms
 
     The moments of `other_arms` help to show the calendar, but are no part of this one's.
     """
-    own = [each.numbers("_moment", np.nan) for each in samples]
+    own = [only_group(each.moments) for each in samples]
     of_groups = np.concatenate([each.calendar for each in samples])
     ours = np.concatenate([*own, of_groups])
     if not np.isfinite(ours).all() or any(each.pooled for each in samples):

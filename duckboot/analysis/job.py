@@ -2,14 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
+from duckboot.analysis.statistics import MetricStatistic
 from duckboot.metrics.evaluation import Evaluator
-from duckboot.metrics.plan import Plan
+from duckboot.metrics.plan import Metric, Plan
+from duckboot.metrics.terms import Setting
 from duckboot.request.spec import Spec
+from duckboot.resampling.seeds import Seeds, remembering
 from duckboot.results.rows import R
+from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats
+from duckboot.support.caching import cached_property
 
 
 @dataclass
@@ -17,9 +22,29 @@ class Job:
     spec: Spec
     plan: Plan
     evaluator: Evaluator
-    advance: Callable[[float], None]  # told the share of one group that is newly done; raises when the run is cancelled
+    advance: Callable[[float], None]  # told how many groups' work is newly done; raises once the run is stopped
     executor: Executor | None = None
     failures: list[Exception] = field(default_factory=list)  # raised by Python metrics on the data itself
+
+    @property
+    def counts(self) -> str | None:
+        """The column that says how many units a cell stands for. Counted rows that share a period are one unit."""
+        return None if self.spec.time else self.plan.frequency
+
+    def seeds(self, groups: tuple[int, ...]) -> Seeds:
+        seeds = Seeds((self.spec.seed,), groups)
+        return replace(seeds, drawn=self._drawn) if len(groups) > 1 else seeds
+
+    def statistic(
+        self, metric: Metric, sample: Sample, seeds: Seeds, outputs: tuple[str, ...] | None = None
+    ) -> MetricStatistic:
+        rows = self.plan.rows
+        setting = Setting(self.spec, rows, seeds, self.evaluator, self.advance, self.executor, self.failures, outputs)
+        return MetricStatistic(self.plan, metric, sample, setting)
+
+    @cached_property
+    def _drawn(self) -> Callable[..., Any]:
+        return remembering(self.spec.resamples)
 
 
 @dataclass(frozen=True)
@@ -38,9 +63,12 @@ class Answer(Generic[R]):
 
     row: R
     metric: int  # its position among the metrics given
-    replicates: Floats | None = None  # a row for each of the replicate columns
+    output: int = 0  # and that of its value among the metric's
+    follows_size: bool = False  # whether it is a total, which grows with the number of units
+    resampled: bool = False
+    random_count: bool = False  # whether that number varies between its resamples
+    replicates: Floats | None = None  # from its own draws, a row for the estimate or for each arm's
     simulated: bool = True  # whether its p-value has Monte Carlo noise
-    follows_size: bool = False  # whether it compares totals, which differ if the arms' sizes do
     balance: Sequence[Balance] = ()
 
 

@@ -1,14 +1,15 @@
-"""The rows that a resample draws, and where each arm's cells lie among them."""
+"""The rows that a resample of one group draws, and where each arm's cells lie among them."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from duckboot.analysis.samples import Sample
 from duckboot.inference.flags import Note, noted
 from duckboot.request.errors import listing
+from duckboot.resampling.batch import only_group
 from duckboot.resampling.design import Stratum
-from duckboot.support.arrays import Floats, Integers, spans
+from duckboot.samples.sample import Sample
+from duckboot.support.arrays import Floats, Integers, spans, sums_by
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,9 @@ class RowLayout:
 
 def identities(sample: Sample, position: int) -> Integers:
     """Keys that are equal where cells of different arms hold the same unit, period or bucket."""
-    keys, buckets = sample.numbers("_key").astype(np.uint64), sample.numbers("_buckets") > 0
-    unnamed = np.arange(len(keys), dtype=np.uint64) + np.uint64((position + 1) << 40)
-    return np.where(buckets, keys ^ _strata(sample), np.where(keys, keys, unnamed))
+    unnamed = np.arange(sample.length, dtype=np.uint64) + np.uint64((position + 1) << 40)
+    named = np.where((sample.keys > 0) & (sample.frequencies > 0), sample.keys, unnamed)
+    return np.where(sample.buckets > 0, sample.keys ^ sample.strata, named)
 
 
 def thin_strata(samples: list[Sample]) -> Integers:
@@ -52,32 +53,32 @@ def thin_strata(samples: list[Sample]) -> Integers:
     thin = []
     for sample in samples:
         strata, places = np.unique(_strata(sample), return_inverse=True)
-        thin.append(strata[np.bincount(places, sample.frequencies) == 1])
+        thin.append(strata[np.bincount(places, only_group(sample.frequencies)) == 1])
     return np.unique(np.concatenate(thin))
 
 
 def alone(sample: Sample) -> RowLayout:
-    return RowLayout(sample.frequencies, _strata(sample), sample.numbers("_buckets"), [None], [None])
+    return RowLayout(only_group(sample.frequencies), _strata(sample), only_group(sample.buckets), [None], [None])
 
 
 def paired(samples: list[Sample]) -> RowLayout:
     """A row for each unit, period or bucket, whichever arms have it."""
-    keys = [identities(each, position) for position, each in enumerate(samples)]
+    keys = [only_group(identities(each, position)) for position, each in enumerate(samples)]
     _, firsts, rows = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
     places = [rows[span] for span in spans(map(len, keys))]
     strata = np.concatenate([_strata(each) for each in samples])[firsts]
-    buckets = np.concatenate([each.numbers("_buckets") for each in samples])[firsts]
+    buckets = np.concatenate([only_group(each.buckets) for each in samples])[firsts]
     repeats: list[Floats | None] = [None if np.bincount(each).max() == 1 else np.ones(len(each)) for each in places]
     return RowLayout(np.ones(len(firsts)), strata, buckets, list(places), repeats)
 
 
 def side_by_side(samples: list[Sample], thin: Integers) -> RowLayout:
     """A row for each cell of each arm. The `thin` strata are drawn whole, with all their arms, as matched pairs are."""
-    owners = np.repeat(np.arange(len(samples)), [len(each) for each in samples])
-    frequencies = np.concatenate([each.frequencies for each in samples])
+    owners = np.repeat(np.arange(len(samples)), [each.length for each in samples])
+    frequencies = np.concatenate([only_group(each.frequencies) for each in samples])
     strata = np.concatenate([_strata(each) for each in samples])
-    buckets = np.concatenate([each.numbers("_buckets") for each in samples])
-    cells = spans(map(len, samples))
+    buckets = np.concatenate([only_group(each.buckets) for each in samples])
+    cells = spans(each.length for each in samples)
     own = ~np.isin(strata, thin)
     found, numbers = np.unique(strata, return_inverse=True)
     labels = numbers + owners * len(found)
@@ -96,16 +97,27 @@ def side_by_side(samples: list[Sample], thin: Integers) -> RowLayout:
     )
 
 
-def as_domain(layout: RowLayout, sample: Sample) -> RowLayout:
+def sizes_of(sample: Sample) -> tuple[Floats, Floats]:
+    """Each cell's units, and those of its stratum in the whole source."""
+    return only_group(sample.sizes), only_group(sample.taken(sample.cells.stratum_units, 0))
+
+
+def evened_share(inside: Floats, whole: Floats) -> Floats:
+    """What to take out of the noise in a Poisson count of units, to leave that of a draw from the `whole` stratum."""
+    return 1 - np.sqrt(np.fmax(1 - inside / whole, 0))
+
+
+def as_domain(layout: RowLayout, sizes: Floats, stratum_units: Floats) -> RowLayout:
     """Adds each stratum's units that lie outside the group, so that the group's size is random.
 
+    The arrays give each row's units, and those of its stratum in the whole source.
     Buckets of several units cannot be drawn beside single ones, so they keep part of the noise in their sizes instead.
     """
-    strata, firsts, places = np.unique(_strata(sample), return_index=True, return_inverse=True)
-    inside = np.bincount(places, sample.numbers("_size", 1) * sample.frequencies)
-    outside = np.fmax(sample.numbers("_stratum_units")[firsts] - inside, 0)
-    single = (inside < 1.1 * np.bincount(places, sample.frequencies)) & (outside > 0)
-    evened = np.where(single, 0, 1 - np.sqrt(outside / (inside + outside)))
+    strata, firsts, places = np.unique(layout.strata, return_index=True, return_inverse=True)
+    inside = sums_by(places, sizes * layout.frequencies, len(strata))
+    outside = np.fmax(stratum_units[firsts] - inside, 0)
+    single = (inside < 1.1 * np.bincount(places, layout.frequencies)) & (outside > 0)
+    evened = np.where(single, 0, evened_share(inside, inside + outside))
     return replace(layout.with_empty(outside * single, strata), evened=evened[places])
 
 
@@ -151,7 +163,7 @@ def stratified(layout: RowLayout, scheme: str) -> tuple[RowLayout, tuple[Stratum
     schemes = np.where((scheme == "poisson") & (found % 2 == 1), "multinomial", scheme).astype(object)
     if layout.poisson is not None:
         schemes[strata[found // 2] == layout.poisson] = "poisson"
-    parts = tuple(Stratum(rows, str(each)) for rows, each in zip(spans(sizes.tolist()), schemes, strict=True))
+    parts = tuple(map(Stratum, spans(sizes.tolist()), map(str, schemes), range(len(sizes))))
     if len(labels) == len(numbers) and (order == np.arange(len(order))).all():
         return layout, parts
     rows = np.argsort(order)
@@ -162,12 +174,13 @@ def stratified(layout: RowLayout, scheme: str) -> tuple[RowLayout, tuple[Stratum
 
 
 def _strata(sample: Sample) -> Integers:
-    return sample.numbers("_stratum").astype(np.uint64, copy=False)
+    return only_group(sample.strata)
 
 
 def _names(samples: list[Sample], strata: Integers) -> list[str]:
     names = set()
     for sample in samples:
         found, firsts = np.unique(_strata(sample), return_index=True)
-        names |= set(sample.cells["_stratum_name"].take(sample.index[firsts[np.isin(found, strata)]]).to_pylist())
+        assert sample.cells.stratum_names is not None
+        names |= set(sample.cells.stratum_names.take(sample.index[0, firsts[np.isin(found, strata)]]).to_pylist())
     return sorted("NULL" if each is None else each for each in names)

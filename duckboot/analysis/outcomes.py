@@ -8,11 +8,14 @@ import numpy as np
 from duckboot.analysis.statistics import MetricStatistic
 from duckboot.inference.events import Events
 from duckboot.inference.rule import FEW_EVENTS
+from duckboot.resampling.batch import agreed, only_group
 from duckboot.support.arrays import Floats
 
 
 @dataclass(frozen=True)
 class Outcomes:
+    """Arrays are [group, cell]. A cell with no mass is padding."""
+
     values: Floats  # what the metric would be if every unit were like this cell
     masses: Floats
     frequencies: Floats
@@ -22,86 +25,107 @@ class Outcomes:
         """`empty` counts further units that add nothing to a total."""
         columns, masses, frequencies = statistic.columns, abs(statistic.masses[0]), statistic.sample.frequencies
         if not masses.all():
-            columns, masses, frequencies = columns[:, masses > 0], masses[masses > 0], frequencies[masses > 0]
+            places = np.where(masses > 0, np.arange(masses.shape[1]), masses.argmax(axis=-1, keepdims=True))
+            frequencies = frequencies * (masses > 0)
+            columns, masses = np.take_along_axis(columns, places[None], -1), np.take_along_axis(masses, places, -1)
         if empty:
-            columns, masses = (
-                np.pad(columns, [(0, 0), (0, 1)]),
-                np.append(masses, masses @ frequencies / frequencies.sum()),
-            )
-            frequencies = np.append(frequencies, empty)
-        return cls(statistic.value(columns * (masses @ frequencies / masses), False)[0], masses, frequencies)
+            columns = np.pad(columns, [(0, 0), (0, 0), (0, 1)])
+            masses = np.append(masses, np.vdot(masses, frequencies) / frequencies.sum())[None]
+            frequencies = np.append(frequencies, empty)[None]
+        scales = np.vecdot(masses, frequencies)[:, None] / masses
+        return cls(statistic.value(columns * scales, False)[0], masses, frequencies)
 
     @property
-    def mass(self) -> float:
-        return float(self.masses @ self.frequencies)
+    def mass(self) -> Floats:
+        return np.vecdot(self.masses, self.frequencies)
 
     @property
     def two_sided(self) -> bool:
         """Whether most units are at zero, and the rest lie on both sides of it, as the changes in a rare event do."""
-        if not self.values.min() < 0 < self.values.max():
+        if not self.values.min() < 0:
             return False
-        below, above = (self.values < 0) @ self.frequencies, (self.values > 0) @ self.frequencies
-        return bool(below + above < self.frequencies.sum() / 2 and min(below, above) > (below + above) / 10)
+        below, above = np.vecdot(self.values < 0, self.frequencies), np.vecdot(self.values > 0, self.frequencies)
+        mostly_zero = below + above < self.frequencies.sum(axis=-1) / 2
+        return bool(agreed(mostly_zero & (np.minimum(below, above) > (below + above) / 10)))
 
 
 def two_valued(statistic: MetricStatistic, outcomes: Outcomes, open_ended: bool, contrast: bool) -> Events | None:
     """The two values and the share of each, as if the units were equal and independent."""
-    values, estimate = outcomes.values, float(statistic.estimate[0])
-    low, high = float(values.min()), float(values.max())
-    if not math.isfinite(high - low):
+    values, sample = outcomes.values, statistic.sample
+    low, high = values.min(axis=-1), values.max(axis=-1)
+    if not agreed(np.isfinite(high - low)):
         return None
-    units = statistic.sample.units if statistic.sample.pooled else float(outcomes.frequencies.sum())
-    mass, rounding = outcomes.mass if statistic.is_total else 1, 1e-12 * max(abs(low), abs(high))
-    zero = float(statistic.value(np.zeros((len(statistic.columns), 1)), False)[0, 0]) if open_ended else math.nan
-    if high - low <= rounding:
-        if open_ended and abs(high - zero) > rounding:
-            return Events(units, units, zero, high, mass, open_ended)
-        other = None if contrast or (statistic.is_total and estimate) else _other_value(statistic, outcomes.mass)
-        if other is None:
+    rounding = 1e-12 * np.maximum(abs(low), abs(high))
+    units = sample.units if sample.pooled else outcomes.frequencies.sum(axis=-1)
+    mass = outcomes.mass if statistic.is_total else 1
+    if agreed(high - low <= rounding):
+        return _of_one_value(statistic, outcomes, units, open_ended, contrast)
+    if sample.pooled:
+        if (ends := _in_buckets(outcomes, only_group(sample.sizes), float(rounding[0]))) is None:
             return None
-        low, high = (estimate, other) if open_ended or estimate < other else (other, estimate)
-        return Events(units * (high == estimate), units, low, high, mass, open_ended, assumed=True)
-    if statistic.sample.pooled:
-        ends = _in_buckets(outcomes, statistic.sample.numbers("_size")[abs(statistic.masses[0]) > 0], rounding)
-    else:
-        ends = (low, high) if (np.minimum(values - low, high - values) <= rounding).all() else None
-    if (
-        ends is None
-        or abs(values @ (outcomes.masses * outcomes.frequencies) / outcomes.mass - estimate) > 100 * rounding
-    ):
+        low, high = np.array(ends)[:, None]
+    elif not agreed((np.minimum(values - low[:, None], high[:, None] - values) <= rounding[:, None]).all(axis=-1)):
         return None
+    estimate = statistic.estimate[0]
+    average = np.vecdot(values, outcomes.masses * outcomes.frequencies) / outcomes.mass
     # Any two values are two-valued, so two units show nothing unless they are 0 and 1.
-    if units < 3 and sorted(abs(each / mass) for each in ends) != [0, 1]:
+    binary = (np.sort(abs(np.array([low, high]) / mass), axis=0) == [[0], [1]]).all(axis=0)
+    if agreed((abs(average - estimate) > 100 * rounding) | ((units < 3) & ~binary)):
         return None
     if open_ended:
-        ends = ends if abs(ends[0] - zero) <= rounding else ends[::-1]
-        if abs(ends[0] - zero) > rounding:
+        zero = _with_no_units(statistic)
+        low, high = np.where(abs(low - zero) <= rounding, [low, high], [high, low])
+        if agreed(abs(low - zero) > rounding):
             return None
-    share = float(np.clip((estimate - ends[0]) / (ends[1] - ends[0]), 0, 1))
-    return Events(share * units, units, *ends, mass, open_ended)
+    return Events(np.clip((estimate - low) / (high - low), 0, 1) * units, units, low, high, mass, open_ended)
 
 
-def _other_value(statistic: MetricStatistic, mass: float) -> float | None:
+def _of_one_value(
+    statistic: MetricStatistic, outcomes: Outcomes, units: Floats, open_ended: bool, contrast: bool
+) -> Events | None:
+    estimate, value = statistic.estimate[0], outcomes.values.max(axis=-1)
+    mass = outcomes.mass if statistic.is_total else 1
+    if open_ended and agreed(abs(value - (zero := _with_no_units(statistic))) > 1e-12 * abs(value)):
+        return Events(units, units, zero, value, mass, open_ended)
+    if contrast or (statistic.is_total and agreed(estimate != 0)):
+        return None
+    other = _other_value(statistic, outcomes.mass)
+    if agreed(np.isnan(other)):
+        return None
+    low, high = np.where(open_ended | (estimate < other), [estimate, other], [other, estimate])
+    return Events(units * (high == estimate), units, low, high, mass, open_ended, assumed=True)
+
+
+def _with_no_units(statistic: MetricStatistic) -> Floats:
+    return statistic.value(np.zeros((*statistic.columns.shape[:2], 1)), False)[0, :, 0]
+
+
+def _other_value(statistic: MetricStatistic, mass: Floats) -> Floats:
     """For data that is all 0 or all 1, the metric if it were all the other, provided that it moves in proportion."""
-    totals = statistic.columns @ statistic.sample.frequencies
-    for column in np.flatnonzero((totals == 0) | np.isclose(abs(totals), mass, rtol=1e-12, atol=0)):
-        sums = np.repeat(totals[:, None], 3, axis=1)
-        sums[column] = np.linspace(totals[column], 0 if totals[column] else mass, 3)
-        seen, halfway, other = statistic.value(sums, False)[0]
-        if math.isfinite(other) and other != seen and math.isclose(2 * halfway, seen + other):
-            return float(other)
-    return None
+    totals, found = np.vecdot(statistic.columns, statistic.sample.frequencies), np.full(len(mass), math.nan)
+    at_an_end = (totals == 0) | (abs(abs(totals) - mass) <= 1e-12 * mass)
+    for column in np.flatnonzero(at_an_end.any(axis=-1)):
+        sums = np.repeat(totals[..., None], 3, axis=-1)
+        sums[column] = np.linspace(totals[column], np.where(totals[column], 0, mass), 3, axis=-1)
+        seen, halfway, other = statistic.value(sums, False)[0].T
+        fits = at_an_end[column] & np.isfinite(other) & (other != seen) & np.isclose(2 * halfway, seen + other, 1e-9, 0)
+        found = np.where(np.isnan(found) & fits, other, found)
+    return found
 
 
 def _in_buckets(outcomes: Outcomes, sizes: Floats, rounding: float) -> tuple[float, float] | None:
     """A bucket's sum hides its units' values, unless events are so few that nearly all are alone in theirs."""
-    if len(sizes) != len(outcomes.values) or (outcomes.masses > sizes).any():
+    if len(sizes) != outcomes.values.size:
         return None
-    usual = float(np.median(outcomes.values))
-    unusual = abs(outcomes.values - usual) > rounding
+    real = outcomes.frequencies > 0
+    values, masses = outcomes.values[real], outcomes.masses[real]
+    if (masses > sizes[real[0]]).any():
+        return None
+    usual = float(np.median(values))
+    unusual = abs(values - usual) > rounding
     if unusual.sum() > 2 * FEW_EVENTS:
         return None
-    excess = (outcomes.values - usual)[unusual] * outcomes.masses[unusual]
+    excess = (values - usual)[unusual] * masses[unusual]
     step = excess[np.argmin(abs(excess))]
     events = excess / step
     if events.min() < 0 or abs(events - events.round()).max() > 1e-6 or len(events) < 0.8 * events.sum():

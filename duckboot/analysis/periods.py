@@ -5,9 +5,10 @@ from itertools import pairwise
 import numpy as np
 
 from duckboot.analysis import labels
-from duckboot.analysis.samples import Sample
 from duckboot.cells.calendars import is_named_date
 from duckboot.request.spec import Spec
+from duckboot.resampling.batch import only_group
+from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats
 
 
@@ -24,7 +25,7 @@ def are_periods(spec: Spec, samples: list[Sample]) -> bool:
         return True
     if not all(each.dated for each in samples):
         return False
-    moments = [each.numbers("_moment") for each in samples]
+    moments = [only_group(each.moments) for each in samples]
     ranges = sorted((np.fmin.reduce(each), np.fmax.reduce(each)) for each in moments)
     return all(earlier[1] < later[0] for earlier, later in pairwise(ranges))
 
@@ -36,9 +37,15 @@ def randomised(spec: Spec, samples: list[Sample]) -> bool:
 
 def arms_of(sample: Sample) -> list[Sample]:
     """All the arms of a sample's group, with nothing but their cells and labels."""
-    codes, names = sample.cells["_arm"]
-    cells = ((name, np.flatnonzero(codes == code)) for code, name in enumerate(names) if name is not None)
-    return [Sample(sample.cells, index, np.ones(len(index)), name) for name, index in cells if len(index)]
+    cells, found = sample.cells, []
+    assert cells.arms is not None
+    [group] = only_group(sample.groups[:, None])
+    start, stop = cells.offsets[group : group + 2]
+    for code, label in enumerate(cells.labels):
+        index = start + np.flatnonzero(cells.arms[start:stop] == code)
+        if label is not None and len(index):
+            found.append(Sample(cells, sample.groups, index[None], np.ones((1, len(index))), label))
+    return found
 
 
 def moments_of_other_arms(spec: Spec, samples: list[Sample]) -> Floats:
@@ -47,12 +54,12 @@ def moments_of_other_arms(spec: Spec, samples: list[Sample]) -> Floats:
     if not arms or randomised(spec, arms):
         return np.zeros(0)
     own = {each.label for each in samples}
-    return np.concatenate([[], *(each.numbers("_moment", np.nan) for each in arms if each.label not in own)])
+    return np.concatenate([[], *(only_group(each.moments) for each in arms if each.label not in own)])
 
 
 def are_shared(spec: Spec, samples: list[Sample]) -> bool:
     """Whether the units are periods that recur among the arms, so that their counts say nothing of the split."""
     if not (samples and (spec.time or dated(spec, samples[0]))):
         return False
-    keys = np.concatenate([each.numbers("_key") for each in samples])
+    keys = np.concatenate([only_group(each.keys) for each in samples])
     return len(np.unique(keys)) < len(keys)

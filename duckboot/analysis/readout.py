@@ -1,8 +1,8 @@
 """The step that sees every group: missing arms, the checks of validity, the correction and the verdicts."""
 
 from duckboot.analysis import labels, validity
+from duckboot.analysis.answers import first_columns
 from duckboot.analysis.designs import scheme_for
-from duckboot.analysis.intervals import common
 from duckboot.analysis.job import Answer, Group, Job
 from duckboot.analysis.verdicts import decide
 from duckboot.inference.flags import noted
@@ -67,7 +67,7 @@ def _complete(job: Job, groups: dict[int, Group], names: list[str]) -> None:
 def _absent(job: Job, group: Group, position: int, variant: str, control: str) -> Answer[Comparison]:
     metric = job.plan.metrics[position]
     output = metric.outputs[0] if len(metric.outputs) == 1 else ""
-    row = Comparison(**common(job, metric, output, scheme_for(job, [])), variant=variant, control=control)
+    row = Comparison(**first_columns(job, metric, output, scheme_for(job, [])), variant=variant, control=control)
     row.variant_units, row.control_units = (group.units.get(name, 0) for name in (variant, control))
     row.flag(*noted("no_data", control if variant in group.units else variant))
     return Answer(row, position)

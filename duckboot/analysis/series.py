@@ -3,14 +3,11 @@
 import numpy as np
 
 from duckboot.analysis.arms import Arm
-from duckboot.analysis.evaluated import Evaluated
-from duckboot.resampling.auc import Auc
 from duckboot.resampling.blocks import Blocks
 from duckboot.resampling.dependence import cosine_terms, dependence, persistence
-from duckboot.resampling.design import Design, Series, Stream
+from duckboot.resampling.design import Design, Series
 from duckboot.resampling.jackknife import Jackknife
-from duckboot.resampling.ordered import Ordered
-from duckboot.resampling.winsorized import Winsorized
+from duckboot.resampling.seeds import Stream
 from duckboot.support.arrays import Floats
 
 _SHORT = 5000  # periods up to which the cosine waves may show more variance than the blocks do
@@ -18,7 +15,7 @@ _SHORT = 5000  # periods up to which the cosine waves may show more variance tha
 
 def series_of(design: Design, arms: list[Arm], block_length: float | None) -> Series:
     """Suits the most persistent of the outputs' series. The block length is estimated, unless it is given."""
-    scheme, periods = design.strata[0].scheme, len(design.frequencies)
+    scheme, periods = design.strata[0].scheme, design.rows
     series = [np.nan_to_num(each) for each in _series(design, arms)]
     found = [dependence(each) for each in series]
     length = block_length or max((each.block_length(scheme) for each in found), default=1)
@@ -28,9 +25,9 @@ def series_of(design: Design, arms: list[Arm], block_length: float | None) -> Se
     slow = persistence(np.array(series or [np.zeros(periods)]))
     terms, bias, inflation = int(slow.terms.min()), float(slow.bias.max()), 1 / (1 - variance_bias)
     if periods <= _SHORT and not arms[0].metric.smooth:
-        blocks = Blocks(periods, length, scheme, design.rng(Stream.RESAMPLES), design.exact, periods)
+        blocks = Blocks(periods, length, scheme, design.seeds.generator(Stream.RESAMPLES), design.exact, periods)
         for each in series:
-            resampled = blocks.covariance(each[None], np.eye(1))[0, 0]
+            resampled = blocks.covariance(each[None, None], np.ones((1, 1, 1))).item()
             if resampled > 0:
                 inflation = max(inflation, bias * (cosine_terms(each, terms) ** 2).sum() / resampled)
     return Series(length, variance_bias, float(slow.periods.min()), terms, bias, inflation)
@@ -39,22 +36,8 @@ def series_of(design: Design, arms: list[Arm], block_length: float | None) -> Se
 def _series(design: Design, arms: list[Arm]) -> list[Floats]:
     """What each period adds to the metric or, for two arms, to their difference."""
     if not arms[0].metric.smooth:
-        return [each for arm in arms for each in _levels(arm)]
+        # Their influence is too rough to show the dependence, so their variables stand in.
+        return [each for arm in arms for estimator in arm.statistic.estimators for each in estimator.levels()]
     influence = Jackknife(design).centred[0]
-    by_arm = influence.reshape(len(arms), -1, len(design.frequencies))[:, : len(arms[0].statistic.names)]
+    by_arm = influence.reshape(len(arms), -1, design.rows)[:, : len(arms[0].statistic.names)]
     return list(np.tensordot([1, -1, -1, 1][: len(arms)], by_arm, 1))
-
-
-def _levels(arm: Arm) -> list[Floats]:
-    """Each period's mean of every variable, for metrics whose influence is too rough to show the dependence."""
-    levels = []
-    for piece in arm.statistic.pieces:
-        if isinstance(piece, Evaluated):
-            variables, periods = piece.variables(), piece.owners
-        elif isinstance(piece, Ordered | Auc | Winsorized):
-            variables, periods = [np.unique(piece.points.values, return_inverse=True)[1] * 1.0], piece.points.owners
-        else:
-            levels += list(piece.columns())
-            continue
-        levels += [np.bincount(periods, each - np.nanmean(each), len(arm.sample)) for each in variables]
-    return levels

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from duckboot.analysis.job import Job
-from duckboot.analysis.samples import Sample
 from duckboot.inference.flags import Note, noted
 from duckboot.metrics.plan import Metric
 from duckboot.request.errors import counted
+from duckboot.resampling.batch import only_group
+from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
 
 
@@ -21,15 +22,17 @@ def standardised(
     job: Job, metric: Metric, pair: list[Sample], everyone: list[Sample]
 ) -> tuple[list[Sample], list[Note]]:
     """The pair within the strata that both have. Survey weights keep their own mix, that of `everyone`."""
-    both = np.intersect1d(*(each.numbers("_stratum") for each in pair))
+    both = np.intersect1d(only_group(pair[0].strata), only_group(pair[1].strata))
     if not len(both):
         return pair, [noted("invalid_design", reason="No stratum holds both arms. Use coarser strata.")]
 
     def within(sample: Sample) -> tuple[Sample, Integers, Floats]:
-        kept = sample.where(np.isin(sample.numbers("_stratum"), both))
-        places = np.searchsorted(both, kept.numbers("_stratum"))
-        column = metric.units if kept.pooled and not metric.grows(job.evaluator) else "_size"
-        sizes = np.bincount(places, kept.numbers(job.plan.mass or column, 1) * kept.frequencies, len(both))
+        kept = sample.where(np.isin(sample.strata, both))
+        places = np.searchsorted(both, only_group(kept.strata))
+        column = job.plan.mass or (metric.units if kept.pooled and not metric.grows(job.evaluator) else None)
+        sizes = np.bincount(
+            places, only_group((kept.numbers(column) if column else kept.sizes) * kept.frequencies), len(both)
+        )
         return kept, places, sizes.astype(float)
 
     arms = [within(each) for each in pair]
@@ -38,8 +41,8 @@ def standardised(
     else:
         mix = mantel_haenszel(arms[0][2], arms[1][2])
     standard = [
-        replace(kept, factors=np.nan_to_num(mix / mix.sum() * own.sum() / own, posinf=0)[places])
+        replace(kept, factors=np.nan_to_num(mix / mix.sum() * own.sum() / own, posinf=0)[None, places])
         for kept, places, own in arms
     ]
-    dropped = sum(each.units for each in pair) - sum(each.units for each in standard)
+    dropped = int(sum(each.units[0] for each in pair) - sum(each.units[0] for each in standard))
     return standard, [noted("dropped_strata", count=counted(dropped, "unit"))] if dropped else []

@@ -35,7 +35,9 @@ def decide(job: Job, answers: list[Answer[Comparison]]) -> None:
     for answer in (each for each in tested if each.row.verdict != "invalid"):
         # An interval of no width clears any margin. Only a quantile's, from ties, is evidence.
         blind = (
-            answer.row.std_error == 0 and "no_variation" in answer.row.flags and not metrics[answer.metric].quantiles
+            answer.row.std_error == 0
+            and "no_variation" in answer.row.flags
+            and not metrics[answer.metric].quantile_shares
         )
         _judge(spec, answer, setting(answer, spec.goals), None if blind else setting(answer, spec.margins), len(family))
 

@@ -11,13 +11,13 @@ import duckdb
 import pyarrow as pa
 
 from duckboot.api.result import Result
-from duckboot.engine.budget import memory_limit
+from duckboot.engine.budget import resources_of
 from duckboot.engine.execution import Progress, connected, executed
 from duckboot.engine.failures import within_memory
 from duckboot.engine.id_screen import with_ids
 from duckboot.engine.runs import Meter, Run
 from duckboot.engine.statement import Statement
-from duckboot.engine.tables import replicates_of
+from duckboot.engine.tables import own_replicates, replicates_of
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CiOptions, CompareOptions, spelt_out
@@ -102,12 +102,12 @@ class _Call:
         naming = [*by_columns(self.spec), "metric", *(["variant", "control"] if self.spec.variant else [])]
 
         def replicates() -> pa.Table:
-            """A run too large to keep its replicates is repeated for them."""
+            """A run too large to keep its cells is repeated for them."""
             rows, _, whole = (table, statement, run) if run.has_replicates else self._run(returned=True)
             with within_memory():
                 return replicates_of(whole, rows.select(naming))
 
-        result: Result[Any] = Result(self.spec, table, statement.sql, replicates)
+        result: Result[Any] = Result(self.spec, table, statement.sql, replicates, partial(own_replicates, run))
         for row, (_, answer) in zip(result, run.answers, strict=True):
             if isinstance(row, Comparison):
                 row.signed = answer.row.signed
@@ -116,7 +116,7 @@ class _Call:
     def _run(self, returned: bool) -> tuple[pa.Table, Statement, Run]:
         spec = self.spec
         with connected(self.connection) as connection, ExitStack() as stack:
-            run = Run(spec, Meter(), Evaluator(), partial(memory_limit, connection), self.executor, returned)
+            run = Run(spec, Meter(), Evaluator(), partial(resources_of, connection), self.executor, returned)
             given = [self.source, *([] if spec.assignments is None else [spec.assignments])]
             sources = [stack.enter_context(opened(each, connection, self.reading)) for each in given]
             assignments = sources[1] if sources[1:] else None

@@ -11,7 +11,6 @@ from duckboot.cells.calendars import is_named_date
 from duckboot.cells.population import named
 from duckboot.metrics.layout import CellColumn
 from duckboot.metrics.plan import Plan
-from duckboot.metrics.terms import RowsTerm
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 
@@ -160,7 +159,7 @@ def _pooling(spec: Spec, known_rows: int | None) -> Pooling:
 
 def _has_totals(plan: Plan) -> bool:
     """A function or a macro may turn out to be a total."""
-    opaque = any(isinstance(term, RowsTerm) for metric in plan.metrics for term in metric.terms)
+    opaque = any(term.whole_rows for metric in plan.metrics for term in metric.terms)
     return opaque or any(metric.degree != 0 or metric.calls_macros for metric in plan.metrics)
 
 

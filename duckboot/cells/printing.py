@@ -99,9 +99,8 @@ class Printer:
         return dialect.union([identified.sql, anonymous.sql])
 
     def _period_rank(self) -> str:
-        groups = ", ".join(f"{ROWS}.{name}" for name in self.plan.groups)
-        within = f"PARTITION BY {groups} " if groups else ""
-        return self.dialect.key(f"dense_rank() OVER ({within}ORDER BY {self.plan.units[0]} ASC)")
+        """Over all the groups, so that joint resamples can tell a period wherever it occurs."""
+        return self.dialect.key(f"dense_rank() OVER (ORDER BY {self.plan.units[0]} ASC)")
 
     def _unit_values(self) -> dict[str, str]:
         plan, values = self.plan, {}
@@ -145,7 +144,9 @@ class Printer:
         count = str(plan.buckets)
         if plan.strata:
             stratum = "_stratum" if plan.units else f"({', '.join(plan.strata)}, 1)"
-            count = f"greatest({_FEWEST_BUCKETS}, least({count}, 2 * {count} // count(DISTINCT {stratum})))"
+            # A power of two, so that joint resamples can merge one group's buckets into another's fewer.
+            share = f"pow(2, round(log2(2 * {count} / count(DISTINCT {stratum}))))"
+            count = f"greatest({_FEWEST_BUCKETS}, least({count}, {share}))"
         buckets = self.dialect.key(f"CASE WHEN {units} > {POOLING_LIMIT} THEN {count} ELSE 0 END")
         return [f"{buckets} AS _buckets"]
 

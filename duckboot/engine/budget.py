@@ -7,7 +7,6 @@ import duckdb
 import pyarrow as pa
 
 from duckboot.metrics.plan import Plan
-from duckboot.metrics.terms import RowsTerm
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, counted
 from duckboot.request.spec import Spec
@@ -21,14 +20,24 @@ _RESAMPLE = 45  # while one row is worked out
 _KEPT = 8  # for each resample of each estimate, until its group is done
 _RETURNED = 60  # the same, in a table of replicates
 _WHOLE_ROW = 64  # for each row of a resample that is built in full
+_JOINT = 5  # for each byte of the cells that joint resamples are drawn from
 _SIDE_BY_SIDE = 8  # groups that the budget must hold for them to be analysed at once
 
 
-def memory_limit(connection: duckdb.DuckDBPyConnection) -> int:
-    """It is read on a cursor, since the connection may be in the middle of a statement."""
+@dataclass(frozen=True)
+class Resources:
+    """What DuckDB is allowed."""
+
+    memory: int
+    threads: int
+
+
+def resources_of(connection: duckdb.DuckDBPyConnection) -> Resources:
+    """They are read on a cursor, since the connection may be in the middle of a statement."""
+    settings = "TRY(parse_formatted_bytes(current_setting('memory_limit'))), current_setting('threads')"
     with connection.cursor() as cursor:
-        [(size,)] = cursor.execute("SELECT TRY(parse_formatted_bytes(current_setting('memory_limit')))").fetchall()
-    return 2**63 if size is None else size
+        [(size, threads)] = cursor.execute(f"SELECT {settings}").fetchall()
+    return Resources(2**63 if size is None else size, threads)
 
 
 @dataclass
@@ -37,7 +46,11 @@ class Budget:
 
     spec: Spec
     plan: Plan
-    read_limit: Callable[[], int]
+    read_resources: Callable[[], Resources]
+
+    @cached_property
+    def resources(self) -> Resources:
+        return self.read_resources()
 
     def check_cells(self, count: int, columns: int) -> None:
         if self._holds(_of_cells(count, columns)):
@@ -51,16 +64,14 @@ class Budget:
         cure = next((each for each, applies in cures.items() if applies), "Split the metrics over several runs")
         self._refuse(f"A group of {count:,} or more units, with {counted(len(spec.metrics), 'metric')},", cure)
 
-    def check_group(self, chunks: list[pa.StructArray], groups: int, returned: bool) -> bool:
-        """Whether the group is small enough to be analysed beside others. `returned` asks for all the replicates."""
+    def check_group(self, chunks: list[pa.StructArray]) -> bool:
+        """Whether the group is small enough to be analysed beside others."""
         spec = self.spec
         cells = sum(map(len, chunks))
         estimates = self._outputs * (2 if spec.variant else 1)
-        if spec.variant and (returned or not self._fits_anywhere(estimates * min(cells, limits.ARMS))):
+        if spec.variant and not self._fits_anywhere(estimates * min(cells, limits.ARMS)):
             estimates *= max(len(pa.chunked_array([each.field("_arm") for each in chunks]).unique()) - 1, 1)
         rows = estimates // (2 if spec.variant else 1)
-        if returned:
-            self._check_returned(rows * groups, estimates * groups)
         size: float = (_RESAMPLE + _KEPT * estimates) * spec.resamples
         if not self._holds(size):
             work = f"{counted(rows, 'result row')} in a group × {spec.resamples:,} resamples"
@@ -69,26 +80,32 @@ class Budget:
             size += self._check_counted(chunks, cells)
         return self._holds(_SIDE_BY_SIDE * (size + _of_cells(cells, chunks[0].type.num_fields)))
 
+    def check_returned(self, rows: int) -> None:
+        """For a table of these rows' replicates."""
+        count, cure = rows * self.spec.resamples, "Ask for fewer resamples, metrics or groups"
+        if count > limits.REPLICATES:
+            raise DuckbootError(f"That is past the limit of {limits.REPLICATES:,} replicates. {cure}.")
+        if not self._holds(_RETURNED * count * (2 if self.spec.variant else 1)):
+            self._refuse(f"{count:,} replicates", cure)
+
+    def check_kept(self, size: int) -> None:
+        """For cells of this many bytes that are all held at once."""
+        if not self._holds(_JOINT * size):
+            self._refuse("Joint resamples of so many units", "Ask for fewer metrics or groups")
+
     @cached_property
     def _outputs(self) -> int:
         return sum(len(metric.outputs) or 1 for metric in self.plan.metrics)
 
     @cached_property
     def _size(self) -> int:
-        return max(self.read_limit(), FLOOR)
+        return max(self.resources.memory, FLOOR)
 
     def _holds(self, size: float) -> bool:
         return size <= FLOOR or size <= self._size
 
     def _fits_anywhere(self, estimates: int) -> bool:
         return (_RESAMPLE + _KEPT * estimates) * self.spec.resamples <= FLOOR
-
-    def _check_returned(self, rows: int, estimates: int) -> None:
-        count, cure = rows * self.spec.resamples, "Ask for fewer resamples, metrics or groups"
-        if count > limits.REPLICATES:
-            raise DuckbootError(f"That is past the limit of {limits.REPLICATES:,} replicates. {cure}.")
-        if not self._holds(_RETURNED * estimates * self.spec.resamples):
-            self._refuse(f"{count:,} replicates", cure)
 
     def _check_counted(self, chunks: list[pa.StructArray], cells: int) -> float:
         """The memory for resamples that stand for more rows than the cells hold."""
@@ -99,7 +116,7 @@ class Budget:
                 f"A permutation test takes up to {limits.PERMUTED:,} units, and frequency counts {rows:,.0f}. "
                 "Leave test out."
             )
-        whole = [each.name for each in plan.metrics if any(isinstance(term, RowsTerm) for term in each.terms)]
+        whole = [each.name for each in plan.metrics if each.whole_rows]
         if not whole:
             return 0
         if spec.future:

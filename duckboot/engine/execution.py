@@ -74,8 +74,7 @@ def executed(
             from duckboot.cells.sketches.survey import surveyed
 
             ready = replace(ready, source=surveyed(spec, ready.source, connection))
-        threads = _value(connection, "current_setting('threads')") if spec.by else 1
-        context = pull(connection, ready, run, threads)
+        context = pull(connection, ready, run)
         flag_repeated_ids(run, context)
         run.read_out(context)
         return table_of(run, context)

@@ -1,8 +1,6 @@
 """Feeds a run from Python, which fetches the statement's cells in batches and so needs no UDF."""
 
-from collections import deque
 from collections.abc import Generator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
 import duckdb
@@ -17,29 +15,16 @@ _BATCH = 200_000  # values, in whole chunks of cells
 _CHUNK = 2_048
 
 
-def pull(connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run, threads: int = 1) -> Context:
-    """Analyses every group. With several threads, only the groups of a few batches wait in memory."""
-    relation = connection.sql(recoverable(statement.cells()))
+def pull(connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run) -> Context:
+    """Analyses every group."""
     context = Context()
-    pending: deque[Future[None]] = deque()
-    with ThreadPoolExecutor(threads, "duckboot") as pool, closing(_batches(relation)) as batches:
-        try:
-            for batch in batches:
-                if CONTEXT in batch.schema.names:
-                    batch, context = _apart(batch, context)
-                    run.meter.groups = max(run.meter.groups, 1 if context.groups is None else len(context.groups))
-                for group in run.completed_by(batch.to_struct_array()) if len(batch) else ():
-                    if threads == 1:
-                        run.analyse(group)
-                        continue
-                    pending.append(pool.submit(run.analyse, group))
-                    if len(pending) > 2 * threads:
-                        pending.popleft().result()
-            for each in pending:
-                each.result()
-        except BaseException:
-            run.meter.stop()  # or the pool would wait for the other groups
-            raise
+    with closing(_batches(connection.sql(recoverable(statement.cells())))) as batches:
+        for batch in batches:
+            if CONTEXT in batch.schema.names:
+                batch, context = _apart(batch, context)
+                run.meter.groups = max(run.meter.groups, 1 if context.groups is None else len(context.groups))
+            if len(batch):
+                run.add(batch.to_struct_array())
     run.analyse_rest()
     return context
 

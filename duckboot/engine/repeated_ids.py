@@ -139,7 +139,7 @@ def _rerun(run: Run, sample: pa.Table, unit: tuple[str, ...], stratified: bool) 
         test="bootstrap",
         heterogeneity=False,
     )
-    again = Run(spec, run.meter, job.evaluator, run.memory, job.executor, room=math.inf)
+    again = Run(spec, run.meter, job.evaluator, run.resources, job.executor, room=math.inf)
     statement = Statement(spec, Source("sample", rows=len(sample)), evaluated=job.plan.layout.inputs)
     with private.cursor(sealed=True) as cursor:
         cursor.register("sample", sample)

@@ -1,22 +1,23 @@
-"""A run is one execution of a statement. It gathers cells, and analyses each group as soon as it is whole."""
+"""A run is one execution of a statement. It gathers cells, and analyses the groups that are whole in batches."""
 
 import itertools
 import logging
 import math
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from duckboot.analysis.comparisons import comparisons
-from duckboot.analysis.intervals import intervals
+from duckboot.analysis.driver import analyse
 from duckboot.analysis.job import Answer, Group, Job
+from duckboot.analysis.joint import JointResamples
 from duckboot.analysis.readout import read_out
-from duckboot.engine.budget import Budget
+from duckboot.engine.budget import Budget, Resources
 from duckboot.engine.context import Context, without_views
 from duckboot.engine.decoding import decoded
 from duckboot.engine.process import reuse_freed_memory, single_threaded_blas
@@ -24,8 +25,14 @@ from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import plan
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
+from duckboot.support.arrays import Floats
 
-KEPT = 4_000_000  # replicates that a run holds on to unasked
+T = TypeVar("T")
+U = TypeVar("U")
+
+KEPT = 4_000_000  # replicates, or values in cells, that a run holds on to unasked
+_WAITING = 1 << 22  # values in the cells of whole groups that wait, so that those of one size can go together
+_BATCH_GROUPS, _BATCH_CELLS = 64, 1 << 16
 
 logger = logging.getLogger("duckboot")
 
@@ -49,9 +56,10 @@ class Meter:
 
 
 class Run:
-    """`memory` gives DuckDB's limit, and is called only for large work.
+    """`resources` gives DuckDB's settings, and is called only for large work.
 
-    It keeps its replicates while they number at most `room`, or all of them if they are to be `returned`.
+    While they fit its `room`, it keeps each row's own replicates, and the cells that joint ones are drawn from. If
+    joint ones are sure to be `returned`, it keeps all the cells.
     """
 
     def __init__(
@@ -59,66 +67,93 @@ class Run:
         spec: Spec,
         meter: Meter,
         evaluator: Evaluator,
-        memory: Callable[[], int],
+        resources: Callable[[], Resources],
         executor: Executor | None = None,
         returned: bool = False,
         room: float | None = None,
     ) -> None:
-        self.meter, self.memory, self._returned = meter, memory, returned
-        self._room = math.inf if returned else room or KEPT
+        self.meter, self.resources, self._returned, self._room = meter, resources, returned, room or KEPT
         self.job = Job(spec, plan(spec), evaluator, meter.advance, executor)
         self.notes: list[str] = []
         self.groups: dict[int, Group] = {}
         self.answers: list[tuple[int, Answer]] = []  # each with its group, once the run is read out
-        self._replicates = 0
-        self._waiting: dict[int, list[pa.StructArray]] = {}
+        self._replicates = self._bytes = self._waiting_values = 0
+        self._chunks: dict[int, list[pa.StructArray]] = {}  # of the groups that are not yet analysed
         self._counts: dict[int, int] = {}
+        self._whole: list[int] = []
+        self._kept: dict[int, list[pa.StructArray]] = {}
         self._lock = threading.Lock()
-        self._turn = threading.Lock()  # large groups take turns
-        self._budget = Budget(spec, self.job.plan, memory)
+        self._working = threading.Lock()  # one set of groups is analysed at a time, on every thread
+        self._turn = threading.Lock()  # and large groups take turns
+        self._budget = Budget(spec, self.job.plan, resources)
         reuse_freed_memory()
 
     @property
+    def has_cells(self) -> bool:
+        return self._returned or self._bytes <= 8 * self._room
+
+    @property
     def has_replicates(self) -> bool:
-        return self._replicates <= self._room
+        """Whether it can give `replicates`."""
+        return self.has_cells or self._only_replicates is not None
 
-    def completed_by(self, cells: pa.StructArray) -> Iterator[int]:
-        """Takes a chunk of cells, and gives the groups that are now whole.
+    @property
+    def _only_replicates(self) -> Floats | None:
+        return self.answers[0][1].replicates if len(self.answers) == 1 else None
 
-        The cells of one group are adjacent, and each says how many its group has.
-        """
+    def add(self, cells: pa.StructArray) -> None:
+        """Takes a chunk of cells. Those of one group are adjacent, and each says how many its group has."""
         self.meter.advance(0)
         if "_view" in str(cells.type):
             cells = cells.cast(without_views(pa.field("cells", cells.type)).type)
-        columns = cells.type.num_fields
-        if cells.type.get_field_index("_group") < 0:
-            self._budget.check_cells(self._add(0, cells), columns)
-            return
-        groups, sizes = cells.field("_group").to_numpy(), cells.field("_cells").to_numpy()
-        self._budget.check_cells(int(sizes.max()), columns)
-        starts = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist()]
-        for start, stop in zip(starts, [*starts[1:], len(cells)], strict=True):
-            if self._add(int(groups[start]), cells[start:stop]) == sizes[start]:
-                yield int(groups[start])
-
-    def analyse(self, group: int) -> None:
-        analyse = intervals if self.job.spec.verb == "ci" else comparisons
-        chunks = self._waiting.pop(group)
-        small = self._budget.check_group(chunks, self.meter.groups, self._returned)
-        with nullcontext() if small else self._turn, single_threaded_blas(), np.errstate(all="ignore"):
-            self.meter.advance(0)
-            found = analyse(self.job, group, decoded(chunks))
         with self._lock:
-            self.groups[group] = found
-            self._replicates += len(found.answers) * self.job.spec.resamples
-        if not self.has_replicates:
-            for answer in found.answers:
-                answer.replicates = None
+            self._bytes += cells.nbytes
+            self._budget.check_cells(self._sort_in(cells), cells.type.num_fields)
+            if self._returned:
+                self._budget.check_kept(self._bytes)
+            if self._waiting_values < _WAITING:
+                return
+            whole, self._whole, self._waiting_values = self._whole, [], 0
+        self._analyse(whole)
 
     def analyse_rest(self) -> None:
         """Without `by`, the one group is whole only when the cells end."""
-        for group in list(self._waiting):
-            self.analyse(group)
+        self._analyse(list(self._chunks))
+
+    def joint(self) -> JointResamples:
+        """Once the run is read out, if it `has_cells`."""
+        cells = {group: decoded({group: list(chunks)}) for group, chunks in self._kept.items()}
+        with np.errstate(all="ignore"):
+            return JointResamples(self.job, cells, self.groups)
+
+    def replicates(self) -> list[Floats | None]:
+        """Each row's. Those of several rows are drawn jointly."""
+        self._budget.check_returned(sum(answer.resampled for _, answer in self.answers))
+        if self._only_replicates is not None:
+            return [self._only_replicates]
+        groups = list(dict.fromkeys(group for group, _ in self.answers))
+        return [row.replicates if row else None for rows in self.map(self.joint().of_group, groups) for row in rows]
+
+    def map(self, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        """Does NumPy's work on as many threads as DuckDB has."""
+
+        def guarded(item: T) -> U:
+            try:
+                with np.errstate(all="ignore"):
+                    self.meter.advance(0)
+                    return work(item)
+            except Exception as error:
+                failures.append(error)
+                self.meter.stop(str(error))  # or the pool would wait for the other items
+                raise failures[0] from failures[0].__cause__
+
+        failures: list[Exception] = []
+        threads = min(self._budget.resources.threads, len(items)) if items[1:] else 1
+        with single_threaded_blas():
+            if threads == 1:
+                return list(map(guarded, items))
+            with ThreadPoolExecutor(threads, "duckboot") as pool:
+                return list(pool.map(guarded, items))
 
     def read_out(self, context: Context) -> None:
         notes = [*self.notes, *_unmatched(*context.matches)]
@@ -128,14 +163,64 @@ class Run:
         self.answers = [(group, answer) for group, each in groups.items() for answer in each.answers]
         for (_, answer), note in itertools.product(self.answers, notes):
             answer.row.remark(note)
+        if len(self.answers) > 1 or self.job.spec.resamples > KEPT:
+            self._budget.resources  # noqa: B018 (replicates may be asked for once the connection is closed)
         logger.info("%s: %d rows for %d groups", self.job.spec.verb, len(self.answers), len(groups))
 
-    def _add(self, group: int, cells: pa.StructArray) -> int:
+    def _sort_in(self, cells: pa.StructArray) -> int:
+        """Gives the number of cells in the largest of their groups, as far as that is known."""
+        if cells.type.get_field_index("_group") < 0:
+            return self._append(0, cells)
+        groups, sizes = cells.field("_group").to_numpy(), cells.field("_cells").to_numpy()
+        starts = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist()]
+        runs = zip(groups[starts].tolist(), sizes[starts].tolist(), starts, [*starts[1:], len(cells)], strict=True)
+        values = max(cells.nbytes // (8 * len(cells)), 1)
+        for group, size, start, stop in runs:
+            if self._append(group, cells.slice(start, stop - start)) == size:
+                self._whole.append(group)
+                self._waiting_values += size * values
+        return int(sizes.max())
+
+    def _append(self, group: int, cells: pa.StructArray) -> int:
         """The number of cells that the group now has."""
+        self._chunks.setdefault(group, []).append(cells)
+        self._counts[group] = self._counts.get(group, 0) + len(cells)
+        return self._counts[group]
+
+    def _analyse(self, groups: list[int]) -> None:
+        with self._working:
+            self.map(self._analyse_batch, list(self._batches(groups)))
+
+    def _batches(self, groups: list[int]) -> Iterator[list[int]]:
+        """Groups of about one size, in enough batches to keep the threads busy."""
+        most = min(_BATCH_GROUPS, math.ceil(len(groups) / (2 * self._budget.resources.threads))) if groups[1:] else 1
+        batch: list[int] = []
+        for group in sorted(groups, key=self._counts.__getitem__, reverse=True):
+            if batch and (len(batch) == most or (len(batch) + 1) * self._counts[batch[0]] > _BATCH_CELLS):
+                yield batch
+                batch = []
+            batch.append(group)
+        if batch:
+            yield batch
+
+    def _analyse_batch(self, groups: list[int]) -> None:
+        spec, chunks = self.job.spec, {group: self._chunks.pop(group) for group in groups}
+        small = min(map(self._budget.check_group, chunks.values()))
         with self._lock:
-            self._waiting.setdefault(group, []).append(cells)
-            self._counts[group] = count = self._counts.get(group, 0) + len(cells)
-        return count
+            expected = len(groups) * len(self.job.plan.metrics) * spec.resamples
+            if self._returned:
+                self._budget.check_returned(self.meter.groups * len(self.job.plan.metrics))
+            self._replicates += expected
+            keep = self._replicates <= self._room or self._replicates == spec.resamples
+            if self.has_cells:
+                self._kept |= {group: list(own) for group, own in chunks.items()}
+            else:
+                self._kept.clear()
+        with nullcontext() if small else self._turn:
+            found = analyse(self.job, decoded(chunks), keep)
+        with self._lock:
+            self.groups |= found
+            self._replicates += max(sum(len(each.answers) for each in found.values()) * spec.resamples - expected, 0)
 
 
 def _unmatched(events: int, assigned: int) -> list[str]:

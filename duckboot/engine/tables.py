@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from duckboot.analysis.job import Answer
 from duckboot.engine.context import Context
 from duckboot.engine.runs import Run
 from duckboot.inference.effects import lifts
@@ -55,7 +54,7 @@ def _batch(run: Run, fields: dict[str, Any]) -> pa.RecordBatch:
     rows = [answer.row for _, answer in run.answers]
     own: dict[str, Any] = {"group_id": [group for group, _ in run.answers], "position": range(len(rows))}
     if "values" in fields:
-        own["values"] = [list(_replicate_columns(answer)) for _, answer in run.answers]
+        own["values"] = [list(_replicate_columns(run, each)) for each in run.replicates()]
     arrays = [
         pa.array(
             own[name] if name in own else [getattr(row, name, None) for row in rows], TYPES[each][1], from_pandas=True
@@ -65,9 +64,15 @@ def _batch(run: Run, fields: dict[str, Any]) -> pa.RecordBatch:
     return pa.record_batch(arrays, list(fields))
 
 
+def own_replicates(run: Run, row: int) -> dict[str, Floats]:
+    """By column, those that a row's interval came from. There are none if the run was too large to keep them."""
+    values = _replicate_columns(run, run.answers[row][1].replicates)
+    return dict(zip(REPLICATE_COLUMNS[run.job.spec.verb], values, strict=True))
+
+
 def replicates_of(run: Run, labels: pa.Table) -> pa.Table:
     """`labels` has the naming columns of each of the run's rows."""
-    values = [_replicate_columns(answer) for _, answer in run.answers]
+    values = [_replicate_columns(run, each) for each in run.replicates()]
     counts = [each.shape[1] for each in values]
     table = labels.take(np.repeat(np.arange(len(values)), counts))
     table = table.append_column("resample", [np.concatenate([np.arange(1, count + 1) for count in counts])])
@@ -76,9 +81,9 @@ def replicates_of(run: Run, labels: pa.Table) -> pa.Table:
     return table
 
 
-def _replicate_columns(answer: Answer) -> Floats:
+def _replicate_columns(run: Run, replicates: Floats | None) -> Floats:
     """With NaN for what is undefined. A row with no interval has no replicates."""
-    values = np.zeros((1 + hasattr(answer.row, "variant"), 0)) if answer.replicates is None else answer.replicates
+    values = np.zeros((1 + bool(run.job.spec.variant), 0)) if replicates is None else replicates
     with np.errstate(all="ignore"):
         if len(values) == 2:
             values = np.vstack([values, values[0] - values[1], lifts(*values)])

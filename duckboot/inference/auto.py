@@ -1,38 +1,39 @@
-"""The default intervals. `rule` picks the method, and this applies it."""
+"""The default intervals. `rule` picks the method, and this applies it. Bounds are [lower or upper, group]."""
 
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
 from duckboot.inference import effects, formulas, methods, residuals, rule
-from duckboot.inference.distribution import Distribution, Joint
+from duckboot.inference.curves import Curve, Pivots, Ranked, Student
+from duckboot.inference.distribution import Distribution
+from duckboot.inference.estimates import Estimates
 from duckboot.inference.events import Score, matched
-from duckboot.inference.methods import Curve, Ranked
-from duckboot.inference.summary import MetricSummary, Quantile
+from duckboot.inference.summary import MetricSummary, QuantileSummary
+from duckboot.resampling.batch import agreed
 from duckboot.support.arrays import Floats
 
 # How many times as far as the normal interval a bootstrap-t bound may reach. More would still add coverage, but would
 # take the median width past 1.7 times BCa's in the smallest samples.
 REACH = {"mean": 3, "spread": 2.3}
 
-Bounds = tuple[float, float]
-
 
 @dataclass(frozen=True)
 class Effect:
     method: str
     curve: Curve
-    bounds: Bounds
-    lift: Bounds
+    bounds: Floats
+    lift: Floats
 
 
 def studentizes(family: str, scheme: str) -> bool:
     return family in ("mean", "spread") and scheme != "bayesian"
 
 
-def interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str, Bounds]:
+def interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str, Floats]:
     events, labels = summary.events, summary.labels
     method = _method(d, [summary], events.rarer if events else math.inf, False)
     match method:
@@ -42,44 +43,43 @@ def interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str,
         case "newcombe":
             assert labels
             variance = 0 if d.constant else (d.corrected_error * formulas.student_factor(d.degrees_of_freedom)) ** 2
-            low, high = formulas.newcombe(d.estimate, *labels, variance, tail)
-            return method, (float(low), float(high))
+            return method, formulas.newcombe(d.estimate, *labels, variance, tail)
         case "order_statistics":
-            return method, _around(d.estimate, _order_statistics(summary.quantiles[0], tail))
+            return method, _at_least(_order_statistics(summary.quantiles[0], tail), d.estimate, d.estimate)
         case "student" | "studentized":
-            return method, _around(d.estimate, _in_range(_t_bounds(method, d, summary, tail), d, summary, tail))
-    return method, (d.estimate, d.estimate) if d.constant else _curve(method, d, [summary]).bounds(tail)
+            bounds = _in_range(_t_bounds(method, d, summary, tail), d, summary, tail)
+            return method, _at_least(bounds, d.estimate, d.estimate)
+    return method, np.array([d.estimate, d.estimate]) if d.constant else _curve(method, d).bounds(tail)
 
 
-def effect(arms: Joint, d: Distribution, summaries: list[MetricSummary], independent: bool, tail: float) -> Effect:
+def effect(arms: Estimates, d: Distribution, summaries: list[MetricSummary], independent: bool, tail: float) -> Effect:
     """The difference's curve, and a lift interval that agrees with it about zero."""
     pair = matched(*(each.events for each in summaries))
-    count = min(each.rarer for each in pair) if pair else math.inf
+    count = np.minimum(pair[0].rarer, pair[1].rarer) if pair else math.inf
     if pair and not independent:
         # Of paired outcomes, only those that differ are events.
-        count = min(count, d.corrected_error / pair[0].step * d.corrected_error / pair[1].step)
+        count = np.fmin(count, d.corrected_error / pair[0].step * d.corrected_error / pair[1].step)
     method = _method(d, summaries, count, independent)
     if pair and method == "score":
         score = Score(*pair)
         if not score.applies:
             method = "bonett_price"
-        elif pair[0].low == 0 or pair[0].high == 0:
+        elif agreed(np.equal(pair[0].low, 0) | np.equal(pair[0].high, 0)):
             return Effect(method, score, score.bounds(tail), score.lift(tail))
     if pair and method in ("score", "bonett_price"):
         estimates, covariance = effects.with_added_trials(arms, pair)
-        error = effects.error_of_difference(covariance)
-        added = methods.Student(estimates[0] - estimates[1], (error, error), d.degrees_of_freedom)
         if method == "score":
             return _with_lift(method, score, arms.estimate, covariance, summaries, tail)
+        error = effects.error_of_difference(covariance)
+        added = Student(estimates[0] - estimates[1], (error, error), d.degrees_of_freedom)
         return _with_lift(method, added, estimates, covariance, summaries, tail)
     if method == "pooled_t":
         covariance = _covariance(arms, d, summaries[0].family)
         pooled = residuals.pooled_t(d, effects.error_of_difference(covariance), summaries)
         return _with_lift(method, _at_least_students(d, pooled), arms.estimate, covariance, summaries, tail)
-    curve = _curve(method, d, summaries)
+    curve = _curve(method, d)
     if d.constant:
-        lift = float(effects.lifts(*arms.estimate))
-        return Effect(method, curve, curve.bounds(tail), (lift, lift))
+        return Effect(method, curve, curve.bounds(tail), np.array([effects.lifts(*arms.estimate)] * 2))
     if method in ("student", "symmetric_t"):
         return _with_lift(method, curve, arms.estimate, arms.corrected_covariance, summaries, tail)
     assert isinstance(curve, Ranked)
@@ -88,28 +88,27 @@ def effect(arms: Joint, d: Distribution, summaries: list[MetricSummary], indepen
 
 def gap(d: Distribution, summaries: list[MetricSummary]) -> Curve:
     """For any function of more than two arms."""
-    return _curve(_method(d, summaries, math.inf, False), d, summaries)
+    return _curve(_method(d, summaries, math.inf, False), d)
 
 
 def prediction(
     d: Distribution, futures: Floats, summary: MetricSummary, tail: float, size: int, is_total: bool
-) -> tuple[str, Bounds]:
-    """`d` holds the estimate plus each resample's error in foretelling its own future sample of `size` units."""
-    if summary.events and summary.events.rarer < rule.FEW_EVENTS:
+) -> tuple[str, Floats]:
+    """`d` holds the estimate plus each resample's error in predicting its own future sample of `size` units."""
+    if summary.events and agreed(summary.events.rarer < rule.FEW_EVENTS):
         return "jeffreys", summary.events.prediction_bounds(size, is_total, tail)
     if d.constant:
-        return "percentile", (d.estimate, d.estimate)
-    floor, cap = summary.limits or (-math.inf, math.inf)
-    if summary.limits is None and np.nanmin(futures) >= 0:
-        floor = 0
-    if _near(d.error, d) and np.isfinite(bounds := _widened(d, methods.studentized(d)).bounds(tail)).all():
-        method, (low, high) = "studentized", bounds
-    else:
-        method, (low, high) = "basic", replace(methods.basic(d), levels=methods.expanded(d).levels).bounds(tail)
-    return method, (max(low, floor), min(high, cap))
+        return "percentile", np.array([d.estimate, d.estimate])
+    floor, cap = summary.limits or (np.where(np.fmin.reduce(futures, axis=-1) >= 0, 0, -math.inf), math.inf)
+    if agreed(_near(d.error, d)):
+        bounds = _widened(d, methods.studentized(d)).bounds(tail)
+        if agreed(np.isfinite(bounds).all(axis=0)):
+            return "studentized", _at_most(bounds, floor, cap)
+    bounds = replace(methods.basic(d), levels=methods.expanded(d).levels).bounds(tail)
+    return "basic", _at_most(bounds, floor, cap)
 
 
-def _method(d: Distribution, summaries: list[MetricSummary], events: float, independent: bool) -> str:
+def _method(d: Distribution, summaries: list[MetricSummary], events: Floats | float, independent: bool) -> str:
     summary, designs = summaries[0], [part.design for part in d.parts]
     compared = len(summaries) > 1
     units, strata = sum(each.units for each in designs), sum(len(each.strata) for each in designs)
@@ -117,7 +116,7 @@ def _method(d: Distribution, summaries: list[MetricSummary], events: float, inde
         family=summary.family,
         compared=compared,
         independent=independent,
-        adjusted=d.covariates > 0,
+        adjusted=np.greater(d.origin.covariates, 0),
         bayesian=summary.scheme == "bayesian",
         constant=d.constant,
         events=events,
@@ -127,22 +126,22 @@ def _method(d: Distribution, summaries: list[MetricSummary], events: float, inde
         has_errors=_near(d.corrected_error if independent and summary.family in rule.POOLED else d.error, d),
         by_rank=summary.by_rank,
     )
-    return str(rule.methods(case))
+    return str(agreed(rule.methods(case)))
 
 
-def _covariance(arms: Joint, d: Distribution, family: str) -> Floats:
+def _covariance(arms: Estimates, d: Distribution, family: str) -> Floats:
     """The jackknife sees little of the noise in a cap, which the resamples do."""
-    if family == "trimmed" and d.spread * math.sqrt(d.small_sample[0]) > d.corrected_error:
-        return np.cov(arms.replicates[:, np.isfinite(arms.replicates).all(axis=0)]) * d.small_sample[0]
+    if family == "trimmed" and agreed(d.spread * np.sqrt(d.small_sample[0]) > d.corrected_error):
+        return arms.resampled_covariance * d.small_sample[0]
     return arms.corrected_covariance
 
 
-def _near(error: float | None, d: Distribution) -> bool:
+def _near(error: Floats | None, d: Distribution) -> NDArray[np.bool_]:
     """An error by the delta method that is far from the bootstrap's own means a kink or a pole, and is no guide."""
-    return error is not None and 0.2 * d.spread < error < 5 * d.spread
+    return np.zeros(1, bool) if error is None else (0.2 * d.spread < error) & (error < 5 * d.spread)
 
 
-def _curve(method: str, d: Distribution, summaries: list[MetricSummary]) -> Curve:
+def _curve(method: str, d: Distribution) -> Curve:
     if d.constant:
         return methods.constant(d)
     match method:
@@ -154,81 +153,87 @@ def _curve(method: str, d: Distribution, summaries: list[MetricSummary]) -> Curv
             curve = methods.expanded_bca(d)
             # The jackknife of a metric that is evaluated whole may move in steps, which would pass for heavy tails.
             if all(part.design.linear for part in d.parts):
-                freedom = min(curve.levels.freedom, d.variance_freedom)
-                return replace(curve, levels=replace(curve.levels, freedom=freedom))
+                fewer = np.minimum(curve.levels.degrees_of_freedom, d.jackknife_degrees_of_freedom)
+                return replace(curve, levels=replace(curve.levels, degrees_of_freedom=fewer))
             return curve
     return methods.METHODS[method](d)
 
 
-def _t_bounds(method: str, d: Distribution, summary: MetricSummary, tail: float) -> Bounds:
+def _t_bounds(method: str, d: Distribution, summary: MetricSummary, tail: float) -> Floats:
     if method == "student":
         return methods.student(d).bounds(tail)
-    low, high = _at_least_students(d, _widened(d, methods.studentized(d))).bounds(tail)
+    bounds = _at_least_students(d, _widened(d, methods.studentized(d))).bounds(tail)
     margin = _student_margin(d, tail)
     if summary.contrast:
-        low, high = min(low, d.estimate - margin), max(high, d.estimate + margin)
-    reach = max(REACH[summary.family] * abs(float(ndtri(tail))) * d.spread, margin)
-    return max(low, d.estimate - reach), min(high, d.estimate + reach)
+        bounds = _at_least(bounds, d.estimate - margin, d.estimate + margin)
+    reach = np.maximum(REACH[summary.family] * abs(ndtri(tail)) * d.spread, margin)
+    return _at_most(bounds, d.estimate - reach, d.estimate + reach)
 
 
-def _student_margin(d: Distribution, tail: float) -> float:
-    error = d.corrected_error if d.uneven or d.error is None else d.error
-    return abs(float(stdtrit(d.degrees_of_freedom, tail))) * error
+def _student_margin(d: Distribution, tail: float) -> Floats:
+    if d.error is None:
+        error = d.corrected_error
+    else:
+        error = np.where(d.uneven, d.corrected_error, d.error) if d.uneven.any() else d.error
+    return abs(stdtrit(d.degrees_of_freedom, tail)) * error
 
 
-def _at_least_students(d: Distribution, curve: Ranked) -> Ranked:
+def _at_least_students(d: Distribution, curve: Pivots) -> Pivots:
     """A resampled t has the tails of equal, independent units. Where they are worth fewer, it is stretched to fit."""
-    if not d.uneven:
+    if not d.uneven.any():
         return curve
     low, high = curve.bounds(0.025)
-    return curve.stretched(d.estimate, max(2 * _student_margin(d, 0.025) / (high - low), 1)) if high > low else curve
+    factor = np.fmax(2 * _student_margin(d, 0.025) / (high - low), 1)
+    return curve.stretched(np.where(d.uneven & (high > low), factor, 1))
 
 
-def _widened(d: Distribution, curve: Ranked) -> Ranked:
+def _widened(d: Distribution, curve: Pivots) -> Pivots:
     """For the variance that blocks miss."""
-    variance_bias = max((part.design.series.variance_bias for part in d.parts if part.design.series), default=0)
-    return curve.stretched(d.estimate, 1 / math.sqrt(1 - variance_bias))
+    missed = max((part.design.series.variance_bias for part in d.parts if part.design.series), default=0)
+    return curve.stretched(1 / math.sqrt(1 - missed))
 
 
 def _with_lift(
     method: str, curve: Curve, estimates: Floats, covariance: Floats, summaries: list[MetricSummary], tail: float
 ) -> Effect:
     """A t interval knows nothing of the metric's range. Where it cannot be negative, no lift is below −100%."""
-    low, high = curve.bounds(tail)
-    least, most = effects.inverted_lift(estimates, covariance, (low, high))
-    if estimates[0] == covariance[0, 0] == 0:
-        # A variant that is all zeros shows no noise, and Fieller's method would take it at its word.
-        least, most = min(least, low / abs(estimates[1])), max(most, high / abs(estimates[1]))
-    if estimates[1] > 0 and not summaries[0].signed:
-        least = max(least, -1)
+    bounds = curve.bounds(tail)
+    lift = effects.inverted_lift(estimates, covariance, bounds)
+    # A variant that is all zeros shows no noise, and Fieller's method would take it at its word.
+    silent = (estimates[0] == 0) & (covariance[0, 0] == 0)
+    lift = np.where(silent, _at_least(lift, *bounds / abs(estimates[1])), lift)
+    lift = _at_most(lift, np.where((estimates[1] > 0) & ~summaries[0].signed, -1, -math.inf), math.inf)
     variant, control = (each.limits for each in summaries)
     if variant and control:
-        span = max(variant[1], control[1]) - min(variant[0], control[0])
-        low, high = max(low, -span), min(high, span)
-    return Effect(method, curve, (low, high), (least, most))
+        span = np.maximum(variant[1], control[1]) - np.minimum(variant[0], control[0])
+        bounds = _at_most(bounds, -span, span)
+    return Effect(method, curve, bounds, lift)
 
 
-def _in_range(bounds: Bounds, d: Distribution, summary: MetricSummary, tail: float) -> Bounds:
+def _in_range(bounds: Floats, d: Distribution, summary: MetricSummary, tail: float) -> Floats:
     """Keeps t bounds to the values that the metric can take or, where those are unknown, that a resample can."""
-    low, high = bounds
-    floor, cap = summary.limits or (-math.inf, math.inf)
     if summary.limits is None or (summary.family == "mean" and not summary.contrast):
         # Within known limits, a mean may go as far as Student's bound.
         free = _student_margin(d, tail) if summary.limits else 0
-        if low < min(d.estimate - free, d.replicates.min()) or high > max(d.estimate + free, d.replicates.max()):
-            least, most = d.extremes
-            low, high = max(low, min(least, d.estimate - free)), min(high, max(most, d.estimate + free))
-    return max(low, floor), min(high, cap)
+        least, most = _at_least(d.range, d.estimate - free, d.estimate + free)
+        if (bounds[0] < least).any() or (bounds[1] > most).any():
+            bounds = _at_most(bounds, *_at_least(d.extremes, least, most))
+    return _at_most(bounds, *summary.limits) if summary.limits else bounds
 
 
-def _around(estimate: float, bounds: Bounds) -> Bounds:
-    return min(bounds[0], estimate), max(bounds[1], estimate)
+def _at_least(bounds: Floats, low: Floats | float, high: Floats | float) -> Floats:
+    """Widened to reach from low to high."""
+    return np.array([np.where(low < bounds[0], low, bounds[0]), np.where(high > bounds[1], high, bounds[1])])
 
 
-def _order_statistics(quantile: Quantile, tail: float) -> Bounds:
-    ecdf = quantile.ecdf
-    ranks = formulas.quantile_ranks(quantile.share, quantile.size, ecdf.total, tail)
+def _at_most(bounds: Floats, low: Floats | float, high: Floats | float) -> Floats:
+    """Cut so as to reach no further."""
+    return np.array([np.where(low > bounds[0], low, bounds[0]), np.where(high < bounds[1], high, bounds[1])])
+
+
+def _order_statistics(quantile: QuantileSummary, tail: float) -> Floats:
+    ecdfs = quantile.ecdfs
+    ranks = formulas.quantile_ranks(np.full(len(ecdfs.totals), quantile.share), quantile.size, ecdfs.totals, tail).T
     below = np.floor(ranks)
-    lower, upper = ecdf.at(below + 0.5), ecdf.at(below + 1.5)
-    low, high = lower + (upper - lower) * (ranks - below)
-    return float(low), float(high)
+    lower, upper = ecdfs.at(below + 0.5), ecdfs.at(below + 1.5)
+    return (lower + (upper - lower) * (ranks - below)).T

@@ -9,9 +9,26 @@ from duckboot.support.arrays import Floats
 UNLIKELY = 0.001  # the p-value below which a check fails
 
 
-def bias_ratio(estimate: ArrayLike, spread: ArrayLike, replicates: Floats) -> Floats:
-    """The replicates' bias, in standard errors."""
-    return np.divide(replicates.sum(axis=-1) / replicates.shape[-1] - estimate, spread)
+def spreads_beyond_bulk(values: Floats, counts: Floats) -> np.ndarray:
+    """Whether the values' standard deviation is far more than that of a normal with the same quartiles.
+
+    The usual value of mostly-zero data is left out, or any purchase at all would count as a tail.
+    """
+    order = np.argsort(values, axis=-1)
+    values, counts = (np.take_along_axis(each, order, axis=-1) for each in (values, counts))
+    middle = _quantile(values, counts, 0.5)
+    usual = abs(values - middle[..., None]) <= 1e-9 * abs(values).max(axis=-1, keepdims=True)
+    counts = counts * ~(usual & (np.vecdot(usual, counts) > counts.sum(axis=-1) / 4)[..., None])
+    n, low, high = counts.sum(axis=-1), _quantile(values, counts, 0.25), _quantile(values, counts, 0.75)
+    spread = np.sqrt(np.vecdot((values - (np.vecdot(values, counts) / n)[..., None]) ** 2, counts) / n)
+    # Small counts may have equal quartiles, and then the step from the usual value is their scale.
+    bulk = np.where(high - low <= 1e-9 * spread, np.maximum(high, middle) - np.minimum(low, middle), high - low) / 1.349
+    return (n >= 10) & (spread > (1.5 + 4 / np.sqrt(n)) * bulk)
+
+
+def _quantile(ordered: Floats, counts: Floats, share: float) -> Floats:
+    reached = np.cumsum(counts, axis=-1)
+    return np.take_along_axis(ordered, (reached >= share * reached[..., -1:]).argmax(axis=-1)[..., None], -1)[..., 0]
 
 
 def shares_p(shares: Floats, sizes: Floats) -> Floats:

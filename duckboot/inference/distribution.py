@@ -1,246 +1,254 @@
-"""A bootstrap distribution: what every interval method and flag reads."""
+"""A bootstrap distribution for each group: what every interval method and flag reads."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from duckboot.inference import formulas
+from duckboot.resampling.batch import agreed, combined
 from duckboot.resampling.bootstrap import Bootstrap
 from duckboot.resampling.effective import satterthwaite
-from duckboot.support.arrays import Floats, spans
+from duckboot.resampling.linearisation import EffectiveSize
+from duckboot.resampling.spread import Spread, spread_of
+from duckboot.support.arrays import Floats, Integers, spans
 from duckboot.support.caching import cached_property
 
 _AMPLE = 100  # degrees of freedom beyond which their number no longer matters
 
 
-@dataclass
-class Joint:
-    """Several estimates and their replicates, as functions of independent bootstraps.
+@dataclass(frozen=True)
+class Origin:
+    """The independent bootstraps that some estimates are functions of."""
 
-    `gradient` is their derivative with respect to the values of all the `parts`, in order.
-    """
+    parts: list[Bootstrap] = field(default_factory=list)
+    covariates: Floats | int = 0  # how many were fitted to the same data
+    imbalance: Floats | float = 0  # the chi-squared of their differences between the arms
 
-    estimate: Floats
-    replicates: Floats
-    parts: list[Bootstrap]
-    gradient: Floats
-    covariance: Floats | None
-    covariances: Floats | None
-    covariates: int = 0  # how many were fitted to the same data
-    imbalance: float = 0  # the chi-squared of their differences between the arms
-
-    @classmethod
-    def of(cls, parts: list[Bootstrap]) -> "Joint":
-        estimate = np.concatenate([part.design.estimate for part in parts])
-        if len(parts) == 1:
-            [part] = parts
-            return cls(estimate, part.replicates, parts, np.eye(len(estimate)), part.covariance, part.covariances)
-        replicates, size = np.vstack([part.replicates for part in parts]), len(estimate)
-        for part, span in zip(parts, _spans(parts), strict=True):
-            part.replicates = replicates[span]  # not held twice
-        if parts[0].covariances is None:
-            return cls(estimate, replicates, parts, np.eye(size), None, None)
-        covariance, covariances = np.zeros((size, size)), np.zeros((size, *replicates.shape))
-        for part, span in zip(parts, _spans(parts), strict=True):
-            covariance[span, span], covariances[span, span] = part.covariance, part.covariances
-        return cls(estimate, replicates, parts, np.eye(size), covariance, covariances)
-
-    def taken(self, rows: list[int]) -> "Joint":
-        """Some of the estimates. An undefined one that is left out cannot spoil them."""
-        if rows == list(range(len(self.estimate))):
-            return self
-        square = np.ix_(rows, rows)
-        covariance, covariances = (
-            each if each is None else each[square] for each in (self.covariance, self.covariances)
-        )
-        own = replace(self, estimate=self.estimate[rows], replicates=self.replicates[rows])
-        return replace(own, gradient=self.gradient[rows], covariance=covariance, covariances=covariances)
+    @property
+    def spans(self) -> list[slice]:
+        return spans(len(part.replicates) for part in self.parts)
 
     @cached_property
-    def corrected_covariance(self) -> Floats:
-        """From the units' influences, allowing for their leverage."""
-        covariance = np.zeros((len(self.estimate), len(self.estimate)))
-        for part, span in zip(self.parts, _spans(self.parts), strict=True):
-            (values, counts), slope = part.linearisation.influence, self.gradient[:, span]
-            used = slope.any(axis=0)
-            influence = slope[:, used] @ values[used]
-            covariance += (influence * counts) @ influence.T
-        return covariance * _overfit(self.parts, self.covariates, self.imbalance)[0]
-
-    def mapped(self, estimate: Floats, replicates: Floats, slope: Floats, slopes: Floats | None = None) -> "Joint":
-        """A function of the estimates, given its derivative on the sample and, if that differs, on each resample."""
-        covariance = covariances = None
-        if self.covariance is not None and self.covariances is not None:
-            each = np.broadcast_to(slope[..., None] if slopes is None else slopes, (*slope.shape, replicates.shape[1]))
-            covariance = slope @ self.covariance @ slope.T
-            covariances = np.einsum("isb,jsb->ijb", np.einsum("irb,rsb->isb", each, self.covariances), each)
-        gradient = slope @ self.gradient
-        return Joint(
-            estimate, replicates, self.parts, gradient, covariance, covariances, self.covariates, self.imbalance
-        )
-
-    def contrast(self, *coefficients: float) -> "Distribution":
-        slope = np.array([coefficients], dtype=float)
-        return self.mapped(slope @ self.estimate, slope @ self.replicates, slope).scalar(0, abs(self.estimate).max())
-
-    def scalar(self, row: int = 0, magnitude: float | None = None) -> "Distribution":
-        values, estimate = self.replicates[row], float(self.estimate[row])
-        defined = np.isfinite(values)
-        kept = slice(None) if defined.all() else defined
-        errors = None if self.covariances is None else np.sqrt(np.maximum(self.covariances[row, row, kept], 0))
-        error = None if self.covariance is None else math.sqrt(max(self.covariance[row, row], 0))
-        size = abs(estimate) if magnitude is None else magnitude
-        origin = self.parts, self.gradient[row], self.covariates, self.imbalance
-        return Distribution(estimate, values[kept], len(values), size, error, errors, *origin)
+    def overfit(self) -> tuple[Floats | float, Floats | float]:
+        """What the covariates multiply a variance by, and the share of the degrees of freedom that they leave."""
+        if not np.any(self.covariates):
+            return 1, 1
+        samples = ((len(part.linearisation.samples), part.linearisation.sizes[0].units) for part in self.parts)
+        degrees_of_freedom = sum(count * (units - 1) for count, units in samples)
+        return formulas.overfit(np.maximum(degrees_of_freedom, 1), self.covariates, self.imbalance)
 
 
-@dataclass
+class Influence(NamedTuple):
+    """What each unit adds to the error, as [group, unit], and how many units share each such value."""
+
+    values: Floats
+    counts: Floats
+
+
+@dataclass(frozen=True)
+class _Dependence:
+    """How an estimate hangs on the values of one bootstrap."""
+
+    part: Bootstrap
+    used: NDArray[np.bool_]
+    slope: Floats  # [used value, group]
+
+    def of(self, values: Floats) -> Floats:
+        return combined(self.slope[None], values if self.used.all() else values[self.used])[0]
+
+    @property
+    def sizes(self) -> list[EffectiveSize]:
+        return [size for size, is_used in zip(self.part.linearisation.sizes, self.used, strict=True) if is_used]
+
+    @property
+    def variance(self) -> Floats:
+        if len(self.slope) == 1:
+            return self.slope[0] ** 2 * self.part.moments(int(self.used.argmax())).variance
+        return spread_of(self.of(self.part.replicates)).variance
+
+
+@dataclass(kw_only=True)
 class Distribution:
-    estimate: float
-    replicates: Floats  # those that are defined
-    resamples: int
-    magnitude: float  # of the figures that it was worked out from, which sets the size of its rounding errors
-    error: float | None  # the sample's standard error by the delta method
-    errors: Floats | None  # and each resample's
-    parts: list[Bootstrap]
-    gradient: Floats
-    covariates: int = 0
-    imbalance: float = 0
+    """Arrays have a value for each group, or are [group, resample]."""
+
+    estimate: Floats
+    values: Floats  # in each resample, defined or not
+    magnitude: Floats  # of the figures that it was worked out from, which sets the size of its rounding errors
+    error: Floats | None = None  # the sample's standard error by the delta method
+    variances: Floats | None = None  # and each resample's, squared
+    origin: Origin = field(default_factory=Origin)
+    gradient: Floats = field(default_factory=lambda: np.zeros((0, 1)))
+
+    @property
+    def parts(self) -> list[Bootstrap]:
+        return self.origin.parts
+
+    @property
+    def resamples(self) -> int:
+        return self.values.shape[1]
+
+    @cached_property
+    def moments(self) -> Spread:
+        for part, span in zip(self.parts, self.origin.spans, strict=True):
+            rows = np.flatnonzero(self.gradient[span, 0])
+            if len(rows) == 1 and np.may_share_memory(self.values, part.replicates[rows[0]]):
+                return part.moments(int(rows[0]))
+        return spread_of(self.values)
+
+    @property
+    def defined(self) -> Integers:
+        """The number of resamples in which it has a value."""
+        return self.moments.defined
+
+    @cached_property
+    def replicates(self) -> Floats:
+        """With NaN wherever it has no value."""
+        if (self.defined == self.resamples).all():
+            return self.values
+        return np.where(np.isfinite(self.values), self.values, np.nan)
 
     @cached_property
     def ordered(self) -> Floats:
-        """The replicates in order, with those that differ from the estimate or from zero only by rounding put right."""
+        """The replicates in order, NaN last. Any that differ from the estimate or zero by rounding are put right."""
         ordered = np.sort(self.replicates)
-        for value in (self.estimate, 0):
-            low, high = np.searchsorted(ordered, [value - self.tolerance, value + self.tolerance])
-            ordered[low:high] = value
+        for row, estimate, tolerance in zip(ordered, self.estimate.tolist(), self.tolerance.tolist(), strict=True):
+            for value in (estimate, 0):
+                low, high = row.searchsorted([value - tolerance, value + tolerance])
+                row[low:high] = value
         return ordered
 
     @cached_property
-    def spread(self) -> float:
+    def spread(self) -> Floats:
         """The bootstrap standard error."""
-        return math.sqrt(_variance(self.replicates)) if len(self.replicates) > 1 else math.nan
-
-    @cached_property
-    def tolerance(self) -> float:
-        return 3e-14 * self.magnitude + 1e-11 * self.spread
+        return np.sqrt(self.moments.variance)
 
     @property
+    def bias(self) -> Floats:
+        return self.moments.mean - self.estimate
+
+    @cached_property
+    def tolerance(self) -> Floats:
+        return 3e-14 * self.magnitude + 1e-11 * self.spread
+
+    @cached_property
     def constant(self) -> bool:
-        return self.spread <= 3e-14 * self.magnitude
+        return bool(agreed(self.spread <= 3e-14 * self.magnitude))
+
+    def is_usable(self, tail: float) -> bool:
+        """Whether it has an estimate, and enough replicates that one lies beyond a bound."""
+        enough = (self.defined > 1) & ((self.defined + 1) * tail > 1)
+        return bool(agreed(np.isfinite(self.estimate) & ~np.isinf(self.spread) & enough))
 
     @cached_property
-    def influence(self) -> list[tuple[Floats, Floats]]:
-        """For each part, what each of its units adds to the error, and how many units share each value."""
-        centred = ((part.linearisation.jackknife.centred, used, slope) for part, used, slope in self._slopes)
-        return [(slope @ values[used], counts) for (values, counts), used, slope in centred]
+    def influence(self) -> list[Influence]:
+        """By the jackknife, for each part."""
+        centred = ((each, each.part.linearisation.jackknife.centred) for each in self._dependences)
+        return [Influence(each.of(values), counts) for each, (values, counts) in centred]
 
     @cached_property
-    def corrected_influence(self) -> list[tuple[Floats, Floats]]:
+    def corrected_influence(self) -> list[Influence]:
         """The same for each independent sample, allowing for the units' leverage."""
-        found: list[tuple[Floats, Floats]] = []
-        for part, used, slope in self._slopes:
-            values, counts = part.linearisation.influence
-            influence = slope @ values[used]
-            found += [(influence[rows], counts[rows]) for rows in part.linearisation.samples]
+        found: list[Influence] = []
+        for each in self._dependences:
+            values, counts = each.part.linearisation.influence
+            influence = each.of(values)
+            found += [Influence(influence[:, rows], counts[:, rows]) for rows in each.part.linearisation.samples]
         return found
 
     @cached_property
-    def corrected_error(self) -> float:
-        variance = sum(influence**2 @ counts for influence, counts in self.corrected_influence)
-        return math.sqrt(variance * _overfit(self.parts, self.covariates, self.imbalance)[0])
+    def corrected_error(self) -> Floats:
+        variance = sum(np.vecdot(values**2, counts) for values, counts in self.corrected_influence)
+        return np.sqrt(variance * self.origin.overfit[0])
 
     @property
-    def skewness(self) -> float:
+    def skewness(self) -> Floats:
         """Of the estimate, from the units as one sample: within a stratum of two, residuals are always symmetric."""
-        second = third = 0.0
-        for part, used, slope in self._slopes:
-            influence, counts = slope @ part.linearisation.uncentred[used] / self.spread, part.design.frequencies
-            influence -= influence @ counts / counts.sum()
-            second, third = second + float(influence**2 @ counts), third + float(influence**3 @ counts)
-        return third / second**1.5 if second > 0 else 0
+        second, third = np.zeros((2, len(self.estimate)))
+        for each in self._dependences:
+            counts = each.part.design.frequencies
+            influence = each.of(each.part.linearisation.uncentred) / self.spread[:, None]
+            influence -= (np.vecdot(influence, counts) / counts.sum(axis=-1))[:, None]
+            second += np.vecdot(influence**2, counts)
+            third += np.vecdot(influence**2 * influence, counts)
+        return np.where(second > 0, third / second**1.5, 0)
 
     @cached_property
-    def acceleration(self) -> float:
+    def acceleration(self) -> Floats:
         """From the jackknife, as in SciPy, summed over independent samples; 0 where the jackknife does not move."""
-        largest = max(abs(values).max() for values, _ in self.influence)
-        if not math.isfinite(largest) or largest <= 1e-15 * self.magnitude:
-            return 0
-        second, third = (sum((u / largest) ** power @ counts for u, counts in self.influence) for power in (2, 3))
-        return float(third / (6 * second**1.5))
+        scaled, moves = self._scaled_influence
+        second = sum(np.vecdot(values**2, counts) for values, counts in scaled)
+        third = sum(np.vecdot(values**2 * values, counts) for values, counts in scaled)
+        return np.where(moves, third / (6 * second**1.5), 0)
 
     @cached_property
-    def variance_freedom(self) -> float:
-        """Satterthwaite's degrees of freedom for the jackknife's variance: about n, and fewer under heavy tails."""
-        largest = max(abs(values).max() for values, _ in self.influence)
-        variance = noise = 0.0
-        for values, counts in self.influence:
-            squares = (values / largest) ** 2
-            variance += squares @ counts
-            noise += (squares - squares @ counts / counts.sum()) ** 2 @ counts
-        return max(float(2 * variance**2 / noise), 2) if noise > 0 and largest > 1e-15 * self.magnitude else math.inf
+    def jackknife_degrees_of_freedom(self) -> Floats:
+        """Satterthwaite's, for the jackknife's variance: about n, and fewer under heavy tails."""
+        scaled, moves = self._scaled_influence
+        variance, noise = np.zeros((2, len(self.estimate)))
+        for values, counts in scaled:
+            squares = values**2
+            total = np.vecdot(squares, counts)
+            variance += total
+            noise += np.vecdot((squares - (total / counts.sum(axis=-1))[:, None]) ** 2, counts)
+        return np.where(moves & (noise > 0), np.maximum(2 * variance**2 / noise, 2), np.inf)
 
     @cached_property
-    def extremes(self) -> tuple[float, float]:
+    def range(self) -> Floats:
+        """The least and the greatest replicate."""
+        if (self.defined == self.resamples).all():
+            return np.array([self.values.min(axis=-1), self.values.max(axis=-1)])
+        return np.array([np.fmin.reduce(self.replicates, axis=-1), np.fmax.reduce(self.replicates, axis=-1)])
+
+    @cached_property
+    def extremes(self) -> Floats:
         """The range of one sample's replicates, with the resamples that repeat a single unit."""
-        [(part, used, slope)] = self._slopes
-        alone = slope @ part.design.value(part.design.columns * part.design.units, False)[used]
-        values = np.concatenate([self.replicates, alone[np.isfinite(alone)]])
-        return float(values.min()), float(values.max())
+        [each] = self._dependences
+        design = each.part.design
+        values = np.hstack([each.of(design.value(design.columns * design.units[:, None], False)), self.range.T])
+        values[~np.isfinite(values)] = np.nan
+        return np.array([np.fmin.reduce(values, axis=-1), np.fmax.reduce(values, axis=-1)])
 
     @cached_property
-    def small_sample(self) -> tuple[float, float]:
+    def small_sample(self) -> tuple[Floats, Floats]:
         """The factor by which the bootstrap's variance falls short, and Satterthwaite's degrees of freedom."""
-        variances, freedoms, resampled = [], [], 0.0
-        for part, used, slope in self._slopes:
-            sizes = [size for size, is_used in zip(part.linearisation.sizes, used, strict=True) if is_used]
-            variance = 1 if len(self._slopes) == 1 else _variance(np.dot(slope, part.replicates[used]))
-            variance = variance if variance > 0 else 1e-150
-            resampled += variance
-            variances.append(variance * max(size.inflation for size in sizes))
-            freedoms.append(min(size.degrees_of_freedom for size in sizes))
-        freedom = float(satterthwaite(np.array(variances), np.array(freedoms))) if freedoms[1:] else freedoms[0]
-        factor, left = _overfit(self.parts, self.covariates, self.imbalance)
-        return sum(variances) / resampled * factor, max(freedom * left, 1)
+        parts = self._dependences
+        inflations = np.array([np.max([size.inflation for size in each.sizes], axis=0) for each in parts])
+        degrees = np.array([np.min([size.degrees_of_freedom for size in each.sizes], axis=0) for each in parts])
+        if len(parts) == 1:
+            inflation, degrees_of_freedom = inflations[0], degrees[0]
+        else:
+            variances = np.fmax([each.variance for each in parts], 1e-150)
+            inflation = (variances * inflations).sum(axis=0) / variances.sum(axis=0)
+            degrees_of_freedom = satterthwaite((variances * inflations).T, degrees.T)
+        factor, left = self.origin.overfit
+        return inflation * factor, np.maximum(degrees_of_freedom * left, 1)
 
     @property
-    def degrees_of_freedom(self) -> float:
+    def degrees_of_freedom(self) -> Floats:
         return self.small_sample[1]
 
     @cached_property
-    def uneven(self) -> bool:
+    def uneven(self) -> NDArray[np.bool_]:
         """Whether weights, leverage, strata, covariates or dependence cost degrees of freedom that matter."""
-        costly = self.covariates > 0 or any(
-            size.degrees_of_freedom < 0.9 * (part.design.units - 1)
-            for part, used, _ in self._slopes
-            for size, is_used in zip(part.linearisation.sizes, used, strict=True)
-            if is_used
-        )
-        return costly and self.degrees_of_freedom <= _AMPLE
+        costly = np.greater(self.origin.covariates, np.zeros(len(self.estimate)))
+        for each in self._dependences:
+            for size in each.sizes:
+                costly |= size.degrees_of_freedom < 0.9 * (each.part.design.units - 1)
+        return costly & (self.degrees_of_freedom <= _AMPLE) if costly.any() else costly
 
     @cached_property
-    def _slopes(self) -> list[tuple[Bootstrap, NDArray[np.bool_], Floats]]:
-        slopes = ((part, self.gradient[span]) for part, span in zip(self.parts, _spans(self.parts), strict=True))
-        return [(part, slope != 0, slope[slope != 0]) for part, slope in slopes if slope.any()]
+    def _scaled_influence(self) -> tuple[list[Influence], NDArray[np.bool_]]:
+        """Over its largest value, so that its powers cannot overflow, and whether that is more than rounding."""
+        largest = np.max([abs(values).max(axis=-1) for values, _ in self.influence], axis=0)
+        scaled = [Influence(values / largest[:, None], counts) for values, counts in self.influence]
+        return scaled, np.isfinite(largest) & (largest > 1e-15 * self.magnitude)
 
-
-def _overfit(parts: list[Bootstrap], covariates: int, imbalance: float) -> tuple[float, float]:
-    if not covariates:
-        return 1, 1
-    freedom = sum(len(part.linearisation.samples) * (part.linearisation.sizes[0].units - 1) for part in parts)
-    factor, left = formulas.overfit(max(freedom, 1), covariates, imbalance)
-    return float(factor), float(left)
-
-
-def _spans(parts: list[Bootstrap]) -> list[slice]:
-    return spans(len(part.replicates) for part in parts)
-
-
-def _variance(values: Floats) -> float:
-    """Of those that are defined. NumPy's own takes several times as long."""
-    centred = values - values.sum() / len(values)
-    if math.isnan(squares := float(centred @ centred)) and not (defined := np.isfinite(values)).all():
-        return _variance(values[defined]) if defined.any() else math.nan
-    return squares / max(len(values) - 1, 1)
+    @cached_property
+    def _dependences(self) -> list[_Dependence]:
+        used = agreed(self.gradient != 0)
+        parts = zip(self.parts, self.origin.spans, strict=True)
+        return [
+            _Dependence(part, used[span], self.gradient[span][used[span]]) for part, span in parts if used[span].any()
+        ]

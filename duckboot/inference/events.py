@@ -1,13 +1,14 @@
 """Data with two values, and too few of one to resample: no resample can show an event that the sample lacks."""
 
-import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from duckboot.inference import formulas
-from duckboot.inference.roots import root
+from duckboot.inference.roots import roots
+from duckboot.resampling.batch import agreed
 from duckboot.support.arrays import Floats
 
 
@@ -15,52 +16,52 @@ from duckboot.support.arrays import Floats
 class Events:
     """A metric that goes from `low` to `high` as the share of trials with an event goes from 0 to 1.
 
-    The counts are effective ones.
+    The counts are effective ones, and each array has a value for each group.
     """
 
-    events: float
-    trials: float
-    low: float = 0
-    high: float = 1
-    mass: float = 1  # for a total, the weight of all the units
+    events: Floats
+    trials: Floats
+    low: Floats | float = 0
+    high: Floats | float = 1
+    mass: Floats | float = 1  # for a total, the weight of all the units
     open_ended: bool = False  # whether the number of trials is random too
     assumed: bool = False  # whether the data shows one value, so that the other is taken from a 0/1 outcome
 
     @property
-    def rarer(self) -> float:
-        return self.events if self.open_ended else min(self.events, self.trials - self.events)
+    def rarer(self) -> Floats:
+        return self.events if self.open_ended else np.minimum(self.events, self.trials - self.events)
 
     @property
-    def step(self) -> float:
+    def step(self) -> Floats:
         """How far one event moves the metric."""
-        return abs(self.high - self.low) / self.trials
+        return np.abs(self.high - self.low) / self.trials
 
     @property
-    def estimate(self) -> float:
+    def estimate(self) -> Floats:
         return self._at(self.events / self.trials)
 
-    def bounds(self, tail: float) -> tuple[float, float]:
+    def bounds(self, tail: float) -> Floats:
         if self.open_ended:
             shares = np.divide(formulas.jeffreys_count(self.events, tail), self.trials)
         else:
             shares = np.array(formulas.jeffreys(self.events, self.trials, tail))
-        low, high = sorted(map(self._at, shares))
-        return low, high
+        return np.sort(self._at(shares), axis=0)
 
-    def prediction_bounds(self, size: int, is_total: bool, tail: float) -> tuple[float, float]:
+    def prediction_bounds(self, size: int, is_total: bool, tail: float) -> Floats:
         """The range over `size` new trials. Both samples' noise together is that of one smaller sample."""
         part = size / (size + self.trials)
         counts = Events(self.events * part, self.trials * part, 0, size).bounds(tail)
-        low, high = sorted(self._at(round(each) / size) * (size / self.trials if is_total else 1) for each in counts)
-        return low, high
+        return np.sort(self._at(counts.round() / size) * (size / self.trials if is_total else 1), axis=0)
 
-    def with_prior(self, replicates: Floats, rng: np.random.Generator) -> Floats:
+    def with_prior(self, replicates: Floats, generators: list[np.random.Generator]) -> Floats:
         """Bayesian replicates with half a trial more of each outcome: Jeffreys' prior."""
-        seen, lows, highs = (rng.standard_gamma(shape, len(replicates)) for shape in (self.trials, 0.5, 0.5))
-        return (seen * replicates + lows * self.low + highs * self.high) / (seen + lows + highs)
+        each = zip(generators, self.trials, strict=True)
+        gammas = [rng.standard_gamma([[trials], [0.5], [0.5]], (3, replicates.shape[1])) for rng, trials in each]
+        seen, lows, highs = np.transpose(gammas, (1, 2, 0))
+        return ((seen * replicates.T + lows * self.low + highs * self.high) / (seen + lows + highs)).T
 
-    def _at(self, share: float) -> float:
-        return float(self.low * (1 - share) + self.high * share)
+    def _at(self, share: Floats) -> Floats:
+        return self.low * (1 - share) + self.high * share
 
 
 def matched(variant: Events | None, control: Events | None) -> tuple[Events, Events] | None:
@@ -72,9 +73,9 @@ def matched(variant: Events | None, control: Events | None) -> tuple[Events, Eve
     for arm in (variant, control):
         own = np.array([arm.estimate] * 2 if arm.assumed else [arm.low, arm.high]) / arm.mass
         same = abs(own - ends) <= 1e-9 * abs(ends[1] - ends[0])
-        if not (same.any() if arm.assumed else same.all()):
+        if not agreed(same.any(axis=0) if arm.assumed else same.all(axis=0)):
             return None
-        events = arm.trials * bool(same[1]) if arm.assumed else arm.events
+        events = arm.trials * same[1] if arm.assumed else arm.events
         pair.append(replace(arm, events=events, low=ends[0] * arm.mass, high=ends[1] * arm.mass))
     return pair[0], pair[1]
 
@@ -85,58 +86,56 @@ class Score:
 
     variant: Events
     control: Events
+    simulated: ClassVar[bool] = False
 
     @property
     def applies(self) -> bool:
         """Whether the metric's difference is a multiple of the shares'. That of totals over unequal arms is not."""
-        return math.isclose(self.variant.mass, self.control.mass)
+        return bool(agreed(np.isclose(self.variant.mass, self.control.mass, 1e-9, 0)))
 
-    def tails(self) -> tuple[float, float]:
-        z = self._of_difference(0)
-        return max(float(ndtr(-z)), 1e-300), max(float(ndtr(z)), 1e-300)
+    def tails(self) -> Floats:
+        z = self._of_difference(np.zeros(1))
+        return np.maximum(ndtr([-z, z]), 1e-300)
 
-    def bounds(self, tail: float) -> tuple[float, float]:
-        z = -float(ndtri(tail))
-        low, high = (root(self._of_difference, each, -1, 1) for each in (z, -z))
-        span = self.variant.high - self.variant.low
-        return low * span, high * span
+    def bounds(self, tail: float) -> Floats:
+        return roots(self._of_difference, self._targets(tail), -1, 1) * (self.variant.high - self.variant.low)
 
-    def lift(self, tail: float) -> tuple[float, float]:
+    def lift(self, tail: float) -> Floats:
         """Where one of the two values is zero."""
-        if self.variant.low:
+        if agreed(np.not_equal(self.variant.low, 0)):
             mirrored = (Events(each.trials - each.events, each.trials) for each in (self.variant, self.control))
-            low, high = Score(*mirrored).lift(tail)
-            return -high, -low
-        z = -float(ndtri(tail))
-        low, high = (math.expm1(root(self._of_log_ratio, each, -40, 40)) for each in (z, -z))
-        return low if self.variant.events else -1, high
+            return -Score(*mirrored).lift(tail)[::-1]
+        low, high = np.expm1(roots(self._of_log_ratio, self._targets(tail), -40, 40))
+        return np.array([np.where(self.variant.events, low, -1), high])
 
     @property
-    def _counts(self) -> tuple[float, float, float, float]:
+    def _counts(self) -> tuple[Floats, Floats, Floats, Floats]:
         return self.variant.events, self.variant.trials, self.control.events, self.control.trials
 
-    def _of_difference(self, difference: float) -> float:
+    def _targets(self, tail: float) -> Floats:
+        return np.outer([-ndtri(tail), ndtri(tail)], np.ones(len(self.variant.events)))
+
+    def _of_difference(self, difference: Floats) -> Floats:
         x1, n1, x0, n0 = self._counts
         n, x = n1 + n0, x1 + x0
-        if difference == 0:
-            return self._z(1, 0, x / n, x / n)
         # The control's most likely rate, given the difference, is a root of a cubic.
         b = ((n1 + 2 * n0) * difference - n - x) / n
         c = ((n0 * difference - n - 2 * x0) * difference + x) / n
         d = x0 * difference * (1 - difference) / n
-        q = b**3 / 27 - b * c / 6 + d / 2
-        p = math.copysign(math.sqrt(max(b**2 / 9 - c / 3, 1e-100)), q)
-        rate = 2 * p * math.cos((math.pi + math.acos(max(-1, min(q / p**3, 1)))) / 3) - b / 3
+        q = b * b * b / 27 - b * c / 6 + d / 2
+        p = np.copysign(np.sqrt(np.maximum(b**2 / 9 - c / 3, 1e-100)), q)
+        cosine = np.maximum(np.minimum(q / (p * p * p), 1), -1)
+        rate = np.where(difference, 2 * p * np.cos((np.pi + np.arccos(cosine)) / 3) - b / 3, x / n)
         return self._z(1, difference, rate + difference, rate)
 
-    def _of_log_ratio(self, log_ratio: float) -> float:
+    def _of_log_ratio(self, log_ratio: Floats) -> Floats:
         x1, n1, x0, n0 = self._counts
-        ratio, x = math.exp(log_ratio), x1 + x0
-        b = n1 * ratio + x1 + n0 + x0 * ratio
-        rate = 2 * x / (b + math.sqrt(max(b**2 - 4 * (n1 + n0) * ratio * x, 0)))
+        ratio, x = np.exp(log_ratio), x1 + x0
+        b = (n1 + x0) * ratio + (x1 + n0)
+        rate = 2 * x / (b + np.sqrt(np.maximum(b**2 - 4 * (n1 + n0) * x * ratio, 0)))
         return self._z(ratio, 0, ratio * rate, rate)
 
-    def _z(self, ratio: float, difference: float, rate1: float, rate0: float) -> float:
+    def _z(self, ratio: Floats | float, difference: Floats | float, rate1: Floats, rate0: Floats) -> Floats:
         x1, n1, x0, n0 = self._counts
-        variance = (rate1 * (1 - rate1) / n1 + ratio**2 * rate0 * (1 - rate0) / n0) * (n1 + n0) / (n1 + n0 - 1)
-        return (x1 / n1 - ratio * x0 / n0 - difference) / math.sqrt(max(variance, 1e-300))
+        variance = (rate1 * (1 - rate1) / n1 + ratio**2 * rate0 * (1 - rate0) / n0) * ((n1 + n0) / (n1 + n0 - 1))
+        return (x1 / n1 - ratio * (x0 / n0) - difference) / np.sqrt(np.maximum(variance, 1e-300))

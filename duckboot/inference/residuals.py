@@ -4,89 +4,119 @@ The residuals of a ratio or any other smooth metric are its influence values.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from duckboot.inference import methods
+from duckboot.inference.curves import Pivots
 from duckboot.inference.distribution import Distribution
-from duckboot.inference.methods import Ranked
 from duckboot.inference.rule import FEW_TO_STUDENTIZE
 from duckboot.inference.summary import MetricSummary
-from duckboot.resampling.design import Stream, generator
 from duckboot.resampling.draws import batches
 from duckboot.resampling.iid import IidSampler
-from duckboot.support.arrays import Floats, joined
+from duckboot.resampling.seeds import Seeds, Stream
+from duckboot.support.arrays import Floats, Integers, joined
 
 # Two arms' spreads count as alike above the first of these p-values, as unlike below the second, and partly between.
 _ALIKE, _UNLIKE = 0.3, 0.1
 _SPARSE = 20  # that test has no power in an arm with fewer events
 
 
-def pooled_t(d: Distribution, error: float, summaries: list[MetricSummary]) -> Ranked:
+def pooled_t(d: Distribution, error: Floats, summaries: list[MetricSummary]) -> Pivots:
     """As far as the arms' spreads may differ, each bound also reaches that of their own, skewed, t.
 
     A tiny arm's own t is often infinite, so Student's stands in for it.
     """
-    residuals = Residuals(d, summaries)
-    pivots, chance = residuals.pooled()
-    values, half, weight = methods.finitely_inverted(pivots, error, d), len(pivots) // 2, 1.0
-    if summaries[0].family == "spread" and d.error:
-        own = methods.finitely_inverted(methods.pivots(d), d.error, d)
-    elif min(arm.cells for arm in residuals.arms) < FEW_TO_STUDENTIZE:
-        levels = np.arange(1, len(values) + 1) / (len(values) + 1)
-        own = methods.finitely_inverted(stdtrit(d.degrees_of_freedom, levels), error, d)
-    elif any(arm.sparse for arm in residuals.arms):
-        own = methods.finitely_inverted(residuals.apart(), error, d)
-    elif chance < _ALIKE:
-        own = methods.finitely_inverted(residuals.apart(), error, d)
-        weight = min((_ALIKE - chance) / (_ALIKE - _UNLIKE), 1)
+    arms = _arms(d, summaries)
+    draws = _Draws(d.resamples, d.parts[0].design.exact)
+    pivots, chance = draws.pooled(arms)
+    farthest = methods.farthest_t(d)
+    np.clip(pivots, -farthest, farthest, out=pivots)
+    if summaries[0].family == "spread" and d.error is not None:
+        own = np.sort(np.clip(methods.pivots(d), -farthest, farthest) * (d.error / error)[:, None])
+        for group, defined in enumerate(d.defined):
+            _reach(pivots[group], own[group, np.arange(d.resamples) * defined // d.resamples], 1)
     else:
-        return Ranked(values)
-    values[:half] += weight * np.minimum(own[:half] - values[:half], 0)
-    values[-half:] += weight * np.maximum(own[-half:] - values[-half:], 0)
-    return Ranked(values)
+        tiny = np.minimum(arms[0].cells, arms[1].cells) < FEW_TO_STUDENTIZE
+        unlike = np.clip((_ALIKE - chance) / (_ALIKE - _UNLIKE), 0, 1)
+        weights = np.where(arms[0].sparse | arms[1].sparse, 1, unlike) * ~tiny
+        for group in np.flatnonzero(tiny).tolist():
+            students = _students(d.degrees_of_freedom[group], d.resamples)
+            _reach(pivots[group], np.clip(students, -farthest[group], farthest[group]), 1)
+        if len(groups := np.flatnonzero(weights)):
+            apart = draws.apart([arm.of_groups(groups) for arm in arms])
+            np.clip(apart, -farthest[groups], farthest[groups], out=apart).sort()
+            for group, row in zip(groups.tolist(), apart, strict=True):
+                _reach(pivots[group], row, weights[group])
+    return Pivots(d.estimate, error, pivots, np.full(len(pivots), d.resamples))
 
 
-@dataclass
+def _reach(pivots: Floats, ordered: Floats, weight: float) -> None:
+    """Moves each of one group's pivots, in place, part of the way out to the one of the same rank in `ordered`."""
+    pivots.sort()
+    half = len(pivots) // 2
+    pivots[:half] += weight * np.minimum(ordered[:half] - pivots[:half], 0)
+    pivots[-half:] += weight * np.maximum(ordered[-half:] - pivots[-half:], 0)
+
+
+def _students(degrees_of_freedom: float, count: int) -> Floats:
+    """Student's t at evenly spaced levels. It is slow to invert, so the middle ones are interpolated."""
+    knots = np.unique(np.geomspace(1, (count + 1) / 2, 200).round())
+    knots = np.union1d(knots, count + 1 - knots)
+    return np.interp(np.arange(1, count + 1), knots, stdtrit(degrees_of_freedom, knots / (count + 1)))
+
+
+@dataclass(frozen=True)
 class _Arm:
-    summary: MetricSummary
-    residuals: Floats
+    residuals: Floats  # [group, cell]
     frequencies: Floats
+    sparse: NDArray[np.bool_]  # whether most units add nothing or, what a shift makes of that, share one value
+    seeds: Seeds
     sign: int
-    cells: int
+    cell_size: float
     moves: bool
 
     @property
-    def variance(self) -> float:
-        """Of one unit."""
-        return float(self.residuals**2 @ self.frequencies) / self.cells * self.summary.cell_size
+    def cells(self) -> Floats:
+        return self.frequencies.sum(axis=-1).round()
 
     @property
-    def sparse(self) -> bool:
-        """Whether most units add nothing or, what a shift of the data makes of that, share one value."""
-        return bool(
-            min(self.summary.nonzero, self.cells - self.frequencies.max()) < min(_SPARSE, self.summary.units / 2)
-        )
+    def variance(self) -> Floats:
+        """Of one unit."""
+        return np.vecdot(self.residuals**2, self.frequencies) / self.cells * self.cell_size
+
+    def of_groups(self, groups: Integers) -> "_Arm":
+        own = replace(self, residuals=self.residuals[groups], frequencies=self.frequencies[groups])
+        return replace(own, sparse=self.sparse[groups], seeds=self.seeds.of_groups(groups))
 
 
-class Residuals:
-    def __init__(self, difference: Distribution, summaries: list[MetricSummary]) -> None:
-        self.count, self.exact = len(difference.replicates), difference.parts[0].design.exact
-        self.arms = []
-        for (influence, frequencies), sign, summary in zip(
-            difference.corrected_influence, (1, -1), summaries, strict=False
-        ):
-            n = round(frequencies.sum())
-            centred = influence - influence @ frequencies / n
-            moves = abs(centred).max() > difference.tolerance
-            self.arms.append(_Arm(summary, centred * (sign * n / difference.spread), frequencies, sign, n, moves))
-        # In an order of their own, so that swapping the arms mirrors every draw.
-        self.arms.sort(key=lambda arm: arm.summary.seed)
+def _arms(difference: Distribution, summaries: list[MetricSummary]) -> list[_Arm]:
+    """In an order of their own, so that swapping the arms mirrors every draw."""
+    arms = []
+    for (influence, frequencies), sign, summary in zip(
+        difference.corrected_influence, (1, -1), summaries, strict=False
+    ):
+        n = frequencies.sum(axis=-1).round()
+        centred = influence - (np.vecdot(influence, frequencies) / n)[:, None]
+        residuals = centred * (sign * n / difference.spread)[:, None]
+        sparse = np.minimum(summary.nonzero, n - frequencies.max(axis=-1)) < np.minimum(_SPARSE, summary.units / 2)
+        moves = bool((abs(centred).max(axis=-1) > difference.tolerance).any())
+        arms.append(_Arm(residuals, frequencies, sparse, summary.seeds, sign, summary.cell_size, moves))
+    return sorted(arms, key=lambda arm: arm.seeds)
 
-    def pooled(self) -> tuple[Floats, float]:
-        """Each t when both arms are drawn from all the residuals, and how often their spreads then differ as much.
+
+@dataclass(frozen=True)
+class _Draws:
+    """Each method gives minus the t of every resample."""
+
+    count: int
+    exact: bool
+
+    def pooled(self, arms: list[_Arm]) -> tuple[Floats, Floats]:
+        """Both arms are drawn from all the residuals. It also gives how often their spreads then differ as much.
 
         Resampling each arm alone mistakes a chance difference in skew for a real one, and finds false winners in
         mostly-zero data.
@@ -94,40 +124,50 @@ class Residuals:
         Buckets of unlike sizes have residuals of unlike shapes. Then the larger buckets alone are drawn, as many as
         would hold each arm's units, but enough that t keeps its degrees of freedom.
         """
-        largest = max(arm.summary.cell_size for arm in [arm for arm in self.arms if arm.moves] or self.arms)
-        shares = [arm.summary.cell_size / largest for arm in self.arms]
-        pool = [arm for arm, share in zip(self.arms, shares, strict=True) if 2 / 3 < share < 3 / 2]
+        largest = max(arm.cell_size for arm in [arm for arm in arms if arm.moves] or arms)
+        scales = [arm.cell_size / largest for arm in arms]
+        pool = [arm for arm, scale in zip(arms, scales, strict=True) if 2 / 3 < scale < 3 / 2]
         sizes = [
-            arm.cells if share > 2 / 3 else min(arm.cells, max(round(arm.cells * share), 30))
-            for arm, share in zip(self.arms, shares, strict=True)
+            arm.cells if scale > 2 / 3 else np.minimum(arm.cells, np.maximum((arm.cells * scale).round(), 30))
+            for arm, scale in zip(arms, scales, strict=True)
         ]
-        seen, other = (arm.variance for arm in self.arms)
-        pivots, above, below, slack = [], 0, 0, 1e-9 * (seen + other) ** 2
-        for t, (first, second) in self._drawn([pool, pool], sizes, Stream.POOLED_RESIDUALS):
-            excess = first * other - second * seen
-            above, below = above + int((excess > -slack).sum()), below + int((excess < slack).sum())
+        seen = [arm.variance[:, None] for arm in arms]
+        slack = 1e-9 * (seen[0] + seen[1]) ** 2
+        pivots, beyond = [], np.zeros((2, len(slack)))
+        for t, (first, second) in self._drawn(arms, [pool, pool], sizes, Stream.POOLED_RESIDUALS):
+            # These are variances of the means, and the others those of a unit.
+            first *= seen[1] * sizes[0][:, None]
+            second *= seen[0] * sizes[1][:, None]
+            first -= second
+            beyond += [[np.count_nonzero(row) for row in side] for side in (first > -slack, first < slack)]
             pivots.append(t)
-        return joined(pivots), 2 * min(above, below) / self.count
+        return joined(pivots, -1), 2 * beyond.min(axis=0) / self.count
 
-    def apart(self) -> Floats:
-        """Each t when each arm is drawn from its own residuals."""
-        pools, sizes = [[arm] for arm in self.arms], [arm.cells for arm in self.arms]
-        return joined([t for t, _ in self._drawn(pools, sizes, Stream.OWN_RESIDUALS)])
+    def apart(self, arms: list[_Arm]) -> Floats:
+        """Each arm is drawn from its own residuals, with the draws that its own bootstrap has already made."""
+        drawn = self._drawn(arms, [[arm] for arm in arms], [arm.cells for arm in arms], Stream.RESAMPLES)
+        return joined([t for t, _ in drawn], -1)
 
     def _drawn(
-        self, pools: list[list[_Arm]], sizes: list[int], stream: Stream
+        self, arms: list[_Arm], pools: list[list[_Arm]], sizes: list[Floats], stream: Stream
     ) -> Iterator[tuple[Floats, list[Floats]]]:
-        """In batches, the t of each resample, and each arm's variance in it."""
-        rng, draws = generator(*self.arms[0].summary.seed, stream), []
-        for pool, n in zip(pools, sizes, strict=True):
-            residuals, frequencies = joined([arm.residuals for arm in pool]), joined([arm.frequencies for arm in pool])
-            sampler = IidSampler(frequencies, "multinomial", rng, self.exact, n)
-            draws.append((sampler, np.array([residuals, residuals**2]) / n))
+        """In batches, minus the t of each resample, and the variance of each arm's mean in it."""
+        draws = []
+        for arm, pool, size in zip(arms, pools, sizes, strict=True):
+            residuals = joined([each.residuals for each in pool], -1)
+            frequencies = joined([each.frequencies for each in pool], -1)
+            sampler = IidSampler.seeded(frequencies, "multinomial", arm.seeds.numbered(0), stream, self.exact, size)
+            n = size[:, None]
+            draws.append((sampler, np.array([residuals * (-arm.sign / n), residuals**2 / (n * (n - 1))]), 1 / (n - 1)))
         for count in batches(self.count, 2):
-            moves, noise, variances = np.zeros(count), np.zeros(count), []
-            for arm, (sampler, columns) in zip(self.arms, draws, strict=True):
-                means, squares = sampler.sums(columns, count, None)[0]
-                variances.append((squares - means**2) * (sampler.size / (sampler.size - 1)))
-                moves += arm.sign * means
-                noise += variances[-1] * (1 / sampler.size)
-            yield moves / np.sqrt(np.maximum(noise, 1e-30)), variances
+            means, variances = [], []
+            for sampler, columns, centring in draws:
+                mean, variance = sampler.sums(columns, count, None)[0]
+                squared = mean**2
+                squared *= centring
+                variance -= squared
+                means.append(mean)
+                variances.append(variance)
+            t, noise = means[0] + means[1], variances[0] + variances[1]
+            t /= np.sqrt(np.maximum(noise, 1e-30, out=noise), out=noise)
+            yield t, variances

@@ -5,14 +5,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from duckboot.metrics import syntax
-from duckboot.metrics.aggregates import EXTREMES, FORMULAS, ORDERED, Formula, regression
+from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.layout import Layout
+from duckboot.metrics.moments import COUNT, SUM, Formula
+from duckboot.metrics.numbers import as_number, checked_amount, checked_number
+from duckboot.metrics.points import PointsMethod, PointsTerm
 from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate
+from duckboot.metrics.sums import Sums, SumsTerm
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.terms import FixedTerm, OrderedTerm, RowsTerm, SumsTerm, Term
+from duckboot.metrics.terms import FixedTerm, Term
+from duckboot.metrics.whole_rows import RowsTerm
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.quoting import literal
 
 EVENT = "duckboot_event"  # with assignments: true on an event, NULL on the row that stands for a unit with none
 ASSIGNED = "(SELECT list(lower(column_name)) FROM (DESCRIBE duckboot_assigned))"
@@ -25,31 +30,6 @@ def reads_assignments(node: Node) -> str:
     paths = (each.get("column_names") or syntax.receiver(each) for each in syntax.walk(node))
     names = [literal(path[0].lower()) for path in paths if path]
     return f"list_has_all({ASSIGNED}, [{', '.join(names)}])"
-
-
-def as_number(sql: str, otherwise: str = "") -> str:
-    """SQL for a value as a DOUBLE, with an INTERVAL in seconds. DuckDB picks the branch when it binds the query.
-
-    A value that is no number becomes NULL or, if given, `otherwise`.
-    """
-    number, seconds = f"TRY_CAST({sql} AS DOUBLE)", f"epoch(TRY_CAST({sql} AS INTERVAL))"
-    cases = f"WHEN typeof({sql}) = 'INTERVAL' THEN {seconds}"
-    if otherwise:
-        numeric = f"regexp_matches(typeof({sql}), '^([A-Z]*INT|INTEGER|UINTEGER|DOUBLE|FLOAT|BOOLEAN|DECIMAL.*[)])$')"
-        cases += f" WHEN NOT {numeric} AND {sql} IS NOT NULL AND {number} IS NULL THEN {otherwise}"
-    return f"CASE {cases} ELSE {number} END::DOUBLE"
-
-
-def checked_number(
-    sql: str, cure: str = "Aggregates need numbers: clean it, or convert it with TRY_CAST or epoch"
-) -> str:
-    """`as_number`, which stops the statement at any other value. A cast that failed would abort the transaction."""
-    opening, closing = literal(f"duckboot: {sql.lower()} holds '"), literal(f"'. {cure}.")
-    return as_number(sql, f"error({opening} || left({sql}::VARCHAR, 40) || {closing})")
-
-
-def covariate(name: str) -> str:
-    return checked_number(identifier(name), "Covariates need numbers; a category goes in strata")
 
 
 @dataclass
@@ -67,13 +47,9 @@ class Calls:
             )
         if name == "count" and node["distinct"] and not per_unit:
             return self._distinct(node)
-        if name in EXTREMES or node["distinct"]:
-            return self._fixed(node, per_unit, f"{name}(DISTINCT)" if node["distinct"] else name)
-        if name in ORDERED:
-            return self._ordered(node, name, per_unit)
-        if name in FORMULAS or name == "ols":
-            return self._sums(node, name, per_unit, metric)
-        return self.general(node, per_unit)
+        if node["distinct"]:
+            return self.fixed(node, per_unit, f"{name}(DISTINCT)")
+        return REGISTRY[name].term(_Call(self, name, node, per_unit, metric))
 
     def general(self, node: Node, per_unit: bool = False) -> RowsTerm:
         fields: dict[str, str] = {}
@@ -117,13 +93,19 @@ class Calls:
         }
         if self.spec.frequency and weight:
             rows = mass
-        return SumsTerm(present=present, per_unit=per_unit, formula=formula, sums=sums, rows=rows, centres=centres)
+        return SumsTerm(
+            present=present,
+            per_unit=per_unit,
+            family=formula.family,
+            formula=formula,
+            kind=Sums,
+            sums=sums,
+            rows=rows,
+            centres=centres,
+        )
 
-    def _sums(self, node: Node, name: str, per_unit: bool, metric: Node) -> SumsTerm:
-        arguments = [each for each in syntax.arguments(node) if each["class"] != "STAR"]
-        formula = regression(len(arguments)) if name == "ols" else FORMULAS[name]
-        if name == "ols" and not 2 <= len(arguments) <= 31:
-            raise UsageError("ols takes an outcome and 1 to 30 predictors: ols(y, x1, x2).")
+    def of_formula(self, node: Node, formula: Formula, per_unit: bool, metric: Node) -> SumsTerm:
+        name, arguments = canonical(node), [each for each in syntax.arguments(node) if each["class"] != "STAR"]
         if len(arguments) != formula.arity and (name != "count" or arguments):
             raise UsageError(f"{name} takes {formula.arity} argument(s), not {len(arguments)}: {syntax.render(node)}.")
         if name == "count":
@@ -152,53 +134,29 @@ class Calls:
         [value] = self._masked(node, [self._value(argument, False)], False)
         if self._is_unit(argument):
             present = f"nullif({self.layout.unit_input(f'count({value})')}, 0)"
-            return self.summed(FORMULAS["count"], [], present, True)
+            return self.summed(COUNT, [], present, True)
         distinct = self.layout.column("arm_constant", f"count(DISTINCT {value})::DOUBLE")
         if not self.spec.clusters:
-            return replace(self.summed(FORMULAS["count"], [], value, False), distinct=distinct)
+            return replace(self.summed(COUNT, [], value, False), distinct=distinct)
         own = f"nullif({self.layout.unit_input(f'count(DISTINCT {value})::DOUBLE')}, 0)"
-        term = self.summed(FORMULAS["sum"], [own], own, True)
+        term = self.summed(SUM, [own], own, True)
         return replace(term, distinct=distinct, rows=self.layout.column("sum", own, True))
 
-    def _ordered(self, node: Node, name: str, per_unit: bool) -> Term:
-        count, wanted = ORDERED[name]
-        arguments, orders = syntax.arguments(node), node["order_bys"]["orders"]
-        within_group = bool(orders) and len(arguments) == len(wanted)
-        if within_group:
-            arguments = [orders[0]["expression"], *arguments]
-        nonzero = name == "winsorized_mean" and len(arguments) == 4 and _switch(arguments.pop(), "nonzero")
-        shares = [_share(each) for each in arguments[count:]]
-        if len(arguments) != count + len(wanted) or None in shares:
-            usage = ", ".join([*(["label", "score"] if count == 2 else ["x"]), *wanted])
-            rule = f", with {' and '.join(wanted)} from 0 to 1" if wanted else ""
-            raise UsageError(f"{syntax.render(node)} should read {name}({usage}){rule}.")
-        levels = [each for each in shares if each is not None]
-        if orders and levels and orders[0]["type"] == "DESCENDING":
-            if name != "quantile_cont":
-                return self.general(node, per_unit)
-            levels = [1 - levels[0]]
-        if name == "median":
-            name, levels = "quantile_cont", [0.5]
-        if name.startswith("quantile") and levels[0] in (0, 1):
-            return self._fixed(node, per_unit, "max" if levels[0] else "min")
-        if name == "trimmed_mean" and levels[0] >= 0.5:
-            raise UsageError(f"trimmed_mean cuts its share from each end, so it must be below 0.5, not {levels[0]}.")
-        if name == "winsorized_mean" and levels[0] >= levels[1]:
-            raise UsageError("winsorized_mean caps at two quantiles, low then high: winsorized_mean(x, 0.01, 0.99).")
-        unmasked = [self._value(each, per_unit, "DOUBLE") for each in arguments[:count]]
+    def of_points(self, node: Node, arguments: list[Node], method: PointsMethod, per_unit: bool) -> PointsTerm:
+        unmasked = [self._value(each, per_unit, "DOUBLE") for each in arguments]
         values = self._masked(node, unmasked, per_unit)
         fields = [f"label := {each}" for each in values[:-1]] + [f"weight := {each}" for each in self._weight(per_unit)]
         point = f"struct_pack(value := {values[-1]}, {', '.join(fields)})" if fields else values[-1]
         points = self.layout.column("list", point, per_unit)
-        return OrderedTerm(
+        return PointsTerm(
             present=values[-1],
             per_unit=per_unit,
             valued=self._valued(node, values[-1], per_unit),
             kept=self._kept(node, _complete(unmasked), per_unit),
-            name=name,
-            shares=tuple(levels),
+            family=method.family,
+            name=canonical(node),
             points=points,
-            nonzero=nonzero,
+            method=method,
         )
 
     def _valued(self, node: Node, present: str, per_unit: bool) -> str | None:
@@ -220,7 +178,7 @@ class Calls:
         size = self.layout.unit_input("count(*)::DOUBLE")
         return self.layout.column("sum", f"CASE WHEN {present} IS NOT NULL THEN {size} ELSE 0 END", True)
 
-    def _fixed(self, node: Node, per_unit: bool, name: str) -> FixedTerm:
+    def fixed(self, node: Node, per_unit: bool, name: str) -> FixedTerm:
         call = syntax.render(_with_arguments(node, lambda each: syntax.column(self._value(each, per_unit))))
         first = [self._value(each, per_unit) for each in syntax.arguments(node)[:1]] or ["1"]
         value = self.layout.column("arm_constant", as_number(call), per_unit)
@@ -263,9 +221,9 @@ class Calls:
         if any(map(has_aggregate, syntax.children(node))):
             raise UsageError("Aggregates nest two deep at most: one for each unit, and one over the units.")
         name = canonical(node)
-        if name in ("auc", "ols", "trimmed_mean", "winsorized_mean"):
+        if not REGISTRY[name].in_duckdb:
             raise UsageError(f"{name} cannot be the inner aggregate of two. Work it out for each unit in a view.")
-        numbers = syntax.arguments(node) if name in {*FORMULAS, *ORDERED} - {"count", "count_if"} else []
+        numbers = syntax.arguments(node) if REGISTRY[name].numeric and name not in ("count", "count_if") else []
         call = _with_arguments(
             node, lambda each: syntax.column(self._value(each, False, "DOUBLE" if each in numbers else ""))
         )
@@ -316,19 +274,27 @@ class Calls:
         return bool(names) and names == [each.lower() for each in self.spec.clusters] and len(names) == 1
 
 
-def checked_amount(option: str, name: str) -> str:
-    """SQL for a weight or a count. A weight that cannot be one is NaN, which costs only its own group's results."""
-    value = f"TRY_CAST({identifier(name)} AS DOUBLE)"
-    valid = f"{value} >= 0 AND isfinite({value})"
-    if option == "weight":
-        return f"CASE WHEN {valid} THEN {value} ELSE 'nan' END"
-    message = literal(
-        f"duckboot: {option} column {name!r} must hold a whole number of 0 or more in every row, but holds "
-    )
-    failure = (
-        f"error({message} || coalesce({identifier(name)}::VARCHAR, 'NULL') || '. Mend those rows or leave them out.')"
-    )
-    return f"CASE WHEN {valid} AND {value} = floor({value}) THEN {value} ELSE {failure} END"
+@dataclass(frozen=True)
+class _Call:
+    """What an aggregate is handed."""
+
+    calls: Calls
+    name: str
+    node: Node
+    per_unit: bool
+    metric: Node
+
+    def summed(self, formula: Formula, estimator: type[Sums] = Sums) -> Term:
+        return replace(self.calls.of_formula(self.node, formula, self.per_unit, self.metric), kind=estimator)
+
+    def of_points(self, arguments: list[Node], method: PointsMethod) -> Term:
+        return self.calls.of_points(self.node, arguments, method, self.per_unit)
+
+    def general(self) -> Term:
+        return self.calls.general(self.node, self.per_unit)
+
+    def fixed(self, name: str) -> Term:
+        return self.calls.fixed(self.node, self.per_unit, name)
 
 
 def _divides_a_sum(count: Node, metric: Node) -> bool:
@@ -363,17 +329,6 @@ def _invents_values(node: Node) -> bool:
 
 def _unless(condition: str, value: str) -> str:
     return f"CASE WHEN {condition} THEN {value} END"
-
-
-def _share(node: Node) -> float | None:
-    value = syntax.constant(node)
-    return value if value is not None and 0 <= value <= 1 else None
-
-
-def _switch(node: Node, name: str) -> bool:
-    if (value := syntax.constant(node)) not in (0, 1):
-        raise UsageError(f"{name} must be true or false, not {syntax.render(node)}.")
-    return bool(value)
 
 
 def _with_arguments(node: Node, change: Callable[[Node], Node]) -> Node:

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from duckboot.metrics import syntax
-from duckboot.metrics.aggregates import FORMULAS
+from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.spelling import canonical, has_aggregate, is_aggregate
 from duckboot.metrics.syntax import Node
 
@@ -41,8 +41,7 @@ def degree(node: Node) -> float:
 
 def _growth(node: Node) -> _Growth:
     if is_aggregate(node):
-        formula = FORMULAS.get(canonical(node))
-        return _Growth(formula.growth) if formula else _STEADY
+        return _Growth(REGISTRY[canonical(node)].growth)
     if not has_aggregate(node):
         return _STEADY
     name = syntax.function(node) or node["type"]

@@ -13,6 +13,7 @@ from duckboot.metrics.degree import degree
 from duckboot.metrics.macros import Macros
 from duckboot.metrics.spelling import has_column
 from duckboot.metrics.syntax import Node
+from duckboot.metrics.terms import SqlEvaluator
 from duckboot.request.errors import DuckbootError
 from duckboot.support import private
 from duckboot.support.arrays import Floats
@@ -51,6 +52,9 @@ class Evaluator:
         if sql not in self._degrees:
             self._degrees[sql] = degree(self.macros.expanded(syntax.parse(sql, "metric")))
         return self._degrees[sql]
+
+    def extreme_in(self, sql: str) -> str | None:
+        return self.macros.extreme_in(sql)
 
     def numbers(self, sql: str, table: pa.Table) -> Floats:
         """The columns of a query over `batch`, with NaN for NULL."""
@@ -99,11 +103,11 @@ class Expression:
         below = (each for quotient in quotients for each in syntax.walk(syntax.arguments(quotient)[-1]))
         return frozenset(_position(each) for each in below if each["class"] == "COLUMN_REF")
 
-    def value(self, terms: Sequence[Floats], evaluator: Evaluator) -> Floats:
+    def value(self, terms: Sequence[Floats], evaluator: SqlEvaluator) -> Floats:
         if self._arithmetic:
             return np.asarray(self._arithmetic(terms))
-        table = pa.table({f"t{i}": pa.array(each, from_pandas=True) for i, each in enumerate(terms)})
-        return evaluator.numbers(f"SELECT TRY(({self.sql})::DOUBLE) FROM batch", table)[0]
+        table = pa.table({f"t{i}": pa.array(each.ravel(), from_pandas=True) for i, each in enumerate(terms)})
+        return evaluator.numbers(f"SELECT TRY(({self.sql})::DOUBLE) FROM batch", table)[0].reshape(terms[0].shape)
 
 
 def _is_smooth(node: Node) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 import duckdb
 
 from duckboot.metrics import syntax
-from duckboot.metrics.aggregates import EXTREMES
+from duckboot.metrics.aggregates.extremes import EXTREMES
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.support.quoting import identifier

@@ -10,14 +10,27 @@ from typing import Any
 import duckdb
 
 from duckboot.metrics import ranges, syntax
-from duckboot.metrics.aggregates import FORMULAS, Family
-from duckboot.metrics.calls import Calls, checked_amount, covariate
+from duckboot.metrics.aggregate import ANY, Range
+from duckboot.metrics.calls import Calls
 from duckboot.metrics.degree import degree
-from duckboot.metrics.evaluation import Evaluator, Expression
+from duckboot.metrics.evaluation import Expression
 from duckboot.metrics.layout import Layout
-from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate, normalised, unrounded
+from duckboot.metrics.moments import COUNT, MEAN
+from duckboot.metrics.numbers import checked_amount, covariate
+from duckboot.metrics.points import PointsTerm
+from duckboot.metrics.spelling import (
+    canonical,
+    has_aggregate,
+    has_column,
+    is_aggregate,
+    normalised,
+    outputs_of,
+    unrounded,
+)
+from duckboot.metrics.sums import SumsTerm
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.terms import FixedTerm, OrderedTerm, RowsTerm, SumsTerm, Term, columns_of
+from duckboot.metrics.terms import Family, SqlEvaluator, Term
+from duckboot.metrics.whole_rows import RowsTerm
 from duckboot.request import limits
 from duckboot.request.errors import UsageError, suggestion
 from duckboot.request.spec import Spec
@@ -37,7 +50,7 @@ class Metric:
     units: str  # and the one that counts the units
     outputs: tuple[str, ...] = ()  # the names of its values, where it has several that are known in advance
     degree: float = 0  # the power of the sample size that it grows with; NaN if no one power fits
-    limits: ranges.Range = ranges.ANY  # the range that it keeps whatever the data holds
+    limits: Range = ANY  # the range that it keeps whatever the data holds
     with_macros: str | None = None  # its SQL, if it calls the user's macros
     decimals: int | None = None  # where its last step is to round, which the resamples leave out
 
@@ -51,24 +64,31 @@ class Metric:
             return value
         return math.copysign(math.floor(abs(value) * 10.0**self.decimals + 0.5), value) / 10.0**self.decimals + 0.0
 
-    def grows(self, evaluator: Evaluator) -> bool:
+    def grows(self, evaluator: SqlEvaluator) -> bool:
         """Whether the number of units matters to it, as to a total. The evaluator knows this run's macros."""
         return (self.degree if self.with_macros is None else evaluator.degree(self.with_macros)) != 0
 
     @cached_property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for term in self.terms for name in columns_of(term)))
+        return list(dict.fromkeys(name for term in self.terms for name in term.columns))
 
     @cached_property
     def smooth(self) -> bool:
         """Whether it is a differentiable function of sums, and so has a standard error in every resample."""
-        return self.expression.smooth and all(isinstance(term, SumsTerm | FixedTerm) for term in self.terms)
+        return self.expression.smooth and all(term.smooth for term in self.terms)
+
+    @property
+    def whole_rows(self) -> bool:
+        """Whether it needs each resample's actual rows."""
+        return any(term.whole_rows for term in self.terms)
 
     @cached_property
     def family(self) -> Family:
-        if self.quantiles or not self.expression.smooth:
+        if self.quantile_shares or not self.expression.smooth:
             return "quantile" if self.expression.bare else "steps"
-        families = {term.formula.family for term in self.terms if isinstance(term, SumsTerm)}
+        families = {term.family for term in self.terms if term.family}
+        if "trimmed" in families and all(term.smooth or term.family == "trimmed" for term in self.terms):
+            return "trimmed"
         if self.smooth and families == {"regression"}:
             return "regression"
         if not self.smooth or families & {"other", "regression"}:
@@ -81,6 +101,12 @@ class Metric:
         return self.expression.divisors
 
     @cached_property
+    def numerators(self) -> int:
+        """How many different sums it has outside its denominators."""
+        sums = [tuple(term.sums.values()) if isinstance(term, SumsTerm) else () for term in self.terms]
+        return len(set(sums) - {(), *(sums[position] for position in self.divisors)})
+
+    @cached_property
     def null_counts(self) -> set[str]:
         """For each term to which a NULL is not a zero, the column that counts the rows that NULLs leave it."""
         return {term.kept for term in self.terms if term.kept}
@@ -91,8 +117,10 @@ class Metric:
         return {term.valued for term in self.terms if term.valued}
 
     @cached_property
-    def quantiles(self) -> list[OrderedTerm]:
-        return [term for term in self.terms if isinstance(term, OrderedTerm) and term.name.startswith("quantile")]
+    def quantile_shares(self) -> list[float]:
+        return [
+            term.method.shares[0] for term in self.terms if isinstance(term, PointsTerm) and term.family == "quantile"
+        ]
 
 
 @dataclass(frozen=True)
@@ -112,9 +140,9 @@ def plan(spec: Spec) -> Plan:
     if not any(map(callable, spec.metrics)):  # a function names its values when it runs, so its rows are checked then
         names = [metric.name for metric in planned.metrics]
         check_named(spec, [f"{metric.name}.{each}" for metric in planned.metrics for each in metric.outputs] + names)
-    if spec.smooth and not any(metric.quantiles for metric in planned.metrics):
+    if spec.smooth and not any(metric.quantile_shares for metric in planned.metrics):
         raise UsageError("smooth applies to quantiles, and no metric holds one. Leave it out.")
-    for metric in (each for each in planned.metrics if any(isinstance(term, RowsTerm) for term in each.terms)):
+    for metric in (each for each in planned.metrics if each.whole_rows):
         # Each of these gives rows fractional weights.
         cures = {
             "scheme='bayesian'": spec.scheme == "bayesian" and "Leave scheme out",
@@ -137,7 +165,7 @@ def _planned(spec: Spec) -> Plan:
     metrics = tuple(_metrics(calls))
     covariates = tuple(metric for name in spec.covariates for metric in _covariate(name, calls))
     counted = spec.frequency and layout.column("sum", layout.input(checked_amount("frequency", spec.frequency)))
-    mass = calls.summed(FORMULAS["count"], [], "1", bool(spec.clusters)).sums[()] if spec.weight else None
+    mass = calls.summed(COUNT, [], "1", bool(spec.clusters)).sums[()] if spec.weight else None
     return Plan(layout, metrics, covariates, counted, layout.column("count", "1"), mass)
 
 
@@ -161,10 +189,8 @@ def _parsed(text: str, calls: Calls) -> list[Metric]:
         return [replace(_of_tree(each, text, calls), outputs=(name,)) for name, each in quantiles.items()]
     inner, decimals = unrounded(root)
     metric = replace(_of_tree(inner, text, calls), decimals=decimals)
-    if canonical(root) == "ols":
-        predictors = (syntax.render(each).strip('"') for each in syntax.arguments(root)[1:])
-        return [replace(metric, outputs=("intercept", *predictors))]
-    return [metric]
+    outputs = outputs_of(root)
+    return [replace(metric, outputs=outputs(root)) if outputs else metric]
 
 
 def _listed_quantiles(node: Node) -> dict[str, Node]:
@@ -186,8 +212,8 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
     def outer(node: Node, in_quotient: bool = False) -> Node:
         if node["class"] in ("WINDOW", "STAR", "LAMBDA"):
             raise UsageError(f"metric {text!r} holds a {node['class'].lower()} outside any aggregate. Use a view.")
-        if canonical(node) == "ols" and node is not root:
-            raise UsageError("ols gives a row for each coefficient, so it must be the whole metric.")
+        if outputs_of(node) and node is not root:
+            raise UsageError(f"{canonical(node)} gives a row for each of its values, so it must be the whole metric.")
         if _listed_quantiles(node):
             raise UsageError("A list of quantiles gives a row for each, so it must be the whole metric.")
         if is_aggregate(node) and canonical(node) not in _COLLECTING:
@@ -265,7 +291,7 @@ def _covariate(name: str, calls: Calls) -> list[Metric]:
     if per_unit:
         value = calls.layout.unit_input(f"avg({value})")
     variables = (f"coalesce({value}, 0)", f"({value} IS NULL)::DOUBLE")
-    terms = (calls.summed(FORMULAS["avg"], [each], "1", per_unit) for each in variables)
+    terms = (calls.summed(MEAN, [each], "1", per_unit) for each in variables)
     return [_metric(name, [term], Expression(syntax.column("t0")), calls) for term in terms]
 
 

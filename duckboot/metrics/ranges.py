@@ -3,17 +3,12 @@
 import math
 
 from duckboot.metrics import syntax
-from duckboot.metrics.aggregates import FORMULAS, UNSIGNED
+from duckboot.metrics.aggregate import ANY, SHARE, UNSIGNED, Range
+from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.spelling import canonical, has_aggregate, is_aggregate
 from duckboot.metrics.syntax import Node
 
-Range = tuple[float, float]
-
-ANY: Range = (-math.inf, math.inf)
-_SHARE: Range = (0, 1)
-_WITHIN_VALUES = {"avg", "median", "quantile_cont", "quantile_disc", "trimmed_mean", "winsorized_mean", "min"}
-_FIXED = {"auc": _SHARE, "bool_or": _SHARE, "bool_and": _SHARE}
-_FIXED |= dict.fromkeys(("abs", "sqrt", "exp", "mad", "entropy"), UNSIGNED)
+_NEVER_NEGATIVE = ("abs", "sqrt", "exp")
 
 
 def limits(node: Node, idle_rows: bool = False) -> Range:
@@ -21,33 +16,23 @@ def limits(node: Node, idle_rows: bool = False) -> Range:
     if (value := syntax.number(node)) is not None:
         return value, value
     if syntax.is_condition(node):
-        return _SHARE
+        return SHARE
     name = canonical(node) or node["type"]
-    if name in _FIXED:
-        return _FIXED[name]
+    if name in _NEVER_NEGATIVE:
+        return UNSIGNED
     parts = [each for each in syntax.outcomes(node) if not syntax.is_null(each)]
     if name == "/" and len(parts) == 2 and (share := _over_count(parts[0], _unguarded(parts[1]), idle_rows)):
         return share
     ranges = [limits(each, idle_rows) for each in parts]
     if is_aggregate(node):
-        return _of_aggregate(name, ranges[0] if ranges else ANY)
+        return REGISTRY[name].limits(ranges[0] if ranges else ANY)
     if not ranges or (name in ("nullif", "-") and len(parts) < len(syntax.children(node))):
         return ANY
     if name in ("CASE_EXPR", "if", "OPERATOR_COALESCE", "ifnull", "greatest", "least"):
         return _hull(*ranges)
-    if name == "nullif" or syntax.is_cast(node, "DOUBLE") or (node["class"] == "CAST" and ranges[0] == _SHARE):
+    if name == "nullif" or syntax.is_cast(node, "DOUBLE") or (node["class"] == "CAST" and ranges[0] == SHARE):
         return ranges[0]
     return _of_operator(name, ranges)
-
-
-def _of_aggregate(name: str, values: Range) -> Range:
-    if name in _WITHIN_VALUES:
-        return values
-    if name == "max":
-        return _hull(values, (0, 0))  # a unit with no values may count as 0
-    if name == "sum":
-        return _product(values, UNSIGNED)
-    return FORMULAS[name].limits if name in FORMULAS else ANY
 
 
 def _of_operator(name: str, ranges: list[Range]) -> Range:
@@ -83,10 +68,10 @@ def _over_count(top: Node, bottom: Node, idle_rows: bool) -> Range | None:
         return None
     counted = syntax.arguments(bottom)
     if name == "count" and top["distinct"] >= bottom["distinct"] and syntax.alike(parts, counted):
-        return _SHARE
+        return SHARE
     if counted or idle_rows or not parts:
         return None
-    return _hull(limits(parts[0]), (0, 0)) if name == "sum" else _SHARE
+    return _hull(limits(parts[0]), (0, 0)) if name == "sum" else SHARE
 
 
 def _is_nested(call: Node) -> bool:

@@ -1,18 +1,25 @@
 """Which aggregate a call names, and one spelling for the several that DuckDB allows."""
 
+from collections.abc import Callable
+
 from duckboot.metrics import syntax
-from duckboot.metrics.aggregates import ALIASES, FORMULAS, KNOWN, ORDERED, PARAMETERS
+from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 
 
 def canonical(node: Node) -> str:
     name = syntax.function(node) or ""
-    return ALIASES.get(name, name)
+    return REGISTRY[name].name if name in REGISTRY else name
 
 
 def is_aggregate(node: Node) -> bool:
-    return syntax.function(node) in KNOWN
+    return syntax.function(node) in REGISTRY
+
+
+def outputs_of(node: Node) -> Callable[[Node], tuple[str, ...]] | None:
+    """What names the values of an aggregate that has several."""
+    return REGISTRY[canonical(node)].outputs if is_aggregate(node) else None
 
 
 def has_aggregate(node: Node) -> bool:
@@ -28,7 +35,7 @@ def normalised(node: Node) -> Node:
     node = syntax.mapped(node, normalised)
     if is_aggregate(node):
         return _by_position(syntax.undotted(node))
-    if (duration := _epoch_of(node)) and canonical(duration) in {*FORMULAS, *ORDERED}:
+    if (duration := _epoch_of(node)) and is_aggregate(duration) and REGISTRY[canonical(duration)].numeric:
         # These aggregates already take an INTERVAL as seconds.
         return {**duration, "alias": node["alias"]}
     return node
@@ -53,16 +60,16 @@ def _epoch_of(node: Node) -> Node | None:
 def _by_position(call: Node) -> Node:
     name, arguments = canonical(call), syntax.arguments(call)
     names = syntax.argument_names(call)
-    if not any(names) or name not in {*FORMULAS, *ORDERED, "ols"}:
+    if not any(names) or not REGISTRY[name].numeric:
         return call
     if len(arguments) == 1:
         return syntax.called_with(call, arguments)
-    if name not in PARAMETERS:
+    if not (parameters := REGISTRY[name].parameters):
         raise UsageError(f"{name} takes its arguments by position. Leave their names out.")
-    wanted = PARAMETERS[name][: len(arguments)]
+    wanted = parameters[: len(arguments)]
     given = {own or usual: each for own, usual, each in zip(names, wanted, arguments, strict=False)}
     if len(given) < len(arguments) or set(given) != set(wanted):
-        raise UsageError(f"{syntax.render(call)} should read {name}({', '.join(PARAMETERS[name])}).")
+        raise UsageError(f"{syntax.render(call)} should read {name}({', '.join(parameters)}).")
     return syntax.called_with(call, [given[each] for each in wanted])
 
 
@@ -79,6 +86,6 @@ def unrounded(root: Node) -> tuple[Node, int | None]:
     else:
         return root, None
     decimals = syntax.constant(places[0]) if places else 0
-    if decimals is None or not abs(decimals) <= 30 or canonical(inner) == "ols" or not has_aggregate(inner):
+    if decimals is None or not abs(decimals) <= 30 or outputs_of(inner) or not has_aggregate(inner):
         return root, None
     return {**inner, "alias": root["alias"]}, int(decimals)

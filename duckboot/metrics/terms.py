@@ -1,58 +1,189 @@
-"""One aggregate call of a metric, and the cell columns that it reads."""
+"""A term is one aggregate call of a metric, as planned. Its estimator is the same call, bound to a sample's cells."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, NamedTuple, Protocol
 
-from duckboot.metrics.aggregates import Formula, Product
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from duckboot.request.spec import Spec
+from duckboot.resampling.batch import agreed, only_group
+from duckboot.resampling.points import Points
+from duckboot.resampling.regression import Coefficients
+from duckboot.resampling.seeds import Seeds
+from duckboot.samples.sample import Sample
+from duckboot.support.arrays import Floats, Integers
+
+# What the default interval needs to know of a metric.
+Family = Literal["mean", "spread", "regression", "trimmed", "quantile", "steps", "other"]
+
+
+class SqlEvaluator(Protocol):
+    def numbers(self, sql: str, table: pa.Table) -> Floats: ...
+
+    def degree(self, sql: str) -> float: ...
+
+    def extreme_in(self, sql: str) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What an estimator may need besides its sample."""
+
+    spec: Spec
+    rows: str  # the column that counts all of a cell's rows
+    seeds: Seeds
+    evaluator: SqlEvaluator
+    advance: Callable[[float], None]  # raises once the run is stopped
+    executor: Executor | None
+    failures: list[Exception]  # where a Python function's errors on the data itself go
+    outputs: tuple[str, ...] | None  # the names that another arm has already given a function's values
+
+
+class Fault(NamedTuple):
+    """Why there can be no interval: a flag's code, and the cause in words."""
+
+    code: Literal["not_finite", "invalid_bootstrap", "erased_by_cap"]
+    reason: str = ""
+
+
+NOT_FINITE = Fault("not_finite", "they are NaN or infinite. Filter them out with isfinite.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Term:
+class Term(ABC):
     present: str | None  # SQL that is NULL where the term leaves a row out; None if the term is a constant
     per_unit: bool = False
     valued: str | None = None  # the column that counts its rows, if it skips NULLs without having been asked to
     kept: str | None = None  # the column that counts the rows not lost to a NULL, if a zero would give another value
+    family: Family | None = "other"  # None if it does not move
+    smooth: bool = False  # whether it is a differentiable function of its sums
+    whole_rows: bool = False  # whether it needs each resample's actual rows
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """The columns whose values tell one cell from another."""
+
+    @abstractmethod
+    def estimator(self, sample: Sample, setting: Setting) -> "Estimator": ...
+
+    def common(self, everyone: Callable[[], Sample], spec: Spec) -> object | None:
+        """What all the arms that are compared must share, as they do a cap."""
+        return None
 
 
-@dataclass(frozen=True, kw_only=True)
-class SumsTerm(Term):
-    formula: Formula
-    sums: dict[Product, str]
-    rows: str  # the unweighted count
-    centres: tuple[str, ...] = ()
-    null_when_empty: bool = False
-    distinct: str | None = None  # for count(DISTINCT), the true count, which the rows add up to only if it is valid
+class Estimator(ABC):
+    """A resample's value follows from weighted sums of `columns`. Only the first three methods are required."""
 
+    linear = True  # False if there are no columns, and only `reduced` gives the sums
+    outputs: tuple[str, ...] = ("",)  # the names of its values, where only running it shows them
+    failure: str | None = None  # why it has no value, if it knows
+    points: Points | None = None  # the values that it reads one by one
 
-@dataclass(frozen=True, kw_only=True)
-class OrderedTerm(Term):
-    name: str
-    shares: tuple[float, ...]
-    points: str  # a list of values, or of STRUCT(value, label, weight) with the last two optional
-    nonzero: bool = False  # whether the caps of a winsorized mean are quantiles of the values other than zero
+    @abstractmethod
+    def estimate(self) -> Floats:
+        """[value, group]"""
+
+    @abstractmethod
+    def columns(self) -> Floats:
+        """What each cell adds to each sum, as [sum, group, cell]."""
+
+    @abstractmethod
+    def value(self, sums: Floats, resampled: bool, shared: Mapping[object, Floats]) -> Floats:
+        """From [sum, group, resample] to [value, group, resample]. The jackknife's sums are not `resampled`."""
+
+    def reduced(self, weights: Floats, order: Integers | None) -> Floats:
+        """One group's sums under explicit weights[resample, cell], as [sum, 1, resample]."""
+        return (only_group(self.columns()) @ weights.T)[:, None]
+
+    @property
+    def width(self) -> int:
+        """About how many values one resample occupies in `reduced`, if that is more than the cells."""
+        return 0
+
+    def shared(self, sums: Floats) -> dict[object, Floats]:
+        """Its part of any sums that the arms add up."""
+        return {}
+
+    def faults(self) -> Iterator[Fault]:
+        yield from ()
+
+    def undefined(self, output: int, name: str) -> str | None:
+        """Why one of several values has no interval, though the others may."""
+        return None
+
+    def denominators(self, divides: bool) -> list[Floats]:
+        """What each cell adds to each sum that it divides by. `divides` says that it is itself a denominator."""
+        return []
+
+    def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> Coefficients:
+        """For the family of regressions."""
+        raise NotImplementedError
+
+    def nonzero(self) -> NDArray[np.bool_] | None:
+        """Which cells have an outcome other than zero, where few such would make the interval rough."""
+        return None
+
+    def label_counts(self) -> tuple[float, float] | None:
+        """For a score like the AUC, the effective numbers of positives and negatives."""
+        return None
+
+    def lowest(self) -> Floats | None:
+        """Each group's least value, if the estimate always lies among the values."""
+        return None
+
+    def limits(self, low: float, high: float) -> tuple[Floats | float, Floats | float] | None:
+        """Its range, if that is known. `low` and `high` hold whatever the data; a sample may show more."""
+        return (low, high) if np.isfinite(high - low) else None
+
+    def levels(self) -> list[Floats]:
+        """For one group's series, values for each period that show how it hangs together in time."""
+        return list(only_group(self.columns()))
 
 
 @dataclass(frozen=True, kw_only=True)
 class FixedTerm(Term):
+    """A constant, or an aggregate that no resample can bound."""
+
     value: str
     invalid: str | None  # the aggregate's name, unless the term is a true constant
+    family: Family | None = None
+    smooth: bool = True
+
+    @property
+    def columns(self) -> list[str]:
+        return []
+
+    def estimator(self, sample: Sample, setting: Setting) -> Estimator:
+        return Constant(sample.arm_constant(self.value), sample, self.invalid)
 
 
-@dataclass(frozen=True, kw_only=True)
-class RowsTerm(Term):
-    """Evaluated on each resample's rows, by DuckDB or by a Python function."""
+@dataclass
+class Constant(Estimator):
+    numbers: Floats  # one for each group
+    sample: Sample
+    invalid: str | None = None
 
-    points: str  # a list of STRUCT(value, whole): a row's hash, and the row
-    sql: str | None = None
-    function: Callable[..., Any] | None = None
+    def estimate(self) -> Floats:
+        return self.numbers[None]
 
+    def columns(self) -> Floats:
+        return np.zeros((0, *self.sample.index.shape))
 
-def columns_of(term: Term) -> list[str]:
-    """The columns whose values tell one cell from another."""
-    match term:
-        case SumsTerm():
-            return [*term.sums.values(), term.rows]
-        case OrderedTerm() | RowsTerm():
-            return [term.points]
-    return []
+    def value(self, sums: Floats, resampled: bool, shared: Mapping[object, Floats]) -> Floats:
+        return np.repeat(self.numbers[None, :, None], sums.shape[-1], axis=-1)
+
+    def faults(self) -> Iterator[Fault]:
+        if agreed(np.isinf(self.numbers)):
+            yield NOT_FINITE
+        if self.invalid:
+            yield Fault(
+                "invalid_bootstrap",
+                f"{self.invalid} hangs on which values happen to be in the sample, and no resample can add one, "
+                "so the bootstrap cannot bound it. Use a quantile or an average.",
+            )

@@ -16,7 +16,6 @@ from duckboot.report.readout import Readout, grid
 from duckboot.report.verdicts import sentences, withheld
 from duckboot.report.wording import visible
 from duckboot.request.errors import counted
-from duckboot.results.listing import plain
 from duckboot.results.result_rows import ResultRows
 
 if TYPE_CHECKING:
@@ -28,7 +27,6 @@ MOST_ROWS = 2_000  # in one metric's table
 MOST_IN_NOTEBOOK = 200
 MOST_NOTES = 200
 MOST_DISTRIBUTIONS = 24  # for one metric
-MOST_REPLICATES = 4_000_000  # as many as a run keeps, so that a page never repeats it
 HALF, FULL = 4.4, 8.8  # inches; half the page is as wide as a phone
 
 # A page gets sent on, and a source can be an address that holds a password or a signed token.
@@ -84,31 +82,17 @@ def _plots(result: ResultRows[Any], readout: Readout) -> list[dict[str, Markup]]
 
     sections = readout.sections[: plots.MOST_PANELS]
     few = [len(section.lines) <= MOST_DISTRIBUTIONS for section in sections]
-    replicates = _replicates(result) if any(few) and len(result) * result.spec.resamples <= MOST_REPLICATES else {}
+    positions = {id(row): position for position, row in enumerate(result)}
     drawn = []
     for section, small in zip(sections, few, strict=True):
         column = "lift" if section.relative else "difference" if readout.compares else "estimate"
-        runs = [replicates.get(id(line.row)) for line in section.lines]
+        values = [result.distribution(positions[id(line.row)])[column] for line in section.lines if small]
         half = _svg(plots.intervals(readout, section, HALF))
-        if small and any(runs):
-            values = [run[column].to_numpy() if run else np.empty(0) for run in runs]
+        if any(map(len, values)):
             drawn.append({"intervals": half, "replicates": _svg(plots.distributions(readout, section, values, HALF))})
         else:
             drawn.append({"phone": half, "wide": _svg(plots.intervals(readout, section, FULL))})
     return drawn
-
-
-def _replicates(result: ResultRows[Any]) -> dict[int, Any]:
-    """Each row's slice of the replicates, by the row's id. They come in the rows' order, but a row may have none."""
-    table = result.replicates()
-    keys = table.column_names[: table.column_names.index("resample")]
-    starts = np.flatnonzero(np.diff(table["resample"].to_numpy().astype(float), prepend=np.inf) <= 0)
-    rows, runs = iter(result), {}
-    for start, end in zip(starts, [*starts[1:], len(table)], strict=False):
-        run = table.slice(start, end - start)
-        key = [repr(plain(run[name][0])) for name in keys]
-        runs[id(next((row for row in rows if [repr(row[name]) for name in keys] == key), None))] = run
-    return runs
 
 
 def _svg(chart: "Figure") -> Markup:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from duckboot.resampling.batch import only_group
 from duckboot.resampling.dependence import lagged
-from duckboot.resampling.draws import batches, products, symmetric, tallies
+from duckboot.resampling.draws import batches, products, tallies
 from duckboot.resampling.iid import IidSampler
 from duckboot.support.arrays import Floats, Integers
 
@@ -16,7 +17,7 @@ _POOL = 1 << 17
 
 @dataclass
 class Blocks:
-    """Resamples of `size` periods from a series of `periods`."""
+    """Resamples of `size` periods from one group's series of `periods`."""
 
     periods: int
     length: float
@@ -24,6 +25,7 @@ class Blocks:
     rng: np.random.Generator
     exact: bool
     size: int
+    width: int | None = None  # columns to plan for, where the draws must not depend on those that are given
 
     def weights(self, count: int) -> tuple[Integers, Integers]:
         starts, lengths = (each.ravel() for each in self._blocks(count))
@@ -32,7 +34,7 @@ class Blocks:
         return tallies(order.copy(), self.periods), order
 
     def deviations(self, columns: Floats) -> Floats:
-        return columns - columns.mean(axis=1, keepdims=True)
+        return columns - columns.mean(axis=-1, keepdims=True)
 
     def covariance(self, columns: Floats, axes: Floats) -> Floats:
         """The exact bootstrap covariance: autocovariances under the scheme's lag window (Politis and Romano, 1994)."""
@@ -45,18 +47,19 @@ class Blocks:
             whole, rest = divmod(n, int(self.length))
             window = (whole * np.maximum(int(self.length) - lags, 0) + np.maximum(rest - lags, 0)) / n
         window[0] /= 2
-        ahead = lagged(axes @ self.deviations(columns), len(lags) - 1, circular=True) @ window
-        return ahead + ahead.T
+        ahead = lagged(axes[..., 0] @ self.deviations(only_group(columns)), len(lags) - 1, circular=True) @ window
+        return (ahead + ahead.T)[..., None]
 
     def sums(self, columns: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
         """A resample's covariance comes from its own blocks' sums (Götze and Künsch, 1996)."""
+        columns = only_group(columns)
         means = columns.mean(axis=1, keepdims=True)
         varying = np.flatnonzero((columns != columns[:, :1]).any(axis=1))
         prefix = np.zeros((len(varying), 2 * self.periods + 1))
         np.cumsum(np.tile((columns - means)[varying], 2), axis=1, out=prefix[:, 1:])
-        scores = None if axes is None else axes[:, varying]
+        scores = None if axes is None else axes[:, varying, 0]
         if self.exact or self.size < _MANY * self.length:
-            width = int(self.size / self.length + 10) * (len(varying) + 1)
+            width = int(self.size / self.length + 10) * (min(self.width, 8) if self.width else len(varying) + 1)
             parts = [self._direct(prefix, each, scores) for each in batches(count, width, 1 << 17)]
             centred = np.hstack([each[0] for each in parts])
             scatter = None if scores is None else np.concatenate([each[1] for each in parts], axis=-1)
@@ -64,7 +67,7 @@ class Blocks:
             centred, scatter = self._pooled(prefix, count, scores)
         sums = np.repeat(means * self.size, count, axis=1)
         sums[varying] += centred
-        return sums, scatter
+        return sums[:, None], None if scatter is None else scatter[:, None]
 
     def _direct(self, prefix: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats]:
         starts, lengths = self._blocks(count)
@@ -73,7 +76,7 @@ class Blocks:
         if axes is None:
             return sums, sums
         scores = np.tensordot(axes, blocks - sums[..., None] / self.size * lengths, 1)
-        return sums, symmetric(products(scores).sum(axis=2), len(axes))
+        return sums, products(scores).sum(axis=2)
 
     def _pooled(self, prefix: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
         """With many blocks in a resample, they are independent draws from the population of all blocks."""
@@ -94,7 +97,9 @@ class Blocks:
         blocks *= math.sqrt(number / each / drawn)
         if self.scheme == "moving":
             blocks += mean * number / drawn
-        return IidSampler(np.ones(blocks.shape[1]), "multinomial", self.rng, size=drawn).sums(blocks, count, axes)
+        sampler = IidSampler(np.ones((1, blocks.shape[1])), "multinomial", [self.rng], size=drawn)
+        sums, scatter = sampler.sums(blocks[:, None], count, None if axes is None else axes[..., None])
+        return sums[:, 0], None if scatter is None else scatter[:, 0]
 
     def _block_sums(self, prefix: Floats, starts: Integers, lengths: Integers) -> Floats:
         """Whole turns round the circle add nothing to centred columns."""

@@ -1,30 +1,19 @@
 """Which cells are drawn together, and within which strata."""
 
+import math
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
+from duckboot.resampling.batch import only_group
 from duckboot.resampling.blocks import Blocks
 from duckboot.resampling.draws import Draws
 from duckboot.resampling.iid import IidSampler, RandomCount, Rescaled
+from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.resampling.statistic import Statistic, rounding
 from duckboot.support.arrays import Floats, Integers, joined, spans
 from duckboot.support.caching import cached_property
-
-
-class Stream(IntEnum):
-    """What a random stream is for. Each purpose has its own, so that none moves another's draws."""
-
-    RESAMPLES = 0
-    FUTURE = 1
-    JACKKNIFE = 2
-    POOLED_RESIDUALS = 3
-    SMOOTHING = 4
-    PERMUTATIONS = 5
-    OWN_RESIDUALS = 6
-    PRIOR = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +24,12 @@ class Member:
     places: Integers | None = None  # the row of each cell; None means the same order
     repeats: Floats | None = None  # how many of each cell its row holds, where a row may hold several
     sample_ends: tuple[int, int] | None = None  # its rows, where the design joins independent samples
-    surplus: Floats | None = None  # for buckets, the units beyond the usual number that a resample must not gain
-    sizes: Floats | None = None  # and all the units in each
+    sizes: Floats | None = None  # the units in each of the design's rows, where those are buckets
+    surplus: Floats | None = None  # and how many of them a resample must not gain beyond the usual number
+
+    @property
+    def is_total(self) -> bool:
+        return not self.statistic.has_leverage
 
     @property
     def sample(self) -> slice:
@@ -46,9 +39,23 @@ class Member:
         """The design's frequencies, with none outside this arm's sample."""
         if self.sample_ends is None:
             return frequencies
-        counts = np.zeros(len(frequencies))
-        counts[self.sample] = frequencies[self.sample]
+        counts = np.zeros(frequencies.shape)
+        counts[:, self.sample] = frequencies[:, self.sample]
         return counts
+
+    def placed(self, values: Any, rows: int) -> Floats:
+        """Values for each of its cells, along the last axis, as values for each of so many rows."""
+        if self.places is None:
+            return np.asarray(values)
+        placed = np.zeros((*values.shape[:-1], rows))
+        if self.repeats is None:
+            placed[..., self.places] = values
+            return placed
+        for into, own in zip(
+            placed.reshape(-1, rows), (values * self.repeats).reshape(-1, len(self.places)), strict=True
+        ):
+            into[:] = np.bincount(self.places, own, rows)
+        return placed
 
     def picked(self, weights: Floats, order: Integers | None) -> tuple[Floats, Integers | None]:
         """A draw over the design's rows, as a draw over this arm's cells. -1 marks a period that it lacks."""
@@ -64,6 +71,7 @@ class Member:
 class Stratum:
     rows: slice
     scheme: str
+    number: int = 0  # it seeds the stratum's draws
 
 
 @dataclass(frozen=True)
@@ -71,11 +79,19 @@ class Series:
     """What the dependence along a series calls for."""
 
     block_length: float
-    variance_bias: float  # the share of the variance that blocks of this length miss
-    periods: float  # the number of independent periods that the series is worth
-    terms: int  # the cosine waves that are slow enough to show its long-run variance
-    bias: float  # the factor by which they still fall short of it
-    inflation: float  # their variance over that of the blocks, where that is more
+    variance_bias: float = 0  # the share of the variance that blocks of this length miss
+    periods: float = math.inf  # the number of independent periods that the series is worth
+    terms: int = 0  # the cosine waves that are slow enough to show its long-run variance
+    bias: float = 1  # the factor by which they still fall short of it
+    inflation: float = 1  # their variance over that of the blocks, where that is more
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """What designs must agree on if a stratum is to get the same weights in them all."""
+
+    width: int  # the values in a resample, by which the draws are cut into batches
+    by_weights: bool  # whether every weight is drawn, because some metric needs them
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,19 +99,20 @@ class Design:
     """Arms that share units, periods, strata or a cap. Independent arms each have a design of their own.
 
     Its rows are what a resample draws: units, periods, buckets or whole strata. A row in which no arm has a cell
-    stands for units outside the group, or for empty periods.
+    stands for units outside the group, or for empty periods. A design of several groups has a single stratum.
     """
 
     members: tuple[Member, ...]
-    frequencies: Floats
+    frequencies: Floats  # [group, row]
     strata: tuple[Stratum, ...]
-    seed: tuple[int, ...]
+    seeds: Seeds
     exact: bool = False
     series: Series | None = None
     scale: float = 1  # on every sum, to give a total the size of another sample
     rescaled: bool = False  # whether strata are drawn one unit short, and scaled up
     units_in_row: float = 0  # on average, where Bayesian weights must let the count of units vary
     damped: bool = False  # whether a resample moves the sums half as far, and its values are moved twice as far
+    sharing: Sharing | None = None
 
     @property
     def block_length(self) -> float:
@@ -103,18 +120,26 @@ class Design:
 
     @cached_property
     def linear(self) -> bool:
+        if self.sharing and self.sharing.by_weights:
+            return False
         return all(member.statistic.linear for member in self.members)
 
     @property
+    def rows(self) -> int:
+        return self.frequencies.shape[1]
+
+    @property
     def width(self) -> int:
-        """About how many values one resample occupies. It sets the batches, between which work can be stopped."""
+        """About how many values a group's resample occupies. It sets the batches, between which work can stop."""
+        if self.sharing:
+            return self.sharing.width
         if not self.linear:
-            return max(len(self.frequencies), *(member.statistic.width for member in self.members))
-        return max(len(self.columns), len(self.frequencies) // 4 * self.exact)
+            return max(self.rows, *(member.statistic.width for member in self.members))
+        return max(len(self.columns), only_group(self.frequencies).size // 4 if self.exact else 0)
 
     @cached_property
-    def units(self) -> int:
-        return int(self.frequencies.sum())
+    def units(self) -> Floats:
+        return self.frequencies.sum(axis=-1)
 
     @cached_property
     def starts(self) -> Integers:
@@ -132,33 +157,41 @@ class Design:
         return spans(len(member.statistic.columns) for member in self.members)
 
     def placed(self, member: Member, values: Any) -> Floats:
-        """A member's values for each cell, along the last axis, as values for each of the design's rows."""
-        if member.places is None:
-            return np.asarray(values)
-        placed = np.zeros((*values.shape[:-1], len(self.frequencies)))
-        if member.repeats is None:
-            placed[..., member.places] = values
-        else:
-            np.add.at(placed.T, member.places, (values * member.repeats).T)
-        return placed
+        return member.placed(values, self.rows)
 
     @cached_property
     def columns(self) -> Floats:
-        return joined([self._columns(member) for member in self.members])
+        return joined([columns for columns, _ in self._evened])
 
-    def _columns(self, member: Member) -> Floats:
-        columns = self.placed(member, member.statistic.columns)
-        if member.sizes is None:
-            return columns
-        sizes, surplus = self.placed(member, member.sizes), self.placed(member, member.surplus)
-        lengths = np.diff(self.starts, append=len(sizes))
-        per_unit = np.add.reduceat(columns, self.starts, axis=1) / np.maximum(np.add.reduceat(sizes, self.starts), 1)
-        surplus -= np.repeat(np.add.reduceat(surplus, self.starts) / lengths, lengths)
-        return columns - np.repeat(per_unit, lengths, axis=1) * surplus
+    @cached_property
+    def _evened(self) -> list[tuple[Floats, Floats]]:
+        """Each member's columns without the noise of its surplus, and what that takes from its sums for good."""
+        found: list[tuple[Floats, Floats]] = []
+        for member in self.members:
+            columns, sizes, surplus = self.placed(member, member.statistic.columns), member.sizes, member.surplus
+            if sizes is None or surplus is None:
+                found.append((columns, np.zeros(columns.shape[:2])))
+                continue
+            lengths = np.diff(self.starts, append=self.rows)
+            totals, units, extra, rows = (
+                np.add.reduceat(each * self.frequencies, self.starts, axis=-1) for each in (columns, sizes, surplus, 1)
+            )
+            per_unit = totals / np.maximum(units, 1)
+            # A stratum of fixed size gets its usual surplus back through its rows.
+            unusual = surplus - np.repeat(extra / rows * self.fixed, lengths, axis=-1)
+            taken = np.vecdot(per_unit, extra * (1 - self.fixed))
+            found.append((columns - np.repeat(per_unit, lengths, axis=-1) * unusual, taken))
+        return found
+
+    @cached_property
+    def _offsets(self) -> Floats | None:
+        offsets = joined([taken for _, taken in self._evened])
+        return offsets[..., None] if offsets.any() else None
 
     @cached_property
     def totals(self) -> Floats:
-        return (self.columns @ self.frequencies)[:, None]
+        """The sample's sums, laid out as a single resample."""
+        return np.vecdot(self.columns, self.frequencies)[..., None]
 
     @cached_property
     def noise(self) -> Floats:
@@ -167,17 +200,18 @@ class Design:
     @cached_property
     def estimate(self) -> Floats:
         if self.scale != 1:
-            return self.weighted(self.frequencies[None], None, False)[:, 0]
+            return self.weighted(self.frequencies, None, False)[..., 0]
         return joined([member.statistic.estimate for member in self.members])
 
     def value(self, sums: Floats, resampled: bool = True) -> Floats:
         if not (self.damped and resampled):
+            sums = sums if self._offsets is None else sums + self._offsets
             return self._values([sums[span] for span in self.spans], resampled)
         # Fay's method. Strata of two or three change so much that a ratio's curvature would add to its error.
-        return 2 * self.value((sums + self.totals) / 2, False) - self.estimate[:, None]
+        return 2 * self.value((sums + self.totals) / 2, False) - self.estimate[..., None]
 
     def weighted(self, weights: Floats, order: Integers | None, resampled: bool = True) -> Floats:
-        """The values under explicit weights."""
+        """One group's values under explicit weights[resample, row]."""
         return self._values([each.statistic.reduced(*each.picked(weights, order)) for each in self.members], resampled)
 
     def _values(self, parts: list[Floats], resampled: bool) -> Floats:
@@ -188,28 +222,24 @@ class Design:
                 shared[key] = shared[key] + own if key in shared else own
         return joined([m.statistic.value(sums, resampled, shared) for m, sums in zip(self.members, parts, strict=True)])
 
-    def rng(self, stream: Stream) -> np.random.Generator:
-        return generator(*self.seed, stream)
-
-    def draws(self, stream: Stream, size: int = 0) -> list[tuple[slice, Draws]]:
+    def draws(self, stream: Stream, size: int | None = None) -> list[tuple[slice, Draws]]:
         """Each stratum's rows, and fresh draws from them."""
-        rng = self.rng(stream)
-        if self.series:
-            scheme, periods = self.strata[0].scheme, len(self.frequencies)
-            return [(slice(None), Blocks(periods, self.block_length, scheme, rng, self.exact, size or periods))]
-        samplers = (
-            (each.rows, IidSampler(self.frequencies[each.rows], each.scheme, rng, self.exact, size))
-            for each in self.strata
-        )
-        return [(rows, self._adapted(sampler)) for rows, sampler in samplers]
+        return [(each.rows, self._draws(each, stream, size)) for each in self.strata]
+
+    def _draws(self, stratum: Stratum, stream: Stream, size: int | None) -> Draws:
+        seeds, frequencies = self.seeds.numbered(stratum.number), self.frequencies[:, stratum.rows]
+        width = self.sharing.width if self.sharing else None
+        if not self.series:
+            return self._adapted(IidSampler.seeded(frequencies, stratum.scheme, seeds, stream, self.exact, size, width))
+        periods = frequencies.shape[1]
+        length = self.block_length
+        if stratum.scheme != "stationary":
+            length = max(min(round(length), periods // 2), 1)
+        return Blocks(periods, length, stratum.scheme, seeds.generator(stream), self.exact, size or periods, width)
 
     def _adapted(self, sampler: IidSampler) -> Draws:
         if self.units_in_row:
             return RandomCount(sampler, sampler.units * self.units_in_row)
-        return Rescaled(sampler) if self.rescaled and sampler.scheme == "multinomial" and sampler.units > 1 else sampler
-
-
-def generator(*seed: int) -> np.random.Generator:
-    """Each part takes two words, so that no two seeds run together into the same stream."""
-    words = np.array([word for part in seed for word in divmod(part, 1 << 32)], np.uint32)
-    return np.random.Generator(np.random.SFC64(words))
+        if self.rescaled and sampler.scheme == "multinomial" and sampler.units[0] > 1:
+            return Rescaled(sampler)
+        return sampler

@@ -9,16 +9,16 @@ from duckboot.support.arrays import Floats, Integers
 
 
 class Draws(Protocol):
-    """Resamples of one stratum's cells. Columns run down the first axis and resamples along the last."""
+    """Resamples of one stratum's cells. Columns are [sum, group, cell], and axes [axis, sum, group]."""
 
     def weights(self, count: int) -> tuple[Any, Integers | None]:
-        """A row of weights for each resample and, for a series, a row of the cells in the order drawn."""
+        """For one group, a row of weights for each resample and, in a series, a row of the cells as they were drawn."""
 
     def sums(self, columns: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
-        """Each resample's sums, and its own estimate of the covariance of `axes @ sums`."""
+        """Each resample's sums, and its own estimate of the covariance of `axes @ sums`, listed as by `products`."""
 
     def covariance(self, columns: Floats, axes: Floats) -> Floats:
-        """The sample's estimate of the covariance of `axes @ sums`."""
+        """The sample's estimate of the covariance of `axes @ sums`, as [axis, axis, group]."""
 
     def deviations(self, columns: Floats) -> Floats:
         """The columns about the value that does not vary between resamples."""
@@ -44,7 +44,14 @@ def products(values: Floats) -> Floats:
     return pairs
 
 
+def diagonal(size: int) -> list[int]:
+    """Where `products` lists the squares."""
+    return [i * (i + 3) // 2 for i in range(size)]
+
+
 def symmetric(pairs: Floats, size: int) -> Floats:
     """The square array whose lower triangle `products` lists."""
+    if size == 1:
+        return pairs[None]
     index = [[max(i, j) * (max(i, j) + 1) // 2 + min(i, j) for j in range(size)] for i in range(size)]
     return pairs[np.array(index, dtype=int).reshape(size, size)]

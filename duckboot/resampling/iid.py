@@ -1,131 +1,181 @@
-"""Independent units: multinomial, Poisson and Bayesian weights."""
+"""Resamples of independent units."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from duckboot.resampling.draws import batches, products, symmetric, tallies
-from duckboot.resampling.shifts import balanced, draws_and_shifts, shifted_sums, with_spares
+from duckboot.resampling import weights
+from duckboot.resampling.batch import combined, cross_products, only_group
+from duckboot.resampling.draws import batches, products
+from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.support.arrays import Floats, Integers, joined
+from duckboot.support.caching import cached_property
 
+T = TypeVar("T")
 _EXPANDED = 1 << 22  # the most values that tied cells are written out to
+_COMMON = 1 << 13  # units up to which groups of one size share their draws
 
 
 @dataclass
 class IidSampler:
-    """Cells that each stand for `frequencies` identical units. A resample draws `size` units: all of them, by default."""
+    """Each cell stands for `frequencies[group, cell]` identical units. A resample draws `size`: by default, all.
+
+    With `common` seeds, groups of one size share their draws. Each still lays its cells out in its own random order.
+    """
 
     frequencies: Floats
     scheme: str
-    rng: np.random.Generator
+    generators: Sequence[np.random.Generator]  # one for each group
     exact: bool = False
-    size: int = 0
-    units: int = field(init=False)
+    size: Floats | int | None = None
+    common: Seeds | None = None
+    width: int | None = None  # columns to plan for, where the draws must not depend on those that are given
+    _rounds: int = field(default=0, init=False)  # calls for sums so far, each of which needs new draws
 
-    def __post_init__(self) -> None:
-        self.units = int(self.frequencies.sum())
-        self.size = self.size or self.units
+    @classmethod
+    def seeded(
+        cls,
+        frequencies: Floats,
+        scheme: str,
+        seeds: Seeds,
+        stream: Stream,
+        exact: bool,
+        size: Floats | int | None,
+        width: int | None = None,
+    ) -> "IidSampler":
+        return cls(frequencies, scheme, seeds.generators(stream), exact, size, seeds.numbered(stream), width)
+
+    @cached_property
+    def units(self) -> Floats:
+        return self.frequencies.sum(axis=-1)
+
+    @cached_property
+    def sizes(self) -> Floats:
+        return self.units if self.size is None else self.size + np.zeros(len(self.units))
 
     def weights(self, count: int) -> tuple[Any, None]:
-        cells, rng = len(self.frequencies), self.rng
-        if self.scheme == "poisson":
-            return rng.poisson(self.frequencies, (count, cells)), None
-        if self.scheme == "bayesian":
-            gammas = rng.standard_gamma(self.frequencies, (count, cells))
-            return gammas * (self.size / gammas.sum(axis=1, keepdims=True)), None
-        if 8 * cells < max(self.size, self.units):
-            return rng.multinomial(self.size, self.frequencies / self.units, count), None
-        picks = rng.integers(self.units, size=(count, self.size))
-        if cells < self.units:
-            picks = np.repeat(np.arange(cells), self.frequencies.astype(int))[picks]
-        return tallies(picks, cells), None
+        frequencies = only_group(self.frequencies)
+        return weights.fresh_weights(frequencies, self.scheme, self.generators[0], int(self.sizes[0]), count), None
 
     def deviations(self, columns: Floats) -> Floats:
         return columns if self.scheme == "poisson" else columns - self._means(columns)
 
     def covariance(self, columns: Floats, axes: Floats) -> Floats:
-        scores = axes @ self.deviations(columns)
-        return (scores * self.frequencies) @ scores.T * self._unbiasing
+        scores = combined(axes, self.deviations(columns))
+        return cross_products(scores, scores, self.frequencies) * self._unbiasing
 
     def sums(self, columns: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
         if axes is None:
             return self._sums(columns, count), None
-        width = len(columns)
-        sums = self._sums(np.concatenate([columns, products(axes @ self.deviations(columns))]), count)
-        scatter = sums[width:]
+        axes = axes * np.sqrt(self._unbiasing)
+        squares = products(combined(axes, self.deviations(columns)))
+        both = self._sums(np.concatenate([columns, squares]), count)
+        sums, scatter = both[: len(columns)], both[len(columns) :]
         if self.scheme != "poisson":
-            scatter -= products(axes @ (sums[:width] - self.size * self._means(columns))) / self.size
-        return sums[:width], symmetric(scatter * self._unbiasing, len(axes))
+            # Each resample's spread is about its own mean.
+            axes = axes / np.sqrt(self.sizes)
+            moves = combined(axes, sums)
+            moves -= combined(axes, self._means(columns) * self.sizes[:, None])
+            scatter -= products(moves)
+        return sums, scatter
 
     @property
-    def _unbiasing(self) -> float:
-        return 1 if self.scheme == "poisson" else self.size / max(self.size - 1, 1)
+    def _unbiasing(self) -> Floats | float:
+        return 1 if self.scheme == "poisson" else self.sizes / np.maximum(self.sizes - 1, 1)
 
     def _means(self, columns: Floats) -> Floats:
-        return (columns @ self.frequencies / self.units)[:, None]
+        return (np.vecdot(columns, self.frequencies) / self.units)[..., None]
 
     def _sums(self, columns: Floats, count: int) -> Floats:
-        cells = len(self.frequencies)
-        # In nanoseconds, roughly: a binomial for each distinct cell, against a transform of each column.
-        direct = 35 * (cells - 1) * count
-        shifted = (len(columns) + 2) * 5 * max(3 * count, min(self.units, _EXPANDED) * 2)
-        if self.exact or self.units < 8 or direct < shifted or (self.units > _EXPANDED and cells <= 200):
-            width = cells if 8 * cells < max(self.size, self.units) else max(cells, self.size)
-            return joined([columns @ self.weights(each)[0].T.astype(float) for each in batches(count, width)], -1)
-        varying = (columns != columns[:, :1]).any(axis=1).nonzero()[0]
-        means = columns[:, :1].copy()
-        means[varying] = self._means(columns)[varying]
-        sizes = np.sort(self.rng.poisson(self.size, count)) if self.scheme == "poisson" else None
-        sums = np.multiply(means, self.size if sizes is None else sizes, out=np.empty((len(columns), count)))
-        if len(varying):
-            centred = columns[varying]
-            centred -= means[varying]
-            for row, shifted in zip(varying, self._shifted(centred, count, sizes), strict=True):
-                sums[row] += shifted
-        return sums if sizes is None else sums[:, self.rng.permutation(count)]
+        varies = (columns != columns[..., :1]).any(axis=-1, keepdims=True)
+        means = np.where(varies, self._means(columns), columns[..., :1])
+        is_varying = varies.any(axis=(1, 2))
+        varying, steady = np.flatnonzero(is_varying), np.flatnonzero(~is_varying)
+        centred = columns[varying] - means[varying]
+        sums = np.empty((len(columns), len(self.units), count))
+        if self.scheme != "poisson":
+            means *= self.sizes[:, None]
+            sums[steady] = means[steady]
+        common = self.common and self.common.numbered(self._rounds)
+        self._rounds += 1
+        cells = np.count_nonzero(self.frequencies, axis=-1).tolist()
+        for group, (units, size) in enumerate(zip(self.units.tolist(), self.sizes.tolist(), strict=True)):
+            own = _Group(
+                self.frequencies[group],
+                cells[group],
+                int(units),
+                int(size),
+                self.generators[group],
+                common,
+                self.width or len(varying),
+            )
+            if self.exact or own.is_quicker_afresh(count):
+                sums[:, group] = own.fresh_sums(columns[:, group], self.scheme, count)
+            elif self.scheme == "poisson":
+                circle = own.circle(centred[:, group])
+                draws = own.draws(weights.poisson_shifts, circle.shape[1], own.size, count)
+                sums[varying, group] = draws.sums(circle, means[varying, group])
+                sums[steady, group] = means[steady, group] * draws.sizes
+            elif len(varying):
+                shifted = own.shifted_sums(centred[:, group], self.scheme, count)
+                for row, moves in zip(varying.tolist(), shifted, strict=True):
+                    np.add(moves, means[row, group], out=sums[row, group])
+        return sums
 
-    def _shifted(self, centred: Floats, count: int, sizes: Integers | None) -> Floats:
-        """Sums of centred columns. Poisson resamples come sorted by size, so that those that share a draw are alike."""
-        rng, cells, share = self.rng, len(self.frequencies), self.size / self.units
-        if cells == self.units:
-            order = rng.permutation(cells)
-        else:
+
+@dataclass(slots=True)
+class _Group:
+    frequencies: Floats
+    cells: int  # without the padding
+    units: int
+    size: int
+    rng: np.random.Generator
+    common: Seeds | None
+    width: int
+
+    def is_quicker_afresh(self, count: int) -> bool:
+        """It weighs a binomial for each distinct cell against the transforms, in nanoseconds, roughly."""
+        fresh, shifted = 35 * (self.cells - 1) * count, 20 * count + 45 * min(self.units, _EXPANDED)
+        return self.units < 8 or fresh < shifted or (self.units > _EXPANDED and self.cells <= 200)
+
+    def fresh_sums(self, columns: Floats, scheme: str, count: int) -> Floats:
+        frequencies = self.frequencies
+        if self.cells < len(frequencies):
+            columns, frequencies = columns[:, frequencies > 0], frequencies[frequencies > 0]
+        by_cell = weights.counts_by_cell(self.cells, self.units, self.size)
+        counts = batches(count, self.cells if by_cell else max(self.cells, self.size))
+        drawn = (weights.fresh_weights(frequencies, scheme, self.rng, self.size, each) for each in counts)
+        return joined([columns @ each.T.astype(float) for each in drawn], -1)
+
+    def shifted_sums(self, centred: Floats, scheme: str, count: int) -> Floats:
+        circle = self.circle(centred)
+        length = circle.shape[1]
+        wanted = self.size * length / self.units
+        size = max(1, round(wanted))
+        draw = weights.bayesian_shifts if scheme == "bayesian" else weights.multinomial_shifts
+        sums = self.draws(draw, length, size, count).sums(circle)
+        return sums * np.sqrt(wanted / size) if length < self.units else sums
+
+    def circle(self, centred: Floats) -> Floats:
+        """A column for each unit, in random order."""
+        pieces = self.frequencies
+        if self.cells < self.units and self.units * self.width > _EXPANDED:
             # Past the budget, a piece stands for several units, scaled to give their variance.
-            pieces = self.frequencies
-            if self.units * len(centred) > _EXPANDED:
-                pieces = np.minimum(self.frequencies, max(1, _EXPANDED // (len(centred) * cells)))
-                centred = centred * np.sqrt(self.frequencies / pieces)
-                centred = centred - (centred @ pieces / pieces.sum())[:, None]
-            order = rng.permutation(np.repeat(np.arange(cells), pieces.astype(int)))
-        length, shuffled = len(order), centred.take(order, axis=1)
-        if sizes is not None and length == self.units:
-            return self._poisson_shifted(shuffled, sizes)
-        size, bayesian = max(1, round(share * length)), self.scheme == "bayesian"
-        whole = IidSampler(np.ones(length), "bayesian" if bayesian else "multinomial", rng, size=size)
-        squares = 2 * size**2 / (length + 1) if bayesian else _squares(size, length)
+            pieces = np.minimum(pieces, max(1, _EXPANDED // (self.width * self.cells)))
+            centred = centred * np.sqrt(self.frequencies / np.maximum(pieces, 1))
+            centred -= (centred @ pieces / pieces.sum())[:, None]
+        order: Integers = np.arange(len(pieces))
+        if not len(pieces) == self.cells == self.units:
+            order = order.repeat(pieces.astype(int))
+        self.rng.shuffle(order)
+        return centred.take(order, axis=1)
 
-        def weights(start: int, stop: int) -> Any:
-            drawn = whole.weights(len(with_spares(stop - start, length, count)))[0]
-            return drawn[balanced(drawn, squares, stop - start)]
-
-        sums = shifted_sums(shuffled, count, weights)
-        return sums * np.sqrt(share * length / size) if length < self.units else sums
-
-    def _poisson_shifted(self, shuffled: Floats, sizes: Integers) -> Floats:
-        """Shifts of a draw share its total. Each has about the size of its resamples, and scaling does the rest."""
-        length, count = shuffled.shape[1], len(sizes)
-        shifts = draws_and_shifts(length, count)[1]
-
-        def weights(start: int, stop: int) -> Any:
-            firsts = (start + with_spares(stop - start, length, count)) * shifts
-            totals, many = np.maximum(sizes[(firsts + np.minimum(firsts + shifts, count)) // 2], 1), len(firsts)
-            picks = np.repeat(np.arange(many) * length, totals) + self.rng.integers(length, size=totals.sum())
-            drawn = np.bincount(picks, minlength=many * length).reshape(many, length)
-            kept = balanced(drawn, _squares(totals, length), stop - start)
-            return drawn[kept] / totals[kept][:, None]
-
-        return shifted_sums(shuffled, count, weights) * sizes
+    def draws(self, draw: Callable[..., T], length: int, size: int, count: int) -> T:
+        if self.common and length <= _COMMON:
+            return self.common.common(draw, length, size, count)
+        return draw(self.rng, length, size, count)
 
 
 class Rescaled:
@@ -135,7 +185,8 @@ class Rescaled:
     """
 
     def __init__(self, sampler: IidSampler) -> None:
-        self.short, self.scale = replace(sampler, size=sampler.units - 1), sampler.units / (sampler.units - 1)
+        units = only_group(sampler.frequencies).sum()
+        self.short, self.scale = replace(sampler, size=sampler.units - 1), units / (units - 1)
         self.covariance, self.deviations = sampler.covariance, sampler.deviations
 
     def weights(self, count: int) -> tuple[Any, None]:
@@ -149,21 +200,17 @@ class Rescaled:
 class RandomCount:
     """Dirichlet weights times a gamma total. That makes them independent, so a total's count of `units` varies too."""
 
-    def __init__(self, sampler: IidSampler, units: float) -> None:
+    def __init__(self, sampler: IidSampler, units: Floats) -> None:
         self.sampler, self.units = sampler, units
         self.covariance, self.deviations = sampler.covariance, sampler.deviations
 
     def weights(self, count: int) -> tuple[Any, None]:
-        return self.sampler.weights(count)[0] * self._scales(count)[:, None], None
+        return self.sampler.weights(count)[0] * self._scales(count).T, None
 
     def sums(self, columns: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
         sums, scatter = self.sampler.sums(columns, count, axes)
         return sums * self._scales(count), scatter
 
     def _scales(self, count: int) -> Floats:
-        return self.sampler.rng.standard_gamma(self.units, count) / self.units
-
-
-def _squares(size: Any, cells: int) -> Any:
-    """The expected sum of a multinomial draw's squared weights."""
-    return size + size * (size - 1) / cells
+        each = zip(self.sampler.generators, self.units, strict=True)
+        return np.array([rng.standard_gamma(units, count) / units for rng, units in each])

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from duckboot.resampling import effective
+from duckboot.resampling.batch import agreed
 from duckboot.resampling.dependence import cosine_terms
 from duckboot.resampling.design import Design, Member
 from duckboot.resampling.jackknife import Jackknife
+from duckboot.resampling.regression import Coefficients
 from duckboot.support.arrays import Floats, joined, spans
 from duckboot.support.caching import cached_property
 
@@ -17,11 +19,11 @@ _NEGLIGIBLE = 0.001  # a leverage below which no correction makes a difference
 
 @dataclass(frozen=True)
 class EffectiveSize:
-    """What one value's sample is worth."""
+    """What one value's sample is worth, in each group."""
 
-    units: float  # Kish's effective size
-    degrees_of_freedom: float
-    inflation: float  # the factor by which the bootstrap's variance falls short
+    units: Floats  # Kish's effective size
+    degrees_of_freedom: Floats
+    inflation: Floats  # the factor by which the bootstrap's variance falls short
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,13 @@ class Linearisation:
         They are the units' influences or, in a series, the slowest cosine waves among those of the periods.
         """
         design, counts = self.design, self._by_row.counts
-        if self._by_row.groups is not None:
+        if self._by_row.deletions is not None:
             influence, counts = self.jackknife.centred
             return influence * math.sqrt(counts.sum() / max(counts.sum() - len(design.strata), 1)), counts
         parts = [self._centred(member, self.uncentred[values]) for member, values in self._values.items()]
         if design.series:
             terms = design.series.terms
-            return cosine_terms(joined(parts), terms) * math.sqrt(design.series.bias), np.ones(terms)
+            return cosine_terms(joined(parts), terms) * math.sqrt(design.series.bias), np.ones((1, terms))
         return joined(parts), counts
 
     @cached_property
@@ -78,10 +80,10 @@ class Linearisation:
     def samples(self) -> list[slice]:
         """Where each independent sample lies in `influence`, in the order of the arms."""
         ends = dict.fromkeys((member.sample.start, member.sample.stop) for member in self.design.members)
-        groups = self._by_row.groups
-        if len(ends) == 1 or groups is None:
+        deletions = self._by_row.deletions
+        if len(ends) == 1 or deletions is None:
             return [slice(*each) for each in ends]
-        return [slice(groups[start:stop].min(), groups[start:stop].max() + 1) for start, stop in ends]
+        return [slice(deletions[start:stop].min(), deletions[start:stop].max() + 1) for start, stop in ends]
 
     def values_of(self, member: Member) -> slice:
         """Where a member's values lie among the design's."""
@@ -96,7 +98,7 @@ class Linearisation:
         if len(design.strata) == 1 and paid:
             return influence
         influence = effective.within_strata(influence, design.frequencies, design.starts, design.fixed)
-        return influence * math.sqrt(1 - paid / design.frequencies[member.sample].sum())
+        return influence * np.sqrt(1 - paid / design.frequencies[:, member.sample].sum(axis=-1, keepdims=True))
 
     @cached_property
     def _by_row(self) -> Jackknife:
@@ -113,52 +115,60 @@ class Linearisation:
 
     def _correction(self, member: Member, values: slice) -> _Correction:
         design, statistic = self.design, member.statistic
-        counts = member.counts(design.frequencies)
         if (fit := statistic.regression(lambda cells: design.placed(member, cells), design.frequencies)) is not None:
-            each = zip(fit.units, fit.degrees_of_freedom, fit.variances, strict=True)
-            sizes = [self._stratified(member, EffectiveSize(units, df, 1), q) for units, df, q in each]
-            return _Correction(sizes, influence=fit.influence)
-        masses = design.placed(member, statistic.masses)
-        outputs, n = values.stop - values.start, float(counts.sum())
+            return self._of_regression(member, fit)
+        counts, masses = member.counts(design.frequencies), design.placed(member, statistic.masses)
+        outputs, n = values.stop - values.start, counts.sum(axis=-1)
         if not statistic.has_leverage:
             variances = masses[0] ** 2
-            size = EffectiveSize(float(effective.kish(masses[0], counts)), float(effective.kish(variances, counts)), 1)
+            size = EffectiveSize(effective.kish(masses[0], counts), effective.kish(variances, counts), np.ones(len(n)))
             return _Correction([self._stratified(member, size, variances)] * outputs)
-        if len(masses) == 1 and (masses[0, member.sample] == masses[0, member.sample][0]).all():
-            size = EffectiveSize(n, max(n - 1, 1), n / max(n - 1, 1))
-            return _Correction([self._stratified(member, size, masses[0])] * outputs, 1 / n, math.sqrt(size.inflation))
+        own = masses[0, :, member.sample]
+        if len(masses) == 1 and agreed((own == own[:, :1]).all(axis=-1)):
+            degrees_of_freedom = np.maximum(n - 1, 1)
+            size = EffectiveSize(n, degrees_of_freedom, n / degrees_of_freedom)
+            sizes = [self._stratified(member, size, masses[0])] * outputs
+            return _Correction(sizes, 1 / n[:, None], np.sqrt(size.inflation)[:, None])
         return self._uneven(member, values, masses, counts)
+
+    def _of_regression(self, member: Member, fit: Coefficients) -> _Correction:
+        sizes = []
+        for units, degrees_of_freedom, variances in zip(fit.units, fit.degrees_of_freedom, fit.variances, strict=True):
+            size = EffectiveSize(units[None], degrees_of_freedom[None], np.ones(1))
+            sizes.append(self._stratified(member, size, variances[None]))
+        return _Correction(sizes, influence=fit.influence[:, None])
 
     def _uneven(self, member: Member, values: slice, masses: Floats, counts: Floats) -> _Correction:
         """Each row of `masses` is the denominator of one mean in the metric."""
+        outputs, units = values.stop - values.start, effective.kish(masses, counts).min(axis=0)
         leverages = masses / effective.total(masses, counts)
         largest, weights = leverages.max(axis=0), self.design.placed(member, member.statistic.weights)
+        if agreed(largest.max(axis=-1) < _NEGLIGIBLE):
+            size = EffectiveSize(units, units - 1, units / (units - 1))
+            return _Correction([self._stratified(member, size, largest)] * outputs)
         variances: Floats = leverages * weights
-        if largest.max() < _NEGLIGIBLE:
-            units = float(effective.kish(masses, counts).min())
-            size = self._stratified(member, EffectiveSize(units, units - 1, units / (units - 1)), largest)
-            return _Correction([size] * (values.stop - values.start))
         residuals = self._residuals(member, values)
         if residuals is not None:
             # A ratio's numerator has some noise however small the denominator is.
             variances += 0.2 * (masses > 0) * weights**2 / effective.total(weights * (masses > 0), counts)
             variances = effective.working_variances(variances, leverages**2, residuals * np.sqrt(1 - largest), counts)
-        factors, inflations, freedoms = effective.leverage_correction(leverages, variances, counts)
+        factors, inflations, of_each_mean = effective.leverage_correction(leverages, variances, counts)
         own = np.take_along_axis(factors, leverages.argmax(axis=0)[None], axis=0)[0]
-        shares = (masses > 0) @ (counts * (1 if residuals is None else residuals**2)) + 1e-300
+        squares = counts if residuals is None else counts * residuals**2
+        shares = np.vecdot(masses > 0, squares) + 1e-300
         # The means may share units, so each is taken to add the noise of its units' whole part of the variance.
-        whole = counts @ residuals**2 + 1e-300 if residuals is not None else shares.min()
-        freedom = max(1 / ((shares / whole) ** 2 / freedoms).sum(), freedoms.min())
-        inflation = min(inflations @ shares / shares.sum(), 4)
-        size = EffectiveSize(float(effective.kish(masses, counts).min()), min(freedom, counts.sum()), inflation)
-        sizes = [self._stratified(member, size, variances.sum(axis=0))] * (values.stop - values.start)
+        whole = shares.min(axis=0) if residuals is None else squares.sum(axis=-1) + 1e-300
+        degrees_of_freedom = np.fmax(1 / ((shares / whole) ** 2 / of_each_mean).sum(axis=0), of_each_mean.min(axis=0))
+        inflation = np.fmin((inflations * shares).sum(axis=0) / shares.sum(axis=0), 4)
+        size = EffectiveSize(units, np.minimum(degrees_of_freedom, counts.sum(axis=-1)), inflation)
+        sizes = [self._stratified(member, size, variances.sum(axis=0))] * outputs
         return _Correction(sizes, largest, np.sqrt(np.where(largest > 0, own, 1)))
 
     def _residuals(self, member: Member, values: slice) -> Floats | None:
         """How far the estimate moves without each row, where that is cheap to know."""
         if member.statistic.scores is not None:
             return self.design.placed(member, member.statistic.scores)
-        return self._by_row.changes[values.start] if self._by_row.groups is None else None
+        return self._by_row.changes[values.start] if self._by_row.deletions is None else None
 
     def _stratified(self, member: Member, size: EffectiveSize, variances: Floats) -> EffectiveSize:
         """Each stratum of fixed size costs a degree of freedom. A mean's leverage has already paid for one."""
@@ -166,14 +176,16 @@ class Linearisation:
         if len(design.strata) == 1 and paid:
             return size
         counts = member.counts(design.frequencies)
-        n, whole = counts.sum(), (np.zeros(1, int), np.ones(1))
+        n, whole = counts.sum(axis=-1), (np.zeros(1, int), np.ones(1))
         noise = effective.centring_noise(variances, counts, design.starts, design.fixed)
         noise -= paid * effective.centring_noise(variances, counts, *whole)
-        strata = 0 if design.rescaled else design.fixed @ np.add.reduceat(counts, design.starts).astype(bool)
-        inflation = size.inflation * max(n - paid, 1) / max(n - strata, 1)
-        return EffectiveSize(size.units, max(1 / (1 / size.degrees_of_freedom + max(float(noise), 0)), 1), inflation)
+        strata = 0 if design.rescaled else np.add.reduceat(counts, design.starts, axis=-1).astype(bool) @ design.fixed
+        inflation = size.inflation * np.maximum(n - paid, 1) / np.maximum(n - strata, 1)
+        degrees_of_freedom = 1 / (1 / size.degrees_of_freedom + np.maximum(noise, 0))
+        return EffectiveSize(size.units, np.maximum(degrees_of_freedom, 1), inflation)
 
     def _of_series(self, size: EffectiveSize) -> EffectiveSize:
         series = self.design.series
         assert series
-        return EffectiveSize(size.units, min(size.degrees_of_freedom, series.terms), size.inflation * series.inflation)
+        degrees_of_freedom = np.minimum(size.degrees_of_freedom, series.terms)
+        return EffectiveSize(size.units, degrees_of_freedom, size.inflation * series.inflation)

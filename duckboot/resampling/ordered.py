@@ -134,7 +134,7 @@ class Binned:
 
 
 class Ordered:
-    """A quantile or a trimmed mean. `jitter` draws the noise of the smoothed bootstrap."""
+    """One group's quantile or trimmed mean. `jitter` draws the noise of the smoothed bootstrap."""
 
     def __init__(
         self,
@@ -176,7 +176,7 @@ class Ordered:
         return self.bins_of(self.points.values)
 
     @cached_property
-    def _smoothed(self) -> WeightedEcdf:
+    def smoothed(self) -> WeightedEcdf:
         return self.ecdf.smoothed()
 
     def _stacked(self, tally: Callable[..., Floats]) -> Floats:
@@ -214,28 +214,13 @@ class Ordered:
         above, below = self.points.tally(lower, 2) / ecdf.total
         return np.nan_to_num((below * (1 - part) - above * part) / np.sqrt(part * (1 - part)), posinf=0, neginf=0)
 
-    def ranks(self) -> list[int]:
-        """The ranks, from 0, that the quantile reads in a resample of the sample's size."""
-        asked: list[int] = []
-
-        def note(positions: Floats) -> Floats:
-            asked.append(int(positions[0]))
-            return positions
-
-        quantile(self.name, self.shares[0], np.array([self.ecdf.total]), note)
-        return asked
-
-    def from_ranks(self, places: dict[int, Floats]) -> Floats:
-        ecdf, total = self._smoothed if self.jitter else self.ecdf, self.ecdf.total
-        return quantile(self.name, self.shares[0], np.array([total]), lambda at: ecdf.at(places[int(at[0])] * total))
-
     def value(self, sums: Floats, resampled: bool) -> Floats:
         binned = self.binned(sums[: self.count])
         total = binned.total
 
         def smoothed(positions: Floats) -> Floats:
             assert self.jitter
-            return self._smoothed.at(binned.located(positions + self.jitter.uniform(-0.5, 0.5, len(total)))[1])
+            return self.smoothed.at(binned.located(positions + self.jitter.uniform(-0.5, 0.5, len(total)))[1])
 
         if self.summed:
             cut = np.floor(self.shares[0] * total + 1e-9)
@@ -243,12 +228,3 @@ class Ordered:
         else:
             value = quantile(self.name, self.shares[0], total, smoothed if self.jitter and resampled else binned.at)
         return np.where(total > 0, value, np.nan)
-
-
-def by_ranks(quantiles: list[Ordered], rng: np.random.Generator, count: int) -> list[Floats]:
-    """Quantiles of one sample in each resample. Uniform order statistics are partial sums of exponentials, scaled."""
-    ranks = sorted({rank for each in quantiles for rank in each.ranks()})
-    gaps = np.diff(ranks, prepend=-1, append=quantiles[0].ecdf.total)
-    sums = np.cumsum([rng.standard_gamma(gap, count) for gap in gaps], axis=0)
-    places = dict(zip(ranks, sums[:-1] / sums[-1], strict=True))
-    return [each.from_ranks(places) for each in quantiles]

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
+from duckboot.resampling.batch import only_group
 from duckboot.resampling.bootstrap import Progress
 from duckboot.resampling.draws import batches
 from duckboot.resampling.shifts import shifted_sums
@@ -47,7 +49,7 @@ class Shuffle:
         centred, sums = columns - means, np.repeat(means * self.chosen, count, axis=1)
         varying = centred.any(axis=1)
         shuffled = centred[varying].take(order, axis=1)
-        sums[varying] += shifted_sums(shuffled, count, lambda a, b: _subsets(rng, units, self.chosen, b - a))
+        sums[varying] += shifted_sums(shuffled, count, partial(_subsets, rng, units, self.chosen))
         return sums
 
 
@@ -71,7 +73,7 @@ class Swap:
         pairs = first.shape[1]
         # Shifts of a draw share its count of swaps. Random signs on the differences make that count irrelevant.
         halves = (first - second)[:, rng.permutation(pairs)] * rng.choice([-0.5, 0.5], pairs)
-        signed = shifted_sums(halves, count, lambda a, b: rng.choice([-1.0, 1.0], (b - a, pairs)))
+        signed = shifted_sums(halves, count, lambda draws: rng.choice([-1.0, 1.0], (draws, pairs)))
         return (first + second).sum(axis=1, keepdims=True) / 2 + signed
 
     @staticmethod
@@ -96,21 +98,22 @@ def permuted(
     exact: bool,
     progress: Progress,
 ) -> tuple[Floats, bool]:
-    """Variant minus control under relabelling, and whether that is every relabelling there is."""
+    """In one group, variant minus control under relabelling, and whether that is every relabelling there is."""
     ways = [each.trade.ways(count) for each in exchanges]
     complete = math.prod(ways) <= count
     count = math.prod(ways) if complete else count
     fast = statistic.linear and not (complete or exact)
-    noise = rounding(statistic.columns, frequencies) if fast else np.zeros(0)
+    columns = only_group(statistic.columns) if fast else np.zeros((0, len(frequencies)))
+    noise = rounding(columns[:, None], frequencies)
     differences, done = [], 0
-    for batch in batches(count, len(statistic.columns) if fast else max(len(frequencies), statistic.width)):
-        arms = np.zeros((2, len(statistic.columns), batch) if fast else (2, batch, len(frequencies)))
+    for batch in batches(count, len(columns) if fast else max(len(frequencies), statistic.width)):
+        arms = np.zeros((2, len(columns), batch) if fast else (2, batch, len(frequencies)))
         for position, each in enumerate(exchanges):
             cells, (first, second) = each.trade.cells, each.factors
             if fast:
-                chosen = each.trade.sums(rng, statistic.columns, batch)
+                chosen = each.trade.sums(rng, columns, batch)
                 arms[0] += chosen * first
-                arms[1] += ((statistic.columns[:, cells] @ frequencies[cells])[:, None] - chosen) * second
+                arms[1] += ((columns[:, cells] @ frequencies[cells])[:, None] - chosen) * second
                 continue
             if complete:
                 chosen = each.trade.every(np.arange(done, done + batch) // math.prod(ways[:position]) % ways[position])
@@ -118,9 +121,9 @@ def permuted(
                 chosen = each.trade.weights(rng, batch)
             arms[0][:, cells], arms[1][:, cells] = chosen * first, (frequencies[cells] - chosen) * second
         variant, control = (
-            statistic.value(snapped(arm, noise) if fast else statistic.reduced(arm, None)) for arm in arms
+            statistic.value(snapped(arm[:, None], noise) if fast else statistic.reduced(arm, None)) for arm in arms
         )
-        differences.append(variant - control)
+        differences.append(only_group(variant - control))
         done += batch
         progress(batch / count)
     return np.hstack(differences), complete

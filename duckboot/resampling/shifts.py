@@ -15,22 +15,58 @@ from scipy import fft
 from duckboot.support.arrays import Floats, Integers
 
 _BATCH = 1 << 16  # values in flight: few enough for the processor's cache
-_SHORT = 64  # up to this many cells, a matrix product is faster than the transform
+# Up to so many cells a matrix product is faster than the transform, and than one that has to be padded.
+_SHORT, _SHORT_IF_PADDED = 56, 110
 
 
-def shifted_sums(columns: Floats, count: int, weights: Callable[[int, int], Any]) -> Floats:
-    """`count` weighted sums of each column. `weights(start, stop)` gives those draws, one a row.
+class Shifts:
+    """`count` resamples, from the shifts of a few draws. `weights` has a row for each draw."""
 
-    The cells must be in random order. Centre the columns first: rounding error grows with their size.
-    """
-    width, length = columns.shape
-    draws, shifts = draws_and_shifts(length, count)
-    sums = np.empty((width, draws, shifts))
-    fill = (_by_product if length <= _SHORT else _by_transform)(columns, shifts)
-    step = max(4, _BATCH // length)
-    for start in range(0, draws, step):
-        fill(weights(start, min(start + step, draws)), sums[:, start : start + step])
-    return sums.reshape(width, draws * shifts)[:, :count]
+    def __init__(self, weights: Any, count: int) -> None:
+        self.count, self.length = count, weights.shape[1]
+        self.draws, self.shifts = draws_and_shifts(self.length, count)
+        # A length that transforms slowly is padded, with the start of each draw repeated to close the circle.
+        repeated = 0 if fft.next_fast_len(self.length) == self.length else self.shifts - 1
+        self.by_product = self.length <= (_SHORT_IF_PADDED if repeated else _SHORT)
+        if self.by_product:
+            self._weights = weights.astype(float, copy=False)
+            self._turns = (np.arange(self.length)[:, None] - np.arange(self.shifts)) % self.length
+            return
+        self._padded = fft.next_fast_len(self.length + repeated, real=True) if repeated else self.length
+        circles = np.zeros((self.draws, self._padded))
+        circles[:, : self.length] = weights
+        circles[:, self.length : self.length + repeated] = weights[:, :repeated]
+        self._spectra = np.fft.rfft(circles)
+
+    def sums(self, columns: Floats) -> Floats:
+        """Each column's weighted sum in each resample.
+
+        The cells must be in random order. Centre the columns first: rounding error grows with their size.
+        """
+        sums = self._by_product(columns) if self.by_product else self._by_transform(columns)
+        return sums.reshape(len(columns), self.draws * self.shifts)[:, : self.count]
+
+    def _by_product(self, columns: Floats) -> Floats:
+        return self._weights @ columns.take(self._turns, axis=1)
+
+    def _by_transform(self, columns: Floats) -> Floats:
+        step = max(1, _BATCH // (self.draws * self._padded))
+        if len(columns) <= step:
+            return self._correlated(columns)
+        sums = np.empty((len(columns), self.draws, self.shifts))
+        for start in range(0, len(columns), step):
+            sums[start : start + step] = self._correlated(columns[start : start + step])
+        return sums
+
+    def _correlated(self, columns: Floats) -> Floats:
+        spectra = np.fft.rfft(columns, self._padded).conj()
+        return np.fft.irfft(self._spectra * spectra[:, None], self._padded)[..., : self.shifts]
+
+
+def shifted_sums(columns: Floats, count: int, weights: Callable[[int], Any]) -> Floats:
+    """For draws that are used once. `weights(draws)` makes that many."""
+    draws, _ = draws_and_shifts(columns.shape[1], count)
+    return Shifts(weights(draws), count).sums(columns)
 
 
 def draws_and_shifts(length: int, count: int) -> tuple[int, int]:
@@ -60,27 +96,3 @@ def balanced(weights: Any, squares: Floats | float, draws: int) -> list[int]:
                 picked[first] += draws
             total += change if swaps else -change
     return picked
-
-
-def _by_product(columns: Floats, shifts: int) -> Callable[[Any, Floats], Any]:
-    turned = columns.take(np.arange(columns.shape[1])[:, None] - np.arange(shifts), axis=1)
-    return lambda weights, out: np.matmul(weights.astype(float, copy=False), turned, out=out)
-
-
-def _by_transform(columns: Floats, shifts: int) -> Callable[[Any, Floats], None]:
-    """A length that transforms slowly is padded, with the start of each draw repeated to close the circle."""
-    length = columns.shape[1]
-    repeated = 0 if fft.next_fast_len(length) == length else shifts - 1
-    padded = fft.next_fast_len(length + repeated, real=True) if repeated else length
-    spectra = np.fft.rfft(columns, padded)
-    np.conjugate(spectra, out=spectra)
-
-    def fill(weights: Any, out: Floats) -> None:
-        drawn = np.zeros((len(weights), padded))
-        drawn[:, :length] = weights
-        drawn[:, length : length + repeated] = weights[:, :repeated]
-        spectrum = np.fft.rfft(drawn)
-        for sums, each in zip(out, spectra, strict=True):
-            sums[:] = np.fft.irfft(spectrum * each, padded, out=drawn)[:, :shifts]
-
-    return fill

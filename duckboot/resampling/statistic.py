@@ -10,10 +10,11 @@ from duckboot.support.arrays import Floats, Integers
 
 
 class Statistic(Protocol):
-    """One arm's metric. Its values run down the first axis and resamples along the last."""
+    """One arm's metric, in a batch of groups."""
 
     @property
-    def estimate(self) -> Floats: ...
+    def estimate(self) -> Floats:
+        """[value, group]"""
 
     @property
     def linear(self) -> bool:
@@ -21,19 +22,20 @@ class Statistic(Protocol):
 
     @property
     def columns(self) -> Floats:
-        """What each cell adds to each sum."""
+        """What each cell adds to each sum, as [sum, group, cell]."""
 
     @property
     def width(self) -> int:
         """About how many values one resample occupies in `reduced`."""
 
     def reduced(self, weights: Floats, order: Integers | None) -> Floats:
-        """The sums under explicit weights, a row for each resample."""
+        """One group's sums under explicit weights[resample, cell], as [sum, 1, resample]."""
 
     def shared(self, sums: Floats) -> dict[object, Floats]:
         """Its part of any sums that several arms add up, as they do to find one cap."""
 
-    def value(self, sums: Floats, resampled: bool = True, shared: Mapping[object, Floats] | None = None) -> Floats: ...
+    def value(self, sums: Floats, resampled: bool = True, shared: Mapping[object, Floats] | None = None) -> Floats:
+        """From [sum, group, resample] to [value, group, resample]."""
 
     @property
     def has_leverage(self) -> bool:
@@ -54,17 +56,17 @@ class Statistic(Protocol):
     def regression(self, placed: Callable[[Floats], Floats], counts: Floats) -> Coefficients | None:
         """If it is made of regression coefficients, their leverages among the rows that its cells are `placed` in."""
 
-    def by_ranks(self, rng: np.random.Generator, count: int) -> Floats | None:
+    def by_ranks(self, count: int) -> Floats | None:
         """Multinomial replicates without weights, if it reads only a few order statistics of independent values."""
 
 
 def rounding(columns: Floats, frequencies: Floats) -> Floats:
-    """For each column, a bound on the error that the kernels leave in its sums."""
-    return 1e-13 * (abs(columns) @ frequencies)
+    """For each column and group, a bound on the error that the kernels leave in its sums."""
+    return 1e-13 * np.vecdot(abs(columns), frequencies)
 
 
 def snapped(sums: Floats, noise: Floats) -> Floats:
     """Restores in place the exact zeros, such as an empty denominator, that the kernels leave as `noise`."""
-    for row in (sums.min(axis=1) <= noise).nonzero()[0]:
-        sums[row, abs(sums[row]) <= noise[row]] = 0
+    for row in np.flatnonzero((sums.min(axis=-1) <= noise).any(axis=-1)):
+        np.copyto(sums[row], 0, where=abs(sums[row]) <= noise[row, :, None])
     return sums

@@ -8,23 +8,32 @@ import pyarrow as pa
 from duckboot.request.spec import Spec
 from duckboot.results.listing import Listing, plain
 from duckboot.results.rows import ROWS, R, by_columns
+from duckboot.support.arrays import Floats
 
 
 class ResultRows(Listing[R]):
     """A sequence of rows. `spec` is the request, and `sql` the statement that answers it."""
 
-    def __init__(self, spec: Spec, table: pa.Table, sql: Callable[[], str], replicates: Callable[[], pa.Table]) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        table: pa.Table,
+        sql: Callable[[], str],
+        replicates: Callable[[], pa.Table],
+        distribution: Callable[[int], dict[str, Floats]],
+    ) -> None:
         by = by_columns(spec)
         groups = {name: list(map(plain, table[name])) for name in by}
         row: Any = ROWS[spec.verb]
         figures = enumerate(table.drop_columns(by).to_pylist())
         super().__init__([row(group={name: groups[name][i] for name in by}, **each) for i, each in figures], table)
         self.spec, self._sql, self._replicates = spec, sql, replicates
+        self.distribution = distribution  # by column, the replicates that the row at a position got its interval from
 
     @property
     def sql(self) -> str:
         return self._sql()
 
     def replicates(self) -> pa.Table:
-        """A row for each resample of each result row."""
+        """A row for each resample of each result row. One resample number is one set of weights in them all."""
         return self._replicates()

@@ -19,3 +19,8 @@ def joined(parts: Sequence[Floats], axis: int = 0) -> Floats:
 def spans(lengths: Iterable[int]) -> list[slice]:
     """Where parts of these lengths lie once joined."""
     return [slice(start, stop) for start, stop in pairwise(accumulate(lengths, initial=0))]
+
+
+def sums_by(places: Integers, values: Floats, length: int) -> Floats:
+    """The sum of the values at each place, from 0 up to the length."""
+    return np.bincount(places, values, length).astype(float, copy=False)

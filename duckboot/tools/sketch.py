@@ -46,7 +46,7 @@ def sketch(
         sources = [stack.enter_context(opened(each, chosen, reading)) for each in given]
         for note in (note for each in sources for note in each.notes):
             logger.warning(note)
-        room = max(budget.memory_limit(chosen), budget.FLOOR)
+        room = max(budget.resources_of(chosen).memory, budget.FLOOR)
         assignments = sources[1] if sources[1:] else None
         sql = recoverable(compiled(spec, sources[0], assignments, room))
         table = watched(chosen, lambda: fetched(chosen.sql(sql)))

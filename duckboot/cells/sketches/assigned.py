@@ -11,8 +11,9 @@ from duckboot.cells.sketches.building import unit_hashes
 from duckboot.cells.sketches.contents import Contents
 from duckboot.cells.sketches.hashing import BUCKET, RANK
 from duckboot.metrics import syntax
-from duckboot.metrics.calls import ASSIGNED, covariate, reads_assignments
+from duckboot.metrics.calls import ASSIGNED, reads_assignments
 from duckboot.metrics.layout import Layout
+from duckboot.metrics.numbers import covariate
 from duckboot.metrics.syntax import Node
 from duckboot.sources import Source
 from duckboot.support.quoting import identifier, literal

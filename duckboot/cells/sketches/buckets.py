@@ -9,8 +9,8 @@ from itertools import product as combinations
 
 from duckboot.cells.clauses import cte, grouped, joined, select
 from duckboot.cells.sketches.contents import Contents
-from duckboot.metrics.aggregates import Product
-from duckboot.metrics.terms import SumsTerm
+from duckboot.metrics.moments import Product
+from duckboot.metrics.sums import SumsTerm
 
 
 def rank_of(column: str) -> str:

@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from duckboot.cells.sketches.header import VERSION, Header
 from duckboot.metrics import syntax
 from duckboot.metrics.plan import Metric, Plan, plan
+from duckboot.metrics.points import PointsTerm
 from duckboot.metrics.spelling import normalised, reorders
-from duckboot.metrics.terms import FixedTerm, OrderedTerm, SumsTerm, Term
+from duckboot.metrics.sums import SumsTerm
+from duckboot.metrics.terms import FixedTerm, Term
 from duckboot.request.errors import DuckbootError, UsageError, listing
 from duckboot.request.spec import Spec
 from duckboot.support.caching import cached_property
@@ -138,7 +140,7 @@ class Contents:
         }
 
     def _unmergeable(self, term: Term) -> str | None:
-        if isinstance(term, OrderedTerm):
+        if isinstance(term, PointsTerm):
             return "it needs the sorted values, and a sketch keeps only sums. Use the rows, or a share: avg(x > 2)."
         if isinstance(term, FixedTerm):
             if term.invalid:

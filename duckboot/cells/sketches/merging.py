@@ -13,7 +13,6 @@ from duckboot.cells.sketches.header import DAMAGED
 from duckboot.cells.sketches.refusals import checked
 from duckboot.cells.sketches.survey import placed
 from duckboot.metrics.plan import Plan
-from duckboot.metrics.terms import columns_of
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.stopping import failure
@@ -71,7 +70,7 @@ def _counts(contents: Contents, arm: str) -> dict[str, str]:
     values = {"_size": "_assigned" if known else units.apportioned(rank_of(plan.rows), plan.rows, arm, False)}
     for metric in plan.metrics:
         if counts_units(metric):
-            own = [name for term in metric.terms if term.per_unit for name in columns_of(term)]
+            own = [name for term in metric.terms if term.per_unit for name in term.columns]
             values |= dict.fromkeys([*own, metric.rows, metric.units], "_assigned")
         else:
             most = f"least({metric.rows}, _assigned)" if known else metric.rows

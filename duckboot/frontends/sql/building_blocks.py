@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from duckboot.analysis.intervals import chosen_curve, figure, intervals, usable
-from duckboot.analysis.job import Job
-from duckboot.analysis.samples import Cells
+from duckboot.analysis.answers import Answers
+from duckboot.analysis.driver import analyse
+from duckboot.analysis.job import Answer, Job
 from duckboot.cells.clauses import cte, select, statement, text_of
 from duckboot.cells.plan import POOLING_LIMIT
 from duckboot.cells.reduction import reduction
@@ -19,7 +19,7 @@ from duckboot.engine.decoding import decoded
 from duckboot.frontends.sql.macros import table_macro
 from duckboot.frontends.sql.running import until_interrupted
 from duckboot.frontends.sql.udf import Udf
-from duckboot.inference import methods
+from duckboot.inference.curves import opened
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.flags import noted
 from duckboot.metrics.evaluation import Evaluator
@@ -68,11 +68,11 @@ def aggregate(requests: pa.Array, lists: pa.Array) -> pa.Array:
         job = Job(spec, plan(spec), Evaluator(), advance)
         with np.errstate(all="ignore"):
             for cells in _cells(spec, lists.slice(len(results), len(list(same)))):
-                results.append(intervals(job, 0, cells).answers[0].row if cells else None)
+                results.append(None if cells is None else analyse(job, decoded({0: [cells]}))[0].answers[0].row)
     return _structs(results)
 
 
-def _cells(spec: Spec, lists: pa.Array) -> Iterator[Cells | None]:
+def _cells(spec: Spec, lists: pa.Array) -> Iterator[pa.StructArray | None]:
     """Each list's cells. Where a cell is a row, one query serves several lists; a long list is pooled on its own."""
     lists = lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists
     for start in range(0, len(lists), _AT_A_TIME):
@@ -86,16 +86,16 @@ def _cells(spec: Spec, lists: pa.Array) -> Iterator[Cells | None]:
                 # A list's order changes from run to run, and buckets go by position.
                 yield _reduced(spec, batch[place].values, "(FROM batch ORDER BY ALL ASC NULLS LAST)")
             else:
-                yield {name: column[done : done + size] for name, column in singles.items()} if size else None
+                yield singles[done : done + size] if size else None
                 done += size
 
 
-def _reduced(spec: Spec, rows: pa.StructArray, source: str) -> Cells:
+def _reduced(spec: Spec, rows: pa.StructArray, source: str) -> pa.StructArray:
     ctes = reduction(spec, plan(spec), Source(source, rows=len(rows)), None).ctes
     with private.cursor() as cursor:
         cursor.register("batch", pa.table(rows.flatten(), [field.name for field in rows.type]))
         table = cursor.sql(statement(ctes, "FROM duckboot_cells")).to_arrow_table()
-    return decoded(table.to_struct_array().chunks or [pa.array([], pa.struct(table.schema))])
+    return pa.concat_arrays(table.to_struct_array().chunks or [pa.array([], pa.struct(table.schema))])
 
 
 def interval(requests: pa.Array, estimates: pa.Array, replicates: pa.Array) -> pa.Array:
@@ -116,14 +116,15 @@ def _interval(options: dict[str, Any], estimate: float | None, replicates: pa.Ar
         return None
     values = replicates.to_numpy(zero_copy_only=False)
     spec.check_enough(len(values), f"{len(values):,} replicates are")
-    d = Distribution(estimate, values[np.isfinite(values)], len(values), abs(estimate), None, None, [], np.zeros(0))
+    d = Distribution(estimate=np.array([estimate]), values=values[None], magnitude=np.array([abs(estimate)]))
     row = Interval(metric="", method=spec.method, level=spec.level, resamples=d.resamples, seed=0)
-    row.estimate, row.n = figure(estimate), len(d.replicates)
-    if usable(row, d, spec.tail):
-        row.low, row.high = methods.opened(*chosen_curve(row, d, spec.method).bounds(spec.tail), spec.alternative)
-        row.std_error, row.bias = d.spread, float(d.replicates.mean() - estimate)
-        if d.constant:
-            row.flag(*noted("no_variation"))
+    answers = Answers([Answer(row, 0)])
+    answers.set_figures(estimate=d.estimate)
+    answers.set(n=d.defined)
+    if answers.usable(d, spec.tail):
+        low, high = opened(answers.named_curve(d, spec.method).bounds(spec.tail), spec.alternative)
+        answers.set(low=low, high=high, std_error=d.spread, bias=d.bias)
+        answers.mark([noted("no_variation")], d.constant)
     return row
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from duckboot.engine.budget import memory_limit
+from duckboot.engine.budget import Resources, resources_of
 from duckboot.engine.context import Context
 from duckboot.engine.failures import explained
 from duckboot.engine.id_screen import screened, with_ids
@@ -61,21 +61,20 @@ def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Ar
     spec = build(request["verb"], request["metrics"], request["options"])
     evaluator = Evaluator(Macros.of(json.loads(macros[0].as_py() or "[]")))
     origin = running.Origin(*json.loads(origins[0].as_py()))
-    memory = partial(_memory_limit, origin.ticket)
-    run = Run(spec, Meter(groups[0].as_py() or 1), evaluator, memory, returned="replicates" in request)
+    resources = partial(_resources, origin.ticket)
+    run = Run(spec, Meter(groups[0].as_py() or 1), evaluator, resources, returned="replicates" in request)
     run.notes = request.get("notes", [])
     return pa.array([running.started(run, origin)], pa.int64())
 
 
-def _memory_limit(ticket: str) -> int:
-    return memory_limit(access.caller(ticket))
+def _resources(ticket: str) -> Resources:
+    return resources_of(access.caller(ticket))
 
 
 def collect(runs: pa.Array, cells: pa.Array) -> pa.Array:
     with running.resumed(runs[0].as_py()) as run:
         for chunk in cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]:
-            for group in run.completed_by(chunk):
-                run.analyse(group)
+            run.add(chunk)
     return pa.nulls(len(runs), pa.bool_())
 
 

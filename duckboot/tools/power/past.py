@@ -9,9 +9,8 @@ from typing import Any
 import duckdb
 
 from duckboot.api import verbs
-from duckboot.inference.events import Events
+from duckboot.inference.formulas import jeffreys
 from duckboot.metrics.plan import Metric, plan
-from duckboot.metrics.terms import RowsTerm
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
@@ -69,7 +68,7 @@ def _errors(splitter: Splitter, past: Sequence[Interval], sizes: list[int]) -> d
     planned = plan(spec).metrics
     for name, given in _given(spec).items():
         parts = 1
-        shares = [each.quantiles[0].shares[0] for each in planned if each.name == name and each.family == "quantile"]
+        shares = [each.quantile_shares[0] for each in planned if each.name == name and each.family == "quantile"]
         if shares:
             tail = min(min(shares), 1 - max(shares))
             fewest = min(row.units for row in past if _is_of(name, row.metric))
@@ -165,7 +164,7 @@ def _try_splits(asked: Planning, splitter: Splitter, plans: dict[Key, PowerRow],
     if count is None:
         count = int(min(_TESTS // len(plans), _MOST_SPLITS, max(round(_ROWS / 4 / (kept * rows), -2), _USUAL_SPLITS)))
         kept = min(kept, _ROWS / (max(count, 1) * rows))
-        if count < _FEWEST_SPLITS or any(isinstance(term, RowsTerm) for each in metrics for term in each.terms):
+        if count < _FEWEST_SPLITS or any(each.whole_rows for each in metrics):
             for each in sized.values():
                 each.remark("A/A splits would be slow here. Give splits, such as 200, to run them.")
             return
@@ -179,11 +178,11 @@ def _try_splits(asked: Planning, splitter: Splitter, plans: dict[Key, PowerRow],
 
 
 def _count_alarms(plan: PowerRow, tests: list[Comparison]) -> None:
-    alarms = Events(sum(row.verdict != "inconclusive" for row in tests), len(tests))
+    alarms = sum(row.verdict != "inconclusive" for row in tests)
     plan.splits, plan.split_units = len(tests), round(median(row.variant_units + row.control_units for row in tests))
-    plan.false_positive_rate = alarms.events / alarms.trials
-    plan.false_positive_low, plan.false_positive_high = alarms.bounds(0.025)
-    if alarms.bounds(0.002)[0] > 1 - plan.level:
+    plan.false_positive_rate = alarms / len(tests)
+    plan.false_positive_low, plan.false_positive_high = map(float, jeffreys(alarms, len(tests), 0.025))
+    if jeffreys(alarms, len(tests), 0.002)[0] > 1 - plan.level:
         plan.flag(
             "false_positives",
             f"Arms that differ in nothing got a verdict in {plan.false_positive_rate:.1%} of splits, where "

@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.special import ndtr, ndtri
 
-from duckboot.inference.roots import root
+from duckboot.inference.roots import roots
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class Sizing:
         """The smallest rise or fall that can be detected; None if no possible one can."""
         if self.power(sign * self.reach(sign), units) < power:
             return None
-        return sign * root(lambda size: -self.power(sign * size, units), -power, 0, self.reach(sign))
+        falling = np.vectorize(lambda size: -self.power(sign * size, units))
+        return sign * roots(falling, np.array([-power]), 0, self.reach(sign)).item()
 
     def reach(self, sign: float) -> float:
         """The size of the largest possible rise or fall."""

@@ -2,50 +2,81 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from duckboot.analysis.job import Job
-from duckboot.analysis.samples import Sample
-from duckboot.metrics.calls import as_number
-from duckboot.metrics.terms import RowsTerm
+from duckboot.metrics.numbers import as_number
+from duckboot.metrics.terms import NOT_FINITE, Estimator, Fault, Setting, Term
 from duckboot.request.errors import DuckbootError
-from duckboot.support.arrays import Floats, Integers
+from duckboot.resampling.batch import only_group
+from duckboot.samples.sample import Sample
+from duckboot.support.arrays import Floats, Integers, sums_by
 
 
-class Evaluated:
+@dataclass(frozen=True, kw_only=True)
+class RowsTerm(Term):
+    """Evaluated by DuckDB or by a Python function."""
+
+    points: str  # a list of STRUCT(value, whole): a row's hash, and the row
+    sql: str | None = None
+    function: Callable[..., Any] | None = None
+    whole_rows: bool = True
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.points]
+
+    def estimator(self, sample: Sample, setting: Setting) -> Estimator:
+        return WholeRows(self, sample, setting)
+
+
+class WholeRows(Estimator):
     """Its sums are simply its values."""
 
-    def __init__(self, job: Job, term: RowsTerm, sample: Sample, names: tuple[str, ...] | None) -> None:
-        self.job, self.term, self.frequencies = job, term, sample.frequencies
+    linear = False
+
+    def __init__(self, term: RowsTerm, sample: Sample, setting: Setting) -> None:
+        self.term, self.setting, self.frequencies = term, setting, only_group(sample.frequencies)
         elements, owners = sample.elements(term.points)
-        self.sizes = np.bincount(owners, minlength=len(sample))
+        self.sizes = np.bincount(owners, minlength=sample.length)
         order = np.lexsort([elements.field("value").to_numpy(), owners])
         self.owners = owners[order]
         table = pa.Table.from_struct_array(elements.field("whole").take(order))
         self.table = table.drop_columns([name for name in table.column_names if name.startswith("duckboot_")])
         self.starts = np.cumsum(self.sizes) - self.sizes
-        self.names: tuple[str, ...] = names or ("",)
-        self.failure: str | None = None
-        self._estimate = self._first(names) if term.function else self.reduced(self.frequencies[None])[:, 0]
+        self.outputs = setting.outputs or ("",)
+        self._estimate = self._first(setting.outputs) if term.function else self._in_sql(self.frequencies[None])[:, 0]
 
-    @property
-    def finite(self) -> bool:
+    def faults(self) -> Iterator[Fault]:
         """A Python function may have its own use for NaN, and gets columns that it never reads."""
         floats = [] if self.term.function else [each for each in self.table.columns if pa.types.is_floating(each.type)]
-        return all(np.isfinite(each.drop_null().to_numpy()).all() for each in floats)
+        if not all(np.isfinite(each.drop_null().to_numpy()).all() for each in floats):
+            yield NOT_FINITE
+        if self.term.sql and (name := self.setting.evaluator.extreme_in(self.term.sql)):
+            yield Fault(
+                "invalid_bootstrap",
+                f"This metric holds {name}, which resampled rows get wrong. If it counts distinct units, write it "
+                "out in place of the macro; otherwise use a quantile or an average.",
+            )
+
+    def denominators(self, divides: bool) -> list[Floats]:
+        return [self.sizes.astype(float)[None]]
+
+    def levels(self) -> list[Floats]:
+        return [sums_by(self.owners, each - np.nanmean(each), len(self.sizes)) for each in self._variables()]
 
     @property
     def width(self) -> int:
         return max(int(self.sizes @ self.frequencies) * 2, 1 << 13 if self.term.function else 0)
 
-    def variables(self) -> list[Floats]:
+    def _variables(self) -> list[Floats]:
         """The numeric columns that have values, other than the time."""
         time, tests = (
-            (self.job.spec.time or "").lower(),
+            (self.setting.spec.time or "").lower(),
             (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal),
         )
         return [
@@ -57,19 +88,19 @@ class Evaluated:
     def estimate(self) -> Floats:
         return self._estimate[:, None]
 
-    def value(self, sums: Floats, resampled: bool) -> Floats:
+    def value(self, sums: Floats, resampled: bool, shared: Mapping[object, Floats]) -> Floats:
         return sums
 
     def columns(self) -> Floats:
         raise NotImplementedError("rows that are evaluated whole have no columns to sum")
 
-    def reduced(self, weights: Floats, order: Integers | None = None) -> Floats:
+    def reduced(self, weights: Floats, order: Integers | None) -> Floats:
         if self.term.function is None:
-            return self._in_sql(weights)
+            return self._in_sql(weights)[:, None]
         tables = self._tables(weights, order)
         attempt = partial(_attempt, self.term.function)
-        outcomes = (self.job.executor.map if self.job.executor else map)(attempt, tables)
-        return np.array([[each.get(name, math.nan) for name in self.names] for each in outcomes]).T
+        outcomes = (self.setting.executor.map if self.setting.executor else map)(attempt, tables)
+        return np.array([[each.get(name, math.nan) for name in self.outputs] for each in outcomes]).T[:, None]
 
     def _rows(self, cells: Integers) -> Integers:
         if len(self.table) == len(self.sizes):
@@ -85,7 +116,7 @@ class Evaluated:
         aggregated = f"SELECT resample, {self.term.sql} AS value FROM batch GROUP BY resample"
         number = as_number("value")
         query = f"SELECT resample::DOUBLE, {number} AS number, (value IS NOT NULL AND number IS NULL)::DOUBLE"
-        resamples, found, not_numbers = self.job.evaluator.numbers(f"{query} FROM ({aggregated})", batch)
+        resamples, found, not_numbers = self.setting.evaluator.numbers(f"{query} FROM ({aggregated})", batch)
         if not_numbers.any():
             self.failure = "its value is not a number. For a category, ask for a share: avg(column = 'value')."
         values = np.full((1, count), math.nan)
@@ -94,11 +125,11 @@ class Evaluated:
 
     def _tables(self, weights: Floats, order: Integers | None) -> Iterator[pa.Table]:
         for position, counts in enumerate(weights.astype(int)):
-            self.job.advance(0)
+            self.setting.advance(0)
             cells = np.repeat(np.arange(len(counts)), counts) if order is None else order[position]
             cells = cells[cells >= 0]
             table = self.table.take(self._rows(cells))
-            if self.job.spec.unit:
+            if self.setting.spec.unit:
                 copy = np.arange(len(cells)) - np.repeat(np.cumsum(counts) - counts, counts)
                 table = self._relabelled(table, np.repeat(copy, self.sizes[cells]))
             yield table
@@ -107,7 +138,7 @@ class Evaluated:
         """Gives each further copy of a unit a new id, so that a function that groups by unit counts it again."""
         import pyarrow.compute as pc
 
-        position = [name.lower() for name in table.column_names].index(self.job.spec.unit[-1].lower())
+        position = [name.lower() for name in table.column_names].index(self.setting.spec.unit[-1].lower())
         ids, everyone = table.column(position), self.table.column(position)
         if pa.types.is_integer(ids.type) and everyone.null_count < len(everyone):
             ends = pc.min_max(everyone).as_py()
@@ -126,18 +157,18 @@ class Evaluated:
         try:
             outcome = self.term.function(next(self._tables(self.frequencies[None], None)))
         except Exception as error:
-            self.job.advance(0)
-            self.job.failures.append(error)
+            self.setting.advance(0)
+            self.setting.failures.append(error)
             self.failure = f"the function raised {type(error).__name__}: {error}"
-            return np.full(len(self.names), math.nan)
+            return np.full(len(self.outputs), math.nan)
         try:
             values = _numbers(outcome)
         except (TypeError, ValueError):
             values = {}
         if not values:
             raise DuckbootError(f"A metric function must return a number or a dict of numbers, not {outcome!r:.60}.")
-        self.names = names or tuple(values)
-        return np.array([values.get(name, math.nan) for name in self.names])
+        self.outputs = names or tuple(values)
+        return np.array([values.get(name, math.nan) for name in self.outputs])
 
 
 def _numbers(outcome: Any) -> dict[str, float]:

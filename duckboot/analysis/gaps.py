@@ -1,0 +1,48 @@
+"""With `heterogeneity`: a segment's difference minus the other segments', and the same for the lift."""
+
+import numpy as np
+
+from duckboot.analysis.answers import Answers
+from duckboot.analysis.contrasts import Labels, MetricArms
+from duckboot.analysis.designs import scheme_for, shared
+from duckboot.analysis.resampled import Resampled
+from duckboot.inference import auto, effects
+from duckboot.inference.curves import p_value
+from duckboot.inference.distribution import Distribution
+from duckboot.inference.summary import MetricSummary
+from duckboot.request.spec import Spec
+from duckboot.resampling.batch import agreed
+from duckboot.results.rows import Comparison
+
+
+def add_gaps(outputs: list[Answers[Comparison]], inside: MetricArms, rest: MetricArms, labels: Labels) -> None:
+    job, spec = inside.job, inside.job.spec
+    samples = [side.samples[label] for side in (inside, rest) for label in labels]
+    paired = bool(spec.clusters and samples[0].pooled) or bool(shared(job, samples))
+    own = inside.contrast(labels, paired)
+    other = rest.contrast(labels, paired, own.arms[0].statistic.names)
+    if any(arm.obstacle for arm in [*own.arms, *other.arms]):
+        return
+    run = Resampled.of(job, [own, other], scheme_for(job, own.arms, paired), paired, 0)
+    for output, answers in enumerate(outputs):
+        if answers.each[0].row.p_value is None:
+            continue
+        four, summaries = run.adjusted(output), run.summaries(output)
+        if own.arms[0].statistic.is_total:
+            answers.mark([(None, "A total's gap would only measure the segment's size, so only the lift has one.")])
+        else:
+            _add_gap(spec, answers, "gap", four.contrast(1, -1, -1, 1), summaries)
+        # A lift has no bounds where its control may be zero.
+        controls, resampled = four.estimate[1::2], four.replicates[1::2]
+        steady = (np.sign(resampled) == np.sign(controls[..., None])).mean(axis=-1).min(axis=0)
+        if agreed(controls.all(axis=0) & (steady > 1 - spec.tail)):
+            _add_gap(spec, answers, "lift_gap", effects.lift_distribution(four), summaries)
+
+
+def _add_gap(spec: Spec, answers: Answers[Comparison], name: str, d: Distribution, own: list[MetricSummary]) -> None:
+    if not d.is_usable(spec.tail):
+        return
+    curve = auto.gap(d, own) if spec.method == "auto" else answers.named_curve(d, spec.method)
+    low, high = curve.bounds((1 - spec.level) / 2)
+    columns = {"": d.estimate, "_low": low, "_high": high, "_p_value": p_value(curve.tails(), "two-sided")}
+    answers.set(True, **{name + ending: values for ending, values in columns.items()})

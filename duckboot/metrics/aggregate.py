@@ -1,0 +1,64 @@
+"""What it takes to be an aggregate. Each file in `aggregates/` lists some, as AGGREGATES."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from duckboot.metrics.moments import Formula
+from duckboot.metrics.points import PointsMethod
+from duckboot.metrics.sums import Sums
+from duckboot.metrics.syntax import Node
+from duckboot.metrics.terms import Term
+
+Range = tuple[float, float]
+
+ANY: Range = (-math.inf, math.inf)
+UNSIGNED: Range = (0, math.inf)
+SHARE: Range = (0, 1)
+
+
+def always(limits: Range) -> Callable[[Range], Range]:
+    return lambda values: limits
+
+
+def within_values(values: Range) -> Range:
+    return values
+
+
+class Call(Protocol):
+    """One call in a metric, and the ways to make its term. Each asks the cells for the columns that it needs.
+
+    They all see to FILTER, NULLs, survey weights and aggregates of each unit.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def node(self) -> Node: ...
+
+    def summed(self, formula: Formula, estimator: type[Sums] = Sums) -> Term:
+        """From sums of products of the arguments."""
+
+    def of_points(self, arguments: list[Node], method: PointsMethod) -> Term:
+        """From each row's value, which is the last of the arguments. One before it is the value's label."""
+
+    def general(self) -> Term:
+        """By DuckDB itself, on each resample's rows."""
+
+    def fixed(self, name: str) -> Term:
+        """DuckDB's value, with no interval."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aggregate:
+    name: str
+    term: Callable[[Call], Term]
+    aliases: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()  # if its arguments may be given by name
+    limits: Callable[[Range], Range] = always(ANY)  # its range, given that of its first argument
+    growth: float = 0  # the power of the sample size that its value grows with
+    numeric: bool = True  # whether it takes its arguments as numbers
+    in_duckdb: bool = True  # whether DuckDB has it too, so that it can be the inner aggregate of two
+    outputs: Callable[[Node], tuple[str, ...]] | None = None  # names its values, if it has several

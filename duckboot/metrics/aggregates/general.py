@@ -1,0 +1,19 @@
+"""DuckDB's other aggregates, which it evaluates itself on each resample's rows."""
+
+from duckboot.metrics.aggregate import ANY, UNSIGNED, Aggregate, Call, always
+from duckboot.metrics.terms import Term
+
+_NAMES = """
+    array_agg bit_xor combine_aggr decimal_average entropy group_concat histogram histogram_exact list listagg lttb mad
+    mode product reservoir_quantile string_agg sum_no_overflow variant_group_object
+""".split()
+
+
+def _term(call: Call) -> Term:
+    return call.general()
+
+
+AGGREGATES = [
+    Aggregate(name=name, term=_term, limits=always(UNSIGNED if name in ("mad", "entropy") else ANY), numeric=False)
+    for name in _NAMES
+]

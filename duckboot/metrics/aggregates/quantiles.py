@@ -1,0 +1,101 @@
+"""Quantiles, and the trimmed mean."""
+
+import math
+
+import numpy as np
+
+from duckboot.metrics.aggregate import Aggregate, Call, within_values
+from duckboot.metrics.points import OfPoints, PointsMethod, descends, variables_and_shares
+from duckboot.metrics.terms import Term
+from duckboot.request.errors import UsageError
+from duckboot.resampling.ordered import Ordered, quantile
+from duckboot.resampling.ranks import Ecdfs, OneEcdf, SortedGroups
+from duckboot.resampling.seeds import Stream
+from duckboot.support.arrays import Floats
+from duckboot.support.caching import cached_property
+
+_SMALL = 1 << 16  # values up to which a group's are written out one by one, beside those of other groups
+
+
+class OfSortedValues(OfPoints):
+    kernel: Ordered
+    definition = "trimmed_mean"
+
+    def new_kernel(self) -> Ordered:
+        spec, sample = self.setting.spec, self.sample
+        smoothed = spec.smooth and self.term.family == "quantile"
+        jitter = self.setting.seeds.generator(Stream.SMOOTHING) if smoothed else None
+        kernel = Ordered(self.definition, self.term.method.shares, self.points, spec.exact, jitter)
+        if self.points.weights is None and not (spec.time or spec.future or spec.test == "permutation"):
+            # Six standard deviations, even if all of a cell's values fell on one side together.
+            kernel.reach = 3 * math.sqrt(np.vdot(sample.numbers(self.setting.rows) ** 2, sample.frequencies)) + 10
+        return kernel
+
+    def lowest(self) -> Floats:
+        return self.points.values.reshape(len(self.sample.groups), -1).min(axis=-1)
+
+
+class Quantile(OfSortedValues):
+    definition = "quantile_cont"
+
+    @property
+    def share(self) -> float:
+        return self.term.method.shares[0]
+
+    @cached_property
+    def ecdfs(self) -> Ecdfs:
+        sample, points = self.sample, self.points
+        several_small = len(sample.groups) > 1 and sample.units.max() <= _SMALL
+        if (
+            several_small
+            and not self.setting.spec.smooth
+            and np.array_equal(points.owners, np.arange(sample.index.size))
+        ):
+            return SortedGroups(points.values.reshape(sample.index.shape), sample.frequencies)
+        return OneEcdf(self.kernel.ecdf, self.kernel.smoothed if self.kernel.jitter else None)
+
+    def estimate(self) -> Floats:
+        return quantile(self.definition, self.share, self.ecdfs.totals.round(6)[:, None], self.ecdfs.at).T
+
+
+class DiscreteQuantile(Quantile):
+    definition = "quantile_disc"
+
+
+def _median(call: Call) -> Term:
+    arguments, _ = variables_and_shares(call.node, call.name, ("x",), ())
+    return call.of_points(arguments, PointsMethod(Quantile, "quantile", (0.5,)))
+
+
+def _quantile(call: Call) -> Term:
+    arguments, (share,) = variables_and_shares(call.node, call.name, ("x",), ("share",))
+    discrete = call.name == "quantile_disc"
+    if descends(call.node):
+        if discrete:
+            return call.general()
+        share = 1 - share
+    if share in (0, 1):
+        return call.fixed("max" if share else "min")
+    return call.of_points(arguments, PointsMethod(DiscreteQuantile if discrete else Quantile, "quantile", (share,)))
+
+
+def _trimmed_mean(call: Call) -> Term:
+    arguments, (share,) = variables_and_shares(call.node, call.name, ("x",), ("share",))
+    if share >= 0.5:
+        raise UsageError(f"trimmed_mean cuts its share from each end, so it must be below 0.5, not {share}.")
+    return call.of_points(arguments, PointsMethod(OfSortedValues, "trimmed", (share,)))
+
+
+_PARAMETERS = ("x", "quantile")
+AGGREGATES = [
+    Aggregate(name="median", term=_median, limits=within_values),
+    Aggregate(
+        name="quantile_cont", term=_quantile, aliases=("approx_quantile",), parameters=_PARAMETERS, limits=within_values
+    ),
+    Aggregate(
+        name="quantile_disc", term=_quantile, aliases=("quantile",), parameters=_PARAMETERS, limits=within_values
+    ),
+    Aggregate(
+        name="trimmed_mean", term=_trimmed_mean, parameters=("x", "share"), limits=within_values, in_duckdb=False
+    ),
+]

@@ -1,0 +1,83 @@
+"""The mean of values that are capped at two quantiles."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from duckboot.metrics import syntax
+from duckboot.metrics.aggregate import Aggregate, Call, within_values
+from duckboot.metrics.points import OfPoints, PointsMethod, variables_and_shares
+from duckboot.metrics.terms import Fault, Term
+from duckboot.request.errors import UsageError
+from duckboot.request.spec import Spec
+from duckboot.resampling.points import Points
+from duckboot.resampling.winsorized import Caps, Winsorized
+from duckboot.support.arrays import Floats
+
+
+@dataclass(frozen=True)
+class _CommonCaps:
+    caps: Caps
+    scale: float  # on the survey weights of the values that the caps come from
+
+
+def _common_caps(shares: tuple[float, ...], nonzero: bool, points: Points, spec: Spec) -> _CommonCaps:
+    usable = np.isfinite(points.values if points.weights is None else points.values * points.weights)
+    points = points if usable.all() else points.where(usable)
+    scale = len(points.weights) / points.weights.sum() if points.weights is not None and spec.weight else 1
+    return _CommonCaps(Caps(shares, points.scaled(scale), nonzero, spec.exact), scale)
+
+
+class WinsorizedMean(OfPoints):
+    kernel: Winsorized
+
+    def new_kernel(self) -> Winsorized:
+        term, spec = self.term, self.setting.spec
+        assert term.method.common
+        common = self.sample.common[term] if self.sample.common else term.method.common(self.given, spec)
+        assert isinstance(common, _CommonCaps)
+        return Winsorized(self.points, common.caps, self.given.scaled(common.scale), spec.exact)
+
+    def shared(self, sums: Floats) -> dict[object, Floats]:
+        return {self.kernel.caps: self.kernel.pool_masses(sums[:, 0])}
+
+    def value(self, sums: Floats, resampled: bool, shared: Mapping[object, Floats]) -> Floats:
+        return self.kernel.value(sums[:, 0], resampled, shared.get(self.kernel.caps))[None, None]
+
+    def faults(self) -> Iterator[Fault]:
+        if self.kernel.caps.erases:
+            yield Fault("erased_by_cap")
+
+    def nonzero(self) -> NDArray[np.bool_]:
+        return self.points.tally(self.points.values != 0, 2)[1:] > 0
+
+    def lowest(self) -> Floats:
+        return self.points.values.min(keepdims=True)
+
+
+def _term(call: Call) -> Term:
+    node, nonzero = call.node, False
+    if len(given := syntax.arguments(node)) == 4:
+        if (switch := syntax.constant(given[3])) not in (0, 1):
+            raise UsageError(f"nonzero must be true or false, not {syntax.render(given[3])}.")
+        node, nonzero = syntax.called_with(node, given[:3]), bool(switch)
+    arguments, shares = variables_and_shares(node, call.name, ("x",), ("low", "high"))
+    if shares[0] >= shares[1]:
+        raise UsageError("winsorized_mean caps at two quantiles, low then high: winsorized_mean(x, 0.01, 0.99).")
+    return call.of_points(
+        arguments, PointsMethod(WinsorizedMean, "trimmed", shares, partial(_common_caps, shares, nonzero))
+    )
+
+
+AGGREGATES = [
+    Aggregate(
+        name="winsorized_mean",
+        term=_term,
+        parameters=("x", "low", "high", "nonzero"),
+        limits=within_values,
+        in_duckdb=False,
+    )
+]

@@ -1,0 +1,43 @@
+"""SQL that takes a value as a number, and says so where it is none."""
+
+from duckboot.support.quoting import identifier, literal
+
+
+def as_number(sql: str, otherwise: str = "") -> str:
+    """SQL for a value as a DOUBLE, with an INTERVAL in seconds. DuckDB picks the branch when it binds the query.
+
+    A value that is no number becomes NULL or, if given, `otherwise`.
+    """
+    number, seconds = f"TRY_CAST({sql} AS DOUBLE)", f"epoch(TRY_CAST({sql} AS INTERVAL))"
+    cases = f"WHEN typeof({sql}) = 'INTERVAL' THEN {seconds}"
+    if otherwise:
+        numeric = f"regexp_matches(typeof({sql}), '^([A-Z]*INT|INTEGER|UINTEGER|DOUBLE|FLOAT|BOOLEAN|DECIMAL.*[)])$')"
+        cases += f" WHEN NOT {numeric} AND {sql} IS NOT NULL AND {number} IS NULL THEN {otherwise}"
+    return f"CASE {cases} ELSE {number} END::DOUBLE"
+
+
+def checked_number(
+    sql: str, cure: str = "Aggregates need numbers: clean it, or convert it with TRY_CAST or epoch"
+) -> str:
+    """`as_number`, which stops the statement at any other value. A cast that failed would abort the transaction."""
+    opening, closing = literal(f"duckboot: {sql.lower()} holds '"), literal(f"'. {cure}.")
+    return as_number(sql, f"error({opening} || left({sql}::VARCHAR, 40) || {closing})")
+
+
+def covariate(name: str) -> str:
+    return checked_number(identifier(name), "Covariates need numbers; a category goes in strata")
+
+
+def checked_amount(option: str, name: str) -> str:
+    """SQL for a weight or a count. A weight that cannot be one is NaN, which costs only its own group's results."""
+    value = f"TRY_CAST({identifier(name)} AS DOUBLE)"
+    valid = f"{value} >= 0 AND isfinite({value})"
+    if option == "weight":
+        return f"CASE WHEN {valid} THEN {value} ELSE 'nan' END"
+    message = literal(
+        f"duckboot: {option} column {name!r} must hold a whole number of 0 or more in every row, but holds "
+    )
+    failure = (
+        f"error({message} || coalesce({identifier(name)}::VARCHAR, 'NULL') || '. Mend those rows or leave them out.')"
+    )
+    return f"CASE WHEN {valid} AND {value} = floor({value}) THEN {value} ELSE {failure} END"

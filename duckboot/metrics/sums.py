@@ -1,0 +1,115 @@
+"""Terms that are made of sums."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from duckboot.metrics.moments import Formula, Moments, Product
+from duckboot.metrics.terms import NOT_FINITE, Estimator, Fault, Setting, Term
+from duckboot.resampling.batch import agreed
+from duckboot.samples.sample import Sample
+from duckboot.support.arrays import Floats
+from duckboot.support.caching import cached_property
+
+
+@dataclass(frozen=True, kw_only=True)
+class SumsTerm(Term):
+    formula: Formula
+    kind: type["Sums"]
+    sums: dict[Product, str]
+    rows: str  # the unweighted count
+    centres: tuple[str, ...] = ()
+    null_when_empty: bool = False
+    distinct: str | None = None  # for count(DISTINCT), the true count, which the rows add up to only if it is valid
+    smooth: bool = True
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.sums.values(), self.rows]
+
+    def estimator(self, sample: Sample, setting: Setting) -> Estimator:
+        return self.kind(self, sample, bool(setting.spec.weight))
+
+
+class Sums(Estimator):
+    def __init__(self, term: SumsTerm, sample: Sample, weighted: bool) -> None:
+        self.term, self.sample = term, sample
+        self.centres = tuple(sample.arm_constant(name)[:, None] for name in term.centres)
+        # Survey weights say nothing of the sample's size, which the corrections for small samples need.
+        self.counts_rows = weighted and bool(self.centres) and term.rows != term.sums[()]
+        self.empty = term.null_when_empty and agreed(sample.total(term.rows) == 0)
+
+    def estimate(self) -> Floats:
+        """A distinct count is DuckDB's own, even where the units' counts do not add up to it."""
+        if self.term.distinct and self._overcounts:
+            return self.sample.arm_constant(self.term.distinct)[None]
+        return self.value(self._totals, False, {})[..., 0]
+
+    def columns(self) -> Floats:
+        return self._columns
+
+    def value(self, sums: Floats, resampled: bool, shared: Mapping[object, Floats]) -> Floats:
+        value = self.term.formula.value(self._moments(sums))
+        value = value if value.ndim == 3 else value[None]
+        return value * np.nan if self.empty else value
+
+    def faults(self) -> Iterator[Fault]:
+        if not agreed(np.isfinite(self._columns.sum(axis=(0, 2)))):
+            yield Fault("not_finite", self.term.formula.domain or NOT_FINITE.reason)
+        if self._overcounts:
+            yield Fault(
+                "invalid_bootstrap",
+                "count(DISTINCT ...) can be resampled only if each value lies within one unit, and here some "
+                "span several. Give the counted column as unit.",
+            )
+
+    def denominators(self, divides: bool) -> list[Floats]:
+        products = list(self.term.sums)
+        if self.term.formula.growth > 0 and not divides:
+            return []
+        return [abs(self._columns[products.index(()) if () in products else -1])]
+
+    def limits(self, low: float, high: float) -> tuple[Floats | float, Floats | float] | None:
+        """A mean keeps its values' sign, and a rate stays a rate."""
+        formula = self.term.formula
+        if formula.family != "mean" or formula.variables or formula.limits[0] == 0:
+            return (low, high) if low > -math.inf or formula.family != "mean" else None
+        sums, counts = self._columns[-1], self._columns[0]
+        reach = np.where((abs(sums) <= counts).all(axis=-1) & (not formula.growth), 1, math.inf)
+        never_negative, never_positive = sums.min(axis=-1) >= 0, sums.max(axis=-1) <= 0
+        least = np.where(never_negative, 0, np.where(never_positive, -reach, -math.inf))
+        most = np.where(never_negative, reach, np.where(never_positive, 0, math.inf))
+        return np.maximum(low, least), np.minimum(high, most)
+
+    @cached_property
+    def _columns(self) -> Floats:
+        sample, term = self.sample, self.term
+        sums = {product: sample.numbers(name) for product, name in term.sums.items()}
+        for variable, (name, centre) in enumerate(zip(term.centres, self.centres, strict=True)):
+            if (shift := np.nan_to_num(sample.numbers(name) - centre)).any():
+                sums = {product: _shifted(sums, product, variable, shift) for product in sums}
+        columns = np.array([*sums.values(), *([sample.numbers(term.rows)] if self.counts_rows else [])])
+        return columns if sample.factors is None else columns * sample.factors
+
+    @property
+    def _totals(self) -> Floats:
+        """Pairwise sums, which are nearer to DuckDB's than a dot product is."""
+        return (self._columns * self.sample.frequencies).sum(axis=-1, keepdims=True)
+
+    @cached_property
+    def _overcounts(self) -> bool:
+        distinct = self.term.distinct
+        return distinct is not None and agreed(self.sample.total(self.term.rows) > self.sample.arm_constant(distinct))
+
+    def _moments(self, sums: Floats) -> Moments:
+        by_product = dict(zip(self.term.sums, sums, strict=False))
+        return Moments(by_product, self.centres, sums[-1] if self.counts_rows else sums[0])
+
+
+def _shifted(sums: dict[Product, Floats], product: Product, variable: int, shift: Floats) -> Floats:
+    """The sum of a product after `shift` is added to one variable, by the binomial theorem."""
+    power, others = product.count(variable), [each for each in product if each != variable]
+    lower = (sums[tuple(sorted(others + [variable] * k))] for k in range(power + 1))
+    return np.sum([math.comb(power, k) * each * shift ** (power - k) for k, each in enumerate(lower)], axis=0)

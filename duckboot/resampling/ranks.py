@@ -1,0 +1,81 @@
+"""Quantiles of independent values need no weights: a resample's order statistics can be drawn directly."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from duckboot.resampling.ordered import WeightedEcdf, quantile
+from duckboot.resampling.seeds import Seeds, Stream
+from duckboot.support.arrays import Floats
+
+
+class Ecdfs(Protocol):
+    """Each group's values in order. A position is the mass below a point."""
+
+    @property
+    def totals(self) -> Floats: ...
+
+    def at(self, positions: Floats) -> Floats:
+        """The values at positions[group, :]."""
+
+    def drawn(self, group: int, shares: Floats) -> Floats:
+        """The values that resamples draw at these shares of one group's mass."""
+
+
+class OneEcdf:
+    """A single group, of any size and weights. A smoothed bootstrap draws from another `population`."""
+
+    def __init__(self, ecdf: WeightedEcdf, population: WeightedEcdf | None = None) -> None:
+        self.totals, self.at, self._population = np.array([ecdf.total]), ecdf.at, population or ecdf
+
+    def drawn(self, group: int, shares: Floats) -> Floats:
+        return self._population.at(shares * self.totals[0])
+
+
+class SortedGroups:
+    """Small groups with one value in each cell, written out as often as they occur."""
+
+    def __init__(self, values: Floats, frequencies: Floats) -> None:
+        order = np.argsort(values, axis=-1)
+        values, counts = np.take_along_axis(values, order, -1), np.take_along_axis(frequencies.astype(int), order, -1)
+        self.totals, self._values = frequencies.sum(axis=-1), values.repeat(counts.ravel())
+        self._lengths = counts.sum(axis=-1)
+        self._starts = np.cumsum(self._lengths) - self._lengths
+
+    def at(self, positions: Floats) -> Floats:
+        return self._values[self._starts[:, None] + np.clip(positions.astype(int), 0, self._lengths[:, None] - 1)]
+
+    def drawn(self, group: int, shares: Floats) -> Floats:
+        own = self._values[self._starts[group] :][: self._lengths[group]]
+        return own.take((shares * len(own)).astype(int), mode="clip")
+
+
+def by_ranks(quantiles: Sequence[tuple[str, float]], ecdfs: Ecdfs, seeds: Seeds, count: int) -> list[Floats]:
+    """Each quantile, given by its name and share, as [group, resample]."""
+    totals, asked = ecdfs.totals[:, None], []
+
+    def noted(positions: Floats) -> Floats:
+        asked.append(positions[:, 0].astype(int))
+        return positions
+
+    for name, share in quantiles:
+        quantile(name, share, totals, noted)
+    values = np.empty((len(asked), len(totals), count))
+    common = seeds.numbered(Stream.RESAMPLES)
+    for group, ranks in enumerate(np.transpose(asked).tolist()):
+        shares = common.common(_uniform_order_statistics, count, int(totals[group, 0]), *ranks)
+        # Groups of one size share these. Each starts at its own place among them, so that their noise differs.
+        start = (seeds.groups[group] * (seeds.shared[-1] | 1) >> 32) % count
+        drawn = ecdfs.drawn(group, shares)
+        values[:, group, : count - start], values[:, group, count - start :] = drawn[:, start:], drawn[:, :start]
+    read = iter(values)
+    return [quantile(name, share, totals, lambda _: next(read)) for name, share in quantiles]
+
+
+def _uniform_order_statistics(rng: np.random.Generator, count: int, total: int, *ranks: int) -> Floats:
+    """They are partial sums of exponentials, scaled. Ranks count from 0."""
+    distinct, places = np.unique(ranks, return_inverse=True)
+    gaps = np.diff(distinct, prepend=-1, append=total)
+    sums = np.cumsum([rng.standard_gamma(gap, count) for gap in gaps], axis=0)
+    return (sums[:-1] / sums[-1])[places]

@@ -1,0 +1,1 @@
+"""Cells in memory, and each arm's share of them."""
