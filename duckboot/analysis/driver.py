@@ -10,6 +10,7 @@ from duckboot.analysis.batches import Batch, batches_of, in_agreeing_parts
 from duckboot.analysis.comparisons import Comparisons
 from duckboot.analysis.contrasts import Labels, MetricArms
 from duckboot.analysis.designs import scheme_for, shared
+from duckboot.analysis.future_units import FutureUnits
 from duckboot.analysis.gaps import add_gaps
 from duckboot.analysis.intervals import Intervals
 from duckboot.analysis.job import Group, Job
@@ -80,7 +81,8 @@ class MetricAnalysis:
         recurring = shared(job, [prepared.arms.samples[label] for label in labels])
         contrast = prepared.arms.contrast(labels, bool(recurring))
         arms, scheme = contrast.arms, scheme_for(job, contrast.arms, bool(recurring))
-        verb: Intervals | Comparisons = Comparisons(arms, recurring) if arms[1:] else Intervals(arms[0])
+        alone = FutureUnits if job.spec.future else Intervals
+        verb: Intervals | Comparisons = Comparisons(arms, recurring) if arms[1:] else alone(arms[0])
         notes = [*(arm.obstacle for arm in arms if arm.obstacle), *contrast.notes]
         remarks = [*cautions.of_sharing(arms, recurring), *cautions.of_arms(arms)]
         outputs: list[Any] = verb.begun(self.position, scheme)

@@ -1,6 +1,6 @@
 """The columns of `ci`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from duckboot.inference import auto
 from duckboot.inference.curves import opened
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.flags import noted
-from duckboot.resampling.bootstrap import replicates
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats
 
@@ -20,7 +19,6 @@ from duckboot.support.arrays import Floats
 @dataclass
 class Intervals:
     arm: Arm
-    _futures: Floats | None = None
 
     def begun(self, position: int, scheme: str) -> list[Answers[Interval]]:
         """For each output, rows with the estimates."""
@@ -37,9 +35,7 @@ class Intervals:
 
     def fill(self, answers: Answers[Interval], run: Resampled, output: int, valid: bool) -> bool:
         """Says whether the rows got an interval."""
-        spec, [summary], [d] = self.arm.job.spec, run.summaries(output), run.alone(output)
-        if spec.future:
-            d = self._with_prediction_errors(run, d, output)
+        spec, d = self.arm.job.spec, self.distribution(run, output)
         answers.set_figures(estimate=d.estimate)
         answers.set(units=run.units(self.arm).astype(int))
         answers.keep(d.values[None])
@@ -48,31 +44,26 @@ class Intervals:
         if d.constant:
             answers.set(std_error=0, bias=0)
         else:
-            answers.set(std_error=d.spread, bias=-d.bias if spec.future else d.bias)
-        if self._futures is not None:
-            is_total = self.arm.statistic.is_total
-            method, bounds = auto.prediction(d, self._futures[output], summary, spec.tail, spec.future or 0, is_total)
-            answers.set(method=method)
-            answers.keep((2 * d.estimate[:, None] - d.values)[None])
-        elif spec.method == "auto":
-            method, bounds = auto.interval(d, summary, spec.tail)
-            answers.set(method=method)
-        else:
-            bounds = answers.named_curve(d, spec.method).bounds(spec.tail)
+            answers.set(std_error=d.spread, bias=d.bias)
+        bounds = self.bounds(answers, run, output, d)
         answers.mark([noted("unbounded")], ~np.isfinite(bounds).all(axis=0))
         low, high = opened(bounds, spec.alternative)
         answers.set(low=low, high=high)
         return True
 
+    def distribution(self, run: Resampled, output: int) -> Distribution:
+        return run.alone(output)[0]
+
+    def bounds(self, answers: Answers[Interval], run: Resampled, output: int, d: Distribution) -> Floats:
+        """Also names the method in the rows."""
+        spec, [summary] = self.arm.job.spec, run.summaries(output)
+        if spec.method != "auto":
+            return answers.named_curve(d, spec.method).bounds(spec.tail)
+        method, bounds = auto.interval(d, summary, spec.tail)
+        answers.set(method=method)
+        return bounds
+
     def finish(self, outputs: list[Answers[Interval]]) -> None:
         metric = self.arm.metric
         for row in (answer.row for answers in outputs for answer in answers.each if metric.decimals is not None):
             row.estimate, row.low, row.high = map(metric.rounded, (row.estimate, row.low, row.high))
-
-    def _with_prediction_errors(self, run: Resampled, d: Distribution, output: int) -> Distribution:
-        """Each resample predicts a future resample of its own. The replicates become the estimate plus that error."""
-        job = self.arm.job
-        if self._futures is None:
-            design = replace(run.parts[0].design, scale=1)
-            self._futures = replicates(design, job.spec.resamples, lambda done: job.advance(0), job.spec.future)
-        return replace(d, values=d.estimate[:, None] + d.values - self._futures[output])

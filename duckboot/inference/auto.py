@@ -91,23 +91,6 @@ def gap(d: Distribution, summaries: list[MetricSummary]) -> Curve:
     return _curve(_method(d, summaries, math.inf, False), d)
 
 
-def prediction(
-    d: Distribution, futures: Floats, summary: MetricSummary, tail: float, size: int, is_total: bool
-) -> tuple[str, Floats]:
-    """`d` holds the estimate plus each resample's error in predicting its own future sample of `size` units."""
-    if summary.events and agreed(summary.events.rarer < rule.FEW_EVENTS):
-        return "jeffreys", summary.events.prediction_bounds(size, is_total, tail)
-    if d.constant:
-        return "percentile", np.array([d.estimate, d.estimate])
-    floor, cap = summary.limits or (np.where(np.fmin.reduce(futures, axis=-1) >= 0, 0, -math.inf), math.inf)
-    if agreed(_near(d.error, d)):
-        bounds = _widened(d, methods.studentized(d)).bounds(tail)
-        if agreed(np.isfinite(bounds).all(axis=0)):
-            return "studentized", _at_most(bounds, floor, cap)
-    bounds = replace(methods.basic(d), levels=methods.expanded(d).levels).bounds(tail)
-    return "basic", _at_most(bounds, floor, cap)
-
-
 def _method(d: Distribution, summaries: list[MetricSummary], events: Floats | float, independent: bool) -> str:
     summary, designs = summaries[0], [part.design for part in d.parts]
     compared = len(summaries) > 1
@@ -123,7 +106,7 @@ def _method(d: Distribution, summaries: list[MetricSummary], events: Floats | fl
         labels=min(summary.labels or [math.inf]),
         # Independent arms pool their residuals, and one sample's bootstrap-t is capped.
         per_stratum=units if independent else units / strata if compared or strata > 1 else math.inf,
-        has_errors=_near(d.corrected_error if independent and summary.family in rule.POOLED else d.error, d),
+        has_errors=near(d.corrected_error if independent and summary.family in rule.POOLED else d.error, d),
         by_rank=summary.by_rank,
     )
     return str(agreed(rule.methods(case)))
@@ -136,7 +119,7 @@ def _covariance(arms: Estimates, d: Distribution, family: str) -> Floats:
     return arms.corrected_covariance
 
 
-def _near(error: Floats | None, d: Distribution) -> NDArray[np.bool_]:
+def near(error: Floats | None, d: Distribution) -> NDArray[np.bool_]:
     """An error by the delta method that is far from the bootstrap's own means a kink or a pole, and is no guide."""
     return np.zeros(1, bool) if error is None else (0.2 * d.spread < error) & (error < 5 * d.spread)
 
@@ -148,7 +131,7 @@ def _curve(method: str, d: Distribution) -> Curve:
         case "student":
             return methods.student(d)
         case "symmetric_t":
-            return _at_least_students(d, _widened(d, methods.symmetric_t(d)))
+            return _at_least_students(d, widened(d, methods.symmetric_t(d)))
         case "expanded_bca":
             curve = methods.expanded_bca(d)
             # The jackknife of a metric that is evaluated whole may move in steps, which would pass for heavy tails.
@@ -162,12 +145,12 @@ def _curve(method: str, d: Distribution) -> Curve:
 def _t_bounds(method: str, d: Distribution, summary: MetricSummary, tail: float) -> Floats:
     if method == "student":
         return methods.student(d).bounds(tail)
-    bounds = _at_least_students(d, _widened(d, methods.studentized(d))).bounds(tail)
+    bounds = _at_least_students(d, widened(d, methods.studentized(d))).bounds(tail)
     margin = _student_margin(d, tail)
     if summary.contrast:
         bounds = _at_least(bounds, d.estimate - margin, d.estimate + margin)
     reach = np.maximum(REACH[summary.family] * abs(ndtri(tail)) * d.spread, margin)
-    return _at_most(bounds, d.estimate - reach, d.estimate + reach)
+    return at_most(bounds, d.estimate - reach, d.estimate + reach)
 
 
 def _student_margin(d: Distribution, tail: float) -> Floats:
@@ -187,7 +170,7 @@ def _at_least_students(d: Distribution, curve: Pivots) -> Pivots:
     return curve.stretched(np.where(d.uneven & (high > low), factor, 1))
 
 
-def _widened(d: Distribution, curve: Pivots) -> Pivots:
+def widened(d: Distribution, curve: Pivots) -> Pivots:
     """For the variance that blocks miss."""
     missed = max((part.design.series.variance_bias for part in d.parts if part.design.series), default=0)
     return curve.stretched(1 / math.sqrt(1 - missed))
@@ -202,11 +185,11 @@ def _with_lift(
     # A variant that is all zeros shows no noise, and Fieller's method would take it at its word.
     silent = (estimates[0] == 0) & (covariance[0, 0] == 0)
     lift = np.where(silent, _at_least(lift, *bounds / abs(estimates[1])), lift)
-    lift = _at_most(lift, np.where((estimates[1] > 0) & ~summaries[0].signed, -1, -math.inf), math.inf)
+    lift = at_most(lift, np.where((estimates[1] > 0) & ~summaries[0].signed, -1, -math.inf), math.inf)
     variant, control = (each.limits for each in summaries)
     if variant and control:
         span = np.maximum(variant[1], control[1]) - np.minimum(variant[0], control[0])
-        bounds = _at_most(bounds, -span, span)
+        bounds = at_most(bounds, -span, span)
     return Effect(method, curve, bounds, lift)
 
 
@@ -217,8 +200,8 @@ def _in_range(bounds: Floats, d: Distribution, summary: MetricSummary, tail: flo
         free = _student_margin(d, tail) if summary.limits else 0
         least, most = _at_least(d.range, d.estimate - free, d.estimate + free)
         if (bounds[0] < least).any() or (bounds[1] > most).any():
-            bounds = _at_most(bounds, *_at_least(d.extremes, least, most))
-    return _at_most(bounds, *summary.limits) if summary.limits else bounds
+            bounds = at_most(bounds, *_at_least(d.extremes, least, most))
+    return at_most(bounds, *summary.limits) if summary.limits else bounds
 
 
 def _at_least(bounds: Floats, low: Floats | float, high: Floats | float) -> Floats:
@@ -226,7 +209,7 @@ def _at_least(bounds: Floats, low: Floats | float, high: Floats | float) -> Floa
     return np.array([np.where(low < bounds[0], low, bounds[0]), np.where(high > bounds[1], high, bounds[1])])
 
 
-def _at_most(bounds: Floats, low: Floats | float, high: Floats | float) -> Floats:
+def at_most(bounds: Floats, low: Floats | float, high: Floats | float) -> Floats:
     """Cut so as to reach no further."""
     return np.array([np.where(low > bounds[0], low, bounds[0]), np.where(high < bounds[1], high, bounds[1])])
 

@@ -1,0 +1,34 @@
+"""The columns of `ci` when `future` asks for the range over a new sample of units."""
+
+from dataclasses import dataclass, replace
+
+from duckboot.analysis.answers import Answers
+from duckboot.analysis.intervals import Intervals
+from duckboot.analysis.resampled import Resampled
+from duckboot.inference.distribution import Distribution
+from duckboot.inference.prediction import prediction
+from duckboot.resampling.bootstrap import replicates
+from duckboot.results.rows import Interval
+from duckboot.support.arrays import Floats
+
+
+@dataclass
+class FutureUnits(Intervals):
+    _futures: Floats | None = None
+
+    def distribution(self, run: Resampled, output: int) -> Distribution:
+        """Each resample predicts a future resample of its own. The replicates become the estimate plus that error."""
+        job, d = self.arm.job, super().distribution(run, output)
+        if self._futures is None:
+            design = replace(run.parts[0].design, scale=1)
+            self._futures = replicates(design, job.spec.resamples, lambda done: job.advance(0), job.spec.future)
+        return replace(d, values=d.estimate[:, None] + d.values - self._futures[output])
+
+    def bounds(self, answers: Answers[Interval], run: Resampled, output: int, d: Distribution) -> Floats:
+        spec, [summary] = self.arm.job.spec, run.summaries(output)
+        assert self._futures is not None and spec.future
+        is_total = self.arm.statistic.is_total
+        method, bounds = prediction(d, self._futures[output], summary, spec.tail, spec.future, is_total)
+        answers.set(method=method, bias=0 if d.constant else -d.bias)
+        answers.keep((2 * d.estimate[:, None] - d.values)[None])
+        return bounds
