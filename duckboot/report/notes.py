@@ -1,10 +1,10 @@
 """The notes of a result's rows, each said once."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from duckboot.report.wording import visible
+from duckboot.results.wide import sentences_of
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ def gathered(notes: Sequence[str | None]) -> list[Note]:
     """Rows share some sentences and not others, so a note is all the sentences that belong to the same rows."""
     rows: dict[str, list[int]] = {}
     for index, note in enumerate(notes):
-        for sentence in dict.fromkeys(re.split(r"(?<=\.) (?=[A-Z0-9])", note) if note else ()):
+        for sentence in sentences_of(note):
             rows.setdefault(sentence, []).append(index)
     sentences: dict[tuple[int, ...], list[str]] = {}
     for sentence, indexes in rows.items():
