@@ -1,6 +1,7 @@
 """Imports follow the flow of data."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -67,3 +68,11 @@ def test_no_import_circle():
     }
     order = list(TopologicalSorter(needs).static_order())
     assert order.index("duckboot.request.spec") < order.index("duckboot.api.verbs") < order.index("duckboot")
+
+
+def test_only_the_adapter_reads_the_fields_of_a_syntax_tree():
+    field = re.compile(
+        r"""(?:\[|\.get\()["'](?:class|function_name|column_names|order_bys|type_expr|select_list)["']"""
+    )
+    outside = (path for path in PACKAGE.rglob("*.py") if path.parent.name != "syntax")
+    assert [path.name for path in outside if field.search(path.read_text())] == []

@@ -72,7 +72,7 @@ def _assigned(spec: Spec, events: Source, assignments: Source) -> tuple[list[str
     picks = []
     if spec.where:
         node = syntax.parse(spec.where, "where")
-        parts = syntax.children(node) if node["type"] == "CONJUNCTION_AND" else [node]
+        parts = syntax.conjuncts(node)
         picks = [f"({syntax.render(part)} OR NOT {reads_assignments(part)})" for part in parts]
     joined = f"FROM (FROM duckboot_events UNION ALL BY NAME {idle}) AS {SOURCE}"
     return ctes, [joined, f"WHERE {' AND '.join(picks)}" if picks else ""]

@@ -27,7 +27,7 @@ _NEVER_NULL = {"count", "count_if", "sum", "bool_or", "regr_count"}  # as a unit
 
 def reads_assignments(node: Node) -> str:
     """SQL for whether the expression reads only columns of the assignments, which is not known until it is bound."""
-    paths = (each.get("column_names") or syntax.receiver(each) for each in syntax.walk(node))
+    paths = (syntax.column_path(each) or syntax.receiver(each) for each in syntax.walk(node))
     names = [literal(path[0].lower()) for path in paths if path]
     return f"list_has_all({ASSIGNED}, [{', '.join(names)}])"
 
@@ -45,9 +45,9 @@ class Calls:
                 f"{syntax.render(node)} has an aggregate inside an aggregate. That is worked out for each unit, so it "
                 "needs unit, the column that says whose rows they are, and rows that frequency does not count."
             )
-        if name == "count" and node["distinct"] and not per_unit:
+        if name == "count" and syntax.is_distinct(node) and not per_unit:
             return self._distinct(node)
-        if node["distinct"]:
+        if syntax.is_distinct(node):
             return self.fixed(node, per_unit, f"{name}(DISTINCT)")
         return REGISTRY[name].term(_Call(self, name, node, per_unit, metric))
 
@@ -64,7 +64,7 @@ class Calls:
             raise UsageError(f"{sql} reads no column. Give it one.")
         row = "struct_pack(" + ", ".join(f"{name} := {value}" for value, name in fields.items()) + ")"
         present = _unless(" OR ".join(f"{value} IS NOT NULL" for value in fields), "1") if is_aggregate(node) else "1"
-        kept = self._kept(node, present, per_unit) if is_aggregate(node) and not node["filter"] else None
+        kept = self._kept(node, present, per_unit) if is_aggregate(node) and not syntax.filter_of(node) else None
         return replace(self.rows(row, per_unit), sql=sql, present=present, kept=kept)
 
     def rows(self, row: str, per_unit: bool = False) -> RowsTerm:
@@ -105,7 +105,7 @@ class Calls:
         )
 
     def of_formula(self, node: Node, formula: Formula, per_unit: bool, metric: Node) -> SumsTerm:
-        name, arguments = canonical(node), [each for each in syntax.arguments(node) if each["class"] != "STAR"]
+        name, arguments = canonical(node), [each for each in syntax.arguments(node) if syntax.kind(each) != "STAR"]
         if len(arguments) != formula.arity and (name != "count" or arguments):
             raise UsageError(f"{name} takes {formula.arity} argument(s), not {len(arguments)}: {syntax.render(node)}.")
         if name == "count":
@@ -128,7 +128,7 @@ class Calls:
 
     def _distinct(self, node: Node) -> SumsTerm:
         """Each unit's own count of distinct values, summed, so that a unit drawn twice counts twice."""
-        if len(node["arguments"]) != 1:
+        if len(syntax.arguments(node)) != 1:
             raise UsageError("count(DISTINCT ...) takes one argument. Write several as a row: count(DISTINCT (a, b)).")
         [argument] = syntax.arguments(node)
         [value] = self._masked(node, [self._value(argument, False)], False)
@@ -160,15 +160,17 @@ class Calls:
         )
 
     def _valued(self, node: Node, present: str, per_unit: bool) -> str | None:
-        return None if node["filter"] or _makes_nulls(node) or per_unit else self.layout.column("count", present)
+        return (
+            None if syntax.filter_of(node) or _makes_nulls(node) or per_unit else self.layout.column("count", present)
+        )
 
     def _kept(self, node: Node, present: str, per_unit: bool) -> str | None:
         """The column that counts every row but those that pass the FILTER and are then skipped for a NULL."""
-        arguments = [*syntax.arguments(node), *(each["expression"] for each in node["order_bys"]["orders"])]
-        if any(map(_makes_nulls, arguments)) or (self.spec.sketched and (node["filter"] or per_unit)):
+        arguments = [*syntax.arguments(node), *(each.expression for each in syntax.orders(node))]
+        if any(map(_makes_nulls, arguments)) or (self.spec.sketched and (syntax.filter_of(node) or per_unit)):
             return None
-        if node["filter"]:
-            passes = self._value(node["filter"], per_unit, "BOOLEAN")
+        if condition := syntax.filter_of(node):
+            passes = self._value(condition, per_unit, "BOOLEAN")
             present = _unless(f"{present} IS NOT NULL OR {passes} IS NOT TRUE", "1")
         if not per_unit:
             return self.layout.column("count", present)
@@ -186,7 +188,7 @@ class Calls:
 
     def _value(self, node: Node, per_unit: bool, cast: str = "") -> str:
         """SQL for an argument, over a row's inputs or over a unit's."""
-        if any(each["class"] == "STAR" for each in syntax.walk(node)):
+        if any(syntax.kind(each) == "STAR" for each in syntax.walk(node)):
             raise UsageError("A metric cannot hold * or COLUMNS, except in count(*). Give a metric for each column.")
         sql = f"({syntax.render(self._over_unit(node) if per_unit else node)})"
         if cast == "DOUBLE" and not syntax.is_condition(node):
@@ -201,12 +203,12 @@ class Calls:
 
     def _over_unit(self, node: Node, filled: bool = True, in_ratio: bool = False) -> Node:
         """The expression over a unit's aggregates. A sum of no values is `filled` with 0, unless tested for NULL."""
-        if node["class"] == "COLUMN_REF":
+        if syntax.is_column(node):
             name = syntax.render(node)
             raise UsageError(f"{name} stands beside an aggregate of each unit. Aggregate it too, as in max({name}).")
         if is_aggregate(node):
             return self._inner(node, filled)
-        if (syntax.function(node) or node["type"]) in (*_ASKS_ABOUT_NULLS, "OPERATOR_IS_NOT_NULL"):
+        if syntax.operation(node) in (*_ASKS_ABOUT_NULLS, "OPERATOR_IS_NOT_NULL"):
             filled = False
         ratio = filled and not in_ratio and syntax.function(node) == "/"
         changed = syntax.mapped(node, partial(self._over_unit, filled=filled, in_ratio=in_ratio or ratio))
@@ -229,7 +231,7 @@ class Calls:
         )
         if self._counts_events(node):
             events = syntax.parse(f"count({self.layout.input(EVENT)})", "metric")
-            call = {**events, "filter": call["filter"]}
+            call = syntax.with_filter(events, syntax.filter_of(call))
         value = self.layout.unit_input(syntax.render(call))
         if not filled or name not in ("sum", "count_if", "max", "bool_or"):
             return syntax.column(value)
@@ -243,17 +245,17 @@ class Calls:
 
     def _counts_events(self, node: Node) -> bool:
         """Whether it is count(*) in any spelling, which must not count the row that stands for an idle unit."""
-        plain = canonical(node) == "count" and not node["distinct"] and self.spec.assignments is not None
+        plain = canonical(node) == "count" and not syntax.is_distinct(node) and self.spec.assignments is not None
         given = syntax.arguments(node)
         return plain and all(
-            syntax.number(each) is not None or ("column_names" in each and self._is_unit(each)) for each in given
+            syntax.number(each) is not None or (syntax.is_column(each) and self._is_unit(each)) for each in given
         )
 
     def _masked(self, node: Node, values: list[str], per_unit: bool) -> list[str]:
         """The values, NULL unless the row passes the FILTER and has all of them."""
         conditions = [f"{each} IS NOT NULL" for each in values] if len(values) > 1 else []
-        if node["filter"]:
-            conditions.append(self._value(node["filter"], per_unit, "BOOLEAN"))
+        if condition := syntax.filter_of(node):
+            conditions.append(self._value(condition, per_unit, "BOOLEAN"))
         return [_unless(" AND ".join(conditions), each) if conditions else each for each in values]
 
     def _weight(self, per_unit: bool) -> list[str]:
@@ -268,9 +270,9 @@ class Calls:
 
     def _is_unit(self, node: Node) -> bool:
         """Whether the expression is the unit column, or NULL."""
-        if node["class"] == "CASE":
+        if syntax.kind(node) == "CASE":
             return all(self._is_unit(each) or syntax.is_null(each) for each in syntax.outcomes(node))
-        names = [each.lower() for each in node.get("column_names", ())]
+        names = [each.lower() for each in syntax.column_path(node)]
         return bool(names) and names == [each.lower() for each in self.spec.clusters] and len(names) == 1
 
 
@@ -307,7 +309,7 @@ def _divides_a_sum(count: Node, metric: Node) -> bool:
 def _makes_nulls(node: Node) -> bool:
     """Whether its NULLs may be the user's own way of leaving rows out."""
     for each in syntax.walk(node):
-        name = syntax.function(each) or each["class"]
+        name = syntax.function(each) or syntax.kind(each)
         if name == "nullif" or (name in ("CASE", "if") and any(map(syntax.is_null, syntax.outcomes(each)))):
             return True
     return False
@@ -320,7 +322,7 @@ def _complete(values: list[str]) -> str:
 
 def _invents_values(node: Node) -> bool:
     """Whether it has a value on a row of NULLs, as a constant or an ELSE has, without having asked about NULLs."""
-    parts = {syntax.function(each) or each["type"] for each in syntax.walk(node)}
+    parts = {syntax.operation(each) for each in syntax.walk(node)}
     asks = parts & _ASKS_ABOUT_NULLS
     return not asks and (
         not has_column(node) or bool(parts & {"CASE_EXPR", "if", "greatest", "least", "OPERATOR_IS_NOT_NULL"})
@@ -333,7 +335,7 @@ def _unless(condition: str, value: str) -> str:
 
 def _with_arguments(node: Node, change: Callable[[Node], Node]) -> Node:
     """Changes whole arguments of the aggregates that we know, and the columns elsewhere. Constants stay."""
-    if node["class"] in ("COLUMN_REF", "SUBQUERY"):
+    if syntax.kind(node) in ("COLUMN_REF", "SUBQUERY"):
         return change(node)
     if is_aggregate(node):
         return syntax.mapped(node, lambda each: change(each) if has_column(each) or has_aggregate(each) else each)

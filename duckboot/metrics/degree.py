@@ -44,7 +44,7 @@ def _growth(node: Node) -> _Growth:
         return _Growth(REGISTRY[canonical(node)].growth)
     if not has_aggregate(node):
         return _STEADY
-    name = syntax.function(node) or node["type"]
+    name = syntax.operation(node)
     name = _SYNONYMS.get(name, name)
     parts = syntax.outcomes(node)
     if not any(map(has_aggregate, parts)):
@@ -57,7 +57,7 @@ def _growth(node: Node) -> _Growth:
         return _of_product(name, parts, growths)
     if name in ("CASE_EXPR", "if", *_LIKE_ALL):
         return _shared([growth for part, growth in zip(parts, growths, strict=True) if not _is_small(part)])
-    if node["class"] in ("COMPARISON", "BETWEEN"):
+    if syntax.kind(node) in ("COMPARISON", "BETWEEN"):
         sides = [growth for part, growth in zip(parts, growths, strict=True) if syntax.number(part) != 0]
         return _MIXED if math.isnan(_shared(sides).degree) else _STEADY
     return _of_function(name, parts, growths)

@@ -86,7 +86,7 @@ class Expression:
 
     @property
     def bare(self) -> bool:
-        return self.node["class"] == "COLUMN_REF"
+        return syntax.is_column(self.node)
 
     @property
     def plain(self) -> bool:
@@ -101,7 +101,7 @@ class Expression:
     def divisors(self) -> frozenset[int]:
         quotients = (each for each in syntax.walk(self.node) if syntax.function(each) in _DIVISIONS)
         below = (each for quotient in quotients for each in syntax.walk(syntax.arguments(quotient)[-1]))
-        return frozenset(_position(each) for each in below if each["class"] == "COLUMN_REF")
+        return frozenset(_position(each) for each in below if syntax.is_column(each))
 
     def value(self, terms: Sequence[Floats], evaluator: SqlEvaluator) -> Floats:
         if self._arithmetic:
@@ -114,19 +114,19 @@ def _is_smooth(node: Node) -> bool:
     """A condition may guard a smooth value, but one that is the value, or picks among constants, makes steps."""
     if not has_column(node):
         return True
-    rounds = node["class"] == "CAST" and not syntax.is_cast(node, "DOUBLE", "FLOAT", "REAL")
+    rounds = syntax.kind(node) == "CAST" and not syntax.is_cast(node, "DOUBLE", "FLOAT", "REAL")
     if rounds or syntax.function(node) in _STEPS or syntax.is_condition(node):
         return False
     parts = syntax.outcomes(node)
-    return (node["class"] == "COLUMN_REF" or any(map(has_column, parts))) and all(map(_is_smooth, parts))
+    return (syntax.is_column(node) or any(map(has_column, parts))) and all(map(_is_smooth, parts))
 
 
 def _position(term: Node) -> int:
-    return int(term["column_names"][0].removeprefix("t"))
+    return int(syntax.column_path(term)[0].removeprefix("t"))
 
 
 def _compiled(node: Node) -> Arithmetic | None:
-    if node["class"] == "COLUMN_REF":
+    if syntax.is_column(node):
         position = _position(node)
         return lambda terms: terms[position]
     if (constant := syntax.number(node)) is not None:

@@ -53,8 +53,8 @@ class Macros:
         """An aggregate that cannot be resampled as rows, in the expression or in the macros that it calls."""
         for node in syntax.walk(self.expanded(syntax.parse(sql, "metric"))):
             name = syntax.function(node)
-            if name and (node["distinct"] or name in EXTREMES or name in _OF_LISTS):
-                return f"{name}(DISTINCT)" if node["distinct"] else name
+            if name and (syntax.is_distinct(node) or name in EXTREMES or name in _OF_LISTS):
+                return f"{name}(DISTINCT)" if syntax.is_distinct(node) else name
         return None
 
     def expanded(self, node: Node, inside: tuple[str, ...] = ()) -> Node:

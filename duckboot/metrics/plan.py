@@ -195,10 +195,10 @@ def _parsed(text: str, calls: Calls) -> list[Metric]:
 
 def _listed_quantiles(node: Node) -> dict[str, Node]:
     """A call for each share of `quantile_cont(x, [0.5, 0.9])`, under the names p50 and p90."""
-    if canonical(node) not in ("quantile_cont", "quantile_disc") or not node["arguments"]:
+    if canonical(node) not in ("quantile_cont", "quantile_disc") or not syntax.arguments(node):
         return {}
     *values, shares = syntax.arguments(node)
-    if syntax.function(shares) != "list_value" and shares["type"] != "ARRAY_CONSTRUCTOR":
+    if syntax.function(shares) != "list_value" and syntax.operation(shares) != "ARRAY_CONSTRUCTOR":
         return {}
     listed = syntax.children(shares)
     if len(listed) > limits.METRICS:
@@ -210,7 +210,7 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
     terms: list[Term] = []
 
     def outer(node: Node, in_quotient: bool = False) -> Node:
-        if node["class"] in ("WINDOW", "STAR", "LAMBDA"):
+        if syntax.kind(node) in ("WINDOW", "STAR", "LAMBDA"):
             raise UsageError(f"metric {text!r} holds a {node['class'].lower()} outside any aggregate. Use a view.")
         if outputs_of(node) and node is not root:
             raise UsageError(f"{canonical(node)} gives a row for each of its values, so it must be the whole metric.")
@@ -218,11 +218,11 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
             raise UsageError("A list of quantiles gives a row for each, so it must be the whole metric.")
         if is_aggregate(node) and canonical(node) not in _COLLECTING:
             terms.append(calls.term(node, root))
-        elif node["class"] == "SUBQUERY" or syntax.function(node) == "getvariable":
+        elif syntax.kind(node) == "SUBQUERY" or syntax.function(node) == "getvariable":
             terms.append(calls.constant(node))
         elif _is_general(node):
             terms.append(calls.general(node))
-        elif node["class"] == "COLUMN_REF":
+        elif syntax.is_column(node):
             raise UsageError(_not_aggregate(text, syntax.render(node)))
         else:
             return syntax.mapped(node, partial(outer, in_quotient=in_quotient or canonical(node) in ("//", "divide")))
@@ -234,7 +234,7 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
     expression = Expression(outer(root))
     if all(term.present is None for term in terms):
         raise UsageError(_not_aggregate(text, "x"))
-    metric = _metric(root["alias"] or text.strip(), terms, expression, calls)
+    metric = _metric(syntax.alias(root) or text.strip(), terms, expression, calls)
     return replace(
         metric,
         degree=degree(root),
@@ -245,11 +245,11 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
 
 def _is_general(node: Node) -> bool:
     """Whether only DuckDB can evaluate this call: it may be a user's macro, or it reads a list-valued aggregate."""
-    if node["class"] not in ("FUNCTION", "OPERATOR") or node.get("is_operator") or not has_column(node):
+    if syntax.kind(node) not in ("FUNCTION", "OPERATOR") or syntax.is_operator(node) or not has_column(node):
         return False
     if any(canonical(each) in _COLLECTING for each in syntax.walk(node)):
         return True
-    return node["class"] == "FUNCTION" and not has_aggregate(node)
+    return syntax.kind(node) == "FUNCTION" and not has_aggregate(node)
 
 
 def _calls_macros(text: str, metric: Metric) -> bool:

@@ -132,9 +132,9 @@ def variables_and_shares(
     call: Node, name: str, variables: tuple[str, ...], shares: tuple[str, ...]
 ) -> tuple[list[Node], tuple[float, ...]]:
     """A call's arguments, checked against their names. WITHIN GROUP may give the first."""
-    arguments, orders = syntax.arguments(call), call["order_bys"]["orders"]
+    arguments, orders = syntax.arguments(call), syntax.orders(call)
     if orders and len(arguments) == len(shares):
-        arguments = [orders[0]["expression"], *arguments]
+        arguments = [orders[0].expression, *arguments]
     constants = map(syntax.constant, arguments[len(variables) :])
     valid = tuple(each for each in constants if each is not None and 0 <= each <= 1)
     if len(arguments) != len(variables) + len(shares) or len(valid) != len(shares):
@@ -144,5 +144,5 @@ def variables_and_shares(
 
 
 def descends(call: Node) -> bool:
-    orders = call["order_bys"]["orders"]
-    return bool(orders) and orders[0]["type"] == "DESCENDING"
+    orders = syntax.orders(call)
+    return bool(orders) and orders[0].descending

@@ -17,7 +17,7 @@ def limits(node: Node, idle_rows: bool = False) -> Range:
         return value, value
     if syntax.is_condition(node):
         return SHARE
-    name = canonical(node) or node["type"]
+    name = canonical(node) or syntax.operation(node)
     if name in _NEVER_NEGATIVE:
         return UNSIGNED
     parts = [each for each in syntax.outcomes(node) if not syntax.is_null(each)]
@@ -30,7 +30,7 @@ def limits(node: Node, idle_rows: bool = False) -> Range:
         return ANY
     if name in ("CASE_EXPR", "if", "OPERATOR_COALESCE", "ifnull", "greatest", "least"):
         return _hull(*ranges)
-    if name == "nullif" or syntax.is_cast(node, "DOUBLE") or (node["class"] == "CAST" and ranges[0] == SHARE):
+    if name == "nullif" or syntax.is_cast(node, "DOUBLE") or (syntax.kind(node) == "CAST" and ranges[0] == SHARE):
         return ranges[0]
     return _of_operator(name, ranges)
 
@@ -54,7 +54,7 @@ def _of_operator(name: str, ranges: list[Range]) -> Range:
 
 def _over_count(top: Node, bottom: Node, idle_rows: bool) -> Range | None:
     """The range of a quotient whose denominator counts every row that the numerator adds up."""
-    if canonical(bottom) != "count" or bottom["filter"]:
+    if canonical(bottom) != "count" or syntax.filter_of(bottom):
         return None
     if syntax.is_cast(top, "DOUBLE"):
         return _over_count(syntax.children(top)[0], bottom, idle_rows)
@@ -67,7 +67,7 @@ def _over_count(top: Node, bottom: Node, idle_rows: bool) -> Range | None:
     if name not in ("count", "count_if", "sum") or _is_nested(top) != _is_nested(bottom):
         return None
     counted = syntax.arguments(bottom)
-    if name == "count" and top["distinct"] >= bottom["distinct"] and syntax.alike(parts, counted):
+    if name == "count" and syntax.is_distinct(top) >= syntax.is_distinct(bottom) and syntax.alike(parts, counted):
         return SHARE
     if counted or idle_rows or not parts:
         return None

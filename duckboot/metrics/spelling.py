@@ -27,7 +27,7 @@ def has_aggregate(node: Node) -> bool:
 
 
 def has_column(node: Node) -> bool:
-    return any(each["class"] in ("COLUMN_REF", "SUBQUERY") or syntax.receiver(each) for each in syntax.walk(node))
+    return any(syntax.kind(each) in ("COLUMN_REF", "SUBQUERY") or syntax.receiver(each) for each in syntax.walk(node))
 
 
 def normalised(node: Node) -> Node:
@@ -37,7 +37,7 @@ def normalised(node: Node) -> Node:
         return _by_position(syntax.undotted(node))
     if (duration := _epoch_of(node)) and is_aggregate(duration) and REGISTRY[canonical(duration)].numeric:
         # These aggregates already take an INTERVAL as seconds.
-        return {**duration, "alias": node["alias"]}
+        return syntax.aliased(duration, syntax.alias(node))
     return node
 
 
@@ -78,14 +78,14 @@ def unrounded(root: Node) -> tuple[Node, int | None]:
 
     Rounding is for show. Resampled, it would turn a smooth metric into one with steps.
     """
-    if syntax.function(root) == "round" and len(root["arguments"]) in (1, 2):
+    decimals: float | None
+    if syntax.function(root) == "round" and len(syntax.arguments(root)) in (1, 2):
         inner, *places = syntax.arguments(root)
-    elif root["class"] == "CAST" and root["type_expr"].get("type_name", "").upper() in ("DECIMAL", "NUMERIC"):
-        [inner], given = syntax.children(root), syntax.children(root["type_expr"])
-        places = given[1:] if given else [syntax.parse("3", "metric")]
+        decimals = syntax.constant(places[0]) if places else 0
+    elif syntax.is_cast(root, "DECIMAL", "NUMERIC"):
+        [inner], decimals = syntax.children(root), syntax.decimal_places(root)
     else:
         return root, None
-    decimals = syntax.constant(places[0]) if places else 0
     if decimals is None or not abs(decimals) <= 30 or outputs_of(inner) or not has_aggregate(inner):
         return root, None
-    return {**inner, "alias": root["alias"]}, int(decimals)
+    return syntax.aliased(inner, syntax.alias(root)), int(decimals)

@@ -92,7 +92,7 @@ def _conjuncts(where: str | None) -> list[Node]:
     if not where:
         return []
     node = syntax.parse(where, "where")
-    return list(syntax.children(node)) if node["type"] == "CONJUNCTION_AND" else [node]
+    return syntax.conjuncts(node)
 
 
 def _same(keys: list[str]) -> str:

@@ -186,7 +186,7 @@ def _by_position(metric: str) -> str:
     node = syntax.parse(metric, "metric")
     if not reorders(node):
         return metric
-    return syntax.render(normalised(node)) + (f" AS {identifier(node['alias'])}" if node["alias"] else "")
+    return syntax.render(normalised(node)) + (f" AS {identifier(syntax.alias(node))}" if syntax.alias(node) else "")
 
 
 def _check_design(spec: Spec, header: Header) -> None:

@@ -52,7 +52,7 @@ def called(metrics: Iterable[object]) -> list[str]:
     """The functions inside the aggregates that DuckDB lacks. Those outside are applied when the sketch is read."""
     nodes = (node for metric in metrics for node in syntax.walk(syntax.parse(str(metric), "metric")))
     inside = (each for node in nodes if is_aggregate(node) for each in syntax.walk(node) if not is_aggregate(each))
-    names = {name for each in inside if (name := syntax.function(each)) and not each["is_operator"]}
+    names = {name for each in inside if (name := syntax.function(each)) and not syntax.is_operator(each)}
     return sorted(names - _built_in()) if names else []
 
 
