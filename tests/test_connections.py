@@ -252,6 +252,39 @@ def test_a_failed_run_holds_no_cells_and_is_let_go_by_the_next(con, closed):
     assert not running.RUNS
 
 
+def test_a_failure_lets_go_of_the_statements_other_runs():
+    failing, sibling, other = (SimpleNamespace(meter=runs.Meter()) for _ in range(3))
+    with duckboot.register(duckdb.connect()) as one, duckboot.register(duckdb.connect()) as two:
+        tickets = [each.sql("SELECT duckboot_caller()").fetchall()[0][0] for each in (one, one, two)]
+        origins = [running.Origin(ticket, 1) for ticket in tickets]
+        numbers = list(map(running.started, (failing, sibling, other), origins))
+        with pytest.raises(duckboot.DuckbootError), running.resumed(numbers[0]):
+            raise duckboot.DuckbootError("The cause.")
+        with pytest.raises(duckboot.DuckbootError, match="The cause"), running.resumed(numbers[1]):
+            pass
+        with running.resumed(numbers[2], last=True):
+            assert list(running.RUNS) == numbers[2:]
+
+
+def test_a_run_that_duckdb_abandons_holds_no_replicates_or_cells(con, monkeypatch):
+    """The interrupt comes between two calls of the UDFs, which so never hear of it."""
+    add = runs.Run.add
+
+    def add_and_interrupt(run, cells):
+        add(run, cells)
+        con.interrupt()
+
+    monkeypatch.setattr(runs.Run, "add", add_and_interrupt)
+    con.execute("SET threads = 1; CREATE TABLE t AS SELECT range // 20 AS g, sin(range) AS x FROM range(4000)")
+    with pytest.raises(duckdb.InterruptException):
+        con.execute("FROM boot_ci('t', 'avg(x)', by := 'g', resamples := 1000)").fetchall()
+    run, _ = running.RUNS.pop(max(running.RUNS))
+    run.analyse_rest()
+    answers = [answer for group in run.groups.values() for answer in group.answers]
+    assert len(answers) > 10 and not run.has_cells
+    assert sum(answer.replicates is not None for answer in answers) <= 1
+
+
 def means(count):
     return [f"avg(x + {i})" for i in range(count)]
 

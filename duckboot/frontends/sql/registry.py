@@ -62,7 +62,12 @@ def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Ar
     evaluator = Evaluator(Macros.of(json.loads(macros[0].as_py() or "[]")))
     origin = running.Origin(*json.loads(origins[0].as_py()))
     resources = partial(_resources, origin.ticket)
-    run = Run(spec, Meter(groups[0].as_py() or 1), evaluator, resources, returned="replicates" in request)
+    meter = Meter(groups[0].as_py() or 1)
+    if "replicates" in request:
+        run = Run(spec, meter, evaluator, resources, returned=True)
+    else:
+        # Nobody can ask it for replicates later, and if the statement fails it stays until the next one.
+        run = Run(spec, meter, evaluator, resources, room=1)
     run.notes = request.get("notes", [])
     return pa.array([running.started(run, origin)], pa.int64())
 

@@ -27,6 +27,8 @@ class Origin:
     query: int
 
 
+_STOPPED = "The run was stopped."
+
 RUNS: dict[int, tuple[Run, Origin]] = {}
 # The errors of the latest runs that failed. DuckDB shows that of whichever thread ends first, so all must raise it.
 _failures: deque[tuple[int, str]] = deque(maxlen=64)
@@ -48,16 +50,16 @@ def started(run: Run, origin: Origin) -> int:
 
 @contextmanager
 def resumed(number: int, last: bool = False) -> Iterator[Run]:
-    """The run, which is let go after its `last` step or a failure."""
+    """The run, which is let go after its `last` step. A failure ends the statement, and so all of its runs."""
     if (entry := RUNS.get(number)) is None:
-        raise DuckbootError(dict(_failures.copy()).get(number, "The run was stopped."))
+        raise DuckbootError(dict(_failures.copy()).get(number, _STOPPED))
     try:
         with within_memory():
             yield entry[0]
     except BaseException as error:
-        meter, last = entry[0].meter, True
-        meter.stop(str(error))
-        _failures.append((number, meter.stopped_by or ""))
+        run, origin = entry
+        run.meter.stop(str(error))
+        _stop(lambda other: other == origin, run.meter.stopped_by)
         raise
     finally:
         if last:
@@ -88,7 +90,7 @@ def until_interrupted() -> Callable[[float], None]:
 
     def advance(share: float) -> None:
         if _interrupts != before:
-            raise DuckbootError("The run was stopped.")
+            raise DuckbootError(_STOPPED)
 
     return advance
 
@@ -109,10 +111,11 @@ class _Interrupt:
             raise
 
 
-def _stop(chosen: Callable[[Origin], bool]) -> None:
+def _stop(chosen: Callable[[Origin], bool], cause: str | None = None) -> None:
     for number, (run, origin) in list(RUNS.items()):
         if chosen(origin):
-            run.meter.stop()
+            run.meter.stop(cause or _STOPPED)
+            _failures.append((number, run.meter.stopped_by or _STOPPED))
             RUNS.pop(number, None)
 
 
