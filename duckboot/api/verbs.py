@@ -107,11 +107,8 @@ class _Call:
             with within_memory():
                 return replicates_of(whole, rows.select(naming))
 
-        result: Result[Any] = Result(self.spec, table, statement.sql, replicates, partial(own_replicates, run))
-        for row, (_, answer) in zip(result, run.answers, strict=True):
-            if isinstance(row, Comparison):
-                row.signed = answer.row.signed
-        return result
+        signed = [answer.row.signed for _, answer in run.answers if isinstance(answer.row, Comparison)]
+        return Result(self.spec, table, statement.sql, replicates, partial(own_replicates, run), signed)
 
     def _run(self, returned: bool) -> tuple[pa.Table, Statement, Run]:
         spec = self.spec

@@ -33,6 +33,8 @@ def with_ids(connection: duckdb.DuckDBPyConnection, asked: Statement) -> Stateme
     spec, source = asked.spec, asked.source
     if not assumes_independence(spec):
         return asked
+    if source.columns is not None and not candidates(spec, dict.fromkeys(source.columns, "VARCHAR")):
+        return asked  # no name is an id's, whatever its type
     relation = connection.sql(f"FROM {source.sql}")
     ids = candidates(spec, dict(zip(relation.columns, map(str, relation.types), strict=True)))
     if faulty := unreadable(connection, source, ids):

@@ -11,6 +11,7 @@ from duckboot.cells.population import named
 from duckboot.cells.printing import CELLS_IN_GROUP
 from duckboot.cells.reduction import LABEL, Reduction, reduction
 from duckboot.metrics.macros import LISTING
+from duckboot.metrics.numbers import unchecked
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, columns
@@ -103,6 +104,8 @@ class Statement:
         inputs = dict(planned.layout.inputs)
         if self.evaluated is not None:
             inputs = {self.evaluated[sql]: name for sql, name in inputs.items()}
+        elif self.assignments is None:  # or a name might be one of theirs
+            inputs = {unchecked(sql, self.source.numbers): name for sql, name in inputs.items()}
         inputs |= self._id_sample.inputs() if self._id_sample else {}
         planned = replace(planned, layout=replace(planned.layout, inputs=inputs))
         cells = reduction(self.spec, planned, self.source, self.assignments)

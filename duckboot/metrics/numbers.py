@@ -1,5 +1,7 @@
 """SQL that takes a value as a number, and says so where it is none."""
 
+import re
+
 from duckboot.support.quoting import identifier, literal
 
 
@@ -22,6 +24,17 @@ def checked_number(
     """`as_number`, which stops the statement at any other value. A cast that failed would abort the transaction."""
     opening, closing = literal(f"duckboot: {sql.lower()} holds '"), literal(f"'. {cure}.")
     return as_number(sql, f"error({opening} || left({sql}::VARCHAR, 40) || {closing})")
+
+
+def unchecked(sql: str, numbers: frozenset[str]) -> str:
+    """A plain cast for the `checked_number` of a column that is among `numbers`; any other SQL as it is.
+
+    DuckDB takes longer to parse and bind the check than to read a small frame.
+    """
+    found = re.match(r'CASE WHEN typeof\((\("?(\w+)"?\))\)', sql)
+    if found and found[2].lower() in numbers and sql == checked_number(found[1]):
+        return f"CAST({found[1]} AS DOUBLE)"
+    return sql
 
 
 def covariate(name: str) -> str:

@@ -1,13 +1,14 @@
 """What every verb returns in Python: typed rows over an Arrow table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, overload
 
 import duckdb
 import pyarrow as pa
 
 from duckboot.support import private
+from duckboot.support.caching import cached_property
 from duckboot.support.quoting import identifier
 
 R = TypeVar("R")
@@ -16,11 +17,20 @@ _GARBLED = re.compile(r"\b(UHUGEINT|BIGNUM|BIT|GEOMETRY|VARIANT|TIME WITH TIME Z
 
 
 class Listing(Sequence[R]):
-    def __init__(self, rows: list[R], table: pa.Table) -> None:
-        self._rows, self._table = rows, table
+    """`rows` may be a function that makes them, which is called when they are first read."""
+
+    def __init__(self, rows: list[R] | Callable[[], list[R]], table: pa.Table) -> None:
+        self._given, self._table = rows, table
+
+    @cached_property
+    def _rows(self) -> list[R]:
+        return self._given() if callable(self._given) else self._given
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._table)
+
+    def __iter__(self) -> Iterator[R]:
+        return iter(self._rows)
 
     @overload
     def __getitem__(self, index: int) -> R: ...
