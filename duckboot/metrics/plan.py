@@ -211,7 +211,7 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
 
     def outer(node: Node, in_quotient: bool = False) -> Node:
         if syntax.kind(node) in ("WINDOW", "STAR", "LAMBDA"):
-            raise UsageError(f"metric {text!r} holds a {node['class'].lower()} outside any aggregate. Use a view.")
+            raise UsageError(f"metric {text!r} holds a {syntax.kind(node).lower()} outside any aggregate. Use a view.")
         if outputs_of(node) and node is not root:
             raise UsageError(f"{canonical(node)} gives a row for each of its values, so it must be the whole metric.")
         if _listed_quantiles(node):
