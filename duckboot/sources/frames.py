@@ -11,6 +11,7 @@ import duckdb
 
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.sources.source import Source
+from duckboot.support import private
 
 # Past this many rows, a stored row number is cheaper than row_number(), which scans on one thread.
 _NUMBERED = 100_000
@@ -54,8 +55,10 @@ def registered(source: Any, connection: duckdb.DuckDBPyConnection) -> Iterator[S
         yield described
     finally:
         # In an aborted transaction nothing can be dropped, and the rollback drops the view.
-        with suppress(duckdb.Error):
-            connection.unregister(name)
+        # A cursor of our own drops it for free when it is closed.
+        if not private.is_ours(connection):
+            with suppress(duckdb.Error):
+                connection.unregister(name)
 
 
 def _described(name: str, table: Any) -> Source:

@@ -1,8 +1,11 @@
 """An in-memory database of our own, for work that must not touch the caller's: parsing, and arithmetic in a UDF."""
 
 from functools import cache
+from weakref import WeakSet
 
 import duckdb
+
+_cursors: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
 
 
 @cache
@@ -15,4 +18,10 @@ def cursor(*, sealed: bool = False) -> duckdb.DuckDBPyConnection:
 
     A `sealed` one reads no files. It is for a user's SQL, which here would escape the caller's settings.
     """
-    return _database(sealed).cursor()
+    made = _database(sealed).cursor()
+    _cursors.add(made)
+    return made
+
+
+def is_ours(connection: duckdb.DuckDBPyConnection) -> bool:
+    return connection in _cursors
