@@ -54,7 +54,7 @@ def test_another_dialect_changes_the_spelling_and_not_the_cells():
     cells = cell_plan(spec, plan(spec), source, False)
     found = []
     for dialect in (Dialect(), Standard()):
-        [(name, query)] = Printer(cells, dialect).branches().items()
+        [(name, query)] = Printer(cells, dialect).cells().items()
         ctes = [*rows(spec, plan(spec), source, None, True, False), cte(name, query.sql)]
         found.append(duckdb.sql(statement(ctes, f"FROM {name} ORDER BY _key")).fetchall())
     assert "::" not in query.sql

@@ -5,6 +5,7 @@ import numpy as np
 from duckboot.analysis.answers import Answers
 from duckboot.analysis.contrasts import Labels, MetricArms
 from duckboot.analysis.designs import scheme_for, shared
+from duckboot.analysis.job import Job
 from duckboot.analysis.resampled import Resampled
 from duckboot.inference import auto, effects
 from duckboot.inference.curves import p_value
@@ -13,12 +14,13 @@ from duckboot.inference.summary import MetricSummary
 from duckboot.request.spec import Spec
 from duckboot.resampling.batch import agreed
 from duckboot.results.rows import Comparison
+from duckboot.samples.sample import Sample
 
 
 def add_gaps(outputs: list[Answers[Comparison]], inside: MetricArms, rest: MetricArms, labels: Labels) -> None:
     job, spec = inside.job, inside.job.spec
     samples = [side.samples[label] for side in (inside, rest) for label in labels]
-    paired = bool(spec.clusters and samples[0].pooled) or bool(shared(job, samples))
+    paired = _may_share_units(job, samples)
     own = inside.contrast(labels, paired)
     other = rest.contrast(labels, paired, own.arms[0].statistic.names)
     if any(arm.obstacle for arm in [*own.arms, *other.arms]):
@@ -37,6 +39,14 @@ def add_gaps(outputs: list[Answers[Comparison]], inside: MetricArms, rest: Metri
         steady = (np.sign(resampled) == np.sign(controls[..., None])).mean(axis=-1).min(axis=0)
         if agreed(controls.all(axis=0) & (steady > 1 - spec.tail)):
             _add_gap(spec, answers, "lift_gap", effects.lift_distribution(four), summaries)
+
+
+def _may_share_units(job: Job, samples: list[Sample]) -> bool:
+    """The statement gives a rest buckets of its own only where no unit is in two segments or arms."""
+    inside, rest = samples[0], samples[-1]
+    if not job.spec.clusters or (rest.pooled and agreed(inside.buckets.max(axis=-1) != rest.buckets.max(axis=-1))):
+        return False
+    return inside.pooled or bool(shared(job, samples))
 
 
 def _add_gap(spec: Spec, answers: Answers[Comparison], name: str, d: Distribution, own: list[MetricSummary]) -> None:

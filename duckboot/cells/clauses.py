@@ -39,6 +39,11 @@ def grouped(keys: Iterable[str]) -> str:
     return f"GROUP BY {listed}" if listed else ""
 
 
+def grouped_by_first(count: int) -> str:
+    """By position, since a key may have the name of a column that it is worked out from."""
+    return grouped(str(place + 1) for place in range(count))
+
+
 def joined(left: str, right: str, keys: Iterable[str], outer: bool = False) -> str:
     if condition := equal(left, right, keys):
         return f"{'LEFT ' * outer}JOIN {right} ON {condition}"

@@ -9,12 +9,17 @@ from enum import Enum
 
 from duckboot.cells.calendars import is_named_date
 from duckboot.cells.population import named
-from duckboot.metrics.layout import CellColumn
+from duckboot.cells.segments import SMALLEST_POOLED_REST
+from duckboot.metrics.layout import CellColumn, Window
+from duckboot.metrics.numbers import checked_amount
 from duckboot.metrics.plan import Plan
+from duckboot.metrics.points import PointsTerm
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 
 POOLING_LIMIT = 100_000  # units in a group, past which they are hashed into buckets
+
+_WINDOWS = 24  # on one list; more would leave little to round
 
 
 class Pooling(Enum):
@@ -34,6 +39,23 @@ class Dates(Enum):
 
 
 @dataclass(frozen=True)
+class Rounding:
+    """What a large group must keep of a list of values."""
+
+    value: str
+    windows: tuple[Window, ...]
+    summed: bool  # whether the values outside the windows are added up too
+
+
+@dataclass(frozen=True)
+class Placing:
+    """A list of labelled scores, of which a large group need keep only how each label ranks among the other."""
+
+    score: str
+    label: str
+
+
+@dataclass(frozen=True)
 class CellPlan:
     # Columns of duckboot_rows.
     by: tuple[str, ...]
@@ -46,6 +68,13 @@ class CellPlan:
     columns: Mapping[str, CellColumn]
     unit_inputs: Mapping[str, str]  # each aggregate over a unit's rows that the columns read
     gathered: tuple[str, ...]  # the list columns that come as one list for each arm
+    # Those of them that a large group need not list in full.
+    rounded: Mapping[str, Rounding]
+    placed: Mapping[str, Placing]
+    carrier: str | None  # a rounded list whose merged points carry the buckets' sums too, which spares a scan
+    fewest_rounded: int  # no group with fewer rows is rounded
+    weight: str | None  # a row's survey weight
+    stratum_sizes: tuple[str, ...]  # if strata are reweighted, the columns that some metric takes as their sizes
 
     pooling: Pooling
     buckets: int
@@ -68,6 +97,16 @@ class CellPlan:
         return ["_arm"] * self.has_arms + ["_rest"] * self.segmented
 
     @property
+    def sides(self) -> list[str]:
+        """The columns that tell apart the sets of units that are pooled alike."""
+        return self.groups + ["_rest"] * self.segmented
+
+    @property
+    def arm_keys(self) -> list[str]:
+        """The columns that say which group and arm a cell is in."""
+        return ["_group"] * bool(self.groups) + self.arms
+
+    @property
     def pools(self) -> bool:
         return self.pooling is not Pooling.NONE
 
@@ -78,8 +117,16 @@ class CellPlan:
 
     @property
     def numbers_rows(self) -> bool:
-        """A row that is its own unit gets its bucket from its position."""
-        return self.pools and not self.units
+        """A row's position decides whether it is sampled and, if it is its own unit, its bucket."""
+        return bool(self.rounded) or (self.pools and not self.units)
+
+    @property
+    def condensed(self) -> list[str]:
+        return [*self.rounded, *self.placed]
+
+    @property
+    def reweights_strata(self) -> bool:
+        return bool(self.strata) and self.has_arms
 
     @property
     def counts_shared_units(self) -> bool:
@@ -89,7 +136,17 @@ class CellPlan:
     @property
     def counts_singles_first(self) -> bool:
         """Whether the rows of small groups are sorted into their groups before they widen into cells."""
-        return bool(self.groups) and not (self.units or self.counts_strata)
+        return bool(self.groups) and not (self.units or self.counts_strata or self.segmented)
+
+    @property
+    def adds_up_rests(self) -> bool:
+        """Whether the buckets of a segment's rest can be the sums of the other segments' buckets."""
+        return self.segmented and self.pools and all(each.kind in ("sum", "count") for each in self.columns.values())
+
+    @property
+    def has_even_buckets(self) -> bool:
+        """Whether all that is pooled has the plan's own number of buckets."""
+        return not (self.strata or self.segmented)
 
     def arm_constants(self, per_unit: bool) -> dict[str, CellColumn]:
         return {
@@ -111,12 +168,19 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
     lists = tuple(name for name, column in of_rows.items() if column.kind == "list")
     gathered = lists if spec.unit or pools else ()
 
+    may_be_large = pools and (source.likely_rows is None or source.likely_rows > POOLING_LIMIT)
+    needs = {name: _needs(plan, name) for name in gathered} if may_be_large else {}
+    rounded = {name: need for name, need in needs.items() if isinstance(need, Rounding) and not spec.smooth}
+    # Reweighting the strata would change every placement.
+    placed = {name: need for name, need in needs.items() if isinstance(need, Placing)}
+    placed = {} if spec.strata and spec.variant else placed
+
     sizes_groups = not spec.clusters and (bool(spec.by) or pooling is Pooling.LARGE)
     has_constants = any(column.kind == "arm_constant" for column in of_rows.values())
     reads_again = sizes_groups or has_constants or spec.heterogeneity or bool(gathered)
     costly_to_read = assigned or not source.rescan
     # Points must find their cells, and a view may give other rows on a second scan.
-    may_change = bool(gathered and spec.unit) and source.rows is None
+    may_change = bool(gathered) and source.rows is None
     keeps_rows = (reads_again and costly_to_read) or may_change
 
     has_totals = _has_totals(plan)
@@ -130,6 +194,12 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
         columns=columns,
         unit_inputs={name: sql for sql, name in plan.layout.unit_inputs.items()},
         gathered=gathered,
+        rounded=rounded,
+        placed=placed,
+        carrier=None if spec.unit or spec.strata or spec.heterogeneity else next(iter(rounded), None),
+        fewest_rounded=1 if spec.heterogeneity else POOLING_LIMIT,
+        weight=plan.layout.inputs.get(checked_amount("weight", spec.weight)) if spec.weight else None,
+        stratum_sizes=_stratum_sizes(plan),
         pooling=pooling,
         buckets=buckets(spec.resamples),
         is_series=bool(spec.time),
@@ -142,19 +212,54 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
     )
 
 
+def prepares_for_size(spec: Spec, plan: Plan) -> bool:
+    """Whether the statement has steps that a small source can do without."""
+    has_lists = any(column.kind == "list" for column in plan.layout.columns)
+    return has_lists or grows_with_units(spec)
+
+
+def grows_with_units(spec: Spec) -> bool:
+    """Whether a group's cells have no bound."""
+    return bool(spec.strata) or not _may_pool(spec)
+
+
 def buckets(resamples: int) -> int:
     """Enough that pooling's relative noise, 1 / sqrt(2 buckets), stays near the Monte Carlo noise."""
     return 1 << min(max((resamples // 2 - 1).bit_length(), 12), 17)
 
 
+def _may_pool(spec: Spec) -> bool:
+    return not (spec.exact or spec.time or spec.frequency or spec.future or spec.test == "permutation")
+
+
 def _pooling(spec: Spec, known_rows: int | None) -> Pooling:
-    if spec.exact or spec.time or spec.frequency or spec.future or spec.test == "permutation":
+    if not _may_pool(spec):
         return Pooling.NONE
-    if known_rows is None:
+    if known_rows is None or (spec.heterogeneity and known_rows > SMALLEST_POOLED_REST):
         return Pooling.LARGE
     if known_rows <= POOLING_LIMIT:
         return Pooling.NONE
     return Pooling.LARGE if spec.by or spec.where or spec.unit or spec.strata else Pooling.ALL
+
+
+def _needs(plan: Plan, name: str) -> Rounding | Placing | None:
+    """What the terms that read this list need of it, unless that is all of it."""
+    terms = [term for metric in plan.metrics for term in metric.terms if name in term.columns]
+    of_points = [term for term in terms if isinstance(term, PointsTerm)]
+    if len(of_points) < len(terms) or not (value := terms[0].present):
+        return None
+    if all(term.method.by_placements for term in of_points) and (label := of_points[0].label):
+        return Placing(value, label)
+    windows = tuple(dict.fromkeys(window for term in of_points for window in term.method.windows))
+    if not all(term.method.windows for term in of_points) or len(windows) > _WINDOWS:
+        return None
+    return Rounding(value, windows, any(term.family != "quantile" for term in of_points))
+
+
+def _stratum_sizes(plan: Plan) -> tuple[str, ...]:
+    if plan.mass:
+        return (plan.mass,)
+    return ("_size", *dict.fromkeys(metric.units for metric in plan.metrics))
 
 
 def _has_totals(plan: Plan) -> bool:

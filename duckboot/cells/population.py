@@ -3,13 +3,14 @@
 A user's column would silently win over a generated one of the same name, so only generated names leave this step.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 
-from duckboot.cells.clauses import cte, grouped, select
+from duckboot.cells.clauses import cte, select
+from duckboot.cells.segments import copied
 from duckboot.metrics import syntax
 from duckboot.metrics.calls import ASSIGNED, EVENT, checked_amount, reads_assignments
 from duckboot.metrics.plan import SOURCE, Plan
-from duckboot.request import limits
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.quoting import identifier, literal
@@ -20,8 +21,19 @@ def named(prefix: str, columns: tuple[str, ...]) -> list[str]:
     return [f"_{prefix}{i}" for i in range(len(columns))]
 
 
-def rows(spec: Spec, plan: Plan, source: Source, assignments: Source | None, numbered: bool, kept: bool) -> list[str]:
-    """CTEs that end in duckboot_rows. `numbered` adds each row's position, and `kept` stores the rows."""
+def rows(
+    spec: Spec,
+    plan: Plan,
+    source: Source,
+    assignments: Source | None,
+    numbered: bool,
+    kept: bool,
+    segments: Sequence[str] = (),
+) -> list[str]:
+    """CTEs that end in duckboot_rows. `numbered` adds each row's position, and `kept` stores the rows.
+
+    With `heterogeneity`, `segments` lead there from duckboot_all; by default they copy every row for each segment.
+    """
     roles = (("by", spec.by), ("unit", spec.clusters), ("stratum", spec.strata))
     items = [
         f"{identifier(column)} AS {name}"
@@ -31,7 +43,9 @@ def rows(spec: Spec, plan: Plan, source: Source, assignments: Source | None, num
     if spec.variant:
         items.append(f"{identifier(spec.variant)} AS _arm")
     if numbered:
-        position = source.position if source.position and not spec.where else "row_number() OVER () - 1"
+        position = (
+            source.position if source.position and not (spec.where or assignments) else "row_number() OVER () - 1"
+        )
         items.append(f"({position})::BIGINT AS _position")
     items += [f"{sql} AS {name}" for sql, name in plan.layout.inputs.items()]
     if assignments:
@@ -44,7 +58,7 @@ def rows(spec: Spec, plan: Plan, source: Source, assignments: Source | None, num
     body = select(items or ["1 AS _one"], *clauses)
     if not spec.heterogeneity:
         return [*ctes, cte("duckboot_rows", body, kept)]
-    return [*ctes, cte("duckboot_all", body, kept), *_segmented(spec)]
+    return [*ctes, cte("duckboot_all", body, kept), *(segments or copied(named("by", spec.by)))]
 
 
 @lru_cache(maxsize=256)
@@ -94,17 +108,3 @@ def matches(spec: Spec, events: Source) -> str:
     units = ", ".join(map(identifier, spec.unit))
     assigned = f"(SELECT {units}, true AS {EVENT} FROM duckboot_assigned)"
     return f"(SELECT [count(*), count({EVENT})] FROM {events.sql} AS e LEFT JOIN {assigned} USING ({units}))"
-
-
-def _segmented(spec: Spec) -> list[str]:
-    """Every row once for each segment, inside it or among the rest, and once more for the overall result."""
-    by = named("by", spec.by)
-    many = failure(f"heterogeneity takes up to {limits.SEGMENTS} segments, and by has more. Use coarser segments.")
-    few = f"QUALIFY CASE WHEN count(*) OVER () > {limits.SEGMENTS} THEN {many} ELSE true END"
-    segments = select([*by, "false AS _overall"], "FROM duckboot_all", grouped(by), few)
-    inside = " AND ".join(f"r.{each} IS NOT DISTINCT FROM s.{each}" for each in by)
-    items = ["s.*", f"NOT (s._overall OR {inside}) AS _rest", f"r.* EXCLUDE ({', '.join(by)})"]
-    return [
-        cte("duckboot_segments", f"{segments}\nUNION ALL BY NAME\nSELECT true AS _overall", True),
-        cte("duckboot_rows", select(items, "FROM duckboot_all AS r", "CROSS JOIN duckboot_segments AS s"), False),
-    ]

@@ -1,17 +1,17 @@
 """A cell plan as SQL, a CTE at a time.
 
 duckboot_rows ─▶ duckboot_units ─▶ duckboot_singles, for small groups ─▶ duckboot_cells
-             │                 └─▶ duckboot_pooled, for large ones   ─┤
-             └───────────────────▶ duckboot_points                   ─┘
+                               └─▶ duckboot_pooled, for large ones   ─┘
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from duckboot.cells.clauses import Query, cte, equal, grouped, joined, select, statement, subquery
+from duckboot.cells import segments
+from duckboot.cells.clauses import Query, cte, equal, grouped, grouped_by_first, joined, select, statement, subquery
 from duckboot.cells.dialects import DUCKDB, Dialect
 from duckboot.cells.plan import POOLING_LIMIT, CellPlan, Dates, Pooling
-from duckboot.metrics.layout import GATHERED, CellColumn
+from duckboot.metrics.layout import CellColumn
 from duckboot.request import limits
 
 ROWS, UNITS, GROUPS = "duckboot_rows", "duckboot_units", "duckboot_groups"
@@ -23,6 +23,15 @@ _FEWEST_BUCKETS = 1024  # in a stratum
 class Printer:
     plan: CellPlan
     dialect: Dialect = DUCKDB
+
+    def segments(self) -> list[str]:
+        """The CTEs from duckboot_all to duckboot_rows, if some rests may be pooled."""
+        plan = self.plan
+        if not (plan.segmented and plan.pools):
+            return []
+        copied = segments.unpooled() if plan.adds_up_rests else segments.SEGMENTS
+        sized = segments.sized(plan.by, plan.units, plan.strata, plan.buckets, POOLING_LIMIT)
+        return [*sized, segments.copies(plan.by, copied)]
 
     def preparation(self) -> Iterator[str]:
         """The CTEs between duckboot_rows and the cells."""
@@ -38,17 +47,24 @@ class Printer:
         if plan.lists_groups:
             sizes = self._bucket_counts() if plan.pools else []
             yield groups_cte(plan.by, plan.segmented, self._table, sizes, self.dialect)
+        if plan.segmented:
+            yield cte(self.sides, segments.sides(plan.by, plan.pools), True)
 
-    def branches(self) -> dict[str, Query]:
-        """The queries whose rows together are the cells, by name. One that no group takes is never scanned."""
+    def cells(self) -> dict[str, Query]:
+        """The queries for the cells proper, by name. One that no group takes is never scanned."""
         branches = {}
         if self.plan.pooling is not Pooling.ALL:
             branches["duckboot_singles"] = self._singles()
         if self.plan.pools:
-            branches["duckboot_pooled"] = self._pooled()
-        if self.plan.gathered:
-            branches["duckboot_points"] = self._points()
+            branches["duckboot_pooled"] = self._pooled_from_points() if self.plan.carrier else self._pooled()
+        if self.plan.adds_up_rests:
+            branches["duckboot_rests"] = self._rests()
         return branches
+
+    @property
+    def sides(self) -> str:
+        """The table that gives a row its group's id and number of buckets."""
+        return "duckboot_sides" if self.plan.segmented else GROUPS
 
     def union(self, branches: Mapping[str, Query]) -> str:
         counted = [f"SELECT * FROM {name}" for name, query in branches.items() if "_cells" in query.columns]
@@ -68,7 +84,7 @@ class Printer:
         constants = [f"{column.sql} AS {name}" for name, column in self.plan.arm_constants(table == UNITS).items()]
         return select(keys + constants, f"FROM {table}", grouped(keys))
 
-    def _with_constants(self, table: str) -> list[str]:
+    def with_constants(self, table: str) -> list[str]:
         clauses = [f"FROM {table}"]
         if self.plan.arm_constants(table == UNITS):
             clauses.append(joined(table, f"{table}_constants", self.plan.groups + self.plan.arms))
@@ -79,7 +95,7 @@ class Printer:
         plan, dialect = self.plan, self.dialect
         arm = {name: f"{ROWS}.{name}" for name in plan.groups + plan.arms}
         keys = [*arm.values(), *plan.units]
-        rows = self._with_constants(ROWS)
+        rows = self.with_constants(ROWS)
         missing = " OR ".join(f"{each} IS NULL" for each in plan.units)
         values = self._unit_values()
 
@@ -150,23 +166,23 @@ class Printer:
         buckets = self.dialect.key(f"CASE WHEN {units} > {POOLING_LIMIT} THEN {count} ELSE 0 END")
         return [f"{buckets} AS _buckets"]
 
-    def _arm_of(self, table: str) -> dict[str, str]:
+    def arm_of(self, table: str) -> dict[str, str]:
         """The columns that say which group and arm a row of this table is in."""
         group = {"_group": "_group"} if self.plan.groups else {}
         return group | {name: f"{table}.{name}" for name in self.plan.arms}
 
     def _cell_keys(self) -> dict[str, str]:
-        plan, keys = self.plan, self._arm_of(self._table)
+        plan, keys = self.plan, self.arm_of(self._table)
         if plan.strata:
             keys["_stratum"] = "_stratum" if plan.units else self.dialect.hashed_text(plan.strata)
         return keys
 
     def _cell_sources(self) -> list[str]:
-        plan, clauses = self.plan, self._with_constants(self._table)
+        plan, clauses = self.plan, self.with_constants(self._table)
         if plan.lists_groups:
-            clauses.append(joined(self._table, GROUPS, plan.groups))
+            clauses.append(joined(self._table, self.sides, plan.sides))
         if plan.counts_shared_units:
-            clauses.append(joined(GROUPS, "duckboot_shared", plan.groups, outer=True))
+            clauses.append(joined(self.sides, "duckboot_shared", plan.groups, outer=True))
         return clauses
 
     def _singles(self) -> Query:
@@ -197,10 +213,40 @@ class Printer:
 
     def _pooled(self) -> Query:
         """A cell for each bucket."""
+        plan = self.plan
+        chosen = "WHERE _buckets > 0" + " AND _key > 0" * bool(plan.units) if plan.lists_groups else ""
+        return self._bucketed(self.bucket(self._unit_hash), chosen)
+
+    def _rests(self) -> Query:
+        """Every count of buckets is a power of two, so the finest buckets fall whole into the others."""
         plan, dialect = self.plan, self.dialect
-        keys = self._cell_keys() | {"_key": self._bucket("_key" if plan.units else dialect.hashed("_position"))}
+        finest = f"(SELECT nullif(max(_rest_buckets), 0) FROM {segments.SEGMENTS})"
+        own = f"WHERE NOT ({self._table}._overall OR {self._table}._rest) AND {finest} > 0"
+        parts = self._bucketed(dialect.bucket(self._unit_hash, finest), own)
+
+        keys = {"_group": "rests._group", "_arm": "_arm", "_rest": "rests._rest"}
+        keys |= {"_stratum": "_stratum"} if plan.strata else {}
+        keys |= {"_key": dialect.bucket("_key", "rests._buckets")}
+        columns = keys | {"_buckets": "any_value(rests._buckets)"}
+        for name in (each for each in parts.columns if each not in columns):
+            columns[name] = f"sum({name})" if name == "_size" or name in plan.columns else f"min({name})"
+        return Query(
+            columns,
+            f"FROM {subquery(parts.sql)} AS parts",
+            f"JOIN {self.sides} AS rests ON rests._rest AND rests._group <> parts._group",
+            f"JOIN {segments.SEGMENTS} ON {equal('rests', segments.SEGMENTS, plan.by)} AND _rest_buckets > 0",
+            grouped_by_first(len(keys)),
+        )
+
+    @property
+    def _unit_hash(self) -> str:
+        return "_key" if self.plan.units else self.dialect.hashed("_position")
+
+    def _bucketed(self, bucket: str, chosen: str) -> Query:
+        plan, dialect = self.plan, self.dialect
+        keys = self._cell_keys() | {"_key": bucket}
         columns = keys | {"_size": dialect.number("count(*)")}
-        columns["_buckets"] = "any_value(_buckets)" if plan.strata else dialect.key(str(plan.buckets))
+        columns["_buckets"] = dialect.key(str(plan.buckets)) if plan.has_even_buckets else "any_value(_buckets)"
         if plan.counts_shared_units:
             columns["_shared"] = "coalesce(any_value(_shared), 0)"
         if plan.strata and plan.units:
@@ -209,44 +255,27 @@ class Printer:
             columns["_stratum_name"] = self._stratum_name([f"any_value({each})" for each in plan.strata])
         if plan.dates is not Dates.NONE:
             columns["_moment"] = "min(_moment)"
+        columns |= self.sums()
+        return Query(columns, *self._cell_sources(), chosen, grouped_by_first(len(keys)))
+
+    def _pooled_from_points(self) -> Query:
+        plan, dialect = self.plan, self.dialect
+        keys = {name: name for name in plan.arm_keys} | {"_key": "_owner"}
+        columns = keys | {"_size": "sum(_count)", "_buckets": dialect.key(str(plan.buckets))}
+        columns |= {name: _merged(plan.columns[name], name, dialect) for name in self.sums()}
+        return Query(columns, f"FROM duckboot_merged{plan.carrier}", grouped(keys.values()))
+
+    def sums(self) -> dict[str, str]:
+        """The plan's columns over several units, but for the lists that come apart."""
+        plan, sums = self.plan, {}
         for name, column in plan.columns.items():
             if name not in plan.gathered:
                 summed_already = bool(plan.units) and not column.per_unit
-                columns[name] = (_merged if summed_already else over_rows)(column, name, dialect)
-        chosen = "WHERE _buckets > 0" + " AND _key > 0" * bool(plan.units) if plan.lists_groups else ""
-        return Query(columns, *self._cell_sources(), chosen, _grouped_by_first(len(keys)))
+                sums[name] = (_merged if summed_already else over_rows)(column, name, self.dialect)
+        return sums
 
-    def _bucket(self, key: str) -> str:
-        return self.dialect.bucket(key, "_buckets" if self.plan.strata else self.plan.buckets)
-
-    def _points(self) -> Query:
-        """A row for each arm, which lists the points that no cell lists, each with its cell's key."""
-        plan, dialect = self.plan, self.dialect
-        keys = self._arm_of(ROWS)
-        lists = {
-            name + GATHERED: dialect.listed(dialect.record(owner=self._owner(), point=plan.columns[name].sql))
-            for name in plan.gathered
-        }
-        conditions = [f"{each} IS NOT NULL" for each in plan.units] or ["_buckets > 0"] * plan.lists_groups
-        return Query(
-            keys | lists,
-            f"FROM {ROWS}",
-            joined(ROWS, GROUPS, plan.groups) if plan.lists_groups else "",
-            f"WHERE {' AND '.join(conditions)}" if conditions else "",
-            grouped(keys.values()),
-            "HAVING count(*) > 0",
-        )
-
-    def _owner(self) -> str:
-        """Over a row, what identifies its cell in its arm: the unit's key, or the bucket's number and stratum."""
-        plan, dialect = self.plan, self.dialect
-        key = dialect.unit_key(plan.units) if plan.units else dialect.hashed("_position")
-        if not plan.pools:
-            return key
-        bucket = self._bucket(key)
-        if plan.strata:
-            bucket = f"xor({bucket}, {dialect.hashed_text(plan.strata)})"
-        return f"CASE WHEN _buckets > 0 THEN {bucket} ELSE {key} END" if plan.units else bucket
+    def bucket(self, key: str) -> str:
+        return self.dialect.bucket(key, self.plan.buckets if self.plan.has_even_buckets else "_buckets")
 
 
 def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str], dialect: Dialect = DUCKDB) -> str:
@@ -292,8 +321,3 @@ def _merged(column: CellColumn, name: str, dialect: Dialect) -> str:
         case "list":
             return dialect.concatenated(name)
     return f"any_value({name})"
-
-
-def _grouped_by_first(count: int) -> str:
-    """By position, since a key may have the name of a column that it is worked out from."""
-    return grouped(str(place + 1) for place in range(count))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from duckboot.cells.calendars import calendars
 from duckboot.cells.clauses import cte, joined, select, text_of
 from duckboot.cells.plan import CellPlan, cell_plan
+from duckboot.cells.points import PointPrinter
 from duckboot.cells.population import matches, named, placement, rows
 from duckboot.cells.printing import Printer
 from duckboot.metrics.plan import SOURCE, Plan
@@ -43,12 +44,15 @@ def group_keys(spec: Spec) -> list[str]:
 def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> Reduction:
     cells = cell_plan(spec, plan, source, assignments is not None)
     printer = Printer(cells)
-    branches = printer.branches()
+    points = PointPrinter(printer)
+    branches = printer.cells()
     ctes = [
-        *rows(spec, plan, source, assignments, cells.numbers_rows, cells.keeps_rows),
+        *rows(spec, plan, source, assignments, cells.numbers_rows, cells.keeps_rows, printer.segments()),
         *printer.preparation(),
-        *(cte(name, query.sql) for name, query in branches.items()),
+        *points.preparation(list(branches.values())),
     ]
+    branches |= points.lists()
+    ctes += [cte(name, query.sql) for name, query in branches.items()]
     columns = list(dict.fromkeys(name for query in branches.values() for name in query.columns))
     body = printer.union(branches)
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from duckboot.metrics.layout import GATHERED
+from duckboot.metrics.layout import CONDENSED, GATHERED
 from duckboot.request.errors import DuckbootError
 from duckboot.samples.cells import Cells, Gathered
 
+_APART = (GATHERED, CONDENSED)  # how the names end of the lists that come in rows of their own
 # The statement's own columns, and the fields of `Cells` that they fill.
 _FIELDS = {
     "_key": "keys",
@@ -48,21 +49,21 @@ def decoded(groups: dict[int, list[pa.StructArray]]) -> Cells:
     gathered: dict[tuple[str, int], list[Gathered]] = defaultdict(list)
     for place, row in gatherings:
         group = int(np.searchsorted(offsets, place, "right")) - 1
-        for name in (each for each in kind.names if each.endswith(GATHERED)):
-            gathered[name.removesuffix(GATHERED), group].append(_gathered(cells, group, row, row[name].values))
+        for name in (each for each in kind.names if each.endswith(_APART) and row[each].is_valid):
+            gathered[name.rpartition("_")[0], group].append(_gathered(cells, group, row, row[name].values))
     return replace(cells, gathered=dict(gathered))
 
 
 def _taken_out(chunks: list[pa.StructArray]) -> list[tuple[int, pa.StructScalar]]:
     """Takes out of the chunks each row that gathers an arm's points, and gives it with its place among them all."""
     names = chunks[0].type.names
-    short = [name for name in names if not name.endswith(GATHERED)]
+    short = [name for name in names if not name.endswith(_APART)]
     long = [name for name in names if name not in short]
     found, start = [], 0
     for place, chunk in enumerate(chunks if long else ()):
         chunks[place] = pa.StructArray.from_arrays([chunk.field(name) for name in short], short)
-        if chunk.field(long[0]).null_count < len(chunk):
-            gathers = chunk.field(long[0]).is_valid().to_numpy(zero_copy_only=False)
+        if filled := [each for each in map(chunk.field, long) if each.null_count < len(chunk)]:
+            gathers = np.any([each.is_valid().to_numpy(zero_copy_only=False) for each in filled], axis=0)
             found += [(start + row, chunk[row]) for row in np.flatnonzero(gathers).tolist()]
             chunks[place] = chunks[place].filter(~gathers)
         start += len(chunk)

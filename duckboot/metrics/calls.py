@@ -156,6 +156,7 @@ class Calls:
             family=method.family,
             name=canonical(node),
             points=points,
+            label=values[0] if values[1:] else None,
             method=method,
         )
 

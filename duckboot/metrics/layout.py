@@ -6,6 +6,16 @@ from typing import Literal
 # sum and count add up over a cell, and list gathers its values. An arm constant is one aggregate over a whole arm.
 Kind = Literal["sum", "count", "list", "arm_constant"]
 GATHERED = "_gathered"  # ends the name of a list that holds a whole arm's points
+CONDENSED = "_condensed"  # and of one in which a point may stand for many
+
+
+@dataclass(frozen=True)
+class Window:
+    """A quantile of a list's values, near which a term needs them exactly."""
+
+    share: float
+    across_arms: bool = False  # whether it is of all the arms' values together
+    nonzero: bool = False  # whether it leaves zeros out
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from duckboot.metrics import syntax
+from duckboot.metrics.layout import Window
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import Constant, Estimator, Family, Setting, Term
 from duckboot.request.errors import UsageError
@@ -28,12 +29,16 @@ class PointsMethod:
     family: Family = "other"
     shares: tuple[float, ...] = ()  # the quantiles that it reads or cuts at
     common: Callable[[Points, Spec], object] | None = None  # from all the arms' points, what they must share
+    # What it needs of a large group's values. With neither, it is given them all.
+    windows: tuple[Window, ...] = ()
+    by_placements: bool = False  # how each label's values rank among the other's
 
 
 @dataclass(frozen=True, kw_only=True)
 class PointsTerm(Term):
     name: str
     points: str  # a list of values, or of STRUCT(value, label, weight) with the last two optional
+    label: str | None  # SQL for the label; `present` is that for the value
     method: PointsMethod
 
     @property
@@ -65,7 +70,7 @@ def _weighted(points: Points, sample: Sample, spec: Spec) -> Points:
         return points
     require_one_group(len(sample.groups))
     if weights is not None and spec.weight:
-        weights = weights * (len(weights) / weights.sum())
+        weights = weights / points.mean_weight
     if sample.factors is not None:
         weights = sample.factors.take(points.owners) * (1 if weights is None else weights)
     return replace(points, weights=weights)

@@ -53,3 +53,33 @@ class Auc:
         beaten = np.cumsum(downs, axis=0) - downs * (1 - self.within[:, None])
         up, down = ups.sum(axis=0), downs.sum(axis=0)
         return np.clip((ups * beaten).sum(axis=0) / (up * down) + wins / up + losses / down, 0, 1)
+
+
+class PlacedAuc:
+    """The same from each point's placement: the share of the other label that it is in the right order with.
+
+    A resample's placements are taken to be the sample's. That loses only products of the two labels' errors.
+    """
+
+    def __init__(self, points: Points) -> None:
+        assert points.labels is not None
+        self.points, self.positive = points, (points.labels > 0).astype(float)
+        down, up = points.tally(self.positive > 0, 2) @ points.frequencies
+        wins = points.tally(self.positive > 0, 2, points.values)[1] @ points.frequencies
+        self.area = float(wins / up) if up > 0 and down > 0 else np.nan
+
+    def _stacked(self, tally: Callable[..., Floats]) -> Floats:
+        labels = self.positive > 0
+        return np.vstack([tally(labels, 2), tally(labels, 2, np.nan_to_num(self.points.values - self.area))])
+
+    def columns(self) -> Floats:
+        return self._stacked(self.points.tally)
+
+    def reduced(self, weights: Floats) -> Floats:
+        return self._stacked(lambda *given: self.points.tally_weighted(weights, *given))
+
+    def estimate(self) -> Floats:
+        return np.array([self.area])
+
+    def value(self, sums: Floats, resampled: bool) -> Floats:
+        return np.clip(self.area + (sums[2:] / sums[:2]).sum(axis=0), 0, 1)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtri
 
+from duckboot.request.errors import DuckbootError
 from duckboot.resampling.points import Points
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
@@ -21,14 +22,20 @@ _FEW = 96  # distinct values that each get a bin of their own
 class WeightedEcdf:
     """The sample in order. A position is the mass below a point, from 0 to `total`."""
 
-    def __init__(self, values: Floats, masses: Floats | None) -> None:
-        self.edges = None
+    def __init__(self, values: Floats, masses: Floats | None, means: Floats | None = None) -> None:
+        """Where values are rounded, `means` has what each really averages."""
+        self.edges = self._means = None
         if masses is None:
             self.values = np.sort(values)
         else:
             order = np.argsort(values)
             self.values, self.edges = values[order], np.concatenate([[0], np.cumsum(masses[order])])
+            self._means = None if means is None else means[order]
         self.total = float(len(values) if self.edges is None else self.edges[-1])
+
+    @classmethod
+    def of(cls, points: Points) -> "WeightedEcdf":
+        return cls(points.values, points.masses, points.means)
 
     def index(self, positions: Floats) -> Integers:
         found = positions.astype(int) if self.edges is None else np.searchsorted(self.edges, positions, "right") - 1
@@ -49,16 +56,25 @@ class WeightedEcdf:
         return float(self.at(np.array([self.total / 2]))[0])
 
     @cached_property
+    def _heights(self) -> Floats:
+        """The values about the middle. Those that were rounded alike have their common mean, whatever their order."""
+        if self._means is None or self.edges is None:
+            return self.values - self.middle
+        starts, masses = np.flatnonzero(np.diff(self.values, prepend=-math.inf)), np.diff(self.edges)
+        means = np.add.reduceat((self._means - self.middle) * masses, starts) / np.add.reduceat(masses, starts)
+        return np.repeat(np.nan_to_num(means), np.diff(starts, append=len(masses)))
+
+    @cached_property
     def _areas(self) -> Floats:
         """Summed outwards from the middle, so that an outlier's rounding stays in its own tail."""
-        steps = (self.values - self.middle) * (1 if self.edges is None else np.diff(self.edges))
+        steps = self._heights * (1 if self.edges is None else np.diff(self.edges))
         below = int(np.searchsorted(self.values, self.middle))
         return np.concatenate([-np.cumsum(steps[:below][::-1])[::-1], [0], np.cumsum(steps[below:])])
 
     def area(self, positions: Floats) -> Floats:
         """An integral of value minus `middle` over position."""
         index = self.index(positions)
-        return self._areas[index] + (self.values[index] - self.middle) * (positions - self.edge(index))
+        return self._areas[index] + self._heights[index] * (positions - self.edge(index))
 
     def smoothed(self) -> "WeightedEcdf":
         """Each value spread over a normal kernel of width s / sqrt(n), with a robust s."""
@@ -125,12 +141,17 @@ class Binned:
     def between(self, low: Floats, high: Floats, sums: Floats) -> Floats:
         """The sum of the values from one position to another, about the middle, given each bin's such sum."""
         (first, start), (last, stop) = self.located(low), self.located(high)
-        area, edges, density = self.ecdf.area, self.edges, np.nan_to_num(self.masses / self.widths[:, None])
         order = np.arange(len(self.widths))[:, None]
         inner = np.where((order > first) & (order < last), sums, 0).sum(axis=0)
-        head = area(np.where(first == last, stop, edges[first + 1])) - area(start)
-        tail = np.where(first == last, 0, area(stop) - area(edges[last]))
-        return inner + head * density[first, self.each] + tail * density[last, self.each]
+        head = self._part(first, start, np.where(first == last, stop, self.edges[first + 1]), sums)
+        return inner + head + np.where(first == last, 0, self._part(last, self.edges[last], stop, sums))
+
+    def _part(self, bins: Integers, start: Floats, stop: Floats, sums: Floats) -> Floats:
+        """The sum over part of a bin: as in the sample, with its share of what the whole bin's sum differs by."""
+        area, widths = self.ecdf.area, self.widths[bins]
+        density = np.nan_to_num(self.masses[bins, self.each] / widths)
+        excess = sums[bins, self.each] - density * np.diff(area(self.edges))[bins]
+        return density * (area(stop) - area(start)) + np.nan_to_num((stop - start) / widths) * excess
 
 
 class Ordered:
@@ -147,9 +168,19 @@ class Ordered:
     ) -> None:
         self.name, self.points, self.exact, self.jitter = name, points, exact, jitter
         self.shares = (shares[0], 1 - shares[0]) if name == "trimmed_mean" else shares
-        self.ecdf = ecdf or WeightedEcdf(points.values, points.masses)
+        self.ecdf = ecdf or WeightedEcdf.of(points)
         self.reach = math.inf  # how far a resample's ranks can stray, in mass
         self.summed = not name.startswith("quantile")
+
+    def check_windows(self) -> None:
+        """The estimate must not read a rounded value. The windows come from a sample, so that could be, by chance."""
+        if self.points.exact is None:
+            return
+        total, values = self.ecdf.total, self.points.values
+        for share in self.shares:
+            low, high = self.ecdf.at(np.array([share * total - 1.5, share * total + 1.5]))
+            if not self.points.exact[(values >= low) & (values <= high)].all():
+                raise DuckbootError("A quantile lies outside the window that a sample gave it. Give exact.")
 
     @cached_property
     def _cuts(self) -> Integers:
@@ -183,7 +214,7 @@ class Ordered:
         masses = tally(self._bins, self.count)
         if not self.summed:
             return masses
-        return np.vstack([masses, tally(self._bins, self.count, self.points.values - self.ecdf.middle)])
+        return np.vstack([masses, tally(self._bins, self.count, self.points.summands - self.ecdf.middle)])
 
     def columns(self) -> Floats:
         return self._stacked(self.points.tally)

@@ -20,6 +20,8 @@ class Caps:
         inner = tuple(share for share in shares if 0 < share < 1)
         capped = points.where(points.values != 0) if nonzero else points
         self.pool = Ordered("quantile_cont", inner, capped, exact, None) if inner and len(capped.values) else None
+        if self.pool:
+            self.pool.check_windows()
 
     @cached_property
     def estimate(self) -> list[Floats]:
@@ -65,7 +67,7 @@ class Winsorized:
             own = replace(points, weights=np.zeros(len(spared)) + 1e-300)
         else:
             own = points.where(~spared) if caps.nonzero else points
-        ecdf = caps.pool.ecdf if caps.pool and caps.pool.points is own else WeightedEcdf(own.values, own.masses)
+        ecdf = caps.pool.ecdf if caps.pool and caps.pool.points is own else WeightedEcdf.of(own)
         finite = [cap for cap in caps.estimate if np.isfinite(cap).all()]
         shares = tuple(float(ecdf.below(cap)[0] / ecdf.total) for cap in finite)
         self.own = Ordered("winsorized_mean", shares, own, exact, None, ecdf)
@@ -89,7 +91,7 @@ class Winsorized:
 
     def estimate(self) -> Floats:
         values, masses = self.points.values, self.points.masses
-        capped = np.where((values == 0) & self.caps.nonzero, 0, np.clip(values, *self.caps.estimate))
+        capped = np.where((values == 0) & self.caps.nonzero, 0, np.clip(self.points.summands, *self.caps.estimate))
         return np.array([np.average(capped, weights=masses)])
 
     def value(self, sums: Floats, resampled: bool, pool_masses: Floats | None = None) -> Floats:

@@ -128,7 +128,18 @@ class Sample:
 
     def elements(self, name: str) -> tuple[pa.Array, Integers]:
         """The elements of a list column, and the place of each one's cell, counted through all the groups."""
-        found = []
+        found = self._lists(name)
+        if len(found) == 1:
+            return found[0]
+        return pa.concat_arrays([each for each, _ in found]), np.concatenate([each for _, each in found])
+
+    def points(self, name: str) -> Points:
+        """The values of an ordered statistic, without NULLs."""
+        parts = [_points(*each, self.frequencies.ravel()) for each in self._lists(name)]
+        return Points.joined(parts or [Points(np.zeros(0), np.zeros(0, int), self.frequencies.ravel())])
+
+    def _lists(self, name: str) -> list[tuple[pa.Array, Integers]]:
+        found: list[tuple[pa.Array, Integers]] = []
         if name in self.cells.lists and len(self.cells.lists[name].values):
             lists = self.cells.lists[name].take(self.index.ravel())
             found.append((lists.values, np.repeat(np.arange(self.index.size), np.diff(lists.offsets.to_numpy()))))
@@ -141,20 +152,28 @@ class Sample:
                 owners = own.take(each.owners)
                 inside = owners >= 0
                 found.append((each.points, owners) if own.min() >= 0 else (each.points.filter(inside), owners[inside]))
-        if len(found) == 1:
-            return found[0]
-        return pa.concat_arrays([each for each, _ in found]), np.concatenate([each for _, each in found])
+        return found
 
-    def points(self, name: str) -> Points:
-        """The values of an ordered statistic, without NULLs."""
-        elements, owners = self.elements(name)
-        names = [each.name for each in elements.type] if pa.types.is_struct(elements.type) else []
-        fields = {each: elements.field(each) for each in names} or {"value": elements}
-        values = {each: array.to_numpy(zero_copy_only=False) for each, array in fields.items()}
-        if fields["value"].null_count:
-            valid = fields["value"].is_valid().to_numpy(zero_copy_only=False)
-            owners, values = owners[valid], {each: array[valid] for each, array in values.items()}
-        return Points(values["value"], owners, self.frequencies.ravel(), values.get("weight"), values.get("label"))
+
+def _points(elements: pa.Array, owners: Integers, frequencies: Floats) -> Points:
+    names = [each.name for each in elements.type] if pa.types.is_struct(elements.type) else []
+    fields = {each: elements.field(each) for each in names} or {"value": elements}
+    arrays = {each: array.to_numpy(zero_copy_only=False) for each, array in fields.items()}
+    points = Points(
+        arrays["value"],
+        owners,
+        frequencies,
+        weights=arrays.get("weight"),
+        labels=arrays.get("label"),
+        counts=arrays.get("count"),
+        means=arrays.get("mean"),
+        exact=arrays.get("exact"),
+        evenness=arrays.get("evenness"),
+        placed="placed" in arrays,
+    )
+    if not fields["value"].null_count:
+        return points
+    return points.where(fields["value"].is_valid().to_numpy(zero_copy_only=False))
 
 
 def together(samples: list[Sample]) -> Sample:

@@ -6,21 +6,21 @@ from duckboot.metrics.aggregate import SHARE, Aggregate, Call, always
 from duckboot.metrics.points import OfPoints, PointsMethod, variables_and_shares
 from duckboot.metrics.terms import Term
 from duckboot.request.errors import DuckbootError
-from duckboot.resampling.auc import Auc
+from duckboot.resampling.auc import Auc, PlacedAuc
 from duckboot.resampling.effective import kish
 from duckboot.support.arrays import Floats
 
 
 class AreaUnderCurve(OfPoints):
-    kernel: Auc
+    kernel: Auc | PlacedAuc
 
-    def new_kernel(self) -> Auc:
+    def new_kernel(self) -> Auc | PlacedAuc:
         assert self.points.labels is not None
         if not np.isin(self.points.labels, (-1, 0, 1)).all():
             raise DuckbootError(
                 "auc(label, score) needs a label that is true or false, 0 or 1. Write a condition for it."
             )
-        return Auc(self.points, self.setting.spec.exact)
+        return PlacedAuc(self.points) if self.points.placed else Auc(self.points, self.setting.spec.exact)
 
     def denominators(self, divides: bool) -> list[Floats]:
         return list(self.points.tally(self.kernel.positive > 0, 2)[:, None])
@@ -28,13 +28,17 @@ class AreaUnderCurve(OfPoints):
     def label_counts(self) -> tuple[float, float]:
         points, positive = self.points, self.kernel.positive
         weights = np.ones(len(points.values)) if points.weights is None else points.weights
-        positives, negatives = kish(weights * [positive, 1 - positive], points.frequencies[points.owners])
+        counts = points.frequencies[points.owners] * (1 if points.counts is None else points.counts)
+        if points.evenness is not None:
+            # So many values of one weight have the same sum of weights, and of their squares.
+            weights, counts = weights / points.evenness, counts * points.evenness
+        positives, negatives = kish(weights * [positive, 1 - positive], counts)
         return float(positives), float(negatives)
 
 
 def _term(call: Call) -> Term:
     arguments, _ = variables_and_shares(call.node, call.name, ("label", "score"), ())
-    return call.of_points(arguments, PointsMethod(AreaUnderCurve))
+    return call.of_points(arguments, PointsMethod(AreaUnderCurve, by_placements=True))
 
 
 AGGREGATES = [Aggregate(name="auc", term=_term, parameters=("label", "score"), limits=always(SHARE), in_duckdb=False)]

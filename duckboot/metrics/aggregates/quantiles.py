@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from duckboot.metrics.aggregate import Aggregate, Call, within_values
+from duckboot.metrics.layout import Window
 from duckboot.metrics.points import OfPoints, PointsMethod, descends, variables_and_shares
 from duckboot.metrics.terms import Term
 from duckboot.request.errors import UsageError
@@ -26,6 +27,7 @@ class OfSortedValues(OfPoints):
         smoothed = spec.smooth and self.term.family == "quantile"
         jitter = self.setting.seeds.generator(Stream.SMOOTHING) if smoothed else None
         kernel = Ordered(self.definition, self.term.method.shares, self.points, spec.exact, jitter)
+        kernel.check_windows()
         if self.points.weights is None and not (spec.time or spec.future or spec.test == "permutation"):
             # Six standard deviations, even if all of a cell's values fell on one side together.
             kernel.reach = 3 * math.sqrt(np.vdot(sample.numbers(self.setting.rows) ** 2, sample.frequencies)) + 10
@@ -49,6 +51,7 @@ class Quantile(OfSortedValues):
         if (
             several_small
             and not self.setting.spec.smooth
+            and points.counts is None
             and np.array_equal(points.owners, np.arange(sample.index.size))
         ):
             return SortedGroups(points.values.reshape(sample.index.shape), sample.frequencies)
@@ -64,7 +67,7 @@ class DiscreteQuantile(Quantile):
 
 def _median(call: Call) -> Term:
     arguments, _ = variables_and_shares(call.node, call.name, ("x",), ())
-    return call.of_points(arguments, PointsMethod(Quantile, "quantile", (0.5,)))
+    return call.of_points(arguments, PointsMethod(Quantile, "quantile", (0.5,), windows=(Window(0.5),)))
 
 
 def _quantile(call: Call) -> Term:
@@ -76,14 +79,16 @@ def _quantile(call: Call) -> Term:
         share = 1 - share
     if share in (0, 1):
         return call.fixed("max" if share else "min")
-    return call.of_points(arguments, PointsMethod(DiscreteQuantile if discrete else Quantile, "quantile", (share,)))
+    estimator = DiscreteQuantile if discrete else Quantile
+    return call.of_points(arguments, PointsMethod(estimator, "quantile", (share,), windows=(Window(share),)))
 
 
 def _trimmed_mean(call: Call) -> Term:
     arguments, (share,) = variables_and_shares(call.node, call.name, ("x",), ("share",))
     if share >= 0.5:
         raise UsageError(f"trimmed_mean cuts its share from each end, so it must be below 0.5, not {share}.")
-    return call.of_points(arguments, PointsMethod(OfSortedValues, "trimmed", (share,)))
+    windows = (Window(share), Window(1 - share))
+    return call.of_points(arguments, PointsMethod(OfSortedValues, "trimmed", (share,), windows=windows))
 
 
 _PARAMETERS = ("x", "quantile")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregate import Aggregate, Call, within_values
+from duckboot.metrics.layout import Window
 from duckboot.metrics.points import OfPoints, PointsMethod, variables_and_shares
 from duckboot.metrics.terms import Fault, Term
 from duckboot.request.errors import UsageError
@@ -27,7 +28,7 @@ class _CommonCaps:
 def _common_caps(shares: tuple[float, ...], nonzero: bool, points: Points, spec: Spec) -> _CommonCaps:
     usable = np.isfinite(points.values if points.weights is None else points.values * points.weights)
     points = points if usable.all() else points.where(usable)
-    scale = len(points.weights) / points.weights.sum() if points.weights is not None and spec.weight else 1
+    scale = 1 / points.mean_weight if spec.weight else 1
     return _CommonCaps(Caps(shares, points.scaled(scale), nonzero, spec.exact), scale)
 
 
@@ -67,9 +68,9 @@ def _term(call: Call) -> Term:
     arguments, shares = variables_and_shares(node, call.name, ("x",), ("low", "high"))
     if shares[0] >= shares[1]:
         raise UsageError("winsorized_mean caps at two quantiles, low then high: winsorized_mean(x, 0.01, 0.99).")
-    return call.of_points(
-        arguments, PointsMethod(WinsorizedMean, "trimmed", shares, partial(_common_caps, shares, nonzero))
-    )
+    windows = tuple(Window(share, across_arms=True, nonzero=nonzero) for share in shares if 0 < share < 1)
+    common = partial(_common_caps, shares, nonzero)
+    return call.of_points(arguments, PointsMethod(WinsorizedMean, "trimmed", shares, common, windows))
 
 
 AGGREGATES = [

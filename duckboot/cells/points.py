@@ -1,0 +1,147 @@
+"""SQL for the points that come apart from their cells: a row for each arm, whose list names each point's cell.
+
+duckboot_rows ─▶ duckboot_points, which are whole
+             ├─▶ duckboot_sample ─▶ duckboot_windows ─┐
+             ├────────────────────────────────────────┴─▶ duckboot_merged ─▶ duckboot_rounded, for large groups
+             └─▶ duckboot_placements ─▶ duckboot_placed, for their AUC
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from duckboot.cells.clauses import Query, cte, equal, grouped, grouped_by_first, joined, select, subquery
+from duckboot.cells.placements import PlacementPrinter
+from duckboot.cells.plan import CellPlan
+from duckboot.cells.printing import ROWS, Printer
+from duckboot.cells.rounding import RoundedValue
+from duckboot.cells.windows import LARGE, SAMPLE, SIZES, WindowPrinter
+from duckboot.metrics.layout import CONDENSED, GATHERED
+
+_SMALL = "duckboot_small_groups"
+
+
+@dataclass(frozen=True)
+class PointPrinter:
+    cells: Printer
+
+    @property
+    def plan(self) -> CellPlan:
+        return self.cells.plan
+
+    def preparation(self, cells: Sequence[Query]) -> Iterator[str]:
+        """The CTEs that round the points of large groups. Reweighted strata take their sizes from the `cells`."""
+        plan, windows = self.plan, WindowPrinter(self.plan, self.cells.dialect)
+        if not plan.condensed:
+            return
+        yield cte(SIZES, windows.sizes())
+        yield cte(LARGE, windows.large_groups(self.cells.sides), True)
+        if plan.units:
+            others = f"ANTI JOIN {LARGE} ON {equal(self.cells.sides, LARGE, plan.sides) or 'true'}"
+            yield cte(_SMALL, select(["*"], f"FROM {self.cells.sides}", others), True)
+        if plan.rounded:
+            yield cte(SAMPLE, windows.sample(), True)
+        if plan.rounded and plan.reweights_strata:
+            every_cell = self.cells.dialect.union([query.sql for query in cells])
+            yield cte("duckboot_factors", windows.factors(subquery(every_cell)))
+        for name in plan.rounded:
+            yield cte(f"duckboot_windows{name}", windows.windows(name), True)
+            yield cte(f"duckboot_merged{name}", self.merged(name, self._owner()), name == plan.carrier)
+        for name in plan.placed:
+            yield cte(f"duckboot_placements{name}", self._placements(name))
+
+    def lists(self) -> dict[str, Query]:
+        plan, lists = self.plan, {}
+        if whole := [name for name in plan.gathered if name not in plan.condensed]:
+            lists["duckboot_points"] = self._whole(whole, self.cells.sides)
+        if plan.condensed and plan.units:
+            lists["duckboot_small_points"] = self._whole(plan.condensed, _SMALL)
+        for name in plan.rounded:
+            lists[f"duckboot_rounded{name}"] = self._condensed(name, *self.rounded(name))
+        for name, placing in plan.placed.items():
+            fields = PlacementPrinter(plan, placing).fields()
+            lists[f"duckboot_placed{name}"] = self._condensed(name, fields, f"FROM duckboot_placements{name} AS own")
+        return lists
+
+    def merged(self, name: str, owner: str) -> str:
+        """A row for each rounded value in each cell."""
+        plan, rounding, windows = self.plan, self.plan.rounded[name], f"duckboot_windows{name}"
+        arm = {key: f"{LARGE if key == '_group' else ROWS}.{key}" for key in plan.arm_keys}
+        keys = arm | {"_owner": owner, "_value": RoundedValue(rounding).sql()}
+        values = {"_count": self.cells.dialect.number("count(*)")}
+        if plan.weight:
+            values["_weight"] = f"sum({plan.weight})"
+        if rounding.summed:
+            values["_sum"] = f"sum({' * '.join(filter(None, [rounding.value, plan.weight]))})"
+        rows = [f"FROM {ROWS}"]
+        if name == plan.carrier:
+            values |= self.cells.sums()
+            rows = self.cells.with_constants(ROWS)
+        same_arm = " AND ".join(f"{sql} IS NOT DISTINCT FROM {windows}.{key}" for key, sql in arm.items())
+        return Query(
+            keys | values,
+            *rows,
+            joined(ROWS, LARGE, plan.sides) if plan.lists_groups else "",
+            f"LEFT JOIN {windows} ON {same_arm}" if arm else f"CROSS JOIN {windows}",
+            self._identified,
+            grouped_by_first(len(keys)),
+        ).sql
+
+    def rounded(self, name: str) -> tuple[dict[str, str], str]:
+        """The fields of a merged point, and the clauses in which they are read from a table `own`."""
+        plan, rounding = self.plan, self.plan.rounded[name]
+        fields = {"value": "_value", "exact": RoundedValue(rounding).is_exact("_value"), "count": "_count"}
+        if plan.weight:
+            fields["weight"] = "_weight / _count"
+        if rounding.summed:
+            mass = "_weight" if plan.weight else "_count"
+            fields["mean"] = f"CASE WHEN {mass} > 0 THEN _sum / {mass} ELSE _value END"
+        windows = joined("own", f"duckboot_windows{name}", plan.arm_keys, outer=True)
+        return fields, f"FROM duckboot_merged{name} AS own\n{windows}\nWHERE _value IS NOT NULL"
+
+    def _placements(self, name: str) -> str:
+        plan, printer = self.plan, PlacementPrinter(self.plan, self.plan.placed[name])
+        scored = Query(
+            self.cells.arm_of(ROWS) | {"_owner": self._owner()} | printer.columns(),
+            f"FROM {ROWS}",
+            joined(ROWS, LARGE, plan.sides) if plan.lists_groups else "",
+            f"WHERE {plan.placed[name].score} IS NOT NULL",
+        )
+        return printer.placed(scored.sql)
+
+    def _condensed(self, name: str, fields: dict[str, str], clauses: str) -> Query:
+        dialect, keys = self.cells.dialect, {key: f"own.{key}" for key in self.plan.arm_keys}
+        points = dialect.listed(dialect.record(owner="_owner", point=dialect.record(**fields)))
+        return Query(keys | {name + CONDENSED: points}, clauses, grouped(keys.values()), "HAVING count(*) > 0")
+
+    def _whole(self, names: list[str], groups: str) -> Query:
+        plan, dialect = self.plan, self.cells.dialect
+        keys = self.cells.arm_of(ROWS)
+        lists = {
+            name + GATHERED: dialect.listed(dialect.record(owner=self._owner(), point=plan.columns[name].sql))
+            for name in names
+        }
+        return Query(
+            keys | lists,
+            f"FROM {ROWS}",
+            joined(ROWS, groups, plan.sides) if plan.lists_groups else "",
+            self._identified or ("WHERE _buckets > 0" if plan.lists_groups else ""),
+            grouped(keys.values()),
+            "HAVING count(*) > 0",
+        )
+
+    @property
+    def _identified(self) -> str:
+        """A row without a unit lists its points in its own cell."""
+        units = self.plan.units
+        return f"WHERE {' AND '.join(f'{each} IS NOT NULL' for each in units)}" if units else ""
+
+    def _owner(self) -> str:
+        """Over a row, what identifies its cell in its arm: the unit's key, or the bucket's number and stratum."""
+        plan, dialect = self.plan, self.cells.dialect
+        key = dialect.unit_key(plan.units) if plan.units else dialect.hashed("_position")
+        if not plan.pools:
+            return key
+        bucket = self.cells.bucket(key)
+        if plan.strata:
+            bucket = f"xor({bucket}, {dialect.hashed_text(plan.strata)})"
+        return f"CASE WHEN _buckets > 0 THEN {bucket} ELSE {key} END" if plan.units else bucket

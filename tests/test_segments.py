@@ -1,0 +1,62 @@
+"""A segment's rest may be pooled, or added up from other segments' cells. Its gap must be that of the rows."""
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import duckboot
+from duckboot.cells import segments
+from duckboot.engine.statement import Statement
+from duckboot.request.spec import build
+from duckboot.sources import Source
+
+ROWS = 12_000
+OPTIONS = {"variant": "arm", "control": "0", "heterogeneity": True}
+
+
+@pytest.fixture(scope="module")
+def table():
+    """Simulated. A unit has one country, and several devices."""
+    rng = np.random.default_rng(2)
+    unit = rng.integers(0, 6000, ROWS)
+    country, arm, before = (
+        rng.choice(3, 6000, p=[0.1, 0.15, 0.75])[unit],
+        rng.integers(0, 2, 6000)[unit],
+        rng.normal(size=6000)[unit],
+    )
+    columns = {"unit": unit, "arm": arm, "before": before, "stratum": unit % 2, "device": rng.integers(0, 3, ROWS)}
+    x = 10 + 2 * country + arm * country / 4 + before + rng.normal(size=ROWS)
+    return pa.table(columns | {"country": pa.array(country, mask=country == 1), "x": x})
+
+
+@pytest.mark.parametrize(
+    ("metric", "options"),
+    [
+        ("avg(x)", {"strata": "stratum"}),
+        ("avg(sum(x))", {"unit": "unit", "covariates": "before"}),
+        ("stddev(x)", {}),
+        ("median(x)", {"unit": "unit"}),
+    ],
+)
+def test_a_pooled_rest_gives_the_gap_of_its_rows(monkeypatch, table, metric, options):
+    pooled = duckboot.compare(table, metric, by="country", resamples=2000, **OPTIONS, **options)
+    monkeypatch.setattr(segments, "_UNITS_IN_A_BUCKET", 1000)
+    single = duckboot.compare(table, metric, by="country", resamples=2000, **OPTIONS, **options)
+    assert pooled[1].gap_low != single[1].gap_low
+    for one, other in zip(pooled[1:], single[1:], strict=True):
+        assert (one.difference_low, one.variant_units) == pytest.approx((other.difference_low, other.variant_units))
+        width = other.gap_high - other.gap_low
+        # Buckets estimate a covariate's slope with a little noise of their own.
+        assert one.gap == pytest.approx(other.gap, abs=width * (0.05 if "covariates" in options else 1e-9))
+        assert one.gap_high - one.gap_low == pytest.approx(width, rel=0.1)
+
+
+@pytest.mark.parametrize(("by", "pools"), [("country", True), ("device", False)])
+def test_a_rest_is_pooled_only_if_no_unit_spans_segments(table, by, pools):
+    connection = duckdb.connect()
+    connection.register("rows", table)
+    spec = build("compare", "avg(x)", OPTIONS | {"by": by, "unit": "unit"})
+    cells = connection.sql(Statement(spec, Source("rows", rows=ROWS)).cells())
+    [(buckets, rows)] = cells.filter("_rest").aggregate("max(_buckets), sum(_c0)").fetchall()
+    assert (buckets > 0, rows) == (pools, 2 * ROWS)
