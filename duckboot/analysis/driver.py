@@ -20,7 +20,7 @@ from duckboot.inference.flag_rules import Evidence
 from duckboot.metrics.plan import Metric
 from duckboot.samples.cells import Cells
 
-_IN_FLIGHT = 1 << 21  # sums, over all the resamples and groups that are worked out at once
+_IN_FLIGHT = 1 << 22  # sums, over all the resamples and groups that are worked out at once
 
 
 def analyse(job: Job, cells: Cells, keep: bool = False) -> dict[int, Group]:

@@ -17,6 +17,7 @@ from duckboot.inference.flags import Note
 from duckboot.inference.summary import MetricSummary
 from duckboot.resampling import bootstrap
 from duckboot.resampling.bootstrap import Bootstrap
+from duckboot.resampling.means import of_mean
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
@@ -103,11 +104,24 @@ class Resampled:
             progress(1)
         elif self.scheme == "wild":
             part.bootstraps[self.studentize] = bootstrap.wild(part.linearisation, count, progress)
+        elif self._is_plain_mean(part) and (found := of_mean(part.linearisation, count, self.studentize, progress)):
+            part.bootstraps[self.studentize] = found
         elif self.studentize:
             part.bootstraps[True] = bootstrap.studentized(part.linearisation, count, progress)
         else:
             part.bootstraps[False] = Bootstrap(part.linearisation, bootstrap.replicates(part.design, count, progress))
         return part.bootstraps[self.studentize]
+
+    def _is_plain_mean(self, part: Part) -> bool:
+        """Whether the shortcut may serve. It leaves a last digit of noise, so not where the replicates are shown."""
+        spec, design, metric = self.job.spec, part.design, self.arms[0].metric
+        if not spec.by or spec.method != "auto" or spec.exact or spec.time or spec.future or spec.strata:
+            return False
+        if metric.family != "mean" or not metric.expression.plain or (self.studentize and self.arms[1:]):
+            return False
+        member, schemes = design.members[0], [each.scheme for each in design.strata]
+        alone = len(design.members) == 1 and member.places is None and member.sizes is None
+        return alone and schemes == ["poisson" if member.is_total else "multinomial"] and self.scheme == schemes[0]
 
 
 def rows_of(arms: list[Arm], value: int) -> list[int]:

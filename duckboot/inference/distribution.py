@@ -91,11 +91,12 @@ class Distribution:
 
     @cached_property
     def moments(self) -> Spread:
-        for part, span in zip(self.parts, self.origin.spans, strict=True):
-            rows = np.flatnonzero(self.gradient[span, 0])
-            if len(rows) == 1 and np.may_share_memory(self.values, part.replicates[rows[0]]):
-                return part.moments(int(rows[0]))
-        return spread_of(self.values)
+        return self._source[0].moments(self._source[1]) if self._source else spread_of(self.values)
+
+    @property
+    def t(self) -> Floats | None:
+        """Each resample's, if the bootstrap has already worked that out."""
+        return self._source[0].t if self._source else None
 
     @property
     def defined(self) -> Integers:
@@ -237,6 +238,15 @@ class Distribution:
             for size in each.sizes:
                 costly |= size.degrees_of_freedom < 0.9 * (each.part.design.units - 1)
         return costly & (self.degrees_of_freedom <= _AMPLE) if costly.any() else costly
+
+    @cached_property
+    def _source(self) -> tuple[Bootstrap, int] | None:
+        """The bootstrap and the value of it that these replicates are, unless they were derived."""
+        for part, span in zip(self.parts, self.origin.spans, strict=True):
+            rows = np.flatnonzero(self.gradient[span, 0])
+            if len(rows) == 1 and np.may_share_memory(self.values, part.replicates[rows[0]]):
+                return part, int(rows[0])
+        return None
 
     @cached_property
     def _scaled_influence(self) -> tuple[list[Influence], NDArray[np.bool_]]:

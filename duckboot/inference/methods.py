@@ -57,6 +57,8 @@ def expanded_bca(d: Distribution) -> Ranked:
 
 def pivots(d: Distribution) -> Floats:
     """Minus each resample's t. It is infinite in a resample that has no spread of its own."""
+    if d.t is not None:
+        return -d.t
     assert d.variances is not None
     t = d.estimate[:, None] - d.replicates
     t /= np.sqrt(d.variances)

@@ -3,8 +3,9 @@
 The residuals of a ratio or any other smooth metric are its influence values.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from duckboot.inference.rule import FEW_TO_STUDENTIZE
 from duckboot.inference.summary import MetricSummary
 from duckboot.resampling.draws import batches
 from duckboot.resampling.iid import IidSampler
+from duckboot.resampling.means import SINGLE_FLOOR
 from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.support.arrays import Floats, Integers, joined
 
@@ -30,27 +32,25 @@ def pooled_t(d: Distribution, error: Floats, summaries: list[MetricSummary]) -> 
 
     A tiny arm's own t is often infinite, so Student's stands in for it.
     """
-    arms = _arms(d, summaries)
-    draws = _Draws(d.resamples, d.parts[0].design.exact)
-    pivots, chance = draws.pooled(arms)
-    farthest = methods.farthest_t(d)
+    arms, exact = _arms(d, summaries), d.parts[0].design.exact
+    tiny, sparse = np.minimum(arms[0].cells, arms[1].cells) < FEW_TO_STUDENTIZE, arms[0].sparse | arms[1].sparse
+    draws, farthest = _Draws(d.resamples, exact), methods.farthest_t(d).astype(np.float32)
+    pivots, chance = draws.precisely_enough(_Draws.pooled, arms, tiny | sparse)
     np.clip(pivots, -farthest, farthest, out=pivots)
     if summaries[0].family == "spread" and d.error is not None:
         own = np.sort(np.clip(methods.pivots(d), -farthest, farthest) * (d.error / error)[:, None])
         for group, defined in enumerate(d.defined):
             _reach(pivots[group], own[group, np.arange(d.resamples) * defined // d.resamples], 1)
     else:
-        tiny = np.minimum(arms[0].cells, arms[1].cells) < FEW_TO_STUDENTIZE
-        unlike = np.clip((_ALIKE - chance) / (_ALIKE - _UNLIKE), 0, 1)
-        weights = np.where(arms[0].sparse | arms[1].sparse, 1, unlike) * ~tiny
+        weights = np.where(sparse, 1, np.clip((_ALIKE - chance) / (_ALIKE - _UNLIKE), 0, 1)) * ~tiny
         for group in np.flatnonzero(tiny).tolist():
             students = _students(d.degrees_of_freedom[group], d.resamples)
             _reach(pivots[group], np.clip(students, -farthest[group], farthest[group]), 1)
         if len(groups := np.flatnonzero(weights)):
-            apart = draws.apart([arm.of_groups(groups) for arm in arms])
+            apart, _ = draws.precisely_enough(_Draws.apart, [arm.of_groups(groups) for arm in arms], sparse[groups])
             np.clip(apart, -farthest[groups], farthest[groups], out=apart).sort()
             for group, row in zip(groups.tolist(), apart, strict=True):
-                _reach(pivots[group], row, weights[group])
+                _reach(pivots[group], row, float(weights[group]))
     return Pivots(d.estimate, error, pivots, np.full(len(pivots), d.resamples))
 
 
@@ -108,15 +108,33 @@ def _arms(difference: Distribution, summaries: list[MetricSummary]) -> list[_Arm
     return sorted(arms, key=lambda arm: arm.seeds)
 
 
+class _Drawn(NamedTuple):
+    pivots: Floats  # minus the t of every resample
+    chance: Floats  # that the arms' spreads differ as much as in the sample
+    least_variance: Floats  # of any resample's difference, where the sample's is about 1
+
+
 @dataclass(frozen=True)
 class _Draws:
-    """Each method gives minus the t of every resample."""
-
     count: int
     exact: bool
+    single: bool = False  # whether the sums are in single precision
 
-    def pooled(self, arms: list[_Arm]) -> tuple[Floats, Floats]:
-        """Both arms are drawn from all the residuals. It also gives how often their spreads then differ as much.
+    def precisely_enough(
+        self, method: Callable[["_Draws", list[_Arm]], _Drawn], arms: list[_Arm], rough: NDArray[np.bool_]
+    ) -> tuple[Floats, Floats]:
+        """Single precision is twice as fast. It serves unless a resample has next to no spread, as in `rough`."""
+        rough = rough | self.exact
+        if rough.all():
+            drawn = method(self, arms)
+            return drawn.pivots.astype(np.float32), drawn.chance
+        pivots, chance, least_variance = method(replace(self, single=True), arms)
+        if len(groups := np.flatnonzero(rough | ~(least_variance > SINGLE_FLOOR))):
+            pivots[groups], chance[groups], _ = method(self, [arm.of_groups(groups) for arm in arms])
+        return pivots, chance
+
+    def pooled(self, arms: list[_Arm]) -> _Drawn:
+        """Both arms are drawn from all the residuals.
 
         Resampling each arm alone mistakes a chance difference in skew for a real one, and finds false winners in
         mostly-zero data.
@@ -131,43 +149,50 @@ class _Draws:
             arm.cells if scale > 2 / 3 else np.minimum(arm.cells, np.maximum((arm.cells * scale).round(), 30))
             for arm, scale in zip(arms, scales, strict=True)
         ]
-        seen = [arm.variance[:, None] for arm in arms]
-        slack = 1e-9 * (seen[0] + seen[1]) ** 2
-        pivots, beyond = [], np.zeros((2, len(slack)))
-        for t, (first, second) in self._drawn(arms, [pool, pool], sizes, Stream.POOLED_RESIDUALS):
-            # These are variances of the means, and the others those of a unit.
-            first *= seen[1] * sizes[0][:, None]
-            second *= seen[0] * sizes[1][:, None]
-            first -= second
-            beyond += [[np.count_nonzero(row) for row in side] for side in (first > -slack, first < slack)]
-            pivots.append(t)
-        return joined(pivots, -1), 2 * beyond.min(axis=0) / self.count
+        return self._drawn(arms, [pool, pool], sizes, Stream.POOLED_RESIDUALS)
 
-    def apart(self, arms: list[_Arm]) -> Floats:
+    def apart(self, arms: list[_Arm]) -> _Drawn:
         """Each arm is drawn from its own residuals, with the draws that its own bootstrap has already made."""
-        drawn = self._drawn(arms, [[arm] for arm in arms], [arm.cells for arm in arms], Stream.RESAMPLES)
-        return joined([t for t, _ in drawn], -1)
+        return self._drawn(arms, [[arm] for arm in arms], [arm.cells for arm in arms], Stream.RESAMPLES)
 
-    def _drawn(
-        self, arms: list[_Arm], pools: list[list[_Arm]], sizes: list[Floats], stream: Stream
-    ) -> Iterator[tuple[Floats, list[Floats]]]:
-        """In batches, minus the t of each resample, and the variance of each arm's mean in it."""
-        draws = []
-        for arm, pool, size in zip(arms, pools, sizes, strict=True):
-            residuals = joined([each.residuals for each in pool], -1)
-            frequencies = joined([each.frequencies for each in pool], -1)
-            sampler = IidSampler.seeded(frequencies, "multinomial", arm.seeds.numbered(0), stream, self.exact, size)
-            n = size[:, None]
-            draws.append((sampler, np.array([residuals * (-arm.sign / n), residuals**2 / (n * (n - 1))]), 1 / (n - 1)))
+    def _drawn(self, arms: list[_Arm], pools: list[list[_Arm]], sizes: list[Floats], stream: Stream) -> _Drawn:
+        kind = np.float32 if self.single else np.float64
+        drawing = [self._means(*each, stream) for each in zip(arms, pools, sizes, strict=True)]
+        # These turn the variances of the two means into a unit's, each times the other's in the sample.
+        seen = [arm.variance for arm in arms]
+        scales = [
+            (other * size / sum(seen) ** 2)[:, None].astype(kind) for other, size in zip(seen[::-1], sizes, strict=True)
+        ]
+        slack = 1e-6 if self.single else 1e-9
+        pivots, beyond, least = [], np.zeros((2, len(seen[0]))), np.full(len(seen[0]), np.inf)
+        for (t, first), (moves, second) in zip(*drawing, strict=True):
+            noise = first + second
+            least = np.minimum(least, noise.min(axis=-1))
+            if least.min() < 1e-30:
+                np.maximum(noise, 1e-30, out=noise)
+            t += moves
+            pivots.append(t / np.sqrt(noise, out=noise))
+            if stream == Stream.POOLED_RESIDUALS:
+                first *= scales[0]
+                second *= scales[1]
+                first -= second
+                beyond += [[np.count_nonzero(row) for row in side] for side in (first > -slack, first < slack)]
+        return _Drawn(joined(pivots, -1), 2 * beyond.min(axis=0) / self.count, least)
+
+    def _means(self, arm: _Arm, pool: list[_Arm], size: Floats, stream: Stream) -> Iterator[tuple[Floats, Floats]]:
+        """In batches, what an arm's mean takes from each resample's difference, and that mean's variance."""
+        residuals, frequencies = (
+            joined([each.residuals for each in pool], -1),
+            joined([each.frequencies for each in pool], -1),
+        )
+        sampler = IidSampler.seeded(frequencies, "multinomial", arm.seeds.numbered(0), stream, self.exact, size)
+        n = size[:, None]
+        columns = np.array([residuals * (-arm.sign / n), residuals**2 / (n * (n - 1))])
         for count in batches(self.count, 2):
-            means, variances = [], []
-            for sampler, columns, centring in draws:
-                mean, variance = sampler.sums(columns, count, None)[0]
-                squared = mean**2
-                squared *= centring
-                variance -= squared
-                means.append(mean)
-                variances.append(variance)
-            t, noise = means[0] + means[1], variances[0] + variances[1]
-            t /= np.sqrt(np.maximum(noise, 1e-30, out=noise), out=noise)
-            yield t, variances
+            mean, variance = (
+                sampler.single_sums(columns, count) if self.single else sampler.sums(columns, count, None)[0]
+            )
+            squared = mean**2
+            squared *= (1 / (n - 1)).astype(squared.dtype)
+            variance -= squared
+            yield mean, variance

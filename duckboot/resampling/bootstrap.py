@@ -27,12 +27,13 @@ class Bootstrap:
     replicates: Floats  # [value, group, resample]
     covariance: Floats | None = None  # of the estimates, by the delta method: [value, value, group]
     covariances: Floats | None = None  # the same within each resample
-    _moments: dict[int, Spread] = field(default_factory=dict, init=False)
+    t: Floats | None = None  # in place of those, a single value's t in each resample
+    known: dict[int, Spread] = field(default_factory=dict)  # the moments of each value, so far
 
     def moments(self, value: int) -> Spread:
-        if value not in self._moments:
-            self._moments[value] = spread_of(self.replicates[value])
-        return self._moments[value]
+        if value not in self.known:
+            self.known[value] = spread_of(self.replicates[value])
+        return self.known[value]
 
     @property
     def design(self) -> Design:

@@ -81,6 +81,10 @@ class IidSampler:
             scatter -= products(moves)
         return sums, scatter
 
+    def single_sums(self, columns: Floats, count: int) -> Floats:
+        """The sums in single precision."""
+        return self._sums(columns, count, np.float32)
+
     @property
     def _unbiasing(self) -> Floats | float:
         return 1 if self.scheme == "poisson" else self.sizes / np.maximum(self.sizes - 1, 1)
@@ -88,15 +92,17 @@ class IidSampler:
     def _means(self, columns: Floats) -> Floats:
         return (np.vecdot(columns, self.frequencies) / self.units)[..., None]
 
-    def _sums(self, columns: Floats, count: int) -> Floats:
+    def _sums(self, columns: Floats, count: int, kind: type[np.floating] = np.float64) -> Floats:
         varies = (columns != columns[..., :1]).any(axis=-1, keepdims=True)
         means = np.where(varies, self._means(columns), columns[..., :1])
         is_varying = varies.any(axis=(1, 2))
         varying, steady = np.flatnonzero(is_varying), np.flatnonzero(~is_varying)
-        centred = columns[varying] - means[varying]
-        sums = np.empty((len(columns), len(self.units), count))
+        centred = (columns[varying] - means[varying]).astype(kind, copy=False)
+        sums = np.empty((len(columns), len(self.units), count), kind)
         if self.scheme != "poisson":
             means *= self.sizes[:, None]
+        means = means.astype(kind, copy=False)
+        if self.scheme != "poisson":
             sums[steady] = means[steady]
         common = self.common and self.common.numbered(self._rounds)
         self._rounds += 1
@@ -115,7 +121,7 @@ class IidSampler:
                 sums[:, group] = own.fresh_sums(columns[:, group], self.scheme, count)
             elif self.scheme == "poisson":
                 circle = own.circle(centred[:, group])
-                draws = own.draws(weights.poisson_shifts, circle.shape[1], own.size, count)
+                draws = own.draws(weights.poisson_shifts, circle, own.size, count)
                 sums[varying, group] = draws.sums(circle, means[varying, group])
                 sums[steady, group] = means[steady, group] * draws.sizes
             elif len(varying):
@@ -155,7 +161,7 @@ class _Group:
         wanted = self.size * length / self.units
         size = max(1, round(wanted))
         draw = weights.bayesian_shifts if scheme == "bayesian" else weights.multinomial_shifts
-        sums = self.draws(draw, length, size, count).sums(circle)
+        sums = self.draws(draw, circle, size, count).sums(circle)
         return sums * np.sqrt(wanted / size) if length < self.units else sums
 
     def circle(self, centred: Floats) -> Floats:
@@ -172,10 +178,11 @@ class _Group:
         self.rng.shuffle(order)
         return centred.take(order, axis=1)
 
-    def draws(self, draw: Callable[..., T], length: int, size: int, count: int) -> T:
+    def draws(self, draw: Callable[..., T], circle: Floats, size: int, count: int) -> T:
+        length, single = circle.shape[1], circle.dtype == np.float32
         if self.common and length <= _COMMON:
-            return self.common.common(draw, length, size, count)
-        return draw(self.rng, length, size, count)
+            return self.common.common(draw, (length, size, count), single)
+        return draw(self.rng, length, size, count, single)
 
 
 class Rescaled:

@@ -111,7 +111,10 @@ def quantile(name: str, share: float, total: Floats, at: Callable[[Floats], Floa
     rank = share * np.maximum(total - 1, 0)
     below = np.floor(rank + 1e-9)
     lower, upper = at(np.minimum(below + 0.5, total - 1e-6)), at(np.minimum(below + 1.5, total - 1e-6))
-    return lower + (upper - lower) * np.maximum(rank - below, 0)
+    between = upper - lower
+    between *= np.maximum(rank - below, 0)
+    between += lower
+    return between
 
 
 class Binned:

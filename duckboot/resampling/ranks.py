@@ -1,13 +1,20 @@
 """Quantiles of independent values need no weights: a resample's order statistics can be drawn directly."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from duckboot.resampling.ordered import WeightedEcdf, quantile
 from duckboot.resampling.seeds import Seeds, Stream
-from duckboot.support.arrays import Floats
+from duckboot.support.arrays import Floats, Integers
+
+
+class Picks(NamedTuple):
+    """Which of the sample's values some order statistics of each resample are, as [order statistic, resample]."""
+
+    positions: Floats
+    ranks: Integers  # the same, rounded down
 
 
 class Ecdfs(Protocol):
@@ -19,8 +26,8 @@ class Ecdfs(Protocol):
     def at(self, positions: Floats) -> Floats:
         """The values at positions[group, :]."""
 
-    def drawn(self, group: int, shares: Floats) -> Floats:
-        """The values that resamples draw at these shares of one group's mass."""
+    def drawn(self, group: int, picks: Picks) -> Floats:
+        """The values that one group's resamples draw."""
 
 
 class OneEcdf:
@@ -29,8 +36,8 @@ class OneEcdf:
     def __init__(self, ecdf: WeightedEcdf, population: WeightedEcdf | None = None) -> None:
         self.totals, self.at, self._population = np.array([ecdf.total]), ecdf.at, population or ecdf
 
-    def drawn(self, group: int, shares: Floats) -> Floats:
-        return self._population.at(shares * self.totals[0])
+    def drawn(self, group: int, picks: Picks) -> Floats:
+        return self._population.at(picks.positions)
 
 
 class SortedGroups:
@@ -46,9 +53,9 @@ class SortedGroups:
     def at(self, positions: Floats) -> Floats:
         return self._values[self._starts[:, None] + np.clip(positions.astype(int), 0, self._lengths[:, None] - 1)]
 
-    def drawn(self, group: int, shares: Floats) -> Floats:
+    def drawn(self, group: int, picks: Picks) -> Floats:
         own = self._values[self._starts[group] :][: self._lengths[group]]
-        return own.take((shares * len(own)).astype(int), mode="clip")
+        return own.take(picks.ranks, mode="clip")
 
 
 def by_ranks(quantiles: Sequence[tuple[str, float]], ecdfs: Ecdfs, seeds: Seeds, count: int) -> list[Floats]:
@@ -64,18 +71,19 @@ def by_ranks(quantiles: Sequence[tuple[str, float]], ecdfs: Ecdfs, seeds: Seeds,
     values = np.empty((len(asked), len(totals), count))
     common = seeds.numbered(Stream.RESAMPLES)
     for group, ranks in enumerate(np.transpose(asked).tolist()):
-        shares = common.common(_uniform_order_statistics, count, int(totals[group, 0]), *ranks)
+        picks = common.common(_uniform_order_statistics, (count, int(totals[group, 0]), *ranks))
         # Groups of one size share these. Each starts at its own place among them, so that their noise differs.
         start = (seeds.groups[group] * (seeds.shared[-1] | 1) >> 32) % count
-        drawn = ecdfs.drawn(group, shares)
+        drawn = ecdfs.drawn(group, picks)
         values[:, group, : count - start], values[:, group, count - start :] = drawn[:, start:], drawn[:, :start]
     read = iter(values)
     return [quantile(name, share, totals, lambda _: next(read)) for name, share in quantiles]
 
 
-def _uniform_order_statistics(rng: np.random.Generator, count: int, total: int, *ranks: int) -> Floats:
+def _uniform_order_statistics(rng: np.random.Generator, count: int, total: int, *ranks: int) -> Picks:
     """They are partial sums of exponentials, scaled. Ranks count from 0."""
     distinct, places = np.unique(ranks, return_inverse=True)
     gaps = np.diff(distinct, prepend=-1, append=total)
     sums = np.cumsum([rng.standard_gamma(gap, count) for gap in gaps], axis=0)
-    return (sums[:-1] / sums[-1])[places]
+    positions = (sums[:-1] * (total / sums[-1]))[places]
+    return Picks(positions, positions.astype(int))

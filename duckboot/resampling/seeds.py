@@ -1,6 +1,7 @@
 """Where random numbers come from. A group's draws depend on the seed, its label and its arm, and on nothing else."""
 
 import hashlib
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -8,6 +9,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
 
 from duckboot.resampling.batch import require_one_group
 from duckboot.support.arrays import Integers
@@ -29,14 +31,22 @@ class Stream(IntEnum):
     JOINT = 7
 
 
+class _Hashed(ISeedSequence):
+    """NumPy's own SeedSequence takes as long as a small group's resamples do."""
+
+    def __init__(self, seed: tuple[int, ...]) -> None:
+        self._digest = hashlib.blake2b(struct.pack(f"<{len(seed)}Q", *seed)).digest()
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return np.frombuffer(self._digest, np.dtype(dtype).newbyteorder("<"), n_words).astype(dtype)
+
+
 def generator(*seed: int) -> np.random.Generator:
-    """Each part takes two words, so that no two seeds run together into the same stream."""
-    words = np.array([word for part in seed for word in divmod(part, 1 << 32)], np.uint32)
-    return np.random.Generator(np.random.SFC64(words))
+    return np.random.Generator(np.random.SFC64(_Hashed(seed)))  # type: ignore[arg-type]
 
 
-def _drawn(draw: Callable[..., T], seed: tuple[int, ...], *sizes: int) -> T:
-    return draw(generator(*seed, *sizes), *sizes)
+def _drawn(draw: Callable[..., T], seed: tuple[int, ...], sizes: tuple[int, ...], *options: Any) -> T:
+    return draw(generator(*seed, *sizes), *sizes, *options)
 
 
 def remembering(resamples: int) -> Callable[..., Any]:
@@ -69,7 +79,7 @@ class Seeds:
         require_one_group(len(self.groups))
         return self.generators(stream)[0]
 
-    def common(self, draw: Callable[..., T], *sizes: int) -> T:
-        """`draw(generator, *sizes)`, which is the same for every group that asks with these sizes."""
-        found: T = self.drawn(draw, self.shared, *sizes)
+    def common(self, draw: Callable[..., T], sizes: tuple[int, ...], *options: Any) -> T:
+        """`draw(generator, *sizes, *options)`, which is the same for every group that asks with these sizes."""
+        found: T = self.drawn(draw, self.shared, sizes, *options)
         return found

@@ -20,20 +20,24 @@ _SHORT, _SHORT_IF_PADDED = 56, 110
 
 
 class Shifts:
-    """`count` resamples, from the shifts of a few draws. `weights` has a row for each draw."""
+    """`count` resamples, from the shifts of a few draws. `weights` has a row for each draw.
 
-    def __init__(self, weights: Any, count: int) -> None:
+    With `single`, the columns are to be in single precision, and so are the sums.
+    """
+
+    def __init__(self, weights: Any, count: int, single: bool = False) -> None:
+        kind = np.float32 if single else np.float64
         self.count, self.length = count, weights.shape[1]
         self.draws, self.shifts = draws_and_shifts(self.length, count)
         # A length that transforms slowly is padded, with the start of each draw repeated to close the circle.
         repeated = 0 if fft.next_fast_len(self.length) == self.length else self.shifts - 1
-        self.by_product = self.length <= (_SHORT_IF_PADDED if repeated else _SHORT)
+        self.by_product = self.length <= (_SHORT_IF_PADDED if repeated else _SHORT) * (1 + single / 3)
         if self.by_product:
-            self._weights = weights.astype(float, copy=False)
+            self._weights = weights.astype(kind, copy=False)
             self._turns = (np.arange(self.length)[:, None] - np.arange(self.shifts)) % self.length
             return
         self._padded = fft.next_fast_len(self.length + repeated, real=True) if repeated else self.length
-        circles = np.zeros((self.draws, self._padded))
+        circles = np.zeros((self.draws, self._padded), kind)
         circles[:, : self.length] = weights
         circles[:, self.length : self.length + repeated] = weights[:, :repeated]
         self._spectra = np.fft.rfft(circles)
@@ -53,7 +57,7 @@ class Shifts:
         step = max(1, _BATCH // (self.draws * self._padded))
         if len(columns) <= step:
             return self._correlated(columns)
-        sums = np.empty((len(columns), self.draws, self.shifts))
+        sums = np.empty((len(columns), self.draws, self.shifts), columns.dtype)
         for start in range(0, len(columns), step):
             sums[start : start + step] = self._correlated(columns[start : start + step])
         return sums

@@ -47,20 +47,20 @@ def _binomials(rng: np.random.Generator, trials: int, share: float, count: int) 
     return rng.permutation(np.repeat(outcomes, rng.multinomial(count, chances / chances.sum())))
 
 
-def multinomial_shifts(rng: np.random.Generator, length: int, size: int, count: int) -> Shifts:
-    return _balanced_shifts("multinomial", _squares(size, length), rng, length, size, count)
+def multinomial_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> Shifts:
+    return _balanced_shifts("multinomial", _squares(size, length), rng, length, size, count, single)
 
 
-def bayesian_shifts(rng: np.random.Generator, length: int, size: int, count: int) -> Shifts:
-    return _balanced_shifts("bayesian", 2 * size**2 / (length + 1), rng, length, size, count)
+def bayesian_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> Shifts:
+    return _balanced_shifts("bayesian", 2 * size**2 / (length + 1), rng, length, size, count, single)
 
 
 def _balanced_shifts(
-    scheme: str, squares: float, rng: np.random.Generator, length: int, size: int, count: int
+    scheme: str, squares: float, rng: np.random.Generator, length: int, size: int, count: int, single: bool
 ) -> Shifts:
     draws, _ = draws_and_shifts(length, count)
     drawn = fresh_weights(np.ones(length), scheme, rng, size, len(with_spares(draws, length, count)))
-    return Shifts(drawn[balanced(drawn, squares, draws)], count)
+    return Shifts(drawn[balanced(drawn, squares, draws)], count, single)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class PoissonShifts:
         return sums
 
 
-def poisson_shifts(rng: np.random.Generator, length: int, size: int, count: int) -> PoissonShifts:
+def poisson_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> PoissonShifts:
     """`length` is less than `size` where each place on the circle stands for several units."""
     sizes, order = np.sort(rng.poisson(size, count)), rng.permutation(count)
     draws, shifts = draws_and_shifts(length, count)
@@ -89,7 +89,7 @@ def poisson_shifts(rng: np.random.Generator, length: int, size: int, count: int)
     drawn = np.bincount(picks, minlength=len(totals) * length).reshape(-1, length)
     kept = balanced(drawn, _squares(totals, length), draws)
     weights = drawn[kept] / totals[kept][:, None] * (length / size)
-    return PoissonShifts(Shifts(weights, count), order, sizes[order].astype(float))
+    return PoissonShifts(Shifts(weights, count, single), order, sizes[order].astype(np.float32 if single else float))
 
 
 def _squares(size: Any, cells: int) -> Any:

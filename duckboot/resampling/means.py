@@ -1,0 +1,86 @@
+"""A shortcut for a mean, a ratio or a total, in many groups: its resamples follow from two numbers for each unit.
+
+Let u be a unit's influence, and w its share of the denominator. With U and W their weighted sums, a resample moves the
+estimate by d = U / W, and its own variance is that of the sum of u − d × w, over W². Both are scaled to about 1, so
+single precision serves, at twice the speed. Where a resample would be left with next to no spread or denominator, it
+does not, and the general route is taken.
+"""
+
+import numpy as np
+
+from duckboot.resampling.batch import agreed
+from duckboot.resampling.bootstrap import Bootstrap, Progress
+from duckboot.resampling.draws import batches
+from duckboot.resampling.iid import IidSampler
+from duckboot.resampling.linearisation import Linearisation
+from duckboot.resampling.seeds import Stream
+from duckboot.resampling.spread import Spread, spread_of
+from duckboot.support.arrays import Floats, joined
+
+SINGLE_FLOOR = 1e-4  # of a variance or denominator that is about 1: below it, single precision leaves too few digits
+_UNLIKE = 12  # units that differ from the commonest value, and that have a denominator, for a resample to draw some
+
+
+def of_mean(linearisation: Linearisation, count: int, studentize: bool, progress: Progress) -> Bootstrap | None:
+    """For one arm's single value, made by arithmetic from sums. None if that is no ratio of two, or is too rough."""
+    design = linearisation.design
+    [member], [stratum], frequencies = design.members, design.strata, design.frequencies
+    masses = member.statistic.masses
+    if len(masses) > 1:
+        return None
+    shares = 0 * masses[0] if member.is_total else masses[0] / np.vecdot(masses[0], frequencies)[:, None]
+    influence = linearisation.jackknife.changes[0] * (1 - shares)
+    error = np.sqrt(np.vecdot(influence**2, frequencies))
+    # Only then do the influences add up exactly: to nothing in a ratio, and to the whole in a total.
+    is_ratio = abs(np.vecdot(influence, frequencies) - design.estimate[0] * member.is_total) < 1e-7 * error
+    unlike = np.minimum(design.units - frequencies.max(axis=-1), np.vecdot(masses[0] > 0, frequencies))
+    if not agreed(is_ratio & (unlike >= _UNLIKE) & np.isfinite(error)):
+        return None
+
+    u, n = influence / error[:, None], design.units[:, None]
+    is_affine = member.is_total or agreed((shares == shares[:, :1]).all(axis=-1))
+    unbiasing = n / (n - 1) if stratum.scheme == "multinomial" else np.ones(n.shape)
+    columns = [u] if is_affine else [u, shares]
+    if studentize:
+        columns += [each * unbiasing for each in ([u * u] if is_affine else [u * u, -2 * u * shares, shares * shares])]
+    seeds = design.seeds.numbered(stratum.number)
+    sampler = IidSampler.seeded(frequencies, stratum.scheme, seeds, Stream.RESAMPLES, False, None)
+    moves, pivots, lowest = [], [], np.ones(len(n))
+    for batch in batches(count, len(columns)):
+        sums = sampler.single_sums(np.array(columns), batch)
+        moves.append(sums[0] if is_affine else sums[0] / sums[1])
+        if not is_affine:
+            lowest = np.minimum(lowest, sums[1].min(axis=-1))
+        if studentize:
+            variance = _variance(sums, moves[-1], is_affine, (unbiasing - 1).astype(np.float32))
+            lowest = np.minimum(lowest, variance.min(axis=-1))
+            pivots.append(np.divide(sums[0], np.sqrt(variance, out=variance), out=variance))
+        progress(batch / count)
+    if not agreed(lowest > SINGLE_FLOOR):
+        return None
+
+    moved = joined(moves, -1)
+    values, spread = moved * error[:, None], spread_of(moved)
+    values += design.estimate[0, :, None]
+    found = Bootstrap(linearisation, values[None])
+    found.known[0] = Spread(spread.defined, design.estimate[0] + spread.mean * error, spread.variance * error**2)
+    if studentize:
+        found.covariance, found.t = (error**2 * unbiasing[:, 0])[None, None], joined(pivots, -1)
+    return found
+
+
+def _variance(sums: Floats, moves: Floats, is_affine: bool, centring: Floats) -> Floats:
+    """Of U, in each resample. It is worked out in place, among the sums.
+
+    With an even denominator, the spread is about the resample's own mean. In a ratio, u − d × w already adds up to 0.
+    """
+    if is_affine:
+        squares = moves * moves
+        squares *= centring
+        return np.subtract(sums[1], squares, out=sums[1])
+    variance = sums[4]
+    variance *= moves
+    variance += sums[3]
+    variance *= moves
+    variance += sums[2]
+    return variance
