@@ -97,6 +97,7 @@ def batches_of(job: Job, cells: Cells) -> Iterator[Batch]:
     for group, sizes in enumerate(arms.sizes):
         alike[(sizes > 0).tobytes()].append(group)
     for groups in map(np.array, alike.values()):
+        groups = groups[np.lexsort(arms.sizes[groups, 0].T)]  # those of one size share their draws
         inside = arms.samples(groups, False)
         unlabelled = inside.pop(None).total(job.plan.rows) if None in inside else np.zeros(len(groups))
         order = labels.in_order(map(str, inside))

@@ -6,7 +6,7 @@ from typing import ClassVar, Protocol, Self
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from duckboot.support.arrays import Floats, Integers
+from duckboot.support.arrays import Floats, Integers, count_true
 
 
 class Curve(Protocol):
@@ -88,26 +88,29 @@ class Pivots:
 
     def bounds(self, tail: float) -> Floats:
         if tail not in self._picked:
-            lows, picked = _rank(tail, self.counts), np.empty((2, len(self.values)))
-            for group, ranks in enumerate(zip(lows.tolist(), (self.counts - 1 - lows).tolist(), strict=True)):
-                row, (first, last) = self.values[group], sorted(ranks)
-                row.partition(first)
-                if last > first:
-                    row[first + 1 :].partition(last - first - 1)
-                picked[:, group] = row[ranks[0]], row[ranks[1]]
-            self._picked[tail] = picked
+            lows = _rank(tail, self.counts)
+            ranks = np.array([lows, self.counts - 1 - lows])
+            if (self.counts == self.counts[0]).all():
+                _partition(self.values, *sorted(ranks[:, 0].tolist()))
+            else:
+                for row, ends in zip(self.values, ranks.T.tolist(), strict=True):
+                    _partition(row, *sorted(ends))
+            self._picked[tail] = self.values[np.arange(len(lows)), ranks]
         return self.estimate + self.error * self._picked[tail]
 
     def tails(self) -> Floats:
-        zeros = (-self.estimate / self.error).tolist()
-        beyond = [
-            (np.count_nonzero(row <= zero), np.count_nonzero(row >= zero))
-            for row, zero in zip(self.values, zeros, strict=True)
-        ]
-        return (np.transpose(beyond) + 1) / (self.counts + 1)
+        zero = (-self.estimate / self.error).astype(self.values.dtype)[:, None]
+        return (np.array([count_true(self.values <= zero), count_true(self.values >= zero)]) + 1) / (self.counts + 1)
 
     def stretched(self, factor: Floats | float) -> Self:
         return replace(self, error=self.error * factor)
+
+
+def _partition(values: Floats, first: int, last: int) -> None:
+    """Puts two order statistics of each row in their places. NumPy is several times as quick with one at a time."""
+    values.partition(first)
+    if last > first:
+        values[..., first + 1 :].partition(last - first - 1)
 
 
 @dataclass(frozen=True)

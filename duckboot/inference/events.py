@@ -9,6 +9,7 @@ from scipy.special import ndtr, ndtri
 from duckboot.inference import formulas
 from duckboot.inference.roots import roots
 from duckboot.resampling.batch import agreed
+from duckboot.resampling.seeds import Generators
 from duckboot.support.arrays import Floats
 
 
@@ -53,9 +54,9 @@ class Events:
         counts = Events(self.events * part, self.trials * part, 0, size).bounds(tail)
         return np.sort(self._at(counts.round() / size) * (size / self.trials if is_total else 1), axis=0)
 
-    def with_prior(self, replicates: Floats, generators: list[np.random.Generator]) -> Floats:
+    def with_prior(self, replicates: Floats, generators: Generators) -> Floats:
         """Bayesian replicates with half a trial more of each outcome: Jeffreys' prior."""
-        each = zip(generators, self.trials, strict=True)
+        each = ((generators[group], trials) for group, trials in enumerate(self.trials))
         gammas = [rng.standard_gamma([[trials], [0.5], [0.5]], (3, replicates.shape[1])) for rng, trials in each]
         seen, lows, highs = np.transpose(gammas, (1, 2, 0))
         return ((seen * replicates.T + lows * self.low + highs * self.high) / (seen + lows + highs)).T

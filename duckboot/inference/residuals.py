@@ -20,7 +20,7 @@ from duckboot.resampling.draws import batches
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.means import SINGLE_FLOOR
 from duckboot.resampling.seeds import Seeds, Stream
-from duckboot.support.arrays import Floats, Integers, joined
+from duckboot.support.arrays import Floats, Integers, count_true, joined
 
 # Two arms' spreads count as alike above the first of these p-values, as unlike below the second, and partly between.
 _ALIKE, _UNLIKE = 0.3, 0.1
@@ -39,27 +39,33 @@ def pooled_t(d: Distribution, error: Floats, summaries: list[MetricSummary]) -> 
     np.clip(pivots, -farthest, farthest, out=pivots)
     if summaries[0].family == "spread" and d.error is not None:
         own = np.sort(np.clip(methods.pivots(d), -farthest, farthest) * (d.error / error)[:, None])
-        for group, defined in enumerate(d.defined):
-            _reach(pivots[group], own[group, np.arange(d.resamples) * defined // d.resamples], 1)
+        ranks = np.arange(d.resamples) * d.defined[:, None] // d.resamples
+        pivots = _reaching(pivots, np.take_along_axis(own, ranks, axis=-1), np.ones(len(pivots)))
     else:
-        weights = np.where(sparse, 1, np.clip((_ALIKE - chance) / (_ALIKE - _UNLIKE), 0, 1)) * ~tiny
-        for group in np.flatnonzero(tiny).tolist():
-            students = _students(d.degrees_of_freedom[group], d.resamples)
-            _reach(pivots[group], np.clip(students, -farthest[group], farthest[group]), 1)
-        if len(groups := np.flatnonzero(weights)):
+        weights = np.where(sparse | tiny, 1, np.clip((_ALIKE - chance) / (_ALIKE - _UNLIKE), 0, 1))
+        if len(groups := np.flatnonzero(tiny)):
+            students = np.array([_students(each, d.resamples) for each in d.degrees_of_freedom[groups]])
+            pivots[groups] = _reaching(
+                pivots[groups], np.clip(students, -farthest[groups], farthest[groups]), weights[groups]
+            )
+        if len(groups := np.flatnonzero(weights * ~tiny)):
             apart, _ = draws.precisely_enough(_Draws.apart, [arm.of_groups(groups) for arm in arms], sparse[groups])
             np.clip(apart, -farthest[groups], farthest[groups], out=apart).sort()
-            for group, row in zip(groups.tolist(), apart, strict=True):
-                _reach(pivots[group], row, float(weights[group]))
+            pivots[groups] = _reaching(pivots[groups], apart, weights[groups])
     return Pivots(d.estimate, error, pivots, np.full(len(pivots), d.resamples))
 
 
-def _reach(pivots: Floats, ordered: Floats, weight: float) -> None:
-    """Moves each of one group's pivots, in place, part of the way out to the one of the same rank in `ordered`."""
+def _reaching(pivots: Floats, ordered: Floats, weights: Floats) -> Floats:
+    """Moves each pivot part of the way out to the one of the same rank in `ordered`. It overwrites them both."""
     pivots.sort()
-    half = len(pivots) // 2
-    pivots[:half] += weight * np.minimum(ordered[:half] - pivots[:half], 0)
-    pivots[-half:] += weight * np.maximum(ordered[-half:] - pivots[-half:], 0)
+    half = pivots.shape[1] // 2
+    ordered -= pivots
+    np.minimum(ordered[:, :half], 0, out=ordered[:, :half])
+    ordered[:, half:-half] = 0
+    np.maximum(ordered[:, -half:], 0, out=ordered[:, -half:])
+    ordered *= weights.astype(ordered.dtype)[:, None]
+    pivots += ordered
+    return pivots
 
 
 def _students(degrees_of_freedom: float, count: int) -> Floats:
@@ -176,7 +182,7 @@ class _Draws:
                 first *= scales[0]
                 second *= scales[1]
                 first -= second
-                beyond += [[np.count_nonzero(row) for row in side] for side in (first > -slack, first < slack)]
+                beyond += [count_true(first > -slack), count_true(first < slack)]
         return _Drawn(joined(pivots, -1), 2 * beyond.min(axis=0) / self.count, least)
 
     def _means(self, arm: _Arm, pool: list[_Arm], size: Floats, stream: Stream) -> Iterator[tuple[Floats, Floats]]:

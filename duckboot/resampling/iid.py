@@ -1,20 +1,20 @@
 """Resamples of independent units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from duckboot.resampling import weights
 from duckboot.resampling.batch import combined, cross_products, only_group
+from duckboot.resampling.circles import EXPANDED, Circles, common_circles, own_circle
 from duckboot.resampling.draws import batches, products
-from duckboot.resampling.seeds import Seeds, Stream
+from duckboot.resampling.seeds import Generators, Seeds, Stream
 from duckboot.support.arrays import Floats, Integers, joined
 from duckboot.support.caching import cached_property
 
-T = TypeVar("T")
-_EXPANDED = 1 << 22  # the most values that tied cells are written out to
 _COMMON = 1 << 13  # units up to which groups of one size share their draws
 
 
@@ -27,7 +27,7 @@ class IidSampler:
 
     frequencies: Floats
     scheme: str
-    generators: Sequence[np.random.Generator]  # one for each group
+    generators: Generators
     exact: bool = False
     size: Floats | int | None = None
     common: Seeds | None = None
@@ -93,96 +93,68 @@ class IidSampler:
         return (np.vecdot(columns, self.frequencies) / self.units)[..., None]
 
     def _sums(self, columns: Floats, count: int, kind: type[np.floating] = np.float64) -> Floats:
+        sums = np.empty((len(columns), len(self.units), count), kind)
+        afresh = self._is_quicker_afresh(count) | self.exact
+        for group in np.flatnonzero(afresh).tolist():
+            sums[:, group] = self._fresh_sums(columns[:, group], group, count)
+        if not afresh.all():
+            self._add_shifted_sums(columns, np.flatnonzero(~afresh), sums)
+        self._rounds += 1
+        return sums
+
+    def _is_quicker_afresh(self, count: int) -> NDArray[np.bool_]:
+        """It weighs a binomial for each distinct cell against the transforms, in nanoseconds, roughly."""
+        cells = np.count_nonzero(self.frequencies, axis=-1)
+        fresh, shifted = 35 * (cells - 1) * count, 20 * count + 45 * np.minimum(self.units, EXPANDED)
+        return (self.units < 8) | (fresh < shifted) | ((self.units > EXPANDED) & (cells <= 200))
+
+    def _fresh_sums(self, columns: Floats, group: int, count: int) -> Floats:
+        real, size, rng = self.frequencies[group] > 0, int(self.sizes[group]), self.generators[group]
+        columns, frequencies = (
+            (columns, self.frequencies[group]) if real.all() else (columns[:, real], self.frequencies[group, real])
+        )
+        by_cell = weights.counts_by_cell(len(frequencies), int(self.units[group]), size)
+        counts = batches(count, len(frequencies) if by_cell else max(len(frequencies), size))
+        drawn = (weights.fresh_weights(frequencies, self.scheme, rng, size, each) for each in counts)
+        return joined([columns @ each.T.astype(float) for each in drawn], -1)
+
+    def _add_shifted_sums(self, columns: Floats, groups: Integers, sums: Floats) -> None:
+        """Only the columns that vary, less their means, go round the circle."""
         varies = (columns != columns[..., :1]).any(axis=-1, keepdims=True)
         means = np.where(varies, self._means(columns), columns[..., :1])
         is_varying = varies.any(axis=(1, 2))
-        varying, steady = np.flatnonzero(is_varying), np.flatnonzero(~is_varying)
-        centred = (columns[varying] - means[varying]).astype(kind, copy=False)
-        sums = np.empty((len(columns), len(self.units), count), kind)
+        varying, count = np.flatnonzero(is_varying), sums.shape[-1]
+        centred = (columns[varying] - means[varying]).astype(sums.dtype, copy=False)
         if self.scheme != "poisson":
             means *= self.sizes[:, None]
-        means = means.astype(kind, copy=False)
-        if self.scheme != "poisson":
-            sums[steady] = means[steady]
+        means = means.astype(sums.dtype, copy=False)
+        for circles in self._circles(centred, groups):
+            own, (moves, counts) = _as_slice(circles.groups), circles.shifted_sums(self.scheme, count)
+            for row, place in enumerate(np.cumsum(is_varying).tolist()):
+                if not is_varying[row]:
+                    sums[row, own] = means[row, own]
+                elif isinstance(own, slice):
+                    np.add(moves[place - 1], means[row, own], out=sums[row, own])
+                else:
+                    sums[row, own] = moves[place - 1] + means[row, own]
+            if counts is not None:
+                sums[:, own] *= counts
+
+    def _circles(self, centred: Floats, groups: Integers) -> Iterator[Circles]:
+        """Small groups of one size come together, and each large one alone."""
         common = self.common and self.common.numbered(self._rounds)
-        self._rounds += 1
-        cells = np.count_nonzero(self.frequencies, axis=-1).tolist()
-        for group, (units, size) in enumerate(zip(self.units.tolist(), self.sizes.tolist(), strict=True)):
-            own = _Group(
-                self.frequencies[group],
-                cells[group],
-                int(units),
-                int(size),
-                self.generators[group],
-                common,
-                self.width or len(varying),
-            )
-            if self.exact or own.is_quicker_afresh(count):
-                sums[:, group] = own.fresh_sums(columns[:, group], self.scheme, count)
-            elif self.scheme == "poisson":
-                circle = own.circle(centred[:, group])
-                draws = own.draws(weights.poisson_shifts, circle, own.size, count)
-                sums[varying, group] = draws.sums(circle, means[varying, group])
-                sums[steady, group] = means[steady, group] * draws.sizes
-            elif len(varying):
-                shifted = own.shifted_sums(centred[:, group], self.scheme, count)
-                for row, moves in zip(varying.tolist(), shifted, strict=True):
-                    np.add(moves, means[row, group], out=sums[row, group])
-        return sums
+        is_small = (self.units[groups] <= _COMMON) & (common is not None)
+        for group in groups[~is_small].tolist():
+            width = self.width or len(centred)
+            yield own_circle(centred, self.frequencies, group, self.sizes[group], self.generators[group], width)
+        if common and is_small.any():
+            yield from common_circles(centred, self.frequencies, groups[is_small], self.sizes, common)
 
 
-@dataclass(slots=True)
-class _Group:
-    frequencies: Floats
-    cells: int  # without the padding
-    units: int
-    size: int
-    rng: np.random.Generator
-    common: Seeds | None
-    width: int
-
-    def is_quicker_afresh(self, count: int) -> bool:
-        """It weighs a binomial for each distinct cell against the transforms, in nanoseconds, roughly."""
-        fresh, shifted = 35 * (self.cells - 1) * count, 20 * count + 45 * min(self.units, _EXPANDED)
-        return self.units < 8 or fresh < shifted or (self.units > _EXPANDED and self.cells <= 200)
-
-    def fresh_sums(self, columns: Floats, scheme: str, count: int) -> Floats:
-        frequencies = self.frequencies
-        if self.cells < len(frequencies):
-            columns, frequencies = columns[:, frequencies > 0], frequencies[frequencies > 0]
-        by_cell = weights.counts_by_cell(self.cells, self.units, self.size)
-        counts = batches(count, self.cells if by_cell else max(self.cells, self.size))
-        drawn = (weights.fresh_weights(frequencies, scheme, self.rng, self.size, each) for each in counts)
-        return joined([columns @ each.T.astype(float) for each in drawn], -1)
-
-    def shifted_sums(self, centred: Floats, scheme: str, count: int) -> Floats:
-        circle = self.circle(centred)
-        length = circle.shape[1]
-        wanted = self.size * length / self.units
-        size = max(1, round(wanted))
-        draw = weights.bayesian_shifts if scheme == "bayesian" else weights.multinomial_shifts
-        sums = self.draws(draw, circle, size, count).sums(circle)
-        return sums * np.sqrt(wanted / size) if length < self.units else sums
-
-    def circle(self, centred: Floats) -> Floats:
-        """A column for each unit, in random order."""
-        pieces = self.frequencies
-        if self.cells < self.units and self.units * self.width > _EXPANDED:
-            # Past the budget, a piece stands for several units, scaled to give their variance.
-            pieces = np.minimum(pieces, max(1, _EXPANDED // (self.width * self.cells)))
-            centred = centred * np.sqrt(self.frequencies / np.maximum(pieces, 1))
-            centred -= (centred @ pieces / pieces.sum())[:, None]
-        order: Integers = np.arange(len(pieces))
-        if not len(pieces) == self.cells == self.units:
-            order = order.repeat(pieces.astype(int))
-        self.rng.shuffle(order)
-        return centred.take(order, axis=1)
-
-    def draws(self, draw: Callable[..., T], circle: Floats, size: int, count: int) -> T:
-        length, single = circle.shape[1], circle.dtype == np.float32
-        if self.common and length <= _COMMON:
-            return self.common.common(draw, (length, size, count), single)
-        return draw(self.rng, length, size, count, single)
+def _as_slice(groups: Integers) -> slice | Integers:
+    """Neighbours can be written in place."""
+    first, last = int(groups[0]), int(groups[-1])
+    return slice(first, last + 1) if last - first + 1 == len(groups) else groups
 
 
 class Rescaled:
@@ -219,5 +191,7 @@ class RandomCount:
         return sums * self._scales(count), scatter
 
     def _scales(self, count: int) -> Floats:
-        each = zip(self.sampler.generators, self.units, strict=True)
-        return np.array([rng.standard_gamma(units, count) / units for rng, units in each])
+        generators = self.sampler.generators
+        return np.array(
+            [generators[group].standard_gamma(units, count) / units for group, units in enumerate(self.units)]
+        )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
@@ -45,6 +45,33 @@ def generator(*seed: int) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64(_Hashed(seed)))  # type: ignore[arg-type]
 
 
+class Generators(Protocol):
+    """One for each group."""
+
+    def __getitem__(self, group: int, /) -> np.random.Generator: ...
+
+
+@dataclass
+class _LazyGenerators:
+    """Most groups never need theirs."""
+
+    seed: tuple[int, ...]
+    groups: tuple[int, ...]
+    _made: dict[int, np.random.Generator] = field(default_factory=dict)
+
+    def __getitem__(self, group: int) -> np.random.Generator:
+        if group not in self._made:
+            self._made[group] = generator(*self.seed, self.groups[group])
+        return self._made[group]
+
+
+def _mixed(words: Integers) -> Integers:
+    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words = (words ^ (words >> np.uint64(shift))) * np.uint64(factor)
+    return words ^ (words >> np.uint64(31))
+
+
 def _drawn(draw: Callable[..., T], seed: tuple[int, ...], sizes: tuple[int, ...], *options: Any) -> T:
     return draw(generator(*seed, *sizes), *sizes, *options)
 
@@ -72,12 +99,20 @@ class Seeds:
     def of_groups(self, positions: Integers) -> "Seeds":
         return replace(self, groups=tuple(self.groups[each] for each in positions.tolist()))
 
-    def generators(self, stream: Stream) -> list[np.random.Generator]:
-        return [generator(*self.shared, stream, group) for group in self.groups]
+    def generators(self, stream: Stream) -> Generators:
+        return _LazyGenerators((*self.shared, stream), self.groups)
 
     def generator(self, stream: Stream) -> np.random.Generator:
         require_one_group(len(self.groups))
         return self.generators(stream)[0]
+
+    def shuffles(self, lengths: Integers) -> Integers:
+        """For each group, a row that starts with a random order of its places. The rest of the row is padding."""
+        places = np.arange(lengths.max(), dtype=np.uint64)
+        starts = _mixed(np.array(self.groups, np.uint64) ^ _Hashed(self.shared).generate_state(1, np.uint64))
+        keys = _mixed(np.add.outer(starts, places * np.uint64(0x9E3779B97F4A7C15)))
+        keys[places >= lengths[:, None]] = np.iinfo(np.uint64).max
+        return keys.argsort(axis=-1)
 
     def common(self, draw: Callable[..., T], sizes: tuple[int, ...], *options: Any) -> T:
         """`draw(generator, *sizes, *options)`, which is the same for every group that asks with these sizes."""

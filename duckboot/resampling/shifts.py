@@ -14,7 +14,7 @@ from scipy import fft
 
 from duckboot.support.arrays import Floats, Integers
 
-_BATCH = 1 << 16  # values in flight: few enough for the processor's cache
+_BATCH = 1 << 17  # values in flight: few enough for the processor's cache
 # Up to so many cells a matrix product is faster than the transform, and than one that has to be padded.
 _SHORT, _SHORT_IF_PADDED = 56, 110
 

@@ -71,11 +71,9 @@ class PoissonShifts:
     order: Integers  # which of those each resample is
     sizes: Floats
 
-    def sums(self, centred: Floats, means: Floats) -> Floats:
-        sums = self.shifts.sums(centred).take(self.order, axis=1)
-        sums += means
-        sums *= self.sizes
-        return sums
+    def sums(self, centred: Floats) -> Floats:
+        """For each unit drawn."""
+        return self.shifts.sums(centred).take(self.order, axis=1)
 
 
 def poisson_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> PoissonShifts:

@@ -24,3 +24,8 @@ def spans(lengths: Iterable[int]) -> list[slice]:
 def sums_by(places: Integers, values: Floats, length: int) -> Floats:
     """The sum of the values at each place, from 0 up to the length."""
     return np.bincount(places, values, length).astype(float, copy=False)
+
+
+def count_true(mask: NDArray[np.bool_]) -> Integers:
+    """In each row. `np.count_nonzero` along an axis takes several times as long."""
+    return np.bitwise_count(np.packbits(mask, axis=-1)).sum(axis=-1, dtype=int)
