@@ -16,10 +16,12 @@ from duckboot.inference.estimates import Estimates
 from duckboot.inference.flags import Note
 from duckboot.inference.summary import MetricSummary
 from duckboot.resampling import bootstrap
-from duckboot.resampling.bootstrap import Bootstrap
+from duckboot.resampling.bootstrap import Bootstrap, Progress
 from duckboot.resampling.means import of_mean
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
+
+_MANY_RESAMPLES = 100_000
 
 
 @dataclass
@@ -104,7 +106,7 @@ class Resampled:
             progress(1)
         elif self.scheme == "wild":
             part.bootstraps[self.studentize] = bootstrap.wild(part.linearisation, count, progress)
-        elif self._is_plain_mean(part) and (found := of_mean(part.linearisation, count, self.studentize, progress)):
+        elif found := self._of_plain_mean(part, progress):
             part.bootstraps[self.studentize] = found
         elif self.studentize:
             part.bootstraps[True] = bootstrap.studentized(part.linearisation, count, progress)
@@ -112,16 +114,21 @@ class Resampled:
             part.bootstraps[False] = Bootstrap(part.linearisation, bootstrap.replicates(part.design, count, progress))
         return part.bootstraps[self.studentize]
 
-    def _is_plain_mean(self, part: Part) -> bool:
-        """Whether the shortcut may serve. It leaves a last digit of noise, so not where the replicates are shown."""
+    def _of_plain_mean(self, part: Part, progress: Progress) -> Bootstrap | None:
+        """By the shortcut, if it serves."""
         spec, design, metric = self.job.spec, part.design, self.arms[0].metric
-        if not spec.by or spec.method != "auto" or spec.exact or spec.time or spec.future or spec.strata:
-            return False
+        if spec.method != "auto" or spec.exact or spec.time or spec.future or spec.strata:
+            return None
         if metric.family != "mean" or not metric.expression.plain or (self.studentize and self.arms[1:]):
-            return False
+            return None
         member, schemes = design.members[0], [each.scheme for each in design.strata]
-        alone = len(design.members) == 1 and member.places is None and member.sizes is None
-        return alone and schemes == ["poisson" if member.is_total else "multinomial"] and self.scheme == schemes[0]
+        if design.members[1:] or member.places is not None or member.sizes is not None:
+            return None
+        if not schemes == [self.scheme] == ["poisson" if member.is_total else "multinomial"]:
+            return None
+        # Single precision shows in the replicates' last digits, so it is kept for where the work is large.
+        single = bool(spec.by) or spec.resamples > _MANY_RESAMPLES
+        return of_mean(part.linearisation, spec.resamples, self.studentize, single, progress)
 
 
 def rows_of(arms: list[Arm], value: int) -> list[int]:

@@ -32,7 +32,7 @@ U = TypeVar("U")
 
 KEPT = 4_000_000  # replicates, or values in cells, that a run holds on to unasked
 _WAITING = 1 << 22  # values in the cells of whole groups that wait, so that those of one size can go together
-_BATCH_GROUPS, _BATCH_CELLS = 64, 1 << 16
+_BATCH_GROUPS, _BATCH_CELLS = 128, 1 << 16
 
 logger = logging.getLogger("duckboot")
 

@@ -195,9 +195,7 @@ class _Draws:
         n = size[:, None]
         columns = np.array([residuals * (-arm.sign / n), residuals**2 / (n * (n - 1))])
         for count in batches(self.count, 2):
-            mean, variance = (
-                sampler.single_sums(columns, count) if self.single else sampler.sums(columns, count, None)[0]
-            )
+            mean, variance = sampler.plain_sums(columns, count, self.single)
             squared = mean**2
             squared *= (1 / (n - 1)).astype(squared.dtype)
             variance -= squared

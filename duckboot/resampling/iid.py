@@ -68,10 +68,10 @@ class IidSampler:
 
     def sums(self, columns: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
         if axes is None:
-            return self._sums(columns, count), None
+            return self.plain_sums(columns, count), None
         axes = axes * np.sqrt(self._unbiasing)
         squares = products(combined(axes, self.deviations(columns)))
-        both = self._sums(np.concatenate([columns, squares]), count)
+        both = self.plain_sums(np.concatenate([columns, squares]), count)
         sums, scatter = both[: len(columns)], both[len(columns) :]
         if self.scheme != "poisson":
             # Each resample's spread is about its own mean.
@@ -81,10 +81,6 @@ class IidSampler:
             scatter -= products(moves)
         return sums, scatter
 
-    def single_sums(self, columns: Floats, count: int) -> Floats:
-        """The sums in single precision."""
-        return self._sums(columns, count, np.float32)
-
     @property
     def _unbiasing(self) -> Floats | float:
         return 1 if self.scheme == "poisson" else self.sizes / np.maximum(self.sizes - 1, 1)
@@ -92,8 +88,9 @@ class IidSampler:
     def _means(self, columns: Floats) -> Floats:
         return (np.vecdot(columns, self.frequencies) / self.units)[..., None]
 
-    def _sums(self, columns: Floats, count: int, kind: type[np.floating] = np.float64) -> Floats:
-        sums = np.empty((len(columns), len(self.units), count), kind)
+    def plain_sums(self, columns: Floats, count: int, single: bool = False) -> Floats:
+        """Without their covariance and, if asked, in `single` precision."""
+        sums = np.empty((len(columns), len(self.units), count), np.float32 if single else float)
         afresh = self._is_quicker_afresh(count) | self.exact
         for group in np.flatnonzero(afresh).tolist():
             sums[:, group] = self._fresh_sums(columns[:, group], group, count)

@@ -1,9 +1,9 @@
-"""A shortcut for a mean, a ratio or a total, in many groups: its resamples follow from two numbers for each unit.
+"""A shortcut for a mean, a ratio or a total: its resamples follow from two numbers for each unit.
 
 Let u be a unit's influence, and w its share of the denominator. With U and W their weighted sums, a resample moves the
 estimate by d = U / W, and its own variance is that of the sum of u − d × w, over W². Both are scaled to about 1, so
-single precision serves, at twice the speed. Where a resample would be left with next to no spread or denominator, it
-does not, and the general route is taken.
+single precision can serve, at twice the speed. Where a resample would be left with next to no spread or denominator,
+the general route is taken.
 """
 
 import numpy as np
@@ -21,7 +21,9 @@ SINGLE_FLOOR = 1e-4  # of a variance or denominator that is about 1: below it, s
 _UNLIKE = 12  # units that differ from the commonest value, and that have a denominator, for a resample to draw some
 
 
-def of_mean(linearisation: Linearisation, count: int, studentize: bool, progress: Progress) -> Bootstrap | None:
+def of_mean(
+    linearisation: Linearisation, count: int, studentize: bool, single: bool, progress: Progress
+) -> Bootstrap | None:
     """For one arm's single value, made by arithmetic from sums. None if that is no ratio of two, or is too rough."""
     design = linearisation.design
     [member], [stratum], frequencies = design.members, design.strata, design.frequencies
@@ -47,12 +49,12 @@ def of_mean(linearisation: Linearisation, count: int, studentize: bool, progress
     sampler = IidSampler.seeded(frequencies, stratum.scheme, seeds, Stream.RESAMPLES, False, None)
     moves, pivots, lowest = [], [], np.ones(len(n))
     for batch in batches(count, len(columns)):
-        sums = sampler.single_sums(np.array(columns), batch)
+        sums = sampler.plain_sums(np.array(columns), batch, single)
         moves.append(sums[0] if is_affine else sums[0] / sums[1])
         if not is_affine:
             lowest = np.minimum(lowest, sums[1].min(axis=-1))
         if studentize:
-            variance = _variance(sums, moves[-1], is_affine, (unbiasing - 1).astype(np.float32))
+            variance = _variance(sums, moves[-1], is_affine, (unbiasing - 1).astype(sums.dtype))
             lowest = np.minimum(lowest, variance.min(axis=-1))
             pivots.append(np.divide(sums[0], np.sqrt(variance, out=variance), out=variance))
         progress(batch / count)

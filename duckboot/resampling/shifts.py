@@ -17,6 +17,7 @@ from duckboot.support.arrays import Floats, Integers
 _BATCH = 1 << 17  # values in flight: few enough for the processor's cache
 # Up to so many cells a matrix product is faster than the transform, and than one that has to be padded.
 _SHORT, _SHORT_IF_PADDED = 56, 110
+_SMOOTH = 2**24 * 3**15 * 5**10 * 7**4 * 11**2 * 13**2 * 17 * 19 * 23
 
 
 class Shifts:
@@ -30,17 +31,15 @@ class Shifts:
         self.count, self.length = count, weights.shape[1]
         self.draws, self.shifts = draws_and_shifts(self.length, count)
         # A length that transforms slowly is padded, with the start of each draw repeated to close the circle.
-        repeated = 0 if fft.next_fast_len(self.length) == self.length else self.shifts - 1
+        repeated = 0 if _transforms_quickly(self.length) else self.shifts - 1
         self.by_product = self.length <= (_SHORT_IF_PADDED if repeated else _SHORT) * (1 + single / 3)
         if self.by_product:
             self._weights = weights.astype(kind, copy=False)
             self._turns = (np.arange(self.length)[:, None] - np.arange(self.shifts)) % self.length
             return
         self._padded = fft.next_fast_len(self.length + repeated, real=True) if repeated else self.length
-        circles = np.zeros((self.draws, self._padded), kind)
-        circles[:, : self.length] = weights
-        circles[:, self.length : self.length + repeated] = weights[:, :repeated]
-        self._spectra = np.fft.rfft(circles)
+        circles = weights.astype(kind, copy=False)
+        self._spectra = np.fft.rfft(np.hstack([circles, circles[:, :repeated]]) if repeated else circles, self._padded)
 
     def sums(self, columns: Floats) -> Floats:
         """Each column's weighted sum in each resample.
@@ -84,19 +83,25 @@ def with_spares(draws: int, length: int, count: int) -> Integers:
     return np.arange(draws + spares) % draws
 
 
-def balanced(weights: Any, squares: Floats | float, draws: int) -> list[int]:
-    """Picks each draw or its spare, so that the squared weights add up to nearly what is expected: `squares` each.
+def balanced(weights: Any, squares: Floats | float, draws: int) -> Integers:
+    """The draws to swap for their spares, so that the squared weights add up to nearly the expected `squares` each.
 
     Either of a pair is as likely to be picked. Dropping the most extreme draws would thin the tails.
     """
-    picked = list(range(draws))
-    if len(weights) > draws:
-        excess = (np.einsum("ij,ij->i", weights, weights) - squares).tolist()
-        spares = len(excess) - draws
-        total = sum(excess[spares:draws]) + (sum(excess[:spares]) + sum(excess[draws:])) / 2
-        for first in sorted(range(spares), key=lambda first: -abs(excess[first] - excess[draws + first])):
-            change = (excess[draws + first] - excess[first]) / 2
-            if swaps := total * change < 0:
-                picked[first] += draws
-            total += change if swaps else -change
-    return picked
+    spares, swapped = len(weights) - draws, []
+    if spares:
+        excess = np.vecdot(weights, weights).astype(float) - squares
+        changes = (excess[draws:] - excess[:spares]) / 2
+        total, order = float(excess[:draws].sum() + changes.sum()), np.argsort(-abs(changes), kind="stable")
+        for first, change in zip(order.tolist(), changes[order].tolist(), strict=True):
+            if total * change < 0:
+                swapped.append(first)
+                total += change
+            else:
+                total -= change
+    return np.array(swapped, int)
+
+
+def _transforms_quickly(length: int) -> bool:
+    """With a larger prime factor, a transform takes longer than one of twice the length."""
+    return math.gcd(length, _SMOOTH) == length

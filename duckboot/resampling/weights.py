@@ -21,10 +21,13 @@ def fresh_weights(frequencies: Floats, scheme: str, rng: np.random.Generator, si
         gammas = rng.standard_gamma(frequencies, (count, cells))
         return gammas * (size / gammas.sum(axis=1, keepdims=True))
     if counts_by_cell(cells, units, size):
-        if cells == 2:
-            firsts = _binomials(rng, size, float(frequencies[0]) / units, count)
-            return np.array([firsts, size - firsts]).T
-        return rng.multinomial(size, frequencies / units, count)
+        if cells == 1:
+            return np.full((count, 1), size)
+        firsts = _binomials(rng, size, float(frequencies[0]) / units, count)
+        others = (
+            size - firsts if cells == 2 else rng.multinomial(size - firsts, frequencies[1:] / frequencies[1:].sum())
+        )
+        return np.column_stack([firsts, others])
     picks = rng.integers(units, size=(count, size))
     if cells < units:
         picks = np.repeat(np.arange(cells), frequencies.astype(int))[picks]
@@ -60,7 +63,10 @@ def _balanced_shifts(
 ) -> Shifts:
     draws, _ = draws_and_shifts(length, count)
     drawn = fresh_weights(np.ones(length), scheme, rng, size, len(with_spares(draws, length, count)))
-    return Shifts(drawn[balanced(drawn, squares, draws)], count, single)
+    drawn = drawn.astype(np.float32 if single else float)
+    swapped = balanced(drawn, squares, draws)
+    drawn[swapped] = drawn[draws + swapped]
+    return Shifts(drawn[:draws], count, single)
 
 
 @dataclass(frozen=True)
@@ -85,8 +91,9 @@ def poisson_shifts(rng: np.random.Generator, length: int, size: int, count: int,
     totals = np.maximum(middles * (length / size), 1).round().astype(int)
     picks = np.repeat(np.arange(len(totals)) * length, totals) + rng.integers(length, size=totals.sum())
     drawn = np.bincount(picks, minlength=len(totals) * length).reshape(-1, length)
-    kept = balanced(drawn, _squares(totals, length), draws)
-    weights = drawn[kept] / totals[kept][:, None] * (length / size)
+    kept = np.arange(draws)
+    kept[balanced(drawn, _squares(totals, length), draws)] += draws
+    weights = drawn[kept] * (length / size / totals[kept][:, None])
     return PoissonShifts(Shifts(weights, count, single), order, sizes[order].astype(np.float32 if single else float))
 
 
