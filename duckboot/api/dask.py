@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -145,15 +146,27 @@ def _merged(request: Request, tables: list[pa.Table]) -> pa.Table:
 
 @contextmanager
 def _database(request: Request, reading: str) -> Iterator[duckdb.DuckDBPyConnection]:
-    """One thread, since Dask already runs a task on each core."""
+    """A cursor for one task. Its macros and frames are temporary, and go with it."""
     try:
-        with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:
+        with _shared(tuple(request.settings.items())).cursor() as connection:
             for name, value in request.settings.items():
                 connection.execute(f"SET {name} = {literal(value)}")
             request.macros.create(connection)
             yield connection
     except duckdb.Error as error:
         raise DuckbootError(f"In {reading!r}: {explained(error)}") from None
+
+
+@lru_cache(maxsize=4)
+def _shared(settings: tuple[tuple[str, str], ...]) -> duckdb.DuckDBPyConnection:
+    """A worker's database, which takes longer to open than a small file takes to reduce.
+
+    Some `settings` hold for a whole database, so only tasks that agree on them share one.
+    It has one thread, since Dask already runs a task on each core, and it keeps no file in memory between tasks.
+    """
+    return duckdb.connect(
+        config={"threads": 1, "autoinstall_known_extensions": False, "enable_external_file_cache": False}
+    )
 
 
 def _sources(source: Any, reading: Reading, connection: duckdb.DuckDBPyConnection) -> dict[str, Source]:
