@@ -57,11 +57,12 @@ def test_a_second_build_adds_days_and_agrees_with_the_rows(project):
         readout = connection.sql("FROM readout").to_arrow_table().to_pylist()
         metrics = ["avg(revenue)", "sum(revenue) / count(DISTINCT user_id)"]
         options = {"unit": "user_id", "variant": "arm", "assignments": "assignments"}
+        options |= {"event_time": "day", "sequential": "28 days"}
         raw = duckboot.compare("events", metrics, connection=connection, **options)
     for row, other in zip(readout, raw, strict=True):
         assert row["difference"] == pytest.approx(other.difference, rel=1e-9)
         assert row["difference_low"] == pytest.approx(other.difference_low, abs=0.2 * other.std_error)
-    assert readout[0]["verdict"] == "higher"
+    assert (readout[0]["verdict"], readout[0]["decision"]) == ("better", "ship")
 
 
 def test_lost_users_fail_the_test_and_a_view_is_told_to_be_a_table(project):

@@ -21,6 +21,7 @@ VERBS = {
     "sketch": (keywords.SketchOptions, {name: declared(Spec)[name] for name in OPTIONS}),
 }
 TYPES = {"text": "str", "label": "Label", "names": "Names", "integer": "int", "number": "float", "switch": "bool"}
+TYPES |= {"length": "Length", "window": "Mapping[Any, Length] | Length", "moment": "str | date"}
 
 
 def annotation(option):

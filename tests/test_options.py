@@ -49,6 +49,7 @@ VALUES = {
     "margins": {"middle": 0.9},
     "heterogeneity": True,
 }
+OF_LOGS = ("exposed_at", "event_time", "metric_window", "pre_period", "as_of", "sequential", "history")
 NEEDS = {"block_length": "time", "assignments": "unit", "heterogeneity": "by", "margins": "goals"}
 
 
@@ -85,8 +86,11 @@ def checked(result):
 
 
 def test_every_option_is_tried():
-    """`independent` counts only where an id's rows are alike, so test_repeated_ids.py tries it."""
-    assert set(VALUES) == set(declared(Spec)) - {"variant", "independent"}
+    """`independent` counts only where an id's rows are alike, so test_repeated_ids.py tries it.
+
+    The options for logs need times, which test_logs.py and test_sequential.py have.
+    """
+    assert set(VALUES) == set(declared(Spec)) - {"variant", "independent", *OF_LOGS}
 
 
 @pytest.mark.parametrize("verb", ["ci", "compare"])
@@ -113,8 +117,8 @@ def test_each_pair_of_options_counts_or_is_refused(verb, table):
         for one, other in itertools.permutations(names, 2)
         if NEEDS.get(other) != one and outcome(one, other) is not None and outcome(one, other) == outcome(other)
     ]
-    # One p-value needs no correction, and a split that fails leaves no verdict for a goal to word.
-    assert set(ignored) <= {("correction", "primary"), ("goals", "split")}, ignored
+    # One p-value needs no correction.
+    assert set(ignored) <= {("correction", "primary")}, ignored
 
 
 def random_metric(pick, depth=0):

@@ -1,6 +1,7 @@
 """Planning, against the textbook formulas and against simulated experiments."""
 
 import json
+import math
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from click.testing import CliRunner
+from logs import simulated
 from scipy import stats
 
 import duckboot
@@ -185,3 +187,23 @@ def test_the_options_load_no_heavy_library():
     program = "import sys, duckboot.frontends.commands.power\n"
     program += "sys.exit(bool({'numpy', 'duckdb', 'pyarrow'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_plan_from_logs_sees_the_units_of_compare_and_answers_in_days():
+    events, exposures = simulated(4, users=1500)
+    metrics = ["avg(sum(amount)) AS revenue", "avg(count(*)) AS visits"]
+    logs = {"assignments": exposures, "unit": "user_id", "variant": "arm", "exposed_at": "seen_at", "event_time": "at"}
+    logs |= {"where": "experiment = 'checkout'", "pre_period": "10 days", "resamples": 1000}
+    logs |= {"metric_window": {"revenue": "7 days", "visits": "2 days"}}
+    asked = {"lift": 0.1, "units_per_day": 100, "margins": {"visits": 0.05}}
+    fixed = duckboot.power(events, metrics, splits=4, **logs, **asked)
+    for plan, row, wait, lift in zip(
+        fixed, duckboot.compare(events, metrics, **logs), (7, 2), (0.1, -0.05), strict=True
+    ):
+        assert plan.past_units == row.variant_units + row.control_units and plan.splits == 4
+        assert plan.lift == lift and plan.days == math.ceil(plan.units / 100) + wait
+        needed = plan.past_units * (2.8 * row.std_error / (lift * plan.baseline)) ** 2
+        assert plan.units == pytest.approx(needed, rel=0.15)
+    watched = duckboot.power(events, metrics, splits=0, sequential="28 days", **logs, **asked)
+    assert all(1.02 < daily.units / once.units < 1.12 for daily, once in zip(watched, fixed, strict=True))
+    assert f"sequential of {watched[0].days} days" in watched[0].note

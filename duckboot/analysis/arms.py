@@ -1,5 +1,6 @@
 """One arm's data for one metric, in a batch of groups: what it holds, and what stands in the way of an interval."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,16 @@ from duckboot.support.caching import cached_property
 def used(job: Job, metric: Metric, sample: Sample) -> Sample:
     """The cells to resample. Those that the metric leaves out still count where the number of units matters."""
     spec = job.spec
-    if spec.time or spec.future or spec.covariates or (spec.strata and not spec.variant) or metric.grows(job.evaluator):
+    if metric.eligible:
+        sample = replace(sample, cells=replace(sample.cells, sizes=sample.cells.numbers[metric.eligible]))
+        sample = sample.where(sample.sizes > 0)
+    if (
+        spec.time
+        or spec.future
+        or metric.covariates
+        or (spec.strata and not spec.variant)
+        or metric.grows(job.evaluator)
+    ):
         return sample
     counts = sample.numbers(metric.units)
     return sample if counts.all() else sample.where(counts > 0)
@@ -31,7 +41,9 @@ def in_order(job: Job, sample: Sample, metrics: list[Metric], keyed: bool) -> Sa
     columns = [name for metric in metrics for name in metric.columns]
     if job.plan.mass and job.plan.mass in sample.cells.numbers:
         columns.append(job.plan.mass)
-    return arranged(sample, list(dict.fromkeys(columns)), keyed or bool(job.spec.time), bool(job.spec.unit))
+    spec = job.spec
+    keyed = keyed or bool(spec.time or (spec.sequential and spec.clusters))
+    return arranged(sample, list(dict.fromkeys(columns)), keyed, bool(spec.unit))
 
 
 class Arm:
@@ -51,11 +63,12 @@ class Arm:
         self.seeds = seeds.named(self.label)
         self.rows, self.units = sample.total(metric.rows).round(), sample.total(metric.units).round()
         # With no row to use, SQL still has an answer, such as a count of 0.
-        self.sample = in_order(job, sample if sample.length else whole, [metric, *job.plan.covariates], keyed)
+        self.sample = in_order(job, sample if sample.length else whole, [metric, *metric.covariates], keyed)
         self.statistic = job.statistic(metric, self.sample, self.seeds, names)
-        self.covariates = [job.statistic(each, self.sample, self.seeds) for each in job.plan.covariates]
+        self.covariates = [job.statistic(each, self.sample, self.seeds) for each in metric.covariates]
         self.parts: dict[str, Any] = {}  # by scheme, its own design and resamples, for a control to use again
-        if self.statistic.is_total:
+        self.waits = bool(metric.eligible) and not sample.length  # for any unit's window to close
+        if self.statistic.is_total and not self.waits:
             self.units = self.sample.units
 
     @property
@@ -65,6 +78,8 @@ class Arm:
     @cached_property
     def obstacle(self) -> Note | None:
         """Why there can be no interval, if there cannot."""
+        if self.waits:
+            return "no_data", "No unit's window has closed yet."
         return self._of_values() or self._of_design()
 
     def _of_values(self) -> Note | None:

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from duckboot.analysis import balance, periods
+from duckboot.analysis import balance, looks, periods
 from duckboot.analysis.answers import Answers, first_columns
 from duckboot.analysis.arms import Arm
-from duckboot.analysis.job import Answer
+from duckboot.analysis.circle import on_the_circle
+from duckboot.analysis.job import Answer, Outlook
 from duckboot.analysis.permutations import permutation_tails
 from duckboot.analysis.resampled import Resampled, adjusts, rows_of
 from duckboot.inference import auto, effects
-from duckboot.inference.curves import opened, p_value
+from duckboot.inference.curves import Curve, opened, p_value
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.flags import noted
@@ -59,11 +60,13 @@ class Comparisons:
             answers.each[0].simulated = not complete
             if not self.recurring and balance.spreads_differ(self.arms, run.alone(output)):
                 answers.mark([noted("unequal_spreads")])
-        if spec.covariates and adjusts(self.arms[0], output):
+        if self.metric.covariates and adjusts(self.arms[0], output):
             self._note_adjustment(answers, run, output)
-        elif spec.covariates:
+        elif self.metric.covariates:
             remark = "A slope is not adjusted for covariates. To allow for them, add them to ols as predictors."
             answers.mark([(None, remark)])
+        elif spec.pre_period:
+            answers.mark([(None, "This metric has no number for each unit, so pre_period does not adjust it.")])
         if self.arms[0].statistic.is_total and run.scheme != "poisson" and not self.recurring:
             self._note_lengths(answers, run)
         return True
@@ -77,7 +80,7 @@ class Comparisons:
 
     @property
     def _estimates(self) -> Floats:
-        return np.array([arm.statistic.estimate for arm in self.arms])
+        return np.array([arm.statistic.estimate * (np.nan if arm.waits else 1) for arm in self.arms])
 
     @cached_property
     def _permuted(self) -> tuple[Floats, bool]:
@@ -90,18 +93,19 @@ class Comparisons:
         if spec.scheme == "bayesian":
             both = effects.with_prior(both, summaries)
         d = both.contrast(1, -1)
-        if spec.covariates:
+        if self.metric.covariates:
             _set_estimates(answers, both.estimate)
         answers.keep(both.replicates)
         if not answers.usable(d, spec.tail):
             return False
-        if spec.method == "auto":
-            effect = auto.effect(both, d, summaries, independent and summaries[0].scheme == "multinomial", spec.tail)
-            curve, bounds, lift = effect.curve, effect.bounds, effect.lift
-            answers.set(method=effect.method)
-        else:
-            curve = answers.named_curve(d, spec.method)
-            bounds, lift = curve.bounds(spec.tail), self._named_lift(answers, both)
+        curve, bounds, lift = self._interval(answers, both, d, summaries, independent, spec.tail)
+        if spec.sequential:
+            _, *far = self._interval(answers, both, d, summaries, independent, looks.far_tail(spec))
+            replicates = on_the_circle(d, bool(spec.strata)) if spec.clusters else [None] * len(answers.each)
+            errors = d.corrected_error if self.metric.smooth and not spec.clusters else d.estimate * np.nan
+            columns = [*(each.T.tolist() for each in far), replicates, errors.tolist()]
+            for answer, *parts in zip(answers.each, *columns, strict=True):
+                answer.outlook = Outlook(*parts)
         for answer in answers.each:
             answer.simulated = curve.simulated and not d.constant
         bounded = np.isfinite(bounds).all(axis=0)
@@ -116,6 +120,23 @@ class Comparisons:
             answers.set(prob_greater=_chance_above_zero(d))
         return True
 
+    def _interval(
+        self,
+        answers: Answers[Comparison],
+        both: Estimates,
+        d: Distribution,
+        summaries: list[MetricSummary],
+        independent: bool,
+        tail: float,
+    ) -> tuple[Curve, Floats, Floats]:
+        """The difference's curve, its bounds and those of the lift."""
+        if self.spec.method != "auto":
+            curve = answers.named_curve(d, self.spec.method)
+            return curve, curve.bounds(tail), self._named_lift(answers, both, tail)
+        effect = auto.effect(both, d, summaries, independent and summaries[0].scheme == "multinomial", tail)
+        answers.set(method=effect.method)
+        return effect.curve, effect.bounds, effect.lift
+
     def _add_lift(self, answers: Answers[Comparison], lift: Floats, bounds: Floats, bounded: ArrayLike) -> None:
         exists = np.isfinite(lift) & ~np.isnan(bounds).any(axis=0)
         if self.spec.scheme == "bayesian":
@@ -125,16 +146,16 @@ class Comparisons:
         open_ended = exists & np.asarray(bounded) & ~np.isfinite(bounds).all(axis=0)
         answers.mark([noted("zero_control", state="may be", missing="bound")], open_ended)
 
-    def _named_lift(self, answers: Answers[Comparison], both: Estimates) -> Floats:
+    def _named_lift(self, answers: Answers[Comparison], both: Estimates, tail: float) -> Floats:
         d = effects.lift_distribution(both)
         if not agreed(np.isfinite(d.estimate)) or not answers.usable(d, self.spec.tail):
             return np.full((2, len(d.estimate)), np.nan)
-        return answers.named_curve(d, answers.each[0].row.method or "").bounds(self.spec.tail)
+        return answers.named_curve(d, answers.each[0].row.method or "").bounds(tail)
 
     def _note_adjustment(self, answers: Answers[Comparison], run: Resampled, output: int) -> None:
         before, names = (
             run.estimates.taken(rows_of(self.arms, output)).contrast(1, -1).spread.tolist(),
-            listing(self.spec.covariates, 5),
+            listing((each.name for each in self.metric.covariates[::2]), 5),
         )
         for answer, checks, error in zip(answers.each, balance.of_covariates(run), before, strict=True):
             saved = round(1 - (answer.row.std_error or 0) / error, 2) if error > 0 else 0

@@ -37,7 +37,7 @@ def analyse(job: Job, cells: Cells, keep: bool = False) -> dict[int, Group]:
 
 def _groups_at_once(job: Job, metric: Metric) -> int:
     """A resample's standard error takes the sums' products too."""
-    sums = len(metric.columns) + 2 * len(job.plan.covariates)
+    sums = len(metric.columns) + 2 * len(metric.covariates)
     return max(_IN_FLIGHT // (job.spec.resamples * (1 + sums * (sums + 3) // 2)), 1)
 
 

@@ -1,6 +1,6 @@
 """What every step of an analysis shares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
@@ -57,6 +57,16 @@ class Balance:
     degrees_of_freedom: float
 
 
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """What a look's row needs, besides its own figures, in order to allow for the other looks."""
+
+    difference: Sequence[float]  # its bounds at a far tail
+    lift: Sequence[float]
+    replicates: Floats | None  # of the difference, drawn jointly with the other looks'; None if rows are the units
+    error: float  # its standard error, free of Monte Carlo noise; NaN where only resamples give one
+
+
 @dataclass(slots=True)
 class Answer(Generic[R]):
     """A result row, with what the readout still needs of it."""
@@ -70,6 +80,8 @@ class Answer(Generic[R]):
     replicates: Floats | None = None  # from its own draws, a row for the estimate or for each arm's
     simulated: bool = True  # whether its p-value has Monte Carlo noise
     balance: Sequence[Balance] = ()
+    outlook: Outlook | None = None
+    direction: float = 0  # of the difference at the look that gave its sequential p-value
 
 
 @dataclass
@@ -80,3 +92,13 @@ class Group:
     estimated_from: int = 0  # the number of buckets, where `units` are a sketch's estimates
     periods: bool = False  # whether the arms are stretches of time
     rows: dict[str, int] | None = None  # of each arm, where the units are periods that the arms share
+    look: int = 0  # the day of a sequential test, from 1
+    series: int = 0  # what it shares with the same group at the other looks
+
+
+def by_look(groups: Mapping[int, Group]) -> dict[int, dict[int, Group]]:
+    """Each look's groups, day by day. A test that is not sequential has the one look 0."""
+    looks: dict[int, dict[int, Group]] = {}
+    for number, group in groups.items():
+        looks.setdefault(group.look, {})[number] = group
+    return dict(sorted(looks.items()))

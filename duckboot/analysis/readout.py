@@ -1,46 +1,64 @@
-"""The step that sees every group: missing arms, the checks of validity, the correction and the verdicts."""
+"""The step that sees every group: missing arms, and the checks of validity."""
 
 from duckboot.analysis import labels, validity
 from duckboot.analysis.answers import first_columns
 from duckboot.analysis.designs import scheme_for
-from duckboot.analysis.job import Answer, Group, Job
-from duckboot.analysis.verdicts import decide
+from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.inference.flags import noted
 from duckboot.request.errors import DuckbootError, counted, listing
+from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
 
 
-def read_out(job: Job, groups: dict[int, Group], arm_units: dict[str, int] | None) -> None:
-    """Completes the rows in place. `arm_units` is each arm's size, where units recur among the groups."""
+def read_out(job: Job, groups: dict[int, Group], arm_units: dict[int, dict[str, int]]) -> None:
+    """Adds to the rows in place. `arm_units` has each arm's size at each look, where units recur among the groups."""
     spec = job.spec
     if not any(group.answers or group.units or group.unlabelled for group in groups.values()):
         cause = f"No rows meet where {spec.where!r}. Loosen the filter." if spec.where else "The source has no rows."
         raise DuckbootError(cause)
     if spec.verb == "compare":
-        distinct = [groups[0]] if spec.heterogeneity else list(groups.values())
-        names = labels.in_order({name for group in distinct for name in group.units})
-        _complete(job, groups, names)
-        units = arm_units or {name: sum(group.units.get(name, 0) for group in distinct) for name in names}
-        disjoint = not (spec.heterogeneity or spec.time) and sum(units.values()) == sum(
-            sum(group.units.values()) for group in distinct
-        )
-        validity.check(spec, list(groups.values()), {name: units[name] for name in names}, disjoint)
-        answers = [answer for group in groups.values() for answer in group.answers]
-        decide(job, answers)
-        if unlabelled := sum(group.unlabelled for group in distinct):
-            for answer in answers:
-                answer.row.remark(f"Left out: {counted(unlabelled, 'row')} with a NULL {spec.variant!r}.")
-        for answer in groups[0].answers if spec.heterogeneity else ():
-            answer.row.flags.append("overall")
+        control = _control(spec, labels.in_order({name for group in groups.values() for name in group.units}))
+        for look, own in by_look(groups).items():
+            _check_comparisons(job, own, control, arm_units.get(look))
     rows = [answer.row for group in groups.values() for answer in group.answers]
     if job.failures and all("undefined" in row.flags for row in rows):
         error = job.failures[0]
         raise DuckbootError(f"The metric function raised {type(error).__name__}: {error}") from error
 
 
-def _complete(job: Job, groups: dict[int, Group], names: list[str]) -> None:
-    """Checks the labels, and gives a group that lacks an arm its rows all the same."""
+def with_every_metric(job: Job, group: Group) -> None:
+    """Orders the rows of several sources. A comparison gets a row for each metric, even if its source lacks an arm."""
+    if job.spec.verb == "compare":
+        held = {(each.metric, each.row.variant, each.row.control) for each in group.answers}
+        pairs = dict.fromkeys((each.row.variant, each.row.control) for each in group.answers)
+        wanted = [(place, *pair) for place in range(len(job.plan.metrics)) for pair in pairs]
+        group.answers += [_absent(job, group, *each) for each in wanted if each not in held]
+    group.answers.sort(key=lambda each: each.metric)
+
+
+def _check_comparisons(job: Job, groups: dict[int, Group], control: str | None, units: dict[str, int] | None) -> None:
+    """Of one look, which knows only the arms that had units by then."""
     spec = job.spec
+    distinct = [groups[0]] if spec.heterogeneity else list(groups.values())
+    seen = {name for group in distinct for name in group.units}
+    names = labels.in_order(seen if control is None else seen | {control})
+    if len(names) < 2:
+        return
+    _complete(job, groups, names, control)
+    units = units or {name: sum(group.units.get(name, 0) for group in distinct) for name in names}
+    disjoint = not (spec.heterogeneity or spec.time) and sum(units.values()) == sum(
+        sum(group.units.values()) for group in distinct
+    )
+    validity.check(spec, list(groups.values()), {name: units.get(name, 0) for name in names}, disjoint)
+    if unlabelled := sum(group.unlabelled for group in distinct):
+        for answer in (answer for group in groups.values() for answer in group.answers):
+            answer.row.remark(f"Left out: {counted(unlabelled, 'row')} with a NULL {spec.variant!r}.")
+    for answer in groups[0].answers if spec.heterogeneity else ():
+        answer.row.flags.append("overall")
+
+
+def _control(spec: Spec, names: list[str]) -> str | None:
+    """Checks the labels, and finds the control's among them."""
     labels.check(spec, names)
     if len(names) < 2:
         held = f"only {listing(names)}" if names else "only NULL"
@@ -49,8 +67,14 @@ def _complete(job: Job, groups: dict[int, Group], names: list[str]) -> None:
     if spec.against == "control" and control is None:
         problem = f"control {spec.control!r} is not in" if spec.control else "No arm reads 'control' in"
         raise DuckbootError(f"{problem} column {spec.variant!r}. Give one of its labels as control: {listing(names)}.")
+    return control if spec.against == "control" else None
+
+
+def _complete(job: Job, groups: dict[int, Group], names: list[str], control: str | None) -> None:
+    """Gives a group that lacks an arm its rows all the same."""
+    spec = job.spec
     for group in groups.values():
-        if control is not None and spec.against == "control":
+        if control is not None:
             pairs = [(name, control) for name in names if name != control]
         else:
             pairs = [] if group.answers else [(names[-1], names[-2])]

@@ -159,7 +159,7 @@ def _studentizes(job: Job, arms: list[Arm], scheme: str, paired: bool) -> bool:
     if not metric.smooth:
         return False
     if spec.method != "auto":
-        return spec.method == "studentized" or bool(spec.covariates)
+        return spec.method == "studentized" or bool(metric.covariates)
     # Pooled residuals are all that two independent means need.
-    plain = len(arms) == 2 and scheme == "multinomial" and not (paired or spec.strata or spec.covariates)
+    plain = len(arms) == 2 and scheme == "multinomial" and not (paired or spec.strata or metric.covariates)
     return auto.studentizes(metric.family, scheme) and not (plain and metric.family == "mean")

@@ -28,7 +28,12 @@ def check(spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool
         _check_ratios(spec, groups, units, stated)
     if not periods:
         _check_totals(spec, groups, units, randomised)
-    _check_covariates(groups, disjoint, randomised)
+    _check_covariates(groups, disjoint, randomised, UNLIKELY / _looks(spec))
+
+
+def _looks(spec: Spec) -> int:
+    """How often each check is made, which its threshold must allow for."""
+    return spec.planned_days or 1
 
 
 def _raise(row: Comparison, note: tuple[str, str], invalid: bool) -> None:
@@ -50,8 +55,9 @@ def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], stated
         plan, cure = "the planned split", "Find out why units are missing before trusting the result."
     else:
         plan, cure = "an equal split", "Find out why or, if they are meant to differ, give split: the shares, or 'any'."
-    scopes = [(" overall" if spec.by else "", units, groups, UNLIKELY)]
-    scopes += [(" in this group", group.units, [group], UNLIKELY / len(groups)) for group in groups if spec.by]
+    unlikely = UNLIKELY / _looks(spec)
+    scopes = [(" overall" if spec.by else "", units, groups, unlikely)]
+    scopes += [(" in this group", group.units, [group], unlikely / len(groups)) for group in groups if spec.by]
     for scope, sizes, affected, threshold in scopes:
         p = decisions.sample_ratio_p(sizes, shares, buckets)
         if p < threshold:
@@ -77,13 +83,14 @@ def _check_totals(spec: Spec, groups: list[Group], units: dict[str, int], random
                 ((decisions.sample_ratio_p(each, equal, buckets), each) for each in counts), key=itemgetter(0)
             )
             planned = not math.isclose(shares[row.variant], shares[row.control], rel_tol=0.01)
+            p *= _looks(spec)
             if planned or p < _SUSPECT:
                 noun = "rows" if group.rows else "units"
                 note = noted("unequal_totals", variant=sizes[row.variant], control=sizes[row.control], noun=noun)
                 _raise(row, note, randomised and (planned or (p < UNLIKELY and not group.rows)))
 
 
-def _check_covariates(groups: list[Group], disjoint: bool, randomised: bool) -> None:
+def _check_covariates(groups: list[Group], disjoint: bool, randomised: bool, unlikely: float) -> None:
     """Each covariate is tested in each group and, where the groups are independent, over them all."""
     checks: dict[tuple[str, str, str, str, bool], list[tuple[Answer[Comparison], Balance]]] = defaultdict(list)
     for answer in (answer for group in groups for answer in group.answers):
@@ -101,6 +108,6 @@ def _check_covariates(groups: list[Group], disjoint: bool, randomised: bool) -> 
             overall = float(diagnostics.two_sided_p(t, sum(each.degrees_of_freedom for each in segments)))
         for answer, each in found:
             p = min(float(diagnostics.two_sided_p(each.t, each.degrees_of_freedom)), overall)
-            if p < UNLIKELY / count:
+            if p < unlikely / count:
                 what = f"{each.name!r}{', in its share of NULLs,' * each.of_nulls}"
                 _raise(answer.row, noted("covariate_imbalance", name=what, p=max(p, 1e-300)), randomised)

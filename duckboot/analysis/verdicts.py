@@ -1,16 +1,18 @@
-"""From all rows' p-values to their corrected values and verdicts."""
+"""From all rows' p-values to their corrected values, their verdicts and each variant's decision."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from statistics import NormalDist
 from typing import TypeVar
 
 import numpy as np
 
-from duckboot.analysis.job import Answer, Job
+from duckboot.analysis.decisions import decide
+from duckboot.analysis.job import Answer, Group, Job, by_look
+from duckboot.analysis.looks import allow_for_looks
 from duckboot.inference import decisions
 from duckboot.inference.flags import noted
-from duckboot.metrics.plan import check_named
+from duckboot.metrics.plan import by_metric, check_named
 from duckboot.request import limits
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
@@ -18,46 +20,109 @@ from duckboot.results.rows import Comparison
 T = TypeVar("T")
 
 
-def decide(job: Job, answers: list[Answer[Comparison]]) -> None:
-    spec, metrics = job.spec, job.plan.metrics
-    check_named(spec, list(dict.fromkeys([*(each.row.metric for each in answers), *(each.name for each in metrics)])))
+def conclude(job: Job, groups: Mapping[int, Group]) -> None:
+    """Completes the rows of a comparison in place. A look's verdicts rest on no later look."""
+    spec, looks = job.spec, by_look(groups)
+    answers = [answer for group in groups.values() for answer in group.answers]
+    names = [*(each.row.metric for each in answers), *(each.name for each in job.plan.metrics)]
+    check_named(spec, list(dict.fromkeys(names)))
+    for answer in answers:
+        answer.row.metric_role = _role(job, answer)
+    paths = _paths(looks) if spec.sequential else []
+    for path in paths:
+        job.advance(0)
+        allow_for_looks(spec, path)
+    for day, own in looks.items():
+        _judge_together(job, [answer for group in own.values() for answer in group.answers], spec.planned_days - day)
+    for path in paths:
+        _let_stand(answer.row for _, answer in path)
+    for group in groups.values() if spec.goals else ():
+        decide(spec, [answer.row for answer in group.answers], spec.planned_days - group.look)
 
-    def setting(answer: Answer[Comparison], settings: Mapping[str, T] | None) -> T | None:
-        """What is set for a metric holds for each of its outputs, unless one has its own."""
-        return settings.get(answer.row.metric, settings.get(metrics[answer.metric].name)) if settings else None
 
-    tested, primary = [each for each in answers if each.row.p_value is not None], dict.fromkeys(spec.primary, True)
-    family = [
-        each.row for each in tested if not setting(each, spec.margins) and (setting(each, primary) or not primary)
-    ]
-    for row, p in zip(family, decisions.corrected(np.array([r.p_value for r in family]), spec.correction), strict=True):
-        row.p_adjusted = float(p)
-    for answer in (each for each in tested if each.row.verdict != "invalid"):
+def _setting(job: Job, answer: Answer[Comparison], settings: Mapping[str, T] | None) -> T | None:
+    return by_metric(settings, answer.row.metric, job.plan.metrics[answer.metric].name)
+
+
+def _role(job: Job, answer: Answer[Comparison]) -> str:
+    spec = job.spec
+    if _setting(job, answer, spec.margins):
+        return "guardrail"
+    return "primary" if not spec.primary or _setting(job, answer, dict.fromkeys(spec.primary, True)) else "secondary"
+
+
+def _paths(looks: Mapping[int, Mapping[int, Group]]) -> list[list[tuple[int, Answer[Comparison]]]]:
+    """Each comparison's answers, day by day."""
+    paths: dict[tuple[int, str, str, str], list[tuple[int, Answer[Comparison]]]] = {}
+    for day, groups in looks.items():
+        for group in groups.values():
+            for answer in group.answers:
+                row = answer.row
+                paths.setdefault((group.series, row.metric, row.variant, row.control), []).append((day, answer))
+    return list(paths.values())
+
+
+def _let_stand(path: Iterable[Comparison]) -> None:
+    decided = None
+    for row in (each for each in path if each.verdict != "invalid"):
+        if decided is None and row.verdict != "inconclusive":
+            decided = row
+        if decided:
+            row.verdict, row.decided_on = decided.verdict, decided.look
+            row.remark(None if row is decided else f"The verdict stands from {decided.look}.")
+
+
+def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int) -> None:
+    spec = job.spec
+    # A row with no p-value yet may get one at a later look, so it counts towards the correction from the start.
+    family = [each.row for each in answers if each.row.metric_role == "primary"]
+    family = [row for row in family if spec.sequential or row.p_value is not None]
+    p_values = np.array([1.0 if row.p_value is None else row.p_value for row in family])
+    for row, p in zip(family, decisions.corrected(p_values, spec.correction), strict=True):
+        row.p_adjusted = None if row.p_value is None else float(p)
+    for answer in (each for each in answers if each.row.p_value is not None and each.row.verdict != "invalid"):
         # An interval of no width clears any margin. Only a quantile's, from ties, is evidence.
-        blind = (
-            answer.row.std_error == 0
-            and "no_variation" in answer.row.flags
-            and not metrics[answer.metric].quantile_shares
-        )
-        _judge(spec, answer, setting(answer, spec.goals), None if blind else setting(answer, spec.margins), len(family))
+        flat = answer.row.std_error == 0 and "no_variation" in answer.row.flags
+        blind = flat and not job.plan.metrics[answer.metric].quantile_shares
+        margin = None if blind else _setting(job, answer, spec.margins)
+        _judge(spec, answer, _setting(job, answer, spec.goals), margin, len(family), days_left)
 
 
-def _judge(spec: Spec, answer: Answer[Comparison], goal: str | None, margin: float | None, family: int) -> None:
+def _judge(
+    spec: Spec, answer: Answer[Comparison], goal: str | None, margin: float | None, family: int, days_left: int
+) -> None:
     row = answer.row
     assert row.p_value is not None and row.difference is not None
-    alpha, sides = round(1 - spec.level, 15), 2 if spec.alternative == "two-sided" else 1
     p = row.p_value if row.p_adjusted is None else row.p_adjusted
-    direction = {"greater": 1, "less": -1}.get(spec.alternative, row.difference) if p < alpha else 0
-    worst = row.lift_low if goal == "higher" else None if row.lift_high is None else -row.lift_high
+    side = answer.direction or {"greater": 1, "less": -1}.get(spec.alternative, row.difference)
+    direction = side if p < spec.alpha else 0
+    worst, best = _gains(row, goal)
     row.verdict = decisions.verdict(direction, goal, margin is not None and worst is not None and worst > -margin)
-    excludes_zero = (row.difference_low or 0) > 0 or (row.difference_high or 0) < 0
-    if excludes_zero and row.verdict == "inconclusive":
-        cause = f"allowing for the {family:,} comparisons made" if row.p_value < alpha else "by the test"
+    if days_left and row.verdict == "worse" and margin is not None and (best is None or best >= -margin):
+        row.verdict = "inconclusive"
+        row.remark("There is some harm, but it may yet prove to be within the margin.")
+    elif row.verdict == "inconclusive" and ((row.difference_low or 0) > 0 or (row.difference_high or 0) < 0):
+        cause = f"allowing for the {family:,} comparisons made" if row.p_value < spec.alpha else "by the test"
         row.remark(f"The interval leaves out zero, but {cause}, the difference could still be chance.")
-    if not answer.simulated:
-        return
+    if answer.simulated and not spec.sequential:
+        _flag_noise(spec, row, goal, margin, family, bool(direction))
+
+
+def _gains(row: Comparison, goal: str | None) -> tuple[float | None, float | None]:
+    """The least and the most that the lift may gain."""
+    if goal == "higher" or row.lift_low is None or row.lift_high is None:
+        return row.lift_low, row.lift_high
+    return -row.lift_high, -row.lift_low
+
+
+def _flag_noise(spec: Spec, row: Comparison, goal: str | None, margin: float | None, family: int, clear: bool) -> None:
+    """Flags a verdict that more resamples could change."""
+    assert row.p_value is not None
+    alpha, sides = spec.alpha, spec.sides
+    p = row.p_value if row.p_adjusted is None else row.p_adjusted
+    worst = _gains(row, goal)[0]
     rows = family if row.p_adjusted is not None and spec.correction == "holm" else 1
-    if sides * rows / (spec.resamples + 1) >= alpha and not direction:
+    if sides * rows / (spec.resamples + 1) >= alpha and not clear:
         row.flag(
             *noted("too_few_resamples", rows=rows, resamples=spec.resamples, needed=math.ceil(sides * rows / alpha))
         )

@@ -54,6 +54,8 @@ def for_reading(
     """The request and the source with which `ci` or `compare` gets its answer from a cluster's sketch."""
     if spec.sketched:
         raise UsageError("A cluster makes sketches from rows, and these are made already. Leave it out.")
+    if spec.event_time or spec.exposed_at:
+        raise UsageError("On a cluster, sketch the rows first, with their day as by, and then read the sketch.")
     if spec.where and spec.assignments is not None:
         raise UsageError(
             "On a cluster, where cannot be used with assignments. Sketch first, with the filter's columns as by, and "

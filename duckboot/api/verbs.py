@@ -17,13 +17,13 @@ from duckboot.engine.failures import within_memory
 from duckboot.engine.id_screen import with_ids
 from duckboot.engine.runs import Meter, Run
 from duckboot.engine.statement import Statement
-from duckboot.engine.tables import own_replicates, replicates_of
+from duckboot.engine.tables import own_replicates, replicates_of, table_of
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CiOptions, CompareOptions, spelt_out
 from duckboot.request.reading import Reading, reading_among
 from duckboot.request.spec import Spec, build
-from duckboot.results.rows import Comparison, Interval, by_columns
+from duckboot.results.rows import Comparison, Interval, by_columns, naming
 from duckboot.sources import connection_of, kept, opened
 
 Metric = str | Callable[[pa.Table], Any]
@@ -46,7 +46,7 @@ def ci(
     function of an Arrow table, which `executor` may run in parallel. With a Dask `client`, the workers sketch
     the Parquet files. docs/reference.md lists the options.
     """
-    return _Call.of("ci", source, metrics, options, connection, executor, progress, client).result()
+    return Call.of("ci", source, metrics, options, connection, executor, progress, client).result()
 
 
 @spelt_out(Spec)
@@ -61,17 +61,17 @@ def compare(
     **options: Unpack[CompareOptions],
 ) -> Result[Comparison]:
     """Each arm of `variant` against the `control`: difference, lift, p-value and verdict. Otherwise as `ci`."""
-    return _Call.of("compare", source, metrics, options, connection, executor, progress, client).result()
+    return Call.of("compare", source, metrics, options, connection, executor, progress, client).result()
 
 
 @dataclass
-class _Call:
+class Call:
     spec: Spec
     source: Any
     reading: Reading
     connection: duckdb.DuckDBPyConnection | None
-    executor: Executor | None
-    progress: Progress | None
+    executor: Executor | None = None
+    progress: Progress | None = None
 
     @classmethod
     def of(
@@ -84,7 +84,7 @@ class _Call:
         executor: Executor | None,
         progress: Progress | None,
         client: Any,
-    ) -> "_Call":
+    ) -> "Call":
         reading, options = reading_among(options)
         spec = build(verb, metrics, options)
         if executor is not None and not (isinstance(executor, Executor) and any(map(callable, spec.metrics))):
@@ -98,19 +98,22 @@ class _Call:
         return cls(spec, kept(source), reading, connection or connection_of(source), executor, progress)
 
     def result(self) -> Result[Any]:
-        table, statement, run = self._run(returned=False)
-        naming = [*by_columns(self.spec), "metric", *(["variant", "control"] if self.spec.variant else [])]
+        statement, run = self.checked()
+        run.conclude()
 
         def replicates() -> pa.Table:
             """A run too large to keep its cells is repeated for them."""
-            rows, _, whole = (table, statement, run) if run.has_replicates else self._run(returned=True)
+            whole = run
+            if not run.has_replicates:
+                _, whole = self.checked(returned=True)
+                whole.conclude()
             with within_memory():
-                return replicates_of(whole, rows.select(naming))
+                return replicates_of(whole, table_of(whole).select([*by_columns(self.spec), *naming(self.spec)]))
 
-        signed = [answer.row.signed for _, answer in run.answers if isinstance(answer.row, Comparison)]
-        return Result(self.spec, table, statement.sql, replicates, partial(own_replicates, run), signed)
+        return result_of(run, statement.sql, replicates)
 
-    def _run(self, returned: bool) -> tuple[pa.Table, Statement, Run]:
+    def checked(self, returned: bool = False) -> tuple[Statement, Run]:
+        """Runs the request as far as its checks."""
         spec = self.spec
         with connected(self.connection) as connection, ExitStack() as stack:
             run = Run(spec, Meter(), Evaluator(), partial(resources_of, connection), self.executor, returned)
@@ -118,4 +121,10 @@ class _Call:
             sources = [stack.enter_context(opened(each, connection, self.reading)) for each in given]
             assignments = sources[1] if sources[1:] else None
             statement = with_ids(connection, Statement(spec, sources[0], assignments))
-            return executed(connection, statement, run, self.progress), statement, run
+            executed(connection, statement, run, self.progress)
+            return statement, run
+
+
+def result_of(run: Run, sql: Callable[[], str], replicates: Callable[[], pa.Table]) -> Result[Any]:
+    signed = [answer.row.signed for _, answer in run.answers if isinstance(answer.row, Comparison)]
+    return Result(run.job.spec, table_of(run), sql, replicates, partial(own_replicates, run), signed)

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from duckboot.cells.clauses import cte, joined, select, text_of
-from duckboot.cells.population import named
+from duckboot.cells.logs.looks import LAST
+from duckboot.cells.population import named, position
 from duckboot.cells.reduction import LABEL, group_keys
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
@@ -85,8 +86,7 @@ class IdSample:
 
     def inputs(self) -> dict[str, str]:
         """What duckboot_rows must carry for this: SQL over a source row, to its name."""
-        position = self.source.position if self.source.position and not self.spec.where else "row_number() OVER () - 1"
-        inputs = {f"hash(-1 - ({position})::BIGINT)": "_draw"}  # negative, so that it equals no id's hash
+        inputs = {f"hash(-1 - {position(self.spec, self.source)})": "_draw"}  # negative, so that it equals no id's hash
         if self.names is None:
             # COLUMNS must match something, so the first column always comes along.
             return inputs | {f"COLUMNS(lambda name, place: place = 1 OR {self._test('name')})": r'"_id_\0"'}
@@ -128,6 +128,7 @@ class IdSample:
         items = ["_group" if self._by_group else "0::UBIGINT AS _group"]
         items += [sql if sql == name else f"{sql} AS {name}" for name, sql in self._carried().items()]
         conditions = ["_arm IS NOT NULL"] * bool(spec.variant) + ["_overall"] * spec.heterogeneity
+        conditions += [f"duckboot_rows._look = {LAST}"] if spec.sequential else []
         if self.names is None:
             # The NULL stands in where nothing matches.
             found = f"COLUMNS(lambda name: name = '_id_' OR (name ^@ '_id_' AND {self._test('name[5:]')}))"

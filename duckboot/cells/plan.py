@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from enum import Enum
 
 from duckboot.cells.calendars import is_named_date
-from duckboot.cells.population import named
+from duckboot.cells.logs import settled
+from duckboot.cells.population import group_columns, named
 from duckboot.cells.segments import SMALLEST_POOLED_REST
 from duckboot.metrics.layout import CellColumn, Window
 from duckboot.metrics.numbers import checked_amount
@@ -62,6 +63,7 @@ class CellPlan:
     units: tuple[str, ...]  # none where each row is a unit
     strata: tuple[str, ...]
     has_arms: bool
+    one_arm_each: bool  # whether no unit can be in two
     segmented: bool  # whether there is an overall group, and each other group has the rest beside it
 
     # What a cell holds.
@@ -75,6 +77,8 @@ class CellPlan:
     fewest_rounded: int  # no group with fewer rows is rounded
     weight: str | None  # a row's survey weight
     stratum_sizes: tuple[str, ...]  # if strata are reweighted, the columns that some metric takes as their sizes
+
+    waits: Mapping[str, int]  # where units are worked out once for all the looks, how long each value takes to settle
 
     pooling: Pooling
     buckets: int
@@ -131,7 +135,7 @@ class CellPlan:
     @property
     def counts_shared_units(self) -> bool:
         """Buckets hide which units are in several arms."""
-        return self.pools and self.has_arms and bool(self.units)
+        return self.pools and self.has_arms and bool(self.units) and not self.one_arm_each
 
     @property
     def counts_singles_first(self) -> bool:
@@ -158,7 +162,7 @@ class CellPlan:
 
 def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPlan:
     """`assigned` says that the source is joined to assignments."""
-    known_rows = None if assigned else source.rows
+    known_rows = None if assigned or spec.event_time else source.rows
     pooling = _pooling(spec, known_rows)
     pools = pooling is not Pooling.NONE
     columns = {name: column for column, name in plan.layout.columns.items()}
@@ -175,7 +179,7 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
     placed = {name: need for name, need in needs.items() if isinstance(need, Placing)}
     placed = {} if spec.strata and spec.variant else placed
 
-    sizes_groups = not spec.clusters and (bool(spec.by) or pooling is Pooling.LARGE)
+    sizes_groups = not spec.clusters and (spec.has_groups or pooling is Pooling.LARGE)
     has_constants = any(column.kind == "arm_constant" for column in of_rows.values())
     reads_again = sizes_groups or has_constants or spec.heterogeneity or bool(gathered)
     costly_to_read = assigned or not source.rescan
@@ -185,11 +189,13 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
 
     has_totals = _has_totals(plan)
     dates = _dates(spec, has_totals)
+    shares_a_calendar = bool(spec.by) and not (spec.strata or spec.sequential)
     return CellPlan(
-        by=tuple(named("by", spec.by)),
+        by=tuple(group_columns(spec)),
         units=tuple(named("unit", spec.clusters)),
         strata=tuple(named("stratum", spec.strata)),
         has_arms=bool(spec.variant),
+        one_arm_each=assigned,
         segmented=spec.heterogeneity,
         columns=columns,
         unit_inputs={name: sql for sql, name in plan.layout.unit_inputs.items()},
@@ -200,12 +206,13 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
         fewest_rounded=1 if spec.heterogeneity else POOLING_LIMIT,
         weight=plan.layout.inputs.get(checked_amount("weight", spec.weight)) if spec.weight else None,
         stratum_sizes=_stratum_sizes(plan),
+        waits=settled.waits(spec, plan) if settled.is_settled(spec, plan) else {},
         pooling=pooling,
         buckets=buckets(spec.resamples),
         is_series=bool(spec.time),
         dates=dates,
         counts_strata=bool(spec.strata and not spec.variant and (spec.by or spec.where)),
-        lists_calendars=dates is not Dates.NONE and has_totals and bool(spec.by) and not spec.strata,
+        lists_calendars=dates is not Dates.NONE and has_totals and shares_a_calendar,
         keeps_rows=keeps_rows,
         finds_nulls_cheaply=pools and known_rows is not None,
         peeks_at_arms=bool(spec.variant) and pools and not assigned and (keeps_rows or source.rescan),

@@ -7,18 +7,27 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from duckboot.cells.clauses import cte, select
+from duckboot.cells.logs import looks, spans
+from duckboot.cells.logs.clock import TIME, UNTIL, clock, timed
+from duckboot.cells.logs.events import joined
+from duckboot.cells.logs.exposures import CROSSED, EXPOSED
+from duckboot.cells.logs.settled import is_settled
 from duckboot.cells.segments import copied
 from duckboot.metrics import syntax
-from duckboot.metrics.calls import ASSIGNED, EVENT, checked_amount, reads_assignments
+from duckboot.metrics.calls import checked_amount
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import failure
+from duckboot.support.quoting import identifier
 
 
 def named(prefix: str, columns: tuple[str, ...]) -> list[str]:
     return [f"_{prefix}{i}" for i in range(len(columns))]
+
+
+def group_columns(spec: Spec) -> list[str]:
+    """Each look is a group of its own."""
+    return named("by", spec.by) + ["_look"] * bool(spec.sequential)
 
 
 def rows(
@@ -35,23 +44,22 @@ def rows(
     With `heterogeneity`, `segments` lead there from duckboot_all; by default they copy every row for each segment.
     """
     roles = (("by", spec.by), ("unit", spec.clusters), ("stratum", spec.strata))
+    timely = spans.labels(spec)
     items = [
-        f"{identifier(column)} AS {name}"
+        f"{timely.get(column) or identifier(column)} AS {name}"
         for prefix, columns in roles
         for column, name in zip(columns, named(prefix, columns), strict=True)
     ]
     if spec.variant:
         items.append(f"{identifier(spec.variant)} AS _arm")
+    if is_settled(spec, plan):
+        items += [f"{EXPOSED} AS _exposed", f"{CROSSED} AS _crossed"]
+    elif spec.sequential:
+        items.append(f"{looks.LOOK} AS _look")
     if numbered:
-        position = (
-            source.position if source.position and not (spec.where or assignments) else "row_number() OVER () - 1"
-        )
-        items.append(f"({position})::BIGINT AS _position")
+        items.append(f"{position(spec, source)} AS _position")
     items += [f"{sql} AS {name}" for sql, name in plan.layout.inputs.items()]
-    if assignments:
-        ctes, clauses = _assigned(spec, source, assignments)
-    else:
-        ctes, clauses = [], [f"FROM {source.sql} AS {SOURCE}", f"WHERE {condition(spec.where)}" if spec.where else ""]
+    ctes, clauses = _chosen(spec, plan, source, assignments)
     if spec.frequency:
         *clauses, where = clauses
         clauses.append(f"{where + ' AND' if where else 'WHERE'} {checked_amount('frequency', spec.frequency)} > 0")
@@ -61,50 +69,31 @@ def rows(
     return [*ctes, cte("duckboot_all", body, kept), *(segments or copied(named("by", spec.by)))]
 
 
+def position(spec: Spec, source: Source) -> str:
+    """SQL that numbers the chosen rows from 0."""
+    if spec.sequential and spec.assignments is None:
+        return "duckboot_position"  # the same at every look
+    own = None if spec.where or spec.event_time or spec.assignments is not None else source.position
+    return f"({own or 'row_number() OVER () - 1'})::BIGINT"
+
+
 @lru_cache(maxsize=256)
 def condition(where: str) -> str:
     return f"({syntax.render(syntax.parse(where, 'where'))})"
 
 
-def _assigned(spec: Spec, events: Source, assignments: Source) -> tuple[list[str], list[str]]:
-    """Events joined to their unit's assignment, and one empty row for each unit that has none.
-
-    The columns' homes are not known until the statement is bound. A part of `where` that reads only the assignments
-    picks units; any other part picks events, and its units stay.
-    """
-    units = [identifier(each) for each in spec.unit]
-    using = f"USING ({', '.join(units)})"
-    twice = failure(f"assignments has several rows for one {', '.join(spec.unit)}. Keep one row a unit.")
-    once = f"QUALIFY CASE WHEN count(*) OVER (PARTITION BY {', '.join(units)}) > 1 THEN {twice} ELSE true END"
-    # Of two columns with one name, a subquery keeps the name for the first: the assignment's.
-    both = f"SELECT a.*, e.*, true AS {EVENT} FROM duckboot_assigned AS a JOIN {events.sql} AS e {using}"
-    ctes = [
-        cte("duckboot_assigned", select(["*"], f"FROM {assignments.sql}", once), True),
-        cte("duckboot_events", select(["*"], f"FROM ({both})", f"WHERE {condition(spec.where)}" if spec.where else "")),
-    ]
-    idle = f"FROM duckboot_assigned ANTI JOIN duckboot_events {using}"
-    picks = []
-    if spec.where:
-        node = syntax.parse(spec.where, "where")
-        parts = syntax.conjuncts(node)
-        picks = [f"({syntax.render(part)} OR NOT {reads_assignments(part)})" for part in parts]
-    joined = f"FROM (FROM duckboot_events UNION ALL BY NAME {idle}) AS {SOURCE}"
-    return ctes, [joined, f"WHERE {' AND '.join(picks)}" if picks else ""]
-
-
-def placement(spec: Spec) -> str:
-    """A condition that stops the statement if a column that every unit needs is in the events alone."""
-    faults = []
-    for option in ("variant", "by", "strata", "covariates"):
-        for name in [spec.variant or ""] if option == "variant" else getattr(spec, option):
-            cure = " To pick events by it, use where or FILTER." * (option == "by")
-            misplaced = f"{option} column {name!r} must be in the assignments, or units with no events lack it.{cure}"
-            faults.append(f"WHEN NOT list_contains({ASSIGNED}, {literal(name.lower())}) THEN {failure(misplaced)}")
-    return "\n    ".join(["CASE", *faults, "ELSE true END"])
-
-
-def matches(spec: Spec, events: Source) -> str:
-    """SQL for the number of events, and how many of them belong to an assigned unit."""
-    units = ", ".join(map(identifier, spec.unit))
-    assigned = f"(SELECT {units}, true AS {EVENT} FROM duckboot_assigned)"
-    return f"(SELECT [count(*), count({EVENT})] FROM {events.sql} AS e LEFT JOIN {assigned} USING ({units}))"
+def _chosen(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> tuple[list[str], list[str]]:
+    """The CTEs and the clauses, FROM and WHERE, that give the rows which count."""
+    ctes = [clock(spec, source)] if spec.event_time or spec.exposed_at else []
+    if assignments:
+        return [*ctes, *joined(spec, plan, source, assignments)], [f"FROM duckboot_population AS {SOURCE}", ""]
+    conditions = [condition(spec.where)] if spec.where else []
+    conditions += [f"{TIME} < {UNTIL}"] if spec.event_time else []
+    table, where = timed(spec, source), f"WHERE {' AND '.join(conditions)}" if conditions else ""
+    if not spec.sequential:
+        return ctes, [f"FROM {table} AS {SOURCE}", where]
+    # A source that is costly to read is read once, for the first day and for the rows.
+    numbered = select(["row_number() OVER () - 1 AS duckboot_position", "*"], f"FROM {table} AS {SOURCE}", where)
+    ctes.append(cte("duckboot_events", numbered, not source.rescan))
+    ctes.append(looks.looks(spec, TIME, "duckboot_events"))
+    return ctes, [f"FROM {looks.since('duckboot_events', TIME)} AS {SOURCE}", ""]

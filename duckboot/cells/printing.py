@@ -5,11 +5,12 @@ duckboot_rows ─▶ duckboot_units ─▶ duckboot_singles, for small groups �
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from duckboot.cells import segments
 from duckboot.cells.clauses import Query, cte, equal, grouped, grouped_by_first, joined, select, statement, subquery
 from duckboot.cells.dialects import DUCKDB, Dialect
+from duckboot.cells.logs import settled
 from duckboot.cells.plan import POOLING_LIMIT, CellPlan, Dates, Pooling
 from duckboot.metrics.layout import CellColumn
 from duckboot.request import limits
@@ -38,7 +39,9 @@ class Printer:
         plan = self.plan
         if plan.arm_constants(False):
             yield cte(f"{ROWS}_constants", self._arm_constants(ROWS))
-        if plan.units:
+        if plan.waits:
+            yield from self._settled_units()
+        elif plan.units:
             yield cte(UNITS, self._units(), plan.lists_groups or bool(plan.arm_constants(True)))
         if plan.arm_constants(True):
             yield cte(f"{UNITS}_constants", self._arm_constants(UNITS))
@@ -113,6 +116,14 @@ class Printer:
         columns = arm | {"_key": dialect.key("0")} | values | own_points
         anonymous = Query(columns, *rows, f"WHERE {missing}", grouped(keys + apart))
         return dialect.union([identified.sql, anonymous.sql])
+
+    def _settled_units(self) -> Iterator[str]:
+        """Each unit is worked out once, with the moments that say which looks have it."""
+        plan = self.plan
+        moments = {name: f"any_value({name})" for name in ("_exposed", "_crossed")}
+        once = replace(plan, by=plan.by[:-1], unit_inputs={**plan.unit_inputs, **moments})
+        yield cte("duckboot_settled", replace(self, plan=once)._units(), True)
+        yield cte(UNITS, settled.at_each_look("duckboot_settled", plan.waits, plan.columns), False)
 
     def _period_rank(self) -> str:
         """Over all the groups, so that joint resamples can tell a period wherever it occurs."""

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from duckboot.cells.calendars import calendars
 from duckboot.cells.clauses import cte, joined, select, text_of
+from duckboot.cells.logs.account import account
+from duckboot.cells.logs.homes import placement
 from duckboot.cells.plan import CellPlan, cell_plan
 from duckboot.cells.points import PointPrinter
-from duckboot.cells.population import matches, named, placement, rows
+from duckboot.cells.population import group_columns, rows
 from duckboot.cells.printing import Printer
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request import limits
@@ -34,11 +36,11 @@ class Reduction:
     groups: list[str]
     arm_units: str = "NULL"  # SQL for each arm's count of distinct units, where adding up the groups would not give it
     guard: str = ""  # a condition that stops the statement early on a mistaken request
-    matches: str = "NULL"  # with assignments, SQL for the number of events and of those that have one
+    account: str = "NULL"  # SQL for what became of the units and the events
 
 
 def group_keys(spec: Spec) -> list[str]:
-    return named("by", spec.by) + ["_overall"] * spec.heterogeneity
+    return group_columns(spec) + ["_overall"] * spec.heterogeneity
 
 
 def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> Reduction:
@@ -70,9 +72,8 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     ctes.append(cte("duckboot_cells", body))
 
     columns += joins
-    if assignments:
-        return Reduction(ctes, columns, cells.groups, _arm_units(cells), placement(spec), matches(spec, source))
-    return Reduction(ctes, columns, cells.groups, _arm_units(cells), _few_arms(spec) if cells.peeks_at_arms else "")
+    guard = placement(spec) if assignments else _few_arms(spec) if cells.peeks_at_arms else ""
+    return Reduction(ctes, columns, cells.groups, _arm_units(spec, cells), guard, account(spec, source, assignments))
 
 
 def _stratum_units(spec: Spec, source: Source) -> str:
@@ -86,13 +87,23 @@ def _stratum_units(spec: Spec, source: Source) -> str:
     return select(items, f"FROM {source.sql} AS {SOURCE}", "GROUP BY 1")
 
 
-def _arm_units(cells: CellPlan) -> str:
-    if not (cells.has_arms and cells.units and cells.groups) or cells.is_series:
+def _arm_units(spec: Spec, cells: CellPlan) -> str:
+    if not (cells.has_arms and cells.units and spec.by) or cells.is_series:
         return "NULL"
     units = "count(DISTINCT nullif(_key, 0)) + count_if(_key = 0)"
     overall = " AND _overall" * cells.segmented
-    arms = f"SELECT {LABEL} AS arm, {units} AS units FROM duckboot_units WHERE _arm IS NOT NULL{overall}"
-    return f"(SELECT json_group_object(arm, units) FROM ({arms} GROUP BY 1))"
+    items = [f"{look_of(spec)} AS look", f"{LABEL} AS arm", f"{units} AS units"]
+    return by_look(select(items, "FROM duckboot_units", f"WHERE _arm IS NOT NULL{overall}", "GROUP BY 1, 2"))
+
+
+def look_of(spec: Spec) -> str:
+    return "_look" if spec.sequential else "0"
+
+
+def by_look(arms: str) -> str:
+    """SQL for a JSON object, from a query of each `look`, `arm` and its `units`."""
+    each = f"SELECT look, json_group_object(arm, units) AS arms FROM ({arms}) GROUP BY look"
+    return f"(SELECT json_group_object(look, arms) FROM ({each}))"
 
 
 def _few_arms(spec: Spec) -> str:

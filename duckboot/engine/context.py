@@ -1,30 +1,40 @@
 """What a statement tells its run once, besides the cells."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
+
+from duckboot.engine.account import Account
 
 
 @dataclass(frozen=True)
 class Context:
     groups: pa.Table | None = None  # with `by`: each one's _group and, for Python, its labels, in the result's order
-    matches: tuple[int, int] = (0, 0)  # with assignments: the number of events, and of those that have one
-    arm_units: dict[str, int] | None = None
+    account: Account = field(default_factory=Account)
+    arm_units: dict[int, dict[str, int]] = field(default_factory=dict)  # at each look
     ids: pa.Table | None = None  # the rows of duckboot_ids
     id_sample: pa.Table | None = None  # and of duckboot_id_rows
 
     @classmethod
     def of(cls, value: pa.StructScalar) -> "Context":
         ids = value.get("ids", {})
-        matches, arm_units = (value[name].as_py() if name in value else None for name in ("matches", "arm_units"))
+        account, arm_units = (value[name].as_py() if name in value else None for name in ("account", "arm_units"))
         return cls(
             groups=_table(value.get("groups")),
-            matches=(matches[0], matches[1]) if matches else (0, 0),
-            arm_units=json.loads(arm_units or "null"),
+            account=Account.of(account),
+            arm_units={int(look): units for look, units in json.loads(arm_units or "{}").items()},
             ids=_table(ids.get("ids")),
             id_sample=_table(ids.get("sample")),
         )
+
+    @property
+    def looks(self) -> dict[int, tuple[int, int]]:
+        """In a sequential test, each group's day, and what it shares with the same group on the other days."""
+        if self.groups is None or "_look" not in self.groups.column_names:
+            return {}
+        days, series = (self.groups[name].to_pylist() for name in ("_look", "_series"))
+        return dict(zip(self.order, zip(days, series, strict=True), strict=True))
 
     @property
     def order(self) -> list[int]:

@@ -17,7 +17,6 @@ from duckboot.engine.pulling import pull
 from duckboot.engine.repeated_ids import flag_repeated_ids
 from duckboot.engine.runs import Meter, Run
 from duckboot.engine.statement import Statement, macros_of
-from duckboot.engine.tables import table_of
 from duckboot.metrics.macros import Macros
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.results.listing import fetched
@@ -60,12 +59,11 @@ def _lenient(connection: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyC
             connection.execute(f"SET {_POLICY} = '{current}'")
 
 
-def executed(
-    connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run, progress: Progress | None
-) -> pa.Table:
+def executed(connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run, progress: Progress | None) -> None:
+    """Takes the run as far as its checks."""
     spec = statement.spec
 
-    def work() -> pa.Table:
+    def work() -> None:
         if listing := macros_of(spec):
             run.job.evaluator.macros = Macros.of(json.loads(_value(connection, listing) or "[]"))
         run.notes = list(statement.notes)
@@ -76,12 +74,11 @@ def executed(
             ready = replace(ready, source=surveyed(spec, ready.source, connection))
         context = pull(connection, ready, run)
         flag_repeated_ids(run, context)
-        run.read_out(context)
-        return table_of(run, context)
+        run.check(context)
 
     try:
         with single_threaded_blas():  # once, in place of once for each group
-            return watched(connection, work, lambda: [run.meter], progress)
+            watched(connection, work, lambda: [run.meter], progress)
     except duckdb.Error as error:
         if isinstance(error, duckdb.BinderException) and not spec.sketched and _holds_sketches(connection, statement):
             raise DuckbootError("The source holds sketches, not rows. Give sketched, to read them.") from None

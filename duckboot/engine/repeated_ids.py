@@ -138,6 +138,9 @@ def _rerun(run: Run, sample: pa.Table, unit: tuple[str, ...], stratified: bool) 
         exact=False,
         test="bootstrap",
         heterogeneity=False,
+        event_time=None,
+        as_of=None,
+        sequential=None,
     )
     again = Run(spec, run.meter, job.evaluator, run.resources, job.executor, room=math.inf)
     statement = Statement(spec, Source("sample", rows=len(sample)), evaluated=job.plan.layout.inputs)

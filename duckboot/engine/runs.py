@@ -1,6 +1,5 @@
 """A run is one execution of a statement. It gathers cells, and analyses the groups that are whole in batches."""
 
-import itertools
 import logging
 import math
 import threading
@@ -14,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from duckboot.analysis.driver import analyse
-from duckboot.analysis.job import Answer, Group, Job
+from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.analysis.joint import JointResamples
 from duckboot.analysis.readout import read_out
+from duckboot.analysis.verdicts import conclude
 from duckboot.engine.budget import Budget, Resources
 from duckboot.engine.context import Context, without_views
 from duckboot.engine.decoding import decoded
@@ -75,6 +75,7 @@ class Run:
         self.meter, self.resources, self._returned, self._room = meter, resources, returned, room or KEPT
         self.job = Job(spec, plan(spec), evaluator, meter.advance, executor)
         self.notes: list[str] = []
+        self.context = Context()
         self.groups: dict[int, Group] = {}
         self.answers: list[tuple[int, Answer]] = []  # each with its group, once the run is read out
         self._replicates = self._bytes = self._waiting_values = 0
@@ -156,15 +157,36 @@ class Run:
                 return list(pool.map(guarded, items))
 
     def read_out(self, context: Context) -> None:
-        notes = [*self.notes, *_unmatched(*context.matches)]
-        groups = {group: self.groups[group] for group in context.order if group in self.groups}
+        self.check(context)
+        self.conclude()
+
+    def check(self, context: Context) -> None:
+        """All of the readout that one source can do alone."""
+        spec, account, self.context = self.job.spec, context.account, context
+        account.check(spec)
+        self.groups = {group: self.groups[group] for group in context.order if group in self.groups}
+        for number, (look, series) in context.looks.items():
+            self.groups[number].look, self.groups[number].series = look, series
         with np.errstate(all="ignore"):
-            read_out(self.job, groups, context.arm_units)
-        self.answers = [(group, answer) for group, each in groups.items() for answer in each.answers]
-        for (_, answer), note in itertools.product(self.answers, notes):
-            answer.row.remark(note)
-        if len(self.answers) > 1 or self.job.spec.resamples > KEPT:
+            read_out(self.job, self.groups, context.arm_units)
+        for look, groups in by_look(self.groups).items():
+            notes = [[*self.notes, *account.notes(spec, each.name, look)] for each in self.job.plan.metrics]
+            for answer in (answer for group in groups.values() for answer in group.answers):
+                for note in notes[answer.metric]:
+                    answer.row.remark(note)
+                if look:
+                    answer.row.look = account.day(look)
+        if sum(len(each.answers) for each in self.groups.values()) > 1 or spec.resamples > KEPT:
             self._budget.resources  # noqa: B018 (replicates may be asked for once the connection is closed)
+
+    def conclude(self) -> None:
+        spec, groups = self.job.spec, self.groups
+        if spec.verb == "compare":
+            with np.errstate(all="ignore"):
+                conclude(self.job, groups)
+        if spec.sequential and not spec.history:
+            groups = [*by_look(groups).values()][-1]
+        self.answers = [(group, answer) for group, each in groups.items() for answer in each.answers]
         logger.info("%s: %d rows for %d groups", self.job.spec.verb, len(self.answers), len(groups))
 
     def _sort_in(self, cells: pa.StructArray) -> int:
@@ -221,11 +243,3 @@ class Run:
         with self._lock:
             self.groups |= found
             self._replicates += max(sum(len(each.answers) for each in found.values()) * spec.resamples - expected, 0)
-
-
-def _unmatched(events: int, assigned: int) -> list[str]:
-    if events and not assigned:
-        raise DuckbootError("No event's unit is in the assignments. Check that both write the ids the same way.")
-    if events == assigned:
-        return []
-    return [f"Left out: {events - assigned:,} of {events:,} events, whose unit has no assignment."]

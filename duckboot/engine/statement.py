@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from duckboot.cells.clauses import cte, select, statement
+from duckboot.cells.dialects import DUCKDB
 from duckboot.cells.ids import IdSample, assumes_independence
-from duckboot.cells.population import named
+from duckboot.cells.population import group_columns, named
 from duckboot.cells.printing import CELLS_IN_GROUP
 from duckboot.cells.reduction import LABEL, Reduction, reduction
 from duckboot.metrics.macros import LISTING
 from duckboot.metrics.numbers import unchecked
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
-from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, columns
+from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, columns, naming
 from duckboot.sources import Source
 from duckboot.sources.access import CALLER
 from duckboot.support.caching import cached_property
@@ -51,7 +52,7 @@ class Statement:
         """
         spec, cells = self.spec, self._reduction
         asked = literal(json.dumps(request(spec, notes=self.notes, replicates=replicates)))
-        groups = "(SELECT count(*) FROM duckboot_groups)" if spec.by else "1"
+        groups = "(SELECT count(*) FROM duckboot_groups)" if spec.has_groups else "1"
         origin = f"json_array({CALLER}, current_query_id())"
         begin = f"duckboot_begin({asked}, {groups}, {macros_of(spec) or 'NULL'}, {origin}) AS _run"
         fields = self._fields()
@@ -59,7 +60,7 @@ class Statement:
             # The count holds unpooled cells back until the scan is over, so one that fails leaves none with its run.
             fields["_cells"] = "count(*) OVER ()"
         collect = f"duckboot_collect(_run, {_packed(fields)}) AS _collected"
-        context = _packed(self._context(["_group"]) or {"matches": "NULL"})
+        context = _packed(self._context(["_group"]) or {"account": "NULL"})
         kind = "replicates" if replicates else spec.verb
         finish = f"duckboot_finish_{kind}((SELECT _run FROM duckboot_run), count(_collected), {context})"
         ctes = [
@@ -121,13 +122,15 @@ class Statement:
             fields["_cells"] = CELLS_IN_GROUP
         return fields
 
-    def _context(self, naming: list[str]) -> dict[str, str]:
-        """What a run is told once. It gets the columns `naming` of each group, in the result's order."""
+    def _context(self, labels: list[str]) -> dict[str, str]:
+        """What a run is told once. It gets the columns `labels` of each group, in the result's order."""
         spec, cells = self.spec, self._reduction
-        context = {"matches": cells.matches, "arm_units": cells.arm_units}
-        if spec.by:
-            order = ["_overall DESC"] * spec.heterogeneity + [f"{each} ASC NULLS LAST" for each in named("by", spec.by)]
-            listed = f"list(struct_pack({', '.join(naming)}) ORDER BY {', '.join(order)})"
+        context = {"account": cells.account, "arm_units": cells.arm_units}
+        if spec.has_groups:
+            order = ["_overall DESC"] * spec.heterogeneity + [f"{each} ASC NULLS LAST" for each in group_columns(spec)]
+            if spec.sequential:
+                labels = [*labels, "_look", f"_series := {DUCKDB.group_key(named('by', spec.by))}"]
+            listed = f"list(struct_pack({', '.join(labels)}) ORDER BY {', '.join(order)})"
             context["groups"] = f"(SELECT {listed} FROM duckboot_groups)"
         if self._id_sample:
             context["ids"] = self._id_sample.value()
@@ -142,7 +145,7 @@ def _result(spec: Spec, replicates: bool) -> str:
     by = named("by", spec.by)
     items = [f"{each} AS {identifier(name)}" for each, name in zip(by, by_columns(spec), strict=True)]
     if replicates:
-        items += [f"_row.{name}" for name in ["metric", *(["variant", "control"] if spec.variant else [])]]
+        items += [f"_row.{name}" for name in naming(spec)]
         items.append("unnest(range(1, len(_row.values[1]) + 1)) AS resample")
         items += [f"unnest(_row.values[{i + 1}]) AS {name}" for i, name in enumerate(REPLICATE_COLUMNS[spec.verb])]
     else:

@@ -1,11 +1,11 @@
 """A finished run as Arrow."""
 
+from datetime import date
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from duckboot.engine.context import Context
 from duckboot.engine.runs import Run
 from duckboot.inference.effects import lifts
 from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, column_types, columns
@@ -16,6 +16,7 @@ TYPES: dict[Any, tuple[str, pa.DataType]] = {
     str: ("VARCHAR", pa.string()),
     float: ("DOUBLE", pa.float64()),
     int: ("BIGINT", pa.int64()),
+    date: ("DATE", pa.date32()),
     list[str]: ("VARCHAR[]", pa.list_(pa.field("l", pa.string()))),
     list[list[float]]: ("DOUBLE[][]", pa.list_(pa.list_(pa.float64()))),
     np.uint64: ("UBIGINT", pa.uint64()),
@@ -23,7 +24,7 @@ TYPES: dict[Any, tuple[str, pa.DataType]] = {
 
 
 def _fields(kind: str) -> dict[str, Any]:
-    own = {"metric": str, "variant": str, "control": str, "values": list[list[float]]}
+    own = {"metric": str, "variant": str, "control": str, "look": date, "values": list[list[float]]}
     return {"group_id": np.uint64, "position": int} | (own if kind == "replicates" else column_types(kind))
 
 
@@ -36,9 +37,9 @@ def rows_of(run: Run, kind: str) -> pa.Array:
     return pa.ListArray.from_arrays([0, len(run.answers)], _batch(run, _fields(kind)).to_struct_array())
 
 
-def table_of(run: Run, context: Context) -> pa.Table:
+def table_of(run: Run) -> pa.Table:
     """The result as the statement would give it."""
-    spec = run.job.spec
+    spec, context = run.job.spec, run.context
     types = column_types(spec.verb)
     table = pa.Table.from_batches([_batch(run, {name: types[name] for name in columns(spec)})])
     if context.groups is None:

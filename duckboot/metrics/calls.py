@@ -22,13 +22,14 @@ from duckboot.support.quoting import literal
 EVENT = "duckboot_event"  # with assignments: true on an event, NULL on the row that stands for a unit with none
 ASSIGNED = "(SELECT list(lower(column_name)) FROM (DESCRIBE duckboot_assigned))"
 _ASKS_ABOUT_NULLS = {"OPERATOR_COALESCE", "OPERATOR_IS_NULL", "ifnull"}
+_SKIP_NULLS = {"count", "count_if", "sum", "avg", "min", "max", "bool_or", "bool_and"}
 _NEVER_NULL = {"count", "count_if", "sum", "bool_or", "regr_count"}  # as a unit's aggregates
 
 
 def reads_assignments(node: Node) -> str:
     """SQL for whether the expression reads only columns of the assignments, which is not known until it is bound."""
     paths = (syntax.column_path(each) or syntax.receiver(each) for each in syntax.walk(node))
-    names = [literal(path[0].lower()) for path in paths if path]
+    names = [literal(path[0].lower()) for path in paths if path and not path[0].startswith("duckboot_")]
     return f"list_has_all({ASSIGNED}, [{', '.join(names)}])"
 
 
@@ -75,6 +76,10 @@ class Calls:
     def constant(self, node: Node) -> FixedTerm:
         value = self.layout.column("arm_constant", f"any_value({self._value(node, False, 'DOUBLE')})")
         return FixedTerm(present=None, value=value, invalid=None)
+
+    def unit_value(self, node: Node) -> str:
+        """SQL for a number that is worked out from one unit's aggregates."""
+        return self._value(node, True, "DOUBLE")
 
     def summed(self, formula: Formula, variables: list[str], present: str, per_unit: bool) -> SumsTerm:
         column, weight = self.layout.column, self._weight(per_unit)
@@ -233,7 +238,7 @@ class Calls:
         if self._counts_events(node):
             events = syntax.parse(f"count({self.layout.input(EVENT)})", "metric")
             call = syntax.with_filter(events, syntax.filter_of(call))
-        value = self.layout.unit_input(syntax.render(call))
+        value = self.layout.unit_input(syntax.render(_unfiltered(call)))
         if not filled or name not in ("sum", "count_if", "max", "bool_or"):
             return syntax.column(value)
         fills = f"typeof({value}) <> 'VARCHAR'"
@@ -328,6 +333,17 @@ def _invents_values(node: Node) -> bool:
     return not asks and (
         not has_column(node) or bool(parts & {"CASE_EXPR", "if", "greatest", "least", "OPERATOR_IS_NOT_NULL"})
     )
+
+
+def _unfiltered(call: Node) -> Node:
+    """An aggregate that skips NULLs, with its FILTER as a CASE. With many groups, DuckDB runs that far faster."""
+    condition, arguments = syntax.filter_of(call), syntax.arguments(call)
+    if not condition or arguments[1:] or canonical(call) not in _SKIP_NULLS:
+        return call
+    [value] = arguments or [syntax.parse("1", "metric")]
+    masked = syntax.substituted(syntax.parse(_unless("kept", "x"), "metric"), {"kept": condition, "x": value})
+    plain = call if arguments else syntax.parse("count(x)", "metric")
+    return syntax.with_filter(syntax.called_with(plain, [masked]), None)
 
 
 def _unless(condition: str, value: str) -> str:

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 
-from duckboot.metrics import ranges, syntax
+from duckboot.metrics import ranges, syntax, windows
 from duckboot.metrics.aggregate import ANY, Range
 from duckboot.metrics.calls import Calls
 from duckboot.metrics.degree import degree
@@ -37,6 +37,7 @@ from duckboot.request.spec import Spec
 from duckboot.support import private
 from duckboot.support.caching import cached_property
 
+T = TypeVar("T")
 SOURCE = "duckboot_source"  # the alias of the source, which as an expression is its whole row
 _COLLECTING = ("list", "array_agg", "histogram", "string_agg")  # aggregates whose value is not a number
 
@@ -52,6 +53,8 @@ class Metric:
     degree: float = 0  # the power of the sample size that it grows with; NaN if no one power fits
     limits: Range = ANY  # the range that it keeps whatever the data holds
     with_macros: str | None = None  # its SQL, if it calls the user's macros
+    covariates: tuple["Metric", ...] = ()  # the mean of each of its covariates, and that one's share of missing values
+    eligible: str | None = None  # the column that counts the units whose window has closed, if not all have
     decimals: int | None = None  # where its last step is to round, which the resamples leave out
 
     @property
@@ -127,7 +130,7 @@ class Metric:
 class Plan:
     layout: Layout
     metrics: tuple[Metric, ...]  # a list of quantiles gives one for each, all with its name
-    covariates: tuple[Metric, ...]  # the mean of each covariate, and its share of missing values
+    covariates: tuple[Metric, ...]  # those of all the metrics
     frequency: str | None
     rows: str  # the column that counts all of a cell's rows
     mass: str | None  # the column that sums its units' survey weights, where strata are compared by them
@@ -135,11 +138,15 @@ class Plan:
 
 def plan(spec: Spec) -> Plan:
     shaping = {name: getattr(spec, name) for name in ("unit", "time", "weight", "frequency", "covariates", "sketched")}
+    shaping |= {name: getattr(spec, name) for name in ("metric_window", "pre_period", "sequential")}
     shape = Spec(spec.verb, spec.metrics, assignments=None if spec.assignments is None else True, **shaping)
-    planned = (_planned if any(map(callable, spec.metrics)) else _remembered)(shape)
+    unhashable = any(map(callable, spec.metrics)) or isinstance(spec.metric_window, dict)
+    planned = _planned(shape) if unhashable else _remembered(shape)
     if not any(map(callable, spec.metrics)):  # a function names its values when it runs, so its rows are checked then
         names = [metric.name for metric in planned.metrics]
         check_named(spec, [f"{metric.name}.{each}" for metric in planned.metrics for each in metric.outputs] + names)
+    if isinstance(spec.metric_window, dict):
+        check_named(replace(spec, primary=(), goals=None, margins=None), [metric.name for metric in planned.metrics])
     if spec.smooth and not any(metric.quantile_shares for metric in planned.metrics):
         raise UsageError("smooth applies to quantiles, and no metric holds one. Leave it out.")
     for metric in (each for each in planned.metrics if each.whole_rows):
@@ -163,7 +170,7 @@ def _planned(spec: Spec) -> Plan:
     calls = Calls(spec, Layout())
     layout = calls.layout
     metrics = tuple(_metrics(calls))
-    covariates = tuple(metric for name in spec.covariates for metric in _covariate(name, calls))
+    covariates = tuple({(each.name, *each.columns): each for metric in metrics for each in metric.covariates}.values())
     counted = spec.frequency and layout.column("sum", layout.input(checked_amount("frequency", spec.frequency)))
     mass = calls.summed(COUNT, [], "1", bool(spec.clusters)).sums[()] if spec.weight else None
     return Plan(layout, metrics, covariates, counted, layout.column("count", "1"), mass)
@@ -176,6 +183,7 @@ def _metrics(calls: Calls) -> Iterator[Metric]:
     seen: Counter[str] = Counter()
     for given in calls.spec.metrics:
         metrics = [_function(given, calls)] if callable(given) else _parsed(given, calls)
+        metrics = [_in_population(each, given, calls) for each in metrics]
         name = metrics[0].name
         seen[name] += 1
         if seen[name] > 1 and not callable(given):
@@ -208,11 +216,12 @@ def _listed_quantiles(node: Node) -> dict[str, Node]:
 
 def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
     terms: list[Term] = []
+    whole = windows.windowed(calls.spec, root, syntax.alias(root) or text.strip())
 
     def outer(node: Node, in_quotient: bool = False) -> Node:
         if syntax.kind(node) in ("WINDOW", "STAR", "LAMBDA"):
             raise UsageError(f"metric {text!r} holds a {syntax.kind(node).lower()} outside any aggregate. Use a view.")
-        if outputs_of(node) and node is not root:
+        if outputs_of(node) and node is not whole:
             raise UsageError(f"{canonical(node)} gives a row for each of its values, so it must be the whole metric.")
         if _listed_quantiles(node):
             raise UsageError("A list of quantiles gives a row for each, so it must be the whole metric.")
@@ -231,7 +240,7 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
             return syntax.parse(f"t{len(terms) - 1}::BIGINT", "metric")
         return syntax.column(f"t{len(terms) - 1}")
 
-    expression = Expression(outer(root))
+    expression = Expression(outer(whole))
     if all(term.present is None for term in terms):
         raise UsageError(_not_aggregate(text, "x"))
     metric = _metric(syntax.alias(root) or text.strip(), terms, expression, calls)
@@ -284,14 +293,34 @@ def _function(function: Callable[..., Any], calls: Calls) -> Metric:
     return _metric(name, [term], Expression(syntax.column("t0")), calls)
 
 
-def _covariate(name: str, calls: Calls) -> list[Metric]:
+def _in_population(metric: Metric, given: str | Callable[..., Any], calls: Calls) -> Metric:
+    """The metric with the units that it is measured on, and with their covariates."""
+    spec, layout = calls.spec, calls.layout
+    values = {name: layout.input(covariate(name)) for name in spec.covariates}
+    if spec.clusters:
+        values = {name: layout.unit_input(f"avg({value})") for name, value in values.items()}
+    present, eligible = "1", None
+    if windows.are_marked(spec):
+        if callable(given) or any(term.whole_rows and term.present == "1" for term in metric.terms):
+            raise UsageError(
+                f"{metric.name!r} is handed whole rows, so it takes one metric_window for all the metrics, and no "
+                "pre_period or daily looks beside it. Run it on its own."
+            )
+        closed = layout.input(f"({windows.mature(spec, windows.window_of(spec, metric.name))})")
+        present = f"CASE WHEN {layout.unit_input(f'bool_or({closed})')} THEN 1 END"
+        eligible = layout.column("count", present, True)
+        for name, node in windows.before(spec, given).items():
+            value = calls.unit_value(node)
+            values[name] = f"CASE WHEN isfinite({value}) THEN {value} END"
+    covariates = (each for name, value in values.items() for each in _covariate(name, value, present, calls))
+    return replace(metric, covariates=tuple(covariates), eligible=eligible)
+
+
+def _covariate(name: str, value: str, present: str, calls: Calls) -> list[Metric]:
     """Zero stands in for a missing value, and a second covariate marks it, so that no unit is lost."""
-    per_unit = bool(calls.spec.clusters)
-    value = calls.layout.input(covariate(name))
-    if per_unit:
-        value = calls.layout.unit_input(f"avg({value})")
-    variables = (f"coalesce({value}, 0)", f"({value} IS NULL)::DOUBLE")
-    terms = (calls.summed(MEAN, [each], "1", per_unit) for each in variables)
+    variables = [f"coalesce({value}, 0)", f"({value} IS NULL)::DOUBLE"]
+    variables = variables if present == "1" else [f"({each} * {present})" for each in variables]
+    terms = (calls.summed(MEAN, [each], present, bool(calls.spec.clusters)) for each in variables)
     return [_metric(name, [term], Expression(syntax.column("t0")), calls) for term in terms]
 
 
@@ -321,7 +350,24 @@ def _any(values: list[str]) -> str:
 
 
 def check_named(spec: Spec, names: list[str]) -> None:
-    for option in ("primary", "goals", "margins"):
+    for option in ("primary", "goals", "margins", *["metric_window"] * isinstance(spec.metric_window, dict)):
         for name in getattr(spec, option) or ():
             if name not in names:
                 raise UsageError(f"{option} names {name!r}, which is not a metric. {suggestion(name, names)}")
+
+
+def by_metric(settings: Mapping[str, T] | None, output: str, metric: str) -> T | None:
+    """What is set for a metric holds for each of its outputs, unless one has its own."""
+    return settings.get(output, settings.get(metric)) if settings else None
+
+
+def name_of(metric: Any) -> str:
+    return plan(Spec("ci", (metric,), unit=("unit",))).metrics[0].name
+
+
+def narrowed(spec: Spec, metrics: Sequence[Any]) -> Spec:
+    """The request for the figures of some of its metrics, with nothing to judge them by."""
+    given = spec.metric_window
+    if isinstance(given, dict):
+        given = {name: given[name] for name in map(name_of, metrics) if name in given} or None
+    return replace(spec, metrics=tuple(metrics), metric_window=given, primary=(), goals=None, margins=None)

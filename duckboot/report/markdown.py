@@ -6,14 +6,14 @@ import pyarrow as pa
 
 from duckboot.report.formats import is_number, markdown_table, markdown_text, records
 from duckboot.report.readout import DisplayColumn, Readout, grid
-from duckboot.report.verdicts import withheld
+from duckboot.report.verdicts import decisions, withheld
 
 
 def document(readout: Readout, checks: Sequence[str] = ()) -> str:
     """The table as the terminal shows it, rounded, with the notes under it."""
     columns = [DisplayColumn("metric", "metric", numeric=False), *readout.columns]
     rows = (
-        [(cells | {"metric": section.metric}).get(column.key, "") for column in columns]
+        [(cells | {"metric": section.heading}).get(column.key, "") for column in columns]
         for section in readout.sections
         for cells, _ in grid(section)
     )
@@ -21,7 +21,10 @@ def document(readout: Readout, checks: Sequence[str] = ()) -> str:
     notes = [f"[{note.number}] {note.text}" if note.number else f"Note: {note.text}" for note in readout.notes]
     remarks = [" ".join(readout.method()), *notes, *(f"Check: {check}" for check in checks)]
     causes = "".join(f"**{markdown_text(sentence)}**\n\n" for sentence in withheld(readout))
-    return causes + table + "".join(f"\n{markdown_text(remark)}\n" for remark in remarks)
+    decided = "".join(
+        f"**{markdown_text(each.claim)}** {markdown_text(each.detail)}\n\n" for each in decisions(readout)
+    )
+    return decided + causes + table + "".join(f"\n{markdown_text(remark)}\n" for remark in remarks)
 
 
 def plain(table: pa.Table) -> str:

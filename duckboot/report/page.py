@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from duckboot import __version__
 from duckboot.report.readout import Readout, grid
-from duckboot.report.verdicts import sentences, withheld
+from duckboot.report.verdicts import decisions, sentences, withheld
 from duckboot.report.wording import visible
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
@@ -68,7 +68,8 @@ def fragment(result: ResultRows[Any]) -> str:
 def _templates() -> Environment:
     loader = PackageLoader("duckboot.report")
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    templates.globals.update(grid=grid, withheld=withheld, counted=counted, MOST_ROWS=MOST_ROWS, MOST_NOTES=MOST_NOTES)
+    templates.globals.update(grid=grid, decisions=decisions, withheld=withheld, counted=counted)
+    templates.globals.update(MOST_ROWS=MOST_ROWS, MOST_NOTES=MOST_NOTES)
     return templates
 
 

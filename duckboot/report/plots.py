@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from duckboot.report.readout import Line, Readout, Section
-from duckboot.report.verdicts import withheld
+from duckboot.report.verdicts import decisions, withheld
 from duckboot.report.wording import label, shortened
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
@@ -50,12 +50,13 @@ def figure(result: ResultRows[Any]) -> Figure:
     readout = Readout(result)
     sections = readout.sections[:MOST_PANELS]
     heights = [_height(section) + 0.3 for section in sections]
-    causes = [line for sentence in withheld(readout) for line in textwrap.wrap(sentence, 80)]
+    said = [*(f"{each.claim} {each.detail}" for each in decisions(readout)), *withheld(readout)]
+    causes = [line for sentence in said for line in textwrap.wrap(sentence, 80)]
     chart = Chart(figsize=(7, sum(heights) + 0.4 + 0.2 * len(causes)), layout="constrained")
     panels = chart.subplots(len(sections), squeeze=False, height_ratios=[each - 0.8 for each in heights])[:, 0]
     for axes, section in zip(panels, sections, strict=True):
         _intervals(axes, readout, section)
-        axes.set_title(shortened(section.metric, 70), loc="left", fontsize=10, fontweight="bold", **LITERAL)
+        axes.set_title(shortened(section.heading, 70), loc="left", fontsize=10, fontweight="bold", **LITERAL)
     cut = f" (first {MOST_PANELS} of {len(readout.sections)} metrics)" if len(readout.sections) > MOST_PANELS else ""
     title = shortened(readout.subject(), 70 - len(cut)) + cut
     chart.suptitle("\n".join([title, *causes]), fontsize=11, **LITERAL)
@@ -165,15 +166,15 @@ def _name_lines(axes: Axes, lines: list[Line]) -> None:
 
 def _series(section: Section) -> dict[str, dict[Any, Line]]:
     """The lines by date, for each arm and other group, if they make a few series."""
-    groups = [line.row.group for line in section.lines]
+    groups = [line.place for line in section.lines]
     dated = (name for name in groups[0] if any(isinstance(group[name], datetime.date) for group in groups))
     if (axis := next(dated, None)) is None:
         return {}
     series: dict[str, dict[Any, Line]] = {}
     for line in section.lines:
-        date = line.row.group[axis]
+        date = line.place[axis]
         if isinstance(date, datetime.date) and 1000 <= date.year < 3000:  # warehouses write 0001 or 9999 for "none"
-            others = [label(value) for name, value in line.row.group.items() if name != axis]
+            others = [label(value) for name, value in line.place.items() if name != axis]
             name = ", ".join(filter(None, (*others, line.cells.get("arm"))))
             series.setdefault(name, {})[date] = line
     return series if 0 < len(series) <= len(SERIES) and max(map(len, series.values())) > 2 else {}

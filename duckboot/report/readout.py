@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from duckboot.metrics.windows import group_name
 from duckboot.report.notes import gathered
 from duckboot.report.wording import MISSING, figure, label, percent, places, probability, visible
 from duckboot.request.errors import counted
@@ -38,6 +39,7 @@ class Line:
 
     row: Any
     name: str
+    place: dict[str, Any]
     cells: dict[str, str]
     span: Span  # on the section's scale
     baseline: dict[str, str] | None = None
@@ -54,8 +56,13 @@ class Line:
 @dataclass
 class Section:
     metric: str
+    role: str | None = None  # if it is not a primary metric
     relative: bool = False  # whether the spans are lifts
     lines: list[Line] = field(default_factory=list)
+
+    @property
+    def heading(self) -> str:
+        return f"{self.metric} ({self.role})" if self.role else self.metric
 
     def extent(self) -> tuple[float, float]:
         """The range to draw. An interval far wider than the rest runs off the edge, and so leaves them readable."""
@@ -73,11 +80,12 @@ class Section:
 class Readout:
     def __init__(self, result: ResultRows[Any], most: int | None = None) -> None:
         """Arranges the first `most` rows."""
-        self.spec = result.spec
+        self.spec, self._result = result.spec, result
         self.rows = result[:most]
         self.left_out = len(result) - len(self.rows)
         self.compares = self.spec.verb == "compare"
-        self.by = by_columns(self.spec)
+        self.by = by_columns(self.spec) + ["look"] * self.spec.history
+        self.by_names = [group_name(self.spec, each) for each in self.spec.by] + ["look"] * self.spec.history
         self.interval = f"{100 * self.spec.level:.10g}% {'range' if self.spec.future else 'interval'}"
         self.notes = gathered([row.note for row in self.rows])
         self._marks: dict[int, list[str]] = {}
@@ -91,17 +99,30 @@ class Readout:
         self.sections = [self._section(rows) for rows in metrics.values()]
         self.columns = list(self._columns())
 
+    def deciding(self) -> list[Any]:
+        """A row for each decision. Beside an overall one, the segments' are left to the column."""
+        rows = self._result.latest() if self.spec.goals else []
+        rows = [row for row in rows if "overall" in row.flags or not self.spec.heterogeneity]
+        return list({(self.group(row), row.variant, row.control): row for row in rows}.values())
+
     def group(self, row: Any) -> str:
         return "overall" if "overall" in row.flags else ", ".join(map(label, row.group.values()))
+
+    def place(self, row: Any) -> dict[str, Any]:
+        """A row's group and, in a history, its day."""
+        return dict(row.group | ({"look": row.look} if self.spec.history else {}))
+
+    def _placed(self, row: Any) -> str:
+        return ", ".join(map(label, self.place(row).values())) if self.spec.history else self.group(row)
 
     def name(self, row: Any) -> str:
         """What tells a row from the others of its metric."""
         arm = label(row.variant) if self.compares and (self._arms > 1 or not self.by) else ""
-        return ", ".join(filter(None, (self.group(row), arm)))
+        return ", ".join(filter(None, (self._placed(row), arm)))
 
     def subject(self) -> str:
         """What was compared or estimated, in a line."""
-        by = f" by {', '.join(map(visible, self.spec.by))}" if self.by else ""
+        by = f" by {', '.join(map(visible, self.by_names))}" if self.by else ""
         where = f", where {visible(' '.join(self.spec.where.split()))}" if self.spec.where else ""
         if self.spec.future:
             return f"Ranges for {counted(self.spec.future, 'new period' if self.spec.time else 'new unit')}{by}{where}"
@@ -120,6 +141,9 @@ class Readout:
             yield f"Units: {', '.join(f'{units:,} in {label(arm)}' for arm, units in sizes)}."
         if self.compares and any(row.p_adjusted not in (None, row.p_value) for row in self.rows):
             yield f"Verdicts and p are corrected for the number of tests ({spec.correction})."
+        if spec.sequential and self.rows:
+            last = self._result.latest()[0].look
+            yield f"As of the end of {last}. Intervals and p allow for a look on each of {spec.planned_days} days."
         if self.compares and spec.heterogeneity:
             scales = {"lift" if section.relative else "difference" for section in self.sections}
             effect = scales.pop() if len(scales) == 1 else "change, as shown,"
@@ -130,7 +154,7 @@ class Readout:
 
     def _columns(self) -> Iterator[DisplayColumn]:
         if self.by:
-            yield DisplayColumn("group", ", ".join(map(visible, self.spec.by)), numeric=False)
+            yield DisplayColumn("group", ", ".join(map(visible, self.by_names)), numeric=False)
         if self.compares:
             yield DisplayColumn("arm", label(self.spec.variant), numeric=False)
         yield DisplayColumn("units", "units", spare=3)
@@ -152,16 +176,18 @@ class Readout:
             yield DisplayColumn("marks", "", numeric=False)
 
     def _section(self, rows: list[Any]) -> Section:
-        section = Section(visible(" ".join(rows[0].metric.split())))
+        title = " ".join(self._result.titles.get(rows[0].metric, rows[0].metric).split())
+        role = getattr(rows[0], "metric_role", None)
+        section = Section(visible(title), role if role != "primary" else None)
         spans = [_difference(row) if self.compares else (row.estimate, row.low, row.high) for row in rows]
         decimals = _aligned(spans)
         for row, span, each in zip(rows, spans, decimals, strict=True):
             marks = self._marks.get(id(row))
-            cells = {"group": self.group(row), "marks": f"[{','.join(marks)}]" if marks else ""}
+            cells = {"group": self._placed(row), "marks": f"[{','.join(marks)}]" if marks else ""}
             if not self.compares:
                 show = partial(figure, decimals=each)
                 cells |= {"units": f"{row.units:,}", "estimate": show(row.estimate), "interval": _between(span, show)}
-            section.lines.append(Line(row, self.name(row), cells, span))
+            section.lines.append(Line(row, self.name(row), self.place(row), cells, span))
         if self.compares:
             _compare(section, decimals)
         return section

@@ -16,7 +16,7 @@ from rich.style import Style
 
 from duckboot.report.formats import is_number, records
 from duckboot.report.readout import DisplayColumn, Readout, Span, grid
-from duckboot.report.verdicts import withheld
+from duckboot.report.verdicts import decisions, withheld
 from duckboot.report.wording import figure, visible
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
@@ -68,7 +68,7 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
             (cells | {"bar": _bar(line.span if line else None, low, high, readout.compares)}, line.tone if line else "")
             for cells, line in grid(section)
         ]
-        sections.append((section.metric, lines))
+        sections.append((section.heading, lines))
     if readout.compares or readout.by:
         after = [column.key for column in columns].index("interval") + 1
         columns.insert(after, DisplayColumn("bar", "0".center(BAR) if readout.compares else "", numeric=False, spare=1))
@@ -81,6 +81,8 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
     widths, wide = _fit(columns, every, width - len(indent))
 
     yield from _paragraph(readout.subject(), width, BOLD)
+    for decision in decisions(readout):
+        yield from _paragraph(f"{decision.claim} {decision.detail}", width, TONES[decision.tone])
     for sentence in withheld(readout):
         yield from _paragraph(sentence, width, TONES["caution"])
     yield Segment("\n")

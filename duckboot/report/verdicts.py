@@ -4,12 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 from duckboot.report.readout import Line, Readout, Section
-from duckboot.report.wording import MISSING, label
+from duckboot.report.wording import MISSING, label, visible
 from duckboot.request.errors import counted
 from duckboot.request.spec import Spec
 
 SPELT_OUT = 3  # a metric with more rows than this gets one sentence for them all
 NAMED = 4
+MOST_DECISIONS = 12
+DECISION_TONES = {"ship": "good", "reject": "bad", "invalid": "caution", "continue": "clear", "inconclusive": "unclear"}
 # The flags that can leave a comparison without a verdict.
 CAUSES = {
     "sample_ratio": "the arms' sizes do not match the planned split",
@@ -28,19 +30,39 @@ class Sentence:
 
 
 def sentences(readout: Readout) -> list[Sentence]:
-    """What puts the result in doubt, then what it says."""
-    said = [Sentence(claim, "The notes say what to do.", "caution") for claim in withheld(readout)]
+    """The decisions, what puts the result in doubt, and then what it says."""
+    said = decisions(readout)
+    said += [Sentence(claim, "The notes say what to do.", "caution") for claim in withheld(readout)]
     if any("sample_ratio" in row.flags and row.verdict != "invalid" for row in readout.rows):
         said.append(_uneven_arms(readout.spec))
+    last = max(row.look for row in readout.rows) if readout.spec.history else None
     for section in readout.sections:
-        overall = [line for line in section.lines if "overall" in line.row.flags]
-        rest = [line for line in section.lines if "overall" not in line.row.flags]
+        current = [line for line in section.lines if not last or line.row.look == last]
+        overall = [line for line in current if "overall" in line.row.flags]
+        rest = [line for line in current if "overall" not in line.row.flags]
         for lines in (overall, rest):
             if len(lines) > SPELT_OUT:
                 said.append(_tally(section, lines) if readout.compares else _spread(readout, section, lines))
             else:
                 said += [(_comparison if readout.compares else _estimate)(readout, section, line) for line in lines]
     return said
+
+
+def decisions(readout: Readout) -> list[Sentence]:
+    """Each variant's decision and its reason or, for many, how often each was reached. Every output opens with them."""
+    rows = readout.deciding()
+    if len(rows) > MOST_DECISIONS:
+        tally = Counter(row.decision for row in rows).most_common()
+        counts = ", ".join(f"{decision} in {number:,}" for decision, number in tally)
+        return [Sentence(f"Decisions: {counts}.", "The column decision_reason says why.", "clear")]
+    return [
+        Sentence(
+            f"Decision on {', '.join(filter(None, (label(row.variant), readout.group(row))))}: {row.decision}.",
+            visible(row.decision_reason),
+            DECISION_TONES[row.decision],
+        )
+        for row in rows
+    ]
 
 
 def withheld(readout: Readout) -> list[str]:
@@ -105,6 +127,8 @@ def _comparison(readout: Readout, section: Section, line: Line) -> Sentence:
         claim = f"{subject} shows no clear difference between {variant} and {control}."
     elif row.verdict == "non_inferior":
         claim = f"{subject} in {variant} is within the tolerated margin of {control}."
+    elif row.decided_on and row.decided_on != row.look:
+        claim = f"{subject} has been {row.verdict} in {variant} than in {control} since {row.decided_on}."
     else:
         way = "higher" if row.difference > 0 else "lower"
         judged = "" if row.verdict == way else f", which is {row.verdict}"
@@ -145,7 +169,7 @@ def _spread(readout: Readout, section: Section, lines: list[Line]) -> Sentence:
     known = sorted((line for line in lines if line.row.estimate is not None), key=lambda line: line.row.estimate)
     if not known:
         return Sentence(f"{section.metric} has no value in any group.", "See the notes.", "unclear")
-    by = ", ".join(map(label, readout.spec.by))
+    by = ", ".join(map(label, readout.by_names))
     least, most = (f"{line.cells['estimate']} ({by} {line.name})" for line in (known[0], known[-1]))
     detail = "Chance alone spreads estimates apart. Whether two groups really differ takes a comparison."
     return Sentence(

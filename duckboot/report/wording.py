@@ -3,6 +3,8 @@
 import math
 import re
 
+from duckboot.request.errors import counted
+
 MISSING = "n/a"
 
 # Control characters, the marks that reorder text, and what UTF-8 or XML cannot hold.
@@ -18,6 +20,8 @@ def label(value: object) -> str:
     """A group's or an arm's value."""
     if value is None:
         return "NULL"
+    if getattr(value, "months", None) == 0 == getattr(value, "nanoseconds", None):  # an INTERVAL, as Arrow gives it
+        return counted(value.days, "day")  # type: ignore[attr-defined]
     return str(value).lower() if isinstance(value, bool) else visible(str(value)) or "''"
 
 

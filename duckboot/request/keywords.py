@@ -5,12 +5,14 @@ tests/test_keywords.py prints the line that a new option needs here. None stands
 
 import inspect
 from collections.abc import Callable, Mapping
+from datetime import date, timedelta
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
 from duckboot.request.options import declared
 from duckboot.request.reading import Reading
 
 Names = str | list[str] | tuple[str, ...]
+Length = str | timedelta
 Label = str | float | bool
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 
@@ -35,6 +37,18 @@ class _Rows(ReadingOptions, total=False):
 class _Arms(TypedDict, total=False):
     variant: str | None
     assignments: Any
+    exposed_at: str | None
+    event_time: str | None
+
+
+class _Experiment(_Arms, total=False):
+    metric_window: Mapping[Any, Length] | Length | None
+    pre_period: Length | None
+    as_of: str | date | None
+    sequential: Length | None
+    covariates: Names | None
+    goals: Mapping[Any, str] | None
+    margins: Mapping[Any, float] | None
 
 
 class _Sampling(_Rows, total=False):
@@ -61,16 +75,14 @@ class CiOptions(_Intervals, total=False):
     future: int | None
 
 
-class CompareOptions(_Intervals, _Arms, total=False):
+class CompareOptions(_Intervals, _Experiment, total=False):
     control: Label | None
     against: Literal["control", "previous"] | None
-    covariates: Names | None
+    history: bool | None
     split: Mapping[Any, float] | Literal["equal", "any"] | None
     test: Literal["bootstrap", "permutation"] | None
     correction: Literal["holm", "bh", "none"] | None
     primary: Names | None
-    goals: Mapping[Any, str] | None
-    margins: Mapping[Any, float] | None
     heterogeneity: bool | None
 
 
@@ -78,13 +90,13 @@ class CheckOptions(CiOptions, CompareOptions, total=False):
     pass
 
 
-class PowerOptions(_Sampling, total=False):
+class PowerOptions(_Sampling, _Experiment, total=False):
     units: int | None
     lift: float | None
     power: float | None
     split: Mapping[Any, float] | Literal["equal"] | None
     splits: int | None
-    covariates: Names | None
+    units_per_day: float | None
 
 
 class SketchOptions(_Rows, _Arms, total=False):

@@ -10,3 +10,4 @@ EXPRESSION_LENGTH = 20_000
 FUTURE = 1_000_000_000
 REPLICATES = 200_000_000
 PERMUTED = 999_999_999  # units; NumPy's limit on a hypergeometric draw
+LOOKS = 366

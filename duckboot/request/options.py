@@ -12,9 +12,12 @@ from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any, Literal, TypeVar
 
+from duckboot.request import times
 from duckboot.request.errors import UsageError, suggestion
 
-Kind = Literal["text", "label", "names", "choice", "integer", "number", "switch", "mapping", "source"]
+Kind = Literal[
+    "text", "label", "names", "choice", "integer", "number", "switch", "mapping", "source", "length", "window", "moment"
+]
 T = TypeVar("T")
 
 
@@ -49,6 +52,15 @@ class Option:
                 return self._mapping(name, value)
             case "source":
                 return value
+            case "length":
+                times.duration(text := times.length_text(value, name), name)
+                return text
+            case "window" if isinstance(value, Mapping):
+                return {_label(key): _window(f"{name}[{key!r}]", each) for key, each in value.items()} or None
+            case "window":
+                return _window(name, value)
+            case "moment":
+                return times.moment_text(value, name)
         return self._scalar(name, value)
 
     def _mapping(self, name: str, value: Any) -> Any:
@@ -111,6 +123,11 @@ def _text(name: str, value: Any) -> str:
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise UsageError(f"{name} must be text that is not blank, not {value!r}.")
     return value
+
+
+def _window(name: str, value: Any) -> str:
+    times.Window.of(text := times.length_text(value, name), name)
+    return text
 
 
 def _label(value: Any) -> str:

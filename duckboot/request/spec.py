@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from duckboot.request import limits
+from duckboot.request import limits, times
 from duckboot.request.errors import UsageError
 from duckboot.request.options import checked, declared, option
 
@@ -49,7 +49,22 @@ class Spec:
     against: str = option(
         "choice", "What each arm is compared with.", "control", verbs=COMPARE, choices=("control", "previous")
     )
-    assignments: Any = option("source", "Source with a row for each unit, giving its arm.", verbs=COMPARE)
+    assignments: Any = option("source", "Source that gives each unit's arm.", verbs=COMPARE)
+    exposed_at: str | None = option(
+        "text", "Time column of the assignments, which may then be a raw log of exposures.", verbs=COMPARE
+    )
+    event_time: str | None = option("text", "Time column of the events.", verbs=COMPARE)
+    metric_window: dict[str, str] | str | None = option(
+        "window", "Time from exposure in which events count: '7 days', or '7 days to 8 days'.", verbs=COMPARE
+    )
+    pre_period: str | None = option(
+        "length", "Time before exposure whose value of each metric reduces its variance.", verbs=COMPARE
+    )
+    as_of: str | None = option("moment", "Moment of the analysis; the latest event if left out.", verbs=COMPARE)
+    sequential: str | None = option(
+        "length", "Planned length of a test that is looked at every day, such as '28 days'.", verbs=COMPARE
+    )
+    history: bool = option("switch", "Give a row for each day's look.", verbs=COMPARE)
     covariates: tuple[str, ...] = option("names", "Pre-experiment column that reduces variance.", verbs=COMPARE)
     split: dict[str, float] | str | None = option(
         "mapping",
@@ -76,12 +91,31 @@ class Spec:
     @property
     def tail(self) -> float:
         """The chance of missing on one bounded side."""
-        return (1 - self.level) / (2 if self.alternative == "two-sided" else 1)
+        return (1 - self.level) / self.sides
+
+    @property
+    def sides(self) -> int:
+        return 2 if self.alternative == "two-sided" else 1
+
+    @property
+    def alpha(self) -> float:
+        """The error rate of a test."""
+        return round(1 - self.level, 15)
 
     @property
     def clusters(self) -> tuple[str, ...]:
         """The columns whose rows stay together. A sketch has a unit of its own."""
         return (self.time,) if self.time else self.unit or ("duckboot_unit",) * self.sketched
+
+    @property
+    def planned_days(self) -> int:
+        """The number of looks in a sequential test, and otherwise 0."""
+        return times.duration(self.sequential, "sequential") // times.DAY if self.sequential else 0
+
+    @property
+    def has_groups(self) -> bool:
+        """Each look is a group too."""
+        return bool(self.by or self.sequential)
 
     def check_enough(self, count: int, subject: str) -> None:
         """A bound needs a replicate beyond it."""
@@ -109,6 +143,11 @@ CONFLICTS = (
     ("frequency", "weight", "Expand the counted rows, or multiply the count into the metric."),
     ("time", "test=permutation", "The periods of a series are not exchangeable; leave test out."),
     ("covariates", "test=permutation", "Leave test out, and the p-value comes from the adjusted difference."),
+    ("pre_period", "test=permutation", "Leave test out, and the p-value comes from the adjusted difference."),
+    ("sequential", "test=permutation", "A permutation test has no interval to look at each day; leave test out."),
+    ("sequential", "scheme=bayesian", "A posterior has no error rate to spend; leave scheme out."),
+    ("sequential", "time", "A day's look needs units that are independent; leave sequential out."),
+    ("sequential", "heterogeneity", "The gaps do not allow for daily looks; ask for them at the end, with as_of."),
     ("smooth", "test=permutation", "A permutation test relabels the observed values; leave smooth out."),
     ("control", "against=previous", "Each arm's baseline is the one before it; leave control out."),
     ("future", "scheme=poisson", "future fixes the number of new units; leave scheme out."),
@@ -123,6 +162,17 @@ NEEDS = (
     ("block_length", "time", "the column that orders the series"),
     *((f"scheme={each}", "time", "the column that orders the series") for each in BLOCK_SCHEMES),
     ("assignments", "unit", "the column that joins them to the events"),
+    ("exposed_at", "assignments", "the log of exposures that holds that column"),
+    *(
+        (each, "exposed_at", "the column that says when each unit was exposed")
+        for each in ("metric_window", "pre_period")
+    ),
+    *(
+        (each, "event_time", "the column that says when each event happened")
+        for each in ("metric_window", "pre_period")
+    ),
+    ("sequential", "event_time", "the column that says when each event happened"),
+    ("history", "sequential", "the planned length, such as '28 days'"),
     ("heterogeneity", "by", "the column that holds the segments"),
 )
 
@@ -154,6 +204,12 @@ def _check_comparison(spec: Spec) -> None:
             "split cannot be used with time. The sample-ratio check counts randomised units, not periods; "
             "leave split out."
         )
+    if spec.as_of and not (spec.event_time or spec.exposed_at):
+        raise UsageError("as_of needs event_time: the column that says when each event happened.")
+    if spec.event_time and not (spec.exposed_at or spec.as_of or spec.sequential):
+        raise UsageError("event_time does nothing alone. Give exposed_at, as_of or sequential too, or leave it out.")
+    if spec.sequential:
+        _check_plan(spec, spec.sequential)
     for name in ("by", "strata"):
         if spec.variant.lower() in map(str.lower, getattr(spec, name)):
             raise UsageError(f"{spec.variant!r} is both variant and {name}, so no arms meet. Take it out of {name}.")
@@ -162,6 +218,15 @@ def _check_comparison(spec: Spec) -> None:
             raise UsageError(f"margins[{name!r}] needs goals[{name!r}], 'higher' or 'lower', to tell harm from gain.")
         if name in spec.primary:
             raise UsageError(f"{name!r} has a margin, so it stands outside the correction. Take it out of primary.")
+
+
+def _check_plan(spec: Spec, length: str) -> None:
+    if times.duration(length, "sequential") % times.DAY or spec.planned_days > limits.LOOKS:
+        raise UsageError(f"sequential takes whole days, up to {limits.LOOKS}, not {length!r}.")
+    windows = spec.metric_window.values() if isinstance(spec.metric_window, dict) else [spec.metric_window]
+    for window in windows:
+        if times.Window.of(window).end > spec.planned_days * times.DAY:
+            raise UsageError(f"No window of {window!r} can close within sequential={length!r}. Plan a longer test.")
 
 
 def _metrics(metrics: Any) -> tuple[str | Callable[..., Any], ...]:

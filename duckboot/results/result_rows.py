@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.results.listing import Listing, plain
 from duckboot.results.rows import ROWS, R, by_columns
@@ -30,14 +31,38 @@ class ResultRows(Listing[R]):
         super().__init__(partial(_rows, spec, table, signed), table)
         self.spec, self._sql, self._replicates = spec, sql, replicates
         self.distribution = distribution  # by column, the replicates that the row at a position got its interval from
+        self.titles: dict[str, str] = {}  # what a report calls a metric, in place of its name
 
     @property
     def sql(self) -> str:
         return self._sql()
 
+    @property
+    def decisions(self) -> dict[Any, str]:
+        """Each variant's decision. With `by`, a key is a tuple of the group's values and then the variant.
+
+        With `heterogeneity`, the decision is the overall one.
+        """
+        if not self.spec.goals:
+            raise UsageError("A decision needs goals: which way is better for each metric that it rests on.")
+        rows: list[Any] = self.latest()
+        if self.spec.heterogeneity or not self.spec.by:
+            return {row.variant: row.decision for row in rows if "overall" in row.flags or not self.spec.by}
+        return {_in_group(row): row.decision for row in rows}
+
+    def latest(self) -> list[R]:
+        """The rows of the last look."""
+        rows: list[Any] = list(self)
+        last = max(self.to_arrow()["look"].to_pylist()) if self.spec.history else None
+        return [each for each in rows if not last or each.look == last]
+
     def replicates(self) -> pa.Table:
         """A row for each resample of each result row. One resample number is one set of weights in them all."""
         return self._replicates()
+
+
+def _in_group(row: Any) -> tuple[Any, ...]:
+    return (*row.group.values(), row.variant)
 
 
 def _rows(spec: Spec, table: pa.Table, signed: Sequence[bool]) -> list[Any]:

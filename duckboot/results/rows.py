@@ -1,9 +1,11 @@
 """The rows of a result. Their fields are the result's columns in every interface."""
 
 from dataclasses import dataclass, field, fields
+from datetime import date
 from functools import cache
 from typing import Any, TypeVar, get_args
 
+from duckboot.metrics.windows import group_name
 from duckboot.request.spec import Spec
 
 
@@ -86,6 +88,11 @@ class Comparison(_Tail):
     lift_gap_low: float | None = None
     lift_gap_high: float | None = None
     lift_gap_p_value: float | None = None
+    look: date | None = None
+    decided_on: date | None = None
+    metric_role: str | None = None
+    decision: str | None = None
+    decision_reason: str | None = None
     signed: bool = field(default=False, compare=False, repr=False)  # the metric can be negative; this is no column
 
     def invalidate(self, code: str, note: str) -> None:
@@ -99,7 +106,9 @@ ROWS: dict[str, type[Interval] | type[Comparison]] = {"ci": Interval, "compare":
 REPLICATE_COLUMNS = {"ci": ("estimate",), "compare": ("variant_estimate", "control_estimate", "difference", "lift")}
 _TAIL = ["method", "scheme", "level", "resamples", "seed", "flags", "note"]
 _GAPS = [f"{gap}{end}" for gap in ("gap", "lift_gap") for end in ("", "_low", "_high", "_p_value")]
-_OPTIONAL = ["block_length", "prob_greater", *_GAPS]
+_LOOK = ["look", "decided_on"]
+_DECISION = ["metric_role", "decision", "decision_reason"]
+_OPTIONAL = ["block_length", "prob_greater", *_GAPS, *_LOOK, *_DECISION]
 
 
 def types_of(row: type[Row], last: list[str]) -> dict[str, Any]:
@@ -118,11 +127,18 @@ def column_types(verb: str) -> dict[str, Any]:
 def columns(spec: Spec) -> list[str]:
     """The columns that this request returns, after the `by` columns."""
     wanted = {"block_length": bool(spec.time), "prob_greater": spec.scheme == "bayesian"}
-    wanted |= dict.fromkeys(_GAPS, spec.heterogeneity)
+    wanted |= dict.fromkeys(_GAPS, spec.heterogeneity) | dict.fromkeys(_DECISION, bool(spec.goals))
+    wanted |= dict.fromkeys(_LOOK, bool(spec.sequential))
     return [name for name in column_types(spec.verb) if wanted.get(name, True)]
+
+
+def naming(spec: Spec) -> list[str]:
+    """The columns that tell a group's rows apart."""
+    return ["metric", *["variant", "control"] * bool(spec.variant), *["look"] * bool(spec.sequential)]
 
 
 def by_columns(spec: Spec) -> list[str]:
     """The names that the `by` columns take in the result."""
     taken = {*columns(spec), "resample"}
-    return [f"by_{name}" if name.lower() in taken else name for name in spec.by]
+    names = [group_name(spec, each) for each in spec.by]
+    return [f"by_{name}" if name.lower() in taken else name for name in names]

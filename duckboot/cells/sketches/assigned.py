@@ -3,6 +3,10 @@
 from dataclasses import replace
 
 from duckboot.cells.clauses import cte, grouped, select, statement
+from duckboot.cells.logs import looks
+from duckboot.cells.logs.clock import UNTIL
+from duckboot.cells.logs.exposures import EXPOSED
+from duckboot.cells.logs.homes import conjuncts
 from duckboot.cells.population import named, rows
 from duckboot.cells.printing import over_rows
 from duckboot.cells.reduction import group_keys
@@ -14,7 +18,6 @@ from duckboot.metrics import syntax
 from duckboot.metrics.calls import ASSIGNED, reads_assignments
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.numbers import covariate
-from duckboot.metrics.syntax import Node
 from duckboot.sources import Source
 from duckboot.support.quoting import identifier, literal
 from duckboot.support.stopping import failure
@@ -29,13 +32,25 @@ def assigned(contents: Contents, sketches: Source, assignments: Source) -> list[
     inputs = Layout({(sql := covariate(name)): layout.inputs[sql] for name in spec.covariates})
     ids = ", ".join(f"a.{identifier(name)}" for name in spec.unit)
     no_events = Source(f"(SELECT {ids}, s.* FROM {assignments.sql} AS a, {sketches.sql} AS s LIMIT 0)")
-    ctes = rows(spec, replace(contents.plan, layout=inputs), no_events, assignments, False, False)
+    # The sketches' own clock and looks apply to these units afterwards.
+    timeless = replace(spec, as_of="9999-01-01", sequential=None)
+    read = Layout(inputs.inputs | ({EXPOSED: "_exposed"} if spec.exposed_at else {}))
+    ctes = rows(timeless, replace(contents.plan, layout=read), no_events, assignments, False, False)
     ctes += unit_hashes("duckboot_rows", named("unit", spec.unit))
     # A unit has one row here, which is its own average.
     means = [f"{name} AS {layout.unit_inputs[f'avg({name})']}" for name in inputs.inputs.values()]
     listed = select(["*", f"{BUCKET} AS _key", f"{RANK} AS _rank", *means], "FROM duckboot_hashed")
     columns = f"SELECT list(lower(column_name)) AS _names FROM (DESCRIBE FROM {assignments.sql})"
-    return [cte("duckboot_assigned_columns", columns), cte("duckboot_listed", statement(ctes, listed), True)]
+    known = f"FROM duckboot_enrolled WHERE _exposed < {UNTIL}" if spec.exposed_at else "FROM duckboot_enrolled"
+    if spec.sequential:
+        first = looks.look_at("_exposed") if spec.exposed_at else "1"
+        known = select(["*", f"{looks.every_look(first)} AS _look"], "FROM duckboot_enrolled")
+    return [
+        cte("duckboot_assigned_columns", columns),
+        cte("duckboot_enrolled", statement(ctes, listed), True),
+        *([looks.looks(spec, "_exposed", "duckboot_enrolled")] if spec.sequential and spec.exposed_at else []),
+        cte("duckboot_listed", known, False),
+    ]
 
 
 def with_assigned(contents: Contents, keys: list[str]) -> str:
@@ -70,9 +85,9 @@ def guard(contents: Contents, sketches: Source) -> str:
     same = f"{_same(keys)} AND a.{rank_of(contents.plan.rows)} = b._rank"
     cases[f"EXISTS (FROM duckboot_unpacked AS a ANTI JOIN duckboot_listed AS b ON {same})"] = (
         "The sketches hold units that assignments lacks, or gives another arm or group. Sketch the rows with "
-        "assignments too, and read them with the same."
+        f"assignments{' and exposed_at' * bool(spec.exposed_at)} too, and read them with the same."
     )
-    for part in _conjuncts(spec.where):
+    for part in conjuncts(spec.where):
         sql = syntax.render(part)
         left_out = f"SELECT duckboot_bucket, duckboot_ranks[1] AS _least FROM {sketches.sql} WHERE ({sql}) IS NOT TRUE"
         picked = f"FROM ({left_out}) SEMI JOIN duckboot_listed ON duckboot_bucket = _key AND _least = _rank"
@@ -86,13 +101,6 @@ def guard(contents: Contents, sketches: Source) -> str:
         + "".join(f"\n    WHEN {when} THEN {failure(then)}" for when, then in cases.items())
         + "\n    ELSE true END"
     )
-
-
-def _conjuncts(where: str | None) -> list[Node]:
-    if not where:
-        return []
-    node = syntax.parse(where, "where")
-    return syntax.conjuncts(node)
 
 
 def _same(keys: list[str]) -> str:

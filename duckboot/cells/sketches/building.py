@@ -35,6 +35,8 @@ def requested(metrics: Any, options: Mapping[str, Any]) -> Spec:
         raise UsageError(f"sketch has no option {name!r}. {cure}")
     if "assignments" in given and "variant" not in given:
         raise UsageError("assignments needs variant: the column of theirs that holds each unit's arm.")
+    if "event_time" in given and "exposed_at" not in given:
+        raise UsageError("A sketch takes event_time only beside exposed_at, to leave out the events before exposure.")
     spec = build("compare" if "variant" in given else "ci", metrics, given)
     if taken := [name for name in (*spec.by, spec.variant or "") if name.lower() in COLUMNS]:
         raise UsageError(f"A sketch has a column {taken[0]!r} of its own. Rename yours in a query.")
@@ -67,7 +69,14 @@ def bucketed(spec: Spec, source: Source, assignments: Source | None, first_row: 
         ids, identity = [f"(_position + {first_row})"], layout.input(SOURCE)
     events = f"WHERE {layout.input(EVENT)}" if assignments else ""
     kept = bool(facts) and (not source.rescan or assignments is not None)
-    ctes = rows(spec, replace(contents.plan, layout=layout), source, assignments, not units, kept)
+    ctes = rows(
+        replace(spec, sketched=bool(assignments)),
+        replace(contents.plan, layout=layout),
+        source,
+        assignments,
+        not units,
+        kept,
+    )
     ctes.append(cte("duckboot_used", select(["*"], "FROM duckboot_rows", events), False))
     ctes += unit_hashes("duckboot_used", ids)
     if facts:

@@ -1,9 +1,11 @@
 """Reads sketches as the engine's cells: each bucket of each group's arm is one cell."""
 
 from duckboot.cells.clauses import cte, grouped, joined, select
-from duckboot.cells.population import named
+from duckboot.cells.logs import looks
+from duckboot.cells.logs.account import account
+from duckboot.cells.population import group_columns
 from duckboot.cells.printing import groups_cte
-from duckboot.cells.reduction import LABEL, Reduction, group_keys
+from duckboot.cells.reduction import LABEL, Reduction, by_look, group_keys, look_of
 from duckboot.cells.sketches import units
 from duckboot.cells.sketches.assigned import assigned, guard, with_assigned
 from duckboot.cells.sketches.buckets import merged, rank_of
@@ -21,14 +23,17 @@ from duckboot.support.stopping import failure
 def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> Reduction:
     contents, groups = checked(spec), group_keys(spec)
     arms = ["_arm"] * bool(spec.variant) + ["_rest"] * spec.heterogeneity
-    ctes = [*_unpacked(contents, source), *merged(contents, "duckboot_unpacked", groups + arms, [])]
+    ctes = placed(contents, source)
+    if spec.sequential and not spec.exposed_at:
+        ctes.append(looks.looks(spec, "_time", "duckboot_rows"))
+    ctes += assigned(contents, source, assignments) if assignments else []
+    ctes += [_unpacked(contents), *merged(contents, "duckboot_unpacked", groups + arms, [])]
     table, rank = "duckboot_buckets", rank_of(plan.rows)
     if assignments:
-        ctes += assigned(contents, source, assignments)
         ctes.append(cte("duckboot_joined", with_assigned(contents, groups + arms), True))
         table = "duckboot_joined"
     if groups:
-        ctes.append(groups_cte(named("by", spec.by), spec.heterogeneity, table, []))
+        ctes.append(groups_cte(group_columns(spec), spec.heterogeneity, table, []))
 
     arm = "PARTITION BY " + ", ".join(f"{table}.{key}" for key in groups + arms) if groups + arms else ""
     values = ({"_group": "_group"} if groups else {}) | {key: f"{table}.{key}" for key in arms}
@@ -43,12 +48,13 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
         values |= {"_shared": "_shared", "_estimated": f"{rank} IS NOT NULL"}
     items = [sql if sql == name else f"{sql} AS {name}" for name, sql in values.items()]
     ctes.append(cte("duckboot_cells", select(items, *clauses)))
-    arm_units = _arm_units(contents) if spec.variant and groups and not assignments else "NULL"
-    return Reduction(ctes, list(values), groups, arm_units, guard(contents, source) if assignments else "")
+    arm_units = _arm_units(contents) if spec.variant and spec.by and not assignments else "NULL"
+    checks = guard(contents, source) if assignments else ""
+    return Reduction(ctes, list(values), groups, arm_units, checks, account(spec, source, None))
 
 
-def _unpacked(contents: Contents, source: Source) -> list[str]:
-    """CTEs that end in duckboot_unpacked: the chosen rows of the sketches, once checked, under the plan's names."""
+def _unpacked(contents: Contents) -> str:
+    """duckboot_unpacked has the chosen rows of the sketches under the plan's names, once for each of their looks."""
     sums = {name: f"_sums[_places[{i}]]" for i, name in enumerate(contents.summed, 1)}
     places = {rank_of(name): f"_places[{i}]" for i, name in enumerate(contents.ranked, len(sums) + 1)}
     ranks = {name: f"_ranks[{place}]" for name, place in places.items()}
@@ -61,7 +67,9 @@ def _unpacked(contents: Contents, source: Source) -> list[str]:
             missing += f" OR NOT ({sql} >= 1 AND isfinite({sql}))"
         items.append(f"CASE WHEN {missing} THEN {failure(DAMAGED)} ELSE {sql} END AS {name}")
     unpacked = select(items, "FROM duckboot_placed")
-    return [*placed(contents, source), cte("duckboot_unpacked", unpacked, False)]
+    if contents.spec.sequential:
+        unpacked = f"FROM {looks.since(f'({unpacked})', '_time', '_look')}"
+    return cte("duckboot_unpacked", unpacked, False)
 
 
 def _counts(contents: Contents, arm: str) -> dict[str, str]:
@@ -100,16 +108,17 @@ def _arm_units(contents: Contents) -> str:
     """Each arm's units over all the groups, among which they recur."""
     rank, rows = rank_of(contents.plan.rows), contents.plan.rows
     chosen = "WHERE _arm IS NOT NULL" + " AND _overall" * contents.spec.heterogeneity
-    items = ["_arm", f"min({rank}) AS _least", f"sum({rows}) AS _rows"]
-    buckets = select(items, "FROM duckboot_buckets", chosen, "GROUP BY _arm, _key")
+    look = f"{look_of(contents.spec)} AS look"
+    items = [look, "_arm", f"min({rank}) AS _least", f"sum({rows}) AS _rows"]
+    buckets = select(items, "FROM duckboot_buckets", chosen, "GROUP BY 1, _arm, _key")
     # A join may have put one part in several groups, and its rows count once.
     uses = "SELECT _arm, _part, count(*) AS _uses FROM duckboot_parts GROUP BY ALL HAVING _uses > 1"
     repeats = select(
-        ["_arm", f"sum({rows} - {rows} / _uses) AS _repeats"],
+        [look, "_arm", f"sum({rows} - {rows} / _uses) AS _repeats"],
         f"FROM duckboot_unpacked JOIN ({uses}) USING (_arm, _part)",
-        "GROUP BY _arm",
+        "GROUP BY 1, _arm",
     )
     once = "round(sum(_rows) - coalesce(any_value(_repeats), 0))"
-    items = [f"{LABEL} AS arm", f"least({units.estimate('_least', '_rows')}, {once})::BIGINT AS units"]
-    arms = select(items, f"FROM ({buckets})", f"LEFT JOIN ({repeats}) USING (_arm)", "GROUP BY 1")
-    return f"(SELECT json_group_object(arm, units) FROM ({arms}))"
+    items = ["look", f"{LABEL} AS arm", f"least({units.estimate('_least', '_rows')}, {once})::BIGINT AS units"]
+    arms = select(items, f"FROM ({buckets})", f"LEFT JOIN ({repeats}) USING (look, _arm)", "GROUP BY 1, 2")
+    return by_look(arms)

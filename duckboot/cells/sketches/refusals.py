@@ -2,6 +2,7 @@
 
 from duckboot.cells.sketches.contents import Contents, counts_units
 from duckboot.metrics.evaluation import Evaluator
+from duckboot.metrics.windows import SINCE, groups_by_time
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 
@@ -11,6 +12,8 @@ _NEED_ROWS = {
     "time": "Buckets have no order in time.",
     "exact": "A sketch has already pooled its units into buckets.",
     "future": "A sketch has buckets, and no single units to draw.",
+    "metric_window": "A sketch cannot tell how long after its unit's exposure an event came.",
+    "pre_period": "A sketch cannot tell which events came before their unit's exposure.",
     "test": "A permutation test relabels single units, and a sketch has only buckets.",
 }
 
@@ -20,6 +23,8 @@ def checked(spec: Spec) -> Contents:
     for name in spec.given():
         if name in _NEED_ROWS:
             raise UsageError(f"{name} cannot be used with sketches. {_NEED_ROWS[name]} Leave it out, or use the rows.")
+    if any(groups_by_time(spec, each) for each in spec.by):
+        raise UsageError(f"{SINCE} cannot be used with sketches, which have no single events. Use the rows.")
     contents = Contents(spec)
     if spec.assignments is not None:
         return contents

@@ -4,7 +4,7 @@ from dataclasses import field, fields, make_dataclass
 
 from duckboot.request.spec import Spec
 
-OPTIONS = ("by", "where", "unit", "weight", "variant", "assignments")
+OPTIONS = ("by", "where", "unit", "weight", "variant", "assignments", "exposed_at", "event_time")
 
 # Those fields of Spec alone, for whatever reads declared options.
 SketchOptions = make_dataclass(

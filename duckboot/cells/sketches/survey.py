@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from duckboot.cells.clauses import cte, grouped, joined, select, statement, text_of
+from duckboot.cells.logs.clock import TIME
 from duckboot.cells.population import named, rows
 from duckboot.cells.sketches import definitions, repeats
 from duckboot.cells.sketches.contents import COLUMNS, Contents
@@ -113,7 +114,8 @@ def _parts(contents: Contents, source: Source) -> list[str]:
     padded = Source(f"(FROM {source.sql} UNION ALL BY NAME (SELECT {blank} LIMIT 0))")
     inputs = {name: name.removeprefix("duckboot") for name in COLUMNS}
     inputs["struct_pack(*COLUMNS(* EXCLUDE (duckboot_sums, duckboot_ranks, duckboot_header)))"] = "_columns"
-    bare = replace(spec, unit=(), sketched=False)
+    inputs |= {TIME: "_time"} if spec.event_time else {}
+    bare = replace(spec, unit=(), sketched=False, sequential=None)
     ctes = rows(bare, replace(contents.plan, layout=Layout(inputs)), padded, None, False, not source.rescan)
     keys = [*_apart(spec), "_part"]
     about = [

@@ -3,7 +3,7 @@
 import shlex
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ from duckboot.frontends.commands.parameters import (
 )
 from duckboot.report.wording import visible
 from duckboot.request.errors import UsageError, counted, suggestion
+from duckboot.request.feeds import Feed
 from duckboot.request.reading import reading_among
 from duckboot.request.spec import Spec, build
 
@@ -33,6 +34,10 @@ if TYPE_CHECKING:
 
 FAILED = 3
 VERDICTS = ("higher", "lower", "better", "worse", "non_inferior", "inconclusive", "invalid")
+# The decision that each word of --fail-on stands for. A bare inconclusive is the verdict alone: guardrails that all
+# hold ship nothing, and must not fail a job that waits for them.
+DECIDED = {word: word for word in ("ship", "reject", "continue", "invalid")}
+DECIDED |= {f"decision={word}": word for word in (*DECIDED, "inconclusive")}
 
 
 @dataclass(frozen=True)
@@ -43,35 +48,50 @@ class Analysis:
     options: dict[str, Any]
     name: str | None = None
     title: str | None = None
+    feeds: tuple[Feed, ...] = ()  # where the metrics come from, if from several sources
+    titles: dict[str, str] = field(default_factory=dict)  # of its metrics
 
     def spec(self) -> Spec:
         """The request, checked without reading any data."""
         return build(self.verb, self.metrics, reading_among(self.options)[1])
 
     def sources(self) -> list[str]:
-        return [self.source, *filter(None, [self.options.get("assignments")])]
+        return [
+            self.source,
+            *(each.source for each in self.feeds[1:]),
+            *filter(None, [self.options.get("assignments")]),
+        ]
 
     def run(self, connection: "DuckDBPyConnection", checks: bool, client: Any = None) -> "Part":
         """`checks` adds the cheap checks of the assumptions."""
         from duckboot.report.part import Part
+
+        result, findings = self._result(connection, checks, client)
+        result.titles = self.titles
+        return Part(result, self.name, self.title, findings)
+
+    def _result(self, connection: "DuckDBPyConnection", checks: bool, client: Any) -> tuple[Any, list[str]]:
         from duckboot.sources import opened
 
+        reading = reading_among(self.options)[0]
+        if self.feeds:
+            from duckboot.api.feeds import across
+
+            return across(self.spec(), self.feeds, reading, connection), []
         analyse = partial(getattr(duckboot, self.verb), metrics=self.metrics, connection=connection, **self.options)
         if client or not checks or self.options.get("sketched"):
-            return Part(analyse(self.source, client=client), self.name, self.title)
+            return analyse(self.source, client=client), []
         from duckboot.tools.check import quick_findings
 
         # Opened once for both, and until the command ends, since the replicates may have to be drawn again.
-        reading = reading_among(self.options)[0]
         source = click.get_current_context().with_resource(opened(self.source, connection, reading))
         start = time.perf_counter()
         result = analyse(source)
-        found = quick_findings(result, source, connection, time.perf_counter() - start)
-        return Part(result, self.name, self.title, [each.note for each in found])
+        return result, [each.note for each in quick_findings(result, source, connection, time.perf_counter() - start)]
 
 
 fail_on_option = click.option(
-    "--fail-on", multiple=True, metavar="WORD", help="Exit with 3 if a row has this flag or verdict. Repeatable."
+    "--fail-on", multiple=True, metavar="WORD", help="Exit with 3 on this flag, verdict or decision. Repeatable."
 )
 
 
@@ -132,14 +152,19 @@ def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:
 
     possible = {verdict for spec in specs for verdict in _verdicts(spec)}
     for condition in conditions:
-        if condition not in CODES and condition not in VERDICTS:
+        known = [*CODES, *VERDICTS, *DECIDED]
+        if condition not in known:
             raise UsageError(
-                f"--fail-on knows no flag or verdict {condition!r}. {suggestion(condition, [*CODES, *VERDICTS])}"
+                f"--fail-on knows no flag, verdict or decision {condition!r}. {suggestion(condition, known)}"
             )
         if condition in VERDICTS and condition not in possible:
             raise UsageError(
                 f"--fail-on {condition} could never occur here. Only compare gives verdicts: higher or lower for a "
                 "metric without a goal, better or worse with one, and non_inferior with a margin."
+            )
+        if condition in DECIDED and condition not in possible:
+            raise UsageError(
+                f"--fail-on {condition} could never occur here. A decision needs --goals, and continue --sequential."
             )
 
 
@@ -149,15 +174,25 @@ def _verdicts(spec: Spec) -> Iterable[str]:
         yield from ("higher", "lower") if len(spec.goals or ()) < len(spec.metrics) else ()
         yield from ("better", "worse") if spec.goals else ()
         yield from ("non_inferior",) if spec.margins else ()
+    if spec.goals:
+        yield from (word for word, decision in DECIDED.items() if decision != "continue" or spec.sequential)
 
 
 def fail_if(conditions: Sequence[str], parts: Sequence["Part"]) -> None:
     """Exits with status 3 if a row meets a condition. The outputs have been written by then."""
     if not conditions:
         return
-    marks = [{*row.flags, getattr(row, "verdict", None)} for part in parts for row in part.rows]
+    results: list[Any] = [part.rows for part in parts]
+    marks = [_marks(result.spec, row) for result in results for row in result.latest()]
     counts = {condition: sum(condition in each for each in marks) for condition in conditions}
     fail_for([f"{condition} in {counted(count, 'row')}" for condition, count in counts.items() if count])
+
+
+def _marks(spec: Spec, row: Any) -> set[str | None]:
+    """The words that a row meets. Beside an overall decision, a segment's does not count."""
+    decides = spec.goals and ("overall" in row.flags or not spec.heterogeneity)
+    decided = [word for word, decision in DECIDED.items() if decides and decision == row.decision]
+    return {*row.flags, getattr(row, "verdict", None), *decided}
 
 
 def fail_for(met: Sequence[str]) -> None:

@@ -66,6 +66,12 @@ def _option(name: str, option: Option) -> Decorator:
         case "names":
             settings = {"multiple": True, "metavar": "NAME", "callback": lambda _, __, names: list(names) or None}
             remark = " Repeatable."
+        case "length" | "moment":
+            settings = {"metavar": option.kind.upper()}
+        case "window":
+            settings = {"multiple": True, "metavar": "[NAME=]WINDOW"}
+            settings["callback"] = lambda _, __, pairs: _mapping(name, option, pairs)
+            remark = " Repeatable, with each metric's name."
         case "mapping":
             value = "|".join(option.choices) or "NUMBER"
             settings = {"multiple": True, "metavar": f"NAME={value}"}
@@ -81,7 +87,7 @@ def _all_of(conditions: tuple[str, ...]) -> str | None:
 
 
 def _mapping(name: str, option: Option, pairs: tuple[str, ...]) -> Any:
-    if len(pairs) == 1 and pairs[0] in option.words:
+    if len(pairs) == 1 and (pairs[0] in option.words or (option.kind == "window" and "=" not in pairs[0])):
         return pairs[0]
     mapping: dict[str, Any] = {}
     for pair in pairs:
@@ -90,7 +96,7 @@ def _mapping(name: str, option: Option, pairs: tuple[str, ...]) -> Any:
             raise UsageError(f"--{name} takes NAME=VALUE, not {pair!r}. Repeat the option for each name.")
         if key in mapping:
             raise UsageError(f"--{name} gives {key!r} twice. Keep one.")
-        mapping[key] = value if option.choices else click.FLOAT(value)
+        mapping[key] = value if option.choices or option.kind == "window" else click.FLOAT(value)
     return mapping or None
 
 

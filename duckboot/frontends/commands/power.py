@@ -17,7 +17,8 @@ from duckboot.tools.power.request import Planning
 HELP = f"""Plan an experiment from past data.
 
 With --lift it gives the units needed, with --units the smallest lift that they can detect, and with both the power.
-Units are counted over all arms. It also gives the false-positive rate over random A/A splits of the data.
+Units are counted over all arms, and --units-per-day turns them into days.
+It also gives the false-positive rate over random A/A splits of the data.
 
 {SOURCE_HELP}"""
 EXAMPLES = """\b
@@ -36,5 +37,5 @@ Examples:
 @output_options()
 @database_options
 def command(source: str, metrics: tuple[str, ...], output: Output, database: Database, **options: Any) -> None:
-    with output.opened(database, [source]) as connection:
+    with output.opened(database, [source, *filter(None, [options["assignments"]])]) as connection:
         output.deliver_listing(duckboot.power(source, metrics, connection=connection, **options), connection)

@@ -8,7 +8,8 @@ from duckboot.frontends.commands.analysis import check_conditions, command_line,
 from duckboot.frontends.commands.database import Database, database_options
 from duckboot.frontends.commands.files import read_text
 from duckboot.frontends.commands.output import RESULT_KINDS, Output, output_options
-from duckboot.frontends.commands.plan import blamed, parse
+from duckboot.frontends.commands.plan import parse
+from duckboot.frontends.commands.toml import blamed
 from duckboot.request.errors import UsageError, suggestion
 
 EXAMPLES = """\b
@@ -38,7 +39,7 @@ def command(file: str, only: tuple[str, ...], output: Output, fail_on: tuple[str
     An analysis with a variant is a comparison. Paths in the file start from its folder. In -o and --into, {name}
     stands for each analysis's name.
     """
-    plan = parse(read_text(file))
+    plan = parse(read_text(file), os.path.dirname(os.path.abspath(file)))
     for name in only:
         if name not in plan.jobs:
             raise UsageError(f"{file!r} has no analysis {name!r}. {suggestion(name, plan.jobs)}")
@@ -54,11 +55,13 @@ def command(file: str, only: tuple[str, ...], output: Output, fail_on: tuple[str
     sources = [source for job in plan.jobs.values() for source in job.sources()]
     with (
         chdir(folder),
-        output.opened(replace(database, db=db), sources, names=list(jobs), also_read=[file]) as connection,
+        output.opened(
+            replace(database, db=db), sources, names=list(jobs), also_read=[file, *plan.included]
+        ) as connection,
     ):
         parts = []
         for name, job in jobs.items():
-            with blamed(name):
+            with blamed(f"[analyses.{name}]"):
                 parts.append(job.run(connection, output.for_people))
         output.deliver(Document(parts, command_line(), plan.title), connection)
     fail_if(fail_on, parts)

@@ -1,6 +1,8 @@
 """Plans an experiment from past data. The command line imports this for `--help`, so it stays light."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from duckboot.request.keywords import PowerOptions, spelt_out
@@ -33,5 +35,8 @@ def power(
 
     reading, others = reading_among(options)
     asked, spec = request(metrics, others)
-    with connected(connection or connection_of(source)) as chosen, opened(source, chosen, reading) as past:
+    with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
+        past = stack.enter_context(opened(source, chosen, reading))
+        if spec.assignments is not None:
+            spec = replace(spec, assignments=stack.enter_context(opened(spec.assignments, chosen, reading)))
         return planned(asked, spec, past, chosen)

@@ -9,17 +9,22 @@ from typing import Any
 import duckdb
 
 from duckboot.api import verbs
+from duckboot.cells.logs.exposures import uncrossed
 from duckboot.inference.formulas import jeffreys
-from duckboot.metrics.plan import Metric, plan
+from duckboot.metrics.plan import Metric, by_metric, narrowed, plan
+from duckboot.metrics.windows import window_of, windows
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
+from duckboot.request.reading import Reading
 from duckboot.request.spec import Spec
+from duckboot.request.times import DAY, Window
 from duckboot.results.rows import Comparison, Interval, by_columns
 from duckboot.sources import Source
 from duckboot.tools.power.plans import PowerResult, PowerRow
-from duckboot.tools.power.request import MOST_UNITS, Planning
+from duckboot.tools.power.request import Planning
 from duckboot.tools.power.sizing import Sizing
 from duckboot.tools.power.splits import Key, Splitter, key_of
+from duckboot.tools.power.targets import Target
 
 _COUNT, _LEAST = "duckboot_count", "duckboot_least"
 _FEWEST = 10  # past units below which two arms show nothing
@@ -30,20 +35,20 @@ _FEWEST_SPLITS, _USUAL_SPLITS, _MOST_SPLITS = 100, 200, 500
 
 
 def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection) -> PowerResult:
-    metrics, splitter = plan(spec).metrics, Splitter(spec, source, connection)
+    metrics, goals = plan(spec).metrics, spec.goals or {}
+    spec = replace(spec, goals=None, margins=None)
+    if asked.variant:
+        spec = replace(spec, assignments=uncrossed(replace(spec, variant=asked.variant), source, spec.assignments))
+    splitter = Splitter(spec, source, connection)
     # The least value of each variable shows whether a metric's noise can be taken to grow with its level.
-    given = _given(spec)
-    variables = {name: _variables(spec, each) for name, each in given.items()}
+    variables = {name: _variables(spec, each) for name, each in _given(spec).items()}
     distinct = dict.fromkeys(sql for own in variables.values() for sql in own)
     least = {sql: f"{_LEAST}{i}" for i, sql in enumerate(distinct)}
-    extras = [f"count(*) AS {_COUNT}", *(f"min({sql}) AS {name}" for sql, name in least.items())]
-    options = {
-        name: value for name, value in spec.given().items() if name not in ("variant", "correction", "covariates")
-    }
-    past = verbs.ci(source, [*spec.metrics, *extras], connection=connection, **options)
+    counters = {window: f"{_COUNT}{i}" for i, window in enumerate(windows(spec))}
+    past = verbs.Call(_of_past(spec, counters, least), source, Reading(), connection).result()
     found = {key_of(row.metric, row.group.values()): row for row in past}
     places = [i for i, row in enumerate(past) if not row.metric.startswith((_COUNT, _LEAST))]
-    counts = [row for row in past if row.metric == _COUNT]
+    counts = [row for row in past if row.metric == f"{_COUNT}0"]
     errors = _errors(splitter, past, [row.units for row in counts])
 
     plans: dict[Key, PowerRow] = {}
@@ -51,10 +56,30 @@ def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.Duck
         key, metric = key_of(row.metric, row.group.values()), _metric_of(metrics, row.metric)
         lows = [found[least[sql], key[1]].estimate or 0 for sql in variables[metric.name]]
         scales = metric.family not in ("other", "regression") and min(lows, default=0) >= 0 and (row.estimate or 0) > 0
-        plans[key] = _plan(asked, row, found[_COUNT, key[1]].units, errors.get(key), scales)
+        window = window_of(spec, metric.name)
+        margin = by_metric(asked.margins, row.metric, metric.name)
+        harm = margin and margin * (1 if by_metric(goals, row.metric, metric.name) == "lower" else -1)
+        units = found[counters[window], key[1]].units
+        plans[key] = _plan(Target(asked, window.end / DAY, harm), row, units, errors.get(key), scales)
     _try_splits(asked, splitter, plans, sum(row.n for row in counts))
     groups = past.to_arrow().take(places)
-    return PowerResult(list(plans.values()), {name: groups[i] for i, name in enumerate(by_columns(past.spec))})
+    labels = {name: groups[i] for i, name in enumerate(by_columns(past.spec))}
+    return PowerResult(list(plans.values()), labels, bool(asked.units_per_day))
+
+
+def _of_past(spec: Spec, counters: dict[Window, str], least: dict[str, str]) -> Spec:
+    """The request for each metric's level in the past data, beside a count of the units whose window has closed."""
+    count = "avg(count(*))" if spec.assignments else "count(*)"
+    extras = [
+        *(f"{count} AS {name}" for name in counters.values()),
+        *(f"min({sql}) AS {name}" for sql, name in least.items()),
+    ]
+    given = spec.metric_window
+    if isinstance(given, dict):
+        texts = {Window.of(text): text for text in given.values()}
+        given = given | {name: texts[window] for window, name in counters.items() if window.end}
+    unadjusted = replace(spec, verb="ci", variant=None, covariates=(), pre_period=None)
+    return replace(unadjusted, metrics=(*spec.metrics, *extras), metric_window=given)
 
 
 def _errors(splitter: Splitter, past: Sequence[Interval], sizes: list[int]) -> dict[Key, float]:
@@ -75,7 +100,7 @@ def _errors(splitter: Splitter, past: Sequence[Interval], sizes: list[int]) -> d
             parts = max(1, min(int(fewest * tail / _IN_A_TAIL), _MOST_PARTS // len(sizes)))
         batches.setdefault(parts, []).append(given)
     for parts, metrics in batches.items() if max(sizes) >= _FEWEST else ():
-        own = replace(spec, metrics=tuple(metrics))
+        own = narrowed(spec, metrics)
         for key, rows in replace(splitter, spec=own).apart(parts).items():
             errors[key] = fmean(row.std_error or 0 for row in rows) / math.sqrt(parts)
     return errors
@@ -100,7 +125,8 @@ def _metric_of(metrics: Sequence[Metric], row: str) -> Metric:
     return max((each for each in metrics if _is_of(each.name, row)), key=lambda each: len(each.name))
 
 
-def _plan(asked: Planning, row: Interval, units: int, error: float | None, scales: bool) -> PowerRow:
+def _plan(target: Target, row: Interval, units: int, error: float | None, scales: bool) -> PowerRow:
+    asked = target.asked
     plan = PowerRow(metric=row.metric, baseline=row.estimate, level=asked.level, past_units=units)
     plan.flags, plan.note = list(row.flags), row.note
     if row.std_error is None or row.estimate is None or (not error and "no_variation" in row.flags):
@@ -123,35 +149,8 @@ def _plan(asked: Planning, row: Interval, units: int, error: float | None, scale
     noise = (error / row.estimate * (2 if is_total else 1)) ** 2 * units**2 / (units - 2) / 4
     binomial = row.estimate * (1 - row.estimate) / row.units
     is_rate = scales and not is_total and math.isclose(row.std_error**2, binomial, rel_tol=0.05)
-    _size(plan, asked, Sizing(noise, asked.shares, asked.tail, scales, row.estimate if is_rate else None))
+    target.meet(plan, Sizing(noise, asked.shares, asked.tail, scales, row.estimate if is_rate else None))
     return plan
-
-
-def _size(plan: PowerRow, asked: Planning, sizing: Sizing) -> None:
-    lift, units, power = asked.lift, asked.units, asked.power or 0.8
-    if lift is None:
-        units = units or plan.past_units
-        lift = sizing.lift(units, power, -1 if asked.alternative == "less" else 1)
-        if lift is None:
-            plan.flag("out_of_reach", f"{units:,} units are too few to detect any change that is possible. Use more.")
-    elif abs(lift) > sizing.reach(lift):
-        plan.flag("out_of_reach", "That lift would take the rate above 1. A lift is a fraction: 0.05 is 5%.")
-        return
-    elif units is None:
-        units = math.ceil(max(sizing.units(lift, power), 2 / min(sizing.shares)))
-        if units > MOST_UNITS:
-            plan.flag("out_of_reach", "That lift is too small for any experiment to detect. Ask for a larger one.")
-            return
-    else:
-        power = sizing.power(lift, units)
-    plan.lift, plan.power = lift, power
-    plan.difference = lift and lift * abs(plan.baseline or 0)
-    arms = [share * units for share in sizing.shares]
-    plan.control_units, plan.variant_units = (math.ceil(each) if units != asked.units else round(each) for each in arms)
-    # Rounding each of two arms up may add a unit.
-    plan.units = units if asked.lift is None or asked.units else max(units, plan.control_units + plan.variant_units)
-    if min(arms) < max(20, 10 * sizing.noise):
-        plan.flag("rough_plan", "An arm this small has few units or events, so the plan is rough. Allow for more.")
 
 
 def _try_splits(asked: Planning, splitter: Splitter, plans: dict[Key, PowerRow], rows: int) -> None:

@@ -25,6 +25,7 @@ class PowerRow(Row):
     control_units: int | None = None
     variant_units: int | None = None
     power: float | None = None
+    days: int | None = None
     level: float
     past_units: int = 0
     false_positive_rate: float | None = None
@@ -35,9 +36,10 @@ class PowerRow(Row):
 
 
 class PowerResult(Listing[PowerRow]):
-    def __init__(self, rows: list[PowerRow], groups: dict[str, Any]) -> None:
+    def __init__(self, rows: list[PowerRow], groups: dict[str, Any], with_days: bool = False) -> None:
         """`groups` holds each `by` column, with a value for each row."""
         kinds = types_of(PowerRow, last=["flags", "note"])
+        kinds = {name: kind for name, kind in kinds.items() if with_days or name != "days"}
         own = {name: pa.array([row[name] for row in rows], TYPES[kind][1]) for name, kind in kinds.items()}
         named = {f"by_{name}" if name.lower() in own else name: values for name, values in groups.items()}
         for place, row in enumerate(rows):
@@ -66,6 +68,8 @@ def _lines(row: PowerRow) -> Iterator[tuple[str, str]]:
     yield "lift", f"{_short(100 * row.lift, '+')}%, or {_short(row.difference, '+')}" if row.lift else MISSING
     arms = f"{row.control_units or 0:,} in the control, {row.variant_units or 0:,} in a variant"
     yield "units", f"{row.units:,} in all: {arms}" if row.units else MISSING
+    if row.days:
+        yield "days", f"{row.days:,}"
     yield "power", f"{percent(row.power, 2, '')} at level {row.level:g}"
     if row.splits:
         rate, low, high = (

@@ -11,6 +11,7 @@ from duckboot.request.spec import Spec, build
 ARM = "duckboot_arm"
 MOST_UNITS = 10**15
 _SHARED = "by where unit independent weight strata covariates level alternative resamples seed".split()
+_SHARED += "assignments exposed_at event_time metric_window pre_period as_of goals margins".split()
 
 
 def _as_in_compare(name: str) -> Any:
@@ -29,6 +30,7 @@ class Planning:
     splits: int | None = option(
         "integer", "Random A/A splits to try; 0 for none. Up to 500 if left out.", least=0, most=100_000
     )
+    units_per_day: float | None = option("number", "New units each day, all arms together; gives the days.", least=0)
     by: tuple[str, ...] = _as_in_compare("by")
     where: str | None = _as_in_compare("where")
     unit: tuple[str, ...] = _as_in_compare("unit")
@@ -36,6 +38,16 @@ class Planning:
     weight: str | None = _as_in_compare("weight")
     strata: tuple[str, ...] = _as_in_compare("strata")
     covariates: tuple[str, ...] = _as_in_compare("covariates")
+    assignments: Any = _as_in_compare("assignments")
+    variant: str | None = option("text", "Arm column of a past test's log, to leave out the units seen in several.")
+    exposed_at: str | None = _as_in_compare("exposed_at")
+    event_time: str | None = _as_in_compare("event_time")
+    metric_window: dict[str, str] | str | None = _as_in_compare("metric_window")
+    pre_period: str | None = _as_in_compare("pre_period")
+    as_of: str | None = _as_in_compare("as_of")
+    sequential: str | None = _as_in_compare("sequential")
+    goals: dict[str, str] | None = _as_in_compare("goals")
+    margins: dict[str, float] | None = _as_in_compare("margins")
     level: float = _as_in_compare("level")
     alternative: str = _as_in_compare("alternative")
     resamples: int = _as_in_compare("resamples")
@@ -54,7 +66,12 @@ class Planning:
     def tail(self) -> float:
         """With several variants, that of Holm's first step, which a lone winner has to pass."""
         variants = len(self.split) - 1 if isinstance(self.split, dict) else 1
-        return (1 - self.level) / (2 if self.alternative == "two-sided" else 1) / variants
+        return self.own_tail / variants
+
+    @property
+    def own_tail(self) -> float:
+        """With no correction, as for a guardrail."""
+        return (1 - self.level) / (2 if self.alternative == "two-sided" else 1)
 
 
 def request(metrics: Any, options: Mapping[str, Any]) -> tuple[Planning, Spec]:
@@ -70,5 +87,12 @@ def request(metrics: Any, options: Mapping[str, Any]) -> tuple[Planning, Spec]:
         raise UsageError("split needs a share for the control and for each variant.")
     if asked.power is not None and asked.power <= 1 - asked.level:
         raise UsageError(f"power must be above {1 - asked.level:g}, which chance alone gives. Try 0.8.")
-    shared = {name: getattr(asked, name) for name in _SHARED}
-    return asked, build("compare", metrics, shared | {"variant": ARM, "correction": "none"})
+    if asked.variant and not asked.exposed_at:
+        raise UsageError("power deals the arms itself, and reads variant only beside exposed_at. Leave it out.")
+    shared = {name: getattr(asked, name) for name in _SHARED} | {"variant": ARM, "correction": "none"}
+    # A guardrail's plan hardly depends on its goal.
+    shared["goals"] = dict.fromkeys(asked.margins or (), "higher") | (asked.goals or {})
+    if asked.sequential:
+        build("compare", metrics, shared | {"sequential": asked.sequential, "event_time": asked.event_time or ARM})
+        shared["event_time"] = asked.event_time if asked.exposed_at or asked.as_of else None
+    return asked, build("compare", metrics, shared)

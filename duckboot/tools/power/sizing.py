@@ -22,6 +22,7 @@ class Sizing:
     tail: float
     scales: bool = False
     rate: float | None = None
+    guards: bool = False  # whether the lift is a harm to rule out, when nothing has really changed
 
     def units(self, lift: float, power: float) -> float:
         return float((ndtri(power) - ndtri(self.tail)) ** 2 * self._variance(lift) / lift**2 + self._lost)
@@ -39,11 +40,15 @@ class Sizing:
 
     def reach(self, sign: float) -> float:
         """The size of the largest possible rise or fall."""
+        if self.guards:
+            return 1
         if sign < 0:
             return 1 if self.scales else 1e9
         return 1 / self.rate - 1 if self.rate else 1e9
 
     def _variance(self, lift: float) -> float:
+        if self.guards:
+            return self.noise * ((1 + lift) ** 2 / self.shares[0] + 1 / self.shares[1])
         growth = 1 + lift if self.scales else 1
         if self.rate:
             growth *= (1 - self.rate * (1 + lift)) / (1 - self.rate)

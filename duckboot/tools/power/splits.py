@@ -1,5 +1,6 @@
 """A/A tests: the past data's units dealt at random into two arms that differ in nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,19 +32,24 @@ class Splitter:
 
     def repeated(self, count: int, control: float, kept: float) -> Tests:
         """`count` splits, each of the same share `kept` of the units."""
-        rows = f"(FROM {self._keyed()} WHERE {self._below('-1', kept)}), range({count}) AS splits({_SPLIT})"
-        return self._compared(rows, control)
+
+        def copied(keyed: str) -> str:
+            return f"(FROM {keyed} WHERE {self._below('-1', kept)}), range({count}) AS splits({_SPLIT})"
+
+        # An assignment is one unit's, so a copy must be another unit.
+        return self._compared(copied, control, [_SPLIT] if self.spec.assignments else [])
 
     def apart(self, count: int) -> Tests:
         """`count` even splits that share out the units among them."""
-        return self._compared(f"(SELECT *, {self._draw('-1')} % {count} AS {_SPLIT} FROM {self._keyed()})", 0.5)
+        number = f"{self._draw('-1')} % {count} AS {_SPLIT}"
+        return self._compared(lambda keyed: f"(SELECT *, {number} FROM {keyed})", 0.5, [])
 
-    def _keyed(self) -> str:
+    def _keyed(self, source: Source) -> str:
         key, units = "hash(row_number() OVER ())", [identifier(each) for each in self.spec.unit]
         if units:
             named = " AND ".join(f"{each} IS NOT NULL" for each in units)
             key = f"CASE WHEN {named} THEN hash({text_of(units)}) ELSE {key} END"
-        return f"(SELECT *, {key} AS duckboot_key FROM {self.source.sql})"
+        return f"(SELECT *, {key} AS duckboot_key FROM {source.sql})"
 
     def _draw(self, number: str) -> str:
         return f"hash(hash(duckboot_key, {number}::BIGINT, {self.spec.seed}::BIGINT))"
@@ -51,13 +57,20 @@ class Splitter:
     def _below(self, number: str, share: float) -> str:
         return f"{self._draw(number)} <= {min(int(share * 2**64), 2**64 - 1)}::UBIGINT"
 
-    def _compared(self, rows: str, control: float) -> Tests:
+    def _compared(self, split: Callable[[str], str], control: float, copies: list[str]) -> Tests:
+        """`split` numbers the rows of a keyed table by their split."""
         arm = f"CASE WHEN {self._below(_SPLIT, control)} THEN 'control' ELSE 'variant' END AS {ARM}"
-        dealt = Source(f"(SELECT * EXCLUDE (duckboot_key), {arm} FROM {rows})", rescan=False)
-        options: dict[str, Any] = self.spec.given() | {"by": [*self.spec.by, _SPLIT]}
+
+        def dealt(source: Source) -> Source:
+            return Source(f"(SELECT * EXCLUDE (duckboot_key), {arm} FROM {split(self._keyed(source))})", rescan=False)
+
+        spec = self.spec
+        options: dict[str, Any] = spec.given() | {"by": [*spec.by, _SPLIT], "unit": [*spec.unit, *copies]}
+        options["assignments"] = spec.assignments and dealt(spec.assignments)
+        events = dealt(self.source) if copies or not spec.assignments else self.source
         # The arms are dealt here, so their sizes and ids need no checking.
         options |= {"split": "any", "independent": not self.spec.unit}
-        result = verbs.compare(dealt, self.spec.metrics, connection=self.connection, **options)
+        result = verbs.compare(events, self.spec.metrics, connection=self.connection, **options)
         found: Tests = {}
         names = by_columns(result.spec)[:-1]
         for row in result:

@@ -1,0 +1,61 @@
+"""One readout of metrics from several sources. Each is resampled alone, and then all are judged together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from duckboot.api.result import Result
+from duckboot.api.verbs import Call, result_of
+from duckboot.cells.clauses import statement
+from duckboot.cells.logs.clock import clock
+from duckboot.engine.budget import resources_of
+from duckboot.engine.execution import connected, watched
+from duckboot.engine.merging import merged
+from duckboot.engine.runs import Meter, Run
+from duckboot.metrics.evaluation import Evaluator
+from duckboot.metrics.plan import narrowed
+from duckboot.request import times
+from duckboot.request.errors import UsageError
+from duckboot.request.feeds import Feed
+from duckboot.request.reading import Reading
+from duckboot.request.spec import Spec
+from duckboot.sources import opened
+from duckboot.support.stopping import recoverable
+
+
+def across(spec: Spec, feeds: Sequence[Feed], reading: Reading, connection: duckdb.DuckDBPyConnection) -> Result[Any]:
+    """`spec` has all the metrics. The result has no joint replicates, since its sources are not drawn together."""
+    if spec.sequential and not spec.exposed_at:
+        raise UsageError("sequential over several sources needs exposed_at, so that their days are the same.")
+    own = [replace(narrowed(spec, feed.metrics), event_time=feed.event_time) for feed in feeds]
+    if spec.event_time and not all(each.event_time for each in own):
+        raise UsageError("One source has no event_time. Give it where that source's metrics are defined.")
+    if spec.sequential and not spec.as_of:
+        as_of = _last_whole_day(own, feeds, reading, connection)
+        own = [replace(each, as_of=as_of) for each in own]
+    calls = [Call(each, feed.source, reading, connection) for each, feed in zip(own, feeds, strict=True)]
+    statements, runs = zip(*(call.checked() for call in calls), strict=True)
+    whole = Run(spec, Meter(), Evaluator(), partial(resources_of, connection))
+    merged(whole, runs)
+    whole.conclude()
+    return result_of(whole, lambda: ";\n\n".join(each.sql() for each in statements), _no_replicates)
+
+
+def _no_replicates() -> pa.Table:
+    raise UsageError("Metrics from several sources are not resampled together. Ask for one source's at a time.")
+
+
+def _last_whole_day(
+    specs: Sequence[Spec], feeds: Sequence[Feed], reading: Reading, connection: duckdb.DuckDBPyConnection
+) -> str | None:
+    """The last moment of the last day that has ended in every source."""
+    ends = []
+    for spec, feed in zip(specs, feeds, strict=True):
+        with connected(connection), opened(feed.source, connection, reading) as source:
+            query = connection.sql(recoverable(statement([clock(spec, source)], "SELECT _until FROM duckboot_clock")))
+            ends += [until for (until,) in watched(connection, query.fetchall) if until is not None]
+    return str(times.calendar_time(min(ends) // times.DAY * times.DAY - 1)) if ends else None

@@ -1,0 +1,1 @@
+"""Who is in an experiment, since when, and which of their events count."""

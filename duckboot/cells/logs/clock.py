@@ -1,0 +1,74 @@
+"""Times in the logs, as microseconds in UTC, and the moment up to which the logs are read."""
+
+from duckboot.cells.clauses import cte, select
+from duckboot.request import times
+from duckboot.request.spec import Spec
+from duckboot.request.times import DAY
+from duckboot.sources import Source
+from duckboot.support.quoting import identifier, literal
+
+TIME = "duckboot_time"  # of an event
+UNTIL = "(SELECT _until FROM duckboot_clock)"
+BY_DAY = "(SELECT _by_day FROM duckboot_clock)"
+_OFFSET = r"\d:\d\d(:[\d.]+)? ?(Z|[+-]\d\d(:?\d\d)?|[A-Za-z][\w/+-]+)$"
+
+
+def microseconds(option: str, name: str) -> str:
+    """SQL for a column's moments. DuckDB picks the branch when it binds the query.
+
+    No cast here reads the connection's time zone, so every machine gets the same result.
+    """
+    column = identifier(name)
+    zoned, plain = (f"epoch_us(TRY_CAST({column} AS {kind}))" for kind in ("TIMESTAMPTZ", "TIMESTAMP"))
+    opening = literal(f"duckboot: {option} column {name!r} must hold dates or timestamps, but holds '")
+    closing = literal("'. Convert it in a query, as with to_timestamp or strptime.")
+    other = f"CASE WHEN {column} IS NOT NULL THEN error({opening} || left({column}::VARCHAR, 40) || {closing}) END"
+    # A cast to TIMESTAMP would drop the offset in a text.
+    read = f"CASE WHEN {has_zone(name)} THEN {zoned} ELSE {plain} END"
+    return f"CASE WHEN {_is_typed(column)} THEN {read} ELSE coalesce({read}, {other}) END"
+
+
+def has_zone(name: str) -> str:
+    column = identifier(name)
+    by_type = f"regexp_matches(typeof({column}), 'TZ|ZONE')"
+    return f"CASE WHEN {_is_typed(column)} THEN {by_type} ELSE regexp_matches({column}::VARCHAR, '{_OFFSET}') END"
+
+
+def _is_typed(column: str) -> str:
+    return f"regexp_matches(typeof({column}), '^(DATE|TIMESTAMP)[^[]*$')"
+
+
+def timed(spec: Spec, events: Source) -> str:
+    """The events, with TIME if they have one."""
+    if spec.event_time is None:
+        return events.sql
+    return f"(SELECT *, {microseconds('event_time', spec.event_time)} AS {TIME} FROM {events.sql})"
+
+
+def day_of(moment: str) -> str:
+    """The midnight that starts a moment's day."""
+    return f"({moment} - (({moment} % {DAY}) + {DAY}) % {DAY})"
+
+
+def clock(spec: Spec, events: Source) -> str:
+    """duckboot_clock has one row. `_until` is the first moment that is not yet known.
+
+    The events are dated `_by_day` if all fall at midnight, as a DATE does. A date then stands for its whole day.
+    """
+    as_of = f"{times.moment(spec.as_of)}::BIGINT" if spec.as_of else None
+    if spec.event_time is None:
+        until = f"{as_of} + 1" if as_of else f"{2**62}::BIGINT"
+        items = [f"{until} AS _until", "false AS _by_day", "0 AS _untimed", "NULL::BOOLEAN AS _zoned"]
+        return cte("duckboot_clock", select(items), True)
+    moments = select(
+        [f"{microseconds('event_time', spec.event_time)} AS _time", f"{has_zone(spec.event_time)} AS _zoned"],
+        f"FROM {events.sql}",
+    )
+    items = [
+        f"{as_of or 'max(_time)'} AS _as_of",
+        f"coalesce(bool_and(_time % {DAY} = 0), false) AS _by_day",
+        "count(*) - count(_time) AS _untimed",
+        "bool_or(_zoned) AS _zoned",
+    ]
+    until = f"CASE WHEN _by_day THEN {day_of('_as_of')} + {DAY} ELSE _as_of + 1 END AS _until"
+    return cte("duckboot_clock", select(["*", until], f"FROM ({select(items, f'FROM ({moments})')})"), True)

@@ -1,0 +1,95 @@
+"""Who was exposed, and when. This is the one place that reads `assignments` for its rows."""
+
+from duckboot.cells.clauses import cte, grouped, select, statement
+from duckboot.cells.logs import homes, spans
+from duckboot.cells.logs.clock import BY_DAY, UNTIL, clock, day_of, has_zone, microseconds
+from duckboot.metrics import syntax
+from duckboot.request.spec import Spec
+from duckboot.sources import Source
+from duckboot.support.quoting import identifier
+from duckboot.support.stopping import failure
+
+EXPOSED = "duckboot_exposed"  # a unit's first exposure
+CROSSED = "duckboot_crossed"  # its first exposure to another arm, if any
+
+
+def assigned(spec: Spec, events: Source, assignments: Source) -> list[str]:
+    """CTEs that end in duckboot_assigned: a row for each unit that `where` picks, with the assignments' columns.
+
+    From a log it is the unit's first row, with EXPOSED and CROSSED. Both are kept as moments, so that each look can
+    tell what was known by then.
+    """
+    ctes = [*homes.checks(spec, events, assignments), _picked(spec, events, assignments)]
+    return ctes + (_first_exposures(spec) if spec.exposed_at else [_once(spec)])
+
+
+def uncrossed(spec: Spec, events: Source, assignments: Source) -> Source:
+    """The log with only the first exposure of each unit that kept to one arm."""
+    own = "* EXCLUDE (duckboot_seen, duckboot_zoned, duckboot_exposed, duckboot_crossed)"
+    body = select([own], "FROM duckboot_assigned", f"WHERE ({CROSSED} < {UNTIL}) IS NOT TRUE")
+    return Source(f"({statement([clock(spec, events), *assigned(spec, events, assignments)], body)})", rescan=False)
+
+
+def is_complete(spec: Spec) -> str:
+    """Whether a row of duckboot_exposures says who saw what, and when."""
+    columns = [*map(identifier, (*spec.unit, *homes.arm(spec))), "duckboot_seen"]
+    return " AND ".join(f"{each} IS NOT NULL" for each in columns)
+
+
+def _picked(spec: Spec, events: Source, assignments: Source) -> str:
+    """A condition on the events must bind here too, so their columns lie in an outer scope, all NULL."""
+    own = ["*", *homes.qualified(spec, homes.ASSIGNMENTS, "a")]
+    rows = select(own, f"FROM {assignments.sql} AS a", f"WHERE {homes.CHECKED}")
+    parts = [
+        f"CASE WHEN {homes.picks_units(part)} THEN {syntax.render(part)} ELSE true END"
+        for part in homes.conjuncts(spec.where)
+        if not (spec.exposed_at and spans.reads_since(part))
+    ]
+    if parts:
+        blank = f"(SELECT 1) LEFT JOIN (FROM {events.sql} LIMIT 0) AS {homes.EVENTS} ON false"
+        rows = select(["picked.*"], f"FROM {blank},", f"LATERAL (FROM ({rows}) WHERE {' AND '.join(parts)}) AS picked")
+    return cte("duckboot_picked", rows, False)
+
+
+def _once(spec: Spec) -> str:
+    units = ", ".join(map(identifier, spec.unit))
+    twice = failure(
+        f"assignments has several rows for one {', '.join(spec.unit)}. Keep one row a unit or, if it is a log, give "
+        "exposed_at."
+    )
+    once = f"QUALIFY CASE WHEN count(*) OVER (PARTITION BY {units}) > 1 THEN {twice} ELSE true END"
+    return cte("duckboot_assigned", select(["*"], "FROM duckboot_picked", once), True)
+
+
+def _first_exposures(spec: Spec) -> list[str]:
+    assert spec.exposed_at
+    units = [identifier(each) for each in spec.unit]
+    using = f"USING ({', '.join(units)})"
+    seen = f"{microseconds('exposed_at', spec.exposed_at)} AS duckboot_seen"
+    zoned = f"{has_zone(spec.exposed_at)} AS duckboot_zoned"
+    # Rows of one moment may differ, and the order in which they arrive must not choose among them.
+    read = homes.listed(
+        [*homes.arm(spec), spec.exposed_at, *spec.by, *spec.strata, *spec.covariates, *homes.names(spec)]
+    )
+    tied = f"COLUMNS(lambda name: list_contains({read}, lower(name)))"
+    first = select(
+        [f"DISTINCT ON ({', '.join(units)}) *"],
+        "FROM duckboot_exposures",
+        f"WHERE {is_complete(spec)} AND duckboot_seen < {UNTIL}",
+        f"ORDER BY duckboot_seen ASC, {tied} ASC NULLS LAST",
+    )
+    differs = [f"later.{arm} <> duckboot_first.{arm}" for arm in map(identifier, homes.arm(spec))] or ["false"]
+    crossings = select(
+        [*units, f"min(later.duckboot_seen) AS {CROSSED}"],
+        f"FROM duckboot_exposures AS later JOIN duckboot_first {using}",
+        f"WHERE {differs[0]}",
+        grouped(units),
+    )
+    # Against events that have only a date, an exposure has only its date too. Else that day's events would precede it.
+    exposed = f"CASE WHEN {BY_DAY} THEN {day_of('duckboot_seen')} ELSE duckboot_seen END AS {EXPOSED}"
+    whole = select(["duckboot_first.*", exposed, CROSSED], f"FROM duckboot_first LEFT JOIN ({crossings}) {using}")
+    return [
+        cte("duckboot_exposures", select(["*", seen, zoned], "FROM duckboot_picked"), True),
+        cte("duckboot_first", first, True),
+        cte("duckboot_assigned", whole, True),
+    ]

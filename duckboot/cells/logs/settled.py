@@ -1,0 +1,53 @@
+"""Daily looks at metrics whose windows close, from one pass over the events.
+
+A unit's values never change once its window has closed. So they are worked out as the last look knows them, and each
+earlier look takes those whose window had closed by then. Any other metric needs each look's rows for itself.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from duckboot.cells.clauses import select
+from duckboot.cells.logs import looks, spans
+from duckboot.metrics import windows
+from duckboot.metrics.plan import Plan
+from duckboot.request.spec import Spec
+
+
+def is_settled(spec: Spec, plan: Plan) -> bool:
+    """Points of single rows, and constants over an arm's rows, do not pass through the units."""
+    through_units = all(column.per_unit or column.kind in ("sum", "count") for column in plan.layout.columns)
+    closing = all(each.end for each in windows.windows(spec))
+    return bool(spec.sequential) and closing and through_units and not spans.labels(spec)
+
+
+def waits(spec: Spec, plan: Plan) -> dict[str, int]:
+    """For each value of a unit that reads a window's marks, the time from exposure until that window closes."""
+    layout, found = plan.layout, dict[str, int]()
+    of_rows = [(column.sql, name) for column, name in layout.columns.items() if not column.per_unit]
+    values = [*layout.unit_inputs.items(), *of_rows]
+    for window in windows.windows(spec):
+        marks = _any_of([windows.inside(spec, window), windows.mature(spec, window)])
+        marked = _any_of(name for sql, name in layout.inputs.items() if marks.search(sql))
+        found |= {name: window.end for sql, name in values if marked.search(sql)}
+    return found
+
+
+def at_each_look(table: str, waiting: Mapping[str, int], sums: Iterable[str]) -> str:
+    """The table's units once for each look that has them, without the values that they still wait for.
+
+    Of those values, the `sums` over rows are 0 where the others are NULL.
+    """
+    zeros = set(sums)
+    hidden = [
+        f"CASE WHEN _closed{end} THEN {name}{' ELSE 0' * (name in zeros)} END AS {name}"
+        for name, end in waiting.items()
+    ]
+    every = looks.every_look(looks.look_at("_exposed"), looks.look_at("_crossed"))
+    closed = [f"_exposed + {end} <= {looks.until('_look')} AS _closed{end}" for end in sorted(set(waiting.values()))]
+    repeated = select(["*", *closed], f"FROM (SELECT *, {every} AS _look FROM {table})")
+    return select([f"* REPLACE ({', '.join(hidden)})"], f"FROM ({repeated})")
+
+
+def _any_of(names: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{'|'.join(names)})\b")

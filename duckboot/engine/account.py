@@ -1,0 +1,93 @@
+"""What became of every unit and row of the logs, in words."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from typing import NamedTuple
+
+from duckboot.metrics.windows import window_of, windows
+from duckboot.request.errors import DuckbootError, counted
+from duckboot.request.spec import Spec
+from duckboot.request.times import DAY, calendar_time
+
+
+class Tally(NamedTuple):
+    """The units exposed before a moment."""
+
+    until: int
+    exposed: int
+    crossed: int
+    waiting: list[int]  # for each window, the others for whom it is still open
+
+
+@dataclass(frozen=True)
+class Account:
+    events: tuple[int, int] = (0, 0)  # beside a list of assignments: all the events, and those that have one
+    until: int | None = None  # the first moment that is not yet known
+    start: int | None = None  # the midnight before a sequential test
+    by_day: bool = False
+    untimed: int = 0  # events with no time
+    tallies: tuple[Tally, ...] = ()
+    later: int = 0  # units first exposed after as_of
+    incomplete: int = 0  # exposures with no unit, arm or time
+    matched: bool = True  # whether any event is an exposed unit's
+    one_zone: bool | None = False  # whether only one of the two logs has time zones
+
+    @classmethod
+    def of(cls, text: str | None) -> "Account":
+        counts = json.loads(text or "{}")
+        return cls(**counts | {"tallies": tuple(Tally(*each) for each in counts.get("tallies") or ())})
+
+    def check(self, spec: Spec) -> None:
+        """Names the cause where the logs leave nothing to compare."""
+        if spec.event_time and self.until is None:
+            raise DuckbootError(f"No event has a time in {spec.event_time!r}, so as_of is not known. Give as_of.")
+        tally = self.tallies[-1] if self.tallies else None
+        if tally and not tally.exposed and self.later:
+            raise DuckbootError(f"No unit had been exposed by {self._as_of()}. Give a later as_of, or more events.")
+        if (self.events[0] and not self.events[1]) or (tally and tally.exposed and not self.matched):
+            raise DuckbootError("No event's unit is in the assignments. Check that both write the ids the same way.")
+        if tally and tally.exposed and tally.exposed == tally.crossed:
+            raise DuckbootError(
+                "Every unit was seen in several arms. If the log holds several experiments, pick one with where."
+            )
+        if tally and tally.exposed and not spec.sequential and tally.exposed == tally.crossed + min(tally.waiting):
+            raise DuckbootError(f"No unit's window had closed by {self._as_of()}. Wait, or shorten metric_window.")
+
+    def day(self, look: int) -> date:
+        assert self.start is not None
+        return calendar_time(self.start + (look - 1) * DAY).date()
+
+    def notes(self, spec: Spec, metric: str, look: int) -> Iterator[str]:
+        if self.tallies:
+            yield self._of_units(spec, self.tallies[max(look - 1, 0)], metric)
+        if spec.sketched and spec.exposed_at:
+            yield "A sketch cannot drop a unit, so any that saw several arms stay in their first."
+        events, assigned = self.events
+        if events > assigned:
+            yield f"Left out: {events - assigned:,} of {events:,} events, whose unit has no assignment."
+        if self.later and not look:
+            yield f"Left out: {counted(self.later, 'unit')} first exposed after {self._as_of()}."
+        if self.incomplete:
+            yield f"Left out: {counted(self.incomplete, 'exposure')} with a NULL unit, arm or time."
+        if self.untimed:
+            yield f"Left out: {counted(self.untimed, 'event')} with a NULL {spec.event_time!r}."
+        if self.one_zone and not self.by_day:
+            yield "Only one of the two logs has time zones, so the other's times were read as UTC."
+
+    def _of_units(self, spec: Spec, tally: Tally, metric: str) -> str:
+        waiting = tally.waiting[windows(spec).index(window_of(spec, metric))]
+        parts = [f"{tally.crossed:,} seen in several arms"] if spec.variant else []
+        parts += [f"{waiting:,} with the window still open"] if window_of(spec, metric).end else []
+        by = f" by {_moment(tally.until)}" if spec.event_time or spec.as_of else ""
+        left = tally.exposed - tally.crossed - waiting
+        return f"Of {counted(tally.exposed, 'unit')} exposed{by}: {', '.join([*parts, f'{left:,} analysed'])}."
+
+    def _as_of(self) -> str:
+        return _moment(self.until or 0)
+
+
+def _moment(until: int) -> str:
+    last = calendar_time(until - 1)
+    return f"the end of {last:%Y-%m-%d}" if until % DAY == 0 else f"{last:%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,76 @@
+"""Lengths of time, windows and moments, as options give them. All are counted in microseconds, and moments in UTC."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+from duckboot.request.errors import UsageError
+
+SECOND = 1_000_000
+MINUTE, HOUR, DAY = 60 * SECOND, 3_600 * SECOND, 86_400 * SECOND
+LONGEST = 3_660 * DAY
+
+_UNITS = {"week": 7 * DAY, "day": DAY, "hour": HOUR, "minute": MINUTE, "second": SECOND}
+_AMOUNT = rf"(\d{{1,12}}(?:\.\d+)?) *({'|'.join(_UNITS)})s?"
+_CLOCK = r"(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)"  # as DuckDB prints an INTERVAL's hours
+_EPOCH = datetime(1970, 1, 1)
+
+
+@dataclass(frozen=True, order=True)
+class Window:
+    """A stretch of time from a unit's exposure, with its start and without its end. An `end` of 0 leaves it open."""
+
+    start: int = 0
+    end: int = 0
+
+    @classmethod
+    def of(cls, text: str | None, name: str = "metric_window") -> "Window":
+        if text is None:
+            return cls()
+        start, to, end = text.lower().rpartition(" to ")
+        window = cls(duration(start, name, may_be_zero=True) if to else 0, duration(end, name))
+        if window.start >= window.end:
+            raise UsageError(f"{name} {text!r} must start before it ends, as '7 days to 8 days' does.")
+        return window
+
+
+def duration(text: str, name: str, may_be_zero: bool = False) -> int:
+    """Months and years are refused, since their length would differ from unit to unit."""
+    text = text.strip().lower()
+    if not text or not re.fullmatch(rf"(?:{_AMOUNT} *)*(?:{_CLOCK})?", text):
+        raise UsageError(f"{name} takes a length in weeks, days, hours, minutes or seconds, as '7 days', not {text!r}.")
+    length = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_AMOUNT, text))
+    for hours, minutes, seconds in re.findall(_CLOCK, text):
+        length += int(hours) * HOUR + int(minutes) * MINUTE + float(seconds) * SECOND
+    if length > LONGEST or (round(length) == 0 and not may_be_zero):
+        raise UsageError(f"{name} must be above zero and at most {LONGEST // DAY:,} days, not {text!r}.")
+    return round(length)
+
+
+def length_text(value: Any, name: str) -> str:
+    """A length or a window as text, which is how a request holds it."""
+    if isinstance(value, timedelta):
+        days = value / timedelta(days=1)
+        return f"{days:.0f} days" if days.is_integer() else f"{value.total_seconds():f} seconds"
+    if not isinstance(value, str):
+        raise UsageError(f"{name} takes a length of time with its unit, such as '7 days', not {value!r}.")
+    return value
+
+
+def moment_text(value: Any, name: str) -> str:
+    """A date or a timestamp as text in UTC. One without a zone is taken to be in UTC."""
+    with suppress(ValueError, OverflowError):
+        if isinstance(value, date | str) or type(value).__name__ == "datetime64":
+            read = datetime.fromisoformat(str(value).strip())
+            return str(read.astimezone(UTC).replace(tzinfo=None) if read.tzinfo else read)
+    raise UsageError(f"{name} takes a date or a timestamp, such as '2026-11-30 06:00', not {value!r}.")
+
+
+def moment(text: str) -> int:
+    return (datetime.fromisoformat(text) - _EPOCH) // timedelta(microseconds=1)
+
+
+def calendar_time(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=microseconds)

@@ -1,0 +1,80 @@
+"""What a plan must achieve for one metric, and the units, lift, power and days that follow."""
+
+import math
+from dataclasses import dataclass, replace
+
+from duckboot.inference.sequential import equivalent_tail
+from duckboot.request import limits, times
+from duckboot.request.errors import counted
+from duckboot.tools.power.plans import PowerRow
+from duckboot.tools.power.request import MOST_UNITS, Planning
+from duckboot.tools.power.sizing import Sizing
+
+
+@dataclass(frozen=True)
+class Target:
+    asked: Planning
+    wait: float  # the days from a unit's exposure until its window closes
+    harm: float | None  # for a guardrail, the lift to rule out
+
+    def meet(self, plan: PowerRow, sizing: Sizing) -> None:
+        """Fills in the plan. `sizing` is that of one final test for a lift."""
+        asked = self.asked
+        if self.harm:
+            sizing = replace(sizing, tail=asked.own_tail, guards=True)
+            plan.remark(f"As a guardrail, the plan is to rule out a change of {self.harm:+.1%} if there is none.")
+        length = times.duration(asked.sequential, "sequential") // times.DAY if asked.sequential else 0
+        units = asked.units
+        if units is None and asked.lift is None and not self.harm and length and asked.units_per_day:
+            units = math.floor(asked.units_per_day * (length - self.wait))
+        self._size(plan, self._with_looks(sizing, length), units)
+        if not (plan.units and asked.units_per_day):
+            return
+        if length:
+            # The looks' cost depends a little on their number, which is only now known.
+            self._size(plan, self._with_looks(sizing, min(self._days(plan), limits.LOOKS)), units)
+        plan.days = self._days(plan)
+        if length and plan.days != length:
+            plan.remark(f"For this plan, give compare a sequential of {counted(plan.days, 'day')}.")
+        if asked.exposed_at and not self.wait:
+            plan.remark("With no metric_window, the noise depends on the test's length. Plan on a past of that length.")
+
+    def _days(self, plan: PowerRow) -> int:
+        """The last units still need their window."""
+        assert plan.units and self.asked.units_per_day
+        return math.ceil(round(plan.units / self.asked.units_per_day + self.wait, 9))
+
+    def _with_looks(self, sizing: Sizing, days: int) -> Sizing:
+        if not days:
+            return sizing
+        first = min(math.floor(self.wait) + 1, days)
+        return replace(sizing, tail=equivalent_tail(first, days, sizing.tail, self.asked.power or 0.8))
+
+    def _size(self, plan: PowerRow, sizing: Sizing, units: int | None) -> None:
+        asked, given = self.asked, units
+        lift, power = self.harm or asked.lift, asked.power or 0.8
+        if lift is None:
+            units = units or plan.past_units
+            lift = sizing.lift(units, power, -1 if asked.alternative == "less" else 1)
+            if lift is None:
+                reason = f"{units:,} units are too few to detect any change that is possible. Use more."
+                plan.flag("out_of_reach", reason)
+        elif abs(lift) > sizing.reach(lift):
+            plan.flag("out_of_reach", "That lift would take the rate above 1. A lift is a fraction: 0.05 is 5%.")
+            return
+        elif units is None:
+            units = math.ceil(max(sizing.units(lift, power), 2 / min(sizing.shares)))
+            if units > MOST_UNITS:
+                plan.flag("out_of_reach", "That lift is too small for any experiment to detect. Ask for a larger one.")
+                return
+        else:
+            power = sizing.power(lift, units)
+        plan.lift, plan.power = lift, power
+        plan.difference = lift and lift * abs(plan.baseline or 0)
+        arms = [share * units for share in sizing.shares]
+        plan.control_units, plan.variant_units = (round(each) if given else math.ceil(each) for each in arms)
+        # Rounding each of two arms up may add a unit.
+        solved = not given and (self.harm or asked.lift)
+        plan.units = max(units, plan.control_units + plan.variant_units) if solved else units
+        if min(arms) < max(20, 10 * sizing.noise):
+            plan.flag("rough_plan", "An arm this small has few units or events, so the plan is rough. Allow for more.")
