@@ -90,7 +90,19 @@ def test_every_option_is_tried():
 
     The options for logs need times, which test_logs.py and test_sequential.py have.
     """
-    assert set(VALUES) == set(declared(Spec)) - {"variant", "independent", *OF_LOGS}
+    assert set(VALUES) == set(declared(Spec)) - {"variant", "independent", "simultaneous", "wide", *OF_LOGS}
+
+
+@pytest.mark.parametrize("verb", ["ci", "compare"])
+def test_rows_hold_together_with_each_other_option(verb, table):
+    """These options count only where a metric has several rows."""
+    joint = {"wide": True} if verb == "ci" else {"variant": "arm", "against": "all", "correction": "max_t"}
+    for name in sorted((set(VALUES) & set(declared(Spec, verb))) - {"sketched", *joint}):
+        options = {each: VALUES[each] for each in ("by", name, NEEDS.get(name, name))}
+        result = getattr(duckboot, verb)(table, METRICS[:2], simultaneous=True, **{"resamples": 500} | options | joint)
+        for row in checked(result.long):
+            assert "To hold together" in row["note"], (name, row)
+            assert verb == "ci" or row["prob_best"] + row["control_prob_best"] == pytest.approx(1), (name, row)
 
 
 @pytest.mark.parametrize("verb", ["ci", "compare"])

@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pytest
 
+import duckboot
 from duckboot.request.errors import UsageError
 from duckboot.results.rows import Interval
 from duckboot.results.wide import wide_columns, wide_table
@@ -27,3 +28,24 @@ def test_rows_join_by_their_keys_and_notes_name_their_metrics():
 def test_names_that_clash_are_refused(by, metrics):
     with pytest.raises(UsageError, match="two columns named"):
         wide_columns(by, metrics)
+
+
+SALES = """SELECT ['a', '=b', NULL][range % 3 + 1] AS level, range % 17 AS x, if(range % 3 > 0, range, NULL) AS y
+    FROM range(90)"""
+METRICS = ["avg(x) AS mean", 'avg(y) AS "y ""; --"', "quantile_cont(x, [0.5, 0.9]) AS q"]
+
+
+@pytest.mark.parametrize("by", [None, "level"])
+def test_python_and_sql_give_the_long_results_figures(con, by):
+    wide, long = (duckboot.ci(SALES, METRICS, by=by, wide=each, resamples=999) for each in (True, False))
+    assert len(wide) == (3 if by else 1)
+    for place, row in enumerate(long):
+        own = wide[place // 4]
+        assert [own[row.metric + end] for end in ("", "_low", "_high")] == [row.estimate, row.low, row.high]
+        assert set(row.flags) <= set(own.flags)
+    assert wide.long.to_arrow() == long.to_arrow()
+    assert wide.replicates().column_names == long.replicates().column_names
+    call = 'FROM boot_ci(?, ?, "by" := ?, wide := true, resamples := 999)'
+    assert con.sql(call, params=[SALES, METRICS, by]).to_arrow_table().to_pylist() == wide.to_arrow().to_pylist()
+    if by:
+        assert [row.level for row in wide] == ["=b", "a", None]

@@ -20,6 +20,9 @@ PARTS = {
     "checks": "flags",
     "ids": "ids",
     "shortcuts": "shortcuts",
+    "bands": "together",
+    "max_t": "together",
+    "prob_best": "together",
 }
 
 

@@ -43,12 +43,7 @@ class Batch:
     @property
     def contrasts(self) -> list[Labels]:
         spec, names = self.job.spec, [name for name in self.samples if name is not None]
-        if spec.verb == "ci":
-            return [(None,)]
-        if spec.against == "previous":
-            return list(zip(names[1:], names, strict=False))
-        control = labels.control_among(spec, names)
-        return [(name, control) for name in names if control is not None and name != control]
+        return [(None,)] if spec.verb == "ci" else [*labels.pairs(spec, names)]
 
     def parts(self, most: int) -> list[Sequence[int]]:
         """Of about one size."""

@@ -16,7 +16,9 @@ from duckboot.inference import auto, effects
 from duckboot.inference.curves import Curve, opened, p_value
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.estimates import Estimates
+from duckboot.inference.events import matched
 from duckboot.inference.flags import noted
+from duckboot.inference.rule import FEW_EVENTS
 from duckboot.inference.summary import MetricSummary
 from duckboot.request.errors import listing
 from duckboot.resampling.batch import agreed
@@ -54,6 +56,8 @@ class Comparisons:
         answers.set(signed=summaries[0].signed | summaries[1].signed)
         if not valid or not self._add_effect(answers, run.adjusted(output), summaries, run.independent):
             return False
+        if spec.against == "all" and not self.recurring:
+            _keep_rare(answers, summaries)
         if spec.test == "permutation":
             tails, complete = self._permuted
             answers.set(p_value=p_value(tails[output], spec.alternative))
@@ -168,6 +172,12 @@ class Comparisons:
             variant, control = (int(arm.units[0] + round(run.part_of(arm).empty)) for arm in self.arms)
             if variant != control:
                 answers.mark([(None, f"The totals are over {variant:,} and {control:,} periods.")])
+
+
+def _keep_rare(answers: Answers[Comparison], summaries: list[MetricSummary]) -> None:
+    if pair := matched(*(each.events for each in summaries)):
+        for group, answer in enumerate(answers.each):
+            answer.rare = [arm.of_group(group) if arm.rarer[group] < FEW_EVENTS else None for arm in pair]
 
 
 def _chance_above_zero(d: Distribution) -> Floats:

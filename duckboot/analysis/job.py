@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 from duckboot.analysis.statistics import MetricStatistic
+from duckboot.inference.events import Events
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import Metric, Plan
 from duckboot.metrics.terms import Setting
@@ -13,7 +14,7 @@ from duckboot.request.spec import Spec
 from duckboot.resampling.seeds import Seeds, remembering
 from duckboot.results.rows import R
 from duckboot.samples.sample import Sample
-from duckboot.support.arrays import Floats
+from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
 
@@ -82,6 +83,8 @@ class Answer(Generic[R]):
     balance: Sequence[Balance] = ()
     outlook: Outlook | None = None
     direction: float = 0  # of the difference at the look that gave its sequential p-value
+    depths: Integers | None = None  # how extreme each joint resample is, where rows must hold together
+    rare: Sequence[Events | None] = (None, None)  # where arms are ranked, each independent one's events, if few
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import combinations
 
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, listing, too_many_arms
@@ -45,10 +46,26 @@ def control_among(spec: Spec, labels: Iterable[str]) -> str | None:
     return next((each for each in labels if each.strip().lower() == "control"), None)
 
 
+def pairs(spec: Spec, labels: list[str]) -> list[tuple[str, str]]:
+    """Each variant with its control, from the labels in order. Among all the pairs, the baseline comes first."""
+    if spec.against == "previous":
+        return list(zip(labels[1:], labels, strict=False))
+    control = control_among(spec, labels)
+    if spec.against == "all":
+        ordered = sorted(labels, key=lambda label: label != control)
+        return [(later, earlier) for earlier, later in combinations(ordered, 2)]
+    return [(label, control) for label in labels if control is not None and label != control]
+
+
 def check(spec: Spec, labels: list[str]) -> None:
     """Refuses labels that are too many, or that differ only as typing does."""
     if len(labels) > limits.ARMS:
         raise DuckbootError(too_many_arms(spec.variant))
+    if spec.against == "all" and len(labels) > limits.PAIRED_ARMS:
+        raise DuckbootError(
+            f"against='all' takes up to {limits.PAIRED_ARMS} arms, and {spec.variant!r} holds {len(labels):,}. "
+            "Pick some with where, or compare each with one control."
+        )
     seen: dict[str, str] = {}
     for label in labels:
         twin = seen.setdefault(" ".join(label.lower().split()), label)

@@ -44,7 +44,7 @@ def _check_comparisons(job: Job, groups: dict[int, Group], control: str | None, 
     names = labels.in_order(seen if control is None else seen | {control})
     if len(names) < 2:
         return
-    _complete(job, groups, names, control)
+    _complete(job, groups, names)
     units = units or {name: sum(group.units.get(name, 0) for group in distinct) for name in names}
     disjoint = not (spec.heterogeneity or spec.time) and sum(units.values()) == sum(
         sum(group.units.values()) for group in distinct
@@ -64,18 +64,18 @@ def _control(spec: Spec, names: list[str]) -> str | None:
         held = f"only {listing(names)}" if names else "only NULL"
         raise DuckbootError(f"variant column {spec.variant!r} holds {held}, and a comparison needs two arms.")
     control = labels.control_among(spec, names)
-    if spec.against == "control" and control is None:
+    if control is None and (spec.against == "control" or spec.control is not None):
         problem = f"control {spec.control!r} is not in" if spec.control else "No arm reads 'control' in"
         raise DuckbootError(f"{problem} column {spec.variant!r}. Give one of its labels as control: {listing(names)}.")
     return control if spec.against == "control" else None
 
 
-def _complete(job: Job, groups: dict[int, Group], names: list[str], control: str | None) -> None:
+def _complete(job: Job, groups: dict[int, Group], names: list[str]) -> None:
     """Gives a group that lacks an arm its rows all the same."""
     spec = job.spec
     for group in groups.values():
-        if control is not None:
-            pairs = [(name, control) for name in names if name != control]
+        if spec.against != "previous":
+            pairs = labels.pairs(spec, names)
         else:
             pairs = [] if group.answers else [(names[-1], names[-2])]
         for variant, baseline in pairs:
@@ -83,9 +83,11 @@ def _complete(job: Job, groups: dict[int, Group], names: list[str], control: str
                 group.answers += [
                     _absent(job, group, place, variant, baseline) for place in range(len(job.plan.metrics))
                 ]
-        rank = {name: place for place, name in enumerate(group.units if spec.against == "previous" else names)}
+        rank = {pair: place for place, pair in enumerate(pairs)}
         first = {answer.row.metric: place for place, answer in reversed(list(enumerate(group.answers)))}
-        group.answers.sort(key=lambda each: (each.metric, first[each.row.metric], rank.get(each.row["variant"], 0)))
+        group.answers.sort(
+            key=lambda each: (each.metric, first[each.row.metric], rank.get((each.row.variant, each.row.control), 0))
+        )
 
 
 def _absent(job: Job, group: Group, position: int, variant: str, control: str) -> Answer[Comparison]:

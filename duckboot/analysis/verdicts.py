@@ -12,10 +12,12 @@ from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.analysis.looks import allow_for_looks
 from duckboot.inference import decisions
 from duckboot.inference.flags import noted
+from duckboot.inference.simultaneous import step_down
 from duckboot.metrics.plan import by_metric, check_named
 from duckboot.request import limits
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
+from duckboot.support.arrays import Floats
 
 T = TypeVar("T")
 
@@ -75,17 +77,23 @@ def _let_stand(path: Iterable[Comparison]) -> None:
 def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int) -> None:
     spec = job.spec
     # A row with no p-value yet may get one at a later look, so it counts towards the correction from the start.
-    family = [each.row for each in answers if each.row.metric_role == "primary"]
-    family = [row for row in family if spec.sequential or row.p_value is not None]
-    p_values = np.array([1.0 if row.p_value is None else row.p_value for row in family])
-    for row, p in zip(family, decisions.corrected(p_values, spec.correction), strict=True):
-        row.p_adjusted = None if row.p_value is None else float(p)
+    family = [each for each in answers if each.row.metric_role == "primary"]
+    family = [each for each in family if spec.sequential or each.row.p_value is not None]
+    for answer, p in zip(family, _corrected(spec, family), strict=True):
+        answer.row.p_adjusted = None if answer.row.p_value is None else float(p)
     for answer in (each for each in answers if each.row.p_value is not None and each.row.verdict != "invalid"):
         # An interval of no width clears any margin. Only a quantile's, from ties, is evidence.
         flat = answer.row.std_error == 0 and "no_variation" in answer.row.flags
         blind = flat and not job.plan.metrics[answer.metric].quantile_shares
         margin = None if blind else _setting(job, answer, spec.margins)
         _judge(spec, answer, _setting(job, answer, spec.goals), margin, len(family), days_left)
+
+
+def _corrected(spec: Spec, family: list[Answer[Comparison]]) -> Floats:
+    p_values = np.array([1.0 if each.row.p_value is None else each.row.p_value for each in family])
+    if spec.correction == "max_t":
+        return step_down(p_values, [each.depths for each in family if each.depths is not None])
+    return decisions.corrected(p_values, spec.correction)
 
 
 def _judge(
@@ -121,7 +129,8 @@ def _flag_noise(spec: Spec, row: Comparison, goal: str | None, margin: float | N
     alpha, sides = spec.alpha, spec.sides
     p = row.p_value if row.p_adjusted is None else row.p_adjusted
     worst = _gains(row, goal)[0]
-    rows = family if row.p_adjusted is not None and spec.correction == "holm" else 1
+    # max_t multiplies a p-value by the number of independent rows that the family is worth.
+    rows = {"holm": family, "max_t": round(p / row.p_value)}.get(spec.correction, 1) if row.p_adjusted else 1
     if sides * rows / (spec.resamples + 1) >= alpha and not clear:
         row.flag(
             *noted("too_few_resamples", rows=rows, resamples=spec.resamples, needed=math.ceil(sides * rows / alpha))

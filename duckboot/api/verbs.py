@@ -127,4 +127,5 @@ class Call:
 
 def result_of(run: Run, sql: Callable[[], str], replicates: Callable[[], pa.Table]) -> Result[Any]:
     signed = [answer.row.signed for _, answer in run.answers if isinstance(answer.row, Comparison)]
-    return Result(run.job.spec, table_of(run), sql, replicates, partial(own_replicates, run), signed)
+    groups = [group for group, _ in run.answers]
+    return Result(run.job.spec, table_of(run), sql, replicates, partial(own_replicates, run), signed, groups)

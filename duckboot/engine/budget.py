@@ -1,5 +1,6 @@
 """Refuses work that would not fit in memory, before it is done. The costs are peaks measured on simulated data."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ _CELL_VALUE = 26
 _RESAMPLE = 45  # while one row is worked out
 _KEPT = 8  # for each resample of each estimate, until its group is done
 _RETURNED = 60  # the same, in a table of replicates
+_RANKED = 4  # the same, as a rank
 _WHOLE_ROW = 64  # for each row of a resample that is built in full
 _JOINT = 5  # for each byte of the cells that joint resamples are drawn from
 _SIDE_BY_SIDE = 8  # groups that the budget must hold for them to be analysed at once
@@ -69,8 +71,8 @@ class Budget:
         spec = self.spec
         cells = sum(map(len, chunks))
         estimates = self._outputs * (2 if spec.variant else 1)
-        if spec.variant and not self._fits_anywhere(estimates * min(cells, limits.ARMS)):
-            estimates *= max(len(pa.chunked_array([each.field("_arm") for each in chunks]).unique()) - 1, 1)
+        if spec.variant and not self._fits_anywhere(estimates * self._pairs(min(cells, limits.ARMS))):
+            estimates *= self._pairs(len(pa.chunked_array([each.field("_arm") for each in chunks]).unique()))
         rows = estimates // (2 if spec.variant else 1)
         size: float = (_RESAMPLE + _KEPT * estimates) * spec.resamples
         if not self._holds(size):
@@ -88,6 +90,12 @@ class Budget:
         if not self._holds(_RETURNED * count * (2 if self.spec.variant else 1)):
             self._refuse(f"{count:,} replicates", cure)
 
+    def check_ranked(self, rows: int) -> None:
+        """For the ranks of these rows' joint replicates."""
+        if not self._holds(_RANKED * rows * self.spec.resamples):
+            work = f"Joint resamples of {rows:,} result rows × {self.spec.resamples:,}"
+            self._refuse(work, "Ask for fewer resamples, metrics or groups")
+
     def check_kept(self, size: int) -> None:
         """For cells of this many bytes that are all held at once."""
         if not self._holds(_JOINT * size):
@@ -100,6 +108,11 @@ class Budget:
     @cached_property
     def _size(self) -> int:
         return max(self.resources.memory, FLOOR)
+
+    def _pairs(self, arms: int) -> int:
+        if self.spec.against == "all":
+            return max(math.comb(min(arms, limits.PAIRED_ARMS), 2), 1)
+        return max(arms - 1, 1)
 
     def _holds(self, size: float) -> bool:
         return size <= FLOOR or size <= self._size

@@ -7,15 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from duckboot.analysis import bands
 from duckboot.analysis.driver import analyse
 from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.analysis.joint import JointResamples
 from duckboot.analysis.readout import read_out
+from duckboot.analysis.together import are_ranked, draw_together, needs_joint
 from duckboot.analysis.verdicts import conclude
 from duckboot.engine.budget import Budget, Resources
 from duckboot.engine.context import Context, without_views
@@ -59,7 +62,7 @@ class Run:
     """`resources` gives DuckDB's settings, and is called only for large work.
 
     While they fit its `room`, it keeps each row's own replicates, and the cells that joint ones are drawn from. If
-    joint ones are sure to be `returned`, it keeps all the cells.
+    joint ones are sure to be `returned`, or the rows need them, it keeps all the cells.
     """
 
     def __init__(
@@ -74,6 +77,7 @@ class Run:
     ) -> None:
         self.meter, self.resources, self._returned, self._room = meter, resources, returned, room or KEPT
         self.job = Job(spec, plan(spec), evaluator, meter.advance, executor)
+        self._keeps_cells = returned or needs_joint(spec)
         self.notes: list[str] = []
         self.context = Context()
         self.groups: dict[int, Group] = {}
@@ -91,7 +95,7 @@ class Run:
 
     @property
     def has_cells(self) -> bool:
-        return self._returned or self._bytes <= 8 * self._room
+        return self._keeps_cells or self._bytes <= 8 * self._room
 
     @property
     def has_replicates(self) -> bool:
@@ -110,7 +114,7 @@ class Run:
         with self._lock:
             self._bytes += cells.nbytes
             self._budget.check_cells(self._sort_in(cells), cells.type.num_fields)
-            if self._returned:
+            if self._keeps_cells:
                 self._budget.check_kept(self._bytes)
             if self._waiting_values < _WAITING:
                 return
@@ -167,6 +171,8 @@ class Run:
         self.groups = {group: self.groups[group] for group in context.order if group in self.groups}
         for number, (look, series) in context.looks.items():
             self.groups[number].look, self.groups[number].series = look, series
+        if needs_joint(spec):
+            self._hold_together()
         with np.errstate(all="ignore"):
             read_out(self.job, self.groups, context.arm_units)
         for look, groups in by_look(self.groups).items():
@@ -188,6 +194,27 @@ class Run:
             groups = [*by_look(groups).values()][-1]
         self.answers = [(group, answer) for group, each in groups.items() for answer in each.answers]
         logger.info("%s: %d rows for %d groups", self.job.spec.verb, len(self.answers), len(groups))
+
+    def _hold_together(self) -> None:
+        spec, groups = self.job.spec, self.groups
+        if not (rows := sum(answer.resampled for each in groups.values() for answer in each.answers)):
+            return
+        if spec.simultaneous:
+            bands.check_band(max(map(len, bands.families(self.job, groups).values()), default=0))
+        if are_ranked(spec):
+            self._budget.check_ranked(rows)
+        self.map(partial(draw_together, self.joint()), list(groups))
+        if spec.simultaneous:
+            bands.widen(self.job, groups, self._analysed_again)
+
+    def _analysed_again(self, job: Job) -> dict[int, Group]:
+        def work(groups: list[int]) -> dict[int, Group]:
+            chunks = {group: list(self._kept[group]) for group in groups}
+            with nullcontext() if min(map(self._budget.check_group, chunks.values())) else self._turn:
+                return analyse(job, decoded(chunks))
+
+        parts = self.map(work, list(self._batches(list(self._kept))))
+        return {group: each for part in parts for group, each in part.items()}
 
     def _sort_in(self, cells: pa.StructArray) -> int:
         """Gives the number of cells in the largest of their groups, as far as that is known."""
@@ -232,6 +259,8 @@ class Run:
             expected = len(groups) * len(self.job.plan.metrics) * spec.resamples
             if self._returned:
                 self._budget.check_returned(self.meter.groups * len(self.job.plan.metrics))
+            if self.job.spec.simultaneous:
+                bands.check_band(self.meter.groups)
             self._replicates += expected
             keep = self._replicates <= self._room or self._replicates == spec.resamples
             if self.has_cells:

@@ -16,6 +16,7 @@ from duckboot.metrics.numbers import unchecked
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, columns, naming
+from duckboot.results.wide import wide_columns
 from duckboot.sources import Source
 from duckboot.sources.access import CALLER
 from duckboot.support.caching import cached_property
@@ -61,7 +62,7 @@ class Statement:
             fields["_cells"] = "count(*) OVER ()"
         collect = f"duckboot_collect(_run, {_packed(fields)}) AS _collected"
         context = _packed(self._context(["_group"]) or {"account": "NULL"})
-        kind = "replicates" if replicates else spec.verb
+        kind = "replicates" if replicates else "wide" if spec.wide else spec.verb
         finish = f"duckboot_finish_{kind}((SELECT _run FROM duckboot_run), count(_collected), {context})"
         ctes = [
             *cells.ctes,
@@ -148,6 +149,11 @@ def _result(spec: Spec, replicates: bool) -> str:
         items += [f"_row.{name}" for name in naming(spec)]
         items.append("unnest(range(1, len(_row.values[1]) + 1)) AS resample")
         items += [f"unnest(_row.values[{i + 1}]) AS {name}" for i, name in enumerate(REPLICATE_COLUMNS[spec.verb])]
+    elif spec.wide:
+        names = wide_columns(spec.by, plan(spec).row_names)
+        figures = (f"_row.figures[{place}]" for place in range(1, len(names) - len(by) - 1))
+        values = [*by, *figures, "_row.flags", "_row.note"]
+        items = [f"{sql} AS {identifier(name)}" for sql, name in zip(values, names, strict=True)]
     else:
         items += [f"_row.{name}" for name in columns(spec)]
     if not by:

@@ -8,7 +8,9 @@ import pyarrow as pa
 
 from duckboot.engine.runs import Run
 from duckboot.inference.effects import lifts
+from duckboot.request.errors import DuckbootError
 from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, column_types, columns
+from duckboot.results.wide import wide_rows
 from duckboot.support.arrays import Floats
 
 # For each Python type of a result column, its type in SQL and in Arrow.
@@ -18,14 +20,18 @@ TYPES: dict[Any, tuple[str, pa.DataType]] = {
     int: ("BIGINT", pa.int64()),
     date: ("DATE", pa.date32()),
     list[str]: ("VARCHAR[]", pa.list_(pa.field("l", pa.string()))),
+    list[float]: ("DOUBLE[]", pa.list_(pa.float64())),
     list[list[float]]: ("DOUBLE[][]", pa.list_(pa.list_(pa.float64()))),
     np.uint64: ("UBIGINT", pa.uint64()),
 }
 
 
 def _fields(kind: str) -> dict[str, Any]:
-    own = {"metric": str, "variant": str, "control": str, "look": date, "values": list[list[float]]}
-    return {"group_id": np.uint64, "position": int} | (own if kind == "replicates" else column_types(kind))
+    own: dict[str, dict[str, Any]] = {
+        "replicates": {"metric": str, "variant": str, "control": str, "look": date, "values": list[list[float]]},
+        "wide": {"figures": list[float], "flags": list[str], "note": str},
+    }
+    return {"group_id": np.uint64, "position": int} | (own.get(kind) or column_types(kind))
 
 
 def sql_type(kind: str) -> str:
@@ -34,7 +40,26 @@ def sql_type(kind: str) -> str:
 
 def rows_of(run: Run, kind: str) -> pa.Array:
     """All the run's rows as one list."""
-    return pa.ListArray.from_arrays([0, len(run.answers)], _batch(run, _fields(kind)).to_struct_array())
+    batch = _wide_batch(run) if kind == "wide" else _batch(run, _fields(kind))
+    return pa.ListArray.from_arrays([0, len(batch)], batch.to_struct_array())
+
+
+def _wide_batch(run: Run) -> pa.RecordBatch:
+    groups, long = [group for group, _ in run.answers], [answer.row for _, answer in run.answers]
+    metrics = run.job.plan.row_names
+    if unforeseen := [row.metric for row in long if row.metric not in metrics]:
+        raise DuckbootError(
+            f"SQL must know its columns before it reads the data, and {unforeseen[0]!r} is named from the data. "
+            "Leave wide out, or use Python or the command line."
+        )
+    rows = wide_rows(long, groups, metrics)
+    own: dict[str, Any] = {"group_id": [groups[row.first] for row in rows], "position": range(len(rows))}
+    fields = _fields("wide")
+    arrays = [
+        pa.array(own.get(name) or [getattr(row, name) for row in rows], TYPES[each][1], from_pandas=True)
+        for name, each in fields.items()
+    ]
+    return pa.record_batch(arrays, list(fields))
 
 
 def table_of(run: Run) -> pa.Table:

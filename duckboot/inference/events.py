@@ -61,6 +61,17 @@ class Events:
         seen, lows, highs = np.transpose(gammas, (1, 2, 0))
         return ((seen * replicates.T + lows * self.low + highs * self.high) / (seen + lows + highs)).T
 
+    def of_group(self, group: int) -> "Events":
+        fields = np.array(np.broadcast_arrays(self.events, self.trials, self.low, self.high, self.mass), float)
+        events, trials, low, high, mass = fields[:, [group]]
+        return replace(self, events=events, trials=trials, low=low, high=high, mass=mass)
+
+    def posterior(self, rng: np.random.Generator, count: int) -> Floats:
+        """Draws of one group's metric under Jeffreys' prior."""
+        if self.open_ended:
+            return self._at(rng.standard_gamma(self.events + 0.5, count) / self.trials)
+        return self._at(rng.beta(self.events + 0.5, np.maximum(self.trials - self.events, 0) + 0.5, count))
+
     def _at(self, share: Floats) -> Floats:
         return self.low * (1 - share) + self.high * share
 

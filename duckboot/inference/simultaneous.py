@@ -1,4 +1,4 @@
-"""Intervals and tests that hold together, from joint replicates.
+"""Intervals and tests that hold together, and the arm that leads, from joint replicates.
 
 The replicates tell only how far the rows move as one. Each is replaced by its rank within its row (Beran, 1988), so
 rows of any scale and shape count alike, and each row's bounds and p-value still come from the method that suits it.
@@ -72,3 +72,16 @@ def _independent_rows(least: Integers, one: Integers, depth: int) -> float:
     """How many independent rows would reach this depth as often as some row does. `one` is any single row's depths."""
     alone, some = float(np.mean(one <= depth)), float(np.mean(least <= depth))
     return math.inf if some == 1 else math.log1p(-some) / math.log1p(-alone)
+
+
+def leading_shares(scores: Floats, size: float) -> Floats:
+    """How often each of scores[arm, resample] is the highest, where all are defined. Tied arms split a resample.
+
+    `size` is that of the values which the scores were worked out from, and so sets their rounding.
+    """
+    known = scores[:, np.isfinite(scores).all(axis=0)]
+    if not known.size:
+        return np.full(len(scores), np.nan)
+    rounding = 1e-6 * np.median(np.ptp(known, axis=0)) + 1e-12 * size * len(known)
+    leading = known >= known.max(axis=0) - rounding
+    return (leading / leading.sum(axis=0)).mean(axis=1)

@@ -135,6 +135,15 @@ class Plan:
     rows: str  # the column that counts all of a cell's rows
     mass: str | None  # the column that sums its units' survey weights, where strata are compared by them
 
+    @property
+    def row_names(self) -> list[str]:
+        """Each group's values of `metric`, as far as they are known before the data is read."""
+        return [
+            f"{metric.name}.{each}" if each else metric.name
+            for metric in self.metrics
+            for each in metric.outputs or [""]
+        ]
+
 
 def plan(spec: Spec) -> Plan:
     shaping = {name: getattr(spec, name) for name in ("unit", "time", "weight", "frequency", "covariates", "sketched")}

@@ -83,7 +83,7 @@ def _plots(result: ResultRows[Any], readout: Readout) -> list[dict[str, Markup]]
 
     sections = readout.sections[: plots.MOST_PANELS]
     few = [len(section.lines) <= MOST_DISTRIBUTIONS for section in sections]
-    positions = {id(row): position for position, row in enumerate(result)}
+    positions = {id(row): position for position, row in enumerate(result.long)}
     drawn = []
     for section, small in zip(sections, few, strict=True):
         column = "lift" if section.relative else "difference" if readout.compares else "estimate"

@@ -80,6 +80,7 @@ class Section:
 class Readout:
     def __init__(self, result: ResultRows[Any], most: int | None = None) -> None:
         """Arranges the first `most` rows."""
+        result = result.long
         self.spec, self._result = result.spec, result
         self.rows = result[:most]
         self.left_out = len(result) - len(self.rows)

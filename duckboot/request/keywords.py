@@ -69,19 +69,21 @@ class _Intervals(_Sampling, total=False):
     exact: bool | None
     smooth: bool | None
     sketched: bool | None
+    simultaneous: bool | None
 
 
 class CiOptions(_Intervals, total=False):
+    wide: bool | None
     future: int | None
 
 
 class CompareOptions(_Intervals, _Experiment, total=False):
     control: Label | None
-    against: Literal["control", "previous"] | None
+    against: Literal["control", "previous", "all"] | None
     history: bool | None
     split: Mapping[Any, float] | Literal["equal", "any"] | None
     test: Literal["bootstrap", "permutation"] | None
-    correction: Literal["holm", "bh", "none"] | None
+    correction: Literal["holm", "max_t", "bh", "none"] | None
     primary: Names | None
     heterogeneity: bool | None
 

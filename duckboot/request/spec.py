@@ -40,6 +40,8 @@ class Spec:
     exact: bool = option("switch", "Draw every unit's weight afresh in every resample. Slow.")
     smooth: bool = option("switch", "Use the smoothed bootstrap for quantiles.")
     sketched: bool = option("switch", "The source holds sketches, not rows.")
+    simultaneous: bool = option("switch", "Make each metric's intervals hold together, as a band must.")
+    wide: bool = option("switch", "Give one row for each group, with the metrics side by side.", verbs=CI)
     future: int | None = option(
         "integer", "Give the metric's range over this many new units or periods.", verbs=CI, least=1, most=limits.FUTURE
     )
@@ -47,7 +49,7 @@ class Spec:
     variant: str | None = option("text", "Column that holds each row's arm.", verbs=COMPARE)
     control: str | None = option("label", "Label of the baseline arm, unless it reads 'control'.", verbs=COMPARE)
     against: str = option(
-        "choice", "What each arm is compared with.", "control", verbs=COMPARE, choices=("control", "previous")
+        "choice", "What each arm is compared with.", "control", verbs=COMPARE, choices=("control", "previous", "all")
     )
     assignments: Any = option("source", "Source that gives each unit's arm.", verbs=COMPARE)
     exposed_at: str | None = option(
@@ -77,7 +79,7 @@ class Spec:
         "choice", "Where the p-value comes from.", "bootstrap", verbs=COMPARE, choices=("bootstrap", "permutation")
     )
     correction: str = option(
-        "choice", "Correction for testing several rows.", "holm", verbs=COMPARE, choices=("holm", "bh", "none")
+        "choice", "Correction for testing several rows.", "holm", verbs=COMPARE, choices=("holm", "max_t", "bh", "none")
     )
     primary: tuple[str, ...] = option("names", "Metric that the correction covers; all if left out.", verbs=COMPARE)
     goals: dict[str, str] | None = option(
@@ -148,6 +150,8 @@ CONFLICTS = (
     ("sequential", "scheme=bayesian", "A posterior has no error rate to spend; leave scheme out."),
     ("sequential", "time", "A day's look needs units that are independent; leave sequential out."),
     ("sequential", "heterogeneity", "The gaps do not allow for daily looks; ask for them at the end, with as_of."),
+    ("sequential", "simultaneous", "A look's interval allows for the other looks alone; leave simultaneous out."),
+    ("sequential", "correction=max_t", "One look does not show how rows move together over all; leave correction out."),
     ("smooth", "test=permutation", "A permutation test relabels the observed values; leave smooth out."),
     ("control", "against=previous", "Each arm's baseline is the one before it; leave control out."),
     ("future", "scheme=poisson", "future fixes the number of new units; leave scheme out."),

@@ -29,6 +29,7 @@ class Stream(IntEnum):
     PERMUTATIONS = 5
     PRIOR = 6
     JOINT = 7
+    TIES = 20
 
 
 class _Hashed(ISeedSequence):

@@ -1,8 +1,9 @@
 """The rows of a result, with the request that they answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -10,6 +11,7 @@ from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.results.listing import Listing, plain
 from duckboot.results.rows import ROWS, R, by_columns
+from duckboot.results.wide import records, wide_table
 from duckboot.support.arrays import Floats
 
 
@@ -17,6 +19,9 @@ class ResultRows(Listing[R]):
     """A sequence of rows. `spec` is the request, and `sql` the statement that answers it.
 
     `signed` says of each comparison whether its metric can be negative, which no column does.
+
+    `table` has a row for each metric. With `wide` that result is `long`, and this one joins its rows that have the same
+    value in `groups`.
     """
 
     def __init__(
@@ -27,11 +32,23 @@ class ResultRows(Listing[R]):
         replicates: Callable[[], pa.Table],
         distribution: Callable[[int], dict[str, Floats]],
         signed: Sequence[bool] = (),
+        groups: Sequence[Hashable] = (),
     ) -> None:
-        super().__init__(partial(_rows, spec, table, signed), table)
+        self._long: Any = None
+        if spec.wide:
+            self._long = type(self)(replace(spec, wide=False), table, sql, replicates, distribution)
+            labels = table.select(by_columns(spec)).rename_columns(spec.by)
+            long: list[Any] = list(self._long)
+            table = wide_table(labels, long, groups)
+        super().__init__(partial(records, table) if spec.wide else partial(_rows, spec, table, signed), table)
         self.spec, self._sql, self._replicates = spec, sql, replicates
         self.distribution = distribution  # by column, the replicates that the row at a position got its interval from
         self.titles: dict[str, str] = {}  # what a report calls a metric, in place of its name
+
+    @property
+    def long(self) -> Self:
+        """The result with a row for each metric in each group."""
+        return self if self._long is None else self._long
 
     @property
     def sql(self) -> str:
@@ -41,11 +58,13 @@ class ResultRows(Listing[R]):
     def decisions(self) -> dict[Any, str]:
         """Each variant's decision. With `by`, a key is a tuple of the group's values and then the variant.
 
-        With `heterogeneity`, the decision is the overall one.
+        With `heterogeneity`, the decision is the overall one. Among all pairs, it is the one against the first arm.
         """
         if not self.spec.goals:
             raise UsageError("A decision needs goals: which way is better for each metric that it rests on.")
         rows: list[Any] = self.latest()
+        if self.spec.against == "all":
+            rows = [row for row in rows if row.control == rows[0].control]
         if self.spec.heterogeneity or not self.spec.by:
             return {row.variant: row.decision for row in rows if "overall" in row.flags or not self.spec.by}
         return {_in_group(row): row.decision for row in rows}

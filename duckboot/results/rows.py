@@ -80,6 +80,8 @@ class Comparison(_Tail):
     variant_units: int = 0
     control_units: int = 0
     prob_greater: float | None = None
+    prob_best: float | None = None
+    control_prob_best: float | None = None
     gap: float | None = None
     gap_low: float | None = None
     gap_high: float | None = None
@@ -106,9 +108,10 @@ ROWS: dict[str, type[Interval] | type[Comparison]] = {"ci": Interval, "compare":
 REPLICATE_COLUMNS = {"ci": ("estimate",), "compare": ("variant_estimate", "control_estimate", "difference", "lift")}
 _TAIL = ["method", "scheme", "level", "resamples", "seed", "flags", "note"]
 _GAPS = [f"{gap}{end}" for gap in ("gap", "lift_gap") for end in ("", "_low", "_high", "_p_value")]
+_BEST = ["prob_best", "control_prob_best"]
 _LOOK = ["look", "decided_on"]
 _DECISION = ["metric_role", "decision", "decision_reason"]
-_OPTIONAL = ["block_length", "prob_greater", *_GAPS, *_LOOK, *_DECISION]
+_OPTIONAL = ["block_length", "prob_greater", *_BEST, *_GAPS, *_LOOK, *_DECISION]
 
 
 def types_of(row: type[Row], last: list[str]) -> dict[str, Any]:
@@ -129,6 +132,7 @@ def columns(spec: Spec) -> list[str]:
     wanted = {"block_length": bool(spec.time), "prob_greater": spec.scheme == "bayesian"}
     wanted |= dict.fromkeys(_GAPS, spec.heterogeneity) | dict.fromkeys(_DECISION, bool(spec.goals))
     wanted |= dict.fromkeys(_LOOK, bool(spec.sequential))
+    wanted |= dict.fromkeys(_BEST, spec.against == "all")
     return [name for name in column_types(spec.verb) if wanted.get(name, True)]
 
 

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 import pyarrow as pa
 
 from duckboot.request.errors import UsageError
+from duckboot.results.listing import plain
 from duckboot.results.rows import Interval
 
 _ENDINGS = ("", "_low", "_high")
@@ -19,6 +22,18 @@ class WideRow:
     figures: list[float | None]  # for each metric in turn, the estimate and its bounds
     flags: list[str]
     note: str | None
+
+
+class Record(SimpleNamespace):
+    """A row of a wide result. Columns read as `row.share_low` or `row["share_low"]`."""
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+
+def records(table: pa.Table) -> list[Any]:
+    names, columns = table.column_names, [list(map(plain, column)) for column in table.columns]
+    return [Record(**dict(zip(names, values, strict=True))) for values in zip(*columns, strict=True)]
 
 
 def wide_columns(by: Sequence[str], metrics: Sequence[str]) -> list[str]:

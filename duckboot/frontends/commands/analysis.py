@@ -87,7 +87,9 @@ class Analysis:
         source = click.get_current_context().with_resource(opened(self.source, connection, reading))
         start = time.perf_counter()
         result = analyse(source)
-        return result, [each.note for each in quick_findings(result, source, connection, time.perf_counter() - start)]
+        return result, [
+            each.note for each in quick_findings(result.long, source, connection, time.perf_counter() - start)
+        ]
 
 
 fail_on_option = click.option(
@@ -183,7 +185,7 @@ def fail_if(conditions: Sequence[str], parts: Sequence["Part"]) -> None:
     if not conditions:
         return
     results: list[Any] = [part.rows for part in parts]
-    marks = [_marks(result.spec, row) for result in results for row in result.latest()]
+    marks = [_marks(result.spec, row) for result in results for row in result.long.latest()]
     counts = {condition: sum(condition in each for each in marks) for condition in conditions}
     fail_for([f"{condition} in {counted(count, 'row')}" for condition, count in counts.items() if count])
 

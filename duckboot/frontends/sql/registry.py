@@ -100,7 +100,10 @@ UDFS = {
     "duckboot_compile": Udf(compile_call, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
     "duckboot_begin": Udf(begin, "BIGINT", ["VARCHAR", "BIGINT", "VARCHAR", "VARCHAR"]),
     "duckboot_collect": Udf(collect, "BOOLEAN"),
-    **{f"duckboot_finish_{kind}": Udf(_finisher(kind), sql_type(kind)) for kind in ("ci", "compare", "replicates")},
+    **{
+        f"duckboot_finish_{kind}": Udf(_finisher(kind), sql_type(kind))
+        for kind in ("ci", "compare", "replicates", "wide")
+    },
     **building_blocks.UDFS,
     **sketches.UDFS,
 }

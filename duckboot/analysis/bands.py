@@ -1,0 +1,72 @@
+"""`simultaneous`: each of a metric's rows is worked out again, at the level that makes them all hold together."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from duckboot.analysis.job import Answer, Group, Job
+from duckboot.inference.simultaneous import pointwise_level
+from duckboot.request import limits
+from duckboot.request.errors import DuckbootError
+from duckboot.request.spec import Spec
+from duckboot.results.rows import Comparison, Interval
+from duckboot.results.wide import sentences_of
+
+_BOUNDS = {"ci": ("low", "high"), "compare": ("difference_low", "difference_high", "lift_low", "lift_high")}
+_BEYOND = 3  # resamples, at the least, that lie beyond a bound
+
+
+def at_level(spec: Spec, level: float) -> Spec:
+    """The request for a band's single rows, with more resamples if their bounds lie too far out for those asked."""
+    pointwise = replace(spec, level=level)
+    return replace(pointwise, resamples=max(spec.resamples, min(math.ceil(_BEYOND / pointwise.tail), limits.RESAMPLES)))
+
+
+def band_note(rows: int, level: float) -> str:
+    decimals = max(1 - math.floor(math.log10(100 * (1 - level))), 0)
+    return f"To hold together, each of the {rows:,} intervals is a {level:.{decimals}%} one."
+
+
+def check_band(rows: int) -> None:
+    if rows > limits.BAND:
+        raise DuckbootError(
+            f"simultaneous takes up to {limits.BAND:,} rows of a metric, and there are {rows:,}. Use coarser groups."
+        )
+
+
+def families(job: Job, groups: dict[int, Group]) -> dict[str, list[tuple[int, Answer[Any]]]]:
+    """By metric, the rows that have an interval, each with its group. A metric's outputs all count as its rows."""
+    found: dict[str, list[tuple[int, Answer[Any]]]] = {}
+    for group, each in groups.items():
+        for answer in each.answers:
+            if answer.row[_BOUNDS[job.spec.verb][0]] is not None:
+                found.setdefault(job.plan.metrics[answer.metric].name, []).append((group, answer))
+    return found
+
+
+def widen(job: Job, groups: dict[int, Group], analysed: Callable[[Job], dict[int, Group]]) -> None:
+    """The rows have their `depths`. `analysed` does another job on the same cells."""
+    for name, family in families(job, groups).items():
+        if len(family) == 1:
+            continue
+        level = pointwise_level((answer.depths for _, answer in family if answer.depths is not None), job.spec.level)
+        plan = replace(job.plan, metrics=tuple(each for each in job.plan.metrics if each.name == name))
+        again = analysed(replace(job, spec=at_level(job.spec, level), plan=plan, advance=lambda _: job.advance(0)))
+        wider = {(group, _naming(answer.row)): answer.row for group, each in again.items() for answer in each.answers}
+        for group, answer in family:
+            _take_bounds(job.spec, answer.row, wider[group, _naming(answer.row)])
+            answer.row.remark(band_note(len(family), level))
+
+
+def _naming(row: Interval | Comparison) -> tuple[str, ...]:
+    return (row.metric, row.variant, row.control) if isinstance(row, Comparison) else (row.metric,)
+
+
+def _take_bounds(spec: Spec, row: Interval | Comparison, wider: Interval | Comparison) -> None:
+    for column in (*_BOUNDS[spec.verb], "method", "resamples"):
+        setattr(row, column, wider[column])
+    if raised := [flag for flag in wider.flags if flag not in row.flags]:
+        row.flags += raised
+        for sentence in sentences_of(wider.note):
+            row.remark(sentence)

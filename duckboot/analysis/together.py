@@ -1,0 +1,28 @@
+"""What a result's rows take from joint resamples: their ranks for a band or for max_t, and `prob_best`."""
+
+from duckboot.analysis.joint import JointResamples
+from duckboot.analysis.leaders import add_prob_best
+from duckboot.inference.simultaneous import depths
+from duckboot.request.spec import Spec
+from duckboot.resampling.seeds import Stream
+
+
+def are_ranked(spec: Spec) -> bool:
+    return spec.simultaneous or spec.correction == "max_t"
+
+
+def needs_joint(spec: Spec) -> bool:
+    return are_ranked(spec) or spec.against == "all"
+
+
+def draw_together(joint: JointResamples, group: int) -> None:
+    """Completes one group's answers in place."""
+    job, answers = joint.job, joint.groups[group].answers
+    drawn = [(answer, row.replicates) for answer, row in zip(answers, joint.of_group(group), strict=True) if row]
+    if are_ranked(job.spec):
+        for place, (answer, replicates) in enumerate(drawn):
+            rng = job.seeds((group,)).named(answer.row.metric).numbered(place).generator(Stream.TIES)
+            values = replicates[0] - replicates[1] if job.spec.variant else replicates[0]
+            answer.depths = depths(values, job.spec.alternative, rng)
+    if job.spec.against == "all":
+        add_prob_best(job, group, [pair for pair in drawn if pair[0].row.p_value is not None])
