@@ -3,11 +3,15 @@
 import duckdb
 import pytest
 
+from duckboot import DuckbootError, ci
 from duckboot.cells.clauses import cte, statement
 from duckboot.cells.dialects import Dialect
 from duckboot.cells.plan import Pooling, cell_plan
 from duckboot.cells.population import rows
 from duckboot.cells.printing import Printer
+from duckboot.engine import budget
+from duckboot.engine.sizing import sized
+from duckboot.engine.statement import Statement
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import build
 from duckboot.sources import Source
@@ -60,3 +64,26 @@ def test_another_dialect_changes_the_spelling_and_not_the_cells():
     assert "::" not in query.sql
     assert found[0] == found[1]
     assert len(found[0]) == cells.buckets
+
+
+@pytest.mark.parametrize(("options", "cure"), [({"time": "i"}, "leave out time"), ({"strata": "i"}, "coarser strata")])
+def test_too_many_cells_are_refused_before_they_are_made(monkeypatch, options, cure):
+    monkeypatch.setattr(budget, "FLOOR", 0)
+    monkeypatch.setattr(budget, "_CELL", 20_000)
+    monkeypatch.setattr(budget.Budget, "check_cells", lambda *given: pytest.fail("the cells were made"))
+    connection = duckdb.connect(config={"memory_limit": "1GB"})
+    with pytest.raises(DuckbootError, match=rf"A group of \d\d,\d+ or more units, .* 1,000 MB\. .*{cure}"):
+        ci("FROM range(100000) AS t(i)", "avg(i)", connection=connection, **options)
+
+
+def test_a_tables_rows_are_counted_and_a_views_are_not():
+    connection = duckdb.connect()
+    connection.execute("CREATE TABLE t AS FROM range(9) AS r(x); CREATE VIEW v AS FROM t")
+
+    def found(name):
+        source = sized(connection, Statement(build("ci", "median(x)", {}), Source(name))).source
+        return source.rows, source.position
+
+    assert (found("t"), found("v")) == ((9, "rowid"), (None, None))
+    connection.execute("DELETE FROM t WHERE x = 3")
+    assert found("t") == (8, None)

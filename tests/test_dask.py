@@ -126,7 +126,7 @@ def test_the_commands_take_a_scheduler(client, files, tmp_path):
 
 def test_what_cannot_be_distributed_is_refused(client, files):
     with pytest.raises(UsageError, match="On a cluster.*sorted values"):
-        duckboot.ci(files, "median(x)", client=client)
+        duckboot.ci(files, "auc(y > 0, x)", client=client)
     with pytest.raises(UsageError, match="Parquet files"):
         duckboot.sketch(USERS, "count(*)", client=client)
     with pytest.raises(UsageError, match="must be a dask.distributed.Client"):
@@ -154,3 +154,15 @@ def test_a_worker_killed_midway_changes_nothing(client, files, tmp_path):
     found = duckboot.sketch(files, METRICS, client=client, by="day", **DESIGN)
     assert int(Path(grave).read_text()) not in client.run(os.getpid).values()
     assert_same(found, duckboot.sketch(files, METRICS, by="day", **DESIGN))
+
+
+@pytest.mark.parametrize("options", [{"where": "day < 3", "by": "day"}, {"assignments": USERS[:2_000], **DESIGN}])
+def test_quantiles_on_a_cluster_are_those_of_one_process(client, files, options):
+    metrics = ["quantile_cont(x, 0.9)", "winsorized_mean(x, 0, 0.95) - median(x)", "avg(y)"]
+    verb = duckboot.compare if "variant" in options else duckboot.ci
+    some = files / "?0[057]?.parquet"
+    rows = (verb(some, metrics, resamples=2000, client=each, **options) for each in (client, None))
+    for one, other in zip(*rows, strict=True):
+        name = "difference" if "variant" in options else "estimate"
+        assert getattr(one, name) == pytest.approx(getattr(other, name), rel=1e-12, abs=1e-8)
+        assert one.std_error == pytest.approx(other.std_error, rel=0.15)

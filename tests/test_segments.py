@@ -60,3 +60,10 @@ def test_a_rest_is_pooled_only_if_no_unit_spans_segments(table, by, pools):
     cells = connection.sql(Statement(spec, Source("rows", rows=ROWS)).cells())
     [(buckets, rows)] = cells.filter("_rest").aggregate("max(_buckets), sum(_c0)").fetchall()
     assert (buckets > 0, rows) == (pools, 2 * ROWS)
+
+
+@pytest.mark.parametrize("rows", [600, ROWS])
+def test_the_wholes_replicates_are_made_of_its_segments(table, rows):
+    result = duckboot.compare(table[:rows], "sum(x)", by="device", resamples=100, **OPTIONS)
+    whole, *parts = result.replicates()["difference"].to_numpy().reshape(4, 100)
+    np.testing.assert_allclose(whole, np.sum(parts, axis=0), atol=1e-6)

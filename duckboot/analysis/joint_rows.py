@@ -75,7 +75,7 @@ def _apart_from_thin_strata(groups: list[list[Sample]]) -> tuple[list[Sample], l
 
 def _linked(spec: Spec, samples: list[Sample]) -> list[list[Sample]]:
     """Samples belong together if they share units, or may, or are parts of one stratified sample."""
-    if len(samples) < 2 or not (spec.clusters or (spec.strata and not spec.variant)):
+    if len(samples) < 2 or not (spec.clusters or spec.heterogeneity or (spec.strata and not spec.variant)):
         return [[each] for each in samples]
     if (spec.strata and not spec.variant) or any(each.pooled for each in samples):
         return [samples]

@@ -6,10 +6,10 @@ Every task is a pure function of its arguments, so Dask reruns those that a lost
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -20,7 +20,9 @@ from duckboot.cells.clauses import cte, statement
 from duckboot.cells.population import condition
 from duckboot.cells.sketches import building, definitions
 from duckboot.cells.sketches.buckets import merged
+from duckboot.cells.sketches.points import ClusterPoints
 from duckboot.cells.sketches.refusals import checked
+from duckboot.cells.windows import LARGE, SAMPLE
 from duckboot.engine.execution import connected
 from duckboot.engine.failures import explained
 from duckboot.metrics.macros import LISTING, Macros
@@ -61,13 +63,17 @@ def for_reading(
             "On a cluster, where cannot be used with assignments. Sketch first, with the filter's columns as by, and "
             "read the sketch with where."
         )
+    spec = replace(spec, with_points=True)
     try:
-        checked(replace(spec, sketched=True))
+        contents = checked(replace(spec, sketched=True))
     except UsageError as error:
         raise UsageError(f"On a cluster, which works through sketches: {error}") from None
+    for option in ("heterogeneity", "smooth"):
+        if contents.lists and getattr(spec, option):
+            raise UsageError(f"On a cluster, {option} cannot be used with quantiles. Leave it out, or use one machine.")
     if spec.assignments is not None:
         spec = replace(spec, assignments=kept(spec.assignments))
-    request = building.requested(spec.metrics, {name: getattr(spec, name) for name in building.OPTIONS})
+    request = building.requested(spec.metrics, {name: getattr(spec, name) for name in building.OPTIONS}, True)
     table = sketch(client, request, source, reading, connection)
     if spec.where and not len(table):
         raise DuckbootError(f"No rows meet where {spec.where!r}. Loosen the filter.")
@@ -85,11 +91,17 @@ def sketch(
             with opened(spec.assignments, chosen, reading) as listed:
                 assignments = chosen.sql(recoverable(f"FROM {listed.sql}")).to_arrow_table()
             spec = replace(spec, assignments=True)
-        buckets = _gathered(client, request_of(spec, chosen), sources, assignments)
+        points = ClusterPoints.of(spec) if building.contents_of(spec).lists else None
+        with _surviving():
+            tasks = _Tasks.of(client, request_of(spec, chosen), sources, assignments)
+            buckets, tables = client.gather(client.compute([tasks.buckets(), tasks.points(points) if points else {}]))
         logger.info("sketch: %d files on the cluster", len(sources))
         with opened(buckets, chosen, reading) as held:
             ctes = [cte("duckboot_buckets", f"FROM {held.sql}")]
-            return fetched(chosen.sql(recoverable(building.stored(spec, ctes))))
+            table = fetched(chosen.sql(recoverable(building.stored(spec, ctes))))
+        if points is None:
+            return table
+        return queried(tasks.request, "the points", points.beside_sketch(), tables | {"duckboot_sketch": table})
 
 
 def request_of(spec: Spec, connection: duckdb.DuckDBPyConnection) -> Request:
@@ -99,25 +111,82 @@ def request_of(spec: Spec, connection: duckdb.DuckDBPyConnection) -> Request:
     return Request(spec, dict(zip(_SETTINGS, values, strict=True)), Macros.of(json.loads(macros or "[]")))
 
 
-def _gathered(client: Any, request: Request, sources: dict[str, Source], assignments: pa.Table | None) -> pa.Table:
-    from dask import delayed
+@contextmanager
+def _surviving() -> Iterator[None]:
     from distributed import KilledWorker
 
-    shared, listed = (delayed(each, traverse=False) for each in (request, assignments))
     try:
-        firsts = [0] * len(sources)
-        if not request.spec.unit:  # a row's bucket follows from its position among all the files' rows
-            counting = [delayed(_counted)(shared, file, source.sql) for file, source in sources.items()]
-            firsts = list(accumulate(client.gather(client.compute(counting))[:-1], initial=0))
-        tasks = [
-            delayed(reduced)(shared, file, source.sql, listed, first)
-            for (file, source), first in zip(sources.items(), firsts, strict=True)
-        ]
-        while len(tasks) > 1:
-            tasks = [delayed(_merged)(shared, tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
-        return client.compute(tasks[0]).result()
+        yield
     except KilledWorker:
         raise DuckbootError("Workers kept dying on one task. Give them more memory, or use smaller files.") from None
+
+
+@dataclass(frozen=True)
+class _Tasks:
+    """Builds the graph. `shared` and `assignments` are nodes of it, so that each is sent once."""
+
+    request: Request
+    shared: Any
+    assignments: Any
+    has_assignments: bool
+    files: list[tuple[str, str, int]]  # each one's name, its SQL, and the position of its first row
+
+    @classmethod
+    def of(cls, client: Any, request: Request, sources: dict[str, Source], assignments: pa.Table | None) -> "_Tasks":
+        from dask import delayed
+
+        shared, listed = (delayed(each, traverse=False) for each in (request, assignments))
+        firsts = [0] * len(sources)
+        # Its position among all the files' rows gives a row without a unit its bucket, and any row its draw.
+        if not request.spec.unit or building.contents_of(request.spec).lists:
+            counting = [delayed(_counted)(shared, file, source.sql) for file, source in sources.items()]
+            firsts = list(accumulate(client.gather(client.compute(counting))[:-1], initial=0))
+        files = [(file, source.sql, first) for (file, source), first in zip(sources.items(), firsts, strict=True)]
+        return cls(request, shared, listed, assignments is not None, files)
+
+    def buckets(self) -> Any:
+        from dask import delayed
+
+        tasks = [delayed(reduced)(self.shared, file, sql, self.assignments, first) for file, sql, first in self.files]
+        return _in_a_tree(tasks, partial(delayed(_merged), self.shared))
+
+    def points(self, points: ClusterPoints) -> Any:
+        """The tables that `ClusterPoints.beside_sketch` reads."""
+        from dask import delayed
+
+        def gathered(sql: str, name: str, tables: list[Any]) -> Any:
+            return delayed(queried)(self.shared, "the files' points", sql, {name: tables})
+
+        def of_files(sql: str, tables: dict[str, Any]) -> list[Any]:
+            listed = Source("duckboot_assignments") if self.has_assignments else None
+            tables = tables | ({listed.sql: self.assignments} if listed else {})
+            statements = {
+                file: statement([points.rows(Source(reader), listed, first)], sql) for file, reader, first in self.files
+            }
+            return [delayed(queried)(self.shared, file, each, tables) for file, each in statements.items()]
+
+        groups = {LARGE: gathered(points.groups(), "duckboot_files", of_files(points.sizes(), {}))}
+        samples, tables = of_files(points.sample(), groups), dict(groups)
+        for name in points.plan.rounded:
+            windows = {f"duckboot_windows{name}": gathered(points.windows(name), SAMPLE, samples)}
+            parts = of_files(points.merged(name), groups | windows)
+            added = _in_a_tree(parts, partial(gathered, points.added(), "duckboot_files"))
+            tables |= windows | {f"duckboot_merged{name}": added}
+        return delayed(tables)
+
+
+def _in_a_tree(tasks: list[Any], merge: Callable[[list[Any]], Any]) -> Any:
+    while len(tasks) > 1:
+        tasks = [merge(tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
+    return tasks[0]
+
+
+def queried(request: Request, reading: str, sql: str, tables: Mapping[str, pa.Table | list[pa.Table]]) -> pa.Table:
+    """A query's result. A list of tables is read as one."""
+    with _database(request, reading) as connection:
+        for name, table in tables.items():
+            connection.register(name, pa.concat_tables(table) if isinstance(table, list) else table)
+        return fetched(connection.sql(sql))
 
 
 def reduced(request: Request, file: str, sql: str, assignments: pa.Table | None = None, first_row: int = 0) -> pa.Table:

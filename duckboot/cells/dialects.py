@@ -30,11 +30,15 @@ class Dialect:
         return self.hashed(text_of(columns))
 
     def unit_key(self, units: Sequence[str]) -> str:
-        """A hash that is the same whatever type holds the id. Its top bit tells it from a bucket's number."""
+        """A hash that is the same whatever type holds the id."""
         hashed = self.hashed_text(units)
         if len(units) == 1:
             is_whole = f"regexp_matches(typeof({units[0]}), '{_WHOLE_NUMBERS}')"
             hashed = f"CASE WHEN {is_whole} THEN hash(TRY_CAST({units[0]} AS BIGINT)) ELSE {hashed} END"
+        return self.marked(hashed)
+
+    def marked(self, hashed: str) -> str:
+        """The hash with its top bit set, which tells a unit's key from a bucket's number."""
         return f"({hashed} | {self.key(str(1 << 63))})"
 
     def group_key(self, by: Sequence[str]) -> str:

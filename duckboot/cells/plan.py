@@ -20,6 +20,7 @@ from duckboot.sources import Source
 
 POOLING_LIMIT = 100_000  # units in a group, past which they are hashed into buckets
 
+_QUICKLY_REDUCED = 2_000_000  # rows whose cells are made in about a second
 _WINDOWS = 24  # on one list; more would leave little to round
 
 
@@ -90,6 +91,7 @@ class CellPlan:
     # How the source is read.
     keeps_rows: bool  # whether its rows are stored, in place of being read again
     finds_nulls_cheaply: bool
+    counts_cells_first: bool  # whether a light scan looks for a group with too many, before the work of making them
     peeks_at_arms: bool  # whether its first rows are checked for too many arms
 
     @property
@@ -121,8 +123,8 @@ class CellPlan:
 
     @property
     def numbers_rows(self) -> bool:
-        """A row's position decides whether it is sampled and, if it is its own unit, its bucket."""
-        return bool(self.rounded) or (self.pools and not self.units)
+        """A row's position decides whether it is sampled and, if it is its own unit, its key."""
+        return bool(self.rounded) or ((self.pools or self.segmented) and not self.units)
 
     @property
     def condensed(self) -> list[str]:
@@ -179,9 +181,11 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
     placed = {name: need for name, need in needs.items() if isinstance(need, Placing)}
     placed = {} if spec.strata and spec.variant else placed
 
+    rows_at_most = known_rows or source.likely_rows
+    counts_cells_first = grows_with_units(spec) and (rows_at_most is None or rows_at_most > _QUICKLY_REDUCED)
     sizes_groups = not spec.clusters and (spec.has_groups or pooling is Pooling.LARGE)
     has_constants = any(column.kind == "arm_constant" for column in of_rows.values())
-    reads_again = sizes_groups or has_constants or spec.heterogeneity or bool(gathered)
+    reads_again = sizes_groups or has_constants or spec.heterogeneity or bool(gathered) or counts_cells_first
     costly_to_read = assigned or not source.rescan
     # Points must find their cells, and a view may give other rows on a second scan.
     may_change = bool(gathered) and source.rows is None
@@ -215,6 +219,7 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
         lists_calendars=dates is not Dates.NONE and has_totals and shares_a_calendar,
         keeps_rows=keeps_rows,
         finds_nulls_cheaply=pools and known_rows is not None,
+        counts_cells_first=counts_cells_first,
         peeks_at_arms=bool(spec.variant) and pools and not assigned and (keeps_rows or source.rescan),
     )
 

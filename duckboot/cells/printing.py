@@ -17,7 +17,7 @@ from duckboot.request import limits
 
 ROWS, UNITS, GROUPS = "duckboot_rows", "duckboot_units", "duckboot_groups"
 CELLS_IN_GROUP = "count(*) OVER (PARTITION BY _group)"  # which also brings each group's cells together
-_FEWEST_BUCKETS = 1024  # in a stratum
+FEWEST_BUCKETS = 1024  # in a stratum
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ class Printer:
             stratum = "_stratum" if plan.units else f"({', '.join(plan.strata)}, 1)"
             # A power of two, so that joint resamples can merge one group's buckets into another's fewer.
             share = f"pow(2, round(log2(2 * {count} / count(DISTINCT {stratum}))))"
-            count = f"greatest({_FEWEST_BUCKETS}, least({count}, {share}))"
+            count = f"greatest({FEWEST_BUCKETS}, least({count}, {share}))"
         buckets = self.dialect.key(f"CASE WHEN {units} > {POOLING_LIMIT} THEN {count} ELSE 0 END")
         return [f"{buckets} AS _buckets"]
 
@@ -200,8 +200,12 @@ class Printer:
         """A cell for each unit."""
         plan, dialect = self.plan, self.dialect
         columns = self._cell_keys()
-        if plan.units or plan.pools:
-            columns["_key"] = "_key" if plan.units else dialect.key("0")
+        if plan.units:
+            columns["_key"] = "_key"
+        elif plan.segmented:  # a row is in the whole too, and joint resamples must know it there
+            columns["_key"] = dialect.marked(self._unit_hash)
+        elif plan.pools:
+            columns["_key"] = dialect.key("0")
         if plan.pools:
             columns |= {"_size": dialect.number("1"), "_buckets": dialect.key("0")}
         if plan.counts_shared_units:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from duckboot.cells.calendars import calendars
 from duckboot.cells.clauses import cte, joined, select, text_of
+from duckboot.cells.counting import fewest_cells
 from duckboot.cells.logs.account import account
 from duckboot.cells.logs.homes import placement
 from duckboot.cells.plan import CellPlan, cell_plan
@@ -37,6 +38,7 @@ class Reduction:
     arm_units: str = "NULL"  # SQL for each arm's count of distinct units, where adding up the groups would not give it
     guard: str = ""  # a condition that stops the statement early on a mistaken request
     account: str = "NULL"  # SQL for what became of the units and the events
+    fewest_cells: str = ""  # where the cells may be too many, SQL for at least how many the largest group has
 
 
 def group_keys(spec: Spec) -> list[str]:
@@ -73,7 +75,15 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
 
     columns += joins
     guard = placement(spec) if assignments else _few_arms(spec) if cells.peeks_at_arms else ""
-    return Reduction(ctes, columns, cells.groups, _arm_units(spec, cells), guard, account(spec, source, assignments))
+    return Reduction(
+        ctes,
+        columns,
+        cells.groups,
+        arm_units=_arm_units(spec, cells),
+        guard=guard,
+        account=account(spec, source, assignments),
+        fewest_cells=fewest_cells(cells) if cells.counts_cells_first else "",
+    )
 
 
 def _stratum_units(spec: Spec, source: Source) -> str:

@@ -12,6 +12,7 @@ from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, counted
 from duckboot.request.spec import Spec
 from duckboot.support.caching import cached_property
+from duckboot.support.quoting import literal
 
 # In bytes.
 FLOOR = 700_000_000  # what a run may use, however low DuckDB's memory_limit is
@@ -25,6 +26,9 @@ _WHOLE_ROW = 64  # for each row of a resample that is built in full
 _JOINT = 5  # for each byte of the cells that joint resamples are drawn from
 _SIDE_BY_SIDE = 8  # groups that the budget must hold for them to be analysed at once
 
+_MEMORY_LIMIT = "TRY(parse_formatted_bytes(current_setting('memory_limit')))"
+_PAST = "would pass the limit of"
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -36,7 +40,7 @@ class Resources:
 
 def resources_of(connection: duckdb.DuckDBPyConnection) -> Resources:
     """They are read on a cursor, since the connection may be in the middle of a statement."""
-    settings = "TRY(parse_formatted_bytes(current_setting('memory_limit'))), current_setting('threads')"
+    settings = f"{_MEMORY_LIMIT}, current_setting('threads')"
     with connection.cursor() as cursor:
         [(size, threads)] = cursor.execute(f"SELECT {settings}").fetchall()
     return Resources(2**63 if size is None else size, threads)
@@ -55,16 +59,8 @@ class Budget:
         return self.read_resources()
 
     def check_cells(self, count: int, columns: int) -> None:
-        if self._holds(_of_cells(count, columns)):
-            return
-        spec = self.spec
-        cures = {
-            f"Use fewer units, or leave out {name}": getattr(spec, name)
-            for name in ("exact", "time", "frequency", "future")
-        }
-        cures |= {"Leave out test": spec.test == "permutation", "Use coarser strata": spec.strata}
-        cure = next((each for each, applies in cures.items() if applies), "Split the metrics over several runs")
-        self._refuse(f"A group of {count:,} or more units, with {counted(len(spec.metrics), 'metric')},", cure)
+        if not self._holds(_of_cells(count, columns)):
+            self._refuse(f"A group of {count:,} {_or_more_units(self.spec)}", _cure_for_cells(self.spec))
 
     def check_group(self, chunks: list[pa.StructArray]) -> bool:
         """Whether the group is small enough to be analysed beside others."""
@@ -140,9 +136,38 @@ class Budget:
         return size
 
     def _refuse(self, work: str, cure: str) -> None:
-        raise DuckbootError(
-            f"{work} would pass the limit of {self._size / 1e6:,.0f} MB. {cure}, or raise DuckDB's memory_limit."
-        )
+        raise DuckbootError(f"{work} {_PAST} {self._size / 1e6:,.0f} {_in_megabytes(cure)}")
+
+
+def cells_fit(spec: Spec, count: str, columns: int) -> str:
+    """`Budget.check_cells` as a condition in SQL, which stops a statement before it has made the cells."""
+    size = f"greatest(coalesce({_MEMORY_LIMIT}, 1e19), {FLOOR})"
+    message = [
+        literal("duckboot: A group of "),
+        "format('{:,}', _count)",
+        literal(f" {_or_more_units(spec)} {_PAST} "),
+        "format('{:,}', round(_size / 1e6)::BIGINT)",
+        literal(f" {_in_megabytes(_cure_for_cells(spec))}"),
+    ]
+    fits = f"CASE WHEN _count * {_of_cells(1, columns)} > _size THEN error({' || '.join(message)}) ELSE true END"
+    return f"(SELECT {fits} FROM (SELECT {count} AS _count, {size} AS _size))"
+
+
+def _or_more_units(spec: Spec) -> str:
+    return f"or more units, with {counted(len(spec.metrics), 'metric')},"
+
+
+def _cure_for_cells(spec: Spec) -> str:
+    cures = {
+        f"Use fewer units, or leave out {name}": getattr(spec, name)
+        for name in ("exact", "time", "frequency", "future")
+    }
+    cures |= {"Leave out test": spec.test == "permutation", "Use coarser strata": spec.strata}
+    return next((each for each, applies in cures.items() if applies), "Split the metrics over several runs")
+
+
+def _in_megabytes(cure: str) -> str:
+    return f"MB. {cure}, or raise DuckDB's memory_limit."
 
 
 def _of_cells(count: int, columns: int) -> int:

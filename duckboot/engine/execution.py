@@ -16,6 +16,7 @@ from duckboot.engine.process import single_threaded_blas, workers
 from duckboot.engine.pulling import pull
 from duckboot.engine.repeated_ids import flag_repeated_ids
 from duckboot.engine.runs import Meter, Run
+from duckboot.engine.sizing import sized
 from duckboot.engine.statement import Statement, macros_of
 from duckboot.metrics.macros import Macros
 from duckboot.request.errors import DuckbootError, UsageError
@@ -67,7 +68,7 @@ def executed(connection: duckdb.DuckDBPyConnection, statement: Statement, run: R
         if listing := macros_of(spec):
             run.job.evaluator.macros = Macros.of(json.loads(_value(connection, listing) or "[]"))
         run.notes = list(statement.notes)
-        ready = replace(screened(connection, statement), as_text=_as_text(connection, statement))
+        ready = replace(screened(connection, sized(connection, statement)), as_text=_as_text(connection, statement))
         if spec.sketched:
             from duckboot.cells.sketches.survey import surveyed
 

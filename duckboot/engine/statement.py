@@ -11,6 +11,7 @@ from duckboot.cells.ids import IdSample, assumes_independence
 from duckboot.cells.population import group_columns, named
 from duckboot.cells.printing import CELLS_IN_GROUP
 from duckboot.cells.reduction import LABEL, Reduction, reduction
+from duckboot.engine.budget import cells_fit
 from duckboot.metrics.macros import LISTING
 from duckboot.metrics.numbers import unchecked
 from duckboot.metrics.plan import plan
@@ -66,7 +67,7 @@ class Statement:
         finish = f"duckboot_finish_{kind}((SELECT _run FROM duckboot_run), count(_collected), {context})"
         ctes = [
             *cells.ctes,
-            cte("duckboot_run", select([begin], cells.guard and f"WHERE {cells.guard}"), True),
+            cte("duckboot_run", select([begin], self._guard), True),
             cte("duckboot_collected", select([collect], "FROM duckboot_cells, duckboot_run")),
             cte("duckboot_finished", select([f"{finish} AS _rows"], "FROM duckboot_collected")),
             cte("duckboot_result", select(["unnest(_rows) AS _row"], "FROM duckboot_finished")),
@@ -76,9 +77,8 @@ class Statement:
     def cells(self) -> str:
         """The statement as far as the cells, for Python to fetch. If the run needs more, one row has it as CONTEXT."""
         cells = self._reduction
-        guard = cells.guard and f"WHERE {cells.guard}"
         items = (sql if sql == name else f"{sql} AS {name}" for name, sql in self._fields().items())
-        body = select(items, "FROM duckboot_cells", guard)
+        body = select(items, "FROM duckboot_cells", self._guard)
         labels = [
             f"{each} := {each}::VARCHAR" if name.lower() in self.as_text else each
             for each, name in zip(named("by", self.spec.by), self.spec.by, strict=True)
@@ -112,6 +112,14 @@ class Statement:
         planned = replace(planned, layout=replace(planned.layout, inputs=inputs))
         cells = reduction(self.spec, planned, self.source, self.assignments)
         return replace(cells, ctes=[*cells.ctes, *self._id_sample.ctes()]) if self._id_sample else cells
+
+    @property
+    def _guard(self) -> str:
+        """A clause that stops the statement early on a request that cannot be met."""
+        cells = self._reduction
+        fit = cells.fewest_cells and cells_fit(self.spec, cells.fewest_cells, len(cells.columns))
+        conditions = " AND ".join(filter(None, [cells.guard, fit]))
+        return conditions and f"WHERE {conditions}"
 
     def _fields(self) -> dict[str, str]:
         """What a run is told of each cell."""

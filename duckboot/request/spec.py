@@ -90,6 +90,9 @@ class Spec:
     )
     heterogeneity: bool = option("switch", "Add an overall row and each segment's gap from the rest.", verbs=COMPARE)
 
+    # No option. A cluster sets it, when its sketch has the points of this request's quantiles beside it.
+    with_points: bool = False
+
     @property
     def tail(self) -> float:
         """The chance of missing on one bounded side."""

@@ -69,6 +69,7 @@ def with_assigned(contents: Contents, keys: list[str]) -> str:
         for name in contents.summed
     ]
     items += [f"coalesce({rank_of(name)}, 1) AS {rank_of(name)}" for name in contents.ranked]
+    items += contents.lists
     return select(items, f"FROM ({counted}) AS a", f"LEFT JOIN duckboot_buckets AS b ON {_same([*keys, '_key'])}")
 
 

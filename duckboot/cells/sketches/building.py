@@ -27,7 +27,7 @@ _TELLING = 20  # rows, from which two parts with the same contents are taken for
 _ROW = 40  # bytes in a stored row, besides its sums and ranks
 
 
-def requested(metrics: Any, options: Mapping[str, Any]) -> Spec:
+def requested(metrics: Any, options: Mapping[str, Any], with_points: bool = False) -> Spec:
     """A request for a sketch, checked without reading any data."""
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - OPTIONS:
@@ -38,6 +38,7 @@ def requested(metrics: Any, options: Mapping[str, Any]) -> Spec:
     if "event_time" in given and "exposed_at" not in given:
         raise UsageError("A sketch takes event_time only beside exposed_at, to leave out the events before exposure.")
     spec = build("compare" if "variant" in given else "ci", metrics, given)
+    spec = replace(spec, with_points=with_points)
     if taken := [name for name in (*spec.by, spec.variant or "") if name.lower() in COLUMNS]:
         raise UsageError(f"A sketch has a column {taken[0]!r} of its own. Rename yours in a query.")
     contents_of(spec)
@@ -63,22 +64,9 @@ def bucketed(spec: Spec, source: Source, assignments: Source | None, first_row: 
     columns = {name: column for column, name in contents.plan.layout.columns.items() if name in contents.summed}
     facts = [f"{column.sql} AS {name}" for name, column in columns.items() if column.kind == "arm_constant"]
     layout = Layout(dict(contents.plan.layout.inputs))
-    if units:
-        ids, identity = units, ", ".join(["_hash", *layout.inputs.values()])
-    else:
-        ids, identity = [f"(_position + {first_row})"], layout.input(SOURCE)
-    events = f"WHERE {layout.input(EVENT)}" if assignments else ""
+    identity = ", ".join(["_hash", *layout.inputs.values()]) if units else layout.input(SOURCE)
     kept = bool(facts) and (not source.rescan or assignments is not None)
-    ctes = rows(
-        replace(spec, sketched=bool(assignments)),
-        replace(contents.plan, layout=layout),
-        source,
-        assignments,
-        not units,
-        kept,
-    )
-    ctes.append(cte("duckboot_used", select(["*"], "FROM duckboot_rows", events), False))
-    ctes += unit_hashes("duckboot_used", ids)
+    ctes = hashed_rows(spec, source, assignments, first_row, layout.inputs, kept=kept)
     if facts:
         ctes.append(cte("duckboot_facts", select(keys + facts, "FROM duckboot_used", grouped(keys))))
     own = [f"duckboot_hashed.{key}" for key in keys]
@@ -90,6 +78,31 @@ def bucketed(spec: Spec, source: Source, assignments: Source | None, first_row: 
         items.append(f"{least if units else 'NULL::DOUBLE'} AS {rank_of(name)}")
     join = joined("duckboot_hashed", "duckboot_facts", keys) if facts else ""
     return [*ctes, cte("duckboot_buckets", select(items, "FROM duckboot_hashed", join, grouped([*own, "_key"])), True)]
+
+
+def hashed_rows(
+    spec: Spec,
+    source: Source,
+    assignments: Source | None,
+    first_row: int,
+    inputs: dict[str, str],
+    kept: bool = False,
+    numbered: bool = False,
+) -> list[str]:
+    """CTEs that end in duckboot_hashed: the rows of duckboot_used, each with its unit's hash."""
+    layout, units = Layout(dict(inputs)), named("unit", spec.unit)
+    events = f"WHERE {layout.input(EVENT)}" if assignments else ""
+    plan = replace(contents_of(spec).plan, layout=layout)
+    return [
+        *rows(replace(spec, sketched=bool(assignments)), plan, source, assignments, numbered or not units, kept),
+        cte("duckboot_used", select(["*"], "FROM duckboot_rows", events), False),
+        *unit_hashes("duckboot_used", units or [f"(_position + {first_row})"]),
+    ]
+
+
+def first_bucket(spec: Spec) -> str:
+    """Over a stored row, the bucket that its units were hashed into, before `stored` turned it."""
+    return "duckboot_bucket" if spec.unit else f"(duckboot_bucket - duckboot_part) & {BUCKETS - 1}"
 
 
 def unit_hashes(table: str, ids: list[str]) -> list[str]:

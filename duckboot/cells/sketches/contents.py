@@ -29,6 +29,7 @@ COLUMNS = {
     "duckboot_length": "INTEGER",
     "duckboot_header": "VARCHAR",
 }
+POINTS = "duckboot_points"  # and with a number, the columns that a cluster sets beside those
 
 
 @dataclass
@@ -65,7 +66,14 @@ class Contents:
                     roles |= {f"{m}.{a}.centre({i + 1})": name for i, name in enumerate(term.centres)}
                     for product, name in term.sums.items():
                         roles[f"{m}.{a}.sum({','.join(str(i + 1) for i in product)})"] = name
+                elif isinstance(term, PointsTerm) and (counted := term.valued or term.kept):
+                    roles[f"{m}.{a}.rows"] = counted
         return roles
+
+    @cached_property
+    def lists(self) -> list[str]:
+        """The plan's columns of points, which only a cluster's own sketch has."""
+        return [name for column, name in self.plan.layout.columns.items() if column.kind == "list"]
 
     @cached_property
     def ranks(self) -> dict[str, str]:
@@ -140,6 +148,8 @@ class Contents:
         }
 
     def _unmergeable(self, term: Term) -> str | None:
+        if isinstance(term, PointsTerm) and self.spec.with_points and term.method.windows and not term.per_unit:
+            return None
         if isinstance(term, PointsTerm):
             return "it needs the sorted values, and a sketch keeps only sums. Use the rows, or a share: avg(x > 2)."
         if isinstance(term, FixedTerm):

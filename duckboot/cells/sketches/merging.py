@@ -23,11 +23,12 @@ from duckboot.support.stopping import failure
 def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> Reduction:
     contents, groups = checked(spec), group_keys(spec)
     arms = ["_arm"] * bool(spec.variant) + ["_rest"] * spec.heterogeneity
+    points = [f"flatten(list({name})) AS {name}" for name in contents.lists]
     ctes = placed(contents, source)
     if spec.sequential and not spec.exposed_at:
         ctes.append(looks.looks(spec, "_time", "duckboot_rows"))
     ctes += assigned(contents, source, assignments) if assignments else []
-    ctes += [_unpacked(contents), *merged(contents, "duckboot_unpacked", groups + arms, [])]
+    ctes += [_unpacked(contents), *merged(contents, "duckboot_unpacked", groups + arms, points)]
     table, rank = "duckboot_buckets", rank_of(plan.rows)
     if assignments:
         ctes.append(cte("duckboot_joined", with_assigned(contents, groups + arms), True))
@@ -38,7 +39,7 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     arm = "PARTITION BY " + ", ".join(f"{table}.{key}" for key in groups + arms) if groups + arms else ""
     values = ({"_group": "_group"} if groups else {}) | {key: f"{table}.{key}" for key in arms}
     values |= {"_key": "_key::UBIGINT", "_buckets": f"{BUCKETS}::UBIGINT"}
-    values |= _counts(contents, arm) | {name: name for name in contents.summed}
+    values |= _counts(contents, arm) | {name: name for name in contents.summed + contents.lists}
     clauses = [f"FROM {table}", joined(table, "duckboot_groups", groups) if groups else ""]
     if spec.variant and assignments:
         values["_shared"] = "0"

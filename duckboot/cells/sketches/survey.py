@@ -13,7 +13,7 @@ from duckboot.cells.clauses import cte, grouped, joined, select, statement, text
 from duckboot.cells.logs.clock import TIME
 from duckboot.cells.population import named, rows
 from duckboot.cells.sketches import definitions, repeats
-from duckboot.cells.sketches.contents import COLUMNS, Contents
+from duckboot.cells.sketches.contents import COLUMNS, POINTS, Contents
 from duckboot.cells.sketches.hashing import BUCKETS
 from duckboot.cells.sketches.header import DAMAGED, Header, agreed
 from duckboot.cells.sketches.refusals import checked
@@ -113,7 +113,9 @@ def _parts(contents: Contents, source: Source) -> list[str]:
     blank = ", ".join(f"NULL::{kind} AS {name}" for name, kind in COLUMNS.items())
     padded = Source(f"(FROM {source.sql} UNION ALL BY NAME (SELECT {blank} LIMIT 0))")
     inputs = {name: name.removeprefix("duckboot") for name in COLUMNS}
-    inputs["struct_pack(*COLUMNS(* EXCLUDE (duckboot_sums, duckboot_ranks, duckboot_header)))"] = "_columns"
+    points = {f"{POINTS}{number}": name for number, name in enumerate(contents.lists)}
+    bulky = ", ".join(["duckboot_sums", "duckboot_ranks", "duckboot_header", *points])
+    inputs |= points | {f"struct_pack(*COLUMNS(* EXCLUDE ({bulky})))": "_columns"}
     inputs |= {TIME: "_time"} if spec.event_time else {}
     bare = replace(spec, unit=(), sketched=False, sequential=None)
     ctes = rows(bare, replace(contents.plan, layout=Layout(inputs)), padded, None, False, not source.rescan)

@@ -16,6 +16,7 @@ from duckboot.engine.failures import explained
 from duckboot.engine.id_screen import screened, with_ids
 from duckboot.engine.repeated_ids import flag_repeated_ids
 from duckboot.engine.runs import Meter, Run
+from duckboot.engine.sizing import with_likely_size
 from duckboot.engine.statement import Statement
 from duckboot.engine.tables import rows_of, sql_type
 from duckboot.frontends.sql import building_blocks, running, sketches
@@ -47,6 +48,9 @@ def compile_call(verb: str, call: str) -> str:
         with caller.cursor() as cursor, suppress(duckdb.Error):  # the request may call the caller's temporary macros
             statement = with_ids(cursor, statement)
             statement = screened(cursor, statement)
+    else:
+        with caller.cursor() as cursor, suppress(duckdb.Error):
+            statement = with_likely_size(cursor, statement)
     return statement.sql(replicates=replicates)
 
 
