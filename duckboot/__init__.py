@@ -7,14 +7,14 @@ from duckboot.request.errors import DuckbootError, UsageError
 
 if TYPE_CHECKING:
     from duckboot.api.result import Result
-    from duckboot.api.verbs import ci, compare
+    from duckboot.api.verbs import ci, compare, forecast
     from duckboot.frontends.sql.registry import register
     from duckboot.tools.check import check
     from duckboot.tools.power import power
     from duckboot.tools.sketch import sketch
 
 __version__ = "0.2.0"
-__all__ = ["DuckbootError", "Result", "UsageError", "check", "ci", "compare", "power", "register", "sketch"]
+__all__ = ["DuckbootError", "Result", "UsageError", "check", "ci", "compare", "forecast", "power", "register", "sketch"]
 
 # Loaded on first use, so that `duckboot --help` does not wait for DuckDB, NumPy and Arrow.
 _HOMES = {
@@ -22,6 +22,7 @@ _HOMES = {
     "check": "tools.check",
     "ci": "api.verbs",
     "compare": "api.verbs",
+    "forecast": "api.verbs",
     "power": "tools.power",
     "register": "frontends.sql.registry",
     "sketch": "tools.sketch",

@@ -1,31 +1,20 @@
-"""A band round a forecast at each horizon, for a simulated daily series.
-
-The band shows how uncertain the expected value is. For the range of the days themselves, see the last line.
-"""
+"""Ranges for the coming days of a simulated series of orders, which grows and is lower at weekends."""
 
 import numpy as np
 import pyarrow as pa
 
 import duckboot
 
-rng = np.random.default_rng(1)
-orders = np.full(365, 200.0)
-for day in range(1, 365):
-    orders[day] = 200 + 0.7 * (orders[day - 1] - 200) + rng.normal(0, 15)
-series = pa.table({"day": np.arange(365), "orders": orders, "before": np.roll(orders, 1)})[1:]
+days = np.datetime64("2026-01-05") + np.arange(182)
+expected = np.linspace(200, 280, len(days)) * np.where(np.is_busday(days), 1, 0.7)
+series = pa.table({"day": days, "orders": np.random.default_rng(1).poisson(expected)})
 
 
-def forecast(table: pa.Table) -> dict[str, float]:
-    """Fits an AR(1) model to the resample, and runs it on from the last real day.
-
-    Each row carries its own lag, so the joins between blocks add no false steps.
-    """
-    slope, intercept = np.polyfit(table["before"].to_numpy(), table["orders"].to_numpy(), 1)
-    path = [orders[-1]]
-    for _ in range(7):
-        path.append(intercept + slope * path[-1])
-    return {f"day {horizon}": path[horizon] for horizon in range(1, 8)}
+def mean_of_four_weeks(past: np.ndarray, periods: int) -> np.ndarray:
+    """It lags behind the growth, and its range allows for that."""
+    return np.resize(past[-28:].reshape(4, 7).mean(axis=0), periods)
 
 
-print(duckboot.ci(series, forecast, time="day", resamples=2000))
-print(duckboot.ci(series, "sum(orders) AS orders_next_week", time="day", future=7))
+print(duckboot.forecast(series, "sum(orders)", time="day", periods=7))
+print(duckboot.forecast(series, "sum(orders)", time="day", periods=7, model=mean_of_four_weeks))
+print(duckboot.ci(series, "sum(orders) AS orders_next_month", time="day", future=30))

@@ -13,6 +13,8 @@ from benchmarks.coverage.simulation import analysed, arms, bounds, coverage, num
 
 START = np.datetime64("2026-03-02")  # a Monday
 
+IN_BLOCKS = {"time": "on", "scheme": "stationary"}  # `future` then takes the past average for the coming one
+
 
 def compare(data, metric="avg(x)", **options):
     [row] = duckboot.compare(data, metric, variant="arm", control=options.pop("control", 0), **options)
@@ -166,21 +168,21 @@ def test_groups_that_follow_from_the_date_keep_their_own_days(by, rng):
     assert all(width(row) < 0.04 * row.estimate for row in duckboot.ci(data, "sum(x)", by=by, unit="on"))
 
 
-@pytest.mark.parametrize("option", ["unit", "time"])
-def test_next_months_cost_counts_the_days_without_orders(option, rng):
+@pytest.mark.parametrize("options", [{"unit": "on"}, IN_BLOCKS])
+def test_next_months_cost_counts_the_days_without_orders(options, rng):
     cost = np.where(rng.random(364) < 0.25, rng.exponential(100, 364), np.nan)
     cost[[0, -1]] = 100
-    total, daily = duckboot.ci(days(cost), ["sum(x)", "avg(sum(x))"], future=30, **{option: "on"})
+    total, daily = duckboot.ci(days(cost), ["sum(x)", "avg(sum(x))"], future=30, **options)
     assert total.estimate == pytest.approx(30 * np.nansum(cost) / 364) and "without rows as empty" in total.note
     assert daily.estimate == pytest.approx(np.nanmean(cost)) and "empty" not in (daily.note or "")
 
 
 def test_closed_weekends_and_outages_are_not_empty_days(rng):
     cost = np.where(np.arange(140) % 7 < 5, rng.normal(100, 5, 140), np.nan)
-    [closed] = duckboot.ci(days(cost), "sum(x)", time="on", future=20)
+    [closed] = duckboot.ci(days(cost), "sum(x)", future=20, **IN_BLOCKS)
     assert closed.estimate == pytest.approx(20 * np.nanmean(cost)) and "calendar_gap" not in closed.flags
     cost[50:70] = np.nan
-    [broken] = duckboot.ci(days(cost), "sum(x)", time="on", future=20)
+    [broken] = duckboot.ci(days(cost), "sum(x)", future=20, **IN_BLOCKS)
     assert broken.estimate == pytest.approx(20 * np.nanmean(cost)) and "calendar_gap" in broken.flags
 
 
@@ -197,7 +199,9 @@ def test_closed_weekends_and_outages_are_not_empty_days(rng):
 )
 def test_any_regular_calendar_is_filled(period):
     kept = [i for i in range(60) if i not in (3, 8, 9, 20, 31, 40, 53, 58)]
-    [row] = duckboot.ci({"t": list(map(period, kept)), "x": np.arange(52.0)}, "sum(x)", time="t", future=60)
+    [row] = duckboot.ci(
+        {"t": list(map(period, kept)), "x": np.arange(52.0)}, "sum(x)", time="t", future=60, scheme="stationary"
+    )
     assert (row.units, row.estimate) == (60, pytest.approx(np.arange(52).sum()))
 
 
@@ -430,14 +434,14 @@ def test_a_sum_of_absolute_gaps_is_flagged_as_biased(rng):
     assert flagged[:, 0].sum() >= 18 and not flagged[:, 1:].any()
 
 
-@pytest.mark.parametrize("option", ["unit", "time"])
-def test_a_group_that_began_late_is_foretold_from_its_own_days(option, rng):
+@pytest.mark.parametrize("options", [{"unit": "on"}, IN_BLOCKS])
+def test_a_group_that_began_late_is_foretold_from_its_own_days(options, rng):
     old, new = rng.normal(100, 5, (2, 200))
     new[:140] = np.nan
     data = pa.concat_tables(
         pa.table(each | {"g": [g] * len(each["x"])}) for g, each in enumerate([days(old), days(new)])
     )
-    steady, late = duckboot.ci(data, "sum(x)", by="g", future=30, **{option: "on"})
+    steady, late = duckboot.ci(data, "sum(x)", by="g", future=30, **options)
     assert late.estimate == pytest.approx(30 * np.nanmean(new)) and "calendar_gap" in late.flags
     assert "calendar_gap" not in steady.flags
 

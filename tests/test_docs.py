@@ -66,7 +66,7 @@ def test_the_readme_shows_the_real_output(run):
 
 @pytest.mark.parametrize("name", ["regression", "forecast", "model_comparison"])
 def test_example_scripts(name, run):
-    assert "95% interval" in run(sys.executable, f"examples/{name}.py")
+    assert ("95% range" if name == "forecast" else "95% interval") in run(sys.executable, f"examples/{name}.py")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -89,5 +89,5 @@ def test_the_reference_is_complete():
         assert option.default in (None, (), False) or f"`{option.default}`" in line
     assert all(f"| `{code}` | {meaning} |" in text for code, meaning in CODES.items())
     aggregates = [each.name for each in REGISTRY.values() if each.numeric]
-    assert all(f"`{name}" in text for name in [*aggregates, *column_types("ci"), *column_types("compare")])
+    assert all(f"`{name}" in text for name in [*aggregates, *column_types("ci"), *column_types("compare"), "period"])
     assert all(f"| {value:,} |" in text for name, value in vars(limits).items() if name.isupper())

@@ -16,6 +16,7 @@ from duckboot.tools.power.request import Planning
 VERBS = {
     "ci": (keywords.CiOptions, declared(Spec, "ci")),
     "compare": (keywords.CompareOptions, declared(Spec, "compare")),
+    "forecast": (keywords.ForecastOptions, declared(Spec, "forecast")),
     "check": (keywords.CheckOptions, declared(Spec)),
     "power": (keywords.PowerOptions, declared(Planning)),
     "sketch": (keywords.SketchOptions, {name: declared(Spec)[name] for name in OPTIONS}),

@@ -32,6 +32,7 @@ VALUES = {
     "smooth": True,
     "sketched": True,
     "future": 25,
+    "periods": 2,
     "control": "b",
     "against": "previous",
     "assignments": {

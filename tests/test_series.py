@@ -74,7 +74,7 @@ def test_arms_that_share_periods_share_blocks(rng):
     assert row.std_error == pytest.approx((2 / 300) ** 0.5, rel=0.25)
 
 
-@pytest.mark.parametrize("options", [{}, {"unit": "t"}, {"time": "t"}])
+@pytest.mark.parametrize("options", [{}, {"unit": "t"}, {"time": "t", "scheme": "stationary"}])
 def test_future_covers_both_samples_noise(options, rng):
     x = rng.normal(5, 2, 400)
     mean, total = duckboot.ci({"t": np.arange(400), "x": x}, ["avg(x)", "sum(x)"], future=100, **options)

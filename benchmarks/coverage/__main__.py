@@ -14,6 +14,8 @@ PARTS = {
     "effects": "experiments",
     "readout": "experiments",
     "dependence": "dependence",
+    "forecasts": "forecasts",
+    "backtest": "forecasts",
     "designs": "designs",
     "held_out_designs": "designs",
     "flags": "flags",

@@ -80,9 +80,12 @@ class Arm:
         """Why there can be no interval, if there cannot."""
         if self.waits:
             return "no_data", "No unit's window has closed yet."
-        return self._of_values() or self._of_design()
+        return self.obstacle_apart_from(None)
 
-    def _of_values(self) -> Note | None:
+    def obstacle_apart_from(self, fault: str | None) -> Note | None:
+        return self._of_values(fault) or self._of_design()
+
+    def _of_values(self, ignored: str | None) -> Note | None:
         statistic, sample, label, mass = self.statistic, self.sample, self.label, self.job.plan.mass
         if agreed(self.rows == 0) and not (statistic.is_total and agreed(np.isfinite(statistic.estimate).all(axis=0))):
             return noted("no_data", label)
@@ -92,7 +95,7 @@ class Arm:
         found = [fault for each in self.statistics for estimator in each.estimators for fault in estimator.faults()]
         faults = dict(reversed(found))
         for code in ("not_finite", "invalid_bootstrap"):
-            if code in faults:
+            if code in faults and code != ignored:
                 return noted(code, label, reason=faults[code])
         if agreed(np.minimum(sample.units, self.units) < 2):
             return noted("single_unit", label, subject="There is")

@@ -43,7 +43,7 @@ class Batch:
     @property
     def contrasts(self) -> list[Labels]:
         spec, names = self.job.spec, [name for name in self.samples if name is not None]
-        return [(None,)] if spec.verb == "ci" else [*labels.pairs(spec, names)]
+        return [(None,)] if spec.verb != "compare" else [*labels.pairs(spec, names)]
 
     def parts(self, most: int) -> list[Sequence[int]]:
         """Of about one size."""
@@ -81,7 +81,7 @@ class Batch:
 
 def batches_of(job: Job, cells: Cells) -> Iterator[Batch]:
     count = len(cells.groups)
-    if job.spec.verb == "ci":
+    if job.spec.verb != "compare":
         index, everyone = np.arange(cells.offsets[-1]), np.arange(count)
         sample = Sample.of(cells, everyone, index, np.diff(cells.offsets), job.counts, None)
         yield Batch(job, job.seeds(cells.groups), {None: sample}, {}, np.zeros(count))

@@ -1,17 +1,21 @@
 """From the cells of some groups to their result rows, for `ci` and `compare` alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
 from duckboot.analysis import cautions
 from duckboot.analysis.answers import Answers
+from duckboot.analysis.arms import Arm
 from duckboot.analysis.batches import Batch, batches_of, in_agreeing_parts
 from duckboot.analysis.comparisons import Comparisons
 from duckboot.analysis.contrasts import Labels, MetricArms
 from duckboot.analysis.designs import scheme_for, shared
+from duckboot.analysis.forecasts import SeriesAnalysis
 from duckboot.analysis.future_units import FutureUnits
 from duckboot.analysis.gaps import add_gaps
+from duckboot.analysis.history import Calendars
 from duckboot.analysis.intervals import Intervals
 from duckboot.analysis.job import Group, Job
 from duckboot.analysis.resampled import Resampled
@@ -26,17 +30,20 @@ _IN_FLIGHT = 1 << 22  # sums, over all the resamples and groups that are worked 
 def analyse(job: Job, cells: Cells, keep: bool = False) -> dict[int, Group]:
     """Each group's rows, by its id. They `keep` their replicates only if asked."""
     found: dict[int, Group] = {}
+    series = partial(SeriesAnalysis, calendars=Calendars(), keep=keep)
     for batch in batches_of(job, cells):
         groups = batch.records()
         found |= zip(batch.seeds.groups, groups, strict=True)
         for position, metric in enumerate(job.plan.metrics):
             for part in batch.parts(_groups_at_once(job, metric)):
-                _add_answers(MetricAnalysis(job, metric, position), batch.of_groups(part), found, keep)
+                _add_answers(MetricAnalysis(job, metric, position, series), batch.of_groups(part), found, keep)
     return found
 
 
 def _groups_at_once(job: Job, metric: Metric) -> int:
     """A resample's standard error takes the sums' products too."""
+    if job.spec.models_series:
+        return 1
     sums = len(metric.columns) + 2 * len(metric.covariates)
     return max(_IN_FLIGHT // (job.spec.resamples * (1 + sums * (sums + 3) // 2)), 1)
 
@@ -69,6 +76,7 @@ class MetricAnalysis:
     job: Job
     metric: Metric
     position: int  # among the metrics
+    series: Callable[[Arm, int], SeriesAnalysis]
 
     def prepared(self, batch: Batch, part: tuple[int, ...]) -> Prepared:
         own = batch.of_groups(part)
@@ -81,6 +89,9 @@ class MetricAnalysis:
         recurring = shared(job, [prepared.arms.samples[label] for label in labels])
         contrast = prepared.arms.contrast(labels, bool(recurring))
         arms, scheme = contrast.arms, scheme_for(job, contrast.arms, bool(recurring))
+        if job.spec.models_series and (coming := self.series(arms[0], self.position).answers()):
+            job.advance(share)
+            return coming
         alone = FutureUnits if job.spec.future else Intervals
         verb: Intervals | Comparisons = Comparisons(arms, recurring) if arms[1:] else alone(arms[0])
         notes = [*(arm.obstacle for arm in arms if arm.obstacle), *contrast.notes]

@@ -13,7 +13,7 @@ from duckboot.resampling.calendars import calendar, unlikely_gaps
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats
 
-_LEFT_OUT = "They were left out; if they really had nothing, add a row of zeros for each."
+LEFT_OUT = "They were left out; if they really had nothing, add a row of zeros for each."
 _COUNTED = "They were counted as empty; if the group did not exist then, leave them out with where."
 
 
@@ -41,7 +41,7 @@ def on_calendar(spec: Spec, layout: RowLayout, samples: list[Sample], other_arms
     arm = samples[0].label if len(samples) == 1 else None
     places, notes = [found.places[np.searchsorted(moments, each)] for each in own], list[Note]()
     if outage := int(found.left_out[first:last].max(initial=0)):
-        notes.append(noted("calendar_gap", arm, count=outage, reason=_LEFT_OUT))
+        notes.append(noted("calendar_gap", arm, count=outage, reason=LEFT_OUT))
     if len(of_groups):
         # A group that began late, or ended early, is no guide to a series or to the future for those periods.
         drops, slots = bool(spec.time or spec.future), np.flatnonzero(kept)
@@ -49,15 +49,19 @@ def on_calendar(spec: Spec, layout: RowLayout, samples: list[Sample], other_arms
         for run in np.flatnonzero(unlikely_gaps(np.diff(edges) - 1)):
             absent = slots[edges[run] + 1 : edges[run + 1]]
             kept[absent] = not drops
-            notes.append(noted("calendar_gap", arm, count=len(absent), reason=_LEFT_OUT if drops else _COUNTED))
+            notes.append(noted("calendar_gap", arm, count=len(absent), reason=LEFT_OUT if drops else _COUNTED))
 
     missing = int(kept.sum()) - len(layout.frequencies)
     if missing > 0:
-        whose = "The total" if arm is None else f"The total of arm {arm!r}"
-        notes.append((None, f"{whose} counts {counted(missing, 'period')} without rows as empty."))
+        notes.append(counted_as_empty(arm, missing))
     layout = replace(layout, notes=[*layout.notes, *notes])
     if missing <= 0 or not spec.time:
         return layout.with_empty(np.array([missing], float), layout.strata[:1])
     rows, zeros = np.cumsum(kept) - 1, np.zeros(kept.sum(), int)
     layout = replace(layout, frequencies=zeros + 1.0, strata=zeros, buckets=zeros, empty=missing)
     return replace(layout, places=[rows[each] for each in places])
+
+
+def counted_as_empty(arm: str | None, periods: int) -> Note:
+    whose = "The total" if arm is None else f"The total of arm {arm!r}"
+    return None, f"{whose} counts {counted(periods, 'period')} without rows as empty."

@@ -1,4 +1,4 @@
-"""The columns of `ci` when `future` asks for the range over a new sample of units."""
+"""The columns of `ci` when `future` asks for the range over a new sample of units, or of blocks of periods."""
 
 from dataclasses import dataclass, replace
 
@@ -6,6 +6,7 @@ from duckboot.analysis.answers import Answers
 from duckboot.analysis.intervals import Intervals
 from duckboot.analysis.resampled import Resampled
 from duckboot.inference.distribution import Distribution
+from duckboot.inference.flags import noted
 from duckboot.inference.prediction import prediction
 from duckboot.resampling.bootstrap import replicates
 from duckboot.results.rows import Interval
@@ -30,5 +31,6 @@ class FutureUnits(Intervals):
         is_total = self.arm.statistic.is_total
         method, bounds = prediction(d, self._futures[output], summary, spec.tail, spec.future, is_total)
         answers.set(method=method, bias=0 if d.constant else -d.bias)
+        answers.mark([noted("assumed_stable")], spec.models_series)
         answers.keep((2 * d.estimate[:, None] - d.values)[None])
         return bounds

@@ -12,7 +12,7 @@ from duckboot.metrics.plan import Metric, Plan
 from duckboot.metrics.terms import Setting
 from duckboot.request.spec import Spec
 from duckboot.resampling.seeds import Seeds, remembering
-from duckboot.results.rows import R
+from duckboot.results.rows import Fan, R
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
@@ -79,6 +79,8 @@ class Answer(Generic[R]):
     resampled: bool = False
     random_count: bool = False  # whether that number varies between its resamples
     replicates: Floats | None = None  # from its own draws, a row for the estimate or for each arm's
+    from_paths: bool = False  # whether they come from a model of its series, and so are joint already
+    fan: Fan | None = None  # in the first row of a forecast
     simulated: bool = True  # whether its p-value has Monte Carlo noise
     balance: Sequence[Balance] = ()
     outlook: Outlook | None = None

@@ -15,6 +15,7 @@ from duckboot.analysis.arms import Arm, in_order
 from duckboot.analysis.batches import batches_of
 from duckboot.analysis.contrasts import Contrast, Labels, MetricArms
 from duckboot.analysis.designs import for_strata
+from duckboot.analysis.driver import analyse
 from duckboot.analysis.job import Answer, Group, Job
 from duckboot.analysis.joint_rows import Component, components
 from duckboot.analysis.resampled import adjusted
@@ -48,9 +49,9 @@ class JointResamples:
     """`cells` has each group's on their own, and `groups` the rows that they gave."""
 
     def __init__(self, job: Job, cells: dict[int, Cells], groups: dict[int, Group]) -> None:
-        self.job, self.groups = job, groups
+        self.job, self.groups, self._cells = job, groups, cells
         self._batches = {group: next(batches_of(job, cells[group])) for group in sorted(groups)}
-        drawn = [answer for group in groups.values() for answer in group.answers if answer.resampled]
+        drawn = [answer for group in groups.values() for answer in group.answers if _is_by_weights(answer)]
         schemes = {answer.row.scheme for answer in drawn} - {"multinomial", "wild"}
         self.scheme: str = schemes.pop() if schemes else "multinomial"
         self._block_length = max((answer.row.block_length or 1 for answer in drawn), default=1)
@@ -74,7 +75,7 @@ class JointResamples:
 
     def of_group(self, group: int) -> list[JointReplicates | None]:
         """For each of its rows; None if it was not resampled."""
-        found: dict[int, JointReplicates] = {}
+        found = self._from_paths(group)
         for contrast, answers in self.contrasts(group):
             design = self.design(group, contrast)
             values = self._replicates(design)
@@ -85,7 +86,7 @@ class JointResamples:
     def contrasts(self, group: int) -> Iterator[tuple[Contrast, list[Answer[Any]]]]:
         """The arms behind a group's rows, with the rows of each of their outputs."""
         batch = self._batches[group]
-        drawn = sorted((each for each in self.groups[group].answers if each.resampled), key=_identity)
+        drawn = sorted((each for each in self.groups[group].answers if _is_by_weights(each)), key=_identity)
         for (position, labels), answers in groupby(drawn, _identity):
             arms = MetricArms(self.job, self.job.plan.metrics[position], batch.samples, batch.seeds)
             yield arms.contrast(labels, True), list(answers)
@@ -121,6 +122,18 @@ class JointResamples:
         estimates = Estimates(estimate, values, Origin(), np.zeros((len(estimate), 0, 1)), None, None)
         own = adjusted(estimates, contrast.arms, output)
         return JointReplicates(own.estimate[:, 0], own.replicates[:, 0])
+
+    def _from_paths(self, group: int) -> dict[int, JointReplicates]:
+        """By the id of each row whose own replicates are joint. They are drawn again, since few runs keep them."""
+        answers = self.groups[group].answers
+        if not any(answer.from_paths for answer in answers):
+            return {}
+        again = analyse(self.job, self._cells[group], True)[group].answers
+        return {
+            id(answer): JointReplicates(np.array([answer.row.estimate]), own.replicates)
+            for answer, own in zip(answers, again, strict=True)
+            if answer.from_paths and own.replicates is not None
+        }
 
     def _member(self, arm: Arm, rows: Integers, frequencies: Floats, own: list[Component]) -> Member:
         """Where a stratum's or a total's count of units is fixed but its rows differ in size, that noise comes out."""
@@ -164,6 +177,10 @@ class JointResamples:
             return Sharing(width=64, by_weights=False)
         longest = max((len(each.layout.frequencies) for each in self.components), default=1)
         return Sharing(width=2 * max(longest, *map(int, rows), job.spec.future or 0), by_weights=True)
+
+
+def _is_by_weights(answer: Answer[Any]) -> bool:
+    return answer.resampled and not answer.from_paths
 
 
 def _identity(answer: Answer[Any]) -> tuple[int, Labels]:

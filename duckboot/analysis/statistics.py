@@ -30,7 +30,7 @@ class MetricStatistic:
 
     @cached_property
     def estimate(self) -> Floats:
-        return self._combined(self.terms)[..., 0]
+        return self.combined(self.terms)[..., 0]
 
     @property
     def failure(self) -> str | None:
@@ -53,7 +53,7 @@ class MetricStatistic:
 
     def value(self, sums: Floats, resampled: bool = True, shared: Mapping[object, Floats] | None = None) -> Floats:
         estimators = zip(self.estimators, self._spans, strict=True)
-        return self._combined([each.value(sums[span], resampled, shared or {}) for each, span in estimators])
+        return self.combined([each.value(sums[span], resampled, shared or {}) for each, span in estimators])
 
     @property
     def has_leverage(self) -> bool:
@@ -107,7 +107,7 @@ class MetricStatistic:
             return None
         wanted = [(each.definition, each.share) for each in self.quantiles]
         drawn = by_ranks(wanted, self.quantiles[0].ecdfs, self.setting.seeds, count)
-        return self._combined([each[None] for each in drawn])
+        return self.combined([each[None] for each in drawn])
 
     @cached_property
     def is_total(self) -> bool:
@@ -125,13 +125,14 @@ class MetricStatistic:
         """The expression's derivative with respect to one term."""
         step = 1e-3 * float(np.sqrt(variance[0])) + 1e-9 * abs(self.terms[place].item()) or 1
         moved = [each + np.array([step, -step]) * (i == place) for i, each in enumerate(self.terms)]
-        above, below = self._combined(moved).ravel()
+        above, below = self.combined(moved).ravel()
         return float(above - below) / (2 * step)
 
     def _stacked(self, parts: list[Floats]) -> Floats:
         self._spans = spans(map(len, parts))
         return joined(parts)
 
-    def _combined(self, terms: Sequence[Floats]) -> Floats:
+    def combined(self, terms: Sequence[Floats]) -> Floats:
+        """The metric, from the values of its terms."""
         expression = self.metric.expression
         return terms[0] if expression.bare else expression.value(terms, self.setting.evaluator)

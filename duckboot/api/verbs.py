@@ -20,10 +20,10 @@ from duckboot.engine.statement import Statement
 from duckboot.engine.tables import own_replicates, replicates_of, table_of
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.request.errors import UsageError
-from duckboot.request.keywords import CiOptions, CompareOptions, spelt_out
+from duckboot.request.keywords import CiOptions, CompareOptions, ForecastOptions, spelt_out
 from duckboot.request.reading import Reading, reading_among
 from duckboot.request.spec import Spec, build
-from duckboot.results.rows import Comparison, Interval, by_columns, naming
+from duckboot.results.rows import Comparison, Forecast, Interval, by_columns, naming
 from duckboot.sources import connection_of, kept, opened
 
 Metric = str | Callable[[pa.Table], Any]
@@ -62,6 +62,27 @@ def compare(
 ) -> Result[Comparison]:
     """Each arm of `variant` against the `control`: difference, lift, p-value and verdict. Otherwise as `ci`."""
     return Call.of("compare", source, metrics, options, connection, executor, progress, client).result()
+
+
+@spelt_out(Spec)
+def forecast(
+    source: Any,
+    metric: Metric | Sequence[Metric],
+    *,
+    model: Callable[[Any, int], Any] | None = None,
+    connection: duckdb.DuckDBPyConnection | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[ForecastOptions],
+) -> Result[Forecast]:
+    """A range for the metric's value in each of the coming `periods` of `time`.
+
+    `model` takes the past values, as a NumPy array, and a number of periods, and returns that many predictions. Its
+    range comes from the errors that it makes on the past. Otherwise as `ci`.
+    """
+    if model is not None and not callable(model):
+        raise UsageError(f"model must be a function of the past values and the number of periods, not {model!r:.60}.")
+    call = Call.of("forecast", source, metric, options, connection, None, progress, None)
+    return replace(call, spec=replace(call.spec, model=model)).result()
 
 
 @dataclass
@@ -128,4 +149,5 @@ class Call:
 def result_of(run: Run, sql: Callable[[], str], replicates: Callable[[], pa.Table]) -> Result[Any]:
     signed = [answer.row.signed for _, answer in run.answers if isinstance(answer.row, Comparison)]
     groups = [group for group, _ in run.answers]
-    return Result(run.job.spec, table_of(run), sql, replicates, partial(own_replicates, run), signed, groups)
+    fans = {position: answer.fan for position, (_, answer) in enumerate(run.answers) if answer.fan}
+    return Result(run.job.spec, table_of(run), sql, replicates, partial(own_replicates, run), signed, groups, fans)

@@ -85,6 +85,7 @@ class CellPlan:
     buckets: int
     is_series: bool  # whether the units are periods, whose keys are their ranks
     dates: Dates
+    names_periods: bool  # whether a cell has its period as text, to show how the coming ones are written
     counts_strata: bool  # whether a group must know each stratum's size in the whole source
     lists_calendars: bool  # whether a group must know the periods that only other groups have
 
@@ -191,7 +192,7 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
     may_change = bool(gathered) and source.rows is None
     keeps_rows = (reads_again and costly_to_read) or may_change
 
-    has_totals = _has_totals(plan)
+    has_totals = _has_totals(plan) or spec.models_series  # a forecast needs the calendar as a total does
     dates = _dates(spec, has_totals)
     shares_a_calendar = bool(spec.by) and not (spec.strata or spec.sequential)
     return CellPlan(
@@ -215,6 +216,7 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
         buckets=buckets(spec.resamples),
         is_series=bool(spec.time),
         dates=dates,
+        names_periods=spec.models_series,
         counts_strata=bool(spec.strata and not spec.variant and (spec.by or spec.where)),
         lists_calendars=dates is not Dates.NONE and has_totals and shares_a_calendar,
         keeps_rows=keeps_rows,

@@ -138,6 +138,8 @@ class Printer:
             values["_stratum_name"] = self._stratum_name([f"any_value({each})" for each in plan.strata])
         if plan.dates is not Dates.NONE:
             values["_moment"] = self.dialect.moment(plan.units[0], plan.dates is Dates.ANY)
+        if plan.names_periods:
+            values["_period"] = self.dialect.text(plan.units[0])
         values |= plan.unit_inputs
         for name, column in plan.columns.items():
             if not column.per_unit and name not in plan.gathered:
@@ -216,6 +218,8 @@ class Printer:
             columns["_stratum_name"] = self._stratum_name(plan.strata)
         if plan.dates is not Dates.NONE:
             columns["_moment"] = "_moment"
+        if plan.names_periods:
+            columns["_period"] = "_period"
         for name, column in plan.columns.items():
             summed_already = bool(plan.units) and not column.per_unit
             columns[name] = name if summed_already else _of_one(column, name, dialect)

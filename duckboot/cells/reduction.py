@@ -29,7 +29,7 @@ class Reduction:
 
     A cell has the plan's columns, and those of these that apply: _group, _arm, _rest, _stratum, _key (a unit's hash, a
     period's rank or a bucket's number), _size (its units), _buckets (0 unless it is a bucket), _straddles, _shared,
-    _stratum_name, _stratum_units (in the whole source), _moment (a date as seconds) and _calendar.
+    _stratum_name, _stratum_units (in the whole source), _moment (a date as seconds), _period and _calendar.
     """
 
     ctes: list[str]

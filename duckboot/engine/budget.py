@@ -92,6 +92,13 @@ class Budget:
             work = f"Joint resamples of {rows:,} result rows × {self.spec.resamples:,}"
             self._refuse(work, "Ask for fewer resamples, metrics or groups")
 
+    def check_forecast(self, groups: int) -> None:
+        if (rows := groups * self._outputs * (self.spec.periods or 0)) > limits.FORECAST_ROWS:
+            raise DuckbootError(
+                f"A forecast of {rows:,} rows is past the limit of {limits.FORECAST_ROWS:,}. "
+                "Ask for fewer groups, metrics or periods."
+            )
+
     def check_kept(self, size: int) -> None:
         """For cells of this many bytes that are all held at once."""
         if not self._holds(_JOINT * size):

@@ -23,6 +23,7 @@ _FIELDS = {
     "_stratum_units": "stratum_units",
     "_straddles": "straddles",
     "_moment": "moments",
+    "_period": "periods",
     "_calendar": "calendars",
     "_turn": "turns",
     "_shared": "shared",
@@ -75,7 +76,7 @@ def _typed(whole: pa.StructArray, groups: tuple[int, ...], offsets: np.ndarray) 
     numbers, lists = {}, {}
     for name, array in zip(whole.type.names, whole.flatten(), strict=True):
         array = array.cast(pa.string()) if pa.types.is_string_view(array.type) else array
-        stays_in_arrow = array.type.num_fields or name == "_stratum_name"
+        stays_in_arrow = array.type.num_fields or name in ("_stratum_name", "_period")
         if name == "_arm":
             coded = array.dictionary_encode(null_encoding="encode")
             own |= {"arms": coded.indices.to_numpy(), "labels": tuple(coded.dictionary.to_pylist())}

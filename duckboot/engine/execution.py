@@ -76,6 +76,8 @@ def executed(connection: duckdb.DuckDBPyConnection, statement: Statement, run: R
         context = pull(connection, ready, run)
         flag_repeated_ids(run, context)
         run.check(context)
+        if spec.periods:
+            run.periods = _typed_periods(connection, statement, run)
 
     try:
         with single_threaded_blas():  # once, in place of once for each group
@@ -124,6 +126,15 @@ def _as_text(connection: duckdb.DuckDBPyConnection, statement: Statement) -> fro
             schema = fetched(relation.project(", ".join(map(identifier, names)))).schema
             types |= {field.name.lower(): field.type for field in schema}
     return frozenset(name for name, kind in types.items() if kind == pa.string())
+
+
+def _typed_periods(connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run) -> pa.Table:
+    """The coming periods take the time column's type, unless that is an ENUM, which cannot hold new values."""
+    time = identifier(statement.spec.time or "")
+    [kind] = connection.sql(f"SELECT {time} FROM {statement.source.sql} LIMIT 0").types
+    texts = {answer.row.period for group in run.groups.values() for answer in group.answers}
+    periods = connection.from_arrow(pa.table({"text": pa.array(texts, pa.string())}))
+    return fetched(periods.project(f"text, text::{'VARCHAR' if kind.id == 'enum' else kind} AS value"))
 
 
 def _value(connection: duckdb.DuckDBPyConnection, sql: str) -> Any:

@@ -82,6 +82,7 @@ class Run:
         self.context = Context()
         self.groups: dict[int, Group] = {}
         self.answers: list[tuple[int, Answer]] = []  # each with its group, once the run is read out
+        self.periods: pa.Table | None = None  # for Python, each period of a forecast: its text, and its typed value
         self._replicates = self._bytes = self._waiting_values = 0
         self._chunks: dict[int, list[pa.StructArray]] = {}  # of the groups that are not yet analysed
         self._counts: dict[int, int] = {}
@@ -254,6 +255,7 @@ class Run:
 
     def _analyse_batch(self, groups: list[int]) -> None:
         spec, chunks = self.job.spec, {group: self._chunks.pop(group) for group in groups}
+        self._budget.check_forecast(self.meter.groups)
         small = min(map(self._budget.check_group, chunks.values()))
         with self._lock:
             expected = len(groups) * len(self.job.plan.metrics) * spec.resamples
@@ -268,7 +270,7 @@ class Run:
             else:
                 self._kept.clear()
         with nullcontext() if small else self._turn:
-            found = analyse(self.job, decoded(chunks), keep)
+            found = analyse(self.job, decoded(chunks), keep and not spec.periods)
         with self._lock:
             self.groups |= found
             self._replicates += max(sum(len(each.answers) for each in found.values()) * spec.resamples - expected, 0)

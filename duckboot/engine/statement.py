@@ -30,6 +30,7 @@ def request(spec: Spec, **extras: Any) -> dict[str, Any]:
     """What the UDFs need in order to rebuild the spec."""
     options = spec.given() | ({"assignments": True} if spec.assignments is not None else {})
     metrics = [each if isinstance(each, str) else None for each in spec.metrics]
+    extras["model"] = spec.model is not None
     return {"verb": spec.verb, "metrics": metrics, "options": options} | {k: v for k, v in extras.items() if v}
 
 
@@ -72,7 +73,7 @@ class Statement:
             cte("duckboot_finished", select([f"{finish} AS _rows"], "FROM duckboot_collected")),
             cte("duckboot_result", select(["unnest(_rows) AS _row"], "FROM duckboot_finished")),
         ]
-        return statement(ctes, _result(spec, replicates))
+        return statement(ctes, _result(spec, replicates, self.source))
 
     def cells(self) -> str:
         """The statement as far as the cells, for Python to fetch. If the run needs more, one row has it as CONTEXT."""
@@ -150,11 +151,17 @@ def _packed(fields: dict[str, str]) -> str:
     return f"struct_pack({', '.join(f'{name} := {sql}' for name, sql in fields.items())})"
 
 
-def _result(spec: Spec, replicates: bool) -> str:
+def _column(spec: Spec, name: str, source: Source) -> str:
+    if name != "period":
+        return f"_row.{name}"
+    return f"cast_to_type(_row.period, (SELECT {identifier(spec.time or '')} FROM {source.sql} LIMIT 0)) AS period"
+
+
+def _result(spec: Spec, replicates: bool, source: Source) -> str:
     by = named("by", spec.by)
     items = [f"{each} AS {identifier(name)}" for each, name in zip(by, by_columns(spec), strict=True)]
     if replicates:
-        items += [f"_row.{name}" for name in naming(spec)]
+        items += [_column(spec, name, source) for name in naming(spec)]
         items.append("unnest(range(1, len(_row.values[1]) + 1)) AS resample")
         items += [f"unnest(_row.values[{i + 1}]) AS {name}" for i, name in enumerate(REPLICATE_COLUMNS[spec.verb])]
     elif spec.wide:
@@ -163,7 +170,7 @@ def _result(spec: Spec, replicates: bool) -> str:
         values = [*by, *figures, "_row.flags", "_row.note"]
         items = [f"{sql} AS {identifier(name)}" for sql, name in zip(values, names, strict=True)]
     else:
-        items += [f"_row.{name}" for name in columns(spec)]
+        items += [_column(spec, name, source) for name in columns(spec)]
     if not by:
         return select(items, "FROM duckboot_result")
     # An inner join with no groups would be skipped whole, and with it the error that says there are no rows.

@@ -28,7 +28,14 @@ TYPES: dict[Any, tuple[str, pa.DataType]] = {
 
 def _fields(kind: str) -> dict[str, Any]:
     own: dict[str, dict[str, Any]] = {
-        "replicates": {"metric": str, "variant": str, "control": str, "look": date, "values": list[list[float]]},
+        "replicates": {
+            "metric": str,
+            "variant": str,
+            "control": str,
+            "look": date,
+            "period": str,
+            "values": list[list[float]],
+        },
         "wide": {"figures": list[float], "flags": list[str], "note": str},
     }
     return {"group_id": np.uint64, "position": int} | (own.get(kind) or column_types(kind))
@@ -67,6 +74,11 @@ def table_of(run: Run) -> pa.Table:
     spec, context = run.job.spec, run.context
     types = column_types(spec.verb)
     table = pa.Table.from_batches([_batch(run, {name: types[name] for name in columns(spec)})])
+    if run.periods is not None:
+        import pyarrow.compute as pc
+
+        typed = run.periods["value"].take(pc.index_in(table["period"], run.periods["text"].cast(pa.string())))
+        table = table.set_column(table.column_names.index("period"), "period", typed)
     if context.groups is None:
         return table
     places = {group: place for place, group in enumerate(context.order)}

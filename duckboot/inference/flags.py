@@ -132,6 +132,20 @@ FLAGS = {
         "A total's periods have a gap too long to be chance.",
         "No row{arm} falls in a run of {count} periods, which is too long to be chance. {reason}",
     ),
+    "partial_period": Flag(
+        "The first or last period of a total that is forecast looks incomplete.",
+        "The {end} period may be incomplete. {reason}",
+    ),
+    "far_ahead": Flag(
+        "A forecast reaches further ahead than its history reaches back.",
+        "This looks {ahead:,} periods ahead from only {known:,}, which cannot show all that may change in that time. "
+        "Give a longer history.",
+    ),
+    "assumed_stable": Flag(
+        "`future` could not allow for a trend, a drift or a season.",
+        "This range assumes no trend, drift or season. Allowing for them takes a metric that has a value in each of "
+        "8 or more periods alone, and is not a regression.",
+    ),
     "zero_control": Flag(
         "The control is zero, or may be, so the lift is missing or unbounded.",
         "The control {state} zero, so the lift has no {missing}. Read the difference.",
@@ -149,6 +163,7 @@ FLAGS = {
     "single_unit": Flag(
         "One unit cannot be resampled.", "{subject} only one unit{arm}; an interval needs at least two."
     ),
+    "short_series": Flag("Too few periods have a value for a forecast.", "{reason}"),
     "undefined": Flag("The metric has no value on the data.", "The metric has no value{arm}: {reason}"),
     "not_finite": Flag("A value is NaN or infinite.", "Some values{arm} cannot be used: {reason}"),
     "invalid_bootstrap": Flag("Resampling cannot bound this metric.", "{reason}"),

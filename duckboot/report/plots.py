@@ -15,11 +15,13 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from duckboot.report.fans import draw_fan, fans_of
 from duckboot.report.readout import Line, Readout, Section
 from duckboot.report.verdicts import decisions, withheld
 from duckboot.report.wording import label, shortened
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
+from duckboot.results.rows import Forecast
 
 MOST_PANELS = 24
 MOST_LABELS = 40
@@ -110,7 +112,8 @@ def _edges(values: np.ndarray, least: float, most: float) -> np.ndarray:
 
 
 def _height(section: Section) -> float:
-    return 2.8 if _series(section) or len(section.lines) > MOST_LABELS else _forest_height(section)
+    is_forecast = isinstance(section.lines[0].row, Forecast)
+    return 2.8 if is_forecast or _series(section) or len(section.lines) > MOST_LABELS else _forest_height(section)
 
 
 def _forest_height(section: Section) -> float:
@@ -118,6 +121,9 @@ def _forest_height(section: Section) -> float:
 
 
 def _intervals(axes: Axes, readout: Readout, section: Section) -> None:
+    if readout.spec.periods:
+        _fans(axes, readout, section)
+        return
     least, most = section.extent()
     if readout.compares:
         least, most = min(least, 0), max(most, 0)
@@ -190,17 +196,41 @@ def _bands(axes: Axes, series: dict[str, dict[Any, Line]], limits: tuple[float, 
         invalid = np.array([lines[date].invalid for date in dates])
         if invalid.any():
             axes.scatter(np.array(dates)[invalid], point[invalid], 40, COLOURS["caution"], marker="x", zorder=3)
+    _dates(axes)
+    axes.set_ylim(limits)
+    if len(series) > 1:
+        _legend(axes, handles, list(series))
+
+
+def _fans(axes: Axes, readout: Readout, section: Section) -> None:
+    fans = fans_of(readout, section)
+    drawn = fans[: len(SERIES)]
+    handles = [draw_fan(axes, fan, lines, colour) for (fan, lines), colour in zip(drawn, SERIES, strict=False)]
+    _scale(axes, axes.yaxis, readout, section, f"with {readout.interval}")
+    if not fans:
+        axes.set(xticks=[], yticks=[])
+        axes.text(0.5, 0.5, "No forecast; see the notes.", ha="center", color=INK, transform=axes.transAxes)
+    elif drawn[0][0].past.dtype.kind == "M":
+        _dates(axes)
+    if fans and readout.by:
+        _legend(axes, handles, [", ".join(map(label, lines[0].row.group.values())) for _, lines in drawn])
+    if len(fans) > len(drawn):
+        axes.set_title(f"the largest {len(drawn)} of {len(fans):,}", loc="right", fontsize=9, color=INK)
+
+
+def _dates(axes: Axes) -> None:
     locator = AutoDateLocator(minticks=2, maxticks=7)
     axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator, **DATES))
     axes.xaxis.get_offset_text().set(fontsize=9, color=INK)
-    axes.set_ylim(limits)
-    if len(series) > 1:
-        # The names are set afterwards, since a legend skips one that starts with an underscore.
-        legend = axes.legend(
-            handles, ["-"] * len(series), loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3, frameon=False
-        )
-        for text, name in zip(legend.get_texts(), series, strict=True):
-            text.set(text=shortened(name, 16), fontsize=9, **LITERAL)
+
+
+def _legend(axes: Axes, handles: list[Any], names: list[str]) -> None:
+    """The names are set afterwards, since a legend skips one that starts with an underscore."""
+    legend = axes.legend(
+        handles, ["-"] * len(names), loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3, frameon=False
+    )
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=shortened(name, 16), fontsize=9, **LITERAL)
 
 
 def _scale(axes: Axes, axis: Axis, readout: Readout, section: Section, caption: str) -> None:

@@ -87,7 +87,9 @@ class Readout:
         self.compares = self.spec.verb == "compare"
         self.by = by_columns(self.spec) + ["look"] * self.spec.history
         self.by_names = [group_name(self.spec, each) for each in self.spec.by] + ["look"] * self.spec.history
-        self.interval = f"{100 * self.spec.level:.10g}% {'range' if self.spec.future else 'interval'}"
+        self.looks_ahead = bool(self.spec.future or self.spec.periods)
+        self.interval = f"{100 * self.spec.level:.10g}% {'range' if self.looks_ahead else 'interval'}"
+        self.fans = {id(self.rows[place]): fan for place, fan in result.fans.items() if place < len(self.rows)}
         self.notes = gathered([row.note for row in self.rows])
         self._marks: dict[int, list[str]] = {}
         for note in self.notes:
@@ -107,6 +109,8 @@ class Readout:
         return list({(self.group(row), row.variant, row.control): row for row in rows}.values())
 
     def group(self, row: Any) -> str:
+        if self.spec.periods:
+            return ", ".join([*map(label, row.group.values()), MISSING if row.period is None else label(row.period)])
         return "overall" if "overall" in row.flags else ", ".join(map(label, row.group.values()))
 
     def place(self, row: Any) -> dict[str, Any]:
@@ -125,6 +129,8 @@ class Readout:
         """What was compared or estimated, in a line."""
         by = f" by {', '.join(map(visible, self.by_names))}" if self.by else ""
         where = f", where {visible(' '.join(self.spec.where.split()))}" if self.spec.where else ""
+        if self.spec.periods:
+            return f"Forecast for {counted(self.spec.periods, 'period')}{by}{where}"
         if self.spec.future:
             return f"Ranges for {counted(self.spec.future, 'new period' if self.spec.time else 'new unit')}{by}{where}"
         if not self.compares:
@@ -154,11 +160,12 @@ class Readout:
         yield f"{counted(spec.resamples, 'resample')} by {units}, seed {spec.seed}."
 
     def _columns(self) -> Iterator[DisplayColumn]:
-        if self.by:
-            yield DisplayColumn("group", ", ".join(map(visible, self.by_names)), numeric=False)
+        if naming := [*self.by_names, *self.spec.clusters * bool(self.spec.periods)]:
+            yield DisplayColumn("group", ", ".join(map(visible, naming)), numeric=False)
         if self.compares:
             yield DisplayColumn("arm", label(self.spec.variant), numeric=False)
-        yield DisplayColumn("units", "units", spare=3)
+        if not self.spec.periods:
+            yield DisplayColumn("units", "units", spare=3)
         yield DisplayColumn("estimate", "estimate")
         if self.compares:
             lifts = [line.cells["change"].endswith("%") for section in self.sections for line in section.lines]
@@ -187,7 +194,8 @@ class Readout:
             cells = {"group": self._placed(row), "marks": f"[{','.join(marks)}]" if marks else ""}
             if not self.compares:
                 show = partial(figure, decimals=each)
-                cells |= {"units": f"{row.units:,}", "estimate": show(row.estimate), "interval": _between(span, show)}
+                cells |= {"estimate": show(row.estimate), "interval": _between(span, show)}
+                cells |= {} if self.spec.periods else {"units": f"{row.units:,}"}
             section.lines.append(Line(row, self.name(row), self.place(row), cells, span))
         if self.compares:
             _compare(section, decimals)

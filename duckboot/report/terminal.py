@@ -69,7 +69,7 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
             for cells, line in grid(section)
         ]
         sections.append((section.heading, lines))
-    if readout.compares or readout.by:
+    if readout.compares or readout.by or readout.spec.periods:
         after = [column.key for column in columns].index("interval") + 1
         columns.insert(after, DisplayColumn("bar", "0".center(BAR) if readout.compares else "", numeric=False, spare=1))
     else:

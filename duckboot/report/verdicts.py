@@ -35,6 +35,8 @@ def sentences(readout: Readout) -> list[Sentence]:
     said += [Sentence(claim, "The notes say what to do.", "caution") for claim in withheld(readout)]
     if any("sample_ratio" in row.flags and row.verdict != "invalid" for row in readout.rows):
         said.append(_uneven_arms(readout.spec))
+    if readout.spec.periods:
+        return [each for section in readout.sections for each in _outlook(readout, section)]
     last = max(row.look for row in readout.rows) if readout.spec.history else None
     for section in readout.sections:
         current = [line for line in section.lines if not last or line.row.look == last]
@@ -112,6 +114,23 @@ def _estimate(readout: Readout, section: Section, line: Line) -> Sentence:
     if line.row.estimate is None:
         return Sentence(f"{_subject(section, line)} has no value.", "See the notes.", "unclear")
     return Sentence(f"{_subject(section, line)} is {line.cells['estimate']}.", _bounds(readout, line), "clear")
+
+
+def _outlook(readout: Readout, section: Section) -> list[Sentence]:
+    """Where each series is expected to end."""
+    lasts = list({str(line.row.group): line for line in section.lines}.values())
+    if len(lasts) > SPELT_OUT:
+        count = sum(line.row.period is not None for line in lasts)
+        return [Sentence(f"{section.metric} is forecast for {count:,} of {len(lasts):,} groups.", "", "clear")]
+    said = []
+    for line in lasts:
+        subject = " in ".join(filter(None, [section.metric, ", ".join(map(label, line.row.group.values()))]))
+        if line.row.estimate is None:
+            said.append(Sentence(f"{subject} has no forecast for the last period.", "See the notes.", "unclear"))
+        else:
+            claim = f"{subject} is expected to be {line.cells['estimate']} for {label(line.row.period)}."
+            said.append(Sentence(claim, _bounds(readout, line), "clear"))
+    return said
 
 
 def _comparison(readout: Readout, section: Section, line: Line) -> Sentence:

@@ -88,8 +88,21 @@ class CompareOptions(_Intervals, _Experiment, total=False):
     heterogeneity: bool | None
 
 
+class ForecastOptions(ReadingOptions, total=False):
+    time: str | None
+    periods: int | None
+    by: Names | None
+    where: str | None
+    frequency: str | None
+    weight: str | None
+    level: float | None
+    resamples: int | None
+    seed: int | None
+    alternative: Literal["two-sided", "less", "greater"] | None
+
+
 class CheckOptions(CiOptions, CompareOptions, total=False):
-    pass
+    periods: int | None
 
 
 class PowerOptions(_Sampling, _Experiment, total=False):

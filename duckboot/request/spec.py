@@ -12,7 +12,8 @@ from duckboot.request.options import checked, declared, option
 METHODS = ("auto", "bca", "percentile", "expanded", "studentized", "basic", "normal")
 BLOCK_SCHEMES = ("stationary", "circular", "moving")
 SCHEMES = ("auto", "multinomial", "poisson", "bayesian", *BLOCK_SCHEMES)
-CI, COMPARE = ("ci",), ("compare",)
+CI, COMPARE, FORECAST = ("ci",), ("compare",), ("forecast",)
+INTERVALS = CI + COMPARE
 
 
 @dataclass(frozen=True)
@@ -22,29 +23,41 @@ class Spec:
 
     by: tuple[str, ...] = option("names", "Column to group by; each group gets its own result.")
     where: str | None = option("text", "SQL condition that rows must meet.")
-    unit: tuple[str, ...] = option("names", "Column whose rows are resampled together: user, school, day.")
-    independent: bool = option("switch", "Rows are independent, whatever ids repeat.")
+    unit: tuple[str, ...] = option(
+        "names", "Column whose rows are resampled together: user, school, day.", verbs=INTERVALS
+    )
+    independent: bool = option("switch", "Rows are independent, whatever ids repeat.", verbs=INTERVALS)
     frequency: str | None = option("text", "Count column of a pre-aggregated extract.")
     weight: str | None = option("text", "Survey weight column.")
-    strata: tuple[str, ...] = option("names", "Column to resample within; a comparison is also adjusted for it.")
+    strata: tuple[str, ...] = option(
+        "names", "Column to resample within; a comparison is also adjusted for it.", verbs=INTERVALS
+    )
     time: str | None = option("text", "Order column of a dependent series, which is resampled in blocks.")
     level: float = option("number", "Confidence level.", 0.95, least=0, most=1)
-    method: str = option("choice", "Interval method.", "auto", choices=METHODS)
-    scheme: str = option("choice", "How resamples are drawn.", "auto", choices=SCHEMES)
-    block_length: float | None = option("number", "Periods in a block; estimated if left out.", least=0)
+    method: str = option("choice", "Interval method.", "auto", choices=METHODS, verbs=INTERVALS)
+    scheme: str = option("choice", "How resamples are drawn.", "auto", choices=SCHEMES, verbs=INTERVALS)
+    block_length: float | None = option(
+        "number", "Periods in a block; estimated if left out.", least=0, verbs=INTERVALS
+    )
     resamples: int = option("integer", "Number of resamples.", 15_000, least=2, most=limits.RESAMPLES)
     seed: int = option("integer", "Seed of the random draws.", 0, least=0, most=2**63 - 1)
     alternative: str = option(
         "choice", "Which side to bound and test.", "two-sided", choices=("two-sided", "less", "greater")
     )
-    exact: bool = option("switch", "Draw every unit's weight afresh in every resample. Slow.")
-    smooth: bool = option("switch", "Use the smoothed bootstrap for quantiles.")
-    sketched: bool = option("switch", "The source holds sketches, not rows.")
-    simultaneous: bool = option("switch", "Make each metric's intervals hold together, as a band must.")
+    exact: bool = option("switch", "Draw every unit's weight afresh in every resample. Slow.", verbs=INTERVALS)
+    smooth: bool = option("switch", "Use the smoothed bootstrap for quantiles.", verbs=INTERVALS)
+    sketched: bool = option("switch", "The source holds sketches, not rows.", verbs=INTERVALS)
+    simultaneous: bool = option(
+        "switch", "Make each metric's intervals hold together, as a band must.", verbs=INTERVALS
+    )
     wide: bool = option("switch", "Give one row for each group, with the metrics side by side.", verbs=CI)
     future: int | None = option(
         "integer", "Give the metric's range over this many new units or periods.", verbs=CI, least=1, most=limits.FUTURE
     )
+    periods: int | None = option(
+        "integer", "Number of coming periods to forecast.", verbs=FORECAST, least=1, most=limits.PERIODS
+    )
+    model: Callable[..., Any] | None = None  # the user's own forecaster, which only Python can give
 
     variant: str | None = option("text", "Column that holds each row's arm.", verbs=COMPARE)
     control: str | None = option("label", "Label of the baseline arm, unless it reads 'control'.", verbs=COMPARE)
@@ -122,6 +135,11 @@ class Spec:
         """Each look is a group too."""
         return bool(self.by or self.sequential)
 
+    @property
+    def models_series(self) -> bool:
+        """Whether the coming periods are drawn from a model of the series. Naming blocks keeps to those."""
+        return bool(self.periods or (self.future and self.time and self.scheme == "auto" and not self.block_length))
+
     def check_enough(self, count: int, subject: str) -> None:
         """A bound needs a replicate beyond it."""
         if self.tail * (count + 1) <= 1:
@@ -184,6 +202,13 @@ NEEDS = (
 )
 
 
+def verb_for(options: Mapping[str, Any]) -> str:
+    """Where a request does not name its verb."""
+    if options.get("variant") is not None:
+        return "compare"
+    return "ci" if options.get("periods") is None else "forecast"
+
+
 def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
     """Checks all that can be checked without parsing SQL or reading data."""
     spec = Spec(verb, _metrics(metrics), **checked(Spec, verb, options))
@@ -200,6 +225,12 @@ def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
     spec.check_enough(spec.resamples, f"resamples={spec.resamples} is")
     if verb == "compare":
         _check_comparison(spec)
+    if verb == "forecast" and not (spec.time and spec.periods):
+        raise UsageError("forecast needs time, the column of dates, and periods, the number of them to come.")
+    if spec.models_series and (spec.future or 0) > limits.PERIODS:
+        raise UsageError(
+            f"With time, future counts periods, up to {limits.PERIODS:,}. Ask for fewer, or use longer periods."
+        )
     return spec
 
 

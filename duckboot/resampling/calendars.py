@@ -7,8 +7,8 @@ from scipy.special import betaln
 
 from duckboot.support.arrays import Floats, Integers
 
-_HOUR, _DAY, _YEAR = 3600, 86_400, 31_556_952
-_STEPS = (_YEAR, _YEAR / 4, _YEAR / 12, 7 * _DAY, _DAY, _HOUR, 1800, 900, 600, 300, 60, 1)
+HOUR, DAY, YEAR = 3600, 86_400, 31_556_952
+_STEPS = (YEAR, YEAR / 4, YEAR / 12, 7 * DAY, DAY, HOUR, 1800, 900, 600, 300, 60, 1)
 _SLACK = 0.1  # of a step, for months of unequal length and for daylight saving
 _SPARSEST = 100  # periods for each that has rows, beyond which the times are taken to be irregular
 _UNLIKELY = 0.001
@@ -26,17 +26,17 @@ def calendar(moments: Floats) -> Calendar:
     A weekday or an hour that never occurs is no part of the calendar. Nor is a gap too long to be chance, which is more
     likely an outage than a run of empty periods.
     """
-    count, (years, parts) = len(moments), np.divmod(moments / _DAY, 100)
+    count, (years, parts) = len(moments), np.divmod(moments / DAY, 100)
     coded = years[0] >= 1900 and years[-1] <= 2100 and parts.min() >= 1 and parts.max() <= 53
     if coded:  # as in 202612, which may be a month or a week
-        moments = (years + parts / 12) * _YEAR
+        moments = (years + parts / 12) * YEAR
     step = None if coded and parts.max() > 12 else _step(moments)
     if step is None:
         return Calendar(np.arange(count), np.zeros(count - 1, int))
     places = np.round((moments - moments[0]) / step).astype(int)
     times = moments[0] + np.arange(places[-1] + 1) * step
     occurs = np.ones(len(times), bool)
-    for unit, cycle in ((_DAY, 7), (_HOUR, 24)):
+    for unit, cycle in ((DAY, 7), (HOUR, 24)):
         if step < 1.5 * unit:
             phases = (times // unit % cycle).astype(int)
             occurs &= np.bincount(phases[places], minlength=cycle)[phases] > 0
@@ -53,10 +53,14 @@ def unlikely_gaps(gaps: Integers) -> np.ndarray:
 
 
 def _step(moments: Floats) -> float | None:
-    """The longest step that all the moments keep to. None if there is none, or if no period is missing."""
+    """None if there is none, or if no period is missing."""
     gaps = np.diff(moments)
-    if len(gaps) < 2 or gaps.max() < 1.5 * gaps.min():
-        return None
+    return None if len(gaps) < 2 or gaps.max() < 1.5 * gaps.min() else longest_step(moments)
+
+
+def longest_step(moments: Floats) -> float | None:
+    """The longest that all the moments keep to, if there is one."""
+    gaps = np.diff(moments)
     least, elapsed = float(gaps.min()), moments - moments[0]
     steps = [step for step in _STEPS if step * (1 - _SLACK) <= least]
     # A few sparse days may all be an even number apart, but many are so only by design.

@@ -1,6 +1,6 @@
 """The rows of a result, with the request that they answer."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -10,7 +10,7 @@ import pyarrow as pa
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.results.listing import Listing, plain
-from duckboot.results.rows import ROWS, R, by_columns
+from duckboot.results.rows import ROWS, Fan, R, by_columns
 from duckboot.results.wide import records, wide_table
 from duckboot.support.arrays import Floats
 
@@ -33,6 +33,7 @@ class ResultRows(Listing[R]):
         distribution: Callable[[int], dict[str, Floats]],
         signed: Sequence[bool] = (),
         groups: Sequence[Hashable] = (),
+        fans: Mapping[int, Fan] | None = None,
     ) -> None:
         self._long: Any = None
         if spec.wide:
@@ -42,6 +43,7 @@ class ResultRows(Listing[R]):
             table = wide_table(labels, long, groups)
         super().__init__(partial(records, table) if spec.wide else partial(_rows, spec, table, signed), table)
         self.spec, self._sql, self._replicates = spec, sql, replicates
+        self.fans = fans or {}  # in a forecast, each series', by the position of its first row
         self.distribution = distribution  # by column, the replicates that the row at a position got its interval from
         self.titles: dict[str, str] = {}  # what a report calls a metric, in place of its name
 

@@ -5,8 +5,11 @@ from datetime import date
 from functools import cache
 from typing import Any, TypeVar, get_args
 
+import numpy as np
+
 from duckboot.metrics.windows import group_name
 from duckboot.request.spec import Spec
+from duckboot.support.arrays import Floats
 
 
 @dataclass(slots=True, kw_only=True)
@@ -60,6 +63,26 @@ class Interval(_Tail):
 
 
 @dataclass(slots=True, kw_only=True)
+class Forecast(_Tail):
+    """A row of `forecast`. The `period` is text until it takes the time column's type."""
+
+    period: Any = None
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Fan:
+    """What the plot of one series' forecast needs besides its rows."""
+
+    past: np.ndarray  # the latest periods, as dates or numbers
+    values: Floats
+    coming: np.ndarray
+    quartiles: Floats  # [lower or upper, coming period]
+
+
+@dataclass(slots=True, kw_only=True)
 class Comparison(_Tail):
     """A row of `compare`."""
 
@@ -103,9 +126,13 @@ class Comparison(_Tail):
         self.verdict = "invalid"
 
 
-R = TypeVar("R", Interval, Comparison)
-ROWS: dict[str, type[Interval] | type[Comparison]] = {"ci": Interval, "compare": Comparison}
-REPLICATE_COLUMNS = {"ci": ("estimate",), "compare": ("variant_estimate", "control_estimate", "difference", "lift")}
+R = TypeVar("R", Interval, Comparison, Forecast)
+ROWS: dict[str, type[Row]] = {"ci": Interval, "compare": Comparison, "forecast": Forecast}
+REPLICATE_COLUMNS = {
+    "ci": ("estimate",),
+    "forecast": ("estimate",),
+    "compare": ("variant_estimate", "control_estimate", "difference", "lift"),
+}
 _TAIL = ["method", "scheme", "level", "resamples", "seed", "flags", "note"]
 _GAPS = [f"{gap}{end}" for gap in ("gap", "lift_gap") for end in ("", "_low", "_high", "_p_value")]
 _BEST = ["prob_best", "control_prob_best"]
@@ -117,6 +144,7 @@ _OPTIONAL = ["block_length", "prob_greater", *_BEST, *_GAPS, *_LOOK, *_DECISION]
 def types_of(row: type[Row], last: list[str]) -> dict[str, Any]:
     """The Python type of each of a row's columns, after the `by` columns. Those named in `last` come last."""
     types: dict[str, Any] = {each.name: each.type for each in fields(row) if each.name not in ("group", "signed")}
+    types |= {"period": str} if row is Forecast else {}
     order = [name for name in types if name not in last] + [name for name in last if name in types]
     return {name: get_args(types[name])[0] if type(None) in get_args(types[name]) else types[name] for name in order}
 
@@ -129,7 +157,7 @@ def column_types(verb: str) -> dict[str, Any]:
 
 def columns(spec: Spec) -> list[str]:
     """The columns that this request returns, after the `by` columns."""
-    wanted = {"block_length": bool(spec.time), "prob_greater": spec.scheme == "bayesian"}
+    wanted = {"block_length": bool(spec.time and not spec.periods), "prob_greater": spec.scheme == "bayesian"}
     wanted |= dict.fromkeys(_GAPS, spec.heterogeneity) | dict.fromkeys(_DECISION, bool(spec.goals))
     wanted |= dict.fromkeys(_LOOK, bool(spec.sequential))
     wanted |= dict.fromkeys(_BEST, spec.against == "all")
@@ -138,7 +166,8 @@ def columns(spec: Spec) -> list[str]:
 
 def naming(spec: Spec) -> list[str]:
     """The columns that tell a group's rows apart."""
-    return ["metric", *["variant", "control"] * bool(spec.variant), *["look"] * bool(spec.sequential)]
+    wanted = {"metric": True, "variant": spec.variant, "control": spec.variant}
+    return [name for name, given in (wanted | {"look": spec.sequential, "period": spec.periods}).items() if given]
 
 
 def by_columns(spec: Spec) -> list[str]:

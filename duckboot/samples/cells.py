@@ -42,6 +42,7 @@ class Cells:
     straddles: NDArray[np.bool_] | None = None  # whether a unit in it lies in several strata
 
     moments: Floats | None = None  # a date, in seconds
+    periods: pa.Array | None = None  # the same as text, in a forecast
     calendars: pa.Array | None = None  # the moments at which only other groups have rows
 
     arms: Integers | None = None  # positions among the labels

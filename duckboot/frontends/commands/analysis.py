@@ -78,15 +78,15 @@ class Analysis:
             from duckboot.api.feeds import across
 
             return across(self.spec(), self.feeds, reading, connection), []
-        analyse = partial(getattr(duckboot, self.verb), metrics=self.metrics, connection=connection, **self.options)
+        analyse = partial(getattr(duckboot, self.verb), connection=connection, **self.options)
         if client or not checks or self.options.get("sketched"):
-            return analyse(self.source, client=client), []
+            return analyse(self.source, self.metrics, **({"client": client} if client else {})), []
         from duckboot.tools.check import quick_findings
 
         # Opened once for both, and until the command ends, since the replicates may have to be drawn again.
         source = click.get_current_context().with_resource(opened(self.source, connection, reading))
         start = time.perf_counter()
-        result = analyse(source)
+        result = analyse(source, self.metrics)
         return result, [
             each.note for each in quick_findings(result.long, source, connection, time.perf_counter() - start)
         ]
@@ -107,7 +107,7 @@ def analysis_options(verb: str) -> Decorator:
         click.option("--replicates", type=click.Path(readable=False), help="File for every resample's value."),
         click.option("--show-sql", is_flag=True, help="Print the generated SQL in place of the table."),
         fail_on_option,
-        scheduler_option,
+        *[scheduler_option] * (verb != "forecast"),  # a series needs its periods, which a sketch does not keep
         database_options,
     )
 
@@ -120,11 +120,11 @@ def analyse(
     replicates: str | None,
     show_sql: bool,
     fail_on: tuple[str, ...],
-    scheduler: str | None,
     database: Database,
+    scheduler: str | None = None,
     **options: Any,
 ) -> None:
-    """The body of `ci` and `compare`."""
+    """The body of `ci`, `compare` and `forecast`."""
     job = Analysis(verb, source, metrics, options)
     check_conditions(fail_on, [job.spec()])
     files = {} if replicates is None else {replicates: kind_of(replicates, TABLE_KINDS)}

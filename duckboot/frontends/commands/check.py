@@ -14,7 +14,7 @@ from duckboot.frontends.commands.parameters import (
     source_argument,
 )
 from duckboot.request.errors import UsageError, suggestion
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Spec, verb_for
 
 HELP = f"""Check the assumptions that a result cannot see.
 
@@ -46,7 +46,7 @@ def command(
         if name not in CHECKS:
             raise UsageError(f"--fail-on knows no check {name!r}. {suggestion(name, CHECKS)}")
     options = {name: value for name, value in given.items() if value is not None}
-    job = Analysis("compare" if "variant" in options else "ci", source, metrics, options)
+    job = Analysis(verb_for(options), source, metrics, options)
     job.spec()
     with output.opened(database, job.sources()) as connection:
         findings = duckboot.check(source, metrics, connection=connection, **options)

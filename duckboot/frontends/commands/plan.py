@@ -10,7 +10,7 @@ from duckboot.frontends.commands.catalogue import Catalogue, catalogue_of, resol
 from duckboot.request.errors import UsageError
 from duckboot.request.options import declared
 from duckboot.request.reading import Reading
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Spec, verb_for
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def parse(text: str, folder: str = "") -> SavedAnalyses:
 
 
 def _job(name: str, given: dict[str, Any], defaults: dict[str, Any], catalogue: Catalogue) -> Analysis:
-    verb = "compare" if "variant" in defaults | given else "ci"
+    verb = verb_for(defaults | given)
     other = declared(Spec).keys() - declared(Spec, verb).keys()
     options = {key: value for key, value in defaults.items() if key not in other} | given
     source, title = toml.text(options, "source"), toml.text(options, "title")

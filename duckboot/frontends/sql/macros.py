@@ -7,7 +7,7 @@ from duckboot.support.quoting import identifier
 
 
 def table_macros() -> list[str]:
-    verbs = {"ci": "ci", "compare": "compare", "replicates": None}
+    verbs = {"ci": "ci", "compare": "compare", "forecast": "forecast", "replicates": None}
     return [table_macro(name, ["source", "metrics"], list(declared(Spec, verb))) for name, verb in verbs.items()]
 
 

@@ -26,7 +26,8 @@ from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.macros import Macros
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.reading import keys_among
-from duckboot.request.spec import build
+from duckboot.request.spec import build, verb_for
+from duckboot.results.rows import ROWS
 from duckboot.sources import access, resolve
 from duckboot.support.stopping import can_fail
 
@@ -38,7 +39,7 @@ def compile_call(verb: str, call: str) -> str:
     caller = access.caller(ticket := options.pop("caller"))
     running.heed_interrupts(ticket)
     if replicates:
-        verb = "ci" if options["variant"] is None else "compare"
+        verb = verb_for(options)
     spec = build(verb, metrics, {name: value for name, value in options.items() if value is not None})
     keys = keys_among(options)
     assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
@@ -60,8 +61,8 @@ def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Ar
             "The source or an option reads a column of the outer query. For each group's result, use by."
         )
     request = json.loads(requests[0].as_py())
-    if None in request["metrics"]:
-        raise DuckbootError("This statement has a Python function as a metric, so only Python can run it.")
+    if None in request["metrics"] or "model" in request:
+        raise DuckbootError("This statement has a Python function as a metric or a model, so only Python can run it.")
     spec = build(request["verb"], request["metrics"], request["options"])
     evaluator = Evaluator(Macros.of(json.loads(macros[0].as_py() or "[]")))
     origin = running.Origin(*json.loads(origins[0].as_py()))
@@ -104,10 +105,7 @@ UDFS = {
     "duckboot_compile": Udf(compile_call, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
     "duckboot_begin": Udf(begin, "BIGINT", ["VARCHAR", "BIGINT", "VARCHAR", "VARCHAR"]),
     "duckboot_collect": Udf(collect, "BOOLEAN"),
-    **{
-        f"duckboot_finish_{kind}": Udf(_finisher(kind), sql_type(kind))
-        for kind in ("ci", "compare", "replicates", "wide")
-    },
+    **{f"duckboot_finish_{kind}": Udf(_finisher(kind), sql_type(kind)) for kind in (*ROWS, "replicates", "wide")},
     **building_blocks.UDFS,
     **sketches.UDFS,
 }

@@ -14,7 +14,7 @@ from duckboot.engine.execution import connected
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CheckOptions, spelt_out
 from duckboot.request.reading import reading_among
-from duckboot.request.spec import Spec, build
+from duckboot.request.spec import Spec, build, verb_for
 from duckboot.sources import connection_of, opened
 from duckboot.tools.check import assignment, columns, dependence
 from duckboot.tools.check.duplicates import duplicates
@@ -39,7 +39,9 @@ def check(
     It takes the arguments of `ci` or, with `variant`, of `compare`. An empty result means that nothing was found.
     """
     reading, others = reading_among(options)
-    spec = build("ci" if options.get("variant") is None else "compare", metrics, others)
+    spec = build(verb_for(options), metrics, others)
+    if spec.periods:
+        spec = replace(spec, verb="ci", future=spec.periods, periods=None)
     if spec.sketched:
         raise UsageError("check reads the rows, and a sketch no longer has them. Run it on one batch's source.")
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:

@@ -1,0 +1,206 @@
+"""The rows of `forecast`, and those of `ci` when `future` counts the periods of a series."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from duckboot.analysis import cautions
+from duckboot.analysis.answers import Answers, first_columns
+from duckboot.analysis.arms import Arm
+from duckboot.analysis.history import Calendars, History
+from duckboot.analysis.job import Answer
+from duckboot.analysis.outlooks import Outlook, TooShort, backtested, modelled
+from duckboot.inference.flags import Note, noted
+from duckboot.metrics.terms import FixedTerm
+from duckboot.resampling.batch import require_one_group
+from duckboot.resampling.seeds import Stream
+from duckboot.resampling.shocks import in_random_order
+from duckboot.results.rows import Fan, Forecast, Interval
+from duckboot.support.arrays import Floats
+from duckboot.support.caching import cached_property
+
+_STRETCHES = 48  # at most, on which a metric's pooled value is set against its periods' own
+_SHOWN = 60  # past periods that a plot shows at least
+
+
+@dataclass
+class SeriesAnalysis:
+    """Of one group and metric. The replicates of different rows are joint as they are drawn."""
+
+    arm: Arm
+    position: int  # among the metrics
+    calendars: Calendars
+    keep: bool  # whether the rows keep their replicates
+
+    def answers(self) -> list[Answers[Any]] | None:
+        """None if `future` must do without a model of the series."""
+        require_one_group(len(self.arm.units))
+        outputs = range(len(self.arm.statistic.names))
+        found: list[Answer[Any]]
+        if self.arm.job.spec.periods:
+            found = [answer for output in outputs for answer in self._by_period(output)]
+        elif self.arm.obstacle or self.arm.metric.family == "regression":
+            return None
+        else:
+            try:
+                found = [self._pooled(output) for output in outputs]
+            except TooShort:
+                return None
+        rows = [Answers([answer]) for answer in found]
+        remarks = list(cautions.of_arms([self.arm]))
+        for each in rows:
+            each.mark_groups(remarks)
+        return rows
+
+    @cached_property
+    def _history(self) -> History:
+        spec = self.arm.job.spec
+        return History.of(self.arm, self.calendars, spec.periods or spec.future or 0, spec.future or 1)
+
+    def _by_period(self, output: int) -> list[Answer[Forecast]]:
+        """A series that cannot be forecast gets one row, which says why."""
+        refusal = self._obstacle()
+        if not refusal:
+            try:
+                return self._periods(output, self._outlook(output))
+            except TooShort as short:
+                refusal = noted("short_series", reason=str(short))
+        refused = Answer(Forecast(**self._columns(output)), self.position, output)
+        Answers([refused]).mark([refusal])
+        return [refused]
+
+    def _outlook(self, output: int) -> Outlook:
+        if self.arm.job.spec.model:
+            return backtested(self.arm, self._history, output)
+        return modelled(self.arm, self._history, output, self.calendars)
+
+    def _periods(self, output: int, outlook: Outlook) -> list[Answer[Forecast]]:
+        history, limits = self._history, self._limits(output)
+        assert history.spelling
+        past, coming = np.split(history.timeline.times, [history.timeline.past])
+        expected = np.clip(outlook.expected, *limits)
+        on_limits = np.array([outlook.chances_at(limit, expected) for limit in limits]).T
+        is_count = history.empty is not None and not np.nansum(outlook.values % 1)
+        common = Forecast(**self._columns(output))
+        Answers([Answer(common, self.position)]).mark([*history.notes, *outlook.notes])
+
+        answers, quartiles = [], np.full((2, len(coming)), np.nan)
+        for place, (period, values) in enumerate(zip(history.spelling.written(coming), outlook.paths, strict=True)):
+            self.arm.job.advance(0)
+            answer = Answer(replace(common, period=period, flags=list(common.flags)), self.position, output)
+            answers.append(answer)
+            if math.isnan(expected[place]):
+                answer.row.flag(*noted("undefined", reason="it has never had one on this weekday or at this hour."))
+                continue
+            ordered = np.sort(values)
+            quartiles[:, place] = ordered[[len(ordered) // 4, -1 - len(ordered) // 4]]
+            bounds = self._bounds(ordered, limits, on_limits[place])
+            self._fill(answer, expected[place], np.round(bounds) if is_count else bounds, values, limits)
+
+        shown, points = -max(4 * len(coming), _SHOWN), history.spelling.points
+        values = outlook.values[shown:].copy()
+        answers[0].fan = Fan(points(past[shown:]), values, points(coming), np.clip(quartiles, *limits))
+        return answers
+
+    def _pooled(self, output: int) -> Answer[Interval]:
+        """The metric over all the coming periods' rows together."""
+        arm, history, spec = self.arm, self._history, self.arm.job.spec
+        outlook, limits = self._outlook(output), self._limits(output)
+        totals, counts = np.zeros((2, spec.resamples))
+        for values in outlook.paths:
+            arm.job.advance(0)
+            if history.empty is None and (lacking := np.isnan(values)).any():
+                totals += np.where(lacking, 0, values)
+                counts += ~lacking
+            else:
+                totals += values
+                counts += 1
+        if not counts.any():
+            raise TooShort
+        expected = np.clip(outlook.expected, *limits)
+        gap, gaps = self._pooling_gaps(output, float(counts.mean()))
+        estimate, values = np.clip(np.nanmean(expected) + gap, *limits), totals / counts + gaps
+
+        units = int(np.isfinite(outlook.values).sum())
+        answer = Answer(Interval(**self._columns(output), n=int(arm.rows[0]), units=units), self.position, output)
+        answer.follows_size = history.empty is not None
+        Answers([answer]).mark([*history.notes, *outlook.notes])
+        on_limits = np.array([outlook.chances_at(limit, expected).prod() for limit in limits])
+        self._fill(answer, estimate, self._bounds(np.sort(values[counts > 0]), limits, on_limits), values, limits)
+        values = np.clip(values[counts > 0], *limits)
+        answer.row.std_error, answer.row.bias = float(values.std()), float(values.mean() - estimate)
+        return answer
+
+    def _pooling_gaps(self, output: int, periods: float) -> tuple[float, Floats | float]:
+        """What the metric over so many periods is expected to exceed the mean of their values by, and its resamples.
+
+        It is 0 for a total. A ratio has a gap since its periods differ in weight, and a quantile since they differ in
+        level. Overlapping stretches are worth 1.5 times as many as fit side by side (Meketon and Schmeiser, 1984).
+        """
+        own = self._history.values[output]
+        known = np.isfinite(own).sum()
+        length = min(round(periods), known // 4)
+        gaps = self._history.pooling_gaps(output, length, _STRETCHES) if length > 1 else np.zeros(0)
+        if len(gaps) < 2 or abs(gaps).max() <= 1e-11 * np.nanmax(abs(own)):
+            return 0, 0
+        spread = gaps.std() * math.sqrt(length / periods * (known + periods) / (known - length))
+        rng = self.arm.seeds.generator(Stream.POOLED_RESIDUALS)
+        return gaps.mean(), gaps.mean() + spread * rng.standard_t(
+            1.5 * (known / length - 1), self.arm.job.spec.resamples
+        )
+
+    def _bounds(self, ordered: Floats, limits: tuple[float, float], on_limits: Floats) -> Floats:
+        """`on_limits` has the chance of each limit itself."""
+        tail = self.arm.job.spec.tail
+        beyond = min(max(int(tail * (len(ordered) + 1)) - 1, 0), len(ordered) - 1)
+        return np.where(on_limits > tail, limits, np.clip(ordered[[beyond, -1 - beyond]], *limits))
+
+    def _fill(
+        self, answer: Answer[Any], estimate: float, bounds: Floats, values: Floats, limits: tuple[float, float]
+    ) -> None:
+        arm, row = self.arm, answer.row
+        low = -math.inf if arm.job.spec.alternative == "less" else min(bounds[0], estimate)
+        high = math.inf if arm.job.spec.alternative == "greater" else max(bounds[1], estimate)
+        row.estimate, row.low, row.high = (arm.metric.rounded(float(each) + 0.0) for each in (estimate, low, high))
+        answer.resampled = answer.from_paths = True
+        if self.keep:
+            answer.replicates = in_random_order(np.clip(values, *limits), arm.seeds)[None]
+
+    def _columns(self, output: int) -> dict[str, Any]:
+        job = self.arm.job
+        columns = first_columns(job, self.arm.metric, self.arm.statistic.names[output], "residual")
+        return columns | {"method": "backtest" if job.spec.model else "series"}
+
+    def _obstacle(self) -> Note | None:
+        """Why no period can be forecast. A period's own distinct count is no obstacle, though it is to a resample."""
+        arm, time = self.arm, self.arm.job.spec.time
+        for term in arm.metric.terms:
+            if isinstance(term, FixedTerm) and term.invalid:
+                reason = (
+                    f"{term.invalid} is taken over all the periods at once. For each one's own, put avg() round it."
+                )
+                return noted("invalid_bootstrap", reason=reason)
+        if obstacle := arm.obstacle_apart_from("invalid_bootstrap"):
+            return obstacle
+        if self._history.spelling is None and arm.sample.length > 2:
+            reason = (
+                f"The values of {time!r} keep to no regular calendar, so the coming periods have no dates. "
+                "Give dates or evenly spaced numbers, such as date_trunc('day', ...) in a query."
+            )
+            return noted("invalid_design", reason=reason)
+        return None
+
+    def _limits(self, output: int) -> tuple[float, float]:
+        """The values that the metric can take. As elsewhere, a mean keeps its values' sign, and a rate stays a rate."""
+        metric, statistic = self.arm.metric, self._history.statistic
+        low, high = metric.limits
+        if metric.expression.bare and (own := statistic.estimators[0].limits(low, high)):
+            return float(np.min(own[0])), float(np.max(own[1]))
+        values = self._history.values[output]
+        is_contrast = metric.numerators > 1 or math.isnan(metric.degree) or metric.family in ("regression", "other")
+        if np.nanmin(values) < 0 or (is_contrast and not metric.whole_rows):
+            return low, high
+        of_counts = metric.divisors and metric.family == "mean" and not (statistic.columns % 1).any()
+        return max(low, 0), min(high, 1) if of_counts and np.nanmax(values) <= 1 else high

@@ -1,0 +1,61 @@
+"""How a time column writes its periods, so that the coming ones can be written alike."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from duckboot.resampling.calendars import DAY
+from duckboot.resampling.timeline import month_starts
+from duckboot.support.arrays import Floats
+
+_LAST_MOMENT = 253_402_300_800  # the end of the year 9999
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """A date is cut to a `unit` of NumPy's, and a number has none."""
+
+    unit: Literal["M", "D", "us"] | None
+    compact: bool = False  # whether a date has no dashes
+    whole: bool = False  # whether a number has no decimal point
+
+    @classmethod
+    def of(cls, example: str, moments: Floats) -> "Spelling | None":
+        """None for labels that we cannot continue, such as 2026-W05 or 202653."""
+        if not (abs(moments) < 1e6 * _LAST_MOMENT).all():
+            return None
+        if re.fullmatch(r"\d{4}-\d\d", example):
+            return cls("M")
+        if re.match(r"\d{4}\D\d\d?\D\d\d?", example):
+            return cls("us" if example[10:] else "D") if moments.max() < _LAST_MOMENT else None
+        if re.fullmatch(r"(19|20)\d{6}", example) and moments.max() < _LAST_MOMENT:
+            return cls("D", compact=True)
+        years, parts = np.divmod(moments / DAY, 100)
+        if years.min() >= 1900 and years.max() <= 2100 and parts.min() >= 1 and parts.max() <= 53:
+            return cls("M", compact=True) if parts.max() <= 12 else None
+        return cls(None, whole=bool(re.fullmatch(r"-?\d+", example)))
+
+    @property
+    def dated(self) -> bool:
+        return self.unit is not None
+
+    def in_seconds(self, moments: Floats) -> Floats:
+        """The cells take a month such as 202612 for a number."""
+        if not (self.compact and self.unit == "M"):
+            return moments
+        years, months = np.divmod(np.round(moments / DAY).astype(int), 100)
+        return month_starts(12 * (years - 1970) + months - 1)
+
+    def points(self, moments: Floats) -> np.ndarray:
+        """As dates or numbers."""
+        return np.round(moments * 1e6).astype("datetime64[us]") if self.dated else moments / DAY
+
+    def written(self, moments: Floats) -> list[str]:
+        """As text that casts to the column's type."""
+        points = self.points(moments)
+        if not self.dated:
+            return [f"{each:.0f}" if self.whole else f"{each:.15g}" for each in points]
+        texts = [each.replace("T", " ").removesuffix(".000000") for each in np.datetime_as_string(points, self.unit)]
+        return [each.replace("-", "") for each in texts] if self.compact else texts

@@ -1,0 +1,143 @@
+"""A series' calendar, carried on into the periods to come, and the seasons that it may have."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from duckboot.resampling.calendars import DAY, HOUR, YEAR, longest_step
+from duckboot.support.arrays import Floats, Integers
+
+_SAME_DAY = 4 * DAY  # how far a weekend or a holiday may move a month's date
+_UNLIKELY = 0.01
+_HARMONICS = 6  # of a year; a day that has too many periods for a level each gets twice as many
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    times: Floats  # of each period, past and coming, in seconds; a plain number counts as so many days
+    past: int
+    step: float | None  # None if the times keep to no calendar, and are only an order
+    dated: bool
+
+    @classmethod
+    def of(cls, moments: Floats, coming: int, dated: bool) -> "Timeline":
+        """`moments` are distinct and in order."""
+        if len(moments) > 2 and dated and (monthly := _monthly(moments, coming)):
+            return monthly
+        gaps = np.diff(moments)
+        if len(gaps) < 2:
+            return cls.unspaced(len(moments), coming)
+        step = float(gaps.mean()) if np.ptp(gaps) <= 1e-6 * gaps.min() else longest_step(moments)
+        if step is None:
+            return cls.unspaced(len(moments), coming)
+        places = np.round((moments - moments[0]) / step).astype(int)
+        past, ahead = places[-1] + 1, coming
+        occurs = np.zeros(past, bool)
+        occurs[places] = True
+        while True:
+            whole = cls(moments[-1] + np.arange(1 - past, ahead + 1) * step, past, step, dated)
+            is_open = ~whole.idle(occurs)
+            if is_open[past:].sum() >= coming:
+                past = int(is_open[:past].sum())
+                return cls(whole.times[is_open][: past + coming], past, step, dated)
+            ahead *= 2
+
+    @classmethod
+    def unspaced(cls, past: int, coming: int) -> "Timeline":
+        return cls(np.arange(past + coming, dtype=float), past, None, False)
+
+    def places(self, moments: Floats) -> Integers:
+        """The nearest period to each."""
+        return np.searchsorted((self.times[1:] + self.times[:-1]) / 2, moments)
+
+    def idle(self, occurs: NDArray[np.bool_], counted: NDArray[np.bool_] | None = None) -> NDArray[np.bool_]:
+        """Which periods fall on a weekday or an hour when nothing ever `occurs`, if that is too often to be chance.
+
+        Only the past periods that are `counted` are evidence.
+        """
+        idle = np.zeros(len(self.times), bool)
+        counted = np.ones(self.past, bool) if counted is None else counted
+        for unit, cycle in ((HOUR, 24), (DAY, 7)):
+            if self.step is None or self.step > 1.5 * unit:
+                continue
+            phases, evidence = self._phases(unit, cycle), counted & ~idle[: self.past]
+            periods = np.bincount(phases[: self.past][evidence], minlength=cycle)
+            never = (periods > 0) & (np.bincount(phases[: self.past][occurs], minlength=cycle) == 0)
+            misses, others = periods[never].sum(), periods[~never].sum()
+            chance = math.comb(cycle, never.sum()) * (1 - occurs.sum() / (others + 1)) ** misses
+            if misses > 1 and (chance < _UNLIKELY or occurs.sum() == others > misses):
+                idle |= never[phases]
+        return idle
+
+    def seasons(self, known: Integers) -> dict[str, Floats]:
+        """The columns of each season that has come round twice among the known periods, by its description."""
+        span = self.times[known[-1]] - self.times[known[0]] + (self.step or 0)
+        return {name: columns for name, cycle, columns in self._seasons(known) if span > 1.9 * cycle}
+
+    def _seasons(self, known: Integers) -> Iterator[tuple[str, float, Floats]]:
+        step = self.step
+        if step is None:
+            return
+        if not self.dated:
+            # A period's number may count days or months.
+            for cycle in (7, 12):
+                yield f"a season of {cycle} periods", cycle * step, _levels(self._phases(step, cycle), known)
+            return
+        weekdays = self._phases(DAY, 7)
+        if step < DAY:
+            hours = self._phases(HOUR, 24)
+            daily = _levels(hours, known) if step >= HOUR else self._waves(DAY, 2 * _HARMONICS)
+            yield "a daily season", DAY, daily
+            weekend = np.isin(weekdays, (2, 3))  # 1 January 1970 was a Thursday
+            if weekend[known].any() and not weekend[known].all():
+                yield "weekend hours of their own", 7 * DAY, daily * weekend
+        if step < 7 * DAY:
+            yield "a weekly season", 7 * DAY, _levels(weekdays, known)
+        if step >= YEAR / 12:
+            yield "a yearly season", YEAR, _levels(_months(self.times) % 12, known)
+        elif step >= DAY:
+            yield "a yearly season", YEAR, self._waves(YEAR, _HARMONICS)
+
+    def _phases(self, unit: float, cycle: int) -> Integers:
+        return (np.floor(self.times / unit + 1e-6) % cycle).astype(int)
+
+    def _waves(self, cycle: float, harmonics: int) -> Floats:
+        """No more than the periods of one cycle can tell apart."""
+        assert self.step
+        harmonics = min(harmonics, int((cycle / self.step - 1) // 2))
+        angles = np.outer(np.arange(1, harmonics + 1), 2 * np.pi * self.times / cycle)
+        return np.vstack([np.sin(angles), np.cos(angles)])
+
+
+def _levels(phases: Integers, known: Integers) -> Floats:
+    """A column for each phase that is known, but the first."""
+    return (np.unique(phases[known])[1:, None] == phases).astype(float)
+
+
+def _months(moments: Floats) -> Integers:
+    return moments.astype("datetime64[s]").astype("datetime64[M]").astype(int)
+
+
+def month_starts(months: Integers) -> Floats:
+    """Of months counted from January 1970."""
+    return months.astype("datetime64[M]").astype("datetime64[s]").astype(float)
+
+
+def _monthly(moments: Floats, coming: int) -> Timeline | None:
+    """Months, quarters or years, each dated by its distance from the start of a month or from the end."""
+    months = _months(moments)
+    after, before = moments - month_starts(months), month_starts(months + 1) - moments
+    if np.diff(months).min() < 1 or min(np.ptp(after), np.ptp(before)) > _SAME_DAY:
+        return None
+    stride = int(np.gcd.reduce(np.diff(months)))
+    every = np.arange(months[0], months[-1] + stride * coming + 1, stride)
+    starts, ends = month_starts(every), month_starts(every + 1)
+    if np.ptp(before) < np.ptp(after):
+        times = ends - before.min()
+    else:
+        usual = float(np.quantile(after, 0.5, method="lower"))
+        times = np.minimum(starts + usual, ends - DAY + usual % DAY)
+    return Timeline(times, len(every) - coming, stride * YEAR / 12, True)
