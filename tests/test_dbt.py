@@ -57,7 +57,7 @@ def test_a_second_build_adds_days_and_agrees_with_the_rows(project):
         readout = connection.sql("FROM readout").to_arrow_table().to_pylist()
         metrics = ["avg(revenue)", "sum(revenue) / count(DISTINCT user_id)"]
         options = {"unit": "user_id", "variant": "arm", "assignments": "assignments"}
-        options |= {"event_time": "day", "sequential": "28 days"}
+        options |= {"event_time": "day", "sequential": "28 days", "resamples": 60_000}  # for far tails
         raw = duckboot.compare("events", metrics, connection=connection, **options)
     for row, other in zip(readout, raw, strict=True):
         assert row["difference"] == pytest.approx(other.difference, rel=1e-9)

@@ -78,6 +78,12 @@ def test_pooled_units_keep_their_windows(logs, monkeypatch):
     test_each_metric_has_its_own_window(logs, 0)
 
 
+def test_segments_add_up_to_the_overall_row(logs):
+    overall, *segments = compared(logs, "avg(sum(amount))", by="country", heterogeneity=True, metric_window="3 days")
+    check(overall, Known(*logs, logs[0]["at"].max()).arms(METRICS["avg(sum(amount))"], 0, 3))
+    assert sum(row.variant_units for row in segments) == overall.variant_units
+
+
 def test_every_unit_is_accounted_for(logs):
     known = Known(*logs, pd.Timestamp("2026-03-15"))
     [row] = compared(logs, "avg(sum(amount))", metric_window="3 days", as_of="2026-03-15")

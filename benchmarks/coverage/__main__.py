@@ -25,6 +25,10 @@ PARTS = {
     "bands": "together",
     "max_t": "together",
     "prob_best": "together",
+    "looks": "looks",
+    "looks_power": "looks",
+    "looks_alarms": "looks",
+    "looks_plans": "looks",
 }
 
 

@@ -102,14 +102,15 @@ class Comparisons:
         answers.keep(both.replicates)
         if not answers.usable(d, spec.tail):
             return False
-        curve, bounds, lift = self._interval(answers, both, d, summaries, independent, spec.tail)
+        if spec.method == "auto":
+            effect = auto.effect(both, d, summaries, independent and summaries[0].scheme == "multinomial", spec.tail)
+            curve, bounds, lift = effect.curve, effect.bounds, effect.lift
+            answers.set(method=effect.method)
+        else:
+            curve = answers.named_curve(d, spec.method)
+            bounds, lift = curve.bounds(spec.tail), self._named_lift(answers, both)
         if spec.sequential:
-            _, *far = self._interval(answers, both, d, summaries, independent, looks.far_tail(spec))
-            replicates = on_the_circle(d, bool(spec.strata)) if spec.clusters else [None] * len(answers.each)
-            errors = d.corrected_error if self.metric.smooth and not spec.clusters else d.estimate * np.nan
-            columns = [*(each.T.tolist() for each in far), replicates, errors.tolist()]
-            for answer, *parts in zip(answers.each, *columns, strict=True):
-                answer.outlook = Outlook(*parts)
+            self._add_outlook(answers, d, curve)
         for answer in answers.each:
             answer.simulated = curve.simulated and not d.constant
         bounded = np.isfinite(bounds).all(axis=0)
@@ -124,22 +125,13 @@ class Comparisons:
             answers.set(prob_greater=_chance_above_zero(d))
         return True
 
-    def _interval(
-        self,
-        answers: Answers[Comparison],
-        both: Estimates,
-        d: Distribution,
-        summaries: list[MetricSummary],
-        independent: bool,
-        tail: float,
-    ) -> tuple[Curve, Floats, Floats]:
-        """The difference's curve, its bounds and those of the lift."""
-        if self.spec.method != "auto":
-            curve = answers.named_curve(d, self.spec.method)
-            return curve, curve.bounds(tail), self._named_lift(answers, both, tail)
-        effect = auto.effect(both, d, summaries, independent and summaries[0].scheme == "multinomial", tail)
-        answers.set(method=effect.method)
-        return effect.curve, effect.bounds, effect.lift
+    def _add_outlook(self, answers: Answers[Comparison], d: Distribution, curve: Curve) -> None:
+        spec = self.spec
+        far = curve.bounds(looks.far_tail(spec)).T.tolist()
+        replicates = on_the_circle(d, bool(spec.strata)) if spec.clusters else [None] * len(far)
+        errors = d.corrected_error if self.metric.smooth and not spec.clusters else d.estimate * np.nan
+        for group, answer in enumerate(answers.each):
+            answer.outlook = Outlook(far[group], replicates[group], float(errors[group]))
 
     def _add_lift(self, answers: Answers[Comparison], lift: Floats, bounds: Floats, bounded: ArrayLike) -> None:
         exists = np.isfinite(lift) & ~np.isnan(bounds).any(axis=0)
@@ -150,11 +142,11 @@ class Comparisons:
         open_ended = exists & np.asarray(bounded) & ~np.isfinite(bounds).all(axis=0)
         answers.mark([noted("zero_control", state="may be", missing="bound")], open_ended)
 
-    def _named_lift(self, answers: Answers[Comparison], both: Estimates, tail: float) -> Floats:
+    def _named_lift(self, answers: Answers[Comparison], both: Estimates) -> Floats:
         d = effects.lift_distribution(both)
         if not agreed(np.isfinite(d.estimate)) or not answers.usable(d, self.spec.tail):
             return np.full((2, len(d.estimate)), np.nan)
-        return answers.named_curve(d, answers.each[0].row.method or "").bounds(tail)
+        return answers.named_curve(d, answers.each[0].row.method or "").bounds(self.spec.tail)
 
     def _note_adjustment(self, answers: Answers[Comparison], run: Resampled, output: int) -> None:
         before, names = (

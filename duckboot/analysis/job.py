@@ -62,8 +62,7 @@ class Balance:
 class Outlook:
     """What a look's row needs, besides its own figures, in order to allow for the other looks."""
 
-    difference: Sequence[float]  # its bounds at a far tail
-    lift: Sequence[float]
+    far_bounds: Sequence[float]  # of the difference
     replicates: Floats | None  # of the difference, drawn jointly with the other looks'; None if rows are the units
     error: float  # its standard error, free of Monte Carlo noise; NaN where only resamples give one
 

@@ -1,6 +1,7 @@
 """Makes one comparison's intervals and p-values allow for a look every day."""
 
 import math
+from bisect import bisect
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
 
-Knots = dict[float, float]  # a bound, by the number of normal deviates that leave its tail
+Knots = dict[float, float]  # the known points of a function that rises or falls steadily
 
 
 def far_tail(spec: Spec) -> float:
@@ -59,7 +60,7 @@ def _deviates_to_zero(spec: Spec, answer: Answer[Comparison], outlook: Outlook) 
     row, far = answer.row, far_tail(spec)
     assert row.p_value is not None and row.difference is not None
     side = _side(spec, row)
-    estimate, bound = side * row.difference, side * outlook.difference[side < 0]
+    estimate, bound = side * row.difference, side * outlook.far_bounds[side < 0]
     if answer.simulated and 0 < bound < estimate:
         return float(-ndtri(far) * estimate / (estimate - bound))
     return float(-ndtri(min(row.p_value / spec.sides, 1 - 1e-9)))
@@ -68,22 +69,47 @@ def _deviates_to_zero(spec: Spec, answer: Answer[Comparison], outlook: Outlook) 
 def _widen(spec: Spec, row: Comparison, outlook: Outlook, to_zero: float, critical: float) -> None:
     """Each bound is read off between those that are known, so it leaves out zero exactly when the look crosses."""
     near, far = float(-ndtri(spec.tail)), float(-ndtri(far_tail(spec)))
-    tested = "low" if _side(spec, row) > 0 else "high"
-    for scale, far_bounds in (("difference", outlook.difference), ("lift", outlook.lift)):
-        for end, far_bound in zip(("low", "high"), far_bounds, strict=True):
-            bound = getattr(row, f"{scale}_{end}")
-            if bound is None or math.isinf(bound):
-                continue
-            knots = {0: getattr(row, scale), near: bound}
-            knots |= {far: far_bound} if far > near and not math.isnan(far_bound) else {}
-            knots |= {to_zero: 0} if end == tested and to_zero > 0 else {}
-            setattr(row, f"{scale}_{end}", _bound_at(knots, critical))
+    assert row.difference is not None and row.difference_low is not None and row.difference_high is not None
+    bounds = []
+    for side, bound, far_bound in zip(
+        (1, -1), (row.difference_low, row.difference_high), outlook.far_bounds, strict=True
+    ):
+        knots = {0: row.difference, near: bound}
+        knots |= {far: far_bound} if far > near else {}
+        knots |= {to_zero: 0} if side == _side(spec, row) and to_zero > 0 else {}
+        # Past the last knot, the line from the estimate is steadier than that from the knot before.
+        knots = knots if critical < max(knots) else {0: row.difference, max(knots): knots[max(knots)]}
+        bounds.append(bound if math.isinf(bound) else _read_off(knots, critical))
+    row.lift_low, row.lift_high = _lift_bounds(row, bounds)
+    row.difference_low, row.difference_high = bounds
 
 
-def _bound_at(knots: Knots, deviates: float) -> float:
-    below = max((each for each in knots if each <= deviates), default=0)
-    above = min((each for each in knots if each > deviates), default=None)
-    start, stop = (0, below) if above is None else (below, above)
-    if math.isinf(knots[stop]):
-        return knots[stop]
-    return float(knots[start] + (knots[stop] - knots[start]) * (deviates - start) / (stop - start))
+def _lift_bounds(row: Comparison, bounds: list[float]) -> list[float | None]:
+    """The lifts that go with these bounds on the difference, given those that go with the row's own and with zero.
+
+    Where the arms are positive they are read off in logarithms, since a ratio's bounds are nearly symmetric there.
+    """
+    pairs = [(row.difference_low, row.lift_low), (row.difference_high, row.lift_high), (row.difference, row.lift)]
+    knots = {x: y for x, y in pairs if x is not None and y is not None and math.isfinite(x + y)} | {0.0: 0.0}
+    positive = min(knots.values()) > -1
+    knots = {x: math.log1p(y) if positive else y for x, y in knots.items()}
+    found: list[float | None] = []
+    for bound, (_, own) in zip(bounds, pairs, strict=False):
+        if own is None or math.isinf(own) or len(knots) == 1:
+            found.append(own)
+        elif math.isinf(bound):
+            found.append(bound)
+        else:
+            lift = _read_off(knots, bound)
+            found.append(float(np.expm1(lift)) if positive else lift)
+    return found
+
+
+def _read_off(knots: Knots, place: float) -> float:
+    """On the line through the two knots round the place, or else through the two nearest."""
+    places = sorted(knots)
+    stop = min(max(bisect(places, place), 1), len(places) - 1)
+    (x0, y0), (x1, y1) = ((each, knots[each]) for each in places[stop - 1 : stop + 1])
+    if math.isinf(y0 + y1):
+        return y0 + y1
+    return y0 + (y1 - y0) * (place - x0) / (x1 - x0)

@@ -104,7 +104,7 @@ class Readout:
 
     def deciding(self) -> list[Any]:
         """A row for each decision. Beside an overall one, the segments' are left to the column."""
-        rows = self._result.latest() if self.spec.goals else []
+        rows = [row for row in self._result.latest() if row.decision] if self.spec.goals else []
         rows = [row for row in rows if "overall" in row.flags or not self.spec.heterogeneity]
         return list({(self.group(row), row.variant, row.control): row for row in rows}.values())
 

@@ -25,8 +25,8 @@ def joined(spec: Spec, plan: Plan, events: Source, assignments: Source) -> list[
     """
     return [
         *assigned(spec, events, assignments),
-        *_members(spec),
-        cte("duckboot_events", _events(spec, events, "duckboot_members"), False),
+        *_counted(spec),
+        cte("duckboot_events", _events(spec, events, "duckboot_counted"), False),
         cte("duckboot_telling", _telling(spec, plan), True),
         cte("duckboot_stand_ins", _stand_ins(spec, events), False),
         *_plan_of_looks(spec),
@@ -34,10 +34,10 @@ def joined(spec: Spec, plan: Plan, events: Source, assignments: Source) -> list[
     ]
 
 
-def _members(spec: Spec) -> list[str]:
-    """duckboot_members has each unit that counts, once for each of its groups by time since exposure."""
+def _counted(spec: Spec) -> list[str]:
+    """duckboot_counted has each unit that counts, once for each of its groups by time since exposure."""
     if not spec.exposed_at:
-        return [cte("duckboot_members", "FROM duckboot_assigned", False)]
+        return [cte("duckboot_counted", "FROM duckboot_assigned", False)]
     ctes, tables = [], "duckboot_assigned"
     conditions = []
     # Each look applies these for itself. A sketch's sums keep a unit that crosses over later, in its first arm.
@@ -47,7 +47,7 @@ def _members(spec: Spec) -> list[str]:
         ctes.append(spans.spans(spec, f"(SELECT {UNTIL} - min({EXPOSED}) FROM duckboot_assigned)"))
         tables += ", duckboot_spans"
         conditions.append(f"{EXPOSED} + {spans.SPAN_END} <= {UNTIL}")
-    return [*ctes, cte("duckboot_members", select(["*"], f"FROM {tables}", _where(conditions)), False)]
+    return [*ctes, cte("duckboot_counted", select(["*"], f"FROM {tables}", _where(conditions)), False)]
 
 
 def _shortest(spec: Spec) -> int:
@@ -102,7 +102,7 @@ def _telling(spec: Spec, plan: Plan) -> str:
     to a unit that has events, and can stay.
     """
     if any(metric.whole_rows for metric in plan.metrics):
-        return "FROM duckboot_members"
+        return "FROM duckboot_counted"
     ids = {f"({form})".lower() for name in spec.unit for form in (name, identifier(name))}
     harmless = {EVENT, *map(covariate, spec.covariates)}
     inputs = [sql for sql in plan.layout.inputs if sql not in harmless and sql.lower() not in ids]
@@ -110,9 +110,9 @@ def _telling(spec: Spec, plan: Plan) -> str:
     valued = " OR ".join([*unlabelled, *(f"({sql}) IS NOT NULL" for sql in inputs)]) or "false"
     marks = [f"NULL::BOOLEAN AS {name}" for name in _marks(spec)]
     blank = select(["*", *marks], "FROM duckboot_events", "LIMIT 0")
-    rows = f"FROM (({blank}) UNION ALL BY NAME FROM duckboot_members) AS {SOURCE}"
+    rows = f"FROM (({blank}) UNION ALL BY NAME FROM duckboot_counted) AS {SOURCE}"
     found = select(_keys(spec), rows, f"WHERE {valued}")
-    return select(["m.*"], "FROM duckboot_members AS m", f"SEMI JOIN ({found}) AS f ON {_same(spec, 'm', 'f')}")
+    return select(["m.*"], "FROM duckboot_counted AS m", f"SEMI JOIN ({found}) AS f ON {_same(spec, 'm', 'f')}")
 
 
 def _stand_ins(spec: Spec, events: Source) -> str:
@@ -126,7 +126,7 @@ def _stand_ins(spec: Spec, events: Source) -> str:
     keys = _keys(spec)
     active = select([*keys, *items], f"FROM ({_events(spec, events, 'duckboot_telling')})", grouped(keys))
     return select(
-        ["m.*", *names], "FROM duckboot_members AS m", f"LEFT JOIN ({active}) AS f ON {_same(spec, 'm', 'f')}"
+        ["m.*", *names], "FROM duckboot_counted AS m", f"LEFT JOIN ({active}) AS f ON {_same(spec, 'm', 'f')}"
     )
 
 
