@@ -22,6 +22,7 @@ PARTS = {
     "checks": "flags",
     "ids": "ids",
     "shortcuts": "shortcuts",
+    "windows": "windows",
     "bands": "together",
     "max_t": "together",
     "prob_best": "together",
