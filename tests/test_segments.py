@@ -7,6 +7,7 @@ import pytest
 
 import duckboot
 from duckboot.cells import segments
+from duckboot.engine import runs
 from duckboot.engine.statement import Statement
 from duckboot.request.spec import build
 from duckboot.sources import Source
@@ -67,3 +68,15 @@ def test_the_wholes_replicates_are_made_of_its_segments(table, rows):
     result = duckboot.compare(table[:rows], "sum(x)", by="device", resamples=100, **OPTIONS)
     whole, *parts = result.replicates()["difference"].to_numpy().reshape(4, 100)
     np.testing.assert_allclose(whole, np.sum(parts, axis=0), atol=1e-6)
+
+
+def test_a_gap_does_not_depend_on_the_segments_that_are_analysed_with_it(monkeypatch, table):
+    def gaps():
+        result = duckboot.compare(table, ["avg(x)", "avg(x > 18)"], by="device", resamples=200, **OPTIONS)
+        return np.array([(row.gap_low, row.gap_p_value, row.lift_gap_high) for row in result], float)
+
+    monkeypatch.setattr(runs.Run, "_batches", lambda run, groups: [groups])
+    together = gaps()
+    monkeypatch.setattr(runs.Run, "_batches", lambda run, groups: [[each] for each in groups])
+    np.testing.assert_allclose(gaps(), together, rtol=1e-9)
+    assert np.isfinite(together[2:, 0]).all()

@@ -60,4 +60,6 @@ def windows(scale: float) -> Iterator[Target]:
     for case in CASES:
         rng = generator(case.name)
         intervals = np.hstack([bounds(analysed(case.draw(rng), case.metric, **case.options)) for _ in range(rounds)])
-        yield within(f"{case.name}: coverage in {intervals.shape[1]:,} samples", coverage(intervals, case.truth), 93, 97)
+        yield within(
+            f"{case.name}: coverage in {intervals.shape[1]:,} samples", coverage(intervals, case.truth), 93, 97
+        )

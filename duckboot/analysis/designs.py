@@ -80,7 +80,7 @@ def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
     random_count = scheme == "poisson" or (scheme == "bayesian" and is_total and _random_count(job, arms, paired))
     fixed_total = is_total and not random_count
     on_dates = fixed_total and bool(spec.time or periods.dated(spec, first.sample))
-    if arms[1:] or spec.strata or spec.time or first.sample.pooled or on_dates:
+    if arms[1:] or spec.strata or spec.time or on_dates or _buckets_need_a_layout(first, scheme):
         design, layout = _laid_out(spec, arms, scheme, paired, thin, fixed_total)
         part = Part(design, random_count, layout.empty, layout.notes)
     else:
@@ -103,6 +103,14 @@ def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
             reason = "Bayesian weights vary too little in strata this small. Leave scheme out."
             notes = [*notes, noted("invalid_design", reason=reason)]
     return Part(design, random_count, part.empty, notes)
+
+
+def _buckets_need_a_layout(arm: Arm, scheme: str) -> bool:
+    """Buckets are drawn as units are, unless their sizes matter or single units stand among them."""
+    sample = arm.sample
+    if not sample.pooled:
+        return False
+    return scheme != "multinomial" or arm.statistic.is_total or not agreed(sample.buckets.all(axis=-1))
 
 
 def _laid_out(

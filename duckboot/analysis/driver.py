@@ -106,7 +106,7 @@ class MetricAnalysis:
             run = Resampled.of(job, [contrast], scheme, bool(recurring), share)
             self._fill(verb, outputs, run)
         if labels[1:] and set(labels) <= set(prepared.rest.samples):
-            add_gaps(outputs, prepared.arms, prepared.rest, labels)
+            add_gaps(outputs, contrast, prepared.arms, prepared.rest, labels)
         verb.finish(outputs)
         return outputs
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from duckboot.analysis.answers import Answers
-from duckboot.analysis.contrasts import Labels, MetricArms
+from duckboot.analysis.contrasts import Contrast, Labels, MetricArms
 from duckboot.analysis.designs import scheme_for, shared
 from duckboot.analysis.job import Job
 from duckboot.analysis.resampled import Resampled
@@ -17,11 +17,15 @@ from duckboot.results.rows import Comparison
 from duckboot.samples.sample import Sample
 
 
-def add_gaps(outputs: list[Answers[Comparison]], inside: MetricArms, rest: MetricArms, labels: Labels) -> None:
+def add_gaps(
+    outputs: list[Answers[Comparison]], own: Contrast, inside: MetricArms, rest: MetricArms, labels: Labels
+) -> None:
+    """`own` has the segment's arms as its row used them, which serve again unless units must be paired."""
     job, spec = inside.job, inside.job.spec
     samples = [side.samples[label] for side in (inside, rest) for label in labels]
     paired = _may_share_units(job, samples)
-    own = inside.contrast(labels, paired)
+    if paired:
+        own = inside.contrast(labels, paired)
     other = rest.contrast(labels, paired, own.arms[0].statistic.names)
     if any(arm.obstacle for arm in [*own.arms, *other.arms]):
         return

@@ -8,7 +8,7 @@ import numpy as np
 from duckboot.analysis.statistics import MetricStatistic
 from duckboot.inference.events import Events
 from duckboot.inference.rule import FEW_EVENTS
-from duckboot.resampling.batch import agreed, only_group
+from duckboot.resampling.batch import agreed
 from duckboot.support.arrays import Floats
 
 
@@ -61,9 +61,10 @@ def two_valued(statistic: MetricStatistic, outcomes: Outcomes, open_ended: bool,
     if agreed(high - low <= rounding):
         return _of_one_value(statistic, outcomes, units, open_ended, contrast)
     if sample.pooled:
-        if (ends := _in_buckets(outcomes, only_group(sample.sizes), float(rounding[0]))) is None:
+        ends = [_in_buckets(outcomes, group, sample.sizes[group], rounding[group]) for group in range(len(units))]
+        if agreed([each is None for each in ends]):
             return None
-        low, high = np.array(ends)[:, None]
+        low, high = np.array(ends).T
     elif not agreed((np.minimum(values - low[:, None], high[:, None] - values) <= rounding[:, None]).all(axis=-1)):
         return None
     estimate = statistic.estimate[0]
@@ -113,13 +114,13 @@ def _other_value(statistic: MetricStatistic, mass: Floats) -> Floats:
     return found
 
 
-def _in_buckets(outcomes: Outcomes, sizes: Floats, rounding: float) -> tuple[float, float] | None:
+def _in_buckets(outcomes: Outcomes, group: int, sizes: Floats, rounding: float) -> tuple[float, float] | None:
     """A bucket's sum hides its units' values, unless events are so few that nearly all are alone in theirs."""
-    if len(sizes) != outcomes.values.size:
+    if len(sizes) != outcomes.values.shape[-1]:
         return None
-    real = outcomes.frequencies > 0
-    values, masses = outcomes.values[real], outcomes.masses[real]
-    if (masses > sizes[real[0]]).any():
+    real = outcomes.frequencies[group] > 0
+    values, masses = outcomes.values[group, real], outcomes.masses[group, real]
+    if (masses > sizes[real]).any():
         return None
     usual = float(np.median(values))
     unusual = abs(values - usual) > rounding

@@ -44,7 +44,7 @@ class _Summariser:
             family=arm.metric.family,
             scheme=self.scheme,
             seeds=arm.seeds,
-            cell_size=agreed(sample.units / sample.frequencies.sum(axis=-1)),
+            cell_size=sample.units / sample.frequencies.sum(axis=-1),
             limits=self._limits(),
             contrast=self._contrast,
             signed=np.zeros(len(arm.units), bool) | (bool(arm.job.spec.variant) and self._signed()),
@@ -78,7 +78,8 @@ class _Summariser:
         sample = self.arm.sample
         if not sample.pooled:
             return size.units + self._empty
-        return np.minimum(self.arm.units, size.units * np.vdot(sample.sizes, sample.sizes) / sample.sizes.sum())
+        sizes = sample.sizes * (sample.frequencies > 0)
+        return np.minimum(self.arm.units, size.units * np.vecdot(sizes, sizes) / sizes.sum(axis=-1))
 
     @cached_property
     def _outcomes(self) -> Outcomes | None:

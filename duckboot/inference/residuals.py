@@ -16,6 +16,7 @@ from duckboot.inference.curves import Pivots
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.rule import FEW_TO_STUDENTIZE
 from duckboot.inference.summary import MetricSummary
+from duckboot.resampling.batch import agreed
 from duckboot.resampling.draws import batches
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.means import SINGLE_FLOOR
@@ -110,7 +111,7 @@ def _arms(difference: Distribution, summaries: list[MetricSummary]) -> list[_Arm
         residuals = centred * (sign * n / difference.spread)[:, None]
         sparse = np.minimum(summary.nonzero, n - frequencies.max(axis=-1)) < np.minimum(_SPARSE, summary.units / 2)
         moves = bool((abs(centred).max(axis=-1) > difference.tolerance).any())
-        arms.append(_Arm(residuals, frequencies, sparse, summary.seeds, sign, summary.cell_size, moves))
+        arms.append(_Arm(residuals, frequencies, sparse, summary.seeds, sign, agreed(summary.cell_size), moves))
     return sorted(arms, key=lambda arm: arm.seeds)
 
 

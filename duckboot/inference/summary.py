@@ -26,7 +26,7 @@ class MetricSummary:
     seeds: Seeds
     units: Floats  # the effective number
     nonzero: Floats  # the effective number that have an event, or a value other than zero
-    cell_size: float  # units in a cell, on average
+    cell_size: Floats  # units in a cell, on average
     limits: tuple[Floats | float, Floats | float] | None  # the values that it can take, where those are known
     contrast: bool  # whether it sets some rows against others, so that either tail may be the long one
     signed: NDArray[np.bool_]  # in a comparison, whether it can be negative
