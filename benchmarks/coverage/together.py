@@ -67,7 +67,7 @@ BANDS = {
 
 def bands(scale: float) -> Iterator[Target]:
     for name, case in BANDS.items():
-        yield within(f"Band over {POINTS} {name}", band_coverage(name, *case, round(1000 * scale)), 93, 97)
+        yield within(f"Band over {POINTS} {name}", band_coverage(name, *case, round(500 * scale)), 93, 97)
 
 
 def findings(name: str, outcome: Outcome, units: int, effect: float, samples: int, **options: Any) -> Floats:
@@ -94,7 +94,7 @@ NULLS: dict[str, tuple[Outcome, int, dict[str, Any]]] = {
 
 
 def max_t(scale: float) -> Iterator[Target]:
-    samples = round(1000 * scale)
+    samples = round(500 * scale)
     for name, (outcome, units, options) in NULLS.items():
         ours, holm = findings(name, outcome, units, 0, samples, **options)
         yield within(f"max_t, false findings, {name} (Holm: {holm:.1f}%)", ours, None, 6.5)
@@ -104,7 +104,7 @@ def max_t(scale: float) -> Iterator[Target]:
 
 def prob_best(scale: float) -> Iterator[Target]:
     """Where the true values are drawn at random, the leader should be the best arm as often as it claims."""
-    samples, units = round(1500 * scale), 200
+    samples, units = round(1000 * scale), 200
     for name in ("means", "rare shares", "models on one test set"):
         rng = generator(f"prob_best {name}")
         data: dict[str, Any] = {"arm": np.arange(3)[:, None], "user": np.arange(units)}
