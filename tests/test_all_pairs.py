@@ -5,6 +5,8 @@ import pytest
 from scipy import integrate, stats
 
 import duckboot
+from duckboot.report import page
+from duckboot.report.part import Part
 
 
 def chances(rows):
@@ -82,3 +84,15 @@ def test_a_group_ranks_the_arms_that_it_has():
 def test_too_many_arms_are_refused():
     with pytest.raises(duckboot.DuckbootError, match="up to 100 arms"):
         ranked({str(arm): np.arange(3.0) for arm in range(101)})
+
+
+def test_reports_rank_the_arms_and_name_each_pair(arms):
+    result = ranked({"<i>$a$": arms["a"] + 1, "b": arms["b"], "control": arms["control"]}, goals={"x": "higher"})
+    lines = [line.split() for line in repr(result).splitlines()]
+    start = lines.index(["x"])
+    assert lines[start + 1][0] == "<i>$a$" and ">99%" in lines[start + 1]
+    assert [line[:3] for line in lines[start + 4 : start + 7]] == [[row.variant, "vs", row.control] for row in result]
+    html = page.document([Part(result)])
+    assert "&lt;i&gt;$a$ leads in &gt;99% of resamples" in html and "P(best): &lt;i&gt;$a$" in html
+    assert "<i>" not in html
+    assert result.decisions == {"<i>$a$": "ship", "b": "inconclusive"}

@@ -511,3 +511,19 @@ def test_a_fuzzed_plan_gives_a_result_or_a_message():
         assert outcome.exit_code == 0 or outcome.stderr.startswith("Error: "), (lines, outcome.exception)
         statuses.add(outcome.exit_code)
     assert statuses == {0, 1, 2}
+
+
+def test_a_wide_band_by_an_expression_reaches_every_output():
+    duckdb.sql("COPY (SELECT range % 6 AS g, range % 7 AS x FROM range(120)) TO 'curve.csv'")
+    line = "ci curve.csv -m 'avg(x) AS m' --by 'g // 2 AS third' --wide --simultaneous --resamples 999"
+    names = ["third", "m", "m_low", "m_high", "flags", "note"]
+    assert names[:4] in [each.split() for each in run(line).stdout.splitlines()]
+    run(f"{line} -o out.csv -o out.md -o out.svg --db out.duckdb --into bands")
+    run(f"{line} --db out.duckdb --into bands --append --fail-on few_units")
+    assert Path("out.csv").read_text().startswith(",".join(names))
+    assert Path("out.md").read_text().startswith("| third | m | m_low | m_high |")
+    with duckdb.connect("out.duckdb") as stored:
+        assert (stored.table("bands").columns, len(stored.table("bands"))) == (names, 6)
+    sketch = "sketch curve.csv -m 'avg(x)' --by 'g // 2 AS day' --db out.duckdb --into sums --append"
+    run(sketch)
+    assert "already holds day '0'" in run(sketch, status=1).stderr

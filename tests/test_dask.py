@@ -59,7 +59,7 @@ def assert_same(one, other):
 
 
 @pytest.mark.parametrize(
-    "options", [{"by": "day", **DESIGN}, {"by": "day", "where": "y > 0"}, {"assignments": USERS[:2_000], **DESIGN}]
+    "options", [{"by": "day", **DESIGN}, {"by": "day // 2", "where": "y > 0"}, {"assignments": USERS[:2_000], **DESIGN}]
 )
 def test_the_clusters_sketch_is_that_of_one_process(client, files, options):
     assert_same(duckboot.sketch(files, METRICS, client=client, **options), duckboot.sketch(files, METRICS, **options))

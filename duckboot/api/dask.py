@@ -25,6 +25,8 @@ from duckboot.cells.sketches.refusals import checked
 from duckboot.cells.windows import LARGE, SAMPLE
 from duckboot.engine.execution import connected
 from duckboot.engine.failures import explained
+from duckboot.engine.grouping import with_groups
+from duckboot.metrics.groups import as_column, grouping
 from duckboot.metrics.macros import LISTING, Macros
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.reading import Reading
@@ -63,6 +65,8 @@ def for_reading(
             "On a cluster, where cannot be used with assignments. Sketch first, with the filter's columns as by, and "
             "read the sketch with where."
         )
+    if spec.assignments is not None and any(grouping(spec, each).expression for each in spec.by):
+        raise UsageError("On a cluster, by takes no expression beside assignments. Add it to them as a column.")
     spec = replace(spec, with_points=True)
     try:
         contents = checked(replace(spec, sketched=True))
@@ -77,7 +81,8 @@ def for_reading(
     table = sketch(client, request, source, reading, connection)
     if spec.where and not len(table):
         raise DuckbootError(f"No rows meet where {spec.where!r}. Loosen the filter.")
-    return replace(spec, sketched=True, where=None), table
+    by = tuple(map(as_column, table.column_names[: len(spec.by)]))
+    return replace(spec, sketched=True, where=None, by=by), table
 
 
 def sketch(
@@ -87,10 +92,13 @@ def sketch(
         raise UsageError(f"client must be a dask.distributed.Client, not {client!r:.60}.")
     with connected(connection or connection_of(spec.assignments)) as chosen:
         sources, assignments = _sources(source, reading, chosen), None
+        first = next(iter(sources.values()))
         if spec.assignments is not None:
             with opened(spec.assignments, chosen, reading) as listed:
                 assignments = chosen.sql(recoverable(f"FROM {listed.sql}")).to_arrow_table()
-            spec = replace(spec, assignments=True)
+                spec = with_groups(chosen, replace(spec, assignments=True), first, listed)
+        else:
+            spec = with_groups(chosen, spec, first)
         points = ClusterPoints.of(spec) if building.contents_of(spec).lists else None
         with _surviving():
             tasks = _Tasks.of(client, request_of(spec, chosen), sources, assignments)

@@ -39,7 +39,7 @@ def across(spec: Spec, feeds: Sequence[Feed], reading: Reading, connection: duck
         own = [replace(each, as_of=as_of) for each in own]
     calls = [Call(each, feed.source, reading, connection) for each, feed in zip(own, feeds, strict=True)]
     statements, runs = zip(*(call.checked() for call in calls), strict=True)
-    whole = Run(spec, Meter(), Evaluator(), partial(resources_of, connection))
+    whole = Run(replace(spec, by=runs[0].job.spec.by), Meter(), Evaluator(), partial(resources_of, connection))
     merged(whole, runs)
     whole.conclude()
     return result_of(whole, lambda: ";\n\n".join(each.sql() for each in statements), _no_replicates)

@@ -14,6 +14,7 @@ from duckboot.api.result import Result
 from duckboot.engine.budget import resources_of
 from duckboot.engine.execution import Progress, connected, executed
 from duckboot.engine.failures import within_memory
+from duckboot.engine.grouping import with_groups
 from duckboot.engine.id_screen import with_ids
 from duckboot.engine.runs import Meter, Run
 from duckboot.engine.statement import Statement
@@ -129,7 +130,7 @@ class Call:
                 _, whole = self.checked(returned=True)
                 whole.conclude()
             with within_memory():
-                return replicates_of(whole, table_of(whole).select([*by_columns(self.spec), *naming(self.spec)]))
+                return replicates_of(whole, table_of(whole).select([*by_columns(run.job.spec), *naming(self.spec)]))
 
         return result_of(run, statement.sql, replicates)
 
@@ -137,10 +138,11 @@ class Call:
         """Runs the request as far as its checks."""
         spec = self.spec
         with connected(self.connection) as connection, ExitStack() as stack:
-            run = Run(spec, Meter(), Evaluator(), partial(resources_of, connection), self.executor, returned)
             given = [self.source, *([] if spec.assignments is None else [spec.assignments])]
             sources = [stack.enter_context(opened(each, connection, self.reading)) for each in given]
             assignments = sources[1] if sources[1:] else None
+            spec = with_groups(connection, spec, *sources)
+            run = Run(spec, Meter(), Evaluator(), partial(resources_of, connection), self.executor, returned)
             statement = with_ids(connection, Statement(spec, sources[0], assignments))
             executed(connection, statement, run, self.progress)
             return statement, run

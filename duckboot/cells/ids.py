@@ -11,6 +11,8 @@ from duckboot.cells.clauses import cte, joined, select, text_of
 from duckboot.cells.logs.looks import LAST
 from duckboot.cells.population import named, position
 from duckboot.cells.reduction import LABEL, group_keys
+from duckboot.metrics import syntax
+from duckboot.metrics.groups import grouping
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -58,7 +60,10 @@ def assumes_independence(spec: Spec) -> bool:
 
 def spoken_for(spec: Spec) -> set[str]:
     """The columns, in lower case, that an option names, and the ids that a metric takes as numbers."""
-    names = [*spec.by, *spec.strata, *spec.covariates, spec.variant, spec.weight]
+    names = [*spec.strata, *spec.covariates, spec.variant, spec.weight]
+    # An id that an expression reads, as `user_id % 2` does, may still repeat within a group.
+    for own in (grouping(spec, each) for each in spec.by):
+        names += [own.name] if own.expression is None else syntax.column_path(own.expression)[:1]
     for sql in (each for each in plan(spec).layout.inputs if each.endswith("::DOUBLE")):
         read = (quoted.replace('""', '"') or bare for quoted, bare in re.findall(r'"((?:[^"]|"")+)"|(\w+)', sql))
         names += [name for name in read if re.search(_NAME, _parted(name))]

@@ -15,6 +15,7 @@ from duckboot.cells.logs.settled import is_settled
 from duckboot.cells.segments import copied
 from duckboot.metrics import syntax
 from duckboot.metrics.calls import checked_amount
+from duckboot.metrics.groups import check_groups, grouping
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -43,13 +44,14 @@ def rows(
 
     With `heterogeneity`, `segments` lead there from duckboot_all; by default they copy every row for each segment.
     """
-    roles = (("by", spec.by), ("unit", spec.clusters), ("stratum", spec.strata))
+    check_groups(spec)
     timely = spans.labels(spec)
-    items = [
-        f"{timely.get(column) or identifier(column)} AS {name}"
-        for prefix, columns in roles
-        for column, name in zip(columns, named(prefix, columns), strict=True)
-    ]
+    roles = {
+        "by": tuple(timely.get(each) or grouping(spec, each).sql for each in spec.by),
+        "unit": tuple(map(identifier, spec.clusters)),
+        "stratum": tuple(map(identifier, spec.strata)),
+    }
+    items = [f"{sql} AS {name}" for role, own in roles.items() for sql, name in zip(own, named(role, own), strict=True)]
     if spec.variant:
         items.append(f"{identifier(spec.variant)} AS _arm")
     if is_settled(spec, plan):

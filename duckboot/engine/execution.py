@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import duckdb
 import pyarrow as pa
 
+from duckboot.cells.logs.homes import reads_of
 from duckboot.engine.failures import explained, within_memory
 from duckboot.engine.id_screen import screened
 from duckboot.engine.process import single_threaded_blas, workers
@@ -18,6 +19,7 @@ from duckboot.engine.repeated_ids import flag_repeated_ids
 from duckboot.engine.runs import Meter, Run
 from duckboot.engine.sizing import sized
 from duckboot.engine.statement import Statement, macros_of
+from duckboot.metrics.groups import check_groups, grouping
 from duckboot.metrics.macros import Macros
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.results.listing import fetched
@@ -117,14 +119,16 @@ def watched(
 
 
 def _as_text(connection: duckdb.DuckDBPyConnection, statement: Statement) -> frozenset[str]:
-    """The `by` columns, in lower case, that must come as text, since Arrow would garble their type."""
-    by = [name.lower() for name in statement.spec.by]
-    types: dict[str, pa.DataType] = {}
-    for source in filter(None, [statement.source, statement.assignments]) if by else ():
+    """The entries of `by`, in lower case, that must come as text, since Arrow would garble their type."""
+    spec, types = statement.spec, dict[str, pa.DataType]()
+    check_groups(spec)
+    for source in filter(None, [statement.source, statement.assignments]) if spec.by else ():
         relation = connection.sql(f"FROM {source.sql} LIMIT 0")
-        if names := [name for name in relation.columns if name.lower() in by]:
-            schema = fetched(relation.project(", ".join(map(identifier, names)))).schema
-            types |= {field.name.lower(): field.type for field in schema}
+        columns = {name.lower() for name in relation.columns}
+        if own := [each for each in spec.by if columns >= {name.lower() for name in reads_of(spec, each)}]:
+            items = (f"{grouping(spec, each).sql} AS _by{place}" for place, each in enumerate(own))
+            schema = fetched(relation.project(", ".join(items))).schema
+            types |= {each.lower(): field.type for each, field in zip(own, schema, strict=True)}
     return frozenset(name for name, kind in types.items() if kind == pa.string())
 
 

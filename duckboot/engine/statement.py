@@ -12,6 +12,7 @@ from duckboot.cells.population import group_columns, named
 from duckboot.cells.printing import CELLS_IN_GROUP
 from duckboot.cells.reduction import LABEL, Reduction, reduction
 from duckboot.engine.budget import cells_fit
+from duckboot.metrics.groups import group_names
 from duckboot.metrics.macros import LISTING
 from duckboot.metrics.numbers import unchecked
 from duckboot.metrics.plan import plan
@@ -165,7 +166,7 @@ def _result(spec: Spec, replicates: bool, source: Source) -> str:
         items.append("unnest(range(1, len(_row.values[1]) + 1)) AS resample")
         items += [f"unnest(_row.values[{i + 1}]) AS {name}" for i, name in enumerate(REPLICATE_COLUMNS[spec.verb])]
     elif spec.wide:
-        names = wide_columns(spec.by, plan(spec).row_names)
+        names = wide_columns(group_names(spec), plan(spec).row_names)
         figures = (f"_row.figures[{place}]" for place in range(1, len(names) - len(by) - 1))
         values = [*by, *figures, "_row.flags", "_row.note"]
         items = [f"{sql} AS {identifier(name)}" for sql, name in zip(values, names, strict=True)]

@@ -50,10 +50,6 @@ def groups_by_time(spec: Spec, by: str) -> bool:
     return bool(spec.exposed_at and re.search(rf"\b{SINCE}\b", by, re.IGNORECASE))
 
 
-def group_name(spec: Spec, by: str) -> str:
-    return (syntax.alias(syntax.parse(by, "by")) or by.strip()) if groups_by_time(spec, by) else by
-
-
 def windowed(spec: Spec, metric: Node, name: str) -> Node:
     """The metric over its own window, where the rows hold others too."""
     window = window_of(spec, name)

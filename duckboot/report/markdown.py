@@ -7,11 +7,13 @@ import pyarrow as pa
 from duckboot.report.formats import is_number, markdown_table, markdown_text, records
 from duckboot.report.readout import DisplayColumn, Readout, grid
 from duckboot.report.verdicts import decisions, withheld
+from duckboot.report.wide import side_by_side
 
 
 def document(readout: Readout, checks: Sequence[str] = ()) -> str:
     """The table as the terminal shows it, rounded, with the notes under it."""
-    columns = [DisplayColumn("metric", "metric", numeric=False), *readout.columns]
+    readout = side_by_side(readout) if readout.wide else readout
+    columns = readout.columns if readout.wide else [DisplayColumn("metric", "metric", numeric=False), *readout.columns]
     rows = (
         [(cells | {"metric": section.heading}).get(column.key, "") for column in columns]
         for section in readout.sections

@@ -14,6 +14,7 @@ from markupsafe import Markup
 from duckboot import __version__
 from duckboot.report.readout import Readout, grid
 from duckboot.report.verdicts import decisions, sentences, withheld
+from duckboot.report.wide import side_by_side
 from duckboot.report.wording import visible
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
@@ -61,7 +62,8 @@ def document(results: Sequence["Part"], command: str | None = None, title: str |
 def fragment(result: ResultRows[Any]) -> str:
     """The table and its notes, in the notebook's own style."""
     template = _templates().get_template("fragment.html")
-    return template.render(readout=Readout(result, MOST_IN_NOTEBOOK))
+    readout = Readout(result, MOST_IN_NOTEBOOK)
+    return template.render(readout=side_by_side(readout) if readout.wide else readout)
 
 
 @cache

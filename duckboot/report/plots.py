@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 
 from duckboot.report.fans import draw_fan, fans_of
 from duckboot.report.readout import Line, Readout, Section
-from duckboot.report.verdicts import decisions, withheld
+from duckboot.report.verdicts import decisions, leaders, withheld
 from duckboot.report.wording import label, shortened
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
@@ -133,7 +133,11 @@ def _intervals(axes: Axes, readout: Readout, section: Section) -> None:
         _bands(axes, series, limits)
     else:
         _forest(axes, section.lines, limits)
-    _scale(axes, axes.yaxis if series else axes.xaxis, readout, section, f"with {readout.interval}")
+    caption = f"with {readout.interval}"
+    if not readout.by and leaders(section, section.lines):
+        first = section.lines[0].standings[:2]
+        caption += "\nP(best): " + ", ".join(f"{shortened(each['arm'], 12)} {each['best']}" for each in first)
+    _scale(axes, axes.yaxis if series else axes.xaxis, readout, section, caption)
 
 
 def _spans(lines: list[Line]) -> np.ndarray:
@@ -165,7 +169,8 @@ def _forest(axes: Axes, lines: list[Line], limits: tuple[float, float]) -> None:
 
 
 def _name_lines(axes: Axes, lines: list[Line]) -> None:
-    names = [shortened(line.name, 22) + (" (invalid)" if line.invalid else "") for line in lines]
+    room = 34 if any(line.standings for line in lines) else 22  # for a pair of arms, or for one
+    names = [shortened(line.name, room) + (" (invalid)" if line.invalid else "") for line in lines]
     axes.set_yticks(range(len(lines)), names, **LITERAL)
     axes.set_ylim(len(lines) - 0.4, -0.6)
 
@@ -236,7 +241,7 @@ def _legend(axes: Axes, handles: list[Any], names: list[str]) -> None:
 def _scale(axes: Axes, axis: Axis, readout: Readout, section: Section, caption: str) -> None:
     """Dresses the axis that carries the values."""
     quantity = "Lift" if section.relative else "Difference" if readout.compares else "Estimate"
-    axis.set_label_text(f"{quantity} {caption}", fontsize=9, color=INK)
+    axis.set_label_text(f"{quantity} {caption}", fontsize=9, color=INK, **LITERAL)
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     if section.relative:
         axis.set_major_formatter(lambda value, _: f"{100 * value:+,.8g}%" if abs(value) > 1e-14 else "0")

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 from typing import Any
 
-from duckboot.metrics.windows import group_name
+from duckboot.metrics.groups import group_names
 from duckboot.report.notes import gathered
 from duckboot.report.wording import MISSING, figure, label, percent, places, probability, visible
 from duckboot.request.errors import counted
@@ -43,6 +44,7 @@ class Line:
     cells: dict[str, str]
     span: Span  # on the section's scale
     baseline: dict[str, str] | None = None
+    standings: list[dict[str, str]] = field(default_factory=list)  # if it opens a group of all pairs, the arms in rank
 
     @property
     def invalid(self) -> bool:
@@ -80,15 +82,22 @@ class Section:
 class Readout:
     def __init__(self, result: ResultRows[Any], most: int | None = None) -> None:
         """Arranges the first `most` rows."""
-        result = result.long
+        self.wide, groups, result = result.spec.wide, result.groups, result.long
+        places = {group: place for place, group in enumerate(dict.fromkeys(groups))} if self.wide else {}
+        if self.wide and most:
+            most = sum(places[group] < most for group in groups)
         self.spec, self._result = result.spec, result
         self.rows = result[:most]
-        self.left_out = len(result) - len(self.rows)
+        # With `wide`, the line that each row belongs to.
+        self.wide_places = {id(row): places[group] for row, group in zip(self.rows, groups, strict=False) if self.wide}
+        self.left_out = len(places) - len(set(self.wide_places.values())) if self.wide else len(result) - len(self.rows)
+        self.ranks = self.spec.against == "all"
         self.compares = self.spec.verb == "compare"
         self.by = by_columns(self.spec) + ["look"] * self.spec.history
-        self.by_names = [group_name(self.spec, each) for each in self.spec.by] + ["look"] * self.spec.history
+        self.by_names = group_names(self.spec) + ["look"] * self.spec.history
         self.looks_ahead = bool(self.spec.future or self.spec.periods)
         self.interval = f"{100 * self.spec.level:.10g}% {'range' if self.looks_ahead else 'interval'}"
+        self.interval = self.interval.replace("interval", "band") if self.spec.simultaneous else self.interval
         self.fans = {id(self.rows[place]): fan for place, fan in result.fans.items() if place < len(self.rows)}
         self.notes = gathered([row.note for row in self.rows])
         self._marks: dict[int, list[str]] = {}
@@ -122,8 +131,11 @@ class Readout:
 
     def name(self, row: Any) -> str:
         """What tells a row from the others of its metric."""
-        arm = label(row.variant) if self.compares and (self._arms > 1 or not self.by) else ""
+        arm = self.arm(row) if self.compares and (self._arms > 1 or not self.by) else ""
         return ", ".join(filter(None, (self._placed(row), arm)))
+
+    def arm(self, row: Any) -> str:
+        return f"{label(row.variant)} vs {label(row.control)}" if self.ranks else label(row.variant)
 
     def subject(self) -> str:
         """What was compared or estimated, in a line."""
@@ -135,6 +147,8 @@ class Readout:
             return f"Ranges for {counted(self.spec.future, 'new period' if self.spec.time else 'new unit')}{by}{where}"
         if not self.compares:
             return f"Estimates{by}{where}"
+        if self.ranks:
+            return f"Each {label(self.spec.variant)} against every other{by}{where}"
         variants, controls = ({label(row[side]) for row in self.rows} for side in ("variant", "control"))
         arms = variants.pop() if len(variants) == 1 else f"Each {label(self.spec.variant)}"
         return f"{arms} against {controls.pop() if len(controls) == 1 else 'the one before'}{by}{where}"
@@ -148,6 +162,10 @@ class Readout:
             yield f"Units: {', '.join(f'{units:,} in {label(arm)}' for arm, units in sizes)}."
         if self.compares and any(row.p_adjusted not in (None, row.p_value) for row in self.rows):
             yield f"Verdicts and p are corrected for the number of tests ({spec.correction})."
+        if self.ranks:
+            yield "P(best) is how often an arm leads all the others: by the metric's goal, or else as the highest."
+        if spec.simultaneous:
+            yield "A band's intervals hold together over all of a metric's rows."
         if spec.sequential and self.rows:
             last = self._result.latest()[0].look
             yield f"As of the end of {last}. Intervals and p allow for a look on each of {spec.planned_days} days."
@@ -167,6 +185,8 @@ class Readout:
         if not self.spec.periods:
             yield DisplayColumn("units", "units", spare=3)
         yield DisplayColumn("estimate", "estimate")
+        if self.ranks:
+            yield DisplayColumn("best", "P(best)")
         if self.compares:
             lifts = [line.cells["change"].endswith("%") for section in self.sections for line in section.lines]
             if any(lifts):
@@ -196,10 +216,26 @@ class Readout:
                 show = partial(figure, decimals=each)
                 cells |= {"estimate": show(row.estimate), "interval": _between(span, show)}
                 cells |= {} if self.spec.periods else {"units": f"{row.units:,}"}
+                cells |= {"low": show(row.low), "high": show(row.high)} if self.wide else {}
             section.lines.append(Line(row, self.name(row), self.place(row), cells, span))
         if self.compares:
             _compare(section, decimals)
+        if self.ranks:
+            self._rank(section)
         return section
+
+    def _rank(self, section: Section) -> None:
+        """Lists each group's arms first, from the likeliest to be best. Its lines then show only the pairs."""
+        for _, own in groupby(section.lines, lambda line: line.cells["group"]):
+            lines, arms, chances = list(own), dict[str, dict[str, str]](), dict[str, float | None]()
+            for line in lines:
+                row, variant = line.row, {key: line.cells.pop(key) for key in ("arm", "units", "estimate")}
+                for cells, chance in ((line.baseline, row.control_prob_best), (variant, row.prob_best)):
+                    if cells and chances.get(cells["arm"]) is None:
+                        arms[cells["arm"]], chances[cells["arm"]] = cells, chance
+                line.baseline, line.cells["arm"] = None, self.arm(row)
+            for arm in sorted(arms, key=lambda arm: (chances[arm] is None, -(chances[arm] or 0))):
+                lines[0].standings.append(arms[arm] | {"group": lines[0].cells["group"], "best": _chance(chances[arm])})
 
 
 def _compare(section: Section, decimals: list[int | None]) -> None:
@@ -236,6 +272,11 @@ def _compare(section: Section, decimals: list[int | None]) -> None:
             "gap": "" if gap_p is None else probability(gap_p),
             "verdict": row.verdict.replace("_", "-"),
         }
+
+
+def _chance(share: float | None) -> str:
+    """Resamples cannot show a certainty."""
+    return MISSING if share is None else "<1%" if share < 0.01 else ">99%" if share > 0.99 else f"{share:.0%}"
 
 
 def _reads_as_lifts(rows: list[Any]) -> bool:
@@ -286,7 +327,7 @@ def grid(section: Section) -> Iterator[tuple[dict[str, str], Line | None]]:
     """A section's table, line by line. A control's cells come with no Line, and an arm under it with no group."""
     group = None
     for line in section.lines:
-        for cells, owner in ((line.baseline, None), (line.cells, line)):
+        for cells, owner in (*((each, None) for each in (*line.standings, line.baseline)), (line.cells, line)):
             if cells:
                 yield cells | {"group": ""} if "arm" in cells and cells["group"] == group else cells, owner
                 group = cells["group"]

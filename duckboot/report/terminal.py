@@ -17,6 +17,7 @@ from rich.style import Style
 from duckboot.report.formats import is_number, records
 from duckboot.report.readout import DisplayColumn, Readout, Span, grid
 from duckboot.report.verdicts import decisions, withheld
+from duckboot.report.wide import side_by_side
 from duckboot.report.wording import figure, visible
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
@@ -58,6 +59,8 @@ def heading(title: str, width: int, first: bool) -> Iterator[Segment]:
 
 def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
     """A heading for each metric and its lines under it, with as many of the spare columns as fit."""
+    wide_readout = side_by_side(readout) if readout.wide else None
+    readout = wide_readout if wide_readout and _fits(wide_readout, width) else readout
     columns = list(readout.columns)
     sections = []
     for section in readout.sections:
@@ -69,7 +72,9 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
             for cells, line in grid(section)
         ]
         sections.append((section.heading, lines))
-    if readout.compares or readout.by or readout.spec.periods:
+    if readout is wide_readout:
+        sections = [("", [(cells, "") for cells, _ in grid(readout.sections[0])])]
+    elif readout.compares or readout.by or readout.spec.periods:
         after = [column.key for column in columns].index("interval") + 1
         columns.insert(after, DisplayColumn("bar", "0".center(BAR) if readout.compares else "", numeric=False, spare=1))
     else:
@@ -146,6 +151,12 @@ def _cell(value: str | None, kind: pa.DataType) -> str:
 
 def _widths(columns: list[DisplayColumn], lines: list[dict[str, str]]) -> dict[DisplayColumn, int]:
     return {column: max(cell_len(cells.get(column.key, "")) for cells in lines) for column in columns}
+
+
+def _fits(readout: Readout, width: int) -> bool:
+    headings = {column.key: column.heading for column in readout.columns}
+    lines = [line.cells for section in readout.sections for line in section.lines]
+    return sum(_widths(readout.columns, [headings, *lines]).values()) + len(headings) - 1 <= width
 
 
 def _fit(columns: list[DisplayColumn], lines: list[dict[str, str]], room: int) -> tuple[dict[DisplayColumn, int], int]:

@@ -43,10 +43,24 @@ def sentences(readout: Readout) -> list[Sentence]:
         overall = [line for line in current if "overall" in line.row.flags]
         rest = [line for line in current if "overall" not in line.row.flags]
         for lines in (overall, rest):
+            said += leaders(section, lines)
             if len(lines) > SPELT_OUT:
                 said.append(_tally(section, lines) if readout.compares else _spread(readout, section, lines))
             else:
                 said += [(_comparison if readout.compares else _estimate)(readout, section, line) for line in lines]
+    return said
+
+
+def leaders(section: Section, lines: list[Line]) -> list[Sentence]:
+    """Among all pairs, the arm that is likeliest to be best in each group, if the groups are few."""
+    opening = [line for line in lines if line.standings and line.standings[0]["best"] != MISSING]
+    if len(opening) > SPELT_OUT or any(line.invalid for line in lines):
+        return []
+    said = []
+    for line in opening:
+        first, second = line.standings[:2]
+        claim = f"On {_subject(section, line)}, {first['arm']} leads in {first['best']} of resamples."
+        said.append(Sentence(claim, f"Next is {second['arm']}, with {second['best']}.", "clear"))
     return said
 
 
@@ -59,7 +73,7 @@ def decisions(readout: Readout) -> list[Sentence]:
         return [Sentence(f"Decisions: {counts}.", "The column decision_reason says why.", "clear")]
     return [
         Sentence(
-            f"Decision on {', '.join(filter(None, (label(row.variant), readout.group(row))))}: {row.decision}.",
+            f"Decision on {', '.join(filter(None, (readout.arm(row), readout.group(row))))}: {row.decision}.",
             visible(row.decision_reason),
             DECISION_TONES[row.decision],
         )

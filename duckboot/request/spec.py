@@ -21,7 +21,7 @@ class Spec:
     verb: str
     metrics: tuple[str | Callable[..., Any], ...]
 
-    by: tuple[str, ...] = option("names", "Column to group by; each group gets its own result.")
+    by: tuple[str, ...] = option("names", "Column, or expression AS name, to group by; each group gets its own result.")
     where: str | None = option("text", "SQL condition that rows must meet.")
     unit: tuple[str, ...] = option(
         "names", "Column whose rows are resampled together: user, school, day.", verbs=INTERVALS

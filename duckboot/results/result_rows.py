@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from duckboot.metrics.groups import group_names
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.results.listing import Listing, plain
@@ -38,10 +39,11 @@ class ResultRows(Listing[R]):
         self._long: Any = None
         if spec.wide:
             self._long = type(self)(replace(spec, wide=False), table, sql, replicates, distribution)
-            labels = table.select(by_columns(spec)).rename_columns(spec.by)
+            labels = table.select(by_columns(spec)).rename_columns(group_names(spec))
             long: list[Any] = list(self._long)
             table = wide_table(labels, long, groups)
         super().__init__(partial(records, table) if spec.wide else partial(_rows, spec, table, signed), table)
+        self.groups = groups
         self.spec, self._sql, self._replicates = spec, sql, replicates
         self.fans = fans or {}  # in a forecast, each series', by the position of its first row
         self.distribution = distribution  # by column, the replicates that the row at a position got its interval from

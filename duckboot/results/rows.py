@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from duckboot.metrics.windows import group_name
+from duckboot.metrics.groups import group_names
 from duckboot.request.spec import Spec
 from duckboot.support.arrays import Floats
 
@@ -173,5 +173,5 @@ def naming(spec: Spec) -> list[str]:
 def by_columns(spec: Spec) -> list[str]:
     """The names that the `by` columns take in the result."""
     taken = {*columns(spec), "resample"}
-    names = [group_name(spec, each) for each in spec.by]
+    names = group_names(spec)
     return [f"by_{name}" if name.lower() in taken else name for name in names]

@@ -12,7 +12,7 @@ from duckboot.request.errors import UsageError
 from duckboot.results.listing import plain
 from duckboot.results.rows import Interval
 
-_ENDINGS = ("", "_low", "_high")
+ENDINGS = ("", "_low", "_high")
 _TAIL = ("flags", "note")
 
 
@@ -39,7 +39,7 @@ def records(table: pa.Table) -> list[Any]:
 def wide_columns(by: Sequence[str], metrics: Sequence[str]) -> list[str]:
     """All the columns' names, in order. SQL takes no heed of case, so two that differ only in that are refused."""
     names = [f"by_{name}" if name.lower() in _TAIL else name for name in by]
-    names += [*(metric + ending for metric in metrics for ending in _ENDINGS), *_TAIL]
+    names += [*(metric + ending for metric in metrics for ending in ENDINGS), *_TAIL]
     seen = set()
     for name in names:
         if name.lower() in seen:
@@ -58,7 +58,7 @@ def wide_rows(rows: Sequence[Interval], keys: Iterable[Hashable], metrics: Seque
         named = {rows[place].metric: rows[place] for place in own}
         figures: list[float | None] = []
         for row in map(named.get, metrics):
-            figures += [row.estimate, row.low, row.high] if row else [None] * len(_ENDINGS)
+            figures += [row.estimate, row.low, row.high] if row else [None] * len(ENDINGS)
         flags = list(dict.fromkeys(flag for row in named.values() for flag in row.flags))
         found.append(WideRow(own[0], figures, flags, _note(list(named.values()))))
     return found
@@ -70,7 +70,7 @@ def wide_table(labels: pa.Table, rows: Sequence[Interval], keys: Iterable[Hashab
     names, joined = wide_columns(labels.column_names, metrics), wide_rows(rows, keys, metrics)
     firsts = pa.array([row.first for row in joined], pa.int64())
     columns = [column.take(firsts) for column in labels.columns]
-    for place in range(len(_ENDINGS) * len(metrics)):
+    for place in range(len(ENDINGS) * len(metrics)):
         columns.append(pa.array([row.figures[place] for row in joined], pa.float64(), from_pandas=True))
     columns.append(pa.array([row.flags for row in joined], pa.list_(pa.field("l", pa.string()))))
     columns.append(pa.array([row.note for row in joined], pa.string()))

@@ -11,6 +11,7 @@ import pyarrow as pa
 from duckboot.cells.sketches.building import compiled, requested
 from duckboot.engine import budget
 from duckboot.engine.execution import connected, watched
+from duckboot.engine.grouping import with_groups
 from duckboot.request.keywords import SketchOptions, spelt_out
 from duckboot.request.reading import reading_among
 from duckboot.request.spec import Spec
@@ -48,7 +49,7 @@ def sketch(
             logger.warning(note)
         room = max(budget.resources_of(chosen).memory, budget.FLOOR)
         assignments = sources[1] if sources[1:] else None
-        sql = recoverable(compiled(spec, sources[0], assignments, room))
+        sql = recoverable(compiled(with_groups(chosen, spec, *sources), sources[0], assignments, room))
         table = watched(chosen, lambda: fetched(chosen.sql(sql)))
     logger.info("sketch: %d rows", len(table))
     return table

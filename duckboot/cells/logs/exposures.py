@@ -69,7 +69,7 @@ def _first_exposures(spec: Spec) -> list[str]:
     zoned = f"{has_zone(spec.exposed_at)} AS duckboot_zoned"
     # Rows of one moment may differ, and the order in which they arrive must not choose among them.
     read = homes.listed(
-        [*homes.arm(spec), spec.exposed_at, *spec.by, *spec.strata, *spec.covariates, *homes.names(spec)]
+        [*homes.arm(spec), spec.exposed_at, *homes.by_reads(spec), *spec.strata, *spec.covariates, *homes.names(spec)]
     )
     tied = f"COLUMNS(lambda name: list_contains({read}, lower(name)))"
     first = select(

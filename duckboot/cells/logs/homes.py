@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from duckboot.cells.clauses import cte, select
 from duckboot.metrics import syntax
+from duckboot.metrics.groups import grouping
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.windows import SINCE, groups_by_time
 from duckboot.request.spec import Spec
@@ -33,6 +34,17 @@ def arm(spec: Spec) -> list[str]:
 def names(spec: Spec) -> list[str]:
     """The columns that the metrics and `where` read."""
     return sorted({path[0] for path in _read(spec)})
+
+
+def reads_of(spec: Spec, by: str) -> list[str]:
+    """The columns that an entry of `by` reads."""
+    own = grouping(spec, by)
+    return [own.name] if own.expression is None else [path[0] for path in paths(own.expression)]
+
+
+def by_reads(spec: Spec) -> list[str]:
+    """The columns that the groups follow from, besides the time since exposure."""
+    return list(dict.fromkeys(name for by in spec.by if not groups_by_time(spec, by) for name in reads_of(spec, by)))
 
 
 def picks_units(part: Node) -> str:
@@ -81,8 +93,7 @@ def checks(spec: Spec, events: Source, assignments: Source) -> list[str]:
 
 def placement(spec: Spec) -> str:
     """A condition that stops the statement if a column that every unit needs is in the events alone."""
-    by = [each for each in spec.by if not groups_by_time(spec, each)]
-    needed = {"variant": arm(spec), "by": by, "strata": spec.strata, "covariates": spec.covariates}
+    needed = {"variant": arm(spec), "by": by_reads(spec), "strata": spec.strata, "covariates": spec.covariates}
     faults = []
     for option, names in needed.items():
         for name in names:

@@ -6,6 +6,7 @@ import duckdb
 
 from duckboot.cells.sketches.dates import is_date
 from duckboot.cells.sketches.survey import check_together
+from duckboot.metrics.groups import group_names
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -19,10 +20,10 @@ def making_room(
 ) -> str | None:
     """Refuses a batch that would count rows twice. Returns the statement that deletes what it replaces, if any."""
     types = {name.lower(): kind for name, kind, *_ in connection.execute(f"DESCRIBE {table}").fetchall()}
-    keys = [*spec.by, *filter(None, [spec.variant])]
+    keys = [*group_names(spec), *filter(None, [spec.variant])]
     if any(name.lower() not in types for name in [*keys, "duckboot_part"]):
         return None  # another kind of table, which the insert refuses
-    dates = [name for name in spec.by if is_date(name, _example(connection, batch, name))]
+    dates = [name for name in group_names(spec) if is_date(name, _example(connection, batch, name))]
     if on_conflict == "replace" and not dates:
         raise DuckbootError(
             "--on-conflict replace needs a date among the --by columns, to tell which rows it replaces."

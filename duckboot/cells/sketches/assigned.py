@@ -6,7 +6,7 @@ from duckboot.cells.clauses import cte, grouped, select, statement
 from duckboot.cells.logs import looks
 from duckboot.cells.logs.clock import UNTIL
 from duckboot.cells.logs.exposures import EXPOSED
-from duckboot.cells.logs.homes import conjuncts
+from duckboot.cells.logs.homes import by_reads, conjuncts
 from duckboot.cells.population import named, rows
 from duckboot.cells.printing import over_rows
 from duckboot.cells.reduction import group_keys
@@ -77,7 +77,7 @@ def guard(contents: Contents, sketches: Source) -> str:
     """A sketch names one unit in each bucket, by its rank. Those stand for the rest, and must all be assigned."""
     spec = contents.spec
     cases = {}
-    for name in (*spec.by, spec.variant or "", *spec.covariates):
+    for name in (*by_reads(spec), spec.variant or "", *spec.covariates):
         cases[f"(SELECT NOT list_contains(_names, {literal(name.lower())}) FROM duckboot_assigned_columns)"] = (
             f"assignments has no column {name!r}. Beside sketches, it must hold variant, covariates and every by "
             "column, since each group's units are counted there."

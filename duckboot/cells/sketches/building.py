@@ -13,6 +13,7 @@ from duckboot.cells.sketches.contents import COLUMNS, Contents
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK, collations, hashed
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.metrics.calls import EVENT
+from duckboot.metrics.groups import group_names
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.plan import SOURCE
 from duckboot.request import limits
@@ -39,7 +40,7 @@ def requested(metrics: Any, options: Mapping[str, Any], with_points: bool = Fals
         raise UsageError("A sketch takes event_time only beside exposed_at, to leave out the events before exposure.")
     spec = build("compare" if "variant" in given else "ci", metrics, given)
     spec = replace(spec, with_points=with_points)
-    if taken := [name for name in (*spec.by, spec.variant or "") if name.lower() in COLUMNS]:
+    if taken := [name for name in (*group_names(spec), spec.variant or "") if name.lower() in COLUMNS]:
         raise UsageError(f"A sketch has a column {taken[0]!r} of its own. Rename yours in a query.")
     contents_of(spec)
     return spec
@@ -150,7 +151,7 @@ def stored(spec: Spec, ctes: list[str], room: int | None = None) -> str:
         "CASE WHEN _key = _first THEN _length END",
         f"CASE WHEN _key = _first THEN {_header(contents)} END",
     ]
-    names = [*spec.by, *filter(None, [spec.variant])]
+    names = [*group_names(spec), *filter(None, [spec.variant])]
     items = [f"duckboot_buckets.{key} AS {identifier(name)}" for key, name in zip(keys, names, strict=True)]
     items += [f"({sql})::{kind} AS {name}" for sql, (name, kind) in zip(values, COLUMNS.items(), strict=True)]
     order = f"ORDER BY {', '.join(str(i + 1) for i in range(len(keys) + 2))}"

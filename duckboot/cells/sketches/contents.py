@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from duckboot.cells.sketches.header import VERSION, Header
 from duckboot.metrics import syntax
+from duckboot.metrics.groups import group_names
 from duckboot.metrics.plan import Metric, Plan, plan
 from duckboot.metrics.points import PointsTerm
 from duckboot.metrics.spelling import normalised, reorders
@@ -94,7 +95,7 @@ class Contents:
         return json.dumps(
             {
                 "version": VERSION,
-                "by": sorted(name.lower() for name in spec.by),
+                "by": sorted(name.lower() for name in group_names(spec)),
                 "variant": spec.variant and spec.variant.lower(),
                 "unit": [name.lower() for name in spec.unit],
                 "weight": spec.weight and spec.weight.lower(),

@@ -15,6 +15,7 @@ from duckboot.cells.sketches import building
 from duckboot.cells.sketches.contents import POINTS
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS
 from duckboot.cells.windows import LARGE, SIZES, WindowPrinter
+from duckboot.metrics.groups import group_names
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -72,7 +73,7 @@ class ClusterPoints:
     def beside_sketch(self) -> str:
         """duckboot_sketch with a column for each list, from that list's merged points and windows."""
         spec = self.spec
-        names = map(identifier, [*spec.by, *filter(None, [spec.variant])])
+        names = map(identifier, [*group_names(spec), *filter(None, [spec.variant])])
         labels = dict(zip(building.keys_of(spec), names, strict=True))
         items, joins = ["sketch.*"], []
         for number, name in enumerate(self.plan.rounded):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -81,10 +82,12 @@ def _making_room(
     from duckboot.cells.sketches.appending import making_room
     from duckboot.cells.sketches.building import requested
     from duckboot.engine.execution import connected
+    from duckboot.metrics.groups import as_column
     from duckboot.request.reading import reading_among
     from duckboot.sources.names import table
 
     target, spec = table(name).sql, requested(metrics, reading_among(options)[1])
+    spec = replace(spec, by=tuple(map(as_column, batch.column_names[: len(spec.by)])))
     try:
         connection.execute(f"DESCRIBE {target}").fetchall()
     except duckdb.CatalogException:  # the first batch creates the table

@@ -13,6 +13,7 @@ import pyarrow as pa
 from duckboot.engine.budget import Resources, resources_of
 from duckboot.engine.context import Context
 from duckboot.engine.failures import explained
+from duckboot.engine.grouping import with_visible_groups
 from duckboot.engine.id_screen import screened, with_ids
 from duckboot.engine.repeated_ids import flag_repeated_ids
 from duckboot.engine.runs import Meter, Run
@@ -43,7 +44,8 @@ def compile_call(verb: str, call: str) -> str:
     spec = build(verb, metrics, {name: value for name, value in options.items() if value is not None})
     keys = keys_among(options)
     assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
-    statement = Statement(spec, resolve(source, caller, keys), assignments, ids=None)
+    rows = resolve(source, caller, keys)
+    statement = Statement(with_visible_groups(caller, spec, rows, assignments), rows, assignments, ids=None)
     # A name may be the calling query's own. A file is the same to any cursor, so its ids can be screened now.
     if statement.source.rows is not None or can_fail(statement.source.sql):
         with caller.cursor() as cursor, suppress(duckdb.Error):  # the request may call the caller's temporary macros

@@ -7,6 +7,7 @@ import pyarrow as pa
 from duckboot.cells.sketches import building, survey
 from duckboot.cells.sketches.contents import Contents
 from duckboot.cells.sketches.settings import OPTIONS
+from duckboot.engine.grouping import with_visible_groups
 from duckboot.frontends.sql.macros import table_macro
 from duckboot.frontends.sql.udf import Udf
 from duckboot.request.reading import keys_among
@@ -19,7 +20,8 @@ def compile_call(verb: str, call: str) -> str:
     source, metrics, caller = options.pop("source"), options.pop("metrics"), access.caller(options.pop("caller"))
     spec, keys = building.requested(metrics, options), keys_among(options)
     assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
-    return building.compiled(spec, resolve(source, caller, keys), assignments)
+    rows = resolve(source, caller, keys)
+    return building.compiled(with_visible_groups(caller, spec, rows, assignments), rows, assignments)
 
 
 def places(requests: pa.Array, surveys: pa.Array) -> pa.Array:

@@ -11,6 +11,7 @@ from duckboot.api.result import Result
 from duckboot.api.verbs import Metric
 from duckboot.cells.ids import assumes_independence
 from duckboot.engine.execution import connected
+from duckboot.engine.grouping import with_groups
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CheckOptions, spelt_out
 from duckboot.request.reading import reading_among
@@ -47,7 +48,8 @@ def check(
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
         if spec.assignments is not None:
             spec = replace(spec, assignments=stack.enter_context(opened(spec.assignments, chosen, reading)))
-        subject = Subject(chosen, spec, stack.enter_context(opened(source, chosen, reading)))
+        rows = stack.enter_context(opened(source, chosen, reading))
+        subject = Subject(chosen, with_groups(chosen, spec, rows, spec.assignments), rows)
         result = subject.result()
         ids, dates = columns.ids(subject), columns.dates(subject)
         found, tried = _about_units(subject, result, ids)

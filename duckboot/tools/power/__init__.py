@@ -29,6 +29,7 @@ def power(
     random A/A splits of that data in which `compare` finds a difference. docs/experiments.md lists the options.
     """
     from duckboot.engine.execution import connected
+    from duckboot.engine.grouping import with_groups
     from duckboot.request.reading import reading_among
     from duckboot.sources import connection_of, opened
     from duckboot.tools.power.past import planned
@@ -39,4 +40,4 @@ def power(
         past = stack.enter_context(opened(source, chosen, reading))
         if spec.assignments is not None:
             spec = replace(spec, assignments=stack.enter_context(opened(spec.assignments, chosen, reading)))
-        return planned(asked, spec, past, chosen)
+        return planned(asked, with_groups(chosen, spec, past, spec.assignments), past, chosen)

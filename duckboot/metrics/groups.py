@@ -1,0 +1,102 @@
+"""What `by` groups by: columns, and expressions over one row.
+
+A column may have any name, so text alone is an expression only if it ends in `AS name`. Where the source's columns are
+known, `resolved` rewrites each entry so that this rule reads it as it was meant.
+"""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from duckboot.metrics import syntax
+from duckboot.metrics.spelling import canonical, has_column, is_aggregate
+from duckboot.metrics.syntax import Node
+from duckboot.metrics.windows import groups_by_time
+from duckboot.request.errors import UsageError
+from duckboot.request.spec import Spec
+from duckboot.support.quoting import identifier
+
+_NAMED = re.compile(r"""\bAS\s*(\w+|("[^"]*")+|('[^']*')+)\s*$""", re.IGNORECASE)
+# Functions that give a row another value each time that it is read, or several values.
+_UNSTEADY = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "unnest", "unlist"}
+
+
+@dataclass(frozen=True)
+class Grouping:
+    name: str
+    expression: Node | None = None
+
+    @property
+    def sql(self) -> str:
+        return identifier(self.name) if self.expression is None else f"({syntax.render(self.expression)})"
+
+
+def grouping(spec: Spec, text: str) -> Grouping:
+    if groups_by_time(spec, text):
+        node = syntax.parse(text, "by")
+        return Grouping(syntax.alias(node) or text.strip(), node)
+    if _NAMED.search(text):
+        with suppress(UsageError):
+            node = syntax.parse(text, "by")
+            if syntax.alias(node):
+                return Grouping(syntax.alias(node), node)
+    return Grouping(text)
+
+
+def group_names(spec: Spec) -> list[str]:
+    return [grouping(spec, each).name for each in spec.by]
+
+
+def as_column(name: str) -> str:
+    """The entry of `by` that reads this column."""
+    return f"{identifier(name)} AS {identifier(name)}" if _NAMED.search(name) else name
+
+
+def is_in_doubt(text: str) -> bool:
+    """Whether it takes the source's columns to tell what an entry means."""
+    return not text.isidentifier()
+
+
+def resolved(spec: Spec, columns: Collection[str]) -> Spec:
+    """A column wins over the expression that its name spells. `columns` are in lower case."""
+    return replace(
+        spec, by=tuple(as_column(each) if each.lower() in columns else _named(spec, each) for each in spec.by)
+    )
+
+
+def check_groups(spec: Spec) -> None:
+    """Refuses an expression that does not give each row one group, the same in every resample."""
+    groupings = [grouping(spec, each) for each in spec.by]
+    taken = [name.lower() for name in (*(each.name for each in groupings), spec.variant or "")]
+    for each in groupings:
+        if each.expression is None:
+            continue
+        if taken.count(each.name.lower()) > 1:
+            raise UsageError(f"by would give two columns named {each.name!r}. Give each its own name with AS.")
+        for node in syntax.walk(each.expression):
+            if is_aggregate(node) or syntax.kind(node) in ("WINDOW", "SUBQUERY"):
+                raise UsageError(
+                    f"by {each.name!r} holds an aggregate, a window or a subquery, so a row's group could change with "
+                    "the sample. Use fixed cut points, or work the groups out in a query and give that as the source."
+                )
+            if canonical(node) in _UNSTEADY or syntax.kind(node) == "STAR":
+                raise UsageError(
+                    f"by {each.name!r} must give each row one fixed value. Work it out in a table, and group by that."
+                )
+
+
+def _named(spec: Spec, text: str) -> str:
+    """An expression with no name takes its text as one. Mere words stay a column, to be reported as missing."""
+    if groups_by_time(spec, text) or not is_in_doubt(text):
+        return text
+    try:
+        node = syntax.parse(text, "by")
+    except UsageError:
+        if _NAMED.search(text):
+            raise
+        return text
+    if _NAMED.search(text) or syntax.alias(node) or not has_column(node):
+        return text
+    path = syntax.column_path(node)
+    return f"{syntax.render(node)} AS {identifier(path[0] if len(path) == 1 else text.strip())}"
