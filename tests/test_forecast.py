@@ -131,7 +131,8 @@ def test_a_total_counts_its_empty_days_but_not_an_outage(rng):
 
 def test_bounds_keep_to_what_the_metric_can_take(rng):
     sparse = np.where(rng.random(120) < np.linspace(0.1, 0.5, 120), rng.exponential(50, 120), np.nan)
-    assert not figures(forecast(daily(sparse)))[1].any()
+    rows = forecast(daily(sparse))
+    assert not figures(rows)[1].any() and 0.35 < np.mean(rows.replicates()["estimate"].to_numpy() == 0) < 0.8
     _, low, high = figures(forecast(daily(rng.poisson(np.linspace(30, 1, 90))), periods=30))
     assert low.min() == 0 and not (high[:5] % 1).any()
     days = np.repeat(np.arange(60), 30)
@@ -235,6 +236,7 @@ def test_level_and_side(rng):
         (daily([*range(30), np.inf]), "avg(x)", "not_finite", "infinite"),
         ({"day": [*range(30), None]}, "count(*)", "invalid_design", "NULL 'day'"),
         ({"day": np.arange(30) ** 1.5}, "count(*)", "invalid_design", "date_trunc"),
+        ({"day": np.datetime64("2026", "s") + np.arange(40) ** 2}, "count(*)", "invalid_design", "date_trunc"),
         ({"day": [f"2026-W{each:02}" for each in range(1, 30)]}, "count(*)", "invalid_design", "no regular calendar"),
     ],
 )

@@ -94,14 +94,14 @@ class SeriesAnalysis:
             if math.isnan(expected[place]):
                 answer.row.flag(*noted("undefined", reason="it has never had one on this weekday or at this hour."))
                 continue
-            ordered = np.sort(values)
-            quartiles[:, place] = ordered[[len(ordered) // 4, -1 - len(ordered) // 4]]
-            bounds = self._bounds(ordered, limits, on_limits[place])
-            self._fill(answer, expected[place], np.round(bounds) if is_count else bounds, values, limits)
+            values, ordered = _within(values, limits, on_limits[place])
+            quartiles[:, place] = _ends(ordered, 0.25)
+            bounds = _ends(ordered, self.arm.job.spec.tail)
+            self._fill(answer, expected[place], np.round(bounds) if is_count else bounds, values)
 
         shown, points = -max(4 * len(coming), _SHOWN), history.spelling.points
         values = outlook.values[shown:].copy()
-        answers[0].fan = Fan(points(past[shown:]), values, points(coming), np.clip(quartiles, *limits))
+        answers[0].fan = Fan(points(past[shown:]), values, points(coming), quartiles)
         return answers
 
     def _pooled(self, output: int) -> Answer[Interval]:
@@ -128,9 +128,9 @@ class SeriesAnalysis:
         answer.follows_size = history.empty is not None
         Answers([answer]).mark([*history.notes, *outlook.notes])
         on_limits = np.array([outlook.chances_at(limit, expected).prod() for limit in limits])
-        self._fill(answer, estimate, self._bounds(np.sort(values[counts > 0]), limits, on_limits), values, limits)
-        values = np.clip(values[counts > 0], *limits)
-        answer.row.std_error, answer.row.bias = float(values.std()), float(values.mean() - estimate)
+        values, ordered = _within(values, limits, on_limits)
+        self._fill(answer, estimate, _ends(ordered, spec.tail), values)
+        answer.row.std_error, answer.row.bias = float(ordered.std()), float(ordered.mean() - estimate)
         return answer
 
     def _pooling_gaps(self, output: int, periods: float) -> tuple[float, Floats | float]:
@@ -151,22 +151,14 @@ class SeriesAnalysis:
             1.5 * (known / length - 1), self.arm.job.spec.resamples
         )
 
-    def _bounds(self, ordered: Floats, limits: tuple[float, float], on_limits: Floats) -> Floats:
-        """`on_limits` has the chance of each limit itself."""
-        tail = self.arm.job.spec.tail
-        beyond = min(max(int(tail * (len(ordered) + 1)) - 1, 0), len(ordered) - 1)
-        return np.where(on_limits > tail, limits, np.clip(ordered[[beyond, -1 - beyond]], *limits))
-
-    def _fill(
-        self, answer: Answer[Any], estimate: float, bounds: Floats, values: Floats, limits: tuple[float, float]
-    ) -> None:
+    def _fill(self, answer: Answer[Any], estimate: float, bounds: Floats, values: Floats) -> None:
         arm, row = self.arm, answer.row
         low = -math.inf if arm.job.spec.alternative == "less" else min(bounds[0], estimate)
         high = math.inf if arm.job.spec.alternative == "greater" else max(bounds[1], estimate)
         row.estimate, row.low, row.high = (arm.metric.rounded(float(each) + 0.0) for each in (estimate, low, high))
         answer.resampled = answer.from_paths = True
         if self.keep:
-            answer.replicates = in_random_order(np.clip(values, *limits), arm.seeds)[None]
+            answer.replicates = in_random_order(values, arm.seeds)[None]
 
     def _columns(self, output: int) -> dict[str, Any]:
         job = self.arm.job
@@ -204,3 +196,23 @@ class SeriesAnalysis:
             return low, high
         of_counts = metric.divisors and metric.family == "mean" and not (statistic.columns % 1).any()
         return max(low, 0), min(high, 1) if of_counts and np.nanmax(values) <= 1 else high
+
+
+def _within(values: Floats, limits: tuple[float, float], on_limits: Floats) -> tuple[Floats, Floats]:
+    """The values cut to the limits, with at least the shares `on_limits` right on them; and those defined, in order."""
+    ordered = np.sort(values)
+    ordered = ordered[: np.searchsorted(ordered, np.nan)]
+    lowest, highest = (int(share * len(ordered)) for share in on_limits)
+    if not (lowest or highest or ordered[0] < limits[0] or ordered[-1] > limits[1]):
+        return values, ordered
+    floor = max(ordered[lowest - 1], limits[0]) if lowest else limits[0]
+    ceiling = min(ordered[-highest], limits[1]) if highest else limits[1]
+    values, ordered = (
+        np.where(each <= floor, limits[0], np.where(each >= ceiling, limits[1], each)) for each in (values, ordered)
+    )
+    return values, ordered
+
+
+def _ends(ordered: Floats, tail: float) -> Floats:
+    beyond = max(int(tail * (len(ordered) + 1)) - 1, 0)
+    return ordered[[beyond, -1 - beyond]]

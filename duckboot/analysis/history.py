@@ -89,6 +89,7 @@ class History:
             outages = _outages(rows > 0, read, notes)
             values[:, rows == 0] = empty[:, None]
             values[:, outages | (periods <= places.max() - LONGEST)] = np.nan
+            values[:, stops - starts > 1] = np.nan  # the hour that comes twice when the clocks go back
             values[:, _partial(rows, notes)] = np.nan
         return cls(timeline, spelling, statistic, starts, stops, scale, values, empty, rows > 0, notes)
 

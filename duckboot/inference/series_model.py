@@ -21,6 +21,7 @@ _SPARE = 5  # degrees of freedom that the seasons must leave
 _SURE = 0.99  # before a season is kept, or a trend or a drift is reported
 _CLEARLY_BETTER = 2  # in log likelihood, before logarithms are taken
 _LARGEST_LOG = 30  # from the geometric mean; it keeps a wild path finite
+_ROUNDING = 1e-5  # of the values' range; shocks smaller than this are those of an exact fit
 _START, _SLOPE, _FIXED = 0, 2, 3  # the columns: noise from before the first period, the level, the slope, then seasons
 
 
@@ -208,7 +209,7 @@ class Fit:
     @property
     def drifts(self) -> bool:
         """Noise that fades very slowly is as good as a drift."""
-        return bool(self.deviations.any() and self.weights[(ALPHA > 0) | (PHI >= 0.8)].sum() > _SURE)
+        return bool(self.deviations.max() > _ROUNDING and self.weights[(ALPHA > 0) | (PHI >= 0.8)].sum() > _SURE)
 
     def expected(self, periods: Integers) -> Floats:
         """For the periods that follow the known ones, in turn."""

@@ -9,13 +9,18 @@ from duckboot.results.rows import Fan
 
 
 def fans_of(readout: Readout, section: Section) -> list[tuple[Fan, list[Line]]]:
-    """Each series that has a forecast, with its lines. The largest comes first."""
-    found = [
+    """Each series that has a forecast, with its lines."""
+    return [
         (fan, section.lines[place : place + len(fan.coming)])
         for place, line in enumerate(section.lines)
         if (fan := readout.fans.get(id(line.row)))
     ]
-    return sorted(found, key=lambda each: -np.mean([abs(line.span[0] or 0) for line in each[1]]))
+
+
+def largest(fans: list[tuple[Fan, list[Line]]], count: int) -> list[tuple[Fan, list[Line]]]:
+    """They keep their order, so that a group has one colour in every panel."""
+    sizes = np.array([np.mean([abs(line.span[0] or 0) for line in lines]) for _, lines in fans])
+    return [fans[place] for place in np.sort(np.argsort(-sizes)[:count])]
 
 
 def draw_fan(axes: Axes, fan: Fan, lines: list[Line], colour: str) -> Line2D:

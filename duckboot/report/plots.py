@@ -15,7 +15,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from duckboot.report.fans import draw_fan, fans_of
+from duckboot.report.fans import draw_fan, fans_of, largest
 from duckboot.report.readout import Line, Readout, Section
 from duckboot.report.verdicts import decisions, leaders, withheld
 from duckboot.report.wording import label, shortened
@@ -209,7 +209,7 @@ def _bands(axes: Axes, series: dict[str, dict[Any, Line]], limits: tuple[float, 
 
 def _fans(axes: Axes, readout: Readout, section: Section) -> None:
     fans = fans_of(readout, section)
-    drawn = fans[: len(SERIES)]
+    drawn = largest(fans, len(SERIES))
     handles = [draw_fan(axes, fan, lines, colour) for (fan, lines), colour in zip(drawn, SERIES, strict=False)]
     _scale(axes, axes.yaxis, readout, section, f"with {readout.interval}")
     if not fans:

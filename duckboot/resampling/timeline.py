@@ -31,7 +31,8 @@ class Timeline:
         if len(gaps) < 2:
             return cls.unspaced(len(moments), coming)
         step = float(gaps.mean()) if np.ptp(gaps) <= 1e-6 * gaps.min() else longest_step(moments)
-        if step is None:
+        # The times of single events all keep to the second, or to the minute, but fill few of those.
+        if step is None or (dated and step <= 60 and np.median(gaps) > 1.5 * step):
             return cls.unspaced(len(moments), coming)
         places = np.round((moments - moments[0]) / step).astype(int)
         past, ahead = places[-1] + 1, coming
