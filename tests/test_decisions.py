@@ -167,6 +167,7 @@ def test_sources_are_looked_at_on_the_same_day(catalogue):
         ('[analyses.b]\nmetrics = "views"', "'views' has no source"),
         ('[analyses.b]\nmetrics = "views"\nsource = "views.parquet"', "only a comparison"),
         ('[metrics.revenue]\nsql = "avg(x)"', "defined twice"),
+        ('correction = "max_t"', "from one source"),
         ('[metrics.b]\nsql = "avg(x) AS c"', "Leave AS out"),
         ('[metrics.b]\nsql = "avg(x)"\ngoals = "higher"', "Did you mean 'goal'"),
         ('[metrics.b]\nsql = "avg(x)"\nmargin = 5', "[metrics.b] margin"),

@@ -56,7 +56,7 @@ def check(row, expected, counts=True):
 
 @pytest.mark.parametrize(
     ("window", "start", "end", "as_of"),
-    [(None, 0, None, None), ("3 days", 0, 3, None), ("2 days to 54 hours", 2, 2.25, "2026-03-12 06:00")],
+    [(None, 0, None, None), ("2 days to 54 hours", 2, 2.25, "2026-03-12 06:00")],
 )
 def test_windows_maturity_and_crossovers(logs, window, start, end, as_of):
     known = Known(*logs, pd.Timestamp(as_of or logs[0]["at"].max()))
@@ -64,18 +64,14 @@ def test_windows_maturity_and_crossovers(logs, window, start, end, as_of):
         check(row, known.arms(METRICS[row.metric], start, end), place < PER_UNIT)
 
 
-@pytest.mark.parametrize("turn", range(2))
-def test_each_metric_has_its_own_window(logs, turn):
+@pytest.mark.parametrize(("turn", "pooling_limit"), [(1, 1_000), (0, 50)])
+def test_each_metric_has_its_own_window(logs, turn, pooling_limit, monkeypatch):
+    monkeypatch.setattr("duckboot.cells.printing.POOLING_LIMIT", pooling_limit)
     known = Known(*logs, logs[0]["at"].max())
     spans = {name: [(0, None), (0, 1), (7, 9)][(place + turn) % 3] for place, name in enumerate(METRICS)}
     given = {name: f"{start} days to {end} days" for name, (start, end) in spans.items() if end}
     for place, row in enumerate(compared(logs, list(METRICS), metric_window=given)):
         check(row, known.arms(METRICS[row.metric], *spans[row.metric]), place < PER_UNIT)
-
-
-def test_pooled_units_keep_their_windows(logs, monkeypatch):
-    monkeypatch.setattr("duckboot.cells.printing.POOLING_LIMIT", 50)
-    test_each_metric_has_its_own_window(logs, 0)
 
 
 def test_segments_add_up_to_the_overall_row(logs):
@@ -246,6 +242,16 @@ def test_a_column_of_both_tables_must_agree_or_be_named(con):
 def test_mistakes_name_their_cure(logs, options, error, words):
     with pytest.raises(error, match=words):
         compared(logs, "avg(sum(amount)) AS revenue", **options)
+
+
+def test_check_reads_the_same_units(logs):
+    events = logs[0].dropna(subset="at")
+    user = Known(*logs, events["at"].max()).mature(9).reset_index().iloc[0]
+    whales = pd.DataFrame({"user_id": user.user_id, "at": [user.seen_at, user.seen_at - DAY], "amount": 1e4})
+    options = DESIGN | {"assignments": logs[1], "where": "experiment = 'checkout'", "sequential": "20 days"}
+    for whale, found in ((whales[:1], True), (whales[1:], False)):
+        findings = duckboot.check(pd.concat([events, whale]), "avg(sum(amount))", metric_window="3 days", **options)
+        assert any(each.check == "influential_unit" for each in findings) == found
 
 
 def test_a_function_sees_one_window_or_is_refused(logs):

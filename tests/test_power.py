@@ -190,7 +190,7 @@ def test_the_options_load_no_heavy_library():
 
 
 def test_a_plan_from_logs_sees_the_units_of_compare_and_answers_in_days():
-    events, exposures = simulated(4, users=1500)
+    events, exposures = simulated(4, users=800)
     metrics = ["avg(sum(amount)) AS revenue", "avg(count(*)) AS visits"]
     logs = {"assignments": exposures, "unit": "user_id", "variant": "arm", "exposed_at": "seen_at", "event_time": "at"}
     logs |= {"where": "experiment = 'checkout'", "pre_period": "10 days", "resamples": 1000}

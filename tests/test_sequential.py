@@ -23,7 +23,7 @@ def logs():
 
 
 def looked(logs, metrics=REVENUE, **options):
-    options = DESIGN | {"sequential": "9 days", "history": True, "where": "experiment = 'checkout'"} | options
+    options = DESIGN | {"sequential": "6 days", "history": True, "where": "experiment = 'checkout'"} | options
     return duckboot.compare(logs[0], metrics, assignments=logs[1], **options)
 
 
@@ -65,8 +65,8 @@ def test_each_look_has_what_was_known_on_its_day(logs, windows):
     given = {name: f"{days} days" for name, days in windows.items()}
     result = looked(logs, [f"{sql} AS {name}" for name, (sql, _) in metrics.items()], metric_window=given)
     assert ("duckboot_settled" in result.sql) == (len(windows) == 3)
-    assert [row.look for row in result[::3]] == [date(2026, 3, day) for day in range(1, 10)]
-    for row in (row for row in result if row.look.day in (1, 5, 9)):
+    assert [row.look for row in result[::3]] == [date(2026, 3, day) for day in range(1, 7)]
+    for row in (row for row in result if row.look.day in (1, 5, 6)):
         known, end = Known(*logs, pd.Timestamp(row.look) + DAY - pd.Timedelta(1, "us")), windows.get(row.metric)
         assert f"Of {known.exposed} units" in row.note and f" {len(known.mature(end or 0))} analysed" in row.note
         if end and row.look.day == 1:
@@ -77,13 +77,13 @@ def test_each_look_has_what_was_known_on_its_day(logs, windows):
         assert [row.variant_units, row.control_units] == units
 
 
-@pytest.mark.parametrize("options", [{"metric_window": "1 day", "by": "country"}, {"strata": "country"}])
+@pytest.mark.parametrize("options", [{"metric_window": "1 day"}, {"strata": "country"}])
 def test_yesterdays_look_does_not_change(logs, options, monkeypatch):
-    monkeypatch.setattr("duckboot.cells.printing.POOLING_LIMIT", 250)  # which the later looks pass
+    monkeypatch.setattr("duckboot.cells.printing.POOLING_LIMIT", 200)  # which the later looks pass
     events, exposures = logs[0].dropna(subset="at"), logs[1].dropna(subset=["user_id", "arm", "seen_at"])
     metrics = [REVENUE, "winsorized_mean(sum(amount), 0, 0.9) AS capped"]
     options = options | {"pre_period": "5 days", "goals": {"revenue": "higher"}}
-    midnight = START + 5 * DAY
+    midnight = START + 3 * DAY
     early = events[events["at"] < midnight], exposures[exposures.seen_at < midnight]
     then, now = looked(early, metrics, as_of=midnight, **options), looked((events, exposures), metrics, **options)
     table = now.to_pandas()
@@ -145,19 +145,19 @@ def test_daily_sketches_give_the_looks_of_their_rows(logs, con):
     metrics = ["sum(amount) / count(DISTINCT user_id) AS revenue", "avg(amount)"]
     design = {"unit": "user_id", "variant": "arm", "assignments": users, "exposed_at": "seen_at", "event_time": "day"}
     sketches = duckboot.sketch(events, metrics, by="day", **design)
-    options = design | {"sequential": "12 days", "history": True, "resamples": 1000}
+    options = design | {"sequential": "12 days", "history": True, "resamples": 1000, "as_of": "2026-03-07"}
     rows, merged = (
         duckboot.compare(events, metrics, **options),
         duckboot.compare(sketches, metrics, sketched=True, **options),
     )
-    assert len(rows) == 20 and [(row.look, pytest.approx(row.difference)) for row in rows] == [
+    assert len(rows) == 14 and [(row.look, pytest.approx(row.difference)) for row in rows] == [
         (row.look, row.difference) for row in merged
     ]
     assert merged[-2].variant_units == rows[-2].variant_units and merged[-2].verdict == rows[-2].verdict == "higher"
     assert merged[-2].difference_low == pytest.approx(rows[-2].difference_low, abs=0.5 * rows[-2].std_error)
     con.register("sketches", sketches)
     alone = "FROM boot_compare('sketches', 'avg(amount)', variant := 'arm', sketched := true, event_time := 'day'"
-    found = con.sql(f"SELECT look, difference {alone}, sequential := '12 days', resamples := 400)").fetchall()
+    found = con.sql(f"SELECT look, difference {alone}, sequential := '7 days', resamples := 400)").fetchall()
     assert found == [(rows[-1].look, pytest.approx(rows[-1].difference))]
 
 

@@ -45,6 +45,9 @@ def check(
         spec = replace(spec, verb="ci", future=spec.periods, periods=None)
     if spec.sketched:
         raise UsageError("check reads the rows, and a sketch no longer has them. Run it on one batch's source.")
+    if spec.sequential:  # the assumptions are those of one look at all the rows
+        event_time = spec.event_time if spec.exposed_at or spec.as_of else None
+        spec = replace(spec, sequential=None, history=False, event_time=event_time)
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
         if spec.assignments is not None:
             spec = replace(spec, assignments=stack.enter_context(opened(spec.assignments, chosen, reading)))

@@ -38,7 +38,7 @@ def quick_findings(
     the stop reaches the caller's connection.
     """
     try:
-        if result.spec.assignments is None:
+        if result.spec.assignments is None and not result.spec.sequential:
             with connection.cursor() as cursor, np.errstate(all="ignore"):
                 return _findings(Subject(cursor, result.spec, source), result, max(seconds / 2, 0.4))
     except Exception as error:
