@@ -38,7 +38,7 @@ class Subject:
     def result(self, **changes: Any) -> Result[Any]:
         """None sets an option back to its default."""
         verb = verbs.ci if self.spec.verb == "ci" else verbs.compare
-        options = self.spec.given() | {"wide": None} | changes
+        options = replace(self.spec, wide=False).given() | changes
         options["independent"] = not (options.get("unit") or options.get("time"))  # ids have a check of their own
         return verb(self.source, self.spec.metrics, connection=self.connection, **options)
 
