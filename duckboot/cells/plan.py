@@ -3,6 +3,7 @@
 Every choice is made here, and none of them is SQL. `printing` writes the statement.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -83,6 +84,7 @@ class CellPlan:
 
     pooling: Pooling
     buckets: int
+    counts_ties: bool  # whether rows that are alike come as one cell, with their count
     is_series: bool  # whether the units are periods, whose keys are their ranks
     dates: Dates
     names_periods: bool  # whether a cell has its period as text, to show how the coming ones are written
@@ -214,6 +216,7 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
         waits=settled.waits(spec, plan) if settled.is_settled(spec, plan) else {},
         pooling=pooling,
         buckets=buckets(spec.resamples),
+        counts_ties=not (pools or assigned) and _is_tied(spec, plan, source),
         is_series=bool(spec.time),
         dates=dates,
         names_periods=spec.models_series,
@@ -270,10 +273,21 @@ def _needs(plan: Plan, name: str) -> Rounding | Placing | None:
     return Rounding(value, windows, any(term.family != "quantile" for term in of_points))
 
 
+def _is_tied(spec: Spec, plan: Plan, source: Source) -> bool:
+    """Whether the cells are plain rows of few values. The analysis would merge them anyway, but more slowly."""
+    plain = not (spec.clusters or spec.has_groups or spec.covariates or grows_with_units(spec))
+    if not (source.tied and plain) or any(column.kind not in ("sum", "count") for column in plan.layout.columns):
+        return False
+    inputs = " ".join(sql for sql, name in plan.layout.inputs.items() if name.startswith("_x")).lower()
+    others = {name.lower() for name in source.columns or ()} - source.tied
+    return not any(name in inputs and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", inputs) for name in others)
+
+
 def _stratum_sizes(plan: Plan) -> tuple[str, ...]:
     if plan.mass:
         return (plan.mass,)
-    return ("_size", *dict.fromkeys(metric.units for metric in plan.metrics))
+    counts = (name for metric in plan.metrics for name in (metric.units, metric.eligible) if name)
+    return ("_size", *dict.fromkeys(counts))
 
 
 def _has_totals(plan: Plan) -> bool:

@@ -16,6 +16,7 @@ from duckboot.metrics.layout import CellColumn
 from duckboot.request import limits
 
 ROWS, UNITS, GROUPS = "duckboot_rows", "duckboot_units", "duckboot_groups"
+FITS = "duckboot_fits"  # one row, unless a group would have too many cells
 CELLS_IN_GROUP = "count(*) OVER (PARTITION BY _group)"  # which also brings each group's cells together
 FEWEST_BUCKETS = 1024  # in a stratum
 
@@ -98,7 +99,8 @@ class Printer:
         plan, dialect = self.plan, self.dialect
         arm = {name: f"{ROWS}.{name}" for name in plan.groups + plan.arms}
         keys = [*arm.values(), *plan.units]
-        rows = self.with_constants(ROWS)
+        # The join holds the grouping back until the cells are known to fit.
+        rows = [*self.with_constants(ROWS), *[f"CROSS JOIN {FITS}"] * plan.counts_cells_first]
         missing = " OR ".join(f"{each} IS NULL" for each in plan.units)
         values = self._unit_values()
 
@@ -224,6 +226,9 @@ class Printer:
             summed_already = bool(plan.units) and not column.per_unit
             columns[name] = name if summed_already else _of_one(column, name, dialect)
         chosen = "WHERE _buckets = 0" + " OR _key = 0" * bool(plan.units) if plan.pools else ""
+        if plan.counts_ties:
+            ties = {"_ties": dialect.number("count(*)")}
+            return Query(columns | ties, *self._cell_sources(), grouped_by_first(len(columns)))
         if not plan.counts_singles_first:
             return Query(columns, *self._cell_sources(), chosen)
         items = [f"{ROWS}.*", *plan.arm_constants(False), "_group", f"{CELLS_IN_GROUP} AS _cells"]

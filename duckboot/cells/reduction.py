@@ -1,6 +1,7 @@
 """From a request to the SQL for its cells: the population's rows, then the printed cell plan."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from duckboot.cells.calendars import calendars
 from duckboot.cells.clauses import cte, joined, select, text_of
@@ -10,7 +11,7 @@ from duckboot.cells.logs.homes import placement
 from duckboot.cells.plan import CellPlan, cell_plan
 from duckboot.cells.points import PointPrinter
 from duckboot.cells.population import group_columns, rows
-from duckboot.cells.printing import Printer
+from duckboot.cells.printing import FITS, Printer
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request import limits
 from duckboot.request.errors import too_many_arms
@@ -38,26 +39,30 @@ class Reduction:
     arm_units: str = "NULL"  # SQL for each arm's count of distinct units, where adding up the groups would not give it
     guard: str = ""  # a condition that stops the statement early on a mistaken request
     account: str = "NULL"  # SQL for what became of the units and the events
-    fewest_cells: str = ""  # where the cells may be too many, SQL for at least how many the largest group has
 
 
 def group_keys(spec: Spec) -> list[str]:
     return group_columns(spec) + ["_overall"] * spec.heterogeneity
 
 
-def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> Reduction:
+def reduction(
+    spec: Spec, plan: Plan, source: Source, assignments: Source | None, fit: Callable[[str, int], str] | None = None
+) -> Reduction:
+    """`fit` gives a condition that fails if there are too many cells, from SQL for their number and their columns'."""
     cells = cell_plan(spec, plan, source, assignments is not None)
+    cells = cells if fit else replace(cells, counts_cells_first=False)
     printer = Printer(cells)
     points = PointPrinter(printer)
-    branches = printer.cells()
-    ctes = [
-        *rows(spec, plan, source, assignments, cells.numbers_rows, cells.keeps_rows, printer.segments()),
-        *printer.preparation(),
-        *points.preparation(list(branches.values())),
-    ]
-    branches |= points.lists()
-    ctes += [cte(name, query.sql) for name, query in branches.items()]
+    proper = printer.cells()
+    branches = proper | points.lists()
     columns = list(dict.fromkeys(name for query in branches.values() for name in query.columns))
+    ctes = rows(spec, plan, source, assignments, cells.numbers_rows, cells.keeps_rows, printer.segments())
+    guards = [placement(spec) if assignments else _few_arms(spec) if cells.peeks_at_arms else ""]
+    if fit and cells.counts_cells_first:
+        ctes.append(cte(FITS, select(["true AS _fits"], f"WHERE {fit(fewest_cells(cells), len(columns))}"), True))
+        guards.append(f"(SELECT _fits FROM {FITS})")
+    ctes += [*printer.preparation(), *points.preparation(list(proper.values()))]
+    ctes += [cte(name, query.sql) for name, query in branches.items()]
     body = printer.union(branches)
 
     # What a group must know of the whole design.
@@ -74,16 +79,8 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     ctes.append(cte("duckboot_cells", body))
 
     columns += joins
-    guard = placement(spec) if assignments else _few_arms(spec) if cells.peeks_at_arms else ""
-    return Reduction(
-        ctes,
-        columns,
-        cells.groups,
-        arm_units=_arm_units(spec, cells),
-        guard=guard,
-        account=account(spec, source, assignments),
-        fewest_cells=fewest_cells(cells) if cells.counts_cells_first else "",
-    )
+    guard = " AND ".join(filter(None, guards))
+    return Reduction(ctes, columns, cells.groups, _arm_units(spec, cells), guard, account(spec, source, assignments))
 
 
 def _stratum_units(spec: Spec, source: Source) -> str:

@@ -15,6 +15,7 @@ _APART = (GATHERED, CONDENSED)  # how the names end of the lists that come in ro
 # The statement's own columns, and the fields of `Cells` that they fill.
 _FIELDS = {
     "_key": "keys",
+    "_ties": "ties",
     "_size": "sizes",
     "_buckets": "buckets",
     "_estimated": "estimated",
@@ -53,6 +54,15 @@ def decoded(groups: dict[int, list[pa.StructArray]]) -> Cells:
         for name in (each for each in kind.names if each.endswith(_APART) and row[each].is_valid):
             gathered[name.rpartition("_")[0], group].append(_gathered(cells, group, row, row[name].values))
     return replace(cells, gathered=dict(gathered))
+
+
+def written_out(chunk: pa.StructArray) -> pa.StructArray:
+    """With a cell for each of any tied rows, so that joint resamples are the same whether or not ties were counted."""
+    names = [name for name in chunk.type.names if name != "_ties"]
+    if len(names) == chunk.type.num_fields:
+        return chunk
+    rows = np.repeat(np.arange(len(chunk)), chunk.field("_ties").to_numpy().astype(int))
+    return pa.StructArray.from_arrays([chunk.field(name).take(rows) for name in names], names)
 
 
 def _taken_out(chunks: list[pa.StructArray]) -> list[tuple[int, pa.StructScalar]]:

@@ -22,7 +22,7 @@ from duckboot.analysis.together import are_ranked, draw_together, needs_joint
 from duckboot.analysis.verdicts import conclude
 from duckboot.engine.budget import Budget, Resources
 from duckboot.engine.context import Context, without_views
-from duckboot.engine.decoding import decoded
+from duckboot.engine.decoding import decoded, written_out
 from duckboot.engine.process import reuse_freed_memory, single_threaded_blas
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import plan
@@ -128,7 +128,7 @@ class Run:
 
     def joint(self) -> JointResamples:
         """Once the run is read out, if it `has_cells`."""
-        cells = {group: decoded({group: list(chunks)}) for group, chunks in self._kept.items()}
+        cells = {group: decoded({group: list(map(written_out, chunks))}) for group, chunks in self._kept.items()}
         with np.errstate(all="ignore"):
             return JointResamples(self.job, cells, self.groups)
 

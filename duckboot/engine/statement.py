@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from duckboot.cells.clauses import cte, select, statement
@@ -112,16 +113,13 @@ class Statement:
             inputs = {unchecked(sql, self.source.numbers): name for sql, name in inputs.items()}
         inputs |= self._id_sample.inputs() if self._id_sample else {}
         planned = replace(planned, layout=replace(planned.layout, inputs=inputs))
-        cells = reduction(self.spec, planned, self.source, self.assignments)
+        cells = reduction(self.spec, planned, self.source, self.assignments, partial(cells_fit, self.spec))
         return replace(cells, ctes=[*cells.ctes, *self._id_sample.ctes()]) if self._id_sample else cells
 
     @property
     def _guard(self) -> str:
         """A clause that stops the statement early on a request that cannot be met."""
-        cells = self._reduction
-        fit = cells.fewest_cells and cells_fit(self.spec, cells.fewest_cells, len(cells.columns))
-        conditions = " AND ".join(filter(None, [cells.guard, fit]))
-        return conditions and f"WHERE {conditions}"
+        return self._reduction.guard and f"WHERE {self._reduction.guard}"
 
     def _fields(self) -> dict[str, str]:
         """What a run is told of each cell."""

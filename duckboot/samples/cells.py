@@ -32,6 +32,7 @@ class Cells:
     gathered: Mapping[tuple[str, int], list[Gathered]] = field(default_factory=dict)  # and by the group's position
 
     keys: Integers | None = None  # a unit's hash, a period's rank or a bucket's number; 0 for a row with no unit
+    ties: Floats | None = None  # the rows that are alike, for which it stands
     sizes: Floats | None = None  # the units in each
     buckets: Integers | None = None  # how many its group is hashed into; 0 unless it is a bucket
     estimated: NDArray[np.bool_] | None = None  # whether its size is a sketch's estimate

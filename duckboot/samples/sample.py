@@ -35,7 +35,8 @@ class Sample:
         """`index` lists the groups' cells end to end. The column `counts`, if any, says how many each stands for."""
         places, real = _padded(lengths)
         index = index[None] if len(groups) == 1 else index[places]
-        return cls(cells, groups, index, real * (cells.numbers[counts][index] if counts else 1.0), label)
+        copies = cells.numbers[counts] if counts else cells.ties
+        return cls(cells, groups, index, real * (1.0 if copies is None else copies[index]), label)
 
     @property
     def length(self) -> int:

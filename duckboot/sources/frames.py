@@ -15,6 +15,7 @@ from duckboot.support import private
 
 # Past this many rows, a stored row number is cheaper than row_number(), which scans on one thread.
 _NUMBERED = 100_000
+_MANY, _WIDE = 10_000, 32  # rows from which ties are worth looking for, and columns up to which
 _POSITION = "duckboot_position"
 _serial = itertools.count()
 
@@ -68,8 +69,14 @@ def _described(name: str, table: Any) -> Source:
     if len({each.lower() for each in columns}) < len(columns):  # DuckDB renames some of these
         return Source(name, rows=len(table))
     tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
-    numbers = (each.name.lower() for each in table.schema if any(test(each.type) for test in tests))
-    return Source(name, rows=len(table), columns=tuple(columns), numbers=frozenset(numbers))
+    numbers = {each.name.lower(): each.name for each in table.schema if any(test(each.type) for test in tests)}
+    worth_a_look = _MANY <= len(table) <= _NUMBERED and len(numbers) <= _WIDE
+    tied = [key for key, column in numbers.items() if _seems_tied(table[column])] if worth_a_look else []
+    return Source(name, rows=len(table), columns=tuple(columns), numbers=frozenset(numbers), tied=frozenset(tied))
+
+
+def _seems_tied(column: Any) -> bool:
+    return len(set(column[:48].to_pylist())) <= 8
 
 
 def _table(source: Any) -> Any:

@@ -10,6 +10,7 @@ class Source:
     position: str | None = None  # a column, left out of `*` or named duckboot_*, that numbers the rows from 0
     rows: int | None = None  # the number of rows, where that is known for free
     likely_rows: int | None = None  # a guess at it, on which only speed may depend
+    tied: frozenset[str] = frozenset()  # columns, in lower case, that seem to have few values; again only for speed
     notes: tuple[str, ...] = ()  # what the reader did that the user should know
     spelt: tuple[tuple[str, bool], ...] = ()  # columns that may read otherwise as keys, and whether each was one
     columns: tuple[str, ...] | None = None  # their names, where those are known for free
