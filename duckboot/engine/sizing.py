@@ -32,7 +32,7 @@ def _counted(connection: duckdb.DuckDBPyConnection, asked: Statement) -> Source 
         return None
     try:
         # Only a stored table has a rowid that is none of its columns.
-        if "rowid" in map(str.lower, connection.sql(f"FROM {source.sql}").columns):
+        if "rowid" in map(str.lower, connection.sql(f"FROM {source.sql} LIMIT 0").columns):
             return None
         [(rows, last)] = connection.sql(f"SELECT count(*), max(rowid) FROM {source.sql}").fetchall()
     except (duckdb.BinderException, duckdb.CatalogException):
