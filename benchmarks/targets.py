@@ -159,6 +159,26 @@ def large(folder: Path, seed: int) -> Iterator[Race]:
     yield Race("clustered 0.9 quantile, 10 million rows", "DuckDB's quantile_cont", ours, theirs, 1 / 5)
 
 
+def costly(rng: np.random.Generator) -> Iterator[Race]:
+    """With the default number of resamples, which for these goes by size."""
+    rows, con = 1_000_000, duckdb.connect()
+    labels = rng.choice(["control", "b", "c"], rows)
+    table = pa.table({"x": rng.lognormal(size=rows), "k": rng.integers(50, size=rows), "arm": labels})
+    con.from_arrow(table).create("t")
+    for metric, most in {"mad(x)": 25, "mode(k)": 100, "entropy(arm)": 100, "list_avg(list(x))": 100}.items():
+        ours = seconds(partial(duckboot.ci, "t", metric, connection=con), 0.5)
+        theirs = seconds(lambda metric=metric: con.sql(f"SELECT {metric} FROM t").fetchall(), 0.2)
+        yield Race(f"{metric}, 1,000,000 rows", "DuckDB's own", ours, theirs, 1 / most)
+    functions = {
+        "0.999 quantile": lambda table: np.quantile(table["x"].to_numpy(), 0.999),
+        "mean": lambda table: table["x"].to_numpy().mean(),
+    }
+    for name, function in functions.items():
+        ours = seconds(partial(duckboot.ci, "t", function, connection=con), 0.5)
+        allowed = 100 * seconds(partial(function, table), 0.1) + 0.5
+        yield Race(f"{name} in a Python function, 1,000,000 rows", "100 calls and half a second", ours, allowed, 1)
+
+
 def start_up(folder: Path, seed: int) -> Iterator[Race]:
     def fastest(*arguments: str) -> float:
         return min(process(*arguments)[0] for _ in range(7))
@@ -228,7 +248,7 @@ def draw(races: list[Race], path: str) -> None:
 @click.option("--seed", default=0, help="Seed of the simulated inputs.")
 @click.option("--real", type=click.Path(path_type=Path), default="../shared/data", help="Folder of the real data.")
 @click.option("--scratch", type=click.Path(path_type=Path), help="Folder that keeps the large inputs (4 GB).")
-@click.option("--only", multiple=True, type=click.Choice("means others real large start scaling memory".split()))
+@click.option("--only", multiple=True, type=click.Choice("means others real large costly start scaling memory".split()))
 @click.option("--chart", type=click.Path(), help="Where to save a chart of the ratios.")
 def main(seed: int, real: Path, scratch: Path | None, only: tuple[str, ...], chart: str | None) -> None:
     prepare()
@@ -241,6 +261,7 @@ def main(seed: int, real: Path, scratch: Path | None, only: tuple[str, ...], cha
             "others": others(rng),
             "real": real_data(real) if real.is_dir() else (),
             "large": large(folder, seed),
+            "costly": costly(rng),
             "start": start_up(folder, seed),
         }
         print(f"{os.cpu_count()} cores\n")

@@ -294,8 +294,8 @@ def means(count):
     [
         ("t", means(20), {"resamples": 10**7}, "20 result rows in a group × 10,000,000 resamples"),
         ("t", "avg(x)", {"variant": "u", "control": 0, "resamples": 10**5}, "599 result rows"),
-        ("t", "mad(x)", {"future": 10**9}, "whole rows"),
-        ("SELECT *, 1e9 AS n FROM t", "mad(x)", {"frequency": "n"}, "whole rows"),
+        ("t", "product(x)", {"future": 10**9}, "whole rows"),
+        ("SELECT *, 1e9 AS n FROM t", "product(x)", {"frequency": "n"}, "whole rows"),
         ("SELECT *, 1e7 AS n FROM t", "avg(x)", AB | {"frequency": "n", "test": "permutation"}, "999,999,999 units"),
         ("SELECT range % 2 AS arm, 1 AS x FROM range(1e10::BIGINT)", "avg(x)", AB | {"test": "permutation"}, "test"),
     ],

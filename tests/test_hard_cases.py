@@ -342,7 +342,7 @@ def test_seeds_and_groups_are_unrelated(rng):
         ({"metric": "avg(country)"}, "need numbers"),
         ({"metric": "avg(sum(revenue))"}, "needs unit"),
         ({"units": "id"}, "no option 'units'. Did you mean 'unit'"),
-        ({"resamples": 100, "level": 0.999}, "needs at least 2,000"),
+        ({"resamples": 100, "level": 0.999, "method": "percentile"}, "needs at least 2,000"),
         ({"frequency": "revenue"}, "whole number .* 1.5"),
     ],
 )

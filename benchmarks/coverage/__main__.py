@@ -23,6 +23,7 @@ PARTS = {
     "ids": "ids",
     "shortcuts": "shortcuts",
     "windows": "windows",
+    "costly": "costly",
     "bands": "together",
     "max_t": "together",
     "prob_best": "together",

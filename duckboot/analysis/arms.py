@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from duckboot.analysis.extremes import hides_extreme
 from duckboot.analysis.job import Job
 from duckboot.analysis.statistics import MetricStatistic
 from duckboot.inference.distribution import Distribution
@@ -123,18 +124,7 @@ class Arm:
             return noted("undefined", self.label, reason=reason)
         if summary.family == "regression" and agreed(summary.units == 1):
             return noted("single_unit", self.label, subject="This coefficient rests on")
-        return self._invalid_by_replicates(d) if self.metric.whole_rows and not self.job.spec.time else None
-
-    def _invalid_by_replicates(self, d: Distribution) -> Note | None:
-        """A metric that we cannot see into shows only in its replicates that it is an extreme or a distinct count.
-
-        A resample holds the sample's largest value 63% of the time, and never a larger one.
-        """
-        if d.constant or d.defined[0] < 200:
-            return None
-        ordered = only_group(d.ordered)[: d.defined[0]]
-        below, above = (ordered < d.estimate).mean(), (ordered > d.estimate).mean()
-        if min(below, above) == 0 and (0.3 < max(below, above) < 0.42 or max(below, above) == 1):
+        if self.metric.whole_rows and hides_extreme(self.statistic, output, d):
             reason = "No resample passes the estimate, as with a maximum or a count of distinct values, so the "
             return noted(
                 "invalid_bootstrap", reason=reason + "bootstrap cannot bound it. Use a quantile or an average."

@@ -1,13 +1,18 @@
 """Whether two arms are alike in what should not differ: their covariates and, for a permutation test, their spreads."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from duckboot.analysis.arms import Arm
 from duckboot.analysis.job import Balance
-from duckboot.analysis.resampled import Resampled, rows_of
+from duckboot.analysis.resampled import Resampled
 from duckboot.inference import diagnostics
 from duckboot.inference.distribution import Distribution
+from duckboot.inference.estimates import Estimates
 from duckboot.resampling.batch import only_group
+from duckboot.resampling.bootstrap import Bootstrap
+from duckboot.resampling.linearisation import Linearisation
 from duckboot.support.arrays import Floats
 
 
@@ -17,11 +22,14 @@ def of_covariates(run: Resampled) -> list[list[Balance]]:
     Strata are already allowed for.
     """
     arm = run.arms[0]
-    sizes = [size for part in run.parts for size in part.linearisation.sizes]
+    estimates, first = run.estimates, len(arm.statistic.names)
+    if not all(part.design.linear for part in run.parts):
+        estimates, first = _covariates_alone(run), 0
+    sizes = [size for part in estimates.origin.parts for size in part.linearisation.sizes]
     found: list[list[Balance]] = [[] for _ in arm.units]
     for position, covariate in enumerate(arm.covariates):
-        rows = rows_of(run.arms, len(arm.statistic.names) + position)
-        means, units = run.estimates.taken(rows), np.array([sizes[row].units for row in rows])
+        rows = [each * (first + len(arm.covariates)) + first + position for each in range(len(run.arms))]
+        means, units = estimates.taken(rows), np.array([sizes[row].units for row in rows])
         t = diagnostics.balance_t(means.estimate.T, means.corrected_covariance.T, units.T)
         degrees_of_freedom = np.min([sizes[row].degrees_of_freedom for row in rows], axis=0)
         varies = means.corrected_covariance.any(axis=(0, 1)) | (means.estimate[0] != means.estimate[1])
@@ -29,6 +37,15 @@ def of_covariates(run: Resampled) -> list[list[Balance]]:
             test = Balance(covariate.metric.name, bool(position % 2), float(t[group]), float(degrees_of_freedom[group]))
             found[group].append(test)
     return found
+
+
+def _covariates_alone(run: Resampled) -> Estimates:
+    """Their jackknife follows from sums, where the metric's would evaluate it hundreds of times."""
+    covariates, parts = [each for arm in run.arms for each in arm.covariates], []
+    for design in (part.design for part in run.parts):
+        members = tuple(each for each in design.members if any(each.statistic is own for own in covariates))
+        parts.append(Bootstrap(Linearisation(replace(design, members=members)), np.zeros((len(members), 1, 0))))
+    return Estimates.of(parts)
 
 
 def spreads_differ(arms: list[Arm], alone: list[Distribution]) -> bool:

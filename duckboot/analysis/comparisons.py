@@ -127,7 +127,7 @@ class Comparisons:
 
     def _add_outlook(self, answers: Answers[Comparison], d: Distribution, curve: Curve) -> None:
         spec = self.spec
-        far = curve.bounds(looks.far_tail(spec)).T.tolist()
+        far = curve.bounds(looks.far_tail(spec, spec.resamples)).T.tolist()
         replicates = on_the_circle(d, bool(spec.strata)) if spec.clusters else [None] * len(far)
         errors = d.corrected_error if self.metric.smooth and not spec.clusters else d.estimate * np.nan
         for group, answer in enumerate(answers.each):

@@ -12,7 +12,7 @@ from duckboot.analysis.job import Job
 from duckboot.analysis.layouts import RowLayout
 from duckboot.analysis.series import series_of
 from duckboot.inference.flags import Note, noted
-from duckboot.inference.rule import FEW_TO_STUDENTIZE
+from duckboot.inference.rule import FEW_TO_STUDENTIZE, few_resamples
 from duckboot.metrics.plan import Metric
 from duckboot.request.spec import Spec
 from duckboot.resampling.batch import agreed, only_group, require_one_group
@@ -34,11 +34,12 @@ class Part:
     random_count: bool  # whether the number of units varies between resamples
     empty: float = 0  # units or periods in which no arm has a cell
     notes: list[Note] = field(default_factory=list)
+    frugal: bool = False  # whether it has too few resamples to spend evaluations on a jackknife
     bootstraps: dict[bool, Bootstrap] = field(default_factory=dict)  # so far, by whether they are studentized
 
     @cached_property
     def linearisation(self) -> Linearisation:
-        return Linearisation(self.design)
+        return Linearisation(self.design, self.frugal)
 
 
 def scheme_for(job: Job, arms: list[Arm], paired: bool = False) -> str:
@@ -102,7 +103,7 @@ def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
         if scheme == "bayesian" and design.strata[1:] and design.units[0] / len(design.strata) < _FEW_FOR_BAYES:
             reason = "Bayesian weights vary too little in strata this small. Leave scheme out."
             notes = [*notes, noted("invalid_design", reason=reason)]
-    return Part(design, random_count, part.empty, notes)
+    return Part(design, random_count, part.empty, notes, few_resamples(spec.resamples, spec.tail))
 
 
 def _buckets_need_a_layout(arm: Arm, scheme: str) -> bool:

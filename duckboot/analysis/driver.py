@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from duckboot.analysis import cautions
+from duckboot.analysis import cautions, effort
 from duckboot.analysis.answers import Answers
 from duckboot.analysis.arms import Arm
 from duckboot.analysis.batches import Batch, batches_of, in_agreeing_parts
@@ -36,13 +36,16 @@ def analyse(job: Job, cells: Cells, keep: bool = False) -> dict[int, Group]:
         found |= zip(batch.seeds.groups, groups, strict=True)
         for position, metric in enumerate(job.plan.metrics):
             for part in batch.parts(_groups_at_once(job, metric)):
-                _add_answers(MetricAnalysis(job, metric, position, series), batch.of_groups(part), found, keep)
+                own = batch.of_groups(part)
+                _add_answers(
+                    MetricAnalysis(effort.fitted(job, metric, own), metric, position, series), own, found, keep
+                )
     return found
 
 
 def _groups_at_once(job: Job, metric: Metric) -> int:
     """A resample's standard error takes the sums' products too."""
-    if job.spec.models_series:
+    if job.spec.models_series or metric.costly:
         return 1
     sums = len(metric.columns) + 2 * len(metric.covariates)
     return max(_IN_FLIGHT // (job.spec.resamples * (1 + sums * (sums + 3) // 2)), 1)
@@ -118,6 +121,7 @@ class MetricAnalysis:
             answers.set(block_length=run.block_length)
             for answer in answers.each:
                 answer.random_count = run.parts[0].random_count
+                answer.by_weights = not all(part.design.linear for part in run.parts)
             answers.mark([*hindrances, *run.notes])
             if not verb.fill(answers, run, output, run.valid and not any(hindrances)):
                 continue

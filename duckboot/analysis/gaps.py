@@ -56,7 +56,7 @@ def _may_share_units(job: Job, samples: list[Sample]) -> bool:
 def _add_gap(spec: Spec, answers: Answers[Comparison], name: str, d: Distribution, own: list[MetricSummary]) -> None:
     if not d.is_usable(spec.tail):
         return
-    curve = auto.gap(d, own) if spec.method == "auto" else answers.named_curve(d, spec.method)
+    curve = auto.gap(d, own, spec.tail) if spec.method == "auto" else answers.named_curve(d, spec.method)
     low, high = curve.bounds((1 - spec.level) / 2)
     columns = {"": d.estimate, "_low": low, "_high": high, "_p_value": p_value(curve.tails(), "two-sided")}
     answers.set(True, **{name + ending: values for ending, values in columns.items()})

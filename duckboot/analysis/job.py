@@ -26,6 +26,7 @@ class Job:
     advance: Callable[[float], None]  # told how many groups' work is newly done; raises once the run is stopped
     executor: Executor | None = None
     failures: list[Exception] = field(default_factory=list)  # raised by Python metrics on the data itself
+    groups: int = 1  # in the whole run
 
     @property
     def counts(self) -> str | None:
@@ -77,6 +78,7 @@ class Answer(Generic[R]):
     follows_size: bool = False  # whether it is a total, which grows with the number of units
     resampled: bool = False
     random_count: bool = False  # whether that number varies between its resamples
+    by_weights: bool = False  # whether its resamples need every weight drawn
     replicates: Floats | None = None  # from its own draws, a row for the estimate or for each arm's
     from_paths: bool = False  # whether they come from a model of its series, and so are joint already
     fan: Fan | None = None  # in the first row of a forecast

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from duckboot.analysis import layouts
+from duckboot.analysis import effort, layouts
 from duckboot.analysis.arms import Arm, in_order
 from duckboot.analysis.batches import batches_of
 from duckboot.analysis.contrasts import Contrast, Labels, MetricArms
@@ -49,9 +49,13 @@ class JointResamples:
     """`cells` has each group's on their own, and `groups` the rows that they gave."""
 
     def __init__(self, job: Job, cells: dict[int, Cells], groups: dict[int, Group]) -> None:
-        self.job, self.groups, self._cells = job, groups, cells
+        self.groups, self._cells = groups, cells
         self._batches = {group: next(batches_of(job, cells[group])) for group in sorted(groups)}
         drawn = [answer for group in groups.values() for answer in group.answers if _is_by_weights(answer)]
+        # All rows share their weights, so the row that could afford fewest sets the count.
+        self.count: int = min((answer.row.resamples for answer in drawn), default=job.spec.resamples)
+        self.job = effort.with_resamples(job, self.count)
+        self._by_weights = any(answer.by_weights for answer in drawn)
         schemes = {answer.row.scheme for answer in drawn} - {"multinomial", "wild"}
         self.scheme: str = schemes.pop() if schemes else "multinomial"
         self._block_length = max((answer.row.block_length or 1 for answer in drawn), default=1)
@@ -71,7 +75,7 @@ class JointResamples:
                 places, index = self._places[sample.cells.groups[0]], only_group(sample.index)
                 places.components[index], places.rows[index] = number, np.asarray(rows)
         self._sharing = self._sharing_of(sum(each.total(job.plan.rows)[0] for each in own) for own in arms.values())
-        self._seeds = Seeds((job.spec.seed, Stream.JOINT), drawn=remembering(job.spec.resamples))
+        self._seeds = Seeds((job.spec.seed, Stream.JOINT), drawn=remembering(self.count))
 
     def of_group(self, group: int) -> list[JointReplicates | None]:
         """For each of its rows; None if it was not resampled."""
@@ -173,7 +177,7 @@ class JointResamples:
     def _sharing_of(self, rows: Iterator[float]) -> Sharing:
         """`rows` counts each group's."""
         job = self.job
-        if not (job.spec.exact or any(metric.whole_rows for metric in job.plan.metrics)):
+        if not (job.spec.exact or self._by_weights):
             return Sharing(width=64, by_weights=False)
         longest = max((len(each.layout.frequencies) for each in self.components), default=1)
         return Sharing(width=2 * max(longest, *map(int, rows), job.spec.future or 0), by_weights=True)

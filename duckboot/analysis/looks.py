@@ -16,9 +16,9 @@ from duckboot.support.arrays import Floats
 Knots = dict[float, float]  # the known points of a function that rises or falls steadily
 
 
-def far_tail(spec: Spec) -> float:
+def far_tail(spec: Spec, resamples: int) -> float:
     """The smallest tail at which a look's own method gives bounds. It leaves some ten resamples beyond them."""
-    return min(max(10 / (spec.resamples + 1), spec.tail / 50), spec.tail)
+    return min(max(10 / (resamples + 1), spec.tail / 50), spec.tail)
 
 
 def allow_for_looks(spec: Spec, looks: Sequence[tuple[int, Answer[Comparison]]]) -> None:
@@ -57,7 +57,7 @@ def _side(spec: Spec, row: Comparison) -> float:
 
 def _deviates_to_zero(spec: Spec, answer: Answer[Comparison], outlook: Outlook) -> float:
     """The look's own p-value as a normal deviate. Where resamples run out, the bound goes on at its pace so far."""
-    row, far = answer.row, far_tail(spec)
+    row, far = answer.row, far_tail(spec, answer.row.resamples)
     assert row.p_value is not None and row.difference is not None
     side = _side(spec, row)
     estimate, bound = side * row.difference, side * outlook.far_bounds[side < 0]
@@ -68,7 +68,7 @@ def _deviates_to_zero(spec: Spec, answer: Answer[Comparison], outlook: Outlook) 
 
 def _widen(spec: Spec, row: Comparison, outlook: Outlook, to_zero: float, critical: float) -> None:
     """Each bound is read off between those that are known, so it leaves out zero exactly when the look crosses."""
-    near, far = float(-ndtri(spec.tail)), float(-ndtri(far_tail(spec)))
+    near, far = float(-ndtri(spec.tail)), float(-ndtri(far_tail(spec, row.resamples)))
     assert row.difference is not None and row.difference_low is not None and row.difference_high is not None
     bounds = []
     for side, bound, far_bound in zip(

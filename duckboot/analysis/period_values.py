@@ -32,7 +32,7 @@ def _of_term(
         cells = np.arange(statistic.sample.length)
         weights = (starts[:, None] <= cells) & (cells < stops[:, None])
         return only_group(estimator.value(estimator.reduced(weights.astype(float), None), False, {}))
-    if estimator.points is None:
+    if estimator.points is None and not term.costly:
         return only_group(estimator.value(scale * sums_over(estimator.columns(), starts, stops), False, {}))
     if isinstance(estimator, Quantile) and estimator.points.masses is None:
         return _quantiles(estimator, starts, stops)[None]

@@ -1,5 +1,9 @@
 """What a result's rows take from joint resamples: their ranks for a band or for max_t, and `prob_best`."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
+from duckboot.analysis.job import Group, Job
 from duckboot.analysis.joint import JointResamples
 from duckboot.analysis.leaders import add_prob_best
 from duckboot.inference.simultaneous import depths
@@ -13,6 +17,19 @@ def are_ranked(spec: Spec) -> bool:
 
 def needs_joint(spec: Spec) -> bool:
     return are_ranked(spec) or spec.against == "all"
+
+
+def drawn_together(job: Job, groups: dict[int, Group]) -> Iterator[dict[int, Group]]:
+    """Each set of rows that share resamples. A costly metric has fewer, and only max_t must hold the others to them."""
+    apart = job.spec.correction != "max_t"
+    sets = [each.name if each.costly and apart else None for each in job.plan.metrics]
+    for name in dict.fromkeys(sets):
+        own = {
+            number: replace(group, answers=[each for each in group.answers if sets[each.metric] == name])
+            for number, group in groups.items()
+        }
+        if any(each.resampled for group in own.values() for each in group.answers):
+            yield own
 
 
 def draw_together(joint: JointResamples, group: int) -> None:

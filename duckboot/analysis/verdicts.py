@@ -114,6 +114,8 @@ def _judge(
         row.remark(f"The interval leaves out zero, but {cause}, the difference could still be chance.")
     if answer.simulated and not spec.sequential:
         _flag_noise(spec, row, goal, margin, family, bool(direction))
+    elif row.method == "cheap" and row.std_error and not spec.sequential and _is_borderline(spec, p, row.resamples):
+        row.flag(*noted("seed_sensitive", needed=min(max(10 * row.resamples, 2_000), limits.RESAMPLES)))
 
 
 def _gains(row: Comparison, goal: str | None) -> tuple[float | None, float | None]:
@@ -131,25 +133,33 @@ def _flag_noise(spec: Spec, row: Comparison, goal: str | None, margin: float | N
     worst = _gains(row, goal)[0]
     # max_t multiplies a p-value by the number of independent rows that the family is worth.
     rows = {"holm": family, "max_t": round(p / row.p_value)}.get(spec.correction, 1) if row.p_adjusted else 1
-    if sides * rows / (spec.resamples + 1) >= alpha and not clear:
+    if sides * rows / (row.resamples + 1) >= alpha and not clear:
         row.flag(
-            *noted("too_few_resamples", rows=rows, resamples=spec.resamples, needed=math.ceil(sides * rows / alpha))
+            *noted("too_few_resamples", rows=rows, resamples=row.resamples, needed=math.ceil(sides * rows / alpha))
         )
         return
     # The p-value is `sides` times a binomial share, and the correction multiplies its noise along with it.
     share = row.p_value / sides
-    noise = 1.1 * sides * math.sqrt(share * (1 - share) / spec.resamples) * p / row.p_value
+    noise = 1.1 * sides * math.sqrt(share * (1 - share) / row.resamples) * p / row.p_value
     # How far each figure that the verdict hangs on lies from its threshold, in Monte Carlo standard errors.
     clearances = [abs(p - alpha) / noise if p < 1 else math.inf]
     if margin is not None and worst is not None and row.lift is not None and row.verdict != "better":
         reach = (row.lift if goal == "higher" else -row.lift) - worst
-        clearances += [abs(worst + margin) / (reach * _bound_noise(spec))] if 0 < reach < math.inf else []
+        clearances += (
+            [abs(worst + margin) / (reach * _bound_noise(spec.tail, row.resamples))] if 0 < reach < math.inf else []
+        )
     if min(clearances) < 2:
-        enough = spec.resamples * (3 / max(min(clearances), 0.25)) ** 2
+        enough = row.resamples * (3 / max(min(clearances), 0.25)) ** 2
         row.flag(*noted("seed_sensitive", needed=min(int(float(f"{enough:.1g}")), limits.RESAMPLES)))
 
 
-def _bound_noise(spec: Spec) -> float:
+def _is_borderline(spec: Spec, p: float, resamples: int) -> bool:
+    """For a t whose standard error, and so itself, has a relative Monte Carlo error of 1 / sqrt(2 resamples)."""
+    z, critical = (NormalDist().inv_cdf(min(each / spec.sides, 0.5)) for each in (p, spec.alpha))
+    return abs(z - critical) < 2 * abs(critical) / math.sqrt(2 * resamples)
+
+
+def _bound_noise(tail: float, resamples: int) -> float:
     """The Monte Carlo error of a bound, over its distance from the estimate, if the replicates are normal."""
-    z = NormalDist().inv_cdf(spec.tail)
-    return math.sqrt(spec.tail * (1 - spec.tail) / spec.resamples) / NormalDist().pdf(z) / max(abs(z), 0.1)
+    z = NormalDist().inv_cdf(tail)
+    return math.sqrt(tail * (1 - tail) / resamples) / NormalDist().pdf(z) / max(abs(z), 0.1)

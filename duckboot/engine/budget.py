@@ -78,9 +78,9 @@ class Budget:
             size += self._check_counted(chunks, cells)
         return self._holds(_SIDE_BY_SIDE * (size + _of_cells(cells, chunks[0].type.num_fields)))
 
-    def check_returned(self, rows: int) -> None:
+    def check_returned(self, rows: int, resamples: int) -> None:
         """For a table of these rows' replicates."""
-        count, cure = rows * self.spec.resamples, "Ask for fewer resamples, metrics or groups"
+        count, cure = rows * resamples, "Ask for fewer resamples, metrics or groups"
         if count > limits.REPLICATES:
             raise DuckbootError(f"That is past the limit of {limits.REPLICATES:,} replicates. {cure}.")
         if not self._holds(_RETURNED * count * (2 if self.spec.variant else 1)):

@@ -58,16 +58,16 @@ def flag_repeated_ids(run: Run, context: Context) -> None:
                     _flag(answer.row, name, widening)
 
 
-def widenings(given: Mapping[Key, float], degrees: Mapping[Any, float], resamples: int) -> list[Widening]:
+def widenings(given: Mapping[Key, float], degrees: Mapping[Any, float], resamples: Mapping[Key, int]) -> list[Widening]:
     """The metrics whose ratios of errors are beyond chance. `degrees` are those of each group's variance by id."""
     ratios: dict[tuple[str, str], dict[Any, float]] = {}
     for (group, metric, variant), ratio in given.items():
         ratios.setdefault((metric, variant), {})[group] = ratio
     tests = sum(len(each) + (len(each) > 1) for each in ratios.values())
     found = []
-    for (metric, _), each in ratios.items():
-        factors = np.array([*each.values()])
-        alone, together = clustering.widened(factors, np.array([degrees[group] for group in each]), resamples, tests)
+    for (metric, variant), each in ratios.items():
+        factors, fewest = np.array([*each.values()]), min(resamples[group, metric, variant] for group in each)
+        alone, together = clustering.widened(factors, np.array([degrees[group] for group in each]), fewest, tests)
         if together or alone.any():
             groups = frozenset(group for group, widens in zip(each, alone, strict=True) if widens)
             found.append(Widening(metric, float(np.median(factors if together else factors[alone])), together, groups))
@@ -116,7 +116,7 @@ def _judged(run: Run, column: str, sample: pa.Table) -> Iterator[Widening]:
     sample = sample.take(np.argsort(sample["_draw"].to_numpy())).rename_columns({"_id": column})
     by_row, by_id = (_rerun(run, sample, unit, stratified) for unit in ((), (column,)))
     ratios = {key: clustering.spread_ratio(by_row[key], by_id[key]) for key in by_row if key in by_id}
-    yield from widenings(ratios, degrees, min(spec.resamples, _RESAMPLES))
+    yield from widenings(ratios, degrees, {key: len(each) for key, each in by_id.items()})
 
 
 def _coded(labels: pa.ChunkedArray) -> Integers:

@@ -18,7 +18,7 @@ from duckboot.analysis.driver import analyse
 from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.analysis.joint import JointResamples
 from duckboot.analysis.readout import read_out
-from duckboot.analysis.together import are_ranked, draw_together, needs_joint
+from duckboot.analysis.together import are_ranked, draw_together, drawn_together, needs_joint
 from duckboot.analysis.verdicts import conclude
 from duckboot.engine.budget import Budget, Resources
 from duckboot.engine.context import Context, without_views
@@ -117,7 +117,8 @@ class Run:
             self._budget.check_cells(self._sort_in(cells), cells.type.num_fields)
             if self._keeps_cells:
                 self._budget.check_kept(self._bytes)
-            if self._waiting_values < _WAITING:
+            # The number of groups, which costly metrics go by, may arrive after some of the cells.
+            if self._waiting_values < _WAITING or self.meter.groups == 1:
                 return
             whole, self._whole, self._waiting_values = self._whole, [], 0
         self._analyse(whole)
@@ -126,15 +127,16 @@ class Run:
         """Without `by`, the one group is whole only when the cells end."""
         self._analyse(list(self._chunks))
 
-    def joint(self) -> JointResamples:
-        """Once the run is read out, if it `has_cells`."""
+    def joint(self, groups: dict[int, Group] | None = None) -> JointResamples:
+        """Once the run is read out, if it `has_cells`. `groups` may hold just some of the rows."""
         cells = {group: decoded({group: list(map(written_out, chunks))}) for group, chunks in self._kept.items()}
         with np.errstate(all="ignore"):
-            return JointResamples(self.job, cells, self.groups)
+            return JointResamples(self.job, cells, groups or self.groups)
 
     def replicates(self) -> list[Floats | None]:
         """Each row's. Those of several rows are drawn jointly."""
-        self._budget.check_returned(sum(answer.resampled for _, answer in self.answers))
+        counts = [answer.row.resamples for _, answer in self.answers if answer.resampled]
+        self._budget.check_returned(len(counts), min(counts, default=0))
         if self._only_replicates is not None:
             return [self._only_replicates]
         groups = list(dict.fromkeys(group for group, _ in self.answers))
@@ -204,7 +206,8 @@ class Run:
             bands.check_band(max(map(len, bands.families(self.job, groups).values()), default=0))
         if are_ranked(spec):
             self._budget.check_ranked(rows)
-        self.map(partial(draw_together, self.joint()), list(groups))
+        for own in drawn_together(self.job, groups):
+            self.map(partial(draw_together, self.joint(own)), list(groups))
         if spec.simultaneous:
             bands.widen(self.job, groups, self._analysed_again)
 
@@ -239,6 +242,7 @@ class Run:
 
     def _analyse(self, groups: list[int]) -> None:
         with self._working:
+            self.job.groups = self.meter.groups
             self.map(self._analyse_batch, list(self._batches(groups)))
 
     def _batches(self, groups: list[int]) -> Iterator[list[int]]:
@@ -259,8 +263,8 @@ class Run:
         small = min(map(self._budget.check_group, chunks.values()))
         with self._lock:
             expected = len(groups) * len(self.job.plan.metrics) * spec.resamples
-            if self._returned:
-                self._budget.check_returned(self.meter.groups * len(self.job.plan.metrics))
+            if self._returned and (spec.resamples_given or not any(each.costly for each in self.job.plan.metrics)):
+                self._budget.check_returned(self.meter.groups * len(self.job.plan.metrics), spec.resamples)
             if self.job.spec.simultaneous:
                 bands.check_band(self.meter.groups)
             self._replicates += expected

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from duckboot.inference import effects, formulas, methods, residuals, rule
+from duckboot.inference import cheap, effects, formulas, methods, residuals, rule
 from duckboot.inference.curves import Curve, Pivots, Ranked, Student
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.estimates import Estimates
@@ -35,7 +35,7 @@ def studentizes(family: str, scheme: str) -> bool:
 
 def interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str, Floats]:
     events, labels = summary.events, summary.labels
-    method = _method(d, [summary], events.rarer if events else math.inf, False)
+    method = _method(d, [summary], events.rarer if events else math.inf, False, tail)
     match method:
         case "jeffreys":
             assert events
@@ -46,6 +46,9 @@ def interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str,
             return method, formulas.newcombe(d.estimate, *labels, variance, tail)
         case "order_statistics":
             return method, _at_least(_order_statistics(summary.quantiles[0], tail), d.estimate, d.estimate)
+        case "cheap":
+            bounds = cheap_curve(d, summary, tail).bounds(tail)
+            return method, at_most(bounds, *summary.limits) if summary.limits else bounds
         case "student" | "studentized":
             bounds = _in_range(_t_bounds(method, d, summary, tail), d, summary, tail)
             return method, _at_least(bounds, d.estimate, d.estimate)
@@ -59,7 +62,7 @@ def effect(arms: Estimates, d: Distribution, summaries: list[MetricSummary], ind
     if pair and not independent:
         # Of paired outcomes, only those that differ are events.
         count = np.fmin(count, d.corrected_error / pair[0].step * d.corrected_error / pair[1].step)
-    method = _method(d, summaries, count, independent)
+    method = _method(d, summaries, count, independent, tail)
     if pair and method == "score":
         score = Score(*pair)
         if not score.applies:
@@ -77,21 +80,32 @@ def effect(arms: Estimates, d: Distribution, summaries: list[MetricSummary], ind
         covariance = _covariance(arms, d, summaries[0].family)
         pooled = residuals.pooled_t(d, effects.error_of_difference(covariance), summaries)
         return _with_lift(method, _at_least_students(d, pooled), arms.estimate, covariance, summaries, tail)
-    curve = _curve(method, d)
+    curve = cheap_curve(d, summaries[0], tail) if method == "cheap" else _curve(method, d)
     if d.constant:
         return Effect(method, curve, curve.bounds(tail), np.array([effects.lifts(*arms.estimate)] * 2))
+    if method == "cheap":
+        return _with_lift(method, curve, arms.estimate, arms.resampled_covariance, summaries, tail)
     if method in ("student", "symmetric_t"):
         return _with_lift(method, curve, arms.estimate, arms.corrected_covariance, summaries, tail)
     assert isinstance(curve, Ranked)
     return Effect(method, curve, curve.bounds(tail), effects.ranked_lift(arms, d, curve, tail))
 
 
-def gap(d: Distribution, summaries: list[MetricSummary]) -> Curve:
+def gap(d: Distribution, summaries: list[MetricSummary], tail: float) -> Curve:
     """For any function of more than two arms."""
-    return _curve(_method(d, summaries, math.inf, False), d)
+    method = _method(d, summaries, math.inf, False, tail)
+    return cheap_curve(d, summaries[0], tail) if method == "cheap" else _curve(method, d)
 
 
-def _method(d: Distribution, summaries: list[MetricSummary], events: Floats | float, independent: bool) -> str:
+def cheap_curve(d: Distribution, summary: MetricSummary, tail: float) -> Curve:
+    """The jackknife shows a skew only where it is quick, and where the metric has no steps."""
+    is_quick = all(part.design.linear for part in d.parts)
+    return cheap.curve(d, tail, is_quick and summary.family not in ("quantile", "steps"))
+
+
+def _method(
+    d: Distribution, summaries: list[MetricSummary], events: Floats | float, independent: bool, tail: float
+) -> str:
     summary, designs = summaries[0], [part.design for part in d.parts]
     compared = len(summaries) > 1
     units, strata = sum(each.units for each in designs), sum(len(each.strata) for each in designs)
@@ -108,6 +122,7 @@ def _method(d: Distribution, summaries: list[MetricSummary], events: Floats | fl
         per_stratum=units if independent else units / strata if compared or strata > 1 else math.inf,
         has_errors=near(d.corrected_error if independent and summary.family in rule.POOLED else d.error, d),
         by_rank=summary.by_rank,
+        few_resamples=rule.few_resamples(d.resamples, tail),
     )
     return str(agreed(rule.methods(case)))
 

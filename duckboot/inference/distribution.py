@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from duckboot.inference import formulas
+from duckboot.inference import formulas, rule
 from duckboot.resampling.batch import agreed, combined
 from duckboot.resampling.bootstrap import Bootstrap
 from duckboot.resampling.effective import satterthwaite
@@ -138,8 +138,11 @@ class Distribution:
         return bool(agreed(self.spread <= 3e-14 * self.magnitude))
 
     def is_usable(self, tail: float) -> bool:
-        """Whether it has an estimate, and enough replicates that one lies beyond a bound."""
-        enough = (self.defined > 1) & ((self.defined + 1) * tail > 1)
+        """Whether it has an estimate, and enough replicates that one lies beyond a bound, unless few were drawn."""
+        if rule.few_resamples(self.resamples, tail):
+            enough = self.defined >= max(self.resamples / 2, 2)
+        else:
+            enough = (self.defined > 1) & ((self.defined + 1) * tail > 1)
         return bool(agreed(np.isfinite(self.estimate) & ~np.isinf(self.spread) & enough))
 
     @cached_property

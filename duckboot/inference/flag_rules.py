@@ -85,9 +85,12 @@ def thin_tail(e: Evidence) -> Found:
 
 
 def biased(e: Evidence) -> Found:
-    """The replicates of a quantile, or of a mean that one cuts, are lumpy and so off centre by nature."""
+    """The replicates of a quantile, or of a mean that one cuts, are lumpy and so off centre by nature.
+
+    A metric that is known to be biased has an interval that allows for it.
+    """
     d = e.distribution
-    if e.summary.quantiles or e.summary.family == "trimmed" or e.summary.events or d.constant:
+    if e.summary.quantiles or e.summary.family in ("trimmed", "steps", "biased") or e.summary.events or d.constant:
         return
     ratios = abs(d.bias / d.spread)
     for group in np.flatnonzero(ratios > _BIASED + 3 / np.sqrt(d.defined)).tolist():

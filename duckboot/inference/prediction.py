@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from duckboot.inference import auto, methods, rule
+from duckboot.inference import auto, cheap, methods, rule
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.summary import MetricSummary
 from duckboot.resampling.batch import agreed
@@ -21,6 +21,8 @@ def prediction(
     if d.constant:
         return "percentile", np.array([d.estimate, d.estimate])
     floor, cap = summary.limits or (np.where(np.fmin.reduce(futures, axis=-1) >= 0, 0, -math.inf), math.inf)
+    if rule.few_resamples(d.resamples, tail):
+        return "cheap", auto.at_most(cheap.curve(d, tail, False).bounds(tail), floor, cap)
     if agreed(auto.near(d.error, d)):
         bounds = auto.widened(d, methods.studentized(d)).bounds(tail)
         if agreed(np.isfinite(bounds).all(axis=0)):

@@ -21,7 +21,7 @@ class QuantileSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class MetricSummary:
-    family: str  # mean, spread, regression, trimmed, quantile, steps or other
+    family: str  # mean, spread, regression, trimmed, quantile, steps, biased or other
     scheme: str
     seeds: Seeds
     units: Floats  # the effective number

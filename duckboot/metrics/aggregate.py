@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
+from duckboot.metrics import syntax
+from duckboot.metrics.histograms import HistogramMethod
 from duckboot.metrics.moments import Formula
-from duckboot.metrics.points import PointsMethod
+from duckboot.metrics.points import PointsMethod, variables_and_shares
 from duckboot.metrics.sums import Sums
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import Term
+from duckboot.support.arrays import Floats
 
 Range = tuple[float, float]
 
@@ -44,6 +47,9 @@ class Call(Protocol):
     def of_points(self, arguments: list[Node], method: PointsMethod) -> Term:
         """From each row's value, which is the last of the arguments. One before it is the value's label."""
 
+    def of_histogram(self, argument: Node, method: HistogramMethod) -> Term:
+        """From the distinct values of the argument, and their weights."""
+
     def general(self) -> Term:
         """By DuckDB itself, on each resample's rows."""
 
@@ -62,3 +68,35 @@ class Aggregate:
     numeric: bool = True  # whether it takes its arguments as numbers
     in_duckdb: bool = True  # whether DuckDB has it too, so that it can be the inner aggregate of two
     outputs: Callable[[Node], tuple[str, ...]] | None = None  # names its values, if it has several
+
+
+def of_histogram(
+    name: str,
+    function: Callable[..., Floats],
+    *,
+    shares: tuple[str, ...] = (),
+    limits: Callable[[Range], Range] = always(ANY),  # noqa: B008
+    growth: float = 0,
+    in_duckdb: bool = False,
+    **details: Any,
+) -> Aggregate:
+    """The aggregate `name(x, *shares)`, whose `function` of a `Histogram` and the shares gives each resample's value.
+
+    `shares` names its constant arguments, which lie from 0 to 1. `details` are fields of `HistogramMethod`.
+    """
+
+    def term(call: Call) -> Term:
+        if in_duckdb and syntax.orders(call.node):
+            return call.general()
+        [argument], constants = variables_and_shares(call.node, name, ("x",), shares)
+        return call.of_histogram(argument, HistogramMethod(function, constants, **details))
+
+    return Aggregate(
+        name=name,
+        term=term,
+        parameters=("x", *shares),
+        limits=limits,
+        growth=growth,
+        numeric="fields" not in details,
+        in_duckdb=in_duckdb,
+    )

@@ -6,9 +6,10 @@ from functools import partial
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
+from duckboot.metrics.histograms import HistogramMethod, HistogramTerm
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.moments import COUNT, SUM, Formula
-from duckboot.metrics.numbers import as_number, checked_amount, checked_number
+from duckboot.metrics.numbers import as_number, checked_amount, checked_number, exact_hash
 from duckboot.metrics.points import PointsMethod, PointsTerm
 from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.sums import Sums, SumsTerm
@@ -70,7 +71,7 @@ class Calls:
 
     def rows(self, row: str, per_unit: bool = False) -> RowsTerm:
         """A term that is handed whole rows. Their hash puts them in an order that the source's does not affect."""
-        point = f"struct_pack(value := (hash({row}::VARCHAR) >> 12)::DOUBLE, whole := {row})"
+        point = f"struct_pack(value := ({exact_hash(row)} >> 12)::DOUBLE, whole := {row})"
         return RowsTerm(present="1", per_unit=per_unit, points=self.layout.column("list", point, per_unit))
 
     def constant(self, node: Node) -> FixedTerm:
@@ -162,6 +163,24 @@ class Calls:
             name=canonical(node),
             points=points,
             label=values[0] if values[1:] else None,
+            method=method,
+        )
+
+    def of_histogram(self, node: Node, argument: Node, method: HistogramMethod, per_unit: bool) -> HistogramTerm:
+        unmasked = self._value(argument, per_unit, "" if method.fields else "DOUBLE")
+        fields = method.fields(unmasked, syntax.render(argument)) if method.fields else {"value": unmasked}
+        [fields["value"]] = self._masked(node, [fields["value"]], per_unit)
+        if weight := self._weight(per_unit):
+            fields["weight"] = weight[0]
+        point = f"struct_pack({', '.join(f'{name} := {sql}' for name, sql in fields.items())})"
+        [present] = self._masked(node, [_unless(f"{unmasked} IS NOT NULL", "1")], per_unit)
+        return HistogramTerm(
+            present=present,
+            per_unit=per_unit,
+            valued=self._valued(node, present, per_unit),
+            kept=self._kept(node, unmasked, per_unit),
+            family=method.family,
+            points=self.layout.column("list", point, per_unit),
             method=method,
         )
 
@@ -297,6 +316,9 @@ class _Call:
 
     def of_points(self, arguments: list[Node], method: PointsMethod) -> Term:
         return self.calls.of_points(self.node, arguments, method, self.per_unit)
+
+    def of_histogram(self, argument: Node, method: HistogramMethod) -> Term:
+        return self.calls.of_histogram(self.node, argument, method, self.per_unit)
 
     def general(self) -> Term:
         return self.calls.general(self.node, self.per_unit)

@@ -19,10 +19,13 @@ def as_number(sql: str, otherwise: str = "") -> str:
 
 
 def checked_number(
-    sql: str, cure: str = "Aggregates need numbers: clean it, or convert it with TRY_CAST or epoch"
+    sql: str, cure: str = "Aggregates need numbers: clean it, or convert it with TRY_CAST or epoch", written: str = ""
 ) -> str:
-    """`as_number`, which stops the statement at any other value. A cast that failed would abort the transaction."""
-    opening, closing = literal(f"duckboot: {sql.lower()} holds '"), literal(f"'. {cure}.")
+    """`as_number`, which stops the statement at any other value. A cast that failed would abort the transaction.
+
+    The message calls the value as it was `written`, if the SQL has only a generated name for it.
+    """
+    opening, closing = literal(f"duckboot: {(written or sql).lower()} holds '"), literal(f"'. {cure}.")
     return as_number(sql, f"error({opening} || left({sql}::VARCHAR, 40) || {closing})")
 
 
@@ -54,3 +57,8 @@ def checked_amount(option: str, name: str) -> str:
         f"error({message} || coalesce({identifier(name)}::VARCHAR, 'NULL') || '. Mend those rows or leave them out.')"
     )
     return f"CASE WHEN {valid} AND {value} = floor({value}) THEN {value} ELSE {failure} END"
+
+
+def exact_hash(sql: str) -> str:
+    """SQL for a hash of any value. A plain one would follow a collation, and be the same for 0 and -1 as HUGEINT."""
+    return f"hash(create_sort_key({sql}, 'ASC NULLS LAST'))"

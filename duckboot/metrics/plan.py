@@ -85,11 +85,18 @@ class Metric:
         """Whether it needs each resample's actual rows."""
         return any(term.whole_rows for term in self.terms)
 
+    @property
+    def costly(self) -> bool:
+        """Whether its number of resamples goes by its size, unless the request gives one."""
+        return any(term.costly for term in self.terms)
+
     @cached_property
     def family(self) -> Family:
         if self.quantile_shares or not self.expression.smooth:
             return "quantile" if self.expression.bare else "steps"
         families = {term.family for term in self.terms if term.family}
+        if "steps" in families or "biased" in families:
+            return "steps" if "steps" in families else "biased"
         if "trimmed" in families and all(term.smooth or term.family == "trimmed" for term in self.terms):
             return "trimmed"
         if self.smooth and families == {"regression"}:

@@ -50,7 +50,7 @@ class PointsTerm(Term):
 
     def estimator(self, sample: Sample, setting: Setting) -> Estimator:
         given = sample.points(self.points)
-        points = _weighted(given, sample, setting.spec)
+        points = weighted(given, sample, setting.spec)
         if not len(points.values) or (points.weights is not None and not points.weights.sum() > 0):
             number = math.nan
         elif not all(
@@ -63,7 +63,7 @@ class PointsTerm(Term):
         return Constant(np.array([number]), sample)
 
 
-def _weighted(points: Points, sample: Sample, spec: Spec) -> Points:
+def weighted(points: Points, sample: Sample, spec: Spec) -> Points:
     """With survey weights scaled to an average of 1, and with each stratum's factor."""
     weights = points.weights
     if weights is None and sample.factors is None:

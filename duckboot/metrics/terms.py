@@ -19,7 +19,7 @@ from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
 
 # What the default interval needs to know of a metric.
-Family = Literal["mean", "spread", "regression", "trimmed", "quantile", "steps", "other"]
+Family = Literal["mean", "spread", "regression", "trimmed", "quantile", "steps", "biased", "other"]
 
 
 class SqlEvaluator(Protocol):
@@ -63,6 +63,7 @@ class Term(ABC):
     family: Family | None = "other"  # None if it does not move
     smooth: bool = False  # whether it is a differentiable function of its sums
     whole_rows: bool = False  # whether it needs each resample's actual rows
+    costly: bool = False  # whether each resample takes `work` that may grow with the sample
 
     @property
     @abstractmethod
@@ -71,6 +72,10 @@ class Term(ABC):
 
     @abstractmethod
     def estimator(self, sample: Sample, setting: Setting) -> "Estimator": ...
+
+    def work(self, sample: Sample, rows: str) -> float:
+        """What one resample of one group costs, where copying a row is 1. The column `rows` counts a cell's."""
+        return 0
 
     def common(self, everyone: Callable[[], Sample], spec: Spec) -> object | None:
         """What all the arms that are compared must share, as they do a cap."""

@@ -15,6 +15,10 @@ from duckboot.request.errors import DuckbootError
 from duckboot.resampling.batch import only_group
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers, sums_by
+from duckboot.support.caching import cached_property
+
+_RUN = 40  # rows in the average cell, from which it is quicker to copy cells whole than row by row
+_CALL = 2_000  # rows that take as long to copy as it takes to make a small table and call a function on it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +29,14 @@ class RowsTerm(Term):
     sql: str | None = None
     function: Callable[..., Any] | None = None
     whole_rows: bool = True
+    costly: bool = True
 
     @property
     def columns(self) -> list[str]:
         return [self.points]
+
+    def work(self, sample: Sample, rows: str) -> float:
+        return float(sample.total(rows)[0]) + (_CALL if self.function else 0)
 
     def estimator(self, sample: Sample, setting: Setting) -> Estimator:
         return WholeRows(self, sample, setting)
@@ -43,7 +51,7 @@ class WholeRows(Estimator):
         self.term, self.setting, self.frequencies = term, setting, only_group(sample.frequencies)
         elements, owners = sample.elements(term.points)
         self.sizes = np.bincount(owners, minlength=sample.length)
-        order = np.lexsort([elements.field("value").to_numpy(), owners])
+        order = _by_cell_and_hash(owners, elements.field("value").to_numpy(), sample.length)
         self.owners = owners[order]
         table = pa.Table.from_struct_array(elements.field("whole").take(order))
         self.table = table.drop_columns([name for name in table.column_names if name.startswith("duckboot_")])
@@ -102,18 +110,35 @@ class WholeRows(Estimator):
         outcomes = (self.setting.executor.map if self.setting.executor else map)(attempt, tables)
         return np.array([[each.get(name, math.nan) for name in self.outputs] for each in outcomes]).T[:, None]
 
-    def _rows(self, cells: Integers) -> Integers:
+    def _taken(self, cells: Integers) -> pa.Table:
+        """The rows of these cells, in this order."""
         if len(self.table) == len(self.sizes):
-            return cells
+            return self.table.take(cells)
+        if len(self.table) >= _RUN * len(self.sizes) and len(cells):
+            runs = self._runs
+            return pa.Table.from_struct_array(pa.concat_arrays([runs[each] for each in cells.tolist()]))
         sizes = self.sizes[cells]
-        return np.repeat(self.starts[cells] - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
+        rows = np.repeat(self.starts[cells] - np.cumsum(sizes) + sizes, sizes)
+        rows += np.arange(len(rows))
+        return self.table.take(rows)
+
+    @cached_property
+    def _runs(self) -> list[pa.StructArray]:
+        """Each cell's rows."""
+        rows = pa.StructArray.from_arrays(
+            [each.combine_chunks() for each in self.table.columns], self.table.column_names
+        )
+        return [rows.slice(start, size) for start, size in zip(self.starts.tolist(), self.sizes.tolist(), strict=True)]
 
     def _in_sql(self, weights: Floats) -> Floats:
         count, cells = weights.shape
         counts = weights.astype(int)
-        rows = self._rows(np.repeat(np.tile(np.arange(cells), count), counts.ravel()))
-        batch = self.table.take(rows).append_column("resample", [np.repeat(np.arange(count), counts @ self.sizes)])
-        aggregated = f"SELECT resample, {self.term.sql} AS value FROM batch GROUP BY resample"
+        batch = self._taken(np.repeat(np.tile(np.arange(cells), count), counts.ravel()))
+        if count == 1:
+            aggregated = f"SELECT 0 AS resample, {self.term.sql} AS value FROM batch HAVING count(*) > 0"
+        else:
+            batch = batch.append_column("resample", [np.repeat(np.arange(count), counts @ self.sizes)])
+            aggregated = f"SELECT resample, {self.term.sql} AS value FROM batch GROUP BY resample"
         number = as_number("value")
         query = f"SELECT resample::DOUBLE, {number} AS number, (value IS NOT NULL AND number IS NULL)::DOUBLE"
         resamples, found, not_numbers = self.setting.evaluator.numbers(f"{query} FROM ({aggregated})", batch)
@@ -128,7 +153,7 @@ class WholeRows(Estimator):
             self.setting.advance(0)
             cells = np.repeat(np.arange(len(counts)), counts) if order is None else order[position]
             cells = cells[cells >= 0]
-            table = self.table.take(self._rows(cells))
+            table = self._taken(cells)
             if self.setting.spec.unit:
                 copy = np.arange(len(cells)) - np.repeat(np.cumsum(counts) - counts, counts)
                 table = self._relabelled(table, np.repeat(copy, self.sizes[cells]))
@@ -169,6 +194,12 @@ class WholeRows(Estimator):
             raise DuckbootError(f"A metric function must return a number or a dict of numbers, not {outcome!r:.60}.")
         self.outputs = names or tuple(values)
         return np.array([values.get(name, math.nan) for name in self.outputs])
+
+
+def _by_cell_and_hash(owners: Integers, hashes: Floats, cells: int) -> Integers:
+    """The rows' order. One key that holds the cell and the top of the 52-bit hash sorts five times as fast as two."""
+    room = min(63 - cells.bit_length(), 52)
+    return np.argsort((owners.astype(np.int64) << room) | (hashes.astype(np.int64) >> (52 - room)))
 
 
 def _numbers(outcome: Any) -> dict[str, float]:

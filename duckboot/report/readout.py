@@ -175,7 +175,9 @@ class Readout:
             yield f"A small gap p says that a segment's {effect} is unlike the other segments'."
         units = ", ".join(map(visible, spec.clusters)) or "row"
         units = "the sketch's unit" if spec.sketched and not spec.unit else units
-        yield f"{counted(spec.resamples, 'resample')} by {units}, seed {spec.seed}."
+        counts = sorted({row.resamples for row in self.rows} or {spec.resamples})
+        fewest = f"{counts[0]:,} to " if counts[1:] else ""
+        yield f"{fewest}{counted(counts[-1], 'resample')} by {units}, seed {spec.seed}."
 
     def _columns(self) -> Iterator[DisplayColumn]:
         if naming := [*self.by_names, *self.spec.clusters * bool(self.spec.periods)]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from duckboot.request import limits, times
@@ -12,6 +12,7 @@ from duckboot.request.options import checked, declared, option
 METHODS = ("auto", "bca", "percentile", "expanded", "studentized", "basic", "normal")
 BLOCK_SCHEMES = ("stationary", "circular", "moving")
 SCHEMES = ("auto", "multinomial", "poisson", "bayesian", *BLOCK_SCHEMES)
+FEWEST_RESAMPLES = 20
 CI, COMPARE, FORECAST = ("ci",), ("compare",), ("forecast",)
 INTERVALS = CI + COMPARE
 
@@ -20,6 +21,7 @@ INTERVALS = CI + COMPARE
 class Spec:
     verb: str
     metrics: tuple[str | Callable[..., Any], ...]
+    resamples_given: bool = field(default=False, kw_only=True)  # if not, a costly metric may get fewer
 
     by: tuple[str, ...] = option("names", "Column, or expression AS name, to group by; each group gets its own result.")
     where: str | None = option("text", "SQL condition that rows must meet.")
@@ -39,7 +41,13 @@ class Spec:
     block_length: float | None = option(
         "number", "Periods in a block; estimated if left out.", least=0, verbs=INTERVALS
     )
-    resamples: int = option("integer", "Number of resamples.", 15_000, least=2, most=limits.RESAMPLES)
+    resamples: int = option(
+        "integer",
+        "Number of resamples; if left out, a costly metric may get fewer.",
+        15_000,
+        least=2,
+        most=limits.RESAMPLES,
+    )
     seed: int = option("integer", "Seed of the random draws.", 0, least=0, most=2**63 - 1)
     alternative: str = option(
         "choice", "Which side to bound and test.", "two-sided", choices=("two-sided", "less", "greater")
@@ -140,6 +148,20 @@ class Spec:
         """Whether the coming periods are drawn from a model of the series. Naming blocks keeps to those."""
         return bool(self.periods or (self.future and self.time and self.scheme == "auto" and not self.block_length))
 
+    @property
+    def needs_ranks(self) -> str | None:
+        """What in it, if anything, reads ranks of the replicates, and so cannot make do with a few."""
+        asked = {
+            f"method={self.method}": self.method != "auto",
+            "test=permutation": self.test == "permutation",
+            "simultaneous": self.simultaneous,
+            "correction=max_t": self.correction == "max_t",
+            "against=all": self.against == "all",
+            "sequential": self.sequential,
+            "a forecast": self.models_series,
+        }
+        return next((name for name, applies in asked.items() if applies), None)
+
     def check_enough(self, count: int, subject: str) -> None:
         """A bound needs a replicate beyond it."""
         if self.tail * (count + 1) <= 1:
@@ -147,12 +169,13 @@ class Spec:
             raise UsageError(f"{subject} too few for level={self.level}: it needs at least {least:,}.")
 
     def given(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
+        """The options that differ from their defaults, and `resamples` wherever it was given."""
         values = {name: (getattr(self, name), each) for name, each in declared(Spec).items()}
         return {
             name: value
             for name, (value, each) in values.items()
             if (value is not None if each.kind == "source" else value != each.default)
+            or (name == "resamples" and self.resamples_given)
         }
 
 
@@ -211,7 +234,9 @@ def verb_for(options: Mapping[str, Any]) -> str:
 
 def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
     """Checks all that can be checked without parsing SQL or reading data."""
-    spec = Spec(verb, _metrics(metrics), **checked(Spec, verb, options))
+    spec = Spec(
+        verb, _metrics(metrics), resamples_given=options.get("resamples") is not None, **checked(Spec, verb, options)
+    )
     given = spec.given()
     chosen = {*given, *(f"{name}={value}" for name, value in given.items() if isinstance(value, str))}
     for one, other, cure in CONFLICTS:
@@ -222,7 +247,7 @@ def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
             raise UsageError(f"{one} needs {other}: {meaning}.")
     if spec.block_length is not None and spec.block_length < 1:
         raise UsageError(f"block_length must be at least 1, not {spec.block_length}.")
-    spec.check_enough(spec.resamples, f"resamples={spec.resamples} is")
+    _check_resamples(spec)
     if verb == "compare":
         _check_comparison(spec)
     if verb == "forecast" and not (spec.time and spec.periods):
@@ -232,6 +257,14 @@ def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
             f"With time, future counts periods, up to {limits.PERIODS:,}. Ask for fewer, or use longer periods."
         )
     return spec
+
+
+def _check_resamples(spec: Spec) -> None:
+    """The default method makes do with few. Each covariate and its NULLs may cost it a degree of freedom."""
+    if spec.needs_ranks:
+        spec.check_enough(spec.resamples, f"With {spec.needs_ranks}, resamples={spec.resamples} is")
+    elif spec.resamples < (least := FEWEST_RESAMPLES + 2 * len(spec.covariates)):
+        raise UsageError(f"resamples={spec.resamples} is too few for an interval: it needs at least {least}.")
 
 
 def _check_comparison(spec: Spec) -> None:

@@ -37,6 +37,7 @@ class _Correction:
 @dataclass(frozen=True)
 class Linearisation:
     design: Design
+    frugal: bool = False  # whether its sizes must be found without evaluating a statistic afresh
 
     @cached_property
     def jackknife(self) -> Jackknife:
@@ -168,6 +169,8 @@ class Linearisation:
         """How far the estimate moves without each row, where that is cheap to know."""
         if member.statistic.scores is not None:
             return self.design.placed(member, member.statistic.scores)
+        if self.frugal and not self.design.linear:
+            return None
         return self._by_row.changes[values.start] if self._by_row.deletions is None else None
 
     def _stratified(self, member: Member, size: EffectiveSize, variances: Floats) -> EffectiveSize:

@@ -30,6 +30,7 @@ class Stream(IntEnum):
     PRIOR = 6
     JOINT = 7
     TIES = 20
+    PROBES = 21
 
 
 class _Hashed(ISeedSequence):

@@ -1,11 +1,11 @@
 """DuckDB's other aggregates, which it evaluates itself on each resample's rows."""
 
-from duckboot.metrics.aggregate import ANY, UNSIGNED, Aggregate, Call, always
+from duckboot.metrics.aggregate import Aggregate, Call
 from duckboot.metrics.terms import Term
 
 _NAMES = """
-    array_agg bit_xor combine_aggr decimal_average entropy group_concat histogram histogram_exact list listagg lttb mad
-    mode product reservoir_quantile string_agg sum_no_overflow variant_group_object
+    array_agg bit_xor combine_aggr decimal_average group_concat histogram histogram_exact list listagg lttb
+    product reservoir_quantile string_agg sum_no_overflow variant_group_object
 """.split()
 
 
@@ -13,7 +13,4 @@ def _term(call: Call) -> Term:
     return call.general()
 
 
-AGGREGATES = [
-    Aggregate(name=name, term=_term, limits=always(UNSIGNED if name in ("mad", "entropy") else ANY), numeric=False)
-    for name in _NAMES
-]
+AGGREGATES = [Aggregate(name=name, term=_term, numeric=False) for name in _NAMES]

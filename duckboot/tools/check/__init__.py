@@ -12,6 +12,7 @@ from duckboot.api.verbs import Metric
 from duckboot.cells.ids import assumes_independence
 from duckboot.engine.execution import connected
 from duckboot.engine.grouping import with_groups
+from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CheckOptions, spelt_out
 from duckboot.request.reading import reading_among
@@ -48,6 +49,9 @@ def check(
     if spec.sequential:  # the assumptions are those of one look at all the rows
         event_time = spec.event_time if spec.exposed_at or spec.as_of else None
         spec = replace(spec, sequential=None, history=False, event_time=event_time)
+    if spec.method == "auto" and not spec.future and any(each.costly for each in plan(spec).metrics):
+        # The checks compare standard errors. A named method gets enough resamples for those, and needs no jackknife.
+        spec = spec if spec.resamples_given else replace(spec, method="normal")
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
         if spec.assignments is not None:
             spec = replace(spec, assignments=stack.enter_context(opened(spec.assignments, chosen, reading)))

@@ -67,7 +67,8 @@ def _wider(plain: Result[Any], right: Result[Any]) -> list[tuple[str, float, int
     degrees = {key[0]: _units(row) / (row.block_length or 1) for key, row in after.items()}
     errors = {key: (before[key].std_error, row.std_error) for key, row in after.items() if key in before}
     ratios = {key: wide / narrow for key, (narrow, wide) in errors.items() if narrow and wide}
-    found = sorted(widenings(ratios, degrees, plain.spec.resamples), key=lambda each: each.factor)
+    resamples = {key: row.resamples for key, row in after.items()}
+    found = sorted(widenings(ratios, degrees, resamples), key=lambda each: each.factor)
     factors = {each.metric: each.factor for each in found}
     return [
         (metric, factors[metric], max(_units(row) for row in after.values() if row.metric == metric))

@@ -17,6 +17,7 @@ import numpy as np
 from duckboot.api.result import Result
 from duckboot.cells.population import named
 from duckboot.inference.clustering import codes
+from duckboot.metrics.plan import plan
 from duckboot.sources import Source
 from duckboot.sources.frames import registered
 from duckboot.support.arrays import Floats, Integers
@@ -99,7 +100,10 @@ def _on_head(subject: Subject, date: str, seconds: float) -> list[Finding]:
     sql = f"SELECT {', '.join(kept)} FROM {subject.source.sql} WHERE {subject.narrowed('true')} LIMIT {HEAD}"
     with _limited(subject.connection, seconds):
         table = subject.connection.sql(sql).to_arrow_table()
-    rough = replace(spec, resamples=4_000, level=0.95, alternative="two-sided", test="bootstrap")
+    is_costly = any(each.costly for each in plan(spec).metrics)
+    rough = replace(
+        spec, resamples=spec.resamples if is_costly else 4_000, level=0.95, alternative="two-sided", test="bootstrap"
+    )
     with registered(table, subject.connection) as source:
         head = Subject(subject.connection, replace(rough, heterogeneity=False, exact=False), source)
         found = dependence.by_date(head, head.result(), date)

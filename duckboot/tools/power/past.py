@@ -28,6 +28,7 @@ from duckboot.tools.power.targets import Target
 
 _COUNT, _LEAST = "duckboot_count", "duckboot_least"
 _FEWEST = 10  # past units below which two arms show nothing
+_FOR_AN_ERROR = 500  # resamples of a costly metric, which leave a noise of 6% in a planned size
 _IN_A_TAIL, _MOST_PARTS = 500, 100
 # What A/A tests may cost unasked, in rows over all the splits and in result rows. Either takes some seconds.
 _ROWS, _TESTS = 8_000_000, 800
@@ -55,7 +56,11 @@ def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.Duck
     for row in (past[i] for i in places):
         key, metric = key_of(row.metric, row.group.values()), _metric_of(metrics, row.metric)
         lows = [found[least[sql], key[1]].estimate or 0 for sql in variables[metric.name]]
-        scales = metric.family not in ("other", "regression") and min(lows, default=0) >= 0 and (row.estimate or 0) > 0
+        scales = (
+            metric.family not in ("other", "biased", "regression")
+            and min(lows, default=0) >= 0
+            and (row.estimate or 0) > 0
+        )
         window = window_of(spec, metric.name)
         margin = by_metric(asked.margins, row.metric, metric.name)
         harm = margin and margin * (1 if by_metric(goals, row.metric, metric.name) == "lower" else -1)
@@ -89,7 +94,7 @@ def _errors(splitter: Splitter, past: Sequence[Interval], sizes: list[int]) -> d
     separate parts of the data draws on many more, so long as each part has enough values in its tail.
     """
     spec, errors = splitter.spec, {}
-    batches: dict[int, list[Any]] = {}
+    batches: dict[tuple[int, int], list[Any]] = {}
     planned = plan(spec).metrics
     for name, given in _given(spec).items():
         parts = 1
@@ -98,9 +103,13 @@ def _errors(splitter: Splitter, past: Sequence[Interval], sizes: list[int]) -> d
             tail = min(min(shares), 1 - max(shares))
             fewest = min(row.units for row in past if _is_of(name, row.metric))
             parts = max(1, min(int(fewest * tail / _IN_A_TAIL), _MOST_PARTS // len(sizes)))
-        batches.setdefault(parts, []).append(given)
-    for parts, metrics in batches.items() if max(sizes) >= _FEWEST else ():
-        own = narrowed(spec, metrics)
+        fewest = min(row.resamples for row in past if _is_of(name, row.metric))
+        resamples = fewest if spec.resamples_given else max(fewest, _FOR_AN_ERROR)
+        batches.setdefault((parts, resamples), []).append(given)
+    for (parts, resamples), metrics in batches.items() if max(sizes) >= _FEWEST else ():
+        own = replace(narrowed(spec, metrics), resamples=resamples, resamples_given=True)
+        if resamples < spec.resamples:
+            own = replace(own, method="normal")  # it has the same error, and needs no jackknife
         for key, rows in replace(splitter, spec=own).apart(parts).items():
             errors[key] = fmean(row.std_error or 0 for row in rows) / math.sqrt(parts)
     return errors
@@ -163,7 +172,7 @@ def _try_splits(asked: Planning, splitter: Splitter, plans: dict[Key, PowerRow],
     if count is None:
         count = int(min(_TESTS // len(plans), _MOST_SPLITS, max(round(_ROWS / 4 / (kept * rows), -2), _USUAL_SPLITS)))
         kept = min(kept, _ROWS / (max(count, 1) * rows))
-        if count < _FEWEST_SPLITS or any(each.whole_rows for each in metrics):
+        if count < _FEWEST_SPLITS or any(each.costly for each in metrics):
             for each in sized.values():
                 each.remark("A/A splits would be slow here. Give splits, such as 200, to run them.")
             return

@@ -90,6 +90,7 @@ def request(metrics: Any, options: Mapping[str, Any]) -> tuple[Planning, Spec]:
     if asked.variant and not asked.exposed_at:
         raise UsageError("power deals the arms itself, and reads variant only beside exposed_at. Leave it out.")
     shared = {name: getattr(asked, name) for name in _SHARED} | {"variant": ARM, "correction": "none"}
+    shared["resamples"] = options.get("resamples")  # a costly metric goes by whether it was given
     # A guardrail's plan hardly depends on its goal.
     shared["goals"] = dict.fromkeys(asked.margins or (), "higher") | (asked.goals or {})
     if asked.sequential:

@@ -1,0 +1,191 @@
+"""Terms that are a function of the distinct values and their weights, as a mode or a Gini coefficient is."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from duckboot.metrics.numbers import exact_hash
+from duckboot.metrics.points import weighted
+from duckboot.metrics.terms import Constant, Estimator, Family, Setting, Term
+from duckboot.resampling.batch import only_group, require_one_group
+from duckboot.resampling.histogram import Histogram
+from duckboot.resampling.points import Points
+from duckboot.samples.sample import Sample
+from duckboot.support.arrays import Floats, Integers, sums_by
+from duckboot.support.caching import cached_property
+
+_FEW = 128  # distinct values that each get a sum of their own, which opens the fast kernels
+_MOST_TALLIES = 1 << 24  # and those values times the group's cells
+_POINT, _SUM = 0.5, 1  # the work of weighing one point, and of drawing one sum, where that of copying a row is 1
+
+
+@dataclass(frozen=True, eq=False)
+class HistogramMethod:
+    """How an aggregate gets from its histogram to its value."""
+
+    function: Callable[..., Floats]  # of a Histogram and the constants: a value for each resample
+    constants: tuple[float, ...] = ()
+    family: Family = "other"
+    estimator: type["OfHistogram"] | None = None  # a subclass, for an aggregate that knows its own faults
+    empty: float = math.nan  # its value over no rows
+    # If it takes more than numbers: from SQL for the argument, and the argument as written, to the fields of a point.
+    fields: Callable[[str, str], dict[str, str]] | None = None
+
+
+def as_category(sql: str) -> str:
+    """SQL for a number that is the same for equal values of any type, and else differs. A month equals 30 days."""
+    key = f"CASE WHEN typeof({sql}) = 'INTERVAL' THEN hash({sql}) ELSE {exact_hash(sql)} END"
+    return f"CASE WHEN {sql} IS NOT NULL THEN ({key} >> 11)::DOUBLE END"
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistogramTerm(Term):
+    # A list of STRUCT(value, label, weight, whole), with all but the first optional. Where there is a label, that is
+    # the number, and the value only tells points apart. `whole` is the argument in its own type.
+    points: str
+    method: HistogramMethod
+    costly: bool = True
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.points]
+
+    def work(self, sample: Sample, rows: str) -> float:
+        values = _field(sample.elements(self.points)[0], "value")
+        distinct = len(np.unique(values[:10_000]))
+        if distinct <= _FEW and _has_few(distinct := len(np.unique(values)), sample):
+            return _SUM * (distinct + 2)
+        return _POINT * len(values)
+
+    def estimator(self, sample: Sample, setting: Setting) -> Estimator:
+        require_one_group(len(sample.groups))
+        elements, owners = sample.elements(self.points)
+        if elements.field("value").null_count:
+            valid = elements.field("value").is_valid()
+            elements, owners = elements.filter(valid), owners[valid.to_numpy(zero_copy_only=False)]
+        own = {name: _field(elements, name) for name in elements.type.names if name != "whole"}
+        points = Points(own["value"], owners, only_group(sample.frequencies), own.get("weight"), own.get("label"))
+        if not len(owners) or (points.weights is not None and not points.weights.sum() > 0):
+            return Constant(np.array([self.method.empty]), sample)
+        if not np.isfinite(points.values).all():
+            return Constant(np.array([math.inf]), sample)
+        points = weighted(points, sample, setting.spec)
+        return (self.method.estimator or OfHistogram)(self.method, points, elements, sample, setting)
+
+
+def _field(elements: pa.StructArray, name: str) -> Floats:
+    return np.asarray(elements.field(name).to_numpy(zero_copy_only=False))
+
+
+def _has_few(distinct: int, sample: Sample) -> bool:
+    """It counts the whole group's cells, so that the answer is the same however they are merged or filtered."""
+    [cells] = np.diff(sample.cells.offsets)[sample.groups]
+    return distinct <= _FEW and bool(distinct * cells <= _MOST_TALLIES)
+
+
+class OfHistogram(Estimator):
+    """Its sums are the weights of the distinct values or, where those are many, simply its own values."""
+
+    def __init__(
+        self, method: HistogramMethod, points: Points, elements: pa.StructArray, sample: Sample, setting: Setting
+    ) -> None:
+        self.method, self.sample, self.elements = method, sample, elements
+        self.order = np.argsort(points.values)
+        ordered = points.values.take(self.order)
+        self.starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+        self.values = ordered.take(self.starts) if points.labels is None else points.labels[self.order[self.starts]]
+        self.owners = points.owners.take(self.order)
+        self.factors = None if points.weights is None else points.weights.take(self.order)
+        self.masses = points.cell_masses()
+        self.linear = _has_few(len(self.values), sample) and not setting.spec.exact
+        # Categories arrive in the order of their hashes.
+        self.ranking = None if points.labels is None else np.argsort(self.values, kind="stable")
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Each distinct value's in the sample."""
+        return self._tallied(self.sample.frequencies)[0]
+
+    @cached_property
+    def holders(self) -> Floats:
+        """For each distinct value, the number of units that have it. A bucket counts as one."""
+        pairs = np.sort(self._bins * self.sample.length + self.owners)
+        bins, owners = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], self.sample.length)
+        return sums_by(bins, only_group(self.sample.frequencies).take(owners), len(self.values))
+
+    @property
+    def lone_share(self) -> float:
+        """The share of the weight on values that one unit alone has.
+
+        It is also about the chance that the next value is one that the sample lacks (Good and Turing).
+        """
+        return float(self.weights[self.holders == 1].sum() / self.weights.sum())
+
+    @property
+    def width(self) -> int:
+        return len(self.owners)
+
+    def evaluated(self, histogram: Histogram) -> Floats:
+        return self.method.function(histogram, *self.method.constants)
+
+    def estimate(self) -> Floats:
+        return self._of_weights(self.weights[None])[None]
+
+    def columns(self) -> Floats:
+        places, count = self._bins * self.sample.length + self.owners, len(self.values)
+        return np.bincount(places, self.factors, count * self.sample.length).astype(float).reshape(count, 1, -1)
+
+    def reduced(self, weights: Floats, order: Integers | None) -> Floats:
+        if self.linear:
+            return (self._columns @ weights.T)[:, None]
+        return self._of_weights(self._tallied(weights))[None, None]
+
+    def value(self, sums: Floats, resampled: bool, shared: Mapping[object, Floats]) -> Floats:
+        if not self.linear:
+            return sums
+        # The kernels leave rounding errors, which would break ties and make an absent value's weight negative.
+        weights = np.maximum(only_group(sums).T, 0, order="C")
+        whole = weights.round()
+        np.copyto(weights, whole, where=abs(weights - whole) < 1e-3 * (self.factors is None))
+        return self._of_weights(weights)[None, None]
+
+    def denominators(self, divides: bool) -> list[Floats]:
+        return [self.masses[None]]
+
+    def limits(self, low: float, high: float) -> tuple[float, float]:
+        return low, high
+
+    def levels(self) -> list[Floats]:
+        of_points = (each.take(self._bins) for each in self.scores())
+        return [sums_by(self.owners, each - each.mean(), self.sample.length) for each in of_points]
+
+    def scores(self) -> list[Floats]:
+        """Figures for each distinct value that the function may hang on: by default, the values' level and spread."""
+        below = np.cumsum(self.weights) / self.weights.sum()
+        return [below, abs(below - 0.5)]
+
+    @cached_property
+    def _bins(self) -> Integers:
+        """The position of each sorted point's value among the distinct ones."""
+        return np.repeat(np.arange(len(self.starts)), np.diff(self.starts, append=len(self.owners)))
+
+    @cached_property
+    def _columns(self) -> Floats:
+        return only_group(self.columns())
+
+    def _tallied(self, weights: Floats) -> Floats:
+        """From [resample, cell] to [resample, distinct value]."""
+        of_points = weights.take(self.owners, axis=1)
+        if self.factors is not None:
+            of_points *= self.factors
+        return of_points if len(self.starts) == len(self.owners) else np.add.reduceat(of_points, self.starts, axis=1)
+
+    def _of_weights(self, weights: Floats) -> Floats:
+        if self.ranking is None:
+            histogram = Histogram(self.values, weights)
+        else:
+            histogram = Histogram(self.values.take(self.ranking), weights.take(self.ranking, axis=1))
+        return np.where(histogram.total > 0, self.evaluated(histogram), np.nan)
