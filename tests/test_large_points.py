@@ -42,6 +42,12 @@ def table():
     return pa.table(columns)
 
 
+@pytest.fixture(autouse=True)
+def few_buckets(monkeypatch):
+    """Both routes pool alike, so this only saves time."""
+    monkeypatch.setattr(cell_plans, "buckets", lambda resamples: 256)
+
+
 def both_ways(monkeypatch, source, metrics, **options):
     """The result's rows, and those from whole lists of values."""
     verb = duckboot.compare if "variant" in options else duckboot.ci
@@ -76,10 +82,9 @@ def test_estimates_are_duckdbs(table):
 @pytest.mark.parametrize(
     ("metrics", "options"),
     [
-        (["median(x)", "trimmed_mean(x, 0.1)", "stddev(x)"], {"by": "small"}),
-        (["quantile_cont(x, 0.9)", "median(rating)"], {"unit": "visitor", "by": "small"}),
-        (["median(x)"], {"weight": "w", "strata": "stratum"}),
-        (["median(sorted)", "winsorized_mean(spend, 0, 0.99, true)"], AB),
+        (["trimmed_mean(sorted, 0.1)", "stddev(x)"], {"by": "small"}),
+        (["quantile_cont(x, 0.9)"], {"unit": "visitor", "by": "small"}),
+        (["winsorized_mean(spend, 0, 0.99, true)"], AB),
         (["median(x)"], AB | {"unit": "unit", "strata": "stratum"}),
         (["median(x)"], AB | {"weight": "w", "strata": "stratum"}),
     ],

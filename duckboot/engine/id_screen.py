@@ -129,7 +129,10 @@ class _Part:
         share = (step + blocks / step - 1) / blocks
         one_in = 1 << max(round(math.log2(share * source.rows / _FETCHED)), 0)
         thinned = f"hash({position}) & {8 * one_in - 1} = 0 AS duckboot_thinned"
-        chosen = f"{position} < {step * BLOCK} OR {position} // {BLOCK} % {step} = {step - 1}"
+        # As ranges, since arithmetic on the position would be done for every row of the source.
+        starts = range((2 * step - 1) * BLOCK, source.rows, step * BLOCK)
+        later = (f"({position} >= {start} AND {position} < {start + BLOCK})" for start in starts)
+        chosen = " OR ".join([f"{position} < {step * BLOCK}", *later])
         # DuckDB skips the other blocks only while their condition stands alone, which the OFFSET sees to.
         read = f"SELECT *, {thinned} FROM {source.sql} WHERE {chosen} OFFSET 0"
         drawn = [f"hash({identifier(name)}) & {one_in - 1} = {one_in - 1}" for name in ids]
