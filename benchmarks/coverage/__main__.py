@@ -18,6 +18,7 @@ PARTS = {
     "backtest": "forecasts",
     "designs": "designs",
     "held_out_designs": "designs",
+    "models": "models",
     "flags": "flags",
     "checks": "flags",
     "ids": "ids",

@@ -95,7 +95,7 @@ class Arm:
             return noted("not_finite", label, reason=reason + "Mend those rows or leave them out.")
         found = [fault for each in self.statistics for estimator in each.estimators for fault in estimator.faults()]
         faults = dict(reversed(found))
-        for code in ("not_finite", "invalid_bootstrap"):
+        for code in ("not_finite", "invalid_bootstrap", "separation"):
             if code in faults and code != ignored:
                 return noted(code, label, reason=faults[code])
         if agreed(np.minimum(sample.units, self.units) < 2):
@@ -118,10 +118,14 @@ class Arm:
             return noted("invalid_bootstrap", reason="future cannot scale this total. Write it with sum or count.")
         return None
 
+    def remark(self, output: int) -> Note | None:
+        sentence = self.statistic.estimators[0].remark(output)
+        return (None, sentence) if sentence else None
+
     def hindrance(self, output: int, d: Distribution, summary: MetricSummary) -> Note | None:
         """Why one of the metric's outputs can have no interval, if it cannot."""
-        if reason := self.statistic.estimators[0].undefined(output, self.statistic.names[output]):
-            return noted("undefined", self.label, reason=reason)
+        if fault := self.statistic.estimators[0].undefined(output, self.statistic.names[output]):
+            return noted(fault.code, self.label, reason=fault.reason)
         if summary.family == "regression" and agreed(summary.units == 1):
             return noted("single_unit", self.label, subject="This coefficient rests on")
         if self.metric.whole_rows and hides_extreme(self.statistic, output, d):

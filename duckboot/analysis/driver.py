@@ -21,6 +21,7 @@ from duckboot.analysis.job import Group, Job
 from duckboot.analysis.resampled import Resampled
 from duckboot.inference import flags
 from duckboot.inference.flag_rules import Evidence
+from duckboot.metrics.names import refuse_clashes
 from duckboot.metrics.plan import Metric
 from duckboot.samples.cells import Cells
 
@@ -29,6 +30,7 @@ _IN_FLIGHT = 1 << 22  # sums, over all the resamples and groups that are worked 
 
 def analyse(job: Job, cells: Cells, keep: bool = False) -> dict[int, Group]:
     """Each group's rows, by its id. They `keep` their replicates only if asked."""
+    refuse_clashes({name for each in job.plan.metrics for name in each.contested}, job.evaluator.macros.overloads)
     found: dict[int, Group] = {}
     series = partial(SeriesAnalysis, calendars=Calendars(), keep=keep)
     for batch in batches_of(job, cells):
@@ -122,7 +124,7 @@ class MetricAnalysis:
             for answer in answers.each:
                 answer.random_count = run.parts[0].random_count
                 answer.by_weights = not all(part.design.linear for part in run.parts)
-            answers.mark([*hindrances, *run.notes])
+            answers.mark([*hindrances, *run.notes, arms[0].remark(output)])
             if not verb.fill(answers, run, output, run.valid and not any(hindrances)):
                 continue
             for arm, d, summary in zip(arms, alone, summaries, strict=True):

@@ -139,7 +139,7 @@ def rows_of(arms: list[Arm], value: int) -> list[int]:
 
 def adjusts(arm: Arm, output: int) -> bool:
     """A covariate's mean says nothing of a slope, so adjusting one would only add noise."""
-    is_slope = arm.metric.family == "regression" and arm.metric.outputs[output : output + 1] != ("intercept",)
+    is_slope = arm.metric.family == "regression" and arm.statistic.names[output] != "intercept"
     return bool(arm.covariates) and not is_slope
 
 

@@ -15,6 +15,7 @@ from duckboot.inference import formulas
 from duckboot.inference.events import Events
 from duckboot.inference.summary import MetricSummary, QuantileSummary
 from duckboot.metrics.aggregates.quantiles import Quantile
+from duckboot.metrics.terms import Trials
 from duckboot.resampling.batch import agreed
 from duckboot.resampling.bootstrap import Bootstrap
 from duckboot.resampling.design import Member
@@ -98,6 +99,8 @@ class _Summariser:
     @cached_property
     def _events(self) -> Events | None:
         arm, statistic, outcomes, spec = self.arm, self.arm.statistic, self._outcomes, self.arm.job.spec
+        if self._trials:
+            return self._events_of_share(self._trials)
         open_ended = statistic.is_total and self.scheme == "poisson"
         found = outcomes and two_valued(statistic, outcomes, open_ended, self._contrast)
         if not found or (spec.future and (spec.time or (statistic.is_total and agreed(found.low != 0)))):
@@ -117,6 +120,22 @@ class _Summariser:
             trials = np.where(measured, formulas.effective_trials(trials, variance / one_trial, seen, doubt), trials)
         return replace(found, events=share * trials, trials=trials)
 
+    @cached_property
+    def _trials(self) -> Trials | None:
+        is_plain = self.arm.metric.expression.bare and not self.arm.job.spec.future
+        return self.arm.statistic.estimators[0].trials() if is_plain else None
+
+    def _events_of_share(self, own: Trials) -> Events:
+        """The trials that would give the share as precisely. With few events that leans on the metric's own count."""
+        share, size = self.arm.statistic.estimate[0], self._sizes[0]
+        trials = self._worth(size) * own.portion
+        if 0 < share[0] < 1:
+            influence, counts = self.part.linearisation.influence
+            observed = np.vecdot(influence[self._values.start] ** 2, counts) / (share * (1 - share))
+            doubt = formulas.variance_doubt(self.arm.units, size.degrees_of_freedom)
+            trials = formulas.effective_trials(trials, observed, own.rarer, doubt)
+        return Events(share * trials, trials, low=np.zeros(1), high=np.ones(1), mass=np.ones(1))
+
     def _unlike(self, events: Events) -> Floats:
         """The units that have the rarer outcome, as counted."""
         outcomes = self._outcomes
@@ -129,6 +148,8 @@ class _Summariser:
 
     def _nonzero(self, units: Floats) -> Floats:
         arm, statistic = self.arm, self.arm.statistic
+        if self._trials:
+            return np.array([self._trials.rarer])
         if self._events:
             return np.minimum(self._events.rarer, self._unlike(self._events))
         if self._labels:

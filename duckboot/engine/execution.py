@@ -67,7 +67,7 @@ def executed(connection: duckdb.DuckDBPyConnection, statement: Statement, run: R
     spec = statement.spec
 
     def work() -> None:
-        if listing := macros_of(spec):
+        if not private.is_ours(connection) and (listing := macros_of(spec)):
             run.job.evaluator.macros = Macros.of(json.loads(_value(connection, listing) or "[]"))
         run.notes = list(statement.notes)
         ready = replace(screened(connection, sized(connection, statement)), as_text=_as_text(connection, statement))

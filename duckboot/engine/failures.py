@@ -7,6 +7,7 @@ from typing import Any
 
 import duckdb
 
+from duckboot.metrics.names import unknown_function
 from duckboot.request.errors import DuckbootError, UsageError
 
 
@@ -23,6 +24,8 @@ def explained(error: duckdb.Error, options: Mapping[str, Any] | None = None) -> 
     text = str(error)
     if ours := re.search(r"(duckboot|DuckbootError|UsageError|NeedsCopy): (.*)", text):
         return (UsageError if ours[1] == "UsageError" else DuckbootError)(ours[2])
+    if unknown := unknown_function(text):
+        return UsageError(unknown)
     if missing := re.search(
         r'(?:Referenced column|[Cc]olumn) "(.*?)" (?:not found|does not exist|was not found)', text
     ):

@@ -37,8 +37,8 @@ def request(spec: Spec, **extras: Any) -> dict[str, Any]:
 
 
 def macros_of(spec: Spec) -> str | None:
-    """SQL for the caller's macros, if a metric calls any."""
-    return LISTING if any(metric.calls_macros for metric in plan(spec).metrics) else None
+    """SQL for the caller's macros, if a metric calls any or might be meant to."""
+    return LISTING if any(metric.calls_macros or metric.contested for metric in plan(spec).metrics) else None
 
 
 @dataclass

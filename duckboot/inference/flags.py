@@ -165,6 +165,11 @@ FLAGS = {
     ),
     "short_series": Flag("Too few periods have a value for a forecast.", "{reason}"),
     "undefined": Flag("The metric has no value on the data.", "The metric has no value{arm}: {reason}"),
+    "separation": Flag(
+        "A logistic coefficient is infinite.",
+        "The predictors tell some outcomes{arm} with certainty, as when a level has no events, so this coefficient "
+        "has no finite value. Merge rare levels, or drop a predictor that gives the outcome away.",
+    ),
     "not_finite": Flag("A value is NaN or infinite.", "Some values{arm} cannot be used: {reason}"),
     "invalid_bootstrap": Flag("Resampling cannot bound this metric.", "{reason}"),
     "invalid_design": Flag("The rows do not fit the design that was given.", "{reason}"),

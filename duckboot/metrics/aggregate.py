@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from duckboot.metrics import syntax
 from duckboot.metrics.histograms import HistogramMethod
+from duckboot.metrics.models import Link
 from duckboot.metrics.moments import Formula
 from duckboot.metrics.points import PointsMethod, variables_and_shares
 from duckboot.metrics.sums import Sums
@@ -50,6 +51,9 @@ class Call(Protocol):
     def of_histogram(self, argument: Node, method: HistogramMethod) -> Term:
         """From the distinct values of the argument, and their weights."""
 
+    def fitted(self, link: Link) -> Term:
+        """By a regression of the first argument on the others, which may be factors."""
+
     def general(self) -> Term:
         """By DuckDB itself, on each resample's rows."""
 
@@ -68,6 +72,9 @@ class Aggregate:
     numeric: bool = True  # whether it takes its arguments as numbers
     in_duckdb: bool = True  # whether DuckDB has it too, so that it can be the inner aggregate of two
     outputs: Callable[[Node], tuple[str, ...]] | None = None  # names its values, if it has several
+    listed: Callable[[Node], str] | None = None  # if its last argument may be a list, names each element's row
+    known_as: tuple[str, ...] = ()  # in other tools; the error for such a name suggests this one
+    contested: bool = False  # whether users are apt to have a macro of the same name
 
 
 def of_histogram(

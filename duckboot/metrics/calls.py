@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.histograms import HistogramMethod, HistogramTerm
 from duckboot.metrics.layout import Layout
+from duckboot.metrics.models import Link, ModelTerm
 from duckboot.metrics.moments import COUNT, SUM, Formula
 from duckboot.metrics.numbers import as_number, checked_amount, checked_number, exact_hash
 from duckboot.metrics.points import PointsMethod, PointsTerm
+from duckboot.metrics.predictors import written
 from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.sums import Sums, SumsTerm
 from duckboot.metrics.syntax import Node
@@ -184,6 +186,31 @@ class Calls:
             method=method,
         )
 
+    def fitted(self, node: Node, link: Link, per_unit: bool) -> ModelTerm:
+        """The rows' hash puts them in an order that the source's does not affect."""
+        arguments, predictors = written(node)
+        are_factors = [False, *(each.is_factor for each in predictors)]
+        casts = ("" if is_factor else "DOUBLE" for is_factor in are_factors)
+        values = [self._value(each, per_unit, cast) for each, cast in zip(arguments, casts, strict=True)]
+        present, weight = self._masked(node, values, per_unit)[0], self._weight(per_unit)
+        fields = [f"weight := {each}" for each in weight]
+        for place, (value, is_factor) in enumerate(zip(values, are_factors, strict=True)):
+            level = f"struct_pack(level := {value}::VARCHAR, rank := create_sort_key({value}, 'ASC NULLS LAST'))"
+            fields.append(f"v{place} := {level if is_factor else value}")
+        # Hashing several values at once would let some of them cancel out.
+        hashed = reduce(lambda earlier, each: f"hash(hash({earlier}), {each})", [*values, *weight])
+        key = _unless(f"{present} IS NOT NULL", f"({hashed} >> 12)::DOUBLE")
+        point = f"struct_pack(value := {key}, whole := struct_pack({', '.join(fields)}))"
+        return ModelTerm(
+            present=present,
+            per_unit=per_unit,
+            kept=self._kept(node, _complete(values), per_unit),
+            family="regression",
+            points=self.layout.column("list", point, per_unit),
+            predictors=predictors,
+            link=link,
+        )
+
     def _valued(self, node: Node, present: str, per_unit: bool) -> str | None:
         return (
             None if syntax.filter_of(node) or _makes_nulls(node) or per_unit else self.layout.column("count", present)
@@ -319,6 +346,9 @@ class _Call:
 
     def of_histogram(self, argument: Node, method: HistogramMethod) -> Term:
         return self.calls.of_histogram(self.node, argument, method, self.per_unit)
+
+    def fitted(self, link: Link) -> Term:
+        return self.calls.fitted(self.node, link, self.per_unit)
 
     def general(self) -> Term:
         return self.calls.general(self.node, self.per_unit)

@@ -11,10 +11,11 @@ import pyarrow as pa
 from duckboot.metrics import syntax
 from duckboot.metrics.degree import degree
 from duckboot.metrics.macros import Macros
+from duckboot.metrics.names import unknown_function
 from duckboot.metrics.spelling import has_column
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import SqlEvaluator
-from duckboot.request.errors import DuckbootError
+from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.support import private
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
@@ -64,6 +65,8 @@ class Evaluator:
             try:
                 columns = cursor.sql(sql).fetchnumpy().values()
             except duckdb.Error as error:
+                if unknown := unknown_function(str(error)):
+                    raise UsageError(unknown) from None
                 reason = " ".join(str(error).split("\n\n")[0].splitlines()[:2]).partition("Error: ")[2]
                 cure = next((f" {cure}" for sign, cure in _CURES.items() if sign in reason), "")
                 raise DuckbootError(f"A metric cannot be evaluated: {reason}{cure}") from error

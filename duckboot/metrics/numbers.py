@@ -4,6 +4,8 @@ import re
 
 from duckboot.support.quoting import identifier, literal
 
+_CURE = "Aggregates need numbers: clean it, convert it with TRY_CAST or epoch, or give a predictor as factor(column)"
+
 
 def as_number(sql: str, otherwise: str = "") -> str:
     """SQL for a value as a DOUBLE, with an INTERVAL in seconds. DuckDB picks the branch when it binds the query.
@@ -19,7 +21,7 @@ def as_number(sql: str, otherwise: str = "") -> str:
 
 
 def checked_number(
-    sql: str, cure: str = "Aggregates need numbers: clean it, or convert it with TRY_CAST or epoch", written: str = ""
+    sql: str, cure: str = _CURE, written: str = ""
 ) -> str:
     """`as_number`, which stops the statement at any other value. A cast that failed would abort the transaction.
 

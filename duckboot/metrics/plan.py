@@ -11,11 +11,14 @@ import duckdb
 
 from duckboot.metrics import ranges, syntax, windows
 from duckboot.metrics.aggregate import ANY, Range
+from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.calls import Calls
 from duckboot.metrics.degree import degree
 from duckboot.metrics.evaluation import Expression
 from duckboot.metrics.layout import Layout
+from duckboot.metrics.models import ModelTerm
 from duckboot.metrics.moments import COUNT, MEAN
+from duckboot.metrics.names import contested, parsed_metric
 from duckboot.metrics.numbers import checked_amount, covariate
 from duckboot.metrics.points import PointsTerm
 from duckboot.metrics.spelling import (
@@ -55,11 +58,20 @@ class Metric:
     with_macros: str | None = None  # its SQL, if it calls the user's macros
     covariates: tuple["Metric", ...] = ()  # the mean of each of its covariates, and that one's share of missing values
     eligible: str | None = None  # the column that counts the units whose window has closed, if not all have
+    contested: frozenset[str] = frozenset()  # the names that it takes as ours, which no macro may then have
     decimals: int | None = None  # where its last step is to round, which the resamples leave out
 
     @property
     def calls_macros(self) -> bool:
         return self.with_macros is not None
+
+    @property
+    def is_named_late(self) -> bool:
+        """Whether only running it shows the names of its values, as with a function or a factor."""
+        first = self.terms[0]
+        return (
+            bool(first.function) if isinstance(first, RowsTerm) else isinstance(first, ModelTerm) and not self.outputs
+        )
 
     def rounded(self, value: float | None) -> float | None:
         """As DuckDB rounds: halves go away from zero."""
@@ -158,7 +170,7 @@ def plan(spec: Spec) -> Plan:
     shape = Spec(spec.verb, spec.metrics, assignments=None if spec.assignments is None else True, **shaping)
     unhashable = any(map(callable, spec.metrics)) or isinstance(spec.metric_window, dict)
     planned = _planned(shape) if unhashable else _remembered(shape)
-    if not any(map(callable, spec.metrics)):  # a function names its values when it runs, so its rows are checked then
+    if not any(metric.is_named_late for metric in planned.metrics):  # or else the rows are checked once they exist
         names = [metric.name for metric in planned.metrics]
         check_named(spec, [f"{metric.name}.{each}" for metric in planned.metrics for each in metric.outputs] + names)
     if isinstance(spec.metric_window, dict):
@@ -208,26 +220,27 @@ def _metrics(calls: Calls) -> Iterator[Metric]:
 
 
 def _parsed(text: str, calls: Calls) -> list[Metric]:
-    root = normalised(syntax.parse(text, "metric"))
-    if quantiles := _listed_quantiles(root):
-        return [replace(_of_tree(each, text, calls), outputs=(name,)) for name, each in quantiles.items()]
+    root = normalised(parsed_metric(text))
+    if listed := _listed(root):
+        return [replace(_of_tree(each, text, calls), outputs=(name,)) for name, each in listed.items()]
     inner, decimals = unrounded(root)
     metric = replace(_of_tree(inner, text, calls), decimals=decimals)
     outputs = outputs_of(root)
     return [replace(metric, outputs=outputs(root)) if outputs else metric]
 
 
-def _listed_quantiles(node: Node) -> dict[str, Node]:
-    """A call for each share of `quantile_cont(x, [0.5, 0.9])`, under the names p50 and p90."""
-    if canonical(node) not in ("quantile_cont", "quantile_disc") or not syntax.arguments(node):
+def _listed(node: Node) -> dict[str, Node]:
+    """A call for each element of a list, by its row's name: p50 and p90 for `quantile_cont(x, [0.5, 0.9])`."""
+    name_of = is_aggregate(node) and REGISTRY[canonical(node)].listed
+    if not name_of or not syntax.arguments(node):
         return {}
-    *values, shares = syntax.arguments(node)
-    if syntax.function(shares) != "list_value" and syntax.operation(shares) != "ARRAY_CONSTRUCTOR":
+    *values, last = syntax.arguments(node)
+    if syntax.function(last) != "list_value" and syntax.operation(last) != "ARRAY_CONSTRUCTOR":
         return {}
-    listed = syntax.children(shares)
+    listed = syntax.children(last)
     if len(listed) > limits.METRICS:
-        raise UsageError(f"{len(listed):,} quantiles are past the limit of {limits.METRICS}. Ask for fewer.")
-    return {f"p{100 * (syntax.constant(each) or 0):.10g}": syntax.called_with(node, [*values, each]) for each in listed}
+        raise UsageError(f"A list of {len(listed):,} is past the limit of {limits.METRICS}. Ask for fewer.")
+    return {name_of(each): syntax.called_with(node, [*values, each]) for each in listed}
 
 
 def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
@@ -239,8 +252,10 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
             raise UsageError(f"metric {text!r} holds a {syntax.kind(node).lower()} outside any aggregate. Use a view.")
         if outputs_of(node) and node is not whole:
             raise UsageError(f"{canonical(node)} gives a row for each of its values, so it must be the whole metric.")
-        if _listed_quantiles(node):
-            raise UsageError("A list of quantiles gives a row for each, so it must be the whole metric.")
+        if _listed(node):
+            raise UsageError(
+                f"A list in {canonical(node)} gives a row for each element, so it must be the whole metric."
+            )
         if is_aggregate(node) and canonical(node) not in _COLLECTING:
             terms.append(calls.term(node, root))
         elif syntax.kind(node) == "SUBQUERY" or syntax.function(node) == "getvariable":
@@ -263,6 +278,7 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
     return replace(
         metric,
         degree=degree(root),
+        contested=contested(root),
         limits=ranges.limits(root, calls.spec.assignments is not None),
         with_macros=text if _calls_macros(text, metric) else None,
     )

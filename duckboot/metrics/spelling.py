@@ -14,7 +14,8 @@ def canonical(node: Node) -> str:
 
 
 def is_aggregate(node: Node) -> bool:
-    return syntax.function(node) in REGISTRY
+    aggregate = REGISTRY.get(syntax.function(node) or "")
+    return aggregate is not None and not (aggregate.contested and syntax.is_macro(node))
 
 
 def outputs_of(node: Node) -> Callable[[Node], tuple[str, ...]] | None:
@@ -32,7 +33,9 @@ def has_column(node: Node) -> bool:
 
 def normalised(node: Node) -> Node:
     """The same expression, with each aggregate's arguments in its brackets and in order."""
-    node = syntax.mapped(node, normalised)
+    if _is_contested(node) and len(syntax.arguments(syntax.undotted(node))) == 1:
+        node = syntax.as_macro(node)  # ours all take more
+    node = syntax.mapped(syntax.mapped(node, _inside_aggregate) if is_aggregate(node) else node, normalised)
     if is_aggregate(node):
         return _by_position(syntax.undotted(node))
     if (duration := _epoch_of(node)) and is_aggregate(duration) and REGISTRY[canonical(duration)].numeric:
@@ -45,6 +48,16 @@ def reorders(node: Node) -> bool:
     """Whether some aggregate names its arguments out of their order."""
     calls = (each for each in syntax.walk(node) if is_aggregate(each) and any(syntax.argument_names(each)))
     return any(not syntax.alike(syntax.arguments(each), syntax.arguments(_by_position(each))) for each in calls)
+
+
+def _is_contested(node: Node) -> bool:
+    return is_aggregate(node) and REGISTRY[canonical(node)].contested
+
+
+def _inside_aggregate(node: Node) -> Node:
+    """Ours cannot stand there, so a contested name is the user's macro."""
+    node = syntax.mapped(node, _inside_aggregate)
+    return syntax.as_macro(node) if _is_contested(node) else node
 
 
 def _epoch_of(node: Node) -> Node | None:

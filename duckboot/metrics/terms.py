@@ -47,11 +47,23 @@ class Setting:
 class Fault(NamedTuple):
     """Why there can be no interval: a flag's code, and the cause in words."""
 
-    code: Literal["not_finite", "invalid_bootstrap", "erased_by_cap"]
+    code: Literal["not_finite", "invalid_bootstrap", "erased_by_cap", "undefined", "separation"]
     reason: str = ""
 
 
 NOT_FINITE = Fault("not_finite", "they are NaN or infinite. Filter them out with isfinite.")
+
+
+def left_out(predictor: str) -> Fault:
+    reason = f"{predictor} is constant, or follows from the predictors before it, so it was left out. Drop it."
+    return Fault("undefined", reason)
+
+
+class Trials(NamedTuple):
+    """What stands behind a share, where it is no mean of 0s and 1s."""
+
+    portion: float  # the trials that it is worth, over the weight of its denominator
+    rarer: float  # the units that show its rarer outcome
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,8 +130,12 @@ class Estimator(ABC):
     def faults(self) -> Iterator[Fault]:
         yield from ()
 
-    def undefined(self, output: int, name: str) -> str | None:
+    def undefined(self, output: int, name: str) -> Fault | None:
         """Why one of several values has no interval, though the others may."""
+        return None
+
+    def remark(self, output: int) -> str | None:
+        """What a reader of one of its values needs to know."""
         return None
 
     def denominators(self, divides: bool) -> list[Floats]:
@@ -136,6 +152,10 @@ class Estimator(ABC):
 
     def label_counts(self) -> tuple[float, float] | None:
         """For a score like the AUC, the effective numbers of positives and negatives."""
+        return None
+
+    def trials(self) -> Trials | None:
+        """For one group's share, such as the survivors'."""
         return None
 
     def lowest(self) -> Floats | None:

@@ -8,6 +8,7 @@ import re
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
+from duckboot.metrics.predictors import is_factor
 from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate, normalised
 from duckboot.metrics.syntax import Node
 from duckboot.request.spec import Spec
@@ -85,6 +86,7 @@ def _unit_values(metric: Node, unit: tuple[str, ...]) -> list[Node]:
         return [value for each in syntax.children(metric) for value in _unit_values(each, unit)]
     name, condition = canonical(metric), syntax.filter_of(metric)
     arguments = [*syntax.arguments(metric), *(each.expression for each in syntax.orders(metric))]
+    arguments = [each for each in arguments if not is_factor(each)]
     is_nested = any(map(has_aggregate, syntax.children(metric)))
     if name in ("count", "count_if", "sum") and not is_nested:
         counted = [each.lower() for argument in arguments for each in syntax.column_path(argument)]

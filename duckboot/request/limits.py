@@ -7,6 +7,7 @@ ARMS = 1_000
 PAIRED_ARMS = 100  # where each meets every other
 BAND = 2_000  # rows of one metric whose intervals hold together
 METRICS = 500
+COEFFICIENTS = 100
 EXPRESSION_DEPTH = 100
 EXPRESSION_LENGTH = 20_000
 FUTURE = 1_000_000_000

@@ -13,6 +13,7 @@ from duckboot.support.arrays import Floats, Integers
 
 # Leverages add up to the number of coefficients. So beyond this many units for each, none has over a hundredth.
 _INFLUENTIAL = 100
+_ENTRIES = 1 << 23  # the most that those units' matrices may have in all
 _COLLINEAR = 1e-10  # the share of a predictor's variance that the others must leave unexplained
 
 
@@ -55,7 +56,7 @@ def coefficients(
     The first x is the constant 1. Each row of `contrasts` makes one reported coefficient from the fitted ones.
     `weights` is the survey weight that a unit's sums already include.
     """
-    basis = np.eye(products.shape[-2])[places]
+    basis = (places[..., None] == np.arange(products.shape[-2])).astype(float)
     gram = np.vecdot(products, counts[..., None, :])[..., places]
     scale = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1))
     # With this root, root' × gram × root is the identity.
@@ -67,15 +68,17 @@ def coefficients(
 
     leverages = (np.einsum("ijk,...ij->...k", basis, inverse)[..., None, :] @ products)[..., 0, :]
     influence = loadings @ scores / np.sqrt(np.maximum(1 - leverages, 0.5))[..., None, :]
-    independent = np.maximum(np.einsum("ijk,...ci,...cj->...ck", basis, loadings, loadings) @ products, 0)
+    independent = np.maximum(np.tensordot(loadings[..., None] * loadings[..., None, :], basis) @ products, 0)
     shifted = loadings @ products[..., places[0], :]  # the response to a change in all of a unit's outcomes
 
-    top = np.argsort(-leverages, axis=-1)[..., None, : _INFLUENTIAL * len(places)]
+    top = np.argsort(-leverages, axis=-1)[..., None, : min(_INFLUENTIAL * len(places), _ENTRIES // places.size)]
     top_products, top_scores = (np.take_along_axis(values, top, axis=-1) for values in (products, scores))
     exact, directions, decisive = _influential(top_products.mT[..., places], top_scores.mT, root, contrasts)
     np.put_along_axis(influence, top, exact, axis=-1)
 
-    variances = working_variances(independent * weights[..., None, :], shifted**2, influence, each)
+    # A coefficient at a time, since the working model takes many times the memory of its arguments.
+    by_coefficient = zip(*(np.moveaxis(own, -2, 0) for own in (independent, shifted, influence)), strict=True)
+    variances = np.stack([working_variances(a * weights, b**2, c, counts) for a, b, c in by_coefficient], axis=-2)
     variances /= total(variances, each)
     independent /= total(independent, each)
     q, even, top_counts = (np.take_along_axis(values, top, axis=-1) for values in (variances, independent, each))

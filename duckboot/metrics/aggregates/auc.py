@@ -41,4 +41,13 @@ def _term(call: Call) -> Term:
     return call.of_points(arguments, PointsMethod(AreaUnderCurve, by_placements=True))
 
 
-AGGREGATES = [Aggregate(name="auc", term=_term, parameters=("label", "score"), limits=always(SHARE), in_duckdb=False)]
+AGGREGATES = [
+    Aggregate(
+        name="auc",
+        term=_term,
+        parameters=("label", "score"),
+        limits=always(SHARE),
+        in_duckdb=False,
+        known_as=("roc_auc", "roc_auc_score", "auroc"),
+    )
+]

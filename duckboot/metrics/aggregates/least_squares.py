@@ -7,14 +7,14 @@ from itertools import combinations_with_replacement
 import numpy as np
 from numpy.typing import NDArray
 
-from duckboot.metrics import syntax
 from duckboot.metrics.aggregate import Aggregate, Call
+from duckboot.metrics.models import Link
 from duckboot.metrics.moments import Formula, Moments, Product, positive
+from duckboot.metrics.predictors import coefficient_names, written
 from duckboot.metrics.sums import Sums
-from duckboot.metrics.syntax import Node
-from duckboot.metrics.terms import Term
-from duckboot.request.errors import UsageError
+from duckboot.metrics.terms import Fault, Term, left_out
 from duckboot.resampling.batch import only_group
+from duckboot.resampling.fitting import least_squares
 from duckboot.resampling.regression import Coefficients, coefficients, redundant
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
@@ -76,10 +76,8 @@ class LeastSquares(Sums):
         values[kept] = formula.value(fewer) if self.predictors else fewer.mean()
         return values
 
-    def undefined(self, output: int, name: str) -> str | None:
-        if not output or output in self.predictors:
-            return None
-        return f"{name} is constant, or follows from the predictors before it, so it was left out. Drop it."
+    def undefined(self, output: int, name: str) -> Fault | None:
+        return left_out(name) if output and output not in self.predictors else None
 
     def nonzero(self) -> NDArray[np.bool_]:
         moments, centre = self._moments(self._columns), self.centres[0]
@@ -105,18 +103,14 @@ def _line(formula: Formula, call: Call) -> Term:
 
 
 def _ols(call: Call) -> Term:
-    arity = len(syntax.arguments(call.node))
-    if not 2 <= arity <= 31:
-        raise UsageError("ols takes an outcome and 1 to 30 predictors: ols(y, x1, x2).")
-    return call.summed(_of_several(arity), LeastSquares)
-
-
-def _coefficient_names(call: Node) -> tuple[str, ...]:
-    return ("intercept", *(syntax.render(each).strip('"') for each in syntax.arguments(call)[1:]))
+    arguments, predictors = written(call.node)
+    if any(each.is_factor for each in predictors):
+        return call.fitted(Link(least_squares))
+    return call.summed(_of_several(len(arguments)), LeastSquares)
 
 
 AGGREGATES = [
-    Aggregate(name="ols", term=_ols, in_duckdb=False, outputs=_coefficient_names),
+    Aggregate(name="ols", term=_ols, in_duckdb=False, outputs=coefficient_names, known_as=("lm", "linear_regression")),
     Aggregate(name="regr_slope", term=partial(_line, _SLOPE)),
     Aggregate(name="regr_intercept", term=partial(_line, _INTERCEPT)),
 ]

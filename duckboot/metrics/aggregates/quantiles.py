@@ -1,12 +1,15 @@
 """Quantiles, and the trimmed mean."""
 
 import math
+from functools import partial
 
 import numpy as np
 
+from duckboot.metrics import syntax
 from duckboot.metrics.aggregate import Aggregate, Call, within_values
 from duckboot.metrics.layout import Window
 from duckboot.metrics.points import OfPoints, PointsMethod, descends, variables_and_shares
+from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import Term
 from duckboot.request.errors import UsageError
 from duckboot.resampling.ordered import Ordered, quantile
@@ -91,15 +94,15 @@ def _trimmed_mean(call: Call) -> Term:
     return call.of_points(arguments, PointsMethod(OfSortedValues, "trimmed", (share,), windows=windows))
 
 
-_PARAMETERS = ("x", "quantile")
+def _row_name(share: Node) -> str:
+    return f"p{100 * (syntax.constant(share) or 0):.10g}"
+
+
+_at_share = partial(Aggregate, term=_quantile, parameters=("x", "quantile"), limits=within_values, listed=_row_name)
 AGGREGATES = [
     Aggregate(name="median", term=_median, limits=within_values),
-    Aggregate(
-        name="quantile_cont", term=_quantile, aliases=("approx_quantile",), parameters=_PARAMETERS, limits=within_values
-    ),
-    Aggregate(
-        name="quantile_disc", term=_quantile, aliases=("quantile",), parameters=_PARAMETERS, limits=within_values
-    ),
+    _at_share(name="quantile_cont", aliases=("approx_quantile",)),
+    _at_share(name="quantile_disc", aliases=("quantile",)),
     Aggregate(
         name="trimmed_mean", term=_trimmed_mean, parameters=("x", "share"), limits=within_values, in_duckdb=False
     ),

@@ -8,6 +8,7 @@ from duckboot.metrics.syntax.expressions import (
     Window,
     argument_names,
     arguments,
+    as_macro,
     called_with,
     column,
     column_path,
@@ -17,6 +18,7 @@ from duckboot.metrics.syntax.expressions import (
     is_column,
     is_condition,
     is_distinct,
+    is_macro,
     is_operator,
     operation,
     orders,
@@ -43,7 +45,7 @@ from duckboot.metrics.syntax.queries import (
     set_operation,
     table_path,
 )
-from duckboot.metrics.syntax.sql import alike, constant, parse, parse_query, render
+from duckboot.metrics.syntax.sql import alike, constant, constant_text, parse, parse_query, render
 from duckboot.metrics.syntax.trees import (
     Node,
     alias,
@@ -74,6 +76,7 @@ __all__ = [
     "alike",
     "argument_names",
     "arguments",
+    "as_macro",
     "called_with",
     "cast_type",
     "children",
@@ -81,6 +84,7 @@ __all__ = [
     "column_path",
     "conjuncts",
     "constant",
+    "constant_text",
     "ctes",
     "decimal_places",
     "filter_of",
@@ -91,6 +95,7 @@ __all__ = [
     "is_condition",
     "is_distinct",
     "is_expression",
+    "is_macro",
     "is_null",
     "is_operator",
     "is_query",

@@ -121,6 +121,16 @@ def receiver(node: Node) -> list[str]:
     return [name for name in (node["catalog"], node["schema"]) if name]
 
 
+def as_macro(call: Node) -> Node:
+    """The same call, marked as one of the user's macros. It is printed as before."""
+    return {**call, "macro": True}
+
+
+def is_macro(call: Node) -> bool:
+    """Whether it is so marked, or is written as `main.f(x)`."""
+    return call.get("macro", False) or call["schema"].lower() == "main"
+
+
 def undotted(node: Node) -> Node:
     """`x.f(y)` as `f(x, y)`."""
     if not (path := receiver(node)):

@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 
 from duckboot.metrics.syntax.expressions import column, column_path, is_column
-from duckboot.metrics.syntax.literals import number
+from duckboot.metrics.syntax.literals import number, text
 from duckboot.metrics.syntax.trees import (
     Node,
     alias,
@@ -87,10 +87,21 @@ def constant(node: Node) -> float | None:
     """The value of a constant expression, if it is a number."""
     if (value := number(node)) is not None:
         return value
+    evaluated: float | None = _evaluated(node, "DOUBLE")
+    return evaluated
+
+
+def constant_text(node: Node) -> str | None:
+    """The value of a constant expression, as DuckDB writes it."""
+    written: str | None = text(node) or _evaluated(node, "VARCHAR")
+    return written
+
+
+def _evaluated(node: Node, cast: str) -> Any:
     if any(kind(each) in ("COLUMN_REF", "SUBQUERY") for each in walk(node)):
         return None
     with private.cursor(sealed=True) as cursor, suppress(duckdb.Error):
-        return cursor.execute(f"SELECT ({render(node)})::DOUBLE").fetchall()[0][0]
+        return cursor.execute(f"SELECT ({render(node)})::{cast}").fetchall()[0][0]
     return None
 
 

@@ -1,0 +1,106 @@
+"""Scores of a classifier with two classes, as scikit-learn defines them."""
+
+import sys
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from duckboot.metrics.aggregate import SHARE, UNSIGNED, Aggregate, Call, always
+from duckboot.metrics.moments import Formula, Moments
+from duckboot.metrics.points import PointsMethod, variables_and_shares
+from duckboot.metrics.shares import OfThresholds
+from duckboot.metrics.terms import Term, Trials
+from duckboot.resampling.thresholds import AveragePrecision, Thresholds
+
+_EPSILON = sys.float_info.epsilon  # how near a probability may come to 0 or 1
+
+
+def _checked(condition: str, value: str) -> str:
+    """SQL that is NaN for a row that fails the condition. A row that is skipped has NULL for both arguments."""
+    return f"CASE WHEN {condition} THEN {value} WHEN {{0}} IS NOT NULL THEN 'nan' END"
+
+
+def _ratio(name: str, hits: str, trials: str) -> Formula:
+    return Formula(
+        ((0,), (1,)),
+        lambda m: m.sums[0,] / m.sums[1,],
+        "mean",
+        SHARE,
+        arity=2,
+        variables=(_checked("{0} IN (0, 1) AND {1} IN (0, 1)", hits), trials),
+        domain=f"{name} needs a label and a prediction that are true or false, 0 or 1. "
+        "Write a condition, such as score > 0.5.",
+    )
+
+
+_LOSS = f"-ln(least(greatest(CASE WHEN {{0}} = 1 THEN {{1}} ELSE 1 - {{1}} END, {_EPSILON}), 1 - {_EPSILON}))"
+_LOG_LOSS = Formula(
+    ((), (0,)),
+    Moments.mean,
+    "mean",
+    UNSIGNED,
+    arity=2,
+    variables=(_checked("{0} IN (0, 1) AND {1} BETWEEN 0 AND 1", _LOSS),),
+    domain="log_loss needs a label that is true or false, 0 or 1, and a probability from 0 to 1.",
+)
+
+
+class PrecisionOverRecalls(OfThresholds):
+    @property
+    def tried(self) -> NDArray[np.bool_]:
+        """It averages over the positives."""
+        return np.equal(self.labels, 1)
+
+    def new_kernel(self) -> Thresholds:
+        return Thresholds(AveragePrecision(), self.points, self.tried, self.setting.spec.exact)
+
+    def lack(self) -> str | None:
+        if not self.is_binary:
+            return "the label must be true or false, 0 or 1. Write a condition, such as label = 1."
+        return None if self.weight_of(self.tried) else "no label is true."
+
+    def trials(self) -> Trials:
+        return Trials(1, min(self.units_with(self.tried), self.units_with(~self.tried)))
+
+
+def _of_sums(formula: Formula, call: Call) -> Term:
+    return call.summed(formula)
+
+
+def _average_precision(call: Call) -> Term:
+    arguments, _ = variables_and_shares(call.node, call.name, ("label", "score"), ())
+    return call.of_points(arguments, PointsMethod(PrecisionOverRecalls))
+
+
+_score = partial(Aggregate, limits=always(SHARE), in_duckdb=False, contested=True)
+_RATIOS = {
+    "precision_score": ("{0} * {1}", "{1}", ("precision", "ppv")),
+    "recall_score": ("{0} * {1}", "{0}", ("recall", "sensitivity", "tpr")),
+    "f1_score": ("2 * {0} * {1}", "{0} + {1}", ("f1", "f_score", "fscore", "f_measure")),
+}
+
+AGGREGATES = [
+    *(
+        _score(
+            name=name,
+            term=partial(_of_sums, _ratio(name, hits, trials)),
+            parameters=("label", "predicted"),
+            known_as=known_as,
+        )
+        for name, (hits, trials, known_as) in _RATIOS.items()
+    ),
+    _score(
+        name="log_loss",
+        term=partial(_of_sums, _LOG_LOSS),
+        parameters=("label", "score"),
+        limits=always(UNSIGNED),
+        known_as=("cross_entropy", "binary_cross_entropy", "binary_crossentropy"),
+    ),
+    _score(
+        name="average_precision",
+        term=_average_precision,
+        parameters=("label", "score"),
+        known_as=("average_precision_score", "ap", "pr_auc", "auc_pr", "aucpr", "auprc"),
+    ),
+]

@@ -1,0 +1,23 @@
+"""Logistic regression."""
+
+from duckboot.metrics.aggregate import Aggregate, Call
+from duckboot.metrics.models import Link
+from duckboot.metrics.predictors import coefficient_names
+from duckboot.metrics.terms import Term
+from duckboot.resampling.fitting import logistic
+
+
+def _term(call: Call) -> Term:
+    return call.fitted(Link(logistic, is_binary=True))
+
+
+AGGREGATES = [
+    Aggregate(
+        name="logistic",
+        term=_term,
+        in_duckdb=False,
+        outputs=coefficient_names,
+        contested=True,
+        known_as=("logit", "logistic_regression", "logreg", "glm"),
+    )
+]

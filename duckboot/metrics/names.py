@@ -1,0 +1,64 @@
+"""Names that are not quite ours: those that other tools use, and those that a user's macro has too."""
+
+import re
+from collections.abc import Container, Iterable
+from difflib import get_close_matches
+
+from duckboot.metrics import syntax
+from duckboot.metrics.aggregates import REGISTRY
+from duckboot.metrics.predictors import FACTOR, is_factor
+from duckboot.metrics.spelling import is_aggregate
+from duckboot.metrics.syntax import Node
+from duckboot.request.errors import UsageError
+
+_FOR_CATEGORIES = (FACTOR, "c", "as_factor", "categorical", "dummies", "get_dummies", "one_hot")
+
+
+def contested(metric: Node) -> frozenset[str]:
+    """The names that it takes as ours, and that may well be those of the user's macros too."""
+    names = set()
+    for call in filter(is_aggregate, syntax.walk(metric)):
+        aggregate = REGISTRY[syntax.function(call) or ""]
+        if aggregate.contested:
+            names.add(aggregate.name)
+        if aggregate.outputs and any(map(is_factor, syntax.arguments(call))):
+            names.add(FACTOR)
+    return frozenset(names)
+
+
+def refuse_clashes(names: Iterable[str], macros: Container[str]) -> None:
+    for name in sorted(names):
+        if name in macros:
+            raise UsageError(
+                f"{name} is both a macro of yours and part of duckboot. For yours, write main.{name}(...); "
+                "for duckboot's, rename the macro."
+            )
+
+
+def parsed_metric(text: str) -> Node:
+    """`precision` is a keyword, so DuckDB's parser rejects a call of it before any function is looked for."""
+    try:
+        return syntax.parse(text, "metric")
+    except UsageError:
+        if re.search(r"\bprecision\s*\(", text, re.IGNORECASE):
+            raise UsageError(_instead_of("precision")) from None
+        raise
+
+
+def unknown_function(error: str) -> str | None:
+    """What to say in place of DuckDB's error, if that is about a function for which we have something."""
+    missing = re.search(r'Function with name "?(\w+)"? does not exist', error)
+    return _instead_of(missing[1].lower()) if missing else None
+
+
+def _instead_of(name: str) -> str | None:
+    if name in _FOR_CATEGORIES:
+        return f"There is no function {name!r} here. Give a category as a whole predictor: ols(y, x, factor(channel))."
+    ours = {each: own.name for own in REGISTRY.values() if not own.in_duckdb for each in (own.name, *own.known_as)}
+    if not (near := get_close_matches(name, ours, n=1, cutoff=0.85)):
+        return None
+    aggregate = REGISTRY[ours[near[0]]]
+    call = f"{aggregate.name}({', '.join(aggregate.parameters or ('y', 'x1', '...'))})"
+    if aggregate.name == name:
+        return f"You have no macro {name!r}. Write duckboot's own as {call}, outside any aggregate."
+    return f"There is no function {name!r}. Did you mean {call}?"
