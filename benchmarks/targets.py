@@ -21,6 +21,8 @@ import pyarrow.parquet as pq
 import tea_tasting
 from foostrap import foostrap
 from scipy import signal, stats
+from sklearn.metrics import average_precision_score
+from statsmodels.discrete.discrete_model import Logit
 
 import duckboot
 from benchmarks.measure import events, prepare, process, seconds
@@ -133,6 +135,27 @@ def real_data(folder: Path) -> Iterator[Race]:
 
     ours = seconds(partial(compare, table, [f"avg({name})" for name in columns], **options))
     yield Race("Hillstrom, 18 comparisons with CUPED", "tea-tasting, scaled", ours, scaled(tasting, 1000), 50)
+
+
+def models(rng: np.random.Generator, folder: Path) -> Iterator[Race]:
+    """With the default number of resamples."""
+    label = rng.random(100_000) < 0.1
+    score = rng.normal(size=100_000) + label
+    ours = seconds(partial(duckboot.ci, pa.table({"label": label, "score": score}), "average_precision(label, score)"))
+
+    def looped(count: int) -> object:
+        options = {"paired": True, "vectorized": False, "method": "percentile", "batch": 20}
+        return stats.bootstrap((label, score), average_precision_score, n_resamples=count, **options)
+
+    yield Race("average precision, 100,000 rows", "SciPy with scikit-learn, scaled", ours, scaled(looped, 100), 200)
+    if not folder.is_dir():
+        return
+    table = pq.read_table(folder / "hillstrom.parquet")
+    recency, history, channel, visit = (table[name].to_numpy() for name in ("recency", "history", "channel", "visit"))
+    x = np.column_stack([np.ones(len(table)), recency, history, channel == "Phone", channel == "Web"])
+    ours = seconds(partial(duckboot.ci, table, "logistic(visit, recency, history, factor(channel))"))
+    theirs = seconds(lambda: Logit(visit, x).fit(disp=False))
+    yield Race("Hillstrom, logistic regression", "one statsmodels fit", ours, theirs, 1 / 5)
 
 
 def large(folder: Path, seed: int) -> Iterator[Race]:
@@ -248,7 +271,9 @@ def draw(races: list[Race], path: str) -> None:
 @click.option("--seed", default=0, help="Seed of the simulated inputs.")
 @click.option("--real", type=click.Path(path_type=Path), default="../shared/data", help="Folder of the real data.")
 @click.option("--scratch", type=click.Path(path_type=Path), help="Folder that keeps the large inputs (4 GB).")
-@click.option("--only", multiple=True, type=click.Choice("means others real large costly start scaling memory".split()))
+@click.option(
+    "--only", multiple=True, type=click.Choice("means others real models large costly start scaling memory".split())
+)
 @click.option("--chart", type=click.Path(), help="Where to save a chart of the ratios.")
 def main(seed: int, real: Path, scratch: Path | None, only: tuple[str, ...], chart: str | None) -> None:
     prepare()
@@ -260,6 +285,7 @@ def main(seed: int, real: Path, scratch: Path | None, only: tuple[str, ...], cha
             "means": means(rng),
             "others": others(rng),
             "real": real_data(real) if real.is_dir() else (),
+            "models": models(rng, real),
             "large": large(folder, seed),
             "costly": costly(rng),
             "start": start_up(folder, seed),

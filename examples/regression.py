@@ -4,21 +4,19 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from scipy import stats
 
 import duckboot
 
 EXPERIMENT = Path(__file__).with_name("experiment.csv")
 
 
-def logistic(table: pa.Table) -> dict[str, float]:
-    """The log odds of converting against sessions, by Newton's method."""
-    y, x = table["converted"].to_numpy(), np.column_stack([np.ones(len(table)), table["sessions"].to_numpy()])
-    beta = np.zeros(2)
-    for _ in range(6):
-        p = 1 / (1 + np.exp(-x @ beta))
-        beta += np.linalg.solve(x.T * (p * (1 - p)) @ x, x.T @ (y - p))
-    return {"intercept": beta[0], "sessions": beta[1]}
+def rank_slope(table: pa.Table) -> float:
+    """The slope of revenue's rank, from 0 to 1, against sessions."""
+    ranks = stats.rankdata(table["revenue"].to_numpy()) / len(table)
+    return np.polyfit(table["sessions"].to_numpy(), ranks, 1)[0]
 
 
 print(duckboot.ci(EXPERIMENT, "ols(revenue, sessions, previous_revenue) AS revenue"))
-print(duckboot.ci(EXPERIMENT, logistic, where="country = 'FR'", resamples=2000))
+print(duckboot.ci(EXPERIMENT, "logistic(converted, sessions, factor(country)) AS conversion"))
+print(duckboot.ci(EXPERIMENT, rank_slope, where="country = 'FR'", resamples=1000))

@@ -90,8 +90,8 @@ def test_failures(data):
     with pytest.raises(duckboot.DuckbootError, match="KeyError") as raised:
         duckboot.ci(data, lambda table: table["missing"])
     assert isinstance(raised.value.__cause__, KeyError)
-    with pytest.raises(duckboot.DuckbootError, match="a number or a dict"):
-        duckboot.ci(data, lambda table: [1, 2])
+    with pytest.raises(duckboot.DuckbootError, match="must return a number"):
+        duckboot.ci(data, lambda table: "high")
     broken, whole = duckboot.ci(
         data, lambda t: mean(t) * (1 // len(t["arm"][0].as_py()[1:]) + 1), by="arm", resamples=100
     )

@@ -33,7 +33,7 @@ from duckboot.request.reading import Reading
 from duckboot.request.spec import Spec
 from duckboot.results.listing import fetched
 from duckboot.sources import Source, access, connection_of, files, kept, opened, parquet, paths
-from duckboot.sources.frames import is_instance
+from duckboot.sources.arrays import is_instance
 from duckboot.support.quoting import identifier, literal
 from duckboot.support.stopping import recoverable
 

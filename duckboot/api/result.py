@@ -1,21 +1,26 @@
 """What `ci` and `compare` return in Python."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal
 
 from duckboot.results.result_rows import ResultRows
 from duckboot.results.rows import R
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
 class Result(ResultRows[R]):
     """Rows that can show themselves in a terminal, a notebook or a plot."""
 
-    def plot(self) -> "Figure":
+    def plot(
+        self, kind: Literal["intervals", "distribution"] = "intervals", *, ax: "Axes | Iterable[Axes] | None" = None
+    ) -> "Figure":
+        """The intervals, or the bootstrap distributions. `ax` is one Axes for all the metrics, or one for each."""
         from duckboot.report.plots import figure
 
-        return figure(self)
+        return figure(self, kind, ax)
 
     def __repr__(self) -> str:
         from duckboot.report.terminal import text

@@ -10,6 +10,7 @@ from typing import Any, Unpack
 import duckdb
 import pyarrow as pa
 
+from duckboot.api.forms import with_adapted_functions
 from duckboot.api.result import Result
 from duckboot.engine.budget import resources_of
 from duckboot.engine.execution import Progress, connected, executed
@@ -20,6 +21,7 @@ from duckboot.engine.runs import Meter, Run
 from duckboot.engine.statement import Statement
 from duckboot.engine.tables import own_replicates, replicates_of, table_of
 from duckboot.metrics.evaluation import Evaluator
+from duckboot.metrics.functions import Library
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CiOptions, CompareOptions, ForecastOptions, spelt_out
 from duckboot.request.reading import Reading, reading_among
@@ -27,7 +29,7 @@ from duckboot.request.spec import Spec, build
 from duckboot.results.rows import Comparison, Forecast, Interval, by_columns, naming
 from duckboot.sources import connection_of, kept, opened
 
-Metric = str | Callable[[pa.Table], Any]
+Metric = str | Callable[[Any], Any]
 
 
 @spelt_out(Spec)
@@ -37,17 +39,18 @@ def ci(
     *,
     connection: duckdb.DuckDBPyConnection | None = None,
     executor: Executor | None = None,
+    frame: Library | None = None,
     progress: Progress | None = None,
     client: Any = None,
     **options: Unpack[CiOptions],
 ) -> Result[Interval]:
     """A confidence interval for each metric, in each group.
 
-    `source` is a file, a frame, or a name or query on `connection`. A metric is a SQL aggregate expression, or a
-    function of an Arrow table, which `executor` may run in parallel. With a Dask `client`, the workers sketch
-    the Parquet files. docs/reference.md lists the options.
+    `source` is a file, a frame, an array, or a name or query on `connection`. A metric is a SQL aggregate expression,
+    or a function of the rows, which it gets as `frame` says, and which `executor` may run in parallel. With a Dask
+    `client`, the workers sketch the Parquet files. docs/reference.md lists the options.
     """
-    return Call.of("ci", source, metrics, options, connection, executor, progress, client).result()
+    return Call.of("ci", source, metrics, options, connection, executor, progress, client, frame).result()
 
 
 @spelt_out(Spec)
@@ -57,12 +60,13 @@ def compare(
     *,
     connection: duckdb.DuckDBPyConnection | None = None,
     executor: Executor | None = None,
+    frame: Library | None = None,
     progress: Progress | None = None,
     client: Any = None,
     **options: Unpack[CompareOptions],
 ) -> Result[Comparison]:
     """Each arm of `variant` against the `control`: difference, lift, p-value and verdict. Otherwise as `ci`."""
-    return Call.of("compare", source, metrics, options, connection, executor, progress, client).result()
+    return Call.of("compare", source, metrics, options, connection, executor, progress, client, frame).result()
 
 
 @spelt_out(Spec)
@@ -106,9 +110,10 @@ class Call:
         executor: Executor | None,
         progress: Progress | None,
         client: Any,
+        frame: Library | None = None,
     ) -> "Call":
         reading, options = reading_among(options)
-        spec = build(verb, metrics, options)
+        spec = with_adapted_functions(build(verb, metrics, options), source, frame)
         if executor is not None and not (isinstance(executor, Executor) and any(map(callable, spec.metrics))):
             raise UsageError("executor takes a concurrent.futures executor, for metrics that are Python functions.")
         if client is not None:

@@ -197,8 +197,9 @@ class Calls:
         for place, (value, is_factor) in enumerate(zip(values, are_factors, strict=True)):
             level = f"struct_pack(level := {value}::VARCHAR, rank := create_sort_key({value}, 'ASC NULLS LAST'))"
             fields.append(f"v{place} := {level if is_factor else value}")
+        keys = [exact_hash(each) if is_factor else each for each, is_factor in zip(values, are_factors, strict=True)]
         # Hashing several values at once would let some of them cancel out.
-        hashed = reduce(lambda earlier, each: f"hash(hash({earlier}), {each})", [*values, *weight])
+        hashed = reduce(lambda earlier, each: f"hash(hash({earlier}), {each})", [*keys, *weight])
         key = _unless(f"{present} IS NOT NULL", f"({hashed} >> 12)::DOUBLE")
         point = f"struct_pack(value := {key}, whole := struct_pack({', '.join(fields)}))"
         return ModelTerm(

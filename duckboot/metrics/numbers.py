@@ -20,9 +20,7 @@ def as_number(sql: str, otherwise: str = "") -> str:
     return f"CASE {cases} ELSE {number} END::DOUBLE"
 
 
-def checked_number(
-    sql: str, cure: str = _CURE, written: str = ""
-) -> str:
+def checked_number(sql: str, cure: str = _CURE, written: str = "") -> str:
     """`as_number`, which stops the statement at any other value. A cast that failed would abort the transaction.
 
     The message calls the value as it was `written`, if the SQL has only a generated name for it.

@@ -15,6 +15,7 @@ from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.calls import Calls
 from duckboot.metrics.degree import degree
 from duckboot.metrics.evaluation import Expression
+from duckboot.metrics.functions import adapted
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.models import ModelTerm
 from duckboot.metrics.moments import COUNT, MEAN
@@ -320,7 +321,7 @@ def _not_aggregate(text: str, column: str) -> str:
 
 
 def _function(function: Callable[..., Any], calls: Calls) -> Metric:
-    term = replace(calls.rows(calls.layout.input(SOURCE)), function=function)
+    term = replace(calls.rows(calls.layout.input(SOURCE)), function=adapted(function))
     name = getattr(function, "__name__", type(function).__name__).strip("<>")
     return _metric(name, [term], Expression(syntax.column("t0")), calls)
 

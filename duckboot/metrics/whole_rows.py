@@ -191,7 +191,9 @@ class WholeRows(Estimator):
         except (TypeError, ValueError):
             values = {}
         if not values:
-            raise DuckbootError(f"A metric function must return a number or a dict of numbers, not {outcome!r:.60}.")
+            raise DuckbootError(
+                f"A metric function must return a number, or a dict or array of them, not {outcome!r:.60}."
+            )
         self.outputs = names or tuple(values)
         return np.array([values.get(name, math.nan) for name in self.outputs])
 

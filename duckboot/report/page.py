@@ -85,11 +85,9 @@ def _plots(result: ResultRows[Any], readout: Readout) -> list[dict[str, Markup]]
 
     sections = readout.sections[: plots.MOST_PANELS]
     few = [len(section.lines) <= MOST_DISTRIBUTIONS for section in sections]
-    positions = {id(row): position for position, row in enumerate(result.long)}
     drawn = []
     for section, small in zip(sections, few, strict=True):
-        column = "lift" if section.relative else "difference" if readout.compares else "estimate"
-        values = [result.distribution(positions[id(line.row)])[column] for line in section.lines if small]
+        values = plots.replicates_in(result, readout, section) if small else []
         half = _svg(plots.intervals(readout, section, HALF))
         if any(map(len, values)):
             drawn.append({"intervals": half, "replicates": _svg(plots.distributions(readout, section, values, HALF))})

@@ -5,6 +5,8 @@ import io
 import math
 import textwrap
 import warnings
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,10 +21,11 @@ from duckboot.report.fans import draw_fan, fans_of, largest
 from duckboot.report.readout import Line, Readout, Section
 from duckboot.report.verdicts import decisions, leaders, withheld
 from duckboot.report.wording import label, shortened
-from duckboot.request.errors import counted
+from duckboot.request.errors import UsageError, counted, suggestion
 from duckboot.results.result_rows import ResultRows
 from duckboot.results.rows import Forecast
 
+KINDS = ("intervals", "distribution")
 MOST_PANELS = 24
 MOST_LABELS = 40
 MOST_DRAWN = 1_000
@@ -47,22 +50,74 @@ class Chart(Figure):
         return image.getvalue()
 
 
-def figure(result: ResultRows[Any]) -> Figure:
-    """A panel for each metric."""
+def figure(result: ResultRows[Any], kind: str = "intervals", ax: Axes | Iterable[Axes] | None = None) -> Figure:
+    """A panel for each metric: in a new figure, or on the caller's axes. A single one takes all the metrics."""
+    if kind not in KINDS:
+        raise UsageError(f"kind cannot be {kind!r}. {suggestion(kind, KINDS)}")
     readout = Readout(result)
-    sections = readout.sections[:MOST_PANELS]
-    heights = [_height(section) + 0.3 for section in sections]
+    if ax is None:
+        sections = readout.sections[:MOST_PANELS]
+        height = _height if kind == "intervals" else _histograms_height
+        panels = _panels(readout, [height(section) + 0.3 for section in sections])
+    else:
+        panels = list(np.array(list(ax), object).flat) if isinstance(ax, Iterable) else [ax]
+        sections = readout.sections if panels[1:] else [_merged(readout)]
+        if len(panels) != len(sections) or not all(isinstance(each, Axes) for each in panels):
+            wanted = counted(len(readout.sections), "metric")
+            raise UsageError(f"ax must be a matplotlib Axes, or a list with one for each of the {wanted}.")
+    if kind == "distribution" and max(len(section.lines) for section in sections) > MOST_LABELS:
+        raise UsageError(f"A panel shows up to {MOST_LABELS} distributions. Ask for fewer groups, or leave kind out.")
+    for axes, section in zip(panels, sections, strict=True):
+        if kind == "intervals":
+            _intervals(axes, readout, section)
+        else:
+            _histograms(axes, readout, section, replicates_in(result, readout, section))
+            _mark_intervals(axes, readout, section)
+        axes.set_title(shortened(section.heading, 70), loc="left", fontsize=10, fontweight="bold", **LITERAL)
+    return panels[0].figure.figure
+
+
+def _panels(readout: Readout, heights: list[float]) -> list[Any]:
+    """Those of a new figure, under its title."""
     said = [*(f"{each.claim} {each.detail}" for each in decisions(readout)), *withheld(readout)]
     causes = [line for sentence in said for line in textwrap.wrap(sentence, 80)]
     chart = Chart(figsize=(7, sum(heights) + 0.4 + 0.2 * len(causes)), layout="constrained")
-    panels = chart.subplots(len(sections), squeeze=False, height_ratios=[each - 0.8 for each in heights])[:, 0]
-    for axes, section in zip(panels, sections, strict=True):
-        _intervals(axes, readout, section)
-        axes.set_title(shortened(section.heading, 70), loc="left", fontsize=10, fontweight="bold", **LITERAL)
+    panels = chart.subplots(len(heights), squeeze=False, height_ratios=[each - 0.8 for each in heights])[:, 0]
     cut = f" (first {MOST_PANELS} of {len(readout.sections)} metrics)" if len(readout.sections) > MOST_PANELS else ""
     title = shortened(readout.subject(), 70 - len(cut)) + cut
     chart.suptitle("\n".join([title, *causes]), fontsize=11, **LITERAL)
-    return chart
+    return list(panels)
+
+
+def _merged(readout: Readout) -> Section:
+    """All the metrics on one scale, as for a regression's coefficients."""
+    first, *others = readout.sections
+    if not others:
+        return first
+    if (
+        readout.spec.periods
+        or any(map(_series, readout.sections))
+        or any(each.relative != first.relative for each in others)
+    ):
+        raise UsageError(f"These {len(readout.sections)} metrics cannot share a panel. Give ax a list, one for each.")
+    lines = [
+        replace(line, name=", ".join(filter(None, [_tail(section.metric), line.name])), standings=[])
+        for section in readout.sections
+        for line in section.lines
+    ]
+    return Section("", relative=first.relative, lines=lines)
+
+
+def _tail(metric: str) -> str:
+    """Without a long call before it, a coefficient's name fits beside its line."""
+    return metric.rpartition(").")[2]
+
+
+def replicates_in(result: ResultRows[Any], readout: Readout, section: Section) -> list[np.ndarray]:
+    """Each line's, on the section's scale."""
+    positions = {id(row): position for position, row in enumerate(result.long)}
+    column = "lift" if section.relative else "difference" if readout.compares else "estimate"
+    return [result.distribution(positions[id(line.row)])[column] for line in section.lines]
 
 
 def intervals(readout: Readout, section: Section, width: float) -> Figure:
@@ -73,9 +128,13 @@ def intervals(readout: Readout, section: Section, width: float) -> Figure:
 
 
 def distributions(readout: Readout, section: Section, replicates: list[np.ndarray], width: float) -> Figure:
-    """A histogram of each line's replicates, darker inside its interval."""
     chart = Chart(figsize=(width, _forest_height(section)), layout="constrained")
-    axes = chart.subplots()
+    _histograms(chart.subplots(), readout, section, replicates)
+    return chart
+
+
+def _histograms(axes: Axes, readout: Readout, section: Section, replicates: list[np.ndarray]) -> None:
+    """One of each line's replicates, darker inside its interval."""
     for place, (line, values) in enumerate(zip(section.lines, replicates, strict=True)):
         values = values[np.isfinite(values)]
         least, most = np.quantile(values, [0.001, 0.999]) if len(values) else (0, 0)
@@ -91,7 +150,25 @@ def distributions(readout: Readout, section: Section, replicates: list[np.ndarra
             )
     _name_lines(axes, section.lines)
     _scale(axes, axes.xaxis, readout, section, "in each resample")
-    return chart
+
+
+def _mark_intervals(axes: Axes, readout: Readout, section: Section) -> None:
+    """Under each histogram. An interval can reach past the replicates, and an open bound runs to the edge."""
+    if not axes.patches:
+        axes.set_title("no spread, or too many replicates to keep", loc="right", fontsize=9, color=INK)
+    point, low, high = _spans(section.lines)
+    places = np.arange(len(point)) + 0.42
+    axes.scatter(point, places, 30, INK, linewidths=0, zorder=4)
+    axes.scatter([low, high], [places, places], 40, INK, marker="|", zorder=4)
+    limits = axes.get_xlim()
+    start, end = np.clip([low, high], *limits)
+    axes.hlines(places, start, end, INK, linewidth=1.2, zorder=4)
+    axes.set_xlim(limits)
+    axes.xaxis.label.set_text(f"{axes.get_xlabel()}, with the {readout.interval}")
+
+
+def _histograms_height(section: Section) -> float:
+    return 1.8 + 0.4 * len(section.lines)
 
 
 def save(chart: Figure, file: BinaryIO, kind: str) -> None:

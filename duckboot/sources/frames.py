@@ -1,7 +1,6 @@
 """Sources that live in Python: relations, Arrow data, pandas and Polars frames, and dicts of arrays."""
 
 import itertools
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any
 import duckdb
 
 from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.sources.arrays import is_instance, with_names
 from duckboot.sources.source import Source
 from duckboot.support import private
 
@@ -28,7 +28,8 @@ def connection_of(source: Any) -> duckdb.DuckDBPyConnection | None:
 
 
 def collected(source: Any) -> Any:
-    """A lazy frame, or a stream, which has no shape yet, as a table; anything else as it is."""
+    """A lazy frame, or a stream, which has no shape yet, as a table; an array with named columns."""
+    source = with_names(source)
     if is_instance(source, "polars", "LazyFrame"):
         with _reading():
             return source.collect()
@@ -82,11 +83,9 @@ def _seems_tied(column: Any) -> bool:
 def _table(source: Any) -> Any:
     import pyarrow as pa
 
-    if is_instance(source, "pandas", "Series") or is_instance(source, "polars", "Series"):
-        source = source.to_frame()
     if not isinstance(source, Mapping) and not hasattr(type(source), "__arrow_c_stream__"):
         raise UsageError(
-            "source must be a table's name, a path, a query, a data frame or a dict of arrays, "
+            "source must be a table's name, a path, a query, a data frame, an array or a dict of arrays, "
             f"not {type(source).__name__}."
         )
     with _reading():
@@ -130,11 +129,6 @@ def _array(values: Any) -> Any:
             return array.cast(pa.float32()) if kind == pa.float16() else array
     missing = values.isna() if hasattr(values, "isna") else (each is None or each != each for each in values)
     return pa.array([None if absent else str(each) for each, absent in zip(values, missing, strict=True)], pa.string())
-
-
-def is_instance(source: Any, module: str, kind: str) -> bool:
-    """isinstance that imports nothing: an object's own library is already loaded."""
-    return isinstance(source, getattr(sys.modules.get(module), kind, ()))
 
 
 @contextmanager
