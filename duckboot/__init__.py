@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from duckboot.request.errors import DuckbootError, UsageError
 
 if TYPE_CHECKING:
+    from duckboot.api.query import query
     from duckboot.api.result import Result
     from duckboot.api.verbs import ci, compare, forecast
     from duckboot.frontends.sql.registry import register
@@ -14,7 +15,19 @@ if TYPE_CHECKING:
     from duckboot.tools.sketch import sketch
 
 __version__ = "0.2.0"
-__all__ = ["DuckbootError", "Result", "UsageError", "check", "ci", "compare", "forecast", "power", "register", "sketch"]
+__all__ = [
+    "DuckbootError",
+    "Result",
+    "UsageError",
+    "check",
+    "ci",
+    "compare",
+    "forecast",
+    "power",
+    "query",
+    "register",
+    "sketch",
+]
 
 # Loaded on first use, so that `duckboot --help` does not wait for DuckDB, NumPy and Arrow.
 _HOMES = {
@@ -24,6 +37,7 @@ _HOMES = {
     "compare": "api.verbs",
     "forecast": "api.verbs",
     "power": "tools.power",
+    "query": "api.query",
     "register": "frontends.sql.registry",
     "sketch": "tools.sketch",
 }

@@ -17,6 +17,7 @@ LAYERS = [
     "metrics",
     "sources",
     "cells",
+    "queries",
     "results",
     "analysis",
     "report",

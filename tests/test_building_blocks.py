@@ -182,7 +182,8 @@ def test_ranking_recipe_agrees_with_normal_theory(recipe, con):
 
 
 def test_rolling_recipe_covers_seven_days(recipe, con):
-    day, estimate, low, high, n = recipe("rolling")[-1]
+    day, estimate, low, high = recipe("rolling")[-1]
     week = f"SELECT avg(converted), count(*) FROM 'examples/experiment.csv' WHERE day > DATE '{day}' - 7"
-    assert (estimate, n) == pytest.approx(one(con, week))
+    rate, n = one(con, week)
+    assert estimate == pytest.approx(rate)
     assert high - low == pytest.approx(2 * 1.96 * (estimate * (1 - estimate) / n) ** 0.5, rel=0.05)

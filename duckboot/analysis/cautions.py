@@ -12,6 +12,8 @@ from duckboot.inference.flags import GroupNote, Note, noted
 from duckboot.request.errors import counted
 from duckboot.support.arrays import Floats
 
+FIXED_COUNT = "If that number was fixed beforehand, give scheme='multinomial'."
+
 
 def of_arms(arms: list[Arm]) -> Iterator[GroupNote]:
     spec, metric = arms[0].job.spec, arms[0].metric
@@ -44,7 +46,7 @@ def of_sharing(arms: list[Arm], recurring: int) -> Iterator[GroupNote]:
 def of_total(arms: list[Arm], spreads: list[Floats]) -> Iterator[GroupNote]:
     """For Poisson resamples. A count needs no such remark, since all of its error is of that kind."""
     spec = arms[0].job.spec
-    cure = "If that number was fixed beforehand, give scheme='multinomial'."
+    cure = FIXED_COUNT
     if spec.sketched and spec.assignments is None:
         cure = "If the sketch's unit is a date, give it as unit here too."
     noun = "units" if spec.clusters else "rows"

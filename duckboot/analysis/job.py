@@ -80,6 +80,7 @@ class Answer(Generic[R]):
     random_count: bool = False  # whether that number varies between its resamples
     by_weights: bool = False  # whether its resamples need every weight drawn
     replicates: Floats | None = None  # from its own draws, a row for the estimate or for each arm's
+    derived: Callable[[], Floats] | None = None  # for a window: each estimate's joint replicates, and then itself
     from_paths: bool = False  # whether they come from a model of its series, and so are joint already
     fan: Fan | None = None  # in the first row of a forecast
     simulated: bool = True  # whether its p-value has Monte Carlo noise

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from duckboot.analysis import effort, layouts
-from duckboot.analysis.arms import Arm, in_order
+from duckboot.analysis.arms import Arm, in_order, used
 from duckboot.analysis.batches import batches_of
 from duckboot.analysis.contrasts import Contrast, Labels, MetricArms
 from duckboot.analysis.designs import for_strata
@@ -82,18 +82,30 @@ class JointResamples:
         found = self._from_paths(group)
         for contrast, answers in self.contrasts(group):
             design = self.design(group, contrast)
-            values = self._replicates(design)
+            values = self.replicates(design)
             for answer in answers:
                 found[id(answer)] = self.of_row(contrast, answer.output, design.estimate, values)
+        for answer in self.groups[group].answers:
+            if answer.derived and answer.resampled:
+                draws = answer.derived()
+                found[id(answer)] = JointReplicates(draws[:, -1], draws[:, :-1])
         return [found.get(id(answer)) for answer in self.groups[group].answers]
 
     def contrasts(self, group: int) -> Iterator[tuple[Contrast, list[Answer[Any]]]]:
         """The arms behind a group's rows, with the rows of each of their outputs."""
         batch = self._batches[group]
-        drawn = sorted((each for each in self.groups[group].answers if _is_by_weights(each)), key=_identity)
+        drawn = sorted(
+            (each for each in self.groups[group].answers if _is_by_weights(each) and not each.derived), key=_identity
+        )
         for (position, labels), answers in groupby(drawn, _identity):
             arms = MetricArms(self.job, self.job.plan.metrics[position], batch.samples, batch.seeds)
             yield arms.contrast(labels, True), list(answers)
+
+    def arm(self, group: int, position: int, label: str | None) -> Arm:
+        """One arm of a group on its own, for the metric at this position."""
+        batch, metric = self._batches[group], self.job.plan.metrics[position]
+        whole = batch.samples[label]
+        return Arm(self.job, metric, whole, used(self.job, metric, whole), batch.seeds, True)
 
     def design(self, group: int, contrast: Contrast) -> Design:
         """Over the components that the arms have cells in. Each of those gets the same weights in every design."""
@@ -162,7 +174,7 @@ class JointResamples:
         surplus = sums_by(rows, own_sizes * evened, len(frequencies))[None]
         return replace(member, sizes=sizes, surplus=surplus)
 
-    def _replicates(self, design: Design) -> Floats:
+    def replicates(self, design: Design) -> Floats:
         job, spec = self.job, self.job.spec
 
         def drawn(design: Design, size: int | None = None) -> Floats:

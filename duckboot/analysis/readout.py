@@ -31,7 +31,7 @@ def with_every_metric(job: Job, group: Group) -> None:
     if job.spec.verb == "compare":
         held = {(each.metric, each.row.variant, each.row.control) for each in group.answers}
         pairs = dict.fromkeys((each.row.variant, each.row.control) for each in group.answers)
-        wanted = [(place, *pair) for place in range(len(job.plan.metrics)) for pair in pairs]
+        wanted = [(place, *pair) for place in job.plan.shown for pair in pairs]
         group.answers += [_absent(job, group, *each) for each in wanted if each not in held]
     group.answers.sort(key=lambda each: each.metric)
 
@@ -80,9 +80,7 @@ def _complete(job: Job, groups: dict[int, Group], names: list[str]) -> None:
             pairs = [] if group.answers else [(names[-1], names[-2])]
         for variant, baseline in pairs:
             if variant not in group.units or baseline not in group.units:
-                group.answers += [
-                    _absent(job, group, place, variant, baseline) for place in range(len(job.plan.metrics))
-                ]
+                group.answers += [_absent(job, group, place, variant, baseline) for place in job.plan.shown]
         rank = {pair: place for place, pair in enumerate(pairs)}
         first = {answer.row.metric: place for place, answer in reversed(list(enumerate(group.answers)))}
         group.answers.sort(

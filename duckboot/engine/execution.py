@@ -19,6 +19,7 @@ from duckboot.engine.repeated_ids import flag_repeated_ids
 from duckboot.engine.runs import Meter, Run
 from duckboot.engine.sizing import sized
 from duckboot.engine.statement import Statement, macros_of
+from duckboot.engine.subqueries import check_subqueries
 from duckboot.metrics.groups import check_groups, grouping
 from duckboot.metrics.macros import Macros
 from duckboot.request.errors import DuckbootError, UsageError
@@ -69,6 +70,7 @@ def executed(connection: duckdb.DuckDBPyConnection, statement: Statement, run: R
     def work() -> None:
         if not private.is_ours(connection) and (listing := macros_of(spec)):
             run.job.evaluator.macros = Macros.of(json.loads(_value(connection, listing) or "[]"))
+        check_subqueries(connection, statement)
         run.notes = list(statement.notes)
         ready = replace(screened(connection, sized(connection, statement)), as_text=_as_text(connection, statement))
         if spec.sketched:

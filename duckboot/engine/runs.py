@@ -23,6 +23,7 @@ from duckboot.analysis.verdicts import conclude
 from duckboot.engine.budget import Budget, Resources
 from duckboot.engine.context import Context, without_views
 from duckboot.engine.decoding import decoded, written_out
+from duckboot.engine.over_groups import Windowed, put_in_place
 from duckboot.engine.process import reuse_freed_memory, single_threaded_blas
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import plan
@@ -62,7 +63,7 @@ class Run:
     """`resources` gives DuckDB's settings, and is called only for large work.
 
     While they fit its `room`, it keeps each row's own replicates, and the cells that joint ones are drawn from. If
-    joint ones are sure to be `returned`, or the rows need them, it keeps all the cells.
+    joint ones are sure to be `returned`, or the rows or the caller (`joint`) need them, it keeps all the cells.
     """
 
     def __init__(
@@ -74,10 +75,13 @@ class Run:
         executor: Executor | None = None,
         returned: bool = False,
         room: float | None = None,
+        joint: bool = False,
     ) -> None:
         self.meter, self.resources, self._returned, self._room = meter, resources, returned, room or KEPT
         self.job = Job(spec, plan(spec), evaluator, meter.advance, executor)
-        self._keeps_cells = returned or needs_joint(spec)
+        self._keeps_cells = returned or joint or needs_joint(spec) or self.job.plan.has_windows
+        self._joint: JointResamples | None = None
+        self._windowed: dict[str, Windowed] = {}
         self.notes: list[str] = []
         self.context = Context()
         self.groups: dict[int, Group] = {}
@@ -129,6 +133,8 @@ class Run:
 
     def joint(self, groups: dict[int, Group] | None = None) -> JointResamples:
         """Once the run is read out, if it `has_cells`. `groups` may hold just some of the rows."""
+        if self._joint:
+            return self._joint
         cells = {group: decoded({group: list(map(written_out, chunks))}) for group, chunks in self._kept.items()}
         with np.errstate(all="ignore"):
             return JointResamples(self.job, cells, groups or self.groups)
@@ -174,6 +180,11 @@ class Run:
         self.groups = {group: self.groups[group] for group in context.order if group in self.groups}
         for number, (look, series) in context.looks.items():
             self.groups[number].look, self.groups[number].series = look, series
+        if self.job.plan.has_windows and any(each.answers for each in self.groups.values()):
+            # It is kept, since the rows that its scheme comes from are about to be replaced.
+            self._joint = self.joint()
+            with np.errstate(all="ignore"):
+                self._windowed = put_in_place(self._joint, context, self.map)
         if needs_joint(spec):
             self._hold_together()
         with np.errstate(all="ignore"):
@@ -212,6 +223,9 @@ class Run:
             bands.widen(self.job, groups, self._analysed_again)
 
     def _analysed_again(self, job: Job) -> dict[int, Group]:
+        if windowed := self._windowed.get(job.plan.metrics[0].name):
+            return windowed.groups(job)
+
         def work(groups: list[int]) -> dict[int, Group]:
             chunks = {group: list(self._kept[group]) for group in groups}
             with nullcontext() if min(map(self._budget.check_group, chunks.values())) else self._turn:

@@ -13,6 +13,7 @@ from duckboot.cells.population import group_columns, named
 from duckboot.cells.printing import CELLS_IN_GROUP
 from duckboot.cells.reduction import LABEL, Reduction, reduction
 from duckboot.engine.budget import cells_fit
+from duckboot.metrics import over_groups
 from duckboot.metrics.groups import group_names
 from duckboot.metrics.macros import LISTING
 from duckboot.metrics.numbers import unchecked
@@ -65,7 +66,9 @@ class Statement:
             # The count holds unpooled cells back until the scan is over, so one that fails leaves none with its run.
             fields["_cells"] = "count(*) OVER ()"
         collect = f"duckboot_collect(_run, {_packed(fields)}) AS _collected"
-        context = _packed(self._context(["_group"]) or {"account": "NULL"})
+        context = _packed(
+            self._context(["_group", *named("by", spec.by) * plan(spec).has_windows]) or {"account": "NULL"}
+        )
         kind = "replicates" if replicates else "wide" if spec.wide else spec.verb
         finish = f"duckboot_finish_{kind}((SELECT _run FROM duckboot_run), count(_collected), {context})"
         ctes = [
@@ -102,6 +105,9 @@ class Statement:
     @cached_property
     def _reduction(self) -> Reduction:
         planned = plan(self.spec)
+        for metric in planned.metrics if self.evaluated is None else ():
+            if metric.over_groups:
+                over_groups.check(self.spec, metric.name, metric.over_groups, group_names(self.spec))
         if self.spec.sketched:
             from duckboot.cells.sketches.merging import reduction as merged
 

@@ -45,6 +45,10 @@ def sql_type(kind: str) -> str:
     return "STRUCT(" + ", ".join(f'"{name}" {TYPES[each][0]}' for name, each in _fields(kind).items()) + ")[]"
 
 
+def arrow_type(kind: str) -> pa.DataType:
+    return pa.list_(pa.struct([(name, TYPES[each][1]) for name, each in _fields(kind).items()]))
+
+
 def rows_of(run: Run, kind: str) -> pa.Array:
     """All the run's rows as one list."""
     batch = _wide_batch(run) if kind == "wide" else _batch(run, _fields(kind))

@@ -92,6 +92,10 @@ def biased(e: Evidence) -> Found:
     d = e.distribution
     if e.summary.quantiles or e.summary.family in ("trimmed", "steps", "biased") or e.summary.events or d.constant:
         return
+    yield from biases(d)
+
+
+def biases(d: Distribution) -> Found:
     ratios = abs(d.bias / d.spread)
     for group in np.flatnonzero(ratios > _BIASED + 3 / np.sqrt(d.defined)).tolist():
         yield group, {"ratio": ratios[group]}

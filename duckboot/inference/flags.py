@@ -158,6 +158,11 @@ FLAGS = {
         "The method asked for does not apply to this metric.",
         "This metric has no standard error within a resample, so it cannot be studentized; bca was used.",
     ),
+    "selected": Flag(
+        "The query picks its rows by their own results, as a top ten does.",
+        "This row was picked by its own result, and the interval takes no account of that. Rows that pass such a test "
+        "tend to have been lucky, so check them on fresh data.",
+    ),
     "overall": Flag("The row covers all segments.", ""),
     "no_data": Flag("No row has a value.", "No row{arm} has a value for this metric. Check the column and the filter."),
     "single_unit": Flag(

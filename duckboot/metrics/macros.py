@@ -2,14 +2,16 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 
 import duckdb
 
 from duckboot.metrics import syntax
+from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.aggregates.extremes import EXTREMES
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
+from duckboot.support import private
 from duckboot.support.quoting import identifier
 
 # Rows of name, schema, parameters and body. Of two macros with one name, the one that SQL would call comes first.
@@ -72,3 +74,16 @@ class Macros:
                         inner = self.expanded(syntax.parse(body, "macro"), (*inside, name))
                         return syntax.substituted(inner, given)
         return node
+
+
+@lru_cache(maxsize=1024)
+def is_built_in(function: str, clause: str = "SELECT") -> bool:
+    """Listing the functions takes a tenth of a second, and asking for one a thousandth."""
+    if function in REGISTRY or not function.isidentifier():
+        return True
+    with private.cursor(sealed=True) as cursor:
+        try:
+            cursor.execute(f"DESCRIBE {clause} {identifier(function)}(NULL)").fetchall()
+        except duckdb.Error as error:
+            return not isinstance(error, duckdb.CatalogException)
+    return True

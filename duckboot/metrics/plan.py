@@ -17,10 +17,12 @@ from duckboot.metrics.degree import degree
 from duckboot.metrics.evaluation import Expression
 from duckboot.metrics.functions import adapted
 from duckboot.metrics.layout import Layout
+from duckboot.metrics.macros import is_built_in
 from duckboot.metrics.models import ModelTerm
 from duckboot.metrics.moments import COUNT, MEAN
 from duckboot.metrics.names import contested, parsed_metric
 from duckboot.metrics.numbers import checked_amount, covariate
+from duckboot.metrics.over_groups import OverGroups, has_window, split
 from duckboot.metrics.points import PointsTerm
 from duckboot.metrics.spelling import (
     canonical,
@@ -61,6 +63,8 @@ class Metric:
     eligible: str | None = None  # the column that counts the units whose window has closed, if not all have
     contested: frozenset[str] = frozenset()  # the names that it takes as ours, which no macro may then have
     decimals: int | None = None  # where its last step is to round, which the resamples leave out
+    over_groups: OverGroups | None = None  # where it has a window: this counts its rows, and its aggregates follow
+    hidden: bool = False  # whether it is one of those
 
     @property
     def calls_macros(self) -> bool:
@@ -75,10 +79,7 @@ class Metric:
         )
 
     def rounded(self, value: float | None) -> float | None:
-        """As DuckDB rounds: halves go away from zero."""
-        if self.decimals is None or value is None or not abs(value) * 10.0**self.decimals < 2**53:
-            return value
-        return math.copysign(math.floor(abs(value) * 10.0**self.decimals + 0.5), value) / 10.0**self.decimals + 0.0
+        return rounded(value, self.decimals)
 
     def grows(self, evaluator: SqlEvaluator) -> bool:
         """Whether the number of units matters to it, as to a total. The evaluator knows this run's macros."""
@@ -146,6 +147,13 @@ class Metric:
         ]
 
 
+def rounded(value: float | None, decimals: int | None) -> float | None:
+    """As DuckDB rounds: halves go away from zero."""
+    if decimals is None or value is None or not abs(value) * 10.0**decimals < 2**53:
+        return value
+    return math.copysign(math.floor(abs(value) * 10.0**decimals + 0.5), value) / 10.0**decimals + 0.0
+
+
 @dataclass(frozen=True)
 class Plan:
     layout: Layout
@@ -156,11 +164,21 @@ class Plan:
     mass: str | None  # the column that sums its units' survey weights, where strata are compared by them
 
     @property
+    def shown(self) -> list[int]:
+        """The positions of the metrics that have rows in the result."""
+        return [position for position, metric in enumerate(self.metrics) if not metric.hidden]
+
+    @property
+    def has_windows(self) -> bool:
+        return any(metric.over_groups for metric in self.metrics)
+
+    @property
     def row_names(self) -> list[str]:
         """Each group's values of `metric`, as far as they are known before the data is read."""
         return [
             f"{metric.name}.{each}" if each else metric.name
             for metric in self.metrics
+            if not metric.hidden
             for each in metric.outputs or [""]
         ]
 
@@ -222,12 +240,22 @@ def _metrics(calls: Calls) -> Iterator[Metric]:
 
 def _parsed(text: str, calls: Calls) -> list[Metric]:
     root = normalised(parsed_metric(text))
+    if has_window(root):
+        return _with_window(root, text, calls)
     if listed := _listed(root):
         return [replace(_of_tree(each, text, calls), outputs=(name,)) for name, each in listed.items()]
     inner, decimals = unrounded(root)
     metric = replace(_of_tree(inner, text, calls), decimals=decimals)
     outputs = outputs_of(root)
     return [replace(metric, outputs=outputs(root)) if outputs else metric]
+
+
+def _with_window(root: Node, text: str, calls: Calls) -> list[Metric]:
+    over = split(root, text)
+    first, *others = (_of_tree(syntax.aliased(each, syntax.alias(root)), text, calls) for each in over.aggregates)
+    is_plain = all(map(is_built_in, filter(None, map(syntax.function, syntax.walk(over.expression)))))
+    parts = (replace(each, outputs=(f"part{slot}",), hidden=True) for slot, each in enumerate(others, 1))
+    return [replace(first, over_groups=over, with_macros=None if is_plain else "count(*)"), *parts]
 
 
 def _listed(node: Node) -> dict[str, Node]:
@@ -249,7 +277,7 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
     whole = windows.windowed(calls.spec, root, syntax.alias(root) or text.strip())
 
     def outer(node: Node, in_quotient: bool = False) -> Node:
-        if syntax.kind(node) in ("WINDOW", "STAR", "LAMBDA"):
+        if syntax.kind(node) in ("STAR", "LAMBDA"):
             raise UsageError(f"metric {text!r} holds a {syntax.kind(node).lower()} outside any aggregate. Use a view.")
         if outputs_of(node) and node is not whole:
             raise UsageError(f"{canonical(node)} gives a row for each of its values, so it must be the whole metric.")

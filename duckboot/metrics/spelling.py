@@ -86,10 +86,11 @@ def _by_position(call: Node) -> Node:
     return syntax.called_with(call, [given[each] for each in wanted])
 
 
-def unrounded(root: Node) -> tuple[Node, int | None]:
+def unrounded(root: Node, any_value: bool = False) -> tuple[Node, int | None]:
     """The metric inside a final `round` or cast to DECIMAL, and the decimal places that it is rounded to.
 
-    Rounding is for show. Resampled, it would turn a smooth metric into one with steps.
+    Rounding is for show. Resampled, it would turn a smooth metric into one with steps. With `any_value`, what is
+    rounded need hold no aggregate.
     """
     decimals: float | None
     if syntax.function(root) == "round" and len(syntax.arguments(root)) in (1, 2):
@@ -99,6 +100,6 @@ def unrounded(root: Node) -> tuple[Node, int | None]:
         [inner], decimals = syntax.children(root), syntax.decimal_places(root)
     else:
         return root, None
-    if decimals is None or not abs(decimals) <= 30 or outputs_of(inner) or not has_aggregate(inner):
+    if decimals is None or not abs(decimals) <= 30 or outputs_of(inner) or not (any_value or has_aggregate(inner)):
         return root, None
     return syntax.aliased(inner, syntax.alias(root)), int(decimals)

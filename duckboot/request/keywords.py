@@ -4,7 +4,7 @@ tests/test_keywords.py prints the line that a new option needs here. None stands
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
@@ -112,6 +112,18 @@ class PowerOptions(_Sampling, _Experiment, total=False):
     split: Mapping[Any, float] | Literal["equal"] | None
     splits: int | None
     units_per_day: float | None
+
+
+class QueryOptions(TypedDict, total=False):
+    unit: str | Mapping[str, str | None] | Sequence[str | Mapping[str, str | None]] | None
+    independent: bool | None
+    strata: Names | None
+    level: float | None
+    resamples: int | None
+    seed: int | None
+    alternative: Literal["two-sided", "less", "greater"] | None
+    simultaneous: bool | None
+    wide: bool | None
 
 
 class SketchOptions(_Rows, _Arms, total=False):

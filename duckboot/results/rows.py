@@ -172,6 +172,9 @@ def naming(spec: Spec) -> list[str]:
 
 def by_columns(spec: Spec) -> list[str]:
     """The names that the `by` columns take in the result."""
+    return unreserved(spec, group_names(spec))
+
+
+def unreserved(spec: Spec, names: list[str]) -> list[str]:
     taken = {*columns(spec), "resample"}
-    names = group_names(spec)
     return [f"by_{name}" if name.lower() in taken else name for name in names]

@@ -1,7 +1,10 @@
 -- Conversion over the last seven days, with an interval for each day.
 -- Run it from the checkout: duckboot sql sql/recipes/rolling.sql
-WITH users AS (FROM 'examples/experiment.csv'),
-days AS (SELECT DISTINCT day AS last_day FROM users),
-windows AS (FROM days JOIN users ON day BETWEEN last_day - 6 AND last_day)
-SELECT last_day, estimate, low, high, n
-FROM boot_ci('windows', 'avg(converted)', by := 'last_day');
+SELECT day, estimate, low, high
+FROM boot_query($$
+    SELECT day, sum(sum(converted)) OVER week / sum(count(*)) OVER week AS conversion
+    FROM 'examples/experiment.csv'
+    GROUP BY day
+    WINDOW week AS (ORDER BY day RANGE INTERVAL 6 DAYS PRECEDING)
+    ORDER BY day
+$$, unit := 'user_id');

@@ -20,7 +20,7 @@ from duckboot import __version__
 from duckboot.report.wording import visible
 from duckboot.request.errors import DuckbootError, UsageError
 
-COMMANDS = ("ci", "compare", "forecast", "check", "power", "sketch", "run", "sql", "install")
+COMMANDS = ("ci", "compare", "query", "forecast", "check", "power", "sketch", "run", "sql", "install")
 DATA_FAULT, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
 EXAMPLES = """\b

@@ -92,6 +92,9 @@ class Analysis:
         ]
 
 
+replicates_option = click.option(
+    "--replicates", type=click.Path(readable=False), help="File for every resample's value."
+)
 fail_on_option = click.option(
     "--fail-on", multiple=True, metavar="WORD", help="Exit with 3 on this flag, verdict or decision. Repeatable."
 )
@@ -104,7 +107,7 @@ def analysis_options(verb: str) -> Decorator:
         declared_options(Spec, verb),
         reading_options,
         output_options(RESULT_KINDS),
-        click.option("--replicates", type=click.Path(readable=False), help="File for every resample's value."),
+        replicates_option,
         click.option("--show-sql", is_flag=True, help="Print the generated SQL in place of the table."),
         fail_on_option,
         *[scheduler_option] * (verb != "forecast"),  # a series needs its periods, which a sketch does not keep
@@ -130,16 +133,24 @@ def analyse(
     files = {} if replicates is None else {replicates: kind_of(replicates, TABLE_KINDS)}
 
     with output.opened(database, job.sources(), also_written=files) as connection, cluster(scheduler) as client:
-        from duckboot.report.document import Document
-        from duckboot.report.part import Part
-
         part = job.run(connection, output.for_people, client)
         result: Any = part.rows
-        extra = {path: partial(Document([Part(result.replicates())]).write, kind) for path, kind in files.items()}
-        output.deliver(Document([part], command_line()), connection, extra, quiet=show_sql and not output.format)
+        deliver(part, output, connection, files, quiet=show_sql and not output.format)
         if show_sql:
             click.echo(visible(result.sql, keep="\n\t"), err=output.format is not None)
     fail_if(fail_on, [part])
+
+
+def deliver(
+    part: "Part", output: Output, connection: "DuckDBPyConnection", files: dict[str, str], quiet: bool = False
+) -> None:
+    """`files` has the format of each file for the replicates."""
+    from duckboot.report.document import Document
+    from duckboot.report.part import Part
+
+    result: Any = part.rows
+    extra = {path: partial(Document([Part(result.replicates())]).write, kind) for path, kind in files.items()}
+    output.deliver(Document([part], command_line()), connection, extra, quiet)
 
 
 def command_line() -> str:

@@ -1,6 +1,6 @@
 """Command-line options made from the declared ones, and those that commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import wraps
 from typing import Any
@@ -44,7 +44,11 @@ def bundled(name: str, holder: Any, *options: Decorator, **fixed: Any) -> Decora
 
 def declared_options(holder: Any, verb: str | None = None) -> Decorator:
     """An option for each that the dataclass declares. One left out arrives as None, and the library checks the rest."""
-    return stacked(*(_option(name, each) for name, each in declared(holder, verb).items()))
+    return options_for(declared(holder, verb))
+
+
+def options_for(options: Mapping[str, Option]) -> Decorator:
+    return stacked(*(_option(name, each) for name, each in options.items()))
 
 
 def _option(name: str, option: Option) -> Decorator:

@@ -11,8 +11,16 @@ def table_macros() -> list[str]:
     return [table_macro(name, ["source", "metrics"], list(declared(Spec, verb))) for name, verb in verbs.items()]
 
 
-def table_macro(name: str, required: list[str], options: list[str], compiler: str = "duckboot_compile") -> str:
+def table_macro(
+    name: str,
+    required: list[str],
+    options: list[str],
+    compiler: str = "duckboot_compile",
+    extras: dict[str, str] | None = None,
+) -> str:
+    """`extras` has SQL for whatever else the compiler is told."""
     parameters = ", ".join([*required, *(f"{identifier(each)} := NULL" for each in options)])
-    fields = ", ".join(f"'{each}': {identifier(each)}" for each in [*required, *options])
+    values = {each: identifier(each) for each in [*required, *options]} | (extras or {})
+    fields = ", ".join(f"'{name}': {sql}" for name, sql in values.items())
     call = f"{compiler}('{name}', to_json({{{fields}, 'caller': {CALLER}}})::VARCHAR)"
     return f"CREATE OR REPLACE TEMP MACRO boot_{name}({parameters}) AS TABLE FROM query({call})"

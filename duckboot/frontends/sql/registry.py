@@ -19,8 +19,9 @@ from duckboot.engine.repeated_ids import flag_repeated_ids
 from duckboot.engine.runs import Meter, Run
 from duckboot.engine.sizing import with_likely_size
 from duckboot.engine.statement import Statement
+from duckboot.engine.subqueries import check_subqueries
 from duckboot.engine.tables import rows_of, sql_type
-from duckboot.frontends.sql import building_blocks, running, sketches
+from duckboot.frontends.sql import building_blocks, queries, running, sketches
 from duckboot.frontends.sql.macros import table_macros
 from duckboot.frontends.sql.udf import Udf
 from duckboot.metrics.evaluation import Evaluator
@@ -46,6 +47,8 @@ def compile_call(verb: str, call: str) -> str:
     assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
     rows = resolve(source, caller, keys)
     statement = Statement(with_visible_groups(caller, spec, rows, assignments), rows, assignments, ids=None)
+    with caller.cursor() as cursor, suppress(duckdb.Error):
+        check_subqueries(cursor, statement)
     # A name may be the calling query's own. A file is the same to any cursor, so its ids can be screened now.
     if statement.source.rows is not None or can_fail(statement.source.sql):
         with caller.cursor() as cursor, suppress(duckdb.Error):  # the request may call the caller's temporary macros
@@ -109,6 +112,7 @@ UDFS = {
     "duckboot_collect": Udf(collect, "BOOLEAN"),
     **{f"duckboot_finish_{kind}": Udf(_finisher(kind), sql_type(kind)) for kind in (*ROWS, "replicates", "wide")},
     **building_blocks.UDFS,
+    **queries.UDFS,
     **sketches.UDFS,
 }
 _lock = threading.Lock()
@@ -120,7 +124,13 @@ def register(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection
         raise UsageError(f"connection must come from duckdb.connect(), not be {connection!r:.60}.")
     try:
         register_udfs(connection)
-        macros = [access.ticket(connection), *table_macros(), *building_blocks.macros(), *sketches.macros()]
+        macros = [
+            access.ticket(connection),
+            *table_macros(),
+            *building_blocks.macros(),
+            *sketches.macros(),
+            *queries.macros(),
+        ]
         connection.execute(";\n".join(macros))
     except duckdb.Error as error:
         raise explained(error) from None

@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 import duckdb
 
 from duckboot.engine.failures import within_memory
+from duckboot.engine.queries.running import QueryRun
 from duckboot.engine.runs import Meter, Run
 from duckboot.request.errors import DuckbootError
 from duckboot.sources import access
@@ -29,7 +30,7 @@ class Origin:
 
 _STOPPED = "The run was stopped."
 
-RUNS: dict[int, tuple[Run, Origin]] = {}
+RUNS: dict[int, tuple[Any, Origin]] = {}
 # The errors of the latest runs that failed. DuckDB shows that of whichever thread ends first, so all must raise it.
 _failures: deque[tuple[int, str]] = deque(maxlen=64)
 _numbers = itertools.count(1)
@@ -38,7 +39,7 @@ _in_background: WeakValueDictionary[str, duckdb.DuckDBPyConnection] = WeakValueD
 _interrupts = 0
 
 
-def started(run: Run, origin: Origin) -> int:
+def started(run: Run | QueryRun, origin: Origin) -> int:
     """The run's number.
 
     A connection runs one statement at a time, so the runs of its earlier ones are over, as are a closed connection's.

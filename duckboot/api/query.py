@@ -1,0 +1,103 @@
+"""Intervals for a whole query, from Python."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from duckboot.api.result import Result
+from duckboot.engine.execution import Progress, connected
+from duckboot.engine.queries.rows import QueryRows
+from duckboot.engine.queries.running import QueryRun
+from duckboot.engine.tables import TYPES
+from duckboot.metrics.groups import as_column
+from duckboot.queries.catalog import Catalog
+from duckboot.request.errors import UsageError
+from duckboot.request.keywords import QueryOptions
+from duckboot.request.querying import Querying
+from duckboot.request.reading import Reading
+from duckboot.results.rows import Interval, by_columns, column_types, columns
+from duckboot.sources import Source, connection_of, kept, opened
+
+
+def query(
+    sql: str,
+    *,
+    tables: Mapping[str, Any] | None = None,
+    connection: duckdb.DuckDBPyConnection | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[QueryOptions],
+) -> Result[Interval]:
+    """A confidence interval for each number in a query's result that depends on the sample.
+
+    The query's other columns are the result's `by` columns. `unit` is the column whose rows are resampled together, or
+    maps tables to theirs. `tables` gives names to frames, or to any other source. docs/queries.md has the rest.
+    """
+    request = Querying.of(sql, options)
+    if tables is not None and not (isinstance(tables, Mapping) and all(isinstance(name, str) for name in tables)):
+        raise UsageError(f"tables must map names to frames or files, not be {tables!r:.60}.")
+    sources = {name: kept(source) for name, source in (tables or {}).items()}
+    own = next(filter(None, map(connection_of, sources.values())), None)
+    return _Call(request, sources, connection or own, progress).result()
+
+
+@dataclass
+class _Call:
+    request: Querying
+    sources: dict[str, Any]
+    connection: duckdb.DuckDBPyConnection | None
+    progress: Progress | None
+
+    def result(self) -> Result[Interval]:
+        found = self._run(jointly=False)
+        plan, rows = found.plan, found.rows
+        metrics = tuple(plan.names[place] for place in plan.metrics)
+        spec = replace(
+            self.request.spec, metrics=metrics, by=tuple(as_column(plan.names[place]) for place in plan.labels)
+        )
+        places = np.arange(len(rows)) // len(metrics)
+        types = column_types("ci")
+        arrays = [each.take(places) for each in found.shown.labels.columns]
+        arrays += [pa.array([row[name] for row in rows], TYPES[types[name]][1]) for name in columns(spec)]
+        table = pa.table(arrays, [*by_columns(spec), *columns(spec)])
+
+        def replicates() -> pa.Table:
+            """A plain GROUP BY needed no joint resamples, so it is run again for them."""
+            found.check_returned()
+            whole = found if found.outputs else self._run(jointly=True)
+            return _replicates(whole, found, table.select([*by_columns(spec), "metric"]))
+
+        def distribution(position: int) -> dict[str, Any]:
+            return {"estimate": found.replicates(position)}
+
+        return Result(spec, table, lambda: found.sql, replicates, distribution, groups=places.tolist())
+
+    def _run(self, jointly: bool) -> QueryRows:
+        with connected(self.connection) as connection, ExitStack() as stack:
+            given = {
+                name.lower(): _as_table(stack.enter_context(opened(source, connection, Reading())))
+                for name, source in self.sources.items()
+            }
+            return QueryRun(Catalog(connection, given), self.request, self.progress, jointly).rows()
+
+
+def _as_table(source: Source) -> str:
+    return f"(SELECT COLUMNS(lambda name: name NOT LIKE 'duckboot\\_%' ESCAPE '\\') FROM {source.sql})"
+
+
+def _replicates(joint: QueryRows, shown: QueryRows, naming: pa.Table) -> pa.Table:
+    """A second run may give rows that have no ORDER BY in another order."""
+    metrics, places = len(shown.by_metric), {key: place for place, key in enumerate(joint.match.keys.tolist())}
+    values = [
+        joint.replicates(places[key] * metrics + metric) if key in places else np.zeros(0)
+        for key in shown.match.keys.tolist()
+        for metric in range(metrics)
+    ]
+    table = naming.take(np.repeat(np.arange(len(values)), list(map(len, values))))
+    table = table.append_column("resample", [np.concatenate([np.arange(1, len(each) + 1) for each in values])])
+    estimates = np.concatenate(values)
+    return table.append_column("estimate", pa.array(estimates, mask=~np.isfinite(estimates)))

@@ -1,0 +1,1 @@
+"""Runs a query that `duckboot.queries` has taken apart."""

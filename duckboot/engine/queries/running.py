@@ -1,0 +1,168 @@
+"""A query from its plan to its rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import duckdb
+import numpy as np
+
+from duckboot.analysis.cautions import FIXED_COUNT
+from duckboot.analysis.derived import inputs, outputs
+from duckboot.analysis.derived.inputs import Input
+from duckboot.analysis.derived.outputs import Outputs
+from duckboot.engine.budget import resources_of
+from duckboot.engine.execution import Progress, executed, watched
+from duckboot.engine.id_screen import with_ids
+from duckboot.engine.lateral import Lateral
+from duckboot.engine.queries import groups
+from duckboot.engine.queries.groups import GroupTable
+from duckboot.engine.queries.rows import QueryRows
+from duckboot.engine.queries.shown import Matched, column_name, matched, renamed, shown
+from duckboot.engine.runs import Meter, Run
+from duckboot.engine.statement import Statement
+from duckboot.metrics import syntax
+from duckboot.metrics.evaluation import Evaluator
+from duckboot.queries.catalog import Catalog, is_whole
+from duckboot.queries.plans import QueryPlan, planned
+from duckboot.queries.reading import Refusal
+from duckboot.queries.sampling import Sampling
+from duckboot.request import limits
+from duckboot.request.querying import Querying
+from duckboot.request.spec import build
+from duckboot.results.rows import Interval
+from duckboot.results.wide import sentences_of
+from duckboot.sources import Source
+
+T = TypeVar("T")
+_STEADY = 10  # units, with which a group is missing from one resample in 20,000
+_ON_INTEGERS = ("//", "divide", "&", "|", "<<", ">>", "range", "generate_series", "repeat", "ntile")
+
+
+@dataclass
+class QueryRun:
+    catalog: Catalog
+    request: Querying
+    progress: Progress | None = None
+    jointly: bool = False  # whether joint replicates are wanted even if the intervals need none
+
+    def __post_init__(self) -> None:
+        self.connection, self.meter = self.catalog.connection, Meter()
+
+    def rows(self) -> QueryRows:
+        spec = self.request.spec
+        plan = self._watched(partial(planned, self.request, self.catalog))
+        sampling = Sampling(plan.reading, spec.strata)
+        most = limits.GROUPS if plan.is_plain and not self.jointly else limits.QUERY_GROUPS
+        with groups.stored(self.connection) as tables:
+            self._watched(partial(groups.store, plan.reading, sampling, tables, most))
+            given = self._watched(partial(shown, self.connection, plan))
+            match = self._watched(partial(matched, plan, tables, given))
+            # A band over some of the groups is narrower than that over them all.
+            is_direct = plan.is_plain and not (spec.simultaneous and match.rows > len(match.keys))
+            joint = self.jointly or not is_direct
+            slots = max(len(each.aggregation.measures) for each in tables)
+            if joint:
+                inputs.check_size(
+                    max(slots * sum(len(each.rows) for each in tables), given.figures.size), spec.resamples
+                )
+            run = self._sampled(sampling, joint, spec.simultaneous and is_direct)
+            self._check_ids(sampling, run)
+            each = self._inputs(sampling, tables, slots, run)
+            _check_steady(plan, tables, each, slots)
+            found = self._watched(partial(self._outputs, plan, tables, match, each, slots, run)) if joint else None
+        rows = QueryRows(spec, plan, given, match, tables, each, slots, found, is_direct, sampling.source)
+        self._watched(partial(rows.fill, run.map))
+        return rows
+
+    def _watched(self, work: Callable[[], T]) -> T:
+        with np.errstate(all="ignore"):
+            return watched(self.connection, np.errstate(all="ignore")(work), lambda: [self.meter], self.progress)
+
+    def _sampled(self, sampling: Sampling, joint: bool, simultaneous: bool, **changes: None) -> Run:
+        options = self.request.spec.given() | sampling.options | {"wide": None, "simultaneous": simultaneous} | changes
+        options["independent"] = self.request.spec.independent and not sampling.unit
+        metrics = [f"{sql} AS duckboot_metric{place}" for place, sql in enumerate(sampling.metrics)]
+        spec = build("ci", metrics, options)
+        run = Run(spec, self.meter, Evaluator(), partial(resources_of, self.connection), joint=joint)
+        statement = Statement(spec, Source(f"(\n{sampling.source}\n)", rescan=False))
+        executed(self.connection, with_ids(self.connection, statement), run, self.progress)
+        return run
+
+    def _check_ids(self, sampling: Sampling, run: Run) -> None:
+        """Rows that were numbered have a unit of ours, so `ci` has not looked for an id that repeats."""
+        spec = self.request.spec
+        if spec.unit or spec.independent or not sampling.unit or not any(each.ids for each in sampling.aggregations):
+            return
+        by_row = self._sampled(sampling, False, False, unit=None, strata=None)
+        for number, group in by_row.groups.items():
+            for answer, own in zip(group.answers, run.groups[number].answers, strict=True):
+                if "repeated_id" in answer.row.flags:
+                    own.row.flag(
+                        "repeated_id",
+                        " ".join(s for s in sentences_of(answer.row.note) if s not in sentences_of(own.row.note)),
+                    )
+
+    def _inputs(self, sampling: Sampling, tables: list[GroupTable], slots: int, run: Run) -> list[Input | None]:
+        spec, found = self.request.spec, list[Input | None]()
+        answers = {(group, answer.metric): answer.row for group, own in run.groups.items() for answer in own.answers}
+        for table in tables:
+            aggregation = table.aggregation
+            for group, values in table.rows:
+                for slot, value in enumerate(values):
+                    position = sampling.positions[aggregation.number, slot]
+                    if row := answers.get((group, position)):
+                        row.note = row.note and row.note.replace(f" {FIXED_COUNT}", "")
+                    elif values[0] if aggregation.matched is None else any(values[1:]):
+                        raise Refusal(_UNSTABLE)
+                    estimate = value if value is not None and math.isfinite(value) else None
+                    own = row or Interval(metric="", level=spec.level, resamples=spec.resamples, seed=spec.seed)
+                    own.estimate = estimate if estimate is None or own.estimate is None else own.estimate
+                    is_read = bool(slot) or aggregation.counts_rows
+                    place = (group, position, None) if row else None
+                    found.append(Input(own, place, is_whole(aggregation.types[slot]), is_read))
+                found += [None] * (slots - len(values))
+        return found
+
+    def _outputs(
+        self, plan: QueryPlan, tables: list[GroupTable], match: Matched, each: list[Input | None], slots: int, run: Run
+    ) -> Outputs:
+        count = len(plan.metrics) * len(match.keys)
+        self.meter.done, self.meter.groups = 0, 1
+        drawn = inputs.drawn(run.joint(), each, slots, max(count, match.rows), run.map)
+        body = f"FROM {renamed(plan, syntax.render(match.query))}"
+        trees = [match.query, *plan.reading.steps.values()]
+        as_integers = any(syntax.function(e) in _ON_INTEGERS for tree in trees for e in syntax.walk_parts(tree))
+        sql = plan.reading.statement(body, {t.aggregation.table: t.drawn(as_integers) for t in tables}, inlined=True)
+        vanishing = [t.start + row for t in tables if t.aggregation.may_vanish for row in range(len(t.rows))]
+        figures = [column_name(place) for place in plan.metrics]
+        function = Lateral(self.connection, sql, match.key, figures, match.keys, np.array(vanishing, int))
+        try:
+            return outputs.evaluated(drawn, function, count, self.meter.advance)
+        except (duckdb.BinderException, duckdb.NotImplementedException, duckdb.InvalidInputException) as error:
+            reason = str(error).splitlines()[0].partition("Error: ")[2].rstrip(".!")
+            raise Refusal(
+                f"The part of the query after its GROUP BY cannot be run on resamples: {reason}. Write it with joins, "
+                "windows and arithmetic."
+            ) from None
+
+
+_UNSTABLE = (
+    "GROUP BY finds other groups each time that the query is run. Give each window an ORDER BY without ties, and "
+    "group by keys that are equal only if they are spelt alike."
+)
+
+
+def _check_steady(plan: QueryPlan, tables: list[GroupTable], each: list[Input | None], slots: int) -> None:
+    """A list of the values that occur is as good as fixed only if no resample would lose one. So is a calendar."""
+    for table in tables:
+        if (table.aggregation.number, 0) in plan.reading.steady and not table.is_calendar:
+            counts = each[table.start * slots : (table.start + len(table.rows)) * slots : slots]
+            if any(own and own.row.units < _STEADY for own in counts):
+                raise Refusal(
+                    f"The sample's rows are matched with the values of "
+                    f"{', '.join(map(plan.reading.quoted, table.aggregation.keys))} that occur in it, and some occur "
+                    f"in under {_STEADY} units, so a resample would lose them. List them, or store them in a table."
+                )

@@ -1,0 +1,103 @@
+"""What `boot_query` can tell of a query before it runs.
+
+A macro's compiler sees the database through a cursor, which lacks the caller's temporary tables and registered frames.
+It guesses at their columns, only to learn which of the result's columns are metrics. The run checks that guess.
+"""
+
+from dataclasses import dataclass, field
+
+import duckdb
+
+from duckboot.cells.calendars import is_named_date
+from duckboot.metrics import syntax
+from duckboot.metrics.spelling import canonical
+from duckboot.metrics.syntax import Node
+from duckboot.queries.catalog import Catalog
+from duckboot.queries.expressions import PICKING, aggregates
+from duckboot.queries.parsing import parsed
+from duckboot.queries.plans import outlined, planned
+from duckboot.request.errors import UsageError
+from duckboot.request.querying import Querying
+
+CURE = "Use duckboot.query in Python, or duckboot query in the shell."
+
+
+@dataclass(frozen=True)
+class Outline:
+    names: list[str]
+    metrics: list[int]  # the positions of the columns that depend on the sample
+    unseen: list[str]  # the tables that the statement must hand over
+
+
+@dataclass
+class _Guessing(Catalog):
+    guessed: list[str] = field(default_factory=list)
+    unseen: dict[str, None] = field(default_factory=dict)
+
+    def columns(self, table: Node) -> list[str]:
+        try:
+            return super().columns(table)
+        except duckdb.CatalogException:
+            if not (path := syntax.table_path(table)):
+                raise
+        self.unseen[path[-1].lower()] = None
+        return self.guessed
+
+    def types(self, query: str, expressions: list[Node]) -> list[str]:
+        try:
+            return super().types(query, expressions)
+        except duckdb.CatalogException:
+            return list(map(_likely_type, expressions))
+
+    def has_rows(self, query: str, presumed: bool) -> bool:
+        return presumed if self.unseen else super().has_rows(query, presumed)
+
+    def size(self, table: Node) -> int:
+        return 0 if self.unseen else super().size(table)
+
+
+def outline(cursor: duckdb.DuckDBPyConnection, request: Querying) -> Outline:
+    try:
+        plan = planned(request, Catalog(cursor))
+        return Outline(plan.names, plan.metrics, [])
+    except duckdb.CatalogException as error:
+        missing = str(error).splitlines()[0].partition("Error: ")[2].rstrip("!.")
+    catalog = _Guessing(cursor, guessed=_likely_columns(parsed(request.text, "The query"), request))
+    try:
+        columns = outlined(request, catalog).result.columns
+    except (UsageError, duckdb.Error) as error:
+        reason = f" As far as it can tell: {error}" if isinstance(error, UsageError) else ""
+        raise UsageError(f"boot_query cannot see all that this query reads ({missing}). {CURE}{reason}") from None
+    if not catalog.unseen:
+        raise UsageError(f"boot_query cannot see into a temporary macro ({missing}). {CURE}")
+    metrics = [place for place, each in enumerate(columns) if each.measures]
+    return Outline([each.name for each in columns], metrics, list(catalog.unseen))
+
+
+def _likely_columns(query: Node, request: Querying) -> list[str]:
+    """Every name that the query reads, but for those that it only gives to its own results."""
+    nodes = list(syntax.walk_parts(query))
+    expressions = list(filter(syntax.is_expression, nodes))
+    names = [*request.spec.unit, *request.spec.strata]
+    names += [name for each in nodes if syntax.kind(each) == "JOIN" for name in syntax.join(each).using]
+    names += [path[-1] for each in expressions if (path := syntax.column_path(each))[1:]]
+    aliases = {syntax.alias(each).lower() for each in expressions}
+    for each in expressions:
+        own = syntax.alias(each).lower()
+        names += [name for name in _names_in(each) if name.lower() == own] if own else []
+        names += [name for name in syntax.column_path(each)[:1] if name.lower() not in aliases]
+    return list({name.lower(): name for name in names}.values())
+
+
+def _names_in(node: Node) -> list[str]:
+    return [path[-1] for each in syntax.walk(node) if (path := syntax.column_path(each))]
+
+
+def _likely_type(node: Node) -> str:
+    name = canonical(node)
+    if name not in PICKING or any(aggregates(*syntax.children(node))):
+        return "DOUBLE"
+    if name not in ("min", "max"):
+        return "VARCHAR"
+    is_date = any(is_named_date(each) or each.lower().endswith(("_at", "ts", "time")) for each in _names_in(node))
+    return "DATE" if is_date else "DOUBLE"

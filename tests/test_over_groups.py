@@ -1,0 +1,108 @@
+"""Windows in the metrics of `ci` and `compare`, and subqueries that would hold the sample fixed."""
+
+import duckdb
+import numpy as np
+import pytest
+
+import duckboot
+from benchmarks.coverage.shop import shop
+from duckboot import DuckbootError
+
+SHARE = "sum(revenue) / sum(sum(revenue)) OVER () AS share"
+ROLLING = "sum(sum(revenue)) OVER (ORDER BY day ROWS 6 PRECEDING) AS rolling"
+
+
+@pytest.fixture(scope="module")
+def con():
+    connection = duckboot.register(shop())
+    connection.execute("CREATE TABLE sales AS FROM orders JOIN (SELECT user_id, arm FROM users) USING (user_id)")
+    return connection
+
+
+def ci(con, metrics, source="sales", **options):
+    return duckboot.ci(source, metrics, connection=con, **{"unit": "user_id", "resamples": 2000, **options})
+
+
+def column(result, name):
+    return np.array([row[name] for row in result], float)
+
+
+@pytest.mark.parametrize("metric, by", [(SHARE, "country"), (ROLLING, "day")])
+def test_a_window_is_the_same_as_in_a_query_and_in_sql(con, metric, by):
+    found = ci(con, [metric, "avg(revenue) AS plain"], by=by)
+    sql = f"SELECT {by}, {metric} FROM sales GROUP BY 1 ORDER BY 1"
+    expected = duckboot.query(sql, unit="user_id", resamples=2000, connection=con)
+    for name, tolerance in [("estimate", 1e-9), ("std_error", 0.08), ("high", 0.04)]:
+        np.testing.assert_allclose(column(found[::2], name), column(expected, name), rtol=tolerance)
+    assert found[1::2] == list(ci(con, "avg(revenue) AS plain", by=by))
+    in_sql = f"FROM boot_ci('sales', '{metric}', by := '{by}', unit := 'user_id', resamples := 2000)"
+    np.testing.assert_allclose(con.sql(in_sql).fetchnumpy()["low"], column(found[::2], "low"))
+
+
+def test_replicates_and_bands(con):
+    result = ci(con, [SHARE, "sum(revenue) AS total"], by="country")
+    share, total = result.replicates()["estimate"].to_numpy().reshape(3, 2, -1).swapaxes(0, 1)
+    np.testing.assert_allclose(share, total / total.sum(axis=0))
+    band, points = ci(con, ROLLING, by="day", simultaneous=True), ci(con, ROLLING, by="day")
+    assert (column(band, "high") > column(points, "high")).all()
+    assert ci(con, SHARE, by="country", wide=True).to_arrow().column_names[1:4] == ["share", "share_low", "share_high"]
+
+
+def test_a_window_runs_within_each_arm(con):
+    options = {"by": "country", "unit": "user_id", "resamples": 2000, "connection": con}
+    found = duckboot.compare("sales", SHARE, variant="arm", control="a", correction="max_t", **options)
+    a, b = (ci(con, SHARE, by="country", where=f"arm = '{arm}'") for arm in "ab")
+    np.testing.assert_allclose(column(found, "difference"), column(b, "estimate") - column(a, "estimate"))
+    errors = np.hypot(column(a, "std_error"), column(b, "std_error"))
+    np.testing.assert_allclose(column(found, "std_error"), errors, rtol=0.08)
+    for row in found:
+        assert (
+            (row.p_value < 0.05) == (row.difference_low * row.difference_high > 0) == (row.lift_low * row.lift_high > 0)
+        )
+        assert row.p_value <= row.p_adjusted and row.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("metric, by", [(SHARE, "country"), (ROLLING, "day")])
+def test_windows_over_sketches(con, metric, by):
+    sketches = duckboot.sketch("sales", "sum(revenue)", by=["day", "country"], unit="user_id", connection=con)
+    found, expected = duckboot.ci(sketches, metric, by=by, sketched=True, resamples=2000), ci(con, metric, by=by)
+    np.testing.assert_allclose(column(found, "estimate"), column(expected, "estimate"))
+    np.testing.assert_allclose(column(found, "std_error"), column(expected, "std_error"), rtol=0.12)
+
+
+def test_an_enum_keeps_its_order(con):
+    source = "SELECT * REPLACE (country::ENUM('US', 'DE', 'FR') AS country) FROM sales"
+    result = ci(con, "sum(count(*)) OVER (ORDER BY country)", source, by="country")
+    assert [row.country for row in result] == ["US", "DE", "FR"] and (np.diff(column(result, "estimate")) > 0).all()
+
+
+@pytest.mark.parametrize(
+    "metric, options, message",
+    [
+        (ROLLING, {"by": "country"}, "'day' is no by"),
+        ("sum(revenue) OVER ()", {"by": "country"}, "needs an aggregate"),
+        (SHARE, {"by": "country", "future": 10}, "Leave future out"),
+        ("sum(sum(revenue)) OVER (ORDER BY day RANGE 'x' PRECEDING)", {"by": "day"}, "."),
+    ],
+)
+def test_refusals(con, metric, options, message):
+    with pytest.raises(DuckbootError, match=message):
+        ci(con, metric, **options)
+
+
+def test_a_subquery_may_not_read_the_source(con, tmp_path):
+    path, frame = tmp_path / "sales.parquet", con.table("sales").to_arrow_table()
+    con.execute(f"COPY sales TO '{path}'; CREATE OR REPLACE VIEW large AS FROM sales WHERE revenue > 20")
+    con.register("named", frame)
+    for source, read in [
+        ("sales", "sales"),
+        ("large", "sales"),
+        ("sales", "large"),
+        (path, f"'{path}'"),
+        (frame, "named"),
+    ]:
+        with pytest.raises(DuckbootError, match="subquery .* reads the source.*Use a window"):
+            ci(con, f"sum(revenue) / (SELECT sum(revenue) FROM {read})", source, by="country")
+    with pytest.raises(duckdb.Error, match="reads the source"):
+        con.sql("FROM boot_ci('sales', 'sum(revenue) / (SELECT sum(revenue) FROM sales)')")
+    assert ci(con, "sum(revenue) / (SELECT max(cost) FROM products)")[0].low > 0

@@ -1,0 +1,258 @@
+"""`query` against brute force, and what it makes of units, picks and options."""
+
+import numpy as np
+import pytest
+
+import duckboot
+from benchmarks.coverage.shop import QUERIES, BruteForce, composed, shop
+from duckboot import DuckbootError
+
+SHARE = QUERIES["share of total"]
+
+
+@pytest.fixture(scope="module")
+def con():
+    return shop()
+
+
+def run(con, sql, **options):
+    return duckboot.query(sql, connection=con, **{"unit": "user_id", "resamples": 1000, **options})
+
+
+def figures(result):
+    return [(row.estimate, row.low, row.high, row.std_error) for row in result]
+
+
+@pytest.fixture(scope="module")
+def brute_force():
+    return BruteForce(shop(), 24)
+
+
+@pytest.mark.parametrize("case", [*QUERIES, *range(8)])
+def test_queries_agree_with_brute_force(brute_force, case):
+    """Queries as analysts write them, and others composed at random. benchmarks/coverage has far more resamples."""
+    sql = QUERIES.get(case) or composed(np.random.default_rng(case))
+    ratios = np.log(brute_force.error_ratios(sql, run(brute_force.connection, sql, resamples=500)))
+    assert abs(ratios).max() < 0.6 and abs(ratios.mean()) < 0.45
+
+
+@pytest.mark.parametrize("unit", ["user_id", None])
+def test_a_plain_group_by_gets_the_numbers_of_ci(con, unit):
+    metrics = [
+        "avg(revenue) AS a",
+        "sum(revenue) / count(*) AS b",
+        "median(revenue) AS c",
+        "round(avg((revenue > 90)::INT), 3) AS d",
+    ]
+    found = run(con, f"SELECT country, {', '.join(metrics)} FROM orders GROUP BY 1 ORDER BY 1", unit=unit)
+    expected = duckboot.ci("orders", metrics, by="country", unit=unit, connection=con, resamples=1000)
+    np.testing.assert_allclose(figures(found), figures(expected), rtol=1e-6)
+    assert [(r.country, r.n, r.units, r.method, r.flags) for r in found] == [
+        (r.country, r.n, r.units, r.method, r.flags) for r in expected
+    ]
+    assert found.to_arrow().schema == expected.to_arrow().schema
+    assert unit or "repeated_id" in found[0].flags
+
+
+def test_an_aggregate_that_is_passed_on_keeps_its_own_method(con):
+    inner = "SELECT country, avg((revenue > 500)::INT) AS rare FROM orders GROUP BY 1"
+    passed = run(con, f"WITH g AS ({inner} ) SELECT country, avg FROM (SELECT country, rare AS avg FROM g) ORDER BY 1")
+    assert figures(passed) == figures(run(con, f"{inner} ORDER BY 1")) and passed[0].high > 0
+
+
+def test_replicates_are_joint(con):
+    replicates = run(con, SHARE).replicates()
+    assert (
+        con.sql(
+            "SELECT max(abs(total - 1)) FROM (SELECT sum(estimate) AS total FROM replicates GROUP BY resample)"
+        ).fetchall()[0][0]
+        < 1e-9
+    )
+    assert replicates.column_names == ["country", "metric", "resample", "estimate"] and len(replicates) == 3000
+    plain = run(con, "SELECT sum(revenue) AS a, sum(2 * revenue) AS b FROM orders").replicates()["estimate"].to_numpy()
+    np.testing.assert_allclose(2 * plain[:1000], plain[1000:])
+
+
+def test_level_seed_and_shape(con):
+    usual, narrow, other = run(con, SHARE), run(con, SHARE, level=0.5), run(con, SHARE, seed=1)
+    assert usual[0].low < narrow[0].low < narrow[0].high < usual[0].high
+    assert figures(usual) == figures(run(con, SHARE)) != figures(other)
+    wide = run(con, SHARE, wide=True).to_arrow()
+    assert wide.column_names == ["country", "share", "share_low", "share_high", "flags", "note"]
+    assert wide["share_low"].to_pylist() == [row.low for row in usual]
+
+
+@pytest.mark.parametrize("metric", ["avg(revenue)", "sum(sum(revenue)) OVER (ORDER BY day)"])
+def test_a_band_is_wider_than_its_points(con, metric):
+    sql = f"SELECT day, {metric} AS y FROM orders GROUP BY day ORDER BY day"
+    pairs = zip(run(con, sql, simultaneous=True, resamples=3000), run(con, sql, resamples=3000), strict=True)
+    assert all(1.1 < (band.high - band.low) / (point.high - point.low) < 2.5 for band, point in pairs)
+
+
+def test_unit_maps_tables_and_joins_carry_it(con):
+    con.execute("CREATE OR REPLACE TEMP TABLE people AS SELECT user_id AS id, arm FROM users")
+    sql = """SELECT arm, count(order_id) / (SELECT count(*) FROM {0}) AS rate
+             FROM {0} p LEFT JOIN orders o ON o.user_id = p.{1} GROUP BY 1 ORDER BY 1"""
+    expected = figures(run(con, sql.format("users", "user_id")))
+    for unit in ("user_id", "id", {"people": "id"}, {"people": "id", "orders": "user_id"}):
+        np.testing.assert_allclose(figures(run(con, sql.format("people", "id"), unit=unit)), expected)
+
+
+def test_a_table_without_the_unit_is_fixed_only_by_the_users_word(con):
+    sql = "SELECT sum(revenue) / (SELECT count(*) FROM products) AS each FROM orders"
+    with pytest.raises(DuckbootError, match="sums up 'products' without the unit.*to NULL"):
+        run(con, sql)
+    [row], [total] = run(con, sql, unit=["user_id", {"products": None}]), run(con, "SELECT sum(revenue) FROM orders")
+    assert row.std_error == pytest.approx(total.std_error / 7, rel=0.1)
+    assert "'products'" in run(con, "SELECT avg(cost) FROM orders JOIN products USING (product_id)")[0].note
+
+
+def test_a_unit_may_be_worked_out_or_have_several_columns(con):
+    expected = [row.std_error for row in run(con, SHARE, resamples=4000)]
+    for columns, unit in [("'u' || user_id AS who", "who"), ("user_id // 20 AS a, user_id % 20 AS b", ["a", "b"])]:
+        sql = SHARE.replace("FROM orders", f"FROM (SELECT {columns}, country, revenue FROM orders)")
+        assert [row.std_error for row in run(con, sql, unit=unit, resamples=4000)] == pytest.approx(expected, rel=0.08)
+
+
+def test_rows_as_units(con):
+    """A share of independent rows has the binomial error, however it is written."""
+    queries = [
+        ("SELECT arm, count(*) / sum(count(*)) OVER () FROM users GROUP BY 1", {}),
+        ("SELECT arm, count(*) / max(count(*)) OVER () FROM users GROUP BY ROLLUP (arm) ORDER BY 1", {}),
+        ("SELECT arm, count(*) / (SELECT count(*) FROM users) FROM users GROUP BY 1", {"independent": True}),
+    ]
+    for sql, options in queries:
+        assert run(con, sql, unit=None, resamples=4000, **options)[0].std_error == pytest.approx(0.025, rel=0.06)
+    with pytest.raises(DuckbootError, match="aggregates more than once.*Give unit"):
+        run(con, queries[2][0], unit=None)
+    assert "repeated_id" in run(con, SHARE, unit=None)[0].flags
+    assert "repeated_id" in run(con, "SELECT avg(revenue) FROM orders GROUP BY ROLLUP (country)", unit=None)[0].flags
+
+
+def test_strata_keep_their_sizes_before_any_filter(con):
+    sql = "SELECT country, count(*) / sum(count(*)) OVER () AS share FROM users {} GROUP BY 1 ORDER BY 1"
+    assert run(con, sql.format(""), strata="country")[0].std_error < 1e-9
+    [row] = run(con, "SELECT count(*) + 0 * sum(count(*)) OVER () FROM users WHERE arm = 'a'", strata="country")
+    assert row.std_error == pytest.approx(10, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "picked",
+    [
+        "FROM g ORDER BY revenue DESC LIMIT 2",
+        "FROM (FROM g ORDER BY revenue DESC LIMIT 2)",
+        "FROM g QUALIFY rank() OVER (ORDER BY revenue DESC) <= 2",
+        "SELECT * EXCLUDE (k) FROM (SELECT *, rank() OVER (ORDER BY revenue DESC) AS k FROM g) WHERE k <= 2",
+    ],
+)
+def test_rows_picked_by_their_result_are_flagged_and_keep_their_own_interval(con, picked):
+    groups = "WITH g AS (SELECT product_id, sum(revenue) AS revenue FROM orders GROUP BY 1) "
+    every = {row.product_id: row for row in run(con, groups + "FROM g ORDER BY product_id LIMIT 6")}
+    assert not any("selected" in row.flags for row in every.values())
+    top = run(con, groups + picked)
+    assert len(top) == 2 and all("selected" in row.flags and row.low == every[row.product_id].low for row in top)
+
+
+def test_a_least_size_does_not_pick_averages(con):
+    mean, total = run(con, "SELECT avg(revenue), sum(revenue) FROM orders GROUP BY country HAVING count(*) > 400")
+    assert "selected" not in mean.flags and "selected" in total.flags
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT sum(revenue) / max(revenue) FROM orders",
+        "SELECT sum(revenue) / count(DISTINCT product_id) FROM orders",
+        "SELECT CASE WHEN top > 1 THEN total END FROM (SELECT max(revenue) AS top, sum(revenue) AS total FROM orders)",
+        "SELECT count(*) FROM (SELECT DISTINCT day, product_id, country FROM orders)",
+    ],
+)
+def test_what_no_resample_can_bound_gets_no_interval(con, sql):
+    [row] = run(con, sql)
+    assert row.estimate is not None and row.low is None and "invalid_bootstrap" in row.flags
+
+
+def test_a_small_group_flags_only_the_rows_that_rest_on_it(con):
+    sql = "SELECT few, ln(y) FROM (SELECT user_id < 8 AS few, avg(revenue) AS y FROM orders GROUP BY 1) ORDER BY 1"
+    many, few = run(con, sql)
+    assert "few_units" in few.flags and "few_units" not in many.flags and few.units <= 8 < many.units
+
+
+def test_views_macros_files_and_frames(con, tmp_path):
+    expected, path = figures(run(con, SHARE)), tmp_path / "orders.parquet"
+    con.execute(f"""
+        COPY orders TO '{path}';
+        CREATE TEMP VIEW sold(country, total) AS SELECT country, sum(revenue) FROM orders GROUP BY 1;
+        CREATE TEMP MACRO share_of(x) AS sum(x) / sum(sum(x)) OVER ();
+        CREATE TEMP MACRO sold_above(least) AS TABLE SELECT country, revenue FROM orders WHERE revenue > least""")
+    for sql in [
+        "SELECT country, total / sum(total) OVER () FROM sold ORDER BY 1",
+        "SELECT country, share_of(revenue) FROM sold_above(0) GROUP BY 1 ORDER BY 1",
+        SHARE.replace("orders", f"'{path}'"),
+        SHARE.replace("orders", f"read_parquet('{path}')"),
+    ]:
+        np.testing.assert_allclose(figures(run(con, sql)), expected)
+    for source in (con.table("orders").to_arrow_table(), path):
+        np.testing.assert_allclose(figures(run(None, SHARE, tables={"orders": source})), expected)
+    assert not con.sql("FROM (SHOW ALL TABLES) WHERE name LIKE 'duckboot%'").fetchall()
+
+
+REFUSALS = {
+    "SELECT avg(revenue) FROM orders WHERE revenue > (SELECT avg(revenue) FROM orders)": "WHERE .*whole sample",
+    "SELECT sum(revenue / (SELECT sum(revenue) FROM orders)) FROM orders": "sum.*whole sample",
+    "SELECT avg(revenue - m) FROM orders, (SELECT avg(revenue) AS m FROM orders)": "avg.*whole sample",
+    "SELECT avg(tier) FROM (SELECT ntile(4) OVER (ORDER BY revenue) AS tier FROM orders)": "ntile.*PARTITION BY",
+    "SELECT sum(revenue) FROM (FROM orders ORDER BY revenue DESC LIMIT 10)": "LIMIT keeps some units",
+    "SELECT count(*) FROM orders a JOIN orders b USING (day)": "join of 'a' and 'b'.*Join on the unit",
+    "SELECT count(*) FROM orders a, orders b WHERE a.day = b.day": "join of 'a' and 'b'.*Join on the unit",
+    "SELECT count(*) FROM orders a ASOF JOIN orders b ON a.day > b.day": "nearest row of any unit",
+    "SELECT count(*) FROM products WHERE product_id IN (SELECT product_id FROM orders)": "subquery.*other units",
+    "SELECT count(*) FROM products ANTI JOIN orders USING (product_id)": "picks fixed rows",
+    "SELECT category, count(*) FROM products LEFT JOIN orders USING (product_id) GROUP BY 1": "count.*outer join",
+    "SELECT count(cost) FROM products LEFT JOIN orders USING (product_id) WHERE order_id IS NULL": "WHERE .*any unit",
+    "SELECT avg((SELECT count(*) FROM orders o WHERE o.country = u.country)) FROM users u": "correlated subquery",
+    "SELECT avg(revenue) FROM (SELECT DISTINCT ON (day) * FROM orders)": "DISTINCT keeps one",
+    "SELECT count(*) FROM (SELECT day FROM orders UNION SELECT signed_up FROM users)": "UNION compares",
+    "SELECT count(*) FROM orders NATURAL JOIN (SELECT DISTINCT product_id FROM orders WHERE revenue > 70)": "under 10",
+    "SELECT n, count(*) FROM (SELECT day, count(*) AS n FROM orders GROUP BY 1) GROUP BY 1": "GROUP BY 'n' depends",
+    "SELECT n / 2 FROM (SELECT day, count(*) AS n FROM orders GROUP BY 1)": "cannot be told apart",
+    "SELECT country, avg(revenue) > 25 AS high FROM orders GROUP BY 1": "'high' depends.*not a number",
+    "SELECT mode(country), count(*) FROM orders": "mode.*not a number",
+    "SELECT user_id, sum(revenue) FROM orders GROUP BY 1": "belongs to one unit",
+    "SELECT count(*) FROM orders GROUP BY ROLLUP (user_id)": "some of its grouping sets",
+    "SELECT DISTINCT country FROM orders": "No column",
+    "SELECT avg(revenue) FROM orders WHERE random() < 0.5": "random.*differs each time",
+    "SELECT avg(revenue) FROM orders USING SAMPLE 10%": "USING SAMPLE",
+    "SELECT avg(revenue) FROM query('FROM orders')": "hides the query",
+    "SELECT avg(revenu) FROM orders": "no column 'revenu'. Did you mean 'revenue'",
+    "SELECT count(*) FROM orders; DROP TABLE orders": "must be one SELECT",
+    "SELECT country, count(*) FROM orders WHERE false GROUP BY 1": "no rows",
+}
+
+
+@pytest.mark.parametrize("sql", REFUSALS)
+def test_refusals_name_the_clause_and_the_cure(con, sql):
+    with pytest.raises(DuckbootError, match=REFUSALS[sql]) as caught:
+        run(con, sql)
+    assert "duckboot_" not in str(caught.value)
+
+
+def test_bad_options(con):
+    for options, message in [
+        ({"unit": "user"}, "no table of the query has. Did you mean 'user_id'"),
+        ({"unit": {"order": "user_id"}}, "unit names the table 'order'"),
+        ({"unit": {"orders": "user"}}, "which 'orders' lacks"),
+        ({"by": "country"}, "Write it in the query"),
+        ({"strata": "arm"}, "strata names 'arm'"),
+        ({"independent": True}, "independent cannot be used with unit"),
+    ]:
+        with pytest.raises(DuckbootError, match=message):
+            run(con, SHARE, **options)
+
+
+def test_too_many_groups_are_refused(con):
+    with pytest.raises(DuckbootError, match="past the limit of 20,000 groups"):
+        run(
+            con,
+            "SELECT i, sum(count(*)) OVER () FROM users, range(21000) r(i) WHERE user_id < 2 GROUP BY 1",
+        )

@@ -1,0 +1,79 @@
+"""`boot_query` and `duckboot query` give what `duckboot.query` does."""
+
+import json
+
+import duckdb
+import pytest
+from click.testing import CliRunner
+
+import duckboot
+from benchmarks.coverage.shop import shop
+from duckboot.frontends.commands import cli
+
+SQL = """SELECT date_trunc('week', day) AS week, min(day) AS since, sum(revenue) AS revenue,
+    round(sum(revenue) / lag(sum(revenue)) OVER (ORDER BY week) - 1, 3) AS growth
+FROM orders JOIN products USING (product_id) GROUP BY 1 ORDER BY 1 DESC; -- a comment"""
+
+
+@pytest.fixture
+def con():
+    return duckboot.register(shop())
+
+
+def in_sql(con, sql=SQL, more=""):
+    return con.sql(f"FROM boot_query($${sql}$$, unit := 'user_id', resamples := 500 {more})").to_arrow_table()
+
+
+def in_python(con, **options):
+    return duckboot.query(SQL, unit="user_id", resamples=500, connection=con, **options)
+
+
+def test_sql_gives_the_same_in_each_shape(con):
+    assert in_sql(con).to_pylist() == in_python(con).to_arrow().to_pylist()
+    assert in_sql(con, more=", wide := true").to_pylist() == in_python(con, wide=True).to_arrow().to_pylist()
+    assert in_sql(con, more=", replicates := true").to_pylist() == in_python(con).replicates().to_pylist()
+    mapped = "FROM boot_query('SELECT sum(revenue) / (SELECT count(*) FROM products) FROM orders', unit := {})"
+    assert con.sql(mapped.format("{'orders': 'user_id', 'products': NULL}")).to_arrow_table()["low"][0].is_valid
+
+
+def test_sql_reads_temporary_tables_and_frames(con):
+    expected = in_sql(con).to_pylist()
+    con.register("frame", con.table("orders").to_arrow_table())
+    con.execute("CREATE TEMP TABLE copied AS FROM orders")
+    assert in_sql(con, SQL.replace("orders", "frame")).to_pylist() == expected
+    assert in_sql(con, SQL.replace("orders", "copied")).to_pylist() == expected
+
+
+@pytest.mark.parametrize(
+    "setup, table",
+    [
+        (
+            "CREATE TEMP VIEW hidden AS SELECT * REPLACE (revenue / sum(revenue) OVER () AS revenue) FROM orders",
+            "hidden",
+        ),
+        ("CREATE TEMP TABLE orders AS FROM orders WHERE user_id > 3", "orders"),
+        ("BEGIN; DELETE FROM orders WHERE user_id < 9", "orders"),
+        ("CREATE TEMP MACRO hidden() AS TABLE FROM orders", "hidden()"),
+    ],
+)
+def test_sql_refuses_what_it_cannot_see(con, setup, table):
+    con.execute(setup)
+    with pytest.raises(duckdb.Error, match=r"Use duckboot\.query"):
+        in_sql(con, SQL.replace("orders", table))
+
+
+def test_the_command_writes_every_format(con, tmp_path):
+    database, script = str(tmp_path / "shop.duckdb"), tmp_path / "growth.sql"
+    con.execute(f"ATTACH '{database}' AS shop; COPY FROM DATABASE memory TO shop; DETACH shop")
+    script.write_text(SQL)
+    files = [tmp_path / f"result.{kind}" for kind in ("json", "csv", "parquet", "md", "html", "svg")]
+    common = ["query", str(script), "--db", database, "--unit", "orders=user_id", "--resamples", "500"]
+    outputs = [word for each in files for word in ("-o", str(each))]
+    done = CliRunner().invoke(cli, [*common, *outputs, "--replicates", str(tmp_path / "draws.csv"), "--into", "saved"])
+    assert done.exit_code == 0, done.output
+    assert all(each.stat().st_size for each in [*files, tmp_path / "draws.csv"])
+    assert [row["low"] for row in json.loads(files[0].read_text())] == pytest.approx(
+        [row.low for row in in_python(con)]
+    )
+    wide = CliRunner().invoke(cli, [*common, "--wide", "--format", "csv", "--fail-on", "undefined"])
+    assert wide.exit_code == 3 and wide.stdout.startswith("week,since,revenue,revenue_low,revenue_high,growth,")
