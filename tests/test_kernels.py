@@ -154,3 +154,12 @@ def test_pooled_quantiles_match_theory(rng, unit):
     )
     units = n // 2 if unit else n
     assert [row.std_error for row in rows] == pytest.approx([0.3 / units**0.5, (1 / 12 / units) ** 0.5], rel=0.15)
+
+
+@pytest.mark.parametrize("scheme", ["poisson", "multinomial"])
+def test_a_totals_replicates_lie_round_it(scheme):
+    x = np.random.default_rng(0).normal(5, 1, 400)
+    [row] = duckboot.ci({"x": x}, "sum(x)", scheme=scheme)
+    error = np.sqrt(x @ x) if scheme == "poisson" else 20 * x.std()
+    assert abs(row.bias) < 0.05 * error and not row.flags
+    assert (row.std_error, row.high - row.low) == pytest.approx((error, 3.92 * error), rel=0.04)

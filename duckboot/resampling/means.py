@@ -39,7 +39,11 @@ def of_mean(
     if not agreed(is_ratio & (unlike >= _UNLIKE) & np.isfinite(error)):
         return None
 
-    u, n = influence / error[:, None], design.units[:, None]
+    n = design.units[:, None]
+    if member.is_total and stratum.scheme != "poisson":  # a fixed number of units adds no error
+        influence = influence - design.estimate[0, :, None] / n
+        error = np.sqrt(np.vecdot(influence**2, frequencies))
+    u = influence / error[:, None]
     is_affine = member.is_total or agreed((shares == shares[:, :1]).all(axis=-1))
     unbiasing = n / (n - 1) if stratum.scheme == "multinomial" else np.ones(n.shape)
     columns = [u] if is_affine else [u, shares]
@@ -50,6 +54,8 @@ def of_mean(
     moves, pivots, lowest = [], [], np.ones(len(n))
     for batch in batches(count, len(columns)):
         sums = sampler.plain_sums(np.array(columns), batch, single)
+        if member.is_total:
+            sums[0] -= np.vecdot(u, frequencies)[:, None]
         moves.append(sums[0] if is_affine else sums[0] / sums[1])
         if not is_affine:
             lowest = np.minimum(lowest, sums[1].min(axis=-1))
