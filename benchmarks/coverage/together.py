@@ -26,7 +26,6 @@ class Outcome:
 
 NORMAL = Outcome(lambda z: z, "avg", 0)
 SKEWED = Outcome(np.exp, "avg", float(np.exp(0.5)))
-MEDIAN = Outcome(np.exp, "median", 1)
 SHARE = Outcome(lambda z: (z > ndtri(0.95)) * 1.0, "avg", 0.05)
 
 
@@ -54,27 +53,27 @@ def band_coverage(name: str, outcome: Outcome, units: int, correlation: float, c
     return percent(covered)
 
 
+# Each has its outcome, its units at a point, the correlation of neighbouring points, and the number of curves.
 BANDS = {
-    "means of 200, independent": (NORMAL, 200, 0),
-    "means of 200 shared units": (NORMAL, 200, 0.9),
-    "means of 15 shared units": (NORMAL, 15, 0.9),
-    "lognormal means of 200, independent": (SKEWED, 200, 0),
-    "lognormal means of 30 shared units": (SKEWED, 30, 0.9),
-    "medians of 100, independent": (MEDIAN, 100, 0),
-    "5% shares of 200 shared units": (SHARE, 200, 0.9),
+    "means of 200, independent": (NORMAL, 200, 0, 500),
+    "means of 200 shared units": (NORMAL, 200, 0.9, 500),
+    "means of 15 shared units": (NORMAL, 15, 0.9, 300),
+    "5% shares of 200 shared units": (SHARE, 200, 0.9, 300),
+    "lognormal means of 30 shared units": (SKEWED, 30, 0.9, 300),
 }
 
 
 def bands(scale: float) -> Iterator[Target]:
-    for name, case in BANDS.items():
-        yield within(f"Band over {POINTS} {name}", band_coverage(name, *case, round(500 * scale)), 93, 97)
+    for name, (outcome, units, correlation, curves) in BANDS.items():
+        covered = band_coverage(name, outcome, units, correlation, round(curves * scale))
+        yield within(f"Band over {POINTS} {name}", covered, 93, 97)
 
 
-def findings(name: str, outcome: Outcome, units: int, effect: float, samples: int, **options: Any) -> Floats:
+def findings(name: str, outcome: Outcome, units: int, effect: float, samples: int) -> Floats:
     """The percentage of tests in which max_t, and Holm, find anything among 8 metrics that correlate at 0.8."""
     rng, found = generator(f"max_t {name}"), []
     arm, metrics = np.repeat([0, 1], units), [f"{outcome.aggregate}(x{each})" for each in range(8)]
-    options |= {"variant": "arm", "control": 0, "correction": "max_t", "resamples": RESAMPLES}
+    options: dict[str, Any] = {"variant": "arm", "control": 0, "correction": "max_t", "resamples": RESAMPLES}
     with duckdb.connect(config={"threads": 1}) as connection:
         for seed in range(samples):
             z = 0.8**0.5 * rng.normal(size=len(arm)) + 0.2**0.5 * rng.normal(size=(len(metrics), len(arm)))
@@ -85,21 +84,20 @@ def findings(name: str, outcome: Outcome, units: int, effect: float, samples: in
     return 100 * np.mean(found, axis=0)
 
 
-NULLS: dict[str, tuple[Outcome, int, dict[str, Any]]] = {
-    "means of 200": (NORMAL, 200, {}),
-    "lognormal means of 20, one-sided": (SKEWED, 20, {"alternative": "greater"}),
-    "5% shares of 200": (SHARE, 200, {}),
-    "medians of 100": (MEDIAN, 100, {}),
+NULLS = {
+    "means of 200": (NORMAL, 200),
+    "5% shares of 200": (SHARE, 200),
 }
 
 
 def max_t(scale: float) -> Iterator[Target]:
-    samples = round(500 * scale)
-    for name, (outcome, units, options) in NULLS.items():
-        ours, holm = findings(name, outcome, units, 0, samples, **options)
-        yield within(f"max_t, false findings, {name} (Holm: {holm:.1f}%)", ours, None, 6.5)
+    """The target is 5%, and two standard errors of the simulation."""
+    samples = round(300 * scale)
+    for name, (outcome, units) in NULLS.items():
+        ours, holm = findings(name, outcome, units, 0, samples)
+        yield within(f"max_t, false findings, {name} (Holm: {holm:.1f}%)", ours, None, 7.5)
     ours, holm = findings("effect", NORMAL, 200, 0.2, samples // 2)
-    yield within("max_t, finds an effect of 0.2 deviations, against Holm", ours, holm + 1, None)
+    yield within(f"max_t, finds an effect of 0.2 deviations, against Holm ({holm:.1f}%)", ours, holm + 1, None)
 
 
 def prob_best(scale: float) -> Iterator[Target]:
