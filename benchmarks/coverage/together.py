@@ -59,6 +59,7 @@ BANDS = {
     "means of 200 shared units": (NORMAL, 200, 0.9, 500),
     "means of 15 shared units": (NORMAL, 15, 0.9, 300),
     "5% shares of 200 shared units": (SHARE, 200, 0.9, 300),
+    "lognormal means of 200, independent": (SKEWED, 200, 0, 300),
     "lognormal means of 30 shared units": (SKEWED, 30, 0.9, 300),
 }
 
