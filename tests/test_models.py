@@ -107,6 +107,12 @@ def test_estimates_under_each_option(metric):
         assert all(row.difference_low < row.difference < row.difference_high and row.p_value > 0 for row in rows)
 
 
+def test_arms_of_a_series_may_lack_some_periods():
+    data = simulated()
+    rows = duckboot.compare(data, ["survival(t, label, 50)", "median(x)"], variant="arm", time="u", resamples=199)
+    assert all(row.difference_low < row.difference < row.difference_high for row in rows)
+
+
 def test_rows_in_any_order_and_with_gaps_give_the_same_result(rng):
     data = simulated()
     metrics = [LOGISTIC, "survival(t, label, 50)", "f1_score(label, guess)", "average_precision(label, x)"]

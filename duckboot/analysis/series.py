@@ -37,7 +37,13 @@ def _series(design: Design, arms: list[Arm]) -> list[Floats]:
     """What each period adds to the metric or, for two arms, to their difference."""
     if not arms[0].metric.smooth:
         # Their influence is too rough to show the dependence, so their variables stand in.
-        return [each for arm in arms for estimator in arm.statistic.estimators for each in estimator.levels()]
+        members = {member.statistic: member for member in design.members}
+        return [
+            design.placed(members[arm.statistic], each)
+            for arm in arms
+            for estimator in arm.statistic.estimators
+            for each in estimator.levels()
+        ]
     influence = Jackknife(design).centred[0]
     by_arm = influence.reshape(len(arms), -1, design.rows)[:, : len(arms[0].statistic.names)]
     return list(np.tensordot([1, -1, -1, 1][: len(arms)], by_arm, 1))
