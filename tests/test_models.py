@@ -343,6 +343,9 @@ def test_a_macro_with_one_of_our_names_keeps_its_meaning_or_is_refused(con):
     np.testing.assert_allclose(
         figures(rows), [special.expit(x).mean(), special.expit(x.mean()), gap, gap, 0, 0.5], atol=1e-12
     )
+    query = "SELECT avg(logistic(x)) AS p, f1_score(y, x) AS gap FROM d"
+    rows = duckboot.query(query, connection=con, resamples=199)
+    np.testing.assert_allclose(figures(rows), con.sql(query).fetchall()[0])
     with pytest.raises(duckboot.UsageError, match=r"factor is both .* main\.factor"):
         ci("d", "ols(y, factor(k))", connection=con)
     with pytest.raises(Exception, match=r"f1_score is both .* main\.f1_score"):

@@ -60,5 +60,8 @@ def _instead_of(name: str) -> str | None:
     aggregate = REGISTRY[ours[near[0]]]
     call = f"{aggregate.name}({', '.join(aggregate.parameters or ('y', 'x1', '...'))})"
     if aggregate.name == name:
-        return f"You have no macro {name!r}. Write duckboot's own as {call}, outside any aggregate."
+        return (
+            f"You have no macro {name!r}, and DuckDB has no such function. duckboot's own is {call}: give it as a "
+            "metric of ci or compare, outside any aggregate."
+        )
     return f"There is no function {name!r}. Did you mean {call}?"

@@ -23,6 +23,10 @@ def is_aggregate(node: Node) -> bool:
     return syntax.function(node) in REGISTRY or syntax.function(node) in _COLLECTING
 
 
+def _is_contested(name: str) -> bool:
+    return name in REGISTRY and REGISTRY[name].contested
+
+
 def aggregates(*nodes: Node | None) -> Iterator[Node]:
     return (each for node in filter(None, nodes) for each in syntax.walk(node) if is_aggregate(each))
 
@@ -78,7 +82,7 @@ class Binder:
         receiver = syntax.receiver(node)
         if receiver and (self.scope.anywhere(receiver) or receiver[0].lower() in {*self.aliases, *self.parameters}):
             node = syntax.undotted(node)
-        if not is_built_in(name):
+        if not is_built_in(name) or _is_contested(name):
             node = self._without_macro(node, name)
             if syntax.function(node) != name:
                 return self.bound(node)
@@ -97,6 +101,8 @@ class Binder:
         parts = list(syntax.walk(whole))
         if any(syntax.kind(each) == "SUBQUERY" for each in parts) and syntax.arguments(call):
             self.reading.refuse("", call, "is a macro that holds a subquery. Write it out.")
+        if _is_contested(name):
+            return whole  # or it would pass for our aggregate
         is_plain = not any(syntax.kind(each) in ("SUBQUERY", "WINDOW") or is_aggregate(each) for each in parts)
         return call if is_plain and not any(syntax.function(each) in _VOLATILE for each in parts) else whole
 
