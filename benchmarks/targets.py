@@ -202,6 +202,23 @@ def costly(rng: np.random.Generator) -> Iterator[Race]:
         yield Race(f"{name} in a Python function, 1,000,000 rows", "100 calls and half a second", ours, allowed, 1)
 
 
+def _share(path: str, groups: int, also: str = "") -> str:
+    return f"SELECT step % {groups} AS g{also}, sum(x) / sum(sum(x)) OVER () AS share FROM '{path}' GROUP BY g{also}"
+
+
+def queries(folder: Path, seed: int) -> Iterator[Race]:
+    """With 15,000 resamples. A rerun is timed as the query alone, without building its resample."""
+    con, path = duckdb.connect(), events(folder, 10_000_000, 1_000_000, seed)
+    for groups in (10, 100):
+        work, sql = f"query: shares of {groups} groups, 10 million rows", _share(path, groups)
+        ours = seconds(partial(duckboot.query, sql, unit="unit", connection=con), 0)
+        by_unit = f"SELECT max(COLUMNS(*)) FROM ({_share(path, groups, ', unit')})"
+        theirs = seconds(lambda by_unit=by_unit: con.sql(by_unit).fetchall(), 0)
+        yield Race(work, "DuckDB, grouped by the unit too", ours, theirs, 1 / 2)
+        rerun = seconds(lambda sql=sql: con.sql(sql).fetchall(), 0)
+        yield Race(work, "rerunning it, scaled", ours, 15_000 * rerun, 1000)
+
+
 def start_up(folder: Path, seed: int) -> Iterator[Race]:
     def fastest(*arguments: str) -> float:
         return min(process(*arguments)[0] for _ in range(7))
@@ -226,6 +243,8 @@ def memory(folder: Path, seed: int) -> Iterator[tuple[str, float, float]]:
             name,
             *process("cli.py", "ci", *job, f"--resamples={RESAMPLES}", "--memory-limit=500MB", "--format=csv")[:2],
         )
+    command = ["query", "-c", _share(ten, 10_000), "--unit=unit", "--memory-limit=500MB", "--format=csv"]
+    yield "query: shares of 10,000 groups, 15,000 resamples", *process("cli.py", *command)[:2]
 
 
 def scaling(folder: Path, seed: int) -> Iterator[tuple[str, float, float]]:
@@ -272,7 +291,9 @@ def draw(races: list[Race], path: str) -> None:
 @click.option("--real", type=click.Path(path_type=Path), default="../shared/data", help="Folder of the real data.")
 @click.option("--scratch", type=click.Path(path_type=Path), help="Folder that keeps the large inputs (4 GB).")
 @click.option(
-    "--only", multiple=True, type=click.Choice("means others real models large costly start scaling memory".split())
+    "--only",
+    multiple=True,
+    type=click.Choice("means others real models large costly queries start scaling memory".split()),
 )
 @click.option("--chart", type=click.Path(), help="Where to save a chart of the ratios.")
 def main(seed: int, real: Path, scratch: Path | None, only: tuple[str, ...], chart: str | None) -> None:
@@ -288,6 +309,7 @@ def main(seed: int, real: Path, scratch: Path | None, only: tuple[str, ...], cha
             "models": models(rng, real),
             "large": large(folder, seed),
             "costly": costly(rng),
+            "queries": queries(folder, seed),
             "start": start_up(folder, seed),
         }
         print(f"{os.cpu_count()} cores\n")

@@ -83,6 +83,7 @@ class CellPlan:
     waits: Mapping[str, int]  # where units are worked out once for all the looks, how long each value takes to settle
 
     pooling: Pooling
+    pooled_past: int  # units in a large group
     buckets: int
     counts_ties: bool  # whether rows that are alike come as one cell, with their count
     is_series: bool  # whether the units are periods, whose keys are their ranks
@@ -215,6 +216,7 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
         stratum_sizes=_stratum_sizes(plan),
         waits=settled.waits(spec, plan) if settled.is_settled(spec, plan) else {},
         pooling=pooling,
+        pooled_past=buckets(spec.resamples) if source.is_joint and not (gathered or spec.strata) else POOLING_LIMIT,
         buckets=buckets(spec.resamples),
         counts_ties=not (pools or assigned) and _is_tied(spec, plan, source),
         is_series=bool(spec.time),

@@ -178,7 +178,7 @@ class Printer:
             # A power of two, so that joint resamples can merge one group's buckets into another's fewer.
             share = f"pow(2, round(log2(2 * {count} / count(DISTINCT {stratum}))))"
             count = f"greatest({FEWEST_BUCKETS}, least({count}, {share}))"
-        buckets = self.dialect.key(f"CASE WHEN {units} > {POOLING_LIMIT} THEN {count} ELSE 0 END")
+        buckets = self.dialect.key(f"CASE WHEN {units} > {plan.pooled_past} THEN {count} ELSE 0 END")
         return [f"{buckets} AS _buckets"]
 
     def arm_of(self, table: str) -> dict[str, str]:

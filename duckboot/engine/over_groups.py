@@ -87,12 +87,12 @@ class Windowed:
         return answer
 
 
-def put_in_place(joint: JointResamples, context: Context, in_parallel: Map) -> dict[str, Windowed]:
+def put_in_place(job: Job, joint: JointResamples, context: Context, in_parallel: Map) -> dict[str, Windowed]:
     """Each windowed metric's rows take the place of its aggregates' among the groups' answers."""
-    job, found = joint.job, {}
+    found = {}
     for position, metric in enumerate(job.plan.metrics):
         if metric.over_groups:
-            found[metric.name] = _drawn(joint, context, position, metric.over_groups, in_parallel)
+            found[metric.name] = _drawn(job, joint, context, position, metric.over_groups, in_parallel)
     for windowed in found.values():
         own = range(windowed.position, windowed.position + len(windowed.over.aggregates))
         for number, group in windowed.groups(job).items():
@@ -101,8 +101,10 @@ def put_in_place(joint: JointResamples, context: Context, in_parallel: Map) -> d
     return found
 
 
-def _drawn(joint: JointResamples, context: Context, position: int, over: OverGroups, in_parallel: Map) -> Windowed:
-    job, groups, slots = joint.job, joint.groups, len(over.aggregates)
+def _drawn(
+    job: Job, joint: JointResamples, context: Context, position: int, over: OverGroups, in_parallel: Map
+) -> Windowed:
+    groups, slots = joint.groups, len(over.aggregates)
     arms = [(number, arm) for number, group in groups.items() for arm in (group.units if job.spec.variant else [None])]
     if len(arms) > limits.QUERY_GROUPS:
         raise DuckbootError(
@@ -115,7 +117,7 @@ def _drawn(joint: JointResamples, context: Context, position: int, over: OverGro
         own.is_read, own.is_whole = over.counts_rows, not job.spec.weight and job.spec.scheme != "bayesian"
     counts = [(number, a) for number, group in groups.items() for a in group.answers if a.metric == position]
     count = len(counts) * (len(comparisons.OUTPUTS) if job.spec.variant else 1)
-    drawn = inputs.drawn(joint, each, slots, count, in_parallel)
+    drawn = inputs.drawn(joint, job.spec.resamples, each, slots, count, in_parallel)
     places = np.arange(len(arms))
     with private.cursor(sealed=True) as cursor:
         job.evaluator.macros.create(cursor)

@@ -184,7 +184,7 @@ class Run:
             # It is kept, since the rows that its scheme comes from are about to be replaced.
             self._joint = self.joint()
             with np.errstate(all="ignore"):
-                self._windowed = put_in_place(self._joint, context, self.map)
+                self._windowed = put_in_place(self.job, self._joint, context, self.map)
         if needs_joint(spec):
             self._hold_together()
         with np.errstate(all="ignore"):

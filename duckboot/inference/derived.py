@@ -3,7 +3,7 @@
 import numpy as np
 
 from duckboot.inference import methods
-from duckboot.inference.curves import Levels, Ranked
+from duckboot.inference.curves import Levels, Ranked, Student
 from duckboot.inference.distribution import Distribution
 from duckboot.support.arrays import Floats
 
@@ -28,3 +28,9 @@ def curve(d: Distribution, deleted: Floats, shortfall: Floats, degrees_of_freedo
     fewer = np.minimum(degrees_of_freedom, max(2 / noise, 2) if noise > 0 else np.inf)
     levels = Levels(methods.bias_correction(d), acceleration, 1 + shortfall, fewer)
     return "expanded_bca", Ranked(d.ordered, d.defined, levels)
+
+
+def cheap_curve(d: Distribution, shortfall: Floats, degrees_of_freedom: Floats) -> Student:
+    """From a few resamples, as in `cheap`."""
+    error = np.sqrt(np.nanmean((d.replicates - d.estimate[:, None]) ** 2, axis=-1) * (1 + shortfall))
+    return Student(d.estimate, (error, error), 1 / (1 / d.defined + 1 / degrees_of_freedom))

@@ -11,6 +11,7 @@ class Source:
     rows: int | None = None  # the number of rows, where that is known for free
     likely_rows: int | None = None  # a guess at it, on which only speed may depend
     tied: frozenset[str] = frozenset()  # columns, in lower case, that seem to have few values; again only for speed
+    is_joint: bool = False  # whether it is large, and its groups will be drawn on one circle of buckets anyway
     notes: tuple[str, ...] = ()  # what the reader did that the user should know
     spelt: tuple[tuple[str, bool], ...] = ()  # columns that may read otherwise as keys, and whether each was one
     columns: tuple[str, ...] | None = None  # their names, where those are known for free

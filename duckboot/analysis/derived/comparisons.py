@@ -50,5 +50,6 @@ def fill(answer: Answer[Comparison], figures: Sequence[Figure], spec: Spec) -> N
         row.flag(*noted("zero_control", state="may be", missing="bound"))
     else:
         # At the difference's own levels, so that the two intervals agree about zero.
-        ranked = Ranked(lift.distribution.ordered, lift.distribution.defined, curve.levels)
+        own = lift.distribution
+        ranked = Ranked(own.ordered, own.defined, curve.levels) if isinstance(curve, Ranked) else lift.curve()[1]
         row.lift_low, row.lift_high = opened(ranked.bounds(spec.tail), spec.alternative)[:, 0].tolist()

@@ -46,6 +46,7 @@ class Inputs:
     each: list[Input | None]
     slots: int
     resamples: int
+    asked: int  # the resamples that were asked for, which may be more
     draws: Tiled  # [input, draw]
     estimates: Floats
 
@@ -58,7 +59,9 @@ def check_size(values: int, resamples: int) -> None:
         )
 
 
-def drawn(joint: JointResamples, each: list[Input | None], slots: int, rows_out: int, in_parallel: Map) -> Inputs:
+def drawn(
+    joint: JointResamples, asked: int, each: list[Input | None], slots: int, rows_out: int, in_parallel: Map
+) -> Inputs:
     """`rows_out` is how many values the function makes of one draw, which with theirs sets the batches."""
     resamples = joint.job.spec.resamples
     check_size(max(len(each), rows_out), resamples)
@@ -77,7 +80,7 @@ def drawn(joint: JointResamples, each: list[Input | None], slots: int, rows_out:
         draws.write_rows(rows, values)
 
     in_parallel(work, range(0, len(each), step))
-    return Inputs(each, slots, resamples, draws, estimates)
+    return Inputs(each, slots, resamples, asked, draws, estimates)
 
 
 def _draw(joint: JointResamples, own: Input, into: Floats, dealt: Callable[[int, int], Integers]) -> None:

@@ -10,7 +10,7 @@ from duckboot.analysis.derived.inputs import UNBOUNDED, Input
 from duckboot.analysis.derived.outputs import Outputs
 from duckboot.analysis.job import Answer
 from duckboot.inference import derived
-from duckboot.inference.curves import Ranked, opened
+from duckboot.inference.curves import Curve, opened
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.flag_rules import biases
 from duckboot.inference.flags import noted
@@ -20,6 +20,7 @@ from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
 
 _MATERIAL = 0.1  # the share of an output's variance from which its inputs' flags are its own
+_FEW = 1_000  # resamples
 _READ_AT_ONCE = 1 << 19  # values
 _COPIED = ("low", "high", "std_error", "bias", "n", "units", "method", "scheme", "resamples", "block_length")
 
@@ -65,15 +66,25 @@ class Figure:
         others = inputs.draws.read_rows(slice(place, place + 1))[0]
         return self.leading.row if np.allclose(others[known], self.draws[known], 1e-9, 0) else None
 
-    def curve(self) -> tuple[str, Ranked]:
+    @property
+    def is_cheap(self) -> bool:
+        """Whether a costly aggregate could afford only a few resamples."""
+        return self.outputs.inputs.resamples < min(self.outputs.inputs.asked, _FEW)
+
+    def curve(self) -> tuple[str, Curve]:
         outputs, own = self.outputs, slice(self.place, self.place + 1)
+        if self.is_cheap:
+            return "cheap", derived.cheap_curve(
+                self.distribution, outputs.shortfall[own], outputs.degrees_of_freedom[own]
+            )
         deleted = self.draws[outputs.inputs.resamples : -1]
         return derived.curve(self.distribution, deleted, outputs.shortfall[own], outputs.degrees_of_freedom[own])
 
     def is_usable(self, answer: Answer, tail: float) -> bool:
         """Gives the row its flags, and says whether it can have an interval."""
         row, d = answer.row, self.distribution
-        if not self._inherit(row) or not Answers([answer]).usable(d, tail):
+        row.resamples = d.resamples
+        if not self._inherit(row) or not Answers([answer]).usable(d, 0.5 if self.is_cheap else tail):
             return False
         if d.constant:
             row.flag(*noted("no_variation"))

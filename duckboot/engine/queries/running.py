@@ -38,6 +38,7 @@ from duckboot.sources import Source
 
 T = TypeVar("T")
 _STEADY = 10  # units, with which a group is missing from one resample in 20,000
+_LARGE = 1_000_000  # rows
 _ON_INTEGERS = ("//", "divide", "&", "|", "<<", ">>", "range", "generate_series", "repeat", "ntile")
 
 
@@ -68,7 +69,8 @@ class QueryRun:
                 inputs.check_size(
                     max(slots * sum(len(each.rows) for each in tables), given.figures.size), spec.resamples
                 )
-            run = self._sampled(sampling, joint, spec.simultaneous and is_direct)
+            is_large = not is_direct and sum(values[0] or 0 for each in tables for _, values in each.rows) > _LARGE
+            run = self._sampled(sampling, joint, spec.simultaneous and is_direct, is_large)
             self._check_ids(sampling, run)
             each = self._inputs(sampling, tables, slots, run)
             _check_steady(plan, tables, each, slots)
@@ -81,13 +83,15 @@ class QueryRun:
         with np.errstate(all="ignore"):
             return watched(self.connection, np.errstate(all="ignore")(work), lambda: [self.meter], self.progress)
 
-    def _sampled(self, sampling: Sampling, joint: bool, simultaneous: bool, **changes: None) -> Run:
+    def _sampled(
+        self, sampling: Sampling, joint: bool, simultaneous: bool, is_large: bool = False, **changes: None
+    ) -> Run:
         options = self.request.spec.given() | sampling.options | {"wide": None, "simultaneous": simultaneous} | changes
         options["independent"] = self.request.spec.independent and not sampling.unit
         metrics = [f"{sql} AS duckboot_metric{place}" for place, sql in enumerate(sampling.metrics)]
         spec = build("ci", metrics, options)
         run = Run(spec, self.meter, Evaluator(), partial(resources_of, self.connection), joint=joint)
-        statement = Statement(spec, Source(f"(\n{sampling.source}\n)", rescan=False))
+        statement = Statement(spec, Source(f"(\n{sampling.source}\n)", rescan=False, is_joint=is_large))
         executed(self.connection, with_ids(self.connection, statement), run, self.progress)
         return run
 
@@ -131,7 +135,7 @@ class QueryRun:
     ) -> Outputs:
         count = len(plan.metrics) * len(match.keys)
         self.meter.done, self.meter.groups = 0, 1
-        drawn = inputs.drawn(run.joint(), each, slots, max(count, match.rows), run.map)
+        drawn = inputs.drawn(run.joint(), run.job.spec.resamples, each, slots, max(count, match.rows), run.map)
         body = f"FROM {renamed(plan, syntax.render(match.query))}"
         trees = [match.query, *plan.reading.steps.values()]
         as_integers = any(syntax.function(e) in _ON_INTEGERS for tree in trees for e in syntax.walk_parts(tree))
