@@ -23,9 +23,8 @@ OF_CUSTOMERS = (13, 22)
 @click.argument("queries", type=click.Path(exists=True, path_type=Path))
 @click.option("--resamples", default=100, help="For brute force.")
 def main(data: Path, queries: Path, resamples: int) -> None:
-    print(
-        "| Query | Unit | Rows | Error over brute force's: least, median, most | Flags, or the refusal |\n|--:|---|--:|---|---|"
-    )
+    print("| Query | Unit | Rows | Error over brute force's: least, median, most | Flags, or the refusal |")
+    print("|--:|---|--:|---|---|")
     for name, unit in (("order", BY_ORDER), ("customer", BY_CUSTOMER)):
         connection = duckdb.connect(config={"threads": 1})
         for path in data.glob("*.parquet"):

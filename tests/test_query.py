@@ -28,9 +28,16 @@ def brute_force():
     return BruteForce(shop(), 24)
 
 
-@pytest.mark.parametrize("case", [*QUERIES, *range(8)])
+@pytest.mark.parametrize("name", [name for place, name in enumerate(QUERIES) if place % 5])
+def test_every_row_of_an_analysts_query_gets_an_interval(con, name):
+    """A row whose value the rewritten query does not give again would get none."""
+    rows = [row for row in run(con, QUERIES[name], resamples=100) if row.estimate is not None]
+    assert rows and all(row.low - 1e-9 <= row.estimate <= row.high + 1e-9 for row in rows)
+
+
+@pytest.mark.parametrize("case", [*list(QUERIES)[::5], *range(5)])
 def test_queries_agree_with_brute_force(brute_force, case):
-    """Queries as analysts write them, and others composed at random. benchmarks/coverage has far more resamples."""
+    """Queries as analysts write them, and others composed at random. benchmarks/coverage has them all, with less noise."""
     sql = QUERIES.get(case) or composed(np.random.default_rng(case))
     ratios = np.log(brute_force.error_ratios(sql, run(brute_force.connection, sql, resamples=500)))
     assert abs(ratios).max() < 0.6 and abs(ratios.mean()) < 0.45
@@ -94,7 +101,7 @@ def test_unit_maps_tables_and_joins_carry_it(con):
     sql = """SELECT arm, count(order_id) / (SELECT count(*) FROM {0}) AS rate
              FROM {0} p LEFT JOIN orders o ON o.user_id = p.{1} GROUP BY 1 ORDER BY 1"""
     expected = figures(run(con, sql.format("users", "user_id")))
-    for unit in ("user_id", "id", {"people": "id"}, {"people": "id", "orders": "user_id"}):
+    for unit in ("user_id", "id", {"people": "id"}, {"people": "id", "orders": "user_id", "unread": "id"}):
         np.testing.assert_allclose(figures(run(con, sql.format("people", "id"), unit=unit)), expected)
 
 
@@ -240,7 +247,7 @@ def test_refusals_name_the_clause_and_the_cure(con, sql):
 def test_bad_options(con):
     for options, message in [
         ({"unit": "user"}, "no table of the query has. Did you mean 'user_id'"),
-        ({"unit": {"order": "user_id"}}, "unit names the table 'order'"),
+        ({"unit": {"order": "user_id"}}, "unit names 'order', but the query reads only 'orders'"),
         ({"unit": {"orders": "user"}}, "which 'orders' lacks"),
         ({"by": "country"}, "Write it in the query"),
         ({"strata": "arm"}, "strata names 'arm'"),
@@ -256,3 +263,16 @@ def test_too_many_groups_are_refused(con):
             con,
             "SELECT i, sum(count(*)) OVER () FROM users, range(21000) r(i) WHERE user_id < 2 GROUP BY 1",
         )
+
+
+def test_keys_from_json_and_a_lookup_table_without_its_repeats(con):
+    sql = """SELECT doc -> 'c' AS c, avg(revenue) FROM (SELECT *, to_json({'c': country}) AS doc FROM orders)
+        JOIN (FROM products QUALIFY row_number() OVER (PARTITION BY product_id) = 1) USING (product_id) GROUP BY 1"""
+    assert sorted(row.c for row in run(con, sql) if row.low) == ['"DE"', '"FR"', '"US"']
+
+
+def test_tiles_give_the_same_from_a_file(con, monkeypatch):
+    expected = figures(run(con, SHARE))
+    monkeypatch.setattr("duckboot.support.tiles._IN_MEMORY", 0)
+    monkeypatch.setattr("duckboot.analysis.derived.inputs._BATCH", 3000)
+    np.testing.assert_allclose(figures(run(con, SHARE)), expected)

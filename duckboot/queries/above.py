@@ -65,8 +65,10 @@ def fixed(reading: Reading, select: Clauses) -> Relation:
 
 
 def _is_harmless(reading: Reading, select: Clauses, call: Node) -> bool:
-    """A date's min or max is fixed."""
-    if syntax.kind(call) == "WINDOW" or canonical(call) not in ("min", "max") or reading.is_correlated(select.query()):
+    """A date's min or max is fixed. A window that numbers or shifts the rows of each key sums nothing up."""
+    if syntax.kind(call) == "WINDOW":
+        return bool(syntax.window(call).partitions) and syntax.window(call).function in ("row_number", "lag", "lead")
+    if canonical(call) not in ("min", "max") or reading.is_correlated(select.query()):
         return False
     return is_temporal(reading.types([call], select.rows.table)[0])
 

@@ -151,7 +151,9 @@ class _Split:
         return canonical(call) not in EXTREMES and is_number(self.types[syntax.render(call)])
 
     def _is_label(self, node: Node) -> bool:
-        if any(aggregates(node)) or any(windows(node)) or syntax.kind(node) in ("LAMBDA", "STAR"):
+        if any(aggregates(node)) or any(windows(node)) or syntax.kind(node) == "STAR":
+            return False
+        if syntax.kind(node) == "LAMBDA" and syntax.lambda_parameters(node):
             return False
         if syntax.render(node) in self.key_labels:
             return True

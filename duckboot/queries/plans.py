@@ -101,7 +101,11 @@ def _guess(reading: Reading) -> None:
 
 def _checked(plan: QueryPlan) -> QueryPlan:
     reading, units = plan.reading, plan.reading.units
-    units.check_mapped(list(reading.tables))
+    if not (units.names or reading.populations) and units.kind is Kind.NAMED:
+        named = [table for table, column in units.mapped.items() if column]
+        raise Refusal(
+            f"unit names {listing(named)}, but the query reads only {listing(reading.tables)}. Name one of those."
+        )
     if units.names and not (reading.populations or reading.aggregations or plan.result.level is Level.WITHIN):
         columns = [name for table in reading.tables.values() for name in reading.catalog.columns(table)]
         missing = next((name for name in units.names if name.lower() not in map(str.lower, columns)), units.names[0])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import PurePath
 
-from duckboot.request.errors import UsageError, listing, suggestion
+from duckboot.request.errors import UsageError, suggestion
 
 
 class Kind(Enum):
@@ -24,7 +24,6 @@ class Units:
     linked: dict[str, dict[int, str]] = field(default_factory=dict)  # by table, the column for each part of the unit
     numbered: list[str] = field(default_factory=list)
     computed: bool = False  # whether no table has the unit, so that a SELECT must work it out
-    _used: set[str] = field(default_factory=set)
 
     @property
     def parts(self) -> int:
@@ -62,17 +61,11 @@ class Units:
         table, column = origin
         self.linked.setdefault(table, {}).setdefault(part, column)
 
-    def check_mapped(self, tables: Sequence[str]) -> None:
-        """A name that fits no table is a mistake, which would leave the real one fixed."""
-        if unused := [key for key in self.mapped if key not in self._used]:
-            raise UsageError(f"unit names the table {unused[0]!r}, but the query reads only {listing(tables)}.")
-
     def _key(self, table: str) -> str | None:
         """A table may be named without its schema, and a file without its folder or its extension."""
         path = PurePath(table.lower())
         names = (table.lower(), path.name, path.name.partition(".")[0])
         for key in self.mapped:
             if key.lower() in names or key.lower().rpartition(".")[2] == table.lower():
-                self._used.add(key)
                 return key
         return None
