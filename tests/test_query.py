@@ -37,7 +37,7 @@ def test_every_row_of_an_analysts_query_gets_an_interval(con, name):
 
 @pytest.mark.parametrize("case", [*list(QUERIES)[::5], *range(5)])
 def test_queries_agree_with_brute_force(brute_force, case):
-    """Queries as analysts write them, and others composed at random. benchmarks/coverage has them all, with less noise."""
+    """Queries as analysts write them, and others composed at random. benchmarks/coverage has them all."""
     sql = QUERIES.get(case) or composed(np.random.default_rng(case))
     ratios = np.log(brute_force.error_ratios(sql, run(brute_force.connection, sql, resamples=500)))
     assert abs(ratios).max() < 0.6 and abs(ratios.mean()) < 0.45
