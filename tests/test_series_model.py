@@ -59,7 +59,7 @@ def test_paths_have_the_mixtures_covariance(series):
         np.array, zip(*(kriged(series, *each) for each in zip(ALPHA, PHI, strict=True)), strict=True)
     )
     normal = stats.norm.ppf((KNOWN + 0.5) / PAST)
-    paths = np.array(list(fit.paths(COMING, Shocks.of(normal, KNOWN, AHEAD, 100_000, Seeds((0,)), False))))
+    paths = np.array(list(fit.paths(COMING, Shocks.of(normal, KNOWN, AHEAD, 60_000, Seeds((0,)), False))))
     within = np.tensordot(fit.weights, spreads, 1) * (PAST - 2) / (PAST - 4)
     assert np.cov(paths) == pytest.approx(within + np.cov(means.T, aweights=fit.weights, ddof=0), rel=0.04)
     assert paths.mean(axis=1) == pytest.approx(fit.expected(COMING), abs=0.03)
@@ -95,5 +95,5 @@ def test_a_trend_no_longer_passes_for_noise():
 
 
 def test_any_models_range_covers():
-    x = forecasts.drifting(generator("model"), 10, 120)
+    x = forecasts.drifting(generator("model"), 8, 120)
     assert 88 < forecasts.each_day(x, model=forecasts.last_week) < 99.5

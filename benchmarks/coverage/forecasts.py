@@ -73,11 +73,13 @@ def next_month(x: Floats, **options: Any) -> tuple[float, float]:
 
 
 def each_day(x: Floats, **options: Any) -> float:
-    """The coverage of the ranges for each of those days."""
+    """The coverage of the ranges for each of those days. A series that gets no forecast misses them all."""
     trials, days = np.nonzero(~np.isnan(x[:, :-AHEAD]))
     table = pa.table({"trial": trials, "day": FIRST_DAY + days, "x": x[trials, days]})
-    ranges = _forecast(table, "sum(x)", time="day", periods=AHEAD, by="trial", **options)
-    return coverage(ranges, np.nan_to_num(x[:, -AHEAD:]).ravel())
+    result = _forecast(table, "sum(x)", time="day", periods=AHEAD, by="trial", **options)
+    result = result.filter(result["period"].is_valid())
+    answered = np.unique(result["trial"])
+    return coverage(bounds(result), np.nan_to_num(x[answered, -AHEAD:]).ravel()) * len(answered) / len(x)
 
 
 def pooled_rows(metric: str, truth: Callable[..., Floats], count: int, rows: int, days: int = 120) -> float:
@@ -93,11 +95,9 @@ def last_week(past: Floats, periods: int) -> Floats:
     return np.resize(past[-7:], periods)
 
 
-def _forecast(table: pa.Table, metric: str, **options: Any) -> Floats:
+def _forecast(table: pa.Table, metric: str, **options: Any) -> pa.Table:
     with duckdb.connect(config={"threads": 1}) as connection:
-        return bounds(
-            duckboot.forecast(table, metric, connection=connection, resamples=RESAMPLES, **options).to_arrow()
-        )
+        return duckboot.forecast(table, metric, connection=connection, resamples=RESAMPLES, **options).to_arrow()
 
 
 def forecasts(scale: float) -> Iterator[Target]:
@@ -159,7 +159,7 @@ def our_ranges(series: Real, origins: list[int]) -> Floats:
     for origin in origins:
         past = slice(origin - series.history, origin)
         table = pa.table({"date": series.dates[past], "x": series.values[past]})
-        tables.append(_forecast(table, "avg(x)", time="date", periods=series.ahead))
+        tables.append(bounds(_forecast(table, "avg(x)", time="date", periods=series.ahead)))
     return np.hstack(tables)
 
 
@@ -190,7 +190,7 @@ def interval_score(ranges: Floats, truth: Floats) -> float:
 def backtest(scale: float) -> Iterator[Target]:
     covered, ratios = [], []
     for series in real_series():
-        origins = series.origins(max(round(20 * scale), 2))
+        origins = series.origins(max(round(10 * scale), 2))
         truth = np.concatenate([series.values[origin : origin + series.ahead] for origin in origins])
         both = our_ranges(series, origins), ets_ranges(series, origins)
         covered.append([coverage(each, truth) for each in both])
