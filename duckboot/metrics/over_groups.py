@@ -1,12 +1,11 @@
 """A metric with a window, which runs over the `by` groups. It is split into aggregates and an expression of them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.degree import degree
-from duckboot.metrics.spelling import has_aggregate, is_aggregate, outputs_of, unrounded
+from duckboot.metrics.spelling import has_aggregate, is_aggregate, outputs_of, outside_aggregates, unrounded
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError, suggestion
 from duckboot.request.spec import Spec
@@ -35,7 +34,7 @@ def slot_name(slot: int) -> str:
 
 
 def has_window(metric: Node) -> bool:
-    return any(syntax.kind(each) == "WINDOW" for each in _outside_aggregates(metric))
+    return any(syntax.kind(each) == "WINDOW" for each in outside_aggregates(metric))
 
 
 def split(metric: Node, text: str) -> OverGroups:
@@ -72,13 +71,6 @@ def check(spec: Spec, name: str, over: OverGroups, groups: list[str]) -> None:
         if path and path[0].lower() not in known:
             cure = suggestion(path[0], groups) if groups else "Give it as by, or put it in an aggregate."
             raise UsageError(f"The window in metric {name!r} runs over the by groups, and {path[0]!r} is no by. {cure}")
-
-
-def _outside_aggregates(node: Node) -> Iterator[Node]:
-    if not is_aggregate(node):
-        yield node
-        for child in syntax.children(node):
-            yield from _outside_aggregates(child)
 
 
 def _without_windows(node: Node) -> Node:

@@ -1,6 +1,6 @@
 """Which aggregate a call names, and one spelling for the several that DuckDB allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
@@ -25,6 +25,13 @@ def outputs_of(node: Node) -> Callable[[Node], tuple[str, ...]] | None:
 
 def has_aggregate(node: Node) -> bool:
     return any(map(is_aggregate, syntax.walk(node)))
+
+
+def outside_aggregates(node: Node) -> Iterator[Node]:
+    if not is_aggregate(node):
+        yield node
+        for child in syntax.children(node):
+            yield from outside_aggregates(child)
 
 
 def has_column(node: Node) -> bool:

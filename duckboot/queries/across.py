@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from duckboot.cells.ids import is_named_id
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates.extremes import EXTREMES
-from duckboot.metrics.spelling import canonical, unrounded
+from duckboot.metrics.spelling import canonical, outside_aggregates, unrounded
 from duckboot.metrics.syntax import Node
 from duckboot.queries import padding
 from duckboot.queries.above import above
@@ -140,10 +140,10 @@ class _Split:
     def _whole(self, item: Node) -> Node | None:
         """An item that is a metric as `ci` knows them, without any rounding. It then gets `ci`'s own interval."""
         inner, _ = unrounded(item)
-        outside = list(_outside_aggregates(inner))
+        outside = list(outside_aggregates(inner))
         kinds = ("COLUMN_REF", "SUBQUERY", "WINDOW", "LAMBDA", "STAR")
         is_metric = not any(syntax.kind(each) in kinds or syntax.function(each) in ("//", "%") for each in outside)
-        if not (is_metric and outside and any(aggregates(inner))) or self.select.rows.padded:
+        if not (is_metric and any(aggregates(inner))) or self.select.rows.padded:
             return None
         return None if self.reading.measures(inner) else syntax.aliased(inner, "")
 
@@ -257,12 +257,6 @@ class _Split:
         self.counts_rows |= sql == "count_star()"
         self.measures.setdefault(sql, (syntax.aliased(node, ""), self.types[sql]))
         return syntax.reference(self.alias, measure_name(list(self.measures).index(sql)))
-
-
-def _outside_aggregates(node: Node) -> list[Node]:
-    if is_aggregate(node):
-        return []
-    return [node, *(each for child in syntax.children(node) for each in _outside_aggregates(child))]
 
 
 def _swapped(item: Node, inner: Node, new: Node) -> Node:
