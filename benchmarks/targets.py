@@ -243,8 +243,9 @@ def memory(folder: Path, seed: int) -> Iterator[tuple[str, float, float]]:
             name,
             *process("cli.py", "ci", *job, f"--resamples={RESAMPLES}", "--memory-limit=500MB", "--format=csv")[:2],
         )
-    command = ["query", "-c", _share(ten, 10_000), "--unit=unit", "--memory-limit=500MB", "--format=csv"]
-    yield "query: shares of 10,000 groups, 15,000 resamples", *process("cli.py", *command)[:2]
+    million = events(folder, 1_000_000, 100_000, seed)
+    command = ["query", "-c", _share(million, 10_000), "--unit=unit", "--memory-limit=500MB", "--format=csv"]
+    yield "query: shares of 10,000 groups of 100 rows, 15,000 resamples", *process("cli.py", *command)[:2]
 
 
 def scaling(folder: Path, seed: int) -> Iterator[tuple[str, float, float]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from duckboot.analysis.derived.inputs import Inputs
+from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.tiles import Tiled
 
@@ -57,7 +58,7 @@ def evaluated(inputs: Inputs, function: Function, count: int, advance: Callable[
 
 
 def _probe(outputs: Outputs, function: Function, centre: Floats, width: int, advance: Callable[[float], None]) -> None:
-    """Satterthwaite's degrees of freedom follow, with each input taken to have one fewer than its units."""
+    """Satterthwaite's degrees of freedom follow from the moves."""
     inputs, count = outputs.inputs, len(centre)
     moving = [(place, each) for place, each in enumerate(inputs.each) if each and each.error and each.is_read]
     missed, noise = np.zeros((2, count))
@@ -71,13 +72,18 @@ def _probe(outputs: Outputs, function: Function, centre: Floats, width: int, adv
         for flag in dict.fromkeys(flag for each in batch for flag in each.row.flags):
             flagged = np.array([flag in each.row.flags for each in batch])
             outputs.by_flag.setdefault(flag, Reliance.none(count)).add(squares[:, flagged], np.array(places)[flagged])
-        degrees = np.array([max(each.row.units - 1, 1) for each in batch])
+        degrees = np.array([_degrees_of_freedom(each.row) for each in batch])
         missed += squares @ (1 / degrees)
         noise += squares**2 @ (1 / degrees)
         advance(0)
     total = outputs.whole.squares
     outputs.shortfall = np.where(total > 0, missed / total, 0)
     outputs.degrees_of_freedom = np.where(noise > 0, total**2 / noise, np.inf)
+
+
+def _degrees_of_freedom(row: Interval) -> float:
+    """A Poisson count's variance follows from the count itself, so none are spent on it."""
+    return np.inf if (row.method, row.scheme) == ("jeffreys", "poisson") else max(row.units - 1, 1)
 
 
 def _by_group(inputs: Inputs, values: Floats) -> Floats:
