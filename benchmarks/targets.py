@@ -207,7 +207,7 @@ def _share(path: str, groups: int, also: str = "") -> str:
 
 
 def queries(folder: Path, seed: int) -> Iterator[Race]:
-    """With 15,000 resamples. A rerun is timed as the query alone, without building its resample."""
+    """With 15,000 resamples. A rerun draws its units as it scans the rows, which is the cheapest way to."""
     con, path = duckdb.connect(), events(folder, 10_000_000, 1_000_000, seed)
     for groups in (10, 100):
         work, sql = f"query: shares of {groups} groups, 10 million rows", _share(path, groups)
@@ -215,7 +215,9 @@ def queries(folder: Path, seed: int) -> Iterator[Race]:
         by_unit = f"SELECT max(COLUMNS(*)) FROM ({_share(path, groups, ', unit')})"
         theirs = seconds(lambda by_unit=by_unit: con.sql(by_unit).fetchall(), 0)
         yield Race(work, "DuckDB, grouped by the unit too", ours, theirs, 1 / 2)
-        rerun = seconds(lambda sql=sql: con.sql(sql).fetchall(), 0)
+        copies = " + ".join(f"(hash(unit, 1) % 1000 >= {each})::INT" for each in (368, 736, 920, 981, 996))  # Poisson
+        drawn = sql.replace(f"'{path}'", f"(SELECT step, x, unnest(range({copies})) FROM '{path}')")
+        rerun = seconds(lambda drawn=drawn: con.sql(drawn).fetchall(), 0)
         yield Race(work, "rerunning it, scaled", ours, 15_000 * rerun, 1000)
 
 
