@@ -60,7 +60,7 @@ def means(rng: np.random.Generator) -> Iterator[Race]:
         "arch": seconds(lambda: arch.bootstrap.IIDBootstrap(x).conf_int(np.mean, RESAMPLES, "bca")),
     }
     ours = seconds(partial(ci, pa.table({"x": x}), "avg(x)"))
-    yield from (Race("mean, 500 rows", name, ours, theirs, 1) for name, theirs in peers.items())
+    yield from (Race("mean, 500 rows", name, ours, theirs, 2.5) for name, theirs in peers.items())
     for rows, default, bca in ((10_000, 15, 10), (100_000, 60, 40), (1_000_000, 1000, 500)):
         x = rng.lognormal(size=rows)
         if rows < 1_000_000:
@@ -82,11 +82,17 @@ def others(rng: np.random.Generator) -> Iterator[Race]:
     ours = seconds(lambda: compare(table, "avg(x)", variant="arm"))
     yield Race("conversion A/B, 100,000 rows", "foostrap", ours, seconds(lambda: foostrap(a, b)), 1)
 
-    x = rng.lognormal(size=(1000, 1000))
-    ours = seconds(partial(ci, pa.table({"x": x.ravel(), "g": np.arange(10**6) // 1000}), "avg(x)", by="g"), 4)
-    yield Race(
-        "1,000 groups of 1,000 rows", "foostrap, scaled", ours, 10 * seconds(lambda: [*map(foostrap, x[:100])]), 10
-    )
+    con = duckdb.connect()
+    theirs = seconds(lambda: con.from_arrow(table).aggregate("arm, count(x), avg(x)", "arm").fetchall())
+    yield Race("conversion A/B, 100,000 rows", "DuckDB's GROUP BY", ours, theirs, 1 / 2.5)
+
+    for rows in (100_000, 1_000_000):
+        columns = {"arm": rng.choice(["b", "control"], rows), "g": rng.integers(20, size=rows)}
+        segmented = partial(
+            compare, pa.table(columns | {"x": rng.lognormal(size=rows)}), "avg(x)", variant="arm", by="g"
+        )
+        ours, theirs = seconds(partial(segmented, heterogeneity=True)), seconds(segmented)
+        yield Race(f"heterogeneity, 20 segments, {rows:,} rows", "the same call without", ours, theirs, 1 / 2)
 
     x = rng.lognormal(size=100_000)
     theirs = scaled(lambda count: foostrap(x, statistic="quantile", boot_samples=count), 1000)
@@ -111,7 +117,7 @@ def real_data(folder: Path) -> Iterator[Race]:
         "foostrap",
         seconds(verizon),
         seconds(lambda: foostrap(*arms, boot_samples=500_000)),
-        10,
+        12,
     )
 
     def permutations(count: int) -> object:
@@ -164,22 +170,25 @@ def large(folder: Path, seed: int) -> Iterator[Race]:
     theirs = seconds(
         lambda: con.sql(f"SELECT arm, count(x), avg(x), var_samp(x) FROM '{path}' GROUP BY arm").fetchall()
     )
-    yield Race("A/B, 50 million rows of Parquet", "DuckDB's z-test query", seconds(test, 3), theirs, 1 / 3)
+    yield Race("A/B, 50 million rows of Parquet", "DuckDB's z-test query", seconds(test, 3), theirs, 1 / 1.7)
     named = folder / f"user-{Path(path).name}"
     if not named.exists():
         con.execute(f"COPY (SELECT unit AS user_id, arm, x FROM '{path}') TO '{named}'")
     checked = partial(compare, named, "avg(x)", variant="arm")
-    ours, theirs = seconds(checked, 3), seconds(partial(checked, independent=True), 3)
-    yield Race("the same with a user_id to check", "duckboot, told it is independent", ours, theirs, 1 / 1.1)
+    yield Race("the same with a user_id to check", "DuckDB's z-test query", seconds(checked, 3), theirs, 1 / 1.7)
     delta = f"""
         SELECT arm, count(*), avg(s), avg(n), var_samp(s), var_samp(n), covar_samp(s, n)
         FROM (SELECT arm, sum(x) AS s, count(x) AS n FROM '{path}' GROUP BY arm, unit) GROUP BY arm"""
     ours, theirs = seconds(partial(test, unit="unit"), 6), seconds(lambda: con.sql(delta).fetchall(), 6)
-    yield Race("the same with 3 million units", "DuckDB's delta-method query", ours, theirs, 1 / 1.25)
-    path = events(folder, 10_000_000, 500_000, seed)
-    ours = seconds(partial(ci, path, "quantile_cont(x, 0.9)", unit="unit"), 3)
+    yield Race("the same with 3 million units", "DuckDB's delta-method query", ours, theirs, 1 / 1.1)
+    path = events(folder, 20_000_000, 1_000_000, seed)
     theirs = seconds(lambda: con.sql(f"SELECT quantile_cont(x, 0.9) FROM '{path}'").fetchall())
-    yield Race("clustered 0.9 quantile, 10 million rows", "DuckDB's quantile_cont", ours, theirs, 1 / 5)
+    limited = duckdb.connect(config={"memory_limit": "300MB"})
+    for name, unit in (("row", None), ("unit", "unit")):
+        ours = seconds(partial(ci, path, "quantile_cont(x, 0.9)", unit=unit, connection=limited), 2)
+        yield Race(
+            f"0.9 quantile by {name}, 20 million rows, in 300 MB", "DuckDB's quantile_cont", ours, theirs, 1 / 1.5
+        )
 
 
 def costly(rng: np.random.Generator) -> Iterator[Race]:

@@ -188,7 +188,7 @@ def test_degenerate_groups_are_flagged_as_on_the_rows():
     """One user on many days, seven users, forty who never convert, and a group with only NULLs."""
     rows = """
         SELECT g, u + 100 * n AS u, day, CASE g WHEN 'never' THEN 0 WHEN 'null' THEN NULL ELSE u * 0.7 + day END AS x
-        FROM (VALUES ('one', 1), ('seven', 7), ('never', 40), ('null', 3)) AS t(g, n),
+        FROM (VALUES ('one', 1), ('few', 7), ('never', 40), ('null', 3)) AS t(g, n),
             range(40) AS a(u), range(9) AS b(day)
         WHERE u < n AND (g <> 'never' OR day = u % 9)
     """

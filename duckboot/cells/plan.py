@@ -186,7 +186,10 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
     placed = {} if spec.strata and spec.variant else placed
 
     rows_at_most = known_rows or source.likely_rows
-    counts_cells_first = grows_with_units(spec) and (rows_at_most is None or rows_at_most > _QUICKLY_REDUCED)
+    may_be_large = rows_at_most is None or rows_at_most > _QUICKLY_REDUCED
+    # Rows that are cells as they stand reach the run at once, and it refuses them sooner than a count could.
+    streams = not (spec.has_groups or spec.clusters or _may_pool(spec))
+    counts_cells_first = grows_with_units(spec) and may_be_large and not streams
     sizes_groups = not spec.clusters and (spec.has_groups or pooling is Pooling.LARGE)
     has_constants = any(column.kind == "arm_constant" for column in of_rows.values())
     reads_again = sizes_groups or has_constants or spec.heterogeneity or bool(gathered) or counts_cells_first
