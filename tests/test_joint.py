@@ -100,6 +100,19 @@ def test_joint_replicates_have_each_rows_own_error(options, units, rng):
     assert (abs(values.mean(axis=1) - [row[column] for row in result]) < 0.15 * errors).all()
 
 
+@pytest.mark.parametrize("options", [{}, {"unit": "u"}], ids=str)
+def test_bayesian_totals_of_buckets_have_a_poisson_count(options):
+    """One arm is pooled and the other is not."""
+    u = np.arange(110_000)
+    rows = {"u": u, "arm": np.where(u % 40, "control", "b")}
+    settings = {"variant": "arm", "split": "any", "scheme": "bayesian", "resamples": 1000}
+    result = duckboot.compare(rows, ["count(*)", "sum(2)"], **settings, **options)
+    for column, count in [("control_estimate", 107_250), ("variant_estimate", 2_750)]:
+        counts, _ = matrix(result, column)
+        assert counts.std() == pytest.approx(count**0.5, rel=0.1)
+        assert counts.mean() == pytest.approx(count, abs=0.2 * count**0.5)
+
+
 @pytest.mark.parametrize("metric", ["avg(x)", "winsorized_mean(x, 0, 0.9)", "median(x)"])
 def test_variants_meet_the_same_control(metric, rng):
     result = duckboot.compare(panel(rng, 900, 900), metric, variant="arm", resamples=2000)

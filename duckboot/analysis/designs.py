@@ -96,7 +96,7 @@ def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
     elif scheme == "bayesian" and random_count:
         pooled = any(arm.sample.pooled for arm in arms)
         units_in_row = sum(arm.sample.units[0] for arm in arms) / design.units[0] if pooled else 1
-        design = replace(design, units_in_row=units_in_row)
+        design = replace(design, strata=tuple(replace(each, units_in_row=units_in_row) for each in design.strata))
     notes = part.notes
     if spec.strata:
         design = for_strata(spec, design, [first.metric], first.metric, scheme)

@@ -68,7 +68,9 @@ class JointResamples:
             group: [in_order(job, sample, metrics, True) for sample in batch.samples.values()]
             for group, batch in self._batches.items()
         }
-        self.components = components(job.spec, list(arms.values()), self.scheme, fixed_total, matched)
+        self._bayesian_count = self.scheme == "bayesian" and self._random_count
+        laid_out_for = "poisson" if self._bayesian_count else self.scheme
+        self.components = components(job.spec, list(arms.values()), laid_out_for, fixed_total, matched)
         self._places = {group: _Places(*np.full((2, cells[group].offsets[-1]), -1)) for group in groups}
         for number, component in enumerate(self.components):
             for sample, rows in zip(component.samples, component.layout.places, strict=True):
@@ -129,8 +131,8 @@ class JointResamples:
         design = Design(tuple(members), frequencies[None], strata, self._seeds, spec.exact, sharing=self._sharing)
         if spec.time:
             return replace(design, series=Series(self._block_length))
-        if self.scheme == "bayesian" and self._random_count:
-            return replace(design, units_in_row=own[0].sizes.mean() if own[0].hashed else 1)
+        if self._bayesian_count:
+            return replace(design, strata=tuple(map(_with_bayesian_weights, strata)))
         return for_strata(spec, design, self.job.plan.metrics, arms[0].metric, self.scheme) if spec.strata else design
 
     def of_row(self, contrast: Contrast, output: int, estimate: Floats, values: Floats) -> JointReplicates:
@@ -193,6 +195,11 @@ class JointResamples:
             return Sharing(width=64, by_weights=False)
         longest = max((len(each.layout.frequencies) for each in self.components), default=1)
         return Sharing(width=2 * max(longest, *map(int, rows), job.spec.future or 0), by_weights=True)
+
+
+def _with_bayesian_weights(stratum: Stratum) -> Stratum:
+    """In place of Poisson ones. Buckets differ in size, which already makes their count of units vary enough."""
+    return replace(stratum, scheme="bayesian", units_in_row=1 if stratum.scheme == "poisson" else 0)
 
 
 def _is_by_weights(answer: Answer[Any]) -> bool:

@@ -72,6 +72,7 @@ class Stratum:
     rows: slice
     scheme: str
     number: int = 0  # it seeds the stratum's draws
+    units_in_row: float = 0  # on average, where Bayesian weights must let the count of units vary
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,6 @@ class Design:
     series: Series | None = None
     scale: float = 1  # on every sum, to give a total the size of another sample
     rescaled: bool = False  # whether strata are drawn one unit short, and scaled up
-    units_in_row: float = 0  # on average, where Bayesian weights must let the count of units vary
     damped: bool = False  # whether a resample moves the sums half as far, and its values are moved twice as far
     sharing: Sharing | None = None
 
@@ -230,16 +230,17 @@ class Design:
         seeds, frequencies = self.seeds.numbered(stratum.number), self.frequencies[:, stratum.rows]
         width = self.sharing.width if self.sharing else None
         if not self.series:
-            return self._adapted(IidSampler.seeded(frequencies, stratum.scheme, seeds, stream, self.exact, size, width))
+            sampler = IidSampler.seeded(frequencies, stratum.scheme, seeds, stream, self.exact, size, width)
+            return self._adapted(sampler, stratum)
         periods = frequencies.shape[1]
         length = self.block_length
         if stratum.scheme != "stationary":
             length = max(min(round(length), periods // 2), 1)
         return Blocks(periods, length, stratum.scheme, seeds.generator(stream), self.exact, size or periods, width)
 
-    def _adapted(self, sampler: IidSampler) -> Draws:
-        if self.units_in_row:
-            return RandomCount(sampler, sampler.units * self.units_in_row)
+    def _adapted(self, sampler: IidSampler, stratum: Stratum) -> Draws:
+        if stratum.units_in_row:
+            return RandomCount(sampler, sampler.units * stratum.units_in_row)
         if self.rescaled and sampler.scheme == "multinomial" and sampler.units[0] > 1:
             return Rescaled(sampler)
         return sampler
