@@ -86,6 +86,12 @@ def test_a_total_gets_poisson_weights(data):
     assert [row.scheme for row in duckboot.ci(data, [len, mean], resamples=100)] == ["poisson", "multinomial"]
 
 
+@pytest.mark.parametrize("nothing", [None, float("nan")])
+def test_a_function_that_returns_nothing_is_told_so(nothing, data):
+    [row] = duckboot.ci(data, lambda table: nothing, resamples=20)
+    assert row.flags == ["undefined"] and f"the function returned {nothing}." in row.note
+
+
 def test_failures(data):
     with pytest.raises(duckboot.DuckbootError, match="KeyError") as raised:
         duckboot.ci(data, lambda table: table["missing"])

@@ -194,6 +194,8 @@ class WholeRows(Estimator):
             raise DuckbootError(
                 f"A metric function must return a number, or a dict or array of them, not {outcome!r:.60}."
             )
+        if math.isnan(values.get("", 0)):
+            self.failure = f"the function returned {outcome!r:.60}. Make it return a number."
         self.outputs = names or tuple(values)
         return np.array([values.get(name, math.nan) for name in self.outputs])
 
