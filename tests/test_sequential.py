@@ -129,6 +129,27 @@ def test_a_guardrail_is_worse_early_only_beyond_its_margin(rng):
     assert grave[-1].decided_on == date(2026, 3, 1)
 
 
+@pytest.mark.parametrize(
+    ("early", "late", "margin", "verdicts"),
+    [
+        (0, -3, 0.1, ["non_inferior", "worse"]),
+        (0, -2.05, 0.1, ["non_inferior", "inconclusive"]),
+        (3, -9, 0.1, ["better", "worse"]),
+        (3, -6, None, ["better", "worse"]),
+    ],
+)
+@pytest.mark.parametrize("goal", ["higher", "lower"])
+def test_later_harm_overturns_a_favourable_verdict(early, late, margin, verdicts, goal):
+    data = pd.DataFrame({"arm": ["control", "new"] * 400, "x": np.tile([9.0, 9, 11, 11], 200)})
+    data["day"] = np.repeat(pd.date_range("2026-03-01", periods=2), 400)
+    data["x"] += (data.arm == "new") * np.repeat([early, late], 400) * (1 if goal == "higher" else -1)
+    options = {"goals": {"x": goal}, "margins": margin and {"x": margin}, "sequential": "3 days", "resamples": 200}
+    path = duckboot.compare(data, "avg(x) AS x", variant="arm", event_time="day", history=True, **options)
+    assert [row.verdict for row in path] == verdicts
+    assert path[1].decided_on == (path[1].look if verdicts[1] == "worse" else None)
+    assert path[1].decision == ("reject" if verdicts[1] == "worse" else "continue")
+
+
 def test_lost_units_and_repeated_ids_turn_a_look_invalid(rng):
     data, options = daily(rng, 1.0), {"variant": "arm", "event_time": "day", "sequential": "12 days", "resamples": 400}
     lossy = data[(data.arm == "control") | (data.day < "2026-03-07")]

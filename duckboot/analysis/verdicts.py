@@ -1,7 +1,7 @@
 """From all rows' p-values to their corrected values, their verdicts and each variant's decision."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from statistics import NormalDist
 from typing import TypeVar
 
@@ -37,7 +37,7 @@ def conclude(job: Job, groups: Mapping[int, Group]) -> None:
     for day, own in looks.items():
         _judge_together(job, [answer for group in own.values() for answer in group.answers], spec.planned_days - day)
     for path in paths:
-        _let_stand(answer.row for _, answer in path)
+        _let_stand(job, [answer for _, answer in path])
     for group in groups.values() if spec.goals else ():
         decide(spec, [answer.row for answer in group.answers], spec.planned_days - group.look)
 
@@ -64,14 +64,31 @@ def _paths(looks: Mapping[int, Mapping[int, Group]]) -> list[list[tuple[int, Ans
     return list(paths.values())
 
 
-def _let_stand(path: Iterable[Comparison]) -> None:
-    decided = None
-    for row in (each for each in path if each.verdict != "invalid"):
+def _let_stand(job: Job, path: list[Answer[Comparison]]) -> None:
+    """An effect may change during a test, so a favourable verdict stands only until a later look shows harm."""
+    goal, margin = _setting(job, path[0], job.spec.goals), _setting(job, path[0], job.spec.margins)
+    decided: Comparison | None = None
+    for row in (each.row for each in path if each.row.verdict != "invalid"):
+        favourable = (decided or row).verdict in ("better", "non_inferior")
+        if favourable and (verdict := _verdict_of_harm(row, goal, margin)):
+            row.verdict, decided = verdict, None
+            row.remark("An earlier look's verdict no longer stands, since this one shows harm.")
         if decided is None and row.verdict != "inconclusive":
             decided = row
         if decided:
             row.verdict, row.decided_on = decided.verdict, decided.look
             row.remark(None if row is decided else f"The verdict stands from {decided.look}.")
+
+
+def _verdict_of_harm(row: Comparison, goal: str | None, margin: float | None) -> str | None:
+    """The verdict of a look whose own figures contradict a favourable one, or None if they do not."""
+    if margin is None:
+        harmed = (row.difference_high or 0) < 0 if goal == "higher" else (row.difference_low or 0) > 0
+        return "worse" if harmed else None
+    if row.lift is None or (row.lift if goal == "higher" else -row.lift) >= -margin:
+        return None
+    best = _gains(row, goal)[1]
+    return "worse" if row.verdict == "worse" or (best is not None and best < -margin) else "inconclusive"
 
 
 def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int) -> None:
