@@ -24,7 +24,7 @@ def is_aggregate(node: Node) -> bool:
 
 
 def _is_contested(name: str) -> bool:
-    return name in REGISTRY and REGISTRY[name].contested
+    return name in REGISTRY and not REGISTRY[name].in_duckdb
 
 
 def aggregates(*nodes: Node | None) -> Iterator[Node]:

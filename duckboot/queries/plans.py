@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import Catalog, is_number
+from duckboot.queries.own_aggregates import runnable
 from duckboot.queries.parsing import parsed, with_tables
 from duckboot.queries.reading import Reading, Refusal
 from duckboot.queries.relations import Level, Relation, distinct_names
@@ -19,7 +20,7 @@ from duckboot.support.caching import cached_property
 class QueryPlan:
     reading: Reading
     result: Relation
-    text: str  # the user's own
+    text: str  # the user's own, with our aggregates written out
 
     @cached_property
     def names(self) -> list[str]:
@@ -48,14 +49,16 @@ class QueryPlan:
 
 def planned(request: Querying, catalog: Catalog) -> QueryPlan:
     parsed(request.text, "The query")  # nothing but one SELECT is handed to DuckDB
-    catalog.described(with_tables(request.text, catalog.given))  # which then reports any mistake in it
+    catalog.described(
+        with_tables(runnable(request.text, catalog), catalog.given)
+    )  # which then reports any mistake in it
     return _checked(outlined(request, catalog))
 
 
 def outlined(request: Querying, catalog: Catalog) -> QueryPlan:
     """Without the last checks."""
     query, mapped, spec = parsed(request.text, "The query"), request.mapped, request.spec
-    text = with_tables(request.text, catalog.given)
+    text = with_tables(runnable(request.text, catalog), catalog.given)
     if spec.unit:
         return _settled(text, query, catalog, Units(Kind.NAMED, request.names, mapped))
     plan = _settled(text, query, catalog, Units(Kind.ENTERING, mapped=mapped))

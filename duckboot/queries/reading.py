@@ -9,6 +9,7 @@ from duckboot.cells.clauses import cte, statement
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import Catalog
+from duckboot.queries.own_aggregates import runnable
 from duckboot.queries.relations import Aggregation, Column, Level, Measure, Measures, Relation, union_of
 from duckboot.queries.scopes import Binding, Scope
 from duckboot.queries.units import Units
@@ -71,7 +72,7 @@ class Reading:
                 needed[name] = (replaced or {}).get(name) or self._sql_of(name)
                 waiting += _GENERATED.findall(needed[name])
         ctes = [cte(name, needed[name], False if inlined else None) for name in self.steps if name in needed]
-        return statement(ctes, body) if ctes else body
+        return runnable(statement(ctes, body) if ctes else body, self.catalog)
 
     def types(self, expressions: list[Node], source: Node) -> list[str]:
         """The expressions must be all aggregates, or none."""

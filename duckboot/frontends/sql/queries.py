@@ -25,6 +25,7 @@ from duckboot.frontends.sql.udf import Udf
 from duckboot.frontends.sql.unseen import CURE, Outline, outline
 from duckboot.metrics.numbers import as_number
 from duckboot.queries.catalog import FRAME, Catalog
+from duckboot.queries.own_aggregates import named_in
 from duckboot.queries.parsing import bracketed
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError
@@ -55,13 +56,13 @@ def compile_query(verb: str, call: str) -> str:
     kind = "replicates" if given["replicates"] else "wide" if request.spec.wide else "ci"
     labels = [place for place in range(len(shape.names)) if place not in shape.metrics]
     names = ", ".join(map(column_name, range(len(shape.names))))
-    numbered = select(["*", "row_number() OVER () - 1 AS _place"], f"FROM {bracketed(request.text)} AS own({names})")
+    numbered = select(["*", "row_number() OVER () - 1 AS _place"], f"FROM {bracketed(shape.text)} AS own({names})")
     figures = ", ".join(as_number(column_name(place)) for place in shape.metrics)
     listed = f"list({{'labels': {labels_hash(labels)}, 'figures': [{figures}]::DOUBLE[]}} ORDER BY _place ASC)"
     handed = [f"{literal(name)}: {_handed_over(name)}" for name in shape.unseen]
     arguments = [literal(json.dumps(given | {"metrics": shape.metrics, "unseen": shape.unseen}))]
     arguments += [
-        "current_query_id()",
+        _query_id(named_in(request.text)),
         f"(SELECT {listed} FROM duckboot_given)",
         f"{{{', '.join(handed)}}}" if handed else "0",
     ]
@@ -72,6 +73,16 @@ def compile_query(verb: str, call: str) -> str:
     join = "LEFT JOIN duckboot_given ON _place = _row.group_id"
     order = "ORDER BY _row.position ASC" + ", resample ASC" * (kind == "replicates")
     return statement(ctes, select(_items(request, shape, labels, kind), "FROM duckboot_result", join, order))
+
+
+def _query_id(own_aggregates: set[str]) -> str:
+    """SQL that fails if a temporary macro, which a cursor cannot see, has the name of one of those."""
+    if not own_aggregates:
+        return "current_query_id()"
+    names = ", ".join(map(literal, sorted(own_aggregates)))
+    hidden = f"FROM duckdb_functions() WHERE database_name = 'temp' AND lower(function_name) IN ({names})"
+    refusal = failure(f"boot_query cannot see into a temporary macro. {CURE}")
+    return f"CASE WHEN EXISTS ({hidden}) THEN {refusal} ELSE current_query_id() END"
 
 
 def _request(given: dict[str, Any]) -> Querying:

@@ -14,6 +14,7 @@ from duckboot.metrics.spelling import canonical
 from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import Catalog
 from duckboot.queries.expressions import PICKING, aggregates
+from duckboot.queries.own_aggregates import runnable
 from duckboot.queries.parsing import parsed
 from duckboot.queries.plans import outlined, planned
 from duckboot.request.errors import UsageError
@@ -27,6 +28,7 @@ class Outline:
     names: list[str]
     metrics: list[int]  # the positions of the columns that depend on the sample
     unseen: list[str]  # the tables that the statement must hand over
+    text: str  # the query as DuckDB can run it
 
 
 @dataclass
@@ -59,7 +61,7 @@ class _Guessing(Catalog):
 def outline(cursor: duckdb.DuckDBPyConnection, request: Querying) -> Outline:
     try:
         plan = planned(request, Catalog(cursor))
-        return Outline(plan.names, plan.metrics, [])
+        return Outline(plan.names, plan.metrics, [], runnable(request.text, plan.reading.catalog))
     except duckdb.CatalogException as error:
         missing = str(error).splitlines()[0].partition("Error: ")[2].rstrip("!.")
     catalog = _Guessing(cursor, guessed=_likely_columns(parsed(request.text, "The query"), request))
@@ -71,7 +73,7 @@ def outline(cursor: duckdb.DuckDBPyConnection, request: Querying) -> Outline:
     if not catalog.unseen:
         raise UsageError(f"boot_query cannot see into a temporary macro ({missing}). {CURE}")
     metrics = [place for place, each in enumerate(columns) if each.measures]
-    return Outline([each.name for each in columns], metrics, list(catalog.unseen))
+    return Outline([each.name for each in columns], metrics, list(catalog.unseen), runnable(request.text, catalog))
 
 
 def _likely_columns(query: Node, request: Querying) -> list[str]:

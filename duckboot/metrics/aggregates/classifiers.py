@@ -35,7 +35,7 @@ def _ratio(name: str, hits: str, trials: str) -> Formula:
 
 
 _LOSS = f"-ln(least(greatest(CASE WHEN {{0}} = 1 THEN {{1}} ELSE 1 - {{1}} END, {_EPSILON}), 1 - {_EPSILON}))"
-_LOG_LOSS = Formula(
+LOG_LOSS = Formula(
     ((), (0,)),
     Moments.mean,
     "mean",
@@ -74,25 +74,30 @@ def _average_precision(call: Call) -> Term:
 
 
 _score = partial(Aggregate, limits=always(SHARE), in_duckdb=False, contested=True)
-_RATIOS = {
-    "precision_score": ("{0} * {1}", "{1}", ("precision", "ppv")),
-    "recall_score": ("{0} * {1}", "{0}", ("recall", "sensitivity", "tpr")),
-    "f1_score": ("2 * {0} * {1}", "{0} + {1}", ("f1", "f_score", "fscore", "f_measure")),
+RATIOS = {
+    "precision_score": _ratio("precision_score", "{0} * {1}", "{1}"),
+    "recall_score": _ratio("recall_score", "{0} * {1}", "{0}"),
+    "f1_score": _ratio("f1_score", "2 * {0} * {1}", "{0} + {1}"),
+}
+_KNOWN_AS = {
+    "precision_score": ("precision", "ppv"),
+    "recall_score": ("recall", "sensitivity", "tpr"),
+    "f1_score": ("f1", "f_score", "fscore", "f_measure"),
 }
 
 AGGREGATES = [
     *(
         _score(
             name=name,
-            term=partial(_of_sums, _ratio(name, hits, trials)),
+            term=partial(_of_sums, formula),
             parameters=("label", "predicted"),
-            known_as=known_as,
+            known_as=_KNOWN_AS[name],
         )
-        for name, (hits, trials, known_as) in _RATIOS.items()
+        for name, formula in RATIOS.items()
     ),
     _score(
         name="log_loss",
-        term=partial(_of_sums, _LOG_LOSS),
+        term=partial(_of_sums, LOG_LOSS),
         parameters=("label", "score"),
         limits=always(UNSIGNED),
         known_as=("cross_entropy", "binary_cross_entropy", "binary_crossentropy"),
