@@ -493,6 +493,14 @@ def test_a_bayesian_total_has_a_random_count(n, rng):
     assert duckboot.ci({"x": x}, "sum(x)", scheme="bayesian")[0].std_error == pytest.approx(np.linalg.norm(x), rel=0.03)
 
 
+def test_a_bayesian_total_of_buckets_and_of_rows_without_a_unit():
+    users = np.arange(125_000.0)
+    users[::8] = np.nan
+    rows = {"user": pa.array(users, from_pandas=True)}
+    [row] = duckboot.ci(pa.table(rows), "count(*)", unit="user", scheme="bayesian", resamples=1000)
+    assert row.std_error == pytest.approx(len(users) ** 0.5, rel=0.1)
+
+
 def test_bayesian_weights_are_refused_in_small_strata(rng):
     data = {"x": rng.normal(size=200), "arm": np.arange(200) % 2, "block": np.arange(200) // 4}
     row = compare(data, strata="block", scheme="bayesian")

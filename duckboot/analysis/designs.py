@@ -80,12 +80,13 @@ def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
     scheme, is_total = "multinomial" if scheme == "wild" else scheme, first.statistic.is_total
     random_count = scheme == "poisson" or (scheme == "bayesian" and is_total and _random_count(job, arms, paired))
     fixed_total = is_total and not random_count
+    laid_out_for = "poisson" if random_count else scheme
     on_dates = fixed_total and bool(spec.time or periods.dated(spec, first.sample))
     if arms[1:] or spec.strata or spec.time or on_dates or _buckets_need_a_layout(first, scheme):
-        design, layout = _laid_out(spec, arms, scheme, paired, thin, fixed_total)
+        design, layout = _laid_out(spec, arms, laid_out_for, paired, thin, fixed_total)
         part = Part(design, random_count, layout.empty, layout.notes)
     else:
-        members, strata = tuple(map(Member, first.statistics)), (Stratum(slice(None), scheme),)
+        members, strata = tuple(map(Member, first.statistics)), (Stratum(slice(None), laid_out_for),)
         part = Part(Design(members, first.sample.frequencies, strata, first.seeds, spec.exact), random_count)
 
     design = part.design
@@ -94,9 +95,7 @@ def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
     if spec.time:
         design = replace(design, series=series_of(design, arms, spec.block_length))
     elif scheme == "bayesian" and random_count:
-        pooled = any(arm.sample.pooled for arm in arms)
-        units_in_row = sum(arm.sample.units[0] for arm in arms) / design.units[0] if pooled else 1
-        design = replace(design, strata=tuple(replace(each, units_in_row=units_in_row) for each in design.strata))
+        design = with_bayesian_weights(design)
     notes = part.notes
     if spec.strata:
         design = for_strata(spec, design, [first.metric], first.metric, scheme)
@@ -104,6 +103,12 @@ def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
             reason = "Bayesian weights vary too little in strata this small. Leave scheme out."
             notes = [*notes, noted("invalid_design", reason=reason)]
     return Part(design, random_count, part.empty, notes, few_resamples(spec.resamples, spec.tail))
+
+
+def with_bayesian_weights(design: Design) -> Design:
+    """In place of Poisson ones. Buckets differ in size, which already makes their count of units vary enough."""
+    strata = (replace(each, scheme="bayesian", gamma_total=each.scheme == "poisson") for each in design.strata)
+    return replace(design, strata=tuple(strata))
 
 
 def _buckets_need_a_layout(arm: Arm, scheme: str) -> bool:

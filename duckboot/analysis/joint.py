@@ -14,7 +14,7 @@ from duckboot.analysis import effort, layouts
 from duckboot.analysis.arms import Arm, in_order, used
 from duckboot.analysis.batches import batches_of
 from duckboot.analysis.contrasts import Contrast, Labels, MetricArms
-from duckboot.analysis.designs import for_strata
+from duckboot.analysis.designs import for_strata, with_bayesian_weights
 from duckboot.analysis.driver import analyse
 from duckboot.analysis.job import Answer, Group, Job
 from duckboot.analysis.joint_rows import Component, components
@@ -132,7 +132,7 @@ class JointResamples:
         if spec.time:
             return replace(design, series=Series(self._block_length))
         if self._bayesian_count:
-            return replace(design, strata=tuple(map(_with_bayesian_weights, strata)))
+            return with_bayesian_weights(design)
         return for_strata(spec, design, self.job.plan.metrics, arms[0].metric, self.scheme) if spec.strata else design
 
     def of_row(self, contrast: Contrast, output: int, estimate: Floats, values: Floats) -> JointReplicates:
@@ -195,11 +195,6 @@ class JointResamples:
             return Sharing(width=64, by_weights=False)
         longest = max((len(each.layout.frequencies) for each in self.components), default=1)
         return Sharing(width=2 * max(longest, *map(int, rows), job.spec.future or 0), by_weights=True)
-
-
-def _with_bayesian_weights(stratum: Stratum) -> Stratum:
-    """In place of Poisson ones. Buckets differ in size, which already makes their count of units vary enough."""
-    return replace(stratum, scheme="bayesian", units_in_row=1 if stratum.scheme == "poisson" else 0)
 
 
 def _is_by_weights(answer: Answer[Any]) -> bool:

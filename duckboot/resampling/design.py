@@ -72,7 +72,7 @@ class Stratum:
     rows: slice
     scheme: str
     number: int = 0  # it seeds the stratum's draws
-    units_in_row: float = 0  # on average, where Bayesian weights must let the count of units vary
+    gamma_total: bool = False  # whether Bayesian weights must let the count of units vary
 
 
 @dataclass(frozen=True)
@@ -239,8 +239,8 @@ class Design:
         return Blocks(periods, length, stratum.scheme, seeds.generator(stream), self.exact, size or periods, width)
 
     def _adapted(self, sampler: IidSampler, stratum: Stratum) -> Draws:
-        if stratum.units_in_row:
-            return RandomCount(sampler, sampler.units * stratum.units_in_row)
+        if stratum.gamma_total:
+            return RandomCount(sampler)
         if self.rescaled and sampler.scheme == "multinomial" and sampler.units[0] > 1:
             return Rescaled(sampler)
         return sampler

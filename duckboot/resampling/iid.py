@@ -174,10 +174,10 @@ class Rescaled:
 
 
 class RandomCount:
-    """Dirichlet weights times a gamma total. That makes them independent, so a total's count of `units` varies too."""
+    """Dirichlet weights times a gamma total. That makes them independent, so a total's count of units varies too."""
 
-    def __init__(self, sampler: IidSampler, units: Floats) -> None:
-        self.sampler, self.units = sampler, units
+    def __init__(self, sampler: IidSampler) -> None:
+        self.sampler, self.units = sampler, sampler.units
         self.covariance, self.deviations = sampler.covariance, sampler.deviations
 
     def weights(self, count: int) -> tuple[Any, None]:
