@@ -317,3 +317,14 @@ def test_the_fan_follows_the_history(rng):
     outer, inner = (each.get_paths()[0].vertices[:, 1] for each in axes.collections)
     assert (outer.min(), outer.max()) == (figures(result).min(), figures(result).max())
     assert outer.min() < inner.min() < inner.max() < outer.max()
+
+
+@pytest.mark.parametrize("metric", ["sum(x)", "avg(x)"])
+def test_a_trend_that_runs_into_a_limit_does_not_cancel_earlier_periods(rng, metric):
+    """The line reaches 0 halfway through the coming periods."""
+    line = 135.0 - np.arange(150)
+    [row] = duckboot.ci(daily(line[:120] + rng.normal(0, 3, 120)), metric, time="day", future=30, resamples=1000)
+    futures = np.maximum(line[120:] + rng.normal(0, 3, (1000, 30)), 0)
+    outcomes = futures.sum(axis=1) if metric == "sum(x)" else futures.mean(axis=1)
+    assert np.mean((row.low <= outcomes) & (outcomes <= row.high)) > 0.8
+    assert row.estimate / 2 < row.low < row.estimate < row.high

@@ -109,8 +109,12 @@ class SeriesAnalysis:
         arm, history, spec = self.arm, self._history, self.arm.job.spec
         outlook, limits = self._outlook(output), self._limits(output)
         totals, counts = np.zeros((2, spec.resamples))
-        for values in outlook.paths:
+        expected = np.clip(outlook.expected, *limits)
+        for values, is_past_limit in zip(outlook.paths, abs(outlook.expected - expected) > 0, strict=True):
             arm.job.advance(0)
+            if is_past_limit:
+                # A trend that has run below 0 must not cancel earlier periods. Cutting mere noise would add a bias.
+                values = np.clip(values, *limits)
             if history.empty is None and (lacking := np.isnan(values)).any():
                 totals += np.where(lacking, 0, values)
                 counts += ~lacking
@@ -119,7 +123,6 @@ class SeriesAnalysis:
                 counts += 1
         if not counts.any():
             raise TooShort
-        expected = np.clip(outlook.expected, *limits)
         gap, gaps = self._pooling_gaps(output, float(counts.mean()))
         estimate, values = np.clip(np.nanmean(expected) + gap, *limits), totals / counts + gaps
 
