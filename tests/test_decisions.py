@@ -43,6 +43,7 @@ def invoked(*arguments, status=0):
         ("up down", {}, "reject", "'down' is worse"),
         ("up down", {"primary": "up"}, "ship", "'up' is better."),
         ("flat up", {"primary": "flat"}, "inconclusive", "No primary metric"),
+        ("up flat", {"goals": {"flat": "higher"}}, "inconclusive", "'up' is clearly different, but goals"),
         ("up", {"where": "arm = 'new' OR half"}, "invalid", "give split"),
         ("up", {"split": {"control": 1, "new": 2}}, "invalid", "planned split"),
         ("up", {"covariates": "down"}, "invalid", "'up' is without a verdict"),
@@ -50,11 +51,17 @@ def invoked(*arguments, status=0):
 )
 def test_the_first_decision_that_fits(data, names, options, decision, words):
     metrics, goals = [f"avg({name}) AS {name}" for name in names.split()], dict.fromkeys(names.split(), "higher")
-    result = duckboot.compare(data, metrics, variant="arm", goals=goals, resamples=400, **options)
+    result = duckboot.compare(data, metrics, variant="arm", resamples=400, **{"goals": goals} | options)
     assert result.decisions == {"new": decision}
     assert all(row.decision == decision and words in row.decision_reason for row in result)
     second = "guardrail" if "margins" in options else "secondary" if "primary" in options else "primary"
     assert [row.metric_role for row in result] == ["primary", second][: len(result)]
+
+
+def test_guardrails_alone_cannot_ship(data):
+    options = {"goals": {"up": "higher"}, "margins": {"up": 0.05}, "resamples": 400}
+    [row] = duckboot.compare(data, "avg(up) AS up", variant="arm", **options)
+    assert (row.verdict, row.decision) == ("better", "inconclusive") and "is a guardrail" in row.decision_reason
 
 
 def test_each_group_has_its_own_decision(data):

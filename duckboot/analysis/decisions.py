@@ -35,6 +35,10 @@ def _decision(spec: Spec, rows: list[Comparison], days_left: int) -> tuple[str, 
         return "ship", f"{_are(better)} better{', and every guardrail holds' if guardrails else ''}."
     if better:
         reason = f"{_are(better)} better, but harm past the margin is not ruled out for {_names(unproven)}."
+    elif aimless := _with(primary, "higher") + _with(primary, "lower"):
+        reason = f"{_are(aimless)} clearly different, but goals does not say which way is better."
+    elif not primary:
+        reason = "Every metric is a guardrail, so none can show a gain."
     else:
         reason = "No primary metric is clearly better or worse."
     if days_left:
