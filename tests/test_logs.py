@@ -102,6 +102,15 @@ def test_later_rows_and_their_order_change_nothing(logs):
     pd.testing.assert_frame_equal(then, now)
 
 
+@pytest.mark.parametrize("options", [{"metric_window": "7 days"}, {"sequential": "60 days"}])
+def test_a_wrong_clock_closes_no_window_and_ends_no_plan(logs, options):
+    stray = logs[0].dropna().head(1).assign(at=pd.Timestamp("2199-01-01"))
+    [clean] = compared(logs, "avg(sum(amount))", **options)
+    [row] = compared((pd.concat([logs[0], stray]), logs[1]), "avg(sum(amount))", **options)
+    assert (row.look, row.variant_units, row.lift) == (clean.look, clean.variant_units, pytest.approx(clean.lift))
+    assert "1 event dated in the future" in row.note
+
+
 def test_the_pre_period_is_each_units_own_earlier_value(logs):
     known = Known(*logs, logs[0]["at"].max())
     windows = {"revenue": "3 days", "visits": "8 days"}

@@ -28,6 +28,7 @@ class Account:
     start: int | None = None  # the midnight before a sequential test
     by_day: bool = False
     untimed: int = 0  # events with no time
+    misdated: int = 0  # stray events in the future
     tallies: tuple[Tally, ...] = ()
     later: int = 0  # units first exposed after as_of
     incomplete: int = 0  # exposures with no unit, arm or time
@@ -73,6 +74,8 @@ class Account:
             yield f"Left out: {counted(self.incomplete, 'exposure')} with a NULL unit, arm or time."
         if self.untimed:
             yield f"Left out: {counted(self.untimed, 'event')} with a NULL {spec.event_time!r}."
+        if self.misdated:
+            yield f"Left out: {counted(self.misdated, 'event')} dated in the future."
         if self.one_zone and not self.by_day:
             yield "Only one of the two logs has time zones, so the other's times were read as UTC."
 

@@ -13,7 +13,7 @@ def account(spec: Spec, events: Source, assignments: Source | None) -> str:
     """A JSON object, or NULL where there is nothing to account for."""
     counts: dict[str, str] = {}
     if spec.event_time or spec.exposed_at:
-        counts |= {name: f"(SELECT _{name} FROM duckboot_clock)" for name in ("until", "untimed", "by_day")}
+        counts |= {name: f"(SELECT _{name} FROM duckboot_clock)" for name in ("until", "untimed", "misdated", "by_day")}
     if spec.sequential:
         counts["start"] = looks.START
     if assignments:

@@ -10,6 +10,10 @@ from duckboot.support.quoting import identifier, literal
 TIME = "duckboot_time"  # of an event
 UNTIL = "(SELECT _until FROM duckboot_clock)"
 BY_DAY = "(SELECT _by_day FROM duckboot_clock)"
+# The day's grace is for local times that are read as UTC.
+_FUTURE = f"_time > epoch_us(get_current_timestamp()) + {DAY}"
+# A few events in the future come from wrong clocks. Many are a simulation's, or a calendar of its own.
+_MISDATED = f"CASE WHEN 100 * count_if({_FUTURE}) <= count(_time) THEN count_if({_FUTURE}) END"
 _OFFSET = r"\d:\d\d(:[\d.]+)? ?(Z|[+-]\d\d(:?\d\d)?|[A-Za-z][\w/+-]+)$"
 
 
@@ -53,19 +57,22 @@ def day_of(moment: str) -> str:
 def clock(spec: Spec, events: Source) -> str:
     """duckboot_clock has one row. `_until` is the first moment that is not yet known.
 
+    A `_misdated` event does not set it, since that would close every window and end a plan early.
     The events are dated `_by_day` if all fall at midnight, as a DATE does. A date then stands for its whole day.
     """
     as_of = f"{times.moment(spec.as_of)}::BIGINT" if spec.as_of else None
     if spec.event_time is None:
         until = f"{as_of} + 1" if as_of else f"{2**62}::BIGINT"
         items = [f"{until} AS _until", "false AS _by_day", "0 AS _untimed", "NULL::BOOLEAN AS _zoned"]
-        return cte("duckboot_clock", select(items), True)
+        return cte("duckboot_clock", select([*items, "0 AS _misdated"]), True)
     moments = select(
         [f"{microseconds('event_time', spec.event_time)} AS _time", f"{has_zone(spec.event_time)} AS _zoned"],
         f"FROM {events.sql}",
     )
+    latest = f"CASE WHEN _misdated > 0 THEN max(_time) FILTER (WHERE NOT {_FUTURE}) ELSE max(_time) END"
     items = [
-        f"{as_of or 'max(_time)'} AS _as_of",
+        f"{'0' if as_of else f'coalesce({_MISDATED}, 0)::BIGINT'} AS _misdated",
+        f"{as_of or latest} AS _as_of",
         f"coalesce(bool_and(_time % {DAY} = 0), false) AS _by_day",
         "count(*) - count(_time) AS _untimed",
         "bool_or(_zoned) AS _zoned",
