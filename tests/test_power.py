@@ -207,3 +207,12 @@ def test_a_plan_from_logs_sees_the_units_of_compare_and_answers_in_days():
     watched = duckboot.power(events, metrics, splits=0, sequential="28 days", **logs, **asked)
     assert all(1.02 < daily.units / once.units < 1.12 for daily, once in zip(watched, fixed, strict=True))
     assert f"sequential of {watched[0].days} days" in watched[0].note
+
+
+@pytest.mark.parametrize(
+    ("asked", "words"), [({"lift": 0.01}, "366 days at most"), ({"units_per_day": 0.1}, "Plan a longer test")]
+)
+def test_a_plan_in_days_that_cannot_be_run_is_out_of_reach(asked, words):
+    options = {"sequential": "5 days", "units_per_day": 10, "splits": 0, "resamples": 200}
+    [plan] = duckboot.power(pa.table({"x": PAST["x"]}), "avg(x)", **options | asked)
+    assert "out_of_reach" in plan.flags and words in plan.note

@@ -27,6 +27,9 @@ class Target:
         units = asked.units
         if units is None and asked.lift is None and not self.harm and length and asked.units_per_day:
             units = math.floor(asked.units_per_day * (length - self.wait))
+            if units < 2:
+                plan.flag("out_of_reach", "Under two units would count within sequential. Plan a longer test.")
+                return
         self._size(plan, self._with_looks(sizing, length), units)
         if not (plan.units and asked.units_per_day):
             return
@@ -34,7 +37,10 @@ class Target:
             # The looks' cost depends a little on their number, which is only now known.
             self._size(plan, self._with_looks(sizing, min(self._days(plan), limits.LOOKS)), units)
         plan.days = self._days(plan)
-        if length and plan.days != length:
+        if length and plan.days > limits.LOOKS:
+            reason = f"A sequential test can last {limits.LOOKS} days at most. Plan for a larger lift or margin."
+            plan.flag("out_of_reach", reason)
+        elif length and plan.days != length:
             plan.remark(f"For this plan, give compare a sequential of {counted(plan.days, 'day')}.")
         if asked.exposed_at and not self.wait:
             plan.remark("With no metric_window, the noise depends on the test's length. Plan on a past of that length.")
