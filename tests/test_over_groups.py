@@ -106,3 +106,29 @@ def test_a_subquery_may_not_read_the_source(con, tmp_path):
     with pytest.raises(duckdb.Error, match="reads the source"):
         con.sql("FROM boot_ci('sales', 'sum(revenue) / (SELECT sum(revenue) FROM sales)')")
     assert ci(con, "sum(revenue) / (SELECT max(cost) FROM products)")[0].low > 0
+
+
+def test_where_may_read_only_the_units_own_rows(con):
+    with pytest.raises(DuckbootError, match="subquery in where .* reads the source.*as a number"):
+        ci(con, "avg(revenue)", where="revenue > (SELECT avg(revenue) FROM sales)")
+    own = "user_id IN (SELECT user_id FROM sales GROUP BY 1 HAVING count(*) > 2)"
+    [filtered] = ci(con, "avg(revenue)", where=own)
+    assert (filtered.estimate,) == pytest.approx(con.sql(f"SELECT avg(revenue) FROM sales WHERE {own}").fetchall()[0])
+
+
+def test_a_macro_does_not_hide_a_subquery(con):
+    con.execute("CREATE MACRO usual() AS (SELECT avg(revenue) FROM sales); CREATE MACRO sold() AS TABLE FROM sales")
+    with pytest.raises(DuckbootError, match="subquery in by .* reads the source"):
+        ci(con, "avg(revenue)", by="revenue > usual() AS large")
+    for constant in ("usual()", "(SELECT avg(revenue) FROM sold())", "(SELECT avg(revenue) FROM query_table('sales'))"):
+        with pytest.raises(DuckbootError, match="subquery in metric .* reads the source"):
+            ci(con, f"avg(revenue - {constant})")
+
+
+def test_a_cte_of_the_calling_query_does_not_hide_a_subquery(con):
+    call = "SELECT estimate FROM boot_ci('{}', 'sum(revenue) / (SELECT sum(revenue) FROM {})', resamples := 200)"
+    for names in [("sales", "recent"), ("recent", "sales")]:
+        with pytest.raises(duckdb.Error, match="may read the source through 'recent'"):
+            con.sql(f"WITH recent AS (FROM sales) {call.format(*names)}").fetchall()
+    con.execute("CREATE TEMP TABLE budget AS SELECT 2 * sum(revenue) AS revenue FROM sales")
+    assert con.sql(call.format("sales", "budget")).fetchall()[0] == pytest.approx((0.5,))

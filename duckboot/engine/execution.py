@@ -68,9 +68,10 @@ def executed(connection: duckdb.DuckDBPyConnection, statement: Statement, run: R
     spec = statement.spec
 
     def work() -> None:
+        macros = None
         if not private.is_ours(connection) and (listing := macros_of(spec)):
-            run.job.evaluator.macros = Macros.of(json.loads(_value(connection, listing) or "[]"))
-        check_subqueries(connection, statement)
+            macros = run.job.evaluator.macros = Macros.of(json.loads(_value(connection, listing) or "[]"))
+        check_subqueries(connection, statement, macros)
         run.notes = list(statement.notes)
         ready = replace(screened(connection, sized(connection, statement)), as_text=_as_text(connection, statement))
         if spec.sketched:

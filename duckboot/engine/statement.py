@@ -50,6 +50,7 @@ class Statement:
     ids: tuple[str, ...] | None = ()  # the columns to check for repeats; None leaves the statement to find them
     evaluated: Mapping[str, str] | None = None  # if the source holds the metrics' inputs, each one's column
     as_text: frozenset[str] = frozenset()  # the `by` columns, in lower case, whose labels `cells` gives as text
+    guard: str = ""  # a condition that stops the statement over what only it can see
 
     def sql(self, *, replicates: bool = False) -> str:
         """Streams the cells into a run, which resamples each group once it has it whole, then reads the run's rows.
@@ -125,7 +126,8 @@ class Statement:
     @property
     def _guard(self) -> str:
         """A clause that stops the statement early on a request that cannot be met."""
-        return self._reduction.guard and f"WHERE {self._reduction.guard}"
+        conditions = " AND ".join(filter(None, (self.guard, self._reduction.guard)))
+        return conditions and f"WHERE {conditions}"
 
     def _fields(self) -> dict[str, str]:
         """What a run is told of each cell."""

@@ -48,7 +48,7 @@ def compile_call(verb: str, call: str) -> str:
     rows = resolve(source, caller, keys)
     statement = Statement(with_visible_groups(caller, spec, rows, assignments), rows, assignments, ids=None)
     with caller.cursor() as cursor, suppress(duckdb.Error):
-        check_subqueries(cursor, statement)
+        statement.guard = check_subqueries(cursor, statement)
     # A name may be the calling query's own. A file is the same to any cursor, so its ids can be screened now.
     if statement.source.rows is not None or can_fail(statement.source.sql):
         with caller.cursor() as cursor, suppress(duckdb.Error):  # the request may call the caller's temporary macros
