@@ -4,6 +4,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pytest
+from postgres_server import postgres  # noqa: F401  (a fixture)
 
 import duckboot
 
