@@ -26,12 +26,10 @@ from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.results.listing import fetched
 from duckboot.support import private
 from duckboot.support.quoting import identifier
+from duckboot.support.versions import lenient
 
 Progress = Callable[[float | None], None]
 T = TypeVar("T")
-
-_POLICY = "current_transaction_invalidation_policy"
-_LENIENT = "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE"
 
 
 @contextmanager
@@ -40,27 +38,10 @@ def connected(connection: duckdb.DuckDBPyConnection | None) -> Iterator[duckdb.D
     if connection is not None and not isinstance(connection, duckdb.DuckDBPyConnection):
         raise UsageError(f"connection must come from duckdb.connect(), not be {connection!r:.60}.")
     try:
-        with within_memory(), private.cursor() if connection is None else _lenient(connection) as chosen:
+        with within_memory(), private.cursor() if connection is None else lenient(connection) as chosen:
             yield chosen
     except duckdb.Error as error:
         raise explained(error) from None
-
-
-@contextmanager
-def _lenient(connection: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Lets an open transaction outlive parser and binder errors, and so all of ours. See `stopping.recoverable`."""
-    names = (_POLICY, "default_transaction_invalidation_policy", "lock_configuration")
-    settings = ", ".join(f"current_setting('{name}')" for name in names)
-    [(current, default, locked)] = connection.execute(f"SELECT {settings}").fetchall()
-    if locked or default == _LENIENT:
-        yield connection
-        return
-    connection.execute(f"SET {_POLICY} = '{_LENIENT}'")
-    try:
-        yield connection
-    finally:
-        with suppress(duckdb.Error):  # an aborted transaction takes no statement, and the next starts afresh
-            connection.execute(f"SET {_POLICY} = '{current}'")
 
 
 def executed(connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run, progress: Progress | None) -> None:
