@@ -296,8 +296,8 @@ def test_an_allowed_file_is_read(confined, path):
 
 def test_the_callers_permissions_cannot_be_left_out(confined):
     call = """{"source": "shut/ragged.csv", "metrics": "avg(x)", "caller": null}"""
-    with pytest.raises(duckdb.Error, match="use the boot_ functions"):
-        confined.execute(f"SELECT duckboot_compile('ci', '{call}')").fetchall()
+    [(outcome,)] = confined.execute(f"SELECT duckboot_compile('ci', '{call}')").fetchall()
+    assert outcome["value"] is None and "use the boot_ functions" in outcome["failure"]
 
 
 def test_a_disabled_file_system_is_not_examined(confined):

@@ -22,8 +22,8 @@ def within_memory() -> Iterator[None]:
 def explained(error: duckdb.Error, options: Mapping[str, Any] | None = None) -> DuckbootError:
     """With the request's `options`, a missing column is traced to the one that names it."""
     text = str(error)
-    if ours := re.search(r"(duckboot|DuckbootError|UsageError|NeedsCopy): (.*)", text):
-        return (UsageError if ours[1] == "UsageError" else DuckbootError)(ours[2])
+    if ours := re.search(r"duckboot( usage)?: (.*)", text):
+        return (UsageError if ours[1] else DuckbootError)(ours[2])
     if unknown := unknown_function(text):
         return UsageError(unknown)
     if missing := re.search(

@@ -25,8 +25,14 @@ from duckboot.sources import Source
 from duckboot.sources.access import CALLER
 from duckboot.support.caching import cached_property
 from duckboot.support.quoting import identifier, literal
+from duckboot.support.stopping import succeeded, value_of
 
 CONTEXT = "_context"  # the column, NULL in a cell, that holds what a run needs besides its cells
+# A row for each element of the outcome that the last UDF gave.
+RESULT = cte(
+    "duckboot_result",
+    select(["unnest(_rows['value']) AS _row"], "FROM duckboot_finished", f"WHERE {succeeded('_rows')}"),
+)
 
 
 def request(spec: Spec, **extras: Any) -> dict[str, Any]:
@@ -61,12 +67,12 @@ class Statement:
         asked = literal(json.dumps(request(spec, notes=self.notes, replicates=replicates)))
         groups = "(SELECT count(*) FROM duckboot_groups)" if spec.has_groups else "1"
         origin = f"json_array({CALLER}, current_query_id())"
-        begin = f"duckboot_begin({asked}, {groups}, {macros_of(spec) or 'NULL'}, {origin}) AS _run"
+        begin = value_of(f"duckboot_begin({asked}, {groups}, {macros_of(spec) or 'NULL'}, {origin})")
         fields = self._fields()
         if not cells.groups and "_size" not in fields:
             # The count holds unpooled cells back until the scan is over, so one that fails leaves none with its run.
             fields["_cells"] = "count(*) OVER ()"
-        collect = f"duckboot_collect(_run, {_packed(fields)}) AS _collected"
+        collect = value_of(f"duckboot_collect(_run, {_packed(fields)})")
         context = _packed(
             self._context(["_group", *named("by", spec.by) * plan(spec).has_windows]) or {"account": "NULL"}
         )
@@ -74,10 +80,10 @@ class Statement:
         finish = f"duckboot_finish_{kind}((SELECT _run FROM duckboot_run), count(_collected), {context})"
         ctes = [
             *cells.ctes,
-            cte("duckboot_run", select([begin], self._guard), True),
-            cte("duckboot_collected", select([collect], "FROM duckboot_cells, duckboot_run")),
+            cte("duckboot_run", select([f"{begin} AS _run"], self._guard), True),
+            cte("duckboot_collected", select([f"{collect} AS _collected"], "FROM duckboot_cells, duckboot_run")),
             cte("duckboot_finished", select([f"{finish} AS _rows"], "FROM duckboot_collected")),
-            cte("duckboot_result", select(["unnest(_rows) AS _row"], "FROM duckboot_finished")),
+            RESULT,
         ]
         return statement(ctes, _result(spec, replicates, self.source))
 

@@ -14,6 +14,16 @@ def failure(message: str) -> str:
     return f"error({literal('duckboot: ' + message)})"
 
 
+def succeeded(outcome: str) -> str:
+    """A condition that holds if a UDF's outcome has a value, and otherwise raises its failure."""
+    return f"CASE WHEN {outcome}['failure'] IS NULL THEN true ELSE error({outcome}['failure']) END"
+
+
+def value_of(call: str) -> str:
+    """The value of a UDF's call, which the lambda lets us make only once. It is copied, so it should be small."""
+    return f"list_transform([{call}], lambda _got: CASE WHEN {succeeded('_got')} THEN _got['value'] END)[1]"
+
+
 def can_fail(sql: str) -> bool:
     return _OPENING in sql
 

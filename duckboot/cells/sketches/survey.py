@@ -21,7 +21,7 @@ from duckboot.metrics.layout import Layout
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.quoting import literal
-from duckboot.support.stopping import failure, recoverable
+from duckboot.support.stopping import failure, recoverable, value_of
 
 # The most parts, and about the most of their rows, that are searched for repeats.
 _PARTS, _ROWS = 2_000, 100_000
@@ -77,7 +77,7 @@ def placed(contents: Contents, source: Source) -> list[str]:
         return [*ctes, cte("duckboot_placed", body, False)]
     shaping = {name: getattr(spec, name) for name in ("unit", "weight", "variant")}
     request = {"metrics": spec.metrics, "assignments": spec.assignments is not None or None, **shaping}
-    found = f"duckboot_sketch_places({literal(json.dumps(request))}, (FROM duckboot_survey))"
+    found = value_of(f"duckboot_sketch_places({literal(json.dumps(request))}, (FROM duckboot_survey))")
     return [
         *ctes,
         *_survey(spec),

@@ -33,6 +33,7 @@ from duckboot.sources import Source, access, resolve
 from duckboot.sql import portable
 from duckboot.support import private
 from duckboot.support.quoting import identifier
+from duckboot.support.stopping import value_of
 
 # Each aggregate's parameters, its metric, and what it adds to a list for each row.
 _AGGREGATES = {
@@ -182,9 +183,11 @@ def macros() -> list[str]:
     bodies = {}
     for name, (required, _, fields) in _AGGREGATES.items():
         request = _request([*_OPTIONS, *(["share"] if "share" in required else [])], f"'aggregate': '{name}'")
-        bodies[_signature(name, required, _OPTIONS)] = f"duckboot_aggregate({request}, list({{{fields}}}))"
+        bodies[_signature(name, required, _OPTIONS)] = value_of(f"duckboot_aggregate({request}, list({{{fields}}}))")
     bodies["boot_interval(estimate, replicates, level := NULL, method := 'percentile', alternative := NULL)"] = (
-        f"duckboot_interval({_request(['level', 'method', 'alternative'])}, estimate::DOUBLE, replicates::DOUBLE[])"
+        value_of(
+            f"duckboot_interval({_request(['level', 'method', 'alternative'])}, estimate::DOUBLE, replicates::DOUBLE[])"
+        )
     )
     resampled = table_macro("resample", ["source", "resamples"], ["scheme", "unit", "seed"], "duckboot_resample")
     return [*weights, resampled, *(f"CREATE OR REPLACE TEMP MACRO {head} AS {body}" for head, body in bodies.items())]

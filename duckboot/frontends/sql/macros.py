@@ -4,6 +4,7 @@ from duckboot.request.options import declared
 from duckboot.request.spec import Spec
 from duckboot.sources.access import CALLER
 from duckboot.support.quoting import identifier
+from duckboot.support.stopping import value_of
 
 
 def table_macros() -> list[str]:
@@ -23,4 +24,4 @@ def table_macro(
     values = {each: identifier(each) for each in [*required, *options]} | (extras or {})
     fields = ", ".join(f"'{name}': {sql}" for name, sql in values.items())
     call = f"{compiler}('{name}', to_json({{{fields}, 'caller': {CALLER}}})::VARCHAR)"
-    return f"CREATE OR REPLACE TEMP MACRO boot_{name}({parameters}) AS TABLE FROM query({call})"
+    return f"CREATE OR REPLACE TEMP MACRO boot_{name}({parameters}) AS TABLE FROM query({value_of(call)})"

@@ -18,6 +18,7 @@ from duckboot.engine.failures import explained
 from duckboot.engine.queries.rows import QueryRows
 from duckboot.engine.queries.running import QueryRun
 from duckboot.engine.queries.shown import column_name, labels_hash
+from duckboot.engine.statement import RESULT
 from duckboot.engine.tables import arrow_type, sql_type
 from duckboot.frontends.sql import running
 from duckboot.frontends.sql.macros import table_macro
@@ -68,7 +69,8 @@ def compile_query(verb: str, call: str) -> str:
     ]
     ctes = [
         cte("duckboot_given", numbered, True),
-        cte("duckboot_result", f"SELECT unnest(duckboot_query_{kind}({', '.join(arguments)})) AS _row"),
+        cte("duckboot_finished", f"SELECT duckboot_query_{kind}({', '.join(arguments)}) AS _rows"),
+        RESULT,
     ]
     join = "LEFT JOIN duckboot_given ON _place = _row.group_id"
     order = "ORDER BY _row.position ASC" + ", resample ASC" * (kind == "replicates")

@@ -157,7 +157,7 @@ def _create_udfs(connection: duckdb.DuckDBPyConnection) -> None:
     for name, udf in UDFS.items():
         options: dict[str, Any] = {"type": "arrow" if udf.arrow else "native", "null_handling": "special"}
         connection.create_function(
-            name, udf.function, udf.parameters, udf.returns, side_effects=not udf.pure, **options
+            name, udf.outcome, udf.parameters, udf.outcome_type, side_effects=not udf.pure, **options
         )
 
 
