@@ -1,7 +1,7 @@
 """Times every feature through Python, SQL and the command line, at three sizes, with peak memory.
 
-Each figure comes from a process of its own. Python and SQL times are of a second call, unless the first takes over two
-seconds; the command's include start-up. A dash marks an interface that lacks the feature.
+Each figure comes from a process of its own, with default resamples. Python and SQL times are of a second call, unless
+the first takes over a second; the command's include start-up. A dash marks an interface that lacks the feature.
 """
 
 import json
@@ -9,102 +9,61 @@ import os
 import re
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import click
 import duckdb
 import openpyxl
 
+from benchmarks.features import INTERFACES, JOBS, Job
 from benchmarks.measure import events, prepare, process
 
 SIZES = (1_000, 100_000, 1_000_000)
-INTERFACES = ("Python", "SQL", "shell")
-AB = {"variant": "arm"}
-# Metrics and options. {rows} stands for the input's path, without its extension.
-FEATURES: dict[str, tuple[list[str], dict[str, Any]]] = {
-    "mean": (["avg(x)"], {}),
-    "mean of tied values": (["avg(tied)"], {}),
-    "20 metrics": ([f"avg(x * {k} + y)" for k in range(20)], {}),
-    "ratio by unit": (["sum(x) / sum(tied)"], {"unit": "unit"}),
-    "total": (["sum(x)"], {}),
-    "standard deviation": (["stddev(x)"], {}),
-    "correlation": (["corr(x, y)"], {}),
-    "ols": (["ols(x, y, tied)"], {}),
-    "median": (["median(x)"], {}),
-    "0.9 quantile by unit": (["quantile_cont(x, 0.9)"], {"unit": "unit"}),
-    "winsorized mean": (["winsorized_mean(x, 0, 0.99)"], {}),
-    "smoothed median": (["median(x)"], {"smooth": True}),
-    "AUC": (["auc(converted, y)"], {}),
-    "per-unit metric": (["median(sum(x))"], {"unit": "unit"}),
-    "mad, 200 resamples": (["mad(x)"], {"resamples": 200}),
-    "groups of 100 rows (up to 10,000)": (["avg(x)"], {"by": "g"}),
-    "mean, exact, 200 resamples": (["avg(x)"], {"exact": True, "resamples": 200}),
-    "strata": (["avg(x)"], {"strata": "segment"}),
-    "weight": (["avg(x)"], {"weight": "y"}),
-    "frequency": (["avg(x)"], {"frequency": "tied"}),
-    "bayesian": (["avg(x)"], {"scheme": "bayesian"}),
-    **{
-        f"{each} blocks": (["avg(x)"], {"time": "step", "scheme": each})
-        for each in ("stationary", "circular", "moving")
-    },
-    "future": (["avg(x)"], {"future": 500}),
-    **{each: (["avg(x)"], {"method": each}) for each in ("bca", "percentile", "expanded", "basic", "normal")},
-    "A/B conversion": (["avg(converted)"], AB),
-    "A/B mean": (["avg(x)"], AB),
-    "A/B median": (["median(x)"], AB),
-    "A/B ratio by unit": (["sum(x) / sum(tied)"], AB | {"unit": "unit"}),
-    "A/B with assignments": (["avg(sum(x))"], AB | {"unit": "unit", "assignments": "{rows}-units.parquet"}),
-    "A/B with strata": (["avg(x)"], AB | {"strata": "segment"}),
-    "A/B with CUPED": (["avg(x)"], AB | {"covariates": "y"}),
-    "A/B permutation": (["avg(x)"], AB | {"test": "permutation"}),
-    "A/B heterogeneity": (["avg(x)"], AB | {"by": "segment", "heterogeneity": True}),
-}
-# Verb or query, the end of the input's name, options and interfaces, for avg(x).
-JOBS: dict[str, tuple[str, str, dict[str, Any], tuple[str, ...]]] = {
-    **{f"mean from {kind}": ("ci", f".{kind}", {}, INTERFACES) for kind in ("csv", "csv.gz", "jsonl")},
-    "mean from xlsx": ("ci", ".xlsx", {}, ("Python", "shell")),
-    "sketch": ("sketch", ".parquet", AB | {"unit": "unit"}, INTERFACES),
-    "A/B from a sketch": ("compare", "-sketch.parquet", AB | {"sketched": True}, INTERFACES),
-    "replicates": ("replicates", ".parquet", {}, ("SQL",)),
-    "boot_mean": ("SELECT boot_mean(x) FROM read_parquet($1)", ".parquet", {}, ("SQL",)),
-    "portable_mean": ("FROM portable_mean($1, 'x')", ".parquet", {}, ("SQL",)),
-    "check": ("check", ".parquet", {}, ("Python", "shell")),
-    "power": ("power", ".parquet", {"lift": 0.05}, ("Python", "shell")),
-    **{
-        f"A/B to {kind}": ("compare", ".parquet", AB | {"output": f"{{rows}}-out.{kind}"}, ("shell",))
-        for kind in ("csv", "json", "parquet", "md", "html", "png", "svg")
-    },
-}
 TIMED = """
 import json, sys, time, duckdb, duckboot
-interface, verb, source, metrics, options = json.loads(sys.argv[1])
+interface, verb, given, options = json.loads(sys.argv[1])
 con = duckboot.register(duckdb.connect())
-call = f"FROM boot_{verb}(?, ?" + "".join(f', "{name}" := ?' for name in options) + ")"
-call, given = (verb, [source]) if "$1" in verb else (call, [source, metrics, *options.values()])
+marks = ["?" for _ in given] + [f'"{name}" := ?' for name in options]
+call = verb if "$1" in verb else f"FROM boot_{verb}({', '.join(marks)})"
+values = given[:1] if "$1" in verb else [*given, *options.values()]
 if "portable" in verb:
     con.execute(open("sql/portable.sql").read())
 for _ in range(2):
     start = time.perf_counter()
     if interface == "SQL":
-        con.sql(call, params=given).to_arrow_table()
+        con.sql(call, params=values).to_arrow_table()
     else:
-        getattr(duckboot, verb)(source, metrics, **options)
-    if (elapsed := time.perf_counter() - start) > 2:
+        getattr(duckboot, verb)(*given, **options)
+    if (elapsed := time.perf_counter() - start) > 1:
         break
 print(elapsed)
 """
 
 
-def measured(
-    interface: str, verb: str, source: str, metrics: list[str], options: dict[str, Any]
-) -> tuple[float, float]:
+def measured(interface: str, job: Job, stem: str) -> tuple[float, float]:
     """Seconds and peak megabytes."""
+    source = job.source.format(rows=stem)
+    options = {name: each.format(rows=stem) if isinstance(each, str) else each for name, each in job.options.items()}
     if interface != "shell":
-        _, peak, printed = process("-c", TIMED, json.dumps([interface, verb, source, metrics, options]))
+        given = [source] if job.verb == "query" else [source, job.metrics]
+        _, peak, printed = process("-c", TIMED, json.dumps([interface, job.verb, given, options]))
         return float(printed.split()[-1]), peak  # DuckDB may have printed a progress bar
-    given = [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items()]
-    given += [f"--output={source}-sketch.parquet"] * (verb == "sketch")
-    return process("cli.py", verb, source, *(f"-m{each}" for each in metrics), *given)[:2]
+    words = ["-c", source] if job.verb == "query" else [source, *(f"-m{each}" for each in job.metrics)]
+    for name, value in options.items():
+        words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
+    words += [f"--output={stem}-made.parquet"] * (job.verb == "sketch")
+    return process("cli.py", job.verb, *words)[:2]
+
+
+def _logs(con: duckdb.DuckDBPyConnection, stem: str, rows: int) -> None:
+    """The rows as a year of days, and as six weeks of events, whose last four have the units' exposures."""
+    start, source = "TIMESTAMP '2026-01-05'", f"FROM '{stem}.parquet'"
+    tables = {
+        "days": f"SELECT DATE '2026-01-01' + (step * 365 // {rows})::INT AS day, x {source}",
+        "log": f"SELECT unit, x, {start} + to_seconds(step * 42 * 86400 // {rows}) AS happened_at {source}",
+        "exposures": f"SELECT DISTINCT unit, arm, {start} + to_hours(14 * 24 + unit % 500) AS seen_at {source}",
+    }
+    for name, query in tables.items():
+        con.execute(f"COPY ({query}) TO '{stem}-{name}.parquet'")
 
 
 def inputs(folder: Path, rows: int, seed: int) -> str:
@@ -116,6 +75,7 @@ def inputs(folder: Path, rows: int, seed: int) -> str:
     for kind in ("parquet", "csv", "csv.gz", "jsonl"):
         con.execute(f"COPY ({query}) TO '{stem}.{kind}'")
     con.execute(f"COPY (SELECT DISTINCT unit, arm FROM '{stem}.parquet') TO '{stem}-units.parquet'")
+    _logs(con, stem, rows)
     process(
         "cli.py", "sketch", f"{stem}.parquet", "-mavg(x)", "--unit=unit", "--variant=arm", f"-o{stem}-sketch.parquet"
     )
@@ -135,25 +95,17 @@ def inputs(folder: Path, rows: int, seed: int) -> str:
 def main(seed: int, only: str, interfaces: tuple[str, ...], scratch: Path | None) -> None:
     prepare()
     interfaces = interfaces or INTERFACES
-    jobs = {
-        name: ("compare" if "variant" in options else "ci", ".parquet", metrics, options, INTERFACES)
-        for name, (metrics, options) in FEATURES.items()
-    } | {name: (verb, end, ["avg(x)"], options, ways) for name, (verb, end, options, ways) in JOBS.items()}
     print(f"# Every feature\n\nFrom `python -m benchmarks.sweep --seed {seed}`, on {os.cpu_count()} cores.\n")
     print(f"Milliseconds through {' / '.join(interfaces)}, and the highest peak of memory.\n")
     print(f"| Feature | {' | '.join(f'{rows:,} rows' for rows in SIZES)} |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as temporary:
         stems = [inputs(scratch or Path(temporary), rows, seed) for rows in SIZES]
-        for name, (verb, end, metrics, options, ways) in jobs.items():
-            if not (re.search(only, name) and set(ways) & set(interfaces)):
+        for name, job in JOBS.items():
+            if not (re.search(only, name) and set(job.interfaces) & set(interfaces)):
                 continue
             cells = []
             for stem in stems:
-                given = {"resamples": 10_000} if verb in ("ci", "compare") else {}
-                given |= {
-                    key: each.format(rows=stem) if isinstance(each, str) else each for key, each in options.items()
-                }
-                found = {way: measured(way, verb, stem + end, metrics, given) for way in interfaces if way in ways}
+                found = {way: measured(way, job, stem) for way in interfaces if way in job.interfaces}
                 times = (f"{found[way][0] * 1000:,.0f}" if way in found else "–" for way in interfaces)
                 cells.append(f"{' / '.join(times)} ({max(peak for _, peak in found.values()):,.0f} MB)")
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
