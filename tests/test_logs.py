@@ -108,7 +108,7 @@ def test_a_wrong_clock_closes_no_window_and_ends_no_plan(logs, options):
     [clean] = compared(logs, "avg(sum(amount))", **options)
     [row] = compared((pd.concat([logs[0], stray]), logs[1]), "avg(sum(amount))", **options)
     assert (row.look, row.variant_units, row.lift) == (clean.look, clean.variant_units, pytest.approx(clean.lift))
-    assert "1 event dated in the future" in row.note
+    assert "1 event dated well after the rest" in row.note
 
 
 def test_the_pre_period_is_each_units_own_earlier_value(logs):
@@ -191,7 +191,7 @@ def test_groups_by_time_since_exposure(logs):
 
 def test_metrics_and_where_read_the_time_since_exposure(logs):
     known = Known(*logs, logs[0]["at"].max())
-    units = known.units
+    units = known.mature(1)
     events = known.within(units, 1, None)
     expected = [totals(events[events.arm == arm], units[units.arm == arm]).mean() for arm in ("new", "control")]
     late = "since_exposure >= INTERVAL 1 DAY"

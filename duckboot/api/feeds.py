@@ -36,8 +36,8 @@ def across(spec: Spec, feeds: Sequence[Feed], reading: Reading, connection: duck
     own = [replace(narrowed(spec, feed.metrics), event_time=feed.event_time) for feed in feeds]
     if spec.event_time and not all(each.event_time for each in own):
         raise UsageError("One source has no event_time. Give it where that source's metrics are defined.")
-    if spec.sequential and not spec.as_of:
-        as_of = _last_whole_day(own, feeds, reading, connection)
+    if not spec.as_of:
+        as_of = _known_to_all(own, feeds, reading, connection)
         own = [replace(each, as_of=as_of) for each in own]
     calls = [Call(each, feed.source, reading, connection) for each, feed in zip(own, feeds, strict=True)]
     statements, runs = zip(*(call.checked() for call in calls), strict=True)
@@ -51,13 +51,19 @@ def _no_replicates() -> pa.Table:
     raise UsageError("Metrics from several sources are not resampled together. Ask for one source's at a time.")
 
 
-def _last_whole_day(
+def _known_to_all(
     specs: Sequence[Spec], feeds: Sequence[Feed], reading: Reading, connection: duckdb.DuckDBPyConnection
 ) -> str | None:
-    """The last moment of the last day that has ended in every source."""
-    ends = []
+    """The last moment that every source has reached. Where one has only dates, it is the end of a day."""
+    clocks = []
     for spec, feed in zip(specs, feeds, strict=True):
+        if not spec.event_time:
+            continue
         with connected(connection), opened(feed.source, connection, reading) as source:
-            query = connection.sql(recoverable(statement([clock(spec, source)], "SELECT _until FROM duckboot_clock")))
-            ends += [until for (until,) in watched(connection, query.fetchall) if until is not None]
-    return str(times.calendar_time(min(ends) // times.DAY * times.DAY - 1)) if ends else None
+            body = "SELECT _until, _by_day FROM duckboot_clock WHERE _until IS NOT NULL"
+            clocks += watched(connection, connection.sql(recoverable(statement([clock(spec, source)], body))).fetchall)
+    if not clocks:
+        return None
+    ends, by_day = zip(*clocks, strict=True)
+    step = times.DAY if any(by_day) else 1
+    return str(times.calendar_time(min(ends) // step * step - 1))

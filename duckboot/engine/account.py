@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
 
+from duckboot.cells.logs.exposures import picks_by
+from duckboot.cells.logs.homes import arm
 from duckboot.metrics.windows import window_of, windows
 from duckboot.request.errors import DuckbootError, counted
 from duckboot.request.spec import Spec
@@ -28,9 +30,10 @@ class Account:
     start: int | None = None  # the midnight before a sequential test
     by_day: bool = False
     untimed: int = 0  # events with no time
-    misdated: int = 0  # stray events in the future
+    misdated: int = 0  # stray events, dated well after the rest
     tallies: tuple[Tally, ...] = ()
     later: int = 0  # units first exposed after as_of
+    passed_over: int = 0  # units of which only a later exposure meets `where`
     incomplete: int = 0  # exposures with no unit, arm or time
     matched: bool = True  # whether any event is an exposed unit's
     one_zone: bool | None = False  # whether only one of the two logs has time zones
@@ -45,6 +48,11 @@ class Account:
         if spec.event_time and self.until is None:
             raise DuckbootError(f"No event has a time in {spec.event_time!r}, so as_of is not known. Give as_of.")
         tally = self.tallies[-1] if self.tallies else None
+        if tally and self._has_other_tests(spec, tally):
+            raise DuckbootError(
+                "Most units that where picks were also seen in rows that it leaves out. If the arm or the time tells "
+                "experiments apart, give assignments as a query that picks this one's rows."
+            )
         if tally and not tally.exposed and self.later:
             raise DuckbootError(f"No unit had been exposed by {self._as_of()}. Give a later as_of, or more events.")
         if (self.events[0] and not self.events[1]) or (tally and tally.exposed and not self.matched):
@@ -54,7 +62,15 @@ class Account:
                 "Every unit was seen in several arms. If the log holds several experiments, pick one with where."
             )
         if tally and tally.exposed and not spec.sequential and tally.exposed == tally.crossed + min(tally.waiting):
-            raise DuckbootError(f"No unit's window had closed by {self._as_of()}. Wait, or shorten metric_window.")
+            is_given = min(windows(spec), key=lambda each: each.closes).end
+            window = "metric_window" if is_given else "the time since exposure that a metric or where asks for"
+            raise DuckbootError(f"No unit's window had closed by {self._as_of()}. Wait, or shorten {window}.")
+
+    def _has_other_tests(self, spec: Spec, tally: Tally) -> bool:
+        """A condition on the time may rightly pass over most units, as it does to pick the latest week's."""
+        if picks_by(spec, [spec.exposed_at or ""]) or not picks_by(spec, arm(spec)):
+            return bool(self.passed_over and not tally.exposed)
+        return self.passed_over + tally.crossed > tally.exposed - tally.crossed
 
     def day(self, look: int) -> date:
         assert self.start is not None
@@ -70,19 +86,21 @@ class Account:
             yield f"Left out: {events - assigned:,} of {events:,} events, whose unit has no assignment."
         if self.later and not look:
             yield f"Left out: {counted(self.later, 'unit')} first exposed after {self._as_of()}."
+        if self.passed_over and not look:
+            yield f"Left out: {counted(self.passed_over, 'unit')} whose first exposure does not meet where."
         if self.incomplete:
             yield f"Left out: {counted(self.incomplete, 'exposure')} with a NULL unit, arm or time."
         if self.untimed:
             yield f"Left out: {counted(self.untimed, 'event')} with a NULL {spec.event_time!r}."
         if self.misdated:
-            yield f"Left out: {counted(self.misdated, 'event')} dated in the future."
+            yield f"Left out: {counted(self.misdated, 'event')} dated well after the rest. If rightly so, give as_of."
         if self.one_zone and not self.by_day:
             yield "Only one of the two logs has time zones, so the other's times were read as UTC."
 
     def _of_units(self, spec: Spec, tally: Tally, metric: str) -> str:
         waiting = tally.waiting[windows(spec).index(window_of(spec, metric))]
-        parts = [f"{tally.crossed:,} seen in several arms"] if spec.variant else []
-        parts += [f"{waiting:,} with the window still open"] if window_of(spec, metric).end else []
+        parts = [f"{tally.crossed:,} seen in several arms"] if arm(spec) else []
+        parts += [f"{waiting:,} with the window still open"] if window_of(spec, metric).closes else []
         by = f" by {_moment(tally.until)}" if spec.event_time or spec.as_of else ""
         left = tally.exposed - tally.crossed - waiting
         return f"Of {counted(tally.exposed, 'unit')} exposed{by}: {', '.join([*parts, f'{left:,} analysed'])}."

@@ -186,6 +186,8 @@ class Plan:
 def plan(spec: Spec) -> Plan:
     shaping = {name: getattr(spec, name) for name in ("unit", "time", "weight", "frequency", "covariates", "sketched")}
     shaping |= {name: getattr(spec, name) for name in ("metric_window", "pre_period", "sequential")}
+    if spec.exposed_at:  # these say how long a unit waits
+        shaping |= {name: getattr(spec, name) for name in ("exposed_at", "event_time", "where", "by")}
     shape = Spec(spec.verb, spec.metrics, assignments=None if spec.assignments is None else True, **shaping)
     unhashable = any(map(callable, spec.metrics)) or isinstance(spec.metric_window, dict)
     planned = _planned(shape) if unhashable else _remembered(shape)

@@ -5,35 +5,66 @@ FILTER on its own window's mark, so that one pass over the events serves them al
 """
 
 import re
+from functools import lru_cache
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
+from duckboot.metrics.maturity import SINCE, TimeColumns, wait_for
+from duckboot.metrics.names import parsed_metric
 from duckboot.metrics.predictors import is_factor
 from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate, normalised
 from duckboot.metrics.syntax import Node
+from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
-from duckboot.request.times import Window
+from duckboot.request.times import DAY, Window
 
-SINCE = "since_exposure"
 BEFORE = "duckboot_before"  # marks a row of the pre-period
 
 
 def windows(spec: Spec) -> list[Window]:
     """The distinct windows of a request's metrics."""
-    if not isinstance(spec.metric_window, dict):
-        return [Window.of(spec.metric_window)]
-    unnamed = [Window()] if len(spec.metric_window) < len(spec.metrics) else []
-    return sorted({*map(Window.of, spec.metric_window.values()), *unnamed})
+    given = spec.metric_window or {}
+    if isinstance(given, str) or not spec.exposed_at:
+        return [Window.of(given if isinstance(given, str) else None)]
+    texts = [each for each in spec.metrics if isinstance(each, str) and _name(each) not in given]
+    unnamed = [_open(spec, each) for each in texts]
+    if len(given) + len(texts) < len(spec.metrics):
+        unnamed.append(_open(spec, None))
+    return sorted({*map(Window.of, given.values()), *unnamed})
 
 
 def window_of(spec: Spec, metric: str) -> Window:
     given = spec.metric_window
-    return Window.of(given.get(metric) if isinstance(given, dict) else given)
+    if text := given.get(metric) if isinstance(given, dict) else given:
+        return Window.of(text)
+    texts = (each for each in spec.metrics if isinstance(each, str) and _name(each) == metric)
+    return _open(spec, next(texts, None))
+
+
+@lru_cache(maxsize=1024)
+def _name(metric: str) -> str:
+    return syntax.alias(parsed_metric(metric)) or metric.strip()
+
+
+def _open(spec: Spec, metric: str | None) -> Window:
+    """The window of a metric that was given none. In a group by time, a unit already waits for the group's span."""
+    if not (spec.exposed_at and spec.event_time) or any(groups_by_time(spec, by) for by in spec.by):
+        return Window()
+    columns = TimeColumns(spec.exposed_at, spec.event_time)
+    texts = {"a metric": metric, "where": spec.where}
+    wait = max((wait_for(text, role, columns) for role, text in texts.items() if text), default=0)
+    if spec.sequential and wait > spec.planned_days * DAY:
+        raise UsageError(
+            f"A condition on the time since exposure reaches past sequential={spec.sequential!r}, so no unit would "
+            "ever count. Plan a longer test."
+        )
+    return Window(wait=wait)
 
 
 def are_marked(spec: Spec) -> bool:
     """A look keeps the units whose window is open, so that it can check the split from the first day."""
-    return bool(spec.pre_period or (spec.sequential and spec.metric_window)) or len(windows(spec)) > 1
+    first, *others = windows(spec)
+    return bool(spec.pre_period or (spec.sequential and first.closes) or others)
 
 
 def inside(spec: Spec, window: Window) -> str:

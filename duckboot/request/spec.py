@@ -113,6 +113,8 @@ class Spec:
 
     # No option. A cluster sets it, when its sketch has the points of this request's quantiles beside it.
     with_points: bool = False
+    # No option. `power` sets it, to leave out the units that a past test saw in several arms.
+    past_variant: str | None = None
 
     @property
     def tail(self) -> float:

@@ -24,6 +24,12 @@ class Window:
 
     start: int = 0
     end: int = 0
+    wait: int = 0  # in an open one, the time that a unit needs to meet the conditions on the time since exposure
+
+    @property
+    def closes(self) -> int:
+        """The time from exposure until a unit counts."""
+        return self.end or self.wait
 
     @classmethod
     def of(cls, text: str | None, name: str = "metric_window") -> "Window":

@@ -24,6 +24,12 @@ def value_of(call: str) -> str:
     return f"list_transform([{call}], lambda _got: CASE WHEN {succeeded('_got')} THEN _got['value'] END)[1]"
 
 
+def failure_with(message: str, *values: str) -> str:
+    """The same, with the value of an expression in place of each {} in the message."""
+    first, *others = map(literal, f"duckboot: {message}".split("{}"))
+    return f"error({first}{''.join(f' || {sql} || {text}' for sql, text in zip(values, others, strict=True))})"
+
+
 def can_fail(sql: str) -> bool:
     return _OPENING in sql
 

@@ -2,7 +2,7 @@
 
 from duckboot.cells.logs import looks
 from duckboot.cells.logs.clock import UNTIL, day_of
-from duckboot.cells.logs.exposures import CROSSED, EXPOSED, is_complete
+from duckboot.cells.logs.exposures import CROSSED, EXPOSED, MEETS, is_complete
 from duckboot.metrics.windows import windows
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -33,11 +33,13 @@ def _of_list(spec: Spec, events: Source, assignments: Source) -> dict[str, str]:
 def _of_log(spec: Spec, events: Source) -> dict[str, str]:
     """Most of a raw log's events are other people's, so it is enough to find one that is not."""
     units = ", ".join(map(identifier, spec.unit))
-    complete = f"FROM duckboot_exposures WHERE {is_complete(spec)}"
+    complete = f"FROM duckboot_exposures WHERE {is_complete(spec)} AND {MEETS}"
+    again = f"SEMI JOIN (SELECT {units} {complete} AND duckboot_seen < {UNTIL}) USING ({units})"
     later = f"FROM (SELECT DISTINCT {units} {complete} AND duckboot_seen >= {UNTIL}) ANTI JOIN duckboot_first"
     return {
         "tallies": _tallies(spec),
         "later": f"(SELECT count(*) {later} USING ({units}))",
+        "passed_over": f"(SELECT count(*) FROM (FROM duckboot_first WHERE NOT {MEETS}) {again})",
         "incomplete": f"(SELECT count(*) FROM duckboot_exposures WHERE NOT ({is_complete(spec)}))",
         "matched": (
             f"EXISTS (FROM {events.sql} AS e JOIN duckboot_assigned AS a USING ({units})) "
@@ -53,7 +55,7 @@ def _tallies(spec: Spec) -> str:
     # Looks are at midnight, so the days of these moments tell all that they need.
     moment = day_of if spec.sequential else str
     times = {"_exposed": EXPOSED, "_crossed": CROSSED}
-    times |= {f"_closing{i}": f"({EXPOSED} + {each.end} - 1)" for i, each in enumerate(windows(spec))}
+    times |= {f"_closing{i}": f"({EXPOSED} + {each.closes} - 1)" for i, each in enumerate(windows(spec))}
     items = [f"{moment(sql)} AS {name}" for name, sql in times.items()]
     counted = "count(*) AS _units FROM duckboot_assigned GROUP BY ALL"
     units = f"SELECT {', '.join(items)}, {counted if spec.sequential else '1 AS _units FROM duckboot_assigned'}"

@@ -10,10 +10,6 @@ from duckboot.support.quoting import identifier, literal
 TIME = "duckboot_time"  # of an event
 UNTIL = "(SELECT _until FROM duckboot_clock)"
 BY_DAY = "(SELECT _by_day FROM duckboot_clock)"
-# The day's grace is for local times that are read as UTC.
-_FUTURE = f"_time > epoch_us(get_current_timestamp()) + {DAY}"
-# A few events in the future come from wrong clocks. Many are a simulation's, or a calendar of its own.
-_MISDATED = f"CASE WHEN 100 * count_if({_FUTURE}) <= count(_time) THEN count_if({_FUTURE}) END"
 _OFFSET = r"\d:\d\d(:[\d.]+)? ?(Z|[+-]\d\d(:?\d\d)?|[A-Za-z][\w/+-]+)$"
 
 
@@ -69,13 +65,41 @@ def clock(spec: Spec, events: Source) -> str:
         [f"{microseconds('event_time', spec.event_time)} AS _time", f"{has_zone(spec.event_time)} AS _zoned"],
         f"FROM {events.sql}",
     )
-    latest = f"CASE WHEN _misdated > 0 THEN max(_time) FILTER (WHERE NOT {_FUTURE}) ELSE max(_time) END"
     items = [
-        f"{'0' if as_of else f'coalesce({_MISDATED}, 0)::BIGINT'} AS _misdated",
-        f"{as_of or latest} AS _as_of",
-        f"coalesce(bool_and(_time % {DAY} = 0), false) AS _by_day",
+        f"_time // {DAY} AS _day",
+        "count(_time) AS _events",
+        "max(_time) AS _latest",
+        f"bool_and(_time % {DAY} = 0) AS _by_day",
         "count(*) - count(_time) AS _untimed",
         "bool_or(_zoned) AS _zoned",
     ]
+    days = select(items, f"FROM ({moments})", "GROUP BY _day")
+    items = [
+        "coalesce(sum(_events) FILTER (WHERE _stray), 0)::BIGINT AS _misdated",
+        f"{as_of or 'max(_latest) FILTER (WHERE _stray IS NOT TRUE)'} AS _as_of",
+        "coalesce(bool_and(_by_day), false) AS _by_day",
+        "coalesce(sum(_untimed), 0)::BIGINT AS _untimed",
+        "bool_or(_zoned) AS _zoned",
+    ]
+    marked = select(["*", "false AS _stray"], f"FROM ({days})") if as_of else _with_strays(days)
     until = f"CASE WHEN _by_day THEN {day_of('_as_of')} + {DAY} ELSE _as_of + 1 END AS _until"
-    return cte("duckboot_clock", select(["*", until], f"FROM ({select(items, f'FROM ({moments})')})"), True)
+    return cte("duckboot_clock", select(["*", until], f"FROM ({select(items, f'FROM ({marked})')})"), True)
+
+
+def _with_strays(days: str) -> str:
+    """Each day's counts, and whether it is a `_stray`: over a day past the log's end, with 1% of the events at most.
+
+    A log ends at a cliff, where a whole week has under a twentieth of the day before's events, or at a month with none.
+    Events that thin out by degrees have no such end. An end that is too soon only gives an earlier analysis.
+    """
+
+    def events(first: str, last: str) -> str:
+        return f"coalesce(sum(_events) OVER (ORDER BY _day ASC RANGE BETWEEN {first} AND {last}), 0)"
+
+    daily = f"{events('1 PRECEDING', 'CURRENT ROW')} / 2"
+    cliff = f"{daily} >= greatest(10, 20 * {events('1 FOLLOWING', '7 FOLLOWING')})"
+    silence = f"{events('1 FOLLOWING', '30 FOLLOWING')} = 0"
+    few = f"100 * {events('2 FOLLOWING', 'UNBOUNDED FOLLOWING')} <= sum(_events) OVER ()"
+    ends = select(["*", f"({cliff} OR {silence}) AND {few} AS _ends"], f"FROM ({days})")
+    # The day after a cliff may be one that has only begun.
+    return select(["*", "_day > 1 + min(_day) FILTER (WHERE _ends) OVER () AS _stray"], f"FROM ({ends})")

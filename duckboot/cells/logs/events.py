@@ -7,6 +7,7 @@ from duckboot.cells.logs.exposures import CROSSED, EXPOSED, assigned
 from duckboot.cells.logs.settled import is_settled
 from duckboot.metrics import syntax, windows
 from duckboot.metrics.calls import EVENT
+from duckboot.metrics.maturity import EVENTS, SINCE
 from duckboot.metrics.numbers import covariate
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request import times
@@ -52,7 +53,7 @@ def _counted(spec: Spec) -> list[str]:
 
 def _shortest(spec: Spec) -> int:
     """The time from exposure until a unit first counts towards a metric."""
-    return min(each.end for each in windows.windows(spec))
+    return min(each.closes for each in windows.windows(spec))
 
 
 def _plan_of_looks(spec: Spec) -> list[str]:
@@ -67,11 +68,11 @@ def _plan_of_looks(spec: Spec) -> list[str]:
 
 def _events(spec: Spec, events: Source, members: str) -> str:
     # Of two columns with one name, a subquery keeps the name for the first.
-    items = ["a.*", "e.*", f"true AS {EVENT}", *homes.qualified(spec, homes.EVENTS, "e")]
+    items = ["a.*", "e.*", f"true AS {EVENT}", *homes.qualified(spec, EVENTS, "e")]
     known = [f"{TIME} < {UNTIL}"] if spec.event_time else []
     picks = {syntax.render(part): spans.reads_since(part) for part in homes.conjuncts(spec.where)}
     if spec.exposed_at and spec.event_time:
-        items.insert(0, f"{spans.interval(_OFFSET)} AS {windows.SINCE}")
+        items.insert(0, f"{spans.interval(_OFFSET)} AS {SINCE}")
         known += _in_reach(spec)
     join = f"FROM {members} AS a JOIN {timed(spec, events)} AS e USING ({', '.join(map(identifier, spec.unit))})"
     # A condition on the time since exposure would leave nothing of the time before it.
@@ -161,7 +162,7 @@ def _marks(spec: Spec, until: str = UNTIL) -> dict[str, str]:
         return {}
     marks = {windows.BEFORE: f"{_OFFSET} < 0"} if spec.pre_period else {}
     for i, window in enumerate(windows.windows(spec)):
-        closed = f"{EXPOSED} + {window.end} <= {until}"
+        closed = f"{EXPOSED} + {window.closes} <= {until}"
         marks[windows.mature(spec, window)] = closed
         marks[windows.inside(spec, window)] = f"{closed} AND coalesce({_inside(window)}, {_idle(spec, i, until)})"
     return marks

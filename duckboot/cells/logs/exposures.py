@@ -1,9 +1,13 @@
 """Who was exposed, and when. This is the one place that reads `assignments` for its rows."""
 
+from collections.abc import Sequence
+
 from duckboot.cells.clauses import cte, grouped, select, statement
 from duckboot.cells.logs import homes, spans
 from duckboot.cells.logs.clock import BY_DAY, UNTIL, clock, day_of, has_zone, microseconds
 from duckboot.metrics import syntax
+from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS
+from duckboot.metrics.syntax import Node
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.quoting import identifier
@@ -11,6 +15,7 @@ from duckboot.support.stopping import failure
 
 EXPOSED = "duckboot_exposed"  # a unit's first exposure
 CROSSED = "duckboot_crossed"  # its first exposure to another arm, if any
+MEETS = "duckboot_meets"  # whether a row of the log meets the conditions on its arm and its time
 
 
 def assigned(spec: Spec, events: Source, assignments: Source) -> list[str]:
@@ -25,7 +30,7 @@ def assigned(spec: Spec, events: Source, assignments: Source) -> list[str]:
 
 def uncrossed(spec: Spec, events: Source, assignments: Source) -> Source:
     """The log with only the first exposure of each unit that kept to one arm."""
-    own = "* EXCLUDE (duckboot_seen, duckboot_zoned, duckboot_exposed, duckboot_crossed)"
+    own = f"* EXCLUDE (duckboot_seen, duckboot_zoned, {MEETS}, {EXPOSED}, {CROSSED})"
     body = select([own], "FROM duckboot_assigned", f"WHERE ({CROSSED} < {UNTIL}) IS NOT TRUE")
     return Source(f"({statement([clock(spec, events), *assigned(spec, events, assignments)], body)})", rescan=False)
 
@@ -36,19 +41,50 @@ def is_complete(spec: Spec) -> str:
     return " AND ".join(f"{each} IS NOT NULL" for each in columns)
 
 
+def picks_by(spec: Spec, columns: Sequence[str]) -> bool:
+    """Whether `where` reads any of these columns of the log."""
+    return any(_reads(part, columns) for part in homes.conjuncts(spec.where))
+
+
+def _reads(part: Node, columns: Sequence[str]) -> bool:
+    return any(name.lower() in homes.assigned_names(part) for name in columns)
+
+
 def _picked(spec: Spec, events: Source, assignments: Source) -> str:
-    """A condition on the events must bind here too, so their columns lie in an outer scope, all NULL."""
-    own = ["*", *homes.qualified(spec, homes.ASSIGNMENTS, "a")]
+    """A condition on the events must bind here too, so their columns lie in an outer scope, all NULL.
+
+    One on a log's arm or time only sets MEETS. To drop its rows would hide a crossover, or a unit's first exposure.
+    """
+    own = ["*", *homes.qualified(spec, ASSIGNMENTS, "a")]
     rows = select(own, f"FROM {assignments.sql} AS a", f"WHERE {homes.CHECKED}")
-    parts = [
-        f"CASE WHEN {homes.picks_units(part)} THEN {syntax.render(part)} ELSE true END"
-        for part in homes.conjuncts(spec.where)
-        if not (spec.exposed_at and spans.reads_since(part))
-    ]
-    if parts:
-        blank = f"(SELECT 1) LEFT JOIN (FROM {events.sql} LIMIT 0) AS {homes.EVENTS} ON false"
-        rows = select(["picked.*"], f"FROM {blank},", f"LATERAL (FROM ({rows}) WHERE {' AND '.join(parts)}) AS picked")
+    telling = [*homes.arm(spec), spec.exposed_at] if spec.exposed_at else []
+    of_rows, of_units = list[str](), list[str]()
+    for part in homes.conjuncts(spec.where):
+        if _reads(part, telling) and not spans.reads_since(part):
+            of_units.append(_if_assigned(part, _of_unit(spec, part, telling)))
+        elif not (spec.exposed_at and spans.reads_since(part)):
+            of_rows.append(_if_assigned(part, syntax.render(part)))
+    items = ["*", *[f"({' AND '.join(of_units) or 'true'}) IS TRUE AS {MEETS}"] * bool(spec.exposed_at)]
+    rows = select(items, f"FROM ({rows})", f"WHERE {' AND '.join(of_rows)}" if of_rows else "")
+    if of_rows or of_units:
+        blank = f"(SELECT 1) LEFT JOIN (FROM {events.sql} LIMIT 0) AS {EVENTS} ON false"
+        rows = select(["picked.*"], f"FROM {blank},", f"LATERAL ({rows}) AS picked")
     return cte("duckboot_picked", rows, False)
+
+
+def _if_assigned(part: Node, sql: str) -> str:
+    return f"CASE WHEN {homes.picks_units(part)} THEN {sql} ELSE true END"
+
+
+def _of_unit(spec: Spec, part: Node, telling: list[str]) -> str:
+    """A condition on the arm or the time. One that may pick the experiment must come first, so it cannot be a part."""
+    others = sorted(homes.assigned_names(part) - {name.lower() for name in (*telling, *spec.unit)})
+    if not (others and any(syntax.kind(each) == "CONJUNCTION" for each in syntax.walk(part))):
+        return syntax.render(part)
+    return failure(
+        f"In where, a condition on the arm or on exposed_at picks units, and one on {others[0]!r} picks rows of the "
+        "log. Join the two with AND, or give assignments as a query that picks the experiment's rows."
+    )
 
 
 def _once(spec: Spec) -> str:
@@ -87,7 +123,9 @@ def _first_exposures(spec: Spec) -> list[str]:
     )
     # Against events that have only a date, an exposure has only its date too. Else that day's events would precede it.
     exposed = f"CASE WHEN {BY_DAY} THEN {day_of('duckboot_seen')} ELSE duckboot_seen END AS {EXPOSED}"
-    whole = select(["duckboot_first.*", exposed, CROSSED], f"FROM duckboot_first LEFT JOIN ({crossings}) {using}")
+    whole = select(
+        ["duckboot_first.*", exposed, CROSSED], f"FROM duckboot_first LEFT JOIN ({crossings}) {using}", f"WHERE {MEETS}"
+    )
     return [
         cte("duckboot_exposures", select(["*", seen, zoned], "FROM duckboot_picked"), True),
         cte("duckboot_first", first, True),

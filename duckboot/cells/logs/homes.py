@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from duckboot.cells.clauses import cte, select
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import grouping
+from duckboot.metrics.maturity import ASSIGNMENTS, SINCE
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.windows import SINCE, groups_by_time
+from duckboot.metrics.windows import groups_by_time
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import failure
+from duckboot.support.stopping import failure, failure_with
 
-EVENTS, ASSIGNMENTS = "events", "assignments"  # the names that tell two columns of one name apart
 CHECKED = "(SELECT _sound FROM duckboot_checks)"
 
 
@@ -27,8 +27,8 @@ def paths(node: Node) -> list[list[str]]:
 
 
 def arm(spec: Spec) -> list[str]:
-    """The column that holds the arm, unless the logs are the past data of a plan."""
-    return [spec.variant] if spec.variant else []
+    """The column that holds the arm. The past data of a plan may have none."""
+    return [name] if (name := spec.past_variant or spec.variant) else []
 
 
 def names(spec: Spec) -> list[str]:
@@ -53,6 +53,11 @@ def picks_units(part: Node) -> str:
     return f"(SELECT list_has_all(_assigned, {listed(read)}) FROM duckboot_columns)"
 
 
+def assigned_names(part: Node) -> set[str]:
+    """The columns that a condition reads, if they are all the assignments'."""
+    return {path[1] if path[0] == ASSIGNMENTS and path[1:] else path[0] for path in paths(part)}
+
+
 def qualified(spec: Spec, table: str, alias: str) -> list[str]:
     """A struct under the table's name, if the user's text writes `table.column`."""
     read = dict.fromkeys(identifier(path[1]) for path in _read(spec) if path[0] == table and path[1:])
@@ -74,14 +79,14 @@ def checks(spec: Spec, events: Source, assignments: Source) -> list[str]:
     columns = cte("duckboot_columns", select(["*", shared], f"FROM ({schemas})"), True)
     cases = []
     if spec.exposed_at and not spec.event_time:
-        ask = _naming(
+        ask = failure_with(
             "The events have a time, in '{}', and those before exposure must not count. Give it as event_time. If it "
             "is not when they happened, leave it out with a query.",
             "_dated",
         )
         cases.append(f"WHEN _dated IS NOT NULL THEN {ask}")
     if loose:
-        ambiguous = _naming(
+        ambiguous = failure_with(
             "The events and the assignments both have '{}', with different values. Put events. or assignments. before "
             "the name, or leave one of the two columns out with a query.",
             "array_to_string(list_sort(_shared), ''' and ''')",
@@ -129,8 +134,3 @@ def _read(spec: Spec) -> list[list[str]]:
 
 def listed(names: Iterable[str]) -> str:
     return f"[{', '.join(literal(name.lower()) for name in names)}]::VARCHAR[]"
-
-
-def _naming(message: str, sql: str) -> str:
-    before, after = f"duckboot: {message}".split("{}")
-    return f"error({literal(before)} || {sql} || {literal(after)})"

@@ -3,8 +3,9 @@
 from duckboot.cells.clauses import cte, select
 from duckboot.cells.logs import homes
 from duckboot.metrics import syntax
+from duckboot.metrics.maturity import SINCE
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.windows import SINCE, groups_by_time, windows
+from duckboot.metrics.windows import groups_by_time, windows
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.request.times import DAY, LONGEST, MINUTE

@@ -11,6 +11,7 @@ from duckboot.cells.sketches import definitions
 from duckboot.cells.sketches.buckets import rank_of
 from duckboot.cells.sketches.contents import COLUMNS, Contents
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK, collations, hashed
+from duckboot.cells.sketches.refusals import check_no_wait
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.metrics.calls import EVENT
 from duckboot.metrics.groups import group_names
@@ -42,6 +43,7 @@ def requested(metrics: Any, options: Mapping[str, Any], with_points: bool = Fals
     spec = replace(spec, with_points=with_points)
     if taken := [name for name in (*group_names(spec), spec.variant or "") if name.lower() in COLUMNS]:
         raise UsageError(f"A sketch has a column {taken[0]!r} of its own. Rename yours in a query.")
+    check_no_wait(spec)
     contents_of(spec)
     return spec
 

@@ -2,7 +2,8 @@
 
 from duckboot.cells.sketches.contents import Contents, counts_units
 from duckboot.metrics.evaluation import Evaluator
-from duckboot.metrics.windows import SINCE, groups_by_time
+from duckboot.metrics.maturity import SINCE
+from duckboot.metrics.windows import groups_by_time, windows
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 
@@ -18,13 +19,18 @@ _NEED_ROWS = {
 }
 
 
+def check_no_wait(spec: Spec) -> None:
+    """A sketch cannot leave out the units that are too new."""
+    if any(groups_by_time(spec, each) for each in spec.by) or any(each.wait for each in windows(spec)):
+        raise UsageError(f"{SINCE} cannot be used with sketches, which have no single events. Use the rows.")
+
+
 def checked(spec: Spec) -> Contents:
     """Refuses what sketches cannot answer rightly."""
     for name in spec.given():
         if name in _NEED_ROWS:
             raise UsageError(f"{name} cannot be used with sketches. {_NEED_ROWS[name]} Leave it out, or use the rows.")
-    if any(groups_by_time(spec, each) for each in spec.by):
-        raise UsageError(f"{SINCE} cannot be used with sketches, which have no single events. Use the rows.")
+    check_no_wait(spec)
     contents = Contents(spec)
     if spec.assignments is not None:
         return contents

@@ -11,6 +11,7 @@ import duckdb
 from duckboot.api import verbs
 from duckboot.cells.logs.exposures import uncrossed
 from duckboot.inference.formulas import jeffreys
+from duckboot.metrics.maturity import SINCE
 from duckboot.metrics.plan import Metric, by_metric, narrowed, plan
 from duckboot.metrics.windows import window_of, windows
 from duckboot.request import limits
@@ -38,15 +39,18 @@ _FEWEST_SPLITS, _USUAL_SPLITS, _MOST_SPLITS = 100, 200, 500
 def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection) -> PowerResult:
     metrics, goals = plan(spec).metrics, spec.goals or {}
     spec = replace(spec, goals=None, margins=None)
+    logged = replace(spec, past_variant=asked.variant)
     if asked.variant:
-        spec = replace(spec, assignments=uncrossed(replace(spec, variant=asked.variant), source, spec.assignments))
+        spec = replace(spec, assignments=uncrossed(logged, source, spec.assignments))
     splitter = Splitter(spec, source, connection)
     # The least value of each variable shows whether a metric's noise can be taken to grow with its level.
-    variables = {name: _variables(spec, each) for name, each in _given(spec).items()}
-    distinct = dict.fromkeys(sql for own in variables.values() for sql in own)
-    least = {sql: f"{_LEAST}{i}" for i, sql in enumerate(distinct)}
+    variables = {
+        name: [(sql, window_of(spec, name)) for sql in _variables(spec, each)] for name, each in _given(spec).items()
+    }
+    distinct = dict.fromkeys(each for own in variables.values() for each in own)
+    least = {each: f"{_LEAST}{i}" for i, each in enumerate(distinct)}
     counters = {window: f"{_COUNT}{i}" for i, window in enumerate(windows(spec))}
-    past = verbs.Call(_of_past(spec, counters, least), source, Reading(), connection).result()
+    past = verbs.Call(_of_past(logged, counters, least), source, Reading(), connection).result()
     found = {key_of(row.metric, row.group.values()): row for row in past}
     places = [i for i, row in enumerate(past) if not row.metric.startswith((_COUNT, _LEAST))]
     counts = [row for row in past if row.metric == f"{_COUNT}0"]
@@ -55,7 +59,7 @@ def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.Duck
     plans: dict[Key, PowerRow] = {}
     for row in (past[i] for i in places):
         key, metric = key_of(row.metric, row.group.values()), _metric_of(metrics, row.metric)
-        lows = [found[least[sql], key[1]].estimate or 0 for sql in variables[metric.name]]
+        lows = [found[least[each], key[1]].estimate or 0 for each in variables[metric.name]]
         scales = (
             metric.family not in ("other", "biased", "regression")
             and min(lows, default=0) >= 0
@@ -65,26 +69,32 @@ def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.Duck
         margin = by_metric(asked.margins, row.metric, metric.name)
         harm = margin and margin * (1 if by_metric(goals, row.metric, metric.name) == "lower" else -1)
         units = found[counters[window], key[1]].units
-        plans[key] = _plan(Target(asked, window.end / DAY, harm), row, units, errors.get(key), scales)
+        plans[key] = _plan(Target(asked, window.closes / DAY, harm), row, units, errors.get(key), scales)
     _try_splits(asked, splitter, plans, sum(row.n for row in counts))
     groups = past.to_arrow().take(places)
     labels = {name: groups[i] for i, name in enumerate(by_columns(past.spec))}
     return PowerResult(list(plans.values()), labels, bool(asked.units_per_day))
 
 
-def _of_past(spec: Spec, counters: dict[Window, str], least: dict[str, str]) -> Spec:
+def _of_past(spec: Spec, counters: dict[Window, str], least: dict[tuple[str, Window], str]) -> Spec:
     """The request for each metric's level in the past data, beside a count of the units whose window has closed."""
-    count = "avg(count(*))" if spec.assignments else "count(*)"
+    count = "avg(count(*){})" if spec.assignments else "count(*){}"
     extras = [
-        *(f"{count} AS {name}" for name in counters.values()),
-        *(f"min({sql}) AS {name}" for sql, name in least.items()),
+        *(f"{count.format(_waiting(window))} AS {name}" for window, name in counters.items()),
+        *(f"min({sql}){_waiting(window)} AS {name}" for (sql, window), name in least.items()),
     ]
     given = spec.metric_window
     if isinstance(given, dict):
         texts = {Window.of(text): text for text in given.values()}
-        given = given | {name: texts[window] for window, name in counters.items() if window.end}
+        own = {name: window for window, name in counters.items()} | {name: each[1] for each, name in least.items()}
+        given = given | {name: texts[window] for name, window in own.items() if window.end}
     unadjusted = replace(spec, verb="ci", variant=None, covariates=(), pre_period=None)
     return replace(unadjusted, metrics=(*spec.metrics, *extras), metric_window=given)
+
+
+def _waiting(window: Window) -> str:
+    """A FILTER that makes an aggregate wait as long as the metrics of an open window do."""
+    return f" FILTER (WHERE {SINCE} < to_microseconds({window.wait}))" if window.wait else ""
 
 
 def _errors(splitter: Splitter, past: Sequence[Interval], sizes: list[int]) -> dict[Key, float]:

@@ -1,0 +1,131 @@
+"""How long a unit must wait for the conditions that a metric or `where` puts on the time since exposure.
+
+A unit that is three days old would fail `since_exposure >= INTERVAL 7 DAY` whatever it went on to do. So it waits until
+each such condition has changed for the last time, which is found by trying times, whatever the condition's form.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+import duckdb
+
+from duckboot.metrics import syntax
+from duckboot.metrics.macros import is_built_in
+from duckboot.metrics.predictors import is_factor
+from duckboot.metrics.spelling import canonical, is_aggregate
+from duckboot.metrics.syntax import Node
+from duckboot.request.errors import UsageError
+from duckboot.request.times import DAY, HOUR, LONGEST, MINUTE, SECOND
+from duckboot.support import private
+
+SINCE = "since_exposure"
+EVENTS, ASSIGNMENTS = "events", "assignments"  # the names that tell two columns of one name apart
+
+_LOGIC = ("CONJUNCTION_AND", "CONJUNCTION_OR", "OPERATOR_NOT")
+_PICKING = ("min", "max", "first", "last", "any_value")  # aggregates whose value is one event's
+_LATEST = 366 * DAY  # a condition that still changes after this is taken to go on changing
+# Each stretch of the times that are tried, as its start, stop and step. The last shows a condition that recurs.
+_TRIED = (
+    (0, HOUR, SECOND),
+    (HOUR, 14 * DAY, MINUTE),
+    (14 * DAY, _LATEST + 2 * DAY, HOUR),
+    (_LATEST + 2 * DAY, LONGEST, DAY + MINUTE + SECOND),
+)
+# The first moment of a week, of a long month and of a leap year, so that none of those ends later after any other.
+_EXPOSURE = "TIMESTAMP '2024-01-01'"
+_STAND_INS = {
+    "since": f"({_EXPOSURE} + to_microseconds(duckboot_offset) - {_EXPOSURE})",
+    "event": f"({_EXPOSURE} + to_microseconds(duckboot_offset))",
+    "exposure": _EXPOSURE,
+}
+
+
+@dataclass(frozen=True)
+class TimeColumns:
+    """The time since exposure is read by its own name, or by setting these two against each other."""
+
+    exposed_at: str
+    event_time: str
+
+    def role(self, node: Node) -> str | None:
+        path = [name.lower() for name in syntax.column_path(node)]
+        for role, table, name in (("event", EVENTS, self.event_time), ("exposure", ASSIGNMENTS, self.exposed_at)):
+            if path in ([name.lower()], [table, name.lower()]):
+                return role
+        return "since" if path == [SINCE] else None
+
+    def are_read(self, nodes: list[Node]) -> bool:
+        roles = set(map(self.role, nodes))
+        return "since" in roles or roles >= {"event", "exposure"}
+
+
+@lru_cache(maxsize=1024)
+def wait_for(text: str, role: str, columns: TimeColumns) -> int:
+    """In microseconds, for the text of a metric or of `where`."""
+    waits = [0]
+    for node in syntax.walk(_undotted(syntax.parse(text, role))):
+        if not columns.are_read(list(_operands(node))):
+            continue
+        is_macro = not (is_factor(node) or is_built_in(syntax.function(node) or ""))
+        if syntax.is_condition(node) or syntax.kind(node) == "SUBQUERY" or is_macro:
+            waits.append(_last_change(node, role, columns))
+    return max(waits)
+
+
+def _undotted(node: Node) -> Node:
+    return syntax.mapped(syntax.undotted(node), _undotted)
+
+
+def _operands(node: Node) -> Iterator[Node]:
+    """The expressions that one event's values pass through to reach the node, short of any other condition."""
+    if is_aggregate(node):
+        inner = syntax.arguments(node)[:1] if canonical(node) in _PICKING else []
+    else:
+        inner = [] if syntax.operation(node) in _LOGIC else syntax.children(node)
+    for each in inner:
+        if not syntax.is_condition(each):
+            yield each
+            yield from _operands(each)
+
+
+def _at_offset(node: Node, columns: TimeColumns) -> Node:
+    """The expression for a unit with one event, `duckboot_offset` after its exposure."""
+    if is_aggregate(node) and canonical(node) in _PICKING:
+        return _at_offset(syntax.arguments(node)[0], columns)
+    if role := columns.role(node):
+        return syntax.parse(_STAND_INS[role], "metric")
+    return syntax.mapped(node, lambda each: _at_offset(each, columns))
+
+
+def _last_change(condition: Node, role: str, columns: TimeColumns) -> int:
+    tried = _at_offset(condition, columns)
+    # The caller's variables would be NULL here.
+    if not any(is_aggregate(each) or syntax.function(each) == "getvariable" for each in syntax.walk(tried)):
+        with private.cursor(sealed=True) as cursor, suppress(duckdb.Error):
+            if (wait := _searched(cursor, syntax.render(tried))) <= _LATEST:
+                return wait
+    raise UsageError(
+        f"In {role}, {syntax.render(condition)} depends on the time since exposure, and does not show how long a unit "
+        f"must wait to have had its chance. Give metric_window, or compare {SINCE} with a fixed INTERVAL."
+    )
+
+
+def _searched(cursor: duckdb.DuckDBPyConnection, condition: str) -> int:
+    """The time from which the condition keeps its value. If that is true, a unit must also have reached that time."""
+    stretches: tuple[tuple[int, int, int], ...] = _TRIED
+    for step in (SECOND, SECOND // 1_000, 1, 1):
+        offsets = " UNION ALL ".join(f"FROM range{each} AS tried(duckboot_offset)" for each in stretches)
+        [(start, stop, holds)] = cursor.execute(f"""
+            WITH tried AS (SELECT duckboot_offset AS time, ({condition}) IS TRUE AS holds FROM ({offsets})),
+                ending AS (SELECT arg_max(holds, time) AS final FROM tried),
+                change AS (SELECT max(time) AS start FROM tried, ending WHERE holds <> final)
+            SELECT start, (SELECT min(time) FROM tried WHERE time > start), final FROM change, ending
+        """).fetchall()
+        if start is None:
+            return 0
+        if stop > _LATEST:
+            break
+        stretches = ((start, stop, step), (stop, stop + 1, 1))
+    return int(stop + holds)
