@@ -63,7 +63,7 @@ class Case:
 PER_USER = "avg(sum(x))"
 CASES = {
     "new users daily": Case(PER_USER, one_value(_spend), lift=0.143),
-    "returning users": Case(PER_USER, returning, lift=0.39),
+    "returning users": Case(PER_USER, returning, lift=0.435),
     "all enrolled at once": Case(PER_USER, returning, at_once=True),
     "5% buyers": Case(PER_USER, one_value(_rare), users=1_120),
     "a ratio": Case("sum(x) / sum(y)", one_value(_clicks)),
@@ -81,8 +81,8 @@ class Logs:
     def of(cls, case: Case, rng: np.random.Generator, tests: int, lift: float, days: int = DAYS) -> "Logs":
         ids = np.arange(tests * case.users)
         first = np.zeros(len(ids), int) if case.at_once else ids % case.users * days // case.users
-        # Tests whose arms have the same sizes are resampled together, which is much the faster.
-        treated = rng.random(len(ids)) < 0.5 if tests == 1 else ids % 2 == 1
+        # A coin deals each user. Arms that were balanced day by day would be a stratified design, with less noise.
+        treated = rng.random(len(ids)) < 0.5
         users, day, values = case.behaviour(rng, first, lift * treated)
         exposures = {"user": ids, "trial": ids // case.users, "arm": treated.astype(int), "seen": START + first}
         return cls(pa.table({"user": users, "day": START + day, **values}), pa.table(exposures))
