@@ -129,7 +129,7 @@ def test_few_resamples_cover_and_keep_the_error_rate(rng):
 def test_too_few_are_refused(shop):
     with pytest.raises(duckboot.UsageError, match="at least 20"):
         duckboot.ci(shop, "avg(x)", resamples=19)
-    with pytest.raises(duckboot.UsageError, match="method=bca, resamples=30 is too few"):
+    with pytest.raises(duckboot.UsageError, match="method='bca', resamples=30 is too few"):
         duckboot.ci(shop, "avg(x)", resamples=30, method="bca")
 
 

@@ -39,6 +39,9 @@ def assert_same(one, other):
     for first, second in zip(one, other, strict=True):
         assert first.keys() == second.keys()
         for name, value in second.items():
+            if name == "note" and value:  # each interface spells an option in its own way
+                value = value.replace("scheme := 'multinomial'", "scheme='multinomial'")
+                value = value.replace("--scheme multinomial", "scheme='multinomial'")
             assert first[name] == (pytest.approx(value, rel=1e-9) if isinstance(value, float) else value), (name, first)
 
 

@@ -34,6 +34,10 @@ def visits(users=100, each=25, correlation=0.5, order="shuffled", name="user_id"
     return pa.table(columns | {"plan": user // 2 % 3, "slot": rng.integers(4, size=len(user))})
 
 
+def in_sql(note):
+    return note.replace("independent=True", "independent := true")
+
+
 def flagged(source, metrics="avg(x)", **options):
     verb = duckboot.compare if options.setdefault("variant", "arm") else duckboot.ci
     given = {name: value for name, value in options.items() if value}
@@ -79,7 +83,7 @@ def test_python_and_sql_agree_on_tables_views_and_queries(con, options):
         call = (
             f"SELECT verdict, note FROM boot_compare('{source}', 'avg(x)', variant := 'arm', resamples := 1000{named})"
         )
-        assert con.sql(call, params=options).fetchall() == [(row.verdict, row.note) for row in expected]
+        assert con.sql(call, params=options).fetchall() == [(row.verdict, in_sql(row.note)) for row in expected]
 
 
 @pytest.mark.parametrize("form", ["table", "csv", "json", "markdown"])
@@ -166,7 +170,7 @@ def test_an_id_that_cannot_be_read_costs_no_result(tmp_path, con):
     [row] = duckboot.compare(path, "avg(x)", variant="arm", **FAST)
     assert row.verdict == "invalid" and "cannot be read: 'store'" in row.note
     call = "SELECT note FROM boot_compare(?, 'avg(x)', variant := 'arm', resamples := 1000)"
-    assert con.sql(call, params=[path]).fetchall() == [(row.note,)]
+    assert con.sql(call, params=[path]).fetchall() == [(in_sql(row.note),)]
     assert [each.column for each in duckboot.check(path, "avg(x)", variant="arm", **FAST)] == ["user_id"]
 
 
@@ -181,7 +185,7 @@ def test_a_large_source_is_sampled_alike_in_python_and_sql(con, users, each, ord
     con.from_arrow(table := visits(users, each, 0.6, order)).create("t")
     [row] = duckboot.compare(table, "avg(x)", variant="arm", **FAST)
     call = "SELECT verdict, note FROM boot_compare('t', 'avg(x)', variant := 'arm', resamples := 1000)"
-    assert con.sql(call).fetchall() == [("invalid", row.note)]
+    assert con.sql(call).fetchall() == [("invalid", in_sql(row.note))]
 
 
 @pytest.mark.parametrize(

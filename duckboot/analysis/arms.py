@@ -91,7 +91,7 @@ class Arm:
         if agreed(self.rows == 0) and not (statistic.is_total and agreed(np.isfinite(statistic.estimate).all(axis=0))):
             return noted("no_data", label)
         if mass and mass in sample.cells.numbers and agreed(np.isnan(sample.total(mass))):
-            reason = f"weight column {self.job.spec.weight!r} must hold a number of 0 or more. "
+            reason = f"[[weight]] column {self.job.spec.weight!r} must hold a number of 0 or more. "
             return noted("not_finite", label, reason=reason + "Mend those rows or leave them out.")
         found = [fault for each in self.statistics for estimator in each.estimators for fault in estimator.faults()]
         faults = dict(reversed(found))
@@ -110,12 +110,14 @@ class Arm:
     def _of_design(self) -> Note | None:
         sample, spec = self.sample, self.job.spec
         if spec.time and not only_group(sample.keys).all():
-            return noted("invalid_design", reason=f"Some rows have a NULL {spec.time!r}. Leave them out with where.")
+            return noted(
+                "invalid_design", reason=f"Some rows have a NULL {spec.time!r}. Leave them out with [[where]]."
+            )
         if spec.strata and only_group(sample.taken(sample.cells.straddles, False)).any():
             reason = "Some units lie in several strata. Give each unit one stratum, such as its first; if units are "
-            return noted("invalid_design", reason=reason + "numbered within strata, add the strata to unit.")
+            return noted("invalid_design", reason=reason + "numbered within strata, add the strata to [[unit]].")
         if self.metric.whole_rows and spec.future and self.statistic.is_total:
-            return noted("invalid_bootstrap", reason="future cannot scale this total. Write it with sum or count.")
+            return noted("invalid_bootstrap", reason="[[future]] cannot scale this total. Write it with sum or count.")
         return None
 
     def remark(self, output: int) -> Note | None:

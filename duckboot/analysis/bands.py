@@ -31,7 +31,8 @@ def band_note(rows: int, level: float) -> str:
 def check_band(rows: int) -> None:
     if rows > limits.BAND:
         raise DuckbootError(
-            f"simultaneous takes up to {limits.BAND:,} rows of a metric, and there are {rows:,}. Use coarser groups."
+            f"[[simultaneous]] takes up to {limits.BAND:,} rows of a metric, and there are {rows:,}. Use coarser "
+            "groups."
         )
 
 

@@ -12,7 +12,7 @@ from duckboot.inference.flags import GroupNote, Note, noted
 from duckboot.request.errors import counted
 from duckboot.support.arrays import Floats
 
-FIXED_COUNT = "If that number was fixed beforehand, give scheme='multinomial'."
+FIXED_COUNT = "If that number was fixed beforehand, give [[scheme=multinomial]]."
 
 
 def of_arms(arms: list[Arm]) -> Iterator[GroupNote]:
@@ -48,7 +48,7 @@ def of_total(arms: list[Arm], spreads: list[Floats]) -> Iterator[GroupNote]:
     spec = arms[0].job.spec
     cure = FIXED_COUNT
     if spec.sketched and spec.assignments is None:
-        cure = "If the sketch's unit is a date, give it as unit here too."
+        cure = "If the sketch's unit is a date, give it as [[unit]] here too."
     noun = "units" if spec.clusters else "rows"
     remark = f"Most of this total's error comes from the number of {noun}, which is taken as random. {cure}"
     for arm, spread in zip(arms, spreads, strict=True):

@@ -17,6 +17,7 @@ from duckboot.inference.curves import Curve, opened, p_value
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.events import matched
+from duckboot.inference.flag_rules import CONSTANT, TIED
 from duckboot.inference.flags import noted
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.inference.summary import MetricSummary
@@ -67,10 +68,10 @@ class Comparisons:
         if self.metric.covariates and adjusts(self.arms[0], output):
             self._note_adjustment(answers, run, output)
         elif self.metric.covariates:
-            remark = "A slope is not adjusted for covariates. To allow for them, add them to ols as predictors."
+            remark = "A slope is not adjusted for [[covariates]]. To allow for them, add them to ols as predictors."
             answers.mark([(None, remark)])
         elif spec.pre_period:
-            answers.mark([(None, "This metric has no number for each unit, so pre_period does not adjust it.")])
+            answers.mark([(None, "This metric has no number for each unit, so [[pre_period]] does not adjust it.")])
         if self.arms[0].statistic.is_total and run.scheme != "poisson" and not self.recurring:
             self._note_lengths(answers, run)
         return True
@@ -120,7 +121,8 @@ class Comparisons:
         answers.set(p_value=p_value(curve.tails(), spec.alternative))
         self._add_lift(answers, effects.lifts(*both.estimate), lift, bounded)
         if d.constant:
-            answers.mark([noted("no_variation")], bounds[0] == bounds[1])
+            reason = TIED if self.metric.quantile_shares or self.metric.family == "steps" else CONSTANT
+            answers.mark([noted("no_variation", subject="difference", reason=reason)], bounds[0] == bounds[1])
         if spec.scheme == "bayesian":
             answers.set(prob_greater=_chance_above_zero(d))
         return True

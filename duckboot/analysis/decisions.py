@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from duckboot.request.errors import counted, listing
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
+from duckboot.support.interfaces import spelt
 
 
 def decide(spec: Spec, rows: Sequence[Comparison], days_left: int = 0) -> None:
@@ -15,7 +16,7 @@ def decide(spec: Spec, rows: Sequence[Comparison], days_left: int = 0) -> None:
     for own in variants.values():
         decision, reason = _decision(spec, own, days_left)
         for row in own:
-            row.decision, row.decision_reason = decision, reason
+            row.decision, row.decision_reason = decision, spelt(reason)
 
 
 def _decision(spec: Spec, rows: list[Comparison], days_left: int) -> tuple[str, str]:
@@ -23,7 +24,7 @@ def _decision(spec: Spec, rows: list[Comparison], days_left: int) -> tuple[str, 
     if any("sample_ratio" in row.flags for row in rows):
         if spec.split:
             return "invalid", "The arms' sizes do not match the planned split. Find out why units are missing."
-        return "invalid", "The arms differ in size. Find out why or, if they are meant to, give split."
+        return "invalid", "The arms differ in size. Find out why or, if they are meant to, give [[split]]."
     if invalid := _with(primary + guardrails, "invalid"):
         return "invalid", f"{_are(invalid)} without a verdict. The note gives the cause and the cure."
     if worse := _with(primary + guardrails, "worse"):
@@ -36,7 +37,7 @@ def _decision(spec: Spec, rows: list[Comparison], days_left: int) -> tuple[str, 
     if better:
         reason = f"{_are(better)} better, but harm past the margin is not ruled out for {_names(unproven)}."
     elif aimless := _with(primary, "higher") + _with(primary, "lower"):
-        reason = f"{_are(aimless)} clearly different, but goals does not say which way is better."
+        reason = f"{_are(aimless)} clearly different, but [[goals]] does not say which way is better."
     elif not primary:
         reason = "Every metric is a guardrail, so none can show a gain."
     else:

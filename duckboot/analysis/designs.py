@@ -100,7 +100,7 @@ def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
     if spec.strata:
         design = for_strata(spec, design, [first.metric], first.metric, scheme)
         if scheme == "bayesian" and design.strata[1:] and design.units[0] / len(design.strata) < _FEW_FOR_BAYES:
-            reason = "Bayesian weights vary too little in strata this small. Leave scheme out."
+            reason = "Bayesian weights vary too little in strata this small. Leave [[scheme]] out."
             notes = [*notes, noted("invalid_design", reason=reason)]
     return Part(design, random_count, part.empty, notes, few_resamples(spec.resamples, spec.tail))
 

@@ -14,7 +14,7 @@ from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats
 
 LEFT_OUT = "They were left out; if they really had nothing, add a row of zeros for each."
-_COUNTED = "They were counted as empty; if the group did not exist then, leave them out with where."
+_COUNTED = "They were counted as empty; if the group did not exist then, leave them out with [[where]]."
 
 
 def on_calendar(spec: Spec, layout: RowLayout, samples: list[Sample], other_arms: Floats) -> RowLayout:

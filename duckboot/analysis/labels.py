@@ -63,16 +63,16 @@ def check(spec: Spec, labels: list[str]) -> None:
         raise DuckbootError(too_many_arms(spec.variant))
     if spec.against == "all" and len(labels) > limits.PAIRED_ARMS:
         raise DuckbootError(
-            f"against='all' takes up to {limits.PAIRED_ARMS} arms, and {spec.variant!r} holds {len(labels):,}. "
-            "Pick some with where, or compare each with one control."
+            f"[[against=all]] takes up to {limits.PAIRED_ARMS} arms, and {spec.variant!r} holds {len(labels):,}. "
+            "Pick some with [[where]], or compare each with one control."
         )
     seen: dict[str, str] = {}
     for label in labels:
         twin = seen.setdefault(" ".join(label.lower().split()), label)
         if twin != label:
             raise DuckbootError(
-                f"variant column {spec.variant!r} holds both {listing([twin, label])}, which differ only in case or "
-                "spaces. Give each arm one spelling, for example with lower(trim(...)) in a query."
+                f"[[variant]] column {spec.variant!r} holds both {listing([twin, label])}, which differ only in case "
+                "or spaces. Give each arm one spelling, for example with lower(trim(...)) in a query."
             )
 
 

@@ -19,6 +19,7 @@ from duckboot.resampling.seeds import Stream
 from duckboot.resampling.shocks import Shocks
 from duckboot.support.arrays import Floats, Integers
 
+_ROUGH = "so the range is rough"
 _FEW_PERIODS = 20
 _MOST_CLOSED = 0.25  # the share of empty periods beyond which they are part of the series' ordinary noise
 
@@ -146,16 +147,17 @@ def _with_idle(paths: Iterator[Floats], is_open: NDArray[np.bool_], empty: Float
 def _cautions(history: History, values: Floats, fit: Fit, ahead: int) -> Iterator[Note]:
     events = np.count_nonzero(values != np.median(values))
     if not events:
-        yield noted("no_variation")
+        yield "no_variation", "The metric had the same value in every period, so the past cannot show how it may vary."
     elif events < min(FEW_EVENTS, len(values) / 2):
-        yield noted("few_events", count=f"Only {counted(int(events), 'period')}")
+        unusual = counted(int(events), "period")
+        yield "few_events", f"Only {unusual} differed from the usual value, {_ROUGH}; longer periods would vary more."
     if len(values) < _FEW_PERIODS:
-        yield noted("few_units", count=counted(len(values), "period"))
+        yield "few_units", f"Only {len(values)} periods, {_ROUGH}; it takes about {_FEW_PERIODS} to be reliable."
     if ahead > len(values):
         yield noted("far_ahead", ahead=ahead, known=len(values))
     is_slump = fit.shocks[-1] < min(fit.shocks[:-1].min(), -6 * np.median(abs(fit.shocks)))
     if history.empty is not None and is_slump and 0 <= values[-1] < 0.8 * fit.fitted[-1]:
-        reason = "It is far below what the earlier ones foretold, and was kept. If it is, leave it out with where."
+        reason = "It is far below what the earlier ones foretold, and was kept. If it is, leave it out with [[where]]."
         yield noted("partial_period", end="last", reason=reason)
 
 

@@ -14,7 +14,9 @@ def read_out(job: Job, groups: dict[int, Group], arm_units: dict[int, dict[str, 
     """Adds to the rows in place. `arm_units` has each arm's size at each look, where units recur among the groups."""
     spec = job.spec
     if not any(group.answers or group.units or group.unlabelled for group in groups.values()):
-        cause = f"No rows meet where {spec.where!r}. Loosen the filter." if spec.where else "The source has no rows."
+        cause = (
+            f"No rows meet [[where]] {spec.where!r}. Loosen the filter." if spec.where else "The source has no rows."
+        )
         raise DuckbootError(cause)
     if spec.verb == "compare":
         control = _control(spec, labels.in_order({name for group in groups.values() for name in group.units}))
@@ -62,11 +64,13 @@ def _control(spec: Spec, names: list[str]) -> str | None:
     labels.check(spec, names)
     if len(names) < 2:
         held = f"only {listing(names)}" if names else "only NULL"
-        raise DuckbootError(f"variant column {spec.variant!r} holds {held}, and a comparison needs two arms.")
+        raise DuckbootError(f"[[variant]] column {spec.variant!r} holds {held}, and a comparison needs two arms.")
     control = labels.control_among(spec, names)
     if control is None and (spec.against == "control" or spec.control is not None):
         problem = f"control {spec.control!r} is not in" if spec.control else "No arm reads 'control' in"
-        raise DuckbootError(f"{problem} column {spec.variant!r}. Give one of its labels as control: {listing(names)}.")
+        raise DuckbootError(
+            f"{problem} column {spec.variant!r}. Give one of its labels as [[control]]: {listing(names)}."
+        )
     return control if spec.against == "control" else None
 
 

@@ -23,7 +23,7 @@ def check(spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool
     randomised = spec.split != "any" and not periods
     if any(group.rows for group in groups):
         for answer in (answer for group in groups for answer in group.answers if stated):
-            answer.row.remark("split was not checked, since the units are dates that the arms share.")
+            answer.row.remark("[[split]] was not checked, since the units are dates that the arms share.")
     elif randomised and not spec.time:
         _check_ratios(spec, groups, units, stated)
     if not periods:
@@ -45,7 +45,7 @@ def _shares(spec: Spec, units: dict[str, int]) -> dict[str, float]:
         return dict.fromkeys(units, 1.0)
     shares = {labels.matching(name, units) or name: share for name, share in spec.split.items()}
     if missing := [name for name in units if name not in shares]:
-        raise DuckbootError(f"split has no share for {listing(missing)}. Give one for every arm.")
+        raise DuckbootError(f"[[split]] has no share for {listing(missing)}. Give one for every arm.")
     return shares
 
 
@@ -54,7 +54,10 @@ def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], stated
     if stated:
         plan, cure = "the planned split", "Find out why units are missing before trusting the result."
     else:
-        plan, cure = "an equal split", "Find out why or, if they are meant to differ, give split: the shares, or 'any'."
+        plan, cure = (
+            "an equal split",
+            "Find out why or, if they are meant to differ, give [[split]]: the shares, or 'any'.",
+        )
     unlikely = UNLIKELY / _looks(spec)
     scopes = [(" overall" if spec.by else "", units, groups, unlikely)]
     scopes += [(" in this group", group.units, [group], unlikely / len(groups)) for group in groups if spec.by]

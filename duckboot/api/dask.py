@@ -59,14 +59,14 @@ def for_reading(
     if spec.sketched:
         raise UsageError("A cluster makes sketches from rows, and these are made already. Leave it out.")
     if spec.event_time or spec.exposed_at:
-        raise UsageError("On a cluster, sketch the rows first, with their day as by, and then read the sketch.")
+        raise UsageError("On a cluster, sketch the rows first, with their day as [[by]], and then read the sketch.")
     if spec.where and spec.assignments is not None:
         raise UsageError(
-            "On a cluster, where cannot be used with assignments. Sketch first, with the filter's columns as by, and "
-            "read the sketch with where."
+            "On a cluster, [[where]] cannot be used with [[assignments]]. Sketch first, with the filter's columns as "
+            "[[by]], and read the sketch with [[where]]."
         )
     if spec.assignments is not None and any(grouping(spec, each).expression for each in spec.by):
-        raise UsageError("On a cluster, by takes no expression beside assignments. Add it to them as a column.")
+        raise UsageError("On a cluster, [[by]] takes no expression beside [[assignments]]. Add it to them as a column.")
     spec = replace(spec, with_points=True)
     try:
         contents = checked(replace(spec, sketched=True))
@@ -74,13 +74,15 @@ def for_reading(
         raise UsageError(f"On a cluster, which works through sketches: {error}") from None
     for option in ("heterogeneity", "smooth"):
         if contents.lists and getattr(spec, option):
-            raise UsageError(f"On a cluster, {option} cannot be used with quantiles. Leave it out, or use one machine.")
+            raise UsageError(
+                f"On a cluster, [[{option}]] cannot be used with quantiles. Leave it out, or use one machine."
+            )
     if spec.assignments is not None:
         spec = replace(spec, assignments=kept(spec.assignments))
     request = building.requested(spec.metrics, {name: getattr(spec, name) for name in building.OPTIONS}, True)
     table = sketch(client, request, source, reading, connection)
     if spec.where and not len(table):
-        raise DuckbootError(f"No rows meet where {spec.where!r}. Loosen the filter.")
+        raise DuckbootError(f"No rows meet [[where]] {spec.where!r}. Loosen the filter.")
     by = tuple(map(as_column, table.column_names[: len(spec.by)]))
     return replace(spec, sketched=True, where=None, by=by), table
 

@@ -30,12 +30,14 @@ from duckboot.support.stopping import recoverable
 def across(spec: Spec, feeds: Sequence[Feed], reading: Reading, connection: duckdb.DuckDBPyConnection) -> Result[Any]:
     """`spec` has all the metrics. The result has no joint replicates, since its sources are not drawn together."""
     if spec.sequential and not spec.exposed_at:
-        raise UsageError("sequential over several sources needs exposed_at, so that their days are the same.")
+        raise UsageError("[[sequential]] over several sources needs [[exposed_at]], so that their days are the same.")
     if spec.correction == "max_t":
-        raise UsageError("max_t needs metrics that are resampled together, so from one source. Leave correction out.")
+        raise UsageError(
+            "max_t needs metrics that are resampled together, so from one source. Leave [[correction]] out."
+        )
     own = [replace(narrowed(spec, feed.metrics), event_time=feed.event_time) for feed in feeds]
     if spec.event_time and not all(each.event_time for each in own):
-        raise UsageError("One source has no event_time. Give it where that source's metrics are defined.")
+        raise UsageError("One source has no [[event_time]]. Give it where that source's metrics are defined.")
     if not spec.as_of:
         as_of = _known_to_all(own, feeds, reading, connection)
         own = [replace(each, as_of=as_of) for each in own]

@@ -308,7 +308,7 @@ def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str],
     identity = dialect.group_key(by)
     if segmented:
         identity = f"CASE WHEN _overall THEN 0 ELSE {identity} END"
-    too_many = f"by has more than the limit of {limits.GROUPS:,} groups. If it is an id, give it as unit."
+    too_many = f"[[by]] has more than the limit of {limits.GROUPS:,} groups. If it is an id, give it as [[unit]]."
     limit = dialect.at_most(limits.GROUPS, too_many) if keys else ""
     return cte(GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), True)
 

@@ -79,5 +79,5 @@ def sides(by: Sequence[str], pools: bool) -> str:
 
 
 def _few() -> str:
-    too_many = f"heterogeneity takes up to {limits.SEGMENTS} segments, and by has more. Use coarser segments."
+    too_many = f"[[heterogeneity]] takes up to {limits.SEGMENTS} segments, and [[by]] has more. Use coarser segments."
     return DUCKDB.at_most(limits.SEGMENTS, too_many)

@@ -46,24 +46,26 @@ class Account:
     def check(self, spec: Spec) -> None:
         """Names the cause where the logs leave nothing to compare."""
         if spec.event_time and self.until is None:
-            raise DuckbootError(f"No event has a time in {spec.event_time!r}, so as_of is not known. Give as_of.")
+            raise DuckbootError(
+                f"No event has a time in {spec.event_time!r}, so [[as_of]] is not known. Give [[as_of]]."
+            )
         tally = self.tallies[-1] if self.tallies else None
         if tally and self._has_other_tests(spec, tally):
             raise DuckbootError(
-                "Most units that where picks were also seen in rows that it leaves out. If the arm or the time tells "
-                "experiments apart, give assignments as a query that picks this one's rows."
+                "Most units that [[where]] picks were also seen in rows that it leaves out. If the arm or the time "
+                "tells experiments apart, give [[assignments]] as a query that picks this one's rows."
             )
         if tally and not tally.exposed and self.later:
-            raise DuckbootError(f"No unit had been exposed by {self._as_of()}. Give a later as_of, or more events.")
+            raise DuckbootError(f"No unit had been exposed by {self._as_of()}. Give a later [[as_of]], or more events.")
         if (self.events[0] and not self.events[1]) or (tally and tally.exposed and not self.matched):
             raise DuckbootError("No event's unit is in the assignments. Check that both write the ids the same way.")
         if tally and tally.exposed and tally.exposed == tally.crossed:
             raise DuckbootError(
-                "Every unit was seen in several arms. If the log holds several experiments, pick one with where."
+                "Every unit was seen in several arms. If the log holds several experiments, pick one with [[where]]."
             )
         if tally and tally.exposed and not spec.sequential and tally.exposed == tally.crossed + min(tally.waiting):
             is_given = min(windows(spec), key=lambda each: each.closes).end
-            window = "metric_window" if is_given else "the time since exposure that a metric or where asks for"
+            window = "[[metric_window]]" if is_given else "the time since exposure that a metric or [[where]] asks for"
             raise DuckbootError(f"No unit's window had closed by {self._as_of()}. Wait, or shorten {window}.")
 
     def _has_other_tests(self, spec: Spec, tally: Tally) -> bool:
@@ -87,13 +89,13 @@ class Account:
         if self.later and not look:
             yield f"Left out: {counted(self.later, 'unit')} first exposed after {self._as_of()}."
         if self.passed_over and not look:
-            yield f"Left out: {counted(self.passed_over, 'unit')} whose first exposure does not meet where."
+            yield f"Left out: {counted(self.passed_over, 'unit')} whose first exposure does not meet [[where]]."
         if self.incomplete:
             yield f"Left out: {counted(self.incomplete, 'exposure')} with a NULL unit, arm or time."
         if self.untimed:
             yield f"Left out: {counted(self.untimed, 'event')} with a NULL {spec.event_time!r}."
         if self.misdated:
-            yield f"Left out: {counted(self.misdated, 'event')} dated well after the rest. If rightly so, give as_of."
+            yield f"Left out: {counted(self.misdated, 'event')} dated well after the rest. If rightly so, give [[as_of]]."
         if self.one_zone and not self.by_day:
             yield "Only one of the two logs has time zones, so the other's times were read as UTC."
 

@@ -12,6 +12,7 @@ from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, counted
 from duckboot.request.spec import Spec
 from duckboot.support.caching import cached_property
+from duckboot.support.interfaces import spelt
 from duckboot.support.quoting import literal
 
 # In bytes.
@@ -73,7 +74,9 @@ class Budget:
         size: float = (_RESAMPLE + _KEPT * estimates) * spec.resamples
         if not self._holds(size):
             work = f"{counted(rows, 'result row')} in a group × {spec.resamples:,} resamples"
-            self._refuse(work, "Ask for fewer resamples, metrics or arms")
+            self._refuse(
+                work, f"Ask for fewer {'resamples, metrics or arms' if spec.variant else 'resamples or metrics'}"
+            )
         if spec.frequency or spec.future:
             size += self._check_counted(chunks, cells)
         return self._holds(_SIDE_BY_SIDE * (size + _of_cells(cells, chunks[0].type.num_fields)))
@@ -129,8 +132,8 @@ class Budget:
         rows = _total(chunks, plan.frequency or plan.rows)
         if spec.test == "permutation" and rows > limits.PERMUTED:
             raise DuckbootError(
-                f"A permutation test takes up to {limits.PERMUTED:,} units, and frequency counts {rows:,.0f}. "
-                "Leave test out."
+                f"A permutation test takes up to {limits.PERMUTED:,} units, and [[frequency]] counts {rows:,.0f}. "
+                "Leave [[test]] out."
             )
         whole = [each.name for each in plan.metrics if each.whole_rows]
         if not whole:
@@ -154,7 +157,7 @@ def cells_fit(spec: Spec, count: str, columns: int) -> str:
         "format('{:,}', _count)",
         literal(f" {_or_more_units(spec)} {_PAST} "),
         "format('{:,}', round(_size / 1e6)::BIGINT)",
-        literal(f" {_in_megabytes(_cure_for_cells(spec))}"),
+        literal(f" {_in_megabytes(spelt(_cure_for_cells(spec)))}"),
     ]
     fits = f"CASE WHEN _count * {_of_cells(1, columns)} > _size THEN error({' || '.join(message)}) ELSE true END"
     return f"(SELECT {fits} FROM (SELECT {count} AS _count, {size} AS _size))"
@@ -166,10 +169,10 @@ def _or_more_units(spec: Spec) -> str:
 
 def _cure_for_cells(spec: Spec) -> str:
     cures = {
-        f"Use fewer units, or leave out {name}": getattr(spec, name)
+        f"Use fewer units, or leave out [[{name}]]": getattr(spec, name)
         for name in ("exact", "time", "frequency", "future")
     }
-    cures |= {"Leave out test": spec.test == "permutation", "Use coarser strata": spec.strata}
+    cures |= {"Leave out [[test]]": spec.test == "permutation", "Use coarser strata": spec.strata}
     return next((each for each, applies in cures.items() if applies), "Split the metrics over several runs")
 
 

@@ -25,6 +25,7 @@ from duckboot.metrics.macros import Macros
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.results.listing import fetched
 from duckboot.support import private
+from duckboot.support.interfaces import in_this_interface
 from duckboot.support.quoting import identifier
 from duckboot.support.versions import lenient
 
@@ -70,7 +71,7 @@ def executed(connection: duckdb.DuckDBPyConnection, statement: Statement, run: R
             watched(connection, work, lambda: [run.meter], progress)
     except duckdb.Error as error:
         if isinstance(error, duckdb.BinderException) and not spec.sketched and _holds_sketches(connection, statement):
-            raise DuckbootError("The source holds sketches, not rows. Give sketched, to read them.") from None
+            raise DuckbootError("The source holds sketches, not rows. Give [[sketched=true]], to read them.") from None
         raise explained(error, spec.given()) from None
 
 
@@ -87,7 +88,7 @@ def watched(
     progress: Progress | None = None,
 ) -> T:
     """Does `work` on a thread of its own, since Python would otherwise see Ctrl-C only when the statement ends."""
-    outcome = workers().submit(work)
+    outcome = workers().submit(in_this_interface(work))
     try:
         if not wait([outcome], 1).done:
             with _shown(progress) as show:

@@ -37,7 +37,7 @@ def explained(error: duckdb.Error, options: Mapping[str, Any] | None = None) -> 
         if holder and "(" in missing[1]:
             cure = "It takes a column's name, so work an expression out in a query, and give that as the source."
             cure = "If it is an expression, check its brackets and quotes." if holder == "by" else cure
-        lead = f"{holder} names a missing column," if holder else "There is no column"
+        lead = f"[[{holder}]] names a missing column," if holder else "There is no column"
         return DuckbootError(f"{lead} {missing[1]!r}. {cure}")
     if table := re.search(r'Referenced table "(.*?)" not found.*duckboot_source', text, re.S):
         return DuckbootError(f"Write columns without a table's name, so not as {table[1]}.column.")

@@ -80,7 +80,7 @@ def _flag(row: Interval | Comparison, column: str, widening: Widening) -> None:
     note = noted(
         "repeated_id",
         reason=f"{column!r} repeats, and resampling by it makes the interval about {widening.factor:.1f} times as "
-        f"wide. Give {column!r} as unit or, if the rows really are independent, set independent.",
+        f"wide. Give {column!r} as [[unit]] or, if the rows really are independent, give [[independent=true]].",
     )
     if isinstance(row, Comparison):
         row.invalidate(*note)

@@ -30,6 +30,7 @@ from duckboot.metrics.plan import plan
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.support.arrays import Floats
+from duckboot.support.interfaces import in_this_interface
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -167,7 +168,7 @@ class Run:
             if threads == 1:
                 return list(map(guarded, items))
             with ThreadPoolExecutor(threads, "duckboot") as pool:
-                return list(pool.map(guarded, items))
+                return list(pool.map(in_this_interface(guarded), items))
 
     def read_out(self, context: Context) -> None:
         self.check(context)

@@ -23,8 +23,8 @@ from duckboot.support.quoting import identifier, literal
 from duckboot.support.stopping import failure
 
 _CURES = {
-    "metric": "Use a window, as in sum(x) / sum(sum(x)) OVER (), or give the whole SELECT to query.",
-    "where": "Write its value as a number, or give unit and pick units by their own rows: id IN (SELECT id ...).",
+    "metric": "Use a window, as in sum(x) / sum(sum(x)) OVER (), or give the whole SELECT to [[query()]].",
+    "where": "Write its value as a number, or give [[unit]] and pick units by their own rows: id IN (SELECT id ...).",
     "by": "A row's group could change with the sample, so use fixed cut points.",
 }
 _STORED = f"""(

@@ -61,7 +61,7 @@ def _wide_batch(run: Run) -> pa.RecordBatch:
     if unforeseen := [row.metric for row in long if row.metric not in metrics]:
         raise DuckbootError(
             f"SQL must know its columns before it reads the data, and {unforeseen[0]!r} is named from the data. "
-            "Leave wide out, or use Python or the command line."
+            "Leave [[wide]] out, or use Python or the command line."
         )
     rows = wide_rows(long, groups, metrics)
     own: dict[str, Any] = {"group_id": [groups[row.first] for row in rows], "position": range(len(rows))}

@@ -15,6 +15,10 @@ from duckboot.support.arrays import Floats
 
 _BIASED = 0.5  # standard errors of bias, which would take a 95% interval down to 92%
 
+# Why every resample may give the same value.
+CONSTANT = "so the data cannot show how far off it may be; check the column and the filter."
+TIED = "since so many values are tied, so it cannot show a small change; an average or a share above a threshold can."
+
 Found = Iterator[tuple[int, dict[str, Any]]]
 
 
@@ -30,18 +34,19 @@ class Evidence:
 def few_units(e: Evidence) -> Found:
     for design in (part.design for part in e.distribution.parts):
         if design.block_length > 1 and design.rows < 10 * design.block_length:
-            yield 0, {"count": counted(int(design.rows / design.block_length), "block")}
+            yield 0, {"count": counted(int(design.rows / design.block_length), "block"), "needed": 10}
             return
         # The estimate is too high just when the interval is too narrow, hence the margin over 20.
         if design.series and design.series.periods < min(40, 0.45 * design.rows):
-            yield 0, {"count": f"the worth of {counted(max(round(design.series.periods), 1), 'independent period')}"}
+            periods = counted(max(round(design.series.periods), 1), "independent period")
+            yield 0, {"count": f"the worth of {periods}", "needed": 40}
             return
     worth = e.summary.units.round()
     for group in np.flatnonzero(np.minimum(e.units, worth) < 20).tolist():
         if e.units[group] < 20:
-            yield group, {"count": counted(int(e.units[group]), "unit")}
+            yield group, {"count": counted(int(e.units[group]), "unit"), "needed": 20}
         else:
-            yield group, {"count": f"the worth of {counted(int(worth[group]), 'equal unit')}"}
+            yield group, {"count": f"the worth of {counted(int(worth[group]), 'equal unit')}", "needed": 20}
 
 
 def few_events(e: Evidence) -> Found:
@@ -50,12 +55,17 @@ def few_events(e: Evidence) -> Found:
     for group in np.flatnonzero(e.summary.nonzero < np.minimum(least - 0.5, e.units / 2)).tolist():
         count = float(e.summary.nonzero[group])
         worth = "" if math.isclose(count, round(count)) else "the worth of "
-        yield group, {"count": f"Only {worth}{counted(max(round(count), 1), 'unit')}" if count else "No unit"}
+        had = f"Only {worth}{counted(max(round(count), 1), 'unit')}" if count else "No unit"
+        yield group, {"count": had, "needed": f"{least} that did"}
 
 
 def no_variation(e: Evidence) -> Found:
     if e.distribution.constant and not e.summary.events:
-        yield from ((group, {}) for group in range(len(e.units)))
+        tied = np.full(len(e.units), e.summary.family == "steps")
+        for ecdfs in (each.ecdfs for each in e.summary.quantiles):
+            tied = np.ptp(ecdfs.at(np.outer(ecdfs.totals, [0, 1 - 1e-12])), axis=-1) > 0
+        for group in range(len(e.units)):
+            yield group, {"subject": "metric", "reason": TIED if tied[group] else CONSTANT}
 
 
 def heavy_tails(e: Evidence) -> Found:

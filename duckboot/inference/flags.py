@@ -24,18 +24,17 @@ class Flag:
 FLAGS = {
     "few_units": Flag(
         "Under 20 effective units; in a dependent series, under 40 effective periods or 10 blocks.",
-        "Only {count}{arm}, so the interval is rough; collect more before relying on it.",
+        "Only {count}{arm}, so the interval is rough; it takes about {needed} to be reliable.",
         flag_rules.few_units,
     ),
     "few_events": Flag(
         "Under 10 effective units, or 40 periods, have an event or a value other than zero.",
-        "{count}{arm} had the rarer outcome, so the interval is rough; collect more data.",
+        "{count}{arm} had the rarer outcome, so the interval is rough; it takes about {needed} to be reliable.",
         flag_rules.few_events,
     ),
     "no_variation": Flag(
         "Every resample gives the same value.",
-        "The metric{arm} is the same in every resample, so the data cannot show how far off it may be. "
-        "Check the column and the filter.",
+        "The {subject}{arm} is the same in every resample, {reason}",
         flag_rules.no_variation,
     ),
     "heavy_tails": Flag(
@@ -46,14 +45,14 @@ FLAGS = {
     ),
     "thin_tail": Flag(
         "Too few values lie beyond a quantile to bound it.",
-        "The {share:g} quantile needs at least {needed:,} {kind}{arm} to be bounded on both sides. "
-        "Collect more, or ask for a less extreme one.",
+        "The {share:g} quantile needs at least {needed:,} {kind}{arm} to be bounded on both sides; "
+        "use larger groups, or a less extreme quantile.",
         flag_rules.thin_tail,
     ),
     "biased": Flag(
         "The metric is biased at this sample size.",
         "Noise alone shifts this metric{arm} by {ratio:.1f} standard errors, as with a sum of absolute or squared "
-        "gaps, so the truth may lie outside the interval. Use coarser bins, more data, or gaps that keep their signs.",
+        "gaps, so the truth may lie outside the interval. Coarser bins, or gaps that keep their signs, have less bias.",
         flag_rules.biased,
     ),
     "erased_by_cap": Flag(
@@ -64,7 +63,7 @@ FLAGS = {
     "undefined_resamples": Flag(
         "The metric has no value in some resamples.",
         "The metric is undefined in {share:.2%} of resamples, as when a denominator is zero, and the interval "
-        "describes the rest. Collect more data or use larger groups.",
+        "describes the rest. In larger groups, the metric would have a value in every resample.",
     ),
     "seed_sensitive": Flag(
         "Another seed could change the verdict.",
@@ -74,7 +73,7 @@ FLAGS = {
     "too_few_resamples": Flag(
         "With this many rows to correct for, no p-value could be small enough.",
         "After correcting for {rows:,} rows, {resamples:,} resamples can never show a difference. "
-        "Use {needed:,} or more, or name the primary metrics.",
+        "Use {needed:,} resamples or more, or name the [[primary]] metrics.",
     ),
     "sample_ratio": Flag(
         "The arms' sizes do not match the planned split, or are unequal with none given.",
@@ -88,7 +87,7 @@ FLAGS = {
     "unequal_spreads": Flag(
         "A permutation test is used on arms that differ in both size and spread.",
         "The arms differ in both size and spread, so the permutation test's p-value is no test of the difference. "
-        "Leave test out.",
+        "Leave [[test]] out.",
     ),
     "repeated_id": Flag("An id repeats, and no `unit` is given.", "{reason}"),
     "shared_units": Flag(
@@ -98,7 +97,7 @@ FLAGS = {
     "date_variant": Flag(
         "Periods are compared as if their rows were independent.",
         "The arms look like dates, and periods differ by more than row-to-row noise. "
-        "Give a day column as unit or time.",
+        "Give a day column as [[unit]] or [[time]].",
     ),
     "uneven_nulls": Flag(
         "The arms differ in their share of NULLs.",
@@ -108,7 +107,7 @@ FLAGS = {
     "unequal_totals": Flag(
         "A total is compared across arms of different sizes.",
         "This metric is a total, and the arms have {variant:,} and {control:,} {noun}, so it may differ just because "
-        "their sizes do. Compare an average, and give assignments if units without events are missing.",
+        "their sizes do. Compare an average, and give [[assignments]] if units without events are missing.",
     ),
     "mixed_rows": Flag(
         "The metric's aggregates skip different NULLs.",
@@ -117,16 +116,16 @@ FLAGS = {
     ),
     "null_unit": Flag(
         "Some rows have no unit.",
-        "The unit is NULL in {count}. Each such row counts as a unit of its own. Fill them in or leave them out.",
+        "The unit is NULL in {count}. A row without a unit counts as a unit of its own; fill it in or leave it out.",
     ),
     "dropped_strata": Flag(
         "Some strata hold only one of the two arms.",
-        "Left out: {count} in strata that hold only one of the arms. Use coarser strata.",
+        "Left out: {count} in strata that hold only one of the arms; coarser strata would keep them.",
     ),
     "merged_strata": Flag(
         "A stratum has only one unit.",
         "{names} only one unit, which alone could not vary, so {they} resampled together with {others}. "
-        "The interval may be wider than it need be.",
+        "Merged strata can make the interval wider than it need be.",
     ),
     "calendar_gap": Flag(
         "A total's periods have a gap too long to be chance.",
@@ -138,8 +137,8 @@ FLAGS = {
     ),
     "far_ahead": Flag(
         "A forecast reaches further ahead than its history reaches back.",
-        "This looks {ahead:,} periods ahead from only {known:,}, which cannot show all that may change in that time. "
-        "Give a longer history.",
+        "This looks {ahead:,} periods ahead from only {known:,}, which cannot show all that may change in that time; "
+        "give a longer history.",
     ),
     "assumed_stable": Flag(
         "`future` could not allow for a trend, a drift or a season.",
@@ -148,11 +147,11 @@ FLAGS = {
     ),
     "zero_control": Flag(
         "The control is zero, or may be, so the lift is missing or unbounded.",
-        "The control {state} zero, so the lift has no {missing}. Read the difference.",
+        "The control {state} zero, so the lift has no {missing}; read the difference.",
     ),
     "unbounded": Flag(
         "A bootstrap-t bound is infinite.",
-        "Many resamples have no spread, so a studentized bound is infinite. Leave method out.",
+        "Many resamples have no spread, so a studentized bound is infinite. Leave [[method]] out.",
     ),
     "method_changed": Flag(
         "The method asked for does not apply to this metric.",
@@ -164,7 +163,7 @@ FLAGS = {
         "tend to have been lucky, so check them on fresh data.",
     ),
     "overall": Flag("The row covers all segments.", ""),
-    "no_data": Flag("No row has a value.", "No row{arm} has a value for this metric. Check the column and the filter."),
+    "no_data": Flag("No row has a value.", "No row{arm} has a value for this metric; check the column and the filter."),
     "single_unit": Flag(
         "One unit cannot be resampled.", "{subject} only one unit{arm}; an interval needs at least two."
     ),

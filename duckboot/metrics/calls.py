@@ -47,7 +47,7 @@ class Calls:
         if per_unit and (not self.spec.clusters or self.spec.frequency):
             raise UsageError(
                 f"{syntax.render(node)} has an aggregate inside an aggregate. That is worked out for each unit, so it "
-                "needs unit, the column that says whose rows they are, and rows that frequency does not count."
+                "needs [[unit]], the column that says whose rows they are, and rows that [[frequency]] does not count."
             )
         if name == "count" and syntax.is_distinct(node) and not per_unit:
             return self._distinct(node)

@@ -73,16 +73,18 @@ def check_groups(spec: Spec) -> None:
         if each.expression is None:
             continue
         if taken.count(each.name.lower()) > 1:
-            raise UsageError(f"by would give two columns named {each.name!r}. Give each its own name with AS.")
+            raise UsageError(f"[[by]] would give two columns named {each.name!r}. Give each its own name with AS.")
         for node in syntax.walk(each.expression):
             if is_aggregate(node) or syntax.kind(node) in ("WINDOW", "SUBQUERY"):
                 raise UsageError(
-                    f"by {each.name!r} holds an aggregate, a window or a subquery, so a row's group could change with "
-                    "the sample. Use fixed cut points, or work the groups out in a query and give that as the source."
+                    f"[[by]] {each.name!r} holds an aggregate, a window or a subquery, so a row's group could change "
+                    "with the sample. Use fixed cut points, or work the groups out in a query and give that as the "
+                    "source."
                 )
             if canonical(node) in _UNSTEADY or syntax.kind(node) == "STAR":
                 raise UsageError(
-                    f"by {each.name!r} must give each row one fixed value. Work it out in a table, and group by that."
+                    f"[[by]] {each.name!r} must give each row one fixed value. Work it out in a table, and group by "
+                    "that."
                 )
 
 

@@ -108,7 +108,7 @@ def _last_change(condition: Node, role: str, columns: TimeColumns) -> int:
                 return wait
     raise UsageError(
         f"In {role}, {syntax.render(condition)} depends on the time since exposure, and does not show how long a unit "
-        f"must wait to have had its chance. Give metric_window, or compare {SINCE} with a fixed INTERVAL."
+        f"must wait to have had its chance. Give [[metric_window]], or compare {SINCE} with a fixed INTERVAL."
     )
 
 

@@ -12,6 +12,22 @@ from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 
 _FOR_CATEGORIES = (FACTOR, "c", "as_factor", "categorical", "dummies", "get_dummies", "one_hot")
+# Metrics that other tools have a function for, and that plain SQL gives.
+_IN_SQL = {
+    ("accuracy", "accuracy_score"): "avg(predicted = label)",
+    ("balanced_accuracy", "balanced_accuracy_score"): (
+        "(recall_score(label, predicted) + recall_score(NOT label, NOT predicted)) / 2"
+    ),
+    ("specificity", "tnr"): "recall_score(NOT label, NOT predicted)",
+    ("matthews_corrcoef", "mcc"): "corr(label, predicted)",
+    ("brier_score", "brier_score_loss"): "avg((score - label::INTEGER) ^ 2)",
+    ("mean_absolute_error", "mae"): "avg(abs(predicted - actual))",
+    ("mean_absolute_percentage_error", "mape"): "avg(abs(predicted / actual - 1))",
+    ("mean_squared_error", "mse"): "avg((predicted - actual) ^ 2)",
+    ("root_mean_squared_error", "rmse"): "sqrt(avg((predicted - actual) ^ 2))",
+    ("r2", "r2_score"): "1 - avg((predicted - actual) ^ 2) / var_pop(actual)",
+    ("percentile", "p90", "p95", "p99", "nanpercentile"): "quantile_cont(x, share), with a share such as 0.95",
+}
 
 
 def contested(metric: Node) -> frozenset[str]:
@@ -41,7 +57,7 @@ def parsed_metric(text: str) -> Node:
         return syntax.parse(text, "metric")
     except UsageError:
         if re.search(r"\bprecision\s*\(", text, re.IGNORECASE):
-            raise UsageError(_instead_of("precision")) from None
+            raise UsageError(str(_instead_of("precision"))) from None
         raise
 
 
@@ -54,6 +70,8 @@ def unknown_function(error: str) -> str | None:
 def _instead_of(name: str) -> str | None:
     if name in _FOR_CATEGORIES:
         return f"There is no function {name!r} here. Give a category as a whole predictor: ols(y, x, factor(channel))."
+    if sql := next((sql for names, sql in _IN_SQL.items() if name in names), None):
+        return f"There is no function {name!r}. Write {sql}."
     ours = {each: own.name for own in REGISTRY.values() if not own.in_duckdb for each in (own.name, *own.known_as)}
     if not (near := get_close_matches(name, ours, n=1, cutoff=0.85)):
         return None

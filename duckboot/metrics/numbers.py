@@ -2,6 +2,7 @@
 
 import re
 
+from duckboot.support.interfaces import spelt
 from duckboot.support.quoting import identifier, literal
 
 _CURE = "Aggregates need numbers: clean it, convert it with TRY_CAST or epoch, or give a predictor as factor(column)"
@@ -25,7 +26,7 @@ def checked_number(sql: str, cure: str = _CURE, written: str = "") -> str:
 
     The message calls the value as it was `written`, if the SQL has only a generated name for it.
     """
-    opening, closing = literal(f"duckboot: {(written or sql).lower()} holds '"), literal(f"'. {cure}.")
+    opening, closing = literal(f"duckboot: {(written or sql).lower()} holds '"), literal(spelt(f"'. {cure}."))
     return as_number(sql, f"error({opening} || left({sql}::VARCHAR, 40) || {closing})")
 
 
@@ -41,7 +42,7 @@ def unchecked(sql: str, numbers: frozenset[str]) -> str:
 
 
 def covariate(name: str) -> str:
-    return checked_number(identifier(name), "Covariates need numbers; a category goes in strata")
+    return checked_number(identifier(name), "Covariates need numbers; a category goes in [[strata]]")
 
 
 def checked_amount(option: str, name: str) -> str:
@@ -51,7 +52,7 @@ def checked_amount(option: str, name: str) -> str:
     if option == "weight":
         return f"CASE WHEN {valid} THEN {value} ELSE 'nan' END"
     message = literal(
-        f"duckboot: {option} column {name!r} must hold a whole number of 0 or more in every row, but holds "
+        spelt(f"duckboot: [[{option}]] column {name!r} must hold a whole number of 0 or more in every row, but holds ")
     )
     failure = (
         f"error({message} || coalesce({identifier(name)}::VARCHAR, 'NULL') || '. Mend those rows or leave them out.')"

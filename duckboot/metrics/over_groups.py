@@ -11,13 +11,7 @@ from duckboot.request.errors import UsageError, suggestion
 from duckboot.request.spec import Spec
 
 _SHIFTING = ("lag", "lead", "first_value", "last_value", "nth_value", "fill")  # windows that give one of their values
-_CANNOT = {
-    "covariates": "Leave covariates out",
-    "pre_period": "Leave pre_period out",
-    "sequential": "Leave sequential out",
-    "heterogeneity": "Leave heterogeneity out",
-    "future": "Leave future out",
-}
+_CANNOT = ("covariates", "pre_period", "sequential", "heterogeneity", "future")
 
 
 @dataclass(frozen=True)
@@ -43,7 +37,9 @@ def split(metric: Node, text: str) -> OverGroups:
 
     def over_slots(node: Node) -> Node:
         if syntax.kind(node) == "SUBQUERY" or outputs_of(node):
-            raise UsageError(f"metric {text!r} has a window beside {syntax.render(node)}. Use query for the whole.")
+            raise UsageError(
+                f"metric {text!r} has a window beside {syntax.render(node)}. Use [[query()]] for the whole."
+            )
         if not is_aggregate(node):
             return syntax.mapped(node, over_slots)
         aggregates.setdefault(sql := syntax.render(node), syntax.aliased(node, ""))
@@ -52,7 +48,7 @@ def split(metric: Node, text: str) -> OverGroups:
     expression = over_slots(inner)
     if not has_aggregate(inner):
         raise UsageError(
-            f"The window in metric {text!r} runs over the by groups, so it needs an aggregate: sum(sum(x)) OVER ()."
+            f"The window in metric {text!r} runs over the [[by]] groups, so it needs an aggregate: sum(sum(x)) OVER ()."
         )
     counts_rows = any(syntax.column_path(each) == [slot_name(0)] for each in syntax.walk(expression))
     return OverGroups(expression, tuple(aggregates.values()), counts_rows, degree(_without_windows(inner)), decimals)
@@ -60,17 +56,19 @@ def split(metric: Node, text: str) -> OverGroups:
 
 def check(spec: Spec, name: str, over: OverGroups, groups: list[str]) -> None:
     """`groups` are the names of the `by` columns."""
-    cures = [cure for option, cure in _CANNOT.items() if getattr(spec, option)]
-    cures += ["Leave test out"] * (spec.test == "permutation") + ["Leave method out"] * (spec.method != "auto")
-    cures += ["Give the strata as by"] * bool(spec.strata and spec.variant)
-    cures += ["Use ci or compare"] * (spec.verb not in ("ci", "compare"))
+    cures = [f"Leave [[{option}]] out" for option in _CANNOT if getattr(spec, option)]
+    cures += ["Leave [[test]] out"] * (spec.test == "permutation") + ["Leave [[method]] out"] * (spec.method != "auto")
+    cures += ["Give the strata as [[by]]"] * bool(spec.strata and spec.variant)
+    cures += ["Use [[ci()]] or [[compare()]]"] * (spec.verb not in ("ci", "compare"))
     if cures:
         raise UsageError(f"metric {name!r} has a window, which is worked out from joint resamples. {cures[0]}.")
     known = {*map(str.lower, groups), *map(slot_name, range(len(over.aggregates)))}
     for path in map(syntax.column_path, syntax.walk(over.expression)):
         if path and path[0].lower() not in known:
-            cure = suggestion(path[0], groups) if groups else "Give it as by, or put it in an aggregate."
-            raise UsageError(f"The window in metric {name!r} runs over the by groups, and {path[0]!r} is no by. {cure}")
+            cure = suggestion(path[0], groups) if groups else "Give it as [[by]], or put it in an aggregate."
+            raise UsageError(
+                f"The window in metric {name!r} runs over the [[by]] groups, and {path[0]!r} is no [[by]]. {cure}"
+            )
 
 
 def _without_windows(node: Node) -> Node:

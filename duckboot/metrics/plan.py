@@ -197,14 +197,14 @@ def plan(spec: Spec) -> Plan:
     if isinstance(spec.metric_window, dict):
         check_named(replace(spec, primary=(), goals=None, margins=None), [metric.name for metric in planned.metrics])
     if spec.smooth and not any(metric.quantile_shares for metric in planned.metrics):
-        raise UsageError("smooth applies to quantiles, and no metric holds one. Leave it out.")
+        raise UsageError("[[smooth]] applies to quantiles, and no metric holds one. Leave it out.")
     for metric in (each for each in planned.metrics if each.whole_rows):
         # Each of these gives rows fractional weights.
         cures = {
-            "scheme='bayesian'": spec.scheme == "bayesian" and "Leave scheme out",
-            "frequency with time": spec.frequency and spec.time and "Expand the counted rows",
-            "weight": spec.weight and "Apply the weights inside the metric",
-            "strata in a comparison": spec.strata and spec.variant and "Give the strata as by",
+            "[[scheme=bayesian]]": spec.scheme == "bayesian" and "Leave [[scheme]] out",
+            "[[frequency]] with [[time]]": spec.frequency and spec.time and "Expand the counted rows",
+            "[[weight]]": spec.weight and "Apply the weights inside the metric",
+            "[[strata]] in a comparison": spec.strata and spec.variant and "Give the strata as [[by]]",
         }
         for option, cure in cures.items():
             if cure:
@@ -366,8 +366,8 @@ def _in_population(metric: Metric, given: str | Callable[..., Any], calls: Calls
     if windows.are_marked(spec):
         if callable(given) or any(term.whole_rows and term.present == "1" for term in metric.terms):
             raise UsageError(
-                f"{metric.name!r} is handed whole rows, so it takes one metric_window for all the metrics, and no "
-                "pre_period or daily looks beside it. Run it on its own."
+                f"{metric.name!r} is handed whole rows, so it takes one [[metric_window]] for all the metrics, and no "
+                "[[pre_period]] or daily looks beside it. Run it on its own."
             )
         closed = layout.input(f"({windows.mature(spec, windows.window_of(spec, metric.name))})")
         present = f"CASE WHEN {layout.unit_input(f'bool_or({closed})')} THEN 1 END"
@@ -416,7 +416,7 @@ def check_named(spec: Spec, names: list[str]) -> None:
     for option in ("primary", "goals", "margins", *["metric_window"] * isinstance(spec.metric_window, dict)):
         for name in getattr(spec, option) or ():
             if name not in names:
-                raise UsageError(f"{option} names {name!r}, which is not a metric. {suggestion(name, names)}")
+                raise UsageError(f"[[{option}]] names {name!r}, which is not a metric. {suggestion(name, names)}")
 
 
 def by_metric(settings: Mapping[str, T] | None, output: str, metric: str) -> T | None:

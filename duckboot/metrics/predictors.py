@@ -82,7 +82,7 @@ def coefficients_of(predictors: Sequence[Predictor], levels: Sequence[list[str]]
         count, name = max((len(own), each.name) for each, own in zip(predictors, levels, strict=True))
         raise DuckbootError(
             f"factor({name}) has {count:,} levels, which take the model past the limit of {limits.COEFFICIENTS} "
-            "coefficients. Merge rare levels. If it is a quantity, leave factor out; if an id, give it as unit."
+            "coefficients. Merge rare levels. If it is a quantity, leave factor out; if an id, give it as [[unit]]."
         )
     found, number = [Coefficient("intercept", 0)], 1
     for predictor, own in zip(predictors, levels, strict=True):

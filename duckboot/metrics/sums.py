@@ -62,7 +62,7 @@ class Sums(Estimator):
             yield Fault(
                 "invalid_bootstrap",
                 "count(DISTINCT ...) can be resampled only if each value lies within one unit, and here some "
-                "span several. Give the counted column as unit.",
+                "span several. Give the counted column as [[unit]].",
             )
 
     def denominators(self, divides: bool) -> list[Floats]:

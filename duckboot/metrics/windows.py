@@ -55,8 +55,8 @@ def _open(spec: Spec, metric: str | None) -> Window:
     wait = max((wait_for(text, role, columns) for role, text in texts.items() if text), default=0)
     if spec.sequential and wait > spec.planned_days * DAY:
         raise UsageError(
-            f"A condition on the time since exposure reaches past sequential={spec.sequential!r}, so no unit would "
-            "ever count. Plan a longer test."
+            f"A condition on the time since exposure reaches past a [[sequential]] of {spec.sequential!r}, so no unit "
+            "would ever count. Plan a longer test."
         )
     return Window(wait=wait)
 

@@ -116,7 +116,7 @@ class Binder:
                 "The subquery",
                 node,
                 "reads the rows of other units. Tie it to the outer row by an equality on the unit; or, if the "
-                "table that it reads is not a sample, map that to NULL in unit.",
+                "table that it reads is not a sample, map that to NULL in [[unit]].",
             )
         if syntax.subquery_form(node) == "EXISTS":
             relation = replace(relation, columns=())

@@ -80,7 +80,7 @@ def _of_two_samples(
     pairing = Pairing((left.sampled, right.sampled), (left.unit, right.unit), name)
     joined = replace(joined, unit=right.unit if join.side == "RIGHT" else left.unit, padded=left.padded)
     if reading.units.kind is Kind.ENTERING and _origins(left) & _origins(right):
-        reading.refuse(name, None, "brings together rows of one table. Give unit: the column that they share.")
+        reading.refuse(name, None, "brings together rows of one table. Give [[unit]]: the column that they share.")
     if join.form == "ASOF" and reading.units.kind is not Kind.ENTERING and not connects(reading, known, *pairing.sides):
         reading.refuse(name, None, "looks for the nearest row of any unit. Add an equality on the unit.")
     if join.side == "INNER":
@@ -103,7 +103,7 @@ def _of_one_sample(reading: Reading, name: str, join: Join, left: Rows, right: R
             name,
             None,
             "picks fixed rows by which units are in the sample. Join on the unit; or, if the second table is not a "
-            "sample, map it to NULL in unit.",
+            "sample, map it to NULL in [[unit]].",
         )
     keeps_fixed = join.side in ("FULL", "LEFT" if sampled is right else "RIGHT")
     if not keeps_fixed:

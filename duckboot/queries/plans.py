@@ -65,8 +65,8 @@ def outlined(request: Querying, catalog: Catalog) -> QueryPlan:
     reading = plan.reading
     if reading.summaries > 1 and not spec.independent:
         raise Refusal(
-            "The query aggregates more than once, so it is not clear what to resample. Give unit: the column whose "
-            "rows belong together. If every row stands alone, set independent."
+            "The query aggregates more than once, so it is not clear what to resample. Give [[unit]]: the column whose "
+            "rows belong together. If every row stands alone, give [[independent=true]]."
         )
     resampled = [each for each in reading.aggregations if each.measures]
     if resampled[1:] or spec.strata or any(each.grouping_sets[1:] for each in resampled):
@@ -107,18 +107,18 @@ def _checked(plan: QueryPlan) -> QueryPlan:
     if not (units.names or reading.populations) and units.kind is Kind.NAMED:
         named = [table for table, column in units.mapped.items() if column]
         raise Refusal(
-            f"unit names {listing(named)}, but the query reads only {listing(reading.tables)}. Name one of those."
+            f"[[unit]] names {listing(named)}, but the query reads only {listing(reading.tables)}. Name one of those."
         )
     if units.names and not (reading.populations or reading.aggregations or plan.result.level is Level.WITHIN):
         columns = [name for table in reading.tables.values() for name in reading.catalog.columns(table)]
         missing = next((name for name in units.names if name.lower() not in map(str.lower, columns)), units.names[0])
         raise Refusal(
-            f"unit names the column {missing!r}, which no table of the query has. {suggestion(missing, columns)}"
+            f"[[unit]] names the column {missing!r}, which no table of the query has. {suggestion(missing, columns)}"
         )
     for tables, call in reading.summed_alone:
         name = min(tables)
         raise Refusal(
-            f"{call} sums up {listing(sorted(tables))} without the unit, so its error is not known. In unit, map "
+            f"{call} sums up {listing(sorted(tables))} without the unit, so its error is not known. In [[unit]], map "
             f"{name!r} to its column for the unit or, if it is not a sample, to NULL."
         )
     if plan.result.level is Level.WITHIN:

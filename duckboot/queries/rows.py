@@ -98,9 +98,9 @@ def check_paired(
     if reading.units.kind is Kind.NAMED:
         if reading.finds_none(syntax.new_select([syntax.filled("1")], table, where=both(where, differ))):
             return
-        cure = "Join on the unit too; or, if one of the tables is not a sample, map it to NULL in unit."
+        cure = "Join on the unit too; or, if one of the tables is not a sample, map it to NULL in [[unit]]."
     else:
-        cure = "Give unit: the column that both sides are joined on."
+        cure = "Give [[unit]]: the column that both sides are joined on."
     reading.refuse(pairing.description, None, f"brings together the rows of different units. {cure}")
 
 

@@ -121,7 +121,9 @@ class Sampling:
                     items.append(syntax.aliased(each.binding.reference(name), f"duckboot_stratum{place}"))
                 units = f"SELECT DISTINCT * FROM ({syntax.render(syntax.new_select(items, each.table))})"
                 return f"FROM (SELECT *, true AS {_COUNTED} FROM ({rows})) FULL JOIN ({units}) USING ({self.unit})"
-        raise Refusal(f"strata names {listing(self.strata)}, which no table that has the unit holds. Check the name.")
+        raise Refusal(
+            f"[[strata]] names {listing(self.strata)}, which no table that has the unit holds. Check the name."
+        )
 
 
 def _sets(aggregation: Aggregation) -> list[frozenset[int]]:

@@ -190,7 +190,9 @@ def _stored_table(reading: Reading, table: Node, name: str, called: str) -> Rows
     units, bare = reading.units, syntax.with_column_aliases(syntax.aliased(table, ""), [])
     own = reading.catalog.columns(bare)
     if "duckboot_sums" in own:
-        reading.refuse("FROM", table, "holds sketches, not rows. Read them with ci, whose metrics may have windows.")
+        reading.refuse(
+            "FROM", table, "holds sketches, not rows. Read them with [[ci()]], whose metrics may have windows."
+        )
     reading.tables.setdefault(name, bare)
     names = distinct_names([*syntax.column_aliases(table), *own[len(syntax.column_aliases(table)) :]])
     parts = units.columns_of(name, own) or []

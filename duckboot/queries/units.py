@@ -40,7 +40,9 @@ class Units:
         if (key := self._key(table)) is not None:
             name = self.mapped[key]
             if name is not None and name.lower() not in spelt:
-                raise UsageError(f"unit names the column {name!r}, which {table!r} lacks. {suggestion(name, columns)}")
+                raise UsageError(
+                    f"[[unit]] names the column {name!r}, which {table!r} lacks. {suggestion(name, columns)}"
+                )
             return None if name is None else [spelt[name.lower()]]
         if self.names and all(name.lower() in spelt for name in self.names):
             return [spelt[name.lower()] for name in self.names]

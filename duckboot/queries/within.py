@@ -28,7 +28,7 @@ def groups_within(reading: Reading, select: Clauses, is_result: bool) -> bool:
 def within(reading: Reading, select: Clauses) -> Relation:
     rows, modifiers = select.rows, select.modifiers
     assert rows.unit
-    cure = "Add the unit to it" if reading.units.kind is Kind.NAMED else "Give unit, and add that to it"
+    cure = "Add the unit to it" if reading.units.kind is Kind.NAMED else "Give [[unit]], and add that to it"
     if rows.padded:
         reason = "keeps rows that no unit matches. Aggregate in the same SELECT, or aggregate first and then join."
         reading.refuse("An outer join from a table without the unit", None, reason)

@@ -4,10 +4,14 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from duckboot.request import limits
+from duckboot.support.interfaces import spelt
 
 
 class DuckbootError(Exception):
     """The data, a file or the request is at fault. The message names the cause and the cure."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(spelt(message))
 
 
 class UsageError(DuckbootError):
@@ -34,6 +38,6 @@ def counted(number: int, noun: str) -> str:
 
 def too_many_arms(variant: str | None) -> str:
     return (
-        f"variant column {variant!r} has more than the limit of {limits.ARMS:,} values. "
-        "It should hold each row's arm; if it is an id, give it as unit."
+        f"[[variant]] column {variant!r} has more than the limit of {limits.ARMS:,} values. "
+        "It should hold each row's arm; if it is an id, give it as [[unit]]."
     )

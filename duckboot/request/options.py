@@ -56,7 +56,7 @@ class Option:
                 times.duration(text := times.length_text(value, name), name)
                 return text
             case "window" if isinstance(value, Mapping):
-                return {_label(key): _window(f"{name}[{key!r}]", each) for key, each in value.items()} or None
+                return {_label(key): _window(f"{name} for {key!r}", each) for key, each in value.items()} or None
             case "window":
                 return _window(name, value)
             case "moment":
@@ -69,7 +69,7 @@ class Option:
         if not isinstance(value, Mapping):
             other = "".join(f" or {word!r}" for word in self.words)
             raise UsageError(f"{name} must map names to values{other}, not {value!r}.")
-        return {_label(key): self._scalar(f"{name}[{key!r}]", each) for key, each in value.items()} or None
+        return {_label(key): self._scalar(f"{name} for {key!r}", each) for key, each in value.items()} or None
 
     def _scalar(self, name: str, value: Any) -> Any:
         if self.choices:
@@ -116,7 +116,7 @@ def checked(holder: Any, verb: str, given: Mapping[str, Any]) -> dict[str, Any]:
             other = declared(holder).get(name)
             cure = f"It belongs to {other.verbs[0]}." if other else suggestion(name, options)
             raise UsageError(f"{verb} has no option {name!r}. {cure}")
-    return {name: options[name].checked(name, value) for name, value in given.items() if value is not None}
+    return {name: options[name].checked(f"[[{name}]]", value) for name, value in given.items() if value is not None}
 
 
 def _text(name: str, value: Any) -> str:

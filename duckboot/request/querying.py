@@ -37,7 +37,9 @@ class Querying:
         names = [each for each in parts if not isinstance(each, Mapping)]
         for table, column in mapped.items():
             if not (isinstance(table, str) and (column is None or (isinstance(column, str) and column.strip()))):
-                raise UsageError(f"unit must map a table's name to one column or to NULL, not {table!r} to {column!r}.")
+                raise UsageError(
+                    f"[[unit]] must map a table's name to one column or to NULL, not {table!r} to {column!r}."
+                )
         if names[1:] and any(mapped.values()):
             raise UsageError(
                 "A unit of several columns cannot be mapped to one. Give its columns one name in each table."

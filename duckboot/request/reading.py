@@ -29,11 +29,11 @@ class Reading:
         if self.delimiter in ("tab", r"\t"):
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n\0'):
-            raise UsageError(f"delimiter must be one character, such as ';', or 'tab', not {self.delimiter!r}.")
+            raise UsageError(f"[[delimiter]] must be one character, such as ';', or 'tab', not {self.delimiter!r}.")
         try:
             codecs.encode("", self.encoding or "utf-8").decode(self.encoding or "utf-8")
         except (LookupError, TypeError, ValueError, AttributeError):
-            raise UsageError(f"encoding cannot be {self.encoding!r}. Try 'cp1252', 'utf-16' or 'utf-8'.") from None
+            raise UsageError(f"[[encoding]] cannot be {self.encoding!r}. Try 'cp1252', 'utf-16' or 'utf-8'.") from None
 
 
 def reading_among(options: Mapping[str, Any]) -> tuple[Reading, dict[str, Any]]:

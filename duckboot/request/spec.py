@@ -154,12 +154,12 @@ class Spec:
     def needs_ranks(self) -> str | None:
         """What in it, if anything, reads ranks of the replicates, and so cannot make do with a few."""
         asked = {
-            f"method={self.method}": self.method != "auto",
-            "test=permutation": self.test == "permutation",
-            "simultaneous": self.simultaneous,
-            "correction=max_t": self.correction == "max_t",
-            "against=all": self.against == "all",
-            "sequential": self.sequential,
+            f"[[method={self.method}]]": self.method != "auto",
+            "[[test=permutation]]": self.test == "permutation",
+            "[[simultaneous]]": self.simultaneous,
+            "[[correction=max_t]]": self.correction == "max_t",
+            "[[against=all]]": self.against == "all",
+            "[[sequential]]": self.sequential,
             "a forecast": self.models_series,
         }
         return next((name for name, applies in asked.items() if applies), None)
@@ -168,7 +168,7 @@ class Spec:
         """A bound needs a replicate beyond it."""
         if self.tail * (count + 1) <= 1:
             least = math.ceil(1 / self.tail - 1e-9)
-            raise UsageError(f"{subject} too few for level={self.level}: it needs at least {least:,}.")
+            raise UsageError(f"{subject} too few for [[level={self.level}]]: it needs at least {least:,}.")
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults, and `resamples` wherever it was given."""
@@ -184,29 +184,33 @@ class Spec:
 # Options that cannot go together, with the cure. A name stands for "is given", name=value for that value.
 CONFLICTS = (
     ("time", "unit", "Each time value is already a unit; give whichever the rows depend on more."),
-    ("time", "strata", "Blocks of a series cannot be drawn within strata; use by for separate series."),
-    ("independent", "unit", "unit says that rows are not independent; keep the one that is true."),
-    ("independent", "time", "time says that rows are not independent; keep the one that is true."),
-    ("frequency", "unit", "A counted row stands for separate units; to count rows within a unit, use weight."),
+    ("time", "strata", "Blocks of a series cannot be drawn within strata; use [[by]] for separate series."),
+    ("independent", "unit", "[[unit]] says that rows are not independent; keep the one that is true."),
+    ("independent", "time", "[[time]] says that rows are not independent; keep the one that is true."),
+    ("frequency", "unit", "A counted row stands for separate units; to count rows within a unit, use [[weight]]."),
     ("frequency", "weight", "Expand the counted rows, or multiply the count into the metric."),
-    ("time", "test=permutation", "The periods of a series are not exchangeable; leave test out."),
-    ("covariates", "test=permutation", "Leave test out, and the p-value comes from the adjusted difference."),
-    ("pre_period", "test=permutation", "Leave test out, and the p-value comes from the adjusted difference."),
-    ("sequential", "test=permutation", "A permutation test has no interval to look at each day; leave test out."),
-    ("sequential", "scheme=bayesian", "A posterior has no error rate to spend; leave scheme out."),
-    ("sequential", "time", "A day's look needs units that are independent; leave sequential out."),
-    ("sequential", "heterogeneity", "The gaps do not allow for daily looks; ask for them at the end, with as_of."),
-    ("sequential", "simultaneous", "A look's interval allows for the other looks alone; leave simultaneous out."),
-    ("sequential", "correction=max_t", "One look does not show how rows move together over all; leave correction out."),
-    ("smooth", "test=permutation", "A permutation test relabels the observed values; leave smooth out."),
-    ("control", "against=previous", "Each arm's baseline is the one before it; leave control out."),
-    ("future", "scheme=poisson", "future fixes the number of new units; leave scheme out."),
-    ("future", "scheme=bayesian", "future already covers the estimate's uncertainty; leave scheme out."),
-    ("future", "strata", "The new units' strata are not known; leave strata out."),
-    ("future", "method", "A range for new data has its own method; leave method out."),
+    ("time", "test=permutation", "The periods of a series are not exchangeable; leave [[test]] out."),
+    ("covariates", "test=permutation", "Leave [[test]] out, and the p-value comes from the adjusted difference."),
+    ("pre_period", "test=permutation", "Leave [[test]] out, and the p-value comes from the adjusted difference."),
+    ("sequential", "test=permutation", "A permutation test has no interval to look at each day; leave [[test]] out."),
+    ("sequential", "scheme=bayesian", "A posterior has no error rate to spend; leave [[scheme]] out."),
+    ("sequential", "time", "A day's look needs units that are independent; leave [[sequential]] out."),
+    ("sequential", "heterogeneity", "The gaps do not allow for daily looks; ask for them at the end, with [[as_of]]."),
+    ("sequential", "simultaneous", "A look's interval allows for the other looks alone; leave [[simultaneous]] out."),
+    (
+        "sequential",
+        "correction=max_t",
+        "One look does not show how rows move together over all; leave [[correction]] out.",
+    ),
+    ("smooth", "test=permutation", "A permutation test relabels the observed values; leave [[smooth]] out."),
+    ("control", "against=previous", "Each arm's baseline is the one before it; leave [[control]] out."),
+    ("future", "scheme=poisson", "[[future]] fixes the number of new units; leave [[scheme]] out."),
+    ("future", "scheme=bayesian", "[[future]] already covers the estimate's uncertainty; leave [[scheme]] out."),
+    ("future", "strata", "The new units' strata are not known; leave [[strata]] out."),
+    ("future", "method", "A range for new data has its own method; leave [[method]] out."),
     ("scheme=bayesian", "method=studentized", "Bayesian weights give a posterior; use the percentile method."),
     ("scheme=bayesian", "method=bca", "Bayesian weights give a posterior; use the percentile method."),
-    *(("time", f"scheme={each}", "A series needs blocks; leave scheme out.") for each in SCHEMES[1:4]),
+    *(("time", f"scheme={each}", "A series needs blocks; leave [[scheme]] out.") for each in SCHEMES[1:4]),
 )
 NEEDS = (
     ("block_length", "time", "the column that orders the series"),
@@ -243,20 +247,20 @@ def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
     chosen = {*given, *(f"{name}={value}" for name, value in given.items() if isinstance(value, str))}
     for one, other, cure in CONFLICTS:
         if one in chosen and other in chosen:
-            raise UsageError(f"{one} cannot be used with {other}. {cure}")
+            raise UsageError(f"[[{one}]] cannot be used with [[{other}]]. {cure}")
     for one, other, meaning in NEEDS:
         if one in chosen and other not in chosen:
-            raise UsageError(f"{one} needs {other}: {meaning}.")
+            raise UsageError(f"[[{one}]] needs [[{other}]]: {meaning}.")
     if spec.block_length is not None and spec.block_length < 1:
-        raise UsageError(f"block_length must be at least 1, not {spec.block_length}.")
+        raise UsageError(f"[[block_length]] must be at least 1, not {spec.block_length}.")
     _check_resamples(spec)
     if verb == "compare":
         _check_comparison(spec)
     if verb == "forecast" and not (spec.time and spec.periods):
-        raise UsageError("forecast needs time, the column of dates, and periods, the number of them to come.")
+        raise UsageError("forecast needs [[time]], the column of dates, and [[periods]], the number of them to come.")
     if spec.models_series and (spec.future or 0) > limits.PERIODS:
         raise UsageError(
-            f"With time, future counts periods, up to {limits.PERIODS:,}. Ask for fewer, or use longer periods."
+            f"With [[time]], [[future]] counts periods, up to {limits.PERIODS:,}. Ask for fewer, or use longer periods."
         )
     return spec
 
@@ -264,42 +268,50 @@ def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
 def _check_resamples(spec: Spec) -> None:
     """The default method makes do with few. Each covariate and its NULLs may cost it a degree of freedom."""
     if spec.needs_ranks:
-        spec.check_enough(spec.resamples, f"With {spec.needs_ranks}, resamples={spec.resamples} is")
+        spec.check_enough(spec.resamples, f"With {spec.needs_ranks}, [[resamples={spec.resamples}]] is")
     elif spec.resamples < (least := FEWEST_RESAMPLES + 2 * len(spec.covariates)):
-        raise UsageError(f"resamples={spec.resamples} is too few for an interval: it needs at least {least}.")
+        raise UsageError(f"[[resamples={spec.resamples}]] is too few for an interval: it needs at least {least}.")
 
 
 def _check_comparison(spec: Spec) -> None:
     if spec.variant is None:
-        raise UsageError("compare needs variant: the column that holds each row's arm.")
+        raise UsageError("compare needs [[variant]]: the column that holds each row's arm.")
     if spec.time and spec.split not in (None, "any"):
         raise UsageError(
-            "split cannot be used with time. The sample-ratio check counts randomised units, not periods; "
-            "leave split out."
+            "[[split]] cannot be used with [[time]]. The sample-ratio check counts randomised units, not periods; "
+            "leave [[split]] out."
         )
     if spec.as_of and not (spec.event_time or spec.exposed_at):
-        raise UsageError("as_of needs event_time: the column that says when each event happened.")
+        raise UsageError("[[as_of]] needs [[event_time]]: the column that says when each event happened.")
     if spec.event_time and not (spec.exposed_at or spec.as_of or spec.sequential):
-        raise UsageError("event_time does nothing alone. Give exposed_at, as_of or sequential too, or leave it out.")
+        raise UsageError(
+            "[[event_time]] does nothing alone. Give [[exposed_at]], [[as_of]] or [[sequential]] too, or leave it out."
+        )
     if spec.sequential:
         _check_plan(spec, spec.sequential)
     for name in ("by", "strata"):
         if spec.variant.lower() in map(str.lower, getattr(spec, name)):
-            raise UsageError(f"{spec.variant!r} is both variant and {name}, so no arms meet. Take it out of {name}.")
+            raise UsageError(
+                f"{spec.variant!r} is both [[variant]] and [[{name}]], so no arms meet. Take it out of [[{name}]]."
+            )
     for name in spec.margins or ():
         if name not in (spec.goals or ()):
-            raise UsageError(f"margins[{name!r}] needs goals[{name!r}], 'higher' or 'lower', to tell harm from gain.")
+            raise UsageError(
+                f"[[margins]] for {name!r} needs [[goals]] for it too: 'higher' or 'lower', to tell harm from gain."
+            )
         if name in spec.primary:
-            raise UsageError(f"{name!r} has a margin, so it stands outside the correction. Take it out of primary.")
+            raise UsageError(f"{name!r} has a margin, so it stands outside the correction. Take it out of [[primary]].")
 
 
 def _check_plan(spec: Spec, length: str) -> None:
     if times.duration(length, "sequential") % times.DAY or spec.planned_days > limits.LOOKS:
-        raise UsageError(f"sequential takes whole days, up to {limits.LOOKS}, not {length!r}.")
+        raise UsageError(f"[[sequential]] takes whole days, up to {limits.LOOKS}, not {length!r}.")
     windows = spec.metric_window.values() if isinstance(spec.metric_window, dict) else [spec.metric_window]
     for window in windows:
         if times.Window.of(window).end > spec.planned_days * times.DAY:
-            raise UsageError(f"No window of {window!r} can close within sequential={length!r}. Plan a longer test.")
+            raise UsageError(
+                f"No window of {window!r} can close within a [[sequential]] of {length!r}. Plan a longer test."
+            )
 
 
 def _metrics(metrics: Any) -> tuple[str | Callable[..., Any], ...]:

@@ -183,7 +183,7 @@ class Ordered:
         for share in self.shares:
             low, high = self.ecdf.at(np.array([share * total - 1.5, share * total + 1.5]))
             if not self.points.exact[(values >= low) & (values <= high)].all():
-                raise DuckbootError("A quantile lies outside the window that a sample gave it. Give exact.")
+                raise DuckbootError("A quantile lies outside the window that a sample gave it. Give [[exact=true]].")
 
     @cached_property
     def _cuts(self) -> Integers:

@@ -10,6 +10,7 @@ import numpy as np
 from duckboot.metrics.groups import group_names
 from duckboot.request.spec import Spec
 from duckboot.support.arrays import Floats
+from duckboot.support.interfaces import spelt
 
 
 @dataclass(slots=True, kw_only=True)
@@ -35,6 +36,7 @@ class Row:
         self.remark(note)
 
     def remark(self, note: str | None) -> None:
+        note = note and spelt(note)
         if note and note not in (self.note or ""):
             self.note = f"{self.note} {note}" if self.note else note
 

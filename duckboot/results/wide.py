@@ -43,7 +43,7 @@ def wide_columns(by: Sequence[str], metrics: Sequence[str]) -> list[str]:
     seen = set()
     for name in names:
         if name.lower() in seen:
-            raise UsageError(f"wide would give two columns named {name!r}. Rename the metric with AS.")
+            raise UsageError(f"[[wide]] would give two columns named {name!r}. Rename the metric with AS.")
         seen.add(name.lower())
     return names
 

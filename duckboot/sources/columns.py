@@ -94,7 +94,7 @@ def typed(cells: Cells, reading: Reading, cursor: duckdb.DuckDBPyConnection) -> 
         rest = f" and more in {len(counts) - 8} other columns" if len(counts) > 8 else ""
         notes.append(f"Values such as NA were read as missing: {', '.join(counts[:8])}{rest}.")
     if unknown := labels - {name.lower() for name in cells.names}:
-        notes.append(f"as_text names no column of text in the file: {listing(sorted(unknown))}.")
+        notes.append(f"[[as_text]] names no column of text in the file: {listing(sorted(unknown))}.")
     values_sql = ",\n    ".join(f"{_value(each, cells, checked)} AS {identifier(each.name)}" for each in columns)
     keyed = tuple((each.name.lower(), each.name.lower() in reading.keys) for each in spelt)
     return Source(f"(SELECT * REPLACE (\n    {values_sql}\n  ) FROM {rows})", False, notes=tuple(notes), spelt=keyed)
@@ -160,7 +160,7 @@ def _value(column: Column, cells: Cells, checked: bool) -> str:
     if form.doubt:
         example = next(each for each in form.fitting(column.values) if not each.lstrip("+-").isalnum())
         place, _ = cells.place(column.name, {example})
-        cure = "decimal to '.' or ','" if form.doubt == "decimal" else "date_order to 'dmy' or 'mdy'"
+        cure = "[[decimal]] to '.' or ','" if form.doubt == "decimal" else "[[date_order]] to 'dmy' or 'mdy'"
         problem = f"Column {column.name!r} holds {example!r} {place}, which can be read in two ways. Set {cure}."
         return f"CAST({failure(problem)} AS {form.type})"
     value = form.sql(column.cell if checked else identifier(column.name))
@@ -168,7 +168,7 @@ def _value(column: Column, cells: Cells, checked: bool) -> str:
         place, stray = cells.place(column.name, set(column.strays))
         problem = (
             f"Column {column.name!r} holds {stray[:60]!r} {place}, which is not {form.noun} like the others. "
-            "Correct it, or name the column in as_text if it holds labels."
+            "Correct it, or name the column in [[as_text]] if it holds labels."
         )
         return f"CASE WHEN {column.fits} THEN {value} WHEN {column.cell} NOT IN {_MISSING} THEN {failure(problem)} END"
     if column.missing and form.value == Form.value and form.type in ("BIGINT", "DOUBLE"):

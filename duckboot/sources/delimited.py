@@ -112,7 +112,7 @@ def _even_rows(table: Table, notes: list[str]) -> Iterator[list[str]]:
             raise DuckbootError(
                 f"Line {line:,} of {table.file.name} should have {width} fields like the header, but has "
                 f"{len(row)}: {table.delimiter.join(row)[:60]!r}. The file may be cut short; if not, mend the line, "
-                "or set delimiter or header_row."
+                "or set [[delimiter]] or [[header_row]]."
             )
         else:
             yield row[:width] + [""] * (width - len(row))

@@ -42,7 +42,7 @@ def read(files: list[File], reading: Reading, scratch: ExitStack | None) -> Sour
         return _read(files, reading, scratch)
     except UnicodeError:
         raise DuckbootError(
-            f"Cannot read {name} as {reading.encoding or 'UTF-8'} text. Set encoding, in Python or on the command "
+            f"Cannot read {name} as {reading.encoding or 'UTF-8'} text. Set [[encoding]], in Python or on the command "
             "line: 'cp1252' for a CSV file from Excel on Windows, 'utf-16' for its Unicode text."
         ) from None
     except (EOFError, zlib.error, lzma.LZMAError, layout.csv.Error) as error:

@@ -75,10 +75,10 @@ def header(rows: list[list[str]], header_row: int | None, name: str) -> tuple[in
     index = header_of(rows) if header_row is None else header_row - 1
     if index is None or (header_row is None and _is_data(rows[index], rows[index + 1 :])):
         raise DuckbootError(
-            f"Found no column names in {name}. Set header_row to the row that holds them, or to 0 if none does."
+            f"Found no column names in {name}. Set [[header_row]] to the row that holds them, or to 0 if none does."
         )
     if index >= len(rows) or not _filled(rows[index]):
-        raise DuckbootError(f"header_row is {header_row}, but that row of {name} is empty.")
+        raise DuckbootError(f"[[header_row]] is {header_row}, but that row of {name} is empty.")
     return index + 1, _names(rows[index])
 
 

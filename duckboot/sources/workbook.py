@@ -110,8 +110,10 @@ def _sheet(book: Any, wanted: str | None, file: File, calamine: Any) -> tuple[An
     tables = [each for each in sheets if any(type(c) in (int, float) for row in each.to_python(nrows=100) for c in row)]
     tables = tables or [each for each in sheets if each.height] or sheets[:1]
     if len(tables) > 1:
-        raise DuckbootError(f"Several sheets of {file.name} hold data: {listing(t.name for t in tables)}. Set sheet.")
-    return tables[0], (f"Read sheet {tables[0].name!r}; set sheet for another.",) if len(sheets) > 1 else ()
+        raise DuckbootError(
+            f"Several sheets of {file.name} hold data: {listing(t.name for t in tables)}. Set [[sheet]]."
+        )
+    return tables[0], (f"Read sheet {tables[0].name!r}; set [[sheet]] for another.",) if len(sheets) > 1 else ()
 
 
 def _fill_down(rows: list[list[Any]], column: int) -> None:

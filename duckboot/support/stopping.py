@@ -2,6 +2,7 @@
 
 import re
 
+from duckboot.support.interfaces import spelt
 from duckboot.support.quoting import literal
 
 _OPENING = "error('duckboot: "
@@ -11,7 +12,7 @@ _AS_PARSER_ERROR = "error(json_deserialize_sql(json_object('error', true, 'error
 
 def failure(message: str) -> str:
     """An expression of any type that raises the message where it is evaluated. The prefix marks it as ours."""
-    return f"error({literal('duckboot: ' + message)})"
+    return f"error({literal('duckboot: ' + spelt(message))})"
 
 
 def succeeded(outcome: str) -> str:
@@ -26,7 +27,7 @@ def value_of(call: str) -> str:
 
 def failure_with(message: str, *values: str) -> str:
     """The same, with the value of an expression in place of each {} in the message."""
-    first, *others = map(literal, f"duckboot: {message}".split("{}"))
+    first, *others = map(literal, spelt(f"duckboot: {message}").split("{}"))
     return f"error({first}{''.join(f' || {sql} || {text}' for sql, text in zip(values, others, strict=True))})"
 
 

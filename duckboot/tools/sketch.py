@@ -17,6 +17,7 @@ from duckboot.request.reading import reading_among
 from duckboot.request.spec import Spec
 from duckboot.results.listing import fetched
 from duckboot.sources import connection_of, opened
+from duckboot.support.interfaces import spelt
 from duckboot.support.stopping import recoverable
 
 logger = logging.getLogger("duckboot")
@@ -46,7 +47,7 @@ def sketch(
         given = [source, *([] if spec.assignments is None else [spec.assignments])]
         sources = [stack.enter_context(opened(each, chosen, reading)) for each in given]
         for note in (note for each in sources for note in each.notes):
-            logger.warning(note)
+            logger.warning(spelt(note))
         room = max(budget.resources_of(chosen).memory, budget.FLOOR)
         assignments = sources[1] if sources[1:] else None
         sql = recoverable(compiled(with_groups(chosen, spec, *sources), sources[0], assignments, room))

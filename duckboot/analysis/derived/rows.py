@@ -87,7 +87,8 @@ class Figure:
         if not self._inherit(row) or not Answers([answer]).usable(d, 0.5 if self.is_cheap else tail):
             return False
         if d.constant:
-            row.flag(*noted("no_variation"))
+            reason = "as a share of the whole or a clear first place would be, so its interval has no width."
+            row.flag(*noted("no_variation", subject="figure", reason=reason))
             return True
         below, above = (float(np.mean(each)) for each in (d.replicates < d.estimate, d.replicates > d.estimate))
         if min(below, above) == 0 and max(below, above) > 0.9:

@@ -82,16 +82,16 @@ def _of_unit(spec: Spec, part: Node, telling: list[str]) -> str:
     if not (others and any(syntax.kind(each) == "CONJUNCTION" for each in syntax.walk(part))):
         return syntax.render(part)
     return failure(
-        f"In where, a condition on the arm or on exposed_at picks units, and one on {others[0]!r} picks rows of the "
-        "log. Join the two with AND, or give assignments as a query that picks the experiment's rows."
+        f"In [[where]], a condition on the arm or on [[exposed_at]] picks units, and one on {others[0]!r} picks rows "
+        "of the log. Join the two with AND, or give [[assignments]] as a query that picks the experiment's rows."
     )
 
 
 def _once(spec: Spec) -> str:
     units = ", ".join(map(identifier, spec.unit))
     twice = failure(
-        f"assignments has several rows for one {', '.join(spec.unit)}. Keep one row a unit or, if it is a log, give "
-        "exposed_at."
+        f"[[assignments]] has several rows for one {', '.join(spec.unit)}. Keep one row a unit or, if it is a log, "
+        "give [[exposed_at]]."
     )
     once = f"QUALIFY CASE WHEN count(*) OVER (PARTITION BY {units}) > 1 THEN {twice} ELSE true END"
     return cte("duckboot_assigned", select(["*"], "FROM duckboot_picked", once), True)

@@ -80,8 +80,8 @@ def checks(spec: Spec, events: Source, assignments: Source) -> list[str]:
     cases = []
     if spec.exposed_at and not spec.event_time:
         ask = failure_with(
-            "The events have a time, in '{}', and those before exposure must not count. Give it as event_time. If it "
-            "is not when they happened, leave it out with a query.",
+            "The events have a time, in '{}', and those before exposure must not count. Give it as [[event_time]]. If "
+            "it is not when they happened, leave it out with a query.",
             "_dated",
         )
         cases.append(f"WHEN _dated IS NOT NULL THEN {ask}")
@@ -102,8 +102,10 @@ def placement(spec: Spec) -> str:
     faults = []
     for option, names in needed.items():
         for name in names:
-            cure = " To pick events by it, use where or FILTER." * (option == "by")
-            misplaced = f"{option} column {name!r} must be in the assignments, or units with no events lack it.{cure}"
+            cure = " To pick events by it, use [[where]] or FILTER." * (option == "by")
+            misplaced = (
+                f"[[{option}]] column {name!r} must be in the assignments, or units with no events lack it.{cure}"
+            )
             held = f"(SELECT list_contains(_assigned, {literal(name.lower())}) FROM duckboot_columns)"
             faults.append(f"WHEN NOT {held} THEN {failure(misplaced)}")
     return "\n    ".join(["CASE", *faults, "ELSE true END"]) if faults else ""

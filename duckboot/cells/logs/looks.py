@@ -15,7 +15,7 @@ _BUSY, _HANDFUL = 3, 20  # rows in a day, and in all before a launch
 
 def looks(spec: Spec, moment: str, table: str) -> str:
     """duckboot_looks has one row: the midnight before the table's first `moment`, and the last day that has ended."""
-    early = failure("The test's first day has not ended by as_of, so there is no look yet. Ask again tomorrow.")
+    early = failure("The test's first day has not ended by [[as_of]], so there is no look yet. Ask again tomorrow.")
     ended = f"({UNTIL} - _start) // {DAY}"
     days = f"SELECT {day_of(moment)} AS _day, count(*) AS _rows FROM {table} WHERE {moment} IS NOT NULL GROUP BY _day"
     cases = f"WHEN _launch IS NOT NULL THEN {_before_launch(spec)} WHEN {ended} < 1 THEN {early}"
@@ -54,7 +54,7 @@ def _before_launch(spec: Spec) -> str:
     cause = f"The test seems to have begun on {{}}, but a few {rows} from as early as {{}} would start its plan."
     if spec.sketched and spec.exposed_at:
         return failure_with(f"{cause} Leave them out of the assignments and the sketches.", launch, start)
-    return failure_with(f"{cause} Add {{}} >= '{{}}' to where.", launch, start, literal(column or ""), launch)
+    return failure_with(f"{cause} Add {{}} >= '{{}}' to [[where]].", launch, start, literal(column or ""), launch)
 
 
 def look_at(moment: str) -> str:

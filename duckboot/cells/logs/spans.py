@@ -31,7 +31,9 @@ def label_at(by: str, offset: str) -> str:
     """SQL for the group of a moment, `offset` microseconds after exposure. The bare name groups by whole days."""
     node = syntax.parse(by, "by")
     if any(path != [SINCE] for path in homes.paths(node)):
-        raise UsageError(f"by {by!r} may read {SINCE} and no other column. Give the others as a by of their own.")
+        raise UsageError(
+            f"[[by]] {by!r} may read {SINCE} and no other column. Give the others as a [[by]] of their own."
+        )
     step = DAY if syntax.is_column(node) else MINUTE
     since = syntax.parse(interval(f"({offset}) // {step} * {step}"), "by")
     return f"({syntax.render(syntax.substituted(node, {SINCE: since}))})"
@@ -44,9 +46,11 @@ def spans(spec: Spec, oldest: str) -> str:
     a group that goes on or recurs.
     """
     if spec.heterogeneity:
-        raise UsageError(f"heterogeneity compares segments of units, and groups by {SINCE} share theirs. Leave it out.")
+        raise UsageError(
+            f"[[heterogeneity]] compares segments of units, and groups by {SINCE} share theirs. Leave it out."
+        )
     if not spec.event_time:
-        raise UsageError(f"{SINCE} needs event_time: the column that says when each event happened.")
+        raise UsageError(f"{SINCE} needs [[event_time]]: the column that says when each event happened.")
     every = windows(spec)
     start = min(each.start for each in every)
     closed = all(each.end for each in every)

@@ -79,14 +79,14 @@ def guard(contents: Contents, sketches: Source) -> str:
     cases = {}
     for name in (*by_reads(spec), spec.variant or "", *spec.covariates):
         cases[f"(SELECT NOT list_contains(_names, {literal(name.lower())}) FROM duckboot_assigned_columns)"] = (
-            f"assignments has no column {name!r}. Beside sketches, it must hold variant, covariates and every by "
-            "column, since each group's units are counted there."
+            f"[[assignments]] has no column {name!r}. Beside sketches, it must hold [[variant]], [[covariates]] and "
+            "every [[by]] column, since each group's units are counted there."
         )
     keys = [*group_keys(spec), "_arm", *["_rest"] * spec.heterogeneity, "_key"]
     same = f"{_same(keys)} AND a.{rank_of(contents.plan.rows)} = b._rank"
     cases[f"EXISTS (FROM duckboot_unpacked AS a ANTI JOIN duckboot_listed AS b ON {same})"] = (
-        "The sketches hold units that assignments lacks, or gives another arm or group. Sketch the rows with "
-        f"assignments{' and exposed_at' * bool(spec.exposed_at)} too, and read them with the same."
+        "The sketches hold units that [[assignments]] lacks, or gives another arm or group. Sketch the rows with "
+        f"[[assignments]]{' and [[exposed_at]]' * bool(spec.exposed_at)} too, and read them with the same."
     )
     for part in conjuncts(spec.where):
         sql = syntax.render(part)
@@ -94,8 +94,9 @@ def guard(contents: Contents, sketches: Source) -> str:
         picked = f"FROM ({left_out}) SEMI JOIN duckboot_listed ON duckboot_bucket = _key AND _least = _rank"
         listed = reads_assignments(part).replace(ASSIGNED, "(SELECT _names FROM duckboot_assigned_columns)")
         cases[f"{listed} AND EXISTS ({picked})"] = (
-            f"where {sql} could pick units or their events: assignments has its columns too, with other values than "
-            "the sketches. Give assignments as a query that picks the units and leaves those columns out."
+            f"[[where]] {sql} could pick units or their events: [[assignments]] has its columns too, with other "
+            "values than the sketches. Give [[assignments]] as a query that picks the units and leaves those columns "
+            "out."
         )
     return (
         "CASE"

@@ -36,9 +36,11 @@ def requested(metrics: Any, options: Mapping[str, Any], with_points: bool = Fals
         cure = f"It takes {listing(OPTIONS)}." if name in declared(Spec) else suggestion(name, OPTIONS)
         raise UsageError(f"sketch has no option {name!r}. {cure}")
     if "assignments" in given and "variant" not in given:
-        raise UsageError("assignments needs variant: the column of theirs that holds each unit's arm.")
+        raise UsageError("[[assignments]] needs [[variant]]: the column of theirs that holds each unit's arm.")
     if "event_time" in given and "exposed_at" not in given:
-        raise UsageError("A sketch takes event_time only beside exposed_at, to leave out the events before exposure.")
+        raise UsageError(
+            "A sketch takes [[event_time]] only beside [[exposed_at]], to leave out the events before exposure."
+        )
     spec = build("compare" if "variant" in given else "ci", metrics, given)
     spec = replace(spec, with_points=with_points)
     if taken := [name for name in (*group_names(spec), spec.variant or "") if name.lower() in COLUMNS]:
@@ -109,7 +111,7 @@ def first_bucket(spec: Spec) -> str:
 
 
 def unit_hashes(table: str, ids: list[str]) -> list[str]:
-    cure = "Leave them out with where, or give each an id of its own."
+    cure = "Leave them out with [[where]], or give each an id of its own."
     return hashed(table, ids, failure(f"Some rows have a NULL unit, and a sketch cannot tell whose they are. {cure}"))
 
 
@@ -139,7 +141,7 @@ def stored(spec: Spec, ctes: list[str], room: int | None = None) -> str:
     # Small parts of different batches are often alike by chance, so those carry their whole batch's print too.
     batch = f"CASE WHEN sum({contents.plan.rows}) < {_TELLING} THEN sum(sum(_print)) OVER () END"
     text = f"to_json([{', '.join(f'({each})::VARCHAR' for each in [*keys, 'sum(_print)', batch])}])::VARCHAR"
-    many = failure(f"by has more than the limit of {limits.GROUPS:,} groups. If it is an id, give it as unit.")
+    many = failure(f"[[by]] has more than the limit of {limits.GROUPS:,} groups. If it is an id, give it as [[unit]].")
     large = _past(room, contents) if room else ""
     few = f"QUALIFY CASE WHEN count(*) OVER () > {limits.GROUPS} THEN {many} {large}ELSE true END"
     about = [f"(md5_number_upper({text}) >> 11)::BIGINT AS _part", "count(*) AS _length", "min(_key) AS _first"]

@@ -163,11 +163,12 @@ class Contents:
             if term.distinct:
                 return (
                     "values recur from one sketch to the next, so distinct counts do not add up. Run it on the rows; "
-                    "to count units, give unit and assignments."
+                    "to count units, give [[unit]] and [[assignments]]."
                 )
             return (
                 "a unit's rows lie in several sketches, so nothing can be worked out for each unit. Run it on the "
-                "rows; for a total per unit, write sum(x) / count(DISTINCT unit), and give unit and assignments."
+                "rows; for a total per unit, write sum(x) / count(DISTINCT unit), and give [[unit]] and "
+                "[[assignments]]."
             )
         return None
 
@@ -205,7 +206,7 @@ def _check_design(spec: Spec, header: Header) -> None:
     unit, weight = [name.lower() for name in spec.unit], spec.weight and spec.weight.lower()
     for option, given, stored in (("unit", unit or header.unit, header.unit), ("weight", weight, header.weight)):
         if given != stored:
-            made = f"with {option} {stored!r}" if stored else f"without {option}"
+            made = f"with [[{option}]] {stored!r}" if stored else f"without [[{option}]]"
             raise DuckbootError(f"The sketches were made {made}. Read them the same way, or sketch the rows again.")
     for metric in header.metrics:
         if _by_position(metric) != metric:

@@ -71,7 +71,7 @@ def check(metrics: Iterable[object], stored: list[Definitions], current: str | N
         if len(versions) > 1:
             raise DuckbootError(
                 f"These sketches do not belong together: the macro {name!r} changed between one and another. "
-                "Choose those from one side of the change with where, or sketch the older rows again."
+                "Choose those from one side of the change with [[where]], or sketch the older rows again."
             )
         here = json.loads(current or "{}").get(name)
         if versions and here and _printed(here) not in versions:

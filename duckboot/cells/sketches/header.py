@@ -32,7 +32,7 @@ def agreed(texts: list[str]) -> tuple[Header, list[dict[str, list[str]]]]:
             if getattr(first, name) != getattr(other, name):
                 raise DuckbootError(
                     f"These sketches do not belong together: one has {name} {getattr(first, name)!r} and another "
-                    f"{getattr(other, name)!r}. Choose one kind with where, or sketch all the rows alike."
+                    f"{getattr(other, name)!r}. Choose one kind with [[where]], or sketch all the rows alike."
                 )
     return first, [each.get("macros") or {} for each in parsed]
 

@@ -29,13 +29,17 @@ def checked(spec: Spec) -> Contents:
     """Refuses what sketches cannot answer rightly."""
     for name in spec.given():
         if name in _NEED_ROWS:
-            raise UsageError(f"{name} cannot be used with sketches. {_NEED_ROWS[name]} Leave it out, or use the rows.")
+            raise UsageError(
+                f"[[{name}]] cannot be used with sketches. {_NEED_ROWS[name]} Leave it out, or use the rows."
+            )
     check_no_wait(spec)
     contents = Contents(spec)
     if spec.assignments is not None:
         return contents
     if spec.covariates:
-        raise UsageError("With sketches, covariates needs assignments: the table that holds them, a row for each unit.")
+        raise UsageError(
+            "With sketches, [[covariates]] needs [[assignments]]: the table that holds them, a row for each unit."
+        )
     for metric in contents.plan.metrics:
         if counts_units(metric):
             raise UsageError(
@@ -44,7 +48,7 @@ def checked(spec: Spec) -> Contents:
             )
         if spec.scheme in ("multinomial", "bayesian") and metric.grows(Evaluator()):
             raise UsageError(
-                f"scheme={spec.scheme} holds the number of units in the total {metric.name!r} fixed, and sketches "
-                "do not know that number exactly. Leave scheme out, or give compare the assignments."
+                f"[[scheme={spec.scheme}]] holds the number of units in the total {metric.name!r} fixed, and sketches "
+                "do not know that number exactly. Leave [[scheme]] out, or give compare the assignments."
             )
     return contents

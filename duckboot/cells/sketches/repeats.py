@@ -18,7 +18,8 @@ from duckboot.support.arrays import Floats, spans
 
 TWICE = (
     "were sketched and appended twice, as when a day is sketched again after late rows. Keep only the newer sketch. "
-    "If two batches really are alike, sketch them with a by column that tells them apart, such as the day or the hour."
+    "If two batches really are alike, sketch them with a [[by]] column that tells them apart, such as the day or the "
+    "hour."
 )
 _CERTAIN = 20  # bits: one chance in a million, for all the comparisons together
 _FEWEST = 3  # rows, from which a date whose parts are all identical is no accident

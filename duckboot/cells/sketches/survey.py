@@ -26,10 +26,10 @@ from duckboot.support.stopping import failure, recoverable, value_of
 # The most parts, and about the most of their rows, that are searched for repeats.
 _PARTS, _ROWS = 2_000, 100_000
 _FAULTS = {
-    "_part IS NULL": "The source holds rows that are not sketches. Leave sketched out, or sketch them first.",
-    "copies > 1": f"The same rows {repeats.TWICE} For windows that overlap, give the window as by.",
+    "_part IS NULL": "The source holds rows that are not sketches. Leave [[sketched]] out, or sketch them first.",
+    "copies > 1": f"The same rows {repeats.TWICE} For windows that overlap, give the window as [[by]].",
     "found IS DISTINCT FROM length": "Some rows of a sketch are missing or repeated. Filter sketches only on their "
-    "by and variant columns.",
+    "[[by]] and [[variant]] columns.",
     "NOT in_range": DAMAGED,
 }
 

@@ -82,5 +82,5 @@ def store(reading: Reading, sampling: Sampling, tables: list[GroupTable], most: 
         if start > most:
             keys_shown = ", ".join(map(reading.quoted, aggregation.keys))
             raise DuckbootError(
-                f"GROUP BY {keys_shown} is past the limit of {most:,} groups. If it is an id, give it as unit."
+                f"GROUP BY {keys_shown} is past the limit of {most:,} groups. If it is an id, give it as [[unit]]."
             )

@@ -150,7 +150,7 @@ class QueryRows:
         pointwise = bands.at_level(spec, level)
         if pointwise.tail * (spec.resamples + 1) <= 1:
             raise DuckbootError(
-                f"simultaneous over {len(places):,} rows needs more resamples. Give {pointwise.resamples:,}."
+                f"[[simultaneous]] over {len(places):,} rows needs more resamples. Give {pointwise.resamples:,}."
             )
         for place in places:
             row, wider = rows[place], replace(rows[place], flags=[], low=None, high=None)

@@ -35,6 +35,7 @@ from duckboot.request.spec import build
 from duckboot.results.rows import Interval
 from duckboot.results.wide import sentences_of
 from duckboot.sources import Source
+from duckboot.support.interfaces import spelt
 
 T = TypeVar("T")
 _STEADY = 10  # units, with which a group is missing from one resample in 20,000
@@ -118,7 +119,7 @@ class QueryRun:
                 for slot, value in enumerate(values):
                     position = sampling.positions[aggregation.number, slot]
                     if row := answers.get((group, position)):
-                        row.note = row.note and row.note.replace(f" {FIXED_COUNT}", "")
+                        row.note = row.note and row.note.replace(spelt(f" {FIXED_COUNT}"), "")
                     elif values[0] if aggregation.matched is None else any(values[1:]):
                         raise Refusal(_UNSTABLE)
                     estimate = value if value is not None and math.isfinite(value) else None

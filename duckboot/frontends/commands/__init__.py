@@ -19,6 +19,7 @@ import click
 from duckboot import __version__
 from duckboot.report.wording import visible
 from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.support.interfaces import speaking
 
 COMMANDS = ("ci", "compare", "query", "forecast", "check", "power", "sketch", "run", "sql", "install")
 DATA_FAULT, WRONG_USAGE, INTERRUPTED = 1, 2, 130
@@ -62,7 +63,8 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with speaking("shell"):
+                return super().invoke(ctx)
         except KeyboardInterrupt:
             message, status = "Interrupted.", INTERRUPTED
         except DuckbootError as error:

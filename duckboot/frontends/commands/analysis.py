@@ -177,7 +177,8 @@ def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:
             )
         if condition in DECIDED and condition not in possible:
             raise UsageError(
-                f"--fail-on {condition} could never occur here. A decision needs --goals, and continue --sequential."
+                f"--fail-on {condition} could never occur here. A decision needs [[goals]], and continue "
+                "[[sequential]]."
             )
 
 

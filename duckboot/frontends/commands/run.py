@@ -11,6 +11,7 @@ from duckboot.frontends.commands.output import RESULT_KINDS, Output, output_opti
 from duckboot.frontends.commands.plan import parse
 from duckboot.frontends.commands.toml import blamed
 from duckboot.request.errors import UsageError, suggestion
+from duckboot.support.interfaces import speaking
 
 EXAMPLES = """\b
 Examples:
@@ -33,6 +34,7 @@ A file, whose keys are the options of ci and compare:
 @output_options(RESULT_KINDS)
 @fail_on_option
 @database_options
+@speaking("toml")
 def command(file: str, only: tuple[str, ...], output: Output, fail_on: tuple[str, ...], database: Database) -> None:
     """Run the analyses saved in a TOML file.
 

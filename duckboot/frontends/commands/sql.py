@@ -10,6 +10,7 @@ from duckboot.frontends.commands.database import Database, database_options
 from duckboot.frontends.commands.files import read_text
 from duckboot.frontends.commands.output import Output, output_options
 from duckboot.request.errors import UsageError
+from duckboot.support.interfaces import speaking
 
 # Statements that change no database, and those that return rows.
 READING = {"SELECT", "EXPLAIN", "PRAGMA", "SET", "VARIABLE_SET", "LOAD", "ATTACH", "DETACH"}
@@ -27,6 +28,7 @@ Examples:
 @click.option("-c", "--command", "texts", multiple=True, metavar="SQL", help="Statements to run. Repeatable.")
 @output_options()
 @database_options
+@speaking("sql")
 def command(script: str | None, texts: tuple[str, ...], output: Output, database: Database) -> None:
     """Run SQL with the boot_ functions loaded.
 

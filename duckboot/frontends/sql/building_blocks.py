@@ -125,7 +125,9 @@ def _interval(options: dict[str, Any], estimate: float | None, replicates: pa.Ar
     if answers.usable(d, spec.tail):
         low, high = opened(answers.named_curve(d, spec.method).bounds(spec.tail), spec.alternative)
         answers.set(low=low, high=high, std_error=d.spread, bias=d.bias)
-        answers.mark([noted("no_variation")], d.constant)
+        answers.mark(
+            [noted("no_variation", subject="metric", reason="so check that the query uses its weights.")], d.constant
+        )
     return row
 
 

@@ -51,7 +51,7 @@ def compile_query(verb: str, call: str) -> str:
     request = _request(given)
     running.heed_interrupts(given["caller"])
     if given["replicates"] and request.spec.wide:
-        raise UsageError("replicates cannot be used with wide. Choose one.")
+        raise UsageError("[[replicates]] cannot be used with [[wide]]. Choose one.")
     with _cursor(given) as cursor:
         shape = outline(cursor, request)
     kind = "replicates" if given["replicates"] else "wide" if request.spec.wide else "ci"

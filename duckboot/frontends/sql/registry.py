@@ -63,7 +63,7 @@ def compile_call(verb: str, call: str) -> str:
 def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Array) -> pa.Array:
     if len(requests) > 1:
         raise DuckbootError(
-            "The source or an option reads a column of the outer query. For each group's result, use by."
+            "The source or an option reads a column of the outer query. For each group's result, use [[by]]."
         )
     request = json.loads(requests[0].as_py())
     if None in request["metrics"] or "model" in request:

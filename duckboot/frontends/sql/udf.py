@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.support.interfaces import speaking
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class Udf:
         @wraps(self.function)  # DuckDB reads the signature
         def outcome(*arguments: Any) -> Any:
             try:
-                value = self.function(*arguments)
+                with speaking("sql"):
+                    value = self.function(*arguments)
             except DuckbootError as error:
                 prefix = "duckboot usage" if isinstance(error, UsageError) else "duckboot"
                 failed = {"value": None, "failure": f"{prefix}: {error}"}

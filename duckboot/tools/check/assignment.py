@@ -52,7 +52,7 @@ def assigned_together(spread: Spread, measured: bool) -> list[Finding]:
         return []
     note = (
         f"Each of the {spread.values:,} values of {spread.column!r} lies in one arm. If the arms were assigned by it, "
-        f"the interval is likely too narrow. Give {spread.column!r} as unit."
+        f"the interval is likely too narrow. Give {spread.column!r} as [[unit]]."
     )
     return [Finding(check="repeated_id", column=spread.column, count=spread.values, note=note)]
 

@@ -24,7 +24,7 @@ def by_id(subject: Subject, result: Result[Any], column: str) -> list[Finding]:
             widening=widening,
             count=count,
             note=f"{column!r} repeats, and rows that share a value are alike, so the right interval for {metric} is "
-            f"{widening:.1f} times as wide. Give {column!r} as unit.",
+            f"{widening:.1f} times as wide. Give {column!r} as [[unit]].",
         )
         for metric, widening, count in _wider(result, subject.result(unit=column))
     ]
@@ -36,16 +36,16 @@ def by_date(subject: Subject, result: Result[Any], column: str) -> list[Finding]
     dated, distinct, span = subject.one(items, subject.rows([identifier(column)]))
     if not dated >= 0.99:
         return []  # the rows that have a date would be another sample
-    period, cure = column, f"Give {column!r} as time"
+    period, cure = column, f"Give {column!r} as [[time]]"
     if subject.types[column] != "DATE" and distinct > _FINEST:
         grain = next((name for name, seconds in _SECONDS.items() if span > 20 * seconds), "millisecond")
-        period, cure = "duckboot_period", f"Round it to the {grain} with date_trunc, and give that as time"
+        period, cure = "duckboot_period", f"Round it to the {grain} with date_trunc, and give that as [[time]]"
         rounded = f"(SELECT *, date_trunc('{grain}', {identifier(column)}) AS {period} FROM {subject.source.sql})"
         subject = replace(subject, source=replace(subject.source, sql=rounded, position=None))
     where = subject.narrowed(f"{identifier(period)} IS NOT NULL")
     dropped = [name for name in ("unit", "strata", "split", "test", "scheme") if name in subject.spec.given()]
     blocked = subject.result(time=period, where=where, **dict.fromkeys(dropped))
-    instead = f", in place of {' and '.join(dropped)}" if dropped else ""
+    instead = f", in place of {' and '.join(f'[[{name}]]' for name in dropped)}" if dropped else ""
     return [
         Finding(
             check="autocorrelation",

@@ -8,6 +8,7 @@ from typing import Any
 
 import duckdb
 
+from duckboot.analysis.cautions import FIXED_COUNT
 from duckboot.api import verbs
 from duckboot.cells.logs.exposures import uncrossed
 from duckboot.inference.formulas import jeffreys
@@ -21,6 +22,7 @@ from duckboot.request.spec import Spec
 from duckboot.request.times import DAY, Window
 from duckboot.results.rows import Comparison, Interval, by_columns
 from duckboot.sources import Source
+from duckboot.support.interfaces import spelt
 from duckboot.tools.power.plans import PowerResult, PowerRow
 from duckboot.tools.power.request import Planning
 from duckboot.tools.power.sizing import Sizing
@@ -147,14 +149,14 @@ def _metric_of(metrics: Sequence[Metric], row: str) -> Metric:
 def _plan(target: Target, row: Interval, units: int, error: float | None, scales: bool) -> PowerRow:
     asked = target.asked
     plan = PowerRow(metric=row.metric, baseline=row.estimate, level=asked.level, past_units=units)
-    plan.flags, plan.note = list(row.flags), row.note
+    plan.flags, plan.note = list(row.flags), row.note and row.note.replace(spelt(f" {FIXED_COUNT}"), "")
     if row.std_error is None or row.estimate is None or (not error and "no_variation" in row.flags):
         return plan
     if row.estimate == 0:
         plan.flag("zero_control", "The baseline is zero, so no lift of it exists. Plan with another metric.")
         return plan
     if units < _FEWEST or not error:
-        plan.flag("few_units", "The past data is too thin to show how two arms would differ. Use more of it.")
+        plan.flag("few_units", "The past data is too thin to show how two arms would differ; use a longer past.")
         return plan
     if (row.low or 0) <= 0 <= (row.high or 0) and asked.alternative == "two-sided":
         plan.flag("zero_control", "The baseline may be zero, so a lift of it means little. Read the difference.")
@@ -184,10 +186,10 @@ def _try_splits(asked: Planning, splitter: Splitter, plans: dict[Key, PowerRow],
         kept = min(kept, _ROWS / (max(count, 1) * rows))
         if count < _FEWEST_SPLITS or any(each.costly for each in metrics):
             for each in sized.values():
-                each.remark("A/A splits would be slow here. Give splits, such as 200, to run them.")
+                each.remark("A/A splits would be slow here. Give [[splits]], such as 200, to run them.")
             return
     if count * len({group for _, group in plans}) > limits.GROUPS:
-        raise UsageError(f"splits times the groups is past the limit of {limits.GROUPS:,}. Ask for fewer splits.")
+        raise UsageError(f"[[splits]] times the groups is past the limit of {limits.GROUPS:,}. Ask for fewer splits.")
     resamples = min(asked.resamples, math.ceil(round(25 / splitter.spec.tail, 6)) - 1)
     tests = replace(splitter, spec=replace(splitter.spec, resamples=resamples))
     for key, found in tests.repeated(count, asked.shares[0] / sum(asked.shares), kept).items():

@@ -78,17 +78,21 @@ def request(metrics: Any, options: Mapping[str, Any]) -> tuple[Planning, Spec]:
     """The checked options, and the comparison that is being planned."""
     asked = Planning(**checked(Planning, "power", options))
     if None not in (asked.units, asked.lift, asked.power):
-        raise UsageError("Any two of units, lift and power fix the third. Leave out the one that you want to know.")
+        raise UsageError(
+            "Any two of [[units]], [[lift]] and [[power]] fix the third. Leave out the one that you want to know."
+        )
     if asked.lift is not None and abs(asked.lift) < 1e-9:
         raise UsageError("No experiment can detect a lift of 0. Give the smallest change that matters, such as 0.02.")
     if asked.lift and asked.alternative == ("less" if asked.lift > 0 else "greater"):
-        raise UsageError(f"alternative={asked.alternative!r} cannot detect a lift of {asked.lift:g}. Change its sign.")
+        raise UsageError(
+            f"[[alternative={asked.alternative}]] cannot detect a lift of {asked.lift:g}. Change its sign."
+        )
     if isinstance(asked.split, dict) and len(asked.split) < 2:
-        raise UsageError("split needs a share for the control and for each variant.")
+        raise UsageError("[[split]] needs a share for the control and for each variant.")
     if asked.power is not None and asked.power <= 1 - asked.level:
-        raise UsageError(f"power must be above {1 - asked.level:g}, which chance alone gives. Try 0.8.")
+        raise UsageError(f"[[power]] must be above {1 - asked.level:g}, which chance alone gives. Try 0.8.")
     if asked.variant and not asked.exposed_at:
-        raise UsageError("power deals the arms itself, and reads variant only beside exposed_at. Leave it out.")
+        raise UsageError("power deals the arms itself, and reads [[variant]] only beside [[exposed_at]]. Leave it out.")
     shared = {name: getattr(asked, name) for name in _SHARED} | {"variant": ARM, "correction": "none"}
     shared["resamples"] = options.get("resamples")  # a costly metric goes by whether it was given
     # A guardrail's plan hardly depends on its goal.

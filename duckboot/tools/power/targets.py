@@ -28,7 +28,7 @@ class Target:
         if units is None and asked.lift is None and not self.harm and length and asked.units_per_day:
             units = math.floor(asked.units_per_day * (length - self.wait))
             if units < 2:
-                plan.flag("out_of_reach", "Under two units would count within sequential. Plan a longer test.")
+                plan.flag("out_of_reach", "Under two units would count within [[sequential]]. Plan a longer test.")
                 return
         self._size(plan, self._with_looks(sizing, length), units)
         if not (plan.units and asked.units_per_day):
@@ -41,9 +41,11 @@ class Target:
             reason = f"A sequential test can last {limits.LOOKS} days at most. Plan for a larger lift or margin."
             plan.flag("out_of_reach", reason)
         elif length and plan.days != length:
-            plan.remark(f"For this plan, give compare a sequential of {counted(plan.days, 'day')}.")
+            plan.remark(f"For this plan, give compare a [[sequential]] of {counted(plan.days, 'day')}.")
         if asked.exposed_at and not self.wait:
-            plan.remark("With no metric_window, the noise depends on the test's length. Plan on a past of that length.")
+            plan.remark(
+                "With no [[metric_window]], the noise depends on the test's length. Plan on a past of that length."
+            )
 
     def _days(self, plan: PowerRow) -> int:
         """The last units still need their window."""
@@ -83,4 +85,4 @@ class Target:
         solved = not given and (self.harm or asked.lift)
         plan.units = max(units, plan.control_units + plan.variant_units) if solved else units
         if min(arms) < max(20, 10 * sizing.noise):
-            plan.flag("rough_plan", "An arm this small has few units or events, so the plan is rough. Allow for more.")
+            plan.flag("rough_plan", "An arm this small has few units or events, so the plan is rough; allow for more.")
