@@ -186,7 +186,7 @@ def test_sql_and_the_shell_are_as_careful(logs, con, tmp_path):
         return f"SELECT variant_estimate, variant_units FROM boot_compare('{events}', '{metric}', {given})", shell
 
     sql, shell = asked(where=CHECKOUT, sequential="9 days")
-    assert "Add seen_at >= '2026-03-01' to where" in shell.stderr
+    assert "Add seen_at >= '2026-03-01' to --where" in shell.stderr
     with pytest.raises(Exception, match="Add seen_at >= '2026-03-01' to where"):
         con.execute(sql).fetchall()
     known = Known(*logs, logs[0]["at"].max())

@@ -95,7 +95,7 @@ class Account:
         if self.untimed:
             yield f"Left out: {counted(self.untimed, 'event')} with a NULL {spec.event_time!r}."
         if self.misdated:
-            yield f"Left out: {counted(self.misdated, 'event')} dated well after the rest. If rightly so, give [[as_of]]."
+            yield f"Left out: {counted(self.misdated, 'event')} dated well after the rest. If right, give [[as_of]]."
         if self.one_zone and not self.by_day:
             yield "Only one of the two logs has time zones, so the other's times were read as UTC."
 
