@@ -163,3 +163,15 @@ def test_a_totals_replicates_lie_round_it(scheme):
     error = np.sqrt(x @ x) if scheme == "poisson" else 20 * x.std()
     assert abs(row.bias) < 0.05 * error and not row.flags
     assert (row.std_error, row.high - row.low) == pytest.approx((error, 3.92 * error), rel=0.04)
+
+
+@pytest.mark.parametrize(("units", "size"), [(82, 82), (109, 109), (109, 13), (1009, 400), (8209, 8209)])
+def test_blanks_keep_the_spread_and_skew_of_a_sum(units, size, rng):
+    x = rng.exponential(size=units)
+    sampler = IidSampler(np.ones((1, units)), "multinomial", [rng], size=size)
+    sums = np.hstack([sampler.plain_sums(x[None, None], 15_000, single=True)[0, 0] for _ in range(40)]).astype(float)
+    centred = x - x.mean()
+    assert sums.mean() == pytest.approx(size * x.mean(), abs=0.01 * sums.std())
+    assert sums.var() == pytest.approx(size * x.var(), rel=0.01)
+    skewness = np.mean((sums - sums.mean()) ** 3) / sums.std() ** 3
+    assert skewness == pytest.approx(np.mean(centred**3) / x.std() ** 3 / size**0.5, abs=0.02)
