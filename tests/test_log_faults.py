@@ -187,7 +187,7 @@ def test_sql_and_the_shell_are_as_careful(logs, con, tmp_path):
 
     sql, shell = asked(where=CHECKOUT, sequential="9 days")
     assert "Add seen_at >= '2026-03-01' to --where" in shell.stderr
-    with pytest.raises(Exception, match="Add seen_at >= '2026-03-01' to where"):
+    with pytest.raises(Exception, match="Add seen_at >= '2026-03-01' to \"where\""):
         con.execute(sql).fetchall()
     known = Known(*logs, logs[0]["at"].max())
     known.units = known.units[known.units.seen_at >= START + 2 * DAY]
