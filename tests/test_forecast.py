@@ -328,3 +328,49 @@ def test_a_trend_that_runs_into_a_limit_does_not_cancel_earlier_periods(rng, met
     outcomes = futures.sum(axis=1) if metric == "sum(x)" else futures.mean(axis=1)
     assert np.mean((row.low <= outcomes) & (outcomes <= row.high)) > 0.8
     assert row.estimate / 2 < row.low < row.estimate < row.high
+
+
+@pytest.mark.parametrize(("first", "last"), [(20, 0), (0.2, 12)])
+def test_counts_near_zero_are_covered_as_their_noise_follows_their_level(rng, first, last):
+    counts = rng.poisson(np.linspace(first, last, 90), (40, 90))
+    data = {"series": np.arange(40).repeat(60), "day": np.tile(np.arange(60), 40), "x": counts[:, :60].ravel()}
+    _, low, high = figures(forecast(data, by="series", periods=30, resamples=500))
+    assert np.mean((low <= counts[:, 60:].ravel()) & (counts[:, 60:].ravel() <= high)) > 0.93
+    _, low, high = figures(duckboot.ci(data, "sum(x)", by="series", time="day", future=30, resamples=500))
+    assert np.mean((low <= counts[:, 60:].sum(axis=1)) & (counts[:, 60:].sum(axis=1) <= high)) >= 0.9
+
+
+def test_small_days_do_not_widen_a_future_ratio(rng):
+    visits = np.where(np.arange(140) % 7 > 4, 2, 400)
+
+    def width(visits):
+        data = daily(rng.binomial(visits, 0.2)).append_column("visits", [visits])
+        [row] = duckboot.ci(data, "sum(x) / sum(visits)", time="day", future=28, resamples=2000)
+        assert row.low < 0.2 < row.high
+        return row.high - row.low
+
+    binomial = 2 * 1.96 * np.sqrt(0.2 * 0.8 / visits[:28].sum())
+    assert binomial < width(visits) < 2.5 * binomial
+
+
+@pytest.mark.parametrize(("kind", "last"), [("TINYINT", 129), ("days", "129")])
+def test_a_type_without_room_for_the_coming_periods_is_widened(con, kind, last):
+    con.execute("CREATE TYPE days AS ENUM (SELECT range::VARCHAR FROM range(100, 128))")
+    con.execute(f"CREATE TABLE t AS SELECT range::VARCHAR::{kind} AS day, range % 3 AS x FROM range(100, 128)")
+    in_sql = con.sql("""FROM boot_forecast('t', 'sum(x)', "time" := 'day', periods := 2)""")["period"].fetchall()
+    assert in_sql[-1][0] == forecast("t", periods=2, connection=con)[-1].period == last
+
+
+def test_a_simultaneous_band_holds_whole_paths(rng, con, tmp_path):
+    path = str(tmp_path / "days.parquet")
+    duckdb.from_arrow(daily(rng.normal(100, 5, 120))).to_parquet(path)
+    band = forecast(path, simultaneous=True)
+    _, low, high = figures(band)
+    paths = band.replicates().sort_by([("resample", "ascending"), ("period", "ascending")])["estimate"].to_numpy()
+    inside = (low <= paths.reshape(-1, 7)) & (paths.reshape(-1, 7) <= high)
+    assert inside.all(axis=1).mean() == pytest.approx(0.95, abs=0.015) and "hold together" in band[0].note
+    options = """"time" := 'day', periods := 7, resamples := 2000, simultaneous := true"""
+    in_sql = con.sql(f"SELECT low FROM boot_forecast('{path}', 'sum(x)', {options})").fetchall()
+    flags = ["--time=day", "--periods=7", "--resamples=2000", "--simultaneous", "--format=json"]
+    printed = json.loads(CliRunner().invoke(cli, ["forecast", path, "-m", "sum(x)", *flags]).stdout)
+    assert [each for (each,) in in_sql] == [row["low"] for row in printed] == list(low)

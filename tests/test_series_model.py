@@ -49,12 +49,12 @@ def test_the_weights_and_the_estimates_are_those_of_generalised_least_squares(se
     others = np.array([kriged(other, *each)[0] for each in zip(ALPHA, PHI, strict=True)])
     ours = [regressors.regression(innovations(y[None])[:, 0], []).log_posteriors for y in (series, other)]
     assert ours[0] - ours[1] == pytest.approx(likelihoods - others, abs=1e-4)
-    fit = Fit.of(series, regressors)
+    [fit] = Fit.of(series, regressors)
     assert fit.expected(COMING) == pytest.approx(fit.weights @ means, abs=1e-5)
 
 
 def test_paths_have_the_mixtures_covariance(series):
-    fit = Fit.of(series, Regressors.of(PAST + AHEAD, KNOWN, {}))
+    [fit] = Fit.of(series, Regressors.of(PAST + AHEAD, KNOWN, {}))
     _, means, spreads = map(
         np.array, zip(*(kriged(series, *each) for each in zip(ALPHA, PHI, strict=True)), strict=True)
     )

@@ -10,10 +10,14 @@ from duckboot.inference.simultaneous import pointwise_level
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
-from duckboot.results.rows import Comparison, Interval
+from duckboot.results.rows import Comparison, Interval, naming
 from duckboot.results.wide import sentences_of
 
-_BOUNDS = {"ci": ("low", "high"), "compare": ("difference_low", "difference_high", "lift_low", "lift_high")}
+_BOUNDS = {
+    "ci": ("low", "high"),
+    "forecast": ("low", "high"),
+    "compare": ("difference_low", "difference_high", "lift_low", "lift_high"),
+}
 _BEYOND = 3  # resamples, at the least, that lie beyond a bound
 
 
@@ -54,14 +58,18 @@ def widen(job: Job, groups: dict[int, Group], analysed: Callable[[Job], dict[int
         level = pointwise_level((answer.depths for _, answer in family if answer.depths is not None), job.spec.level)
         plan = replace(job.plan, metrics=tuple(each for each in job.plan.metrics if each.name == name))
         again = analysed(replace(job, spec=at_level(job.spec, level), plan=plan, advance=lambda _: job.advance(0)))
-        wider = {(group, _naming(answer.row)): answer.row for group, each in again.items() for answer in each.answers}
+        wider = {
+            (group, _naming(job.spec, answer.row)): answer.row
+            for group, each in again.items()
+            for answer in each.answers
+        }
         for group, answer in family:
-            _take_bounds(job.spec, answer.row, wider[group, _naming(answer.row)])
+            _take_bounds(job.spec, answer.row, wider[group, _naming(job.spec, answer.row)])
             answer.row.remark(band_note(len(family), level))
 
 
-def _naming(row: Interval | Comparison) -> tuple[str, ...]:
-    return (row.metric, row.variant, row.control) if isinstance(row, Comparison) else (row.metric,)
+def _naming(spec: Spec, row: Interval | Comparison) -> tuple[str, ...]:
+    return tuple(row[name] for name in naming(spec))
 
 
 def _take_bounds(spec: Spec, row: Interval | Comparison, wider: Interval | Comparison) -> None:

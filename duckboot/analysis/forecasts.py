@@ -106,8 +106,9 @@ class SeriesAnalysis:
 
     def _pooled(self, output: int) -> Answer[Interval]:
         """The metric over all the coming periods' rows together."""
-        arm, history, spec = self.arm, self._history, self.arm.job.spec
-        outlook, limits = self._outlook(output), self._limits(output)
+        arm, spec = self.arm, self.arm.job.spec
+        history = self._history.weighted(output, spec.future or 1)
+        outlook, limits = modelled(arm, history, output, self.calendars), self._limits(output)
         totals, counts = np.zeros((2, spec.resamples))
         expected = np.clip(outlook.expected, *limits)
         for values, is_past_limit in zip(outlook.paths, abs(outlook.expected - expected) > 0, strict=True):
@@ -123,7 +124,7 @@ class SeriesAnalysis:
                 counts += 1
         if not counts.any():
             raise TooShort
-        gap, gaps = self._pooling_gaps(output, float(counts.mean()))
+        gap, gaps = self._pooling_gaps(history, output, float(counts.mean()))
         estimate, values = np.clip(np.nanmean(expected) + gap, *limits), totals / counts + gaps
 
         units = int(np.isfinite(outlook.values).sum())
@@ -136,16 +137,17 @@ class SeriesAnalysis:
         answer.row.std_error, answer.row.bias = float(ordered.std()), float(ordered.mean() - estimate)
         return answer
 
-    def _pooling_gaps(self, output: int, periods: float) -> tuple[float, Floats | float]:
+    def _pooling_gaps(self, history: History, output: int, periods: float) -> tuple[float, Floats | float]:
         """What the metric over so many periods is expected to exceed the mean of their values by, and its resamples.
 
-        It is 0 for a total. A ratio has a gap since its periods differ in weight, and a quantile since they differ in
-        level. Overlapping stretches are worth 1.5 times as many as fit side by side (Meketon and Schmeiser, 1984).
+        It is 0 for a total, and small for a ratio, whose values allow for their weights. A quantile has a gap since its
+        periods differ in level. Overlapping stretches are worth 1.5 times as many as fit side by side
+        (Meketon and Schmeiser, 1984).
         """
-        own = self._history.values[output]
+        own = history.values[output]
         known = np.isfinite(own).sum()
         length = min(round(periods), known // 4)
-        gaps = self._history.pooling_gaps(output, length, _STRETCHES) if length > 1 else np.zeros(0)
+        gaps = history.pooling_gaps(output, length, _STRETCHES) if length > 1 else np.zeros(0)
         if len(gaps) < 2 or abs(gaps).max() <= 1e-11 * np.nanmax(abs(own)):
             return 0, 0
         spread = gaps.std() * math.sqrt(length / periods * (known + periods) / (known - length))

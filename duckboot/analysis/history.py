@@ -1,6 +1,6 @@
 """One group's series on its calendar: which periods are known, which are empty, and which are no guide."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from duckboot.analysis.arms import Arm
 from duckboot.analysis.empty_periods import LEFT_OUT, counted_as_empty
-from duckboot.analysis.period_values import sums_over, values_over
+from duckboot.analysis.period_values import slopes_over, sums_over, values_over
 from duckboot.analysis.spellings import Spelling
 from duckboot.analysis.statistics import MetricStatistic
 from duckboot.inference.flags import Note, noted
@@ -97,6 +97,30 @@ class History:
         """For the values of one output, as they are finally used."""
         count = np.count_nonzero(np.isfinite(values) & ~self.has_rows) if self.empty is not None else 0
         return [counted_as_empty(None, int(count))] if count else []
+
+    def weighted(self, output: int, length: int) -> "History":
+        """For a mean or a ratio over so many periods' rows, in which a small period counts for little.
+
+        Each value becomes the metric over the periods round it, plus its own pull on that (Tukey's pseudo-value, from
+        the infinitesimal jackknife). The plain mean of those is then the metric over their rows.
+        """
+        metric, known = self.statistic.metric, np.flatnonzero(np.isfinite(self.values[output]))
+        length = min(length, len(known))
+        if (
+            self.empty is not None
+            or not (metric.smooth and metric.family == "mean" and metric.degree == 0)
+            or length < 2
+        ):
+            return self
+        firsts = np.clip(np.arange(len(known)) - length // 2, 0, len(known) - length)
+        stretches = np.array([self.starts[known[firsts]], self.stops[known[firsts + length - 1]]])
+        pulls = length * slopes_over(self.statistic, stretches, np.array([self.starts[known], self.stops[known]]))
+        own, pseudo = self.values[output, known], (values_over(self.statistic, *stretches) + pulls)[output]
+        if not np.isfinite(pseudo).all() or np.allclose(pseudo, own, rtol=1e-9, atol=1e-5 * np.ptp(own)):
+            return self
+        values = self.values.copy()
+        values[output, known] = pseudo
+        return replace(self, values=values)
 
     def pooling_gaps(self, output: int, length: int, most: int) -> Floats:
         """In stretches of so many known periods: the metric over all their rows, less the mean of their own values."""

@@ -76,13 +76,14 @@ def modelled(arm: Arm, history: History, output: int, calendars: Calendars) -> O
     if len(known) < FEWEST_PERIODS:
         raise TooShort(_too_few(len(known), FEWEST_PERIODS))
 
-    fit = Fit.of(values[known], calendars.regressors(timeline, known))
+    fits = Fit.of(values[known], calendars.regressors(timeline, known))
     later = np.arange(known[-1] + 1, len(timeline.times))
     is_open = ~idle[later]
-    shocks = Shocks.of(fit.shocks, known, len(later), spec.resamples, arm.seeds, spec.exact)
+    shocks = [Shocks.of(fit.shocks, known, len(later), spec.resamples, arm.seeds, spec.exact) for fit in fits]
     expected = np.full(len(later), empty)
-    expected[is_open] = fit.expected(later[is_open])
-    paths = _with_idle(fit.paths(later[is_open], shocks), is_open, np.full(spec.resamples, empty))
+    expected[is_open] = np.mean([fit.expected(later[is_open]) for fit in fits], axis=0)
+    drawn = _by_turns([fit.paths(later[is_open], own) for fit, own in zip(fits, shocks, strict=True)])
+    paths = _with_idle(drawn, is_open, np.full(spec.resamples, empty))
     if closed.any():
         rng = arm.seeds.generator(Stream.PRIOR)
         chances = rng.beta(closed.sum() + 0.5, len(known) + 0.5, spec.resamples)
@@ -91,7 +92,7 @@ def modelled(arm: Arm, history: History, output: int, calendars: Calendars) -> O
     for _ in range(timeline.past - later[0]):
         next(paths)
 
-    fitted = np.full(timeline.past, np.nan)
+    fit, fitted = fits[0], np.full(timeline.past, np.nan)
     fitted[known] = fit.fitted
     notes += [*history.of_empty_periods(values), *_cautions(history, values[known], fit, len(later)), _findings(fit)]
     return Outlook("series", expected[later >= timeline.past], paths, values, fitted, notes)
@@ -138,6 +139,14 @@ def _are_closures(values: Floats, empty: float) -> bool:
     runs = np.diff([-1, *others, len(values)]) - 1
     usual_step = np.median(abs(np.diff(values[others])))
     return bool(abs(values[others] - empty).min() > 2 * usual_step) and not unlikely_gaps(runs)[[0, -1]].any()
+
+
+def _by_turns(fits: list[Iterator[Floats]]) -> Iterator[Floats]:
+    """Paths of which the fits take turns to give one resample's."""
+    for values, *others in zip(*fits, strict=True):
+        for turn, own in enumerate(others, 1):
+            values[turn :: len(fits)] = own[turn :: len(fits)]
+        yield values
 
 
 def _with_idle(paths: Iterator[Floats], is_open: NDArray[np.bool_], empty: Floats) -> Iterator[Floats]:

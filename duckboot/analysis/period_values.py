@@ -9,6 +9,8 @@ from duckboot.resampling.batch import only_group
 from duckboot.resampling.ordered import quantile
 from duckboot.support.arrays import Floats, Integers
 
+_STEP = 1e-3  # of a central difference
+
 
 def values_over(statistic: MetricStatistic, starts: Integers, stops: Integers, scale: float = 1) -> Floats:
     """[output, stretch], on the cells from each start to its stop. Sums are multiplied by `scale`."""
@@ -16,6 +18,21 @@ def values_over(statistic: MetricStatistic, starts: Integers, stops: Integers, s
     terms = [_of_term(statistic, term, estimator, starts, stops, scale)[:, None] for term, estimator in pairs]
     values = statistic.combined(terms)[:, 0]
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def slopes_over(statistic: MetricStatistic, stretches: Integers, parts: Integers) -> Floats:
+    """[output, stretch]: how fast a smooth metric of sums changes with the weight of one part of each stretch.
+
+    Both are given as [start or stop, stretch].
+    """
+    sums = [(sums_over(each.columns(), *stretches), sums_over(each.columns(), *parts)) for each in statistic.estimators]
+
+    def nudged(step: float) -> Floats:
+        pairs = zip(statistic.estimators, sums, strict=True)
+        terms = [each.value(whole + step * part, False, {}) for each, (whole, part) in pairs]
+        return statistic.combined(terms)[:, 0]
+
+    return (nudged(_STEP) - nudged(-_STEP)) / (2 * _STEP)
 
 
 def sums_over(columns: Floats, starts: Integers, stops: Integers) -> Floats:

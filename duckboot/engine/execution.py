@@ -18,7 +18,7 @@ from duckboot.engine.pulling import pull
 from duckboot.engine.repeated_ids import flag_repeated_ids
 from duckboot.engine.runs import Meter, Run
 from duckboot.engine.sizing import sized
-from duckboot.engine.statement import Statement, macros_of
+from duckboot.engine.statement import Statement, macros_of, period_type
 from duckboot.engine.subqueries import check_subqueries
 from duckboot.metrics.groups import check_groups, grouping
 from duckboot.metrics.macros import Macros
@@ -26,7 +26,6 @@ from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.results.listing import fetched
 from duckboot.support import private
 from duckboot.support.interfaces import in_this_interface
-from duckboot.support.quoting import identifier
 from duckboot.support.versions import lenient
 
 Progress = Callable[[float | None], None]
@@ -118,12 +117,10 @@ def _as_text(connection: duckdb.DuckDBPyConnection, statement: Statement) -> fro
 
 
 def _typed_periods(connection: duckdb.DuckDBPyConnection, statement: Statement, run: Run) -> pa.Table:
-    """The coming periods take the time column's type, unless that is an ENUM, which cannot hold new values."""
-    time = identifier(statement.spec.time or "")
-    [kind] = connection.sql(f"SELECT {time} FROM {statement.source.sql} LIMIT 0").types
+    [kind] = connection.sql(period_type(statement.spec, statement.source)).types
     texts = {answer.row.period for group in run.groups.values() for answer in group.answers}
     periods = connection.from_arrow(pa.table({"text": pa.array(texts, pa.string())}))
-    return fetched(periods.project(f"text, text::{'VARCHAR' if kind.id == 'enum' else kind} AS value"))
+    return fetched(periods.project(f"text, text::{kind} AS value"))
 
 
 def _value(connection: duckdb.DuckDBPyConnection, sql: str) -> Any:

@@ -167,7 +167,15 @@ def _packed(fields: dict[str, str]) -> str:
 def _column(spec: Spec, name: str, source: Source) -> str:
     if name != "period":
         return f"_row.{name}"
-    return f"cast_to_type(_row.period, (SELECT {identifier(spec.time or '')} FROM {source.sql} LIMIT 0)) AS period"
+    return f"cast_to_type(_row.period, ({period_type(spec, source)})) AS period"
+
+
+def period_type(spec: Spec, source: Source) -> str:
+    """A query without rows, of the time column's type unless that has no room for the coming periods."""
+    sql = f"coalesce({identifier(spec.time or '')}, '')"  # an ENUM becomes text, and any other type stays
+    for narrow in ("TINYINT", "UTINYINT", "SMALLINT", "USMALLINT"):
+        sql = f"replace_type({sql}, NULL::{narrow}, NULL::INTEGER)"
+    return f"SELECT {sql} FROM {source.sql} LIMIT 0"
 
 
 def _result(spec: Spec, replicates: bool, source: Source) -> str:

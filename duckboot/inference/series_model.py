@@ -19,7 +19,8 @@ from duckboot.support.arrays import Floats, Integers, spans
 FEWEST_PERIODS = 8
 _SPARE = 5  # degrees of freedom that the seasons must leave
 _SURE = 0.99  # before a season is kept, or a trend or a drift is reported
-_CLEARLY_BETTER = 2  # in log likelihood, before logarithms are taken
+_CLEARLY_BETTER = 2  # in log likelihood, before roots or logarithms are taken
+_ANSCOMBE = 3 / 8  # added to a Poisson count, it makes the variance of the root nearly constant
 _LARGEST_LOG = 30  # from the geometric mean; it keeps a wild path finite
 _ROUNDING = 1e-5  # of the values' range; shocks smaller than this are those of an exact fit
 _START, _SLOPE, _FIXED = 0, 2, 3  # the columns: noise from before the first period, the level, the slope, then seasons
@@ -137,20 +138,40 @@ def _states(shocks: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Scale:
-    """What the model sees of the values: their distance from a centre, or that of their logarithms."""
+    """What the model sees of the values: their distance from a centre, or that of their square roots or logarithms."""
 
     centre: float
     unit: float
-    logarithmic: bool
+    power: float  # 1, 1/2, or 0 for logarithms
+    shift: float = 0  # added before a root is taken
+
+    @classmethod
+    def candidates(cls, values: Floats) -> list["Scale"]:
+        """The noise of a count goes with the root of its level, and that of steady growth with the level itself."""
+        unit = float(np.ptp(values))
+        scales = [cls(float(values.mean()), unit or 1, 1)]
+        if unit and values.min() >= 0 and not (values % 1).any():
+            # Values that leap from 0 to hundreds are no counts of ones, and their zeros must not decide the scale.
+            shift = _ANSCOMBE * float(1 if values.min() else values[values > 0].min())
+            scales.append(cls(float(np.exp(np.log(values + shift).mean())), unit, 0.5, shift))
+        if unit and values.min() > 0:
+            scales.append(cls(float(np.exp(np.log(values).mean())), unit, 0))
+        return scales
 
     def applied(self, values: Floats) -> Floats:
-        """Near the centre both kinds have one slope, so their likelihoods compare (Box and Cox, 1964)."""
-        return (self.centre * np.log(values / self.centre) if self.logarithmic else values - self.centre) / self.unit
+        """At the geometric mean all have one slope, so their likelihoods compare (Box and Cox, 1964)."""
+        if self.power == 1:
+            return (values - self.centre) / self.unit
+        if self.power == 0:
+            return self.centre * np.log(values / self.centre) / self.unit
+        return 2 * self.centre * (np.sqrt((values + self.shift) / self.centre) - 1) / self.unit
 
     def undone(self, scaled: Floats) -> Floats:
-        if self.logarithmic:
+        if self.power == 1:
+            return self.centre + self.unit * scaled
+        if self.power == 0:
             return self.centre * np.exp(np.minimum(scaled * (self.unit / self.centre), _LARGEST_LOG))
-        return self.centre + self.unit * scaled
+        return self.centre * np.maximum(1 + scaled * (self.unit / self.centre / 2), 0) ** 2 - self.shift
 
 
 @dataclass(frozen=True)
@@ -169,34 +190,38 @@ class Fit:
     fitted: Floats  # what that model expected of each
 
     @classmethod
-    def of(cls, values: Floats, regressors: Regressors) -> "Fit":
-        """`values` are those of the known periods."""
-        unit = float(np.ptp(values))
-        scales = [Scale(float(values.mean()), unit or 1, False)]
-        if values.min() > 0 and unit:
-            scales.append(Scale(float(np.exp(np.log(values).mean())), unit, True))
+    def of(cls, values: Floats, regressors: Regressors) -> list["Fit"]:
+        """`values` are those of the known periods. The best fit comes first, and each is as likely to hold.
+
+        Roots win on a count's noise, which says nothing of its trend's shape. So the plain scale stays beside them.
+        """
+        scales = Scale.candidates(values)
         scaled = np.array([scale.applied(values) for scale in scales])
         shocks = innovations(scaled)
         full = [regressors.regression(shocks[:, row], list(regressors.seasons)) for row in range(len(scales))]
-        evidence = [logsumexp(each.log_posteriors) for each in full]
-        row = int(evidence[-1] > evidence[0] + _CLEARLY_BETTER)
-
+        evidence = np.array([logsumexp(each.log_posteriors) for each in full])
+        row = int(np.argmax(evidence - _CLEARLY_BETTER * np.arange(len(scales))))
+        rows = [row, 0] if scales[row].power == 0.5 else [row]
         seasons = [name for name, columns in regressors.seasons.items() if full[row].needs(columns)]
-        fit = regressors.regression(shocks[:, row], seasons)
+        return [cls._on(scales[each], scaled[each], shocks[:, each], regressors, seasons) for each in rows]
+
+    @classmethod
+    def _on(cls, scale: Scale, scaled: Floats, shocks: Floats, regressors: Regressors, seasons: list[str]) -> "Fit":
+        fit = regressors.regression(shocks, seasons)
         effects = -regressors.states[:, :, fit.columns]
-        states = _states(shocks[:, row, None]) + effects @ fit.coefficients[..., None]
-        left = shocks[fit.best, row] - fit.coefficients[fit.best] @ regressors.whitened[fit.best, fit.columns]
+        states = _states(shocks[:, None]) + effects @ fit.coefficients[..., None]
+        left = shocks[fit.best] - fit.coefficients[fit.best] @ regressors.whitened[fit.best, fit.columns]
         return cls(
-            scale=scales[row],
+            scale=scale,
             seasons=seasons,
             columns=regressors.values[fit.columns],
             weights=softmax(fit.log_posteriors),
             parameters=np.hstack([states[..., 0], fit.coefficients]),
             roots=np.concatenate([effects @ fit.roots, fit.roots], axis=1),
-            deviations=np.sqrt(fit.variances) * bool(unit),
+            deviations=np.sqrt(fit.variances) * bool(np.ptp(scaled)),
             degrees_of_freedom=fit.degrees_of_freedom,
             shocks=left,
-            fitted=scales[row].undone(scaled[row] - left),
+            fitted=scale.undone(scaled - left),
         )
 
     @property
@@ -215,11 +240,12 @@ class Fit:
         """For the periods that follow the known ones, in turn."""
         level, fading, *_ = self.parameters.T
         noise = self.weights @ (level[:, None] + fading[:, None] * PHI[:, None] ** np.arange(len(periods)))
-        centres = self.scale.undone(noise + self.weights @ self.parameters[:, 2:] @ self.columns[:, periods])
-        if not self.scale.logarithmic:
-            return centres
+        centres = noise + self.weights @ self.parameters[:, 2:] @ self.columns[:, periods]
+        if self.scale.power == 1:
+            return self.scale.undone(centres)
         # Duan's (1983) smearing, so that these are means, which add up.
-        return centres * self.scale.undone(self.shocks - self.shocks.mean()).mean() / self.scale.centre
+        shocks = self.shocks - self.shocks.mean()
+        return np.array([self.scale.undone(centre + shocks).mean() for centre in centres])
 
     def paths(self, periods: Integers, shocks: Shocks) -> Iterator[Floats]:
         """The value of each of those periods in every resample. Each draws a model, its parameters and new shocks."""

@@ -99,6 +99,7 @@ class ForecastOptions(ReadingOptions, total=False):
     resamples: int | None
     seed: int | None
     alternative: Literal["two-sided", "less", "greater"] | None
+    simultaneous: bool | None
 
 
 class CheckOptions(CiOptions, CompareOptions, total=False):

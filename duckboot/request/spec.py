@@ -55,9 +55,7 @@ class Spec:
     exact: bool = option("switch", "Draw every unit's weight afresh in every resample. Slow.", verbs=INTERVALS)
     smooth: bool = option("switch", "Use the smoothed bootstrap for quantiles.", verbs=INTERVALS)
     sketched: bool = option("switch", "The source holds sketches, not rows.", verbs=INTERVALS)
-    simultaneous: bool = option(
-        "switch", "Make each metric's intervals hold together, as a band must.", verbs=INTERVALS
-    )
+    simultaneous: bool = option("switch", "Make each metric's intervals hold together, as a band must.")
     wide: bool = option("switch", "Give one row for each group, with the metrics side by side.", verbs=CI)
     future: int | None = option(
         "integer", "Give the metric's range over this many new units or periods.", verbs=CI, least=1, most=limits.FUTURE
