@@ -93,6 +93,6 @@ def test_reports_rank_the_arms_and_name_each_pair(arms):
     assert lines[start + 1][0] == "<i>$a$" and ">99%" in lines[start + 1]
     assert [line[:3] for line in lines[start + 4 : start + 7]] == [[row.variant, "vs", row.control] for row in result]
     html = page.document([Part(result)])
-    assert "&lt;i&gt;$a$ leads in &gt;99% of resamples" in html and "P(best): &lt;i&gt;$a$" in html
-    assert "<i>" not in html
+    assert "&lt;i&gt;$a$ leads in &gt;99% of resamples" in html and "Leaderboard: x" in html
+    assert "<i>$" not in html
     assert result.decisions == {"<i>$a$": "ship", "b": "inconclusive"}

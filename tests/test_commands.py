@@ -521,7 +521,7 @@ def test_a_wide_band_by_an_expression_reaches_every_output():
     run(f"{line} -o out.csv -o out.md -o out.svg --db out.duckdb --into bands")
     run(f"{line} --db out.duckdb --into bands --append --fail-on few_units")
     assert Path("out.csv").read_text().startswith(",".join(names))
-    assert Path("out.md").read_text().startswith("| third | m | m_low | m_high |")
+    assert Path("out.md").read_text().splitlines()[2] == "| third | m | m_low | m_high |"
     with duckdb.connect("out.duckdb") as stored:
         assert (stored.table("bands").columns, len(stored.table("bands"))) == (names, 6)
     sketch = "sketch curve.csv -m 'avg(x)' --by 'g // 2 AS day' --db out.duckdb --into sums --append"

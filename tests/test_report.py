@@ -1,12 +1,10 @@
 """The outputs, on results built by hand."""
 
 import csv
-import datetime
 import io
 import json
 import math
 import re
-import shutil
 from xml.etree import ElementTree
 
 import numpy as np
@@ -15,109 +13,20 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from duckboot.api.result import Result
 from duckboot.report import progress, terminal
 from duckboot.report.document import Document
 from duckboot.report.notes import gathered
 from duckboot.report.part import Part
 from duckboot.report.readout import Readout
-from duckboot.report.verdicts import sentences
+from duckboot.report.summary import Summary
 from duckboot.report.wording import figure, places
-from duckboot.request import spec
 from duckboot.request.errors import DuckbootError
-from duckboot.results.rows import Comparison, Interval, columns
-
-TAIL = {"method": "bca", "scheme": "multinomial", "level": 0.95, "resamples": 2000, "seed": 0}
-HOSTILE = [
-    "<script>alert(1)</script>",
-    "<img src=x onerror=f()>",
-    "[red]a[/red]",
-    r"$\nope{x}$",
-    "=1+1",
-    "\x1b[31mred\x9b",
-    "a|b\nc",
-    "_[x](y)*",
-    "日本語 --> &amp;",
-]
+from reports import HOSTILE, awkward, comparison, crowd, daily, hostile, interval, result_of, shown, written
 
 
-def interval(estimate, margin, metric="avg(x)", group=None, **rest):
-    ends = {"low": estimate - margin, "high": estimate + margin, "std_error": margin / 1.96}
-    return Interval(group=group or {}, metric=metric, estimate=estimate, n=500, units=500, **TAIL, **ends | rest)
-
-
-def comparison(base, difference, margin, metric="avg(x)", group=None, **rest):
-    figures = {"variant": "B", "control": "A", "variant_units": 45_489, "control_units": 44_700}
-    figures |= {"control_estimate": base, "variant_estimate": base + difference, "std_error": margin / 1.96}
-    for end, value in (("", difference), ("_low", difference - margin), ("_high", difference + margin)):
-        figures |= {f"difference{end}": value, f"lift{end}": value / abs(base) if base else None}
-    p = math.erfc(abs(difference) / margin * 1.96 / 2**0.5)
-    verdict = "inconclusive" if abs(difference) <= margin else "higher" if difference > 0 else "lower"
-    figures |= {"p_value": p, "p_adjusted": p, "verdict": verdict}
-    return Comparison(group=group or {}, metric=metric, **TAIL, **figures | rest)
-
-
-def result_of(*rows, **options):
-    compares = isinstance(rows[0], Comparison)
-    options |= {"by": list(rows[0].group), "resamples": 2000} | ({"variant": "arm"} if compares else {})
-    request = spec.build("compare" if compares else "ci", [row.metric for row in rows[:9]], options)
-    table = pa.Table.from_pylist([row.group | {name: row[name] for name in columns(request)} for row in rows])
-
-    def distribution(position):
-        row = rows[position]
-        noise = np.random.default_rng(0).normal(size=0 if row.std_error is None else 2000)
-        values = ((row.difference if compares else row.estimate) or 0) + (row.std_error or 0) * noise
-        return (
-            {"difference": values, "lift": values / (abs(row.control_estimate or 0) or 1)}
-            if compares
-            else {"estimate": values}
-        )
-
-    return Result(request, table, lambda: "SELECT '</pre>'", lambda: pytest.fail("drawn again"), distribution)
-
-
-def written(rows, kind, **details):
-    file = io.BytesIO()
-    Document([Part(rows, **details)], "duckboot ci 'postgres://me:hunter2@db/x?api_token=hunter2'").write(kind, file)
-    return file.getvalue()
-
-
-def hostile():
-    rows = [
-        comparison(10, 1, 2, HOSTILE[3] + HOSTILE[0], {HOSTILE[1]: each}, variant=each, note=f"Look at {each}.")
-        for each in HOSTILE
-    ]
-    return result_of(*rows)
-
-
-def awkward():
-    """Every way in which a figure can be missing or open."""
-    nothing = dict.fromkeys(("difference_low", "difference_high", "lift_low", "lift_high", "std_error", "p_value"))
-    nothing |= {"p_adjusted": None, "verdict": "inconclusive", "flags": ["one_unit"], "note": "One unit. Get more."}
-    return result_of(
-        comparison(10, 1, 0.5, group={"g": "plain"}),
-        comparison(10, 1, 0.5, group={"g": "open"}, difference_high=math.inf, lift_high=math.inf),
-        comparison(10, 2, 3, group={"g": "also plain"}),
-        comparison(0, 1, 2, "avg(rare)", group={"g": "zero"}),
-        comparison(1, 1, 2, group={"g": "near zero"}, lift_low=-math.inf, lift_high=math.inf),
-        comparison(10, 1, 1, group={"g": None}, **nothing),
-        Comparison(group={"g": None}, metric="avg(void)", variant="B", control="A", **TAIL),
-    )
-
-
-def daily():
-    days = [datetime.date(2026, 11, 1) + datetime.timedelta(each) for each in range(30)]
-    rows = [
-        interval(10 + 3 * arm + math.sin(number), 1, group={"day": day, "arm": name})
-        for number, day in enumerate(days)
-        for arm, name in enumerate(["_a", "$b$"])
-    ]
-    return result_of(*rows)
-
-
-def crowd():
-    effects = np.random.default_rng(1).normal(size=500)
-    return result_of(*(comparison(20, each, 2, group={"shop": f"shop {n}"}) for n, each in enumerate(effects)))
+def sentences(readout):
+    summary = Summary.of(readout)
+    return [*summary.doubts, *summary.findings]
 
 
 @pytest.mark.parametrize(
@@ -199,7 +108,7 @@ def test_the_verdict_in_words():
     assert [(each.claim, each.tone) for each in sentences(Readout(result))] == [
         ("The arms' sizes do not match the planned split.", "bad"),
         ("speed is 10.0% lower in B than in A, which is better.", "good"),
-        ("spend shows no clear difference between B and A.", "unclear"),
+        ("With arms of unequal size, spend shows no clear difference between B and A.", "unclear"),
     ]
     many = crowd()
     higher = sum(row.verdict == "higher" for row in many)
@@ -213,12 +122,6 @@ def test_unequal_arms_are_not_held_to_a_split_that_nobody_gave():
     assert "10.0% higher" in verdict.claim
 
 
-def shown(result):
-    """The text of each output for people."""
-    files = {kind: written(result, kind).decode() for kind in ("md", "html", "svg")}
-    return files | {"terminal": terminal.text(result), "notebook": result._repr_html_()}
-
-
 def test_an_invalid_row_is_no_win_and_its_cause_comes_first():
     row = comparison(10, 1, 0.5, "spend", verdict="invalid", flags=["sample_ratio", "repeated_id"])
     outputs = shown(result_of(row, goals={"spend": "higher"}))
@@ -226,7 +129,7 @@ def test_an_invalid_row_is_no_win_and_its_cause_comes_first():
         assert "No verdict: an id repeats, and no unit is given." in text and "invalid" in text, kind
         assert "planned split" not in text and "higher in" not in text, kind
         assert kind == "svg" or text.index("No verdict") < text.index("+10.0%"), kind
-    assert 'class="good"' not in outputs["html"] and 'class="clear"' not in outputs["html"]
+    assert not re.search('class="[^"]*(good|clear)', outputs["html"])
     assert set(re.findall("#(?:157347|1d5fbf|b86e00)", outputs["svg"])) == {"#b86e00"}
 
 
@@ -276,7 +179,7 @@ def test_hostile_labels_in_a_terminal():
 def test_hostile_labels_in_markdown():
     tokens = MarkdownIt("commonmark").enable("table").parse(written(hostile(), "md").decode())
     inline = [child for token in tokens for child in token.children or ()]
-    assert {child.type for child in inline} == {"text"}
+    assert [child.type for child in inline if child.type != "text"] == ["strong_open", "strong_close"]  # the subject
     assert {each for each in HOSTILE if each.isprintable()} | {r"a|b\nc"} <= {child.content for child in inline}
 
 
@@ -345,32 +248,3 @@ def test_progress_shows_only_in_a_terminal(capsys, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     out, err = drawn()
     assert out == "" and "50%" in err and err.endswith("\x1b[2K")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not on the PATH")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.mark.parametrize("build", [hostile, awkward, daily, crowd])
-def test_the_page_in_a_browser(browser, tmp_path, build):
-    path = tmp_path / "report.html"
-    path.write_bytes(written(build(), "html", title="W" * 90))
-    page, troubles, requests = browser.new_page(viewport={"width": 360, "height": 740}), [], []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda trouble: troubles.append(trouble))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(path.as_uri())
-    assert troubles == [] and requests == [path.as_uri()]
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    assert page.locator("script, img").count() == 0
-    assert page.locator("figure:visible svg").count() >= 1
-    text = page.text_content("body")
-    assert "SELECT '</pre>'" in text and "seed 0" in text and "me:***@db" in text and "hunter2" not in text
-    if build is hostile:
-        assert {each for each in HOSTILE if each.isprintable()} <= set(page.locator("td.arm").all_text_contents())
-    page.close()

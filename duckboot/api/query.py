@@ -74,7 +74,18 @@ class _Call:
         def distribution(position: int) -> dict[str, Any]:
             return {"estimate": found.replicates(position)}
 
-        return Result(spec, table, lambda: found.sql, replicates, distribution, groups=places.tolist())
+        groups = places.tolist()
+        subtotals = {position: found.subtotals[row] for position, row in enumerate(groups) if row in found.subtotals}
+        return Result(
+            spec,
+            table,
+            lambda: found.sql,
+            replicates,
+            distribution,
+            groups=groups,
+            query=self.request.text,
+            subtotals=subtotals,
+        )
 
     def _run(self, jointly: bool) -> QueryRows:
         with connected(self.connection) as connection, ExitStack() as stack:

@@ -28,6 +28,6 @@ class Result(ResultRows[R]):
         return text(self)
 
     def _repr_html_(self) -> str:
-        from duckboot.report.page import fragment
+        from duckboot.report.page import result_fragment
 
-        return fragment(self)
+        return result_fragment(self)

@@ -50,7 +50,7 @@ class Document:
             case _:
                 from duckboot.report import plots
 
-                plots.save(plots.figure(self.parts[0].rows), file, kind)
+                plots.write(self.parts[0], file, kind)
 
     def show(self, kind: str | None) -> None:
         """Prints the rows as `kind`, or as a "table", or for None not at all. The notes go to standard error."""
@@ -76,7 +76,7 @@ def _markdown(part: Part) -> str:
     heading = f"## {formats.markdown_text(part.heading)}\n\n" if part.heading else ""
     if isinstance(part.rows, ResultRows):
         return heading + markdown.document(Readout(part.rows), part.checks)
-    return heading + markdown.plain(part.rows)
+    return heading + (markdown.of_sheet(part.sheet) if part.sheet else markdown.plain(part.rows))
 
 
 def _has_notes(part: Part) -> bool:
@@ -93,6 +93,7 @@ def _show(part: Part, with_table: bool, first: bool) -> None:
         terminal.show(terminal.plain(part.rows, width), sys.stdout)
         return
     readout = Readout(part.rows)
+    terminal.show(terminal.checks(part.checks, width), sys.stderr)
     if with_table:
         terminal.show(terminal.table(readout, width), sys.stdout)
-    terminal.show(terminal.notes(readout, part.checks, width, marked=with_table), sys.stderr)
+    terminal.show(terminal.notes(readout, width, marked=with_table), sys.stderr)

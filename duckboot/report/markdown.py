@@ -5,13 +5,18 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from duckboot.report.formats import is_number, markdown_table, markdown_text, records
-from duckboot.report.readout import DisplayColumn, Readout, grid
-from duckboot.report.verdicts import decisions, withheld
+from duckboot.report.lines import DisplayColumn, grid
+from duckboot.report.notes import Note
+from duckboot.report.readout import Readout
+from duckboot.report.sheet import Sheet
+from duckboot.report.summary import Summary
+from duckboot.report.summary.sentence import Sentence
 from duckboot.report.wide import side_by_side
 
 
 def document(readout: Readout, checks: Sequence[str] = ()) -> str:
-    """The table as the terminal shows it, rounded, with the notes under it."""
+    """The table as the terminal shows it, rounded, under what it means and above its notes."""
+    opening = Summary.of(readout, checks).opening()
     readout = side_by_side(readout) if readout.wide else readout
     columns = readout.columns if readout.wide else [DisplayColumn("metric", "metric", numeric=False), *readout.columns]
     rows = (
@@ -20,13 +25,21 @@ def document(readout: Readout, checks: Sequence[str] = ()) -> str:
         for cells, _ in grid(section)
     )
     table = markdown_table([column.heading for column in columns], [column.numeric for column in columns], rows)
-    notes = [f"[{note.number}] {note.text}" if note.number else f"Note: {note.text}" for note in readout.notes]
-    remarks = [" ".join(readout.method()), *notes, *(f"Check: {check}" for check in checks)]
-    causes = "".join(f"**{markdown_text(sentence)}**\n\n" for sentence in withheld(readout))
-    decided = "".join(
-        f"**{markdown_text(each.claim)}** {markdown_text(each.detail)}\n\n" for each in decisions(readout)
-    )
-    return decided + causes + table + "".join(f"\n{markdown_text(remark)}\n" for remark in remarks)
+    return _around(readout.subject(), opening, [table], " ".join(readout.method()), readout.notes)
+
+
+def of_sheet(sheet: Sheet) -> str:
+    tables = [each.table for each in sheet.chapters if each.table]
+    written = [markdown_table(each.headings, each.numeric, each.rows) for each in tables]
+    said = [*sheet.summary.doubts, *sheet.summary.findings]
+    return _around(sheet.subject, said, written, sheet.method, sheet.notes)
+
+
+def _around(subject: str, said: Sequence[Sentence], tables: Sequence[str], method: str, notes: Sequence[Note]) -> str:
+    opening = [f"**{markdown_text(each.claim)}** {markdown_text(each.detail)}".rstrip() for each in said]
+    closing = map(markdown_text, [method, *(f"{note.lead} {note.text}" for note in notes)])
+    paragraphs = [f"**{markdown_text(subject)}**", *opening, *(table.rstrip() for table in tables), *closing]
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def plain(table: pa.Table) -> str:

@@ -15,10 +15,12 @@ from rich.segment import Segment
 from rich.style import Style
 
 from duckboot.report.formats import is_number, records
-from duckboot.report.readout import DisplayColumn, Readout, Span, grid
-from duckboot.report.verdicts import decisions, withheld
+from duckboot.report.lines import DisplayColumn, extent_of, grid
+from duckboot.report.readout import Readout
+from duckboot.report.spans import Span
+from duckboot.report.summary import Summary
 from duckboot.report.wide import side_by_side
-from duckboot.report.wording import figure, visible
+from duckboot.report.wording import LEFT_TO_RIGHT, figure, prose, visible
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
 
@@ -35,7 +37,7 @@ TONES = {
     "caution": Style(color="yellow", bold=True),
     "unclear": None,
 }
-_ASCII = str.maketrans("━●│┿◂▸", "-o|+<>")
+_ASCII = str.maketrans("━●│┿◂▸", "-o|+<>", LEFT_TO_RIGHT)
 
 
 def text(result: ResultRows[Any]) -> str:
@@ -59,12 +61,13 @@ def heading(title: str, width: int, first: bool) -> Iterator[Segment]:
 
 def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
     """A heading for each metric and its lines under it, with as many of the spare columns as fit."""
+    opening = Summary.of(readout).opening()
     wide_readout = side_by_side(readout) if readout.wide else None
     readout = wide_readout if wide_readout and _fits(wide_readout, width) else readout
     columns = list(readout.columns)
     sections = []
     for section in readout.sections:
-        low, high = section.extent()
+        low, high = extent_of(section.lines)
         if readout.compares:
             low, high = -max(-low, high), max(-low, high)
         lines = [
@@ -86,10 +89,8 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
     widths, wide = _fit(columns, every, width - len(indent))
 
     yield from _paragraph(readout.subject(), width, BOLD)
-    for decision in decisions(readout):
-        yield from _paragraph(f"{decision.claim} {decision.detail}", width, TONES[decision.tone])
-    for sentence in withheld(readout):
-        yield from _paragraph(sentence, width, TONES["caution"])
+    for said in opening:
+        yield from _paragraph(str(said), width, TONES[said.tone])
     yield Segment("\n")
     yield from _line(headings, widths, indent, wide, DIM)
     for metric, lines in sections:
@@ -103,14 +104,19 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
         yield from _paragraph(sentence, width, DIM)
 
 
-def notes(readout: Readout, checks: Sequence[str] = (), width: int = WIDTH, marked: bool = True) -> Iterator[Segment]:
-    """The notes and findings. Unless a table has `marked` its rows, a note names them."""
+def checks(findings: Sequence[str], width: int = WIDTH) -> Iterator[Segment]:
+    for finding in findings:
+        yield from _paragraph(f"Check: {prose(finding)}", width, TONES["caution"], hang=4)
+
+
+def notes(readout: Readout, width: int = WIDTH, marked: bool = True) -> Iterator[Segment]:
+    """Unless a table has `marked` its rows, a note names them."""
     for note in readout.notes[:MOST_NOTES]:
         if note.number and marked:
             yield from _paragraph(f"[{note.number}] {note.text}", width, hang=4)
             continue
         row = readout.rows[note.rows[0]]
-        first = ", ".join(filter(None, (readout.name(row), visible(row.metric))))
+        first = ", ".join(filter(None, (readout.name(row), readout.title(row.metric))))
         more = f" and {len(note.rows) - 1:,} more" if len(note.rows) > 1 else ""
         yield from _paragraph(
             f"Note on {first}{more}: {note.text}" if note.number else f"Note: {note.text}", width, hang=4
@@ -118,8 +124,6 @@ def notes(readout: Readout, checks: Sequence[str] = (), width: int = WIDTH, mark
     if len(readout.notes) > MOST_NOTES:
         more = counted(len(readout.notes) - MOST_NOTES, "more note")
         yield from _paragraph(f"The result's note column holds {more}.", width)
-    for check in checks:
-        yield from _paragraph(f"Check: {visible(check)}", width, hang=4)
 
 
 def plain(rows: pa.Table, width: int = WIDTH) -> Iterator[Segment]:

@@ -3,7 +3,8 @@
 from copy import copy
 from dataclasses import replace
 
-from duckboot.report.readout import DisplayColumn, Line, Readout, Section
+from duckboot.report.lines import DisplayColumn, Line, Section
+from duckboot.report.readout import Readout
 from duckboot.results.wide import ENDINGS
 
 
@@ -16,12 +17,12 @@ def side_by_side(readout: Readout) -> Readout:
         keys = [f"metric{place}{ending}" for ending in ENDINGS]
         figures += [DisplayColumn(key, section.metric + ending) for key, ending in zip(keys, ENDINGS, strict=True)]
         for line in section.lines:
-            group = readout.wide_places[id(line.row)]
+            group = readout.wide_places[line.position]
             joined = lines.setdefault(group, replace(line, cells={"group": line.cells["group"]}))
             joined.cells |= {key: line.cells[name] for key, name in zip(keys, ("estimate", "low", "high"), strict=True)}
     for note in readout.notes:
         for index in note.rows if note.number else ():
-            marks.setdefault(readout.wide_places[id(readout.rows[index])], set()).add(note.number or 0)
+            marks.setdefault(readout.wide_places[index], set()).add(note.number or 0)
     for group, numbers in marks.items():
         lines[group].cells["marks"] = f"[{','.join(map(str, sorted(numbers)))}]"
     wide = copy(readout)

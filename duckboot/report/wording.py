@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from duckboot.request.errors import counted
 
@@ -9,6 +10,10 @@ MISSING = "n/a"
 
 # Control characters, the marks that reorder text, and what UTF-8 or XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# Figures beside right-to-left letters would be drawn into their run, and reversed. A left-to-right mark ends the run.
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+_QUOTED = re.compile(r"(?<!\w)'[^']*'")
+LEFT_TO_RIGHT = "\u200e"
 
 
 def visible(text: str, keep: str = "") -> str:
@@ -16,18 +21,31 @@ def visible(text: str, keep: str = "") -> str:
     return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
+def fenced(name: str) -> str:
+    """A user's name for something, fit to stand among our words and figures."""
+    text = visible(name)
+    return f"{LEFT_TO_RIGHT}{text}{LEFT_TO_RIGHT}" if _RIGHT_TO_LEFT.search(text) else text
+
+
+def prose(text: str) -> str:
+    """Sentences that hold users' names in quotes."""
+    return _QUOTED.sub(lambda found: fenced(found[0]), visible(text))
+
+
 def label(value: object) -> str:
-    """A group's or an arm's value."""
+    """A group's or an arm's value. Text is quoted if it would read as NULL, or if its ends cannot be seen."""
     if value is None:
         return "NULL"
     if getattr(value, "months", None) == 0 == getattr(value, "nanoseconds", None):  # an INTERVAL, as Arrow gives it
         return counted(value.days, "day")  # type: ignore[attr-defined]
-    return str(value).lower() if isinstance(value, bool) else visible(str(value)) or "''"
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return fenced(f"'{text}'" if text in ("", "NULL") or text != text.strip() else text)
 
 
-def shortened(text: str, most: int) -> str:
-    """Cut in the middle, since labels that share a start tend to differ at the end."""
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
+def named(names: Sequence[str], most: int = 4) -> str:
+    """The first few of a list. Names may hold commas."""
+    more = f"; and {len(names) - most:,} more" if len(names) > most else ""
+    return "; ".join(names[:most]) + more
 
 
 def places(point: float | None, low: float | None, high: float | None) -> int | None:
@@ -68,3 +86,13 @@ def probability(p: float | None) -> str:
     if p is None:
         return MISSING
     return "<0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+
+
+def stated(p: str) -> str:
+    """A probability as it follows its name."""
+    return p if p.startswith("<") else f"= {p}"
+
+
+def chance(share: float | None) -> str:
+    """Resamples cannot show a certainty."""
+    return MISSING if share is None else "<1%" if share < 0.01 else ">99%" if share > 0.99 else f"{share:.0%}"

@@ -1,6 +1,6 @@
 """The rows of a result, with the request that they answer."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -35,10 +35,14 @@ class ResultRows(Listing[R]):
         signed: Sequence[bool] = (),
         groups: Sequence[Hashable] = (),
         fans: Mapping[int, Fan] | None = None,
+        query: str | None = None,
+        subtotals: Mapping[int, Collection[int]] | None = None,
     ) -> None:
         self._long: Any = None
         if spec.wide:
-            self._long = type(self)(replace(spec, wide=False), table, sql, replicates, distribution)
+            self._long = type(self)(
+                replace(spec, wide=False), table, sql, replicates, distribution, query=query, subtotals=subtotals
+            )
             labels = table.select(by_columns(spec)).rename_columns(group_names(spec))
             long: list[Any] = list(self._long)
             table = wide_table(labels, long, groups)
@@ -46,6 +50,8 @@ class ResultRows(Listing[R]):
         self.groups = groups
         self.spec, self._sql, self._replicates = spec, sql, replicates
         self.fans = fans or {}  # in a forecast, each series', by the position of its first row
+        self.query = query  # the user's own, if the result is of one
+        self.subtotals = subtotals or {}  # by a row's position, the places of the `by` columns that it sums over
         self.distribution = distribution  # by column, the replicates that the row at a position got its interval from
         self.titles: dict[str, str] = {}  # what a report calls a metric, in place of its name
 

@@ -145,7 +145,9 @@ _OPTIONAL = ["block_length", "prob_greater", *_BEST, *_GAPS, *_LOOK, *_DECISION]
 
 def types_of(row: type[Row], last: list[str]) -> dict[str, Any]:
     """The Python type of each of a row's columns, after the `by` columns. Those named in `last` come last."""
-    types: dict[str, Any] = {each.name: each.type for each in fields(row) if each.name not in ("group", "signed")}
+    types: dict[str, Any] = {
+        each.name: each.type for each in fields(row) if each.name not in ("group", "signed", "curve")
+    }
     types |= {"period": str} if row is Forecast else {}
     order = [name for name in types if name not in last] + [name for name in last if name in types]
     return {name: get_args(types[name])[0] if type(None) in get_args(types[name]) else types[name] for name in order}

@@ -48,6 +48,7 @@ class QueryRows:
     outputs: Outputs | None
     is_direct: bool  # whether `ci` has given all the intervals
     sql: str  # for the rows that were resampled
+    subtotals: dict[int, set[int]]
     by_metric: list[list[Interval]] = field(default_factory=list)
 
     @property

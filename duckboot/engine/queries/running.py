@@ -21,6 +21,7 @@ from duckboot.engine.queries import groups
 from duckboot.engine.queries.groups import GroupTable
 from duckboot.engine.queries.rows import QueryRows
 from duckboot.engine.queries.shown import Matched, column_name, matched, renamed, shown
+from duckboot.engine.queries.subtotals import subtotals
 from duckboot.engine.runs import Meter, Run
 from duckboot.engine.statement import Statement
 from duckboot.metrics import syntax
@@ -62,6 +63,7 @@ class QueryRun:
             self._watched(partial(groups.store, plan.reading, sampling, tables, most))
             given = self._watched(partial(shown, self.connection, plan))
             match = self._watched(partial(matched, plan, tables, given))
+            summed = subtotals(self.connection, tables, given, match)
             # A band over some of the groups is narrower than that over them all.
             is_direct = plan.is_plain and not (spec.simultaneous and match.rows > len(match.keys))
             joint = self.jointly or not is_direct
@@ -76,7 +78,7 @@ class QueryRun:
             each = self._inputs(sampling, tables, slots, run)
             _check_steady(plan, tables, each, slots)
             found = self._watched(partial(self._outputs, plan, tables, match, each, slots, run)) if joint else None
-        rows = QueryRows(spec, plan, given, match, tables, each, slots, found, is_direct, sampling.source)
+        rows = QueryRows(spec, plan, given, match, tables, each, slots, found, is_direct, sampling.source, summed)
         self._watched(partial(rows.fill, run.map))
         return rows
 

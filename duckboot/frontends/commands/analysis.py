@@ -154,7 +154,7 @@ def deliver(
 
 
 def command_line() -> str:
-    return shlex.join(["duckboot", *click.get_current_context().meta["arguments"]])
+    return shlex.join(["duckboot", *click.get_current_context().meta.get("arguments", ())])
 
 
 def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:

@@ -3,9 +3,9 @@ from typing import Any
 import click
 
 import duckboot
-from duckboot.frontends.commands.analysis import Analysis, fail_for
+from duckboot.frontends.commands.analysis import Analysis, command_line, fail_for
 from duckboot.frontends.commands.database import Database, database_options
-from duckboot.frontends.commands.output import Output, output_options
+from duckboot.frontends.commands.output import TABLE_KINDS, Output, output_options
 from duckboot.frontends.commands.parameters import (
     SOURCE_HELP,
     declared_options,
@@ -34,7 +34,7 @@ Examples:
 @metric_option
 @declared_options(Spec)
 @reading_options
-@output_options()
+@output_options((*TABLE_KINDS, "html"))
 @click.option("--fail-on", multiple=True, metavar="WORD", help="Exit with 3 if this check finds something. Repeatable.")
 @database_options
 def command(
@@ -50,5 +50,5 @@ def command(
     job.spec()
     with output.opened(database, job.sources()) as connection:
         findings = duckboot.check(source, metrics, connection=connection, **options)
-        output.deliver_listing(findings, connection)
+        output.deliver_listing(findings, connection, command_line())
     fail_for([name for name in fail_on if any(each.check == name for each in findings)])

@@ -114,13 +114,13 @@ class Output:
         if writers or tables:
             click.echo(visible(f"Wrote {', '.join([*writers, *(f'table {name}' for name in tables)])}."), err=True)
 
-    def deliver_listing(self, rows: "Findings | PowerResult", connection: "DuckDBPyConnection") -> None:
+    def deliver_listing(self, rows: "Findings | PowerResult", connection: "DuckDBPyConnection", command: str) -> None:
         """As `deliver`, for rows whose own text takes the place of a table."""
         from duckboot.report.document import Document
         from duckboot.report.part import Part
 
         readable = self.printed == "table"
-        self.deliver(Document([Part(rows.to_arrow())]), connection, quiet=readable)
+        self.deliver(Document([Part(rows.to_arrow(), sheet=rows.sheet())], command), connection, quiet=readable)
         if readable:
             click.echo(rows.text(shutil.get_terminal_size().columns or 80))
 

@@ -3,8 +3,9 @@ from typing import Any
 import click
 
 import duckboot
+from duckboot.frontends.commands.analysis import command_line
 from duckboot.frontends.commands.database import Database, database_options
-from duckboot.frontends.commands.output import Output, output_options
+from duckboot.frontends.commands.output import RESULT_KINDS, Output, output_options
 from duckboot.frontends.commands.parameters import (
     SOURCE_HELP,
     declared_options,
@@ -34,8 +35,9 @@ Examples:
 @metric_option
 @declared_options(Planning)
 @reading_options
-@output_options()
+@output_options(RESULT_KINDS)
 @database_options
 def command(source: str, metrics: tuple[str, ...], output: Output, database: Database, **options: Any) -> None:
     with output.opened(database, [source, *filter(None, [options["assignments"]])]) as connection:
-        output.deliver_listing(duckboot.power(source, metrics, connection=connection, **options), connection)
+        plans = duckboot.power(source, metrics, connection=connection, **options)
+        output.deliver_listing(plans, connection, command_line())

@@ -62,7 +62,7 @@ def check(
         found, tried = _about_units(subject, result, ids)
         found += [each for name in dates for each in dependence.by_date(subject, result, name)]
         found += [*duplicates(subject), *influential(subject, result)]
-    return Findings(found, tried, dates, subject.spec.variant is not None)
+    return Findings(found, tried, dates, spec)
 
 
 def _about_units(subject: Subject, result: Result[Any], ids: list[str]) -> tuple[list[Finding], list[str]]:

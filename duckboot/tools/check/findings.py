@@ -1,16 +1,29 @@
 """What a check reports."""
 
 import textwrap
+from collections import Counter
 from dataclasses import asdict, dataclass
 
 import pyarrow as pa
 
-from duckboot.report.wording import visible
+from duckboot.report.pictures.shapes import Chapter, Table
+from duckboot.report.readout import filter_of
+from duckboot.report.sheet import Sheet
+from duckboot.report.summary import Summary
+from duckboot.report.summary.sentence import Sentence
+from duckboot.report.wording import prose
 from duckboot.request.errors import listing
+from duckboot.request.spec import Spec
 from duckboot.results.listing import Listing
 from duckboot.support.interfaces import spelt
 
-CHECKS = ("repeated_id", "crossed_arms", "autocorrelation", "duplicate_rows", "influential_unit")
+CHECKS = {
+    "repeated_id": "Rows that belong together",
+    "crossed_arms": "Units in more than one arm",
+    "autocorrelation": "Dependence along a date",
+    "duplicate_rows": "Duplicate rows",
+    "influential_unit": "A unit that sways a metric",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,21 +51,38 @@ _SCHEMA = pa.schema(
 class Findings(Listing[Finding]):
     """`ids` and `dates` are the columns that were tried as the unit and as the time."""
 
-    def __init__(self, found: list[Finding], ids: list[str], dates: list[str], has_arms: bool) -> None:
+    def __init__(self, found: list[Finding], ids: list[str], dates: list[str], spec: Spec) -> None:
         super().__init__(found, pa.Table.from_pylist([asdict(each) for each in found], _SCHEMA))
-        self.ids, self.dates, self._has_arms = ids, dates, has_arms
+        self.ids, self.dates, self._filter = ids, dates, filter_of(spec.where)
+        self._possible = {"repeated_id": ids, "crossed_arms": spec.variant, "autocorrelation": dates}
+
+    def _scope(self) -> str:
+        tried = [spelt(f"{listing(names)} as [[{role}]]") for role, names in (("unit", self.ids), ("time", self.dates)) if names]
+        arms = "crossed arms, " * bool(self._possible["crossed_arms"])
+        scope = f"Looked for repeated ids, {arms}autocorrelation, duplicate rows and influential units"
+        scope += f" in the rows {self._filter}" if self._filter else ""
+        return f"{scope}; tried {' and '.join(tried)}." if tried else f"{scope}."
 
     def text(self, width: int = 80) -> str:
-        tried = [
-            spelt(f"{listing(names)} as [[{role}]]")
-            for role, names in (("unit", self.ids), ("time", self.dates))
-            if names
-        ]
-        arms = "crossed arms, " * self._has_arms
-        scope = f"Looked for repeated ids, {arms}autocorrelation, duplicate rows and influential units"
-        paragraphs = [f"{each.check}: {each.note}" for each in self] or ["Nothing found."]
-        paragraphs.append(f"{scope}; tried {' and '.join(tried)}." if tried else f"{scope}.")
-        return "\n\n".join(textwrap.fill(visible(each), width, break_on_hyphens=False) for each in paragraphs)
+        paragraphs = [*([f"{each.check}: {each.note}" for each in self] or ["Nothing found."]), self._scope()]
+        return "\n\n".join(textwrap.fill(prose(each), width, break_on_hyphens=False) for each in paragraphs)
+
+    def sheet(self) -> Sheet:
+        doubts = [Sentence(f"{CHECKS[each.check]}.", prose(each.note)) for each in self]
+        clean = [] if doubts else [Sentence("Nothing found.", "No check gives a reason to doubt the result.", "good")]
+        counts = Counter(each.check for each in self)
+        nothing = {name: "none" if self._possible.get(name, True) else "not tried" for name in CHECKS}
+        rows = [[name, words, f"{counts[name]:,}" if counts[name] else nothing[name]] for name, words in CHECKS.items()]
+        table = Table(["check", "looks for", "found"], [False, False, True], rows)
+        summary = Summary(doubts=doubts, findings=clean)
+        return Sheet(
+            "Checks of the assumptions", self._filter, summary, [Chapter(table=table)], (), prose(self._scope())
+        )
 
     def __repr__(self) -> str:
         return self.text()
+
+    def _repr_html_(self) -> str:
+        from duckboot.report.page import fragment
+
+        return fragment(self.sheet())

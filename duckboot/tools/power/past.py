@@ -23,8 +23,9 @@ from duckboot.request.times import DAY, Window
 from duckboot.results.rows import Comparison, Interval, by_columns
 from duckboot.sources import Source
 from duckboot.support.interfaces import spelt
-from duckboot.tools.power.plans import PowerResult, PowerRow
+from duckboot.tools.power.plans import PowerResult
 from duckboot.tools.power.request import Planning
+from duckboot.tools.power.rows import PowerRow
 from duckboot.tools.power.sizing import Sizing
 from duckboot.tools.power.splits import Key, Splitter, key_of
 from duckboot.tools.power.targets import Target
@@ -75,7 +76,7 @@ def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.Duck
     _try_splits(asked, splitter, plans, sum(row.n for row in counts))
     groups = past.to_arrow().take(places)
     labels = {name: groups[i] for i, name in enumerate(by_columns(past.spec))}
-    return PowerResult(list(plans.values()), labels, bool(asked.units_per_day))
+    return PowerResult(list(plans.values()), labels, asked)
 
 
 def _of_past(spec: Spec, counters: dict[Window, str], least: dict[tuple[str, Window], str]) -> Spec:

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 from duckboot.inference.sequential import equivalent_tail
 from duckboot.request import limits, times
 from duckboot.request.errors import counted
-from duckboot.tools.power.plans import PowerRow
 from duckboot.tools.power.request import MOST_UNITS, Planning
+from duckboot.tools.power.rows import PowerRow
 from duckboot.tools.power.sizing import Sizing
 
 
@@ -78,6 +79,7 @@ class Target:
         else:
             power = sizing.power(lift, units)
         plan.lift, plan.power = lift, power
+        plan.curve = partial(sizing.power, lift) if lift else None
         plan.difference = lift and lift * abs(plan.baseline or 0)
         arms = [share * units for share in sizing.shares]
         plan.control_units, plan.variant_units = (round(each) if given else math.ceil(each) for each in arms)

@@ -1,0 +1,91 @@
+"""Results as one self-contained HTML page, and as a piece of a notebook."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import duckdb
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from duckboot import __version__
+from duckboot.report.page import geometry
+from duckboot.report.part import Part
+from duckboot.report.pictures.shapes import Chapter, Chart, Table
+from duckboot.report.readout import Readout
+from duckboot.report.sheet import Sheet, sheet_of
+from duckboot.report.summary.sentence import Sentence
+from duckboot.report.wide import side_by_side
+from duckboot.report.wording import fenced, visible
+from duckboot.request.errors import counted
+from duckboot.results.result_rows import ResultRows
+
+MOST_ROWS = 2_000  # of one metric
+MOST_IN_NOTEBOOK = 200
+MOST_NOTES = 200
+
+# A page gets sent on, and a source can be an address that holds a password or a signed token.
+_SECRET = re.compile(
+    r"(?P<user>://[^/\s:@]+:)[^/\s]+(?=@)"
+    r"|(?P<key>[?&][\w-]*(?:token|signature|sig|secret|key|credential|password)[\w-]*=|\bpassword=)[^&\s'\"]+",
+    re.IGNORECASE,
+)
+
+
+def document(results: Sequence[Part], command: str | None = None, title: str | None = None) -> str:
+    parts = [_part(each) for each in results]
+    heading = fenced(title) if title else parts[0]["title"] if len(parts) == 1 else "Results"
+    versions = f"duckboot {__version__}, DuckDB {duckdb.__version__}, NumPy {np.__version__}"
+    template = _templates().get_template("page.html")
+    return template.render(title=heading, parts=parts, command=command and _code(command), versions=versions)
+
+
+def _part(part: Part) -> dict[str, Any]:
+    sheet, code = part.sheet, {}
+    if isinstance(part.rows, ResultRows):
+        sheet = sheet_of(Readout(part.rows), part.checks)
+        code = {"The query": part.rows.query, "SQL": part.rows.sql}
+    assert sheet
+    title = fenced(part.heading) if part.heading else sheet.topic
+    return {"title": title, "sheet": sheet, "code": {name: _code(text) for name, text in code.items() if text}}
+
+
+def fragment(sheet: Sheet) -> str:
+    """For a notebook. Its style reaches nothing outside it."""
+    return _templates().get_template("fragment.html").render(sheet=sheet)
+
+
+def result_fragment(result: ResultRows[Any]) -> str:
+    """A chart needs all of its rows, but a long table would bury the notebook."""
+    readout = Readout(result, MOST_ROWS)
+    sheet = sheet_of(readout)
+    if not any(isinstance(each, Chart) for chapter in sheet.chapters for each in chapter.pictures) or readout.wide:
+        readout = Readout(result, MOST_IN_NOTEBOOK)
+        sheet = sheet_of(readout) if readout.left_out else sheet
+    if readout.wide:
+        wide = side_by_side(readout)
+        rows = [[line.cells.get(column.key, "") for column in wide.columns] for line in wide.sections[0].lines]
+        table = Table([each.heading for each in wide.columns], [each.numeric for each in wide.columns], rows)
+        sheet = replace(sheet, chapters=[Chapter(table=table)])
+    if readout.left_out:
+        cut = Sentence(f"This shows the first rows, and {counted(readout.left_out, 'more row')} are in the result.")
+        sheet = replace(sheet, summary=replace(sheet.summary, doubts=[*sheet.summary.doubts, cut]))
+    return fragment(sheet)
+
+
+@cache
+def _templates() -> Environment:
+    loader = PackageLoader("duckboot.report.page")
+    templates = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.globals.update(geometry=geometry, at=geometry.at, counted=counted)
+    templates.globals.update(MOST_ROWS=MOST_ROWS, MOST_NOTES=MOST_NOTES)
+    templates.tests["chart"] = lambda picture: isinstance(picture, Chart)
+    return templates
+
+
+def _code(text: str) -> str:
+    return visible(_SECRET.sub(lambda found: f"{found['user'] or found['key']}***", text), keep="\n\t")

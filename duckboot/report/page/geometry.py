@@ -1,0 +1,48 @@
+"""Pictures' coordinates as SVG wants them. All are in percent, so that a picture fits any width."""
+
+import numpy as np
+
+from duckboot.report.pictures.scales import Scale
+from duckboot.report.pictures.shapes import Band, Chart, Histogram, Series, runs
+from duckboot.support.arrays import Floats
+
+
+def at(scale: Scale, value: float) -> float:
+    return round(100 * scale.share(value), 2)
+
+
+def _points(chart: Chart, x: Floats, y: Floats) -> list[str]:
+    """A value beyond the scale stays beyond it, so that a line leaves the chart at its true slope."""
+    across = (x - chart.x.low) / (chart.x.high - chart.x.low)
+    down = np.clip((chart.y.high - y) / (chart.y.high - chart.y.low), -50, 50)
+    return [f"{100 * a:.2f},{100 * b:.1f}" for a, b in zip(across, down, strict=True)]
+
+
+def line(chart: Chart, x: Floats, y: Floats) -> str:
+    return "".join(f"M{' '.join(_points(chart, x[run], y[run]))}" for run in runs(x, y))
+
+
+def dots(chart: Chart, series: Series) -> str:
+    return "".join(f"M{point}h0" for point in _points(chart, series.x[series.dots], series.y[series.dots]))
+
+
+def area(chart: Chart, band: Band) -> str:
+    return "".join(f"M{' '.join(outline)}z" for outline in _outlines(chart, band) if len(outline) > 2)
+
+
+def whiskers(chart: Chart, band: Band) -> str:
+    """For the band's lone values, which have no area."""
+    return "".join(f"M{' '.join(outline)}" for outline in _outlines(chart, band) if len(outline) == 2)
+
+
+def _outlines(chart: Chart, band: Band) -> list[list[str]]:
+    return [
+        _points(chart, band.x[run], band.low[run]) + _points(chart, band.x[run], band.high[run])[::-1]
+        for run in runs(band.x, band.low, band.high)
+    ]
+
+
+def silhouette(scale: Scale, histogram: Histogram) -> str:
+    edges = [at(scale, edge) for edge in histogram.edges]
+    steps = (f"V{50 - 46 * height:.0f}H{edge}" for height, edge in zip(histogram.heights, edges[1:], strict=True))
+    return f"M{edges[0]},50{''.join(steps)}V50z"

@@ -1,0 +1,194 @@
+"""What a report says first, in every output for people."""
+
+import html
+import re
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from click.testing import CliRunner
+
+import duckboot
+from duckboot.frontends.commands import cli
+from duckboot.report import terminal
+from duckboot.report.document import Document
+from duckboot.report.part import Part
+from duckboot.report.readout import Readout
+from duckboot.report.summary import Summary
+from duckboot.report.wording import LEFT_TO_RIGHT, label
+from duckboot.results.rows import Comparison
+import reports
+from reports import LABELS, TAIL, comparison, decided, delay, interval, orders, result_of, written
+
+FAST = {"resamples": 500}
+
+
+def words(text):
+    """As a reader has them, whatever the format."""
+    text = re.sub(r"<style.*?</style>|<[^>]*>", " ", text, flags=re.S) if text.lstrip().startswith("<") else text
+    return " ".join(html.unescape(text).replace("\\", "").split())
+
+
+def read(result, *more):
+    texts = {kind: written(result, kind).decode() for kind in ("md", "html", *more)}
+    texts |= {"terminal": terminal.text(result), "notebook": result._repr_html_()}
+    return {kind: words(text) for kind, text in texts.items()}
+
+
+def summary(result):
+    return Summary.of(Readout(result))
+
+
+def in_order(text, *parts):
+    places = [text.index(part) for part in parts]
+    return places == sorted(places)
+
+
+def test_a_guardrail_that_is_not_cleared_stands_beside_the_decision_with_its_margin():
+    for kind, text in read(reports.uncleared(), "svg").items():
+        assert in_order(text, "Decision on B: inconclusive.", "Not cleared: delay may be past its margin of +2%."), kind
+        assert "no clear difference" not in text and "not cleared" in text, kind
+        assert kind == "svg" or in_order(text, "Not cleared", "+10.0%"), kind
+    assert summary(reports.uncleared()).decisions[0].tone == "caution"
+
+
+def test_a_guardrail_without_data_is_not_cleared_either():
+    void = Comparison(metric="delay", variant="B", control="A", flags=["no_data"], **TAIL)
+    [objection] = summary(decided(orders(1, "better"), void)).objections
+    assert str(objection) == "Not cleared: delay may be past its margin of +2%. The data supports no interval."
+
+
+def test_primary_metrics_come_first_and_the_rest_are_exploratory():
+    for kind, text in read(reports.win()).items():
+        assert in_order(text, "+10.0%", "delay", "xploratory", "other 1"), kind
+    lucky = result_of(comparison(10, 2, 1, "lucky"), comparison(10, 0, 1, "main"), primary="main")
+    assert [each.claim for each in summary(lucky).findings] == ["main shows no clear difference between B and A."]
+    assert "1 of 28 comparisons stand out" in read(reports.win())["html"]
+
+
+def test_an_exploratory_win_is_not_green():
+    result = decided(orders(0, "inconclusive"), delay(), comparison(10, 2, 1, "x", verdict="better"), primary="orders")
+    assert [section.lines[0].tone for section in Readout(result).sections] == ["unclear", "good", "clear"]
+
+
+def test_a_metric_with_no_data_cannot_be_compared():
+    voids = [
+        Comparison(group={"g": g}, metric="x", variant="B", control="A", flags=["no_data"], **TAIL) for g in range(5)
+    ]
+    for kind, text in read(result_of(*voids)).items():
+        assert text.count("not compared") == 5 and "inconclusive" not in text and "no clear" not in text, kind
+    assert summary(result_of(*voids)).findings[0].claim == "x cannot be compared in any of 5 comparisons."
+    [mixed] = summary(result_of(*voids, comparison(10, 0, 1, "x", {"g": 9}))).findings
+    assert mixed.claim == "x shows no clear difference in 1 comparison, and cannot be compared in 5 more."
+
+
+def test_few_events_come_before_the_verdict():
+    data = {"arm": np.repeat(["control", "new"], 500), "x": (np.arange(1000) > 990) * 1}
+    result = duckboot.compare(data, "avg(x) AS x", variant="arm", **FAST)
+    assert result[0].verdict == "higher"
+    for kind, text in read(result).items():
+        assert in_order(text, "few events", "higher"), kind
+    assert Readout(result).sections[0].lines[0].tone == "caution"
+    [decision] = summary(duckboot.compare(data, "avg(x) AS x", variant="arm", goals={"x": "higher"}, **FAST)).decisions
+    assert decision.tone == "caution" and "few events" in decision.detail and "Settle the doubts" in decision.action
+
+
+def test_a_tally_keeps_its_flags():
+    rows = [comparison(10, 2, 1, "x", {"g": g}, flags=["few_events"] * (g < 2)) for g in range(5)]
+    [tally] = summary(result_of(*rows)).findings
+    assert (tally.claim, tally.tone) == ("x is higher in 5 (2 with few events) of 5 comparisons.", "caution")
+
+
+def test_a_failed_check_comes_before_the_figures(capsys, monkeypatch):
+    checks = ["Days are alike."]
+    for kind in ("md", "html"):
+        assert in_order(written(reports.win(), kind, checks=checks).decode(), checks[0], "+10.0%")
+    assert Summary.of(Readout(reports.win()), checks).decisions[0].tone == "caution"
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stderr", sys.stdout)
+        Document([Part(reports.win(), checks=checks)]).show("table")
+    assert in_order(capsys.readouterr().out, checks[0], "Decision")
+
+
+def test_the_harmed_segment_and_the_gap_are_named():
+    result = reports.harmed_segment()
+    for kind, text in read(result).items():
+        assert in_order(text, "Harmed: orders is worse in BR.", "orders in BR is unlike", "+12.0%"), kind
+        assert "also a gap" not in text and "Not cleared" not in text, kind
+    assert "Harmed: orders is worse in BR." in [each.claim for each in Summary.of(Readout(result, 2)).objections]
+
+
+def test_a_tally_names_the_exception_first():
+    rows = [comparison(10, -1.1 if g == 5 else 3, 1, "x", {"g": f"g{g}"}) for g in range(8)]
+    [tally] = summary(result_of(*rows)).findings
+    assert tally.claim == "x is lower in 1 and higher in 7 of 8 comparisons." and tally.detail.startswith("Lower: g5")
+
+
+@pytest.mark.parametrize(("margin", "is_named"), [(0.28, False), (0.1, True)])
+def test_chance_harm_to_a_guardrail_in_one_of_many_segments_raises_no_alarm(margin, is_named):
+    whole = {"group": {"g": None}, "flags": ["overall"]}
+    rows = [orders(1, "better", **whole), delay(**whole), *(delay(group={"g": g}) for g in range(9))]
+    rows.append(comparison(10, 0.3, margin, "delay", {"g": 9}, verdict="worse"))
+    said = summary(decided(*rows, heterogeneity=True))
+    assert bool(said.objections) == is_named and (said.decisions[0].tone == "good") != is_named
+
+
+def test_among_many_decisions_the_worst_leads():
+    rows = [orders(-1 if g == 7 else 1, "worse" if g == 7 else "better", group={"g": f"g{g}"}) for g in range(20)]
+    said = summary(decided(*rows, *(delay(group=row.group) for row in rows))).decisions
+    assert [each.claim for each in said] == ["Decision on B in g7: reject.", "Decision in 19 cases: ship."]
+
+
+def test_labels_that_would_look_alike_do_not():
+    values = [None, "NULL", "", " ", "a", "a "]
+    assert len({label(each).strip() for each in values}) == len(values)
+    for kind, text in read(reports.labelled()).items():
+        assert "'NULL'" in text and LABELS[0] in text and LABELS[1] in text, kind
+
+
+def test_right_to_left_names_are_fenced_off_from_figures():
+    name = LABELS[2]
+    result = result_of(comparison(10, 1, 0.5, name, variant=name, note=f"In '{name}' 12 are odd."))
+    for kind, text in read(result).items():
+        assert text.count(name) == len(re.findall(f"{name}'?{LEFT_TO_RIGHT}", text)) > 2, kind
+    assert LEFT_TO_RIGHT not in written(result, "csv").decode()
+
+
+def test_every_output_states_its_filter_and_its_skipped_checks():
+    where = "country IN ('DE', 'FR') AND " + " AND ".join(f"step{n} = 1" for n in range(9))
+    result = result_of(comparison(10, 1, 0.5), where=where, split="any", independent=True)
+    for kind, text in read(result, "svg").items():
+        assert f"where {where}" in text, kind
+        assert "Not checked: the arms' sizes" in text and "Not checked: whether an id repeats" in text, kind
+    assert all("where x = 1" in text for text in read(result_of(interval(3, 1), where="x = 1")).values())
+
+
+def test_what_the_analysis_skipped_or_left_out_is_lifted_from_its_notes(rng):
+    days = np.datetime64("2026-01-01") + rng.integers(0, 30, 600)
+    arms = pa.array(rng.choice(["control", "new"], 600), mask=np.arange(600) < 7)
+    data = pa.table({"day": days, "arm": arms, "x": rng.normal(5, 1, 600)})
+    said = summary(duckboot.compare(data, "avg(x)", variant="arm", unit="day", split="equal", **FAST))
+    assert any("not checked" in each.claim for each in said.doubts)
+    assert any("7 rows" in each for each in said.left_out)
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [("check", "Nothing found."), ("power --lift 0.1 --splits 30", "give 80% power for a change of +10%")],
+)
+def test_check_and_power_have_pages_and_rounded_markdown(tmp_path, rng, command, expected):
+    (tmp_path / "d.csv").write_text("x\n" + "\n".join(map(str, rng.gamma(9, size=300))))
+    files = [tmp_path / name for name in ("r.html", "r.md")]
+    arguments = [
+        str(tmp_path / "d.csv"),
+        "-mavg(x)",
+        "--where=x != 1",
+        "--resamples=500",
+        *(f"-o{each}" for each in files),
+    ]
+    printed = CliRunner().invoke(cli, [*command.split(), *arguments, "--format=table"], catch_exceptions=False).stdout
+    assert "where x != 1" in words(printed)
+    for text in (words(each.read_text()) for each in files):
+        assert expected in text and "where x != 1" in text and not re.search(r"\d\.\d{5}", text)
+        assert command != "check" or "not tried" in text
