@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from markdown_it import MarkdownIt
+from reports import HOSTILE, awkward, comparison, crowd, daily, hostile, interval, result_of, shown, written
 from rich.cells import cell_len
 
 from duckboot.report import progress, terminal
@@ -21,7 +22,6 @@ from duckboot.report.readout import Readout
 from duckboot.report.summary import Summary
 from duckboot.report.wording import figure, places
 from duckboot.request.errors import DuckbootError
-from reports import HOSTILE, awkward, comparison, crowd, daily, hostile, interval, result_of, shown, written
 
 
 def sentences(readout):

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import reports
+from reports import HOSTILE, LABELS, comparison, interval, result_of, written
 
 import duckboot
 from duckboot.report import page as pages
 from duckboot.report.part import Part
-import reports
-from reports import HOSTILE, LABELS, comparison, interval, result_of, written
 
 AUDIT = Path(__file__).with_name("page_audit.js").read_text()
 PHONE, TIGHT, DESKTOP = 390, 760, 1280  # the second is about the least at which rows keep their columns

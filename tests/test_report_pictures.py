@@ -1,14 +1,15 @@
 """What the pictures show, as plain data and as matplotlib draws them."""
 
 import datetime
-import io
 import math
 import warnings
 
 import numpy as np
 import pyarrow as pa
 import pytest
+import reports
 from matplotlib.figure import Figure
+from reports import LABELS, comparison, interval, result_of, written
 from scipy.stats import norm
 
 import duckboot
@@ -18,8 +19,6 @@ from duckboot.report.pictures.shapes import Chart, Forest, runs
 from duckboot.report.pictures.timelines import axis_for, days_of
 from duckboot.report.plots import lettering
 from duckboot.report.readout import Readout
-import reports
-from reports import LABELS, comparison, interval, result_of, written
 
 FAST = {"resamples": 500}
 

@@ -7,7 +7,9 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
+import reports
 from click.testing import CliRunner
+from reports import LABELS, TAIL, comparison, decided, delay, interval, orders, result_of, written
 
 import duckboot
 from duckboot.frontends.commands import cli
@@ -18,8 +20,6 @@ from duckboot.report.readout import Readout
 from duckboot.report.summary import Summary
 from duckboot.report.wording import LEFT_TO_RIGHT, label
 from duckboot.results.rows import Comparison
-import reports
-from reports import LABELS, TAIL, comparison, decided, delay, interval, orders, result_of, written
 
 FAST = {"resamples": 500}
 

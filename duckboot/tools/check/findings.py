@@ -57,7 +57,11 @@ class Findings(Listing[Finding]):
         self._possible = {"repeated_id": ids, "crossed_arms": spec.variant, "autocorrelation": dates}
 
     def _scope(self) -> str:
-        tried = [spelt(f"{listing(names)} as [[{role}]]") for role, names in (("unit", self.ids), ("time", self.dates)) if names]
+        tried = [
+            spelt(f"{listing(names)} as [[{role}]]")
+            for role, names in (("unit", self.ids), ("time", self.dates))
+            if names
+        ]
         arms = "crossed arms, " * bool(self._possible["crossed_arms"])
         scope = f"Looked for repeated ids, {arms}autocorrelation, duplicate rows and influential units"
         scope += f" in the rows {self._filter}" if self._filter else ""
