@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 import duckboot
 from duckboot.frontends.commands.install import command
+from duckboot.support.quoting import identifier, literal
 
 SCRIPT = Path(__file__).parents[1] / "sql" / "portable.sql"
 MACROS = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE NOT internal"
@@ -65,6 +66,62 @@ def test_differences_agree_with_the_package(con, call, metric):
     assert_close(found, expected, "lift", "lift_low", "lift_high")
 
 
+@pytest.mark.parametrize("unit", [None, "user"])
+def test_totals_agree_with_the_package(con, unit):
+    found = rows(con, f"FROM portable_total('t', 'x', by := 'arm', unit := {repr(unit) if unit else 'NULL'})")
+    expected = duckboot.ci(con.table("t").to_arrow_table(), "sum(x)", by="arm", unit=unit, method="percentile")
+    for own, other in zip(found, expected, strict=True):
+        assert_close(own, other, "estimate", "low", "high")
+
+
+@pytest.mark.parametrize("count", [300, 100_000])
+def test_a_count_has_poissons_error(con, count):
+    [row] = rows(con, f"WITH ones AS (FROM range({count})) FROM portable_total('ones', '(1)')")
+    assert row["estimate"] == count
+    assert row["high"] - row["low"] == pytest.approx(2 * 1.96 * count**0.5, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("call", "truth"),
+    [("mean('s', 'x'", 1), ("total('s', 'x'", 600), ("mean_difference('s', 'x', 'arm', 0", 0)],
+)
+def test_coverage(con, call, truth):
+    """400 samples, each of a Poisson number of units with two rows that are alike. The error of the share is 1.1%."""
+    rng = np.random.default_rng(2)
+    sample = np.repeat(np.arange(400), rng.poisson(300, 400))
+    units = {"g": sample, "u": np.arange(len(sample)), "arm": rng.integers(2, size=len(sample))}
+    units["x"] = rng.exponential(size=len(sample))
+    con.register("s", pa.concat_tables([pa.table(units)] * 2))
+    found = rows(con, f"FROM portable_{call}, by := 'g', unit := 'u', resamples := 400)")
+    low, high = ("difference_low", "difference_high") if "difference" in call else ("low", "high")
+    assert 0.915 <= np.mean([row[low] <= truth <= row[high] for row in found]) <= 0.98
+
+
+def test_an_expression_in_brackets_is_as_good_as_its_column(con):
+    texts = ["(x - 1)", "(views + (arm = 'A')::INT)", '("my group" = 0)', "(views > 4)", "(user // 2)"]
+    call = "portable_ratio_difference('{}', {}, {}, {}, false, by := [{}], unit := {}, resamples := 200)"
+    stored = ", ".join(f"{text} AS c{place}" for place, text in enumerate(texts))
+    names = (f"'c{place}'" for place in range(5))
+    expected = con.sql(f"WITH stored AS (SELECT {stored} FROM t) FROM {call.format('stored', *names)}").fetchall()
+    found = con.sql(f"FROM {call.format('t', *(f'$${text}$$' for text in texts))}")
+    assert found.columns[0] == "(views > 4)" and len(expected) == 2
+    assert found.fetchall() == [pytest.approx(row) for row in expected]
+
+
+@pytest.mark.parametrize("name", ["a-b", "a - b", "Price (USD)", "sum(a)", "2024", "order", 'it\'s "é"', "a.b", "(a)"])
+def test_any_columns_name_stays_a_name(con, name):
+    columns = f"1 AS a, 2 AS b, 7 AS {identifier(name)}"
+    call = f"portable_mean('d', {literal(name)}, by := {literal(name)}, resamples := 50)"
+    [row] = rows(con, f"WITH d AS (SELECT {columns}) FROM {call}")
+    assert (row[name], row["estimate"]) == (7, 7)
+
+
+def test_a_group_does_not_depend_on_the_others(con):
+    among = rows(con, "FROM portable_mean('t', 'x', by := 'views', unit := 'user')")
+    alone = rows(con, "WITH d AS (FROM t WHERE views = 1) FROM portable_mean('d', 'x', by := 'views', unit := 'user')")
+    assert alone == [pytest.approx(among[0])]
+
+
 def test_a_unit_in_both_arms_is_paired(con):
     both = "SELECT user, a AS arm, x + a AS x FROM t, range(2) AS r(a)"
     [row] = rows(con, f"WITH b AS ({both}) FROM portable_mean_difference('b', 'x', 'arm', 0, unit := 'user')")
@@ -100,6 +157,8 @@ def test_a_control_that_may_be_zero_leaves_the_lift_unbounded(con):
         ("mean('t', 'x', level := 95)", "level"),
         ("mean('t', 'x', resamples := 10)", "too few"),
         ("mean('t', 'x', by := 'nowhere')", "nowhere"),
+        ("mean('t', 'x - 1')", "put an expression in brackets"),
+        ("total('t', '(nowhere - 1)')", "nowhere"),
         ("mean_difference('t', 'x', 'arm', 'C')", "control arm"),
     ],
 )

@@ -2,6 +2,7 @@
 -- Load them with `.read portable.sql`, or store them in a database with `duckboot install DB`.
 --
 --   FROM portable_mean('orders', 'revenue', "by" := 'country', unit := 'customer_id');
+--   FROM portable_total('orders', '(revenue - cost)', "by" := '(year(day))');
 --   FROM portable_ratio('pages', 'clicks', 'views');
 --   FROM portable_mean_difference('test', 'converted', 'arm', 'A');
 --   FROM portable_ratio_difference('test', 'revenue', 'sessions', 'arm', 'A', unit := 'user_id');
@@ -36,7 +37,20 @@ CREATE OR REPLACE MACRO portable_weight(id, resample, seed := 0) AS portable_poi
 CREATE OR REPLACE MACRO portable_names(names) AS
     CASE WHEN names IS NULL THEN [] WHEN typeof(names) = 'VARCHAR' THEN [names::VARCHAR] ELSE names::VARCHAR[] END;
 
--- Sums for each group, arm and bucket. Units are hashed into 4,096 buckets and those are resampled, so the cost of
+-- The source, with a column for each of `names` that is an expression in brackets. A macro cannot see the source's
+-- columns, so without the brackets it could not tell the name 'price-usd' from a subtraction.
+CREATE OR REPLACE MACRO portable_source(source, names) AS TABLE
+FROM query(concat(
+    'SELECT *',
+    list_aggregate([
+        concat(', ', CASE WHEN name LIKE '(%)' THEN name || ' AS ' ELSE '"source (put an expression in brackets)".' END,
+            '"', replace(name, '"', '""'), '"')
+        FOR name IN names IF regexp_matches(name, '[^\w ]')
+    ], 'string_agg', ''),
+    ' FROM query_table(''', replace(source, '''', ''''''), ''') AS "source (put an expression in brackets)"'
+));
+
+-- Sums for each group, arm and bucket. Units are hashed into 1,024 buckets and those are resampled, so the cost of
 -- resampling does not grow with the data. A unit that is in two arms falls in the same bucket of both.
 CREATE OR REPLACE MACRO portable_buckets(source, numerator, denominator, variant, "by", unit) AS TABLE
 WITH portable_rows AS (
@@ -46,7 +60,10 @@ WITH portable_rows AS (
         COLUMNS([coalesce(unit, '_none')])::VARCHAR AS _unit,
         COLUMNS([numerator])::DOUBLE AS _top,
         COLUMNS([coalesce(denominator, numerator)])::DOUBLE AS _bottom
-    FROM (SELECT *, true AS _all, NULL AS _none FROM query_table(source))
+    FROM (
+        SELECT *, true AS _all, NULL AS _none
+        FROM portable_source(source, portable_names("by") || [numerator, denominator, variant, unit])
+    )
 )
 SELECT
     _group,
@@ -56,39 +73,70 @@ SELECT
     CASE WHEN denominator IS NULL THEN count(_bottom) ELSE sum(_bottom) END AS _bottom,
     count(*) AS _rows
 FROM (
-    SELECT *, CASE WHEN _unit IS NULL THEN hash(row_number() OVER ()) ELSE hash(_unit) END % 4096 AS _bucket
+    SELECT *, CASE WHEN _unit IS NULL THEN hash(row_number() OVER ()) ELSE hash(_unit) END % 1024 AS _bucket
     FROM portable_rows
 )
 WHERE _arm IS NOT NULL AND coalesce(_top, _bottom) IS NOT NULL
 GROUP BY _group, _arm, _bucket;
 
--- The ratio of sums for each group and arm, in each resample. Resample 0 is the data itself.
-CREATE OR REPLACE MACRO portable_replicates(source, numerator, denominator, variant, "by", unit, level, resamples, seed)
-AS TABLE
+-- Cutting the weights to length copies them, which takes longer than multiplying by a few zeros.
+CREATE OR REPLACE MACRO portable_dot(sums, weights) AS CASE
+    WHEN len(sums) = len(weights) THEN list_inner_product(sums, weights)
+    ELSE list_inner_product(sums, list_resize(weights, len(sums)))
+END;
+
+-- The ratio of sums, or the `total`, for each group and arm in each resample. Resample 0 is the data itself.
+-- The weights are drawn once for all groups, and a resample's sum is an inner product with them.
+CREATE OR REPLACE MACRO portable_replicates(
+    source, numerator, denominator, variant, "by", unit, level, resamples, seed, total := false
+) AS TABLE
 WITH portable_cells AS MATERIALIZED (
-    SELECT *, hash(_group::VARCHAR) AS _key, hash(hash(_key, _bucket, seed::BIGINT)) AS _id, hash(_key, _arm) AS _sample
+    SELECT *, hash(_group::VARCHAR) AS _key
     FROM portable_buckets(source, numerator, denominator, variant, "by", unit)
     WHERE CASE
         WHEN (level > 0 AND level < 1) IS NOT TRUE THEN error('duckboot: level must lie between 0 and 1, as 0.95 does.')
         WHEN (resamples + 1) * (1 - level) <= 2 THEN error('duckboot: resamples is too few for this level. Raise it.')
         ELSE true
     END
+),
+-- Each arm lists all of its group's buckets, so that a bucket has the same weight in every arm.
+portable_samples AS (
+    SELECT
+        any_value(portable_cells._group) AS _group,
+        _arm,
+        CASE WHEN count(*) > 512 THEN 1024 ELSE count(*) END AS _length,
+        list_resize(list(coalesce(_top, 0) ORDER BY _bucket), _length, 0) AS _tops,
+        list_resize(list(coalesce(_bottom, 0) ORDER BY _bucket), _length, 0) AS _bottoms,
+        count(_top) > 0 AS _has_top,
+        sum(_rows) AS _rows,
+        count(_rows) AS _buckets
+    FROM (SELECT DISTINCT _key, _arm FROM portable_cells) AS arms
+    JOIN (SELECT DISTINCT _key, _bucket FROM portable_cells) AS buckets USING (_key)
+    LEFT JOIN portable_cells USING (_key, _arm, _bucket)
+    GROUP BY _key, _arm
+),
+portable_bits AS (
+    SELECT _resample, [hash(hash(place, _resample, seed::BIGINT)) FOR place IN range(_longest)] AS _bits
+    FROM (SELECT CASE WHEN total THEN 1024 ELSE max(_length) END AS _longest FROM portable_samples),
+        range(resamples + 1) AS resample_numbers(_resample)
+),
+portable_draws AS (
+    SELECT
+        _resample,
+        [CASE WHEN _resample = 0 THEN 1 ELSE portable_poisson(bits) END::DOUBLE FOR bits IN _bits] AS _weights,
+        list_avg(_weights) AS _mean_weight
+    FROM portable_bits
 )
-SELECT _group, _arm, 0 AS _resample, sum(_top) / nullif(sum(_bottom), 0) AS _value, sum(_rows) AS _rows,
-    count(*) AS _buckets
-FROM portable_cells
-GROUP BY _group, _arm
-UNION ALL BY NAME
-SELECT _group, _arm, _resample, _value
+-- A total is divided by the mean weight of all buckets, empty ones too. Their sizes already vary as a count of units
+-- does, and a varying number of buckets would add to that.
+SELECT _group, _arm, _resample, _rows, _buckets, CASE WHEN _has_top THEN _top / nullif(_bottom, 0) END AS _value
 FROM (
-    SELECT _sample, _resample, sum(_weight * coalesce(_top, 0)) / nullif(sum(_weight * _bottom), 0) AS _value
-    FROM (
-        SELECT *, portable_poisson(hash(hash(_id, _resample))) AS _weight
-        FROM portable_cells, range(1, resamples + 1) AS resample_numbers(_resample)
-    )
-    GROUP BY _sample, _resample
-)
-JOIN (SELECT DISTINCT _sample, _group, _arm FROM portable_cells) USING (_sample);
+    SELECT
+        *,
+        portable_dot(_tops, _weights) AS _top,
+        CASE WHEN total THEN _mean_weight ELSE portable_dot(_bottoms, _weights) END AS _bottom
+    FROM portable_samples, portable_draws
+);
 
 -- A percentile of the replicates. One unit has none.
 CREATE OR REPLACE MACRO portable_bound(replicate, resample, buckets, share) AS
@@ -105,9 +153,8 @@ CREATE OR REPLACE MACRO portable_note(estimate, buckets, low, high) AS CASE
         THEN 'Nothing varies, so the data cannot show how far off this may be.'
 END;
 
-CREATE OR REPLACE MACRO portable_ratio(
-    source, numerator, denominator, "by" := NULL, unit := NULL, level := 0.95, resamples := 2000, seed := 0
-) AS TABLE
+CREATE OR REPLACE MACRO portable_intervals(source, numerator, denominator, "by", unit, level, resamples, seed, total)
+AS TABLE
 WITH portable_summary AS (
     SELECT
         _group,
@@ -116,7 +163,7 @@ WITH portable_summary AS (
         portable_bound(_value, _resample, _buckets, (1 - level) / 2) AS _low,
         portable_bound(_value, _resample, _buckets, (1 + level) / 2) AS _high,
         any_value(_rows)::BIGINT AS _n
-    FROM portable_replicates(source, numerator, denominator, NULL, "by", unit, level, resamples, seed)
+    FROM portable_replicates(source, numerator, denominator, NULL, "by", unit, level, resamples, seed, total := total)
     GROUP BY _group
 )
 SELECT * EXCLUDE (_all)
@@ -124,20 +171,28 @@ FROM (
     SELECT
         unnest(_group),
         _estimate AS estimate,
-        if(_estimate IS NULL, NULL, _low) AS low,
-        if(_estimate IS NULL, NULL, _high) AS high,
+        CASE WHEN _estimate IS NOT NULL THEN _low END AS low,
+        CASE WHEN _estimate IS NOT NULL THEN _high END AS high,
         _n AS n,
         portable_note(_estimate, _fewest, _low, _high) AS note
     FROM portable_summary
 )
 ORDER BY ALL;
 
+CREATE OR REPLACE MACRO portable_ratio(
+    source, numerator, denominator, "by" := NULL, unit := NULL, level := 0.95, resamples := 2000, seed := 0
+) AS TABLE
+FROM portable_intervals(source, numerator, denominator, "by", unit, level, resamples, seed, false);
+
 CREATE OR REPLACE MACRO portable_mean(
     source, "value", "by" := NULL, unit := NULL, level := 0.95, resamples := 2000, seed := 0
 ) AS TABLE
-FROM portable_ratio(
-    source, "value", NULL, "by" := "by", unit := unit, level := level, resamples := resamples, seed := seed
-);
+FROM portable_intervals(source, "value", NULL, "by", unit, level, resamples, seed, false);
+
+CREATE OR REPLACE MACRO portable_total(
+    source, "value", "by" := NULL, unit := NULL, level := 0.95, resamples := 2000, seed := 0
+) AS TABLE
+FROM portable_intervals(source, "value", NULL, "by", unit, level, resamples, seed, true);
 
 -- Each arm of the column `arm` against the one labelled `baseline`.
 CREATE OR REPLACE MACRO portable_ratio_difference(
@@ -191,11 +246,11 @@ FROM (
         _variant_estimate AS variant_estimate,
         _control_estimate AS control_estimate,
         _estimate AS difference,
-        if(_estimate IS NULL, NULL, _low) AS difference_low,
-        if(_estimate IS NULL, NULL, _high) AS difference_high,
+        CASE WHEN _estimate IS NOT NULL THEN _low END AS difference_low,
+        CASE WHEN _estimate IS NOT NULL THEN _high END AS difference_high,
         _estimate / nullif(abs(_control_estimate), 0) AS lift,
-        if(_bounded, _lift_low, NULL) AS lift_low,
-        if(_bounded, _lift_high, NULL) AS lift_high,
+        CASE WHEN _bounded THEN _lift_low END AS lift_low,
+        CASE WHEN _bounded THEN _lift_high END AS lift_high,
         portable_note(_estimate, _fewest, _low, _high) AS note
     FROM portable_summary
 )
