@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from scipy import stats
+from versions import only_duckdb_2
 
 import duckboot
 from duckboot.metrics.aggregates import REGISTRY
@@ -54,6 +55,7 @@ def table():
     return pa.table({**gaps, "k": rng.integers(0, 6, 400), "u": rng.integers(0, 60, 400), "g": rng.integers(0, 2, 400)})
 
 
+@only_duckdb_2
 def test_every_duckdb_aggregate_is_known():
     listed = duckdb.sql("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'").fetchall()
     assert {name for (name,) in listed} <= set(REGISTRY)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from scipy import stats
+from versions import only_duckdb_2
 
 import duckboot
 
@@ -54,9 +55,13 @@ def test_each_group_gets_the_interval_of_its_own_rows(con):
         assert found[g] == pytest.approx(row.low, rel=1e-9)
 
 
-def test_aggregates_work_in_rollups_and_windows(con):
+def test_aggregates_work_in_rollups(con):
     whole = one(con, "SELECT boot_median(x) FROM t")
     assert one(con, "SELECT boot_median(x) FROM t GROUP BY ROLLUP (g < 5) HAVING grouping(g < 5) = 1") == whole
+
+
+@only_duckdb_2
+def test_aggregates_work_in_windows(con):
     windows = con.sql("SELECT boot_mean(id) OVER (ORDER BY id ROWS 2 PRECEDING) FROM t WHERE id < 5 ORDER BY id")
     assert [each["estimate"] for (each,) in windows.fetchall()] == [0, 0.5, 1, 2, 3]
 

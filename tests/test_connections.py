@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import duckdb
 import pytest
+from versions import only_duckdb_2
 
 import duckboot
 from duckboot.engine import budget, runs
@@ -58,6 +59,7 @@ def test_an_error_of_ours_leaves_the_transaction_whole(plain, tmp_path, monkeypa
     assert plain.execute("COMMIT; FROM log").fetchall() == [(1,)]
 
 
+@only_duckdb_2
 def test_the_callers_own_errors_still_abort_and_a_later_transaction_is_spared_again(plain):
     plain.execute("BEGIN")
     duckboot.ci("t", "avg(x)", connection=plain, resamples=100)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from scipy import stats
+from versions import only_duckdb_2
 
 import duckboot
 from duckboot.analysis import effort
@@ -52,6 +53,7 @@ TIMES = ["DATE '2026-01-01' + (9 * x)::INT", "TIME '01:00' + to_seconds((9 * x):
 OTHERS = ["arm", "if(x > 1, arm, upper(arm)) COLLATE NOCASE", "[k, NULL]", "x > 1", "to_days(k::INT)", "nullif(k, 1)"]
 
 
+@only_duckdb_2
 def test_estimates_are_duckdbs(shop):
     metrics = [f"mad({each})" for each in NUMBERS + TIMES] + [f"entropy({each})" for each in NUMBERS + OTHERS]
     metrics += ["mad(x) FILTER (k > 1)", "entropy(k) FILTER (false)", "mode(least(k, 1)::VARCHAR)", "mode(x < 3)"]

@@ -298,7 +298,7 @@ def test_sql_and_the_command_line_agree_with_python(orders, tmp_path, monkeypatc
     duckdb.sql("SELECT *, CASE WHEN who < 30 THEN '<b>$a$' ELSE 'b' END AS shop FROM orders").write_parquet("o.parquet")
     result = forecast("o.parquet", "count(*)", by="shop")
     connection = duckboot.register(duckdb.connect())
-    arguments = "('o.parquet', 'count(*)', time := 'day', periods := 7, resamples := 2000, \"by\" := 'shop')"
+    arguments = "('o.parquet', 'count(*)', \"time\" := 'day', periods := 7, resamples := 2000, \"by\" := 'shop')"
     assert connection.sql(f"FROM boot_forecast{arguments}").to_arrow_table().equals(result.to_arrow())
     assert connection.sql(f"FROM boot_replicates{arguments}").to_arrow_table().equals(result.replicates())
     command = "forecast o.parquet -m count(*) --time day --periods 7 --resamples 2000 --by shop --format json -o f.html"

@@ -61,11 +61,11 @@ def shell(tmp_path, monkeypatch):
 
 
 def test_an_error_spells_options_as_its_reader_types_them(shell, con):
-    sql = "FROM boot_ci('t.csv', 'avg(x)', time := 'day', scheme := 'poisson')"
+    sql = "FROM boot_ci('t.csv', 'avg(x)', \"time\" := 'day', scheme := 'poisson')"
     Path("a.toml").write_text('[analyses.a]\nsource = "t.csv"\nmetrics = ["avg(x)"]\ntime = "day"\nscheme = "poisson"')
     with pytest.raises(duckdb.Error, match="time cannot be used with scheme := 'poisson'"):
         con.execute(sql)
-    assert "time cannot be used with scheme := 'poisson'" in shell(f'sql -c "{sql}"')
+    assert "time cannot be used with scheme := 'poisson'" in shell(f"sql -c {shlex.quote(sql)}")
     assert 'time cannot be used with scheme = "poisson"' in shell("run a.toml")
     printed = shell("ci t.csv -m 'avg(x)' --time day --scheme poisson")
     assert printed == "Error: --time cannot be used with --scheme poisson. A series needs blocks; leave --scheme out."

@@ -8,6 +8,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pytest
+from versions import only_duckdb_2
 
 import duckboot
 from duckboot.metrics.evaluation import Evaluator
@@ -127,13 +128,13 @@ def test_a_macro_is_read_afresh_on_each_connection(rng):
     [
         "weighted_avg(weight := k, value := u)",
         "wavg(u, weight := k)",
-        "geomean(k)",
+        pytest.param("geomean(k)", marks=only_duckdb_2),  # 1.5 has no ln(0)
         "u.sum()",
         "u.sqrt().avg() / main.avg(k)",
         "u.quantile_cont(0.3)",
         "u.mad()",
         "epoch(avg(to_seconds(u)))",
-        "extract(epoch FROM median(to_minutes(u)))",
+        pytest.param("extract(epoch FROM median(to_minutes(u)))", marks=only_duckdb_2),
     ],
 )
 def test_other_spellings_give_duckdbs_answer(shop, metric):

@@ -5,6 +5,7 @@ import json
 import duckdb
 import pytest
 from click.testing import CliRunner
+from versions import only_duckdb_2
 
 import duckboot
 from benchmarks.coverage.shop import shop
@@ -36,12 +37,12 @@ def test_sql_gives_the_same_in_each_shape(con):
     assert con.sql(mapped.format("{'orders': 'user_id', 'products': NULL}")).to_arrow_table()["low"][0].is_valid
 
 
-def test_sql_reads_temporary_tables_and_frames(con):
+@pytest.mark.parametrize("name", ["copied", pytest.param("frame", marks=only_duckdb_2)])
+def test_sql_reads_temporary_tables_and_frames(con, name):
     expected = in_sql(con).to_pylist()
     con.register("frame", con.table("orders").to_arrow_table())
     con.execute("CREATE TEMP TABLE copied AS FROM orders")
-    assert in_sql(con, SQL.replace("orders", "frame")).to_pylist() == expected
-    assert in_sql(con, SQL.replace("orders", "copied")).to_pylist() == expected
+    assert in_sql(con, SQL.replace("orders", name)).to_pylist() == expected
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from versions import only_duckdb_2
 
 import duckboot
 from duckboot import DuckbootError, UsageError
@@ -155,6 +156,7 @@ def test_bad_frames(con, source, message):
         select(con, source)
 
 
+@only_duckdb_2
 def test_a_relation_is_read_in_place_with_its_uncommitted_rows(con):
     con.execute("CREATE TEMP TABLE t (x INT); BEGIN; INSERT INTO t VALUES (1), (2)")
     relation = con.table("t").filter("x > 1")

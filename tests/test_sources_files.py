@@ -10,6 +10,7 @@ import duckdb
 import openpyxl
 import pyarrow as pa
 import pytest
+from versions import only_duckdb_2
 
 from duckboot import DuckbootError, UsageError
 from duckboot.sources import Reading, files, opened, resolve
@@ -285,9 +286,13 @@ def test_json():
     assert found == [(1.6, 2, 2, date(2026, 1, 2), 1, 3)]
     assert "1 in 'n'" in notes(path)
     assert select(saved('\ufeff[{"arm": "a", "x": 1.5},\n{"x": "2000", "arm": "b"}]', "a.json")) == CLEAN
-    assert select(saved('{"x": 1}\n{"X": 2}\n', "a.jsonl")) == [(1,), (2,)]
     with refused("'oops' in record 3"):
         select(saved('{"x": 1}\n{"x": 2}\n{"x": "oops"}\n', "a.jsonl"))
+
+
+@only_duckdb_2
+def test_json_keys_match_in_any_case():
+    assert select(saved('{"x": 1}\n{"X": 2}\n', "a.jsonl")) == [(1,), (2,)]
 
 
 def workbook(merged=None, **sheets):

@@ -10,8 +10,11 @@ import duckdb
 from duckboot.metrics import syntax
 from duckboot.metrics.macros import LISTING, Macros, is_built_in
 from duckboot.metrics.syntax import Node
+from duckboot.request.errors import UsageError
+from duckboot.sources.names import check_streams
 from duckboot.support.caching import cached_property
 from duckboot.support.quoting import identifier, literal
+from duckboot.support.versions import hidden_scan
 
 _NAME = r'(?:"(?:[^"]|"")*"|[^\s".(]+)'
 _VIEW = re.compile(rf"CREATE (?:\w+ )*?VIEW {_NAME}(?:\.{_NAME})* ?(?:\((.*?)\) )?AS (.*)", re.S)
@@ -67,17 +70,28 @@ class Catalog:
         for database, schema, own, sql, searched in self.rows(_VIEWS):
             home = [database.lower(), schema.lower()]
             is_there = qualifiers in (home, home[:1], home[1:]) if qualifiers else searched
-            if own.lower() == name and is_there and (parts := _VIEW.match(sql or "")):
+            if own.lower() == name and is_there and not sql:
+                self._check_frame(database, schema, own)
+                return None
+            if own.lower() == name and is_there and (parts := _VIEW.match(sql)):
                 if re.match(FRAME, parts[2]):
                     return None
                 columns = [syntax.column_path(syntax.parse(each, "A view"))[0] for each in _names(parts[1])]
                 return View(parts[2], columns, [] if searched else [database, schema])
         return None
 
+    def _check_frame(self, *path: str) -> None:
+        """Of a view without SQL. A relation's might hide an aggregate, which would then be held fixed."""
+        if not hidden_scan(self.connection, *path):
+            raise UsageError(
+                f"{path[-1]!r} is a relation, and DuckDB 1.5 does not show what it reads. "
+                "Make it with CREATE VIEW, or store it as a table."
+            )
+        check_streams(path[-1], self.connection)
+
     def is_frame(self, name: str) -> bool:
-        return any(
-            own.lower() == name.lower() and re.search(f" AS {FRAME}", sql) for _, _, own, sql, _ in self.rows(_VIEWS)
-        )
+        texts = [sql for _, _, own, sql, _ in self.rows(_VIEWS) if own.lower() == name.lower()]
+        return any(not sql or re.search(f" AS {FRAME}", sql) for sql in texts)
 
     def has(self, path: list[str]) -> bool:
         try:

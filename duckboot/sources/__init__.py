@@ -15,6 +15,7 @@ from duckboot.sources import access, files, frames, names, paths
 from duckboot.sources.frames import connection_of
 from duckboot.sources.paths import Spool
 from duckboot.sources.source import Source
+from duckboot.support import private
 
 __all__ = ["Reading", "Source", "connection_of", "files_of", "kept", "opened", "resolve"]
 
@@ -38,6 +39,8 @@ def opened(source: Any, connection: duckdb.DuckDBPyConnection, reading: Reading)
     if isinstance(source, Source):
         yield source
     elif isinstance(source, str) and not _is_path(source, connection):
+        if not private.is_ours(connection):
+            names.check_streams(source, connection)
         yield resolve(source)
     elif isinstance(source, str | os.PathLike | Spool):
         found = [source.file] if isinstance(source, Spool) else access.readable(os.fsdecode(source), connection)

@@ -9,6 +9,7 @@ from duckboot.request.errors import UsageError
 from duckboot.sources.source import Source
 from duckboot.support import private
 from duckboot.support.quoting import identifier, literal
+from duckboot.support.versions import unguarded_stream
 
 _OPENING = re.compile(r"(?:[\s(]|--[^\n]*+|/\*.*?\*/)*+(?:select|with|from|values|table|unpivot)[\s(*'\"]", re.I | re.S)
 _STATEMENT = re.compile(
@@ -43,6 +44,14 @@ def table(text: str) -> Source:
 def exists(name: str, connection: duckdb.DuckDBPyConnection) -> bool:
     sql = f"SELECT 1 FROM information_schema.tables WHERE lower(table_name) = lower({literal(name.split('.')[-1])})"
     return bool(connection.execute(sql).fetchall())
+
+
+def check_streams(text: str, connection: duckdb.DuckDBPyConnection) -> None:
+    if stream := unguarded_stream(connection, text):
+        raise UsageError(
+            f"{stream!r} is a stream, which can be read only once, and DuckDB 1.5 would lose some of its rows. "
+            "Open it again, and give the reader itself as the source, or register its read_all()."
+        )
 
 
 def query(text: str) -> Source:

@@ -19,6 +19,7 @@ from typing import IO, Any
 
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.support.quoting import literal
+from duckboot.support.versions import as_globbed
 
 KINDS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv", ".txt"), "text"),
@@ -156,7 +157,7 @@ def matching(pattern: str) -> list[File]:
     if not found:
         what = "data file in" if os.path.isdir(path) else "file that matches" if "*" in path else "file"
         raise DuckbootError(f"There is no {what} {pattern!r}. Check the path.")
-    found = [os.path.normpath(each) if glob.escape(each) != each else each for each in found]  # as DuckDB names them
+    found = [as_globbed(each) if glob.escape(each) != each else each for each in found]
     return [File(each, repr(each)) for each in dict.fromkeys(found)]
 
 

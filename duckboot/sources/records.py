@@ -13,11 +13,11 @@ from duckboot.sources.columns import Cells, typed
 from duckboot.sources.paths import File, listed
 from duckboot.sources.source import Source
 from duckboot.support.quoting import identifier, literal
+from duckboot.support.versions import JSON_KEYS
 
 # DuckDB guesses these from strings, the order of day and month included, and calls a mixed column JSON.
 _GUESSED = ("VARCHAR", "JSON", "DATE", "TIME", "UUID", '"NULL"')
 _FIELD = re.compile(r'("?(\w+)"?) DOUBLE')  # in the type of a nested object
-_KEYS = "case_insensitive_keys = true"  # as SQL takes names
 
 
 def read(files: list[File], reading: Reading, cursor: duckdb.DuckDBPyConnection) -> Source:
@@ -26,10 +26,12 @@ def read(files: list[File], reading: Reading, cursor: duckdb.DuckDBPyConnection)
     huge = set(re.findall(r'"([^"]+)"\s*:\s*-?\d{19}', _start(files[0])))
     whole = "sample_size = -1, maximum_sample_files = -1, map_inference_threshold = -1, field_appearance_threshold = 0"
     schema = cursor.execute(
-        f"DESCRIBE FROM read_json({listed(files)}, {whole}, {_KEYS}, hive_partitioning = false)"
+        f"DESCRIBE FROM read_json({listed(files)}, {whole}{JSON_KEYS}, hive_partitioning = false)"
     ).fetchall()
     if [column for column, *_ in schema] == ["json"] and not schema[0][1].startswith("STRUCT"):
         raise DuckbootError(f"Found no records in {name}. It should hold objects: an array of them, or one a line.")
+    if not JSON_KEYS:
+        _check_spellings(files, {column: kind for column, kind, *_ in schema}, name, cursor)
     labels, types = {each.lower() for each in reading.as_text}, {}
     doubles = [column for column, kind, *_ in schema if kind == "DOUBLE"]
     for column, kind, *_ in schema:
@@ -52,9 +54,22 @@ def read(files: list[File], reading: Reading, cursor: duckdb.DuckDBPyConnection)
     return folders.reconciled(replace(source, spelt=spelt), headers)
 
 
+def _check_spellings(files: list[File], types: dict[str, str], name: str, cursor: duckdb.DuckDBPyConnection) -> None:
+    """The second spelling of `Key` is listed as `key_1`, with the type of its values, but no record has that key."""
+    for column, kind in types.items():
+        key = re.sub(r"_\d+$", "", column)
+        if key == column or kind in ("JSON", '"NULL"') or key.lower() not in map(str.lower, types):
+            continue
+        if not cursor.execute(f"FROM {_reader(files, {column: 'JSON'})} WHERE #1 NOT NULL LIMIT 1").fetchall():
+            raise DuckbootError(
+                f"The key {key!r} is written with other capitals too in {name}, which DuckDB 1.5 cannot match. "
+                "Spell it one way, or use DuckDB 2."
+            )
+
+
 def _reader(files: list[File], types: dict[str, str], options: str = "hive_partitioning = false") -> str:
     columns = ", ".join(f"{literal(column)}: {literal(kind)}" for column, kind in types.items())
-    return f"read_json({listed(files)}, format = 'auto', records = true, {_KEYS}, {options}, columns = {{{columns}}})"
+    return f"read_json({listed(files)}, format = 'auto', records = true{JSON_KEYS}, {options}, columns = {{{columns}}})"
 
 
 def _headers(files: list[File], types: dict[str, str], cursor: duckdb.DuckDBPyConnection) -> folders.Headers:

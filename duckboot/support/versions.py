@@ -1,11 +1,17 @@
 """What differs between DuckDB 1.5 and 2, besides the syntax trees, which `metrics.syntax` reads."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import duckdb
 
+from duckboot.support.quoting import identifier
+
 DUCKDB_1 = duckdb.__version__.startswith("1.")
+# Has `read_json` match keys as SQL does names. Without it, a key's second spelling becomes an empty column.
+JSON_KEYS = "" if DUCKDB_1 else ", case_insensitive_keys = true"
 
 _POLICY = "current_transaction_invalidation_policy"
 _LENIENT = "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE"
@@ -29,3 +35,31 @@ def lenient(connection: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyCo
     finally:
         with suppress(duckdb.Error):  # an aborted transaction takes no statement, and the next starts afresh
             connection.execute(f"SET {_POLICY} = '{current}'")
+
+
+def as_globbed(path: str) -> str:
+    """The name that DuckDB gives a file which it found by a glob."""
+    return os.path.join(os.curdir if DUCKDB_1 else "", os.path.normpath(path))
+
+
+def hidden_scan(connection: duckdb.DuckDBPyConnection, *view: str) -> str | None:
+    """ARROW_SCAN or PANDAS_SCAN if a view stands for a frame, and None if for a relation. 1.5 has SQL for neither."""
+    [(_, plan)] = connection.execute(f"EXPLAIN (FORMAT json) FROM {'.'.join(map(identifier, view))}").fetchall()
+    steps = set(re.findall(r'"name": "(\w+)', plan))
+    return steps.pop() if steps in ({"ARROW_SCAN"}, {"PANDAS_SCAN"}) else None
+
+
+def unguarded_stream(connection: duckdb.DuckDBPyConnection, sql: str) -> str | None:
+    """A registered Arrow stream that the SQL names, which this uses up.
+
+    DuckDB 2 refuses to scan one twice. In 1.5 the second scan gets whatever rows the first one left.
+    """
+    if not DUCKDB_1:
+        return None
+    views = connection.execute("SELECT database_name, schema_name, view_name FROM duckdb_views() WHERE sql = ''")
+    for *home, name in views.fetchall():
+        if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql, re.I) and hidden_scan(connection, *home, name):
+            count = f"SELECT count(*) FROM {'.'.join(map(identifier, [*home, name]))}"
+            if connection.execute(count).fetchall() != connection.execute(count).fetchall():
+                return str(name)
+    return None

@@ -93,11 +93,8 @@ def _shared(contents: Contents, groups: list[str]) -> str:
     """Units in several arms. Such a unit shows when it has a bucket's least rank in each, so they are a sample."""
     rank, rows = rank_of(contents.plan.rows), contents.plan.rows
     inside = "_arm IS NOT NULL" + " AND NOT _rest" * contents.spec.heterogeneity
-    items = [
-        f"CASE WHEN {inside} THEN nullif({rank}, 1) END AS _rank",
-        f"sum({rows}) AS _rows",
-        "count(_rank) AS _arms",
-    ]
+    own = f"CASE WHEN {inside} THEN nullif({rank}, 1) END"
+    items = [f"{own} AS _rank", f"sum({rows}) AS _rows", f"count({own}) AS _arms"]
     ranks = select([*groups, "_key", *items], "FROM duckboot_buckets", grouped([*groups, "_key", "_rank"]))
     items = ["min(_rank) AS _least", "sum(_rows) AS _rows", "(arg_min(_arms, _rank) > 1)::INTEGER AS _repeats"]
     buckets = select([*groups, *items], f"FROM ({ranks})", grouped([*groups, "_key"]))

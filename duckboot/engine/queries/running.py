@@ -26,9 +26,10 @@ from duckboot.engine.runs import Meter, Run
 from duckboot.engine.statement import Statement
 from duckboot.metrics import syntax
 from duckboot.metrics.evaluation import Evaluator
+from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import Catalog, is_whole
 from duckboot.queries.plans import QueryPlan, planned
-from duckboot.queries.reading import Refusal
+from duckboot.queries.reading import Reading, Refusal
 from duckboot.queries.sampling import Sampling
 from duckboot.request import limits
 from duckboot.request.querying import Querying
@@ -37,6 +38,7 @@ from duckboot.results.rows import Interval
 from duckboot.results.wide import sentences_of
 from duckboot.sources import Source
 from duckboot.support.interfaces import spelt
+from duckboot.support.versions import DUCKDB_1
 
 T = TypeVar("T")
 _STEADY = 10  # units, with which a group is missing from one resample in 20,000
@@ -138,11 +140,13 @@ class QueryRun:
     ) -> Outputs:
         count = len(plan.metrics) * len(match.keys)
         self.meter.done, self.meter.groups = 0, 1
-        drawn = inputs.drawn(run.joint(), run.job.spec.resamples, each, slots, max(count, match.rows), run.map)
         body = f"FROM {renamed(plan, syntax.render(match.query))}"
         trees = [match.query, *plan.reading.steps.values()]
         as_integers = any(syntax.function(e) in _ON_INTEGERS for tree in trees for e in syntax.walk_parts(tree))
         sql = plan.reading.statement(body, {t.aggregation.table: t.drawn(as_integers) for t in tables}, inlined=True)
+        if DUCKDB_1:
+            _check_for_duckdb_1(plan.reading, match.query, sql, {t.aggregation.table for t in tables})
+        drawn = inputs.drawn(run.joint(), run.job.spec.resamples, each, slots, max(count, match.rows), run.map)
         vanishing = [t.start + row for t in tables if t.aggregation.may_vanish for row in range(len(t.rows))]
         figures = [column_name(place) for place in plan.metrics]
         function = Lateral(self.connection, sql, match.key, figures, match.keys, np.array(vanishing, int))
@@ -154,6 +158,19 @@ class QueryRun:
                 f"The part of the query after its GROUP BY cannot be run on resamples: {reason}. Write it with joins, "
                 "windows and arithmetic."
             ) from None
+
+
+def _check_for_duckdb_1(reading: Reading, query: Node, sql: str, drawn: set[str]) -> None:
+    """Inside a LATERAL join it has no FULL JOIN, and binds a correlated subquery to the wrong columns."""
+    steps = [step for name, step in reading.steps.items() if f"{name} AS NOT MATERIALIZED" in sql and name not in drawn]
+    for node in (each for tree in (query, *steps) for each in syntax.walk_parts(tree)):
+        if syntax.kind(node) == "JOIN" and syntax.join(node).side == "FULL":
+            raise Refusal("A FULL JOIN of aggregations needs DuckDB 2. On 1.5, use a LEFT JOIN.")
+        if syntax.kind(node) == "SUBQUERY" and reading.is_correlated(syntax.inner_query(node)):
+            raise Refusal(
+                "Looking up an aggregation's row, by a correlated subquery or by a join before GROUP BY, needs "
+                "DuckDB 2. On 1.5, aggregate each side first and then join them, or use a window."
+            )
 
 
 _UNSTABLE = (

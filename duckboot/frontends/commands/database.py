@@ -22,6 +22,7 @@ class Database:
     db: str | None = None
     threads: int | None = None
     memory_limit: str | None = None
+    storage: str | None = None  # the oldest DuckDB that must be able to open a new file
 
     @contextmanager
     def connect(self, writes: bool = False) -> Iterator["DuckDBPyConnection"]:
@@ -53,6 +54,7 @@ class Database:
 
         config: dict[str, Any] = {"temp_directory": spill, "autoinstall_known_extensions": False}
         config |= {"threads": self.threads} if self.threads else {}
+        config |= {"storage_compatibility_version": self.storage} if self.storage else {}
         if self.memory_limit is not None:
             config["memory_limit"] = self.memory_limit
             try:

@@ -1,3 +1,5 @@
+import os
+
 import click
 
 from duckboot.frontends.commands.database import Database
@@ -20,7 +22,8 @@ def command(db: str) -> None:
     """
     from duckboot.sql import portable
 
-    with Database(db).connect(writes=True) as connection:
+    # The client that will use the macros may be older than our DuckDB. A file that exists keeps its own format.
+    with Database(db, storage=None if os.path.exists(db) else "v1.5.0").connect(writes=True) as connection:
         # DuckDB opens a CSV or Parquet file as a view in memory, where the macros would be lost.
         [(path,)] = connection.sql(
             "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"

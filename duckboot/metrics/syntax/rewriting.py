@@ -8,7 +8,7 @@ from duckboot.metrics.syntax.expressions import column_path, substituted
 from duckboot.metrics.syntax.queries import select
 from duckboot.metrics.syntax.sql import parse, parse_query
 from duckboot.metrics.syntax.trees import Node, alias, aliased, is_query, kind, mapped_parts, walk
-from duckboot.support.quoting import identifier
+from duckboot.support.quoting import identifier, literal
 
 _CLAUSES = {
     "items": "select_list",
@@ -179,8 +179,15 @@ def star(node: Node) -> Star:
 
 def pivot(table: Node) -> Pivot:
     def value(entry: dict[str, Any]) -> PivotValue:
-        given = entry["star_expr"]
-        return PivotValue([aliased(given, "")] if given else [], entry["alias"] or (alias(given) if given else ""))
+        if given := entry["star_expr"]:
+            return PivotValue([aliased(given, "")], entry["alias"] or alias(given))
+        return PivotValue(list(map(worked_out, entry["values"])), entry["alias"])
+
+    def worked_out(given: dict[str, Any]) -> Node:
+        """The parser makes a bare word text, and that of DuckDB 1.5 works out every constant too."""
+        if given["type"]["id"] != "VARCHAR" or given["is_null"]:
+            return {**filled("NULL"), "value": given}
+        return filled((identifier if table["unpivot_names"] else literal)(given["value"]))
 
     axes = [
         PivotAxis(each["pivot_expressions"], list(map(value, each["entries"])), each["unpivot_names"])
