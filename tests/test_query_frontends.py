@@ -5,7 +5,7 @@ import json
 import duckdb
 import pytest
 from click.testing import CliRunner
-from versions import only_duckdb_2
+from versions import DUCKDB_1, only_duckdb_2
 
 import duckboot
 from benchmarks.coverage.shop import shop
@@ -42,6 +42,10 @@ def test_sql_reads_temporary_tables_and_frames(con, name):
     expected = in_sql(con).to_pylist()
     con.register("frame", con.table("orders").to_arrow_table())
     con.execute("CREATE TEMP TABLE copied AS FROM orders")
+    if DUCKDB_1:  # which joins the rows that it is handed in another order, so their sums round otherwise
+        expected = [
+            {key: pytest.approx(v, 1e-9) if isinstance(v, float) else v for key, v in row.items()} for row in expected
+        ]
     assert in_sql(con, SQL.replace("orders", name)).to_pylist() == expected
 
 

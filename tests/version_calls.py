@@ -60,6 +60,7 @@ def results() -> dict[str, list[dict]]:
         ),
         "forecast": duckboot.forecast(EXPERIMENT, "sum(revenue)", time="day", periods=3, **own),
     }
+    found["power"] = duckboot.power(EXPERIMENT, "avg(converted)", lift=0.2, splits=0, **by_user)
     for name in ("share of total", "pivot with its values", "the average day"):
         found[name] = duckboot.query(QUERIES[name], **by_user)
     tables = {name: each.to_arrow() for name, each in found.items()}
