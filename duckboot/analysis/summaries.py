@@ -48,6 +48,7 @@ class _Summariser:
             cell_size=sample.units / sample.frequencies.sum(axis=-1),
             limits=self._limits(),
             contrast=self._contrast,
+            has_pole=arm.metric.has_pole,
             signed=np.zeros(len(arm.units), bool) | (bool(arm.job.spec.variant) and self._signed()),
             events=self._events,
             labels=self._labels,

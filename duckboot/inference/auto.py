@@ -34,6 +34,14 @@ def studentizes(family: str, scheme: str) -> bool:
 
 
 def interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str, Floats]:
+    method, bounds = _interval(d, summary, tail)
+    if summary.has_pole and method in ("student", "studentized", "expanded_bca"):
+        # These go by a linear approximation, which a weak denominator bends. The replicates' ranks need none.
+        bounds = _at_least(bounds, *methods.expanded(d).bounds(tail))
+    return method, bounds
+
+
+def _interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str, Floats]:
     events, labels = summary.events, summary.labels
     method = _method(d, [summary], events.rarer if events else math.inf, False, tail)
     match method:

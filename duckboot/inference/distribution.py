@@ -131,7 +131,11 @@ class Distribution:
 
     @cached_property
     def tolerance(self) -> Floats:
-        return 3e-14 * self.magnitude + 1e-11 * self.spread
+        """A denominator that misses zero only by rounding gives a huge replicate, which must not set the scale."""
+        scale = self.spread.copy()
+        for group in np.flatnonzero(scale > 1e6 * self.magnitude):
+            scale[group] = min(scale[group], 1e3 * np.nanquantile(abs(self.replicates[group]), 0.9))
+        return 3e-14 * self.magnitude + 1e-11 * scale
 
     @cached_property
     def constant(self) -> bool:

@@ -29,6 +29,7 @@ class MetricSummary:
     cell_size: Floats  # units in a cell, on average
     limits: tuple[Floats | float, Floats | float] | None  # the values that it can take, where those are known
     contrast: bool  # whether it sets some rows against others, so that either tail may be the long one
+    has_pole: bool  # whether it divides by a figure that noise can take near zero
     signed: NDArray[np.bool_]  # in a comparison, whether it can be negative
     events: Events | None  # where the data has two values
     labels: tuple[float, float] | None  # for an AUC, the effective numbers of positives and negatives

@@ -58,6 +58,7 @@ class Metric:
     outputs: tuple[str, ...] = ()  # the names of its values, where it has several that are known in advance
     degree: float = 0  # the power of the sample size that it grows with; NaN if no one power fits
     limits: Range = ANY  # the range that it keeps whatever the data holds
+    has_pole: bool = False  # whether it divides by a figure that noise can take near zero
     with_macros: str | None = None  # its SQL, if it calls the user's macros
     covariates: tuple["Metric", ...] = ()  # the mean of each of its covariates, and that one's share of missing values
     eligible: str | None = None  # the column that counts the units whose window has closed, if not all have
@@ -311,6 +312,7 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
         degree=degree(root),
         contested=contested(root),
         limits=ranges.limits(root, calls.spec.assignments is not None),
+        has_pole=ranges.has_pole(root),
         with_macros=text if _calls_macros(text, metric) else None,
     )
 

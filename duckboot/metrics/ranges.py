@@ -9,6 +9,7 @@ from duckboot.metrics.spelling import canonical, has_aggregate, is_aggregate
 from duckboot.metrics.syntax import Node
 
 _NEVER_NEGATIVE = ("abs", "sqrt", "exp")
+_ASSOCIATIONS = ("corr", "covar_pop", "covar_samp", "regr_slope", "regr_sxy")
 
 
 def limits(node: Node, idle_rows: bool = False) -> Range:
@@ -33,6 +34,21 @@ def limits(node: Node, idle_rows: bool = False) -> Range:
     if name == "nullif" or syntax.is_cast(node, "DOUBLE") or (syntax.kind(node) == "CAST" and ranges[0] == SHARE):
         return ranges[0]
     return _of_operator(name, ranges)
+
+
+def has_pole(node: Node) -> bool:
+    """Whether it divides by a difference or an association, which noise can take near zero in a sample of any size."""
+    if is_aggregate(node):
+        return False
+    parts = syntax.children(node)
+    return (syntax.operation(node) == "/" and _is_contrast(parts[-1])) or any(map(has_pole, parts))
+
+
+def _is_contrast(node: Node) -> bool:
+    if is_aggregate(node):
+        return canonical(node) in _ASSOCIATIONS
+    parts = syntax.children(node)
+    return (syntax.operation(node) == "-" and sum(map(has_aggregate, parts)) == 2) or any(map(_is_contrast, parts))
 
 
 def _of_operator(name: str, ranges: list[Range]) -> Range:
