@@ -72,6 +72,8 @@ def test_lost_users_fail_the_test_and_a_view_is_told_to_be_a_table(project):
         "plain": "FROM {{ ref('events') }}",
     }.items():
         (project / "models" / f"{name}.sql").write_text("{{ config(materialized='view') }}\n" + query)
+    mistaken = "{{ config(materialized='table') }}\nFROM boot_ci('{{ ref('events') }}', 'avg(revenue)', level := 95)"
+    (project / "models" / "mistaken.sql").write_text(mistaken)
     add_external_sources(project)
     output = build(project, "--vars", "lost: 0.08").stdout
     with duckdb.connect(project / "experiment.duckdb") as connection:
@@ -79,4 +81,5 @@ def test_lost_users_fail_the_test_and_a_view_is_told_to_be_a_table(project):
     assert "FAIL 2 arms_match_the_split" in output
     assert "model 'intervals' calls boot_ci" in output and "model 'means' calls boot_mean" in output
     assert "must be a table and not a view" in output
+    assert "duckboot usage: level must be" in output and "Python exception" not in output
     assert "OK created sql view model main.plain" in output

@@ -142,6 +142,8 @@ def test_a_forecast_hears_of_ranges_and_periods(shell):
 def test_a_plan_is_not_offered_an_option_that_it_lacks(shell):
     [plan] = duckboot.power("t.csv", "sum(price)", lift=0.1, splits=0, resamples=200)
     assert "Most of this total's error" in plan.note and "scheme" not in plan.note
+    [plan] = duckboot.power("t.csv", "avg(x)", unit="day", lift=0.1, splits=0, resamples=200)
+    assert "Only 12 units, so the plan is rough" in plan.note
 
 
 def test_a_median_of_tied_values_is_not_taken_for_a_mistake(rng):

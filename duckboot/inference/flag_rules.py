@@ -56,7 +56,7 @@ def few_events(e: Evidence) -> Found:
         count = float(e.summary.nonzero[group])
         worth = "" if math.isclose(count, round(count)) else "the worth of "
         had = f"Only {worth}{counted(max(round(count), 1), 'unit')}" if count else "No unit"
-        yield group, {"count": had, "needed": f"{least} that did"}
+        yield group, {"count": had, "needed": f"{least} such units"}
 
 
 def no_variation(e: Evidence) -> Found:

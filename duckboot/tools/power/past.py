@@ -147,10 +147,17 @@ def _metric_of(metrics: Sequence[Metric], row: str) -> Metric:
     return max((each for each in metrics if _is_of(each.name, row)), key=lambda each: len(each.name))
 
 
+def _for_a_plan(note: str) -> str:
+    """The past's note speaks of an interval, and may offer an option that a plan lacks."""
+    note = note.replace("the interval is rough", "the plan is rough")
+    note = note.replace("the interval may be too narrow", "the plan may be too small")
+    return note.replace(spelt(f" {FIXED_COUNT}"), "")
+
+
 def _plan(target: Target, row: Interval, units: int, error: float | None, scales: bool) -> PowerRow:
     asked = target.asked
     plan = PowerRow(metric=row.metric, baseline=row.estimate, level=asked.level, past_units=units)
-    plan.flags, plan.note = list(row.flags), row.note and row.note.replace(spelt(f" {FIXED_COUNT}"), "")
+    plan.flags, plan.note = list(row.flags), row.note and _for_a_plan(row.note)
     if row.std_error is None or row.estimate is None or (not error and "no_variation" in row.flags):
         return plan
     if row.estimate == 0:
