@@ -1,6 +1,4 @@
-"""The SQL functions for people who write their own queries, and the recipes. All data is simulated."""
-
-from pathlib import Path
+"""The SQL functions for people who write their own queries. All data is simulated."""
 
 import duckdb
 import numpy as np
@@ -11,7 +9,6 @@ from versions import only_duckdb_2
 
 import duckboot
 
-ROOT = Path(__file__).parents[1]
 FIELDS = "estimate, low, high, std_error, bias, n, method, flags, note"
 
 
@@ -164,31 +161,3 @@ def test_boot_interval_reports_undefined_replicates(con):
 def test_mistakes_are_named(con, sql, message):
     with pytest.raises(duckdb.Error, match=message):
         con.sql(sql).fetchall()
-
-
-@pytest.fixture
-def recipe(con, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    return lambda name: con.sql((ROOT / "sql" / "recipes" / f"{name}.sql").read_text()).fetchall()
-
-
-def test_own_metric_recipe_agrees_with_the_same_ratio(recipe):
-    [(estimate, low, high, *_)] = recipe("own_metric")
-    [row] = duckboot.ci("examples/experiment.csv", "sum(revenue * (country = 'US')::INT) / sum(revenue)")
-    assert estimate == pytest.approx(row.estimate)
-    assert (low, high) == pytest.approx((row.low, row.high), abs=0.005)
-
-
-def test_ranking_recipe_agrees_with_normal_theory(recipe, con):
-    groups = con.sql("SELECT country, avg(revenue), sem(revenue) FROM 'examples/experiment.csv' GROUP BY 1").fetchall()
-    names, means, errors = zip(*groups, strict=True)
-    firsts = np.bincount(np.random.default_rng(0).normal(means, errors, (20_000, 3)).argmax(axis=1)) / 20_000
-    assert dict(recipe("ranking")) == pytest.approx(dict(zip(names, firsts, strict=True)), abs=0.05)
-
-
-def test_rolling_recipe_covers_seven_days(recipe, con):
-    day, estimate, low, high = recipe("rolling")[-1]
-    week = f"SELECT avg(converted), count(*) FROM 'examples/experiment.csv' WHERE day > DATE '{day}' - 7"
-    rate, n = one(con, week)
-    assert estimate == pytest.approx(rate)
-    assert high - low == pytest.approx(2 * 1.96 * (estimate * (1 - estimate) / n) ** 0.5, rel=0.05)

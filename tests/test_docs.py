@@ -19,6 +19,8 @@ from duckboot.results.rows import column_types
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(<!-- not run -->\n+)?```(python|sql|sh)\n(.*?)^```$(?:\s*```text\n(.*?)^```$)?", re.S | re.M)
+# test_cookbook.py runs the cookbook's, and checks their answers too.
+WITH_EXAMPLES = [each for each in PAGES if BLOCK.search(each.read_text()) and each.name != "cookbook.md"]
 NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
 
 
@@ -42,7 +44,7 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("page", [each for each in PAGES if BLOCK.search(each.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples_run(page, run):
     blocks = [each[1:] for each in BLOCK.findall(page.read_text()) if not each[0]]
     run(sys.executable, "-c", "\n".join(code for language, code, _ in blocks if language == "python"))
@@ -64,7 +66,7 @@ def test_the_readme_shows_the_real_output(run):
     assert digits[0] == pytest.approx(digits[1], abs=1)
 
 
-@pytest.mark.parametrize("name", ["regression", "forecast", "model_comparison"])
+@pytest.mark.parametrize("name", ["regression", "forecast"])
 def test_example_scripts(name, run):
     assert ("95% range" if name == "forecast" else "95% interval") in run(sys.executable, f"examples/{name}.py")
 

@@ -1,0 +1,180 @@
+"""How often does each recipe of docs/cookbook.md cover the simulated truth, and how often does the obvious way?
+
+The recipes are read from the page, so what is measured is what it shows.
+
+    python -m benchmarks.cookbook [DATA_SETS] [RECIPE ...]
+"""
+
+import contextlib
+import io
+import math
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import duckdb
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+import duckboot
+from examples import simulated
+
+PAGE = (Path(__file__).parents[1] / "docs" / "cookbook.md").read_text()
+RESAMPLES = 1000
+# The page's calls, with fewer resamples.
+QUICK = SimpleNamespace(
+    **{verb: partial(getattr(duckboot, verb), resamples=RESAMPLES) for verb in ("ci", "compare", "query")}
+)
+Database = duckdb.DuckDBPyConnection
+
+
+def code_of(heading: str, language: str = "python") -> str:
+    return re.findall(rf"^## {heading}\n.*?^```{language}\n(.*?)^```", PAGE, re.S | re.M)[0]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    heading: str
+    tables: Callable[..., Any]
+    truth: float | Callable[[Database], float]
+    obvious: Callable[..., Any]  # takes the connection as a keyword
+    figure: str = "estimate"  # or difference, or lift
+    rows: tuple[int, ...] = (0,)  # those of the result that must cover the truth
+
+    def result(self, db: Database) -> Any:
+        names = {"duckboot": QUICK, "db": db}
+        with contextlib.redirect_stdout(io.StringIO()):
+            exec(code_of(self.heading), names)
+        return names["result"]
+
+    def answer(self, result: Any) -> list[Any]:
+        return [result[place] for place in self.rows]
+
+    def true_value(self, db: Database) -> float:
+        return self.truth(db) if callable(self.truth) else self.truth
+
+    def bounds(self, row: Any) -> tuple[float, float]:
+        prefix = "" if self.figure == "estimate" else f"{self.figure}_"
+        return row[f"{prefix}low"], row[f"{prefix}high"]
+
+    def covers(self, rows: Any, db: Database) -> bool:
+        return all(low <= self.true_value(db) <= high for low, high in map(self.bounds, rows))
+
+
+def ci(source: str, metric: str, **options: Any) -> Callable[..., Any]:
+    return partial(QUICK.ci, source, metric, **options)
+
+
+def compare(source: str, metric: str, **options: Any) -> Callable[..., Any]:
+    return partial(QUICK.compare, source, metric, **{"variant": "arm"} | options)
+
+
+EVER_ORDERED = "SELECT arm, user_id IN (SELECT user_id FROM orders) AS converted FROM exposures"
+TILES = re.findall(r'"""(.*)"""', code_of("A KPI dashboard"), re.S)[0]
+RECIPES = {
+    recipe.tables.__name__: recipe
+    for recipe in [
+        Recipe(
+            "Conversion within 7 days",
+            simulated.conversion,
+            math.expm1(-7 * 0.06) / math.expm1(-7 * 0.04) - 1,
+            compare(EVER_ORDERED, "avg(converted)"),
+            "lift",
+        ),
+        Recipe(
+            "Retention",
+            simulated.retention,
+            math.exp(-90 / 120),
+            ci("subscriptions", "avg(days >= 90)"),
+            rows=(1,),
+        ),
+        Recipe(
+            "A funnel",
+            simulated.funnel,
+            0.2,
+            compare("steps", "count_if(step = 'paid') / count_if(step = 'cart')", unit="user_id"),
+            "lift",
+            (1,),
+        ),
+        Recipe(
+            "p95 latency",
+            simulated.latency,
+            200 * math.exp(0.5 * ndtri(0.95)),
+            ci("requests", "quantile_cont(ms, 0.95)"),
+        ),
+        Recipe(
+            "A triggered analysis",
+            simulated.triggered,
+            0.15,
+            compare("visitors", "avg(revenue)", where="searched OR arm = 'control'"),
+            "lift",
+        ),
+        Recipe("Non-compliance", simulated.non_compliance, 3, ci("offers", "regr_slope(revenue, used)")),
+        Recipe(
+            "A holdout",
+            simulated.holdout,
+            0.3,
+            compare("purchases", "avg(sum(revenue))", unit="user_id", control="holdout"),
+            "lift",
+        ),
+        Recipe("A switchback", simulated.switchback, -0.6, compare("rides", "avg(wait)"), "difference"),
+        Recipe("A geo test", simulated.geo, 0.1, compare("regional_sales", "avg(sales)", where="during"), "lift"),
+        Recipe(
+            "Difference in differences",
+            simulated.difference_in_differences,
+            4,
+            compare(
+                "SELECT *, week >= 0 AS later FROM store_weeks WHERE arm = 'refitted'",
+                "avg(sales)",
+                variant="later",
+                control=False,
+                unit="store",
+            ),
+            "difference",
+        ),
+        Recipe(
+            "A KPI dashboard",
+            simulated.dashboard,
+            0,
+            partial(QUICK.query, TILES, unit="user_id"),
+            rows=tuple(range(12)),
+        ),
+        Recipe("A survey", simulated.survey, 0.54, ci("answers", "avg(agrees)")),
+        Recipe(
+            "Models on one test set",
+            simulated.models,
+            ndtr(1.3 / math.sqrt(2)) - ndtr(1.44 / math.sqrt(2)),  # the small model's AUC less the large one's
+            compare("scores", "auc(label, score)", variant="model", control="large", where="model <> 'medium'"),
+            "difference",
+            (1,),
+        ),
+        Recipe(
+            "Next month's cost",
+            simulated.cost,
+            lambda db: db.sql("SELECT sum(cost) FROM coming_bills").fetchall()[0][0],
+            ci("bills", "30 * avg(cost)"),
+        ),
+    ]
+}
+
+
+def main(data_sets: int, names: list[str]) -> None:
+    """The obvious way misses so often that a fifth as many data sets show it."""
+    db = duckdb.connect(config={"threads": 1})
+    for name in names or RECIPES:
+        recipe, right, obvious = RECIPES[name], [], []
+        for seed in range(1, data_sets + 1):
+            simulated.database([recipe.tables], seed, db)
+            right.append(recipe.covers(recipe.answer(recipe.result(db)), db))
+            if seed % 5 == 0:
+                obvious.append(recipe.covers(recipe.obvious(connection=db), db))
+        print(f"| {recipe.heading} | {data_sets:,} | {np.mean(right):.1%} | {np.mean(obvious):.0%} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 400, sys.argv[2:])

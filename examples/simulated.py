@@ -1,0 +1,164 @@
+"""The simulated tables of docs/cookbook.md. Each function makes those of one recipe, and says what is true of them."""
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+START = np.datetime64("2026-11-02")
+
+
+def arms(treated, new="new", old="control"):
+    return np.where(treated, new, old)
+
+
+def rows_of(counts):
+    """The position of each row's owner, where each owner has that many rows."""
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def persistent(rng, periods, memory):
+    """Noise with a spread of 1, of which each period keeps the share `memory` of the one before."""
+    noise = rng.normal(size=periods)
+    for period in range(1, periods):
+        noise[period] = memory * noise[period - 1] + np.sqrt(1 - memory**2) * noise[period]
+    return noise
+
+
+def conversion(rng, users=4000):
+    """Users arrive over 21 days. They order 0.04 times a day, before and after, or 0.06 once they see the new page."""
+    treated, seen = rng.random(users) < 0.5, rng.uniform(0, 21, users)
+    buyer = rows_of(rng.poisson(0.06 * 49, users))
+    ordered = rng.uniform(-28, 21, len(buyer))
+    kept = (treated[buyer] & (ordered > seen[buyer])) | (rng.random(len(buyer)) < 0.04 / 0.06)
+    seen_at, ordered_at = (START + (days * 86_400).astype("timedelta64[s]") for days in (seen, ordered))
+    return {
+        "exposures": {"user_id": np.arange(users), "arm": arms(treated), "seen_at": seen_at},
+        "orders": {"user_id": buyer[kept], "ordered_at": ordered_at[kept]},
+    }
+
+
+def retention(rng, users=2000):
+    """Subscribers joined over the last 150 days. The share that stays for t days is exp(-t / 120)."""
+    age, life = rng.uniform(0, 150, users), rng.exponential(120, users)
+    return {"subscriptions": {"days": np.minimum(age, life), "cancelled": life < age}}
+
+
+def funnel(rng, users=4000):
+    """The new page takes 45% of visitors to the cart in place of 30%, and 18% to payment in place of 15%."""
+    treated, doubt = rng.random(users) < 0.5, rng.random(users)
+    steps = 1 + (doubt < np.where(treated, 0.45, 0.3)) + (doubt < np.where(treated, 0.18, 0.15))
+    user = rows_of(steps)
+    step = np.array(["visit", "cart", "paid"])[np.arange(len(user)) - (steps.cumsum() - steps)[user]]
+    return {"steps": {"user_id": user, "arm": arms(treated)[user], "step": step}}
+
+
+def latency(rng, users=400):
+    """Log times are normal round log(200), with a spread of 0.4 between users and 0.3 within them."""
+    user = rows_of(1 + rng.poisson(15, users))
+    ms = 200 * np.exp(rng.normal(0, 0.4, users)[user] + rng.normal(0, 0.3, len(user)))
+    return {"requests": {"user_id": user, "ms": ms}}
+
+
+def triggered(rng, users=8000):
+    """One user in ten searches. Those spend 20 where others spend 10, and 3 more with the new search."""
+    treated, searched = rng.random(users) < 0.5, rng.random(users) < 0.1
+    revenue = rng.gamma(4, 1 / 4, users) * (10 + searched * (10 + 3 * treated))
+    return {"visitors": {"arm": arms(treated), "searched": searched, "revenue": revenue}}
+
+
+def non_compliance(rng, users=2000, persuaded=0.4):
+    """An offer gets more users to use a feature, which adds 3 to their revenue. Keener ones use it, and spend more."""
+    offered, keenness = rng.random(users) < 0.5, rng.random(users)
+    used = keenness > 0.9 - persuaded * offered
+    return {"offers": {"offered": offered, "used": used, "revenue": 10 + 10 * keenness + rng.normal(3 * used, 3)}}
+
+
+def holdout(rng, users=12_000):
+    """One customer in twenty is held out. Of those 30% buy, and of the rest 39%. A buyer spends the same in both."""
+    held = rng.random(users) < 0.05
+    buyer = rows_of((rng.random(users) < np.where(held, 0.3, 0.39)) * (1 + rng.poisson(0.5, users)))
+    arm = arms(held, "holdout", "launched")
+    return {
+        "customers": {"user_id": np.arange(users), "arm": arm},
+        "purchases": {"user_id": buyer, "arm": arm[buyer], "revenue": rng.gamma(4, 10, len(buyer))},
+    }
+
+
+def switchback(rng, hours=14 * 24):
+    """A coin picks each hour's dispatcher. The new one cuts waits by 0.6 minutes, but a switch takes 20 to be felt."""
+    treated = rng.random(hours + 1) < 0.5
+    traffic = 6 + np.sin(np.arange(hours) * np.pi / 12) + 0.5 * persistent(rng, hours, 0.8)
+    hour = rows_of(rng.poisson(40, hours))
+    minute = rng.integers(0, 60, len(hour))
+    wait = rng.gamma(16, (traffic[hour] - 0.6 * treated[hour + (minute >= 20)]) / 16)
+    asked_at = START + (3600 * hour + 60 * minute).astype("timedelta64[s]")
+    return {"rides": {"asked_at": asked_at, "arm": arms(treated[hour + 1]), "wait": wait}}
+
+
+def geo(rng, regions=20, days=56):
+    """Ten regions, picked at random, get adverts for the last 28 days, which add 10% to sales. Sizes differ widely."""
+    treated, size = rng.permutation(regions) < regions / 2, rng.lognormal(7, 1, regions)
+    region, day = np.indices((regions, days)).reshape(2, -1)
+    during = day >= days / 2
+    growth = rng.normal(1.05, 0.03, regions) * np.where(treated, 1.1, 1)
+    sales = size[region] * np.where(during, growth[region], 1) * rng.gamma(100, 0.01, len(day))
+    return {"regional_sales": {"region": region, "arm": arms(treated, "ads")[region], "during": during, "sales": sales}}
+
+
+def difference_in_differences(rng, stores=60, weeks=16):
+    """The 15 stores that were refitted at week 0 gain 4. They sold more to begin with, and all stores grow alike."""
+    store, week = np.indices((stores, weeks)).reshape(2, -1)
+    refitted, week = store < 15, week - weeks // 2
+    own = rng.normal(0, 2, (stores, 1)) + rng.normal(size=(stores, weeks)).cumsum(axis=1)
+    sales = 100 + 10 * refitted + 0.5 * week + own.ravel() + 4 * (refitted & (week >= 0))
+    return {"store_weeks": {"store": store, "arm": arms(refitted, "refitted"), "week": week, "sales": sales}}
+
+
+def dashboard(rng, users=6000):
+    """Two weeks of sales in twelve markets. Nothing changes from the one to the other."""
+    user = rows_of(rng.poisson(3, users))
+    day = START + rng.integers(0, 14, len(user))
+    market = np.array(list("ABCDEFGHIJKL"))[user % 12]
+    return {"sales": {"user_id": user, "market": market, "day": day, "revenue": rng.gamma(4, 10, len(user))}}
+
+
+def survey(rng, villages=80):
+    """Four in five people live in the north, where 60% agree, against 30% in the south. Half the sample is in each."""
+    north = np.arange(villages) < villages / 2
+    support = rng.beta(np.where(north, 6, 3), np.where(north, 4, 7))
+    village = rows_of(np.full(villages, 25))
+    agrees, region = rng.random(len(village)) < support[village], arms(north, "north", "south")[village]
+    weight = np.where(north, 4, 1)[village]
+    return {"answers": {"village": village, "region": region, "weight": weight, "agrees": agrees}}
+
+
+def models(rng, examples=2000):
+    """Three models score the same examples, and mostly find the same ones hard. A score is normal, with variance 1."""
+    label, hardness = rng.random(examples) < 0.3, rng.normal(0, 0.96, examples)
+    model, example = np.indices((3, examples)).reshape(2, -1)
+    skill, name = np.array([1.3, 1.42, 1.44])[model], np.array(["small", "medium", "large"])[model]
+    score = skill * (label[example] - 0.5) + hardness[example] + rng.normal(0, 0.28, len(model))
+    return {"scores": {"example": example, "model": name, "label": label[example], "score": score}}
+
+
+def cost(rng, days=180, coming=30):
+    """A daily bill grows by 1 a day from 500, and is lower at weekends. `coming_bills` has the days yet to come."""
+    day = START + np.arange(-days, coming)
+    noise = 30 * persistent(rng, len(day), 0.5)
+    bill = 500 + np.arange(len(day)) - 100 * ~np.is_busday(day) + noise
+    return {"bills": {"day": day[:days], "cost": bill[:days]}, "coming_bills": {"cost": bill[days:]}}
+
+
+RECIPES = [
+    *(conversion, retention, funnel, latency, triggered, non_compliance, holdout),
+    *(switchback, geo, difference_in_differences, dashboard, survey, models, cost),
+]
+
+
+def database(recipes=RECIPES, seed=0, connection=None):
+    """A connection that has the recipes' tables."""
+    connection = connection or duckdb.connect()
+    for recipe in recipes:
+        for name, columns in recipe(np.random.default_rng(seed)).items():
+            connection.register(name, pa.table(columns))
+    return connection
