@@ -17,7 +17,7 @@ LAYERS = [
     "metrics",
     "sources",
     "cells",
-    "queries",
+    "queries warehouses",
     "results",
     "analysis",
     "report",

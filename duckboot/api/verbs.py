@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import duckdb
 import pyarrow as pa
@@ -29,6 +29,9 @@ from duckboot.request.spec import Spec, build
 from duckboot.results.rows import Comparison, Forecast, Interval, by_columns, naming
 from duckboot.sources import connection_of, kept, opened
 
+if TYPE_CHECKING:
+    from duckboot.api.warehouse import Pushdown
+
 Metric = str | Callable[[Any], Any]
 
 
@@ -42,15 +45,19 @@ def ci(
     frame: Library | None = None,
     progress: Progress | None = None,
     client: Any = None,
+    warehouse: Any = None,
+    dialect: str | None = None,
     **options: Unpack[CiOptions],
 ) -> Result[Interval]:
     """A confidence interval for each metric, in each group.
 
     `source` is a file, a frame, an array, or a name or query on `connection`. A metric is a SQL aggregate expression,
     or a function of the rows, which it gets as `frame` says, and which `executor` may run in parallel. With a Dask
-    `client`, the workers sketch the Parquet files. docs/reference.md lists the options.
+    `client`, the workers sketch the Parquet files. With a `warehouse`, which is a connection or a URL, the source is a
+    table or a query there, and only its cells are fetched. docs/reference.md lists the options.
     """
-    return Call.of("ci", source, metrics, options, connection, executor, progress, client, frame).result()
+    call = Call.of("ci", source, metrics, options, connection, executor, progress, client, frame, warehouse, dialect)
+    return call.result()
 
 
 @spelt_out(Spec)
@@ -63,10 +70,15 @@ def compare(
     frame: Library | None = None,
     progress: Progress | None = None,
     client: Any = None,
+    warehouse: Any = None,
+    dialect: str | None = None,
     **options: Unpack[CompareOptions],
 ) -> Result[Comparison]:
     """Each arm of `variant` against the `control`: difference, lift, p-value and verdict. Otherwise as `ci`."""
-    return Call.of("compare", source, metrics, options, connection, executor, progress, client, frame).result()
+    call = Call.of(
+        "compare", source, metrics, options, connection, executor, progress, client, frame, warehouse, dialect
+    )
+    return call.result()
 
 
 @spelt_out(Spec)
@@ -98,6 +110,7 @@ class Call:
     connection: duckdb.DuckDBPyConnection | None
     executor: Executor | None = None
     progress: Progress | None = None
+    pushdown: "Pushdown | None" = None  # if a warehouse has made the cells
 
     @classmethod
     def of(
@@ -111,11 +124,20 @@ class Call:
         progress: Progress | None,
         client: Any,
         frame: Library | None = None,
+        warehouse: Any = None,
+        dialect: str | None = None,
     ) -> "Call":
         reading, options = reading_among(options)
         spec = with_adapted_functions(build(verb, metrics, options), source, frame)
         if executor is not None and not (isinstance(executor, Executor) and any(map(callable, spec.metrics))):
             raise UsageError("executor takes a concurrent.futures executor, for metrics that are Python functions.")
+        if warehouse is not None or dialect is not None:
+            from duckboot.api.warehouse import Pushdown
+
+            if client is not None:
+                raise UsageError("A warehouse does the work that a cluster would. Give one or the other.")
+            pushdown = Pushdown.of(spec, source, reading, warehouse, dialect)
+            return cls(spec, source, reading, connection, None, progress, pushdown)
         if client is not None:
             from duckboot.api.dask import for_reading
 
@@ -141,6 +163,8 @@ class Call:
 
     def checked(self, returned: bool = False) -> tuple[Statement, Run]:
         """Runs the request as far as its checks."""
+        if self.pushdown:
+            return self.pushdown, self.pushdown.checked(self.connection, self.progress, returned)
         spec = self.spec
         with connected(self.connection) as connection, ExitStack() as stack:
             given = [self.source, *([] if spec.assignments is None else [spec.assignments])]

@@ -20,9 +20,9 @@ from duckboot.support.quoting import identifier, literal
 
 SAMPLE = 100_000  # rows that are enough to judge an id by
 _VALUES = 2_000_000  # the most that a sample holds, however many inputs the metrics have
-_GROUPS = 30  # the largest groups stand for the rest
+GROUPS = 30  # the largest groups stand for the rest
 _PROBED = 1_000  # rows that show whether an id repeats, and about how many values it has
-_ROWS_AN_ID = 50  # where ids have more rows than this, the sample takes some of each one's rows
+ROWS_AN_ID = 50  # where ids have more rows than this, the sample takes some of each one's rows
 
 _KEYS = "id uid uuid guid key userid customerid sessionid clientid visitorid".split()
 _ENTITIES = """account buyer classroom client clinic cluster company cookie customer device driver email employee
@@ -162,13 +162,13 @@ class IdSample:
         if not self._by_group:
             return select(items, "FROM duckboot_candidates", some)
         # The groups are chosen first, since each one's hashes take memory that cannot spill.
-        order = f"ORDER BY count(*) DESC, _group ASC LIMIT {_GROUPS}"
+        order = f"ORDER BY count(*) DESC, _group ASC LIMIT {GROUPS}"
         largest = select(["_group"], "FROM duckboot_candidates", some, "GROUP BY _group", order)
         return select(items, "FROM duckboot_candidates", f"SEMI JOIN ({largest}) USING (_group)", "GROUP BY _group")
 
     def _shares(self) -> str:
         """The share of ids to take, and of each one's rows. No rows are wanted where no id repeats."""
-        size = min(SAMPLE, _VALUES // len(self._carried()))
+        size = sample_size(len(self._carried()))
         items = [
             "_group",
             "unnest(range(1, len(_names) + 1)) AS _candidate",
@@ -176,13 +176,13 @@ class IdSample:
             "unnest(_types) AS _type",
             "unnest(_some) AS _some",
             "_rows",
-            f"greatest({size} * _rows / sum(_rows) OVER (), {size // _GROUPS}) AS _budget",
+            f"greatest({size} * _rows / sum(_rows) OVER (), {size // GROUPS}) AS _budget",
         ]
         shares = [
             "_group, _candidate, _name, _type",
             f"coalesce(256 * list_unique(_some) / coalesce(_some[{_PROBED}] / 2 ** 64, 1), 1) AS _distinct",
             "_name <> '' AND (_rows <= _budget OR _some IS NULL OR list_unique(_some) < len(_some)) AS _wanted",
-            f"least(1, greatest(_budget / _rows, _budget / {_ROWS_AN_ID} / _distinct)) AS _share_of_ids",
+            f"least(1, greatest(_budget / _rows, _budget / {ROWS_AN_ID} / _distinct)) AS _share_of_ids",
             "least(1, _budget / _rows / _share_of_ids) AS _share_of_rows",
         ]
         return select(shares, f"FROM ({select(items, 'FROM duckboot_id_counts')})")
@@ -200,6 +200,10 @@ class IdSample:
             "    AND _draw >> 1 <= (_share_of_rows * 2 ** 63)::UBIGINT",
             f"LIMIT {20 * SAMPLE}",
         )
+
+
+def sample_size(columns: int) -> int:
+    return min(SAMPLE, _VALUES // columns)
 
 
 def _parted(name: str) -> str:

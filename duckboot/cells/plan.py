@@ -179,10 +179,10 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
     gathered = lists if spec.unit or pools else ()
 
     may_be_large = pools and (source.likely_rows is None or source.likely_rows > POOLING_LIMIT)
-    needs = {name: _needs(plan, name) for name in gathered} if may_be_large else {}
-    rounded = {name: need for name, need in needs.items() if isinstance(need, Rounding) and not spec.smooth}
+    needed = {name: needs(plan, name) for name in gathered} if may_be_large else {}
+    rounded = {name: need for name, need in needed.items() if isinstance(need, Rounding) and not spec.smooth}
     # Reweighting the strata would change every placement.
-    placed = {name: need for name, need in needs.items() if isinstance(need, Placing)}
+    placed = {name: need for name, need in needed.items() if isinstance(need, Placing)}
     placed = {} if spec.strata and spec.variant else placed
 
     rows_at_most = known_rows or source.likely_rows
@@ -264,7 +264,7 @@ def _pooling(spec: Spec, known_rows: int | None) -> Pooling:
     return Pooling.LARGE if spec.by or spec.where or spec.unit or spec.strata else Pooling.ALL
 
 
-def _needs(plan: Plan, name: str) -> Rounding | Placing | None:
+def needs(plan: Plan, name: str) -> Rounding | Placing | None:
     """What the terms that read this list need of it, unless that is all of it."""
     terms = [term for metric in plan.metrics for term in metric.terms if name in term.columns]
     of_points = [term for term in terms if isinstance(term, PointsTerm)]

@@ -56,10 +56,10 @@ class PointPrinter:
         if plan.condensed and plan.units:
             lists["duckboot_small_points"] = self._whole(plan.condensed, _SMALL)
         for name in plan.rounded:
-            lists[f"duckboot_rounded{name}"] = self._condensed(name, *self.rounded(name))
+            lists[f"duckboot_rounded{name}"] = self.condensed(name, *self.rounded(name))
         for name, placing in plan.placed.items():
             fields = PlacementPrinter(plan, placing).fields()
-            lists[f"duckboot_placed{name}"] = self._condensed(name, fields, f"FROM duckboot_placements{name} AS own")
+            lists[f"duckboot_placed{name}"] = self.condensed(name, fields, f"FROM duckboot_placements{name} AS own")
         return lists
 
     def merged(self, name: str, owner: str) -> str:
@@ -108,7 +108,7 @@ class PointPrinter:
         )
         return printer.placed(scored.sql)
 
-    def _condensed(self, name: str, fields: dict[str, str], clauses: str) -> Query:
+    def condensed(self, name: str, fields: dict[str, str], clauses: str) -> Query:
         dialect, keys = self.cells.dialect, {key: f"own.{key}" for key in self.plan.arm_keys}
         points = dialect.listed(dialect.record(owner="_owner", point=dialect.record(**fields)))
         return Query(keys | {name + CONDENSED: points}, clauses, grouped(keys.values()), "HAVING count(*) > 0")

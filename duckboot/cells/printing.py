@@ -14,6 +14,7 @@ from duckboot.cells.logs import settled
 from duckboot.cells.plan import POOLING_LIMIT, CellPlan, Dates, Pooling
 from duckboot.metrics.layout import CellColumn
 from duckboot.request import limits
+from duckboot.request.errors import too_many_groups
 
 ROWS, UNITS, GROUPS = "duckboot_rows", "duckboot_units", "duckboot_groups"
 FITS = "duckboot_fits"  # one row, unless a group would have too many cells
@@ -224,7 +225,7 @@ class Printer:
             columns["_period"] = "_period"
         for name, column in plan.columns.items():
             summed_already = bool(plan.units) and not column.per_unit
-            columns[name] = name if summed_already else _of_one(column, name, dialect)
+            columns[name] = name if summed_already else of_one(column, name, dialect)
         chosen = "WHERE _buckets = 0" + " OR _key = 0" * bool(plan.units) if plan.pools else ""
         if plan.counts_ties:
             ties = {"_ties": dialect.number("count(*)")}
@@ -286,7 +287,7 @@ class Printer:
         plan, dialect = self.plan, self.dialect
         keys = {name: name for name in plan.arm_keys} | {"_key": "_owner"}
         columns = keys | {"_size": "sum(_count)", "_buckets": dialect.key(str(plan.buckets))}
-        columns |= {name: _merged(plan.columns[name], name, dialect) for name in self.sums()}
+        columns |= {name: merged(plan.columns[name], name, dialect) for name in self.sums()}
         return Query(columns, f"FROM duckboot_merged{plan.carrier}", grouped(keys.values()))
 
     def sums(self) -> dict[str, str]:
@@ -295,7 +296,7 @@ class Printer:
         for name, column in plan.columns.items():
             if name not in plan.gathered:
                 summed_already = bool(plan.units) and not column.per_unit
-                sums[name] = (_merged if summed_already else over_rows)(column, name, self.dialect)
+                sums[name] = (merged if summed_already else over_rows)(column, name, self.dialect)
         return sums
 
     def bucket(self, key: str) -> str:
@@ -308,8 +309,7 @@ def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str],
     identity = dialect.group_key(by)
     if segmented:
         identity = f"CASE WHEN _overall THEN 0 ELSE {identity} END"
-    too_many = f"[[by]] has more than the limit of {limits.GROUPS:,} groups. If it is an id, give it as [[unit]]."
-    limit = dialect.at_most(limits.GROUPS, too_many) if keys else ""
+    limit = dialect.at_most(limits.GROUPS, too_many_groups()) if keys else ""
     return cte(GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), True)
 
 
@@ -325,7 +325,7 @@ def over_rows(column: CellColumn, name: str, dialect: Dialect = DUCKDB) -> str:
     return f"any_value({name})"
 
 
-def _of_one(column: CellColumn, name: str, dialect: Dialect) -> str:
+def of_one(column: CellColumn, name: str, dialect: Dialect = DUCKDB) -> str:
     """A column's value for one row."""
     match column.kind:
         case "sum":
@@ -337,7 +337,7 @@ def _of_one(column: CellColumn, name: str, dialect: Dialect) -> str:
     return name
 
 
-def _merged(column: CellColumn, name: str, dialect: Dialect) -> str:
+def merged(column: CellColumn, name: str, dialect: Dialect = DUCKDB) -> str:
     """A column's value for many units, from each one's."""
     match column.kind:
         case "sum" | "count":

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from duckboot.cells.plan import Rounding
 
 _BELOW_ZERO = -1e-300
-_BITS = 5  # a rounded value moves by at most 1 / 64 of its distance from the window
+BITS = 5  # a rounded value moves by at most 1 / 64 of its distance from the window
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,11 @@ class RoundedValue:
 
     rounding: Rounding
 
-    def sql(self) -> str:
-        """The commonest cases come first. Values that are not finite stay, and so does the sign of the least."""
+    def sql(self, rounded: str | None = None) -> str:
+        """The commonest cases come first. Values that are not finite stay, and so does the sign of the least.
+
+        `rounded` is the value of one near a window, where that is worked out apart.
+        """
         x, last = self.rounding.value, len(self.rounding.windows)
         # A cap may spare zeros, and a count of the other values tells whether events are few.
         cases = {f"{x} = 0": x} if self.rounding.summed else {}
@@ -34,9 +37,13 @@ class RoundedValue:
         cases[f"{x} < _floor1"] = f"least(_floor1, {_BELOW_ZERO})"
         cases[self.is_exact(x)] = x
         # A power of two divides exactly, and leaves ratings and small counts as they are.
-        step = f"2 ** greatest(floor(log2(least({self._distance(x)}, nullif(abs({x}), 0)))) - {_BITS}, -1074)"
+        step = f"2 ** greatest(floor(log2({self.scale()})) - {BITS}, -1074)"
         whens = [f"WHEN {when} THEN {then}" for when, then in cases.items()]
-        return "\n        ".join(["CASE", *whens, f"ELSE round({x} / {step}) * {step} END"])
+        return "\n        ".join(["CASE", *whens, f"ELSE {rounded or f'round({x} / {step}) * {step}'} END"])
+
+    def scale(self) -> str:
+        """The distance of which a value near a window may move a small part. It is above 0."""
+        return f"least({self._distance(self.rounding.value)}, nullif(abs({self.rounding.value}), 0))"
 
     def is_exact(self, value: str) -> str:
         inside = [f"{value} BETWEEN _low{place} AND _high{place}" for place in self._places]

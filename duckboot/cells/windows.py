@@ -17,7 +17,7 @@ SIZES, LARGE, SAMPLE = "duckboot_sizes", "duckboot_large_groups", "duckboot_samp
 _DEVIATIONS, _ROWS_BESIDES = 6, 20
 # How far a resample's rank may stray, in its standard deviations if each unit's values all fell on one side.
 _STRAY = 8
-_EDGES = {"_floor": "-_margin - _stray", "_low": "-_margin", "_high": "+_margin", "_ceiling": "+_margin + _stray"}
+EDGES = {"_floor": "-_margin - _stray", "_low": "-_margin", "_high": "+_margin", "_ceiling": "+_margin + _stray"}
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,12 @@ class WindowPrinter:
             table = f"population{number}_edges"
             on = " AND ".join(filter(None, [equal("arms", table, keys), f"shares._share = {table}._share"]))
             # Where the sample has none of the values, the window takes them all.
-            edges = [f"coalesce({edge}, '{_EDGES[edge][0]}inf') AS {edge}" for edge in _EDGES]
+            edges = [f"coalesce({edge}, '{EDGES[edge][0]}inf') AS {edge}" for edge in EDGES]
             items = [*(f"arms.{key}" for key in arm), *edges]
             found.append(select(items, "FROM arms", f"CROSS JOIN {shares}", f"LEFT JOIN {table} ON {on}"))
         ctes.append(cte("windows", "\nUNION ALL\n".join(found)))
         places = range(1, len(rounding.windows) + 1)
-        edges = [f"{_in_order(edge, place, len(places))} AS {edge}{place}" for place in places for edge in _EDGES]
+        edges = [f"{_in_order(edge, place, len(places))} AS {edge}{place}" for place in places for edge in EDGES]
         return statement(ctes, select([*arm, *edges], "FROM windows", grouped(arm)))
 
     @property
@@ -112,7 +112,7 @@ class WindowPrinter:
 
         own = [*(f"{prefix}_ranked.{each}" for each in cases), "_share"]
         edges = []
-        for edge, offset in _EDGES.items():
+        for edge, offset in EDGES.items():
             rank = f"_share {offset}"
             edges.append(f"min(_value) FILTER (WHERE {rank} > 0 AND _through >= ({rank}) * _total) AS {edge}")
         join = joined(f"{prefix}_ranked", f"{prefix}_reach", cases)
@@ -120,7 +120,7 @@ class WindowPrinter:
         if reweighted:
             widest = [
                 f"{'min' if offset[0] == '-' else 'max'}(coalesce({edge}, '{offset[0]}inf')) AS {edge}"
-                for edge, offset in _EDGES.items()
+                for edge, offset in EDGES.items()
             ]
             found = select([*keys, "_share", *widest], f"FROM {subquery(found)}", grouped([*keys, "_share"]))
         yield cte(f"{prefix}_edges", found)
@@ -196,7 +196,7 @@ class WindowPrinter:
 def _in_order(edge: str, place: int, count: int) -> str:
     """One window's edge. Values beyond a floor or a ceiling are moved onto it, so those lie just outside."""
     value = f"min({edge})" if count == 1 else f"list_sort(list({edge}))[{place}]"
-    return f"nextafter({value}, '{_EDGES[edge][0]}inf'::DOUBLE)" if edge in ("_floor", "_ceiling") else value
+    return f"nextafter({value}, '{EDGES[edge][0]}inf'::DOUBLE)" if edge in ("_floor", "_ceiling") else value
 
 
 def _by_population(rounding: Rounding) -> list[list[Window]]:

@@ -19,7 +19,7 @@ from duckboot.support.quoting import identifier
 
 _NAMED = re.compile(r"""\bAS\s*(\w+|("[^"]*")+|('[^']*')+)\s*$""", re.IGNORECASE)
 # Functions that give a row another value each time that it is read, or several values.
-_UNSTEADY = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "unnest", "unlist"}
+UNSTEADY = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", "unnest", "unlist"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def check_groups(spec: Spec) -> None:
                     "with the sample. Use fixed cut points, or work the groups out in a query and give that as the "
                     "source."
                 )
-            if canonical(node) in _UNSTEADY or syntax.kind(node) == "STAR":
+            if canonical(node) in UNSTEADY or syntax.kind(node) == "STAR":
                 raise UsageError(
                     f"[[by]] {each.name!r} must give each row one fixed value. Work it out in a table, and group by "
                     "that."

@@ -36,6 +36,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def too_many_groups() -> str:
+    return f"[[by]] has more than the limit of {limits.GROUPS:,} groups. If it is an id, give it as [[unit]]."
+
+
 def too_many_arms(variant: str | None) -> str:
     return (
         f"[[variant]] column {variant!r} has more than the limit of {limits.ARMS:,} values. "

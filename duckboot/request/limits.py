@@ -20,3 +20,4 @@ DERIVED = 1_000_000_000  # figures × resamples
 HANDED_OVER = 5_000_000  # rows of a temporary table
 PERMUTED = 999_999_999  # units; NumPy's limit on a hypergeometric draw
 LOOKS = 366
+FETCHED = 5_000_000  # rows from a warehouse

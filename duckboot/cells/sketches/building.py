@@ -18,14 +18,18 @@ from duckboot.metrics.groups import group_names
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.plan import SOURCE
 from duckboot.request import limits
-from duckboot.request.errors import UsageError, listing, suggestion
+from duckboot.request.errors import UsageError, listing, suggestion, too_many_groups
 from duckboot.request.options import declared
 from duckboot.request.spec import Spec, build
 from duckboot.sources import Source
 from duckboot.support.quoting import identifier, literal
 from duckboot.support.stopping import failure
 
-_TELLING = 20  # rows, from which two parts with the same contents are taken for the same rows
+TELLING = 20  # rows, from which two parts with the same contents are taken for the same rows
+NULL_UNITS = (
+    "Some rows have a NULL unit, and a sketch cannot tell whose they are. Leave them out with [[where]], or give each "
+    "an id of its own."
+)
 _ROW = 40  # bytes in a stored row, besides its sums and ranks
 
 
@@ -111,8 +115,7 @@ def first_bucket(spec: Spec) -> str:
 
 
 def unit_hashes(table: str, ids: list[str]) -> list[str]:
-    cure = "Leave them out with [[where]], or give each an id of its own."
-    return hashed(table, ids, failure(f"Some rows have a NULL unit, and a sketch cannot tell whose they are. {cure}"))
+    return hashed(table, ids, failure(NULL_UNITS))
 
 
 def _header(contents: Contents) -> str:
@@ -139,9 +142,9 @@ def stored(spec: Spec, ctes: list[str], room: int | None = None) -> str:
     """
     contents, keys = contents_of(spec), keys_of(spec)
     # Small parts of different batches are often alike by chance, so those carry their whole batch's print too.
-    batch = f"CASE WHEN sum({contents.plan.rows}) < {_TELLING} THEN sum(sum(_print)) OVER () END"
+    batch = f"CASE WHEN sum({contents.plan.rows}) < {TELLING} THEN sum(sum(_print)) OVER () END"
     text = f"to_json([{', '.join(f'({each})::VARCHAR' for each in [*keys, 'sum(_print)', batch])}])::VARCHAR"
-    many = failure(f"[[by]] has more than the limit of {limits.GROUPS:,} groups. If it is an id, give it as [[unit]].")
+    many = failure(too_many_groups())
     large = _past(room, contents) if room else ""
     few = f"QUALIFY CASE WHEN count(*) OVER () > {limits.GROUPS} THEN {many} {large}ELSE true END"
     about = [f"(md5_number_upper({text}) >> 11)::BIGINT AS _part", "count(*) AS _length", "min(_key) AS _first"]

@@ -3,8 +3,9 @@
 from duckboot.cells.clauses import cte, select
 
 BUCKETS = 1 << 13
-_RANKS = (1 << 64) // BUCKETS
-_SEED = int.from_bytes(b"duckboot")  # so that arms drawn with plain SplitMix64 do not line up with the buckets
+RANKS = (1 << 64) // BUCKETS
+SEED = int.from_bytes(b"duckboot")  # so that arms drawn with plain SplitMix64 do not line up with the buckets
+ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))  # SplitMix64's shifts and factors
 _NARROW = "('TINYINT', 'SMALLINT', 'INTEGER', 'BIGINT', 'UTINYINT', 'USMALLINT', 'UINTEGER')"
 _MASK = f"{(1 << 64) - 1}::UHUGEINT"
 
@@ -15,8 +16,8 @@ _COLLATIONS = {
     "nocase": ("A", "a", "lower"),
 }
 
-BUCKET = f"(_hash // {_RANKS})::SMALLINT"
-RANK = f"(_hash & {_RANKS - 1})::DOUBLE / {_RANKS}"
+BUCKET = f"(_hash // {RANKS})::SMALLINT"
+RANK = f"(_hash & {RANKS - 1})::DOUBLE / {RANKS}"
 
 
 def hashed(table: str, columns: list[str], null: str) -> list[str]:
@@ -28,7 +29,7 @@ def hashed(table: str, columns: list[str], null: str) -> list[str]:
     ]
     ctes = [
         cte("duckboot_texts", select(["*", *texts], f"FROM {table}")),
-        cte("duckboot_hashed0", select(["*", *words, f"{_SEED}::UBIGINT AS _hash"], "FROM duckboot_texts")),
+        cte("duckboot_hashed0", select(["*", *words, f"{SEED}::UBIGINT AS _hash"], "FROM duckboot_texts")),
     ]
     for i in range(len(columns)):
         name = "duckboot_hashed" + (str(i + 1) if columns[i + 1 :] else "")
@@ -84,6 +85,6 @@ def _unsigned(number: str) -> str:
 
 def _mixed(z: str) -> str:
     """The finaliser of SplitMix64. DuckDB's integers do not wrap, so products are taken in 128 bits."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+    for shift, factor in ROUNDS:
         z = f"(xor({z}, {z} >> {shift})::UHUGEINT * {factor}::UHUGEINT & {_MASK})::UBIGINT"
     return f"xor({z}, {z} >> 31)"

@@ -110,9 +110,9 @@ def _parts(contents: Contents, source: Source) -> list[str]:
     """CTEs that give the chosen rows, and end in duckboot_parts, with a row for each part in each group."""
     spec = contents.spec
     # Rows that are no sketch then bind, and get a better error than that of a missing column.
-    blank = ", ".join(f"NULL::{kind} AS {name}" for name, kind in COLUMNS.items())
+    blank = ", ".join(f"NULL{'' if kind.endswith('[]') else f'::{kind}'} AS {name}" for name, kind in COLUMNS.items())
     padded = Source(f"(FROM {source.sql} UNION ALL BY NAME (SELECT {blank} LIMIT 0))")
-    inputs = {name: name.removeprefix("duckboot") for name in COLUMNS}
+    inputs = {_as_stored(name): name.removeprefix("duckboot") for name in COLUMNS}
     points = {f"{POINTS}{number}": name for number, name in enumerate(contents.lists)}
     bulky = ", ".join(["duckboot_sums", "duckboot_ranks", "duckboot_header", *points])
     inputs |= points | {f"struct_pack(*COLUMNS(* EXCLUDE ({bulky})))": "_columns"}
@@ -129,6 +129,14 @@ def _parts(contents: Contents, source: Source) -> list[str]:
         f"count(_bucket) = count(*) AND min(_bucket) >= 0 AND max(_bucket) < {BUCKETS} AS in_range",
     ]
     return [*ctes, cte("duckboot_parts", select([*keys, *about], f"FROM {_table(spec)}", grouped(keys)), True)]
+
+
+def _as_stored(name: str) -> str:
+    """A warehouse's client may have written a list as text, which Postgres puts in braces."""
+    if not COLUMNS[name].endswith("[]"):
+        return name
+    parsed = f"TRY_CAST(translate({name}::VARCHAR, '{{}}', '[]') AS DOUBLE[])"
+    return f"CASE WHEN typeof({name}) = 'VARCHAR' THEN {parsed} ELSE TRY_CAST({name} AS DOUBLE[]) END"
 
 
 def _if_whole(value: str) -> str:

@@ -21,6 +21,7 @@ from duckboot.frontends.commands.parameters import (
     source_argument,
     stacked,
 )
+from duckboot.frontends.commands.warehouse import in_warehouse, warehouse_options, without_url
 from duckboot.report.wording import visible
 from duckboot.request.errors import UsageError, counted, suggestion
 from duckboot.request.feeds import Feed
@@ -50,6 +51,7 @@ class Analysis:
     title: str | None = None
     feeds: tuple[Feed, ...] = ()  # where the metrics come from, if from several sources
     titles: dict[str, str] = field(default_factory=dict)  # of its metrics
+    remote: dict[str, str] = field(default_factory=dict, repr=False)  # a warehouse's URL and dialect
 
     def spec(self) -> Spec:
         """The request, checked without reading any data."""
@@ -78,6 +80,8 @@ class Analysis:
             from duckboot.api.feeds import across
 
             return across(self.spec(), self.feeds, reading, connection), []
+        if self.remote:
+            return in_warehouse(self.verb, self.source, self.metrics, self.options, connection, client, **self.remote)
         analyse = partial(getattr(duckboot, self.verb), connection=connection, **self.options)
         if client or not checks or self.options.get("sketched"):
             return analyse(self.source, self.metrics, **({"client": client} if client else {})), []
@@ -111,6 +115,7 @@ def analysis_options(verb: str) -> Decorator:
         click.option("--show-sql", is_flag=True, help="Print the generated SQL in place of the table."),
         fail_on_option,
         *[scheduler_option] * (verb != "forecast"),  # a series needs its periods, which a sketch does not keep
+        *[warehouse_options] * (verb != "forecast"),
         database_options,
     )
 
@@ -125,10 +130,13 @@ def analyse(
     fail_on: tuple[str, ...],
     database: Database,
     scheduler: str | None = None,
+    warehouse: str | None = None,
+    dialect: str | None = None,
     **options: Any,
 ) -> None:
     """The body of `ci`, `compare` and `forecast`."""
-    job = Analysis(verb, source, metrics, options)
+    remote = {name: each for name, each in {"warehouse": warehouse, "dialect": dialect}.items() if each is not None}
+    job = Analysis(verb, source, metrics, options, remote=remote)
     check_conditions(fail_on, [job.spec()])
     files = {} if replicates is None else {replicates: kind_of(replicates, TABLE_KINDS)}
 
@@ -154,7 +162,7 @@ def deliver(
 
 
 def command_line() -> str:
-    return shlex.join(["duckboot", *click.get_current_context().meta.get("arguments", ())])
+    return shlex.join(["duckboot", *without_url(click.get_current_context().meta.get("arguments", ()))])
 
 
 def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:

@@ -15,6 +15,7 @@ from duckboot.frontends.commands.parameters import (
     reading_options,
     source_argument,
 )
+from duckboot.report.wording import visible
 from duckboot.request.errors import DuckbootError, UsageError
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ Examples:
     help="What --append does with a date that the table holds.  [default: refuse]",
 )
 @scheduler_option
+@click.option("--dialect", metavar="NAME", help="The warehouse whose SQL --show-sql prints.")
+@click.option("--show-sql", is_flag=True, help="Print a query that makes the sketch in a warehouse.")
 @database_options
 def command(
     source: str,
@@ -49,9 +52,16 @@ def command(
     output: Output,
     on_conflict: str | None,
     scheduler: str | None,
+    dialect: str | None,
+    show_sql: bool,
     database: Database,
     **options: Any,
 ) -> None:
+    if show_sql or dialect:
+        if not (show_sql and dialect and output.printed) or scheduler:
+            raise UsageError("--dialect and --show-sql go together, and only print a query. Give both, and no output.")
+        click.echo(_query(source, metrics, options, dialect))
+        return
     if output.printed:
         raise UsageError("A sketch is for keeping. Give -o FILE.parquet, or --db FILE with --into TABLE.")
     if on_conflict and not output.append:
@@ -66,6 +76,15 @@ def command(
         if output.append and output.into and len(table):
             first = _making_room(connection, output.into, table, metrics, options, on_conflict or "refuse")
         output.deliver(Document([Part(table)]), connection, first=first)
+
+
+def _query(source: str, metrics: tuple[str, ...], options: dict[str, Any], dialect: str) -> str:
+    from duckboot.cells.sketches.building import requested
+    from duckboot.request.reading import reading_among
+    from duckboot.warehouses.sketching import sketch_query
+
+    reading, others = reading_among(options)
+    return visible(sketch_query(requested(metrics, others), source, reading, dialect), keep="\n\t")
 
 
 def _making_room(

@@ -6,6 +6,7 @@ import re
 from duckboot.cells.ids import candidates, is_label, is_named_id, is_named_measure, spoken_for
 from duckboot.inference.clustering import FEWEST_IDS
 from duckboot.metrics.plan import plan
+from duckboot.request.spec import Spec
 from duckboot.support.quoting import identifier
 from duckboot.tools.check.subject import Subject
 
@@ -40,13 +41,18 @@ def fixing_arm(subject: Subject) -> list[str]:
 
 
 def dates(subject: Subject) -> list[str]:
-    """Date columns that the request could take as `time`. A metric worked out for each unit could not."""
-    spec = subject.spec
-    per_unit = any(term.per_unit for metric in plan(spec).metrics for term in metric.terms)
-    if spec.time or spec.independent or spec.future or spec.sketched or per_unit or spec.assignments is not None:
+    """Date columns that the request could take as `time`."""
+    if not could_take_time(subject.spec):
         return []
     names = (name for name, kind in _unassigned(subject).items() if is_date(kind))
     return [name for name in names if not re.search("birth|born|^dob$", name, re.I)][:_MOST]
+
+
+def could_take_time(spec: Spec) -> bool:
+    """A metric worked out for each unit could not."""
+    per_unit = any(term.per_unit for metric in plan(spec).metrics for term in metric.terms)
+    settled = spec.time or spec.independent or spec.future or spec.sketched or spec.assignments is not None
+    return not (settled or per_unit)
 
 
 def is_date(kind: str) -> bool:

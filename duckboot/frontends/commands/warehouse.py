@@ -1,0 +1,50 @@
+"""The warehouse that a command works in."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from duckboot.frontends.commands.parameters import stacked
+from duckboot.request.errors import listing
+from duckboot.support.credentials import without_credentials
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+warehouse_options = stacked(
+    click.option("--warehouse", metavar="URL", help="Warehouse that holds the source, and makes the cells."),
+    click.option("--dialect", metavar="NAME", help="The warehouse's SQL dialect, which its URL also tells."),
+)
+
+
+def in_warehouse(
+    verb: str,
+    source: str,
+    metrics: Any,
+    options: Mapping[str, Any],
+    connection: "DuckDBPyConnection",
+    client: Any,
+    warehouse: str | None = None,
+    dialect: str | None = None,
+) -> tuple[Any, list[str]]:
+    """The result, and a note if the check for autocorrelation, which reads rows, would have run."""
+    from duckboot.api.verbs import Call
+    from duckboot.tools.check.columns import could_take_time
+
+    call = Call.of(verb, source, metrics, options, connection, None, None, client, None, warehouse, dialect)
+    assert call.pushdown
+    spec = call.spec
+    taken = {name.lower() for name in (*spec.by, *spec.unit, spec.variant or "")}
+    dates = [name for name in call.pushdown.fetched.dates if name.lower() not in taken and could_take_time(spec)]
+    note = f"Not checked in a warehouse: whether rows move together over {listing(dates, 3)}. Run check on an extract."
+    return call.result(), [note] * bool(dates)
+
+
+def without_url(arguments: Sequence[str]) -> Iterator[str]:
+    """A URL may hold a password in several places, so a page shows none of it."""
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if argument.startswith("--warehouse="):
+            yield "--warehouse=URL"
+        else:
+            yield "URL" if before == "--warehouse" else without_credentials(argument)

@@ -1,0 +1,273 @@
+"""How each warehouse spells what DuckDB means. A dialect lists only where it departs from `STANDARD`.
+
+A spelling is a template over SQL that is already bracketed. One named `name:KIND` is for arguments of that kind.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from duckboot.request.errors import UsageError, suggestion
+
+# Hashes are seeded, so that arms which were drawn with the engine's plain hash do not line up with the buckets.
+_SEED = 7_238_801_457
+LARGEST = (1 << 63) - 1
+
+STANDARD = {
+    # Types and constants.
+    "DOUBLE": "CAST({0} AS DOUBLE PRECISION)",
+    "FLOAT": "CAST({0} AS REAL)",
+    "INTEGER": "CAST({0} AS BIGINT)",
+    "DECIMAL": "CAST({0} AS DECIMAL(38, {1}))",
+    "BOOLEAN": "CAST({0} AS BOOLEAN)",
+    "DATE": "CAST({0} AS DATE)",
+    "TIMESTAMP": "CAST({0} AS TIMESTAMP)",
+    "VARCHAR": "CAST({0} AS VARCHAR)",  # which must compare and sort byte by byte
+    "VARCHAR:BOOLEAN": "CASE WHEN {0} THEN 'true' WHEN NOT {0} THEN 'false' END",
+    "DOUBLE:BOOLEAN": "CASE WHEN {0} THEN {one} WHEN NOT {0} THEN {zero} END",
+    "INTEGER:BOOLEAN": "CASE WHEN {0} THEN 1 WHEN NOT {0} THEN 0 END",
+    "INTEGER:DECIMAL": "CAST(round({0}) AS BIGINT)",
+    "decimal": "{0}",
+    "widened": "CAST({0} AS BIGINT)",  # a whole number, before arithmetic
+    "nullable": "{0}",  # a column that an outer join must fill with NULL
+    # Functions.
+    "=": "({0} = {1})",
+    ">": "({0} > {1})",
+    ">=": "({0} >= {1})",
+    "/": "CASE WHEN {1} = 0 THEN {0} * {inf} ELSE {0} / {1} END",
+    "//": "({0} / {1})",
+    "%": "({0} % {1})",
+    "ln": "CASE WHEN {0} > 0 THEN ln({0}) WHEN {0} = 0 THEN -{inf} ELSE {0} * {nan} END",
+    "sqrt": "CASE WHEN {0} < 0 THEN {nan} ELSE sqrt({0}) END",
+    "exp": "exp({0})",
+    "power": "power({0}, {1})",
+    "floor": "floor({0})",
+    "isnan": "({0} = {nan})",
+    "isfinite": "(abs({0}) < {inf})",
+    "lower": "lower({0})",
+    "upper": "upper({0})",
+    "trim": "trim({0})",
+    "length": "char_length({0})",
+    "strpos": "position({1} IN {0})",
+    "substring": "substring({0}, {1}, {2})",
+    "like": "({0} LIKE {1})",
+    "date_trunc": "date_trunc({1}, {0})",
+    "date_part": "extract({1} FROM {0})",
+    "isodow": "extract(ISODOW FROM {0})",
+    "days": "({0} - {1})",
+    # Aggregates.
+    "stddev_samp": "stddev_samp({0})",
+    "stddev_pop": "stddev_pop({0})",
+    "var_samp": "var_samp({0})",
+    "var_pop": "var_pop({0})",
+    # The parts of a statement.
+    "inlined": "",  # marks a CTE that is read again in place of being stored
+    "fence": "",  # ends a query whose expressions must not be copied into those that read it
+    "values": "(VALUES {0}) AS given({1})",
+    "and_bits": "({0} & {1})",
+    "whole_text": "regexp_replace({0}, '[.]0+$', '')",
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str  # also sqlglot's
+    own: Mapping[str, str]
+    # What keeps a session to reading, and to the spellings above, until its transaction is rolled back.
+    settings: tuple[str, ...] = ()
+    escapes: Mapping[str, str] = field(default_factory=dict)  # within a string, besides sqlglot's
+
+    def has(self, name: str) -> bool:
+        return name in self.own or name in STANDARD
+
+    def spelt(self, name: str, *arguments: object, kind: str = "") -> str:
+        names = (f"{name}:{kind}", name)
+        template = next(table[each] for each in names for table in (self.own, STANDARD) if each in table)
+        numbers = {"inf": "'Infinity'", "nan": "'NaN'", "one": "1", "zero": "0"}
+        double = self.own.get("DOUBLE", STANDARD["DOUBLE"])
+        return template.format(*arguments, **{name: double.format(sql) for name, sql in numbers.items()})
+
+    def identifier(self, name: str) -> str:
+        return exp.to_identifier(name, quoted=True).sql(self.name)
+
+    def string(self, text: str) -> str:
+        sql = exp.Literal.string(text).sql(self.name)
+        for plain, escaped in self.escapes.items():
+            sql = sql.replace(plain, escaped)
+        return sql
+
+    def hashed(self, texts: list[str]) -> str:
+        """A number from 0 to `LARGEST`, to which a NULL is a text like any other."""
+        hashed = str(_SEED)
+        for text in texts:
+            hashed = self.spelt("hash", f"coalesce('=' || {text}, '')", hashed)
+        return self.spelt("unsigned", hashed) if texts else "0"
+
+
+# The product of two 64-bit numbers, wrapped round, where whole numbers overflow. No term passes 30 digits.
+_WRAPPED = (
+    "CAST((CAST({0} AS DECIMAL(20, 0)) * {2} + CAST({0} & 4294967295 AS DECIMAL(10, 0)) * {3} "
+    f"+ {(1 << 97) + (1 << 63)}) % {1 << 64} - {1 << 63} AS BIGINT)"
+)
+_NUMBER = r"^\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)\s*$"
+
+POSTGRES = Dialect(
+    "postgres",
+    {
+        "VARCHAR": '(CAST({0} AS TEXT) COLLATE "C")',
+        "VARCHAR:DECIMAL": "CAST(trim_scale({0}) AS TEXT)",
+        "DECIMAL": "round(CAST({0} AS NUMERIC), {1})",
+        "TIMESTAMPTZ": "CAST({0} AS TIMESTAMPTZ)",
+        "DOUBLE:UNKNOWN": "CAST(replace(replace(CAST({0} AS TEXT), 'true', '1'), 'false', '0') AS DOUBLE PRECISION)",
+        "try_double": f"CASE WHEN {{0}} ~* '{_NUMBER}' THEN CAST({{0}} AS DOUBLE PRECISION) END",
+        "%:DOUBLE": "({0} - {1} * trunc({0} / nullif({1}, 0)))",
+        "lower": '(lower({0} COLLATE "und-x-icu") COLLATE "C")',
+        "upper": '(upper({0} COLLATE "und-x-icu") COLLATE "C")',
+        "epoch": "CAST(extract(EPOCH FROM {0}) AS DOUBLE PRECISION)",
+        "median": "percentile_cont(0.5) WITHIN GROUP (ORDER BY {0})",
+        "typeof": "CAST(pg_typeof(coalesce({0}, NULL)) AS TEXT)",  # which sees through a domain
+        "inlined": "NOT MATERIALIZED ",
+        "fence": "OFFSET 0",
+        "hash": "hashtextextended({0}, {1})",
+        "unsigned": f"({{0}} & {LARGEST})",
+        "draw": f"(hashint8extended(row_number() OVER (), {_SEED}) & {LARGEST})",
+        # A stored table's rows have addresses, whose hashes are the same in every scan, and in a parallel one.
+        "is_stored": "SELECT bool_and(relkind IN ('p', 'm') OR relkind = 'r' AND NOT relhassubclass) FROM pg_class "
+        "WHERE oid = to_regclass({0}) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass({0})))",
+        "stored_draw": f"(hashtidextended({{0}}.ctid, CAST({{0}}.tableoid AS BIGINT)) & {LARGEST})",
+        "row": "CAST({0} AS TEXT)",
+        "array": "CAST(ARRAY[{0}] AS DOUBLE PRECISION[])",
+        "is_fractional": "pg_typeof({0}) = CAST('numeric' AS REGTYPE)",
+        "failure": "CAST(CASE WHEN {0} THEN {1} ELSE '0' END AS BIGINT)",
+        "matches": "({0} ~ {1})",
+        "md5_word": "CAST(CAST('x' || left(md5({0}), 16) AS BIT(64)) AS BIGINT)",
+        "xor": "({0} # {1})",
+        "shifted": "(({0} >> {1}) & {2})",
+        "wrapped": _WRAPPED,
+    },
+    settings=(
+        "SET LOCAL transaction_read_only = on",
+        "SET LOCAL standard_conforming_strings = on",
+        "SET LOCAL extra_float_digits = 3",
+        "SET LOCAL datestyle = ISO",
+        "SET LOCAL jit = off",  # it takes longer to compile these statements than it saves
+    ),
+)
+
+
+def _strictly(conversion: str, filler: str) -> str:
+    """Where text may be NULL, ClickHouse makes NULL of any that it cannot read."""
+    converted = conversion.format(f"trimBoth(coalesce({{0}}, '{filler}'))")
+    return f"CASE WHEN {{0}} IS NOT NULL THEN {converted} END"
+
+
+CLICKHOUSE = Dialect(
+    "clickhouse",
+    {
+        "DOUBLE": "CAST({0} AS Nullable(Float64))",
+        "DOUBLE:VARCHAR": _strictly("toFloat64({})", "0"),
+        "FLOAT": "CAST({0} AS Nullable(Float32))",
+        "INTEGER": "CAST({0} AS Nullable(Int64))",
+        "INTEGER:DOUBLE": "accurateCast(round({0}), 'Nullable(Int64)')",
+        "INTEGER:DECIMAL": "toInt64(round({0}))",
+        "INTEGER:UNKNOWN": "toInt64(round({0}))",
+        "INTEGER:VARCHAR": _strictly("toInt64({})", "0"),
+        "DATE:VARCHAR": _strictly("CAST({} AS Date32)", "1970-01-01"),
+        "TIMESTAMP:VARCHAR": _strictly("toDateTime64({}, 6)", "1970-01-01"),
+        "DECIMAL:DOUBLE": "toDecimal128(toString({0}), {1})",  # a cast would cut 1.9 to 1.8
+        "DECIMAL": "CAST({0} AS Nullable(Decimal(38, {1})))",
+        "BOOLEAN": "CAST({0} AS Nullable(Bool))",
+        "DATE": "CAST({0} AS Nullable(Date32))",
+        "TIMESTAMP": "toDateTime64({0}, 6)",
+        "VARCHAR": "toString(toNullable({0}))",
+        "decimal": "toDecimal128('{0}', {1})",
+        "widened": "toInt128({0})",  # its whole numbers wrap round in silence
+        "nullable": "toNullable({0})",
+        "try_double": "toFloat64OrNull(trimBoth({0}))",
+        # To DuckDB, NaN is the largest number.
+        "=:DOUBLE": "({0} = {1} OR isNaN({0}) AND isNaN({1}))",
+        ">:DOUBLE": "({0} > {1} OR isNaN({0}) AND NOT isNaN({1}))",
+        ">=:DOUBLE": "({0} >= {1} OR isNaN({0}) AND {1} = {1} OR isNaN({0}) AND isNaN({1}))",
+        "/": "({0} / {1})",
+        "//": "intDiv({0}, {1})",
+        "ln": "(log2({0}) * 0.6931471805599453)",  # its own ln and exp are good to 9 digits
+        "exp": "power(e(), {0})",
+        "isnan": "isNaN({0})",
+        "lower": "lowerUTF8({0})",
+        "upper": "upperUTF8({0})",
+        "strpos": "positionUTF8({0}, {1})",
+        "substring": "substringUTF8({0}, {1}, {2})",
+        "date_trunc": "toDateTime64(date_trunc({1}, {0}), 6)",
+        "isodow": "toDayOfWeek({0})",
+        "days": "dateDiff('day', {1}, {0})",
+        "epoch": "(toUnixTimestamp64Micro(toDateTime64({0}, 6)) / 1e6)",
+        "epoch:DATE": "(toInt64(toInt32({0})) * 86400e0)",
+        "median": "quantileExactInclusive(0.5)({0})",
+        "stddev_samp": "CASE WHEN count({0}) > 1 THEN stddevSampStable({0}) END",
+        "stddev_pop": "stddevPopStable({0})",
+        "var_samp": "CASE WHEN count({0}) > 1 THEN varSampStable({0}) END",
+        "var_pop": "varPopStable({0})",
+        "describe": "DESCRIBE ({0})",
+        "hash": "cityHash64({1}, {0})",
+        "unsigned": "toInt64(bitShiftRight({0}, 1))",
+        "draw": "toInt64(bitShiftRight(intHash64(rowNumberInAllBlocks()), 1))",
+        "row": "toString(tuple({0}.*))",
+        "array": "CAST([{0}] AS Array(Nullable(Float64)))",
+        "is_fractional": "false",  # it writes no such zeros
+        "failure": "toInt64(throwIf({0}, {1}))",
+        "matches": "match({0}, {1})",
+        "md5_word": "toInt64(halfMD5({0}))",
+        "values": "values({0}) AS given",  # whose columns are c1, c2 and so on
+        "and_bits": "bitAnd({0}, {1})",
+        "xor": "bitXor({0}, {1})",
+        "shifted": "toInt64(bitShiftRight(toUInt64({0}), {1}))",
+        "wrapped": "toInt64(toUInt64({0}) * {1})",
+    },
+)
+
+SPARK = Dialect(
+    "spark",
+    {
+        "DOUBLE": "CAST({0} AS DOUBLE)",
+        "DOUBLE:VARCHAR": "CASE WHEN {0} IS NOT NULL THEN "
+        "coalesce(try_cast({0} AS DOUBLE), raise_error(concat({0}, ' is not a number'))) END",
+        "DECIMAL": "CAST({0} AS DECIMAL(26, {1}))",  # at 38 digits, it would drop the places of a number beside it
+        "INTEGER:DOUBLE": "CAST(rint({0}) AS BIGINT)",
+        "INTEGER:UNKNOWN": "CAST(bround({0}) AS BIGINT)",
+        "VARCHAR": "CAST({0} AS STRING)",
+        "try_double": "try_cast({0} AS DOUBLE)",
+        "//": "({0} DIV {1})",
+        "floor:DOUBLE": "CASE WHEN abs({0}) < 4e15 THEN CAST(floor({0}) AS DOUBLE) ELSE {0} END",
+        "isodow": "extract(DAYOFWEEK_ISO FROM {0})",
+        "days": "datediff({0}, {1})",
+        "epoch": "(unix_micros(CAST({0} AS TIMESTAMP)) / 1e6)",
+        "epoch:DATE": "(unix_date({0}) * 86400e0)",
+        "median": "percentile({0}, 0.5)",
+        "describe": "DESCRIBE QUERY {0}",
+        "hash": "xxhash64({1}, {0})",
+        "unsigned": f"({{0}} & {LARGEST})",
+        "draw": f"(xxhash64(monotonically_increasing_id()) & {LARGEST})",
+        "row": "to_json(struct({0}.*))",
+        "array": "CAST(array({0}) AS ARRAY<DOUBLE>)",
+        "is_fractional": "(typeof({0}) RLIKE '^(decimal|double|float)')",
+        "whole_text": "CASE WHEN try_cast({0} AS DECIMAL(38, 10)) % 1 = 0 "
+        "THEN CAST(try_cast({0} AS DECIMAL(38, 0)) AS STRING) ELSE {0} END",
+        "failure": "CASE WHEN {0} THEN raise_error({1}) ELSE 0 END",
+        "matches": "({0} RLIKE {1})",
+        "md5_word": "CAST(conv(left(md5({0}), 16), 16, -10) AS BIGINT)",
+        "xor": "({0} ^ {1})",
+        "shifted": "shiftrightunsigned({0}, {1})",
+        "wrapped": _WRAPPED,
+    },
+    escapes={"${": "$\\u007B"},  # or it would put a setting's value there
+)
+
+DIALECTS = {each.name: each for each in (POSTGRES, CLICKHOUSE, SPARK)}
+
+
+def named(name: object) -> Dialect:
+    """The error does not repeat the name, which may be a misplaced URL."""
+    if not isinstance(name, str) or name.lower() not in DIALECTS:
+        raise UsageError(f"That [[dialect]] is not known. {suggestion(name, DIALECTS)}")
+    return DIALECTS[name.lower()]

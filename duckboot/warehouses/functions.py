@@ -1,0 +1,345 @@
+"""The functions that a warehouse may be asked for. Each rule gives SQL that means what DuckDB's function does."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from duckboot.request.errors import UsageError
+from duckboot.warehouses.dialects import Dialect
+from duckboot.warehouses.values import CURE, NUMBERS, TIMES, UNKNOWN, Value, asked, cast, double, kind_of
+
+_PERIODS = ("year", "quarter", "month", "week", "day", "hour", "minute")
+_PARTS = ("year", "quarter", "month", "day", "hour", "minute")
+
+
+@dataclass(frozen=True)
+class Call:
+    dialect: Dialect
+    name: str
+    values: Sequence[Value]
+    type: str  # of its result
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.type)
+
+    def spelt(self, name: str, *arguments: object, kind: str = "") -> str:
+        return self.dialect.spelt(name, *arguments, kind=kind)
+
+    def each_as(self, type_name: str, values: Sequence[Value] | None = None) -> list[str]:
+        """Whole numbers are widened, so that no sum overflows sooner than in DuckDB."""
+        given = self.values if values is None else values
+        if type_name == UNKNOWN:
+            return [each.sql for each in given]
+        cast_values = [self._as(each, type_name) for each in given]
+        if kind_of(type_name) != "INTEGER":
+            return [each.sql for each in cast_values]
+        return [each.sql if each.constant else self.spelt("widened", each.sql) for each in cast_values]
+
+    def _as(self, value: Value, type_name: str) -> Value:
+        """Among DECIMALs, each number keeps its own places."""
+        if (value.kind, kind_of(type_name)) == ("INTEGER", "DECIMAL"):
+            return cast(value, "DECIMAL(38,0)", self.dialect)
+        return value if value.kind == kind_of(type_name) == "DECIMAL" else cast(value, type_name, self.dialect)
+
+    def text(self, place: int) -> str:
+        """An argument that must be constant."""
+        if (sql := self.values[place].constant) is None:
+            raise self.refusal(" with a column as that argument")
+        return asked(f"SELECT ({sql})::VARCHAR")[0] or ""
+
+    def refusal(self, form: str = " in this form") -> UsageError:
+        if any(each.type == UNKNOWN for each in self.values):
+            return UsageError(f"What {self.name} means depends on its arguments' types. Cast them, as in x::BIGINT.")
+        return UsageError(f"{self.name} cannot be used in a warehouse{form}. {CURE}")
+
+
+def compared(dialect: Dialect, sign: str, left: Value, right: Value) -> str:
+    """`sign` is =, > or >=. A column keeps its type where it can, so that indexes and partitions serve."""
+    pair = [left, right]
+    kinds = {each.kind for each in pair}
+    if UNKNOWN in kinds or (len(kinds) == 1 and kinds != {"DOUBLE"} and kinds != {"FLOAT"}):
+        return dialect.spelt(sign, left.sql, right.sql)
+    columns = ", ".join(f"NULL::{each.type} AS v{place}" for place, each in enumerate(pair) if not each.constant)
+    parts = ", ".join(each.constant or f"v{place}" for place, each in enumerate(pair))
+    if "VARCHAR" in kinds:  # text is read as the other's type
+        common = next(each.type for each in pair if each.kind != "VARCHAR")
+    else:
+        common = asked(f"SELECT typeof(coalesce({parts})) FROM (SELECT {columns or 1})")[0] or ""
+    if "NULL" in common:
+        return dialect.spelt("BOOLEAN", "NULL")
+    kind = "DOUBLE" if common == "FLOAT" else kind_of(common)
+    sides = (each if each.kind == kind == "DECIMAL" else cast(each, common, dialect) for each in pair)
+    return dialect.spelt(sign, *(each.sql for each in sides), kind=kind)
+
+
+def _comparison(sign: str, swapped: bool, call: Call) -> str:
+    return compared(call.dialect, sign, *(call.values[::-1] if swapped else call.values))
+
+
+def _negated(rule: Callable[[Call], str], call: Call) -> str:
+    return f"(NOT {rule(call)})"
+
+
+def _same(call: Call) -> str:
+    left, right = call.values
+    return f"coalesce({compared(call.dialect, '=', left, right)}, {left.sql} IS NULL AND {right.sql} IS NULL)"
+
+
+def _among(call: Call) -> str:
+    """As equalities, since some warehouses' IN is never NULL."""
+    first, *others = call.values
+    return f"({' OR '.join(compared(call.dialect, '=', first, each) for each in others)})"
+
+
+def _between(call: Call) -> str:
+    value, low, high = call.values
+    return f"({compared(call.dialect, '>=', value, low)} AND {compared(call.dialect, '>=', high, value)})"
+
+
+def _conjunction(word: str, decisive: str, call: Call) -> str | Value:
+    parts = [cast(each, "BOOLEAN", call.dialect) for each in call.values]
+    return next((each for each in parts if each.sql == decisive), f"({f' {word} '.join(each.sql for each in parts)})")
+
+
+def _case(call: Call) -> str:
+    *pairs, otherwise = call.values
+    conditions, outcomes = call.each_as("BOOLEAN", pairs[::2]), call.each_as(call.type, [*pairs[1::2], otherwise])
+    whens = ""
+    for condition, outcome in zip([*conditions, "true"], outcomes, strict=True):
+        if condition == "true":
+            return f"CASE{whens} ELSE {outcome} END" if whens else outcome
+        whens += f" WHEN {condition} THEN {outcome}" * (condition != "false")
+    raise AssertionError
+
+
+def _nullif(call: Call) -> str:
+    return f"CASE WHEN {_comparison('=', False, call)} THEN NULL ELSE {call.values[0].sql} END"
+
+
+def _of_one_type(name: str, call: Call) -> str:
+    parts = call.each_as(call.type)
+    return f"{name}({', '.join(parts)})" if parts[1:] or name == "abs" else parts[0]
+
+
+def _narrowed(call: Call, sql: str) -> str:
+    return cast(Value(sql, "DOUBLE"), "FLOAT", call.dialect).sql if call.kind == "FLOAT" else sql
+
+
+def _arithmetic(call: Call) -> str:
+    kinds = [each.kind for each in call.values]
+    if call.name == "-" and kinds == ["DATE", "DATE"]:
+        return call.spelt("days", *(each.sql for each in call.values))
+    if call.name == "-" and all(each in TIMES for each in kinds):
+        seconds = [call.spelt("epoch", each.sql, kind=each.kind) for each in call.values]
+        return f"({' - '.join(seconds)})"
+    if call.kind not in (*NUMBERS, UNKNOWN):
+        raise call.refusal(" to move a date")
+    parts = call.each_as(call.type)
+    return _narrowed(call, f"({f' {call.name} '.join(parts)})" if parts[1:] else f"({call.name} {parts[0]})")
+
+
+def _divided(call: Call) -> str:
+    if call.kind in ("INTERVAL", "DECIMAL") or (call.name != "/" and call.type == UNKNOWN):
+        raise call.refusal(f" on {call.kind}")
+    if call.kind == "INTEGER" or call.name == "%":
+        return call.spelt(call.name, *call.each_as(call.type), kind="DOUBLE" if call.kind == "FLOAT" else call.kind)
+    above, below = call.each_as("FLOAT" if call.kind == "FLOAT" else "DOUBLE")
+    is_safe = call.values[1].constant is not None and float(call.text(1) or 0) != 0
+    return _narrowed(call, f"({above} / {below})" if is_safe else call.spelt("/", above, below))
+
+
+def _of_doubles(name: str, call: Call) -> str:
+    return call.spelt(name, *call.each_as("DOUBLE"))
+
+
+def _logarithm(base: float, call: Call) -> str:
+    """Dividing can leave a power of the base just short of its whole logarithm, so those are set right."""
+    if call.values[1:]:
+        raise call.refusal(" with a base")
+    [x] = call.each_as("DOUBLE")
+    rough = f"({call.spelt('ln', x)} / {double(math.log(base), call.dialect)})"
+    whole = call.spelt("floor", f"({rough} + 0.5e0)", kind="DOUBLE")
+    return f"CASE WHEN {call.spelt('power', double(base, call.dialect), whole)} = {x} THEN {whole} ELSE {rough} END"
+
+
+def _stepped(call: Call) -> str:
+    """floor, ceil and trunc."""
+    kind = "DECIMAL" if call.kind == "DECIMAL" else "DOUBLE"
+    if call.values[1:]:
+        raise call.refusal(" with places")
+    if call.kind == "INTEGER":
+        return call.values[0].sql
+    [x] = call.each_as(call.type if kind == "DECIMAL" else kind)
+    down, up = call.spelt("floor", x, kind=kind), f"(- {call.spelt('floor', f'(- {x})', kind=kind)})"
+    return {"floor": down, "trunc": f"CASE WHEN {x} < 0 THEN {up} ELSE {down} END"}.get(call.name, up)
+
+
+def _rounded(call: Call) -> str:
+    """Halves go away from zero. Warehouses round a DECIMAL so, and a DOUBLE to even."""
+    value, places = call.values[0], int(call.text(1)) if call.values[1:] else 0
+    if value.kind == "DECIMAL" or (value.kind == "INTEGER" and places >= 0):
+        return f"round({value.sql}, {places})"
+    [x], scale = call.each_as("DOUBLE", [value]), double(10.0 ** abs(places), call.dialect)
+    there, back = (f" {sign} {scale}" * bool(places) for sign in ("*/" if places > 0 else "/*"))
+    size = call.spelt("floor", f"(abs({x}){there} + 0.5e0)", kind="DOUBLE")
+    sql = f"(CASE WHEN {x} < 0 THEN -1 ELSE 1 END * {size}{back})"
+    return call.spelt("INTEGER", sql) if value.kind == "INTEGER" else _narrowed(call, sql)
+
+
+def _sign(call: Call) -> str:
+    x = call.values[0].sql
+    return f"CASE WHEN {x} < 0 THEN -1 WHEN {x} = 0 THEN 0 WHEN {x} > 0 THEN 1 END"
+
+
+def _of_texts(name: str, count: int, call: Call) -> str:
+    if len(call.values) != count:
+        raise call.refusal()
+    return call.spelt(name, *call.each_as("VARCHAR"))
+
+
+def _like(call: Call) -> str:
+    """DuckDB's patterns have no escape character."""
+    text, pattern = call.each_as("VARCHAR")
+    if call.name.endswith("*"):
+        text = call.spelt("lower", text)
+    pattern = call.text(1).lower() if call.name.endswith("*") else call.text(1)
+    return call.spelt("like", text, call.dialect.string(pattern.replace("\\", "\\\\")))
+
+
+def _holds(before: str, after: str, call: Call) -> str:
+    part = call.text(1).replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
+    return call.spelt("like", call.each_as("VARCHAR")[0], call.dialect.string(before + part + after))
+
+
+def _substring(call: Call) -> str:
+    numbers = [int(call.text(place)) for place in range(1, len(call.values))]
+    start, length = [1, *numbers] if call.name == "left" else [*numbers, 1 << 30][:2]
+    if start < 1 or length < 0:
+        raise call.refusal(" to count from the end")
+    return call.spelt("substring", call.each_as("VARCHAR", call.values[:1])[0], start, length)
+
+
+def _concatenated(call: Call) -> str:
+    parts = call.each_as("VARCHAR")
+    if call.name == "concat":
+        parts = [f"coalesce({each}, '')" for each in parts]
+    return f"({' || '.join(parts)})"
+
+
+def _moment(call: Call) -> str:
+    """The last argument, with a time of day."""
+    value = call.values[-1]
+    if value.kind not in (*TIMES, UNKNOWN):
+        raise call.refusal(f" on {value.kind}")
+    return value.sql if value.kind.startswith("TIMESTAMP") else call.spelt("TIMESTAMP", value.sql)
+
+
+def _date_trunc(call: Call) -> Value:
+    if (period := call.text(0).lower()) not in _PERIODS:
+        raise call.refusal(f" by {period}")
+    moment = Value(call.spelt("date_trunc", _moment(call), f"'{period}'"), "TIMESTAMP")
+    return cast(moment, "DATE", call.dialect) if call.kind == "DATE" else replace(moment, type=call.type)
+
+
+def _date_part(call: Call) -> str:
+    part = call.text(0).lower() if call.values[1:] else call.name
+    if part == "epoch":
+        value = call.values[-1]
+        return value.sql if value.kind == "INTERVAL" else call.spelt("epoch", value.sql, kind=value.kind)
+    if part in ("isodow", "dow", "dayofweek"):
+        day = call.spelt("INTEGER", call.spelt("isodow", _moment(call)))
+        return day if part == "isodow" else f"({day} % 7)"
+    if part not in _PARTS:
+        raise call.refusal(f" for the {part}")
+    return call.spelt("INTEGER", call.spelt("date_part", _moment(call), part.upper()))
+
+
+def _days(call: Call) -> str:
+    if call.text(0).lower() != "day":
+        raise call.refusal(" for other periods than days")
+    return call.spelt("days", *call.each_as("DATE", call.values[:0:-1]))
+
+
+_equal = partial(_comparison, "=", False)
+FUNCTIONS: dict[str, Callable[[Call], str | Value]] = {
+    "COMPARE_EQUAL": _equal,
+    "COMPARE_NOTEQUAL": partial(_negated, _equal),
+    "COMPARE_GREATERTHAN": partial(_comparison, ">", False),
+    "COMPARE_LESSTHAN": partial(_comparison, ">", True),
+    "COMPARE_GREATERTHANOREQUALTO": partial(_comparison, ">=", False),
+    "COMPARE_LESSTHANOREQUALTO": partial(_comparison, ">=", True),
+    "COMPARE_NOT_DISTINCT_FROM": _same,
+    "COMPARE_DISTINCT_FROM": partial(_negated, _same),
+    "COMPARE_IN": _among,
+    "COMPARE_NOT_IN": partial(_negated, _among),
+    "COMPARE_BETWEEN": _between,
+    "CONJUNCTION_AND": partial(_conjunction, "AND", "false"),
+    "CONJUNCTION_OR": partial(_conjunction, "OR", "true"),
+    "OPERATOR_NOT": lambda call: f"(NOT {call.each_as('BOOLEAN')[0]})",
+    "OPERATOR_IS_NULL": lambda call: f"({call.values[0].sql} IS NULL)",
+    "OPERATOR_IS_NOT_NULL": lambda call: f"({call.values[0].sql} IS NOT NULL)",
+    "OPERATOR_COALESCE": partial(_of_one_type, "coalesce"),
+    **dict.fromkeys(["CASE_EXPR", "if"], _case),
+    "nullif": _nullif,
+    **{name: partial(_of_one_type, name) for name in ("greatest", "least", "abs")},
+    **dict.fromkeys(["+", "-", "*"], _arithmetic),
+    **dict.fromkeys(["/", "//", "%"], _divided),
+    **{name: partial(_of_doubles, name) for name in ("ln", "sqrt", "exp", "isnan", "isfinite")},
+    **dict.fromkeys(["**", "^", "pow", "power"], partial(_of_doubles, "power")),
+    "log2": partial(_logarithm, 2.0),
+    **dict.fromkeys(["log", "log10"], partial(_logarithm, 10.0)),
+    **dict.fromkeys(["floor", "ceil", "ceiling", "trunc"], _stepped),
+    "round": _rounded,
+    "sign": _sign,
+    **{name: partial(_of_texts, name, 1) for name in ("lower", "upper", "trim", "length")},
+    "strpos": partial(_of_texts, "strpos", 2),
+    **dict.fromkeys(["~~", "~~*"], _like),
+    **dict.fromkeys(["!~~", "!~~*"], partial(_negated, _like)),
+    "contains": partial(_holds, "%", "%"),
+    "starts_with": partial(_holds, "", "%"),
+    "ends_with": partial(_holds, "%", ""),
+    **dict.fromkeys(["left", "substr", "substring"], _substring),
+    **dict.fromkeys(["||", "concat"], _concatenated),
+    "date_trunc": _date_trunc,
+    **dict.fromkeys(["date_part", "epoch", "isodow", "dayofweek", *_PARTS], _date_part),
+    **dict.fromkeys(["date_diff", "datediff"], _days),
+}
+# Those whose result has no known type unless all their arguments have.
+FOLLOW_THEIR_ARGUMENTS = "OPERATOR_COALESCE CASE_EXPR if nullif greatest least abs + - * // %".split()
+
+
+def _count(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
+    counted = "*" if value.sql == "1" and not distinct else distinct + value.sql
+    return Value(dialect.spelt("INTEGER", f"count({counted})"), "BIGINT")
+
+
+def _total(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
+    if name == "count_if":
+        whole = cast(cast(value, "BOOLEAN", dialect), "BIGINT", dialect)
+        return Value(dialect.spelt("INTEGER", f"sum({distinct}{whole.sql})"), "BIGINT")
+    return Value(f"{name}({distinct}{cast(value, 'DOUBLE', dialect).sql})", "DOUBLE")
+
+
+def _extreme(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
+    function = "min" if name in ("min", "bool_and") else "max"
+    if value.kind != "BOOLEAN" and not name.startswith("bool"):
+        return Value(f"{function}({value.sql})", value.type)
+    whole = cast(cast(value, "BOOLEAN", dialect), "INTEGER", dialect)
+    return Value(f"({function}({whole.sql}){over} = 1)", "BOOLEAN")
+
+
+def _summary(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
+    if distinct:
+        raise UsageError(f"{name}(DISTINCT) cannot be used in a warehouse. {CURE}")
+    return Value(dialect.spelt(name, cast(value, "DOUBLE", dialect).sql), "DOUBLE")
+
+
+# What may be worked out over a unit's rows.
+AGGREGATES: dict[str, Callable[[Dialect, str, Value, str, str], Value]] = {
+    "count": _count,
+    **dict.fromkeys(["sum", "avg", "count_if"], _total),
+    **dict.fromkeys(["min", "max", "any_value", "bool_and", "bool_or"], _extreme),
+    **dict.fromkeys(["median", "stddev_samp", "stddev_pop", "var_samp", "var_pop"], _summary),
+}

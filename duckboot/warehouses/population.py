@@ -1,0 +1,137 @@
+"""duckboot_rows in a warehouse: the rows that count, with all of the user's text evaluated."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from duckboot.cells.clauses import select, subquery
+from duckboot.cells.logs import homes
+from duckboot.cells.population import named
+from duckboot.cells.printing import ROWS
+from duckboot.metrics.calls import ASSIGNED, EVENT
+from duckboot.metrics.groups import grouping
+from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS
+from duckboot.metrics.numbers import covariate
+from duckboot.metrics.plan import SOURCE
+from duckboot.request.errors import DuckbootError
+from duckboot.request.spec import Spec
+from duckboot.support.quoting import identifier
+from duckboot.warehouses.dialects import Dialect
+from duckboot.warehouses.functions import compared
+from duckboot.warehouses.relations import Relation, integer
+from duckboot.warehouses.tables import Table
+from duckboot.warehouses.translation import Translator
+from duckboot.warehouses.values import Value, constant
+
+_CLOCK = ("current_date", "current_timestamp")  # which DuckDB parses as columns
+
+
+@dataclass
+class Population:
+    spec: Spec
+    source: Table
+    assignments: Table | None = None
+    _read: dict[str, None] = field(default_factory=dict)  # the events' columns that have been asked for
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.source.dialect
+
+    def rows(self, inputs: Mapping[str, str], extra: Mapping[str, Value] | None = None) -> Relation:
+        """`inputs` has DuckDB's SQL over a source row, to its name. `_draw` is a hash of the row's position."""
+        spec, translated = self.spec, Translator(self.dialect, self._column)
+        own = Translator(self.dialect, self._assigned) if self.assignments else translated
+        roles = {"by": [grouping(spec, each).sql for each in spec.by], "unit": list(map(identifier, spec.unit))}
+        columns = {
+            name: own(sql)
+            for role, texts in roles.items()
+            for name, sql in zip(named(role, tuple(texts)), texts, strict=True)
+        }
+        if spec.variant:
+            columns["_arm"] = own(identifier(spec.variant))
+        covariates = set(map(covariate, spec.covariates))
+        listed = homes.listed(self.assignments.types or ()) if self.assignments else ""
+        for sql, name in inputs.items():
+            columns[name] = own(sql) if sql in covariates else translated(sql.replace(ASSIGNED, listed))
+        draw = "stored_draw" if self.source.is_stored and not self.assignments else "draw"
+        columns |= {"_draw": integer(self.dialect.spelt(draw, SOURCE)), **(extra or {})}
+        return Relation(ROWS, columns, self._clauses(translated), inlined=True)
+
+    def account(self) -> str:
+        """A row with the most rows that the assignments have for one unit, the events, and those that have a unit."""
+        assert self.assignments
+        keys = [self._assigned([name]).sql for name in self.spec.unit]
+        grouping_by = f"GROUP BY {', '.join(keys)}"
+        table = f"FROM {self.assignments.sql} AS {ASSIGNMENTS}"
+        copies = subquery(select(["count(*) AS _copies"], table, _where(self._picks(True)), grouping_by))
+        names = [self.dialect.identifier(self.assignments.find(name) or name) for name in self.spec.unit]
+        ids = [f"{self.dialect.spelt('nullable', f'listed.{name}')} AS {name}" for name in names]
+        listed = subquery(f"SELECT DISTINCT {', '.join(ids)} FROM {self.assignments.sql} AS listed")
+        items = [f"(SELECT max(_copies) FROM {copies} AS copies)", "count(*)", f"count({keys[0]})"]
+        join = f"LEFT JOIN {listed} AS {ASSIGNMENTS} ON {' AND '.join(self._matches())}"
+        return select(
+            [self.dialect.spelt("INTEGER", each) for each in items], f"FROM {self.source.sql} AS {EVENTS}", join
+        )
+
+    def _clauses(self, translated: Translator) -> list[str]:
+        """A part of `where` that reads only the assignments picks units. Any other picks events, and its units stay."""
+        if not self.assignments:
+            conditions = [translated.condition(each).sql for each in homes.conjuncts(self.spec.where)]
+            return [f"FROM {self.source.sql} AS {SOURCE}", _where(conditions)]
+        on = " AND ".join([*self._matches(), *self._picks(False)])
+        names = map(self.dialect.identifier, self._read)
+        items = [f"{self.dialect.spelt('nullable', f'{SOURCE}.{name}')} AS {name}" for name in names]
+        events = select(items, f"FROM {self.source.sql} AS {SOURCE}")
+        join = f"RIGHT JOIN {self.assignments.sql} AS {ASSIGNMENTS} ON {on}"
+        return [f"FROM {subquery(events)} AS {EVENTS}", join, _where(self._picks(True))]
+
+    def _picks(self, of_units: bool) -> list[str]:
+        translated = Translator(self.dialect, self._column)
+        return [
+            translated.condition(part).sql
+            for part in homes.conjuncts(self.spec.where)
+            if all(self._home(path) == ASSIGNMENTS for path in homes.paths(part)) == of_units
+        ]
+
+    def _matches(self) -> list[str]:
+        return [compared(self.dialect, "=", self._logged(name), self._assigned([name])) for name in self.spec.unit]
+
+    def _column(self, path: list[str]) -> Value:
+        if path[0].lower() in _CLOCK:
+            return constant(path[0], self.dialect)
+        qualifiers = (EVENTS, ASSIGNMENTS) if self.assignments else ()
+        if path[2:] or (path[1:] and path[0].lower() not in qualifiers):
+            raise DuckbootError(f"Write columns without a table's name or a field, so not as {'.'.join(path)}.")
+        if not self.assignments:
+            return self.source.column(SOURCE, path[0])
+        if path == [EVENT]:
+            return Value(f"CASE WHEN {self._logged(self.spec.unit[0]).sql} IS NOT NULL THEN true END", "BOOLEAN")
+        return self._assigned(path) if self._home(path) == ASSIGNMENTS else self._logged(path[-1])
+
+    def _home(self, path: list[str]) -> str:
+        assert self.assignments
+        name, spec = path[-1], self.spec
+        if path[1:]:
+            return path[0].lower()
+        if name.lower() in (*_CLOCK, *(each.lower() for each in (*spec.unit, *homes.arm(spec)))):
+            return ASSIGNMENTS
+        if self.assignments.find(name) and self.source.find(name):
+            raise DuckbootError(
+                f"The events and the assignments both have {name!r}. Put events. or assignments. before the name."
+            )
+        return ASSIGNMENTS if self.assignments.find(name) else EVENTS
+
+    def _logged(self, name: str) -> Value:
+        value = self.source.column(EVENTS, name)
+        self._read[self.source.find(name) or name] = None
+        return value
+
+    def _assigned(self, path: list[str]) -> Value:
+        assert self.assignments
+        name = path[-1]
+        if not self.assignments.find(name) and self.source.find(name):
+            raise DuckbootError(f"Column {name!r} must be in the assignments, or units with no events lack it.")
+        return self.assignments.column(ASSIGNMENTS, name)
+
+
+def _where(conditions: list[str]) -> str:
+    return f"WHERE {' AND '.join(conditions)}" if conditions else ""

@@ -1,0 +1,297 @@
+"""A cell plan as a warehouse's SQL. It has no lists: each value of a quantile is a key of the rows that are sent.
+
+duckboot_rows ─▶ duckboot_units ─▶ duckboot_placed ─▶ duckboot_cells
+            │                  └─▶ duckboot_arms, their units over all the groups
+            └─▶ duckboot_owned ─▶ duckboot_points, the values of a unit's rows
+
+It is one statement, so that all its parts see the same rows.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import pyarrow as pa
+
+from duckboot.cells.plan import POOLING_LIMIT, CellPlan, Dates
+from duckboot.cells.printing import GROUPS, UNITS, merged, of_one, over_rows
+from duckboot.cells.rounding import BITS, RoundedValue
+from duckboot.request import limits
+from duckboot.support.caching import cached_property
+from duckboot.warehouses.dialects import LARGEST, Dialect
+from duckboot.warehouses.relations import Fetch, Relation, by_values, hashed, integer, listed, number, with_steps
+from duckboot.warehouses.translation import Translator
+from duckboot.warehouses.values import TIMES, Value, double, text_of
+
+_MANY_UNITS = 1_000_000  # in all the groups, past which each one that buckets would halve is pooled too
+
+
+class Kind(IntEnum):
+    """What a row that is sent holds."""
+
+    CELL = 0
+    POINTS = 1
+    ARM = 2
+
+
+@dataclass(frozen=True)
+class Level:
+    """The rows or the units: the steps that end in them, and what each of them has."""
+
+    steps: list[Relation]
+    columns: dict[str, Value]
+    clauses: list[str]
+
+
+@dataclass(frozen=True)
+class Printer:
+    """`plan.rounded` has every list, whether of rows or of units."""
+
+    plan: CellPlan
+    dialect: Dialect
+    rows: Relation
+    # Whether rows with a NULL unit are told apart. That costs a tenth more; otherwise they come as one unit.
+    parts_nulls: bool = True
+
+    def cells(self, windows: Mapping[bool, pa.Table]) -> Fetch:
+        """`windows` has the edges in each large arm, by whether they are those of the units' lists."""
+        plan, of_units = self.plan, bool(self.plan.units)
+        tables = {
+            per_unit: listed(f"duckboot_{'unit' if per_unit else 'row'}_windows", table, self.dialect)
+            for per_unit, table in windows.items()
+        }
+        placed = self._placed(tables.get(of_units))
+        steps = [*self.level(of_units).steps, *self._groups, *tables.values(), placed]
+        branches = [self._added(placed, "duckboot_cells", Kind.CELL)]
+        if of_units and self.lists(False):
+            steps.append(self._owned(tables.get(False)))
+            branches.append(self._added(steps[-1], "duckboot_points", Kind.POINTS))
+        if of_units and plan.has_arms and plan.by and not plan.one_arm_each:
+            branches.append(self._arms())
+        return Fetch.of(self.dialect, steps, branches, limits.FETCHED)
+
+    def groups(self) -> str:
+        """A query for their number. Past the limit on it, `cells` gives no rows."""
+        steps = [*self.level(bool(self.plan.units)).steps, *self._groups]
+        return with_steps(self.dialect, steps, f"SELECT count(*) FROM {GROUPS}")
+
+    def sample(self, per_unit: bool) -> Fetch:
+        """Some of each large group's values, as `cells.windows` would take them."""
+        dialect, level = self.dialect, self.level(per_unit)
+        labels = self.labels(level.columns)
+        values = {name: self.over(level)(self.plan.rounded[name].value) for name in self.lists(per_unit)}
+        count, by = dialect.spelt("DOUBLE", "count(*)"), self.by(labels)
+        step = f"({count} / least(2 * power({count}, 2e0 / 3), {count} / 2))"
+        large = Relation(
+            "duckboot_large",
+            {"_group": hashed(by, dialect), "_mass": number(step)},
+            [*level.clauses, by_values(by), f"HAVING count(*) > {POOLING_LIMIT}"],
+        )
+        known, join = self._of_group(large, level)
+        columns = known | {"_side": hashed(labels, dialect)} | values | {name: labels[name] for name in self.plan.arms}
+        draw = f"abs({level.columns['_key'].sql})" if per_unit else level.columns["_draw"].sql
+        if self.plan.units and not per_unit:
+            columns["_key"] = self._key({name: level.columns[name] for name in self.plan.units}, draw)
+        # No group's share is above the constant, which rules most rows out before the join.
+        chosen = f"WHERE {draw} < {int(2 * LARGEST / POOLING_LIMIT ** (1 / 3))}"
+        chosen += f" AND {draw} * {known['_mass'].sql} < {LARGEST}"
+        sample = Relation("duckboot_sample", columns, [*level.clauses, join, chosen])
+        return Fetch.of(dialect, [*level.steps, large], [sample], limits.FETCHED)
+
+    def lists(self, per_unit: bool) -> list[str]:
+        return [name for name in self.plan.rounded if self.plan.columns[name].per_unit == per_unit]
+
+    def level(self, per_unit: bool) -> Level:
+        return self._units if per_unit else self._rows
+
+    def over(self, level: Level) -> Translator:
+        return Translator.over(self.dialect, level.columns)
+
+    def by(self, columns: Mapping[str, Value]) -> dict[str, Value]:
+        return {name: columns[name] for name in self.plan.by}
+
+    def labels(self, columns: Mapping[str, Value]) -> dict[str, Value]:
+        return {name: columns[name] for name in [*self.plan.by, *self.plan.arms]}
+
+    def joined(self, other: Relation, key: str, labels: Mapping[str, Value], outer: bool = False) -> str:
+        """By a hash of the labels, since a join in which NULL equals NULL is slow in most warehouses."""
+        if not labels:
+            return f"CROSS JOIN {other.name}"
+        return f"{'LEFT ' * outer}JOIN {other.name} ON {other[key]} = {hashed(labels, self.dialect).sql}"
+
+    @cached_property
+    def _rows(self) -> Level:
+        return self._with_constants([], self.rows, False, {})
+
+    @cached_property
+    def _units(self) -> Level:
+        """A row for each unit in each group and arm. A row without a unit is a unit of its own, with a key below 0."""
+        plan, rows = self.plan, self._rows
+        over, units = self.over(rows), {name: rows.columns[name] for name in plan.units}
+        labels, missing = self.labels(rows.columns), self._missing(units)
+        columns = labels | {"_group": hashed(self.by(labels), self.dialect)}
+        columns["_key"] = self._key(units, f"-1 - max({self.rows['_draw']})" if self.parts_nulls else "-1")
+        columns |= self._moment(rows.columns[plan.units[0]])
+        for name, column in plan.columns.items():
+            if name in self.lists(False):
+                columns[name] = number(f"CASE WHEN {missing} THEN max({over(column.sql).sql}) END")
+            elif not column.per_unit:
+                columns[name] = over(over_rows(column, name))
+        inputs = {name: over(sql) for name, sql in plan.unit_inputs.items()}
+        # The types may settle that an input is never read, and a window over all the units is costly.
+        stand_ins = {name: Value(name, each.type) for name, each in (columns | inputs).items()}
+        stand_ins |= {name: number(name) for name in plan.arm_constants(True)}
+        reading = Translator.over(self.dialect, stand_ins)
+        read = " ".join(reading(each.sql).sql for each in plan.columns.values() if each.per_unit)
+        columns |= {name: each for name, each in inputs.items() if re.search(rf"\b{name}\b", read)}
+        apart = f"CASE WHEN {missing} THEN {self.rows['_draw']} END"
+        relation = Relation(UNITS, columns, [*rows.clauses, by_values(units | labels, *[apart] * self.parts_nulls)])
+        return self._with_constants(rows.steps, relation, True, inputs)
+
+    def _with_constants(
+        self, before: list[Relation], table: Relation, per_unit: bool, unread: dict[str, Value]
+    ) -> Level:
+        """With what each row must know of its whole arm, such as the mean that its squares are taken about."""
+        bare = Level([*before, table], unread | table.columns, [f"FROM {table.name}"])
+        if not (wanted := self.plan.arm_constants(per_unit)):
+            return bare
+        labels = self.labels(table.columns)
+        values = {name: self.over(bare)(column.sql) for name, column in wanted.items()}
+        columns = {"_side": hashed(labels, self.dialect)} | values
+        constants = Relation(f"{table.name}_constants", columns, [*bare.clauses, by_values(labels)])
+        clauses = [*bare.clauses, self.joined(constants, "_side", labels)]
+        return Level([*bare.steps, constants], bare.columns | constants.only(values), clauses)
+
+    def _missing(self, units: Mapping[str, Value]) -> str:
+        return f"({' OR '.join(f'{each.sql} IS NULL' for each in units.values())})"
+
+    def _key(self, units: Mapping[str, Value], otherwise: str) -> Value:
+        return integer(f"CASE WHEN {self._missing(units)} THEN {otherwise} ELSE {hashed(units, self.dialect).sql} END")
+
+    def _moment(self, unit: Value) -> dict[str, Value]:
+        """The unit as text, if it may be a date. No other id leaves the warehouse."""
+        text = text_of(unit, self.dialect)
+        if self.plan.dates is Dates.ANY or (self.plan.dates is Dates.TYPED and unit.kind in TIMES):
+            return {"_moment": Value(text, "VARCHAR")}
+        if self.plan.dates is Dates.TYPED and unit.kind == "VARCHAR":
+            return {"_moment": Value(f"CASE WHEN {text} LIKE '____-__-__%' THEN {text} END", "VARCHAR")}
+        return {}
+
+    @cached_property
+    def _groups(self) -> list[Relation]:
+        """Steps that end in duckboot_groups, which says of each group whether it is pooled."""
+        plan, steps = self.plan, []
+        counts = {"_units": integer("count(*)")}
+        if plan.units:
+            table, keys = UNITS, {"_group": integer(f"{UNITS}._group" if plan.by else 0)}
+            group = keys
+        else:
+            table, keys = self.rows.name, self.by(self.rows.columns)
+            group = {"_group": hashed(keys, self.dialect)}
+        if plan.counts_shared_units:
+            shared = "CASE WHEN count(*) > 1 THEN 1 ELSE 0 END"
+            clauses = [f"FROM {UNITS}", by_values(keys, f"{UNITS}._key")]
+            members = Relation("duckboot_members", group | counts | {"_shared": integer(shared)}, clauses)
+            steps, table = [members], members.name
+            group = keys = members.only(["_group"]) if plan.by else keys
+            counts = {name: integer(f"sum({members[name]})") for name in ("_units", "_shared")}
+        sizes = Relation("duckboot_sizes", group | counts, [f"FROM {table}", by_values(keys)])
+
+        units = sizes["_units"]
+        among_many = f"{units} > {2 * plan.buckets} AND sum({units}) OVER () > {_MANY_UNITS}"
+        buckets = f"CASE WHEN {units} > {plan.pooled_past} OR {among_many} THEN {plan.buckets} ELSE 0 END"
+        columns = sizes.columns | {"_buckets": integer(buckets), "_groups": integer("count(*) OVER ()")}
+        return [*steps, sizes, Relation(GROUPS, columns, [f"FROM {sizes.name}"])]
+
+    def _of_group(self, groups: Relation, level: Level) -> tuple[dict[str, Value], str]:
+        """What a row knows of its group, and the join for that. One group needs none, so scans stay parallel."""
+        if not self.plan.by:
+            own = groups.columns.items()
+            return {name: Value(f"(SELECT {each.sql} FROM {groups.name})", each.type) for name, each in own}, ""
+        group = level.columns.get("_group") or hashed(self.by(level.columns), self.dialect)
+        return groups.columns, f"JOIN {groups.name} ON {groups['_group']} = {group.sql}"
+
+    def _in_cell(self, level: Level, key: str, windows: Relation | None, *conditions: str) -> Level:
+        """Each one's labels, its `_key` or its bucket's number in place of that, and what it knows of its group."""
+        labels, (group, join) = self.labels(level.columns), self._of_group(self._groups[-1], level)
+        buckets = group["_buckets"].sql
+        cell = integer(f"({key} % coalesce(nullif({buckets}, 0), {LARGEST}))")
+        fits = [f"{group['_groups'].sql} <= {limits.GROUPS}"] * bool(self.plan.by)
+        where = " AND ".join([*fits, *conditions])
+        joins = [join, self.joined(windows, "_side", labels, outer=True) if windows else ""]
+        columns = labels | {"_key": cell} | {name: group[name] for name in ("_buckets", "_shared") if name in group}
+        # Without the fence, Postgres would expect as many cells as rows, and sort them all.
+        clauses = [*level.clauses, *joins, where and f"WHERE {where}", self.dialect.spelt("fence")]
+        return Level(level.steps, columns, clauses)
+
+    def _placed(self, windows: Relation | None) -> Relation:
+        """Each unit with its cell, and what it adds to that."""
+        plan, of_units = self.plan, bool(self.plan.units)
+        level = self.level(of_units)
+        own = level.columns["_key" if of_units else "_draw"].sql
+        cell = self._in_cell(level, own, windows)
+        columns = cell.columns
+        if of_units:
+            columns["_key"] = integer(f"CASE WHEN {own} < 0 THEN {own} ELSE {columns['_key'].sql} END")
+            columns["_buckets"] = integer(f"CASE WHEN {own} < 0 THEN 0 ELSE {columns['_buckets'].sql} END")
+        columns |= {"_moment": level.columns["_moment"]} if "_moment" in level.columns else {}
+        for name, column in plan.columns.items():
+            if of_units and not column.per_unit:
+                columns[name] = level.columns[name]
+            elif name in plan.rounded:
+                columns |= self._point(name, level, windows, f"{columns['_buckets'].sql} > 0")
+            else:
+                columns[name] = self.over(level)(of_one(column, name))
+        return Relation("duckboot_placed", columns, cell.clauses)
+
+    def _owned(self, windows: Relation | None) -> Relation:
+        """Each row's values, with its unit's cell."""
+        level = self._rows
+        units = {name: level.columns[name] for name in self.plan.units}
+        cell = self._in_cell(level, hashed(units, self.dialect).sql, windows, f"NOT {self._missing(units)}")
+        columns = {name: each for name, each in cell.columns.items() if name != "_shared"}
+        for name in self.lists(False):
+            columns |= self._point(name, level, windows, "")
+        return Relation("duckboot_owned", columns, cell.clauses)
+
+    def _point(self, name: str, level: Level, windows: Relation | None, condition: str) -> dict[str, Value]:
+        """A list's value, which is rounded where its arm has windows and the condition holds."""
+        rounding = self.plan.rounded[name]
+        value = self.over(level)(rounding.value)
+        columns = {name: value} | ({f"{name}_sum": value} if rounding.summed else {})
+        if windows:
+            edges = {edge.removesuffix(name): each for edge, each in windows.columns.items()}
+            rounded = _rounded(RoundedValue(replace(rounding, value="_value")), edges | {"_value": value}, self.dialect)
+            sql = f"CASE WHEN {condition} THEN {rounded.sql} ELSE {value.sql} END" if condition else rounded.sql
+            columns[name] = number(sql)
+        return columns
+
+    def _added(self, table: Relation, name: str, kind: Kind) -> Relation:
+        """A row for each cell or, with quantiles, for each of its values."""
+        plan, over = self.plan, Translator.over(self.dialect, table.columns)
+        labels = self.labels(table.columns)
+        keys = labels | table.only(each for each in table.values if each in ("_key", *plan.rounded))
+        columns = {"_kind": integer(kind.value)} | keys | {"_count": integer("count(*)")}
+        if plan.rounded:
+            columns["_side"] = hashed(labels, self.dialect)
+        for each in (each for each in table.values if each not in keys):
+            sql = f"sum({each})" if each.endswith("_sum") else f"min({each})"
+            columns[each] = over(merged(plan.columns[each], each) if each in plan.columns else sql)
+        return Relation(name, columns, [f"FROM {table.name}", by_values(keys)])
+
+    def _arms(self) -> Relation:
+        """Units may recur among the groups, and the sample-ratio check must count each once."""
+        arm, key = {"_arm": self._units.columns["_arm"]}, f"{UNITS}._key"
+        units = integer(f"count(DISTINCT {key})")
+        columns = {"_kind": integer(Kind.ARM.value)} | arm | {"_count": units}
+        return Relation("duckboot_arms", columns, [f"FROM {UNITS}", by_values(arm)])
+
+
+def _rounded(rounding: RoundedValue, columns: Mapping[str, Value], dialect: Dialect) -> Value:
+    """The step needs no guards here, and those of a translation would repeat its parts some 70 times."""
+    scale = Translator.over(dialect, columns)(rounding.scale()).sql
+    step = f"power({double(2.0, dialect)}, greatest(floor(ln({scale}) / {math.log(2)}) - {BITS}, -1074))"
+    near = number(f"(floor({columns['_value'].sql} / {step} + 0.5e0) * {step})")
+    return Translator.over(dialect, {**columns, "_near": near})(rounding.sql("_near"))

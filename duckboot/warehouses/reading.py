@@ -1,0 +1,122 @@
+"""DuckDB's SQL from the rows that a warehouse sent to the engine's cells."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from duckboot.cells.calendars import calendars, moment
+from duckboot.cells.clauses import Query, cte, grouped, joined, select
+from duckboot.cells.dialects import DUCKDB
+from duckboot.cells.plan import CellPlan, Dates
+from duckboot.cells.points import PointPrinter
+from duckboot.cells.printing import GROUPS, Printer, groups_cte, merged
+from duckboot.cells.reduction import LABEL, Reduction, by_look
+from duckboot.support.stopping import failure
+from duckboot.warehouses.printing import Kind
+from duckboot.warehouses.values import Value
+
+SENT = "duckboot_sent"
+_CHANGED = "The source gave other rows when it was read again. Store them in a table, and give that as the source."
+
+
+def windows_name(per_unit: bool) -> str:
+    return f"duckboot_{'unit' if per_unit else 'row'}_edges"
+
+
+def typed(name: str, value: Value, texts: pa.ChunkedArray) -> str:
+    """SQL for a column that travelled as text. A DECIMAL gets as many places as it needs."""
+    if value.kind != "DECIMAL":
+        return f"CAST({name} AS {value.type})"
+    places = max((len(each.partition(".")[2]) for each in texts.unique().drop_null().to_pylist()), default=0)
+    return f"CAST({name} AS DECIMAL(38, {min(places, 20)}))"
+
+
+@dataclass(frozen=True)
+class Reader:
+    """It reads the table `SENT`, and those that `windows_name` gives."""
+
+    plan: CellPlan
+    rows: Mapping[str, Value]  # the columns of duckboot_rows in the warehouse
+    sent: pa.Table
+    windows: Mapping[bool, pa.Table]
+
+    def reduction(self, account: str) -> Reduction:
+        plan, names = self.plan, self.sent.column_names
+        labels = [f"{typed(name, self.rows[name], self.sent[name])} AS {name}" for name in [*plan.by, *plan.arms]]
+        ctes = [cte("duckboot_typed", f"SELECT * REPLACE ({', '.join([*labels, '_kind AS _kind'])}) FROM {SENT}")]
+        ctes.append(cte("duckboot_rows", f"FROM duckboot_typed WHERE _kind <> {Kind.ARM}"))
+        ctes += [groups_cte(plan.by, False, "duckboot_rows", [])] if plan.by else []
+        ctes.append(cte("duckboot_parts", self._parts(), True))
+
+        branches = [self._cells()]
+        for name in (each for each in plan.rounded if plan.columns[each].per_unit in self.windows):
+            ctes += self._merged_points(name)
+            points = PointPrinter(Printer(plan))
+            branches.append(points.condensed(name, *points.rounded(name)))
+        columns = list(dict.fromkeys(name for each in branches for name in each.columns))
+        body = DUCKDB.union([f"({each.sql})" for each in branches])
+        if "_moment" in names and plan.lists_calendars:
+            units = select(
+                [*plan.by, *plan.arms, "_moment"], "FROM duckboot_own_cells", f"JOIN {GROUPS} USING (_group)"
+            )
+            ctes += [cte("duckboot_own_cells", body), cte("duckboot_units", units)]
+            ctes += calendars(list(plan.by), plan.arms, False)
+            join = joined("own", "duckboot_calendars", [*plan.arm_keys, "_moment"], outer=True)
+            body = select(["own.*", "_calendar"], "FROM duckboot_own_cells AS own", join)
+            columns.append("_calendar")
+        ctes.append(cte("duckboot_cells", body))
+
+        arms = f"SELECT 0 AS look, {LABEL} AS arm, _count AS units FROM duckboot_typed WHERE _kind = {Kind.ARM}"
+        counted = Kind.ARM in self.sent["_kind"].unique().to_pylist()
+        arm_units = by_look(f"{arms} AND _arm IS NOT NULL") if counted else "NULL"
+        return Reduction(ctes, columns, plan.groups, arm_units, account=account)
+
+    def _parts(self) -> str:
+        """The rows with their group's id, and with the key that the engine knows their cell by."""
+        plan, key = self.plan, DUCKDB.key("_key")
+        unit = f"WHEN _key >= 0 THEN {DUCKDB.marked(key)}" if plan.units else ""
+        items = ["duckboot_rows.*", f"CASE WHEN _buckets > 0 THEN {key} {unit} ELSE {DUCKDB.key('0')} END AS _owner"]
+        join = joined("duckboot_rows", GROUPS, plan.by) if plan.by else ""
+        return select([*items, *["_group"] * bool(plan.by)], "FROM duckboot_rows", join)
+
+    def _is_rounded(self, name: str) -> str:
+        """Over a part, whether `Printer` rounded this list's value."""
+        per_unit = self.plan.columns[name].per_unit
+        if per_unit not in self.windows:
+            return "false"
+        own = f"_kind = {Kind.POINTS}" if self.plan.units and not per_unit else "_buckets > 0"
+        return f"({own} AND _side IN (SELECT _side FROM {windows_name(per_unit)}))"
+
+    def _cells(self) -> Query:
+        plan, size = self.plan, f"sum(_count) FILTER (WHERE _kind = {Kind.CELL})"
+        keys = [*plan.arm_keys, "_owner", "parts._key", "parts._buckets"]
+        columns = {name: name for name in plan.arm_keys} | {"_key": "_owner", "_buckets": DUCKDB.key("parts._buckets")}
+        columns["_size"] = f"coalesce({size}, {failure(_CHANGED)})::DOUBLE"
+        if plan.counts_shared_units:
+            columns["_shared"] = "max(_shared)"
+        if "_moment" in self.sent.column_names:
+            unit = typed("min(_moment)", self.rows[plan.units[0]], self.sent["_moment"])
+            columns["_moment"] = moment(unit, plan.dates is Dates.ANY)
+        for name, column in plan.columns.items():
+            if name in plan.rounded:
+                plain = f"FILTER (WHERE {name} IS NOT NULL AND NOT {self._is_rounded(name)})"
+                columns[name] = f"coalesce(list_sort(flatten(list(repeat([{name}], _count)) {plain})), [NULL])"
+            else:
+                columns[name] = merged(column, name)
+        return Query(columns, "FROM duckboot_parts AS parts", grouped(keys))
+
+    def _merged_points(self, name: str) -> list[str]:
+        """The tables that `PointPrinter.rounded` reads."""
+        plan, per_unit = self.plan, self.plan.columns[name].per_unit
+        keys = [*plan.arm_keys, "_owner"]
+        items = [*keys, f"{name} AS _value", "sum(_count)::DOUBLE AS _count"]
+        items += [f"sum({name}_sum) AS _sum"] * plan.rounded[name].summed
+        points = select(items, "FROM duckboot_parts", f"WHERE {self._is_rounded(name)}", grouped([*keys, name]))
+        edges = [each for each in self.windows[per_unit].column_names if each.endswith(name)]
+        windows = select(
+            [*plan.arm_keys, *(f"{each} AS {each.removesuffix(name)}" for each in edges)],
+            f"FROM {windows_name(per_unit)}",
+            f"JOIN (SELECT DISTINCT {', '.join([*plan.arm_keys, '_side'])} FROM duckboot_parts) USING (_side)",
+        )
+        return [cte(f"duckboot_merged{name}", points), cte(f"duckboot_windows{name}", windows)]

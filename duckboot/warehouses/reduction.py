@@ -1,0 +1,122 @@
+"""The queries that a request takes in a warehouse, in order."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from duckboot.cells.clauses import select
+from duckboot.cells.reduction import Reduction
+from duckboot.cells.windows import EDGES, SAMPLE, WindowPrinter
+from duckboot.metrics.groups import check_groups, resolved
+from duckboot.metrics.plan import plan
+from duckboot.request import limits
+from duckboot.request.errors import DuckbootError, too_many_arms, too_many_groups
+from duckboot.request.spec import Spec
+from duckboot.support import private
+from duckboot.support.credentials import without_credentials
+from duckboot.support.quoting import literal
+from duckboot.warehouses.dialects import Dialect
+from duckboot.warehouses.ids import sampled_ids
+from duckboot.warehouses.population import Population
+from duckboot.warehouses.printing import Kind, Printer
+from duckboot.warehouses.reading import SENT, Reader, windows_name
+from duckboot.warehouses.refusals import warehouse_plan
+from duckboot.warehouses.relations import Fetch
+from duckboot.warehouses.sessions import Session
+from duckboot.warehouses.tables import table
+from duckboot.warehouses.values import TIMES, kind_of
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """All that a run needs, with no further use for the warehouse."""
+
+    spec: Spec
+    sql: str  # the statement that made the cells
+    tables: dict[str, pa.Table]  # which the reduction reads
+    reduction: Reduction
+    dates: list[str]  # the source's columns of dates
+    ids: pa.Table | None
+    id_sample: pa.Table | None
+
+
+def population_of(spec: Spec, source: Any, dialect: Dialect, session: Session | None) -> Population:
+    events = table(source, "source", dialect, session)
+    assignments = None if spec.assignments is None else table(spec.assignments, "assignments", dialect, session)
+    spec = resolved(spec, {name.lower() for each in (events, assignments) if each for name in each.types or ()})
+    check_groups(spec)
+    return Population(spec, events, assignments)
+
+
+def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
+    population = population_of(spec, source, session.dialect, session)
+    spec = population.spec
+    cells = warehouse_plan(spec)
+    printer = Printer(cells, session.dialect, population.rows(plan(spec).layout.inputs))
+    printer.cells({})  # which refuses what cannot be translated, before any work is done
+    account = _account(session, population)
+
+    samples = {each: _fetched(session, printer.sample(each), spec) for each in (False, True) if printer.lists(each)}
+    windows = {each: _windows(printer, each, sample) for each, sample in samples.items() if len(sample)}
+    fetch = replace(printer, parts_nulls=False).cells(windows)
+    sent = _fetched(session, fetch, spec)
+    if -1 in sent["_key"].to_numpy():  # some rows have no unit
+        fetch = printer.cells(windows)
+        sent = _fetched(session, fetch, spec)
+    if (
+        spec.by
+        and Kind.CELL not in sent["_kind"].unique().to_pylist()
+        and _number(session, printer.groups()) > limits.GROUPS
+    ):
+        raise DuckbootError(too_many_groups())
+
+    tables = {SENT: sent} | {windows_name(per_unit): each for per_unit, each in windows.items()}
+    reduction = Reader(cells, printer.rows.values, sent, windows).reduction(account)
+    dates = [name for name, each in (population.source.types or {}).items() if kind_of(each) in TIMES]
+    ids = sampled_ids(session, population, printer)
+    return Reduced(spec, without_credentials(fetch.sql), tables, reduction, dates, *ids)
+
+
+def _number(session: Session, sql: str) -> int:
+    return int(session.rows(sql)[1][0][0])
+
+
+def _fetched(session: Session, fetch: Fetch, spec: Spec) -> pa.Table:
+    sent = session.table(fetch.sql, fetch.schema)
+    if spec.variant and len(sent["_arm"].unique().drop_null()) > limits.ARMS:
+        raise DuckbootError(too_many_arms(spec.variant))
+    if len(sent) > limits.FETCHED:
+        raise DuckbootError(
+            f"The warehouse would send more than the limit of {limits.FETCHED:,} rows. Ask for fewer groups or "
+            "quantiles at a time, and leave out any rows with a NULL unit."
+        )
+    return sent
+
+
+def _account(session: Session, population: Population) -> str:
+    if not population.assignments:
+        return "NULL"
+    [(copies, *events)] = session.rows(population.account())[1]
+    if (copies or 0) > 1:
+        raise DuckbootError(
+            f"[[assignments]] has several rows for one {', '.join(population.spec.unit)}. Keep one row a unit."
+        )
+    return literal(json.dumps({"events": events}))
+
+
+def _windows(printer: Printer, per_unit: bool, sample: pa.Table) -> pa.Table:
+    """A row for each arm of a large group, with the edges of all these lists' windows. DuckDB finds them."""
+    cells = replace(printer.plan, units=()) if per_unit else printer.plan
+    arm = ", ".join([*cells.arm_keys, "_side"])
+    items, joins = ["_side"], []
+    for name in printer.lists(per_unit):
+        same = " AND ".join(f"sides.{key} IS NOT DISTINCT FROM {name}.{key}" for key in cells.arm_keys)
+        places = range(1, len(cells.rounded[name].windows) + 1)
+        items += [f"{name}.{edge}{place} AS {edge}{place}{name}" for place in places for edge in EDGES]
+        joins.append(f"JOIN ({WindowPrinter(cells).windows(name)}) AS {name} ON {same or 'true'}")
+    with private.cursor(sealed=True) as cursor:
+        cursor.register(SAMPLE, sample.append_column("_weight", pa.repeat(1.0, len(sample))))
+        sides = f"FROM (SELECT DISTINCT {arm} FROM {SAMPLE}) AS sides"
+        return cursor.sql(select(items, sides, *joins, "ORDER BY _side ASC")).to_arrow_table()

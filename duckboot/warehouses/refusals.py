@@ -1,0 +1,44 @@
+"""What a request cannot ask of a warehouse."""
+
+from dataclasses import replace
+
+from duckboot.cells.plan import CellPlan, Rounding, cell_plan, needs
+from duckboot.metrics.plan import plan
+from duckboot.metrics.points import PointsTerm
+from duckboot.metrics.sums import SumsTerm
+from duckboot.metrics.terms import FixedTerm
+from duckboot.request.errors import UsageError
+from duckboot.request.options import declared
+from duckboot.request.reading import Reading
+from duckboot.request.spec import Spec
+from duckboot.sources import Source
+
+# A new option is refused until it is listed here.
+_OPTIONS = """by where unit independent level method scheme resamples seed alternative simultaneous wide variant control
+    against assignments covariates split correction primary goals margins""".split()
+_CURE = "extract the rows and leave [[warehouse]] out"
+
+
+def check_options(spec: Spec, reading: Reading) -> None:
+    for name in (each for each in spec.given() if each not in _OPTIONS):
+        raise UsageError(f"[[{name}]] cannot be used in a warehouse. Leave it out, or {_CURE}.")
+    for name in (name for name, each in declared(Reading).items() if getattr(reading, name) != each.default):
+        raise UsageError(f"[[{name}]] is for reading a file, so it cannot be used in a warehouse. Leave it out.")
+
+
+def warehouse_plan(spec: Spec) -> CellPlan:
+    """The plan for a source of unknown size. Every list is rounded, since a large one could not be sent whole."""
+    planned = plan(spec)
+    for metric in planned.metrics:
+        ordered = [term for term in metric.terms if not isinstance(term, SumsTerm | FixedTerm)]
+        if metric.calls_macros or not all(isinstance(term, PointsTerm) and term.method.windows for term in ordered):
+            raise UsageError(
+                f"metric {metric.name!r} cannot be worked out in a warehouse, which gives only sums and quantiles. "
+                f"Leave it out, or {_CURE}."
+            )
+    cells = cell_plan(spec, planned, Source(""), spec.assignments is not None)
+    lists = {name: needs(planned, name) for name, column in cells.columns.items() if column.kind == "list"}
+    rounded = {name: each for name, each in lists.items() if isinstance(each, Rounding)}
+    if len(rounded) < len(lists):
+        raise UsageError("A warehouse takes up to 24 quantiles of one column. Ask for fewer at a time.")
+    return replace(cells, rounded=rounded, carrier=None)

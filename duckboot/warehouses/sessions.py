@@ -1,0 +1,149 @@
+"""A warehouse's connection, whichever driver made it. Nothing here shows a connection or a URL, in any message."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import pyarrow as pa
+
+from duckboot.request.errors import DuckbootError, UsageError, listing
+from duckboot.support.credentials import without_credentials
+from duckboot.warehouses import INSTALL
+from duckboot.warehouses.dialects import CLICKHOUSE, DIALECTS, POSTGRES, SPARK, Dialect, named
+
+Rows = tuple[list[str], Sequence[Sequence[Any]]]  # the columns' names, and the rows
+
+# By the package that a connection's class is in.
+_DRIVERS = {"psycopg": POSTGRES, "psycopg2": POSTGRES, "chdb": CLICKHOUSE, "clickhouse_connect": CLICKHOUSE}
+_DRIVERS |= {"pyspark": SPARK}
+# By a URL's scheme: the maker's driver, and the keyword by which it takes the URL.
+_SCHEMES = dict.fromkeys(["postgresql", "postgres"], ("psycopg", "conninfo"))
+_SCHEMES |= dict.fromkeys(["clickhouse", "chdb"], ("clickhouse_connect.dbapi", "dsn"))
+# A driver's own words may quote any part of a URL that it misread, so only their sense is passed on.
+_FAILURES = {
+    "password|authenticat": "It did not accept the user and password.",
+    "does not exist|unknown database": "It has no such database or user.",
+    "refused|timeout|timed out|resolve|not known|unreachable": "Nothing answers at that host and port.",
+    "": "The driver did not accept the URL.",
+}
+
+logger = logging.getLogger("duckboot")
+
+
+@dataclass(frozen=True)
+class Session:
+    dialect: Dialect
+    _run: Callable[[str], Rows] = field(repr=False)
+
+    def rows(self, sql: str) -> Rows:
+        try:
+            return self._run(sql)
+        except MemoryError:
+            raise
+        except Exception as error:  # each driver has its own classes
+            reason = _reason(error)
+        raise DuckbootError(f"The warehouse says: {reason}")
+
+    def table(self, sql: str, schema: pa.Schema) -> pa.Table:
+        """Only text, whole numbers and DOUBLEs travel, which every driver reads alike."""
+        rows = self.rows(sql)[1]
+        logger.info("%s sent %d rows", self.dialect.name, len(rows))
+        columns = zip(*rows, strict=True) if rows else [()] * len(schema)
+        return pa.table([pa.array(own, each.type) for own, each in zip(columns, schema, strict=True)], schema)
+
+
+@contextmanager
+def session(warehouse: Any, dialect: str | None) -> Iterator[Session]:
+    """From a connection or a URL. It can only read, and leaves any transaction as it found it."""
+    chosen = None if dialect is None else named(dialect)
+    with ExitStack() as stack:
+        connection = stack.enter_context(closing(_connected(warehouse))) if isinstance(warehouse, str) else warehouse
+        driver = type(connection).__module__.partition(".")[0]
+        if driver != "pyspark" and not hasattr(connection, "cursor"):
+            given = type(connection).__name__
+            raise UsageError(f"[[warehouse]] takes a DB-API or ADBC connection, a SparkSession or a URL, not {given}.")
+        known = POSTGRES if _adbc_status(connection) else _DRIVERS.get(driver)
+        if chosen and known and chosen is not known:
+            raise UsageError(f"[[dialect]] is {chosen.name}, but the connection is to {known.name}. Leave it out.")
+        if not (found := chosen or known):
+            raise UsageError(f"The driver {driver} does not tell its dialect. Give [[dialect]]: {listing(DIALECTS)}.")
+        opened = Session(found, partial(_of_spark if driver == "pyspark" else _of_cursor, connection))
+        with _rolled_back(opened, connection) if found.settings else nullcontext():
+            yield opened
+
+
+def _adbc_status(connection: Any) -> str | None:
+    """The state of the transaction, which only ADBC's driver for Postgres gives. Asking its name would begin one."""
+    if hasattr(connection, "adbc_connection"):
+        with suppress(connection.Error):
+            return str(connection.adbc_connection.get_option("adbc.postgresql.transaction_status"))
+    return None
+
+
+def _connected(url: str) -> Any:
+    scheme = url.partition("://")[0]
+    if scheme not in _SCHEMES:
+        raise UsageError(f"[[warehouse]] takes a URL that starts with {listing(f'{each}://' for each in _SCHEMES)}.")
+    module, keyword = _SCHEMES[scheme]
+    try:
+        return import_module(module).connect(**{keyword: url})
+    except ImportError as error:
+        raise DuckbootError(f"A {scheme}:// URL needs {error.name or module}. {INSTALL}") from None
+    except Exception as error:
+        cause = next(words for pattern, words in _FAILURES.items() if re.search(pattern, str(error), re.I))
+    # Outside the handler, so that the driver's error is not kept as this one's context.
+    raise DuckbootError(f"Cannot connect to the warehouse. {cause} Check the URL, and percent-encode its password.")
+
+
+def _of_cursor(connection: Any, sql: str) -> Rows:
+    with closing(connection.cursor()) as cursor:
+        cursor.execute(sql)
+        return ([each[0] for each in cursor.description], cursor.fetchall()) if cursor.description else ([], [])
+
+
+def _of_spark(spark: Any, sql: str) -> Rows:
+    frame = spark.sql(sql)
+    return frame.columns, frame.collect()
+
+
+@contextmanager
+def _rolled_back(opened: Session, connection: Any) -> Iterator[None]:
+    """A savepoint keeps the settings and any error from the caller's transaction."""
+    status = _adbc_status(connection)
+    # DB-API has no way to ask. Another driver keeps the transaction that any query would begin.
+    was_idle = status == "idle" or getattr(getattr(connection, "info", None), "transaction_status", None) == 0
+    if status == "intrans" and opened.rows("SELECT txid_current_if_assigned()")[1][0][0]:
+        raise DuckbootError(
+            "The connection has changes that are not committed, and ADBC would lose them if a query failed. "
+            "Commit them first, or connect with psycopg."
+        )
+    try:
+        opened.rows("SAVEPOINT duckboot")
+        endings = ["ROLLBACK TO SAVEPOINT duckboot", "RELEASE SAVEPOINT duckboot"]
+    except DuckbootError:  # there is no transaction, since the connection commits each statement
+        opened.rows("BEGIN")
+        endings, was_idle = ["ROLLBACK"], False
+    try:
+        for setting in opened.dialect.settings:
+            opened.rows(setting)
+        yield
+    finally:
+        with suppress(Exception):  # a lost connection has nothing to restore, and its first error says more
+            # After an error, ADBC takes no statement in a transaction of its own making, even to return to a savepoint.
+            if was_idle or (endings[1:] and _adbc_status(connection) == "inerror"):
+                connection.rollback()
+            else:
+                for ending in endings:
+                    opened.rows(ending)
+
+
+def _reason(error: Exception) -> str:
+    """Its first sentences, without the statement that follows them or any URL."""
+    text = re.split(r"\n|\. In scope |: In scope |: while | Query was: ", str(error).strip())[0]
+    text = re.sub(r"\w+://\S+", "its address", without_credentials(text))
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text)[:300].rstrip(".") + "."

@@ -1,0 +1,139 @@
+"""A query, for any client to run, whose result is a sketch. docs/sketch-format.md says what it must hold.
+
+There is no connection, so no column's type is known.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from duckboot.cells.clauses import select
+from duckboot.cells.printing import merged, over_rows
+from duckboot.cells.sketches.building import NULL_UNITS, TELLING, contents_of
+from duckboot.cells.sketches.contents import COLUMNS, Contents
+from duckboot.cells.sketches.hashing import BUCKETS, RANKS, ROUNDS, SEED
+from duckboot.metrics.groups import group_names
+from duckboot.metrics.plan import SOURCE
+from duckboot.request.errors import UsageError
+from duckboot.request.reading import Reading
+from duckboot.request.spec import Spec
+from duckboot.support.interfaces import spelt
+from duckboot.warehouses.dialects import LARGEST, Dialect, named
+from duckboot.warehouses.printing import Printer
+from duckboot.warehouses.reduction import population_of
+from duckboot.warehouses.refusals import check_options, warehouse_plan
+from duckboot.warehouses.relations import Relation, by_values, hashed, integer, number, with_steps
+from duckboot.warehouses.translation import Translator
+from duckboot.warehouses.values import Value, double, text_of
+
+
+def sketch_query(spec: Spec, source: Any, reading: Reading, name: str) -> str:
+    dialect = named(name)
+    check_options(spec, reading)
+    if spec.assignments is not None:
+        raise UsageError("A warehouse's sketch takes no [[assignments]]. Give them to [[compare()]], which reads it.")
+    population = population_of(spec, source, dialect, None)
+    contents, cells = contents_of(population.spec), warehouse_plan(population.spec)
+    columns = {name: column for column, name in contents.plan.layout.columns.items() if name in contents.summed}
+    whole = {} if spec.unit else {"_row": Value(dialect.spelt("row", SOURCE), "VARCHAR")}
+    printer = Printer(replace(cells, columns=columns), dialect, population.rows(contents.plan.layout.inputs, whole))
+    steps = _buckets(printer, contents)
+    return with_steps(dialect, steps, _stored(printer, contents, steps[-1]))
+
+
+def _buckets(printer: Printer, contents: Contents) -> list[Relation]:
+    """Steps that end in a row for each bucket, with its part's id and length. Each unit is hashed once."""
+    plan, dialect, rows = printer.plan, printer.dialect, printer.level(False)
+    labels, over = printer.labels(rows.columns), printer.over(rows)
+    identity = printer.rows.only([*plan.units, *contents.plan.layout.inputs.values()] if plan.units else ["_row"])
+    print_of_row = integer(f"({hashed(identity, dialect).sql} % {1 << 32})")
+    if plan.units:
+        ids = printer.rows.only(plan.units)
+        sums = {name: over(over_rows(column, name)) for name, column in plan.columns.items()}
+        words = {f"_word{place}": _word(each, dialect) for place, each in enumerate(ids.values())}
+        own = labels | sums | words | {"_print": integer(f"sum({print_of_row.sql})"), "_hash": integer(SEED)}
+        steps = [Relation("duckboot_units", own, [*rows.clauses, by_values(labels | ids)])]
+        for word in words:
+            steps += _mixed(steps[-1], word, dialect)
+        bucket = dialect.spelt("shifted", steps[-1]["_hash"], 51, BUCKETS - 1)
+        add = merged
+    else:
+        own = labels | rows.columns | {"_print": print_of_row, "_hash": rows.columns["_draw"]}
+        steps = [Relation("duckboot_hashed", own, rows.clauses)]
+        bucket = f"({steps[-1]['_hash']} % {BUCKETS})"
+        add = over_rows
+
+    last = steps[-1]
+    keys = printer.labels(last.columns) | {"_key": integer(bucket)}
+    over = Translator.over(dialect, last.columns)
+    values = keys | {name: over(add(column, name)) for name, column in plan.columns.items()}
+    values["_print"] = integer(dialect.spelt("INTEGER", f"sum({last['_print']})"))
+    rank = f"{dialect.spelt('DOUBLE', dialect.spelt('and_bits', last['_hash'], RANKS - 1))} / {double(RANKS, dialect)}"
+    for name in contents.ranked if plan.units else ():
+        values[f"_rank{name}"] = number(f"coalesce(min(CASE WHEN {last[name]} > 0 THEN {rank} END), 1)")
+    buckets = Relation("duckboot_buckets", values, [f"FROM {last.name}", by_values(keys)])
+    return [*rows.steps, *steps, buckets, _parts(printer, contents, buckets)]
+
+
+def _parts(printer: Printer, contents: Contents, buckets: Relation) -> Relation:
+    labels, dialect = printer.labels(buckets.columns), printer.dialect
+    part = f"OVER (PARTITION BY {', '.join(each.sql for each in labels.values())})" if labels else "OVER ()"
+    # Small parts of different batches are often alike by chance, so those carry their whole batch's print too.
+    batch = f"CASE WHEN sum({buckets[contents.plan.rows]}) {part} < {TELLING} THEN sum({buckets['_print']}) OVER () END"
+    identity = hashed(labels | {"own": integer(f"sum({buckets['_print']}) {part}"), "batch": integer(batch)}, dialect)
+    about = {"_part": f"({identity.sql} % {1 << 53})", "_length": f"count(*) {part}"}
+    about["_first"] = f"min({buckets['_key']}) {part}"
+    values = buckets.columns | {name: integer(sql) for name, sql in about.items()}
+    return Relation("duckboot_parts", values, [f"FROM {buckets.name}"])
+
+
+def _stored(printer: Printer, contents: Contents, parts: Relation) -> str:
+    spec, dialect = contents.spec, printer.dialect
+    first = f"CASE WHEN {parts['_key']} = {parts['_first']} THEN"
+    ranks = [parts[f"_rank{name}"] for name in contents.ranked]
+    values = [
+        *(each.sql for each in printer.labels(parts.columns).values()),
+        parts["_part"],
+        dialect.spelt("INTEGER", parts["_key"] if spec.unit else f"({parts['_key']} + {parts['_part']}) % {BUCKETS}"),
+        dialect.spelt("array", ", ".join(parts[name] for name in contents.summed)),
+        dialect.spelt("array", ", ".join(ranks) if spec.unit else ""),
+        f"{first} {dialect.spelt('INTEGER', parts['_length'])} END",
+        f"{first} {dialect.string(contents.header())} END",
+    ]
+    names = [*group_names(spec), *filter(None, [spec.variant]), *COLUMNS]
+    items = (f"{sql} AS {dialect.identifier(name)}" for sql, name in zip(values, names, strict=True))
+    return select(items, f"FROM {parts.name}")
+
+
+def _word(unit: Value, dialect: Dialect) -> Value:
+    """A whole number as it is, and the start of any other id's MD5."""
+    text = text_of(unit, dialect)
+    # A whole number in a DOUBLE or a DECIMAL may be written with zeros after a point, which the format drops.
+    text = (
+        f"CASE WHEN {dialect.spelt('is_fractional', unit.sql)} THEN {dialect.spelt('whole_text', text)} ELSE {text} END"
+    )
+    digits = f"CASE WHEN {dialect.spelt('matches', text, dialect.string('^(0|-?[1-9][0-9]{0,18})$'))} THEN {text} END"
+    fits = f"CASE WHEN {dialect.spelt('DECIMAL', digits, 0)} BETWEEN {-LARGEST - 1} AND {LARGEST} THEN {text} END"
+    word = f"coalesce({dialect.spelt('INTEGER', fits)}, {dialect.spelt('md5_word', text)})"
+    stop = dialect.spelt("failure", f"{unit.sql} IS NULL", dialect.string(spelt(NULL_UNITS)))
+    return integer(dialect.spelt("xor", stop, word))
+
+
+def _mixed(table: Relation, word: str, dialect: Dialect) -> list[Relation]:
+    """The finaliser of SplitMix64, in signed numbers. Each step reads the last one's result several times."""
+    steps = [table]
+
+    def then(sql: str) -> str:
+        last = steps[-1]
+        clauses = [f"FROM {last.name}", dialect.spelt("fence")]
+        steps.append(Relation(f"duckboot{word}_{len(steps)}", last.columns | {"_hash": integer(sql)}, clauses))
+        return steps[-1]["_hash"]
+
+    def folded(z: str, shift: int) -> str:
+        return dialect.spelt("xor", z, dialect.spelt("shifted", z, shift, (1 << 64 - shift) - 1))
+
+    z = then(dialect.spelt("xor", table["_hash"], table[word]))
+    for shift, factor in ROUNDS:
+        low = factor % (1 << 32)
+        z = then(dialect.spelt("wrapped", folded(z, shift), factor, low, factor - low))
+    then(folded(z, 31))
+    return steps[1:]

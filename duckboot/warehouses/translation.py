@@ -1,0 +1,123 @@
+"""From DuckDB's SQL to a warehouse's, with the same meaning.
+
+DuckDB parses the expression, gives each part its type, and works out every part that reads no column. Casts that it
+would make unasked are written out. A function with no rule in `functions.py` is refused, since one of the same name
+may mean something else there.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from duckboot.metrics import syntax
+from duckboot.metrics.groups import UNSTEADY
+from duckboot.metrics.spelling import canonical, is_aggregate
+from duckboot.metrics.syntax import Node
+from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.warehouses.dialects import Dialect
+from duckboot.warehouses.functions import AGGREGATES, FOLLOW_THEIR_ARGUMENTS, FUNCTIONS, Call
+from duckboot.warehouses.values import CURE, NUMBERS, UNKNOWN, Value, asked, cast, constant, scale_of
+
+# What `metrics.numbers.as_number` writes. It repeats its argument so often that it could pass the limit on length.
+_AS_NUMBER = re.compile(
+    r"CASE WHEN typeof\((.*?)\) = 'INTERVAL' THEN epoch\(TRY_CAST\(\1 AS INTERVAL\)\).*? ELSE TRY_CAST\(\1 AS DOUBLE\) "
+    "END::DOUBLE",
+    re.S,
+)
+_NUMBER = "duckboot_number"
+
+
+@dataclass(frozen=True)
+class Translator:
+    dialect: Dialect
+    column: Callable[[list[str]], Value]  # from a name and its qualifiers
+
+    @classmethod
+    def over(cls, dialect: Dialect, columns: Mapping[str, Value]) -> "Translator":
+        return cls(dialect, lambda path: columns[path[0]])
+
+    def __call__(self, sql: str) -> Value:
+        return self.value(syntax.parse(_AS_NUMBER.sub(rf"{_NUMBER}(\1)", sql), "An expression"))
+
+    def condition(self, node: Node) -> Value:
+        return cast(self.value(node), "BOOLEAN", self.dialect)
+
+    def value(self, node: Node) -> Value:
+        node = syntax.undotted(node)
+        kind, name, children = syntax.kind(node), syntax.operation(node), syntax.children(node)
+        if kind == "COLUMN_REF":
+            return self.column(syntax.column_path(node))
+        if kind in ("SUBQUERY", "LAMBDA", "STAR", "COLLATE") or name in UNSTEADY:
+            raise UsageError(f"{syntax.render(node)[:60]} cannot be used in a warehouse. {CURE}")
+        if name == "cast_to_type":
+            given, model = map(self.value, children)
+            return constant(f"TRY_CAST({given.constant} AS {model.type})", self.dialect)
+        if name == "typeof":
+            return constant(f"'{self.value(children[0]).type}'", self.dialect)
+        if name == _NUMBER:
+            return self._number(children[0])
+        if kind == "WINDOW" or is_aggregate(node):
+            return self._aggregate(node)
+        values = [self.value(each) for each in children]
+        if all(each.constant is not None for each in values):
+            return constant(_with(node, values), self.dialect)
+        if kind == "CAST":
+            return self._cast(node, values[0])
+        if name not in FUNCTIONS:
+            raise UsageError(f"{name.removeprefix('OPERATOR_').lower()} cannot be used in a warehouse. {CURE}")
+        return self._called(FUNCTIONS[name], name, node, values)
+
+    def _called(self, rule: Callable[[Call], str | Value], name: str, node: Node, values: list[Value]) -> Value:
+        follows = name in FOLLOW_THEIR_ARGUMENTS and any(each.type == UNKNOWN for each in values)
+        call = Call(self.dialect, name, values, UNKNOWN if follows else _type_of(node, values))
+        found = rule(call)
+        return found if isinstance(found, Value) else Value(found, call.type)
+
+    def _number(self, node: Node) -> Value:
+        value = self.value(node)
+        if value.kind == "INTERVAL":
+            return Value(value.sql, "DOUBLE")
+        if value.constant is None and value.kind not in (*NUMBERS, "BOOLEAN", "VARCHAR", UNKNOWN):
+            raise DuckbootError(f"{syntax.render(node)} is a {value.kind}. Aggregates need numbers: use epoch.")
+        return cast(value, "DOUBLE", self.dialect)
+
+    def _cast(self, node: Node, value: Value) -> Value:
+        target = _type_of(node, [value])
+        if target.startswith("DECIMAL") and value.kind != "INTEGER":
+            places = constant(str(scale_of(target)), self.dialect)
+            kind = "DECIMAL" if value.kind == "DECIMAL" else "DOUBLE"
+            rounded = FUNCTIONS["round"](Call(self.dialect, "round", [value, places], kind))
+            return Value(self.dialect.spelt("DECIMAL", rounded, places.sql, kind=kind), target)
+        return cast(value, target, self.dialect, tries=syntax.render(node).startswith("TRY_CAST"))
+
+    def _aggregate(self, node: Node) -> Value:
+        """The only window is the plan's own, over all the rows."""
+        over = syntax.kind(node) == "WINDOW"
+        name = syntax.window(node).function if over else canonical(node)
+        values = [self.value(each) for each in syntax.arguments(node) if syntax.kind(each) != "STAR"]
+        plain = syntax.render(node).endswith(" OVER ()") if over else not syntax.orders(node)
+        if name not in AGGREGATES or values[1:] or not plain or (over and name != "bool_and"):
+            raise UsageError(f"{name} cannot be worked out for each unit, or as a window, in a warehouse. {CURE}")
+        [value] = values or [constant("1", self.dialect)]
+        if condition := syntax.filter_of(node):
+            value = Value(f"CASE WHEN {self.condition(condition).sql} THEN {value.sql} END", value.type)
+        return AGGREGATES[name](self.dialect, name, value, "DISTINCT " * syntax.is_distinct(node), " OVER ()" * over)
+
+
+def _with(node: Node, values: list[Value]) -> str:
+    """DuckDB's SQL for the node, with a column of the right type for each part that is not constant."""
+    places = iter(range(len(values)))
+    sql = syntax.render(syntax.mapped(node, lambda _: syntax.column(f"duckboot_part{next(places)}_")))
+    parts = ["NULL" if each.type == UNKNOWN else each.constant for each in values]
+    return re.sub(r"duckboot_part(\d+)_", lambda found: _bracketed(parts[int(found[1])]) or found[0], sql)
+
+
+def _bracketed(sql: str | None) -> str | None:
+    return sql and f"({sql})"
+
+
+def _type_of(node: Node, values: list[Value]) -> str:
+    typed = [(place, each) for place, each in enumerate(values) if each.constant is None and each.type != UNKNOWN]
+    columns = ", ".join(["1", *(f"NULL::{each.type} AS duckboot_part{place}_" for place, each in typed)])
+    [found] = asked(f"SELECT typeof({_with(node, values)}) FROM (SELECT {columns})")
+    return found if found and "NULL" not in found else UNKNOWN

@@ -1,0 +1,122 @@
+"""An expression in a warehouse's SQL, with the type that DuckDB would give it."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+import duckdb
+
+from duckboot.request.errors import UsageError
+from duckboot.support import private
+from duckboot.warehouses.dialects import Dialect
+
+UNKNOWN = "UNKNOWN"  # the type of a column where there is no warehouse to ask
+NUMBERS = ("INTEGER", "DECIMAL", "FLOAT", "DOUBLE")
+TIMES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ")
+CURE = "Work it out in a query, which is the warehouse's own SQL, and give that as the source."
+
+
+def kind_of(type_name: str) -> str:
+    """A type without its width."""
+    if re.fullmatch("U?([A-Z]+INT|INTEGER)", type_name):
+        return "INTEGER"
+    if type_name.startswith("TIMESTAMP"):
+        return "TIMESTAMPTZ" if type_name.endswith("ZONE") else "TIMESTAMP"
+    return re.sub(r'\([0-9, ]+\)$|"', "", type_name)
+
+
+def scale_of(type_name: str) -> int:
+    return int(type_name.rstrip(")").partition(",")[2] or 0)
+
+
+@dataclass(frozen=True)
+class Value:
+    """`sql` needs no brackets round it. An INTERVAL is held as its seconds."""
+
+    sql: str
+    type: str
+    constant: str | None = None  # DuckDB's SQL for it, if it reads no column
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.type)
+
+
+@lru_cache(maxsize=4096)
+def asked(query: str) -> tuple[str | None, ...]:
+    """DuckDB's one row of text."""
+    with private.cursor(sealed=True) as cursor:
+        try:
+            return cursor.execute(query).fetchall()[0]
+        except duckdb.Error as error:
+            reason = str(error).splitlines()[0].partition(": ")[2].partition(". You might")[0]
+            raise UsageError(f"{reason.rstrip('.')}. Expressions are read as DuckDB's SQL; cast a value.") from None
+
+
+def constant(sql: str, dialect: Dialect) -> Value:
+    """DuckDB works it out, so the warehouse need not know its functions."""
+    type_name, text = asked(f"SELECT typeof({sql}), ({sql})::VARCHAR")
+    assert type_name
+    if kind_of(type_name) in ("INTERVAL", "FLOAT") and text:
+        [text] = asked(f"SELECT ({'epoch' * (type_name == 'INTERVAL')}({sql}))::DOUBLE::VARCHAR")
+    return Value(literal(text, type_name, dialect), type_name, sql)
+
+
+def literal(text: str | None, type_name: str, dialect: Dialect) -> str:
+    kind = kind_of(type_name)
+    if kind in ("DOUBLE", "INTERVAL", "FLOAT"):
+        return double(None if text is None else float(text), dialect)
+    if text is None:
+        return dialect.spelt(kind, "NULL", 0) if kind in (*NUMBERS, "BOOLEAN", "DATE") else "NULL"
+    if kind in ("INTEGER", "BOOLEAN", "DECIMAL"):
+        sql = dialect.spelt("decimal", text, scale_of(type_name)) if kind == "DECIMAL" else text
+        return f"({sql})" if text[0] == "-" else sql
+    if kind == "TIMESTAMPTZ" and not dialect.has(kind):
+        kind = "TIMESTAMP"
+    return dialect.spelt(kind, dialect.string(text)) if kind in TIMES else dialect.string(text)
+
+
+def double(number: float | None, dialect: Dialect) -> str:
+    """In exponent form or as text, since a warehouse may take plain digits for a DECIMAL."""
+    if number is None:
+        return dialect.spelt("DOUBLE", "NULL")
+    if math.isfinite(number):
+        digits = repr(number)
+        return dialect.spelt("DOUBLE", digits if "e" in digits else f"{digits}e0")
+    return dialect.spelt("DOUBLE", "'NaN'" if math.isnan(number) else f"'{'-' * (number < 0)}Infinity'")
+
+
+def cast(value: Value, type_name: str, dialect: Dialect, tries: bool = False) -> Value:
+    """As DuckDB casts it. With `tries`, text that is no number becomes NULL."""
+    source, target = value.kind, kind_of(type_name)
+    if value.constant is not None:
+        return constant(f"{'TRY_' * tries}CAST({value.constant} AS {type_name})", dialect)
+    if source == target:
+        return Value(value.sql, type_name)
+    if (source, target) == ("VARCHAR", "DOUBLE") and tries:
+        return Value(dialect.spelt("try_double", value.sql), type_name)
+    if source in NUMBERS and target == "BOOLEAN":
+        return Value(f"({value.sql} <> 0)", type_name)
+    if source == "FLOAT" and target != "DOUBLE":
+        return cast(Value(value.sql, "DOUBLE"), type_name, dialect)
+    if target == "FLOAT" and source in NUMBERS:  # held as the DOUBLE of the same value
+        return Value(dialect.spelt("DOUBLE", dialect.spelt("FLOAT", value.sql)), type_name)
+    sources = {
+        "DOUBLE": (*NUMBERS, "BOOLEAN", "VARCHAR", UNKNOWN),
+        "INTEGER": (*NUMBERS, "BOOLEAN", "VARCHAR", UNKNOWN),
+        "DECIMAL": ("INTEGER",),
+        "VARCHAR": ("INTEGER", "BOOLEAN", "DATE", UNKNOWN),
+        "BOOLEAN": (UNKNOWN,),
+    } | dict.fromkeys(TIMES, (*TIMES, "VARCHAR", UNKNOWN))
+    if source not in sources.get(target, ()) or (tries and source == "VARCHAR") or not dialect.has(target):
+        raise UsageError(f"A warehouse would not cast {source} to {target} as DuckDB does. {CURE}")
+    return Value(value.sql if source == "FLOAT" else dialect.spelt(target, value.sql, 0, kind=source), type_name)
+
+
+def text_of(value: Value, dialect: Dialect) -> str:
+    """Text that is the same for equal values, and from which DuckDB can read the value back."""
+    if value.kind == "VARCHAR":
+        return value.sql
+    sql = f"({value.sql} + 0)" if value.kind in ("DOUBLE", "FLOAT") else value.sql  # which makes 0 of -0
+    return dialect.spelt("VARCHAR", sql, kind=value.kind)
