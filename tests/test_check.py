@@ -226,7 +226,8 @@ def test_quick_checks_say_when_they_saw_only_the_first_rows(monkeypatch):
 def test_a_failing_or_endless_quick_check_leaves_the_connection_fit(source):
     with duckdb.connect() as connection:
         duckboot.register(connection).execute("BEGIN; CREATE TABLE t AS SELECT range AS x FROM range(9)")
-        assert quick_findings(duckboot.ci("t", "avg(x)", connection=connection), Source(source), connection, 0) == []
+        [said] = quick_findings(duckboot.ci("t", "avg(x)", connection=connection), Source(source), connection, 0)
+        assert said.note.startswith("Not checked")
         assert connection.sql("SELECT count(*) FROM t").fetchall() == [(9,)]
 
 

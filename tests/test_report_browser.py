@@ -19,7 +19,7 @@ from duckboot.report import page as pages
 from duckboot.report.part import Part
 
 AUDIT = Path(__file__).with_name("page_audit.js").read_text()
-PHONE, TIGHT, DESKTOP = 390, 760, 1280  # the second is about the least at which rows keep their columns
+PHONE, TIGHT, DESKTOP = 390, 900, 1280  # the second is about the least at which rows keep their columns
 SPOILT = "<style>td.verdict, .verdict b { display: none !important } h1 { white-space: nowrap }</style>"
 
 

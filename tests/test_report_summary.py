@@ -13,7 +13,7 @@ from reports import LABELS, TAIL, comparison, decided, delay, interval, orders, 
 
 import duckboot
 from duckboot.frontends.commands import cli
-from duckboot.report import terminal
+from duckboot.report import page, terminal
 from duckboot.report.document import Document
 from duckboot.report.part import Part
 from duckboot.report.readout import Readout
@@ -100,6 +100,15 @@ def test_a_tally_keeps_its_flags():
     assert (tally.claim, tally.tone) == ("x is higher in 5 (2 with few events) of 5 comparisons.", "caution")
 
 
+def test_a_caution_quotes_only_its_own_part_of_a_note():
+    both = comparison(10, 2, 1, "x", {"g": 1}, flags=["few_units", "heavy_tails"], note="Only 9 units. One is huge.")
+    other = comparison(10, 2, 1, "x", {"g": 2}, flags=["few_units"], note="Only 12 units.")
+    assert list(map(str, summary(result_of(both, other)).doubts)) == [
+        "Caution: few units. For example, x, 2: Only 12 units.",
+        "Caution on x in 1 of 2 comparisons: a few extreme units. One is huge.",
+    ]
+
+
 def test_a_failed_check_comes_before_the_figures(capsys, monkeypatch):
     checks = ["Days are alike."]
     for kind in ("md", "html"):
@@ -109,6 +118,12 @@ def test_a_failed_check_comes_before_the_figures(capsys, monkeypatch):
         patch.setattr("sys.stderr", sys.stdout)
         Document([Part(reports.win(), checks=checks)]).show("table")
     assert in_order(capsys.readouterr().out, checks[0], "Decision")
+
+
+def test_a_check_that_was_skipped_is_stated_but_holds_nothing_up():
+    checks = ["Not checked: autocorrelation."]
+    assert all(checks[0] in written(reports.loss(), kind, checks=checks).decode() for kind in ("md", "html"))
+    assert Summary.of(Readout(reports.win()), checks).decisions[0].tone == "good"
 
 
 def test_the_harmed_segment_and_the_gap_are_named():
@@ -138,6 +153,12 @@ def test_among_many_decisions_the_worst_leads():
     rows = [orders(-1 if g == 7 else 1, "worse" if g == 7 else "better", group={"g": f"g{g}"}) for g in range(20)]
     said = summary(decided(*rows, *(delay(group=row.group) for row in rows))).decisions
     assert [each.claim for each in said] == ["Decision on B in g7: reject.", "Decision in 19 cases: ship."]
+
+
+def test_the_contents_of_several_analyses_lead_with_what_is_most_pressing():
+    segments = result_of(*(orders(each, "better" if each > 0 else "worse", group={"g": each}) for each in (1, -1)))
+    text = page.document([Part(reports.win(), "one"), Part(segments, "two")])
+    assert "one Ship “B” two Harmed: orders is worse in -1." in words(text)
 
 
 def test_labels_that_would_look_alike_do_not():
@@ -170,7 +191,7 @@ def test_what_the_analysis_skipped_or_left_out_is_lifted_from_its_notes(rng):
     data = pa.table({"day": days, "arm": arms, "x": rng.normal(5, 1, 600)})
     said = summary(duckboot.compare(data, "avg(x)", variant="arm", unit="day", split="equal", **FAST))
     assert any("not checked" in each.claim for each in said.doubts)
-    assert any("7 rows" in each for each in said.left_out)
+    assert any("7 rows" in each.detail for each in said.left_out)
 
 
 @pytest.mark.parametrize(

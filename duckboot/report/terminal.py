@@ -19,8 +19,9 @@ from duckboot.report.lines import DisplayColumn, extent_of, grid
 from duckboot.report.readout import Readout
 from duckboot.report.spans import Span
 from duckboot.report.summary import Summary
+from duckboot.report.summary.doubts import checked
 from duckboot.report.wide import side_by_side
-from duckboot.report.wording import LEFT_TO_RIGHT, figure, prose, visible
+from duckboot.report.wording import LEFT_TO_RIGHT, figure, visible
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
 
@@ -105,8 +106,8 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
 
 
 def checks(findings: Sequence[str], width: int = WIDTH) -> Iterator[Segment]:
-    for finding in findings:
-        yield from _paragraph(f"Check: {prose(finding)}", width, TONES["caution"], hang=4)
+    for said in checked(findings):
+        yield from _paragraph(said.claim, width, TONES[said.tone], hang=4)
 
 
 def notes(readout: Readout, width: int = WIDTH, marked: bool = True) -> Iterator[Segment]:

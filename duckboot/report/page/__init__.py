@@ -61,18 +61,22 @@ def result_fragment(result: ResultRows[Any]) -> str:
     """A chart needs all of its rows, but a long table would bury the notebook."""
     readout = Readout(result, MOST_ROWS)
     sheet = sheet_of(readout)
-    if not any(isinstance(each, Chart) for chapter in sheet.chapters for each in chapter.pictures) or readout.wide:
+    charts = [each for chapter in sheet.chapters for each in chapter.pictures if isinstance(each, Chart)]
+    if readout.wide or not charts:
         readout = Readout(result, MOST_IN_NOTEBOOK)
         sheet = sheet_of(readout) if readout.left_out else sheet
     if readout.wide:
-        wide = side_by_side(readout)
-        rows = [[line.cells.get(column.key, "") for column in wide.columns] for line in wide.sections[0].lines]
-        table = Table([each.heading for each in wide.columns], [each.numeric for each in wide.columns], rows)
-        sheet = replace(sheet, chapters=[Chapter(table=table)])
+        sheet = replace(sheet, chapters=[Chapter(table=_side_by_side(readout), pictures=charts)])
     if readout.left_out:
-        cut = Sentence(f"This shows the first rows, and {counted(readout.left_out, 'more row')} are in the result.")
+        cut = Sentence(f"This shows the first rows, and {counted(readout.left_out, 'more row')} cannot be seen here.")
         sheet = replace(sheet, summary=replace(sheet.summary, doubts=[*sheet.summary.doubts, cut]))
     return fragment(sheet)
+
+
+def _side_by_side(readout: Readout) -> Table:
+    wide = side_by_side(readout)
+    rows = [[line.cells.get(column.key, "") for column in wide.columns] for line in wide.sections[0].lines]
+    return Table([each.heading for each in wide.columns], [each.numeric for each in wide.columns], rows)
 
 
 @cache

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from duckboot.metrics.groups import group_names
-from duckboot.report.lines import Line, Section, doubts_on, extent_of
+from duckboot.report.lines import NOT_CLEARED, Line, Section, doubts_on, extent_of
 from duckboot.report.pictures.histograms import histogram_of
 from duckboot.report.pictures.scales import Scale, numbers
 from duckboot.report.pictures.shapes import Block, Forest, Level, Mark
@@ -86,7 +86,9 @@ def _mark(readout: Readout, section: Section, line: Line, dated: bool, with_hist
     )
     if not readout.compares:
         return replace(mark, levels=[Level("units", cells["units"])] if "units" in cells else [])
-    tests = {"p": cells["p"], "gap p": cells["gap"], "P(higher)": cells["chance"]}
+    # A p-value tests for no change, and beside a verdict about a margin it would seem to contradict that.
+    p = "" if cells["verdict"] in ("cleared", NOT_CLEARED) else cells["p"]
+    tests = {"p": p, "gap p": cells["gap"], "P(higher)": cells["chance"]}
     known = {name: stated(p) for name, p in tests.items() if p not in ("", MISSING)}
     arms = () if readout.ranks else (line.control, cells)
     return replace(

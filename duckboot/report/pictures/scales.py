@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 MOST_TICKS = 6
-ROOM = 34  # characters along a horizontal axis, on a phone
+ROOM = 35  # characters along a horizontal axis, where it is narrowest
 _MULTIPLES = (("T", 12), ("B", 9), ("M", 6), ("k", 3))
 
 
@@ -54,7 +54,7 @@ def numbers(
             break
         texts = _texts([count * step for count in counts], power, "+" * signed, "%" * percent)
         ticks = [Tick(count * step / factor, text) for count, text in zip(counts, texts, strict=True)]
-        if upright or not ticks or (max(map(len, texts)) + 2) * (high - low) * factor / step <= ROOM + 2:
+        if upright or not ticks or (max(map(len, texts)) + 2) * (high - low) * factor / step <= ROOM:
             break
     return Scale(low, high, ticks, caption)
 

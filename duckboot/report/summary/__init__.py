@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 from duckboot.report.readout import Readout
 from duckboot.report.summary.decisions import decisions
-from duckboot.report.summary.doubts import flagged, left_out, skipped, withheld
+from duckboot.report.summary.doubts import checked, flagged, left_out, skipped, withheld
 from duckboot.report.summary.findings import findings
 from duckboot.report.summary.objections import objections
-from duckboot.report.summary.sentence import Sentence
-from duckboot.report.wording import prose
+from duckboot.report.summary.sentence import PRESSING, Sentence
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class Summary:
     decisions: Sequence[Sentence] = ()
     objections: Sequence[Sentence] = ()  # guardrails that are not cleared, and segments that are harmed or unlike
     doubts: Sequence[Sentence] = ()  # checks that failed, flags, and checks that were skipped
-    left_out: Sequence[str] = ()
+    left_out: Sequence[Sentence] = ()
     findings: Sequence[Sentence] = ()
 
     @classmethod
@@ -25,14 +24,19 @@ class Summary:
         """It speaks of every row, even where the readout shows only the first."""
         if readout.left_out and readout.compares:
             readout = Readout(readout.result)
-        failed = [Sentence(f"Check: {prose(check)}") for check in checks]
+        outside = checked(checks)
         return cls(
-            decisions(readout, in_doubt=bool(checks)),
+            decisions(readout, in_doubt=any(each.tone == "caution" for each in outside)),
             objections(readout),
-            [*withheld(readout), *failed, *flagged(readout), *skipped(readout)],
+            [*withheld(readout), *outside, *flagged(readout), *skipped(readout)],
             left_out(readout),
             findings(readout),
         )
+
+    def lead(self) -> Sentence | None:
+        """The one sentence that stands for it in a list of contents."""
+        said = self.decisions or [*self.doubts, *self.objections, *self.findings]
+        return min(said, key=lambda each: PRESSING.index(each.tone), default=None)
 
     def opening(self) -> list[Sentence]:
         """What stands above a table or a plot that has its notes elsewhere. With no decision, the doubts lead."""

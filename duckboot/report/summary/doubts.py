@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from duckboot.inference.flags import CODES
 from duckboot.report.lines import doubts_on
 from duckboot.report.readout import Readout
 from duckboot.report.summary.sentence import Sentence
@@ -44,6 +44,7 @@ _NAMES = {
 _LEFT_OUT = re.compile(r"Left out|Skipped|Of [\d,]+ units? exposed")
 _NOT_CHECKED = re.compile(r"(?:(?<=\. )|^)[^.]*\bnot checked\b[^.]*\.")
 _ROUTINE = re.compile("Adjusted for|The verdict stands")
+_FIGURES = re.compile(r"[\d,.]+")
 
 
 def name_of(flag: str) -> str:
@@ -82,12 +83,11 @@ def flagged(readout: Readout) -> list[Sentence]:
             affected.setdefault(flag, []).append(row)
     said = [_uneven_arms(readout.spec, own[0]) for own in [affected.pop("sample_ratio", None)] if own]
     for flag, own in affected.items():
-        # A note can be quoted only where no other flag has a part in it.
-        alone = next((row for row in own if len(doubts_on(row)) == 1 and _note(row)), None)
-        detail = _note(alone) if alone else CODES.get(flag, "").replace("`", "")
-        if alone and len(set(map(_note, own))) > 1:
-            example = ", ".join(filter(None, [readout.title(alone.metric), readout.name(alone)]))
-            detail = f"For example, {example}: {detail}"
+        example = min(own, key=lambda row: len(row.flags))
+        detail = _note(example, besides=(row.note for row in rows if flag not in row.flags))
+        if detail and len({row.note for row in own}) > 1:
+            name = ", ".join(filter(None, [readout.title(example.metric), readout.name(example)]))
+            detail = f"For example, {name}: {detail}"
         said.append(Sentence(f"Caution{_scope(readout, own, rows)}: {name_of(flag)}.", detail))
     return said
 
@@ -98,10 +98,11 @@ def _uneven_arms(spec: Spec, row: Any) -> Sentence:
     return Sentence("The arms differ in size by more than chance.", _note(row))
 
 
-def _note(row: Any) -> str:
-    """Without what is routine, or is said elsewhere."""
+def _note(row: Any, besides: Iterable[str | None] = ()) -> str:
+    """Without what is routine, what is said elsewhere, and what the notes `besides` say too, in any figures."""
+    others = {_FIGURES.sub("", each) for note in set(besides) for each in sentences_of(note)}
     own = (each for each in sentences_of(row.note) if not (_LEFT_OUT.match(each) or _ROUTINE.match(each)))
-    return prose(" ".join(own))
+    return prose(" ".join(each for each in own if _FIGURES.sub("", each) not in others))
 
 
 def _scope(readout: Readout, affected: list[Any], rows: list[Any]) -> str:
@@ -112,6 +113,14 @@ def _scope(readout: Readout, affected: list[Any], rows: list[Any]) -> str:
     sizes = Counter(row.metric for row in rows)
     total, noun = sum(sizes[metric] for metric in metrics), "comparisons" if readout.compares else "rows"
     return f" on {subject}" + (f" in {len(affected):,} of {total:,} {noun}" if len(affected) < total else "")
+
+
+def checked(checks: Sequence[str]) -> list[Sentence]:
+    """What the checks outside the result found, or why one was not made."""
+    return [
+        Sentence(each, tone="unclear") if each.startswith("Not checked") else Sentence(f"Check: {each}")
+        for each in map(prose, checks)
+    ]
 
 
 def skipped(readout: Readout) -> list[Sentence]:
@@ -127,7 +136,7 @@ def skipped(readout: Readout) -> list[Sentence]:
     return [Sentence(each, tone="unclear") for each in said]
 
 
-def left_out(readout: Readout) -> list[str]:
+def left_out(readout: Readout) -> list[Sentence]:
     """What the notes say of units and rows that do not count, each after the rows that it is about."""
     rows, about = _current(readout), dict[str, list[Any]]()
     for row in rows:
@@ -139,7 +148,7 @@ def left_out(readout: Readout) -> list[str]:
         scope = named([readout.title(metric) for metric in metrics], 3)
         if len(own) < sum(sizes[metric] for metric in metrics):
             scope += f" ({named(list(dict.fromkeys(readout.name(row, dated=False) for row in own)), 3)})"
-        said.append(prose(sentence) if len(own) == len(rows) else f"{scope}. {prose(sentence)}")
+        said.append(Sentence("" if len(own) == len(rows) else f"{scope}.", prose(sentence)))
     if len(about) > MOST_LEFT_OUT:
-        said.append(f"The notes have {len(about) - MOST_LEFT_OUT:,} more of these.")
+        said.append(Sentence("", f"The notes have {len(about) - MOST_LEFT_OUT:,} more of these."))
     return said

@@ -6,13 +6,12 @@ from dataclasses import replace
 from duckboot.report.lines import NOT_CLEARED, Line, Section, doubts_on
 from duckboot.report.readout import Readout
 from duckboot.report.summary.doubts import cause_of, name_of
-from duckboot.report.summary.sentence import Sentence
+from duckboot.report.summary.sentence import PRESSING, Sentence
 from duckboot.report.wording import MISSING, label, named
 from duckboot.request.errors import counted
 
 SPELT_OUT = 3  # a metric with more rows than this gets one sentence for them all
 MOST = 5
-_PRESSING = ("bad", "caution", "good", "clear", "unclear")
 
 
 def findings(readout: Readout) -> list[Sentence]:
@@ -36,7 +35,7 @@ def findings(readout: Readout) -> list[Sentence]:
 def _most_pressing(said: list[Sentence]) -> list[Sentence]:
     if len(said) <= MOST:
         return said
-    ordered = sorted(said, key=lambda each: _PRESSING.index(each.tone))
+    ordered = sorted(said, key=lambda each: PRESSING.index(each.tone))
     rest = f"{counted(len(said) - MOST + 1, 'more finding')} can be read from the plots below."
     return [*ordered[: MOST - 1], Sentence(rest, tone="unclear")]
 
@@ -144,7 +143,7 @@ def _verdicts(readout: Readout, section: Section, lines: list[Line]) -> Sentence
         names = [f"{readout.name(line.row, dated=False)} ({line.cells['change']})" for line in kinds[verdict]]
         lists.append(f"{verdict.capitalize()}: {named(names)}.")
     detail = " ".join(lists + ["The rest are inconclusive."] * bool(unclear))
-    tone = min((line.tone for own in kinds.values() for line in own), key=_PRESSING.index)
+    tone = min((line.tone for own in kinds.values() for line in own), key=PRESSING.index)
     return Sentence(f"{section.metric} is {counts} of {comparisons}", detail, tone)
 
 

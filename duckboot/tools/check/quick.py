@@ -28,6 +28,10 @@ from duckboot.tools.check.findings import Finding
 from duckboot.tools.check.subject import Subject
 
 logger = logging.getLogger("duckboot")
+_STOPPED = Finding(
+    check="autocorrelation",
+    note="Not checked: autocorrelation, since the quick check stopped early. duckboot check reads all the rows.",
+)
 
 
 def quick_findings(
@@ -35,8 +39,8 @@ def quick_findings(
 ) -> list[Finding]:
     """Findings about a result that took `seconds` to get. Reading the source again stops at about half of that.
 
-    It never raises. It works on a cursor of its own, which sees no temporary tables, so that neither a failure nor
-    the stop reaches the caller's connection.
+    It never raises, but says that it stopped. It works on a cursor of its own, which sees no temporary tables, so
+    that neither a failure nor the stop reaches the caller's connection.
     """
     try:
         if result.spec.assignments is None and not result.spec.sequential:
@@ -44,6 +48,7 @@ def quick_findings(
                 return _findings(Subject(cursor, result.spec, source), result, max(seconds / 2, 0.4))
     except Exception as error:
         logger.info("The quick check stopped early: %s", error)
+        return [_STOPPED]
     return []
 
 
