@@ -129,14 +129,24 @@ def test_json_keys_in_two_spellings_are_refused_but_a_numbered_key_is_not(tmp_pa
     "call",
     [
         lambda con: con.sql("SELECT estimate FROM boot_ci('s', 'avg(x)', resamples := 100)").fetchall()[0][0],
+        lambda con: con.sql(
+            "WITH listed AS (SELECT range AS u, 'control' AS arm FROM range(200001) UNION ALL SELECT -1, 'b') "
+            "SELECT control_estimate FROM boot_compare('s', 'avg(x)', variant := 'arm', unit := 'u', "
+            "assignments := 'listed', resamples := 100)"
+        ).fetchall()[0][0],
         lambda con: duckboot.ci("s", "avg(x)", resamples=100, connection=con)[0].estimate,
+        lambda con: (
+            duckboot.ci("v", "avg(x)", resamples=100, connection=con.execute("CREATE TEMP VIEW v AS FROM s"))[
+                0
+            ].estimate
+        ),
         lambda con: duckboot.query("SELECT avg(x) FROM s", resamples=100, connection=con)[0].estimate,
     ],
-    ids=["boot_ci", "ci", "query"],
+    ids=["boot_ci", "assignments", "ci", "view", "query"],
 )
 def test_a_registered_stream_is_read_whole_or_refused(con, call):
     """It is longer than what a scan reads ahead, so a second scan would find the rest."""
-    con.register("s", pa.table({"x": np.arange(200_001.0)}).to_reader(1000))
+    con.register("s", pa.table({"x": np.arange(200_001.0), "u": np.arange(200_001)}).to_reader(1000))
     try:
         assert call(con) == pytest.approx(100_000)
     except (duckdb.Error, duckboot.DuckbootError) as error:

@@ -50,16 +50,23 @@ def hidden_scan(connection: duckdb.DuckDBPyConnection, *view: str) -> str | None
 
 
 def unguarded_stream(connection: duckdb.DuckDBPyConnection, sql: str) -> str | None:
-    """A registered Arrow stream that the SQL names, which this uses up.
+    """A registered Arrow stream that the SQL names, be that through views. Finding it uses it up.
 
     DuckDB 2 refuses to scan one twice. In 1.5 the second scan gets whatever rows the first one left.
     """
     if not DUCKDB_1:
         return None
-    views = connection.execute("SELECT database_name, schema_name, view_name FROM duckdb_views() WHERE sql = ''")
-    for *home, name in views.fetchall():
-        if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql, re.I) and hidden_scan(connection, *home, name):
-            count = f"SELECT count(*) FROM {'.'.join(map(identifier, [*home, name]))}"
-            if connection.execute(count).fetchall() != connection.execute(count).fetchall():
-                return str(name)
+    listing = "SELECT database_name, schema_name, view_name, sql FROM duckdb_views() WHERE NOT internal"
+    views, texts = connection.execute(listing).fetchall(), [sql]
+    while texts:
+        text = texts.pop()
+        for view in [each for each in views if re.search(rf"(?<!\w){re.escape(each[2])}(?!\w)", text, re.I)]:
+            views.remove(view)
+            *path, definition = view
+            if definition:
+                texts.append(definition)
+            elif hidden_scan(connection, *path):
+                count = f"SELECT count(*) FROM {'.'.join(map(identifier, path))}"
+                if connection.execute(count).fetchall() != connection.execute(count).fetchall():
+                    return str(path[-1])
     return None

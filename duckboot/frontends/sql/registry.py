@@ -24,6 +24,7 @@ from duckboot.engine.subqueries import check_subqueries
 from duckboot.engine.tables import rows_of, sql_type
 from duckboot.frontends.sql import building_blocks, queries, running, sketches
 from duckboot.frontends.sql.macros import table_macros
+from duckboot.frontends.sql.streams import Kept
 from duckboot.frontends.sql.udf import Udf
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.macros import Macros
@@ -31,9 +32,8 @@ from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.reading import keys_among
 from duckboot.request.spec import build, verb_for
 from duckboot.results.rows import ROWS
-from duckboot.sources import Source, access, resolve
+from duckboot.sources import access, resolve
 from duckboot.support.stopping import can_fail
-from duckboot.support.versions import DUCKDB_1
 
 
 def compile_call(verb: str, call: str) -> str:
@@ -47,7 +47,7 @@ def compile_call(verb: str, call: str) -> str:
     spec = build(verb, metrics, {name: value for name, value in options.items() if value is not None})
     keys = keys_among(options)
     assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
-    rows = _scanned_once_if_unseen(resolve(source, caller, keys), caller)
+    rows = resolve(source, caller, keys)
     statement = Statement(with_visible_groups(caller, spec, rows, assignments), rows, assignments, ids=None)
     with caller.cursor() as cursor, suppress(duckdb.Error):
         statement.guard = check_subqueries(cursor, statement)
@@ -59,18 +59,11 @@ def compile_call(verb: str, call: str) -> str:
     else:
         with caller.cursor() as cursor, suppress(duckdb.Error):
             statement = with_likely_size(cursor, statement)
-    return statement.sql(replicates=replicates)
-
-
-def _scanned_once_if_unseen(source: Source, caller: duckdb.DuckDBPyConnection) -> Source:
-    """A name that a cursor lacks may be a registered stream, whose rows DuckDB 1.5 would share out among the scans."""
-    if DUCKDB_1 and source.rescan and source.rows is None:
-        with caller.cursor() as cursor:
-            try:
-                cursor.sql(f"FROM {source.sql}")
-            except duckdb.Error:
-                return replace(source, rescan=False)
-    return source
+    kept = Kept(caller)
+    statement = replace(
+        statement, source=kept.source(statement.source), assignments=assignments and kept.source(assignments)
+    )
+    return kept.around(statement.sql(replicates=replicates))
 
 
 def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Array) -> pa.Array:

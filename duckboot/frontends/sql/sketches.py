@@ -9,6 +9,7 @@ from duckboot.cells.sketches.contents import Contents
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.engine.grouping import with_visible_groups
 from duckboot.frontends.sql.macros import table_macro
+from duckboot.frontends.sql.streams import Kept
 from duckboot.frontends.sql.udf import Udf
 from duckboot.request.reading import keys_among
 from duckboot.request.spec import build
@@ -21,7 +22,8 @@ def compile_call(verb: str, call: str) -> str:
     spec, keys = building.requested(metrics, options), keys_among(options)
     assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
     rows = resolve(source, caller, keys)
-    return building.compiled(with_visible_groups(caller, spec, rows, assignments), rows, assignments)
+    spec, kept = with_visible_groups(caller, spec, rows, assignments), Kept(caller)
+    return kept.around(building.compiled(spec, kept.source(rows), assignments and kept.source(assignments)))
 
 
 def places(requests: pa.Array, surveys: pa.Array) -> pa.Array:
