@@ -114,7 +114,7 @@ JOBS: dict[str, Job] = {
     "replicates": of_mean("replicates", only=("SQL",)),
     "boot_mean": of_mean("SELECT boot_mean(x) FROM read_parquet($1)", only=("SQL",)),
     "portable_mean": of_mean("FROM portable_mean($1, 'x')", only=("SQL",)),
-    "portable_total, 4 groups": of_mean("FROM portable_total($1, '(2 * x)', by := 'segment')", only=("SQL",)),
+    "portable_total, 4 groups": of_mean("FROM portable_total($1, '2 * x', by := 'segment')", only=("SQL",)),
     "check": of_mean("check", only=("Python", "shell")),
     "power": of_mean("power", only=("Python", "shell"), lift=0.05),
     **{

@@ -97,8 +97,8 @@ def test_coverage(con, call, truth):
     assert 0.915 <= np.mean([row[low] <= truth <= row[high] for row in found]) <= 0.98
 
 
-def test_an_expression_in_brackets_is_as_good_as_its_column(con):
-    texts = ["(x - 1)", "(views + (arm = 'A')::INT)", '("my group" = 0)', "(views > 4)", "(user // 2)"]
+def test_an_expression_is_as_good_as_its_column(con):
+    texts = ["x - 1", "views + (arm = 'A')::INT", '"my group" = 0', "(views > 4)", "user // 2"]
     call = "portable_ratio_difference('{}', {}, {}, {}, false, by := [{}], unit := {}, resamples := 200)"
     stored = ", ".join(f"{text} AS c{place}" for place, text in enumerate(texts))
     names = (f"'c{place}'" for place in range(5))
@@ -108,8 +108,28 @@ def test_an_expression_in_brackets_is_as_good_as_its_column(con):
     assert found.fetchall() == [pytest.approx(row) for row in expected]
 
 
-@pytest.mark.parametrize("name", ["a-b", "a - b", "Price (USD)", "sum(a)", "2024", "order", 'it\'s "é"', "a.b", "(a)"])
-def test_any_columns_name_stays_a_name(con, name):
+@pytest.mark.parametrize(
+    "text",
+    ["x*2", "(x-1)", "ln(abs(x) + 1)", "coalesce(x, 0)", "x>1", "x IS NULL", "views IN (1, 2)", "x::INT", "x / views"]
+    + ["CASE WHEN x IS NULL THEN 0 ELSE x END", "arm LIKE 'A%'", '"my group"'],
+)
+def test_the_ways_to_write_an_expression(con, text):
+    [row] = rows(con, f"FROM portable_mean('t', {literal(text)}, resamples := 50)")
+    assert row["estimate"] == pytest.approx(con.sql(f"SELECT avg(({text})::DOUBLE) FROM t").fetchall()[0][0])
+
+
+def test_a_name_that_reads_as_an_expression_can_be_quoted(con):
+    [row] = rows(
+        con, """WITH d AS (SELECT 7 AS "Revenue - EU") FROM portable_mean('d', '"Revenue - EU"', resamples := 50)"""
+    )
+    assert row["estimate"] == 7
+
+
+NAMES = ["a-b", "a - b", "Price (USD)", "sum(a)", "2024", "order", 'it\'s "é"', "a.b", "(a)", "time in app", "age 65+"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_columns_name_stays_a_name(con, name):
     columns = f"1 AS a, 2 AS b, 7 AS {identifier(name)}"
     call = f"portable_mean('d', {literal(name)}, by := {literal(name)}, resamples := 50)"
     [row] = rows(con, f"WITH d AS (SELECT {columns}) FROM {call}")
@@ -157,7 +177,7 @@ def test_a_control_that_may_be_zero_leaves_the_lift_unbounded(con):
         ("mean('t', 'x', level := 95)", "level"),
         ("mean('t', 'x', resamples := 10)", "too few"),
         ("mean('t', 'x', by := 'nowhere')", "nowhere"),
-        ("mean('t', 'x - 1')", "put an expression in brackets"),
+        ("mean('t', 'x-1')", "put an expression in brackets"),
         ("total('t', '(nowhere - 1)')", "nowhere"),
         ("mean_difference('t', 'x', 'arm', 'C')", "control arm"),
     ],

@@ -2,7 +2,7 @@
 -- Load them with `.read portable.sql`, or store them in a database with `duckboot install DB`.
 --
 --   FROM portable_mean('orders', 'revenue', "by" := 'country', unit := 'customer_id');
---   FROM portable_total('orders', '(revenue - cost)', "by" := '(year(day))');
+--   FROM portable_total('orders', 'revenue - cost', "by" := 'year(day)');
 --   FROM portable_ratio('pages', 'clicks', 'views');
 --   FROM portable_mean_difference('test', 'converted', 'arm', 'A');
 --   FROM portable_ratio_difference('test', 'revenue', 'sessions', 'arm', 'A', unit := 'user_id');
@@ -37,15 +37,25 @@ CREATE OR REPLACE MACRO portable_weight(id, resample, seed := 0) AS portable_poi
 CREATE OR REPLACE MACRO portable_names(names) AS
     CASE WHEN names IS NULL THEN [] WHEN typeof(names) = 'VARCHAR' THEN [names::VARCHAR] ELSE names::VARCHAR[] END;
 
--- The source, with a column for each of `names` that is an expression in brackets. A macro cannot see the source's
--- columns, so without the brackets it could not tell the name 'price-usd' from a subtraction.
+-- A macro cannot see the source's columns, so it goes by the text. 'price-usd' and 'Price (USD)' are names, and so is
+-- 'sum(x)', as DuckDB names a column. An expression has an operator with spaces round it, or some other plain sign.
+CREATE OR REPLACE MACRO portable_is_expression(name) AS
+    (regexp_matches(name, '^\(.*\)$|^"|^\w+\(.+\)| (-|/|//|%|\|\|) |[\w)] *(\*|\+|<|>|!?=|::) *[^ )]')
+        OR regexp_matches(name, '(?i)^case .* end$| is (not )?null$| in \(| like '''))
+    AND NOT regexp_matches(name, '^(sum|avg|count|min|max)\(');
+
+-- The source, with a column for each of `names` that is an expression.
 CREATE OR REPLACE MACRO portable_source(source, names) AS TABLE
 FROM query(concat(
     'SELECT *',
     list_aggregate([
-        concat(', ', CASE WHEN name LIKE '(%)' THEN name || ' AS ' ELSE '"source (put an expression in brackets)".' END,
-            '"', replace(name, '"', '""'), '"')
-        FOR name IN names IF regexp_matches(name, '[^\w ]')
+        concat(
+            ', ',
+            CASE WHEN portable_is_expression(name) THEN concat('(', name, ') AS ')
+                ELSE '"source (put an expression in brackets)".' END,
+            '"', replace(name, '"', '""'), '"'
+        )
+        FOR name IN names IF regexp_matches(name, '[^\w ]') OR portable_is_expression(name)
     ], 'string_agg', ''),
     ' FROM query_table(''', replace(source, '''', ''''''), ''') AS "source (put an expression in brackets)"'
 ));
