@@ -330,7 +330,7 @@ def test_a_trend_that_runs_into_a_limit_does_not_cancel_earlier_periods(rng, met
     assert row.estimate / 2 < row.low < row.estimate < row.high
 
 
-@pytest.mark.parametrize(("first", "last"), [(20, 0), (0.2, 12)])
+@pytest.mark.parametrize(("first", "last"), [(30, 0), (0.2, 12)])
 def test_counts_near_zero_are_covered_as_their_noise_follows_their_level(rng, first, last):
     counts = rng.poisson(np.linspace(first, last, 90), (40, 90))
     data = {"series": np.arange(40).repeat(60), "day": np.tile(np.arange(60), 40), "x": counts[:, :60].ravel()}

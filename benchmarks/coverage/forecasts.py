@@ -59,7 +59,7 @@ OTHERS: dict[str, Draw] = {
     "AR(1) 0.8": lambda rng, count, days: 100 + 10 * autoregressive(NORMAL, rng, count, days + AHEAD, 0.8),
     "skewed growth": lambda rng, count, days: rng.lognormal(np.arange(days + AHEAD) / 150, 0.5, (count, days + AHEAD)),
     "counts near 2": lambda rng, count, days: rng.poisson(2 * np.resize(WEEK, days + AHEAD), (count, days + AHEAD)),
-    "counts that fall to 0": lambda rng, count, days: rng.poisson(np.linspace([20] * count, 0, days + AHEAD).T),
+    "counts that fall to 0": lambda rng, count, days: rng.poisson(np.linspace([30] * count, 0, days + AHEAD).T),
 }
 
 
