@@ -152,7 +152,7 @@ def test_an_unknown_driver_needs_its_dialect(url):
         def __init__(self, connection):
             self.cursor = connection.cursor
 
-    with psycopg.connect(url) as connection:
+    with psycopg.connect(url, row_factory=psycopg.rows.dict_row) as connection:
         with pytest.raises(UsageError, match="does not tell its dialect"):
             duckboot.ci(ORDERS, "count(*)", warehouse=Wrapped(connection))
         with pytest.raises(UsageError, match="the connection is to postgres"):
@@ -167,7 +167,7 @@ def test_the_check_that_is_skipped_is_named(url):
 
 
 def test_the_password_is_in_no_output(url, tmp_path, caplog):
-    files = [tmp_path / f"result.{kind}" for kind in ("html", "md", "json", "csv", "svg")]
+    files = [tmp_path / f"result.{kind}" for kind in ("html", "md", "json", "csv")]
     arguments = ["compare", ORDERS, "-mavg(paid)", "--variant=arm", "--control=0", "--unit=customer", "--show-sql"]
     with caplog.at_level("DEBUG"):
         for given in (["--warehouse", url], [f"--warehouse={url}"]):

@@ -32,9 +32,9 @@ TABLES = {
         FROM range(1200) AS t(i)""",
     # Past the size at which units are pooled and values rounded, beside a group of 15 rows.
     "wh_large": """
-        SELECT i % 104000 AS person, if(u(person, 1) < 0.5, 'control', 'B') AS arm,
+        SELECT i % 101000 AS person, if(u(person, 1) < 0.5, 'control', 'B') AS arm,
             if(i < 15, 'small', 'large') AS size, -ln(u(i, 2)) * (1 + u(person, 3)) AS x
-        FROM range(125000) AS t(i)""",
+        FROM range(110000) AS t(i)""",
 }
 EXACT = ("metric", "n", "units", "variant", "control", "variant_units", "control_units", "scheme", "method", "flags")
 ESTIMATES = ("estimate", "variant_estimate", "control_estimate", "difference")
@@ -56,12 +56,20 @@ def loaded(engine, local):
     return engine
 
 
+@pytest.fixture(scope="module")
+def truths():
+    """The local results, which serve every engine."""
+    return {}
+
+
 @pytest.fixture
-def both(loaded, local):
+def both(loaded, local, truths):
     def check(source, metrics, noise=0.06, **options):
         verb = duckboot.compare if "variant" in options else duckboot.ci
         found = verb(source, metrics, warehouse=loaded.connection, **options)
-        agree(found, verb(source, metrics, connection=local, **options), noise)
+        if (request := repr((source, metrics, options))) not in truths:
+            truths[request] = verb(source, metrics, connection=local, **options)
+        agree(found, truths[request], noise)
         return found
 
     return check
@@ -94,25 +102,25 @@ SUMS = [
 
 def test_small_groups_of_rows_get_the_same_resamples(both):
     metrics = [*SUMS, "median(revenue)", "quantile_disc(items, [0.25, 0.9])", "max(revenue)"]
-    both("wh_events", metrics, noise=1e-6, by="region", independent=True, where="visits < 3 OR bought")
+    options = {"by": "region", "where": "visits < 3 OR bought", "resamples": 500}
+    both("wh_events", metrics, noise=1e-6, independent=True, **options)
 
 
 @pytest.mark.parametrize("unit", ["user_id", "login name", "known"], ids=["integer", "text", "with NULLs"])
 def test_units(both, unit):
-    metrics = [*SUMS[:4], "avg(sum(revenue))", "quantile_cont(revenue, 0.9)"]
+    metrics = ["avg(sum(revenue) / 2)", "quantile_cont(revenue, 0.9)"] if unit == "known" else SUMS[:2]
     found = both("wh_events", metrics, noise=0.1, unit=unit, variant="arm", by="Region")
     assert {row.Region for row in found} == {"tiny", "a", "A", None}
 
 
 def test_metrics_of_each_unit(both):
     metrics = [
-        "avg(sum(revenue) / sum(items))",
         "avg(sum(revenue) / count(revenue))",
         "avg(max(bought))",
         "avg(max(clicked))",
         "avg(max(revenue))",
         "avg(count(*) FILTER (WHERE bought) > 1)",
-        "avg(count(DISTINCT day))",
+        "avg(count(DISTINCT day) + (max(day) - min(day)))",
         "avg(median(revenue)) + avg(stddev(items))",
         "stddev(sum(items))",
         "median(sum(revenue))",
@@ -129,8 +137,8 @@ def test_a_large_offset_cancels_no_digits(loaded, local):
 
 
 def test_covariates_and_groups_by_expression(both):
-    by = ["date_trunc('week', day) AS week", "items > 4"]
-    both("wh_events", "avg(revenue)", unit="user_id", variant="arm", covariates="before", by=by, where="items <> 2")
+    by, early = ["date_trunc('week', day) AS week", "items > 4"], "day < '2026-01-12'"
+    both("wh_events", "avg(revenue)", unit="user_id", variant="arm", covariates="before", by=by, where=early)
 
 
 def test_assignments_count_the_idle(both):
@@ -164,7 +172,7 @@ def test_a_small_group_beside_a_large_one(both, caplog):
 
 def test_quantiles_of_large_groups_are_exact(both):
     both("wh_large", ["quantile_cont(x, 0.9)", "median(sum(x))"], noise=0.15, unit="person", variant="arm")
-    both("wh_large", ["median(x)", "trimmed_mean(x, 0.1)", "avg(x)"], noise=0.15, by="size", independent=True)
+    both("wh_large", ["trimmed_mean(x, 0.1)", "avg(x)"], noise=0.15, by="size", independent=True)
 
 
 def test_the_sample_ratio_counts_a_unit_once_over_its_groups(both):

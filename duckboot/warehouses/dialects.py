@@ -25,8 +25,6 @@ STANDARD = {
     "TIMESTAMP": "CAST({0} AS TIMESTAMP)",
     "VARCHAR": "CAST({0} AS VARCHAR)",  # which must compare and sort byte by byte
     "VARCHAR:BOOLEAN": "CASE WHEN {0} THEN 'true' WHEN NOT {0} THEN 'false' END",
-    "DOUBLE:BOOLEAN": "CASE WHEN {0} THEN {one} WHEN NOT {0} THEN {zero} END",
-    "INTEGER:BOOLEAN": "CASE WHEN {0} THEN 1 WHEN NOT {0} THEN 0 END",
     "INTEGER:DECIMAL": "CAST(round({0}) AS BIGINT)",
     "decimal": "{0}",
     "widened": "CAST({0} AS BIGINT)",  # a whole number, before arithmetic
@@ -84,7 +82,7 @@ class Dialect:
     def spelt(self, name: str, *arguments: object, kind: str = "") -> str:
         names = (f"{name}:{kind}", name)
         template = next(table[each] for each in names for table in (self.own, STANDARD) if each in table)
-        numbers = {"inf": "'Infinity'", "nan": "'NaN'", "one": "1", "zero": "0"}
+        numbers = {"inf": "'Infinity'", "nan": "'NaN'"}
         double = self.own.get("DOUBLE", STANDARD["DOUBLE"])
         return template.format(*arguments, **{name: double.format(sql) for name, sql in numbers.items()})
 
@@ -116,6 +114,8 @@ POSTGRES = Dialect(
     "postgres",
     {
         "VARCHAR": '(CAST({0} AS TEXT) COLLATE "C")',
+        "DOUBLE:BOOLEAN": "CAST(CAST({0} AS INTEGER) AS DOUBLE PRECISION)",
+        "INTEGER:BOOLEAN": "CAST({0} AS INTEGER)",
         "VARCHAR:DECIMAL": "CAST(trim_scale({0}) AS TEXT)",
         "DECIMAL": "round(CAST({0} AS NUMERIC), {1})",
         "TIMESTAMPTZ": "CAST({0} AS TIMESTAMPTZ)",

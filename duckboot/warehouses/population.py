@@ -66,11 +66,10 @@ class Population:
         names = [self.dialect.identifier(self.assignments.find(name) or name) for name in self.spec.unit]
         ids = [f"{self.dialect.spelt('nullable', f'listed.{name}')} AS {name}" for name in names]
         listed = subquery(f"SELECT DISTINCT {', '.join(ids)} FROM {self.assignments.sql} AS listed")
-        items = [f"(SELECT max(_copies) FROM {copies} AS copies)", "count(*)", f"count({keys[0]})"]
+        counts = [f"(SELECT max(_copies) FROM {copies} AS copies)", "count(*)", f"count({keys[0]})"]
+        items = [f"{self.dialect.spelt('INTEGER', sql)} AS _count{place}" for place, sql in enumerate(counts)]
         join = f"LEFT JOIN {listed} AS {ASSIGNMENTS} ON {' AND '.join(self._matches())}"
-        return select(
-            [self.dialect.spelt("INTEGER", each) for each in items], f"FROM {self.source.sql} AS {EVENTS}", join
-        )
+        return select(items, f"FROM {self.source.sql} AS {EVENTS}", join)
 
     def _clauses(self, translated: Translator) -> list[str]:
         """A part of `where` that reads only the assignments picks units. Any other picks events, and its units stay."""

@@ -54,16 +54,17 @@ def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
     population = population_of(spec, source, session.dialect, session)
     spec = population.spec
     cells = warehouse_plan(spec)
-    printer = Printer(cells, session.dialect, population.rows(plan(spec).layout.inputs))
-    printer.cells({})  # which refuses what cannot be translated, before any work is done
+    printer = Printer(cells, session.dialect, population.rows(plan(spec).layout.inputs), parts_nulls=False)
+    fetch = printer.cells({})  # which refuses what cannot be translated, before any work is done
     account = _account(session, population)
 
-    samples = {each: _fetched(session, printer.sample(each), spec) for each in (False, True) if printer.lists(each)}
+    careful = replace(printer, parts_nulls=True)
+    samples = {each: _fetched(session, careful.sample(each), spec) for each in (False, True) if printer.lists(each)}
     windows = {each: _windows(printer, each, sample) for each, sample in samples.items() if len(sample)}
-    fetch = replace(printer, parts_nulls=False).cells(windows)
+    fetch = printer.cells(windows) if windows else fetch
     sent = _fetched(session, fetch, spec)
     if -1 in sent["_key"].to_numpy():  # some rows have no unit
-        fetch = printer.cells(windows)
+        fetch = careful.cells(windows)
         sent = _fetched(session, fetch, spec)
     if (
         spec.by

@@ -103,7 +103,11 @@ def _connected(url: str) -> Any:
 def _of_cursor(connection: Any, sql: str) -> Rows:
     with closing(connection.cursor()) as cursor:
         cursor.execute(sql)
-        return ([each[0] for each in cursor.description], cursor.fetchall()) if cursor.description else ([], [])
+        if not cursor.description:
+            return [], []
+        names, rows = [each[0] for each in cursor.description], cursor.fetchall()
+    # A connection may be set to give each row as a dictionary.
+    return names, [tuple(row.values()) for row in rows] if rows and isinstance(rows[0], dict) else rows
 
 
 def _of_spark(spark: Any, sql: str) -> Rows:

@@ -103,7 +103,8 @@ def _described(sql: str, session: Session) -> list[tuple[str, str]]:
     if dialect.has("describe"):
         return [(name, text) for name, text, *_ in session.rows(dialect.spelt("describe", query))[1]]
     names = session.rows(f"{query} LIMIT 0")[0]
-    types = ", ".join(dialect.spelt("typeof", f"blank.{dialect.identifier(name)}") for name in names)
+    quoted = map(dialect.identifier, names)
+    types = ", ".join(f"{dialect.spelt('typeof', f'blank.{name}')} AS {name}" for name in quoted)
     [row] = session.rows(f"SELECT {types} FROM (SELECT 1) AS one LEFT JOIN ({query} LIMIT 0) AS blank ON true")[1]
     return list(zip(names, row, strict=True))
 
