@@ -5,6 +5,7 @@ import math
 import duckdb
 import pytest
 from engines import engine  # noqa: F401  (a fixture)
+from versions import only_duckdb_2
 
 from duckboot.request.errors import DuckbootError
 
@@ -27,7 +28,7 @@ EXPRESSIONS = r"""
     m * 100; floor(m * 100); m + 0.01 = 0.3; m / 3; m * i; round(m); round(m, 1); m::INTEGER; ceil(m); m > 0.29
     f = 0.1; f > 0.1; f > 0.1::DOUBLE; f * f; f / 3; f + x; f::INTEGER
     x > 1; x < 1; x >= 0; x <= 0; x = x; x <> 0; x BETWEEN 0 AND 3; isnan(x); isfinite(x); abs(x); sign(i)
-    round(x); round(x / 7, 2); round(i, -1); floor(x); ceil(x); trunc(x); ln(x); sqrt(x); log10(x); log2(abs(m)); exp(f)
+    round(x); round(x / 7, 2); round(i, -1); floor(x); ceil(x); trunc(x); log2(abs(m) + 0.5); exp(f)
     f ** 2; CASE WHEN isfinite(x) THEN x END::INTEGER; CASE WHEN isfinite(x) THEN x END % 2; (f * 1.234)::DECIMAL(9, 1)
     greatest(i, j); least(i, f, 3); coalesce(i, m); coalesce(i, 0.5); nullif(i, 7); if(b, i, x); coalesce(b, false)
     CASE WHEN b THEN 1 WHEN i > 0 THEN 2.5 END; CASE i WHEN 7 THEN 'a' ELSE s END; CASE WHEN i THEN 1 ELSE 0 END
@@ -41,6 +42,7 @@ EXPRESSIONS = r"""
     date_trunc('week', t); date_trunc('month', d); date_trunc('hour', t); year(d); extract(hour FROM t); dayofweek(d)
     isodow(t); quarter(t); epoch(t); epoch(d); epoch(t - d); t - d > INTERVAL 1 DAY; date_diff('day', d, t)
 """
+OUT_OF_RANGE = pytest.param("ln(x); sqrt(x); log10(x); log2(abs(m))", marks=only_duckdb_2)
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +62,7 @@ def translated(table, sql):
     return Population(Spec("ci", ("count(*)",)), table).rows({sql: "_x"}).values["_x"]
 
 
-@pytest.mark.parametrize("line", EXPRESSIONS.strip().splitlines(), ids=lambda line: line.strip()[:20])
+@pytest.mark.parametrize("line", [*EXPRESSIONS.strip().splitlines(), OUT_OF_RANGE], ids=lambda line: line.strip()[:20])
 def test_an_expression_means_what_it_does_in_duckdb(source, line):
     from duckboot.warehouses.values import text_of
 
