@@ -40,7 +40,7 @@ def quickly(data, metrics="avg(x)", **options):
         result = (duckboot.compare if "variant" in options else duckboot.ci)(
             "t", metrics, connection=connection, **FAST, **options
         )
-        return quick_findings(result, Source("t"), connection, 600)
+        return quick_findings(result, Source("t"), connection)
 
 
 @pytest.mark.parametrize("options", [{}, {"variant": "arm", "by": "country"}, {"variant": "arm", "unit": "user_id"}])
@@ -220,13 +220,16 @@ def test_quick_checks_say_when_they_saw_only_the_first_rows(monkeypatch):
     assert finding.note.startswith("In the first 1,000 rows")
 
 
-@pytest.mark.parametrize(
-    "source", ["missing", "(SELECT current_date AS day, 1.0 AS x FROM range(1e13::BIGINT) WHERE hash(range) = 1)"]
-)
-def test_a_failing_or_endless_quick_check_leaves_the_connection_fit(source):
+def test_the_quick_check_reads_only_the_first_rows_of_an_endless_source(con):
+    endless = "(SELECT DATE '2020-01-01' + (range % 50)::INTEGER AS day, hash(range) % 9 AS x FROM range(1e13::BIGINT))"
+    result = duckboot.ci({"x": np.arange(30)}, "avg(x)", **FAST)
+    assert quick_findings(result, Source(endless), con) == []
+
+
+def test_a_failing_quick_check_leaves_the_connection_fit():
     with duckdb.connect() as connection:
         duckboot.register(connection).execute("BEGIN; CREATE TABLE t AS SELECT range AS x FROM range(9)")
-        [said] = quick_findings(duckboot.ci("t", "avg(x)", connection=connection), Source(source), connection, 0)
+        [said] = quick_findings(duckboot.ci("t", "avg(x)", connection=connection), Source("missing"), connection)
         assert said.note.startswith("Not checked")
         assert connection.sql("SELECT count(*) FROM t").fetchall() == [(9,)]
 

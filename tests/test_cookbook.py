@@ -199,3 +199,18 @@ def test_the_ranking_agrees_with_normal_theory(tile, con):
     names, means, errors = zip(*groups, strict=True)
     firsts = np.bincount(np.random.default_rng(0).normal(means, errors, (20_000, 3)).argmax(axis=1)) / 20_000
     assert dict(tile(2)) == pytest.approx(dict(zip(names, firsts, strict=True)), abs=0.05)
+
+
+def test_a_large_store_that_opened_after_the_refit_is_not_taken_for_its_effect():
+    weeks = simulated.difference_in_differences(np.random.default_rng(0))["store_weeks"]
+    is_new = weeks["store"] == 0
+    weeks["sales"] += 300 * is_new
+    weeks = {name: column[~is_new | (weeks["week"] >= 0)] for name, column in weeks.items()}
+    row = RECIPES["difference_in_differences"].result(simulated.database([lambda rng: {"store_weeks": weeks}]))[0]
+    assert row.difference == pytest.approx(4, abs=2)
+
+
+def test_a_funnel_whose_log_starts_at_the_cart_gets_no_verdict():
+    steps = simulated.funnel(np.random.default_rng(0))["steps"]
+    late = {name: column[steps["step"] != "visit"] for name, column in steps.items()}
+    assert RECIPES["funnel"].result(simulated.database([lambda rng: {"steps": late}]))[1].verdict == "invalid"

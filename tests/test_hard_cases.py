@@ -400,3 +400,8 @@ def test_an_id_given_as_variant_or_by(rows):
         duckboot.compare(data, "avg(x)", variant="id", control=0)
     with pytest.raises(DuckbootError, match="give it as unit"):
         duckboot.ci("SELECT range AS id FROM range(200000)", "avg(id)", by="id")
+
+
+def test_a_forecast_of_too_many_groups_is_not_told_to_give_a_unit():
+    with pytest.raises(DuckbootError, match="100,000 groups. Use coarser groups"):
+        duckboot.forecast("SELECT range AS id, 1 AS t FROM range(100001)", "avg(id)", by="id", time="t", periods=1)

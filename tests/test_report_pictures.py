@@ -194,3 +194,16 @@ def test_nothing_in_a_figure_runs_off_its_edge():
         figure.draw_without_rendering()
         inked, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
         assert inked.x0 >= 0 and inked.y0 >= 0 and inked.x1 <= width and inked.y1 <= height
+
+
+def test_the_fans_of_several_groups_get_a_panel_each_with_their_history(rng):
+    data = {"g": np.repeat(list("abc"), 20), "t": np.tile(np.arange(20), 3), "x": rng.normal(9, 1, 60)}
+    [chart] = pictures(duckboot.forecast(data, "avg(x)", time="t", periods=3, by="g", **FAST))
+    assert [(past.name, coming.dashed) for past, coming in chart.panels] == [("a", True), ("b", True), ("c", True)]
+
+
+def test_an_image_of_a_plan_says_what_it_leaves_out_and_what_is_in_doubt(rng, monkeypatch):
+    monkeypatch.setattr("duckboot.tools.power.display.MOST_CURVES", 1)
+    data = {"g": np.arange(30) % 2, "x": rng.normal(9, 1, 30)}
+    said = duckboot.power(data, "avg(x)", by="g", lift=0.1, splits=0, **FAST).plot().get_suptitle()
+    assert "The first 1 of 2 curves are drawn." in said and "few units" in said

@@ -15,10 +15,12 @@ import duckboot
 from duckboot.frontends.commands import cli
 from duckboot.report import page, terminal
 from duckboot.report.document import Document
+from duckboot.report.lines import extent_of
 from duckboot.report.part import Part
 from duckboot.report.readout import Readout
 from duckboot.report.summary import Summary
 from duckboot.report.wording import LEFT_TO_RIGHT, label
+from duckboot.request import remarks
 from duckboot.results.rows import Comparison
 
 FAST = {"resamples": 500}
@@ -152,7 +154,7 @@ def test_chance_harm_to_a_guardrail_in_one_of_many_segments_raises_no_alarm(marg
 def test_among_many_decisions_the_worst_leads():
     rows = [orders(-1 if g == 7 else 1, "worse" if g == 7 else "better", group={"g": f"g{g}"}) for g in range(20)]
     said = summary(decided(*rows, *(delay(group=row.group) for row in rows))).decisions
-    assert [each.claim for each in said] == ["Decision on B in g7: reject.", "Decision in 19 cases: ship."]
+    assert [each.claim for each in said] == ["Decision on B in g7: reject.", "Decision on B in 19 groups: ship."]
 
 
 def test_the_contents_of_several_analyses_lead_with_what_is_most_pressing():
@@ -190,7 +192,7 @@ def test_what_the_analysis_skipped_or_left_out_is_lifted_from_its_notes(rng):
     arms = pa.array(rng.choice(["control", "new"], 600), mask=np.arange(600) < 7)
     data = pa.table({"day": days, "arm": arms, "x": rng.normal(5, 1, 600)})
     said = summary(duckboot.compare(data, "avg(x)", variant="arm", unit="day", split="equal", **FAST))
-    assert any("not checked" in each.claim for each in said.doubts)
+    assert any(each.claim.startswith("Not checked: split, since") for each in said.doubts)
     assert any("7 rows" in each.detail for each in said.left_out)
 
 
@@ -213,3 +215,78 @@ def test_check_and_power_have_pages_and_rounded_markdown(tmp_path, rng, command,
     for text in (words(each.read_text()) for each in files):
         assert expected in text and "where x != 1" in text and not re.search(r"\d\.\d{5}", text)
         assert command != "check" or "not tried" in text
+
+
+def test_arms_that_share_a_decision_are_named_with_their_own_reasons():
+    verdicts = {"B": ("worse", "non_inferior"), "C": ("better", "worse"), "D": ("better", "non_inferior")}
+    verdicts["E"] = verdicts["D"]
+    rows = [orders(1, own[0], variant=arm) for arm, own in verdicts.items()]
+    rows += [delay(verdict=own[1], variant=arm) for arm, own in verdicts.items()]
+    rejected, shipped = summary(decided(*rows)).decisions
+    assert (rejected.action, shipped.action) == ("Do not ship “B” or “C”", "Ship “D” or “E”")
+    assert str(rejected) == "Decision on B and C: reject. For B: 'orders' is worse. For C: 'delay' is worse."
+
+
+def test_a_reason_joins_its_metrics_with_and():
+    result = decided(orders(-1, "worse"), comparison(10, 1, 0.1, "delay", verdict="worse"))
+    assert result[0].decision_reason == "'orders' and 'delay' are worse."
+
+
+@pytest.mark.parametrize(("change", "how"), [(0.18, "may be"), (1, "is")])
+def test_a_guardrail_that_is_worse_has_its_margin_beside_the_decision(change, how):
+    result = decided(orders(1, "better"), comparison(10, change, 0.1, "delay", verdict="worse"))
+    for kind, text in read(result).items():
+        assert in_order(text, "reject", f"delay is worse, and {how} past its margin of +2%.", "+10.0%"), kind
+
+
+@pytest.mark.parametrize(("goals", "order"), [(None, "cbda"), ({"x": "lower"}, "adbc")])
+def test_a_leaderboard_orders_the_arms_that_never_lead_and_calls_none_best_without_a_goal(rng, goals, order):
+    data = {"arm": np.repeat(list("abcd"), 50), "x": np.repeat([10, 30, 40, 20], 50) + rng.normal(size=200)}
+    result = duckboot.compare(data, "avg(x) AS x", variant="arm", against="all", goals=goals, **FAST)
+    assert "".join(each.cells["arm"] for each in Readout(result).sections[0].lines[0].standings) == order
+    for kind, text in read(result).items():
+        assert ("P(best)" in text, "P(highest)" in text) == (bool(goals), not goals), kind
+
+
+def test_a_curves_start_is_no_cause_for_caution_but_a_few_early_events_are(rng):
+    days = rng.exponential(30, 400)
+    data = {"days": days, "early": np.where(np.arange(400) < 3, 0, days), "ended": np.ones(400, bool)}
+    metrics = ["survival(days, ended, 0)", "survival(early, ended, 0)", f"survival(days, ended, {days.min() / 2:f})"]
+    assert [row.flags for row in duckboot.ci(data, metrics, **FAST)] == [[], ["few_events"], ["few_events"]]
+
+
+def test_a_whole_of_shares_is_no_cause_for_caution_but_a_rate_that_never_varies_is(rng):
+    data = pa.table({"u": np.arange(600), "g": np.arange(600) % 6, "x": rng.gamma(9, size=600)})
+    query = """SELECT g, sum(x) / (SELECT sum(x) FROM t) AS share, sum(x) / max(sum(x)) OVER (PARTITION BY g) AS rate
+        FROM t GROUP BY ROLLUP (g) ORDER BY g"""
+    result = duckboot.query(query, tables={"t": data}, unit="u", **FAST)
+    assert [(row.estimate, row.flags) for row in result[-2:]] == [(pytest.approx(1), []), (1, ["no_variation"])]
+    [shares, _] = Readout(result).sections
+    assert extent_of(shares.lines)[1] < 0.25
+
+
+def test_a_skipped_search_for_ids_is_lifted_from_its_note():
+    skipped = f"{remarks.NOT_CHECKED} for repeats, since some values cannot be read: 'user.id'."
+    result = result_of(interval(3, 1, note=f"Days differ. {skipped} {remarks.of_exposed(1200)}: 1,200 analysed."))
+    assert list(map(str, summary(result).doubts)) == [skipped]
+    assert [each.detail for each in summary(result).left_out] == ["Of 1,200 units exposed: 1,200 analysed."]
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_months_as_text_are_in_order_of_time_in_tables(wide):
+    months = ["Dec 2021", "Jan 2022", "Feb 2022", "Apr 2022"]
+    data = {"shop": np.repeat(["a", "b"], 120), "month": months * 60, "x": np.arange(240)}
+    result = duckboot.ci(data, "avg(x)", by=["shop", "month"], wide=wide, **FAST)
+    for text in (terminal.text(result), written(result, "md").decode()):
+        assert in_order(text, *(f"{shop}, {month}" for shop in "ab" for month in months))
+
+
+@pytest.mark.parametrize(("delay_of_best", "tone"), [(10, "caution"), (20, "good")])
+def test_a_winner_gives_way_to_a_better_arm_unless_that_fails_a_guardrail(rng, delay_of_best, tone):
+    data = {"arm": np.repeat(["control", "good", "great"], 100)}
+    data["x"] = np.repeat([10, 20, 30], 100) + rng.normal(size=300)
+    data["wait"] = np.repeat([10, 10, delay_of_best], 100) + rng.normal(0, 0.1, 300)
+    metrics = ["avg(x) AS orders", "avg(wait) AS delay"]
+    result = duckboot.compare(data, metrics, variant="arm", against="all", resamples=2000, **reports.GOALS)
+    [good] = [each for each in summary(result).decisions if each.claim == "Decision on good: ship."]
+    assert good.tone == tone and ("“great” is clearly better still on orders" in good.detail) == (tone == "caution")

@@ -176,7 +176,7 @@ def test_arms_that_share_their_days_are_sized_by_their_rows(option, rng):
     total, mean = compare(data, ["sum(x)", "avg(x)"], **{option: "day"})
     assert "3,000 and 7,000 rows" in total.note and not {"unequal_totals", "sample_ratio"} & set(mean.flags)
     total, mean = compare(data, ["sum(x)", "avg(x)"], unit="day", split={"control": 0.7, "b": 0.3})
-    assert total.verdict == "invalid" != mean.verdict and "split was not checked" in mean.note
+    assert total.verdict == "invalid" != mean.verdict and "Not checked: split" in mean.note
 
 
 def test_an_arm_that_joined_late_is_sized_within_its_strata(rng):

@@ -10,6 +10,7 @@ from duckboot.analysis.labels import looks_like_date
 from duckboot.inference import diagnostics
 from duckboot.inference.flags import GroupNote, Note, noted
 from duckboot.request.errors import counted
+from duckboot.request.remarks import SKIPPED
 from duckboot.support.arrays import Floats
 
 FIXED_COUNT = "If that number was fixed beforehand, give [[scheme=multinomial]]."
@@ -69,7 +70,7 @@ def _of_nulls(arms: list[Arm], rows: Floats, units: Floats, lost_rows: Floats, l
     kinds |= {"units": (lost_units, units)} if spec.unit else {}
     parts = [f"{some.sum():,.0f} of {every.sum():,.0f} {noun}" for noun, (some, every) in kinds.items() if some.any()]
     if parts:
-        yield None, f"Skipped for having no value: {' and '.join(parts)}."
+        yield None, f"{SKIPPED} for having no value: {' and '.join(parts)}."
     for noun, (some, every) in kinds.items() if arms[1:] and spec.assignments is None else ():
         if diagnostics.shares_p(some / every, units) < diagnostics.UNLIKELY:
             yield noted("uneven_nulls", noun=noun, variant=some[0] / every[0], control=some[1] / every[1])

@@ -22,6 +22,7 @@ from duckboot.inference.flags import noted
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.inference.summary import MetricSummary
 from duckboot.request.errors import listing
+from duckboot.request.remarks import ADJUSTED
 from duckboot.resampling.batch import agreed
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
@@ -159,7 +160,7 @@ class Comparisons:
             saved = round(1 - (answer.row.std_error or 0) / error, 2) if error > 0 else 0
             outcome = f"cut the standard error by {saved:.0%}" if saved > 0 else "did not cut the standard error"
             answer.balance = checks
-            answer.row.remark(f"Adjusted for {names} (CUPED), which {outcome}.")
+            answer.row.remark(f"{ADJUSTED} {names} (CUPED), which {outcome}.")
 
     def _note_lengths(self, answers: Answers[Comparison], run: Resampled) -> None:
         if self.spec.time or periods.dated(self.spec, self.arms[0].whole):

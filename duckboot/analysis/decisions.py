@@ -7,6 +7,8 @@ from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
 from duckboot.support.interfaces import spelt
 
+_NAMED = 4  # metrics in a reason
+
 
 def decide(spec: Spec, rows: Sequence[Comparison], days_left: int = 0) -> None:
     """Gives the rows of one group their decisions. They have their verdicts and roles."""
@@ -52,7 +54,8 @@ def _with(rows: list[Comparison], verdict: str) -> list[Comparison]:
 
 
 def _names(rows: list[Comparison]) -> str:
-    return listing((row.metric for row in rows), 4)
+    names = [row.metric for row in rows]
+    return f"{listing(names[:-1])} and {names[-1]!r}" if 1 < len(names) <= _NAMED else listing(names, _NAMED)
 
 
 def _are(rows: list[Comparison]) -> str:

@@ -14,6 +14,7 @@ from duckboot.inference.flags import Note, noted
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.inference.series_model import FEWEST_PERIODS, Fit
 from duckboot.request.errors import counted
+from duckboot.request.remarks import LEFT_OUT
 from duckboot.resampling.calendars import unlikely_gaps
 from duckboot.resampling.seeds import Stream
 from duckboot.resampling.shocks import Shocks
@@ -71,7 +72,7 @@ def modelled(arm: Arm, history: History, output: int, calendars: Calendars) -> O
     elif spec.periods and (unknown := closed & ~(history.has_rows & np.isfinite(values))).any():
         # A period that has no rows has no value for a range to miss.
         values[unknown], closed, counts = np.nan, closed & ~unknown, counts & ~unknown
-        notes.append((None, f"Left out: {counted(int(unknown.sum()), 'period')} without a value."))
+        notes.append((None, f"{LEFT_OUT}: {counted(int(unknown.sum()), 'period')} without a value."))
     known = np.flatnonzero(counts & ~closed)
     if len(known) < FEWEST_PERIODS:
         raise TooShort(_too_few(len(known), FEWEST_PERIODS))

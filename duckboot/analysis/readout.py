@@ -6,6 +6,7 @@ from duckboot.analysis.designs import scheme_for
 from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.inference.flags import noted
 from duckboot.request.errors import DuckbootError, counted, listing
+from duckboot.request.remarks import LEFT_OUT
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
 
@@ -54,7 +55,7 @@ def _check_comparisons(job: Job, groups: dict[int, Group], control: str | None, 
     validity.check(spec, list(groups.values()), {name: units.get(name, 0) for name in names}, disjoint)
     if unlabelled := sum(group.unlabelled for group in distinct):
         for answer in (answer for group in groups.values() for answer in group.answers):
-            answer.row.remark(f"Left out: {counted(unlabelled, 'row')} with a NULL {spec.variant!r}.")
+            answer.row.remark(f"{LEFT_OUT}: {counted(unlabelled, 'row')} with a NULL {spec.variant!r}.")
     for answer in groups[0].answers if spec.heterogeneity else ():
         answer.row.flags.append("overall")
 

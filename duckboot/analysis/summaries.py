@@ -150,7 +150,7 @@ class _Summariser:
     def _nonzero(self, units: Floats) -> Floats:
         arm, statistic = self.arm, self.arm.statistic
         if self._trials:
-            return np.array([self._trials.rarer])
+            return np.array([math.inf if self._trials.is_certain else self._trials.rarer])
         if self._events:
             return np.minimum(self._events.rarer, self._unlike(self._events))
         if self._labels:

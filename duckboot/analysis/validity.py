@@ -10,6 +10,7 @@ from duckboot.inference import decisions, diagnostics
 from duckboot.inference.diagnostics import UNLIKELY
 from duckboot.inference.flags import noted
 from duckboot.request.errors import DuckbootError, listing
+from duckboot.request.remarks import NOT_CHECKED
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
 
@@ -23,7 +24,7 @@ def check(spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool
     randomised = spec.split != "any" and not periods
     if any(group.rows for group in groups):
         for answer in (answer for group in groups for answer in group.answers if stated):
-            answer.row.remark("[[split]] was not checked, since the units are dates that the arms share.")
+            answer.row.remark(f"{NOT_CHECKED}: [[split]], since the units are dates that the arms share.")
     elif randomised and not spec.time:
         _check_ratios(spec, groups, units, stated)
     if not periods:

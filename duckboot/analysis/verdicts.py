@@ -15,6 +15,7 @@ from duckboot.inference.flags import noted
 from duckboot.inference.simultaneous import step_down
 from duckboot.metrics.plan import by_metric, check_named
 from duckboot.request import limits
+from duckboot.request.remarks import STANDING
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
@@ -77,7 +78,7 @@ def _let_stand(job: Job, path: list[Answer[Comparison]]) -> None:
             decided = row
         if decided:
             row.verdict, row.decided_on = decided.verdict, decided.look
-            row.remark(None if row is decided else f"The verdict stands from {decided.look}.")
+            row.remark(None if row is decided else f"{STANDING} from {decided.look}.")
 
 
 def _verdict_of_harm(row: Comparison, goal: str | None, margin: float | None) -> str | None:

@@ -51,7 +51,7 @@ class Printer:
             yield cte("duckboot_shared", self._shared_units())
         if plan.lists_groups:
             sizes = self._bucket_counts() if plan.pools else []
-            yield groups_cte(plan.by, plan.segmented, self._table, sizes, self.dialect)
+            yield groups_cte(plan.by, plan.segmented, self._table, sizes, self.dialect, plan.is_series)
         if plan.segmented:
             yield cte(self.sides, segments.sides(plan.by, plan.pools), True)
 
@@ -303,13 +303,15 @@ class Printer:
         return self.dialect.bucket(key, self.plan.buckets if self.plan.has_even_buckets else "_buckets")
 
 
-def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str], dialect: Dialect = DUCKDB) -> str:
+def groups_cte(
+    by: Sequence[str], segmented: bool, table: str, extra: list[str], dialect: Dialect = DUCKDB, is_series: bool = False
+) -> str:
     """A row for each group, with its id. It also holds the limit on their number."""
     keys = [*by, *["_overall"] * segmented]
     identity = dialect.group_key(by)
     if segmented:
         identity = f"CASE WHEN _overall THEN 0 ELSE {identity} END"
-    limit = dialect.at_most(limits.GROUPS, too_many_groups()) if keys else ""
+    limit = dialect.at_most(limits.GROUPS, too_many_groups(is_series)) if keys else ""
     return cte(GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), True)
 
 

@@ -10,6 +10,7 @@ from duckboot.cells.logs.exposures import picks_by
 from duckboot.cells.logs.homes import arm
 from duckboot.metrics.windows import window_of, windows
 from duckboot.request.errors import DuckbootError, counted
+from duckboot.request.remarks import LEFT_OUT, of_exposed
 from duckboot.request.spec import Spec
 from duckboot.request.times import DAY, calendar_time
 
@@ -85,17 +86,17 @@ class Account:
             yield "A sketch cannot drop a unit, so any that saw several arms stay in their first."
         events, assigned = self.events
         if events > assigned:
-            yield f"Left out: {events - assigned:,} of {events:,} events, whose unit has no assignment."
+            yield f"{LEFT_OUT}: {events - assigned:,} of {events:,} events, whose unit has no assignment."
         if self.later and not look:
-            yield f"Left out: {counted(self.later, 'unit')} first exposed after {self._as_of()}."
+            yield f"{LEFT_OUT}: {counted(self.later, 'unit')} first exposed after {self._as_of()}."
         if self.passed_over and not look:
-            yield f"Left out: {counted(self.passed_over, 'unit')} whose first exposure does not meet [[where]]."
+            yield f"{LEFT_OUT}: {counted(self.passed_over, 'unit')} whose first exposure does not meet [[where]]."
         if self.incomplete:
-            yield f"Left out: {counted(self.incomplete, 'exposure')} with a NULL unit, arm or time."
+            yield f"{LEFT_OUT}: {counted(self.incomplete, 'exposure')} with a NULL unit, arm or time."
         if self.untimed:
-            yield f"Left out: {counted(self.untimed, 'event')} with a NULL {spec.event_time!r}."
+            yield f"{LEFT_OUT}: {counted(self.untimed, 'event')} with a NULL {spec.event_time!r}."
         if self.misdated:
-            yield f"Left out: {counted(self.misdated, 'event')} dated well after the rest. If right, give [[as_of]]."
+            yield f"{LEFT_OUT}: {counted(self.misdated, 'event')} dated well after the rest. If right, give [[as_of]]."
         if self.one_zone and not self.by_day:
             yield "Only one of the two logs has time zones, so the other's times were read as UTC."
 
@@ -105,7 +106,7 @@ class Account:
         parts += [f"{waiting:,} with the window still open"] if window_of(spec, metric).closes else []
         by = f" by {_moment(tally.until)}" if spec.event_time or spec.as_of else ""
         left = tally.exposed - tally.crossed - waiting
-        return f"Of {counted(tally.exposed, 'unit')} exposed{by}: {', '.join([*parts, f'{left:,} analysed'])}."
+        return f"{of_exposed(tally.exposed)}{by}: {', '.join([*parts, f'{left:,} analysed'])}."
 
     def _as_of(self) -> str:
         return _moment(self.until or 0)

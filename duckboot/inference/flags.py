@@ -9,6 +9,7 @@ from typing import Any
 
 from duckboot.inference import flag_rules
 from duckboot.inference.flag_rules import Evidence, Found
+from duckboot.request.remarks import LEFT_OUT
 
 Note = tuple[str | None, str]  # a flag's code and its sentence; a mere remark has no code
 GroupNote = tuple[int, Note]  # with the position of the group that it is for
@@ -120,7 +121,7 @@ FLAGS = {
     ),
     "dropped_strata": Flag(
         "Some strata hold only one of the two arms.",
-        "Left out: {count} in strata that hold only one of the arms; coarser strata would keep them.",
+        LEFT_OUT + ": {count} in strata that hold only one of the arms; coarser strata would keep them.",
     ),
     "merged_strata": Flag(
         "A stratum has only one unit.",

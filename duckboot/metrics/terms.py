@@ -64,6 +64,7 @@ class Trials(NamedTuple):
 
     portion: float  # the trials that it is worth, over the weight of its denominator
     rarer: float  # the units that show its rarer outcome
+    is_certain: bool = False  # whether no such unit is to be expected, as at the start of a survival curve
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -69,11 +69,17 @@ def pair_of(row: Any) -> str:
 def rank(section: Section) -> None:
     """Lists each group's arms first, from the likeliest to be best. Its lines then show only the pairs."""
     for group, own in groupby(section.lines, lambda line: line.cells["group"]):
-        lines, arms = list(own), dict[str, Standing]()
+        lines, arms, merits = list(own), dict[str, Standing](), dict[str, float]()
         for line in lines:
             row, variant = line.row, {key: line.cells.pop(key) for key in ("arm", "units", "estimate")}
-            for cells, share in ((line.control, row.control_prob_best), (variant, row.prob_best)):
+            for cells, share, estimate in (
+                (line.control, row.control_prob_best, row.control_estimate),
+                (variant, row.prob_best, row.variant_estimate),
+            ):
                 if cells["arm"] not in arms or arms[cells["arm"]].chance is None:
                     arms[cells["arm"]] = Standing(share, cells | {"group": group, "best": chance(share)})
+                    merits[cells["arm"]] = (-1 if section.goal == "lower" else 1) * (estimate or 0)
             line.baseline, line.cells["arm"] = None, pair_of(row)
-        lines[0].standings = sorted(arms.values(), key=lambda each: (each.chance is None, -(each.chance or 0)))
+        # Arms that never lead tie at a chance of 0.
+        by_merit = [arms[arm] for arm in sorted(arms, key=merits.__getitem__, reverse=True)]
+        lines[0].standings = sorted(by_merit, key=lambda each: (each.chance is None, -(each.chance or 0)))

@@ -10,6 +10,8 @@ from duckboot.report.spans import Span, extent
 _HARMLESS = frozenset({"overall", "zero_control", "shared_units", "method_changed", "merged_strata"})
 _TONES = {"better": "good", "non_inferior": "good", "worse": "bad", "higher": "clear", "lower": "clear"}
 NOT_CLEARED = "not cleared"
+ALL = "(all)"
+_DWARFS = 3  # times the largest part, from which a grand total runs off the scale
 
 
 def doubts_on(row: Any) -> list[str]:
@@ -85,13 +87,22 @@ class Section:
         return "" if self.margin is None else f"{100 * self.margin:+.6g}%"
 
     @property
+    def top(self) -> str:
+        """What a leading arm is. Without a goal it may be the worst, as it is for a loss or a delay."""
+        return "best" if self.goal else "highest"
+
+    @property
     def heading(self) -> str:
         remark = {"guardrail": f" (guardrail, margin {self.tolerance})", "secondary": " (exploratory)"}
         return self.metric + remark.get(self.role, "")
 
 
 def extent_of(lines: Sequence[Line]) -> tuple[float, float]:
-    """A control near zero makes a huge lift, which would flatten the other lines."""
+    """A control near zero makes a huge lift, which would flatten the other lines. So would their sum."""
+    parts = [line for line in lines if not (line.is_total and line.cells["group"] == ALL)]
+    if parts and len(parts) < len(lines):
+        largest = max(abs(line.span[0] or 0) for line in parts)
+        lines = [line for line in lines if abs(line.span[0] or 0) <= _DWARFS * largest]
     return extent([line.span for line in lines if not line.lacks_lift] or [line.span for line in lines])
 
 

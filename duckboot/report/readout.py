@@ -6,17 +6,19 @@ from typing import Any, TypeVar
 
 from duckboot.metrics.groups import group_names
 from duckboot.report import comparisons
-from duckboot.report.lines import DisplayColumn, Line, Section
+from duckboot.report.lines import ALL, DisplayColumn, Line, Section
 from duckboot.report.notes import gathered, marks
+from duckboot.report.pictures.timelines import in_order_of_time
 from duckboot.report.spans import aligned, between, difference_of
 from duckboot.report.wording import MISSING, fenced, figure, label, prose
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
 from duckboot.results.rows import by_columns
+from duckboot.support.interfaces import spelt
 
 T = TypeVar("T")
 ROLES = ("primary", "guardrail", "secondary")
-ALL = "(all)"
+_HIGHEST = "P(highest) is how often an arm is above all the others. Where less is better, say so in [[goals]]."
 
 
 class Readout:
@@ -44,8 +46,10 @@ class Readout:
         self._totals = {id(result[position]): places for position, places in result.subtotals.items()}
         self._arms = len({row.variant for row in self.rows}) if self.compares else 0
         metrics: dict[str, list[int]] = {}
-        for position, row in enumerate(self.rows):
-            metrics.setdefault(row.metric, []).append(position)
+        # A query's rows keep the order that it gave them.
+        self.order = range(len(self.rows)) if result.query else in_order_of_time(self.rows)
+        for position in self.order:
+            metrics.setdefault(self.rows[position].metric, []).append(position)
         self.sections = sorted(map(self._section, metrics.values()), key=lambda section: ROLES.index(section.role))
         self.columns = list(self._columns())
 
@@ -119,7 +123,8 @@ class Readout:
         if any(section.role == "secondary" for section in self.sections):
             yield "Exploratory metrics are not corrected, so some will differ by chance."
         if self.ranks:
-            yield "P(best) is how often an arm leads all the others: by the metric's goal, or else as the highest."
+            by_goal = "P(best) is how often an arm leads all the others: by the metric's goal, or else as the highest."
+            yield by_goal if spec.goals else spelt(_HIGHEST)
         if spec.simultaneous:
             yield "A band's intervals hold together over all of a metric's rows."
         if spec.sequential:
@@ -144,7 +149,7 @@ class Readout:
             yield DisplayColumn("units", "units", spare=3)
         yield DisplayColumn("estimate", "estimate")
         if self.ranks:
-            yield DisplayColumn("best", "P(best)")
+            yield DisplayColumn("best", "P(best)" if self.spec.goals else "P(highest)")
         if self.compares:
             lifts = [line.cells["change"].endswith("%") for section in self.sections for line in section.lines]
             if any(lifts):

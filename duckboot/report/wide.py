@@ -29,6 +29,6 @@ def side_by_side(readout: Readout) -> Readout:
     before, after = ([each for each in readout.columns if each.key == key] for key in ("group", "marks"))
     wide.columns, wide.sections = (
         [*before, *figures, *after],
-        [Section("", lines=[lines[each] for each in sorted(lines)])],
+        [Section("", lines=[lines[each] for each in dict.fromkeys(readout.wide_places[at] for at in readout.order)])],
     )
     return wide

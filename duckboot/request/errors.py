@@ -36,8 +36,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def too_many_groups() -> str:
-    return f"[[by]] has more than the limit of {limits.GROUPS:,} groups. If it is an id, give it as [[unit]]."
+def too_many_groups(is_series: bool = False) -> str:
+    """A series takes no unit."""
+    cure = "Use coarser groups, or pick some with [[where]]." if is_series else "If it is an id, give it as [[unit]]."
+    return f"[[by]] has more than the limit of {limits.GROUPS:,} groups. {cure}"
 
 
 def too_many_arms(variant: str | None) -> str:

@@ -9,6 +9,7 @@ from itertools import takewhile
 import duckdb
 
 from duckboot.request.errors import counted
+from duckboot.request.remarks import LEFT_OUT
 from duckboot.support.quoting import identifier, literal
 
 LABEL = re.compile(
@@ -71,7 +72,7 @@ def without_ends(
 
 
 def note(count: int) -> str:
-    return f"Left out {counted(count, 'row')} of totals."
+    return f"{LEFT_OUT} {counted(count, 'row')} of totals."
 
 
 def _labelled(end: End, cursor: duckdb.DuckDBPyConnection) -> list[list[str]]:

@@ -71,7 +71,7 @@ def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
         and Kind.CELL not in sent["_kind"].unique().to_pylist()
         and _number(session, printer.groups()) > limits.GROUPS
     ):
-        raise DuckbootError(too_many_groups())
+        raise DuckbootError(too_many_groups(bool(spec.time)))
 
     tables = {SENT: sent} | {windows_name(per_unit): each for per_unit, each in windows.items()}
     reduction = Reader(cells, printer.rows.values, sent, windows).reduction(account)

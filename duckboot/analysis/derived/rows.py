@@ -80,15 +80,16 @@ class Figure:
         deleted = self.draws[outputs.inputs.resamples : -1]
         return derived.curve(self.distribution, deleted, outputs.shortfall[own], outputs.degrees_of_freedom[own])
 
-    def is_usable(self, answer: Answer, tail: float) -> bool:
-        """Gives the row its flags, and says whether it can have an interval."""
+    def is_usable(self, answer: Answer, tail: float, is_whole: bool = False) -> bool:
+        """Gives the row its flags, and says whether it can have an interval. A whole of shares is meant to be fixed."""
         row, d = answer.row, self.distribution
         row.resamples = d.resamples
         if not self._inherit(row) or not Answers([answer]).usable(d, 0.5 if self.is_cheap else tail):
             return False
         if d.constant:
             reason = "as a share of the whole or a clear first place would be, so its interval has no width."
-            row.flag(*noted("no_variation", subject="figure", reason=reason))
+            if not is_whole:
+                row.flag(*noted("no_variation", subject="figure", reason=reason))
             return True
         below, above = (float(np.mean(each)) for each in (d.replicates < d.estimate, d.replicates > d.estimate))
         if min(below, above) == 0 and max(below, above) > 0.9:
@@ -117,9 +118,9 @@ def figures(outputs: Outputs, places: range) -> Iterator[Figure]:
         yield from (Figure(outputs, start + offset, draws) for offset, draws in enumerate(block))
 
 
-def fill(answer: Answer[Interval], figure: Figure, spec: Spec) -> None:
+def fill(answer: Answer[Interval], figure: Figure, spec: Spec, is_whole: bool = False) -> None:
     row = answer.row
-    if not figure.is_usable(answer, spec.tail):
+    if not figure.is_usable(answer, spec.tail, is_whole):
         return
     d, (row.method, curve) = figure.distribution, figure.curve()
     row.low, row.high = opened(curve.bounds(spec.tail), spec.alternative)[:, 0].tolist()

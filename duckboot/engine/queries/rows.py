@@ -108,12 +108,18 @@ class QueryRows:
             if own:
                 derived.copy(row, own)
             elif figure:
-                self._derive(row, column, figure)
+                self._derive(row, column, figure, place in self._wholes[metric])
             again = own.estimate if own else figure.estimate if figure else None
             if row.low is not None and not _agrees(row, again, column) or not self.match.keys[place]:
                 _withhold(row, "invalid_bootstrap", _UNSTABLE)
             if row.estimate is None and not (own and own.flags):
                 _withhold(row, *noted("undefined", reason="the query gives none for this row."))
+
+    @cached_property
+    def _wholes(self) -> list[set[int]]:
+        """For each metric, the subtotals that are 1 as the whole of its shares. A rate of 1 is so in its parts too."""
+        ones = (set(np.flatnonzero(np.isclose(each, 1, 1e-9, 0)).tolist()) for each in self.shown.figures)
+        return [own if own <= self.subtotals.keys() else set() for own in ones]
 
     def _own(self, column: Column, place: int) -> Interval | None:
         assert column.direct
@@ -124,7 +130,7 @@ class QueryRows:
             own.row.flag(*noted("no_data"))
         return own.row if own else None
 
-    def _derive(self, row: Interval, column: Column, figure: Figure) -> None:
+    def _derive(self, row: Interval, column: Column, figure: Figure, is_whole: bool) -> None:
         counts = [each for each in self.inputs[:: self.slots] if each] if figure.leading is None else []
         source = figure.leading or max(counts, key=lambda each: each.row.units)
         row.n, row.units, row.scheme = source.row.n, source.row.units, self._scheme
@@ -133,7 +139,7 @@ class QueryRows:
         for measure in sorted(self._unbounded.keys() & (column.measures | self._deciding)):
             derived.copy(row, self._unbounded[measure], ())
             return
-        derived.fill(Answer(row, 0), figure, self.spec)
+        derived.fill(Answer(row, 0), figure, self.spec, is_whole)
 
     def _widen(self, metric: int) -> None:
         """Each row keeps at least its own interval, which for a rare event is wider than any that resamples give."""

@@ -1,7 +1,6 @@
 """What `ci`, `compare` and `run` share: a job from its request to its exit status."""
 
 import shlex
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -89,11 +88,8 @@ class Analysis:
 
         # Opened once for both, and until the command ends, since the replicates may have to be drawn again.
         source = click.get_current_context().with_resource(opened(self.source, connection, reading))
-        start = time.perf_counter()
         result = analyse(source, self.metrics)
-        return result, [
-            each.note for each in quick_findings(result.long, source, connection, time.perf_counter() - start)
-        ]
+        return result, [each.note for each in quick_findings(result.long, source, connection)]
 
 
 replicates_option = click.option(

@@ -7,6 +7,7 @@ import click
 
 from duckboot.frontends.commands.parameters import stacked
 from duckboot.request.errors import listing
+from duckboot.request.remarks import NOT_CHECKED
 from duckboot.support.credentials import without_credentials
 
 if TYPE_CHECKING:
@@ -37,7 +38,9 @@ def in_warehouse(
     spec = call.spec
     taken = {name.lower() for name in (*spec.by, *spec.unit, spec.variant or "")}
     dates = [name for name in call.pushdown.fetched.dates if name.lower() not in taken and could_take_time(spec)]
-    note = f"Not checked in a warehouse: whether rows move together over {listing(dates, 3)}. Run check on an extract."
+    note = (
+        f"{NOT_CHECKED} in a warehouse: whether rows move together over {listing(dates, 3)}. Run check on an extract."
+    )
     return call.result(), [note] * bool(dates)
 
 

@@ -54,7 +54,7 @@ class Survival(OfThresholds):
         [share], events, at_risk = kernel.estimate(), kernel.events[:-1], kernel.reached[:-1]
         rarer = min(self.units_with(ended), self.units_with(tried & ~ended))
         if not 0 < share < 1:
-            return Trials(1, rarer)
+            return Trials(1, rarer, is_certain=self.at == 0 and not ended.any())
         greenwood = np.sum(events / at_risk / (at_risk - events), where=events > 0)
         portion = (1 - share) / (share * greenwood) / self.weight_of(tried)
         # A unit's rows are worth between one trial and one each. The guess starts at one, and moves midway once

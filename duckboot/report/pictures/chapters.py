@@ -89,8 +89,8 @@ def _lead(readout: Readout, sections: Sequence[Section]) -> str:
     lines = [line for section in sections for line in readout.current(section)]
     if sections[0].role == "guardrail":
         return "A guardrail is cleared when its whole interval stays out of the shaded zone beyond its margin."
-    if sections[0].role == "secondary":
-        tested = sum(line.row.p_value is not None for line in lines)
+    tested = sum(line.row.p_value is not None and not line.invalid for line in lines) if readout.compares else 0
+    if sections[0].role == "secondary" and tested:
         return (
             f"Leads to follow up, not results: {sum(line.is_clear for line in lines):,} of "
             f"{counted(tested, 'comparison')} stand out. They are not corrected for their number, so chance alone "

@@ -138,6 +138,7 @@ def leaderboard(readout: Readout, section: Section) -> Forest:
             levels = [Level("estimate", cells["estimate"], cells["units"])]
             marks.append(Mark(cells["arm"], (each.chance, None, None), cells["best"], tone=tone, levels=levels))
         blocks.append(Block(line.cells["group"], marks))
-    scale = numbers(0, 1, "P(best): the share of resamples in which an arm leads", percent=True, padding=0)
+    chance = f"P({section.top})"
+    scale = numbers(0, 1, f"{chance}: the share of resamples in which an arm leads", percent=True, padding=0)
     naming = fenced(str(readout.spec.variant))
-    return Forest(f"Leaderboard: {section.metric}", scale, blocks, naming, ["estimate"], "P(best)", has_bars=True)
+    return Forest(f"Leaderboard: {section.metric}", scale, blocks, naming, ["estimate"], chance, has_bars=True)

@@ -141,10 +141,12 @@ class Chart:
     figures: Sequence[Forest] = ()  # its rows, for a reader who wants the numbers
 
     @property
-    def apart(self) -> bool:
-        """Whether the bands would hide one another, so that each series should have a panel where there is room."""
-        alone = len({each.colour for each in self.series}) == len(self.series)
-        return alone and sum(bool(each.bands) for each in self.series) > 2 and not self.points
+    def panels(self) -> list[list[Series]]:
+        """Each colour's series, if the bands would hide one another and so need a panel each where there is room."""
+        colours = dict.fromkeys(each.colour for each in self.series)
+        if self.points or sum(bool(each.bands) for each in self.series) <= 2:
+            return []
+        return [[each for each in self.series if each.colour == colour] for colour in colours]
 
 
 Picture = Forest | Chart

@@ -47,6 +47,22 @@ def timeline_of(column: str, labels: Sequence[Any], ordered: bool = False) -> Ti
     return Timeline(column, places, read is _date) if 2 * len(places) > len(distinct) else None
 
 
+def in_order_of_time(rows: Sequence[Any]) -> Sequence[int]:
+    """The rows' positions, with labels such as Jan 2022 by their dates. Other labels keep their order."""
+    keys: list[list[float]] = [["overall" not in row.flags] for row in rows]
+    columns = {name: [row.group[name] for row in rows] for name in (rows[0].group if rows else ())}
+    texts = {name: labels for name, labels in columns.items() if all(isinstance(each, str | None) for each in labels)}
+    timelines = {name: found for name, labels in texts.items() if (found := timeline_of(name, labels))}
+    if not timelines:
+        return range(len(rows))
+    for name, labels in columns.items():
+        firsts: dict[tuple[Any, ...], int] = {}
+        for key, label in zip(keys, labels, strict=True):
+            key += [timelines[name].places.get(label, np.inf)] if name in timelines else []
+            key.append(firsts.setdefault((*key, repr(label)), len(firsts)))
+    return sorted(range(len(rows)), key=keys.__getitem__)
+
+
 def _length(interval: Any) -> float:
     return float(30 * interval.months + interval.days + interval.nanoseconds / 86_400e9)
 

@@ -55,7 +55,8 @@ def of_sheet(sheet: Sheet, ax: Axes | Iterable[Axes] | None = None) -> Figure:
     if not pictures:
         raise DuckbootError(f"There is nothing to draw. {' '.join(note.text for note in sheet.notes[:1])}".rstrip())
     panels = [] if ax is None else axes_in(ax, len(pictures), "plot", may_share=False)
-    return drawn(pictures, [sheet.subject], panels)
+    leads = [chapter.lead for chapter in sheet.chapters if chapter.lead]
+    return drawn(pictures, [sheet.subject, *map(str, sheet.summary.opening()), *leads], panels)
 
 
 def write(part: Part, file: BinaryIO, kind: str) -> None:

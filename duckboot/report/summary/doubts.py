@@ -10,6 +10,7 @@ from duckboot.report.readout import Readout
 from duckboot.report.summary.sentence import Sentence
 from duckboot.report.wording import named, prose
 from duckboot.request.errors import counted
+from duckboot.request.remarks import NOT_CHECKED, is_routine, is_skipped_check, says_what_counts
 from duckboot.request.spec import Spec
 from duckboot.results.wide import sentences_of
 from duckboot.support.interfaces import spelt
@@ -40,10 +41,6 @@ _NAMES = {
     "far_ahead": "a long look ahead",
     "assumed_stable": "no allowance for trends",
 }
-# A note's sentences are told apart by their openings.
-_LEFT_OUT = re.compile(r"Left out|Skipped|Of [\d,]+ units? exposed")
-_NOT_CHECKED = re.compile(r"(?:(?<=\. )|^)[^.]*\bnot checked\b[^.]*\.")
-_ROUTINE = re.compile("Adjusted for|The verdict stands")
 _FIGURES = re.compile(r"[\d,.]+")
 
 
@@ -101,8 +98,12 @@ def _uneven_arms(spec: Spec, row: Any) -> Sentence:
 def _note(row: Any, besides: Iterable[str | None] = ()) -> str:
     """Without what is routine, what is said elsewhere, and what the notes `besides` say too, in any figures."""
     others = {_FIGURES.sub("", each) for note in set(besides) for each in sentences_of(note)}
-    own = (each for each in sentences_of(row.note) if not (_LEFT_OUT.match(each) or _ROUTINE.match(each)))
+    own = (each for each in sentences_of(row.note) if not _stands_apart(each))
     return prose(" ".join(each for each in own if _FIGURES.sub("", each) not in others))
+
+
+def _stands_apart(sentence: str) -> bool:
+    return says_what_counts(sentence) or is_skipped_check(sentence) or is_routine(sentence)
 
 
 def _scope(readout: Readout, affected: list[Any], rows: list[Any]) -> str:
@@ -118,7 +119,7 @@ def _scope(readout: Readout, affected: list[Any], rows: list[Any]) -> str:
 def checked(checks: Sequence[str]) -> list[Sentence]:
     """What the checks outside the result found, or why one was not made."""
     return [
-        Sentence(each, tone="unclear") if each.startswith("Not checked") else Sentence(f"Check: {each}")
+        Sentence(each, tone="unclear") if is_skipped_check(each) else Sentence(f"Check: {each}")
         for each in map(prose, checks)
     ]
 
@@ -126,13 +127,13 @@ def checked(checks: Sequence[str]) -> list[Sentence]:
 def skipped(readout: Readout) -> list[Sentence]:
     spec, said = readout.spec, []
     if spec.split == "any":
-        said.append(spelt("Not checked: the arms' sizes, because of [[split=any]]."))
+        said.append(spelt(f"{NOT_CHECKED}: the arms' sizes, because of [[split=any]]."))
     elif readout.compares and spec.time:
-        said.append("Not checked: the arms' sizes, since the units are periods.")
+        said.append(f"{NOT_CHECKED}: the arms' sizes, since the units are periods.")
     if spec.independent:
-        said.append(spelt("Not checked: whether an id repeats, because of [[independent=true]]."))
-    notes = dict.fromkeys(row.note for row in readout.result if row.note and "not checked" in row.note)
-    said += dict.fromkeys(prose(each) for note in notes for each in _NOT_CHECKED.findall(note))
+        said.append(spelt(f"{NOT_CHECKED}: whether an id repeats, because of [[independent=true]]."))
+    notes = dict.fromkeys(row.note for row in readout.result)
+    said += dict.fromkeys(prose(each) for note in notes for each in sentences_of(note) if is_skipped_check(each))
     return [Sentence(each, tone="unclear") for each in said]
 
 
@@ -140,7 +141,7 @@ def left_out(readout: Readout) -> list[Sentence]:
     """What the notes say of units and rows that do not count, each after the rows that it is about."""
     rows, about = _current(readout), dict[str, list[Any]]()
     for row in rows:
-        for sentence in filter(_LEFT_OUT.match, sentences_of(row.note)):
+        for sentence in filter(says_what_counts, sentences_of(row.note)):
             about.setdefault(sentence, []).append(row)
     sizes, said = Counter(row.metric for row in rows), []
     for sentence, own in sorted(about.items(), key=lambda each: -len(each[1]))[:MOST_LEFT_OUT]:

@@ -48,7 +48,8 @@ def _leaders(readout: Readout, section: Section, lines: list[Line]) -> list[Sent
     said = []
     for line in opening:
         first, second = (each.cells for each in line.standings[:2])
-        claim = f"On {_subject(readout, section, line)}, {first['arm']} leads in {first['best']} of resamples."
+        leads = "leads" if section.goal else "is highest"
+        claim = f"On {_subject(readout, section, line)}, {first['arm']} {leads} in {first['best']} of resamples."
         said.append(Sentence(claim, f"Next is {second['arm']}, with {second['best']}.", "clear"))
     return said
 

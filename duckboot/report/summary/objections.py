@@ -24,6 +24,7 @@ def objections(readout: Readout) -> list[Sentence]:
     harmed = harms(readout)
     kinds = {
         "Harmed": [_harmed(readout, *each, harmed) for each in weighed],
+        "Failed": [_failed(readout, *each) for each in weighed],
         "Not cleared": [_not_cleared(readout, *each) for each in weighed],
         "Uneven": [_uneven(readout, *each, unlikely) for each in weighed],
     }
@@ -46,6 +47,23 @@ def _harmed(readout: Readout, section: Section, lines: list[Line], positions: se
         detail = named([f"{name}: {line.cells['change']}" for name, line in zip(names, harmed, strict=True)], 8)
         return Sentence(f"Harmed: {section.metric} is worse in {len(harmed):,} segments.", f"{detail}.", "bad")
     return Sentence(f"Harmed: {section.metric} is worse in {names[0]}.", _change(readout, harmed[0]), "bad")
+
+
+def _failed(readout: Readout, section: Section, lines: list[Line]) -> Sentence | None:
+    """A guardrail that is worse, with the margin that a decision's reason lacks. A segment counts as harmed."""
+    whole = [line for line in lines if line.is_total or not readout.spec.by]
+    worse = [line for line in whole if line.row.verdict == "worse"]
+    if section.role != "guardrail" or not worse:
+        return None
+    scope = f" ({named([readout.arm(line.row) for line in worse])})" if whole[1:] else ""
+    how = "is" if all(map(_is_past_margin, worse)) else "may be"
+    claim = f"Failed: {section.metric}{scope} is worse, and {how} past its margin of {section.tolerance}."
+    return Sentence(claim, "" if worse[1:] else _change(readout, worse[0]), "bad")
+
+
+def _is_past_margin(line: Line) -> bool:
+    """Whether its whole interval is."""
+    return all(line.margin and end is not None and end / line.margin > 1 for end in line.span)
 
 
 def _not_cleared(readout: Readout, section: Section, lines: list[Line]) -> Sentence | None:

@@ -1,13 +1,11 @@
 """The check for autocorrelation that is cheap enough to run unasked.
 
 One query reads the first rows, and arithmetic on them screens each date. Only a suspect costs another run.
+The work is bounded by those rows and never by the clock, so that the output does not depend on the machine's load.
 """
 
 import logging
 import math
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +14,10 @@ import numpy as np
 
 from duckboot.api.result import Result
 from duckboot.cells.population import named
+from duckboot.engine.execution import watched
 from duckboot.inference.clustering import codes
 from duckboot.metrics.plan import plan
+from duckboot.request.remarks import NOT_CHECKED
 from duckboot.sources import Source
 from duckboot.sources.frames import registered
 from duckboot.support.arrays import Floats, Integers
@@ -28,42 +28,38 @@ from duckboot.tools.check.findings import Finding
 from duckboot.tools.check.subject import Subject
 
 logger = logging.getLogger("duckboot")
-_STOPPED = Finding(
+_FAILED = Finding(
     check="autocorrelation",
-    note="Not checked: autocorrelation, since the quick check stopped early. duckboot check reads all the rows.",
+    note=f"{NOT_CHECKED}: autocorrelation, since the quick check failed. Run duckboot check.",
 )
 
 
-def quick_findings(
-    result: Result[Any], source: Source, connection: duckdb.DuckDBPyConnection, seconds: float
-) -> list[Finding]:
-    """Findings about a result that took `seconds` to get. Reading the source again stops at about half of that.
+def quick_findings(result: Result[Any], source: Source, connection: duckdb.DuckDBPyConnection) -> list[Finding]:
+    """It never raises, but says that it failed.
 
-    It never raises, but says that it stopped. It works on a cursor of its own, which sees no temporary tables, so
-    that neither a failure nor the stop reaches the caller's connection.
+    It works on a cursor of its own, which sees no temporary tables, so that no failure reaches the caller's connection.
     """
     try:
         if result.spec.assignments is None and not result.spec.sequential:
             with connection.cursor() as cursor, np.errstate(all="ignore"):
-                return _findings(Subject(cursor, result.spec, source), result, max(seconds / 2, 0.4))
+                return _findings(Subject(cursor, result.spec, source), result)
     except Exception as error:
-        logger.info("The quick check stopped early: %s", error)
-        return [_STOPPED]
+        logger.info("The quick check failed: %s", error)
+        return [_FAILED]
     return []
 
 
-def _findings(subject: Subject, result: Result[Any], seconds: float) -> list[Finding]:
+def _findings(subject: Subject, result: Result[Any]) -> list[Finding]:
     dates = columns.dates(subject)
     if not dates:
         return []
-    with _limited(subject.connection, seconds):
-        errors, groups, periods = _head(subject, dates)
+    errors, groups, periods = _head(subject, dates)
     suspect = next((name for name in dates if _serial(errors, groups, periods[name])), None)
     if suspect is None:
         return []
     if len(groups) < HEAD:
         return dependence.by_date(subject, result, suspect)
-    return _on_head(subject, suspect, seconds)
+    return _on_head(subject, suspect)
 
 
 def _head(subject: Subject, dates: list[str]) -> tuple[list[Floats], Integers, dict[str, Integers]]:
@@ -74,7 +70,8 @@ def _head(subject: Subject, dates: list[str]) -> tuple[list[Floats], Integers, d
     items += [f"coalesce(v{len(dates) + i}::DOUBLE, 'nan') AS x{i}" for i in range(len(variables))]
     items += [f"hash({', '.join([*named('by', spec.by), '1'])}) AS g", f"hash({'_arm' if spec.variant else 1}) AS a"]
     sql = f"SELECT {', '.join(items)} FROM {subject.rows([*moments, *variables])} LIMIT {HEAD}"
-    *arrays, group_keys, arm_keys = subject.connection.sql(sql).fetchnumpy().values()
+    fetched = watched(subject.connection, lambda: subject.connection.sql(sql).fetchnumpy())
+    *arrays, group_keys, arm_keys = fetched.values()
     arms, samples = codes(arm_keys), codes(arm_keys, group_keys)
     contrast = arms - arms.max() / 2 if spec.variant else 1
     errors = []
@@ -98,13 +95,12 @@ def _inflated(errors: list[Floats], clusters: Integers) -> bool:
     return any((np.bincount(clusters, each) ** 2).sum() > threshold * (each**2).sum() for each in errors)
 
 
-def _on_head(subject: Subject, date: str, seconds: float) -> list[Finding]:
+def _on_head(subject: Subject, date: str) -> list[Finding]:
     spec = subject.spec
     mentioned = " ".join(map(str, [*spec.metrics, *spec.given().values()])).lower()
     kept = [identifier(name) for name in subject.types if name == date or name.lower() in mentioned]
     sql = f"SELECT {', '.join(kept)} FROM {subject.source.sql} WHERE {subject.narrowed('true')} LIMIT {HEAD}"
-    with _limited(subject.connection, seconds):
-        table = subject.connection.sql(sql).to_arrow_table()
+    table = watched(subject.connection, lambda: subject.connection.sql(sql).to_arrow_table())
     is_costly = any(each.costly for each in plan(spec).metrics)
     rough = replace(
         spec, resamples=spec.resamples if is_costly else 4_000, level=0.95, alternative="two-sided", test="bootstrap"
@@ -114,14 +110,3 @@ def _on_head(subject: Subject, date: str, seconds: float) -> list[Finding]:
         found = dependence.by_date(head, head.result(), date)
     scope, cure = f"In the first {len(table):,} rows", "duckboot check measures it on all the rows."
     return [replace(each, note=f"{scope}: {each.note} {cure}") for each in found]
-
-
-@contextmanager
-def _limited(connection: duckdb.DuckDBPyConnection, seconds: float) -> Iterator[None]:
-    timer = threading.Timer(seconds, connection.interrupt)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        timer.join()
