@@ -166,6 +166,55 @@ def test_the_check_that_is_skipped_is_named(url):
     assert "Not checked" not in CliRunner().invoke(cli, [*arguments, "--by=at"]).output
 
 
+def test_uuids_times_and_money_are_not_mere_text(url):
+    source = (
+        f"""SELECT *, paid::numeric::money AS cash, TIME '09:00' + arm * INTERVAL '1 hour' AS opens FROM {ORDERS}"""
+    )
+    conditions = ["customer = 'C4CA4238-A0B9-2382-0DCC-509A6F75849B'", "opens > '9:30'", "cash > 50"]
+    rows = duckboot.ci(source, [f"count_if({each})" for each in conditions], warehouse=url, independent=True)
+    assert [row.estimate for row in rows] == [6, 300, 100]
+    listed = f"SELECT DISTINCT upper(customer::text) AS customer, arm FROM {ORDERS}"
+    options = {"assignments": listed, "variant": "arm", "control": 0, "unit": "customer"}
+    assert duckboot.compare(ORDERS, "avg(count(*))", warehouse=url, **options)[0].control_estimate == 6
+
+
+def test_a_time_with_no_offset_is_in_the_zone_of_the_warehouse(url):
+    """The orders are at noon in UTC, which is 2 in the next morning on Kiritimati."""
+    conditions = ["\"at\" >= '2026-01-03'", "\"at\" >= DATE '2026-01-03'", "\"at\"::DATE >= '2026-01-03'"]
+    metrics = [f"sum(count_if({each}))" for each in (*conditions, "\"at\" >= '2026-01-02 13:00:00Z'")]
+    with psycopg.connect(url, options="-c timezone=Pacific/Kiritimati") as connection:
+        rows = duckboot.ci(ORDERS, [*metrics, 'avg(max("at") - min("at"))'], unit="customer", warehouse=connection)
+    assert [row.estimate for row in rows] == [300, 300, 300, 0, 0]
+
+
+def test_the_clock_is_read_for_each_request(url):
+    first, second = (duckboot.ci(ORDERS, "avg(epoch(now()) + 0 * arm)", warehouse=url)[0].estimate for _ in range(2))
+    assert second > first
+
+
+def test_a_printed_query_cannot_read_the_clock():
+    arguments = ["sketch", "events", "-mavg(x)", "--where=day = current_date - 1", "--dialect=postgres", "--show-sql"]
+    assert "current_date would stay as it is today" in CliRunner().invoke(cli, arguments).output
+
+
+def test_saved_analyses(url, tmp_path):
+    plan, page = tmp_path / "plan.toml", tmp_path / "page.html"
+    plan.write_text(f"""
+        metrics.paid = {{ sql = "avg(paid)", source = '{ORDERS}' }}
+        metrics.n = {{ sql = "avg(n)", source = "warehouse_log" }}
+        analyses.one = {{ metrics = ["paid"], unit = "customer" }}
+        analyses.two = {{ metrics = ["paid", "n"] }}""")
+    arguments = ["run", str(plan), "--warehouse", url, f"-o{page}", "--format=json"]
+    [row] = json.loads(CliRunner().invoke(cli, [*arguments, "--only=one"]).stdout)
+    assert row["estimate"] == pytest.approx(30.05) and urlsplit(url).password not in page.read_text()
+    assert "an analysis has one source" in CliRunner().invoke(cli, arguments).output
+
+
+def test_a_url_given_as_the_database_is_not_shown():
+    done = CliRunner().invoke(cli, ["ci", "events", "-mavg(x)", "--db=postgresql://me:sesame@127.0.0.1/shop"])
+    assert "--warehouse" in done.output and "sesame" not in done.output
+
+
 def test_the_password_is_in_no_output(url, tmp_path, caplog):
     files = [tmp_path / f"result.{kind}" for kind in ("html", "md", "json", "csv")]
     arguments = ["compare", ORDERS, "-mavg(paid)", "--variant=arm", "--control=0", "--unit=customer", "--show-sql"]
@@ -241,5 +290,7 @@ def test_without_the_extra_the_error_names_it(monkeypatch, missing):
     for name in loaded if missing == "sqlglot" else ():
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, missing, None)
-    with pytest.raises(DuckbootError, match=rf"needs {missing}. Install it with: pip install 'duckboot\[warehouse\]'"):
+    with pytest.raises(
+        DuckbootError, match=rf"needs {missing}. In duckboot's clone, run: pip install '.\[warehouse\]'"
+    ):
         duckboot.ci("events", "avg(x)", warehouse="postgresql://127.0.0.1/none")

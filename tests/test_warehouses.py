@@ -225,6 +225,37 @@ def test_text_that_is_no_number_stops_the_query(loaded):
         duckboot.ci("wh_events", "avg(arm)", unit="user_id", warehouse=loaded.connection)
 
 
+def test_the_types_of_clickhouse(loaded):
+    if loaded.name != "clickhouse":
+        pytest.skip("Only ClickHouse has them.")
+    loaded.connection.cursor().execute(
+        """CREATE OR REPLACE TABLE wh_own (id UInt64, key UUID, moment DateTime('Pacific/Kiritimati'),
+            twice UInt8 MATERIALIZED id % 2 * 2) ENGINE = MergeTree ORDER BY id
+        AS SELECT 18446744073709551615 - number AS id, toUUID('c4ca4238-a0b9-2382-0dcc-509a6f75849b') AS key,
+            toDateTime('2026-01-01 00:00:00') + number * 3600 AS moment FROM numbers(48)"""
+    )
+    conditions = ["twice = 2", "moment < '2026-01-02'", "moment::DATE = '2026-01-01'", "moment > now()"]
+    conditions += ["key = 'C4CA4238-A0B9-2382-0DCC-509A6F75849B'"]
+    rows = duckboot.ci("wh_own", [f"count_if({each})" for each in conditions], warehouse=loaded.connection)
+    assert [row.estimate for row in rows] == [24, 24, 24, 0, 48]
+    listed = "SELECT toString(own.id) AS id, own.id % 2 AS arm FROM wh_own AS own"
+    options = {"assignments": listed, "variant": "arm", "control": 0, "unit": "id", "warehouse": loaded.connection}
+    assert duckboot.compare("wh_own", "avg(count(*))", **options)[0].control_estimate == 1
+
+
+def test_a_time_with_an_offset_is_that_instant(loaded):
+    noon = {"postgres": "to_timestamp(43200)", "clickhouse": "toDateTime(43200)", "spark": "timestamp_seconds(43200)"}
+    source = f"SELECT {noon[loaded.name]} AS noon FROM wh_users"
+    moments = ["'1970-01-01 16:00:00+05'", "'1970-01-01T08:00:00-05:00'", "TIMESTAMPTZ '1970-01-01 16:00:00+05'"]
+    rows = duckboot.ci(source, [f"avg(noon > {each})" for each in moments], warehouse=loaded.connection)
+    assert [row.estimate for row in rows] == [1, 0, 1]
+
+
+def test_a_printed_query_groups_by_arithmetic(loaded):
+    sketch = loaded.fetch(printed(loaded, "wh_events", "-mcount(*)", "--by=items::BIGINT // 5 AS size"))
+    assert [row.size for row in duckboot.ci(sketch, "count(*)", by="size", sketched=True)] == [0, 1]
+
+
 def printed(engine, *arguments):
     done = CliRunner().invoke(cli, ["sketch", *arguments, "--dialect", engine.name, "--show-sql"])
     assert done.exit_code == 0, done.output

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from duckboot.request.errors import DuckbootError
 
-INSTALL = "Install it with: pip install 'duckboot[warehouse]'"
+INSTALL = "In duckboot's clone, run: pip install '.[warehouse]'"
 
 if find_spec("sqlglot") is None:
     raise DuckbootError(f"Working in a warehouse needs sqlglot. {INSTALL}")

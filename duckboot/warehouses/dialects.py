@@ -29,6 +29,7 @@ STANDARD = {
     "decimal": "{0}",
     "widened": "CAST({0} AS BIGINT)",  # a whole number, before arithmetic
     "nullable": "{0}",  # a column that an outer join must fill with NULL
+    "instant": "CAST({0} AS TIMESTAMP)",  # from text with an offset
     # Functions.
     "=": "({0} = {1})",
     ">": "({0} > {1})",
@@ -119,6 +120,9 @@ POSTGRES = Dialect(
         "VARCHAR:DECIMAL": "CAST(trim_scale({0}) AS TEXT)",
         "DECIMAL": "round(CAST({0} AS NUMERIC), {1})",
         "TIMESTAMPTZ": "CAST({0} AS TIMESTAMPTZ)",
+        "instant": "CAST({0} AS TIMESTAMPTZ)",
+        "UUID": '(CAST(CAST({0} AS UUID) AS TEXT) COLLATE "C")',
+        "money": "CAST({0} AS NUMERIC)",
         "DOUBLE:UNKNOWN": "CAST(replace(replace(CAST({0} AS TEXT), 'true', '1'), 'false', '0') AS DOUBLE PRECISION)",
         "try_double": f"CASE WHEN {{0}} ~* '{_NUMBER}' THEN CAST({{0}} AS DOUBLE PRECISION) END",
         "%:DOUBLE": "({0} - {1} * trunc({0} / nullif({1}, 0)))",
@@ -170,9 +174,11 @@ CLICKHOUSE = Dialect(
         "FLOAT": "CAST({0} AS Nullable(Float32))",
         "INTEGER": "CAST({0} AS Nullable(Int64))",
         "INTEGER:DOUBLE": "accurateCast(round({0}), 'Nullable(Int64)')",
-        "INTEGER:DECIMAL": "toInt64(round({0}))",
-        "INTEGER:UNKNOWN": "toInt64(round({0}))",
-        "INTEGER:VARCHAR": _strictly("toInt64({})", "0"),
+        "INTEGER:UNKNOWN": "accurateCast(round({0}), 'Nullable(Int64)')",
+        # A UInt64's value would wrap round in an Int64.
+        "INTEGER:DECIMAL": "toInt128(round({0}))",
+        "INTEGER:VARCHAR": _strictly("toInt128({})", "0"),
+        "UUID": _strictly("toString(toUUID({}))", "0" * 32),
         "DATE:VARCHAR": _strictly("CAST({} AS Date32)", "1970-01-01"),
         "TIMESTAMP:VARCHAR": _strictly("toDateTime64({}, 6)", "1970-01-01"),
         "DECIMAL:DOUBLE": "toDecimal128(toString({0}), {1})",  # a cast would cut 1.9 to 1.8
@@ -180,6 +186,9 @@ CLICKHOUSE = Dialect(
         "BOOLEAN": "CAST({0} AS Nullable(Bool))",
         "DATE": "CAST({0} AS Nullable(Date32))",
         "TIMESTAMP": "toDateTime64({0}, 6)",
+        "instant": "parseDateTime64BestEffort({0}, 6)",
+        "zone": "SELECT timezone()",
+        "in_zone": "toTimeZone({0}, {1})",
         "VARCHAR": "toString(toNullable({0}))",
         "decimal": "toDecimal128('{0}', {1})",
         "widened": "toInt128({0})",  # its whole numbers wrap round in silence
@@ -209,6 +218,7 @@ CLICKHOUSE = Dialect(
         "var_samp": "CASE WHEN count({0}) > 1 THEN varSampStable({0}) END",
         "var_pop": "varPopStable({0})",
         "describe": "DESCRIBE ({0})",
+        "describe:TABLE": "DESCRIBE TABLE {1}",  # a star leaves out MATERIALIZED and ALIAS columns
         "hash": "cityHash64({1}, {0})",
         "unsigned": "toInt64(bitShiftRight({0}, 1))",
         "draw": "toInt64(bitShiftRight(intHash64(rowNumberInAllBlocks()), 1))",

@@ -61,6 +61,10 @@ def compared(dialect: Dialect, sign: str, left: Value, right: Value) -> str:
     kinds = {each.kind for each in pair}
     if UNKNOWN in kinds or (len(kinds) == 1 and kinds != {"DOUBLE"} and kinds != {"FLOAT"}):
         return dialect.spelt(sign, left.sql, right.sql)
+    if not dialect.has("TIMESTAMPTZ") and kinds & set(TIMES) and any(each.is_instant for each in pair):
+        # All its timestamps are instants, though they are read without their zone.
+        instants = (cast(each, "TIMESTAMP" + " WITH TIME ZONE" * each.is_instant, dialect) for each in pair)
+        return dialect.spelt(sign, *(each.sql for each in instants))
     columns = ", ".join(f"NULL::{each.type} AS v{place}" for place, each in enumerate(pair) if not each.constant)
     parts = ", ".join(each.constant or f"v{place}" for place, each in enumerate(pair))
     if "VARCHAR" in kinds:  # text is read as the other's type

@@ -26,7 +26,7 @@ from duckboot.warehouses.refusals import warehouse_plan
 from duckboot.warehouses.relations import Fetch
 from duckboot.warehouses.sessions import Session
 from duckboot.warehouses.tables import table
-from duckboot.warehouses.values import TIMES, kind_of
+from duckboot.warehouses.values import TIMES, asked, kind_of
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Reduced:
 
 
 def population_of(spec: Spec, source: Any, dialect: Dialect, session: Session | None) -> Population:
+    asked.cache_clear()  # or current_date would stay that of the process's first request
     events = table(source, "source", dialect, session)
     assignments = None if spec.assignments is None else table(spec.assignments, "assignments", dialect, session)
     spec = resolved(spec, {name.lower() for each in (events, assignments) if each for name in each.types or ()})
@@ -69,7 +70,7 @@ def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
     if (
         spec.by
         and Kind.CELL not in sent["_kind"].unique().to_pylist()
-        and _number(session, printer.groups()) > limits.GROUPS
+        and session.value(printer.groups()) > limits.GROUPS
     ):
         raise DuckbootError(too_many_groups(bool(spec.time)))
 
@@ -78,10 +79,6 @@ def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
     dates = [name for name, each in (population.source.types or {}).items() if kind_of(each) in TIMES]
     ids = sampled_ids(session, population, printer)
     return Reduced(spec, without_credentials(fetch.sql), tables, reduction, dates, *ids)
-
-
-def _number(session: Session, sql: str) -> int:
-    return int(session.rows(sql)[1][0][0])
 
 
 def _fetched(session: Session, fetch: Fetch, spec: Spec) -> pa.Table:

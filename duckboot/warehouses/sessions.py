@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import pyarrow as pa
@@ -26,10 +27,13 @@ _SCHEMES = dict.fromkeys(["postgresql", "postgres"], ("psycopg", "conninfo"))
 _SCHEMES |= dict.fromkeys(["clickhouse", "chdb"], ("clickhouse_connect.dbapi", "dsn"))
 # A driver's own words may quote any part of a URL that it misread, so only their sense is passed on.
 _FAILURES = {
-    "password|authenticat": "It did not accept the user and password.",
-    "does not exist|unknown database": "It has no such database or user.",
-    "refused|timeout|timed out|resolve|not known|unreachable": "Nothing answers at that host and port.",
-    "": "The driver did not accept the URL.",
+    "too many|slots are reserved": "It has too many connections. Try again later.",
+    "pg_hba": "It lets no such user in from this machine, or not without TLS. Ask its administrator.",
+    "password|authenticat": "It did not accept the user and password. Check them, and percent-encode the password.",
+    "does not exist|unknown database": "It has no such database or user. Check the URL.",
+    "refused|timeout|timed out|resolve|not known|unreachable": "Nothing answers at that host and port. Check the URL.",
+    r"\bSSL\b|certificate": "TLS could not be set up. Check the URL's options for it, and the certificate.",
+    "": "The driver did not accept the URL, or the answer at that port. Check it, and percent-encode its password.",
 }
 
 logger = logging.getLogger("duckboot")
@@ -48,6 +52,9 @@ class Session:
         except Exception as error:  # each driver has its own classes
             reason = _reason(error)
         raise DuckbootError(f"The warehouse says: {reason}")
+
+    def value(self, sql: str) -> Any:
+        return self.rows(sql)[1][0][0]
 
     def table(self, sql: str, schema: pa.Schema) -> pa.Table:
         """Only text, whole numbers and DOUBLEs travel, which every driver reads alike."""
@@ -90,6 +97,8 @@ def _connected(url: str) -> Any:
     if scheme not in _SCHEMES:
         raise UsageError(f"[[warehouse]] takes a URL that starts with {listing(f'{each}://' for each in _SCHEMES)}.")
     module, keyword = _SCHEMES[scheme]
+    if scheme == "chdb" and find_spec("chdb") is None:
+        raise DuckbootError("A chdb:// URL needs chDB. Run: pip install chdb")
     try:
         return import_module(module).connect(**{keyword: url})
     except ImportError as error:
@@ -97,7 +106,7 @@ def _connected(url: str) -> Any:
     except Exception as error:
         cause = next(words for pattern, words in _FAILURES.items() if re.search(pattern, str(error), re.I))
     # Outside the handler, so that the driver's error is not kept as this one's context.
-    raise DuckbootError(f"Cannot connect to the warehouse. {cause} Check the URL, and percent-encode its password.")
+    raise DuckbootError(f"Cannot connect to the warehouse. {cause}")
 
 
 def _of_cursor(connection: Any, sql: str) -> Rows:
@@ -121,7 +130,7 @@ def _rolled_back(opened: Session, connection: Any) -> Iterator[None]:
     status = _adbc_status(connection)
     # DB-API has no way to ask. Another driver keeps the transaction that any query would begin.
     was_idle = status == "idle" or getattr(getattr(connection, "info", None), "transaction_status", None) == 0
-    if status == "intrans" and opened.rows("SELECT txid_current_if_assigned()")[1][0][0]:
+    if status == "intrans" and opened.value("SELECT txid_current_if_assigned()"):
         raise DuckbootError(
             "The connection has changes that are not committed, and ADBC would lose them if a query failed. "
             "Commit them first, or connect with psycopg."

@@ -3,6 +3,7 @@
 There is no connection, so no column's type is known.
 """
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +24,9 @@ from duckboot.warehouses.reduction import population_of
 from duckboot.warehouses.refusals import check_options, warehouse_plan
 from duckboot.warehouses.relations import Relation, by_values, hashed, integer, number, with_steps
 from duckboot.warehouses.translation import Translator
-from duckboot.warehouses.values import Value, double, text_of
+from duckboot.warehouses.values import CURE, Value, double, text_of
+
+_CLOCK = re.compile(r"\b(current_date|current_timestamp|(now|today)\s*\(\s*\))", re.I)
 
 
 def sketch_query(spec: Spec, source: Any, reading: Reading, name: str) -> str:
@@ -31,6 +34,8 @@ def sketch_query(spec: Spec, source: Any, reading: Reading, name: str) -> str:
     check_options(spec, reading)
     if spec.assignments is not None:
         raise UsageError("A warehouse's sketch takes no [[assignments]]. Give them to [[compare()]], which reads it.")
+    if clock := _CLOCK.search(" ".join([*map(str, spec.metrics), *spec.by, spec.where or ""])):
+        raise UsageError(f"{clock[0]} would stay as it is today, whenever the query is run. {CURE}")
     population = population_of(spec, source, dialect, None)
     contents, cells = contents_of(population.spec), warehouse_plan(population.spec)
     columns = {name: column for column, name in contents.plan.layout.columns.items() if name in contents.summed}
@@ -90,8 +95,10 @@ def _stored(printer: Printer, contents: Contents, parts: Relation) -> str:
     spec, dialect = contents.spec, printer.dialect
     first = f"CASE WHEN {parts['_key']} = {parts['_first']} THEN"
     ranks = [parts[f"_rank{name}"] for name in contents.ranked]
+    labels = printer.labels(parts.columns).values()
     values = [
-        *(each.sql for each in printer.labels(parts.columns).values()),
+        # Arithmetic may have widened a whole number past what Parquet holds.
+        *(dialect.spelt("INTEGER", each.sql) if each.kind == "INTEGER" else each.sql for each in labels),
         parts["_part"],
         dialect.spelt("INTEGER", parts["_key"] if spec.unit else f"({parts['_key']} + {parts['_part']}) % {BUCKETS}"),
         dialect.spelt("array", ", ".join(parts[name] for name in contents.summed)),

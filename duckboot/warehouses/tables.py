@@ -17,20 +17,33 @@ from duckboot.warehouses.sessions import Session
 from duckboot.warehouses.values import UNKNOWN, Value
 
 Type = exp.DataType.Type
-_OTHER = "OTHER"  # read as text
+_OTHER, _OWN_ZONE, _DECIMAL = "OTHER", "TIMESTAMP IN A ZONE OF ITS OWN", "DECIMAL(38,6)"
 _TYPES = {
     Type.BOOLEAN: "BOOLEAN",
     **dict.fromkeys(exp.DataType.INTEGER_TYPES - {Type.BIT}, "HUGEINT"),
     **dict.fromkeys([Type.TINYINT, Type.UTINYINT, Type.SMALLINT, Type.USMALLINT, Type.INT], "INTEGER"),
     **dict.fromkeys([Type.UINT, Type.BIGINT], "BIGINT"),
     Type.UBIGINT: "UBIGINT",
-    **dict.fromkeys([Type.DECIMAL, Type.DECIMAL32, Type.DECIMAL64, Type.DECIMAL128, Type.DECIMAL256], "DECIMAL(38,6)"),
+    **dict.fromkeys([Type.DECIMAL, Type.DECIMAL32, Type.DECIMAL64, Type.DECIMAL128, Type.DECIMAL256], _DECIMAL),
     Type.FLOAT: "FLOAT",
     Type.DOUBLE: "DOUBLE",
     **dict.fromkeys([Type.DATE, Type.DATE32], "DATE"),
     **dict.fromkeys([Type.TIMESTAMP, Type.TIMESTAMPNTZ, Type.DATETIME, Type.DATETIME64], "TIMESTAMP"),
     Type.TIMESTAMPTZ: "TIMESTAMP WITH TIME ZONE",
     Type.INTERVAL: "INTERVAL",
+    Type.TIME: "TIME",
+    Type.UUID: "UUID",
+    Type.MONEY: "MONEY",
+}
+# Those that are not read as they are stored: the spelling that reads one, and DuckDB's type for it.
+_CONVERTED = {
+    "FLOAT": ("DOUBLE", "FLOAT"),
+    "INTERVAL": ("epoch", "INTERVAL"),
+    "TIME": ("VARCHAR", "TIME"),
+    "UUID": ("VARCHAR", "UUID"),
+    "MONEY": ("money", _DECIMAL),
+    _OWN_ZONE: ("in_zone", "TIMESTAMP"),
+    _OTHER: ("VARCHAR", "VARCHAR"),
 }
 _WRITING = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock)
 
@@ -41,6 +54,7 @@ class Table:
     sql: str  # fit to follow FROM and to take an alias
     types: Mapping[str, str] | None = None  # DuckDB's for each column, if there is a warehouse to ask
     is_stored: bool = False  # whether its rows are known to have addresses
+    zone: str = ""  # the warehouse's, if some column has another
 
     def find(self, name: str) -> str | None:
         """The column of that name, in any case."""
@@ -57,10 +71,10 @@ class Table:
             cure = f"Did you mean {near[0]!r}?" if near else "Check its spelling."
             raise DuckbootError(f"There is no column {name!r}. {cure}")
         sql, type_name = f"{alias}.{self.dialect.identifier(found)}", self.types[found] if self.types else UNKNOWN
-        if type_name == _OTHER:
-            return Value(self.dialect.spelt("VARCHAR", sql), "VARCHAR")
-        spelling = {"FLOAT": "DOUBLE", "INTERVAL": "epoch"}.get(type_name)
-        return Value(self.dialect.spelt(spelling, sql) if spelling else sql, type_name)
+        if type_name not in _CONVERTED:
+            return Value(sql, type_name)
+        spelling, type_name = _CONVERTED[type_name]
+        return Value(self.dialect.spelt(spelling, sql, self.dialect.string(self.zone)), type_name)
 
 
 def table(source: Any, option: str, dialect: Dialect, session: Session | None) -> Table:
@@ -68,10 +82,10 @@ def table(source: Any, option: str, dialect: Dialect, session: Session | None) -
     if session is None:
         return Table(dialect, sql)
     types = {name: _type(text, dialect) for name, text in _described(sql, session)}
-    if sql.startswith("(") or not dialect.has("is_stored"):
-        return Table(dialect, sql, types)
-    [(is_stored,)] = session.rows(dialect.spelt("is_stored", dialect.string(sql)))[1]
-    return Table(dialect, sql, types, bool(is_stored))
+    may_be_stored = not sql.startswith("(") and dialect.has("is_stored")
+    is_stored = may_be_stored and session.value(dialect.spelt("is_stored", dialect.string(sql)))
+    zone = session.value(dialect.spelt("zone")) if _OWN_ZONE in types.values() else ""
+    return Table(dialect, sql, types, bool(is_stored), zone)
 
 
 def _checked(source: Any, option: str, dialect: Dialect) -> str:
@@ -101,7 +115,8 @@ def _described(sql: str, session: Session) -> list[tuple[str, str]]:
     """Each column's name and type, as the warehouse writes them. Drivers each have their own codes for types."""
     dialect, query = session.dialect, f"SELECT * FROM {sql} AS duckboot_source"
     if dialect.has("describe"):
-        return [(name, text) for name, text, *_ in session.rows(dialect.spelt("describe", query))[1]]
+        describe = dialect.spelt("describe", query, sql, kind="" if sql.startswith("(") else "TABLE")
+        return [(name, text) for name, text, *_ in session.rows(describe)[1]]
     names = session.rows(f"{query} LIMIT 0")[0]
     quoted = map(dialect.identifier, names)
     types = ", ".join(f"{dialect.spelt('typeof', f'blank.{name}')} AS {name}" for name in quoted)
@@ -115,7 +130,9 @@ def _type(text: str, dialect: Dialect) -> str:
         while parsed.this == Type.LOWCARDINALITY:
             parsed = parsed.expressions[0]
         found = _TYPES.get(parsed.this, _OTHER)
+        if found == "TIMESTAMP" and "'" in text:  # as in DateTime('Asia/Tokyo')
+            return _OWN_ZONE
         if found.endswith("ZONE") and not dialect.has("TIMESTAMPTZ"):  # its text is in the session's zone
             return "TIMESTAMP"
-        return _OTHER if found == "INTERVAL" and not dialect.has("typeof") else found
+        return _OTHER if found in ("INTERVAL", "TIME") and not dialect.has("typeof") else found
     return _OTHER

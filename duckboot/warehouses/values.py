@@ -32,7 +32,7 @@ def scale_of(type_name: str) -> int:
 
 @dataclass(frozen=True)
 class Value:
-    """`sql` needs no brackets round it. An INTERVAL is held as its seconds."""
+    """`sql` needs no brackets round it. An INTERVAL is held as its seconds, and a UUID or a TIME as its text."""
 
     sql: str
     type: str
@@ -41,6 +41,13 @@ class Value:
     @property
     def kind(self) -> str:
         return kind_of(self.type)
+
+    @property
+    def is_instant(self) -> bool:
+        """Whether it is a constant that says which zone it is in."""
+        if self.constant is None or self.kind != "VARCHAR":
+            return self.constant is not None and self.kind == "TIMESTAMPTZ"
+        return bool(re.search(r":\d\d(\.\d*)?\s*[-+A-Za-z]", self.sql))
 
 
 @lru_cache(maxsize=4096)
@@ -68,12 +75,13 @@ def literal(text: str | None, type_name: str, dialect: Dialect) -> str:
     if kind in ("DOUBLE", "INTERVAL", "FLOAT"):
         return double(None if text is None else float(text), dialect)
     if text is None:
-        return dialect.spelt(kind, "NULL", 0) if kind in (*NUMBERS, "BOOLEAN", "DATE") else "NULL"
+        is_typed = kind in (*NUMBERS, *TIMES, "BOOLEAN") and dialect.has(kind)
+        return dialect.spelt(kind, "NULL", 0) if is_typed else "NULL"
     if kind in ("INTEGER", "BOOLEAN", "DECIMAL"):
         sql = dialect.spelt("decimal", text, scale_of(type_name)) if kind == "DECIMAL" else text
         return f"({sql})" if text[0] == "-" else sql
-    if kind == "TIMESTAMPTZ" and not dialect.has(kind):
-        kind = "TIMESTAMP"
+    if kind == "TIMESTAMPTZ":
+        return dialect.spelt("instant", dialect.string(text))
     return dialect.spelt(kind, dialect.string(text)) if kind in TIMES else dialect.string(text)
 
 
@@ -91,6 +99,9 @@ def cast(value: Value, type_name: str, dialect: Dialect, tries: bool = False) ->
     """As DuckDB casts it. With `tries`, text that is no number becomes NULL."""
     source, target = value.kind, kind_of(type_name)
     if value.constant is not None:
+        if target == "TIMESTAMPTZ" and source in ("VARCHAR", *TIMES) and not value.is_instant:
+            # It is in the warehouse's zone, as a column's date is, and not in this machine's.
+            return cast(Value(cast(value, "TIMESTAMP", dialect).sql, "TIMESTAMP"), type_name, dialect)
         return constant(f"{'TRY_' * tries}CAST({value.constant} AS {type_name})", dialect)
     if source == target:
         return Value(value.sql, type_name)
@@ -108,7 +119,8 @@ def cast(value: Value, type_name: str, dialect: Dialect, tries: bool = False) ->
         "DOUBLE": (*NUMBERS, "BOOLEAN", "VARCHAR", UNKNOWN),
         "INTEGER": (*NUMBERS, "BOOLEAN", "VARCHAR", UNKNOWN),
         "DECIMAL": ("INTEGER",),
-        "VARCHAR": ("INTEGER", "BOOLEAN", "DATE", UNKNOWN),
+        "VARCHAR": ("INTEGER", "BOOLEAN", "DATE", "TIME", "UUID", UNKNOWN),
+        "UUID": ("VARCHAR",),
         "BOOLEAN": (UNKNOWN,),
     } | dict.fromkeys(TIMES, (*TIMES, "VARCHAR", UNKNOWN))
     if source not in sources.get(target, ()) or (tries and source == "VARCHAR") or not dialect.has(target):
@@ -118,7 +130,7 @@ def cast(value: Value, type_name: str, dialect: Dialect, tries: bool = False) ->
 
 def text_of(value: Value, dialect: Dialect) -> str:
     """Text that is the same for equal values, and from which DuckDB can read the value back."""
-    if value.kind == "VARCHAR":
+    if value.kind in ("VARCHAR", "TIME", "UUID"):
         return value.sql
     sql = f"({value.sql} + 0)" if value.kind in ("DOUBLE", "FLOAT") else value.sql  # which makes 0 of -0
     return dialect.spelt("VARCHAR", sql, kind=value.kind)

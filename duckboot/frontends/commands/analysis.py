@@ -20,7 +20,7 @@ from duckboot.frontends.commands.parameters import (
     source_argument,
     stacked,
 )
-from duckboot.frontends.commands.warehouse import in_warehouse, warehouse_options, without_url
+from duckboot.frontends.commands.warehouse import Remote, in_warehouse, warehouse_options, without_url
 from duckboot.report.wording import visible
 from duckboot.request.errors import UsageError, counted, suggestion
 from duckboot.request.feeds import Feed
@@ -50,7 +50,7 @@ class Analysis:
     title: str | None = None
     feeds: tuple[Feed, ...] = ()  # where the metrics come from, if from several sources
     titles: dict[str, str] = field(default_factory=dict)  # of its metrics
-    remote: dict[str, str] = field(default_factory=dict, repr=False)  # a warehouse's URL and dialect
+    remote: Remote = field(default_factory=Remote)
 
     def spec(self) -> Spec:
         """The request, checked without reading any data."""
@@ -75,12 +75,14 @@ class Analysis:
         from duckboot.sources import opened
 
         reading = reading_among(self.options)[0]
+        if self.remote and self.feeds:
+            raise UsageError("In a warehouse, an analysis has one source. Give each source an analysis of its own.")
+        if self.remote:
+            return in_warehouse(self.verb, self.source, self.metrics, self.options, connection, client, self.remote)
         if self.feeds:
             from duckboot.api.feeds import across
 
             return across(self.spec(), self.feeds, reading, connection), []
-        if self.remote:
-            return in_warehouse(self.verb, self.source, self.metrics, self.options, connection, client, **self.remote)
         analyse = partial(getattr(duckboot, self.verb), connection=connection, **self.options)
         if client or not checks or self.options.get("sketched"):
             return analyse(self.source, self.metrics, **({"client": client} if client else {})), []
@@ -126,13 +128,11 @@ def analyse(
     fail_on: tuple[str, ...],
     database: Database,
     scheduler: str | None = None,
-    warehouse: str | None = None,
-    dialect: str | None = None,
+    remote: Remote | None = None,
     **options: Any,
 ) -> None:
     """The body of `ci`, `compare` and `forecast`."""
-    remote = {name: each for name, each in {"warehouse": warehouse, "dialect": dialect}.items() if each is not None}
-    job = Analysis(verb, source, metrics, options, remote=remote)
+    job = Analysis(verb, source, metrics, options, remote=remote or Remote())
     check_conditions(fail_on, [job.spec()])
     files = {} if replicates is None else {replicates: kind_of(replicates, TABLE_KINDS)}
 

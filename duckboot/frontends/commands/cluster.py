@@ -22,7 +22,7 @@ def cluster(address: str | None) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise DuckbootError("--scheduler needs Dask. Install it with: pip install 'duckboot[dask]'") from None
+        raise DuckbootError("--scheduler needs Dask. In duckboot's clone, run: pip install '.[dask]'") from None
     try:
         client = Client(address, set_as_default=False)
     except ValueError:

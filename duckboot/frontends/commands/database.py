@@ -1,6 +1,7 @@
 """The DuckDB connection that a command works on."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -61,6 +62,8 @@ class Database:
                 duckdb.connect(config=config).close()
             except duckdb.Error:
                 raise UsageError(f"--memory-limit must be a size such as 500MB, not {self.memory_limit!r}.") from None
+        if re.match("(postgres|clickhouse).*://", self.db or ""):  # which may hold a password
+            raise UsageError("--db takes a DuckDB file. Give a URL as --warehouse.")
         if self.db and not writes and not os.path.exists(self.db):
             raise DuckbootError(f"The database {self.db!r} does not exist. Check the path.")
         try:

@@ -10,6 +10,7 @@ from duckboot.frontends.commands.files import read_text
 from duckboot.frontends.commands.output import RESULT_KINDS, Output, output_options
 from duckboot.frontends.commands.plan import parse
 from duckboot.frontends.commands.toml import blamed
+from duckboot.frontends.commands.warehouse import Remote, warehouse_options
 from duckboot.request.errors import UsageError, suggestion
 from duckboot.support.interfaces import speaking
 
@@ -33,9 +34,12 @@ A file, whose keys are the options of ci and compare:
 @click.option("--only", multiple=True, metavar="NAME", help="Run just this analysis. Repeatable.")
 @output_options(RESULT_KINDS)
 @fail_on_option
+@warehouse_options
 @database_options
 @speaking("toml")
-def command(file: str, only: tuple[str, ...], output: Output, fail_on: tuple[str, ...], database: Database) -> None:
+def command(
+    file: str, only: tuple[str, ...], output: Output, fail_on: tuple[str, ...], database: Database, remote: Remote
+) -> None:
     """Run the analyses saved in a TOML file.
 
     An analysis with a variant is a comparison. Paths in the file start from its folder. In -o and --into, {name}
@@ -45,7 +49,7 @@ def command(file: str, only: tuple[str, ...], output: Output, fail_on: tuple[str
     for name in only:
         if name not in plan.jobs:
             raise UsageError(f"{file!r} has no analysis {name!r}. {suggestion(name, plan.jobs)}")
-    jobs = {name: job for name, job in plan.jobs.items() if name in only or not only}
+    jobs = {name: replace(job, remote=remote) for name, job in plan.jobs.items() if name in only or not only}
     check_conditions(fail_on, [job.spec() for job in jobs.values()])
 
     from duckboot.report.document import Document

@@ -1,11 +1,12 @@
 """The warehouse that a command works in."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from duckboot.frontends.commands.parameters import stacked
+from duckboot.frontends.commands.parameters import bundled
 from duckboot.request.errors import listing
 from duckboot.request.remarks import NOT_CHECKED
 from duckboot.support.credentials import without_credentials
@@ -13,7 +14,19 @@ from duckboot.support.credentials import without_credentials
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-warehouse_options = stacked(
+
+@dataclass(frozen=True)
+class Remote:
+    warehouse: str | None = field(default=None, repr=False)
+    dialect: str | None = None
+
+    def __bool__(self) -> bool:
+        return self != Remote()
+
+
+warehouse_options = bundled(
+    "remote",
+    Remote,
     click.option("--warehouse", metavar="URL", help="Warehouse that holds the source, and makes the cells."),
     click.option("--dialect", metavar="NAME", help="The warehouse's SQL dialect, which its URL also tells."),
 )
@@ -26,14 +39,15 @@ def in_warehouse(
     options: Mapping[str, Any],
     connection: "DuckDBPyConnection",
     client: Any,
-    warehouse: str | None = None,
-    dialect: str | None = None,
+    remote: Remote,
 ) -> tuple[Any, list[str]]:
     """The result, and a note if the check for autocorrelation, which reads rows, would have run."""
     from duckboot.api.verbs import Call
     from duckboot.tools.check.columns import could_take_time
 
-    call = Call.of(verb, source, metrics, options, connection, None, None, client, None, warehouse, dialect)
+    call = Call.of(
+        verb, source, metrics, options, connection, None, None, client, None, remote.warehouse, remote.dialect
+    )
     assert call.pushdown
     spec = call.spec
     taken = {name.lower() for name in (*spec.by, *spec.unit, spec.variant or "")}
