@@ -6,11 +6,7 @@ import pyarrow as pa
 import pytest
 
 from duckboot import DuckbootError, ci, compare
-from duckboot.cells.clauses import cte, statement
-from duckboot.cells.dialects import Dialect
 from duckboot.cells.plan import Pooling, cell_plan
-from duckboot.cells.population import rows
-from duckboot.cells.printing import Printer
 from duckboot.engine import budget
 from duckboot.engine.sizing import sized
 from duckboot.engine.statement import Statement
@@ -43,29 +39,6 @@ def test_rows_are_kept_only_if_a_costly_source_is_read_again():
     assert planned(Source("t", rescan=False), by="g").keeps_rows
     assert not planned(Source("t", rescan=False), unit="u").keeps_rows
     assert not planned(Source("t", rows=10**6), by="g").keeps_rows
-
-
-def test_another_dialect_changes_the_spelling_and_not_the_cells():
-    class Standard(Dialect):
-        def number(self, sql):
-            return f"CAST({sql} AS DOUBLE PRECISION)"
-
-        def key(self, sql):
-            return f"CAST({sql} AS UBIGINT)"
-
-        def bucket(self, key, buckets):
-            return f"mod({key}, {buckets})"
-
-    spec, source = build("ci", "avg(x)", {}), Source("(SELECT i AS x FROM range(120000) AS t(i))", rows=120_000)
-    cells = cell_plan(spec, plan(spec), source, False)
-    found = []
-    for dialect in (Dialect(), Standard()):
-        [(name, query)] = Printer(cells, dialect).cells().items()
-        ctes = [*rows(spec, plan(spec), source, None, True, False), cte(name, query.sql)]
-        found.append(duckdb.sql(statement(ctes, f"FROM {name} ORDER BY _key")).fetchall())
-    assert "::" not in query.sql
-    assert found[0] == found[1]
-    assert len(found[0]) == cells.buckets
 
 
 @pytest.mark.parametrize(("options", "cure"), [({"time": "i"}, "leave out time"), ({"strata": "i"}, "coarser strata")])

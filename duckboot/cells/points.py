@@ -9,6 +9,7 @@ duckboot_rows ─▶ duckboot_points, which are whole
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from duckboot.cells import spellings
 from duckboot.cells.clauses import Query, cte, equal, grouped, grouped_by_first, joined, select, subquery
 from duckboot.cells.placements import PlacementPrinter
 from duckboot.cells.plan import CellPlan
@@ -30,7 +31,7 @@ class PointPrinter:
 
     def preparation(self, cells: Sequence[Query]) -> Iterator[str]:
         """The CTEs that round the points of large groups. Reweighted strata take their sizes from the `cells`."""
-        plan, windows = self.plan, WindowPrinter(self.plan, self.cells.dialect)
+        plan, windows = self.plan, WindowPrinter(self.plan)
         if not plan.condensed:
             return
         yield cte(SIZES, windows.sizes())
@@ -41,7 +42,7 @@ class PointPrinter:
         if plan.rounded:
             yield cte(SAMPLE, windows.sample(), True)
         if plan.rounded and plan.reweights_strata:
-            every_cell = self.cells.dialect.union([query.sql for query in cells])
+            every_cell = spellings.union([query.sql for query in cells])
             yield cte("duckboot_factors", windows.factors(subquery(every_cell)))
         for name in plan.rounded:
             yield cte(f"duckboot_windows{name}", windows.windows(name), True)
@@ -67,7 +68,7 @@ class PointPrinter:
         plan, rounding, windows = self.plan, self.plan.rounded[name], f"duckboot_windows{name}"
         arm = {key: f"{LARGE if key == '_group' else ROWS}.{key}" for key in plan.arm_keys}
         keys = arm | {"_owner": owner, "_value": RoundedValue(rounding).sql()}
-        values = {"_count": self.cells.dialect.number("count(*)")}
+        values = {"_count": spellings.number("count(*)")}
         if plan.weight:
             values["_weight"] = f"sum({plan.weight})"
         if rounding.summed:
@@ -109,15 +110,15 @@ class PointPrinter:
         return printer.placed(scored.sql)
 
     def condensed(self, name: str, fields: dict[str, str], clauses: str) -> Query:
-        dialect, keys = self.cells.dialect, {key: f"own.{key}" for key in self.plan.arm_keys}
-        points = dialect.listed(dialect.record(owner="_owner", point=dialect.record(**fields)))
+        keys = {key: f"own.{key}" for key in self.plan.arm_keys}
+        points = spellings.listed(spellings.record(owner="_owner", point=spellings.record(**fields)))
         return Query(keys | {name + CONDENSED: points}, clauses, grouped(keys.values()), "HAVING count(*) > 0")
 
     def _whole(self, names: list[str], groups: str) -> Query:
-        plan, dialect = self.plan, self.cells.dialect
+        plan = self.plan
         keys = self.cells.arm_of(ROWS)
         lists = {
-            name + GATHERED: dialect.listed(dialect.record(owner=self._owner(), point=plan.columns[name].sql))
+            name + GATHERED: spellings.listed(spellings.record(owner=self._owner(), point=plan.columns[name].sql))
             for name in names
         }
         return Query(
@@ -137,11 +138,11 @@ class PointPrinter:
 
     def _owner(self) -> str:
         """Over a row, what identifies its cell in its arm: the unit's key, or the bucket's number and stratum."""
-        plan, dialect = self.plan, self.cells.dialect
-        key = dialect.unit_key(plan.units) if plan.units else dialect.hashed("_position")
+        plan = self.plan
+        key = spellings.unit_key(plan.units) if plan.units else spellings.hashed("_position")
         if not plan.pools:
             return key
         bucket = self.cells.bucket(key)
         if plan.strata:
-            bucket = f"xor({bucket}, {dialect.hashed_text(plan.strata)})"
+            bucket = f"xor({bucket}, {spellings.hashed_text(plan.strata)})"
         return f"CASE WHEN _buckets > 0 THEN {bucket} ELSE {key} END" if plan.units else bucket

@@ -7,9 +7,9 @@ duckboot_rows ─▶ duckboot_units ─▶ duckboot_singles, for small groups �
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from duckboot.cells import segments
+from duckboot.cells import segments, spellings
+from duckboot.cells.calendars import moment
 from duckboot.cells.clauses import Query, cte, equal, grouped, grouped_by_first, joined, select, statement, subquery
-from duckboot.cells.dialects import DUCKDB, Dialect
 from duckboot.cells.logs import settled
 from duckboot.cells.plan import POOLING_LIMIT, CellPlan, Dates, Pooling
 from duckboot.metrics.layout import CellColumn
@@ -25,7 +25,6 @@ FEWEST_BUCKETS = 1024  # in a stratum
 @dataclass(frozen=True)
 class Printer:
     plan: CellPlan
-    dialect: Dialect = DUCKDB
 
     def segments(self) -> list[str]:
         """The CTEs from duckboot_all to duckboot_rows, if some rests may be pooled."""
@@ -51,7 +50,7 @@ class Printer:
             yield cte("duckboot_shared", self._shared_units())
         if plan.lists_groups:
             sizes = self._bucket_counts() if plan.pools else []
-            yield groups_cte(plan.by, plan.segmented, self._table, sizes, self.dialect, plan.is_series)
+            yield groups_cte(plan.by, plan.segmented, self._table, sizes, plan.is_series)
         if plan.segmented:
             yield cte(self.sides, segments.sides(plan.by, plan.pools), True)
 
@@ -75,9 +74,9 @@ class Printer:
         counted = [f"SELECT * FROM {name}" for name, query in branches.items() if "_cells" in query.columns]
         others = [f"SELECT * FROM {name}" for name, query in branches.items() if "_cells" not in query.columns]
         if counted and others:
-            large = subquery(self.dialect.union(others))
+            large = subquery(spellings.union(others))
             others = [select(["*", f"{CELLS_IN_GROUP} AS _cells"], f"FROM {large} AS large")]
-        return self.dialect.union(counted + others)
+        return spellings.union(counted + others)
 
     @property
     def _table(self) -> str:
@@ -97,7 +96,7 @@ class Printer:
 
     def _units(self) -> str:
         """A row for each unit in each group and arm. A row without a unit is a unit of its own, with the key 0."""
-        plan, dialect = self.plan, self.dialect
+        plan = self.plan
         arm = {name: f"{ROWS}.{name}" for name in plan.groups + plan.arms}
         keys = [*arm.values(), *plan.units]
         # The join holds the grouping back until the cells are known to fit.
@@ -105,20 +104,18 @@ class Printer:
         missing = " OR ".join(f"{each} IS NULL" for each in plan.units)
         values = self._unit_values()
 
-        key = self._period_rank() if plan.is_series else dialect.unit_key(plan.units)
-        apart = [] if plan.is_series else [f"CASE WHEN {missing} THEN {dialect.unique()} END"]
-        own_points = {
-            name: f"{over_rows(plan.columns[name], name, dialect)} FILTER (WHERE {missing})" for name in plan.gathered
-        }
+        key = self._period_rank() if plan.is_series else spellings.unit_key(plan.units)
+        apart = [] if plan.is_series else [f"CASE WHEN {missing} THEN {spellings.unique()} END"]
+        own_points = {name: f"{over_rows(plan.columns[name], name)} FILTER (WHERE {missing})" for name in plan.gathered}
         if not plan.finds_nulls_cheaply:
             columns = arm | {"_key": f"CASE WHEN {missing} THEN 0 ELSE {key} END"} | values | own_points
             return Query(columns, *rows, grouped(keys + apart)).sql
 
         # Keeping such rows apart costs a quarter more, so the others are grouped without them.
         identified = Query(arm | {"_key": key} | values, *rows, f"WHERE NOT ({missing})", grouped(keys))
-        columns = arm | {"_key": dialect.key("0")} | values | own_points
+        columns = arm | {"_key": spellings.key("0")} | values | own_points
         anonymous = Query(columns, *rows, f"WHERE {missing}", grouped(keys + apart))
-        return dialect.union([identified.sql, anonymous.sql])
+        return spellings.union([identified.sql, anonymous.sql])
 
     def _settled_units(self) -> Iterator[str]:
         """Each unit is worked out once, with the moments that say which looks have it."""
@@ -130,27 +127,27 @@ class Printer:
 
     def _period_rank(self) -> str:
         """Over all the groups, so that joint resamples can tell a period wherever it occurs."""
-        return self.dialect.key(f"dense_rank() OVER (ORDER BY {self.plan.units[0]} ASC)")
+        return spellings.key(f"dense_rank() OVER (ORDER BY {self.plan.units[0]} ASC)")
 
     def _unit_values(self) -> dict[str, str]:
         plan, values = self.plan, {}
         if plan.strata:
-            stratum = self.dialect.hashed_text(plan.strata)
+            stratum = spellings.hashed_text(plan.strata)
             values["_stratum"] = f"min({stratum})"
             values["_straddles"] = f"min({stratum}) <> max({stratum})"
             values["_stratum_name"] = self._stratum_name([f"any_value({each})" for each in plan.strata])
         if plan.dates is not Dates.NONE:
-            values["_moment"] = self.dialect.moment(plan.units[0], plan.dates is Dates.ANY)
+            values["_moment"] = moment(plan.units[0], plan.dates is Dates.ANY)
         if plan.names_periods:
-            values["_period"] = self.dialect.text(plan.units[0])
+            values["_period"] = spellings.text(plan.units[0])
         values |= plan.unit_inputs
         for name, column in plan.columns.items():
             if not column.per_unit and name not in plan.gathered:
-                values[name] = over_rows(column, name, self.dialect)
+                values[name] = over_rows(column, name)
         return values
 
     def _stratum_name(self, values: Sequence[str]) -> str:
-        texts = [self.dialect.text(each) for each in values]
+        texts = [spellings.text(each) for each in values]
         return texts[0] if len(texts) == 1 else f"concat_ws(', ', {', '.join(texts)})"
 
     def _shared_units(self) -> str:
@@ -179,7 +176,7 @@ class Printer:
             # A power of two, so that joint resamples can merge one group's buckets into another's fewer.
             share = f"pow(2, round(log2(2 * {count} / count(DISTINCT {stratum}))))"
             count = f"greatest({FEWEST_BUCKETS}, least({count}, {share}))"
-        buckets = self.dialect.key(f"CASE WHEN {units} > {plan.pooled_past} THEN {count} ELSE 0 END")
+        buckets = spellings.key(f"CASE WHEN {units} > {plan.pooled_past} THEN {count} ELSE 0 END")
         return [f"{buckets} AS _buckets"]
 
     def arm_of(self, table: str) -> dict[str, str]:
@@ -190,7 +187,7 @@ class Printer:
     def _cell_keys(self) -> dict[str, str]:
         plan, keys = self.plan, self.arm_of(self._table)
         if plan.strata:
-            keys["_stratum"] = "_stratum" if plan.units else self.dialect.hashed_text(plan.strata)
+            keys["_stratum"] = "_stratum" if plan.units else spellings.hashed_text(plan.strata)
         return keys
 
     def _cell_sources(self) -> list[str]:
@@ -203,16 +200,16 @@ class Printer:
 
     def _singles(self) -> Query:
         """A cell for each unit."""
-        plan, dialect = self.plan, self.dialect
+        plan = self.plan
         columns = self._cell_keys()
         if plan.units:
             columns["_key"] = "_key"
         elif plan.segmented:  # a row is in the whole too, and joint resamples must know it there
-            columns["_key"] = dialect.marked(self._unit_hash)
+            columns["_key"] = spellings.marked(self._unit_hash)
         elif plan.pools:
-            columns["_key"] = dialect.key("0")
+            columns["_key"] = spellings.key("0")
         if plan.pools:
-            columns |= {"_size": dialect.number("1"), "_buckets": dialect.key("0")}
+            columns |= {"_size": spellings.number("1"), "_buckets": spellings.key("0")}
         if plan.counts_shared_units:
             columns["_shared"] = "coalesce(_shared, 0)"
         if plan.strata and plan.units:
@@ -225,10 +222,10 @@ class Printer:
             columns["_period"] = "_period"
         for name, column in plan.columns.items():
             summed_already = bool(plan.units) and not column.per_unit
-            columns[name] = name if summed_already else of_one(column, name, dialect)
+            columns[name] = name if summed_already else of_one(column, name)
         chosen = "WHERE _buckets = 0" + " OR _key = 0" * bool(plan.units) if plan.pools else ""
         if plan.counts_ties:
-            ties = {"_ties": dialect.number("count(*)")}
+            ties = {"_ties": spellings.number("count(*)")}
             return Query(columns | ties, *self._cell_sources(), grouped_by_first(len(columns)))
         if not plan.counts_singles_first:
             return Query(columns, *self._cell_sources(), chosen)
@@ -244,14 +241,14 @@ class Printer:
 
     def _rests(self) -> Query:
         """Every count of buckets is a power of two, so the finest buckets fall whole into the others."""
-        plan, dialect = self.plan, self.dialect
+        plan = self.plan
         finest = f"(SELECT nullif(max(_rest_buckets), 0) FROM {segments.SEGMENTS})"
         own = f"WHERE NOT ({self._table}._overall OR {self._table}._rest) AND {finest} > 0"
-        parts = self._bucketed(dialect.bucket(self._unit_hash, finest), own)
+        parts = self._bucketed(spellings.bucket(self._unit_hash, finest), own)
 
         keys = {"_group": "rests._group", "_arm": "_arm", "_rest": "rests._rest"}
         keys |= {"_stratum": "_stratum"} if plan.strata else {}
-        keys |= {"_key": dialect.bucket("_key", "rests._buckets")}
+        keys |= {"_key": spellings.bucket("_key", "rests._buckets")}
         columns = keys | {"_buckets": "any_value(rests._buckets)"}
         for name in (each for each in parts.columns if each not in columns):
             columns[name] = f"sum({name})" if name == "_size" or name in plan.columns else f"min({name})"
@@ -265,13 +262,13 @@ class Printer:
 
     @property
     def _unit_hash(self) -> str:
-        return "_key" if self.plan.units else self.dialect.hashed("_position")
+        return "_key" if self.plan.units else spellings.hashed("_position")
 
     def _bucketed(self, bucket: str, chosen: str) -> Query:
-        plan, dialect = self.plan, self.dialect
+        plan = self.plan
         keys = self._cell_keys() | {"_key": bucket}
-        columns = keys | {"_size": dialect.number("count(*)")}
-        columns["_buckets"] = dialect.key(str(plan.buckets)) if plan.has_even_buckets else "any_value(_buckets)"
+        columns = keys | {"_size": spellings.number("count(*)")}
+        columns["_buckets"] = spellings.key(str(plan.buckets)) if plan.has_even_buckets else "any_value(_buckets)"
         if plan.counts_shared_units:
             columns["_shared"] = "coalesce(any_value(_shared), 0)"
         if plan.strata and plan.units:
@@ -284,10 +281,10 @@ class Printer:
         return Query(columns, *self._cell_sources(), chosen, grouped_by_first(len(keys)))
 
     def _pooled_from_points(self) -> Query:
-        plan, dialect = self.plan, self.dialect
+        plan = self.plan
         keys = {name: name for name in plan.arm_keys} | {"_key": "_owner"}
-        columns = keys | {"_size": "sum(_count)", "_buckets": dialect.key(str(plan.buckets))}
-        columns |= {name: merged(plan.columns[name], name, dialect) for name in self.sums()}
+        columns = keys | {"_size": "sum(_count)", "_buckets": spellings.key(str(plan.buckets))}
+        columns |= {name: merged(plan.columns[name], name) for name in self.sums()}
         return Query(columns, f"FROM duckboot_merged{plan.carrier}", grouped(keys.values()))
 
     def sums(self) -> dict[str, str]:
@@ -296,54 +293,52 @@ class Printer:
         for name, column in plan.columns.items():
             if name not in plan.gathered:
                 summed_already = bool(plan.units) and not column.per_unit
-                sums[name] = (merged if summed_already else over_rows)(column, name, self.dialect)
+                sums[name] = (merged if summed_already else over_rows)(column, name)
         return sums
 
     def bucket(self, key: str) -> str:
-        return self.dialect.bucket(key, self.plan.buckets if self.plan.has_even_buckets else "_buckets")
+        return spellings.bucket(key, self.plan.buckets if self.plan.has_even_buckets else "_buckets")
 
 
-def groups_cte(
-    by: Sequence[str], segmented: bool, table: str, extra: list[str], dialect: Dialect = DUCKDB, is_series: bool = False
-) -> str:
+def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str], is_series: bool = False) -> str:
     """A row for each group, with its id. It also holds the limit on their number."""
     keys = [*by, *["_overall"] * segmented]
-    identity = dialect.group_key(by)
+    identity = spellings.group_key(by)
     if segmented:
         identity = f"CASE WHEN _overall THEN 0 ELSE {identity} END"
-    limit = dialect.at_most(limits.GROUPS, too_many_groups(is_series)) if keys else ""
+    limit = spellings.at_most(limits.GROUPS, too_many_groups(is_series)) if keys else ""
     return cte(GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), True)
 
 
-def over_rows(column: CellColumn, name: str, dialect: Dialect = DUCKDB) -> str:
+def over_rows(column: CellColumn, name: str) -> str:
     """A column's value for many rows."""
     match column.kind:
         case "sum":
             return f"coalesce(sum({column.sql}), 0)"
         case "count":
-            return dialect.number("count(*)" if column.sql == "1" else f"count({column.sql})")
+            return spellings.number("count(*)" if column.sql == "1" else f"count({column.sql})")
         case "list":
-            return dialect.listed(column.sql)
+            return spellings.listed(column.sql)
     return f"any_value({name})"
 
 
-def of_one(column: CellColumn, name: str, dialect: Dialect = DUCKDB) -> str:
+def of_one(column: CellColumn, name: str) -> str:
     """A column's value for one row."""
     match column.kind:
         case "sum":
             return f"coalesce({column.sql}, 0)"
         case "count":
-            return dialect.number("1" if column.sql == "1" else f"({column.sql} IS NOT NULL)")
+            return spellings.number("1" if column.sql == "1" else f"({column.sql} IS NOT NULL)")
         case "list":
-            return dialect.list_of_one(column.sql)
+            return spellings.list_of_one(column.sql)
     return name
 
 
-def merged(column: CellColumn, name: str, dialect: Dialect = DUCKDB) -> str:
+def merged(column: CellColumn, name: str) -> str:
     """A column's value for many units, from each one's."""
     match column.kind:
         case "sum" | "count":
             return f"sum({name})"
         case "list":
-            return dialect.concatenated(name)
+            return spellings.concatenated(name)
     return f"any_value({name})"

@@ -7,8 +7,8 @@ Any other rest is made from copies of its rows.
 
 from collections.abc import Sequence
 
+from duckboot.cells import spellings
 from duckboot.cells.clauses import cte, equal, grouped, select, subquery
-from duckboot.cells.dialects import DUCKDB
 from duckboot.request import limits
 
 ALL, SEGMENTS = "duckboot_all", "duckboot_segments"
@@ -36,7 +36,7 @@ def copies(by: Sequence[str], segments: str) -> str:
             f"JOIN {segments} AS segment ON NOT ({equal(ALL, 'segment', by)})",
         ),
     ]
-    return cte("duckboot_rows", DUCKDB.union(parts), False)
+    return cte("duckboot_rows", spellings.union(parts), False)
 
 
 def sized(by: Sequence[str], units: Sequence[str], strata: Sequence[str], most: int, limit: int) -> list[str]:
@@ -56,7 +56,7 @@ def sized(by: Sequence[str], units: Sequence[str], strata: Sequence[str], most: 
     ctes.append(cte("duckboot_segment_sizes", select(counts, f"FROM {table}", grouped(by), _few())))
     needed = f"greatest({_FEWEST_BUCKETS}, 2 ** ceil(log2({most} * (_inside / (_inside + _outside)) ** 2)))"
     pooled = f"{apart} AND _outside > least({_UNITS_IN_A_BUCKET} * {needed} * {kinds}, {limit})"
-    buckets = DUCKDB.key(f"CASE WHEN {pooled} THEN {needed} ELSE 0 END")
+    buckets = spellings.key(f"CASE WHEN {pooled} THEN {needed} ELSE 0 END")
     return [*ctes, cte(SEGMENTS, select([*by, f"{buckets} AS _rest_buckets"], "FROM duckboot_segment_sizes"), True)]
 
 
@@ -75,9 +75,9 @@ def sides(by: Sequence[str], pools: bool) -> str:
         f"JOIN {SEGMENTS} ON {equal('duckboot_groups', SEGMENTS, by)}",
         "WHERE NOT _overall",
     )
-    return DUCKDB.union([own, rests])
+    return spellings.union([own, rests])
 
 
 def _few() -> str:
     too_many = f"[[heterogeneity]] takes up to {limits.SEGMENTS} segments, and [[by]] has more. Use coarser segments."
-    return DUCKDB.at_most(limits.SEGMENTS, too_many)
+    return spellings.at_most(limits.SEGMENTS, too_many)

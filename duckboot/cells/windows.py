@@ -6,8 +6,8 @@ A window has four edges. The quantile lies from `low` to `high`, and the resampl
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from duckboot.cells import spellings
 from duckboot.cells.clauses import Query, cte, equal, grouped, joined, select, statement, subquery
-from duckboot.cells.dialects import DUCKDB, Dialect
 from duckboot.cells.plan import POOLING_LIMIT, CellPlan, Rounding
 from duckboot.metrics.layout import Window
 
@@ -23,7 +23,6 @@ EDGES = {"_floor": "-_margin - _stray", "_low": "-_margin", "_high": "+_margin",
 @dataclass(frozen=True)
 class WindowPrinter:
     plan: CellPlan
-    dialect: Dialect = DUCKDB
 
     def sizes(self) -> str:
         """duckboot_sizes: each group's rows, and their weight."""
@@ -47,21 +46,21 @@ class WindowPrinter:
 
     def sample(self) -> str:
         """duckboot_sample. A row's chance follows its weight, so that no heavy row is missed."""
-        plan, dialect = self.plan, self.dialect
+        plan = self.plan
         columns = {name: name if name == "_group" else f"duckboot_rows.{name}" for name in plan.arm_keys}
         if plan.reweights_strata:
-            columns["_stratum"] = dialect.hashed_text(plan.strata)
+            columns["_stratum"] = spellings.hashed_text(plan.strata)
         # The top bits, since the others choose the bucket.
-        draw = dialect.hashed("_position")
+        draw = spellings.hashed("_position")
         if plan.units:
             missing = " OR ".join(f"{each} IS NULL" for each in plan.units)
-            columns["_key"] = f"CASE WHEN {missing} THEN {draw} ELSE {dialect.unit_key(plan.units)} END"
+            columns["_key"] = f"CASE WHEN {missing} THEN {draw} ELSE {spellings.unit_key(plan.units)} END"
         columns |= {"_weight": self._weight, "_mass": f"greatest({self._weight}, _step)"}
         columns |= {name: rounding.value for name, rounding in plan.rounded.items()}
         if plan.weight:
             drawn = f"{draw} * _step < {self._weight} * 2 ** 64"
         else:
-            drawn = f"{draw} < {dialect.key('(2 ** 64 / _step)')}"
+            drawn = f"{draw} < {spellings.key('(2 ** 64 / _step)')}"
         if not plan.weight and plan.fewest_rounded > 8:
             # No group's share is above this constant, which rules most rows out faster than the join can.
             drawn += f" AND {draw} < {int(2**65 / plan.fewest_rounded ** (1 / 3))}"

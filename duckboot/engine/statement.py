@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from duckboot.cells import spellings
 from duckboot.cells.clauses import cte, select, statement
-from duckboot.cells.dialects import DUCKDB
 from duckboot.cells.ids import IdSample, assumes_independence
 from duckboot.cells.population import group_columns, named
 from duckboot.cells.printing import CELLS_IN_GROUP
@@ -152,7 +152,7 @@ class Statement:
         if spec.has_groups:
             order = ["_overall DESC"] * spec.heterogeneity + [f"{each} ASC NULLS LAST" for each in group_columns(spec)]
             if spec.sequential:
-                labels = [*labels, "_look", f"_series := {DUCKDB.group_key(named('by', spec.by))}"]
+                labels = [*labels, "_look", f"_series := {spellings.group_key(named('by', spec.by))}"]
             listed = f"list(struct_pack({', '.join(labels)}) ORDER BY {', '.join(order)})"
             context["groups"] = f"(SELECT {listed} FROM duckboot_groups)"
         if self._id_sample:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from duckboot.cells import spellings
 from duckboot.cells.clauses import select
-from duckboot.cells.dialects import DUCKDB
 from duckboot.metrics import syntax
 from duckboot.metrics.spelling import canonical
 from duckboot.metrics.syntax import Node
@@ -59,7 +59,7 @@ class Sampling:
                 flags = (f"{left_out_name(place)} = {int(place not in each)}" for place in range(len(aggregation.keys)))
                 cases.append(f"WHEN {' AND '.join(flags)} THEN {self.parts.index((aggregation.number, each))}")
             own[_PART] = f"(CASE {' '.join(cases)} END)"
-        return DUCKDB.group_key([own.get(name, "NULL") for name in self.by])
+        return spellings.group_key([own.get(name, "NULL") for name in self.by])
 
     def _rows(self, aggregation: Aggregation) -> str:
         items = {_key_name(aggregation, place): key for place, key in enumerate(aggregation.keys)}

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from duckboot.cells import ids
+from duckboot.cells import ids, spellings
 from duckboot.cells.clauses import select
-from duckboot.cells.dialects import DUCKDB
 from duckboot.cells.reduction import LABEL
 from duckboot.metrics.plan import plan
 from duckboot.request import limits
@@ -84,7 +83,7 @@ class _Sampler:
         clauses = [f"FROM {drawn.name}", printer.joined(shares, "_group", printer.by(drawn.columns)), chosen]
         sample = Relation("duckboot_id_rows", drawn.only([*carried, "_draw"]) | {"_id": integer(key)}, clauses)
         sent = self._fetched([rows, shares, drawn], sample)
-        columns = {"_candidate": f"{number}::BIGINT"} | {name: DUCKDB.key(name) for name in ("_id", "_draw")}
+        columns = {"_candidate": f"{number}::BIGINT"} | {name: spellings.key(name) for name in ("_id", "_draw")}
         return self.for_engine(sent, columns | {"_arm": LABEL} if printer.plan.has_arms else columns)
 
     def for_engine(self, sent: pa.Table, columns: Mapping[str, str]) -> pa.Table:
@@ -92,7 +91,7 @@ class _Sampler:
         texts = [name for name in sent.column_names if name in (*self.inputs, *self.printer.labels(self.rows.values))]
         values = [f"{typed(name, self.rows.values[name], sent[name])} AS {name}" for name in texts]
         by = self.printer.plan.by
-        items = [f"{DUCKDB.group_key(by) if by else DUCKDB.key('0')} AS _group"]
+        items = [f"{spellings.group_key(by) if by else spellings.key('0')} AS _group"]
         items += [
             *(f"{sql} AS {name}" for name, sql in columns.items()),
             *(each for each in self.inputs if each in texts),

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from duckboot.cells import spellings
 from duckboot.cells.calendars import calendars, moment
 from duckboot.cells.clauses import Query, cte, grouped, joined, select
-from duckboot.cells.dialects import DUCKDB
 from duckboot.cells.plan import CellPlan, Dates
 from duckboot.cells.points import PointPrinter
 from duckboot.cells.printing import GROUPS, Printer, groups_cte, merged
@@ -55,7 +55,7 @@ class Reader:
             points = PointPrinter(Printer(plan))
             branches.append(points.condensed(name, *points.rounded(name)))
         columns = list(dict.fromkeys(name for each in branches for name in each.columns))
-        body = DUCKDB.union([f"({each.sql})" for each in branches])
+        body = spellings.union([f"({each.sql})" for each in branches])
         if "_moment" in names and plan.lists_calendars:
             units = select(
                 [*plan.by, *plan.arms, "_moment"], "FROM duckboot_own_cells", f"JOIN {GROUPS} USING (_group)"
@@ -74,9 +74,9 @@ class Reader:
 
     def _parts(self) -> str:
         """The rows with their group's id, and with the key that the engine knows their cell by."""
-        plan, key = self.plan, DUCKDB.key("_key")
-        unit = f"WHEN _key >= 0 THEN {DUCKDB.marked(key)}" if plan.units else ""
-        items = ["duckboot_rows.*", f"CASE WHEN _buckets > 0 THEN {key} {unit} ELSE {DUCKDB.key('0')} END AS _owner"]
+        plan, key = self.plan, spellings.key("_key")
+        unit = f"WHEN _key >= 0 THEN {spellings.marked(key)}" if plan.units else ""
+        items = ["duckboot_rows.*", f"CASE WHEN _buckets > 0 THEN {key} {unit} ELSE {spellings.key('0')} END AS _owner"]
         join = joined("duckboot_rows", GROUPS, plan.by) if plan.by else ""
         return select([*items, *["_group"] * bool(plan.by)], "FROM duckboot_rows", join)
 
@@ -91,7 +91,10 @@ class Reader:
     def _cells(self) -> Query:
         plan, size = self.plan, f"sum(_count) FILTER (WHERE _kind = {Kind.CELL})"
         keys = [*plan.arm_keys, "_owner", "parts._key", "parts._buckets"]
-        columns = {name: name for name in plan.arm_keys} | {"_key": "_owner", "_buckets": DUCKDB.key("parts._buckets")}
+        columns = {name: name for name in plan.arm_keys} | {
+            "_key": "_owner",
+            "_buckets": spellings.key("parts._buckets"),
+        }
         columns["_size"] = f"coalesce({size}, {failure(_CHANGED)})::DOUBLE"
         if plan.counts_shared_units:
             columns["_shared"] = "max(_shared)"

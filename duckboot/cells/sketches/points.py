@@ -6,6 +6,7 @@ one request that they were made for. They are never stored, since another day's 
 
 from dataclasses import dataclass, replace
 
+from duckboot.cells import spellings
 from duckboot.cells.clauses import cte, grouped, joined, select, statement
 from duckboot.cells.plan import CellPlan, cell_plan
 from duckboot.cells.points import PointPrinter
@@ -87,7 +88,7 @@ class ClusterPoints:
     def _listed(self, name: str) -> str:
         fields, clauses = self._points.rounded(name)
         keys = [*(f"own.{key}" for key in self.plan.arm_keys), "_owner"]
-        points = f"list({self._points.cells.dialect.record(**fields)}) AS _points"
+        points = f"list({spellings.record(**fields)}) AS _points"
         lists = select([*keys, points], clauses, grouped(keys))
         if not self.plan.by:
             return lists
