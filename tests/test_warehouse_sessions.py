@@ -187,6 +187,16 @@ def test_a_time_with_no_offset_is_in_the_zone_of_the_warehouse(url):
     assert [row.estimate for row in rows] == [300, 300, 300, 0, 0]
 
 
+def test_workers_share_the_grouping_of_a_stored_table(url):
+    with psycopg.connect(url) as connection:
+        for setting in ("parallel_setup_cost", "parallel_tuple_cost", "min_parallel_table_scan_size"):
+            connection.execute(f"SET {setting} = 0")
+        result = duckboot.compare(ORDERS, "avg(paid)", variant="arm", control=0, warehouse=connection, independent=True)
+        steps = [step for (step,) in connection.execute(f"EXPLAIN {result.sql}")]
+    assert result[0].difference == pytest.approx(-0.1)
+    assert sum("Parallel Seq Scan" in step for step in steps) == 2  # one counts the rows, and one makes the cells
+
+
 def test_the_clock_is_read_for_each_request(url):
     first, second = (duckboot.ci(ORDERS, "avg(epoch(now()) + 0 * arm)", warehouse=url)[0].estimate for _ in range(2))
     assert second > first

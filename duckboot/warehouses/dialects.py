@@ -140,6 +140,8 @@ POSTGRES = Dialect(
         "is_stored": "SELECT bool_and(relkind IN ('p', 'm') OR relkind = 'r' AND NOT relhassubclass) FROM pg_class "
         "WHERE oid = to_regclass({0}) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass({0})))",
         "stored_draw": f"(hashtidextended({{0}}.ctid, CAST({{0}}.tableoid AS BIGINT)) & {LARGEST})",
+        # An unquoted 0 is cast too late for the planner to see that it can share the scan among workers.
+        "shared_scan": "(SELECT * FROM {0} OFFSET '0') AS {0}",
         "row": "CAST({0} AS TEXT)",
         "array": "CAST(ARRAY[{0}] AS DOUBLE PRECISION[])",
         "is_fractional": "pg_typeof({0}) = CAST('numeric' AS REGTYPE)",

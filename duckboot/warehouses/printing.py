@@ -54,6 +54,7 @@ class Printer:
     rows: Relation
     # Whether rows with a NULL unit are told apart. That costs a tenth more; otherwise they come as one unit.
     parts_nulls: bool = True
+    is_stored: bool = False  # whether each row's draw is its address, which several workers can read at once
 
     def cells(self, windows: Mapping[bool, pa.Table]) -> Fetch:
         """`windows` has the edges in each large arm, by whether they are those of the units' lists."""
@@ -222,7 +223,9 @@ class Printer:
         where = " AND ".join([*fits, *conditions])
         joins = [join, self.joined(windows, "_side", labels, outer=True) if windows else ""]
         columns = labels | {"_key": cell} | {name: group[name] for name in ("_buckets", "_shared") if name in group}
-        # Without the fence, Postgres would expect as many cells as rows, and sort them all.
+        # Without a fence, Postgres would expect as many cells as rows, and sort them all.
+        if self.is_stored and not (self.plan.units or self.plan.rounded or any(joins) or level.clauses[1:]):
+            return Level(level.steps, columns, [f"FROM {self.dialect.spelt('shared_scan', self.rows.name)}"])
         clauses = [*level.clauses, *joins, where and f"WHERE {where}", self.dialect.spelt("fence")]
         return Level(level.steps, columns, clauses)
 

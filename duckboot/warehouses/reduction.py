@@ -55,7 +55,8 @@ def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
     population = population_of(spec, source, session.dialect, session)
     spec = population.spec
     cells = warehouse_plan(spec)
-    printer = Printer(cells, session.dialect, population.rows(plan(spec).layout.inputs), parts_nulls=False)
+    rows = population.rows(plan(spec).layout.inputs)
+    printer = Printer(cells, session.dialect, rows, parts_nulls=False, is_stored=population.source.is_stored)
     fetch = printer.cells({})  # which refuses what cannot be translated, before any work is done
     account = _account(session, population)
 
