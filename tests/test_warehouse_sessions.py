@@ -173,6 +173,7 @@ def test_uuids_times_and_money_are_not_mere_text(url):
     conditions = ["customer = 'C4CA4238-A0B9-2382-0DCC-509A6F75849B'", "opens > '9:30'", "cash > 50"]
     rows = duckboot.ci(source, [f"count_if({each})" for each in conditions], warehouse=url, independent=True)
     assert [row.estimate for row in rows] == [6, 300, 100]
+    assert duckboot.ci(source, "avg(max(opens) > '9:30')", unit="customer", warehouse=url)[0].estimate == 0.5
     listed = f"SELECT DISTINCT upper(customer::text) AS customer, arm FROM {ORDERS}"
     options = {"assignments": listed, "variant": "arm", "control": 0, "unit": "customer"}
     assert duckboot.compare(ORDERS, "avg(count(*))", warehouse=url, **options)[0].control_estimate == 6

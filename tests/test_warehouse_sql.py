@@ -41,6 +41,7 @@ EXPRESSIONS = r"""
     d > '2024-01-01'; d = t; t >= d; t > DATE '2024-01-01' + INTERVAL 3 DAY; d - DATE '2024-01-01'; t::DATE; d::VARCHAR
     date_trunc('week', t); date_trunc('month', d); date_trunc('hour', t); year(d); extract(hour FROM t); dayofweek(d)
     isodow(t); quarter(t); epoch(t); epoch(d); epoch(t - d); t - d > INTERVAL 1 DAY; date_diff('day', d, t)
+    d >= '2024-06-09T22:00:00-05:00'; d < now(); t < now() - INTERVAL 1 DAY
 """
 OUT_OF_RANGE = pytest.param("ln(x); sqrt(x); log10(x); log2(abs(m))", marks=only_duckdb_2)
 

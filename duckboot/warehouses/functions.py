@@ -61,7 +61,11 @@ def compared(dialect: Dialect, sign: str, left: Value, right: Value) -> str:
     kinds = {each.kind for each in pair}
     if UNKNOWN in kinds or (len(kinds) == 1 and kinds != {"DOUBLE"} and kinds != {"FLOAT"}):
         return dialect.spelt(sign, left.sql, right.sql)
-    if not dialect.has("TIMESTAMPTZ") and kinds & set(TIMES) and any(each.is_instant for each in pair):
+    if (
+        not dialect.has("TIMESTAMPTZ")
+        and kinds & {"TIMESTAMP", "TIMESTAMPTZ"}
+        and any(each.is_instant for each in pair)
+    ):
         # All its timestamps are instants, though they are read without their zone.
         instants = (cast(each, "TIMESTAMP" + " WITH TIME ZONE" * each.is_instant, dialect) for each in pair)
         return dialect.spelt(sign, *(each.sql for each in instants))
@@ -250,7 +254,8 @@ def _date_trunc(call: Call) -> Value:
 def _date_part(call: Call) -> str:
     part = call.text(0).lower() if call.values[1:] else call.name
     if part == "epoch":
-        value = call.values[-1]
+        if (value := call.values[-1]).kind == "TIME":
+            raise call.refusal(" on TIME")
         return value.sql if value.kind == "INTERVAL" else call.spelt("epoch", value.sql, kind=value.kind)
     if part in ("isodow", "dow", "dayofweek"):
         day = call.spelt("INTEGER", call.spelt("isodow", _moment(call)))

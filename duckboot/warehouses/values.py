@@ -107,7 +107,7 @@ def cast(value: Value, type_name: str, dialect: Dialect, tries: bool = False) ->
         return Value(value.sql, type_name)
     if (source, target) == ("VARCHAR", "DOUBLE") and tries:
         return Value(dialect.spelt("try_double", value.sql), type_name)
-    if source in (*TIMES, "INTERVAL") and target == "DOUBLE" and tries:
+    if source in (*TIMES, "INTERVAL", "TIME", "UUID") and target == "DOUBLE" and tries:
         return constant("NULL::DOUBLE", dialect)
     if source in NUMBERS and target == "BOOLEAN":
         return Value(f"({value.sql} <> 0)", type_name)
