@@ -7,6 +7,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 import pytest
 from versions import only_duckdb_2
 
@@ -260,3 +261,26 @@ def test_nulls_are_counted_where_they_differ_from_zeros():
     skipping = ["avg(x)", "median(x)", "mad(x)", "sum(x) / count(x)", "avg(x) FILTER (k = 1)", "avg(avg(x))"]
     others = ["sum(x) / count(DISTINCT u)", "count(x) / count(*)", "count_if(x)", "avg(sum(x))", "avg(nullif(x, 0))"]
     assert [each for each in skipping + others if planned(each, unit="u").null_counts] == skipping
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "sum(x) > 0",
+        "sum(x) >= 0.3",
+        "avg(x) = 0.1",
+        "floor(sum(x) FILTER (WHERE n > 1) * 2)",
+        "sum(n) / nullif(sum(x), 0)",
+        "sum(n) // 2",
+    ],
+)
+def test_a_units_decimals_add_up_exactly(con, rng, value):
+    """Refunds cancel purchases, where as DOUBLEs they would leave a trace."""
+    rows = pa.table(
+        {"u": rng.integers(400, size=2000), "k": rng.integers(-3, 4, 2000), "n": rng.integers(5, size=2000)}
+    )
+    con.from_arrow(rows).project("u, n, (k / 10)::DECIMAL(9, 2) AS x").create("refunds")
+    filled = f"coalesce({value}, 0)" if "FILTER" in value else value
+    [(expected,)] = con.sql(f"SELECT avg(v::DOUBLE) FROM (SELECT {filled} AS v FROM refunds GROUP BY u)").fetchall()
+    [row] = duckboot.ci("refunds", f"avg({value})", unit="u", resamples=200, connection=con)
+    assert row.estimate == pytest.approx(expected, rel=1e-10)

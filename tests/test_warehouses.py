@@ -124,6 +124,7 @@ def test_metrics_of_each_unit(both):
         "avg(median(revenue)) + avg(stddev(items))",
         "stddev(sum(items))",
         "median(sum(revenue))",
+        "avg(round(sum(revenue), 1)) + avg(sum(items) // 2)",
         "sum(revenue) / count(DISTINCT user_id)",
     ]
     both("wh_events", metrics, unit="user_id")

@@ -10,7 +10,14 @@ from duckboot.metrics.histograms import HistogramMethod, HistogramTerm
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.models import Link, ModelTerm
 from duckboot.metrics.moments import COUNT, SUM, Formula
-from duckboot.metrics.numbers import as_number, checked_amount, checked_number, exact_hash
+from duckboot.metrics.numbers import (
+    as_number,
+    checked_amount,
+    checked_number,
+    decimal_size,
+    exact_hash,
+    without_rounding_error,
+)
 from duckboot.metrics.points import PointsMethod, PointsTerm
 from duckboot.metrics.predictors import written
 from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate
@@ -26,6 +33,7 @@ EVENT = "duckboot_event"  # with assignments: true on an event, NULL on the row 
 ASSIGNED = "(SELECT list(lower(column_name)) FROM (DESCRIBE duckboot_assigned))"
 _ASKS_ABOUT_NULLS = {"OPERATOR_COALESCE", "OPERATOR_IS_NULL", "ifnull"}
 _SKIP_NULLS = {"count", "count_if", "sum", "avg", "min", "max", "bool_or", "bool_and"}
+_SMOOTH = {"+", "-", "*", "OPERATOR_COALESCE"}  # operations that a rounding error in their arguments barely moves
 _NEVER_NULL = {"count", "count_if", "sum", "bool_or", "regr_count"}  # as a unit's aggregates
 
 
@@ -254,31 +262,35 @@ class Calls:
             sql = _unless(f"{EVENT} OR {reads_assignments(node)}" if has_column(node) else EVENT, sql)
         return self.layout.input(sql)
 
-    def _over_unit(self, node: Node, filled: bool = True, in_ratio: bool = False) -> Node:
-        """The expression over a unit's aggregates. A sum of no values is `filled` with 0, unless tested for NULL."""
+    def _over_unit(self, node: Node, filled: bool = True, within: frozenset[str] = frozenset()) -> Node:
+        """The expression over a unit's aggregates, which stands `within` those operations.
+
+        A sum of no values is `filled` with 0, unless it is tested for NULL.
+        """
         if syntax.is_column(node):
             name = syntax.render(node)
             raise UsageError(f"{name} stands beside an aggregate of each unit. Aggregate it too, as in max({name}).")
         if is_aggregate(node):
-            return self._inner(node, filled)
+            return self._inner(node, filled, within)
         if syntax.operation(node) in (*_ASKS_ABOUT_NULLS, "OPERATOR_IS_NOT_NULL"):
             filled = False
-        ratio = filled and not in_ratio and syntax.function(node) == "/"
-        changed = syntax.mapped(node, partial(self._over_unit, filled=filled, in_ratio=in_ratio or ratio))
+        ratio = filled and "/" not in within and syntax.function(node) == "/"
+        changed = syntax.mapped(node, partial(self._over_unit, filled=filled, within=within | {syntax.operation(node)}))
         if not ratio:
             return changed
         # A unit with nothing to divide by has no ratio, where the zeros would make it NaN or infinite.
         guard = "coalesce(plain, CASE WHEN isfinite(TRY_CAST(filled AS DOUBLE)) IS NOT FALSE THEN filled END)"
-        forms = {"plain": self._over_unit(node, False), "filled": changed}
+        forms = {"plain": self._over_unit(node, False, within), "filled": changed}
         return syntax.substituted(syntax.parse(guard, "metric"), forms)
 
-    def _inner(self, node: Node, filled: bool) -> Node:
+    def _inner(self, node: Node, filled: bool, within: frozenset[str]) -> Node:
         if any(map(has_aggregate, syntax.children(node))):
             raise UsageError("Aggregates nest two deep at most: one for each unit, and one over the units.")
         name = canonical(node)
         if not REGISTRY[name].in_duckdb:
             raise UsageError(f"{name} cannot be the inner aggregate of two. Work it out for each unit in a view.")
-        numbers = syntax.arguments(node) if REGISTRY[name].numeric and name not in ("count", "count_if") else []
+        as_typed = name in ("count", "count_if") or (name == "sum" and "//" in within)
+        numbers = syntax.arguments(node) if REGISTRY[name].numeric and not as_typed else []
         call = _with_arguments(
             node, lambda each: syntax.column(self._value(each, False, "DOUBLE" if each in numbers else ""))
         )
@@ -286,15 +298,20 @@ class Calls:
             events = syntax.parse(f"count({self.layout.input(EVENT)})", "metric")
             call = syntax.with_filter(events, syntax.filter_of(call))
         value = self.layout.unit_input(syntax.render(_unfiltered(call)))
+        exact = value
+        if name in ("sum", "avg") and len(numbers) == 1 and not within <= _SMOOTH:
+            size = self.layout.input(decimal_size(f"({syntax.render(numbers[0])})"))
+            sizes = _unfiltered(syntax.called_with(call, [syntax.column(size)]))
+            exact = without_rounding_error(value, self.layout.unit_input(syntax.render(sizes)))
         if not filled or name not in ("sum", "count_if", "max", "bool_or"):
-            return syntax.column(value)
+            return syntax.parse(exact, "metric")
         fills = f"typeof({value}) <> 'VARCHAR'"
         if name == "max" and self.spec.assignments is None:
             # A user who never converted has converted 0 times, but one who was never scored has no best score.
             binary = self.layout.unit_input(f"bool_and(TRY_CAST({syntax.render(call)} AS DOUBLE) IN (0, 1)) OVER ()")
             fills = f"typeof({value}) = 'BOOLEAN' OR ({fills} AND {binary})"
         zero = _unless(fills, f"TRY(cast_to_type('0', {value}))")
-        return syntax.parse(f"coalesce({value}, {zero})", "metric")
+        return syntax.parse(f"coalesce({exact}, {zero})", "metric")
 
     def _counts_events(self, node: Node) -> bool:
         """Whether it is count(*) in any spelling, which must not count the row that stands for an idle unit."""

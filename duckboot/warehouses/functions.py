@@ -325,8 +325,8 @@ def _count(dialect: Dialect, name: str, value: Value, distinct: str, over: str) 
 
 
 def _total(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
-    if name == "count_if":
-        whole = cast(cast(value, "BOOLEAN", dialect), "BIGINT", dialect)
+    if name == "count_if" or (name == "sum" and value.kind in ("INTEGER", "BOOLEAN")):
+        whole = cast(cast(value, "BOOLEAN", dialect) if name == "count_if" else value, "BIGINT", dialect)
         return Value(dialect.spelt("INTEGER", f"sum({distinct}{whole.sql})"), "BIGINT")
     return Value(f"{name}({distinct}{cast(value, 'DOUBLE', dialect).sql})", "DOUBLE")
 
