@@ -14,7 +14,7 @@ from duckboot.metrics.numbers import (
     as_number,
     checked_amount,
     checked_number,
-    decimal_size,
+    decimal_scale,
     exact_hash,
     without_rounding_error,
 )
@@ -297,21 +297,21 @@ class Calls:
         if self._counts_events(node):
             events = syntax.parse(f"count({self.layout.input(EVENT)})", "metric")
             call = syntax.with_filter(events, syntax.filter_of(call))
-        value = self.layout.unit_input(syntax.render(_unfiltered(call)))
-        exact = value
+        sql = syntax.render(_unfiltered(call))
         if name in ("sum", "avg") and len(numbers) == 1 and not within <= _SMOOTH:
-            size = self.layout.input(decimal_size(f"({syntax.render(numbers[0])})"))
-            sizes = _unfiltered(syntax.called_with(call, [syntax.column(size)]))
-            exact = without_rounding_error(value, self.layout.unit_input(syntax.render(sizes)))
+            scales = self.layout.input(decimal_scale(f"({syntax.render(numbers[0])})"))
+            least = syntax.with_filter(syntax.parse(f"min({scales})", "metric"), syntax.filter_of(call))
+            sql = without_rounding_error(sql, syntax.render(_unfiltered(least)))
+        value = self.layout.unit_input(sql)
         if not filled or name not in ("sum", "count_if", "max", "bool_or"):
-            return syntax.parse(exact, "metric")
+            return syntax.column(value)
         fills = f"typeof({value}) <> 'VARCHAR'"
         if name == "max" and self.spec.assignments is None:
             # A user who never converted has converted 0 times, but one who was never scored has no best score.
             binary = self.layout.unit_input(f"bool_and(TRY_CAST({syntax.render(call)} AS DOUBLE) IN (0, 1)) OVER ()")
             fills = f"typeof({value}) = 'BOOLEAN' OR ({fills} AND {binary})"
         zero = _unless(fills, f"TRY(cast_to_type('0', {value}))")
-        return syntax.parse(f"coalesce({exact}, {zero})", "metric")
+        return syntax.parse(f"coalesce({value}, {zero})", "metric")
 
     def _counts_events(self, node: Node) -> bool:
         """Whether it is count(*) in any spelling, which must not count the row that stands for an idle unit."""

@@ -41,18 +41,19 @@ def unchecked(sql: str, numbers: frozenset[str]) -> str:
     return sql
 
 
-def decimal_size(sql: str) -> str:
-    """SQL for the absolute value of a DECIMAL, which is NULL for any other type."""
-    return f"CASE WHEN typeof({sql}) LIKE 'DECIMAL%' THEN abs({as_number(sql)}) END"
+def decimal_scale(sql: str) -> str:
+    """SQL for the power of ten that gives a DECIMAL 12 digits before the point. It is NULL for any other type."""
+    size = f"abs({as_number(sql)})"
+    scale = f"10 ** greatest(12 - ceil(ln({size}) / ln(10)), 0)"
+    return f"CASE WHEN typeof({sql}) LIKE 'DECIMAL%' AND {size} > 0 THEN {scale} END"
 
 
-def without_rounding_error(total: str, size: str) -> str:
+def without_rounding_error(total: str, scale: str) -> str:
     """SQL for a sum or mean of DECIMALs that were taken as DOUBLEs, so that 0.1 + 0.2 - 0.3 is 0 again.
 
-    It keeps 13 digits of `size`, the same aggregate of `decimal_size`. Where that is NULL, it is left as it is.
+    `scale` is their least `decimal_scale`. Where that is NULL, the total is left as it is.
     """
-    scale = f"10 ** greatest(13 - ceil(log10(nullif({size}, 0))), 0)"
-    return f"CASE WHEN {size} > 0 THEN round({total} * {scale}) / {scale} ELSE {total} END"
+    return f"coalesce(floor({total} * {scale} + 0.5) / {scale}, {total})"
 
 
 def covariate(name: str) -> str:
