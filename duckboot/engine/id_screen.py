@@ -25,7 +25,7 @@ from duckboot.support.stopping import can_fail, recoverable
 LARGE = 4_000_000  # rows past which a part of a source costs much less than the whole
 BLOCK = 122_880  # rows; DuckDB's row group, of which it reads all or none
 _WHOLE = 400_000  # rows up to which all the ids are fetched
-_FETCHED = 100_000  # rows of a large source
+_FETCHED = (100_000, 500_000)  # rows of a large source: at first, and then if chance leaves an id in doubt
 _ENOUGH = 1_000  # rows, or repeats, to conclude from
 
 
@@ -62,7 +62,9 @@ def screened(connection: duckdb.DuckDBPyConnection, asked: Statement) -> Stateme
     if ids and source.rescan and (source.rows or 0) <= _WHOLE:
         return replace(asked, ids=_repeating(connection, source, ids))
     if ids and (source.rows or 0) > LARGE and source.position and not spec.heterogeneity:
-        return replace(asked, ids=_in_doubt(connection, spec, source, ids))
+        for count in _FETCHED:
+            ids = ids and _in_doubt(connection, spec, source, ids, count)
+        return replace(asked, ids=ids)
     return asked
 
 
@@ -76,9 +78,9 @@ def _repeating(connection: duckdb.DuckDBPyConnection, source: Source, ids: tuple
 
 
 def _in_doubt(
-    connection: duckdb.DuckDBPyConnection, spec: Spec, source: Source, ids: tuple[str, ...]
+    connection: duckdb.DuckDBPyConnection, spec: Spec, source: Source, ids: tuple[str, ...], count: int
 ) -> tuple[str, ...]:
-    part = _Part.of(source, ids)
+    part = _Part.of(source, ids, count)
     planned = plan(spec)
     numbers = [name for sql, name in planned.layout.inputs.items() if sql.endswith("::DOUBLE")]
     fetched = _fetched(connection, spec, part, ids, numbers)
@@ -123,12 +125,12 @@ class _Part:
     one_in: int
 
     @classmethod
-    def of(cls, source: Source, ids: tuple[str, ...]) -> "_Part":
+    def of(cls, source: Source, ids: tuple[str, ...], count: int) -> "_Part":
         assert source.rows and source.position
         position, blocks = source.position, source.rows / BLOCK
         step = math.ceil(math.sqrt(blocks))
         share = (step + blocks / step - 1) / blocks
-        one_in = 1 << max(round(math.log2(share * source.rows / _FETCHED)), 0)
+        one_in = 1 << max(round(math.log2(share * source.rows / count)), 0)
         thinned = f"hash({position}) & {8 * one_in - 1} = 0 AS duckboot_thinned"
         # As ranges, since arithmetic on the position would be done for every row of the source.
         starts = range((2 * step - 1) * BLOCK, source.rows, step * BLOCK)
