@@ -165,7 +165,7 @@ def test_a_totals_replicates_lie_round_it(scheme):
     assert (row.std_error, row.high - row.low) == pytest.approx((error, 3.92 * error), rel=0.04)
 
 
-@pytest.mark.parametrize(("units", "size"), [(82, 82), (109, 109), (109, 13), (1009, 400), (8209, 8209)])
+@pytest.mark.parametrize(("units", "size"), [(82, 82), (109, 109), (109, 43), (1009, 400), (8209, 8209)])
 def test_blanks_keep_the_spread_and_skew_of_a_sum(units, size, rng):
     x = rng.exponential(size=units)
     sampler = IidSampler(np.ones((1, units)), "multinomial", [rng], size=size)
@@ -175,3 +175,12 @@ def test_blanks_keep_the_spread_and_skew_of_a_sum(units, size, rng):
     assert sums.var() == pytest.approx(size * x.var(), rel=0.01)
     skewness = np.mean((sums - sums.mean()) ** 3) / sums.std() ** 3
     assert skewness == pytest.approx(np.mean(centred**3) / x.std() ** 3 / size**0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("units", [82, 109, 1009])
+def test_with_blanks_a_resample_is_still_a_weighting_of_the_units(units, rng):
+    """Most resamples lack the one unit with a value, and they must sum to nothing."""
+    x = np.eye(1, units)[None]
+    [[sums]] = IidSampler(np.ones((1, units)), "multinomial", [rng]).plain_sums(x, 15_000, single=True)
+    assert sums.min() > -1e-4
+    assert np.mean(sums < 1e-4) == pytest.approx((1 - 1 / units) ** units, abs=0.02)

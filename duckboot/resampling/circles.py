@@ -14,6 +14,7 @@ from duckboot.support.arrays import Floats, Integers
 
 EXPANDED = 1 << 22  # the most values that tied cells are written out to
 _BLANKS_FROM, _BLANKS_TO = 70, 1 << 17  # units between which blanks pay, and add at most a ninth
+_FEWEST_DRAWN = 40  # units, below which the blanks would vary a resample's size too much
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,18 @@ class Resample:
     scheme: str
     units: Floats
     sizes: Floats
+    takes_blanks: bool
+
+    def lengths(self, groups: Integers, filled: Integers) -> Integers:
+        """Of circles with so many places filled. Blanks round a length up to one that transforms quickly.
+
+        Far more groups then have one length, and share their draws. A resample draws more places in proportion, and is
+        made of those that are not blank. So its size varies a little, and its weights are scaled to make up for that.
+        """
+        takes = (filled > _BLANKS_FROM) & (filled < _BLANKS_TO) & (self.sizes[groups] >= _FEWEST_DRAWN)
+        if not (self.takes_blanks and takes.any()):
+            return filled
+        return np.where(takes, [fft.next_fast_len(each, real=True) for each in filled.tolist()], filled)
 
     def places(self, groups: Integers, lengths: Integers) -> tuple[Integers, Floats]:
         """How many places that is on circles of these lengths, and the scales that make up for rounding it."""
@@ -37,6 +50,7 @@ class Circles:
 
     groups: Integers
     centred: Floats  # [column, group, place]
+    filled: Integers  # for each group, the places before the blanks, which hold zeros
     size: int  # the places that a resample draws; with Poisson weights, the units that it draws on average
     scales: Floats  # for each group, as `Resample.places` gives them
     draw: Callable[..., Any]  # as `Seeds.common`
@@ -56,21 +70,15 @@ class Circles:
         if not columns:
             return np.zeros((0, groups, count)), None
         shifts = weights.bayesian_shifts if scheme == "bayesian" else weights.multinomial_shifts
-        return self.draw(shifts, (length, self.size, count), single).sums(flat).reshape(columns, groups, count), None
-
-
-def with_blanks(centred: Floats, frequencies: Floats) -> tuple[Floats, Floats]:
-    """Adds a cell of zeros to each group, often enough to give its circle a length that transforms quickly.
-
-    Far more groups then have one length, and share their draws. A resample draws more places in proportion. The
-    centred sums keep their second and third cumulants, and their kurtosis moves by under 1 / (3 × units drawn).
-    """
-    units = frequencies.sum(axis=-1).astype(int).tolist()
-    blanks = [fft.next_fast_len(each, real=True) - each if _BLANKS_FROM < each < _BLANKS_TO else 0 for each in units]
-    if not any(blanks):
-        return centred, frequencies
-    zeros = np.zeros((*centred.shape[:2], 1), centred.dtype)
-    return np.concatenate([centred, zeros], axis=-1), np.column_stack([frequencies, blanks])
+        draws = self.draw(shifts, (length, self.size, count), single)
+        sums = draws.sums(flat).reshape(columns, groups, count)
+        factors: dict[int, Floats] = {}
+        for group, filled in enumerate(self.filled.tolist()):
+            if filled < length:
+                if filled not in factors:
+                    factors[filled] = self.size * filled / length / draws.totals(filled)
+                sums[:, group] *= factors[filled]
+        return sums, None
 
 
 def common_circles(
@@ -78,16 +86,18 @@ def common_circles(
 ) -> Iterator[Circles]:
     """Groups of one size share their draws, and each has its own order."""
     counts = frequencies[groups].astype(int)
-    lengths = counts.sum(axis=-1)
+    filled = counts.sum(axis=-1)
     cells = (groups[:, None] * frequencies.shape[1] + np.arange(frequencies.shape[1])).repeat(counts.ravel())
-    places = seeds.of_groups(groups).shuffles(lengths) + (np.cumsum(lengths) - lengths)[:, None]
+    places = seeds.of_groups(groups).shuffles(filled) + (np.cumsum(filled) - filled)[:, None]
     circles = centred.reshape(len(centred), frequencies.size).take(cells.take(places, mode="clip"), axis=1)
+    lengths = resample.lengths(groups, filled)
+    circles = _with_blanks(circles, filled, lengths)
     sizes, scales = resample.places(groups, lengths)
     alike = defaultdict(list)
     for position, key in enumerate(zip(lengths.tolist(), sizes.tolist(), strict=True)):
         alike[key].append(position)
-    for (length, size), positions in alike.items():
-        yield Circles(groups[positions], circles[:, positions, :length], size, scales[positions], seeds.common)
+    for (length, size), own in alike.items():
+        yield Circles(groups[own], circles[:, own, :length], filled[own], size, scales[own], seeds.common)
 
 
 def own_circle(
@@ -109,6 +119,17 @@ def own_circle(
     def draw(make: Callable[..., Any], sizes: tuple[int, ...], *options: Any) -> Any:
         return make(rng, *sizes, *options)
 
-    groups = np.array([group])
-    [size], scales = resample.places(groups, np.array([len(order)]))
-    return Circles(groups, centred.take(order, axis=1)[:, None], int(size), scales, draw)
+    groups, filled = np.array([group]), np.array([len(order)])
+    lengths = resample.lengths(groups, filled)
+    [size], scales = resample.places(groups, lengths)
+    circle = _with_blanks(centred.take(order, axis=1)[:, None], filled, lengths)
+    return Circles(groups, circle, filled, int(size), scales, draw)
+
+
+def _with_blanks(circles: Floats, filled: Integers, lengths: Integers) -> Floats:
+    if (filled == lengths).all():
+        return circles
+    padded = np.zeros((*circles.shape[:2], lengths.max()), circles.dtype)
+    width = circles.shape[-1]
+    np.copyto(padded[..., :width], circles, where=np.arange(width) < filled[:, None])
+    return padded

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from duckboot.resampling import weights
 from duckboot.resampling.batch import combined, cross_products, only_group
-from duckboot.resampling.circles import EXPANDED, Circles, Resample, common_circles, own_circle, with_blanks
+from duckboot.resampling.circles import EXPANDED, Circles, Resample, common_circles, own_circle
 from duckboot.resampling.draws import batches, products
 from duckboot.resampling.seeds import Generators, Seeds, Stream
 from duckboot.support.arrays import Floats, Integers, joined
@@ -89,7 +89,7 @@ class IidSampler:
         return (np.vecdot(columns, self.frequencies) / self.units)[..., None]
 
     def plain_sums(self, columns: Floats, count: int, single: bool = False) -> Floats:
-        """Without their covariance. `single` asks for speed: in single precision, and on circles `with_blanks`."""
+        """Without their covariance. `single` asks for speed: in single precision, and on circles with blanks."""
         sums = np.empty((len(columns), len(self.units), count), np.float32 if single else float)
         afresh = self._is_quicker_afresh(count) | self.exact
         for group in np.flatnonzero(afresh).tolist():
@@ -141,9 +141,8 @@ class IidSampler:
         """Small groups of one size come together, and each large one alone."""
         common = self.common and self.common.numbered(self._rounds)
         is_small = (self.units[groups] <= _COMMON) & (common is not None)
-        frequencies, resample = self.frequencies, Resample(self.scheme, self.units, self.sizes)
-        if centred.dtype == np.float32 and self.scheme == "multinomial":
-            centred, frequencies = with_blanks(centred, frequencies)
+        takes_blanks = centred.dtype == np.float32 and self.scheme == "multinomial"
+        frequencies, resample = self.frequencies, Resample(self.scheme, self.units, self.sizes, takes_blanks)
         for group in groups[~is_small].tolist():
             yield own_circle(centred, frequencies, group, resample, self.generators[group], self.width or len(centred))
         if common and is_small.any():

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import fft
 
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.caching import cached_property
 
 _BATCH = 1 << 17  # values in flight: few enough for the processor's cache
 # Up to so many cells a matrix product is faster than the transform, and than one that has to be padded.
@@ -33,12 +34,11 @@ class Shifts:
         # A length that transforms slowly is padded, with the start of each draw repeated to close the circle.
         repeated = 0 if _transforms_quickly(self.length) else self.shifts - 1
         self.by_product = self.length <= (_SHORT_IF_PADDED if repeated else _SHORT) * (1 + single / 3)
+        self._weights = circles = weights.astype(kind, copy=False)
         if self.by_product:
-            self._weights = weights.astype(kind, copy=False)
             self._turns = (np.arange(self.length)[:, None] - np.arange(self.shifts)) % self.length
             return
         self._padded = fft.next_fast_len(self.length + repeated, real=True) if repeated else self.length
-        circles = weights.astype(kind, copy=False)
         self._spectra = np.fft.rfft(np.hstack([circles, circles[:, :repeated]]) if repeated else circles, self._padded)
 
     def sums(self, columns: Floats) -> Floats:
@@ -48,6 +48,16 @@ class Shifts:
         """
         sums = self._by_product(columns) if self.by_product else self._by_transform(columns)
         return sums.reshape(len(columns), self.draws * self.shifts)[:, : self.count]
+
+    def totals(self, cells: int) -> Floats:
+        """The weight that the first so many cells get in each resample."""
+        running = self._running
+        return (running[:, cells : cells + self.shifts] - running[:, : self.shifts]).ravel()[: self.count]
+
+    @cached_property
+    def _running(self) -> Floats:
+        weights = self._weights
+        return np.hstack([np.zeros_like(weights[:, :1]), weights, weights[:, : self.shifts]]).cumsum(axis=1)
 
     def _by_product(self, columns: Floats) -> Floats:
         return self._weights @ columns.take(self._turns, axis=1)
