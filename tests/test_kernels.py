@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import fft, stats
 
 import duckboot
 from duckboot.engine import runs
@@ -10,7 +10,7 @@ from duckboot.inference import methods
 from duckboot.inference.estimates import Estimates
 from duckboot.request.spec import METHODS
 from duckboot.resampling.iid import IidSampler
-from duckboot.resampling.shifts import draws_and_shifts, shifted_sums
+from duckboot.resampling.shifts import draws_and_shifts, quick_length, shifted_sums
 from duckboot.resampling.weights import fresh_weights
 
 SHAPES = {
@@ -184,3 +184,9 @@ def test_with_blanks_a_resample_is_still_a_weighting_of_the_units(units, rng):
     [[sums]] = IidSampler(np.ones((1, units)), "multinomial", [rng]).plain_sums(x, 15_000, single=True)
     assert sums.min() > -1e-4
     assert np.mean(sums < 1e-4) == pytest.approx((1 - 1 / units) ** units, abs=0.02)
+
+
+def test_quick_lengths_are_scipys(rng):
+    small, large = np.arange(1, 3000), rng.integers(3000, 10**9, 1000)
+    assert quick_length(small).tolist() == [fft.next_fast_len(each, real=True) for each in small.tolist()]
+    assert ((quick_length(large) >= large) & (quick_length(large) < 1.06 * large)).all()

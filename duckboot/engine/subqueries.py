@@ -14,8 +14,6 @@ from duckboot.metrics.predictors import is_factor
 from duckboot.metrics.spelling import is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import FRAME, Catalog
-from duckboot.queries.plans import planned
-from duckboot.queries.reading import Refusal
 from duckboot.request.errors import UsageError
 from duckboot.request.querying import Querying
 from duckboot.sources import files_of
@@ -130,6 +128,9 @@ def _is_within_units(catalog: Catalog, statement: Statement, presumed: bool) -> 
 
     `presumed` is the answer for a source that cannot be seen.
     """
+    from duckboot.queries.plans import planned  # few calls need it, and it would slow every command's start
+    from duckboot.queries.reading import Refusal
+
     spec, tables = statement.spec, [statement.source.sql]
     if statement.assignments:
         arms, unit = statement.assignments.sql, ", ".join(map(identifier, spec.unit))

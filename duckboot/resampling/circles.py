@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import fft
 
 from duckboot.resampling import weights
 from duckboot.resampling.seeds import Seeds
+from duckboot.resampling.shifts import quick_length
 from duckboot.support.arrays import Floats, Integers
 
 EXPANDED = 1 << 22  # the most values that tied cells are written out to
@@ -35,7 +35,7 @@ class Resample:
         takes = (filled > _BLANKS_FROM) & (filled < _BLANKS_TO) & (self.sizes[groups] >= _FEWEST_DRAWN)
         if not (self.takes_blanks and takes.any()):
             return filled
-        return np.where(takes, [fft.next_fast_len(each, real=True) for each in filled.tolist()], filled)
+        return np.where(takes, quick_length(filled), filled)
 
     def places(self, groups: Integers, lengths: Integers) -> tuple[Integers, Floats]:
         """How many places that is on circles of these lengths, and the scales that make up for rounding it."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+import scipy  # which loads its fft only when a series needs it
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.fft import dct, next_fast_len
 
 from duckboot.support.arrays import Floats, Integers
 
@@ -17,7 +17,7 @@ def lagged(rows: Floats, most: int, circular: bool) -> Floats:
     """At [i, j, lag], the sum of row i times row j `lag` periods later. Pieces that fit the cache are added up."""
     n = rows.shape[1]
     step = min(n, max(4 * most, 1 << 13))
-    pieces, size = -(-n // step), next_fast_len(step + most, real=True)
+    pieces, size = -(-n // step), scipy.fft.next_fast_len(step + most, real=True)
     padded = np.zeros((len(rows), pieces * step + most))
     padded[:, :n] = rows
     earlier = np.fft.rfft(padded[:, : pieces * step].reshape(len(rows), pieces, step), size).conj()
@@ -81,7 +81,7 @@ def persistence(series: Floats) -> Persistence:
     """
     n = series.shape[-1]
     usual = min(max(round(0.4 * n ** (2 / 3)), 4), max(n - 1, 1))
-    squares = dct(series, norm="ortho")[..., 1:] ** 2
+    squares = scipy.fft.dct(series, norm="ortho")[..., 1:] ** 2
     slow = squares[..., : max(4 * usual, 24)]
     spectra, long_run = _forms(n, slow.shape[-1])
     scales = slow @ (1 / spectra).T / slow.shape[-1] + 1e-300
@@ -111,4 +111,4 @@ def cosine_terms(series: Floats, count: int) -> Floats:
 
     They are nearly independent, so a t made from them has `count` degrees of freedom.
     """
-    return dct(series, norm="ortho")[..., 1 : count + 1] * math.sqrt(series.shape[-1] / count)
+    return scipy.fft.dct(series, norm="ortho")[..., 1 : count + 1] * math.sqrt(series.shape[-1] / count)

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import fft
 
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
@@ -19,6 +18,7 @@ _BATCH = 1 << 17  # values in flight: few enough for the processor's cache
 # Up to so many cells a matrix product is faster than the transform, and than one that has to be padded.
 _SHORT, _SHORT_IF_PADDED = 56, 110
 _SMOOTH = 2**24 * 3**15 * 5**10 * 7**4 * 11**2 * 13**2 * 17 * 19 * 23
+_QUICK = np.sort(np.outer(np.outer(2 ** np.arange(34), 3 ** np.arange(10)), 5 ** np.arange(7)), axis=None)
 
 
 class Shifts:
@@ -38,7 +38,7 @@ class Shifts:
         if self.by_product:
             self._turns = (np.arange(self.length)[:, None] - np.arange(self.shifts)) % self.length
             return
-        self._padded = fft.next_fast_len(self.length + repeated, real=True) if repeated else self.length
+        self._padded = int(quick_length(self.length + repeated)) if repeated else self.length
         self._spectra = np.fft.rfft(np.hstack([circles, circles[:, :repeated]]) if repeated else circles, self._padded)
 
     def sums(self, columns: Floats) -> Floats:
@@ -110,6 +110,11 @@ def balanced(weights: Any, squares: Floats | float, draws: int) -> Integers:
             else:
                 total -= change
     return np.array(swapped, int)
+
+
+def quick_length(lengths: Any) -> Any:
+    """The next that has no prime factor above 5. SciPy's own takes longer to import than a small job takes to run."""
+    return _QUICK[np.searchsorted(_QUICK, lengths)]
 
 
 def _transforms_quickly(length: int) -> bool:
