@@ -13,7 +13,7 @@ import duckboot
 from duckboot.engine.execution import connected, watched
 from duckboot.engine.process import workers
 from duckboot.results import result_rows
-from duckboot.sources import Reading, opened
+from duckboot.sources import FileOptions, opened
 
 
 def test_a_frame_and_a_table_of_it_give_the_same_rows(rng):
@@ -39,7 +39,7 @@ def test_a_frame_is_let_go_after_the_call():
     """The cursor is closed, but may live on in a result."""
     gc.collect()
     before = pa.total_allocated_bytes()
-    with connected(None) as cursor, opened({"x": [1.5] * 50_000}, cursor, Reading()) as source:
+    with connected(None) as cursor, opened({"x": [1.5] * 50_000}, cursor, FileOptions()) as source:
         assert cursor.sql(f"SELECT sum(x) FROM {source.sql}").fetchall() == [(75_000,)]
         assert pa.total_allocated_bytes() - before >= 400_000
     assert pa.total_allocated_bytes() - before < 400_000

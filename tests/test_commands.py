@@ -21,7 +21,7 @@ from pyarrow import parquet
 import duckboot
 from duckboot.frontends.commands import COMMANDS, cli
 from duckboot.request.options import declared
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec
 
 ROOT = Path(__file__).parents[1]
@@ -105,7 +105,7 @@ def test_every_command_has_examples_and_is_documented(name):
 
 @pytest.mark.parametrize("verb", ["ci", "compare"])
 def test_every_option_is_offered(verb):
-    assert {each.name for each in cli.get_command(None, verb).params} >= {*declared(Spec, verb), *declared(Reading)}
+    assert {each.name for each in cli.get_command(None, verb).params} >= {*declared(Spec, verb), *declared(FileOptions)}
 
 
 def test_completion():
@@ -488,7 +488,7 @@ def test_the_example_plan():
 
 
 def test_a_fuzzed_plan_gives_a_result_or_a_message():
-    keys = ["title", "db", "source", "metrics", "defaults", "analyses", *declared(Spec), *declared(Reading)]
+    keys = ["title", "db", "source", "metrics", "defaults", "analyses", *declared(Spec), *declared(FileOptions)]
     values = [
         *('"x"', '"g"', '"arm"', '"id"', '"avg(x)"', '"test.csv"', '"."', '"-"', '""', r'"\u0000"', r'"\u001b["'),
         *("0", "-1", "2", "0.5", "1e400", "nan", "9" * 30, "9" * 5000, "true", "2026-01-01", "12:00:00"),

@@ -9,7 +9,7 @@ import duckboot
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.request import keywords
 from duckboot.request.options import declared
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.tools.power.request import Planning
 
@@ -41,7 +41,7 @@ def annotation(option):
 @pytest.mark.parametrize("verb", VERBS)
 def test_each_option_has_its_keyword(verb):
     typed, options = VERBS[verb]
-    wanted = {name: annotation(each) for name, each in (options | declared(Reading)).items()}
+    wanted = {name: annotation(each) for name, each in (options | declared(FileOptions)).items()}
     have = typed.__annotations__
     lines = [f"    {name}: {text}" for name, text in wanted.items() if have.get(name) != eval(text, vars(keywords))]
     assert not lines, "\n".join([f"In request/keywords.py, give {typed.__name__} or a base of it:", *lines])
@@ -52,6 +52,6 @@ def test_each_option_has_its_keyword(verb):
 def test_help_and_the_signature_show_each_option(verb):
     function = getattr(duckboot, verb)
     parameters, page = inspect.signature(function).parameters, pydoc.render_doc(function)
-    for name, option in (VERBS[verb][1] | declared(Reading)).items():
+    for name, option in (VERBS[verb][1] | declared(FileOptions)).items():
         assert (parameters[name].kind, parameters[name].default) == (inspect.Parameter.KEYWORD_ONLY, option.default)
         assert f"{name}: {option.help}" in page

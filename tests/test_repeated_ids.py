@@ -18,7 +18,7 @@ from duckboot.frontends.commands import cli
 from duckboot.inference import clustering
 from duckboot.request import limits
 from duckboot.request.spec import build
-from duckboot.sources import Reading, opened
+from duckboot.sources import FileOptions, opened
 
 FAST = {"resamples": 1000}
 
@@ -208,7 +208,7 @@ def test_a_part_of_a_huge_file_clears_only_harmless_ids(
     table = visits(users, each, correlation, order).select(["x", "arm", "user_id"])
     table = table.append_column("country_id", [np.random.default_rng(1).integers(20, size=len(table))])
     pq.write_table(table, path := str(tmp_path / "visits.parquet"))
-    with duckdb.connect() as connection, opened(path, connection, Reading()) as source:
+    with duckdb.connect() as connection, opened(path, connection, FileOptions()) as source:
         spec = build("compare", "avg(x)", {"variant": "arm"})
         left = id_screen.screened(connection, Statement(spec, source, ids=("user_id", "country_id"))).ids
     assert left == (() if cleared else ("user_id",))
@@ -219,7 +219,7 @@ def test_a_filter_hides_no_repeats_of_a_huge_source(monkeypatch, period, left):
     monkeypatch.setattr(id_screen, "LARGE", 500_000)
     monkeypatch.setattr(id_screen, "BLOCK", 8192)
     table = pa.table({"x": np.arange(600_000), "user_id": np.arange(600_000) % period})
-    with duckdb.connect() as connection, opened(table, connection, Reading()) as source:
+    with duckdb.connect() as connection, opened(table, connection, FileOptions()) as source:
         spec = build("ci", "avg(x)", {"where": "x > 400000"})
         assert id_screen.screened(connection, Statement(spec, source, ids=("user_id",))).ids == left
 

@@ -20,7 +20,7 @@ from versions import only_duckdb_2
 
 import duckboot
 from duckboot import DuckbootError, UsageError
-from duckboot.sources import Reading, Source, connection_of, files_of, kept, opened, resolve
+from duckboot.sources import FileOptions, Source, connection_of, files_of, kept, opened, resolve
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def con(tmp_path, monkeypatch):
 
 
 def select(con, source, what="*"):
-    with opened(source, con, Reading()) as found:
+    with opened(source, con, FileOptions()) as found:
         return con.execute(f"SELECT {what} FROM {found.sql} AS t").fetchall()
 
 
@@ -127,7 +127,7 @@ def test_frames_can_be_read_again_and_leave_nothing(con, kind):
     source = kept(FRAMES[kind]())
     for _ in range(2):
         assert select(con, source) == [(1.5, "a"), (None, "b"), (3.0, None)]
-    with opened(source, con, Reading()) as found:
+    with opened(source, con, FileOptions()) as found:
         assert found.rows == 3
         assert con.execute(f"SELECT x FROM {found.sql} WHERE arm = 'a'").fetchall() == [(1.5,)]
     assert views(con) == []
@@ -187,7 +187,7 @@ def test_position_is_the_row_number(con, stored):
     source = pa.table({"x": np.arange(300_000)})
     if stored:
         pq.write_table(source, source := "a.parquet", row_group_size=70_000)
-    with opened(source, con, Reading()) as found:
+    with opened(source, con, FileOptions()) as found:
         same = con.execute(f"SELECT count_if(t.{found.position} = x) FROM {found.sql} AS t").fetchall()
     assert same == [(found.rows,)] == [(300_000,)]
 
@@ -234,7 +234,7 @@ def test_standard_input_is_kept_until_dropped(con, monkeypatch, data):
 
 
 def test_a_source_is_passed_through(con):
-    with opened(given := Source("t"), con, Reading()) as found:
+    with opened(given := Source("t"), con, FileOptions()) as found:
         assert found is given
 
 

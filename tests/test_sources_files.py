@@ -13,7 +13,7 @@ import pytest
 from versions import only_duckdb_2
 
 from duckboot import DuckbootError, UsageError
-from duckboot.sources import Reading, files, opened, resolve
+from duckboot.sources import FileOptions, files, opened, resolve
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "experiment.csv"
 CLEAN = [("a", 1.5), ("b", 2000.0)]
@@ -33,7 +33,7 @@ def saved(content, name="data.csv"):
 
 def select(path, what="*", **options):
     """The rows, which SQL must give too unless it refuses the file."""
-    with opened(path, CON, Reading(**options)) as source:
+    with opened(path, CON, FileOptions(**options)) as source:
         rows = CON.execute(f"SELECT {what} FROM {source.sql} AS t").fetchall()
     if not options:
         try:
@@ -44,7 +44,7 @@ def select(path, what="*", **options):
 
 
 def notes(path):
-    with opened(path, CON, Reading()) as source:
+    with opened(path, CON, FileOptions()) as source:
         return " ".join(source.notes)
 
 
@@ -214,7 +214,7 @@ def test_another_encoding_is_asked_for(encoding, clean_rows):
 @pytest.mark.parametrize("options", [{"encoding": "klingon"}, {"encoding": "hex"}, {"delimiter": ";;"}])
 def test_bad_options(options):
     with pytest.raises(UsageError, match=next(iter(options))):
-        Reading(**options)
+        FileOptions(**options)
 
 
 @pytest.mark.parametrize(
@@ -253,7 +253,7 @@ FAULTS = {
 @pytest.mark.parametrize("name", FAULTS)
 def test_faults_are_named_on_opening(name):
     content, message = FAULTS[name]
-    with pytest.raises(DuckbootError, match=message), opened(saved(content, name), CON, Reading()):
+    with pytest.raises(DuckbootError, match=message), opened(saved(content, name), CON, FileOptions()):
         pass
 
 
@@ -332,6 +332,6 @@ def test_sheets():
 def test_a_converted_copy_is_removed(tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(scratch))
-    with opened(saved("x\n1\n"), CON, Reading(encoding="cp1252")):
+    with opened(saved("x\n1\n"), CON, FileOptions(encoding="cp1252")):
         assert list(scratch.iterdir())
     assert not list(scratch.iterdir())

@@ -29,7 +29,7 @@ from duckboot.engine.grouping import with_groups
 from duckboot.metrics.groups import as_column, grouping
 from duckboot.metrics.macros import LISTING, Macros
 from duckboot.request.errors import DuckbootError, UsageError
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.results.listing import fetched
 from duckboot.sources import Source, access, connection_of, files, kept, opened, parquet, paths
@@ -53,7 +53,7 @@ class Request:
 
 
 def for_reading(
-    client: Any, spec: Spec, source: Any, reading: Reading, connection: duckdb.DuckDBPyConnection | None
+    client: Any, spec: Spec, source: Any, reading: FileOptions, connection: duckdb.DuckDBPyConnection | None
 ) -> tuple[Spec, pa.Table]:
     """The request and the source with which `ci` or `compare` gets its answer from a cluster's sketch."""
     if spec.sketched:
@@ -88,7 +88,7 @@ def for_reading(
 
 
 def sketch(
-    client: Any, spec: Spec, source: Any, reading: Reading, connection: duckdb.DuckDBPyConnection | None
+    client: Any, spec: Spec, source: Any, reading: FileOptions, connection: duckdb.DuckDBPyConnection | None
 ) -> pa.Table:
     if not is_instance(client, "distributed", "Client"):
         raise UsageError(f"client must be a dask.distributed.Client, not {client!r:.60}.")
@@ -250,7 +250,7 @@ def _shared(settings: tuple[tuple[str, str], ...]) -> duckdb.DuckDBPyConnection:
     )
 
 
-def _sources(source: Any, reading: Reading, connection: duckdb.DuckDBPyConnection) -> dict[str, Source]:
+def _sources(source: Any, reading: FileOptions, connection: duckdb.DuckDBPyConnection) -> dict[str, Source]:
     """Each file, by a name that does not depend on a worker's folder, as one process would read it among the rest."""
     refusal = UsageError("On a cluster, source must be Parquet files that every worker can read: a glob or a folder.")
     if not isinstance(source, str | os.PathLike):

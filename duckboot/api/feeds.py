@@ -21,13 +21,15 @@ from duckboot.metrics.plan import narrowed
 from duckboot.request import times
 from duckboot.request.errors import UsageError
 from duckboot.request.feeds import Feed
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.sources import opened
 from duckboot.support.stopping import recoverable
 
 
-def across(spec: Spec, feeds: Sequence[Feed], reading: Reading, connection: duckdb.DuckDBPyConnection) -> Result[Any]:
+def across(
+    spec: Spec, feeds: Sequence[Feed], reading: FileOptions, connection: duckdb.DuckDBPyConnection
+) -> Result[Any]:
     """`spec` has all the metrics. The result has no joint replicates, since its sources are not drawn together."""
     if spec.sequential and not spec.exposed_at:
         raise UsageError("[[sequential]] over several sources needs [[exposed_at]], so that their days are the same.")
@@ -54,7 +56,7 @@ def _no_replicates() -> pa.Table:
 
 
 def _known_to_all(
-    specs: Sequence[Spec], feeds: Sequence[Feed], reading: Reading, connection: duckdb.DuckDBPyConnection
+    specs: Sequence[Spec], feeds: Sequence[Feed], reading: FileOptions, connection: duckdb.DuckDBPyConnection
 ) -> str | None:
     """The last moment that every source has reached. Where one has only dates, it is the end of a day."""
     clocks = []

@@ -19,7 +19,7 @@ from duckboot.queries.catalog import Catalog
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import QueryOptions
 from duckboot.request.querying import Querying
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.results.rows import Interval, by_columns, column_types, columns
 from duckboot.sources import Source, connection_of, kept, opened
 
@@ -90,7 +90,7 @@ class _Call:
     def _run(self, jointly: bool) -> QueryRows:
         with connected(self.connection) as connection, ExitStack() as stack:
             given = {
-                name.lower(): _as_table(stack.enter_context(opened(source, connection, Reading())))
+                name.lower(): _as_table(stack.enter_context(opened(source, connection, FileOptions())))
                 for name, source in self.sources.items()
             }
             return QueryRun(Catalog(connection, given), self.request, self.progress, jointly).rows()

@@ -24,7 +24,7 @@ from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.functions import Library
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CiOptions, CompareOptions, ForecastOptions, spelt_out
-from duckboot.request.reading import Reading, reading_among
+from duckboot.request.reading import FileOptions, reading_among
 from duckboot.request.spec import Spec, build
 from duckboot.results.rows import Comparison, Forecast, Interval, by_columns, naming
 from duckboot.sources import connection_of, kept, opened
@@ -106,7 +106,7 @@ def forecast(
 class Call:
     spec: Spec
     source: Any
-    reading: Reading
+    reading: FileOptions
     connection: duckdb.DuckDBPyConnection | None
     executor: Executor | None = None
     progress: Progress | None = None

@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
 from duckboot.request.options import declared
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 
 Names = str | list[str] | tuple[str, ...]
 Length = str | timedelta
@@ -139,7 +139,7 @@ def spelt_out(holder: Any) -> Callable[[Verb], Verb]:
         *parameters, rest = signature.parameters.values()
         [keywords] = get_args(rest.annotation)
         types = keywords.__annotations__
-        options = {name: each for name, each in (declared(holder) | declared(Reading)).items() if name in types}
+        options = {name: each for name, each in (declared(holder) | declared(FileOptions)).items() if name in types}
         for name, each in options.items():
             parameters.append(inspect.Parameter(name, rest.KEYWORD_ONLY, default=each.default, annotation=types[name]))
         lines = [f"    {name}: {each.help}" for name, each in options.items()]

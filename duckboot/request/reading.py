@@ -10,7 +10,7 @@ from duckboot.request.options import checked, declared, option
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileOptions:
     """What a file may leave in doubt. A source to which an option does not apply ignores it."""
 
     delimiter: str | None = option("label", "Character between the fields of a text file, or 'tab'.")
@@ -36,11 +36,11 @@ class Reading:
             raise UsageError(f"[[encoding]] cannot be {self.encoding!r}. Try 'cp1252', 'utf-16' or 'utf-8'.") from None
 
 
-def reading_among(options: Mapping[str, Any]) -> tuple[Reading, dict[str, Any]]:
+def reading_among(options: Mapping[str, Any]) -> tuple[FileOptions, dict[str, Any]]:
     """The options that say how to read a file, and the others."""
-    own = {name: options[name] for name in declared(Reading) if name in options}
+    own = {name: options[name] for name in declared(FileOptions) if name in options}
     others = {name: value for name, value in options.items() if name not in own}
-    return Reading(**checked(Reading, "reading", own), keys=keys_among(others)), others
+    return FileOptions(**checked(FileOptions, "reading", own), keys=keys_among(others)), others
 
 
 def keys_among(options: Mapping[str, Any]) -> frozenset[str]:
@@ -48,3 +48,6 @@ def keys_among(options: Mapping[str, Any]) -> frozenset[str]:
     given = [options.get(name) for name in ("by", "unit", "strata", "variant")]
     names = [name for each in given for name in (each if isinstance(each, list | tuple) else [each])]
     return frozenset(name.lower() for name in names if isinstance(name, str))
+
+
+Reading = FileOptions  # the name that the warehouse modules import

@@ -10,30 +10,30 @@ from typing import Any
 import duckdb
 
 from duckboot.request.errors import DuckbootError, UsageError
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.sources import access, files, frames, names, paths
 from duckboot.sources.frames import connection_of
 from duckboot.sources.paths import Spool
 from duckboot.sources.source import Source
 from duckboot.support import private
 
-__all__ = ["Reading", "Source", "connection_of", "files_of", "kept", "opened", "resolve"]
+__all__ = ["FileOptions", "Source", "connection_of", "files_of", "kept", "opened", "resolve"]
 
 
 def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None, keys: frozenset[str] = frozenset()) -> Source:
-    """A source named in SQL, where nothing can be converted or registered. `keys` are those of `Reading`."""
+    """A source named in SQL, where nothing can be converted or registered. `keys` are those of `FileOptions`."""
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         raise UsageError(f"source must be a table, a file or a SELECT query, not {text!r}.")
     text = names.unwrapped(text)
     if paths.is_url(text):
         return files.remote(text)
     if _is_path(text):
-        return files.read(access.readable(text, caller), Reading(keys=keys), None)
+        return files.read(access.readable(text, caller), FileOptions(keys=keys), None)
     return names.query(text) if names.is_query(text) else names.table(text)
 
 
 @contextmanager
-def opened(source: Any, connection: duckdb.DuckDBPyConnection, reading: Reading) -> Iterator[Source]:
+def opened(source: Any, connection: duckdb.DuckDBPyConnection, reading: FileOptions) -> Iterator[Source]:
     """A source given in Python or on the command line, readable on `connection` until the block ends."""
     source = kept(names.unwrapped(source) if isinstance(source, str) and not os.path.exists(source) else source)
     if isinstance(source, Source):

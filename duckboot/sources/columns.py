@@ -13,7 +13,7 @@ from unicodedata import normalize
 import duckdb
 
 from duckboot.request.errors import listing
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.sources import totals
 from duckboot.sources.forms import ANSWERS, EMPTY, MISSING, POINT_IN_DOUBT, TEXT, Form, chosen, settled
 from duckboot.sources.source import Source
@@ -59,7 +59,7 @@ class Cells:
     notes: tuple[str, ...] = ()
 
 
-def typed(cells: Cells, reading: Reading, cursor: duckdb.DuckDBPyConnection) -> Source:
+def typed(cells: Cells, reading: FileOptions, cursor: duckdb.DuckDBPyConnection) -> Source:
     columns = [Column(name) for name in cells.names]
     labels = {name.lower() for name in reading.as_text}
     names = ", ".join(map(identifier, cells.names))
@@ -100,7 +100,7 @@ def typed(cells: Cells, reading: Reading, cursor: duckdb.DuckDBPyConnection) -> 
     return Source(f"(SELECT * REPLACE (\n    {values_sql}\n  ) FROM {rows})", False, notes=tuple(notes), spelt=keyed)
 
 
-def _check(rows: str, columns: list[Column], reading: Reading, cursor: duckdb.DuckDBPyConnection) -> None:
+def _check(rows: str, columns: list[Column], reading: FileOptions, cursor: duckdb.DuckDBPyConnection) -> None:
     """Widens each form until no value that it misses would change it."""
     while columns := [column for column in columns if column.form is not TEXT]:
         odd, parts = [], []

@@ -12,7 +12,7 @@ from operator import attrgetter
 import duckdb
 
 from duckboot.request.errors import DuckbootError
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.sources import folders, layout, totals
 from duckboot.sources.columns import Cells, Column, typed
 from duckboot.sources.forms import TEXT
@@ -59,7 +59,7 @@ class Table:
                 yield totals.End(self.file.path, _reader([self], "hive_partitioning = false"), self.names, rows)
 
 
-def table_of(file: File, reading: Reading) -> Table:
+def table_of(file: File, reading: FileOptions) -> Table:
     with file.text() as stream:
         lines = list(islice(stream, _HEAD + (reading.header_row or 0)))
     if lines and "\0" in lines[0]:
@@ -77,7 +77,9 @@ def table_of(file: File, reading: Reading) -> Table:
     return Table(file, delimiter, skip, tuple(names), rows, not (aligned or mixed), notes)
 
 
-def read(tables: list[Table], reading: Reading, scratch: ExitStack | None, cursor: duckdb.DuckDBPyConnection) -> Source:
+def read(
+    tables: list[Table], reading: FileOptions, scratch: ExitStack | None, cursor: duckdb.DuckDBPyConnection
+) -> Source:
     if all(table.streams for table in tables):
         # The copy mends mixed line ends and lines of spaces, and names the line of any real fault.
         with suppress(duckdb.InvalidInputException):
@@ -118,7 +120,9 @@ def _even_rows(table: Table, notes: list[str]) -> Iterator[list[str]]:
             yield row[:width] + [""] * (width - len(row))
 
 
-def _joined(tables: list[Table], originals: list[Table], reading: Reading, cursor: duckdb.DuckDBPyConnection) -> Source:
+def _joined(
+    tables: list[Table], originals: list[Table], reading: FileOptions, cursor: duckdb.DuckDBPyConnection
+) -> Source:
     """Neighbours that are laid out alike share a reader, and the readers are joined by column name."""
     runs = [list(run) for _, run in groupby(tables, attrgetter("delimiter", "skip", "names", "file.compression"))]
     headers = {table.file: table.names for table in tables}

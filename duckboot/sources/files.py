@@ -13,7 +13,7 @@ from typing import Any
 import duckdb
 
 from duckboot.request.errors import DuckbootError
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.sources import delimited, layout, parquet, records, workbook
 from duckboot.sources.paths import File, NeedsCopy, kind_of, stand_in
 from duckboot.sources.source import Source
@@ -25,7 +25,7 @@ _SETTLED = 2
 _IDENTITY = attrgetter("st_mtime", "st_ctime", "st_dev", "st_ino", "st_size")
 
 
-def read(files: list[File], reading: Reading, scratch: ExitStack | None) -> Source:
+def read(files: list[File], reading: FileOptions, scratch: ExitStack | None) -> Source:
     """The files as one table. Without `scratch`, one that needs converting is refused."""
     name = files[0].name if len(files) == 1 else f"one of the {len(files):,} files from {files[0].name} on"
     try:
@@ -69,12 +69,12 @@ def remote(url: str) -> Source:
 
 
 @lru_cache(maxsize=32)
-def _remembered(files: tuple[File, ...], reading: Reading, stamp: Any, keys: frozenset[str] | None) -> Source:
+def _remembered(files: tuple[File, ...], reading: FileOptions, stamp: Any, keys: frozenset[str] | None) -> Source:
     """Checking a file means reading it, so that is done once while it stays the same, whatever its keys if it can."""
     return _read(list(files), reading, None)
 
 
-def _read(files: list[File], reading: Reading, scratch: ExitStack | None) -> Source:
+def _read(files: list[File], reading: FileOptions, scratch: ExitStack | None) -> Source:
     files = [file for file in files if os.path.getsize(file.path)] or files[:1]
     if not os.path.getsize(files[0].path):
         raise DuckbootError(f"There is nothing in {files[0].name}.")

@@ -7,7 +7,7 @@ from functools import partial
 import duckdb
 
 from duckboot.request.errors import DuckbootError
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.sources import folders
 from duckboot.sources.columns import Cells, typed
 from duckboot.sources.paths import File, listed
@@ -20,7 +20,7 @@ _GUESSED = ("VARCHAR", "JSON", "DATE", "TIME", "UUID", '"NULL"')
 _FIELD = re.compile(r'("?(\w+)"?) DOUBLE')  # in the type of a nested object
 
 
-def read(files: list[File], reading: Reading, cursor: duckdb.DuckDBPyConnection) -> Source:
+def read(files: list[File], reading: FileOptions, cursor: duckdb.DuckDBPyConnection) -> Source:
     name = files[0].name if len(files) == 1 else f"{files[0].name} and the files beside it"
     # DuckDB rounds a whole number past 2^64 to a DOUBLE, but keeps its digits in text.
     huge = set(re.findall(r'"([^"]+)"\s*:\s*-?\d{19}', _start(files[0])))

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import duckdb
 
 from duckboot.request.errors import DuckbootError, listing, suggestion
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.sources import delimited, totals
 from duckboot.sources.paths import File, stand_in
 from duckboot.sources.source import Source
@@ -27,7 +27,9 @@ _BARE_FORMULA = re.compile(rb"<table:table-cell(?![^>]* office:value-type=)[^>]*
 _UNCALCULATED = "has a formula that was never calculated. Open the workbook in a spreadsheet program, and save it."
 
 
-def read(files: list[File], reading: Reading, scratch: ExitStack | None, cursor: duckdb.DuckDBPyConnection) -> Source:
+def read(
+    files: list[File], reading: FileOptions, scratch: ExitStack | None, cursor: duckdb.DuckDBPyConnection
+) -> Source:
     """Reading a column is an error if one of its formulas has no value."""
     faults: dict[str, str] = {}
     tables = [_table(file, reading, scratch, faults) for file in files]
@@ -39,7 +41,7 @@ def read(files: list[File], reading: Reading, scratch: ExitStack | None, cursor:
     return replace(source, sql=f"(SELECT * REPLACE ({', '.join(errors)}) FROM {source.sql})") if errors else source
 
 
-def _table(file: File, reading: Reading, scratch: ExitStack | None, faults: dict[str, str]) -> delimited.Table:
+def _table(file: File, reading: FileOptions, scratch: ExitStack | None, faults: dict[str, str]) -> delimited.Table:
     """The copy, whose lines are the sheet's rows."""
     copy = stand_in(file, scratch, "is a workbook")
     import python_calamine as calamine

@@ -9,7 +9,7 @@ import click
 
 from duckboot.request.errors import UsageError
 from duckboot.request.options import Option, declared
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -105,7 +105,7 @@ def _mapping(name: str, option: Option, pairs: tuple[str, ...]) -> Any:
 
 
 source_argument = click.argument("source", type=click.Path(readable=False, allow_dash=True))
-reading_options = declared_options(Reading)
+reading_options = declared_options(FileOptions)
 metric_option = click.option(
     "-m",
     "--metric",

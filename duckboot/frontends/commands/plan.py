@@ -9,7 +9,7 @@ from duckboot.frontends.commands.analysis import Analysis
 from duckboot.frontends.commands.catalogue import Catalogue, catalogue_of, resolved
 from duckboot.request.errors import UsageError
 from duckboot.request.options import declared
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec, verb_for
 
 
@@ -25,7 +25,7 @@ def parse(text: str, folder: str = "") -> SavedAnalyses:
     """Checks every analysis as far as can be done without its data. Included files are looked for from `folder`."""
     top = toml.table("the file", toml.parsed(text), ["title", "db", "include", "metrics", "defaults", "analyses"])
     catalogue, included = catalogue_of(top, folder)
-    keys = ["title", "source", "metrics", *declared(Spec), *declared(Reading)]
+    keys = ["title", "source", "metrics", *declared(Spec), *declared(FileOptions)]
     defaults = toml.table("[defaults]", top.get("defaults", {}), keys[1:])
     analyses = top.get("analyses")
     if not isinstance(analyses, dict) or not analyses:

@@ -17,7 +17,7 @@ from duckboot.metrics.plan import Metric, by_metric, narrowed, plan
 from duckboot.metrics.windows import window_of, windows
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.request.times import DAY, Window
 from duckboot.results.rows import Comparison, Interval, by_columns
@@ -53,7 +53,7 @@ def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.Duck
     distinct = dict.fromkeys(each for own in variables.values() for each in own)
     least = {each: f"{_LEAST}{i}" for i, each in enumerate(distinct)}
     counters = {window: f"{_COUNT}{i}" for i, window in enumerate(windows(spec))}
-    past = verbs.Call(_of_past(logged, counters, least), source, Reading(), connection).result()
+    past = verbs.Call(_of_past(logged, counters, least), source, FileOptions(), connection).result()
     found = {key_of(row.metric, row.group.values()): row for row in past}
     places = [i for i, row in enumerate(past) if not row.metric.startswith((_COUNT, _LEAST))]
     counts = [row for row in past if row.metric == f"{_COUNT}0"]
