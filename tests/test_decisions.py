@@ -11,7 +11,7 @@ from logs import simulated
 
 import duckboot
 from duckboot.frontends.commands import cli
-from duckboot.inference.decisions import corrected
+from duckboot.inference.multiplicity import correct_p_values
 
 COMPARE = ["compare", "test.csv", "-m", "avg(up) AS up", "--variant", "arm", "--resamples", "400"]
 SHIPS = "Decision on new: ship."
@@ -153,7 +153,7 @@ def test_one_readout_corrects_across_its_sources(catalogue):
         {row["decision"] for row in rows}
     ) == 1
     p_values = np.array([row["p_value"] for row in rows])
-    assert [row["p_adjusted"] for row in rows] == pytest.approx(corrected(p_values, "holm"))
+    assert [row["p_adjusted"] for row in rows] == pytest.approx(correct_p_values(p_values, "holm"))
     options = {"assignments": "exposures.parquet", "unit": "user_id", "variant": "arm", "exposed_at": "seen_at"}
     options |= {"event_time": "at", "where": "experiment = 'checkout'", "metric_window": "3 days", "resamples": 400}
     [alone] = duckboot.compare("shared/orders.parquet", "avg(sum(amount))", as_of="2026-03-07 06:00", **options)

@@ -149,7 +149,7 @@ def test_each_estimator_takes_a_leading_axis_of_groups(rng):
 
 def test_the_rule_chooses_for_many_groups_at_once():
     plain = dict.fromkeys(("compared", "independent", "adjusted", "bayesian", "constant", "by_rank"), False)
-    case = rule.Case(
+    case = rule.MethodCase(
         **plain,
         family="mean",
         events=[3, np.inf, np.inf, np.inf],
@@ -157,4 +157,4 @@ def test_the_rule_chooses_for_many_groups_at_once():
         per_stratum=[50, 50, 2, 50],
         has_errors=[True, True, True, False],
     )
-    assert rule.methods(case).tolist() == ["jeffreys", "studentized", "student", "expanded_bca"]
+    assert rule.choose_methods(case).tolist() == ["jeffreys", "studentized", "student", "expanded_bca"]

@@ -27,8 +27,8 @@ SHAPES = {
 @pytest.fixture
 def all_bounds(monkeypatch):
     """The ends of all six intervals from one run's distribution, a row for each seed."""
-    seen, scalar = [], Estimates.scalar
-    monkeypatch.setattr(Estimates, "scalar", lambda *given: seen.append(scalar(*given)) or seen[-1])
+    seen, scalar = [], Estimates.distribution
+    monkeypatch.setattr(Estimates, "distribution", lambda *given: seen.append(scalar(*given)) or seen[-1])
 
     def bounds(data, seeds, **options):
         ends = []

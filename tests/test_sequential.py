@@ -39,7 +39,7 @@ def test_the_boundary_spends_the_error_rate_as_planned(rng, habit):
     """`habit` is a part of each day's value that stays the same, so that the looks are no Brownian motion."""
     covariance = np.minimum.outer(DAYS, DAYS) + habit * np.outer(DAYS, DAYS)
     correlation = covariance / np.sqrt(np.outer(*[np.diag(covariance)] * 2))
-    boundary = sequential.Boundary.of(correlation, sequential.spent(DAYS, 28), 0.05, 2)
+    boundary = sequential.Boundary.of(correlation, sequential.spent_share(DAYS, 28), 0.05, 2)
     p_values = 2 * ndtr(-abs(np.linalg.cholesky(correlation) @ rng.normal(size=(28, 60_000))))
     for alpha in (0.01, 0.05, 0.2):
         crossed = np.logical_or.accumulate(p_values < boundary.at(alpha)[:, None]).mean(axis=1)
@@ -48,7 +48,7 @@ def test_the_boundary_spends_the_error_rate_as_planned(rng, habit):
 
 
 def test_looks_that_are_the_same_cost_nothing_and_independent_ones_all():
-    shares = sequential.spent(DAYS, 28)
+    shares = sequential.spent_share(DAYS, 28)
     same, apart = (sequential.Boundary.of(each, shares, 0.05, 2).at(0.05) for each in (np.ones((28, 28)), np.eye(28)))
     assert same == pytest.approx(0.05 * shares, rel=0.01)
     assert apart[1:] == pytest.approx(0.05 * np.diff(shares), rel=0.08)
@@ -111,7 +111,7 @@ def test_the_last_interval_is_that_of_the_boundary_whatever_the_unit(rng):
     data = daily(rng, 0.0).assign(user=lambda rows: rows.index)
     options = {"variant": "arm", "event_time": "day", "sequential": "12 days", "method": "normal", "resamples": 1000}
     days = DAYS[:12]
-    boundary = sequential.Boundary.of(sequential.correlation_of_sums(days), sequential.spent(days, 12), 0.05, 2)
+    boundary = sequential.Boundary.of(sequential.correlation_of_sums(days), sequential.spent_share(days, 12), 0.05, 2)
     for unit in (None, "user"):
         [row] = duckboot.compare(data, "avg(x)", unit=unit, **options)
         reach = (row.difference_high - row.difference_low) / 2 / row.std_error

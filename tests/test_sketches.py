@@ -8,7 +8,7 @@ import pytest
 import duckboot
 from duckboot import DuckbootError, UsageError
 from duckboot.cells.sketches.hashing import BUCKETS
-from duckboot.inference.decisions import sample_ratio_p
+from duckboot.inference.diagnostics import sample_ratio_p
 
 METRICS = ["avg(x)", "sum(x) / sum(y)", "sum(x)", "stddev(x)", "corr(x, y)", "avg(x) FILTER (WHERE y > 2)"]
 ARPU = "sum(x) / count(DISTINCT user_id) AS arpu"

@@ -18,7 +18,7 @@ from benchmarks.coverage.simulation import (
     percent,
     within,
 )
-from duckboot.inference.decisions import corrected
+from duckboot.inference.multiplicity import correct_p_values
 
 RARE_REVENUE = Population("revenue, 1% buyers", stats.lognorm(1), 0.01)
 
@@ -90,7 +90,7 @@ def holm(samples: int) -> float:
         "arm": np.arange(1500) % 3,
     }
     p_values = numbers(analysed(data, ["avg(x)", "avg(x > 0)", "avg(y)"]), "p_value").reshape(samples, 6)
-    return percent([corrected(each, "holm").min() < 0.05 for each in p_values])
+    return percent([correct_p_values(each, "holm").min() < 0.05 for each in p_values])
 
 
 def guardrail(samples: int) -> float:

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 import duckboot
 from benchmarks.coverage.simulation import RESAMPLES, Target, analysed, generator, numbers, percent, within
-from duckboot.inference.decisions import corrected
+from duckboot.inference.multiplicity import correct_p_values
 from duckboot.support.arrays import Floats
 
 POINTS = 30
@@ -81,7 +81,7 @@ def findings(name: str, outcome: Outcome, units: int, effect: float, samples: in
             data = {"arm": arm} | {f"x{each}": row for each, row in enumerate(outcome.shape(z + effect * arm))}
             result = duckboot.compare(data, metrics, connection=connection, seed=seed, **options)
             own, adjusted = numbers(result.to_arrow(), "p_value", "p_adjusted")
-            found.append([adjusted.min() < 0.05, corrected(own, "holm").min() < 0.05])
+            found.append([adjusted.min() < 0.05, correct_p_values(own, "holm").min() < 0.05])
     return 100 * np.mean(found, axis=0)
 
 

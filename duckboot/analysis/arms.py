@@ -8,14 +8,13 @@ import numpy as np
 from duckboot.analysis.extremes import hides_extreme
 from duckboot.analysis.job import Job
 from duckboot.analysis.statistics import MetricStatistic
-from duckboot.inference.distribution import Distribution
+from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.inference.flags import Note, noted
-from duckboot.inference.summary import MetricSummary
 from duckboot.metrics.plan import Metric
 from duckboot.resampling.batch import agreed, only_group
 from duckboot.resampling.seeds import Seeds
-from duckboot.samples.arrangement import arranged
 from duckboot.samples.sample import Sample
+from duckboot.samples.sorting import sort_and_merge
 from duckboot.support.caching import cached_property
 
 
@@ -44,7 +43,7 @@ def in_order(job: Job, sample: Sample, metrics: list[Metric], keyed: bool) -> Sa
         columns.append(job.plan.mass)
     spec = job.spec
     keyed = keyed or bool(spec.time or (spec.sequential and spec.clusters))
-    return arranged(sample, list(dict.fromkeys(columns)), keyed, bool(spec.unit))
+    return sort_and_merge(sample, list(dict.fromkeys(columns)), keyed, bool(spec.unit))
 
 
 class Arm:
@@ -113,7 +112,7 @@ class Arm:
             return noted(
                 "invalid_design", reason=f"Some rows have a NULL {spec.time!r}. Leave them out with [[where]]."
             )
-        if spec.strata and only_group(sample.taken(sample.cells.straddles, False)).any():
+        if spec.strata and only_group(sample.column_or_default(sample.cells.straddles, False)).any():
             reason = "Some units lie in several strata. Give each unit one stratum, such as its first; if units are "
             return noted("invalid_design", reason=reason + "numbered within strata, add the strata to [[unit]].")
         if self.metric.whole_rows and spec.future and self.statistic.is_total:

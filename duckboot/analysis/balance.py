@@ -29,7 +29,7 @@ def of_covariates(run: Resampled) -> list[list[Balance]]:
     found: list[list[Balance]] = [[] for _ in arm.units]
     for position, covariate in enumerate(arm.covariates):
         rows = [each * (first + len(arm.covariates)) + first + position for each in range(len(run.arms))]
-        means, units = estimates.taken(rows), np.array([sizes[row].units for row in rows])
+        means, units = estimates.select(rows), np.array([sizes[row].units for row in rows])
         t = diagnostics.balance_t(means.estimate.T, means.corrected_covariance.T, units.T)
         degrees_of_freedom = np.min([sizes[row].degrees_of_freedom for row in rows], axis=0)
         varies = means.corrected_covariance.any(axis=(0, 1)) | (means.estimate[0] != means.estimate[1])

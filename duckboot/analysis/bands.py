@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from duckboot.analysis.job import Answer, Group, Job
-from duckboot.inference.simultaneous import pointwise_level
+from duckboot.inference.multiplicity import pointwise_level
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec

@@ -71,7 +71,9 @@ class Batch:
         rows = [each.total(self.job.plan.rows).round().astype(int).tolist() for each in samples if are_shared]
         buckets = np.zeros(len(self), int)
         for each in samples if samples and samples[0].cells.estimated is not None else ():
-            buckets = np.maximum(buckets, (each.buckets.astype(int) * each.taken(each.cells.estimated, 0)).max(axis=-1))
+            buckets = np.maximum(
+                buckets, (each.buckets.astype(int) * each.column_or_default(each.cells.estimated, 0)).max(axis=-1)
+            )
         for position, group in enumerate(groups):
             group.units = {name: own[position] for name, own in zip(names, units, strict=True)}
             group.rows = {name: own[position] for name, own in zip(names, rows, strict=True)} if are_shared else None

@@ -13,14 +13,13 @@ from duckboot.analysis.job import Answer, Outlook
 from duckboot.analysis.permutations import permutation_tails
 from duckboot.analysis.resampled import Resampled, adjusts, rows_of
 from duckboot.inference import auto, effects
-from duckboot.inference.curves import Curve, opened, p_value
-from duckboot.inference.distribution import Distribution
+from duckboot.inference.curves import Curve, open_one_side, p_value
+from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.inference.estimates import Estimates
-from duckboot.inference.events import matched
+from duckboot.inference.events import match_events
 from duckboot.inference.flag_rules import CONSTANT, TIED
 from duckboot.inference.flags import noted
 from duckboot.inference.rule import FEW_EVENTS
-from duckboot.inference.summary import MetricSummary
 from duckboot.request.errors import listing
 from duckboot.request.remarks import ADJUSTED
 from duckboot.resampling.batch import agreed
@@ -97,7 +96,7 @@ class Comparisons:
     ) -> bool:
         spec = self.spec
         if spec.scheme == "bayesian":
-            both = effects.with_prior(both, summaries)
+            both = effects.add_jeffreys_prior(both, summaries)
         d = both.contrast(1, -1)
         if self.metric.covariates:
             _set_estimates(answers, both.estimate)
@@ -117,7 +116,7 @@ class Comparisons:
             answer.simulated = curve.simulated and not d.constant
         bounded = np.isfinite(bounds).all(axis=0)
         answers.mark([noted("unbounded")], ~bounded)
-        low, high = opened(bounds, spec.alternative)
+        low, high = open_one_side(bounds, spec.alternative)
         answers.set(difference_low=low, difference_high=high, std_error=0 if d.constant else d.spread)
         answers.set(p_value=p_value(curve.tails(), spec.alternative))
         self._add_lift(answers, effects.lifts(*both.estimate), lift, bounded)
@@ -140,7 +139,7 @@ class Comparisons:
         exists = np.isfinite(lift) & ~np.isnan(bounds).any(axis=0)
         if self.spec.scheme == "bayesian":
             bounds = np.array([np.minimum(bounds[0], lift), np.maximum(bounds[1], lift)])
-        low, high = opened(bounds, self.spec.alternative)
+        low, high = open_one_side(bounds, self.spec.alternative)
         answers.set(exists, lift_low=low, lift_high=high)
         open_ended = exists & np.asarray(bounded) & ~np.isfinite(bounds).all(axis=0)
         answers.mark([noted("zero_control", state="may be", missing="bound")], open_ended)
@@ -153,7 +152,7 @@ class Comparisons:
 
     def _note_adjustment(self, answers: Answers[Comparison], run: Resampled, output: int) -> None:
         before, names = (
-            run.estimates.taken(rows_of(self.arms, output)).contrast(1, -1).spread.tolist(),
+            run.estimates.select(rows_of(self.arms, output)).contrast(1, -1).spread.tolist(),
             listing((each.name for each in self.metric.covariates[::2]), 5),
         )
         for answer, checks, error in zip(answers.each, balance.of_covariates(run), before, strict=True):
@@ -170,7 +169,7 @@ class Comparisons:
 
 
 def _keep_rare(answers: Answers[Comparison], summaries: list[MetricSummary]) -> None:
-    if pair := matched(*(each.events for each in summaries)):
+    if pair := match_events(*(each.events for each in summaries)):
         for group, answer in enumerate(answers.each):
             answer.rare = [arm.of_group(group) if arm.rarer[group] < FEW_EVENTS else None for arm in pair]
 

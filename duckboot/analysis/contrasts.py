@@ -15,7 +15,7 @@ from duckboot.inference.flags import Note
 from duckboot.metrics.plan import Metric
 from duckboot.metrics.terms import Term
 from duckboot.resampling.seeds import Seeds
-from duckboot.samples.sample import Sample, together
+from duckboot.samples.sample import Sample, combine_arms
 from duckboot.support.caching import cached_property
 
 Labels = tuple[str | None, ...]  # a variant's and its control's, or None alone
@@ -69,7 +69,7 @@ class MetricArms:
 
     @cached_property
     def _everyone(self) -> Sample:
-        return together(list(self._used.values()))
+        return combine_arms(list(self._used.values()))
 
     @cached_property
     def _common(self) -> dict[Term, object]:
@@ -77,7 +77,7 @@ class MetricArms:
         return {term: common for term, common in found if common is not None}
 
     def _others(self, samples: list[Sample], keyed: bool) -> Arm | None:
-        rest = self._everyone.where(~np.isin(self._everyone.index, together(samples).index))
+        rest = self._everyone.where(~np.isin(self._everyone.index, combine_arms(samples).index))
         if not rest.length:
             return None
         return Arm(self.job, self.metric, rest, replace(rest, common=self._common), self.seeds, keyed)

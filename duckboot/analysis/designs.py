@@ -68,7 +68,7 @@ def shared(job: Job, samples: list[Sample]) -> int:
     if not (job.spec.clusters and samples[1:]):
         return 0
     if samples[0].pooled:
-        return int(only_group(samples[0].taken(samples[0].cells.shared, 0))[0])
+        return int(only_group(samples[0].column_or_default(samples[0].cells.shared, 0))[0])
     keys = np.sort(np.hstack([layouts.identities(each, position) for position, each in enumerate(samples)]))
     recurs = keys[:, 1:] == keys[:, :-1]
     return int(only_group(recurs).sum()) if agreed(recurs.any(axis=-1)) else 0

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from duckboot.analysis.answers import Answers
 from duckboot.analysis.intervals import Intervals
 from duckboot.analysis.resampled import Resampled
+from duckboot.inference.auto import prediction_interval
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.flags import noted
-from duckboot.inference.prediction import prediction
 from duckboot.resampling.bootstrap import replicates
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats
@@ -29,7 +29,7 @@ class FutureUnits(Intervals):
         spec, [summary] = self.arm.job.spec, run.summaries(output)
         assert self._futures is not None and spec.future
         is_total = self.arm.statistic.is_total
-        method, bounds = prediction(d, self._futures[output], summary, spec.tail, spec.future, is_total)
+        method, bounds = prediction_interval(d, self._futures[output], summary, spec.tail, spec.future, is_total)
         answers.set(method=method, bias=0 if d.constant else -d.bias)
         answers.mark([noted("assumed_stable")], spec.models_series)
         answers.keep((2 * d.estimate[:, None] - d.values)[None])

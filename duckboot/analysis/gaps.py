@@ -9,8 +9,7 @@ from duckboot.analysis.job import Job
 from duckboot.analysis.resampled import Resampled
 from duckboot.inference import auto, effects
 from duckboot.inference.curves import p_value
-from duckboot.inference.distribution import Distribution
-from duckboot.inference.summary import MetricSummary
+from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.request.spec import Spec
 from duckboot.resampling.batch import agreed
 from duckboot.results.rows import Comparison
@@ -56,7 +55,7 @@ def _may_share_units(job: Job, samples: list[Sample]) -> bool:
 def _add_gap(spec: Spec, answers: Answers[Comparison], name: str, d: Distribution, own: list[MetricSummary]) -> None:
     if not d.is_usable(spec.tail):
         return
-    curve = auto.gap(d, own, spec.tail) if spec.method == "auto" else answers.named_curve(d, spec.method)
+    curve = auto.gap_curve(d, own, spec.tail) if spec.method == "auto" else answers.named_curve(d, spec.method)
     low, high = curve.bounds((1 - spec.level) / 2)
     columns = {"": d.estimate, "_low": low, "_high": high, "_p_value": p_value(curve.tails(), "two-sided")}
     answers.set(True, **{name + ending: values for ending, values in columns.items()})

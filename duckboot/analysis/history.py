@@ -70,7 +70,7 @@ class History:
         order = order[places[order] > places.max() - LONGEST]
         statistic = arm.statistic
         if not np.array_equal(order, np.arange(len(places))):
-            statistic = arm.job.statistic(arm.metric, arm.sample.picked(order[None]), arm.seeds, statistic.names)
+            statistic = arm.job.statistic(arm.metric, arm.sample.take(order[None]), arm.seeds, statistic.names)
         periods = np.arange(timeline.past)
         starts, stops = np.searchsorted(places[order], [periods, periods + 1])
         is_total = arm.statistic.is_total

@@ -9,7 +9,7 @@ from duckboot.analysis.arms import Arm
 from duckboot.analysis.job import Answer
 from duckboot.analysis.resampled import Resampled
 from duckboot.inference import auto
-from duckboot.inference.curves import opened
+from duckboot.inference.curves import open_one_side
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.flags import noted
 from duckboot.results.rows import Interval
@@ -47,7 +47,7 @@ class Intervals:
             answers.set(std_error=d.spread, bias=d.bias)
         bounds = self.bounds(answers, run, output, d)
         answers.mark([noted("unbounded")], ~np.isfinite(bounds).all(axis=0))
-        low, high = opened(bounds, spec.alternative)
+        low, high = open_one_side(bounds, spec.alternative)
         answers.set(low=low, high=high)
         return True
 

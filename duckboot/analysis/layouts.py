@@ -99,7 +99,7 @@ def side_by_side(samples: list[Sample], thin: Integers) -> RowLayout:
 
 def sizes_of(sample: Sample) -> tuple[Floats, Floats]:
     """Each cell's units, and those of its stratum in the whole source."""
-    return only_group(sample.sizes), only_group(sample.taken(sample.cells.stratum_units, 0))
+    return only_group(sample.sizes), only_group(sample.column_or_default(sample.cells.stratum_units, 0))
 
 
 def evened_share(inside: Floats, whole: Floats) -> Floats:

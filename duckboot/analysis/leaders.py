@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from duckboot.analysis.job import Answer, Job
-from duckboot.inference.simultaneous import leading_shares
+from duckboot.inference.multiplicity import leading_shares
 from duckboot.metrics.plan import by_metric
 from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.results.rows import Comparison

@@ -27,7 +27,7 @@ def allow_for_looks(spec: Spec, looks: Sequence[tuple[int, Answer[Comparison]]])
     if not tested:
         return
     days, answers, outlooks = zip(*tested, strict=True)
-    shares = sequential.spent(np.array(days, float), spec.planned_days)
+    shares = sequential.spent_share(np.array(days, float), spec.planned_days)
     boundary = sequential.Boundary.of(_correlation(answers, outlooks), shares, spec.alpha, spec.sides)
     deviates = [_deviates_to_zero(spec, answer, outlook) for answer, outlook in zip(answers, outlooks, strict=True)]
     rates = boundary.rates_crossed(np.minimum(spec.sides * ndtr(-np.array(deviates)), 1))
@@ -44,7 +44,7 @@ def allow_for_looks(spec: Spec, looks: Sequence[tuple[int, Answer[Comparison]]])
 def _correlation(answers: Sequence[Answer[Comparison]], outlooks: Sequence[Outlook]) -> Floats:
     """Where each row is a unit, a look adds independent rows to the sums of the one before."""
     if outlooks[0].replicates is not None:
-        return sequential.correlation_of(np.array([each.replicates for each in outlooks]))
+        return sequential.look_correlation(np.array([each.replicates for each in outlooks]))
     units = np.array([each.row.variant_units + each.row.control_units for each in answers], float)
     errors = np.array([each.error for each in outlooks]) * (1 if answers[0].follows_size else units)
     return sequential.correlation_of_sums(units if np.isnan(errors).any() else errors**2)

@@ -56,7 +56,7 @@ def _of_term(
     values = np.full((len(estimator.estimate()), len(starts)), np.nan)
     for place in np.flatnonzero(stops > starts):
         statistic.setting.advance(0)
-        own = statistic.sample.picked(np.arange(starts[place], stops[place])[None])
+        own = statistic.sample.take(np.arange(starts[place], stops[place])[None])
         values[:, place] = term.estimator(own, statistic.setting).estimate()[:, 0]
     return values
 

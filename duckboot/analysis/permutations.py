@@ -10,14 +10,14 @@ from duckboot.analysis.layouts import identities
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.permutation import Exchange, Shuffle, Swap, permuted
 from duckboot.resampling.seeds import Stream
-from duckboot.samples.sample import Sample, together
+from duckboot.samples.sample import Sample, combine_arms
 from duckboot.support.arrays import Floats, Integers
 
 
 def permutation_tails(job: Job, arms: list[Arm], paired: bool) -> tuple[Floats, bool]:
     """One group's one-sided p-values, as [output, side, 1], and whether every relabelling was counted."""
     samples = [arm.sample for arm in arms]
-    both = together(samples)
+    both = combine_arms(samples)
     twins = np.zeros(0, int)
     if paired:
         _, first, second = np.intersect1d(identities(samples[0], 0), identities(samples[1], 1), return_indices=True)

@@ -11,10 +11,9 @@ from duckboot.analysis.designs import Part, part_of
 from duckboot.analysis.job import Job
 from duckboot.analysis.summaries import summaries
 from duckboot.inference import auto, cuped
-from duckboot.inference.distribution import Distribution
+from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.flags import Note
-from duckboot.inference.summary import MetricSummary
 from duckboot.resampling import bootstrap
 from duckboot.resampling.bootstrap import Bootstrap, Progress
 from duckboot.resampling.means import of_mean
@@ -94,7 +93,7 @@ class Resampled:
     @cached_property
     def _alone(self) -> list[list[Distribution]]:
         outputs = range(len(self.arms[0].statistic.names))
-        return [[self.estimates.scalar(row) for row in rows_of(self.arms, output)] for output in outputs]
+        return [[self.estimates.distribution(row) for row in rows_of(self.arms, output)] for output in outputs]
 
     def _bootstrap(self, part: Part) -> Bootstrap:
         share, count = self.share / len(self.parts), self.job.spec.resamples
@@ -146,11 +145,11 @@ def adjusts(arm: Arm, output: int) -> bool:
 def adjusted(estimates: Estimates, arms: list[Arm], output: int) -> Estimates:
     """Each arm's estimate of one output, adjusted for any covariates."""
     if not adjusts(arms[0], output):
-        return estimates.taken(rows_of(arms, output))
+        return estimates.select(rows_of(arms, output))
     outputs = len(arms[0].statistic.names)
     values = [output, *range(outputs, outputs + len(arms[0].covariates))]
     rows = sorted(row for value in values for row in rows_of(arms, value))
-    return cuped.adjusted(estimates.taken(rows), np.array([arm.sample.units for arm in arms]))
+    return cuped.adjust_for_covariates(estimates.select(rows), np.array([arm.sample.units for arm in arms]))
 
 
 def _studentizes(job: Job, arms: list[Arm], scheme: str, paired: bool) -> bool:

@@ -12,8 +12,8 @@ from duckboot.analysis.arms import Arm
 from duckboot.analysis.designs import Part
 from duckboot.analysis.outcomes import Outcomes, two_valued
 from duckboot.inference import formulas
+from duckboot.inference.distribution import MetricSummary, QuantileSummary
 from duckboot.inference.events import Events
-from duckboot.inference.summary import MetricSummary, QuantileSummary
 from duckboot.metrics.aggregates.quantiles import Quantile
 from duckboot.metrics.terms import Trials
 from duckboot.resampling.batch import agreed

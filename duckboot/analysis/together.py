@@ -6,7 +6,7 @@ from dataclasses import replace
 from duckboot.analysis.job import Group, Job
 from duckboot.analysis.joint import JointResamples
 from duckboot.analysis.leaders import add_prob_best
-from duckboot.inference.simultaneous import depths
+from duckboot.inference.multiplicity import tail_ranks
 from duckboot.request.spec import Spec
 from duckboot.resampling.seeds import Stream
 
@@ -40,6 +40,6 @@ def draw_together(joint: JointResamples, group: int) -> None:
         for place, (answer, replicates) in enumerate(drawn):
             rng = job.seeds((group,)).named(answer.row.metric).numbered(place).generator(Stream.TIES)
             values = replicates[0] - replicates[1] if job.spec.variant else replicates[0]
-            answer.depths = depths(values, job.spec.alternative, rng)
+            answer.depths = tail_ranks(values, job.spec.alternative, rng)
     if job.spec.against == "all":
         add_prob_best(job, group, [pair for pair in drawn if pair[0].row.p_value is not None])

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from duckboot.analysis import labels
 from duckboot.analysis.job import Answer, Balance, Group
-from duckboot.inference import decisions, diagnostics
+from duckboot.inference import diagnostics
 from duckboot.inference.diagnostics import UNLIKELY
 from duckboot.inference.flags import noted
 from duckboot.request.errors import DuckbootError, listing
@@ -63,7 +63,7 @@ def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], stated
     scopes = [(" overall" if spec.by else "", units, groups, unlikely)]
     scopes += [(" in this group", group.units, [group], unlikely / len(groups)) for group in groups if spec.by]
     for scope, sizes, affected, threshold in scopes:
-        p = decisions.sample_ratio_p(sizes, shares, buckets)
+        p = diagnostics.sample_ratio_p(sizes, shares, buckets)
         if p < threshold:
             listed = ", ".join(f"{name!r} {sizes.get(name, 0):,}" for name in list(shares)[:6])
             note = noted("sample_ratio", scope=scope, sizes=listed, plan=plan, p=max(p, 1e-300), reason=cure)
@@ -84,7 +84,7 @@ def _check_totals(spec: Spec, groups: list[Group], units: dict[str, int], random
                 counts = [group.rows] if group.rows else [group.units, units]
             equal = {row.variant: 1.0, row.control: 1.0}
             p, sizes = min(
-                ((decisions.sample_ratio_p(each, equal, buckets), each) for each in counts), key=itemgetter(0)
+                ((diagnostics.sample_ratio_p(each, equal, buckets), each) for each in counts), key=itemgetter(0)
             )
             planned = not math.isclose(shares[row.variant], shares[row.control], rel_tol=0.01)
             p *= _looks(spec)

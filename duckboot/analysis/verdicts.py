@@ -10,9 +10,9 @@ import numpy as np
 from duckboot.analysis.decisions import decide
 from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.analysis.looks import allow_for_looks
-from duckboot.inference import decisions
+from duckboot.inference import multiplicity
 from duckboot.inference.flags import noted
-from duckboot.inference.simultaneous import step_down
+from duckboot.inference.multiplicity import step_down
 from duckboot.metrics.plan import by_metric, check_named
 from duckboot.request import limits
 from duckboot.request.remarks import STANDING
@@ -111,7 +111,7 @@ def _corrected(spec: Spec, family: list[Answer[Comparison]]) -> Floats:
     p_values = np.array([1.0 if each.row.p_value is None else each.row.p_value for each in family])
     if spec.correction == "max_t":
         return step_down(p_values, [each.depths for each in family if each.depths is not None])
-    return decisions.corrected(p_values, spec.correction)
+    return multiplicity.correct_p_values(p_values, spec.correction)
 
 
 def _judge(
@@ -123,7 +123,7 @@ def _judge(
     side = answer.direction or {"greater": 1, "less": -1}.get(spec.alternative, row.difference)
     direction = side if p < spec.alpha else 0
     worst, best = _gains(row, goal)
-    row.verdict = decisions.verdict(direction, goal, margin is not None and worst is not None and worst > -margin)
+    row.verdict = _verdict_word(direction, goal, margin is not None and worst is not None and worst > -margin)
     if days_left and row.verdict == "worse" and margin is not None and (best is None or best >= -margin):
         row.verdict = "inconclusive"
         row.remark("There is some harm, but it may yet prove to be within the margin.")
@@ -181,3 +181,17 @@ def _bound_noise(tail: float, resamples: int) -> float:
     """The Monte Carlo error of a bound, over its distance from the estimate, if the replicates are normal."""
     z = NormalDist().inv_cdf(tail)
     return math.sqrt(tail * (1 - tail) / resamples) / NormalDist().pdf(z) / max(abs(z), 0.1)
+
+
+def _verdict_word(direction: float, goal: str | None, within_margin: bool) -> str:
+    """Return a row's verdict. `direction` is the sign of a significant difference, and 0 if there is none."""
+    if goal is None:
+        if not direction:
+            return "inconclusive"
+        return "higher" if direction > 0 else "lower"
+    gain = direction if goal == "higher" else -direction
+    if gain > 0:
+        return "better"
+    if within_margin:
+        return "non_inferior"
+    return "worse" if gain < 0 else "inconclusive"

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from duckboot.metrics.layout import CONDENSED, GATHERED
 from duckboot.request.errors import DuckbootError
-from duckboot.samples.cells import Cells, Gathered
+from duckboot.samples.cells import Cells, GatheredPoints
 
 _APART = (GATHERED, CONDENSED)  # how the names end of the lists that come in rows of their own
 # The statement's own columns, and the fields of `Cells` that they fill.
@@ -48,7 +48,7 @@ def decoded(groups: dict[int, list[pa.StructArray]]) -> Cells:
     chunks.clear()
     places = np.array([place for place, _ in gatherings], int)
     cells = _typed(whole, tuple(groups), offsets - np.searchsorted(places, offsets))
-    gathered: dict[tuple[str, int], list[Gathered]] = defaultdict(list)
+    gathered: dict[tuple[str, int], list[GatheredPoints]] = defaultdict(list)
     for place, row in gatherings:
         group = int(np.searchsorted(offsets, place, "right")) - 1
         for name in (each for each in kind.names if each.endswith(_APART) and row[each].is_valid):
@@ -104,7 +104,7 @@ def _holds_views(kind: pa.DataType) -> bool:
     return any(test(kind) for test in views) or any(_holds_views(kind.field(i).type) for i in range(kind.num_fields))
 
 
-def _gathered(cells: Cells, group: int, row: pa.StructScalar, points: pa.StructArray) -> Gathered:
+def _gathered(cells: Cells, group: int, row: pa.StructScalar, points: pa.StructArray) -> GatheredPoints:
     """Finds each point's cell among those of its group and arm."""
     assert cells.keys is not None
     span = slice(*cells.offsets[group : group + 2])
@@ -127,4 +127,4 @@ def _gathered(cells: Cells, group: int, row: pa.StructScalar, points: pa.StructA
 
         # Only a unit that straddles strata, which gets no interval, has rows without a cell.
         found = pc.index_in(owners, pa.array(keys)).fill_null(0).to_numpy()
-    return Gathered(points.field("point"), places, found)
+    return GatheredPoints(points.field("point"), places, found)

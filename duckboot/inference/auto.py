@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from duckboot.inference import cheap, effects, formulas, methods, residuals, rule
-from duckboot.inference.curves import Curve, Pivots, Ranked, Student
-from duckboot.inference.distribution import Distribution
+from duckboot.inference import effects, formulas, methods, pooled_t, rule
+from duckboot.inference.curves import Curve, PivotCurve, RankCurve, StudentCurve
+from duckboot.inference.distribution import Distribution, MetricSummary, QuantileSummary
 from duckboot.inference.estimates import Estimates
-from duckboot.inference.events import Score, matched
-from duckboot.inference.summary import MetricSummary, QuantileSummary
+from duckboot.inference.events import ScoreCurve, match_events
 from duckboot.resampling.batch import agreed
 from duckboot.support.arrays import Floats
 
@@ -55,7 +54,7 @@ def _interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str
         case "order_statistics":
             return method, _at_least(_order_statistics(summary.quantiles[0], tail), d.estimate, d.estimate)
         case "cheap":
-            bounds = cheap_curve(d, summary, tail).bounds(tail)
+            bounds = _cheap_curve(d, summary, tail).bounds(tail)
             return method, at_most(bounds, *summary.limits) if summary.limits else bounds
         case "student" | "studentized":
             bounds = _in_range(_t_bounds(method, d, summary, tail), d, summary, tail)
@@ -65,14 +64,14 @@ def _interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str
 
 def effect(arms: Estimates, d: Distribution, summaries: list[MetricSummary], independent: bool, tail: float) -> Effect:
     """The difference's curve, and a lift interval that agrees with it about zero."""
-    pair = matched(*(each.events for each in summaries))
+    pair = match_events(*(each.events for each in summaries))
     count = np.minimum(pair[0].rarer, pair[1].rarer) if pair else math.inf
     if pair and not independent:
         # Of paired outcomes, only those that differ are events.
         count = np.fmin(count, d.corrected_error / pair[0].step * d.corrected_error / pair[1].step)
     method = _method(d, summaries, count, independent, tail)
     if pair and method == "score":
-        score = Score(*pair)
+        score = ScoreCurve(*pair)
         if not score.applies:
             method = "bonett_price"
         elif agreed(np.equal(pair[0].low, 0) | np.equal(pair[0].high, 0)):
@@ -82,33 +81,33 @@ def effect(arms: Estimates, d: Distribution, summaries: list[MetricSummary], ind
         if method == "score":
             return _with_lift(method, score, arms.estimate, covariance, summaries, tail)
         error = effects.error_of_difference(covariance)
-        added = Student(estimates[0] - estimates[1], (error, error), d.degrees_of_freedom)
+        added = StudentCurve(estimates[0] - estimates[1], (error, error), d.degrees_of_freedom)
         return _with_lift(method, added, estimates, covariance, summaries, tail)
     if method == "pooled_t":
         covariance = _covariance(arms, d, summaries[0].family)
-        pooled = residuals.pooled_t(d, effects.error_of_difference(covariance), summaries)
+        pooled = pooled_t.pooled_t(d, effects.error_of_difference(covariance), summaries)
         return _with_lift(method, _at_least_students(d, pooled), arms.estimate, covariance, summaries, tail)
-    curve = cheap_curve(d, summaries[0], tail) if method == "cheap" else _curve(method, d)
+    curve = _cheap_curve(d, summaries[0], tail) if method == "cheap" else _curve(method, d)
     if d.constant:
         return Effect(method, curve, curve.bounds(tail), np.array([effects.lifts(*arms.estimate)] * 2))
     if method == "cheap":
         return _with_lift(method, curve, arms.estimate, arms.resampled_covariance, summaries, tail)
     if method in ("student", "symmetric_t"):
         return _with_lift(method, curve, arms.estimate, arms.corrected_covariance, summaries, tail)
-    assert isinstance(curve, Ranked)
+    assert isinstance(curve, RankCurve)
     return Effect(method, curve, curve.bounds(tail), effects.ranked_lift(arms, d, curve, tail))
 
 
-def gap(d: Distribution, summaries: list[MetricSummary], tail: float) -> Curve:
+def gap_curve(d: Distribution, summaries: list[MetricSummary], tail: float) -> Curve:
     """For any function of more than two arms."""
     method = _method(d, summaries, math.inf, False, tail)
-    return cheap_curve(d, summaries[0], tail) if method == "cheap" else _curve(method, d)
+    return _cheap_curve(d, summaries[0], tail) if method == "cheap" else _curve(method, d)
 
 
-def cheap_curve(d: Distribution, summary: MetricSummary, tail: float) -> Curve:
+def _cheap_curve(d: Distribution, summary: MetricSummary, tail: float) -> Curve:
     """The jackknife shows a skew only where it is quick, and where the metric has no steps."""
     is_quick = all(part.design.linear for part in d.parts)
-    return cheap.curve(d, tail, is_quick and summary.family not in ("quantile", "steps"))
+    return methods.cheap_curve(d, tail, is_quick and summary.family not in ("quantile", "steps"))
 
 
 def _method(
@@ -117,7 +116,7 @@ def _method(
     summary, designs = summaries[0], [part.design for part in d.parts]
     compared = len(summaries) > 1
     units, strata = sum(each.units for each in designs), sum(len(each.strata) for each in designs)
-    case = rule.Case(
+    case = rule.MethodCase(
         family=summary.family,
         compared=compared,
         independent=independent,
@@ -132,7 +131,7 @@ def _method(
         by_rank=summary.by_rank,
         few_resamples=rule.few_resamples(d.resamples, tail),
     )
-    return str(agreed(rule.methods(case)))
+    return str(agreed(rule.choose_methods(case)))
 
 
 def _covariance(arms: Estimates, d: Distribution, family: str) -> Floats:
@@ -184,7 +183,7 @@ def _student_margin(d: Distribution, tail: float) -> Floats:
     return abs(stdtrit(d.degrees_of_freedom, tail)) * error
 
 
-def _at_least_students(d: Distribution, curve: Pivots) -> Pivots:
+def _at_least_students(d: Distribution, curve: PivotCurve) -> PivotCurve:
     """A resampled t has the tails of equal, independent units. Where they are worth fewer, it is stretched to fit."""
     if not d.uneven.any():
         return curve
@@ -193,7 +192,7 @@ def _at_least_students(d: Distribution, curve: Pivots) -> Pivots:
     return curve.stretched(np.where(d.uneven & (high > low), factor, 1))
 
 
-def widened(d: Distribution, curve: Pivots) -> Pivots:
+def widened(d: Distribution, curve: PivotCurve) -> PivotCurve:
     """For the variance that blocks miss."""
     missed = max((part.design.series.variance_bias for part in d.parts if part.design.series), default=0)
     return curve.stretched(1 / math.sqrt(1 - missed))
@@ -243,3 +242,25 @@ def _order_statistics(quantile: QuantileSummary, tail: float) -> Floats:
     below = np.floor(ranks)
     lower, upper = ecdfs.at(below + 0.5), ecdfs.at(below + 1.5)
     return (lower + (upper - lower) * (ranks - below)).T
+
+
+# The range of a metric over a future sample of independent units.
+
+
+def prediction_interval(
+    d: Distribution, futures: Floats, summary: MetricSummary, tail: float, size: int, is_total: bool
+) -> tuple[str, Floats]:
+    """`d` holds the estimate plus each resample's error in predicting its own future sample of `size` units."""
+    if summary.events and agreed(summary.events.rarer < rule.FEW_EVENTS):
+        return "jeffreys", summary.events.prediction_bounds(size, is_total, tail)
+    if d.constant:
+        return "percentile", np.array([d.estimate, d.estimate])
+    floor, cap = summary.limits or (np.where(np.fmin.reduce(futures, axis=-1) >= 0, 0, -math.inf), math.inf)
+    if rule.few_resamples(d.resamples, tail):
+        return "cheap", at_most(methods.cheap_curve(d, tail, False).bounds(tail), floor, cap)
+    if agreed(near(d.error, d)):
+        bounds = widened(d, methods.studentized(d)).bounds(tail)
+        if agreed(np.isfinite(bounds).all(axis=0)):
+            return "studentized", at_most(bounds, floor, cap)
+    bounds = replace(methods.basic(d), levels=methods.expanded(d).levels).bounds(tail)
+    return "basic", at_most(bounds, floor, cap)

@@ -8,7 +8,7 @@ from duckboot.inference.estimates import Estimates
 from duckboot.support.arrays import Floats, spans
 
 
-def adjusted(arms: Estimates, sizes: Floats) -> Estimates:
+def adjust_for_covariates(arms: Estimates, sizes: Floats) -> Estimates:
     """Each arm brings its metric, then its covariates' means; what comes back is each arm's metric alone.
 
     `sizes` is [arm, group]. A resample that has its own covariances has its own coefficients.

@@ -20,7 +20,7 @@ class Curve(Protocol):
 
 
 @dataclass(frozen=True)
-class Levels:
+class BcaLevels:
     """Where among the replicates a bound lies: BCa's adjustment (Efron, 1987), after Hesterberg's (2015) expansion."""
 
     bias: Floats | float = 0
@@ -41,7 +41,7 @@ class Levels:
         )
         return np.where(share >= 1, 1, level)
 
-    def mirrored(self) -> "Levels":
+    def mirrored(self) -> "BcaLevels":
         return replace(self, bias=-self.bias, acceleration=-self.acceleration)
 
 
@@ -51,12 +51,12 @@ def _rank(level: Floats | float, counts: Integers) -> Integers:
 
 
 @dataclass(frozen=True)
-class Ranked:
+class RankCurve:
     """Bounds that are order statistics of values[group, :]. Each row is sorted, and has `counts` before any NaN."""
 
     values: Floats
     counts: Integers
-    levels: Levels = Levels()
+    levels: BcaLevels = BcaLevels()
     simulated: ClassVar[bool] = True
 
     def bounds(self, tail: float) -> Floats:
@@ -73,7 +73,7 @@ class Ranked:
 
 
 @dataclass(frozen=True)
-class Pivots:
+class PivotCurve:
     """Bounds that are the estimate plus its error times order statistics of values[group, :], which are minus t.
 
     The rows are in no order, and are shuffled as the order statistics are picked: that is far quicker than sorting.
@@ -114,7 +114,7 @@ def _partition(values: Floats, first: int, last: int) -> None:
 
 
 @dataclass(frozen=True)
-class Student:
+class StudentCurve:
     """Student's t, with an error for each side. With infinite degrees of freedom it is the normal interval."""
 
     estimate: Floats
@@ -132,7 +132,7 @@ class Student:
         )
 
 
-def opened(bounds: Floats, alternative: str) -> Floats:
+def open_one_side(bounds: Floats, alternative: str) -> Floats:
     """A one-sided interval has no bound on its other side."""
     return np.where([[alternative == "less"], [alternative == "greater"]], [[-np.inf], [np.inf]], bounds)
 

@@ -66,3 +66,17 @@ def spreads_differ(deviations: Floats, squares: Floats, sizes: Floats) -> np.nda
     # Relabelling gives the difference the pooled variance, where its own is Welch's.
     distortion = (squares / sizes).sum(axis=-1) / (np.vecdot(squares, sizes) / n * inverse)
     return (two_sided_p(t, n - 2) < UNLIKELY) & (abs(np.log(distortion)) > 0.15)
+
+
+def sample_ratio_p(units: dict[str, int], shares: dict[str, float], buckets: int = 0) -> float:
+    """Pearson's chi-squared test of the arms' sizes against their planned shares.
+
+    With `buckets`, the sizes are a sketch's estimates, and one's variance is size² / filled buckets, not size.
+    """
+    seen, planned = np.array([units.get(arm, 0) for arm in shares]), np.array(list(shares.values()))
+    if not seen.any():
+        return 1
+    expected = planned / planned.sum() * seen.sum()
+    precision = -np.expm1(-expected / buckets) * buckets / expected**2 if buckets else 1 / expected
+    expected *= (precision * expected) @ seen / (precision @ expected**2)
+    return float(chdtrc(len(seen) - 1, precision @ (seen - expected) ** 2))

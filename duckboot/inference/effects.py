@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from duckboot.inference import formulas
-from duckboot.inference.curves import Ranked
-from duckboot.inference.distribution import Distribution
+from duckboot.inference.curves import RankCurve
+from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.inference.estimates import Estimates
-from duckboot.inference.events import Events, matched
+from duckboot.inference.events import Events, match_events
 from duckboot.inference.rule import FEW_EVENTS
-from duckboot.inference.summary import MetricSummary
 from duckboot.resampling.batch import agreed
 from duckboot.resampling.seeds import Stream
 from duckboot.support.arrays import Floats
@@ -39,10 +38,10 @@ def lift_distribution(arms: Estimates) -> Distribution:
     estimates = arms.estimate[..., None]
     slopes = None if arms.covariances is None else slope(arms.replicates)
     lift = arms.mapped(value(estimates)[..., 0], value(arms.replicates), slope(estimates)[..., 0], slopes)
-    return lift.scalar(0, abs(arms.estimate).max(axis=0) / abs(arms.estimate[1::2]).min(axis=0))
+    return lift.distribution(0, abs(arms.estimate).max(axis=0) / abs(arms.estimate[1::2]).min(axis=0))
 
 
-def ranked_lift(arms: Estimates, difference: Distribution, curve: Ranked, tail: float) -> Floats:
+def ranked_lift(arms: Estimates, difference: Distribution, curve: RankCurve, tail: float) -> Floats:
     """The lift's replicates at the difference's ranks. Each has its difference's sign, so the two agree about zero."""
     control, gaps = arms.replicates[1], difference.replicates
     values = np.where(abs(gaps) <= difference.tolerance[:, None], 0, gaps / abs(control))
@@ -81,12 +80,12 @@ def with_added_trials(arms: Estimates, pair: tuple[Events, Events]) -> tuple[Flo
     return lows + ranges * shares.T, covariance.T * scale
 
 
-def with_prior(arms: Estimates, summaries: list[MetricSummary]) -> Estimates:
+def add_jeffreys_prior(arms: Estimates, summaries: list[MetricSummary]) -> Estimates:
     """Bayesian weights alone rule out an event in an arm that had none, so few events get Jeffreys' prior.
 
     In mostly-zero data, the prior's event has the average size of both arms' events.
     """
-    pair = matched(*(each.events for each in summaries))
+    pair = match_events(*(each.events for each in summaries))
     counts, units = np.array([each.nonzero for each in summaries]), np.array([each.units for each in summaries])
     total = counts.sum(axis=0)
     mostly_zero = (total > 0) & (total < units.sum(axis=0) / 2)

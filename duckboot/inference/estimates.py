@@ -41,7 +41,7 @@ class Estimates:
             covariance[span, span], covariances[span, span] = part.covariance, part.covariances
         return cls(estimate, replicates, origin, gradient, covariance, covariances)
 
-    def taken(self, rows: list[int]) -> "Estimates":
+    def select(self, rows: list[int]) -> "Estimates":
         """Some of the estimates. An undefined one that is left out cannot spoil them."""
         if rows == list(range(len(self.estimate))):
             return self
@@ -88,9 +88,11 @@ class Estimates:
     def contrast(self, *coefficients: float) -> Distribution:
         slope = np.repeat(np.array([coefficients], float)[..., None], self.estimate.shape[1], axis=-1)
         estimate = (slope * self.estimate).sum(axis=1)
-        return self.mapped(estimate, combined(slope, self.replicates), slope).scalar(0, abs(self.estimate).max(axis=0))
+        return self.mapped(estimate, combined(slope, self.replicates), slope).distribution(
+            0, abs(self.estimate).max(axis=0)
+        )
 
-    def scalar(self, row: int = 0, magnitude: Floats | None = None) -> Distribution:
+    def distribution(self, row: int = 0, magnitude: Floats | None = None) -> Distribution:
         return Distribution(
             estimate=self.estimate[row],
             values=self.replicates[row],

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from duckboot.inference import formulas
-from duckboot.inference.roots import roots
+from duckboot.inference.formulas import find_roots
 from duckboot.resampling.batch import agreed
 from duckboot.resampling.seeds import Generators
 from duckboot.support.arrays import Floats
@@ -76,7 +76,7 @@ class Events:
         return self.low * (1 - share) + self.high * share
 
 
-def matched(variant: Events | None, control: Events | None) -> tuple[Events, Events] | None:
+def match_events(variant: Events | None, control: Events | None) -> tuple[Events, Events] | None:
     """The two, if their units take the same two values. An arm that shows only one takes the other arm's second."""
     if not (variant and control):
         return None
@@ -93,7 +93,7 @@ def matched(variant: Events | None, control: Events | None) -> tuple[Events, Eve
 
 
 @dataclass(frozen=True)
-class Score:
+class ScoreCurve:
     """Miettinen and Nurminen (1985). At no effect, the tests of difference and of lift are the same test."""
 
     variant: Events
@@ -110,14 +110,14 @@ class Score:
         return np.maximum(ndtr([-z, z]), 1e-300)
 
     def bounds(self, tail: float) -> Floats:
-        return roots(self._of_difference, self._targets(tail), -1, 1) * (self.variant.high - self.variant.low)
+        return find_roots(self._of_difference, self._targets(tail), -1, 1) * (self.variant.high - self.variant.low)
 
     def lift(self, tail: float) -> Floats:
         """Where one of the two values is zero."""
         if agreed(np.not_equal(self.variant.low, 0)):
             mirrored = (Events(each.trials - each.events, each.trials) for each in (self.variant, self.control))
-            return -Score(*mirrored).lift(tail)[::-1]
-        low, high = np.expm1(roots(self._of_log_ratio, self._targets(tail), -40, 40))
+            return -ScoreCurve(*mirrored).lift(tail)[::-1]
+        low, high = np.expm1(find_roots(self._of_log_ratio, self._targets(tail), -40, 40))
         return np.array([np.where(self.variant.events, low, -1), high])
 
     @property

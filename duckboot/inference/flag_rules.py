@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from duckboot.inference import diagnostics
-from duckboot.inference.distribution import Distribution
-from duckboot.inference.summary import MetricSummary
+from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.request.errors import counted
 from duckboot.support.arrays import Floats
 

@@ -12,7 +12,7 @@ POOLED = ("mean", "spread", "trimmed")  # the families whose residuals two arms 
 
 
 @dataclass(frozen=True)
-class Case:
+class MethodCase:
     """Each field is one value, or an array with a value for each group."""
 
     family: ArrayLike
@@ -34,7 +34,7 @@ def few_resamples(count: int, tail: float) -> bool:
     return count < FEW_RESAMPLES or (count + 1) * tail <= 1
 
 
-def methods(case: Case) -> NDArray[np.str_]:
+def choose_methods(case: MethodCase) -> NDArray[np.str_]:
     family, compared, independent = np.asarray(case.family), np.asarray(case.compared), np.asarray(case.independent)
     few_events, has_errors = np.less(case.events, FEW_EVENTS), np.asarray(case.has_errors)
     t_like = (family == "mean") | (family == "spread")

@@ -16,7 +16,7 @@ _DRAWS = 2_048
 _RATES = (1e-6, 1e-3, 0.01, 0.2, 0.99)  # error rates between which a p-value is interpolated
 
 
-def spent(days: Floats, planned: int) -> Floats:
+def spent_share(days: Floats, planned: int) -> Floats:
     """The share of the error rate that is used up by each day."""
     return (days / planned) ** 3
 
@@ -82,7 +82,7 @@ def _normals(looks: int) -> Floats:
     return np.random.default_rng(0).standard_normal((looks, _DRAWS), dtype=np.float32)
 
 
-def correlation_of(replicates: Floats) -> Floats:
+def look_correlation(replicates: Floats) -> Floats:
     """Between looks, from their joint resamples. A look that does not vary is taken as independent, which is safe."""
     defined = np.isfinite(replicates)
     values = np.where(defined, replicates, 0).astype(float)
@@ -107,7 +107,7 @@ def equivalent_tail(first: int, planned: int, tail: float, power: float) -> floa
     days = np.arange(first, planned + 1.0)
     information = np.arange(1, len(days) + 1) / len(days)
     correlation = correlation_of_sums(information)
-    critical = -ndtri(_levels(correlation, tail * spent(days, planned)[None], 1)[0])
+    critical = -ndtri(_levels(correlation, tail * spent_share(days, planned)[None], 1)[0])
     paths = _root(correlation) @ np.random.default_rng(1).standard_normal((len(days), 20_000))
     drifts = ((critical[:, None] - paths) / np.sqrt(information)[:, None]).min(axis=0)
     # Measured against the final look alone on the same paths, most of their noise cancels.

@@ -11,7 +11,7 @@ from duckboot.support.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)
-class Gathered:
+class GatheredPoints:
     """One arm's points in a single list. Each belongs to the cell `cells[owner]`."""
 
     points: pa.Array
@@ -29,7 +29,9 @@ class Cells:
     # The plan's columns, by name.
     numbers: Mapping[str, Floats]
     lists: Mapping[str, pa.Array] = field(default_factory=dict)
-    gathered: Mapping[tuple[str, int], list[Gathered]] = field(default_factory=dict)  # and by the group's position
+    gathered: Mapping[tuple[str, int], list[GatheredPoints]] = field(
+        default_factory=dict
+    )  # and by the group's position
 
     keys: Integers | None = None  # a unit's hash, a period's rank or a bucket's number; 0 for a row with no unit
     ties: Floats | None = None  # the rows that are alike, for which it stands

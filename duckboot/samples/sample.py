@@ -49,7 +49,7 @@ class Sample:
             self._numbers[name] = self.cells.numbers[name].take(self.index)
         return self._numbers[name]
 
-    def taken(self, column: NDArray[Any] | None, default: Any) -> NDArray[Any]:
+    def column_or_default(self, column: NDArray[Any] | None, default: Any) -> NDArray[Any]:
         return np.full(self.index.shape, default) if column is None else column.take(self.index)
 
     def total(self, name: str) -> Floats:
@@ -60,23 +60,23 @@ class Sample:
 
     @cached_property
     def keys(self) -> Integers:
-        return self.taken(self.cells.keys, np.uint64(0))
+        return self.column_or_default(self.cells.keys, np.uint64(0))
 
     @cached_property
     def sizes(self) -> Floats:
-        return self.taken(self.cells.sizes, 1.0)
+        return self.column_or_default(self.cells.sizes, 1.0)
 
     @cached_property
     def buckets(self) -> Integers:
-        return self.taken(self.cells.buckets, np.uint64(0))
+        return self.column_or_default(self.cells.buckets, np.uint64(0))
 
     @cached_property
     def strata(self) -> Integers:
-        return self.taken(self.cells.strata, np.uint64(0))
+        return self.column_or_default(self.cells.strata, np.uint64(0))
 
     @cached_property
     def moments(self) -> Floats:
-        return self.taken(self.cells.moments, np.nan)
+        return self.column_or_default(self.cells.moments, np.nan)
 
     @cached_property
     def pooled(self) -> bool:
@@ -112,12 +112,12 @@ class Sample:
         kept = kept & (self.frequencies > 0)
         lengths = np.count_nonzero(kept, axis=-1)
         if len(lengths) == 1:
-            return self.picked(np.flatnonzero(kept)[None])
+            return self.take(np.flatnonzero(kept)[None])
         agreed(lengths == 0)
         places, real = _padded(lengths)
-        return self.picked(np.flatnonzero(kept)[places], real)
+        return self.take(np.flatnonzero(kept)[places], real)
 
-    def picked(self, places: Integers, real: NDArray[np.bool_] | None = None) -> "Sample":
+    def take(self, places: Integers, real: NDArray[np.bool_] | None = None) -> "Sample":
         """The cells at these places, counted through all the groups. Those that are not `real` are padding."""
         frequencies = self.frequencies.take(places)
         return replace(
@@ -177,7 +177,7 @@ def _points(elements: pa.Array, owners: Integers, frequencies: Floats) -> Points
     return points.where(fields["value"].is_valid().to_numpy(zero_copy_only=False))
 
 
-def together(samples: list[Sample]) -> Sample:
+def combine_arms(samples: list[Sample]) -> Sample:
     """Several arms of one group, as one."""
     index = np.concatenate([only_group(each.index) for each in samples])
     frequencies = np.concatenate([only_group(each.frequencies) for each in samples])

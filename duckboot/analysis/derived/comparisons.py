@@ -8,7 +8,7 @@ from duckboot.analysis.answers import Answers
 from duckboot.analysis.derived.outputs import Function
 from duckboot.analysis.derived.rows import Figure
 from duckboot.analysis.job import Answer
-from duckboot.inference.curves import Ranked, opened, p_value
+from duckboot.inference.curves import RankCurve, open_one_side, p_value
 from duckboot.inference.effects import lifts
 from duckboot.inference.flags import noted
 from duckboot.request.spec import Spec
@@ -38,7 +38,7 @@ def fill(answer: Answer[Comparison], figures: Sequence[Figure], spec: Spec) -> N
     if not difference.is_usable(answer, spec.tail):
         return
     d, (row.method, curve) = difference.distribution, difference.curve()
-    row.difference_low, row.difference_high = opened(curve.bounds(spec.tail), spec.alternative)[:, 0].tolist()
+    row.difference_low, row.difference_high = open_one_side(curve.bounds(spec.tail), spec.alternative)[:, 0].tolist()
     row.std_error = 0.0 if d.constant else float(d.spread[0])
     row.p_value, answer.simulated = float(p_value(curve.tails(), spec.alternative)[0]), not d.constant
     if "repeated_id" in row.flags:
@@ -51,5 +51,5 @@ def fill(answer: Answer[Comparison], figures: Sequence[Figure], spec: Spec) -> N
     else:
         # At the difference's own levels, so that the two intervals agree about zero.
         own = lift.distribution
-        ranked = Ranked(own.ordered, own.defined, curve.levels) if isinstance(curve, Ranked) else lift.curve()[1]
-        row.lift_low, row.lift_high = opened(ranked.bounds(spec.tail), spec.alternative)[:, 0].tolist()
+        ranked = RankCurve(own.ordered, own.defined, curve.levels) if isinstance(curve, RankCurve) else lift.curve()[1]
+        row.lift_low, row.lift_high = open_one_side(ranked.bounds(spec.tail), spec.alternative)[:, 0].tolist()

@@ -9,8 +9,8 @@ from duckboot.analysis.answers import Answers
 from duckboot.analysis.derived.inputs import UNBOUNDED, Input
 from duckboot.analysis.derived.outputs import Outputs
 from duckboot.analysis.job import Answer
-from duckboot.inference import derived
-from duckboot.inference.curves import Curve, opened
+from duckboot.inference import methods
+from duckboot.inference.curves import Curve, open_one_side
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.flag_rules import biases
 from duckboot.inference.flags import noted
@@ -74,11 +74,13 @@ class Figure:
     def curve(self) -> tuple[str, Curve]:
         outputs, own = self.outputs, slice(self.place, self.place + 1)
         if self.is_cheap:
-            return "cheap", derived.cheap_curve(
+            return "cheap", methods.derived_cheap_curve(
                 self.distribution, outputs.shortfall[own], outputs.degrees_of_freedom[own]
             )
         deleted = self.draws[outputs.inputs.resamples : -1]
-        return derived.curve(self.distribution, deleted, outputs.shortfall[own], outputs.degrees_of_freedom[own])
+        return methods.derived_curve(
+            self.distribution, deleted, outputs.shortfall[own], outputs.degrees_of_freedom[own]
+        )
 
     def is_usable(self, answer: Answer, tail: float, is_whole: bool = False) -> bool:
         """Gives the row its flags, and says whether it can have an interval. A whole of shares is meant to be fixed."""
@@ -123,7 +125,7 @@ def fill(answer: Answer[Interval], figure: Figure, spec: Spec, is_whole: bool = 
     if not figure.is_usable(answer, spec.tail, is_whole):
         return
     d, (row.method, curve) = figure.distribution, figure.curve()
-    row.low, row.high = opened(curve.bounds(spec.tail), spec.alternative)[:, 0].tolist()
+    row.low, row.high = open_one_side(curve.bounds(spec.tail), spec.alternative)[:, 0].tolist()
     row.std_error, row.bias = (0.0, 0.0) if d.constant else (float(d.spread[0]), float(d.bias[0]))
 
 

@@ -15,7 +15,7 @@ from duckboot.analysis.job import Answer
 from duckboot.engine.queries.groups import GroupTable
 from duckboot.engine.queries.shown import Matched, Shown
 from duckboot.inference.flags import noted
-from duckboot.inference.simultaneous import depths, pointwise_level
+from duckboot.inference.multiplicity import pointwise_level, tail_ranks
 from duckboot.metrics.degree import degree
 from duckboot.metrics.plan import rounded
 from duckboot.metrics.spelling import canonical
@@ -152,7 +152,9 @@ class QueryRows:
         def figure(place: int) -> Figure:
             return self._figures(metric, range(place, place + 1))[0]
 
-        ranked = (depths(figure(p).replicates, spec.alternative, generator(spec.seed, Stream.TIES, p)) for p in places)
+        ranked = (
+            tail_ranks(figure(p).replicates, spec.alternative, generator(spec.seed, Stream.TIES, p)) for p in places
+        )
         level = pointwise_level(ranked, spec.level)
         pointwise = bands.at_level(spec, level)
         if pointwise.tail * (spec.resamples + 1) <= 1:

@@ -19,7 +19,7 @@ from duckboot.engine.decoding import decoded
 from duckboot.frontends.sql.macros import table_macro
 from duckboot.frontends.sql.running import until_interrupted
 from duckboot.frontends.sql.udf import Udf
-from duckboot.inference.curves import opened
+from duckboot.inference.curves import open_one_side
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.flags import noted
 from duckboot.metrics.evaluation import Evaluator
@@ -123,7 +123,7 @@ def _interval(options: dict[str, Any], estimate: float | None, replicates: pa.Ar
     answers.set_figures(estimate=d.estimate)
     answers.set(n=d.defined)
     if answers.usable(d, spec.tail):
-        low, high = opened(answers.named_curve(d, spec.method).bounds(spec.tail), spec.alternative)
+        low, high = open_one_side(answers.named_curve(d, spec.method).bounds(spec.tail), spec.alternative)
         answers.set(low=low, high=high, std_error=d.spread, bias=d.bias)
         answers.mark(
             [noted("no_variation", subject="metric", reason="so check that the query uses its weights.")], d.constant

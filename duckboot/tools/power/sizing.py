@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from duckboot.inference.roots import roots
+from duckboot.inference.formulas import find_roots
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Sizing:
         if self.power(sign * self.reach(sign), units) < power:
             return None
         falling = np.vectorize(lambda size: -self.power(sign * size, units))
-        return sign * roots(falling, np.array([-power]), 0, self.reach(sign)).item()
+        return sign * find_roots(falling, np.array([-power]), 0, self.reach(sign)).item()
 
     def reach(self, sign: float) -> float:
         """The size of the largest possible rise or fall."""

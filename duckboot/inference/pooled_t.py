@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from duckboot.inference import methods
-from duckboot.inference.curves import Pivots
-from duckboot.inference.distribution import Distribution
+from duckboot.inference.curves import PivotCurve
+from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.inference.rule import FEW_TO_STUDENTIZE
-from duckboot.inference.summary import MetricSummary
 from duckboot.resampling.batch import agreed
 from duckboot.resampling.draws import batches
 from duckboot.resampling.iid import IidSampler
@@ -28,7 +27,7 @@ _ALIKE, _UNLIKE = 0.3, 0.1
 _SPARSE = 20  # that test has no power in an arm with fewer events
 
 
-def pooled_t(d: Distribution, error: Floats, summaries: list[MetricSummary]) -> Pivots:
+def pooled_t(d: Distribution, error: Floats, summaries: list[MetricSummary]) -> PivotCurve:
     """As far as the arms' spreads may differ, each bound also reaches that of their own, skewed, t.
 
     A tiny arm's own t is often infinite, so Student's stands in for it.
@@ -53,7 +52,7 @@ def pooled_t(d: Distribution, error: Floats, summaries: list[MetricSummary]) -> 
             apart, _ = draws.precisely_enough(_Draws.apart, [arm.of_groups(groups) for arm in arms], sparse[groups])
             np.clip(apart, -farthest[groups], farthest[groups], out=apart).sort()
             pivots[groups] = _reaching(pivots[groups], apart, weights[groups])
-    return Pivots(d.estimate, error, pivots, np.full(len(pivots), d.resamples))
+    return PivotCurve(d.estimate, error, pivots, np.full(len(pivots), d.resamples))
 
 
 def _reaching(pivots: Floats, ordered: Floats, weights: Floats) -> Floats:

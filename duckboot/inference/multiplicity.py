@@ -14,7 +14,7 @@ from duckboot.support.arrays import Floats, Integers
 _JITTER = 1e-4  # of a row's spread: more than rounding, and less than the gaps between its outermost replicates
 
 
-def depths(replicates: Floats, alternative: str, rng: np.random.Generator) -> Integers:
+def tail_ranks(replicates: Floats, alternative: str, rng: np.random.Generator) -> Integers:
     """Of one row, each resample's rank from the nearest end that is bounded or tested. The most extreme has 1.
 
     Ties and undefined resamples fall at random. A row with no events yet then counts as a chance of its own to miss.
@@ -34,7 +34,7 @@ def depths(replicates: Floats, alternative: str, rng: np.random.Generator) -> In
 def pointwise_level(rows: Iterable[Integers], level: float) -> float:
     """The level that each row's interval needs, if all are to cover at once with chance `level`.
 
-    `rows` has each one's `depths`, and is read once. The result lies between `level` and Bonferroni's.
+    `rows` has each one's `tail_ranks`, and is read once. The result lies between `level` and Bonferroni's.
     """
     each = iter(rows)
     if (first := next(each, None)) is None:
@@ -53,7 +53,7 @@ def pointwise_level(rows: Iterable[Integers], level: float) -> float:
 def step_down(p_values: Floats, rows: Sequence[Integers]) -> Floats:
     """Romano and Wolf's (2005) step-down, on the scale of p-values as in Westfall and Young (1993).
 
-    `rows` has each test's `depths`. A corrected value lies between the row's own and Holm's.
+    `rows` has each test's `tail_ranks`. A corrected value lies between the row's own and Holm's.
     """
     order, adjusted = np.argsort(p_values, kind="stable"), p_values.copy()
     least = None
@@ -85,3 +85,17 @@ def leading_shares(scores: Floats, size: float) -> Floats:
     rounding = 1e-6 * np.median(np.ptp(known, axis=0)) + 1e-12 * size * len(known)
     leading = known >= known.max(axis=0) - rounding
     return (leading / leading.sum(axis=0)).mean(axis=1)
+
+
+# What is decided over all rows at once: corrected p-values, verdicts and the sample-ratio check.
+
+
+def correct_p_values(p_values: Floats, correction: str) -> Floats:
+    """Holm (1979), or Benjamini and Hochberg (1995)."""
+    order, count = np.argsort(p_values, kind="stable"), len(p_values)
+    ranks, adjusted = np.arange(count), p_values.copy()
+    if correction == "holm":
+        adjusted[order] = np.maximum.accumulate(p_values[order] * (count - ranks))
+    elif correction == "bh":
+        adjusted[order] = np.minimum.accumulate((p_values[order] * count / (ranks + 1))[::-1])[::-1]
+    return np.minimum(adjusted, 1)

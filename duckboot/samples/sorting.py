@@ -12,7 +12,7 @@ from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
 
 
-def arranged(sample: Sample, columns: list[str], by_key: bool, summed: bool) -> Sample:
+def sort_and_merge(sample: Sample, columns: list[str], by_key: bool, summed: bool) -> Sample:
     """Sorts by the `columns` or, `by_key`, by each cell's identity, and then merges none.
 
     A sum over several rows differs in its last bits from run to run, so cells that are `summed` go by their keys too,
@@ -37,7 +37,7 @@ def arranged(sample: Sample, columns: list[str], by_key: bool, summed: bool) -> 
     if len(keys) == 1 and not by_key and (merged := _two_valued(sample, keys[0])):
         return merged
     order, fresh = _sorted(keys, sample.frequencies > 0)
-    sample = sample.picked(order)
+    sample = sample.take(order)
     if by_key or (sample.length > 2 and len(sample.groups) == 1 and fresh.all()):
         return sample
     starts, frequencies = np.flatnonzero(fresh), np.zeros(fresh.shape)
@@ -68,11 +68,11 @@ def _two_valued(sample: Sample, values: Floats) -> Sample | None:
     if not (low | (values == values.flat[ends[0, 1]])).all():
         return None
     lows = np.vdot(sample.frequencies, low)
-    return _rarer_first(replace(sample.picked(ends), frequencies=np.array([[lows, sample.frequencies.sum() - lows]])))
+    return _rarer_first(replace(sample.take(ends), frequencies=np.array([[lows, sample.frequencies.sum() - lows]])))
 
 
 def _merged(sample: Sample, firsts: Integers) -> Sample:
-    return replace(sample.picked(firsts), frequencies=sample.frequencies.sum(axis=-1, keepdims=True))
+    return replace(sample.take(firsts), frequencies=sample.frequencies.sum(axis=-1, keepdims=True))
 
 
 def _rarer_first(sample: Sample) -> Sample:
@@ -85,7 +85,7 @@ def _rarer_first(sample: Sample) -> Sample:
         return sample
     places = np.arange(frequencies.size).reshape(frequencies.shape)
     places[swapped, :2] = places[swapped, 1::-1]
-    return sample.picked(places)
+    return sample.take(places)
 
 
 def _changes(ordered: NDArray[Any]) -> NDArray[np.bool_]:
