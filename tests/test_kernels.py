@@ -9,9 +9,9 @@ from duckboot.engine import runs
 from duckboot.inference import methods
 from duckboot.inference.estimates import Estimates
 from duckboot.request.spec import METHODS
+from duckboot.resampling.draws import fresh_weights
 from duckboot.resampling.iid import IidSampler
-from duckboot.resampling.shifts import draws_and_shifts, quick_length, shifted_sums
-from duckboot.resampling.weights import fresh_weights
+from duckboot.resampling.shifts import draws_and_shifts, fast_fft_length, shifted_sums
 
 SHAPES = {
     "skewed": lambda rng, n: {"x": rng.lognormal(size=n)},
@@ -188,5 +188,5 @@ def test_with_blanks_a_resample_is_still_a_weighting_of_the_units(units, rng):
 
 def test_quick_lengths_are_scipys(rng):
     small, large = np.arange(1, 3000), rng.integers(3000, 10**9, 1000)
-    assert quick_length(small).tolist() == [fft.next_fast_len(each, real=True) for each in small.tolist()]
-    assert ((quick_length(large) >= large) & (quick_length(large) < 1.06 * large)).all()
+    assert fast_fft_length(small).tolist() == [fft.next_fast_len(each, real=True) for each in small.tolist()]
+    assert ((fast_fft_length(large) >= large) & (fast_fft_length(large) < 1.06 * large)).all()

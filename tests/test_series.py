@@ -5,8 +5,7 @@ import pytest
 from scipy.signal import lfilter
 
 import duckboot
-from duckboot.resampling.blocks import Blocks
-from duckboot.resampling.dependence import dependence, lagged
+from duckboot.resampling.time_series import Blocks, lagged_products, measure_dependence
 
 SCHEMES = ["stationary", "circular", "moving"]
 
@@ -21,7 +20,7 @@ def test_block_lengths_agree_with_arch(n, coefficient, rng):
     arch = pytest.importorskip("arch.bootstrap")
     x = ar1(rng, n, coefficient)
     for scheme, length in arch.optimal_block_length(x).iloc[0].items():
-        assert dependence(x).block_length(scheme) == pytest.approx(max(length, 1), rel=1e-6)
+        assert measure_dependence(x).block_length(scheme) == pytest.approx(max(length, 1), rel=1e-6)
 
 
 def test_block_length_nears_the_theoretical_best(rng):
@@ -97,7 +96,7 @@ def test_future_profit_after_a_fixed_cost(rng):
 def test_lagged_products(n, most, circular, rng):
     rows = rng.normal(size=(2, n))
     later = np.roll(rows, -most, axis=1) * (circular | (np.arange(n) < n - most))
-    assert lagged(rows, most, circular)[..., most] == pytest.approx(rows @ later.T, abs=1e-8)
+    assert lagged_products(rows, most, circular)[..., most] == pytest.approx(rows @ later.T, abs=1e-8)
 
 
 @pytest.mark.parametrize("scheme", ["stationary", "circular", "moving"])

@@ -34,12 +34,12 @@ class Part:
     random_count: bool  # whether the number of units varies between resamples
     empty: float = 0  # units or periods in which no arm has a cell
     notes: list[Note] = field(default_factory=list)
-    frugal: bool = False  # whether it has too few resamples to spend evaluations on a jackknife
+    skip_jackknife: bool = False  # whether it has too few resamples to spend evaluations on a jackknife
     bootstraps: dict[bool, Bootstrap] = field(default_factory=dict)  # so far, by whether they are studentized
 
     @cached_property
     def linearisation(self) -> Linearisation:
-        return Linearisation(self.design, self.frugal)
+        return Linearisation(self.design, self.skip_jackknife)
 
 
 def scheme_for(job: Job, arms: list[Arm], paired: bool = False) -> str:
@@ -170,8 +170,8 @@ def for_strata(spec: Spec, design: Design, drawn_with: Sequence[Metric], metric:
     if any(each.whole_rows for each in drawn_with):
         return design
     auto, small = spec.method == "auto", bool(design.units[0] / len(design.strata) < FEW_TO_STUDENTIZE)
-    damped = auto and small and scheme == "multinomial" and metric.family == "mean"
-    return replace(design, rescaled=auto or small, damped=damped)
+    fay_adjusted = auto and small and scheme == "multinomial" and metric.family == "mean"
+    return replace(design, rescaled=auto or small, fay_adjusted=fay_adjusted)
 
 
 def _ends(layout: RowLayout, position: int) -> tuple[int, int] | None:

@@ -9,7 +9,7 @@ from duckboot.inference.flags import Note, noted
 from duckboot.request.errors import counted
 from duckboot.request.spec import Spec
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.calendars import calendar, unlikely_gaps
+from duckboot.resampling.calendars import infer_calendar, unlikely_gaps
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats
 
@@ -28,7 +28,7 @@ def on_calendar(spec: Spec, layout: RowLayout, samples: list[Sample], other_arms
     if not np.isfinite(ours).all() or any(each.pooled for each in samples):
         return layout
     moments = np.unique(np.concatenate([ours, other_arms[np.isfinite(other_arms)]]))
-    found, is_ours = calendar(moments), np.zeros(len(moments), bool)
+    found, is_ours = infer_calendar(moments), np.zeros(len(moments), bool)
     is_ours[np.searchsorted(moments, ours)] = True
     first, last = np.flatnonzero(is_ours)[[0, -1]]
     # A missing period between two arms may belong to either, so both count it.

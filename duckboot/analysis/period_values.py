@@ -6,7 +6,7 @@ from duckboot.analysis.statistics import MetricStatistic
 from duckboot.metrics.aggregates.quantiles import Quantile
 from duckboot.metrics.terms import Estimator, Term
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.ordered import quantile
+from duckboot.resampling.quantiles import quantile
 from duckboot.support.arrays import Floats, Integers
 
 _STEP = 1e-3  # of a central difference

@@ -8,7 +8,7 @@ from duckboot.analysis.arms import Arm, in_order
 from duckboot.analysis.job import Job
 from duckboot.analysis.layouts import identities
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.permutation import Exchange, Shuffle, Swap, permuted
+from duckboot.resampling.permutation import Exchange, Shuffle, Swap, permutation_differences
 from duckboot.resampling.seeds import Stream
 from duckboot.samples.sample import Sample, combine_arms
 from duckboot.support.arrays import Floats, Integers
@@ -25,7 +25,7 @@ def permutation_tails(job: Job, arms: list[Arm], paired: bool) -> tuple[Floats, 
     else:
         both = in_order(job, both, [arms[0].metric], False)
     seeds, spec = min(arm.seeds for arm in arms), job.spec
-    differences, complete = permuted(
+    differences, complete = permutation_differences(
         job.statistic(arms[0].metric, both, seeds, arms[0].statistic.names),
         only_group(both.frequencies),
         list(_exchanges(both, samples, twins)),

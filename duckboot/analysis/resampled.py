@@ -16,7 +16,7 @@ from duckboot.inference.estimates import Estimates
 from duckboot.inference.flags import Note
 from duckboot.resampling import bootstrap
 from duckboot.resampling.bootstrap import Bootstrap, Progress
-from duckboot.resampling.means import of_mean
+from duckboot.resampling.means import bootstrap_mean
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
@@ -104,11 +104,11 @@ class Resampled:
         if self.studentize in part.bootstraps:
             progress(1)
         elif self.scheme == "wild":
-            part.bootstraps[self.studentize] = bootstrap.wild(part.linearisation, count, progress)
+            part.bootstraps[self.studentize] = bootstrap.wild_bootstrap(part.linearisation, count, progress)
         elif found := self._of_plain_mean(part, progress):
             part.bootstraps[self.studentize] = found
         elif self.studentize:
-            part.bootstraps[True] = bootstrap.studentized(part.linearisation, count, progress)
+            part.bootstraps[True] = bootstrap.studentized_bootstrap(part.linearisation, count, progress)
         else:
             part.bootstraps[False] = Bootstrap(part.linearisation, bootstrap.replicates(part.design, count, progress))
         return part.bootstraps[self.studentize]
@@ -127,7 +127,7 @@ class Resampled:
             return None
         # Single precision shows in the replicates' last digits, so it is kept for where the work is large.
         single = bool(spec.by) or spec.resamples > _MANY_RESAMPLES
-        return of_mean(part.linearisation, spec.resamples, self.studentize, single, progress)
+        return bootstrap_mean(part.linearisation, spec.resamples, self.studentize, single, progress)
 
 
 def rows_of(arms: list[Arm], value: int) -> list[int]:

@@ -3,11 +3,10 @@
 import numpy as np
 
 from duckboot.analysis.arms import Arm
-from duckboot.resampling.blocks import Blocks
-from duckboot.resampling.dependence import cosine_terms, dependence, persistence
 from duckboot.resampling.design import Design, Series
-from duckboot.resampling.jackknife import Jackknife
+from duckboot.resampling.linearisation import Jackknife
 from duckboot.resampling.seeds import Stream
+from duckboot.resampling.time_series import Blocks, cosine_terms, measure_dependence, measure_persistence
 from duckboot.support.arrays import Floats
 
 _SHORT = 5000  # periods up to which the cosine waves may show more variance than the blocks do
@@ -17,12 +16,12 @@ def series_of(design: Design, arms: list[Arm], block_length: float | None) -> Se
     """Suits the most persistent of the outputs' series. The block length is estimated, unless it is given."""
     scheme, periods = design.strata[0].scheme, design.rows
     series = [np.nan_to_num(each) for each in _series(design, arms)]
-    found = [dependence(each) for each in series]
+    found = [measure_dependence(each) for each in series]
     length = block_length or max((each.block_length(scheme) for each in found), default=1)
     length = min(length, max(periods / 2, 1))
     length = length if scheme == "stationary" else max(1, round(length))
     variance_bias = max((each.variance_bias(length) for each in found), default=0)
-    slow = persistence(np.array(series or [np.zeros(periods)]))
+    slow = measure_persistence(np.array(series or [np.zeros(periods)]))
     terms, bias, inflation = int(slow.terms.min()), float(slow.bias.max()), 1 / (1 - variance_bias)
     if periods <= _SHORT and not arms[0].metric.smooth:
         blocks = Blocks(periods, length, scheme, design.seeds.generator(Stream.RESAMPLES), design.exact, periods)

@@ -8,8 +8,8 @@ from duckboot.metrics.aggregates.quantiles import Quantile
 from duckboot.metrics.plan import Metric, Plan
 from duckboot.metrics.terms import Setting
 from duckboot.resampling.batch import agreed
-from duckboot.resampling.ranks import by_ranks
-from duckboot.resampling.regression import Coefficients
+from duckboot.resampling.effective import Coefficients
+from duckboot.resampling.ranks import quantile_replicates
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers, joined, spans
 from duckboot.support.caching import cached_property
@@ -106,7 +106,7 @@ class MetricStatistic:
         if self.setting.spec.exact or not self.has_independent_quantiles:
             return None
         wanted = [(each.definition, each.share) for each in self.quantiles]
-        drawn = by_ranks(wanted, self.quantiles[0].ecdfs, self.setting.seeds, count)
+        drawn = quantile_replicates(wanted, self.quantiles[0].ecdfs, self.setting.seeds, count)
         return self.combined([each[None] for each in drawn])
 
     @cached_property

@@ -16,9 +16,8 @@ from duckboot.request.errors import DuckbootError
 from duckboot.resampling import fitting
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.draws import batches
-from duckboot.resampling.fitting import Fit
-from duckboot.resampling.model_matrix import ModelMatrix
-from duckboot.resampling.regression import Coefficients, coefficients
+from duckboot.resampling.effective import Coefficients, coefficient_influence
+from duckboot.resampling.fitting import ModelMatrix, RegressionFit
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers, joined, sums_by
 from duckboot.support.caching import cached_property
@@ -31,7 +30,7 @@ _MOST_PRODUCTS = 60_000_000  # over all the cells; they take 8 bytes each
 class Link:
     """What sets one kind of regression apart."""
 
-    fit: Callable[[ModelMatrix, Floats, Floats, Integers], Fit]
+    fit: Callable[[ModelMatrix, Floats, Floats, Integers], RegressionFit]
     is_binary: bool = False  # whether its outcome must be 0 or 1
 
 
@@ -139,7 +138,7 @@ class Model(Estimator):
         self.outputs = tuple(each.name for each in wanted)
         self._masses = rows.masses(rows.frequencies)
         self._gram = rows.x.gram(self._masses)
-        self._columns = fitting.independent(self._gram, np.array([each.column for each in wanted]))
+        self._columns = fitting.independent_columns(self._gram, np.array([each.column for each in wanted]))
         self._fit = link.fit(rows.x, rows.y, self._masses, self._columns)
         self._settled = self._settled_by(self._fit, self._masses)
         self._faults = [self._fault(output) for output in range(len(wanted))]
@@ -172,7 +171,9 @@ class Model(Estimator):
         for batch in batches(sums.shape[-1], 4 * count**2):
             own = sums[:, 0, done : done + batch].T
             scores, information = own[:, -count:], own[:, self._places]
-            found.append(fitting.moves(scores, information, self._information, self._bends, self._own_contrasts))
+            found.append(
+                fitting.contrast_changes(scores, information, self._information, self._bends, self._own_contrasts)
+            )
             done += batch
         return (self._estimate + joined(found)).T[:, None]
 
@@ -197,16 +198,16 @@ class Model(Estimator):
 
     def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> Coefficients:
         sums, count = only_group(placed(self.columns())), len(self._fit.columns)
-        return coefficients(
+        return coefficient_influence(
             sums[:-count], self._places, sums[-count:], self._own_contrasts, only_group(weights), only_group(counts)
         )
 
-    def _settled_by(self, fit: Fit, masses: Floats) -> NDArray[np.bool_]:
+    def _settled_by(self, fit: RegressionFit, masses: Floats) -> NDArray[np.bool_]:
         """Which coefficients the fit gives, of those that the sample's rows could."""
         if len(fit.columns) == len(self._columns):
             return np.ones(len(self.wanted), bool)
         block, part = np.ix_(self._columns, self._columns), self.rows.x.gram(masses * ~fit.separated)
-        return fitting.identified(part[block], self._gram[block], self.contrasts[:, self._columns])[1]
+        return fitting.invert_information(part[block], self._gram[block], self.contrasts[:, self._columns])[1]
 
     def _fault(self, output: int) -> Fault | None:
         own = self.wanted[output]

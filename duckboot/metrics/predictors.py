@@ -10,7 +10,7 @@ from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError
-from duckboot.resampling.model_matrix import ModelMatrix
+from duckboot.resampling.fitting import ModelMatrix
 from duckboot.support.arrays import Floats, Integers
 
 FACTOR = "factor"

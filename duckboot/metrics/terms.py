@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from duckboot.request.spec import Spec
 from duckboot.resampling.batch import agreed, only_group
+from duckboot.resampling.effective import Coefficients
 from duckboot.resampling.points import Points
-from duckboot.resampling.regression import Coefficients
 from duckboot.resampling.seeds import Seeds
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers

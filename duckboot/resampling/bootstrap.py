@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from duckboot.resampling.delta import Gradient, principal_axes, sandwich
-from duckboot.resampling.design import Design
-from duckboot.resampling.draws import Draws, batches, diagonal, symmetric
+from duckboot.resampling.batch import agreed, cross_products
+from duckboot.resampling.design import Design, restore_zeros
+from duckboot.resampling.draws import Draws, batches, square_positions, unpack_pairs
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.linearisation import Linearisation
 from duckboot.resampling.seeds import Stream
 from duckboot.resampling.spread import Spread, spread_of
-from duckboot.resampling.statistic import snapped
 from duckboot.support.arrays import Floats, joined
 
 Progress = Callable[[float], None]  # told of each batch, with its share of the whole; it may raise to stop the work
@@ -40,7 +39,7 @@ class Bootstrap:
         return self.linearisation.design
 
 
-def studentized(linearisation: Linearisation, count: int, progress: Progress) -> Bootstrap:
+def studentized_bootstrap(linearisation: Linearisation, count: int, progress: Progress) -> Bootstrap:
     """Replicates, each with its own standard error."""
     design = linearisation.design
     draws = design.draws(Stream.RESAMPLES)
@@ -56,13 +55,13 @@ def studentized(linearisation: Linearisation, count: int, progress: Progress) ->
         sums, scatter = _sums(design, draws, batch, axes)
         _without_rounding(scatter, len(axes), floor)
         values.append(design.value(sums))
-        covariances.append(symmetric(scatter, len(axes)) if is_fixed else sandwich(gradient(sums), scatter))
+        covariances.append(unpack_pairs(scatter, len(axes)) if is_fixed else sandwich(gradient(sums), scatter))
         progress(batch / count)
     covariance = own if is_fixed else np.einsum("vag,abg,wbg->vwg", gradient.at_estimate, own, gradient.at_estimate)
     return Bootstrap(linearisation, joined(values, -1), covariance, joined(covariances, -1))
 
 
-def wild(linearisation: Linearisation, count: int, progress: Progress) -> Bootstrap:
+def wild_bootstrap(linearisation: Linearisation, count: int, progress: Progress) -> Bootstrap:
     """Keeps the predictors as they are, and gives each unit's corrected residual a random weight.
 
     Drawing the units themselves can lose a rare predictor, or make the others nearly collinear.
@@ -108,10 +107,97 @@ def _sums(design: Design, draws: list[tuple[slice, Draws]], count: int, axes: Fl
             scatter = spread if sums is None else scatter + spread
         sums = part if sums is None else sums + part
     assert sums is not None
-    return snapped(sums, design.noise), scatter
+    return restore_zeros(sums, design.noise), scatter
 
 
 def _without_rounding(scatter: Floats, axes: int, floor: Floats) -> None:
     """Rounding is all that is left of the spread in a resample that repeats one value."""
     if axes and (scatter[0].min(axis=-1, keepdims=True) < floor).any():
-        np.copyto(scatter, 0, where=scatter[diagonal(axes)].sum(axis=0) < floor)
+        np.copyto(scatter, 0, where=scatter[square_positions(axes)].sum(axis=0) < floor)
+
+
+# The delta method, in the sample and in each resample: a statistic's variance from its gradient.
+
+
+def principal_axes(design: Design, draws: list[tuple[slice, Draws]]) -> tuple[Floats, Floats]:
+    """Coordinates in which the sums vary independently, with unit variance, and the sums' change along each.
+
+    Both are [axis, sum, group]. Variances taken in these coordinates do not cancel, however large an offset the columns
+    share. Gram-Schmidt drops the columns that are constant, or that repeat others.
+    """
+    columns, frequencies = design.columns, design.frequencies
+    deviations = joined([each.deviations(columns[..., rows]) for rows, each in draws], -1)
+    floors = 2e-13 * np.sqrt(np.vecdot(columns**2, frequencies))
+    scores: list[Floats] = []
+    axes: list[Floats] = []
+    for column, axis, floor in zip(deviations, np.eye(len(columns))[..., None], floors, strict=True):
+        for score, earlier in zip(scores, axes, strict=True):
+            overlap = np.vecdot(column * score, frequencies)
+            column, axis = column - overlap[:, None] * score, axis - overlap * earlier
+        norm = np.sqrt(np.vecdot(column**2, frequencies))
+        if agreed(norm > floor):
+            scores.append(column / norm[:, None])
+            axes.append(axis / norm)
+    steps = cross_products(np.reshape(scores, (len(scores), *frequencies.shape)), deviations, frequencies)
+    return np.reshape(axes, steps.shape), steps
+
+
+class Gradient:
+    """Central differences along each axis, with a step just long enough to stand clear of rounding."""
+
+    def __init__(self, design: Design, steps: Floats) -> None:
+        self.design, self.steps = design, steps
+        spread = np.sqrt((self._near(design.totals, np.full(steps.shape[-1], 0.25)) ** 2).sum(axis=(1, 3)))
+        clearances = abs(design.estimate) / spread
+        self.length = np.clip(2e-5 * np.where(np.isfinite(clearances), clearances, 0).max(axis=0), 1e-3, 0.5)
+        # The sample, and a far resample on each side of it. Unlike strides keep the axes' curvatures from cancelling.
+        stride = np.tensordot(3 / np.sqrt(np.arange(len(steps)) + 1.0), steps, 1)
+        slopes = self._near(design.totals + stride[..., None] * [0, 1, -1], self.length)
+        self.at_estimate = slopes[..., 0]
+        change, size = (
+            abs(slopes - slopes[..., :1]).max(axis=(1, 3), initial=0),
+            abs(slopes).max(axis=(1, 3), initial=0),
+        )
+        self.is_constant = bool(agreed((change <= 1e-8 * size).all(axis=0)))
+
+    def __call__(self, sums: Floats) -> Floats:
+        """[value, axis, group, resample]"""
+        value = self.design.value
+        slopes = np.empty((len(self.design.estimate), len(self.steps), *sums.shape[1:]))
+        moved = np.empty_like(sums)
+        for axis, move in enumerate((self.steps * self.length)[..., None]):
+            slopes[:, axis] = value(np.add(sums, move, out=moved))
+            slopes[:, axis] -= value(np.subtract(sums, move, out=moved))
+        slopes *= 0.5 / self.length[:, None]
+        return slopes
+
+    def _near(self, sums: Floats, length: Floats) -> Floats:
+        """The same for a few points, in one call."""
+        (count, groups, points), axes = sums.shape, len(self.steps)
+        if not axes:
+            return np.zeros((len(self.design.estimate), 0, groups, points))
+        moves = (self.steps * length).transpose(1, 2, 0)[..., None, None] * [[1], [-1]]
+        moved = sums[:, :, None, None] + moves
+        values = self.design.value(moved.reshape(count, groups, -1)).reshape(-1, groups, axes, 2, points)
+        return ((values[:, :, :, 0] - values[:, :, :, 1]) / (2 * length[:, None, None])).transpose(0, 2, 1, 3)
+
+
+def sandwich(gradient: Floats, scatter: Floats) -> Floats:
+    """The values' covariance in each resample. `scatter` is that of the axes, listed as by `products`."""
+    values, axes = gradient.shape[:2]
+    if values > 1 or not axes:
+        half = np.einsum("vagb,acgb->vcgb", gradient, unpack_pairs(scatter, axes))
+        return np.einsum("vcgb,wcgb->vwgb", half, gradient)
+    [slopes] = gradient
+    variance = slopes[0] ** 2
+    variance *= scatter[0]
+    for i in range(1, axes):
+        *crossed, own = scatter[i * (i + 1) // 2 :][: i + 1]
+        term = slopes[0] * crossed[0]
+        for j in range(1, i):
+            term += slopes[j] * crossed[j]
+        term *= 2
+        term += slopes[i] * own
+        term *= slopes[i]
+        variance += term
+    return variance[None, None]

@@ -20,7 +20,7 @@ class Calendar:
     left_out: Integers  # after each moment but the last, the missing periods that are too many to be chance
 
 
-def calendar(moments: Floats) -> Calendar:
+def infer_calendar(moments: Floats) -> Calendar:
     """`moments` are distinct, in order, and in seconds.
 
     A weekday or an hour that never occurs is no part of the calendar. Nor is a gap too long to be chance, which is more

@@ -1,19 +1,83 @@
 """Which cells are drawn together, and within which strata."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.blocks import Blocks
 from duckboot.resampling.draws import Draws
+from duckboot.resampling.effective import Coefficients
 from duckboot.resampling.iid import IidSampler, RandomCount, Rescaled
 from duckboot.resampling.seeds import Seeds, Stream
-from duckboot.resampling.statistic import Statistic, rounding
+from duckboot.resampling.time_series import Blocks
 from duckboot.support.arrays import Floats, Integers, joined, spans
 from duckboot.support.caching import cached_property
+
+
+class Statistic(Protocol):
+    """One arm's metric, in a batch of groups."""
+
+    @property
+    def estimate(self) -> Floats:
+        """[value, group]"""
+
+    @property
+    def linear(self) -> bool:
+        """Whether its sums are `columns @ weights`, which opens the fast kernels."""
+
+    @property
+    def columns(self) -> Floats:
+        """What each cell adds to each sum, as [sum, group, cell]."""
+
+    @property
+    def width(self) -> int:
+        """About how many values one resample occupies in `reduced`."""
+
+    def reduced(self, weights: Floats, order: Integers | None) -> Floats:
+        """One group's sums under explicit weights[resample, cell], as [sum, 1, resample]."""
+
+    def shared(self, sums: Floats) -> dict[object, Floats]:
+        """Its part of any sums that several arms add up, as they do to find one cap."""
+
+    def value(self, sums: Floats, resampled: bool = True, shared: Mapping[object, Floats] | None = None) -> Floats:
+        """From [sum, group, resample] to [value, group, resample]."""
+
+    @property
+    def has_leverage(self) -> bool:
+        """Whether it divides by something that the units add up to. A total does not."""
+
+    @property
+    def masses(self) -> Floats:
+        """What each cell adds to each of those denominators or, for a total, its weight."""
+
+    @property
+    def weights(self) -> Floats:
+        """Each cell's survey and stratum weight."""
+
+    @property
+    def scores(self) -> Floats | None:
+        """For a quantile, what each cell adds to the error of the share of the values that lie below it."""
+
+    def regression(self, placed: Callable[[Floats], Floats], counts: Floats) -> Coefficients | None:
+        """If it is made of regression coefficients, their leverages among the rows that its cells are `placed` in."""
+
+    def by_ranks(self, count: int) -> Floats | None:
+        """Multinomial replicates without weights, if it reads only a few order statistics of independent values."""
+
+
+def rounding_bound(columns: Floats, frequencies: Floats) -> Floats:
+    """For each column and group, a bound on the error that the kernels leave in its sums."""
+    return 1e-13 * np.vecdot(abs(columns), frequencies)
+
+
+def restore_zeros(sums: Floats, noise: Floats) -> Floats:
+    """Restores in place the exact zeros, such as an empty denominator, that the kernels leave as `noise`."""
+    for row in np.flatnonzero((sums.min(axis=-1) <= noise).any(axis=-1)):
+        np.copyto(sums[row], 0, where=abs(sums[row]) <= noise[row, :, None])
+    return sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +175,7 @@ class Design:
     series: Series | None = None
     scale: float = 1  # on every sum, to give a total the size of another sample
     rescaled: bool = False  # whether strata are drawn one unit short, and scaled up
-    damped: bool = False  # whether a resample moves the sums half as far, and its values are moved twice as far
+    fay_adjusted: bool = False  # whether a resample moves the sums half as far, and its values are moved twice as far
     sharing: Sharing | None = None
 
     @property
@@ -195,7 +259,7 @@ class Design:
 
     @cached_property
     def noise(self) -> Floats:
-        return rounding(self.columns, self.frequencies)
+        return rounding_bound(self.columns, self.frequencies)
 
     @cached_property
     def estimate(self) -> Floats:
@@ -204,7 +268,7 @@ class Design:
         return joined([member.statistic.estimate for member in self.members])
 
     def value(self, sums: Floats, resampled: bool = True) -> Floats:
-        if not (self.damped and resampled):
+        if not (self.fay_adjusted and resampled):
             sums = sums if self._offsets is None else sums + self._offsets
             return self._values([sums[span] for span in self.spans], resampled)
         # Fay's method. Strata of two or three change so much that a ratio's curvature would add to its error.

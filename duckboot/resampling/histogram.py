@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duckboot.resampling.ordered import quantile
+from duckboot.resampling.quantiles import quantile
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
 

@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from duckboot.resampling import weights
+from duckboot.resampling import draws
 from duckboot.resampling.batch import combined, cross_products, only_group
-from duckboot.resampling.circles import EXPANDED, Circles, Resample, common_circles, own_circle
-from duckboot.resampling.draws import batches, products
+from duckboot.resampling.draws import batches, pair_products
 from duckboot.resampling.seeds import Generators, Seeds, Stream
+from duckboot.resampling.shifts import (
+    MOST_EXPANDED_VALUES,
+    ResampleSizes,
+    ShuffledUnits,
+    shuffle_large_group,
+    shuffle_small_groups,
+)
 from duckboot.support.arrays import Floats, Integers, joined
 from duckboot.support.caching import cached_property
 
@@ -57,7 +63,7 @@ class IidSampler:
 
     def weights(self, count: int) -> tuple[Any, None]:
         frequencies = only_group(self.frequencies)
-        return weights.fresh_weights(frequencies, self.scheme, self.generators[0], int(self.sizes[0]), count), None
+        return draws.fresh_weights(frequencies, self.scheme, self.generators[0], int(self.sizes[0]), count), None
 
     def deviations(self, columns: Floats) -> Floats:
         return columns if self.scheme == "poisson" else columns - self._means(columns)
@@ -70,7 +76,7 @@ class IidSampler:
         if axes is None:
             return self.plain_sums(columns, count), None
         axes = axes * np.sqrt(self._unbiasing)
-        squares = products(combined(axes, self.deviations(columns)))
+        squares = pair_products(combined(axes, self.deviations(columns)))
         both = self.plain_sums(np.concatenate([columns, squares]), count)
         sums, scatter = both[: len(columns)], both[len(columns) :]
         if self.scheme != "poisson":
@@ -78,7 +84,7 @@ class IidSampler:
             axes = axes / np.sqrt(self.sizes)
             moves = combined(axes, sums)
             moves -= combined(axes, self._means(columns) * self.sizes[:, None])
-            scatter -= products(moves)
+            scatter -= pair_products(moves)
         return sums, scatter
 
     @property
@@ -102,17 +108,17 @@ class IidSampler:
     def _is_quicker_afresh(self, count: int) -> NDArray[np.bool_]:
         """It weighs a binomial for each distinct cell against the transforms, in nanoseconds, roughly."""
         cells = np.count_nonzero(self.frequencies, axis=-1)
-        fresh, shifted = 35 * (cells - 1) * count, 20 * count + 45 * np.minimum(self.units, EXPANDED)
-        return (self.units < 8) | (fresh < shifted) | ((self.units > EXPANDED) & (cells <= 200))
+        fresh, shifted = 35 * (cells - 1) * count, 20 * count + 45 * np.minimum(self.units, MOST_EXPANDED_VALUES)
+        return (self.units < 8) | (fresh < shifted) | ((self.units > MOST_EXPANDED_VALUES) & (cells <= 200))
 
     def _fresh_sums(self, columns: Floats, group: int, count: int) -> Floats:
         real, size, rng = self.frequencies[group] > 0, int(self.sizes[group]), self.generators[group]
         columns, frequencies = (
             (columns, self.frequencies[group]) if real.all() else (columns[:, real], self.frequencies[group, real])
         )
-        by_cell = weights.counts_by_cell(len(frequencies), int(self.units[group]), size)
+        by_cell = draws.counts_by_cell(len(frequencies), int(self.units[group]), size)
         counts = batches(count, len(frequencies) if by_cell else max(len(frequencies), size))
-        drawn = (weights.fresh_weights(frequencies, self.scheme, rng, size, each) for each in counts)
+        drawn = (draws.fresh_weights(frequencies, self.scheme, rng, size, each) for each in counts)
         return joined([columns @ each.T.astype(float) for each in drawn], -1)
 
     def _add_shifted_sums(self, columns: Floats, groups: Integers, sums: Floats) -> None:
@@ -137,16 +143,18 @@ class IidSampler:
             if counts is not None:
                 sums[:, own] *= counts
 
-    def _circles(self, centred: Floats, groups: Integers) -> Iterator[Circles]:
+    def _circles(self, centred: Floats, groups: Integers) -> Iterator[ShuffledUnits]:
         """Small groups of one size come together, and each large one alone."""
         common = self.common and self.common.numbered(self._rounds)
         is_small = (self.units[groups] <= _COMMON) & (common is not None)
         takes_blanks = centred.dtype == np.float32 and self.scheme == "multinomial"
-        frequencies, resample = self.frequencies, Resample(self.scheme, self.units, self.sizes, takes_blanks)
+        frequencies, resample = self.frequencies, ResampleSizes(self.scheme, self.units, self.sizes, takes_blanks)
         for group in groups[~is_small].tolist():
-            yield own_circle(centred, frequencies, group, resample, self.generators[group], self.width or len(centred))
+            yield shuffle_large_group(
+                centred, frequencies, group, resample, self.generators[group], self.width or len(centred)
+            )
         if common and is_small.any():
-            yield from common_circles(centred, frequencies, groups[is_small], resample, common)
+            yield from shuffle_small_groups(centred, frequencies, groups[is_small], resample, common)
 
 
 def _as_slice(groups: Integers) -> slice | Integers:

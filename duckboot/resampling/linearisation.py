@@ -6,13 +6,94 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from duckboot.resampling import effective
-from duckboot.resampling.batch import agreed
-from duckboot.resampling.dependence import cosine_terms
-from duckboot.resampling.design import Design, Member
-from duckboot.resampling.jackknife import Jackknife
-from duckboot.resampling.regression import Coefficients
-from duckboot.support.arrays import Floats, joined, spans
+from duckboot.resampling.batch import agreed, only_group
+from duckboot.resampling.design import Design, Member, Stratum, restore_zeros
+from duckboot.resampling.draws import batches
+from duckboot.resampling.effective import Coefficients
+from duckboot.resampling.seeds import Stream
+from duckboot.resampling.time_series import cosine_terms
+from duckboot.support.arrays import Floats, Integers, joined, spans
 from duckboot.support.caching import cached_property
+
+_MOST = 500  # deletions, for a statistic that has to be evaluated afresh each time
+
+
+@dataclass(frozen=True)
+class Jackknife:
+    """A series loses a block at a time. A statistic that is costly to evaluate loses a random set of units."""
+
+    design: Design
+
+    @property
+    def deletions(self) -> Integers | None:
+        """The deletion that each row belongs to, if rows are deleted several at a time."""
+        return self._sets[0]
+
+    @cached_property
+    def counts(self) -> Floats:
+        """How many deletions each one stands for."""
+        return self.design.frequencies if self.deletions is None else np.ones((1, self.deletions.max() + 1))
+
+    @cached_property
+    def changes(self) -> Floats:
+        """Each estimate minus its value after each deletion, as [value, group, deletion]."""
+        values = self._from_sums() if self.design.linear else self._from_weights()
+        changes = self.design.estimate[..., None] - joined(values, -1)
+        changes[~np.isfinite(changes)] = 0  # a unit without which there is no value says nothing of the skew
+        return changes
+
+    @cached_property
+    def centred(self) -> tuple[Floats, Floats]:
+        """What each unit adds to each estimate's error, and how many units share each such value."""
+        influence, counts = self.changes.copy(), self.counts
+        shrinkage = 1 - 1 / counts.sum(axis=-1, keepdims=True)
+        for stratum in self._sets[1]:
+            if stratum.scheme != "poisson":
+                own, weights = influence[..., stratum.rows], counts[:, stratum.rows]
+                own -= (np.vecdot(own, weights) / weights.sum(axis=-1))[..., None]
+                own *= shrinkage
+        return influence, counts
+
+    def _from_sums(self) -> list[Floats]:
+        design, removed = self.design, self.design.columns
+        if self.deletions is not None:
+            removed = np.add.reduceat(removed, np.flatnonzero(np.diff(self.deletions, prepend=-1)), axis=-1)
+        values, done = [], 0
+        for batch in batches(removed.shape[-1], len(removed)):
+            left = restore_zeros(design.totals - removed[..., done : done + batch], design.noise)
+            values.append(design.value(left, False))
+            done += batch
+        return values
+
+    def _from_weights(self) -> list[Floats]:
+        design, frequencies = self.design, only_group(self.design.frequencies)
+        deletions = np.arange(design.rows) if self.deletions is None else self.deletions
+        lost = 1 if self.deletions is None else frequencies
+        values, done = [], 0
+        for batch in batches(self.counts.size, design.width):
+            gone = np.arange(done, done + batch)[:, None] == deletions
+            values.append(design.weighted(frequencies - gone * lost, None, False))
+            done += batch
+        return values
+
+    @cached_property
+    def _sets(self) -> tuple[Integers | None, tuple[Stratum, ...]]:
+        design, rows = self.design, self.design.rows
+        if design.block_length > 1 or (design.series and not design.linear):
+            blocks = int(np.clip(rows // design.block_length, 2, _MOST))
+            return np.arange(rows) * blocks // rows, (Stratum(slice(None), "multinomial"),)
+        if design.linear or rows <= _MOST:
+            return None, design.strata
+        deletions, strata, rng, start = np.empty(rows, int), [], design.seeds.generator(Stream.JACKKNIFE), 0
+        for stratum in design.strata:
+            size = len(deletions[stratum.rows])
+            count = min(size, max(2, _MOST * size // rows))
+            deletions[stratum.rows] = start + rng.permutation(size) % count
+            # A set's share of a total is no sign of skew, so sets are centred under Poisson weights too.
+            strata.append(Stratum(slice(start, start + count), "multinomial"))
+            start += count
+        return deletions, tuple(strata)
+
 
 _NEGLIGIBLE = 0.001  # a leverage below which no correction makes a difference
 
@@ -37,7 +118,7 @@ class _Correction:
 @dataclass(frozen=True)
 class Linearisation:
     design: Design
-    frugal: bool = False  # whether its sizes must be found without evaluating a statistic afresh
+    skip_jackknife: bool = False  # whether its sizes must be found without evaluating a statistic afresh
 
     @cached_property
     def jackknife(self) -> Jackknife:
@@ -122,7 +203,9 @@ class Linearisation:
         outputs, n = values.stop - values.start, counts.sum(axis=-1)
         if not statistic.has_leverage:
             variances = masses[0] ** 2
-            size = EffectiveSize(effective.kish(masses[0], counts), effective.kish(variances, counts), np.ones(len(n)))
+            size = EffectiveSize(
+                effective.kish_size(masses[0], counts), effective.kish_size(variances, counts), np.ones(len(n))
+            )
             return _Correction([self._stratified(member, size, variances)] * outputs)
         own = masses[0, :, member.sample]
         if len(masses) == 1 and agreed((own == own[:, :1]).all(axis=-1)):
@@ -141,8 +224,8 @@ class Linearisation:
 
     def _uneven(self, member: Member, values: slice, masses: Floats, counts: Floats) -> _Correction:
         """Each row of `masses` is the denominator of one mean in the metric."""
-        outputs, units = values.stop - values.start, effective.kish(masses, counts).min(axis=0)
-        leverages = masses / effective.total(masses, counts)
+        outputs, units = values.stop - values.start, effective.kish_size(masses, counts).min(axis=0)
+        leverages = masses / effective.sum_over_units(masses, counts)
         largest, weights = leverages.max(axis=0), self.design.placed(member, member.statistic.weights)
         if agreed(largest.max(axis=-1) < _NEGLIGIBLE):
             size = EffectiveSize(units, units - 1, units / (units - 1))
@@ -151,7 +234,7 @@ class Linearisation:
         residuals = self._residuals(member, values)
         if residuals is not None:
             # A ratio's numerator has some noise however small the denominator is.
-            variances += 0.2 * (masses > 0) * weights**2 / effective.total(weights * (masses > 0), counts)
+            variances += 0.2 * (masses > 0) * weights**2 / effective.sum_over_units(weights * (masses > 0), counts)
             variances = effective.working_variances(variances, leverages**2, residuals * np.sqrt(1 - largest), counts)
         factors, inflations, of_each_mean = effective.leverage_correction(leverages, variances, counts)
         own = np.take_along_axis(factors, leverages.argmax(axis=0)[None], axis=0)[0]
@@ -169,7 +252,7 @@ class Linearisation:
         """How far the estimate moves without each row, where that is cheap to know."""
         if member.statistic.scores is not None:
             return self.design.placed(member, member.statistic.scores)
-        if self.frugal and not self.design.linear:
+        if self.skip_jackknife and not self.design.linear:
             return None
         return self._by_row.changes[values.start] if self._by_row.deletions is None else None
 

@@ -21,7 +21,7 @@ SINGLE_FLOOR = 1e-4  # of a variance or denominator that is about 1: below it, s
 _UNLIKE = 12  # units that differ from the commonest value, and that have a denominator, for a resample to draw some
 
 
-def of_mean(
+def bootstrap_mean(
     linearisation: Linearisation, count: int, studentize: bool, single: bool, progress: Progress
 ) -> Bootstrap | None:
     """For one arm's single value, made by arithmetic from sums. None if that is no ratio of two, or is too rough."""

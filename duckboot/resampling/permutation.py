@@ -9,9 +9,9 @@ import numpy as np
 
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.bootstrap import Progress
+from duckboot.resampling.design import Statistic, restore_zeros, rounding_bound
 from duckboot.resampling.draws import batches
 from duckboot.resampling.shifts import shifted_sums
-from duckboot.resampling.statistic import Statistic, rounding, snapped
 from duckboot.support.arrays import Floats, Integers
 
 
@@ -89,7 +89,7 @@ class Exchange:
     factors: tuple[float, float] = (1, 1)
 
 
-def permuted(
+def permutation_differences(
     statistic: Statistic,
     frequencies: Floats,
     exchanges: list[Exchange],
@@ -104,7 +104,7 @@ def permuted(
     count = math.prod(ways) if complete else count
     fast = statistic.linear and not (complete or exact)
     columns = only_group(statistic.columns) if fast else np.zeros((0, len(frequencies)))
-    noise = rounding(columns[:, None], frequencies)
+    noise = rounding_bound(columns[:, None], frequencies)
     differences, done = [], 0
     for batch in batches(count, len(columns) if fast else max(len(frequencies), statistic.width)):
         arms = np.zeros((2, len(columns), batch) if fast else (2, batch, len(frequencies)))
@@ -121,7 +121,8 @@ def permuted(
                 chosen = each.trade.weights(rng, batch)
             arms[0][:, cells], arms[1][:, cells] = chosen * first, (frequencies[cells] - chosen) * second
         variant, control = (
-            statistic.value(snapped(arm[:, None], noise) if fast else statistic.reduced(arm, None)) for arm in arms
+            statistic.value(restore_zeros(arm[:, None], noise) if fast else statistic.reduced(arm, None))
+            for arm in arms
         )
         differences.append(only_group(variant - control))
         done += batch

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from duckboot.resampling.ordered import WeightedEcdf, quantile
+from duckboot.resampling.quantiles import WeightedEcdf, quantile
 from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.support.arrays import Floats, Integers
 
@@ -58,7 +58,7 @@ class SortedGroups:
         return own.take(picks.ranks, mode="clip")
 
 
-def by_ranks(quantiles: Sequence[tuple[str, float]], ecdfs: Ecdfs, seeds: Seeds, count: int) -> list[Floats]:
+def quantile_replicates(quantiles: Sequence[tuple[str, float]], ecdfs: Ecdfs, seeds: Seeds, count: int) -> list[Floats]:
     """Each quantile, given by its name and share, as [group, resample]."""
     totals, asked = ecdfs.totals[:, None], []
 

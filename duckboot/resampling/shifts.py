@@ -2,15 +2,19 @@
 
 Exchangeable weights, shifted round a circle, are again a valid draw, and one FFT cross-correlation gives the weighted
 sums for every shift. The shifts of a draw share its spread, which alone makes them noisier than fresh draws. With
-draws whose spreads are `balanced`, they are not.
+draws whose spreads are `balancing_swaps`, they are not.
 """
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from duckboot.resampling.draws import fresh_weights
+from duckboot.resampling.seeds import Seeds
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
@@ -38,7 +42,7 @@ class Shifts:
         if self.by_product:
             self._turns = (np.arange(self.length)[:, None] - np.arange(self.shifts)) % self.length
             return
-        self._padded = int(quick_length(self.length + repeated)) if repeated else self.length
+        self._padded = int(fast_fft_length(self.length + repeated)) if repeated else self.length
         self._spectra = np.fft.rfft(np.hstack([circles, circles[:, :repeated]]) if repeated else circles, self._padded)
 
     def sums(self, columns: Floats) -> Floats:
@@ -88,12 +92,12 @@ def draws_and_shifts(length: int, count: int) -> tuple[int, int]:
 
 
 def with_spares(draws: int, length: int, count: int) -> Integers:
-    """The draws' numbers, and some of them again, for `balanced`. A quarter of one draw's shifts need no balancing."""
+    """The draws' numbers, some twice, for `balancing_swaps`. A quarter of one draw's shifts need no balancing."""
     spares = min(draws, 2 * math.isqrt(draws) + 1) if 4 * count > length else 0
     return np.arange(draws + spares) % draws
 
 
-def balanced(weights: Any, squares: Floats | float, draws: int) -> Integers:
+def balancing_swaps(weights: Any, squares: Floats | float, draws: int) -> Integers:
     """The draws to swap for their spares, so that the squared weights add up to nearly the expected `squares` each.
 
     Either of a pair is as likely to be picked. Dropping the most extreme draws would thin the tails.
@@ -112,7 +116,7 @@ def balanced(weights: Any, squares: Floats | float, draws: int) -> Integers:
     return np.array(swapped, int)
 
 
-def quick_length(lengths: Any) -> Any:
+def fast_fft_length(lengths: Any) -> Any:
     """The next that has no prime factor above 5. SciPy's own takes longer to import than a small job takes to run."""
     return _QUICK[np.searchsorted(_QUICK, lengths)]
 
@@ -120,3 +124,181 @@ def quick_length(lengths: Any) -> Any:
 def _transforms_quickly(length: int) -> bool:
     """With a larger prime factor, a transform takes longer than one of twice the length."""
     return math.gcd(length, _SMOOTH) == length
+
+
+def multinomial_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> Shifts:
+    return _balanced_shifts("multinomial", _squares(size, length), rng, length, size, count, single)
+
+
+def bayesian_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> Shifts:
+    return _balanced_shifts("bayesian", 2 * size**2 / (length + 1), rng, length, size, count, single)
+
+
+def _balanced_shifts(
+    scheme: str, squares: float, rng: np.random.Generator, length: int, size: int, count: int, single: bool
+) -> Shifts:
+    draws, _ = draws_and_shifts(length, count)
+    drawn = fresh_weights(np.ones(length), scheme, rng, size, len(with_spares(draws, length, count)))
+    drawn = drawn.astype(np.float32 if single else float)
+    swapped = balancing_swaps(drawn, squares, draws)
+    drawn[swapped] = drawn[draws + swapped]
+    return Shifts(drawn[:draws], count, single)
+
+
+@dataclass(frozen=True)
+class PoissonShifts:
+    """Shifts of a draw share its total, so resamples of about one size share a draw, and scaling does the rest."""
+
+    shifts: Shifts  # of weights that add up to 1, from the smallest resample to the largest
+    order: Integers  # which of those each resample is
+    sizes: Floats
+
+    def sums(self, centred: Floats) -> Floats:
+        """For each unit drawn."""
+        return self.shifts.sums(centred).take(self.order, axis=1)
+
+
+def poisson_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> PoissonShifts:
+    """`length` is less than `size` where each place on the circle stands for several units."""
+    sizes, order = np.sort(rng.poisson(size, count)), rng.permutation(count)
+    draws, shifts = draws_and_shifts(length, count)
+    firsts = with_spares(draws, length, count) * shifts
+    middles = sizes[(firsts + np.minimum(firsts + shifts, count)) // 2]
+    totals = np.maximum(middles * (length / size), 1).round().astype(int)
+    picks = np.repeat(np.arange(len(totals)) * length, totals) + rng.integers(length, size=totals.sum())
+    drawn = np.bincount(picks, minlength=len(totals) * length).reshape(-1, length)
+    kept = np.arange(draws)
+    kept[balancing_swaps(drawn, _squares(totals, length), draws)] += draws
+    weights = drawn[kept] * (length / size / totals[kept][:, None])
+    return PoissonShifts(Shifts(weights, count, single), order, sizes[order].astype(np.float32 if single else float))
+
+
+def _squares(size: Any, cells: int) -> Any:
+    """The expected sum of a multinomial draw's squared weights."""
+    return size + size * (size - 1) / cells
+
+
+# Lays each group's units round a circle, in random order, for the shifts of a few draws to weigh.
+
+
+MOST_EXPANDED_VALUES = 1 << 22  # the most values that tied cells are written out to
+_BLANKS_FROM, _BLANKS_TO = 70, 1 << 17  # units between which blanks pay, and add at most a ninth
+_FEWEST_DRAWN = 40  # units, below which the blanks would vary a resample's size too much
+
+
+@dataclass(frozen=True)
+class ResampleSizes:
+    """Each group draws `sizes` of its `units`."""
+
+    scheme: str
+    units: Floats
+    sizes: Floats
+    takes_blanks: bool
+
+    def lengths(self, groups: Integers, filled: Integers) -> Integers:
+        """Of circles with so many places filled. Blanks round a length up to one that transforms quickly.
+
+        Far more groups then have one length, and share their draws. A resample draws more places in proportion, and is
+        made of those that are not blank. So its size varies a little, and its weights are scaled to make up for that.
+        """
+        takes = (filled > _BLANKS_FROM) & (filled < _BLANKS_TO) & (self.sizes[groups] >= _FEWEST_DRAWN)
+        if not (self.takes_blanks and takes.any()):
+            return filled
+        return np.where(takes, fast_fft_length(filled), filled)
+
+    def places(self, groups: Integers, lengths: Integers) -> tuple[Integers, Floats]:
+        """How many places that is on circles of these lengths, and the scales that make up for rounding it."""
+        wanted = self.sizes[groups] if self.scheme == "poisson" else self.sizes[groups] * lengths / self.units[groups]
+        drawn = np.maximum(wanted.round(), 1)
+        return drawn.astype(int), np.sqrt(wanted / drawn)
+
+
+@dataclass(frozen=True)
+class ShuffledUnits:
+    """Of groups that have as many places, and draw as many."""
+
+    groups: Integers
+    centred: Floats  # [column, group, place]
+    filled: Integers  # for each group, the places before the blanks, which hold zeros
+    size: int  # the places that a resample draws; with Poisson weights, the units that it draws on average
+    scales: Floats  # for each group, as `Resample.places` gives them
+    draw: Callable[..., Any]  # as `Seeds.common`
+
+    def shifted_sums(self, scheme: str, count: int) -> tuple[Floats, Floats | None]:
+        """The columns' sums, as [column, group, resample].
+
+        Poisson resamples differ in size. Their sums are for each unit drawn, and come with the numbers of those.
+        """
+        columns, groups, length = self.centred.shape
+        kind = self.centred.dtype
+        centred = self.centred if (self.scales == 1).all() else self.centred * self.scales[:, None].astype(kind)
+        flat, single = centred.reshape(-1, length), kind == np.float32
+        if scheme == "poisson":
+            draws = self.draw(poisson_shifts, (length, self.size, count), single)
+            return draws.sums(flat).reshape(columns, groups, count), draws.sizes
+        if not columns:
+            return np.zeros((0, groups, count)), None
+        shifts = bayesian_shifts if scheme == "bayesian" else multinomial_shifts
+        draws = self.draw(shifts, (length, self.size, count), single)
+        sums = draws.sums(flat).reshape(columns, groups, count)
+        factors: dict[int, Floats] = {}
+        for group, filled in enumerate(self.filled.tolist()):
+            if filled < length:
+                if filled not in factors:
+                    factors[filled] = self.size * filled / length / draws.totals(filled)
+                sums[:, group] *= factors[filled]
+        return sums, None
+
+
+def shuffle_small_groups(
+    centred: Floats, frequencies: Floats, groups: Integers, resample: ResampleSizes, seeds: Seeds
+) -> Iterator[ShuffledUnits]:
+    """Groups of one size share their draws, and each has its own order."""
+    counts = frequencies[groups].astype(int)
+    filled = counts.sum(axis=-1)
+    cells = (groups[:, None] * frequencies.shape[1] + np.arange(frequencies.shape[1])).repeat(counts.ravel())
+    places = seeds.of_groups(groups).shuffles(filled) + (np.cumsum(filled) - filled)[:, None]
+    circles = centred.reshape(len(centred), frequencies.size).take(cells.take(places, mode="clip"), axis=1)
+    lengths = resample.lengths(groups, filled)
+    circles = _with_blanks(circles, filled, lengths)
+    sizes, scales = resample.places(groups, lengths)
+    alike = defaultdict(list)
+    for position, key in enumerate(zip(lengths.tolist(), sizes.tolist(), strict=True)):
+        alike[key].append(position)
+    for (length, size), own in alike.items():
+        yield ShuffledUnits(groups[own], circles[:, own, :length], filled[own], size, scales[own], seeds.common)
+
+
+def shuffle_large_group(
+    centred: Floats, frequencies: Floats, group: int, resample: ResampleSizes, rng: np.random.Generator, width: int
+) -> ShuffledUnits:
+    """`width` is the number of columns to leave room for."""
+    centred, frequencies = centred[:, group], frequencies[group]
+    cells, units, pieces = np.count_nonzero(frequencies), int(frequencies.sum()), frequencies
+    if cells < units and units * width > MOST_EXPANDED_VALUES:
+        # Past the budget, a piece stands for several units, scaled to give their variance.
+        pieces = np.minimum(frequencies, max(1, MOST_EXPANDED_VALUES // (width * int(cells))))
+        scaled = centred * np.sqrt(frequencies / np.maximum(pieces, 1))
+        centred = (scaled - (scaled @ pieces / pieces.sum())[:, None]).astype(centred.dtype, copy=False)
+    order: Integers = np.arange(len(pieces))
+    if not len(pieces) == cells == units:
+        order = order.repeat(pieces.astype(int))
+    rng.shuffle(order)
+
+    def draw(make: Callable[..., Any], sizes: tuple[int, ...], *options: Any) -> Any:
+        return make(rng, *sizes, *options)
+
+    groups, filled = np.array([group]), np.array([len(order)])
+    lengths = resample.lengths(groups, filled)
+    [size], scales = resample.places(groups, lengths)
+    circle = _with_blanks(centred.take(order, axis=1)[:, None], filled, lengths)
+    return ShuffledUnits(groups, circle, filled, int(size), scales, draw)
+
+
+def _with_blanks(circles: Floats, filled: Integers, lengths: Integers) -> Floats:
+    if (filled == lengths).all():
+        return circles
+    padded = np.zeros((*circles.shape[:2], lengths.max()), circles.dtype)
+    width = circles.shape[-1]
+    np.copyto(padded[..., :width], circles, where=np.arange(width) < filled[:, None])
+    return padded

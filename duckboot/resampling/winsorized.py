@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from duckboot.resampling.ordered import Ordered, WeightedEcdf, quantile
 from duckboot.resampling.points import Points
+from duckboot.resampling.quantiles import OrderStatistic, WeightedEcdf, quantile
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
@@ -19,7 +19,9 @@ class Caps:
         self.shares, self.nonzero = shares, nonzero
         inner = tuple(share for share in shares if 0 < share < 1)
         capped = points.where(points.values != 0) if nonzero else points
-        self.pool = Ordered("quantile_cont", inner, capped, exact, None) if inner and len(capped.values) else None
+        self.pool = (
+            OrderStatistic("quantile_cont", inner, capped, exact, None) if inner and len(capped.values) else None
+        )
         if self.pool:
             self.pool.check_windows()
 
@@ -70,7 +72,7 @@ class Winsorized:
         ecdf = caps.pool.ecdf if caps.pool and caps.pool.points is own else WeightedEcdf.of(own)
         finite = [cap for cap in caps.estimate if np.isfinite(cap).all()]
         shares = tuple(float(ecdf.below(cap)[0] / ecdf.total) for cap in finite)
-        self.own = Ordered("winsorized_mean", shares, own, exact, None, ecdf)
+        self.own = OrderStatistic("winsorized_mean", shares, own, exact, None, ecdf)
 
     def _stacked(self, tally: Callable[[Points, Integers, int], Floats], own: Floats) -> Floats:
         parts, pool = [own], self.caps.pool

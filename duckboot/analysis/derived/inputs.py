@@ -13,7 +13,7 @@ from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.design import Design
-from duckboot.resampling.jackknife import Jackknife
+from duckboot.resampling.linearisation import Jackknife
 from duckboot.resampling.seeds import Stream, generator
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats, Integers

@@ -6,8 +6,8 @@ from duckboot.metrics.aggregate import SHARE, Aggregate, Call, always
 from duckboot.metrics.points import OfPoints, PointsMethod, variables_and_shares
 from duckboot.metrics.terms import Term
 from duckboot.request.errors import DuckbootError
-from duckboot.resampling.auc import Auc, PlacedAuc
-from duckboot.resampling.effective import kish
+from duckboot.resampling.effective import kish_size
+from duckboot.resampling.thresholds import Auc, PlacedAuc
 from duckboot.support.arrays import Floats
 
 
@@ -32,7 +32,7 @@ class AreaUnderCurve(OfPoints):
         if points.evenness is not None:
             # So many values of one weight have the same sum of weights, and of their squares.
             weights, counts = weights / points.evenness, counts * points.evenness
-        positives, negatives = kish(weights * [positive, 1 - positive], counts)
+        positives, negatives = kish_size(weights * [positive, 1 - positive], counts)
         return float(positives), float(negatives)
 
 

@@ -14,8 +14,8 @@ from duckboot.metrics.predictors import coefficient_names, written
 from duckboot.metrics.sums import Sums
 from duckboot.metrics.terms import Fault, Term, left_out
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.fitting import least_squares
-from duckboot.resampling.regression import Coefficients, coefficients, redundant
+from duckboot.resampling.effective import Coefficients, coefficient_influence, redundant_predictors
+from duckboot.resampling.fitting import fit_least_squares
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
 
@@ -34,7 +34,7 @@ def _fitted(m: Moments) -> Floats:
     scale = np.stack([np.sqrt(m.co(i, i)) for i in xs], axis=-1)
     gram = np.stack([np.stack([m.co(i, j) for j in xs], axis=-1) for i in xs], axis=-1)
     gram = np.nan_to_num(gram / scale[..., None, :] / scale[..., None], posinf=0, neginf=0)
-    singular = redundant(gram).any(axis=-1)
+    singular = redundant_predictors(gram).any(axis=-1)
     gram[singular] = np.eye(len(xs))
     moments = np.stack([m.co(0, i) for i in xs], axis=-1) / scale
     solved = np.linalg.solve(gram, moments[..., None])[..., 0] / scale
@@ -59,7 +59,9 @@ class LeastSquares(Sums):
     def predictors(self) -> list[int]:
         moments, every = self._moments(self._totals), range(1, len(self.centres))
         covariance = only_group(np.array([[moments.co(i, j) for j in every] for i in every]))[..., 0]
-        return [each for each, is_dropped in zip(every, redundant(covariance), strict=True) if not is_dropped]
+        return [
+            each for each, is_dropped in zip(every, redundant_predictors(covariance), strict=True) if not is_dropped
+        ]
 
     @property
     def _is_ols(self) -> bool:
@@ -95,7 +97,7 @@ class LeastSquares(Sums):
         else:
             contrasts = contrasts[-1:] if self.term.formula is _SLOPE else contrasts[:1]
         outcomes = columns[[rows[(0, *each)] for each in terms]]
-        return coefficients(columns, places, outcomes, contrasts, only_group(weights), only_group(counts))
+        return coefficient_influence(columns, places, outcomes, contrasts, only_group(weights), only_group(counts))
 
 
 def _line(formula: Formula, call: Call) -> Term:
@@ -105,7 +107,7 @@ def _line(formula: Formula, call: Call) -> Term:
 def _ols(call: Call) -> Term:
     arguments, predictors = written(call.node)
     if any(each.is_factor for each in predictors):
-        return call.fitted(Link(least_squares))
+        return call.fitted(Link(fit_least_squares))
     return call.summed(_of_several(len(arguments)), LeastSquares)
 
 

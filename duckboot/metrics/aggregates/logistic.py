@@ -4,11 +4,11 @@ from duckboot.metrics.aggregate import Aggregate, Call
 from duckboot.metrics.models import Link
 from duckboot.metrics.predictors import coefficient_names
 from duckboot.metrics.terms import Term
-from duckboot.resampling.fitting import logistic
+from duckboot.resampling.fitting import fit_logistic
 
 
 def _term(call: Call) -> Term:
-    return call.fitted(Link(logistic, is_binary=True))
+    return call.fitted(Link(fit_logistic, is_binary=True))
 
 
 AGGREGATES = [

@@ -7,7 +7,7 @@ from duckboot.metrics.aggregate import UNSIGNED, always, of_histogram
 from duckboot.metrics.histograms import OfHistogram
 from duckboot.metrics.numbers import checked_number
 from duckboot.resampling.histogram import Histogram
-from duckboot.resampling.ordered import quantile
+from duckboot.resampling.quantiles import quantile
 from duckboot.support.arrays import Floats
 
 

@@ -12,7 +12,7 @@ from duckboot.metrics.points import OfPoints, PointsMethod, descends, variables_
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import Term
 from duckboot.request.errors import UsageError
-from duckboot.resampling.ordered import Ordered, quantile
+from duckboot.resampling.quantiles import OrderStatistic, quantile
 from duckboot.resampling.ranks import Ecdfs, OneEcdf, SortedGroups
 from duckboot.resampling.seeds import Stream
 from duckboot.support.arrays import Floats
@@ -22,14 +22,14 @@ _SMALL = 1 << 16  # values up to which a group's are written out one by one, bes
 
 
 class OfSortedValues(OfPoints):
-    kernel: Ordered
+    kernel: OrderStatistic
     definition = "trimmed_mean"
 
-    def new_kernel(self) -> Ordered:
+    def new_kernel(self) -> OrderStatistic:
         spec, sample = self.setting.spec, self.sample
         smoothed = spec.smooth and self.term.family == "quantile"
         jitter = self.setting.seeds.generator(Stream.SMOOTHING) if smoothed else None
-        kernel = Ordered(self.definition, self.term.method.shares, self.points, spec.exact, jitter)
+        kernel = OrderStatistic(self.definition, self.term.method.shares, self.points, spec.exact, jitter)
         kernel.check_windows()
         if self.points.weights is None and not (spec.time or spec.future or spec.test == "permutation"):
             # Six standard deviations, even if all of a cell's values fell on one side together.

@@ -157,7 +157,7 @@ class Binned:
         return density * (area(stop) - area(start)) + np.nan_to_num((stop - start) / widths) * excess
 
 
-class Ordered:
+class OrderStatistic:
     """One group's quantile or trimmed mean. `jitter` draws the noise of the smoothed bootstrap."""
 
     def __init__(
