@@ -60,7 +60,7 @@ class Reads:
             self.add(view.text)
         elif self.catalog.is_frame(name):
             self.found.add(frozenset(self.catalog.columns(table)) - {"duckboot_position"})
-        elif not is_cte and not self.catalog.has(path):
+        elif not is_cte and not self.catalog.has_table(path):
             self.unseen.add(name)
 
     def _add_call(self, call: Node) -> None:
@@ -128,8 +128,8 @@ def _is_within_units(catalog: Catalog, statement: Statement, presumed: bool) -> 
 
     `presumed` is the answer for a source that cannot be seen.
     """
-    from duckboot.queries.plans import planned  # few calls need it, and it would slow every command's start
-    from duckboot.queries.reading import Refusal
+    from duckboot.queries.plans import plan_query  # few calls need it, and it would slow every command's start
+    from duckboot.queries.resolver.parsing import Refusal
 
     spec, tables = statement.spec, [statement.source.sql]
     if statement.assignments:
@@ -138,7 +138,7 @@ def _is_within_units(catalog: Catalog, statement: Statement, presumed: bool) -> 
     for table in tables:
         request = Querying.of(f"SELECT count(*) FROM {table} WHERE (\n{spec.where}\n)", {"unit": spec.unit or None})
         try:
-            planned(request, catalog)
+            plan_query(request, catalog)
         except Refusal:
             return False
         except (duckdb.BinderException, duckdb.CatalogException, UsageError):

@@ -6,15 +6,15 @@ from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.spelling import canonical, unrounded
 from duckboot.metrics.syntax import Node
+from duckboot.queries.binder import QueryBinder
 from duckboot.queries.catalog import is_temporal
 from duckboot.queries.clauses import Clauses
-from duckboot.queries.expressions import PICKING, aggregates, windows
-from duckboot.queries.reading import Reading
 from duckboot.queries.relations import ROW, Column, Dependence, Level, Measures, Relation
+from duckboot.queries.resolver.calls import PICKING, find_aggregates, windows
 from duckboot.queries.rows import both
 
 
-def above(reading: Reading, select: Clauses, is_result: bool, identity: Node | None = None) -> Relation:
+def above(reading: QueryBinder, select: Clauses, is_result: bool, identity: Node | None = None) -> Relation:
     """`identity` tells the rows apart, where their own columns may not."""
     rows, modifiers = select.rows, select.modifiers
     for key in (each for each in select.keys if reading.measures(each)):
@@ -28,7 +28,7 @@ def above(reading: Reading, select: Clauses, is_result: bool, identity: Node | N
 
     def column(name: str, item: Node) -> Column:
         measures = reading.measures(item)
-        if any(aggregates(item)) or any(windows(item)):
+        if any(find_aggregates(item)) or any(windows(item)):
             measures |= entering | reading.measures(select.having) | _counts_read(rows.dependence, item)
         if any(binding.alias in rows.nullable for binding, _ in reading.references(item)):
             measures |= rows.dependence.deciding
@@ -53,18 +53,18 @@ def above(reading: Reading, select: Clauses, is_result: bool, identity: Node | N
     return Relation(select.query(**hidden), columns, Level.ABOVE, dependence, _unpicked(reading, select, hidden))
 
 
-def fixed(reading: Reading, select: Clauses) -> Relation:
+def fixed(reading: QueryBinder, select: Clauses) -> Relation:
     """A table that merely lacks the unit may still be a sample, so summing it up needs the user's word."""
     unlinked = select.rows.dependence.unlinked
-    for call in [*aggregates(*select.later), *select.windows] if unlinked else ():
+    for call in [*find_aggregates(*select.later), *select.windows] if unlinked else ():
         if not _is_harmless(reading, select, call):
-            reading.summed_alone.append((unlinked, reading.quoted(call)))
+            reading.summed_alone.append((unlinked, reading.quote(call)))
     columns = (reading.column(each) or Column("") for each in select.items)
     named = tuple(Column(name, origin=own.origin) for own, name in zip(columns, select.names, strict=True))
     return Relation(select.query(), named, Level.FIXED, Dependence(unlinked=unlinked))
 
 
-def _is_harmless(reading: Reading, select: Clauses, call: Node) -> bool:
+def _is_harmless(reading: QueryBinder, select: Clauses, call: Node) -> bool:
     """A date's min or max is fixed. A window that numbers or shifts the rows of each key sums nothing up."""
     if syntax.kind(call) == "WINDOW":
         return bool(syntax.window(call).partitions) and syntax.window(call).function in ("row_number", "lag", "lead")
@@ -75,11 +75,11 @@ def _is_harmless(reading: Reading, select: Clauses, call: Node) -> bool:
 
 def _counts_read(dependence: Dependence, item: Node) -> Measures:
     """A sum or a count over groups hangs on which of them a resample has."""
-    names = [*map(canonical, aggregates(item)), *(syntax.window(each).function for each in windows(item))]
+    names = [*map(canonical, find_aggregates(item)), *(syntax.window(each).function for each in windows(item))]
     return dependence.counts if any(name in REGISTRY and name not in PICKING for name in names) else frozenset()
 
 
-def _unpicked(reading: Reading, select: Clauses, hidden: dict[str, Node]) -> Node | None:
+def _unpicked(reading: QueryBinder, select: Clauses, hidden: dict[str, Node]) -> Node | None:
     """Without the clauses that pick rows by the sample, as far as no value of the rows that stay hangs on them."""
     if select.distinct_on and not reading.measures(*select.orders):
         return None
@@ -101,7 +101,7 @@ def _unpicked(reading: Reading, select: Clauses, hidden: dict[str, Node]) -> Nod
     return None if is_same and not (select.modifiers.limited or select.distinct_on) else loose.query(**hidden)
 
 
-def _without_picks(reading: Reading, condition: Node | None) -> Node | None:
+def _without_picks(reading: QueryBinder, condition: Node | None) -> Node | None:
     if condition is None or not reading.measures(condition):
         return condition
     kept = None

@@ -12,11 +12,10 @@ from duckboot.metrics.spelling import canonical, outside_aggregates, unrounded
 from duckboot.metrics.syntax import Node
 from duckboot.queries import padding
 from duckboot.queries.above import above
+from duckboot.queries.binder import QueryBinder
 from duckboot.queries.catalog import is_number, is_temporal
 from duckboot.queries.clauses import Clauses
-from duckboot.queries.expressions import PICKING, aggregates, is_aggregate, windows
 from duckboot.queries.joins import FEEDBACK
-from duckboot.queries.reading import Reading
 from duckboot.queries.relations import (
     GROUP,
     Aggregation,
@@ -27,16 +26,17 @@ from duckboot.queries.relations import (
     label_name,
     measure_name,
 )
+from duckboot.queries.resolver.calls import PICKING, find_aggregates, is_aggregate, windows
 from duckboot.queries.rows import Rows, both
 from duckboot.queries.scopes import Binding
 from duckboot.queries.units import Kind
 
 
-def across(reading: Reading, select: Clauses, is_result: bool) -> Relation:
+def across(reading: QueryBinder, select: Clauses, is_result: bool) -> Relation:
     if reading.is_correlated(select.query()):
         reading.refuse(
             "A correlated subquery with",
-            next(aggregates(*select.later), select.items[0]),
+            next(find_aggregates(*select.later), select.items[0]),
             "sums up other units' rows for each outer row. Tie it to the outer row by an equality on the unit, or "
             "aggregate in a CTE with GROUP BY and join that.",
         )
@@ -54,7 +54,7 @@ def across(reading: Reading, select: Clauses, is_result: bool) -> Relation:
 
 @dataclass
 class _Split:
-    reading: Reading
+    reading: QueryBinder
     select: Clauses
     labels: dict[str, Node] = field(default_factory=dict)  # by their SQL
     measures: dict[str, tuple[Node, str]] = field(default_factory=dict)  # with their types
@@ -74,7 +74,7 @@ class _Split:
         for key in select.keys:
             self._riding(key, "GROUP BY")
         wholes = [each for each in map(self._whole, select.items) if each]
-        calls = {syntax.render(each): each for each in [*aggregates(*select.later), *wholes]}
+        calls = {syntax.render(each): each for each in [*find_aggregates(*select.later), *wholes]}
         self.types = dict(zip(calls, reading.types([*calls.values()], select.rows.table) if calls else [], strict=True))
 
     def lifted(self) -> Clauses:
@@ -102,7 +102,7 @@ class _Split:
             ids=self._ids(),
         )
         reading.aggregations.append(aggregation)
-        reading.steps[aggregation.table] = aggregation.query()
+        reading.ctes[aggregation.table] = aggregation.query()
         reading.summaries += not is_fixed
         self._note_steady()
         columns = [Column(label_name(position)) for position in range(len(self.labels))]
@@ -116,7 +116,7 @@ class _Split:
 
     def _lifted(self, node: Node) -> Node:
         whole = self._whole(node) if any(node is each for each in self.select.items) else None
-        if whole and all(map(self._is_resampled, [whole, *aggregates(whole)])):
+        if whole and all(map(self._is_resampled, [whole, *find_aggregates(whole)])):
             return _swapped(node, whole, self._measure(whole))
         if is_aggregate(node):
             return self._aggregate(node)
@@ -143,7 +143,7 @@ class _Split:
         outside = list(outside_aggregates(inner))
         kinds = ("COLUMN_REF", "SUBQUERY", "WINDOW", "LAMBDA", "STAR")
         is_metric = not any(syntax.kind(each) in kinds or syntax.function(each) in ("//", "%") for each in outside)
-        if not (is_metric and any(aggregates(inner))) or self.select.rows.padded:
+        if not (is_metric and any(find_aggregates(inner))) or self.select.rows.padded:
             return None
         return None if self.reading.measures(inner) else syntax.aliased(inner, "")
 
@@ -151,7 +151,7 @@ class _Split:
         return canonical(call) not in EXTREMES and is_number(self.types[syntax.render(call)])
 
     def _is_label(self, node: Node) -> bool:
-        if any(aggregates(node)) or any(windows(node)) or syntax.kind(node) == "STAR":
+        if any(find_aggregates(node)) or any(windows(node)) or syntax.kind(node) == "STAR":
             return False
         if syntax.kind(node) == "LAMBDA" and syntax.lambda_parameters(node):
             return False
@@ -237,10 +237,10 @@ class _Split:
         """The groups that the rows are joined to, or tested against, are taken to be in every resample."""
         reading, select = self.reading, self.select
         ridden = [each.relation.dependence.counts for each in select.rows.bindings if each.alias in self.ridden]
-        reading.steady |= select.rows.dependence.counts.difference(*ridden)
-        for each in [*aggregates(*select.later), *self.keys, *filter(None, [select.where])]:
+        reading.steady_counts |= select.rows.dependence.counts.difference(*ridden)
+        for each in [*find_aggregates(*select.later), *self.keys, *filter(None, [select.where])]:
             for relation in reading.subqueries(each):
-                reading.steady |= relation.dependence.counts
+                reading.steady_counts |= relation.dependence.counts
 
     def _ids(self) -> list[Node]:
         if self.reading.units.kind is Kind.NAMED:

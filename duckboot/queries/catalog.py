@@ -39,7 +39,7 @@ class Catalog:
     _described: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     _found: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)
 
-    def described(self, query: str) -> list[tuple[str, str]]:
+    def describe(self, query: str) -> list[tuple[str, str]]:
         """Each column's name and type."""
         if query not in self._described:
             relation = self.connection.sql(query)
@@ -47,7 +47,7 @@ class Catalog:
         return self._described[query]
 
     def columns(self, table: Node) -> list[str]:
-        return [name for name, _ in self.described(f"FROM {syntax.render(table)}")]
+        return [name for name, _ in self.describe(f"FROM {syntax.render(table)}")]
 
     def rows(self, query: str) -> list[tuple[str, ...]]:
         if query not in self._found:
@@ -56,13 +56,13 @@ class Catalog:
 
     def types(self, query: str, expressions: list[Node]) -> list[str]:
         """Of a query that selects these expressions."""
-        return [kind for _, kind in self.described(query)]
+        return [kind for _, kind in self.describe(query)]
 
     def has_rows(self, query: str, presumed: bool) -> bool:
         """`presumed` is the likelier answer, for a catalogue that cannot look."""
         return bool(self.rows(f"{query} LIMIT 1"))
 
-    def size(self, table: Node) -> int:
+    def count_rows(self, table: Node) -> int:
         return int(self.rows(f"SELECT count(*) FROM {syntax.render(table)}")[0][0])
 
     def view(self, path: list[str]) -> View | None:
@@ -93,9 +93,9 @@ class Catalog:
         texts = [sql for _, _, own, sql, _ in self.rows(_VIEWS) if own.lower() == name.lower()]
         return any(not sql or re.search(f" AS {FRAME}", sql) for sql in texts)
 
-    def has(self, path: list[str]) -> bool:
+    def has_table(self, path: list[str]) -> bool:
         try:
-            self.described(f"FROM {'.'.join(map(identifier, path))}")
+            self.describe(f"FROM {'.'.join(map(identifier, path))}")
         except duckdb.CatalogException:
             return False
         return True
@@ -117,13 +117,13 @@ def is_temporal(kind: str) -> bool:
     return bool(re.fullmatch(r"DATE|TIME[\w ]*", kind))
 
 
-def is_whole(kind: str) -> bool:
+def is_integer(kind: str) -> bool:
     return bool(re.fullmatch(r"U?(INTEGER|[A-Z]+INT)|BIGNUM", kind))
 
 
 def is_number(kind: str) -> bool:
     """An INTERVAL counts, as its seconds."""
-    return is_whole(kind) or bool(re.fullmatch(r"DOUBLE|FLOAT|INTERVAL|DECIMAL\([\d, ]*\)", kind))
+    return is_integer(kind) or bool(re.fullmatch(r"DOUBLE|FLOAT|INTERVAL|DECIMAL\([\d, ]*\)", kind))
 
 
 def _names(listed: str | None) -> list[str]:

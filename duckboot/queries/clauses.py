@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
-from duckboot.queries.expressions import Binder, aggregates, windows
-from duckboot.queries.reading import Reading
+from duckboot.queries.binder import QueryBinder
+from duckboot.queries.expressions import Binder
 from duckboot.queries.relations import distinct_names
+from duckboot.queries.resolver.calls import find_aggregates, windows
 from duckboot.queries.rows import Rows
 from duckboot.queries.scopes import Scope
 from duckboot.queries.stars import written_out
@@ -44,7 +45,7 @@ class Clauses:
 
     @property
     def aggregates(self) -> bool:
-        return bool(self.grouping_sets or self.having) or any(aggregates(*self.later))
+        return bool(self.grouping_sets or self.having) or any(find_aggregates(*self.later))
 
     @property
     def windows(self) -> list[Node]:
@@ -76,7 +77,7 @@ class Clauses:
         return [self.items[place - 1] if (place := _place(each)) else each for each in nodes]
 
 
-def bound(reading: Reading, query: Node, rows: Rows, scope: Scope) -> Clauses:
+def bound(reading: QueryBinder, query: Node, rows: Rows, scope: Scope) -> Clauses:
     select = syntax.select(query)
     given = list(written_out(reading, select.items, scope))
     binder = Binder(reading, scope, {name.lower(): node for name, node in given if name})
@@ -91,7 +92,7 @@ def bound(reading: Reading, query: Node, rows: Rows, scope: Scope) -> Clauses:
         grouping_sets = select.grouping_sets
     # A bare number in GROUP BY would be read as a position again.
     keys = [syntax.filled("coalesce(key)", key=each) if _place(each) else syntax.aliased(each, "") for each in keys]
-    grouped = bool(grouping_sets) or any(aggregates(*items))
+    grouped = bool(grouping_sets) or any(find_aggregates(*items))
     later = replace(binder, is_key=lambda node: any(syntax.alike([node], [key]) for key in keys)) if grouped else binder
 
     def of_modifier(node: Node) -> Node:
@@ -119,9 +120,9 @@ def _default_name(node: Node) -> str:
     return syntax.column_path(node)[-1] if syntax.is_column(node) else syntax.render(node)
 
 
-def _is_key(reading: Reading, item: Node) -> bool:
+def _is_key(reading: QueryBinder, item: Node) -> bool:
     is_grouping = any(syntax.operation(each) == "GROUPING_FUNCTION" for each in syntax.walk(item))
-    return any(reading.references(item)) and not (any(aggregates(item)) or any(windows(item)) or is_grouping)
+    return any(reading.references(item)) and not (any(find_aggregates(item)) or any(windows(item)) or is_grouping)
 
 
 def _place(node: Node) -> int | None:

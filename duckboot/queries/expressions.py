@@ -1,43 +1,29 @@
 """Binds an expression: each column to its table, each alias and macro to what it stands for, and each subquery."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.macros import is_built_in
 from duckboot.metrics.syntax import Node
-from duckboot.queries.reading import Reading
+from duckboot.queries.binder import QueryBinder
 from duckboot.queries.relations import Column, Level, Relation
+from duckboot.queries.resolver.calls import is_aggregate
 from duckboot.queries.scopes import Scope, with_fields
 from duckboot.queries.units import Kind
 
-PICKING = ("min", "max", "any_value", "first", "last", "arbitrary")  # aggregates that give one of their values
 _VOLATILE = "random uuid uuidv4 uuidv7 gen_random_uuid nextval currval setval setseed".split()
-# DuckDB's macros that hold an aggregate, besides those in the registry.
-_COLLECTING = ("json_group_array", "json_group_object", "json_group_structure", "variant_group_array")
 _KEYWORDS = "current_", "local", "session_user", "user"  # how the functions without brackets begin
-
-
-def is_aggregate(node: Node) -> bool:
-    return syntax.function(node) in REGISTRY or syntax.function(node) in _COLLECTING
 
 
 def _is_contested(name: str) -> bool:
     return name in REGISTRY and not REGISTRY[name].in_duckdb
 
 
-def aggregates(*nodes: Node | None) -> Iterator[Node]:
-    return (each for node in filter(None, nodes) for each in syntax.walk(node) if is_aggregate(each))
-
-
-def windows(*nodes: Node | None) -> Iterator[Node]:
-    return (each for node in filter(None, nodes) for each in syntax.walk(node) if syntax.kind(each) == "WINDOW")
-
-
 @dataclass(frozen=True)
 class Binder:
-    reading: Reading
+    reading: QueryBinder
     scope: Scope
     aliases: Mapping[str, Node] = field(default_factory=dict)  # of the SELECT's items, in lower case, as written
     is_key: Callable[[Node], bool] | None = None  # after GROUP BY, an alias comes before a column that is no key
@@ -136,7 +122,7 @@ class Binder:
         return tested is not None and tested.unit_part == relation.columns[0].unit_part == 0
 
 
-def note_equal(reading: Reading, one: Column | None, other: Column | None) -> None:
+def note_equal(reading: QueryBinder, one: Column | None, other: Column | None) -> None:
     """A column that is set equal to the unit is the unit of its own table."""
     for known, unknown in [(one, other), (other, one)] if one and other else ():
         if known.unit_part is not None and unknown.origin and unknown.origin[0] in reading.unlinked:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Join, Node
 from duckboot.queries import tables
+from duckboot.queries.binder import QueryBinder
 from duckboot.queries.expressions import Binder
 from duckboot.queries.pivots import pivoted
-from duckboot.queries.reading import Reading
 from duckboot.queries.relations import Dependence, Level
 from duckboot.queries.rows import Equality, Pairing, Rows, check_paired, connects, equal_pairs, equalities
 from duckboot.queries.scopes import Listed, Scope
@@ -20,7 +20,7 @@ FEEDBACK = (
 _TESTS = ("SEMI", "ANTI")
 
 
-def rows_of(reading: Reading, table: Node, scope: Scope) -> Rows:
+def rows_of(reading: QueryBinder, table: Node, scope: Scope) -> Rows:
     if syntax.kind(table) == "PIVOT":
         return pivoted(reading, table, scope)
     if syntax.kind(table) != "JOIN":
@@ -74,7 +74,7 @@ def _above(
 
 
 def _of_two_samples(
-    reading: Reading, name: str, join: Join, left: Rows, right: Rows, joined: Rows, known: tuple[Equality, ...]
+    reading: QueryBinder, name: str, join: Join, left: Rows, right: Rows, joined: Rows, known: tuple[Equality, ...]
 ) -> Rows:
     assert left.unit and right.unit
     pairing = Pairing((left.sampled, right.sampled), (left.unit, right.unit), name)
@@ -96,7 +96,7 @@ def _of_two_samples(
     return replace(joined, pairings=kept)
 
 
-def _of_one_sample(reading: Reading, name: str, join: Join, left: Rows, right: Rows, joined: Rows) -> Rows:
+def _of_one_sample(reading: QueryBinder, name: str, join: Join, left: Rows, right: Rows, joined: Rows) -> Rows:
     sampled = left if left.level is Level.WITHIN else right
     if sampled is right and (join.side in _TESTS or join.form == "ASOF"):
         reading.refuse(
@@ -113,7 +113,9 @@ def _of_one_sample(reading: Reading, name: str, join: Join, left: Rows, right: R
     return replace(joined, unit=sampled.unit, padded=True, pairings=())
 
 
-def _check_after_padding(reading: Reading, name: str, join: Join, left: Rows, right: Rows, keys: list[Node]) -> None:
+def _check_after_padding(
+    reading: QueryBinder, name: str, join: Join, left: Rows, right: Rows, keys: list[Node]
+) -> None:
     """A later join must not drop, or multiply, a fixed row according to whether some unit matched it."""
     reads_sample = any(binding.alias in left.sampled for each in keys for binding, _ in reading.references(each))
     is_harmless = join.side == "LEFT" or (join.side == "INNER" and not reads_sample and right.level is Level.FIXED)

@@ -8,8 +8,8 @@ from dataclasses import replace
 from duckboot.metrics import syntax
 from duckboot.metrics.spelling import canonical
 from duckboot.metrics.syntax import Node
+from duckboot.queries.binder import QueryBinder
 from duckboot.queries.clauses import Clauses
-from duckboot.queries.reading import Reading
 
 _CURE = "Aggregate the sample first, and then join."
 _STRICT = {"+", "-", "*", "/", "//", "%", "OPERATOR_CAST", "OPERATOR_NOT", "abs", "~~", "COMPARE_BETWEEN"}
@@ -17,7 +17,7 @@ _STRICT |= {f"COMPARE_{each}" for each in "EQUAL NOTEQUAL LESSTHAN GREATERTHAN".
 _STRICT |= {"COMPARE_LESSTHANOREQUALTO", "COMPARE_GREATERTHANOREQUALTO"}
 
 
-def after_where(reading: Reading, select: Clauses) -> Clauses:
+def after_where(reading: QueryBinder, select: Clauses) -> Clauses:
     """A condition that NULLs cannot meet drops the unmatched rows."""
     if not (select.rows.padded and select.where):
         return select
@@ -29,7 +29,7 @@ def after_where(reading: Reading, select: Clauses) -> Clauses:
     return select
 
 
-def matched(reading: Reading, select: Clauses, measures: list[Node]) -> Node:
+def matched(reading: QueryBinder, select: Clauses, measures: list[Node]) -> Node:
     """The condition for the rows that count. The others must add nothing to the measures."""
     for key in (each for each in select.keys if _reads_sample(reading, select, each)):
         reading.refuse("GROUP BY", key, f"is NULL for the rows that an outer join keeps without a unit. {_CURE}")
@@ -44,7 +44,7 @@ def matched(reading: Reading, select: Clauses, measures: list[Node]) -> Node:
     return condition
 
 
-def _ignores(reading: Reading, select: Clauses, call: Node) -> bool:
+def _ignores(reading: QueryBinder, select: Clauses, call: Node) -> bool:
     condition = syntax.filter_of(call)
     if condition and _is_false(reading, select, condition):
         return True
@@ -53,7 +53,7 @@ def _ignores(reading: Reading, select: Clauses, call: Node) -> bool:
     return any(syntax.is_null(each) or (adds_up and syntax.number(each) == 0) for each in values)
 
 
-def _is_false(reading: Reading, select: Clauses, condition: Node) -> bool:
+def _is_false(reading: QueryBinder, select: Clauses, condition: Node) -> bool:
     if syntax.operation(condition) in ("OPERATOR_IS_NOT_NULL", "COMPARE_IN"):
         condition = syntax.children(condition)[0]
     elif syntax.operation(condition) == "CONJUNCTION_AND":
@@ -61,7 +61,7 @@ def _is_false(reading: Reading, select: Clauses, condition: Node) -> bool:
     return syntax.is_null(_unmatched(reading, select, condition))
 
 
-def _unmatched(reading: Reading, select: Clauses, node: Node) -> Node:
+def _unmatched(reading: QueryBinder, select: Clauses, node: Node) -> Node:
     """The expression in a row that no unit matches, as far as its form shows that."""
     null, parts, operation = syntax.filled("NULL"), syntax.children(node), syntax.operation(node)
     if syntax.is_column(node):
@@ -78,10 +78,10 @@ def _unmatched(reading: Reading, select: Clauses, node: Node) -> Node:
     return node
 
 
-def _sampled(reading: Reading, select: Clauses, node: Node) -> list[tuple[str, str]]:
+def _sampled(reading: QueryBinder, select: Clauses, node: Node) -> list[tuple[str, str]]:
     found = reading.references(node)
     return [(binding.alias, column.name) for binding, column in found if binding.alias in select.rows.sampled]
 
 
-def _reads_sample(reading: Reading, select: Clauses, node: Node) -> bool:
+def _reads_sample(reading: QueryBinder, select: Clauses, node: Node) -> bool:
     return bool(_sampled(reading, select, node))

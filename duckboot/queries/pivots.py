@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node, Pivot, PivotAxis
-from duckboot.queries.expressions import Binder, aggregates, is_aggregate
-from duckboot.queries.parsing import ANY_VALUE
-from duckboot.queries.reading import Reading
+from duckboot.queries.binder import QueryBinder
+from duckboot.queries.expressions import Binder
 from duckboot.queries.relations import Relation
+from duckboot.queries.resolver.calls import find_aggregates, is_aggregate
+from duckboot.queries.resolver.parsing import ANY_VALUE
 from duckboot.queries.rows import Rows, both
 from duckboot.queries.scopes import Scope
 from duckboot.queries.stars import written_out
@@ -19,7 +20,7 @@ from duckboot.support.quoting import identifier, literal
 _SOURCE = "duckboot_pivoted"
 
 
-def pivoted(reading: Reading, table: Node, scope: Scope) -> Rows:
+def pivoted(reading: QueryBinder, table: Node, scope: Scope) -> Rows:
     pivot = syntax.pivot(table)
     source = reading.read(reading, syntax.new_select([syntax.filled("*")], pivot.source), scope)
     named = syntax.named_table(_SOURCE, syntax.alias(pivot.source) or "".join(syntax.table_path(pivot.source)[-1:]))
@@ -77,7 +78,7 @@ def _values(binder: Binder, axis: PivotAxis, rows: Rows) -> list[tuple[str, Node
 def _filtered(node: Node, condition: Node | None) -> Node:
     if is_aggregate(node):
         return syntax.with_filter(node, both(syntax.filter_of(node), condition))
-    return syntax.mapped(node, lambda each: _filtered(each, condition)) if any(aggregates(node)) else node
+    return syntax.mapped(node, lambda each: _filtered(each, condition)) if any(find_aggregates(node)) else node
 
 
 def _stacked(binder: Binder, pivot: Pivot, source: Relation) -> Node:

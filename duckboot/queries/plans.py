@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from duckboot.metrics.syntax import Node
+from duckboot.queries.binder import QueryBinder
 from duckboot.queries.catalog import Catalog, is_number
-from duckboot.queries.own_aggregates import runnable
-from duckboot.queries.parsing import parsed, with_tables
-from duckboot.queries.reading import Reading, Refusal
 from duckboot.queries.relations import Level, Relation, distinct_names
+from duckboot.queries.resolver.calls import expand_own_aggregates
+from duckboot.queries.resolver.parsing import Refusal, parse_query, with_tables
 from duckboot.queries.scopes import Scope
 from duckboot.queries.selects import read
 from duckboot.queries.units import Kind, Units
@@ -18,14 +18,14 @@ from duckboot.support.caching import cached_property
 
 @dataclass(frozen=True)
 class QueryPlan:
-    reading: Reading
+    reading: QueryBinder
     result: Relation
     text: str  # the user's own, with our aggregates written out
 
     @cached_property
     def names(self) -> list[str]:
         """Of the result's columns, as DuckDB gives them."""
-        return distinct_names(name for name, _ in self.reading.catalog.described(self.text))
+        return distinct_names(name for name, _ in self.reading.catalog.describe(self.text))
 
     @property
     def metrics(self) -> list[int]:
@@ -47,18 +47,18 @@ class QueryPlan:
         return [f"Taken as fixed, having no link to the unit: {listing(tables)}."] if tables else []
 
 
-def planned(request: Querying, catalog: Catalog) -> QueryPlan:
-    parsed(request.text, "The query")  # nothing but one SELECT is handed to DuckDB
-    catalog.described(
-        with_tables(runnable(request.text, catalog), catalog.given)
+def plan_query(request: Querying, catalog: Catalog) -> QueryPlan:
+    parse_query(request.text, "The query")  # nothing but one SELECT is handed to DuckDB
+    catalog.describe(
+        with_tables(expand_own_aggregates(request.text, catalog), catalog.given)
     )  # which then reports any mistake in it
-    return _checked(outlined(request, catalog))
+    return _checked(outline_query(request, catalog))
 
 
-def outlined(request: Querying, catalog: Catalog) -> QueryPlan:
+def outline_query(request: Querying, catalog: Catalog) -> QueryPlan:
     """Without the last checks."""
-    query, mapped, spec = parsed(request.text, "The query"), request.mapped, request.spec
-    text = with_tables(runnable(request.text, catalog), catalog.given)
+    query, mapped, spec = parse_query(request.text, "The query"), request.mapped, request.spec
+    text = with_tables(expand_own_aggregates(request.text, catalog), catalog.given)
     if spec.unit:
         return _settled(text, query, catalog, Units(Kind.NAMED, request.names, mapped))
     plan = _settled(text, query, catalog, Units(Kind.ENTERING, mapped=mapped))
@@ -77,7 +77,7 @@ def outlined(request: Querying, catalog: Catalog) -> QueryPlan:
 def _settled(text: str, query: Node, catalog: Catalog, units: Units) -> QueryPlan:
     """A refusal stands only once a reading teaches nothing new."""
     while True:
-        reading, known = Reading(catalog, units, read), units.knowledge
+        reading, known = QueryBinder(catalog, units, read), units.knowledge
         try:
             result = read(reading, query, Scope(is_result=True))
         except Refusal:
@@ -90,7 +90,7 @@ def _settled(text: str, query: Node, catalog: Catalog, units: Units) -> QueryPla
             return QueryPlan(reading, result, text)
 
 
-def _guess(reading: Reading) -> None:
+def _guess(reading: QueryBinder) -> None:
     units = reading.units
     if units.kind is Kind.NAMED:
         units.computed |= bool(units.names) and not reading.populations
@@ -98,7 +98,7 @@ def _guess(reading: Reading) -> None:
         # Of tables that are joined, the largest holds the facts, and the others describe them.
         tables = sorted(reading.summed_alone[0][0])
         units.numbered.append(
-            max(tables, key=lambda name: reading.catalog.size(reading.tables[name]) if tables[1:] else 0)
+            max(tables, key=lambda name: reading.catalog.count_rows(reading.tables[name]) if tables[1:] else 0)
         )
 
 
@@ -128,7 +128,7 @@ def _checked(plan: QueryPlan) -> QueryPlan:
         )
     if not any(column.measures for column in plan.result.columns):
         raise Refusal("No column of the SELECT is an aggregate of the sample. Add one, such as count(*) or avg(x).")
-    described = reading.catalog.described(plan.text)
+    described = reading.catalog.describe(plan.text)
     if len(described) != len(plan.result.columns):
         raise Refusal("The SELECT has an item that gives several columns, as unnest of a struct does. List them.")
     for name, kind in (described[place] for place in plan.metrics):

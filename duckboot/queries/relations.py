@@ -87,6 +87,12 @@ class Aggregation:
         return syntax.new_select(items, self.source, where=self.where, keys=self.keys, grouping_sets=sets)
 
     @property
+    def key_columns(self) -> list[str]:
+        """Return the name of the label column that holds each key."""
+        labels = [syntax.render(label) for label in self.labels]
+        return [label_name(labels.index(syntax.render(key))) for key in self.keys]
+
+    @property
     def may_vanish(self) -> bool:
         """Whether a group is missing from a resample that draws none of its units."""
         return bool(self.keys) and self.matched is None

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
-from duckboot.queries.expressions import aggregates, note_equal, windows
-from duckboot.queries.reading import Reading
+from duckboot.queries.binder import QueryBinder
+from duckboot.queries.expressions import note_equal
 from duckboot.queries.relations import Column, Dependence, Level
+from duckboot.queries.resolver.calls import find_aggregates, windows
 from duckboot.queries.scopes import Binding, Listed
 from duckboot.queries.units import Kind
 
@@ -50,7 +51,7 @@ class Rows:
     def sampled(self) -> frozenset[str]:
         return frozenset(each.alias for each in self.bindings if each.relation.level is Level.WITHIN)
 
-    def column(self, reading: Reading, node: Node) -> Column | None:
+    def column(self, reading: QueryBinder, node: Node) -> Column | None:
         """What an expression stands for here, if it is a bare reference or a part of the unit."""
         for part, each in enumerate(self.computed):
             if syntax.alike([node], [each]):
@@ -59,7 +60,7 @@ class Rows:
         return replace(column, sparse=True) if column and syntax.column_path(node)[0] in self.nullable else column
 
 
-def equalities(reading: Reading, pairs: Iterable[Sequence[Node]]) -> tuple[Equality, ...]:
+def equalities(reading: QueryBinder, pairs: Iterable[Sequence[Node]]) -> tuple[Equality, ...]:
     """Those of the pairs of equal expressions that are the unit on both sides."""
     found = []
     for pair in pairs:
@@ -77,7 +78,7 @@ def equal_pairs(condition: Node | None) -> list[list[Node]]:
     return [syntax.children(each) for each in parts if syntax.operation(each) in kinds]
 
 
-def connects(reading: Reading, known: Sequence[Equality], these: frozenset[str], those: frozenset[str]) -> bool:
+def connects(reading: QueryBinder, known: Sequence[Equality], these: frozenset[str], those: frozenset[str]) -> bool:
     """Whether, for each part of the unit, a chain of equalities leads from one set of tables to the other."""
     for part in range(reading.units.parts):
         reached = set(these)
@@ -89,7 +90,7 @@ def connects(reading: Reading, known: Sequence[Equality], these: frozenset[str],
 
 
 def check_paired(
-    reading: Reading, pairing: Pairing, known: Sequence[Equality], table: Node, where: Node | None = None
+    reading: QueryBinder, pairing: Pairing, known: Sequence[Equality], table: Node, where: Node | None = None
 ) -> None:
     """A join on an order's id, say, is tied by the unit if the data show that it never brings two together."""
     if reading.units.kind is Kind.ENTERING or connects(reading, known, *pairing.sides):
@@ -104,16 +105,16 @@ def check_paired(
     reading.refuse(pairing.description, None, f"brings together the rows of different units. {cure}")
 
 
-def names_the_unit(reading: Reading, rows: Rows, keys: Iterable[Node]) -> bool:
+def names_the_unit(reading: QueryBinder, rows: Rows, keys: Iterable[Node]) -> bool:
     columns = filter(None, (rows.column(reading, each) for each in keys))
     return len({each.unit_part for each in columns if not each.sparse} - {None}) == reading.units.parts
 
 
-def stays_within(reading: Reading, rows: Rows, where: Node | None, keys: list[Node]) -> bool:
+def stays_within(reading: QueryBinder, rows: Rows, where: Node | None, keys: list[Node]) -> bool:
     """Whether rows that agree on the keys are of one unit: by name, or as the data show for a session's id."""
     if names_the_unit(reading, rows, keys):
         return True
-    keys = [each for each in keys if not any(aggregates(each)) and not any(windows(each))]
+    keys = [each for each in keys if not any(find_aggregates(each)) and not any(windows(each))]
     if reading.units.kind is not Kind.NAMED or not keys or rows.unit is None:
         return False
     names = [f"key{position}" for position in range(len(keys))]

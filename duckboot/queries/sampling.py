@@ -7,8 +7,9 @@ from duckboot.cells.clauses import select
 from duckboot.metrics import syntax
 from duckboot.metrics.spelling import canonical
 from duckboot.metrics.syntax import Node
-from duckboot.queries.reading import Reading, Refusal
+from duckboot.queries.binder import QueryBinder
 from duckboot.queries.relations import Aggregation, Measure, label_name, left_out_name
+from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.rows import both
 from duckboot.queries.units import Kind
 from duckboot.request.errors import listing
@@ -21,7 +22,7 @@ _PART, _COUNTED = "duckboot_part", "duckboot_counted"
 class Sampling:
     """A single GROUP BY keeps its own keys and metrics, and so gets the very numbers that `ci` gives."""
 
-    reading: Reading
+    reading: QueryBinder
     strata: tuple[str, ...]
     metrics: list[str] = field(default_factory=list)
     positions: dict[Measure, int] = field(default_factory=dict)  # of each measure among the metrics

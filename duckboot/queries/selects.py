@@ -8,12 +8,12 @@ from duckboot.metrics.syntax import Cte, Node
 from duckboot.queries import clauses
 from duckboot.queries.above import above, fixed
 from duckboot.queries.across import across
+from duckboot.queries.binder import QueryBinder
 from duckboot.queries.clauses import Clauses
-from duckboot.queries.expressions import aggregates, windows
 from duckboot.queries.joins import FEEDBACK, rows_of
 from duckboot.queries.padding import after_where
-from duckboot.queries.reading import Reading
 from duckboot.queries.relations import Column, Dependence, Level, Relation
+from duckboot.queries.resolver.calls import find_aggregates, windows
 from duckboot.queries.rows import check_paired, connects, equal_pairs, equalities
 from duckboot.queries.scopes import Scope
 from duckboot.queries.tables import packed, renamed
@@ -22,7 +22,7 @@ from duckboot.queries.within import groups_within, within
 from duckboot.support.quoting import identifier
 
 
-def read(reading: Reading, query: Node, scope: Scope) -> Relation:
+def read(reading: QueryBinder, query: Node, scope: Scope) -> Relation:
     is_result, scope = scope.is_result, replace(scope, is_result=False)
     for cte in syntax.ctes(query):
         scope = replace(scope, ctes={**scope.ctes, cte.name.lower(): cache(partial(_of_cte, reading, cte, scope))})
@@ -52,7 +52,7 @@ def read(reading: Reading, query: Node, scope: Scope) -> Relation:
     return fixed(reading, select)
 
 
-def _of_sample(reading: Reading, select: Clauses, is_result: bool) -> Relation:
+def _of_sample(reading: QueryBinder, select: Clauses, is_result: bool) -> Relation:
     if select.modifiers.distinct and not select.distinct_on and not (select.aggregates or select.windows):
         positions = list(range(len(select.items)))
         plain = syntax.without_modifiers(select.modified, "DISTINCT")
@@ -63,21 +63,21 @@ def _of_sample(reading: Reading, select: Clauses, is_result: bool) -> Relation:
     return within(reading, select)
 
 
-def _of_outer_unit(reading: Reading, select: Clauses) -> Relation:
+def _of_outer_unit(reading: QueryBinder, select: Clauses) -> Relation:
     """A subquery that is tied to the outer row's unit sees no other, so to that row it is as good as fixed."""
     for each in select.later:
         if reading.measures(each):
             reading.refuse("", each, FEEDBACK)
-    reading.steady |= select.rows.dependence.counts
+    reading.steady_counts |= select.rows.dependence.counts
     rows = replace(select.rows, level=Level.FIXED, dependence=Dependence())
     return fixed(reading, replace(select, rows=rows))
 
 
-def _with_computed_unit(reading: Reading, select: Clauses) -> Clauses:
+def _with_computed_unit(reading: QueryBinder, select: Clauses) -> Clauses:
     """No table has the unit, so it begins at the SELECT that gives an expression its name."""
     items = dict(zip(map(str.lower, select.names), select.items, strict=True))
     parts = [items.get(name.lower()) for name in reading.units.names]
-    found = [each for each in parts if each and not (any(aggregates(each)) or any(windows(each)))]
+    found = [each for each in parts if each and not (any(find_aggregates(each)) or any(windows(each)))]
     if len(found) < len(parts) or not select.rows.dependence.unlinked:
         return select
     columns = [reading.column(each) for each in found]
@@ -90,13 +90,13 @@ def _with_computed_unit(reading: Reading, select: Clauses) -> Clauses:
     return replace(select, rows=replace(select.rows, level=Level.WITHIN, unit=packed(found), computed=tuple(found)))
 
 
-def _of_cte(reading: Reading, cte: Cte, scope: Scope) -> Relation:
+def _of_cte(reading: QueryBinder, cte: Cte, scope: Scope) -> Relation:
     if syntax.kind(cte.query) == "RECURSIVE_CTE_NODE":
         return _recursive(reading, cte)
     return renamed(read(reading, cte.query, scope), cte.columns)
 
 
-def _recursive(reading: Reading, cte: Cte) -> Relation:
+def _recursive(reading: QueryBinder, cte: Cte) -> Relation:
     """One that reads no table, as a calendar does, is fixed."""
     parts = list(filter(syntax.is_table, syntax.walk_parts(cte.query)))
     names = {".".join(syntax.table_path(each)).lower() for each in parts} - {"", cte.name.lower()}
@@ -105,16 +105,16 @@ def _recursive(reading: Reading, cte: Cte) -> Relation:
     name = identifier(cte.name)
     columns = f"({', '.join(map(identifier, cte.columns))})" if cte.columns else ""
     sql = f"WITH RECURSIVE {name}{columns} AS ({syntax.render(cte.query)}) FROM {name}"
-    columns_found = tuple(Column(each) for each, _ in reading.catalog.described(sql))
+    columns_found = tuple(Column(each) for each, _ in reading.catalog.describe(sql))
     return Relation(syntax.parse_query(sql, "A query"), columns_found, Level.FIXED)
 
 
-def _check_constant(reading: Reading, limit: Node) -> Node:
+def _check_constant(reading: QueryBinder, limit: Node) -> Node:
     if any(syntax.kind(each) in ("SUBQUERY", "COLUMN_REF") for each in syntax.walk(limit)):
         reading.refuse("LIMIT", limit, "is worked out from the data. Write it as a number.")
     return limit
 
 
-def _first_varying(reading: Reading, condition: Node | None) -> Node:
+def _first_varying(reading: QueryBinder, condition: Node | None) -> Node:
     assert condition
     return next(each for each in syntax.conjuncts(condition) if reading.measures(each))

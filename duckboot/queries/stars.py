@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
-from duckboot.queries.reading import Reading
+from duckboot.queries.binder import QueryBinder
 from duckboot.queries.scopes import Listed, Scope
 
 _CURE = "cannot be written out here. List its columns."
 
 
-def written_out(reading: Reading, items: list[Node], scope: Scope) -> Iterator[tuple[str, Node]]:
+def written_out(reading: QueryBinder, items: list[Node], scope: Scope) -> Iterator[tuple[str, Node]]:
     """Each column's name and expression. The name is empty where DuckDB makes one up."""
     for item in items:
         stars = list(_stars(item))
@@ -44,7 +44,7 @@ def _with(node: Node, column: Listed) -> Node:
     return column.node if syntax.kind(node) == "STAR" else syntax.mapped(node, lambda each: _with(each, column))
 
 
-def _columns(reading: Reading, node: Node, scope: Scope) -> Iterator[tuple[Listed, re.Match[str] | None]]:
+def _columns(reading: QueryBinder, node: Node, scope: Scope) -> Iterator[tuple[Listed, re.Match[str] | None]]:
     star = syntax.star(node)
     if star.pattern and syntax.kind(star.pattern) == "STAR":
         yield from _columns(reading, star.pattern, scope)
@@ -59,7 +59,7 @@ def _columns(reading: Reading, node: Node, scope: Scope) -> Iterator[tuple[Liste
             yield changed, found if star.pattern else None
 
 
-def _pattern(reading: Reading, star: Node, given: Node | None) -> str:
+def _pattern(reading: QueryBinder, star: Node, given: Node | None) -> str:
     if given is None:
         return ""
     if syntax.text(given):
@@ -67,7 +67,7 @@ def _pattern(reading: Reading, star: Node, given: Node | None) -> str:
     return reading.refuse("SELECT", star, _CURE)
 
 
-def _of_table(reading: Reading, star: Node, scope: Scope) -> list[Listed]:
+def _of_table(reading: QueryBinder, star: Node, scope: Scope) -> list[Listed]:
     name = syntax.star(star).table
     for binding in scope.bindings:
         if binding.name == name:

@@ -7,11 +7,11 @@ from pathlib import PurePath
 from duckboot.cells.clauses import text_of
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
+from duckboot.queries.binder import Population, QueryBinder
 from duckboot.queries.catalog import View
 from duckboot.queries.expressions import Binder
-from duckboot.queries.parsing import parsed
-from duckboot.queries.reading import Population, Reading
 from duckboot.queries.relations import UNIT, Column, Dependence, Level, Relation, distinct_names
+from duckboot.queries.resolver.parsing import parse_query
 from duckboot.queries.rows import Rows
 from duckboot.queries.scopes import Binding, Listed, Scope
 from duckboot.queries.units import Kind
@@ -21,7 +21,7 @@ _GENERATORS = "range generate_series unnest repeat repeat_row json_each json_tre
 _OPAQUE = ("query", "query_table", "json_execute_serialized_sql")
 
 
-def rows_of(reading: Reading, table: Node, scope: Scope) -> Rows:
+def rows_of(reading: QueryBinder, table: Node, scope: Scope) -> Rows:
     """`scope` has the tables to its left, which it may read."""
     if syntax.is_sampled(table):
         reading.refuse("TABLESAMPLE in", table, "picks other rows each time. Filter by a hash of the unit.")
@@ -39,7 +39,7 @@ def rows_of(reading: Reading, table: Node, scope: Scope) -> Rows:
     return reading.refuse("FROM", table, "is not something that can be resampled. Store its rows in a table first.")
 
 
-def of_relation(reading: Reading, relation: Relation, table: Node, name: str) -> Rows:
+def of_relation(reading: QueryBinder, relation: Relation, table: Node, name: str) -> Rows:
     """A query that has been read, under the alias and the column names that `table` gives it."""
     relation = renamed(relation, syntax.column_aliases(table))
     binding = reading.bind(syntax.alias(table) or name, relation)
@@ -54,9 +54,9 @@ def of_relation(reading: Reading, relation: Relation, table: Node, name: str) ->
     return _rows(as_table(relation.query), binding, unit, relation.unpicked and as_table(relation.unpicked))
 
 
-def stored(reading: Reading, query: Node) -> str:
+def stored(reading: QueryBinder, query: Node) -> str:
     """The name of the query's CTE."""
-    return next((name for name, each in reading.steps.items() if each is query), None) or reading.step(query)
+    return next((name for name, each in reading.ctes.items() if each is query), None) or reading.step(query)
 
 
 def renamed(relation: Relation, names: list[str]) -> Relation:
@@ -80,14 +80,14 @@ def _rows(table: Node, binding: Binding, unit: Node | None, unpicked: Node | Non
     return Rows(table, relation.level, (binding,), listed, relation.dependence, unpicked, unit)
 
 
-def _named(reading: Reading, table: Node, scope: Scope) -> Rows:
+def _named(reading: QueryBinder, table: Node, scope: Scope) -> Rows:
     path, units = syntax.table_path(table), reading.units
     name = path[-1]
     if not path[1:] and name.lower() in scope.ctes:
         return of_relation(reading, _as_mapped(reading, scope.ctes[name.lower()](), name), table, name)
     if not path[1:] and name.lower() in reading.catalog.given:
         return _stored_table(reading, _respelt(table, reading.catalog.given[name.lower()]), name.lower(), name)
-    if scope.home and not path[1:] and reading.catalog.has([*scope.home, name]):
+    if scope.home and not path[1:] and reading.catalog.has_table([*scope.home, name]):
         path = [*scope.home, name]
         table = _respelt(table, ".".join(map(identifier, path)))
     is_file = "." in name or "/" in name
@@ -103,12 +103,12 @@ def _respelt(table: Node, sql: str) -> Node:
     return syntax.with_column_aliases(syntax.aliased(other, syntax.alias(table)), syntax.column_aliases(table))
 
 
-def _of_view(reading: Reading, view: View, name: str) -> Relation:
-    query = parsed(view.text, f"The view {name!r}")
+def _of_view(reading: QueryBinder, view: View, name: str) -> Relation:
+    query = parse_query(view.text, f"The view {name!r}")
     return renamed(reading.read(reading, query, Scope(home=tuple(view.home))), view.columns)
 
 
-def _as_mapped(reading: Reading, relation: Relation, name: str) -> Relation:
+def _as_mapped(reading: QueryBinder, relation: Relation, name: str) -> Relation:
     """`unit` may name a column of a view or a CTE, and so of the table that it comes from."""
     wanted = reading.units.column_for(name)
     if wanted is None:
@@ -122,7 +122,7 @@ def _as_mapped(reading: Reading, relation: Relation, name: str) -> Relation:
     return relation
 
 
-def _called(reading: Reading, table: Node, scope: Scope) -> Rows:
+def _called(reading: QueryBinder, table: Node, scope: Scope) -> Rows:
     call = syntax.table_call(table)
     name = syntax.function(call) or ""
     if name in _GENERATORS:
@@ -137,7 +137,7 @@ def _called(reading: Reading, table: Node, scope: Scope) -> Rows:
     return _stored_table(reading, table, first or name, name)
 
 
-def _of_macro(reading: Reading, table: Node, overloads: list[tuple[list[str], str]]) -> Node:
+def _of_macro(reading: QueryBinder, table: Node, overloads: list[tuple[list[str], str]]) -> Node:
     call = syntax.table_call(table)
     arguments, names = syntax.arguments(call), syntax.argument_names(call)
     fitting = [each for each in overloads if len(each[0]) == len(arguments)]
@@ -151,10 +151,10 @@ def _of_macro(reading: Reading, table: Node, overloads: list[tuple[list[str], st
             return syntax.aliased(syntax.substituted(node, given), syntax.alias(node))
         return syntax.mapped_parts(node, substituted)
 
-    return substituted(parsed(body, "A table macro"))
+    return substituted(parse_query(body, "A table macro"))
 
 
-def _generated(reading: Reading, table: Node, scope: Scope, name: str) -> Rows:
+def _generated(reading: QueryBinder, table: Node, scope: Scope, name: str) -> Rows:
     """Rows made of constants, or of the columns to the left."""
     bind = Binder(reading, scope).bound
     if syntax.kind(table) == "TABLE_FUNCTION":
@@ -169,7 +169,7 @@ def _generated(reading: Reading, table: Node, scope: Scope, name: str) -> Rows:
     return _rows(syntax.with_column_aliases(syntax.aliased(bound, binding.alias), names), binding, None)
 
 
-def _generated_names(reading: Reading, table: Node) -> list[str]:
+def _generated_names(reading: QueryBinder, table: Node) -> list[str]:
     """Its arguments cannot be bound without the tables that they read, so a list of NULLs stands in for one."""
     if reading.is_correlated(table):
         call = syntax.table_call(table) if syntax.kind(table) == "TABLE_FUNCTION" else None
@@ -178,14 +178,14 @@ def _generated_names(reading: Reading, table: Node) -> list[str]:
         stand_in = {"unnest": "[NULL]", "json_each": "'[]'", "json_tree": "'[]'"}.get(syntax.function(call) or "", "1")
         table = syntax.mapped_parts(table, lambda _: syntax.called_with(call, [syntax.filled(stand_in)]))
     query = syntax.render(syntax.new_select([syntax.filled("*")], table))
-    return [name for name, _ in reading.catalog.described(reading.statement(query))]
+    return [name for name, _ in reading.catalog.describe(reading.statement(query))]
 
 
 def _leaf(names: list[str], level: Level) -> Relation:
     return Relation({}, tuple(map(Column, names)), level)
 
 
-def _stored_table(reading: Reading, table: Node, name: str, called: str) -> Rows:
+def _stored_table(reading: QueryBinder, table: Node, name: str, called: str) -> Rows:
     """`name` is what `unit` knows it by, and `called` what the query does unless it has an alias."""
     units, bare = reading.units, syntax.with_column_aliases(syntax.aliased(table, ""), [])
     own = reading.catalog.columns(bare)
@@ -220,7 +220,7 @@ def _stored_table(reading: Reading, table: Node, name: str, called: str) -> Rows
     return _rows(table, binding, unit if is_sampled else None)
 
 
-def _numbered(reading: Reading, table: Node) -> str:
+def _numbered(reading: QueryBinder, table: Node) -> str:
     """One CTE for all the table's uses, in which no two tables share a number."""
     key = syntax.render(table)
     if key not in reading.numbered:

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
+from duckboot.queries.binder import QueryBinder
 from duckboot.queries.expressions import note_equal
-from duckboot.queries.reading import Reading
 from duckboot.queries.relations import Column, Dependence, Level, Relation, union_of
 from duckboot.queries.scopes import Scope
 
 
-def combined(reading: Reading, query: Node, scope: Scope) -> Relation:
+def combined(reading: QueryBinder, query: Node, scope: Scope) -> Relation:
     operation = syntax.set_operation(query)
     if syntax.modifiers(query).orders or syntax.modifiers(query).limited:
         # Its ORDER BY and LIMIT are read as those of a SELECT round it.
@@ -55,7 +55,7 @@ def _stacks(branches: list[Relation], by_name: bool) -> list[Sequence[Column]]:
     return list(stacks.values())
 
 
-def _merged(reading: Reading, stack: Sequence[Column], branches: int) -> Column:
+def _merged(reading: QueryBinder, stack: Sequence[Column], branches: int) -> Column:
     first = stack[0]
     for one in stack:
         for other in stack:

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
+from duckboot.queries.binder import QueryBinder
 from duckboot.queries.catalog import is_temporal
 from duckboot.queries.clauses import Clauses
-from duckboot.queries.expressions import aggregates
 from duckboot.queries.joins import FEEDBACK
-from duckboot.queries.reading import Reading
 from duckboot.queries.relations import UNIT, Column, Dependence, Level, Relation
+from duckboot.queries.resolver.calls import find_aggregates
 from duckboot.queries.rows import names_the_unit, stays_within
 from duckboot.queries.units import Kind
 
 
-def groups_within(reading: Reading, select: Clauses, is_result: bool) -> bool:
+def groups_within(reading: QueryBinder, select: Clauses, is_result: bool) -> bool:
     """Whether each of its groups lies within a unit."""
     sets = [[select.keys[position] for position in each] for each in select.grouping_sets or [[]]]
     named = [names_the_unit(reading, select.rows, each) for each in sets]
@@ -25,7 +25,7 @@ def groups_within(reading: Reading, select: Clauses, is_result: bool) -> bool:
     return stays_within(reading, select.rows, select.where, sets[0])
 
 
-def within(reading: Reading, select: Clauses) -> Relation:
+def within(reading: QueryBinder, select: Clauses) -> Relation:
     rows, modifiers = select.rows, select.modifiers
     assert rows.unit
     cure = "Add the unit to it" if reading.units.kind is Kind.NAMED else "Give [[unit]], and add that to it"
@@ -58,15 +58,15 @@ def within(reading: Reading, select: Clauses) -> Relation:
     return Relation(select.query(**{UNIT: unit}), named, Level.WITHIN, Dependence())
 
 
-def note_steady(reading: Reading, select: Clauses) -> None:
+def note_steady(reading: QueryBinder, select: Clauses) -> None:
     """The groups that rows of the sample are joined to, or tested against, are taken to be in every resample."""
-    reading.steady |= select.rows.dependence.counts
+    reading.steady_counts |= select.rows.dependence.counts
     for each in [*select.later, *select.keys, *filter(None, [select.where])]:
         for relation in reading.subqueries(each):
-            reading.steady |= relation.dependence.counts
+            reading.steady_counts |= relation.dependence.counts
 
 
-def _is_calendar_end(reading: Reading, select: Clauses, node: Node) -> bool:
+def _is_calendar_end(reading: QueryBinder, select: Clauses, node: Node) -> bool:
     """Whether it is the first or last date of all, which is fixed."""
     window = syntax.window(node)
     if window.function not in ("min", "max") or window.partitions or window.orders:
@@ -74,5 +74,5 @@ def _is_calendar_end(reading: Reading, select: Clauses, node: Node) -> bool:
     [argument] = window.arguments[:1]
     if reading.is_correlated(select.query()):
         return False
-    dated = argument if any(aggregates(argument)) else syntax.filled("min(value)", value=argument)
+    dated = argument if any(find_aggregates(argument)) else syntax.filled("min(value)", value=argument)
     return is_temporal(reading.types([dated], select.rows.table)[0])

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 import duckdb
 
 from duckboot.engine.lateral import DRAWS, OWN_DRAW, PLACE
-from duckboot.metrics import syntax
 from duckboot.metrics.numbers import as_number
 from duckboot.metrics.over_groups import slot_name
-from duckboot.queries.catalog import is_temporal, is_whole
-from duckboot.queries.reading import Reading
-from duckboot.queries.relations import GROUP, Aggregation, label_name, measure_name
+from duckboot.queries.binder import QueryBinder
+from duckboot.queries.catalog import is_integer, is_temporal
+from duckboot.queries.relations import GROUP, Aggregation, measure_name
 from duckboot.queries.sampling import Sampling
 from duckboot.request.errors import DuckbootError
 
@@ -41,7 +40,7 @@ class GroupTable:
             value = slot_name(place)
             if kind == "INTERVAL":
                 value = f"to_microseconds(({value} * 1e6)::BIGINT)"
-            elif as_integers and is_whole(kind):
+            elif as_integers and is_integer(kind):
                 value = f"TRY_CAST({value} AS {kind})"
             values.append(f"{value} AS {measure_name(place)}")
         rows = f"FROM {DRAWS} JOIN {self.name} AS own USING ({PLACE}) WHERE {OWN_DRAW}"
@@ -60,27 +59,26 @@ def stored(connection: duckdb.DuckDBPyConnection) -> Iterator[list[GroupTable]]:
                 connection.execute(f"DROP TABLE IF EXISTS temp.{each.name}")
 
 
-def store(reading: Reading, sampling: Sampling, tables: list[GroupTable], most: int) -> None:
+def store(binder: QueryBinder, sampling: Sampling, tables: list[GroupTable], most: int) -> None:
     """`most` is the limit on the groups of all the tables."""
-    connection, start = reading.catalog.connection, 0
-    for aggregation in reading.aggregations:
+    connection, start = binder.catalog.connection, 0
+    for aggregation in binder.aggregations:
         name = f"duckboot_stored{next(_serial)}"
         identified = f"SELECT *, {sampling.group_id(aggregation)} AS {GROUP} FROM {aggregation.table} LIMIT {most + 1}"
         body = f"SELECT *, row_number() OVER (ORDER BY {GROUP} ASC) + {start - 1} AS {PLACE} FROM ({identified})"
         earlier = {each.aggregation.table: each.observed for each in tables}
-        labels = [syntax.render(each) for each in aggregation.labels]
-        keys = [label_name(labels.index(syntax.render(each))) for each in aggregation.keys]
+        keys = aggregation.key_columns
         rows: list[tuple[int, list[float | None]]] = []
         tables.append(GroupTable(aggregation, name, start, rows, False))
-        connection.execute(f"CREATE TEMP TABLE {name} AS {reading.statement(body, earlier)}")
+        connection.execute(f"CREATE TEMP TABLE {name} AS {binder.statement(body, earlier)}")
         if aggregation.measures:
             measures = ", ".join(as_number(measure_name(place)) for place in range(len(aggregation.measures)))
             rows += connection.sql(f"SELECT {GROUP}, [{measures}] FROM {name} ORDER BY {PLACE} ASC").fetchall()
-        types = dict(reading.catalog.described(f"FROM {name}"))
+        types = dict(binder.catalog.describe(f"FROM {name}"))
         tables[-1] = GroupTable(aggregation, name, start, rows, all(is_temporal(types[each]) for each in keys))
         start += len(rows)
         if start > most:
-            keys_shown = ", ".join(map(reading.quoted, aggregation.keys))
+            keys_shown = ", ".join(map(binder.quote, aggregation.keys))
             raise DuckbootError(
                 f"GROUP BY {keys_shown} is past the limit of {most:,} groups. If it is an id, give it as [[unit]]."
             )

@@ -27,9 +27,10 @@ from duckboot.engine.statement import Statement
 from duckboot.metrics import syntax
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.syntax import Node
-from duckboot.queries.catalog import Catalog, is_whole
-from duckboot.queries.plans import QueryPlan, planned
-from duckboot.queries.reading import Reading, Refusal
+from duckboot.queries.binder import QueryBinder
+from duckboot.queries.catalog import Catalog, is_integer
+from duckboot.queries.plans import QueryPlan, plan_query
+from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.sampling import Sampling
 from duckboot.request import limits
 from duckboot.request.querying import Querying
@@ -58,7 +59,7 @@ class QueryRun:
 
     def rows(self) -> QueryRows:
         spec = self.request.spec
-        plan = self._watched(partial(planned, self.request, self.catalog))
+        plan = self._watched(partial(plan_query, self.request, self.catalog))
         sampling = Sampling(plan.reading, spec.strata)
         most = limits.GROUPS if plan.is_plain and not self.jointly else limits.QUERY_GROUPS
         with groups.stored(self.connection) as tables:
@@ -131,7 +132,7 @@ class QueryRun:
                     own.estimate = estimate if estimate is None or own.estimate is None else own.estimate
                     is_read = bool(slot) or aggregation.counts_rows
                     place = (group, position, None) if row else None
-                    found.append(Input(own, place, is_whole(aggregation.types[slot]), is_read))
+                    found.append(Input(own, place, is_integer(aggregation.types[slot]), is_read))
                 found += [None] * (slots - len(values))
         return found
 
@@ -141,7 +142,7 @@ class QueryRun:
         count = len(plan.metrics) * len(match.keys)
         self.meter.done, self.meter.groups = 0, 1
         body = f"FROM {renamed(plan, syntax.render(match.query))}"
-        trees = [match.query, *plan.reading.steps.values()]
+        trees = [match.query, *plan.reading.ctes.values()]
         as_integers = any(syntax.function(e) in _ON_INTEGERS for tree in trees for e in syntax.walk_parts(tree))
         sql = plan.reading.statement(body, {t.aggregation.table: t.drawn(as_integers) for t in tables}, inlined=True)
         if DUCKDB_1:
@@ -160,13 +161,13 @@ class QueryRun:
             ) from None
 
 
-def _check_for_duckdb_1(reading: Reading, query: Node, sql: str, drawn: set[str]) -> None:
+def _check_for_duckdb_1(binder: QueryBinder, query: Node, sql: str, drawn: set[str]) -> None:
     """Inside a LATERAL join it has no FULL JOIN, and binds a correlated subquery to the wrong columns."""
-    steps = [step for name, step in reading.steps.items() if f"{name} AS NOT MATERIALIZED" in sql and name not in drawn]
+    steps = [step for name, step in binder.ctes.items() if f"{name} AS NOT MATERIALIZED" in sql and name not in drawn]
     for node in (each for tree in (query, *steps) for each in syntax.walk_parts(tree)):
         if syntax.kind(node) == "JOIN" and syntax.join(node).side == "FULL":
             raise Refusal("A FULL JOIN of aggregations needs DuckDB 2. On 1.5, use a LEFT JOIN.")
-        if syntax.kind(node) == "SUBQUERY" and reading.is_correlated(syntax.inner_query(node)):
+        if syntax.kind(node) == "SUBQUERY" and binder.is_correlated(syntax.inner_query(node)):
             raise Refusal(
                 "Looking up an aggregation's row, by a correlated subquery or by a join before GROUP BY, needs "
                 "DuckDB 2. On 1.5, aggregate each side first and then join them, or use a window."
@@ -182,11 +183,11 @@ _UNSTABLE = (
 def _check_steady(plan: QueryPlan, tables: list[GroupTable], each: list[Input | None], slots: int) -> None:
     """A list of the values that occur is as good as fixed only if no resample would lose one. So is a calendar."""
     for table in tables:
-        if (table.aggregation.number, 0) in plan.reading.steady and not table.is_calendar:
+        if (table.aggregation.number, 0) in plan.reading.steady_counts and not table.is_calendar:
             counts = each[table.start * slots : (table.start + len(table.rows)) * slots : slots]
             if any(own and own.row.units < _STEADY for own in counts):
                 raise Refusal(
                     f"The sample's rows are matched with the values of "
-                    f"{', '.join(map(plan.reading.quoted, table.aggregation.keys))} that occur in it, and some occur "
+                    f"{', '.join(map(plan.reading.quote, table.aggregation.keys))} that occur in it, and some occur "
                     f"in under {_STEADY} units, so a resample would lose them. List them, or store them in a table."
                 )

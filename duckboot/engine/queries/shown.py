@@ -12,8 +12,8 @@ from duckboot.metrics import syntax
 from duckboot.metrics.numbers import as_number
 from duckboot.metrics.syntax import Node
 from duckboot.queries.plans import QueryPlan
-from duckboot.queries.reading import Refusal
 from duckboot.queries.relations import ROW
+from duckboot.queries.resolver.parsing import Refusal
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.results.listing import fetched

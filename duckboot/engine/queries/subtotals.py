@@ -4,8 +4,7 @@ import duckdb
 
 from duckboot.engine.queries.groups import GroupTable
 from duckboot.engine.queries.shown import Matched, Shown
-from duckboot.metrics import syntax
-from duckboot.queries.relations import GROUP, label_name, left_out_name
+from duckboot.queries.relations import GROUP, left_out_name
 
 
 def subtotals(
@@ -13,8 +12,7 @@ def subtotals(
 ) -> dict[int, set[int]]:
     """By a row's position, the label columns that it sums over. A column is a key's if their NULLs fall alike."""
     for table in (each for each in tables if each.aggregation.grouping_sets[1:]):
-        labels = [syntax.render(each) for each in table.aggregation.labels]
-        keys = [label_name(labels.index(syntax.render(each))) for each in table.aggregation.keys]
+        keys = table.aggregation.key_columns
         pairs = ", ".join(f"[{left_out_name(place)} = 1, {key} IS NULL]" for place, key in enumerate(keys))
         groups = dict(connection.sql(f"SELECT {GROUP}, [{pairs}] {table.observed}").fetchall())
         if not groups.keys() >= set(match.groups):

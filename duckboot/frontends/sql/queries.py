@@ -26,8 +26,8 @@ from duckboot.frontends.sql.udf import Udf
 from duckboot.frontends.sql.unseen import CURE, Outline, outline
 from duckboot.metrics.numbers import as_number
 from duckboot.queries.catalog import FRAME, Catalog
-from duckboot.queries.own_aggregates import named_in
-from duckboot.queries.parsing import bracketed
+from duckboot.queries.resolver.calls import own_aggregates_in
+from duckboot.queries.resolver.parsing import as_subquery
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.querying import Querying, query_options
@@ -57,13 +57,13 @@ def compile_query(verb: str, call: str) -> str:
     kind = "replicates" if given["replicates"] else "wide" if request.spec.wide else "ci"
     labels = [place for place in range(len(shape.names)) if place not in shape.metrics]
     names = ", ".join(map(column_name, range(len(shape.names))))
-    numbered = select(["*", "row_number() OVER () - 1 AS _place"], f"FROM {bracketed(shape.text)} AS own({names})")
+    numbered = select(["*", "row_number() OVER () - 1 AS _place"], f"FROM {as_subquery(shape.text)} AS own({names})")
     figures = ", ".join(as_number(column_name(place)) for place in shape.metrics)
     listed = f"list({{'labels': {labels_hash(labels)}, 'figures': [{figures}]::DOUBLE[]}} ORDER BY _place ASC)"
     handed = [f"{literal(name)}: {_handed_over(name)}" for name in shape.unseen]
     arguments = [literal(json.dumps(given | {"metrics": shape.metrics, "unseen": shape.unseen}))]
     arguments += [
-        _query_id(named_in(request.text)),
+        _query_id(own_aggregates_in(request.text)),
         f"(SELECT {listed} FROM duckboot_given)",
         f"{{{', '.join(handed)}}}" if handed else "0",
     ]

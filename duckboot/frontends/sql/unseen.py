@@ -13,10 +13,9 @@ from duckboot.metrics import syntax
 from duckboot.metrics.spelling import canonical
 from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import Catalog
-from duckboot.queries.expressions import PICKING, aggregates
-from duckboot.queries.own_aggregates import runnable
-from duckboot.queries.parsing import parsed
-from duckboot.queries.plans import outlined, planned
+from duckboot.queries.plans import outline_query, plan_query
+from duckboot.queries.resolver.calls import PICKING, expand_own_aggregates, find_aggregates
+from duckboot.queries.resolver.parsing import parse_query
 from duckboot.request.errors import UsageError
 from duckboot.request.querying import Querying
 
@@ -54,26 +53,28 @@ class _Guessing(Catalog):
     def has_rows(self, query: str, presumed: bool) -> bool:
         return presumed if self.unseen else super().has_rows(query, presumed)
 
-    def size(self, table: Node) -> int:
-        return 0 if self.unseen else super().size(table)
+    def count_rows(self, table: Node) -> int:
+        return 0 if self.unseen else super().count_rows(table)
 
 
 def outline(cursor: duckdb.DuckDBPyConnection, request: Querying) -> Outline:
     try:
-        plan = planned(request, Catalog(cursor))
-        return Outline(plan.names, plan.metrics, [], runnable(request.text, plan.reading.catalog))
+        plan = plan_query(request, Catalog(cursor))
+        return Outline(plan.names, plan.metrics, [], expand_own_aggregates(request.text, plan.reading.catalog))
     except duckdb.CatalogException as error:
         missing = str(error).splitlines()[0].partition("Error: ")[2].rstrip("!.")
-    catalog = _Guessing(cursor, guessed=_likely_columns(parsed(request.text, "The query"), request))
+    catalog = _Guessing(cursor, guessed=_likely_columns(parse_query(request.text, "The query"), request))
     try:
-        columns = outlined(request, catalog).result.columns
+        columns = outline_query(request, catalog).result.columns
     except (UsageError, duckdb.Error) as error:
         reason = f" As far as it can tell: {error}" if isinstance(error, UsageError) else ""
         raise UsageError(f"boot_query cannot see all that this query reads ({missing}). {CURE}{reason}") from None
     if not catalog.unseen:
         raise UsageError(f"boot_query cannot see into a temporary macro ({missing}). {CURE}")
     metrics = [place for place, each in enumerate(columns) if each.measures]
-    return Outline([each.name for each in columns], metrics, list(catalog.unseen), runnable(request.text, catalog))
+    return Outline(
+        [each.name for each in columns], metrics, list(catalog.unseen), expand_own_aggregates(request.text, catalog)
+    )
 
 
 def _likely_columns(query: Node, request: Querying) -> list[str]:
@@ -97,7 +98,7 @@ def _names_in(node: Node) -> list[str]:
 
 def _likely_type(node: Node) -> str:
     name = canonical(node)
-    if name not in PICKING or any(aggregates(*syntax.children(node))):
+    if name not in PICKING or any(find_aggregates(*syntax.children(node))):
         return "DOUBLE"
     if name not in ("min", "max"):
         return "VARCHAR"

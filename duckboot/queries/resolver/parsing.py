@@ -9,6 +9,7 @@ import duckdb
 from duckboot.cells.clauses import cte, statement
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
+from duckboot.request.errors import UsageError
 from duckboot.support.quoting import identifier
 
 ANY_VALUE = "duckboot_any_value"
@@ -23,17 +24,17 @@ class _Pivot:
     listed: bool = False  # whether the axis at hand has IN
 
 
-def parsed(text: str, role: str) -> Node:
+def parse_query(text: str, role: str) -> Node:
     return syntax.parse_query(_with_lists(text) if "pivot" in text.lower() else text, role)
 
 
 def with_tables(text: str, tables: Mapping[str, str]) -> str:
     """The query under a CTE for each table's SQL."""
     ctes = [cte(identifier(name), f"FROM {sql}", False) for name, sql in tables.items()]
-    return statement(ctes, f"FROM {bracketed(text)}") if ctes else f"FROM {bracketed(text)}"
+    return statement(ctes, f"FROM {as_subquery(text)}") if ctes else f"FROM {as_subquery(text)}"
 
 
-def bracketed(text: str) -> str:
+def as_subquery(text: str) -> str:
     """A final semicolon cannot stand in brackets."""
     end = next((start for start, word in _words(text) if word == ";"), None)
     return f"(\n{text.encode()[:end].decode()}\n)"
@@ -69,3 +70,7 @@ def _with_lists(text: str) -> str:
     for place in reversed(places):
         data = data[:place] + f"\nIN ('{ANY_VALUE}') ".encode() + data[place:]
     return data.decode()
+
+
+class Refusal(UsageError):
+    """The query holds something that cannot be given a right interval."""

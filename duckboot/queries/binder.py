@@ -9,18 +9,14 @@ from duckboot.cells.clauses import cte, statement
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import Catalog
-from duckboot.queries.own_aggregates import runnable
 from duckboot.queries.relations import Aggregation, Column, Level, Measure, Measures, Relation, union_of
+from duckboot.queries.resolver.calls import expand_own_aggregates
+from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.scopes import Binding, Scope
 from duckboot.queries.units import Units
-from duckboot.request.errors import UsageError
 
 _GENERATED = re.compile(r"duckboot_(?:step|groups)\d+")
 _QUOTED_LENGTH = 90
-
-
-class Refusal(UsageError):
-    """The query holds something that cannot be given a right interval."""
 
 
 @dataclass(frozen=True)
@@ -33,21 +29,21 @@ class Population:
 
 
 @dataclass
-class Reading:
+class QueryBinder:
     """Every table gets an alias of its own, and every column is written with it. So a node says what it reads."""
 
     catalog: Catalog
     units: Units
-    read: Callable[["Reading", Node, Scope], Relation]  # for any query inside the one that is being read
+    read: Callable[["QueryBinder", Node, Scope], Relation]  # for any query inside the one that is being read
     bindings: dict[str, Binding] = field(default_factory=dict)
-    steps: dict[str, Node] = field(default_factory=dict)  # CTEs, each after those that it reads
+    ctes: dict[str, Node] = field(default_factory=dict)  # CTEs, each after those that it reads
     aggregations: list[Aggregation] = field(default_factory=list)
     populations: list[Population] = field(default_factory=list)
     tables: dict[str, Node] = field(default_factory=dict)  # all that it reads, by name
     numbered: dict[str, str] = field(default_factory=dict)  # the step that numbers each table's rows
     unlinked: dict[str, None] = field(default_factory=dict)  # those taken as fixed, unasked
     summed_alone: list[tuple[frozenset[str], str]] = field(default_factory=list)  # unlinked tables, and by what
-    steady: set[Measure] = field(default_factory=set)  # counts of groups that are taken never to go missing
+    steady_counts: set[Measure] = field(default_factory=set)  # counts of groups that are taken never to go missing
     summaries: int = 0  # the SELECTs that aggregate what depends on the sample
     written: dict[str, Node] = field(default_factory=dict)  # by alias, a subquery as the user wrote it
     _rendered: dict[str, str] = field(default_factory=dict)
@@ -58,8 +54,8 @@ class Reading:
         return binding
 
     def step(self, query: Node) -> str:
-        name = f"duckboot_step{len(self.steps)}"
-        self.steps[name] = query
+        name = f"duckboot_step{len(self.ctes)}"
+        self.ctes[name] = query
         return name
 
     def statement(self, body: str, replaced: Mapping[str, str] | None = None, inlined: bool = False) -> str:
@@ -68,11 +64,11 @@ class Reading:
         waiting = _GENERATED.findall(body)
         while waiting:
             name = waiting.pop()
-            if name in self.steps and name not in needed:
+            if name in self.ctes and name not in needed:
                 needed[name] = (replaced or {}).get(name) or self._sql_of(name)
                 waiting += _GENERATED.findall(needed[name])
-        ctes = [cte(name, needed[name], False if inlined else None) for name in self.steps if name in needed]
-        return runnable(statement(ctes, body) if ctes else body, self.catalog)
+        ctes = [cte(name, needed[name], False if inlined else None) for name in self.ctes if name in needed]
+        return expand_own_aggregates(statement(ctes, body) if ctes else body, self.catalog)
 
     def types(self, expressions: list[Node], source: Node) -> list[str]:
         """The expressions must be all aggregates, or none."""
@@ -122,9 +118,9 @@ class Reading:
 
     def refuse(self, clause: str, node: Node | None, reason: str) -> NoReturn:
         """`clause` may be empty, and `reason` goes on from the node."""
-        raise Refusal(" ".join(filter(None, [clause, self.quoted(node) if node else "", reason])))
+        raise Refusal(" ".join(filter(None, [clause, self.quote(node) if node else "", reason])))
 
-    def quoted(self, node: Node) -> str:
+    def quote(self, node: Node) -> str:
         """A part of the query, near to how the user wrote it."""
         text = " ".join(syntax.render(self._as_written(node)).split())
         text = text.replace("count_star()", "count(*)")
@@ -143,7 +139,7 @@ class Reading:
 
     def _sql_of(self, name: str) -> str:
         if name not in self._rendered:
-            self._rendered[name] = syntax.render(self.steps[name])
+            self._rendered[name] = syntax.render(self.ctes[name])
         return self._rendered[name]
 
 

@@ -1,0 +1,1 @@
+"""Finds out what the names in a query stand for."""
