@@ -40,7 +40,8 @@ def imported(path):
 
 @pytest.mark.parametrize("part", RANK)
 def test_imports_point_one_way(part):
-    names = {name for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/*.py")] for name in imported(path)}
+    paths = [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]
+    names = {name for path in paths for name in imported(path)}
     ours = {name.split(".")[1] for name in names if name.startswith("duckboot.")} - {"__version__"}
     assert {name for name in ours if RANK[name] > RANK[part]} == set()
     if part in ("resampling", "inference"):

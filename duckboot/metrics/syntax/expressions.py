@@ -6,6 +6,7 @@ from functools import partial
 from duckboot.metrics.syntax.literals import is_cast
 from duckboot.metrics.syntax.trees import Node, alias, aliased, children, kind, mapped
 
+_FILTER_FIELDS = {"FUNCTION": "filter", "WINDOW": "filter_expr"}  # for each kind of call
 _OWN_SCHEMAS = ("main", "system", "pg_catalog")
 _TESTS = ("OPERATOR_NOT", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "COMPARE_IN", "COMPARE_NOT_IN")
 _MATCHES = ("~~", "!~~", "~~*", "!~~*", "contains", "starts_with", "ends_with", "regexp_matches", "regexp_full_match")
@@ -64,14 +65,15 @@ def operation(node: Node) -> str:
 
 def is_operator(node: Node) -> bool:
     """Whether it is a function that is written as a symbol, such as +."""
-    return node.get("is_operator", False)
+    return kind(node) == "FUNCTION" and node["is_operator"]
 
 
 def arguments(call: Node) -> list[Node]:
     if "arguments" in call:
         return [each["expression"] for each in call["arguments"]]
-    # DuckDB 1.5 keeps the later arguments of lag and lead apart.
-    return [*call["children"], *filter(None, [call.get("offset_expr"), call.get("default_expr")])]
+    if kind(call) == "WINDOW":  # DuckDB 1.5 keeps the later arguments of lag and lead apart
+        return [*call["children"], *filter(None, [call["offset_expr"], call["default_expr"]])]
+    return list(call["children"])
 
 
 def argument_names(call: Node) -> list[str]:
@@ -87,16 +89,16 @@ def called_with(call: Node, given: list[Node]) -> Node:
 
 
 def is_distinct(call: Node) -> bool:
-    return call.get("distinct", False)
+    return kind(call) in _FILTER_FIELDS and call["distinct"]
 
 
 def filter_of(call: Node) -> Node | None:
     """The condition of an aggregate's or a window's FILTER."""
-    return call.get("filter") or call.get("filter_expr")
+    return call[_FILTER_FIELDS[kind(call)]] if kind(call) in _FILTER_FIELDS else None
 
 
 def with_filter(call: Node, condition: Node | None) -> Node:
-    return {**call, "filter_expr" if kind(call) == "WINDOW" else "filter": condition}
+    return {**call, _FILTER_FIELDS[kind(call)]: condition}
 
 
 def orders(call: Node) -> list[Order]:

@@ -1,5 +1,6 @@
 """Literals and casts. DuckDB 2 keeps them as they were written, and 1.5 keeps their values and resolved types."""
 
+import math
 from decimal import Decimal
 from typing import Any
 
@@ -40,14 +41,32 @@ def number(node: Node) -> float | None:
         return None
 
 
+def typed_spelling(node: Node) -> str | None:
+    """Return SQL that keeps the type of a literal which DuckDB 1.5 would print as another, or else None.
+
+    That version prints the DOUBLE 1e0 as the DECIMAL 1.0, and the DECIMAL 1. as the INTEGER 1.
+    """
+    if kind(node) != "CONSTANT" or "literal" in node or is_null(node):
+        return None
+    value = node["value"]
+    if value["type"]["id"] == "DECIMAL" and value["type"]["type_info"]["scale"] == 0:
+        return f"{_digits(value)}."
+    if value["type"]["id"] != "DOUBLE":
+        return None
+    if math.isinf(value["value"]):
+        return "1e999" if value["value"] > 0 else "-1e999"
+    written = repr(value["value"])
+    return written if "e" in written else f"{written.removesuffix('.0')}e0"
+
+
 def cast_type(node: Node) -> str:
     """The type that a cast gives, in capitals and without its size; empty for anything but a cast."""
     if kind(node) != "CAST":
         return ""
     if "type_expr" in node:
-        name = node["type_expr"].get("type_name", "")
+        name = node["type_expr"]["type_name"]
     elif node["cast_type"]["id"] == "UNBOUND":
-        name = node["cast_type"]["type_info"].get("name", "")
+        name = node["cast_type"]["type_info"]["name"]
     else:
         name = node["cast_type"]["id"]
     return _TYPE_SYNONYMS.get(name.upper(), name.upper())
@@ -62,7 +81,7 @@ def decimal_places(node: Node) -> int | None:
     if not is_cast(node, "DECIMAL", "NUMERIC"):
         return None
     if "cast_type" in node:
-        return node["cast_type"]["type_info"].get("scale")
+        return node["cast_type"]["type_info"]["scale"] if node["cast_type"]["id"] == "DECIMAL" else None
     sizes = children(node["type_expr"])
     if not sizes:
         return _DEFAULT_SCALE
@@ -73,9 +92,14 @@ def decimal_places(node: Node) -> int | None:
 def _typed_number(value: dict[str, Any]) -> float | None:
     if value["is_null"] or value["type"]["id"] not in _NUMBER_TYPES:
         return None
-    digits = value["value"]
-    if isinstance(digits, dict):  # the two halves of 128 bits
-        digits = (digits["upper"] << 64) + digits["lower"]
+    digits = _digits(value)
     if value["type"]["id"] == "DECIMAL":
         return float(Decimal(f"{digits}e-{value['type']['type_info']['scale']}"))
     return float(digits)
+
+
+def _digits(value: dict[str, Any]) -> float:
+    digits = value["value"]
+    if isinstance(digits, dict):  # the two halves of 128 bits
+        return (digits["upper"] << 64) + digits["lower"]
+    return digits

@@ -9,6 +9,7 @@ from duckboot.metrics.syntax.queries import select
 from duckboot.metrics.syntax.sql import parse, parse_query
 from duckboot.metrics.syntax.trees import Node, alias, aliased, is_query, kind, mapped_parts, walk
 from duckboot.support.quoting import identifier, literal
+from duckboot.support.versions import DUCKDB_1
 
 _CLAUSES = {
     "items": "select_list",
@@ -122,7 +123,7 @@ def bracketed(query: Node, called: str) -> Node:
 
 def column_aliases(table: Node) -> list[str]:
     """The names in brackets after a table's alias."""
-    return table.get("column_name_alias", [])
+    return [] if kind(table) in ("JOIN", "EXPRESSION_LIST", "EMPTY") else table["column_name_alias"]
 
 
 def with_column_aliases(table: Node, names: list[str]) -> Node:
@@ -151,7 +152,7 @@ def as_inner_join(table: Node) -> Node:
 
 def is_ranked_join(table: Node) -> bool:
     """Whether it has NEAREST."""
-    return table.get("ranking_expression") is not None
+    return not DUCKDB_1 and table["ranking_expression"] is not None
 
 
 def position_of(node: Node) -> int | None:
@@ -161,7 +162,7 @@ def position_of(node: Node) -> int | None:
 
 def lambda_parameters(node: Node) -> list[str]:
     """In lower case. The parser also takes JSON's `column -> 'key'` for a lambda, which has none."""
-    if node.get("syntax_type", "SINGLE_ARROW") != "LAMBDA_KEYWORD":
+    if DUCKDB_1 or node["syntax_type"] != "LAMBDA_KEYWORD":  # the trees of 1.5 do not tell the two apart
         return []
     return [path[0].lower() for each in walk(node["lhs"]) if (path := column_path(each))]
 

@@ -1,6 +1,7 @@
 """From SQL to a tree and back, by DuckDB's own parser and printer."""
 
 import json
+import re
 import uuid
 from contextlib import suppress
 from functools import lru_cache
@@ -9,8 +10,9 @@ from typing import Any
 import duckdb
 
 from duckboot.metrics.syntax.expressions import column, column_path, is_column
-from duckboot.metrics.syntax.literals import number, text
+from duckboot.metrics.syntax.literals import number, text, typed_spelling
 from duckboot.metrics.syntax.trees import (
+    Fields,
     Node,
     alias,
     aliased,
@@ -27,9 +29,11 @@ from duckboot.metrics.syntax.trees import (
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
 from duckboot.support import private
+from duckboot.support.versions import DUCKDB_1
 
 _READING = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE")
 _REMEMBERED_LENGTH = 20_000  # characters
+_VERBATIM = f"verbatim_{uuid.uuid4().hex}:"  # starts the name of a column that stands for the SQL after the colon
 
 
 def parse(text: str, role: str) -> Node:
@@ -109,7 +113,7 @@ def _parsed(sql: str, length: int, role: str) -> Any:
     if length > limits.EXPRESSION_LENGTH:
         raise UsageError(f"{role} is longer than the limit of {limits.EXPRESSION_LENGTH:,} characters. Use a view.")
     try:
-        parsed = json.loads(_converted("json_serialize_sql", sql))
+        parsed = json.loads(_converted("json_serialize_sql", sql), object_hook=Fields)
     except RecursionError:
         raise _too_deep(role) from None
     if parsed["error"] and "depth" in parsed["error_message"].partition('"')[0]:
@@ -131,8 +135,17 @@ def _too_deep(role: str) -> UsageError:
 
 
 def _printed(query: Node) -> str:
-    whole = {"error": False, "statements": [{"node": query, "named_param_map": []}]}
-    return _converted("json_deserialize_sql", json.dumps(whole))
+    tree = json.dumps({"error": False, "statements": [{"node": query, "named_param_map": []}]})
+    if DUCKDB_1:
+        tree = json.dumps(json.loads(tree, object_hook=_with_type_kept))
+    return re.sub(f'"{_VERBATIM}(.*?)"', r"\1", _converted("json_deserialize_sql", tree))
+
+
+def _with_type_kept(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return a stand-in for a literal whose type DuckDB's printer would change, and anything else as it is."""
+    if is_expression(fields) and (spelling := typed_spelling(fields)):
+        return aliased(column(_VERBATIM + spelling), alias(fields))
+    return fields
 
 
 def _rendered_in_parts(node: Node) -> str:

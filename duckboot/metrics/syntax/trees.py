@@ -4,11 +4,28 @@ A node is an expression, a table (anything that may follow FROM) or a query.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
+
+import duckdb
+
+from duckboot.request.errors import DuckbootError
 
 Node = dict[str, Any]
 
 _TYPE_FIELDS = ("type_expr", "cast_type")  # in DuckDB 2 and in 1.5
+
+
+class Fields(dict[str, Any]):
+    """An object of the tree, which raises an error that names the cause when a field is missing.
+
+    Read a field by subscript and never with a default, or a DuckDB that renames it would silently change a metric.
+    """
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise DuckbootError(
+            f"The syntax trees of DuckDB {duckdb.__version__} lack the field {name!r}, which duckboot needs to read "
+            "SQL. Upgrade duckboot, or install an earlier DuckDB."
+        )
 
 
 def is_expression(node: Node) -> bool:
@@ -35,11 +52,11 @@ def kind(node: Node) -> str:
 
 def alias(node: Node) -> str:
     """The name that AS gives an expression or a table; empty if there is none."""
-    return node.get("alias", "")
+    return "" if is_query(node) else node["alias"]
 
 
 def aliased(node: Node, name: str) -> Node:
-    return {**node, "alias": name}
+    return Fields(node, alias=name)
 
 
 def children(node: Node) -> list[Node]:
@@ -111,7 +128,7 @@ def _copied(node: Node, replacements: list[Node], skipped: tuple[str, ...]) -> N
             return next(remaining)
         return {key: copied(each) for key, each in value.items()}
 
-    copy = {key: value if key in skipped else copied(value) for key, value in node.items()}
+    copy = Fields({key: value if key in skipped else copied(value) for key, value in node.items()})
     if kind(node) == "FUNCTION" and "children" in node:
         # DuckDB 1.5 keeps an argument's name in the argument, where a replacement would lose it.
         pairs = zip(copy["children"], node["children"], strict=True)
