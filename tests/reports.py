@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from duckboot.analysis.decisions import decide
+from duckboot.analysis.verdicts import assign_role
 from duckboot.api.result import Result
 from duckboot.report import terminal
 from duckboot.report.document import Document
@@ -50,6 +51,10 @@ def result_of(*rows, **options):
     compares = isinstance(rows[0], Comparison)
     options |= {"by": list(rows[0].group), "resamples": 2000} | ({"variant": "arm"} if compares else {})
     request = spec.build("compare" if compares else "ci", [row.metric for row in rows[:9]], options)
+    extras = []
+    for row in rows if compares else ():
+        assign_role(request, row, row.metric)
+        extras.append(row.for_reports())
     table = pa.Table.from_pylist([row.group | {name: row[name] for name in columns(request)} for row in rows])
 
     def distribution(position):
@@ -62,7 +67,7 @@ def result_of(*rows, **options):
             else {"estimate": values}
         )
 
-    return Result(request, table, lambda: "SELECT '</pre>'", lambda: pytest.fail("drawn again"), distribution)
+    return Result(request, table, lambda: "SELECT '</pre>'", lambda: pytest.fail("drawn again"), distribution, extras)
 
 
 def written(rows, kind, **details):
@@ -137,8 +142,6 @@ def decided(*rows, days_left=0, **options):
     request = result_of(*rows, **GOALS | options).spec
     groups = {}
     for row in rows:
-        is_primary = not request.primary or row.metric in request.primary
-        row.metric_role = "guardrail" if row.metric == "delay" else "primary" if is_primary else "secondary"
         row.p_adjusted = row.p_value if row.metric_role == "primary" else None
         groups.setdefault(str(row.group), []).append(row)
     for own in groups.values():

@@ -1,11 +1,128 @@
 """Calls that are one step off the usual path give the right value, or an error that names the true cause."""
 
+import copy
+import errno
+import io
+import pickle
+import re
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
 import duckdb
 import pytest
 
 import duckboot
 from duckboot import DuckbootError
 from duckboot.metrics.syntax import sql as parser
+from duckboot.report.readout import Readout
+
+ROWS = """
+    SELECT i AS person, if(i % 2 = 0, 'control', 'new') AS arm, i % 3 AS g, DATE '2026-01-01' + (i // 8)::INT AS day,
+        (i * 37 % 101) / 7.3 AS x
+    FROM range(240) r(i)
+"""
+FEW = {"resamples": 200}
+GOALS = {"variant": "arm", "goals": {"avg(x)": "higher"}, "margins": {"avg(x)": 0.5}, **FEW}
+CALLS = {
+    "ci": lambda rows: duckboot.ci(rows, ["avg(x)", "median(x)"], by="g", **FEW),
+    "wide": lambda rows: duckboot.ci(rows, ["avg(x)", "median(x)"], by="g", wide=True, **FEW),
+    "function": lambda rows: duckboot.ci(rows, lambda table: table["x"].to_numpy().mean(), **FEW),
+    "compare": lambda rows: duckboot.compare(rows, "avg(x)", **GOALS),
+    "assignments": lambda rows: duckboot.compare(
+        rows.select("person, x"), "avg(x)", assignments=rows.select("person, arm"), unit="person", **GOALS
+    ),
+    "query": lambda rows: duckboot.query(
+        "SELECT g, sum(x) / sum(sum(x)) OVER () AS share FROM t GROUP BY g ORDER BY g", tables={"t": rows}, **FEW
+    ),
+    "forecast": lambda rows: duckboot.forecast(
+        rows, "sum(x)", time="day", periods=2, model=lambda past, count: [past[-1]] * count, **FEW
+    ),
+    "check": lambda rows: duckboot.check(rows.union(rows), "avg(x)", **FEW),
+    "power": lambda rows: duckboot.power(
+        rows.select("person, x"), "avg(x)", assignments=rows.select("person"), unit="person", lift=0.1, splits=0, **FEW
+    ),
+}
+
+
+def called(name):
+    """Return the result of a call on a connection that has been closed since."""
+    with duckdb.connect() as connection:
+        return CALLS[name](connection.sql(ROWS))
+
+
+def shown(result):
+    """Return all that a result shows, without the ids that are new on each page."""
+    page = re.sub(r"duckboot-[0-9a-f]+", "", result._repr_html_())
+    return list(result), result.to_arrow(), repr(result), page, getattr(result, "sql", None)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_result_can_be_pickled_and_copied(name):
+    result = called(name)
+    restored = pickle.loads(pickle.dumps(result))
+    assert len(result) and shown(restored) == shown(copy.deepcopy(result)) == shown(result)
+    assert shown(pickle.loads(pickle.dumps(restored))) == shown(result)
+
+
+def test_a_result_comes_back_from_a_process_pool():
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        result = pool.submit(duckboot.compare, ROWS, "avg(x)", **GOALS).result()
+    assert shown(result) == shown(duckboot.compare(ROWS, "avg(x)", **GOALS))
+    assert result.decisions.keys() == {"new"} and result.plot("distribution").axes[0].patches
+    with pytest.raises(DuckbootError, match=r"Call replicates\(\) on the original"):
+        result.replicates()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (
+            {"goals": {"load": "lower", "q": "higher"}, "margins": {"load": 0.1, "q": 0.2}},
+            {"load": ("guardrail", "lower", 0.1), "load.mobile": ("primary", None, None)}
+            | {"q.p50": ("guardrail", "higher", -0.2)},
+        ),
+        (
+            {"primary": ["load", "q"]},
+            {"load": ("primary", None, None), "load.mobile": ("secondary", None, None)}
+            | {"q.p50": ("primary", None, None)},
+        ),
+    ],
+)
+def test_a_report_gives_each_metric_the_role_of_its_rows(options, expected):
+    metrics = ["avg(x) AS load", 'avg(x) FILTER (g = 0) AS "load.mobile"', "quantile_cont(x, [0.5]) AS q"]
+    result = duckboot.compare(ROWS, metrics, variant="arm", **options, **FEW)
+    assert {each.metric: (each.role, each.goal, each.margin) for each in Readout(result).sections} == expected
+    assert {row.metric: row.metric_role for row in result} == {name: each[0] for name, each in expected.items()}
+
+
+@pytest.mark.parametrize(
+    ("arms", "options", "message"),
+    [(101, {"against": "all"}, "up to 100 arms, and 'arm' holds 101"), (1001, {"control": 0}, "limit of 1,000 values")],
+)
+def test_too_many_arms_are_not_blamed_on_memory(arms, options, message):
+    rows = f"SELECT i % {arms} AS arm, i AS x FROM range(3000) r(i)"
+    with duckdb.connect(config={"memory_limit": "500MB"}) as connection, pytest.raises(DuckbootError, match=message):
+        duckboot.compare(rows, "avg(x)", variant="arm", resamples=100_000, connection=connection, **options)
+
+
+def test_a_full_disk_is_named_with_its_folder(monkeypatch):
+    class FullDisk(io.BytesIO):
+        def write(self, data):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    folder = tempfile.gettempdir()
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: FullDisk())
+    shares = "SELECT i % 600 AS g, sum(i) / sum(sum(i)) OVER () FROM t GROUP BY g"
+    with pytest.raises(DuckbootError, match=f"MB in {re.escape(folder)}.*No space left on device.*TMPDIR"):
+        duckboot.query(shares, tables={"t": {"i": list(range(6000))}})
+
+
+def test_a_lack_of_room_to_spill_is_not_blamed_on_memory(tmp_path):
+    settings = {"memory_limit": "30MB", "temp_directory": str(tmp_path), "max_temp_directory_size": "1MB", "threads": 1}
+    with duckdb.connect(config=settings) as connection, pytest.raises(DuckbootError, match="room for temporary files"):
+        connection.execute("CREATE VIEW t AS SELECT hash(i) AS person, i AS x FROM range(5_000_000) r(i)")
+        duckboot.ci("t", "avg(x)", unit="person", connection=connection)
 
 
 @pytest.mark.parametrize(

@@ -276,6 +276,6 @@ def test_keys_from_json_and_a_lookup_table_without_its_repeats(con):
 
 def test_tiles_give_the_same_from_a_file(con, monkeypatch):
     expected = figures(run(con, SHARE))
-    monkeypatch.setattr("duckboot.support.tiles._IN_MEMORY", 0)
+    monkeypatch.setattr("duckboot.analysis.derived.tiles._IN_MEMORY", 0)
     monkeypatch.setattr("duckboot.analysis.derived.inputs._BATCH", 3000)
     np.testing.assert_allclose(figures(run(con, SHARE)), expected)

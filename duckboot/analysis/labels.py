@@ -57,15 +57,20 @@ def pairs(spec: Spec, labels: list[str]) -> list[tuple[str, str]]:
     return [(label, control) for label in labels if control is not None and label != control]
 
 
-def check(spec: Spec, labels: list[str]) -> None:
-    """Refuses labels that are too many, or that differ only as typing does."""
-    if len(labels) > limits.ARMS:
+def check_count(spec: Spec, arms: int) -> None:
+    """Refuse a number of arms that is past a stated limit."""
+    if arms > limits.ARMS:
         raise DuckbootError(too_many_arms(spec.variant))
-    if spec.against == "all" and len(labels) > limits.PAIRED_ARMS:
+    if spec.against == "all" and arms > limits.PAIRED_ARMS:
         raise DuckbootError(
-            f"[[against=all]] takes up to {limits.PAIRED_ARMS} arms, and {spec.variant!r} holds {len(labels):,}. "
+            f"[[against=all]] takes up to {limits.PAIRED_ARMS} arms, and {spec.variant!r} holds {arms:,}. "
             "Pick some with [[where]], or compare each with one control."
         )
+
+
+def check(spec: Spec, labels: list[str]) -> None:
+    """Refuses labels that are too many, or that differ only as typing does."""
+    check_count(spec, len(labels))
     seen: dict[str, str] = {}
     for label in labels:
         twin = seen.setdefault(" ".join(label.lower().split()), label)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from statistics import NormalDist
-from typing import TypeVar
 
 import numpy as np
 
@@ -20,8 +19,6 @@ from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
 
-T = TypeVar("T")
-
 
 def conclude(job: Job, groups: Mapping[int, Group]) -> None:
     """Completes the rows of a comparison in place. A look's verdicts rest on no later look."""
@@ -30,7 +27,7 @@ def conclude(job: Job, groups: Mapping[int, Group]) -> None:
     names = [*(each.row.metric for each in answers), *(each.name for each in job.plan.metrics)]
     check_named(spec, list(dict.fromkeys(names)))
     for answer in answers:
-        answer.row.metric_role = _role(job, answer)
+        assign_role(spec, answer.row, job.plan.metrics[answer.metric].name)
     paths = _paths(looks) if spec.sequential else []
     for path in paths:
         job.advance(0)
@@ -38,20 +35,21 @@ def conclude(job: Job, groups: Mapping[int, Group]) -> None:
     for day, own in looks.items():
         _judge_together(job, [answer for group in own.values() for answer in group.answers], spec.planned_days - day)
     for path in paths:
-        _let_stand(job, [answer for _, answer in path])
+        _let_stand([answer for _, answer in path])
     for group in groups.values() if spec.goals else ():
         decide(spec, [answer.row for answer in group.answers], spec.planned_days - group.look)
 
 
-def _setting(job: Job, answer: Answer[Comparison], settings: Mapping[str, T] | None) -> T | None:
-    return by_metric(settings, answer.row.metric, job.plan.metrics[answer.metric].name)
-
-
-def _role(job: Job, answer: Answer[Comparison]) -> str:
-    spec = job.spec
-    if _setting(job, answer, spec.margins):
-        return "guardrail"
-    return "primary" if not spec.primary or _setting(job, answer, dict.fromkeys(spec.primary, True)) else "secondary"
+def assign_role(spec: Spec, row: Comparison, metric: str) -> None:
+    """Give a row of the named metric its goal, margin and role. Verdicts and reports both read them from the row."""
+    row.metric_goal = by_metric(spec.goals, row.metric, metric)
+    row.metric_margin = by_metric(spec.margins, row.metric, metric)
+    if row.metric_margin:
+        row.metric_role = "guardrail"
+    elif not spec.primary or row.metric in spec.primary or metric in spec.primary:
+        row.metric_role = "primary"
+    else:
+        row.metric_role = "secondary"
 
 
 def _paths(looks: Mapping[int, Mapping[int, Group]]) -> list[list[tuple[int, Answer[Comparison]]]]:
@@ -65,9 +63,9 @@ def _paths(looks: Mapping[int, Mapping[int, Group]]) -> list[list[tuple[int, Ans
     return list(paths.values())
 
 
-def _let_stand(job: Job, path: list[Answer[Comparison]]) -> None:
+def _let_stand(path: list[Answer[Comparison]]) -> None:
     """An effect may change during a test, so a favourable verdict stands only until a later look shows harm."""
-    goal, margin = _setting(job, path[0], job.spec.goals), _setting(job, path[0], job.spec.margins)
+    goal, margin = path[0].row.metric_goal, path[0].row.metric_margin
     decided: Comparison | None = None
     for row in (each.row for each in path if each.row.verdict != "invalid"):
         favourable = (decided or row).verdict in ("better", "non_inferior")
@@ -103,8 +101,8 @@ def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int)
         # An interval of no width clears any margin. Only a quantile's, from ties, is evidence.
         flat = answer.row.std_error == 0 and "no_variation" in answer.row.flags
         blind = flat and not job.plan.metrics[answer.metric].quantile_shares
-        margin = None if blind else _setting(job, answer, spec.margins)
-        _judge(spec, answer, _setting(job, answer, spec.goals), margin, len(family), days_left)
+        margin = None if blind else answer.row.metric_margin
+        _judge(spec, answer, answer.row.metric_goal, margin, len(family), days_left)
 
 
 def _corrected(spec: Spec, family: list[Answer[Comparison]]) -> Floats:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
+from duckboot.analysis import labels
 from duckboot.metrics.plan import Plan
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, counted
@@ -69,7 +70,9 @@ class Budget:
         cells = sum(map(len, chunks))
         estimates = self._outputs * (2 if spec.variant else 1)
         if spec.variant and not self._fits_anywhere(estimates * self._pairs(min(cells, limits.ARMS))):
-            estimates *= self._pairs(len(pa.chunked_array([each.field("_arm") for each in chunks]).unique()))
+            arms = len(pa.chunked_array([each.field("_arm") for each in chunks]).unique().drop_null())
+            labels.check_count(spec, arms)  # first, since no amount of memory would cure that
+            estimates *= self._pairs(arms)
         rows = estimates // (2 if spec.variant else 1)
         size: float = (_RESAMPLE + _KEPT * estimates) * spec.resamples
         if not self._holds(size):

@@ -45,6 +45,11 @@ def explained(error: duckdb.Error, options: Mapping[str, Any] | None = None) -> 
     reason = " ".join(line.strip() for line in lines[:3]).removeprefix("Invalid Input Error: ").strip()
     if text.startswith("Conversion Error") and "DOUBLE" in reason:
         reason += ". Aggregates need numbers: clean the column, or convert it with TRY_CAST or epoch."
-    if text.startswith("Out of Memory"):
+    if text.startswith("Out of Memory") and "max_temp_directory_size" in text:
+        reason = (
+            "DuckDB has no more room for temporary files. Free some space in its temp_directory, or raise its "
+            "max_temp_directory_size or memory_limit."
+        )
+    elif text.startswith("Out of Memory"):
         reason = f"{lines[0]}. Raise the memory limit, or ask for fewer groups or metrics at a time."
     return DuckbootError(re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", reason))

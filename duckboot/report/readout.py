@@ -1,8 +1,8 @@
 """A result arranged for reading: a section a metric, a line a row. Every human-readable output starts from this."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from duckboot.metrics.groups import group_names
 from duckboot.report import comparisons
@@ -16,7 +16,6 @@ from duckboot.results.result_rows import ResultRows
 from duckboot.results.rows import by_columns
 from duckboot.support.interfaces import spelt
 
-T = TypeVar("T")
 ROLES = ("primary", "guardrail", "secondary")
 _HIGHEST = "P(highest) is how often an arm is above all the others. Where less is better, say so in [[goals]]."
 
@@ -168,7 +167,7 @@ class Readout:
 
     def _section(self, positions: list[int]) -> Section:
         rows = [self.rows[position] for position in positions]
-        section = self._empty_section(rows[0].metric)
+        section = self._empty_section(rows[0])
         spans = [difference_of(row) if self.compares else (row.estimate, row.low, row.high) for row in rows]
         decimals = aligned(spans)
         for position, row, span, each in zip(positions, rows, spans, decimals, strict=True):
@@ -188,20 +187,16 @@ class Readout:
             comparisons.rank(section)
         return section
 
-    def _empty_section(self, metric: str) -> Section:
-        """The role comes from the request, since a result without goals has no column for it."""
-        spec, title, goal = self.spec, self.title(metric), _setting(self.spec.goals, metric)
-        if margin := _setting(spec.margins, metric):
-            return Section(title, "guardrail", goal, -margin if goal == "higher" else margin)
-        is_primary = not spec.primary or _setting(dict.fromkeys(spec.primary, True), metric)
-        return Section(title, "primary" if is_primary else "secondary", goal)
+    def _empty_section(self, row: Any) -> Section:
+        """Return a section without lines for the row's metric, in the role that its verdict was given in."""
+        title = self.title(row.metric)
+        if not self.compares:
+            return Section(title, "primary")
+        margin = row.metric_margin
+        if margin and row.metric_goal == "higher":
+            margin = -margin
+        return Section(title, row.metric_role, row.metric_goal, margin)
 
 
 def filter_of(where: str | None) -> str:
     return f"where {prose(' '.join(where.split()))}" if where else ""
-
-
-def _setting(settings: Mapping[str, T] | None, metric: str) -> T | None:
-    """What is set for a metric holds for each of its outputs, such as fit.x, unless one has its own."""
-    names = [name for name in settings or () if f"{metric}.".startswith(f"{name}.")]
-    return settings[max(names, key=len)] if settings and names else None

@@ -5,21 +5,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from duckboot.metrics.groups import group_names
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.results.listing import Listing, plain
-from duckboot.results.rows import ROWS, Fan, R, by_columns
+from duckboot.results.rows import REPLICATE_COLUMNS, ROWS, Fan, R, by_columns
 from duckboot.results.wide import records, wide_table
 from duckboot.support.arrays import Floats
+
+_COPIED_REPLICATES = 4_000_000  # the values, 32 MB of them, past which a copy leaves out the replicates of later rows
 
 
 class ResultRows(Listing[R]):
     """A sequence of rows. `spec` is the request, and `sql` the statement that answers it.
 
-    `signed` says of each comparison whether its metric can be negative, which no column does.
+    `extras` has the fields of each comparison that reports read and the table may lack.
 
     `table` has a row for each metric. With `wide` that result is `long`, and this one joins its rows that have the same
     value in `groups`.
@@ -32,7 +35,7 @@ class ResultRows(Listing[R]):
         sql: Callable[[], str],
         replicates: Callable[[], pa.Table],
         distribution: Callable[[int], dict[str, Floats]],
-        signed: Sequence[bool] = (),
+        extras: Sequence[Mapping[str, Any]] = (),
         groups: Sequence[Hashable] = (),
         fans: Mapping[int, Fan] | None = None,
         query: str | None = None,
@@ -46,7 +49,7 @@ class ResultRows(Listing[R]):
             labels = table.select(by_columns(spec)).rename_columns(group_names(spec))
             long: list[Any] = list(self._long)
             table = wide_table(labels, long, groups)
-        super().__init__(partial(records, table) if spec.wide else partial(_rows, spec, table, signed), table)
+        super().__init__(partial(records, table) if spec.wide else partial(_rows, spec, table, extras), table)
         self.groups = groups
         self.spec, self._sql, self._replicates = spec, sql, replicates
         self.fans = fans or {}  # in a forecast, each series', by the position of its first row
@@ -89,17 +92,51 @@ class ResultRows(Listing[R]):
         """A row for each resample of each result row. One resample number is one set of weights in them all."""
         return self._replicates()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Return what `pickle` and `copy` keep: plain data, without the connection, the sources or any function."""
+        spec = self.spec
+        metrics = tuple(each if isinstance(each, str) else each.__name__ for each in spec.metrics)
+        assignments = spec.assignments if isinstance(spec.assignments, str | None) else "assignments"
+        return vars(self) | {
+            "spec": replace(spec, metrics=metrics, assignments=assignments, model=None),
+            "_given": self._rows,
+            "_sql": partial(str, self.sql),
+            "_replicates": _no_replicates,
+            "distribution": partial(_copied_distribution, spec.verb, self._first_distributions()),
+        }
+
+    def _first_distributions(self) -> list[dict[str, Floats]]:
+        """Return the replicates that pictures are drawn from, for as many rows as a copy has room for."""
+        kept: list[dict[str, Floats]] = []
+        size = 0
+        # The pictures of a wide result are drawn from its `long` one.
+        while self._long is None and len(kept) < len(self) and size < _COPIED_REPLICATES:
+            kept.append(self.distribution(len(kept)))
+            size += sum(map(len, kept[-1].values()))
+        return kept
+
+
+def _copied_distribution(verb: str, kept: list[dict[str, Floats]], position: int) -> dict[str, Floats]:
+    return kept[position] if position < len(kept) else dict.fromkeys(REPLICATE_COLUMNS[verb], np.zeros(0))
+
+
+def _no_replicates() -> pa.Table:
+    raise UsageError(
+        "A pickled or copied result has no connection to draw its replicates on. Call replicates() on the original."
+    )
+
 
 def _in_group(row: Any) -> tuple[Any, ...]:
     return (*row.group.values(), row.variant)
 
 
-def _rows(spec: Spec, table: pa.Table, signed: Sequence[bool]) -> list[Any]:
+def _rows(spec: Spec, table: pa.Table, extras: Sequence[Mapping[str, Any]]) -> list[Any]:
     by = by_columns(spec)
     groups = {name: list(map(plain, table[name])) for name in by}
     kind: Any = ROWS[spec.verb]
     figures = enumerate(table.drop_columns(by).to_pylist())
     rows = [kind(group={name: groups[name][i] for name in by}, **each) for i, each in figures]
-    for row, may_be_negative in zip(rows, signed, strict=False):
-        row.signed = may_be_negative
+    for row, fields in zip(rows, extras, strict=False):
+        for name, value in fields.items():
+            setattr(row, name, value)
     return rows

@@ -120,7 +120,14 @@ class Comparison(_Tail):
     metric_role: str | None = None
     decision: str | None = None
     decision_reason: str | None = None
-    signed: bool = field(default=False, compare=False, repr=False)  # the metric can be negative; this is no column
+    # These are for reports, and are no columns.
+    signed: bool = field(default=False, compare=False, repr=False)  # whether the metric can be negative
+    metric_goal: str | None = field(default=None, compare=False, repr=False)
+    metric_margin: float | None = field(default=None, compare=False, repr=False)
+
+    def for_reports(self) -> dict[str, Any]:
+        """Return the fields that a report reads and that the result's table may lack."""
+        return {name: getattr(self, name) for name in ("signed", "metric_role", "metric_goal", "metric_margin")}
 
     def invalidate(self, code: str, note: str) -> None:
         """Flags a fault that leaves the comparison without a verdict. Its figures stay."""
@@ -145,9 +152,8 @@ _OPTIONAL = ["block_length", "prob_greater", *_BEST, *_GAPS, *_LOOK, *_DECISION]
 
 def types_of(row: type[Row], last: list[str]) -> dict[str, Any]:
     """The Python type of each of a row's columns, after the `by` columns. Those named in `last` come last."""
-    types: dict[str, Any] = {
-        each.name: each.type for each in fields(row) if each.name not in ("group", "signed", "curve")
-    }
+    # A field that is left out of a row's repr is no column.
+    types: dict[str, Any] = {each.name: each.type for each in fields(row) if each.repr and each.name != "group"}
     types |= {"period": str} if row is Forecast else {}
     order = [name for name in types if name not in last] + [name for name in last if name in types]
     return {name: get_args(types[name])[0] if type(None) in get_args(types[name]) else types[name] for name in order}

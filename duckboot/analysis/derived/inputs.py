@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from duckboot.analysis.contrasts import Contrast
+from duckboot.analysis.derived.tiles import Tiled
 from duckboot.analysis.joint import JointResamples
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
@@ -17,7 +18,6 @@ from duckboot.resampling.linearisation import Jackknife
 from duckboot.resampling.seeds import Stream, generator
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats, Integers
-from duckboot.support.tiles import Tiled
 
 DELETIONS = 400  # the jackknife deals the units into so many sets at random
 UNBOUNDED = ("invalid_bootstrap", "invalid_design", "not_finite")  # flags of an input whose error is not known

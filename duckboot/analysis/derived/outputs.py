@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from duckboot.analysis.derived.inputs import Inputs
+from duckboot.analysis.derived.tiles import Tiled
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats, Integers
-from duckboot.support.tiles import Tiled
 
 Function = Callable[[Floats], Floats]  # from [group, slot, draw] to [output, draw], with NaN for no value
 

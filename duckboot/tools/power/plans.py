@@ -1,6 +1,7 @@
 """What `power` returns."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -28,7 +29,7 @@ class PowerResult(Listing[PowerRow]):
         for place, row in enumerate(rows):
             row.group = {name: plain(values[place]) for name, values in named.items()}
         super().__init__(rows, pa.table(named | own))
-        self._asked = asked
+        self._asked = replace(asked, assignments=None)  # a source may hold a connection, which cannot be pickled
 
     def text(self, width: int = 80) -> str:
         return display.text(self, self._asked, width)

@@ -3,9 +3,13 @@
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
 
 import numpy as np
 
+from duckboot.request.errors import DuckbootError
 from duckboot.support.arrays import Floats
 
 _IN_MEMORY = 64 << 20  # bytes
@@ -21,16 +25,18 @@ class Tiled:
         self._lock = threading.Lock()
         if self._whole is None:
             # Not a memory map, whose pages would count towards the process's size.
-            self._file = tempfile.TemporaryFile(prefix="duckboot-")  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
+            with self._disk_errors_explained():
+                self._file = tempfile.TemporaryFile(prefix="duckboot-")  # noqa: SIM115
+            weakref.finalize(self, _discard, self._file)
 
     def write(self, rows: slice, tile: slice, values: Floats) -> None:
         if self._whole is not None:
             self._whole[rows, tile] = values
             return
-        with self._lock:
+        with self._lock, self._disk_errors_explained():
             self._seek(rows, tile)
             self._file.write(np.ascontiguousarray(values, float).data)
+            self._file.flush()
 
     def read(self, rows: slice, tile: slice) -> Floats:
         if self._whole is not None:
@@ -52,3 +58,19 @@ class Tiled:
 
     def _seek(self, rows: slice, tile: slice) -> None:
         self._file.seek(8 * (self.rows * tile.start + (rows.start or 0) * (tile.stop - tile.start)))
+
+    @contextmanager
+    def _disk_errors_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise DuckbootError(
+                f"The resamples need {8 * self.rows * self.columns / 1e6:,.0f} MB in {tempfile.tempdir or 'TMPDIR'}, "
+                f"and cannot be written there: {error.strerror}. Free some space, set TMPDIR to another folder, or ask "
+                "for fewer resamples or groups."
+            ) from None
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # closing tries again to write what a full disk has refused
+        file.close()
