@@ -146,7 +146,9 @@ class JointResamples:
         answers = self.groups[group].answers
         if not any(answer.from_paths for answer in answers):
             return {}
-        again = analyse(self.job, self._cells[group], True)[group].answers
+        # The rows may be those of only some of the metrics.
+        metrics = {answer.metric for answer in answers}
+        again = [each for each in analyse(self.job, self._cells[group], True)[group].answers if each.metric in metrics]
         return {
             id(answer): JointReplicates(np.array([answer.row.estimate]), own.replicates)
             for answer, own in zip(answers, again, strict=True)

@@ -11,7 +11,8 @@ _DEVIATIONS = 5  # by which the count is lowered, so that no request that fits i
 
 
 def fewest_cells(plan: CellPlan) -> str:
-    """A scalar that is below the true count."""
+    """Return SQL for a number that is below the largest group's count of cells."""
+    plan = plan.before_looks()
     if not (plan.units or plan.pools):
         counts = select(["count(*) AS _cells"], f"FROM {ROWS}", grouped(plan.groups))
         return f"(SELECT max(_cells) FROM {subquery(counts)})"

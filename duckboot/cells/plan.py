@@ -5,7 +5,7 @@ Every choice is made here, and none of them is SQL. `printing` writes the statem
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from duckboot.cells.calendars import is_named_date
@@ -157,6 +157,10 @@ class CellPlan:
     def has_even_buckets(self) -> bool:
         """Whether all that is pooled has the plan's own number of buckets."""
         return not (self.strata or self.segmented)
+
+    def before_looks(self) -> "CellPlan":
+        """Return the plan as it applies to duckboot_rows, which has no look where units are worked out only once."""
+        return replace(self, by=self.by[:-1], waits={}) if self.waits else self
 
     def arm_constants(self, per_unit: bool) -> dict[str, CellColumn]:
         return {

@@ -121,7 +121,7 @@ class Printer:
         """Each unit is worked out once, with the moments that say which looks have it."""
         plan = self.plan
         moments = {name: f"any_value({name})" for name in ("_exposed", "_crossed")}
-        once = replace(plan, by=plan.by[:-1], unit_inputs={**plan.unit_inputs, **moments})
+        once = replace(plan.before_looks(), unit_inputs={**plan.unit_inputs, **moments})
         yield cte("duckboot_settled", replace(self, plan=once)._units(), True)
         yield cte(UNITS, settled.at_each_look("duckboot_settled", plan.waits, plan.columns), False)
 
