@@ -33,7 +33,7 @@ def fitted(job: Job, metric: Metric, batch: Batch) -> Job:
     if affordable >= spec.resamples:
         return job
     counts: tuple[int, ...] = _COUNTS
-    fewest = 90 if spec.covariates else 30  # their coefficients are fitted to the replicates
+    fewest = 90 if metric.covariates else 30  # their coefficients are fitted to the replicates
     if spec.needs_ranks:
         counts, fewest = _RANKED_COUNTS, ranked
     count = max([fewest, *(each for each in counts if each <= affordable)])

@@ -38,7 +38,8 @@ def permutation_tails(job: Job, arms: list[Arm], paired: bool) -> tuple[Floats, 
     for values, variant, control in zip(differences, *(arm.statistic.estimate[:, 0] for arm in arms), strict=True):
         values = values[np.isfinite(values)] - (variant - control)
         # Rounding must not hide ties. A random sample of relabellings also counts the observed one.
-        tolerance, own = 3e-14 * max(abs(variant), abs(control)) + 1e-9 * values.std(), not complete
+        spread = values.std() if len(values) else 0
+        tolerance, own = 3e-14 * max(abs(variant), abs(control)) + 1e-9 * spread, not complete
         greater, less = (
             max((side * values >= -tolerance).sum() + own, 1) / max(len(values) + own, 1) for side in (1, -1)
         )

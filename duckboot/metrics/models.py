@@ -146,8 +146,8 @@ class Model(Estimator):
         self.failure = next((each.reason for each in self._faults if each), None)
         # A resample's own standard error, which the other cases need, follows only from sums.
         spec = setting.spec
-        refits = spec.exact and link.is_binary and spec.method not in ("auto", "studentized") and not spec.covariates
-        self.linear = not refits
+        refits = spec.exact and link.is_binary and spec.method not in ("auto", "studentized")
+        self.linear = bool(spec.covariates or spec.pre_period) or not refits
 
     def estimate(self) -> Floats:
         return self._estimate[:, None]
