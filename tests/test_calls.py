@@ -149,3 +149,29 @@ def test_a_literal_keeps_its_type():
         [queried] = duckboot.query(f"SELECT {metric} AS m FROM t", connection=connection, resamples=100)
         assert [plain.estimate, queried.estimate] == pytest.approx([expected] * 2)
         assert plain.low < expected < plain.high and queried.low < expected < queried.high
+
+
+@pytest.mark.parametrize("kind", ["DECIMAL(12, 2)", "DECIMAL(30, 1)", "DECIMAL(4, 0)", "DOUBLE"])
+def test_an_aggregate_that_keeps_its_type_has_one_answer(kind):
+    metrics = ["quantile_cont(x, 0.37)", "quantile_cont(x, 0.93) FILTER (person > 9)", "median(x)", "median(-x) / 3"]
+    metrics += ["quantile_disc(x, 0.37)", "sum(x)", "max(x)"]
+    items = ", ".join(f"{each} AS m{place}" for place, each in enumerate(metrics))
+    sql = f"SELECT g, {items} FROM t GROUP BY g ORDER BY g"
+    connection = duckdb.connect()
+    duckboot.register(connection)
+    connection.execute(f"CREATE TABLE t AS SELECT person, g, (x * x - 60)::{kind} AS x FROM ({ROWS}) WHERE person < 60")
+    expected = pytest.approx([float(value) for row in connection.execute(sql).fetchall() for value in row[1:]])
+    for options in ({}, {"unit": "person"}):
+        result = duckboot.ci("t", metrics, by="g", connection=connection, **options, **FEW)
+        assert [row.estimate for row in result] == expected
+    assert connection.sql(result.sql).to_arrow_table()["estimate"].to_pylist() == expected
+    assert [row.estimate for row in duckboot.query(sql, connection=connection, **FEW)] == expected
+
+
+@pytest.mark.parametrize("options", [{}, {"frequency": "copies"}])
+def test_a_large_or_counted_group_of_decimals_is_cut_too(options):
+    connection = duckdb.connect()
+    rows = "SELECT (i * 0.07)::DECIMAL(12, 2) AS x, 1 AS copies FROM range(120_000) r(i)"
+    [row] = duckboot.ci(rows, "median(x)", connection=connection, **options, **FEW)
+    [(expected,)] = connection.execute(f"SELECT median(x) FROM ({rows})").fetchall()
+    assert row.estimate == float(expected) == 4199.96 and row.low < row.estimate < row.high

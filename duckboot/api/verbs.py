@@ -136,7 +136,7 @@ class Call:
 
             if client is not None:
                 raise UsageError("A warehouse does the work that a cluster would. Give one or the other.")
-            pushdown = Pushdown.of(spec, source, reading, warehouse, dialect)
+            pushdown = Pushdown.of(replace(spec, in_warehouse=True), source, reading, warehouse, dialect)
             return cls(spec, source, reading, connection, None, progress, pushdown)
         if client is not None:
             from duckboot.api.dask import for_reading

@@ -15,6 +15,7 @@ from duckboot.metrics.numbers import (
     checked_amount,
     checked_number,
     decimal_scale,
+    decimal_type,
     exact_hash,
     without_rounding_error,
 )
@@ -174,7 +175,16 @@ class Calls:
             points=points,
             label=values[0] if values[1:] else None,
             method=method,
+            type_columns=self._type_columns(arguments[-1]) if method.keeps_type and not per_unit else None,
         )
+
+    def _type_columns(self, argument: Node) -> tuple[str, str] | None:
+        """Return the columns that tell an estimator its argument's type, which is not known until DuckDB binds it."""
+        # Sketches and warehouses do not keep the type, and a permutation test must treat all its labellings alike.
+        if self.spec.sketched or self.spec.in_warehouse or self.spec.test == "permutation":
+            return None
+        kind = self.layout.input(decimal_type(f"({syntax.render(argument)})"))
+        return self.layout.column("sum", kind), self.layout.column("count", "1")
 
     def of_histogram(self, node: Node, argument: Node, method: HistogramMethod, per_unit: bool) -> HistogramTerm:
         unmasked = self._value(argument, per_unit, "" if method.fields else "DOUBLE")

@@ -48,6 +48,12 @@ def decimal_scale(sql: str) -> str:
     return f"CASE WHEN typeof({sql}) LIKE 'DECIMAL%' AND {size} > 0 THEN {scale} END"
 
 
+def decimal_type(sql: str) -> str:
+    """Return SQL for a DECIMAL's width and scale as one number, 1202 for DECIMAL(12, 2), and NULL for other types."""
+    width, scale = (rf"regexp_extract(typeof({sql}), '^DECIMAL\((\d+),(\d+)\)$', {part})" for part in (1, 2))
+    return f"(100 * TRY_CAST({width} AS DOUBLE) + TRY_CAST({scale} AS DOUBLE))"
+
+
 def without_rounding_error(total: str, scale: str) -> str:
     """SQL for a sum or mean of DECIMALs that were taken as DOUBLEs, so that 0.1 + 0.2 - 0.3 is 0 again.
 

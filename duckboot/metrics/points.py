@@ -32,6 +32,7 @@ class PointsMethod:
     # What it needs of a large group's values. With neither, it is given them all.
     windows: tuple[Window, ...] = ()
     by_placements: bool = False  # how each label's values rank among the other's
+    keeps_type: bool = False  # whether DuckDB cuts its value to the places of a DECIMAL argument
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,14 @@ class PointsTerm(Term):
     points: str  # a list of values, or of STRUCT(value, label, weight) with the last two optional
     label: str | None  # SQL for the label; `present` is that for the value
     method: PointsMethod
+    type_columns: tuple[str, str] | None = None  # the sum of `numbers.decimal_type` over the rows, and their count
+
+    def decimal_type(self, sample: Sample) -> tuple[int, int] | None:
+        """Return the width and scale of the values, or None unless they are known to be DECIMALs."""
+        if self.type_columns is None:
+            return None
+        total, count = (sample.total(name).sum() for name in self.type_columns)
+        return divmod(round(total / count), 100) if total else None
 
     @property
     def columns(self) -> list[str]:

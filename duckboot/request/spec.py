@@ -111,6 +111,8 @@ class Spec:
 
     # No option. A cluster sets it, when its sketch has the points of this request's quantiles beside it.
     with_points: bool = False
+    # No option. It is set when a warehouse makes the cells.
+    in_warehouse: bool = False
     # No option. `power` sets it, to leave out the units that a past test saw in several arms.
     past_variant: str | None = None
 

@@ -17,6 +17,7 @@ from duckboot.resampling.ranks import Ecdfs, OneEcdf, SortedGroups
 from duckboot.resampling.seeds import Stream
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
+from duckboot.support.versions import DUCKDB_1
 
 _SMALL = 1 << 16  # values up to which a group's are written out one by one, beside those of other groups
 
@@ -61,7 +62,22 @@ class Quantile(OfSortedValues):
         return OneEcdf(self.kernel.ecdf, self.kernel.smoothed if self.kernel.jitter else None)
 
     def estimate(self) -> Floats:
-        return quantile(self.definition, self.share, self.ecdfs.totals.round(6)[:, None], self.ecdfs.at).T
+        totals = self.ecdfs.totals.round(6)[:, None]
+        if self.points.weights is None and (decimal := self.term.decimal_type(self.sample)):
+            return self._as_decimal(totals, *decimal).T
+        return quantile(self.definition, self.share, totals, self.ecdfs.at).T
+
+    def _as_decimal(self, totals: Floats, width: int, scale: int) -> Floats:
+        """Return each group's quantile as DuckDB works it out for a DECIMAL, in whole steps of its last place.
+
+        Resamples keep every digit, since the cut is less than the gap between the two values that it lies between.
+        """
+        rank = self.share * (totals - 1)
+        lower, upper = (np.round(self.ecdfs.at(end + 0.5) * 10.0**scale) for end in (np.floor(rank), np.ceil(rank)))
+        rise = (upper - lower) * (rank % 1)
+        # DuckDB 2 cuts towards zero up to 18 digits and downwards beyond them. DuckDB 1.5 does the reverse.
+        cuts_down = width <= 18 if DUCKDB_1 else width > 18
+        return (lower + np.floor(rise) if cuts_down else np.trunc(lower + rise)) / 10.0**scale
 
 
 class DiscreteQuantile(Quantile):
@@ -70,7 +86,8 @@ class DiscreteQuantile(Quantile):
 
 def _median(call: Call) -> Term:
     arguments, _ = variables_and_shares(call.node, call.name, ("x",), ())
-    return call.of_points(arguments, PointsMethod(Quantile, "quantile", (0.5,), windows=(Window(0.5),)))
+    method = PointsMethod(Quantile, "quantile", (0.5,), windows=(Window(0.5),), keeps_type=True)
+    return call.of_points(arguments, method)
 
 
 def _quantile(call: Call) -> Term:
@@ -83,7 +100,8 @@ def _quantile(call: Call) -> Term:
     if share in (0, 1):
         return call.fixed("max" if share else "min")
     estimator = DiscreteQuantile if discrete else Quantile
-    return call.of_points(arguments, PointsMethod(estimator, "quantile", (share,), windows=(Window(share),)))
+    method = PointsMethod(estimator, "quantile", (share,), windows=(Window(share),), keeps_type=not discrete)
+    return call.of_points(arguments, method)
 
 
 def _trimmed_mean(call: Call) -> Term:
