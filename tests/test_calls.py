@@ -106,6 +106,15 @@ def test_too_many_arms_are_not_blamed_on_memory(arms, options, message):
         duckboot.compare(rows, "avg(x)", variant="arm", resamples=100_000, connection=connection, **options)
 
 
+def test_groups_that_only_their_looks_make_too_many():
+    rows = """
+        SELECT i % 300 AS g, i // 300 % 2 AS arm, DATE '2025-01-01' + 359 * (i // 600)::INT AS day, i AS x
+        FROM range(1200) r(i)
+    """
+    with pytest.raises(DuckbootError, match="each day's look at each by group counts as a group.*100,000"):
+        duckboot.compare(rows, "avg(x)", by="g", variant="arm", control=0, event_time="day", sequential="360 days")
+
+
 def test_a_full_disk_is_named_with_its_folder(monkeypatch):
     class FullDisk(io.BytesIO):
         def write(self, data):

@@ -102,7 +102,8 @@ def test_few_points_leave_the_statement(table):
     spec, connection = build("ci", "quantile_cont(x, 0.99)", {}), duckdb.connect()
     connection.register("rows", table)
     cells = connection.sql(Statement(spec, Source("rows", rows=ROWS), ids=()).cells())
-    [(points, values)] = cells.aggregate("sum(len(#6)), sum(list_sum([p.point.count FOR p IN #6]))").fetchall()
+    [name] = [each for each in cells.columns if each.endswith("_condensed")]
+    [(points, values)] = cells.aggregate(f"sum(len({name})), sum(list_sum([p.point.count FOR p IN {name}]))").fetchall()
     assert values == ROWS - table["x"].null_count
     assert points < ROWS / 8
 

@@ -306,7 +306,7 @@ def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str],
     identity = spellings.group_key(by)
     if segmented:
         identity = f"CASE WHEN _overall THEN 0 ELSE {identity} END"
-    limit = spellings.at_most(limits.GROUPS, too_many_groups(is_series)) if keys else ""
+    limit = spellings.at_most(limits.GROUPS, too_many_groups(is_series, has_looks="_look" in by)) if keys else ""
     return cte(GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), True)
 
 

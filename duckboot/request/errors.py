@@ -36,8 +36,14 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def too_many_groups(is_series: bool = False) -> str:
-    """A series takes no unit."""
+def too_many_groups(is_series: bool = False, has_looks: bool = False) -> str:
+    """Return the message for passing the limit on groups, with the cure that suits the request."""
+    if has_looks:
+        return (
+            f"With [[sequential]], each day's look at each [[by]] group counts as a group, and together they pass the "
+            f"limit of {limits.GROUPS:,}. Use coarser groups, or pick some with [[where]]."
+        )
+    # A series takes no unit.
     cure = "Use coarser groups, or pick some with [[where]]." if is_series else "If it is an id, give it as [[unit]]."
     return f"[[by]] has more than the limit of {limits.GROUPS:,} groups. {cure}"
 
