@@ -1,4 +1,4 @@
-"""From a design to its replicates and their standard errors."""
+"""The bootstrap itself: from a design to its replicates and, by the delta method, their standard errors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,11 +16,16 @@ from duckboot.support.arrays import Floats, joined
 
 Progress = Callable[[float], None]  # told of each batch, with its share of the whole; it may raise to stop the work
 _MOST_AXES = 16  # past this many, a resample's standard error keeps the sample's gradient
+_NO_SPREAD = 1e-12  # a resample's variance below this share of the sample's is rounding
+_NO_VARIATION = 2e-13  # a column whose own variation is below this share of its size adds no axis
+_SAME_SLOPE = 1e-8  # slopes that differ by less than this share are those of a linear statistic
+# A step of central differences, in standard errors. It clears rounding by being a share of estimate / error.
+_STEP_SHARE, _SHORTEST_STEP, _LONGEST_STEP = 2e-5, 1e-3, 0.5
 
 
 @dataclass
 class Bootstrap:
-    """One design, resampled."""
+    """The replicates of one design's values, with whatever standard errors were found for them."""
 
     linearisation: Linearisation
     replicates: Floats  # [value, group, resample]
@@ -30,6 +35,7 @@ class Bootstrap:
     known: dict[int, Spread] = field(default_factory=dict)  # the moments of each value, so far
 
     def moments(self, value: int) -> Spread:
+        """Return the mean and variance of one value's replicates, which are worked out only once."""
         if value not in self.known:
             self.known[value] = spread_of(self.replicates[value])
         return self.known[value]
@@ -40,94 +46,118 @@ class Bootstrap:
 
 
 def studentized_bootstrap(linearisation: Linearisation, count: int, progress: Progress) -> Bootstrap:
-    """Replicates, each with its own standard error."""
+    """Return `count` replicates, each with its own covariance, as the bootstrap-t interval needs.
+
+    Each resample estimates the covariance of its own sums, and the delta method turns that into the covariance of its
+    values, so no inner bootstrap is needed. A statistic that is linear, or has very many sums, keeps the sample's
+    gradient in every resample.
+    """
     design = linearisation.design
     draws = design.draws(Stream.RESAMPLES)
     axes, steps = principal_axes(design, draws)
     gradient = Gradient(design, steps)
-    is_fixed = len(axes) > _MOST_AXES or gradient.is_constant
-    if is_fixed:
+    has_fixed_gradient = len(axes) > _MOST_AXES or gradient.is_constant
+    if has_fixed_gradient:
         axes = np.einsum("vag,asg->vsg", gradient.at_estimate, axes)
-    own = np.sum([each.covariance(design.columns[..., rows], axes) for rows, each in draws], axis=0)
-    floor = 1e-12 * np.trace(own)[:, None]
+    axes_covariance = np.sum([sampler.covariance(design.columns[..., rows], axes) for rows, sampler in draws], axis=0)
+    floor = _NO_SPREAD * np.trace(axes_covariance)[:, None]
     values, covariances = [], []
     for batch in batches(count, design.width + len(axes) ** 2):
-        sums, scatter = _sums(design, draws, batch, axes)
-        _without_rounding(scatter, len(axes), floor)
+        sums, scatter = _sum_strata(design, draws, batch, axes)
+        _zero_rounded_scatter(scatter, len(axes), floor)
         values.append(design.value(sums))
-        covariances.append(unpack_pairs(scatter, len(axes)) if is_fixed else sandwich(gradient(sums), scatter))
+        covariances.append(
+            unpack_pairs(scatter, len(axes)) if has_fixed_gradient else sandwich(gradient(sums), scatter)
+        )
         progress(batch / count)
-    covariance = own if is_fixed else np.einsum("vag,abg,wbg->vwg", gradient.at_estimate, own, gradient.at_estimate)
+    covariance = (
+        axes_covariance
+        if has_fixed_gradient
+        else np.einsum("vag,abg,wbg->vwg", gradient.at_estimate, axes_covariance, gradient.at_estimate)
+    )
     return Bootstrap(linearisation, joined(values, -1), covariance, joined(covariances, -1))
 
 
 def wild_bootstrap(linearisation: Linearisation, count: int, progress: Progress) -> Bootstrap:
-    """Keeps the predictors as they are, and gives each unit's corrected residual a random weight.
+    """Return `count` replicates that keep the predictors, and give each unit's corrected residual a random weight.
 
-    Drawing the units themselves can lose a rare predictor, or make the others nearly collinear.
+    Drawing the units themselves can lose a rare predictor, or make the others nearly collinear. The weights are
+    Poisson(1) less 1, which have the mean, variance and skewness that Mammen (1993) asks for.
     """
     design = linearisation.design
     influence, counts = linearisation.influence
     sampler = IidSampler(counts, "poisson", design.seeds.generators(Stream.RESAMPLES), design.exact)
     start, values = (design.estimate - np.vecdot(influence, counts))[..., None], []
-    for batch in batches(count, max(len(influence), counts.shape[1] // 4 * design.exact)):
+    width = max(len(influence), counts.shape[1] // 4) if design.exact else len(influence)
+    for batch in batches(count, width):
         values.append(start + sampler.sums(influence, batch, None)[0])
         progress(batch / count)
     return Bootstrap(linearisation, joined(values, -1))
 
 
 def replicates(design: Design, count: int, progress: Progress, size: int | None = None) -> Floats:
-    """Values on resamples of `size` units, if that differs from the sample's."""
-    if [each.scheme for each in design.strata] == ["multinomial"] and not (
-        size or design.members[1:] or design.sharing
-    ):
+    """Return a design's values in `count` resamples, as [value, group, resample], with no standard errors.
+
+    Give `size` to resample another number of units than the sample has, as a prediction does. The quickest route that
+    serves is taken: order statistics for plain quantiles, then the kernels' sums, and last explicit weights.
+    """
+    is_plain = len(design.members) == 1 and [stratum.scheme for stratum in design.strata] == ["multinomial"]
+    if is_plain and not size and not design.sharing:
         shortcut = design.members[0].statistic.by_ranks(count)
         if shortcut is not None:
             progress(1)
             return shortcut
     draws, values = design.draws(Stream.FUTURE if size else Stream.RESAMPLES, size), []
-    growth = 1 if design.linear or design.sharing or not size else max(1, size // int(design.units[0]))
-    for batch in batches(count, design.width * growth):
+    width = design.width
+    if size and not design.linear and not design.sharing:  # a larger resample takes more room
+        width *= max(1, size // int(design.units[0]))
+    for batch in batches(count, width):
         if design.linear:
-            values.append(design.value(_sums(design, draws, batch, None)[0]))
+            values.append(design.value(_sum_strata(design, draws, batch, None)[0]))
         else:
-            drawn = [each.weights(batch) for _, each in draws]
-            values.append(design.weighted(np.hstack([weights for weights, _ in drawn], dtype=float), drawn[0][1]))
+            drawn = [sampler.weights(batch) for _, sampler in draws]
+            order = drawn[0][1]  # of the periods, in a series
+            values.append(design.weighted(np.hstack([weights for weights, _ in drawn], dtype=float), order))
         progress(batch / count)
     return joined(values, -1)
 
 
-def _sums(design: Design, draws: list[tuple[slice, Draws]], count: int, axes: Floats | None) -> tuple[Floats, Floats]:
-    """The strata's sums, and their scatters, added up."""
+def _sum_strata(
+    design: Design, draws: list[tuple[slice, Draws]], count: int, axes: Floats | None
+) -> tuple[Floats, Floats]:
+    """Return the sums of `count` resamples, and each resample's covariance of `axes @ sums`, added up over the strata.
+
+    Strata are drawn independently, so their covariances add. Without axes, the covariance is an empty array.
+    """
     sums: Floats | None = None
     scatter: Floats = np.zeros(0)
-    for rows, each in draws:
-        part, spread = each.sums(design.columns[..., rows], count, axes)
-        if spread is not None:
-            scatter = spread if sums is None else scatter + spread
-        sums = part if sums is None else sums + part
+    for rows, sampler in draws:
+        stratum_sums, stratum_scatter = sampler.sums(design.columns[..., rows], count, axes)
+        if stratum_scatter is not None:
+            scatter = stratum_scatter if sums is None else scatter + stratum_scatter
+        sums = stratum_sums if sums is None else sums + stratum_sums
     assert sums is not None
     return restore_zeros(sums, design.noise), scatter
 
 
-def _without_rounding(scatter: Floats, axes: int, floor: Floats) -> None:
-    """Rounding is all that is left of the spread in a resample that repeats one value."""
+def _zero_rounded_scatter(scatter: Floats, axes: int, floor: Floats) -> None:
+    """Set to zero, in place, the covariance of each resample whose total variance is below `floor`.
+
+    A resample that repeats one value has no spread, and the rounding that is left would give it a huge but finite t.
+    """
     if axes and (scatter[0].min(axis=-1, keepdims=True) < floor).any():
         np.copyto(scatter, 0, where=scatter[square_positions(axes)].sum(axis=0) < floor)
 
 
-# The delta method, in the sample and in each resample: a statistic's variance from its gradient.
-
-
 def principal_axes(design: Design, draws: list[tuple[slice, Draws]]) -> tuple[Floats, Floats]:
-    """Coordinates in which the sums vary independently, with unit variance, and the sums' change along each.
+    """Return coordinates in which the sums vary independently, with unit variance, and the sums' change along each.
 
     Both are [axis, sum, group]. Variances taken in these coordinates do not cancel, however large an offset the columns
-    share. Gram-Schmidt drops the columns that are constant, or that repeat others.
+    share. Gram-Schmidt finds them, and drops the columns that are constant, or that repeat others.
     """
     columns, frequencies = design.columns, design.frequencies
-    deviations = joined([each.deviations(columns[..., rows]) for rows, each in draws], -1)
-    floors = 2e-13 * np.sqrt(np.vecdot(columns**2, frequencies))
+    deviations = joined([sampler.deviations(columns[..., rows]) for rows, sampler in draws], -1)
+    floors = _NO_VARIATION * np.sqrt(np.vecdot(columns**2, frequencies))
     scores: list[Floats] = []
     axes: list[Floats] = []
     for column, axis, floor in zip(deviations, np.eye(len(columns))[..., None], floors, strict=True):
@@ -143,25 +173,29 @@ def principal_axes(design: Design, draws: list[tuple[slice, Draws]]) -> tuple[Fl
 
 
 class Gradient:
-    """Central differences along each axis, with a step just long enough to stand clear of rounding."""
+    """The derivatives of a design's values along the principal axes of its sums, by central differences.
+
+    `steps` is the sums' change along each axis, as [axis, sum, group]. `at_estimate` is the gradient at the sample, as
+    [value, axis, group], and `is_constant` says whether every resample has that same gradient.
+    """
 
     def __init__(self, design: Design, steps: Floats) -> None:
+        """Choose a step just long enough to stand clear of rounding, and test whether the gradient is constant."""
         self.design, self.steps = design, steps
-        spread = np.sqrt((self._near(design.totals, np.full(steps.shape[-1], 0.25)) ** 2).sum(axis=(1, 3)))
+        spread = np.sqrt((self._slopes_at(design.totals, np.full(steps.shape[-1], 0.25)) ** 2).sum(axis=(1, 3)))
         clearances = abs(design.estimate) / spread
-        self.length = np.clip(2e-5 * np.where(np.isfinite(clearances), clearances, 0).max(axis=0), 1e-3, 0.5)
+        clearance = np.where(np.isfinite(clearances), clearances, 0).max(axis=0)
+        self.length = np.clip(_STEP_SHARE * clearance, _SHORTEST_STEP, _LONGEST_STEP)
         # The sample, and a far resample on each side of it. Unlike strides keep the axes' curvatures from cancelling.
         stride = np.tensordot(3 / np.sqrt(np.arange(len(steps)) + 1.0), steps, 1)
-        slopes = self._near(design.totals + stride[..., None] * [0, 1, -1], self.length)
+        slopes = self._slopes_at(design.totals + stride[..., None] * [0, 1, -1], self.length)
         self.at_estimate = slopes[..., 0]
-        change, size = (
-            abs(slopes - slopes[..., :1]).max(axis=(1, 3), initial=0),
-            abs(slopes).max(axis=(1, 3), initial=0),
-        )
-        self.is_constant = bool(agreed((change <= 1e-8 * size).all(axis=0)))
+        change = abs(slopes - slopes[..., :1]).max(axis=(1, 3), initial=0)
+        size = abs(slopes).max(axis=(1, 3), initial=0)
+        self.is_constant = bool(agreed((change <= _SAME_SLOPE * size).all(axis=0)))
 
     def __call__(self, sums: Floats) -> Floats:
-        """[value, axis, group, resample]"""
+        """Return the gradient at each resample's sums[sum, group, resample], as [value, axis, group, resample]."""
         value = self.design.value
         slopes = np.empty((len(self.design.estimate), len(self.steps), *sums.shape[1:]))
         moved = np.empty_like(sums)
@@ -171,8 +205,11 @@ class Gradient:
         slopes *= 0.5 / self.length[:, None]
         return slopes
 
-    def _near(self, sums: Floats, length: Floats) -> Floats:
-        """The same for a few points, in one call."""
+    def _slopes_at(self, sums: Floats, length: Floats) -> Floats:
+        """Return the gradient at a few sums[sum, group, point], as [value, axis, group, point], by steps of `length`.
+
+        All the moved points go to the statistic in one call, which is quicker than a call for each axis.
+        """
         (count, groups, points), axes = sums.shape, len(self.steps)
         if not axes:
             return np.zeros((len(self.design.estimate), 0, groups, points))
@@ -183,7 +220,11 @@ class Gradient:
 
 
 def sandwich(gradient: Floats, scatter: Floats) -> Floats:
-    """The values' covariance in each resample. `scatter` is that of the axes, listed as by `products`."""
+    """Return the values' covariance in each resample by the delta method, as [value, value, group, resample].
+
+    That is gradient × scatter × gradient'. `gradient` is [value, axis, group, resample], and `scatter` is the
+    covariance of the axes, in the order of `pair_products`. A single value is worked out in place, which is quicker.
+    """
     values, axes = gradient.shape[:2]
     if values > 1 or not axes:
         half = np.einsum("vagb,acgb->vcgb", gradient, unpack_pairs(scatter, axes))
@@ -192,12 +233,12 @@ def sandwich(gradient: Floats, scatter: Floats) -> Floats:
     variance = slopes[0] ** 2
     variance *= scatter[0]
     for i in range(1, axes):
-        *crossed, own = scatter[i * (i + 1) // 2 :][: i + 1]
+        *crossed, square = scatter[i * (i + 1) // 2 :][: i + 1]
         term = slopes[0] * crossed[0]
         for j in range(1, i):
             term += slopes[j] * crossed[j]
         term *= 2
-        term += slopes[i] * own
+        term += slopes[i] * square
         term *= slopes[i]
         variance += term
     return variance[None, None]

@@ -11,26 +11,29 @@ HOUR, DAY, YEAR = 3600, 86_400, 31_556_952
 _STEPS = (YEAR, YEAR / 4, YEAR / 12, 7 * DAY, DAY, HOUR, 1800, 900, 600, 300, 60, 1)
 _SLACK = 0.1  # of a step, for months of unequal length and for daylight saving
 _SPARSEST = 100  # periods for each that has rows, beyond which the times are taken to be irregular
-_UNLIKELY = 0.001
+_UNLIKELY = 0.001  # the chance below which a run of missing periods is taken for an outage
+_MANY_GAPS = 10  # from so many, the shortest gap may itself be the calendar's step
 
 
 @dataclass(frozen=True)
 class Calendar:
-    places: Integers  # of the given moments
+    """Where a series' moments lie on a regular calendar, whose other periods are empty ones."""
+
+    places: Integers  # the period in which each of the given moments lies
     left_out: Integers  # after each moment but the last, the missing periods that are too many to be chance
 
 
 def infer_calendar(moments: Floats) -> Calendar:
-    """`moments` are distinct, in order, and in seconds.
+    """Return the position of each moment on a regular calendar, so that periods with no rows can count as empty.
 
-    A weekday or an hour that never occurs is no part of the calendar. Nor is a gap too long to be chance, which is more
-    likely an outage than a run of empty periods.
+    `moments` are distinct, in order, and in seconds. A weekday or an hour that never occurs is no part of the calendar.
+    Nor is a gap too long to be chance, which is more likely an outage than a run of empty periods.
     """
     count, (years, parts) = len(moments), np.divmod(moments / DAY, 100)
-    coded = years[0] >= 1900 and years[-1] <= 2100 and parts.min() >= 1 and parts.max() <= 53
-    if coded:  # as in 202612, which may be a month or a week
+    is_year_and_number = years[0] >= 1900 and years[-1] <= 2100 and parts.min() >= 1 and parts.max() <= 53
+    if is_year_and_number:  # as in 202612, which may be a month or a week
         moments = (years + parts / 12) * YEAR
-    step = None if coded and parts.max() > 12 else _step(moments)
+    step = None if is_year_and_number and parts.max() > 12 else _step_if_gaps(moments)
     if step is None:
         return Calendar(np.arange(count), np.zeros(count - 1, int))
     places = np.round((moments - moments[0]) / step).astype(int)
@@ -41,30 +44,32 @@ def infer_calendar(moments: Floats) -> Calendar:
             phases = (times // unit % cycle).astype(int)
             occurs &= np.bincount(phases[places], minlength=cycle)[phases] > 0
     gaps = np.diff(np.cumsum(occurs)[places]) - 1
-    left_out = gaps * unlikely_gaps(gaps)
+    left_out = np.where(unlikely_gaps(gaps), gaps, 0)
     return Calendar(np.concatenate([[0], np.cumsum(gaps - left_out + 1)]), left_out)
 
 
 def unlikely_gaps(gaps: Integers) -> np.ndarray:
-    """Which runs of empty periods, along the last axis, are too long for the rate at which the others occur."""
+    """Return which runs of empty periods, along the last axis, are too long for the rate at which the others occur."""
     count, others = gaps.shape[-1], gaps.sum(axis=-1, keepdims=True) - gaps + 1
     # The rate is itself uncertain, so the gap's law is beta-geometric.
     return count * np.exp(betaln(count, others + gaps) - betaln(count, others)) < _UNLIKELY
 
 
-def _step(moments: Floats) -> float | None:
-    """None if there is none, or if no period is missing."""
+def _step_if_gaps(moments: Floats) -> float | None:
+    """Return the calendar's step in seconds, or None if the moments keep to no step or no period is missing."""
     gaps = np.diff(moments)
     return None if len(gaps) < 2 or gaps.max() < 1.5 * gaps.min() else longest_step(moments)
 
 
 def longest_step(moments: Floats) -> float | None:
-    """The longest that all the moments keep to, if there is one."""
+    """Return the longest step in seconds, such as a day or a week, that all the moments keep to, or None."""
     gaps = np.diff(moments)
     least, elapsed = float(gaps.min()), moments - moments[0]
     steps = [step for step in _STEPS if step * (1 - _SLACK) <= least]
     # A few sparse days may all be an even number apart, but many are so only by design.
-    for step in sorted(steps + [least] * (len(gaps) >= 10), reverse=True):
+    if len(gaps) >= _MANY_GAPS:
+        steps.append(least)
+    for step in sorted(steps, reverse=True):
         periods = elapsed / step
         if periods[-1] < _SPARSEST * len(moments) and abs(periods - periods.round()).max() <= _SLACK:
             return step

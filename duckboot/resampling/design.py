@@ -1,4 +1,7 @@
-"""Which cells are drawn together, and within which strata."""
+"""What is resampled: a statistic, which turns weighted sums into values, and the design that it is drawn in.
+
+A design says which arms' cells are drawn together, within which strata, and by which scheme.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,65 +19,83 @@ from duckboot.resampling.time_series import Blocks
 from duckboot.support.arrays import Floats, Integers, joined, spans
 from duckboot.support.caching import cached_property
 
+_KERNEL_ROUNDING = 1e-13  # the error of a weighted sum, as a share of the sum of its terms' absolute values
+
 
 class Statistic(Protocol):
-    """One arm's metric, in a batch of groups."""
+    """One arm's metric in a batch of groups, as the resampling sees it: weights give sums, and sums give values."""
 
     @property
     def estimate(self) -> Floats:
-        """[value, group]"""
+        """Return the values on the sample itself, as [value, group]."""
 
     @property
     def linear(self) -> bool:
-        """Whether its sums are `columns @ weights`, which opens the fast kernels."""
+        """Return whether the statistic's sums are `columns @ weights`, which lets the fast kernels find them."""
 
     @property
     def columns(self) -> Floats:
-        """What each cell adds to each sum, as [sum, group, cell]."""
+        """Return what each cell adds to each sum, as [sum, group, cell]."""
 
     @property
     def width(self) -> int:
-        """About how many values one resample occupies in `reduced`."""
+        """Return about how many values one resample occupies in `reduced`, which sets the size of a batch."""
 
     def reduced(self, weights: Floats, order: Integers | None) -> Floats:
-        """One group's sums under explicit weights[resample, cell], as [sum, 1, resample]."""
+        """Return one group's sums under explicit weights[resample, cell], as [sum, 1, resample].
+
+        For a series, `order` has each resample's cells in the order in which they were drawn.
+        """
 
     def shared(self, sums: Floats) -> dict[object, Floats]:
-        """Its part of any sums that several arms add up, as they do to find one cap."""
+        """Return this arm's part of any sums that several arms add up, as they do to find one cap."""
 
     def value(self, sums: Floats, resampled: bool = True, shared: Mapping[object, Floats] | None = None) -> Floats:
-        """From [sum, group, resample] to [value, group, resample]."""
+        """Return the values as [value, group, resample], from sums laid out as [sum, group, resample].
+
+        `resampled` is false for sums that are no random draw, such as the jackknife's. `shared` has the sums that the
+        arms have added up.
+        """
 
     @property
     def has_leverage(self) -> bool:
-        """Whether it divides by something that the units add up to. A total does not."""
+        """Return whether the statistic divides by something that the units add up to. A total does not."""
 
     @property
     def masses(self) -> Floats:
-        """What each cell adds to each of those denominators or, for a total, its weight."""
+        """Return what each cell adds to each denominator or, for a total, its weight, as [denominator, group, cell]."""
 
     @property
     def weights(self) -> Floats:
-        """Each cell's survey and stratum weight."""
+        """Return each cell's survey and stratum weight."""
 
     @property
     def scores(self) -> Floats | None:
-        """For a quantile, what each cell adds to the error of the share of the values that lie below it."""
+        """Return what each cell adds to the error of the share of values below a quantile, or None for others."""
 
     def regression(self, placed: Callable[[Floats], Floats], counts: Floats) -> Coefficients | None:
-        """If it is made of regression coefficients, their leverages among the rows that its cells are `placed` in."""
+        """Return the rows' influence on the statistic's regression coefficients, or None if it is not made of those.
+
+        `placed` turns values for each cell into values for each of the design's rows, which occur `counts` times.
+        """
 
     def by_ranks(self, count: int) -> Floats | None:
-        """Multinomial replicates without weights, if it reads only a few order statistics of independent values."""
+        """Return `count` multinomial replicates that are drawn as order statistics, with no weights.
+
+        That serves only for quantiles of independent values. Any other statistic returns None.
+        """
 
 
 def rounding_bound(columns: Floats, frequencies: Floats) -> Floats:
-    """For each column and group, a bound on the error that the kernels leave in its sums."""
-    return 1e-13 * np.vecdot(abs(columns), frequencies)
+    """Return a bound on the rounding error that the kernels leave in each column's sums, as [sum, group]."""
+    return _KERNEL_ROUNDING * np.vecdot(abs(columns), frequencies)
 
 
 def restore_zeros(sums: Floats, noise: Floats) -> Floats:
-    """Restores in place the exact zeros, such as an empty denominator, that the kernels leave as `noise`."""
+    """Set to zero, in place, the sums[sum, group, resample] that are within rounding `noise` of it, and return them.
+
+    The FFT leaves an empty denominator slightly off zero, which would give a huge ratio in place of an undefined one.
+    """
     for row in np.flatnonzero((sums.min(axis=-1) <= noise).any(axis=-1)):
         np.copyto(sums[row], 0, where=abs(sums[row]) <= noise[row, :, None])
     return sums
@@ -82,7 +103,7 @@ def restore_zeros(sums: Floats, noise: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """An arm's statistic, and where its cells lie among the design's rows."""
+    """One arm's statistic within a design, and where its cells lie among the design's rows."""
 
     statistic: Statistic
     places: Integers | None = None  # the row of each cell; None means the same order
@@ -97,10 +118,11 @@ class Member:
 
     @property
     def sample(self) -> slice:
+        """Return the design's rows that belong to this arm's sample."""
         return slice(*self.sample_ends or (None, None))
 
     def counts(self, frequencies: Floats) -> Floats:
-        """The design's frequencies, with none outside this arm's sample."""
+        """Return the design's frequencies[group, row], with zeros outside this arm's sample."""
         if self.sample_ends is None:
             return frequencies
         counts = np.zeros(frequencies.shape)
@@ -108,31 +130,41 @@ class Member:
         return counts
 
     def placed(self, values: Any, rows: int) -> Floats:
-        """Values for each of its cells, along the last axis, as values for each of so many rows."""
+        """Return values[..., cell] as [..., row], for a design with so many rows, so that the arms' values line up.
+
+        A row in which this arm has no cell gets 0, and a row that holds several of its cells gets their sum.
+        """
         if self.places is None:
             return np.asarray(values)
-        placed = np.zeros((*values.shape[:-1], rows))
+        by_row = np.zeros((*values.shape[:-1], rows))
         if self.repeats is None:
-            placed[..., self.places] = values
-            return placed
-        for into, own in zip(
-            placed.reshape(-1, rows), (values * self.repeats).reshape(-1, len(self.places)), strict=True
-        ):
-            into[:] = np.bincount(self.places, own, rows)
-        return placed
+            by_row[..., self.places] = values
+            return by_row
+        by_cell = (values * self.repeats).reshape(-1, len(self.places))
+        for row_values, cell_values in zip(by_row.reshape(-1, rows), by_cell, strict=True):
+            row_values[:] = np.bincount(self.places, cell_values, rows)
+        return by_row
 
-    def picked(self, weights: Floats, order: Integers | None) -> tuple[Floats, Integers | None]:
-        """A draw over the design's rows, as a draw over this arm's cells. -1 marks a period that it lacks."""
+    def cell_weights(self, weights: Floats, order: Integers | None) -> tuple[Floats, Integers | None]:
+        """Return a draw over the design's rows as a draw over this arm's cells: weights[resample, cell], and order.
+
+        Only a series has an `order`, which lists the periods as they were drawn. In the order that comes back, -1 marks
+        a period in which this arm has no cell.
+        """
         if self.places is None:
             return weights, order
-        cells = np.full(weights.shape[1], -1)
-        cells[self.places] = np.arange(len(self.places))
-        own = weights[:, self.places]
-        return own if self.repeats is None else own * self.repeats, None if order is None else cells[order]
+        cell_of_row = np.full(weights.shape[1], -1)
+        cell_of_row[self.places] = np.arange(len(self.places))
+        by_cell = weights[:, self.places]
+        if self.repeats is not None:
+            by_cell = by_cell * self.repeats
+        return by_cell, None if order is None else cell_of_row[order]
 
 
 @dataclass(frozen=True)
 class Stratum:
+    """A run of a design's rows that is resampled apart from the others, by its own scheme."""
+
     rows: slice
     scheme: str
     number: int = 0  # it seeds the stratum's draws
@@ -141,7 +173,7 @@ class Stratum:
 
 @dataclass(frozen=True)
 class Series:
-    """What the dependence along a series calls for."""
+    """The block length, and the corrections to the variance, that the dependence along a series calls for."""
 
     block_length: float
     variance_bias: float = 0  # the share of the variance that blocks of this length miss
@@ -153,7 +185,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Sharing:
-    """What designs must agree on if a stratum is to get the same weights in them all."""
+    """The settings on which several designs must agree, if a stratum is to get the same weights in them all."""
 
     width: int  # the values in a resample, by which the draws are cut into batches
     by_weights: bool  # whether every weight is drawn, because some metric needs them
@@ -161,17 +193,17 @@ class Sharing:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Arms that share units, periods, strata or a cap. Independent arms each have a design of their own.
+    """A plan for resampling the arms that share units, periods, strata or a cap. Independent arms each have their own.
 
-    Its rows are what a resample draws: units, periods, buckets or whole strata. A row in which no arm has a cell
-    stands for units outside the group, or for empty periods. A design of several groups has a single stratum.
+    Its rows are what a resample draws: units, periods, buckets or whole strata. A row in which no arm has a cell stands
+    for units outside the group, or for empty periods. A design of several groups has a single stratum.
     """
 
     members: tuple[Member, ...]
     frequencies: Floats  # [group, row]
     strata: tuple[Stratum, ...]
     seeds: Seeds
-    exact: bool = False
+    exact: bool = False  # whether every resample gets fresh weights, with no shortcut
     series: Series | None = None
     scale: float = 1  # on every sum, to give a total the size of another sample
     rescaled: bool = False  # whether strata are drawn one unit short, and scaled up
@@ -184,6 +216,7 @@ class Design:
 
     @cached_property
     def linear(self) -> bool:
+        """Return whether the resamples' sums can come from `columns`, with no explicit weights."""
         if self.sharing and self.sharing.by_weights:
             return False
         return all(member.statistic.linear for member in self.members)
@@ -194,7 +227,10 @@ class Design:
 
     @property
     def width(self) -> int:
-        """About how many values a group's resample occupies. It sets the batches, between which work can stop."""
+        """Return about how many values one resample of a group occupies.
+
+        That sets the size of the batches of resamples, which bound the memory, and between which work can stop.
+        """
         if self.sharing:
             return self.sharing.width
         if not self.linear:
@@ -207,17 +243,17 @@ class Design:
 
     @cached_property
     def starts(self) -> Integers:
-        """The first row of each stratum."""
-        return np.array([each.rows.start or 0 for each in self.strata])
+        """Return the first row of each stratum."""
+        return np.array([stratum.rows.start or 0 for stratum in self.strata])
 
     @cached_property
     def fixed(self) -> Floats:
-        """1 for each stratum whose number of units is the same in every resample, and 0 for the others."""
-        return np.array([each.scheme != "poisson" for each in self.strata], float)
+        """Return 1 for each stratum whose number of units is the same in every resample, and 0 for the others."""
+        return np.array([stratum.scheme != "poisson" for stratum in self.strata], float)
 
     @cached_property
     def spans(self) -> list[slice]:
-        """Each member's rows of `columns`."""
+        """Return the slice of `columns` that belongs to each member."""
         return spans(len(member.statistic.columns) for member in self.members)
 
     def placed(self, member: Member, values: Any) -> Floats:
@@ -225,84 +261,103 @@ class Design:
 
     @cached_property
     def columns(self) -> Floats:
-        return joined([columns for columns, _ in self._evened])
+        """Return what each row adds to each of the members' sums, as [sum, group, row]."""
+        return joined([columns for columns, _ in self._size_noise_removed])
 
     @cached_property
-    def _evened(self) -> list[tuple[Floats, Floats]]:
-        """Each member's columns without the noise of its surplus, and what that takes from its sums for good."""
-        found: list[tuple[Floats, Floats]] = []
+    def _size_noise_removed(self) -> list[tuple[Floats, Floats]]:
+        """Return each member's columns without the noise in its buckets' sizes, and the offsets that restore its sums.
+
+        Where rows are buckets of units, chance gives some buckets more units than others. Drawing buckets would then
+        vary the number of units more than drawing units does, and overstate a total's error. So each bucket's `surplus`
+        units are taken out, at the stratum's mean value for a unit. The adjustment is our own.
+        """
+        adjusted: list[tuple[Floats, Floats]] = []
         for member in self.members:
             columns, sizes, surplus = self.placed(member, member.statistic.columns), member.sizes, member.surplus
             if sizes is None or surplus is None:
-                found.append((columns, np.zeros(columns.shape[:2])))
+                adjusted.append((columns, np.zeros(columns.shape[:2])))
                 continue
             lengths = np.diff(self.starts, append=self.rows)
-            totals, units, extra, rows = (
-                np.add.reduceat(each * self.frequencies, self.starts, axis=-1) for each in (columns, sizes, surplus, 1)
+            totals, units, total_surplus, rows = (
+                np.add.reduceat(values * self.frequencies, self.starts, axis=-1)
+                for values in (columns, sizes, surplus, 1)
             )
             per_unit = totals / np.maximum(units, 1)
             # A stratum of fixed size gets its usual surplus back through its rows.
-            unusual = surplus - np.repeat(extra / rows * self.fixed, lengths, axis=-1)
-            taken = np.vecdot(per_unit, extra * (1 - self.fixed))
-            found.append((columns - np.repeat(per_unit, lengths, axis=-1) * unusual, taken))
-        return found
+            unusual = surplus - np.repeat(total_surplus / rows * self.fixed, lengths, axis=-1)
+            offsets = np.vecdot(per_unit, total_surplus * (1 - self.fixed))
+            adjusted.append((columns - np.repeat(per_unit, lengths, axis=-1) * unusual, offsets))
+        return adjusted
 
     @cached_property
     def _offsets(self) -> Floats | None:
-        offsets = joined([taken for _, taken in self._evened])
+        """Return what must be added back to the sums after the size noise is removed, or None if that is nothing."""
+        offsets = joined([offset for _, offset in self._size_noise_removed])
         return offsets[..., None] if offsets.any() else None
 
     @cached_property
     def totals(self) -> Floats:
-        """The sample's sums, laid out as a single resample."""
+        """Return the sample's sums, laid out as a single resample: [sum, group, 1]."""
         return np.vecdot(self.columns, self.frequencies)[..., None]
 
     @cached_property
     def noise(self) -> Floats:
+        """Return a bound on the rounding error in each resampled sum, as [sum, group]."""
         return rounding_bound(self.columns, self.frequencies)
 
     @cached_property
     def estimate(self) -> Floats:
+        """Return the members' values on the sample itself, as [value, group]."""
         if self.scale != 1:
             return self.weighted(self.frequencies, None, False)[..., 0]
         return joined([member.statistic.estimate for member in self.members])
 
     def value(self, sums: Floats, resampled: bool = True) -> Floats:
-        if not (self.fay_adjusted and resampled):
-            sums = sums if self._offsets is None else sums + self._offsets
-            return self._values([sums[span] for span in self.spans], resampled)
-        # Fay's method. Strata of two or three change so much that a ratio's curvature would add to its error.
-        return 2 * self.value((sums + self.totals) / 2, False) - self.estimate[..., None]
+        """Return the members' values as [value, group, resample], from sums laid out as [sum, group, resample].
+
+        `resampled` is false for sums that are no random draw, such as the jackknife's.
+        """
+        if self.fay_adjusted and resampled:
+            # Fay's method. Strata of two or three change so much that a ratio's curvature would add to its error.
+            return 2 * self.value((sums + self.totals) / 2, False) - self.estimate[..., None]
+        if self._offsets is not None:
+            sums = sums + self._offsets
+        return self._evaluate([sums[span] for span in self.spans], resampled)
 
     def weighted(self, weights: Floats, order: Integers | None, resampled: bool = True) -> Floats:
-        """One group's values under explicit weights[resample, row]."""
-        return self._values([each.statistic.reduced(*each.picked(weights, order)) for each in self.members], resampled)
+        """Return one group's values under explicit weights[resample, row], as [value, 1, resample]."""
+        sums = [member.statistic.reduced(*member.cell_weights(weights, order)) for member in self.members]
+        return self._evaluate(sums, resampled)
 
-    def _values(self, parts: list[Floats], resampled: bool) -> Floats:
-        parts = parts if self.scale == 1 else [each * self.scale for each in parts]
+    def _evaluate(self, member_sums: list[Floats], resampled: bool) -> Floats:
+        """Return all the members' values, as [value, group, resample], from each member's own sums.
+
+        Sums that the arms share, such as those that find one cap for them all, are added up first.
+        """
+        if self.scale != 1:
+            member_sums = [sums * self.scale for sums in member_sums]
+        pairs = list(zip(self.members, member_sums, strict=True))
         shared: dict[object, Floats] = {}
-        for member, sums in zip(self.members, parts, strict=True):
-            for key, own in member.statistic.shared(sums).items():
-                shared[key] = shared[key] + own if key in shared else own
-        return joined([m.statistic.value(sums, resampled, shared) for m, sums in zip(self.members, parts, strict=True)])
+        for member, sums in pairs:
+            for key, part in member.statistic.shared(sums).items():
+                shared[key] = shared[key] + part if key in shared else part
+        return joined([member.statistic.value(sums, resampled, shared) for member, sums in pairs])
 
     def draws(self, stream: Stream, size: int | None = None) -> list[tuple[slice, Draws]]:
-        """Each stratum's rows, and fresh draws from them."""
-        return [(each.rows, self._draws(each, stream, size)) for each in self.strata]
+        """Return each stratum's rows, with a new sampler of them. A resample draws `size` rows: by default, all."""
+        return [(stratum.rows, self._sampler(stratum, stream, size)) for stratum in self.strata]
 
-    def _draws(self, stratum: Stratum, stream: Stream, size: int | None) -> Draws:
+    def _sampler(self, stratum: Stratum, stream: Stream, size: int | None) -> Draws:
+        """Return a sampler for one stratum: of blocks in a series, and otherwise of independent units."""
         seeds, frequencies = self.seeds.numbered(stratum.number), self.frequencies[:, stratum.rows]
         width = self.sharing.width if self.sharing else None
-        if not self.series:
-            sampler = IidSampler.seeded(frequencies, stratum.scheme, seeds, stream, self.exact, size, width)
-            return self._adapted(sampler, stratum)
-        periods = frequencies.shape[1]
-        length = self.block_length
-        if stratum.scheme != "stationary":
-            length = max(min(round(length), periods // 2), 1)
-        return Blocks(periods, length, stratum.scheme, seeds.generator(stream), self.exact, size or periods, width)
-
-    def _adapted(self, sampler: IidSampler, stratum: Stratum) -> Draws:
+        if self.series:
+            periods, length = frequencies.shape[1], self.block_length
+            if stratum.scheme != "stationary":  # blocks of a fixed length hold whole periods
+                length = max(min(round(length), periods // 2), 1)
+            return Blocks(periods, length, stratum.scheme, seeds.generator(stream), self.exact, size or periods, width)
+        sampler = IidSampler.seeded(frequencies, stratum.scheme, seeds, stream, self.exact, size, width)
         if stratum.gamma_total:
             return RandomCount(sampler)
         if self.rescaled and sampler.scheme == "multinomial" and sampler.units[0] > 1:

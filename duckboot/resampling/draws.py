@@ -1,4 +1,9 @@
-"""What every way of drawing resamples provides."""
+"""The interface of every sampler, and the plain way to resample: a fresh row of weights for each resample.
+
+A resample is a weight for each cell, and a statistic needs only the weighted sums of the cells' columns. Where each
+resample also needs its own standard error, a sampler estimates the covariance of those sums along a few `axes`. That
+estimate is called the resample's scatter.
+"""
 
 import math
 from collections.abc import Iterator
@@ -9,37 +14,46 @@ from scipy.special import gammaln
 
 from duckboot.support.arrays import Floats, Integers
 
+_CELL_COST = 8  # drawing one cell's count takes about as long as picking this many units
+_MOST_TABULATED_TRIALS = 10**8  # beyond this, differences of log-gammas leave a binomial's chances too few digits
+
 
 class Draws(Protocol):
-    """Resamples of one stratum's cells. Columns are [sum, group, cell], and axes [axis, sum, group]."""
+    """A sampler of one stratum's cells. Columns are [sum, group, cell], and axes are [axis, sum, group]."""
 
     def weights(self, count: int) -> tuple[Any, Integers | None]:
-        """For one group, a row of weights for each resample and, in a series, a row of the cells as they were drawn."""
+        """Return one group's weights[resample, cell] and, for a series, each resample's cells in the order drawn."""
 
     def sums(self, columns: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
-        """Each resample's sums, and its estimate of the covariance of `axes @ sums`, listed as by `pair_products`."""
+        """Return the sums as [sum, group, resample] and, given axes, the scatter as [pair, group, resample].
+
+        The scatter is each resample's estimate of the covariance of `axes @ sums`, in the order of `pair_products`.
+        """
 
     def covariance(self, columns: Floats, axes: Floats) -> Floats:
-        """The sample's estimate of the covariance of `axes @ sums`, as [axis, axis, group]."""
+        """Return the sample's estimate of the covariance of `axes @ sums`, as [axis, axis, group]."""
 
     def deviations(self, columns: Floats) -> Floats:
-        """The columns about the value that does not vary between resamples."""
+        """Return the columns less the part that adds the same to every resample's sums: usually the mean."""
 
 
 def batches(count: int, width: int, values: int = 1 << 21) -> Iterator[int]:
-    """Splits `count` resamples so that an array with `width` values for each stays small."""
+    """Yield batch sizes that add up to `count`, so that a batch with `width` values a resample stays within `values`."""
     step = max(1, values // max(width, 16))
     return (min(step, count - start) for start in range(0, count, step))
 
 
 def count_picks(picks: Integers, cells: int) -> Integers:
-    """How often each cell occurs in each row of `picks`, which is overwritten."""
+    """Return how often each cell occurs in each row of `picks`, as [row, cell]. This overwrites `picks`."""
     picks += np.arange(0, len(picks) * cells, cells)[:, None]
     return np.bincount(picks.ravel(), minlength=len(picks) * cells).reshape(-1, cells)
 
 
 def pair_products(values: Floats) -> Floats:
-    """Each pair of rows multiplied, once."""
+    """Return the product of each pair of rows, once, in the order (0, 0), (1, 0), (1, 1), (2, 0) and so on.
+
+    That is the lower triangle of a symmetric matrix, which halves the work on covariances.
+    """
     pairs = np.empty((len(values) * (len(values) + 1) // 2, *values.shape[1:]))
     for i, row in enumerate(values):
         np.multiply(row, values[: i + 1], out=pairs[i * (i + 1) // 2 :][: i + 1])
@@ -47,23 +61,24 @@ def pair_products(values: Floats) -> Floats:
 
 
 def square_positions(size: int) -> list[int]:
-    """Where `pair_products` lists the squares."""
+    """Return the positions at which `pair_products` lists the square of each of `size` rows."""
     return [i * (i + 3) // 2 for i in range(size)]
 
 
 def unpack_pairs(pairs: Floats, size: int) -> Floats:
-    """The square array whose lower triangle `pair_products` lists."""
+    """Return the symmetric [size, size, ...] array whose lower triangle is listed in the order of `pair_products`."""
     if size == 1:
         return pairs[None]
     index = [[max(i, j) * (max(i, j) + 1) // 2 + min(i, j) for j in range(size)] for i in range(size)]
     return pairs[np.array(index, dtype=int).reshape(size, size)]
 
 
-# One group's multinomial, Poisson and Bayesian weights: drawn afresh, or as a few draws to be shifted.
-
-
 def fresh_weights(frequencies: Floats, scheme: str, rng: np.random.Generator, size: int, count: int) -> Any:
-    """A row for each resample of `size` units, from cells that each stand for `frequencies` identical ones."""
+    """Return weights[resample, cell] for `count` independent resamples of `size` units each.
+
+    Each cell stands for `frequencies[cell]` identical units. The scheme is "poisson" (whose size is random), "bayesian"
+    (Rubin, 1981) or "multinomial", the ordinary bootstrap.
+    """
     cells, units = len(frequencies), int(frequencies.sum())
     if scheme == "poisson":
         return rng.poisson(frequencies, (count, cells))
@@ -73,10 +88,11 @@ def fresh_weights(frequencies: Floats, scheme: str, rng: np.random.Generator, si
     if counts_by_cell(cells, units, size):
         if cells == 1:
             return np.full((count, 1), size)
+        # The first cell's count is binomial, and the other cells share what is left.
         firsts = _binomials(rng, size, float(frequencies[0]) / units, count)
-        others = (
-            size - firsts if cells == 2 else rng.multinomial(size - firsts, frequencies[1:] / frequencies[1:].sum())
-        )
+        others = size - firsts
+        if cells > 2:
+            others = rng.multinomial(others, frequencies[1:] / frequencies[1:].sum())
         return np.column_stack([firsts, others])
     picks = rng.integers(units, size=(count, size))
     if cells < units:
@@ -85,16 +101,20 @@ def fresh_weights(frequencies: Floats, scheme: str, rng: np.random.Generator, si
 
 
 def counts_by_cell(cells: int, units: int, size: int) -> bool:
-    """Whether it is quicker to draw each cell's count than to pick units one by one."""
-    return 8 * cells < max(size, units)
+    """Return whether it is quicker to draw each cell's count than to pick `size` of the `units` one by one."""
+    return _CELL_COST * cells < max(size, units)
 
 
 def _binomials(rng: np.random.Generator, trials: int, share: float, count: int) -> Integers:
-    """Where the outcomes are few, drawing how often each comes up is several times as fast as drawing them in turn."""
+    """Return `count` independent draws from Binomial(trials, share).
+
+    Where the likely outcomes are few, it is several times as fast to draw how often each comes up, and shuffle them.
+    """
+    # Outcomes further than this from the mean have no chance that a float can show beside 1.
     reach = 8 * math.sqrt(trials * share * (1 - share)) + 20
-    if 6 * reach > count or trials > 10**8:
+    if 6 * reach > count or trials > _MOST_TABULATED_TRIALS:
         return rng.binomial(trials, share, count)
     outcomes = np.arange(max(int(trials * share - reach), 0), min(int(trials * share + reach), trials) + 1)
-    logs = outcomes * math.log(share / (1 - share)) - gammaln(outcomes + 1) - gammaln(trials - outcomes + 1)
-    chances = np.exp(logs - logs.max())
+    log_chances = outcomes * math.log(share / (1 - share)) - gammaln(outcomes + 1) - gammaln(trials - outcomes + 1)
+    chances = np.exp(log_chances - log_chances.max())
     return rng.permutation(np.repeat(outcomes, rng.multinomial(count, chances / chances.sum())))

@@ -1,8 +1,9 @@
-"""How many equal, independent units a sample is worth.
+"""Corrections for leverage, and how many equal, independent units a sample is worth.
 
 To first order, an estimate's error is a sum with a term for each unit: its influence. Weights, uneven clusters and
-leverage make a few terms carry much of that sum, and shrink just those units' residuals. A working model of each
-term's variance says by how much, and how many degrees of freedom the corrected variance has (Bell and McCaffrey, 2002).
+leverage make a few terms carry much of that sum, and shrink just those units' residuals. A working model of each term's
+variance says by how much, and how many degrees of freedom the corrected variance has (Bell and McCaffrey, 2002). Means
+come first here, and then least-squares coefficients.
 
 Units run along the last axis, and any leading axes are groups. `counts` says how many units share each position, so
 zeros there pad a short group.
@@ -16,26 +17,38 @@ from duckboot.support.arrays import Floats, Integers
 
 # The shares of the variance that the working model may give to rows of a unit moving together.
 _CORRELATIONS = np.array([0, 0.01, 0.03, 0.08, 0.2, 0.45, 0.9])[:, None]
+_NO_VARIANCE = 1e-12  # a unit's variance below this share of the largest is rounding, and is not modelled
+_NO_RESIDUAL = 1e-14  # a unit's expected squared residual below this share of its variance is rounding
+
+# Leverages add up to the number of coefficients. So beyond this many units for each, none has over a hundredth.
+_INFLUENTIAL_UNITS = 100
+_MOST_ENTRIES = 1 << 23  # the most that those units' matrices may have in all
+_COLLINEAR = 1e-10  # the share of a predictor's variance that the others must leave unexplained
+_FULL_LEVERAGE = 1 - 1e-7  # from here a leverage is 1 but for rounding, and the unit's residual shows nothing
+_DECISIVE_SHARE = 0.25  # a coefficient rests on single units if more than this share of its variance is theirs
 
 
 def sum_over_units(values: Floats, counts: Floats) -> Floats:
+    """Return the sum of the values over all the units, keeping the last axis so that it can divide them."""
     return np.vecdot(values, counts)[..., None]
 
 
 def kish_size(masses: Floats, counts: Floats) -> Floats:
-    """Kish's effective size: the number of equal units whose mean is as precise as that of these."""
+    """Return Kish's (1965) effective size: the number of equal units whose mean is as precise as this weighted one."""
     return np.vecdot(masses, counts) ** 2 / np.vecdot(masses**2, counts)
 
 
 def working_variances(independent: Floats, correlated: Floats, residuals: Floats, counts: Floats) -> Floats:
-    """Each unit's expected squared influence, up to a factor.
+    """Return each unit's expected squared influence, up to a factor, for a leverage correction to rest on.
 
-    It lies between what it would be if a unit's rows were `independent`, and if they were wholly `correlated`. The
-    mixes of the two are averaged by the residuals' likelihood.
+    It lies between what it would be if a unit's rows were `independent`, and if they were wholly `correlated`. A grid
+    of mixes of the two is averaged by the normal likelihood of the `residuals`. The model is our own.
     """
-    independent, correlated = (np.nan_to_num(each / sum_over_units(each, counts)) for each in (independent, correlated))
+    independent, correlated = (
+        np.nan_to_num(extreme / sum_over_units(extreme, counts)) for extreme in (independent, correlated)
+    )
     mixes = independent[..., None, :] + _CORRELATIONS * (correlated - independent)[..., None, :]
-    modelled = independent > 1e-12 * independent.max(axis=-1, keepdims=True)
+    modelled = independent > _NO_VARIANCE * independent.max(axis=-1, keepdims=True)
     present = (counts * modelled)[..., None, :]
     variances = np.where(modelled[..., None, :], mixes, 1)
     squares = residuals[..., None, :] ** 2 / variances
@@ -50,13 +63,15 @@ def working_variances(independent: Floats, correlated: Floats, residuals: Floats
 
 
 def leverage_correction(leverages: Floats, variances: Floats, counts: Floats) -> tuple[Floats, Floats, Floats]:
-    """For a weighted mean, in which each unit has a share `leverages` of the weight.
+    """Return the corrections to a weighted mean's variance, given each unit's share `leverages` of the weight.
 
-    Returns the factor that makes each squared influence unbiased, the same for their sum, and the degrees of freedom.
+    A heavy unit pulls the mean towards itself, and so its residual understates its error. The three results are the
+    factor that makes each squared influence unbiased, the same factor for their sum, and the degrees of freedom of the
+    corrected sum. All hold under the working `variances` (Bell and McCaffrey, 2002).
     """
     h, q = leverages, variances / sum_over_units(variances, counts)
     expected = q * (1 - 2 * h) + h**2
-    factors = np.where(expected > 1e-14 * q, q / expected, 0)
+    factors = np.where(expected > _NO_RESIDUAL * q, q / expected, 0)
     # The influences have covariance diag(q) + h g' + g h'. Satterthwaite's formula needs the trace of its square.
     g, weights = h / 2 - q, factors * counts
     diagonal = np.vecdot(q * (q + 4 * h * g), factors * weights)
@@ -65,9 +80,10 @@ def leverage_correction(leverages: Floats, variances: Floats, counts: Floats) ->
 
 
 def within_strata(influence: Floats, counts: Floats, starts: Integers, fixed: Floats) -> Floats:
-    """Influences about their stratum's mean, scaled for the degree of freedom which that costs.
+    """Return the influences about their stratum's mean, scaled up for the degree of freedom which that costs.
 
-    A stratum whose size is not `fixed` keeps its mean, since its count of units is noise too.
+    `starts` has each stratum's first unit. A stratum whose size is not `fixed` (0 in place of 1) keeps its mean, since
+    its count of units is noise too.
     """
     sizes = np.add.reduceat(counts, starts, axis=-1)
     means = np.add.reduceat(influence * counts, starts, axis=-1) / sizes * fixed
@@ -77,32 +93,24 @@ def within_strata(influence: Floats, counts: Floats, starts: Integers, fixed: Fl
 
 
 def centring_noise(variances: Floats, counts: Floats, starts: Integers, fixed: Floats) -> Floats:
-    """What centring within strata adds to the reciprocal of the degrees of freedom."""
+    """Return what centring within strata of `fixed` size adds to the reciprocal of the degrees of freedom."""
     q = variances / sum_over_units(variances, counts)
-    sizes, sums, squares = (np.add.reduceat(each * counts, starts, axis=-1) for each in (1, q, q**2))
+    sizes, sums, squares = (np.add.reduceat(power * counts, starts, axis=-1) for power in (1, q, q**2))
     return ((sums**2 - squares) * fixed / np.maximum(sizes - 1, 1) ** 2).sum(axis=-1)
 
 
 def satterthwaite(variances: Floats, degrees_of_freedom: Floats) -> Floats:
-    """The degrees of freedom of a sum of independent variances, which run along the last axis."""
+    """Return Satterthwaite's (1946) degrees of freedom for a sum of independent variances along the last axis."""
     shares = variances / variances.sum(axis=-1, keepdims=True)
     return np.fmax(1 / (shares**2 / degrees_of_freedom).sum(axis=-1), degrees_of_freedom.min(axis=-1))
 
 
-# Each unit's influence on least-squares coefficients, corrected for leverage: HC2, and for clusters CR2.
-# It all follows from each unit's sums of products, so rows are never needed. Units run along the last axis, and any
-# leading axes are groups.
-
-
-# Leverages add up to the number of coefficients. So beyond this many units for each, none has over a hundredth.
-_INFLUENTIAL = 100
-_ENTRIES = 1 << 23  # the most that those units' matrices may have in all
-_COLLINEAR = 1e-10  # the share of a predictor's variance that the others must leave unexplained
-
-
 @dataclass(frozen=True)
 class Coefficients:
-    """Arrays with a position for each coefficient."""
+    """Each unit's influence on some regression coefficients, and what the sample is worth for each of them.
+
+    Every array has a position for each coefficient. `influence` and `variances` also have a last axis of units.
+    """
 
     influence: Floats  # its squares add up to the variance
     variances: Floats  # what the working model expects of those squares
@@ -111,7 +119,10 @@ class Coefficients:
 
     @classmethod
     def combined(cls, fits: list["Coefficients"], slopes: list[float]) -> "Coefficients":
-        """Of a function of several fits, which has these derivatives. It is as uncertain as the least of them."""
+        """Return the influence on a function of several fits, whose derivatives with respect to them are `slopes`.
+
+        The function gets the degrees of freedom, and the effective size, of the least certain fit.
+        """
         return cls(
             np.sum([fit.influence * slope for fit, slope in zip(fits, slopes, strict=True)], axis=0),
             np.sum([fit.variances for fit in fits], axis=0),
@@ -121,23 +132,30 @@ class Coefficients:
 
 
 def redundant_predictors(covariance: Floats) -> np.ndarray:
-    """Which predictors are constant, or are combinations of earlier ones. The sweep operator takes them in turn."""
-    own = np.diagonal(covariance, axis1=-2, axis2=-1)
-    left, found = covariance.copy(), np.zeros(own.shape, bool)
-    for j in range(own.shape[-1]):
-        found[..., j] = ~(left[..., j, j] > _COLLINEAR * own[..., j])
-        pivot = np.where(found[..., j], np.inf, left[..., j, j])
-        left = left - left[..., :, j, None] * left[..., None, j, :] / pivot[..., None, None]
-    return found
+    """Return a mask of the predictors that are constant, or are linear combinations of earlier ones.
+
+    The sweep operator takes the predictors of covariance[..., i, j] in turn, and removes each one's part from the rest.
+    """
+    variances = np.diagonal(covariance, axis1=-2, axis2=-1)
+    unexplained, is_redundant = covariance.copy(), np.zeros(variances.shape, bool)
+    for j in range(variances.shape[-1]):
+        is_redundant[..., j] = ~(unexplained[..., j, j] > _COLLINEAR * variances[..., j])
+        pivot = np.where(is_redundant[..., j], np.inf, unexplained[..., j, j])
+        unexplained = unexplained - unexplained[..., :, j, None] * unexplained[..., None, j, :] / pivot[..., None, None]
+    return is_redundant
 
 
 def coefficient_influence(
     products: Floats, places: Integers, outcomes: Floats, contrasts: Floats, weights: Floats, counts: Floats
 ) -> Coefficients:
-    """Row `places[i, j]` of `products` holds each unit's sum of x_i × x_j, and row i of `outcomes` that of x_i × y.
+    """Return each unit's influence on least-squares coefficients, corrected for leverage: HC2, and for clusters CR2.
 
-    The first x is the constant 1. Each row of `contrasts` makes one reported coefficient from the fitted ones.
-    `weights` is the survey weight that a unit's sums already include.
+    The influences give robust standard errors, with the degrees of freedom of Bell and McCaffrey (2002). It all follows
+    from each unit's sums of products, so rows are never needed. Row `places[i, j]` of `products` holds each unit's sum
+    of x_i × x_j, and row i of `outcomes` that of x_i × y. The first x is the constant 1.
+
+    Each row of `contrasts` makes one reported coefficient from the fitted ones. `weights` is the survey weight that a
+    unit's sums already include, and `counts` says how many units share each position.
     """
     basis = (places[..., None] == np.arange(products.shape[-2])).astype(float)
     gram = np.vecdot(products, counts[..., None, :])[..., places]
@@ -147,43 +165,57 @@ def coefficient_influence(
     inverse = root @ root.mT
     fitted = np.vecdot(inverse, np.vecdot(outcomes, counts[..., None, :])[..., None, :])
     scores = outcomes - np.einsum("ijk,...j->...ik", basis, fitted) @ products
-    loadings, each = contrasts @ inverse, counts[..., None, :]
+    loadings, unit_counts = contrasts @ inverse, counts[..., None, :]
 
+    # For most units one number, the trace of their block of the hat matrix, is correction enough.
     leverages = (np.einsum("ijk,...ij->...k", basis, inverse)[..., None, :] @ products)[..., 0, :]
     influence = loadings @ scores / np.sqrt(np.maximum(1 - leverages, 0.5))[..., None, :]
     independent = np.maximum(np.tensordot(loadings[..., None] * loadings[..., None, :], basis) @ products, 0)
     shifted = loadings @ products[..., places[0], :]  # the response to a change in all of a unit's outcomes
 
-    top = np.argsort(-leverages, axis=-1)[..., None, : min(_INFLUENTIAL * len(places), _ENTRIES // places.size)]
+    # The units of most leverage get the exact correction, which needs a matrix for each.
+    top = np.argsort(-leverages, axis=-1)[
+        ..., None, : min(_INFLUENTIAL_UNITS * len(places), _MOST_ENTRIES // places.size)
+    ]
     top_products, top_scores = (np.take_along_axis(values, top, axis=-1) for values in (products, scores))
-    exact, directions, decisive = _influential(top_products.mT[..., places], top_scores.mT, root, contrasts)
+    exact, directions, decisive = _exact_influence(top_products.mT[..., places], top_scores.mT, root, contrasts)
     np.put_along_axis(influence, top, exact, axis=-1)
 
     # A coefficient at a time, since the working model takes many times the memory of its arguments.
-    by_coefficient = zip(*(np.moveaxis(own, -2, 0) for own in (independent, shifted, influence)), strict=True)
+    by_coefficient = zip(*(np.moveaxis(array, -2, 0) for array in (independent, shifted, influence)), strict=True)
     variances = np.stack([working_variances(a * weights, b**2, c, counts) for a, b, c in by_coefficient], axis=-2)
-    variances /= sum_over_units(variances, each)
-    independent /= sum_over_units(independent, each)
-    q, even, top_counts = (np.take_along_axis(values, top, axis=-1) for values in (variances, independent, each))
+    variances /= sum_over_units(variances, unit_counts)
+    independent /= sum_over_units(independent, unit_counts)
+    top_variances, top_independent, top_counts = (
+        np.take_along_axis(values, top, axis=-1) for values in (variances, independent, unit_counts)
+    )
     lengths = np.vecdot(directions, directions)
     # The correction assumes equal errors. A unit whose error is larger pulls the fit further, and hides more of it.
-    hidden = np.nan_to_num(q * (1 + lengths) / (q + even * lengths), nan=1)
+    hidden = np.nan_to_num(top_variances * (1 + lengths) / (top_variances + top_independent * lengths), nan=1)
     np.put_along_axis(influence, top, exact * np.sqrt(hidden), axis=-1)
-    crossed = directions.mT @ (directions * (q * top_counts)[..., None])
-    noise = np.vecdot(variances**2, each) + (crossed**2).sum(axis=(-2, -1)) - np.vecdot((q * lengths) ** 2, top_counts)
-    units = np.where(decisive, 1, np.maximum(kish_size(np.sqrt(variances), each), 2))
+    # The degrees of freedom are the reciprocal of the sum of the influences' squared covariances.
+    crossed = directions.mT @ (directions * (top_variances * top_counts)[..., None])
+    noise = (
+        np.vecdot(variances**2, unit_counts)
+        + (crossed**2).sum(axis=(-2, -1))
+        - np.vecdot((top_variances * lengths) ** 2, top_counts)
+    )
+    units = np.where(decisive, 1, np.maximum(kish_size(np.sqrt(variances), unit_counts), 2))
     return Coefficients(influence, variances, np.fmax(1 / noise, 1), units)
 
 
-def _influential(grams: Floats, scores: Floats, root: Floats, contrasts: Floats) -> tuple[Floats, Floats, Floats]:
-    """For the units of most leverage, which here come before the axes of their matrices.
+def _exact_influence(grams: Floats, scores: Floats, root: Floats, contrasts: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the CR2 influence of the units of most leverage (Bell and McCaffrey, 2002), and two things about it.
 
-    Returns their influence, vectors whose products are the correlations between those influences, and whether some
-    unit alone decides each coefficient. Such a unit has no residual to show its error.
+    Those are vectors whose products are the correlations between the influences, and whether some unit alone decides
+    each coefficient. Such a unit has no residual to show its error.
+
+    `grams` is each unit's X'X, as [..., unit, i, j], and `scores` is its X' × residuals. With `root`, root' × X'X ×
+    root is the identity for the whole sample.
     """
     hats, axes = np.linalg.eigh(root.mT[..., None, :, :] @ grams @ root[..., None, :, :])
     loadings = (contrasts @ root)[..., None, :, :] @ axes
-    alone = hats > 1 - 1e-7
+    alone = hats > _FULL_LEVERAGE
     stretch = np.where(alone, 0, 1 / np.sqrt(abs(1 - hats)))
     along = ((scores @ root)[..., None, :] @ axes)[..., 0, :]
     influence = np.vecdot(loadings, (stretch * along)[..., None, :])
@@ -191,4 +223,5 @@ def _influential(grams: Floats, scores: Floats, root: Floats, contrasts: Floats)
     directions = (loadings * (hats * stretch)[..., None, :]) @ axes.mT
     directions = np.nan_to_num(directions / np.sqrt(variances)[..., None], posinf=0, neginf=0)
     unseen = np.vecdot(loadings**2, alone[..., None, :]).sum(axis=-2)
-    return influence.mT, directions.swapaxes(-3, -2), unseen > 0.25 * ((contrasts @ root) ** 2).sum(axis=-1)
+    decisive = unseen > _DECISIVE_SHARE * ((contrasts @ root) ** 2).sum(axis=-1)
+    return influence.mT, directions.swapaxes(-3, -2), decisive

@@ -1,4 +1,4 @@
-"""Linear and logistic regressions, fitted to rows, and moved from there to a resample by its sums."""
+"""Linear and logistic regressions, fitted to rows, and moved from that fit to a resample's by the resample's sums."""
 
 from dataclasses import dataclass
 from itertools import combinations, combinations_with_replacement
@@ -13,48 +13,55 @@ from duckboot.support.arrays import Floats, Integers, sums_by
 
 @dataclass(frozen=True)
 class ModelMatrix:
-    """X has the `numbers` first, starting with the constant 1, and then a column of 0s and 1s for every level."""
+    """A regression's predictors X. A factor is held as each row's level, so it costs one array however many it has.
+
+    X has the `numbers` first, starting with the constant 1, and then a column of 0s and 1s for every level.
+    """
 
     numbers: Floats  # [column, row]
     levels: Integers  # [factor, row]: the column in which the row has its 1
     width: int
 
     def times(self, coefficients: Floats) -> Floats:
-        """X b"""
+        """Return X b, the linear predictor of each row."""
         return coefficients[: len(self.numbers)] @ self.numbers + coefficients[self.levels].sum(axis=0)
 
     def column(self, place: int) -> Floats:
         return self.times(np.eye(self.width)[place])
 
     def totals(self, values: Floats) -> Floats:
-        """X' v"""
+        """Return X' v: the sum over the rows of each column times the values."""
         totals = np.zeros(self.width)
         totals[: len(self.numbers)] = self.numbers @ values
-        for own in self.levels:
-            totals += sums_by(own, values, self.width)
+        for factor in self.levels:
+            totals += sums_by(factor, values, self.width)
         return totals
 
     def gram(self, weights: Floats) -> Floats:
-        """X' W X"""
+        """Return X' W X as [column, column], where W has the rows' weights, without writing out the factors' columns."""
         count, width = len(self.numbers), self.width
         gram, weighted = np.zeros((width, width)), self.numbers * weights
         gram[:count, :count] = weighted @ self.numbers.T
-        for own in self.levels:
-            gram[:count] += [sums_by(own, each, width) for each in weighted]
+        for factor in self.levels:
+            gram[:count] += [sums_by(factor, column, width) for column in weighted]
         for one, other in combinations_with_replacement(self.levels, 2):
             gram += sums_by(one * width + other, weights, width**2).reshape(width, width)
         return np.triu(gram) + np.triu(gram, 1).T
 
     def totals_by_cell(self, values: Floats, owners: Integers, cells: int) -> Floats:
-        """X' v over each cell's rows, as [column, cell]."""
+        """Return X' v over each cell's rows, as [column, cell]. `owners` has the cell of each row."""
         totals = np.zeros((self.width, cells))
-        totals[: len(self.numbers)] = [sums_by(owners, each * values, cells) for each in self.numbers]
-        for own in self.levels:
-            totals += sums_by(own * cells + owners, values, totals.size).reshape(totals.shape)
+        totals[: len(self.numbers)] = [sums_by(owners, column * values, cells) for column in self.numbers]
+        for factor in self.levels:
+            totals += sums_by(factor * cells + owners, values, totals.size).reshape(totals.shape)
         return totals
 
     def places(self) -> Integers:
-        """For each entry of X' W X, its row in `gram_by_cell`. Those that must be zero share row 0."""
+        """Return, for each entry of X' W X, the row of `gram_by_cell` that holds it, as [column, column].
+
+        Only distinct entries get a row. The matrix is symmetric, a level's square equals its product with the constant,
+        and entries that must be zero, such as those of two levels of one factor, share row 0.
+        """
         count = len(self.numbers)
         possible = np.zeros((self.width, self.width), bool)
         possible[:count] = True
@@ -67,15 +74,18 @@ class ModelMatrix:
         return np.maximum(places, places.T)
 
     def gram_by_cell(self, weights: Floats, owners: Integers, cells: int) -> Floats:
-        """The distinct entries of X' W X over each cell's rows, as [entry, cell]."""
+        """Return the distinct entries of X' W X over each cell's rows, as [entry, cell], in the order of `places`.
+
+        `owners` has the cell of each row. A resample's X' W X is then a weighted sum over the cells.
+        """
         places = self.places()
         entries = np.zeros((places.max() + 1, cells))
         for i, number in enumerate(self.numbers):
             weighted = number * weights
             for j in range(i, len(self.numbers)):
                 entries[places[i, j]] = sums_by(owners, weighted * self.numbers[j], cells)
-            for own in self.levels:
-                np.add.at(entries.ravel(), places[i, own] * cells + owners, weighted)
+            for factor in self.levels:
+                np.add.at(entries.ravel(), places[i, factor] * cells + owners, weighted)
         for one, other in combinations(self.levels, 2):
             np.add.at(entries.ravel(), places[one, other] * cells + owners, weights)
         return entries
@@ -85,13 +95,16 @@ _MOST_STEPS, _MOST_HALVINGS = 100, 30
 _CONVERGED = 1e-12  # the gain in log likelihood, for each row, that is not worth another step
 _CERTAIN = -logit(1e-8)  # log odds at which a row no longer bears on the fit
 _DRIFTING = 0.1  # a change in a row's log odds that a converged fit cannot make in one step
-_RIDGE = 1e-10
+_RIDGE = 1e-10  # the share of the sample's information that is added to a resample's, so that it has an inverse
 _LOST = 1e6  # the factor on a coefficient's variance that shows it to rest on the ridge alone
 
 
 @dataclass(frozen=True)
 class RegressionFit:
-    """The last four have a value for each row, which is zero for a row that separation has taken out."""
+    """A fitted regression. The last four fields have a value for each row.
+
+    Rows whose outcome a logistic fit predicts with certainty are `separated`, and have zeros in the other three.
+    """
 
     columns: Integers  # those that have a coefficient
     coefficients: Floats  # for every column, with 0 for the others
@@ -102,11 +115,15 @@ class RegressionFit:
 
 
 def independent_columns(gram: Floats, columns: Integers) -> Integers:
-    """The columns that add something to those before them."""
+    """Return those of the `columns` that are no linear combination of earlier ones, given X' W X."""
     return columns[~redundant_predictors(gram[np.ix_(columns, columns)])]
 
 
 def fit_least_squares(x: ModelMatrix, y: Floats, masses: Floats, columns: Integers) -> RegressionFit:
+    """Return the least-squares fit of y on these columns of x, with rows weighted by `masses`.
+
+    Columns that repeat earlier ones are dropped.
+    """
     gram, coefficients = x.gram(masses), np.zeros(x.width)
     columns = independent_columns(gram, columns)
     for _ in range(2):  # the second pass wins back the digits that an offset in y costs the first
@@ -118,31 +135,40 @@ def fit_least_squares(x: ModelMatrix, y: Floats, masses: Floats, columns: Intege
 
 
 def fit_logistic(x: ModelMatrix, y: Floats, masses: Floats, columns: Integers) -> RegressionFit:
-    """Maximum likelihood. Under separation some coefficients go to infinity, and the others tend to their values on
-    the rows whose outcome stays in doubt. So those rows are then fitted alone.
+    """Return the maximum-likelihood logistic fit of y, which is 0 or 1, on these columns of x, with weighted rows.
+
+    Under separation some coefficients go to infinity, and the others tend to their values on the rows whose outcome
+    stays in doubt. So the separated rows are dropped, with the columns that only they decide, and the rest is fitted
+    again.
     """
     signs, separated = 2 * y - 1, np.zeros(len(y), bool)
     columns = independent_columns(x.gram(masses), columns)
     coefficients: Floats = np.zeros(x.width)
     while len(columns):
-        coefficients, certain = _newton(x, signs, masses * ~separated, columns)
-        left = independent_columns(x.gram(masses * ~(separated | certain)), columns) if certain.any() else columns
-        if len(left) == len(columns):
+        coefficients, certain = _newton_logistic(x, signs, masses * ~separated, columns)
+        remaining = independent_columns(x.gram(masses * ~(separated | certain)), columns) if certain.any() else columns
+        if len(remaining) == len(columns):
             break
-        separated, columns, coefficients = separated | certain, left, np.zeros(x.width)
+        separated, columns, coefficients = separated | certain, remaining, np.zeros(x.width)
     misses = expit(-signs * x.times(coefficients)) * ~separated
     slopes = misses * (1 - misses)
     return RegressionFit(columns, coefficients, separated, signs * misses, slopes, slopes * signs * (2 * misses - 1))
 
 
-def _newton(x: ModelMatrix, signs: Floats, masses: Floats, columns: Integers) -> tuple[Floats, NDArray[np.bool_]]:
-    """The coefficients, and which rows they predict with certainty or are still moving towards it."""
+def _newton_logistic(
+    x: ModelMatrix, signs: Floats, masses: Floats, columns: Integers
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """Return logistic coefficients by Newton's method with step halving, and a mask of rows that may be separated.
+
+    Those are the rows that the fit predicts with certainty, or is still moving towards it. `signs` is +1 for a row
+    whose outcome is 1, and −1 otherwise.
+    """
     masses = masses / masses.sum()
     block, scale = np.ix_(columns, columns), np.sqrt(np.diag(x.gram(masses))[columns])
     coefficients, step = np.zeros((2, x.width))
     coefficients[0] = logit(np.clip(masses @ (signs > 0), 1e-9, 1 - 1e-9))
     margins = signs * coefficients[0]
-    loss = _loss(margins, masses)
+    loss = _log_loss(margins, masses)
     for _ in range(_MOST_STEPS):
         misses = expit(-margins)
         score = x.totals(masses * signs * misses)[columns]
@@ -153,19 +179,23 @@ def _newton(x: ModelMatrix, signs: Floats, masses: Floats, columns: Integers) ->
             coefficients += step
             break
         for length in 0.5 ** np.arange(_MOST_HALVINGS):
-            if (lower := _loss(margins + length * moves, masses)) <= loss:
+            if (new_loss := _log_loss(margins + length * moves, masses)) <= loss:
                 break
-        coefficients, margins, loss = coefficients + length * step, margins + length * moves, lower
+        coefficients, margins, loss = coefficients + length * step, margins + length * moves, new_loss
     return coefficients, (moves > _DRIFTING) | (margins > _CERTAIN)
 
 
-def _loss(margins: Floats, masses: Floats) -> float:
-    """Minus the log likelihood. A margin is the log odds of the outcome that the row has."""
+def _log_loss(margins: Floats, masses: Floats) -> float:
+    """Return minus the log likelihood. A row's margin is the log odds of the outcome that it has."""
     return float(masses @ (np.log1p(np.exp(-abs(margins))) + np.maximum(-margins, 0)))
 
 
 def invert_information(part: Floats, whole: Floats, contrasts: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-    """For the information in `part` of the rows, [..., column, column]: its inverse, and which contrasts it settles."""
+    """Return the inverse of the information in `part` of the rows, and a mask of the contrasts that it can estimate.
+
+    `part` is [..., column, column], and `whole` is the information in all the rows. A small ridge keeps the inverse
+    finite. A contrast whose variance rests on that ridge, as when a level has no rows left, cannot be estimated.
+    """
     inverse = np.linalg.inv(part + _RIDGE * whole)
     variances = np.vecdot(contrasts @ inverse, contrasts)
     return inverse, abs(variances) < _LOST * np.vecdot(contrasts @ np.linalg.inv(whole), contrasts)
@@ -174,18 +204,18 @@ def invert_information(part: Floats, whole: Floats, contrasts: Floats) -> tuple[
 def contrast_changes(
     scores: Floats, information: Floats, whole: Floats, bends: Floats | None, contrasts: Floats
 ) -> Floats:
-    """How far each resample's contrasts lie from the sample's, as [resample, contrast]; NaN for any that it loses.
+    """Return how far each resample's contrasts lie from the sample's, as [resample, contrast], without fitting again.
 
-    Its `scores` and `information` are taken at the sample's fit, whose own information is `whole`. One Newton step is
-    exact for least squares. Given `bends`, the derivatives of `whole`, it becomes Halley's, which is right to second
-    order.
+    A resample's `scores` and `information` are taken at the sample's fit, whose own information is `whole`. One Newton
+    step from there is exact for least squares. Given `bends`, the derivatives of `whole`, the step becomes Halley's,
+    which is right to second order. A contrast that a resample cannot estimate is NaN.
     """
     sizes = information[:, :1, :1] / whole[0, 0]
     sizes = np.where(sizes > 0, sizes, np.inf)
     scores, information = scores[..., None] / sizes, information / sizes
-    inverse, settled = invert_information(information, whole, contrasts)
+    inverse, is_estimable = invert_information(information, whole, contrasts)
     steps: Floats = inverse @ scores
     if bends is not None:
         halfway = information + np.tensordot(steps[..., 0], bends, 1) / 2
         steps = np.linalg.solve(halfway + _RIDGE * whole, scores)
-    return np.where(settled, steps[..., 0] @ contrasts.T, np.nan)
+    return np.where(is_estimable, steps[..., 0] @ contrasts.T, np.nan)

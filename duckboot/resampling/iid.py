@@ -1,4 +1,4 @@
-"""Resamples of independent units."""
+"""Samplers of independent units. Each provides the methods of `draws.Draws`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from duckboot.resampling import draws
 from duckboot.resampling.batch import combined, cross_products, only_group
-from duckboot.resampling.draws import batches, pair_products
+from duckboot.resampling.draws import batches, counts_by_cell, fresh_weights, pair_products
 from duckboot.resampling.seeds import Generators, Seeds, Stream
 from duckboot.resampling.shifts import (
     MOST_EXPANDED_VALUES,
@@ -21,14 +20,18 @@ from duckboot.resampling.shifts import (
 from duckboot.support.arrays import Floats, Integers, joined
 from duckboot.support.caching import cached_property
 
-_COMMON = 1 << 13  # units up to which groups of one size share their draws
+_MOST_SHARING_UNITS = 1 << 13  # units up to which groups of one size share their draws
+_FEWEST_SHIFTED_UNITS = 8  # a shorter circle has too few shifts to be worth laying out
+_FEW_CELLS = 200  # so few are drawn afresh where their units are too many to write out
 
 
 @dataclass
 class IidSampler:
-    """Each cell stands for `frequencies[group, cell]` identical units. A resample draws `size`: by default, all.
+    """A sampler of independent units, with multinomial, Poisson or Bayesian weights.
 
-    With `common` seeds, groups of one size share their draws. Each still lays its cells out in its own random order.
+    Each cell stands for `frequencies[group, cell]` identical units. A resample draws `size` units: by default, all.
+    With `exact`, every resample has fresh weights. Otherwise the FFT kernel is used where it is quicker. With `common`
+    seeds, groups of one size share their draws, though each still lays its cells out in its own random order.
     """
 
     frequencies: Floats
@@ -51,6 +54,7 @@ class IidSampler:
         size: Floats | int | None,
         width: int | None = None,
     ) -> "IidSampler":
+        """Return a sampler that draws from one stream of these seeds, and lets groups of one size share draws."""
         return cls(frequencies, scheme, seeds.generators(stream), exact, size, seeds.numbered(stream), width)
 
     @cached_property
@@ -59,23 +63,29 @@ class IidSampler:
 
     @cached_property
     def sizes(self) -> Floats:
+        """Return the number of units that a resample draws in each group."""
         return self.units if self.size is None else self.size + np.zeros(len(self.units))
 
     def weights(self, count: int) -> tuple[Any, None]:
         frequencies = only_group(self.frequencies)
-        return draws.fresh_weights(frequencies, self.scheme, self.generators[0], int(self.sizes[0]), count), None
+        return fresh_weights(frequencies, self.scheme, self.generators[0], int(self.sizes[0]), count), None
 
     def deviations(self, columns: Floats) -> Floats:
         return columns if self.scheme == "poisson" else columns - self._means(columns)
 
     def covariance(self, columns: Floats, axes: Floats) -> Floats:
         scores = combined(axes, self.deviations(columns))
-        return cross_products(scores, scores, self.frequencies) * self._unbiasing
+        return cross_products(scores, scores, self.frequencies) * self._bessel_factor
 
     def sums(self, columns: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
+        """Return the sums as [sum, group, resample] and, given axes, each resample's covariance of `axes @ sums`.
+
+        A covariance is itself made of sums, of the products of the cells' scores along the axes. So those products are
+        resampled as further columns, under the same weights.
+        """
         if axes is None:
             return self.plain_sums(columns, count), None
-        axes = axes * np.sqrt(self._unbiasing)
+        axes = axes * np.sqrt(self._bessel_factor)
         squares = pair_products(combined(axes, self.deviations(columns)))
         both = self.plain_sums(np.concatenate([columns, squares]), count)
         sums, scatter = both[: len(columns)], both[len(columns) :]
@@ -88,41 +98,55 @@ class IidSampler:
         return sums, scatter
 
     @property
-    def _unbiasing(self) -> Floats | float:
+    def _bessel_factor(self) -> Floats | float:
+        """Return n / (n − 1) for each group, or 1 under Poisson weights, whose variance is not taken about a mean."""
         return 1 if self.scheme == "poisson" else self.sizes / np.maximum(self.sizes - 1, 1)
 
     def _means(self, columns: Floats) -> Floats:
         return (np.vecdot(columns, self.frequencies) / self.units)[..., None]
 
     def plain_sums(self, columns: Floats, count: int, single: bool = False) -> Floats:
-        """Without their covariance. `single` asks for speed: in single precision, and on circles with blanks."""
+        """Return the columns' sums in `count` new resamples, as [sum, group, resample], with no covariance.
+
+        Each group gets fresh weights or the FFT kernel, whichever is quicker. `single` asks for more speed, from single
+        precision and FFT padding.
+        """
         sums = np.empty((len(columns), len(self.units), count), np.float32 if single else float)
         afresh = self._is_quicker_afresh(count) | self.exact
         for group in np.flatnonzero(afresh).tolist():
             sums[:, group] = self._fresh_sums(columns[:, group], group, count)
         if not afresh.all():
-            self._add_shifted_sums(columns, np.flatnonzero(~afresh), sums)
+            self._write_shifted_sums(columns, np.flatnonzero(~afresh), sums)
         self._rounds += 1
         return sums
 
     def _is_quicker_afresh(self, count: int) -> NDArray[np.bool_]:
-        """It weighs a binomial for each distinct cell against the transforms, in nanoseconds, roughly."""
+        """Return whether fresh weights would be quicker than the FFT kernel, for each group.
+
+        The costs are rough times in nanoseconds: a binomial for each distinct cell, against the transforms.
+        """
         cells = np.count_nonzero(self.frequencies, axis=-1)
+        is_heavily_tied = (self.units > MOST_EXPANDED_VALUES) & (cells <= _FEW_CELLS)
         fresh, shifted = 35 * (cells - 1) * count, 20 * count + 45 * np.minimum(self.units, MOST_EXPANDED_VALUES)
-        return (self.units < 8) | (fresh < shifted) | ((self.units > MOST_EXPANDED_VALUES) & (cells <= 200))
+        return (self.units < _FEWEST_SHIFTED_UNITS) | (fresh < shifted) | is_heavily_tied
 
     def _fresh_sums(self, columns: Floats, group: int, count: int) -> Floats:
-        real, size, rng = self.frequencies[group] > 0, int(self.sizes[group]), self.generators[group]
-        columns, frequencies = (
-            (columns, self.frequencies[group]) if real.all() else (columns[:, real], self.frequencies[group, real])
-        )
-        by_cell = draws.counts_by_cell(len(frequencies), int(self.units[group]), size)
-        counts = batches(count, len(frequencies) if by_cell else max(len(frequencies), size))
-        drawn = (draws.fresh_weights(frequencies, self.scheme, rng, size, each) for each in counts)
-        return joined([columns @ each.T.astype(float) for each in drawn], -1)
+        """Return one group's sums as [sum, resample], from fresh weights drawn in batches that keep memory small."""
+        frequencies, size, rng = self.frequencies[group], int(self.sizes[group]), self.generators[group]
+        is_real = frequencies > 0  # the other cells only pad a short group
+        if not is_real.all():
+            columns, frequencies = columns[:, is_real], frequencies[is_real]
+        cells = len(frequencies)
+        width = cells if counts_by_cell(cells, int(self.units[group]), size) else max(cells, size)
+        drawn = (fresh_weights(frequencies, self.scheme, rng, size, batch) for batch in batches(count, width))
+        return joined([columns @ weights.T.astype(float) for weights in drawn], -1)
 
-    def _add_shifted_sums(self, columns: Floats, groups: Integers, sums: Floats) -> None:
-        """Only the columns that vary, less their means, go round the circle."""
+    def _write_shifted_sums(self, columns: Floats, groups: Integers, sums: Floats) -> None:
+        """Fill in sums[sum, group, resample] for these groups, by the FFT kernel.
+
+        Only the columns that vary go through the kernel, and they are centred first to keep rounding small. The means
+        are added back afterwards.
+        """
         varies = (columns != columns[..., :1]).any(axis=-1, keepdims=True)
         means = np.where(varies, self._means(columns), columns[..., :1])
         is_varying = varies.any(axis=(1, 2))
@@ -131,24 +155,24 @@ class IidSampler:
         if self.scheme != "poisson":
             means *= self.sizes[:, None]
         means = means.astype(sums.dtype, copy=False)
-        for circles in self._circles(centred, groups):
-            own, (moves, counts) = _as_slice(circles.groups), circles.shifted_sums(self.scheme, count)
-            for row, place in enumerate(np.cumsum(is_varying).tolist()):
+        for shuffled in self._shuffle_units(centred, groups):
+            members, (moves, poisson_sizes) = _as_slice(shuffled.groups), shuffled.shifted_sums(self.scheme, count)
+            for row, varying_so_far in enumerate(np.cumsum(is_varying).tolist()):
                 if not is_varying[row]:
-                    sums[row, own] = means[row, own]
-                elif isinstance(own, slice):
-                    np.add(moves[place - 1], means[row, own], out=sums[row, own])
+                    sums[row, members] = means[row, members]
+                elif isinstance(members, slice):
+                    np.add(moves[varying_so_far - 1], means[row, members], out=sums[row, members])
                 else:
-                    sums[row, own] = moves[place - 1] + means[row, own]
-            if counts is not None:
-                sums[:, own] *= counts
+                    sums[row, members] = moves[varying_so_far - 1] + means[row, members]
+            if poisson_sizes is not None:
+                sums[:, members] *= poisson_sizes
 
-    def _circles(self, centred: Floats, groups: Integers) -> Iterator[ShuffledUnits]:
-        """Small groups of one size come together, and each large one alone."""
+    def _shuffle_units(self, centred: Floats, groups: Integers) -> Iterator[ShuffledUnits]:
+        """Yield these groups' units in random order: each large group alone, and small ones of one size together."""
         common = self.common and self.common.numbered(self._rounds)
-        is_small = (self.units[groups] <= _COMMON) & (common is not None)
-        takes_blanks = centred.dtype == np.float32 and self.scheme == "multinomial"
-        frequencies, resample = self.frequencies, ResampleSizes(self.scheme, self.units, self.sizes, takes_blanks)
+        is_small = (self.units[groups] <= _MOST_SHARING_UNITS) & (common is not None)
+        fft_padding = centred.dtype == np.float32 and self.scheme == "multinomial"
+        frequencies, resample = self.frequencies, ResampleSizes(self.scheme, self.units, self.sizes, fft_padding)
         for group in groups[~is_small].tolist():
             yield shuffle_large_group(
                 centred, frequencies, group, resample, self.generators[group], self.width or len(centred)
@@ -158,13 +182,13 @@ class IidSampler:
 
 
 def _as_slice(groups: Integers) -> slice | Integers:
-    """Neighbours can be written in place."""
+    """Return sorted group positions as a slice if they are consecutive, since a slice can be written in place."""
     first, last = int(groups[0]), int(groups[-1])
     return slice(first, last + 1) if last - first + 1 == len(groups) else groups
 
 
 class Rescaled:
-    """Rao and Wu's (1988) bootstrap of a stratum: one unit fewer is drawn, and the weights make up for it.
+    """A sampler for Rao and Wu's (1988) bootstrap of a stratum: one unit fewer is drawn, and the weights scaled up.
 
     Drawing all n gives (n − 1) / n of the variance. That is half of it with two units, however many strata there are.
     """
@@ -183,7 +207,10 @@ class Rescaled:
 
 
 class RandomCount:
-    """Dirichlet weights times a gamma total. That makes them independent, so a total's count of units varies too."""
+    """A sampler of Dirichlet weights times a gamma total.
+
+    That makes the weights independent, so that the number of units varies too, as the error of a total requires.
+    """
 
     def __init__(self, sampler: IidSampler) -> None:
         self.sampler, self.units = sampler, sampler.units
@@ -197,6 +224,7 @@ class RandomCount:
         return sums * self._scales(count), scatter
 
     def _scales(self, count: int) -> Floats:
+        """Return each resample's random number of units over the sample's, as [group, resample]."""
         generators = self.sampler.generators
         return np.array(
             [generators[group].standard_gamma(units, count) / units for group, units in enumerate(self.units)]

@@ -3,7 +3,7 @@
 Let u be a unit's influence, and w its share of the denominator. With U and W their weighted sums, a resample moves the
 estimate by d = U / W, and its own variance is that of the sum of u − d × w, over W². Both are scaled to about 1, so
 single precision can serve, at twice the speed. Where a resample would be left with next to no spread or denominator,
-the general route is taken.
+the general route is taken. The derivation is our own.
 """
 
 import numpy as np
@@ -18,13 +18,21 @@ from duckboot.resampling.spread import Spread, spread_of
 from duckboot.support.arrays import Floats, joined
 
 SINGLE_FLOOR = 1e-4  # of a variance or denominator that is about 1: below it, single precision leaves too few digits
-_UNLIKE = 12  # units that differ from the commonest value, and that have a denominator, for a resample to draw some
+# With so many units that differ from the commonest value, and that have a denominator, every resample draws some.
+_FEWEST_UNLIKE = 12
+_ADDS_UP = 1e-7  # in standard errors: how nearly the influences must add up, for the metric to be a plain ratio
 
 
 def bootstrap_mean(
     linearisation: Linearisation, count: int, studentize: bool, single: bool, progress: Progress
 ) -> Bootstrap | None:
-    """For one arm's single value, made by arithmetic from sums. None if that is no ratio of two, or is too rough."""
+    """Return the bootstrap of one arm's mean, ratio or total by a shortcut, or None if the general route is needed.
+
+    With u for a unit's scaled influence, and `shares` for its part of the denominator, a resample moves the estimate by
+    sum(u) / sum(shares), so only those columns are resampled. `studentize` adds each resample's t, and `single` asks
+    for single precision. None comes back if the metric is no ratio of two sums, or if a resample could be left with
+    next to no spread or denominator.
+    """
     design = linearisation.design
     [member], [stratum], frequencies = design.members, design.strata, design.frequencies
     masses = member.statistic.masses
@@ -33,10 +41,11 @@ def bootstrap_mean(
     shares = 0 * masses[0] if member.is_total else masses[0] / np.vecdot(masses[0], frequencies)[:, None]
     influence = linearisation.jackknife.changes[0] * (1 - shares)
     error = np.sqrt(np.vecdot(influence**2, frequencies))
-    # Only then do the influences add up exactly: to nothing in a ratio, and to the whole in a total.
-    is_ratio = abs(np.vecdot(influence, frequencies) - design.estimate[0] * member.is_total) < 1e-7 * error
+    # The influences add up exactly in a plain ratio, to nothing, and in a plain total, to the whole.
+    expected_sum = design.estimate[0] if member.is_total else 0
+    is_ratio = abs(np.vecdot(influence, frequencies) - expected_sum) < _ADDS_UP * error
     unlike = np.minimum(design.units - frequencies.max(axis=-1), np.vecdot(masses[0] > 0, frequencies))
-    if not agreed(is_ratio & (unlike >= _UNLIKE) & np.isfinite(error)):
+    if not agreed(is_ratio & (unlike >= _FEWEST_UNLIKE) & np.isfinite(error)):
         return None
 
     n = design.units[:, None]
@@ -45,10 +54,11 @@ def bootstrap_mean(
         error = np.sqrt(np.vecdot(influence**2, frequencies))
     u = influence / error[:, None]
     is_affine = member.is_total or agreed((shares == shares[:, :1]).all(axis=-1))
-    unbiasing = n / (n - 1) if stratum.scheme == "multinomial" else np.ones(n.shape)
+    bessel_factor = n / (n - 1) if stratum.scheme == "multinomial" else np.ones(n.shape)
     columns = [u] if is_affine else [u, shares]
     if studentize:
-        columns += [each * unbiasing for each in ([u * u] if is_affine else [u * u, -2 * u * shares, shares * shares])]
+        squares = [u * u] if is_affine else [u * u, -2 * u * shares, shares * shares]
+        columns += [square * bessel_factor for square in squares]
     seeds = design.seeds.numbered(stratum.number)
     sampler = IidSampler.seeded(frequencies, stratum.scheme, seeds, Stream.RESAMPLES, False, None)
     moves, pivots, lowest = [], [], np.ones(len(n))
@@ -60,7 +70,7 @@ def bootstrap_mean(
         if not is_affine:
             lowest = np.minimum(lowest, sums[1].min(axis=-1))
         if studentize:
-            variance = _variance(sums, moves[-1], is_affine, (unbiasing - 1).astype(sums.dtype))
+            variance = _resample_variance(sums, moves[-1], is_affine, (bessel_factor - 1).astype(sums.dtype))
             lowest = np.minimum(lowest, variance.min(axis=-1))
             pivots.append(np.divide(sums[0], np.sqrt(variance, out=variance), out=variance))
         progress(batch / count)
@@ -70,17 +80,19 @@ def bootstrap_mean(
     moved = joined(moves, -1)
     values, spread = moved * error[:, None], spread_of(moved)
     values += design.estimate[0, :, None]
-    found = Bootstrap(linearisation, values[None])
-    found.known[0] = Spread(spread.defined, design.estimate[0] + spread.mean * error, spread.variance * error**2)
+    bootstrap = Bootstrap(linearisation, values[None])
+    bootstrap.known[0] = Spread(spread.defined, design.estimate[0] + spread.mean * error, spread.variance * error**2)
     if studentize:
-        found.covariance, found.t = (error**2 * unbiasing[:, 0])[None, None], joined(pivots, -1)
-    return found
+        bootstrap.covariance, bootstrap.t = (error**2 * bessel_factor[:, 0])[None, None], joined(pivots, -1)
+    return bootstrap
 
 
-def _variance(sums: Floats, moves: Floats, is_affine: bool, centring: Floats) -> Floats:
-    """Of U, in each resample. It is worked out in place, among the sums.
+def _resample_variance(sums: Floats, moves: Floats, is_affine: bool, centring: Floats) -> Floats:
+    """Return each resample's variance of its summed influences, as [group, resample]. This overwrites `sums`.
 
-    With an even denominator, the spread is about the resample's own mean. In a ratio, u − d × w already adds up to 0.
+    If the denominator is the same in every resample (`is_affine`), the sums are of u and u², and the spread is taken
+    about the resample's own mean. In a ratio they are of u, w, u², −2uw and w², and the variance is the sum of (u −
+    move × w)², where u is a unit's influence and w its share of the denominator.
     """
     if is_affine:
         squares = moves * moves

@@ -1,8 +1,8 @@
-"""Statistics of the sorted values, as functions of sums.
+"""Quantiles and trimmed means, as functions of sums.
 
 The values are cut into bins, narrow near the ranks that matter. A resample's mass in each bin is a sum over cells, so
-every scheme and design serves these statistics too. Within a bin, the resample is taken to lie as the sample does;
-with a bin for each distinct value, that is exact.
+every scheme and design serves these statistics too. Within a bin, the resample is taken to lie as the sample does; with
+a bin for each distinct value, that is exact. The method is our own.
 """
 
 import math
@@ -16,14 +16,17 @@ from duckboot.resampling.points import Points
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
-_FEW = 96  # distinct values that each get a bin of their own
+_FEW_VALUES = 96  # distinct values that each get a bin of their own
+_IQR_OF_NORMAL = 1.349  # in standard deviations
+_HAIR = 1e-6  # of a row: it keeps a position off the edge between two values, where rounding would pick either
+_WHOLE = 1e-9  # a rank so near to a whole number is that number
 
 
 class WeightedEcdf:
-    """The sample in order. A position is the mass below a point, from 0 to `total`."""
+    """A sample's weighted values in order. A position is the mass below a point, from 0 to `total`."""
 
     def __init__(self, values: Floats, masses: Floats | None, means: Floats | None = None) -> None:
-        """Where values are rounded, `means` has what each really averages."""
+        """Sort the values, whose `masses` are all 1 if None. Where they are rounded, `means` has their true averages."""
         self.edges = self._means = None
         if masses is None:
             self.values = np.sort(values)
@@ -38,26 +41,32 @@ class WeightedEcdf:
         return cls(points.values, points.masses, points.means)
 
     def index(self, positions: Floats) -> Integers:
-        found = positions.astype(int) if self.edges is None else np.searchsorted(self.edges, positions, "right") - 1
-        return np.clip(found, 0, len(self.values) - 1)
+        """Return the index, among the sorted values, of the one that lies at each position."""
+        indices = positions.astype(int) if self.edges is None else np.searchsorted(self.edges, positions, "right") - 1
+        return np.clip(indices, 0, len(self.values) - 1)
 
     def edge(self, index: Integers) -> Floats:
+        """Return the position at which the sorted value with each index starts."""
         return index.astype(float) if self.edges is None else self.edges[index]
 
     def at(self, positions: Floats) -> Floats:
         return self.values[self.index(positions)]
 
     def below(self, values: Floats) -> Floats:
-        """The position at which each value starts."""
+        """Return the mass that lies strictly below each of these values."""
         return self.edge(np.searchsorted(self.values, values))
 
     @cached_property
     def middle(self) -> float:
+        """Return a median, which is subtracted before values are summed so that a large offset costs no digits."""
         return float(self.at(np.array([self.total / 2]))[0])
 
     @cached_property
     def _heights(self) -> Floats:
-        """The values about the middle. Those that were rounded alike have their common mean, whatever their order."""
+        """Return the sorted values less the median, for sums to be made of.
+
+        Values that were rounded alike all get their common true mean, so that their order cannot matter.
+        """
         if self._means is None or self.edges is None:
             return self.values - self.middle
         starts, masses = np.flatnonzero(np.diff(self.values, prepend=-math.inf)), np.diff(self.edges)
@@ -66,30 +75,41 @@ class WeightedEcdf:
 
     @cached_property
     def _areas(self) -> Floats:
-        """Summed outwards from the middle, so that an outlier's rounding stays in its own tail."""
+        """Return the integral of value minus median over position, up to the start of each sorted value.
+
+        It is summed outwards from the middle, so that an outlier's rounding stays in its own tail.
+        """
         steps = self._heights * (1 if self.edges is None else np.diff(self.edges))
         below = int(np.searchsorted(self.values, self.middle))
         return np.concatenate([-np.cumsum(steps[:below][::-1])[::-1], [0], np.cumsum(steps[below:])])
 
     def area(self, positions: Floats) -> Floats:
-        """An integral of value minus `middle` over position."""
+        """Return the integral of value minus `middle` up to each position. Its differences are sums of values."""
         index = self.index(positions)
         return self._areas[index] + self._heights[index] * (positions - self.edge(index))
 
     def smoothed(self) -> "WeightedEcdf":
-        """Each value spread over a normal kernel of width s / sqrt(n), with a robust s."""
+        """Return the distribution that the smoothed bootstrap draws from, in which a quantile moves without jumps.
+
+        Each value is spread over evenly spaced quantiles of a normal kernel of width s / sqrt(n), with a robust s.
+        """
         low, high = self.at(np.array([0.25, 0.75]) * self.total)
-        spread = min(float(self.values.std()), (high - low) / 1.349 or math.inf)
+        spread = min(float(self.values.std()), (high - low) / _IQR_OF_NORMAL or math.inf)
         count = min(max(2, 20_000 // len(self.values)), 200)
         offsets = ndtri((np.arange(count) + 0.5) / count) * spread / math.sqrt(self.total)
         masses = np.ones(len(self.values)) if self.edges is None else np.diff(self.edges)
         return WeightedEcdf((self.values[:, None] + offsets).ravel(), np.repeat(masses / count, count))
 
     def cuts(self, shares: tuple[float, ...], growth: float, reach: float, exact: bool) -> Integers:
-        """Where each bin starts, and the end. Bins widen by `growth` away from each share, as far as `reach`."""
+        """Return the index among the sorted values at which each bin starts, followed by the end.
+
+        With `exact`, or with few distinct values, each has a bin. Otherwise bins are narrowest at each of the `shares`,
+        where a resample's quantile is likely to fall. They widen by the factor `growth` on each side, as far as the
+        mass `reach`, and never split tied values.
+        """
         if exact or len(self.values) < 100_000:
             starts = np.flatnonzero(np.diff(self.values, prepend=-math.inf, append=math.inf))
-            if exact or len(starts) <= _FEW:
+            if exact or len(starts) <= _FEW_VALUES:
                 return starts
         wanted = [np.zeros(0)]
         for share in shares:
@@ -105,60 +125,80 @@ class WeightedEcdf:
 
 
 def quantile(name: str, share: float, total: Floats, at: Callable[[Floats], Floats]) -> Floats:
-    """As DuckDB defines it. `at` gives the value at a position of the resample."""
+    """Return a quantile of each resample, as DuckDB's `quantile_disc` or, for any other name, `quantile_cont` has it.
+
+    `total` is each resample's mass, and `at` gives each resample's value at a position, which is the mass below a
+    point.
+    """
     if name == "quantile_disc":
-        return at(np.maximum(share * total * (1 - 1e-13) - 1e-6, 1e-6))
+        return at(np.maximum(share * total * (1 - 1e-13) - _HAIR, _HAIR))
     rank = share * np.maximum(total - 1, 0)
-    below = np.floor(rank + 1e-9)
-    lower, upper = at(np.minimum(below + 0.5, total - 1e-6)), at(np.minimum(below + 1.5, total - 1e-6))
+    below = np.floor(rank + _WHOLE)
+    lower, upper = at(np.minimum(below + 0.5, total - _HAIR)), at(np.minimum(below + 1.5, total - _HAIR))
     between = upper - lower
     between *= np.maximum(rank - below, 0)
     between += lower
     return between
 
 
-class Binned:
-    """Resamples of an ECDF, known by their mass in each bin. Bins run down the first axis."""
+class BinnedResamples:
+    """Resamples of an ECDF that are known only by their masses[bin, resample].
+
+    `edges` has the positions in the sample at which the bins start, and the end.
+    """
 
     def __init__(self, ecdf: WeightedEcdf, edges: Floats, masses: Floats) -> None:
         self.ecdf, self.edges, self.masses = ecdf, edges, masses
-        self.ends, self.widths, self.each = np.cumsum(masses, axis=0), np.diff(edges), np.arange(masses.shape[1])
+        self.ends, self.widths = np.cumsum(masses, axis=0), np.diff(edges)
+        self.resamples = np.arange(masses.shape[1])
         self.total = self.ends[-1].round(6)
 
-    def located(self, positions: Floats) -> tuple[Integers, Floats]:
-        """The bin, and the matching position in the sample."""
+    def locate(self, positions: Floats) -> tuple[Integers, Floats]:
+        """Return the bin in which each resample's position lies, and the matching position in the sample."""
         bins = np.minimum((self.ends <= positions).sum(axis=0), len(self.widths) - 1)
-        left = np.nan_to_num((self.ends[bins, self.each] - positions) / self.masses[bins, self.each])
-        return bins, self.edges[bins + 1] - np.clip(left, 1e-9, 1 - 1e-9) * self.widths[bins]
+        share_above = np.nan_to_num((self.ends[bins, self.resamples] - positions) / self.masses[bins, self.resamples])
+        return bins, self.edges[bins + 1] - np.clip(share_above, 1e-9, 1 - 1e-9) * self.widths[bins]
 
     def at(self, positions: Floats) -> Floats:
-        return self.ecdf.at(self.located(positions)[1])
+        """Return each resample's value at its own position."""
+        return self.ecdf.at(self.locate(positions)[1])
 
     def below(self, values: Floats) -> Floats:
-        """Each resample's mass below its value."""
+        """Return each resample's mass below its own one of these values."""
         positions = self.ecdf.below(values)
         bins = np.minimum(np.searchsorted(self.edges, positions, "right") - 1, len(self.widths) - 1)
-        left = np.nan_to_num((self.edges[bins + 1] - positions) / self.widths[bins])
-        return self.ends[bins, self.each] - left * self.masses[bins, self.each]
+        share_above = np.nan_to_num((self.edges[bins + 1] - positions) / self.widths[bins])
+        return self.ends[bins, self.resamples] - share_above * self.masses[bins, self.resamples]
 
     def between(self, low: Floats, high: Floats, sums: Floats) -> Floats:
-        """The sum of the values from one position to another, about the middle, given each bin's such sum."""
-        (first, start), (last, stop) = self.located(low), self.located(high)
+        """Return each resample's sum of its values, less the median, from position `low` to position `high`.
+
+        `sums` has that sum for each whole bin, as [bin, resample]. Only the two bins at the ends need estimating.
+        """
+        (first, start), (last, stop) = self.locate(low), self.locate(high)
         order = np.arange(len(self.widths))[:, None]
         inner = np.where((order > first) & (order < last), sums, 0).sum(axis=0)
-        head = self._part(first, start, np.where(first == last, stop, self.edges[first + 1]), sums)
-        return inner + head + np.where(first == last, 0, self._part(last, self.edges[last], stop, sums))
+        head = self._partial_bin_sum(first, start, np.where(first == last, stop, self.edges[first + 1]), sums)
+        return inner + head + np.where(first == last, 0, self._partial_bin_sum(last, self.edges[last], stop, sums))
 
-    def _part(self, bins: Integers, start: Floats, stop: Floats, sums: Floats) -> Floats:
-        """The sum over part of a bin: as in the sample, with its share of what the whole bin's sum differs by."""
+    def _partial_bin_sum(self, bins: Integers, start: Floats, stop: Floats, sums: Floats) -> Floats:
+        """Return each resample's sum over part of one bin, from position `start` to `stop` in the sample.
+
+        It is the sample's sum there, scaled to the resample's mass, plus a share of what the whole bin's sum differs
+        by.
+        """
         area, widths = self.ecdf.area, self.widths[bins]
-        density = np.nan_to_num(self.masses[bins, self.each] / widths)
-        excess = sums[bins, self.each] - density * np.diff(area(self.edges))[bins]
+        density = np.nan_to_num(self.masses[bins, self.resamples] / widths)
+        excess = sums[bins, self.resamples] - density * np.diff(area(self.edges))[bins]
         return density * (area(stop) - area(start)) + np.nan_to_num((stop - start) / widths) * excess
 
 
 class OrderStatistic:
-    """One group's quantile or trimmed mean. `jitter` draws the noise of the smoothed bootstrap."""
+    """One group's quantile or trimmed mean, as a function of sums over bins of its sorted values.
+
+    `name` is the aggregate's, and `shares` has the quantile, or the share that is trimmed. With `exact`, each distinct
+    value has a bin. `jitter` draws the noise of the smoothed bootstrap, if that is wanted.
+    """
 
     def __init__(
         self,
@@ -176,7 +216,11 @@ class OrderStatistic:
         self.summed = not name.startswith("quantile")
 
     def check_windows(self) -> None:
-        """The estimate must not read a rounded value. The windows come from a sample, so that could be, by chance."""
+        """Raise DuckbootError if the estimate would read a value that was rounded.
+
+        A large group keeps its values exact only in a window round each quantile. The windows come from a sample of the
+        rows, so a quantile could lie outside its own by chance.
+        """
         if self.points.exact is None:
             return
         total, values = self.ecdf.total, self.points.values
@@ -187,16 +231,17 @@ class OrderStatistic:
 
     @cached_property
     def _cuts(self) -> Integers:
+        """Return the indices at which the bins start. Many cells get coarser bins, since each bin is a column."""
         cells = len(self.points.frequencies)
         return self.ecdf.cuts(self.shares, 1.25 if cells <= 2000 else 1.6, self.reach, self.exact)
 
     @property
     def count(self) -> int:
-        """The number of bins."""
+        """Return the number of bins."""
         return len(self._cuts) - 1
 
     def bins_of(self, values: Floats) -> Integers:
-        """Most values lie beyond all the narrow bins, and need no search."""
+        """Return the bin of each value. Most values lie beyond all the narrow bins, and are spared a binary search."""
         cuts = self.ecdf.values[self._cuts[1:-1]]
         if self.exact or not len(cuts):
             return np.searchsorted(cuts, values, "right")
@@ -213,31 +258,37 @@ class OrderStatistic:
     def smoothed(self) -> WeightedEcdf:
         return self.ecdf.smoothed()
 
-    def _stacked(self, tally: Callable[..., Floats]) -> Floats:
+    def _stack_tallies(self, tally: Callable[..., Floats]) -> Floats:
+        """Return the mass in each bin by `tally`, followed for a trimmed mean by each bin's sum of values."""
         masses = tally(self._bins, self.count)
         if not self.summed:
             return masses
         return np.vstack([masses, tally(self._bins, self.count, self.points.summands - self.ecdf.middle)])
 
     def columns(self) -> Floats:
-        return self._stacked(self.points.tally)
+        """Return what each cell adds to each sum, as [sum, cell]."""
+        return self._stack_tallies(self.points.tally)
 
     def reduced(self, weights: Floats) -> Floats:
-        return self._stacked(lambda *given: self.points.tally_weighted(weights, *given))
+        """Return the sums under explicit weights[resample, cell], as [sum, resample]."""
+        return self._stack_tallies(lambda *given: self.points.tally_weighted(weights, *given))
 
-    def binned(self, masses: Floats) -> Binned:
-        return Binned(self.ecdf, self.ecdf.edge(self._cuts), masses)
+    def binned(self, masses: Floats) -> BinnedResamples:
+        return BinnedResamples(self.ecdf, self.ecdf.edge(self._cuts), masses)
 
     def estimate(self) -> Floats:
+        """Return the statistic of the sample itself, in an array of one."""
         if self.summed:
             edges = self.ecdf.edge(self._cuts)
             return self.value(np.concatenate([np.diff(edges), np.diff(self.ecdf.area(edges))])[:, None], False)
         return quantile(self.name, self.shares[0], np.array([round(self.ecdf.total, 6)]), self.ecdf.at)
 
     def scores(self, share: float) -> Floats:
-        """What each cell adds to the error of the share below a quantile, per standard deviation of one value's.
+        """Return what each cell adds to the error of the share of values below a quantile.
 
-        The quantile's own values count as lying on the side that has less.
+        A quantile's own influence needs a density, and this stands in for it where only the cells' relative sizes
+        matter. The scores are in standard deviations of one value's indicator. Values that tie with the quantile count
+        as lying on the side that has less.
         """
         ecdf, values = self.ecdf, self.points.values
         value = ecdf.at(np.array([share * ecdf.total]))[0]
@@ -249,16 +300,20 @@ class OrderStatistic:
         return np.nan_to_num((below * (1 - part) - above * part) / np.sqrt(part * (1 - part)), posinf=0, neginf=0)
 
     def value(self, sums: Floats, resampled: bool) -> Floats:
+        """Return the statistic in each resample from its sums[sum, resample], or NaN for a resample with no values.
+
+        Smoothing applies only if the sums are `resampled`, and not to the sample's or the jackknife's.
+        """
         binned = self.binned(sums[: self.count])
         total = binned.total
 
-        def smoothed(positions: Floats) -> Floats:
+        def smoothed_at(positions: Floats) -> Floats:
             assert self.jitter
-            return self.smoothed.at(binned.located(positions + self.jitter.uniform(-0.5, 0.5, len(total)))[1])
+            return self.smoothed.at(binned.locate(positions + self.jitter.uniform(-0.5, 0.5, len(total)))[1])
 
         if self.summed:
-            cut = np.floor(self.shares[0] * total + 1e-9)
+            cut = np.floor(self.shares[0] * total + _WHOLE)
             value = self.ecdf.middle + binned.between(cut, total - cut, sums[self.count :]) / (total - 2 * cut)
         else:
-            value = quantile(self.name, self.shares[0], total, smoothed if self.jitter and resampled else binned.at)
+            value = quantile(self.name, self.shares[0], total, smoothed_at if self.jitter and resampled else binned.at)
         return np.where(total > 0, value, np.nan)

@@ -11,7 +11,7 @@ from duckboot.support.arrays import Floats, Integers
 
 
 class Picks(NamedTuple):
-    """Which of the sample's values some order statistics of each resample are, as [order statistic, resample]."""
+    """The places in the sorted sample of some order statistics of each resample, as [order statistic, resample]."""
 
     positions: Floats
     ranks: Integers  # the same, rounded down
@@ -24,14 +24,14 @@ class Ecdfs(Protocol):
     def totals(self) -> Floats: ...
 
     def at(self, positions: Floats) -> Floats:
-        """The values at positions[group, :]."""
+        """Return each group's values at positions[group, :]."""
 
     def drawn(self, group: int, picks: Picks) -> Floats:
-        """The values that one group's resamples draw."""
+        """Return the values that one group's resamples draw, as [order statistic, resample]."""
 
 
 class OneEcdf:
-    """A single group, of any size and weights. A smoothed bootstrap draws from another `population`."""
+    """The ordered values of one group, of any size and weights. A smoothed bootstrap draws from another `population`."""
 
     def __init__(self, ecdf: WeightedEcdf, population: WeightedEcdf | None = None) -> None:
         self.totals, self.at, self._population = np.array([ecdf.total]), ecdf.at, population or ecdf
@@ -41,9 +41,10 @@ class OneEcdf:
 
 
 class SortedGroups:
-    """Small groups with one value in each cell, written out as often as they occur."""
+    """The ordered values of many small groups that have one value in each cell, written out as often as they occur."""
 
     def __init__(self, values: Floats, frequencies: Floats) -> None:
+        """Sort values[group, cell] within each group, repeat each by its frequency, and lay the groups end to end."""
         order = np.argsort(values, axis=-1)
         values, counts = np.take_along_axis(values, order, -1), np.take_along_axis(frequencies.astype(int), order, -1)
         self.totals, self._values = frequencies.sum(axis=-1), values.repeat(counts.ravel())
@@ -54,34 +55,43 @@ class SortedGroups:
         return self._values[self._starts[:, None] + np.clip(positions.astype(int), 0, self._lengths[:, None] - 1)]
 
     def drawn(self, group: int, picks: Picks) -> Floats:
-        own = self._values[self._starts[group] :][: self._lengths[group]]
-        return own.take(picks.ranks, mode="clip")
+        group_values = self._values[self._starts[group] :][: self._lengths[group]]
+        return group_values.take(picks.ranks, mode="clip")
 
 
 def quantile_replicates(quantiles: Sequence[tuple[str, float]], ecdfs: Ecdfs, seeds: Seeds, count: int) -> list[Floats]:
-    """Each quantile, given by its name and share, as [group, resample]."""
-    totals, asked = ecdfs.totals[:, None], []
+    """Return `count` bootstrap replicates of each quantile, given by its name and share, as [group, resample].
 
-    def noted(positions: Floats) -> Floats:
-        asked.append(positions[:, 0].astype(int))
+    The k-th smallest value of a resample is the sample's value at the k-th smallest of n uniform draws. So only the few
+    order statistics that the quantiles read are drawn, and the cost does not grow with n. `quantile` runs twice: once
+    to note which ranks it reads, and once on the values that were drawn for them.
+    """
+    totals, wanted_ranks = ecdfs.totals[:, None], []
+
+    def note_ranks(positions: Floats) -> Floats:
+        wanted_ranks.append(positions[:, 0].astype(int))
         return positions
 
     for name, share in quantiles:
-        quantile(name, share, totals, noted)
-    values = np.empty((len(asked), len(totals), count))
-    common = seeds.numbered(Stream.RESAMPLES)
-    for group, ranks in enumerate(np.transpose(asked).tolist()):
-        picks = common.common(_uniform_order_statistics, (count, int(totals[group, 0]), *ranks))
+        quantile(name, share, totals, note_ranks)
+    values = np.empty((len(wanted_ranks), len(totals), count))
+    rank_seeds = seeds.numbered(Stream.RESAMPLES)
+    for group, ranks in enumerate(np.transpose(wanted_ranks).tolist()):
+        picks = rank_seeds.common(_uniform_order_statistics, (count, int(totals[group, 0]), *ranks))
         # Groups of one size share these. Each starts at its own place among them, so that their noise differs.
         start = (seeds.groups[group] * (seeds.shared[-1] | 1) >> 32) % count
         drawn = ecdfs.drawn(group, picks)
         values[:, group, : count - start], values[:, group, count - start :] = drawn[:, start:], drawn[:, :start]
-    read = iter(values)
-    return [quantile(name, share, totals, lambda _: next(read)) for name, share in quantiles]
+    next_values = iter(values)
+    return [quantile(name, share, totals, lambda _: next(next_values)) for name, share in quantiles]
 
 
 def _uniform_order_statistics(rng: np.random.Generator, count: int, total: int, *ranks: int) -> Picks:
-    """They are partial sums of exponentials, scaled. Ranks count from 0."""
+    """Return the order statistics of these `ranks`, counted from 0, among `total` uniform draws on (0, total).
+
+    There are `count` independent sets. Uniform order statistics are scaled partial sums of exponentials (Devroye, 1986,
+    chapter 5), so the gap between two ranks is one gamma draw.
+    """
     distinct, places = np.unique(ranks, return_inverse=True)
     gaps = np.diff(distinct, prepend=-1, append=total)
     sums = np.cumsum([rng.standard_gamma(gap, count) for gap in gaps], axis=0)

@@ -15,11 +15,12 @@ from duckboot.resampling.batch import require_one_group
 from duckboot.support.arrays import Integers
 
 T = TypeVar("T")
-_REMEMBERED = 3_000_000  # resamples, over all the draws that a run keeps for other groups of the same size
+_SPLIT_MIX_STEP = 0x9E3779B97F4A7C15  # what SplitMix64 adds to its state for each output
+_CACHED_RESAMPLES = 3_000_000  # over all the draws that a run keeps for other groups of the same size
 
 
 class Stream(IntEnum):
-    """What a random stream is for. Each purpose has its own, so that none moves another's draws."""
+    """The purpose of a stream of random numbers. Each purpose has its own, so that none moves another's draws."""
 
     RESAMPLES = 0
     FUTURE = 1
@@ -33,8 +34,8 @@ class Stream(IntEnum):
     PROBES = 21
 
 
-class _Hashed(ISeedSequence):
-    """NumPy's own SeedSequence takes as long as a small group's resamples do."""
+class _HashedSeed(ISeedSequence):
+    """A seed sequence made by one hash. NumPy's own SeedSequence takes as long as a small group's resamples do."""
 
     def __init__(self, seed: tuple[int, ...]) -> None:
         self._digest = hashlib.blake2b(struct.pack(f"<{len(seed)}Q", *seed)).digest()
@@ -44,18 +45,19 @@ class _Hashed(ISeedSequence):
 
 
 def generator(*seed: int) -> np.random.Generator:
-    return np.random.Generator(np.random.SFC64(_Hashed(seed)))  # type: ignore[arg-type]
+    """Return a new random generator whose draws depend only on these integers."""
+    return np.random.Generator(np.random.SFC64(_HashedSeed(seed)))  # type: ignore[arg-type]
 
 
 class Generators(Protocol):
-    """One for each group."""
+    """A random generator for each group of a batch, looked up by the group's position."""
 
     def __getitem__(self, group: int, /) -> np.random.Generator: ...
 
 
 @dataclass
 class _LazyGenerators:
-    """Most groups never need theirs."""
+    """Each group's generator, made when it is first asked for, since most groups never need theirs."""
 
     seed: tuple[int, ...]
     groups: tuple[int, ...]
@@ -67,56 +69,68 @@ class _LazyGenerators:
         return self._made[group]
 
 
-def _mixed(words: Integers) -> Integers:
-    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
+def _split_mix(words: Integers) -> Integers:
+    """Return 64-bit words scrambled by SplitMix64's output function (Steele, Lea and Flood, 2014)."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         words = (words ^ (words >> np.uint64(shift))) * np.uint64(factor)
     return words ^ (words >> np.uint64(31))
 
 
-def _drawn(draw: Callable[..., T], seed: tuple[int, ...], sizes: tuple[int, ...], *options: Any) -> T:
+def _draw_seeded(draw: Callable[..., T], seed: tuple[int, ...], sizes: tuple[int, ...], *options: Any) -> T:
+    """Return the result of `draw` on a generator that is seeded by `seed` and `sizes`, so that it can be cached."""
     return draw(generator(*seed, *sizes), *sizes, *options)
 
 
 def remembering(resamples: int) -> Callable[..., Any]:
-    """For `Seeds.drawn`, in a run with many groups."""
-    return lru_cache(_REMEMBERED // resamples)(_drawn)
+    """Return a caching function for `Seeds.drawn`, so that groups of one size do not repeat their shared draws."""
+    return lru_cache(_CACHED_RESAMPLES // resamples)(_draw_seeded)
 
 
 @dataclass(frozen=True, order=True)
 class Seeds:
-    """The seeds of one arm, in a batch of groups."""
+    """The seeds of one arm, in a batch of groups.
+
+    `shared` is the part of the seed that all the groups have in common, and `groups` has one more number for each
+    group. `drawn` makes the draws that groups share, and may cache them.
+    """
 
     shared: tuple[int, ...]
     groups: tuple[int, ...] = (0,)
-    drawn: Callable[..., Any] = field(default=_drawn, compare=False)
+    drawn: Callable[..., Any] = field(default=_draw_seeded, compare=False)
 
     def named(self, label: str | None) -> "Seeds":
+        """Return independent seeds for the part of the work that has this label, such as an arm."""
         number = int.from_bytes(hashlib.blake2b((label or "").encode(), digest_size=8).digest())
         return self.numbered(number)
 
     def numbered(self, number: int) -> "Seeds":
+        """Return independent seeds for the part of the work that has this number, such as a stratum."""
         return Seeds((*self.shared, number), self.groups, self.drawn)
 
     def of_groups(self, positions: Integers) -> "Seeds":
-        return replace(self, groups=tuple(self.groups[each] for each in positions.tolist()))
+        """Return the seeds of only the groups at these positions in the batch."""
+        return replace(self, groups=tuple(self.groups[position] for position in positions.tolist()))
 
     def generators(self, stream: Stream) -> Generators:
         return _LazyGenerators((*self.shared, stream), self.groups)
 
     def generator(self, stream: Stream) -> np.random.Generator:
+        """Return a new generator for the batch's one group. A batch of several groups is split."""
         require_one_group(len(self.groups))
         return self.generators(stream)[0]
 
     def shuffles(self, lengths: Integers) -> Integers:
-        """For each group, a row that starts with a random order of its places. The rest of the row is padding."""
+        """Return a row for each group that starts with a random order of range(length). The rest is padding.
+
+        Sorting hashed keys shuffles all the groups at once, with no generator for each.
+        """
         places = np.arange(lengths.max(), dtype=np.uint64)
-        starts = _mixed(np.array(self.groups, np.uint64) ^ _Hashed(self.shared).generate_state(1, np.uint64))
-        keys = _mixed(np.add.outer(starts, places * np.uint64(0x9E3779B97F4A7C15)))
+        starts = _split_mix(np.array(self.groups, np.uint64) ^ _HashedSeed(self.shared).generate_state(1, np.uint64))
+        keys = _split_mix(np.add.outer(starts, places * np.uint64(_SPLIT_MIX_STEP)))
         keys[places >= lengths[:, None]] = np.iinfo(np.uint64).max
         return keys.argsort(axis=-1)
 
     def common(self, draw: Callable[..., T], sizes: tuple[int, ...], *options: Any) -> T:
-        """`draw(generator, *sizes, *options)`, which is the same for every group that asks with these sizes."""
-        found: T = self.drawn(draw, self.shared, sizes, *options)
-        return found
+        """Return `draw(generator, *sizes, *options)`, which is the same for every group that asks with these sizes."""
+        result: T = self.drawn(draw, self.shared, sizes, *options)
+        return result

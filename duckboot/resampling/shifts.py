@@ -1,8 +1,10 @@
-"""One draw of weights serves many resamples.
+"""The FFT kernel, in which one draw of weights serves many resamples.
 
-Exchangeable weights, shifted round a circle, are again a valid draw, and one FFT cross-correlation gives the weighted
-sums for every shift. The shifts of a draw share its spread, which alone makes them noisier than fresh draws. With
-draws whose spreads are `balancing_swaps`, they are not.
+Lay the units round a circle in random order. Exchangeable weights, shifted round that circle, are again a valid draw,
+and one FFT cross-correlation gives the weighted sums for every shift. The shifts of a draw share its spread, which
+alone makes them noisier than fresh draws. `balancing_swaps` takes that noise out. The method is our own.
+
+`Shifts` is the kernel. The functions after it draw each scheme's weights, and `ShuffledUnits` lays out the units.
 """
 
 import math
@@ -18,35 +20,46 @@ from duckboot.resampling.seeds import Seeds
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
-_BATCH = 1 << 17  # values in flight: few enough for the processor's cache
+_CACHE_VALUES = 1 << 17  # values in flight: few enough for the processor's cache
 # Up to so many cells a matrix product is faster than the transform, and than one that has to be padded.
 _SHORT, _SHORT_IF_PADDED = 56, 110
-_SMOOTH = 2**24 * 3**15 * 5**10 * 7**4 * 11**2 * 13**2 * 17 * 19 * 23
-_QUICK = np.sort(np.outer(np.outer(2 ** np.arange(34), 3 ** np.arange(10)), 5 ** np.arange(7)), axis=None)
+# A length that divides this number has only small prime factors.
+_SMALL_PRIME_POWERS = 2**24 * 3**15 * 5**10 * 7**4 * 11**2 * 13**2 * 17 * 19 * 23
+_FAST_LENGTHS = np.sort(np.outer(np.outer(2 ** np.arange(34), 3 ** np.arange(10)), 5 ** np.arange(7)), axis=None)
+
+MOST_EXPANDED_VALUES = 1 << 22  # the most values that tied cells are written out to
+_PADDING_FROM, _PADDING_TO = 70, 1 << 17  # units between which FFT padding pays, and adds at most a ninth
+_FEWEST_DRAWN = 40  # units, below which FFT padding would vary a resample's size too much
 
 
 class Shifts:
-    """`count` resamples, from the shifts of a few draws. `weights` has a row for each draw.
+    """A set of `count` resamples, made by shifting a few draws of weights[draw, cell] round a circle.
 
     With `single`, the columns are to be in single precision, and so are the sums.
     """
 
     def __init__(self, weights: Any, count: int, single: bool = False) -> None:
-        kind = np.float32 if single else np.float64
+        """Prepare the weights for a matrix product if the circle is short, and otherwise take their FFT."""
+        dtype = np.float32 if single else np.float64
         self.count, self.length = count, weights.shape[1]
         self.draws, self.shifts = draws_and_shifts(self.length, count)
         # A length that transforms slowly is padded, with the start of each draw repeated to close the circle.
         repeated = 0 if _transforms_quickly(self.length) else self.shifts - 1
-        self.by_product = self.length <= (_SHORT_IF_PADDED if repeated else _SHORT) * (1 + single / 3)
-        self._weights = circles = weights.astype(kind, copy=False)
+        longest_product: float = _SHORT_IF_PADDED if repeated else _SHORT
+        if single:  # single precision speeds the product more than it does the transform
+            longest_product *= 4 / 3
+        self.by_product = self.length <= longest_product
+        self._weights = circles = weights.astype(dtype, copy=False)
         if self.by_product:
-            self._turns = (np.arange(self.length)[:, None] - np.arange(self.shifts)) % self.length
+            self._rotations = (np.arange(self.length)[:, None] - np.arange(self.shifts)) % self.length
             return
-        self._padded = int(fast_fft_length(self.length + repeated)) if repeated else self.length
-        self._spectra = np.fft.rfft(np.hstack([circles, circles[:, :repeated]]) if repeated else circles, self._padded)
+        self._fft_length = int(fast_fft_length(self.length + repeated)) if repeated else self.length
+        if repeated:
+            circles = np.hstack([circles, circles[:, :repeated]])
+        self._spectra = np.fft.rfft(circles, self._fft_length)
 
     def sums(self, columns: Floats) -> Floats:
-        """Each column's weighted sum in each resample.
+        """Return the weighted sums of columns[column, cell], as [column, resample].
 
         The cells must be in random order. Centre the columns first: rounding error grows with their size.
         """
@@ -54,62 +67,70 @@ class Shifts:
         return sums.reshape(len(columns), self.draws * self.shifts)[:, : self.count]
 
     def totals(self, cells: int) -> Floats:
-        """The weight that the first so many cells get in each resample."""
-        running = self._running
+        """Return the total weight that the first so many cells get in each resample."""
+        running = self._cumulative_weights
         return (running[:, cells : cells + self.shifts] - running[:, : self.shifts]).ravel()[: self.count]
 
     @cached_property
-    def _running(self) -> Floats:
+    def _cumulative_weights(self) -> Floats:
         weights = self._weights
         return np.hstack([np.zeros_like(weights[:, :1]), weights, weights[:, : self.shifts]]).cumsum(axis=1)
 
     def _by_product(self, columns: Floats) -> Floats:
-        return self._weights @ columns.take(self._turns, axis=1)
+        return self._weights @ columns.take(self._rotations, axis=1)
 
     def _by_transform(self, columns: Floats) -> Floats:
-        step = max(1, _BATCH // (self.draws * self._padded))
+        """Return the weighted sums as [column, draw, shift], by FFTs of as many columns at once as fit the cache."""
+        step = max(1, _CACHE_VALUES // (self.draws * self._fft_length))
         if len(columns) <= step:
-            return self._correlated(columns)
+            return self._cross_correlate(columns)
         sums = np.empty((len(columns), self.draws, self.shifts), columns.dtype)
         for start in range(0, len(columns), step):
-            sums[start : start + step] = self._correlated(columns[start : start + step])
+            sums[start : start + step] = self._cross_correlate(columns[start : start + step])
         return sums
 
-    def _correlated(self, columns: Floats) -> Floats:
-        spectra = np.fft.rfft(columns, self._padded).conj()
-        return np.fft.irfft(self._spectra * spectra[:, None], self._padded)[..., : self.shifts]
+    def _cross_correlate(self, columns: Floats) -> Floats:
+        spectra = np.fft.rfft(columns, self._fft_length).conj()
+        return np.fft.irfft(self._spectra * spectra[:, None], self._fft_length)[..., : self.shifts]
 
 
 def shifted_sums(columns: Floats, count: int, weights: Callable[[int], Any]) -> Floats:
-    """For draws that are used once. `weights(draws)` makes that many."""
+    """Return the columns' sums as [column, resample], under the shifts of the n draws that `weights(n)` makes."""
     draws, _ = draws_and_shifts(columns.shape[1], count)
     return Shifts(weights(draws), count).sums(columns)
 
 
 def draws_and_shifts(length: int, count: int) -> tuple[int, int]:
+    """Return how many draws, and how many shifts of each, give `count` resamples on a circle of this length."""
     draws = -(-count // length)
     return draws, -(-count // draws)
 
 
 def with_spares(draws: int, length: int, count: int) -> Integers:
-    """The draws' numbers, some twice, for `balancing_swaps`. A quarter of one draw's shifts need no balancing."""
+    """Return the index of each draw, followed by those of the draws that get a spare for `balancing_swaps`.
+
+    Resamples that use under a quarter of one draw's shifts need no balancing, and get no spares.
+    """
     spares = min(draws, 2 * math.isqrt(draws) + 1) if 4 * count > length else 0
     return np.arange(draws + spares) % draws
 
 
 def balancing_swaps(weights: Any, squares: Floats | float, draws: int) -> Integers:
-    """The draws to swap for their spares, so that the squared weights add up to nearly the expected `squares` each.
+    """Return the draws to swap for their spares, so that the sum of squared weights averages nearly `squares`.
 
-    Either of a pair is as likely to be picked. Dropping the most extreme draws would thin the tails.
+    All the shifts of a draw share its sum of squares, so chance in those few sums would move the bootstrap's variance.
+    The first `draws` rows of `weights` are the draws, and row `draws + i` is the spare of draw i. Pairs are settled
+    greedily, the largest difference first, and either of a pair is as likely to be picked. Dropping the most extreme
+    draws would thin the tails.
     """
     spares, swapped = len(weights) - draws, []
     if spares:
         excess = np.vecdot(weights, weights).astype(float) - squares
         changes = (excess[draws:] - excess[:spares]) / 2
         total, order = float(excess[:draws].sum() + changes.sum()), np.argsort(-abs(changes), kind="stable")
-        for first, change in zip(order.tolist(), changes[order].tolist(), strict=True):
+        for draw, change in zip(order.tolist(), changes[order].tolist(), strict=True):
             if total * change < 0:
-                swapped.append(first)
+                swapped.append(draw)
                 total += change
             else:
                 total -= change
@@ -117,97 +138,106 @@ def balancing_swaps(weights: Any, squares: Floats | float, draws: int) -> Intege
 
 
 def fast_fft_length(lengths: Any) -> Any:
-    """The next that has no prime factor above 5. SciPy's own takes longer to import than a small job takes to run."""
-    return _QUICK[np.searchsorted(_QUICK, lengths)]
+    """Return the least length, at or above each one given, that has no prime factor above 5.
+
+    SciPy's `next_fast_len` takes longer to import than a small job takes to run.
+    """
+    return _FAST_LENGTHS[np.searchsorted(_FAST_LENGTHS, lengths)]
 
 
 def _transforms_quickly(length: int) -> bool:
-    """With a larger prime factor, a transform takes longer than one of twice the length."""
-    return math.gcd(length, _SMOOTH) == length
+    """Return whether a length has only small prime factors. Otherwise an FFT of twice the length is quicker."""
+    return math.gcd(length, _SMALL_PRIME_POWERS) == length
 
 
 def multinomial_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> Shifts:
-    return _balanced_shifts("multinomial", _squares(size, length), rng, length, size, count, single)
+    """Return `count` ordinary bootstrap resamples, each of `size` picks among `length` places."""
+    return _balanced_shifts("multinomial", _expected_squares(size, length), rng, length, size, count, single)
 
 
 def bayesian_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> Shifts:
+    """Return `count` resamples whose Dirichlet weights on `length` places add up to `size`."""
     return _balanced_shifts("bayesian", 2 * size**2 / (length + 1), rng, length, size, count, single)
 
 
 def _balanced_shifts(
     scheme: str, squares: float, rng: np.random.Generator, length: int, size: int, count: int, single: bool
 ) -> Shifts:
+    """Return `count` resamples as the shifts of a few fresh draws of the scheme's weights.
+
+    Some draws are swapped for spares, to bring their sums of squared weights near to the expected `squares`.
+    """
     draws, _ = draws_and_shifts(length, count)
-    drawn = fresh_weights(np.ones(length), scheme, rng, size, len(with_spares(draws, length, count)))
-    drawn = drawn.astype(np.float32 if single else float)
-    swapped = balancing_swaps(drawn, squares, draws)
-    drawn[swapped] = drawn[draws + swapped]
-    return Shifts(drawn[:draws], count, single)
+    weights = fresh_weights(np.ones(length), scheme, rng, size, len(with_spares(draws, length, count)))
+    weights = weights.astype(np.float32 if single else float)
+    swapped = balancing_swaps(weights, squares, draws)
+    weights[swapped] = weights[draws + swapped]
+    return Shifts(weights[:draws], count, single)
 
 
 @dataclass(frozen=True)
 class PoissonShifts:
-    """Shifts of a draw share its total, so resamples of about one size share a draw, and scaling does the rest."""
+    """Poisson resamples, made from shifted draws.
+
+    The shifts of a draw share its total, but Poisson resamples differ in size. So resamples of about one size share a
+    draw, and each is then scaled to its own size.
+    """
 
     shifts: Shifts  # of weights that add up to 1, from the smallest resample to the largest
     order: Integers  # which of those each resample is
-    sizes: Floats
+    sizes: Floats  # the number of units in each resample
 
     def sums(self, centred: Floats) -> Floats:
-        """For each unit drawn."""
+        """Return the centred columns' sums per unit drawn, as [column, resample]."""
         return self.shifts.sums(centred).take(self.order, axis=1)
 
 
 def poisson_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> PoissonShifts:
-    """`length` is less than `size` where each place on the circle stands for several units."""
+    """Return `count` Poisson resamples, of `size` units on average, on a circle of `length` places.
+
+    The resamples' sizes are drawn first and sorted. Each run of neighbouring sizes then shares one multinomial draw, of
+    the run's middle size. `length` is less than `size` where each place stands for several units.
+    """
     sizes, order = np.sort(rng.poisson(size, count)), rng.permutation(count)
     draws, shifts = draws_and_shifts(length, count)
-    firsts = with_spares(draws, length, count) * shifts
-    middles = sizes[(firsts + np.minimum(firsts + shifts, count)) // 2]
-    totals = np.maximum(middles * (length / size), 1).round().astype(int)
+    first_resamples = with_spares(draws, length, count) * shifts
+    middle_sizes = sizes[(first_resamples + np.minimum(first_resamples + shifts, count)) // 2]
+    totals = np.maximum(middle_sizes * (length / size), 1).round().astype(int)
     picks = np.repeat(np.arange(len(totals)) * length, totals) + rng.integers(length, size=totals.sum())
     drawn = np.bincount(picks, minlength=len(totals) * length).reshape(-1, length)
     kept = np.arange(draws)
-    kept[balancing_swaps(drawn, _squares(totals, length), draws)] += draws
+    kept[balancing_swaps(drawn, _expected_squares(totals, length), draws)] += draws
     weights = drawn[kept] * (length / size / totals[kept][:, None])
     return PoissonShifts(Shifts(weights, count, single), order, sizes[order].astype(np.float32 if single else float))
 
 
-def _squares(size: Any, cells: int) -> Any:
-    """The expected sum of a multinomial draw's squared weights."""
+def _expected_squares(size: Any, cells: int) -> Any:
+    """Return the expected sum of the squared weights in a multinomial draw of `size` among equally likely cells."""
     return size + size * (size - 1) / cells
-
-
-# Lays each group's units round a circle, in random order, for the shifts of a few draws to weigh.
-
-
-MOST_EXPANDED_VALUES = 1 << 22  # the most values that tied cells are written out to
-_BLANKS_FROM, _BLANKS_TO = 70, 1 << 17  # units between which blanks pay, and add at most a ninth
-_FEWEST_DRAWN = 40  # units, below which the blanks would vary a resample's size too much
 
 
 @dataclass(frozen=True)
 class ResampleSizes:
-    """Each group draws `sizes` of its `units`."""
+    """How many of its `units` each group draws (`sizes`), and what that comes to on the group's circle."""
 
     scheme: str
     units: Floats
     sizes: Floats
-    takes_blanks: bool
+    fft_padding: bool
 
     def lengths(self, groups: Integers, filled: Integers) -> Integers:
-        """Of circles with so many places filled. Blanks round a length up to one that transforms quickly.
+        """Return the length of each group's circle: its `filled` places, padded to a length that the FFT is fast at.
 
         Far more groups then have one length, and share their draws. A resample draws more places in proportion, and is
-        made of those that are not blank. So its size varies a little, and its weights are scaled to make up for that.
+        made of those that are not padding. So its size varies a little, and its weights are scaled to make up for that.
         """
-        takes = (filled > _BLANKS_FROM) & (filled < _BLANKS_TO) & (self.sizes[groups] >= _FEWEST_DRAWN)
-        if not (self.takes_blanks and takes.any()):
+        is_padded = (filled > _PADDING_FROM) & (filled < _PADDING_TO) & (self.sizes[groups] >= _FEWEST_DRAWN)
+        if not (self.fft_padding and is_padded.any()):
             return filled
-        return np.where(takes, fast_fft_length(filled), filled)
+        return np.where(is_padded, fast_fft_length(filled), filled)
 
     def places(self, groups: Integers, lengths: Integers) -> tuple[Integers, Floats]:
-        """How many places that is on circles of these lengths, and the scales that make up for rounding it."""
+        """Return how many places each group draws on a circle of its length, and a scale that undoes the rounding."""
         wanted = self.sizes[groups] if self.scheme == "poisson" else self.sizes[groups] * lengths / self.units[groups]
         drawn = np.maximum(wanted.round(), 1)
         return drawn.astype(int), np.sqrt(wanted / drawn)
@@ -215,32 +245,34 @@ class ResampleSizes:
 
 @dataclass(frozen=True)
 class ShuffledUnits:
-    """Of groups that have as many places, and draw as many."""
+    """The units of groups that can share draws, each group in its own random order round a circle of one length."""
 
     groups: Integers
     centred: Floats  # [column, group, place]
-    filled: Integers  # for each group, the places before the blanks, which hold zeros
+    filled: Integers  # for each group, the places before the padding, which holds zeros
     size: int  # the places that a resample draws; with Poisson weights, the units that it draws on average
-    scales: Floats  # for each group, as `Resample.places` gives them
+    scales: Floats  # for each group, as `ResampleSizes.places` gives them
     draw: Callable[..., Any]  # as `Seeds.common`
 
     def shifted_sums(self, scheme: str, count: int) -> tuple[Floats, Floats | None]:
-        """The columns' sums, as [column, group, resample].
+        """Return the centred columns' sums in `count` resamples, as [column, group, resample], and any sizes.
 
-        Poisson resamples differ in size. Their sums are for each unit drawn, and come with the numbers of those.
+        Poisson resamples differ in size, so their sums are per unit drawn, and come with each resample's number of
+        units. The other schemes give None for the sizes.
         """
         columns, groups, length = self.centred.shape
-        kind = self.centred.dtype
-        centred = self.centred if (self.scales == 1).all() else self.centred * self.scales[:, None].astype(kind)
-        flat, single = centred.reshape(-1, length), kind == np.float32
+        dtype = self.centred.dtype
+        centred = self.centred if (self.scales == 1).all() else self.centred * self.scales[:, None].astype(dtype)
+        flat, single = centred.reshape(-1, length), dtype == np.float32
         if scheme == "poisson":
             draws = self.draw(poisson_shifts, (length, self.size, count), single)
             return draws.sums(flat).reshape(columns, groups, count), draws.sizes
         if not columns:
             return np.zeros((0, groups, count)), None
-        shifts = bayesian_shifts if scheme == "bayesian" else multinomial_shifts
-        draws = self.draw(shifts, (length, self.size, count), single)
+        draw_shifts = bayesian_shifts if scheme == "bayesian" else multinomial_shifts
+        draws = self.draw(draw_shifts, (length, self.size, count), single)
         sums = draws.sums(flat).reshape(columns, groups, count)
+        # Weight that fell on padding is lost, so each resample is scaled back to the size that it should have.
         factors: dict[int, Floats] = {}
         for group, filled in enumerate(self.filled.tolist()):
             if filled < length:
@@ -253,26 +285,36 @@ class ShuffledUnits:
 def shuffle_small_groups(
     centred: Floats, frequencies: Floats, groups: Integers, resample: ResampleSizes, seeds: Seeds
 ) -> Iterator[ShuffledUnits]:
-    """Groups of one size share their draws, and each has its own order."""
+    """Yield the units of these groups in random order, in sets of groups that can share their draws.
+
+    `centred` is [column, group, cell], and a cell is written out once for each of its `frequencies`. Groups share draws
+    if their circles have one length and they draw as many places. Each still has its own order.
+    """
     counts = frequencies[groups].astype(int)
     filled = counts.sum(axis=-1)
     cells = (groups[:, None] * frequencies.shape[1] + np.arange(frequencies.shape[1])).repeat(counts.ravel())
     places = seeds.of_groups(groups).shuffles(filled) + (np.cumsum(filled) - filled)[:, None]
     circles = centred.reshape(len(centred), frequencies.size).take(cells.take(places, mode="clip"), axis=1)
     lengths = resample.lengths(groups, filled)
-    circles = _with_blanks(circles, filled, lengths)
+    circles = _pad_with_zeros(circles, filled, lengths)
     sizes, scales = resample.places(groups, lengths)
-    alike = defaultdict(list)
+    by_size = defaultdict(list)
     for position, key in enumerate(zip(lengths.tolist(), sizes.tolist(), strict=True)):
-        alike[key].append(position)
-    for (length, size), own in alike.items():
-        yield ShuffledUnits(groups[own], circles[:, own, :length], filled[own], size, scales[own], seeds.common)
+        by_size[key].append(position)
+    for (length, size), positions in by_size.items():
+        yield ShuffledUnits(
+            groups[positions], circles[:, positions, :length], filled[positions], size, scales[positions], seeds.common
+        )
 
 
 def shuffle_large_group(
     centred: Floats, frequencies: Floats, group: int, resample: ResampleSizes, rng: np.random.Generator, width: int
 ) -> ShuffledUnits:
-    """`width` is the number of columns to leave room for."""
+    """Return one group's units in random order, with a generator of its own for the draws.
+
+    `centred` is [column, group, cell]. A cell is written out once for each of its `frequencies`, so far as memory
+    allows for `width` columns.
+    """
     centred, frequencies = centred[:, group], frequencies[group]
     cells, units, pieces = np.count_nonzero(frequencies), int(frequencies.sum()), frequencies
     if cells < units and units * width > MOST_EXPANDED_VALUES:
@@ -291,11 +333,12 @@ def shuffle_large_group(
     groups, filled = np.array([group]), np.array([len(order)])
     lengths = resample.lengths(groups, filled)
     [size], scales = resample.places(groups, lengths)
-    circle = _with_blanks(centred.take(order, axis=1)[:, None], filled, lengths)
+    circle = _pad_with_zeros(centred.take(order, axis=1)[:, None], filled, lengths)
     return ShuffledUnits(groups, circle, filled, int(size), scales, draw)
 
 
-def _with_blanks(circles: Floats, filled: Integers, lengths: Integers) -> Floats:
+def _pad_with_zeros(circles: Floats, filled: Integers, lengths: Integers) -> Floats:
+    """Return circles[column, group, place] at the longest of the `lengths`, with zeros after each one's `filled`."""
     if (filled == lengths).all():
         return circles
     padded = np.zeros((*circles.shape[:2], lengths.max()), circles.dtype)

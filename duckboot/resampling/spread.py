@@ -8,13 +8,18 @@ from duckboot.support.arrays import Floats, Integers
 
 
 class Spread(NamedTuple):
+    """The number of finite replicates in each group, with their mean and variance."""
+
     defined: Integers
     mean: Floats
     variance: Floats
 
 
 def spread_of(replicates: Floats) -> Spread:
-    """Of the finite values in each row. NumPy's own functions take several times as long."""
+    """Return the count, mean and variance of the finite values in each row of replicates[group, resample].
+
+    A metric can be undefined in some resamples. NumPy's `nanmean` and `nanvar` take several times as long as this.
+    """
     count, total = np.full(len(replicates), replicates.shape[1]), replicates.sum(axis=-1)
     if np.isfinite(total).all():
         mean = total / count
