@@ -38,7 +38,7 @@ class Draws(Protocol):
 
 
 def batches(count: int, width: int, values: int = 1 << 21) -> Iterator[int]:
-    """Yield batch sizes that add up to `count`, so that a batch with `width` values a resample stays within `values`."""
+    """Yield batch sizes that add up to `count`, so that an array of [batch, width] holds at most about `values`."""
     step = max(1, values // max(width, 16))
     return (min(step, count - start) for start in range(0, count, step))
 

@@ -38,7 +38,7 @@ class ModelMatrix:
         return totals
 
     def gram(self, weights: Floats) -> Floats:
-        """Return X' W X as [column, column], where W has the rows' weights, without writing out the factors' columns."""
+        """Return X' W X as [column, column], for these weights of the rows, without writing out the factors."""
         count, width = len(self.numbers), self.width
         gram, weighted = np.zeros((width, width)), self.numbers * weights
         gram[:count, :count] = weighted @ self.numbers.T

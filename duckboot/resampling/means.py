@@ -80,11 +80,11 @@ def bootstrap_mean(
     moved = joined(moves, -1)
     values, spread = moved * error[:, None], spread_of(moved)
     values += design.estimate[0, :, None]
-    bootstrap = Bootstrap(linearisation, values[None])
-    bootstrap.known[0] = Spread(spread.defined, design.estimate[0] + spread.mean * error, spread.variance * error**2)
-    if studentize:
-        bootstrap.covariance, bootstrap.t = (error**2 * bessel_factor[:, 0])[None, None], joined(pivots, -1)
-    return bootstrap
+    known = {0: Spread(spread.defined, design.estimate[0] + spread.mean * error, spread.variance * error**2)}
+    if not studentize:
+        return Bootstrap(linearisation, values[None], known=known)
+    covariance = (error**2 * bessel_factor[:, 0])[None, None]
+    return Bootstrap(linearisation, values[None], covariance, t=joined(pivots, -1), known=known)
 
 
 def _resample_variance(sums: Floats, moves: Floats, is_affine: bool, centring: Floats) -> Floats:

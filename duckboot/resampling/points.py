@@ -1,6 +1,8 @@
 """The individual values behind quantiles and the like, and their tallies by cell and bin."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -113,6 +115,24 @@ class Points:
         if (array := getattr(self, name)) is not None:
             return np.asarray(array)
         return self.values if name == "means" else np.ones(len(self.values), bool if name == "exact" else float)
+
+
+class TalliedStatistic(ABC):
+    """A statistic whose sums are tallies of its points, which it lists once for both ways of resampling."""
+
+    points: Points
+
+    @abstractmethod
+    def _stack_tallies(self, tally: Callable[..., Floats]) -> Floats:
+        """Return the statistic's sums, one above another, from a `tally` with the arguments of `Points.tally`."""
+
+    def columns(self) -> Floats:
+        """Return what each cell adds to each sum, as [sum, cell]."""
+        return self._stack_tallies(self.points.tally)
+
+    def reduced(self, weights: Floats) -> Floats:
+        """Return the sums under explicit weights[resample, cell], as [sum, resample]."""
+        return self._stack_tallies(lambda *given: self.points.tally_weighted(weights, *given))
 
 
 def _product(these: Floats | None, those: Floats | None) -> Floats | None:

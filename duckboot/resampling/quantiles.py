@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from duckboot.request.errors import DuckbootError
-from duckboot.resampling.points import Points
+from duckboot.resampling.points import Points, TalliedStatistic
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
@@ -26,7 +26,7 @@ class WeightedEcdf:
     """A sample's weighted values in order. A position is the mass below a point, from 0 to `total`."""
 
     def __init__(self, values: Floats, masses: Floats | None, means: Floats | None = None) -> None:
-        """Sort the values, whose `masses` are all 1 if None. Where they are rounded, `means` has their true averages."""
+        """Sort the values, whose `masses` are all 1 if None. If they are rounded, `means` has their true averages."""
         self.edges = self._means = None
         if masses is None:
             self.values = np.sort(values)
@@ -148,6 +148,7 @@ class BinnedResamples:
     """
 
     def __init__(self, ecdf: WeightedEcdf, edges: Floats, masses: Floats) -> None:
+        """Find where each bin ends in each resample, and each resample's total mass, cleared of rounding."""
         self.ecdf, self.edges, self.masses = ecdf, edges, masses
         self.ends, self.widths = np.cumsum(masses, axis=0), np.diff(edges)
         self.resamples = np.arange(masses.shape[1])
@@ -193,7 +194,7 @@ class BinnedResamples:
         return density * (area(stop) - area(start)) + np.nan_to_num((stop - start) / widths) * excess
 
 
-class OrderStatistic:
+class OrderStatistic(TalliedStatistic):
     """One group's quantile or trimmed mean, as a function of sums over bins of its sorted values.
 
     `name` is the aggregate's, and `shares` has the quantile, or the share that is trimmed. With `exact`, each distinct
@@ -209,6 +210,7 @@ class OrderStatistic:
         jitter: np.random.Generator | None,
         ecdf: WeightedEcdf | None = None,
     ) -> None:
+        """Sort the points, unless their `ecdf` is given. A trimmed mean reads two shares, one at each end."""
         self.name, self.points, self.exact, self.jitter = name, points, exact, jitter
         self.shares = (shares[0], 1 - shares[0]) if name == "trimmed_mean" else shares
         self.ecdf = ecdf or WeightedEcdf.of(points)
@@ -264,14 +266,6 @@ class OrderStatistic:
         if not self.summed:
             return masses
         return np.vstack([masses, tally(self._bins, self.count, self.points.summands - self.ecdf.middle)])
-
-    def columns(self) -> Floats:
-        """Return what each cell adds to each sum, as [sum, cell]."""
-        return self._stack_tallies(self.points.tally)
-
-    def reduced(self, weights: Floats) -> Floats:
-        """Return the sums under explicit weights[resample, cell], as [sum, resample]."""
-        return self._stack_tallies(lambda *given: self.points.tally_weighted(weights, *given))
 
     def binned(self, masses: Floats) -> BinnedResamples:
         return BinnedResamples(self.ecdf, self.ecdf.edge(self._cuts), masses)

@@ -31,7 +31,7 @@ class Ecdfs(Protocol):
 
 
 class OneEcdf:
-    """The ordered values of one group, of any size and weights. A smoothed bootstrap draws from another `population`."""
+    """The ordered values of one group, of any size and weights. A smoothed bootstrap has its own `population`."""
 
     def __init__(self, ecdf: WeightedEcdf, population: WeightedEcdf | None = None) -> None:
         self.totals, self.at, self._population = np.array([ecdf.total]), ecdf.at, population or ecdf

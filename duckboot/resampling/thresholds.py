@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from duckboot.resampling.points import Points
+from duckboot.resampling.points import Points, TalliedStatistic
 from duckboot.support.arrays import Floats, sums_by
 
 _MOST_BINS = 24  # beyond so many thresholds, neighbours share a bin
@@ -54,7 +54,7 @@ class AveragePrecision:
         return on_events / events.sum(), -precisions * shares / events.sum()
 
 
-class Thresholds:
+class Thresholds(TalliedStatistic):
     """A statistic of the counts at each threshold, as a function of sums over cells that any kernel can resample.
 
     Where thresholds are many, neighbours share a bin, which is narrow where few points have been reached. One more
@@ -85,12 +85,6 @@ class Thresholds:
         """Return the sample's own statistic, with no binning, in an array of one."""
         return np.clip(self.statistic.value(self.events[:, None], self.reached[:, None]), 0, 1)
 
-    def columns(self) -> Floats:
-        return self._stack_tallies(self.points.tally)
-
-    def reduced(self, weights: Floats) -> Floats:
-        return self._stack_tallies(lambda *given: self.points.tally_weighted(weights, *given))
-
     def value(self, sums: Floats, resampled: bool) -> Floats:
         """Return the statistic in each resample, from sums[sum, resample] laid out as `_stack_tallies` has them."""
         events, others = sums[: self.count], sums[self.count : 2 * self.count]
@@ -105,7 +99,7 @@ class Thresholds:
         return on_events[places] * self.is_event + _cumsum_from_end(on_reached)[places]
 
     def _stack_tallies(self, tally: Callable[..., Floats]) -> Floats:
-        """Return, by `tally`, the events in each bin, the other points in each bin, and any influence that bins miss."""
+        """Return, by `tally`, each bin's events, each bin's other points, and any influence that the bins miss."""
         parts = [tally(self.bins, self.count, amounts) for amounts in (self.is_event, 1 - self.is_event)]
         if self.missed is not None:
             parts.append(tally(np.zeros_like(self.bins), 1, self.missed))
@@ -131,7 +125,7 @@ def _cumsum_from_end(values: Floats) -> Floats:
     return np.cumsum(values[::-1])[::-1]
 
 
-class Auc:
+class Auc(TalliedStatistic):
     """The area under the ROC curve, as a function of sums: the chance that a positive outscores a negative.
 
     Ties count as half. A run of scores with one label is exactly one bin. Where runs are too many and bins join
@@ -173,12 +167,6 @@ class Auc:
             [*binned, *(tally(single_bin, 1, np.nan_to_num(amounts)) for amounts in (self.wins, self.losses))]
         )
 
-    def columns(self) -> Floats:
-        return self._stack_tallies(self.points.tally)
-
-    def reduced(self, weights: Floats) -> Floats:
-        return self._stack_tallies(lambda *given: self.points.tally_weighted(weights, *given))
-
     def estimate(self) -> Floats:
         return self.value(np.concatenate([self.positives, self.negatives, [0, 0]])[:, None], False)
 
@@ -196,7 +184,7 @@ class Auc:
         )
 
 
-class PlacedAuc:
+class PlacedAuc(TalliedStatistic):
     """The area under the ROC curve from each point's placement: the share of the other label that it is in order with.
 
     A resample's placements are taken to be the sample's, as in DeLong, DeLong and Clarke-Pearson (1988). That loses
@@ -215,12 +203,6 @@ class PlacedAuc:
         """Return, by `tally`, each label's mass and each label's sum of placements less the area."""
         labels = self.positive > 0
         return np.vstack([tally(labels, 2), tally(labels, 2, np.nan_to_num(self.points.values - self.area))])
-
-    def columns(self) -> Floats:
-        return self._stack_tallies(self.points.tally)
-
-    def reduced(self, weights: Floats) -> Floats:
-        return self._stack_tallies(lambda *given: self.points.tally_weighted(weights, *given))
 
     def estimate(self) -> Floats:
         return np.array([self.area])

@@ -19,6 +19,7 @@ class Caps:
     """
 
     def __init__(self, shares: tuple[float, ...], points: Points, nonzero: bool, exact: bool) -> None:
+        """Sort the values that can be capped into a `pool`, which is None if there are none or no side has a cap."""
         self.shares, self.nonzero = shares, nonzero
         inner = tuple(share for share in shares if 0 < share < 1)
         capped = points.where(points.values != 0) if nonzero else points
