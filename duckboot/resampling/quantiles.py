@@ -209,12 +209,13 @@ class OrderStatistic(TalliedStatistic):
         exact: bool,
         jitter: np.random.Generator | None,
         ecdf: WeightedEcdf | None = None,
+        reach: float = math.inf,
     ) -> None:
         """Sort the points, unless their `ecdf` is given. A trimmed mean reads two shares, one at each end."""
         self.name, self.points, self.exact, self.jitter = name, points, exact, jitter
         self.shares = (shares[0], 1 - shares[0]) if name == "trimmed_mean" else shares
         self.ecdf = ecdf or WeightedEcdf.of(points)
-        self.reach = math.inf  # how far a resample's ranks can stray, in mass
+        self.reach = reach  # how far a resample's ranks can stray, in mass
         self.summed = not name.startswith("quantile")
 
     def check_windows(self) -> None:

@@ -30,11 +30,12 @@ class OfSortedValues(OfPoints):
         spec, sample = self.setting.spec, self.sample
         smoothed = spec.smooth and self.term.family == "quantile"
         jitter = self.setting.seeds.generator(Stream.SMOOTHING) if smoothed else None
-        kernel = OrderStatistic(self.definition, self.term.method.shares, self.points, spec.exact, jitter)
-        kernel.check_windows()
+        reach = math.inf
         if self.points.weights is None and not (spec.time or spec.future or spec.test == "permutation"):
             # Six standard deviations, even if all of a cell's values fell on one side together.
-            kernel.reach = 3 * math.sqrt(np.vdot(sample.numbers(self.setting.rows) ** 2, sample.frequencies)) + 10
+            reach = 3 * math.sqrt(np.vdot(sample.numbers(self.setting.rows) ** 2, sample.frequencies)) + 10
+        kernel = OrderStatistic(self.definition, self.term.method.shares, self.points, spec.exact, jitter, reach=reach)
+        kernel.check_windows()
         return kernel
 
     def lowest(self) -> Floats:
