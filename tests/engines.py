@@ -49,7 +49,8 @@ def clickhouse_engine(folder):
         schema = pa.schema(each.with_nullable(bool(table[each.name].null_count)) for each in table.schema)
         pq.write_table(table.cast(schema), path)
         rows = f"SELECT * FROM file('{path}') SETTINGS schema_inference_make_columns_nullable = 'auto'"
-        connection.cursor().execute(f'CREATE OR REPLACE TABLE "{name}" ENGINE = Memory AS {rows}')
+        connection.cursor().execute(f'DROP TABLE IF EXISTS "{name}"')
+        connection.cursor().execute(f'CREATE TABLE "{name}" ENGINE = Memory AS {rows}')
 
     def fetch(sql):
         path = folder / "fetched.parquet"

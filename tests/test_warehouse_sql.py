@@ -56,20 +56,23 @@ def source(engine):  # noqa: F811
         yield opened, table("warehouse_awkward", "source", opened.dialect, opened)
 
 
-def translated(table, sql):
+def translated(table, sql, operations):
     from duckboot.request.spec import Spec
     from duckboot.warehouses.population import Population
 
-    return Population(Spec("ci", ("count(*)",)), table).rows({sql: "_x"}).values["_x"]
+    return Population(Spec("ci", ("count(*)",)), table, operations=operations).rows({sql: "_x"}).values["_x"]
 
 
 @pytest.mark.parametrize("line", [*EXPRESSIONS.strip().splitlines(), OUT_OF_RANGE], ids=lambda line: line.strip()[:20])
 def test_an_expression_means_what_it_does_in_duckdb(source, line):
+    from duckboot.warehouses.server_check import check_operations
     from duckboot.warehouses.values import text_of
 
     opened, table = source
     texts = [each.strip() for each in line.split(";")]
-    values = [translated(table, each) for each in texts]
+    operations = []
+    values = [translated(table, each, operations) for each in texts]
+    check_operations(opened, operations)  # which must find no fault with a healthy server
     items = [f"{text_of(each, opened.dialect)} AS v{place}" for place, each in enumerate(values)]
     sent = opened.rows(f"SELECT {', '.join(items)} FROM {table.sql} AS duckboot_source ORDER BY k")[1]
     wrong = {}
@@ -104,4 +107,4 @@ def same(found, truth):
 )
 def test_what_might_mean_something_else_is_refused(source, sql, message):
     with pytest.raises(DuckbootError, match=message):
-        translated(source[1], sql)
+        translated(source[1], sql, [])

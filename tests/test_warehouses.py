@@ -230,7 +230,7 @@ def test_the_types_of_clickhouse(loaded):
     if loaded.name != "clickhouse":
         pytest.skip("Only ClickHouse has them.")
     loaded.connection.cursor().execute(
-        """CREATE OR REPLACE TABLE wh_own (id UInt64, key UUID, moment DateTime('Pacific/Kiritimati'),
+        """CREATE TABLE wh_own (id UInt64, key UUID, moment DateTime('Pacific/Kiritimati'),
             twice UInt8 MATERIALIZED id % 2 * 2) ENGINE = MergeTree ORDER BY id
         AS SELECT 18446744073709551615 - number AS id, toUUID('c4ca4238-a0b9-2382-0dcc-509a6f75849b') AS key,
             toDateTime('2026-01-01 00:00:00') + number * 3600 AS moment FROM numbers(48)"""

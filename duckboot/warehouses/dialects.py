@@ -28,6 +28,8 @@ STANDARD = {
     "INTEGER:DECIMAL": "CAST(round({0}) AS BIGINT)",
     "decimal": "{0}",
     "widened": "CAST({0} AS BIGINT)",  # a whole number, before arithmetic
+    "widened:DECIMAL": "{0}",  # before arithmetic or a choice among values, which has {1} places
+    "declared": "CAST({0} AS {1})",  # to a type as the warehouse writes it
     "nullable": "{0}",  # a column that an outer join must fill with NULL
     "instant": "CAST({0} AS TIMESTAMP)",  # from text with an offset
     # Functions.
@@ -130,14 +132,19 @@ POSTGRES = Dialect(
         "upper": '(upper({0} COLLATE "und-x-icu") COLLATE "C")',
         "epoch": "CAST(extract(EPOCH FROM {0}) AS DOUBLE PRECISION)",
         "median": "percentile_cont(0.5) WITHIN GROUP (ORDER BY {0})",
-        "typeof": "CAST(pg_typeof(coalesce({0}, NULL)) AS TEXT)",  # which sees through a domain
+        # The coalesce sees through a domain.
+        "typeof": "(SELECT CASE WHEN typtype = 'e' THEN 'enum' ELSE format_type(oid, NULL) END FROM pg_type "
+        "WHERE oid = pg_typeof(coalesce({0}, NULL)))",
+        "readable_columns": "SELECT CAST(attname AS TEXT) FROM pg_attribute WHERE attrelid = to_regclass({0}) "
+        "AND attnum > 0 AND NOT attisdropped AND has_column_privilege(attrelid, attnum, 'SELECT') ORDER BY attnum",
         "inlined": "NOT MATERIALIZED ",
         "fence": "OFFSET 0",
         "hash": "hashtextextended({0}, {1})",
         "unsigned": f"({{0}} & {LARGEST})",
         "draw": f"(hashint8extended(row_number() OVER (), {_SEED}) & {LARGEST})",
         # A stored table's rows have addresses, whose hashes are the same in every scan, and in a parallel one.
-        "is_stored": "SELECT bool_and(relkind IN ('p', 'm') OR relkind = 'r' AND NOT relhassubclass) FROM pg_class "
+        "is_stored": "SELECT bool_and(relkind IN ('p', 'm') OR relkind = 'r' AND NOT relhassubclass) "
+        "AND has_table_privilege(to_regclass({0}), 'SELECT') FROM pg_class "  # a grant of columns hides the addresses
         "WHERE oid = to_regclass({0}) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass({0})))",
         "stored_draw": f"(hashtidextended({{0}}.ctid, CAST({{0}}.tableoid AS BIGINT)) & {LARGEST})",
         # An unquoted 0 is cast too late for the planner to see that it can share the scan among workers.
@@ -158,6 +165,8 @@ POSTGRES = Dialect(
         "SET LOCAL extra_float_digits = 3",
         "SET LOCAL datestyle = ISO",
         "SET LOCAL jit = off",  # it takes longer to compile these statements than it saves
+        # A driver gives bytes in place of text if the database names no encoding.
+        "SELECT set_config('client_encoding', 'UTF8', true) WHERE current_setting('client_encoding') = 'SQL_ASCII'",
     ),
 )
 
@@ -194,6 +203,8 @@ CLICKHOUSE = Dialect(
         "VARCHAR": "toString(toNullable({0}))",
         "decimal": "toDecimal128('{0}', {1})",
         "widened": "toInt128({0})",  # its whole numbers wrap round in silence
+        "widened:DECIMAL": "CAST({0} AS Nullable(Decimal(76, {1})))",  # and so do its DECIMALs
+        "declared": "CAST({0} AS Nullable({1}))",
         "nullable": "toNullable({0})",
         "try_double": "toFloat64OrNull(trimBoth({0}))",
         # To DuckDB, NaN is the largest number.
@@ -213,6 +224,7 @@ CLICKHOUSE = Dialect(
         "isodow": "toDayOfWeek({0})",
         "days": "dateDiff('day', {1}, {0})",
         "epoch": "(toUnixTimestamp64Micro(toDateTime64({0}, 6)) / 1e6)",
+        "epoch:TIMESTAMP": "(toUnixTimestamp64Micro(toDateTime64(toString({0}), 6, 'UTC')) / 1e6)",
         "epoch:DATE": "(toInt64(toInt32({0})) * 86400e0)",
         "median": "quantileExactInclusive(0.5)({0})",
         "stddev_samp": "CASE WHEN count({0}) > 1 THEN stddevSampStable({0}) END",
@@ -221,6 +233,16 @@ CLICKHOUSE = Dialect(
         "var_pop": "varPopStable({0})",
         "describe": "DESCRIBE ({0})",
         "describe:TABLE": "DESCRIBE TABLE {1}",  # a star leaves out MATERIALIZED and ALIAS columns
+        "bare_plan": "EXPLAIN SELECT 1",  # the catalogue shows a limit or an offset as 0, but each adds a step here
+        "partial_settings": "SELECT arrayStringConcat(groupArray(name || ' = ' || value), ', ') FROM system.settings "
+        "WHERE name = 'skip_unavailable_shards' AND value != '0' "
+        "OR position(name, 'overflow_mode') > 0 AND value != 'throw' "
+        "OR name = 'join_default_strictness' AND value != 'ALL' "
+        "OR name = 'count_distinct_implementation' AND value != 'uniqExact'",
+        # These engines keep a row's older versions until they merge, which they do at no set time.
+        "unmerged_engine": "SELECT engine FROM system.tables WHERE NOT getSetting('final') "
+        "AND database = coalesce(nullif({0}, ''), currentDatabase()) AND name = {1} "
+        "AND match(engine, '(Replacing|Collapsing|Summing|Aggregating|Coalescing|Graphite)MergeTree')",
         "hash": "cityHash64({1}, {0})",
         "unsigned": "toInt64(bitShiftRight({0}, 1))",
         "draw": "toInt64(bitShiftRight(intHash64(rowNumberInAllBlocks()), 1))",
@@ -238,14 +260,24 @@ CLICKHOUSE = Dialect(
     },
 )
 
+
+def _or_stop(type_name: str, value: str = "{0}") -> str:
+    """Return a cast for Spark that stops at a value which does not fit. Without ANSI mode, its own cast goes on."""
+    stop = f"raise_error(concat({{0}}, ' cannot be read as {type_name}'))"
+    return f"CASE WHEN {{0}} IS NOT NULL THEN coalesce(try_cast({value} AS {type_name}), {stop}) END"
+
+
 SPARK = Dialect(
     "spark",
     {
         "DOUBLE": "CAST({0} AS DOUBLE)",
-        "DOUBLE:VARCHAR": "CASE WHEN {0} IS NOT NULL THEN "
-        "coalesce(try_cast({0} AS DOUBLE), raise_error(concat({0}, ' is not a number'))) END",
+        "DOUBLE:VARCHAR": _or_stop("DOUBLE"),
+        "INTEGER:VARCHAR": _or_stop("BIGINT"),
+        "DATE:VARCHAR": _or_stop("DATE"),
+        "TIMESTAMP:VARCHAR": _or_stop("TIMESTAMP"),
+        "widened": "CAST({0} AS DECIMAL(38, 0))",  # without ANSI mode, a BIGINT wraps round in silence
         "DECIMAL": "CAST({0} AS DECIMAL(26, {1}))",  # at 38 digits, it would drop the places of a number beside it
-        "INTEGER:DOUBLE": "CAST(rint({0}) AS BIGINT)",
+        "INTEGER:DOUBLE": _or_stop("BIGINT", "rint({0})"),
         "INTEGER:UNKNOWN": "CAST(bround({0}) AS BIGINT)",
         "VARCHAR": "CAST({0} AS STRING)",
         "try_double": "try_cast({0} AS DOUBLE)",
@@ -254,6 +286,7 @@ SPARK = Dialect(
         "isodow": "extract(DAYOFWEEK_ISO FROM {0})",
         "days": "datediff({0}, {1})",
         "epoch": "(unix_micros(CAST({0} AS TIMESTAMP)) / 1e6)",
+        "epoch:TIMESTAMP": "(timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01', CAST({0} AS TIMESTAMP_NTZ)) / 1e6)",
         "epoch:DATE": "(unix_date({0}) * 86400e0)",
         "median": "percentile({0}, 0.5)",
         "describe": "DESCRIBE QUERY {0}",

@@ -7,7 +7,7 @@ from functools import partial
 
 from duckboot.request.errors import UsageError
 from duckboot.warehouses.dialects import Dialect
-from duckboot.warehouses.values import CURE, NUMBERS, TIMES, UNKNOWN, Value, asked, cast, double, kind_of
+from duckboot.warehouses.values import CURE, NUMBERS, TIMES, UNKNOWN, Value, asked, cast, double, kind_of, scale_of
 
 _PERIODS = ("year", "quarter", "month", "week", "day", "hour", "minute")
 _PARTS = ("year", "quarter", "month", "day", "hour", "minute")
@@ -28,11 +28,18 @@ class Call:
         return self.dialect.spelt(name, *arguments, kind=kind)
 
     def each_as(self, type_name: str, values: Sequence[Value] | None = None) -> list[str]:
-        """Whole numbers are widened, so that no sum overflows sooner than in DuckDB."""
+        """Return each argument's SQL in one type. Exact numbers are widened, to overflow no sooner than in DuckDB."""
         given = self.values if values is None else values
         if type_name == UNKNOWN:
             return [each.sql for each in given]
         cast_values = [self._as(each, type_name) for each in given]
+        if kind_of(type_name) == "DECIMAL":
+            # The places of a product's factors add up. Anything else gives its arguments the places of its result.
+            places = [scale_of(each.type if self.name == "*" else type_name) for each in cast_values]
+            return [
+                self.spelt("widened", each.sql, own, kind="DECIMAL")
+                for each, own in zip(cast_values, places, strict=True)
+            ]
         if kind_of(type_name) != "INTEGER":
             return [each.sql for each in cast_values]
         return [each.sql if each.constant else self.spelt("widened", each.sql) for each in cast_values]
@@ -64,11 +71,10 @@ def compared(dialect: Dialect, sign: str, left: Value, right: Value) -> str:
     if (
         not dialect.has("TIMESTAMPTZ")
         and kinds & {"TIMESTAMP", "TIMESTAMPTZ"}
-        and any(each.is_instant for each in pair)
+        and any(each.constant and each.is_instant for each in pair)
     ):
         # All its timestamps are instants, though they are read without their zone.
-        instants = (cast(each, "TIMESTAMP" + " WITH TIME ZONE" * each.is_instant, dialect) for each in pair)
-        return dialect.spelt(sign, *(each.sql for each in instants))
+        return dialect.spelt(sign, *(_instant(each, dialect) for each in pair))
     columns = ", ".join(f"NULL::{each.type} AS v{place}" for place, each in enumerate(pair) if not each.constant)
     parts = ", ".join(each.constant or f"v{place}" for place, each in enumerate(pair))
     if "VARCHAR" in kinds:  # text is read as the other's type
@@ -80,6 +86,19 @@ def compared(dialect: Dialect, sign: str, left: Value, right: Value) -> str:
     kind = "DOUBLE" if common == "FLOAT" else kind_of(common)
     sides = (each if each.kind == kind == "DECIMAL" else cast(each, common, dialect) for each in pair)
     return dialect.spelt(sign, *(each.sql for each in sides), kind=kind)
+
+
+def _instant(value: Value, dialect: Dialect) -> str:
+    """Return SQL for the value as an instant. A date or a time with no zone is taken to be in the warehouse's."""
+    keeps_zone = dialect.has("TIMESTAMPTZ") or (value.is_instant and not value.is_zoned)
+    return cast(value, "TIMESTAMP WITH TIME ZONE" if keeps_zone else "TIMESTAMP", dialect).sql
+
+
+def _seconds(dialect: Dialect, *times: Value) -> list[str]:
+    """Return SQL for each time's seconds since 1970. If any of them is an instant, all are, as in DuckDB."""
+    if any(each.is_instant for each in times):
+        return [dialect.spelt("epoch", _instant(each, dialect)) for each in times]
+    return [dialect.spelt("epoch", each.sql, kind=each.kind) for each in times]
 
 
 def _comparison(sign: str, swapped: bool, call: Call) -> str:
@@ -140,8 +159,7 @@ def _arithmetic(call: Call) -> str:
     if call.name == "-" and kinds == ["DATE", "DATE"]:
         return call.spelt("days", *(each.sql for each in call.values))
     if call.name == "-" and all(each in TIMES for each in kinds):
-        seconds = [call.spelt("epoch", each.sql, kind=each.kind) for each in call.values]
-        return f"({' - '.join(seconds)})"
+        return f"({' - '.join(_seconds(call.dialect, *call.values))})"
     if call.kind not in (*NUMBERS, UNKNOWN):
         raise call.refusal(" to move a date")
     parts = call.each_as(call.type)
@@ -179,7 +197,7 @@ def _stepped(call: Call) -> str:
         raise call.refusal(" with places")
     if call.kind == "INTEGER":
         return call.values[0].sql
-    [x] = call.each_as(call.type if kind == "DECIMAL" else kind)
+    [x] = [call.values[0].sql] if kind == "DECIMAL" else call.each_as(kind)
     down, up = call.spelt("floor", x, kind=kind), f"(- {call.spelt('floor', f'(- {x})', kind=kind)})"
     return {"floor": down, "trunc": f"CASE WHEN {x} < 0 THEN {up} ELSE {down} END"}.get(call.name, up)
 
@@ -256,7 +274,7 @@ def _date_part(call: Call) -> str:
     if part == "epoch":
         if (value := call.values[-1]).kind == "TIME":
             raise call.refusal(" on TIME")
-        return value.sql if value.kind == "INTERVAL" else call.spelt("epoch", value.sql, kind=value.kind)
+        return value.sql if value.kind == "INTERVAL" else _seconds(call.dialect, value)[0]
     if part in ("isodow", "dow", "dayofweek"):
         day = call.spelt("INTEGER", call.spelt("isodow", _moment(call)))
         return day if part == "isodow" else f"({day} % 7)"
@@ -317,6 +335,9 @@ FUNCTIONS: dict[str, Callable[[Call], str | Value]] = {
 }
 # Those whose result has no known type unless all their arguments have.
 FOLLOW_THEIR_ARGUMENTS = "OPERATOR_COALESCE CASE_EXPR if nullif greatest least abs + - * // %".split()
+# Those that put their arguments in order.
+ORDERING = """COMPARE_GREATERTHAN COMPARE_LESSTHAN COMPARE_GREATERTHANOREQUALTO COMPARE_LESSTHANOREQUALTO
+    COMPARE_BETWEEN greatest least min max""".split()
 
 
 def _count(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
@@ -327,6 +348,8 @@ def _count(dialect: Dialect, name: str, value: Value, distinct: str, over: str) 
 def _total(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
     if name == "count_if" or (name == "sum" and value.kind in ("INTEGER", "BOOLEAN")):
         whole = cast(cast(value, "BOOLEAN", dialect) if name == "count_if" else value, "BIGINT", dialect)
+        if name == "sum" and value.kind == "INTEGER":
+            return Value(dialect.spelt("widened", f"sum({distinct}{dialect.spelt('widened', whole.sql)})"), "BIGINT")
         return Value(dialect.spelt("INTEGER", f"sum({distinct}{whole.sql})"), "BIGINT")
     return Value(f"{name}({distinct}{cast(value, 'DOUBLE', dialect).sql})", "DOUBLE")
 

@@ -19,7 +19,7 @@ from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.functions import compared
 from duckboot.warehouses.relations import Relation, integer
 from duckboot.warehouses.tables import Table
-from duckboot.warehouses.translation import Translator
+from duckboot.warehouses.translation import Operation, Translator
 from duckboot.warehouses.values import Value, constant
 
 _CLOCK = ("current_date", "current_timestamp")  # which DuckDB parses as columns
@@ -30,6 +30,7 @@ class Population:
     spec: Spec
     source: Table
     assignments: Table | None = None
+    operations: list[Operation] = field(default_factory=list)  # those that its SQL has needed so far
     _read: dict[str, None] = field(default_factory=dict)  # the events' columns that have been asked for
 
     @property
@@ -38,8 +39,8 @@ class Population:
 
     def rows(self, inputs: Mapping[str, str], extra: Mapping[str, Value] | None = None) -> Relation:
         """`inputs` has DuckDB's SQL over a source row, to its name. `_draw` is a hash of the row's position."""
-        spec, translated = self.spec, Translator(self.dialect, self._column)
-        own = Translator(self.dialect, self._assigned) if self.assignments else translated
+        spec, translated = self.spec, Translator(self.dialect, self._column, self.operations)
+        own = Translator(self.dialect, self._assigned, self.operations) if self.assignments else translated
         roles = {"by": [grouping(spec, each).sql for each in spec.by], "unit": list(map(identifier, spec.unit))}
         columns = {
             name: own(sql)
@@ -84,7 +85,7 @@ class Population:
         return [f"FROM {subquery(events)} AS {EVENTS}", join, _where(self._picks(True))]
 
     def _picks(self, of_units: bool) -> list[str]:
-        translated = Translator(self.dialect, self._column)
+        translated = Translator(self.dialect, self._column, self.operations)
         return [
             translated.condition(part).sql
             for part in homes.conjuncts(self.spec.where)

@@ -10,7 +10,7 @@ It is one statement, so that all its parts see the same rows.
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import pyarrow as pa
@@ -22,7 +22,7 @@ from duckboot.request import limits
 from duckboot.support.caching import cached_property
 from duckboot.warehouses.dialects import LARGEST, Dialect
 from duckboot.warehouses.relations import Fetch, Relation, by_values, hashed, integer, listed, number, with_steps
-from duckboot.warehouses.translation import Translator
+from duckboot.warehouses.translation import Operation, Translator
 from duckboot.warehouses.values import TIMES, Value, double, text_of
 
 _MANY_UNITS = 1_000_000  # in all the groups, past which each one that buckets would halve is pooled too
@@ -55,6 +55,7 @@ class Printer:
     # Whether rows with a NULL unit are told apart. That costs a tenth more; otherwise they come as one unit.
     parts_nulls: bool = True
     is_stored: bool = False  # whether each row's draw is its address, which several workers can read at once
+    operations: list[Operation] = field(default_factory=list)  # those that its SQL has needed so far
 
     def cells(self, windows: Mapping[bool, pa.Table]) -> Fetch:
         """`windows` has the edges in each large arm, by whether they are those of the units' lists."""
@@ -108,7 +109,7 @@ class Printer:
         return self._units if per_unit else self._rows
 
     def over(self, level: Level) -> Translator:
-        return Translator.over(self.dialect, level.columns)
+        return Translator(self.dialect, lambda path: level.columns[path[0]], self.operations)
 
     def by(self, columns: Mapping[str, Value]) -> dict[str, Value]:
         return {name: columns[name] for name in self.plan.by}

@@ -24,6 +24,7 @@ from duckboot.warehouses.printing import Kind, Printer
 from duckboot.warehouses.reading import SENT, Reader, windows_name
 from duckboot.warehouses.refusals import warehouse_plan
 from duckboot.warehouses.relations import Fetch
+from duckboot.warehouses.server_check import check_operations, check_settings
 from duckboot.warehouses.sessions import Session
 from duckboot.warehouses.tables import table
 from duckboot.warehouses.values import TIMES, asked, kind_of
@@ -52,12 +53,14 @@ def population_of(spec: Spec, source: Any, dialect: Dialect, session: Session | 
 
 
 def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
+    check_settings(session)
     population = population_of(spec, source, session.dialect, session)
     spec = population.spec
     cells = warehouse_plan(spec)
     rows = population.rows(plan(spec).layout.inputs)
     printer = Printer(cells, session.dialect, rows, parts_nulls=False, is_stored=population.source.is_stored)
     fetch = printer.cells({})  # which refuses what cannot be translated, before any work is done
+    check_operations(session, [*population.operations, *printer.operations])
     account = _account(session, population)
 
     careful = replace(printer, parts_nulls=True)
@@ -97,8 +100,8 @@ def _fetched(session: Session, fetch: Fetch, spec: Spec) -> pa.Table:
 def _account(session: Session, population: Population) -> str:
     if not population.assignments:
         return "NULL"
-    [(copies, *events)] = session.rows(population.account())[1]
-    if (copies or 0) > 1:
+    copies, *events = (int(each or 0) for each in session.rows(population.account())[1][0])
+    if copies > 1:
         raise DuckbootError(
             f"[[assignments]] has several rows for one {', '.join(population.spec.unit)}. Keep one row a unit."
         )

@@ -1,7 +1,7 @@
 """A named query in a warehouse's SQL, whose columns have known types."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -23,7 +23,7 @@ class Relation:
 
     @property
     def columns(self) -> dict[str, Value]:
-        return {name: Value(f"{self.name}.{name}", each.type) for name, each in self.values.items()}
+        return {name: replace(each, sql=self[name], constant=None) for name, each in self.values.items()}
 
     def __getitem__(self, name: str) -> str:
         return f"{self.name}.{name}"

@@ -9,6 +9,7 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 import pyarrow as pa
 
@@ -21,7 +22,7 @@ Rows = tuple[list[str], Sequence[Sequence[Any]]]  # the columns' names, and the 
 
 # By the package that a connection's class is in.
 _DRIVERS = {"psycopg": POSTGRES, "psycopg2": POSTGRES, "chdb": CLICKHOUSE, "clickhouse_connect": CLICKHOUSE}
-_DRIVERS |= {"pyspark": SPARK}
+_DRIVERS |= {"pg8000": POSTGRES, "pyspark": SPARK}
 # By a URL's scheme: the maker's driver, and the keyword by which it takes the URL.
 _SCHEMES = dict.fromkeys(["postgresql", "postgres"], ("psycopg", "conninfo"))
 _SCHEMES |= dict.fromkeys(["clickhouse", "chdb"], ("clickhouse_connect.dbapi", "dsn"))
@@ -57,11 +58,11 @@ class Session:
         return self.rows(sql)[1][0][0]
 
     def table(self, sql: str, schema: pa.Schema) -> pa.Table:
-        """Only text, whole numbers and DOUBLEs travel, which every driver reads alike."""
+        """Return the query's rows. Only text, whole numbers and DOUBLEs travel, and some drivers give all as text."""
         rows = self.rows(sql)[1]
         logger.info("%s sent %d rows", self.dialect.name, len(rows))
         columns = zip(*rows, strict=True) if rows else [()] * len(schema)
-        return pa.table([pa.array(own, each.type) for own, each in zip(columns, schema, strict=True)], schema)
+        return pa.table([pa.array(own).cast(each.type) for own, each in zip(columns, schema, strict=True)], schema)
 
 
 @contextmanager
@@ -79,7 +80,7 @@ def session(warehouse: Any, dialect: str | None) -> Iterator[Session]:
             raise UsageError(f"[[dialect]] is {chosen.name}, but the connection is to {known.name}. Leave it out.")
         if not (found := chosen or known):
             raise UsageError(f"The driver {driver} does not tell its dialect. Give [[dialect]]: {listing(DIALECTS)}.")
-        opened = Session(found, partial(_of_spark if driver == "pyspark" else _of_cursor, connection))
+        opened = Session(found, partial(_RUNNERS.get(driver, _of_cursor), connection))
         with _rolled_back(opened, connection) if found.settings else nullcontext():
             yield opened
 
@@ -99,14 +100,25 @@ def _connected(url: str) -> Any:
     module, keyword = _SCHEMES[scheme]
     if scheme == "chdb" and find_spec("chdb") is None:
         raise DuckbootError("A chdb:// URL needs chDB. Run: pip install chdb")
+    arguments = _with_tls(url) if scheme == "clickhouse" else {keyword: url}
     try:
-        return import_module(module).connect(**{keyword: url})
+        return import_module(module).connect(**arguments)
     except ImportError as error:
         raise DuckbootError(f"A {scheme}:// URL needs {error.name or module}. {INSTALL}") from None
     except Exception as error:
         cause = next(words for pattern, words in _FAILURES.items() if re.search(pattern, str(error), re.I))
     # Outside the handler, so that the driver's error is not kept as this one's context.
     raise DuckbootError(f"Cannot connect to the warehouse. {cause}")
+
+
+def _with_tls(url: str) -> dict[str, Any]:
+    """Return the arguments for clickhouse-connect, which takes `secure` as a keyword and not in a URL."""
+    address, _, query = url.partition("?")
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    secure = options.pop("secure", "false").lower()
+    if secure not in ("true", "1", "false", "0"):
+        raise UsageError("In the URL of [[warehouse]], secure must be true or false.")
+    return {"dsn": f"{address}?{urlencode(options)}", "secure": secure in ("true", "1")}
 
 
 def _of_cursor(connection: Any, sql: str) -> Rows:
@@ -124,13 +136,27 @@ def _of_spark(spark: Any, sql: str) -> Rows:
     return frame.columns, frame.collect()
 
 
+def _of_clickhouse_connect(connection: Any, sql: str) -> Rows:
+    """Send the statement as it is. The driver's cursor would turn each %% in it into %."""
+    result = connection.raw_query(sql)
+    return list(result.column_names), result.result_rows
+
+
+_RUNNERS = {"pyspark": _of_spark, "clickhouse_connect": _of_clickhouse_connect}
+
+
+def _is_idle(connection: Any) -> bool:
+    """Return whether the connection is known to be in no transaction. DB-API has no way to ask, so drivers differ."""
+    psycopg_status = getattr(getattr(connection, "info", None), "transaction_status", None)
+    pg8000_is_busy = getattr(connection, "_in_transaction", True)
+    return _adbc_status(connection) == "idle" or psycopg_status == 0 or not pg8000_is_busy
+
+
 @contextmanager
 def _rolled_back(opened: Session, connection: Any) -> Iterator[None]:
     """A savepoint keeps the settings and any error from the caller's transaction."""
-    status = _adbc_status(connection)
-    # DB-API has no way to ask. Another driver keeps the transaction that any query would begin.
-    was_idle = status == "idle" or getattr(getattr(connection, "info", None), "transaction_status", None) == 0
-    if status == "intrans" and opened.value("SELECT txid_current_if_assigned()"):
+    was_idle = _is_idle(connection)  # an unknown driver keeps the transaction that any query would begin
+    if _adbc_status(connection) == "intrans" and opened.value("SELECT txid_current_if_assigned()"):
         raise DuckbootError(
             "The connection has changes that are not committed, and ADBC would lose them if a query failed. "
             "Commit them first, or connect with psycopg."
@@ -157,6 +183,8 @@ def _rolled_back(opened: Session, connection: Any) -> Iterator[None]:
 
 def _reason(error: Exception) -> str:
     """Its first sentences, without the statement that follows them or any URL."""
-    text = re.split(r"\n|\. In scope |: In scope |: while | Query was: ", str(error).strip())[0]
+    fields = error.args[0] if error.args else None  # pg8000 gives the fields of Postgres's message
+    message = str(fields.get("M") if isinstance(fields, dict) else error)
+    text = re.split(r"\n|\. In scope |: In scope |: while | Query was: ", message.strip())[0]
     text = re.sub(r"\w+://\S+", "its address", without_credentials(text))
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text)[:300].rstrip(".") + "."

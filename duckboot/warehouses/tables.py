@@ -1,8 +1,9 @@
 """A source in a warehouse: a table's name or one SELECT, in the warehouse's own SQL, and its columns."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
@@ -18,6 +19,7 @@ from duckboot.warehouses.values import UNKNOWN, Value
 
 Type = exp.DataType.Type
 _OTHER, _OWN_ZONE, _DECIMAL = "OTHER", "TIMESTAMP IN A ZONE OF ITS OWN", "DECIMAL(38,6)"
+_INSTANT, _ENUM = "TIMESTAMP IN THE WAREHOUSE'S ZONE", "ENUM"
 _TYPES = {
     Type.BOOLEAN: "BOOLEAN",
     **dict.fromkeys(exp.DataType.INTEGER_TYPES - {Type.BIT}, "HUGEINT"),
@@ -28,7 +30,9 @@ _TYPES = {
     Type.FLOAT: "FLOAT",
     Type.DOUBLE: "DOUBLE",
     **dict.fromkeys([Type.DATE, Type.DATE32], "DATE"),
-    **dict.fromkeys([Type.TIMESTAMP, Type.TIMESTAMPNTZ, Type.DATETIME, Type.DATETIME64], "TIMESTAMP"),
+    **dict.fromkeys([Type.TIMESTAMP, Type.TIMESTAMPNTZ], "TIMESTAMP"),
+    **dict.fromkeys([Type.DATETIME, Type.DATETIME64], _INSTANT),
+    **dict.fromkeys([Type.ENUM, Type.ENUM8, Type.ENUM16], _ENUM),
     Type.TIMESTAMPTZ: "TIMESTAMP WITH TIME ZONE",
     Type.INTERVAL: "INTERVAL",
     Type.TIME: "TIME",
@@ -43,6 +47,7 @@ _CONVERTED = {
     "UUID": ("VARCHAR", "UUID"),
     "MONEY": ("money", _DECIMAL),
     _OWN_ZONE: ("in_zone", "TIMESTAMP"),
+    _ENUM: ("VARCHAR", "VARCHAR"),
     _OTHER: ("VARCHAR", "VARCHAR"),
 }
 _WRITING = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock)
@@ -55,6 +60,7 @@ class Table:
     types: Mapping[str, str] | None = None  # DuckDB's for each column, if there is a warehouse to ask
     is_stored: bool = False  # whether its rows are known to have addresses
     zone: str = ""  # the warehouse's, if some column has another
+    declared: Mapping[str, str] = field(default_factory=dict)  # each column's type, as the warehouse writes it
 
     def find(self, name: str) -> str | None:
         """The column of that name, in any case."""
@@ -68,24 +74,45 @@ class Table:
     def column(self, alias: str, name: str) -> Value:
         if (found := self.find(name)) is None:
             near = get_close_matches(name, self.types or (), n=1, cutoff=0.5)
-            cure = f"Did you mean {near[0]!r}?" if near else "Check its spelling."
+            cure = f"Did you mean {near[0]!r}?" if near else "Check its spelling, and that you may read it."
             raise DuckbootError(f"There is no column {name!r}. {cure}")
         sql, type_name = f"{alias}.{self.dialect.identifier(found)}", self.types[found] if self.types else UNKNOWN
+        declared = self.declared.get(found, "")
+        if type_name == _INSTANT:
+            return Value(sql, "TIMESTAMP", declared=declared, is_zoned=True)
         if type_name not in _CONVERTED:
-            return Value(sql, type_name)
-        spelling, type_name = _CONVERTED[type_name]
-        return Value(self.dialect.spelt(spelling, sql, self.dialect.string(self.zone)), type_name)
+            return Value(sql, type_name, declared=declared)
+        spelling, read_as = _CONVERTED[type_name]
+        sql = self.dialect.spelt(spelling, sql, self.dialect.string(self.zone))
+        if type_name == _OWN_ZONE:
+            return Value(sql, read_as, declared=re.sub(r"\('.*'\)|, '.*'", "", declared), is_zoned=True)
+        return Value(sql, read_as, is_enum=type_name == _ENUM)
 
 
 def table(source: Any, option: str, dialect: Dialect, session: Session | None) -> Table:
     sql = _checked(source, option, dialect)
     if session is None:
         return Table(dialect, sql)
-    types = {name: _type(text, dialect) for name, text in _described(sql, session)}
-    may_be_stored = not sql.startswith("(") and dialect.has("is_stored")
+    declared = {name: _unwrapped(text) for name, text in _described(sql, session)}
+    types = {name: _type(text, dialect) for name, text in declared.items()}
+    is_named = not sql.startswith("(")
+    if is_named and dialect.has("unmerged_engine"):
+        _refuse_unmerged(sql, session)
+    may_be_stored = is_named and dialect.has("is_stored")
     is_stored = may_be_stored and session.value(dialect.spelt("is_stored", dialect.string(sql)))
     zone = session.value(dialect.spelt("zone")) if _OWN_ZONE in types.values() else ""
-    return Table(dialect, sql, types, bool(is_stored), zone)
+    return Table(dialect, sql, types, bool(is_stored), zone, declared)
+
+
+def _refuse_unmerged(name: str, session: Session) -> None:
+    """Refuse a table whose rows depend on whether the warehouse has merged them yet."""
+    dialect, parts = session.dialect, exp.to_table(name, dialect=session.dialect.name)
+    query = dialect.spelt("unmerged_engine", dialect.string(parts.db), dialect.string(parts.name))
+    for (engine,) in session.rows(query)[1]:
+        raise DuckbootError(
+            f"{name} is a {engine}, so it may hold several versions of a row. In place of its name, give the query "
+            f"SELECT * FROM {name} FINAL, or leave FINAL out of that to count every version."
+        )
 
 
 def _checked(source: Any, option: str, dialect: Dialect) -> str:
@@ -117,6 +144,9 @@ def _described(sql: str, session: Session) -> list[tuple[str, str]]:
     if dialect.has("describe"):
         describe = dialect.spelt("describe", query, sql, kind="" if sql.startswith("(") else "TABLE")
         return [(name, text) for name, text, *_ in session.rows(describe)[1]]
+    if not sql.startswith("("):  # a star would need the right to read every column
+        readable = session.rows(dialect.spelt("readable_columns", dialect.string(sql)))[1]
+        query = f"SELECT {', '.join(dialect.identifier(name) for (name,) in readable) or '*'} FROM {sql}"
     names = session.rows(f"{query} LIMIT 0")[0]
     quoted = map(dialect.identifier, names)
     types = ", ".join(f"{dialect.spelt('typeof', f'blank.{name}')} AS {name}" for name in quoted)
@@ -124,15 +154,22 @@ def _described(sql: str, session: Session) -> list[tuple[str, str]]:
     return list(zip(names, row, strict=True))
 
 
+def _unwrapped(text: str) -> str:
+    """Return a type without the wrappers that say how ClickHouse stores it."""
+    wrapped = re.fullmatch(r"(?:LowCardinality|Nullable)\((.*)\)", text)
+    return _unwrapped(wrapped[1]) if wrapped else text
+
+
 def _type(text: str, dialect: Dialect) -> str:
+    """Return DuckDB's type for one of the warehouse's, or one of the names above for a type that DuckDB lacks."""
     with suppress(SqlglotError):
         parsed = exp.DataType.build(text, dialect=dialect.name)
-        while parsed.this == Type.LOWCARDINALITY:
-            parsed = parsed.expressions[0]
         found = _TYPES.get(parsed.this, _OTHER)
-        if found == "TIMESTAMP" and "'" in text:  # as in DateTime('Asia/Tokyo')
+        if found == _DECIMAL and (digits := re.search(r"\((\d+), ?(\d+)\)", text)):
+            return f"DECIMAL({min(int(digits[1]), 38)},{min(int(digits[2]), 38)})"
+        if found == _INSTANT and "'" in text:  # as in DateTime('Asia/Tokyo')
             return _OWN_ZONE
         if found.endswith("ZONE") and not dialect.has("TIMESTAMPTZ"):  # its text is in the session's zone
-            return "TIMESTAMP"
+            return _INSTANT
         return _OTHER if found in ("INTERVAL", "TIME") and not dialect.has("typeof") else found
     return _OTHER

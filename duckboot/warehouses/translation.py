@@ -6,8 +6,9 @@ may mean something else there.
 """
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import UNSTEADY
@@ -15,7 +16,7 @@ from duckboot.metrics.spelling import canonical, is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.warehouses.dialects import Dialect
-from duckboot.warehouses.functions import AGGREGATES, FOLLOW_THEIR_ARGUMENTS, FUNCTIONS, Call
+from duckboot.warehouses.functions import AGGREGATES, FOLLOW_THEIR_ARGUMENTS, FUNCTIONS, ORDERING, Call
 from duckboot.warehouses.values import CURE, NUMBERS, UNKNOWN, Value, asked, cast, constant, scale_of
 
 # What `metrics.numbers.as_number` writes. It repeats its argument so often that it could pass the limit on length.
@@ -28,9 +29,25 @@ _NUMBER = "duckboot_number"
 
 
 @dataclass(frozen=True)
+class Operation:
+    """A function, cast or aggregate that has been translated, kept so that the server can be tried on it."""
+
+    name: str
+    sql: str  # DuckDB's, which calls each argument that is not constant by `argument_name`
+    arguments: tuple[Value, ...]
+    translate: Callable[[Sequence[Value]], Value] = field(compare=False)  # gives the warehouse's SQL, for any arguments
+    is_aggregate: bool = False
+
+
+def argument_name(place: int | str) -> str:
+    return f"duckboot_part{place}_"
+
+
+@dataclass(frozen=True)
 class Translator:
     dialect: Dialect
     column: Callable[[list[str]], Value]  # from a name and its qualifiers
+    operations: list[Operation] = field(default_factory=list)  # to which it adds each one that it translates
 
     @classmethod
     def over(cls, dialect: Dialect, columns: Mapping[str, Value]) -> "Translator":
@@ -62,15 +79,32 @@ class Translator:
         if all(each.constant is not None for each in values):
             return constant(_with(node, values), self.dialect)
         if kind == "CAST":
-            return self._cast(node, values[0])
+            return self._applied(Operation("CAST", _with(node, values), tuple(values), partial(self._cast, node)))
         if name not in FUNCTIONS:
             raise UsageError(f"{name.removeprefix('OPERATOR_').lower()} cannot be used in a warehouse. {CURE}")
-        return self._called(FUNCTIONS[name], name, node, values)
+        return self._applied(Operation(name, _with(node, values), tuple(values), partial(self._called, name, node)))
 
-    def _called(self, rule: Callable[[Call], str | Value], name: str, node: Node, values: list[Value]) -> Value:
+    def _applied(self, operation: Operation) -> Value:
+        """Return the operation's value, which is an instant or an enum if it is made from one."""
+        name, arguments = operation.name, operation.arguments
+        has_enum = any(each.is_enum for each in arguments)
+        if has_enum and name in ORDERING:
+            raise UsageError(
+                "An enum cannot be put in order in a warehouse, where duckboot reads it as text. "
+                "List the values that you mean with IN, or compare them in the source's query."
+            )
+        value = operation.translate(arguments)
+        self.operations.append(operation)
+        if name == "CAST":
+            return value
+        is_zoned = value.kind == "TIMESTAMP" and any(each.is_zoned for each in arguments)
+        is_enum = has_enum and value.kind == "VARCHAR" and name in (*FOLLOW_THEIR_ARGUMENTS, "any_value")
+        return replace(value, is_zoned=is_zoned, is_enum=is_enum)
+
+    def _called(self, name: str, node: Node, values: Sequence[Value]) -> Value:
         follows = name in FOLLOW_THEIR_ARGUMENTS and any(each.type == UNKNOWN for each in values)
         call = Call(self.dialect, name, values, UNKNOWN if follows else _type_of(node, values))
-        found = rule(call)
+        found = FUNCTIONS[name](call)
         return found if isinstance(found, Value) else Value(found, call.type)
 
     def _number(self, node: Node) -> Value:
@@ -79,9 +113,11 @@ class Translator:
             return Value(value.sql, "DOUBLE")
         if value.constant is None and value.kind not in (*NUMBERS, "BOOLEAN", "VARCHAR", UNKNOWN):
             raise DuckbootError(f"{syntax.render(node)} is a {value.kind}. Aggregates need numbers: use epoch.")
-        return cast(value, "DOUBLE", self.dialect)
+        sql = f"CAST({value.constant or argument_name(0)} AS DOUBLE)"
+        return self._applied(Operation("CAST", sql, (value,), lambda given: cast(given[0], "DOUBLE", self.dialect)))
 
-    def _cast(self, node: Node, value: Value) -> Value:
+    def _cast(self, node: Node, values: Sequence[Value]) -> Value:
+        [value] = values
         target = _type_of(node, [value])
         if target.startswith("DECIMAL") and value.kind != "INTEGER":
             places = constant(str(scale_of(target)), self.dialect)
@@ -100,14 +136,22 @@ class Translator:
             raise UsageError(f"{name} cannot be worked out for each unit, or as a window, in a warehouse. {CURE}")
         [value] = values or [constant("1", self.dialect)]
         if condition := syntax.filter_of(node):
-            value = Value(f"CASE WHEN {self.condition(condition).sql} THEN {value.sql} END", value.type)
-        return AGGREGATES[name](self.dialect, name, value, "DISTINCT " * syntax.is_distinct(node), " OVER ()" * over)
+            value = replace(value, sql=f"CASE WHEN {self.condition(condition).sql} THEN {value.sql} END", constant=None)
+        distinct = "DISTINCT " if syntax.is_distinct(node) else ""
+        if over:
+            return AGGREGATES[name](self.dialect, name, value, distinct, " OVER ()")
+
+        def translate(given: Sequence[Value]) -> Value:
+            return AGGREGATES[name](self.dialect, name, given[0], distinct, "")
+
+        sql = f"{'max' if name == 'any_value' else name}({distinct}{value.constant or argument_name(0)})"
+        return self._applied(Operation(name, sql, (value,), translate, is_aggregate=True))
 
 
-def _with(node: Node, values: list[Value]) -> str:
+def _with(node: Node, values: Sequence[Value]) -> str:
     """DuckDB's SQL for the node, with a column of the right type for each part that is not constant."""
     places = iter(range(len(values)))
-    sql = syntax.render(syntax.mapped(node, lambda _: syntax.column(f"duckboot_part{next(places)}_")))
+    sql = syntax.render(syntax.mapped(node, lambda _: syntax.column(argument_name(next(places)))))
     parts = ["NULL" if each.type == UNKNOWN else each.constant for each in values]
     return re.sub(r"duckboot_part(\d+)_", lambda found: _bracketed(parts[int(found[1])]) or found[0], sql)
 
@@ -116,8 +160,8 @@ def _bracketed(sql: str | None) -> str | None:
     return sql and f"({sql})"
 
 
-def _type_of(node: Node, values: list[Value]) -> str:
+def _type_of(node: Node, values: Sequence[Value]) -> str:
     typed = [(place, each) for place, each in enumerate(values) if each.constant is None and each.type != UNKNOWN]
-    columns = ", ".join(["1", *(f"NULL::{each.type} AS duckboot_part{place}_" for place, each in typed)])
+    columns = ", ".join(["1", *(f"NULL::{each.type} AS {argument_name(place)}" for place, each in typed)])
     [found] = asked(f"SELECT typeof({_with(node, values)}) FROM (SELECT {columns})")
     return found if found and "NULL" not in found else UNKNOWN

@@ -37,6 +37,9 @@ class Value:
     sql: str
     type: str
     constant: str | None = None  # DuckDB's SQL for it, if it reads no column
+    declared: str = ""  # the warehouse's own type, if it is a column that is read as it is stored
+    is_zoned: bool = False  # whether it is a TIMESTAMP that stands for an instant, and is read in the warehouse's zone
+    is_enum: bool = False  # whether it is the text of an enum, which the warehouse puts in another order
 
     @property
     def kind(self) -> str:
@@ -44,10 +47,10 @@ class Value:
 
     @property
     def is_instant(self) -> bool:
-        """Whether it is a constant that says which zone it is in."""
-        if self.constant is None or self.kind != "VARCHAR":
-            return self.constant is not None and self.kind == "TIMESTAMPTZ"
-        return bool(re.search(r":\d\d(\.\d*)?\s*[-+A-Za-z]", self.sql))
+        """Whether the value is one moment everywhere, as against a reading of a calendar or a clock."""
+        if self.constant is not None and self.kind == "VARCHAR":
+            return bool(re.search(r":\d\d(\.\d*)?\s*[-+A-Za-z]", self.sql))
+        return self.is_zoned or self.kind == "TIMESTAMPTZ"
 
 
 @lru_cache(maxsize=4096)
