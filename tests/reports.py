@@ -11,6 +11,7 @@ import pytest
 from duckboot.analysis.decisions import decide
 from duckboot.analysis.verdicts import assign_role
 from duckboot.api.result import Result
+from duckboot.notes import Note
 from duckboot.report import terminal
 from duckboot.report.document import Document
 from duckboot.report.part import Part
@@ -29,6 +30,10 @@ HOSTILE = [
     "_[x](y)*",
     "日本語 --> &amp;",
 ]
+
+
+def remarks(*sentences):
+    return [Note("reading", text=each) for each in sentences]
 
 
 def interval(estimate, margin, metric="avg(x)", group=None, **rest):
@@ -51,7 +56,7 @@ def result_of(*rows, **options):
     compares = isinstance(rows[0], Comparison)
     options |= {"by": list(rows[0].group), "resamples": 2000} | ({"variant": "arm"} if compares else {})
     request = spec.build("compare" if compares else "ci", [row.metric for row in rows[:9]], options)
-    extras = []
+    extras = [] if compares else [row.for_reports() for row in rows]
     for row in rows if compares else ():
         assign_role(request, row, row.metric)
         extras.append(row.for_reports())
@@ -78,7 +83,9 @@ def written(rows, kind, **details):
 
 def hostile():
     rows = [
-        comparison(10, 1, 2, HOSTILE[3] + HOSTILE[0], {HOSTILE[1]: each}, variant=each, note=f"Look at {each}.")
+        comparison(
+            10, 1, 2, HOSTILE[3] + HOSTILE[0], {HOSTILE[1]: each}, variant=each, notes=remarks(f"Look at {each}.")
+        )
         for each in HOSTILE
     ]
     return result_of(*rows)
@@ -87,7 +94,12 @@ def hostile():
 def awkward():
     """Every way in which a figure can be missing or open."""
     nothing = dict.fromkeys(("difference_low", "difference_high", "lift_low", "lift_high", "std_error", "p_value"))
-    nothing |= {"p_adjusted": None, "verdict": "inconclusive", "flags": ["one_unit"], "note": "One unit. Get more."}
+    nothing |= {
+        "p_adjusted": None,
+        "verdict": "inconclusive",
+        "flags": ["single_unit"],
+        "notes": remarks("One unit. Get more."),
+    }
     return result_of(
         comparison(10, 1, 0.5, group={"g": "plain"}),
         comparison(10, 1, 0.5, group={"g": "open"}, difference_high=math.inf, lift_high=math.inf),
@@ -172,7 +184,7 @@ def uncleared():
 
 
 def broken_split():
-    fault = {"flags": ["sample_ratio"], "note": "The arms' sizes do not match. Find out why."}
+    fault = {"flags": ["sample_ratio"], "notes": remarks("The arms' sizes do not match. Find out why.")}
     return decided(orders(1, "invalid", **fault), delay(verdict="invalid", **fault), split="equal")
 
 

@@ -11,6 +11,7 @@ PACKAGE = Path(__file__).resolve().parents[1] / "duckboot"
 LAYERS = [
     "support",
     "request",
+    "notes",
     "resampling",
     "inference",
     "samples",

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from duckboot.inference.flags import CODES
 from duckboot.metrics.aggregates import REGISTRY
+from duckboot.notes.flags import FLAGS
 from duckboot.request import limits
 from duckboot.request.options import declared
 from duckboot.request.spec import Spec
@@ -89,7 +89,7 @@ def test_the_reference_is_complete():
         ]
         assert option.help in line and all(f"`{each}`" in line for each in option.choices)
         assert option.default in (None, (), False) or f"`{option.default}`" in line
-    assert all(f"| `{code}` | {meaning} |" in text for code, meaning in CODES.items())
+    assert all(f"| `{code}` | {flag.meaning} |" in text for code, flag in FLAGS.items())
     aggregates = [each.name for each in REGISTRY.values() if each.numeric]
     assert all(f"`{name}" in text for name in [*aggregates, *column_types("ci"), *column_types("compare"), "period"])
     assert all(f"| {value:,} |" in text for name, value in vars(limits).items() if name.isupper())

@@ -1,7 +1,5 @@
 """Each flag fires on its cause, stays quiet just short of it, and says what to do."""
 
-import string
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,8 @@ import duckboot
 from benchmarks.coverage.cases import one_sample, two_arms
 from benchmarks.coverage.flags import CAUCHY, flag_rates
 from benchmarks.coverage.populations import EXPONENTIAL, NORMAL
-from duckboot.inference.flags import FLAGS
+from duckboot.notes.flags import FLAGS
+from duckboot.notes.remarks import REMARKS
 
 
 def normal(n, seed=0):
@@ -128,6 +127,6 @@ def test_a_cauchy_mean_is_flagged():
 
 
 def test_every_note_is_a_sentence():
-    for code, flag in FLAGS.items():
-        ends_in_reason = [name for _, name, _, _ in string.Formatter().parse(flag.note)][-1:] == ["reason"]
-        assert flag.note.endswith(".") or ends_in_reason or code == "overall"
+    for wording in (*FLAGS.values(), *REMARKS.values()):
+        for template in wording.templates:
+            assert template.endswith((".", "{reason}", "{text}"))

@@ -126,7 +126,8 @@ def test_the_bootstrap_is_refused_where_it_is_invalid(unit):
 
 def test_nulls_are_left_out():
     holed, whole = one([10, 20, None, 30]), one([10, 20, 30])
-    assert holed == replace(whole, note=f"Skipped for having no value: 1 of 4 rows. {whole.note}")
+    assert holed.note == f"Skipped for having no value: 1 of 4 rows. {whole.note}"
+    assert replace(holed, notes=whole.notes) == whole
     assert holed.n == 3
 
 

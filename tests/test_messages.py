@@ -13,9 +13,8 @@ from scipy import stats
 import duckboot
 from duckboot.engine.failures import explained
 from duckboot.frontends.commands import COMMANDS, cli
-from duckboot.inference.flags import FLAGS
+from duckboot.notes.flags import FLAGS
 from duckboot.request.errors import UsageError
-from duckboot.results.wide import sentences_of
 from duckboot.support.interfaces import MARK
 
 PACKAGE = Path(duckboot.__file__).parent
@@ -114,7 +113,8 @@ def test_every_marked_option_exists_and_no_message_only_asks_for_more_data():
 
 def test_a_flags_later_sentences_make_sense_alone():
     """A report gathers the sentences that rows share, so they may be shown without the first."""
-    later = [each for flag in FLAGS.values() if "{" in flag.note for each in sentences_of(flag.note)[1:]]
+    varying = [flag.templates for flag in FLAGS.values() if "{" in "".join(flag.templates)]
+    later = [each for templates in varying for each in templates[1:] if each != "{reason}"]
     assert later and [each for each in later if len(each.split()) < 6] == []
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from markdown_it import MarkdownIt
-from reports import HOSTILE, awkward, comparison, crowd, daily, hostile, interval, result_of, shown, written
+from reports import HOSTILE, awkward, comparison, crowd, daily, hostile, interval, remarks, result_of, shown, written
 from rich.cells import cell_len
 
 from duckboot.report import progress, terminal
@@ -82,9 +82,8 @@ def test_missing_and_open_figures():
 
 
 def test_each_sentence_of_the_notes_is_said_once():
-    notes = gathered(
-        ["Read 2.5 as text. Few units. Get more.", "Read 2.5 as text.", "Read 2.5 as text. Few units. Get more."]
-    )
+    many = remarks("Read 2.5 as text.", "Few units.", "Get more.")
+    notes = gathered([many, remarks("Read 2.5 as text."), many])
     assert [(note.text, note.rows, note.number) for note in notes] == [
         ("Read 2.5 as text.", (0, 1, 2), None),
         ("Few units. Get more.", (0, 2), 1),

@@ -13,6 +13,7 @@ from reports import LABELS, TAIL, comparison, decided, delay, interval, orders, 
 
 import duckboot
 from duckboot.frontends.commands import cli
+from duckboot.notes import Note
 from duckboot.report import page, terminal
 from duckboot.report.document import Document
 from duckboot.report.lines import extent_of
@@ -20,7 +21,6 @@ from duckboot.report.part import Part
 from duckboot.report.readout import Readout
 from duckboot.report.summary import Summary
 from duckboot.report.wording import LEFT_TO_RIGHT, label
-from duckboot.request import remarks
 from duckboot.results.rows import Comparison
 
 FAST = {"resamples": 500}
@@ -103,11 +103,13 @@ def test_a_tally_keeps_its_flags():
 
 
 def test_a_caution_quotes_only_its_own_part_of_a_note():
-    both = comparison(10, 2, 1, "x", {"g": 1}, flags=["few_units", "heavy_tails"], note="Only 9 units. One is huge.")
-    other = comparison(10, 2, 1, "x", {"g": 2}, flags=["few_units"], note="Only 12 units.")
+    huge = Note("heavy_tails", share=0.9)
+    nine, twelve = (Note("few_units", count=f"{count} units", needed=20) for count in (9, 12))
+    both = comparison(10, 2, 1, "x", {"g": 1}, flags=["few_units", "heavy_tails"], notes=[nine, huge])
+    other = comparison(10, 2, 1, "x", {"g": 2}, flags=["few_units"], notes=[twelve])
     assert list(map(str, summary(result_of(both, other)).doubts)) == [
-        "Caution: few units. For example, x, 2: Only 12 units.",
-        "Caution on x in 1 of 2 comparisons: a few extreme units. One is huge.",
+        f"Caution: few units. For example, x, 2: {twelve}",
+        f"Caution on x in 1 of 2 comparisons: a few extreme units. {huge}",
     ]
 
 
@@ -172,7 +174,7 @@ def test_labels_that_would_look_alike_do_not():
 
 def test_right_to_left_names_are_fenced_off_from_figures():
     name = LABELS[2]
-    result = result_of(comparison(10, 1, 0.5, name, variant=name, note=f"In '{name}' 12 are odd."))
+    result = result_of(comparison(10, 1, 0.5, name, variant=name, notes=reports.remarks(f"In '{name}' 12 are odd.")))
     for kind, text in read(result).items():
         assert text.count(name) == len(re.findall(f"{name}'?{LEFT_TO_RIGHT}", text)) > 2, kind
     assert LEFT_TO_RIGHT not in written(result, "csv").decode()
@@ -266,9 +268,12 @@ def test_a_whole_of_shares_is_no_cause_for_caution_but_a_rate_that_never_varies_
 
 
 def test_a_skipped_search_for_ids_is_lifted_from_its_note():
-    skipped = f"{remarks.NOT_CHECKED} for repeats, since some values cannot be read: 'user.id'."
-    result = result_of(interval(3, 1, note=f"Days differ. {skipped} {remarks.of_exposed(1200)}: 1,200 analysed."))
-    assert list(map(str, summary(result).doubts)) == [skipped]
+    skipped = Note("unreadable_ids", columns=["user.id"])
+    exposed = Note("exposed_units", exposed=1200, by_when="", fates="1,200 analysed")
+    result = result_of(interval(3, 1, notes=[*reports.remarks("Days differ."), skipped, exposed]))
+    assert list(map(str, summary(result).doubts)) == [
+        "Not checked for repeats, since some values cannot be read: 'user.id'."
+    ]
     assert [each.detail for each in summary(result).left_out] == ["Of 1,200 units exposed: 1,200 analysed."]
 
 

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 import pytest
+from reports import remarks
 
 import duckboot
 from duckboot.request.errors import UsageError
@@ -9,13 +10,15 @@ from duckboot.results.rows import Interval
 from duckboot.results.wide import wide_columns, wide_table
 
 
-def long_row(metric, estimate, flags=(), note=None):
+def long_row(metric, estimate, flags=(), notes=()):
     figures = {"estimate": estimate, "low": estimate - 1, "high": estimate + 1}
-    return Interval(metric=metric, flags=list(flags), note=note, level=0.95, resamples=99, seed=0, **figures)
+    return Interval(
+        metric=metric, flags=list(flags), notes=remarks(*notes), level=0.95, resamples=99, seed=0, **figures
+    )
 
 
 def test_rows_join_by_their_keys_and_notes_name_their_metrics():
-    rows = [long_row("a", 1, ["x"], "Both. Only a."), long_row("b", 2, ["y", "x"], "Both."), long_row("b", 3)]
+    rows = [long_row("a", 1, ["x"], ["Both.", "Only a."]), long_row("b", 2, ["y", "x"], ["Both."]), long_row("b", 3)]
     table = wide_table(pa.table({"note": ["same"] * 3}), rows, [7, 7, 5])
     assert table.column_names == ["by_note", "a", "a_low", "a_high", "b", "b_low", "b_high", "flags", "note"]
     assert [list(row.values()) for row in table.to_pylist()] == [

@@ -11,8 +11,9 @@ from duckboot.analysis.job import Answer, Job
 from duckboot.inference import methods
 from duckboot.inference.curves import Curve
 from duckboot.inference.distribution import Distribution
-from duckboot.inference.flags import GroupNote, Note, noted
+from duckboot.inference.flag_rules import GroupNote
 from duckboot.metrics.plan import Metric
+from duckboot.notes import Note
 from duckboot.resampling.batch import agreed
 from duckboot.results.rows import R
 from duckboot.support.arrays import Floats
@@ -59,22 +60,18 @@ class Answers(Generic[R]):
             self.mark_groups((group, note) for group in self._groups(where) for note in found)
 
     def mark_groups(self, notes: Iterable[GroupNote]) -> None:
-        for group, (code, note) in notes:
-            row = self.each[group].row
-            if code:
-                row.flag(code, note)
-            else:
-                row.remark(note)
+        for group, note in notes:
+            self.each[group].row.add(note)
 
     def usable(self, d: Distribution, tail: float) -> bool:
         """Notes undefined resamples, and says whether enough are left."""
         if not agreed(np.isfinite(d.estimate)):
-            self.mark([noted("undefined", reason="this value cannot be worked out from these rows.")])
+            self.mark([Note("undefined", reason="this value cannot be worked out from these rows.")])
         elif agreed(np.isinf(d.spread)):
-            self.mark([("not_finite", "The values are too large to square. Scale them down.")])
+            self.mark([Note("too_large")])
         else:
             lost = 1 - d.defined / d.resamples
-            self.mark_groups((group, noted("undefined_resamples", share=lost[group])) for group in self._groups(lost))
+            self.mark_groups((group, Note("undefined_resamples", share=lost[group])) for group in self._groups(lost))
         return d.is_usable(tail)
 
     def named_curve(self, d: Distribution, method: str) -> Curve:
@@ -83,7 +80,7 @@ class Answers(Generic[R]):
             return methods.constant(d)
         if method == "studentized" and (d.error is None or not agreed((d.error > 0) & np.isfinite(d.error))):
             method = "bca"
-            self.mark([noted("method_changed")])
+            self.mark([Note("method_changed")])
             self.set(method=method)
         return methods.METHODS[method](d)
 

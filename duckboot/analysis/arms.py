@@ -9,8 +9,8 @@ from duckboot.analysis.extremes import hides_extreme
 from duckboot.analysis.job import Job
 from duckboot.analysis.statistics import MetricStatistic
 from duckboot.inference.distribution import Distribution, MetricSummary
-from duckboot.inference.flags import Note, noted
 from duckboot.metrics.plan import Metric
+from duckboot.notes import Note
 from duckboot.resampling.batch import agreed, only_group
 from duckboot.resampling.seeds import Seeds
 from duckboot.samples.sample import Sample
@@ -79,7 +79,7 @@ class Arm:
     def obstacle(self) -> Note | None:
         """Why there can be no interval, if there cannot."""
         if self.waits:
-            return "no_data", "No unit's window has closed yet."
+            return Note("windows_still_open")
         return self.obstacle_apart_from(None)
 
     def obstacle_apart_from(self, fault: str | None) -> Note | None:
@@ -88,50 +88,45 @@ class Arm:
     def _of_values(self, ignored: str | None) -> Note | None:
         statistic, sample, label, mass = self.statistic, self.sample, self.label, self.job.plan.mass
         if agreed(self.rows == 0) and not (statistic.is_total and agreed(np.isfinite(statistic.estimate).all(axis=0))):
-            return noted("no_data", label)
+            return Note("no_data", arm=label)
         if mass and mass in sample.cells.numbers and agreed(np.isnan(sample.total(mass))):
             reason = f"[[weight]] column {self.job.spec.weight!r} must hold a number of 0 or more. "
-            return noted("not_finite", label, reason=reason + "Mend those rows or leave them out.")
+            return Note("not_finite", arm=label, reason=reason + "Mend those rows or leave them out.")
         found = [fault for each in self.statistics for estimator in each.estimators for fault in estimator.faults()]
         faults = dict(reversed(found))
         for code in ("not_finite", "invalid_bootstrap", "separation"):
             if code in faults and code != ignored:
-                return noted(code, label, reason=faults[code])
+                return Note(code, arm=label, reason=faults[code])
         if agreed(np.minimum(sample.units, self.units) < 2):
-            return noted("single_unit", label, subject="There is")
+            return Note("single_unit", arm=label, subject="There is")
         if "erased_by_cap" in faults:
-            return noted("erased_by_cap")
+            return Note("erased_by_cap")
         if not all(agreed(np.isfinite(each.estimate).any(axis=0)) for each in self.statistics):
             reason = statistic.failure or "a denominator is zero, or a part of it has no rows."
-            return noted("undefined", label, reason=reason)
+            return Note("undefined", arm=label, reason=reason)
         return None
 
     def _of_design(self) -> Note | None:
         sample, spec = self.sample, self.job.spec
         if spec.time and not only_group(sample.keys).all():
-            return noted(
-                "invalid_design", reason=f"Some rows have a NULL {spec.time!r}. Leave them out with [[where]]."
-            )
+            return Note("invalid_design", reason=f"Some rows have a NULL {spec.time!r}. Leave them out with [[where]].")
         if spec.strata and only_group(sample.column_or_default(sample.cells.straddles, False)).any():
             reason = "Some units lie in several strata. Give each unit one stratum, such as its first; if units are "
-            return noted("invalid_design", reason=reason + "numbered within strata, add the strata to [[unit]].")
+            return Note("invalid_design", reason=reason + "numbered within strata, add the strata to [[unit]].")
         if self.metric.whole_rows and spec.future and self.statistic.is_total:
-            return noted("invalid_bootstrap", reason="[[future]] cannot scale this total. Write it with sum or count.")
+            return Note("invalid_bootstrap", reason="[[future]] cannot scale this total. Write it with sum or count.")
         return None
 
     def remark(self, output: int) -> Note | None:
-        sentence = self.statistic.estimators[0].remark(output)
-        return (None, sentence) if sentence else None
+        return self.statistic.estimators[0].remark(output)
 
     def hindrance(self, output: int, d: Distribution, summary: MetricSummary) -> Note | None:
         """Why one of the metric's outputs can have no interval, if it cannot."""
         if fault := self.statistic.estimators[0].undefined(output, self.statistic.names[output]):
-            return noted(fault.code, self.label, reason=fault.reason)
+            return Note(fault.code, arm=self.label, reason=fault.reason)
         if summary.family == "regression" and agreed(summary.units == 1):
-            return noted("single_unit", self.label, subject="This coefficient rests on")
+            return Note("single_unit", arm=self.label, subject="This coefficient rests on")
         if self.metric.whole_rows and hides_extreme(self.statistic, output, d):
             reason = "No resample passes the estimate, as with a maximum or a count of distinct values, so the "
-            return noted(
-                "invalid_bootstrap", reason=reason + "bootstrap cannot bound it. Use a quantile or an average."
-            )
+            return Note("invalid_bootstrap", reason=reason + "bootstrap cannot bound it. Use a quantile or an average.")
         return None

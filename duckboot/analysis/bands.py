@@ -7,11 +7,11 @@ from typing import Any
 
 from duckboot.analysis.job import Answer, Group, Job
 from duckboot.inference.multiplicity import pointwise_level
+from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison, Interval, naming
-from duckboot.results.wide import sentences_of
 
 _BOUNDS = {
     "ci": ("low", "high"),
@@ -27,9 +27,9 @@ def at_level(spec: Spec, level: float) -> Spec:
     return replace(pointwise, resamples=max(spec.resamples, min(math.ceil(_BEYOND / pointwise.tail), limits.RESAMPLES)))
 
 
-def band_note(rows: int, level: float) -> str:
+def band_note(rows: int, level: float) -> Note:
     decimals = max(1 - math.floor(math.log10(100 * (1 - level))), 0)
-    return f"To hold together, each of the {rows:,} intervals is a {level:.{decimals}%} one."
+    return Note("band", rows=rows, level=level, decimals=decimals)
 
 
 def check_band(rows: int) -> None:
@@ -65,7 +65,7 @@ def widen(job: Job, groups: dict[int, Group], analysed: Callable[[Job], dict[int
         }
         for group, answer in family:
             _take_bounds(job.spec, answer.row, wider[group, _naming(job.spec, answer.row)])
-            answer.row.remark(band_note(len(family), level))
+            answer.row.add(band_note(len(family), level))
 
 
 def _naming(spec: Spec, row: Interval | Comparison) -> tuple[str, ...]:
@@ -73,9 +73,9 @@ def _naming(spec: Spec, row: Interval | Comparison) -> tuple[str, ...]:
 
 
 def _take_bounds(spec: Spec, row: Interval | Comparison, wider: Interval | Comparison) -> None:
+    flags_before = set(row.flags)
     for column in (*_BOUNDS[spec.verb], "method", "resamples"):
         setattr(row, column, wider[column])
-    if raised := [flag for flag in wider.flags if flag not in row.flags]:
-        row.flags += raised
-        for sentence in sentences_of(wider.note):
-            row.remark(sentence)
+    for note in wider.notes:
+        if note.flag and note.flag not in flags_before:
+            row.add(note)

@@ -8,12 +8,9 @@ from duckboot.analysis import periods
 from duckboot.analysis.arms import Arm
 from duckboot.analysis.labels import looks_like_date
 from duckboot.inference import diagnostics
-from duckboot.inference.flags import GroupNote, Note, noted
-from duckboot.request.errors import counted
-from duckboot.request.remarks import SKIPPED
+from duckboot.inference.flag_rules import GroupNote
+from duckboot.notes import Note
 from duckboot.support.arrays import Floats
-
-FIXED_COUNT = "If that number was fixed beforehand, give [[scheme=multinomial]]."
 
 
 def of_arms(arms: list[Arm]) -> Iterator[GroupNote]:
@@ -21,13 +18,13 @@ def of_arms(arms: list[Arm]) -> Iterator[GroupNote]:
     for whole in (arm.whole for arm in arms):
         if len(metric.value_counts) > 1:
             mixed = np.ptp([whole.total(each) for each in metric.value_counts], axis=0)
-            yield from ((group, noted("mixed_rows")) for group in np.flatnonzero(mixed).tolist())
+            yield from ((group, Note("mixed_rows")) for group in np.flatnonzero(mixed).tolist())
         if spec.unit:
             unnamed = np.count_nonzero(((whole.keys | whole.buckets) == 0) & (whole.frequencies > 0), axis=-1)
             for group in np.flatnonzero(unnamed).tolist():
-                yield group, noted("null_unit", count=counted(int(unnamed[group]), "row"))
+                yield group, Note("null_unit", rows=int(unnamed[group]))
     if arms[1:] and not spec.clusters and all(looks_like_date(arm.label or "") for arm in arms):
-        yield from ((group, noted("date_variant")) for group in range(len(arms[0].units)))
+        yield from ((group, Note("date_variant")) for group in range(len(arms[0].units)))
     if metric.null_counts:
         skipped = np.array([_skipped(arm) for arm in arms])
         lacking = skipped[:, 2].any(axis=0) & np.all([arm.rows for arm in arms], axis=0)
@@ -39,19 +36,18 @@ def of_sharing(arms: list[Arm], recurring: int) -> Iterator[GroupNote]:
     """Arms that share nearly all their units, or that are periods, do so by design. Such a group is analysed alone."""
     spec, samples = arms[0].job.spec, [arm.whole for arm in arms]
     if recurring and not spec.time:
-        yield 0, noted("shared_units", count=counted(recurring, "unit"))
+        yield 0, Note("shared_units", units=recurring)
         if recurring < 0.9 * min(each.units[0] for each in samples) and periods.randomised(spec, samples):
-            yield 0, (None, "If each unit should have one arm, check the assignment.")
+            yield 0, Note("check_assignment")
 
 
 def of_total(arms: list[Arm], spreads: list[Floats]) -> Iterator[GroupNote]:
     """For Poisson resamples. A count needs no such remark, since all of its error is of that kind."""
     spec = arms[0].job.spec
-    cure = FIXED_COUNT
+    cure = Note("count_may_be_fixed")
     if spec.sketched and spec.assignments is None:
-        cure = "If the sketch's unit is a date, give it as [[unit]] here too."
-    noun = "units" if spec.clusters else "rows"
-    remark = f"Most of this total's error comes from the number of {noun}, which is taken as random. {cure}"
+        cure = Note("sketch_unit_may_be_date")
+    remark = Note("random_count", noun="units" if spec.clusters else "rows")
     for arm, spread in zip(arms, spreads, strict=True):
         statistic = arm.statistic
         if statistic.is_total and arm.metric.family == "mean":
@@ -59,7 +55,8 @@ def of_total(arms: list[Arm], spreads: list[Floats]) -> Iterator[GroupNote]:
             usual, more = statistic.value(np.vecdot(columns, arm.sample.frequencies)[..., None] * scales, False)[0].T
             is_count = ((columns == 0) | (columns == 1)).all(axis=(0, 2))
             for group in np.flatnonzero((abs(more - usual) > spread * 0.5**0.5) & ~is_count).tolist():
-                yield group, (None, remark)
+                yield group, remark
+                yield group, cure
 
 
 def _of_nulls(arms: list[Arm], rows: Floats, units: Floats, lost_rows: Floats, lost_units: Floats) -> Iterator[Note]:
@@ -70,10 +67,10 @@ def _of_nulls(arms: list[Arm], rows: Floats, units: Floats, lost_rows: Floats, l
     kinds |= {"units": (lost_units, units)} if spec.unit else {}
     parts = [f"{some.sum():,.0f} of {every.sum():,.0f} {noun}" for noun, (some, every) in kinds.items() if some.any()]
     if parts:
-        yield None, f"{SKIPPED} for having no value: {' and '.join(parts)}."
+        yield Note("skipped_nulls", counts=" and ".join(parts))
     for noun, (some, every) in kinds.items() if arms[1:] and spec.assignments is None else ():
         if diagnostics.shares_p(some / every, units) < diagnostics.UNLIKELY:
-            yield noted("uneven_nulls", noun=noun, variant=some[0] / every[0], control=some[1] / every[1])
+            yield Note("uneven_nulls", noun=noun, variant=some[0] / every[0], control=some[1] / every[1])
             return
 
 

@@ -18,10 +18,9 @@ from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.events import match_events
 from duckboot.inference.flag_rules import CONSTANT, TIED
-from duckboot.inference.flags import noted
 from duckboot.inference.rule import FEW_EVENTS
+from duckboot.notes import Note
 from duckboot.request.errors import listing
-from duckboot.request.remarks import ADJUSTED
 from duckboot.resampling.batch import agreed
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
@@ -46,7 +45,7 @@ class Comparisons:
             answers = Answers([Answer(Comparison(**columns), position, len(outputs), is_total) for _ in variant.units])
             answers.set(variant_units=variant.units.astype(int), control_units=control.units.astype(int))
             _set_estimates(answers, estimates)
-            if any(arm.obstacle and arm.obstacle[0] == "erased_by_cap" for arm in self.arms):
+            if any(arm.obstacle and arm.obstacle.flag == "erased_by_cap" for arm in self.arms):
                 answers.set(verdict="invalid")
             outputs.append(answers)
         return outputs
@@ -64,14 +63,13 @@ class Comparisons:
             answers.set(p_value=p_value(tails[output], spec.alternative))
             answers.each[0].simulated = not complete
             if not self.recurring and balance.spreads_differ(self.arms, run.alone(output)):
-                answers.mark([noted("unequal_spreads")])
+                answers.mark([Note("unequal_spreads")])
         if self.metric.covariates and adjusts(self.arms[0], output):
             self._note_adjustment(answers, run, output)
         elif self.metric.covariates:
-            remark = "A slope is not adjusted for [[covariates]]. To allow for them, add them to ols as predictors."
-            answers.mark([(None, remark)])
+            answers.mark([Note("slope_not_adjusted")])
         elif spec.pre_period:
-            answers.mark([(None, "This metric has no number for each unit, so [[pre_period]] does not adjust it.")])
+            answers.mark([Note("pre_period_not_used")])
         if self.arms[0].statistic.is_total and run.scheme != "poisson" and not self.recurring:
             self._note_lengths(answers, run)
         return True
@@ -115,14 +113,14 @@ class Comparisons:
         for answer in answers.each:
             answer.simulated = curve.simulated and not d.constant
         bounded = np.isfinite(bounds).all(axis=0)
-        answers.mark([noted("unbounded")], ~bounded)
+        answers.mark([Note("unbounded")], ~bounded)
         low, high = open_one_side(bounds, spec.alternative)
         answers.set(difference_low=low, difference_high=high, std_error=0 if d.constant else d.spread)
         answers.set(p_value=p_value(curve.tails(), spec.alternative))
         self._add_lift(answers, effects.lifts(*both.estimate), lift, bounded)
         if d.constant:
             reason = TIED if self.metric.quantile_shares or self.metric.family == "steps" else CONSTANT
-            answers.mark([noted("no_variation", subject="difference", reason=reason)], bounds[0] == bounds[1])
+            answers.mark([Note("no_variation", subject="difference", reason=reason)], bounds[0] == bounds[1])
         if spec.scheme == "bayesian":
             answers.set(prob_greater=_chance_above_zero(d))
         return True
@@ -142,7 +140,7 @@ class Comparisons:
         low, high = open_one_side(bounds, self.spec.alternative)
         answers.set(exists, lift_low=low, lift_high=high)
         open_ended = exists & np.asarray(bounded) & ~np.isfinite(bounds).all(axis=0)
-        answers.mark([noted("zero_control", state="may be", missing="bound")], open_ended)
+        answers.mark([Note("zero_control", state="may be", missing="bound")], open_ended)
 
     def _named_lift(self, answers: Answers[Comparison], both: Estimates) -> Floats:
         d = effects.lift_distribution(both)
@@ -159,13 +157,13 @@ class Comparisons:
             saved = round(1 - (answer.row.std_error or 0) / error, 2) if error > 0 else 0
             outcome = f"cut the standard error by {saved:.0%}" if saved > 0 else "did not cut the standard error"
             answer.balance = checks
-            answer.row.remark(f"{ADJUSTED} {names} (CUPED), which {outcome}.")
+            answer.row.add(Note("adjusted", covariates=names, outcome=outcome))
 
     def _note_lengths(self, answers: Answers[Comparison], run: Resampled) -> None:
         if self.spec.time or periods.dated(self.spec, self.arms[0].whole):
             variant, control = (int(arm.units[0] + round(run.part_of(arm).empty)) for arm in self.arms)
             if variant != control:
-                answers.mark([(None, f"The totals are over {variant:,} and {control:,} periods.")])
+                answers.mark([Note("unequal_periods", variant=variant, control=control)])
 
 
 def _keep_rare(answers: Answers[Comparison], summaries: list[MetricSummary]) -> None:
@@ -184,4 +182,4 @@ def _set_estimates(answers: Answers[Comparison], estimates: Floats) -> None:
     variant, control = estimates
     answers.set_figures(variant_estimate=variant, control_estimate=control)
     answers.set_figures(difference=variant - control, lift=effects.lifts(variant, control))
-    answers.mark([noted("zero_control", state="is", missing="value")], (control == 0) & np.isfinite(variant))
+    answers.mark([Note("zero_control", state="is", missing="value")], (control == 0) & np.isfinite(variant))

@@ -11,9 +11,9 @@ import numpy as np
 from duckboot.analysis.arms import Arm, used
 from duckboot.analysis.job import Job
 from duckboot.analysis.strata import standardised
-from duckboot.inference.flags import Note
 from duckboot.metrics.plan import Metric
 from duckboot.metrics.terms import Term
+from duckboot.notes import Note
 from duckboot.resampling.seeds import Seeds
 from duckboot.samples.sample import Sample, combine_arms
 from duckboot.support.caching import cached_property

@@ -11,9 +11,9 @@ from duckboot.analysis.empty_periods import on_calendar
 from duckboot.analysis.job import Job
 from duckboot.analysis.layouts import RowLayout
 from duckboot.analysis.series import series_of
-from duckboot.inference.flags import Note, noted
 from duckboot.inference.rule import FEW_TO_STUDENTIZE, few_resamples
 from duckboot.metrics.plan import Metric
+from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.resampling.batch import agreed, only_group, require_one_group
 from duckboot.resampling.bootstrap import Bootstrap
@@ -101,7 +101,7 @@ def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
         design = for_strata(spec, design, [first.metric], first.metric, scheme)
         if scheme == "bayesian" and design.strata[1:] and design.units[0] / len(design.strata) < _FEW_FOR_BAYES:
             reason = "Bayesian weights vary too little in strata this small. Leave [[scheme]] out."
-            notes = [*notes, noted("invalid_design", reason=reason)]
+            notes = [*notes, Note("invalid_design", reason=reason)]
     return Part(design, random_count, part.empty, notes, few_resamples(spec.resamples, spec.tail))
 
 

@@ -19,8 +19,7 @@ from duckboot.analysis.history import Calendars
 from duckboot.analysis.intervals import Intervals
 from duckboot.analysis.job import Group, Job
 from duckboot.analysis.resampled import Resampled
-from duckboot.inference import flags
-from duckboot.inference.flag_rules import Evidence
+from duckboot.inference.flag_rules import Evidence, raised
 from duckboot.metrics.names import refuse_clashes
 from duckboot.metrics.plan import Metric
 from duckboot.samples.cells import Cells
@@ -105,7 +104,7 @@ class MetricAnalysis:
         for answers in outputs:
             answers.mark(notes)
             answers.mark_groups(remarks)
-        if any(arm.obstacle for arm in arms) or any(code == "invalid_design" for code, _ in notes):
+        if any(arm.obstacle for arm in arms) or any(note.flag == "invalid_design" for note in notes):
             job.advance(share)
         else:
             run = Resampled.of(job, [contrast], scheme, bool(recurring), share)
@@ -129,6 +128,6 @@ class MetricAnalysis:
                 continue
             for arm, d, summary in zip(arms, alone, summaries, strict=True):
                 units = run.units(arm) if len(arms) == 1 else arm.units
-                answers.mark_groups(flags.raised(Evidence(d, summary, units, tail, len(arms) > 1), arm.label))
+                answers.mark_groups(raised(Evidence(d, summary, units, tail, len(arms) > 1), arm.label))
             if run.scheme == "poisson":
                 answers.mark_groups(cautions.of_total(arms, [d.spread for d in alone]))

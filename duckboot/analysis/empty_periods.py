@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from duckboot.analysis.layouts import RowLayout
-from duckboot.inference.flags import Note, noted
-from duckboot.request.errors import counted
+from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.calendars import infer_calendar, unlikely_gaps
@@ -41,7 +40,7 @@ def on_calendar(spec: Spec, layout: RowLayout, samples: list[Sample], other_arms
     arm = samples[0].label if len(samples) == 1 else None
     places, notes = [found.places[np.searchsorted(moments, each)] for each in own], list[Note]()
     if outage := int(found.left_out[first:last].max(initial=0)):
-        notes.append(noted("calendar_gap", arm, count=outage, reason=LEFT_OUT))
+        notes.append(Note("calendar_gap", arm=arm, count=outage, reason=LEFT_OUT))
     if len(of_groups):
         # A group that began late, or ended early, is no guide to a series or to the future for those periods.
         drops, slots = bool(spec.time or spec.future), np.flatnonzero(kept)
@@ -49,7 +48,7 @@ def on_calendar(spec: Spec, layout: RowLayout, samples: list[Sample], other_arms
         for run in np.flatnonzero(unlikely_gaps(np.diff(edges) - 1)):
             absent = slots[edges[run] + 1 : edges[run + 1]]
             kept[absent] = not drops
-            notes.append(noted("calendar_gap", arm, count=len(absent), reason=LEFT_OUT if drops else _COUNTED))
+            notes.append(Note("calendar_gap", arm=arm, count=len(absent), reason=LEFT_OUT if drops else _COUNTED))
 
     missing = int(kept.sum()) - len(layout.frequencies)
     if missing > 0:
@@ -64,4 +63,4 @@ def on_calendar(spec: Spec, layout: RowLayout, samples: list[Sample], other_arms
 
 def counted_as_empty(arm: str | None, periods: int) -> Note:
     whose = "The total" if arm is None else f"The total of arm {arm!r}"
-    return None, f"{whose} counts {counted(periods, 'period')} without rows as empty."
+    return Note("empty_periods", whose=whose, periods=periods)

@@ -12,8 +12,8 @@ from duckboot.analysis.arms import Arm
 from duckboot.analysis.history import Calendars, History
 from duckboot.analysis.job import Answer
 from duckboot.analysis.outlooks import Outlook, TooShort, backtested, modelled
-from duckboot.inference.flags import Note, noted
 from duckboot.metrics.terms import FixedTerm
+from duckboot.notes import Note
 from duckboot.resampling.batch import require_one_group
 from duckboot.resampling.seeds import Stream
 from duckboot.resampling.shocks import in_random_order
@@ -66,7 +66,7 @@ class SeriesAnalysis:
             try:
                 return self._periods(output, self._outlook(output))
             except TooShort as short:
-                refusal = noted("short_series", reason=str(short))
+                refusal = Note("short_series", reason=str(short))
         refused = Answer(Forecast(**self._columns(output)), self.position, output)
         Answers([refused]).mark([refusal])
         return [refused]
@@ -89,10 +89,14 @@ class SeriesAnalysis:
         answers, quartiles = [], np.full((2, len(coming)), np.nan)
         for place, (period, values) in enumerate(zip(history.spelling.written(coming), outlook.paths, strict=True)):
             self.arm.job.advance(0)
-            answer = Answer(replace(common, period=period, flags=list(common.flags)), self.position, output)
+            answer = Answer(
+                replace(common, period=period, flags=list(common.flags), notes=list(common.notes)),
+                self.position,
+                output,
+            )
             answers.append(answer)
             if math.isnan(expected[place]):
-                answer.row.flag(*noted("undefined", reason="it has never had one on this weekday or at this hour."))
+                answer.row.add(Note("undefined", reason="it has never had one on this weekday or at this hour."))
                 continue
             values, ordered = _within(values, limits, on_limits[place])
             quartiles[:, place] = _ends(ordered, 0.25)
@@ -178,7 +182,7 @@ class SeriesAnalysis:
                 reason = (
                     f"{term.invalid} is taken over all the periods at once. For each one's own, put avg() round it."
                 )
-                return noted("invalid_bootstrap", reason=reason)
+                return Note("invalid_bootstrap", reason=reason)
         if obstacle := arm.obstacle_apart_from("invalid_bootstrap"):
             return obstacle
         if self._history.spelling is None and arm.sample.length > 2:
@@ -186,7 +190,7 @@ class SeriesAnalysis:
                 f"The values of {time!r} keep to no regular calendar, so the coming periods have no dates. "
                 "Give dates or evenly spaced numbers, such as date_trunc('day', ...) in a query."
             )
-            return noted("invalid_design", reason=reason)
+            return Note("invalid_design", reason=reason)
         return None
 
     def _limits(self, output: int) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from duckboot.analysis.intervals import Intervals
 from duckboot.analysis.resampled import Resampled
 from duckboot.inference.auto import prediction_interval
 from duckboot.inference.distribution import Distribution
-from duckboot.inference.flags import noted
+from duckboot.notes import Note
 from duckboot.resampling.bootstrap import replicates
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats
@@ -31,6 +31,6 @@ class FutureUnits(Intervals):
         is_total = self.arm.statistic.is_total
         method, bounds = prediction_interval(d, self._futures[output], summary, spec.tail, spec.future, is_total)
         answers.set(method=method, bias=0 if d.constant else -d.bias)
-        answers.mark([noted("assumed_stable")], spec.models_series)
+        answers.mark([Note("assumed_stable")], spec.models_series)
         answers.keep((2 * d.estimate[:, None] - d.values)[None])
         return bounds

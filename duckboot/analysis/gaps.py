@@ -10,6 +10,7 @@ from duckboot.analysis.resampled import Resampled
 from duckboot.inference import auto, effects
 from duckboot.inference.curves import p_value
 from duckboot.inference.distribution import Distribution, MetricSummary
+from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.resampling.batch import agreed
 from duckboot.results.rows import Comparison
@@ -34,7 +35,7 @@ def add_gaps(
             continue
         four, summaries = run.adjusted(output), run.summaries(output)
         if own.arms[0].statistic.is_total:
-            answers.mark([(None, "A total's gap would only measure the segment's size, so only the lift has one.")])
+            answers.mark([Note("gap_of_total")])
         else:
             _add_gap(spec, answers, "gap", four.contrast(1, -1, -1, 1), summaries)
         # A lift has no bounds where its control may be zero.

@@ -11,8 +11,8 @@ from duckboot.analysis.empty_periods import LEFT_OUT, counted_as_empty
 from duckboot.analysis.period_values import slopes_over, sums_over, values_over
 from duckboot.analysis.spellings import Spelling
 from duckboot.analysis.statistics import MetricStatistic
-from duckboot.inference.flags import Note, noted
 from duckboot.inference.series_model import Regressors
+from duckboot.notes import Note
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.calendars import unlikely_gaps
 from duckboot.resampling.timeline import Timeline
@@ -154,7 +154,7 @@ def _outages(has_rows: NDArray[np.bool_], read: NDArray[np.bool_], notes: list[N
     for run in np.flatnonzero(unlikely_gaps(np.diff(edges) - 1)):
         absent = slots[edges[run] + 1 : edges[run + 1]]
         outages[absent[0] : absent[-1] + 1] = True
-        notes.append(noted("calendar_gap", count=len(absent), reason=LEFT_OUT))
+        notes.append(Note("calendar_gap", count=len(absent), reason=LEFT_OUT))
     return outages
 
 
@@ -170,5 +170,5 @@ def _partial(rows: Floats, notes: list[Note]) -> list[int]:
         if least >= 10 and own < 0.9 * least and own < least - 3 * step:
             found.append(int(inwards[0]))
             reason = f"It has {own:,.0f} rows where its neighbours have {least:,.0f} or more, so it was left out."
-            notes.append(noted("partial_period", end=end, reason=reason))
+            notes.append(Note("partial_period", end=end, reason=reason))
     return found

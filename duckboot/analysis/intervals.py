@@ -11,7 +11,7 @@ from duckboot.analysis.resampled import Resampled
 from duckboot.inference import auto
 from duckboot.inference.curves import open_one_side
 from duckboot.inference.distribution import Distribution
-from duckboot.inference.flags import noted
+from duckboot.notes import Note
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats
 
@@ -46,7 +46,7 @@ class Intervals:
         else:
             answers.set(std_error=d.spread, bias=d.bias)
         bounds = self.bounds(answers, run, output, d)
-        answers.mark([noted("unbounded")], ~np.isfinite(bounds).all(axis=0))
+        answers.mark([Note("unbounded")], ~np.isfinite(bounds).all(axis=0))
         low, high = open_one_side(bounds, spec.alternative)
         answers.set(low=low, high=high)
         return True

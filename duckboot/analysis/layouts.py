@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from duckboot.inference.flags import Note, noted
+from duckboot.notes import Note
 from duckboot.request.errors import listing
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.design import Stratum
@@ -132,9 +132,9 @@ def without_lone_units(layout: RowLayout, samples: list[Sample]) -> RowLayout:
     names = _names(samples, strata[lone])
     if len(names) == 1:
         others = f"stratum {listing(_names(samples, strata[merged & ~lone]))}"
-        note = noted("merged_strata", names=f"Stratum {listing(names)} has", they="it was", others=others)
+        note = Note("merged_strata", names=f"Stratum {listing(names)} has", they="it was", others=others)
     else:
-        note = noted("merged_strata", names=f"Strata {listing(names, 6)} each have", they="each was", others="the rest")
+        note = Note("merged_strata", names=f"Strata {listing(names, 6)} each have", they="each was", others="the rest")
     return replace(layout, strata=np.where(merged, strata[merged][0], strata)[places], notes=[*layout.notes, note])
 
 

@@ -10,17 +10,15 @@ from numpy.typing import NDArray
 from duckboot.analysis.arms import Arm
 from duckboot.analysis.history import Calendars, History
 from duckboot.inference.backtest import FEWEST_ERRORS, Backtest
-from duckboot.inference.flags import Note, noted
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.inference.series_model import FEWEST_PERIODS, Fit
+from duckboot.notes import Note
 from duckboot.request.errors import counted
-from duckboot.request.remarks import LEFT_OUT
 from duckboot.resampling.calendars import unlikely_gaps
 from duckboot.resampling.seeds import Stream
 from duckboot.resampling.shocks import Shocks
 from duckboot.support.arrays import Floats, Integers
 
-_ROUGH = "so the range is rough"
 _FEW_PERIODS = 20
 _MOST_CLOSED = 0.25  # the share of empty periods beyond which they are part of the series' ordinary noise
 
@@ -72,7 +70,7 @@ def modelled(arm: Arm, history: History, output: int, calendars: Calendars) -> O
     elif spec.periods and (unknown := closed & ~(history.has_rows & np.isfinite(values))).any():
         # A period that has no rows has no value for a range to miss.
         values[unknown], closed, counts = np.nan, closed & ~unknown, counts & ~unknown
-        notes.append((None, f"{LEFT_OUT}: {counted(int(unknown.sum()), 'period')} without a value."))
+        notes.append(Note("periods_without_value", periods=int(unknown.sum())))
     known = np.flatnonzero(counts & ~closed)
     if len(known) < FEWEST_PERIODS:
         raise TooShort(_too_few(len(known), FEWEST_PERIODS))
@@ -117,11 +115,11 @@ def backtested(arm: Arm, history: History, output: int) -> Outlook:
     paths = backtest.paths(job.spec.resamples, arm.seeds)
     for _ in range(passed):
         next(paths)
-    notes = [*history.of_empty_periods(values), (None, f"The range is from the model's errors at {origins:,} origins.")]
+    notes = [*history.of_empty_periods(values), Note("backtest_origins", origins=origins)]
     if backtest.failed:
-        notes.append((None, f"It gave no answer at {backtest.failed:,} more."))
+        notes.append(Note("backtest_failures", origins=backtest.failed))
     if missing := int(known[-1] - known[0]) + 1 - len(known):
-        notes.append((None, f"It was given {counted(missing, 'unknown period')} filled in by straight lines."))
+        notes.append(Note("backtest_filled", periods=missing))
     return Outlook("backtest", backtest.predictions[passed:], paths, values, np.full(len(values), np.nan), notes)
 
 
@@ -157,18 +155,17 @@ def _with_idle(paths: Iterator[Floats], is_open: NDArray[np.bool_], empty: Float
 def _cautions(history: History, values: Floats, fit: Fit, ahead: int) -> Iterator[Note]:
     events = np.count_nonzero(values != np.median(values))
     if not events:
-        yield "no_variation", "The metric had the same value in every period, so the past cannot show how it may vary."
+        yield Note("constant_series")
     elif events < min(FEW_EVENTS, len(values) / 2):
-        unusual = counted(int(events), "period")
-        yield "few_events", f"Only {unusual} differed from the usual value, {_ROUGH}; longer periods would vary more."
+        yield Note("few_unusual_periods", periods=int(events))
     if len(values) < _FEW_PERIODS:
-        yield "few_units", f"Only {len(values)} periods, {_ROUGH}; it takes about {_FEW_PERIODS} to be reliable."
+        yield Note("few_periods", periods=len(values), needed=_FEW_PERIODS)
     if ahead > len(values):
-        yield noted("far_ahead", ahead=ahead, known=len(values))
+        yield Note("far_ahead", ahead=ahead, known=len(values))
     is_slump = fit.shocks[-1] < min(fit.shocks[:-1].min(), -6 * np.median(abs(fit.shocks)))
     if history.empty is not None and is_slump and 0 <= values[-1] < 0.8 * fit.fitted[-1]:
         reason = "It is far below what the earlier ones foretold, and was kept. If it is, leave it out with [[where]]."
-        yield noted("partial_period", end="last", reason=reason)
+        yield Note("partial_period", end="last", reason=reason)
 
 
 def _findings(fit: Fit) -> Note:
@@ -178,5 +175,5 @@ def _findings(fit: Fit) -> Note:
         *fit.seasons,
     ]
     if not found:
-        return None, "Found no trend, drift or season."
-    return None, f"Found {' and '.join(filter(None, [', '.join(found[:-1]), found[-1]]))}."
+        return Note("series_findings", findings="no trend, drift or season")
+    return Note("series_findings", findings=" and ".join(filter(None, [", ".join(found[:-1]), found[-1]])))

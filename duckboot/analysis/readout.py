@@ -4,9 +4,8 @@ from duckboot.analysis import labels, validity
 from duckboot.analysis.answers import first_columns
 from duckboot.analysis.designs import scheme_for
 from duckboot.analysis.job import Answer, Group, Job, by_look
-from duckboot.inference.flags import noted
-from duckboot.request.errors import DuckbootError, counted, listing
-from duckboot.request.remarks import LEFT_OUT
+from duckboot.notes import Note
+from duckboot.request.errors import DuckbootError, listing
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
 
@@ -55,9 +54,9 @@ def _check_comparisons(job: Job, groups: dict[int, Group], control: str | None, 
     validity.check(spec, list(groups.values()), {name: units.get(name, 0) for name in names}, disjoint)
     if unlabelled := sum(group.unlabelled for group in distinct):
         for answer in (answer for group in groups.values() for answer in group.answers):
-            answer.row.remark(f"{LEFT_OUT}: {counted(unlabelled, 'row')} with a NULL {spec.variant!r}.")
+            answer.row.add(Note("null_in_rows", rows=unlabelled, column=spec.variant))
     for answer in groups[0].answers if spec.heterogeneity else ():
-        answer.row.flags.append("overall")
+        answer.row.add(Note("overall"))
 
 
 def _control(spec: Spec, names: list[str]) -> str | None:
@@ -98,5 +97,5 @@ def _absent(job: Job, group: Group, position: int, variant: str, control: str) -
     output = metric.outputs[0] if len(metric.outputs) == 1 else ""
     row = Comparison(**first_columns(job, metric, output, scheme_for(job, [])), variant=variant, control=control)
     row.variant_units, row.control_units = (group.units.get(name, 0) for name in (variant, control))
-    row.flag(*noted("no_data", control if variant in group.units else variant))
+    row.add(Note("no_data", arm=control if variant in group.units else variant))
     return Answer(row, position)

@@ -13,7 +13,7 @@ from duckboot.analysis.summaries import summaries
 from duckboot.inference import auto, cuped
 from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.inference.estimates import Estimates
-from duckboot.inference.flags import Note
+from duckboot.notes import Note
 from duckboot.resampling import bootstrap
 from duckboot.resampling.bootstrap import Bootstrap, Progress
 from duckboot.resampling.means import bootstrap_mean
@@ -66,7 +66,7 @@ class Resampled:
 
     @property
     def valid(self) -> bool:
-        return all(code != "invalid_design" for code, _ in self.notes)
+        return all(note.flag != "invalid_design" for note in self.notes)
 
     def part_of(self, arm: Arm) -> Part:
         return self.parts[self.arms.index(arm) if self.parts[1:] else 0]

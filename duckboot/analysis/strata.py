@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from duckboot.analysis.job import Job
-from duckboot.inference.flags import Note, noted
 from duckboot.metrics.plan import Metric
-from duckboot.request.errors import counted
+from duckboot.notes import Note
 from duckboot.resampling.batch import only_group
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
@@ -24,7 +23,7 @@ def standardised(
     """The pair within the strata that both have. Survey weights keep their own mix, that of `everyone`."""
     both = np.intersect1d(only_group(pair[0].strata), only_group(pair[1].strata))
     if not len(both):
-        return pair, [noted("invalid_design", reason="No stratum holds both arms. Use coarser strata.")]
+        return pair, [Note("invalid_design", reason="No stratum holds both arms. Use coarser strata.")]
 
     def within(sample: Sample) -> tuple[Sample, Integers, Floats]:
         kept = sample.where(np.isin(sample.strata, both))
@@ -45,4 +44,4 @@ def standardised(
         for kept, places, own in arms
     ]
     dropped = int(sum(each.units[0] for each in pair) - sum(each.units[0] for each in standard))
-    return standard, [noted("dropped_strata", count=counted(dropped, "unit"))] if dropped else []
+    return standard, [Note("dropped_strata", units=dropped)] if dropped else []

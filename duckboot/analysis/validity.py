@@ -8,9 +8,8 @@ from duckboot.analysis import labels
 from duckboot.analysis.job import Answer, Balance, Group
 from duckboot.inference import diagnostics
 from duckboot.inference.diagnostics import UNLIKELY
-from duckboot.inference.flags import noted
+from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError, listing
-from duckboot.request.remarks import NOT_CHECKED
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
 
@@ -24,7 +23,7 @@ def check(spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool
     randomised = spec.split != "any" and not periods
     if any(group.rows for group in groups):
         for answer in (answer for group in groups for answer in group.answers if stated):
-            answer.row.remark(f"{NOT_CHECKED}: [[split]], since the units are dates that the arms share.")
+            answer.row.add(Note("split_not_checked"))
     elif randomised and not spec.time:
         _check_ratios(spec, groups, units, stated)
     if not periods:
@@ -37,8 +36,11 @@ def _looks(spec: Spec) -> int:
     return spec.planned_days or 1
 
 
-def _raise(row: Comparison, note: tuple[str, str], invalid: bool) -> None:
-    (row.invalidate if invalid else row.flag)(*note)
+def _raise(row: Comparison, note: Note, invalid: bool) -> None:
+    if invalid:
+        row.invalidate(note)
+    else:
+        row.add(note)
 
 
 def _shares(spec: Spec, units: dict[str, int]) -> dict[str, float]:
@@ -66,7 +68,7 @@ def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], stated
         p = diagnostics.sample_ratio_p(sizes, shares, buckets)
         if p < threshold:
             listed = ", ".join(f"{name!r} {sizes.get(name, 0):,}" for name in list(shares)[:6])
-            note = noted("sample_ratio", scope=scope, sizes=listed, plan=plan, p=max(p, 1e-300), reason=cure)
+            note = Note("sample_ratio", scope=scope, sizes=listed, plan=plan, p=max(p, 1e-300), reason=cure)
             for answer in (answer for group in affected for answer in group.answers):
                 _raise(answer.row, note, stated)
             if sizes is units:
@@ -90,7 +92,7 @@ def _check_totals(spec: Spec, groups: list[Group], units: dict[str, int], random
             p *= _looks(spec)
             if planned or p < _SUSPECT:
                 noun = "rows" if group.rows else "units"
-                note = noted("unequal_totals", variant=sizes[row.variant], control=sizes[row.control], noun=noun)
+                note = Note("unequal_totals", variant=sizes[row.variant], control=sizes[row.control], noun=noun)
                 _raise(row, note, randomised and (planned or (p < UNLIKELY and not group.rows)))
 
 
@@ -114,4 +116,4 @@ def _check_covariates(groups: list[Group], disjoint: bool, randomised: bool, unl
             p = min(float(diagnostics.two_sided_p(each.t, each.degrees_of_freedom)), overall)
             if p < unlikely / count:
                 what = f"{each.name!r}{', in its share of NULLs,' * each.of_nulls}"
-                _raise(answer.row, noted("covariate_imbalance", name=what, p=max(p, 1e-300)), randomised)
+                _raise(answer.row, Note("covariate_imbalance", name=what, p=max(p, 1e-300)), randomised)

@@ -10,11 +10,10 @@ from duckboot.analysis.decisions import decide
 from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.analysis.looks import allow_for_looks
 from duckboot.inference import multiplicity
-from duckboot.inference.flags import noted
 from duckboot.inference.multiplicity import step_down
 from duckboot.metrics.plan import by_metric, check_named
+from duckboot.notes import Note
 from duckboot.request import limits
-from duckboot.request.remarks import STANDING
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
@@ -71,12 +70,13 @@ def _let_stand(path: list[Answer[Comparison]]) -> None:
         favourable = (decided or row).verdict in ("better", "non_inferior")
         if favourable and (verdict := _verdict_of_harm(row, goal, margin)):
             row.verdict, decided = verdict, None
-            row.remark("An earlier look's verdict no longer stands, since this one shows harm.")
+            row.add(Note("verdict_overturned"))
         if decided is None and row.verdict != "inconclusive":
             decided = row
         if decided:
             row.verdict, row.decided_on = decided.verdict, decided.look
-            row.remark(None if row is decided else f"{STANDING} from {decided.look}.")
+            if row is not decided:
+                row.add(Note("verdict_stands", day=decided.look))
 
 
 def _verdict_of_harm(row: Comparison, goal: str | None, margin: float | None) -> str | None:
@@ -124,14 +124,14 @@ def _judge(
     row.verdict = _verdict_word(direction, goal, margin is not None and worst is not None and worst > -margin)
     if days_left and row.verdict == "worse" and margin is not None and (best is None or best >= -margin):
         row.verdict = "inconclusive"
-        row.remark("There is some harm, but it may yet prove to be within the margin.")
+        row.add(Note("harm_within_margin"))
     elif row.verdict == "inconclusive" and ((row.difference_low or 0) > 0 or (row.difference_high or 0) < 0):
         cause = f"allowing for the {family:,} comparisons made" if row.p_value < spec.alpha else "by the test"
-        row.remark(f"The interval leaves out zero, but {cause}, the difference could still be chance.")
+        row.add(Note("could_be_chance", cause=cause))
     if answer.simulated and not spec.sequential:
         _flag_noise(spec, row, goal, margin, family, bool(direction))
     elif row.method == "cheap" and row.std_error and not spec.sequential and _is_borderline(spec, p, row.resamples):
-        row.flag(*noted("seed_sensitive", needed=min(max(10 * row.resamples, 2_000), limits.RESAMPLES)))
+        row.add(Note("seed_sensitive", needed=min(max(10 * row.resamples, 2_000), limits.RESAMPLES)))
 
 
 def _gains(row: Comparison, goal: str | None) -> tuple[float | None, float | None]:
@@ -150,9 +150,7 @@ def _flag_noise(spec: Spec, row: Comparison, goal: str | None, margin: float | N
     # max_t multiplies a p-value by the number of independent rows that the family is worth.
     rows = {"holm": family, "max_t": round(p / row.p_value)}.get(spec.correction, 1) if row.p_adjusted else 1
     if sides * rows / (row.resamples + 1) >= alpha and not clear:
-        row.flag(
-            *noted("too_few_resamples", rows=rows, resamples=row.resamples, needed=math.ceil(sides * rows / alpha))
-        )
+        row.add(Note("too_few_resamples", rows=rows, resamples=row.resamples, needed=math.ceil(sides * rows / alpha)))
         return
     # The p-value is `sides` times a binomial share, and the correction multiplies its noise along with it.
     share = row.p_value / sides
@@ -166,7 +164,7 @@ def _flag_noise(spec: Spec, row: Comparison, goal: str | None, margin: float | N
         )
     if min(clearances) < 2:
         enough = row.resamples * (3 / max(min(clearances), 0.25)) ** 2
-        row.flag(*noted("seed_sensitive", needed=min(int(float(f"{enough:.1g}")), limits.RESAMPLES)))
+        row.add(Note("seed_sensitive", needed=min(int(float(f"{enough:.1g}")), limits.RESAMPLES)))
 
 
 def _is_borderline(spec: Spec, p: float, resamples: int) -> bool:

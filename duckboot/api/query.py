@@ -82,6 +82,7 @@ class _Call:
             lambda: found.sql,
             replicates,
             distribution,
+            [row.for_reports() for row in rows],
             groups=groups,
             query=self.request.text,
             subtotals=subtotals,

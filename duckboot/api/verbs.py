@@ -178,7 +178,7 @@ class Call:
 
 
 def result_of(run: Run, sql: Callable[[], str], replicates: Callable[[], pa.Table]) -> Result[Any]:
-    extras = [answer.row.for_reports() for _, answer in run.answers if isinstance(answer.row, Comparison)]
+    extras = [answer.row.for_reports() for _, answer in run.answers]
     groups = [group for group, _ in run.answers]
     fans = {position: answer.fan for position, (_, answer) in enumerate(run.answers) if answer.fan}
     return Result(run.job.spec, table_of(run), sql, replicates, partial(own_replicates, run), extras, groups, fans)

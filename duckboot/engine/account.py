@@ -9,8 +9,8 @@ from typing import NamedTuple
 from duckboot.cells.logs.exposures import picks_by
 from duckboot.cells.logs.homes import arm
 from duckboot.metrics.windows import window_of, windows
-from duckboot.request.errors import DuckbootError, counted
-from duckboot.request.remarks import LEFT_OUT, of_exposed
+from duckboot.notes import Note
+from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.request.times import DAY, calendar_time
 
@@ -79,34 +79,35 @@ class Account:
         assert self.start is not None
         return calendar_time(self.start + (look - 1) * DAY).date()
 
-    def notes(self, spec: Spec, metric: str, look: int) -> Iterator[str]:
+    def notes(self, spec: Spec, metric: str, look: int) -> Iterator[Note]:
         if self.tallies:
             yield self._of_units(spec, self.tallies[max(look - 1, 0)], metric)
         if spec.sketched and spec.exposed_at:
-            yield "A sketch cannot drop a unit, so any that saw several arms stay in their first."
+            yield Note("sketch_keeps_crossovers")
         events, assigned = self.events
         if events > assigned:
-            yield f"{LEFT_OUT}: {events - assigned:,} of {events:,} events, whose unit has no assignment."
+            yield Note("unassigned_events", unassigned=events - assigned, events=events)
         if self.later and not look:
-            yield f"{LEFT_OUT}: {counted(self.later, 'unit')} first exposed after {self._as_of()}."
+            yield Note("exposed_later", units=self.later, as_of=self._as_of())
         if self.passed_over and not look:
-            yield f"{LEFT_OUT}: {counted(self.passed_over, 'unit')} whose first exposure does not meet [[where]]."
+            yield Note("first_exposure_filtered", units=self.passed_over)
         if self.incomplete:
-            yield f"{LEFT_OUT}: {counted(self.incomplete, 'exposure')} with a NULL unit, arm or time."
+            yield Note("incomplete_exposures", exposures=self.incomplete)
         if self.untimed:
-            yield f"{LEFT_OUT}: {counted(self.untimed, 'event')} with a NULL {spec.event_time!r}."
+            yield Note("null_in_events", events=self.untimed, column=spec.event_time)
         if self.misdated:
-            yield f"{LEFT_OUT}: {counted(self.misdated, 'event')} dated well after the rest. If right, give [[as_of]]."
+            yield Note("stray_events", events=self.misdated)
         if self.one_zone and not self.by_day:
-            yield "Only one of the two logs has time zones, so the other's times were read as UTC."
+            yield Note("one_time_zone")
 
-    def _of_units(self, spec: Spec, tally: Tally, metric: str) -> str:
+    def _of_units(self, spec: Spec, tally: Tally, metric: str) -> Note:
         waiting = tally.waiting[windows(spec).index(window_of(spec, metric))]
         parts = [f"{tally.crossed:,} seen in several arms"] if arm(spec) else []
         parts += [f"{waiting:,} with the window still open"] if window_of(spec, metric).closes else []
         by = f" by {_moment(tally.until)}" if spec.event_time or spec.as_of else ""
         left = tally.exposed - tally.crossed - waiting
-        return f"{of_exposed(tally.exposed)}{by}: {', '.join([*parts, f'{left:,} analysed'])}."
+        fates = ", ".join([*parts, f"{left:,} analysed"])
+        return Note("exposed_units", exposed=tally.exposed, by_when=by, fates=fates)
 
     def _as_of(self) -> str:
         return _moment(self.until or 0)

@@ -14,8 +14,7 @@ from duckboot.cells.population import named, rows
 from duckboot.engine.statement import Statement
 from duckboot.inference import clustering
 from duckboot.metrics.plan import plan
-from duckboot.request.errors import listing
-from duckboot.request.remarks import NOT_CHECKED
+from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.arrays import Integers
@@ -39,8 +38,7 @@ def with_ids(connection: duckdb.DuckDBPyConnection, asked: Statement) -> Stateme
     relation = connection.sql(f"FROM {source.sql}")
     ids = candidates(spec, dict(zip(relation.columns, map(str, relation.types), strict=True)))
     if faulty := unreadable(connection, source, ids):
-        note = f"{NOT_CHECKED} for repeats, since some values cannot be read: {listing(faulty)}."
-        source = replace(source, notes=(*source.notes, note))
+        asked = replace(asked, own_notes=(Note("unreadable_ids", columns=faulty),))
     return replace(asked, source=source, ids=tuple(name for name in ids if name not in faulty))
 
 

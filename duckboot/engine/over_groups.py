@@ -16,12 +16,12 @@ from duckboot.analysis.job import Answer, Group, Job
 from duckboot.analysis.joint import JointResamples
 from duckboot.engine.context import Context
 from duckboot.engine.lateral import DRAWS, OWN_DRAW, PLACE, Lateral
-from duckboot.inference.flags import noted
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import group_names
 from duckboot.metrics.over_groups import OverGroups
 from duckboot.metrics.plan import rounded
 from duckboot.metrics.syntax import Node
+from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.results.rows import Comparison, Interval
@@ -67,7 +67,7 @@ class Windowed:
         answer = Answer(row, self.position)
         row.estimate = figure.estimate if np.isfinite(figure.estimate) else None
         if row.estimate is None:
-            row.flag(*noted("undefined", reason="its window gives none for this group."))
+            row.add(Note("undefined", reason="its window gives none for this group."))
         elif (own := figure.same) and own.level == job.spec.level:
             derived.copy(row, own)
         else:
@@ -142,10 +142,11 @@ def _input(joint: JointResamples, group: int, position: int, label: str | None) 
     own = Interval(metric="", level=spec.level, resamples=spec.resamples, seed=spec.seed, units=int(arm.units[0]))
     own.estimate = estimate if np.isfinite(estimate) else None
     if arm.obstacle:
-        own.flag(*arm.obstacle)  # type: ignore[arg-type]
+        own.add(arm.obstacle)
     for row in (each for each in rows if label in (each.variant, each.control) and each.std_error is not None):
-        for flag in (each for each in row.flags if each not in _OF_AGGREGATES):
-            own.flag(flag, row.note)
+        for note in row.notes:
+            if note.flag and note.flag not in _OF_AGGREGATES:
+                own.add(note)
     return Input(own, (group, position, label))
 
 

@@ -17,7 +17,7 @@ from duckboot.engine.pulling import pull
 from duckboot.engine.runs import Run
 from duckboot.engine.statement import Statement
 from duckboot.inference import clustering
-from duckboot.inference.flags import noted
+from duckboot.notes import Note
 from duckboot.results.rows import Comparison, Interval
 from duckboot.sources import Source
 from duckboot.support import private
@@ -77,15 +77,11 @@ def widenings(given: Mapping[Key, float], degrees: Mapping[Any, float], resample
 def _flag(row: Interval | Comparison, column: str, widening: Widening) -> None:
     if row.metric != widening.metric or row.std_error is None or "repeated_id" in row.flags:
         return
-    note = noted(
-        "repeated_id",
-        reason=f"{column!r} repeats, and resampling by it makes the interval about {widening.factor:.1f} times as "
-        f"wide. Give {column!r} as [[unit]] or, if the rows really are independent, give [[independent=true]].",
-    )
+    note = Note("repeated_id", column=column, factor=widening.factor)
     if isinstance(row, Comparison):
-        row.invalidate(*note)
+        row.invalidate(note)
     else:
-        row.flag(*note)
+        row.add(note)
 
 
 def _repeating(sample: pa.Table) -> pa.Table:

@@ -27,6 +27,7 @@ from duckboot.engine.over_groups import Windowed, put_in_place
 from duckboot.engine.process import reuse_freed_memory, single_threaded_blas
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import plan
+from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.support.arrays import Floats
@@ -83,7 +84,7 @@ class Run:
         self._keeps_cells = returned or joint or needs_joint(spec) or self.job.plan.has_windows
         self._joint: JointResamples | None = None
         self._windowed: dict[str, Windowed] = {}
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.context = Context()
         self.groups: dict[int, Group] = {}
         self.answers: list[tuple[int, Answer]] = []  # each with its group, once the run is read out
@@ -194,7 +195,7 @@ class Run:
             notes = [[*self.notes, *account.notes(spec, each.name, look)] for each in self.job.plan.metrics]
             for answer in (answer for group in groups.values() for answer in group.answers):
                 for note in notes[answer.metric]:
-                    answer.row.remark(note)
+                    answer.row.add(note)
                 if look:
                     answer.row.look = account.day(look)
         if sum(len(each.answers) for each in self.groups.values()) > 1 or spec.resamples > KEPT:

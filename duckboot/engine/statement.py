@@ -18,6 +18,7 @@ from duckboot.metrics.groups import group_names
 from duckboot.metrics.macros import LISTING
 from duckboot.metrics.numbers import unchecked
 from duckboot.metrics.plan import plan
+from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, columns, naming
 from duckboot.results.wide import wide_columns
@@ -56,6 +57,7 @@ class Statement:
     ids: tuple[str, ...] | None = ()  # the columns to check for repeats; None leaves the statement to find them
     evaluated: Mapping[str, str] | None = None  # if the source holds the metrics' inputs, each one's column
     as_text: frozenset[str] = frozenset()  # the `by` columns, in lower case, whose labels `cells` gives as text
+    own_notes: tuple[Note, ...] = ()  # besides those of its sources
     guard: str = ""  # a condition that stops the statement over what only it can see
 
     def sql(self, *, replicates: bool = False) -> str:
@@ -64,7 +66,8 @@ class Statement:
         `replicates` asks for those in place of the intervals.
         """
         spec, cells = self.spec, self._reduction
-        asked = literal(json.dumps(request(spec, notes=self.notes, replicates=replicates)))
+        notes = [(note.code, note.values) for note in self.notes]
+        asked = literal(json.dumps(request(spec, notes=notes, replicates=replicates)))
         groups = "(SELECT count(*) FROM duckboot_groups)" if spec.has_groups else "1"
         origin = f"json_array({CALLER}, current_query_id())"
         begin = value_of(f"duckboot_begin({asked}, {groups}, {macros_of(spec) or 'NULL'}, {origin})")
@@ -101,8 +104,9 @@ class Statement:
         return statement(cells.ctes, body)
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        return self.source.notes + (self.assignments.notes if self.assignments else ())
+    def notes(self) -> list[Note]:
+        texts = self.source.notes + (self.assignments.notes if self.assignments else ())
+        return [*(Note("reading", text=text) for text in texts), *self.own_notes]
 
     @cached_property
     def _id_sample(self) -> IdSample | None:

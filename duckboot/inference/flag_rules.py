@@ -1,14 +1,14 @@
-"""The rules that raise flags from a distribution. Each yields the groups that it flags, with details for the note."""
+"""The rules that raise flags from a distribution. Each yields the groups that it flags, with their notes."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from duckboot.inference import diagnostics
 from duckboot.inference.distribution import Distribution, MetricSummary
+from duckboot.notes import Note
 from duckboot.request.errors import counted
 from duckboot.support.arrays import Floats
 
@@ -18,7 +18,8 @@ _BIASED = 0.5  # standard errors of bias, which would take a 95% interval down t
 CONSTANT = "so the data cannot show how far off it may be; check the column and the filter."
 TIED = "since so many values are tied, so it cannot show a small change; an average or a share above a threshold can."
 
-Found = Iterator[tuple[int, dict[str, Any]]]
+GroupNote = tuple[int, Note]  # the position of a group in its batch, and a note for it
+Found = Iterator[GroupNote]
 
 
 @dataclass
@@ -33,19 +34,19 @@ class Evidence:
 def few_units(e: Evidence) -> Found:
     for design in (part.design for part in e.distribution.parts):
         if design.block_length > 1 and design.rows < 10 * design.block_length:
-            yield 0, {"count": counted(int(design.rows / design.block_length), "block"), "needed": 10}
+            yield 0, Note("few_units", count=counted(int(design.rows / design.block_length), "block"), needed=10)
             return
         # The estimate is too high just when the interval is too narrow, hence the margin over 20.
         if design.series and design.series.periods < min(40, 0.45 * design.rows):
             periods = counted(max(round(design.series.periods), 1), "independent period")
-            yield 0, {"count": f"the worth of {periods}", "needed": 40}
+            yield 0, Note("few_units", count=f"the worth of {periods}", needed=40)
             return
     worth = e.summary.units.round()
     for group in np.flatnonzero(np.minimum(e.units, worth) < 20).tolist():
         if e.units[group] < 20:
-            yield group, {"count": counted(int(e.units[group]), "unit"), "needed": 20}
+            yield group, Note("few_units", count=counted(int(e.units[group]), "unit"), needed=20)
         else:
-            yield group, {"count": f"the worth of {counted(int(worth[group]), 'equal unit')}", "needed": 20}
+            yield group, Note("few_units", count=f"the worth of {counted(int(worth[group]), 'equal unit')}", needed=20)
 
 
 def few_events(e: Evidence) -> Found:
@@ -55,7 +56,7 @@ def few_events(e: Evidence) -> Found:
         count = float(e.summary.nonzero[group])
         worth = "" if math.isclose(count, round(count)) else "the worth of "
         had = f"Only {worth}{counted(max(round(count), 1), 'unit')}" if count else "No unit"
-        yield group, {"count": had, "needed": f"{least} such units"}
+        yield group, Note("few_events", count=had, needed=f"{least} such units")
 
 
 def no_variation(e: Evidence) -> Found:
@@ -64,7 +65,7 @@ def no_variation(e: Evidence) -> Found:
         for ecdfs in (each.ecdfs for each in e.summary.quantiles):
             tied = np.ptp(ecdfs.at(np.outer(ecdfs.totals, [0, 1 - 1e-12])), axis=-1) > 0
         for group in range(len(e.units)):
-            yield group, {"subject": "metric", "reason": TIED if tied[group] else CONSTANT}
+            yield group, Note("no_variation", subject="metric", reason=TIED if tied[group] else CONSTANT)
 
 
 def heavy_tails(e: Evidence) -> Found:
@@ -76,7 +77,7 @@ def heavy_tails(e: Evidence) -> Found:
     suspects = np.flatnonzero((shares > 0.2) & (e.units >= 10))
     if len(suspects):
         for group in suspects[diagnostics.spreads_beyond_bulk(values[suspects], counts[suspects])].tolist():
-            yield group, {"share": shares[group]}
+            yield group, Note("heavy_tails", share=shares[group])
 
 
 def thin_tail(e: Evidence) -> Found:
@@ -90,7 +91,8 @@ def thin_tail(e: Evidence) -> Found:
         for group in np.flatnonzero(thin).tolist():
             plain = each.support[group] == each.ecdfs.totals[group]
             kind = "values" if plain else "independent values, or units of equal weight,"
-            yield group, {"share": each.share, "needed": math.ceil(math.log(chance) / math.log(longer)), "kind": kind}
+            needed = math.ceil(math.log(chance) / math.log(longer))
+            yield group, Note("thin_tail", share=each.share, needed=needed, kind=kind)
 
 
 def biased(e: Evidence) -> Found:
@@ -107,4 +109,14 @@ def biased(e: Evidence) -> Found:
 def biases(d: Distribution) -> Found:
     ratios = abs(d.bias / d.spread)
     for group in np.flatnonzero(ratios > _BIASED + 3 / np.sqrt(d.defined)).tolist():
-        yield group, {"ratio": ratios[group]}
+        yield group, Note("biased", ratio=ratios[group])
+
+
+RULES = (few_units, few_events, no_variation, heavy_tails, thin_tail, biased)
+
+
+def raised(evidence: Evidence, arm: str | None) -> Found:
+    """Yield the notes that all the rules raise for one arm, each naming that arm."""
+    for rule in RULES:
+        for group, note in rule(evidence):
+            yield group, Note(note.code, **note.values, arm=arm)

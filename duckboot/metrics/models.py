@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from duckboot.metrics.predictors import Coefficient, Predictor, coefficients_of, levels_in, model_matrix
 from duckboot.metrics.terms import NOT_FINITE, Estimator, Fault, Setting, Term, left_out
+from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
 from duckboot.resampling import fitting
 from duckboot.resampling.batch import only_group
@@ -184,9 +185,9 @@ class Model(Estimator):
     def undefined(self, output: int, name: str) -> Fault | None:
         return self._faults[output]
 
-    def remark(self, output: int) -> str | None:
+    def remark(self, output: int) -> Note | None:
         baseline = self.wanted[output].baseline
-        return f"The baseline is {baseline.name!r}." if baseline else None
+        return Note("baseline_level", level=baseline.name) if baseline else None
 
     def denominators(self, divides: bool) -> list[Floats]:
         return [self.rows.by_cell(np.ones(len(self.rows.y)))[None]]

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.resampling.batch import agreed, only_group
 from duckboot.resampling.effective import Coefficients
@@ -135,7 +136,7 @@ class Estimator(ABC):
         """Why one of several values has no interval, though the others may."""
         return None
 
-    def remark(self, output: int) -> str | None:
+    def remark(self, output: int) -> Note | None:
         """What a reader of one of its values needs to know."""
         return None
 

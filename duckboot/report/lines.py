@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from duckboot.notes.flags import FLAGS
 from duckboot.report.spans import Span, extent
 
-# Flags that describe a row and cast no doubt on it.
-_HARMLESS = frozenset({"overall", "zero_control", "shared_units", "method_changed", "merged_strata"})
 _TONES = {"better": "good", "non_inferior": "good", "worse": "bad", "higher": "clear", "lower": "clear"}
 NOT_CLEARED = "not cleared"
 ALL = "(all)"
@@ -16,7 +15,7 @@ _DWARFS = 3  # times the largest part, from which a grand total runs off the sca
 
 def doubts_on(row: Any) -> list[str]:
     """The flags that a reader should weigh before believing the row."""
-    return [flag for flag in row.flags if flag not in _HARMLESS]
+    return [flag for flag in row.flags if not FLAGS[flag].casts_no_doubt]
 
 
 @dataclass(frozen=True)

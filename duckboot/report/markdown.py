@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from duckboot.report.formats import is_number, markdown_table, markdown_text, records
 from duckboot.report.lines import DisplayColumn, grid
-from duckboot.report.notes import Note
+from duckboot.report.notes import Footnote
 from duckboot.report.readout import Readout
 from duckboot.report.sheet import Sheet
 from duckboot.report.summary import Summary
@@ -35,7 +35,9 @@ def of_sheet(sheet: Sheet) -> str:
     return _around(sheet.subject, said, written, sheet.method, sheet.notes)
 
 
-def _around(subject: str, said: Sequence[Sentence], tables: Sequence[str], method: str, notes: Sequence[Note]) -> str:
+def _around(
+    subject: str, said: Sequence[Sentence], tables: Sequence[str], method: str, notes: Sequence[Footnote]
+) -> str:
     opening = [f"**{markdown_text(each.claim)}** {markdown_text(each.detail)}".rstrip() for each in said]
     closing = map(markdown_text, [method, *(f"{note.lead} {note.text}" for note in notes)])
     paragraphs = [f"**{markdown_text(subject)}**", *opening, *(table.rstrip() for table in tables), *closing]

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from duckboot.notes import Note, distinct_sentences
 from duckboot.report.wording import prose
-from duckboot.results.wide import sentences_of
 
 
 @dataclass(frozen=True)
-class Note:
+class Footnote:
     text: str
     rows: tuple[int, ...]
     number: int | None  # None for a note on every row, which needs no mark in a table
@@ -18,21 +18,23 @@ class Note:
         return f"[{self.number}]" if self.number else "Note:"
 
 
-def gathered(notes: Sequence[str | None]) -> list[Note]:
+def gathered(notes: Sequence[Sequence[Note]]) -> list[Footnote]:
     """Rows share some sentences and not others, so a note is all the sentences that belong to the same rows."""
     rows: dict[str, list[int]] = {}
-    for index, note in enumerate(notes):
-        for sentence in sentences_of(note):
+    for index, of_row in enumerate(notes):
+        for sentence in distinct_sentences(of_row):
             rows.setdefault(sentence, []).append(index)
     sentences: dict[tuple[int, ...], list[str]] = {}
     for sentence, indexes in rows.items():
         sentences.setdefault(tuple(indexes), []).append(prose(sentence))
     everywhere = tuple(range(len(notes)))
-    general = [Note(" ".join(sentences.pop(everywhere)), everywhere, None)] if everywhere in sentences else []
-    return general + [Note(" ".join(text), where, number) for number, (where, text) in enumerate(sentences.items(), 1)]
+    general = [Footnote(" ".join(sentences.pop(everywhere)), everywhere, None)] if everywhere in sentences else []
+    return general + [
+        Footnote(" ".join(text), where, number) for number, (where, text) in enumerate(sentences.items(), 1)
+    ]
 
 
-def marks(notes: Sequence[Note]) -> dict[int, str]:
+def marks(notes: Sequence[Footnote]) -> dict[int, str]:
     """By a row's position, the numbers of its notes, as in [1,3]."""
     numbers: dict[int, list[str]] = {}
     for note in notes:

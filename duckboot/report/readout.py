@@ -40,7 +40,7 @@ class Readout:
         self.interval = f"{100 * self.spec.level:.10g}% {'range' if self.looks_ahead else 'interval'}"
         self.interval = self.interval.replace("interval", "band") if self.spec.simultaneous else self.interval
         self.last_look = max(row.look for row in result) if self.spec.sequential else None
-        self.notes = gathered([row.note for row in self.rows])
+        self.notes = gathered([row.notes for row in self.rows])
         self._marks = marks(self.notes)
         self._totals = {id(result[position]): places for position, places in result.subtotals.items()}
         self._arms = len({row.variant for row in self.rows}) if self.compares else 0

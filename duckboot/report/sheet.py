@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from duckboot.report.notes import Note
+from duckboot.report.notes import Footnote
 from duckboot.report.pictures.chapters import chapters
 from duckboot.report.pictures.shapes import Chapter, Forest
 from duckboot.report.readout import Readout
@@ -16,7 +16,7 @@ class Sheet:
     filter: str
     summary: Summary
     chapters: Sequence[Chapter] = ()
-    notes: Sequence[Note] = ()
+    notes: Sequence[Footnote] = ()
     method: str = ""
     glossary: str = ""
 

@@ -22,7 +22,7 @@ _COPIED_REPLICATES = 4_000_000  # the values, 32 MB of them, past which a copy l
 class ResultRows(Listing[R]):
     """A sequence of rows. `spec` is the request, and `sql` the statement that answers it.
 
-    `extras` has the fields of each comparison that reports read and the table may lack.
+    `extras` has the fields of each row that reports read and the table may lack.
 
     `table` has a row for each metric. With `wide` that result is `long`, and this one joins its rows that have the same
     value in `groups`.
@@ -35,7 +35,7 @@ class ResultRows(Listing[R]):
         sql: Callable[[], str],
         replicates: Callable[[], pa.Table],
         distribution: Callable[[int], dict[str, Floats]],
-        extras: Sequence[Mapping[str, Any]] = (),
+        extras: Sequence[Mapping[str, Any]],
         groups: Sequence[Hashable] = (),
         fans: Mapping[int, Fan] | None = None,
         query: str | None = None,
@@ -44,7 +44,14 @@ class ResultRows(Listing[R]):
         self._long: Any = None
         if spec.wide:
             self._long = type(self)(
-                replace(spec, wide=False), table, sql, replicates, distribution, query=query, subtotals=subtotals
+                replace(spec, wide=False),
+                table,
+                sql,
+                replicates,
+                distribution,
+                extras,
+                query=query,
+                subtotals=subtotals,
             )
             labels = table.select(by_columns(spec)).rename_columns(group_names(spec))
             long: list[Any] = list(self._long)
@@ -134,9 +141,9 @@ def _rows(spec: Spec, table: pa.Table, extras: Sequence[Mapping[str, Any]]) -> l
     by = by_columns(spec)
     groups = {name: list(map(plain, table[name])) for name in by}
     kind: Any = ROWS[spec.verb]
-    figures = enumerate(table.drop_columns(by).to_pylist())
+    figures = enumerate(table.drop_columns([*by, "note"]).to_pylist())
     rows = [kind(group={name: groups[name][i] for name in by}, **each) for i, each in figures]
-    for row, fields in zip(rows, extras, strict=False):
+    for row, fields in zip(rows, extras, strict=True):
         for name, value in fields.items():
             setattr(row, name, value)
     return rows

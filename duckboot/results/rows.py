@@ -8,9 +8,9 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 
 from duckboot.metrics.groups import group_names
+from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.support.arrays import Floats
-from duckboot.support.interfaces import spelt
 
 
 @dataclass(slots=True, kw_only=True)
@@ -20,7 +20,7 @@ class Row:
     group: dict[str, Any] = field(default_factory=dict)
     metric: str
     flags: list[str] = field(default_factory=list)
-    note: str | None = None
+    notes: list[Note] = field(default_factory=list)  # the column `note` is these in words
 
     def __getattr__(self, name: str) -> Any:
         if name != "group" and name in self.group:
@@ -30,15 +30,25 @@ class Row:
     def __getitem__(self, name: str) -> Any:
         return self.group[name] if name in self.group else getattr(self, name)
 
-    def flag(self, code: str, note: str | None) -> None:
-        if code not in self.flags:
-            self.flags.append(code)
-        self.remark(note)
+    @property
+    def note(self) -> str | None:
+        """The row's notes as text, or None if it has none."""
+        return " ".join(filter(None, map(str, self.notes))) or None
 
-    def remark(self, note: str | None) -> None:
-        note = note and spelt(note)
-        if note and note not in (self.note or ""):
-            self.note = f"{self.note} {note}" if self.note else note
+    def add(self, note: Note) -> None:
+        """Give the row a note, and the flag that goes with it, unless it has them already."""
+        if note.flag and note.flag not in self.flags:
+            self.flags.append(note.flag)
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def for_reports(self) -> dict[str, Any]:
+        """Return the fields that a report reads and that the result's table may lack."""
+        return {"notes": self.notes}
+
+    def notes_of(self, flag: str) -> list[Note]:
+        """Return the notes that explain one of the row's flags."""
+        return [note for note in self.notes if note.flag == flag]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -126,12 +136,12 @@ class Comparison(_Tail):
     metric_margin: float | None = field(default=None, compare=False, repr=False)
 
     def for_reports(self) -> dict[str, Any]:
-        """Return the fields that a report reads and that the result's table may lack."""
-        return {name: getattr(self, name) for name in ("signed", "metric_role", "metric_goal", "metric_margin")}
+        names = ("notes", "signed", "metric_role", "metric_goal", "metric_margin")
+        return {name: getattr(self, name) for name in names}
 
-    def invalidate(self, code: str, note: str) -> None:
+    def invalidate(self, note: Note) -> None:
         """Flags a fault that leaves the comparison without a verdict. Its figures stay."""
-        self.flag(code, note)
+        self.add(note)
         self.verdict = "invalid"
 
 
@@ -154,6 +164,8 @@ def types_of(row: type[Row], last: list[str]) -> dict[str, Any]:
     """The Python type of each of a row's columns, after the `by` columns. Those named in `last` come last."""
     # A field that is left out of a row's repr is no column.
     types: dict[str, Any] = {each.name: each.type for each in fields(row) if each.repr and each.name != "group"}
+    del types["notes"]
+    types["note"] = str
     types |= {"period": str} if row is Forecast else {}
     order = [name for name in types if name not in last] + [name for name in last if name in types]
     return {name: get_args(types[name])[0] if type(None) in get_args(types[name]) else types[name] for name in order}

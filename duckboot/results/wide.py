@@ -1,6 +1,5 @@
 """The shape that `wide` gives: a row for each group, with every metric's estimate and bounds side by side."""
 
-import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -8,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from duckboot.notes import distinct_sentences
 from duckboot.request.errors import UsageError
 from duckboot.results.listing import plain
 from duckboot.results.rows import Interval
@@ -77,15 +77,11 @@ def wide_table(labels: pa.Table, rows: Sequence[Interval], keys: Iterable[Hashab
     return pa.table(columns, names)
 
 
-def sentences_of(note: str | None) -> list[str]:
-    return list(dict.fromkeys(re.split(r"(?<=\.) (?=[A-Z0-9])", note))) if note else []
-
-
 def _note(rows: list[Interval]) -> str | None:
     """Each sentence once. One that is not about all the metrics follows the names of those that it is about."""
     metrics: dict[str, list[str]] = {}
     for row in rows:
-        for sentence in sentences_of(row.note):
+        for sentence in distinct_sentences(row.notes):
             metrics.setdefault(sentence, []).append(row.metric)
     parts: dict[str, list[str]] = {"": []}
     for sentence, names in metrics.items():

@@ -10,7 +10,7 @@ from duckboot.analysis.derived.rows import Figure
 from duckboot.analysis.job import Answer
 from duckboot.inference.curves import RankCurve, open_one_side, p_value
 from duckboot.inference.effects import lifts
-from duckboot.inference.flags import noted
+from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats, Integers
@@ -33,7 +33,7 @@ def fill(answer: Answer[Comparison], figures: Sequence[Figure], spec: Spec) -> N
     )
     row.signed = bool((variant.draws < 0).any() or (control.draws < 0).any())
     if row.difference is None:
-        row.flag(*noted("undefined", reason="its window gives none for this group."))
+        row.add(Note("undefined", reason="its window gives none for this group."))
         return
     if not difference.is_usable(answer, spec.tail):
         return
@@ -44,10 +44,10 @@ def fill(answer: Answer[Comparison], figures: Sequence[Figure], spec: Spec) -> N
     if "repeated_id" in row.flags:
         row.verdict = "invalid"
     if row.lift is None:
-        row.flag(*noted("zero_control", state="is", missing="value"))
+        row.add(Note("zero_control", state="is", missing="value"))
     elif np.mean(control.replicates * control.estimate <= 0) >= spec.tail:
         row.lift_low, row.lift_high = -np.inf, np.inf
-        row.flag(*noted("zero_control", state="may be", missing="bound"))
+        row.add(Note("zero_control", state="may be", missing="bound"))
     else:
         # At the difference's own levels, so that the two intervals agree about zero.
         own = lift.distribution

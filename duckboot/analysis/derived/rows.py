@@ -13,7 +13,7 @@ from duckboot.inference import methods
 from duckboot.inference.curves import Curve, open_one_side
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.flag_rules import biases
-from duckboot.inference.flags import noted
+from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Interval, Row
 from duckboot.support.arrays import Floats
@@ -91,15 +91,15 @@ class Figure:
         if d.constant:
             reason = "as a share of the whole or a clear first place would be, so its interval has no width."
             if not is_whole:
-                row.flag(*noted("no_variation", subject="figure", reason=reason))
+                row.add(Note("no_variation", subject="figure", reason=reason))
             return True
         below, above = (float(np.mean(each)) for each in (d.replicates < d.estimate, d.replicates > d.estimate))
         if min(below, above) == 0 and max(below, above) > 0.9:
             reason = "No resample comes near the estimate, as with a count of groups, so the bootstrap cannot bound it."
-            row.flag(*noted("invalid_bootstrap", reason=f"{reason} Use larger groups, or make the group the unit."))
+            row.add(Note("invalid_bootstrap", reason=f"{reason} Use larger groups, or make the group the unit."))
             return False
-        for _, details in biases(d):
-            row.flag(*noted("biased", **details))
+        for _, note in biases(d):
+            row.add(note)
         return True
 
     def _inherit(self, row: Row) -> bool:
@@ -108,7 +108,8 @@ class Figure:
             share = reliance.squares[self.place] / (outputs.whole.squares[self.place] or 1)
             if share > (0 if flag in UNBOUNDED else _MATERIAL):
                 source = outputs.inputs.each[reliance.inputs[self.place]]
-                row.flag(flag, source.row.note if source else None)
+                for note in source.row.notes_of(flag) if source else ():
+                    row.add(note)
                 bounded &= flag not in UNBOUNDED and not (flag == "single_unit" and share > 0.5)
         return bounded
 
@@ -133,5 +134,5 @@ def copy(row: Interval, source: Interval, columns: Sequence[str] = _COPIED) -> N
     """Gives a row the interval of the aggregate that it is."""
     for name in columns:
         setattr(row, name, source[name])
-    row.flags += [flag for flag in source.flags if flag not in row.flags]
-    row.remark(source.note)
+    for note in source.notes:
+        row.add(note)

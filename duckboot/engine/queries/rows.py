@@ -14,11 +14,11 @@ from duckboot.analysis.derived.rows import Figure
 from duckboot.analysis.job import Answer
 from duckboot.engine.queries.groups import GroupTable
 from duckboot.engine.queries.shown import Matched, Shown
-from duckboot.inference.flags import noted
 from duckboot.inference.multiplicity import pointwise_level, tail_ranks
 from duckboot.metrics.degree import degree
 from duckboot.metrics.plan import rounded
 from duckboot.metrics.spelling import canonical
+from duckboot.notes import Note
 from duckboot.queries.plans import QueryPlan
 from duckboot.queries.relations import Column, Measure
 from duckboot.request import limits
@@ -29,10 +29,6 @@ from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
 
-_UNSTABLE = (
-    "The query gave another value when it was run again in parts, so it has no interval. Give each window and LIMIT "
-    "an ORDER BY without ties."
-)
 _ROWS_A_TASK = 16
 
 
@@ -111,9 +107,9 @@ class QueryRows:
                 self._derive(row, column, figure, place in self._wholes[metric])
             again = own.estimate if own else figure.estimate if figure else None
             if row.low is not None and not _agrees(row, again, column) or not self.match.keys[place]:
-                _withhold(row, "invalid_bootstrap", _UNSTABLE)
+                _withhold(row, Note("unstable_query"))
             if row.estimate is None and not (own and own.flags):
-                _withhold(row, *noted("undefined", reason="the query gives none for this row."))
+                _withhold(row, Note("undefined", reason="the query gives none for this row."))
 
     @cached_property
     def _wholes(self) -> list[set[int]]:
@@ -127,7 +123,7 @@ class QueryRows:
         position = self._positions.get((number, self.match.groups[place]))
         own = None if position is None else self.inputs[position * self.slots + slot]
         if own and not own.place:
-            own.row.flag(*noted("no_data"))
+            own.row.add(Note("no_data"))
         return own.row if own else None
 
     def _derive(self, row: Interval, column: Column, figure: Figure, is_whole: bool) -> None:
@@ -162,18 +158,18 @@ class QueryRows:
                 f"[[simultaneous]] over {len(places):,} rows needs more resamples. Give {pointwise.resamples:,}."
             )
         for place in places:
-            row, wider = rows[place], replace(rows[place], flags=[], low=None, high=None)
+            row, wider = rows[place], replace(rows[place], flags=[], notes=[], low=None, high=None)
             derived.fill(Answer(wider, 0), figure(place), pointwise)
             if wider.low is not None and wider.high is not None and row.low is not None and row.high is not None:
                 row.low, row.high, row.method = min(row.low, wider.low), max(row.high, wider.high), wider.method
-            row.remark(bands.band_note(len(places), level))
+            row.add(bands.band_note(len(places), level))
 
     def _finish(self, row: Interval, column: Column) -> None:
         row.low, row.high = rounded(row.low, column.decimals), rounded(row.high, column.decimals)
         if self.match.dropped and self._is_selected(column):
-            row.flag(*noted("selected"))
-        for note in self.plan.notes:
-            row.remark(note)
+            row.add(Note("selected"))
+        for text in self.plan.notes:
+            row.add(Note("reading", text=text))
 
     def _is_selected(self, column: Column) -> bool:
         """A test of a group's size, such as HAVING count(*) > 100, does not favour lucky averages."""
@@ -222,6 +218,6 @@ def _agrees(row: Interval, again: float | None, column: Column) -> bool:
     return abs(again - row.estimate) <= rounding + 1e-6 * abs(row.estimate) + 0.3 * (row.std_error or 0) + 1e-12
 
 
-def _withhold(row: Interval, flag: str, note: str) -> None:
+def _withhold(row: Interval, note: Note) -> None:
     row.low = row.high = row.std_error = row.bias = None
-    row.flag(flag, note)
+    row.add(note)

@@ -9,7 +9,6 @@ from typing import TypeVar
 import duckdb
 import numpy as np
 
-from duckboot.analysis.cautions import FIXED_COUNT
 from duckboot.analysis.derived import inputs, outputs
 from duckboot.analysis.derived.inputs import Input
 from duckboot.analysis.derived.outputs import Outputs
@@ -36,9 +35,7 @@ from duckboot.request import limits
 from duckboot.request.querying import Querying
 from duckboot.request.spec import build
 from duckboot.results.rows import Interval
-from duckboot.results.wide import sentences_of
 from duckboot.sources import Source
-from duckboot.support.interfaces import spelt
 from duckboot.support.versions import DUCKDB_1
 
 T = TypeVar("T")
@@ -109,11 +106,8 @@ class QueryRun:
         by_row = self._sampled(sampling, False, False, unit=None, strata=None)
         for number, group in by_row.groups.items():
             for answer, own in zip(group.answers, run.groups[number].answers, strict=True):
-                if "repeated_id" in answer.row.flags:
-                    own.row.flag(
-                        "repeated_id",
-                        " ".join(s for s in sentences_of(answer.row.note) if s not in sentences_of(own.row.note)),
-                    )
+                for note in answer.row.notes_of("repeated_id"):
+                    own.row.add(note)
 
     def _inputs(self, sampling: Sampling, tables: list[GroupTable], slots: int, run: Run) -> list[Input | None]:
         spec, found = self.request.spec, list[Input | None]()
@@ -124,7 +118,7 @@ class QueryRun:
                 for slot, value in enumerate(values):
                     position = sampling.positions[aggregation.number, slot]
                     if row := answers.get((group, position)):
-                        row.note = row.note and row.note.replace(spelt(f" {FIXED_COUNT}"), "")
+                        row.notes = [note for note in row.notes if note.code != "count_may_be_fixed"]
                     elif values[0] if aggregation.matched is None else any(values[1:]):
                         raise Refusal(_UNSTABLE)
                     estimate = value if value is not None and math.isfinite(value) else None

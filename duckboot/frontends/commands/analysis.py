@@ -21,6 +21,7 @@ from duckboot.frontends.commands.parameters import (
     stacked,
 )
 from duckboot.frontends.commands.warehouse import Remote, in_warehouse, warehouse_options, without_url
+from duckboot.notes.flags import FLAGS
 from duckboot.report.wording import visible
 from duckboot.request.errors import UsageError, counted, suggestion
 from duckboot.request.feeds import Feed
@@ -165,11 +166,10 @@ def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:
     """Refuses a condition that could never be met, since the job would then pass for ever."""
     if not conditions:
         return
-    from duckboot.inference.flags import CODES
 
     possible = {verdict for spec in specs for verdict in _verdicts(spec)}
     for condition in conditions:
-        known = [*CODES, *VERDICTS, *DECIDED]
+        known = [*FLAGS, *VERDICTS, *DECIDED]
         if condition not in known:
             raise UsageError(
                 f"--fail-on knows no flag, verdict or decision {condition!r}. {suggestion(condition, known)}"

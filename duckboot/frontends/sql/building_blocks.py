@@ -21,9 +21,9 @@ from duckboot.frontends.sql.running import until_interrupted
 from duckboot.frontends.sql.udf import Udf
 from duckboot.inference.curves import open_one_side
 from duckboot.inference.distribution import Distribution
-from duckboot.inference.flags import noted
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import plan
+from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
 from duckboot.request.options import checked, option
@@ -126,7 +126,7 @@ def _interval(options: dict[str, Any], estimate: float | None, replicates: pa.Ar
         low, high = open_one_side(answers.named_curve(d, spec.method).bounds(spec.tail), spec.alternative)
         answers.set(low=low, high=high, std_error=d.spread, bias=d.bias)
         answers.mark(
-            [noted("no_variation", subject="metric", reason="so check that the query uses its weights.")], d.constant
+            [Note("no_variation", subject="metric", reason="so check that the query uses its weights.")], d.constant
         )
     return row
 

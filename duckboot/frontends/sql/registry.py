@@ -28,6 +28,7 @@ from duckboot.frontends.sql.streams import Kept
 from duckboot.frontends.sql.udf import Udf
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.macros import Macros
+from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.reading import keys_among
 from duckboot.request.spec import build, verb_for
@@ -84,7 +85,7 @@ def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Ar
     else:
         # Nobody can ask it for replicates later, and if the statement fails it stays until the next one.
         run = Run(spec, meter, evaluator, resources, room=1)
-    run.notes = request.get("notes", [])
+    run.notes = [Note(code, **values) for code, values in request.get("notes", [])]
     return pa.array([running.started(run, origin)], pa.int64())
 
 

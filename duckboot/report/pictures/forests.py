@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from duckboot.metrics.groups import group_names
+from duckboot.notes.flags import name_of
 from duckboot.report.lines import NOT_CLEARED, Line, Section, doubts_on, extent_of
 from duckboot.report.pictures.histograms import histogram_of
 from duckboot.report.pictures.scales import Scale, numbers
 from duckboot.report.pictures.shapes import Block, Forest, Level, Mark
 from duckboot.report.readout import Readout
 from duckboot.report.spans import aligned, between
-from duckboot.report.summary.doubts import name_of
 from duckboot.report.wording import MISSING, fenced, percent, stated
 
 _SIDES = ("control", "variant")

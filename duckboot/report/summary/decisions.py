@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from duckboot.notes.flags import name_of
 from duckboot.report.lines import NOT_CLEARED, Line, doubts_on
 from duckboot.report.readout import Readout
-from duckboot.report.summary.doubts import name_of
 from duckboot.report.summary.sentence import Sentence
 from duckboot.report.wording import label, named, prose
 from duckboot.request.errors import counted

@@ -3,9 +3,10 @@
 from collections import Counter
 from dataclasses import replace
 
+from duckboot.notes.flags import name_of
 from duckboot.report.lines import NOT_CLEARED, Line, Section, doubts_on
 from duckboot.report.readout import Readout
-from duckboot.report.summary.doubts import cause_of, name_of
+from duckboot.report.summary.doubts import cause_of
 from duckboot.report.summary.sentence import PRESSING, Sentence
 from duckboot.report.wording import MISSING, label, named
 from duckboot.request.errors import counted

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from duckboot.notes.flags import name_of
 from duckboot.report.notes import gathered, marks
 from duckboot.report.pictures.scales import numbers
 from duckboot.report.pictures.shapes import Chapter, Chart, Point, Series, Table
 from duckboot.report.readout import filter_of
 from duckboot.report.sheet import Sheet
 from duckboot.report.summary import Summary
-from duckboot.report.summary.doubts import name_of
 from duckboot.report.summary.sentence import Sentence
 from duckboot.report.wording import MISSING, fenced, figure, label, named, percent
 from duckboot.request.errors import counted
@@ -23,7 +23,7 @@ MOST_CURVES = 12
 
 
 def text(rows: Sequence[PowerRow], asked: Planning, width: int) -> str:
-    notes = gathered([row.note for row in rows])
+    notes = gathered([row.notes for row in rows])
     numbered = marks(notes)
     blocks = [f"Planned on the rows {filter_of(asked.where)}"] if asked.where else []
     for place, row in enumerate(rows):
@@ -34,7 +34,7 @@ def text(rows: Sequence[PowerRow], asked: Planning, width: int) -> str:
 
 
 def sheet(rows: Sequence[PowerRow], asked: Planning) -> Sheet:
-    notes = gathered([row.note for row in rows])
+    notes = gathered([row.notes for row in rows])
     numbered = marks(notes)
     cells = [_cells(row, numbered.get(place, "")) for place, row in enumerate(rows)]
     headings = [name for name in cells[0] if any(each[name] for each in cells)]

@@ -8,13 +8,13 @@ from typing import Any
 
 import duckdb
 
-from duckboot.analysis.cautions import FIXED_COUNT
 from duckboot.api import verbs
 from duckboot.cells.logs.exposures import uncrossed
 from duckboot.inference.formulas import jeffreys
 from duckboot.metrics.maturity import SINCE
 from duckboot.metrics.plan import Metric, by_metric, narrowed, plan
 from duckboot.metrics.windows import window_of, windows
+from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
 from duckboot.request.reading import FileOptions
@@ -22,7 +22,6 @@ from duckboot.request.spec import Spec
 from duckboot.request.times import DAY, Window
 from duckboot.results.rows import Comparison, Interval, by_columns
 from duckboot.sources import Source
-from duckboot.support.interfaces import spelt
 from duckboot.tools.power.plans import PowerResult
 from duckboot.tools.power.request import Planning
 from duckboot.tools.power.rows import PowerRow
@@ -147,32 +146,31 @@ def _metric_of(metrics: Sequence[Metric], row: str) -> Metric:
     return max((each for each in metrics if _is_of(each.name, row)), key=lambda each: len(each.name))
 
 
-def _for_a_plan(note: str) -> str:
-    """The past's note speaks of an interval, and may offer an option that a plan lacks."""
-    note = note.replace("the interval is rough", "the plan is rough")
-    note = note.replace("the interval may be too narrow", "the plan may be too small")
-    return note.replace(spelt(f" {FIXED_COUNT}"), "")
+def _for_a_plan(notes: list[Note]) -> list[Note]:
+    """Return the past data's notes, reworded for a plan and without any option that `power` lacks."""
+    kept = (note for note in notes if note.code != "count_may_be_fixed")
+    return [Note(note.code, **note.values, result="plan", too_little="small") for note in kept]
 
 
 def _plan(target: Target, row: Interval, units: int, error: float | None, scales: bool) -> PowerRow:
     asked = target.asked
     plan = PowerRow(metric=row.metric, baseline=row.estimate, level=asked.level, past_units=units)
-    plan.flags, plan.note = list(row.flags), row.note and _for_a_plan(row.note)
+    plan.flags, plan.notes = list(row.flags), _for_a_plan(row.notes)
     if row.std_error is None or row.estimate is None or (not error and "no_variation" in row.flags):
         return plan
     if row.estimate == 0:
-        plan.flag("zero_control", "The baseline is zero, so no lift of it exists. Plan with another metric.")
+        plan.add(Note("zero_baseline"))
         return plan
     if units < _FEWEST or not error:
-        plan.flag("few_units", "The past data is too thin to show how two arms would differ; use a longer past.")
+        plan.add(Note("thin_past"))
         return plan
     if (row.low or 0) <= 0 <= (row.high or 0) and asked.alternative == "two-sided":
-        plan.flag("zero_control", "The baseline may be zero, so a lift of it means little. Read the difference.")
+        plan.add(Note("baseline_near_zero"))
     if row.estimate in (row.low, row.high):
-        plan.flag("rough_plan", "This metric moves in steps, so the plan holds only for a lift of several steps.")
+        plan.add(Note("plan_in_steps"))
     is_total = row.scheme == "poisson"
     if is_total and asked.shares[0] != asked.shares[1]:
-        plan.flag("unequal_totals", "This metric is a total, so arms of unequal size always differ. Use an average.")
+        plan.add(Note("plan_for_total"))
         return plan
     # Half the units have half of a total. The bootstrap's variance is short by one unit in each half.
     noise = (error / row.estimate * (2 if is_total else 1)) ** 2 * units**2 / (units - 2) / 4
@@ -194,7 +192,7 @@ def _try_splits(asked: Planning, splitter: Splitter, plans: dict[Key, PowerRow],
         kept = min(kept, _ROWS / (max(count, 1) * rows))
         if count < _FEWEST_SPLITS or any(each.costly for each in metrics):
             for each in sized.values():
-                each.remark("A/A splits would be slow here. Give [[splits]], such as 200, to run them.")
+                each.add(Note("splits_skipped"))
             return
     if count * len({group for _, group in plans}) > limits.GROUPS:
         raise UsageError(f"[[splits]] times the groups is past the limit of {limits.GROUPS:,}. Ask for fewer splits.")
@@ -211,8 +209,4 @@ def _count_alarms(plan: PowerRow, tests: list[Comparison]) -> None:
     plan.false_positive_rate = alarms / len(tests)
     plan.false_positive_low, plan.false_positive_high = map(float, jeffreys(alarms, len(tests), 0.025))
     if jeffreys(alarms, len(tests), 0.002)[0] > 1 - plan.level:
-        plan.flag(
-            "false_positives",
-            f"Arms that differ in nothing got a verdict in {plan.false_positive_rate:.1%} of splits, where "
-            f"{1 - plan.level:.1%} is promised. Use more units, an equal split, or winsorized_mean.",
-        )
+        plan.add(Note("false_positives", rate=plan.false_positive_rate, promised=1 - plan.level))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from duckboot.inference.sequential import equivalent_tail
+from duckboot.notes import Note
 from duckboot.request import limits, times
-from duckboot.request.errors import counted
 from duckboot.tools.power.request import MOST_UNITS, Planning
 from duckboot.tools.power.rows import PowerRow
 from duckboot.tools.power.sizing import Sizing
@@ -23,13 +23,13 @@ class Target:
         asked = self.asked
         if self.harm:
             sizing = replace(sizing, tail=asked.own_tail, guards=True)
-            plan.remark(f"As a guardrail, the plan is to rule out a change of {self.harm:+.1%} if there is none.")
+            plan.add(Note("plan_for_guardrail", harm=self.harm))
         length = times.duration(asked.sequential, "sequential") // times.DAY if asked.sequential else 0
         units = asked.units
         if units is None and asked.lift is None and not self.harm and length and asked.units_per_day:
             units = math.floor(asked.units_per_day * (length - self.wait))
             if units < 2:
-                plan.flag("out_of_reach", "Under two units would count within [[sequential]]. Plan a longer test.")
+                plan.add(Note("plan_too_short"))
                 return
         self._size(plan, self._with_looks(sizing, length), units)
         if not (plan.units and asked.units_per_day):
@@ -39,14 +39,11 @@ class Target:
             self._size(plan, self._with_looks(sizing, min(self._days(plan), limits.LOOKS)), units)
         plan.days = self._days(plan)
         if length and plan.days > limits.LOOKS:
-            reason = f"A sequential test can last {limits.LOOKS} days at most. Plan for a larger lift or margin."
-            plan.flag("out_of_reach", reason)
+            plan.add(Note("plan_too_long", days=limits.LOOKS))
         elif length and plan.days != length:
-            plan.remark(f"For this plan, give compare a [[sequential]] of {counted(plan.days, 'day')}.")
+            plan.add(Note("plan_length", days=plan.days))
         if asked.exposed_at and not self.wait:
-            plan.remark(
-                "With no [[metric_window]], the noise depends on the test's length. Plan on a past of that length."
-            )
+            plan.add(Note("plan_without_window"))
 
     def _days(self, plan: PowerRow) -> int:
         """The last units still need their window."""
@@ -66,15 +63,14 @@ class Target:
             units = units or plan.past_units
             lift = sizing.lift(units, power, -1 if asked.alternative == "less" else 1)
             if lift is None:
-                reason = f"{units:,} units are too few to detect any change that is possible. Use more."
-                plan.flag("out_of_reach", reason)
+                plan.add(Note("too_few_to_detect", units=units))
         elif abs(lift) > sizing.reach(lift):
-            plan.flag("out_of_reach", "That lift would take the rate above 1. A lift is a fraction: 0.05 is 5%.")
+            plan.add(Note("lift_too_large"))
             return
         elif units is None:
             units = math.ceil(max(sizing.units(lift, power), 2 / min(sizing.shares)))
             if units > MOST_UNITS:
-                plan.flag("out_of_reach", "That lift is too small for any experiment to detect. Ask for a larger one.")
+                plan.add(Note("lift_too_small"))
                 return
         else:
             power = sizing.power(lift, units)
@@ -87,4 +83,4 @@ class Target:
         solved = not given and (self.harm or asked.lift)
         plan.units = max(units, plan.control_units + plan.variant_units) if solved else units
         if min(arms) < max(20, 10 * sizing.noise):
-            plan.flag("rough_plan", "An arm this small has few units or events, so the plan is rough; allow for more.")
+            plan.add(Note("small_planned_arm"))

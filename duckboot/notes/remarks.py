@@ -1,0 +1,144 @@
+"""The notes that are not a flag's usual one: plain remarks, and other words for a flag in a particular case."""
+
+from duckboot.notes.wording import Topic, Wording
+
+
+class Remark(Wording):
+    """A kind of note. If it names a `flag`, a row that gets the note gets that flag too."""
+
+    def __init__(self, *templates: str, topic: Topic = "caution", flag: str | None = None) -> None:
+        super().__init__(*templates, topic=topic)
+        self.flag = flag
+
+
+_READING = {
+    "reading": Remark("{text}"),
+    "fixed_tables": Remark("Taken as fixed, having no link to the unit: {tables:list}."),
+    "unreadable_ids": Remark(
+        "Not checked for repeats, since some values cannot be read: {columns:list}.", topic="not_checked"
+    ),
+}
+
+_WHAT_COUNTS = {
+    "skipped_nulls": Remark("Skipped for having no value: {counts}.", topic="left_out"),
+    "null_in_rows": Remark("Left out: {rows:count row} with a NULL {column!r}.", topic="left_out"),
+    "null_in_events": Remark("Left out: {events:count event} with a NULL {column!r}.", topic="left_out"),
+    "exposed_units": Remark("Of {exposed:count unit} exposed{by_when}: {fates}.", topic="left_out"),
+    "unassigned_events": Remark(
+        "Left out: {unassigned:,} of {events:,} events, whose unit has no assignment.", topic="left_out"
+    ),
+    "exposed_later": Remark("Left out: {units:count unit} first exposed after {as_of}.", topic="left_out"),
+    "first_exposure_filtered": Remark(
+        "Left out: {units:count unit} whose first exposure does not meet [[where]].", topic="left_out"
+    ),
+    "incomplete_exposures": Remark(
+        "Left out: {exposures:count exposure} with a NULL unit, arm or time.", topic="left_out"
+    ),
+    "stray_events": Remark(
+        "Left out: {events:count event} dated well after the rest.", "If right, give [[as_of]].", topic="left_out"
+    ),
+    "sketch_keeps_crossovers": Remark("A sketch cannot drop a unit, so any that saw several arms stay in their first."),
+    "one_time_zone": Remark("Only one of the two logs has time zones, so the other's times were read as UTC."),
+    "windows_still_open": Remark("No unit's window has closed yet.", flag="no_data"),
+}
+
+_INTERVALS = {
+    "too_large": Remark("The values are too large to square.", "Scale them down.", flag="not_finite"),
+    "random_count": Remark("Most of this total's error comes from the number of {noun}, which is taken as random."),
+    "count_may_be_fixed": Remark("If that number was fixed beforehand, give [[scheme=multinomial]]."),
+    "sketch_unit_may_be_date": Remark("If the sketch's unit is a date, give it as [[unit]] here too."),
+    "empty_periods": Remark("{whose} counts {periods:count period} without rows as empty."),
+    "baseline_level": Remark("The baseline is {level!r}."),
+    "band": Remark("To hold together, each of the {rows:,} intervals is a {level:.{decimals}%} one."),
+    "unstable_query": Remark(
+        "The query gave another value when it was run again in parts, so it has no interval.",
+        "Give each window and LIMIT an ORDER BY without ties.",
+        flag="invalid_bootstrap",
+    ),
+}
+
+_COMPARISONS = {
+    "check_assignment": Remark("If each unit should have one arm, check the assignment."),
+    "adjusted": Remark("Adjusted for {covariates} (CUPED), which {outcome}.", topic="routine"),
+    "slope_not_adjusted": Remark(
+        "A slope is not adjusted for [[covariates]].", "To allow for them, add them to ols as predictors."
+    ),
+    "pre_period_not_used": Remark("This metric has no number for each unit, so [[pre_period]] does not adjust it."),
+    "unequal_periods": Remark("The totals are over {variant:,} and {control:,} periods."),
+    "gap_of_total": Remark("A total's gap would only measure the segment's size, so only the lift has one."),
+    "split_not_checked": Remark(
+        "Not checked: [[split]], since the units are dates that the arms share.", topic="not_checked"
+    ),
+    "could_be_chance": Remark("The interval leaves out zero, but {cause}, the difference could still be chance."),
+    "harm_within_margin": Remark("There is some harm, but it may yet prove to be within the margin."),
+    "verdict_stands": Remark("The verdict stands from {day}.", topic="routine"),
+    "verdict_overturned": Remark("An earlier look's verdict no longer stands, since this one shows harm."),
+}
+
+_FORECASTS = {
+    "series_findings": Remark("Found {findings}."),
+    "periods_without_value": Remark("Left out: {periods:count period} without a value.", topic="left_out"),
+    "backtest_origins": Remark("The range is from the model's errors at {origins:,} origins."),
+    "backtest_failures": Remark("It gave no answer at {origins:,} more."),
+    "backtest_filled": Remark("It was given {periods:count unknown period} filled in by straight lines."),
+    "constant_series": Remark(
+        "The metric had the same value in every period, so the past cannot show how it may vary.", flag="no_variation"
+    ),
+    "few_unusual_periods": Remark(
+        "Only {periods:count period} differed from the usual value, so the range is rough; longer periods would vary "
+        "more.",
+        flag="few_events",
+    ),
+    "few_periods": Remark(
+        "Only {periods} periods, so the range is rough; it takes about {needed} to be reliable.", flag="few_units"
+    ),
+}
+
+_PLANS = {
+    "plan_for_guardrail": Remark("As a guardrail, the plan is to rule out a change of {harm:+.1%} if there is none."),
+    "plan_length": Remark("For this plan, give compare a [[sequential]] of {days:count day}."),
+    "plan_without_window": Remark(
+        "With no [[metric_window]], the noise depends on the test's length.", "Plan on a past of that length."
+    ),
+    "splits_skipped": Remark("A/A splits would be slow here.", "Give [[splits]], such as 200, to run them."),
+    "false_positives": Remark(
+        "Arms that differ in nothing got a verdict in {rate:.1%} of splits, where {promised:.1%} is promised.",
+        "Use more units, an equal split, or winsorized_mean.",
+        flag="false_positives",
+    ),
+    "zero_baseline": Remark(
+        "The baseline is zero, so no lift of it exists.", "Plan with another metric.", flag="zero_control"
+    ),
+    "baseline_near_zero": Remark(
+        "The baseline may be zero, so a lift of it means little.", "Read the difference.", flag="zero_control"
+    ),
+    "thin_past": Remark(
+        "The past data is too thin to show how two arms would differ; use a longer past.", flag="few_units"
+    ),
+    "plan_for_total": Remark(
+        "This metric is a total, so arms of unequal size always differ.", "Use an average.", flag="unequal_totals"
+    ),
+    "plan_in_steps": Remark(
+        "This metric moves in steps, so the plan holds only for a lift of several steps.", flag="rough_plan"
+    ),
+    "small_planned_arm": Remark(
+        "An arm this small has few units or events, so the plan is rough; allow for more.", flag="rough_plan"
+    ),
+    "plan_too_short": Remark(
+        "Under two units would count within [[sequential]].", "Plan a longer test.", flag="out_of_reach"
+    ),
+    "plan_too_long": Remark(
+        "A sequential test can last {days} days at most.", "Plan for a larger lift or margin.", flag="out_of_reach"
+    ),
+    "too_few_to_detect": Remark(
+        "{units:,} units are too few to detect any change that is possible.", "Use more.", flag="out_of_reach"
+    ),
+    "lift_too_large": Remark(
+        "That lift would take the rate above 1.", "A lift is a fraction: 0.05 is 5%.", flag="out_of_reach"
+    ),
+    "lift_too_small": Remark(
+        "That lift is too small for any experiment to detect.", "Ask for a larger one.", flag="out_of_reach"
+    ),
+}
+
+REMARKS = _READING | _WHAT_COUNTS | _INTERVALS | _COMPARISONS | _FORECASTS | _PLANS

@@ -1,0 +1,52 @@
+"""How a kind of note is put into words."""
+
+from collections.abc import Mapping
+from string import Formatter
+from typing import Any, Literal
+
+from duckboot.request.errors import counted, listing
+from duckboot.support.interfaces import spelt
+
+# What a note is about, which decides where a report puts it.
+Topic = Literal[
+    "caution",  # something to weigh before believing the row
+    "left_out",  # units or rows that do not count
+    "not_checked",  # a check that was not made
+    "routine",  # how the row was worked out
+]
+# A plan from `power` shows the flags of its past data, and gives these two values other words.
+_USUAL_VALUES = {"result": "interval", "too_little": "narrow", "arm": None}
+
+
+class Wording:
+    """The sentences of one kind of note, as format strings. A report may show a later sentence without the first.
+
+    Besides Python's own formats, `{rows:count row}` gives "1 row" or "2 rows", and `{names:list}` gives names in
+    quotes. `{arm:in}` gives " in arm 'B'", or nothing if the note is about no arm. A sentence that comes out empty is
+    left out. `[[unit]]` marks an option, as `support/interfaces.py` describes.
+    """
+
+    def __init__(self, *templates: str, topic: Topic = "caution") -> None:
+        self.templates, self.topic = templates, topic
+
+    def filled_in(self, values: Mapping[str, Any]) -> list[str]:
+        """Return the sentences with a note's values written into them."""
+        values = {**_USUAL_VALUES, **values}
+        sentences = (_FORMATTER.vformat(template, (), values) for template in self.templates)
+        return [spelt(sentence) for sentence in sentences if sentence]
+
+
+class _NoteFormatter(Formatter):
+    """Adds the formats that `Wording` describes to those of `str.format`."""
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec.startswith("count "):
+            return counted(value, format_spec.removeprefix("count "))
+        if format_spec == "list":
+            return listing(value)
+        if format_spec == "in":
+            return "" if value is None else f" in arm {value!r}"
+        return format(value, format_spec)
+
+
+_FORMATTER = _NoteFormatter()
