@@ -3,8 +3,9 @@
 Arrays are laid out as [value, group, cell] or [value, group, resample]. A group with fewer cells than others is padded
 with repeats of one of its cells, at a frequency of 0, so sums, minima and maxima all ignore the padding.
 
-Code that branches on the data calls `agreed`, and code that is written for a single group calls `only_group`. If the
-batch cannot answer as one, the driver splits it and starts each part again. So no result depends on its batch.
+Code that branches on the data calls `agreed`. Code that is written for a single group calls
+`only_group`. If the batch cannot answer as one, the driver splits it and starts each part again. So no result depends
+on its batch.
 """
 
 from typing import Any
