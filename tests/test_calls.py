@@ -128,8 +128,9 @@ def test_a_full_disk_is_named_with_its_folder(monkeypatch):
 
 
 def test_a_lack_of_room_to_spill_is_not_blamed_on_memory(tmp_path):
-    settings = {"memory_limit": "30MB", "temp_directory": str(tmp_path), "max_temp_directory_size": "1MB", "threads": 1}
+    settings = {"memory_limit": "80MB", "temp_directory": str(tmp_path), "threads": 1}
     with duckdb.connect(config=settings) as connection, pytest.raises(DuckbootError, match="room for temporary files"):
+        connection.execute("SET max_temp_directory_size = '1MB'")
         connection.execute("CREATE VIEW t AS SELECT hash(i) AS person, i AS x FROM range(5_000_000) r(i)")
         duckboot.ci("t", "avg(x)", unit="person", connection=connection)
 
