@@ -226,6 +226,17 @@ def test_a_url_given_as_the_database_is_not_shown():
     assert "--warehouse" in done.output and "sesame" not in done.output
 
 
+@pytest.mark.parametrize("misplaced", ["postgresql://me:open/@sesame@127.0.0.1/shop", "chdb://memory?password=sesame"])
+def test_a_url_in_the_wrong_place_shows_no_password(misplaced):
+    request = ["ci", "SELECT 1 AS x", "-mavg(x)"]
+    for before in ([], ["run"], ["query"], ["sql"], request, *([*request, each] for each in ("--by", "--level", "-m"))):
+        done = CliRunner().invoke(cli, [*before, misplaced])
+        assert "***" in done.output and "sesame" not in done.output, done.output
+    with pytest.raises(UsageError, match="connection must come from") as caught:
+        duckboot.ci("events", "avg(x)", connection=misplaced)
+    assert "sesame" not in "".join(traceback.format_exception(caught.value))
+
+
 def test_the_password_is_in_no_output(url, tmp_path, caplog):
     files = [tmp_path / f"result.{kind}" for kind in ("html", "md", "json", "csv")]
     arguments = ["compare", ORDERS, "-mavg(paid)", "--variant=arm", "--control=0", "--unit=customer", "--show-sql"]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from duckboot.request import limits
+from duckboot.support.credentials import without_passwords
 from duckboot.support.interfaces import spelt
 
 
@@ -11,7 +12,7 @@ class DuckbootError(Exception):
     """The data, a file or the request is at fault. The message names the cause and the cure."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(spelt(message))
+        super().__init__(without_passwords(spelt(message)))  # a message may quote a URL given in the wrong place
 
 
 class UsageError(DuckbootError):

@@ -19,6 +19,7 @@ import click
 from duckboot import __version__
 from duckboot.report.wording import visible
 from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.support.credentials import without_passwords
 from duckboot.support.interfaces import speaking
 
 COMMANDS = ("ci", "compare", "query", "forecast", "check", "power", "sketch", "run", "sql", "install")
@@ -67,12 +68,15 @@ class Commands(click.Group):
                 return super().invoke(ctx)
         except KeyboardInterrupt:
             message, status = "Interrupted.", INTERRUPTED
+        except click.ClickException as error:
+            error.message = without_passwords(error.message)  # type: ignore[misc]
+            raise
         except DuckbootError as error:
             message, status = f"Error: {error}", WRONG_USAGE if isinstance(error, UsageError) else DATA_FAULT
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly when the reader has gone, as with `| head`
-            message, status = f"Error: {error}", DATA_FAULT
+            message, status = f"Error: {without_passwords(str(error))}", DATA_FAULT
         click.echo(visible(message, keep="\n"), err=True)
         raise click.exceptions.Exit(status)
 

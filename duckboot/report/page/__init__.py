@@ -1,6 +1,5 @@
 """Results as one self-contained HTML page, and as a piece of a notebook."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -21,17 +20,11 @@ from duckboot.report.wide import side_by_side
 from duckboot.report.wording import fenced, visible
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
+from duckboot.support.credentials import without_passwords
 
 MOST_ROWS = 2_000  # of one metric
 MOST_IN_NOTEBOOK = 200
 MOST_NOTES = 200
-
-# A page gets sent on, and a source can be an address that holds a password or a signed token.
-_SECRET = re.compile(
-    r"(?P<user>://[^/\s:@]+:)[^/\s]+(?=@)"
-    r"|(?P<key>[?&][\w-]*(?:token|signature|sig|secret|key|credential|password)[\w-]*=|\bpassword=)[^&\s'\"]+",
-    re.IGNORECASE,
-)
 
 
 def document(results: Sequence[Part], command: str | None = None, title: str | None = None) -> str:
@@ -92,4 +85,5 @@ def _templates() -> Environment:
 
 
 def _code(text: str) -> str:
-    return visible(_SECRET.sub(lambda found: f"{found['user'] or found['key']}***", text), keep="\n\t")
+    # A page gets sent on, and a source can be an address that holds a password or a signed token.
+    return visible(without_passwords(text), keep="\n\t")
