@@ -160,9 +160,11 @@ def test_notes():
     assert notes(str(EXAMPLE)) == ""
 
 
-def test_a_total_is_left_out_whatever_its_figures():
-    assert select(saved("brand,x\nShell,2\nTotal,3\n"), "sum(x)") == [(2,)]
-    assert notes("data.csv") == "Left out 1 row of totals."
+def test_a_total_that_does_not_add_up_is_asked_about():
+    with refused("'Total' in 'data.csv' looks like a total.* Set totals to 'drop' or 'keep'"):
+        select(saved("brand,x\nShell,2\nTotal,3\n"))
+    assert select("data.csv", "sum(x)", totals="drop") == [(2,)]
+    assert select("data.csv", "sum(x)", totals="keep") == [(5,)]
     assert select(saved("brand,x\nShell,2\nTotal,3\nBP,4\n"), "sum(x)") == [(9,)]
 
 
@@ -272,7 +274,7 @@ def test_files_are_joined_by_column_name():
 
 
 def test_a_changed_file_is_checked_again(monkeypatch):
-    monkeypatch.setattr(files, "_SETTLED", -1)
+    monkeypatch.setattr(files, "_TIME_RESOLUTION", -1)
     assert select(saved("x\n100\n")) == [(100,)]
     assert resolve("data.csv") is resolve("data.csv")
     os.utime(saved("x\n1.6\n"), (1, 1))

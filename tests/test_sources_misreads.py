@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import re
+import subprocess
 import sys
 import zipfile
 from datetime import date
@@ -20,7 +21,7 @@ from test_sources_files import CON, notes, refused, saved, select, workbook
 
 import duckboot
 from duckboot.results.listing import fetched
-from duckboot.sources import files, kept, parquet, paths, resolve
+from duckboot.sources import files, kept, paths, resolve
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +46,6 @@ def test_a_row_of_totals_is_left_out(count, total, first):
 @pytest.mark.parametrize(
     ("text", "left"),
     [
-        ("g,x\na,1\nb,1\nTotal,3", [1, 1]),
         ("g,x\na,0.25\nb,0.5\nc,0.9\nOverall,0.55", [0.25, 0.5, 0.9]),
         ("g;x\n" + "a;10,3\n" * 12 + ";124,0", [10.3] * 12),
         ("g,x\n" + "a,5\nb,-4\n" * 6 + ",6", [5, -4] * 6),
@@ -56,8 +56,10 @@ def test_a_row_of_totals_is_left_out(count, total, first):
         ("x\n" + "1\n-1\n" * 6 + "1\n1", [1, -1] * 6 + [1, 1]),
         ("x\n" + "\n".join(str(2**n) for n in range(12)), [2**n for n in range(12)]),
         ("g,x\na,1\nall,1\na,2\nall,4", [1, 1, 2, 4]),
-        ("g,x\nBP,9\nShell,2\nTotal,3", [9, 2]),
-        ("g,x\nAll,1\nBP,9\nShell,2", [9, 2]),
+        ("g,x\nGood,9\nPoor,2\nAverage,4\nTotal,15", [9, 2, 4]),
+        ("g,x\na,9\nb,2\nSoma,11", [9, 2]),
+        ("rank,g,x\n1,Castro,9\n2,Mission,7\n3,SoMa,8", [9, 7, 8]),
+        ("g,x,rate\na,9,0.1\nb,2,0.9\nTotal,11,0.25", [9, 2]),
         ("g,x\na,9\nb,2\nTotal,", [9, 2]),
         ("g,x\nTotal,11\na,9\nb,2\nTotal,11", [9, 2]),
         ("g,x\na,9\nb,2\nTotal,11\nAverage,5.5", [9, 2]),
@@ -66,11 +68,45 @@ def test_a_row_of_totals_is_left_out(count, total, first):
         ("g,x\na,9\nb,2\nTotal sales,11", [9, 2]),
         ("g,x\nAlien,9\nHeat,2\nTotal Recall,3", [9, 2, 3]),
         ("g,x\nall,1\n" + "a,2\n" * 99 + "all,1", [1, *[2] * 99, 1]),
-        ("g,h,x\na,all,9\nb,all,2\nTotal,all,3", [9, 2]),
+        ("g,h,x\na,all,9\nb,all,2\nTotal,all,11", [9, 2]),
     ],
 )
 def test_what_counts_as_a_total(text, left):
     assert select(saved(text), "list(x)") == [(left,)]
+
+
+@pytest.mark.parametrize(
+    ("text", "data"),
+    [
+        ("g,x\na,1\nb,1\nTotal,3", [1, 1]),
+        ("g,x\nBP,9\nShell,2\nTotal,3", [9, 2]),
+        ("g,x\nAll,1\nBP,9\nShell,2", [9, 2]),
+        ("g,h,x\na,all,9\nb,all,2\nTotal,all,3", [9, 2]),
+        ("year,g,x\n2026,Shell,2\n2026,Total,3", [2]),
+        ("g,x\nAlien,9\nHeat,2\nTotal Recall,30", [9, 2]),
+    ],
+)
+def test_a_doubtful_total_is_the_users_to_settle(text, data):
+    with refused("Set totals"):
+        select(saved(text))
+    assert select("data.csv", "list(x)", totals="drop") == [(data,)]
+    assert select("data.csv", "count(*)", totals="keep") == [(len(data) + 1,)]
+
+
+@pytest.mark.parametrize("name", ["SoMa", "Somme", "Suma", "Total Recall"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_label_alone_removes_no_row(name, order):
+    rents = [["Mission", 3400], ["Castro", 3600], ["Marina", 4100], ["Sunset", 2900], [name, 3900]][::order]
+    rows = [["district", "rent"], *rents]
+    for path in (saved("".join(f"{label},{rent}\n" for label, rent in rows)), workbook(data=rows)):
+        assert duckboot.ci(path, "avg(rent)", resamples=50)[0].estimate == 3580
+        assert f"{name!r} was read as data" in notes(path)
+        assert duckboot.ci(path, "avg(rent)", totals="drop", resamples=50)[0].estimate == 3500
+
+
+def test_a_label_past_the_last_column_removes_no_row():
+    with refused("Line 4 .* but has 3"):
+        select(saved("film,x\nAlien,9\nHeat,2\nMars,3,Total Recall\n"))
 
 
 def test_each_file_may_have_its_total():
@@ -162,6 +198,7 @@ def test_an_added_column_is_noted(kind):
         (["0.25", "0.5", "1"], [0.25, 0.5, 1]),
         (["0.25", "0.50"], [0.25, 0.5]),
         (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["1234567890.1772300001", "1234567890.1772300002"],) * 2,
         (["1.5", "beta"], ["1.5", "beta"]),
         (["false", "true"], [False, True]),
     ],
@@ -172,11 +209,28 @@ def test_folders_of_text_files_hold_fractions_and_booleans(names, values):
     assert select("t/", "list(rate ORDER BY x), max(day)") == [(values, date(2026, 1, 1))]
 
 
+def test_folders_on_windows():
+    """The separators are fixed on import, so a new process is given those of Windows."""
+    script = r"""
+import os, duckdb
+os.altsep = "\\"
+from duckboot.sources import folders, paths
+file = paths.File(r"C:\data/day=3\country=all\a.csv", "")
+assert file.partitions == {"day": "3", "country": "all"}
+def reader(arguments):
+    day = ", 0 AS day" if "partitioning = true" in arguments else ""
+    return f"(SELECT 'DE' AS country, '{file.path}' AS {folders.PATH_COLUMN}{day})"
+sql = folders.with_partitions(reader, {file: ["country"]}, duckdb.connect())
+assert duckdb.sql(f"FROM {sql}").fetchall() == [("DE", 3)]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[1])
+
+
 def test_parquet_files_read_alone_as_they_do_together():
     stored("t/v=2026-1-5/day=2026-01-01/a.parquet", x=[1], s=[{"v": 1}], old=[1])
     stored("t/v=01/day=2026-01-02/a.parquet", s=[{"v": 2}], X=[1.5], old=[2], day=["2027-01-01"])
     stored("t/v=beta/day=2026-01-03/a.parquet", x=[2], s=[{"v": 3}], new=[3])
-    parts = parquet.parts(paths.matching("t"))
+    parts = files.parquet_parts(paths.matching("t"))
     alone = [row for part in parts for row in CON.sql(f"SELECT * EXCLUDE (old, new) FROM {part.sql}").fetchall()]
     assert alone == select("t/", "* EXCLUDE (old, new)") and len(alone) == 3
     assert CON.sql(f"SELECT old FROM {parts[0].sql}").fetchall() == [(2,)]
@@ -196,7 +250,7 @@ def groups(path, by):
 
 @pytest.mark.parametrize("remembered", [False, True])
 def test_versions_stay_apart_as_keys(monkeypatch, remembered):
-    monkeypatch.setattr(files, "_SETTLED", -1 if remembered else 60)
+    monkeypatch.setattr(files, "_TIME_RESOLUTION", -1 if remembered else 60)
     path = saved("v,price,dose,x\n" + "1.1,1.50,1,1\n" * 400 + "1.10,10.25,1.0,2\n")
     for _ in range(2):
         assert select(path, "max(v)") == [(1.1,)]
@@ -208,6 +262,63 @@ def test_versions_stay_apart_as_keys(monkeypatch, remembered):
 def test_versions_stay_apart_in_sql(con):
     saved("v,x\n1.1,1\n1.10,2\n")
     assert con.sql("SELECT v FROM boot_ci('data.csv', 'avg(x)', by := 'v')").fetchall() == [("1.1",), ("1.10",)]
+
+
+LONG_IDS = [f"1234567890.17723000{n:02}" for n in range(1, 41)]
+
+
+def visits(kind, column="visitor"):
+    """Two rows for each of 40 ids, which are all one number as a DOUBLE."""
+    rows = [[each, x] for x, each in enumerate(LONG_IDS * 2)]
+    if kind == "xlsx":
+        return workbook(data=[[column, "x"], *rows])
+    if kind == "csv":
+        return saved(f"{column},x\n" + "".join(f"{each},{x}\n" for each, x in rows))
+    quote = '"' if kind == "json strings" else ""
+    return saved("".join(f'{{"{column}": {quote}{each}{quote}, "x": {x}}}\n' for each, x in rows), "a.jsonl")
+
+
+def arms():
+    return saved("visitor,arm\n" + "".join(f"{each},{'ab'[n // 20]}\n" for n, each in enumerate(LONG_IDS)), "arms.csv")
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx", "json strings", "json numbers"])
+def test_long_ids_are_read_as_written(kind):
+    path = visits(kind)
+    assert duckboot.ci(path, "avg(x)", unit="visitor", resamples=50)[0].units == 40
+    assert [row.who for row in duckboot.ci(path, "avg(x)", by="visitor AS who", resamples=50)] == LONG_IDS
+    [row] = duckboot.compare(path, "avg(x)", variant="arm", control="a", unit="visitor", assignments=arms())
+    assert row.difference == 20
+
+
+def test_long_ids_in_sql(con):
+    assert con.sql(f"SELECT units FROM boot_ci('{visits('csv')}', 'avg(x)', unit := 'visitor')").fetchall() == [(40,)]
+
+
+def test_a_column_named_like_an_id_keeps_its_digits():
+    assert select(visits("csv", "client_id"), "count(DISTINCT client_id)") == [(40,)]
+    assert select(visits("csv", "reading"), "typeof(max(reading))") == [("DOUBLE",)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "keys"),
+    [
+        (["12.4500", "12.45"], ["12.45", "12.4500"]),
+        (["12E3", "120E2"], ["120E2", "12E3"]),
+        ([*LONG_IDS[:2], "NA"], [*LONG_IDS[:2], None]),
+        (["0.30000000000000004", "0.25"], [0.25, 0.30000000000000004]),
+        (["1.000000000000000056e-01", "2.500000000000000000e-01"], [0.1, 0.25]),
+    ],
+)
+def test_keys_are_numbers_only_if_nothing_is_lost(cells, keys):
+    path = saved("k,x\n" + "".join(f"{cell},1\n" for cell in cells))
+    assert [key for key, _ in groups(path, "k")] == keys
+
+
+def test_a_query_calculates_with_the_answers_that_it_groups_by():
+    path = saved("paid,x\n" + "yes,1\nno,2\n" * 9)
+    rows = duckboot.query("SELECT paid, avg(x + paid::INT) FROM t GROUP BY 1 ORDER BY 1", tables={"t": path})
+    assert [(row.paid, row.estimate) for row in rows] == [(False, 2), (True, 2)]
 
 
 def test_a_word_among_ids_is_an_id():

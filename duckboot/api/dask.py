@@ -32,8 +32,8 @@ from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.results.listing import fetched
-from duckboot.sources import Source, access, connection_of, files, kept, opened, parquet, paths
-from duckboot.sources.arrays import is_instance
+from duckboot.sources import Source, access, connection_of, files, kept, opened, paths
+from duckboot.sources.frames import is_instance
 from duckboot.support.quoting import identifier, literal
 from duckboot.support.stopping import recoverable
 
@@ -267,7 +267,7 @@ def _sources(source: Any, reading: FileOptions, connection: duckdb.DuckDBPyConne
     for note in files.read(found, reading, None).notes:  # this also refuses a damaged file
         logger.warning(note)
     placed = [replace(file, path=os.path.abspath(file.path)) for file in filled]
-    return {file.path: part for file, part in zip(placed, parquet.parts(placed), strict=True)}
+    return {file.path: part for file, part in zip(placed, files.parquet_parts(placed), strict=True)}
 
 
 def _remote(pattern: str, connection: duckdb.DuckDBPyConnection) -> dict[str, Source]:

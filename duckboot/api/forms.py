@@ -6,7 +6,7 @@ from typing import Any
 from duckboot.metrics.functions import Form, Library, adapted
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
-from duckboot.sources.arrays import VALUE, is_array, is_instance, is_series, series_name
+from duckboot.sources.frames import VALUE, is_array, is_instance, is_series, series_name
 
 
 def with_adapted_functions(spec: Spec, source: Any, frame: Library | None) -> Spec:

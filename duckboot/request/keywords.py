@@ -24,6 +24,7 @@ class ReadingOptions(TypedDict, total=False):
     header_row: int | None
     sheet: Label | None
     date_order: Literal["dmy", "mdy"] | None
+    totals: Literal["drop", "keep"] | None
     as_text: Names | None
 
 

@@ -1,6 +1,7 @@
 """The options that say how to read a file. The command line imports this for `--help`, so it stays light."""
 
 import codecs
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,9 +22,14 @@ class FileOptions:
     )
     sheet: str | None = option("label", "Name of the workbook's sheet, or its number from 1.")
     date_order: str | None = option("choice", "Order of a file's dates such as 01/02/2026.", choices=("dmy", "mdy"))
+    totals: str | None = option(
+        "choice", "What to do with a file's row that is labelled as a total.", choices=("drop", "keep")
+    )
     as_text: tuple[str, ...] = option("names", "Column of a file to read as labels, whatever it looks like.")
     # The columns that the request groups rows by, in lower case. There 1.10 is not 1.1, and t is a label.
     keys: frozenset[str] = field(default=frozenset(), compare=False)
+    # Whether a key of yes and no is read as booleans all the same, since a query may also calculate with it.
+    boolean_keys: bool = False
 
     def __post_init__(self) -> None:
         if self.delimiter in ("tab", r"\t"):
@@ -47,7 +53,8 @@ def keys_among(options: Mapping[str, Any]) -> frozenset[str]:
     """The columns whose values tell groups, units or arms apart. The options need not have been checked."""
     given = [options.get(name) for name in ("by", "unit", "strata", "variant")]
     names = [name for each in given for name in (each if isinstance(each, list | tuple) else [each])]
-    return frozenset(name.lower() for name in names if isinstance(name, str))
+    without_aliases = (re.sub(r"(?i)\s+AS\s+\S+$", "", name).strip('"') for name in names if isinstance(name, str))
+    return frozenset(name.lower() for name in [*without_aliases, *names] if isinstance(name, str))
 
 
 Reading = FileOptions  # the name that the warehouse modules import

@@ -1,4 +1,9 @@
-"""Turns whatever a user points at into something that SQL can select from."""
+"""Turns whatever a user points at into something that SQL can select from.
+
+`resolve` and `opened` are the ways in. `names` takes tables and queries, and `frames` takes Python's objects. A path is
+checked by `access`, expanded by `paths` and read by `files`, which leaves text to `delimited` and sheets to `workbook`.
+Those get their types from `column_types`, lose their `totals`, and are joined across files by `folders`.
+"""
 
 import os
 import re
@@ -13,15 +18,18 @@ from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.reading import FileOptions
 from duckboot.sources import access, files, frames, names, paths
 from duckboot.sources.frames import connection_of
+from duckboot.sources.names import Source
 from duckboot.sources.paths import Spool
-from duckboot.sources.source import Source
 from duckboot.support import private
 
 __all__ = ["FileOptions", "Source", "connection_of", "files_of", "kept", "opened", "resolve"]
 
 
 def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None, keys: frozenset[str] = frozenset()) -> Source:
-    """A source named in SQL, where nothing can be converted or registered. `keys` are those of `FileOptions`."""
+    """Return the source that a SQL function's text names: a table, a query, a URL or files that need no converting.
+
+    Files must be readable to `caller`. `keys` are the columns, in lower case, that must be read as written.
+    """
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         raise UsageError(f"source must be a table, a file or a SELECT query, not {text!r}.")
     text = names.unwrapped(text)
@@ -33,9 +41,11 @@ def resolve(text: str, caller: duckdb.DuckDBPyConnection | None = None, keys: fr
 
 
 @contextmanager
-def opened(source: Any, connection: duckdb.DuckDBPyConnection, reading: FileOptions) -> Iterator[Source]:
-    """A source given in Python or on the command line, readable on `connection` until the block ends."""
-    source = kept(names.unwrapped(source) if isinstance(source, str) and not os.path.exists(source) else source)
+def opened(source: Any, connection: duckdb.DuckDBPyConnection, options: FileOptions) -> Iterator[Source]:
+    """Yield the source for anything given in Python or on the command line, readable until the block ends."""
+    if isinstance(source, str) and not os.path.exists(source):
+        source = names.unwrapped(source)
+    source = kept(source)
     if isinstance(source, Source):
         yield source
     elif isinstance(source, str) and not _is_path(source, connection):
@@ -45,27 +55,27 @@ def opened(source: Any, connection: duckdb.DuckDBPyConnection, reading: FileOpti
     elif isinstance(source, str | os.PathLike | Spool):
         found = [source.file] if isinstance(source, Spool) else access.readable(os.fsdecode(source), connection)
         with ExitStack() as scratch:
-            yield files.read(found, reading, scratch)
+            yield files.read(found, options, scratch)
     else:
         with frames.registered(source, connection) as frame:
             yield frame
 
 
 def kept(source: Any) -> Any:
-    """The source, or a copy that can be read again if it is a pipe or a stream."""
+    """Return the source, or a copy that can be read again if it is a pipe or a stream."""
     if isinstance(source, str | os.PathLike):
         return paths.spooled(source) or source
     return frames.collected(source)
 
 
 def files_of(source: Any) -> list[Path]:
-    """The local files that a source reads, or that a statement names, in quotes or bare."""
+    """Return the local files that a source reads, or that a SQL statement names, in quotes or bare."""
     if not isinstance(source, str | os.PathLike):
         return []
     text = os.fsdecode(source)
     patterns = [text] if text.strip("/") and (os.path.exists(text) or not names.is_query(text)) else []
     patterns += [each for each in names.strings(text) if paths.kind_of(each) or os.path.isfile(each)]
-    patterns += re.findall(r"\s(\w+\.[\w.]+)", text)
+    patterns += re.findall(r"\s(\w+\.[\w.]+)", text)  # a bare name, as in FROM orders.csv
     found = []
     for pattern in patterns:
         with suppress(DuckbootError):
@@ -74,6 +84,7 @@ def files_of(source: Any) -> list[Path]:
 
 
 def _is_path(text: str, connection: duckdb.DuckDBPyConnection | None = None) -> bool:
+    """Return whether a source's text names local files, and not a URL, a query or one of the connection's tables."""
     if paths.is_url(text):
         return False
     if names.is_query(text):

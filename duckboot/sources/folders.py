@@ -1,4 +1,4 @@
-"""Several files as one table: the columns that their folders' names give, and those that some files lack."""
+"""Makes one table of several files: adds the columns that their folders name, and checks those that some lack."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -7,80 +7,106 @@ from dataclasses import replace
 import duckdb
 
 from duckboot.request.errors import listing
-from duckboot.sources.paths import File
-from duckboot.sources.source import Source
+from duckboot.sources.column_types import is_rounded_by_double
+from duckboot.sources.names import Source
+from duckboot.sources.paths import SEPARATORS, File
 from duckboot.support.quoting import identifier, literal
 from duckboot.support.stopping import failure
 
-FILE = "duckboot_file"  # the column that holds each row's path
-_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?")
-Headers = Mapping[File, Sequence[str]]
-Reader = Callable[[str], str]  # from more of DuckDB's options, as text, to SQL
+PATH_COLUMN = "duckboot_file"  # holds the path of each row's file
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?")
+Headers = Mapping[File, Sequence[str]]  # the names of each file's own columns
 
 
-def joined(reader: Reader, headers: Headers, cursor: duckdb.DuckDBPyConnection, types: str = "") -> str:
-    """The files' rows. Those of several files have the column FILE.
+def with_partitions(
+    reader_sql: Callable[[str], str], headers: Headers, cursor: duckdb.DuckDBPyConnection, types: str = ""
+) -> str:
+    """Return SQL for the files' rows, with a column for each folder named key=value. Several files get PATH_COLUMN too.
 
-    DuckDB would let a folder named country=all overwrite a file's own column.
+    `reader_sql` turns further arguments into a call of a DuckDB reader, and `types` is from `partition_types`.
+    A file's own column wins over its folder, where DuckDB would let a folder named country=all overwrite it.
     """
-    layouts = {frozenset(file.partitions) for file in headers}
-    keys = {key.lower(): key for key in layouts.pop()} if len(layouts) == 1 else {}
-    owned = [{name.lower() for name in names} for names in set(map(tuple, headers.values()))]
-    own, absent = keys.keys() & set.union(*owned), keys.keys() - set.intersection(*owned)
-    named, on, off = f", filename = '{FILE}'", f"hive_partitioning = true{types}", "hive_partitioning = false"
-    if not (own and absent):
-        return reader((on if absent else off) + named * (len(headers) > 1))
-    added, shared = "", []
-    for name, kind, *_ in cursor.execute(f"DESCRIBE FROM {reader(on)}").fetchall():
-        if name.lower() in absent:
-            folder = f"split_part(split_part('/' || {FILE}, {literal(f'/{keys[name.lower()]}=')}, 2), '/', 1)"
-            value = f"TRY_CAST(nullif(url_decode({folder}), '__HIVE_DEFAULT_PARTITION__') AS {kind})"
-            if name.lower() in own:
-                shared.append(f"coalesce({identifier(name)}::VARCHAR, {value}::VARCHAR) AS {identifier(name)}")
+    key_sets = {frozenset(file.partitions) for file in headers}
+    keys = {key.lower(): key for key in key_sets.pop()} if len(key_sets) == 1 else {}
+    file_columns = [{name.lower() for name in names} for names in set(map(tuple, headers.values()))]
+    in_some_file = keys.keys() & set.union(*file_columns)
+    absent_from_some_file = keys.keys() - set.intersection(*file_columns)
+    hive_on, hive_off = f"hive_partitioning = true{types}", "hive_partitioning = false"
+    with_path = f", filename = '{PATH_COLUMN}'"
+    if not (in_some_file and absent_from_some_file):
+        arguments = hive_on if absent_from_some_file else hive_off
+        return reader_sql(arguments + with_path if len(headers) > 1 else arguments)
+
+    # DuckDB adds all the folders' columns or none, so here the wanted ones are cut out of the path.
+    added, filled_in = [], []
+    for name, kind, *_ in cursor.execute(f"DESCRIBE FROM {reader_sql(hive_on)}").fetchall():
+        if name.lower() in absent_from_some_file:
+            column, value = identifier(name), _partition_value_sql(keys[name.lower()], kind)
+            if name.lower() in in_some_file:
+                filled_in.append(f"coalesce({column}::VARCHAR, {value}::VARCHAR) AS {column}")
             else:
-                added += f", {value} AS {identifier(name)}"
-    star = "*" + f" EXCLUDE ({FILE})" * (len(headers) == 1) + f" REPLACE ({', '.join(shared)})" * bool(shared)
-    return f"(SELECT {star}{added} FROM {reader(off + named)})"
+                added.append(f"{value} AS {column}")
+    star = "*" if len(headers) > 1 else f"* EXCLUDE ({PATH_COLUMN})"
+    if filled_in:
+        star += f" REPLACE ({', '.join(filled_in)})"
+    return f"(SELECT {', '.join([star, *added])} FROM {reader_sql(hive_off + with_path)})"
 
 
-def types(files: list[File]) -> str:
-    """An option for the folders that hold fractions or booleans, which DuckDB leaves as text. 1.10 is a version."""
-    found = []
+def _partition_value_sql(key: str, kind: str) -> str:
+    """Return SQL for the value, of this type, in the folder named key=value on the path of each row's file."""
+    separators = re.escape(SEPARATORS)
+    pattern = f"(?:^|[{separators}]){re.escape(key)}=([^{separators}]*)"
+    text = f"url_decode(regexp_extract({PATH_COLUMN}, {literal(pattern)}, 1))"
+    return f"TRY_CAST(nullif({text}, '__HIVE_DEFAULT_PARTITION__') AS {kind})"
+
+
+def partition_types(files: list[File]) -> str:
+    """Return a reader's argument that types the folders' values as fractions or booleans where they are, or ''.
+
+    DuckDB would leave both as text. Versions such as 1.10, and ids too long for a DOUBLE, do stay text.
+    """
+    types = []
     for key in files[0].partitions:
         values = {file.partitions.get(key, "") for file in files}
-        fractions = any("." in each for each in values) and all(map(_DECIMAL.fullmatch, values))
-        if fractions and (len(set(map(len, values))) == 1 or not any(re.search(r"\.\d+0$", each) for each in values)):
-            found.append(f"{literal(key)}: 'DOUBLE'")
+        are_fractions = any("." in each for each in values) and all(map(_NUMBER.fullmatch, values))
+        are_versions = len(set(map(len, values))) > 1 and any(re.search(r"\.\d+0$", each) for each in values)
+        if are_fractions and not are_versions and not any(map(is_rounded_by_double, values)):
+            types.append(f"{literal(key)}: 'DOUBLE'")
         elif {each.lower() for each in values} <= {"true", "false"}:
-            found.append(f"{literal(key)}: 'BOOLEAN'")
-    return f", hive_types = {{{', '.join(found)}}}" if found else ""
+            types.append(f"{literal(key)}: 'BOOLEAN'")
+    return f", hive_types = {{{', '.join(types)}}}" if types else ""
 
 
-def reconciled(source: Source, headers: Headers) -> Source:
-    """A column that a file lacks is NULL there, unless it seems to have been renamed. Then reading it is an error."""
+def with_uneven_columns_checked(source: Source, headers: Headers) -> Source:
+    """Return the files' source without PATH_COLUMN, and with a note on the columns that some files lack.
+
+    Such a column is NULL in those files, unless it seems to have been renamed. Then reading it there is an error.
+    """
     if len(headers) == 1:
         return source
-    layouts: dict[frozenset[str], list[File]] = {}
+    files_by_columns: dict[frozenset[str], list[File]] = {}
     for file, names in headers.items():
-        layouts.setdefault(frozenset(map(str.lower, [*names, *file.partitions])), []).append(file)
-    spelt = {name.lower(): name for names in reversed(list(headers.values())) for name in names}
-    uneven = [name for name in spelt if any(name not in layout for layout in layouts)]
+        files_by_columns.setdefault(frozenset(map(str.lower, [*names, *file.partitions])), []).append(file)
+    spellings = {name.lower(): name for names in reversed(list(headers.values())) for name in names}
+    uneven = [name for name in spellings if any(name not in columns for columns in files_by_columns)]
     guards = []
     for name in uneven:
-        beside = frozenset().union(*(layout for layout in layouts if name in layout))
+        seen_beside_it = frozenset().union(*(columns for columns in files_by_columns if name in columns))
         cases = []
-        for layout, files in layouts.items():
-            if others := [spelt[other] for other in uneven if other in layout - beside]:
+        for columns, files in files_by_columns.items():
+            # A column that never stands in one file with this one may be its new name.
+            if new_names := [spellings[other] for other in uneven if other in columns - seen_beside_it]:
                 problem = (
-                    f"{files[0].name} has no column {spelt[name]!r}, and has {listing(others)} in its place. Give the "
-                    "column one name in all files, or read them with a query that has union_by_name = true."
+                    f"{files[0].name} has no column {spellings[name]!r}, and has {listing(new_names)} in its place. "
+                    "Give the column one name in all files, or read them with a query that has union_by_name = true."
                 )
                 paths = ", ".join(literal(file.path) for file in files)
-                cases.append(f"WHEN {FILE} IN ({paths}) THEN {failure(problem)}")
+                cases.append(f"WHEN {PATH_COLUMN} IN ({paths}) THEN {failure(problem)}")
         if cases:
-            column = identifier(spelt[name])
+            column = identifier(spellings[name])
             guards.append(f"CASE {' '.join(cases)} ELSE {column} END AS {column}")
     guarded = f" REPLACE ({', '.join(guards)})" if guards else ""
-    note = f"Some files lack {listing(map(spelt.__getitem__, uneven))}; their rows count as missing there."
-    notes = (*source.notes, note) if uneven else source.notes
-    return replace(source, sql=f"(SELECT * EXCLUDE ({FILE}){guarded} FROM {source.sql})", notes=notes)
+    notes = source.notes
+    if uneven:
+        notes += (f"Some files lack {listing(spellings[name] for name in uneven)}; their rows count as missing there.",)
+    return replace(source, sql=f"(SELECT * EXCLUDE ({PATH_COLUMN}){guarded} FROM {source.sql})", notes=notes)

@@ -1,4 +1,4 @@
-"""A sheet of a workbook, copied as CSV so that one reader finds headers and types in both."""
+"""Reads a sheet of a workbook. It is copied as CSV, so that one reader finds the headers and types of both."""
 
 import csv
 import datetime
@@ -15,122 +15,167 @@ import duckdb
 from duckboot.request.errors import DuckbootError, listing, suggestion
 from duckboot.request.reading import FileOptions
 from duckboot.sources import delimited, totals
-from duckboot.sources.paths import File, stand_in
-from duckboot.sources.source import Source
+from duckboot.sources.names import Source
+from duckboot.sources.paths import File, temporary_copy
 from duckboot.support.quoting import identifier
 from duckboot.support.stopping import failure
 
-_AS_IS = {str, int, bool, datetime.date, datetime.datetime}
+_WRITTEN_AS_THEY_ARE = {str, int, bool, datetime.date, datetime.datetime}
+_ROWS_EXAMINED = 100  # of each sheet, to tell which holds the data
 # A cell with a formula, in a sheet's XML: its column, its row, its other attributes and its value.
-_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)><f\b[^<]*(?:</f>)?(?:<v>([^<]*))?')
-_BARE_FORMULA = re.compile(rb"<table:table-cell(?![^>]* office:value-type=)[^>]* table:formula=[^>]*/>")  # in .ods
+_XLSX_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)><f\b[^<]*(?:</f>)?(?:<v>([^<]*))?')
+_ODS_FORMULA_WITHOUT_VALUE = re.compile(rb"<table:table-cell(?![^>]* office:value-type=)[^>]* table:formula=[^>]*/>")
 _UNCALCULATED = "has a formula that was never calculated. Open the workbook in a spreadsheet program, and save it."
 
 
 def read(
-    files: list[File], reading: FileOptions, scratch: ExitStack | None, cursor: duckdb.DuckDBPyConnection
+    files: list[File], options: FileOptions, scratch: ExitStack | None, cursor: duckdb.DuckDBPyConnection
 ) -> Source:
-    """Reading a column is an error if one of its formulas has no value."""
-    faults: dict[str, str] = {}
-    tables = [_table(file, reading, scratch, faults) for file in files]
-    source = delimited.read(tables, reading, scratch, cursor)
-    errors = [
-        f"CASE WHEN {failure(fault)} THEN {identifier(name)} END AS {identifier(name)}"
+    """Return a sheet of each workbook as one table, in which reading a column with an uncalculated formula fails."""
+    tables, faults = [], dict[str, str]()
+    for file in files:
+        table, own_faults = _copied_as_csv(file, options, scratch)
+        tables.append(table)
+        faults = own_faults | faults
+    source = delimited.read(tables, options, scratch, cursor)
+    if not faults:
+        return source
+    failing = [
+        f"CASE WHEN {failure(fault)} THEN {identifier(name)} END AS {identifier(name)}"  # the CASE keeps its type
         for name, fault in faults.items()
     ]
-    return replace(source, sql=f"(SELECT * REPLACE ({', '.join(errors)}) FROM {source.sql})") if errors else source
+    return replace(source, sql=f"(SELECT * REPLACE ({', '.join(failing)}) FROM {source.sql})")
 
 
-def _table(file: File, reading: FileOptions, scratch: ExitStack | None, faults: dict[str, str]) -> delimited.Table:
-    """The copy, whose lines are the sheet's rows."""
-    copy = stand_in(file, scratch, "is a workbook")
+def _copied_as_csv(
+    file: File, options: FileOptions, scratch: ExitStack | None
+) -> tuple[delimited.DelimitedFile, dict[str, str]]:
+    """Return a CSV copy of a workbook's sheet, and an error message for each column with an uncalculated formula.
+
+    The copy's lines are the sheet's rows, so that a message about a line also names the row.
+    """
+    path = temporary_copy(file, scratch, "is a workbook").path
+    sheet, rows, notes = _sheet_and_rows(file, options.sheet)
+    copy = File(path, f"sheet {sheet.name!r} of {file.name}")
+    margin = sheet.start[1] if sheet.start else 0  # the empty columns on the left
+
+    may_end_in_total = options.totals != "keep" and rows and any(map(totals.TOTAL_LABEL.fullmatch, map(str, rows[-1])))
+    uncalculated = []
+    for letters, row_number in _uncalculated_cells(file, sheet.name):
+        if may_end_in_total and row_number == len(rows):  # a total is left out, so it need not be calculated
+            index = _column_index(letters)
+            rows[-1] = ["" if place == index else cell for place, cell in enumerate(rows[-1])]
+        elif row_number <= len(rows):
+            uncalculated.append((letters, row_number))
+
+    mark = options.decimal or "."
+    with open(copy.path, "w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream).writerows(
+            [cell if type(cell) in _WRITTEN_AS_THEY_ARE else _cell_text(cell, mark) for cell in row[margin:]]
+            for row in rows
+        )
+    table = delimited.examined(copy, replace(options, delimiter=","))
+    faults: dict[str, str] = {}
+    for letters, row_number in uncalculated:
+        place = _column_index(letters) - margin
+        if row_number > table.skip and 0 <= place < len(table.columns):
+            faults.setdefault(table.columns[place], f"Cell {letters}{row_number} of {copy.name} {_UNCALCULATED}")
+    return replace(table, notes=(*notes, *table.notes)), faults
+
+
+def _sheet_and_rows(file: File, wanted: str | None) -> tuple[Any, list[list[Any]], tuple[str, ...]]:
+    """Return a workbook's sheet of data, its cells from A1 on with merged labels repeated, and notes on the choice."""
     import python_calamine as calamine
 
     try:
         with open(file.path, "rb") as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
-            sheet, notes = _sheet(book, reading.sheet, file, calamine)
+            sheet, notes = _chosen_sheet(book, wanted, file.name)
             rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     except calamine.CalamineError as error:
         raise DuckbootError(f"Cannot read {file.name} as a workbook: {error}. It may be cut short or locked.") from None
     with suppress(calamine.MergedCellsNotSupported):
         for (top, column), (bottom, _) in sheet.merged_cell_ranges:
-            _fill_down(rows[top : bottom + 1], column)
-    left = sheet.start[1] if sheet.start else 0
-    mark = reading.decimal or "."
-    with open(copy.path, "w", encoding="utf-8", newline="") as out:
-        csv.writer(out).writerows(
-            [cell if type(cell) in _AS_IS else _text(cell, mark) for cell in row[left:]] for row in rows
-        )
-    copy = File(copy.path, f"sheet {sheet.name!r} of {file.name}")
-    table = delimited.table_of(copy, replace(reading, delimiter=","))
-    last = len(rows) - any(totals.LABEL.fullmatch(str(cell)) for cell in rows[-1])  # totals are left out anyway
-    for letters, row in _uncalculated(file, sheet.name):
-        place = sum((ord(letter) - 64) * 26**power for power, letter in enumerate(letters[::-1])) - 1 - left
-        if table.skip < row <= last and 0 <= place < len(table.names):
-            faults.setdefault(table.names[place], f"Cell {letters}{row} of {copy.name} {_UNCALCULATED}")
-    return replace(table, notes=(*notes, *table.notes))
+            _repeat_merged_label(rows[top : bottom + 1], column)
+    return sheet, rows, notes
 
 
-def _uncalculated(file: File, sheet: str) -> Iterator[tuple[str, int]]:
-    """The cells whose formula has no value. Libraries that write workbooks leave it empty, or write 0 in them all."""
-    with (
-        suppress(zipfile.BadZipFile, KeyError),
-        zipfile.ZipFile(file.path) as archive,
-    ):  # .xls and .xlsb lack these parts
-        if "content.xml" in archive.namelist() and _BARE_FORMULA.search(archive.read("content.xml")):
-            raise DuckbootError(f"A sheet of {file.name} {_UNCALCULATED}")
-        book = archive.read("xl/workbook.xml")
-        [entry] = (each for each in ElementTree.fromstring(book).findall("{*}sheets/*") if each.get("name") == sheet)
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        link = next(value for key, value in entry.items() if key.endswith("}id"))
-        part = {each.get("Id"): each.get("Target", "") for each in links}[link]
-        xml = archive.read(part[1:] if part.startswith("/") else f"xl/{part}")
-        formulas = _FORMULA.findall(xml) if b"<f" in xml else []
-        zeros = b'fullCalcOnLoad="1"' in book and all(value == b"0" for *_, value in formulas)
-        for letters, row, attributes, value in formulas:
-            if zeros or not (value or b't="str"' in attributes):
-                yield letters.decode(), int(row)
-
-
-def _sheet(book: Any, wanted: str | None, file: File, calamine: Any) -> tuple[Any, tuple[str, ...]]:
-    names = book.sheet_names
+def _chosen_sheet(book: Any, wanted: str | None, file_name: str) -> tuple[Any, tuple[str, ...]]:
+    """Return the sheet with this name or number, or else the one visible sheet with data; and notes on the choice."""
+    import python_calamine as calamine
 
     def load(name: str) -> Any:
         with suppress(calamine.MergedCellsNotSupported):
             return book.get_sheet_by_name(name, load_merged_cells=True)
         return book.get_sheet_by_name(name, load_merged_cells=False)
 
+    def has_numbers(sheet: Any) -> bool:
+        return any(type(cell) in (int, float) for row in sheet.to_python(nrows=_ROWS_EXAMINED) for cell in row)
+
+    names = book.sheet_names
     if wanted is not None:
         wanted = str(wanted)
         known = {str(number): name for number, name in enumerate(names, 1)} | {name.lower(): name for name in names}
         if wanted.lower() not in known:
-            raise DuckbootError(f"There is no sheet {wanted!r} in {file.name}. {suggestion(wanted, names)}")
+            raise DuckbootError(f"There is no sheet {wanted!r} in {file_name}. {suggestion(wanted, names)}")
         return load(known[wanted.lower()]), ()
-    shown = [each.name for each in book.sheets_metadata if each.visible == calamine.SheetVisibleEnum.Visible]
-    sheets = [load(name) for name in shown or names]
-    # A sheet of notes has no numbers.
-    tables = [each for each in sheets if any(type(c) in (int, float) for row in each.to_python(nrows=100) for c in row)]
-    tables = tables or [each for each in sheets if each.height] or sheets[:1]
-    if len(tables) > 1:
-        raise DuckbootError(
-            f"Several sheets of {file.name} hold data: {listing(t.name for t in tables)}. Set [[sheet]]."
-        )
-    return tables[0], (f"Read sheet {tables[0].name!r}; set [[sheet]] for another.",) if len(sheets) > 1 else ()
+    visible = [each.name for each in book.sheets_metadata if each.visible == calamine.SheetVisibleEnum.Visible]
+    sheets = [load(name) for name in visible or names]
+    # A sheet without numbers is taken for a page of notes, unless all are so.
+    with_data = list(filter(has_numbers, sheets)) or [each for each in sheets if each.height] or sheets[:1]
+    if len(with_data) > 1:
+        choices = listing(each.name for each in with_data)
+        raise DuckbootError(f"Several sheets of {file_name} hold data: {choices}. Set [[sheet]].")
+    notes = (f"Read sheet {with_data[0].name!r}; set [[sheet]] for another.",) if len(sheets) > 1 else ()
+    return with_data[0], notes
 
 
-def _fill_down(rows: list[list[Any]], column: int) -> None:
-    """A label merged down several rows belongs to each. A merged amount is counted once."""
+def _uncalculated_cells(file: File, sheet_name: str) -> Iterator[tuple[str, int]]:
+    """Yield the column letters and row number of each cell in an .xlsx sheet whose formula has no stored value.
+
+    Libraries that write workbooks leave the value empty, or write 0 in all and ask for a recalculation on opening.
+    For an .ods file, such a formula is an error at once. The .xls and .xlsb formats have no XML, and yield nothing.
+    """
+    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(file.path) as archive:
+        if "content.xml" in archive.namelist() and _ODS_FORMULA_WITHOUT_VALUE.search(archive.read("content.xml")):
+            raise DuckbootError(f"A sheet of {file.name} {_UNCALCULATED}")
+        book = archive.read("xl/workbook.xml")
+        entries = ElementTree.fromstring(book).findall("{*}sheets/*")
+        [entry] = (each for each in entries if each.get("name") == sheet_name)
+        link = next(value for key, value in entry.items() if key.endswith("}id"))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        part = {each.get("Id"): each.get("Target", "") for each in links}[link]
+        xml = archive.read(part[1:] if part.startswith("/") else f"xl/{part}")
+        formulas = _XLSX_FORMULA.findall(xml) if b"<f" in xml else []
+        are_placeholders = b'fullCalcOnLoad="1"' in book and all(value == b"0" for *_, value in formulas)
+        for letters, row, attributes, value in formulas:
+            gives_text = b't="str"' in attributes  # which may rightly be empty
+            if are_placeholders or not (value or gives_text):
+                yield letters.decode(), int(row)
+
+
+def _column_index(letters: str) -> int:
+    """Return the position, from 0, of the sheet's column with these letters: 0 for A, and 26 for AA."""
+    number = 0
+    for letter in letters:
+        number = 26 * number + ord(letter) - ord("A") + 1
+    return number - 1
+
+
+def _repeat_merged_label(rows: list[list[Any]], column: int) -> None:
+    """Copy a label that is merged down these rows into each that is not blank. A merged amount still counts once."""
     if rows and column < len(rows[0]) and not isinstance(rows[0][column], int | float):
         for row in rows[1:]:
             if any(cell != "" for cell in row):
                 row[column] = rows[0][column]
 
 
-def _text(cell: Any, mark: str) -> str:
+def _cell_text(cell: Any, mark: str) -> str:
+    """Return the text for a sheet's number, duration in seconds, time or error, with this decimal mark."""
     if isinstance(cell, datetime.timedelta):
         cell = cell.total_seconds()
     if not isinstance(cell, float):
         return str(getattr(cell, "value", cell))  # an error such as #DIV/0! has a value
     text = repr(cell).removesuffix(".0")
-    # A fourth decimal keeps a stored 1.234 from looking like a thousand.
-    return (f"{text}0" if text[-4:-3] == "." else text).replace(".", mark)
+    if text[-4:-3] == ".":  # a fourth decimal keeps a stored 1.234 from looking like a thousand
+        text += "0"
+    return text.replace(".", mark)
