@@ -165,7 +165,7 @@ def test_what_is_taken_for_a_launch(daily, launch):
 def test_the_data_alone_shows_where_a_log_ends(con, year, daily, days_read):
     first = pd.Timestamp(year, 1, 1, 12)
     con.register("log", pd.DataFrame({"at": np.repeat(pd.date_range(first, periods=len(daily)), daily)}))
-    sql = statement([clock(Spec("compare", (), event_time="at"), Source("log"))], "FROM duckboot_clock")
+    sql = statement([clock(Spec("compare", ()).changed(event_time="at"), Source("log"))], "FROM duckboot_clock")
     [(as_of, strays)] = con.sql(sql).select("_as_of, _misdated").fetchall()
     assert (times.calendar_time(as_of), strays) == (first + (days_read - 1) * DAY, sum(daily[days_read:]))
 

@@ -24,11 +24,11 @@ def first_columns(job: Job, metric: Metric, output: str, scheme: str) -> dict[st
     spec = job.spec
     return {
         "metric": f"{metric.name}.{output}" if output else metric.name,
-        "method": "percentile" if spec.method == "auto" else spec.method,
+        "method": "percentile" if spec.inference.method == "auto" else spec.inference.method,
         "scheme": scheme,
-        "level": spec.level,
-        "resamples": spec.resamples,
-        "seed": spec.seed,
+        "level": spec.inference.level,
+        "resamples": spec.inference.resamples,
+        "seed": spec.inference.seed,
     }
 
 

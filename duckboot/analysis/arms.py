@@ -25,10 +25,10 @@ def used(job: Job, metric: Metric, sample: Sample) -> Sample:
         sample = replace(sample, cells=replace(sample.cells, sizes=sample.cells.numbers[metric.eligible]))
         sample = sample.where(sample.sizes > 0)
     if (
-        spec.time
-        or spec.future
+        spec.sampling.time
+        or spec.inference.future
         or metric.covariates
-        or (spec.strata and not spec.variant)
+        or (spec.sampling.strata and not spec.population.variant)
         or metric.grows(job.evaluator)
     ):
         return sample
@@ -42,8 +42,8 @@ def in_order(job: Job, sample: Sample, metrics: list[Metric], keyed: bool) -> Sa
     if job.plan.mass and job.plan.mass in sample.cells.numbers:
         columns.append(job.plan.mass)
     spec = job.spec
-    keyed = keyed or bool(spec.time or (spec.sequential and spec.clusters))
-    return sort_and_merge(sample, list(dict.fromkeys(columns)), keyed, bool(spec.unit))
+    keyed = keyed or bool(spec.sampling.time or (spec.population.sequential and spec.clusters))
+    return sort_and_merge(sample, list(dict.fromkeys(columns)), keyed, bool(spec.sampling.unit))
 
 
 class Arm:
@@ -90,7 +90,7 @@ class Arm:
         if agreed(self.rows == 0) and not (statistic.is_total and agreed(np.isfinite(statistic.estimate).all(axis=0))):
             return Note("no_data", arm=label)
         if mass and mass in sample.cells.numbers and agreed(np.isnan(sample.total(mass))):
-            reason = f"[[weight]] column {self.job.spec.weight!r} must hold a number of 0 or more. "
+            reason = f"[[weight]] column {self.job.spec.sampling.weight!r} must hold a number of 0 or more. "
             return Note("not_finite", arm=label, reason=reason + "Mend those rows or leave them out.")
         found = [fault for each in self.statistics for estimator in each.estimators for fault in estimator.faults()]
         faults = dict(reversed(found))
@@ -108,12 +108,14 @@ class Arm:
 
     def _of_design(self) -> Note | None:
         sample, spec = self.sample, self.job.spec
-        if spec.time and not only_group(sample.keys).all():
-            return Note("invalid_design", reason=f"Some rows have a NULL {spec.time!r}. Leave them out with [[where]].")
-        if spec.strata and only_group(sample.column_or_default(sample.cells.straddles, False)).any():
+        if spec.sampling.time and not only_group(sample.keys).all():
+            return Note(
+                "invalid_design", reason=f"Some rows have a NULL {spec.sampling.time!r}. Leave them out with [[where]]."
+            )
+        if spec.sampling.strata and only_group(sample.column_or_default(sample.cells.straddles, False)).any():
             reason = "Some units lie in several strata. Give each unit one stratum, such as its first; if units are "
             return Note("invalid_design", reason=reason + "numbered within strata, add the strata to [[unit]].")
-        if self.metric.whole_rows and spec.future and self.statistic.is_total:
+        if self.metric.whole_rows and spec.inference.future and self.statistic.is_total:
             return Note("invalid_bootstrap", reason="[[future]] cannot scale this total. Write it with sum or count.")
         return None
 

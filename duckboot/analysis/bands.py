@@ -23,8 +23,10 @@ _BEYOND = 3  # resamples, at the least, that lie beyond a bound
 
 def at_level(spec: Spec, level: float) -> Spec:
     """The request for a band's single rows, with more resamples if their bounds lie too far out for those asked."""
-    pointwise = replace(spec, level=level)
-    return replace(pointwise, resamples=max(spec.resamples, min(math.ceil(_BEYOND / pointwise.tail), limits.RESAMPLES)))
+    pointwise = spec.changed(level=level)
+    return pointwise.changed(
+        resamples=max(spec.inference.resamples, min(math.ceil(_BEYOND / pointwise.inference.tail), limits.RESAMPLES))
+    )
 
 
 def band_note(rows: int, level: float) -> Note:
@@ -55,7 +57,9 @@ def widen(job: Job, groups: dict[int, Group], analysed: Callable[[Job], dict[int
     for name, family in families(job, groups).items():
         if len(family) == 1:
             continue
-        level = pointwise_level((answer.depths for _, answer in family if answer.depths is not None), job.spec.level)
+        level = pointwise_level(
+            (answer.depths for _, answer in family if answer.depths is not None), job.spec.inference.level
+        )
         plan = replace(job.plan, metrics=tuple(each for each in job.plan.metrics if each.name == name))
         again = analysed(replace(job, spec=at_level(job.spec, level), plan=plan, advance=lambda _: job.advance(0)))
         wider = {

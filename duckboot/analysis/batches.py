@@ -100,7 +100,7 @@ def batches_of(job: Job, cells: Cells) -> Iterator[Batch]:
         order = labels.in_order(map(str, inside))
         if (turns := cells.turns) is not None:
             order = labels.in_turn(sorted(order, key=lambda name: turns[inside[name].index[0, 0]]))
-        rest = arms.samples(groups, True) if job.spec.heterogeneity else {}
+        rest = arms.samples(groups, True) if job.spec.population.heterogeneity else {}
         rest.pop(None, None)
         seeds = job.seeds(cells.groups).of_groups(groups)
         yield Batch(job, seeds, {name: inside[name] for name in order}, rest, unlabelled)

@@ -19,7 +19,7 @@ def of_arms(arms: list[Arm]) -> Iterator[GroupNote]:
         if len(metric.value_counts) > 1:
             mixed = np.ptp([whole.total(each) for each in metric.value_counts], axis=0)
             yield from ((group, Note("mixed_rows")) for group in np.flatnonzero(mixed).tolist())
-        if spec.unit:
+        if spec.sampling.unit:
             unnamed = np.count_nonzero(((whole.keys | whole.buckets) == 0) & (whole.frequencies > 0), axis=-1)
             for group in np.flatnonzero(unnamed).tolist():
                 yield group, Note("null_unit", rows=int(unnamed[group]))
@@ -35,7 +35,7 @@ def of_arms(arms: list[Arm]) -> Iterator[GroupNote]:
 def of_sharing(arms: list[Arm], recurring: int) -> Iterator[GroupNote]:
     """Arms that share nearly all their units, or that are periods, do so by design. Such a group is analysed alone."""
     spec, samples = arms[0].job.spec, [arm.whole for arm in arms]
-    if recurring and not spec.time:
+    if recurring and not spec.sampling.time:
         yield 0, Note("shared_units", units=recurring)
         if recurring < 0.9 * min(each.units[0] for each in samples) and periods.randomised(spec, samples):
             yield 0, Note("check_assignment")
@@ -45,7 +45,7 @@ def of_total(arms: list[Arm], spreads: list[Floats]) -> Iterator[GroupNote]:
     """For Poisson resamples. A count needs no such remark, since all of its error is of that kind."""
     spec = arms[0].job.spec
     cure = Note("count_may_be_fixed")
-    if spec.sketched and spec.assignments is None:
+    if spec.population.sketched and spec.population.assignments is None:
         cure = Note("sketch_unit_may_be_date")
     remark = Note("random_count", noun="units" if spec.clusters else "rows")
     for arm, spread in zip(arms, spreads, strict=True):
@@ -63,12 +63,12 @@ def _of_nulls(arms: list[Arm], rows: Floats, units: Floats, lost_rows: Floats, l
     """How many of one group's rows and units the metric skips for their NULLs, and whether the arms differ in that."""
     spec = arms[0].job.spec
     # With assignments, a unit without events has a row that the user never sees.
-    kinds = {"rows": (lost_rows, rows)} if spec.assignments is None else {}
-    kinds |= {"units": (lost_units, units)} if spec.unit else {}
+    kinds = {"rows": (lost_rows, rows)} if spec.population.assignments is None else {}
+    kinds |= {"units": (lost_units, units)} if spec.sampling.unit else {}
     parts = [f"{some.sum():,.0f} of {every.sum():,.0f} {noun}" for noun, (some, every) in kinds.items() if some.any()]
     if parts:
         yield Note("skipped_nulls", counts=" and ".join(parts))
-    for noun, (some, every) in kinds.items() if arms[1:] and spec.assignments is None else ():
+    for noun, (some, every) in kinds.items() if arms[1:] and spec.population.assignments is None else ():
         if diagnostics.shares_p(some / every, units) < diagnostics.UNLIKELY:
             yield Note("uneven_nulls", noun=noun, variant=some[0] / every[0], control=some[1] / every[1])
             return

@@ -56,11 +56,11 @@ class Comparisons:
         answers.set(signed=summaries[0].signed | summaries[1].signed)
         if not valid or not self._add_effect(answers, run.adjusted(output), summaries, run.independent):
             return False
-        if spec.against == "all" and not self.recurring:
+        if spec.decision.against == "all" and not self.recurring:
             _keep_rare(answers, summaries)
-        if spec.test == "permutation":
+        if spec.inference.test == "permutation":
             tails, complete = self._permuted
-            answers.set(p_value=p_value(tails[output], spec.alternative))
+            answers.set(p_value=p_value(tails[output], spec.inference.alternative))
             answers.each[0].simulated = not complete
             if not self.recurring and balance.spreads_differ(self.arms, run.alone(output)):
                 answers.mark([Note("unequal_spreads")])
@@ -68,7 +68,7 @@ class Comparisons:
             self._note_adjustment(answers, run, output)
         elif self.metric.covariates:
             answers.mark([Note("slope_not_adjusted")])
-        elif spec.pre_period:
+        elif spec.population.pre_period:
             answers.mark([Note("pre_period_not_used")])
         if self.arms[0].statistic.is_total and run.scheme != "poisson" and not self.recurring:
             self._note_lengths(answers, run)
@@ -93,60 +93,62 @@ class Comparisons:
         self, answers: Answers[Comparison], both: Estimates, summaries: list[MetricSummary], independent: bool
     ) -> bool:
         spec = self.spec
-        if spec.scheme == "bayesian":
+        if spec.inference.scheme == "bayesian":
             both = effects.add_jeffreys_prior(both, summaries)
         d = both.contrast(1, -1)
         if self.metric.covariates:
             _set_estimates(answers, both.estimate)
         answers.keep(both.replicates)
-        if not answers.usable(d, spec.tail):
+        if not answers.usable(d, spec.inference.tail):
             return False
-        if spec.method == "auto":
-            effect = auto.effect(both, d, summaries, independent and summaries[0].scheme == "multinomial", spec.tail)
+        if spec.inference.method == "auto":
+            effect = auto.effect(
+                both, d, summaries, independent and summaries[0].scheme == "multinomial", spec.inference.tail
+            )
             curve, bounds, lift = effect.curve, effect.bounds, effect.lift
             answers.set(method=effect.method)
         else:
-            curve = answers.named_curve(d, spec.method)
-            bounds, lift = curve.bounds(spec.tail), self._named_lift(answers, both)
-        if spec.sequential:
+            curve = answers.named_curve(d, spec.inference.method)
+            bounds, lift = curve.bounds(spec.inference.tail), self._named_lift(answers, both)
+        if spec.population.sequential:
             self._add_outlook(answers, d, curve)
         for answer in answers.each:
             answer.simulated = curve.simulated and not d.constant
         bounded = np.isfinite(bounds).all(axis=0)
         answers.mark([Note("unbounded")], ~bounded)
-        low, high = open_one_side(bounds, spec.alternative)
+        low, high = open_one_side(bounds, spec.inference.alternative)
         answers.set(difference_low=low, difference_high=high, std_error=0 if d.constant else d.spread)
-        answers.set(p_value=p_value(curve.tails(), spec.alternative))
+        answers.set(p_value=p_value(curve.tails(), spec.inference.alternative))
         self._add_lift(answers, effects.lifts(*both.estimate), lift, bounded)
         if d.constant:
             reason = TIED if self.metric.quantile_shares or self.metric.family == "steps" else CONSTANT
             answers.mark([Note("no_variation", subject="difference", reason=reason)], bounds[0] == bounds[1])
-        if spec.scheme == "bayesian":
+        if spec.inference.scheme == "bayesian":
             answers.set(prob_greater=_chance_above_zero(d))
         return True
 
     def _add_outlook(self, answers: Answers[Comparison], d: Distribution, curve: Curve) -> None:
         spec = self.spec
-        far = curve.bounds(looks.far_tail(spec, spec.resamples)).T.tolist()
-        replicates = on_the_circle(d, bool(spec.strata)) if spec.clusters else [None] * len(far)
+        far = curve.bounds(looks.far_tail(spec, spec.inference.resamples)).T.tolist()
+        replicates = on_the_circle(d, bool(spec.sampling.strata)) if spec.clusters else [None] * len(far)
         errors = d.corrected_error if self.metric.smooth and not spec.clusters else d.estimate * np.nan
         for group, answer in enumerate(answers.each):
             answer.outlook = Outlook(far[group], replicates[group], float(errors[group]))
 
     def _add_lift(self, answers: Answers[Comparison], lift: Floats, bounds: Floats, bounded: ArrayLike) -> None:
         exists = np.isfinite(lift) & ~np.isnan(bounds).any(axis=0)
-        if self.spec.scheme == "bayesian":
+        if self.spec.inference.scheme == "bayesian":
             bounds = np.array([np.minimum(bounds[0], lift), np.maximum(bounds[1], lift)])
-        low, high = open_one_side(bounds, self.spec.alternative)
+        low, high = open_one_side(bounds, self.spec.inference.alternative)
         answers.set(exists, lift_low=low, lift_high=high)
         open_ended = exists & np.asarray(bounded) & ~np.isfinite(bounds).all(axis=0)
         answers.mark([Note("zero_control", state="may be", missing="bound")], open_ended)
 
     def _named_lift(self, answers: Answers[Comparison], both: Estimates) -> Floats:
         d = effects.lift_distribution(both)
-        if not agreed(np.isfinite(d.estimate)) or not answers.usable(d, self.spec.tail):
+        if not agreed(np.isfinite(d.estimate)) or not answers.usable(d, self.spec.inference.tail):
             return np.full((2, len(d.estimate)), np.nan)
-        return answers.named_curve(d, answers.each[0].row.method or "").bounds(self.spec.tail)
+        return answers.named_curve(d, answers.each[0].row.method or "").bounds(self.spec.inference.tail)
 
     def _note_adjustment(self, answers: Answers[Comparison], run: Resampled, output: int) -> None:
         before, names = (
@@ -160,7 +162,7 @@ class Comparisons:
             answer.row.add(Note("adjusted", covariates=names, outcome=outcome))
 
     def _note_lengths(self, answers: Answers[Comparison], run: Resampled) -> None:
-        if self.spec.time or periods.dated(self.spec, self.arms[0].whole):
+        if self.spec.sampling.time or periods.dated(self.spec, self.arms[0].whole):
             variant, control = (int(arm.units[0] + round(run.part_of(arm).empty)) for arm in self.arms)
             if variant != control:
                 answers.mark([Note("unequal_periods", variant=variant, control=control)])

@@ -44,7 +44,7 @@ class MetricArms:
         samples = [self._used[label] for label in labels]
         if len(labels) == 1:
             return Contrast([Arm(job, self.metric, self.samples[None], samples[0], self.seeds, keyed)], notes)
-        if job.spec.strata and all(each.length for each in samples):
+        if job.spec.sampling.strata and all(each.length for each in samples):
             samples, notes = standardised(job, self.metric, samples, list(self._used.values()))
         if self._common:
             samples = [replace(each, common=self._common) for each in samples]
@@ -60,7 +60,7 @@ class MetricArms:
         control = arm(1, outputs if variant.statistic.failure else variant.statistic.names)
         if variant.statistic.names != control.statistic.names:
             variant = arm(0, control.statistic.names)
-        self._control = None if keyed or job.spec.strata else control
+        self._control = None if keyed or job.spec.sampling.strata else control
         return Contrast([variant, control], notes, self._others(samples, keyed) if self._common else None)
 
     @cached_property

@@ -24,7 +24,7 @@ def decide(spec: Spec, rows: Sequence[Comparison], days_left: int = 0) -> None:
 def _decision(spec: Spec, rows: list[Comparison], days_left: int) -> tuple[str, str]:
     primary, guardrails = ([row for row in rows if row.metric_role == role] for role in ("primary", "guardrail"))
     if any("sample_ratio" in row.flags for row in rows):
-        if spec.split:
+        if spec.decision.split:
             return "invalid", "The arms' sizes do not match the planned split. Find out why units are missing."
         return "invalid", "The arms differ in size. Find out why or, if they are meant to, give [[split]]."
     if invalid := _with(primary + guardrails, "invalid"):

@@ -44,22 +44,22 @@ class Part:
 
 def scheme_for(job: Job, arms: list[Arm], paired: bool = False) -> str:
     spec = job.spec
-    if spec.scheme != "auto":
-        return spec.scheme
-    if spec.time:
+    if spec.inference.scheme != "auto":
+        return spec.inference.scheme
+    if spec.sampling.time:
         return "stationary"
-    if spec.future or not arms:
+    if spec.inference.future or not arms:
         return "multinomial"
     if any(arm.statistic.is_total for arm in arms):
         return "poisson" if _random_count(job, arms, paired) else "multinomial"
-    return "wild" if arms[0].metric.family == "regression" and spec.method == "auto" else "multinomial"
+    return "wild" if arms[0].metric.family == "regression" and spec.inference.method == "auto" else "multinomial"
 
 
 def _random_count(job: Job, arms: list[Arm], paired: bool) -> bool:
     """A total's count of units is random, unless a calendar or a stratified sample has fixed it."""
     spec, whole = job.spec, arms[0].whole
-    if not spec.variant:
-        return not (spec.strata or periods.dated(spec, whole))
+    if not spec.population.variant:
+        return not (spec.sampling.strata or periods.dated(spec, whole))
     return not periods.dated(spec, whole) or (not paired and periods.randomised(spec, periods.arms_of(whole)))
 
 
@@ -81,28 +81,28 @@ def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers
     random_count = scheme == "poisson" or (scheme == "bayesian" and is_total and _random_count(job, arms, paired))
     fixed_total = is_total and not random_count
     laid_out_for = "poisson" if random_count else scheme
-    on_dates = fixed_total and bool(spec.time or periods.dated(spec, first.sample))
-    if arms[1:] or spec.strata or spec.time or on_dates or _buckets_need_a_layout(first, scheme):
+    on_dates = fixed_total and bool(spec.sampling.time or periods.dated(spec, first.sample))
+    if arms[1:] or spec.sampling.strata or spec.sampling.time or on_dates or _buckets_need_a_layout(first, scheme):
         design, layout = _laid_out(spec, arms, laid_out_for, paired, thin, fixed_total)
         part = Part(design, random_count, layout.empty, layout.notes)
     else:
         members, strata = tuple(map(Member, first.statistics)), (Stratum(slice(None), laid_out_for),)
-        part = Part(Design(members, first.sample.frequencies, strata, first.seeds, spec.exact), random_count)
+        part = Part(Design(members, first.sample.frequencies, strata, first.seeds, spec.inference.exact), random_count)
 
     design = part.design
-    if spec.future and is_total:
-        design = replace(design, scale=spec.future / only_group(design.frequencies).sum())
-    if spec.time:
-        design = replace(design, series=series_of(design, arms, spec.block_length))
+    if spec.inference.future and is_total:
+        design = replace(design, scale=spec.inference.future / only_group(design.frequencies).sum())
+    if spec.sampling.time:
+        design = replace(design, series=series_of(design, arms, spec.inference.block_length))
     elif scheme == "bayesian" and random_count:
         design = with_bayesian_weights(design)
     notes = part.notes
-    if spec.strata:
+    if spec.sampling.strata:
         design = for_strata(spec, design, [first.metric], first.metric, scheme)
         if scheme == "bayesian" and design.strata[1:] and design.units[0] / len(design.strata) < _FEW_FOR_BAYES:
             reason = "Bayesian weights vary too little in strata this small. Leave [[scheme]] out."
             notes = [*notes, Note("invalid_design", reason=reason)]
-    return Part(design, random_count, part.empty, notes, few_resamples(spec.resamples, spec.tail))
+    return Part(design, random_count, part.empty, notes, few_resamples(spec.inference.resamples, spec.inference.tail))
 
 
 def with_bayesian_weights(design: Design) -> Design:
@@ -130,19 +130,19 @@ def _laid_out(
     pooled = any(each.pooled for each in samples)
     layout = _layout(spec, samples, paired, thin, fixed_total, scheme != "poisson")
     strata: tuple[Stratum, ...] = (Stratum(slice(None), scheme),)
-    if spec.strata or pooled or layout.owners is not None:
+    if spec.sampling.strata or pooled or layout.owners is not None:
         layout, strata = layouts.stratified(layout, scheme)
     members = []
     for arm in arms:
         position = in_order.index(arm)
         member = Member(arm.statistic, layout.places[position], layout.repeats[position], _ends(layout, position))
-        if scheme != "poisson" and pooled and (arm.statistic.is_total or spec.strata):
+        if scheme != "poisson" and pooled and (arm.statistic.is_total or spec.sampling.strata):
             sizes, surplus = (
                 member.placed(arm.sample.sizes * each, len(layout.frequencies)) for each in (1, layout.evened)
             )
             member = replace(member, sizes=sizes, surplus=surplus)
         members += [replace(member, statistic=each) for each in arm.statistics]
-    return Design(tuple(members), layout.frequencies[None], strata, in_order[0].seeds, spec.exact), layout
+    return Design(tuple(members), layout.frequencies[None], strata, in_order[0].seeds, spec.inference.exact), layout
 
 
 def _layout(
@@ -153,9 +153,9 @@ def _layout(
     if not samples[1:]:
         layout = layouts.alone(first)
     else:
-        layout = layouts.paired(samples) if paired or spec.time else layouts.side_by_side(samples, thin)
-    if not spec.strata:
-        on_dates = fixed_total and layout.owners is None and (spec.time or periods.dated(spec, samples[0]))
+        layout = layouts.paired(samples) if paired or spec.sampling.time else layouts.side_by_side(samples, thin)
+    if not spec.sampling.strata:
+        on_dates = fixed_total and layout.owners is None and (spec.sampling.time or periods.dated(spec, samples[0]))
         return on_calendar(spec, layout, samples, periods.moments_of_other_arms(spec, samples)) if on_dates else layout
     if fixed and spec.verb == "ci":
         layout = layouts.as_domain(layout, *layouts.sizes_of(first))
@@ -169,7 +169,7 @@ def for_strata(spec: Spec, design: Design, drawn_with: Sequence[Metric], metric:
     """
     if any(each.whole_rows for each in drawn_with):
         return design
-    auto, small = spec.method == "auto", bool(design.units[0] / len(design.strata) < FEW_TO_STUDENTIZE)
+    auto, small = spec.inference.method == "auto", bool(design.units[0] / len(design.strata) < FEW_TO_STUDENTIZE)
     fay_adjusted = auto and small and scheme == "multinomial" and metric.family == "mean"
     return replace(design, rescaled=auto or small, fay_adjusted=fay_adjusted)
 

@@ -49,7 +49,7 @@ def _groups_at_once(job: Job, metric: Metric) -> int:
     if job.spec.models_series or metric.costly:
         return 1
     sums = len(metric.columns) + 2 * len(metric.covariates)
-    return max(_IN_FLIGHT // (job.spec.resamples * (1 + sums * (sums + 3) // 2)), 1)
+    return max(_IN_FLIGHT // (job.spec.inference.resamples * (1 + sums * (sums + 3) // 2)), 1)
 
 
 def _add_answers(analysis: "MetricAnalysis", batch: Batch, found: dict[int, Group], keep: bool) -> None:
@@ -96,7 +96,7 @@ class MetricAnalysis:
         if job.spec.models_series and (coming := self.series(arms[0], self.position).answers()):
             job.advance(share)
             return coming
-        alone = FutureUnits if job.spec.future else Intervals
+        alone = FutureUnits if job.spec.inference.future else Intervals
         verb: Intervals | Comparisons = Comparisons(arms, recurring) if arms[1:] else alone(arms[0])
         notes = [*(arm.obstacle for arm in arms if arm.obstacle), *contrast.notes]
         remarks = [*cautions.of_sharing(arms, recurring), *cautions.of_arms(arms)]
@@ -115,7 +115,7 @@ class MetricAnalysis:
         return outputs
 
     def _fill(self, verb: Intervals | Comparisons, outputs: list[Any], run: Resampled) -> None:
-        arms, tail = run.arms, self.job.spec.tail
+        arms, tail = run.arms, self.job.spec.inference.tail
         for output, answers in enumerate(outputs):
             summaries, alone = run.summaries(output), run.alone(output)
             hindrances = [arm.hindrance(output, d, own) for arm, d, own in zip(arms, alone, summaries, strict=True)]

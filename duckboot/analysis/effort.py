@@ -24,24 +24,24 @@ def fitted(job: Job, metric: Metric, batch: Batch) -> Job:
     """The job, with the resamples that the metric gets in the batch's one group."""
     spec = job.spec
     # A forecast's resamples are paths of a model, and never evaluate the metric.
-    if not metric.costly or spec.resamples_given or spec.exact or spec.models_series:
+    if not metric.costly or spec.inference.resamples_given or spec.inference.exact or spec.models_series:
         return job
-    ranked = max(200, math.ceil(round(_BEYOND_A_BOUND / spec.tail, 6)))
-    if spec.sequential:
-        return with_resamples(job, min(max(_AT_EACH_LOOK, ranked), spec.resamples))
+    ranked = max(200, math.ceil(round(_BEYOND_A_BOUND / spec.inference.tail, 6)))
+    if spec.population.sequential:
+        return with_resamples(job, min(max(_AT_EACH_LOOK, ranked), spec.inference.resamples))
     affordable = _WORK * min(1, _FULL_GROUPS / job.groups) / max(_work(job, metric, batch), 1)
-    if affordable >= spec.resamples:
+    if affordable >= spec.inference.resamples:
         return job
     counts: tuple[int, ...] = _COUNTS
     fewest = 90 if metric.covariates else 30  # their coefficients are fitted to the replicates
     if spec.needs_ranks:
         counts, fewest = _RANKED_COUNTS, ranked
     count = max([fewest, *(each for each in counts if each <= affordable)])
-    return with_resamples(job, min(count, spec.resamples))
+    return with_resamples(job, min(count, spec.inference.resamples))
 
 
 def with_resamples(job: Job, count: int) -> Job:
-    return replace(job, spec=replace(job.spec, resamples=count))
+    return replace(job, spec=job.spec.changed(resamples=count))
 
 
 def _work(job: Job, metric: Metric, batch: Batch) -> float:
@@ -49,5 +49,5 @@ def _work(job: Job, metric: Metric, batch: Batch) -> float:
     work = 0.0
     for sample in (*batch.samples.values(), *batch.rest.values()):
         own = sum(term.work(sample, job.plan.rows) for term in metric.terms)
-        work += own * (1 + (job.spec.future or 0) / max(sample.units[0], 1))
+        work += own * (1 + (job.spec.inference.future or 0) / max(sample.units[0], 1))
     return work

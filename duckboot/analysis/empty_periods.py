@@ -43,7 +43,7 @@ def on_calendar(spec: Spec, layout: RowLayout, samples: list[Sample], other_arms
         notes.append(Note("calendar_gap", arm=arm, count=outage, reason=LEFT_OUT))
     if len(of_groups):
         # A group that began late, or ended early, is no guide to a series or to the future for those periods.
-        drops, slots = bool(spec.time or spec.future), np.flatnonzero(kept)
+        drops, slots = bool(spec.sampling.time or spec.inference.future), np.flatnonzero(kept)
         edges = np.concatenate([[-1], np.searchsorted(slots, np.unique(np.concatenate(places))), [len(slots)]])
         for run in np.flatnonzero(unlikely_gaps(np.diff(edges) - 1)):
             absent = slots[edges[run] + 1 : edges[run + 1]]
@@ -54,7 +54,7 @@ def on_calendar(spec: Spec, layout: RowLayout, samples: list[Sample], other_arms
     if missing > 0:
         notes.append(counted_as_empty(arm, missing))
     layout = replace(layout, notes=[*layout.notes, *notes])
-    if missing <= 0 or not spec.time:
+    if missing <= 0 or not spec.sampling.time:
         return layout.with_empty(np.array([missing], float), layout.strata[:1])
     rows, zeros = np.cumsum(kept) - 1, np.zeros(kept.sum(), int)
     layout = replace(layout, frequencies=zeros + 1.0, strata=zeros, buckets=zeros, empty=missing)

@@ -22,7 +22,7 @@ def hides_extreme(statistic: MetricStatistic, output: int, d: Distribution) -> b
     if neither > 0:
         return False
     # Blocks change a series' order, and with it a metric of the order, on one side only.
-    if not statistic.setting.spec.time:
+    if not statistic.setting.spec.sampling.time:
         if moved == 1 and (len(ordered) >= _ENOUGH or abs(d.bias[0]) > 3 * d.spread[0]):
             return True
         # A resample lacks the largest value 37% of the time.

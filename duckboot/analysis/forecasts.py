@@ -39,7 +39,7 @@ class SeriesAnalysis:
         require_one_group(len(self.arm.units))
         outputs = range(len(self.arm.statistic.names))
         found: list[Answer[Any]]
-        if self.arm.job.spec.periods:
+        if self.arm.job.spec.inference.periods:
             found = [answer for output in outputs for answer in self._by_period(output)]
         elif self.arm.obstacle or self.arm.metric.family == "regression":
             return None
@@ -57,7 +57,9 @@ class SeriesAnalysis:
     @cached_property
     def _history(self) -> History:
         spec = self.arm.job.spec
-        return History.of(self.arm, self.calendars, spec.periods or spec.future or 0, spec.future or 1)
+        return History.of(
+            self.arm, self.calendars, spec.inference.periods or spec.inference.future or 0, spec.inference.future or 1
+        )
 
     def _by_period(self, output: int) -> list[Answer[Forecast]]:
         """A series that cannot be forecast gets one row, which says why."""
@@ -72,7 +74,7 @@ class SeriesAnalysis:
         return [refused]
 
     def _outlook(self, output: int) -> Outlook:
-        if self.arm.job.spec.model:
+        if self.arm.job.spec.inference.model:
             return backtested(self.arm, self._history, output)
         return modelled(self.arm, self._history, output, self.calendars)
 
@@ -100,7 +102,7 @@ class SeriesAnalysis:
                 continue
             values, ordered = _within(values, limits, on_limits[place])
             quartiles[:, place] = _ends(ordered, 0.25)
-            bounds = _ends(ordered, self.arm.job.spec.tail)
+            bounds = _ends(ordered, self.arm.job.spec.inference.tail)
             self._fill(answer, expected[place], np.round(bounds) if is_count else bounds, values)
 
         shown, points = -max(4 * len(coming), _SHOWN), history.spelling.points
@@ -111,9 +113,9 @@ class SeriesAnalysis:
     def _pooled(self, output: int) -> Answer[Interval]:
         """The metric over all the coming periods' rows together."""
         arm, spec = self.arm, self.arm.job.spec
-        history = self._history.weighted(output, spec.future or 1)
+        history = self._history.weighted(output, spec.inference.future or 1)
         outlook, limits = modelled(arm, history, output, self.calendars), self._limits(output)
-        totals, counts = np.zeros((2, spec.resamples))
+        totals, counts = np.zeros((2, spec.inference.resamples))
         expected = np.clip(outlook.expected, *limits)
         for values, is_past_limit in zip(outlook.paths, abs(outlook.expected - expected) > 0, strict=True):
             arm.job.advance(0)
@@ -137,7 +139,7 @@ class SeriesAnalysis:
         Answers([answer]).mark([*history.notes, *outlook.notes])
         on_limits = np.array([outlook.chances_at(limit, expected).prod() for limit in limits])
         values, ordered = _within(values, limits, on_limits)
-        self._fill(answer, estimate, _ends(ordered, spec.tail), values)
+        self._fill(answer, estimate, _ends(ordered, spec.inference.tail), values)
         answer.row.std_error, answer.row.bias = float(ordered.std()), float(ordered.mean() - estimate)
         return answer
 
@@ -157,13 +159,13 @@ class SeriesAnalysis:
         spread = gaps.std() * math.sqrt(length / periods * (known + periods) / (known - length))
         rng = self.arm.seeds.generator(Stream.POOLED_RESIDUALS)
         return gaps.mean(), gaps.mean() + spread * rng.standard_t(
-            1.5 * (known / length - 1), self.arm.job.spec.resamples
+            1.5 * (known / length - 1), self.arm.job.spec.inference.resamples
         )
 
     def _fill(self, answer: Answer[Any], estimate: float, bounds: Floats, values: Floats) -> None:
         arm, row = self.arm, answer.row
-        low = -math.inf if arm.job.spec.alternative == "less" else min(bounds[0], estimate)
-        high = math.inf if arm.job.spec.alternative == "greater" else max(bounds[1], estimate)
+        low = -math.inf if arm.job.spec.inference.alternative == "less" else min(bounds[0], estimate)
+        high = math.inf if arm.job.spec.inference.alternative == "greater" else max(bounds[1], estimate)
         row.estimate, row.low, row.high = (arm.metric.rounded(float(each) + 0.0) for each in (estimate, low, high))
         answer.resampled = answer.from_paths = True
         if self.keep:
@@ -172,11 +174,11 @@ class SeriesAnalysis:
     def _columns(self, output: int) -> dict[str, Any]:
         job = self.arm.job
         columns = first_columns(job, self.arm.metric, self.arm.statistic.names[output], "residual")
-        return columns | {"method": "backtest" if job.spec.model else "series"}
+        return columns | {"method": "backtest" if job.spec.inference.model else "series"}
 
     def _obstacle(self) -> Note | None:
         """Why no period can be forecast. A period's own distinct count is no obstacle, though it is to a resample."""
-        arm, time = self.arm, self.arm.job.spec.time
+        arm, time = self.arm, self.arm.job.spec.sampling.time
         for term in arm.metric.terms:
             if isinstance(term, FixedTerm) and term.invalid:
                 reason = (

@@ -22,14 +22,18 @@ class FutureUnits(Intervals):
         job, d = self.arm.job, super().distribution(run, output)
         if self._futures is None:
             design = replace(run.parts[0].design, scale=1)
-            self._futures = replicates(design, job.spec.resamples, lambda done: job.advance(0), job.spec.future)
+            self._futures = replicates(
+                design, job.spec.inference.resamples, lambda done: job.advance(0), job.spec.inference.future
+            )
         return replace(d, values=d.estimate[:, None] + d.values - self._futures[output])
 
     def bounds(self, answers: Answers[Interval], run: Resampled, output: int, d: Distribution) -> Floats:
         spec, [summary] = self.arm.job.spec, run.summaries(output)
-        assert self._futures is not None and spec.future
+        assert self._futures is not None and spec.inference.future
         is_total = self.arm.statistic.is_total
-        method, bounds = prediction_interval(d, self._futures[output], summary, spec.tail, spec.future, is_total)
+        method, bounds = prediction_interval(
+            d, self._futures[output], summary, spec.inference.tail, spec.inference.future, is_total
+        )
         answers.set(method=method, bias=0 if d.constant else -d.bias)
         answers.mark([Note("assumed_stable")], spec.models_series)
         answers.keep((2 * d.estimate[:, None] - d.values)[None])

@@ -41,7 +41,7 @@ def add_gaps(
         # A lift has no bounds where its control may be zero.
         controls, resampled = four.estimate[1::2], four.replicates[1::2]
         steady = (np.sign(resampled) == np.sign(controls[..., None])).mean(axis=-1).min(axis=0)
-        if agreed(controls.all(axis=0) & (steady > 1 - spec.tail)):
+        if agreed(controls.all(axis=0) & (steady > 1 - spec.inference.tail)):
             _add_gap(spec, answers, "lift_gap", effects.lift_distribution(four), summaries)
 
 
@@ -54,9 +54,13 @@ def _may_share_units(job: Job, samples: list[Sample]) -> bool:
 
 
 def _add_gap(spec: Spec, answers: Answers[Comparison], name: str, d: Distribution, own: list[MetricSummary]) -> None:
-    if not d.is_usable(spec.tail):
+    if not d.is_usable(spec.inference.tail):
         return
-    curve = auto.gap_curve(d, own, spec.tail) if spec.method == "auto" else answers.named_curve(d, spec.method)
-    low, high = curve.bounds((1 - spec.level) / 2)
+    curve = (
+        auto.gap_curve(d, own, spec.inference.tail)
+        if spec.inference.method == "auto"
+        else answers.named_curve(d, spec.inference.method)
+    )
+    low, high = curve.bounds((1 - spec.inference.level) / 2)
     columns = {"": d.estimate, "_low": low, "_high": high, "_p_value": p_value(curve.tails(), "two-sided")}
     answers.set(True, **{name + ending: values for ending, values in columns.items()})

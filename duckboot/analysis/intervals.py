@@ -39,7 +39,7 @@ class Intervals:
         answers.set_figures(estimate=d.estimate)
         answers.set(units=run.units(self.arm).astype(int))
         answers.keep(d.values[None])
-        if not valid or not answers.usable(d, spec.tail):
+        if not valid or not answers.usable(d, spec.inference.tail):
             return False
         if d.constant:
             answers.set(std_error=0, bias=0)
@@ -47,7 +47,7 @@ class Intervals:
             answers.set(std_error=d.spread, bias=d.bias)
         bounds = self.bounds(answers, run, output, d)
         answers.mark([Note("unbounded")], ~np.isfinite(bounds).all(axis=0))
-        low, high = open_one_side(bounds, spec.alternative)
+        low, high = open_one_side(bounds, spec.inference.alternative)
         answers.set(low=low, high=high)
         return True
 
@@ -57,9 +57,9 @@ class Intervals:
     def bounds(self, answers: Answers[Interval], run: Resampled, output: int, d: Distribution) -> Floats:
         """Also names the method in the rows."""
         spec, [summary] = self.arm.job.spec, run.summaries(output)
-        if spec.method != "auto":
-            return answers.named_curve(d, spec.method).bounds(spec.tail)
-        method, bounds = auto.interval(d, summary, spec.tail)
+        if spec.inference.method != "auto":
+            return answers.named_curve(d, spec.inference.method).bounds(spec.inference.tail)
+        method, bounds = auto.interval(d, summary, spec.inference.tail)
         answers.set(method=method)
         return bounds
 

@@ -31,10 +31,10 @@ class Job:
     @property
     def counts(self) -> str | None:
         """The column that says how many units a cell stands for. Counted rows that share a period are one unit."""
-        return None if self.spec.time else self.plan.frequency
+        return None if self.spec.sampling.time else self.plan.frequency
 
     def seeds(self, groups: tuple[int, ...]) -> Seeds:
-        seeds = Seeds((self.spec.seed,), groups)
+        seeds = Seeds((self.spec.inference.seed,), groups)
         return replace(seeds, drawn=self._drawn) if len(groups) > 1 else seeds
 
     def statistic(
@@ -46,7 +46,7 @@ class Job:
 
     @cached_property
     def _drawn(self) -> Callable[..., Any]:
-        return remembering(self.spec.resamples)
+        return remembering(self.spec.inference.resamples)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class JointResamples:
         self._batches = {group: next(batches_of(job, cells[group])) for group in sorted(groups)}
         drawn = [answer for group in groups.values() for answer in group.answers if _is_by_weights(answer)]
         # All rows share their weights, so the row that could afford fewest sets the count.
-        self.count: int = min((answer.row.resamples for answer in drawn), default=job.spec.resamples)
+        self.count: int = min((answer.row.resamples for answer in drawn), default=job.spec.inference.resamples)
         self.job = effort.with_resamples(job, self.count)
         self._by_weights = any(answer.by_weights for answer in drawn)
         schemes = {answer.row.scheme for answer in drawn} - {"multinomial", "wild"}
@@ -61,7 +61,9 @@ class JointResamples:
         self._block_length = max((answer.row.block_length or 1 for answer in drawn), default=1)
         self._random_count = any(answer.random_count for answer in drawn)
         fixed_total = any(answer.follows_size and not answer.random_count for answer in drawn)
-        matched = bool(job.spec.strata and job.spec.variant) and any(each.row.scheme != "poisson" for each in drawn)
+        matched = bool(job.spec.sampling.strata and job.spec.population.variant) and any(
+            each.row.scheme != "poisson" for each in drawn
+        )
 
         metrics = [*job.plan.metrics, *job.plan.covariates]
         arms = {
@@ -77,7 +79,7 @@ class JointResamples:
                 places, index = self._places[sample.cells.groups[0]], only_group(sample.index)
                 places.components[index], places.rows[index] = number, np.asarray(rows)
         self._sharing = self._sharing_of(sum(each.total(job.plan.rows)[0] for each in own) for own in arms.values())
-        self._seeds = Seeds((job.spec.seed, Stream.JOINT), drawn=remembering(self.count))
+        self._seeds = Seeds((job.spec.inference.seed, Stream.JOINT), drawn=remembering(self.count))
 
     def of_group(self, group: int) -> list[JointReplicates | None]:
         """For each of its rows; None if it was not resampled."""
@@ -128,12 +130,18 @@ class JointResamples:
             rows = starts[np.searchsorted(numbers, places.components[index])] + places.rows[index]
             member = self._member(arm, rows, frequencies, own)
             members += [replace(member, statistic=each) for each in arm.statistics]
-        design = Design(tuple(members), frequencies[None], strata, self._seeds, spec.exact, sharing=self._sharing)
-        if spec.time:
+        design = Design(
+            tuple(members), frequencies[None], strata, self._seeds, spec.inference.exact, sharing=self._sharing
+        )
+        if spec.sampling.time:
             return replace(design, series=Series(self._block_length))
         if self._bayesian_count:
             return with_bayesian_weights(design)
-        return for_strata(spec, design, self.job.plan.metrics, arms[0].metric, self.scheme) if spec.strata else design
+        return (
+            for_strata(spec, design, self.job.plan.metrics, arms[0].metric, self.scheme)
+            if spec.sampling.strata
+            else design
+        )
 
     def of_row(self, contrast: Contrast, output: int, estimate: Floats, values: Floats) -> JointReplicates:
         """From the values of a contrast's design, on the sample and on each resample."""
@@ -161,12 +169,16 @@ class JointResamples:
         one_to_one = (repeats == 1).all() and np.bincount(rows).max() == 1
         member = Member(arm.statistic, rows, None if one_to_one else repeats)
         hashed, is_total = any(each.hashed for each in own), arm.statistic.is_total
-        if spec.scheme == "poisson" or (is_total and self._random_count) or not (spec.strata or (hashed and is_total)):
+        if (
+            spec.inference.scheme == "poisson"
+            or (is_total and self._random_count)
+            or not (spec.sampling.strata or (hashed and is_total))
+        ):
             return member
-        if not (hashed or spec.variant):
+        if not (hashed or spec.population.variant):
             return member
         sizes = sums_by(rows, only_group(arm.sample.sizes) * repeats, len(frequencies))[None]
-        if spec.variant or not spec.strata:
+        if spec.population.variant or not spec.sampling.strata:
             return replace(member, sizes=sizes, surplus=sizes)
         [component] = own
         if component.disjoint:
@@ -182,21 +194,23 @@ class JointResamples:
         job, spec = self.job, self.job.spec
 
         def drawn(design: Design, size: int | None = None) -> Floats:
-            return replicates(design, spec.resamples, lambda done: job.advance(0), size)
+            return replicates(design, spec.inference.resamples, lambda done: job.advance(0), size)
 
-        if not spec.future:
+        if not spec.inference.future:
             return drawn(design)
         # The estimate, and the error of each resample in predicting a future resample.
-        scaled = replace(design, scale=spec.future / design.units[0]) if design.members[0].is_total else design
-        return scaled.estimate[..., None] + drawn(design, spec.future) - drawn(scaled)
+        scaled = (
+            replace(design, scale=spec.inference.future / design.units[0]) if design.members[0].is_total else design
+        )
+        return scaled.estimate[..., None] + drawn(design, spec.inference.future) - drawn(scaled)
 
     def _sharing_of(self, rows: Iterator[float]) -> Sharing:
         """`rows` counts each group's."""
         job = self.job
-        if not (job.spec.exact or self._by_weights):
+        if not (job.spec.inference.exact or self._by_weights):
             return Sharing(width=64, by_weights=False)
         longest = max((len(each.layout.frequencies) for each in self.components), default=1)
-        return Sharing(width=2 * max(longest, *map(int, rows), job.spec.future or 0), by_weights=True)
+        return Sharing(width=2 * max(longest, *map(int, rows), job.spec.inference.future or 0), by_weights=True)
 
 
 def _is_by_weights(answer: Answer[Any]) -> bool:

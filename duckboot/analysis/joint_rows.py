@@ -75,9 +75,11 @@ def _apart_from_thin_strata(groups: list[list[Sample]]) -> tuple[list[Sample], l
 
 def _linked(spec: Spec, samples: list[Sample]) -> list[list[Sample]]:
     """Samples belong together if they share units, or may, or are parts of one stratified sample."""
-    if len(samples) < 2 or not (spec.clusters or spec.heterogeneity or (spec.strata and not spec.variant)):
+    if len(samples) < 2 or not (
+        spec.clusters or spec.population.heterogeneity or (spec.sampling.strata and not spec.population.variant)
+    ):
         return [[each] for each in samples]
-    if (spec.strata and not spec.variant) or any(each.pooled for each in samples):
+    if (spec.sampling.strata and not spec.population.variant) or any(each.pooled for each in samples):
         return [samples]
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -90,7 +92,7 @@ def _linked(spec: Spec, samples: list[Sample]) -> list[list[Sample]]:
     found: list[list[Sample]] = [[] for _ in range(count)]
     for sample, label in zip(samples, labels, strict=True):
         found[label].append(sample)
-    if not spec.future:
+    if not spec.inference.future:
         return found
     # A future sample has as many units in every group, so only groups with the very same units can share one.
     return [
@@ -109,19 +111,19 @@ def _component(spec: Spec, samples: list[Sample], scheme: str, fixed_total: bool
     )
     unnamed = (keys == 0) & (pooled == 0)
     # Unit keys have their top bit set, and neither periods nor buckets come near this one.
-    rng = generator(spec.seed, Stream.JOINT)
+    rng = generator(spec.inference.seed, Stream.JOINT)
     keys[unnamed] = rng.permutation(np.count_nonzero(unnamed)).astype(np.uint64) + np.uint64(1 << 62)
     count = _bucket_count(spec, keys, pooled, len(samples))
     firsts, rows = _distinct(strata, keys % np.uint64(count) if count else keys)
     places: list[Integers | None] = [rows[span] for span in spans(each.length for each in samples)]
     layout = RowLayout(frequencies[firsts], strata[firsts], np.full(len(firsts), count), places, [None] * len(samples))
-    if spec.strata and scheme != "poisson":
-        if not spec.variant:
+    if spec.sampling.strata and scheme != "poisson":
+        if not spec.population.variant:
             totals = np.concatenate([layouts.sizes_of(each)[1] for each in samples])
             sizes = Component(samples, layout, ()).sizes if count else np.ones(len(firsts))
             layout = layouts.as_domain(layout, sizes, totals[firsts])
         layout = layouts.without_lone_units(layout, samples)
-    elif fixed_total and (spec.time or periods.dated(spec, samples[0])):
+    elif fixed_total and (spec.sampling.time or periods.dated(spec, samples[0])):
         other_arms = np.zeros(0) if samples[1:] else periods.moments_of_other_arms(spec, samples)
         layout = on_calendar(spec, layout, samples, other_arms)
     evened = np.zeros(len(firsts)) + layout.evened
@@ -135,9 +137,16 @@ def _bucket_count(spec: Spec, keys: Integers, pooled: Integers, samples: int) ->
     """0 if the units stay apart. Every sample costs as much as all the rows do, so many are hashed into fewer."""
     if pooled.any():
         return int(pooled[pooled > 0].min())
-    if samples == 1 or spec.exact or spec.time or spec.frequency or spec.future or len(keys) <= _LONGEST:
+    if (
+        samples == 1
+        or spec.inference.exact
+        or spec.sampling.time
+        or spec.sampling.frequency
+        or spec.inference.future
+        or len(keys) <= _LONGEST
+    ):
         return 0
-    return buckets(spec.resamples) if len(np.unique(keys)) > _LONGEST else 0
+    return buckets(spec.inference.resamples) if len(np.unique(keys)) > _LONGEST else 0
 
 
 def _distinct(strata: Integers, keys: Integers) -> tuple[Integers, Integers]:

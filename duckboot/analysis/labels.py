@@ -41,17 +41,17 @@ def matching(wanted: str, labels: Iterable[str]) -> str | None:
 
 
 def control_among(spec: Spec, labels: Iterable[str]) -> str | None:
-    if spec.control is not None:
-        return matching(spec.control, labels)
+    if spec.decision.control is not None:
+        return matching(spec.decision.control, labels)
     return next((each for each in labels if each.strip().lower() == "control"), None)
 
 
 def pairs(spec: Spec, labels: list[str]) -> list[tuple[str, str]]:
     """Each variant with its control, from the labels in order. Among all the pairs, the baseline comes first."""
-    if spec.against == "previous":
+    if spec.decision.against == "previous":
         return list(zip(labels[1:], labels, strict=False))
     control = control_among(spec, labels)
-    if spec.against == "all":
+    if spec.decision.against == "all":
         ordered = sorted(labels, key=lambda label: label != control)
         return [(later, earlier) for earlier, later in combinations(ordered, 2)]
     return [(label, control) for label in labels if control is not None and label != control]
@@ -60,10 +60,10 @@ def pairs(spec: Spec, labels: list[str]) -> list[tuple[str, str]]:
 def check_count(spec: Spec, arms: int) -> None:
     """Refuse a number of arms that is past a stated limit."""
     if arms > limits.ARMS:
-        raise DuckbootError(too_many_arms(spec.variant))
-    if spec.against == "all" and arms > limits.PAIRED_ARMS:
+        raise DuckbootError(too_many_arms(spec.population.variant))
+    if spec.decision.against == "all" and arms > limits.PAIRED_ARMS:
         raise DuckbootError(
-            f"[[against=all]] takes up to {limits.PAIRED_ARMS} arms, and {spec.variant!r} holds {arms:,}. "
+            f"[[against=all]] takes up to {limits.PAIRED_ARMS} arms, and {spec.population.variant!r} holds {arms:,}. "
             "Pick some with [[where]], or compare each with one control."
         )
 
@@ -76,7 +76,8 @@ def check(spec: Spec, labels: list[str]) -> None:
         twin = seen.setdefault(" ".join(label.lower().split()), label)
         if twin != label:
             raise DuckbootError(
-                f"[[variant]] column {spec.variant!r} holds both {listing([twin, label])}, which differ only in case "
+                f"[[variant]] column {spec.population.variant!r} holds both {listing([twin, label])}, which "
+                "differ only in case "
                 "or spaces. Give each arm one spelling, for example with lower(trim(...)) in a query."
             )
 

@@ -20,7 +20,7 @@ def add_prob_best(job: Job, group: int, pairs: Sequence[Pair]) -> None:
     for pair in pairs:
         outputs.setdefault(pair[0].row.metric, []).append(pair)
     for name, own in outputs.items():
-        goal = by_metric(job.spec.goals, name, job.plan.metrics[own[0][0].metric].name)
+        goal = by_metric(job.spec.decision.goals, name, job.plan.metrics[own[0][0].metric].name)
         _add(job.seeds((group,)), _among_all(own), -1 if goal == "lower" else 1)
 
 

@@ -18,7 +18,7 @@ Knots = dict[float, float]  # the known points of a function that rises or falls
 
 def far_tail(spec: Spec, resamples: int) -> float:
     """The smallest tail at which a look's own method gives bounds. It leaves some ten resamples beyond them."""
-    return min(max(10 / (resamples + 1), spec.tail / 50), spec.tail)
+    return min(max(10 / (resamples + 1), spec.inference.tail / 50), spec.inference.tail)
 
 
 def allow_for_looks(spec: Spec, looks: Sequence[tuple[int, Answer[Comparison]]]) -> None:
@@ -27,11 +27,13 @@ def allow_for_looks(spec: Spec, looks: Sequence[tuple[int, Answer[Comparison]]])
     if not tested:
         return
     days, answers, outlooks = zip(*tested, strict=True)
-    shares = sequential.spent_share(np.array(days, float), spec.planned_days)
-    boundary = sequential.Boundary.of(_correlation(answers, outlooks), shares, spec.alpha, spec.sides)
+    shares = sequential.spent_share(np.array(days, float), spec.population.planned_days)
+    boundary = sequential.Boundary.of(
+        _correlation(answers, outlooks), shares, spec.inference.alpha, spec.inference.sides
+    )
     deviates = [_deviates_to_zero(spec, answer, outlook) for answer, outlook in zip(answers, outlooks, strict=True)]
-    rates = boundary.rates_crossed(np.minimum(spec.sides * ndtr(-np.array(deviates)), 1))
-    critical = -ndtri(boundary.at(spec.alpha) / spec.sides)
+    rates = boundary.rates_crossed(np.minimum(spec.inference.sides * ndtr(-np.array(deviates)), 1))
+    critical = -ndtri(boundary.at(spec.inference.alpha) / spec.inference.sides)
 
     least, direction = math.inf, 0.0
     for place, (answer, outlook) in enumerate(zip(answers, outlooks, strict=True)):
@@ -52,7 +54,7 @@ def _correlation(answers: Sequence[Answer[Comparison]], outlooks: Sequence[Outlo
 
 def _side(spec: Spec, row: Comparison) -> float:
     """1 if it is the lower bound that may leave out zero, and -1 if it is the upper."""
-    return {"greater": 1, "less": -1}.get(spec.alternative, math.copysign(1, row.difference or 0))
+    return {"greater": 1, "less": -1}.get(spec.inference.alternative, math.copysign(1, row.difference or 0))
 
 
 def _deviates_to_zero(spec: Spec, answer: Answer[Comparison], outlook: Outlook) -> float:
@@ -63,12 +65,12 @@ def _deviates_to_zero(spec: Spec, answer: Answer[Comparison], outlook: Outlook) 
     estimate, bound = side * row.difference, side * outlook.far_bounds[side < 0]
     if answer.simulated and 0 < bound < estimate:
         return float(-ndtri(far) * estimate / (estimate - bound))
-    return float(-ndtri(min(row.p_value / spec.sides, 1 - 1e-9)))
+    return float(-ndtri(min(row.p_value / spec.inference.sides, 1 - 1e-9)))
 
 
 def _widen(spec: Spec, row: Comparison, outlook: Outlook, to_zero: float, critical: float) -> None:
     """Each bound is read off between those that are known, so it leaves out zero exactly when the look crosses."""
-    near, far = float(-ndtri(spec.tail)), float(-ndtri(far_tail(spec, row.resamples)))
+    near, far = float(-ndtri(spec.inference.tail)), float(-ndtri(far_tail(spec, row.resamples)))
     assert row.difference is not None and row.difference_low is not None and row.difference_high is not None
     bounds = []
     for side, bound, far_bound in zip(

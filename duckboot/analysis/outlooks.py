@@ -67,7 +67,7 @@ def modelled(arm: Arm, history: History, output: int, calendars: Calendars) -> O
     notes = list[Note]()
     if history.empty is not None and not _are_closures(values[counts], empty):
         closed[:] = False
-    elif spec.periods and (unknown := closed & ~(history.has_rows & np.isfinite(values))).any():
+    elif spec.inference.periods and (unknown := closed & ~(history.has_rows & np.isfinite(values))).any():
         # A period that has no rows has no value for a range to miss.
         values[unknown], closed, counts = np.nan, closed & ~unknown, counts & ~unknown
         notes.append(Note("periods_without_value", periods=int(unknown.sum())))
@@ -78,15 +78,18 @@ def modelled(arm: Arm, history: History, output: int, calendars: Calendars) -> O
     fits = Fit.of(values[known], calendars.regressors(timeline, known))
     later = np.arange(known[-1] + 1, len(timeline.times))
     is_open = ~idle[later]
-    shocks = [Shocks.of(fit.shocks, known, len(later), spec.resamples, arm.seeds, spec.exact) for fit in fits]
+    shocks = [
+        Shocks.of(fit.shocks, known, len(later), spec.inference.resamples, arm.seeds, spec.inference.exact)
+        for fit in fits
+    ]
     expected = np.full(len(later), empty)
     expected[is_open] = np.mean([fit.expected(later[is_open]) for fit in fits], axis=0)
     drawn = _by_turns([fit.paths(later[is_open], own) for fit, own in zip(fits, shocks, strict=True)])
-    paths = _with_idle(drawn, is_open, np.full(spec.resamples, empty))
+    paths = _with_idle(drawn, is_open, np.full(spec.inference.resamples, empty))
     if closed.any():
         rng = arm.seeds.generator(Stream.PRIOR)
-        chances = rng.beta(closed.sum() + 0.5, len(known) + 0.5, spec.resamples)
-        paths = (np.where(rng.random(spec.resamples) < chances, empty, each) for each in paths)
+        chances = rng.beta(closed.sum() + 0.5, len(known) + 0.5, spec.inference.resamples)
+        paths = (np.where(rng.random(spec.inference.resamples) < chances, empty, each) for each in paths)
         expected += np.nan_to_num(closed.sum() / counts.sum() * (empty - expected))
     for _ in range(timeline.past - later[0]):
         next(paths)
@@ -99,20 +102,20 @@ def modelled(arm: Arm, history: History, output: int, calendars: Calendars) -> O
 
 def backtested(arm: Arm, history: History, output: int) -> Outlook:
     job, values = arm.job, history.values[output]
-    assert job.spec.model and job.spec.periods
+    assert job.spec.inference.model and job.spec.inference.periods
     known = np.flatnonzero(np.isfinite(values))
     passed = len(values) - 1 - known[-1] if len(known) else 0
-    periods = int(passed) + job.spec.periods
+    periods = int(passed) + job.spec.inference.periods
     if len(known) < (needed := math.ceil(1.5 * (periods + FEWEST_ERRORS))):
         raise TooShort(_too_few(len(known), needed, f" to test the model {periods:,} ahead"))
-    backtest = Backtest.of(job.spec.model, values[known[0] : known[-1] + 1], periods, lambda: job.advance(0))
+    backtest = Backtest.of(job.spec.inference.model, values[known[0] : known[-1] + 1], periods, lambda: job.advance(0))
     origins = len(backtest.errors) - backtest.failed
     if backtest.reach < periods:
         raise TooShort(
             f"The model answered at {origins:,} of {len(backtest.errors):,} past origins, which tests it only "
             f"{backtest.reach:,} ahead. Give a longer history, or fewer periods."
         )
-    paths = backtest.paths(job.spec.resamples, arm.seeds)
+    paths = backtest.paths(job.spec.inference.resamples, arm.seeds)
     for _ in range(passed):
         next(paths)
     notes = [*history.of_empty_periods(values), Note("backtest_origins", origins=origins)]

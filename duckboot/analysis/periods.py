@@ -14,14 +14,14 @@ from duckboot.support.arrays import Floats
 
 def dated(spec: Spec, sample: Sample) -> bool:
     """Whether `unit` is a date, by its type or by its name."""
-    if len(spec.unit) != 1:
+    if len(spec.sampling.unit) != 1:
         return False
-    return is_named_date(spec.unit[0]) or sample.dated
+    return is_named_date(spec.sampling.unit[0]) or sample.dated
 
 
 def are_periods(spec: Spec, samples: list[Sample]) -> bool:
     """Whether the arms are stretches of time, by their labels or because their dates do not overlap."""
-    if spec.against == "previous" or all(labels.looks_like_period(each.label or "") for each in samples):
+    if spec.decision.against == "previous" or all(labels.looks_like_period(each.label or "") for each in samples):
         return True
     if not all(each.dated for each in samples):
         return False
@@ -32,7 +32,7 @@ def are_periods(spec: Spec, samples: list[Sample]) -> bool:
 
 def randomised(spec: Spec, samples: list[Sample]) -> bool:
     """Whether chance is taken to have dealt the units to the arms."""
-    return spec.split != "any" and (spec.split is not None or not are_periods(spec, samples))
+    return spec.decision.split != "any" and (spec.decision.split is not None or not are_periods(spec, samples))
 
 
 def arms_of(sample: Sample) -> list[Sample]:
@@ -50,7 +50,7 @@ def arms_of(sample: Sample) -> list[Sample]:
 
 def moments_of_other_arms(spec: Spec, samples: list[Sample]) -> Floats:
     """None where chance dealt the periods to the arms, since an arm's total is then one over them all."""
-    arms = arms_of(samples[0]) if spec.variant else []
+    arms = arms_of(samples[0]) if spec.population.variant else []
     if not arms or randomised(spec, arms):
         return np.zeros(0)
     own = {each.label for each in samples}
@@ -59,7 +59,7 @@ def moments_of_other_arms(spec: Spec, samples: list[Sample]) -> Floats:
 
 def are_shared(spec: Spec, samples: list[Sample]) -> bool:
     """Whether the units are periods that recur among the arms, so that their counts say nothing of the split."""
-    if not (samples and (spec.time or dated(spec, samples[0]))):
+    if not (samples and (spec.sampling.time or dated(spec, samples[0]))):
         return False
     keys = np.concatenate([only_group(each.keys) for each in samples])
     return len(np.unique(keys)) < len(keys)

@@ -29,9 +29,9 @@ def permutation_tails(job: Job, arms: list[Arm], paired: bool) -> tuple[Floats, 
         job.statistic(arms[0].metric, both, seeds, arms[0].statistic.names),
         only_group(both.frequencies),
         list(_exchanges(both, samples, twins)),
-        spec.resamples,
+        spec.inference.resamples,
         seeds.generator(Stream.PERMUTATIONS),
-        spec.exact,
+        spec.inference.exact,
         lambda _: job.advance(0),
     )
     tails = []

@@ -15,7 +15,9 @@ def read_out(job: Job, groups: dict[int, Group], arm_units: dict[int, dict[str, 
     spec = job.spec
     if not any(group.answers or group.units or group.unlabelled for group in groups.values()):
         cause = (
-            f"No rows meet [[where]] {spec.where!r}. Loosen the filter." if spec.where else "The source has no rows."
+            f"No rows meet [[where]] {spec.population.where!r}. Loosen the filter."
+            if spec.population.where
+            else "The source has no rows."
         )
         raise DuckbootError(cause)
     if spec.verb == "compare":
@@ -41,21 +43,21 @@ def with_every_metric(job: Job, group: Group) -> None:
 def _check_comparisons(job: Job, groups: dict[int, Group], control: str | None, units: dict[str, int] | None) -> None:
     """Of one look, which knows only the arms that had units by then."""
     spec = job.spec
-    distinct = [groups[0]] if spec.heterogeneity else list(groups.values())
+    distinct = [groups[0]] if spec.population.heterogeneity else list(groups.values())
     seen = {name for group in distinct for name in group.units}
     names = labels.in_order(seen if control is None else seen | {control})
     if len(names) < 2:
         return
     _complete(job, groups, names)
     units = units or {name: sum(group.units.get(name, 0) for group in distinct) for name in names}
-    disjoint = not (spec.heterogeneity or spec.time) and sum(units.values()) == sum(
+    disjoint = not (spec.population.heterogeneity or spec.sampling.time) and sum(units.values()) == sum(
         sum(group.units.values()) for group in distinct
     )
     validity.check(spec, list(groups.values()), {name: units.get(name, 0) for name in names}, disjoint)
     if unlabelled := sum(group.unlabelled for group in distinct):
         for answer in (answer for group in groups.values() for answer in group.answers):
-            answer.row.add(Note("null_in_rows", rows=unlabelled, column=spec.variant))
-    for answer in groups[0].answers if spec.heterogeneity else ():
+            answer.row.add(Note("null_in_rows", rows=unlabelled, column=spec.population.variant))
+    for answer in groups[0].answers if spec.population.heterogeneity else ():
         answer.row.add(Note("overall"))
 
 
@@ -64,21 +66,25 @@ def _control(spec: Spec, names: list[str]) -> str | None:
     labels.check(spec, names)
     if len(names) < 2:
         held = f"only {listing(names)}" if names else "only NULL"
-        raise DuckbootError(f"[[variant]] column {spec.variant!r} holds {held}, and a comparison needs two arms.")
-    control = labels.control_among(spec, names)
-    if control is None and (spec.against == "control" or spec.control is not None):
-        problem = f"control {spec.control!r} is not in" if spec.control else "No arm reads 'control' in"
         raise DuckbootError(
-            f"{problem} column {spec.variant!r}. Give one of its labels as [[control]]: {listing(names)}."
+            f"[[variant]] column {spec.population.variant!r} holds {held}, and a comparison needs two arms."
         )
-    return control if spec.against == "control" else None
+    control = labels.control_among(spec, names)
+    if control is None and (spec.decision.against == "control" or spec.decision.control is not None):
+        problem = (
+            f"control {spec.decision.control!r} is not in" if spec.decision.control else "No arm reads 'control' in"
+        )
+        raise DuckbootError(
+            f"{problem} column {spec.population.variant!r}. Give one of its labels as [[control]]: {listing(names)}."
+        )
+    return control if spec.decision.against == "control" else None
 
 
 def _complete(job: Job, groups: dict[int, Group], names: list[str]) -> None:
     """Gives a group that lacks an arm its rows all the same."""
     spec = job.spec
     for group in groups.values():
-        if spec.against != "previous":
+        if spec.decision.against != "previous":
             pairs = labels.pairs(spec, names)
         else:
             pairs = [] if group.answers else [(names[-1], names[-2])]

@@ -40,7 +40,7 @@ class Resampled:
         arms = [arm for contrast in contrasts for arm in contrast.arms]
         everyone = [*arms, *(contrast.others for contrast in contrasts if contrast.others)]
         thin: Integers = np.zeros(0, np.uint64)
-        if job.spec.strata and arms[1:] and not paired and scheme != "poisson":
+        if job.spec.sampling.strata and arms[1:] and not paired and scheme != "poisson":
             thin = layouts.thin_strata([arm.sample for arm in arms])
         independent = not (paired or len(thin))
         if arms[1:] and (not independent or any(arm.sample.common for arm in arms)):
@@ -73,7 +73,7 @@ class Resampled:
 
     def units(self, arm: Arm) -> Floats:
         """A total's include its empty periods."""
-        counts_empty = arm.statistic.is_total and not self.job.spec.strata
+        counts_empty = arm.statistic.is_total and not self.job.spec.sampling.strata
         return arm.units + round(self.part_of(arm).empty) * counts_empty
 
     def summaries(self, output: int) -> list[MetricSummary]:
@@ -96,7 +96,7 @@ class Resampled:
         return [[self.estimates.distribution(row) for row in rows_of(self.arms, output)] for output in outputs]
 
     def _bootstrap(self, part: Part) -> Bootstrap:
-        share, count = self.share / len(self.parts), self.job.spec.resamples
+        share, count = self.share / len(self.parts), self.job.spec.inference.resamples
 
         def progress(done: float) -> None:
             self.job.advance(done * share)
@@ -116,7 +116,13 @@ class Resampled:
     def _of_plain_mean(self, part: Part, progress: Progress) -> Bootstrap | None:
         """By the shortcut, if it serves."""
         spec, design, metric = self.job.spec, part.design, self.arms[0].metric
-        if spec.method != "auto" or spec.exact or spec.time or spec.future or spec.strata:
+        if (
+            spec.inference.method != "auto"
+            or spec.inference.exact
+            or spec.sampling.time
+            or spec.inference.future
+            or spec.sampling.strata
+        ):
             return None
         if metric.family != "mean" or not metric.expression.plain or (self.studentize and self.arms[1:]):
             return None
@@ -126,8 +132,8 @@ class Resampled:
         if not schemes == [self.scheme] == ["poisson" if member.is_total else "multinomial"]:
             return None
         # Single precision shows in the replicates' last digits, so it is kept for where the work is large.
-        single = bool(spec.by) or spec.resamples > _MANY_RESAMPLES
-        return bootstrap_mean(part.linearisation, spec.resamples, self.studentize, single, progress)
+        single = bool(spec.population.by) or spec.inference.resamples > _MANY_RESAMPLES
+        return bootstrap_mean(part.linearisation, spec.inference.resamples, self.studentize, single, progress)
 
 
 def rows_of(arms: list[Arm], value: int) -> list[int]:
@@ -157,8 +163,8 @@ def _studentizes(job: Job, arms: list[Arm], scheme: str, paired: bool) -> bool:
     spec, metric = job.spec, arms[0].metric
     if not metric.smooth:
         return False
-    if spec.method != "auto":
-        return spec.method == "studentized" or bool(metric.covariates)
+    if spec.inference.method != "auto":
+        return spec.inference.method == "studentized" or bool(metric.covariates)
     # Pooled residuals are all that two independent means need.
-    plain = len(arms) == 2 and scheme == "multinomial" and not (paired or spec.strata or metric.covariates)
+    plain = len(arms) == 2 and scheme == "multinomial" and not (paired or spec.sampling.strata or metric.covariates)
     return auto.studentizes(metric.family, scheme) and not (plain and metric.family == "mean")

@@ -98,12 +98,12 @@ class MetricStatistic:
         spec, quantiles = self.setting.spec, self.quantiles
         if len(quantiles) != len(self.estimators) or len(self.metric.columns) > 1:
             return False
-        if quantiles[0].points.weights is not None or spec.time or spec.strata:
+        if quantiles[0].points.weights is not None or spec.sampling.time or spec.sampling.strata:
             return False
         return bool(agreed(quantiles[0].ecdfs.totals == self.sample.total(self.metric.units)))
 
     def by_ranks(self, count: int) -> Floats | None:
-        if self.setting.spec.exact or not self.has_independent_quantiles:
+        if self.setting.spec.inference.exact or not self.has_independent_quantiles:
             return None
         wanted = [(each.definition, each.share) for each in self.quantiles]
         drawn = quantile_replicates(wanted, self.quantiles[0].ecdfs, self.setting.seeds, count)

@@ -49,11 +49,13 @@ class _Summariser:
             limits=self._limits(),
             contrast=self._contrast,
             has_pole=arm.metric.has_pole,
-            signed=np.zeros(len(arm.units), bool) | (bool(arm.job.spec.variant) and self._signed()),
+            signed=np.zeros(len(arm.units), bool) | (bool(arm.job.spec.population.variant) and self._signed()),
             events=self._events,
             labels=self._labels,
             quantiles=tuple(self._quantile(each) for each in statistic.quantiles),
-            by_rank=arm.metric.family == "quantile" and self.scheme == "multinomial" and not arm.job.spec.smooth,
+            by_rank=arm.metric.family == "quantile"
+            and self.scheme == "multinomial"
+            and not arm.job.spec.inference.smooth,
         )
         worths = [arm.units] if statistic.has_independent_quantiles else [self._worth(size) for size in self._sizes]
         return [common(units=units, nonzero=self._nonzero(units)) for units in worths]
@@ -104,7 +106,9 @@ class _Summariser:
             return self._events_of_share(self._trials)
         open_ended = statistic.is_total and self.scheme == "poisson"
         found = outcomes and two_valued(statistic, outcomes, open_ended, self._contrast)
-        if not found or (spec.future and (spec.time or (statistic.is_total and agreed(found.low != 0)))):
+        if not found or (
+            spec.inference.future and (spec.sampling.time or (statistic.is_total and agreed(found.low != 0)))
+        ):
             return None
         size, design = self._sizes[0], self.part.design
         share, trials = found.events / found.trials, self._worth(size)
@@ -113,7 +117,7 @@ class _Summariser:
             len(design.strata) == 1 and not design.series
         )
         measured = (one_trial > 0) & ~plain
-        if measured.any() and not (arm.sample.pooled or spec.future):
+        if measured.any() and not (arm.sample.pooled or spec.inference.future):
             influence, counts = self.part.linearisation.influence
             variance = np.vecdot(influence[self._values.start] ** 2, counts) * (1 - (not open_ended) / found.trials)
             doubt = formulas.variance_doubt(found.trials, size.degrees_of_freedom)
@@ -123,7 +127,7 @@ class _Summariser:
 
     @cached_property
     def _trials(self) -> Trials | None:
-        is_plain = self.arm.metric.expression.bare and not self.arm.job.spec.future
+        is_plain = self.arm.metric.expression.bare and not self.arm.job.spec.inference.future
         return self.arm.statistic.estimators[0].trials() if is_plain else None
 
     def _events_of_share(self, own: Trials) -> Events:

@@ -12,16 +12,16 @@ from duckboot.resampling.seeds import Stream
 
 
 def are_ranked(spec: Spec) -> bool:
-    return spec.simultaneous or spec.correction == "max_t"
+    return spec.inference.simultaneous or spec.decision.correction == "max_t"
 
 
 def needs_joint(spec: Spec) -> bool:
-    return are_ranked(spec) or spec.against == "all"
+    return are_ranked(spec) or spec.decision.against == "all"
 
 
 def drawn_together(job: Job, groups: dict[int, Group]) -> Iterator[dict[int, Group]]:
     """Each set of rows that share resamples. A costly metric has fewer, and only max_t must hold the others to them."""
-    apart = job.spec.correction != "max_t"
+    apart = job.spec.decision.correction != "max_t"
     sets = [each.name if each.costly and apart else None for each in job.plan.metrics]
     for name in dict.fromkeys(sets):
         own = {
@@ -39,7 +39,7 @@ def draw_together(joint: JointResamples, group: int) -> None:
     if are_ranked(job.spec):
         for place, (answer, replicates) in enumerate(drawn):
             rng = job.seeds((group,)).named(answer.row.metric).numbered(place).generator(Stream.TIES)
-            values = replicates[0] - replicates[1] if job.spec.variant else replicates[0]
-            answer.depths = tail_ranks(values, job.spec.alternative, rng)
-    if job.spec.against == "all":
+            values = replicates[0] - replicates[1] if job.spec.population.variant else replicates[0]
+            answer.depths = tail_ranks(values, job.spec.inference.alternative, rng)
+    if job.spec.decision.against == "all":
         add_prob_best(job, group, [pair for pair in drawn if pair[0].row.p_value is not None])

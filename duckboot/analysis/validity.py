@@ -18,13 +18,13 @@ _SUSPECT = 0.0027  # three standard errors: enough to flag a total, though not t
 
 def check(spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool) -> None:
     """`units` has each arm's size. The groups are `disjoint` if no unit is in two of them."""
-    stated = spec.split not in (None, "any")
+    stated = spec.decision.split not in (None, "any")
     periods = not stated and all(group.periods for group in groups)
-    randomised = spec.split != "any" and not periods
+    randomised = spec.decision.split != "any" and not periods
     if any(group.rows for group in groups):
         for answer in (answer for group in groups for answer in group.answers if stated):
             answer.row.add(Note("split_not_checked"))
-    elif randomised and not spec.time:
+    elif randomised and not spec.sampling.time:
         _check_ratios(spec, groups, units, stated)
     if not periods:
         _check_totals(spec, groups, units, randomised)
@@ -33,7 +33,7 @@ def check(spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool
 
 def _looks(spec: Spec) -> int:
     """How often each check is made, which its threshold must allow for."""
-    return spec.planned_days or 1
+    return spec.population.planned_days or 1
 
 
 def _raise(row: Comparison, note: Note, invalid: bool) -> None:
@@ -44,9 +44,9 @@ def _raise(row: Comparison, note: Note, invalid: bool) -> None:
 
 
 def _shares(spec: Spec, units: dict[str, int]) -> dict[str, float]:
-    if not isinstance(spec.split, dict):
+    if not isinstance(spec.decision.split, dict):
         return dict.fromkeys(units, 1.0)
-    shares = {labels.matching(name, units) or name: share for name, share in spec.split.items()}
+    shares = {labels.matching(name, units) or name: share for name, share in spec.decision.split.items()}
     if missing := [name for name in units if name not in shares]:
         raise DuckbootError(f"[[split]] has no share for {listing(missing)}. Give one for every arm.")
     return shares
@@ -62,8 +62,10 @@ def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], stated
             "Find out why or, if they are meant to differ, give [[split]]: the shares, or 'any'.",
         )
     unlikely = UNLIKELY / _looks(spec)
-    scopes = [(" overall" if spec.by else "", units, groups, unlikely)]
-    scopes += [(" in this group", group.units, [group], unlikely / len(groups)) for group in groups if spec.by]
+    scopes = [(" overall" if spec.population.by else "", units, groups, unlikely)]
+    scopes += [
+        (" in this group", group.units, [group], unlikely / len(groups)) for group in groups if spec.population.by
+    ]
     for scope, sizes, affected, threshold in scopes:
         p = diagnostics.sample_ratio_p(sizes, shares, buckets)
         if p < threshold:

@@ -27,25 +27,27 @@ def conclude(job: Job, groups: Mapping[int, Group]) -> None:
     check_named(spec, list(dict.fromkeys(names)))
     for answer in answers:
         assign_role(spec, answer.row, job.plan.metrics[answer.metric].name)
-    paths = _paths(looks) if spec.sequential else []
+    paths = _paths(looks) if spec.population.sequential else []
     for path in paths:
         job.advance(0)
         allow_for_looks(spec, path)
     for day, own in looks.items():
-        _judge_together(job, [answer for group in own.values() for answer in group.answers], spec.planned_days - day)
+        _judge_together(
+            job, [answer for group in own.values() for answer in group.answers], spec.population.planned_days - day
+        )
     for path in paths:
         _let_stand([answer for _, answer in path])
-    for group in groups.values() if spec.goals else ():
-        decide(spec, [answer.row for answer in group.answers], spec.planned_days - group.look)
+    for group in groups.values() if spec.decision.goals else ():
+        decide(spec, [answer.row for answer in group.answers], spec.population.planned_days - group.look)
 
 
 def assign_role(spec: Spec, row: Comparison, metric: str) -> None:
     """Give a row of the named metric its goal, margin and role. Verdicts and reports both read them from the row."""
-    row.metric_goal = by_metric(spec.goals, row.metric, metric)
-    row.metric_margin = by_metric(spec.margins, row.metric, metric)
+    row.metric_goal = by_metric(spec.decision.goals, row.metric, metric)
+    row.metric_margin = by_metric(spec.decision.margins, row.metric, metric)
     if row.metric_margin:
         row.metric_role = "guardrail"
-    elif not spec.primary or row.metric in spec.primary or metric in spec.primary:
+    elif not spec.decision.primary or row.metric in spec.decision.primary or metric in spec.decision.primary:
         row.metric_role = "primary"
     else:
         row.metric_role = "secondary"
@@ -94,7 +96,7 @@ def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int)
     spec = job.spec
     # A row with no p-value yet may get one at a later look, so it counts towards the correction from the start.
     family = [each for each in answers if each.row.metric_role == "primary"]
-    family = [each for each in family if spec.sequential or each.row.p_value is not None]
+    family = [each for each in family if spec.population.sequential or each.row.p_value is not None]
     for answer, p in zip(family, _corrected(spec, family), strict=True):
         answer.row.p_adjusted = None if answer.row.p_value is None else float(p)
     for answer in (each for each in answers if each.row.p_value is not None and each.row.verdict != "invalid"):
@@ -107,9 +109,9 @@ def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int)
 
 def _corrected(spec: Spec, family: list[Answer[Comparison]]) -> Floats:
     p_values = np.array([1.0 if each.row.p_value is None else each.row.p_value for each in family])
-    if spec.correction == "max_t":
+    if spec.decision.correction == "max_t":
         return step_down(p_values, [each.depths for each in family if each.depths is not None])
-    return multiplicity.correct_p_values(p_values, spec.correction)
+    return multiplicity.correct_p_values(p_values, spec.decision.correction)
 
 
 def _judge(
@@ -118,19 +120,24 @@ def _judge(
     row = answer.row
     assert row.p_value is not None and row.difference is not None
     p = row.p_value if row.p_adjusted is None else row.p_adjusted
-    side = answer.direction or {"greater": 1, "less": -1}.get(spec.alternative, row.difference)
-    direction = side if p < spec.alpha else 0
+    side = answer.direction or {"greater": 1, "less": -1}.get(spec.inference.alternative, row.difference)
+    direction = side if p < spec.inference.alpha else 0
     worst, best = _gains(row, goal)
     row.verdict = _verdict_word(direction, goal, margin is not None and worst is not None and worst > -margin)
     if days_left and row.verdict == "worse" and margin is not None and (best is None or best >= -margin):
         row.verdict = "inconclusive"
         row.add(Note("harm_within_margin"))
     elif row.verdict == "inconclusive" and ((row.difference_low or 0) > 0 or (row.difference_high or 0) < 0):
-        cause = f"allowing for the {family:,} comparisons made" if row.p_value < spec.alpha else "by the test"
+        cause = f"allowing for the {family:,} comparisons made" if row.p_value < spec.inference.alpha else "by the test"
         row.add(Note("could_be_chance", cause=cause))
-    if answer.simulated and not spec.sequential:
+    if answer.simulated and not spec.population.sequential:
         _flag_noise(spec, row, goal, margin, family, bool(direction))
-    elif row.method == "cheap" and row.std_error and not spec.sequential and _is_borderline(spec, p, row.resamples):
+    elif (
+        row.method == "cheap"
+        and row.std_error
+        and not spec.population.sequential
+        and _is_borderline(spec, p, row.resamples)
+    ):
         row.add(Note("seed_sensitive", needed=min(max(10 * row.resamples, 2_000), limits.RESAMPLES)))
 
 
@@ -144,11 +151,11 @@ def _gains(row: Comparison, goal: str | None) -> tuple[float | None, float | Non
 def _flag_noise(spec: Spec, row: Comparison, goal: str | None, margin: float | None, family: int, clear: bool) -> None:
     """Flags a verdict that more resamples could change."""
     assert row.p_value is not None
-    alpha, sides = spec.alpha, spec.sides
+    alpha, sides = spec.inference.alpha, spec.inference.sides
     p = row.p_value if row.p_adjusted is None else row.p_adjusted
     worst = _gains(row, goal)[0]
     # max_t multiplies a p-value by the number of independent rows that the family is worth.
-    rows = {"holm": family, "max_t": round(p / row.p_value)}.get(spec.correction, 1) if row.p_adjusted else 1
+    rows = {"holm": family, "max_t": round(p / row.p_value)}.get(spec.decision.correction, 1) if row.p_adjusted else 1
     if sides * rows / (row.resamples + 1) >= alpha and not clear:
         row.add(Note("too_few_resamples", rows=rows, resamples=row.resamples, needed=math.ceil(sides * rows / alpha)))
         return
@@ -160,7 +167,9 @@ def _flag_noise(spec: Spec, row: Comparison, goal: str | None, margin: float | N
     if margin is not None and worst is not None and row.lift is not None and row.verdict != "better":
         reach = (row.lift if goal == "higher" else -row.lift) - worst
         clearances += (
-            [abs(worst + margin) / (reach * _bound_noise(spec.tail, row.resamples))] if 0 < reach < math.inf else []
+            [abs(worst + margin) / (reach * _bound_noise(spec.inference.tail, row.resamples))]
+            if 0 < reach < math.inf
+            else []
         )
     if min(clearances) < 2:
         enough = row.resamples * (3 / max(min(clearances), 0.25)) ** 2
@@ -169,7 +178,7 @@ def _flag_noise(spec: Spec, row: Comparison, goal: str | None, margin: float | N
 
 def _is_borderline(spec: Spec, p: float, resamples: int) -> bool:
     """For a t whose standard error, and so itself, has a relative Monte Carlo error of 1 / sqrt(2 resamples)."""
-    z, critical = (NormalDist().inv_cdf(min(each / spec.sides, 0.5)) for each in (p, spec.alpha))
+    z, critical = (NormalDist().inv_cdf(min(each / spec.inference.sides, 0.5)) for each in (p, spec.inference.alpha))
     return abs(z - critical) < 2 * abs(critical) / math.sqrt(2 * resamples)
 
 

@@ -1,7 +1,6 @@
 """One readout of metrics from several sources. Each is resampled alone, and then all are judged together."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -31,21 +30,23 @@ def across(
     spec: Spec, feeds: Sequence[Feed], reading: FileOptions, connection: duckdb.DuckDBPyConnection
 ) -> Result[Any]:
     """`spec` has all the metrics. The result has no joint replicates, since its sources are not drawn together."""
-    if spec.sequential and not spec.exposed_at:
+    if spec.population.sequential and not spec.population.exposed_at:
         raise UsageError("[[sequential]] over several sources needs [[exposed_at]], so that their days are the same.")
-    if spec.correction == "max_t":
+    if spec.decision.correction == "max_t":
         raise UsageError(
             "max_t needs metrics that are resampled together, so from one source. Leave [[correction]] out."
         )
-    own = [replace(narrowed(spec, feed.metrics), event_time=feed.event_time) for feed in feeds]
-    if spec.event_time and not all(each.event_time for each in own):
+    own = [narrowed(spec, feed.metrics).changed(event_time=feed.event_time) for feed in feeds]
+    if spec.population.event_time and not all(each.event_time for each in own):
         raise UsageError("One source has no [[event_time]]. Give it where that source's metrics are defined.")
-    if not spec.as_of:
+    if not spec.population.as_of:
         as_of = _known_to_all(own, feeds, reading, connection)
-        own = [replace(each, as_of=as_of) for each in own]
+        own = [each.changed(as_of=as_of) for each in own]
     calls = [Call(each, feed.source, reading, connection) for each, feed in zip(own, feeds, strict=True)]
     statements, runs = zip(*(call.checked() for call in calls), strict=True)
-    whole = Run(replace(spec, by=runs[0].job.spec.by), Meter(), Evaluator(), partial(resources_of, connection))
+    whole = Run(
+        spec.changed(by=runs[0].job.spec.population.by), Meter(), Evaluator(), partial(resources_of, connection)
+    )
     merged(whole, runs)
     whole.conclude()
     return result_of(whole, lambda: ";\n\n".join(each.sql() for each in statements), _no_replicates)
@@ -61,7 +62,7 @@ def _known_to_all(
     """The last moment that every source has reached. Where one has only dates, it is the end of a day."""
     clocks = []
     for spec, feed in zip(specs, feeds, strict=True):
-        if not spec.event_time:
+        if not spec.population.event_time:
             continue
         with connected(connection), opened(feed.source, connection, reading) as source:
             body = "SELECT _until, _by_day FROM duckboot_clock WHERE _until IS NOT NULL"

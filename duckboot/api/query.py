@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 import duckdb
@@ -56,8 +56,8 @@ class _Call:
         found = self._run(jointly=False)
         plan, rows = found.plan, found.rows
         metrics = tuple(plan.names[place] for place in plan.metrics)
-        spec = replace(
-            self.request.spec, metrics=metrics, by=tuple(as_column(plan.names[place]) for place in plan.labels)
+        spec = self.request.spec.changed(
+            metrics=metrics, by=tuple(as_column(plan.names[place]) for place in plan.labels)
         )
         places = np.arange(len(rows)) // len(metrics)
         types = column_types("ci")

@@ -99,7 +99,7 @@ def forecast(
     if model is not None and not callable(model):
         raise UsageError(f"model must be a function of the past values and the number of periods, not {model!r:.60}.")
     call = Call.of("forecast", source, metric, options, connection, None, progress, None)
-    return replace(call, spec=replace(call.spec, model=model)).result()
+    return replace(call, spec=call.spec.changed(model=model)).result()
 
 
 @dataclass
@@ -136,14 +136,14 @@ class Call:
 
             if client is not None:
                 raise UsageError("A warehouse does the work that a cluster would. Give one or the other.")
-            pushdown = Pushdown.of(replace(spec, in_warehouse=True), source, reading, warehouse, dialect)
+            pushdown = Pushdown.of(spec.changed(in_warehouse=True), source, reading, warehouse, dialect)
             return cls(spec, source, reading, connection, None, progress, pushdown)
         if client is not None:
             from duckboot.api.dask import for_reading
 
             spec, source = for_reading(client, spec, source, reading, connection)
-        if spec.assignments is not None:
-            spec = replace(spec, assignments=kept(spec.assignments))
+        if spec.population.assignments is not None:
+            spec = spec.changed(assignments=kept(spec.population.assignments))
         return cls(spec, kept(source), reading, connection or connection_of(source), executor, progress)
 
     def result(self) -> Result[Any]:
@@ -167,7 +167,7 @@ class Call:
             return self.pushdown, self.pushdown.checked(self.connection, self.progress, returned)
         spec = self.spec
         with connected(self.connection) as connection, ExitStack() as stack:
-            given = [self.source, *([] if spec.assignments is None else [spec.assignments])]
+            given = [self.source, *([] if spec.population.assignments is None else [spec.population.assignments])]
             sources = [stack.enter_context(opened(each, connection, self.reading)) for each in given]
             assignments = sources[1] if sources[1:] else None
             spec = with_groups(connection, spec, *sources)

@@ -55,14 +55,14 @@ def is_label(kind: str) -> bool:
 
 def assumes_independence(spec: Spec) -> bool:
     """Whether rows are resampled one by one, though the request does not say that they may be."""
-    return not (spec.clusters or spec.independent or spec.frequency or spec.future)
+    return not (spec.clusters or spec.sampling.independent or spec.sampling.frequency or spec.inference.future)
 
 
 def spoken_for(spec: Spec) -> set[str]:
     """The columns, in lower case, that an option names, and the ids that a metric takes as numbers."""
-    names = [*spec.strata, *spec.covariates, spec.variant, spec.weight]
+    names = [*spec.sampling.strata, *spec.inference.covariates, spec.population.variant, spec.sampling.weight]
     # An id that an expression reads, as `user_id % 2` does, may still repeat within a group.
-    for own in (grouping(spec, each) for each in spec.by):
+    for own in (grouping(spec, each) for each in spec.population.by):
         names += [own.name] if own.expression is None else syntax.column_path(own.expression)[:1]
     for sql in (each for each in plan(spec).layout.inputs if each.endswith("::DOUBLE")):
         read = (quoted.replace('""', '"') or bare for quoted, bare in re.findall(r'"((?:[^"]|"")+)"|(\w+)', sql))
@@ -113,7 +113,7 @@ class IdSample:
     @property
     def _by_group(self) -> bool:
         """With `heterogeneity`, the overall group holds every row, and stands for the segments."""
-        return bool(self.spec.by) and not self.spec.heterogeneity
+        return bool(self.spec.population.by) and not self.spec.population.heterogeneity
 
     def _test(self, name: str) -> str:
         parted = rf"lower(regexp_replace({name}, '{_HUMP}', '\1_\2', 'g'))"
@@ -123,17 +123,17 @@ class IdSample:
     def _carried(self) -> dict[str, str]:
         """The columns of a sampled row, besides its group and its id."""
         spec = self.spec
-        carried = {"_arm": LABEL} if spec.variant else {}
-        if spec.strata:
-            carried["_stratum"] = f"hash({text_of(named('stratum', spec.strata))})"
+        carried = {"_arm": LABEL} if spec.population.variant else {}
+        if spec.sampling.strata:
+            carried["_stratum"] = f"hash({text_of(named('stratum', spec.sampling.strata))})"
         return carried | {name: name for name in ["_draw", *plan(spec).layout.inputs.values()]}
 
     def _candidates(self) -> str:
         spec = self.spec
         items = ["_group" if self._by_group else "0::UBIGINT AS _group"]
         items += [sql if sql == name else f"{sql} AS {name}" for name, sql in self._carried().items()]
-        conditions = ["_arm IS NOT NULL"] * bool(spec.variant) + ["_overall"] * spec.heterogeneity
-        conditions += [f"duckboot_rows._look = {LAST}"] if spec.sequential else []
+        conditions = ["_arm IS NOT NULL"] * bool(spec.population.variant) + ["_overall"] * spec.population.heterogeneity
+        conditions += [f"duckboot_rows._look = {LAST}"] if spec.population.sequential else []
         if self.names is None:
             # The NULL stands in where nothing matches.
             found = f"COLUMNS(lambda name: name = '_id_' OR (name ^@ '_id_' AND {self._test('name[5:]')}))"

@@ -172,7 +172,7 @@ class CellPlan:
 
 def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPlan:
     """`assigned` says that the source is joined to assignments."""
-    known_rows = None if assigned or spec.event_time else source.rows
+    known_rows = None if assigned or spec.population.event_time else source.rows
     pooling = _pooling(spec, known_rows)
     pools = pooling is not Pooling.NONE
     columns = {name: column for column, name in plan.layout.columns.items()}
@@ -180,23 +180,23 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
 
     # DuckDB builds one long list ten times faster than a list for each of many cells.
     lists = tuple(name for name, column in of_rows.items() if column.kind == "list")
-    gathered = lists if spec.unit or pools else ()
+    gathered = lists if spec.sampling.unit or pools else ()
 
     may_be_large = pools and (source.likely_rows is None or source.likely_rows > POOLING_LIMIT)
     needed = {name: needs(plan, name) for name in gathered} if may_be_large else {}
-    rounded = {name: need for name, need in needed.items() if isinstance(need, Rounding) and not spec.smooth}
+    rounded = {name: need for name, need in needed.items() if isinstance(need, Rounding) and not spec.inference.smooth}
     # Reweighting the strata would change every placement.
     placed = {name: need for name, need in needed.items() if isinstance(need, Placing)}
-    placed = {} if spec.strata and spec.variant else placed
+    placed = {} if spec.sampling.strata and spec.population.variant else placed
 
     rows_at_most = known_rows or source.likely_rows
     may_be_large = rows_at_most is None or rows_at_most > _QUICKLY_REDUCED
     # Rows that are cells as they stand reach the run at once, and it refuses them sooner than a count could.
-    streams = not (spec.has_groups or spec.clusters or _may_pool(spec))
+    streams = not (spec.population.has_groups or spec.clusters or _may_pool(spec))
     counts_cells_first = grows_with_units(spec) and may_be_large and not streams
-    sizes_groups = not spec.clusters and (spec.has_groups or pooling is Pooling.LARGE)
+    sizes_groups = not spec.clusters and (spec.population.has_groups or pooling is Pooling.LARGE)
     has_constants = any(column.kind == "arm_constant" for column in of_rows.values())
-    reads_again = sizes_groups or has_constants or spec.heterogeneity or bool(gathered) or counts_cells_first
+    reads_again = sizes_groups or has_constants or spec.population.heterogeneity or bool(gathered) or counts_cells_first
     costly_to_read = assigned or not source.rescan
     # Points must find their cells, and a view may give other rows on a second scan.
     may_change = bool(gathered) and source.rows is None
@@ -204,37 +204,43 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
 
     has_totals = _has_totals(plan) or spec.models_series  # a forecast needs the calendar as a total does
     dates = _dates(spec, has_totals)
-    shares_a_calendar = bool(spec.by) and not (spec.strata or spec.sequential)
+    shares_a_calendar = bool(spec.population.by) and not (spec.sampling.strata or spec.population.sequential)
     return CellPlan(
         by=tuple(group_columns(spec)),
         units=tuple(named("unit", spec.clusters)),
-        strata=tuple(named("stratum", spec.strata)),
-        has_arms=bool(spec.variant),
+        strata=tuple(named("stratum", spec.sampling.strata)),
+        has_arms=bool(spec.population.variant),
         one_arm_each=assigned,
-        segmented=spec.heterogeneity,
+        segmented=spec.population.heterogeneity,
         columns=columns,
         unit_inputs={name: sql for sql, name in plan.layout.unit_inputs.items()},
         gathered=gathered,
         rounded=rounded,
         placed=placed,
-        carrier=None if spec.unit or spec.strata or spec.heterogeneity else next(iter(rounded), None),
-        fewest_rounded=1 if spec.heterogeneity else POOLING_LIMIT,
-        weight=plan.layout.inputs.get(checked_amount("weight", spec.weight)) if spec.weight else None,
+        carrier=None
+        if spec.sampling.unit or spec.sampling.strata or spec.population.heterogeneity
+        else next(iter(rounded), None),
+        fewest_rounded=1 if spec.population.heterogeneity else POOLING_LIMIT,
+        weight=plan.layout.inputs.get(checked_amount("weight", spec.sampling.weight)) if spec.sampling.weight else None,
         stratum_sizes=_stratum_sizes(plan),
         waits=settled.waits(spec, plan) if settled.is_settled(spec, plan) else {},
         pooling=pooling,
-        pooled_past=buckets(spec.resamples) if source.is_joint and not (gathered or spec.strata) else POOLING_LIMIT,
-        buckets=buckets(spec.resamples),
+        pooled_past=buckets(spec.inference.resamples)
+        if source.is_joint and not (gathered or spec.sampling.strata)
+        else POOLING_LIMIT,
+        buckets=buckets(spec.inference.resamples),
         counts_ties=not (pools or assigned) and _is_tied(spec, plan, source),
-        is_series=bool(spec.time),
+        is_series=bool(spec.sampling.time),
         dates=dates,
         names_periods=spec.models_series,
-        counts_strata=bool(spec.strata and not spec.variant and (spec.by or spec.where)),
+        counts_strata=bool(
+            spec.sampling.strata and not spec.population.variant and (spec.population.by or spec.population.where)
+        ),
         lists_calendars=dates is not Dates.NONE and has_totals and shares_a_calendar,
         keeps_rows=keeps_rows,
         finds_nulls_cheaply=pools and known_rows is not None,
         counts_cells_first=counts_cells_first,
-        peeks_at_arms=bool(spec.variant) and pools and not assigned and (keeps_rows or source.rescan),
+        peeks_at_arms=bool(spec.population.variant) and pools and not assigned and (keeps_rows or source.rescan),
     )
 
 
@@ -246,7 +252,7 @@ def prepares_for_size(spec: Spec, plan: Plan) -> bool:
 
 def grows_with_units(spec: Spec) -> bool:
     """Whether a group's cells have no bound."""
-    return bool(spec.strata) or not _may_pool(spec)
+    return bool(spec.sampling.strata) or not _may_pool(spec)
 
 
 def buckets(resamples: int) -> int:
@@ -255,17 +261,27 @@ def buckets(resamples: int) -> int:
 
 
 def _may_pool(spec: Spec) -> bool:
-    return not (spec.exact or spec.time or spec.frequency or spec.future or spec.test == "permutation")
+    return not (
+        spec.inference.exact
+        or spec.sampling.time
+        or spec.sampling.frequency
+        or spec.inference.future
+        or spec.inference.test == "permutation"
+    )
 
 
 def _pooling(spec: Spec, known_rows: int | None) -> Pooling:
     if not _may_pool(spec):
         return Pooling.NONE
-    if known_rows is None or (spec.heterogeneity and known_rows > SMALLEST_POOLED_REST):
+    if known_rows is None or (spec.population.heterogeneity and known_rows > SMALLEST_POOLED_REST):
         return Pooling.LARGE
     if known_rows <= POOLING_LIMIT:
         return Pooling.NONE
-    return Pooling.LARGE if spec.by or spec.where or spec.unit or spec.strata else Pooling.ALL
+    return (
+        Pooling.LARGE
+        if spec.population.by or spec.population.where or spec.sampling.unit or spec.sampling.strata
+        else Pooling.ALL
+    )
 
 
 def needs(plan: Plan, name: str) -> Rounding | Placing | None:
@@ -284,7 +300,7 @@ def needs(plan: Plan, name: str) -> Rounding | Placing | None:
 
 def _is_tied(spec: Spec, plan: Plan, source: Source) -> bool:
     """Whether the cells are plain rows of few values. The analysis would merge them anyway, but more slowly."""
-    plain = not (spec.clusters or spec.has_groups or spec.covariates or grows_with_units(spec))
+    plain = not (spec.clusters or spec.population.has_groups or spec.inference.covariates or grows_with_units(spec))
     if not (source.tied and plain) or any(column.kind not in ("sum", "count") for column in plan.layout.columns):
         return False
     inputs = " ".join(sql for sql, name in plan.layout.inputs.items() if name.startswith("_x")).lower()
@@ -307,6 +323,6 @@ def _has_totals(plan: Plan) -> bool:
 
 def _dates(spec: Spec, has_totals: bool) -> Dates:
     """Dates matter to a total, whose calendar may have gaps, and to arms, which may be periods."""
-    if len(spec.clusters) != 1 or not (has_totals or spec.variant):
+    if len(spec.clusters) != 1 or not (has_totals or spec.population.variant):
         return Dates.NONE
-    return Dates.ANY if spec.time or is_named_date(spec.clusters[0]) else Dates.TYPED
+    return Dates.ANY if spec.sampling.time or is_named_date(spec.clusters[0]) else Dates.TYPED

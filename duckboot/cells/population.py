@@ -28,7 +28,7 @@ def named(prefix: str, columns: tuple[str, ...]) -> list[str]:
 
 def group_columns(spec: Spec) -> list[str]:
     """Each look is a group of its own."""
-    return named("by", spec.by) + ["_look"] * bool(spec.sequential)
+    return named("by", spec.population.by) + ["_look"] * bool(spec.population.sequential)
 
 
 def rows(
@@ -47,35 +47,41 @@ def rows(
     check_groups(spec)
     timely = spans.labels(spec)
     roles = {
-        "by": tuple(timely.get(each) or grouping(spec, each).sql for each in spec.by),
+        "by": tuple(timely.get(each) or grouping(spec, each).sql for each in spec.population.by),
         "unit": tuple(map(identifier, spec.clusters)),
-        "stratum": tuple(map(identifier, spec.strata)),
+        "stratum": tuple(map(identifier, spec.sampling.strata)),
     }
     items = [f"{sql} AS {name}" for role, own in roles.items() for sql, name in zip(own, named(role, own), strict=True)]
-    if spec.variant:
-        items.append(f"{identifier(spec.variant)} AS _arm")
+    if spec.population.variant:
+        items.append(f"{identifier(spec.population.variant)} AS _arm")
     if is_settled(spec, plan):
         items += [f"{EXPOSED} AS _exposed", f"{CROSSED} AS _crossed"]
-    elif spec.sequential:
+    elif spec.population.sequential:
         items.append(f"{looks.LOOK} AS _look")
     if numbered:
         items.append(f"{position(spec, source)} AS _position")
     items += [f"{sql} AS {name}" for sql, name in plan.layout.inputs.items()]
     ctes, clauses = _chosen(spec, plan, source, assignments)
-    if spec.frequency:
+    if spec.sampling.frequency:
         *clauses, where = clauses
-        clauses.append(f"{where + ' AND' if where else 'WHERE'} {checked_amount('frequency', spec.frequency)} > 0")
+        clauses.append(
+            f"{where + ' AND' if where else 'WHERE'} {checked_amount('frequency', spec.sampling.frequency)} > 0"
+        )
     body = select(items or ["1 AS _one"], *clauses)
-    if not spec.heterogeneity:
+    if not spec.population.heterogeneity:
         return [*ctes, cte("duckboot_rows", body, kept)]
-    return [*ctes, cte("duckboot_all", body, kept), *(segments or copied(named("by", spec.by)))]
+    return [*ctes, cte("duckboot_all", body, kept), *(segments or copied(named("by", spec.population.by)))]
 
 
 def position(spec: Spec, source: Source) -> str:
     """SQL that numbers the chosen rows from 0."""
-    if spec.sequential and spec.assignments is None:
+    if spec.population.sequential and spec.population.assignments is None:
         return "duckboot_position"  # the same at every look
-    own = None if spec.where or spec.event_time or spec.assignments is not None else source.position
+    own = (
+        None
+        if spec.population.where or spec.population.event_time or spec.population.assignments is not None
+        else source.position
+    )
     return f"({own or 'row_number() OVER () - 1'})::BIGINT"
 
 
@@ -86,13 +92,13 @@ def condition(where: str) -> str:
 
 def _chosen(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> tuple[list[str], list[str]]:
     """The CTEs and the clauses, FROM and WHERE, that give the rows which count."""
-    ctes = [clock(spec, source)] if spec.event_time or spec.exposed_at else []
+    ctes = [clock(spec, source)] if spec.population.event_time or spec.population.exposed_at else []
     if assignments:
         return [*ctes, *joined(spec, plan, source, assignments)], [f"FROM duckboot_population AS {SOURCE}", ""]
-    conditions = [condition(spec.where)] if spec.where else []
-    conditions += [f"{TIME} < {UNTIL}"] if spec.event_time else []
+    conditions = [condition(spec.population.where)] if spec.population.where else []
+    conditions += [f"{TIME} < {UNTIL}"] if spec.population.event_time else []
     table, where = timed(spec, source), f"WHERE {' AND '.join(conditions)}" if conditions else ""
-    if not spec.sequential:
+    if not spec.population.sequential:
         return ctes, [f"FROM {table} AS {SOURCE}", where]
     # A source that is costly to read is read once, for the first day and for the rows.
     numbered = select(["row_number() OVER () - 1 AS duckboot_position", "*"], f"FROM {table} AS {SOURCE}", where)

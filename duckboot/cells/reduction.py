@@ -42,7 +42,7 @@ class Reduction:
 
 
 def group_keys(spec: Spec) -> list[str]:
-    return group_columns(spec) + ["_overall"] * spec.heterogeneity
+    return group_columns(spec) + ["_overall"] * spec.population.heterogeneity
 
 
 def reduction(
@@ -85,17 +85,20 @@ def reduction(
 
 def _stratum_units(spec: Spec, source: Source) -> str:
     """Each stratum's units, those that `where` leaves out included."""
-    units = [identifier(each) for each in spec.unit]
-    count = f"sum(TRY_CAST({identifier(spec.frequency)} AS DOUBLE))" if spec.frequency else "count(*)"
+    units = [identifier(each) for each in spec.sampling.unit]
+    count = f"sum(TRY_CAST({identifier(spec.sampling.frequency)} AS DOUBLE))" if spec.sampling.frequency else "count(*)"
     if units:
         missing = " OR ".join(f"{each} IS NULL" for each in units)
         count = f"count(DISTINCT ({', '.join(units)})) FILTER (WHERE NOT ({missing})) + count_if({missing})"
-    items = [f"hash({text_of(map(identifier, spec.strata))}) AS _stratum", f"({count})::DOUBLE AS _stratum_units"]
+    items = [
+        f"hash({text_of(map(identifier, spec.sampling.strata))}) AS _stratum",
+        f"({count})::DOUBLE AS _stratum_units",
+    ]
     return select(items, f"FROM {source.sql} AS {SOURCE}", "GROUP BY 1")
 
 
 def _arm_units(spec: Spec, cells: CellPlan) -> str:
-    if not (cells.has_arms and cells.units and spec.by) or cells.is_series:
+    if not (cells.has_arms and cells.units and spec.population.by) or cells.is_series:
         return "NULL"
     units = "count(DISTINCT nullif(_key, 0)) + count_if(_key = 0)"
     overall = " AND _overall" * cells.segmented
@@ -104,7 +107,7 @@ def _arm_units(spec: Spec, cells: CellPlan) -> str:
 
 
 def look_of(spec: Spec) -> str:
-    return "_look" if spec.sequential else "0"
+    return "_look" if spec.population.sequential else "0"
 
 
 def by_look(arms: str) -> str:
@@ -116,4 +119,6 @@ def by_look(arms: str) -> str:
 def _few_arms(spec: Spec) -> str:
     """An id given as variant shows in the first rows, long before the whole source is grouped by it."""
     arms = f"(SELECT count(DISTINCT _arm) FROM (SELECT _arm FROM duckboot_rows LIMIT {20 * limits.ARMS}))"
-    return f"CASE WHEN {arms} > {limits.ARMS} THEN {failure(too_many_arms(spec.variant or ''))} ELSE true END"
+    return (
+        f"CASE WHEN {arms} > {limits.ARMS} THEN {failure(too_many_arms(spec.population.variant or ''))} ELSE true END"
+    )

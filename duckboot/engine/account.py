@@ -46,9 +46,9 @@ class Account:
 
     def check(self, spec: Spec) -> None:
         """Names the cause where the logs leave nothing to compare."""
-        if spec.event_time and self.until is None:
+        if spec.population.event_time and self.until is None:
             raise DuckbootError(
-                f"No event has a time in {spec.event_time!r}, so [[as_of]] is not known. Give [[as_of]]."
+                f"No event has a time in {spec.population.event_time!r}, so [[as_of]] is not known. Give [[as_of]]."
             )
         tally = self.tallies[-1] if self.tallies else None
         if tally and self._has_other_tests(spec, tally):
@@ -64,14 +64,19 @@ class Account:
             raise DuckbootError(
                 "Every unit was seen in several arms. If the log holds several experiments, pick one with [[where]]."
             )
-        if tally and tally.exposed and not spec.sequential and tally.exposed == tally.crossed + min(tally.waiting):
+        if (
+            tally
+            and tally.exposed
+            and not spec.population.sequential
+            and tally.exposed == tally.crossed + min(tally.waiting)
+        ):
             is_given = min(windows(spec), key=lambda each: each.closes).end
             window = "[[metric_window]]" if is_given else "the time since exposure that a metric or [[where]] asks for"
             raise DuckbootError(f"No unit's window had closed by {self._as_of()}. Wait, or shorten {window}.")
 
     def _has_other_tests(self, spec: Spec, tally: Tally) -> bool:
         """A condition on the time may rightly pass over most units, as it does to pick the latest week's."""
-        if picks_by(spec, [spec.exposed_at or ""]) or not picks_by(spec, arm(spec)):
+        if picks_by(spec, [spec.population.exposed_at or ""]) or not picks_by(spec, arm(spec)):
             return bool(self.passed_over and not tally.exposed)
         return self.passed_over + tally.crossed > tally.exposed - tally.crossed
 
@@ -82,7 +87,7 @@ class Account:
     def notes(self, spec: Spec, metric: str, look: int) -> Iterator[Note]:
         if self.tallies:
             yield self._of_units(spec, self.tallies[max(look - 1, 0)], metric)
-        if spec.sketched and spec.exposed_at:
+        if spec.population.sketched and spec.population.exposed_at:
             yield Note("sketch_keeps_crossovers")
         events, assigned = self.events
         if events > assigned:
@@ -94,7 +99,7 @@ class Account:
         if self.incomplete:
             yield Note("incomplete_exposures", exposures=self.incomplete)
         if self.untimed:
-            yield Note("null_in_events", events=self.untimed, column=spec.event_time)
+            yield Note("null_in_events", events=self.untimed, column=spec.population.event_time)
         if self.misdated:
             yield Note("stray_events", events=self.misdated)
         if self.one_zone and not self.by_day:
@@ -104,7 +109,7 @@ class Account:
         waiting = tally.waiting[windows(spec).index(window_of(spec, metric))]
         parts = [f"{tally.crossed:,} seen in several arms"] if arm(spec) else []
         parts += [f"{waiting:,} with the window still open"] if window_of(spec, metric).closes else []
-        by = f" by {_moment(tally.until)}" if spec.event_time or spec.as_of else ""
+        by = f" by {_moment(tally.until)}" if spec.population.event_time or spec.population.as_of else ""
         left = tally.exposed - tally.crossed - waiting
         fates = ", ".join([*parts, f"{left:,} analysed"])
         return Note("exposed_units", exposed=tally.exposed, by_when=by, fates=fates)

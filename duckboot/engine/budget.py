@@ -68,19 +68,20 @@ class Budget:
         """Whether the group is small enough to be analysed beside others."""
         spec = self.spec
         cells = sum(map(len, chunks))
-        estimates = self._outputs * (2 if spec.variant else 1)
-        if spec.variant and not self._fits_anywhere(estimates * self._pairs(min(cells, limits.ARMS))):
+        estimates = self._outputs * (2 if spec.population.variant else 1)
+        if spec.population.variant and not self._fits_anywhere(estimates * self._pairs(min(cells, limits.ARMS))):
             arms = len(pa.chunked_array([each.field("_arm") for each in chunks]).unique().drop_null())
             labels.check_count(spec, arms)  # first, since no amount of memory would cure that
             estimates *= self._pairs(arms)
-        rows = estimates // (2 if spec.variant else 1)
-        size: float = (_RESAMPLE + _KEPT * estimates) * spec.resamples
+        rows = estimates // (2 if spec.population.variant else 1)
+        size: float = (_RESAMPLE + _KEPT * estimates) * spec.inference.resamples
         if not self._holds(size):
-            work = f"{counted(rows, 'result row')} in a group × {spec.resamples:,} resamples"
+            work = f"{counted(rows, 'result row')} in a group × {spec.inference.resamples:,} resamples"
             self._refuse(
-                work, f"Ask for fewer {'resamples, metrics or arms' if spec.variant else 'resamples or metrics'}"
+                work,
+                f"Ask for fewer {'resamples, metrics or arms' if spec.population.variant else 'resamples or metrics'}",
             )
-        if spec.frequency or spec.future:
+        if spec.sampling.frequency or spec.inference.future:
             size += self._check_counted(chunks, cells)
         return self._holds(_SIDE_BY_SIDE * (size + _of_cells(cells, chunks[0].type.num_fields)))
 
@@ -89,17 +90,17 @@ class Budget:
         count, cure = rows * resamples, "Ask for fewer resamples, metrics or groups"
         if count > limits.REPLICATES:
             raise DuckbootError(f"That is past the limit of {limits.REPLICATES:,} replicates. {cure}.")
-        if not self._holds(_RETURNED * count * (2 if self.spec.variant else 1)):
+        if not self._holds(_RETURNED * count * (2 if self.spec.population.variant else 1)):
             self._refuse(f"{count:,} replicates", cure)
 
     def check_ranked(self, rows: int) -> None:
         """For the ranks of these rows' joint replicates."""
-        if not self._holds(_RANKED * rows * self.spec.resamples):
-            work = f"Joint resamples of {rows:,} result rows × {self.spec.resamples:,}"
+        if not self._holds(_RANKED * rows * self.spec.inference.resamples):
+            work = f"Joint resamples of {rows:,} result rows × {self.spec.inference.resamples:,}"
             self._refuse(work, "Ask for fewer resamples, metrics or groups")
 
     def check_forecast(self, groups: int) -> None:
-        if (rows := groups * self._outputs * (self.spec.periods or 0)) > limits.FORECAST_ROWS:
+        if (rows := groups * self._outputs * (self.spec.inference.periods or 0)) > limits.FORECAST_ROWS:
             raise DuckbootError(
                 f"A forecast of {rows:,} rows is past the limit of {limits.FORECAST_ROWS:,}. "
                 "Ask for fewer groups, metrics or periods."
@@ -119,7 +120,7 @@ class Budget:
         return max(self.resources.memory, FLOOR)
 
     def _pairs(self, arms: int) -> int:
-        if self.spec.against == "all":
+        if self.spec.decision.against == "all":
             return max(math.comb(min(arms, limits.PAIRED_ARMS), 2), 1)
         return max(arms - 1, 1)
 
@@ -127,13 +128,13 @@ class Budget:
         return size <= FLOOR or size <= self._size
 
     def _fits_anywhere(self, estimates: int) -> bool:
-        return (_RESAMPLE + _KEPT * estimates) * self.spec.resamples <= FLOOR
+        return (_RESAMPLE + _KEPT * estimates) * self.spec.inference.resamples <= FLOOR
 
     def _check_counted(self, chunks: list[pa.StructArray], cells: int) -> float:
         """The memory for resamples that stand for more rows than the cells hold."""
         spec, plan = self.spec, self.plan
         rows = _total(chunks, plan.frequency or plan.rows)
-        if spec.test == "permutation" and rows > limits.PERMUTED:
+        if spec.inference.test == "permutation" and rows > limits.PERMUTED:
             raise DuckbootError(
                 f"A permutation test takes up to {limits.PERMUTED:,} units, and [[frequency]] counts {rows:,.0f}. "
                 "Leave [[test]] out."
@@ -141,8 +142,8 @@ class Budget:
         whole = [each.name for each in plan.metrics if each.whole_rows]
         if not whole:
             return 0
-        if spec.future:
-            rows = max(rows, spec.future * (rows / cells if spec.clusters else 1))
+        if spec.inference.future:
+            rows = max(rows, spec.inference.future * (rows / cells if spec.clusters else 1))
         if not self._holds(size := _WHOLE_ROW * rows):
             work = f"{whole[0]!r} is worked out on whole rows, and {rows:,.0f} of them in each resample"
             self._refuse(work, "Use a metric made of sums or quantiles")
@@ -172,10 +173,10 @@ def _or_more_units(spec: Spec) -> str:
 
 def _cure_for_cells(spec: Spec) -> str:
     cures = {
-        f"Use fewer units, or leave out [[{name}]]": getattr(spec, name)
+        f"Use fewer units, or leave out [[{name}]]": spec.option(name)
         for name in ("exact", "time", "frequency", "future")
     }
-    cures |= {"Leave out [[test]]": spec.test == "permutation", "Use coarser strata": spec.strata}
+    cures |= {"Leave out [[test]]": spec.inference.test == "permutation", "Use coarser strata": spec.sampling.strata}
     return next((each for each, applies in cures.items() if applies), "Split the metrics over several runs")
 
 

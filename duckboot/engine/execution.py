@@ -55,21 +55,25 @@ def executed(connection: duckdb.DuckDBPyConnection, statement: Statement, run: R
         check_subqueries(connection, statement, macros)
         run.notes = list(statement.notes)
         ready = replace(screened(connection, sized(connection, statement)), as_text=_as_text(connection, statement))
-        if spec.sketched:
+        if spec.population.sketched:
             from duckboot.cells.sketches.survey import surveyed
 
             ready = replace(ready, source=surveyed(spec, ready.source, connection))
         context = pull(connection, ready, run)
         flag_repeated_ids(run, context)
         run.check(context)
-        if spec.periods:
+        if spec.inference.periods:
             run.periods = _typed_periods(connection, statement, run)
 
     try:
         with single_threaded_blas():  # once, in place of once for each group
             watched(connection, work, lambda: [run.meter], progress)
     except duckdb.Error as error:
-        if isinstance(error, duckdb.BinderException) and not spec.sketched and _holds_sketches(connection, statement):
+        if (
+            isinstance(error, duckdb.BinderException)
+            and not spec.population.sketched
+            and _holds_sketches(connection, statement)
+        ):
             raise DuckbootError("The source holds sketches, not rows. Give [[sketched=true]], to read them.") from None
         raise explained(error, spec.given()) from None
 
@@ -106,10 +110,10 @@ def _as_text(connection: duckdb.DuckDBPyConnection, statement: Statement) -> fro
     """The entries of `by`, in lower case, that must come as text, since Arrow would garble their type."""
     spec, types = statement.spec, dict[str, pa.DataType]()
     check_groups(spec)
-    for source in filter(None, [statement.source, statement.assignments]) if spec.by else ():
+    for source in filter(None, [statement.source, statement.assignments]) if spec.population.by else ():
         relation = connection.sql(f"FROM {source.sql} LIMIT 0")
         columns = {name.lower() for name in relation.columns}
-        if own := [each for each in spec.by if columns >= {name.lower() for name in reads_of(spec, each)}]:
+        if own := [each for each in spec.population.by if columns >= {name.lower() for name in reads_of(spec, each)}]:
             items = (f"{grouping(spec, each).sql} AS _by{place}" for place, each in enumerate(own))
             schema = fetched(relation.project(", ".join(items))).schema
             types |= {each.lower(): field.type for each, field in zip(own, schema, strict=True)}

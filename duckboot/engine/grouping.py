@@ -10,7 +10,7 @@ from duckboot.sources import Source
 
 
 def with_groups(connection: duckdb.DuckDBPyConnection, spec: Spec, *sources: Source | None) -> Spec:
-    if not any(map(is_in_doubt, spec.by)):
+    if not any(map(is_in_doubt, spec.population.by)):
         return spec
     relations = [connection.sql(f"FROM {each.sql} LIMIT 0") for each in sources if each]
     return resolved(spec, {name.lower() for each in relations for name in each.columns})
@@ -18,7 +18,7 @@ def with_groups(connection: duckdb.DuckDBPyConnection, spec: Spec, *sources: Sou
 
 def with_visible_groups(caller: duckdb.DuckDBPyConnection, spec: Spec, *sources: Source | None) -> Spec:
     """For a table macro. Its caller is busy, and a cursor sees none of the caller's CTEs and temporary tables."""
-    if any(map(is_in_doubt, spec.by)):
+    if any(map(is_in_doubt, spec.population.by)):
         with caller.cursor() as cursor, suppress(duckdb.Error):
             return with_groups(cursor, spec, *sources)
     return spec

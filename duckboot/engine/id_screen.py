@@ -59,7 +59,7 @@ def screened(connection: duckdb.DuckDBPyConnection, asked: Statement) -> Stateme
     spec, source, ids = asked.spec, asked.source, asked.ids
     if ids and source.rescan and (source.rows or 0) <= _WHOLE:
         return replace(asked, ids=_repeating(connection, source, ids))
-    if ids and (source.rows or 0) > LARGE and source.position and not spec.heterogeneity:
+    if ids and (source.rows or 0) > LARGE and source.position and not spec.population.heterogeneity:
         for count in _FETCHED:
             ids = ids and _in_doubt(connection, spec, source, ids, count)
         return replace(asked, ids=ids)
@@ -84,7 +84,7 @@ def _in_doubt(
     fetched = _fetched(connection, spec, part, ids, numbers)
     groups, arms, thinned = fetched["_group"], fetched["_side"], fetched["_thinned"]
     # Only a mean or a ratio of the plain numbers has an error that is linear in them.
-    linear = len(numbers) == len(planned.layout.inputs) and not (spec.strata or spec.weight)
+    linear = len(numbers) == len(planned.layout.inputs) and not (spec.sampling.strata or spec.sampling.weight)
     linear = linear and all(each.family == "mean" and each.degree == 0 for each in planned.metrics)
 
     def unique(name: str, hashes: Integers) -> bool:
@@ -92,7 +92,7 @@ def _in_doubt(
         drawn = part.drawn(hashes)
         if drawn.sum() < _ENOUGH or clustering.repeats(hashes[drawn] + 3 * groups[drawn]):
             return False
-        return not spec.where or not _repeating(connection, Source(part.sql), (name,))
+        return not spec.population.where or not _repeating(connection, Source(part.sql), (name,))
 
     def harmless(hashes: Integers) -> bool:
         drawn = part.drawn(hashes)
@@ -102,7 +102,7 @@ def _in_doubt(
         return clustering.harmless(units, samples, np.array([fetched[each][drawn] for each in numbers]), part.share)
 
     def crosses_arms(hashes: Integers) -> bool:
-        if not spec.variant or thinned.sum() - len(np.unique(hashes[thinned])) < _ENOUGH:
+        if not spec.population.variant or thinned.sum() - len(np.unique(hashes[thinned])) < _ENOUGH:
             return False
         return not clustering.shares_an_arm(*(clustering.codes(each[thinned]) for each in (hashes, arms, groups)))
 
@@ -152,8 +152,8 @@ def _fetched(
     layout = replace(planned.layout, inputs=planned.layout.inputs | inputs)
     ctes = rows(spec, replace(planned, layout=layout), Source(part.sql), None, False, False)
     items = [
-        f"hash({', '.join([*named('by', spec.by), '1'])}) AS _group",
-        f"hash({'_arm' if spec.variant else 1}) AS _side",
+        f"hash({', '.join([*named('by', spec.population.by), '1'])}) AS _group",
+        f"hash({'_arm' if spec.population.variant else 1}) AS _side",
         *inputs.values(),
         *(f"coalesce({name}, 'nan') AS {name}" for name in numbers),
     ]

@@ -43,11 +43,13 @@ class Windowed:
     def groups(self, job: Job) -> dict[int, Group]:
         """Its rows, at this job's level."""
         found: dict[int, Group] = {}
-        each = len(comparisons.OUTPUTS) if job.spec.variant else 1
+        each = len(comparisons.OUTPUTS) if job.spec.population.variant else 1
         figures = derived.figures(self.outputs, range(each * len(self.counts)))
         for place, (group, count) in enumerate(self.counts):
             own = [next(figures) for _ in range(each)]
-            answer = self._compared(job, count, own) if job.spec.variant else self._estimated(job, count, own[0])
+            answer = (
+                self._compared(job, count, own) if job.spec.population.variant else self._estimated(job, count, own[0])
+            )
             answer.follows_size, answer.random_count = self.over.degree != 0, count.random_count
             answer.resampled = answer.row.std_error is not None
             answer.derived = partial(self._draws, range(each * place, each * place + min(each, 2)))
@@ -68,7 +70,7 @@ class Windowed:
         row.estimate = figure.estimate if np.isfinite(figure.estimate) else None
         if row.estimate is None:
             row.add(Note("undefined", reason="its window gives none for this group."))
-        elif (own := figure.same) and own.level == job.spec.level:
+        elif (own := figure.same) and own.level == job.spec.inference.level:
             derived.copy(row, own)
         else:
             derived.fill(answer, figure, job.spec)
@@ -105,7 +107,11 @@ def _drawn(
     job: Job, joint: JointResamples, context: Context, position: int, over: OverGroups, in_parallel: Map
 ) -> Windowed:
     groups, slots = joint.groups, len(over.aggregates)
-    arms = [(number, arm) for number, group in groups.items() for arm in (group.units if job.spec.variant else [None])]
+    arms = [
+        (number, arm)
+        for number, group in groups.items()
+        for arm in (group.units if job.spec.population.variant else [None])
+    ]
     if len(arms) > limits.QUERY_GROUPS:
         raise DuckbootError(
             f"A window takes up to {limits.QUERY_GROUPS:,} groups, not {len(arms):,}. Use coarser ones."
@@ -114,19 +120,22 @@ def _drawn(
         _input(joint, group, position + slot, arm) for group, arm in arms for slot in range(slots)
     ]
     for own in filter(None, each[::slots]):
-        own.is_read, own.is_whole = over.counts_rows, not job.spec.weight and job.spec.scheme != "bayesian"
+        own.is_read, own.is_whole = (
+            over.counts_rows,
+            not job.spec.sampling.weight and job.spec.inference.scheme != "bayesian",
+        )
     counts = [(number, a) for number, group in groups.items() for a in group.answers if a.metric == position]
-    count = len(counts) * (len(comparisons.OUTPUTS) if job.spec.variant else 1)
-    drawn = inputs.drawn(joint, job.spec.resamples, each, slots, count, in_parallel)
+    count = len(counts) * (len(comparisons.OUTPUTS) if job.spec.population.variant else 1)
+    drawn = inputs.drawn(joint, job.spec.inference.resamples, each, slots, count, in_parallel)
     places = np.arange(len(arms))
     with private.cursor(sealed=True) as cursor:
         job.evaluator.macros.create(cursor)
         labels = _labels(job, context, arms)
         cursor.register("duckboot_labels", labels)
         # With assignments a group has its idle units, whether or not any has events.
-        may_vanish = places if job.spec.by and job.spec.assignments is None else places[:0]
+        may_vanish = places if job.spec.population.by and job.spec.population.assignments is None else places[:0]
         function: outputs.Function = Lateral(cursor, _sql(over, labels), PLACE, ["duckboot_value"], places, may_vanish)
-        if job.spec.variant:
+        if job.spec.population.variant:
             index = {arm: place for place, arm in enumerate(arms)}
             pairs = [(index[group, each.row.variant], index[group, each.row.control]) for group, each in counts]
             function = partial(comparisons.compared, function, np.array(pairs, int).reshape(-1, 2))
@@ -139,7 +148,13 @@ def _input(joint: JointResamples, group: int, position: int, label: str | None) 
         return Input(rows[0], (group, position, None))
     arm = joint.arm(group, position, label)
     estimate = float(arm.statistic.estimate[0, 0])
-    own = Interval(metric="", level=spec.level, resamples=spec.resamples, seed=spec.seed, units=int(arm.units[0]))
+    own = Interval(
+        metric="",
+        level=spec.inference.level,
+        resamples=spec.inference.resamples,
+        seed=spec.inference.seed,
+        units=int(arm.units[0]),
+    )
     own.estimate = estimate if np.isfinite(estimate) else None
     if arm.obstacle:
         own.add(arm.obstacle)

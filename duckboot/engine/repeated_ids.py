@@ -5,7 +5,7 @@ The request is run again on the statement's sample of ids, once by row and once 
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -94,15 +94,15 @@ def _repeating(sample: pa.Table) -> pa.Table:
 def _judged(run: Run, column: str, sample: pa.Table) -> Iterator[Widening]:
     spec = run.job.spec
     groups, ids = sample["_group"].to_numpy(), clustering.codes(sample["_id"].to_numpy())
-    arms = _coded(sample["_arm"]) if spec.variant else np.zeros(len(sample), int)
-    if (clustering.values_in(arms, ids) >= clustering.FEWEST_IDS).sum() < (2 if spec.variant else 1):
+    arms = _coded(sample["_arm"]) if spec.population.variant else np.zeros(len(sample), int)
+    if (clustering.values_in(arms, ids) >= clustering.FEWEST_IDS).sum() < (2 if spec.population.variant else 1):
         return
     blocks = clustering.codes(groups)
     # An id that lies in several strata cannot be resampled within them.
-    within = clustering.codes(blocks, sample["_stratum"].to_numpy()) if spec.strata else blocks
+    within = clustering.codes(blocks, sample["_stratum"].to_numpy()) if spec.sampling.strata else blocks
     straddles = clustering.values_in(within, ids).sum() > clustering.values_in(blocks, ids).sum()
-    stratified = bool(spec.strata and not straddles)
-    if spec.variant and not clustering.shares_an_arm(ids, arms, within if stratified else blocks):
+    stratified = bool(spec.sampling.strata and not straddles)
+    if spec.population.variant and not clustering.shares_an_arm(ids, arms, within if stratified else blocks):
         return
     degrees = {
         int(each): clustering.degrees_of_freedom(ids[groups == each], arms[groups == each])
@@ -122,15 +122,14 @@ def _coded(labels: pa.ChunkedArray) -> Integers:
 def _rerun(run: Run, sample: pa.Table, unit: tuple[str, ...], stratified: bool) -> dict[Key, Floats]:
     """The replicates of each row's estimate or difference."""
     job = run.job
-    spec = replace(
-        job.spec,
+    spec = job.spec.changed(
         by=("_group",),
         where=None,
         unit=unit,
         strata=("_stratum",) * stratified,
-        variant=job.spec.variant and "_arm",
+        variant=job.spec.population.variant and "_arm",
         method="percentile",
-        resamples=min(job.spec.resamples, _RESAMPLES),
+        resamples=min(job.spec.inference.resamples, _RESAMPLES),
         exact=False,
         test="bootstrap",
         heterogeneity=False,

@@ -198,7 +198,7 @@ class Run:
                     answer.row.add(note)
                 if look:
                     answer.row.look = account.day(look)
-        if sum(len(each.answers) for each in self.groups.values()) > 1 or spec.resamples > KEPT:
+        if sum(len(each.answers) for each in self.groups.values()) > 1 or spec.inference.resamples > KEPT:
             self._budget.resources  # noqa: B018 (replicates may be asked for once the connection is closed)
 
     def conclude(self) -> None:
@@ -206,7 +206,7 @@ class Run:
         if spec.verb == "compare":
             with np.errstate(all="ignore"):
                 conclude(self.job, groups)
-        if spec.sequential and not spec.history:
+        if spec.population.sequential and not spec.decision.history:
             groups = [*by_look(groups).values()][-1]
         self.answers = [(group, answer) for group, each in groups.items() for answer in each.answers]
         logger.info("%s: %d rows for %d groups", self.job.spec.verb, len(self.answers), len(groups))
@@ -215,13 +215,13 @@ class Run:
         spec, groups = self.job.spec, self.groups
         if not (rows := sum(answer.resampled for each in groups.values() for answer in each.answers)):
             return
-        if spec.simultaneous:
+        if spec.inference.simultaneous:
             bands.check_band(max(map(len, bands.families(self.job, groups).values()), default=0))
         if are_ranked(spec):
             self._budget.check_ranked(rows)
         for own in drawn_together(self.job, groups):
             self.map(partial(draw_together, self.joint(own)), list(groups))
-        if spec.simultaneous:
+        if spec.inference.simultaneous:
             bands.widen(self.job, groups, self._analysed_again)
 
     def _analysed_again(self, job: Job) -> dict[int, Group]:
@@ -278,19 +278,23 @@ class Run:
         self._budget.check_forecast(self.meter.groups)
         small = min(map(self._budget.check_group, chunks.values()))
         with self._lock:
-            expected = len(groups) * len(self.job.plan.metrics) * spec.resamples
-            if self._returned and (spec.resamples_given or not any(each.costly for each in self.job.plan.metrics)):
-                self._budget.check_returned(self.meter.groups * len(self.job.plan.metrics), spec.resamples)
-            if self.job.spec.simultaneous:
+            expected = len(groups) * len(self.job.plan.metrics) * spec.inference.resamples
+            if self._returned and (
+                spec.inference.resamples_given or not any(each.costly for each in self.job.plan.metrics)
+            ):
+                self._budget.check_returned(self.meter.groups * len(self.job.plan.metrics), spec.inference.resamples)
+            if self.job.spec.inference.simultaneous:
                 bands.check_band(self.meter.groups)
             self._replicates += expected
-            keep = self._replicates <= self._room or self._replicates == spec.resamples
+            keep = self._replicates <= self._room or self._replicates == spec.inference.resamples
             if self.has_cells:
                 self._kept |= {group: list(own) for group, own in chunks.items()}
             else:
                 self._kept.clear()
         with nullcontext() if small else self._turn:
-            found = analyse(self.job, decoded(chunks), keep and not spec.periods)
+            found = analyse(self.job, decoded(chunks), keep and not spec.inference.periods)
         with self._lock:
             self.groups |= found
-            self._replicates += max(sum(len(each.answers) for each in found.values()) * spec.resamples - expected, 0)
+            self._replicates += max(
+                sum(len(each.answers) for each in found.values()) * spec.inference.resamples - expected, 0
+            )

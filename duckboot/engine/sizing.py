@@ -26,7 +26,7 @@ def with_likely_size(cursor: duckdb.DuckDBPyConnection, asked: Statement) -> Sta
 
 def _counted(connection: duckdb.DuckDBPyConnection, asked: Statement) -> Source | None:
     spec, source = asked.spec, asked.source
-    if source.rows is not None or not source.rescan or asked.assignments or spec.sketched:
+    if source.rows is not None or not source.rescan or asked.assignments or spec.population.sketched:
         return None
     if not prepares_for_size(spec, plan(spec)):
         return None

@@ -38,9 +38,9 @@ RESULT = cte(
 
 def request(spec: Spec, **extras: Any) -> dict[str, Any]:
     """What the UDFs need in order to rebuild the spec."""
-    options = spec.given() | ({"assignments": True} if spec.assignments is not None else {})
+    options = spec.given() | ({"assignments": True} if spec.population.assignments is not None else {})
     metrics = [each if isinstance(each, str) else None for each in spec.metrics]
-    extras["model"] = spec.model is not None
+    extras["model"] = spec.inference.model is not None
     return {"verb": spec.verb, "metrics": metrics, "options": options} | {k: v for k, v in extras.items() if v}
 
 
@@ -68,7 +68,7 @@ class Statement:
         spec, cells = self.spec, self._reduction
         notes = [(note.code, note.values) for note in self.notes]
         asked = literal(json.dumps(request(spec, notes=notes, replicates=replicates)))
-        groups = "(SELECT count(*) FROM duckboot_groups)" if spec.has_groups else "1"
+        groups = "(SELECT count(*) FROM duckboot_groups)" if spec.population.has_groups else "1"
         origin = f"json_array({CALLER}, current_query_id())"
         begin = value_of(f"duckboot_begin({asked}, {groups}, {macros_of(spec) or 'NULL'}, {origin})")
         fields = self._fields()
@@ -77,7 +77,7 @@ class Statement:
             fields["_cells"] = "count(*) OVER ()"
         collect = value_of(f"duckboot_collect(_run, {_packed(fields)})")
         context = _packed(
-            self._context(["_group", *named("by", spec.by) * plan(spec).has_windows]) or {"account": "NULL"}
+            self._context(["_group", *named("by", spec.population.by) * plan(spec).has_windows]) or {"account": "NULL"}
         )
         kind = "replicates" if replicates else "wide" if spec.wide else spec.verb
         finish = f"duckboot_finish_{kind}((SELECT _run FROM duckboot_run), count(_collected), {context})"
@@ -97,7 +97,7 @@ class Statement:
         body = select(items, "FROM duckboot_cells", self._guard)
         labels = [
             f"{each} := {each}::VARCHAR" if name.lower() in self.as_text else each
-            for each, name in zip(named("by", self.spec.by), self.spec.by, strict=True)
+            for each, name in zip(named("by", self.spec.population.by), self.spec.population.by, strict=True)
         ]
         if context := self._context(["_group", *labels]):
             body = f"{select([f'{_packed(context)} AS {CONTEXT}'])}\nUNION ALL BY NAME\n{body}"
@@ -119,7 +119,7 @@ class Statement:
         for metric in planned.metrics if self.evaluated is None else ():
             if metric.over_groups:
                 over_groups.check(self.spec, metric.name, metric.over_groups, group_names(self.spec))
-        if self.spec.sketched:
+        if self.spec.population.sketched:
             from duckboot.cells.sketches.merging import reduction as merged
 
             return merged(self.spec, planned, self.source, self.assignments)
@@ -142,7 +142,7 @@ class Statement:
     def _fields(self) -> dict[str, str]:
         """What a run is told of each cell."""
         fields = {name: LABEL if name == "_arm" else name for name in self._reduction.columns}
-        if self.spec.against == "previous":
+        if self.spec.decision.against == "previous":
             fields["_turn"] = "dense_rank() OVER (ORDER BY duckboot_cells._arm ASC)"
         # Ranking the arms scatters any groups that the cells had together.
         if self._reduction.groups and ("_cells" not in fields or "_turn" in fields):
@@ -153,10 +153,12 @@ class Statement:
         """What a run is told once. It gets the columns `labels` of each group, in the result's order."""
         spec, cells = self.spec, self._reduction
         context = {"account": cells.account, "arm_units": cells.arm_units}
-        if spec.has_groups:
-            order = ["_overall DESC"] * spec.heterogeneity + [f"{each} ASC NULLS LAST" for each in group_columns(spec)]
-            if spec.sequential:
-                labels = [*labels, "_look", f"_series := {spellings.group_key(named('by', spec.by))}"]
+        if spec.population.has_groups:
+            order = ["_overall DESC"] * spec.population.heterogeneity + [
+                f"{each} ASC NULLS LAST" for each in group_columns(spec)
+            ]
+            if spec.population.sequential:
+                labels = [*labels, "_look", f"_series := {spellings.group_key(named('by', spec.population.by))}"]
             listed = f"list(struct_pack({', '.join(labels)}) ORDER BY {', '.join(order)})"
             context["groups"] = f"(SELECT {listed} FROM duckboot_groups)"
         if self._id_sample:
@@ -176,14 +178,14 @@ def _column(spec: Spec, name: str, source: Source) -> str:
 
 def period_type(spec: Spec, source: Source) -> str:
     """A query without rows, of the time column's type unless that has no room for the coming periods."""
-    sql = f"coalesce({identifier(spec.time or '')}, '')"  # an ENUM becomes text, and any other type stays
+    sql = f"coalesce({identifier(spec.sampling.time or '')}, '')"  # an ENUM becomes text, and any other type stays
     for narrow in ("TINYINT", "UTINYINT", "SMALLINT", "USMALLINT"):
         sql = f"replace_type({sql}, NULL::{narrow}, NULL::INTEGER)"
     return f"SELECT {sql} FROM {source.sql} LIMIT 0"
 
 
 def _result(spec: Spec, replicates: bool, source: Source) -> str:
-    by = named("by", spec.by)
+    by = named("by", spec.population.by)
     items = [f"{each} AS {identifier(name)}" for each, name in zip(by, by_columns(spec), strict=True)]
     if replicates:
         items += [_column(spec, name, source) for name in naming(spec)]

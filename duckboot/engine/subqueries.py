@@ -102,9 +102,9 @@ def _subqueries(catalog: Catalog, statement: Statement, macros: Macros | None) -
     """Each with the option and the text that hold it, be that in a macro."""
     spec = statement.spec
     texts = [("metric", each) for each in spec.metrics if isinstance(each, str)]
-    texts += [("where", spec.where)] if spec.where else []
+    texts += [("where", spec.population.where)] if spec.population.where else []
     expressions = [(option, text, syntax.parse(text, option)) for option, text in texts]
-    groupings = [grouping(spec, each) for each in spec.by]
+    groupings = [grouping(spec, each) for each in spec.population.by]
     expressions += [("by", each.name, each.expression) for each in groupings if each.expression]
     for option, text, node in expressions:
         called = [syntax.function(each) for each in syntax.walk(node) if not is_factor(each)]
@@ -133,10 +133,12 @@ def _is_within_units(catalog: Catalog, statement: Statement, presumed: bool) -> 
 
     spec, tables = statement.spec, [statement.source.sql]
     if statement.assignments:
-        arms, unit = statement.assignments.sql, ", ".join(map(identifier, spec.unit))
+        arms, unit = statement.assignments.sql, ", ".join(map(identifier, spec.sampling.unit))
         tables += [arms, f"{statement.source.sql} JOIN {arms} USING ({unit})"]
     for table in tables:
-        request = Querying.of(f"SELECT count(*) FROM {table} WHERE (\n{spec.where}\n)", {"unit": spec.unit or None})
+        request = Querying.of(
+            f"SELECT count(*) FROM {table} WHERE (\n{spec.population.where}\n)", {"unit": spec.sampling.unit or None}
+        )
         try:
             plan_query(request, catalog)
         except Refusal:

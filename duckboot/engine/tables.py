@@ -125,7 +125,7 @@ def replicates_of(run: Run, labels: pa.Table) -> pa.Table:
 
 def _replicate_columns(run: Run, replicates: Floats | None) -> Floats:
     """With NaN for what is undefined. A row with no interval has no replicates."""
-    values = np.zeros((1 + bool(run.job.spec.variant), 0)) if replicates is None else replicates
+    values = np.zeros((1 + bool(run.job.spec.population.variant), 0)) if replicates is None else replicates
     with np.errstate(all="ignore"):
         if len(values) == 2:
             values = np.vstack([values, values[0] - values[1], lifts(*values)])

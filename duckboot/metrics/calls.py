@@ -53,7 +53,7 @@ class Calls:
     def term(self, node: Node, metric: Node) -> Term:
         name = canonical(node)
         per_unit = any(map(has_aggregate, syntax.children(node)))
-        if per_unit and (not self.spec.clusters or self.spec.frequency):
+        if per_unit and (not self.spec.clusters or self.spec.sampling.frequency):
             raise UsageError(
                 f"{syntax.render(node)} has an aggregate inside an aggregate. That is worked out for each unit, so it "
                 "needs [[unit]], the column that says whose rows they are, and rows that [[frequency]] does not count."
@@ -108,7 +108,7 @@ class Calls:
             else mass
             for product in formula.products
         }
-        if self.spec.frequency and weight:
+        if self.spec.sampling.frequency and weight:
             rows = mass
         return SumsTerm(
             present=present,
@@ -127,7 +127,7 @@ class Calls:
             raise UsageError(f"{name} takes {formula.arity} argument(s), not {len(arguments)}: {syntax.render(node)}.")
         if name == "count":
             arguments = [] if self._counts_events(node) else arguments
-            every = self.layout.input(EVENT) if self.spec.assignments is not None and not per_unit else "1"
+            every = self.layout.input(EVENT) if self.spec.population.assignments is not None and not per_unit else "1"
             values = [self._value(each, per_unit) for each in arguments] or [every]
         else:
             values = [self._value(each, per_unit, "DOUBLE") for each in arguments]
@@ -139,7 +139,7 @@ class Calls:
         return replace(
             self.summed(formula, variables, present, per_unit),
             kept=self._kept(node, _complete(values), per_unit) if skips else None,
-            null_when_empty=name == "sum" and self.spec.assignments is None,
+            null_when_empty=name == "sum" and self.spec.population.assignments is None,
             valued=None if name == "count" and arguments else self._valued(node, present, per_unit),
         )
 
@@ -181,7 +181,11 @@ class Calls:
     def _type_columns(self, argument: Node) -> tuple[str, str] | None:
         """Return the columns that tell an estimator its argument's type, which is not known until DuckDB binds it."""
         # Sketches and warehouses do not keep the type, and a permutation test must treat all its labellings alike.
-        if self.spec.sketched or self.spec.in_warehouse or self.spec.test == "permutation":
+        if (
+            self.spec.population.sketched
+            or self.spec.population.in_warehouse
+            or self.spec.inference.test == "permutation"
+        ):
             return None
         kind = self.layout.input(decimal_type(f"({syntax.render(argument)})"))
         return self.layout.column("sum", kind), self.layout.column("count", "1")
@@ -238,7 +242,9 @@ class Calls:
     def _kept(self, node: Node, present: str, per_unit: bool) -> str | None:
         """The column that counts every row but those that pass the FILTER and are then skipped for a NULL."""
         arguments = [*syntax.arguments(node), *(each.expression for each in syntax.orders(node))]
-        if any(map(_makes_nulls, arguments)) or (self.spec.sketched and (syntax.filter_of(node) or per_unit)):
+        if any(map(_makes_nulls, arguments)) or (
+            self.spec.population.sketched and (syntax.filter_of(node) or per_unit)
+        ):
             return None
         if condition := syntax.filter_of(node):
             passes = self._value(condition, per_unit, "BOOLEAN")
@@ -268,7 +274,7 @@ class Calls:
             sql = f"{sql}::{cast}"
         if per_unit:
             return sql
-        if self.spec.assignments is not None and not self.spec.sketched and _invents_values(node):
+        if self.spec.population.assignments is not None and not self.spec.population.sketched and _invents_values(node):
             sql = _unless(f"{EVENT} OR {reads_assignments(node)}" if has_column(node) else EVENT, sql)
         return self.layout.input(sql)
 
@@ -316,7 +322,7 @@ class Calls:
         if not filled or name not in ("sum", "count_if", "max", "bool_or"):
             return syntax.column(value)
         fills = f"typeof({value}) <> 'VARCHAR'"
-        if name == "max" and self.spec.assignments is None:
+        if name == "max" and self.spec.population.assignments is None:
             # A user who never converted has converted 0 times, but one who was never scored has no best score.
             binary = self.layout.unit_input(f"bool_and(TRY_CAST({syntax.render(call)} AS DOUBLE) IN (0, 1)) OVER ()")
             fills = f"typeof({value}) = 'BOOLEAN' OR ({fills} AND {binary})"
@@ -325,7 +331,9 @@ class Calls:
 
     def _counts_events(self, node: Node) -> bool:
         """Whether it is count(*) in any spelling, which must not count the row that stands for an idle unit."""
-        plain = canonical(node) == "count" and not syntax.is_distinct(node) and self.spec.assignments is not None
+        plain = (
+            canonical(node) == "count" and not syntax.is_distinct(node) and self.spec.population.assignments is not None
+        )
         given = syntax.arguments(node)
         return plain and all(
             syntax.number(each) is not None or (syntax.is_column(each) and self._is_unit(each)) for each in given
@@ -340,10 +348,10 @@ class Calls:
 
     def _weight(self, per_unit: bool) -> list[str]:
         """The factor on a row, if any. A counted row is a cell of its own unless it shares a period with others."""
-        if self.spec.weight:
-            weight = self.layout.input(checked_amount("weight", self.spec.weight))
-        elif self.spec.frequency and self.spec.time and not per_unit:
-            weight = self.layout.input(checked_amount("frequency", self.spec.frequency))
+        if self.spec.sampling.weight:
+            weight = self.layout.input(checked_amount("weight", self.spec.sampling.weight))
+        elif self.spec.sampling.frequency and self.spec.sampling.time and not per_unit:
+            weight = self.layout.input(checked_amount("frequency", self.spec.sampling.frequency))
         else:
             return []
         return [self.layout.unit_input(f"avg({weight})") if per_unit else weight]

@@ -7,7 +7,7 @@ known, `resolved` rewrites each entry so that this rule reads it as it was meant
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from duckboot.metrics import syntax
 from duckboot.metrics.spelling import canonical, has_column, is_aggregate
@@ -45,7 +45,7 @@ def grouping(spec: Spec, text: str) -> Grouping:
 
 
 def group_names(spec: Spec) -> list[str]:
-    return [grouping(spec, each).name for each in spec.by]
+    return [grouping(spec, each).name for each in spec.population.by]
 
 
 def as_column(name: str) -> str:
@@ -60,15 +60,15 @@ def is_in_doubt(text: str) -> bool:
 
 def resolved(spec: Spec, columns: Collection[str]) -> Spec:
     """A column wins over the expression that its name spells. `columns` are in lower case."""
-    return replace(
-        spec, by=tuple(as_column(each) if each.lower() in columns else _named(spec, each) for each in spec.by)
+    return spec.changed(
+        by=tuple(as_column(each) if each.lower() in columns else _named(spec, each) for each in spec.population.by)
     )
 
 
 def check_groups(spec: Spec) -> None:
     """Refuses an expression that does not give each row one group, the same in every resample."""
-    groupings = [grouping(spec, each) for each in spec.by]
-    taken = [name.lower() for name in (*(each.name for each in groupings), spec.variant or "")]
+    groupings = [grouping(spec, each) for each in spec.population.by]
+    taken = [name.lower() for name in (*(each.name for each in groupings), spec.population.variant or "")]
     for each in groupings:
         if each.expression is None:
             continue

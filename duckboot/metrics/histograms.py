@@ -100,7 +100,7 @@ class OfHistogram(Estimator):
         self.owners = points.owners.take(self.order)
         self.factors = None if points.weights is None else points.weights.take(self.order)
         self.masses = points.cell_masses()
-        self.linear = _has_few(len(self.values), sample) and not setting.spec.exact
+        self.linear = _has_few(len(self.values), sample) and not setting.spec.inference.exact
         # Categories arrive in the order of their hashes.
         self.ranking = None if points.labels is None else np.argsort(self.values, kind="stable")
 

@@ -50,7 +50,9 @@ class ModelTerm(Term):
         frequencies = only_group(sample.frequencies)
         records, owners = self._records(sample)
         # The arms of a comparison have the same levels, and so the same baselines.
-        everyone = self._records(_all_arms(sample))[0] if setting.spec.variant and self._has_factors else records
+        everyone = (
+            self._records(_all_arms(sample))[0] if setting.spec.population.variant and self._has_factors else records
+        )
         levels = [
             levels_in(everyone.field(f"v{place}")) if each.is_factor else []
             for place, each in enumerate(self.predictors, 1)
@@ -147,8 +149,8 @@ class Model(Estimator):
         self.failure = next((each.reason for each in self._faults if each), None)
         # A resample's own standard error, which the other cases need, follows only from sums.
         spec = setting.spec
-        refits = spec.exact and link.is_binary and spec.method not in ("auto", "studentized")
-        self.linear = bool(spec.covariates or spec.pre_period) or not refits
+        refits = spec.inference.exact and link.is_binary and spec.inference.method not in ("auto", "studentized")
+        self.linear = bool(spec.inference.covariates or spec.population.pre_period) or not refits
 
     def estimate(self) -> Floats:
         return self._estimate[:, None]

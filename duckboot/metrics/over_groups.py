@@ -56,9 +56,11 @@ def split(metric: Node, text: str) -> OverGroups:
 
 def check(spec: Spec, name: str, over: OverGroups, groups: list[str]) -> None:
     """`groups` are the names of the `by` columns."""
-    cures = [f"Leave [[{option}]] out" for option in _CANNOT if getattr(spec, option)]
-    cures += ["Leave [[test]] out"] * (spec.test == "permutation") + ["Leave [[method]] out"] * (spec.method != "auto")
-    cures += ["Give the strata as [[by]]"] * bool(spec.strata and spec.variant)
+    cures = [f"Leave [[{option}]] out" for option in _CANNOT if spec.option(option)]
+    cures += ["Leave [[test]] out"] * (spec.inference.test == "permutation") + ["Leave [[method]] out"] * (
+        spec.inference.method != "auto"
+    )
+    cures += ["Give the strata as [[by]]"] * bool(spec.sampling.strata and spec.population.variant)
     cures += ["Use [[ci()]] or [[compare()]]"] * (spec.verb not in ("ci", "compare"))
     if cures:
         raise UsageError(f"metric {name!r} has a window, which is worked out from joint resamples. {cures[0]}.")

@@ -185,27 +185,31 @@ class Plan:
 
 
 def plan(spec: Spec) -> Plan:
-    shaping = {name: getattr(spec, name) for name in ("unit", "time", "weight", "frequency", "covariates", "sketched")}
-    shaping |= {name: getattr(spec, name) for name in ("metric_window", "pre_period", "sequential")}
-    if spec.exposed_at:  # these say how long a unit waits
-        shaping |= {name: getattr(spec, name) for name in ("exposed_at", "event_time", "where", "by")}
-    shape = Spec(spec.verb, spec.metrics, assignments=None if spec.assignments is None else True, **shaping)
-    unhashable = any(map(callable, spec.metrics)) or isinstance(spec.metric_window, dict)
+    shaping = {name: spec.option(name) for name in ("unit", "time", "weight", "frequency", "covariates", "sketched")}
+    shaping |= {name: spec.option(name) for name in ("metric_window", "pre_period", "sequential")}
+    if spec.population.exposed_at:  # these say how long a unit waits
+        shaping |= {name: spec.option(name) for name in ("exposed_at", "event_time", "where", "by")}
+    shape = Spec(spec.verb, spec.metrics).changed(
+        assignments=None if spec.population.assignments is None else True, **shaping
+    )
+    unhashable = any(map(callable, spec.metrics)) or isinstance(spec.population.metric_window, dict)
     planned = _planned(shape) if unhashable else _remembered(shape)
     if not any(metric.is_named_late for metric in planned.metrics):  # or else the rows are checked once they exist
         names = [metric.name for metric in planned.metrics]
         check_named(spec, [f"{metric.name}.{each}" for metric in planned.metrics for each in metric.outputs] + names)
-    if isinstance(spec.metric_window, dict):
-        check_named(replace(spec, primary=(), goals=None, margins=None), [metric.name for metric in planned.metrics])
-    if spec.smooth and not any(metric.quantile_shares for metric in planned.metrics):
+    if isinstance(spec.population.metric_window, dict):
+        check_named(spec.changed(primary=(), goals=None, margins=None), [metric.name for metric in planned.metrics])
+    if spec.inference.smooth and not any(metric.quantile_shares for metric in planned.metrics):
         raise UsageError("[[smooth]] applies to quantiles, and no metric holds one. Leave it out.")
     for metric in (each for each in planned.metrics if each.whole_rows):
         # Each of these gives rows fractional weights.
         cures = {
-            "[[scheme=bayesian]]": spec.scheme == "bayesian" and "Leave [[scheme]] out",
-            "[[frequency]] with [[time]]": spec.frequency and spec.time and "Expand the counted rows",
-            "[[weight]]": spec.weight and "Apply the weights inside the metric",
-            "[[strata]] in a comparison": spec.strata and spec.variant and "Give the strata as [[by]]",
+            "[[scheme=bayesian]]": spec.inference.scheme == "bayesian" and "Leave [[scheme]] out",
+            "[[frequency]] with [[time]]": spec.sampling.frequency and spec.sampling.time and "Expand the counted rows",
+            "[[weight]]": spec.sampling.weight and "Apply the weights inside the metric",
+            "[[strata]] in a comparison": spec.sampling.strata
+            and spec.population.variant
+            and "Give the strata as [[by]]",
         }
         for option, cure in cures.items():
             if cure:
@@ -221,8 +225,10 @@ def _planned(spec: Spec) -> Plan:
     layout = calls.layout
     metrics = tuple(_metrics(calls))
     covariates = tuple({(each.name, *each.columns): each for metric in metrics for each in metric.covariates}.values())
-    counted = spec.frequency and layout.column("sum", layout.input(checked_amount("frequency", spec.frequency)))
-    mass = calls.summed(COUNT, [], "1", bool(spec.clusters)).sums[()] if spec.weight else None
+    counted = spec.sampling.frequency and layout.column(
+        "sum", layout.input(checked_amount("frequency", spec.sampling.frequency))
+    )
+    mass = calls.summed(COUNT, [], "1", bool(spec.clusters)).sums[()] if spec.sampling.weight else None
     return Plan(layout, metrics, covariates, counted, layout.column("count", "1"), mass)
 
 
@@ -311,7 +317,7 @@ def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
         metric,
         degree=degree(root),
         contested=contested(root),
-        limits=ranges.limits(root, calls.spec.assignments is not None),
+        limits=ranges.limits(root, calls.spec.population.assignments is not None),
         has_pole=ranges.has_pole(root),
         with_macros=text if _calls_macros(text, metric) else None,
     )
@@ -361,7 +367,7 @@ def _function(function: Callable[..., Any], calls: Calls) -> Metric:
 def _in_population(metric: Metric, given: str | Callable[..., Any], calls: Calls) -> Metric:
     """The metric with the units that it is measured on, and with their covariates."""
     spec, layout = calls.spec, calls.layout
-    values = {name: layout.input(covariate(name)) for name in spec.covariates}
+    values = {name: layout.input(covariate(name)) for name in spec.inference.covariates}
     if spec.clusters:
         values = {name: layout.unit_input(f"avg({value})") for name, value in values.items()}
     present, eligible = "1", None
@@ -401,8 +407,8 @@ def _metric(name: str, terms: list[Term], expression: Expression, calls: Calls) 
         size = layout.unit_input("count(*)::DOUBLE")
         whole = f"CASE WHEN {_any(of_unit)} IS NOT NULL THEN {size} ELSE {rows or 0} END"
         rows = layout.column("sum", whole, True)
-    elif calls.spec.frequency:
-        count = layout.input(checked_amount("frequency", calls.spec.frequency))
+    elif calls.spec.sampling.frequency:
+        count = layout.input(checked_amount("frequency", calls.spec.sampling.frequency))
         rows = layout.column("sum", f"CASE WHEN {_any(of_row)} IS NOT NULL THEN {count} END")
     return Metric(name, tuple(terms), expression, rows, layout.column("count", used, True))
 
@@ -415,8 +421,8 @@ def _any(values: list[str]) -> str:
 
 
 def check_named(spec: Spec, names: list[str]) -> None:
-    for option in ("primary", "goals", "margins", *["metric_window"] * isinstance(spec.metric_window, dict)):
-        for name in getattr(spec, option) or ():
+    for option in ("primary", "goals", "margins", *["metric_window"] * isinstance(spec.population.metric_window, dict)):
+        for name in spec.option(option) or ():
             if name not in names:
                 raise UsageError(f"[[{option}]] names {name!r}, which is not a metric. {suggestion(name, names)}")
 
@@ -427,12 +433,12 @@ def by_metric(settings: Mapping[str, T] | None, output: str, metric: str) -> T |
 
 
 def name_of(metric: Any) -> str:
-    return plan(Spec("ci", (metric,), unit=("unit",))).metrics[0].name
+    return plan(Spec("ci", (metric,)).changed(unit=("unit",))).metrics[0].name
 
 
 def narrowed(spec: Spec, metrics: Sequence[Any]) -> Spec:
     """The request for the figures of some of its metrics, with nothing to judge them by."""
-    given = spec.metric_window
+    given = spec.population.metric_window
     if isinstance(given, dict):
         given = {name: given[name] for name in map(name_of, metrics) if name in given} or None
-    return replace(spec, metrics=tuple(metrics), metric_window=given, primary=(), goals=None, margins=None)
+    return spec.changed(metrics=tuple(metrics), metric_window=given, primary=(), goals=None, margins=None)

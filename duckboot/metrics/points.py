@@ -78,7 +78,7 @@ def weighted(points: Points, sample: Sample, spec: Spec) -> Points:
     if weights is None and sample.factors is None:
         return points
     require_one_group(len(sample.groups))
-    if weights is not None and spec.weight:
+    if weights is not None and spec.sampling.weight:
         weights = weights / points.mean_weight
     if sample.factors is not None:
         weights = sample.factors.take(points.owners) * (1 if weights is None else weights)
@@ -108,7 +108,7 @@ class OfPoints(Estimator):
 
     def __init__(self, term: PointsTerm, points: Points, given: Points, sample: Sample, setting: Setting) -> None:
         self.term, self.points, self.given, self.sample, self.setting = term, points, given, sample, setting
-        self.linear = not setting.spec.exact  # each distinct value may then have a sum of its own
+        self.linear = not setting.spec.inference.exact  # each distinct value may then have a sum of its own
 
     @abstractmethod
     def new_kernel(self) -> Kernel: ...

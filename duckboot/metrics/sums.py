@@ -30,7 +30,7 @@ class SumsTerm(Term):
         return [*self.sums.values(), self.rows]
 
     def estimator(self, sample: Sample, setting: Setting) -> Estimator:
-        return self.kind(self, sample, bool(setting.spec.weight))
+        return self.kind(self, sample, bool(setting.spec.sampling.weight))
 
 
 class Sums(Estimator):

@@ -84,7 +84,7 @@ class WholeRows(Estimator):
     def _variables(self) -> list[Floats]:
         """The numeric columns that have values, other than the time."""
         time, tests = (
-            (self.setting.spec.time or "").lower(),
+            (self.setting.spec.sampling.time or "").lower(),
             (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal),
         )
         return [
@@ -154,7 +154,7 @@ class WholeRows(Estimator):
             cells = np.repeat(np.arange(len(counts)), counts) if order is None else order[position]
             cells = cells[cells >= 0]
             table = self._taken(cells)
-            if self.setting.spec.unit:
+            if self.setting.spec.sampling.unit:
                 copy = np.arange(len(cells)) - np.repeat(np.cumsum(counts) - counts, counts)
                 table = self._relabelled(table, np.repeat(copy, self.sizes[cells]))
             yield table
@@ -163,7 +163,7 @@ class WholeRows(Estimator):
         """Gives each further copy of a unit a new id, so that a function that groups by unit counts it again."""
         import pyarrow.compute as pc
 
-        position = [name.lower() for name in table.column_names].index(self.setting.spec.unit[-1].lower())
+        position = [name.lower() for name in table.column_names].index(self.setting.spec.sampling.unit[-1].lower())
         ids, everyone = table.column(position), self.table.column(position)
         if pa.types.is_integer(ids.type) and everyone.null_count < len(everyone):
             ends = pc.min_max(everyone).as_py()

@@ -23,8 +23,8 @@ BEFORE = "duckboot_before"  # marks a row of the pre-period
 
 def windows(spec: Spec) -> list[Window]:
     """The distinct windows of a request's metrics."""
-    given = spec.metric_window or {}
-    if isinstance(given, str) or not spec.exposed_at:
+    given = spec.population.metric_window or {}
+    if isinstance(given, str) or not spec.population.exposed_at:
         return [Window.of(given if isinstance(given, str) else None)]
     texts = [each for each in spec.metrics if isinstance(each, str) and _name(each) not in given]
     unnamed = [_open(spec, each) for each in texts]
@@ -34,7 +34,7 @@ def windows(spec: Spec) -> list[Window]:
 
 
 def window_of(spec: Spec, metric: str) -> Window:
-    given = spec.metric_window
+    given = spec.population.metric_window
     if text := given.get(metric) if isinstance(given, dict) else given:
         return Window.of(text)
     texts = (each for each in spec.metrics if isinstance(each, str) and _name(each) == metric)
@@ -48,14 +48,17 @@ def _name(metric: str) -> str:
 
 def _open(spec: Spec, metric: str | None) -> Window:
     """The window of a metric that was given none. In a group by time, a unit already waits for the group's span."""
-    if not (spec.exposed_at and spec.event_time) or any(groups_by_time(spec, by) for by in spec.by):
+    if not (spec.population.exposed_at and spec.population.event_time) or any(
+        groups_by_time(spec, by) for by in spec.population.by
+    ):
         return Window()
-    columns = TimeColumns(spec.exposed_at, spec.event_time)
-    texts = {"a metric": metric, "where": spec.where}
+    columns = TimeColumns(spec.population.exposed_at, spec.population.event_time)
+    texts = {"a metric": metric, "where": spec.population.where}
     wait = max((wait_for(text, role, columns) for role, text in texts.items() if text), default=0)
-    if spec.sequential and wait > spec.planned_days * DAY:
+    if spec.population.sequential and wait > spec.population.planned_days * DAY:
         raise UsageError(
-            f"A condition on the time since exposure reaches past a [[sequential]] of {spec.sequential!r}, so no unit "
+            f"A condition on the time since exposure reaches past a [[sequential]] of "
+            f"{spec.population.sequential!r}, so no unit "
             "would ever count. Plan a longer test."
         )
     return Window(wait=wait)
@@ -64,7 +67,7 @@ def _open(spec: Spec, metric: str | None) -> Window:
 def are_marked(spec: Spec) -> bool:
     """A look keeps the units whose window is open, so that it can check the split from the first day."""
     first, *others = windows(spec)
-    return bool(spec.pre_period or (spec.sequential and first.closes) or others)
+    return bool(spec.population.pre_period or (spec.population.sequential and first.closes) or others)
 
 
 def inside(spec: Spec, window: Window) -> str:
@@ -79,7 +82,7 @@ def mature(spec: Spec, window: Window) -> str:
 
 def groups_by_time(spec: Spec, by: str) -> bool:
     """Whether an entry of `by` reads the time since exposure. Such an entry is an expression, and may have a name."""
-    return bool(spec.exposed_at and re.search(rf"\b{SINCE}\b", by, re.IGNORECASE))
+    return bool(spec.population.exposed_at and re.search(rf"\b{SINCE}\b", by, re.IGNORECASE))
 
 
 def windowed(spec: Spec, metric: Node, name: str) -> Node:
@@ -90,7 +93,11 @@ def windowed(spec: Spec, metric: Node, name: str) -> Node:
 
 def before(spec: Spec, metric: str) -> dict[str, Node]:
     """A unit's values of the metric in the pre-period, by name."""
-    values = _unit_values(normalised(syntax.parse(metric, "metric")), spec.unit) if spec.pre_period else []
+    values = (
+        _unit_values(normalised(syntax.parse(metric, "metric")), spec.sampling.unit)
+        if spec.population.pre_period
+        else []
+    )
     return {f"{_written(each)} before exposure": _within(each, BEFORE, None) for each in values}
 
 

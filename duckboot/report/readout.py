@@ -32,14 +32,14 @@ class Readout:
         # With `wide`, the line that each row belongs to.
         self.wide_places = [places[group] for group in groups[: len(self.rows)]] if self.wide else []
         self.left_out = len(places) - len(set(self.wide_places)) if self.wide else len(result) - len(self.rows)
-        self.ranks = self.spec.against == "all"
+        self.ranks = self.spec.decision.against == "all"
         self.compares = self.spec.verb == "compare"
-        self.by = by_columns(self.spec) + ["look"] * self.spec.history
-        self.by_names = group_names(self.spec) + ["look"] * self.spec.history
-        self.looks_ahead = bool(self.spec.future or self.spec.periods)
-        self.interval = f"{100 * self.spec.level:.10g}% {'range' if self.looks_ahead else 'interval'}"
-        self.interval = self.interval.replace("interval", "band") if self.spec.simultaneous else self.interval
-        self.last_look = max(row.look for row in result) if self.spec.sequential else None
+        self.by = by_columns(self.spec) + ["look"] * self.spec.decision.history
+        self.by_names = group_names(self.spec) + ["look"] * self.spec.decision.history
+        self.looks_ahead = bool(self.spec.inference.future or self.spec.inference.periods)
+        self.interval = f"{100 * self.spec.inference.level:.10g}% {'range' if self.looks_ahead else 'interval'}"
+        self.interval = self.interval.replace("interval", "band") if self.spec.inference.simultaneous else self.interval
+        self.last_look = max(row.look for row in result) if self.spec.population.sequential else None
         self.notes = gathered([row.notes for row in self.rows])
         self._marks = marks(self.notes)
         self._totals = {id(result[position]): places for position, places in result.subtotals.items()}
@@ -68,7 +68,7 @@ class Readout:
         return [ALL if place in summed else label(value) for place, value in enumerate(row.group.values())]
 
     def group(self, row: Any) -> str:
-        if self.spec.periods:
+        if self.spec.inference.periods:
             return ", ".join([*self.labels(row), MISSING if row.period is None else label(row.period)])
         if row.group and len(self._totals.get(id(row), ())) == len(row.group):
             return ALL
@@ -76,11 +76,11 @@ class Readout:
 
     def _placed(self, row: Any) -> str:
         """A row's group and, in a history, its day."""
-        return ", ".join([*self.labels(row), label(row.look)]) if self.spec.history else self.group(row)
+        return ", ".join([*self.labels(row), label(row.look)]) if self.spec.decision.history else self.group(row)
 
     def name(self, row: Any, dated: bool = True) -> str:
         """What tells a row from the others of its metric or, if not `dated`, from those of its look."""
-        arm = self.arm(row) if self.compares and (self._arms > 1 or not self.spec.by) else ""
+        arm = self.arm(row) if self.compares and (self._arms > 1 or not self.spec.population.by) else ""
         return ", ".join(filter(None, (self._placed(row) if dated else self.group(row), arm)))
 
     def arm(self, row: Any) -> str:
@@ -88,7 +88,7 @@ class Readout:
 
     @property
     def filter(self) -> str:
-        return filter_of(self.spec.where)
+        return filter_of(self.spec.population.where)
 
     def subject(self) -> str:
         """What was compared or estimated, and on which rows, in a line."""
@@ -97,17 +97,19 @@ class Readout:
     def topic(self) -> str:
         spec, names = self.spec, group_names(self.spec)
         by = f" by {', '.join(map(fenced, names))}" if names else ""
-        if spec.periods:
-            return f"Forecast for {counted(spec.periods, 'period')}{by}"
-        if spec.future:
-            return f"Ranges for {counted(spec.future, 'new period' if spec.time else 'new unit')}{by}"
+        if spec.inference.periods:
+            return f"Forecast for {counted(spec.inference.periods, 'period')}{by}"
+        if spec.inference.future:
+            return (
+                f"Ranges for {counted(spec.inference.future, 'new period' if spec.sampling.time else 'new unit')}{by}"
+            )
         if not self.compares:
             return f"Estimates{by}"
         if self.ranks:
-            return f"Each {label(spec.variant)} against every other{by}"
+            return f"Each {label(spec.population.variant)} against every other{by}"
         variants, controls = ({label(row[side]) for row in self.rows} for side in ("variant", "control"))
-        arms = variants.pop() if len(variants) == 1 else f"Each {label(spec.variant)}"
-        daily = ", day by day" * spec.history
+        arms = variants.pop() if len(variants) == 1 else f"Each {label(spec.population.variant)}"
+        daily = ", day by day" * spec.decision.history
         return f"{arms} against {controls.pop() if len(controls) == 1 else 'the one before'}{by}{daily}"
 
     def method(self, with_sizes: bool = False) -> Iterator[str]:
@@ -118,37 +120,37 @@ class Readout:
         if 0 < len(sizes) == len({arm for arm, _ in sizes}) <= 4:
             yield f"Units: {', '.join(f'{units:,} in {label(arm)}' for arm, units in sizes)}."
         if self.compares and any(row.p_adjusted not in (None, row.p_value) for row in self.rows):
-            yield f"Verdicts and p are corrected for the number of tests ({spec.correction})."
+            yield f"Verdicts and p are corrected for the number of tests ({spec.decision.correction})."
         if any(section.role == "secondary" for section in self.sections):
             yield "Exploratory metrics are not corrected, so some will differ by chance."
         if self.ranks:
             by_goal = "P(best) is how often an arm leads all the others: by the metric's goal, or else as the highest."
-            yield by_goal if spec.goals else spelt(_HIGHEST)
-        if spec.simultaneous:
+            yield by_goal if spec.decision.goals else spelt(_HIGHEST)
+        if spec.inference.simultaneous:
             yield "A band's intervals hold together over all of a metric's rows."
-        if spec.sequential:
-            days = spec.planned_days
+        if spec.population.sequential:
+            days = spec.population.planned_days
             yield f"As of the end of {self.last_look}. Intervals and p allow for a look on each of {days} days."
-        if self.compares and spec.heterogeneity:
+        if self.compares and spec.population.heterogeneity:
             scales = {"lift" if section.relative else "difference" for section in self.sections}
             effect = scales.pop() if len(scales) == 1 else "change, as shown,"
             yield f"A small gap p says that a segment's {effect} is unlike the other segments'."
         units = ", ".join(map(fenced, spec.clusters)) or "row"
-        units = "the sketch's unit" if spec.sketched and not spec.unit else units
-        counts = sorted({row.resamples for row in self.rows} or {spec.resamples})
+        units = "the sketch's unit" if spec.population.sketched and not spec.sampling.unit else units
+        counts = sorted({row.resamples for row in self.rows} or {spec.inference.resamples})
         fewest = f"{counts[0]:,} to " if counts[1:] else ""
-        yield f"{fewest}{counted(counts[-1], 'resample')} by {units}, seed {spec.seed}."
+        yield f"{fewest}{counted(counts[-1], 'resample')} by {units}, seed {spec.inference.seed}."
 
     def _columns(self) -> Iterator[DisplayColumn]:
-        if naming := [*self.by_names, *self.spec.clusters * bool(self.spec.periods)]:
+        if naming := [*self.by_names, *self.spec.clusters * bool(self.spec.inference.periods)]:
             yield DisplayColumn("group", ", ".join(map(fenced, naming)), numeric=False)
         if self.compares:
-            yield DisplayColumn("arm", label(self.spec.variant), numeric=False)
-        if not self.spec.periods:
+            yield DisplayColumn("arm", label(self.spec.population.variant), numeric=False)
+        if not self.spec.inference.periods:
             yield DisplayColumn("units", "units", spare=3)
         yield DisplayColumn("estimate", "estimate")
         if self.ranks:
-            yield DisplayColumn("best", "P(best)" if self.spec.goals else "P(highest)")
+            yield DisplayColumn("best", "P(best)" if self.spec.decision.goals else "P(highest)")
         if self.compares:
             lifts = [line.cells["change"].endswith("%") for section in self.sections for line in section.lines]
             if any(lifts):
@@ -157,9 +159,9 @@ class Readout:
         yield DisplayColumn("interval", self.interval)
         if self.compares:
             yield DisplayColumn("p", "p", spare=2)
-            if self.spec.scheme == "bayesian":
+            if self.spec.inference.scheme == "bayesian":
                 yield DisplayColumn("chance", "P(higher)")
-            if self.spec.heterogeneity:
+            if self.spec.population.heterogeneity:
                 yield DisplayColumn("gap", "gap p")
             yield DisplayColumn("verdict", "verdict", numeric=False)
         if self._marks:
@@ -175,9 +177,9 @@ class Readout:
             if not self.compares:
                 show = partial(figure, decimals=each)
                 cells |= {"estimate": show(row.estimate), "interval": between(span, show)}
-                cells |= {} if self.spec.periods else {"units": f"{row.units:,}"}
+                cells |= {} if self.spec.inference.periods else {"units": f"{row.units:,}"}
                 cells |= {"low": show(row.low), "high": show(row.high)} if self.wide else {}
-            place = row.group | ({"look": row.look} if self.spec.history else {})
+            place = row.group | ({"look": row.look} if self.spec.decision.history else {})
             is_total = "overall" in row.flags or id(row) in self._totals
             line = Line(row, position, self.name(row), place, cells, span, is_total, section.role == "secondary")
             section.lines.append(line)

@@ -78,7 +78,7 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
         sections.append((section.heading, lines))
     if readout is wide_readout:
         sections = [("", [(cells, "") for cells, _ in grid(readout.sections[0])])]
-    elif readout.compares or readout.by or readout.spec.periods:
+    elif readout.compares or readout.by or readout.spec.inference.periods:
         after = [column.key for column in columns].index("interval") + 1
         columns.insert(after, DisplayColumn("bar", "0".center(BAR) if readout.compares else "", numeric=False, spare=1))
     else:

@@ -6,11 +6,11 @@ those fields.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from numbers import Integral, Real
 from types import MappingProxyType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from duckboot.request import times
 from duckboot.request.errors import UsageError, suggestion
@@ -102,8 +102,13 @@ def option(kind: Kind, help: str, default: Any = None, **rules: Any) -> Any:
 
 @cache
 def declared(holder: Any, verb: str | None = None) -> MappingProxyType[str, Option]:
-    """The options of a dataclass, or those that one verb takes."""
-    options = {each.name: each.metadata["option"] for each in fields(holder) if each.metadata}
+    """Return the options of a dataclass and of its parts, or only those that one verb takes."""
+    options: dict[str, Option] = {}
+    for each in fields(holder):
+        if each.metadata:
+            options[each.name] = each.metadata["option"]
+        elif is_dataclass(each.type):
+            options |= declared(cast(Any, each.type))
     taken = {name: each for name, each in options.items() if verb is None or verb in (each.verbs or (verb,))}
     return MappingProxyType(taken)
 

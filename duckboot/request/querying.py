@@ -45,4 +45,4 @@ class Querying:
                 "A unit of several columns cannot be mapped to one. Give its columns one name in each table."
             )
         spec = build("ci", "count(*)", {**options, "unit": names or list(filter(None, mapped.values()))})
-        return cls(text, spec, spec.unit if names else (), mapped)
+        return cls(text, spec, spec.sampling.unit if names else (), mapped)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from duckboot.request import limits, times
 from duckboot.request.errors import UsageError
 from duckboot.request.options import checked, declared, option
+from duckboot.request.tuning import Tuning
 
 METHODS = ("auto", "bca", "percentile", "expanded", "studentized", "basic", "normal")
 BLOCK_SCHEMES = ("stationary", "circular", "moving")
@@ -18,13 +19,51 @@ INTERVALS = CI + COMPARE
 
 
 @dataclass(frozen=True)
-class Spec:
-    verb: str
-    metrics: tuple[str | Callable[..., Any], ...]
-    resamples_given: bool = field(default=False, kw_only=True)  # if not, a costly metric may get fewer
+class Population:
+    """Which rows count, and which groups, arms and daily looks they fall into."""
 
     by: tuple[str, ...] = option("names", "Column, or expression AS name, to group by; each group gets its own result.")
     where: str | None = option("text", "SQL condition that rows must meet.")
+    variant: str | None = option("text", "Column that holds each row's arm.", verbs=COMPARE)
+    assignments: Any = option("source", "Source that gives each unit's arm.", verbs=COMPARE)
+    exposed_at: str | None = option(
+        "text", "Time column of the assignments, which may then be a raw log of exposures.", verbs=COMPARE
+    )
+    event_time: str | None = option("text", "Time column of the events.", verbs=COMPARE)
+    metric_window: dict[str, str] | str | None = option(
+        "window", "Time from exposure in which events count: '7 days', or '7 days to 8 days'.", verbs=COMPARE
+    )
+    pre_period: str | None = option(
+        "length", "Time before exposure whose value of each metric reduces its variance.", verbs=COMPARE
+    )
+    as_of: str | None = option("moment", "Moment of the analysis; the latest event if left out.", verbs=COMPARE)
+    sequential: str | None = option(
+        "length", "Planned length of a test that is looked at every day, such as '28 days'.", verbs=COMPARE
+    )
+    heterogeneity: bool = option("switch", "Add an overall row and each segment's gap from the rest.", verbs=COMPARE)
+    sketched: bool = option("switch", "The source holds sketches, not rows.", verbs=INTERVALS)
+    # No option. A cluster sets it, when its sketch has the points of this request's quantiles beside it.
+    with_points: bool = False
+    # No option. `power` sets it, to leave out the units that a past test saw in several arms.
+    past_variant: str | None = None
+    # No option. It is set when a warehouse makes the cells.
+    in_warehouse: bool = False
+
+    @property
+    def planned_days(self) -> int:
+        """The number of looks in a sequential test, and otherwise 0."""
+        return times.duration(self.sequential, "sequential") // times.DAY if self.sequential else 0
+
+    @property
+    def has_groups(self) -> bool:
+        """True if the rows are split into groups. Each daily look is a group too."""
+        return bool(self.by or self.sequential)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How the rows were sampled: one by one, in clusters, along a series or as counts. Resampling must copy that."""
+
     unit: tuple[str, ...] = option(
         "names", "Column whose rows are resampled together: user, school, day.", verbs=INTERVALS
     )
@@ -35,6 +74,12 @@ class Spec:
         "names", "Column to resample within; a comparison is also adjusted for it.", verbs=INTERVALS
     )
     time: str | None = option("text", "Order column of a dependent series, which is resampled in blocks.")
+
+
+@dataclass(frozen=True)
+class Inference:
+    """How resamples are drawn, and how they become intervals, p-values and ranges for new data."""
+
     level: float = option("number", "Confidence level.", 0.95, least=0, most=1)
     method: str = option("choice", "Interval method.", "auto", choices=METHODS, verbs=INTERVALS)
     scheme: str = option("choice", "How resamples are drawn.", "auto", choices=SCHEMES, verbs=INTERVALS)
@@ -54,67 +99,19 @@ class Spec:
     )
     exact: bool = option("switch", "Draw every unit's weight afresh in every resample. Slow.", verbs=INTERVALS)
     smooth: bool = option("switch", "Use the smoothed bootstrap for quantiles.", verbs=INTERVALS)
-    sketched: bool = option("switch", "The source holds sketches, not rows.", verbs=INTERVALS)
     simultaneous: bool = option("switch", "Make each metric's intervals hold together, as a band must.")
-    wide: bool = option("switch", "Give one row for each group, with the metrics side by side.", verbs=CI)
+    covariates: tuple[str, ...] = option("names", "Pre-experiment column that reduces variance.", verbs=COMPARE)
+    test: str = option(
+        "choice", "Where the p-value comes from.", "bootstrap", verbs=COMPARE, choices=("bootstrap", "permutation")
+    )
     future: int | None = option(
         "integer", "Give the metric's range over this many new units or periods.", verbs=CI, least=1, most=limits.FUTURE
     )
     periods: int | None = option(
         "integer", "Number of coming periods to forecast.", verbs=FORECAST, least=1, most=limits.PERIODS
     )
+    resamples_given: bool = False  # if the user did not give `resamples`, a costly metric may get fewer
     model: Callable[..., Any] | None = None  # the user's own forecaster, which only Python can give
-
-    variant: str | None = option("text", "Column that holds each row's arm.", verbs=COMPARE)
-    control: str | None = option("label", "Label of the baseline arm, unless it reads 'control'.", verbs=COMPARE)
-    against: str = option(
-        "choice", "What each arm is compared with.", "control", verbs=COMPARE, choices=("control", "previous", "all")
-    )
-    assignments: Any = option("source", "Source that gives each unit's arm.", verbs=COMPARE)
-    exposed_at: str | None = option(
-        "text", "Time column of the assignments, which may then be a raw log of exposures.", verbs=COMPARE
-    )
-    event_time: str | None = option("text", "Time column of the events.", verbs=COMPARE)
-    metric_window: dict[str, str] | str | None = option(
-        "window", "Time from exposure in which events count: '7 days', or '7 days to 8 days'.", verbs=COMPARE
-    )
-    pre_period: str | None = option(
-        "length", "Time before exposure whose value of each metric reduces its variance.", verbs=COMPARE
-    )
-    as_of: str | None = option("moment", "Moment of the analysis; the latest event if left out.", verbs=COMPARE)
-    sequential: str | None = option(
-        "length", "Planned length of a test that is looked at every day, such as '28 days'.", verbs=COMPARE
-    )
-    history: bool = option("switch", "Give a row for each day's look.", verbs=COMPARE)
-    covariates: tuple[str, ...] = option("names", "Pre-experiment column that reduces variance.", verbs=COMPARE)
-    split: dict[str, float] | str | None = option(
-        "mapping",
-        "Planned share of each arm; or 'equal'; or 'any' if the arms are unequal by design or by nature.",
-        verbs=COMPARE,
-        least=0,
-        words=("equal", "any"),
-    )
-    test: str = option(
-        "choice", "Where the p-value comes from.", "bootstrap", verbs=COMPARE, choices=("bootstrap", "permutation")
-    )
-    correction: str = option(
-        "choice", "Correction for testing several rows.", "holm", verbs=COMPARE, choices=("holm", "max_t", "bh", "none")
-    )
-    primary: tuple[str, ...] = option("names", "Metric that the correction covers; all if left out.", verbs=COMPARE)
-    goals: dict[str, str] | None = option(
-        "mapping", "Which way is better for a metric.", verbs=COMPARE, choices=("higher", "lower")
-    )
-    margins: dict[str, float] | None = option(
-        "mapping", "Relative harm tolerated in a guardrail metric.", verbs=COMPARE, least=0, most=1
-    )
-    heterogeneity: bool = option("switch", "Add an overall row and each segment's gap from the rest.", verbs=COMPARE)
-
-    # No option. A cluster sets it, when its sketch has the points of this request's quantiles beside it.
-    with_points: bool = False
-    # No option. It is set when a warehouse makes the cells.
-    in_warehouse: bool = False
-    # No option. `power` sets it, to leave out the units that a past test saw in several arms.
-    past_variant: str | None = None
 
     @property
     def tail(self) -> float:
@@ -130,55 +127,126 @@ class Spec:
         """The error rate of a test."""
         return round(1 - self.level, 15)
 
-    @property
-    def clusters(self) -> tuple[str, ...]:
-        """The columns whose rows stay together. A sketch has a unit of its own."""
-        return (self.time,) if self.time else self.unit or ("duckboot_unit",) * self.sketched
-
-    @property
-    def planned_days(self) -> int:
-        """The number of looks in a sequential test, and otherwise 0."""
-        return times.duration(self.sequential, "sequential") // times.DAY if self.sequential else 0
-
-    @property
-    def has_groups(self) -> bool:
-        """Each look is a group too."""
-        return bool(self.by or self.sequential)
-
-    @property
-    def models_series(self) -> bool:
-        """Whether the coming periods are drawn from a model of the series. Naming blocks keeps to those."""
-        return bool(self.periods or (self.future and self.time and self.scheme == "auto" and not self.block_length))
-
-    @property
-    def needs_ranks(self) -> str | None:
-        """What in it, if anything, reads ranks of the replicates, and so cannot make do with a few."""
-        asked = {
-            f"[[method={self.method}]]": self.method != "auto",
-            "[[test=permutation]]": self.test == "permutation",
-            "[[simultaneous]]": self.simultaneous,
-            "[[correction=max_t]]": self.correction == "max_t",
-            "[[against=all]]": self.against == "all",
-            "[[sequential]]": self.sequential,
-            "a forecast": self.models_series,
-        }
-        return next((name for name, applies in asked.items() if applies), None)
-
     def check_enough(self, count: int, subject: str) -> None:
-        """A bound needs a replicate beyond it."""
+        """Refuse `count` replicates if none would lie beyond a bound. `subject` opens the message."""
         if self.tail * (count + 1) <= 1:
             least = math.ceil(1 / self.tail - 1e-9)
             raise UsageError(f"{subject} too few for [[level={self.level}]]: it needs at least {least:,}.")
 
-    def given(self) -> dict[str, Any]:
-        """The options that differ from their defaults, and `resamples` wherever it was given."""
-        values = {name: (getattr(self, name), each) for name, each in declared(Spec).items()}
-        return {
-            name: value
-            for name, (value, each) in values.items()
-            if (value is not None if each.kind == "source" else value != each.default)
-            or (name == "resamples" and self.resamples_given)
+
+@dataclass(frozen=True)
+class Decision:
+    """Which arms are compared, and how their p-values become verdicts and a decision."""
+
+    control: str | None = option("label", "Label of the baseline arm, unless it reads 'control'.", verbs=COMPARE)
+    against: str = option(
+        "choice", "What each arm is compared with.", "control", verbs=COMPARE, choices=("control", "previous", "all")
+    )
+    split: dict[str, float] | str | None = option(
+        "mapping",
+        "Planned share of each arm; or 'equal'; or 'any' if the arms are unequal by design or by nature.",
+        verbs=COMPARE,
+        least=0,
+        words=("equal", "any"),
+    )
+    correction: str = option(
+        "choice", "Correction for testing several rows.", "holm", verbs=COMPARE, choices=("holm", "max_t", "bh", "none")
+    )
+    primary: tuple[str, ...] = option("names", "Metric that the correction covers; all if left out.", verbs=COMPARE)
+    goals: dict[str, str] | None = option(
+        "mapping", "Which way is better for a metric.", verbs=COMPARE, choices=("higher", "lower")
+    )
+    margins: dict[str, float] | None = option(
+        "mapping", "Relative harm tolerated in a guardrail metric.", verbs=COMPARE, least=0, most=1
+    )
+    history: bool = option("switch", "Give a row for each day's look.", verbs=COMPARE)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A whole request. A step that needs only one part of it is given only that part."""
+
+    verb: str
+    metrics: tuple[str | Callable[..., Any], ...]
+    population: Population = Population()
+    sampling: Sampling = Sampling()
+    inference: Inference = Inference()
+    decision: Decision = Decision()
+    wide: bool = option("switch", "Give one row for each group, with the metrics side by side.", verbs=CI)
+    tuning: Tuning = Tuning()
+
+    def changed(self, **values: Any) -> "Spec":
+        """Return the request with other values, each named as its field is, in whichever part that lies.
+
+        Options that conflict are refused, just as if the user had given them together.
+        """
+        parts = {
+            part: replace(getattr(self, part), **{name: values[name] for name in values if _PART_OF.get(name) == part})
+            for part in {_PART_OF[name] for name in values if name in _PART_OF}
         }
+        spec = replace(self, **parts, **{name: values[name] for name in values if name not in _PART_OF})
+        _check_conflicts(spec)
+        return spec
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _PART_OF or name in ("tail", "sides", "alpha", "planned_days", "has_groups"):
+            return getattr(getattr(self, _PART_OF.get(name, "population" if "_" in name else "inference")), name)
+        raise AttributeError(name)
+
+    def option(self, name: str) -> Any:
+        """Return the value of the option with this name."""
+        return getattr(getattr(self, _PART_OF[name]) if name in _PART_OF else self, name)
+
+    def given(self) -> dict[str, Any]:
+        """Return the options that differ from their defaults, and `resamples` wherever it was given."""
+        given = {}
+        for name, declaration in declared(Spec).items():
+            value = self.option(name)
+            # A source may be a frame, which cannot be compared with a default.
+            differs = value is not None if declaration.kind == "source" else value != declaration.default
+            if differs or (name == "resamples" and self.inference.resamples_given):
+                given[name] = value
+        return given
+
+    @property
+    def clusters(self) -> tuple[str, ...]:
+        """The columns whose rows stay together in a resample. A sketch has a unit of its own."""
+        if self.sampling.time:
+            return (self.sampling.time,)
+        if self.population.sketched and not self.sampling.unit:
+            return ("duckboot_unit",)
+        return self.sampling.unit
+
+    @property
+    def models_series(self) -> bool:
+        """True if the coming periods are drawn from a model of the series, which asking for blocks turns off."""
+        inference = self.inference
+        asks_for_blocks = inference.scheme != "auto" or inference.block_length
+        return bool(inference.periods or (inference.future and self.sampling.time and not asks_for_blocks))
+
+    @property
+    def needs_ranks(self) -> str | None:
+        """The option, if there is one, that reads ranks of the replicates and so cannot make do with a few."""
+        inference, decision = self.inference, self.decision
+        asked = {
+            f"[[method={inference.method}]]": inference.method != "auto",
+            "[[test=permutation]]": inference.test == "permutation",
+            "[[simultaneous]]": inference.simultaneous,
+            "[[correction=max_t]]": decision.correction == "max_t",
+            "[[against=all]]": decision.against == "all",
+            "[[sequential]]": self.population.sequential,
+            "a forecast": self.models_series,
+        }
+        return next((name for name, applies in asked.items() if applies), None)
+
+
+# For the name of each field of a part, the field of Spec that holds that part.
+_PART_OF = {
+    inner.name: part.name
+    for part in fields(Spec)
+    if part.type in (Population, Sampling, Inference, Decision)
+    for inner in fields(part.type)
+}
 
 
 # Options that cannot go together, with the cure. A name stands for "is given", name=value for that value.
@@ -240,75 +308,96 @@ def verb_for(options: Mapping[str, Any]) -> str:
 
 def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
     """Checks all that can be checked without parsing SQL or reading data."""
-    spec = Spec(
-        verb, _metrics(metrics), resamples_given=options.get("resamples") is not None, **checked(Spec, verb, options)
-    )
-    given = spec.given()
-    chosen = {*given, *(f"{name}={value}" for name, value in given.items() if isinstance(value, str))}
-    for one, other, cure in CONFLICTS:
-        if one in chosen and other in chosen:
-            raise UsageError(f"[[{one}]] cannot be used with [[{other}]]. {cure}")
+    options = dict(options)
+    tuning = options.pop("tuning", None) or Tuning()
+    values = checked(Spec, verb, options)
+    spec = Spec(verb, _metrics(metrics), tuning=tuning).changed(resamples_given="resamples" in values, **values)
+    chosen = _chosen(spec)
     for one, other, meaning in NEEDS:
         if one in chosen and other not in chosen:
             raise UsageError(f"[[{one}]] needs [[{other}]]: {meaning}.")
-    if spec.block_length is not None and spec.block_length < 1:
-        raise UsageError(f"[[block_length]] must be at least 1, not {spec.block_length}.")
+    if spec.inference.block_length is not None and spec.inference.block_length < 1:
+        raise UsageError(f"[[block_length]] must be at least 1, not {spec.inference.block_length}.")
     _check_resamples(spec)
     if verb == "compare":
         _check_comparison(spec)
-    if verb == "forecast" and not (spec.time and spec.periods):
+    if verb == "forecast" and not (spec.sampling.time and spec.inference.periods):
         raise UsageError("forecast needs [[time]], the column of dates, and [[periods]], the number of them to come.")
-    if spec.models_series and (spec.future or 0) > limits.PERIODS:
+    if spec.models_series and (spec.inference.future or 0) > limits.PERIODS:
         raise UsageError(
             f"With [[time]], [[future]] counts periods, up to {limits.PERIODS:,}. Ask for fewer, or use longer periods."
         )
     return spec
 
 
+def _chosen(spec: Spec) -> set[str]:
+    """Return the given options as CONFLICTS and NEEDS name them: each one's name, and name=value for text."""
+    given = spec.given()
+    return {*given, *(f"{name}={value}" for name, value in given.items() if isinstance(value, str))}
+
+
+def _check_conflicts(spec: Spec) -> None:
+    chosen = _chosen(spec)
+    for one, other, cure in CONFLICTS:
+        if one in chosen and other in chosen:
+            raise UsageError(f"[[{one}]] cannot be used with [[{other}]]. {cure}")
+
+
 def _check_resamples(spec: Spec) -> None:
     """The default method makes do with few. Each covariate and its NULLs may cost it a degree of freedom."""
     if spec.needs_ranks:
-        spec.check_enough(spec.resamples, f"With {spec.needs_ranks}, [[resamples={spec.resamples}]] is")
-    elif spec.resamples < (least := FEWEST_RESAMPLES + 2 * len(spec.covariates)):
-        raise UsageError(f"[[resamples={spec.resamples}]] is too few for an interval: it needs at least {least}.")
+        spec.inference.check_enough(
+            spec.inference.resamples, f"With {spec.needs_ranks}, [[resamples={spec.inference.resamples}]] is"
+        )
+    elif spec.inference.resamples < (least := FEWEST_RESAMPLES + 2 * len(spec.inference.covariates)):
+        raise UsageError(
+            f"[[resamples={spec.inference.resamples}]] is too few for an interval: it needs at least {least}."
+        )
 
 
 def _check_comparison(spec: Spec) -> None:
-    if spec.variant is None:
+    if spec.population.variant is None:
         raise UsageError("compare needs [[variant]]: the column that holds each row's arm.")
-    if spec.time and spec.split not in (None, "any"):
+    if spec.sampling.time and spec.decision.split not in (None, "any"):
         raise UsageError(
             "[[split]] cannot be used with [[time]]. The sample-ratio check counts randomised units, not periods; "
             "leave [[split]] out."
         )
-    if spec.as_of and not (spec.event_time or spec.exposed_at):
+    if spec.population.as_of and not (spec.population.event_time or spec.population.exposed_at):
         raise UsageError("[[as_of]] needs [[event_time]]: the column that says when each event happened.")
-    if spec.event_time and not (spec.exposed_at or spec.as_of or spec.sequential):
+    if spec.population.event_time and not (
+        spec.population.exposed_at or spec.population.as_of or spec.population.sequential
+    ):
         raise UsageError(
             "[[event_time]] does nothing alone. Give [[exposed_at]], [[as_of]] or [[sequential]] too, or leave it out."
         )
-    if spec.sequential:
-        _check_plan(spec, spec.sequential)
+    if spec.population.sequential:
+        _check_plan(spec, spec.population.sequential)
     for name in ("by", "strata"):
-        if spec.variant.lower() in map(str.lower, getattr(spec, name)):
+        if spec.population.variant.lower() in map(str.lower, spec.option(name)):
             raise UsageError(
-                f"{spec.variant!r} is both [[variant]] and [[{name}]], so no arms meet. Take it out of [[{name}]]."
+                f"{spec.population.variant!r} is both [[variant]] and [[{name}]], so no arms meet. Take it out "
+                f"of [[{name}]]."
             )
-    for name in spec.margins or ():
-        if name not in (spec.goals or ()):
+    for name in spec.decision.margins or ():
+        if name not in (spec.decision.goals or ()):
             raise UsageError(
                 f"[[margins]] for {name!r} needs [[goals]] for it too: 'higher' or 'lower', to tell harm from gain."
             )
-        if name in spec.primary:
+        if name in spec.decision.primary:
             raise UsageError(f"{name!r} has a margin, so it stands outside the correction. Take it out of [[primary]].")
 
 
 def _check_plan(spec: Spec, length: str) -> None:
-    if times.duration(length, "sequential") % times.DAY or spec.planned_days > limits.LOOKS:
+    if times.duration(length, "sequential") % times.DAY or spec.population.planned_days > limits.LOOKS:
         raise UsageError(f"[[sequential]] takes whole days, up to {limits.LOOKS}, not {length!r}.")
-    windows = spec.metric_window.values() if isinstance(spec.metric_window, dict) else [spec.metric_window]
+    windows = (
+        spec.population.metric_window.values()
+        if isinstance(spec.population.metric_window, dict)
+        else [spec.population.metric_window]
+    )
     for window in windows:
-        if times.Window.of(window).end > spec.planned_days * times.DAY:
+        if times.Window.of(window).end > spec.population.planned_days * times.DAY:
             raise UsageError(
                 f"No window of {window!r} can close within a [[sequential]] of {length!r}. Plan a longer test."
             )

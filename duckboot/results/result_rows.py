@@ -1,7 +1,6 @@
 """The rows of a result, with the request that they answer."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -44,7 +43,7 @@ class ResultRows(Listing[R]):
         self._long: Any = None
         if spec.wide:
             self._long = type(self)(
-                replace(spec, wide=False),
+                spec.changed(wide=False),
                 table,
                 sql,
                 replicates,
@@ -80,19 +79,19 @@ class ResultRows(Listing[R]):
 
         With `heterogeneity`, the decision is the overall one. Among all pairs, it is the one against the first arm.
         """
-        if not self.spec.goals:
+        if not self.spec.decision.goals:
             raise UsageError("A decision needs goals: which way is better for each metric that it rests on.")
         rows: list[Any] = self.latest()
-        if self.spec.against == "all":
+        if self.spec.decision.against == "all":
             rows = [row for row in rows if row.control == rows[0].control]
-        if self.spec.heterogeneity or not self.spec.by:
-            return {row.variant: row.decision for row in rows if "overall" in row.flags or not self.spec.by}
+        if self.spec.population.heterogeneity or not self.spec.population.by:
+            return {row.variant: row.decision for row in rows if "overall" in row.flags or not self.spec.population.by}
         return {_in_group(row): row.decision for row in rows}
 
     def latest(self) -> list[R]:
         """The rows of the last look."""
         rows: list[Any] = list(self)
-        last = max(self.to_arrow()["look"].to_pylist()) if self.spec.history else None
+        last = max(self.to_arrow()["look"].to_pylist()) if self.spec.decision.history else None
         return [each for each in rows if not last or each.look == last]
 
     def replicates(self) -> pa.Table:
@@ -103,9 +102,11 @@ class ResultRows(Listing[R]):
         """Return what `pickle` and `copy` keep: plain data, without the connection, the sources or any function."""
         spec = self.spec
         metrics = tuple(each if isinstance(each, str) else each.__name__ for each in spec.metrics)
-        assignments = spec.assignments if isinstance(spec.assignments, str | None) else "assignments"
+        assignments = (
+            spec.population.assignments if isinstance(spec.population.assignments, str | None) else "assignments"
+        )
         return vars(self) | {
-            "spec": replace(spec, metrics=metrics, assignments=assignments, model=None),
+            "spec": spec.changed(metrics=metrics, assignments=assignments, model=None),
             "_given": self._rows,
             "_sql": partial(str, self.sql),
             "_replicates": _no_replicates,

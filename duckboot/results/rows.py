@@ -179,17 +179,24 @@ def column_types(verb: str) -> dict[str, Any]:
 
 def columns(spec: Spec) -> list[str]:
     """The columns that this request returns, after the `by` columns."""
-    wanted = {"block_length": bool(spec.time and not spec.periods), "prob_greater": spec.scheme == "bayesian"}
-    wanted |= dict.fromkeys(_GAPS, spec.heterogeneity) | dict.fromkeys(_DECISION, bool(spec.goals))
-    wanted |= dict.fromkeys(_LOOK, bool(spec.sequential))
-    wanted |= dict.fromkeys(_BEST, spec.against == "all")
+    wanted = {
+        "block_length": bool(spec.sampling.time and not spec.inference.periods),
+        "prob_greater": spec.inference.scheme == "bayesian",
+    }
+    wanted |= dict.fromkeys(_GAPS, spec.population.heterogeneity) | dict.fromkeys(_DECISION, bool(spec.decision.goals))
+    wanted |= dict.fromkeys(_LOOK, bool(spec.population.sequential))
+    wanted |= dict.fromkeys(_BEST, spec.decision.against == "all")
     return [name for name in column_types(spec.verb) if wanted.get(name, True)]
 
 
 def naming(spec: Spec) -> list[str]:
     """The columns that tell a group's rows apart."""
-    wanted = {"metric": True, "variant": spec.variant, "control": spec.variant}
-    return [name for name, given in (wanted | {"look": spec.sequential, "period": spec.periods}).items() if given]
+    wanted = {"metric": True, "variant": spec.population.variant, "control": spec.population.variant}
+    return [
+        name
+        for name, given in (wanted | {"look": spec.population.sequential, "period": spec.inference.periods}).items()
+        if given
+    ]
 
 
 def by_columns(spec: Spec) -> list[str]:

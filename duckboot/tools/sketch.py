@@ -44,7 +44,7 @@ def sketch(
 
         return dask.sketch(client, spec, source, reading, connection)
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
-        given = [source, *([] if spec.assignments is None else [spec.assignments])]
+        given = [source, *([] if spec.population.assignments is None else [spec.population.assignments])]
         sources = [stack.enter_context(opened(each, chosen, reading)) for each in given]
         for note in (note for each in sources for note in each.notes):
             logger.warning(spelt(note))

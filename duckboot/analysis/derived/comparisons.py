@@ -35,21 +35,25 @@ def fill(answer: Answer[Comparison], figures: Sequence[Figure], spec: Spec) -> N
     if row.difference is None:
         row.add(Note("undefined", reason="its window gives none for this group."))
         return
-    if not difference.is_usable(answer, spec.tail):
+    if not difference.is_usable(answer, spec.inference.tail):
         return
     d, (row.method, curve) = difference.distribution, difference.curve()
-    row.difference_low, row.difference_high = open_one_side(curve.bounds(spec.tail), spec.alternative)[:, 0].tolist()
+    row.difference_low, row.difference_high = open_one_side(
+        curve.bounds(spec.inference.tail), spec.inference.alternative
+    )[:, 0].tolist()
     row.std_error = 0.0 if d.constant else float(d.spread[0])
-    row.p_value, answer.simulated = float(p_value(curve.tails(), spec.alternative)[0]), not d.constant
+    row.p_value, answer.simulated = float(p_value(curve.tails(), spec.inference.alternative)[0]), not d.constant
     if "repeated_id" in row.flags:
         row.verdict = "invalid"
     if row.lift is None:
         row.add(Note("zero_control", state="is", missing="value"))
-    elif np.mean(control.replicates * control.estimate <= 0) >= spec.tail:
+    elif np.mean(control.replicates * control.estimate <= 0) >= spec.inference.tail:
         row.lift_low, row.lift_high = -np.inf, np.inf
         row.add(Note("zero_control", state="may be", missing="bound"))
     else:
         # At the difference's own levels, so that the two intervals agree about zero.
         own = lift.distribution
         ranked = RankCurve(own.ordered, own.defined, curve.levels) if isinstance(curve, RankCurve) else lift.curve()[1]
-        row.lift_low, row.lift_high = open_one_side(ranked.bounds(spec.tail), spec.alternative)[:, 0].tolist()
+        row.lift_low, row.lift_high = open_one_side(ranked.bounds(spec.inference.tail), spec.inference.alternative)[
+            :, 0
+        ].tolist()

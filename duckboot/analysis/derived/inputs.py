@@ -63,11 +63,11 @@ def drawn(
     joint: JointResamples, asked: int, each: list[Input | None], slots: int, rows_out: int, in_parallel: Map
 ) -> Inputs:
     """`rows_out` is how many values the function makes of one draw, which with theirs sets the batches."""
-    resamples = joint.job.spec.resamples
+    resamples = joint.job.spec.inference.resamples
     check_size(max(len(each), rows_out), resamples)
     draws = Tiled(len(each), resamples + DELETIONS + 1, max(_BATCH // max(len(each), rows_out), 1))
     estimates = np.full(len(each), np.nan)
-    dealt = lru_cache(1024)(partial(_dealt, joint.job.spec.seed))
+    dealt = lru_cache(1024)(partial(_dealt, joint.job.spec.inference.seed))
     step = max(min(_BATCH // 2 // draws.columns, len(each) // 8), 1)
 
     def work(start: int) -> None:
@@ -94,9 +94,11 @@ def _draw(joint: JointResamples, own: Input, into: Floats, dealt: Callable[[int,
         design = joint.design(group, Contrast([arm], []))
         replicates = joint.replicates(design)[0, 0]
         into[:] = design.estimate[0, 0]
-        into[: spec.resamples] = replicates.round() if own.is_whole and not (spec.strata or spec.time) else replicates
+        into[: spec.inference.resamples] = (
+            replicates.round() if own.is_whole and not (spec.sampling.strata or spec.sampling.time) else replicates
+        )
         if design.linear and not design.series and arm.metric.smooth and design.units[0] <= _MOST_DEALT:
-            into[spec.resamples : -1] -= _influences(design, dealt)
+            into[spec.inference.resamples : -1] -= _influences(design, dealt)
         known = replicates[np.isfinite(replicates)]
         own.error = float(known.std()) if len(known) else 0
     # With no events or one unit the resamples show no error, though there is one.

@@ -123,10 +123,10 @@ def figures(outputs: Outputs, places: range) -> Iterator[Figure]:
 
 def fill(answer: Answer[Interval], figure: Figure, spec: Spec, is_whole: bool = False) -> None:
     row = answer.row
-    if not figure.is_usable(answer, spec.tail, is_whole):
+    if not figure.is_usable(answer, spec.inference.tail, is_whole):
         return
     d, (row.method, curve) = figure.distribution, figure.curve()
-    row.low, row.high = open_one_side(curve.bounds(spec.tail), spec.alternative)[:, 0].tolist()
+    row.low, row.high = open_one_side(curve.bounds(spec.inference.tail), spec.inference.alternative)[:, 0].tolist()
     row.std_error, row.bias = (0.0, 0.0) if d.constant else (float(d.spread[0]), float(d.bias[0]))
 
 

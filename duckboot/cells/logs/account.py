@@ -12,19 +12,19 @@ from duckboot.support.quoting import identifier, literal
 def account(spec: Spec, events: Source, assignments: Source | None) -> str:
     """A JSON object, or NULL where there is nothing to account for."""
     counts: dict[str, str] = {}
-    if spec.event_time or spec.exposed_at:
+    if spec.population.event_time or spec.population.exposed_at:
         counts |= {name: f"(SELECT _{name} FROM duckboot_clock)" for name in ("until", "untimed", "misdated", "by_day")}
-    if spec.sequential:
+    if spec.population.sequential:
         counts["start"] = looks.START
     if assignments:
-        counts |= _of_log(spec, events) if spec.exposed_at else _of_list(spec, events, assignments)
+        counts |= _of_log(spec, events) if spec.population.exposed_at else _of_list(spec, events, assignments)
     if not counts:
         return "NULL"
     return f"json_object({', '.join(f'{literal(name)}, {sql}' for name, sql in counts.items())})::VARCHAR"
 
 
 def _of_list(spec: Spec, events: Source, assignments: Source) -> dict[str, str]:
-    units = ", ".join(map(identifier, spec.unit))
+    units = ", ".join(map(identifier, spec.sampling.unit))
     listed = f"(SELECT DISTINCT {units}, true AS duckboot_listed FROM {assignments.sql})"
     both = f"FROM {events.sql} AS e LEFT JOIN {listed} AS a USING ({units})"
     return {"events": f"(SELECT [count(*), count(duckboot_listed)] {both})"}
@@ -32,7 +32,7 @@ def _of_list(spec: Spec, events: Source, assignments: Source) -> dict[str, str]:
 
 def _of_log(spec: Spec, events: Source) -> dict[str, str]:
     """Most of a raw log's events are other people's, so it is enough to find one that is not."""
-    units = ", ".join(map(identifier, spec.unit))
+    units = ", ".join(map(identifier, spec.sampling.unit))
     complete = f"FROM duckboot_exposures WHERE {is_complete(spec)} AND {MEETS}"
     again = f"SEMI JOIN (SELECT {units} {complete} AND duckboot_seen < {UNTIL}) USING ({units})"
     later = f"FROM (SELECT DISTINCT {units} {complete} AND duckboot_seen >= {UNTIL}) ANTI JOIN duckboot_first"
@@ -51,14 +51,16 @@ def _of_log(spec: Spec, events: Source) -> dict[str, str]:
 
 def _tallies(spec: Spec) -> str:
     """At each look, the units exposed, those that have crossed over, and those that wait for each window."""
-    moments = f"SELECT {looks.until(looks.every_look('1')) if spec.sequential else UNTIL} AS _until"
+    moments = f"SELECT {looks.until(looks.every_look('1')) if spec.population.sequential else UNTIL} AS _until"
     # Looks are at midnight, so the days of these moments tell all that they need.
-    moment = day_of if spec.sequential else str
+    moment = day_of if spec.population.sequential else str
     times = {"_exposed": EXPOSED, "_crossed": CROSSED}
     times |= {f"_closing{i}": f"({EXPOSED} + {each.closes} - 1)" for i, each in enumerate(windows(spec))}
     items = [f"{moment(sql)} AS {name}" for name, sql in times.items()]
     counted = "count(*) AS _units FROM duckboot_assigned GROUP BY ALL"
-    units = f"SELECT {', '.join(items)}, {counted if spec.sequential else '1 AS _units FROM duckboot_assigned'}"
+    units = (
+        f"SELECT {', '.join(items)}, {counted if spec.population.sequential else '1 AS _units FROM duckboot_assigned'}"
+    )
     crossed = "coalesce(_crossed < _until, false)"
     exposed, gone, *waiting = (
         f"coalesce(sum(CASE WHEN _exposed < _until AND {test} THEN _units END), 0)::BIGINT"

@@ -41,9 +41,9 @@ def _is_typed(column: str) -> str:
 
 def timed(spec: Spec, events: Source) -> str:
     """The events, with TIME if they have one."""
-    if spec.event_time is None:
+    if spec.population.event_time is None:
         return events.sql
-    return f"(SELECT *, {microseconds('event_time', spec.event_time)} AS {TIME} FROM {events.sql})"
+    return f"(SELECT *, {microseconds('event_time', spec.population.event_time)} AS {TIME} FROM {events.sql})"
 
 
 def day_of(moment: str) -> str:
@@ -57,13 +57,16 @@ def clock(spec: Spec, events: Source) -> str:
     A `_misdated` event does not set it, since that would close every window and end a plan early.
     The events are dated `_by_day` if all fall at midnight, as a DATE does. A date then stands for its whole day.
     """
-    as_of = f"{times.moment(spec.as_of)}::BIGINT" if spec.as_of else None
-    if spec.event_time is None:
+    as_of = f"{times.moment(spec.population.as_of)}::BIGINT" if spec.population.as_of else None
+    if spec.population.event_time is None:
         until = f"{as_of} + 1" if as_of else f"{2**62}::BIGINT"
         items = [f"{until} AS _until", "false AS _by_day", "0 AS _untimed", "NULL::BOOLEAN AS _zoned"]
         return cte("duckboot_clock", select([*items, "0 AS _misdated"]), True)
     moments = select(
-        [f"{microseconds('event_time', spec.event_time)} AS _time", f"{has_zone(spec.event_time)} AS _zoned"],
+        [
+            f"{microseconds('event_time', spec.population.event_time)} AS _time",
+            f"{has_zone(spec.population.event_time)} AS _zoned",
+        ],
         f"FROM {events.sql}",
     )
     items = [

@@ -37,12 +37,12 @@ def joined(spec: Spec, plan: Plan, events: Source, assignments: Source) -> list[
 
 def _counted(spec: Spec) -> list[str]:
     """duckboot_counted has each unit that counts, once for each of its groups by time since exposure."""
-    if not spec.exposed_at:
+    if not spec.population.exposed_at:
         return [cte("duckboot_counted", "FROM duckboot_assigned", False)]
     ctes, tables = [], "duckboot_assigned"
     conditions = []
     # Each look applies these for itself. A sketch's sums keep a unit that crosses over later, in its first arm.
-    if not (spec.sequential or spec.sketched):
+    if not (spec.population.sequential or spec.population.sketched):
         conditions += [f"({CROSSED} < {UNTIL}) IS NOT TRUE", f"{EXPOSED} + {_shortest(spec)} <= {UNTIL}"]
     if spans.labels(spec):
         ctes.append(spans.spans(spec, f"(SELECT {UNTIL} - min({EXPOSED}) FROM duckboot_assigned)"))
@@ -57,11 +57,11 @@ def _shortest(spec: Spec) -> int:
 
 
 def _plan_of_looks(spec: Spec) -> list[str]:
-    if not spec.sequential:
+    if not spec.population.sequential:
         return []
     return [
         looks.looks(spec, EXPOSED, "duckboot_assigned")
-        if spec.exposed_at
+        if spec.population.exposed_at
         else looks.looks(spec, TIME, "duckboot_events")
     ]
 
@@ -69,14 +69,19 @@ def _plan_of_looks(spec: Spec) -> list[str]:
 def _events(spec: Spec, events: Source, members: str) -> str:
     # Of two columns with one name, a subquery keeps the name for the first.
     items = ["a.*", "e.*", f"true AS {EVENT}", *homes.qualified(spec, EVENTS, "e")]
-    known = [f"{TIME} < {UNTIL}"] if spec.event_time else []
-    picks = {syntax.render(part): spans.reads_since(part) for part in homes.conjuncts(spec.where)}
-    if spec.exposed_at and spec.event_time:
+    known = [f"{TIME} < {UNTIL}"] if spec.population.event_time else []
+    picks = {syntax.render(part): spans.reads_since(part) for part in homes.conjuncts(spec.population.where)}
+    if spec.population.exposed_at and spec.population.event_time:
         items.insert(0, f"{spans.interval(_OFFSET)} AS {SINCE}")
         known += _in_reach(spec)
-    join = f"FROM {members} AS a JOIN {timed(spec, events)} AS e USING ({', '.join(map(identifier, spec.unit))})"
+    join = (
+        f"FROM {members} AS a JOIN {timed(spec, events)} AS e USING ({', '.join(map(identifier, spec.sampling.unit))})"
+    )
     # A condition on the time since exposure would leave nothing of the time before it.
-    chosen = [f"({sql} OR {_OFFSET} < 0)" if since and spec.pre_period else f"({sql})" for sql, since in picks.items()]
+    chosen = [
+        f"({sql} OR {_OFFSET} < 0)" if since and spec.population.pre_period else f"({sql})"
+        for sql, since in picks.items()
+    ]
     return select(["*"], f"FROM ({select(items, join, _where(known))}) AS {SOURCE}", _where(chosen))
 
 
@@ -86,9 +91,9 @@ def _in_reach(spec: Spec) -> list[str]:
     reach = Window(min(each.start for each in every), max(each.end for each in every) * all(each.end for each in every))
     after = [_inside(reach)]
     after += [f"{spans.label_at(by, _OFFSET)} IS NOT DISTINCT FROM {name}" for by, name in spans.labels(spec).items()]
-    if not spec.pre_period:
+    if not spec.population.pre_period:
         return after
-    before = Window(-times.duration(spec.pre_period, "pre_period"))
+    before = Window(-times.duration(spec.population.pre_period, "pre_period"))
     return [_inside(before), f"({_OFFSET} < 0 OR {' AND '.join(after)})"]
 
 
@@ -104,8 +109,8 @@ def _telling(spec: Spec, plan: Plan) -> str:
     """
     if any(metric.whole_rows for metric in plan.metrics):
         return "FROM duckboot_counted"
-    ids = {f"({form})".lower() for name in spec.unit for form in (name, identifier(name))}
-    harmless = {EVENT, *map(covariate, spec.covariates)}
+    ids = {f"({form})".lower() for name in spec.sampling.unit for form in (name, identifier(name))}
+    harmless = {EVENT, *map(covariate, spec.inference.covariates)}
     inputs = [sql for sql in plan.layout.inputs if sql not in harmless and sql.lower() not in ids]
     unlabelled = [f"{identifier(each)} IS NULL" for each in homes.arm(spec)]
     valued = " OR ".join([*unlabelled, *(f"({sql}) IS NOT NULL" for sql in inputs)]) or "false"
@@ -119,10 +124,10 @@ def _telling(spec: Spec, plan: Plan) -> str:
 def _stand_ins(spec: Spec, events: Source) -> str:
     """A row for each member. For each window, it has the time of the unit's first event there, if any was found."""
     every = windows.windows(spec)
-    dated = spec.exposed_at and spec.event_time
+    dated = spec.population.exposed_at and spec.population.event_time
     tests = [_inside(each) if dated else "true" for each in every]
     names = [f"duckboot_active{i}" for i in range(len(every))]
-    time = TIME if spec.event_time else "0"
+    time = TIME if spec.population.event_time else "0"
     items = [f"min(CASE WHEN {test} THEN {time} END) AS {name}" for test, name in zip(tests, names, strict=True)]
     keys = _keys(spec)
     active = select([*keys, *items], f"FROM ({_events(spec, events, 'duckboot_telling')})", grouped(keys))
@@ -133,17 +138,17 @@ def _stand_ins(spec: Spec, events: Source) -> str:
 
 def _population(spec: Spec, plan: Plan) -> str:
     rows, until = "(FROM duckboot_events UNION ALL BY NAME FROM duckboot_stand_ins)", UNTIL
-    if spec.sequential and is_settled(spec, plan):
+    if spec.population.sequential and is_settled(spec, plan):
         until = looks.until(looks.LAST)
         rows = f"(FROM {rows} WHERE {EXPOSED} < {until})"
-    elif spec.sequential:
+    elif spec.population.sequential:
         rows, until = f"(SELECT *, {_looks_of_row(spec)} AS {looks.LOOK} FROM {rows})", looks.until(looks.LOOK)
     marks = [f"{sql} AS {name}" for name, sql in _marks(spec, until).items()]
     return select(["*", *marks], f"FROM {rows}", "" if marks else f"WHERE {EVENT} OR {_idle(spec, 0, until)}")
 
 
 def _looks_of_row(spec: Spec) -> str:
-    if not spec.exposed_at:
+    if not spec.population.exposed_at:
         return looks.every_look(looks.look_at(TIME))
     # No look needs an event before one of its unit's windows has closed.
     known = [EXPOSED, TIME, f"CASE WHEN {EVENT} THEN {EXPOSED} + {_shortest(spec)} - 1 END"]
@@ -153,14 +158,14 @@ def _looks_of_row(spec: Spec) -> str:
 
 def _idle(spec: Spec, window: int, until: str) -> str:
     first = f"duckboot_active{window}"
-    return f"({first} < {until}) IS NOT TRUE" if spec.sequential else f"{first} IS NULL"
+    return f"({first} < {until}) IS NOT TRUE" if spec.population.sequential else f"{first} IS NULL"
 
 
 def _marks(spec: Spec, until: str = UNTIL) -> dict[str, str]:
     """SQL for each mark that the metrics' FILTERs read."""
     if not windows.are_marked(spec):
         return {}
-    marks = {windows.BEFORE: f"{_OFFSET} < 0"} if spec.pre_period else {}
+    marks = {windows.BEFORE: f"{_OFFSET} < 0"} if spec.population.pre_period else {}
     for i, window in enumerate(windows.windows(spec)):
         closed = f"{EXPOSED} + {window.closes} <= {until}"
         marks[windows.mature(spec, window)] = closed
@@ -169,7 +174,7 @@ def _marks(spec: Spec, until: str = UNTIL) -> dict[str, str]:
 
 
 def _keys(spec: Spec) -> list[str]:
-    return [*map(identifier, spec.unit), *spans.labels(spec).values()]
+    return [*map(identifier, spec.sampling.unit), *spans.labels(spec).values()]
 
 
 def _same(spec: Spec, left: str, right: str) -> str:

@@ -25,7 +25,7 @@ def assigned(spec: Spec, events: Source, assignments: Source) -> list[str]:
     tell what was known by then.
     """
     ctes = [*homes.checks(spec, events, assignments), _picked(spec, events, assignments)]
-    return ctes + (_first_exposures(spec) if spec.exposed_at else [_once(spec)])
+    return ctes + (_first_exposures(spec) if spec.population.exposed_at else [_once(spec)])
 
 
 def uncrossed(spec: Spec, events: Source, assignments: Source) -> Source:
@@ -37,13 +37,13 @@ def uncrossed(spec: Spec, events: Source, assignments: Source) -> Source:
 
 def is_complete(spec: Spec) -> str:
     """Whether a row of duckboot_exposures says who saw what, and when."""
-    columns = [*map(identifier, (*spec.unit, *homes.arm(spec))), "duckboot_seen"]
+    columns = [*map(identifier, (*spec.sampling.unit, *homes.arm(spec))), "duckboot_seen"]
     return " AND ".join(f"{each} IS NOT NULL" for each in columns)
 
 
 def picks_by(spec: Spec, columns: Sequence[str]) -> bool:
     """Whether `where` reads any of these columns of the log."""
-    return any(_reads(part, columns) for part in homes.conjuncts(spec.where))
+    return any(_reads(part, columns) for part in homes.conjuncts(spec.population.where))
 
 
 def _reads(part: Node, columns: Sequence[str]) -> bool:
@@ -57,14 +57,14 @@ def _picked(spec: Spec, events: Source, assignments: Source) -> str:
     """
     own = ["*", *homes.qualified(spec, ASSIGNMENTS, "a")]
     rows = select(own, f"FROM {assignments.sql} AS a", f"WHERE {homes.CHECKED}")
-    telling = [*homes.arm(spec), spec.exposed_at] if spec.exposed_at else []
+    telling = [*homes.arm(spec), spec.population.exposed_at] if spec.population.exposed_at else []
     of_rows, of_units = list[str](), list[str]()
-    for part in homes.conjuncts(spec.where):
+    for part in homes.conjuncts(spec.population.where):
         if _reads(part, telling) and not spans.reads_since(part):
             of_units.append(_if_assigned(part, _of_unit(spec, part, telling)))
-        elif not (spec.exposed_at and spans.reads_since(part)):
+        elif not (spec.population.exposed_at and spans.reads_since(part)):
             of_rows.append(_if_assigned(part, syntax.render(part)))
-    items = ["*", *[f"({' AND '.join(of_units) or 'true'}) IS TRUE AS {MEETS}"] * bool(spec.exposed_at)]
+    items = ["*", *[f"({' AND '.join(of_units) or 'true'}) IS TRUE AS {MEETS}"] * bool(spec.population.exposed_at)]
     rows = select(items, f"FROM ({rows})", f"WHERE {' AND '.join(of_rows)}" if of_rows else "")
     if of_rows or of_units:
         blank = f"(SELECT 1) LEFT JOIN (FROM {events.sql} LIMIT 0) AS {EVENTS} ON false"
@@ -78,7 +78,7 @@ def _if_assigned(part: Node, sql: str) -> str:
 
 def _of_unit(spec: Spec, part: Node, telling: list[str]) -> str:
     """A condition on the arm or the time. One that may pick the experiment must come first, so it cannot be a part."""
-    others = sorted(homes.assigned_names(part) - {name.lower() for name in (*telling, *spec.unit)})
+    others = sorted(homes.assigned_names(part) - {name.lower() for name in (*telling, *spec.sampling.unit)})
     if not (others and any(syntax.kind(each) == "CONJUNCTION" for each in syntax.walk(part))):
         return syntax.render(part)
     return failure(
@@ -88,9 +88,10 @@ def _of_unit(spec: Spec, part: Node, telling: list[str]) -> str:
 
 
 def _once(spec: Spec) -> str:
-    units = ", ".join(map(identifier, spec.unit))
+    units = ", ".join(map(identifier, spec.sampling.unit))
     twice = failure(
-        f"[[assignments]] has several rows for one {', '.join(spec.unit)}. Keep one row a unit or, if it is a log, "
+        f"[[assignments]] has several rows for one {', '.join(spec.sampling.unit)}. Keep one row a unit or, if "
+        "it is a log, "
         "give [[exposed_at]]."
     )
     once = f"QUALIFY CASE WHEN count(*) OVER (PARTITION BY {units}) > 1 THEN {twice} ELSE true END"
@@ -98,14 +99,21 @@ def _once(spec: Spec) -> str:
 
 
 def _first_exposures(spec: Spec) -> list[str]:
-    assert spec.exposed_at
-    units = [identifier(each) for each in spec.unit]
+    assert spec.population.exposed_at
+    units = [identifier(each) for each in spec.sampling.unit]
     using = f"USING ({', '.join(units)})"
-    seen = f"{microseconds('exposed_at', spec.exposed_at)} AS duckboot_seen"
-    zoned = f"{has_zone(spec.exposed_at)} AS duckboot_zoned"
+    seen = f"{microseconds('exposed_at', spec.population.exposed_at)} AS duckboot_seen"
+    zoned = f"{has_zone(spec.population.exposed_at)} AS duckboot_zoned"
     # Rows of one moment may differ, and the order in which they arrive must not choose among them.
     read = homes.listed(
-        [*homes.arm(spec), spec.exposed_at, *homes.by_reads(spec), *spec.strata, *spec.covariates, *homes.names(spec)]
+        [
+            *homes.arm(spec),
+            spec.population.exposed_at,
+            *homes.by_reads(spec),
+            *spec.sampling.strata,
+            *spec.inference.covariates,
+            *homes.names(spec),
+        ]
     )
     tied = f"COLUMNS(lambda name: list_contains({read}, lower(name)))"
     first = select(

@@ -28,7 +28,7 @@ def paths(node: Node) -> list[list[str]]:
 
 def arm(spec: Spec) -> list[str]:
     """The column that holds the arm. The past data of a plan may have none."""
-    return [name] if (name := spec.past_variant or spec.variant) else []
+    return [name] if (name := spec.population.past_variant or spec.population.variant) else []
 
 
 def names(spec: Spec) -> list[str]:
@@ -44,7 +44,9 @@ def reads_of(spec: Spec, by: str) -> list[str]:
 
 def by_reads(spec: Spec) -> list[str]:
     """The columns that the groups follow from, besides the time since exposure."""
-    return list(dict.fromkeys(name for by in spec.by if not groups_by_time(spec, by) for name in reads_of(spec, by)))
+    return list(
+        dict.fromkeys(name for by in spec.population.by if not groups_by_time(spec, by) for name in reads_of(spec, by))
+    )
 
 
 def picks_units(part: Node) -> str:
@@ -67,7 +69,9 @@ def qualified(spec: Spec, table: str, alias: str) -> list[str]:
 
 def checks(spec: Spec, events: Source, assignments: Source) -> list[str]:
     """CTEs that end in duckboot_checks, which stops the statement where the request could be read in two ways."""
-    settled = {name.lower() for name in (*spec.unit, *arm(spec))} | ({SINCE} if spec.exposed_at else set())
+    settled = {name.lower() for name in (*spec.sampling.unit, *arm(spec))} | (
+        {SINCE} if spec.population.exposed_at else set()
+    )
     loose = [name for name in names(spec) if name not in settled]
     items = [
         f"(SELECT list(lower(column_name)) FROM (DESCRIBE FROM {assignments.sql})) AS _assigned",
@@ -78,7 +82,7 @@ def checks(spec: Spec, events: Source, assignments: Source) -> list[str]:
     shared = f"list_intersect(list_intersect(_assigned, _logged), {listed(loose)}) AS _shared"
     columns = cte("duckboot_columns", select(["*", shared], f"FROM ({schemas})"), True)
     cases = []
-    if spec.exposed_at and not spec.event_time:
+    if spec.population.exposed_at and not spec.population.event_time:
         ask = failure_with(
             "The events have a time, in '{}', and those before exposure must not count. Give it as [[event_time]]. If "
             "it is not when they happened, leave it out with a query.",
@@ -98,7 +102,12 @@ def checks(spec: Spec, events: Source, assignments: Source) -> list[str]:
 
 def placement(spec: Spec) -> str:
     """A condition that stops the statement if a column that every unit needs is in the events alone."""
-    needed = {"variant": arm(spec), "by": by_reads(spec), "strata": spec.strata, "covariates": spec.covariates}
+    needed = {
+        "variant": arm(spec),
+        "by": by_reads(spec),
+        "strata": spec.sampling.strata,
+        "covariates": spec.inference.covariates,
+    }
     faults = []
     for option, names in needed.items():
         for name in names:
@@ -116,7 +125,7 @@ def _disagreeing(spec: Spec, events: Source, assignments: Source, names: list[st
 
     A natural join finds those columns by itself. With none shared, DuckDB scans neither table.
     """
-    ids = [f"{identifier(name)} AS duckboot_id{i}" for i, name in enumerate(spec.unit)]
+    ids = [f"{identifier(name)} AS duckboot_id{i}" for i, name in enumerate(spec.sampling.unit)]
     # COLUMNS must find at least one. Values meet as text, since their types may not compare. 1, 1.0 and true agree.
     chosen = f"COLUMNS(lambda name: list_contains({listed([*names, 'duckboot_one'])}, lower(name)))"
     text = f"list_transform([{chosen}], lambda v: coalesce(TRY_CAST(v AS DOUBLE)::VARCHAR, v::VARCHAR, chr(0)))[1]"
@@ -131,7 +140,7 @@ def _disagreeing(spec: Spec, events: Source, assignments: Source, names: list[st
 
 def _read(spec: Spec) -> list[list[str]]:
     metrics = [syntax.parse(each, "metric") for each in spec.metrics if isinstance(each, str)]
-    return [path for node in (*metrics, *conjuncts(spec.where)) for path in paths(node)]
+    return [path for node in (*metrics, *conjuncts(spec.population.where)) for path in paths(node)]
 
 
 def listed(names: Iterable[str]) -> str:

@@ -19,7 +19,7 @@ def looks(spec: Spec, moment: str, table: str) -> str:
     ended = f"({UNTIL} - _start) // {DAY}"
     days = f"SELECT {day_of(moment)} AS _day, count(*) AS _rows FROM {table} WHERE {moment} IS NOT NULL GROUP BY _day"
     cases = f"WHEN _launch IS NOT NULL THEN {_before_launch(spec)} WHEN {ended} < 1 THEN {early}"
-    last = f"CASE {cases} ELSE least({ended}, {spec.planned_days}) END AS _last"
+    last = f"CASE {cases} ELSE least({ended}, {spec.population.planned_days}) END AS _last"
     return cte("duckboot_looks", select(["_start", last], f"FROM ({_opening(days)})"), True)
 
 
@@ -49,10 +49,14 @@ def _opening(days: str) -> str:
 
 
 def _before_launch(spec: Spec) -> str:
-    rows, column = ("exposures", spec.exposed_at) if spec.exposed_at else ("events", spec.event_time)
+    rows, column = (
+        ("exposures", spec.population.exposed_at)
+        if spec.population.exposed_at
+        else ("events", spec.population.event_time)
+    )
     start, launch = (f"make_timestamp({each})::DATE" for each in ("_start", "_launch"))
     cause = f"The test seems to have begun on {{}}, but a few {rows} from as early as {{}} would start its plan."
-    if spec.sketched and spec.exposed_at:
+    if spec.population.sketched and spec.population.exposed_at:
         return failure_with(f"{cause} Leave them out of the assignments and the sketches.", launch, start)
     return failure_with(f"{cause} Add {{}} >= '{{}}' to [[where]].", launch, start, literal(column or ""), launch)
 

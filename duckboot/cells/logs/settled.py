@@ -18,7 +18,7 @@ def is_settled(spec: Spec, plan: Plan) -> bool:
     """Points of single rows, and constants over an arm's rows, do not pass through the units."""
     through_units = all(column.per_unit or column.kind in ("sum", "count") for column in plan.layout.columns)
     closing = all(each.end for each in windows.windows(spec))
-    return bool(spec.sequential) and closing and through_units and not spans.labels(spec)
+    return bool(spec.population.sequential) and closing and through_units and not spans.labels(spec)
 
 
 def waits(spec: Spec, plan: Plan) -> dict[str, int]:

@@ -24,7 +24,7 @@ def interval(microseconds: str) -> str:
 
 def labels(spec: Spec) -> dict[str, str]:
     """For each `by` that reads the time since exposure, the column that holds its value."""
-    return {each: f"duckboot_span{i}" for i, each in enumerate(spec.by) if groups_by_time(spec, each)}
+    return {each: f"duckboot_span{i}" for i, each in enumerate(spec.population.by) if groups_by_time(spec, each)}
 
 
 def label_at(by: str, offset: str) -> str:
@@ -45,11 +45,11 @@ def spans(spec: Spec, oldest: str) -> str:
     With no window to end them, the minutes run well past the `oldest` unit's age, so that no unit has lived through
     a group that goes on or recurs.
     """
-    if spec.heterogeneity:
+    if spec.population.heterogeneity:
         raise UsageError(
             f"[[heterogeneity]] compares segments of units, and groups by {SINCE} share theirs. Leave it out."
         )
-    if not spec.event_time:
+    if not spec.population.event_time:
         raise UsageError(f"{SINCE} needs [[event_time]]: the column that says when each event happened.")
     every = windows(spec)
     start = min(each.start for each in every)

@@ -20,7 +20,7 @@ def making_room(
 ) -> str | None:
     """Refuses a batch that would count rows twice. Returns the statement that deletes what it replaces, if any."""
     types = {name.lower(): kind for name, kind, *_ in connection.execute(f"DESCRIBE {table}").fetchall()}
-    keys = [*group_names(spec), *filter(None, [spec.variant])]
+    keys = [*group_names(spec), *filter(None, [spec.population.variant])]
     if any(name.lower() not in types for name in [*keys, "duckboot_part"]):
         return None  # another kind of table, which the insert refuses
     dates = [name for name in group_names(spec) if is_date(name, _example(connection, batch, name))]

@@ -29,26 +29,32 @@ def assigned(contents: Contents, sketches: Source, assignments: Source) -> list[
     To the compiler these are units without events, so `where` treats them as it does beside raw rows.
     """
     spec, layout = contents.spec, contents.plan.layout
-    inputs = Layout({(sql := covariate(name)): layout.inputs[sql] for name in spec.covariates})
-    ids = ", ".join(f"a.{identifier(name)}" for name in spec.unit)
+    inputs = Layout({(sql := covariate(name)): layout.inputs[sql] for name in spec.inference.covariates})
+    ids = ", ".join(f"a.{identifier(name)}" for name in spec.sampling.unit)
     no_events = Source(f"(SELECT {ids}, s.* FROM {assignments.sql} AS a, {sketches.sql} AS s LIMIT 0)")
     # The sketches' own clock and looks apply to these units afterwards.
-    timeless = replace(spec, as_of="9999-01-01", sequential=None)
-    read = Layout(inputs.inputs | ({EXPOSED: "_exposed"} if spec.exposed_at else {}))
+    timeless = spec.changed(as_of="9999-01-01", sequential=None)
+    read = Layout(inputs.inputs | ({EXPOSED: "_exposed"} if spec.population.exposed_at else {}))
     ctes = rows(timeless, replace(contents.plan, layout=read), no_events, assignments, False, False)
-    ctes += unit_hashes("duckboot_rows", named("unit", spec.unit))
+    ctes += unit_hashes("duckboot_rows", named("unit", spec.sampling.unit))
     # A unit has one row here, which is its own average.
     means = [f"{name} AS {layout.unit_inputs[f'avg({name})']}" for name in inputs.inputs.values()]
     listed = select(["*", f"{BUCKET} AS _key", f"{RANK} AS _rank", *means], "FROM duckboot_hashed")
     columns = f"SELECT list(lower(column_name)) AS _names FROM (DESCRIBE FROM {assignments.sql})"
-    known = f"FROM duckboot_enrolled WHERE _exposed < {UNTIL}" if spec.exposed_at else "FROM duckboot_enrolled"
-    if spec.sequential:
-        first = looks.look_at("_exposed") if spec.exposed_at else "1"
+    known = (
+        f"FROM duckboot_enrolled WHERE _exposed < {UNTIL}" if spec.population.exposed_at else "FROM duckboot_enrolled"
+    )
+    if spec.population.sequential:
+        first = looks.look_at("_exposed") if spec.population.exposed_at else "1"
         known = select(["*", f"{looks.every_look(first)} AS _look"], "FROM duckboot_enrolled")
     return [
         cte("duckboot_assigned_columns", columns),
         cte("duckboot_enrolled", statement(ctes, listed), True),
-        *([looks.looks(spec, "_exposed", "duckboot_enrolled")] if spec.sequential and spec.exposed_at else []),
+        *(
+            [looks.looks(spec, "_exposed", "duckboot_enrolled")]
+            if spec.population.sequential and spec.population.exposed_at
+            else []
+        ),
         cte("duckboot_listed", known, False),
     ]
 
@@ -77,18 +83,18 @@ def guard(contents: Contents, sketches: Source) -> str:
     """A sketch names one unit in each bucket, by its rank. Those stand for the rest, and must all be assigned."""
     spec = contents.spec
     cases = {}
-    for name in (*by_reads(spec), spec.variant or "", *spec.covariates):
+    for name in (*by_reads(spec), spec.population.variant or "", *spec.inference.covariates):
         cases[f"(SELECT NOT list_contains(_names, {literal(name.lower())}) FROM duckboot_assigned_columns)"] = (
             f"[[assignments]] has no column {name!r}. Beside sketches, it must hold [[variant]], [[covariates]] and "
             "every [[by]] column, since each group's units are counted there."
         )
-    keys = [*group_keys(spec), "_arm", *["_rest"] * spec.heterogeneity, "_key"]
+    keys = [*group_keys(spec), "_arm", *["_rest"] * spec.population.heterogeneity, "_key"]
     same = f"{_same(keys)} AND a.{rank_of(contents.plan.rows)} = b._rank"
     cases[f"EXISTS (FROM duckboot_unpacked AS a ANTI JOIN duckboot_listed AS b ON {same})"] = (
         "The sketches hold units that [[assignments]] lacks, or gives another arm or group. Sketch the rows with "
-        f"[[assignments]]{' and [[exposed_at]]' * bool(spec.exposed_at)} too, and read them with the same."
+        f"[[assignments]]{' and [[exposed_at]]' * bool(spec.population.exposed_at)} too, and read them with the same."
     )
-    for part in conjuncts(spec.where):
+    for part in conjuncts(spec.population.where):
         sql = syntax.render(part)
         left_out = f"SELECT duckboot_bucket, duckboot_ranks[1] AS _least FROM {sketches.sql} WHERE ({sql}) IS NOT TRUE"
         picked = f"FROM ({left_out}) SEMI JOIN duckboot_listed ON duckboot_bucket = _key AND _least = _rank"

@@ -46,8 +46,8 @@ def requested(metrics: Any, options: Mapping[str, Any], with_points: bool = Fals
             "A sketch takes [[event_time]] only beside [[exposed_at]], to leave out the events before exposure."
         )
     spec = build("compare" if "variant" in given else "ci", metrics, given)
-    spec = replace(spec, with_points=with_points)
-    if taken := [name for name in (*group_names(spec), spec.variant or "") if name.lower() in COLUMNS]:
+    spec = spec.changed(with_points=with_points)
+    if taken := [name for name in (*group_names(spec), spec.population.variant or "") if name.lower() in COLUMNS]:
         raise UsageError(f"A sketch has a column {taken[0]!r} of its own. Rename yours in a query.")
     check_no_wait(spec)
     contents_of(spec)
@@ -56,11 +56,11 @@ def requested(metrics: Any, options: Mapping[str, Any], with_points: bool = Fals
 
 def contents_of(spec: Spec) -> Contents:
     """Assignments only give the rows their arms here. Units without rows are counted when the sketch is read."""
-    return Contents(replace(spec, assignments=None))
+    return Contents(spec.changed(assignments=None))
 
 
 def keys_of(spec: Spec) -> list[str]:
-    return named("by", spec.by) + ["_arm"] * bool(spec.variant)
+    return named("by", spec.population.by) + ["_arm"] * bool(spec.population.variant)
 
 
 def compiled(spec: Spec, source: Source, assignments: Source | None = None, room: int | None = None) -> str:
@@ -69,7 +69,7 @@ def compiled(spec: Spec, source: Source, assignments: Source | None = None, room
 
 def bucketed(spec: Spec, source: Source, assignments: Source | None, first_row: int = 0) -> list[str]:
     """CTEs that end in duckboot_buckets. `_print` sums a hash of each row, by which a repeated batch is known."""
-    contents, keys, units = contents_of(spec), keys_of(spec), named("unit", spec.unit)
+    contents, keys, units = contents_of(spec), keys_of(spec), named("unit", spec.sampling.unit)
     columns = {name: column for column, name in contents.plan.layout.columns.items() if name in contents.summed}
     facts = [f"{column.sql} AS {name}" for name, column in columns.items() if column.kind == "arm_constant"]
     layout = Layout(dict(contents.plan.layout.inputs))
@@ -99,11 +99,11 @@ def hashed_rows(
     numbered: bool = False,
 ) -> list[str]:
     """CTEs that end in duckboot_hashed: the rows of duckboot_used, each with its unit's hash."""
-    layout, units = Layout(dict(inputs)), named("unit", spec.unit)
+    layout, units = Layout(dict(inputs)), named("unit", spec.sampling.unit)
     events = f"WHERE {layout.input(EVENT)}" if assignments else ""
     plan = replace(contents_of(spec).plan, layout=layout)
     return [
-        *rows(replace(spec, sketched=bool(assignments)), plan, source, assignments, numbered or not units, kept),
+        *rows(spec.changed(sketched=bool(assignments)), plan, source, assignments, numbered or not units, kept),
         cte("duckboot_used", select(["*"], "FROM duckboot_rows", events), False),
         *unit_hashes("duckboot_used", units or [f"(_position + {first_row})"]),
     ]
@@ -111,7 +111,7 @@ def hashed_rows(
 
 def first_bucket(spec: Spec) -> str:
     """Over a stored row, the bucket that its units were hashed into, before `stored` turned it."""
-    return "duckboot_bucket" if spec.unit else f"(duckboot_bucket - duckboot_part) & {BUCKETS - 1}"
+    return "duckboot_bucket" if spec.sampling.unit else f"(duckboot_bucket - duckboot_part) & {BUCKETS - 1}"
 
 
 def unit_hashes(table: str, ids: list[str]) -> list[str]:
@@ -152,13 +152,13 @@ def stored(spec: Spec, ctes: list[str], room: int | None = None) -> str:
     values = [
         "_part",
         # Positions start again in each batch, so without a turn every batch's first rows would share their buckets.
-        "_key" if spec.unit else f"(_key + _part) % {BUCKETS}",
+        "_key" if spec.sampling.unit else f"(_key + _part) % {BUCKETS}",
         f"[{', '.join(contents.summed)}]",
-        f"[{', '.join(map(rank_of, contents.ranked if spec.unit else []))}]",
+        f"[{', '.join(map(rank_of, contents.ranked if spec.sampling.unit else []))}]",
         "CASE WHEN _key = _first THEN _length END",
         f"CASE WHEN _key = _first THEN {_header(contents)} END",
     ]
-    names = [*group_names(spec), *filter(None, [spec.variant])]
+    names = [*group_names(spec), *filter(None, [spec.population.variant])]
     items = [f"duckboot_buckets.{key} AS {identifier(name)}" for key, name in zip(keys, names, strict=True)]
     items += [f"({sql})::{kind} AS {name}" for sql, (name, kind) in zip(values, COLUMNS.items(), strict=True)]
     order = f"ORDER BY {', '.join(str(i + 1) for i in range(len(keys) + 2))}"

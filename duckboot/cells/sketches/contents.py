@@ -6,7 +6,7 @@ metrics again and compares the results with its own, so nothing stored depends o
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from duckboot.cells.sketches.header import VERSION, Header
 from duckboot.metrics import syntax
@@ -49,7 +49,7 @@ class Contents:
 
     @cached_property
     def plan(self) -> Plan:
-        return plan(replace(self.spec, sketched=True))
+        return plan(self.spec.changed(sketched=True))
 
     @cached_property
     def terms(self) -> list[SumsTerm]:
@@ -96,12 +96,12 @@ class Contents:
             {
                 "version": VERSION,
                 "by": sorted(name.lower() for name in group_names(spec)),
-                "variant": spec.variant and spec.variant.lower(),
-                "unit": [name.lower() for name in spec.unit],
-                "weight": spec.weight and spec.weight.lower(),
+                "variant": spec.population.variant and spec.population.variant.lower(),
+                "unit": [name.lower() for name in spec.sampling.unit],
+                "weight": spec.sampling.weight and spec.sampling.weight.lower(),
                 "metrics": [_by_position(str(metric).strip()) for metric in spec.metrics],
                 "sums": {role: self.summed.index(name) + 1 for role, name in self.sums.items()},
-                "ranks": {role: self.ranked.index(name) + 1 for role, name in self.ranks.items() if spec.unit},
+                "ranks": {role: self.ranked.index(name) + 1 for role, name in self.ranks.items() if spec.sampling.unit},
             }
         )
 
@@ -109,15 +109,15 @@ class Contents:
         """Where the sketches with this header keep each of `summed` and then of `ranked`; 0 for no ranks."""
         _check_design(self.spec, header)
         # Every sketch holds the count of its rows, whatever its metrics, but not their total weight.
-        spec = replace(self.spec, unit=tuple(header.unit), covariates=(), primary=(), goals=None, margins=None)
-        stored = Contents(replace(spec, metrics=(*header.metrics, "count(*) AS duckboot_rows")))
+        spec = self.spec.changed(unit=tuple(header.unit), covariates=(), primary=(), goals=None, margins=None)
+        stored = Contents(spec.changed(metrics=(*header.metrics, "count(*) AS duckboot_rows")))
         last, places = f"{len(stored.plan.metrics)}.", []
         kinds = ((header.sums, self.summed, stored.sums), (header.ranks, self.ranked, stored.ranks))
         for roles, own, theirs in kinds:
             held = {
                 stored._meaning(name): roles.get("rows" if role.startswith(last) else role, 0)
                 for role, name in theirs.items()
-                if not (spec.weight and role == f"{last}1.sum()")
+                if not (spec.sampling.weight and role == f"{last}1.sum()")
             }
             for name in own:
                 if self._meaning(name) not in held and roles:
@@ -149,7 +149,12 @@ class Contents:
         }
 
     def _unmergeable(self, term: Term) -> str | None:
-        if isinstance(term, PointsTerm) and self.spec.with_points and term.method.windows and not term.per_unit:
+        if (
+            isinstance(term, PointsTerm)
+            and self.spec.population.with_points
+            and term.method.windows
+            and not term.per_unit
+        ):
             return None
         if isinstance(term, PointsTerm):
             return "it needs the sorted values, and a sketch keeps only sums. Use the rows, or a share: avg(x > 2)."
@@ -179,13 +184,13 @@ class Contents:
     def _is_unit_count(self, term: SumsTerm) -> bool:
         """Whether it is a plain count(DISTINCT unit), as that alone is planned."""
         if (
-            len(self.spec.unit) != 1
-            or self.spec.weight
+            len(self.spec.sampling.unit) != 1
+            or self.spec.sampling.weight
             or not re.fullmatch(r"nullif\(_u[0-9]+, 0\)", term.present or "")
         ):
             return False
         counted = re.fullmatch(r"count\((_x[0-9]+)\)", self._source_of(term))
-        unit = self.spec.unit[0].lower()
+        unit = self.spec.sampling.unit[0].lower()
         return bool(counted and self._inputs[counted[1]] in (f"({unit})", f"({identifier(unit)})"))
 
 
@@ -203,7 +208,7 @@ def _by_position(metric: str) -> str:
 
 def _check_design(spec: Spec, header: Header) -> None:
     """`unit` may be left out, since the buckets already keep each unit whole."""
-    unit, weight = [name.lower() for name in spec.unit], spec.weight and spec.weight.lower()
+    unit, weight = [name.lower() for name in spec.sampling.unit], spec.sampling.weight and spec.sampling.weight.lower()
     for option, given, stored in (("unit", unit or header.unit, header.unit), ("weight", weight, header.weight)):
         if given != stored:
             made = f"with [[{option}]] {stored!r}" if stored else f"without [[{option}]]"

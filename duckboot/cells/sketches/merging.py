@@ -22,10 +22,10 @@ from duckboot.support.stopping import failure
 
 def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> Reduction:
     contents, groups = checked(spec), group_keys(spec)
-    arms = ["_arm"] * bool(spec.variant) + ["_rest"] * spec.heterogeneity
+    arms = ["_arm"] * bool(spec.population.variant) + ["_rest"] * spec.population.heterogeneity
     points = [f"flatten(list({name})) AS {name}" for name in contents.lists]
     ctes = placed(contents, source)
-    if spec.sequential and not spec.exposed_at:
+    if spec.population.sequential and not spec.population.exposed_at:
         ctes.append(looks.looks(spec, "_time", "duckboot_rows"))
     ctes += assigned(contents, source, assignments) if assignments else []
     ctes += [_unpacked(contents), *merged(contents, "duckboot_unpacked", groups + arms, points)]
@@ -34,22 +34,22 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
         ctes.append(cte("duckboot_joined", with_assigned(contents, groups + arms), True))
         table = "duckboot_joined"
     if groups:
-        ctes.append(groups_cte(group_columns(spec), spec.heterogeneity, table, []))
+        ctes.append(groups_cte(group_columns(spec), spec.population.heterogeneity, table, []))
 
     arm = "PARTITION BY " + ", ".join(f"{table}.{key}" for key in groups + arms) if groups + arms else ""
     values = ({"_group": "_group"} if groups else {}) | {key: f"{table}.{key}" for key in arms}
     values |= {"_key": "_key::UBIGINT", "_buckets": f"{BUCKETS}::UBIGINT"}
     values |= _counts(contents, arm) | {name: name for name in contents.summed + contents.lists}
     clauses = [f"FROM {table}", joined(table, "duckboot_groups", groups) if groups else ""]
-    if spec.variant and assignments:
+    if spec.population.variant and assignments:
         values["_shared"] = "0"
-    elif spec.variant:
+    elif spec.population.variant:
         ctes.append(cte("duckboot_shared", _shared(contents, groups)))
         clauses.append(joined(table, "duckboot_shared", groups))
         values |= {"_shared": "_shared", "_estimated": f"{rank} IS NOT NULL"}
     items = [sql if sql == name else f"{sql} AS {name}" for name, sql in values.items()]
     ctes.append(cte("duckboot_cells", select(items, *clauses)))
-    arm_units = _arm_units(contents) if spec.variant and spec.by and not assignments else "NULL"
+    arm_units = _arm_units(contents) if spec.population.variant and spec.population.by and not assignments else "NULL"
     checks = guard(contents, source) if assignments else ""
     return Reduction(ctes, list(values), groups, arm_units, checks, account(spec, source, None))
 
@@ -68,14 +68,14 @@ def _unpacked(contents: Contents) -> str:
             missing += f" OR NOT ({sql} >= 1 AND isfinite({sql}))"
         items.append(f"CASE WHEN {missing} THEN {failure(DAMAGED)} ELSE {sql} END AS {name}")
     unpacked = select(items, "FROM duckboot_placed")
-    if contents.spec.sequential:
+    if contents.spec.population.sequential:
         unpacked = f"FROM {looks.since(f'({unpacked})', '_time', '_look')}"
     return cte("duckboot_unpacked", unpacked, False)
 
 
 def _counts(contents: Contents, arm: str) -> dict[str, str]:
     """The columns that count units, and the others that only assignments can fill."""
-    plan, known = contents.plan, contents.spec.assignments is not None
+    plan, known = contents.plan, contents.spec.population.assignments is not None
     values = {"_size": "_assigned" if known else units.apportioned(rank_of(plan.rows), plan.rows, arm, False)}
     for metric in plan.metrics:
         if counts_units(metric):
@@ -92,7 +92,7 @@ def _counts(contents: Contents, arm: str) -> dict[str, str]:
 def _shared(contents: Contents, groups: list[str]) -> str:
     """Units in several arms. Such a unit shows when it has a bucket's least rank in each, so they are a sample."""
     rank, rows = rank_of(contents.plan.rows), contents.plan.rows
-    inside = "_arm IS NOT NULL" + " AND NOT _rest" * contents.spec.heterogeneity
+    inside = "_arm IS NOT NULL" + " AND NOT _rest" * contents.spec.population.heterogeneity
     own = f"CASE WHEN {inside} THEN nullif({rank}, 1) END"
     items = [f"{own} AS _rank", f"sum({rows}) AS _rows", f"count({own}) AS _arms"]
     ranks = select([*groups, "_key", *items], "FROM duckboot_buckets", grouped([*groups, "_key", "_rank"]))
@@ -105,7 +105,7 @@ def _shared(contents: Contents, groups: list[str]) -> str:
 def _arm_units(contents: Contents) -> str:
     """Each arm's units over all the groups, among which they recur."""
     rank, rows = rank_of(contents.plan.rows), contents.plan.rows
-    chosen = "WHERE _arm IS NOT NULL" + " AND _overall" * contents.spec.heterogeneity
+    chosen = "WHERE _arm IS NOT NULL" + " AND _overall" * contents.spec.population.heterogeneity
     look = f"{look_of(contents.spec)} AS look"
     items = [look, "_arm", f"min({rank}) AS _least", f"sum({rows}) AS _rows"]
     buckets = select(items, "FROM duckboot_buckets", chosen, "GROUP BY 1, _arm, _key")

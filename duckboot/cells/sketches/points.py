@@ -74,7 +74,7 @@ class ClusterPoints:
     def beside_sketch(self) -> str:
         """duckboot_sketch with a column for each list, from that list's merged points and windows."""
         spec = self.spec
-        names = map(identifier, [*group_names(spec), *filter(None, [spec.variant])])
+        names = map(identifier, [*group_names(spec), *filter(None, [spec.population.variant])])
         labels = dict(zip(building.keys_of(spec), names, strict=True))
         items, joins = ["sketch.*"], []
         for number, name in enumerate(self.plan.rounded):
@@ -93,7 +93,9 @@ class ClusterPoints:
         if not self.plan.by:
             return lists
         return select(
-            ["lists.*", *named("by", self.spec.by)], f"FROM ({lists}) AS lists", joined("lists", LARGE, ["_group"])
+            ["lists.*", *named("by", self.spec.population.by)],
+            f"FROM ({lists}) AS lists",
+            joined("lists", LARGE, ["_group"]),
         )
 
     @property

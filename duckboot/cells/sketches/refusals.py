@@ -21,7 +21,7 @@ _NEED_ROWS = {
 
 def check_no_wait(spec: Spec) -> None:
     """A sketch cannot leave out the units that are too new."""
-    if any(groups_by_time(spec, each) for each in spec.by) or any(each.wait for each in windows(spec)):
+    if any(groups_by_time(spec, each) for each in spec.population.by) or any(each.wait for each in windows(spec)):
         raise UsageError(f"{SINCE} cannot be used with sketches, which have no single events. Use the rows.")
 
 
@@ -34,9 +34,9 @@ def checked(spec: Spec) -> Contents:
             )
     check_no_wait(spec)
     contents = Contents(spec)
-    if spec.assignments is not None:
+    if spec.population.assignments is not None:
         return contents
-    if spec.covariates:
+    if spec.inference.covariates:
         raise UsageError(
             "With sketches, [[covariates]] needs [[assignments]]: the table that holds them, a row for each unit."
         )
@@ -46,9 +46,10 @@ def checked(spec: Spec) -> Contents:
                 f"metric {metric.name!r} cannot be merged from sketches alone: units recur from one to the next, so "
                 "their counts do not add up. Give compare the assignments, and it counts the units there."
             )
-        if spec.scheme in ("multinomial", "bayesian") and metric.grows(Evaluator()):
+        if spec.inference.scheme in ("multinomial", "bayesian") and metric.grows(Evaluator()):
             raise UsageError(
-                f"[[scheme={spec.scheme}]] holds the number of units in the total {metric.name!r} fixed, and sketches "
+                f"[[scheme={spec.inference.scheme}]] holds the number of units in the total {metric.name!r} "
+                "fixed, and sketches "
                 "do not know that number exactly. Leave [[scheme]] out, or give compare the assignments."
             )
     return contents

@@ -51,7 +51,7 @@ def surveyed(spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection) 
 
 def check_together(source: Source, connection: duckdb.DuckDBPyConnection) -> None:
     """Refuses sketches that no request could read as one."""
-    survey = _taken(Contents(Spec("ci", ("count(*)",), sketched=True)), source, connection)
+    survey = _taken(Contents(Spec("ci", ("count(*)",)).changed(sketched=True)), source, connection)
     if headers := survey["headers"].as_py():
         _check_repeats(agreed(headers)[0], survey)
 
@@ -75,8 +75,8 @@ def placed(contents: Contents, source: Source) -> list[str]:
         items = ["*", f"{list(source.places)}::INTEGER[] AS _places"]
         body = select(items, "FROM duckboot_rows", f"WHERE CASE WHEN {known} THEN true ELSE {changed} END")
         return [*ctes, cte("duckboot_placed", body, False)]
-    shaping = {name: getattr(spec, name) for name in ("unit", "weight", "variant")}
-    request = {"metrics": spec.metrics, "assignments": spec.assignments is not None or None, **shaping}
+    shaping = {name: spec.option(name) for name in ("unit", "weight", "variant")}
+    request = {"metrics": spec.metrics, "assignments": spec.population.assignments is not None or None, **shaping}
     found = value_of(f"duckboot_sketch_places({literal(json.dumps(request))}, (FROM duckboot_survey))")
     return [
         *ctes,
@@ -98,12 +98,14 @@ def _check_repeats(header: Header, survey: pa.StructScalar) -> None:
 
 
 def _table(spec: Spec) -> str:
-    return "duckboot_all" if spec.heterogeneity else "duckboot_rows"
+    return "duckboot_all" if spec.population.heterogeneity else "duckboot_rows"
 
 
 def _apart(spec: Spec) -> list[str]:
     """The columns whose values are never added together. A join may put one part under several, as windows do."""
-    return ([] if spec.heterogeneity else named("by", spec.by)) + ["_arm"] * bool(spec.variant)
+    return ([] if spec.population.heterogeneity else named("by", spec.population.by)) + ["_arm"] * bool(
+        spec.population.variant
+    )
 
 
 def _parts(contents: Contents, source: Source) -> list[str]:
@@ -116,8 +118,8 @@ def _parts(contents: Contents, source: Source) -> list[str]:
     points = {f"{POINTS}{number}": name for number, name in enumerate(contents.lists)}
     bulky = ", ".join(["duckboot_sums", "duckboot_ranks", "duckboot_header", *points])
     inputs |= points | {f"struct_pack(*COLUMNS(* EXCLUDE ({bulky})))": "_columns"}
-    inputs |= {TIME: "_time"} if spec.event_time else {}
-    bare = replace(spec, unit=(), sketched=False, sequential=None)
+    inputs |= {TIME: "_time"} if spec.population.event_time else {}
+    bare = spec.changed(unit=(), sketched=False, sequential=None)
     ctes = rows(bare, replace(contents.plan, layout=Layout(inputs)), padded, None, False, not source.rescan)
     keys = [*_apart(spec), "_part"]
     about = [

@@ -60,7 +60,7 @@ class QueryRows:
         return next(derived.figures(self.outputs, range(place, place + 1))).replicates
 
     def check_returned(self) -> None:
-        if self.shown.figures.size * self.spec.resamples > limits.QUERY_REPLICATES:
+        if self.shown.figures.size * self.spec.inference.resamples > limits.QUERY_REPLICATES:
             raise DuckbootError(
                 f"That is past the limit of {limits.QUERY_REPLICATES:,} replicates. Ask for fewer resamples or rows."
             )
@@ -73,7 +73,7 @@ class QueryRows:
             self.by_metric.append(rows)
             tasks = [range(start, min(start + _ROWS_A_TASK, count)) for start in range(0, count, _ROWS_A_TASK)]
             in_parallel(partial(self._fill, metric, column), tasks)
-            if spec.simultaneous and not self.is_direct:
+            if spec.inference.simultaneous and not self.is_direct:
                 self._widen(metric)
             for row in rows:
                 self._finish(row, column)
@@ -84,9 +84,9 @@ class QueryRows:
             metric=name,
             estimate=estimate,
             method="percentile",
-            level=spec.level,
-            resamples=spec.resamples,
-            seed=spec.seed,
+            level=spec.inference.level,
+            resamples=spec.inference.resamples,
+            seed=spec.inference.seed,
         )
 
     def _figures(self, metric: int, rows: range) -> list[Figure]:
@@ -149,13 +149,15 @@ class QueryRows:
             return self._figures(metric, range(place, place + 1))[0]
 
         ranked = (
-            tail_ranks(figure(p).replicates, spec.alternative, generator(spec.seed, Stream.TIES, p)) for p in places
+            tail_ranks(figure(p).replicates, spec.inference.alternative, generator(spec.inference.seed, Stream.TIES, p))
+            for p in places
         )
-        level = pointwise_level(ranked, spec.level)
+        level = pointwise_level(ranked, spec.inference.level)
         pointwise = bands.at_level(spec, level)
-        if pointwise.tail * (spec.resamples + 1) <= 1:
+        if pointwise.inference.tail * (spec.inference.resamples + 1) <= 1:
             raise DuckbootError(
-                f"[[simultaneous]] over {len(places):,} rows needs more resamples. Give {pointwise.resamples:,}."
+                f"[[simultaneous]] over {len(places):,} rows needs more resamples. Give "
+                f"{pointwise.inference.resamples:,}."
             )
         for place in places:
             row, wider = rows[place], replace(rows[place], flags=[], notes=[], low=None, high=None)

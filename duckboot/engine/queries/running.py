@@ -57,7 +57,7 @@ class QueryRun:
     def rows(self) -> QueryRows:
         spec = self.request.spec
         plan = self._watched(partial(plan_query, self.request, self.catalog))
-        sampling = Sampling(plan.reading, spec.strata)
+        sampling = Sampling(plan.reading, spec.sampling.strata)
         most = limits.GROUPS if plan.is_plain and not self.jointly else limits.QUERY_GROUPS
         with groups.stored(self.connection) as tables:
             self._watched(partial(groups.store, plan.reading, sampling, tables, most))
@@ -65,15 +65,15 @@ class QueryRun:
             match = self._watched(partial(matched, plan, tables, given))
             summed = subtotals(self.connection, tables, given, match)
             # A band over some of the groups is narrower than that over them all.
-            is_direct = plan.is_plain and not (spec.simultaneous and match.rows > len(match.keys))
+            is_direct = plan.is_plain and not (spec.inference.simultaneous and match.rows > len(match.keys))
             joint = self.jointly or not is_direct
             slots = max(len(each.aggregation.measures) for each in tables)
             if joint:
                 inputs.check_size(
-                    max(slots * sum(len(each.rows) for each in tables), given.figures.size), spec.resamples
+                    max(slots * sum(len(each.rows) for each in tables), given.figures.size), spec.inference.resamples
                 )
             is_large = not is_direct and sum(values[0] or 0 for each in tables for _, values in each.rows) > _LARGE
-            run = self._sampled(sampling, joint, spec.simultaneous and is_direct, is_large)
+            run = self._sampled(sampling, joint, spec.inference.simultaneous and is_direct, is_large)
             self._check_ids(sampling, run)
             each = self._inputs(sampling, tables, slots, run)
             _check_steady(plan, tables, each, slots)
@@ -90,7 +90,7 @@ class QueryRun:
         self, sampling: Sampling, joint: bool, simultaneous: bool, is_large: bool = False, **changes: None
     ) -> Run:
         options = self.request.spec.given() | sampling.options | {"wide": None, "simultaneous": simultaneous} | changes
-        options["independent"] = self.request.spec.independent and not sampling.unit
+        options["independent"] = self.request.spec.sampling.independent and not sampling.unit
         metrics = [f"{sql} AS duckboot_metric{place}" for place, sql in enumerate(sampling.metrics)]
         spec = build("ci", metrics, options)
         run = Run(spec, self.meter, Evaluator(), partial(resources_of, self.connection), joint=joint)
@@ -101,7 +101,12 @@ class QueryRun:
     def _check_ids(self, sampling: Sampling, run: Run) -> None:
         """Rows that were numbered have a unit of ours, so `ci` has not looked for an id that repeats."""
         spec = self.request.spec
-        if spec.unit or spec.independent or not sampling.unit or not any(each.ids for each in sampling.aggregations):
+        if (
+            spec.sampling.unit
+            or spec.sampling.independent
+            or not sampling.unit
+            or not any(each.ids for each in sampling.aggregations)
+        ):
             return
         by_row = self._sampled(sampling, False, False, unit=None, strata=None)
         for number, group in by_row.groups.items():
@@ -122,7 +127,12 @@ class QueryRun:
                     elif values[0] if aggregation.matched is None else any(values[1:]):
                         raise Refusal(_UNSTABLE)
                     estimate = value if value is not None and math.isfinite(value) else None
-                    own = row or Interval(metric="", level=spec.level, resamples=spec.resamples, seed=spec.seed)
+                    own = row or Interval(
+                        metric="",
+                        level=spec.inference.level,
+                        resamples=spec.inference.resamples,
+                        seed=spec.inference.seed,
+                    )
                     own.estimate = estimate if estimate is None or own.estimate is None else own.estimate
                     is_read = bool(slot) or aggregation.counts_rows
                     place = (group, position, None) if row else None
@@ -141,7 +151,9 @@ class QueryRun:
         sql = plan.reading.statement(body, {t.aggregation.table: t.drawn(as_integers) for t in tables}, inlined=True)
         if DUCKDB_1:
             _check_for_duckdb_1(plan.reading, match.query, sql, {t.aggregation.table for t in tables})
-        drawn = inputs.drawn(run.joint(), run.job.spec.resamples, each, slots, max(count, match.rows), run.map)
+        drawn = inputs.drawn(
+            run.joint(), run.job.spec.inference.resamples, each, slots, max(count, match.rows), run.map
+        )
         vanishing = [t.start + row for t in tables if t.aggregation.may_vanish for row in range(len(t.rows))]
         figures = [column_name(place) for place in plan.metrics]
         function = Lateral(self.connection, sql, match.key, figures, match.keys, np.array(vanishing, int))

@@ -189,11 +189,11 @@ def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:
 def _verdicts(spec: Spec) -> Iterable[str]:
     if spec.verb == "compare":
         yield from ("inconclusive", "invalid")
-        yield from ("higher", "lower") if len(spec.goals or ()) < len(spec.metrics) else ()
-        yield from ("better", "worse") if spec.goals else ()
-        yield from ("non_inferior",) if spec.margins else ()
-    if spec.goals:
-        yield from (word for word, decision in DECIDED.items() if decision != "continue" or spec.sequential)
+        yield from ("higher", "lower") if len(spec.decision.goals or ()) < len(spec.metrics) else ()
+        yield from ("better", "worse") if spec.decision.goals else ()
+        yield from ("non_inferior",) if spec.decision.margins else ()
+    if spec.decision.goals:
+        yield from (word for word, decision in DECIDED.items() if decision != "continue" or spec.population.sequential)
 
 
 def fail_if(conditions: Sequence[str], parts: Sequence["Part"]) -> None:
@@ -208,7 +208,7 @@ def fail_if(conditions: Sequence[str], parts: Sequence["Part"]) -> None:
 
 def _marks(spec: Spec, row: Any) -> set[str | None]:
     """The words that a row meets. Beside an overall decision, a segment's does not count."""
-    decides = spec.goals and ("overall" in row.flags or not spec.heterogeneity)
+    decides = spec.decision.goals and ("overall" in row.flags or not spec.population.heterogeneity)
     decided = [word for word, decision in DECIDED.items() if decides and decision == row.decision]
     return {*row.flags, getattr(row, "verdict", None), *decided}
 

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -106,7 +105,7 @@ def _making_room(
     from duckboot.sources.names import table
 
     target, spec = table(name).sql, requested(metrics, reading_among(options)[1])
-    spec = replace(spec, by=tuple(map(as_column, batch.column_names[: len(spec.by)])))
+    spec = spec.changed(by=tuple(map(as_column, batch.column_names[: len(spec.population.by)])))
     try:
         connection.execute(f"DESCRIBE {target}").fetchall()
     except duckdb.CatalogException:  # the first batch creates the table

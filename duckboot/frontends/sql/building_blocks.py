@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -79,9 +79,9 @@ def _cells(spec: Spec, lists: pa.Array) -> Iterator[pa.StructArray | None]:
     for start in range(0, len(lists), _AT_A_TIME):
         batch = lists.slice(start, _AT_A_TIME)
         sizes = batch.value_lengths().fill_null(0).to_numpy()
-        pooled = (sizes > POOLING_LIMIT) & (not spec.exact)
+        pooled = (sizes > POOLING_LIMIT) & (not spec.inference.exact)
         short = batch.filter(~pooled) if pooled.any() else batch
-        singles, done = _reduced(replace(spec, exact=True), short.flatten(), "batch"), 0
+        singles, done = _reduced(spec.changed(exact=True), short.flatten(), "batch"), 0
         for place, size in enumerate(sizes):
             if pooled[place]:
                 # A list's order changes from run to run, and buckets go by position.
@@ -107,23 +107,25 @@ def interval(requests: pa.Array, estimates: pa.Array, replicates: pa.Array) -> p
 
 
 def _interval(options: dict[str, Any], estimate: float | None, replicates: pa.Array | None) -> Interval | None:
-    spec = Spec("ci", (), **checked(Spec, "ci", options))
-    if spec.method not in ("percentile", "basic", "normal"):
+    spec = Spec("ci", ()).changed(**checked(Spec, "ci", options))
+    if spec.inference.method not in ("percentile", "basic", "normal"):
         raise UsageError(
-            f"method {spec.method!r} needs the data as well as the replicates. "
+            f"method {spec.inference.method!r} needs the data as well as the replicates. "
             "Use boot_ci, or choose 'percentile', 'basic' or 'normal'."
         )
     if estimate is None or replicates is None:
         return None
     values = replicates.to_numpy(zero_copy_only=False)
-    spec.check_enough(len(values), f"{len(values):,} replicates are")
+    spec.inference.check_enough(len(values), f"{len(values):,} replicates are")
     d = Distribution(estimate=np.array([estimate]), values=values[None], magnitude=np.array([abs(estimate)]))
-    row = Interval(metric="", method=spec.method, level=spec.level, resamples=d.resamples, seed=0)
+    row = Interval(metric="", method=spec.inference.method, level=spec.inference.level, resamples=d.resamples, seed=0)
     answers = Answers([Answer(row, 0)])
     answers.set_figures(estimate=d.estimate)
     answers.set(n=d.defined)
-    if answers.usable(d, spec.tail):
-        low, high = open_one_side(answers.named_curve(d, spec.method).bounds(spec.tail), spec.alternative)
+    if answers.usable(d, spec.inference.tail):
+        low, high = open_one_side(
+            answers.named_curve(d, spec.inference.method).bounds(spec.inference.tail), spec.inference.alternative
+        )
         answers.set(low=low, high=high, std_error=d.spread, bias=d.bias)
         answers.mark(
             [Note("no_variation", subject="metric", reason="so check that the query uses its weights.")], d.constant

@@ -47,7 +47,7 @@ def compile_call(verb: str, call: str) -> str:
         verb = verb_for(options)
     spec = build(verb, metrics, {name: value for name, value in options.items() if value is not None})
     keys = keys_among(options)
-    assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
+    assignments = None if spec.population.assignments is None else resolve(spec.population.assignments, caller, keys)
     rows = resolve(source, caller, keys)
     statement = Statement(with_visible_groups(caller, spec, rows, assignments), rows, assignments, ids=None)
     with caller.cursor() as cursor, suppress(duckdb.Error):

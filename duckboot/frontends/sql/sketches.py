@@ -20,7 +20,7 @@ def compile_call(verb: str, call: str) -> str:
     options = json.loads(call)
     source, metrics, caller = options.pop("source"), options.pop("metrics"), access.caller(options.pop("caller"))
     spec, keys = building.requested(metrics, options), keys_among(options)
-    assignments = None if spec.assignments is None else resolve(spec.assignments, caller, keys)
+    assignments = None if spec.population.assignments is None else resolve(spec.population.assignments, caller, keys)
     rows = resolve(source, caller, keys)
     spec, kept = with_visible_groups(caller, spec, rows, assignments), Kept(caller)
     return kept.around(building.compiled(spec, kept.source(rows), assignments and kept.source(assignments)))

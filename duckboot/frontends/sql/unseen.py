@@ -81,7 +81,7 @@ def _likely_columns(query: Node, request: Querying) -> list[str]:
     """Every name that the query reads, but for those that it only gives to its own results."""
     nodes = list(syntax.walk_parts(query))
     expressions = list(filter(syntax.is_expression, nodes))
-    names = [*request.spec.unit, *request.spec.strata]
+    names = [*request.spec.sampling.unit, *request.spec.sampling.strata]
     names += [name for each in nodes if syntax.kind(each) == "JOIN" for name in syntax.join(each).using]
     names += [path[-1] for each in expressions if (path := syntax.column_path(each))[1:]]
     aliases = {syntax.alias(each).lower() for each in expressions}

@@ -20,7 +20,7 @@ class AreaUnderCurve(OfPoints):
             raise DuckbootError(
                 "auc(label, score) needs a label that is true or false, 0 or 1. Write a condition for it."
             )
-        return PlacedAuc(self.points) if self.points.placed else Auc(self.points, self.setting.spec.exact)
+        return PlacedAuc(self.points) if self.points.placed else Auc(self.points, self.setting.spec.inference.exact)
 
     def denominators(self, divides: bool) -> list[Floats]:
         return list(self.points.tally(self.kernel.positive > 0, 2)[:, None])

@@ -53,7 +53,7 @@ class PrecisionOverRecalls(OfThresholds):
         return np.equal(self.labels, 1)
 
     def new_kernel(self) -> Thresholds:
-        return Thresholds(AveragePrecision(), self.points, self.tried, self.setting.spec.exact)
+        return Thresholds(AveragePrecision(), self.points, self.tried, self.setting.spec.inference.exact)
 
     def lack(self) -> str | None:
         if not self.is_binary:

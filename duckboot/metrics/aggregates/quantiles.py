@@ -28,13 +28,17 @@ class OfSortedValues(OfPoints):
 
     def new_kernel(self) -> OrderStatistic:
         spec, sample = self.setting.spec, self.sample
-        smoothed = spec.smooth and self.term.family == "quantile"
+        smoothed = spec.inference.smooth and self.term.family == "quantile"
         jitter = self.setting.seeds.generator(Stream.SMOOTHING) if smoothed else None
         reach = math.inf
-        if self.points.weights is None and not (spec.time or spec.future or spec.test == "permutation"):
+        if self.points.weights is None and not (
+            spec.sampling.time or spec.inference.future or spec.inference.test == "permutation"
+        ):
             # Six standard deviations, even if all of a cell's values fell on one side together.
             reach = 3 * math.sqrt(np.vdot(sample.numbers(self.setting.rows) ** 2, sample.frequencies)) + 10
-        kernel = OrderStatistic(self.definition, self.term.method.shares, self.points, spec.exact, jitter, reach=reach)
+        kernel = OrderStatistic(
+            self.definition, self.term.method.shares, self.points, spec.inference.exact, jitter, reach=reach
+        )
         kernel.check_windows()
         return kernel
 
@@ -55,7 +59,7 @@ class Quantile(OfSortedValues):
         several_small = len(sample.groups) > 1 and sample.units.max() <= _SMALL
         if (
             several_small
-            and not self.setting.spec.smooth
+            and not self.setting.spec.inference.smooth
             and points.counts is None
             and np.array_equal(points.owners, np.arange(sample.index.size))
         ):

@@ -39,7 +39,7 @@ class Survival(OfThresholds):
         return self._ended | (self.points.values >= self.at)
 
     def new_kernel(self) -> Thresholds:
-        return Thresholds(ProductLimit(), self.points, self._ended, self.setting.spec.exact)
+        return Thresholds(ProductLimit(), self.points, self._ended, self.setting.spec.inference.exact)
 
     def lack(self) -> str | None:
         if not self.is_binary:

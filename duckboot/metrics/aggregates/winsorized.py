@@ -28,8 +28,8 @@ class _CommonCaps:
 def _common_caps(shares: tuple[float, ...], nonzero: bool, points: Points, spec: Spec) -> _CommonCaps:
     usable = np.isfinite(points.values if points.weights is None else points.values * points.weights)
     points = points if usable.all() else points.where(usable)
-    scale = 1 / points.mean_weight if spec.weight else 1
-    return _CommonCaps(Caps(shares, points.scaled(scale), nonzero, spec.exact), scale)
+    scale = 1 / points.mean_weight if spec.sampling.weight else 1
+    return _CommonCaps(Caps(shares, points.scaled(scale), nonzero, spec.inference.exact), scale)
 
 
 class WinsorizedMean(OfPoints):
@@ -40,7 +40,7 @@ class WinsorizedMean(OfPoints):
         assert term.method.common
         common = self.sample.common[term] if self.sample.common else term.method.common(self.given, spec)
         assert isinstance(common, _CommonCaps)
-        return Winsorized(self.points, common.caps, self.given.scaled(common.scale), spec.exact)
+        return Winsorized(self.points, common.caps, self.given.scaled(common.scale), spec.inference.exact)
 
     def shared(self, sums: Floats) -> dict[object, Floats]:
         return {self.kernel.caps: self.kernel.pool_masses(sums[:, 0])}

@@ -20,15 +20,17 @@ _HEADINGS = {"primary": "Primary metrics", "guardrail": "Guardrails", "secondary
 
 def chapters(readout: Readout, histograms: bool = False) -> list[Chapter]:
     """With `histograms`, a result of few rows has each one's replicates behind its interval."""
-    histograms &= len(readout.rows) <= MOST_HISTOGRAMS and not (readout.spec.sequential or readout.spec.periods)
+    histograms &= len(readout.rows) <= MOST_HISTOGRAMS and not (
+        readout.spec.population.sequential or readout.spec.inference.periods
+    )
     found = []
-    has_roles = readout.spec.goals or readout.spec.primary
+    has_roles = readout.spec.decision.goals or readout.spec.decision.primary
     for role in ROLES:
         if sections := [section for section in readout.sections if section.role == role]:
-            latest = [_latest(readout, section) for section in sections] if readout.spec.history else sections
+            latest = [_latest(readout, section) for section in sections] if readout.spec.decision.history else sections
             pictures = _pictures(readout, [section for section in latest if section.lines], histograms)
             found.append(Chapter(_HEADINGS[role] if has_roles else "", _lead(readout, sections), pictures))
-    if readout.spec.history:
+    if readout.spec.decision.history:
         charts = [chart for section in readout.sections for chart in paths(readout, section)]
         cut = f"The first {MOST_PATHS} of {len(charts):,} are drawn; a CSV holds them all." * (len(charts) > MOST_PATHS)
         found.append(Chapter("Day by day", cut, charts[:MOST_PATHS]))
@@ -37,9 +39,9 @@ def chapters(readout: Readout, histograms: bool = False) -> list[Chapter]:
 
 def picture_of(readout: Readout, section: Section) -> Picture:
     """The one that says most about a metric."""
-    if readout.spec.history and len(charts := paths(readout, section)) == 1:
+    if readout.spec.decision.history and len(charts := paths(readout, section)) == 1:
         return charts[0]
-    section = _latest(readout, section) if readout.spec.history else section
+    section = _latest(readout, section) if readout.spec.decision.history else section
     return _chart(readout, section)[0] or forest(readout, [section], section.heading)
 
 
@@ -49,7 +51,7 @@ def _latest(readout: Readout, section: Section) -> Section:
 
 def _chart(readout: Readout, section: Section) -> tuple[Chart | None, Section]:
     """With what the chart leaves of the section."""
-    if readout.spec.periods:
+    if readout.spec.inference.periods:
         chart = fan(readout, section)
         return chart, replace(section, lines=[]) if chart else section
     chart, rest = along_time(readout, section)
@@ -94,6 +96,6 @@ def _lead(readout: Readout, sections: Sequence[Section]) -> str:
         return (
             f"Leads to follow up, not results: {sum(line.is_clear for line in lines):,} of "
             f"{counted(tested, 'comparison')} stand out. They are not corrected for their number, so chance alone "
-            f"would give about {tested * readout.spec.alpha:,.1f}."
+            f"would give about {tested * readout.spec.inference.alpha:,.1f}."
         )
     return ""

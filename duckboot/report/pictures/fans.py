@@ -33,7 +33,7 @@ def fan(readout: Readout, section: Section) -> Chart | None:
     dated = next(iter(fans.values())).past.dtype.kind == "M"
     return Chart(
         section.heading,
-        axis_for(np.concatenate([each.x for each in series]), dated, str(readout.spec.time)),
+        axis_for(np.concatenate([each.x for each in series]), dated, str(readout.spec.sampling.time)),
         numbers(values.min(), values.max(), f"History, then the forecast with its {readout.interval}", upright=True),
         series,
         remark=f"The darker part is the middle half of the range. {cut(len(fans))}".rstrip(),

@@ -23,7 +23,7 @@ def forest(readout: Readout, sections: Sequence[Section], title: str = "", histo
     lines = [line for section in sections for line in section.lines]
     controls, variants = ({line.row[side] for line in lines} if readout.compares else () for side in _SIDES)
     one_pair = len(controls) == len(variants) == 1
-    dated = len({line.place.get("look") for line in lines}) > 1 and readout.spec.history
+    dated = len({line.place.get("look") for line in lines}) > 1 and readout.spec.decision.history
     blocks = [
         Block(each.metric, [_mark(readout, each, line, dated, histograms) for line in each.lines], _aim(each))
         for each in sections
@@ -34,7 +34,7 @@ def forest(readout: Readout, sections: Sequence[Section], title: str = "", histo
         naming = "metric"
     elif title:
         blocks = [replace(each, heading="") if each.heading == title else each for each in blocks]
-    levels = [] if readout.spec.periods or readout.ranks else ["units"]
+    levels = [] if readout.spec.inference.periods or readout.ranks else ["units"]
     if readout.compares and not readout.ranks:
         first = lines[0]
         levels = [first.control["arm"] if len(controls) == 1 else "baseline"]
@@ -47,7 +47,12 @@ def forest(readout: Readout, sections: Sequence[Section], title: str = "", histo
 
 def _naming(readout: Readout, dated: bool, with_arms: bool) -> str:
     spec = readout.spec
-    names = [*group_names(spec), "look" * dated, spec.time if spec.periods else "", spec.variant if with_arms else ""]
+    names = [
+        *group_names(spec),
+        "look" * dated,
+        spec.sampling.time if spec.inference.periods else "",
+        spec.population.variant if with_arms else "",
+    ]
     return ", ".join(map(fenced, filter(None, names)))
 
 
@@ -140,5 +145,5 @@ def leaderboard(readout: Readout, section: Section) -> Forest:
         blocks.append(Block(line.cells["group"], marks))
     chance = f"P({section.top})"
     scale = numbers(0, 1, f"{chance}: the share of resamples in which an arm leads", percent=True, padding=0)
-    naming = fenced(str(readout.spec.variant))
+    naming = fenced(str(readout.spec.population.variant))
     return Forest(f"Leaderboard: {section.metric}", scale, blocks, naming, ["estimate"], chance, has_bars=True)

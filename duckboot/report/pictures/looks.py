@@ -31,7 +31,7 @@ def _path(readout: Readout, section: Section, title: str, path: Placed, start: f
     section = replace(section, lines=lines)
     chart = Chart(
         title,
-        axis_for(start + np.arange(readout.spec.planned_days), True, "the planned days"),
+        axis_for(start + np.arange(readout.spec.population.planned_days), True, "the planned days"),
         # The first looks are very wide, and would flatten the ones that matter.
         value_scale(readout, section.relative, lines[len(lines) // 3 :], with_zero=True, upright=True),
         [series_of("", 0, path)],

@@ -19,7 +19,10 @@ Placed = list[tuple[float, Line]]
 def along_time(readout: Readout, section: Section) -> tuple[Chart | None, list[Line]]:
     """The chart, if a `by` column is a time, and the lines that have no place on it."""
     lines = section.lines
-    found = (timeline_of(name, [line.place[name] for line in lines], readout.spec.simultaneous) for name in readout.by)
+    found = (
+        timeline_of(name, [line.place[name] for line in lines], readout.spec.inference.simultaneous)
+        for name in readout.by
+    )
     timeline = next((each for each in found if each and len(each.places) >= FEWEST), None)
     if timeline is None:
         return None, lines

@@ -22,7 +22,7 @@ _CALL = re.compile(r"\s*survival\s*\(", re.IGNORECASE)
 
 def curves(readout: Readout) -> list[tuple[Chart, list[Section]]]:
     """Each curve, with the sections that it stands for."""
-    if readout.spec.history or readout.spec.periods or readout.result.query:
+    if readout.spec.decision.history or readout.spec.inference.periods or readout.result.query:
         return []
     found = []
     for name in (name_of(each) for each in readout.spec.metrics if isinstance(each, str) and _CALL.match(each)):

@@ -36,10 +36,10 @@ def harms(readout: Readout) -> set[int]:
         line
         for section in readout.sections
         for line in section.lines
-        if readout.spec.by and deciding(readout, line) and not (line.is_total or line.is_exploratory)
+        if readout.spec.population.by and deciding(readout, line) and not (line.is_total or line.is_exploratory)
     ]
-    uncorrected = sum(line.row.p_adjusted is None for line in segments) if readout.spec.heterogeneity else 0
-    level = readout.spec.alpha / uncorrected if uncorrected else 1
+    uncorrected = sum(line.row.p_adjusted is None for line in segments) if readout.spec.population.heterogeneity else 0
+    level = readout.spec.inference.alpha / uncorrected if uncorrected else 1
     worse = (line for line in segments if line.row.verdict == "worse")
     return {line.position for line in worse if line.row.p_adjusted is not None or (line.row.p_value or 0) <= level}
 
@@ -48,9 +48,9 @@ def decisions(readout: Readout, in_doubt: bool) -> list[Sentence]:
     """`in_doubt` says that a check outside the result has failed."""
     spec = readout.spec
     bases: dict[tuple[str, str, str], list[Line]] = {}
-    for section in readout.sections if spec.goals else ():
+    for section in readout.sections if spec.decision.goals else ():
         for line in (line for line in section.lines if line.row.decision and deciding(readout, line)):
-            group = "" if spec.heterogeneity else readout.group(line.row)
+            group = "" if spec.population.heterogeneity else readout.group(line.row)
             bases.setdefault((group, line.row.variant, line.row.control), []).append(line)
     by_decision: dict[str, list[list[Line]]] = {decision: [] for decision in DECISIONS}
     for lines in bases.values():
@@ -80,7 +80,7 @@ def _beaten(readout: Readout, shipped: list[Any]) -> dict[tuple[str, str], str]:
 
 
 def _subject(readout: Readout, row: Any, spelling: str = "{}") -> str:
-    group = "" if readout.spec.heterogeneity else readout.group(row)
+    group = "" if readout.spec.population.heterogeneity else readout.group(row)
     return " in ".join(filter(None, [spelling.format(label(row.variant)), group]))
 
 
@@ -92,7 +92,7 @@ def _decision(
     subject = _subject(readout, row, "“{}”")  # an arm is often called by an everyday word, such as new
     action = action.format(subject)
     weighed = [line for line in lines if not line.is_exploratory]
-    whole = [line for line in weighed if line.is_total or not readout.spec.heterogeneity]
+    whole = [line for line in weighed if line.is_total or not readout.spec.population.heterogeneity]
     harmed = list(dict.fromkeys(line.cells["group"] for line in weighed if line.position in harms))
     flags = dict.fromkeys(flag for line in whole if line.is_clear for flag in doubts_on(line.row))
     if row.decision in ("ship", "reject") and flags:
@@ -121,7 +121,7 @@ def _together(readout: Readout, rows: list[Any], each: list[Sentence]) -> Senten
     decision = rows[0].decision
     tone, action = DECISIONS[decision]
     arms = list(dict.fromkeys(label(row.variant) for row in rows))
-    groups = {"" if readout.spec.heterogeneity else readout.group(row) for row in rows}
+    groups = {"" if readout.spec.population.heterogeneity else readout.group(row) for row in rows}
     where = counted(len(groups), "group") if len(groups) > 1 else groups.pop()
     if len(arms) == 1:
         names = [readout.group(row) for row in rows]

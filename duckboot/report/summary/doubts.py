@@ -28,7 +28,7 @@ def _is_invalid(row: Any) -> bool:
 
 
 def cause_of(spec: Spec, row: Any) -> str:
-    flags = set(row.flags) if spec.split else set(row.flags) - {"sample_ratio"}
+    flags = set(row.flags) if spec.decision.split else set(row.flags) - {"sample_ratio"}
     return "; ".join(cause for flag, cause in CAUSES.items() if flag in flags) or "the comparison cannot be trusted"
 
 
@@ -62,7 +62,7 @@ def flagged(readout: Readout) -> list[Sentence]:
 
 
 def _uneven_arms(spec: Spec, row: Any) -> Sentence:
-    if spec.split:
+    if spec.decision.split:
         return Sentence(f"{CAUSES['sample_ratio'].capitalize()}.", _detail(row.notes), "bad")
     return Sentence("The arms differ in size by more than chance.", _detail(row.notes))
 
@@ -92,11 +92,11 @@ def checked(checks: Sequence[str]) -> list[Sentence]:
 
 def skipped(readout: Readout) -> list[Sentence]:
     spec, said = readout.spec, []
-    if spec.split == "any":
+    if spec.decision.split == "any":
         said.append(spelt(f"{NOT_CHECKED}: the arms' sizes, because of [[split=any]]."))
-    elif readout.compares and spec.time:
+    elif readout.compares and spec.sampling.time:
         said.append(f"{NOT_CHECKED}: the arms' sizes, since the units are periods.")
-    if spec.independent:
+    if spec.sampling.independent:
         said.append(spelt(f"{NOT_CHECKED}: whether an id repeats, because of [[independent=true]]."))
     notes = (note for row in readout.result for note in row.notes if note.topic == "not_checked")
     said += map(prose, distinct_sentences(notes))

@@ -17,7 +17,7 @@ MOST = 5
 
 def findings(readout: Readout) -> list[Sentence]:
     """Estimates get none, since a sentence would only repeat the figure."""
-    if readout.spec.periods:
+    if readout.spec.inference.periods:
         return _most_pressing([each for section in readout.sections for each in _outlook(readout, section)])
     if not readout.compares:
         return []

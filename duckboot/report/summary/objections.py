@@ -20,7 +20,7 @@ def objections(readout: Readout) -> list[Sentence]:
         if section.role != "secondary"
     ]
     gaps = sum(gap_p_of(section, line.row) is not None for section, lines in weighed for line in lines)
-    unlikely = readout.spec.alpha / max(gaps, 1)  # Bonferroni's, since the gaps' p-values are not corrected
+    unlikely = readout.spec.inference.alpha / max(gaps, 1)  # Bonferroni's, since the gaps' p-values are not corrected
     harmed = harms(readout)
     kinds = {
         "Harmed": [_harmed(readout, *each, harmed) for each in weighed],
@@ -51,7 +51,7 @@ def _harmed(readout: Readout, section: Section, lines: list[Line], positions: se
 
 def _failed(readout: Readout, section: Section, lines: list[Line]) -> Sentence | None:
     """A guardrail that is worse, with the margin that a decision's reason lacks. A segment counts as harmed."""
-    whole = [line for line in lines if line.is_total or not readout.spec.by]
+    whole = [line for line in lines if line.is_total or not readout.spec.population.by]
     worse = [line for line in whole if line.row.verdict == "worse"]
     if section.role != "guardrail" or not worse:
         return None
@@ -68,7 +68,7 @@ def _is_past_margin(line: Line) -> bool:
 
 def _not_cleared(readout: Readout, section: Section, lines: list[Line]) -> Sentence | None:
     """A segment is seldom large enough to clear a margin, and no decision waits for it."""
-    lines = [line for line in lines if line.is_total or not readout.spec.heterogeneity]
+    lines = [line for line in lines if line.is_total or not readout.spec.population.heterogeneity]
     open_lines = [line for line in lines if line.cells["verdict"] == NOT_CLEARED]
     if not open_lines:
         return None

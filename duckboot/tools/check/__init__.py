@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any, Unpack
 
 import duckdb
@@ -42,21 +41,25 @@ def check(
     """
     reading, others = reading_among(options)
     spec = build(verb_for(options), metrics, others)
-    if spec.periods:
-        spec = replace(spec, verb="ci", future=spec.periods, periods=None)
-    if spec.sketched:
+    if spec.inference.periods:
+        spec = spec.changed(verb="ci", future=spec.inference.periods, periods=None)
+    if spec.population.sketched:
         raise UsageError("check reads the rows, and a sketch no longer has them. Run it on one batch's source.")
-    if spec.sequential:  # the assumptions are those of one look at all the rows
-        event_time = spec.event_time if spec.exposed_at or spec.as_of else None
-        spec = replace(spec, sequential=None, history=False, event_time=event_time)
-    if spec.method == "auto" and not spec.future and any(each.costly for each in plan(spec).metrics):
+    if spec.population.sequential:  # the assumptions are those of one look at all the rows
+        event_time = spec.population.event_time if spec.population.exposed_at or spec.population.as_of else None
+        spec = spec.changed(sequential=None, history=False, event_time=event_time)
+    if (
+        spec.inference.method == "auto"
+        and not spec.inference.future
+        and any(each.costly for each in plan(spec).metrics)
+    ):
         # The checks compare standard errors. A named method gets enough resamples for those, and needs no jackknife.
-        spec = spec if spec.resamples_given else replace(spec, method="normal")
+        spec = spec if spec.inference.resamples_given else spec.changed(method="normal")
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
-        if spec.assignments is not None:
-            spec = replace(spec, assignments=stack.enter_context(opened(spec.assignments, chosen, reading)))
+        if spec.population.assignments is not None:
+            spec = spec.changed(assignments=stack.enter_context(opened(spec.population.assignments, chosen, reading)))
         rows = stack.enter_context(opened(source, chosen, reading))
-        subject = Subject(chosen, with_groups(chosen, spec, rows, spec.assignments), rows)
+        subject = Subject(chosen, with_groups(chosen, spec, rows, spec.population.assignments), rows)
         result = subject.result()
         ids, dates = columns.ids(subject), columns.dates(subject)
         found, tried = _about_units(subject, result, ids)
@@ -68,10 +71,10 @@ def check(
 def _about_units(subject: Subject, result: Result[Any], ids: list[str]) -> tuple[list[Finding], list[str]]:
     """The findings, and the columns that were tried as the unit."""
     spec = subject.spec
-    if len(spec.unit) == 1 and spec.unit[0].lower() not in map(str.lower, ids):
-        ids = [*ids, *spec.unit]
+    if len(spec.sampling.unit) == 1 and spec.sampling.unit[0].lower() not in map(str.lower, ids):
+        ids = [*ids, *spec.sampling.unit]
     spreads = assignment.spreads(subject, list(dict.fromkeys([*ids, *columns.fixing_arm(subject)])))
-    fixing = [each for each in spreads if each.fixes_arm and not spec.independent]
+    fixing = [each for each in spreads if each.fixes_arm and not spec.sampling.independent]
     names = list(dict.fromkeys([*ids, *(each.column for each in fixing)]))
     tried = columns.repeating(subject, names) if assumes_independence(spec) else []
     found = [each for name in tried for each in dependence.by_id(subject, result, name)]

@@ -43,7 +43,7 @@ class Spread:
 
 
 def spreads(subject: Subject, names: list[str]) -> list[Spread]:
-    return [_spread(subject, name) for name in names] if subject.spec.variant else []
+    return [_spread(subject, name) for name in names] if subject.spec.population.variant else []
 
 
 def assigned_together(spread: Spread, measured: bool) -> list[Finding]:
@@ -60,7 +60,9 @@ def assigned_together(spread: Spread, measured: bool) -> list[Finding]:
 def crossed(subject: Subject, spread: Spread) -> list[Finding]:
     spec = subject.spec
     kinds = {name.lower(): kind for name, kind in subject.types.items()}
-    periods = spec.against == "previous" or columns.is_date(kinds.get((spec.variant or "").lower(), ""))
+    periods = spec.decision.against == "previous" or columns.is_date(
+        kinds.get((spec.population.variant or "").lower(), "")
+    )
     if periods or not spread.leaks:
         return []
     note = (

@@ -16,7 +16,7 @@ _MOST = 8  # candidates of each kind, since each costs a run
 
 def ids(subject: Subject) -> list[str]:
     """Columns whose name or values are those of an id."""
-    if subject.spec.frequency or subject.spec.future:
+    if subject.spec.sampling.frequency or subject.spec.inference.future:
         return []
     return [*candidates(subject.spec, subject.types), *_shaped_like_ids(subject)][:_MOST]
 
@@ -31,7 +31,9 @@ def repeating(subject: Subject, names: list[str]) -> list[str]:
 
 def fixing_arm(subject: Subject) -> list[str]:
     """Columns of labels, whatever their name, whose values each keep to one arm in the first rows."""
-    names = list(_other_labels(subject)) if subject.spec.variant and not subject.spec.frequency else []
+    names = (
+        list(_other_labels(subject)) if subject.spec.population.variant and not subject.spec.sampling.frequency else []
+    )
     if not names:
         return []
     pairs = [f"count(DISTINCT (v{i}, _arm)) FILTER (v{i} IS NOT NULL)" for i in range(len(names))]
@@ -51,7 +53,13 @@ def dates(subject: Subject) -> list[str]:
 def could_take_time(spec: Spec) -> bool:
     """A metric worked out for each unit could not."""
     per_unit = any(term.per_unit for metric in plan(spec).metrics for term in metric.terms)
-    settled = spec.time or spec.independent or spec.future or spec.sketched or spec.assignments is not None
+    settled = (
+        spec.sampling.time
+        or spec.sampling.independent
+        or spec.inference.future
+        or spec.population.sketched
+        or spec.population.assignments is not None
+    )
     return not (settled or per_unit)
 
 

@@ -12,7 +12,7 @@ def duplicates(subject: Subject) -> list[Finding]:
     types = subject.types
     keys = [name for name, kind in types.items() if is_named_id(name, kind) or (is_date(kind) and kind != "DATE")]
     measures = [name for name, kind in types.items() if kind in ("DOUBLE", "FLOAT") and name not in keys]
-    if subject.spec.frequency or subject.spec.sketched or not (keys or measures):
+    if subject.spec.sampling.frequency or subject.spec.population.sketched or not (keys or measures):
         return []
     rows = subject.rows([identifier(name) for name in types])
     values = {name: f"v{i}" for i, name in enumerate(types)}

@@ -53,8 +53,8 @@ class Findings(Listing[Finding]):
 
     def __init__(self, found: list[Finding], ids: list[str], dates: list[str], spec: Spec) -> None:
         super().__init__(found, pa.Table.from_pylist([asdict(each) for each in found], _SCHEMA))
-        self.ids, self.dates, self._filter = ids, dates, filter_of(spec.where)
-        self._possible = {"repeated_id": ids, "crossed_arms": spec.variant, "autocorrelation": dates}
+        self.ids, self.dates, self._filter = ids, dates, filter_of(spec.population.where)
+        self._possible = {"repeated_id": ids, "crossed_arms": spec.population.variant, "autocorrelation": dates}
 
     def _scope(self) -> str:
         tried = [

@@ -18,7 +18,7 @@ _FEWEST = 20  # among fewer units, any one has a strong pull
 def influential(subject: Subject, result: Result[Any]) -> list[Finding]:
     """A unit's pull is the shift in standard errors; its square is about the unit's share of the variance."""
     spec, found = subject.spec, []
-    if spec.frequency or spec.sketched or spec.future:
+    if spec.sampling.frequency or spec.population.sketched or spec.inference.future:
         return []
     key = f"hash({', '.join(map(identifier, spec.clusters)) or ', '.join(map(identifier, subject.types))})"
     for value, name in _extremes(subject, key):
@@ -54,7 +54,7 @@ def _extremes(subject: Subject, key: str) -> list[tuple[int, str]]:
     shown = spec.clusters or list(dict.fromkeys([*ids[:1], *subject.read_columns()]))
     texts = f"[{', '.join(f'{identifier(name)}::VARCHAR' for name in shown[:6])}]"
     rows = subject.rows([*(f"({each})::DOUBLE" for each in variables), key, texts])
-    count, groups = len(variables), [*named("by", spec.by), *["_arm"] * bool(spec.variant)]
+    count, groups = len(variables), [*named("by", spec.population.by), *["_arm"] * bool(spec.population.variant)]
     # A unit is extreme by its total or by its total's distance from what its rows would give on average.
     sums = ", ".join(f"sum(v{i}) AS s{i}, count(v{i}) AS n{i}" for i in range(count))
     singles = ", ".join(f"v{i} AS s{i}, (v{i} IS NOT NULL)::INTEGER AS n{i}" for i in range(count))

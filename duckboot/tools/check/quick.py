@@ -40,7 +40,7 @@ def quick_findings(result: Result[Any], source: Source, connection: duckdb.DuckD
     It works on a cursor of its own, which sees no temporary tables, so that no failure reaches the caller's connection.
     """
     try:
-        if result.spec.assignments is None and not result.spec.sequential:
+        if result.spec.population.assignments is None and not result.spec.population.sequential:
             with connection.cursor() as cursor, np.errstate(all="ignore"):
                 return _findings(Subject(cursor, result.spec, source), result)
     except Exception as error:
@@ -68,12 +68,15 @@ def _head(subject: Subject, dates: list[str]) -> tuple[list[Floats], Integers, d
     moments = [f"coalesce(epoch({identifier(name)}), 0)" for name in dates]
     items = [f"v{i}" for i in range(len(dates))]
     items += [f"coalesce(v{len(dates) + i}::DOUBLE, 'nan') AS x{i}" for i in range(len(variables))]
-    items += [f"hash({', '.join([*named('by', spec.by), '1'])}) AS g", f"hash({'_arm' if spec.variant else 1}) AS a"]
+    items += [
+        f"hash({', '.join([*named('by', spec.population.by), '1'])}) AS g",
+        f"hash({'_arm' if spec.population.variant else 1}) AS a",
+    ]
     sql = f"SELECT {', '.join(items)} FROM {subject.rows([*moments, *variables])} LIMIT {HEAD}"
     fetched = watched(subject.connection, lambda: subject.connection.sql(sql).fetchnumpy())
     *arrays, group_keys, arm_keys = fetched.values()
     arms, samples = codes(arm_keys), codes(arm_keys, group_keys)
-    contrast = arms - arms.max() / 2 if spec.variant else 1
+    contrast = arms - arms.max() / 2 if spec.population.variant else 1
     errors = []
     for each in arrays[len(dates) :]:
         valid = np.isfinite(each)
@@ -102,11 +105,14 @@ def _on_head(subject: Subject, date: str) -> list[Finding]:
     sql = f"SELECT {', '.join(kept)} FROM {subject.source.sql} WHERE {subject.narrowed('true')} LIMIT {HEAD}"
     table = watched(subject.connection, lambda: subject.connection.sql(sql).to_arrow_table())
     is_costly = any(each.costly for each in plan(spec).metrics)
-    rough = replace(
-        spec, resamples=spec.resamples if is_costly else 4_000, level=0.95, alternative="two-sided", test="bootstrap"
+    rough = spec.changed(
+        resamples=spec.inference.resamples if is_costly else 4_000,
+        level=0.95,
+        alternative="two-sided",
+        test="bootstrap",
     )
     with registered(table, subject.connection) as source:
-        head = Subject(subject.connection, replace(rough, heterogeneity=False, exact=False), source)
+        head = Subject(subject.connection, rough.changed(heterogeneity=False, exact=False), source)
         found = dependence.by_date(head, head.result(), date)
     scope, cure = f"In the first {len(table):,} rows", "duckboot check measures it on all the rows."
     return [replace(each, note=f"{scope}: {each.note} {cure}") for each in found]

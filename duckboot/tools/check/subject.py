@@ -38,17 +38,17 @@ class Subject:
     def result(self, **changes: Any) -> Result[Any]:
         """None sets an option back to its default."""
         verb = verbs.ci if self.spec.verb == "ci" else verbs.compare
-        options = replace(self.spec, wide=False).given() | changes
+        options = self.spec.changed(wide=False).given() | changes
         options["independent"] = not (options.get("unit") or options.get("time"))  # ids have a check of their own
         return verb(self.source, self.spec.metrics, connection=self.connection, **options)
 
     def narrowed(self, condition: str) -> str:
         """The request's `where`, and the condition too."""
-        return " AND ".join(f"({each}\n)" for each in (self.spec.where, condition) if each)
+        return " AND ".join(f"({each}\n)" for each in (self.spec.population.where, condition) if each)
 
     def variables(self) -> list[str]:
         """SQL over a source row for each number that the metrics read."""
-        inputs = plan(replace(self.spec, covariates=())).layout.inputs
+        inputs = plan(self.spec.changed(covariates=())).layout.inputs
         return [sql for sql in inputs if sql.endswith(("::DOUBLE", "::BOOLEAN"))]
 
     def read_columns(self) -> list[str]:
@@ -61,11 +61,11 @@ class Subject:
 
         `values` are expressions over a source row, and come out as v0, v1 and so on.
         """
-        spec = replace(self.spec, heterogeneity=False)
+        spec = self.spec.changed(heterogeneity=False)
         planned = plan(spec)
         layout = replace(planned.layout, inputs=dict(planned.layout.inputs))
         items = ["*", *(f"{layout.input(sql)} AS v{i}" for i, sql in enumerate(values))]
-        ctes = rows(spec, replace(planned, layout=layout), self.source, spec.assignments, False, False)
+        ctes = rows(spec, replace(planned, layout=layout), self.source, spec.population.assignments, False, False)
         return "(" + statement(ctes, f"SELECT {', '.join(items)} FROM duckboot_rows") + ")"
 
     def one(self, items: list[str], source: str) -> tuple[Any, ...]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from duckboot.request.keywords import PowerOptions, spelt_out
@@ -38,6 +37,6 @@ def power(
     asked, spec = request(metrics, others)
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
         past = stack.enter_context(opened(source, chosen, reading))
-        if spec.assignments is not None:
-            spec = replace(spec, assignments=stack.enter_context(opened(spec.assignments, chosen, reading)))
-        return planned(asked, with_groups(chosen, spec, past, spec.assignments), past, chosen)
+        if spec.population.assignments is not None:
+            spec = spec.changed(assignments=stack.enter_context(opened(spec.population.assignments, chosen, reading)))
+        return planned(asked, with_groups(chosen, spec, past, spec.population.assignments), past, chosen)

@@ -39,11 +39,11 @@ _FEWEST_SPLITS, _USUAL_SPLITS, _MOST_SPLITS = 100, 200, 500
 
 
 def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection) -> PowerResult:
-    metrics, goals = plan(spec).metrics, spec.goals or {}
-    spec = replace(spec, goals=None, margins=None)
-    logged = replace(spec, past_variant=asked.variant)
+    metrics, goals = plan(spec).metrics, spec.decision.goals or {}
+    spec = spec.changed(goals=None, margins=None)
+    logged = spec.changed(past_variant=asked.variant)
     if asked.variant:
-        spec = replace(spec, assignments=uncrossed(logged, source, spec.assignments))
+        spec = spec.changed(assignments=uncrossed(logged, source, spec.population.assignments))
     splitter = Splitter(spec, source, connection)
     # The least value of each variable shows whether a metric's noise can be taken to grow with its level.
     variables = {
@@ -80,18 +80,18 @@ def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.Duck
 
 def _of_past(spec: Spec, counters: dict[Window, str], least: dict[tuple[str, Window], str]) -> Spec:
     """The request for each metric's level in the past data, beside a count of the units whose window has closed."""
-    count = "avg(count(*){})" if spec.assignments else "count(*){}"
+    count = "avg(count(*){})" if spec.population.assignments else "count(*){}"
     extras = [
         *(f"{count.format(_waiting(window))} AS {name}" for window, name in counters.items()),
         *(f"min({sql}){_waiting(window)} AS {name}" for (sql, window), name in least.items()),
     ]
-    given = spec.metric_window
+    given = spec.population.metric_window
     if isinstance(given, dict):
         texts = {Window.of(text): text for text in given.values()}
         own = {name: window for window, name in counters.items()} | {name: each[1] for each, name in least.items()}
         given = given | {name: texts[window] for name, window in own.items() if window.end}
-    unadjusted = replace(spec, verb="ci", variant=None, covariates=(), pre_period=None)
-    return replace(unadjusted, metrics=(*spec.metrics, *extras), metric_window=given)
+    unadjusted = spec.changed(verb="ci", variant=None, covariates=(), pre_period=None)
+    return unadjusted.changed(metrics=(*spec.metrics, *extras), metric_window=given)
 
 
 def _waiting(window: Window) -> str:
@@ -116,12 +116,12 @@ def _errors(splitter: Splitter, past: Sequence[Interval], sizes: list[int]) -> d
             fewest = min(row.units for row in past if _is_of(name, row.metric))
             parts = max(1, min(int(fewest * tail / _IN_A_TAIL), _MOST_PARTS // len(sizes)))
         fewest = min(row.resamples for row in past if _is_of(name, row.metric))
-        resamples = fewest if spec.resamples_given else max(fewest, _FOR_AN_ERROR)
+        resamples = fewest if spec.inference.resamples_given else max(fewest, _FOR_AN_ERROR)
         batches.setdefault((parts, resamples), []).append(given)
     for (parts, resamples), metrics in batches.items() if max(sizes) >= _FEWEST else ():
-        own = replace(narrowed(spec, metrics), resamples=resamples, resamples_given=True)
-        if resamples < spec.resamples:
-            own = replace(own, method="normal")  # it has the same error, and needs no jackknife
+        own = narrowed(spec, metrics).changed(resamples=resamples, resamples_given=True)
+        if resamples < spec.inference.resamples:
+            own = own.changed(method="normal")  # it has the same error, and needs no jackknife
         for key, rows in replace(splitter, spec=own).apart(parts).items():
             errors[key] = fmean(row.std_error or 0 for row in rows) / math.sqrt(parts)
     return errors
@@ -133,7 +133,7 @@ def _given(spec: Spec) -> dict[str, Any]:
 
 
 def _variables(spec: Spec, metric: Any) -> list[str]:
-    inputs = () if callable(metric) else plan(Spec("ci", (metric,), unit=spec.unit)).layout.inputs
+    inputs = () if callable(metric) else plan(Spec("ci", (metric,)).changed(unit=spec.sampling.unit)).layout.inputs
     return [sql for sql in inputs if sql.endswith("::DOUBLE")]
 
 
@@ -196,8 +196,8 @@ def _try_splits(asked: Planning, splitter: Splitter, plans: dict[Key, PowerRow],
             return
     if count * len({group for _, group in plans}) > limits.GROUPS:
         raise UsageError(f"[[splits]] times the groups is past the limit of {limits.GROUPS:,}. Ask for fewer splits.")
-    resamples = min(asked.resamples, math.ceil(round(25 / splitter.spec.tail, 6)) - 1)
-    tests = replace(splitter, spec=replace(splitter.spec, resamples=resamples))
+    resamples = min(asked.resamples, math.ceil(round(25 / splitter.spec.inference.tail, 6)) - 1)
+    tests = replace(splitter, spec=splitter.spec.changed(resamples=resamples))
     for key, found in tests.repeated(count, asked.shares[0] / sum(asked.shares), kept).items():
         if key in sized and (tested := [row for row in found if row.p_value is not None]):
             _count_alarms(sized[key], tested)

@@ -37,7 +37,7 @@ class Splitter:
             return f"(FROM {keyed} WHERE {self._below('-1', kept)}), range({count}) AS splits({_SPLIT})"
 
         # An assignment is one unit's, so a copy must be another unit.
-        return self._compared(copied, control, [_SPLIT] if self.spec.assignments else [])
+        return self._compared(copied, control, [_SPLIT] if self.spec.population.assignments else [])
 
     def apart(self, count: int) -> Tests:
         """`count` even splits that share out the units among them."""
@@ -45,14 +45,14 @@ class Splitter:
         return self._compared(lambda keyed: f"(SELECT *, {number} FROM {keyed})", 0.5, [])
 
     def _keyed(self, source: Source) -> str:
-        key, units = "hash(row_number() OVER ())", [identifier(each) for each in self.spec.unit]
+        key, units = "hash(row_number() OVER ())", [identifier(each) for each in self.spec.sampling.unit]
         if units:
             named = " AND ".join(f"{each} IS NOT NULL" for each in units)
             key = f"CASE WHEN {named} THEN hash({text_of(units)}) ELSE {key} END"
         return f"(SELECT *, {key} AS duckboot_key FROM {source.sql})"
 
     def _draw(self, number: str) -> str:
-        return f"hash(hash(duckboot_key, {number}::BIGINT, {self.spec.seed}::BIGINT))"
+        return f"hash(hash(duckboot_key, {number}::BIGINT, {self.spec.inference.seed}::BIGINT))"
 
     def _below(self, number: str, share: float) -> str:
         return f"{self._draw(number)} <= {min(int(share * 2**64), 2**64 - 1)}::UBIGINT"
@@ -65,11 +65,14 @@ class Splitter:
             return Source(f"(SELECT * EXCLUDE (duckboot_key), {arm} FROM {split(self._keyed(source))})", rescan=False)
 
         spec = self.spec
-        options: dict[str, Any] = spec.given() | {"by": [*spec.by, _SPLIT], "unit": [*spec.unit, *copies]}
-        options["assignments"] = spec.assignments and dealt(spec.assignments)
-        events = dealt(self.source) if copies or not spec.assignments else self.source
+        options: dict[str, Any] = spec.given() | {
+            "by": [*spec.population.by, _SPLIT],
+            "unit": [*spec.sampling.unit, *copies],
+        }
+        options["assignments"] = spec.population.assignments and dealt(spec.population.assignments)
+        events = dealt(self.source) if copies or not spec.population.assignments else self.source
         # The arms are dealt here, so their sizes and ids need no checking.
-        options |= {"split": "any", "independent": not self.spec.unit}
+        options |= {"split": "any", "independent": not self.spec.sampling.unit}
         result = verbs.compare(events, self.spec.metrics, connection=self.connection, **options)
         found: Tests = {}
         names = by_columns(result.spec)[:-1]
