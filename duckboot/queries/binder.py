@@ -1,4 +1,8 @@
-"""One reading of a query: the tables that it has bound, the CTEs that it has written, and what it has found."""
+"""Holds the state of one pass over a query: the tables that it has bound, its CTEs, and what it has found.
+
+To *bind* a query is to give every table a unique alias and to write every column with its table's alias. Any node of a
+bound query then says what it reads, wherever it is moved to.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,19 +13,22 @@ from duckboot.cells.clauses import cte, statement
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import Catalog
-from duckboot.queries.relations import Aggregation, Column, Level, Measure, Measures, Relation, union_of
+from duckboot.queries.relations import Aggregation, Binding, BoundQuery, Column, Measure, Measures, Scope, UnitLevel
 from duckboot.queries.resolver.calls import expand_own_aggregates
-from duckboot.queries.resolver.parsing import Refusal
-from duckboot.queries.scopes import Binding, Scope
-from duckboot.queries.units import Units
+from duckboot.queries.resolver.parsing import quote_sql, refuse
+from duckboot.queries.resolver.tables import UnitColumns
 
-_GENERATED = re.compile(r"duckboot_(?:step|groups)\d+")
-_QUOTED_LENGTH = 90
+# This is the reason for refusing a query in which an aggregate of all units flows back to the rows of one.
+FEEDBACK = (
+    "sets a unit's rows against a figure from the whole sample, which each resample would change. "
+    "Write the figure as a number, or use it after the GROUP BY."
+)
+_CTE_NAME = re.compile(r"duckboot_(?:step|groups)\d+")
 
 
 @dataclass(frozen=True)
-class Population:
-    """A table that has the unit, as it stands before any filter."""
+class SampledTable:
+    """A stored table that has the unit, as it stands before any filter."""
 
     table: Node
     unit: Node
@@ -30,53 +37,85 @@ class Population:
 
 @dataclass
 class QueryBinder:
-    """Every table gets an alias of its own, and every column is written with it. So a node says what it reads."""
+    """Collects what one pass over a query finds, and answers questions about the nodes that it has bound."""
 
     catalog: Catalog
-    units: Units
-    read: Callable[["QueryBinder", Node, Scope], Relation]  # for any query inside the one that is being read
-    bindings: dict[str, Binding] = field(default_factory=dict)
-    ctes: dict[str, Node] = field(default_factory=dict)  # CTEs, each after those that it reads
+    units: UnitColumns
+    # This is `plans.bind_query`. It is handed in because the files that it calls must call it back for subqueries.
+    bind_query: Callable[["QueryBinder", Node, Scope], BoundQuery]
+    bindings: dict[str, Binding] = field(default_factory=dict)  # by alias
+    ctes: dict[str, Node] = field(default_factory=dict)  # those of the rewritten query, each after those that it reads
     aggregations: list[Aggregation] = field(default_factory=list)
-    populations: list[Population] = field(default_factory=list)
-    tables: dict[str, Node] = field(default_factory=dict)  # all that it reads, by name
-    numbered: dict[str, str] = field(default_factory=dict)  # the step that numbers each table's rows
-    unlinked: dict[str, None] = field(default_factory=dict)  # those taken as fixed, unasked
-    summed_alone: list[tuple[frozenset[str], str]] = field(default_factory=list)  # unlinked tables, and by what
-    steady_counts: set[Measure] = field(default_factory=set)  # counts of groups that are taken never to go missing
-    summaries: int = 0  # the SELECTs that aggregate what depends on the sample
-    written: dict[str, Node] = field(default_factory=dict)  # by alias, a subquery as the user wrote it
-    _rendered: dict[str, str] = field(default_factory=dict)
+    stored_tables: dict[str, Node] = field(default_factory=dict)  # all that the query reads, by name
+    sampled_tables: list[SampledTable] = field(default_factory=list)
+    numbering_ctes: dict[str, str] = field(default_factory=dict)  # by a table's SQL, the CTE that numbers its rows
+    unlinked: dict[str, None] = field(default_factory=dict)  # the tables taken as fixed, for want of a link to the unit
+    # Each entry has some unlinked tables, and the quoted call that aggregates them with no sampled table.
+    unlinked_aggregates: list[tuple[frozenset[str], str]] = field(default_factory=list)
+    steady_counts: set[Measure] = field(default_factory=set)  # the counts of groups assumed to be in every resample
+    aggregating_selects: int = 0  # how many SELECTs aggregate something that depends on the sample
+    original_subqueries: dict[str, Node] = field(default_factory=dict)  # by alias, as the user wrote them
+    _cte_sql: dict[str, str] = field(default_factory=dict)
 
-    def bind(self, name: str, relation: Relation) -> Binding:
+    def bind_subquery(self, query: Node, scope: Scope) -> BoundQuery:
+        return self.bind_query(self, query, scope)
+
+    def add_binding(self, name: str, relation: BoundQuery) -> Binding:
+        """Give a new alias to a table that the user calls `name`, and return its binding."""
         binding = Binding(f"duckboot_table{len(self.bindings)}", name.lower(), relation)
         self.bindings[binding.alias] = binding
         return binding
 
-    def step(self, query: Node) -> str:
+    def add_cte(self, query: Node) -> str:
+        """Return the name of the CTE that holds this very query, which is added if there is none yet."""
+        for name, existing in self.ctes.items():
+            if existing is query:
+                return name
         name = f"duckboot_step{len(self.ctes)}"
         self.ctes[name] = query
         return name
 
+    def link_equal_columns(self, one: Column | None, other: Column | None) -> None:
+        """Learn from two columns that the query equates: if one is the unit, the other is the unit of its own table."""
+        if one is None or other is None:
+            return
+        for known, unknown in [(one, other), (other, one)]:
+            if known.unit_part is not None and unknown.origin and unknown.origin[0] in self.unlinked:
+                self.units.link(unknown.origin, known.unit_part)
+
+    def assume_subqueries_steady(self, expressions: Iterable[Node | None]) -> None:
+        """Record that the groups which the expressions' subqueries read are assumed to be in every resample."""
+        for expression in filter(None, expressions):
+            for subquery in self.subqueries(expression):
+                self.steady_counts |= subquery.dependence.counts
+
     def statement(self, body: str, replaced: Mapping[str, str] | None = None, inlined: bool = False) -> str:
-        """The query under the CTEs that it needs. `replaced` has other SQL for some of them."""
+        """Return SQL that DuckDB can run: the query `body` under the CTEs that it reads, directly or through others.
+
+        `replaced` gives other SQL for some CTEs, by name. `inlined` marks them all as NOT MATERIALIZED.
+        """
         needed: dict[str, str] = {}
-        waiting = _GENERATED.findall(body)
+        waiting = _CTE_NAME.findall(body)
         while waiting:
             name = waiting.pop()
             if name in self.ctes and name not in needed:
-                needed[name] = (replaced or {}).get(name) or self._sql_of(name)
-                waiting += _GENERATED.findall(needed[name])
+                needed[name] = (replaced or {}).get(name) or self._render_cte(name)
+                waiting += _CTE_NAME.findall(needed[name])
         ctes = [cte(name, needed[name], False if inlined else None) for name in self.ctes if name in needed]
         return expand_own_aggregates(statement(ctes, body) if ctes else body, self.catalog)
 
+    def _render_cte(self, name: str) -> str:
+        if name not in self._cte_sql:
+            self._cte_sql[name] = syntax.render(self.ctes[name])
+        return self._cte_sql[name]
+
     def types(self, expressions: list[Node], source: Node) -> list[str]:
-        """The expressions must be all aggregates, or none."""
-        query = syntax.new_select([syntax.aliased(each, "") for each in expressions], source)
+        """Return the SQL type of each expression over a table. Either all of them are aggregates, or none is."""
+        query = syntax.new_select([syntax.aliased(expression, "") for expression in expressions], source)
         return self.catalog.types(self.statement(syntax.render(query)), expressions)
 
-    def finds_none(self, query: Node) -> bool:
-        """Whether the data show the query to have no rows. One that reads an outer query's columns cannot be tried."""
+    def is_known_empty(self, query: Node) -> bool:
+        """Return whether the data show that a query has no rows. A correlated query cannot be run, so is not known."""
         if self.is_correlated(query):
             return False
         return not self.catalog.has_rows(self.statement(f"SELECT 1 FROM ({syntax.render(query)})"), presumed=False)
@@ -85,64 +124,61 @@ class QueryBinder:
         return any(self.references(query))
 
     def references(self, node: Node) -> Iterator[tuple[Binding, Column]]:
-        """The columns that a node reads from tables outside it."""
+        """Yield the table and the column of each reference that a bound node makes to a table outside itself."""
         parts = list(syntax.walk_parts(node))
-        own = {syntax.alias(each) for each in parts if syntax.is_table(each)}
+        inner_aliases = {syntax.alias(part) for part in parts if syntax.is_table(part)}
         for path in map(syntax.column_path, filter(syntax.is_expression, parts)):
-            binding = self.bindings.get(path[0]) if path[1:] and path[0] not in own else None
+            binding = self.bindings.get(path[0]) if len(path) > 1 and path[0] not in inner_aliases else None
             if binding and (column := binding.column(path[1])):
                 yield binding, column
 
     def column(self, node: Node) -> Column | None:
-        """What a bare reference stands for."""
+        """Return the column that a bound expression is, or None if it is more than a bare reference."""
         path = syntax.column_path(node)
         return self.bindings[path[0]].column(path[1]) if len(path) == 2 and path[0] in self.bindings else None
 
-    def subqueries(self, node: Node) -> Iterator[Relation]:
-        """Of an expression. Each was bound as a table under its own brackets."""
-        for each in syntax.walk(node):
-            if syntax.kind(each) == "SUBQUERY" and (binding := self.bindings.get(_inner_alias(each))):
+    def subqueries(self, expression: Node) -> Iterator[BoundQuery]:
+        """Yield what is known of each subquery in a bound expression."""
+        for node in syntax.walk(expression):
+            if syntax.kind(node) == "SUBQUERY" and (binding := self.bindings.get(_subquery_alias(node))):
                 yield binding.relation
 
-    def measures(self, *nodes: Node | None) -> Measures:
-        """Those that the expressions' values depend on."""
-        found: list[Measures] = []
-        for node in filter(None, nodes):
-            found += [column.measures for _, column in self.references(node)]
-            for relation in self.subqueries(node):
-                found += [relation.dependence.deciding, *(column.measures for column in relation.columns)]
-        return union_of(found)
+    def measures(self, *expressions: Node | None) -> Measures:
+        """Return the resampled aggregates that bound expressions depend on, through their columns or subqueries."""
+        measures: set[Measure] = set()
+        for expression in filter(None, expressions):
+            for _, column in self.references(expression):
+                measures |= column.measures
+            for subquery in self.subqueries(expression):
+                measures.update(subquery.dependence.deciding, *(column.measures for column in subquery.columns))
+        return frozenset(measures)
 
-    def reads_above(self, nodes: Iterable[Node]) -> bool:
-        return any(relation.level is Level.ABOVE for node in nodes for relation in self.subqueries(node))
+    def subquery_reads_aggregation(self, expressions: Iterable[Node]) -> bool:
+        """Return whether a subquery in any of the expressions reads an aggregation across units."""
+        return any(subquery.level is UnitLevel.ABOVE for node in expressions for subquery in self.subqueries(node))
 
     def refuse(self, clause: str, node: Node | None, reason: str) -> NoReturn:
-        """`clause` may be empty, and `reason` goes on from the node."""
-        raise Refusal(" ".join(filter(None, [clause, self.quote(node) if node else "", reason])))
+        """Raise a Refusal whose sentence is the clause, the node as the user wrote it, and the reason."""
+        refuse(clause, self._unbind(node) if node else None, reason)
 
     def quote(self, node: Node) -> str:
-        """A part of the query, near to how the user wrote it."""
-        text = " ".join(syntax.render(self._as_written(node)).split())
-        text = text.replace("count_star()", "count(*)")
-        return repr(text if len(text) <= _QUOTED_LENGTH else text[: _QUOTED_LENGTH - 1] + "…")
+        """Return a bound node for a message, near to how the user wrote it."""
+        return quote_sql(self._unbind(node))
 
-    def _as_written(self, node: Node) -> Node:
+    def _unbind(self, node: Node) -> Node:
+        """Return a bound expression with the user's own table names and subqueries put back, for a message."""
         if not syntax.is_expression(node):
             return node
         path = syntax.column_path(node)
-        if path[1:] and path[0] in self.bindings:
-            name = self.bindings[path[0]].name
-            return syntax.reference(*[name] * name.isidentifier(), *path[1:])
-        if syntax.kind(node) == "SUBQUERY" and _inner_alias(node) in self.written:
-            return self.written[_inner_alias(node)]
-        return syntax.mapped(node, self._as_written)
-
-    def _sql_of(self, name: str) -> str:
-        if name not in self._rendered:
-            self._rendered[name] = syntax.render(self.ctes[name])
-        return self._rendered[name]
+        if len(path) > 1 and path[0] in self.bindings:
+            table = self.bindings[path[0]].name
+            return syntax.reference(table, *path[1:]) if table.isidentifier() else syntax.reference(*path[1:])
+        if syntax.kind(node) == "SUBQUERY" and _subquery_alias(node) in self.original_subqueries:
+            return self.original_subqueries[_subquery_alias(node)]
+        return syntax.mapped(node, self._unbind)
 
 
-def _inner_alias(subquery: Node) -> str:
+def _subquery_alias(subquery: Node) -> str:
+    """Return the alias of a bound subquery, which has the form `(SELECT ... FROM (the user's query) AS alias)`."""
     query = syntax.inner_query(subquery)
     return syntax.alias(syntax.select(query).source) if syntax.kind(query) == "SELECT_NODE" else ""

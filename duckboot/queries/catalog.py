@@ -1,4 +1,4 @@
-"""What the analysis asks of the database: columns, types, views, macros, and whether some row exists."""
+"""Asks the database about a query's columns, types, views and macros, and whether some row exists."""
 
 import json
 import re
@@ -16,10 +16,14 @@ from duckboot.support.caching import cached_property
 from duckboot.support.quoting import identifier, literal
 from duckboot.support.versions import hidden_scan
 
+FRAME = r"SELECT \* FROM \w+_scan\w*\(\)"  # matches the body of the view that stands for a registered frame
 _NAME = r'(?:"(?:[^"]|"")*"|[^\s".(]+)'
-_VIEW = re.compile(rf"CREATE (?:\w+ )*?VIEW {_NAME}(?:\.{_NAME})* ?(?:\((.*?)\) )?AS (.*)", re.S)
-FRAME = r"SELECT \* FROM \w+_scan\w*\(\)"  # the view that stands for a registered frame
-_VIEWS = """
+_CREATE_VIEW = re.compile(
+    rf"CREATE (?:\w+ )*?VIEW {_NAME}(?:\.{_NAME})* ?(?:\((?P<columns>.*?)\) )?AS (?P<body>.*)", re.S
+)
+_LISTED_NAME = re.compile(r'"(?:[^"]|"")*"|[^\s,]+')
+# The views come in the order in which DuckDB looks a name up.
+_LIST_VIEWS = """
     SELECT database_name, schema_name, view_name, sql, in_search_path(database_name, schema_name)
     FROM duckdb_views() WHERE NOT internal
     ORDER BY database_name <> 'temp' ASC, schema_name <> current_schema() ASC"""
@@ -27,61 +31,80 @@ _VIEWS = """
 
 @dataclass(frozen=True)
 class View:
-    text: str
-    columns: list[str]  # the names in brackets after its own
-    home: list[str]  # its database and schema, unless names are looked up there anyway
+    """The definition of a view."""
+
+    text: str  # its query
+    columns: list[str]  # the column names in brackets after the view's name
+    home: list[str]  # its database and schema; empty if those are on the search path
 
 
 @dataclass
 class Catalog:
+    """Answers questions about one database. It remembers its answers, since a query is bound several times."""
+
     connection: duckdb.DuckDBPyConnection
-    given: Mapping[str, str] = field(default_factory=dict)  # SQL for the sources that the caller named, in lower case
-    _described: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
-    _found: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)
+    given: Mapping[str, str] = field(default_factory=dict)  # the SQL of the caller's `tables`, by name in lower case
+    _descriptions: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    _results: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)
 
     def describe(self, query: str) -> list[tuple[str, str]]:
-        """Each column's name and type."""
-        if query not in self._described:
+        """Return the name and type of each column of a query, without running it."""
+        if query not in self._descriptions:
             relation = self.connection.sql(query)
-            self._described[query] = list(zip(relation.columns, map(str, relation.types), strict=True))
-        return self._described[query]
+            self._descriptions[query] = list(zip(relation.columns, map(str, relation.types), strict=True))
+        return self._descriptions[query]
 
     def columns(self, table: Node) -> list[str]:
         return [name for name, _ in self.describe(f"FROM {syntax.render(table)}")]
 
-    def rows(self, query: str) -> list[tuple[str, ...]]:
-        if query not in self._found:
-            self._found[query] = self.connection.sql(query).fetchall()
-        return self._found[query]
-
     def types(self, query: str, expressions: list[Node]) -> list[str]:
-        """Of a query that selects these expressions."""
-        return [kind for _, kind in self.describe(query)]
+        """Return a query's column types. A subclass that cannot see the tables guesses them from its `expressions`."""
+        return [column_type for _, column_type in self.describe(query)]
+
+    def fetch_rows(self, query: str) -> list[tuple[str, ...]]:
+        if query not in self._results:
+            self._results[query] = self.connection.sql(query).fetchall()
+        return self._results[query]
 
     def has_rows(self, query: str, presumed: bool) -> bool:
-        """`presumed` is the likelier answer, for a catalogue that cannot look."""
-        return bool(self.rows(f"{query} LIMIT 1"))
+        """Return whether a query gives any row. A subclass that cannot see the tables answers with `presumed`."""
+        return bool(self.fetch_rows(f"{query} LIMIT 1"))
 
     def count_rows(self, table: Node) -> int:
-        return int(self.rows(f"SELECT count(*) FROM {syntax.render(table)}")[0][0])
+        return int(self.fetch_rows(f"SELECT count(*) FROM {syntax.render(table)}")[0][0])
+
+    def has_table(self, path: list[str]) -> bool:
+        """Return whether a table or a view exists under this name, which may have qualifiers."""
+        try:
+            self.describe(f"FROM {'.'.join(map(identifier, path))}")
+        except duckdb.CatalogException:
+            return False
+        return True
 
     def view(self, path: list[str]) -> View | None:
-        *qualifiers, name = map(str.lower, path)
-        for database, schema, own, sql, searched in self.rows(_VIEWS):
+        """Return the view that a name stands for, or None if it is no view or only stands for a registered frame."""
+        *qualifiers, wanted = map(str.lower, path)
+        for database, schema, name, sql, is_on_search_path in self.fetch_rows(_LIST_VIEWS):
             home = [database.lower(), schema.lower()]
-            is_there = qualifiers in (home, home[:1], home[1:]) if qualifiers else searched
-            if own.lower() == name and is_there and not sql:
-                self._check_frame(database, schema, own)
+            is_reachable = qualifiers in (home, home[:1], home[1:]) if qualifiers else is_on_search_path
+            if name.lower() != wanted or not is_reachable:
+                continue
+            if not sql:
+                self._check_is_frame(database, schema, name)
                 return None
-            if own.lower() == name and is_there and (parts := _VIEW.match(sql)):
-                if re.match(FRAME, parts[2]):
+            if definition := _CREATE_VIEW.match(sql):
+                if re.match(FRAME, definition["body"]):
                     return None
-                columns = [syntax.column_path(syntax.parse(each, "A view"))[0] for each in _names(parts[1])]
-                return View(parts[2], columns, [] if searched else [database, schema])
+                listed = _LISTED_NAME.findall(definition["columns"] or "")
+                columns = [syntax.column_path(syntax.parse(column, "A view"))[0] for column in listed]
+                return View(definition["body"], columns, [] if is_on_search_path else [database, schema])
         return None
 
-    def _check_frame(self, *path: str) -> None:
-        """Of a view without SQL. A relation's might hide an aggregate, which would then be held fixed."""
+    def _check_is_frame(self, *path: str) -> None:
+        """Raise UsageError unless a view that shows no SQL is a registered frame that can be read again.
+
+        A view made from a relation might hide an aggregate, which would then wrongly be held fixed.
+        """
         if not hidden_scan(self.connection, *path):
             raise UsageError(
                 f"{path[-1]!r} is a relation, and DuckDB 1.5 does not show what it reads. "
@@ -90,41 +113,32 @@ class Catalog:
         check_streams(path[-1], self.connection)
 
     def is_frame(self, name: str) -> bool:
-        texts = [sql for _, _, own, sql, _ in self.rows(_VIEWS) if own.lower() == name.lower()]
-        return any(not sql or re.search(f" AS {FRAME}", sql) for sql in texts)
-
-    def has_table(self, path: list[str]) -> bool:
-        try:
-            self.describe(f"FROM {'.'.join(map(identifier, path))}")
-        except duckdb.CatalogException:
-            return False
-        return True
+        """Return whether the name is that of a registered frame."""
+        definitions = [sql for _, _, view, sql, _ in self.fetch_rows(_LIST_VIEWS) if view.lower() == name.lower()]
+        return any(not sql or re.search(f" AS {FRAME}", sql) for sql in definitions)
 
     @cached_property
     def macros(self) -> Macros:
-        return Macros.of(json.loads(self.rows(f"SELECT {LISTING}")[0][0] or "[]"))
+        """Return the user's scalar macros."""
+        return Macros.of(json.loads(self.fetch_rows(f"SELECT {LISTING}")[0][0] or "[]"))
 
     def table_macros(self, name: str) -> list[tuple[list[str], str]]:
-        """The parameters and body of each overload."""
+        """Return the parameters and the body of each overload of the user's table macro of this name."""
         if is_built_in(name, "FROM"):
             return []
-        chosen = f"function_type = 'table_macro' AND lower(function_name) = {literal(name)}"
-        listed = self.rows(f"SELECT to_json(parameters), macro_definition FROM duckdb_functions() WHERE {chosen}")
-        return [(json.loads(parameters), body) for parameters, body in listed]
+        condition = f"function_type = 'table_macro' AND lower(function_name) = {literal(name)}"
+        query = f"SELECT to_json(parameters), macro_definition FROM duckdb_functions() WHERE {condition}"
+        return [(json.loads(parameters), body) for parameters, body in self.fetch_rows(query)]
 
 
-def is_temporal(kind: str) -> bool:
-    return bool(re.fullmatch(r"DATE|TIME[\w ]*", kind))
+def is_temporal(sql_type: str) -> bool:
+    return bool(re.fullmatch(r"DATE|TIME[\w ]*", sql_type))
 
 
-def is_integer(kind: str) -> bool:
-    return bool(re.fullmatch(r"U?(INTEGER|[A-Z]+INT)|BIGNUM", kind))
+def is_integer(sql_type: str) -> bool:
+    return bool(re.fullmatch(r"U?(INTEGER|[A-Z]+INT)|BIGNUM", sql_type))
 
 
-def is_number(kind: str) -> bool:
-    """An INTERVAL counts, as its seconds."""
-    return is_integer(kind) or bool(re.fullmatch(r"DOUBLE|FLOAT|INTERVAL|DECIMAL\([\d, ]*\)", kind))
-
-
-def _names(listed: str | None) -> list[str]:
-    return re.findall(r'"(?:[^"]|"")*"|[^\s,]+', listed or "")
+def is_number(sql_type: str) -> bool:
+    """Return whether values of a type can be resampled. An INTERVAL can, as its seconds."""
+    return is_integer(sql_type) or bool(re.fullmatch(r"DOUBLE|FLOAT|INTERVAL|DECIMAL\([\d, ]*\)", sql_type))

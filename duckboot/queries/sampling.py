@@ -1,6 +1,4 @@
-"""All of a query's aggregations as one request to `ci`, so that one resample draws a unit in every one of them."""
-
-from dataclasses import dataclass, field
+"""Turns all of a query's aggregations into one request to `ci`, so that a resample draws the same units in each."""
 
 from duckboot.cells import spellings
 from duckboot.cells.clauses import select
@@ -8,132 +6,167 @@ from duckboot.metrics import syntax
 from duckboot.metrics.spelling import canonical
 from duckboot.metrics.syntax import Node
 from duckboot.queries.binder import QueryBinder
-from duckboot.queries.relations import Aggregation, Measure, label_name, left_out_name
+from duckboot.queries.relations import UNIT, Aggregation, Measure, conjoin, left_out_name
 from duckboot.queries.resolver.parsing import Refusal
-from duckboot.queries.rows import both
-from duckboot.queries.units import Kind
+from duckboot.queries.resolver.tables import UnitColumns, UnitKind
 from duckboot.request.errors import listing
 from duckboot.support.quoting import identifier
 
-_PART, _COUNTED = "duckboot_part", "duckboot_counted"
+_PART = "duckboot_part"  # the column that says which part a row of the source is for
+_COUNTED = "duckboot_counted"  # the column that is NULL for a unit that is listed only to fill its stratum
 
 
-@dataclass
 class Sampling:
-    """A single GROUP BY keeps its own keys and metrics, and so gets the very numbers that `ci` gives."""
+    """The source, the metrics and the options of the one request to `ci` that resamples a query's aggregations.
 
-    reading: QueryBinder
-    strata: tuple[str, ...]
-    metrics: list[str] = field(default_factory=list)
-    positions: dict[Measure, int] = field(default_factory=dict)  # of each measure among the metrics
-    _columns: dict[object, str] = field(default_factory=dict)  # the source's, by what they hold
+    A *part* is one grouping set of one aggregation. The source stacks the rows of all the parts, and the request groups
+    by the part and by all the keys. A single GROUP BY keeps its own keys and metrics, and so gets `ci`'s very numbers.
+    """
 
-    def __post_init__(self) -> None:
-        units = self.reading.units
-        self.aggregations = [each for each in self.reading.aggregations if each.measures]
-        # A unit's name tells `ci` whether it is a date.
-        self.unit = None if units.kind is Kind.ENTERING else "_".join(["duckboot_unit", *_words(units.names)])
-        self.parts = [(each.number, own) for each in self.aggregations for own in _sets(each)]
-        self.keys = [_key_name(each, place) for each in self.aggregations for place in range(len(each.keys))]
-        self.by = [_PART] * (len(self.parts) > 1) + self.keys
-        rows = "\nUNION ALL BY NAME\n".join(map(self._rows, self.aggregations))
-        self.source = self.reading.statement(self._with_strata(rows) if self.strata else rows)
+    def __init__(self, binder: QueryBinder, strata: tuple[str, ...]) -> None:
+        """Write the request for the aggregations that `binder` has found. `strata` are the user's column names."""
+        self.binder, self.strata = binder, strata
+        self.aggregations = [aggregation for aggregation in binder.aggregations if aggregation.measures]
+        self.unit = _unit_column(binder.units)
+        self.parts = [
+            (aggregation.number, grouping_set)
+            for aggregation in self.aggregations
+            for grouping_set in _distinct_sets(aggregation)
+        ]
+        keys = [name for aggregation in self.aggregations for name in _key_names(aggregation)]
+        self.by = [_PART, *keys] if len(self.parts) > 1 else keys
+        self.metrics: list[str] = []
+        self.positions: dict[Measure, int] = {}  # each measure's position among the metrics
+        self._column_names: dict[object, str] = {}  # the source's columns, by what they hold
+        rows = "\nUNION ALL BY NAME\n".join(map(self._add_aggregation, self.aggregations))
+        self.source = binder.statement(self._join_strata(rows) if strata else rows)
 
     @property
     def options(self) -> dict[str, object]:
-        strata = [f"duckboot_stratum{place}" for place in range(len(self.strata))]
+        strata = [_stratum_name(position) for position in range(len(self.strata))]
         return {"by": self.by, "unit": self.unit, "strata": strata, "where": _COUNTED if strata else None}
 
     def group_id(self, aggregation: Aggregation) -> str:
-        """SQL for the id that `ci` gives a row of the aggregation's table."""
+        """Return SQL, over an aggregation's table, for the id that `ci` gives the same group, to match them by."""
         if not (self.by and aggregation.measures):
             return "0::UBIGINT"
-        labels = [syntax.render(each) for each in aggregation.labels]
-        own = {
-            _key_name(aggregation, place): label_name(labels.index(syntax.render(key)))
-            for place, key in enumerate(aggregation.keys)
-        }
-        own[_PART] = str(self.parts.index((aggregation.number, _sets(aggregation)[0])))
-        if aggregation.grouping_sets[1:]:
+        values = dict(zip(_key_names(aggregation), aggregation.key_columns, strict=True))
+        part_numbers = self._part_numbers(aggregation)
+        if len(aggregation.grouping_sets) > 1:
             cases = []
-            for each in _sets(aggregation):
-                flags = (f"{left_out_name(place)} = {int(place not in each)}" for place in range(len(aggregation.keys)))
-                cases.append(f"WHEN {' AND '.join(flags)} THEN {self.parts.index((aggregation.number, each))}")
-            own[_PART] = f"(CASE {' '.join(cases)} END)"
-        return spellings.group_key([own.get(name, "NULL") for name in self.by])
+            for grouping_set, part in part_numbers.items():
+                tests = [
+                    f"{left_out_name(position)} = {0 if position in grouping_set else 1}"
+                    for position in range(len(aggregation.keys))
+                ]
+                cases.append(f"WHEN {' AND '.join(tests)} THEN {part}")
+            values[_PART] = f"(CASE {' '.join(cases)} END)"
+        else:
+            [values[_PART]] = map(str, part_numbers.values())
+        return spellings.group_key([values.get(name, "NULL") for name in self.by])
 
-    def _rows(self, aggregation: Aggregation) -> str:
-        items = {_key_name(aggregation, place): key for place, key in enumerate(aggregation.keys)}
-        keys = list(items)
+    def _part_numbers(self, aggregation: Aggregation) -> dict[frozenset[int], int]:
+        """Return the number of the part for each of an aggregation's grouping sets."""
+        return {keys: self.parts.index((aggregation.number, keys)) for keys in _distinct_sets(aggregation)}
+
+    def _add_aggregation(self, aggregation: Aggregation) -> str:
+        """Add an aggregation's measures to the request's metrics, and return the SQL of the rows that they read."""
+        columns = dict(zip(_key_names(aggregation), aggregation.keys, strict=True))
         if self.unit:
-            items[self.unit] = aggregation.unit
+            columns[self.unit] = aggregation.unit
         for position, measure in enumerate(aggregation.measures):
-            sql = syntax.render(self._over_source(aggregation, measure, items))
-            self.metrics += [sql] * (sql not in self.metrics)
-            self.positions[aggregation.number, position] = self.metrics.index(sql)
-        for each in filter(syntax.is_column, aggregation.ids):
-            self._over_source(aggregation, each, items)
-        listed = [syntax.aliased(node, name) for name, node in items.items()] or [syntax.filled("1")]
-        where = both(aggregation.where, aggregation.matched)
-        rows = syntax.render(syntax.new_select(listed, aggregation.source, where=where))
-        if len(self.parts) == 1:
-            return rows
-        numbers = {own: self.parts.index((aggregation.number, own)) for own in _sets(aggregation)}
-        masked = []
-        for place, name in enumerate(keys):
-            having = ", ".join(str(number) for own, number in numbers.items() if place in own)
-            masked.append(f"CASE WHEN {_PART} IN ({having}) THEN {name} END AS {name}")
-        others = [identifier(name) for name in items if name not in keys]
-        parts = f"(VALUES {', '.join(f'({number})' for number in numbers.values())}) AS parts({_PART})"
-        return select([_PART, *masked, *others], f"FROM ({rows}), {parts}")
+            metric = syntax.render(self._rewrite_over_source(aggregation, measure, columns))
+            if metric not in self.metrics:
+                self.metrics.append(metric)
+            self.positions[aggregation.number, position] = self.metrics.index(metric)
+        for possible_id in filter(syntax.is_column, aggregation.ids):
+            self._rewrite_over_source(aggregation, possible_id, columns)
+        items = [syntax.aliased(node, name) for name, node in columns.items()] or [syntax.filled("1")]
+        where = conjoin(aggregation.where, aggregation.matched)
+        rows = syntax.render(syntax.new_select(items, aggregation.source, where=where))
+        return rows if len(self.parts) == 1 else self._repeat_for_parts(aggregation, rows, list(columns))
 
-    def _over_source(self, aggregation: Aggregation, node: Node, items: dict[str, Node]) -> Node:
-        """The expression over the source's columns. It adds those that it needs to `items`."""
-        if canonical(node) == "count" and syntax.is_distinct(node) and self._counts_units(aggregation, node):
-            node = syntax.called_with(node, [syntax.reference(self.unit or "")])
+    def _repeat_for_parts(self, aggregation: Aggregation, rows: str, columns: list[str]) -> str:
+        """Return SQL that repeats the `rows` once for each grouping set, with NULL for the keys that the set lacks."""
+        part_numbers, keys = self._part_numbers(aggregation), _key_names(aggregation)
+        masked_keys = []
+        for position, name in enumerate(keys):
+            parts = ", ".join(str(part) for grouping_set, part in part_numbers.items() if position in grouping_set)
+            masked_keys.append(f"CASE WHEN {_PART} IN ({parts}) THEN {name} END AS {name}")
+        other_columns = [identifier(name) for name in columns if name not in keys]
+        part_table = f"(VALUES {', '.join(f'({part})' for part in part_numbers.values())}) AS parts({_PART})"
+        return select([_PART, *masked_keys, *other_columns], f"FROM ({rows}), {part_table}")
+
+    def _rewrite_over_source(self, aggregation: Aggregation, node: Node, columns: dict[str, Node]) -> Node:
+        """Return a bound expression rewritten to read the source of the request to `ci`.
+
+        Each column and subquery that it reads is added to `columns`, the source's SELECT list, by name. A count of
+        distinct units is made to read the unit's own column, which is how `ci` knows it for one.
+        """
+        is_distinct_count = canonical(node) == "count" and syntax.is_distinct(node)
+        if is_distinct_count and self.unit and syntax.alike(syntax.arguments(node), [aggregation.unit]):
+            node = syntax.called_with(node, [syntax.reference(self.unit)])
         path = syntax.column_path(node)
-        if syntax.kind(node) != "SUBQUERY" and not (path[1:] and path[0] in self.reading.bindings):
-            return syntax.mapped(node, lambda each: self._over_source(aggregation, each, items))
-        column = self.reading.column(node)
-        name = self._name((column and column.origin) or (aggregation.number, syntax.render(node)), path)
-        if name in items and not syntax.alike([items[name]], [node]):  # the same column of a table that is joined twice
-            name = self._name((aggregation.number, syntax.render(node)), path)
-        items[name] = node
+        is_bound_column = len(path) > 1 and path[0] in self.binder.bindings
+        if not is_bound_column and syntax.kind(node) != "SUBQUERY":
+            return syntax.mapped(node, lambda child: self._rewrite_over_source(aggregation, child, columns))
+        column, preferred_name = self.binder.column(node), path[-1] if path else ""
+        name = self._column_name(
+            (column and column.origin) or (aggregation.number, syntax.render(node)), preferred_name
+        )
+        if name in columns and not syntax.alike([columns[name]], [node]):  # its table is joined twice
+            name = self._column_name((aggregation.number, syntax.render(node)), preferred_name)
+        columns[name] = node
         return syntax.reference(name)
 
-    def _name(self, identity: object, path: list[str]) -> str:
-        """A column keeps its name if it can, since notes and errors may quote it."""
-        if identity not in self._columns:
-            name = path[-1] if path else ""
-            is_free = name.lower() not in map(str.lower, self._columns.values())
-            is_plain = name.isidentifier() and not name.lower().startswith(("_", "duckboot"))
-            self._columns[identity] = name if is_free and is_plain else f"duckboot_column{len(self._columns)}"
-        return self._columns[identity]
+    def _column_name(self, content: object, preferred: str) -> str:
+        """Return the name of the source's column that holds `content`, which is any key that identifies its values.
 
-    def _counts_units(self, aggregation: Aggregation, call: Node) -> bool:
-        return bool(self.unit) and syntax.alike(syntax.arguments(call), [aggregation.unit])
+        A column keeps the user's name for it, `preferred`, if it can, since notes and errors may quote it.
+        """
+        names = self._column_names
+        if content not in names:
+            is_free = preferred.lower() not in map(str.lower, names.values())
+            is_plain = preferred.isidentifier() and not preferred.lower().startswith(("_", "duckboot"))
+            names[content] = preferred if is_free and is_plain else f"duckboot_column{len(names)}"
+        return names[content]
 
-    def _with_strata(self, rows: str) -> str:
-        """Every unit of the table is listed, since a stratum's size is fixed before any filter."""
-        for each in self.reading.populations:
-            if all(map(each.binding.column, self.strata)):
-                items = [syntax.aliased(each.unit, self.unit or "")]
-                for place, name in enumerate(self.strata):
-                    items.append(syntax.aliased(each.binding.reference(name), f"duckboot_stratum{place}"))
-                units = f"SELECT DISTINCT * FROM ({syntax.render(syntax.new_select(items, each.table))})"
+    def _join_strata(self, rows: str) -> str:
+        """Return SQL that adds each unit's strata to the `rows`, from the first sampled table that has them all.
+
+        Units that the query filters out are listed too, since a stratum's size is fixed before any filter.
+        """
+        for sampled in self.binder.sampled_tables:
+            if all(map(sampled.binding.column, self.strata)):
+                items = [syntax.aliased(sampled.unit, self.unit or "")]
+                for position, name in enumerate(self.strata):
+                    items.append(syntax.aliased(sampled.binding.reference(name), _stratum_name(position)))
+                units = f"SELECT DISTINCT * FROM ({syntax.render(syntax.new_select(items, sampled.table))})"
                 return f"FROM (SELECT *, true AS {_COUNTED} FROM ({rows})) FULL JOIN ({units}) USING ({self.unit})"
         raise Refusal(
             f"[[strata]] names {listing(self.strata)}, which no table that has the unit holds. Check the name."
         )
 
 
-def _sets(aggregation: Aggregation) -> list[frozenset[int]]:
+def _distinct_sets(aggregation: Aggregation) -> list[frozenset[int]]:
     return list(dict.fromkeys(map(frozenset, aggregation.grouping_sets)))
 
 
-def _key_name(aggregation: Aggregation, place: int) -> str:
-    return f"duckboot_key{aggregation.number}_{place}"
+def _key_names(aggregation: Aggregation) -> list[str]:
+    return [f"duckboot_key{aggregation.number}_{position}" for position in range(len(aggregation.keys))]
 
 
-def _words(names: tuple[str, ...]) -> list[str]:
-    return [name for name in names[:1] if name.isidentifier() and name.isascii() and not names[1:]]
+def _stratum_name(position: int) -> str:
+    return f"duckboot_stratum{position}"
+
+
+def _unit_column(units: UnitColumns) -> str | None:
+    """Return the name of the source's column for the unit, or None if each row is a unit.
+
+    It ends in the user's own name where it can, since `ci` tells from the name whether a unit is a date.
+    """
+    if units.kind is UnitKind.ROW:
+        return None
+    if len(units.names) == 1 and units.names[0].isidentifier() and units.names[0].isascii():
+        return f"{UNIT}_{units.names[0]}"
+    return UNIT
