@@ -11,7 +11,7 @@ from scipy import stats
 from versions import only_duckdb_2
 
 import duckboot
-from duckboot.analysis import effort
+from duckboot.analysis.design import effort
 from duckboot.metrics import aggregates
 from duckboot.metrics.aggregates.mad import mad
 from duckboot.resampling.histogram import Histogram

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from duckboot.analysis import cautions, effort
-from duckboot.analysis.answers import Answers
-from duckboot.analysis.arms import Arm
-from duckboot.analysis.batches import Batch, batches_of, in_agreeing_parts
-from duckboot.analysis.comparisons import Comparisons
-from duckboot.analysis.contrasts import Labels, MetricArms
-from duckboot.analysis.designs import scheme_for, shared
-from duckboot.analysis.forecasts import SeriesAnalysis
-from duckboot.analysis.future_units import FutureUnits
-from duckboot.analysis.gaps import add_gaps
-from duckboot.analysis.history import Calendars
-from duckboot.analysis.intervals import Intervals
+from duckboot.analysis.design import effort
+from duckboot.analysis.design.arms import Arm
+from duckboot.analysis.design.batches import Batch, batches_of, in_agreeing_parts
+from duckboot.analysis.design.contrasts import Labels, MetricArms
+from duckboot.analysis.design.designs import scheme_for, shared
+from duckboot.analysis.design.resampled import Resampled
+from duckboot.analysis.forecast.forecasts import SeriesAnalysis
+from duckboot.analysis.forecast.history import Calendars
 from duckboot.analysis.job import Group, Job
-from duckboot.analysis.resampled import Resampled
+from duckboot.analysis.rows import cautions
+from duckboot.analysis.rows.answers import Answers
+from duckboot.analysis.rows.comparisons import Comparisons
+from duckboot.analysis.rows.future_units import FutureUnits
+from duckboot.analysis.rows.gaps import add_gaps
+from duckboot.analysis.rows.intervals import Intervals
 from duckboot.inference.flag_rules import Evidence, raised
 from duckboot.metrics.names import refuse_clashes
 from duckboot.metrics.plan import Metric

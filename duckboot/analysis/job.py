@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
-from duckboot.analysis.statistics import MetricStatistic
+from duckboot.analysis.design.statistics import MetricStatistic
 from duckboot.inference.events import Events
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import Metric, Plan

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
-from duckboot.analysis import labels
+from duckboot.analysis.design import labels
 from duckboot.metrics.plan import Plan
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, counted

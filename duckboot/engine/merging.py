@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from duckboot.analysis.experiment.readout import with_every_metric
 from duckboot.analysis.job import Group
-from duckboot.analysis.readout import with_every_metric
 from duckboot.engine.context import Context
 from duckboot.engine.runs import Run
 

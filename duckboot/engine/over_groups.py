@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from duckboot.analysis.answers import first_columns
 from duckboot.analysis.derived import comparisons, inputs, outputs
 from duckboot.analysis.derived import rows as derived
 from duckboot.analysis.derived.inputs import Input, Map
 from duckboot.analysis.derived.outputs import Outputs
+from duckboot.analysis.design.joint import JointResamples
 from duckboot.analysis.job import Answer, Group, Job
-from duckboot.analysis.joint import JointResamples
+from duckboot.analysis.rows.answers import first_columns
 from duckboot.engine.context import Context
 from duckboot.engine.lateral import DRAWS, OWN_DRAW, PLACE, Lateral
 from duckboot.metrics import syntax

@@ -13,13 +13,13 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from duckboot.analysis import bands
+from duckboot.analysis.design.joint import JointResamples
 from duckboot.analysis.driver import analyse
+from duckboot.analysis.experiment.readout import read_out
+from duckboot.analysis.experiment.verdicts import conclude
 from duckboot.analysis.job import Answer, Group, Job, by_look
-from duckboot.analysis.joint import JointResamples
-from duckboot.analysis.readout import read_out
-from duckboot.analysis.together import are_ranked, draw_together, drawn_together, needs_joint
-from duckboot.analysis.verdicts import conclude
+from duckboot.analysis.rows import bands
+from duckboot.analysis.rows.together import are_ranked, draw_together, drawn_together, needs_joint
 from duckboot.engine.budget import Budget, Resources
 from duckboot.engine.context import Context, without_views
 from duckboot.engine.decoding import decoded, written_out

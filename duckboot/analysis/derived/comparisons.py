@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from duckboot.analysis.answers import Answers
 from duckboot.analysis.derived.outputs import Function
 from duckboot.analysis.derived.rows import Figure
 from duckboot.analysis.job import Answer
+from duckboot.analysis.rows.answers import Answers
 from duckboot.inference.curves import RankCurve, open_one_side, p_value
 from duckboot.inference.effects import lifts
 from duckboot.notes import Note

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from duckboot.analysis.contrasts import Contrast
 from duckboot.analysis.derived.tiles import Tiled
-from duckboot.analysis.joint import JointResamples
+from duckboot.analysis.design.contrasts import Contrast
+from duckboot.analysis.design.joint import JointResamples
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.resampling.batch import only_group

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duckboot.analysis.answers import Answers
 from duckboot.analysis.derived.inputs import UNBOUNDED, Input
 from duckboot.analysis.derived.outputs import Outputs
 from duckboot.analysis.job import Answer
+from duckboot.analysis.rows.answers import Answers
 from duckboot.inference import methods
 from duckboot.inference.curves import Curve, open_one_side
 from duckboot.inference.distribution import Distribution

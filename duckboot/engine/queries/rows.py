@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from duckboot.analysis import bands
 from duckboot.analysis.derived import rows as derived
 from duckboot.analysis.derived.inputs import UNBOUNDED, Input, Map
 from duckboot.analysis.derived.outputs import Outputs
 from duckboot.analysis.derived.rows import Figure
 from duckboot.analysis.job import Answer
+from duckboot.analysis.rows import bands
 from duckboot.engine.queries.groups import GroupTable
 from duckboot.engine.queries.shown import Matched, Shown
 from duckboot.inference.multiplicity import pointwise_level, tail_ranks

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from duckboot.analysis.answers import Answers
 from duckboot.analysis.driver import analyse
 from duckboot.analysis.job import Answer, Job
+from duckboot.analysis.rows.answers import Answers
 from duckboot.cells.clauses import cte, select, statement, text_of
 from duckboot.cells.plan import POOLING_LIMIT
 from duckboot.cells.reduction import reduction

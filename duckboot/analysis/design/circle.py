@@ -1,0 +1,68 @@
+"""Joint resamples for daily looks, on a fixed circle of hashed buckets.
+
+A bucket has the same weights in every look, on every day that the test is run. So a look needs no other's cells, and an
+earlier one does not move when later rows arrive. These resamples serve only to show how the looks correlate.
+"""
+
+from functools import cache
+from typing import cast
+
+import numpy as np
+
+from duckboot.analysis.design.statistics import MetricStatistic
+from duckboot.inference.distribution import Distribution
+from duckboot.resampling.batch import only_group
+from duckboot.resampling.design import Design
+from duckboot.resampling.draws import batches
+from duckboot.support.arrays import Floats, Integers, joined
+
+_BUCKETS = 1_024  # it divides every number of buckets that units are pooled into
+_RESAMPLES = 512
+
+
+def on_the_circle(d: Distribution, stratified: bool) -> Floats:
+    """The estimate's replicates, as [group, resample]."""
+    values = joined([_replicates(part.design, stratified) for part in d.parts])
+    slopes = d.gradient[..., None]
+    replicates = np.where(slopes != 0, slopes * values, 0).sum(axis=0)
+    return (replicates - d.estimate[:, None]).astype(np.float32)
+
+
+@cache
+def _weights() -> Floats:
+    """[resample, bucket]. Their sum is fixed, since the number of units in a bucket already varies by chance."""
+    return np.random.default_rng(0).multinomial(_BUCKETS, np.full(_BUCKETS, 1 / _BUCKETS), _RESAMPLES).astype(float)
+
+
+def _replicates(design: Design, stratified: bool) -> Floats:
+    buckets = _buckets(design)
+    if design.linear and not stratified:
+        groups = len(buckets)
+        places = (buckets + _BUCKETS * np.arange(groups)[:, None]).ravel()
+        sums = [np.bincount(places, each.ravel(), groups * _BUCKETS) for each in design.columns * design.frequencies]
+        drawn = np.reshape(sums, (-1, _BUCKETS)) @ _weights().T
+        return design.value(drawn.reshape(-1, groups, _RESAMPLES))
+    own, frequencies = only_group(buckets), only_group(design.frequencies)
+    values, done = [], 0
+    for count in batches(_RESAMPLES, max(design.width, design.rows)):
+        weights = _weights()[done : done + count, own] * frequencies
+        values.append(design.weighted(_within_strata(design, weights) if stratified else weights, None))
+        done += count
+    return joined(values, -1)
+
+
+def _buckets(design: Design) -> Integers:
+    """That of each of the design's rows."""
+    buckets = np.zeros(design.frequencies.shape, int)
+    for member in design.members:
+        keys = cast(MetricStatistic, member.statistic).sample.keys
+        buckets[:, slice(None) if member.places is None else member.places] = keys % np.uint64(_BUCKETS)
+    return buckets
+
+
+def _within_strata(design: Design, weights: Floats) -> Floats:
+    """The weights, scaled so that each stratum of fixed size keeps it."""
+    lengths = np.diff(design.starts, append=design.rows)
+    drawn, sizes = (np.add.reduceat(each, design.starts, axis=-1) for each in (weights, design.frequencies))
+    scales = np.where(design.fixed * drawn > 0, sizes / drawn, 1)
+    return weights * np.repeat(scales, lengths, axis=-1)

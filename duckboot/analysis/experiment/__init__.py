@@ -1,0 +1,1 @@
+"""The readout of an experiment: its checks, verdicts and decisions."""

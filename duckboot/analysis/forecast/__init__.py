@@ -1,0 +1,1 @@
+"""The coming periods of a series."""

@@ -1,0 +1,1 @@
+"""From the draws to the columns of a result row."""
