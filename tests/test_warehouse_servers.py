@@ -227,6 +227,9 @@ def test_an_infinite_date(engine, kind):
     assert estimates(engine.connection, source, "avg(day > '2024-06-01')", "sum(n)", unit="day") == [0.25, 24]
     result = duckboot.ci(source, "sum(n)", by="day", warehouse=engine.connection)
     assert [row.estimate for row in result] == [6] * 4 and "sum(n)" in str(result)
+    if kind == "DATE":
+        with pytest.raises(DuckbootError, match="pandas cannot hold this result"):
+            result.to_pandas()
     with pytest.raises(DuckbootError, match="cannot convert infinity"):
         estimates(engine.connection, source, "avg(year(day))")
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, overload
 import duckdb
 import pyarrow as pa
 
+from duckboot.request.errors import DuckbootError
 from duckboot.support import private
 from duckboot.support.caching import cached_property
 from duckboot.support.quoting import identifier
@@ -43,7 +44,10 @@ class Listing(Sequence[R]):
         return self._table
 
     def to_pandas(self) -> Any:
-        return self._table.to_pandas()
+        try:
+            return self._table.to_pandas()
+        except ValueError as error:  # DuckDB and Postgres have dates, such as infinity, that Python has not
+            raise DuckbootError(f"pandas cannot hold this result: {error}. Use to_arrow(), or group by text.") from None
 
     def to_polars(self) -> Any:
         import polars
