@@ -56,35 +56,35 @@ def for_reading(
     client: Any, spec: Spec, source: Any, reading: FileOptions, connection: duckdb.DuckDBPyConnection | None
 ) -> tuple[Spec, pa.Table]:
     """The request and the source with which `ci` or `compare` gets its answer from a cluster's sketch."""
-    if spec.sketched:
+    if spec.population.sketched:
         raise UsageError("A cluster makes sketches from rows, and these are made already. Leave it out.")
-    if spec.event_time or spec.exposed_at:
+    if spec.population.event_time or spec.population.exposed_at:
         raise UsageError("On a cluster, sketch the rows first, with their day as [[by]], and then read the sketch.")
-    if spec.where and spec.assignments is not None:
+    if spec.population.where and spec.population.assignments is not None:
         raise UsageError(
             "On a cluster, [[where]] cannot be used with [[assignments]]. Sketch first, with the filter's columns as "
             "[[by]], and read the sketch with [[where]]."
         )
-    if spec.assignments is not None and any(grouping(spec, each).expression for each in spec.by):
+    if spec.population.assignments is not None and any(grouping(spec, each).expression for each in spec.population.by):
         raise UsageError("On a cluster, [[by]] takes no expression beside [[assignments]]. Add it to them as a column.")
-    spec = replace(spec, with_points=True)
+    spec = spec.changed(with_points=True)
     try:
-        contents = checked(replace(spec, sketched=True))
+        contents = checked(spec.changed(sketched=True))
     except UsageError as error:
         raise UsageError(f"On a cluster, which works through sketches: {error}") from None
     for option in ("heterogeneity", "smooth"):
-        if contents.lists and getattr(spec, option):
+        if contents.lists and spec.option(option):
             raise UsageError(
                 f"On a cluster, [[{option}]] cannot be used with quantiles. Leave it out, or use one machine."
             )
-    if spec.assignments is not None:
-        spec = replace(spec, assignments=kept(spec.assignments))
-    request = building.requested(spec.metrics, {name: getattr(spec, name) for name in building.OPTIONS}, True)
+    if spec.population.assignments is not None:
+        spec = spec.changed(assignments=kept(spec.population.assignments))
+    request = building.requested(spec.metrics, {name: spec.option(name) for name in building.OPTIONS}, True)
     table = sketch(client, request, source, reading, connection)
-    if spec.where and not len(table):
-        raise DuckbootError(f"No rows meet [[where]] {spec.where!r}. Loosen the filter.")
-    by = tuple(map(as_column, table.column_names[: len(spec.by)]))
-    return replace(spec, sketched=True, where=None, by=by), table
+    if spec.population.where and not len(table):
+        raise DuckbootError(f"No rows meet [[where]] {spec.population.where!r}. Loosen the filter.")
+    by = tuple(map(as_column, table.column_names[: len(spec.population.by)]))
+    return spec.changed(sketched=True, where=None, by=by), table
 
 
 def sketch(
@@ -92,13 +92,13 @@ def sketch(
 ) -> pa.Table:
     if not is_instance(client, "distributed", "Client"):
         raise UsageError(f"client must be a dask.distributed.Client, not {client!r:.60}.")
-    with connected(connection or connection_of(spec.assignments)) as chosen:
+    with connected(connection or connection_of(spec.population.assignments)) as chosen:
         sources, assignments = _sources(source, reading, chosen), None
         first = next(iter(sources.values()))
-        if spec.assignments is not None:
-            with opened(spec.assignments, chosen, reading) as listed:
+        if spec.population.assignments is not None:
+            with opened(spec.population.assignments, chosen, reading) as listed:
                 assignments = chosen.sql(recoverable(f"FROM {listed.sql}")).to_arrow_table()
-                spec = with_groups(chosen, replace(spec, assignments=True), first, listed)
+                spec = with_groups(chosen, spec.changed(assignments=True), first, listed)
         else:
             spec = with_groups(chosen, spec, first)
         points = ClusterPoints.of(spec) if building.contents_of(spec).lists else None
@@ -115,7 +115,11 @@ def sketch(
 
 
 def request_of(spec: Spec, connection: duckdb.DuckDBPyConnection) -> Request:
-    listing = LISTING if definitions.called([*spec.metrics, f"count({condition(spec.where or 'true')})"]) else "NULL"
+    listing = (
+        LISTING
+        if definitions.called([*spec.metrics, f"count({condition(spec.population.where or 'true')})"])
+        else "NULL"
+    )
     settings = ", ".join(f"current_setting('{name}')::VARCHAR" for name in _SETTINGS)
     [(macros, *values)] = connection.sql(f"SELECT {listing}, {settings}").fetchall()
     return Request(spec, dict(zip(_SETTINGS, values, strict=True)), Macros.of(json.loads(macros or "[]")))
@@ -148,7 +152,7 @@ class _Tasks:
         shared, listed = (delayed(each, traverse=False) for each in (request, assignments))
         firsts = [0] * len(sources)
         # Its position among all the files' rows gives a row without a unit its bucket, and any row its draw.
-        if not request.spec.unit or building.contents_of(request.spec).lists:
+        if not request.spec.sampling.unit or building.contents_of(request.spec).lists:
             counting = [delayed(_counted)(shared, file, source.sql) for file, source in sources.items()]
             firsts = list(accumulate(client.gather(client.compute(counting))[:-1], initial=0))
         files = [(file, source.sql, first) for (file, source), first in zip(sources.items(), firsts, strict=True)]
@@ -211,7 +215,7 @@ def reduced(request: Request, file: str, sql: str, assignments: pa.Table | None 
 
 def _counted(request: Request, file: str, sql: str) -> int:
     with _database(request, file) as connection:
-        where = condition(request.spec.where or "true")
+        where = condition(request.spec.population.where or "true")
         return connection.sql(f"SELECT count(*) FROM {sql} WHERE {where}").fetchall()[0][0]
 
 

@@ -1,6 +1,5 @@
 """Lets a Python function have its rows in the form that the source came in, or in the one that it asks for."""
 
-from dataclasses import replace
 from typing import Any
 
 from duckboot.metrics.functions import Form, Library, adapted
@@ -15,7 +14,7 @@ def with_adapted_functions(spec: Spec, source: Any, frame: Library | None) -> Sp
             raise UsageError("frame is for metrics that are Python functions. Leave it out.")
         return spec
     form = _form_of(source)
-    return replace(spec, metrics=tuple(adapted(each, form, frame) if callable(each) else each for each in spec.metrics))
+    return spec.changed(metrics=tuple(adapted(each, form, frame) if callable(each) else each for each in spec.metrics))
 
 
 def _form_of(source: Any) -> Form:
