@@ -1,6 +1,11 @@
-"""SQL as trees, parsed and printed by DuckDB itself.
+"""Handles SQL as trees, which DuckDB itself parses and prints.
 
-The fields of a node differ between DuckDB 1.5 and 2, so only this package reads them.
+The fields of a node differ between DuckDB 1.5 and 2, so only this package reads them. In reading order:
+
+- `trees.py`: walks and copies a tree, whatever its nodes are.
+- `expressions.py`: reads and builds columns, calls, conditions, literals and casts.
+- `sql.py`: parses SQL into a tree, and prints a tree as SQL.
+- `queries.py`: reads and changes the clauses and the tables of a query.
 """
 
 from duckboot.metrics.syntax.expressions import (
@@ -10,63 +15,66 @@ from duckboot.metrics.syntax.expressions import (
     arguments,
     as_macro,
     called_with,
+    cast_type,
     column,
     column_path,
     conjuncts,
+    decimal_places,
     filter_of,
     function,
+    is_cast,
     is_column,
     is_condition,
     is_distinct,
     is_macro,
+    is_null,
     is_operator,
+    number,
     operation,
     orders,
     outcomes,
     receiver,
     reference,
     substituted,
+    text,
     undotted,
     window,
     with_filter,
 )
-from duckboot.metrics.syntax.literals import cast_type, decimal_places, is_cast, is_null, number, text
 from duckboot.metrics.syntax.queries import (
     Cte,
     Join,
     Modifiers,
-    Select,
-    SetOperation,
-    ctes,
-    inner_query,
-    join,
-    modifiers,
-    select,
-    set_operation,
-    table_path,
-)
-from duckboot.metrics.syntax.rewriting import (
     Pivot,
     PivotAxis,
     PivotValue,
+    Select,
+    SetOperation,
     Star,
     as_inner_join,
     bracketed,
     changed_join,
     changed_select,
     column_aliases,
+    ctes,
     filled,
+    inner_query,
     is_ranked_join,
     is_sampled,
+    join,
     lambda_parameters,
     mapped_modifiers,
+    modifiers,
     named_table,
     new_select,
     pivot,
     position_of,
+    select,
+    set_operation,
     star,
     subquery_form,
     table_call,
+    table_path,
     with_branches,
     with_column_aliases,
     with_modifiers_of,

@@ -1,4 +1,4 @@
-"""From SQL to a tree and back, by DuckDB's own parser and printer."""
+"""Parses SQL into a tree and prints a tree as SQL, by DuckDB's own parser and printer."""
 
 import json
 import re
@@ -9,8 +9,7 @@ from typing import Any
 
 import duckdb
 
-from duckboot.metrics.syntax.expressions import column, column_path, is_column
-from duckboot.metrics.syntax.literals import number, text, typed_spelling
+from duckboot.metrics.syntax.expressions import column, column_path, is_column, number, text, typed_spelling
 from duckboot.metrics.syntax.trees import (
     Fields,
     Node,
@@ -31,14 +30,17 @@ from duckboot.request.errors import UsageError
 from duckboot.support import private
 from duckboot.support.versions import DUCKDB_1
 
-_READING = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE")
-_REMEMBERED_LENGTH = 20_000  # characters
+_READ_ONLY_QUERIES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE")
+_CACHED_LENGTH = 20_000  # characters; longer texts are not cached, so that the cache stays small
 _VERBATIM = f"verbatim_{uuid.uuid4().hex}:"  # starts the name of a column that stands for the SQL after the colon
 
 
 def parse(text: str, role: str) -> Node:
-    """One expression and nothing else. `role` names it in errors."""
-    parsed = _parsed(f"SELECT {text}", len(text), role)
+    """Return the tree of one SQL expression. `role` names the text in errors.
+
+    Raise UsageError if the text holds anything more, so that it can safely be placed in a query of ours.
+    """
+    parsed = _parse_statements(f"SELECT {text}", len(text), role)
     if parsed["error"]:
         raise UsageError(f"{role} {text!r} is not one SQL expression: {parsed['error_message'].splitlines()[0]}.")
     query, bare = parsed["statements"][0]["node"], _bare_query()
@@ -55,13 +57,16 @@ def parse(text: str, role: str) -> Node:
 
 
 def parse_query(text: str, role: str) -> Node:
-    """One statement that only reads. A PIVOT must list its values with IN, or DuckDB makes it several statements."""
-    parsed = _parsed(text, len(text), role)
+    """Return the tree of one statement that only reads, or raise UsageError. `role` names the text in errors.
+
+    A PIVOT must list its values with IN, or DuckDB makes it several statements.
+    """
+    parsed = _parse_statements(text, len(text), role)
     if parsed["error"] and parsed["error_type"] == "parser":
         raise UsageError(f"{role} cannot be parsed: {parsed['error_message'].splitlines()[0]}.")
     statements = parsed.get("statements", [])
     nodes = list(walk_parts(statements[0]["node"])) if len(statements) == 1 else []
-    if not nodes or any(is_query(each) and kind(each) not in _READING for each in nodes):
+    if not nodes or any(is_query(each) and kind(each) not in _READ_ONLY_QUERIES for each in nodes):
         raise UsageError(f"{role} must be one SELECT, with no other statement. A PIVOT in it needs IN and its values.")
     _check_depth(nodes[0], role)
     if any(kind(each) == "PARAMETER" for each in nodes):
@@ -70,38 +75,43 @@ def parse_query(text: str, role: str) -> Node:
 
 
 def render(node: Node) -> str:
-    """SQL for a query, for a table with its alias, or for an expression without its alias."""
+    """Return the SQL for a query, for a table with its alias, or for an expression without its alias.
+
+    DuckDB prints only whole queries, so a smaller node is printed inside a bare SELECT, which is then cut off.
+    """
     if is_column(node) and node.get("ours"):
         return column_path(node)[0]
     try:
         if is_query(node):
-            return _printed(node)
+            return _print_query(node)
         if is_table(node):
-            return _printed({**_bare_query(), "from_table": node}).removeprefix("SELECT 1").removeprefix(" FROM ")
-        return _printed({**_bare_query(), "select_list": [aliased(node, "")]}).removeprefix("SELECT ")
+            return _print_query({**_bare_query(), "from_table": node}).removeprefix("SELECT 1").removeprefix(" FROM ")
+        return _print_query({**_bare_query(), "select_list": [aliased(node, "")]}).removeprefix("SELECT ")
     except duckdb.SerializationException:
-        return _rendered_in_parts(node)
+        return _render_in_parts(node)
 
 
 def alike(these: list[Node], those: list[Node]) -> bool:
+    """Return whether two lists of nodes are printed as the same SQL."""
     return list(map(render, these)) == list(map(render, those))
 
 
 def constant(node: Node) -> float | None:
-    """The value of a constant expression, if it is a number."""
+    """Return the value of a constant expression, or None if it is no constant or no number."""
     if (value := number(node)) is not None:
         return value
-    evaluated: float | None = _evaluated(node, "DOUBLE")
+    evaluated: float | None = _evaluate_constant(node, "DOUBLE")
     return evaluated
 
 
 def constant_text(node: Node) -> str | None:
-    """The value of a constant expression, as DuckDB writes it."""
-    written: str | None = text(node) or _evaluated(node, "VARCHAR")
+    """Return the value of a constant expression as DuckDB writes it, or None if it is no constant."""
+    written: str | None = text(node) or _evaluate_constant(node, "VARCHAR")
     return written
 
 
-def _evaluated(node: Node, cast: str) -> Any:
+def _evaluate_constant(node: Node, cast: str) -> Any:
+    """Return an expression's value as the type `cast`, or None if it reads any data or DuckDB cannot work it out."""
     if any(kind(each) in ("COLUMN_REF", "SUBQUERY") for each in walk(node)):
         return None
     with private.cursor(sealed=True) as cursor, suppress(duckdb.Error):
@@ -109,36 +119,42 @@ def _evaluated(node: Node, cast: str) -> Any:
     return None
 
 
-def _parsed(sql: str, length: int, role: str) -> Any:
+def _parse_statements(sql: str, length: int, role: str) -> Any:
+    """Return DuckDB's parse of some SQL, which holds its statements or its syntax error.
+
+    Raise UsageError if it nests too deep, or if `length`, that of the user's own text in it, is past the limit.
+    """
     if length > limits.EXPRESSION_LENGTH:
         raise UsageError(f"{role} is longer than the limit of {limits.EXPRESSION_LENGTH:,} characters. Use a view.")
     try:
-        parsed = json.loads(_converted("json_serialize_sql", sql), object_hook=Fields)
+        parsed = json.loads(_convert("json_serialize_sql", sql), object_hook=Fields)
     except RecursionError:
-        raise _too_deep(role) from None
+        raise _depth_error(role) from None
     if parsed["error"] and "depth" in parsed["error_message"].partition('"')[0]:
-        raise _too_deep(role)
+        raise _depth_error(role)
     return parsed
 
 
 def _check_depth(node: Node, role: str) -> None:
+    """Raise UsageError if a tree nests deeper than the limit, which keeps our recursive walks within Python's stack."""
     step = children if is_expression(node) else parts
     level = [node]
     for _ in range(limits.EXPRESSION_DEPTH):
         level = [child for each in level for child in step(each)]
     if level:
-        raise _too_deep(role)
+        raise _depth_error(role)
 
 
-def _too_deep(role: str) -> UsageError:
+def _depth_error(role: str) -> UsageError:
     return UsageError(f"{role} nests deeper than the limit of {limits.EXPRESSION_DEPTH}. Move part of it into a view.")
 
 
-def _printed(query: Node) -> str:
+def _print_query(query: Node) -> str:
+    """Return a query's SQL from DuckDB's own printer, with each literal keeping its type."""
     tree = json.dumps({"error": False, "statements": [{"node": query, "named_param_map": []}]})
     if DUCKDB_1:
         tree = json.dumps(json.loads(tree, object_hook=_with_type_kept))
-    return re.sub(f'"{_VERBATIM}(.*?)"', r"\1", _converted("json_deserialize_sql", tree))
+    return re.sub(f'"{_VERBATIM}(.*?)"', r"\1", _convert("json_deserialize_sql", tree))
 
 
 def _with_type_kept(fields: dict[str, Any]) -> dict[str, Any]:
@@ -148,47 +164,59 @@ def _with_type_kept(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _rendered_in_parts(node: Node) -> str:
-    """DuckDB reads JSON only 256 levels deep, which is some 85 of an expression's."""
-    held: dict[str, Node] = {}
+def _render_in_parts(node: Node) -> str:
+    """Return the SQL for a tree that is too deep for DuckDB to print at once.
 
-    def hollowed(parent: Node) -> Node:
+    DuckDB reads JSON only 256 levels deep, which is some 85 of an expression's. So the top is printed with a unique
+    name in place of each subexpression, and each name is then replaced by that subexpression's own SQL.
+    """
+    cut_parts: dict[str, Node] = {}
+
+    def hollow_out(parent: Node) -> Node:
+        """Return a node with a stand-in for each subexpression that may be printed apart, in brackets."""
         if kind(parent) == "TABLE_FUNCTION":  # its call cannot stand in brackets
-            return mapped_parts(parent, hollowed)
+            return mapped_parts(parent, hollow_out)
         if kind(parent) == "LAMBDA":  # nor can its parameters
             return {**parent, "expr": stand_in(parent["expr"])}
         return mapped_parts(parent, stand_in)
 
     def stand_in(part: Node) -> Node:
+        """Return a uniquely named column in place of a subexpression, which is kept to be printed apart."""
         if not is_expression(part) or kind(part) in ("LAMBDA", "STAR"):
-            return hollowed(part)
+            return hollow_out(part)
         if not parts(part):
             return part
         name = f"part_{uuid.uuid4().hex}"
-        held[name] = part
+        cut_parts[name] = part
         return aliased(column(name), alias(part))
 
-    top = hollowed(node)
-    if not held:
-        raise _too_deep("An expression")
+    top = hollow_out(node)
+    if not cut_parts:
+        raise _depth_error("An expression")
     sql = render(top)
-    for name, part in held.items():
+    for name, part in cut_parts.items():
         sql = sql.replace(name, f"({render(part)})")
     return sql
 
 
 def _bare_query() -> Node:
-    return json.loads(_converted("json_serialize_sql", "SELECT 1"))["statements"][0]["node"]
+    """Return a new tree of `SELECT 1`, which has every other clause empty."""
+    return json.loads(_convert("json_serialize_sql", "SELECT 1"))["statements"][0]["node"]
 
 
-def _converted(function: str, text: str) -> str:
-    """A call costs DuckDB half a millisecond, and a request that is repeated makes the same ones."""
-    return (_remembered if len(text) <= _REMEMBERED_LENGTH else _called)(function, text)
+def _convert(function: str, text: str) -> str:
+    """Return the result of DuckDB's function that turns SQL into JSON, or JSON into SQL.
+
+    Short texts are cached: a call costs half a millisecond, and a request that is repeated makes the same ones.
+    """
+    if len(text) <= _CACHED_LENGTH:
+        return _call_duckdb_cached(function, text)
+    return _call_duckdb(function, text)
 
 
-def _called(function: str, text: str) -> str:
+def _call_duckdb(function: str, text: str) -> str:
     with private.cursor() as cursor:
         return cursor.execute(f"SELECT {function}(?)", [text]).fetchall()[0][0]
 
 
-_remembered = lru_cache(maxsize=256)(_called)
+_call_duckdb_cached = lru_cache(maxsize=256)(_call_duckdb)

@@ -41,7 +41,7 @@ def is_table(node: Node) -> bool:
 
 
 def kind(node: Node) -> str:
-    """DuckDB's name for the sort of node.
+    """Return DuckDB's name for the sort of node.
 
     An expression is a FUNCTION, COLUMN_REF, CONSTANT, CAST, CASE, OPERATOR, WINDOW, SUBQUERY, STAR and so on.
     A table is a BASE_TABLE, JOIN, SUBQUERY, TABLE_FUNCTION, PIVOT, EXPRESSION_LIST or EMPTY.
@@ -51,84 +51,95 @@ def kind(node: Node) -> str:
 
 
 def alias(node: Node) -> str:
-    """The name that AS gives an expression or a table; empty if there is none."""
+    """Return the name that AS gives an expression or a table, which is empty if there is none."""
     return "" if is_query(node) else node["alias"]
 
 
 def aliased(node: Node, name: str) -> Node:
+    """Return a copy of an expression or a table with this alias. An empty name removes the alias."""
     return Fields(node, alias=name)
 
 
 def children(node: Node) -> list[Node]:
-    """An expression's direct subexpressions. It does not look into a subquery."""
-    return _inside(node, (*_TYPE_FIELDS, "subquery"))
+    """Return an expression's direct subexpressions, without looking into a subquery."""
+    return _nodes_inside(node, (*_TYPE_FIELDS, "subquery"))
 
 
 def walk(node: Node) -> Iterator[Node]:
-    """An expression and all of its subexpressions, parents first."""
-    return _descended(node, children)
+    """Yield an expression and all of its subexpressions, parents first, without looking into a subquery."""
+    return _walk_by(node, children)
 
 
 def mapped(node: Node, change: Callable[[Node], Node]) -> Node:
-    """A copy of an expression with each of its `children` changed."""
-    return _copied(node, list(map(change, children(node))), (*_TYPE_FIELDS, "subquery"))
+    """Return a copy of an expression with `change` applied to each of its `children`."""
+    return _copy_with(node, list(map(change, children(node))), (*_TYPE_FIELDS, "subquery"))
 
 
 def parts(node: Node) -> list[Node]:
-    """The expressions, tables and queries directly inside any node."""
-    return _inside(node, _TYPE_FIELDS)
+    """Return the expressions, tables and queries directly inside any node."""
+    return _nodes_inside(node, _TYPE_FIELDS)
 
 
 def walk_parts(node: Node) -> Iterator[Node]:
-    """A node and everything in it, through subqueries and CTEs too, parents first."""
-    return _descended(node, parts)
+    """Yield a node and everything in it, through subqueries and CTEs too, parents first."""
+    return _walk_by(node, parts)
 
 
 def mapped_parts(node: Node, change: Callable[[Node], Node]) -> Node:
-    """A copy of any node with each of its `parts` changed."""
-    return _copied(node, list(map(change, parts(node))), _TYPE_FIELDS)
+    """Return a copy of any node with `change` applied to each of its `parts`."""
+    return _copy_with(node, list(map(change, parts(node))), _TYPE_FIELDS)
 
 
 def _is_node(fields: dict[str, Any]) -> bool:
     return is_expression(fields) or is_query(fields) or is_table(fields)
 
 
-def _inside(node: Node, skipped: tuple[str, ...]) -> list[Node]:
-    found: list[Node] = []
+def _nodes_inside(node: Node, skipped: tuple[str, ...]) -> list[Node]:
+    """Return the nearest nodes below a node, in order, leaving out the fields named in `skipped`.
+
+    Lists and other objects are searched through, so that no field need be known by name.
+    """
+    nodes: list[Node] = []
     waiting = [value for key, value in reversed(node.items()) if key not in skipped]
     while waiting:
         value = waiting.pop()
         if isinstance(value, list):
             waiting += reversed(value)
         elif isinstance(value, dict) and _is_node(value):
-            found.append(value)
+            nodes.append(value)
         elif isinstance(value, dict):
             waiting += reversed(value.values())
-    return found
+    return nodes
 
 
-def _descended(node: Node, step: Callable[[Node], list[Node]]) -> Iterator[Node]:
+def _walk_by(node: Node, step: Callable[[Node], list[Node]]) -> Iterator[Node]:
+    """Yield a node and its descendants, parents first. `step` returns the nodes directly below a node."""
     waiting = [node]
     while waiting:
-        each = waiting.pop()
-        yield each
-        waiting += reversed(step(each))
+        current = waiting.pop()
+        yield current
+        waiting += reversed(step(current))
 
 
-def _copied(node: Node, replacements: list[Node], skipped: tuple[str, ...]) -> Node:
-    """The replacements are made before the copy, so that a deep tree takes few of Python's frames for each level."""
+def _copy_with(node: Node, replacements: list[Node], skipped: tuple[str, ...]) -> Node:
+    """Return a copy of a node with `replacements`, in order, in place of the nodes directly below it.
+
+    The fields named in `skipped` stay as they are. The replacements are made before the copy, so that a deep tree takes
+    few of Python's frames for each level.
+    """
     remaining = iter(replacements)
 
-    def copied(value: Any) -> Any:
+    def copy_value(value: Any) -> Any:
+        """Return a copy of a field's value, with the next replacement in place of each node in it."""
         if isinstance(value, list):
-            return [copied(each) for each in value]
+            return [copy_value(each) for each in value]
         if not isinstance(value, dict):
             return value
         if _is_node(value):
             return next(remaining)
-        return {key: copied(each) for key, each in value.items()}
+        return {key: copy_value(each) for key, each in value.items()}
 
-    copy = Fields({key: value if key in skipped else copied(value) for key, value in node.items()})
+    copy = Fields({key: value if key in skipped else copy_value(value) for key, value in node.items()})
     if kind(node) == "FUNCTION" and "children" in node:
         # DuckDB 1.5 keeps an argument's name in the argument, where a replacement would lose it.
         pairs = zip(copy["children"], node["children"], strict=True)
