@@ -1,1 +1,23 @@
-"""From a distribution to intervals, p-values, flags and verdicts. NumPy and SciPy only."""
+"""This folder turns replicates into intervals, p-values and flags. It works on arrays, and knows nothing of SQL.
+
+Throughout, `tail` is the chance that one bound may miss, so a two-sided 95% interval has a tail of 0.025. Bounds are
+arrays of [lower or upper, group]. The files, in reading order:
+
+- `distribution`: one estimate with its replicates, and what is known of its metric. Every method reads these.
+- `estimates`: several estimates together, such as the arms of a comparison, and functions of them.
+- `cuped`: the adjustment for covariates.
+- `curves`: the forms that an interval takes, each of which gives bounds at any level, and a p-value.
+- `methods`: the bootstrap's interval methods, each a function from a distribution to a curve.
+- `formulas`: intervals and corrections in closed form.
+- `events`: data with two values, and too few of one to resample.
+- `pooled_t`: the default test of two independent arms.
+- `effects`: lifts and their intervals.
+- `rule`: which method `auto` picks.
+- `auto`: the default intervals, which apply that method within some safeguards.
+- `multiplicity`: corrected p-values, and intervals that hold together.
+- `sequential`: the allowance for a look at the results every day.
+- `diagnostics`: the tests behind flags and validity checks.
+- `flag_rules` and `flags`: when each flag is raised, and what it says.
+- `clustering`: whether rows that share an id are alike enough to matter.
+- `series_model` and `backtest`: forecasts.
+"""

@@ -1,4 +1,7 @@
-"""The default intervals. `rule` picks the method, and this applies it. Bounds are [lower or upper, group]."""
+"""These are the default intervals: `rule` picks a method, and this file applies it within some safeguards.
+
+The safeguards are our own, and rest on the coverage study. Bounds are arrays of [lower or upper, group].
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,21 +10,27 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from duckboot.inference import effects, formulas, methods, pooled_t, rule
+from duckboot.inference import effects, formulas, methods, rule
 from duckboot.inference.curves import Curve, PivotCurve, RankCurve, StudentCurve
 from duckboot.inference.distribution import Distribution, MetricSummary, QuantileSummary
 from duckboot.inference.estimates import Estimates
-from duckboot.inference.events import ScoreCurve, match_events
+from duckboot.inference.events import Events, ScoreCurve, match_events
+from duckboot.inference.pooled_t import pooled_t
 from duckboot.resampling.batch import agreed
 from duckboot.support.arrays import Floats
 
 # How many times as far as the normal interval a bootstrap-t bound may reach. More would still add coverage, but would
 # take the median width past 1.7 times BCa's in the smallest samples.
-REACH = {"mean": 3, "spread": 2.3}
+_BOOTSTRAP_T_REACH = {"mean": 3, "spread": 2.3}
+
+# A standard error that is off from the bootstrap's by this factor comes of a kink or a pole, and is no guide.
+_MOST_ERROR_RATIO = 5
 
 
 @dataclass(frozen=True)
 class Effect:
+    """An effect is the outcome of comparing two arms: the difference's curve and bounds, and the lift's bounds."""
+
     method: str
     curve: Curve
     bounds: Floats
@@ -29,238 +38,351 @@ class Effect:
 
 
 def studentizes(family: str, scheme: str) -> bool:
+    """Return whether `auto` may use a bootstrap-t, for which each resample needs its own standard error."""
     return family in ("mean", "spread") and scheme != "bayesian"
 
 
-def interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str, Floats]:
-    method, bounds = _interval(d, summary, tail)
+# One sample
+
+
+def interval(distribution: Distribution, summary: MetricSummary, tail: float) -> tuple[str, Floats]:
+    """Return the name of the method that suits one sample's metric, and its bounds.
+
+    Some methods go by a linear approximation, which a denominator near zero bends. For such a metric their bounds also
+    reach the expanded percentiles, which need no approximation.
+    """
+    events = summary.events.rarer if summary.events else math.inf
+    method = _choose_method(distribution, [summary], tail, events)
+    bounds = _one_sample_bounds(method, distribution, summary, tail)
     if summary.has_pole and method in ("student", "studentized", "expanded_bca"):
-        # These go by a linear approximation, which a weak denominator bends. The replicates' ranks need none.
-        bounds = _at_least(bounds, *methods.expanded(d).bounds(tail))
+        bounds = _widen_to(bounds, *methods.expanded(distribution).bounds(tail))
     return method, bounds
 
 
-def _interval(d: Distribution, summary: MetricSummary, tail: float) -> tuple[str, Floats]:
-    events, labels = summary.events, summary.labels
-    method = _method(d, [summary], events.rarer if events else math.inf, False, tail)
+def _one_sample_bounds(method: str, distribution: Distribution, summary: MetricSummary, tail: float) -> Floats:
+    """Return one sample's bounds by the method that the rule chose, with that method's safeguards."""
+    estimate = distribution.estimate
     match method:
         case "jeffreys":
-            assert events
-            return method, events.bounds(tail)
+            assert summary.events
+            return summary.events.bounds(tail)
         case "newcombe":
-            assert labels
-            variance = 0 if d.constant else (d.corrected_error * formulas.student_factor(d.degrees_of_freedom)) ** 2
-            return method, formulas.newcombe(d.estimate, *labels, variance, tail)
+            assert summary.labels
+            if distribution.constant:
+                return formulas.newcombe(estimate, *summary.labels, 0, tail)
+            error = distribution.corrected_error * formulas.student_factor(distribution.degrees_of_freedom)
+            return formulas.newcombe(estimate, *summary.labels, error**2, tail)
         case "order_statistics":
-            return method, _at_least(_order_statistics(summary.quantiles[0], tail), d.estimate, d.estimate)
+            return _widen_to(_order_statistic_bounds(summary.quantiles[0], tail), estimate, estimate)
         case "cheap":
-            bounds = _cheap_curve(d, summary, tail).bounds(tail)
-            return method, at_most(bounds, *summary.limits) if summary.limits else bounds
+            bounds = _curve(method, distribution, summary, tail).bounds(tail)
+            return _cut_to(bounds, *summary.limits) if summary.limits else bounds
         case "student" | "studentized":
-            bounds = _in_range(_t_bounds(method, d, summary, tail), d, summary, tail)
-            return method, _at_least(bounds, d.estimate, d.estimate)
-    return method, np.array([d.estimate, d.estimate]) if d.constant else _curve(method, d).bounds(tail)
+            if method == "student":
+                bounds = methods.student(distribution).bounds(tail)
+            else:
+                bounds = _bootstrap_t_bounds(distribution, summary, tail)
+            return _widen_to(_cut_to_possible_values(bounds, distribution, summary, tail), estimate, estimate)
+    if distribution.constant:
+        return np.array([estimate, estimate])
+    return _curve(method, distribution, summary, tail).bounds(tail)
 
 
-def effect(arms: Estimates, d: Distribution, summaries: list[MetricSummary], independent: bool, tail: float) -> Effect:
-    """The difference's curve, and a lift interval that agrees with it about zero."""
-    pair = match_events(*(each.events for each in summaries))
-    count = np.minimum(pair[0].rarer, pair[1].rarer) if pair else math.inf
-    if pair and not independent:
-        # Of paired outcomes, only those that differ are events.
-        count = np.fmin(count, d.corrected_error / pair[0].step * d.corrected_error / pair[1].step)
-    method = _method(d, summaries, count, independent, tail)
-    if pair and method == "score":
-        score = ScoreCurve(*pair)
-        if not score.applies:
-            method = "bonett_price"
-        elif agreed(np.equal(pair[0].low, 0) | np.equal(pair[0].high, 0)):
-            return Effect(method, score, score.bounds(tail), score.lift(tail))
+def _bootstrap_t_bounds(distribution: Distribution, summary: MetricSummary, tail: float) -> Floats:
+    """Return one sample's bootstrap-t bounds, kept from being too narrow or absurdly wide.
+
+    1. They are stretched for the variance that blocks miss, and for units that are worth fewer than their number.
+    2. If the metric sets some rows against others, either tail may be the long one, so both reach Student's bounds.
+    3. Resamples with next to no spread have a huge t. So neither bound goes past a multiple of the normal margin, or
+       past Student's margin if that is more.
+    """
+    estimate = distribution.estimate
+    curve = _stretch_for_blocks(methods.studentized(distribution), distribution)
+    bounds = _stretch_for_uneven_units(curve, distribution).bounds(tail)
+    margin = _student_margin(distribution, tail)
+    if summary.contrast:
+        bounds = _widen_to(bounds, estimate - margin, estimate + margin)
+    reach = np.maximum(_BOOTSTRAP_T_REACH[summary.family] * abs(ndtri(tail)) * distribution.spread, margin)
+    return _cut_to(bounds, estimate - reach, estimate + reach)
+
+
+def _cut_to_possible_values(bounds: Floats, distribution: Distribution, summary: MetricSummary, tail: float) -> Floats:
+    """Return t bounds cut to the metric's limits, since a t interval knows nothing of them.
+
+    A plain mean, or a metric whose limits are unknown, is also cut to the values that a resample can take. Within known
+    limits, though, a mean may always go as far as Student's bound.
+    """
+    if summary.limits is None or (summary.family == "mean" and not summary.contrast):
+        margin = _student_margin(distribution, tail) if summary.limits else 0
+        least, most = _widen_to(distribution.range, distribution.estimate - margin, distribution.estimate + margin)
+        # The extremes take a pass over the units, so they are found only if a bound might lie beyond them.
+        if (bounds[0] < least).any() or (bounds[1] > most).any():
+            bounds = _cut_to(bounds, *_widen_to(distribution.extremes, least, most))
+    return _cut_to(bounds, *summary.limits) if summary.limits else bounds
+
+
+def _order_statistic_bounds(quantile: QuantileSummary, tail: float) -> Floats:
+    """Return a quantile's bounds, each interpolated between the two values on either side of its fractional rank."""
+    ecdfs = quantile.ecdfs
+    ranks = formulas.quantile_ranks(np.full(len(ecdfs.totals), quantile.share), quantile.size, ecdfs.totals, tail).T
+    whole_ranks = np.floor(ranks)
+    # The value of rank k holds the cumulative weights from k to k + 1, so it is looked up at their middle.
+    before, after = ecdfs.at(whole_ranks + 0.5), ecdfs.at(whole_ranks + 1.5)
+    return (before + (after - before) * (ranks - whole_ranks)).T
+
+
+def prediction_interval(
+    distribution: Distribution, futures: Floats, summary: MetricSummary, tail: float, size: int, is_total: bool
+) -> tuple[str, Floats]:
+    """Return the method's name, and the range of a metric over a future sample of `size` units.
+
+    Each resample predicts a future resample of its own, whose value is in futures[group, resample]. The distribution
+    holds the estimate plus each error of prediction. Those errors are studentized where that gives finite bounds, and
+    are otherwise taken as they are, at expanded levels. The range keeps to the metric's limits or, where those are
+    unknown, stays above zero if every future resample does.
+    """
+    if summary.events and agreed(summary.events.rarer < rule.FEW_EVENTS):
+        return "jeffreys", summary.events.prediction_bounds(size, is_total, tail)
+    if distribution.constant:
+        return "percentile", np.array([distribution.estimate, distribution.estimate])
+    limits = summary.limits or (np.where(np.fmin.reduce(futures, axis=-1) >= 0, 0, -math.inf), math.inf)
+    if rule.few_resamples(distribution.resamples, tail):
+        return "cheap", _cut_to(methods.cheap_curve(distribution, tail, smooth=False).bounds(tail), *limits)
+    if agreed(_is_near_spread(distribution.error, distribution)):
+        bounds = _stretch_for_blocks(methods.studentized(distribution), distribution).bounds(tail)
+        if agreed(np.isfinite(bounds).all(axis=0)):
+            return "studentized", _cut_to(bounds, *limits)
+    curve = replace(methods.basic(distribution), levels=methods.expanded(distribution).levels)
+    return "basic", _cut_to(curve.bounds(tail), *limits)
+
+
+# Comparisons
+
+
+def effect(
+    arms: Estimates, difference: Distribution, summaries: list[MetricSummary], independent: bool, tail: float
+) -> Effect:
+    """Return the difference's interval by the method that suits it, and a lift interval that agrees with it about zero.
+
+    `arms` and `summaries` hold the variant, then the control. Arms are `independent` if they share no units and each
+    has a fixed number of them.
+    """
+    pair = match_events(*(summary.events for summary in summaries))
+    events = _count_events(pair, difference, independent) if pair else math.inf
+    method = _choose_method(difference, summaries, tail, events, independent)
     if pair and method in ("score", "bonett_price"):
-        estimates, covariance = effects.with_added_trials(arms, pair)
-        if method == "score":
-            return _with_lift(method, score, arms.estimate, covariance, summaries, tail)
-        error = effects.error_of_difference(covariance)
-        added = StudentCurve(estimates[0] - estimates[1], (error, error), d.degrees_of_freedom)
-        return _with_lift(method, added, estimates, covariance, summaries, tail)
+        return _effect_of_few_events(method, pair, arms, difference, summaries, tail)
     if method == "pooled_t":
-        covariance = _covariance(arms, d, summaries[0].family)
-        pooled = pooled_t.pooled_t(d, effects.error_of_difference(covariance), summaries)
-        return _with_lift(method, _at_least_students(d, pooled), arms.estimate, covariance, summaries, tail)
-    curve = _cheap_curve(d, summaries[0], tail) if method == "cheap" else _curve(method, d)
-    if d.constant:
-        return Effect(method, curve, curve.bounds(tail), np.array([effects.lifts(*arms.estimate)] * 2))
+        covariance = _covariance_for_pooled_t(arms, difference, summaries[0].family)
+        pooled = pooled_t(difference, effects.error_of_difference(covariance), summaries)
+        pooled = _stretch_for_uneven_units(pooled, difference)
+        return _effect_with_fieller_lift(method, pooled, arms.estimate, covariance, summaries, tail)
+    curve = _curve(method, difference, summaries[0], tail)
+    if difference.constant:
+        lift = effects.lifts(*arms.estimate)
+        return Effect(method, curve, curve.bounds(tail), np.array([lift, lift]))
     if method == "cheap":
-        return _with_lift(method, curve, arms.estimate, arms.resampled_covariance, summaries, tail)
+        return _effect_with_fieller_lift(method, curve, arms.estimate, arms.resampled_covariance, summaries, tail)
     if method in ("student", "symmetric_t"):
-        return _with_lift(method, curve, arms.estimate, arms.corrected_covariance, summaries, tail)
+        return _effect_with_fieller_lift(method, curve, arms.estimate, arms.corrected_covariance, summaries, tail)
     assert isinstance(curve, RankCurve)
-    return Effect(method, curve, curve.bounds(tail), effects.ranked_lift(arms, d, curve, tail))
+    return Effect(method, curve, curve.bounds(tail), effects.ranked_lift(arms, difference, curve, tail))
 
 
-def gap_curve(d: Distribution, summaries: list[MetricSummary], tail: float) -> Curve:
-    """For any function of more than two arms."""
-    method = _method(d, summaries, math.inf, False, tail)
-    return _cheap_curve(d, summaries[0], tail) if method == "cheap" else _curve(method, d)
+def gap_curve(gap: Distribution, summaries: list[MetricSummary], tail: float) -> Curve:
+    """Return the default curve for a function of more than two arms, such as the gap between two segments' effects."""
+    return _curve(_choose_method(gap, summaries, tail), gap, summaries[0], tail)
 
 
-def _cheap_curve(d: Distribution, summary: MetricSummary, tail: float) -> Curve:
-    """The jackknife shows a skew only where it is quick, and where the metric has no steps."""
-    is_quick = all(part.design.linear for part in d.parts)
-    return methods.cheap_curve(d, tail, is_quick and summary.family not in ("quantile", "steps"))
+def _count_events(pair: tuple[Events, Events], difference: Distribution, independent: bool) -> Floats:
+    """Return the number of events that a comparison rests on: those of the rarer outcome in the arm that has fewer.
+
+    Among paired outcomes only the pairs that differ count. Each of those adds one squared step to the difference's
+    variance, so their number is read from the standard error.
+    """
+    variant, control = pair
+    fewest = np.minimum(variant.rarer, control.rarer)
+    if independent:
+        return fewest
+    error = difference.corrected_error
+    return np.fmin(fewest, error / variant.step * error / control.step)
 
 
-def _method(
-    d: Distribution, summaries: list[MetricSummary], events: Floats | float, independent: bool, tail: float
+def _effect_of_few_events(
+    method: str,
+    pair: tuple[Events, Events],
+    arms: Estimates,
+    difference: Distribution,
+    summaries: list[MetricSummary],
+    tail: float,
+) -> Effect:
+    """Return the effect for two-valued data with few events, by the score test or by Bonett and Price's adjustment.
+
+    The adjustment also stands in where the score test does not apply. The score test gives the lift too if one of the
+    two values is zero. Otherwise the lift is Fieller's, on the adjusted covariance, which is positive with no events.
+    """
+    score = ScoreCurve(*pair)
+    uses_score = method == "score" and score.applies
+    if uses_score and agreed(np.equal(score.variant.low, 0) | np.equal(score.variant.high, 0)):
+        return Effect("score", score, score.bounds(tail), score.lift(tail))
+    estimates, covariance = effects.with_added_trials(arms, pair)
+    if uses_score:
+        return _effect_with_fieller_lift("score", score, arms.estimate, covariance, summaries, tail)
+    error = effects.error_of_difference(covariance)
+    curve = StudentCurve(estimates[0] - estimates[1], (error, error), difference.degrees_of_freedom)
+    return _effect_with_fieller_lift("bonett_price", curve, estimates, covariance, summaries, tail)
+
+
+def _covariance_for_pooled_t(arms: Estimates, difference: Distribution, family: str) -> Floats:
+    """Return the arms' covariance, as [arm, arm, group], which is usually the corrected jackknife's.
+
+    The jackknife sees little of the noise in the cut-offs of a trimmed or winsorized mean. So such a metric takes the
+    resamples' covariance, inflated for a small sample, if that gives the difference a larger error.
+    """
+    if family == "trimmed":
+        inflation, _ = difference.small_sample
+        if agreed(difference.spread * np.sqrt(inflation) > difference.corrected_error):
+            return arms.resampled_covariance * inflation
+    return arms.corrected_covariance
+
+
+def _effect_with_fieller_lift(
+    method: str, curve: Curve, estimates: Floats, covariance: Floats, summaries: list[MetricSummary], tail: float
+) -> Effect:
+    """Return the effect that has the curve's bounds for the difference, and Fieller's for the lift.
+
+    A t interval knows nothing of the metric's range, so both are then cut to what is possible. If the metric cannot be
+    negative, no lift is below −100%. If it has limits, no difference is more than the distance between them.
+    """
+    variant, control = estimates
+    bounds = curve.bounds(tail)
+    lift = effects.fieller_lift(estimates, covariance, bounds)
+    # A variant that is all zeros shows no noise, and Fieller's method would take it at its word.
+    is_all_zeros = (variant == 0) & (covariance[0, 0] == 0)
+    lift = np.where(is_all_zeros, _widen_to(lift, *bounds / abs(control)), lift)
+    least_lift = np.where((control > 0) & ~summaries[0].signed, -1, -math.inf)
+    lift = _cut_to(lift, least_lift, math.inf)
+    variant_limits, control_limits = (summary.limits for summary in summaries)
+    if variant_limits and control_limits:
+        span = np.maximum(variant_limits[1], control_limits[1]) - np.minimum(variant_limits[0], control_limits[0])
+        bounds = _cut_to(bounds, -span, span)
+    return Effect(method, curve, bounds, lift)
+
+
+# Choosing and applying a method
+
+
+def _choose_method(
+    distribution: Distribution,
+    summaries: list[MetricSummary],
+    tail: float,
+    events: Floats | float = math.inf,
+    independent: bool = False,
 ) -> str:
-    summary, designs = summaries[0], [part.design for part in d.parts]
-    compared = len(summaries) > 1
-    units, strata = sum(each.units for each in designs), sum(len(each.strata) for each in designs)
+    """Return the name of the method that the rule picks, after gathering the facts that it goes by.
+
+    `summaries` has one entry for each arm. `events` counts the rarer outcome of two-valued data.
+    """
+    summary, compared = summaries[0], len(summaries) > 1
+    units = sum(part.design.units for part in distribution.parts)
+    strata = sum(len(part.design.strata) for part in distribution.parts)
+    per_stratum: Floats | float
+    if independent:
+        per_stratum = units  # the arms pool their residuals
+    elif compared or strata > 1:
+        per_stratum = units / strata
+    else:
+        per_stratum = math.inf  # one sample's bootstrap-t is capped, so it serves at any size
+    pools_residuals = independent and summary.family in rule.POOLED_FAMILIES
+    error = distribution.corrected_error if pools_residuals else distribution.error
     case = rule.MethodCase(
         family=summary.family,
         compared=compared,
         independent=independent,
-        adjusted=np.greater(d.origin.covariates, 0),
+        adjusted=np.greater(distribution.origin.covariates, 0),
         bayesian=summary.scheme == "bayesian",
-        constant=d.constant,
+        constant=distribution.constant,
         events=events,
-        labels=min(summary.labels or [math.inf]),
-        # Independent arms pool their residuals, and one sample's bootstrap-t is capped.
-        per_stratum=units if independent else units / strata if compared or strata > 1 else math.inf,
-        has_errors=near(d.corrected_error if independent and summary.family in rule.POOLED else d.error, d),
+        labels=min(summary.labels) if summary.labels else math.inf,
+        per_stratum=per_stratum,
+        has_errors=_is_near_spread(error, distribution),
         by_rank=summary.by_rank,
-        few_resamples=rule.few_resamples(d.resamples, tail),
+        few_resamples=rule.few_resamples(distribution.resamples, tail),
     )
     return str(agreed(rule.choose_methods(case)))
 
 
-def _covariance(arms: Estimates, d: Distribution, family: str) -> Floats:
-    """The jackknife sees little of the noise in a cap, which the resamples do."""
-    if family == "trimmed" and agreed(d.spread * np.sqrt(d.small_sample[0]) > d.corrected_error):
-        return arms.resampled_covariance * d.small_sample[0]
-    return arms.corrected_covariance
+def _is_near_spread(error: Floats | None, distribution: Distribution) -> NDArray[np.bool_]:
+    """Return, for each group, whether there is an `error` and it is near enough the bootstrap's own to be trusted."""
+    if error is None:
+        return np.zeros(1, bool)
+    return (distribution.spread / _MOST_ERROR_RATIO < error) & (error < _MOST_ERROR_RATIO * distribution.spread)
 
 
-def near(error: Floats | None, d: Distribution) -> NDArray[np.bool_]:
-    """An error by the delta method that is far from the bootstrap's own means a kink or a pole, and is no guide."""
-    return np.zeros(1, bool) if error is None else (0.2 * d.spread < error) & (error < 5 * d.spread)
+def _curve(method: str, distribution: Distribution, summary: MetricSummary, tail: float) -> Curve:
+    """Return the curve of a method that needs only the distribution, with the adjustments that `auto` makes to it.
 
-
-def _curve(method: str, d: Distribution) -> Curve:
-    if d.constant:
-        return methods.constant(d)
+    The cheap bootstrap is stretched for skew, and BCa loses degrees of freedom to heavy tails, only if the metric is a
+    function of sums. The jackknife of any other metric is slow, and may move in steps that would pass for either.
+    """
+    is_of_sums = all(part.design.linear for part in distribution.parts)
+    if method == "cheap":
+        smooth = is_of_sums and summary.family not in ("quantile", "steps")
+        return methods.cheap_curve(distribution, tail, smooth)
+    if distribution.constant:
+        return methods.constant(distribution)
     match method:
         case "student":
-            return methods.student(d)
+            return methods.student(distribution)
         case "symmetric_t":
-            return _at_least_students(d, widened(d, methods.symmetric_t(d)))
+            symmetric = _stretch_for_blocks(methods.symmetric_t(distribution), distribution)
+            return _stretch_for_uneven_units(symmetric, distribution)
         case "expanded_bca":
-            curve = methods.expanded_bca(d)
-            # The jackknife of a metric that is evaluated whole may move in steps, which would pass for heavy tails.
-            if all(part.design.linear for part in d.parts):
-                fewer = np.minimum(curve.levels.degrees_of_freedom, d.jackknife_degrees_of_freedom)
-                return replace(curve, levels=replace(curve.levels, degrees_of_freedom=fewer))
-            return curve
-    return methods.METHODS[method](d)
+            curve = methods.expanded_bca(distribution)
+            if not is_of_sums:
+                return curve
+            fewer = np.minimum(curve.levels.degrees_of_freedom, distribution.jackknife_degrees_of_freedom)
+            return replace(curve, levels=replace(curve.levels, degrees_of_freedom=fewer))
+    return methods.METHODS[method](distribution)
 
 
-def _t_bounds(method: str, d: Distribution, summary: MetricSummary, tail: float) -> Floats:
-    if method == "student":
-        return methods.student(d).bounds(tail)
-    bounds = _at_least_students(d, widened(d, methods.studentized(d))).bounds(tail)
-    margin = _student_margin(d, tail)
-    if summary.contrast:
-        bounds = _at_least(bounds, d.estimate - margin, d.estimate + margin)
-    reach = np.maximum(REACH[summary.family] * abs(ndtri(tail)) * d.spread, margin)
-    return at_most(bounds, d.estimate - reach, d.estimate + reach)
+def _student_margin(distribution: Distribution, tail: float) -> Floats:
+    """Return the distance from the estimate to Student's bound.
 
-
-def _student_margin(d: Distribution, tail: float) -> Floats:
-    if d.error is None:
-        error = d.corrected_error
+    The delta method's error serves for even units, which saves a jackknife. Otherwise the corrected error is used.
+    """
+    if distribution.error is None:
+        error = distribution.corrected_error
+    elif distribution.uneven.any():
+        error = np.where(distribution.uneven, distribution.corrected_error, distribution.error)
     else:
-        error = np.where(d.uneven, d.corrected_error, d.error) if d.uneven.any() else d.error
-    return abs(stdtrit(d.degrees_of_freedom, tail)) * error
+        error = distribution.error
+    return abs(stdtrit(distribution.degrees_of_freedom, tail)) * error
 
 
-def _at_least_students(d: Distribution, curve: PivotCurve) -> PivotCurve:
-    """A resampled t has the tails of equal, independent units. Where they are worth fewer, it is stretched to fit."""
-    if not d.uneven.any():
+def _stretch_for_uneven_units(curve: PivotCurve, distribution: Distribution) -> PivotCurve:
+    """Return the curve stretched to be as wide at 95% as Student's, in the groups whose units are uneven.
+
+    A resampled t has the tails of equal, independent units, which are too short where the units are worth fewer.
+    """
+    if not distribution.uneven.any():
         return curve
-    low, high = curve.bounds(0.025)
-    factor = np.fmax(2 * _student_margin(d, 0.025) / (high - low), 1)
-    return curve.stretched(np.where(d.uneven & (high > low), factor, 1))
+    low, high = curve.bounds(formulas.USUAL_TAIL)
+    factor = np.fmax(2 * _student_margin(distribution, formulas.USUAL_TAIL) / (high - low), 1)
+    return curve.stretched(np.where(distribution.uneven & (high > low), factor, 1))
 
 
-def widened(d: Distribution, curve: PivotCurve) -> PivotCurve:
-    """For the variance that blocks miss."""
-    missed = max((part.design.series.variance_bias for part in d.parts if part.design.series), default=0)
-    return curve.stretched(1 / math.sqrt(1 - missed))
+def _stretch_for_blocks(curve: PivotCurve, distribution: Distribution) -> PivotCurve:
+    """Return the curve stretched for the share of a series' variance that is lost where resampled blocks join."""
+    lost = max((part.design.series.variance_bias for part in distribution.parts if part.design.series), default=0)
+    return curve.stretched(1 / math.sqrt(1 - lost))
 
 
-def _with_lift(
-    method: str, curve: Curve, estimates: Floats, covariance: Floats, summaries: list[MetricSummary], tail: float
-) -> Effect:
-    """A t interval knows nothing of the metric's range. Where it cannot be negative, no lift is below −100%."""
-    bounds = curve.bounds(tail)
-    lift = effects.inverted_lift(estimates, covariance, bounds)
-    # A variant that is all zeros shows no noise, and Fieller's method would take it at its word.
-    silent = (estimates[0] == 0) & (covariance[0, 0] == 0)
-    lift = np.where(silent, _at_least(lift, *bounds / abs(estimates[1])), lift)
-    lift = at_most(lift, np.where((estimates[1] > 0) & ~summaries[0].signed, -1, -math.inf), math.inf)
-    variant, control = (each.limits for each in summaries)
-    if variant and control:
-        span = np.maximum(variant[1], control[1]) - np.minimum(variant[0], control[0])
-        bounds = at_most(bounds, -span, span)
-    return Effect(method, curve, bounds, lift)
-
-
-def _in_range(bounds: Floats, d: Distribution, summary: MetricSummary, tail: float) -> Floats:
-    """Keeps t bounds to the values that the metric can take or, where those are unknown, that a resample can."""
-    if summary.limits is None or (summary.family == "mean" and not summary.contrast):
-        # Within known limits, a mean may go as far as Student's bound.
-        free = _student_margin(d, tail) if summary.limits else 0
-        least, most = _at_least(d.range, d.estimate - free, d.estimate + free)
-        if (bounds[0] < least).any() or (bounds[1] > most).any():
-            bounds = at_most(bounds, *_at_least(d.extremes, least, most))
-    return at_most(bounds, *summary.limits) if summary.limits else bounds
-
-
-def _at_least(bounds: Floats, low: Floats | float, high: Floats | float) -> Floats:
-    """Widened to reach from low to high."""
+def _widen_to(bounds: Floats, low: Floats | float, high: Floats | float) -> Floats:
+    """Return the bounds, moved out where needed to reach `low` and `high`. A NaN moves nothing, and is not moved."""
     return np.array([np.where(low < bounds[0], low, bounds[0]), np.where(high > bounds[1], high, bounds[1])])
 
 
-def at_most(bounds: Floats, low: Floats | float, high: Floats | float) -> Floats:
-    """Cut so as to reach no further."""
+def _cut_to(bounds: Floats, low: Floats | float, high: Floats | float) -> Floats:
+    """Return the bounds, moved in where they pass `low` or `high`. A NaN moves nothing, and is not moved."""
     return np.array([np.where(low > bounds[0], low, bounds[0]), np.where(high < bounds[1], high, bounds[1])])
-
-
-def _order_statistics(quantile: QuantileSummary, tail: float) -> Floats:
-    ecdfs = quantile.ecdfs
-    ranks = formulas.quantile_ranks(np.full(len(ecdfs.totals), quantile.share), quantile.size, ecdfs.totals, tail).T
-    below = np.floor(ranks)
-    lower, upper = ecdfs.at(below + 0.5), ecdfs.at(below + 1.5)
-    return (lower + (upper - lower) * (ranks - below)).T
-
-
-# The range of a metric over a future sample of independent units.
-
-
-def prediction_interval(
-    d: Distribution, futures: Floats, summary: MetricSummary, tail: float, size: int, is_total: bool
-) -> tuple[str, Floats]:
-    """`d` holds the estimate plus each resample's error in predicting its own future sample of `size` units."""
-    if summary.events and agreed(summary.events.rarer < rule.FEW_EVENTS):
-        return "jeffreys", summary.events.prediction_bounds(size, is_total, tail)
-    if d.constant:
-        return "percentile", np.array([d.estimate, d.estimate])
-    floor, cap = summary.limits or (np.where(np.fmin.reduce(futures, axis=-1) >= 0, 0, -math.inf), math.inf)
-    if rule.few_resamples(d.resamples, tail):
-        return "cheap", at_most(methods.cheap_curve(d, tail, False).bounds(tail), floor, cap)
-    if agreed(near(d.error, d)):
-        bounds = widened(d, methods.studentized(d)).bounds(tail)
-        if agreed(np.isfinite(bounds).all(axis=0)):
-            return "studentized", at_most(bounds, floor, cap)
-    bounds = replace(methods.basic(d), levels=methods.expanded(d).levels).bounds(tail)
-    return "basic", at_most(bounds, floor, cap)

@@ -1,4 +1,4 @@
-"""The measures behind flags, as functions of arrays. Any leading axes are groups."""
+"""These tests lie behind the flags and the validity checks. In their arrays, any leading axes are groups."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -6,77 +6,107 @@ from scipy.special import chdtrc, stdtr
 
 from duckboot.support.arrays import Floats
 
-UNLIKELY = 0.001  # the p-value below which a check fails
+UNLIKELY = 0.001  # the p-value below which a check fails; it is low, since every report runs many checks
+
+_NORMAL_QUARTILE_RANGE = 1.349  # the distance between a normal distribution's quartiles, in standard deviations
+_USUAL_SHARE = 0.25  # a median that over this share of the units have is a lump, such as the zeros of revenue
+_FEWEST_FOR_QUARTILES = 10  # the quartiles of fewer units say too little of the bulk
+# Tails are heavy if the standard deviation is over 1.5 + 4 / √n times the bulk's. The second term allows for noise.
+_HEAVY_RATIO, _HEAVY_RATIO_NOISE = 1.5, 4
+_VALUE_ROUNDING = 1e-9  # influence values that differ by this share of their scale are the same value
+_MEAN_ROUNDING = 1e-12  # means that differ by this share of their size differ only by rounding
+_MATERIAL_LOG_RATIO = 0.15  # a variance that is too small by this much takes a 5% test to about 7%
 
 
 def spreads_beyond_bulk(values: Floats, counts: Floats) -> np.ndarray:
-    """Whether the values' standard deviation is far more than that of a normal with the same quartiles.
+    """Return whether the values' standard deviation is far more than that of a normal with the same quartiles.
 
-    The usual value of mostly-zero data is left out, or any purchase at all would count as a tail.
+    This test of heavy tails is our own. `counts` says how many units have each value. The usual value of mostly-zero
+    data is left out first, or any purchase at all would count as a tail.
     """
     order = np.argsort(values, axis=-1)
-    values, counts = (np.take_along_axis(each, order, axis=-1) for each in (values, counts))
-    middle = _quantile(values, counts, 0.5)
-    usual = abs(values - middle[..., None]) <= 1e-9 * abs(values).max(axis=-1, keepdims=True)
-    counts = counts * ~(usual & (np.vecdot(usual, counts) > counts.sum(axis=-1) / 4)[..., None])
-    n, low, high = counts.sum(axis=-1), _quantile(values, counts, 0.25), _quantile(values, counts, 0.75)
-    spread = np.sqrt(np.vecdot((values - (np.vecdot(values, counts) / n)[..., None]) ** 2, counts) / n)
+    values, counts = np.take_along_axis(values, order, axis=-1), np.take_along_axis(counts, order, axis=-1)
+    median = _quantile(values, counts, 0.5)
+    at_median = abs(values - median[..., None]) <= _VALUE_ROUNDING * abs(values).max(axis=-1, keepdims=True)
+    has_lump = np.vecdot(at_median, counts) > counts.sum(axis=-1) * _USUAL_SHARE
+    counts = np.where(at_median & has_lump[..., None], 0, counts)
+
+    n = counts.sum(axis=-1)
+    mean = np.vecdot(values, counts) / n
+    deviation = np.sqrt(np.vecdot((values - mean[..., None]) ** 2, counts) / n)
+    low, high = _quantile(values, counts, 0.25), _quantile(values, counts, 0.75)
     # Small counts may have equal quartiles, and then the step from the usual value is their scale.
-    bulk = np.where(high - low <= 1e-9 * spread, np.maximum(high, middle) - np.minimum(low, middle), high - low) / 1.349
-    return (n >= 10) & (spread > (1.5 + 4 / np.sqrt(n)) * bulk)
+    step = np.maximum(high, median) - np.minimum(low, median)
+    bulk_deviation = np.where(high - low <= _VALUE_ROUNDING * deviation, step, high - low) / _NORMAL_QUARTILE_RANGE
+    most_ratio = _HEAVY_RATIO + _HEAVY_RATIO_NOISE / np.sqrt(n)
+    return (n >= _FEWEST_FOR_QUARTILES) & (deviation > most_ratio * bulk_deviation)
 
 
 def _quantile(ordered: Floats, counts: Floats, share: float) -> Floats:
-    reached = np.cumsum(counts, axis=-1)
-    return np.take_along_axis(ordered, (reached >= share * reached[..., -1:]).argmax(axis=-1)[..., None], -1)[..., 0]
+    """Return the first of the sorted values at which the running count reaches `share` of the whole."""
+    running = np.cumsum(counts, axis=-1)
+    position = (running >= share * running[..., -1:]).argmax(axis=-1)
+    return np.take_along_axis(ordered, position[..., None], -1)[..., 0]
 
 
 def shares_p(shares: Floats, sizes: Floats) -> Floats:
-    """Pearson's test that two arms, along the last axis, have the same share."""
+    """Return the p-value of Pearson's χ² test that two arms, along the last axis, have the same share."""
     overall = np.vecdot(shares, sizes) / sizes.sum(axis=-1)
     variance = overall * (1 - overall) * (1 / sizes).sum(axis=-1)
     return chdtrc(1, np.nan_to_num((shares[..., 0] - shares[..., 1]) ** 2 / variance))
 
 
+def sample_ratio_p(units: dict[str, int], shares: dict[str, float], buckets: int = 0) -> float:
+    """Return the p-value of Pearson's χ² test that the arms' numbers of `units` follow their planned `shares`.
+
+    With `buckets`, the numbers are a sketch's estimates from that many buckets. An estimate's variance is then its
+    square over the buckets expected to be filled, where a count's is the count itself. So each arm is weighted by one
+    over its variance, and the overall size is fitted with those weights, which changes nothing for exact counts.
+    """
+    observed, planned = np.array([units.get(arm, 0) for arm in shares]), np.array(list(shares.values()))
+    if not observed.any():
+        return 1
+    expected = planned / planned.sum() * observed.sum()
+    if buckets:
+        filled_buckets = -np.expm1(-expected / buckets) * buckets
+        precision = filled_buckets / expected**2
+    else:
+        precision = 1 / expected
+    expected *= (precision * expected) @ observed / (precision @ expected**2)
+    return float(chdtrc(len(observed) - 1, precision @ (observed - expected) ** 2))
+
+
 def balance_t(means: Floats, covariance: Floats, sizes: Floats) -> Floats:
-    """The t of two arms' difference in a covariate's mean. The arms run along the last axes.
+    """Return the t statistic of two arms' difference in a covariate's mean. The arms run along the last axes.
 
     Far out in a tail, a skewed covariate fools Welch's t when a small arm lacks the large values, and the pooled t when
-    it has one. So this is the smaller of the two.
+    it has one. So this is the smaller of the two. A difference that is only rounding has a t of 0.
     """
     variances = np.diagonal(covariance, axis1=-2, axis2=-1)
-    pooled = np.vecdot(variances, sizes**2) / sizes.sum(axis=-1) * (1 / sizes).sum(axis=-1)
-    variance = np.maximum(variances.sum(axis=-1), pooled) - 2 * covariance[..., 0, 1]
-    gap, rounding = means[..., 0] - means[..., 1], 1e-12 * abs(means).max(axis=-1)
+    welch_variance = variances.sum(axis=-1)
+    pooled_variance = np.vecdot(variances, sizes**2) / sizes.sum(axis=-1) * (1 / sizes).sum(axis=-1)
+    variance = np.maximum(welch_variance, pooled_variance) - 2 * covariance[..., 0, 1]
+    gap, rounding = means[..., 0] - means[..., 1], _MEAN_ROUNDING * abs(means).max(axis=-1)
     return np.where(abs(gap) > rounding, gap / np.sqrt(np.maximum(variance, rounding**2)), 0)
 
 
 def two_sided_p(t: ArrayLike, degrees_of_freedom: ArrayLike) -> Floats:
+    """Return the chance that Student's t lies at least as far from zero as `t`."""
     return 2 * stdtr(degrees_of_freedom, -np.abs(t))
 
 
 def spreads_differ(deviations: Floats, squares: Floats, sizes: Floats) -> np.ndarray:
-    """Whether two arms differ enough in size and spread to mislead a permutation test, by Brown and Forsythe's test.
+    """Return whether two arms differ enough in size and spread to mislead a permutation test.
 
-    Along the last axis are each arm's mean absolute and squared deviation from its median, and its size.
+    Along the last axis are each arm's mean absolute and mean squared deviation from its median, and its size. Both of
+    these must hold:
+
+    1. The spreads differ by Brown and Forsythe's (1974) test, which is a t test of the absolute deviations.
+    2. It matters: relabelling gives the difference the pooled variance, and that is far from its true one, Welch's.
     """
-    n, inverse = sizes.sum(axis=-1), (1 / sizes).sum(axis=-1)
-    within = np.vecdot(squares - deviations**2, sizes) / (n - 2)
-    t = (deviations[..., 0] - deviations[..., 1]) / np.sqrt(within * inverse)
-    # Relabelling gives the difference the pooled variance, where its own is Welch's.
-    distortion = (squares / sizes).sum(axis=-1) / (np.vecdot(squares, sizes) / n * inverse)
-    return (two_sided_p(t, n - 2) < UNLIKELY) & (abs(np.log(distortion)) > 0.15)
-
-
-def sample_ratio_p(units: dict[str, int], shares: dict[str, float], buckets: int = 0) -> float:
-    """Pearson's chi-squared test of the arms' sizes against their planned shares.
-
-    With `buckets`, the sizes are a sketch's estimates, and one's variance is size² / filled buckets, not size.
-    """
-    seen, planned = np.array([units.get(arm, 0) for arm in shares]), np.array(list(shares.values()))
-    if not seen.any():
-        return 1
-    expected = planned / planned.sum() * seen.sum()
-    precision = -np.expm1(-expected / buckets) * buckets / expected**2 if buckets else 1 / expected
-    expected *= (precision * expected) @ seen / (precision @ expected**2)
-    return float(chdtrc(len(seen) - 1, precision @ (seen - expected) ** 2))
+    n, inverse_sizes = sizes.sum(axis=-1), (1 / sizes).sum(axis=-1)
+    within_variance = np.vecdot(squares - deviations**2, sizes) / (n - 2)
+    t = (deviations[..., 0] - deviations[..., 1]) / np.sqrt(within_variance * inverse_sizes)
+    welch_variance = (squares / sizes).sum(axis=-1)
+    pooled_variance = np.vecdot(squares, sizes) / n * inverse_sizes
+    return (two_sided_p(t, n - 2) < UNLIKELY) & (abs(np.log(welch_variance / pooled_variance)) > _MATERIAL_LOG_RATIO)

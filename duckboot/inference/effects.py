@@ -1,4 +1,7 @@
-"""Differences and lifts between two arms. `Estimates` here hold the variant's estimate, then the control's."""
+"""A lift is the difference between two arms over the size of the control. This file gives lifts and their intervals.
+
+`Estimates` here hold the variant's estimate, then the control's. Bounds are arrays of [lower or upper, group].
+"""
 
 from dataclasses import replace
 
@@ -16,86 +19,112 @@ from duckboot.support.arrays import Floats
 
 
 def lifts(variant: Floats, control: Floats) -> Floats:
+    """Return the relative differences. Each has the sign of its difference, even where the control is negative."""
     return (variant - control) / abs(control)
 
 
 def error_of_difference(covariance: Floats) -> Floats:
+    """Return the standard error of the difference between two arms, from their covariance[arm, arm, group]."""
     return np.sqrt(np.maximum(covariance[0, 0] + covariance[1, 1] - 2 * covariance[0, 1], 0))
 
 
 def lift_distribution(arms: Estimates) -> Distribution:
-    """The lift of a pair of arms or, of two pairs, the first's minus the second's."""
-    signs = np.array([1, -1])[: len(arms.estimate) // 2, None, None]
+    """Return the distribution of a pair of arms' lift or, given two pairs, of the first's lift minus the second's.
+
+    Standard errors follow by the delta method: a lift's derivatives are 1 / |c| in the variant v, and −v / (c |c|) in
+    the control c.
+    """
+    pairs = len(arms.estimate) // 2
+    signs = np.array([1, -1])[:pairs, None, None]
 
     def value(values: Floats) -> Floats:
         return (signs * lifts(values[::2], values[1::2])).sum(axis=0, keepdims=True)
 
-    def slope(values: Floats) -> Floats:
+    def derivatives(values: Floats) -> Floats:
         variant, control = values[::2], values[1::2]
-        slopes = np.stack([signs / abs(control), -signs * variant / (control * abs(control))], 1)
-        return slopes.reshape(1, *values.shape)
+        by_pair = np.stack([signs / abs(control), -signs * variant / (control * abs(control))], 1)
+        return by_pair.reshape(1, *values.shape)
 
     estimates = arms.estimate[..., None]
-    slopes = None if arms.covariances is None else slope(arms.replicates)
-    lift = arms.mapped(value(estimates)[..., 0], value(arms.replicates), slope(estimates)[..., 0], slopes)
-    return lift.distribution(0, abs(arms.estimate).max(axis=0) / abs(arms.estimate[1::2]).min(axis=0))
+    slopes = None if arms.covariances is None else derivatives(arms.replicates)
+    lift = arms.transform(value(estimates)[..., 0], value(arms.replicates), derivatives(estimates)[..., 0], slopes)
+    magnitude = abs(arms.estimate).max(axis=0) / abs(arms.estimate[1::2]).min(axis=0)
+    return lift.distribution(0, magnitude)
 
 
 def ranked_lift(arms: Estimates, difference: Distribution, curve: RankCurve, tail: float) -> Floats:
-    """The lift's replicates at the difference's ranks. Each has its difference's sign, so the two agree about zero."""
-    control, gaps = arms.replicates[1], difference.replicates
-    values = np.where(abs(gaps) <= difference.tolerance[:, None], 0, gaps / abs(control))
-    low, high = replace(curve, values=np.sort(values)).bounds(tail)
-    defined = gaps == gaps
-    sides = [np.count_nonzero(side & defined, axis=-1) for side in (control <= 0, control >= 0)]
-    may_be_zero = np.min(sides, axis=0) > tail * difference.defined
+    """Return the lift's bounds, which are its replicates at the ranks where the difference's `curve` has its own.
+
+    Each resample's lift has the sign of its difference, so the two intervals agree about zero. The control may be zero
+    if more than `tail` of its replicates lie on each side of zero. A bound that points away from zero is then infinite.
+    """
+    control, differences = arms.replicates[1], difference.replicates
+    replicates = np.where(abs(differences) <= difference.tolerance[:, None], 0, differences / abs(control))
+    low, high = replace(curve, values=np.sort(replicates)).bounds(tail)
+    defined = ~np.isnan(differences)
+    on_each_side = [np.count_nonzero(side & defined, axis=-1) for side in (control <= 0, control >= 0)]
+    may_be_zero = np.min(on_each_side, axis=0) > tail * difference.defined
     return np.array([np.where(may_be_zero & (low < 0), -np.inf, low), np.where(may_be_zero & (high > 0), np.inf, high)])
 
 
-def inverted_lift(estimates: Floats, covariance: Floats, bounds: Floats) -> Floats:
-    """Fieller's method: the lifts for which variant − control − lift × |control| may be zero.
+def fieller_lift(estimates: Floats, covariance: Floats, bounds: Floats) -> Floats:
+    """Return Fieller's (1954) bounds: the lifts L for which D − L × C may be zero, with D the difference, C |control|.
 
-    That contrast gets as many of its own standard errors on each side as the difference's `bounds` have of theirs.
+    1. Each of the difference's `bounds` lies some number t of standard errors from D. The lift's bound on that side
+       uses the same t, so the two intervals agree about zero.
+    2. That bound solves (D − L C)² = t² Var(D − L C), which is the quadratic a L² − 2 b L + c = 0.
+    3. If a ≤ 0, the control is within t errors of zero, and a bound that points away from zero is infinite.
     """
     variant, control = estimates
-    difference, base, side = variant - control, abs(control), np.array([[-1], [1]])
-    own = np.maximum(error_of_difference(covariance) ** 2, 1e-300)
-    shared, baseline = np.copysign(1, control) * (covariance[0, 1] - covariance[1, 1]), covariance[1, 1]
-    t2 = (bounds - difference) ** 2 / own
-    a, b, c = base**2 - t2 * baseline, difference * base - t2 * shared, difference**2 - t2 * own
+    difference, control_size = variant - control, abs(control)
+    difference_variance = np.maximum(error_of_difference(covariance) ** 2, formulas.TINY)
+    cross_covariance = np.copysign(1, control) * (covariance[0, 1] - covariance[1, 1])  # of D with C
+    t_squared = (bounds - difference) ** 2 / difference_variance
+    a = control_size**2 - t_squared * covariance[1, 1]
+    b = difference * control_size - t_squared * cross_covariance
+    c = difference**2 - t_squared * difference_variance
+    side = np.array([[-1], [1]])
     root = side * np.sqrt(np.maximum(b * b - a * c, 0))
-    # Of the two forms of a quadratic's root, the one that does not cancel.
-    ends = np.where(side * b > 0, (b + root) / a, c / np.where(b == root, 1, b - root))
-    return np.where(~np.isfinite(bounds) | ((a <= 0) & (side * bounds >= 0)), side * np.inf, ends)
+    # A quadratic's solution has two equal forms. Take the one in which b and the root do not cancel.
+    solutions = np.where(side * b > 0, (b + root) / a, c / np.where(b == root, 1, b - root))
+    is_unbounded = ~np.isfinite(bounds) | ((a <= 0) & (side * bounds >= 0))
+    return np.where(is_unbounded, side * np.inf, solutions)
 
 
 def with_added_trials(arms: Estimates, pair: tuple[Events, Events]) -> tuple[Floats, Floats]:
-    """The estimates and their covariance after Bonett and Price's adjustment."""
-    lows, highs, trials = (np.array([getattr(each, name) for each in pair]) for name in ("low", "high", "trials"))
+    """Return two arms' estimates and their covariance after each arm gains one trial of each outcome.
+
+    The metric is turned into a share, given Bonett and Price's adjustment, and put back on its own scale.
+    """
+    lows, highs = np.array([arm.low for arm in pair]), np.array([arm.high for arm in pair])
+    trials = np.array([arm.trials for arm in pair])
     ranges = highs - lows
     scale = ranges * ranges[:, None]
-    shares, covariance = formulas.bonett_price(
-        ((arms.estimate - lows) / ranges).T, (arms.corrected_covariance / scale).T, trials.T
-    )
+    shares, covariance = (arms.estimate - lows) / ranges, arms.corrected_covariance / scale
+    shares, covariance = formulas.bonett_price(shares.T, covariance.T, trials.T)
     return lows + ranges * shares.T, covariance.T * scale
 
 
 def add_jeffreys_prior(arms: Estimates, summaries: list[MetricSummary]) -> Estimates:
-    """Bayesian weights alone rule out an event in an arm that had none, so few events get Jeffreys' prior.
+    """Return two arms' Bayesian replicates with Jeffreys' prior if either has few events, and otherwise as they are.
 
-    In mostly-zero data, the prior's event has the average size of both arms' events.
+    Bayesian weights alone rule out an event in an arm that had none. A mean of mostly-zero data, such as revenue,
+    counts any other value as an event, and the prior's event has the average size of those in both arms.
     """
-    pair = match_events(*(each.events for each in summaries))
-    counts, units = np.array([each.nonzero for each in summaries]), np.array([each.units for each in summaries])
-    total = counts.sum(axis=0)
-    mostly_zero = (total > 0) & (total < units.sum(axis=0) / 2)
+    pair = match_events(*(summary.events for summary in summaries))
+    events = np.array([summary.nonzero for summary in summaries])
+    units = np.array([summary.units for summary in summaries])
+    all_events = events.sum(axis=0)
+    mostly_zero = (all_events > 0) & (all_events < units.sum(axis=0) / 2)
     if pair:
-        counts = np.array([each.rarer for each in pair])
+        events = np.array([arm.rarer for arm in pair])
     elif summaries[0].family == "mean" and not summaries[0].contrast and agreed(mostly_zero):
-        size = (arms.estimate * units).sum(axis=0) / total
-        pair = Events(counts[0], units[0], 0, size), Events(counts[1], units[1], 0, size)
-    if not pair or agreed(counts.min(axis=0) >= FEW_EVENTS):
+        event_size = (arms.estimate * units).sum(axis=0) / all_events
+        pair = Events(events[0], units[0], 0, event_size), Events(events[1], units[1], 0, event_size)
+    if not pair or agreed(events.min(axis=0) >= FEW_EVENTS):
         return arms
-    each = zip(pair, arms.replicates, summaries, strict=True)
-    replicates = [events.with_prior(own, arm.seeds.generators(Stream.PRIOR)) for events, own, arm in each]
-    return replace(arms, replicates=np.array(replicates))
+    with_prior = [
+        counts.with_prior(replicates, summary.seeds.generators(Stream.PRIOR))
+        for counts, replicates, summary in zip(pair, arms.replicates, summaries, strict=True)
+    ]
+    return replace(arms, replicates=np.array(with_prior))

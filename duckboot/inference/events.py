@@ -1,4 +1,7 @@
-"""Data with two values, and too few of one to resample: no resample can show an event that the sample lacks."""
+"""Data with two values, and few of one, gets its intervals from the counts of events and trials.
+
+A resample can show no event that the sample lacks, so there the bootstrap is a poor guide.
+"""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -7,15 +10,19 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from duckboot.inference import formulas
-from duckboot.inference.formulas import find_roots
+from duckboot.inference.formulas import TINY, find_roots
 from duckboot.resampling.batch import agreed
 from duckboot.resampling.seeds import Generators
 from duckboot.support.arrays import Floats
 
+_SAME = 1e-9  # two arms' values or total weights that differ by this share differ only by rounding
+_MOST_LOG_RATIO = 40  # the search for a ratio's bounds stops at e⁴⁰, or 2e17, which is as good as unbounded
+_TINY_SQUARE = 1e-100  # stands in for zero under a root that is then cubed, and must not underflow
+
 
 @dataclass(frozen=True)
 class Events:
-    """A metric that goes from `low` to `high` as the share of trials with an event goes from 0 to 1.
+    """These are the counts behind a metric that goes from `low` to `high` as the share of events goes from 0 to 1.
 
     The counts are effective ones, and each array has a value for each group.
     """
@@ -25,76 +32,105 @@ class Events:
     low: Floats | float = 0
     high: Floats | float = 1
     mass: Floats | float = 1  # for a total, the weight of all the units
-    open_ended: bool = False  # whether the number of trials is random too
+    open_ended: bool = False  # whether the number of trials is random too, which makes the events a Poisson count
     assumed: bool = False  # whether the data shows one value, so that the other is taken from a 0/1 outcome
 
     @property
     def rarer(self) -> Floats:
+        """Return the count of the rarer outcome, which decides whether resampling can be trusted."""
         return self.events if self.open_ended else np.minimum(self.events, self.trials - self.events)
 
     @property
     def step(self) -> Floats:
-        """How far one event moves the metric."""
+        """Return how far one event moves the metric."""
         return np.abs(self.high - self.low) / self.trials
 
     @property
     def estimate(self) -> Floats:
-        return self._at(self.events / self.trials)
+        return self._metric_at(self.events / self.trials)
 
     def bounds(self, tail: float) -> Floats:
+        """Return Jeffreys' bounds on the metric's own scale, as [lower or upper, group]."""
         if self.open_ended:
             shares = np.divide(formulas.jeffreys_count(self.events, tail), self.trials)
         else:
             shares = np.array(formulas.jeffreys(self.events, self.trials, tail))
-        return np.sort(self._at(shares), axis=0)
+        return np.sort(self._metric_at(shares), axis=0)
 
     def prediction_bounds(self, size: int, is_total: bool, tail: float) -> Floats:
-        """The range over `size` new trials. Both samples' noise together is that of one smaller sample."""
-        part = size / (size + self.trials)
-        counts = Events(self.events * part, self.trials * part, 0, size).bounds(tail)
-        return np.sort(self._at(counts.round() / size) * (size / self.trials if is_total else 1), axis=0)
+        """Return the range of the metric over `size` new trials, as [lower or upper, group].
+
+        The noise of the n past trials and of the m new ones adds up to that of one sample of nm / (n + m), since
+        1/n + 1/m is one over that. Jeffreys' bounds for such a sample are rounded to whole counts of new events.
+        """
+        shrinkage = size / (size + self.trials)
+        counts = Events(self.events * shrinkage, self.trials * shrinkage, 0, size).bounds(tail)
+        bounds = self._metric_at(counts.round() / size)
+        if is_total:
+            bounds = bounds * (size / self.trials)
+        return np.sort(bounds, axis=0)
 
     def with_prior(self, replicates: Floats, generators: Generators) -> Floats:
-        """Bayesian replicates with half a trial more of each outcome: Jeffreys' prior."""
-        each = ((generators[group], trials) for group, trials in enumerate(self.trials))
-        gammas = [rng.standard_gamma([[trials], [0.5], [0.5]], (3, replicates.shape[1])) for rng, trials in each]
-        seen, lows, highs = np.transpose(gammas, (1, 2, 0))
-        return ((seen * replicates.T + lows * self.low + highs * self.high) / (seen + lows + highs)).T
+        """Return Bayesian replicates, as [group, resample], with Jeffreys' prior of half a trial of each outcome.
+
+        Each becomes a Dirichlet(trials, ½, ½) average of itself, `low` and `high`, drawn as gammas over their sum.
+        """
+        shape = (3, replicates.shape[1])
+        gammas = [
+            generators[group].standard_gamma([[trials], [0.5], [0.5]], shape)
+            for group, trials in enumerate(self.trials)
+        ]
+        data_weight, low_weight, high_weight = np.transpose(gammas, (1, 2, 0))
+        weighted_sum = data_weight * replicates.T + low_weight * self.low + high_weight * self.high
+        return (weighted_sum / (data_weight + low_weight + high_weight)).T
 
     def of_group(self, group: int) -> "Events":
+        """Return the counts of one group, as arrays of one element."""
         fields = np.array(np.broadcast_arrays(self.events, self.trials, self.low, self.high, self.mass), float)
         events, trials, low, high, mass = fields[:, [group]]
         return replace(self, events=events, trials=trials, low=low, high=high, mass=mass)
 
     def posterior(self, rng: np.random.Generator, count: int) -> Floats:
-        """Draws of one group's metric under Jeffreys' prior."""
+        """Return `count` draws of one group's metric from its posterior under Jeffreys' prior."""
         if self.open_ended:
-            return self._at(rng.standard_gamma(self.events + 0.5, count) / self.trials)
-        return self._at(rng.beta(self.events + 0.5, np.maximum(self.trials - self.events, 0) + 0.5, count))
+            return self._metric_at(rng.standard_gamma(self.events + 0.5, count) / self.trials)
+        return self._metric_at(rng.beta(self.events + 0.5, np.maximum(self.trials - self.events, 0) + 0.5, count))
 
-    def _at(self, share: Floats) -> Floats:
+    def _metric_at(self, share: Floats) -> Floats:
         return self.low * (1 - share) + self.high * share
 
 
 def match_events(variant: Events | None, control: Events | None) -> tuple[Events, Events] | None:
-    """The two, if their units take the same two values. An arm that shows only one takes the other arm's second."""
+    """Return both arms' counts on one scale if their units take the same two values, and otherwise None.
+
+    An arm that shows a single value matches if that is either of the other arm's two. It then has all events or none.
+    """
     if not (variant and control):
         return None
-    model = control if variant.assumed else variant
-    ends, pair = np.array([model.low, model.high]) / model.mass, []
+    reference = control if variant.assumed else variant
+    unit_values = np.array([reference.low, reference.high]) / reference.mass
+    pair = []
     for arm in (variant, control):
-        own = np.array([arm.estimate] * 2 if arm.assumed else [arm.low, arm.high]) / arm.mass
-        same = abs(own - ends) <= 1e-9 * abs(ends[1] - ends[0])
-        if not agreed(same.any(axis=0) if arm.assumed else same.all(axis=0)):
+        arm_values = np.array([arm.estimate, arm.estimate] if arm.assumed else [arm.low, arm.high]) / arm.mass
+        same_low, same_high = abs(arm_values - unit_values) <= _SAME * abs(unit_values[1] - unit_values[0])
+        if arm.assumed:
+            matches, events = same_low | same_high, np.where(same_high, arm.trials, 0)
+        else:
+            matches, events = same_low & same_high, arm.events
+        if not agreed(matches):
             return None
-        events = arm.trials * same[1] if arm.assumed else arm.events
-        pair.append(replace(arm, events=events, low=ends[0] * arm.mass, high=ends[1] * arm.mass))
+        pair.append(replace(arm, events=events, low=unit_values[0] * arm.mass, high=unit_values[1] * arm.mass))
     return pair[0], pair[1]
 
 
 @dataclass(frozen=True)
 class ScoreCurve:
-    """Miettinen and Nurminen (1985). At no effect, the tests of difference and of lift are the same test."""
+    """This curve inverts Miettinen and Nurminen's (1985) score test of two independent shares.
+
+    The interval holds each difference, or ratio, that the test does not reject. At no effect the two tests are the
+    same, so the difference and the lift agree about zero. Below, the variant has x1 events in n1 trials, and the
+    control x0 in n0.
+    """
 
     variant: Events
     control: Events
@@ -102,52 +138,73 @@ class ScoreCurve:
 
     @property
     def applies(self) -> bool:
-        """Whether the metric's difference is a multiple of the shares'. That of totals over unequal arms is not."""
-        return bool(agreed(np.isclose(self.variant.mass, self.control.mass, 1e-9, 0)))
+        """Return whether the metric's difference is a multiple of the shares'. For totals of unequal arms it is not."""
+        return bool(agreed(np.isclose(self.variant.mass, self.control.mass, rtol=_SAME, atol=0)))
 
     def tails(self) -> Floats:
-        z = self._of_difference(np.zeros(1))
-        return np.maximum(ndtr([-z, z]), 1e-300)
+        z = self._z_of_difference(np.zeros(1))
+        return np.maximum(ndtr([-z, z]), TINY)
 
     def bounds(self, tail: float) -> Floats:
-        return find_roots(self._of_difference, self._targets(tail), -1, 1) * (self.variant.high - self.variant.low)
+        share_bounds = find_roots(self._z_of_difference, self._critical_values(tail), -1, 1)
+        return share_bounds * (self.variant.high - self.variant.low)
 
     def lift(self, tail: float) -> Floats:
-        """Where one of the two values is zero."""
+        """Return the lift's bounds, as [lower or upper, group], for data in which one of the two values is zero.
+
+        The lift is then the ratio of the shares less 1. If the zero is the higher value, the metric is negative, and
+        its lift is minus that of the other outcome. A variant with no events has a lower bound of −100%.
+        """
         if agreed(np.not_equal(self.variant.low, 0)):
-            mirrored = (Events(each.trials - each.events, each.trials) for each in (self.variant, self.control))
-            return -ScoreCurve(*mirrored).lift(tail)[::-1]
-        low, high = np.expm1(find_roots(self._of_log_ratio, self._targets(tail), -40, 40))
-        return np.array([np.where(self.variant.events, low, -1), high])
+            other_outcome = (Events(arm.trials - arm.events, arm.trials) for arm in (self.variant, self.control))
+            return -ScoreCurve(*other_outcome).lift(tail)[::-1]
+        log_ratios = find_roots(self._z_of_log_ratio, self._critical_values(tail), -_MOST_LOG_RATIO, _MOST_LOG_RATIO)
+        low, high = np.expm1(log_ratios)
+        return np.array([np.where(self.variant.events == 0, -1, low), high])
 
     @property
     def _counts(self) -> tuple[Floats, Floats, Floats, Floats]:
         return self.variant.events, self.variant.trials, self.control.events, self.control.trials
 
-    def _targets(self, tail: float) -> Floats:
+    def _critical_values(self, tail: float) -> Floats:
+        """Return the score statistic at each bound, as [lower or upper, group]."""
         return np.outer([-ndtri(tail), ndtri(tail)], np.ones(len(self.variant.events)))
 
-    def _of_difference(self, difference: Floats) -> Floats:
+    def _z_of_difference(self, difference: Floats) -> Floats:
+        """Return the score statistic for the hypothesis that the variant's rate is the control's plus `difference`.
+
+        The control's most likely rate r under that hypothesis solves r³ + b r² + c r + d = 0. The root is taken in the
+        trigonometric form that Miettinen and Nurminen give. With no difference it is the pooled rate.
+        """
         x1, n1, x0, n0 = self._counts
         n, x = n1 + n0, x1 + x0
-        # The control's most likely rate, given the difference, is a root of a cubic.
         b = ((n1 + 2 * n0) * difference - n - x) / n
         c = ((n0 * difference - n - 2 * x0) * difference + x) / n
         d = x0 * difference * (1 - difference) / n
         q = b * b * b / 27 - b * c / 6 + d / 2
-        p = np.copysign(np.sqrt(np.maximum(b**2 / 9 - c / 3, 1e-100)), q)
+        p = np.copysign(np.sqrt(np.maximum(b**2 / 9 - c / 3, _TINY_SQUARE)), q)
         cosine = np.maximum(np.minimum(q / (p * p * p), 1), -1)
-        rate = np.where(difference, 2 * p * np.cos((np.pi + np.arccos(cosine)) / 3) - b / 3, x / n)
-        return self._z(1, difference, rate + difference, rate)
+        root = 2 * p * np.cos((np.pi + np.arccos(cosine)) / 3) - b / 3
+        control_rate = np.where(difference == 0, x / n, root)
+        return self._z(1, difference, control_rate + difference, control_rate)
 
-    def _of_log_ratio(self, log_ratio: Floats) -> Floats:
+    def _z_of_log_ratio(self, log_ratio: Floats) -> Floats:
+        """Return the score statistic for the hypothesis that the variant's rate is the control's times exp(log_ratio).
+
+        The control's most likely rate r under that hypothesis is the smaller root of n × ratio × r² − b r + x = 0,
+        where n and x count both arms. The root is taken in the form that does not cancel.
+        """
         x1, n1, x0, n0 = self._counts
         ratio, x = np.exp(log_ratio), x1 + x0
         b = (n1 + x0) * ratio + (x1 + n0)
-        rate = 2 * x / (b + np.sqrt(np.maximum(b**2 - 4 * (n1 + n0) * x * ratio, 0)))
-        return self._z(ratio, 0, ratio * rate, rate)
+        control_rate = 2 * x / (b + np.sqrt(np.maximum(b**2 - 4 * (n1 + n0) * x * ratio, 0)))
+        return self._z(ratio, 0, ratio * control_rate, control_rate)
 
     def _z(self, ratio: Floats | float, difference: Floats | float, rate1: Floats, rate0: Floats) -> Floats:
+        """Return x1/n1 − ratio × x0/n0 − difference, over its standard error at the arms' most likely rates.
+
+        The variance has Miettinen and Nurminen's factor of n / (n − 1).
+        """
         x1, n1, x0, n0 = self._counts
         variance = (rate1 * (1 - rate1) / n1 + ratio**2 * rate0 * (1 - rate0) / n0) * ((n1 + n0) / (n1 + n0 - 1))
-        return (x1 / n1 - ratio * (x0 / n0) - difference) / np.sqrt(np.maximum(variance, 1e-300))
+        return (x1 / n1 - ratio * (x0 / n0) - difference) / np.sqrt(np.maximum(variance, TINY))

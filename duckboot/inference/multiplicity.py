@@ -1,7 +1,8 @@
-"""Intervals and tests that hold together, and the arm that leads, from joint replicates.
+"""Many rows give many chances to be wrong. This file corrects p-values and levels for that, and finds the leading arm.
 
-The replicates tell only how far the rows move as one. Each is replaced by its rank within its row (Beran, 1988), so
-rows of any scale and shape count alike, and each row's bounds and p-value still come from the method that suits it.
+Holm's and Benjamini and Hochberg's corrections need only the p-values. The others also read joint replicates, but only
+for how far the rows move as one. Each replicate is replaced by its rank within its row (Beran, 1988), so rows of any
+scale and shape count alike, and each row's bounds and p-value still come from the method that suits it.
 """
 
 import math
@@ -12,18 +13,36 @@ import numpy as np
 from duckboot.support.arrays import Floats, Integers
 
 _JITTER = 1e-4  # of a row's spread: more than rounding, and less than the gaps between its outermost replicates
+_SIZE_ROUNDING = 1e-12  # values that differ by this share of their size differ only by rounding in double precision
+_SPREAD_ROUNDING = 1e-6  # the same as a share of their spread, for replicates that were summed in single precision
+
+
+def correct_p_values(p_values: Floats, correction: str) -> Floats:
+    """Return m p-values corrected by "holm" or "bh", in the order given. Any other correction leaves them as they are.
+
+    Holm (1979) multiplies the k-th smallest by m − k + 1, and lets none fall below an earlier one. Benjamini and
+    Hochberg (1995) multiply it by m / k, and let none rise above a later one.
+    """
+    order, count = np.argsort(p_values, kind="stable"), len(p_values)
+    ranks, corrected = np.arange(count), p_values.copy()
+    if correction == "holm":
+        corrected[order] = np.maximum.accumulate(p_values[order] * (count - ranks))
+    elif correction == "bh":
+        corrected[order] = np.minimum.accumulate((p_values[order] * count / (ranks + 1))[::-1])[::-1]
+    return np.minimum(corrected, 1)
 
 
 def tail_ranks(replicates: Floats, alternative: str, rng: np.random.Generator) -> Integers:
-    """Of one row, each resample's rank from the nearest end that is bounded or tested. The most extreme has 1.
+    """Return the rank of each of one row's replicates from the nearest end that is tested. The most extreme has 1.
 
-    Ties and undefined resamples fall at random. A row with no events yet then counts as a chance of its own to miss.
+    Ties are broken at random, and an undefined replicate takes a random one's value. So a row with no events yet, whose
+    replicates are all equal, counts as an independent chance to miss.
     """
     count, defined = len(replicates), np.isfinite(replicates)
     known = replicates[defined] if defined.any() else np.zeros(1)
     values = replicates.astype(float)
     values[~defined] = rng.choice(known, count - np.count_nonzero(defined))
-    jitter = _JITTER * known.std() + 1e-12 * abs(known).max()
+    jitter = _JITTER * known.std() + _SIZE_ROUNDING * abs(known).max()
     values += (jitter or 1) * rng.random(count)
     from_below = np.empty(count, np.int32)
     from_below[np.argsort(values)] = np.arange(1, count + 1)
@@ -32,70 +51,66 @@ def tail_ranks(replicates: Floats, alternative: str, rng: np.random.Generator) -
 
 
 def pointwise_level(rows: Iterable[Integers], level: float) -> float:
-    """The level that each row's interval needs, if all are to cover at once with chance `level`.
+    """Return the level that each row's interval needs, if all are to cover at once with chance `level`.
 
-    `rows` has each one's `tail_ranks`, and is read once. The result lies between `level` and Bonferroni's.
+    `rows` has each row's `tail_ranks`, and is read once. Take the rank that some row reaches in the share 1 − `level`
+    of the resamples, and the number m of independent rows that would reach it as often. The answer is Šidák's
+    level^(1/m), and never more than Bonferroni's.
     """
-    each = iter(rows)
-    if (first := next(each, None)) is None:
+    remaining = iter(rows)
+    if (first := next(remaining, None)) is None:
         return level
-    least, count = first.copy(), 1
-    for row in each:
-        np.minimum(least, row, out=least)
+    least_ranks, count = first.copy(), 1
+    for row in remaining:
+        np.minimum(least_ranks, row, out=least_ranks)
         count += 1
     if count == 1:
         return level
-    depth = int(np.quantile(least, 1 - level, method="lower"))
-    sidak = level ** (1 / _independent_rows(least, first, depth))
-    return min(float(sidak), 1 - (1 - level) / count)
+    rank = int(np.quantile(least_ranks, 1 - level, method="lower"))
+    sidak = level ** (1 / _independent_rows(least_ranks, first, rank))
+    bonferroni = 1 - (1 - level) / count
+    return min(float(sidak), bonferroni)
 
 
 def step_down(p_values: Floats, rows: Sequence[Integers]) -> Floats:
-    """Romano and Wolf's (2005) step-down, on the scale of p-values as in Westfall and Young (1993).
+    """Return p-values corrected by Romano and Wolf's (2005) step-down, on the scale of p (Westfall and Young, 1993).
 
-    `rows` has each test's `tail_ranks`. A corrected value lies between the row's own and Holm's.
+    `rows` has each test's `tail_ranks`. A p-value is corrected for its own test and those with larger p-values. If they
+    are worth m independent tests, it becomes Šidák's 1 − (1 − p)^m, kept between itself and Holm's value. None then
+    falls below that of a smaller p-value.
     """
-    order, adjusted = np.argsort(p_values, kind="stable"), p_values.copy()
-    least = None
-    for count, place in enumerate(order[::-1], 1):
-        row, p = rows[place], float(p_values[place])
-        least = row if least is None else np.minimum(least, row)
-        if count > 1 and p < 1:
-            depth = max(round(p * int(row.max())), 1)
-            sidak = -math.expm1(_independent_rows(least, row, depth) * math.log1p(-p)) if p else 0
-            adjusted[place] = max(min(sidak, count * p), p)
-    adjusted[order] = np.maximum.accumulate(adjusted[order])
-    return np.minimum(adjusted, 1)
+    order, corrected = np.argsort(p_values, kind="stable"), p_values.copy()
+    least_ranks = None
+    for tests, position in enumerate(order[::-1], 1):
+        row, p = rows[position], float(p_values[position])
+        least_ranks = row if least_ranks is None else np.minimum(least_ranks, row)
+        if tests > 1 and p < 1:
+            rank = max(round(p * int(row.max())), 1)  # which the share p of the row's own resamples reach
+            sidak = -math.expm1(_independent_rows(least_ranks, row, rank) * math.log1p(-p)) if p else 0
+            corrected[position] = max(min(sidak, tests * p), p)
+    corrected[order] = np.maximum.accumulate(corrected[order])
+    return np.minimum(corrected, 1)
 
 
-def _independent_rows(least: Integers, one: Integers, depth: int) -> float:
-    """How many independent rows would reach this depth as often as some row does. `one` is any single row's depths."""
-    alone, some = float(np.mean(one <= depth)), float(np.mean(least <= depth))
-    return math.inf if some == 1 else math.log1p(-some) / math.log1p(-alone)
+def _independent_rows(least_ranks: Integers, one_row: Integers, rank: int) -> float:
+    """Return how many independent rows would have one at this tail rank or beyond as often as the real rows do.
+
+    `least_ranks` has each resample's most extreme rank over the rows, and `one_row` the ranks of any single row. The
+    number m solves 1 − (the chance for some row) = (1 − the chance for one row)^m.
+    """
+    one_chance, some_chance = float(np.mean(one_row <= rank)), float(np.mean(least_ranks <= rank))
+    return math.inf if some_chance == 1 else math.log1p(-some_chance) / math.log1p(-one_chance)
 
 
 def leading_shares(scores: Floats, size: float) -> Floats:
-    """How often each of scores[arm, resample] is the highest, where all are defined. Tied arms split a resample.
+    """Return the share of resamples in which each arm has the highest of scores[arm, resample].
 
-    `size` is that of the values which the scores were worked out from, and so sets their rounding.
+    Only resamples in which every score is finite count, and arms that tie up to rounding split a resample. `size` is
+    that of the values which the scores were worked out from, and so sets their rounding.
     """
     known = scores[:, np.isfinite(scores).all(axis=0)]
     if not known.size:
         return np.full(len(scores), np.nan)
-    rounding = 1e-6 * np.median(np.ptp(known, axis=0)) + 1e-12 * size * len(known)
-    leading = known >= known.max(axis=0) - rounding
-    return (leading / leading.sum(axis=0)).mean(axis=1)
-
-
-# What is decided over all rows at once: corrected p-values, verdicts and the sample-ratio check.
-
-
-def correct_p_values(p_values: Floats, correction: str) -> Floats:
-    """Holm (1979), or Benjamini and Hochberg (1995)."""
-    order, count = np.argsort(p_values, kind="stable"), len(p_values)
-    ranks, adjusted = np.arange(count), p_values.copy()
-    if correction == "holm":
-        adjusted[order] = np.maximum.accumulate(p_values[order] * (count - ranks))
-    elif correction == "bh":
-        adjusted[order] = np.minimum.accumulate((p_values[order] * count / (ranks + 1))[::-1])[::-1]
-    return np.minimum(adjusted, 1)
+    rounding = _SPREAD_ROUNDING * np.median(np.ptp(known, axis=0)) + _SIZE_ROUNDING * size * len(known)
+    leads = known >= known.max(axis=0) - rounding
+    return np.where(leads, 1 / np.count_nonzero(leads, axis=0), 0).mean(axis=1)

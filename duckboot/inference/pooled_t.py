@@ -1,6 +1,9 @@
-"""Welch's t for two independent arms, resampled from their residuals.
+"""The pooled t is the default for two independent arms: Welch's t, resampled from both arms' residuals together.
 
-The residuals of a ratio or any other smooth metric are its influence values.
+Resampling each arm alone mistakes a chance difference in skew for a real one, and finds false winners in mostly-zero
+data. So both arms are drawn from one pool of residuals, as they could be if the treatment did nothing. The residuals of
+a ratio or any other smooth metric are its influence values. The allowance for arms whose spreads do differ is our own,
+and its constants rest on the coverage study. As in `PivotCurve`, a pivot is minus one resample's t.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,179 +27,238 @@ from duckboot.support.arrays import Floats, Integers, count_true, joined
 
 # Two arms' spreads count as alike above the first of these p-values, as unlike below the second, and partly between.
 _ALIKE, _UNLIKE = 0.3, 0.1
-_SPARSE = 20  # that test has no power in an arm with fewer events
+_SPARSE_EVENTS = 20  # the test of the spreads has no power in an arm with fewer events
+_LIKE_CELL_SIZE = 1.5  # buckets whose sizes are within this factor have residuals of much the same shape
+_FEWEST_BUCKETS = 30  # an arm that borrows larger buckets draws at least so many, so that t keeps degrees of freedom
+_STUDENT_KNOTS = 200  # at most so many quantiles of each half of Student's t are worked out exactly
+_SINGLE_TIE, _DOUBLE_TIE = 1e-6, 1e-9  # scaled variances this close are tied, in single and in double precision
+_LEAST_VARIANCE = 1e-30  # stands in for a resample's variance of zero, and fits in single precision
 
 
-def pooled_t(d: Distribution, error: Floats, summaries: list[MetricSummary]) -> PivotCurve:
-    """As far as the arms' spreads may differ, each bound also reaches that of their own, skewed, t.
+def pooled_t(difference: Distribution, error: Floats, summaries: list[MetricSummary]) -> PivotCurve:
+    """Return the curve of a difference between two independent arms, whose standard error is `error`.
 
-    A tiny arm's own t is often infinite, so Student's stands in for it.
+    1. Both arms are drawn from the pool of residuals. That gives the pivots, and a p-value for equal spreads.
+    2. Pooling is wrong if the arms' shapes differ. So the pivots are moved outwards to those of each arm drawn alone:
+       not at all if the spreads are alike, and all the way if they are unlike or the test of them has no power.
+    3. A tiny arm's own t is often infinite, so Student's t stands in for it in step 2.
+
+    A variance or a standard deviation always moves all the way, to the pivots of its own bootstrap-t.
     """
-    arms, exact = _arms(d, summaries), d.parts[0].design.exact
-    tiny, sparse = np.minimum(arms[0].cells, arms[1].cells) < FEW_TO_STUDENTIZE, arms[0].sparse | arms[1].sparse
-    draws, farthest = _Draws(d.resamples, exact), methods.farthest_t(d).astype(np.float32)
-    pivots, chance = draws.precisely_enough(_Draws.pooled, arms, tiny | sparse)
-    np.clip(pivots, -farthest, farthest, out=pivots)
-    if summaries[0].family == "spread" and d.error is not None:
-        own = np.sort(np.clip(methods.pivots(d), -farthest, farthest) * (d.error / error)[:, None])
-        ranks = np.arange(d.resamples) * d.defined[:, None] // d.resamples
-        pivots = _reaching(pivots, np.take_along_axis(own, ranks, axis=-1), np.ones(len(pivots)))
+    arms, resamples = _residuals_of_arms(difference, summaries), difference.resamples
+    is_tiny = np.minimum(arms[0].cells, arms[1].cells) < FEW_TO_STUDENTIZE
+    is_sparse = arms[0].sparse | arms[1].sparse
+    resampler = _ResidualResampler(resamples, difference.parts[0].design.exact)
+    cap = methods.t_cap(difference).astype(np.float32)
+    pivots, spreads_p = resampler.draw_precisely_enough(_ResidualResampler.draw_pooled, arms, is_tiny | is_sparse)
+    np.clip(pivots, -cap, cap, out=pivots)
+
+    if summaries[0].family == "spread" and difference.error is not None:
+        own_t = np.sort(np.clip(methods.pivots(difference), -cap, cap) * (difference.error / error)[:, None])
+        # Some of these may be NaN, so the others are repeated evenly to give one for each resample.
+        ranks = np.arange(resamples) * difference.defined[:, None] // resamples
+        pivots = _move_outwards(pivots, np.take_along_axis(own_t, ranks, axis=-1), np.ones(len(pivots)))
     else:
-        weights = np.where(sparse | tiny, 1, np.clip((_ALIKE - chance) / (_ALIKE - _UNLIKE), 0, 1))
-        if len(groups := np.flatnonzero(tiny)):
-            students = np.array([_students(each, d.resamples) for each in d.degrees_of_freedom[groups]])
-            pivots[groups] = _reaching(
-                pivots[groups], np.clip(students, -farthest[groups], farthest[groups]), weights[groups]
-            )
-        if len(groups := np.flatnonzero(weights * ~tiny)):
-            apart, _ = draws.precisely_enough(_Draws.apart, [arm.of_groups(groups) for arm in arms], sparse[groups])
-            np.clip(apart, -farthest[groups], farthest[groups], out=apart).sort()
-            pivots[groups] = _reaching(pivots[groups], apart, weights[groups])
-    return PivotCurve(d.estimate, error, pivots, np.full(len(pivots), d.resamples))
+        unlikeness = np.where(is_sparse | is_tiny, 1, np.clip((_ALIKE - spreads_p) / (_ALIKE - _UNLIKE), 0, 1))
+        if len(groups := np.flatnonzero(is_tiny)):
+            degrees = difference.degrees_of_freedom[groups]
+            students = np.clip([_student_quantiles(each, resamples) for each in degrees], -cap[groups], cap[groups])
+            pivots[groups] = _move_outwards(pivots[groups], students, unlikeness[groups])
+        if len(groups := np.flatnonzero((unlikeness != 0) & ~is_tiny)):
+            unlike_arms = [arm.of_groups(groups) for arm in arms]
+            separate, _ = resampler.draw_precisely_enough(_ResidualResampler.draw_apart, unlike_arms, is_sparse[groups])
+            np.clip(separate, -cap[groups], cap[groups], out=separate).sort()
+            pivots[groups] = _move_outwards(pivots[groups], separate, unlikeness[groups])
+    return PivotCurve(difference.estimate, error, pivots, np.full(len(pivots), resamples))
 
 
-def _reaching(pivots: Floats, ordered: Floats, weights: Floats) -> Floats:
-    """Moves each pivot part of the way out to the one of the same rank in `ordered`. It overwrites them both."""
+def _move_outwards(pivots: Floats, targets: Floats, shares: Floats) -> Floats:
+    """Return the pivots sorted, each moved a share of the way to the target of its rank if that lies further out.
+
+    So an interval can only get wider. `pivots` and the sorted `targets` are [group, resample], and both are overwritten
+    to save memory. `shares` has one for each group.
+    """
     pivots.sort()
     half = pivots.shape[1] // 2
-    ordered -= pivots
-    np.minimum(ordered[:, :half], 0, out=ordered[:, :half])
-    ordered[:, half:-half] = 0
-    np.maximum(ordered[:, -half:], 0, out=ordered[:, -half:])
-    ordered *= weights.astype(ordered.dtype)[:, None]
-    pivots += ordered
+    moves = np.subtract(targets, pivots, out=targets)
+    np.minimum(moves[:, :half], 0, out=moves[:, :half])
+    moves[:, half:-half] = 0  # the middle one of an odd number
+    np.maximum(moves[:, -half:], 0, out=moves[:, -half:])
+    moves *= shares.astype(moves.dtype)[:, None]
+    pivots += moves
     return pivots
 
 
-def _students(degrees_of_freedom: float, count: int) -> Floats:
-    """Student's t at evenly spaced levels. It is slow to invert, so the middle ones are interpolated."""
-    knots = np.unique(np.geomspace(1, (count + 1) / 2, 200).round())
+def _student_quantiles(degrees_of_freedom: float, count: int) -> Floats:
+    """Return Student's t at the levels k / (count + 1), for k from 1 to `count`.
+
+    It is slow to invert, so it is worked out at ranks that crowd towards both ends, and interpolated between them.
+    """
+    knots = np.unique(np.geomspace(1, (count + 1) / 2, _STUDENT_KNOTS).round())
     knots = np.union1d(knots, count + 1 - knots)
     return np.interp(np.arange(1, count + 1), knots, stdtrit(degrees_of_freedom, knots / (count + 1)))
 
 
 @dataclass(frozen=True)
-class _Arm:
+class _ArmResiduals:
+    """These are one arm's residuals, centred on zero and measured in standard errors of the difference."""
+
     residuals: Floats  # [group, cell]
-    frequencies: Floats
-    sparse: NDArray[np.bool_]  # whether most units add nothing or, what a shift makes of that, share one value
+    frequencies: Floats  # [group, cell]: how many identical cells each stands for
+    sparse: NDArray[np.bool_]  # whether few units, and under half, differ from zero or from the commonest value
     seeds: Seeds
-    sign: int
-    cell_size: float
-    moves: bool
+    sign: int  # the arm's sign in the difference: 1 for the variant and −1 for the control
+    cell_size: float  # the units in a cell, which is more than 1 where they are hashed into buckets
+    varies: bool  # whether any residual is more than rounding
 
     @property
     def cells(self) -> Floats:
         return self.frequencies.sum(axis=-1).round()
 
     @property
-    def variance(self) -> Floats:
-        """Of one unit."""
+    def unit_variance(self) -> Floats:
+        """Return the variance of one unit's residual, which is that of a cell's times the units in a cell."""
         return np.vecdot(self.residuals**2, self.frequencies) / self.cells * self.cell_size
 
-    def of_groups(self, groups: Integers) -> "_Arm":
-        own = replace(self, residuals=self.residuals[groups], frequencies=self.frequencies[groups])
-        return replace(own, sparse=self.sparse[groups], seeds=self.seeds.of_groups(groups))
+    def of_groups(self, groups: Integers) -> "_ArmResiduals":
+        """Return the residuals of only the groups at these positions."""
+        return replace(
+            self,
+            residuals=self.residuals[groups],
+            frequencies=self.frequencies[groups],
+            sparse=self.sparse[groups],
+            seeds=self.seeds.of_groups(groups),
+        )
 
 
-def _arms(difference: Distribution, summaries: list[MetricSummary]) -> list[_Arm]:
-    """In an order of their own, so that swapping the arms mirrors every draw."""
+def _residuals_of_arms(difference: Distribution, summaries: list[MetricSummary]) -> list[_ArmResiduals]:
+    """Return both arms' residuals, in the order of their seeds, so that swapping the arms mirrors every draw.
+
+    A cell's influence on the difference is its residual over the number of cells, with its arm's sign. That is undone
+    here, so that the two arms' residuals are on one scale and can be pooled.
+    """
     arms = []
-    for (influence, frequencies), sign, summary in zip(
-        difference.corrected_influence, (1, -1), summaries, strict=False
-    ):
-        n = frequencies.sum(axis=-1).round()
-        centred = influence - (np.vecdot(influence, frequencies) / n)[:, None]
-        residuals = centred * (sign * n / difference.spread)[:, None]
-        sparse = np.minimum(summary.nonzero, n - frequencies.max(axis=-1)) < np.minimum(_SPARSE, summary.units / 2)
-        moves = bool((abs(centred).max(axis=-1) > difference.tolerance).any())
-        arms.append(_Arm(residuals, frequencies, sparse, summary.seeds, sign, agreed(summary.cell_size), moves))
+    influences = difference.corrected_influence
+    for (influence, frequencies), sign, summary in zip(influences, (1, -1), summaries, strict=False):
+        cells = frequencies.sum(axis=-1).round()
+        centred = influence - (np.vecdot(influence, frequencies) / cells)[:, None]
+        residuals = centred * (sign * cells / difference.spread)[:, None]
+        events = np.minimum(summary.nonzero, cells - frequencies.max(axis=-1))
+        sparse = events < np.minimum(_SPARSE_EVENTS, summary.units / 2)
+        varies = bool((abs(centred).max(axis=-1) > difference.tolerance).any())
+        cell_size = agreed(summary.cell_size)
+        arms.append(_ArmResiduals(residuals, frequencies, sparse, summary.seeds, sign, cell_size, varies))
     return sorted(arms, key=lambda arm: arm.seeds)
 
 
-class _Drawn(NamedTuple):
-    pivots: Floats  # minus the t of every resample
-    chance: Floats  # that the arms' spreads differ as much as in the sample
-    least_variance: Floats  # of any resample's difference, where the sample's is about 1
+class _ResidualDraws(NamedTuple):
+    """These are the results of resampling two arms' residuals."""
+
+    pivots: Floats  # [group, resample]
+    spreads_p: Floats  # from pooled draws, the p-value for the arms' having equal spreads
+    least_variance: Floats  # the least of any resample's difference, where the sample's is about 1
 
 
 @dataclass(frozen=True)
-class _Draws:
-    count: int
-    exact: bool
+class _ResidualResampler:
+    """This resampler draws two arms' residuals with replacement, and works out Welch's t in each resample."""
+
+    resamples: int
+    exact: bool  # whether the user has turned shortcuts off
     single: bool = False  # whether the sums are in single precision
 
-    def precisely_enough(
-        self, method: Callable[["_Draws", list[_Arm]], _Drawn], arms: list[_Arm], rough: NDArray[np.bool_]
+    def draw_precisely_enough(
+        self,
+        draw: Callable[["_ResidualResampler", list[_ArmResiduals]], _ResidualDraws],
+        arms: list[_ArmResiduals],
+        needs_double: NDArray[np.bool_],
     ) -> tuple[Floats, Floats]:
-        """Single precision is twice as fast. It serves unless a resample has next to no spread, as in `rough`."""
-        rough = rough | self.exact
-        if rough.all():
-            drawn = method(self, arms)
-            return drawn.pivots.astype(np.float32), drawn.chance
-        pivots, chance, least_variance = method(replace(self, single=True), arms)
-        if len(groups := np.flatnonzero(rough | ~(least_variance > SINGLE_FLOOR))):
-            pivots[groups], chance[groups], _ = method(self, [arm.of_groups(groups) for arm in arms])
-        return pivots, chance
+        """Return the pivots and the spreads' p-values from `draw`, in single precision where that is safe.
 
-    def pooled(self, arms: list[_Arm]) -> _Drawn:
-        """Both arms are drawn from all the residuals.
-
-        Resampling each arm alone mistakes a chance difference in skew for a real one, and finds false winners in
-        mostly-zero data.
-
-        Buckets of unlike sizes have residuals of unlike shapes. Then the larger buckets alone are drawn, as many as
-        would hold each arm's units, but enough that t keeps its degrees of freedom.
+        Single precision is twice as fast, but fails in a resample with next to no spread. So groups that turn out to
+        have one, and those that `needs_double` says are likely to, are drawn in double precision.
         """
-        largest = max(arm.cell_size for arm in [arm for arm in arms if arm.moves] or arms)
-        scales = [arm.cell_size / largest for arm in arms]
-        pool = [arm for arm, scale in zip(arms, scales, strict=True) if 2 / 3 < scale < 3 / 2]
-        sizes = [
-            arm.cells if scale > 2 / 3 else np.minimum(arm.cells, np.maximum((arm.cells * scale).round(), 30))
-            for arm, scale in zip(arms, scales, strict=True)
-        ]
-        return self._drawn(arms, [pool, pool], sizes, Stream.POOLED_RESIDUALS)
+        needs_double = needs_double | self.exact
+        if needs_double.all():
+            draws = draw(self, arms)
+            return draws.pivots.astype(np.float32), draws.spreads_p
+        pivots, spreads_p, least_variance = draw(replace(self, single=True), arms)
+        if len(groups := np.flatnonzero(needs_double | ~(least_variance > SINGLE_FLOOR))):
+            pivots[groups], spreads_p[groups], _ = draw(self, [arm.of_groups(groups) for arm in arms])
+        return pivots, spreads_p
 
-    def apart(self, arms: list[_Arm]) -> _Drawn:
-        """Each arm is drawn from its own residuals, with the draws that its own bootstrap has already made."""
-        return self._drawn(arms, [[arm] for arm in arms], [arm.cells for arm in arms], Stream.RESAMPLES)
+    def draw_pooled(self, arms: list[_ArmResiduals]) -> _ResidualDraws:
+        """Return resamples in which both arms are drawn from one pool of residuals.
 
-    def _drawn(self, arms: list[_Arm], pools: list[list[_Arm]], sizes: list[Floats], stream: Stream) -> _Drawn:
-        kind = np.float32 if self.single else np.float64
-        drawing = [self._means(*each, stream) for each in zip(arms, pools, sizes, strict=True)]
-        # These turn the variances of the two means into a unit's, each times the other's in the sample.
-        seen = [arm.variance for arm in arms]
+        Buckets of unlike sizes have residuals of unlike shapes, so then only the larger buckets go into the pool. The
+        other arm draws as many of them as would hold its units, but at least `_FEWEST_BUCKETS` if it has that many.
+        """
+        varying_arms = [arm for arm in arms if arm.varies] or arms
+        largest = max(arm.cell_size for arm in varying_arms)
+        residual_pool, sizes = [], []
+        for arm in arms:
+            relative_size = arm.cell_size / largest
+            if 1 / _LIKE_CELL_SIZE < relative_size < _LIKE_CELL_SIZE:
+                residual_pool.append(arm)
+            if relative_size > 1 / _LIKE_CELL_SIZE:
+                sizes.append(arm.cells)
+            else:
+                sizes.append(np.minimum(arm.cells, np.maximum((arm.cells * relative_size).round(), _FEWEST_BUCKETS)))
+        return self._draw(arms, [residual_pool, residual_pool], sizes, Stream.POOLED_RESIDUALS)
+
+    def draw_apart(self, arms: list[_ArmResiduals]) -> _ResidualDraws:
+        """Return resamples in which each arm is drawn from its own residuals, with the draws of its own bootstrap."""
+        return self._draw(arms, [[arm] for arm in arms], [arm.cells for arm in arms], Stream.RESAMPLES)
+
+    def _draw(
+        self, arms: list[_ArmResiduals], pools: list[list[_ArmResiduals]], sizes: list[Floats], stream: Stream
+    ) -> _ResidualDraws:
+        """Return Welch's t for resamples in which each arm draws its entry of `sizes` from its entry of `pools`.
+
+        Pooled draws also test the spreads. The two-sided p-value is twice the smaller share of resamples whose ratio of
+        the arms' variances lies on one side of the sample's. The ratios are cross-multiplied, as a variance may be 0.
+        """
+        dtype, tie = (np.float32, _SINGLE_TIE) if self.single else (np.float64, _DOUBLE_TIE)
+        batches_by_arm = [self._draw_means(*each, stream) for each in zip(arms, pools, sizes, strict=True)]
+        # Each scale turns the variance of an arm's mean into a unit's, times the other arm's in the sample.
+        observed = [arm.unit_variance for arm in arms]
         scales = [
-            (other * size / sum(seen) ** 2)[:, None].astype(kind) for other, size in zip(seen[::-1], sizes, strict=True)
+            (other * size / sum(observed) ** 2)[:, None].astype(dtype)
+            for other, size in zip(observed[::-1], sizes, strict=True)
         ]
-        slack = 1e-6 if self.single else 1e-9
-        pivots, beyond, least = [], np.zeros((2, len(seen[0]))), np.full(len(seen[0]), np.inf)
-        for (t, first), (moves, second) in zip(*drawing, strict=True):
-            noise = first + second
-            least = np.minimum(least, noise.min(axis=-1))
-            if least.min() < 1e-30:
-                np.maximum(noise, 1e-30, out=noise)
-            t += moves
-            pivots.append(t / np.sqrt(noise, out=noise))
+        groups = len(observed[0])
+        pivots, on_each_side, least_variance = [], np.zeros((2, groups)), np.full(groups, np.inf)
+        # The arrays are large, so each batch's are overwritten as the work goes on.
+        for (first_mean, first_variance), (second_mean, second_variance) in zip(*batches_by_arm, strict=True):
+            variance = first_variance + second_variance
+            least_variance = np.minimum(least_variance, variance.min(axis=-1))
+            if least_variance.min() < _LEAST_VARIANCE:
+                np.maximum(variance, _LEAST_VARIANCE, out=variance)
+            minus_difference = np.add(first_mean, second_mean, out=first_mean)
+            pivots.append(minus_difference / np.sqrt(variance, out=variance))
             if stream == Stream.POOLED_RESIDUALS:
-                first *= scales[0]
-                second *= scales[1]
-                first -= second
-                beyond += [count_true(first > -slack), count_true(first < slack)]
-        return _Drawn(joined(pivots, -1), 2 * beyond.min(axis=0) / self.count, least)
+                first_variance *= scales[0]
+                second_variance *= scales[1]
+                excess = np.subtract(first_variance, second_variance, out=first_variance)
+                on_each_side += [count_true(excess > -tie), count_true(excess < tie)]
+        return _ResidualDraws(joined(pivots, -1), 2 * on_each_side.min(axis=0) / self.resamples, least_variance)
 
-    def _means(self, arm: _Arm, pool: list[_Arm], size: Floats, stream: Stream) -> Iterator[tuple[Floats, Floats]]:
-        """In batches, what an arm's mean takes from each resample's difference, and that mean's variance."""
-        residuals, frequencies = (
-            joined([each.residuals for each in pool], -1),
-            joined([each.frequencies for each in pool], -1),
-        )
+    def _draw_means(
+        self, arm: _ArmResiduals, residual_pool: list[_ArmResiduals], size: Floats, stream: Stream
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """Yield, in batches of [group, resample], the mean of `size` residuals drawn from the pool, and its variance.
+
+        The mean has minus the arm's sign, so that the two arms' means add up to a pivot's numerator. For n residuals r
+        with mean m, the variance is Σr² / (n (n − 1)) − m² / (n − 1).
+        """
+        residuals = joined([source.residuals for source in residual_pool], -1)
+        frequencies = joined([source.frequencies for source in residual_pool], -1)
         sampler = IidSampler.seeded(frequencies, "multinomial", arm.seeds.numbered(0), stream, self.exact, size)
         n = size[:, None]
         columns = np.array([residuals * (-arm.sign / n), residuals**2 / (n * (n - 1))])
-        for count in batches(self.count, 2):
+        for count in batches(self.resamples, 2):
             mean, variance = sampler.plain_sums(columns, count, self.single)
-            squared = mean**2
-            squared *= (1 / (n - 1)).astype(squared.dtype)
-            variance -= squared
+            squared_mean = mean**2
+            squared_mean *= (1 / (n - 1)).astype(squared_mean.dtype)
+            variance -= squared_mean
             yield mean, variance

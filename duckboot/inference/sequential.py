@@ -1,7 +1,8 @@
-"""A look every day: the level at which each look is tested, and p-values that allow for all the looks so far.
+"""A sequential test looks at the results every day. This file gives each look's level, and p-values that allow for all.
 
-The error rate is spent as (day / planned days)³, one of Kim and DeMets's power family. Each look gets the level at
-which it uses up its part, given how it correlates with the earlier ones. Nothing here reads a later look.
+The error rate is spent as (day / planned days)³, one of Kim and DeMets's (1987) power family. Each look gets the level
+at which it uses up its part, given how it correlates with the earlier looks. Nothing here reads a later look, so a
+day's result never changes afterwards.
 """
 
 from dataclasses import dataclass
@@ -10,106 +11,144 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from duckboot.inference.formulas import TINY
 from duckboot.support.arrays import Floats
 
-_DRAWS = 2_048
-_RATES = (1e-6, 1e-3, 0.01, 0.2, 0.99)  # error rates between which a p-value is interpolated
+_SPENDING_POWER = 3  # the first half of a test spends an eighth of the error rate, which leaves most for the last look
+_LEVEL_PATHS = 2_048  # the simulated paths behind each level, which is found in steps of 1 / 2,048 of its budget
+_POWER_PATHS = 20_000  # the simulated paths behind a plan, whose power then has a standard error of at most 0.4%
+_RATES = (1e-6, 1e-3, 0.01, 0.2, 0.99)  # the error rates between which a p-value is interpolated
+_TIE_BREAK = 1e-9  # the share by which each rate's levels are raised over the last's, to keep them apart
+_RIDGE = 1e-9  # added to the correlation's diagonal, since two looks may be the same
 
 
 def spent_share(days: Floats, planned: int) -> Floats:
-    """The share of the error rate that is used up by each day."""
-    return (days / planned) ** 3
+    """Return the share of the error rate that is used up by each of the days, in a test of `planned` days."""
+    return (days / planned) ** _SPENDING_POWER
 
 
 @dataclass(frozen=True)
 class Boundary:
-    """For each of several overall error rates, the level below which a look's own p-value crosses."""
+    """A boundary gives, for several overall error rates, the level below which each look's own p-value crosses."""
 
-    rates: Floats
+    rates: Floats  # in rising order
     levels: Floats  # [rate, look]
 
     @classmethod
     def of(cls, correlation: Floats, shares: Floats, alpha: float, sides: int) -> "Boundary":
+        """Return the boundary for looks with this correlation, by which these `shares` of the error rate are spent.
+
+        `alpha` is among its rates, so the test itself needs no interpolation. The levels are made to rise with the rate
+        in spite of simulation noise, since a higher rate must cross whatever a lower one does.
+        """
         rates = np.unique([*_RATES, alpha])
-        levels = _levels(correlation, rates[:, None] * shares, sides)
-        # A higher rate must cross whatever a lower one does, in spite of the noise in each.
-        return cls(rates, np.maximum.accumulate(levels * (1 + 1e-9 * np.arange(len(rates)))[:, None]))
+        levels = _look_levels(correlation, rates[:, None] * shares, sides)
+        return cls(rates, np.maximum.accumulate(levels * (1 + _TIE_BREAK * np.arange(len(rates)))[:, None]))
 
     def at(self, alpha: float) -> Floats:
+        """Return each look's level at the error rate `alpha`, which must be one of the boundary's rates."""
         return self.levels[np.searchsorted(self.rates, alpha)]
 
     def rates_crossed(self, p_values: Floats) -> Floats:
-        """The least error rate at which each look would cross. Its running minimum is the sequential p-value."""
-        logs = np.log(np.maximum(p_values, 1e-300))
-        found = [
-            np.interp(p, levels, np.log(self.rates), right=0)
-            for p, levels in zip(logs, np.log(self.levels.T), strict=True)
+        """Return the least error rate at which each look's p-value crosses. Their running minimum is the sequential p.
+
+        The rate is interpolated on logarithmic scales. Above the highest level it is 1, and below the lowest it falls
+        in proportion to the p-value.
+        """
+        log_p_values = np.log(np.maximum(p_values, TINY))
+        log_rates = [
+            np.interp(log_p, log_levels, np.log(self.rates), right=0)
+            for log_p, log_levels in zip(log_p_values, np.log(self.levels.T), strict=True)
         ]
-        return np.exp(np.array(found) + np.minimum(logs - np.log(self.levels[0]), 0))
+        below_lowest = np.minimum(log_p_values - np.log(self.levels[0]), 0)
+        return np.exp(np.array(log_rates) + below_lowest)
 
 
-def _levels(correlation: Floats, budgets: Floats, sides: int) -> Floats:
-    """`budgets[rate, look]` is the chance of having crossed by that look, if nothing differs.
+def _look_levels(correlation: Floats, budgets: Floats, sides: int) -> Floats:
+    """Return the level at which to test each look, as [rate, look], taking the looks' statistics to be jointly normal.
 
-    A look's level lies below its budget, so its statistic is drawn evenly from the tail of that size, and the earlier
-    looks given it. The level reaches as far into that tail as it takes for the draws that have not crossed before to
-    make up the look's part. This is as precise for a rate of one in a million as for one in twenty.
+    `budgets[rate, look]` is the allowed chance of having crossed by that look, if nothing differs. The first look's
+    level is its budget. The later ones come from a simulation of our own, which draws only from the tail, and so is as
+    precise for a rate of one in a million as for one in twenty:
+
+    1. A look's level is at most its budget, so its statistic is spread evenly over the tail of that size.
+    2. The earlier looks' statistics are drawn given that one, by their regression on it.
+    3. The level reaches into the tail, from the far end, until the paths that have not crossed before make up the part
+       of the budget that is new at this look.
     """
     looks = len(correlation)
-    paths = _root(correlation).astype(np.float32) @ _normals(looks)
-    depths = (np.arange(_DRAWS) + 0.5) / _DRAWS
+    paths = _cholesky_factor(correlation).astype(np.float32) @ _fixed_normals(looks)
+    tail_ranks = (np.arange(_LEVEL_PATHS) + 0.5) / _LEVEL_PATHS  # as shares of the tail, from its far end
     levels = budgets.copy()
     for look in range(1, looks):
         budget, slopes = budgets[:, look], correlation[:look, look, None].astype(np.float32)
-        own = -ndtri(budget[:, None] * depths / sides).astype(np.float32)
-        earlier = (paths[:look] - slopes * paths[look]) + slopes * own[:, None, :]
-        critical = -ndtri(levels[:, :look, None] / sides).astype(np.float32)
-        fresh = ((abs(earlier) if sides == 2 else earlier) < critical).all(axis=1)
-        wanted = (1 - budgets[:, look - 1] / budget) * _DRAWS
-        reached = np.minimum((fresh.cumsum(axis=1) < wanted[:, None]).sum(axis=1) + 0.5, _DRAWS)
-        levels[:, look] = budget * reached / _DRAWS
+        z = -ndtri(budget[:, None] * tail_ranks / sides).astype(np.float32)  # [rate, path]
+        earlier_z = (paths[:look] - slopes * paths[look]) + slopes * z[:, None, :]  # [rate, earlier look, path]
+        if sides == 2:
+            earlier_z = abs(earlier_z)
+        earlier_critical = -ndtri(levels[:, :look, None] / sides).astype(np.float32)
+        not_yet_crossed = (earlier_z < earlier_critical).all(axis=1)
+        paths_wanted = (1 - budgets[:, look - 1] / budget) * _LEVEL_PATHS
+        paths_passed = (not_yet_crossed.cumsum(axis=1) < paths_wanted[:, None]).sum(axis=1)
+        levels[:, look] = budget * np.minimum(paths_passed + 0.5, _LEVEL_PATHS) / _LEVEL_PATHS
     return levels
 
 
-def _root(correlation: Floats) -> Floats:
-    """Cholesky's factor, whose rows do not change when a look is added. Two looks may be the same."""
-    return np.linalg.cholesky(correlation + 1e-9 * np.eye(len(correlation)))
+def _cholesky_factor(correlation: Floats) -> Floats:
+    """Return the lower triangular root of the looks' correlation, whose rows do not change when a look is added."""
+    return np.linalg.cholesky(correlation + _RIDGE * np.eye(len(correlation)))
 
 
 @lru_cache(maxsize=64)
-def _normals(looks: int) -> Floats:
-    """They only serve an integral, so they are the same for every seed. A look's row does not depend on the count."""
-    return np.random.default_rng(0).standard_normal((looks, _DRAWS), dtype=np.float32)
+def _fixed_normals(looks: int) -> Floats:
+    """Return standard normal draws, as [look, path]. A look's row does not depend on the number of looks.
+
+    They only serve an integral, so they are the same whatever the user's seed.
+    """
+    return np.random.default_rng(0).standard_normal((looks, _LEVEL_PATHS), dtype=np.float32)
 
 
 def look_correlation(replicates: Floats) -> Floats:
-    """Between looks, from their joint resamples. A look that does not vary is taken as independent, which is safe."""
+    """Return the correlation between looks, as [look, look], from their joint replicates[look, resample].
+
+    A replicate that is not finite counts as its look's mean. A look that does not vary is taken as independent of the
+    others, which errs on the safe side.
+    """
     defined = np.isfinite(replicates)
     values = np.where(defined, replicates, 0).astype(float)
-    centred = defined * (values - values.sum(axis=1, keepdims=True) / np.maximum(defined.sum(axis=1, keepdims=True), 1))
-    scaled = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-300)
+    means = values.sum(axis=1, keepdims=True) / np.maximum(defined.sum(axis=1, keepdims=True), 1)
+    centred = np.where(defined, values - means, 0)
+    scaled = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), TINY)
     correlation = scaled @ scaled.T
     np.fill_diagonal(correlation, 1)
     return correlation
 
 
 def correlation_of_sums(variances: Floats) -> Floats:
-    """Between the running sums of independent terms, from the variance of each sum."""
-    growing = np.maximum.accumulate(np.maximum(variances, 1e-300))
+    """Return the correlation between running sums of independent terms, as [look, look], from each sum's variance.
+
+    Two such sums have the correlation √(earlier variance / later variance). A variance that falls is held level.
+    """
+    growing = np.maximum.accumulate(np.maximum(variances, TINY))
     return np.sqrt(np.minimum.outer(growing, growing) / np.maximum.outer(growing, growing))
 
 
 def equivalent_tail(first: int, planned: int, tail: float, power: float) -> float:
-    """The tail at which one final test needs as many units as daily looks do, from day `first` on.
+    """Return the tail at which one final test needs as many units as daily looks do, from day `first` to `planned`.
 
-    Units are taken to arrive evenly, each with one value.
+    A plan for daily looks can then use the usual formula for a sample's size. Units are taken to arrive evenly, each
+    with one value.
+
+    1. Simulate paths of the looks' statistics with no effect, and find the least effect at which each would cross.
+    2. The `power` quantile of those is the effect, in final standard errors, that the daily looks detect.
+    3. One final test detects its critical value plus the `power` quantile of its noise, so take that quantile away.
+       It is measured on the same paths, so that most of the simulation's error cancels.
     """
     days = np.arange(first, planned + 1.0)
     information = np.arange(1, len(days) + 1) / len(days)
     correlation = correlation_of_sums(information)
-    critical = -ndtri(_levels(correlation, tail * spent_share(days, planned)[None], 1)[0])
-    paths = _root(correlation) @ np.random.default_rng(1).standard_normal((len(days), 20_000))
-    drifts = ((critical[:, None] - paths) / np.sqrt(information)[:, None]).min(axis=0)
-    # Measured against the final look alone on the same paths, most of their noise cancels.
-    surplus = np.quantile(drifts, power) - np.quantile(-paths[-1], power)
-    return float(ndtr(-surplus))
+    critical = -ndtri(_look_levels(correlation, tail * spent_share(days, planned)[None], sides=1)[0])
+    paths = _cholesky_factor(correlation) @ np.random.default_rng(1).standard_normal((len(days), _POWER_PATHS))
+    least_effects = ((critical[:, None] - paths) / np.sqrt(information)[:, None]).min(axis=0)
+    equivalent_critical = np.quantile(least_effects, power) - np.quantile(-paths[-1], power)
+    return float(ndtr(-equivalent_critical))

@@ -1,4 +1,4 @@
-"""One arm's cells, in each group of a batch."""
+"""A `Sample` is one arm's cells, in each group of a batch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -17,14 +17,18 @@ from duckboot.support.caching import cached_property
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Its arrays are [group, cell], padded as `resampling.batch` describes."""
+    """A sample picks out one arm's cells, and gives their columns as arrays of [group, cell].
+
+    A short group is padded with repeats of one of its cells, at a frequency of 0. A flat position counts through all
+    the groups of such an array, as `np.take` does.
+    """
 
     cells: Cells
-    groups: Integers  # positions among those of the cells
-    index: Integers
-    frequencies: Floats  # how many identical cells each one stands for
-    label: str | None = None
-    factors: Floats | None = None  # what brings each cell's stratum to its share of the mix
+    groups: Integers  # the positions of the sample's groups among `cells.groups`
+    index: Integers  # [group, cell]: the positions of the sample's cells among all the cells
+    frequencies: Floats  # [group, cell]: how many identical cells each one stands for
+    label: str | None = None  # the arm's name
+    factors: Floats | None = None  # [group, cell]: the weights that give all the arms the same mix of strata
     common: Mapping[Any, Any] | None = None  # for a term such as a cap, what all the arms that are compared share
     _numbers: dict[str, Floats] = field(default_factory=dict, init=False, repr=False)
 
@@ -32,30 +36,37 @@ class Sample:
     def of(
         cls, cells: Cells, groups: Integers, index: Integers, lengths: Integers, counts: str | None, label: str | None
     ) -> "Sample":
-        """`index` lists the groups' cells end to end. The column `counts`, if any, says how many each stands for."""
-        places, real = _padded(lengths)
-        index = index[None] if len(groups) == 1 else index[places]
+        """Return the sample of the cells at `index`, which lists so many `lengths` for each of the groups in turn.
+
+        `counts` names a column that says how many identical cells each stands for. Without it, the cells' ties do.
+        """
+        positions, real = _padded_positions(lengths)
+        index = index[None] if len(groups) == 1 else index[positions]
         copies = cells.numbers[counts] if counts else cells.ties
-        return cls(cells, groups, index, real * (1.0 if copies is None else copies[index]), label)
+        frequencies = real.astype(float) if copies is None else np.where(real, copies[index], 0)
+        return cls(cells, groups, index, frequencies, label)
 
     @property
     def length(self) -> int:
-        """The cells of the group that has most."""
+        """Return the number of cells in the group that has most."""
         return self.index.shape[1]
 
     def numbers(self, name: str) -> Floats:
-        """One of the plan's columns."""
+        """Return one of the numeric columns that the metrics asked for, as [group, cell]."""
         if name not in self._numbers:
             self._numbers[name] = self.cells.numbers[name].take(self.index)
         return self._numbers[name]
 
     def column_or_default(self, column: NDArray[Any] | None, default: Any) -> NDArray[Any]:
+        """Return this sample's part of a column of `Cells`, as [group, cell], or `default` throughout if it is None."""
         return np.full(self.index.shape, default) if column is None else column.take(self.index)
 
     def total(self, name: str) -> Floats:
+        """Return each group's sum of a numeric column."""
         return np.vecdot(self.numbers(name), self.frequencies)
 
     def arm_constant(self, name: str) -> Floats:
+        """Return each group's value of a column that is the same in all of an arm's cells."""
         return self.cells.numbers[name][self.index[:, 0]]
 
     @cached_property
@@ -80,27 +91,29 @@ class Sample:
 
     @cached_property
     def pooled(self) -> bool:
-        """Whether its units are hashed into buckets."""
+        """Return whether the units are hashed into buckets."""
         return self.cells.buckets is not None and bool(agreed(self.buckets.any(axis=-1)))
 
     @cached_property
     def dated(self) -> bool:
-        """Whether its units are points in time."""
+        """Return whether the units are points in time."""
         return self.cells.moments is not None and bool(agreed(np.isfinite(self.moments).any(axis=-1)))
 
     @cached_property
     def units(self) -> Floats:
+        """Return each group's number of units."""
         counted = self.frequencies.sum(axis=-1) if self.cells.sizes is None else np.vecdot(self.sizes, self.frequencies)
         return counted.round()
 
     @property
     def calendar(self) -> Floats:
-        """The moments at which other groups have rows, where this one lacks some."""
+        """Return the moments at which other groups have rows, if the sample's one group lacks some of them."""
         if self.cells.calendars is None:
             return np.zeros(0)
         return np.asarray(self.cells.calendars.take(only_group(self.index)).flatten())
 
     def of_groups(self, positions: Integers) -> "Sample":
+        """Return the sample of only the groups at these positions, without padding that none of them needs."""
         frequencies = self.frequencies[positions]
         length = int(np.flatnonzero(frequencies.any(axis=0)).max(initial=-1)) + 1
         return Sample(
@@ -108,58 +121,85 @@ class Sample:
         )
 
     def where(self, kept: NDArray[np.bool_]) -> "Sample":
-        """The cells that are kept. Either every group is left with some, or none is."""
+        """Return the sample of the cells for which kept[group, cell] is true.
+
+        An empty group has no cell to be padded with, so the batch is split unless all its groups keep some or none do.
+        """
         kept = kept & (self.frequencies > 0)
         lengths = np.count_nonzero(kept, axis=-1)
         if len(lengths) == 1:
             return self.take(np.flatnonzero(kept)[None])
         agreed(lengths == 0)
-        places, real = _padded(lengths)
-        return self.take(np.flatnonzero(kept)[places], real)
+        positions, real = _padded_positions(lengths)
+        return self.take(np.flatnonzero(kept)[positions], real)
 
-    def take(self, places: Integers, real: NDArray[np.bool_] | None = None) -> "Sample":
-        """The cells at these places, counted through all the groups. Those that are not `real` are padding."""
-        frequencies = self.frequencies.take(places)
+    def take(self, positions: Integers, real: NDArray[np.bool_] | None = None) -> "Sample":
+        """Return the sample of the cells at flat positions[group, cell]. Any that are not `real` become padding."""
+        frequencies = self.frequencies.take(positions)
         return replace(
             self,
-            index=self.index.take(places),
-            frequencies=frequencies if real is None else frequencies * real,
-            factors=None if self.factors is None else self.factors.take(places),
+            index=self.index.take(positions),
+            frequencies=frequencies if real is None else np.where(real, frequencies, 0),
+            factors=None if self.factors is None else self.factors.take(positions),
         )
 
     def elements(self, name: str) -> tuple[pa.Array, Integers]:
-        """The elements of a list column, and the place of each one's cell, counted through all the groups."""
-        found = self._lists(name)
-        if len(found) == 1:
-            return found[0]
-        return pa.concat_arrays([each for each, _ in found]), np.concatenate([each for _, each in found])
+        """Return all the elements of a list column, and the flat position of each element's cell."""
+        pieces = self._list_pieces(name)
+        if len(pieces) == 1:
+            return pieces[0]
+        return pa.concat_arrays([elements for elements, _ in pieces]), np.concatenate([owners for _, owners in pieces])
 
     def points(self, name: str) -> Points:
-        """The values of an ordered statistic, without NULLs."""
-        parts = [_points(*each, self.frequencies.ravel()) for each in self._lists(name)]
-        return Points.joined(parts or [Points(np.zeros(0), np.zeros(0, int), self.frequencies.ravel())])
+        """Return the values in a list column, without NULLs, as the points of an ordered statistic such as a median."""
+        frequencies = self.frequencies.ravel()
+        pieces = [_to_points(elements, owners, frequencies) for elements, owners in self._list_pieces(name)]
+        return Points.joined(pieces or [Points(np.zeros(0), np.zeros(0, int), frequencies)])
 
-    def _lists(self, name: str) -> list[tuple[pa.Array, Integers]]:
-        found: list[tuple[pa.Array, Integers]] = []
+    def _list_pieces(self, name: str) -> list[tuple[pa.Array, Integers]]:
+        """Return this sample's part of a list column, in pieces of (elements, the flat position of each one's cell).
+
+        The column may arrive as a list in each cell, as one gathered list for each arm, or as both. A gathered list may
+        hold points of cells that are not in this sample, and those are left out.
+        """
+        pieces: list[tuple[pa.Array, Integers]] = []
         if name in self.cells.lists and len(self.cells.lists[name].values):
             lists = self.cells.lists[name].take(self.index.ravel())
-            found.append((lists.values, np.repeat(np.arange(self.index.size), np.diff(lists.offsets.to_numpy()))))
-        gathered = [each for group in self.groups.tolist() for each in self.cells.gathered.get((name, group), ())]
-        for each in gathered:
-            places = np.full(self.cells.offsets[-1], -1)
-            places[only_group(self.index)] = np.arange(self.length)
-            own = places[each.cells]
-            if own.max() >= 0:
-                owners = own.take(each.owners)
-                inside = owners >= 0
-                found.append((each.points, owners) if own.min() >= 0 else (each.points.filter(inside), owners[inside]))
-        return found
+            pieces.append((lists.values, np.repeat(np.arange(self.index.size), np.diff(lists.offsets.to_numpy()))))
+        for group in self.groups.tolist():
+            for gathered in self.cells.gathered.get((name, group), ()):
+                position_in_sample = np.full(self.cells.offsets[-1], -1)  # −1 for a cell that the sample lacks
+                position_in_sample[only_group(self.index)] = np.arange(self.length)
+                positions = position_in_sample[gathered.cells]
+                if positions.max() < 0:
+                    continue
+                owners = positions.take(gathered.owners)
+                if positions.min() >= 0:
+                    pieces.append((gathered.points, owners))
+                else:
+                    in_sample = owners >= 0
+                    pieces.append((gathered.points.filter(in_sample), owners[in_sample]))
+        return pieces
 
 
-def _points(elements: pa.Array, owners: Integers, frequencies: Floats) -> Points:
-    names = [each.name for each in elements.type] if pa.types.is_struct(elements.type) else []
-    fields = {each: elements.field(each) for each in names} or {"value": elements}
-    arrays = {each: array.to_numpy(zero_copy_only=False) for each, array in fields.items()}
+def combine_arms(samples: list[Sample]) -> Sample:
+    """Return one sample with the cells of several arms of a single group, end to end."""
+    index = np.concatenate([only_group(sample.index) for sample in samples])
+    frequencies = np.concatenate([only_group(sample.frequencies) for sample in samples])
+    return Sample(samples[0].cells, samples[0].groups, index[None], frequencies[None], common=samples[0].common)
+
+
+def _to_points(elements: pa.Array, owners: Integers, frequencies: Floats) -> Points:
+    """Return the elements of a list column as `Points`, without those whose value is NULL.
+
+    An element is a plain value, or a struct of a `value` and such fields as its weight. `owners` has the position of
+    each element's cell, and `frequencies` has each cell's frequency.
+    """
+    if pa.types.is_struct(elements.type):
+        fields = {member.name: elements.field(member.name) for member in elements.type}
+    else:
+        fields = {"value": elements}
+    arrays = {name: array.to_numpy(zero_copy_only=False) for name, array in fields.items()}
     points = Points(
         arrays["value"],
         owners,
@@ -177,15 +217,12 @@ def _points(elements: pa.Array, owners: Integers, frequencies: Floats) -> Points
     return points.where(fields["value"].is_valid().to_numpy(zero_copy_only=False))
 
 
-def combine_arms(samples: list[Sample]) -> Sample:
-    """Several arms of one group, as one."""
-    index = np.concatenate([only_group(each.index) for each in samples])
-    frequencies = np.concatenate([only_group(each.frequencies) for each in samples])
-    return Sample(samples[0].cells, samples[0].groups, index[None], frequencies[None], common=samples[0].common)
+def _padded_positions(lengths: Integers) -> tuple[Integers, NDArray[np.bool_]]:
+    """Return the positions in runs of these lengths, laid end to end, as [run, longest], and which of them are real.
 
-
-def _padded(lengths: Integers) -> tuple[Integers, NDArray[np.bool_]]:
-    """For runs of these lengths, laid end to end: a row of each one's places, and which of those are real."""
+    A short run is padded with repeats of its first position.
+    """
     steps = np.arange(lengths.max())
     real = steps < lengths[:, None]
-    return (np.cumsum(lengths) - lengths)[:, None] + steps * real, real
+    starts = np.cumsum(lengths) - lengths
+    return starts[:, None] + np.where(real, steps, 0), real
