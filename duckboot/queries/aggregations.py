@@ -19,8 +19,8 @@ from duckboot.queries.relations import (
     Aggregation,
     Binding,
     BoundQuery,
-    Column,
     FromClause,
+    QueryColumn,
     RowDependence,
     UnitLevel,
     conjoin,
@@ -259,7 +259,7 @@ class _AggregationSplitter:
             same_row = conjoin(same_row, syntax.filled("one IS NOT DISTINCT FROM other", one=label, other=copy))
         self.carried_aliases.add(earlier.alias)
         query = syntax.new_select([syntax.aliased(node, "figure")], table, where=same_row)
-        figure = replace(binder.column(node) or Column(""), name="figure")
+        figure = replace(binder.column(node) or QueryColumn(""), name="figure")
         lookup = binder.add_binding("", BoundQuery(query, (figure,), UnitLevel.ABOVE))
         binder.original_subqueries[lookup.alias] = node
         subquery = syntax.new_select([lookup.reference("figure")], syntax.bracketed(query, lookup.alias))
@@ -300,10 +300,10 @@ class _AggregationSplitter:
 
 def _describe_groups(aggregation: Aggregation) -> BoundQuery:
     """Return what is known of an aggregation's table: its labels, its measures, and whether a row may go missing."""
-    columns = [Column(label_name(position)) for position in range(len(aggregation.labels))]
+    columns = [QueryColumn(label_name(position)) for position in range(len(aggregation.labels))]
     for position in range(len(aggregation.measures)):
         measure = (aggregation.number, position)
-        columns.append(Column(measure_name(position), measures=frozenset([measure]), direct=measure))
+        columns.append(QueryColumn(measure_name(position), measures=frozenset([measure]), direct=measure))
     counts = frozenset([(aggregation.number, 0)] if aggregation.may_vanish else [])
     level = UnitLevel.ABOVE if aggregation.measures else UnitLevel.FIXED
     return BoundQuery({}, tuple(columns), level, RowDependence(counts))

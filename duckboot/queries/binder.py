@@ -13,7 +13,16 @@ from duckboot.cells.clauses import cte, statement
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import Catalog
-from duckboot.queries.relations import Aggregation, Binding, BoundQuery, Column, Measure, Measures, Scope, UnitLevel
+from duckboot.queries.relations import (
+    Aggregation,
+    Binding,
+    BoundQuery,
+    Measure,
+    Measures,
+    QueryColumn,
+    Scope,
+    UnitLevel,
+)
 from duckboot.queries.resolver.calls import expand_own_aggregates
 from duckboot.queries.resolver.parsing import quote_sql, refuse
 from duckboot.queries.resolver.tables import UnitColumns
@@ -75,7 +84,7 @@ class QueryBinder:
         self.ctes[name] = query
         return name
 
-    def link_equal_columns(self, one: Column | None, other: Column | None) -> None:
+    def link_equal_columns(self, one: QueryColumn | None, other: QueryColumn | None) -> None:
         """Learn from two columns that the query equates: if one is the unit, the other is the unit of its own table."""
         if one is None or other is None:
             return
@@ -123,7 +132,7 @@ class QueryBinder:
     def is_correlated(self, query: Node) -> bool:
         return any(self.references(query))
 
-    def references(self, node: Node) -> Iterator[tuple[Binding, Column]]:
+    def references(self, node: Node) -> Iterator[tuple[Binding, QueryColumn]]:
         """Yield the table and the column of each reference that a bound node makes to a table outside itself."""
         parts = list(syntax.walk_parts(node))
         inner_aliases = {syntax.alias(part) for part in parts if syntax.is_table(part)}
@@ -132,7 +141,7 @@ class QueryBinder:
             if binding and (column := binding.column(path[1])):
                 yield binding, column
 
-    def column(self, node: Node) -> Column | None:
+    def column(self, node: Node) -> QueryColumn | None:
         """Return the column that a bound expression is, or None if it is more than a bare reference."""
         path = syntax.column_path(node)
         return self.bindings[path[0]].column(path[1]) if len(path) == 2 and path[0] in self.bindings else None

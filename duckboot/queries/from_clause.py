@@ -16,8 +16,8 @@ from duckboot.queries.relations import (
     UNIT,
     Binding,
     BoundQuery,
-    Column,
     FromClause,
+    QueryColumn,
     RowDependence,
     SampleJoin,
     Scope,
@@ -107,7 +107,7 @@ def _bind_stored_table(binder: QueryBinder, stored: StoredTable) -> FromClause:
     columns = []
     for visible_name, stored_name in zip(visible_names, stored.columns, strict=True):
         unit_part = stored.unit_columns.index(stored_name) if stored_name in stored.unit_columns else None
-        columns.append(Column(visible_name, unit_part, origin=(name, stored_name)))
+        columns.append(QueryColumn(visible_name, unit_part, origin=(name, stored_name)))
     relation = BoundQuery({}, tuple(columns), UnitLevel.WITHIN if is_sampled else UnitLevel.FIXED, dependence)
     binding = binder.add_binding(syntax.alias(table) or stored.default_alias, relation)
 
@@ -187,7 +187,9 @@ def _bind_generator(binder: QueryBinder, table: Node, scope: Scope, default_alia
         binder.refuse("FROM", table, "makes its rows from values that depend on the sample. Use UNION ALL.")
     names = _generator_columns(binder, bound)
     level = UnitLevel.ABOVE if binder.subquery_reads_aggregation(syntax.parts(bound)) else UnitLevel.FIXED
-    binding = binder.add_binding(syntax.alias(table) or default_alias, BoundQuery({}, tuple(map(Column, names)), level))
+    binding = binder.add_binding(
+        syntax.alias(table) or default_alias, BoundQuery({}, tuple(map(QueryColumn, names)), level)
+    )
     return _single_table(syntax.with_column_aliases(syntax.aliased(bound, binding.alias), names), binding, None)
 
 

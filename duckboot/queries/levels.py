@@ -13,7 +13,7 @@ from duckboot.metrics.syntax import Node
 from duckboot.queries.binder import FEEDBACK, QueryBinder
 from duckboot.queries.catalog import is_temporal
 from duckboot.queries.expressions import BoundSelect
-from duckboot.queries.relations import ROW, UNIT, BoundQuery, Column, Measures, RowDependence, UnitLevel, conjoin
+from duckboot.queries.relations import ROW, UNIT, BoundQuery, Measures, QueryColumn, RowDependence, UnitLevel, conjoin
 from duckboot.queries.resolver.calls import PICKING, find_aggregates, find_windows, reads_other_rows
 from duckboot.queries.resolver.tables import UnitKind
 from duckboot.queries.unit_checks import keys_stay_within_unit, source_column
@@ -30,8 +30,8 @@ def plan_fixed(binder: QueryBinder, select: BoundSelect) -> BoundQuery:
         for call in [*find_aggregates(*select.after_grouping), *select.windows]:
             if not _needs_no_interval(binder, select, call):
                 binder.unlinked_aggregates.append((unlinked, binder.quote(call)))
-    inputs = (binder.column(item) or Column("") for item in select.items)
-    columns = tuple(Column(name, origin=column.origin) for column, name in zip(inputs, select.names, strict=True))
+    inputs = (binder.column(item) or QueryColumn("") for item in select.items)
+    columns = tuple(QueryColumn(name, origin=column.origin) for column, name in zip(inputs, select.names, strict=True))
     return BoundQuery(select.query(), columns, UnitLevel.FIXED, RowDependence(unlinked=unlinked))
 
 
@@ -56,7 +56,7 @@ def plan_within_unit(binder: QueryBinder, select: BoundSelect) -> BoundQuery:
     binder.steady_counts |= source.dependence.counts
     binder.assume_subqueries_steady([*select.after_grouping, *select.keys, select.where])
     unit = syntax.filled("any_value(unit)", unit=source.unit) if select.is_aggregating else source.unit
-    inputs = (source_column(binder, source, item) or Column("") for item in select.items)
+    inputs = (source_column(binder, source, item) or QueryColumn("") for item in select.items)
     columns = tuple(replace(column, name=name) for column, name in zip(inputs, select.names, strict=True))
     if len(select.grouping_sets) > 1:  # a subtotal's NULL is no copy of a stored value
         columns = tuple(replace(column, origin=None) for column in columns)
@@ -119,7 +119,7 @@ def plan_above_units(
     for name, item in zip(select.names, select.items, strict=True):
         copied = binder.column(unrounded(item, any_value=True)[0])
         direct = copied.direct if copied and group_id else None
-        columns.append(Column(name, measures=_measures_behind(binder, select, item), direct=direct))
+        columns.append(QueryColumn(name, measures=_measures_behind(binder, select, item), direct=direct))
     is_one_row = select.is_aggregating and not select.keys and not select.having
     dependence = RowDependence()
     if not is_one_row:

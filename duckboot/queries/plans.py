@@ -12,7 +12,15 @@ from duckboot.queries.catalog import Catalog, is_number
 from duckboot.queries.expressions import BoundSelect, bind_clauses
 from duckboot.queries.from_clause import bind_from
 from duckboot.queries.levels import plan_above_units, plan_fixed, plan_within_unit
-from duckboot.queries.relations import BoundQuery, Column, RowDependence, Scope, UnitEquality, UnitLevel, distinct_names
+from duckboot.queries.relations import (
+    BoundQuery,
+    QueryColumn,
+    RowDependence,
+    Scope,
+    UnitEquality,
+    UnitLevel,
+    distinct_names,
+)
 from duckboot.queries.resolver.calls import expand_own_aggregates, reads_other_rows
 from duckboot.queries.resolver.parsing import Refusal, parse_query, with_tables
 from duckboot.queries.resolver.tables import UnitColumns, UnitKind, combine_unit_parts
@@ -230,7 +238,7 @@ def _bind_cte(binder: QueryBinder, cte: Cte, scope: Scope) -> BoundQuery:
     name = identifier(cte.name)
     column_list = f"({', '.join(map(identifier, cte.columns))})" if cte.columns else ""
     sql = f"WITH RECURSIVE {name}{column_list} AS ({syntax.render(cte.query)}) FROM {name}"
-    columns = tuple(Column(column_name) for column_name, _ in binder.catalog.describe(sql))
+    columns = tuple(QueryColumn(column_name) for column_name, _ in binder.catalog.describe(sql))
     return BoundQuery(syntax.parse_query(sql, "A query"), columns, UnitLevel.FIXED)
 
 
@@ -354,18 +362,18 @@ def _bind_set_operation(binder: QueryBinder, query: Node, scope: Scope) -> Bound
     return BoundQuery(bound, columns, level, dependence, unpicked)
 
 
-def _align_columns(branches: list[BoundQuery], by_name: bool) -> list[Sequence[Column]]:
+def _align_columns(branches: list[BoundQuery], by_name: bool) -> list[Sequence[QueryColumn]]:
     """Return, for each column of a set operation, the branches' columns that fill it."""
     if not by_name:
         return list(zip(*(branch.columns for branch in branches), strict=True))
-    stacks: dict[str, list[Column]] = {}
+    stacks: dict[str, list[QueryColumn]] = {}
     for branch in branches:
         for column in branch.columns:
             stacks.setdefault(column.name.lower(), []).append(column)
     return list(stacks.values())
 
 
-def _merge_columns(binder: QueryBinder, stack: Sequence[Column], branch_count: int) -> Column:
+def _merge_columns(binder: QueryBinder, stack: Sequence[QueryColumn], branch_count: int) -> QueryColumn:
     """Return what is known of a set operation's column, from the branches' columns that fill it.
 
     It is the unit only if every branch has the unit there. A column that is stacked on the unit is recorded as its own
@@ -376,7 +384,7 @@ def _merge_columns(binder: QueryBinder, stack: Sequence[Column], branch_count: i
         for other in stack:
             binder.link_equal_columns(one, other)
     is_same_part = len(stack) == branch_count and all(column.unit_part == first.unit_part for column in stack)
-    return Column(
+    return QueryColumn(
         first.name,
         unit_part=first.unit_part if is_same_part else None,
         may_be_padded=any(column.may_be_padded for column in stack),

@@ -32,7 +32,7 @@ class UnitLevel(Enum):
 
 
 @dataclass(frozen=True)
-class Column:
+class QueryColumn:
     """What is known of one column of a bound query."""
 
     name: str
@@ -61,7 +61,7 @@ class BoundQuery:
     """A rewritten query, and what is known of its rows. Within a unit it has the column UNIT after its `columns`."""
 
     query: Node  # empty for a table that is read as it stands
-    columns: tuple[Column, ...]
+    columns: tuple[QueryColumn, ...]
     level: UnitLevel
     dependence: RowDependence = RowDependence()
     unpicked: Node | None = None  # the query without its picks, if it has any
@@ -148,7 +148,7 @@ class Binding:
     name: str  # what the user calls it, in lower case
     relation: BoundQuery
 
-    def column(self, name: str) -> Column | None:
+    def column(self, name: str) -> QueryColumn | None:
         return self._columns_by_name.get(name.lower())
 
     def reference(self, name: str) -> Node:
@@ -159,7 +159,7 @@ class Binding:
         return tuple(StarColumn(column.name, self.reference(column.name), tables) for column in self.relation.columns)
 
     @cached_property
-    def _columns_by_name(self) -> dict[str, Column]:
+    def _columns_by_name(self) -> dict[str, QueryColumn]:
         return {column.name.lower(): column for column in self.relation.columns}
 
 

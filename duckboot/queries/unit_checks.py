@@ -12,7 +12,7 @@ from duckboot.metrics.spelling import canonical
 from duckboot.metrics.syntax import Node
 from duckboot.queries.binder import QueryBinder
 from duckboot.queries.expressions import BoundSelect
-from duckboot.queries.relations import Column, FromClause, SampleJoin, UnitEquality, conjoin
+from duckboot.queries.relations import FromClause, QueryColumn, SampleJoin, UnitEquality, conjoin
 from duckboot.queries.resolver.calls import reads_other_rows
 from duckboot.queries.resolver.tables import UnitKind
 
@@ -83,21 +83,21 @@ def check_same_unit(
     binder.refuse(join.description, None, f"brings together the rows of different units. {cure}")
 
 
-def source_column(binder: QueryBinder, source: FromClause, node: Node) -> Column | None:
+def source_column(binder: QueryBinder, source: FromClause, node: Node) -> QueryColumn | None:
     """Return the column of a FROM clause that an expression is, or None if it is not simply a column.
 
     An expression that works out a part of the unit counts as a column too.
     """
     for part, expression in enumerate(source.computed_unit):
         if syntax.alike([node], [expression]):
-            return Column("", part)
+            return QueryColumn("", part)
     column = binder.column(node)
     if column and syntax.column_path(node)[0] in source.nullable:
         return replace(column, may_be_padded=True)
     return column
 
 
-def covers_unit(binder: QueryBinder, columns: Iterable[Column | None]) -> bool:
+def covers_unit(binder: QueryBinder, columns: Iterable[QueryColumn | None]) -> bool:
     """Return whether the columns hold every part of the unit. One that an outer join may set to NULL does not count."""
     parts = {column.unit_part for column in columns if column and not column.may_be_padded} - {None}
     return len(parts) == binder.units.part_count

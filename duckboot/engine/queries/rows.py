@@ -20,7 +20,7 @@ from duckboot.metrics.plan import rounded
 from duckboot.metrics.spelling import canonical
 from duckboot.notes import Note
 from duckboot.queries.plans import QueryPlan
-from duckboot.queries.relations import Column, Measure
+from duckboot.queries.relations import Measure, QueryColumn
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
@@ -94,7 +94,7 @@ class QueryRows:
         start = metric * len(self.match.keys)
         return list(derived.figures(self.outputs, range(start + rows.start, start + rows.stop)))
 
-    def _fill(self, metric: int, column: Column, places: range) -> None:
+    def _fill(self, metric: int, column: QueryColumn, places: range) -> None:
         figures = [] if column.direct else self._figures(metric, places)
         for offset, place in enumerate(places):
             row, figure = self.by_metric[metric][place], figures[offset] if figures else None
@@ -117,7 +117,7 @@ class QueryRows:
         ones = (set(np.flatnonzero(np.isclose(each, 1, 1e-9, 0)).tolist()) for each in self.shown.figures)
         return [own if own <= self.subtotals.keys() else set() for own in ones]
 
-    def _own(self, column: Column, place: int) -> Interval | None:
+    def _own(self, column: QueryColumn, place: int) -> Interval | None:
         assert column.direct
         number, slot = column.direct
         position = self._positions.get((number, self.match.groups[place]))
@@ -126,7 +126,7 @@ class QueryRows:
             own.row.add(Note("no_data"))
         return own.row if own else None
 
-    def _derive(self, row: Interval, column: Column, figure: Figure, is_whole: bool) -> None:
+    def _derive(self, row: Interval, column: QueryColumn, figure: Figure, is_whole: bool) -> None:
         counts = [each for each in self.inputs[:: self.slots] if each] if figure.leading is None else []
         source = figure.leading or max(counts, key=lambda each: each.row.units)
         row.n, row.units, row.scheme = source.row.n, source.row.units, self._scheme
@@ -166,14 +166,14 @@ class QueryRows:
                 row.low, row.high, row.method = min(row.low, wider.low), max(row.high, wider.high), wider.method
             row.add(bands.band_note(len(places), level))
 
-    def _finish(self, row: Interval, column: Column) -> None:
+    def _finish(self, row: Interval, column: QueryColumn) -> None:
         row.low, row.high = rounded(row.low, column.decimals), rounded(row.high, column.decimals)
         if self.match.dropped and self._is_selected(column):
             row.add(Note("selected"))
         for text in self.plan.notes:
             row.add(Note("reading", text=text))
 
-    def _is_selected(self, column: Column) -> bool:
+    def _is_selected(self, column: QueryColumn) -> bool:
         """A test of a group's size, such as HAVING count(*) > 100, does not favour lucky averages."""
         aggregations, deciding = self.plan.reading.aggregations, self.plan.result.dependence.deciding
 
@@ -212,7 +212,7 @@ class QueryRows:
         return "poisson" if any(each and each.row.scheme == "poisson" for each in self.inputs) else "multinomial"
 
 
-def _agrees(row: Interval, again: float | None, column: Column) -> bool:
+def _agrees(row: Interval, again: float | None, column: QueryColumn) -> bool:
     """Ties may fall otherwise on a second run. That is harmless while it moves the figure by well under its error."""
     if row.estimate is None or again is None:
         return row.estimate is None
