@@ -7,7 +7,7 @@ import pytest
 import duckboot
 from duckboot.analysis import driver
 from duckboot.engine import runs
-from duckboot.resampling.batch import GroupsDiffer, agreed
+from duckboot.resampling.batch import GroupsDiffer, uniform_or_split
 
 METRICS = [
     "avg(x)",
@@ -91,7 +91,7 @@ def test_plain_groups_stay_in_one_batch(metric, options, rng, monkeypatch):
 
 
 def test_groups_that_answer_alike_stay_together():
-    assert agreed(np.array([True, True])) is True
+    assert uniform_or_split(np.array([True, True])) is True
     with pytest.raises(GroupsDiffer) as raised:
-        agreed(np.array([[1, 1, 1, 2], [5, 6, 5, 5]]))
+        uniform_or_split(np.array([[1, 1, 1, 2], [5, 6, 5, 5]]))
     assert sorted(each.tolist() for each in raised.value.parts()) == [[0, 2], [1], [3]]

@@ -213,7 +213,7 @@ def test_ctrl_c_stops_a_sketch():
 
 def test_every_thread_of_a_failed_run_reports_its_cause():
     run = SimpleNamespace(meter=runs.Meter())
-    number = running.started(run, running.Origin("ticket", 1))
+    number = running.started(run, running.StartingStatement("ticket", 1))
     with pytest.raises(duckboot.DuckbootError), running.resumed(number):
         raise duckboot.DuckbootError("The cause.")
     with pytest.raises(duckboot.DuckbootError, match="The cause"):
@@ -258,7 +258,7 @@ def test_a_failure_lets_go_of_the_statements_other_runs():
     failing, sibling, other = (SimpleNamespace(meter=runs.Meter()) for _ in range(3))
     with duckboot.register(duckdb.connect()) as one, duckboot.register(duckdb.connect()) as two:
         tickets = [each.sql("SELECT duckboot_caller()").fetchall()[0][0] for each in (one, one, two)]
-        origins = [running.Origin(ticket, 1) for ticket in tickets]
+        origins = [running.StartingStatement(ticket, 1) for ticket in tickets]
         numbers = list(map(running.started, (failing, sibling, other), origins))
         with pytest.raises(duckboot.DuckbootError), running.resumed(numbers[0]):
             raise duckboot.DuckbootError("The cause.")

@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.signal import lfilter
 
 from duckboot.inference import diagnostics, formulas, rule
-from duckboot.resampling import effective
+from duckboot.resampling import leverage
 from duckboot.resampling.calendars import unlikely_gaps
 from duckboot.resampling.time_series import cosine_terms, measure_persistence
 
@@ -16,7 +16,7 @@ GROUPS, UNITS = 3, 12
 def test_the_leverage_correction_is_unbiased_and_has_satterthwaites_degrees_of_freedom(rng):
     masses, variances = rng.lognormal(size=(2, UNITS))
     leverages, variances = masses / masses.sum(), variances / variances.sum()
-    factors, inflation, freedom = effective.leverage_correction(leverages, variances, np.ones(UNITS))
+    factors, inflation, freedom = leverage.leverage_correction(leverages, variances, np.ones(UNITS))
     residuals = np.eye(UNITS) - leverages[:, None]
     covariance = residuals * variances @ residuals.T
     corrected = covariance * np.sqrt(factors * factors[:, None])
@@ -26,15 +26,15 @@ def test_the_leverage_correction_is_unbiased_and_has_satterthwaites_degrees_of_f
 
 def test_equal_units_get_the_textbook_figures():
     share, counts = np.full(2, 0.1), np.array([4.0, 6])
-    factors, inflation, freedom = effective.leverage_correction(share, share, counts)
-    assert (*factors, inflation, freedom, effective.kish_size(share, counts)) == pytest.approx((*[10 / 9] * 3, 9, 10))
+    factors, inflation, freedom = leverage.leverage_correction(share, share, counts)
+    assert (*factors, inflation, freedom, leverage.kish_size(share, counts)) == pytest.approx((*[10 / 9] * 3, 9, 10))
 
 
 @pytest.mark.parametrize("correlation", [0, 1])
 def test_the_working_model_follows_the_residuals(correlation, rng):
     sizes = rng.lognormal(size=3000)
     truth = sizes**2 if correlation else sizes
-    found = effective.working_variances(sizes, sizes**2, rng.normal(size=3000) * truth**0.5, np.ones(3000))
+    found = leverage.working_variances(sizes, sizes**2, rng.normal(size=3000) * truth**0.5, np.ones(3000))
     # The two models differ twentyfold here.
     assert 2 / 3 < found[sizes.argmax()] / (truth.max() / truth.sum()) < 3 / 2
 
@@ -60,7 +60,7 @@ def predictors(rng, *shape):
 @pytest.mark.parametrize("units", [UNITS, 700])
 def test_single_rows_get_hc2_and_bell_and_mccaffreys_degrees_of_freedom(units, rng):
     x, y = predictors(rng, units, 1), rng.normal(size=(units, 1))
-    fit = effective.coefficient_influence(*summed(x, y))
+    fit = leverage.coefficient_influence(*summed(x, y))
     loadings = np.linalg.pinv(x[:, 0])
     residuals = np.eye(units) - x[:, 0] @ loadings
     adjusted = loadings / np.sqrt(np.diag(residuals))
@@ -78,13 +78,13 @@ def test_clusters_get_about_cr2(rng):
         values, axes = np.linalg.eigh(residuals[np.ix_(rows, rows)])
         variance += (loadings[:, rows] @ axes / np.sqrt(values) @ axes.T @ (residuals @ y.ravel())[rows]) ** 2
     np.testing.assert_allclose(
-        (effective.coefficient_influence(*summed(x, y)).influence ** 2).sum(axis=1), variance, rtol=0.05
+        (leverage.coefficient_influence(*summed(x, y)).influence ** 2).sum(axis=1), variance, rtol=0.05
     )
 
 
 def test_redundant_predictors_are_the_later_ones(rng):
     a, b = rng.normal(size=(2, 50))
-    assert effective.redundant_predictors(np.cov([a, 0 * a, b, a - 3 * b, b + a**2])).tolist() == [
+    assert leverage.redundant_predictors(np.cov([a, 0 * a, b, a - 3 * b, b + a**2])).tolist() == [
         False,
         True,
         False,
@@ -113,13 +113,13 @@ def test_each_estimator_takes_a_leading_axis_of_groups(rng):
     counts, strata = rng.integers(1, 4, (GROUPS, UNITS)) * 1.0, (np.array([0, 5]), np.ones(2))
     x, y = predictors(rng, GROUPS, UNITS, 2), rng.normal(size=(GROUPS, UNITS, 2))
     calls = [
-        (effective.kish_size, positive(UNITS), counts),
-        (effective.working_variances, positive(UNITS), positive(UNITS), positive(UNITS), counts),
-        (effective.leverage_correction, positive(UNITS) / 20, positive(UNITS), counts),
-        (lambda *given: effective.within_strata(*given, *strata), positive(UNITS), counts),
-        (lambda *given: effective.centring_noise(*given, *strata), positive(UNITS), counts),
-        (effective.satterthwaite, positive(2), 10 * positive(2)),
-        (lambda x, y: tuple(vars(effective.coefficient_influence(*summed(x, y))).values()), x, y),
+        (leverage.kish_size, positive(UNITS), counts),
+        (leverage.working_variances, positive(UNITS), positive(UNITS), positive(UNITS), counts),
+        (leverage.leverage_correction, positive(UNITS) / 20, positive(UNITS), counts),
+        (lambda *given: leverage.within_strata(*given, *strata), positive(UNITS), counts),
+        (lambda *given: leverage.centring_noise(*given, *strata), positive(UNITS), counts),
+        (leverage.satterthwaite, positive(2), 10 * positive(2)),
+        (lambda x, y: tuple(vars(leverage.coefficient_influence(*summed(x, y))).values()), x, y),
         (lambda series: tuple(vars(measure_persistence(series)).values()), positive(60).cumsum(axis=1)),
         (unlikely_gaps, rng.geometric(0.3, (GROUPS, 30)) ** 2),
         (formulas.effective_trials, 99 * positive(), positive() / 50, 9 * positive(), 1 + positive()),

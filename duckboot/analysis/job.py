@@ -11,7 +11,7 @@ from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import Metric, Plan
 from duckboot.metrics.terms import Setting
 from duckboot.request.spec import Spec
-from duckboot.resampling.seeds import Seeds, remembering
+from duckboot.resampling.seeds import Seeds, draw_cache
 from duckboot.results.rows import Fan, R
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
@@ -46,7 +46,7 @@ class Job:
 
     @cached_property
     def _drawn(self) -> Callable[..., Any]:
-        return remembering(self.spec.inference.resamples)
+        return draw_cache(self.spec.inference.resamples)
 
 
 @dataclass(frozen=True)

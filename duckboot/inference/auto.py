@@ -16,7 +16,7 @@ from duckboot.inference.distribution import Distribution, MetricSummary, Quantil
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.events import Events, ScoreCurve, match_events
 from duckboot.inference.pooled_t import pooled_t
-from duckboot.resampling.batch import agreed
+from duckboot.resampling.batch import uniform_or_split
 from duckboot.support.arrays import Floats
 
 # How many times as far as the normal interval a bootstrap-t bound may reach. More would still add coverage, but would
@@ -141,16 +141,16 @@ def prediction_interval(
     are otherwise taken as they are, at expanded levels. The range keeps to the metric's limits or, where those are
     unknown, stays above zero if every future resample does.
     """
-    if summary.events and agreed(summary.events.rarer < rule.FEW_EVENTS):
+    if summary.events and uniform_or_split(summary.events.rarer < rule.FEW_EVENTS):
         return "jeffreys", summary.events.prediction_bounds(size, is_total, tail)
     if distribution.constant:
         return "percentile", np.array([distribution.estimate, distribution.estimate])
     limits = summary.limits or (np.where(np.fmin.reduce(futures, axis=-1) >= 0, 0, -math.inf), math.inf)
     if rule.few_resamples(distribution.resamples, tail):
         return "cheap", _cut_to(methods.cheap_curve(distribution, tail, smooth=False).bounds(tail), *limits)
-    if agreed(_is_near_spread(distribution.error, distribution)):
+    if uniform_or_split(_is_near_spread(distribution.error, distribution)):
         bounds = _stretch_for_blocks(methods.studentized(distribution), distribution).bounds(tail)
-        if agreed(np.isfinite(bounds).all(axis=0)):
+        if uniform_or_split(np.isfinite(bounds).all(axis=0)):
             return "studentized", _cut_to(bounds, *limits)
     curve = replace(methods.basic(distribution), levels=methods.expanded(distribution).levels)
     return "basic", _cut_to(curve.bounds(tail), *limits)
@@ -223,7 +223,7 @@ def _effect_of_few_events(
     """
     score = ScoreCurve(*pair)
     uses_score = method == "score" and score.applies
-    if uses_score and agreed(np.equal(score.variant.low, 0) | np.equal(score.variant.high, 0)):
+    if uses_score and uniform_or_split(np.equal(score.variant.low, 0) | np.equal(score.variant.high, 0)):
         return Effect("score", score, score.bounds(tail), score.lift(tail))
     estimates, covariance = effects.with_added_trials(arms, pair)
     if uses_score:
@@ -241,7 +241,7 @@ def _covariance_for_pooled_t(arms: Estimates, difference: Distribution, family: 
     """
     if family == "trimmed":
         inflation, _ = difference.small_sample
-        if agreed(difference.spread * np.sqrt(inflation) > difference.corrected_error):
+        if uniform_or_split(difference.spread * np.sqrt(inflation) > difference.corrected_error):
             return arms.resampled_covariance * inflation
     return arms.corrected_covariance
 
@@ -309,7 +309,7 @@ def _choose_method(
         by_rank=summary.by_rank,
         few_resamples=rule.few_resamples(distribution.resamples, tail),
     )
-    return str(agreed(rule.choose_methods(case)))
+    return str(uniform_or_split(rule.choose_methods(case)))
 
 
 def _is_near_spread(error: Floats | None, distribution: Distribution) -> NDArray[np.bool_]:

@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 
 from duckboot.inference import formulas, rule
 from duckboot.inference.events import Events
-from duckboot.resampling.batch import agreed, combined
-from duckboot.resampling.bootstrap import Bootstrap
-from duckboot.resampling.effective import satterthwaite
+from duckboot.resampling.batch import linear_combinations, uniform_or_split
+from duckboot.resampling.bootstrap import Bootstrap, ReplicateMoments, replicate_moments
+from duckboot.resampling.leverage import satterthwaite
 from duckboot.resampling.linearisation import EffectiveSize
-from duckboot.resampling.ranks import Ecdfs
+from duckboot.resampling.quantiles import Ecdfs
 from duckboot.resampling.seeds import Seeds
-from duckboot.resampling.spread import Spread, spread_of
 from duckboot.support.arrays import Floats, Integers, spans
 from duckboot.support.caching import cached_property
 
@@ -78,7 +77,7 @@ class _Dependence:
 
     def propagate(self, changes: Floats) -> Floats:
         """Return the estimate's changes, as [group, n], given those of the bootstrap's values, as [value, group, n]."""
-        return combined(self.slope[None], changes if self.used.all() else changes[self.used])[0]
+        return linear_combinations(self.slope[None], changes if self.used.all() else changes[self.used])[0]
 
     @property
     def sizes(self) -> list[EffectiveSize]:
@@ -90,7 +89,7 @@ class _Dependence:
         """Return the part of the estimate's variance that comes from this bootstrap."""
         if len(self.slope) == 1:
             return self.slope[0] ** 2 * self.part.moments(int(self.used.argmax())).variance
-        return spread_of(self.propagate(self.part.replicates)).variance
+        return replicate_moments(self.propagate(self.part.replicates)).variance
 
 
 @dataclass(kw_only=True)
@@ -121,10 +120,10 @@ class Distribution:
     # What the replicates show
 
     @cached_property
-    def moments(self) -> Spread:
+    def moments(self) -> ReplicateMoments:
         """Return the finite replicates' count, mean and variance, from the bootstrap if it has them already."""
         if self._source is None:
-            return spread_of(self.values)
+            return replicate_moments(self.values)
         part, row = self._source
         return part.moments(row)
 
@@ -204,7 +203,7 @@ class Distribution:
     @cached_property
     def constant(self) -> bool:
         """Return whether every resample gives the same value, apart from rounding."""
-        return bool(agreed(self.spread <= _SUM_ROUNDING * self.magnitude))
+        return bool(uniform_or_split(self.spread <= _SUM_ROUNDING * self.magnitude))
 
     def is_usable(self, tail: float) -> bool:
         """Return whether there is a finite estimate, and enough finite replicates for bounds that miss by `tail`.
@@ -216,7 +215,7 @@ class Distribution:
             enough = self.defined >= max(self.resamples / 2, 2)
         else:
             enough = (self.defined > 1) & ((self.defined + 1) * tail > 1)
-        return bool(agreed(np.isfinite(self.estimate) & ~np.isinf(self.spread) & enough))
+        return bool(uniform_or_split(np.isfinite(self.estimate) & ~np.isinf(self.spread) & enough))
 
     # What the units' influence values show
 
@@ -355,7 +354,7 @@ class Distribution:
     @cached_property
     def _dependences(self) -> list[_Dependence]:
         """Return the estimate's linear approximation in each bootstrap that it depends on."""
-        used = agreed(self.gradient != 0)
+        used = uniform_or_split(self.gradient != 0)
         return [
             _Dependence(part, used[span], self.gradient[span][used[span]])
             for part, span in zip(self.parts, self.origin.spans, strict=True)

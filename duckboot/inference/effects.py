@@ -13,7 +13,7 @@ from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.events import Events, match_events
 from duckboot.inference.rule import FEW_EVENTS
-from duckboot.resampling.batch import agreed
+from duckboot.resampling.batch import uniform_or_split
 from duckboot.resampling.seeds import Stream
 from duckboot.support.arrays import Floats
 
@@ -118,10 +118,10 @@ def add_jeffreys_prior(arms: Estimates, summaries: list[MetricSummary]) -> Estim
     mostly_zero = (all_events > 0) & (all_events < units.sum(axis=0) / 2)
     if pair:
         events = np.array([arm.rarer for arm in pair])
-    elif summaries[0].family == "mean" and not summaries[0].contrast and agreed(mostly_zero):
+    elif summaries[0].family == "mean" and not summaries[0].contrast and uniform_or_split(mostly_zero):
         event_size = (arms.estimate * units).sum(axis=0) / all_events
         pair = Events(events[0], units[0], 0, event_size), Events(events[1], units[1], 0, event_size)
-    if not pair or agreed(events.min(axis=0) >= FEW_EVENTS):
+    if not pair or uniform_or_split(events.min(axis=0) >= FEW_EVENTS):
         return arms
     with_prior = [
         counts.with_prior(replicates, summary.seeds.generators(Stream.PRIOR))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from duckboot.inference.distribution import Distribution, Origin
-from duckboot.resampling.batch import combined, cross_products
+from duckboot.resampling.batch import cross_products, linear_combinations
 from duckboot.resampling.bootstrap import Bootstrap
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
@@ -69,7 +69,7 @@ class Estimates:
             part_influence, counts = part.linearisation.influence
             slope = self.gradient[:, span]
             used = slope.any(axis=(0, 2))
-            influence = combined(slope[:, used], part_influence[used])
+            influence = linear_combinations(slope[:, used], part_influence[used])
             covariance += cross_products(influence, influence, counts)
         overfit_factor, _ = self.origin.overfit
         return covariance * overfit_factor
@@ -107,7 +107,9 @@ class Estimates:
     def contrast(self, *coefficients: float) -> Distribution:
         """Return the distribution of a linear combination of the estimates: (1, −1) gives a difference."""
         slope = np.repeat(np.array([coefficients], float)[..., None], self.estimate.shape[1], axis=-1)
-        combination = self.transform((slope * self.estimate).sum(axis=1), combined(slope, self.replicates), slope)
+        combination = self.transform(
+            (slope * self.estimate).sum(axis=1), linear_combinations(slope, self.replicates), slope
+        )
         return combination.distribution(0, magnitude=abs(self.estimate).max(axis=0))
 
     def distribution(self, row: int = 0, magnitude: Floats | None = None) -> Distribution:

@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from duckboot.inference import formulas
 from duckboot.inference.formulas import TINY, find_roots
-from duckboot.resampling.batch import agreed
+from duckboot.resampling.batch import uniform_or_split
 from duckboot.resampling.seeds import Generators
 from duckboot.support.arrays import Floats
 
@@ -117,7 +117,7 @@ def match_events(variant: Events | None, control: Events | None) -> tuple[Events
             matches, events = same_low | same_high, np.where(same_high, arm.trials, 0)
         else:
             matches, events = same_low & same_high, arm.events
-        if not agreed(matches):
+        if not uniform_or_split(matches):
             return None
         pair.append(replace(arm, events=events, low=unit_values[0] * arm.mass, high=unit_values[1] * arm.mass))
     return pair[0], pair[1]
@@ -139,7 +139,7 @@ class ScoreCurve:
     @property
     def applies(self) -> bool:
         """Return whether the metric's difference is a multiple of the shares'. For totals of unequal arms it is not."""
-        return bool(agreed(np.isclose(self.variant.mass, self.control.mass, rtol=_SAME, atol=0)))
+        return bool(uniform_or_split(np.isclose(self.variant.mass, self.control.mass, rtol=_SAME, atol=0)))
 
     def tails(self) -> Floats:
         z = self._z_of_difference(np.zeros(1))
@@ -155,7 +155,7 @@ class ScoreCurve:
         The lift is then the ratio of the shares less 1. If the zero is the higher value, the metric is negative, and
         its lift is minus that of the other outcome. A variant with no events has a lower bound of −100%.
         """
-        if agreed(np.not_equal(self.variant.low, 0)):
+        if uniform_or_split(np.not_equal(self.variant.low, 0)):
             other_outcome = (Events(arm.trials - arm.events, arm.trials) for arm in (self.variant, self.control))
             return -ScoreCurve(*other_outcome).lift(tail)[::-1]
         log_ratios = find_roots(self._z_of_log_ratio, self._critical_values(tail), -_MOST_LOG_RATIO, _MOST_LOG_RATIO)

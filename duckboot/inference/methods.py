@@ -12,7 +12,7 @@ from scipy.special import ndtri, stdtrit
 from duckboot.inference import formulas
 from duckboot.inference.curves import BcaLevels, Curve, PivotCurve, RankCurve, StudentCurve
 from duckboot.inference.distribution import Distribution
-from duckboot.resampling.batch import agreed
+from duckboot.resampling.batch import uniform_or_split
 from duckboot.support.arrays import Floats
 
 _LEAST_T_CAP = 8  # no resampled t is cut below this size, so that skewed data keeps its long tail
@@ -176,7 +176,7 @@ def cheap_curve(distribution: Distribution, tail: float, smooth: bool) -> Curve:
 
 def _cheap_curve_without_spread(distribution: Distribution) -> Curve:
     """Return a curve of no width. Its t is infinite, and its p-value next to 0, unless the estimate is zero too."""
-    if agreed(abs(distribution.estimate) <= distribution.tolerance):
+    if uniform_or_split(abs(distribution.estimate) <= distribution.tolerance):
         return constant(distribution)
     zeros = np.zeros(len(distribution.estimate))
     return StudentCurve(distribution.estimate, (zeros, zeros))

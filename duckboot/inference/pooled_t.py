@@ -18,8 +18,8 @@ from duckboot.inference import methods
 from duckboot.inference.curves import PivotCurve
 from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.inference.rule import FEW_TO_STUDENTIZE
-from duckboot.resampling.batch import agreed
-from duckboot.resampling.draws import batches
+from duckboot.resampling.batch import uniform_or_split
+from duckboot.resampling.draws import batch_sizes
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.means import SINGLE_FLOOR
 from duckboot.resampling.seeds import Seeds, Stream
@@ -146,7 +146,7 @@ def _residuals_of_arms(difference: Distribution, summaries: list[MetricSummary])
         events = np.minimum(summary.nonzero, cells - frequencies.max(axis=-1))
         sparse = events < np.minimum(_SPARSE_EVENTS, summary.units / 2)
         varies = bool((abs(centred).max(axis=-1) > difference.tolerance).any())
-        cell_size = agreed(summary.cell_size)
+        cell_size = uniform_or_split(summary.cell_size)
         arms.append(_ArmResiduals(residuals, frequencies, sparse, summary.seeds, sign, cell_size, varies))
     return sorted(arms, key=lambda arm: arm.seeds)
 
@@ -256,7 +256,7 @@ class _ResidualResampler:
         sampler = IidSampler.seeded(frequencies, "multinomial", arm.seeds.numbered(0), stream, self.exact, size)
         n = size[:, None]
         columns = np.array([residuals * (-arm.sign / n), residuals**2 / (n * (n - 1))])
-        for count in batches(self.resamples, 2):
+        for count in batch_sizes(self.resamples, 2):
             mean, variance = sampler.plain_sums(columns, count, self.single)
             squared_mean = mean**2
             squared_mean *= (1 / (n - 1)).astype(squared_mean.dtype)

@@ -16,9 +16,9 @@ from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
 from duckboot.resampling import fitting
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.draws import batches
-from duckboot.resampling.effective import Coefficients, coefficient_influence
+from duckboot.resampling.draws import batch_sizes
 from duckboot.resampling.fitting import ModelMatrix, RegressionFit
+from duckboot.resampling.leverage import CoefficientInfluence, coefficient_influence
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers, joined, sums_by
 from duckboot.support.caching import cached_property
@@ -171,7 +171,7 @@ class Model(Estimator):
         if not self.linear:
             return sums
         count, done, found = len(self._fit.columns), 0, []
-        for batch in batches(sums.shape[-1], 4 * count**2):
+        for batch in batch_sizes(sums.shape[-1], 4 * count**2):
             own = sums[:, 0, done : done + batch].T
             scores, information = own[:, -count:], own[:, self._places]
             found.append(
@@ -199,7 +199,7 @@ class Model(Estimator):
         usual = self.link.is_binary and np.average(y, weights=self._masses) > 0.5
         return self.rows.by_cell(y != usual)[None] > 0
 
-    def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> Coefficients:
+    def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> CoefficientInfluence:
         sums, count = only_group(placed(self.columns())), len(self._fit.columns)
         return coefficient_influence(
             sums[:-count], self._places, sums[-count:], self._own_contrasts, only_group(weights), only_group(counts)

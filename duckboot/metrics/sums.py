@@ -8,7 +8,7 @@ import numpy as np
 
 from duckboot.metrics.moments import Formula, Moments, Product
 from duckboot.metrics.terms import NOT_FINITE, Estimator, Fault, Setting, Term
-from duckboot.resampling.batch import agreed
+from duckboot.resampling.batch import uniform_or_split
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
@@ -39,7 +39,7 @@ class Sums(Estimator):
         self.centres = tuple(sample.arm_constant(name)[:, None] for name in term.centres)
         # Survey weights say nothing of the sample's size, which the corrections for small samples need.
         self.counts_rows = weighted and bool(self.centres) and term.rows != term.sums[()]
-        self.empty = term.null_when_empty and agreed(sample.total(term.rows) == 0)
+        self.empty = term.null_when_empty and uniform_or_split(sample.total(term.rows) == 0)
 
     def estimate(self) -> Floats:
         """A distinct count is DuckDB's own, even where the units' counts do not add up to it."""
@@ -56,7 +56,7 @@ class Sums(Estimator):
         return value * np.nan if self.empty else value
 
     def faults(self) -> Iterator[Fault]:
-        if not agreed(np.isfinite(self._columns.sum(axis=(0, 2)))):
+        if not uniform_or_split(np.isfinite(self._columns.sum(axis=(0, 2)))):
             yield Fault("not_finite", self.term.formula.domain or NOT_FINITE.reason)
         if self._overcounts:
             yield Fault(
@@ -101,7 +101,9 @@ class Sums(Estimator):
     @cached_property
     def _overcounts(self) -> bool:
         distinct = self.term.distinct
-        return distinct is not None and agreed(self.sample.total(self.term.rows) > self.sample.arm_constant(distinct))
+        return distinct is not None and uniform_or_split(
+            self.sample.total(self.term.rows) > self.sample.arm_constant(distinct)
+        )
 
     def _moments(self, sums: Floats) -> Moments:
         by_product = dict(zip(self.term.sums, sums, strict=False))

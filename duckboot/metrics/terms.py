@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from duckboot.notes import Note
 from duckboot.request.spec import Spec
-from duckboot.resampling.batch import agreed, only_group
-from duckboot.resampling.effective import Coefficients
+from duckboot.resampling.batch import only_group, uniform_or_split
+from duckboot.resampling.leverage import CoefficientInfluence
 from duckboot.resampling.points import Points
 from duckboot.resampling.seeds import Seeds
 from duckboot.samples.sample import Sample
@@ -144,7 +144,7 @@ class Estimator(ABC):
         """What each cell adds to each sum that it divides by. `divides` says that it is itself a denominator."""
         return []
 
-    def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> Coefficients:
+    def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> CoefficientInfluence:
         """For the family of regressions."""
         raise NotImplementedError
 
@@ -206,7 +206,7 @@ class Constant(Estimator):
         return np.repeat(self.numbers[None, :, None], sums.shape[-1], axis=-1)
 
     def faults(self) -> Iterator[Fault]:
-        if agreed(np.isinf(self.numbers)):
+        if uniform_or_split(np.isinf(self.numbers)):
             yield NOT_FINITE
         if self.invalid:
             yield Fault(

@@ -9,9 +9,8 @@ The path of every bootstrap, in reading order:
 - `iid`: samplers of independent units.
 - `time_series`: the dependence along a series, and the sampler of blocks.
 - `design`: a statistic, and which of its cells are drawn together.
-- `effective`: corrections for leverage, effective sizes and degrees of freedom.
+- `leverage`: corrections for leverage, effective sizes and degrees of freedom.
 - `linearisation`: the jackknife, and each unit's corrected influence.
-- `spread`: the mean and variance of replicates.
 - `bootstrap`: a design's replicates and their standard errors.
 - `means`: a shortcut to those for a mean, a ratio or a total.
 - `permutation`: relabellings of the arms, for a permutation test.
@@ -20,7 +19,6 @@ Statistics that need more than a few sums:
 
 - `points`: the individual values, and their tallies by cell and bin.
 - `quantiles`: quantiles and trimmed means.
-- `ranks`: quantiles of independent values, drawn as order statistics.
 - `winsorized`: means of capped values.
 - `histogram`: each distinct value's weight, for any other function of the values.
 - `thresholds`: survival curves, average precision and the area under the ROC curve.

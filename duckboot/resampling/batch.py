@@ -3,7 +3,7 @@
 Arrays are laid out as [value, group, cell] or [value, group, resample]. A group with fewer cells than others is padded
 with repeats of one of its cells, at a frequency of 0, so sums, minima and maxima all ignore the padding.
 
-Code that branches on the data calls `agreed`. Code that is written for a single group calls
+Code that branches on the data calls `uniform_or_split`. Code that is written for a single group calls
 `only_group`. If the batch cannot answer as one, the driver splits it and starts each part again. So no result depends
 on its batch.
 """
@@ -31,7 +31,7 @@ class GroupsDiffer(Exception):
         return np.split(order, np.flatnonzero(np.diff(self.kinds[order])) + 1)
 
 
-def agreed(answers: ArrayLike) -> Any:
+def uniform_or_split(answers: ArrayLike) -> Any:
     """Return the answer that every group gives, or raise GroupsDiffer so that the batch is split by answer.
 
     Groups run along the last axis of `answers`. This lets a plain `if` serve a whole batch of groups.
@@ -54,7 +54,7 @@ def only_group(values: NDArray[Any]) -> NDArray[Any]:
     return values[..., 0, :]
 
 
-def combined(coefficients: Floats, values: Floats) -> Floats:
+def linear_combinations(coefficients: Floats, values: Floats) -> Floats:
     """Return linear combinations of values[k, group, :], as [combination, group, :].
 
     Each group has its own coefficients, given as [combination, k, group].

@@ -1,18 +1,44 @@
-"""The bootstrap itself: from a design to its replicates and, by the delta method, their standard errors."""
+"""The bootstrap itself: a design's replicates, their moments and, by the delta method, their standard errors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from duckboot.resampling.batch import agreed, cross_products
+from duckboot.resampling.batch import cross_products, uniform_or_split
 from duckboot.resampling.design import Design, restore_zeros
-from duckboot.resampling.draws import Draws, batches, square_positions, unpack_pairs
+from duckboot.resampling.draws import Draws, batch_sizes, square_positions, unpack_pairs
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.linearisation import Linearisation
 from duckboot.resampling.seeds import Stream
-from duckboot.resampling.spread import Spread, spread_of
-from duckboot.support.arrays import Floats, joined
+from duckboot.support.arrays import Floats, Integers, joined
+
+
+class ReplicateMoments(NamedTuple):
+    """The number of finite replicates in each group, with their mean and variance."""
+
+    defined: Integers
+    mean: Floats
+    variance: Floats
+
+
+def replicate_moments(replicates: Floats) -> ReplicateMoments:
+    """Return the count, mean and variance of the finite values in each row of replicates[group, resample].
+
+    A metric can be undefined in some resamples. NumPy's `nanmean` and `nanvar` take several times as long as this.
+    """
+    count, total = np.full(len(replicates), replicates.shape[1]), replicates.sum(axis=-1)
+    if np.isfinite(total).all():
+        mean = total / count
+        centred = replicates - mean[:, None]
+    else:
+        defined = np.isfinite(replicates)
+        count = np.count_nonzero(defined, axis=-1)
+        mean = np.where(defined, replicates, 0).sum(axis=-1) / count
+        centred = np.where(defined, replicates - mean[:, None], 0)
+    return ReplicateMoments(count, mean, np.where(count > 1, np.vecdot(centred, centred) / (count - 1), np.nan))
+
 
 Progress = Callable[[float], None]  # told of each batch, with its share of the whole; it may raise to stop the work
 _MOST_AXES = 16  # past this many, a resample's standard error keeps the sample's gradient
@@ -32,12 +58,12 @@ class Bootstrap:
     covariance: Floats | None = None  # of the estimates, by the delta method: [value, value, group]
     covariances: Floats | None = None  # the same within each resample
     t: Floats | None = None  # in place of those, a single value's t in each resample
-    known: dict[int, Spread] = field(default_factory=dict)  # the moments of each value, so far
+    known: dict[int, ReplicateMoments] = field(default_factory=dict)  # the moments of each value, so far
 
-    def moments(self, value: int) -> Spread:
+    def moments(self, value: int) -> ReplicateMoments:
         """Return the mean and variance of one value's replicates, which are worked out only once."""
         if value not in self.known:
-            self.known[value] = spread_of(self.replicates[value])
+            self.known[value] = replicate_moments(self.replicates[value])
         return self.known[value]
 
     @property
@@ -62,7 +88,7 @@ def studentized_bootstrap(linearisation: Linearisation, count: int, progress: Pr
     axes_covariance = np.sum([sampler.covariance(design.columns[..., rows], axes) for rows, sampler in draws], axis=0)
     floor = _NO_SPREAD * np.trace(axes_covariance)[:, None]
     values, covariances = [], []
-    for batch in batches(count, design.width + len(axes) ** 2):
+    for batch in batch_sizes(count, design.width + len(axes) ** 2):
         sums, scatter = _sum_strata(design, draws, batch, axes)
         _zero_rounded_scatter(scatter, len(axes), floor)
         values.append(design.value(sums))
@@ -89,13 +115,13 @@ def wild_bootstrap(linearisation: Linearisation, count: int, progress: Progress)
     sampler = IidSampler(counts, "poisson", design.seeds.generators(Stream.RESAMPLES), design.exact)
     start, values = (design.estimate - np.vecdot(influence, counts))[..., None], []
     width = max(len(influence), counts.shape[1] // 4) if design.exact else len(influence)
-    for batch in batches(count, width):
+    for batch in batch_sizes(count, width):
         values.append(start + sampler.sums(influence, batch, None)[0])
         progress(batch / count)
     return Bootstrap(linearisation, joined(values, -1))
 
 
-def replicates(design: Design, count: int, progress: Progress, size: int | None = None) -> Floats:
+def draw_replicates(design: Design, count: int, progress: Progress, size: int | None = None) -> Floats:
     """Return a design's values in `count` resamples, as [value, group, resample], with no standard errors.
 
     Give `size` to resample another number of units than the sample has, as a prediction does. The quickest route that
@@ -103,7 +129,7 @@ def replicates(design: Design, count: int, progress: Progress, size: int | None 
     """
     is_plain = len(design.members) == 1 and [stratum.scheme for stratum in design.strata] == ["multinomial"]
     if is_plain and not size and not design.sharing:
-        shortcut = design.members[0].statistic.by_ranks(count)
+        shortcut = design.members[0].statistic.rank_replicates(count)
         if shortcut is not None:
             progress(1)
             return shortcut
@@ -111,7 +137,7 @@ def replicates(design: Design, count: int, progress: Progress, size: int | None 
     width = design.width
     if size and not design.linear and not design.sharing:  # a larger resample takes more room
         width *= max(1, size // int(design.units[0]))
-    for batch in batches(count, width):
+    for batch in batch_sizes(count, width):
         if design.linear:
             values.append(design.value(_sum_strata(design, draws, batch, None)[0]))
         else:
@@ -165,7 +191,7 @@ def principal_axes(design: Design, draws: list[tuple[slice, Draws]]) -> tuple[Fl
             overlap = np.vecdot(column * score, frequencies)
             column, axis = column - overlap[:, None] * score, axis - overlap * earlier
         norm = np.sqrt(np.vecdot(column**2, frequencies))
-        if agreed(norm > floor):
+        if uniform_or_split(norm > floor):
             scores.append(column / norm[:, None])
             axes.append(axis / norm)
     steps = cross_products(np.reshape(scores, (len(scores), *frequencies.shape)), deviations, frequencies)
@@ -192,7 +218,7 @@ class Gradient:
         self.at_estimate = slopes[..., 0]
         change = abs(slopes - slopes[..., :1]).max(axis=(1, 3), initial=0)
         size = abs(slopes).max(axis=(1, 3), initial=0)
-        self.is_constant = bool(agreed((change <= _SAME_SLOPE * size).all(axis=0)))
+        self.is_constant = bool(uniform_or_split((change <= _SAME_SLOPE * size).all(axis=0)))
 
     def __call__(self, sums: Floats) -> Floats:
         """Return the gradient at each resample's sums[sum, group, resample], as [value, axis, group, resample]."""

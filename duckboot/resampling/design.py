@@ -12,8 +12,8 @@ import numpy as np
 
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.draws import Draws
-from duckboot.resampling.effective import Coefficients
 from duckboot.resampling.iid import IidSampler, RandomCount, Rescaled
+from duckboot.resampling.leverage import CoefficientInfluence
 from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.resampling.time_series import Blocks
 from duckboot.support.arrays import Floats, Integers, joined, spans
@@ -73,13 +73,13 @@ class Statistic(Protocol):
     def scores(self) -> Floats | None:
         """Return what each cell adds to the error of the share of values below a quantile, or None for others."""
 
-    def regression(self, placed: Callable[[Floats], Floats], counts: Floats) -> Coefficients | None:
+    def regression(self, placed: Callable[[Floats], Floats], counts: Floats) -> CoefficientInfluence | None:
         """Return the rows' influence on the statistic's regression coefficients, or None if it is not made of those.
 
         `placed` turns values for each cell into values for each of the design's rows, which occur `counts` times.
         """
 
-    def by_ranks(self, count: int) -> Floats | None:
+    def rank_replicates(self, count: int) -> Floats | None:
         """Return `count` multinomial replicates that are drawn as order statistics, with no weights.
 
         That serves only for quantiles of independent values. Any other statistic returns None.
@@ -172,7 +172,7 @@ class Stratum:
 
 
 @dataclass(frozen=True)
-class Series:
+class SeriesCorrection:
     """The block length, and the corrections to the variance, that the dependence along a series calls for."""
 
     block_length: float
@@ -204,7 +204,7 @@ class Design:
     strata: tuple[Stratum, ...]
     seeds: Seeds
     exact: bool = False  # whether every resample gets fresh weights, with no shortcut
-    series: Series | None = None
+    series: SeriesCorrection | None = None
     scale: float = 1  # on every sum, to give a total the size of another sample
     rescaled: bool = False  # whether strata are drawn one unit short, and scaled up
     fay_adjusted: bool = False  # whether a resample moves the sums half as far, and its values are moved twice as far

@@ -37,7 +37,7 @@ class Draws(Protocol):
         """Return the columns less the part that adds the same to every resample's sums: usually the mean."""
 
 
-def batches(count: int, width: int, values: int = 1 << 21) -> Iterator[int]:
+def batch_sizes(count: int, width: int, values: int = 1 << 21) -> Iterator[int]:
     """Yield batch sizes that add up to `count`, so that an array of [batch, width] holds at most about `values`."""
     step = max(1, values // max(width, 16))
     return (min(step, count - start) for start in range(0, count, step))

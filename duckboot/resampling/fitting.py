@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from duckboot.resampling.effective import redundant_predictors
+from duckboot.resampling.leverage import redundant_predictors
 from duckboot.support.arrays import Floats, Integers, sums_by
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from duckboot.resampling.batch import combined, cross_products, only_group
-from duckboot.resampling.draws import batches, counts_by_cell, fresh_weights, pair_products
+from duckboot.resampling.batch import cross_products, linear_combinations, only_group
+from duckboot.resampling.draws import batch_sizes, counts_by_cell, fresh_weights, pair_products
 from duckboot.resampling.seeds import Generators, Seeds, Stream
 from duckboot.resampling.shifts import (
     MOST_EXPANDED_VALUES,
@@ -74,7 +74,7 @@ class IidSampler:
         return columns if self.scheme == "poisson" else columns - self._means(columns)
 
     def covariance(self, columns: Floats, axes: Floats) -> Floats:
-        scores = combined(axes, self.deviations(columns))
+        scores = linear_combinations(axes, self.deviations(columns))
         return cross_products(scores, scores, self.frequencies) * self._bessel_factor
 
     def sums(self, columns: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
@@ -86,14 +86,14 @@ class IidSampler:
         if axes is None:
             return self.plain_sums(columns, count), None
         axes = axes * np.sqrt(self._bessel_factor)
-        squares = pair_products(combined(axes, self.deviations(columns)))
+        squares = pair_products(linear_combinations(axes, self.deviations(columns)))
         both = self.plain_sums(np.concatenate([columns, squares]), count)
         sums, scatter = both[: len(columns)], both[len(columns) :]
         if self.scheme != "poisson":
             # Each resample's spread is about its own mean.
             axes = axes / np.sqrt(self.sizes)
-            moves = combined(axes, sums)
-            moves -= combined(axes, self._means(columns) * self.sizes[:, None])
+            moves = linear_combinations(axes, sums)
+            moves -= linear_combinations(axes, self._means(columns) * self.sizes[:, None])
             scatter -= pair_products(moves)
         return sums, scatter
 
@@ -138,7 +138,7 @@ class IidSampler:
             columns, frequencies = columns[:, is_real], frequencies[is_real]
         cells = len(frequencies)
         width = cells if counts_by_cell(cells, int(self.units[group]), size) else max(cells, size)
-        drawn = (fresh_weights(frequencies, self.scheme, rng, size, batch) for batch in batches(count, width))
+        drawn = (fresh_weights(frequencies, self.scheme, rng, size, batch) for batch in batch_sizes(count, width))
         return joined([columns @ weights.T.astype(float) for weights in drawn], -1)
 
     def _write_shifted_sums(self, columns: Floats, groups: Integers, sums: Floats) -> None:

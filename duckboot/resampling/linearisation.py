@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from duckboot.resampling import effective
-from duckboot.resampling.batch import agreed, only_group
+from duckboot.resampling import leverage
+from duckboot.resampling.batch import only_group, uniform_or_split
 from duckboot.resampling.design import Design, Member, Stratum, restore_zeros
-from duckboot.resampling.draws import batches
-from duckboot.resampling.effective import Coefficients
+from duckboot.resampling.draws import batch_sizes
+from duckboot.resampling.leverage import CoefficientInfluence
 from duckboot.resampling.seeds import Stream
 from duckboot.resampling.time_series import cosine_terms
 from duckboot.support.arrays import Floats, Integers, joined, spans
@@ -74,7 +74,7 @@ class Jackknife:
         if self.deletions is not None:
             removed = np.add.reduceat(removed, np.flatnonzero(np.diff(self.deletions, prepend=-1)), axis=-1)
         values, done = [], 0
-        for batch in batches(removed.shape[-1], len(removed)):
+        for batch in batch_sizes(removed.shape[-1], len(removed)):
             remaining = restore_zeros(design.totals - removed[..., done : done + batch], design.noise)
             values.append(design.value(remaining, False))
             done += batch
@@ -89,7 +89,7 @@ class Jackknife:
         deletions = np.arange(design.rows) if self.deletions is None else self.deletions
         lost = 1 if self.deletions is None else frequencies
         values, done = [], 0
-        for batch in batches(self.counts.size, design.width):
+        for batch in batch_sizes(self.counts.size, design.width):
             is_deleted = np.arange(done, done + batch)[:, None] == deletions
             values.append(design.weighted(frequencies - np.where(is_deleted, lost, 0), None, False))
             done += batch
@@ -209,7 +209,7 @@ class Linearisation:
         design, has_leverage = self.design, member.statistic.has_leverage
         if len(design.strata) == 1 and has_leverage:
             return influence
-        influence = effective.within_strata(influence, design.frequencies, design.starts, design.fixed)
+        influence = leverage.within_strata(influence, design.frequencies, design.starts, design.fixed)
         if not has_leverage:
             return influence
         units = design.frequencies[:, member.sample].sum(axis=-1, keepdims=True)
@@ -243,18 +243,18 @@ class Linearisation:
         if not statistic.has_leverage:
             variances = masses[0] ** 2
             size = EffectiveSize(
-                effective.kish_size(masses[0], counts), effective.kish_size(variances, counts), np.ones(len(n))
+                leverage.kish_size(masses[0], counts), leverage.kish_size(variances, counts), np.ones(len(n))
             )
             return _Correction([self._allow_for_strata(member, size, variances)] * outputs)
         sample_masses = masses[0, :, member.sample]
-        if len(masses) == 1 and agreed((sample_masses == sample_masses[:, :1]).all(axis=-1)):
+        if len(masses) == 1 and uniform_or_split((sample_masses == sample_masses[:, :1]).all(axis=-1)):
             degrees_of_freedom = np.maximum(n - 1, 1)
             size = EffectiveSize(n, degrees_of_freedom, n / degrees_of_freedom)
             sizes = [self._allow_for_strata(member, size, masses[0])] * outputs
             return _Correction(sizes, 1 / n[:, None], np.sqrt(size.inflation)[:, None])
         return self._uneven_correction(member, values, masses, counts)
 
-    def _regression_correction(self, member: Member, fit: Coefficients) -> _Correction:
+    def _regression_correction(self, member: Member, fit: CoefficientInfluence) -> _Correction:
         """Return the correction for regression coefficients, whose fit has already allowed for leverage."""
         sizes = []
         for units, degrees_of_freedom, variances in zip(fit.units, fit.degrees_of_freedom, fit.variances, strict=True):
@@ -269,10 +269,10 @@ class Linearisation:
         (2002) do, and their degrees of freedom are combined by their shares of the variance. A unit takes its factor
         from the mean in which it has most leverage.
         """
-        outputs, units = values.stop - values.start, effective.kish_size(masses, counts).min(axis=0)
-        leverages = masses / effective.sum_over_units(masses, counts)
+        outputs, units = values.stop - values.start, leverage.kish_size(masses, counts).min(axis=0)
+        leverages = masses / leverage.sum_over_units(masses, counts)
         largest, weights = leverages.max(axis=0), self.design.placed(member, member.statistic.weights)
-        if agreed(largest.max(axis=-1) < _NEGLIGIBLE):
+        if uniform_or_split(largest.max(axis=-1) < _NEGLIGIBLE):
             size = EffectiveSize(units, units - 1, units / (units - 1))
             return _Correction([self._allow_for_strata(member, size, largest)] * outputs)
         variances: Floats = leverages * weights
@@ -280,10 +280,10 @@ class Linearisation:
         if residuals is not None:
             # A ratio's numerator has some noise however small the denominator is.
             variances += (
-                _NUMERATOR_NOISE * (masses > 0) * weights**2 / effective.sum_over_units(weights * (masses > 0), counts)
+                _NUMERATOR_NOISE * (masses > 0) * weights**2 / leverage.sum_over_units(weights * (masses > 0), counts)
             )
-            variances = effective.working_variances(variances, leverages**2, residuals * np.sqrt(1 - largest), counts)
-        factors, inflations, mean_freedoms = effective.leverage_correction(leverages, variances, counts)
+            variances = leverage.working_variances(variances, leverages**2, residuals * np.sqrt(1 - largest), counts)
+        factors, inflations, mean_freedoms = leverage.leverage_correction(leverages, variances, counts)
         row_factors = np.take_along_axis(factors, leverages.argmax(axis=0)[None], axis=0)[0]
         squares = counts if residuals is None else counts * residuals**2
         shares = np.vecdot(masses > 0, squares) + 1e-300
@@ -313,10 +313,10 @@ class Linearisation:
             return size
         counts = member.counts(design.frequencies)
         units = counts.sum(axis=-1)
-        noise = effective.centring_noise(variances, counts, design.starts, design.fixed)
+        noise = leverage.centring_noise(variances, counts, design.starts, design.fixed)
         freedom_before = units
         if has_leverage:
-            noise -= effective.centring_noise(variances, counts, starts=np.zeros(1, int), fixed=np.ones(1))
+            noise -= leverage.centring_noise(variances, counts, starts=np.zeros(1, int), fixed=np.ones(1))
             freedom_before = units - 1
         strata = 0 if design.rescaled else np.add.reduceat(counts, design.starts, axis=-1).astype(bool) @ design.fixed
         inflation = size.inflation * np.maximum(freedom_before, 1) / np.maximum(units - strata, 1)

@@ -8,13 +8,12 @@ the general route is taken. The derivation is our own.
 
 import numpy as np
 
-from duckboot.resampling.batch import agreed
-from duckboot.resampling.bootstrap import Bootstrap, Progress
-from duckboot.resampling.draws import batches
+from duckboot.resampling.batch import uniform_or_split
+from duckboot.resampling.bootstrap import Bootstrap, Progress, ReplicateMoments, replicate_moments
+from duckboot.resampling.draws import batch_sizes
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.linearisation import Linearisation
 from duckboot.resampling.seeds import Stream
-from duckboot.resampling.spread import Spread, spread_of
 from duckboot.support.arrays import Floats, joined
 
 SINGLE_FLOOR = 1e-4  # of a variance or denominator that is about 1: below it, single precision leaves too few digits
@@ -45,7 +44,7 @@ def bootstrap_mean(
     expected_sum = design.estimate[0] if member.is_total else 0
     is_ratio = abs(np.vecdot(influence, frequencies) - expected_sum) < _ADDS_UP * error
     unlike = np.minimum(design.units - frequencies.max(axis=-1), np.vecdot(masses[0] > 0, frequencies))
-    if not agreed(is_ratio & (unlike >= _FEWEST_UNLIKE) & np.isfinite(error)):
+    if not uniform_or_split(is_ratio & (unlike >= _FEWEST_UNLIKE) & np.isfinite(error)):
         return None
 
     n = design.units[:, None]
@@ -53,7 +52,7 @@ def bootstrap_mean(
         influence = influence - design.estimate[0, :, None] / n
         error = np.sqrt(np.vecdot(influence**2, frequencies))
     u = influence / error[:, None]
-    is_affine = member.is_total or agreed((shares == shares[:, :1]).all(axis=-1))
+    is_affine = member.is_total or uniform_or_split((shares == shares[:, :1]).all(axis=-1))
     bessel_factor = n / (n - 1) if stratum.scheme == "multinomial" else np.ones(n.shape)
     columns = [u] if is_affine else [u, shares]
     if studentize:
@@ -62,7 +61,7 @@ def bootstrap_mean(
     seeds = design.seeds.numbered(stratum.number)
     sampler = IidSampler.seeded(frequencies, stratum.scheme, seeds, Stream.RESAMPLES, False, None)
     moves, pivots, lowest = [], [], np.ones(len(n))
-    for batch in batches(count, len(columns)):
+    for batch in batch_sizes(count, len(columns)):
         sums = sampler.plain_sums(np.array(columns), batch, single)
         if member.is_total:
             sums[0] -= np.vecdot(u, frequencies)[:, None]
@@ -74,13 +73,13 @@ def bootstrap_mean(
             lowest = np.minimum(lowest, variance.min(axis=-1))
             pivots.append(np.divide(sums[0], np.sqrt(variance, out=variance), out=variance))
         progress(batch / count)
-    if not agreed(lowest > SINGLE_FLOOR):
+    if not uniform_or_split(lowest > SINGLE_FLOOR):
         return None
 
     moved = joined(moves, -1)
-    values, spread = moved * error[:, None], spread_of(moved)
+    values, spread = moved * error[:, None], replicate_moments(moved)
     values += design.estimate[0, :, None]
-    known = {0: Spread(spread.defined, design.estimate[0] + spread.mean * error, spread.variance * error**2)}
+    known = {0: ReplicateMoments(spread.defined, design.estimate[0] + spread.mean * error, spread.variance * error**2)}
     if not studentize:
         return Bootstrap(linearisation, values[None], known=known)
     covariance = (error**2 * bessel_factor[:, 0])[None, None]

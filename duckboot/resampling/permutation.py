@@ -10,7 +10,7 @@ import numpy as np
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.bootstrap import Progress
 from duckboot.resampling.design import Statistic, restore_zeros, rounding_bound
-from duckboot.resampling.draws import batches
+from duckboot.resampling.draws import batch_sizes
 from duckboot.resampling.shifts import shifted_sums
 from duckboot.support.arrays import Floats, Integers
 
@@ -58,7 +58,7 @@ class Shuffle:
         """
         units, columns = int(self.frequencies.sum()), columns.take(self.cells, axis=1)
         if len(self.cells) < _FEWEST_SHIFTED_CELLS or units > max(_MOST_EXPANDED_UNITS, len(self.cells)):
-            return np.hstack([columns @ self.weights(rng, batch).T for batch in batches(count, len(self.cells))])
+            return np.hstack([columns @ self.weights(rng, batch).T for batch in batch_sizes(count, len(self.cells))])
         means = (columns @ self.frequencies / units)[:, None]
         order = rng.permutation(np.repeat(np.arange(len(self.cells)), self.frequencies.astype(int)))
         centred, sums = columns - means, np.repeat(means * self.chosen, count, axis=1)
@@ -135,7 +135,7 @@ def permutation_differences(
     columns = only_group(statistic.columns) if by_sums else np.zeros((0, len(frequencies)))
     noise = rounding_bound(columns[:, None], frequencies)
     differences, done = [], 0
-    for batch in batches(count, len(columns) if by_sums else max(len(frequencies), statistic.width)):
+    for batch in batch_sizes(count, len(columns) if by_sums else max(len(frequencies), statistic.width)):
         arms = np.zeros((2, len(columns), batch) if by_sums else (2, batch, len(frequencies)))
         for position, exchange in enumerate(exchanges):
             cells, (first, second) = exchange.trade.cells, exchange.factors

@@ -81,7 +81,7 @@ def _draw_seeded(draw: Callable[..., T], seed: tuple[int, ...], sizes: tuple[int
     return draw(generator(*seed, *sizes), *sizes, *options)
 
 
-def remembering(resamples: int) -> Callable[..., Any]:
+def draw_cache(resamples: int) -> Callable[..., Any]:
     """Return a caching function for `Seeds.drawn`, so that groups of one size do not repeat their shared draws."""
     return lru_cache(_CACHED_RESAMPLES // resamples)(_draw_seeded)
 

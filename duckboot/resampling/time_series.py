@@ -13,7 +13,7 @@ import scipy  # which loads its fft only when a series needs it
 from numpy.lib.stride_tricks import sliding_window_view
 
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.draws import batches, count_picks, pair_products
+from duckboot.resampling.draws import batch_sizes, count_picks, pair_products
 from duckboot.resampling.iid import IidSampler
 from duckboot.support.arrays import Floats, Integers
 
@@ -211,7 +211,9 @@ class Blocks:
         if self.exact or self.size < _MANY_BLOCKS * self.length:
             planned_columns = min(self.width, 8) if self.width else len(varying) + 1
             width = int(self.size / self.length + 10) * planned_columns
-            parts = [self._sum_drawn_blocks(prefix, batch, varying_axes) for batch in batches(count, width, 1 << 17)]
+            parts = [
+                self._sum_drawn_blocks(prefix, batch, varying_axes) for batch in batch_sizes(count, width, 1 << 17)
+            ]
             centred = np.hstack([part[0] for part in parts])
             scatter = None if varying_axes is None else np.concatenate([part[1] for part in parts], axis=-1)
         else:

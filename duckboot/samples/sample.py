@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from duckboot.resampling.batch import agreed, only_group
+from duckboot.resampling.batch import only_group, uniform_or_split
 from duckboot.resampling.points import Points
 from duckboot.samples.cells import Cells
 from duckboot.support.arrays import Floats, Integers
@@ -92,12 +92,12 @@ class Sample:
     @cached_property
     def pooled(self) -> bool:
         """Return whether the units are hashed into buckets."""
-        return self.cells.buckets is not None and bool(agreed(self.buckets.any(axis=-1)))
+        return self.cells.buckets is not None and bool(uniform_or_split(self.buckets.any(axis=-1)))
 
     @cached_property
     def dated(self) -> bool:
         """Return whether the units are points in time."""
-        return self.cells.moments is not None and bool(agreed(np.isfinite(self.moments).any(axis=-1)))
+        return self.cells.moments is not None and bool(uniform_or_split(np.isfinite(self.moments).any(axis=-1)))
 
     @cached_property
     def units(self) -> Floats:
@@ -129,7 +129,7 @@ class Sample:
         lengths = np.count_nonzero(kept, axis=-1)
         if len(lengths) == 1:
             return self.take(np.flatnonzero(kept)[None])
-        agreed(lengths == 0)
+        uniform_or_split(lengths == 0)
         positions, real = _padded_positions(lengths)
         return self.take(np.flatnonzero(kept)[positions], real)
 

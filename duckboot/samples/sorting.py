@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from duckboot.resampling.batch import agreed
+from duckboot.resampling.batch import uniform_or_split
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
 
@@ -32,7 +32,7 @@ def sort_and_merge(sample: Sample, columns: list[str], by_key: bool, summed: boo
     values = [sample.numbers(name) for name in columns if name not in list_columns]
     by_key = by_key or sample.pooled or sample.dated
     if summed and not by_key:
-        if not list_columns and agreed(np.all([_is_zeros_and_ones(column) for column in values], axis=0)):
+        if not list_columns and uniform_or_split(np.all([_is_zeros_and_ones(column) for column in values], axis=0)):
             values = [column.round() for column in values]
         else:
             by_key = True

@@ -11,7 +11,7 @@ from duckboot.analysis.job import Job
 from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.metrics.plan import Metric
 from duckboot.notes import Note
-from duckboot.resampling.batch import agreed, only_group
+from duckboot.resampling.batch import only_group, uniform_or_split
 from duckboot.resampling.seeds import Seeds
 from duckboot.samples.sample import Sample
 from duckboot.samples.sorting import sort_and_merge
@@ -87,9 +87,11 @@ class Arm:
 
     def _of_values(self, ignored: str | None) -> Note | None:
         statistic, sample, label, mass = self.statistic, self.sample, self.label, self.job.plan.mass
-        if agreed(self.rows == 0) and not (statistic.is_total and agreed(np.isfinite(statistic.estimate).all(axis=0))):
+        if uniform_or_split(self.rows == 0) and not (
+            statistic.is_total and uniform_or_split(np.isfinite(statistic.estimate).all(axis=0))
+        ):
             return Note("no_data", arm=label)
-        if mass and mass in sample.cells.numbers and agreed(np.isnan(sample.total(mass))):
+        if mass and mass in sample.cells.numbers and uniform_or_split(np.isnan(sample.total(mass))):
             reason = f"[[weight]] column {self.job.spec.sampling.weight!r} must hold a number of 0 or more. "
             return Note("not_finite", arm=label, reason=reason + "Mend those rows or leave them out.")
         found = [fault for each in self.statistics for estimator in each.estimators for fault in estimator.faults()]
@@ -97,11 +99,11 @@ class Arm:
         for code in ("not_finite", "invalid_bootstrap", "separation"):
             if code in faults and code != ignored:
                 return Note(code, arm=label, reason=faults[code])
-        if agreed(np.minimum(sample.units, self.units) < 2):
+        if uniform_or_split(np.minimum(sample.units, self.units) < 2):
             return Note("single_unit", arm=label, subject="There is")
         if "erased_by_cap" in faults:
             return Note("erased_by_cap")
-        if not all(agreed(np.isfinite(each.estimate).any(axis=0)) for each in self.statistics):
+        if not all(uniform_or_split(np.isfinite(each.estimate).any(axis=0)) for each in self.statistics):
             reason = statistic.failure or "a denominator is zero, or a part of it has no rows."
             return Note("undefined", arm=label, reason=reason)
         return None
@@ -126,7 +128,7 @@ class Arm:
         """Why one of the metric's outputs can have no interval, if it cannot."""
         if fault := self.statistic.estimators[0].undefined(output, self.statistic.names[output]):
             return Note(fault.code, arm=self.label, reason=fault.reason)
-        if summary.family == "regression" and agreed(summary.units == 1):
+        if summary.family == "regression" and uniform_or_split(summary.units == 1):
             return Note("single_unit", arm=self.label, subject="This coefficient rests on")
         if self.metric.whole_rows and hides_extreme(self.statistic, output, d):
             reason = "No resample passes the estimate, as with a maximum or a count of distinct values, so the "

@@ -13,7 +13,7 @@ from duckboot.analysis.design.statistics import MetricStatistic
 from duckboot.inference.distribution import Distribution
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.design import Design
-from duckboot.resampling.draws import batches
+from duckboot.resampling.draws import batch_sizes
 from duckboot.support.arrays import Floats, Integers, joined
 
 _BUCKETS = 1_024  # it divides every number of buckets that units are pooled into
@@ -44,7 +44,7 @@ def _replicates(design: Design, stratified: bool) -> Floats:
         return design.value(drawn.reshape(-1, groups, _RESAMPLES))
     own, frequencies = only_group(buckets), only_group(design.frequencies)
     values, done = [], 0
-    for count in batches(_RESAMPLES, max(design.width, design.rows)):
+    for count in batch_sizes(_RESAMPLES, max(design.width, design.rows)):
         weights = _weights()[done : done + count, own] * frequencies
         values.append(design.weighted(_within_strata(design, weights) if stratified else weights, None))
         done += count

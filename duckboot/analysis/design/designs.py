@@ -15,7 +15,7 @@ from duckboot.inference.rule import FEW_TO_STUDENTIZE, few_resamples
 from duckboot.metrics.plan import Metric
 from duckboot.notes import Note
 from duckboot.request.spec import Spec
-from duckboot.resampling.batch import agreed, only_group, require_one_group
+from duckboot.resampling.batch import only_group, require_one_group, uniform_or_split
 from duckboot.resampling.bootstrap import Bootstrap
 from duckboot.resampling.design import Design, Member, Stratum
 from duckboot.resampling.linearisation import Linearisation
@@ -71,7 +71,7 @@ def shared(job: Job, samples: list[Sample]) -> int:
         return int(only_group(samples[0].column_or_default(samples[0].cells.shared, 0))[0])
     keys = np.sort(np.hstack([layouts.identities(each, position) for position, each in enumerate(samples)]))
     recurs = keys[:, 1:] == keys[:, :-1]
-    return int(only_group(recurs).sum()) if agreed(recurs.any(axis=-1)) else 0
+    return int(only_group(recurs).sum()) if uniform_or_split(recurs.any(axis=-1)) else 0
 
 
 def part_of(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers) -> Part:
@@ -116,7 +116,7 @@ def _buckets_need_a_layout(arm: Arm, scheme: str) -> bool:
     sample = arm.sample
     if not sample.pooled:
         return False
-    return scheme != "multinomial" or arm.statistic.is_total or not agreed(sample.buckets.all(axis=-1))
+    return scheme != "multinomial" or arm.statistic.is_total or not uniform_or_split(sample.buckets.all(axis=-1))
 
 
 def _laid_out(
@@ -138,7 +138,8 @@ def _laid_out(
         member = Member(arm.statistic, layout.places[position], layout.repeats[position], _ends(layout, position))
         if scheme != "poisson" and pooled and (arm.statistic.is_total or spec.sampling.strata):
             sizes, surplus = (
-                member.placed(arm.sample.sizes * each, len(layout.frequencies)) for each in (1, layout.evened)
+                member.placed(arm.sample.sizes * each, len(layout.frequencies))
+                for each in (1, layout.size_noise_removed)
             )
             member = replace(member, sizes=sizes, surplus=surplus)
         members += [replace(member, statistic=each) for each in arm.statistics]

@@ -22,9 +22,9 @@ from duckboot.analysis.job import Answer, Group, Job
 from duckboot.inference.distribution import Origin
 from duckboot.inference.estimates import Estimates
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.bootstrap import replicates
-from duckboot.resampling.design import Design, Member, Series, Sharing, Stratum
-from duckboot.resampling.seeds import Seeds, Stream, remembering
+from duckboot.resampling.bootstrap import draw_replicates
+from duckboot.resampling.design import Design, Member, SeriesCorrection, Sharing, Stratum
+from duckboot.resampling.seeds import Seeds, Stream, draw_cache
 from duckboot.samples.cells import Cells
 from duckboot.support.arrays import Floats, Integers, spans, sums_by
 
@@ -79,7 +79,7 @@ class JointResamples:
                 places, index = self._places[sample.cells.groups[0]], only_group(sample.index)
                 places.components[index], places.rows[index] = number, np.asarray(rows)
         self._sharing = self._sharing_of(sum(each.total(job.plan.rows)[0] for each in own) for own in arms.values())
-        self._seeds = Seeds((job.spec.inference.seed, Stream.JOINT), drawn=remembering(self.count))
+        self._seeds = Seeds((job.spec.inference.seed, Stream.JOINT), drawn=draw_cache(self.count))
 
     def of_group(self, group: int) -> list[JointReplicates | None]:
         """For each of its rows; None if it was not resampled."""
@@ -134,7 +134,7 @@ class JointResamples:
             tuple(members), frequencies[None], strata, self._seeds, spec.inference.exact, sharing=self._sharing
         )
         if spec.sampling.time:
-            return replace(design, series=Series(self._block_length))
+            return replace(design, series=SeriesCorrection(self._block_length))
         if self._bayesian_count:
             return with_bayesian_weights(design)
         return (
@@ -182,19 +182,21 @@ class JointResamples:
             return replace(member, sizes=sizes, surplus=sizes)
         [component] = own
         if component.disjoint:
-            return replace(member, sizes=component.sizes[None], surplus=component.sizes[None] * component.layout.evened)
+            return replace(
+                member, sizes=component.sizes[None], surplus=component.sizes[None] * component.layout.size_noise_removed
+            )
         # Buckets do not tell how many of their units several groups share, so each group goes by its own.
         own_sizes, stratum_units = layouts.sizes_of(arm.sample)
         _, strata = np.unique(only_group(arm.sample.strata), return_inverse=True)
-        evened = layouts.evened_share(sums_by(strata, own_sizes, 1)[strata], stratum_units)
-        surplus = sums_by(rows, own_sizes * evened, len(frequencies))[None]
+        size_noise_removed = layouts.evened_share(sums_by(strata, own_sizes, 1)[strata], stratum_units)
+        surplus = sums_by(rows, own_sizes * size_noise_removed, len(frequencies))[None]
         return replace(member, sizes=sizes, surplus=surplus)
 
     def replicates(self, design: Design) -> Floats:
         job, spec = self.job, self.job.spec
 
         def drawn(design: Design, size: int | None = None) -> Floats:
-            return replicates(design, spec.inference.resamples, lambda done: job.advance(0), size)
+            return draw_replicates(design, spec.inference.resamples, lambda done: job.advance(0), size)
 
         if not spec.inference.future:
             return drawn(design)

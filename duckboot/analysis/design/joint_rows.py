@@ -126,11 +126,11 @@ def _component(spec: Spec, samples: list[Sample], scheme: str, fixed_total: bool
     elif fixed_total and (spec.sampling.time or periods.dated(spec, samples[0])):
         other_arms = np.zeros(0) if samples[1:] else periods.moments_of_other_arms(spec, samples)
         layout = on_calendar(spec, layout, samples, other_arms)
-    evened = np.zeros(len(firsts)) + layout.evened
+    size_noise_removed = np.zeros(len(firsts)) + layout.size_noise_removed
     layout, parts = layouts.stratified(layout, scheme)
     by_row = np.ones(len(layout.frequencies))
-    by_row[np.concatenate([np.asarray(each) for each in layout.places])] = evened[rows]
-    return Component(samples, replace(layout, evened=by_row), parts)
+    by_row[np.concatenate([np.asarray(each) for each in layout.places])] = size_noise_removed[rows]
+    return Component(samples, replace(layout, size_noise_removed=by_row), parts)
 
 
 def _bucket_count(spec: Spec, keys: Integers, pooled: Integers, samples: int) -> int:

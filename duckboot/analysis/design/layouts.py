@@ -24,7 +24,7 @@ class RowLayout:
     owners: Integers | None = None  # the arm, where each row belongs to one
     poisson: Integers | None = None  # a stratum whose size is left random, whatever the scheme
     empty: float = 0  # units or periods in which no arm has a cell
-    evened: Floats | float = 1  # for each bucket, the share of the noise in its size that must be taken out
+    size_noise_removed: Floats | float = 1  # for each bucket, the share of the noise in its size that must be taken out
     notes: list[Note] = field(default_factory=list)
 
     def with_empty(self, frequencies: Floats, strata: Integers) -> "RowLayout":
@@ -117,8 +117,8 @@ def as_domain(layout: RowLayout, sizes: Floats, stratum_units: Floats) -> RowLay
     inside = sums_by(places, sizes * layout.frequencies, len(strata))
     outside = np.fmax(stratum_units[firsts] - inside, 0)
     single = (inside < 1.1 * np.bincount(places, layout.frequencies)) & (outside > 0)
-    evened = np.where(single, 0, evened_share(inside, inside + outside))
-    return replace(layout.with_empty(outside * single, strata), evened=evened[places])
+    size_noise_removed = np.where(single, 0, evened_share(inside, inside + outside))
+    return replace(layout.with_empty(outside * single, strata), size_noise_removed=size_noise_removed[places])
 
 
 def without_lone_units(layout: RowLayout, samples: list[Sample]) -> RowLayout:

@@ -8,7 +8,7 @@ import numpy as np
 from duckboot.analysis.design.statistics import MetricStatistic
 from duckboot.inference.events import Events
 from duckboot.inference.rule import FEW_EVENTS
-from duckboot.resampling.batch import agreed
+from duckboot.resampling.batch import uniform_or_split
 from duckboot.support.arrays import Floats
 
 
@@ -46,37 +46,39 @@ class Outcomes:
             return False
         below, above = np.vecdot(self.values < 0, self.frequencies), np.vecdot(self.values > 0, self.frequencies)
         mostly_zero = below + above < self.frequencies.sum(axis=-1) / 2
-        return bool(agreed(mostly_zero & (np.minimum(below, above) > (below + above) / 10)))
+        return bool(uniform_or_split(mostly_zero & (np.minimum(below, above) > (below + above) / 10)))
 
 
 def two_valued(statistic: MetricStatistic, outcomes: Outcomes, open_ended: bool, contrast: bool) -> Events | None:
     """The two values and the share of each, as if the units were equal and independent."""
     values, sample = outcomes.values, statistic.sample
     low, high = values.min(axis=-1), values.max(axis=-1)
-    if not agreed(np.isfinite(high - low)):
+    if not uniform_or_split(np.isfinite(high - low)):
         return None
     rounding = 1e-12 * np.maximum(abs(low), abs(high))
     units = sample.units if sample.pooled else outcomes.frequencies.sum(axis=-1)
     mass = outcomes.mass if statistic.is_total else 1
-    if agreed(high - low <= rounding):
+    if uniform_or_split(high - low <= rounding):
         return _of_one_value(statistic, outcomes, units, open_ended, contrast)
     if sample.pooled:
         ends = [_in_buckets(outcomes, group, sample.sizes[group], rounding[group]) for group in range(len(units))]
-        if agreed([each is None for each in ends]):
+        if uniform_or_split([each is None for each in ends]):
             return None
         low, high = np.array(ends).T
-    elif not agreed((np.minimum(values - low[:, None], high[:, None] - values) <= rounding[:, None]).all(axis=-1)):
+    elif not uniform_or_split(
+        (np.minimum(values - low[:, None], high[:, None] - values) <= rounding[:, None]).all(axis=-1)
+    ):
         return None
     estimate = statistic.estimate[0]
     average = np.vecdot(values, outcomes.masses * outcomes.frequencies) / outcomes.mass
     # Any two values are two-valued, so two units show nothing unless they are 0 and 1.
     binary = (np.sort(abs(np.array([low, high]) / mass), axis=0) == [[0], [1]]).all(axis=0)
-    if agreed((abs(average - estimate) > 100 * rounding) | ((units < 3) & ~binary)):
+    if uniform_or_split((abs(average - estimate) > 100 * rounding) | ((units < 3) & ~binary)):
         return None
     if open_ended:
         zero = _with_no_units(statistic)
         low, high = np.where(abs(low - zero) <= rounding, [low, high], [high, low])
-        if agreed(abs(low - zero) > rounding):
+        if uniform_or_split(abs(low - zero) > rounding):
             return None
     return Events(np.clip((estimate - low) / (high - low), 0, 1) * units, units, low, high, mass, open_ended)
 
@@ -86,12 +88,12 @@ def _of_one_value(
 ) -> Events | None:
     estimate, value = statistic.estimate[0], outcomes.values.max(axis=-1)
     mass = outcomes.mass if statistic.is_total else 1
-    if open_ended and agreed(abs(value - (zero := _with_no_units(statistic))) > 1e-12 * abs(value)):
+    if open_ended and uniform_or_split(abs(value - (zero := _with_no_units(statistic))) > 1e-12 * abs(value)):
         return Events(units, units, zero, value, mass, open_ended)
-    if contrast or (statistic.is_total and agreed(estimate != 0)):
+    if contrast or (statistic.is_total and uniform_or_split(estimate != 0)):
         return None
     other = _other_value(statistic, outcomes.mass)
-    if agreed(np.isnan(other)):
+    if uniform_or_split(np.isnan(other)):
         return None
     low, high = np.where(open_ended | (estimate < other), [estimate, other], [other, estimate])
     return Events(units * (high == estimate), units, low, high, mass, open_ended, assumed=True)

@@ -110,7 +110,9 @@ class Resampled:
         elif self.studentize:
             part.bootstraps[True] = bootstrap.studentized_bootstrap(part.linearisation, count, progress)
         else:
-            part.bootstraps[False] = Bootstrap(part.linearisation, bootstrap.replicates(part.design, count, progress))
+            part.bootstraps[False] = Bootstrap(
+                part.linearisation, bootstrap.draw_replicates(part.design, count, progress)
+            )
         return part.bootstraps[self.studentize]
 
     def _of_plain_mean(self, part: Part, progress: Progress) -> Bootstrap | None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from duckboot.analysis.design.arms import Arm
-from duckboot.resampling.design import Design, Series
+from duckboot.resampling.design import Design, SeriesCorrection
 from duckboot.resampling.linearisation import Jackknife
 from duckboot.resampling.seeds import Stream
 from duckboot.resampling.time_series import Blocks, cosine_terms, measure_dependence, measure_persistence
@@ -12,7 +12,7 @@ from duckboot.support.arrays import Floats
 _SHORT = 5000  # periods up to which the cosine waves may show more variance than the blocks do
 
 
-def series_of(design: Design, arms: list[Arm], block_length: float | None) -> Series:
+def series_of(design: Design, arms: list[Arm], block_length: float | None) -> SeriesCorrection:
     """Suits the most persistent of the outputs' series. The block length is estimated, unless it is given."""
     scheme, periods = design.strata[0].scheme, design.rows
     series = [np.nan_to_num(each) for each in _series(design, arms)]
@@ -29,7 +29,7 @@ def series_of(design: Design, arms: list[Arm], block_length: float | None) -> Se
             resampled = blocks.covariance(each[None, None], np.ones((1, 1, 1))).item()
             if resampled > 0:
                 inflation = max(inflation, bias * (cosine_terms(each, terms) ** 2).sum() / resampled)
-    return Series(length, variance_bias, float(slow.periods.min()), terms, bias, inflation)
+    return SeriesCorrection(length, variance_bias, float(slow.periods.min()), terms, bias, inflation)
 
 
 def _series(design: Design, arms: list[Arm]) -> list[Floats]:

@@ -7,9 +7,9 @@ import numpy as np
 from duckboot.metrics.aggregates.quantiles import Quantile
 from duckboot.metrics.plan import Metric, Plan
 from duckboot.metrics.terms import Setting
-from duckboot.resampling.batch import agreed
-from duckboot.resampling.effective import Coefficients
-from duckboot.resampling.ranks import quantile_replicates
+from duckboot.resampling.batch import uniform_or_split
+from duckboot.resampling.leverage import CoefficientInfluence
+from duckboot.resampling.quantiles import quantile_replicates
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers, joined, spans
 from duckboot.support.caching import cached_property
@@ -70,7 +70,7 @@ class MetricStatistic:
         found: list[Floats] = []
         for position, estimator in enumerate(self.estimators) if self.has_leverage else ():
             for each in estimator.denominators(position in self.metric.divisors):
-                if agreed(each.any(axis=-1)) and not any(self._in_proportion(each, other) for other in found):
+                if uniform_or_split(each.any(axis=-1)) and not any(self._in_proportion(each, other) for other in found):
                     found.append(each)
         return np.array(found or [self.weights], float)
 
@@ -82,7 +82,7 @@ class MetricStatistic:
     def scores(self) -> Floats | None:
         return self.quantiles[0].kernel.scores(self.quantiles[0].share)[None] if self.quantiles else None
 
-    def regression(self, placed: Callable[[Floats], Floats], counts: Floats) -> Coefficients | None:
+    def regression(self, placed: Callable[[Floats], Floats], counts: Floats) -> CoefficientInfluence | None:
         if self.metric.family != "regression":
             return None
         places = [place for place, term in enumerate(self.metric.terms) if term.family]
@@ -90,7 +90,7 @@ class MetricStatistic:
         if self.metric.expression.bare:
             return fits[0]
         slopes = [self._slope(place, fit.influence**2 @ counts[0]) for place, fit in zip(places, fits, strict=True)]
-        return Coefficients.combined(fits, slopes)
+        return CoefficientInfluence.combined(fits, slopes)
 
     @cached_property
     def has_independent_quantiles(self) -> bool:
@@ -100,9 +100,9 @@ class MetricStatistic:
             return False
         if quantiles[0].points.weights is not None or spec.sampling.time or spec.sampling.strata:
             return False
-        return bool(agreed(quantiles[0].ecdfs.totals == self.sample.total(self.metric.units)))
+        return bool(uniform_or_split(quantiles[0].ecdfs.totals == self.sample.total(self.metric.units)))
 
-    def by_ranks(self, count: int) -> Floats | None:
+    def rank_replicates(self, count: int) -> Floats | None:
         if self.setting.spec.inference.exact or not self.has_independent_quantiles:
             return None
         wanted = [(each.definition, each.share) for each in self.quantiles]
@@ -119,7 +119,7 @@ class MetricStatistic:
 
     def _in_proportion(self, these: Floats, those: Floats) -> bool:
         these, those = (each / np.vecdot(each, self.sample.frequencies)[:, None] for each in (these, those))
-        return bool(agreed((abs(these - those) <= 1e-9 * abs(those)).all(axis=-1)))
+        return bool(uniform_or_split((abs(these - those) <= 1e-9 * abs(those)).all(axis=-1)))
 
     def _slope(self, place: int, variance: Floats) -> float:
         """The expression's derivative with respect to one term."""

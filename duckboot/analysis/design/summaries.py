@@ -16,7 +16,7 @@ from duckboot.inference.distribution import MetricSummary, QuantileSummary
 from duckboot.inference.events import Events
 from duckboot.metrics.aggregates.quantiles import Quantile
 from duckboot.metrics.terms import Trials
-from duckboot.resampling.batch import agreed
+from duckboot.resampling.batch import uniform_or_split
 from duckboot.resampling.bootstrap import Bootstrap
 from duckboot.resampling.design import Member
 from duckboot.resampling.linearisation import EffectiveSize
@@ -107,7 +107,7 @@ class _Summariser:
         open_ended = statistic.is_total and self.scheme == "poisson"
         found = outcomes and two_valued(statistic, outcomes, open_ended, self._contrast)
         if not found or (
-            spec.inference.future and (spec.sampling.time or (statistic.is_total and agreed(found.low != 0)))
+            spec.inference.future and (spec.sampling.time or (statistic.is_total and uniform_or_split(found.low != 0)))
         ):
             return None
         size, design = self._sizes[0], self.part.design

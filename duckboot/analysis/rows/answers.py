@@ -14,7 +14,7 @@ from duckboot.inference.distribution import Distribution
 from duckboot.inference.flag_rules import GroupNote
 from duckboot.metrics.plan import Metric
 from duckboot.notes import Note
-from duckboot.resampling.batch import agreed
+from duckboot.resampling.batch import uniform_or_split
 from duckboot.results.rows import R
 from duckboot.support.arrays import Floats
 
@@ -65,9 +65,9 @@ class Answers(Generic[R]):
 
     def usable(self, d: Distribution, tail: float) -> bool:
         """Notes undefined resamples, and says whether enough are left."""
-        if not agreed(np.isfinite(d.estimate)):
+        if not uniform_or_split(np.isfinite(d.estimate)):
             self.mark([Note("undefined", reason="this value cannot be worked out from these rows.")])
-        elif agreed(np.isinf(d.spread)):
+        elif uniform_or_split(np.isinf(d.spread)):
             self.mark([Note("too_large")])
         else:
             lost = 1 - d.defined / d.resamples
@@ -78,7 +78,7 @@ class Answers(Generic[R]):
         """The textbook method that the user named."""
         if d.constant:
             return methods.constant(d)
-        if method == "studentized" and (d.error is None or not agreed((d.error > 0) & np.isfinite(d.error))):
+        if method == "studentized" and (d.error is None or not uniform_or_split((d.error > 0) & np.isfinite(d.error))):
             method = "bca"
             self.mark([Note("method_changed")])
             self.set(method=method)

@@ -23,7 +23,7 @@ from duckboot.inference.flag_rules import CONSTANT, TIED
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.notes import Note
 from duckboot.request.errors import listing
-from duckboot.resampling.batch import agreed
+from duckboot.resampling.batch import uniform_or_split
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
@@ -148,7 +148,7 @@ class Comparisons:
 
     def _named_lift(self, answers: Answers[Comparison], both: Estimates) -> Floats:
         d = effects.lift_distribution(both)
-        if not agreed(np.isfinite(d.estimate)) or not answers.usable(d, self.spec.inference.tail):
+        if not uniform_or_split(np.isfinite(d.estimate)) or not answers.usable(d, self.spec.inference.tail):
             return np.full((2, len(d.estimate)), np.nan)
         return answers.named_curve(d, answers.each[0].row.method or "").bounds(self.spec.inference.tail)
 

@@ -8,7 +8,7 @@ from duckboot.analysis.rows.intervals import Intervals
 from duckboot.inference.auto import prediction_interval
 from duckboot.inference.distribution import Distribution
 from duckboot.notes import Note
-from duckboot.resampling.bootstrap import replicates
+from duckboot.resampling.bootstrap import draw_replicates
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats
 
@@ -22,7 +22,7 @@ class FutureUnits(Intervals):
         job, d = self.arm.job, super().distribution(run, output)
         if self._futures is None:
             design = replace(run.parts[0].design, scale=1)
-            self._futures = replicates(
+            self._futures = draw_replicates(
                 design, job.spec.inference.resamples, lambda done: job.advance(0), job.spec.inference.future
             )
         return replace(d, values=d.estimate[:, None] + d.values - self._futures[output])

@@ -12,7 +12,7 @@ from duckboot.inference.curves import p_value
 from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.notes import Note
 from duckboot.request.spec import Spec
-from duckboot.resampling.batch import agreed
+from duckboot.resampling.batch import uniform_or_split
 from duckboot.results.rows import Comparison
 from duckboot.samples.sample import Sample
 
@@ -41,14 +41,16 @@ def add_gaps(
         # A lift has no bounds where its control may be zero.
         controls, resampled = four.estimate[1::2], four.replicates[1::2]
         steady = (np.sign(resampled) == np.sign(controls[..., None])).mean(axis=-1).min(axis=0)
-        if agreed(controls.all(axis=0) & (steady > 1 - spec.inference.tail)):
+        if uniform_or_split(controls.all(axis=0) & (steady > 1 - spec.inference.tail)):
             _add_gap(spec, answers, "lift_gap", effects.lift_distribution(four), summaries)
 
 
 def _may_share_units(job: Job, samples: list[Sample]) -> bool:
     """The statement gives a rest buckets of its own only where no unit is in two segments or arms."""
     inside, rest = samples[0], samples[-1]
-    if not job.spec.clusters or (rest.pooled and agreed(inside.buckets.max(axis=-1) != rest.buckets.max(axis=-1))):
+    if not job.spec.clusters or (
+        rest.pooled and uniform_or_split(inside.buckets.max(axis=-1) != rest.buckets.max(axis=-1))
+    ):
         return False
     return inside.pooled or bool(shared(job, samples))
 

@@ -141,7 +141,9 @@ def _runner(kind: str) -> Callable[..., pa.Array]:
                 own = rows.values if rows.is_valid else pa.array([], rows.type.value_type)
                 cursor.register(name, pa.Table.from_struct_array(own))
             work = QueryRun(Catalog(cursor), _request(given), lambda done: None, kind == "replicates")
-            with running.resumed(running.started(work, running.Origin(given["caller"], queries[0].as_py())), True):
+            with running.resumed(
+                running.started(work, running.StartingStatement(given["caller"], queries[0].as_py())), True
+            ):
                 found = work.rows()
         if found.plan.metrics != given["metrics"]:
             raise DuckbootError(f"boot_query cannot tell this query's metrics without its temporary tables. {CURE}")

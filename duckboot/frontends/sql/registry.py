@@ -77,7 +77,7 @@ def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Ar
         raise DuckbootError("This statement has a Python function as a metric or a model, so only Python can run it.")
     spec = build(request["verb"], request["metrics"], request["options"])
     evaluator = Evaluator(Macros.of(json.loads(macros[0].as_py() or "[]")))
-    origin = running.Origin(*json.loads(origins[0].as_py()))
+    origin = running.StartingStatement(*json.loads(origins[0].as_py()))
     resources = partial(_resources, origin.ticket)
     meter = Meter(groups[0].as_py() or 1)
     if "replicates" in request:

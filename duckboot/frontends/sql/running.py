@@ -21,7 +21,7 @@ from duckboot.sources import access
 
 
 @dataclass(frozen=True)
-class Origin:
+class StartingStatement:
     """The statement that began a run."""
 
     ticket: str
@@ -30,7 +30,7 @@ class Origin:
 
 _STOPPED = "The run was stopped."
 
-RUNS: dict[int, tuple[Any, Origin]] = {}
+RUNS: dict[int, tuple[Any, StartingStatement]] = {}
 # The errors of the latest runs that failed. DuckDB shows that of whichever thread ends first, so all must raise it.
 _failures: deque[tuple[int, str]] = deque(maxlen=64)
 _numbers = itertools.count(1)
@@ -39,7 +39,7 @@ _in_background: WeakValueDictionary[str, duckdb.DuckDBPyConnection] = WeakValueD
 _interrupts = 0
 
 
-def started(run: Run | QueryRun, origin: Origin) -> int:
+def started(run: Run | QueryRun, origin: StartingStatement) -> int:
     """The run's number.
 
     A connection runs one statement at a time, so the runs of its earlier ones are over, as are a closed connection's.
@@ -112,7 +112,7 @@ class _Interrupt:
             raise
 
 
-def _stop(chosen: Callable[[Origin], bool], cause: str | None = None) -> None:
+def _stop(chosen: Callable[[StartingStatement], bool], cause: str | None = None) -> None:
     for number, (run, origin) in list(RUNS.items()):
         if chosen(origin):
             run.meter.stop(cause or _STOPPED)

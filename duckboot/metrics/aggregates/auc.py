@@ -6,7 +6,7 @@ from duckboot.metrics.aggregate import SHARE, Aggregate, Call, always
 from duckboot.metrics.points import OfPoints, PointsMethod, variables_and_shares
 from duckboot.metrics.terms import Term
 from duckboot.request.errors import DuckbootError
-from duckboot.resampling.effective import kish_size
+from duckboot.resampling.leverage import kish_size
 from duckboot.resampling.thresholds import Auc, PlacedAuc
 from duckboot.support.arrays import Floats
 

@@ -14,8 +14,8 @@ from duckboot.metrics.predictors import coefficient_names, written
 from duckboot.metrics.sums import Sums
 from duckboot.metrics.terms import Fault, Term, left_out
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.effective import Coefficients, coefficient_influence, redundant_predictors
 from duckboot.resampling.fitting import fit_least_squares
+from duckboot.resampling.leverage import CoefficientInfluence, coefficient_influence, redundant_predictors
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
 
@@ -85,7 +85,7 @@ class LeastSquares(Sums):
         moments, centre = self._moments(self._columns), self.centres[0]
         return abs(moments.sums[0,] + centre * moments.weight) > 1e-9 * abs(centre) * moments.weight
 
-    def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> Coefficients:
+    def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> CoefficientInfluence:
         """A predictor that was left out gets the figures of the intercept, and no estimate to go with them."""
         rows = {product: row for row, product in enumerate(self.term.sums)}
         columns, terms = only_group(placed(self._columns)), [(), *((each,) for each in self.predictors)]

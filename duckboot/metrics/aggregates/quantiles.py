@@ -12,8 +12,7 @@ from duckboot.metrics.points import OfPoints, PointsMethod, descends, variables_
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import Term
 from duckboot.request.errors import UsageError
-from duckboot.resampling.quantiles import OrderStatistic, quantile
-from duckboot.resampling.ranks import Ecdfs, OneEcdf, SortedGroups
+from duckboot.resampling.quantiles import Ecdfs, OneEcdf, OrderStatistic, SortedGroups, quantile
 from duckboot.resampling.seeds import Stream
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property

@@ -106,7 +106,7 @@ def satterthwaite(variances: Floats, degrees_of_freedom: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Coefficients:
+class CoefficientInfluence:
     """Each unit's influence on some regression coefficients, and what the sample is worth for each of them.
 
     Every array has a position for each coefficient. `influence` and `variances` also have a last axis of units.
@@ -118,7 +118,7 @@ class Coefficients:
     units: Floats  # Kish's effective size; 1 where a single unit decides the coefficient
 
     @classmethod
-    def combined(cls, fits: list["Coefficients"], slopes: list[float]) -> "Coefficients":
+    def combined(cls, fits: list["CoefficientInfluence"], slopes: list[float]) -> "CoefficientInfluence":
         """Return the influence on a function of several fits, whose derivatives with respect to them are `slopes`.
 
         The function gets the degrees of freedom, and the effective size, of the least certain fit.
@@ -147,7 +147,7 @@ def redundant_predictors(covariance: Floats) -> np.ndarray:
 
 def coefficient_influence(
     products: Floats, places: Integers, outcomes: Floats, contrasts: Floats, weights: Floats, counts: Floats
-) -> Coefficients:
+) -> CoefficientInfluence:
     """Return each unit's influence on least-squares coefficients, corrected for leverage: HC2, and for clusters CR2.
 
     The influences give robust standard errors, with the degrees of freedom of Bell and McCaffrey (2002). It all follows
@@ -201,7 +201,7 @@ def coefficient_influence(
         - np.vecdot((top_variances * lengths) ** 2, top_counts)
     )
     units = np.where(decisive, 1, np.maximum(kish_size(np.sqrt(variances), unit_counts), 2))
-    return Coefficients(influence, variances, np.fmax(1 / noise, 1), units)
+    return CoefficientInfluence(influence, variances, np.fmax(1 / noise, 1), units)
 
 
 def _exact_influence(grams: Floats, scores: Floats, root: Floats, contrasts: Floats) -> tuple[Floats, Floats, Floats]:
