@@ -289,10 +289,16 @@ def test_long_ids_are_read_as_written(kind):
     assert [row.who for row in duckboot.ci(path, "avg(x)", by="visitor AS who", resamples=50)] == LONG_IDS
     [row] = duckboot.compare(path, "avg(x)", variant="arm", control="a", unit="visitor", assignments=arms())
     assert row.difference == 20
+    assert duckboot.query("SELECT avg(x) FROM t", tables={"t": path}, unit="visitor", resamples=50)[0].units == 40
+    joined = "SELECT sum(x) FROM t JOIN arms ON t.visitor = arms.visitor WHERE arm = 'a'"
+    [row] = duckboot.query(joined, tables={"t": path, "arms": arms()}, unit={"t": "x", "arms": None}, resamples=50)
+    assert row.estimate == sum(range(20)) + sum(range(40, 60))
 
 
 def test_long_ids_in_sql(con):
     assert con.sql(f"SELECT units FROM boot_ci('{visits('csv')}', 'avg(x)', unit := 'visitor')").fetchall() == [(40,)]
+    drawn = "SELECT count(DISTINCT visitor) FROM boot_resample('data.csv', 50, unit := 'visitor')"
+    assert con.sql(drawn).fetchall() == [(40,)]
 
 
 def test_a_column_named_like_an_id_keeps_its_digits():
@@ -313,6 +319,13 @@ def test_a_column_named_like_an_id_keeps_its_digits():
 def test_keys_are_numbers_only_if_nothing_is_lost(cells, keys):
     path = saved("k,x\n" + "".join(f"{cell},1\n" for cell in cells))
     assert [key for key, _ in groups(path, "k")] == keys
+
+
+def test_a_query_refuses_ids_that_duckdb_would_merge():
+    with refused("rounds ids such as 1234567890.1772300001.* write read_csv") as error:
+        duckboot.query(f"SELECT avg(x) FROM '{visits('csv')}'", unit="visitor")
+    cure = str(error.value).partition(" write ")[2].rstrip(".")
+    assert duckboot.query(f"SELECT avg(x) FROM {cure}", unit="visitor", resamples=50)[0].units == 40
 
 
 def test_a_query_calculates_with_the_answers_that_it_groups_by():

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from duckboot.api.result import Result
 from duckboot.engine.execution import Progress, connected
+from duckboot.engine.queries.keys import key_columns
 from duckboot.engine.queries.rows import QueryRows
 from duckboot.engine.queries.running import QueryRun
 from duckboot.engine.tables import TYPES
@@ -89,9 +90,10 @@ class _Call:
         )
 
     def _run(self, jointly: bool) -> QueryRows:
+        options = FileOptions(keys=key_columns(self.request), boolean_keys=True)
         with connected(self.connection) as connection, ExitStack() as stack:
             given = {
-                name.lower(): _as_table(stack.enter_context(opened(source, connection, FileOptions())))
+                name.lower(): _as_table(stack.enter_context(opened(source, connection, options)))
                 for name, source in self.sources.items()
             }
             return QueryRun(Catalog(connection, given), self.request, self.progress, jointly).rows()

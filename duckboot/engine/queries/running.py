@@ -18,6 +18,7 @@ from duckboot.engine.id_screen import with_ids
 from duckboot.engine.lateral import Lateral
 from duckboot.engine.queries import groups
 from duckboot.engine.queries.groups import GroupTable
+from duckboot.engine.queries.keys import check_keys_of_files
 from duckboot.engine.queries.rows import QueryRows
 from duckboot.engine.queries.shown import Matched, column_name, matched, renamed, shown
 from duckboot.engine.queries.subtotals import subtotals
@@ -57,6 +58,7 @@ class QueryRun:
     def rows(self) -> QueryRows:
         spec = self.request.spec
         plan = self._watched(partial(plan_query, self.request, self.catalog))
+        self._watched(partial(check_keys_of_files, self.request, self.connection))
         sampling = Sampling(plan.reading, spec.sampling.strata)
         most = limits.GROUPS if plan.is_plain and not self.jointly else limits.QUERY_GROUPS
         with groups.stored(self.connection) as tables:

@@ -27,6 +27,7 @@ from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
 from duckboot.request.options import checked, option
+from duckboot.request.reading import keys_among
 from duckboot.request.spec import Spec, build
 from duckboot.results.rows import Interval
 from duckboot.sources import Source, access, resolve
@@ -140,7 +141,7 @@ def _structs(rows: list[Interval | None]) -> pa.Array:
 def resample(verb: str, call: str) -> str:
     """The statement that boot_resample stands for. Units are numbered by their values, so row order does not matter."""
     options = json.loads(call)
-    source = resolve(str(options.pop("source") or ""), access.caller(options.pop("caller")))
+    source = resolve(str(options.pop("source") or ""), access.caller(options.pop("caller")), keys_among(options))
     asked = _Resampling(**checked(_Resampling, "boot_resample", options))
     if asked.resamples is None:
         raise UsageError("boot_resample needs resamples: how many to draw.")

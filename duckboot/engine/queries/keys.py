@@ -1,0 +1,59 @@
+"""Finds the columns by which a query tells rows apart, so that a file's long ids are not rounded and merged."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import duckdb
+
+from duckboot.metrics import syntax
+from duckboot.metrics.syntax import Node
+from duckboot.queries.resolver.parsing import parse_query
+from duckboot.request.querying import Querying
+from duckboot.sources import files, paths
+
+
+def key_columns(request: Querying) -> frozenset[str]:
+    """Return the names, in lower case, of the query's unit and strata, and of the columns it joins on or groups by."""
+    nodes = list(syntax.walk_parts(parse_query(request.text, "The query")))
+    grouped = []
+    for select in (syntax.select(node) for node in nodes if syntax.kind(node) == "SELECT_NODE"):
+        if select.keys or select.groups_by_all:
+            # A bare column among the items is grouped by, whether by name, by position or by ALL.
+            grouped += [syntax.column_path(each)[-1] for each in select.keys + select.items if syntax.is_column(each)]
+    return frozenset(map(str.lower, [*_linking_columns(request, nodes), *request.spec.sampling.strata, *grouped]))
+
+
+def check_keys_of_files(request: Querying, connection: duckdb.DuckDBPyConnection) -> None:
+    """Raise an error if the query names a CSV file in which DuckDB would round the unit or a join's column."""
+    nodes = list(syntax.walk_parts(parse_query(request.text, "The query")))
+    keys = set(map(str.lower, _linking_columns(request, nodes)))
+    for table in filter(syntax.is_table, nodes) if keys else ():
+        path = _path_of(table)
+        if paths.kind_of(path) != "text":
+            continue
+        # The check is skipped for a file that only the query's own options or variables make readable.
+        with suppress(duckdb.Error), connection.cursor() as cursor:
+            bare = syntax.render(syntax.with_column_aliases(syntax.aliased(table, ""), []))
+            for column, kind, *_ in cursor.execute(f"DESCRIBE FROM {bare}").fetchall():
+                if kind == "DOUBLE" and column.lower() in keys:
+                    files.check_ids_keep_their_digits(path, column, cursor)
+
+
+def _linking_columns(request: Querying, nodes: list[Node]) -> Iterator[str]:
+    """Yield the names of the unit's columns, of those in a USING, and of each two columns that are equated."""
+    yield from request.spec.sampling.unit
+    yield from filter(None, request.mapped.values())
+    for node in nodes:
+        if syntax.kind(node) == "JOIN":
+            yield from syntax.join(node).using
+        elif syntax.is_expression(node) and syntax.operation(node) == "COMPARE_EQUAL":
+            sides = [syntax.column_path(side) for side in syntax.children(node)]
+            if all(sides):
+                yield from (side[-1] for side in sides)
+
+
+def _path_of(table: Node) -> str:
+    """Return the name of an item of FROM, or the first string in its call if it is a table function; otherwise ''."""
+    if syntax.kind(table) == "TABLE_FUNCTION":
+        return next(filter(None, map(syntax.text, syntax.walk(syntax.table_call(table)))), "")
+    return ".".join(syntax.table_path(table))
