@@ -7,7 +7,7 @@ from scipy import fft, stats
 import duckboot
 from duckboot.engine import runs
 from duckboot.inference import methods
-from duckboot.inference.estimates import Estimates
+from duckboot.inference.estimates import Estimates, Origin
 from duckboot.request.spec import METHODS
 from duckboot.resampling.draws import fresh_weights
 from duckboot.resampling.iid import IidSampler
@@ -190,3 +190,10 @@ def test_quick_lengths_are_scipys(rng):
     small, large = np.arange(1, 3000), rng.integers(3000, 10**9, 1000)
     assert fast_fft_length(small).tolist() == [fft.next_fast_len(each, real=True) for each in small.tolist()]
     assert ((fast_fft_length(large) >= large) & (fast_fft_length(large) < 1.06 * large)).all()
+
+
+def test_undefined_resamples_are_left_out_of_the_covariance(rng):
+    replicates = rng.normal(100, 1, (2, 1, 90))
+    replicates[0, 0, 0] = np.nan
+    estimates = Estimates(np.full((2, 1), 100.0), replicates, Origin(), np.zeros((2, 0, 1)), None, None)
+    assert estimates.resampled_covariance[..., 0] == pytest.approx(np.cov(replicates[:, 0, 1:]))

@@ -76,14 +76,11 @@ class Estimates:
 
     @property
     def resampled_covariance(self) -> Floats:
-        """Return the replicates' covariance, as [value, value, group], over the resamples in which all are finite.
-
-        Any other resample is set to zero before the centring, so it adds the product of the means.
-        """
+        """Return the replicates' covariance, as [value, value, group], over the resamples in which all are finite."""
         defined = np.isfinite(self.replicates).all(axis=0)
         counts = defined.sum(axis=-1)
         values = np.where(defined, self.replicates, 0)
-        values -= (values.sum(axis=-1) / counts)[..., None]
+        values = np.where(defined, values - (values.sum(axis=-1) / counts)[..., None], 0)
         return cross_products(values, values, np.ones(1)) / (counts - 1)
 
     def transform(
