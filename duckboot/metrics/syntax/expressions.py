@@ -22,7 +22,7 @@ _DEFAULT_SCALE = 3  # a bare DECIMAL is DECIMAL(18, 3) in DuckDB
 
 
 @dataclass(frozen=True)
-class Order:
+class SortKey:
     """One key of an ORDER BY."""
 
     expression: Node
@@ -30,13 +30,13 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Window:
+class WindowCall:
     """The parts of a window function's call, other than its frame."""
 
     function: str
     arguments: list[Node]
     partitions: list[Node]
-    orders: list[Order]
+    orders: list[SortKey]
 
 
 def column(name: str) -> Node:
@@ -114,17 +114,17 @@ def with_filter(call: Node, condition: Node | None) -> Node:
     return {**call, _FILTER_FIELDS[kind(call)]: condition}
 
 
-def orders(call: Node) -> list[Order]:
+def orders(call: Node) -> list[SortKey]:
     """Return the keys of an aggregate's own ORDER BY, or of its WITHIN GROUP."""
     return orders_in(call["order_bys"])
 
 
-def orders_in(holder: Node) -> list[Order]:
-    return [Order(each["expression"], each["type"] == "DESCENDING") for each in holder["orders"]]
+def orders_in(holder: Node) -> list[SortKey]:
+    return [SortKey(each["expression"], each["type"] == "DESCENDING") for each in holder["orders"]]
 
 
-def window(node: Node) -> Window:
-    return Window(node["function_name"].lower(), arguments(node), node["partitions"], orders_in(node))
+def window(node: Node) -> WindowCall:
+    return WindowCall(node["function_name"].lower(), arguments(node), node["partitions"], orders_in(node))
 
 
 def receiver(node: Node) -> list[str]:

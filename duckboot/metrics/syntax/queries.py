@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from duckboot.metrics.syntax.expressions import Order, column_path, orders_in, substituted
+from duckboot.metrics.syntax.expressions import SortKey, column_path, orders_in, substituted
 from duckboot.metrics.syntax.sql import parse, parse_query
 from duckboot.metrics.syntax.trees import Node, alias, aliased, is_query, kind, mapped_parts, parts, walk
 from duckboot.support.quoting import identifier, literal
@@ -52,7 +52,7 @@ class Modifiers:
 
     distinct: bool
     distinct_on: list[Node]
-    orders: list[Order]
+    orders: list[SortKey]
     limited: bool  # by LIMIT or OFFSET
 
 
