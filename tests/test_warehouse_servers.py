@@ -59,7 +59,7 @@ def altered(engine, right, wrong):
 @pytest.mark.parametrize(
     ("metric", "right", "wrong", "answer", "named"),
     [
-        ("avg(greatest(n, 0))", "greatest(", "least(", 7, r"greatest\(7, 0\) as DuckDB does: .* gave 0.0 for 7.0"),
+        ("avg(abs(n))", "abs(", "-abs(", 7, r"abs\(7\) as DuckDB does: on test values it gave -7.0 for 7.0"),
         ("avg(contains(promo, '50%'))", "%%", "%", 1, r"contains\('50% off', '50%'\)"),
         ("avg(round(n / 2))", "0.5e0", "0.49e0", 4, r"round\(2.5\)"),
         ("avg(min(n))", "min(", "max(", 7, r"min\(NULL, 7, 2"),

@@ -44,6 +44,8 @@ STANDARD = {
     "exp": "exp({0})",
     "power": "power({0}, {1})",
     "floor": "floor({0})",
+    **{name: f"{name}({{0}})" for name in ("abs", "coalesce", "greatest", "least")},  # from a list of arguments
+    **{f"{name}:UNKNOWN": f"{name}({{0}})" for name in ("greatest", "least")},  # whose types may differ
     "isnan": "({0} = {nan})",
     "isfinite": "(abs({0}) < {inf})",
     "lower": "lower({0})",
@@ -215,6 +217,8 @@ CLICKHOUSE = Dialect(
         "//": "intDiv({0}, {1})",
         "ln": "(log2({0}) * 0.6931471805599453)",  # its own ln and exp are good to 9 digits
         "exp": "power(e(), {0})",
+        "greatest": "arrayReduce('max', [{0}])",  # its own greatest and least skip NULLs only in later versions
+        "least": "arrayReduce('min', [{0}])",
         "isnan": "isNaN({0})",
         "lower": "lowerUTF8({0})",
         "upper": "upperUTF8({0})",

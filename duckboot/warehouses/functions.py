@@ -147,7 +147,7 @@ def _nullif(call: Call) -> str:
 
 def _of_one_type(name: str, call: Call) -> str:
     parts = call.each_as(call.type)
-    return f"{name}({', '.join(parts)})" if parts[1:] or name == "abs" else parts[0]
+    return call.spelt(name, ", ".join(parts), kind=call.kind) if parts[1:] or name == "abs" else parts[0]
 
 
 def _narrowed(call: Call, sql: str) -> str:
