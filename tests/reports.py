@@ -13,8 +13,7 @@ from duckboot.analysis.experiment.verdicts import assign_role
 from duckboot.api.result import Result
 from duckboot.notes import Note
 from duckboot.report import terminal
-from duckboot.report.document import Document
-from duckboot.report.part import Part
+from duckboot.report.document import Document, Exhibit
 from duckboot.request import spec
 from duckboot.results.rows import Comparison, Interval, columns
 
@@ -77,7 +76,7 @@ def result_of(*rows, **options):
 
 def written(rows, kind, **details):
     file = io.BytesIO()
-    Document([Part(rows, **details)], "duckboot ci 'postgres://me:hunter2@db/x?api_token=hunter2'").write(kind, file)
+    Document([Exhibit(rows, **details)], "duckboot ci 'postgres://me:hunter2@db/x?api_token=hunter2'").write(kind, file)
     return file.getvalue()
 
 

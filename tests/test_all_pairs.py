@@ -6,7 +6,7 @@ from scipy import integrate, stats
 
 import duckboot
 from duckboot.report import page
-from duckboot.report.part import Part
+from duckboot.report.document import Exhibit
 
 
 def chances(rows):
@@ -92,7 +92,7 @@ def test_reports_rank_the_arms_and_name_each_pair(arms):
     start = lines.index(["x"])
     assert lines[start + 1][0] == "<i>$a$" and ">99%" in lines[start + 1]
     assert [line[:3] for line in lines[start + 4 : start + 7]] == [[row.variant, "vs", row.control] for row in result]
-    html = page.document([Part(result)])
+    html = page.document([Exhibit(result)])
     assert "&lt;i&gt;$a$ leads in &gt;99% of resamples" in html and "Leaderboard: x" in html
     assert "<i>$" not in html
     assert result.decisions == {"<i>$a$": "ship", "b": "inconclusive"}

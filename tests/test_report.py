@@ -15,12 +15,11 @@ from reports import HOSTILE, awkward, comparison, crowd, daily, hostile, interva
 from rich.cells import cell_len
 
 from duckboot.report import progress, terminal
-from duckboot.report.document import Document
-from duckboot.report.notes import gathered
-from duckboot.report.part import Part
+from duckboot.report.document import Document, Exhibit
 from duckboot.report.readout import Readout
+from duckboot.report.sections import gather_footnotes
 from duckboot.report.summary import Summary
-from duckboot.report.wording import figure, places
+from duckboot.report.wording import decimal_places, figure
 from duckboot.request.errors import DuckbootError
 
 
@@ -43,7 +42,7 @@ def sentences(readout):
     ],
 )
 def test_digits_suit_the_interval(estimate, margin, shown):
-    assert figure(estimate, places(estimate, estimate - margin, estimate + margin)) == shown
+    assert figure(estimate, decimal_places(estimate, estimate - margin, estimate + margin)) == shown
 
 
 def test_a_comparison_reads_in_80_columns():
@@ -83,7 +82,7 @@ def test_missing_and_open_figures():
 
 def test_each_sentence_of_the_notes_is_said_once():
     many = remarks("Read 2.5 as text.", "Few units.", "Get more.")
-    notes = gathered([many, remarks("Read 2.5 as text."), many])
+    notes = gather_footnotes([many, remarks("Read 2.5 as text."), many])
     assert [(note.text, note.rows, note.number) for note in notes] == [
         ("Read 2.5 as text.", (0, 1, 2), None),
         ("Few units. Get more.", (0, 2), 1),
@@ -92,7 +91,7 @@ def test_each_sentence_of_the_notes_is_said_once():
 
 def test_checks_reach_every_output_for_people(capsys):
     result, checks = result_of(interval(3, 1)), ["user_id repeats."]
-    Document([Part(result, checks=checks)]).show("table")
+    Document([Exhibit(result, checks=checks)]).show("table")
     assert checks[0] in capsys.readouterr().err
     assert b"id repeats." in written(result, "md", checks=checks)
     assert b"id repeats." in written(result, "html", checks=checks)

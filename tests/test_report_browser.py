@@ -16,7 +16,7 @@ from reports import HOSTILE, LABELS, comparison, interval, result_of, written
 
 import duckboot
 from duckboot.report import page as pages
-from duckboot.report.part import Part
+from duckboot.report.document import Exhibit
 
 AUDIT = Path(__file__).with_name("page_audit.js").read_text()
 PHONE, TIGHT, DESKTOP = 390, 900, 1280  # the second is about the least at which rows keep their columns
@@ -36,7 +36,7 @@ def gallery():
         result_of(interval(1_000_040.5, 3, LABELS[0]), interval(-3e-9, 1e-9, LABELS[3])),
     ]
     plans = duckboot.power(rows, f'avg(x) AS "{LABELS[0]}"', lift=0.1, splits=0, **fast)
-    parts = [*map(Part, others), Part(plans.to_arrow(), sheet=plans.sheet())]
+    parts = [*map(Exhibit, others), Exhibit(plans.to_arrow(), sheet=plans.sheet())]
     many = result_of(*(comparison(20, n / 50, 2, group={"shop": f"shop {n}"}) for n in range(200)))
     builders = "win harmed_segment labelled hostile awkward daily".split()
     found = {name: written(getattr(reports, name)(), "html", title="W" * 90).decode() for name in builders}
@@ -177,7 +177,7 @@ def test_figures_keep_their_order_beside_arabic(page):
 def test_print_is_whole(page, tmp_path):
     if not shutil.which("pdftotext"):
         pytest.skip("pdftotext is not on the PATH")
-    show(page, pages.document([Part(reports.harmed_segment()), Part(reports.daily())]))
+    show(page, pages.document([Exhibit(reports.harmed_segment()), Exhibit(reports.daily())]))
     page.pdf(path=tmp_path / "page.pdf", format="A4")
     text = subprocess.run(["pdftotext", "-raw", tmp_path / "page.pdf", "-"], capture_output=True, text=True).stdout
     assert text.count("SELECT '</pre>'") == 2 and "2026-11-30, $b$" in text and text.count("gap p") >= 8

@@ -14,9 +14,8 @@ from scipy.stats import norm
 
 import duckboot
 from duckboot.report.pictures.chapters import chapters
-from duckboot.report.pictures.scales import numbers
-from duckboot.report.pictures.shapes import Chart, Forest, runs
-from duckboot.report.pictures.timelines import axis_for, days_of
+from duckboot.report.pictures.scales import days_of, number_scale, time_scale
+from duckboot.report.pictures.shapes import Chart, Forest, unbroken_runs
 from duckboot.report.plots import lettering
 from duckboot.report.readout import Readout
 
@@ -74,12 +73,12 @@ def test_a_letter_that_no_font_has_is_spelt_out_but_for_svg(monkeypatch):
 
 
 def test_ticks_read_as_their_values(rng):
-    assert "1,000,040" in [tick.text for tick in numbers(1_000_033, 1_000_047).ticks]
+    assert "1,000,040" in [tick.text for tick in number_scale(1_000_033, 1_000_047).ticks]
     powers = {"k": "e3", "M": "e6", "B": "e9", "T": "e12"}
     for _ in range(500):
         middle = rng.normal() * 10.0 ** rng.integers(-9, 18)
         reach = abs(middle) * 10 ** rng.uniform(-7, 1)
-        scale = numbers(middle - reach, middle + reach)
+        scale = number_scale(middle - reach, middle + reach)
         read = [float(tick.text.replace(",", "").translate(str.maketrans(powers))) for tick in scale.ticks]
         assert read == pytest.approx([tick.value for tick in scale.ticks], abs=1e-4 * reach, rel=0)
         assert 2 <= len(read) <= 6 and scale.low - 1e-6 * reach <= read[0] and read[-1] <= scale.high + 1e-6 * reach
@@ -88,7 +87,7 @@ def test_ticks_read_as_their_values(rng):
 @pytest.mark.parametrize("step", [1 / 1440, 1 / 24, 1, 7, 30.4, 365.25])
 @pytest.mark.parametrize("count", [3, 10, 45, 200])
 def test_a_time_axis_has_a_few_ticks_within_it(step, count):
-    scale = axis_for(days_of(datetime.date(2022, 1, 1)) + step * np.arange(count), True, "t")
+    scale = time_scale(days_of(datetime.date(2022, 1, 1)) + step * np.arange(count), True, "t")
     assert 1 <= len(scale.ticks) <= 6 and "2022" in scale.caption
     assert all(scale.low <= tick.value <= scale.high for tick in scale.ticks)
 
@@ -113,7 +112,7 @@ def test_missing_days_break_the_line_and_the_band():
     result = result_of(*(interval(5, 1, group={"day": day}) for day in [*days, None]))
     chart, undated = pictures(result)
     [band] = chart.series[0].bands
-    assert [each.stop - each.start for each in runs(band.x, band.low)] == [10, 6, 1]
+    assert [each.stop - each.start for each in unbroken_runs(band.x, band.low)] == [10, 6, 1]
     assert [mark.name for mark in undated.marks] == ["NULL"]
     drawn = result.plot().axes[0].collections[0].get_paths()
     assert max(np.ptp(each.vertices[:, 0]) for each in drawn) == 9

@@ -15,10 +15,9 @@ import duckboot
 from duckboot.frontends.commands import cli
 from duckboot.notes import Note
 from duckboot.report import page, terminal
-from duckboot.report.document import Document
-from duckboot.report.lines import extent_of
-from duckboot.report.part import Part
+from duckboot.report.document import Document, Exhibit
 from duckboot.report.readout import Readout
+from duckboot.report.sections import extent_of
 from duckboot.report.summary import Summary
 from duckboot.report.wording import LEFT_TO_RIGHT, label
 from duckboot.results.rows import Comparison
@@ -120,7 +119,7 @@ def test_a_failed_check_comes_before_the_figures(capsys, monkeypatch):
     assert Summary.of(Readout(reports.win()), checks).decisions[0].tone == "caution"
     with monkeypatch.context() as patch:
         patch.setattr("sys.stderr", sys.stdout)
-        Document([Part(reports.win(), checks=checks)]).show("table")
+        Document([Exhibit(reports.win(), checks=checks)]).show("table")
     assert in_order(capsys.readouterr().out, checks[0], "Decision")
 
 
@@ -161,7 +160,7 @@ def test_among_many_decisions_the_worst_leads():
 
 def test_the_contents_of_several_analyses_lead_with_what_is_most_pressing():
     segments = result_of(*(orders(each, "better" if each > 0 else "worse", group={"g": each}) for each in (1, -1)))
-    text = page.document([Part(reports.win(), "one"), Part(segments, "two")])
+    text = page.document([Exhibit(reports.win(), "one"), Exhibit(segments, "two")])
     assert "one Ship “B” two Harmed: orders is worse in -1." in words(text)
 
 

@@ -4,19 +4,41 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from duckboot.report import formats, markdown
-from duckboot.report.part import Part
 from duckboot.report.readout import Readout
+from duckboot.report.sheet import Sheet
 from duckboot.results.result_rows import ResultRows
 
 
 @dataclass(frozen=True)
+class Exhibit:
+    """A result, or any Arrow table. `checks` are findings about a result's assumptions, as sentences.
+
+    A table with a `sheet` is shown to people as that.
+    """
+
+    rows: ResultRows[Any] | pa.Table
+    name: str | None = None
+    title: str | None = None
+    checks: Sequence[str] = ()
+    sheet: Sheet | None = None
+
+    @property
+    def heading(self) -> str | None:
+        return self.title or self.name
+
+    @property
+    def table(self) -> pa.Table:
+        return self.rows.to_arrow() if isinstance(self.rows, ResultRows) else self.rows
+
+
+@dataclass(frozen=True)
 class Document:
-    parts: Sequence[Part]
+    parts: Sequence[Exhibit]
     command: str | None = None
     title: str | None = None
 
@@ -40,9 +62,9 @@ class Document:
             case "parquet":
                 formats.write_parquet(self.table(), file)
             case "json":
-                formats.write_json(map(_named, self.parts), file)
+                formats.write_json(map(_table_with_name, self.parts), file)
             case "md":
-                file.write("\n".join(map(_markdown, self.parts)).encode())
+                file.write("\n".join(map(_as_markdown, self.parts)).encode())
             case "html":
                 from duckboot.report import page
 
@@ -60,10 +82,10 @@ class Document:
             sys.stdout.buffer.flush()
         for number, part in enumerate(self.parts):
             if kind == "table" or (kind != "md" and _has_notes(part)):
-                _show(part, kind == "table", first=number == 0)
+                _print_exhibit(part, kind == "table", first=number == 0)
 
 
-def _named(part: Part) -> pa.Table:
+def _table_with_name(part: Exhibit) -> pa.Table:
     if part.name is None:
         return part.table
     table = part.table.rename_columns(
@@ -72,18 +94,18 @@ def _named(part: Part) -> pa.Table:
     return table.add_column(0, "analysis", pa.repeat(part.name, len(table)))
 
 
-def _markdown(part: Part) -> str:
+def _as_markdown(part: Exhibit) -> str:
     heading = f"## {formats.markdown_text(part.heading)}\n\n" if part.heading else ""
     if isinstance(part.rows, ResultRows):
-        return heading + markdown.document(Readout(part.rows), part.checks)
-    return heading + (markdown.of_sheet(part.sheet) if part.sheet else markdown.plain(part.rows))
+        return heading + markdown.render_result(Readout(part.rows), part.checks)
+    return heading + (markdown.render_sheet(part.sheet) if part.sheet else markdown.render_table(part.rows))
 
 
-def _has_notes(part: Part) -> bool:
+def _has_notes(part: Exhibit) -> bool:
     return isinstance(part.rows, ResultRows) and (bool(part.checks) or part.table["note"].null_count < len(part.table))
 
 
-def _show(part: Part, with_table: bool, first: bool) -> None:
+def _print_exhibit(part: Exhibit, with_table: bool, first: bool) -> None:
     from duckboot.report import terminal
 
     width = shutil.get_terminal_size().columns or terminal.WIDTH
@@ -97,3 +119,6 @@ def _show(part: Part, with_table: bool, first: bool) -> None:
     if with_table:
         terminal.show(terminal.table(readout, width), sys.stdout)
     terminal.show(terminal.notes(readout, width, marked=with_table), sys.stderr)
+
+
+# One result among those that a command reports.

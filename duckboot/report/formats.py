@@ -26,7 +26,7 @@ def is_number(kind: pa.DataType) -> bool:
 
 def records(table: pa.Table) -> Iterator[tuple[str | None, ...]]:
     """The rows as text."""
-    for columns in _spelt(table, _as_text, str):
+    for columns in _text_batches(table, _as_text, str):
         yield from zip(*(column.to_pylist() for column in columns), strict=True)
 
 
@@ -38,10 +38,10 @@ def write_json(tables: Iterable[pa.Table], file: BinaryIO) -> None:
         if len(set(names)) < len(names):
             raise DuckbootError("Two columns have the same name, and JSON can hold only one. Rename one with AS.")
         keys = [f"{', ' if place else '{'}{json.dumps(name)}: " for place, name in enumerate(names)]
-        for columns in _spelt(table, _as_json, _strict):
+        for columns in _text_batches(table, _as_json, _strict_json):
             cells = (column.fill_null("null") for column in columns)
             file.write(lead)
-            file.write(_joined([*chain(*zip(keys, cells, strict=True)), "}"], "", ",\n "))
+            file.write(_join_rows([*chain(*zip(keys, cells, strict=True)), "}"], "", ",\n "))
             lead = b",\n "
     file.write(b"[]\n" if lead == b"[" else b"]\n")
 
@@ -50,12 +50,12 @@ def write_csv(table: pa.Table, file: BinaryIO) -> None:
     blank = '""' if table.num_columns == 1 else ""  # readers skip an empty line
 
     def field(value: str) -> str:
-        text = _defused(value)
+        text = _defuse_formula(value)
         return '"' + text.replace('"', '""') + '"' if re.search('[,"\n]', text) else text or blank
 
     file.write(",".join(map(field, table.column_names)).encode() + b"\n")
-    for columns in _spelt(table, _as_text, field):
-        file.write(_joined([column.fill_null(blank) for column in columns], ",", "\n"))
+    for columns in _text_batches(table, _as_text, field):
+        file.write(_join_rows([column.fill_null(blank) for column in columns], ",", "\n"))
         file.write(b"\n")
 
 
@@ -69,12 +69,12 @@ def _as_json(column: str, kind: pa.DataType) -> str:
     return column if is_number(kind) else f"to_json({column})"
 
 
-def _strict(text: str) -> str:
+def _strict_json(text: str) -> str:
     """JSON that any parser takes, and that no terminal obeys."""
     return json.dumps(json.loads(text, parse_constant=lambda _: None))
 
 
-def _spelt(
+def _text_batches(
     table: pa.Table, sql: Callable[[str, pa.DataType], str], finish: Callable[[str], str]
 ) -> Iterator[list[pa.Array]]:
     """A batch of columns at a time, as DuckDB shows `sql` of each. All but numbers then pass through `finish`."""
@@ -87,16 +87,16 @@ def _spelt(
             cursor.execute(f"SET SESSION TimeZone = {literal(zone)}")
         for batch in cursor.from_arrow(rows).project(", ".join(items)).to_arrow_reader(BATCH):
             columns = zip(batch.columns, kinds, strict=True)
-            yield [column.cast(_TEXT) if is_number(kind) else _each(column, finish) for column, kind in columns]
+            yield [column.cast(_TEXT) if is_number(kind) else _map_distinct(column, finish) for column, kind in columns]
 
 
-def _each(column: pa.Array, change: Callable[[str], str]) -> pa.Array:
+def _map_distinct(column: pa.Array, change: Callable[[str], str]) -> pa.Array:
     """Changes a repeated label only once."""
     coded = column.dictionary_encode()
     return pa.array(map(change, coded.dictionary.to_pylist()), _TEXT).take(coded.indices)
 
 
-def _joined(pieces: Sequence[pa.Array | str], within: str, between: str) -> pa.Buffer:
+def _join_rows(pieces: Sequence[pa.Array | str], within: str, between: str) -> pa.Buffer:
     """A batch's text, from the columns and constants that make up each row."""
     from pyarrow import compute
 
@@ -106,7 +106,7 @@ def _joined(pieces: Sequence[pa.Array | str], within: str, between: str) -> pa.B
     return text.as_buffer()
 
 
-def _defused(cell: str) -> str:
+def _defuse_formula(cell: str) -> str:
     """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text (OWASP, CSV Injection)."""
     formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]\d*\.?\d+([eE][-+]?\d+)?", cell)
     return "'" * formula + visible(cell, keep="\t\n")

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from duckboot.report.formats import is_number, markdown_table, markdown_text, records
-from duckboot.report.lines import DisplayColumn, grid
-from duckboot.report.notes import Footnote
-from duckboot.report.readout import Readout
+from duckboot.report.readout import Readout, side_by_side
+from duckboot.report.sections import DisplayColumn, Footnote, table_rows
 from duckboot.report.sheet import Sheet
 from duckboot.report.summary import Summary
-from duckboot.report.summary.sentence import Sentence
-from duckboot.report.wide import side_by_side
+from duckboot.report.wording import Sentence
 
 
-def document(readout: Readout, checks: Sequence[str] = ()) -> str:
+def render_result(readout: Readout, checks: Sequence[str] = ()) -> str:
     """The table as the terminal shows it, rounded, under what it means and above its notes."""
     opening = Summary.of(readout, checks).opening()
     readout = side_by_side(readout) if readout.wide else readout
@@ -22,20 +20,20 @@ def document(readout: Readout, checks: Sequence[str] = ()) -> str:
     rows = (
         [(cells | {"metric": section.heading}).get(column.key, "") for column in columns]
         for section in readout.sections
-        for cells, _ in grid(section)
+        for cells, _ in table_rows(section)
     )
     table = markdown_table([column.heading for column in columns], [column.numeric for column in columns], rows)
-    return _around(readout.subject(), opening, [table], " ".join(readout.method()), readout.notes)
+    return _assemble(readout.subject(), opening, [table], " ".join(readout.method()), readout.notes)
 
 
-def of_sheet(sheet: Sheet) -> str:
+def render_sheet(sheet: Sheet) -> str:
     tables = [each.table for each in sheet.chapters if each.table]
     written = [markdown_table(each.headings, each.numeric, each.rows) for each in tables]
     said = [*sheet.summary.doubts, *sheet.summary.findings]
-    return _around(sheet.subject, said, written, sheet.method, sheet.notes)
+    return _assemble(sheet.subject, said, written, sheet.method, sheet.notes)
 
 
-def _around(
+def _assemble(
     subject: str, said: Sequence[Sentence], tables: Sequence[str], method: str, notes: Sequence[Footnote]
 ) -> str:
     opening = [f"**{markdown_text(each.claim)}** {markdown_text(each.detail)}".rstrip() for each in said]
@@ -44,7 +42,7 @@ def _around(
     return "\n\n".join(paragraphs) + "\n"
 
 
-def plain(table: pa.Table) -> str:
+def render_table(table: pa.Table) -> str:
     """Any table, with every digit."""
     numeric = list(map(is_number, table.schema.types))
     rows = ([value or "" for value in row] for row in records(table))

@@ -1,19 +1,29 @@
 """A result arranged for reading: a section a metric, a line a row. Every human-readable output starts from this."""
 
 from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from duckboot.metrics.groups import group_names
-from duckboot.report import comparisons
-from duckboot.report.lines import ALL, DisplayColumn, Line, Section
-from duckboot.report.notes import gathered, marks
-from duckboot.report.pictures.timelines import in_order_of_time
-from duckboot.report.spans import aligned, between, difference_of
-from duckboot.report.wording import MISSING, fenced, figure, label, prose
+from duckboot.report import sections
+from duckboot.report.pictures.scales import in_order_of_time
+from duckboot.report.sections import ALL, DisplayColumn, Line, Section, footnote_marks, gather_footnotes
+from duckboot.report.wording import (
+    MISSING,
+    column_decimals,
+    difference_of,
+    figure,
+    interval_text,
+    isolate_name,
+    label,
+    prose,
+)
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
 from duckboot.results.rows import by_columns
+from duckboot.results.wide import ENDINGS
 from duckboot.support.interfaces import spelt
 
 ROLES = ("primary", "guardrail", "secondary")
@@ -40,8 +50,8 @@ class Readout:
         self.interval = f"{100 * self.spec.inference.level:.10g}% {'range' if self.looks_ahead else 'interval'}"
         self.interval = self.interval.replace("interval", "band") if self.spec.inference.simultaneous else self.interval
         self.last_look = max(row.look for row in result) if self.spec.population.sequential else None
-        self.notes = gathered([row.notes for row in self.rows])
-        self._marks = marks(self.notes)
+        self.notes = gather_footnotes([row.notes for row in self.rows])
+        self._marks = footnote_marks(self.notes)
         self._totals = {id(result[position]): places for position, places in result.subtotals.items()}
         self._arms = len({row.variant for row in self.rows}) if self.compares else 0
         metrics: dict[str, list[int]] = {}
@@ -60,7 +70,7 @@ class Readout:
         return [line for line in section.lines if self.is_current(line.row)]
 
     def title(self, metric: str) -> str:
-        return fenced(" ".join(self.result.titles.get(metric, metric).split()))
+        return isolate_name(" ".join(self.result.titles.get(metric, metric).split()))
 
     def labels(self, row: Any) -> list[str]:
         """Of its `by` columns."""
@@ -84,11 +94,11 @@ class Readout:
         return ", ".join(filter(None, (self._placed(row) if dated else self.group(row), arm)))
 
     def arm(self, row: Any) -> str:
-        return comparisons.pair_of(row) if self.ranks else label(row.variant)
+        return sections.pair_name(row) if self.ranks else label(row.variant)
 
     @property
     def filter(self) -> str:
-        return filter_of(self.spec.population.where)
+        return describe_filter(self.spec.population.where)
 
     def subject(self) -> str:
         """What was compared or estimated, and on which rows, in a line."""
@@ -96,7 +106,7 @@ class Readout:
 
     def topic(self) -> str:
         spec, names = self.spec, group_names(self.spec)
-        by = f" by {', '.join(map(fenced, names))}" if names else ""
+        by = f" by {', '.join(map(isolate_name, names))}" if names else ""
         if spec.inference.periods:
             return f"Forecast for {counted(spec.inference.periods, 'period')}{by}"
         if spec.inference.future:
@@ -135,7 +145,7 @@ class Readout:
             scales = {"lift" if section.relative else "difference" for section in self.sections}
             effect = scales.pop() if len(scales) == 1 else "change, as shown,"
             yield f"A small gap p says that a segment's {effect} is unlike the other segments'."
-        units = ", ".join(map(fenced, spec.clusters)) or "row"
+        units = ", ".join(map(isolate_name, spec.clusters)) or "row"
         units = "the sketch's unit" if spec.population.sketched and not spec.sampling.unit else units
         counts = sorted({row.resamples for row in self.rows} or {spec.inference.resamples})
         fewest = f"{counts[0]:,} to " if counts[1:] else ""
@@ -143,7 +153,7 @@ class Readout:
 
     def _columns(self) -> Iterator[DisplayColumn]:
         if naming := [*self.by_names, *self.spec.clusters * bool(self.spec.inference.periods)]:
-            yield DisplayColumn("group", ", ".join(map(fenced, naming)), numeric=False)
+            yield DisplayColumn("group", ", ".join(map(isolate_name, naming)), numeric=False)
         if self.compares:
             yield DisplayColumn("arm", label(self.spec.population.variant), numeric=False)
         if not self.spec.inference.periods:
@@ -171,12 +181,12 @@ class Readout:
         rows = [self.rows[position] for position in positions]
         section = self._empty_section(rows[0])
         spans = [difference_of(row) if self.compares else (row.estimate, row.low, row.high) for row in rows]
-        decimals = aligned(spans)
+        decimals = column_decimals(spans)
         for position, row, span, each in zip(positions, rows, spans, decimals, strict=True):
             cells = {"group": self._placed(row), "marks": self._marks.get(position, "")}
             if not self.compares:
                 show = partial(figure, decimals=each)
-                cells |= {"estimate": show(row.estimate), "interval": between(span, show)}
+                cells |= {"estimate": show(row.estimate), "interval": interval_text(span, show)}
                 cells |= {} if self.spec.inference.periods else {"units": f"{row.units:,}"}
                 cells |= {"low": show(row.low), "high": show(row.high)} if self.wide else {}
             place = row.group | ({"look": row.look} if self.spec.decision.history else {})
@@ -184,9 +194,9 @@ class Readout:
             line = Line(row, position, self.name(row), place, cells, span, is_total, section.role == "secondary")
             section.lines.append(line)
         if self.compares:
-            comparisons.fill_in(section, decimals)
+            sections.fill_in_comparisons(section, decimals)
         if self.ranks:
-            comparisons.rank(section)
+            sections.rank_arms(section)
         return section
 
     def _empty_section(self, row: Any) -> Section:
@@ -200,5 +210,34 @@ class Readout:
         return Section(title, row.metric_role, row.metric_goal, margin)
 
 
-def filter_of(where: str | None) -> str:
+def describe_filter(where: str | None) -> str:
     return f"where {prose(' '.join(where.split()))}" if where else ""
+
+
+# A wide result for reading: a line for each group, with the metrics side by side.
+
+
+def side_by_side(readout: Readout) -> Readout:
+    """The same readout with one section, which has no heading."""
+    lines: dict[int, Line] = {}
+    marks: dict[int, set[int]] = {}
+    figures = []
+    for place, section in enumerate(readout.sections):
+        keys = [f"metric{place}{ending}" for ending in ENDINGS]
+        figures += [DisplayColumn(key, section.metric + ending) for key, ending in zip(keys, ENDINGS, strict=True)]
+        for line in section.lines:
+            group = readout.wide_places[line.position]
+            joined = lines.setdefault(group, replace(line, cells={"group": line.cells["group"]}))
+            joined.cells |= {key: line.cells[name] for key, name in zip(keys, ("estimate", "low", "high"), strict=True)}
+    for note in readout.notes:
+        for index in note.rows if note.number else ():
+            marks.setdefault(readout.wide_places[index], set()).add(note.number or 0)
+    for group, numbers in marks.items():
+        lines[group].cells["marks"] = f"[{','.join(map(str, sorted(numbers)))}]"
+    wide = copy(readout)
+    before, after = ([each for each in readout.columns if each.key == key] for key in ("group", "marks"))
+    wide.columns, wide.sections = (
+        [*before, *figures, *after],
+        [Section("", lines=[lines[each] for each in dict.fromkeys(readout.wide_places[at] for at in readout.order)])],
+    )
+    return wide

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from duckboot.report.notes import Footnote
 from duckboot.report.pictures.chapters import chapters
 from duckboot.report.pictures.shapes import Chapter, Forest
 from duckboot.report.readout import Readout
+from duckboot.report.sections import Footnote
 from duckboot.report.summary import Summary
 
 

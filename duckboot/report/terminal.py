@@ -15,13 +15,11 @@ from rich.segment import Segment
 from rich.style import Style
 
 from duckboot.report.formats import is_number, records
-from duckboot.report.lines import DisplayColumn, extent_of, grid
-from duckboot.report.readout import Readout
-from duckboot.report.spans import Span
+from duckboot.report.readout import Readout, side_by_side
+from duckboot.report.sections import DisplayColumn, extent_of, table_rows
 from duckboot.report.summary import Summary
-from duckboot.report.summary.doubts import checked
-from duckboot.report.wide import side_by_side
-from duckboot.report.wording import LEFT_TO_RIGHT, figure, visible
+from duckboot.report.summary.doubts import check_sentences
+from duckboot.report.wording import LEFT_TO_RIGHT, Span, figure, visible
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
 
@@ -73,11 +71,11 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
             low, high = -max(-low, high), max(-low, high)
         lines = [
             (cells | {"bar": _bar(line.span if line else None, low, high, readout.compares)}, line.tone if line else "")
-            for cells, line in grid(section)
+            for cells, line in table_rows(section)
         ]
         sections.append((section.heading, lines))
     if readout is wide_readout:
-        sections = [("", [(cells, "") for cells, _ in grid(readout.sections[0])])]
+        sections = [("", [(cells, "") for cells, _ in table_rows(readout.sections[0])])]
     elif readout.compares or readout.by or readout.spec.inference.periods:
         after = [column.key for column in columns].index("interval") + 1
         columns.insert(after, DisplayColumn("bar", "0".center(BAR) if readout.compares else "", numeric=False, spare=1))
@@ -87,7 +85,7 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
     headings = {column.key: column.heading for column in columns}
     every = [headings, *(cells for _, lines in sections for cells, _ in lines)]
     indent = "  " if "bar" in headings else ""
-    widths, wide = _fit(columns, every, width - len(indent))
+    widths, wide = _fit_columns(columns, every, width - len(indent))
 
     yield from _paragraph(readout.subject(), width, BOLD)
     for said in opening:
@@ -106,7 +104,7 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
 
 
 def checks(findings: Sequence[str], width: int = WIDTH) -> Iterator[Segment]:
-    for said in checked(findings):
+    for said in check_sentences(findings):
         yield from _paragraph(said.claim, width, TONES[said.tone], hang=4)
 
 
@@ -164,7 +162,9 @@ def _fits(readout: Readout, width: int) -> bool:
     return sum(_widths(readout.columns, [headings, *lines]).values()) + len(headings) - 1 <= width
 
 
-def _fit(columns: list[DisplayColumn], lines: list[dict[str, str]], room: int) -> tuple[dict[DisplayColumn, int], int]:
+def _fit_columns(
+    columns: list[DisplayColumn], lines: list[dict[str, str]], room: int
+) -> tuple[dict[DisplayColumn, int], int]:
     """The columns that fit, with their widths, and how many of the gaps between them have room for two spaces."""
     widths = _widths(columns, lines)
     while True:

@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from duckboot.request.errors import counted
 
@@ -21,7 +23,7 @@ def visible(text: str, keep: str = "") -> str:
     return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
-def fenced(name: str) -> str:
+def isolate_name(name: str) -> str:
     """A user's name for something, fit to stand among our words and figures."""
     text = visible(name)
     return f"{LEFT_TO_RIGHT}{text}{LEFT_TO_RIGHT}" if _RIGHT_TO_LEFT.search(text) else text
@@ -29,7 +31,7 @@ def fenced(name: str) -> str:
 
 def prose(text: str) -> str:
     """Sentences that hold users' names in quotes."""
-    return _QUOTED.sub(lambda found: fenced(found[0]), visible(text))
+    return _QUOTED.sub(lambda found: isolate_name(found[0]), visible(text))
 
 
 def label(value: object) -> str:
@@ -39,16 +41,16 @@ def label(value: object) -> str:
     if getattr(value, "months", None) == 0 == getattr(value, "nanoseconds", None):  # an INTERVAL, as Arrow gives it
         return counted(value.days, "day")  # type: ignore[attr-defined]
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return fenced(f"'{text}'" if text in ("", "NULL") or text != text.strip() else text)
+    return isolate_name(f"'{text}'" if text in ("", "NULL") or text != text.strip() else text)
 
 
-def named(names: Sequence[str], most: int = 4) -> str:
+def list_names(names: Sequence[str], most: int = 4) -> str:
     """The first few of a list. Names may hold commas."""
     more = f"; and {len(names) - most:,} more" if len(names) > most else ""
     return "; ".join(names[:most]) + more
 
 
-def places(point: float | None, low: float | None, high: float | None) -> int | None:
+def decimal_places(point: float | None, low: float | None, high: float | None) -> int | None:
     """The decimal places that show two digits of the margin of error. None if there is no margin."""
     if point is None:
         return None
@@ -88,7 +90,7 @@ def probability(p: float | None) -> str:
     return "<0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
 
 
-def stated(p: str) -> str:
+def with_relation(p: str) -> str:
     """A probability as it follows its name."""
     return p if p.startswith("<") else f"= {p}"
 
@@ -96,3 +98,89 @@ def stated(p: str) -> str:
 def chance(share: float | None) -> str:
     """Resamples cannot show a certainty."""
     return MISSING if share is None else "<1%" if share < 0.01 else ">99%" if share > 0.99 else f"{share:.0%}"
+
+
+# An estimate with its bounds: which one a comparison shows, and how a column of them is written.
+
+
+Span = tuple[float | None, float | None, float | None]  # an estimate and its bounds
+NO_SPAN: Span = (None, None, None)
+
+
+def difference_of(row: Any) -> Span:
+    return row.difference, row.difference_low, row.difference_high
+
+
+def lift_of(row: Any) -> Span:
+    """The lift, unless it lacks a bound that the difference has, as when the control may be zero."""
+    lift = row.lift, row.lift_low, row.lift_high
+    known = [[end is not None and math.isfinite(end) for end in span] for span in (lift, difference_of(row))]
+    return lift if known[0] == known[1] else NO_SPAN
+
+
+def reads_as_lifts(rows: Sequence[Any]) -> bool:
+    """A share of the control means something only for a positive quantity, and most rows must have one."""
+    compared = [row for row in rows if row.difference is not None]
+    if any(row.signed or row.control_estimate <= 0 for row in compared):
+        return False
+    return 2 * sum(lift_of(row) != NO_SPAN for row in compared) > len(compared)
+
+
+def divide_span(span: Span, divisor: float) -> Span:
+    point, low, high = (None if each is None else each / divisor for each in span)
+    return point, low, high
+
+
+def column_decimals(spans: Sequence[Span]) -> list[int | None]:
+    """Decimal places for a column: the same throughout, but for an interval so narrow that it needs more."""
+    own = [decimal_places(*span) for span in spans]
+    known = sorted(each for each in own if each is not None)
+    if not known:
+        return own
+    usual = known[len(known) // 2]
+    return [usual if each is None else max(usual, each - 1) for each in own]
+
+
+def interval_text(span: Span, show: Callable[[float | None], str]) -> str:
+    _, low, high = span
+    if low is None or high is None:
+        return MISSING
+    if math.isinf(low):
+        return "unbounded" if math.isinf(high) else f"at most {show(high)}"
+    return f"at least {show(low)}" if math.isinf(high) else f"{show(low)} to {show(high)}"
+
+
+def extent(spans: Sequence[Span]) -> tuple[float, float]:
+    """The range to draw. An interval far wider than the rest runs off the edge, and so leaves them readable."""
+    known = [ends for span in spans if (ends := _finite_ends(span))]
+    if not known:
+        return 0, 0
+    widths = sorted(max(ends) - min(ends) for ends in known)
+    reach = 5 * widths[len(widths) * 3 // 4] or math.inf
+    return (
+        min(max(min(ends), ends[0] - reach) for ends in known),
+        max(min(max(ends), ends[0] + reach) for ends in known),
+    )
+
+
+def _finite_ends(span: Span) -> list[float]:
+    """The estimate and its bounds, with an open one placed as far out as the other."""
+    ends = [end for end in span if end is not None and math.isfinite(end)]
+    return [*ends, 2 * ends[0] - ends[1]] if len(ends) == 2 else ends
+
+
+# One thing that a report says.
+
+
+TONES_BY_URGENCY = ("bad", "caution", "good", "clear", "unclear")  # the tones, from the one that most needs a reader
+
+
+@dataclass(frozen=True)
+class Sentence:
+    claim: str
+    detail: str = ""
+    tone: str = "caution"
+    action: str = ""  # what a decision asks its reader to do
+
+    def __str__(self) -> str:
+        return f"{self.claim} {self.detail}".rstrip()

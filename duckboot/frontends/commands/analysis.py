@@ -31,7 +31,7 @@ from duckboot.request.spec import Spec, build
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-    from duckboot.report.part import Part
+    from duckboot.report.document import Exhibit
 
 FAILED = 3
 VERDICTS = ("higher", "lower", "better", "worse", "non_inferior", "inconclusive", "invalid")
@@ -64,13 +64,13 @@ class Analysis:
             *filter(None, [self.options.get("assignments")]),
         ]
 
-    def run(self, connection: "DuckDBPyConnection", checks: bool, client: Any = None) -> "Part":
+    def run(self, connection: "DuckDBPyConnection", checks: bool, client: Any = None) -> "Exhibit":
         """`checks` adds the cheap checks of the assumptions."""
-        from duckboot.report.part import Part
+        from duckboot.report.document import Exhibit
 
         result, findings = self._result(connection, checks, client)
         result.titles = self.titles
-        return Part(result, self.name, self.title, findings)
+        return Exhibit(result, self.name, self.title, findings)
 
     def _result(self, connection: "DuckDBPyConnection", checks: bool, client: Any) -> tuple[Any, list[str]]:
         from duckboot.sources import opened
@@ -147,14 +147,13 @@ def analyse(
 
 
 def deliver(
-    part: "Part", output: Output, connection: "DuckDBPyConnection", files: dict[str, str], quiet: bool = False
+    part: "Exhibit", output: Output, connection: "DuckDBPyConnection", files: dict[str, str], quiet: bool = False
 ) -> None:
     """`files` has the format of each file for the replicates."""
-    from duckboot.report.document import Document
-    from duckboot.report.part import Part
+    from duckboot.report.document import Document, Exhibit
 
     result: Any = part.rows
-    extra = {path: partial(Document([Part(result.replicates())]).write, kind) for path, kind in files.items()}
+    extra = {path: partial(Document([Exhibit(result.replicates())]).write, kind) for path, kind in files.items()}
     output.deliver(Document([part], command_line()), connection, extra, quiet)
 
 
@@ -196,7 +195,7 @@ def _verdicts(spec: Spec) -> Iterable[str]:
         yield from (word for word, decision in DECIDED.items() if decision != "continue" or spec.population.sequential)
 
 
-def fail_if(conditions: Sequence[str], parts: Sequence["Part"]) -> None:
+def fail_if(conditions: Sequence[str], parts: Sequence["Exhibit"]) -> None:
     """Exits with status 3 if a row meets a condition. The outputs have been written by then."""
     if not conditions:
         return

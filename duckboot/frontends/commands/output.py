@@ -116,11 +116,10 @@ class Output:
 
     def deliver_listing(self, rows: "Findings | PowerResult", connection: "DuckDBPyConnection", command: str) -> None:
         """As `deliver`, for rows whose own text takes the place of a table."""
-        from duckboot.report.document import Document
-        from duckboot.report.part import Part
+        from duckboot.report.document import Document, Exhibit
 
         readable = self.printed == "table"
-        self.deliver(Document([Part(rows.to_arrow(), sheet=rows.sheet())], command), connection, quiet=readable)
+        self.deliver(Document([Exhibit(rows.to_arrow(), sheet=rows.sheet())], command), connection, quiet=readable)
         if readable:
             click.echo(rows.text(shutil.get_terminal_size().columns or 80))
 

@@ -52,9 +52,9 @@ def command(
     files = {} if replicates is None else {replicates: kind_of(replicates, TABLE_KINDS)}
 
     with output.opened(database, [text], also_read=filter(None, [script]), also_written=files) as connection:
-        from duckboot.report.part import Part
+        from duckboot.report.document import Exhibit
 
-        part = Part(duckboot.query(text, connection=connection, **options))
+        part = Exhibit(duckboot.query(text, connection=connection, **options))
         deliver(part, output, connection, files)
     fail_if(fail_on, [part])
 

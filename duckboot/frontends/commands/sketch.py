@@ -67,14 +67,13 @@ def command(
         raise UsageError("--on-conflict needs --append. Add it, or leave --on-conflict out.")
     sources = [source, *filter(None, [options["assignments"]])]
     with output.opened(database, sources) as connection, cluster(scheduler) as client:
-        from duckboot.report.document import Document
-        from duckboot.report.part import Part
+        from duckboot.report.document import Document, Exhibit
 
         table = duckboot.sketch(source, metrics, connection=connection, client=client, **options)
         first = None
         if output.append and output.into and len(table):
             first = _making_room(connection, output.into, table, metrics, options, on_conflict or "refuse")
-        output.deliver(Document([Part(table)]), connection, first=first)
+        output.deliver(Document([Exhibit(table)]), connection, first=first)
 
 
 def _query(source: str, metrics: tuple[str, ...], options: dict[str, Any], dialect: str) -> str:

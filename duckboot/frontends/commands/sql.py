@@ -46,8 +46,7 @@ def command(script: str | None, texts: tuple[str, ...], output: Output, database
 
     from duckboot.engine.execution import watched
     from duckboot.frontends.sql.running import meters
-    from duckboot.report.document import Document
-    from duckboot.report.part import Part
+    from duckboot.report.document import Document, Exhibit
 
     writes = any(_kind(each) not in READING for each in statements)
     sources = [each.query for each in statements]
@@ -58,7 +57,7 @@ def command(script: str | None, texts: tuple[str, ...], output: Output, database
             rows = watched(connection, work, meters)
             if rows is None:
                 continue
-            document = Document([Part(rows)])
+            document = Document([Exhibit(rows)])
             if statement is not queries[-1]:
                 document.show(output.printed)
                 if output.printed in ("table", "md"):

@@ -10,14 +10,12 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from duckboot import __version__
+from duckboot.report.document import Exhibit
 from duckboot.report.page import geometry
-from duckboot.report.part import Part
-from duckboot.report.pictures.shapes import Chapter, Chart, Table
-from duckboot.report.readout import Readout
+from duckboot.report.pictures.shapes import Chapter, Chart, TextTable
+from duckboot.report.readout import Readout, side_by_side
 from duckboot.report.sheet import Sheet, sheet_of
-from duckboot.report.summary.sentence import Sentence
-from duckboot.report.wide import side_by_side
-from duckboot.report.wording import fenced, visible
+from duckboot.report.wording import Sentence, isolate_name, visible
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
 from duckboot.support.credentials import without_passwords
@@ -27,21 +25,21 @@ MOST_IN_NOTEBOOK = 200
 MOST_NOTES = 200
 
 
-def document(results: Sequence[Part], command: str | None = None, title: str | None = None) -> str:
+def document(results: Sequence[Exhibit], command: str | None = None, title: str | None = None) -> str:
     parts = [_part(each) for each in results]
-    heading = fenced(title) if title else parts[0]["title"] if len(parts) == 1 else "Results"
+    heading = isolate_name(title) if title else parts[0]["title"] if len(parts) == 1 else "Results"
     versions = f"duckboot {__version__}, DuckDB {duckdb.__version__}, NumPy {np.__version__}"
     template = _templates().get_template("page.html")
     return template.render(title=heading, parts=parts, command=command and _code(command), versions=versions)
 
 
-def _part(part: Part) -> dict[str, Any]:
+def _part(part: Exhibit) -> dict[str, Any]:
     sheet, code = part.sheet, {}
     if isinstance(part.rows, ResultRows):
         sheet = sheet_of(Readout(part.rows), part.checks)
         code = {"The query": part.rows.query, "SQL": part.rows.sql}
     assert sheet
-    title = fenced(part.heading) if part.heading else sheet.topic
+    title = isolate_name(part.heading) if part.heading else sheet.topic
     return {"title": title, "sheet": sheet, "code": {name: _code(text) for name, text in code.items() if text}}
 
 
@@ -66,10 +64,10 @@ def result_fragment(result: ResultRows[Any]) -> str:
     return fragment(sheet)
 
 
-def _side_by_side(readout: Readout) -> Table:
+def _side_by_side(readout: Readout) -> TextTable:
     wide = side_by_side(readout)
     rows = [[line.cells.get(column.key, "") for column in wide.columns] for line in wide.sections[0].lines]
-    return Table([each.heading for each in wide.columns], [each.numeric for each in wide.columns], rows)
+    return TextTable([each.heading for each in wide.columns], [each.numeric for each in wide.columns], rows)
 
 
 @cache

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from duckboot.report.pictures.scales import Scale
-from duckboot.report.pictures.shapes import Band, Chart, Histogram, Series, runs
+from duckboot.report.pictures.scales import AxisScale
+from duckboot.report.pictures.shapes import Band, Chart, ChartSeries, ReplicateHistogram, unbroken_runs
 from duckboot.support.arrays import Floats
 
 
-def at(scale: Scale, value: float) -> float:
+def at(scale: AxisScale, value: float) -> float:
     return round(100 * scale.share(value), 2)
 
 
@@ -19,10 +19,10 @@ def _points(chart: Chart, x: Floats, y: Floats) -> list[str]:
 
 
 def line(chart: Chart, x: Floats, y: Floats) -> str:
-    return "".join(f"M{' '.join(_points(chart, x[run], y[run]))}" for run in runs(x, y))
+    return "".join(f"M{' '.join(_points(chart, x[run], y[run]))}" for run in unbroken_runs(x, y))
 
 
-def dots(chart: Chart, series: Series) -> str:
+def dots(chart: Chart, series: ChartSeries) -> str:
     return "".join(f"M{point}h0" for point in _points(chart, series.x[series.dots], series.y[series.dots]))
 
 
@@ -38,11 +38,11 @@ def whiskers(chart: Chart, band: Band) -> str:
 def _outlines(chart: Chart, band: Band) -> list[list[str]]:
     return [
         _points(chart, band.x[run], band.low[run]) + _points(chart, band.x[run], band.high[run])[::-1]
-        for run in runs(band.x, band.low, band.high)
+        for run in unbroken_runs(band.x, band.low, band.high)
     ]
 
 
-def silhouette(scale: Scale, histogram: Histogram) -> str:
+def silhouette(scale: AxisScale, histogram: ReplicateHistogram) -> str:
     edges = [at(scale, edge) for edge in histogram.edges]
     steps = (f"V{50 - 46 * height:.0f}H{edge}" for height, edge in zip(histogram.heights, edges[1:], strict=True))
     return f"M{edges[0]},50{''.join(steps)}V50z"

@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from duckboot.report.lines import Section
-from duckboot.report.pictures.fans import fan
-from duckboot.report.pictures.forests import forest, leaderboard
-from duckboot.report.pictures.looks import paths
-from duckboot.report.pictures.series import along_time
+from duckboot.report.pictures.charts import fan_chart, sequential_charts, survival_charts, time_chart
+from duckboot.report.pictures.forests import forest_plot, leaderboard
 from duckboot.report.pictures.shapes import Chapter, Chart, Picture
-from duckboot.report.pictures.survival import curves
 from duckboot.report.readout import ROLES, Readout
+from duckboot.report.sections import Section
 from duckboot.request.errors import counted
 
 MOST_HISTOGRAMS = 24
@@ -31,7 +28,7 @@ def chapters(readout: Readout, histograms: bool = False) -> list[Chapter]:
             pictures = _pictures(readout, [section for section in latest if section.lines], histograms)
             found.append(Chapter(_HEADINGS[role] if has_roles else "", _lead(readout, sections), pictures))
     if readout.spec.decision.history:
-        charts = [chart for section in readout.sections for chart in paths(readout, section)]
+        charts = [chart for section in readout.sections for chart in sequential_charts(readout, section)]
         cut = f"The first {MOST_PATHS} of {len(charts):,} are drawn; a CSV holds them all." * (len(charts) > MOST_PATHS)
         found.append(Chapter("Day by day", cut, charts[:MOST_PATHS]))
     return found
@@ -39,22 +36,22 @@ def chapters(readout: Readout, histograms: bool = False) -> list[Chapter]:
 
 def picture_of(readout: Readout, section: Section) -> Picture:
     """The one that says most about a metric."""
-    if readout.spec.decision.history and len(charts := paths(readout, section)) == 1:
+    if readout.spec.decision.history and len(charts := sequential_charts(readout, section)) == 1:
         return charts[0]
     section = _latest(readout, section) if readout.spec.decision.history else section
-    return _chart(readout, section)[0] or forest(readout, [section], section.heading)
+    return _split_off_chart(readout, section)[0] or forest_plot(readout, [section], section.heading)
 
 
 def _latest(readout: Readout, section: Section) -> Section:
     return replace(section, lines=readout.current(section))
 
 
-def _chart(readout: Readout, section: Section) -> tuple[Chart | None, Section]:
+def _split_off_chart(readout: Readout, section: Section) -> tuple[Chart | None, Section]:
     """With what the chart leaves of the section."""
     if readout.spec.inference.periods:
-        chart = fan(readout, section)
+        chart = fan_chart(readout, section)
         return chart, replace(section, lines=[]) if chart else section
-    chart, rest = along_time(readout, section)
+    chart, rest = time_chart(readout, section)
     return chart, replace(section, lines=rest)
 
 
@@ -62,23 +59,23 @@ def _pictures(readout: Readout, sections: Sequence[Section], histograms: bool) -
     """Lifts share a forest, as do the values of one call. Anything else has units, and so a scale, of its own."""
     pictures: list[Picture] = []
     in_curves = set()
-    for curve, own in curves(readout):
+    for curve, own in survival_charts(readout):
         if any(own[0] is section for section in sections):
             pictures.append(curve)
             in_curves |= set() if readout.compares else set(map(id, own))
     sharing: dict[str, list[Section]] = {}
     for section in (each for each in sections if id(each) not in in_curves):
-        chart, rest = _chart(readout, section)
+        chart, rest = _split_off_chart(readout, section)
         pictures += [chart] if chart else [leaderboard(readout, section)] if readout.ranks else []
         if rest.lines:
-            sharing.setdefault(_scale_of(readout, rest), []).append(rest)
+            sharing.setdefault(_scale_key(readout, rest), []).append(rest)
     for own in sharing.values():
         title = own[0].metric if not readout.compares and len(own) == 1 else ""
-        pictures.append(forest(readout, own, title, histograms))
+        pictures.append(forest_plot(readout, own, title, histograms))
     return pictures
 
 
-def _scale_of(readout: Readout, section: Section) -> str:
+def _scale_key(readout: Readout, section: Section) -> str:
     """Sections with the same answer share a scale."""
     metric = section.lines[0].row.metric
     if section.relative or (readout.compares and all(line.span[0] is None for line in section.lines)):

@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from duckboot.metrics.groups import group_names
 from duckboot.notes.flags import name_of
-from duckboot.report.lines import NOT_CLEARED, Line, Section, doubts_on, extent_of
-from duckboot.report.pictures.histograms import histogram_of
-from duckboot.report.pictures.scales import Scale, numbers
-from duckboot.report.pictures.shapes import Block, Forest, Level, Mark
+from duckboot.report.pictures.scales import AxisScale, number_scale
+from duckboot.report.pictures.shapes import Block, Forest, Mark, ReplicateHistogram, SideFigure
 from duckboot.report.readout import Readout
-from duckboot.report.spans import aligned, between
-from duckboot.report.wording import MISSING, fenced, percent, stated
+from duckboot.report.sections import NOT_CLEARED, Line, Section, doubtful_flags, extent_of
+from duckboot.report.wording import MISSING, column_decimals, interval_text, isolate_name, percent, with_relation
+from duckboot.support.arrays import Floats
 
 _SIDES = ("control", "variant")
 
 
-def forest(readout: Readout, sections: Sequence[Section], title: str = "", histograms: bool = False) -> Forest:
+def forest_plot(readout: Readout, sections: Sequence[Section], title: str = "", histograms: bool = False) -> Forest:
     """The sections share one scale. With a line each, they make one block."""
     lines = [line for section in sections for line in section.lines]
     controls, variants = ({line.row[side] for line in lines} if readout.compares else () for side in _SIDES)
@@ -28,7 +29,7 @@ def forest(readout: Readout, sections: Sequence[Section], title: str = "", histo
         Block(each.metric, [_mark(readout, each, line, dated, histograms) for line in each.lines], _aim(each))
         for each in sections
     ]
-    naming = _naming(readout, dated, len(variants) > 1)
+    naming = _name_heading(readout, dated, len(variants) > 1)
     if not naming and len(lines) == len(sections) and (readout.compares or sections[1:]):
         blocks = [Block("", [replace(each.marks[0], name=each.heading, aim=each.aim) for each in blocks])]
         naming = "metric"
@@ -45,7 +46,7 @@ def forest(readout: Readout, sections: Sequence[Section], title: str = "", histo
     return _as_shares(drawn, lines) if not readout.compares and not sections[1:] and _are_shares(lines) else drawn
 
 
-def _naming(readout: Readout, dated: bool, with_arms: bool) -> str:
+def _name_heading(readout: Readout, dated: bool, with_arms: bool) -> str:
     spec = readout.spec
     names = [
         *group_names(spec),
@@ -53,7 +54,7 @@ def _naming(readout: Readout, dated: bool, with_arms: bool) -> str:
         spec.sampling.time if spec.inference.periods else "",
         spec.population.variant if with_arms else "",
     ]
-    return ", ".join(map(fenced, filter(None, names)))
+    return ", ".join(map(isolate_name, filter(None, names)))
 
 
 def _quantity(readout: Readout, relative: bool) -> str:
@@ -62,11 +63,11 @@ def _quantity(readout: Readout, relative: bool) -> str:
 
 def value_scale(
     readout: Readout, relative: bool, lines: Sequence[Line], with_zero: bool, upright: bool = False
-) -> Scale:
+) -> AxisScale:
     """It takes in any margin."""
     ends = [*extent_of(lines), *(line.margin for line in lines if line.margin is not None), *[0] * with_zero]
     caption = f"{_quantity(readout, relative)} with {readout.interval}"
-    return numbers(min(ends), max(ends), caption, percent=relative, signed=readout.compares, upright=upright)
+    return number_scale(min(ends), max(ends), caption, percent=relative, signed=readout.compares, upright=upright)
 
 
 def _aim(section: Section) -> str:
@@ -83,25 +84,25 @@ def _mark(readout: Readout, section: Section, line: Line, dated: bool, with_hist
         cells["change" if readout.compares else "estimate"],
         cells["interval"],
         line.tone,
-        doubts=", ".join(map(name_of, doubts_on(line.row))),
+        doubts=", ".join(map(name_of, doubtful_flags(line.row))),
         notes=cells["marks"],
         margin=line.margin,
         is_total=line.is_total,
         histogram=histogram_of(readout, section, line) if with_histogram else None,
     )
     if not readout.compares:
-        return replace(mark, levels=[Level("units", cells["units"])] if "units" in cells else [])
+        return replace(mark, levels=[SideFigure("units", cells["units"])] if "units" in cells else [])
     # A p-value tests for no change, and beside a verdict about a margin it would seem to contradict that.
     p = "" if cells["verdict"] in ("cleared", NOT_CLEARED) else cells["p"]
     tests = {"p": p, "gap p": cells["gap"], "P(higher)": cells["chance"]}
-    known = {name: stated(p) for name, p in tests.items() if p not in ("", MISSING)}
+    known = {name: with_relation(p) for name, p in tests.items() if p not in ("", MISSING)}
     arms = () if readout.ranks else (line.control, cells)
     return replace(
         mark,
         verdict=cells["verdict"],
         difference=cells["difference"] if cells["change"].endswith("%") else "",
         tests=", ".join(f"{name} {p}".replace(" ", "\xa0") for name, p in known.items()),
-        levels=[Level(each["arm"], each["estimate"], each["units"]) for each in arms],
+        levels=[SideFigure(each["arm"], each["estimate"], each["units"]) for each in arms],
     )
 
 
@@ -122,11 +123,11 @@ def _are_shares(lines: Sequence[Line]) -> bool:
 
 def _as_shares(drawn: Forest, lines: Sequence[Line]) -> Forest:
     marks = []
-    for mark, decimals in zip(drawn.marks, aligned([line.span for line in lines]), strict=True):
+    for mark, decimals in zip(drawn.marks, column_decimals([line.span for line in lines]), strict=True):
         show = partial(percent, decimals=decimals, sign="")
-        marks.append(replace(mark, figure=show(mark.span[0]), interval=between(mark.span, show)))
+        marks.append(replace(mark, figure=show(mark.span[0]), interval=interval_text(mark.span, show)))
     caption = drawn.scale.caption.replace("Estimate", "Share")
-    scale = numbers(0, 1.04 * min(extent_of(lines)[1], 1), caption, percent=True, padding=0)
+    scale = number_scale(0, 1.04 * min(extent_of(lines)[1], 1), caption, percent=True, padding=0)
     blocks = [replace(drawn.blocks[0], marks=marks)]
     return replace(drawn, scale=scale, blocks=blocks, quantity="Share", has_zero=False, has_bars=True)
 
@@ -140,10 +141,36 @@ def leaderboard(readout: Readout, section: Section) -> Forest:
         for place, each in enumerate(line.standings):
             cells = each.cells
             tone = "caution" if cells["group"] in invalid else "unclear" if place else "clear"
-            levels = [Level("estimate", cells["estimate"], cells["units"])]
+            levels = [SideFigure("estimate", cells["estimate"], cells["units"])]
             marks.append(Mark(cells["arm"], (each.chance, None, None), cells["best"], tone=tone, levels=levels))
         blocks.append(Block(line.cells["group"], marks))
     chance = f"P({section.top})"
-    scale = numbers(0, 1, f"{chance}: the share of resamples in which an arm leads", percent=True, padding=0)
-    naming = fenced(str(readout.spec.population.variant))
+    scale = number_scale(0, 1, f"{chance}: the share of resamples in which an arm leads", percent=True, padding=0)
+    naming = isolate_name(str(readout.spec.population.variant))
     return Forest(f"Leaderboard: {section.metric}", scale, blocks, naming, ["estimate"], chance, has_bars=True)
+
+
+# A row's replicates, in bins.
+
+
+BINS = 40
+
+
+def histogram_of(readout: Readout, section: Section, line: Line) -> ReplicateHistogram | None:
+    """On the section's scale. There is none if the replicates are all alike, or were too many to keep."""
+    column = "lift" if section.relative else "difference" if readout.compares else "estimate"
+    values = readout.result.distribution(line.position)[column]
+    values = values[np.isfinite(values)]
+    least, most = np.quantile(values, [0.001, 0.999]) if len(values) else (0, 0)
+    if line.lacks_lift or not most - least > 1e-12 * abs(most):
+        return None
+    counts, edges = np.histogram(values, _bin_edges(values, least, most))
+    return ReplicateHistogram(edges, counts / counts.max())
+
+
+def _bin_edges(values: Floats, least: float, most: float) -> Floats:
+    """The bins for a rate, whose replicates lie on a lattice, each span the same number of its steps."""
+    distinct = np.unique(np.round((values[(values >= least) & (values <= most)] - least) / (most - least), 9))
+    step = max(float(np.diff(distinct).min()) if len(distinct) > 1 else 1, 1e-3)
+    size = step * math.ceil(1 / BINS / step)
+    return least + (most - least) * np.arange(-step / 2, 1 + size, size)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duckboot.report.pictures.scales import Scale
-from duckboot.report.spans import Span
+from duckboot.report.pictures.scales import AxisScale
+from duckboot.report.wording import Span
 from duckboot.support.arrays import Floats
 
 MOST_SERIES = 6  # as many as there are colours that most readers can tell apart
@@ -14,7 +14,7 @@ MOST_DOTS = 45
 
 
 @dataclass(frozen=True)
-class Level:
+class SideFigure:
     """An arm's own estimate, beside a comparison."""
 
     name: str
@@ -23,7 +23,7 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Histogram:
+class ReplicateHistogram:
     edges: Floats
     heights: Floats  # the tallest is 1
 
@@ -43,10 +43,10 @@ class Mark:
     aim: str = ""  # its goal or margin
     doubts: str = ""
     notes: str = ""  # their numbers
-    levels: Sequence[Level] = ()
+    levels: Sequence[SideFigure] = ()
     margin: float | None = None  # harm lies on the side of it that is away from zero
     is_total: bool = False
-    histogram: Histogram | None = None
+    histogram: ReplicateHistogram | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Forest:
     """Intervals on one scale, each on a row of its own."""
 
     title: str
-    scale: Scale
+    scale: AxisScale
     blocks: Sequence[Block]
     naming: str  # the headings of the names, the levels and the figures
     levels: Sequence[str]
@@ -90,7 +90,7 @@ class Band:
 
 
 @dataclass(frozen=True)
-class Series:
+class ChartSeries:
     """NaN breaks a line or a band."""
 
     name: str
@@ -103,7 +103,7 @@ class Series:
     @property
     def dots(self) -> list[int]:
         """The values that get one. A long series is a plain line, but a value between two breaks has no line."""
-        dotted = [run for run in runs(self.x, self.y) if len(self.x) <= MOST_DOTS or run.stop - run.start == 1]
+        dotted = [run for run in unbroken_runs(self.x, self.y) if len(self.x) <= MOST_DOTS or run.stop - run.start == 1]
         return [place for run in dotted for place in range(run.start, run.stop)]
 
 
@@ -131,9 +131,9 @@ class Chart:
     """Series along an ordered axis."""
 
     title: str
-    x: Scale
-    y: Scale
-    series: Sequence[Series]
+    x: AxisScale
+    y: AxisScale
+    series: Sequence[ChartSeries]
     rules: Sequence[Rule] = ()
     points: Sequence[Point] = ()
     boundary: Band | None = None  # an estimate within it could be chance
@@ -141,7 +141,7 @@ class Chart:
     figures: Sequence[Forest] = ()  # its rows, for a reader who wants the numbers
 
     @property
-    def panels(self) -> list[list[Series]]:
+    def panels(self) -> list[list[ChartSeries]]:
         """Each colour's series, if the bands would hide one another and so need a panel each where there is room."""
         colours = dict.fromkeys(each.colour for each in self.series)
         if self.points or sum(bool(each.bands) for each in self.series) <= 2:
@@ -153,7 +153,7 @@ Picture = Forest | Chart
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     headings: Sequence[str]
     numeric: Sequence[bool]
     rows: Sequence[Sequence[str]]
@@ -164,10 +164,10 @@ class Chapter:
     heading: str = ""
     lead: str = ""
     pictures: Sequence[Picture] = ()
-    table: Table | None = None
+    table: TextTable | None = None
 
 
-def runs(*columns: Floats) -> list[slice]:
+def unbroken_runs(*columns: Floats) -> list[slice]:
     """The stretches in which no column is NaN."""
     known = np.concatenate([[False], ~np.isnan(columns).any(axis=0), [False]])
     edges = np.flatnonzero(np.diff(known))

@@ -18,7 +18,7 @@ from rich.text import Text
 INK, SOFT, RULE = "#1f2630", "#596272", "#dde1e7"
 TONES = {"good": "#157347", "bad": "#b42318", "clear": "#1d5fbf", "unclear": "#737b87", "caution": "#b86e00"}
 SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#4a5260")  # Okabe and Ito's, for colour blindness
-LINE = 0.165  # inches
+LINE_HEIGHT = 0.165  # inches
 _USUAL = "DejaVu Sans"
 _readers_fonts = ContextVar("readers_fonts", default=False)
 
@@ -33,7 +33,7 @@ def for_readers_fonts() -> Iterator[None]:
         _readers_fonts.reset(token)
 
 
-def wrapped(text: str, width: int) -> list[str]:
+def wrap_text(text: str, width: int) -> list[str]:
     """`width` counts a Chinese character as two.
 
     A letter that no installed font has is spelt as its escape, since boxes would all look alike.
@@ -42,7 +42,7 @@ def wrapped(text: str, width: int) -> list[str]:
     return [text] if cell_len(text) <= width else [line.plain.rstrip() for line in Text(text).wrap(Console(), width)]
 
 
-def lettered(lines: list[str], **style: Any) -> dict[str, Any]:
+def text_properties(lines: list[str], **style: Any) -> dict[str, Any]:
     """The properties of a matplotlib Text that shows the lines literally."""
     text = "\n".join(lines)
     families = dict.fromkeys(filter(None, map(_family_for, text)))
@@ -54,12 +54,12 @@ def lettered(lines: list[str], **style: Any) -> dict[str, Any]:
 def _family_for(letter: str) -> str | None:
     if letter.isascii() or unicodedata.category(letter) == "Cf":
         return _USUAL
-    path = next((path for path in _installed() if ord(letter) in _letters(path)), None)
+    path = next((path for path in _installed_fonts() if ord(letter) in _letters(path)), None)
     return path and _family_in(path)
 
 
 @cache
-def _installed() -> list[str]:
+def _installed_fonts() -> list[str]:
     """The upright fonts, the plainest first. Matplotlib's own list lacks any that came after its first run."""
     # Last Resort has a placeholder for every letter, and a colour font cannot be scaled.
     unfit = re.compile("bold|italic|oblique|light|thin|black|last ?resort|color", re.IGNORECASE)

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from duckboot.report.readout import Readout
-from duckboot.report.summary.decisions import decisions
-from duckboot.report.summary.doubts import checked, flagged, left_out, skipped, withheld
+from duckboot.report.summary.decisions import decisions, objections
+from duckboot.report.summary.doubts import (
+    check_sentences,
+    flag_cautions,
+    left_out_data,
+    skipped_checks,
+    withheld_verdicts,
+)
 from duckboot.report.summary.findings import findings
-from duckboot.report.summary.objections import objections
-from duckboot.report.summary.sentence import PRESSING, Sentence
+from duckboot.report.wording import TONES_BY_URGENCY, Sentence
 
 
 @dataclass(frozen=True)
@@ -24,19 +29,19 @@ class Summary:
         """It speaks of every row, even where the readout shows only the first."""
         if readout.left_out and readout.compares:
             readout = Readout(readout.result)
-        outside = checked(checks)
+        outside = check_sentences(checks)
         return cls(
             decisions(readout, in_doubt=any(each.tone == "caution" for each in outside)),
             objections(readout),
-            [*withheld(readout), *outside, *flagged(readout), *skipped(readout)],
-            left_out(readout),
+            [*withheld_verdicts(readout), *outside, *flag_cautions(readout), *skipped_checks(readout)],
+            left_out_data(readout),
             findings(readout),
         )
 
     def lead(self) -> Sentence | None:
         """The one sentence that stands for it in a list of contents."""
         said = self.decisions or [*self.doubts, *self.objections, *self.findings]
-        return min(said, key=lambda each: PRESSING.index(each.tone), default=None)
+        return min(said, key=lambda each: TONES_BY_URGENCY.index(each.tone), default=None)
 
     def opening(self) -> list[Sentence]:
         """What stands above a table or a plot that has its notes elsewhere. With no decision, the doubts lead."""

@@ -6,10 +6,9 @@ from typing import Any
 
 from duckboot.notes import Note, distinct_sentences
 from duckboot.notes.flags import FLAGS, name_of
-from duckboot.report.lines import doubts_on
 from duckboot.report.readout import Readout
-from duckboot.report.summary.sentence import Sentence
-from duckboot.report.wording import named, prose
+from duckboot.report.sections import doubtful_flags
+from duckboot.report.wording import Sentence, list_names, prose
 from duckboot.request.errors import counted
 from duckboot.request.remarks import NOT_CHECKED
 from duckboot.request.spec import Spec
@@ -19,7 +18,7 @@ MOST_LEFT_OUT = 4
 CAUSES = {code: flag.cause for code, flag in FLAGS.items() if flag.cause}
 
 
-def _current(readout: Readout) -> list[Any]:
+def _current_rows(readout: Readout) -> list[Any]:
     return [row for row in readout.result if readout.is_current(row)]
 
 
@@ -32,29 +31,29 @@ def cause_of(spec: Spec, row: Any) -> str:
     return "; ".join(cause for flag, cause in CAUSES.items() if flag in flags) or "the comparison cannot be trusted"
 
 
-def withheld(readout: Readout) -> list[Sentence]:
+def withheld_verdicts(readout: Readout) -> list[Sentence]:
     """A sentence for each reason why rows have no verdict."""
-    rows, affected = _current(readout), dict[str, list[Any]]()
+    rows, affected = _current_rows(readout), dict[str, list[Any]]()
     for row in filter(_is_invalid, rows):
         affected.setdefault(cause_of(readout.spec, row), []).append(row)
     return [
-        Sentence(f"No verdict{_scope(readout, own, rows)}: {cause}.", _detail(own[0].notes))
+        Sentence(f"No verdict{_scope(readout, own, rows)}: {cause}.", _caution_text(own[0].notes))
         for cause, own in affected.items()
     ]
 
 
-def flagged(readout: Readout) -> list[Sentence]:
+def flag_cautions(readout: Readout) -> list[Sentence]:
     """A sentence for each flag on the rows that keep their verdicts. Nothing rests on an exploratory one."""
-    rows, affected = _current(readout), dict[str, list[Any]]()
+    rows, affected = _current_rows(readout), dict[str, list[Any]]()
     exploratory = {each.lines[0].row.metric for each in readout.sections if each.role == "secondary"}
     for row in (row for row in rows if row.metric not in exploratory):
-        for flag in () if _is_invalid(row) else doubts_on(row):
+        for flag in () if _is_invalid(row) else doubtful_flags(row):
             affected.setdefault(flag, []).append(row)
     said = [_uneven_arms(readout.spec, own[0]) for own in [affected.pop("sample_ratio", None)] if own]
     for flag, own in affected.items():
         example = min(own, key=lambda row: len(row.flags))
-        detail = _detail(example.notes_of(flag))
-        if detail and len({_detail(row.notes_of(flag)) for row in own}) > 1:
+        detail = _caution_text(example.notes_of(flag))
+        if detail and len({_caution_text(row.notes_of(flag)) for row in own}) > 1:
             name = ", ".join(filter(None, [readout.title(example.metric), readout.name(example)]))
             detail = f"For example, {name}: {detail}"
         said.append(Sentence(f"Caution{_scope(readout, own, rows)}: {name_of(flag)}.", detail))
@@ -63,11 +62,11 @@ def flagged(readout: Readout) -> list[Sentence]:
 
 def _uneven_arms(spec: Spec, row: Any) -> Sentence:
     if spec.decision.split:
-        return Sentence(f"{CAUSES['sample_ratio'].capitalize()}.", _detail(row.notes), "bad")
-    return Sentence("The arms differ in size by more than chance.", _detail(row.notes))
+        return Sentence(f"{CAUSES['sample_ratio'].capitalize()}.", _caution_text(row.notes), "bad")
+    return Sentence("The arms differ in size by more than chance.", _caution_text(row.notes))
 
 
-def _detail(notes: Iterable[Note]) -> str:
+def _caution_text(notes: Iterable[Note]) -> str:
     """Return the cautions among the notes as text. The other topics have their own places in a report."""
     return prose(" ".join(distinct_sentences(note for note in notes if note.topic == "caution")))
 
@@ -82,7 +81,7 @@ def _scope(readout: Readout, affected: list[Any], rows: list[Any]) -> str:
     return f" on {subject}" + (f" in {len(affected):,} of {total:,} {noun}" if len(affected) < total else "")
 
 
-def checked(checks: Sequence[str]) -> list[Sentence]:
+def check_sentences(checks: Sequence[str]) -> list[Sentence]:
     """What the checks outside the result found, or why one was not made."""
     return [
         Sentence(each, tone="unclear") if each.startswith(NOT_CHECKED) else Sentence(f"Check: {each}")
@@ -90,7 +89,7 @@ def checked(checks: Sequence[str]) -> list[Sentence]:
     ]
 
 
-def skipped(readout: Readout) -> list[Sentence]:
+def skipped_checks(readout: Readout) -> list[Sentence]:
     spec, said = readout.spec, []
     if spec.decision.split == "any":
         said.append(spelt(f"{NOT_CHECKED}: the arms' sizes, because of [[split=any]]."))
@@ -103,9 +102,9 @@ def skipped(readout: Readout) -> list[Sentence]:
     return [Sentence(each, tone="unclear") for each in said]
 
 
-def left_out(readout: Readout) -> list[Sentence]:
+def left_out_data(readout: Readout) -> list[Sentence]:
     """What the notes say of units and rows that do not count, each after the rows that it is about."""
-    rows, about = _current(readout), dict[str, list[Any]]()
+    rows, about = _current_rows(readout), dict[str, list[Any]]()
     for row in rows:
         for note in row.notes:
             if note.topic == "left_out":
@@ -113,9 +112,9 @@ def left_out(readout: Readout) -> list[Sentence]:
     sizes, said = Counter(row.metric for row in rows), []
     for sentence, own in sorted(about.items(), key=lambda each: -len(each[1]))[:MOST_LEFT_OUT]:
         metrics = dict.fromkeys(row.metric for row in own)
-        scope = named([readout.title(metric) for metric in metrics], 3)
+        scope = list_names([readout.title(metric) for metric in metrics], 3)
         if len(own) < sum(sizes[metric] for metric in metrics):
-            scope += f" ({named(list(dict.fromkeys(readout.name(row, dated=False) for row in own)), 3)})"
+            scope += f" ({list_names(list(dict.fromkeys(readout.name(row, dated=False) for row in own)), 3)})"
         said.append(Sentence("" if len(own) == len(rows) else f"{scope}.", prose(sentence)))
     if len(about) > MOST_LEFT_OUT:
         said.append(Sentence("", f"The notes have {len(about) - MOST_LEFT_OUT:,} more of these."))

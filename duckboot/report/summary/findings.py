@@ -4,21 +4,20 @@ from collections import Counter
 from dataclasses import replace
 
 from duckboot.notes.flags import name_of
-from duckboot.report.lines import NOT_CLEARED, Line, Section, doubts_on
 from duckboot.report.readout import Readout
+from duckboot.report.sections import NOT_CLEARED, Line, Section, doubtful_flags
 from duckboot.report.summary.doubts import cause_of
-from duckboot.report.summary.sentence import PRESSING, Sentence
-from duckboot.report.wording import MISSING, label, named
+from duckboot.report.wording import MISSING, TONES_BY_URGENCY, Sentence, label, list_names
 from duckboot.request.errors import counted
 
-SPELT_OUT = 3  # a metric with more rows than this gets one sentence for them all
-MOST = 5
+MOST_SEPARATE_ROWS = 3  # a metric with more rows than this gets one sentence for them all
+MOST_FINDINGS = 5
 
 
 def findings(readout: Readout) -> list[Sentence]:
     """Estimates get none, since a sentence would only repeat the figure."""
     if readout.spec.inference.periods:
-        return _most_pressing([each for section in readout.sections for each in _outlook(readout, section)])
+        return _most_pressing([each for section in readout.sections for each in _forecast_findings(readout, section)])
     if not readout.compares:
         return []
     said = []
@@ -26,7 +25,7 @@ def findings(readout: Readout) -> list[Sentence]:
         current = readout.current(section)
         for lines in ([line for line in current if line.is_total], [line for line in current if not line.is_total]):
             said += _leaders(readout, section, lines)
-            if len(lines) > SPELT_OUT:
+            if len(lines) > MOST_SEPARATE_ROWS:
                 said.append(_tally(readout, section, lines))
             else:
                 said += [_comparison(readout, section, line) for line in lines]
@@ -34,17 +33,17 @@ def findings(readout: Readout) -> list[Sentence]:
 
 
 def _most_pressing(said: list[Sentence]) -> list[Sentence]:
-    if len(said) <= MOST:
+    if len(said) <= MOST_FINDINGS:
         return said
-    ordered = sorted(said, key=lambda each: PRESSING.index(each.tone))
-    rest = f"{counted(len(said) - MOST + 1, 'more finding')} can be read from the plots below."
-    return [*ordered[: MOST - 1], Sentence(rest, tone="unclear")]
+    ordered = sorted(said, key=lambda each: TONES_BY_URGENCY.index(each.tone))
+    rest = f"{counted(len(said) - MOST_FINDINGS + 1, 'more finding')} can be read from the plots below."
+    return [*ordered[: MOST_FINDINGS - 1], Sentence(rest, tone="unclear")]
 
 
 def _leaders(readout: Readout, section: Section, lines: list[Line]) -> list[Sentence]:
     """Among all pairs, the arm that is likeliest to be best in each group, if the groups are few."""
     opening = [line for line in lines if line.standings and line.standings[0].chance is not None]
-    if len(opening) > SPELT_OUT or any(line.invalid for line in lines):
+    if len(opening) > MOST_SEPARATE_ROWS or any(line.invalid for line in lines):
         return []
     said = []
     for line in opening:
@@ -60,15 +59,15 @@ def _subject(readout: Readout, section: Section, line: Line) -> str:
     return f"{section.metric} ({group})" if group else section.metric
 
 
-def _bounds(readout: Readout, line: Line) -> str:
+def _describe_interval(readout: Readout, line: Line) -> str:
     interval = line.cells["interval"]
     return "The data supports no interval." if interval == MISSING else f"The {readout.interval} is {interval}."
 
 
-def _outlook(readout: Readout, section: Section) -> list[Sentence]:
+def _forecast_findings(readout: Readout, section: Section) -> list[Sentence]:
     """Where each series is expected to end."""
     lasts = list({str(line.row.group): line for line in section.lines}.values())
-    if len(lasts) > SPELT_OUT:
+    if len(lasts) > MOST_SEPARATE_ROWS:
         count = sum(line.row.period is not None for line in lasts)
         return [Sentence(f"{section.metric} is forecast for {count:,} of {len(lasts):,} groups.", "", "clear")]
     said = []
@@ -78,7 +77,7 @@ def _outlook(readout: Readout, section: Section) -> list[Sentence]:
             said.append(Sentence(f"{subject} has no forecast for the last period.", "See the notes.", "unclear"))
         else:
             claim = f"{subject} is expected to be {line.cells['estimate']} for {label(line.row.period)}."
-            said.append(Sentence(claim, _bounds(readout, line), "clear"))
+            said.append(Sentence(claim, _describe_interval(readout, line), "clear"))
     return said
 
 
@@ -91,7 +90,7 @@ def _comparison(readout: Readout, section: Section, line: Line) -> Sentence:
     variant, control = label(row.variant), label(row.control)
     if not _is_compared(line):
         return Sentence(f"{subject} cannot be compared between {variant} and {control}.", "See the notes.", "unclear")
-    detail = f"The estimated change is {change}. {_bounds(readout, line)}"
+    detail = f"The estimated change is {change}. {_describe_interval(readout, line)}"
     if line.invalid:
         claim = f"{subject} has no verdict between {variant} and {control}."
         detail = f"The change of {change} cannot be trusted, because {cause_of(readout.spec, row)}."
@@ -107,9 +106,9 @@ def _comparison(readout: Readout, section: Section, line: Line) -> Sentence:
         way = "higher" if row.difference > 0 else "lower"
         judged = "" if row.verdict == way else f", which is {row.verdict}"
         claim = f"{subject} is {change.lstrip('+-')} {way} in {variant} than in {control}{judged}."
-        detail = _bounds(readout, line)
-    if doubts_on(row) and not line.invalid:
-        claim = f"With {' and '.join(map(name_of, doubts_on(row)))}, {claim}"
+        detail = _describe_interval(readout, line)
+    if doubtful_flags(row) and not line.invalid:
+        claim = f"With {' and '.join(map(name_of, doubtful_flags(row)))}, {claim}"
     return Sentence(claim, detail, line.tone)
 
 
@@ -139,16 +138,16 @@ def _verdicts(readout: Readout, section: Section, lines: list[Line]) -> Sentence
         scope = f"any of {comparisons}" if lines[1:] else comparisons
         return Sentence(f"{section.metric} shows no clear difference in {scope}", "", "unclear")
     order = sorted(kinds, key=lambda verdict: (verdict != "worse", len(kinds[verdict])))
-    counts = " and ".join(f"{verdict} in {len(kinds[verdict]):,}{_flags(kinds[verdict])}" for verdict in order)
+    counts = " and ".join(f"{verdict} in {len(kinds[verdict]):,}{_count_flags(kinds[verdict])}" for verdict in order)
     lists = []
     for verdict in order:
         names = [f"{readout.name(line.row, dated=False)} ({line.cells['change']})" for line in kinds[verdict]]
-        lists.append(f"{verdict.capitalize()}: {named(names)}.")
+        lists.append(f"{verdict.capitalize()}: {list_names(names)}.")
     detail = " ".join(lists + ["The rest are inconclusive."] * bool(unclear))
-    tone = min((line.tone for own in kinds.values() for line in own), key=PRESSING.index)
+    tone = min((line.tone for own in kinds.values() for line in own), key=TONES_BY_URGENCY.index)
     return Sentence(f"{section.metric} is {counts} of {comparisons}", detail, tone)
 
 
-def _flags(lines: list[Line]) -> str:
-    counts = Counter(flag for line in lines for flag in doubts_on(line.row))
+def _count_flags(lines: list[Line]) -> str:
+    counts = Counter(flag for line in lines for flag in doubtful_flags(line.row))
     return f" ({', '.join(f'{count:,} with {name_of(flag)}' for flag, count in counts.items())})" if counts else ""

@@ -6,12 +6,11 @@ from dataclasses import asdict, dataclass
 
 import pyarrow as pa
 
-from duckboot.report.pictures.shapes import Chapter, Table
-from duckboot.report.readout import filter_of
+from duckboot.report.pictures.shapes import Chapter, TextTable
+from duckboot.report.readout import describe_filter
 from duckboot.report.sheet import Sheet
 from duckboot.report.summary import Summary
-from duckboot.report.summary.sentence import Sentence
-from duckboot.report.wording import prose
+from duckboot.report.wording import Sentence, prose
 from duckboot.request.errors import listing
 from duckboot.request.spec import Spec
 from duckboot.results.listing import Listing
@@ -53,7 +52,7 @@ class Findings(Listing[Finding]):
 
     def __init__(self, found: list[Finding], ids: list[str], dates: list[str], spec: Spec) -> None:
         super().__init__(found, pa.Table.from_pylist([asdict(each) for each in found], _SCHEMA))
-        self.ids, self.dates, self._filter = ids, dates, filter_of(spec.population.where)
+        self.ids, self.dates, self._filter = ids, dates, describe_filter(spec.population.where)
         self._possible = {"repeated_id": ids, "crossed_arms": spec.population.variant, "autocorrelation": dates}
 
     def _scope(self) -> str:
@@ -77,7 +76,7 @@ class Findings(Listing[Finding]):
         counts = Counter(each.check for each in self)
         nothing = {name: "none" if self._possible.get(name, True) else "not tried" for name in CHECKS}
         rows = [[name, words, f"{counts[name]:,}" if counts[name] else nothing[name]] for name, words in CHECKS.items()]
-        table = Table(["check", "looks for", "found"], [False, False, True], rows)
+        table = TextTable(["check", "looks for", "found"], [False, False, True], rows)
         summary = Summary(doubts=doubts, findings=clean)
         return Sheet(
             "Checks of the assumptions", self._filter, summary, [Chapter(table=table)], (), prose(self._scope())

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from duckboot.notes.flags import name_of
-from duckboot.report.notes import gathered, marks
-from duckboot.report.pictures.scales import numbers
-from duckboot.report.pictures.shapes import Chapter, Chart, Point, Series, Table
-from duckboot.report.readout import filter_of
+from duckboot.report.pictures.scales import number_scale
+from duckboot.report.pictures.shapes import Chapter, Chart, ChartSeries, Point, TextTable
+from duckboot.report.readout import describe_filter
+from duckboot.report.sections import footnote_marks, gather_footnotes
 from duckboot.report.sheet import Sheet
 from duckboot.report.summary import Summary
-from duckboot.report.summary.sentence import Sentence
-from duckboot.report.wording import MISSING, fenced, figure, label, named, percent
+from duckboot.report.wording import MISSING, Sentence, figure, isolate_name, label, list_names, percent
 from duckboot.request.errors import counted
 from duckboot.tools.power.request import Planning
 from duckboot.tools.power.rows import PowerRow
@@ -23,9 +22,9 @@ MOST_CURVES = 12
 
 
 def text(rows: Sequence[PowerRow], asked: Planning, width: int) -> str:
-    notes = gathered([row.notes for row in rows])
-    numbered = marks(notes)
-    blocks = [f"Planned on the rows {filter_of(asked.where)}"] if asked.where else []
+    notes = gather_footnotes([row.notes for row in rows])
+    numbered = footnote_marks(notes)
+    blocks = [f"Planned on the rows {describe_filter(asked.where)}"] if asked.where else []
     for place, row in enumerate(rows):
         heading = f"{_name(row)} {numbered.get(place, '')}".rstrip()
         blocks.append("\n".join([heading, *(f"  {name:<10}{words}" for name, words in _lines(row))]))
@@ -34,11 +33,11 @@ def text(rows: Sequence[PowerRow], asked: Planning, width: int) -> str:
 
 
 def sheet(rows: Sequence[PowerRow], asked: Planning) -> Sheet:
-    notes = gathered([row.notes for row in rows])
-    numbered = marks(notes)
+    notes = gather_footnotes([row.notes for row in rows])
+    numbered = footnote_marks(notes)
     cells = [_cells(row, numbered.get(place, "")) for place, row in enumerate(rows)]
     headings = [name for name in cells[0] if any(each[name] for each in cells)]
-    table = Table(
+    table = TextTable(
         headings, [name != "metric" for name in headings], [[each[name] for name in headings] for each in cells]
     )
     curves = [curve for row in rows if (curve := _curve(row))]
@@ -46,14 +45,15 @@ def sheet(rows: Sequence[PowerRow], asked: Planning) -> Sheet:
     flags = dict.fromkeys(flag for row in rows for flag in row.flags)
     doubts = [
         Sentence(
-            f"Caution on {named([_name(row) for row in rows if flag in row.flags])}: {name_of(flag)}.", "See the notes."
+            f"Caution on {list_names([_name(row) for row in rows if flag in row.flags])}: {name_of(flag)}.",
+            "See the notes.",
         )
         for flag in flags
     ]
     findings = [_needs(row) for row in rows if row.units and row.lift] if len(rows) <= MOST_SPELT_OUT else []
     return Sheet(
         "Plan for an experiment",
-        filter_of(asked.where),
+        describe_filter(asked.where),
         Summary(doubts=doubts, findings=findings),
         [Chapter(table=table), Chapter("Power curves" * bool(curves), cut, curves[:MOST_CURVES])],
         notes,
@@ -63,8 +63,8 @@ def sheet(rows: Sequence[PowerRow], asked: Planning) -> Sheet:
 
 
 def _name(row: PowerRow) -> str:
-    group = ", ".join(f"{fenced(name)} = {label(value)}" for name, value in row.group.items())
-    return fenced(row.metric) + (f" for {group}" if group else "")
+    group = ", ".join(f"{isolate_name(name)} = {label(value)}" for name, value in row.group.items())
+    return isolate_name(row.metric) + (f" for {group}" if group else "")
 
 
 def _lift(row: PowerRow) -> str:
@@ -124,9 +124,9 @@ def _curve(row: PowerRow) -> Chart | None:
     units = np.linspace(0, 2.5 * row.units, 81)
     return Chart(
         _name(row),
-        numbers(0, units[-1], "units in all", padding=0, finest=1),
-        numbers(0, 1, f"Power for a change of {_lift(row)}", percent=True, padding=0.03, upright=True),
-        [Series("", 0, units, np.array([row.curve(each) for each in units]))],
+        number_scale(0, units[-1], "units in all", padding=0, finest=1),
+        number_scale(0, 1, f"Power for a change of {_lift(row)}", percent=True, padding=0.03, upright=True),
+        [ChartSeries("", 0, units, np.array([row.curve(each) for each in units]))],
         points=[Point(row.units, row.power, f"the plan: {row.units:,} units, {_power(row)} power", "clear")],
     )
 

@@ -39,9 +39,9 @@ class PowerResult(Listing[PowerRow]):
 
     def plot(self, *, ax: "Axes | Iterable[Axes] | None" = None) -> "Figure":
         """Power against the number of units. `ax` has an Axes for each row that has a plan."""
-        from duckboot.report.plots import of_sheet
+        from duckboot.report.plots import sheet_figure
 
-        return of_sheet(self.sheet(), ax)
+        return sheet_figure(self.sheet(), ax)
 
     def __repr__(self) -> str:
         return self.text()

@@ -1,0 +1,286 @@
+"""What forests and charts share: the look of their axes, and their titles."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+from duckboot.report.pictures.scales import AxisScale
+from duckboot.report.pictures.shapes import Band, Chart, Forest, Mark, Picture, unbroken_runs
+from duckboot.report.plots import forest_plot
+from duckboot.report.plots.lettering import INK, LINE_HEIGHT, RULE, SERIES, SOFT, TONES, text_properties, wrap_text
+from duckboot.request.errors import UsageError, counted
+
+TITLE_WIDTH = 45  # characters
+
+
+def style_axes(axes: Axes, title: str) -> None:
+    axes.set_axisbelow(True)
+    axes.tick_params(length=0, labelsize=9, labelcolor=INK)
+    axes.spines[:].set_visible(False)
+    style = text_properties(wrap_text(title, TITLE_WIDTH), fontsize=10, fontweight="bold")
+    axes.set_title(style.pop("text"), loc="left", **style)
+
+
+def label_axis(axis: Axis, scale: AxisScale, caption: list[str], with_grid: bool = True) -> None:
+    axis.set_ticks([tick.value for tick in scale.ticks], [tick.text for tick in scale.ticks])
+    axis.label.set(**text_properties(caption, color=SOFT))
+    if with_grid:
+        axis.grid(color=RULE, linewidth=0.6)
+
+
+# A forest plot on matplotlib's axes.
+
+
+MOST_LABELS = 60
+MOST_DRAWN = 1_000
+NAME_WIDTH, MOST_LINES = 32, 5  # characters in a line of a name, and lines
+_GAP = 0.7  # lines between two rows
+
+
+@dataclass(frozen=True)
+class _ForestRow:
+    """A mark, or a block's heading."""
+
+    lines: list[str]
+    mark: Mark | None = None
+
+    @property
+    def height(self) -> float:
+        return len(self.lines) + _GAP + (3 if self.mark and self.mark.histogram else 0)
+
+
+def is_crowded(forest: Forest) -> bool:
+    return len(forest.marks) > MOST_LABELS
+
+
+def forest_height(forest: Forest) -> float:
+    """Of the axes, in inches."""
+    return 2.4 if is_crowded(forest) else LINE_HEIGHT * sum(row.height for row in _rows(forest))
+
+
+def _rows(forest: Forest) -> list[_ForestRow]:
+    rows = []
+    for block in forest.blocks:
+        rows += [_ForestRow(wrap_text(block.heading, NAME_WIDTH))] if block.heading and forest.blocks[1:] else []
+        for number, mark in enumerate(block.marks, 1):
+            lines = wrap_text(mark.name, NAME_WIDTH)
+            # The number keeps apart two names that are cut to the same text.
+            rows.append(
+                _ForestRow([*lines[: MOST_LINES - 1], f"… (row {number})"] if lines[MOST_LINES:] else lines, mark)
+            )
+    return rows
+
+
+def draw_forest(axes: Axes, forest: Forest) -> None:
+    title = ": ".join(filter(None, [forest.title, "" if forest.blocks[1:] else forest.blocks[0].heading]))
+    if is_crowded(forest):
+        _draw_ranked(axes, forest)
+    else:
+        _draw_labelled(axes, forest)
+    if forest.has_zero:
+        axes.axvline(0, color=INK, linewidth=1)
+    label_axis(axes.xaxis, forest.scale, wrap_text(forest.scale.caption, 60))
+    axes.set_xlim(forest.scale.low, forest.scale.high)
+    style_axes(axes, title)
+
+
+def _draw_labelled(axes: Axes, forest: Forest) -> None:
+    rows = _rows(forest)
+    heights = np.array([row.height for row in rows])
+    middles = heights.cumsum() - heights / 2
+    _draw_intervals(axes, forest, forest.marks, middles[[row.mark is not None for row in rows]], 2.2)
+    axes.set_yticks(middles, ["\n".join(row.lines) for row in rows])
+    for text, row, middle in zip(axes.get_yticklabels(), rows, middles, strict=True):
+        is_bold = row.mark is None or row.mark.is_total
+        text.set(**text_properties(row.lines, fontweight="bold" if is_bold else "normal"))
+        if row.mark:
+            _annotate_row(axes, forest.scale, row.mark, middle, row.height)
+    axes.set_ylim(heights.sum(), 0)
+
+
+def _annotate_row(axes: Axes, scale: AxisScale, mark: Mark, middle: float, height: float) -> None:
+    """A row's margin, replicates and words."""
+    colour, top, bottom = TONES[mark.tone], middle - height / 2, middle + height / 2
+    if mark.margin is not None:
+        far = scale.high if mark.margin > 0 else scale.low
+        axes.fill_betweenx([top, bottom], mark.margin, far, color=TONES["bad"], alpha=0.1, linewidth=0)
+        axes.plot([mark.margin] * 2, [top, bottom], color=TONES["bad"], linewidth=1, dashes=(3, 2))
+    if mark.histogram:
+        edges, (_, low, high) = mark.histogram.edges, mark.span
+        tops = middle - 0.48 * height * mark.histogram.heights
+        for own, alpha in [(edges, 0.25)] + ([] if low is None else [(np.clip(edges, low, high), 0.4)]):
+            axes.stairs(tops, own, baseline=middle, fill=True, color=colour, alpha=alpha, linewidth=0)
+    words = "  ".join(filter(None, [mark.figure, mark.verdict]))
+    words += " (in doubt)" if mark.doubts and mark.tone == "caution" and mark.verdict != "invalid" else ""
+    style = text_properties([words], color=colour if mark.verdict else INK, va="center", annotation_clip=False)
+    axes.annotate(
+        xy=(1, middle), xycoords=("axes fraction", "data"), xytext=(8, 0), textcoords="offset points", **style
+    )
+
+
+def _draw_ranked(axes: Axes, forest: Forest) -> None:
+    """Too many rows to label are ranked by their estimates, and too many to tell apart are thinned."""
+    ranked = sorted((mark for mark in forest.marks if mark.span[0] is not None), key=lambda mark: -(mark.span[0] or 0))
+    picks = np.linspace(0, len(ranked) - 1, min(len(ranked), MOST_DRAWN)).round().astype(int)
+    _draw_intervals(axes, forest, [ranked[pick] for pick in picks], np.arange(len(picks)), 0.8)
+    drawn = f"{len(picks):,} of " if len(picks) < len(forest.marks) else ""
+    axes.set(yticks=[], ylim=(1.02 * len(picks) + 1, -0.02 * len(picks) - 1))
+    axes.set_ylabel(f"{drawn}{counted(len(forest.marks), 'row')}, ranked by estimate", fontsize=9, color=SOFT)
+
+
+def _draw_intervals(axes: Axes, forest: Forest, marks: list[Mark], places: np.ndarray, width: float) -> None:
+    scale = forest.scale
+    point, low, high = np.array([mark.span for mark in marks], dtype=float).reshape(-1, 3).T
+    colours = np.array([TONES[mark.tone] for mark in marks])
+    start, end = np.clip([low, high], scale.low, scale.high)
+    axes.hlines(places, start, end, list(colours), linewidth=width, alpha=min(width / 2, 1), zorder=3)
+    if forest.has_bars:
+        axes.barh(places, np.nan_to_num(point), min(width / 2, 1), color=colours, alpha=0.4)
+    else:
+        axes.scatter(point, places, 8 * width**2, colours, linewidths=0, zorder=4)
+    for beyond, edge, marker in ((low < scale.low, scale.low, "<"), (high > scale.high, scale.high, ">")):
+        if beyond.any():
+            ends = np.full(beyond.sum(), edge)
+            axes.scatter(ends, places[beyond], 6 * width**2, colours[beyond], marker=marker, clip_on=False)
+
+
+# Series and bands on matplotlib's axes.
+
+
+CHART_HEIGHT = 2.3  # of the axes, in inches
+LEGEND_WIDTH, LEGEND_COLUMNS = 36, 2  # characters in a line of the legend, and its columns
+REMARK_WIDTH = 70
+
+
+def legend_height(chart: Chart) -> float:
+    """The inches that the legend and the remark take."""
+    names = [each.name for each in chart.series] + [each.text for each in chart.rules]
+    names += [each.text for each in chart.points]
+    lines = sum(len(wrap_text(name, LEGEND_WIDTH)) + 0.4 for name in set(names) if name) + bool(chart.boundary)
+    return LINE_HEIGHT * (math.ceil(lines / LEGEND_COLUMNS) + len(wrap_text(chart.remark, REMARK_WIDTH)))
+
+
+def draw_chart(axes: Axes, chart: Chart) -> None:
+    keys: dict[str, Any] = {}
+    if edge := chart.boundary:
+        keys["within the boundary: could be chance"] = _draw_band(axes, edge, chart.y, SOFT, 0.15)
+        for side in (edge.low, edge.high):
+            axes.plot(edge.x, side, color=SOFT, linewidth=1, dashes=(3, 2))
+    for series in chart.series:
+        colour = SERIES[series.colour]
+        for band in series.bands:
+            _draw_band(axes, band, chart.y, colour, 0.18)
+        style, dots = "--" if series.dashed else "-", series.dots
+        [keys[series.name]] = axes.plot(series.x, series.y, style, color=colour, lw=1.4, marker=".", markevery=dots)
+    for rule in chart.rules:
+        colour, style = (TONES[rule.tone], "--") if rule.text else (INK, "-")
+        keys[rule.text] = axes.axhline(rule.y, color=colour, linestyle=style, linewidth=1)
+    for text, tone in dict.fromkeys((each.text, each.tone) for each in chart.points):
+        x, y = np.array([(each.x, each.y) for each in chart.points if each.text == text]).T
+        keys[text] = axes.scatter(x, np.clip(y, chart.y.low, chart.y.high), 60, TONES[tone], zorder=4, clip_on=False)
+    under = [line for text in (chart.x.caption, chart.remark) if text for line in wrap_text(text, REMARK_WIDTH)]
+    label_axis(axes.xaxis, chart.x, under, with_grid=False)
+    label_axis(axes.yaxis, chart.y, wrap_text(chart.y.caption, 32))
+    axes.set(xlim=(chart.x.low, chart.x.high), ylim=(chart.y.low, chart.y.high))
+    style_axes(axes, chart.title)
+    keys.pop("", None)
+    if keys:
+        _draw_legend(axes, keys, len(under))
+
+
+def _draw_band(axes: Axes, band: Band, scale: AxisScale, colour: str, alpha: float) -> Any:
+    """A lone value has no area, so it gets a whisker."""
+    height = scale.high - scale.low
+    low, high = np.clip([band.low, band.high], scale.low - 50 * height, scale.high + 50 * height)
+    filled = axes.fill_between(band.x, low, high, color=colour, alpha=alpha, linewidth=0)
+    if lone := [run.start for run in unbroken_runs(band.x, low, high) if run.stop - run.start == 1]:
+        axes.vlines(band.x[lone], low[lone], high[lone], color=colour, alpha=alpha, linewidth=6)
+    return filled
+
+
+def _draw_legend(axes: Axes, keys: dict[str, Any], lines_above: int) -> None:
+    """The names are set afterwards, since a legend skips one that starts with an underscore."""
+    legend = axes.legend(
+        list(keys.values()),
+        ["-"] * len(keys),
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=2 + 1.3 * lines_above,
+        ncols=LEGEND_COLUMNS if max(map(len, keys)) > 12 else 2 * LEGEND_COLUMNS,
+        frameon=False,
+        fontsize=9,
+    )
+    for text, name in zip(legend.get_texts(), keys, strict=True):
+        text.set(**text_properties(wrap_text(name, LEGEND_WIDTH)))
+
+
+# Pictures laid out in a figure, and the figure in a file.
+
+
+MOST_PANELS = 24
+WIDTH = 8  # inches
+
+
+class Plot(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        save(self, image, "png")
+        return image.getvalue()
+
+
+def given_axes(ax: Axes | Iterable[Axes], count: int, noun: str, may_share: bool = True) -> list[Axes]:
+    panels = list(np.array(list(ax), object).flat) if isinstance(ax, Iterable) else [ax]
+    if len(panels) not in (count, 1 if may_share else count) or not all(isinstance(each, Axes) for each in panels):
+        single = "a matplotlib Axes, or " * (may_share or count == 1)
+        raise UsageError(f"ax must be {single}a list with one for each of the {counted(count, noun)}.")
+    return panels
+
+
+def draw_pictures(pictures: Sequence[Picture], said: Sequence[str], panels: Sequence[Axes] = ()) -> Figure:
+    """With no `panels`, in a new figure under what is `said`."""
+    panels = panels or _new_panels(pictures, said)
+    for axes, picture in zip(panels, pictures, strict=False):
+        if isinstance(picture, Chart):
+            draw_chart(axes, picture)
+        else:
+            forest_plot.draw(axes, picture)
+    return panels[0].figure.figure
+
+
+def _new_panels(pictures: Sequence[Picture], said: Sequence[str]) -> list[Axes]:
+    cut = [f"The first {MOST_PANELS} of {len(pictures):,} plots are drawn."] * (len(pictures) > MOST_PANELS)
+    pictures = pictures[:MOST_PANELS]
+    lines = [line for sentence in (*said, *cut) for line in wrap_text(sentence, 92)]
+    heights = [CHART_HEIGHT if isinstance(each, Chart) else forest_plot.height_of(each) for each in pictures]
+    around = [
+        0.7
+        + LINE_HEIGHT * len(wrap_text(each.title, TITLE_WIDTH))
+        + (legend_height(each) if isinstance(each, Chart) else 0)
+        for each in pictures
+    ]
+    height = sum(heights) + sum(around) + 0.3 + 0.18 * len(lines)
+    plot = Plot(figsize=(WIDTH, height), layout=ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.1, hspace=0))
+    style = text_properties(lines, fontsize=10)
+    plot.suptitle(style.pop("text"), x=0.012, ha="left", **style)
+    return list(plot.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0])
+
+
+def save(plot: Figure, file: BinaryIO, kind: str) -> None:
+    """As "png" or "svg". An SVG keeps its text as text, so the reader's fonts draw any alphabet."""
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "duckboot"}), warnings.catch_warnings():
+        if kind == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type")) if kind == "svg" else None
+        plot.savefig(file, format=kind, dpi=150, metadata=metadata)
