@@ -16,7 +16,6 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from duckboot.report.pictures.scales import AxisScale
 from duckboot.report.pictures.shapes import Band, Chart, Forest, Mark, Picture, unbroken_runs
-from duckboot.report.plots import forest_plot
 from duckboot.report.plots.lettering import INK, LINE_HEIGHT, RULE, SERIES, SOFT, TONES, text_properties, wrap_text
 from duckboot.request.errors import UsageError, counted
 
@@ -255,7 +254,7 @@ def draw_pictures(pictures: Sequence[Picture], said: Sequence[str], panels: Sequ
         if isinstance(picture, Chart):
             draw_chart(axes, picture)
         else:
-            forest_plot.draw(axes, picture)
+            draw_forest(axes, picture)
     return panels[0].figure.figure
 
 
@@ -263,7 +262,7 @@ def _new_panels(pictures: Sequence[Picture], said: Sequence[str]) -> list[Axes]:
     cut = [f"The first {MOST_PANELS} of {len(pictures):,} plots are drawn."] * (len(pictures) > MOST_PANELS)
     pictures = pictures[:MOST_PANELS]
     lines = [line for sentence in (*said, *cut) for line in wrap_text(sentence, 92)]
-    heights = [CHART_HEIGHT if isinstance(each, Chart) else forest_plot.height_of(each) for each in pictures]
+    heights = [CHART_HEIGHT if isinstance(each, Chart) else forest_height(each) for each in pictures]
     around = [
         0.7
         + LINE_HEIGHT * len(wrap_text(each.title, TITLE_WIDTH))
