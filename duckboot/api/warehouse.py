@@ -19,7 +19,7 @@ from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.groups import group_names
 from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.warehouses.reading import SENT
@@ -35,7 +35,7 @@ class Pushdown(Statement):
     fetched: Reduced
 
     @classmethod
-    def of(cls, spec: Spec, source: Any, reading: Reading, warehouse: Any, dialect: str | None) -> "Pushdown":
+    def of(cls, spec: Spec, source: Any, reading: FileOptions, warehouse: Any, dialect: str | None) -> "Pushdown":
         if warehouse is None:
             raise UsageError("[[dialect]] needs [[warehouse]]: the connection whose SQL it names.")
         check_options(spec, reading)

@@ -55,6 +55,3 @@ def keys_among(options: Mapping[str, Any]) -> frozenset[str]:
     names = [name for each in given for name in (each if isinstance(each, list | tuple) else [each])]
     without_aliases = (re.sub(r"(?i)\s+AS\s+\S+$", "", name).strip('"') for name in names if isinstance(name, str))
     return frozenset(name.lower() for name in [*without_aliases, *names] if isinstance(name, str))
-
-
-Reading = FileOptions  # the name that the warehouse modules import

@@ -9,7 +9,7 @@ from duckboot.metrics.sums import SumsTerm
 from duckboot.metrics.terms import FixedTerm
 from duckboot.request.errors import UsageError
 from duckboot.request.options import declared
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 
@@ -19,10 +19,10 @@ _OPTIONS = """by where unit independent level method scheme resamples seed alter
 _CURE = "extract the rows and leave [[warehouse]] out"
 
 
-def check_options(spec: Spec, reading: Reading) -> None:
+def check_options(spec: Spec, reading: FileOptions) -> None:
     for name in (each for each in spec.given() if each not in _OPTIONS):
         raise UsageError(f"[[{name}]] cannot be used in a warehouse. Leave it out, or {_CURE}.")
-    for name in (name for name, each in declared(Reading).items() if getattr(reading, name) != each.default):
+    for name in (name for name, each in declared(FileOptions).items() if getattr(reading, name) != each.default):
         raise UsageError(f"[[{name}]] is for reading a file, so it cannot be used in a warehouse. Leave it out.")
 
 

@@ -15,7 +15,7 @@ from duckboot.cells.sketches.hashing import BUCKETS, RANKS, ROUNDS, SEED
 from duckboot.metrics.groups import group_names
 from duckboot.metrics.plan import SOURCE
 from duckboot.request.errors import UsageError
-from duckboot.request.reading import Reading
+from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.support.interfaces import spelt
 from duckboot.warehouses.dialects import LARGEST, Dialect, named
@@ -29,7 +29,7 @@ from duckboot.warehouses.values import CURE, Value, double, text_of
 _CLOCK = re.compile(r"\b(current_date|current_timestamp|(now|today)\s*\(\s*\))", re.I)
 
 
-def sketch_query(spec: Spec, source: Any, reading: Reading, name: str) -> str:
+def sketch_query(spec: Spec, source: Any, reading: FileOptions, name: str) -> str:
     dialect = named(name)
     check_options(spec, reading)
     if spec.assignments is not None:
