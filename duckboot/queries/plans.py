@@ -93,16 +93,20 @@ def outline_query(request: Querying, catalog: Catalog) -> QueryPlan:
     """
     query, spec = parse_query(request.text, "The query"), request.spec
     plan_with = partial(_bind_until_settled, _runnable_text(request, catalog), query, catalog)
-    if spec.unit:
+    if spec.sampling.unit:
         return plan_with(UnitColumns(UnitKind.NAMED, request.names, request.mapped))
     plan = plan_with(UnitColumns(UnitKind.ROW, mapped=request.mapped))
-    if plan.reading.aggregating_selects > 1 and not spec.independent:
+    if plan.reading.aggregating_selects > 1 and not spec.sampling.independent:
         raise Refusal(
             "The query aggregates more than once, so it is not clear what to resample. Give [[unit]]: the column whose "
             "rows belong together. If every row stands alone, give [[independent=true]]."
         )
     resampled = [aggregation for aggregation in plan.reading.aggregations if aggregation.measures]
-    if len(resampled) > 1 or spec.strata or any(len(aggregation.grouping_sets) > 1 for aggregation in resampled):
+    if (
+        len(resampled) > 1
+        or spec.sampling.strata
+        or any(len(aggregation.grouping_sets) > 1 for aggregation in resampled)
+    ):
         return plan_with(UnitColumns(UnitKind.NUMBERED, mapped=request.mapped))
     return plan
 

@@ -41,15 +41,18 @@ class Population:
         """`inputs` has DuckDB's SQL over a source row, to its name. `_draw` is a hash of the row's position."""
         spec, translated = self.spec, Translator(self.dialect, self._column, self.operations)
         own = Translator(self.dialect, self._assigned, self.operations) if self.assignments else translated
-        roles = {"by": [grouping(spec, each).sql for each in spec.by], "unit": list(map(identifier, spec.unit))}
+        roles = {
+            "by": [grouping(spec, each).sql for each in spec.population.by],
+            "unit": list(map(identifier, spec.sampling.unit)),
+        }
         columns = {
             name: own(sql)
             for role, texts in roles.items()
             for name, sql in zip(named(role, tuple(texts)), texts, strict=True)
         }
-        if spec.variant:
-            columns["_arm"] = own(identifier(spec.variant))
-        covariates = set(map(covariate, spec.covariates))
+        if spec.population.variant:
+            columns["_arm"] = own(identifier(spec.population.variant))
+        covariates = set(map(covariate, spec.inference.covariates))
         listed = homes.listed(self.assignments.types or ()) if self.assignments else ""
         for sql, name in inputs.items():
             columns[name] = own(sql) if sql in covariates else translated(sql.replace(ASSIGNED, listed))
@@ -60,11 +63,11 @@ class Population:
     def account(self) -> str:
         """A row with the most rows that the assignments have for one unit, the events, and those that have a unit."""
         assert self.assignments
-        keys = [self._assigned([name]).sql for name in self.spec.unit]
+        keys = [self._assigned([name]).sql for name in self.spec.sampling.unit]
         grouping_by = f"GROUP BY {', '.join(keys)}"
         table = f"FROM {self.assignments.sql} AS {ASSIGNMENTS}"
         copies = subquery(select(["count(*) AS _copies"], table, _where(self._picks(True)), grouping_by))
-        names = [self.dialect.identifier(self.assignments.find(name) or name) for name in self.spec.unit]
+        names = [self.dialect.identifier(self.assignments.find(name) or name) for name in self.spec.sampling.unit]
         ids = [f"{self.dialect.spelt('nullable', f'listed.{name}')} AS {name}" for name in names]
         listed = subquery(f"SELECT DISTINCT {', '.join(ids)} FROM {self.assignments.sql} AS listed")
         counts = [f"(SELECT max(_copies) FROM {copies} AS copies)", "count(*)", f"count({keys[0]})"]
@@ -75,7 +78,7 @@ class Population:
     def _clauses(self, translated: Translator) -> list[str]:
         """A part of `where` that reads only the assignments picks units. Any other picks events, and its units stay."""
         if not self.assignments:
-            conditions = [translated.condition(each).sql for each in homes.conjuncts(self.spec.where)]
+            conditions = [translated.condition(each).sql for each in homes.conjuncts(self.spec.population.where)]
             return [f"FROM {self.source.sql} AS {SOURCE}", _where(conditions)]
         on = " AND ".join([*self._matches(), *self._picks(False)])
         names = map(self.dialect.identifier, self._read)
@@ -88,12 +91,14 @@ class Population:
         translated = Translator(self.dialect, self._column, self.operations)
         return [
             translated.condition(part).sql
-            for part in homes.conjuncts(self.spec.where)
+            for part in homes.conjuncts(self.spec.population.where)
             if all(self._home(path) == ASSIGNMENTS for path in homes.paths(part)) == of_units
         ]
 
     def _matches(self) -> list[str]:
-        return [compared(self.dialect, "=", self._logged(name), self._assigned([name])) for name in self.spec.unit]
+        return [
+            compared(self.dialect, "=", self._logged(name), self._assigned([name])) for name in self.spec.sampling.unit
+        ]
 
     def _column(self, path: list[str]) -> Value:
         if path[0].lower() in _CLOCK:
@@ -104,7 +109,9 @@ class Population:
         if not self.assignments:
             return self.source.column(SOURCE, path[0])
         if path == [EVENT]:
-            return Value(f"CASE WHEN {self._logged(self.spec.unit[0]).sql} IS NOT NULL THEN true END", "BOOLEAN")
+            return Value(
+                f"CASE WHEN {self._logged(self.spec.sampling.unit[0]).sql} IS NOT NULL THEN true END", "BOOLEAN"
+            )
         return self._assigned(path) if self._home(path) == ASSIGNMENTS else self._logged(path[-1])
 
     def _home(self, path: list[str]) -> str:
@@ -112,7 +119,7 @@ class Population:
         name, spec = path[-1], self.spec
         if path[1:]:
             return path[0].lower()
-        if name.lower() in (*_CLOCK, *(each.lower() for each in (*spec.unit, *homes.arm(spec)))):
+        if name.lower() in (*_CLOCK, *(each.lower() for each in (*spec.sampling.unit, *homes.arm(spec)))):
             return ASSIGNMENTS
         if self.assignments.find(name) and self.source.find(name):
             raise DuckbootError(

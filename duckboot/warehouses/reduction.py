@@ -46,7 +46,11 @@ class Reduced:
 def population_of(spec: Spec, source: Any, dialect: Dialect, session: Session | None) -> Population:
     asked.cache_clear()  # or current_date would stay that of the process's first request
     events = table(source, "source", dialect, session)
-    assignments = None if spec.assignments is None else table(spec.assignments, "assignments", dialect, session)
+    assignments = (
+        None
+        if spec.population.assignments is None
+        else table(spec.population.assignments, "assignments", dialect, session)
+    )
     spec = resolved(spec, {name.lower() for each in (events, assignments) if each for name in each.types or ()})
     check_groups(spec)
     return Population(spec, events, assignments)
@@ -72,11 +76,11 @@ def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
         fetch = careful.cells(windows)
         sent = _fetched(session, fetch, spec)
     if (
-        spec.by
+        spec.population.by
         and Kind.CELL not in sent["_kind"].unique().to_pylist()
         and session.value(printer.groups()) > limits.GROUPS
     ):
-        raise DuckbootError(too_many_groups(bool(spec.time)))
+        raise DuckbootError(too_many_groups(bool(spec.sampling.time)))
 
     tables = {SENT: sent} | {windows_name(per_unit): each for per_unit, each in windows.items()}
     reduction = Reader(cells, printer.rows.values, sent, windows).reduction(account)
@@ -87,8 +91,8 @@ def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
 
 def _fetched(session: Session, fetch: Fetch, spec: Spec) -> pa.Table:
     sent = session.table(fetch.sql, fetch.schema)
-    if spec.variant and len(sent["_arm"].unique().drop_null()) > limits.ARMS:
-        raise DuckbootError(too_many_arms(spec.variant))
+    if spec.population.variant and len(sent["_arm"].unique().drop_null()) > limits.ARMS:
+        raise DuckbootError(too_many_arms(spec.population.variant))
     if len(sent) > limits.FETCHED:
         raise DuckbootError(
             f"The warehouse would send more than the limit of {limits.FETCHED:,} rows. Ask for fewer groups or "
@@ -103,7 +107,7 @@ def _account(session: Session, population: Population) -> str:
     copies, *events = (int(each or 0) for each in session.rows(population.account())[1][0])
     if copies > 1:
         raise DuckbootError(
-            f"[[assignments]] has several rows for one {', '.join(population.spec.unit)}. Keep one row a unit."
+            f"[[assignments]] has several rows for one {', '.join(population.spec.sampling.unit)}. Keep one row a unit."
         )
     return literal(json.dumps({"events": events}))
 

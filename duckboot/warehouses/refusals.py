@@ -36,7 +36,7 @@ def warehouse_plan(spec: Spec) -> CellPlan:
                 f"metric {metric.name!r} cannot be worked out in a warehouse, which gives only sums and quantiles. "
                 f"Leave it out, or {_CURE}."
             )
-    cells = cell_plan(spec, planned, Source(""), spec.assignments is not None)
+    cells = cell_plan(spec, planned, Source(""), spec.population.assignments is not None)
     lists = {name: needs(planned, name) for name, column in cells.columns.items() if column.kind == "list"}
     rounded = {name: each for name, each in lists.items() if isinstance(each, Rounding)}
     if len(rounded) < len(lists):

@@ -32,14 +32,14 @@ _CLOCK = re.compile(r"\b(current_date|current_timestamp|(now|today)\s*\(\s*\))",
 def sketch_query(spec: Spec, source: Any, reading: FileOptions, name: str) -> str:
     dialect = named(name)
     check_options(spec, reading)
-    if spec.assignments is not None:
+    if spec.population.assignments is not None:
         raise UsageError("A warehouse's sketch takes no [[assignments]]. Give them to [[compare()]], which reads it.")
-    if clock := _CLOCK.search(" ".join([*map(str, spec.metrics), *spec.by, spec.where or ""])):
+    if clock := _CLOCK.search(" ".join([*map(str, spec.metrics), *spec.population.by, spec.population.where or ""])):
         raise UsageError(f"{clock[0]} would stay as it is today, whenever the query is run. {CURE}")
     population = population_of(spec, source, dialect, None)
     contents, cells = contents_of(population.spec), warehouse_plan(population.spec)
     columns = {name: column for column, name in contents.plan.layout.columns.items() if name in contents.summed}
-    whole = {} if spec.unit else {"_row": Value(dialect.spelt("row", SOURCE), "VARCHAR")}
+    whole = {} if spec.sampling.unit else {"_row": Value(dialect.spelt("row", SOURCE), "VARCHAR")}
     printer = Printer(replace(cells, columns=columns), dialect, population.rows(contents.plan.layout.inputs, whole))
     steps = _buckets(printer, contents)
     return with_steps(dialect, steps, _stored(printer, contents, steps[-1]))
@@ -100,13 +100,15 @@ def _stored(printer: Printer, contents: Contents, parts: Relation) -> str:
         # Arithmetic may have widened a whole number past what Parquet holds.
         *(dialect.spelt("INTEGER", each.sql) if each.kind == "INTEGER" else each.sql for each in labels),
         parts["_part"],
-        dialect.spelt("INTEGER", parts["_key"] if spec.unit else f"({parts['_key']} + {parts['_part']}) % {BUCKETS}"),
+        dialect.spelt(
+            "INTEGER", parts["_key"] if spec.sampling.unit else f"({parts['_key']} + {parts['_part']}) % {BUCKETS}"
+        ),
         dialect.spelt("array", ", ".join(parts[name] for name in contents.summed)),
-        dialect.spelt("array", ", ".join(ranks) if spec.unit else ""),
+        dialect.spelt("array", ", ".join(ranks) if spec.sampling.unit else ""),
         f"{first} {dialect.spelt('INTEGER', parts['_length'])} END",
         f"{first} {dialect.string(contents.header())} END",
     ]
-    names = [*group_names(spec), *filter(None, [spec.variant]), *COLUMNS]
+    names = [*group_names(spec), *filter(None, [spec.population.variant]), *COLUMNS]
     items = (f"{sql} AS {dialect.identifier(name)}" for sql, name in zip(values, names, strict=True))
     return select(items, f"FROM {parts.name}")
 

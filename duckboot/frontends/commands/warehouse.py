@@ -50,7 +50,7 @@ def in_warehouse(
     )
     assert call.pushdown
     spec = call.spec
-    taken = {name.lower() for name in (*spec.by, *spec.unit, spec.variant or "")}
+    taken = {name.lower() for name in (*spec.population.by, *spec.sampling.unit, spec.population.variant or "")}
     dates = [name for name in call.pushdown.fetched.dates if name.lower() not in taken and could_take_time(spec)]
     note = (
         f"{NOT_CHECKED} in a warehouse: whether rows move together over {listing(dates, 3)}. Run check on an extract."
