@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from duckboot.tools.power import power
     from duckboot.tools.sketch import sketch
 
-__version__ = "0.2.0"
+__version__ = "0.4.0.dev0"
 __all__ = [
     "DuckbootError",
     "Result",
