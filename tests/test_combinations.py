@@ -150,7 +150,7 @@ METRICS = [
         "sum(w * (items > 1)::INT) FILTER (WHERE bought) / sum(w) FILTER (WHERE bought)",
     ),
     Metric("median({x})", "quantile"),
-    Metric("quantile_cont({price}::DOUBLE, 0.9)", "quantile"),
+    Metric("quantile_cont({price}, 0.9)", "quantile"),
     Metric("quantile_disc({price}, 0.25)", "quantile"),
     Metric(
         "quantile_cont({x}, [0.25, 0.75])", "quantile", "{'p25': quantile_cont(x, 0.25), 'p75': quantile_cont(x, 0.75)}"
@@ -166,7 +166,7 @@ METRICS = [
         "other",
         "list_min(list_filter(list(items), lambda v: histogram(items)[v] = list_max(map_values(histogram(items)))))",
     ),
-    Metric("entropy({items})", "other", "CASE WHEN count(items) > 0 THEN entropy(items) END"),
+    Metric("entropy({items})", "other"),
     Metric(
         "auc({bought}, {items})",
         "other",
