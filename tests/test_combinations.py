@@ -256,7 +256,7 @@ def settings(options):
 
 def draw_options(pick, verb):
     """Draw three to five options, and add those that they need."""
-    names = [name for name in declared(Spec, verb) if name in CHOICES and name != "event_time"]
+    names = [name for name in CHOICES if name in declared(Spec, verb) and name != "event_time"]
     required = {"time": "day", "periods": pick.choice(CHOICES["periods"])} if verb == "forecast" else {}
     while True:
         options = required | {name: pick.choice(CHOICES[name]) for name in pick.sample(names, pick.randint(3, 5))}
