@@ -468,7 +468,8 @@ def plain_estimates(connection, call, place, looks):
     group = ", ".join(f"({plainly(each).split(' AS ')[0]})::VARCHAR" for each in options.get("by", []))
     arm = "arm::VARCHAR" if call.verb == "compare" else "NULL"
     if call.verb == "forecast":
-        rows = f"FROM ({rows}) QUALIFY day = max(day) OVER ()"
+        # The model repeats the last period. It is given every digit, where DuckDB cuts a quantile of DECIMALs.
+        rows = f"SELECT * REPLACE (price::DOUBLE AS price) FROM ({rows}) QUALIFY day = max(day) OVER ()"
     rows = f"SELECT *, mass AS w, [{group}] AS key, {arm} AS label FROM ({rows})"
     if "heterogeneity" in options:
         rows += f" UNION ALL SELECT * REPLACE (['overall'] AS key) FROM ({rows})"
