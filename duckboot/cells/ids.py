@@ -64,9 +64,7 @@ def spoken_for(spec: Spec) -> set[str]:
     # An id that an expression reads, as `user_id % 2` does, may still repeat within a group.
     for own in (grouping(spec, each) for each in spec.population.by):
         names += [own.name] if own.expression is None else syntax.column_path(own.expression)[:1]
-    for sql in (each for each in plan(spec).layout.inputs if each.endswith("::DOUBLE")):
-        read = (quoted.replace('""', '"') or bare for quoted, bare in re.findall(r'"((?:[^"]|"")+)"|(\w+)', sql))
-        names += [name for name in read if re.search(_NAME, _parted(name))]
+    names += [name for name in plan(spec).layout.source_columns("DOUBLE") if re.search(_NAME, _parted(name))]
     return {name.lower() for name in names if name}
 
 

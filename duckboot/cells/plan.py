@@ -3,7 +3,6 @@
 Every choice is made here, and none of them is SQL. `printing` writes the statement.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -303,9 +302,9 @@ def _is_tied(spec: Spec, plan: Plan, source: Source) -> bool:
     plain = not (spec.clusters or spec.population.has_groups or spec.inference.covariates or grows_with_units(spec))
     if not (source.tied and plain) or any(column.kind not in ("sum", "count") for column in plan.layout.columns):
         return False
-    inputs = " ".join(sql for sql, name in plan.layout.inputs.items() if name.startswith("_x")).lower()
+    read = {name.lower() for name in plan.layout.source_columns()}
     others = {name.lower() for name in source.columns or ()} - source.tied
-    return not any(name in inputs and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", inputs) for name in others)
+    return read.isdisjoint(others)
 
 
 def _stratum_sizes(plan: Plan) -> tuple[str, ...]:

@@ -80,7 +80,7 @@ def _in_doubt(
 ) -> tuple[str, ...]:
     part = _Part.of(source, ids, count)
     planned = plan(spec)
-    numbers = [name for sql, name in planned.layout.inputs.items() if sql.endswith("::DOUBLE")]
+    numbers = list(planned.layout.inputs_of_type("DOUBLE").values())
     fetched = _fetched(connection, spec, part, ids, numbers)
     groups, arms, thinned = fetched["_group"], fetched["_side"], fetched["_thinned"]
     # Only a mean or a ratio of the plain numbers has an error that is linear in them.

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.histograms import HistogramMethod, HistogramTerm
-from duckboot.metrics.layout import Layout
+from duckboot.metrics.layout import InputInfo, Layout
 from duckboot.metrics.models import Link, ModelTerm
 from duckboot.metrics.moments import COUNT, SUM, Formula
 from duckboot.metrics.numbers import (
@@ -21,7 +21,7 @@ from duckboot.metrics.numbers import (
 )
 from duckboot.metrics.points import PointsMethod, PointsTerm
 from duckboot.metrics.predictors import written
-from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate
+from duckboot.metrics.spelling import canonical, columns_read, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.sums import Sums, SumsTerm
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import FixedTerm, Term
@@ -267,7 +267,7 @@ class Calls:
         """SQL for an argument, over a row's inputs or over a unit's."""
         if any(syntax.kind(each) == "STAR" for each in syntax.walk(node)):
             raise UsageError("A metric cannot hold * or COLUMNS, except in count(*). Give a metric for each column.")
-        sql = f"({syntax.render(self._over_unit(node) if per_unit else node)})"
+        sql = written_sql = f"({syntax.render(self._over_unit(node) if per_unit else node)})"
         if cast == "DOUBLE" and not syntax.is_condition(node):
             sql = checked_number(sql)
         elif cast:
@@ -276,7 +276,14 @@ class Calls:
             return sql
         if self.spec.population.assignments is not None and not self.spec.population.sketched and _invents_values(node):
             sql = _unless(f"{EVENT} OR {reads_assignments(node)}" if has_column(node) else EVENT, sql)
-        return self.layout.input(sql)
+            return self.layout.input(sql, InputInfo(columns=columns_read(node)))
+        plain_cast = None
+        if cast == "DOUBLE" and len(path := syntax.column_path(node)) == 1:
+            plain_cast = path[0].lower(), f"CAST({written_sql} AS DOUBLE)"
+        return self.layout.input(sql, InputInfo(cast or None, columns_read(node), plain_cast))  # type: ignore[arg-type]
+
+    def amount(self, option: str, column: str) -> str:
+        return self.layout.input(checked_amount(option, column), InputInfo(columns=frozenset([column])))
 
     def _over_unit(self, node: Node, filled: bool = True, within: frozenset[str] = frozenset()) -> Node:
         """The expression over a unit's aggregates, which stands `within` those operations.
@@ -349,9 +356,9 @@ class Calls:
     def _weight(self, per_unit: bool) -> list[str]:
         """The factor on a row, if any. A counted row is a cell of its own unless it shares a period with others."""
         if self.spec.sampling.weight:
-            weight = self.layout.input(checked_amount("weight", self.spec.sampling.weight))
+            weight = self.amount("weight", self.spec.sampling.weight)
         elif self.spec.sampling.frequency and self.spec.sampling.time and not per_unit:
-            weight = self.layout.input(checked_amount("frequency", self.spec.sampling.frequency))
+            weight = self.amount("frequency", self.spec.sampling.frequency)
         else:
             return []
         return [self.layout.unit_input(f"avg({weight})") if per_unit else weight]

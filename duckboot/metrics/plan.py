@@ -16,12 +16,12 @@ from duckboot.metrics.calls import Calls
 from duckboot.metrics.degree import degree
 from duckboot.metrics.evaluation import Expression
 from duckboot.metrics.functions import adapted
-from duckboot.metrics.layout import Layout
+from duckboot.metrics.layout import InputInfo, Layout
 from duckboot.metrics.macros import is_built_in
 from duckboot.metrics.models import ModelTerm
 from duckboot.metrics.moments import COUNT, MEAN
 from duckboot.metrics.names import contested, parsed_metric
-from duckboot.metrics.numbers import checked_amount, covariate
+from duckboot.metrics.numbers import covariate
 from duckboot.metrics.over_groups import OverGroups, has_window, split
 from duckboot.metrics.points import PointsTerm
 from duckboot.metrics.spelling import (
@@ -225,9 +225,7 @@ def _planned(spec: Spec) -> Plan:
     layout = calls.layout
     metrics = tuple(_metrics(calls))
     covariates = tuple({(each.name, *each.columns): each for metric in metrics for each in metric.covariates}.values())
-    counted = spec.sampling.frequency and layout.column(
-        "sum", layout.input(checked_amount("frequency", spec.sampling.frequency))
-    )
+    counted = spec.sampling.frequency and layout.column("sum", calls.amount("frequency", spec.sampling.frequency))
     mass = calls.summed(COUNT, [], "1", bool(spec.clusters)).sums[()] if spec.sampling.weight else None
     return Plan(layout, metrics, covariates, counted, layout.column("count", "1"), mass)
 
@@ -367,7 +365,10 @@ def _function(function: Callable[..., Any], calls: Calls) -> Metric:
 def _in_population(metric: Metric, given: str | Callable[..., Any], calls: Calls) -> Metric:
     """The metric with the units that it is measured on, and with their covariates."""
     spec, layout = calls.spec, calls.layout
-    values = {name: layout.input(covariate(name)) for name in spec.inference.covariates}
+    values = {
+        name: layout.input(covariate(name), InputInfo("DOUBLE", frozenset([name])))
+        for name in spec.inference.covariates
+    }
     if spec.clusters:
         values = {name: layout.unit_input(f"avg({value})") for name, value in values.items()}
     present, eligible = "1", None
@@ -408,7 +409,7 @@ def _metric(name: str, terms: list[Term], expression: Expression, calls: Calls) 
         whole = f"CASE WHEN {_any(of_unit)} IS NOT NULL THEN {size} ELSE {rows or 0} END"
         rows = layout.column("sum", whole, True)
     elif calls.spec.sampling.frequency:
-        count = layout.input(checked_amount("frequency", calls.spec.sampling.frequency))
+        count = calls.amount("frequency", calls.spec.sampling.frequency)
         rows = layout.column("sum", f"CASE WHEN {_any(of_row)} IS NOT NULL THEN {count} END")
     return Metric(name, tuple(terms), expression, rows, layout.column("count", used, True))
 

@@ -38,6 +38,15 @@ def has_column(node: Node) -> bool:
     return any(syntax.kind(each) in ("COLUMN_REF", "SUBQUERY") or syntax.receiver(each) for each in syntax.walk(node))
 
 
+def columns_read(node: Node) -> frozenset[str]:
+    """Return the names that may be columns in an expression and its subqueries.
+
+    Every part of a dotted name counts, since only the schema tells `table.column` from `column.field`.
+    """
+    expressions = filter(syntax.is_expression, syntax.walk_parts(node))
+    return frozenset(name for part in expressions for name in syntax.column_path(part) or syntax.receiver(part))
+
+
 def normalised(node: Node) -> Node:
     """The same expression, with each aggregate's arguments in its brackets and in order."""
     if _is_contested(node) and len(syntax.arguments(syntax.undotted(node))) == 1:
