@@ -14,7 +14,8 @@ from markdown_it import MarkdownIt
 from reports import HOSTILE, awkward, comparison, crowd, daily, hostile, interval, remarks, result_of, shown, written
 from rich.cells import cell_len
 
-from duckboot.report import progress, terminal
+from duckboot.notes import Note
+from duckboot.report import formats, progress, terminal
 from duckboot.report.document import Document, Exhibit
 from duckboot.report.readout import Readout
 from duckboot.report.sections import gather_footnotes
@@ -90,9 +91,9 @@ def test_each_sentence_of_the_notes_is_said_once():
 
 
 def test_checks_reach_every_output_for_people(capsys):
-    result, checks = result_of(interval(3, 1)), ["user_id repeats."]
+    result, checks = result_of(interval(3, 1)), [Note("check_finding", text="user_id repeats.")]
     Document([Exhibit(result, checks=checks)]).show("table")
-    assert checks[0] in capsys.readouterr().err
+    assert "Check: user_id repeats." in capsys.readouterr().err
     assert b"id repeats." in written(result, "md", checks=checks)
     assert b"id repeats." in written(result, "html", checks=checks)
 
@@ -200,10 +201,10 @@ def test_csv_defuses_formulas_and_keeps_numbers():
 
 @pytest.mark.parametrize("rows", [slice(0), slice(1), slice(None)])
 @pytest.mark.parametrize("names", [["x"], ["label"], ["label", "n", "x"]])
-def test_csv_and_json_are_written_as_python_writes_them(rng, monkeypatch, names, rows):
-    monkeypatch.setattr("duckboot.report.formats.BATCH", 64)
+def test_csv_and_json_are_written_as_python_writes_them(rng, names, rows):
     drawn = rng.normal(size=300) * 10.0 ** rng.integers(-8, 20, 300)
     x = [None, 0.0, -0.0, math.inf, math.nan, 1e-4, 9e-5, 1e10, 1e16, *drawn.tolist(), *drawn.round().tolist()]
+    x *= formats.BATCH // len(x) + 1  # enough for a second batch
     labels = rng.choice(np.array(["", None, "a,b", 'say "é"', "two\nlines", "plain"]), len(x))
     table = pa.table({"label": labels, "n": [None, *range(1, len(x))], "x": x}).select(names)[rows]
     expected = io.StringIO()

@@ -201,8 +201,7 @@ def test_the_fans_of_several_groups_get_a_panel_each_with_their_history(rng):
     assert [(past.name, coming.dashed) for past, coming in chart.panels] == [("a", True), ("b", True), ("c", True)]
 
 
-def test_an_image_of_a_plan_says_what_it_leaves_out_and_what_is_in_doubt(rng, monkeypatch):
-    monkeypatch.setattr("duckboot.tools.power.display.MOST_CURVES", 1)
-    data = {"g": np.arange(30) % 2, "x": rng.normal(9, 1, 30)}
+def test_an_image_of_a_plan_says_what_it_leaves_out_and_what_is_in_doubt(rng):
+    data = {"g": np.arange(195) % 13, "x": rng.normal(9, 1, 195)}
     said = duckboot.power(data, "avg(x)", by="g", lift=0.1, splits=0, **FAST).plot().get_suptitle()
-    assert "The first 1 of 2 curves are drawn." in said and "few units" in said
+    assert "The first 12 of 13 curves are drawn." in said and "few units" in " ".join(said.split())

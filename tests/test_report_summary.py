@@ -113,19 +113,22 @@ def test_a_caution_quotes_only_its_own_part_of_a_note():
 
 
 def test_a_failed_check_comes_before_the_figures(capsys, monkeypatch):
-    checks = ["Days are alike."]
+    checks = [Note("check_finding", text="Days are alike.")]
     for kind in ("md", "html"):
-        assert in_order(written(reports.win(), kind, checks=checks).decode(), checks[0], "+10.0%")
+        assert in_order(written(reports.win(), kind, checks=checks).decode(), "Days are alike.", "+10.0%")
     assert Summary.of(Readout(reports.win()), checks).decisions[0].tone == "caution"
     with monkeypatch.context() as patch:
         patch.setattr("sys.stderr", sys.stdout)
         Document([Exhibit(reports.win(), checks=checks)]).show("table")
-    assert in_order(capsys.readouterr().out, checks[0], "Decision")
+    assert in_order(capsys.readouterr().out, "Days are alike.", "Decision")
 
 
 def test_a_check_that_was_skipped_is_stated_but_holds_nothing_up():
-    checks = ["Not checked: autocorrelation."]
-    assert all(checks[0] in written(reports.loss(), kind, checks=checks).decode() for kind in ("md", "html"))
+    checks = [Note("quick_check_failed")]
+    assert all(
+        "Not checked: autocorrelation" in written(reports.loss(), kind, checks=checks).decode()
+        for kind in ("md", "html")
+    )
     assert Summary.of(Readout(reports.win()), checks).decisions[0].tone == "good"
 
 

@@ -1,4 +1,4 @@
-"""What a command has to say, in whichever format is asked for."""
+"""A Document is what a command has to say. It is written in whichever format is asked for."""
 
 import shutil
 import sys
@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from duckboot.notes import Note
 from duckboot.report import formats, markdown
 from duckboot.report.readout import Readout
 from duckboot.report.sheet import Sheet
@@ -16,15 +17,16 @@ from duckboot.results.result_rows import ResultRows
 
 @dataclass(frozen=True)
 class Exhibit:
-    """A result, or any Arrow table. `checks` are findings about a result's assumptions, as sentences.
+    """An Exhibit is one result, or any Arrow table, among those that a command reports.
 
-    A table with a `sheet` is shown to people as that.
+    `checks` are notes on a result's assumptions, from checks made outside it. A table with a `sheet` is shown to people
+    as that sheet.
     """
 
     rows: ResultRows[Any] | pa.Table
     name: str | None = None
     title: str | None = None
-    checks: Sequence[str] = ()
+    checks: Sequence[Note] = ()
     sheet: Sheet | None = None
 
     @property
@@ -38,6 +40,8 @@ class Exhibit:
 
 @dataclass(frozen=True)
 class Document:
+    """A Document holds a command's exhibits, and the `command` line that a page shows for reproducing them."""
+
     parts: Sequence[Exhibit]
     command: str | None = None
     title: str | None = None
@@ -47,7 +51,7 @@ class Document:
         return [part.name for part in self.parts if part.name]
 
     def only(self, name: str | None) -> "Document":
-        """The part of that name, or for None all of them."""
+        """Return a document with only the part of that name, or with all the parts for None."""
         return replace(self, parts=[part for part in self.parts if name in (None, part.name)])
 
     def table(self) -> pa.Table:
@@ -55,7 +59,10 @@ class Document:
         return part.table
 
     def write(self, kind: str, file: BinaryIO) -> None:
-        """In the format that has `kind` as its extension. Only json, md and html hold several parts."""
+        """Write the document in the format whose file extension is `kind`.
+
+        Only json, md and html hold several parts.
+        """
         match kind:
             case "csv":
                 formats.write_csv(self.table(), file)
@@ -75,7 +82,10 @@ class Document:
                 plots.write(self.parts[0], file, kind)
 
     def show(self, kind: str | None) -> None:
-        """Prints the rows as `kind`, or as a "table", or for None not at all. The notes go to standard error."""
+        """Print the rows in the format `kind`, as a terminal table for "table", or not at all for None.
+
+        The notes go to standard error, so that they reach the user and stay out of piped data.
+        """
         if kind not in (None, "table"):
             sys.stdout.flush()
             self.write(str(kind), sys.stdout.buffer)
@@ -86,10 +96,14 @@ class Document:
 
 
 def _table_with_name(part: Exhibit) -> pa.Table:
+    """Return the part's table, led by a column `analysis` with its name, so that several parts can share a file.
+
+    A column that already has that name becomes `by_analysis`.
+    """
     if part.name is None:
         return part.table
     table = part.table.rename_columns(
-        ["by_analysis" if each == "analysis" else each for each in part.table.column_names]
+        ["by_analysis" if name == "analysis" else name for name in part.table.column_names]
     )
     return table.add_column(0, "analysis", pa.repeat(part.name, len(table)))
 
@@ -106,6 +120,10 @@ def _has_notes(part: Exhibit) -> bool:
 
 
 def _print_exhibit(part: Exhibit, with_table: bool, first: bool) -> None:
+    """Print one part in a terminal: its heading, its checks, its table if `with_table`, and its notes.
+
+    Checks and notes go to standard error. `first` says that no part precedes this one.
+    """
     from duckboot.report import terminal
 
     width = shutil.get_terminal_size().columns or terminal.WIDTH

@@ -16,7 +16,7 @@ from duckboot.request.errors import DuckbootError
 from duckboot.support import private
 from duckboot.support.quoting import literal
 
-BATCH = 50_000
+BATCH = 50_000  # rows turned into text at a time, which bounds the memory
 _TEXT = pa.large_string()
 
 
@@ -25,28 +25,32 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def records(table: pa.Table) -> Iterator[tuple[str | None, ...]]:
-    """The rows as text."""
+    """Yield each row of the table as text, with None for NULL."""
     for columns in _text_batches(table, _as_text, str):
         yield from zip(*(column.to_pylist() for column in columns), strict=True)
 
 
 def write_json(tables: Iterable[pa.Table], file: BinaryIO) -> None:
-    """One array of row objects, a line a row. JSON has no infinity, so an open bound is null."""
-    lead = b"["
+    """Write the tables' rows as one JSON array of objects, a line a row.
+
+    JSON has no infinity, so an open bound is null.
+    """
+    separator = b"["
     for table in tables:
         names = table.column_names
         if len(set(names)) < len(names):
             raise DuckbootError("Two columns have the same name, and JSON can hold only one. Rename one with AS.")
-        keys = [f"{', ' if place else '{'}{json.dumps(name)}: " for place, name in enumerate(names)]
+        keys = [f"{', ' if index else '{'}{json.dumps(name)}: " for index, name in enumerate(names)]
         for columns in _text_batches(table, _as_json, _strict_json):
             cells = (column.fill_null("null") for column in columns)
-            file.write(lead)
+            file.write(separator)
             file.write(_join_rows([*chain(*zip(keys, cells, strict=True)), "}"], "", ",\n "))
-            lead = b",\n "
-    file.write(b"[]\n" if lead == b"[" else b"]\n")
+            separator = b",\n "
+    file.write(b"[]\n" if separator == b"[" else b"]\n")
 
 
 def write_csv(table: pa.Table, file: BinaryIO) -> None:
+    """Write the table as CSV with a header, quoting where needed and defusing text that a spreadsheet would run."""
     blank = '""' if table.num_columns == 1 else ""  # readers skip an empty line
 
     def field(value: str) -> str:
@@ -60,28 +64,36 @@ def write_csv(table: pa.Table, file: BinaryIO) -> None:
 
 
 def _as_text(column: str, kind: pa.DataType) -> str:
+    """Return the SQL for a column's value in a text cell, where a list or a struct is written as JSON."""
     return f"to_json({column})" if pa.types.is_nested(kind) else column
 
 
 def _as_json(column: str, kind: pa.DataType) -> str:
+    """Return the SQL for a column's value in JSON."""
     if pa.types.is_floating(kind):
         return f"CASE WHEN isfinite({column}) THEN {column} END"
     return column if is_number(kind) else f"to_json({column})"
 
 
 def _strict_json(text: str) -> str:
-    """JSON that any parser takes, and that no terminal obeys."""
+    """Return the JSON in ASCII and with null for NaN and Infinity, so that any parser or terminal can take it."""
     return json.dumps(json.loads(text, parse_constant=lambda _: None))
 
 
 def _text_batches(
     table: pa.Table, sql: Callable[[str, pa.DataType], str], finish: Callable[[str], str]
 ) -> Iterator[list[pa.Array]]:
-    """A batch of columns at a time, as DuckDB shows `sql` of each. All but numbers then pass through `finish`."""
-    kinds, names = table.schema.types, [f"c{place}" for place in range(table.num_columns)]
+    """Yield the table's columns as text, a batch of rows at a time.
+
+    DuckDB writes the values, from the expression that `sql` gives for a column's name and type. Every value but a
+    number then passes through `finish`, which escapes it for the file's format.
+    """
+    kinds, names = table.schema.types, [f"c{index}" for index in range(table.num_columns)]
     items = (f"({sql(name, kind)})::VARCHAR" for name, kind in zip(names, kinds, strict=True))
     # A HUGEINT reaches Arrow as a decimal, and may be past the range of DuckDB's own decimals.
-    rows = pa.table([each.cast(_TEXT) if pa.types.is_decimal(each.type) else each for each in table.columns], names)
+    rows = pa.table(
+        [column.cast(_TEXT) if pa.types.is_decimal(column.type) else column for column in table.columns], names
+    )
     with private.cursor() as cursor:
         for zone in {kind.tz for kind in kinds if pa.types.is_timestamp(kind)} - {None}:
             cursor.execute(f"SET SESSION TimeZone = {literal(zone)}")
@@ -91,28 +103,35 @@ def _text_batches(
 
 
 def _map_distinct(column: pa.Array, change: Callable[[str], str]) -> pa.Array:
-    """Changes a repeated label only once."""
+    """Return the column with `change` applied to each value. It is called only once for a repeated value."""
     coded = column.dictionary_encode()
     return pa.array(map(change, coded.dictionary.to_pylist()), _TEXT).take(coded.indices)
 
 
 def _join_rows(pieces: Sequence[pa.Array | str], within: str, between: str) -> pa.Buffer:
-    """A batch's text, from the columns and constants that make up each row."""
+    """Return a batch of rows as one buffer of text, joined by Arrow since a loop in Python is slow.
+
+    A row is made of the `pieces`, which are columns or constants, parted by `within`. Rows are parted by `between`.
+    """
     from pyarrow import compute
 
-    typed = (pa.scalar(each, _TEXT) if isinstance(each, str) else each for each in (*pieces, within))
+    typed = (pa.scalar(piece, _TEXT) if isinstance(piece, str) else piece for piece in (*pieces, within))
     rows = compute.binary_join_element_wise(*typed)
     [text] = compute.binary_join(pa.LargeListArray.from_arrays([0, len(rows)], rows), pa.scalar(between, _TEXT))
     return text.as_buffer()
 
 
 def _defuse_formula(cell: str) -> str:
-    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text (OWASP, CSV Injection)."""
-    formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]\d*\.?\d+([eE][-+]?\d+)?", cell)
-    return "'" * formula + visible(cell, keep="\t\n")
+    """Return the cell, led by an apostrophe if a spreadsheet would run it as a formula (OWASP, CSV Injection)."""
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(
+        r"[-+]\d*\.?\d+([eE][-+]?\d+)?", cell
+    )
+    text = visible(cell, keep="\t\n")
+    return f"'{text}" if is_formula else text
 
 
 def write_parquet(table: pa.Table, file: BinaryIO) -> None:
+    """Write the table as Parquet, or raise DuckbootError if Parquet has no type for one of its columns."""
     from pyarrow import parquet
 
     try:
@@ -122,12 +141,13 @@ def write_parquet(table: pa.Table, file: BinaryIO) -> None:
 
 
 def markdown_text(text: str) -> str:
-    """Text with Markdown's marks escaped. An underscore inside a word is no mark."""
+    """Return the text with Markdown's and HTML's marks escaped. An underscore inside a word is no mark."""
     escaped = re.sub(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", visible(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def markdown_table(headings: Sequence[str], numeric: Sequence[bool], rows: Iterable[Iterable[str]]) -> str:
+    """Return a Markdown table with its cells escaped and its `numeric` columns aligned to the right."""
     head, *body = (" | ".join(map(markdown_text, row)) for row in (headings, *rows))
-    rule = " | ".join("---:" if each else "---" for each in numeric)
+    rule = " | ".join("---:" if is_numeric else "---" for is_numeric in numeric)
     return "".join(f"| {line} |\n" for line in (head, rule, *body))

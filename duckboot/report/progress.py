@@ -1,4 +1,4 @@
-"""A progress bar on standard error, for a person who is watching."""
+"""A progress bar is shown on standard error, or in a notebook, for a person who is watching."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -8,7 +8,11 @@ from typing import Any
 
 @contextmanager
 def bar() -> Iterator[Callable[[float | None], None]]:
-    """Yields a function of the fraction done, or of None if that is unknown. The bar appears at its first call."""
+    """Yield a function that shows progress, given the fraction done or None if that is unknown.
+
+    The bar appears at the first call, so quick work shows none. Outside a terminal or a notebook the function does
+    nothing.
+    """
     with ExitStack() as stack:
         progress = None
 
@@ -29,6 +33,7 @@ def _in_notebook() -> bool:
 
 @contextmanager
 def _terminal() -> Iterator[Callable[[float | None], None]]:
+    """Yield a function that moves a progress bar on standard error. The bar is erased at the end."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn
 
@@ -47,7 +52,10 @@ def _terminal() -> Iterator[Callable[[float | None], None]]:
 
 @contextmanager
 def _notebook() -> Iterator[Callable[[float | None], None]]:
-    """HTML's own bar, since rich's needs ipywidgets, which many notebooks lack."""
+    """Yield a function that moves a progress bar in a notebook's cell. The bar is erased at the end.
+
+    It is HTML's own bar, since rich's needs ipywidgets, which many notebooks lack.
+    """
     from IPython.display import display
 
     def html(fraction: float | None) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A result arranged for reading: a section a metric, a line a row. Every human-readable output starts from this."""
+"""A Readout arranges a result for reading. Every output for people starts from one."""
 
 from collections.abc import Iterator
 from copy import copy
@@ -7,9 +7,18 @@ from functools import partial
 from typing import Any
 
 from duckboot.metrics.groups import group_names
-from duckboot.report import sections
 from duckboot.report.pictures.scales import in_order_of_time
-from duckboot.report.sections import ALL, DisplayColumn, Line, Section, footnote_marks, gather_footnotes
+from duckboot.report.sections import (
+    ALL,
+    DisplayColumn,
+    Line,
+    Section,
+    fill_in_comparisons,
+    footnote_marks,
+    gather_footnotes,
+    pair_name,
+    rank_arms,
+)
 from duckboot.report.wording import (
     MISSING,
     column_decimals,
@@ -31,80 +40,108 @@ _HIGHEST = "P(highest) is how often an arm is above all the others. Where less i
 
 
 class Readout:
+    """A Readout has a result as text: a section for each metric, a line for each row, and a table's columns.
+
+    `left_out` counts the lines that are not shown, and `interval` names the intervals, as in "95% range".
+    """
+
     def __init__(self, result: ResultRows[Any], most: int | None = None) -> None:
-        """Arranges the first `most` rows."""
-        self.wide, groups, result = result.spec.wide, result.groups, result.long
-        places = {group: place for place, group in enumerate(dict.fromkeys(groups))} if self.wide else {}
-        if self.wide and most:
-            most = sum(places[group] < most for group in groups)
-        self.spec, self.result = result.spec, result
-        self.rows = result[:most]
-        # With `wide`, the line that each row belongs to.
-        self.wide_places = [places[group] for group in groups[: len(self.rows)]] if self.wide else []
-        self.left_out = len(places) - len(set(self.wide_places)) if self.wide else len(result) - len(self.rows)
-        self.ranks = self.spec.decision.against == "all"
-        self.compares = self.spec.verb == "compare"
-        self.by = by_columns(self.spec) + ["look"] * self.spec.decision.history
-        self.by_names = group_names(self.spec) + ["look"] * self.spec.decision.history
-        self.looks_ahead = bool(self.spec.inference.future or self.spec.inference.periods)
-        self.interval = f"{100 * self.spec.inference.level:.10g}% {'range' if self.looks_ahead else 'interval'}"
-        self.interval = self.interval.replace("interval", "band") if self.spec.inference.simultaneous else self.interval
-        self.last_look = max(row.look for row in result) if self.spec.population.sequential else None
+        """Arrange the first `most` rows of the result, or with `wide` its first `most` groups. None means all."""
+        self.spec = spec = result.spec
+        self.result = result.long
+
+        # What the request means for a report is worked out here, so that the renderers need not read options.
+        self.wide = spec.wide
+        self.compares = spec.verb == "compare"
+        self.ranks = spec.decision.against == "all"
+        self.has_goals = bool(spec.decision.goals)
+        self.has_planned_split = bool(spec.decision.split)
+        self.is_grouped = bool(spec.population.by)
+        self.tests_segments = bool(spec.population.heterogeneity)  # the groups are segments, beside an overall row
+        self.is_history = bool(spec.decision.history)  # a sequential test, with rows for every daily look
+        self.is_forecast = bool(spec.inference.periods)
+        self.looks_ahead = self.is_forecast or bool(spec.inference.future)
+        self.alpha = spec.inference.alpha
+        self.last_look = max(row.look for row in self.result) if spec.population.sequential else None
+        look = ["look"] if self.is_history else []
+        self.by = by_columns(spec) + look
+        self.by_names = group_names(spec) + look
+        noun = "band" if spec.inference.simultaneous else "interval"
+        self.interval = f"{100 * spec.inference.level:.10g}% {'range' if self.looks_ahead else noun}"
+
+        self.wide_places: list[int] = []  # with `wide`, the number of the line that each row belongs to
+        if self.wide:
+            line_numbers = {group: number for number, group in enumerate(dict.fromkeys(result.groups))}
+            if most:
+                most = sum(line_numbers[group] < most for group in result.groups)
+            self.rows = self.result[:most]
+            self.wide_places = [line_numbers[group] for group in result.groups[: len(self.rows)]]
+            self.left_out = len(line_numbers) - len(set(self.wide_places))
+        else:
+            self.rows = self.result[:most]
+            self.left_out = len(self.result) - len(self.rows)
+
         self.notes = gather_footnotes([row.notes for row in self.rows])
         self._marks = footnote_marks(self.notes)
-        self._totals = {id(result[position]): places for position, places in result.subtotals.items()}
+        self._totals = {id(self.result[position]): summed for position, summed in self.result.subtotals.items()}
         self._arms = len({row.variant for row in self.rows}) if self.compares else 0
-        metrics: dict[str, list[int]] = {}
         # A query's rows keep the order that it gave them.
-        self.order = range(len(self.rows)) if result.query else in_order_of_time(self.rows)
+        self.order = range(len(self.rows)) if self.result.query else in_order_of_time(self.rows)
+        metrics: dict[str, list[int]] = {}
         for position in self.order:
             metrics.setdefault(self.rows[position].metric, []).append(position)
         self.sections = sorted(map(self._section, metrics.values()), key=lambda section: ROLES.index(section.role))
         self.columns = list(self._columns())
 
     def is_current(self, row: Any) -> bool:
-        """In a history, only the last look is."""
+        """Return whether the row is from the last look. Outside a sequential test, every row is current."""
         return not self.last_look or row.look == self.last_look
 
     def current(self, section: Section) -> list[Line]:
         return [line for line in section.lines if self.is_current(line.row)]
 
     def title(self, metric: str) -> str:
+        """Return the metric's title, or else its name, on one line."""
         return isolate_name(" ".join(self.result.titles.get(metric, metric).split()))
 
     def labels(self, row: Any) -> list[str]:
-        """Of its `by` columns."""
+        """Return the row's value of each `by` column as text, with "(all)" for a column that it sums over."""
         summed = self._totals.get(id(row), ())
-        return [ALL if place in summed else label(value) for place, value in enumerate(row.group.values())]
+        return [ALL if column in summed else label(value) for column, value in enumerate(row.group.values())]
 
     def group(self, row: Any) -> str:
-        if self.spec.inference.periods:
+        """Return the name of the row's group: its labels, and in a forecast its period too."""
+        if self.is_forecast:
             return ", ".join([*self.labels(row), MISSING if row.period is None else label(row.period)])
-        if row.group and len(self._totals.get(id(row), ())) == len(row.group):
+        if self._is_grand_total(row):
             return ALL
         return "overall" if "overall" in row.flags else ", ".join(self.labels(row))
 
-    def _placed(self, row: Any) -> str:
-        """A row's group and, in a history, its day."""
-        return ", ".join([*self.labels(row), label(row.look)]) if self.spec.decision.history else self.group(row)
+    def _is_grand_total(self, row: Any) -> bool:
+        return bool(row.group) and len(self._totals.get(id(row), ())) == len(row.group)
+
+    def _dated_group(self, row: Any) -> str:
+        """Return the name of the row's group and, in a history, of its day."""
+        return ", ".join([*self.labels(row), label(row.look)]) if self.is_history else self.group(row)
 
     def name(self, row: Any, dated: bool = True) -> str:
-        """What tells a row from the others of its metric or, if not `dated`, from those of its look."""
-        arm = self.arm(row) if self.compares and (self._arms > 1 or not self.spec.population.by) else ""
-        return ", ".join(filter(None, (self._placed(row) if dated else self.group(row), arm)))
+        """Return what tells a row from the others of its metric or, if not `dated`, from those of its look."""
+        arm = self.arm(row) if self.compares and (self._arms > 1 or not self.is_grouped) else ""
+        return ", ".join(filter(None, (self._dated_group(row) if dated else self.group(row), arm)))
 
     def arm(self, row: Any) -> str:
-        return sections.pair_name(row) if self.ranks else label(row.variant)
+        return pair_name(row) if self.ranks else label(row.variant)
 
     @property
     def filter(self) -> str:
         return describe_filter(self.spec.population.where)
 
     def subject(self) -> str:
-        """What was compared or estimated, and on which rows, in a line."""
+        """Return one line that says what was compared or estimated, and on which rows."""
         return ", ".join(filter(None, [self.topic(), self.filter]))
 
     def topic(self) -> str:
+        """Return the report's title, which says what was asked for, as in "B against A by country"."""
         spec, names = self.spec, group_names(self.spec)
         by = f" by {', '.join(map(isolate_name, names))}" if names else ""
         if spec.inference.periods:
@@ -119,14 +156,20 @@ class Readout:
             return f"Each {label(spec.population.variant)} against every other{by}"
         variants, controls = ({label(row[side]) for row in self.rows} for side in ("variant", "control"))
         arms = variants.pop() if len(variants) == 1 else f"Each {label(spec.population.variant)}"
-        daily = ", day by day" * spec.decision.history
+        daily = ", day by day" if self.is_history else ""
         return f"{arms} against {controls.pop() if len(controls) == 1 else 'the one before'}{by}{daily}"
 
     def method(self, with_sizes: bool = False) -> Iterator[str]:
-        """How the figures were made, in a few sentences."""
+        """Yield the sentences under a table that say how its figures were made.
+
+        `with_sizes` adds the arms' sizes, for a table that has no room for a column of units.
+        """
         spec = self.spec
-        sides = ("control", "variant") if with_sizes and self.compares and not self.by else ()
-        sizes = dict.fromkeys((row[side], row[f"{side}_units"]) for side in sides for row in self.rows)
+        sizes: dict[tuple[Any, int], None] = {}
+        if with_sizes and self.compares and not self.by:
+            sides = ("control", "variant")
+            sizes = dict.fromkeys((row[side], row[f"{side}_units"]) for side in sides for row in self.rows)
+        # The sizes are stated only if the arms are few, and each has the same size for every metric.
         if 0 < len(sizes) == len({arm for arm, _ in sizes}) <= 4:
             yield f"Units: {', '.join(f'{units:,} in {label(arm)}' for arm, units in sizes)}."
         if self.compares and any(row.p_adjusted not in (None, row.p_value) for row in self.rows):
@@ -148,21 +191,23 @@ class Readout:
         units = ", ".join(map(isolate_name, spec.clusters)) or "row"
         units = "the sketch's unit" if spec.population.sketched and not spec.sampling.unit else units
         counts = sorted({row.resamples for row in self.rows} or {spec.inference.resamples})
-        fewest = f"{counts[0]:,} to " if counts[1:] else ""
+        fewest = f"{counts[0]:,} to " if len(counts) > 1 else ""
         yield f"{fewest}{counted(counts[-1], 'resample')} by {units}, seed {spec.inference.seed}."
 
     def _columns(self) -> Iterator[DisplayColumn]:
-        if naming := [*self.by_names, *self.spec.clusters * bool(self.spec.inference.periods)]:
+        """Yield the columns of the table for people, from left to right, without any that the result cannot fill."""
+        naming = [*self.by_names, *self.spec.clusters] if self.is_forecast else self.by_names
+        if naming:
             yield DisplayColumn("group", ", ".join(map(isolate_name, naming)), numeric=False)
         if self.compares:
             yield DisplayColumn("arm", label(self.spec.population.variant), numeric=False)
-        if not self.spec.inference.periods:
+        if not self.is_forecast:
             yield DisplayColumn("units", "units", spare=3)
         yield DisplayColumn("estimate", "estimate")
         if self.ranks:
-            yield DisplayColumn("best", "P(best)" if self.spec.decision.goals else "P(highest)")
+            yield DisplayColumn("best", "P(best)" if self.has_goals else "P(highest)")
         if self.compares:
-            lifts = [line.cells["change"].endswith("%") for section in self.sections for line in section.lines]
+            lifts = [line.shows_lift for section in self.sections for line in section.lines]
             if any(lifts):
                 yield DisplayColumn("difference", "difference", spare=4)
             yield DisplayColumn("change", "lift" if all(lifts) else "change" if any(lifts) else "difference")
@@ -171,32 +216,37 @@ class Readout:
             yield DisplayColumn("p", "p", spare=2)
             if self.spec.inference.scheme == "bayesian":
                 yield DisplayColumn("chance", "P(higher)")
-            if self.spec.population.heterogeneity:
+            if self.tests_segments:
                 yield DisplayColumn("gap", "gap p")
             yield DisplayColumn("verdict", "verdict", numeric=False)
         if self._marks:
             yield DisplayColumn("marks", "", numeric=False)
 
     def _section(self, positions: list[int]) -> Section:
+        """Return the section of one metric, with a line of text for each of the rows at these positions."""
         rows = [self.rows[position] for position in positions]
         section = self._empty_section(rows[0])
         spans = [difference_of(row) if self.compares else (row.estimate, row.low, row.high) for row in rows]
         decimals = column_decimals(spans)
-        for position, row, span, each in zip(positions, rows, spans, decimals, strict=True):
-            cells = {"group": self._placed(row), "marks": self._marks.get(position, "")}
+        for position, row, span, places in zip(positions, rows, spans, decimals, strict=True):
+            cells = {"group": self._dated_group(row), "marks": self._marks.get(position, "")}
             if not self.compares:
-                show = partial(figure, decimals=each)
+                show = partial(figure, decimals=places)
                 cells |= {"estimate": show(row.estimate), "interval": interval_text(span, show)}
-                cells |= {} if self.spec.inference.periods else {"units": f"{row.units:,}"}
-                cells |= {"low": show(row.low), "high": show(row.high)} if self.wide else {}
-            place = row.group | ({"look": row.look} if self.spec.decision.history else {})
+                if not self.is_forecast:
+                    cells["units"] = f"{row.units:,}"
+                if self.wide:
+                    cells |= {"low": show(row.low), "high": show(row.high)}
+            place = row.group | ({"look": row.look} if self.is_history else {})
             is_total = "overall" in row.flags or id(row) in self._totals
-            line = Line(row, position, self.name(row), place, cells, span, is_total, section.role == "secondary")
+            line = Line(
+                row, position, self.name(row), place, cells, span, is_total, self._is_grand_total(row), section.role
+            )
             section.lines.append(line)
         if self.compares:
-            sections.fill_in_comparisons(section, decimals)
+            fill_in_comparisons(section, decimals)
         if self.ranks:
-            sections.rank_arms(section)
+            rank_arms(section)
         return section
 
     def _empty_section(self, row: Any) -> Section:
@@ -211,6 +261,7 @@ class Readout:
 
 
 def describe_filter(where: str | None) -> str:
+    """Return the request's filter on one line, as in "where x > 0", or "" if it has none."""
     return f"where {prose(' '.join(where.split()))}" if where else ""
 
 
@@ -218,26 +269,30 @@ def describe_filter(where: str | None) -> str:
 
 
 def side_by_side(readout: Readout) -> Readout:
-    """The same readout with one section, which has no heading."""
+    """Return a copy of the readout for a wide table: a line for each group, with the metrics side by side.
+
+    The copy has one section, without a heading. A line carries the footnote marks of all the rows that it joins.
+    """
     lines: dict[int, Line] = {}
     marks: dict[int, set[int]] = {}
     figures = []
-    for place, section in enumerate(readout.sections):
-        keys = [f"metric{place}{ending}" for ending in ENDINGS]
+    for number, section in enumerate(readout.sections):
+        keys = [f"metric{number}{ending}" for ending in ENDINGS]
         figures += [DisplayColumn(key, section.metric + ending) for key, ending in zip(keys, ENDINGS, strict=True)]
         for line in section.lines:
             group = readout.wide_places[line.position]
             joined = lines.setdefault(group, replace(line, cells={"group": line.cells["group"]}))
             joined.cells |= {key: line.cells[name] for key, name in zip(keys, ("estimate", "low", "high"), strict=True)}
     for note in readout.notes:
-        for index in note.rows if note.number else ():
-            marks.setdefault(readout.wide_places[index], set()).add(note.number or 0)
+        if note.number:
+            for index in note.rows:
+                marks.setdefault(readout.wide_places[index], set()).add(note.number)
     for group, numbers in marks.items():
         lines[group].cells["marks"] = f"[{','.join(map(str, sorted(numbers)))}]"
     wide = copy(readout)
-    before, after = ([each for each in readout.columns if each.key == key] for key in ("group", "marks"))
-    wide.columns, wide.sections = (
-        [*before, *figures, *after],
-        [Section("", lines=[lines[each] for each in dict.fromkeys(readout.wide_places[at] for at in readout.order)])],
-    )
+    group_column = [column for column in readout.columns if column.key == "group"]
+    marks_column = [column for column in readout.columns if column.key == "marks"]
+    wide.columns = [*group_column, *figures, *marks_column]
+    groups_in_order = dict.fromkeys(readout.wide_places[position] for position in readout.order)
+    wide.sections = [Section("", lines=[lines[group] for group in groups_in_order])]
     return wide

@@ -1,4 +1,4 @@
-"""The parts of a readout: a section for each metric, and a line for each row."""
+"""A readout is made of the parts here: a section for each metric, a line for each row, and footnotes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -26,18 +26,19 @@ from duckboot.report.wording import (
 )
 
 _TONES = {"better": "good", "non_inferior": "good", "worse": "bad", "higher": "clear", "lower": "clear"}
-NOT_CLEARED = "not cleared"
 ALL = "(all)"
 _DWARFS = 3  # times the largest part, from which a grand total runs off the scale
 
 
 def doubtful_flags(row: Any) -> list[str]:
-    """The flags that a reader should weigh before believing the row."""
+    """Return the flags that a reader should weigh before believing the row."""
     return [flag for flag in row.flags if not FLAGS[flag].casts_no_doubt]
 
 
 @dataclass(frozen=True)
 class DisplayColumn:
+    """A table for people has these columns. `key` picks a column's cell from a line's cells."""
+
     key: str
     heading: str
     numeric: bool = True
@@ -46,7 +47,7 @@ class DisplayColumn:
 
 @dataclass(frozen=True)
 class Standing:
-    """An arm's place among all the arms."""
+    """A Standing is one arm's entry in a ranking of all arms: its chance of being best, and its cells."""
 
     chance: float | None
     cells: dict[str, str]
@@ -54,25 +55,47 @@ class Standing:
 
 @dataclass
 class Line:
-    """A row as text. In a comparison, `baseline` holds the cells of a line for its control, if that is not above."""
+    """A Line holds one result row and its cells as text, by column key."""
 
     row: Any
     position: int  # among the result's rows
     name: str
-    place: dict[str, Any]
+    place: dict[str, Any]  # its value of each `by` column and, in a history, its look
     cells: dict[str, str]
     span: Span  # on the section's scale
     is_total: bool = False  # an overall row or a subtotal
-    is_exploratory: bool = False
+    is_grand_total: bool = False  # a query's total over all its groups
+    role: str = "primary"  # its metric's
+    shows_lift: bool = False  # whether its change is given in percent
     margin: float | None = None  # a guardrail's, on the section's scale
     lacks_lift: bool = False  # among lifts, its span is its difference over the control's estimate
-    control: dict[str, str] = field(default_factory=dict)
-    baseline: dict[str, str] | None = None
+    control: dict[str, str] = field(default_factory=dict)  # the control's arm, units and estimate
+    baseline: dict[str, str] | None = None  # cells of a line for the control, unless a line above shows that arm
     standings: list[Standing] = field(default_factory=list)  # if it opens a group of all pairs, the arms in rank
 
     @property
     def invalid(self) -> bool:
-        return self.cells.get("verdict") == "invalid"
+        return getattr(self.row, "verdict", None) == "invalid"
+
+    @property
+    def is_exploratory(self) -> bool:
+        return self.role == "secondary"
+
+    @property
+    def is_uncleared(self) -> bool:
+        """Return whether this is a guardrail that may be past its margin."""
+        return self.role == "guardrail" and self.row.verdict == "inconclusive"
+
+    @property
+    def is_untested(self) -> bool:
+        """Return whether this comparison is inconclusive only for want of an interval and a p-value."""
+        has_no_test = self.row.difference_low is None and self.row.p_value is None
+        return self.row.verdict == "inconclusive" and has_no_test and not self.is_uncleared
+
+    @property
+    def has_interval(self) -> bool:
+        _, low, high = self.span
+        return low is not None and high is not None
 
     @property
     def is_clear(self) -> bool:
@@ -80,10 +103,10 @@ class Line:
 
     @property
     def tone(self) -> str:
-        """Only a verdict that can be acted on gets the colour of a win."""
+        """Return the tone that colours the line. Only a verdict that can be acted on gets the colour of a win."""
         if "verdict" not in self.cells:
             return "clear"
-        if self.invalid or self.cells["verdict"] == NOT_CLEARED or (self.is_clear and doubtful_flags(self.row)):
+        if self.invalid or self.is_uncleared or (self.is_clear and doubtful_flags(self.row)):
             return "caution"
         if not self.is_clear:
             return "unclear"
@@ -92,6 +115,8 @@ class Line:
 
 @dataclass
 class Section:
+    """A Section holds the lines of one metric, which share a scale. `metric` is the metric's title."""
+
     metric: str
     role: str = "primary"
     goal: str | None = None
@@ -101,11 +126,12 @@ class Section:
 
     @property
     def tolerance(self) -> str:
+        """Return a guardrail's margin in percent, or "" for any other metric."""
         return "" if self.margin is None else f"{100 * self.margin:+.6g}%"
 
     @property
     def top(self) -> str:
-        """What a leading arm is. Without a goal it may be the worst, as it is for a loss or a delay."""
+        """Return the word for a leading arm. Without a goal the highest may be the worst, as for a delay."""
         return "best" if self.goal else "highest"
 
     @property
@@ -115,8 +141,12 @@ class Section:
 
 
 def extent_of(lines: Sequence[Line]) -> tuple[float, float]:
-    """A control near zero makes a huge lift, which would flatten the other lines. So would their sum."""
-    parts = [line for line in lines if not (line.is_total and line.cells["group"] == ALL)]
+    """Return the least and greatest values of an axis for the lines.
+
+    Two kinds of line would flatten the others, and so may run off the axis: a grand total that dwarfs its parts, and a
+    comparison whose control is too near zero for a lift.
+    """
+    parts = [line for line in lines if not line.is_grand_total]
     if parts and len(parts) < len(lines):
         largest = max(abs(line.span[0] or 0) for line in parts)
         lines = [line for line in lines if abs(line.span[0] or 0) <= _DWARFS * largest]
@@ -124,70 +154,89 @@ def extent_of(lines: Sequence[Line]) -> tuple[float, float]:
 
 
 def table_rows(section: Section) -> Iterator[tuple[dict[str, str], Line | None]]:
-    """A section's table, line by line. A control's cells come with no Line, and an arm under it with no group."""
-    group = None
+    """Yield the cells of each row of a section's table, with the Line that they come from.
+
+    The rows for a control and for a ranking of arms have no Line. Only a group's first arm shows the group's name.
+    """
+    previous_group = None
     for line in section.lines:
-        above = [*(each.cells for each in line.standings), line.baseline]
-        for cells, owner in (*((each, None) for each in above), (line.cells, line)):
-            if cells:
-                yield cells | {"group": ""} if "arm" in cells and cells["group"] == group else cells, owner
-                group = cells["group"]
+        rows: list[tuple[dict[str, str], Line | None]] = [(standing.cells, None) for standing in line.standings]
+        if line.baseline:
+            rows.append((line.baseline, None))
+        rows.append((line.cells, line))
+        for cells, owner in rows:
+            repeats_group = "arm" in cells and cells["group"] == previous_group
+            yield (cells | {"group": ""} if repeats_group else cells), owner
+            previous_group = cells["group"]
 
 
 # The cells of a comparison's lines.
 
 
 def fill_in_comparisons(section: Section, decimals: list[int | None]) -> None:
-    """The lines come with their differences as spans, and `decimals` suits those."""
+    """Add a comparison's cells to each line of the section, and put its span and margin on the section's scale.
+
+    The lines arrive with differences as spans, and `decimals` has the decimal places for each. The scale becomes one of
+    lifts if the metric suits them. All the arms of a group get the same decimal places.
+    """
     lifts = [lift_of(line.row) for line in section.lines]
     section.relative = reads_as_lifts([line.row for line in section.lines])
     group_decimals: dict[str, int] = {}
-    for line, each in zip(section.lines, decimals, strict=True):
-        if each is not None:
-            group_decimals[line.cells["group"]] = max(each, group_decimals.get(line.cells["group"], each))
-    above = set()
+    for line, places in zip(section.lines, decimals, strict=True):
+        if places is not None:
+            group_decimals[line.cells["group"]] = max(places, group_decimals.get(line.cells["group"], places))
+    arms_shown = set()
     for line, lift, lift_decimals in zip(section.lines, lifts, column_decimals(lifts), strict=True):
         row, group = line.row, line.cells["group"]
-        plain = partial(figure, decimals=group_decimals.get(group))
-        span, show = line.span, partial(plain, sign="+")
+        in_units = partial(figure, decimals=group_decimals.get(group))
+        span, show = line.span, partial(in_units, sign="+")
         if section.relative and lift != NO_SPAN:
             span, show = lift, partial(percent, decimals=lift_decimals)
-            line.span = lift
+            line.span, line.shows_lift = lift, lift[0] is not None
         elif section.relative and row.difference is not None:
             line.span, line.lacks_lift = divide_span(span, row.control_estimate), True
         if section.margin is not None and (section.relative or row.control_estimate):
             line.margin = section.margin * (1 if section.relative else abs(row.control_estimate))
         line.control, variant = (
-            {"arm": label(row[side]), "units": f"{row[f'{side}_units']:,}", "estimate": plain(row[f"{side}_estimate"])}
+            {
+                "arm": label(row[side]),
+                "units": f"{row[f'{side}_units']:,}",
+                "estimate": in_units(row[f"{side}_estimate"]),
+            }
             for side in ("control", "variant")
         )
-        if (group, *line.control.values()) not in above:
+        if (group, *line.control.values()) not in arms_shown:
             line.baseline = {"group": group, **line.control}
-        above |= {(group, *line.control.values()), (group, *variant.values())}
+        arms_shown |= {(group, *line.control.values()), (group, *variant.values())}
         gap_p = gap_p_value(section, row)
         line.cells |= variant | {
-            "difference": plain(row.difference, sign="+"),
+            "difference": in_units(row.difference, sign="+"),
             "change": show(span[0]),
             "interval": interval_text(span, show),
-            "p": probability(row.p_value if row.p_adjusted is None else row.p_adjusted),
+            "p": probability(shown_p_value(row)),
             "chance": probability(row.prob_greater),
             "gap": "" if gap_p is None else probability(gap_p),
-            "verdict": _verdict_text(section, row),
+            "verdict": _verdict_text(line),
         }
 
 
 def gap_p_value(section: Section, row: Any) -> float | None:
-    """For the scale that is shown."""
+    """Return the p-value of a segment's gap from the other segments, on the scale that the section shows."""
     return row.lift_gap_p_value if section.relative else row.gap_p_value
 
 
-def _verdict_text(section: Section, row: Any) -> str:
-    """The column's inconclusive covers three cases that call for different actions."""
-    if row.verdict != "inconclusive":
-        return "cleared" if row.verdict == "non_inferior" else row.verdict
-    if section.role == "guardrail":
-        return NOT_CLEARED
-    return "not compared" if row.difference_low is None and row.p_value is None else "inconclusive"
+def shown_p_value(row: Any) -> float | None:
+    """Return the p-value that a report shows, which is the corrected one if there is one."""
+    return row.p_value if row.p_adjusted is None else row.p_adjusted
+
+
+def _verdict_text(line: Line) -> str:
+    """Return a verdict in a report's words, which tell apart the three cases that the result calls inconclusive."""
+    if line.is_uncleared:
+        return "not cleared"
+    if line.is_untested:
+        return "not compared"
+    return "cleared" if line.row.verdict == "non_inferior" else line.row.verdict
 
 
 def pair_name(row: Any) -> str:
@@ -195,9 +244,13 @@ def pair_name(row: Any) -> str:
 
 
 def rank_arms(section: Section) -> None:
-    """Lists each group's arms first, from the likeliest to be best. Its lines then show only the pairs."""
-    for group, own in groupby(section.lines, lambda line: line.cells["group"]):
-        lines, arms, merits = list(own), dict[str, Standing](), dict[str, float]()
+    """Give the first line of each group a ranking of its arms, from the likeliest to be best.
+
+    This is for a comparison of all pairs. The ranking shows each arm's units and estimate, so the lines lose those
+    cells and are named by their pair.
+    """
+    for group, group_lines in groupby(section.lines, lambda line: line.cells["group"]):
+        lines, arms, merits = list(group_lines), dict[str, Standing](), dict[str, float]()
         for line in lines:
             row, variant = line.row, {key: line.cells.pop(key) for key in ("arm", "units", "estimate")}
             for cells, share, estimate in (
@@ -210,7 +263,7 @@ def rank_arms(section: Section) -> None:
             line.baseline, line.cells["arm"] = None, pair_name(row)
         # Arms that never lead tie at a chance of 0.
         by_merit = [arms[arm] for arm in sorted(arms, key=merits.__getitem__, reverse=True)]
-        lines[0].standings = sorted(by_merit, key=lambda each: (each.chance is None, -(each.chance or 0)))
+        lines[0].standings = sorted(by_merit, key=lambda standing: (standing.chance is None, -(standing.chance or 0)))
 
 
 # The notes of a result's rows, each said once.
@@ -218,6 +271,8 @@ def rank_arms(section: Section) -> None:
 
 @dataclass(frozen=True)
 class Footnote:
+    """A Footnote is text that belongs to some rows of a result, which `rows` gives by position."""
+
     text: str
     rows: tuple[int, ...]
     number: int | None  # None for a note on every row, which needs no mark in a table
@@ -228,10 +283,14 @@ class Footnote:
 
 
 def gather_footnotes(notes: Sequence[Sequence[Note]]) -> list[Footnote]:
-    """Rows share some sentences and not others, so a note is all the sentences that belong to the same rows."""
+    """Return footnotes that say each sentence once, given the notes of each row.
+
+    Rows share some sentences and not others, so a footnote is all the sentences that belong to the same rows. One that
+    belongs to every row comes first, and has no number.
+    """
     rows: dict[str, list[int]] = {}
-    for index, of_row in enumerate(notes):
-        for sentence in distinct_sentences(of_row):
+    for index, row_notes in enumerate(notes):
+        for sentence in distinct_sentences(row_notes):
             rows.setdefault(sentence, []).append(index)
     sentences: dict[tuple[int, ...], list[str]] = {}
     for sentence, indexes in rows.items():
@@ -244,9 +303,10 @@ def gather_footnotes(notes: Sequence[Sequence[Note]]) -> list[Footnote]:
 
 
 def footnote_marks(notes: Sequence[Footnote]) -> dict[int, str]:
-    """By a row's position, the numbers of its notes, as in [1,3]."""
+    """Return the mark, such as [1,3], of each row that has numbered footnotes, by the row's position."""
     numbers: dict[int, list[str]] = {}
     for note in notes:
-        for index in note.rows if note.number else ():
-            numbers.setdefault(index, []).append(str(note.number))
-    return {index: f"[{','.join(own)}]" for index, own in numbers.items()}
+        if note.number:
+            for index in note.rows:
+                numbers.setdefault(index, []).append(str(note.number))
+    return {index: f"[{','.join(row_numbers)}]" for index, row_numbers in numbers.items()}

@@ -1,8 +1,9 @@
-"""All that a page says about one result, in the order in which it is read."""
+"""A Sheet holds all that a page says about one result, in the order in which it is read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from duckboot.notes import Note
 from duckboot.report.pictures.chapters import chapters
 from duckboot.report.pictures.shapes import Chapter, Forest
 from duckboot.report.readout import Readout
@@ -12,6 +13,8 @@ from duckboot.report.summary import Summary
 
 @dataclass(frozen=True)
 class Sheet:
+    """A Sheet is the content of a page, free of any format. `filter` says which rows were used."""
+
     topic: str
     filter: str
     summary: Summary
@@ -25,27 +28,31 @@ class Sheet:
         return ", ".join(filter(None, [self.topic, self.filter]))
 
 
-def sheet_of(readout: Readout, checks: Sequence[str] = ()) -> Sheet:
-    summary, drawn = Summary.of(readout, checks), chapters(readout, histograms=True)
+def sheet_of(readout: Readout, checks: Sequence[Note] = ()) -> Sheet:
+    """Return the content of a result's page: its summary, pictures, notes, method and glossary."""
+    summary, pictured = Summary.of(readout, checks), chapters(readout, histograms=True)
     if summary.decisions and not readout.ranks:
         summary = replace(summary, findings=())  # the reasons, the objections and the rows say it all
     methods = sorted({f"{row.method} ({row.scheme})" for row in readout.rows if row.method})
     method = " ".join(readout.method()) + (f" Method: {', '.join(methods)}." if methods else "")
-    return Sheet(readout.topic(), readout.filter, summary, drawn, readout.notes, method, _glossary(readout, drawn))
+    return Sheet(
+        readout.topic(), readout.filter, summary, pictured, readout.notes, method, _glossary(readout, pictured)
+    )
 
 
-def _glossary(readout: Readout, drawn: Sequence[Chapter]) -> str:
+def _glossary(readout: Readout, pictured: Sequence[Chapter]) -> str:
+    """Return the closing paragraph of a page, which explains to a lay reader only the terms that the page uses."""
     if readout.looks_ahead:
         return "A range says where the metric is likely to fall in new data."
-    said = ["An interval shows how far from the estimate the true value may be."]
-    said.append("It allows for chance, not for a biased sample.")
-    forests = [each for chapter in drawn for each in chapter.pictures if isinstance(each, Forest)]
-    if any(mark.histogram for each in forests for mark in each.marks if not each.has_bars):
-        said.append("The faint shape behind it shows the value in each resample.")
+    sentences = ["An interval shows how far from the estimate the true value may be."]
+    sentences.append("It allows for chance, not for a biased sample.")
+    forests = [picture for chapter in pictured for picture in chapter.pictures if isinstance(picture, Forest)]
+    if any(mark.histogram for picture in forests for mark in picture.marks if not picture.has_bars):
+        sentences.append("The faint shape behind it shows the value in each resample.")
     if any(section.relative for section in readout.sections):
-        said.append("Lift is the difference as a share of the baseline.")
+        sentences.append("Lift is the difference as a share of the baseline.")
     if readout.compares:
-        said.append("Inconclusive means that the data cannot tell, not that nothing changed.")
+        sentences.append("Inconclusive means that the data cannot tell, not that nothing changed.")
     elif readout.by:
-        said.append("Chance alone spreads estimates apart. Whether two groups really differ takes a comparison.")
-    return " ".join(said)
+        sentences.append("Chance alone spreads estimates apart. Whether two groups really differ takes a comparison.")
+    return " ".join(sentences)

@@ -14,6 +14,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
+from duckboot.notes import Note
 from duckboot.report.formats import is_number, records
 from duckboot.report.readout import Readout, side_by_side
 from duckboot.report.sections import DisplayColumn, extent_of, table_rows
@@ -24,7 +25,7 @@ from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows
 
 WIDTH = 80
-BAR = 11
+BAR = 11  # characters in the drawing of an interval; an odd number, so that zero has the middle
 WORTH_CROWDING = 2  # the gaps narrow before a column with this `spare` or less is dropped
 MOST_NOTES = 20
 MOST_IN_REPR = 60
@@ -40,13 +41,13 @@ _ASCII = str.maketrans("━●│┿◂▸", "-o|+<>", LEFT_TO_RIGHT)
 
 
 def text(result: ResultRows[Any]) -> str:
-    """The table and its notes, without colour."""
+    """Return a result's first rows and its notes as text without colour, for its repr."""
     readout = Readout(result, MOST_IN_REPR)
     return "".join(segment.text for segment in (*table(readout), *notes(readout))).rstrip()
 
 
 def show(segments: Iterable[Segment], stream: TextIO) -> None:
-    """Prints, in colour only to a terminal and not under NO_COLOR."""
+    """Write the segments to the stream: in colour only to a terminal that allows it, and in ASCII if it lacks UTF."""
     coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     printed = "".join(style.render(words) if style and coloured else words for words, style, _ in segments)
     stream.write(printed if stream.encoding.lower().startswith("utf") else printed.translate(_ASCII))
@@ -59,7 +60,11 @@ def heading(title: str, width: int, first: bool) -> Iterator[Segment]:
 
 
 def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
-    """A heading for each metric and its lines under it, with as many of the spare columns as fit."""
+    """Yield a result as styled text for a terminal of this width: its summary, its table and its method.
+
+    Each metric has a heading and its lines, with a drawing of each interval and as many spare columns as fit. A wide
+    result has its metrics side by side if they fit, and plain estimates without groups get one line for each metric.
+    """
     opening = Summary.of(readout).opening()
     wide_readout = side_by_side(readout) if readout.wide else None
     readout = wide_readout if wide_readout and _fits(wide_readout, width) else readout
@@ -76,26 +81,26 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
         sections.append((section.heading, lines))
     if readout is wide_readout:
         sections = [("", [(cells, "") for cells, _ in table_rows(readout.sections[0])])]
-    elif readout.compares or readout.by or readout.spec.inference.periods:
+    elif readout.compares or readout.by or readout.is_forecast:
         after = [column.key for column in columns].index("interval") + 1
         columns.insert(after, DisplayColumn("bar", "0".center(BAR) if readout.compares else "", numeric=False, spare=1))
     else:
         columns.insert(0, DisplayColumn("metric", "metric", numeric=False))
         sections = [("", [(cells | {"metric": metric}, "") for metric, lines in sections for cells, _ in lines])]
     headings = {column.key: column.heading for column in columns}
-    every = [headings, *(cells for _, lines in sections for cells, _ in lines)]
+    all_cells = [headings, *(cells for _, lines in sections for cells, _ in lines)]
     indent = "  " if "bar" in headings else ""
-    widths, wide = _fit_columns(columns, every, width - len(indent))
+    widths, wide_gaps = _fit_columns(columns, all_cells, width - len(indent))
 
     yield from _paragraph(readout.subject(), width, BOLD)
-    for said in opening:
-        yield from _paragraph(str(said), width, TONES[said.tone])
+    for sentence in opening:
+        yield from _paragraph(str(sentence), width, TONES[sentence.tone])
     yield Segment("\n")
-    yield from _line(headings, widths, indent, wide, DIM)
+    yield from _line(headings, widths, indent, wide_gaps, DIM)
     for metric, lines in sections:
         yield from _paragraph(metric, width, BOLD)
         for cells, tone in lines:
-            yield from _line(cells, widths, indent, wide, accent=TONES.get(tone))
+            yield from _line(cells, widths, indent, wide_gaps, accent=TONES.get(tone))
     if readout.left_out:
         yield Segment(f"{indent}and {counted(readout.left_out, 'more row')}\n", DIM)
     yield Segment("\n")
@@ -103,13 +108,14 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
         yield from _paragraph(sentence, width, DIM)
 
 
-def checks(findings: Sequence[str], width: int = WIDTH) -> Iterator[Segment]:
-    for said in check_sentences(findings):
-        yield from _paragraph(said.claim, width, TONES[said.tone], hang=4)
+def checks(findings: Sequence[Note], width: int = WIDTH) -> Iterator[Segment]:
+    """Yield the notes from checks made outside the result, as styled text."""
+    for sentence in check_sentences(findings):
+        yield from _paragraph(sentence.claim, width, TONES[sentence.tone], hang=4)
 
 
 def notes(readout: Readout, width: int = WIDTH, marked: bool = True) -> Iterator[Segment]:
-    """Unless a table has `marked` its rows, a note names them."""
+    """Yield the first footnotes as text. Each has its number if a table has `marked` its rows, and else names them."""
     for note in readout.notes[:MOST_NOTES]:
         if note.number and marked:
             yield from _paragraph(f"[{note.number}] {note.text}", width, hang=4)
@@ -126,7 +132,7 @@ def notes(readout: Readout, width: int = WIDTH, marked: bool = True) -> Iterator
 
 
 def plain(rows: pa.Table, width: int = WIDTH) -> Iterator[Segment]:
-    """Any table. One too wide for a line a row gets a block a row."""
+    """Yield any Arrow table as styled text. If it is too wide, each row becomes a block of names and values."""
     names = [visible(name) for name in rows.column_names]
     kinds = rows.schema.types
     cells = [{str(index): _cell(value, kinds[index]) for index, value in enumerate(row)} for row in records(rows)]
@@ -153,10 +159,12 @@ def _cell(value: str | None, kind: pa.DataType) -> str:
 
 
 def _widths(columns: list[DisplayColumn], lines: list[dict[str, str]]) -> dict[DisplayColumn, int]:
+    """Return the width of each column's widest cell."""
     return {column: max(cell_len(cells.get(column.key, "")) for cells in lines) for column in columns}
 
 
 def _fits(readout: Readout, width: int) -> bool:
+    """Return whether all the readout's columns fit in the width, with one space between them."""
     headings = {column.key: column.heading for column in readout.columns}
     lines = [line.cells for section in readout.sections for line in section.lines]
     return sum(_widths(readout.columns, [headings, *lines]).values()) + len(headings) - 1 <= width
@@ -165,7 +173,10 @@ def _fits(readout: Readout, width: int) -> bool:
 def _fit_columns(
     columns: list[DisplayColumn], lines: list[dict[str, str]], room: int
 ) -> tuple[dict[DisplayColumn, int], int]:
-    """The columns that fit, with their widths, and how many of the gaps between them have room for two spaces."""
+    """Return the columns that fit in `room` with their widths, and how many gaps between them can have two spaces.
+
+    Spare columns are dropped, the most dispensable first, until the rest fit.
+    """
     widths = _widths(columns, lines)
     while True:
         gaps = len(widths) - 1
@@ -186,12 +197,17 @@ def _line(
     cells: dict[str, str],
     widths: dict[DisplayColumn, int],
     indent: str,
-    wide: int,
+    wide_gaps: int,
     style: Style | None = None,
     accent: Style | None = None,
 ) -> Iterator[Segment]:
+    """Yield one row of a table, with each cell padded to its column.
+
+    The first `wide_gaps` gaps have two spaces. After a cell that overflows its column, the row goes on in a new line.
+    `style` is for every cell, and `accent` for those that show the verdict.
+    """
     offset, cursor = len(indent), 0
-    for place, (column, width) in enumerate(widths.items()):
+    for index, (column, width) in enumerate(widths.items()):
         if cell := cells.get(column.key, "").rstrip():
             size = cell_len(cell)
             start = offset + (width - size if column.numeric else 0)
@@ -201,7 +217,7 @@ def _line(
             yield Segment(" " * (start - cursor))
             yield Segment(cell, style or (accent if column.key in ("change", "bar", "verdict") else None))
             cursor = start + size
-        offset += width + (2 if place < wide else 1)
+        offset += width + (2 if index < wide_gaps else 1)
     yield Segment("\n")
 
 
@@ -211,23 +227,29 @@ def _paragraph(words: str, width: int, style: Style | None = None, hang: int = 0
         yield Segment("\n")
 
 
-def _bar(span: Span | None, least: float, most: float, axis: bool) -> str:
-    """An interval drawn from `least` to `most`. With an `axis`, it touches the middle only if it holds zero."""
+def _bar(span: Span | None, least: float, most: float, has_zero: bool) -> str:
+    """Return an estimate and its interval drawn in characters, on a scale from `least` to `most`.
+
+    An arrow marks an interval that runs off the scale. With `has_zero` the middle is zero, and an interval touches it
+    only if it holds zero.
+    """
     middle = BAR // 2
 
-    def place(value: float) -> int:
+    def position(value: float) -> int:
         share = (min(max(value, least), most) - least) / (most - least) if most > least else 0.5
         cell = round(share * (BAR - 1)) if math.isfinite(share) else middle
-        return cell + int(math.copysign(1, value)) if axis and value and cell == middle else cell
+        if has_zero and value and cell == middle:  # the middle is kept for zero itself
+            return cell + 1 if value > 0 else cell - 1
+        return cell
 
     marks = [" "] * BAR
     point, low, high = span or (None, None, None)
     if low is not None and high is not None:
-        marks[place(low) : place(high) + 1] = "━" * (place(high) + 1 - place(low))
+        marks[position(low) : position(high) + 1] = "━" * (position(high) + 1 - position(low))
         marks[0] = "◂" if low < least else marks[0]
         marks[-1] = "▸" if high > most else marks[-1]
-    if axis:
+    if has_zero:
         marks[middle] = "│" if marks[middle] == " " else "┿"
     if point is not None:
-        marks[place(point)] = "●"
+        marks[position(point)] = "●"
     return "".join(marks)

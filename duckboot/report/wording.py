@@ -1,4 +1,4 @@
-"""Figures and labels as text."""
+"""Numbers, intervals and labels are written as text here, the same way for every output."""
 
 import math
 import re
@@ -9,6 +9,9 @@ from typing import Any
 from duckboot.request.errors import counted
 
 MISSING = "n/a"
+_LEAST_PROBABILITY = 0.001  # the least that three decimal places show
+_ROUNDING_NOISE = 1e-13  # a margin of error below this share of the estimate is only floating-point error
+_WIDTHS_DRAWN = 5  # an interval is drawn up to this many usual widths from its estimate
 
 # Control characters, the marks that reorder text, and what UTF-8 or XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -19,23 +22,29 @@ LEFT_TO_RIGHT = "\u200e"
 
 
 def visible(text: str, keep: str = "") -> str:
-    """Text with each character that a terminal would obey, but for those in `keep`, spelt as its escape."""
-    return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+    """Return the text with control characters spelt as escapes, so that no terminal obeys them.
+
+    Those in `keep` stay.
+    """
+    return _UNPRINTABLE.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
 
 
 def isolate_name(name: str) -> str:
-    """A user's name for something, fit to stand among our words and figures."""
+    """Return a user's name for something, made safe to print among our own words and figures."""
     text = visible(name)
     return f"{LEFT_TO_RIGHT}{text}{LEFT_TO_RIGHT}" if _RIGHT_TO_LEFT.search(text) else text
 
 
 def prose(text: str) -> str:
-    """Sentences that hold users' names in quotes."""
-    return _QUOTED.sub(lambda found: isolate_name(found[0]), visible(text))
+    """Return sentences made safe to print, with each quoted name in them isolated as by `isolate_name`."""
+    return _QUOTED.sub(lambda match: isolate_name(match[0]), visible(text))
 
 
 def label(value: object) -> str:
-    """A group's or an arm's value. Text is quoted if it would read as NULL, or if its ends cannot be seen."""
+    """Return a group's or an arm's value as text.
+
+    Text is quoted if it would read as NULL, or if spaces at its ends could not be seen.
+    """
     if value is None:
         return "NULL"
     if getattr(value, "months", None) == 0 == getattr(value, "nanoseconds", None):  # an INTERVAL, as Arrow gives it
@@ -45,22 +54,25 @@ def label(value: object) -> str:
 
 
 def list_names(names: Sequence[str], most: int = 4) -> str:
-    """The first few of a list. Names may hold commas."""
+    """Return the first `most` names and a count of the rest, parted by semicolons since names may hold commas."""
     more = f"; and {len(names) - most:,} more" if len(names) > most else ""
     return "; ".join(names[:most]) + more
 
 
 def decimal_places(point: float | None, low: float | None, high: float | None) -> int | None:
-    """The decimal places that show two digits of the margin of error. None if there is no margin."""
+    """Return the decimal places that show two digits of an estimate's margin of error, or None if it has none."""
     if point is None:
         return None
     margins = [abs(end - point) for end in (low, high) if end is not None]
-    margin = max((each for each in margins if 1e-13 * abs(point) < each < math.inf), default=None)
+    margin = max((distance for distance in margins if _ROUNDING_NOISE * abs(point) < distance < math.inf), default=None)
     return None if margin is None else 1 - math.floor(math.log10(margin))
 
 
 def figure(value: float | None, decimals: int | None = None, sign: str = "") -> str:
-    """A number to `decimals` places, or to six digits without them. `sign` is "+" to mark a positive one."""
+    """Return a number as text, to `decimals` places, or to six significant digits if that is None.
+
+    Very large and very small numbers get an exponent. `sign` is "+" to mark a positive number.
+    """
     if value is None:
         return MISSING
     if not math.isfinite(value):
@@ -80,23 +92,26 @@ def figure(value: float | None, decimals: int | None = None, sign: str = "") -> 
 
 
 def percent(value: float | None, decimals: int | None, sign: str = "+") -> str:
-    """A fraction in percent. `decimals` counts places of the fraction."""
+    """Return a fraction as a percentage. `decimals` counts the places of the fraction, not of the percentage."""
     return MISSING if value is None else figure(100 * value, 1 if decimals is None else decimals - 2, sign) + "%"
 
 
 def probability(p: float | None) -> str:
+    """Return a probability as text, with a third decimal place only if it is small."""
     if p is None:
         return MISSING
-    return "<0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+    if p < _LEAST_PROBABILITY:
+        return f"<{_LEAST_PROBABILITY}"
+    return f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
 
 
-def with_relation(p: str) -> str:
-    """A probability as it follows its name."""
-    return p if p.startswith("<") else f"= {p}"
+def with_relation(p: float) -> str:
+    """Return a probability as it follows its name in a sentence: "= 0.03" or "<0.001"."""
+    return probability(p) if p < _LEAST_PROBABILITY else f"= {probability(p)}"
 
 
 def chance(share: float | None) -> str:
-    """Resamples cannot show a certainty."""
+    """Return a share of resamples in percent. It never reads 0% or 100%, since resamples cannot show a certainty."""
     return MISSING if share is None else "<1%" if share < 0.01 else ">99%" if share > 0.99 else f"{share:.0%}"
 
 
@@ -112,14 +127,20 @@ def difference_of(row: Any) -> Span:
 
 
 def lift_of(row: Any) -> Span:
-    """The lift, unless it lacks a bound that the difference has, as when the control may be zero."""
+    """Return a comparison's lift with its bounds, or NO_SPAN if the lift lacks a bound that the difference has.
+
+    That happens when the control may be zero, and the difference is then shown instead.
+    """
     lift = row.lift, row.lift_low, row.lift_high
-    known = [[end is not None and math.isfinite(end) for end in span] for span in (lift, difference_of(row))]
-    return lift if known[0] == known[1] else NO_SPAN
+    finite = [[end is not None and math.isfinite(end) for end in span] for span in (lift, difference_of(row))]
+    return lift if finite[0] == finite[1] else NO_SPAN
 
 
 def reads_as_lifts(rows: Sequence[Any]) -> bool:
-    """A share of the control means something only for a positive quantity, and most rows must have one."""
+    """Return whether a metric's comparisons are to be shown as lifts rather than as differences.
+
+    A share of the control means something only for a positive quantity, and most rows must have a lift.
+    """
     compared = [row for row in rows if row.difference is not None]
     if any(row.signed or row.control_estimate <= 0 for row in compared):
         return False
@@ -127,21 +148,25 @@ def reads_as_lifts(rows: Sequence[Any]) -> bool:
 
 
 def divide_span(span: Span, divisor: float) -> Span:
-    point, low, high = (None if each is None else each / divisor for each in span)
+    point, low, high = (None if end is None else end / divisor for end in span)
     return point, low, high
 
 
 def column_decimals(spans: Sequence[Span]) -> list[int | None]:
-    """Decimal places for a column: the same throughout, but for an interval so narrow that it needs more."""
-    own = [decimal_places(*span) for span in spans]
-    known = sorted(each for each in own if each is not None)
+    """Return the decimal places for each span in a column.
+
+    All get the column's median, so that their digits line up, except that a much narrower interval gets more.
+    """
+    needed = [decimal_places(*span) for span in spans]
+    known = sorted(places for places in needed if places is not None)
     if not known:
-        return own
+        return needed
     usual = known[len(known) // 2]
-    return [usual if each is None else max(usual, each - 1) for each in own]
+    return [usual if places is None else max(usual, places - 1) for places in needed]
 
 
 def interval_text(span: Span, show: Callable[[float | None], str]) -> str:
+    """Return a span's bounds in words, as in "1.2 to 3.4" or "at least 1.2". `show` writes one number."""
     _, low, high = span
     if low is None or high is None:
         return MISSING
@@ -151,20 +176,23 @@ def interval_text(span: Span, show: Callable[[float | None], str]) -> str:
 
 
 def extent(spans: Sequence[Span]) -> tuple[float, float]:
-    """The range to draw. An interval far wider than the rest runs off the edge, and so leaves them readable."""
-    known = [ends for span in spans if (ends := _finite_ends(span))]
-    if not known:
+    """Return the least and greatest values of an axis for the spans.
+
+    An interval far wider than the rest is left to run off the edge, so that the others stay readable.
+    """
+    drawable = [ends for span in spans if (ends := _finite_ends(span))]
+    if not drawable:
         return 0, 0
-    widths = sorted(max(ends) - min(ends) for ends in known)
-    reach = 5 * widths[len(widths) * 3 // 4] or math.inf
+    widths = sorted(max(ends) - min(ends) for ends in drawable)
+    reach = _WIDTHS_DRAWN * widths[len(widths) * 3 // 4] or math.inf
     return (
-        min(max(min(ends), ends[0] - reach) for ends in known),
-        max(min(max(ends), ends[0] + reach) for ends in known),
+        min(max(min(ends), ends[0] - reach) for ends in drawable),
+        max(min(max(ends), ends[0] + reach) for ends in drawable),
     )
 
 
 def _finite_ends(span: Span) -> list[float]:
-    """The estimate and its bounds, with an open one placed as far out as the other."""
+    """Return the span's finite values, with an open bound placed as far from the estimate as the other bound."""
     ends = [end for end in span if end is not None and math.isfinite(end)]
     return [*ends, 2 * ends[0] - ends[1]] if len(ends) == 2 else ends
 
@@ -177,6 +205,8 @@ TONES_BY_URGENCY = ("bad", "caution", "good", "clear", "unclear")  # the tones, 
 
 @dataclass(frozen=True)
 class Sentence:
+    """A report says one thing in a Sentence: a `claim` in bold, then its `detail`, coloured by its `tone`."""
+
     claim: str
     detail: str = ""
     tone: str = "caution"

@@ -1,4 +1,8 @@
-"""Results as one self-contained HTML page, and as a piece of a notebook."""
+"""Results are rendered here as one self-contained HTML page, or as a piece of a notebook.
+
+- `templates/` has the HTML and the CSS.
+- `geometry.py` gives the templates their SVG paths.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +30,8 @@ MOST_NOTES = 200
 
 
 def document(results: Sequence[Exhibit], command: str | None = None, title: str | None = None) -> str:
-    parts = [_part(each) for each in results]
+    """Return a whole HTML page of the results, which ends with the command and the versions that made them."""
+    parts = [_part(exhibit) for exhibit in results]
     heading = isolate_name(title) if title else parts[0]["title"] if len(parts) == 1 else "Results"
     versions = f"duckboot {__version__}, DuckDB {duckdb.__version__}, NumPy {np.__version__}"
     template = _templates().get_template("page.html")
@@ -34,6 +39,7 @@ def document(results: Sequence[Exhibit], command: str | None = None, title: str 
 
 
 def _part(part: Exhibit) -> dict[str, Any]:
+    """Return what the page's template needs of one exhibit: its title, its sheet, and its SQL by heading."""
     sheet, code = part.sheet, {}
     if isinstance(part.rows, ResultRows):
         sheet = sheet_of(Readout(part.rows), part.checks)
@@ -44,34 +50,41 @@ def _part(part: Exhibit) -> dict[str, Any]:
 
 
 def fragment(sheet: Sheet) -> str:
-    """For a notebook. Its style reaches nothing outside it."""
+    """Return a sheet as HTML for a notebook. Its style reaches nothing outside it."""
     return _templates().get_template("fragment.html").render(sheet=sheet)
 
 
 def result_fragment(result: ResultRows[Any]) -> str:
-    """A chart needs all of its rows, but a long table would bury the notebook."""
+    """Return a result as HTML for a notebook, saying so if rows are left out.
+
+    A chart needs all of its rows, but a long table would bury the notebook, so a result without charts is cut shorter.
+    """
     readout = Readout(result, MOST_ROWS)
     sheet = sheet_of(readout)
-    charts = [each for chapter in sheet.chapters for each in chapter.pictures if isinstance(each, Chart)]
+    charts = [picture for chapter in sheet.chapters for picture in chapter.pictures if isinstance(picture, Chart)]
     if readout.wide or not charts:
         readout = Readout(result, MOST_IN_NOTEBOOK)
         sheet = sheet_of(readout) if readout.left_out else sheet
     if readout.wide:
         sheet = replace(sheet, chapters=[Chapter(table=_side_by_side(readout), pictures=charts)])
     if readout.left_out:
-        cut = Sentence(f"This shows the first rows, and {counted(readout.left_out, 'more row')} cannot be seen here.")
-        sheet = replace(sheet, summary=replace(sheet.summary, doubts=[*sheet.summary.doubts, cut]))
+        omission = Sentence(
+            f"This shows the first rows, and {counted(readout.left_out, 'more row')} cannot be seen here."
+        )
+        sheet = replace(sheet, summary=replace(sheet.summary, doubts=[*sheet.summary.doubts, omission]))
     return fragment(sheet)
 
 
 def _side_by_side(readout: Readout) -> TextTable:
+    """Return a wide result as a table, with a row for each group."""
     wide = side_by_side(readout)
     rows = [[line.cells.get(column.key, "") for column in wide.columns] for line in wide.sections[0].lines]
-    return TextTable([each.heading for each in wide.columns], [each.numeric for each in wide.columns], rows)
+    return TextTable([column.heading for column in wide.columns], [column.numeric for column in wide.columns], rows)
 
 
 @cache
 def _templates() -> Environment:
+    """Return the HTML templates, set to escape every value so that a user's text stays text."""
     loader = PackageLoader("duckboot.report.page")
     templates = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True

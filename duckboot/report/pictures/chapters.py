@@ -1,4 +1,4 @@
-"""Which pictures a result gets, and in what order."""
+"""A result's pictures are chosen here, and put in order."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,29 +16,33 @@ _HEADINGS = {"primary": "Primary metrics", "guardrail": "Guardrails", "secondary
 
 
 def chapters(readout: Readout, histograms: bool = False) -> list[Chapter]:
-    """With `histograms`, a result of few rows has each one's replicates behind its interval."""
-    histograms &= len(readout.rows) <= MOST_HISTOGRAMS and not (
-        readout.spec.population.sequential or readout.spec.inference.periods
-    )
-    found = []
-    has_roles = readout.spec.decision.goals or readout.spec.decision.primary
+    """Return a result's pictures, in a chapter for each role of metric and, in a history, one for the daily looks.
+
+    With `histograms`, a result of few rows has each row's replicates behind its interval.
+    """
+    if len(readout.rows) > MOST_HISTOGRAMS or readout.last_look or readout.is_forecast:
+        histograms = False
+    has_roles = readout.has_goals or readout.spec.decision.primary
+    pictured = []
     for role in ROLES:
         if sections := [section for section in readout.sections if section.role == role]:
-            latest = [_latest(readout, section) for section in sections] if readout.spec.decision.history else sections
+            latest = [_latest(readout, section) for section in sections] if readout.is_history else sections
             pictures = _pictures(readout, [section for section in latest if section.lines], histograms)
-            found.append(Chapter(_HEADINGS[role] if has_roles else "", _lead(readout, sections), pictures))
-    if readout.spec.decision.history:
+            pictured.append(Chapter(_HEADINGS[role] if has_roles else "", _lead(readout, sections), pictures))
+    if readout.is_history:
         charts = [chart for section in readout.sections for chart in sequential_charts(readout, section)]
-        cut = f"The first {MOST_PATHS} of {len(charts):,} are drawn; a CSV holds them all." * (len(charts) > MOST_PATHS)
-        found.append(Chapter("Day by day", cut, charts[:MOST_PATHS]))
-    return found
+        lead = ""
+        if len(charts) > MOST_PATHS:
+            lead = f"The first {MOST_PATHS} of {len(charts):,} are drawn; a CSV holds them all."
+        pictured.append(Chapter("Day by day", lead, charts[:MOST_PATHS]))
+    return pictured
 
 
 def picture_of(readout: Readout, section: Section) -> Picture:
-    """The one that says most about a metric."""
-    if readout.spec.decision.history and len(charts := sequential_charts(readout, section)) == 1:
+    """Return the one picture that says most about a metric: a chart if it has one, and else a forest plot."""
+    if readout.is_history and len(charts := sequential_charts(readout, section)) == 1:
         return charts[0]
-    section = _latest(readout, section) if readout.spec.decision.history else section
+    section = _latest(readout, section) if readout.is_history else section
     return _split_off_chart(readout, section)[0] or forest_plot(readout, [section], section.heading)
 
 
@@ -47,8 +51,8 @@ def _latest(readout: Readout, section: Section) -> Section:
 
 
 def _split_off_chart(readout: Readout, section: Section) -> tuple[Chart | None, Section]:
-    """With what the chart leaves of the section."""
-    if readout.spec.inference.periods:
+    """Return the section's chart along time, or None, and a section of the lines that the chart does not show."""
+    if readout.is_forecast:
         chart = fan_chart(readout, section)
         return chart, replace(section, lines=[]) if chart else section
     chart, rest = time_chart(readout, section)
@@ -56,27 +60,40 @@ def _split_off_chart(readout: Readout, section: Section) -> tuple[Chart | None, 
 
 
 def _pictures(readout: Readout, sections: Sequence[Section], histograms: bool) -> list[Picture]:
-    """Lifts share a forest, as do the values of one call. Anything else has units, and so a scale, of its own."""
+    """Return the sections' pictures: survival curves, then charts or leaderboards, then forest plots of what is left.
+
+    Lifts share a forest plot, as do the values of one call. Any other metric has its own units, and so its own plot.
+    """
     pictures: list[Picture] = []
-    in_curves = set()
-    for curve, own in survival_charts(readout):
-        if any(own[0] is section for section in sections):
+    in_curves: set[int] = set()
+    for curve, members in survival_charts(readout):
+        if any(members[0] is section for section in sections):
             pictures.append(curve)
-            in_curves |= set() if readout.compares else set(map(id, own))
-    sharing: dict[str, list[Section]] = {}
-    for section in (each for each in sections if id(each) not in in_curves):
+            if not readout.compares:  # a curve has no differences, so a comparison still needs its forest plot
+                in_curves.update(map(id, members))
+    by_scale: dict[str, list[Section]] = {}
+    for section in sections:
+        if id(section) in in_curves:
+            continue
         chart, rest = _split_off_chart(readout, section)
-        pictures += [chart] if chart else [leaderboard(readout, section)] if readout.ranks else []
+        if chart:
+            pictures.append(chart)
+        elif readout.ranks:
+            pictures.append(leaderboard(readout, section))
         if rest.lines:
-            sharing.setdefault(_scale_key(readout, rest), []).append(rest)
-    for own in sharing.values():
-        title = own[0].metric if not readout.compares and len(own) == 1 else ""
-        pictures.append(forest_plot(readout, own, title, histograms))
+            by_scale.setdefault(_scale_key(readout, rest), []).append(rest)
+    for members in by_scale.values():
+        title = members[0].metric if not readout.compares and len(members) == 1 else ""
+        pictures.append(forest_plot(readout, members, title, histograms))
     return pictures
 
 
 def _scale_key(readout: Readout, section: Section) -> str:
-    """Sections with the same answer share a scale."""
+    """Return a key that is the same for sections that can share an axis.
+
+    All lifts share one. So do the named outputs of one call, such as a regression's coefficients, whose metrics are
+    named "call.output".
+    """
     metric = section.lines[0].row.metric
     if section.relative or (readout.compares and all(line.span[0] is None for line in section.lines)):
         return ""
@@ -85,6 +102,7 @@ def _scale_key(readout: Readout, section: Section) -> str:
 
 
 def _lead(readout: Readout, sections: Sequence[Section]) -> str:
+    """Return the sentence that tells how to read a chapter of guardrails or of exploratory metrics, or else ""."""
     lines = [line for section in sections for line in readout.current(section)]
     if sections[0].role == "guardrail":
         return "A guardrail is cleared when its whole interval stays out of the shaded zone beyond its margin."
@@ -93,6 +111,6 @@ def _lead(readout: Readout, sections: Sequence[Section]) -> str:
         return (
             f"Leads to follow up, not results: {sum(line.is_clear for line in lines):,} of "
             f"{counted(tested, 'comparison')} stand out. They are not corrected for their number, so chance alone "
-            f"would give about {tested * readout.spec.inference.alpha:,.1f}."
+            f"would give about {tested * readout.alpha:,.1f}."
         )
     return ""

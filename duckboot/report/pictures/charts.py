@@ -1,4 +1,4 @@
-"""A metric along time, as lines with bands."""
+"""Charts along time are made here: a metric by period, a forecast's fan, a sequential test, and a survival curve."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from duckboot.metrics.plan import name_of
-from duckboot.report.pictures.forests import forest_plot, value_scale
+from duckboot.report.pictures.forests import forest_plot, quantity_name, value_scale
 from duckboot.report.pictures.scales import TimeColumn, days_of, number_scale, read_time_column, time_scale, usual_step
 from duckboot.report.pictures.shapes import MOST_SERIES, Band, Chart, ChartSeries, Point, Rule
 from duckboot.report.readout import Readout
@@ -20,17 +20,21 @@ from duckboot.results.rows import Fan
 from duckboot.support.arrays import Floats
 
 FEWEST_PERIODS = 3  # periods that make a series
-PlacedLines = list[tuple[float, Line]]
+PlacedLines = list[tuple[float, Line]]  # a path: the lines of one series, each with its place on the axis
+_BREAK = 1.5  # a line breaks where two places are more than this many usual steps apart
 
 
 def time_chart(readout: Readout, section: Section) -> tuple[Chart | None, list[Line]]:
-    """The chart, if a `by` column is a time, and the lines that have no place on it."""
+    """Return a chart of the metric along the first `by` column that is a time, and the lines that have no place on it.
+
+    The chart is None if no column is a time, or if no series has enough periods.
+    """
     lines = section.lines
-    found = (
+    time_columns = (
         read_time_column(name, [line.place[name] for line in lines], readout.spec.inference.simultaneous)
         for name in readout.by
     )
-    timeline = next((each for each in found if each and len(each.places) >= FEWEST_PERIODS), None)
+    timeline = next((column for column in time_columns if column and len(column.places) >= FEWEST_PERIODS), None)
     if timeline is None:
         return None, lines
     paths = _paths_by_name(readout, lines, timeline)
@@ -44,9 +48,9 @@ def time_chart(readout: Readout, section: Section) -> tuple[Chart | None, list[L
         section.heading,
         time_scale(places, timeline.dated, readout.by_names[readout.by.index(timeline.column)]),
         value_scale(readout, section.relative, shown, readout.compares, upright=True),
-        [series_of(name, colour, path, 1.5 * step) for colour, (name, path) in enumerate(drawn.items())],
+        [series_of(name, colour, path, _BREAK * step) for colour, (name, path) in enumerate(drawn.items())],
         reference_rules(readout, section),
-        [each for path in drawn.values() for each in invalid_points(path)],
+        [point for path in drawn.values() for point in invalid_points(path)],
         remark=omission_remark(len(paths)),
         figures=[forest_plot(readout, [replace(section, lines=_in_order(paths))], section.metric)],
     )
@@ -54,20 +58,24 @@ def time_chart(readout: Readout, section: Section) -> tuple[Chart | None, list[L
 
 
 def _paths_by_name(readout: Readout, lines: Sequence[Line], timeline: TimeColumn) -> dict[str, PlacedLines]:
-    """By the name of each arm and other group."""
+    """Return the lines of each series in order of time, named by its other `by` labels and, if need be, its arm."""
     paths: dict[str, PlacedLines] = {}
     axis = readout.by.index(timeline.column)
     with_arms = readout.compares and len({(line.row.variant, line.row.control) for line in lines}) > 1
     for line in lines:
         if (place := timeline.places.get(line.place[timeline.column])) is not None:
             names = [name for column, name in enumerate(readout.labels(line.row)) if column != axis]
-            names += [readout.arm(line.row)] if with_arms else []
+            if with_arms:
+                names.append(readout.arm(line.row))
             paths.setdefault(", ".join(names), []).append((place, line))
-    return {name: sorted(path, key=lambda each: each[0]) for name, path in paths.items()}
+    return {name: sorted(path, key=lambda placed: placed[0]) for name, path in paths.items()}
 
 
 def _in_order(paths: dict[str, PlacedLines]) -> list[Line]:
-    return [line for _, line in sorted((each for path in paths.values() for each in path), key=lambda each: each[0])]
+    """Return the lines of all the paths, in order of time."""
+    return [
+        line for _, line in sorted((placed for path in paths.values() for placed in path), key=lambda placed: placed[0])
+    ]
 
 
 def _units(line: Line) -> int:
@@ -75,18 +83,22 @@ def _units(line: Line) -> int:
 
 
 def largest_paths(paths: dict[str, PlacedLines], sizes: Sequence[float]) -> dict[str, PlacedLines]:
-    """They keep their order, so that a group has one colour in every chart."""
+    """Return as many of the largest paths as there are colours. They keep their order, and so their colours."""
     names = list(paths)
     kept = np.sort(np.argsort(-np.array(sizes), kind="stable")[:MOST_SERIES])
-    return {names[place]: paths[names[place]] for place in kept}
+    return {names[index]: paths[names[index]] for index in kept}
 
 
 def omission_remark(count: int) -> str:
+    """Return a sentence that says that only some of `count` series are drawn, or "" if all are."""
     return f"The largest {MOST_SERIES} of {count:,} series are drawn." if count > MOST_SERIES else ""
 
 
 def path_coordinates(path: PlacedLines, widest: float = np.inf) -> Floats:
-    """The places, estimates, lows and highs, with a break wherever two places are more than `widest` apart."""
+    """Return a path's places, estimates, lows and highs, as [4, point].
+
+    A column of NaN breaks the line wherever two places are more than `widest` apart.
+    """
     columns = np.array([(place, *line.span) for place, line in path], dtype=float).T
     return np.insert(columns, np.flatnonzero(np.diff(columns[0]) > widest) + 1, np.nan, axis=1)
 
@@ -97,6 +109,7 @@ def series_of(name: str, colour: int, path: PlacedLines, widest: float = np.inf)
 
 
 def reference_rules(readout: Readout, section: Section) -> list[Rule]:
+    """Return the horizontal lines to read a chart against: zero for a comparison, and a guardrail's margin."""
     rules = [Rule(0)] if readout.compares else []
     if section.relative and section.margin is not None:
         rules.append(Rule(section.margin, f"margin of {section.tolerance}", "bad"))
@@ -106,6 +119,7 @@ def reference_rules(readout: Readout, section: Section) -> list[Rule]:
 
 
 def invalid_points(path: PlacedLines) -> list[Point]:
+    """Return a marker for each of the path's comparisons that is invalid."""
     known = ((place, line.span[0]) for place, line in path if line.invalid)
     return [Point(place, value, "invalid", "caution") for place, value in known if value is not None]
 
@@ -114,24 +128,24 @@ def invalid_points(path: PlacedLines) -> list[Point]:
 
 
 def fan_chart(readout: Readout, section: Section) -> Chart | None:
-    """None if no series has a forecast."""
+    """Return a chart of each group's history and then its forecast and range, or None if no group has a forecast."""
     fans: dict[str, Fan] = {}
     paths: dict[str, PlacedLines] = {}
     for start, line in enumerate(section.lines):
-        if own := readout.result.fans.get(line.position):
+        if fan := readout.result.fans.get(line.position):
             name = ", ".join(readout.labels(line.row))
-            fans[name], paths[name] = own, list(zip(_period_positions(own.coming), section.lines[start:], strict=False))
+            fans[name], paths[name] = fan, list(zip(_period_positions(fan.coming), section.lines[start:], strict=False))
     if not fans:
         return None
     drawn = largest_paths(paths, [fmean([abs(line.span[0] or 0) for _, line in path]) for path in paths.values()])
-    series = [each for colour, name in enumerate(drawn) for each in _fan_series(name, colour, fans[name], paths[name])]
-    bounds = [ends for each in series for band in each.bands for ends in (band.low, band.high)]
-    values = np.concatenate([*(each.y for each in series), *bounds])
+    series = [part for colour, name in enumerate(drawn) for part in _fan_series(name, colour, fans[name], paths[name])]
+    bounds = [ends for part in series for band in part.bands for ends in (band.low, band.high)]
+    values = np.concatenate([*(part.y for part in series), *bounds])
     values = values[np.isfinite(values)]
     dated = next(iter(fans.values())).past.dtype.kind == "M"
     return Chart(
         section.heading,
-        time_scale(np.concatenate([each.x for each in series]), dated, str(readout.spec.sampling.time)),
+        time_scale(np.concatenate([part.x for part in series]), dated, str(readout.spec.sampling.time)),
         number_scale(
             values.min(), values.max(), f"History, then the forecast with its {readout.interval}", upright=True
         ),
@@ -142,17 +156,21 @@ def fan_chart(readout: Readout, section: Section) -> Chart | None:
 
 
 def _period_positions(periods: np.ndarray) -> Floats:
+    """Return the periods' places on an axis: dates as days since 1970, and numbers as they are."""
     is_dated = periods.dtype.kind == "M"
     return (periods - np.datetime64(0, "s")) / np.timedelta64(1, "D") if is_dated else periods.astype(float)
 
 
-def _fan_series(name: str, colour: int, own: Fan, path: PlacedLines) -> list[ChartSeries]:
-    """An open side of the range ends where the middle half does."""
+def _fan_series(name: str, colour: int, fan: Fan, path: PlacedLines) -> list[ChartSeries]:
+    """Return two series for one group: its history, and its forecast with bands for the range and the middle half.
+
+    An open side of the range is drawn to where the middle half ends.
+    """
     x, y, low, high = path_coordinates(path)
-    quartiles = own.quartiles[:, : len(x)]
+    quartiles = fan.quartiles[:, : len(x)]
     bands = [Band(x, *np.where(np.isinf([low, high]), quartiles, [low, high])), Band(x, *quartiles)]
     return [
-        ChartSeries(name, colour, _period_positions(own.past), own.values),
+        ChartSeries(name, colour, _period_positions(fan.past), fan.values),
         ChartSeries("", colour, x, y, bands, dashed=True),
     ]
 
@@ -161,21 +179,25 @@ def _fan_series(name: str, colour: int, own: Fan, path: PlacedLines) -> list[Cha
 
 
 def sequential_charts(readout: Readout, section: Section) -> list[Chart]:
-    """One for each group and pair of arms."""
-    found: dict[str, PlacedLines] = {}
+    """Return a chart of a sequential test day by day, for each group and pair of arms in the section."""
+    paths: dict[str, PlacedLines] = {}
     for line in section.lines:
-        found.setdefault(readout.name(line.row, dated=False), []).append((days_of(line.row.look), line))
+        paths.setdefault(readout.name(line.row, dated=False), []).append((days_of(line.row.look), line))
     start = min(days_of(row.look) for row in readout.rows)
     return [
         _sequential_chart(
-            readout, section, ": ".join([section.heading, name] if len(found) > 1 else [section.heading]), own, start
+            readout, section, ": ".join([section.heading, name] if len(paths) > 1 else [section.heading]), path, start
         )
-        for name, own in found.items()
+        for name, path in paths.items()
     ]
 
 
 def _sequential_chart(readout: Readout, section: Section, title: str, path: PlacedLines, start: float) -> Chart:
-    """The axis runs to the plan's end, so that a young test looks young."""
+    """Return a chart of one comparison's estimate at each daily look, and of what it must pass for a verdict.
+
+    A guardrail shows its interval against its margin. Any other metric shows the boundary within which the estimate
+    could be chance. The axis runs from `start` to the plan's end, so that a young test looks young.
+    """
     lines = [line for _, line in path]
     section = replace(section, lines=lines)
     chart = Chart(
@@ -198,14 +220,15 @@ def _sequential_chart(readout: Readout, section: Section, title: str, path: Plac
     ends = [0, *later[np.isfinite(later)]]
     reach = 2 * max(map(abs, ends))
     ends += list(y[abs(y) < reach])
-    caption = chart.y.caption.split()[0]
+    caption = quantity_name(readout, section.relative)
     scale = number_scale(min(ends), max(ends), caption, percent=section.relative, signed=True, upright=True)
     corrected = any(line.row.p_adjusted not in (None, line.row.p_value) for line in lines)
-    remark = "With several comparisons, a verdict takes a little more than crossing the boundary." * corrected
+    remark = "With several comparisons, a verdict takes a little more than crossing the boundary." if corrected else ""
     return replace(chart, y=scale, series=[replace(chart.series[0], bands=())], boundary=boundary, remark=remark)
 
 
 def _verdict_points(path: PlacedLines) -> list[Point]:
+    """Return a marker on the look at which the standing verdict was reached, or [] if there is none."""
     last = path[-1][1]
     return [
         Point(place, line.span[0], f"{last.cells['verdict']} since {line.row.look}", last.tone)
@@ -221,21 +244,22 @@ _SURVIVAL_CALL = re.compile(r"\s*survival\s*\(", re.IGNORECASE)
 
 
 def survival_charts(readout: Readout) -> list[tuple[Chart, list[Section]]]:
-    """Each curve, with the sections that it stands for."""
-    if readout.spec.decision.history or readout.spec.inference.periods or readout.result.query:
+    """Return a curve for each metric that calls survival() at several times, with the sections that it stands for.
+
+    Such a call gives a section for each time, named for the metric and the time, as in "kept.30".
+    """
+    if readout.is_history or readout.is_forecast or readout.result.query:
         return []
-    found = []
-    for name in (
-        name_of(each) for each in readout.spec.metrics if isinstance(each, str) and _SURVIVAL_CALL.match(each)
-    ):
-        own = {
-            _metric(each)[len(name) + 1 :]: each for each in readout.sections if _metric(each).startswith(f"{name}.")
-        }
-        places, caption = _survival_times(list(own))
+    charts = []
+    calls = [metric for metric in readout.spec.metrics if isinstance(metric, str) and _SURVIVAL_CALL.match(metric)]
+    for name in map(name_of, calls):
+        prefix = f"{name}."
+        sections = [section for section in readout.sections if _metric(section).startswith(prefix)]
+        places, caption = _survival_times([_metric(section).removeprefix(prefix) for section in sections])
         if len(places) > 1:
-            ordered = sorted(zip(places, own.values(), strict=True), key=lambda each: each[0])
-            found.append((_survival_chart(readout, readout.title(name), ordered, caption), list(own.values())))
-    return found
+            ordered = sorted(zip(places, sections, strict=True), key=lambda placed: placed[0])
+            charts.append((_survival_chart(readout, readout.title(name), ordered, caption), sections))
+    return charts
 
 
 def _metric(section: Section) -> str:
@@ -243,19 +267,26 @@ def _metric(section: Section) -> str:
 
 
 def _survival_times(names: list[str]) -> tuple[list[float], str]:
-    """From the ends of the rows' names, which are numbers or lengths of time."""
+    """Return the times that the names spell, as numbers or as lengths in days, and a caption for their axis.
+
+    If the names are neither, there are no times.
+    """
     try:
         return list(map(float, names)), "time"
     except ValueError:
         pass
     try:
-        return [times.duration(each, "at", may_be_zero=True) / times.DAY for each in names], "days"
+        return [times.duration(name, "at", may_be_zero=True) / times.DAY for name in names], "days"
     except UsageError:
         return [], ""
 
 
 def _survival_chart(readout: Readout, title: str, sections: Sequence[tuple[float, Section]], caption: str) -> Chart:
-    """A comparison has no interval for an arm's own share, so its curves have no bands."""
+    """Return a chart of the share that survives, with a curve for each group and arm.
+
+    `sections` has each time with its section. A comparison has no interval for an arm's own share, so its curves have
+    no bands.
+    """
     paths: dict[str, PlacedLines] = {}
     shares: dict[str, dict[float, float | None]] = {}
     for place, section in sections:
@@ -272,7 +303,7 @@ def _survival_chart(readout: Readout, title: str, sections: Sequence[tuple[float
         for colour, (name, path) in enumerate(largest_paths(paths, sizes).items())
     ]
     quantity = "Share that outlasts the time" + ("" if readout.compares else f", with {readout.interval}")
-    values = np.concatenate([[0, 1], *(each.y for each in series)])
+    values = np.concatenate([[0, 1], *(curve.y for curve in series)])
     is_share = bool(np.nanmax(values) <= 1)
     return Chart(
         title,

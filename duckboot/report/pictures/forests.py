@@ -1,4 +1,4 @@
-"""Forest plots: of one metric's rows, of many metrics together, of shares, and of a leaderboard."""
+"""Forest plots are made here: of one metric's rows, of many metrics together, of shares, and of a ranking of arms."""
 
 import math
 from collections.abc import Sequence
@@ -12,71 +12,95 @@ from duckboot.notes.flags import name_of
 from duckboot.report.pictures.scales import AxisScale, number_scale
 from duckboot.report.pictures.shapes import Block, Forest, Mark, ReplicateHistogram, SideFigure
 from duckboot.report.readout import Readout
-from duckboot.report.sections import NOT_CLEARED, Line, Section, doubtful_flags, extent_of
-from duckboot.report.wording import MISSING, column_decimals, interval_text, isolate_name, percent, with_relation
+from duckboot.report.sections import Line, Section, doubtful_flags, extent_of, gap_p_value, shown_p_value
+from duckboot.report.wording import column_decimals, interval_text, isolate_name, percent, with_relation
 from duckboot.support.arrays import Floats
 
-_SIDES = ("control", "variant")
+_SHARES_TOLERANCE = 1e-6  # shares that add up to 1 within this are parts of a whole, but for rounding
+_NO_SPREAD = 1e-12  # replicates whose range is below this share of their size differ only by rounding
+_FINEST_STEP = 1e-3  # as a share of the range; replicates on a finer lattice are as good as continuous
 
 
 def forest_plot(readout: Readout, sections: Sequence[Section], title: str = "", histograms: bool = False) -> Forest:
-    """The sections share one scale. With a line each, they make one block."""
+    """Return a forest plot of the sections' lines, all on one scale.
+
+    Each metric is a block of rows, but metrics with one unnamed line each make a single block. Estimates that are
+    shares of a whole become bars. `histograms` puts each row's replicates behind its interval.
+    """
     lines = [line for section in sections for line in section.lines]
-    controls, variants = ({line.row[side] for line in lines} if readout.compares else () for side in _SIDES)
+    compared = [line.row for line in lines] if readout.compares else []
+    controls, variants = {row.control for row in compared}, {row.variant for row in compared}
     one_pair = len(controls) == len(variants) == 1
-    dated = len({line.place.get("look") for line in lines}) > 1 and readout.spec.decision.history
+    dated = len({line.place.get("look") for line in lines}) > 1 and readout.is_history
     blocks = [
-        Block(each.metric, [_mark(readout, each, line, dated, histograms) for line in each.lines], _aim(each))
-        for each in sections
+        Block(
+            section.metric, [_mark(readout, section, line, dated, histograms) for line in section.lines], _aim(section)
+        )
+        for section in sections
     ]
     naming = _name_heading(readout, dated, len(variants) > 1)
-    if not naming and len(lines) == len(sections) and (readout.compares or sections[1:]):
-        blocks = [Block("", [replace(each.marks[0], name=each.heading, aim=each.aim) for each in blocks])]
+    if not naming and len(lines) == len(sections) and (readout.compares or len(sections) > 1):
+        blocks = [Block("", [replace(block.marks[0], name=block.heading, aim=block.aim) for block in blocks])]
         naming = "metric"
     elif title:
-        blocks = [replace(each, heading="") if each.heading == title else each for each in blocks]
-    levels = [] if readout.spec.inference.periods or readout.ranks else ["units"]
+        blocks = [replace(block, heading="") if block.heading == title else block for block in blocks]
+    levels = [] if readout.is_forecast or readout.ranks else ["units"]
     if readout.compares and not readout.ranks:
         first = lines[0]
         levels = [first.control["arm"] if len(controls) == 1 else "baseline"]
         levels += [first.cells["arm"] if one_pair else "variant"]
     scale = value_scale(readout, sections[0].relative, lines, with_zero=readout.compares or len(sections) > 1)
     has_zero = readout.compares or scale.low < 0 < scale.high
-    drawn = Forest(title, scale, blocks, naming, levels, _quantity(readout, sections[0].relative), has_zero)
-    return _as_shares(drawn, lines) if not readout.compares and not sections[1:] and _are_shares(lines) else drawn
+    quantity = quantity_name(readout, sections[0].relative)
+    plot = Forest(title, scale, blocks, naming, levels, quantity, has_zero, interval_name=readout.interval)
+    if not readout.compares and len(sections) == 1 and _are_shares(lines):
+        return _as_shares(plot, lines)
+    return plot
 
 
 def _name_heading(readout: Readout, dated: bool, with_arms: bool) -> str:
+    """Return the heading over a forest plot's row names, which lists the columns that tell its rows apart."""
     spec = readout.spec
     names = [
         *group_names(spec),
-        "look" * dated,
-        spec.sampling.time if spec.inference.periods else "",
+        "look" if dated else "",
+        spec.sampling.time if readout.is_forecast else "",
         spec.population.variant if with_arms else "",
     ]
     return ", ".join(map(isolate_name, filter(None, names)))
 
 
-def _quantity(readout: Readout, relative: bool) -> str:
+def quantity_name(readout: Readout, relative: bool) -> str:
     return "Lift" if relative else "Difference" if readout.compares else "Estimate"
 
 
 def value_scale(
     readout: Readout, relative: bool, lines: Sequence[Line], with_zero: bool, upright: bool = False
 ) -> AxisScale:
-    """It takes in any margin."""
-    ends = [*extent_of(lines), *(line.margin for line in lines if line.margin is not None), *[0] * with_zero]
-    caption = f"{_quantity(readout, relative)} with {readout.interval}"
+    """Return an axis that covers the lines' intervals, any guardrail's margin and, if asked, zero.
+
+    `relative` says that the values are lifts.
+    """
+    ends = [*extent_of(lines), *(line.margin for line in lines if line.margin is not None)]
+    if with_zero:
+        ends.append(0)
+    caption = f"{quantity_name(readout, relative)} with {readout.interval}"
     return number_scale(min(ends), max(ends), caption, percent=relative, signed=readout.compares, upright=upright)
 
 
 def _aim(section: Section) -> str:
+    """Return a metric's goal or margin in words, or "" if it has neither."""
     if section.margin is not None:
         return f"must stay {'above' if section.margin < 0 else 'below'} {section.tolerance}"
     return f"{section.goal} is better" if section.goal else ""
 
 
 def _mark(readout: Readout, section: Section, line: Line, dated: bool, with_histogram: bool) -> Mark:
+    """Return a line as a row of a forest plot.
+
+    A comparison also gets its verdict, p-values and arms' estimates. `dated` puts the day of the look in the row's
+    name.
+    """
     cells = line.cells
     mark = Mark(
         readout.name(line.row, dated),
@@ -88,26 +112,31 @@ def _mark(readout: Readout, section: Section, line: Line, dated: bool, with_hist
         notes=cells["marks"],
         margin=line.margin,
         is_total=line.is_total,
+        is_invalid=line.invalid,
         histogram=histogram_of(readout, section, line) if with_histogram else None,
     )
     if not readout.compares:
         return replace(mark, levels=[SideFigure("units", cells["units"])] if "units" in cells else [])
     # A p-value tests for no change, and beside a verdict about a margin it would seem to contradict that.
-    p = "" if cells["verdict"] in ("cleared", NOT_CLEARED) else cells["p"]
-    tests = {"p": p, "gap p": cells["gap"], "P(higher)": cells["chance"]}
-    known = {name: with_relation(p) for name, p in tests.items() if p not in ("", MISSING)}
+    is_about_margin = line.row.verdict == "non_inferior" or line.is_uncleared
+    tests = {
+        "p": None if is_about_margin else shown_p_value(line.row),
+        "gap p": gap_p_value(section, line.row),
+        "P(higher)": line.row.prob_greater,
+    }
+    known = {name: with_relation(p) for name, p in tests.items() if p is not None}
     arms = () if readout.ranks else (line.control, cells)
     return replace(
         mark,
         verdict=cells["verdict"],
-        difference=cells["difference"] if cells["change"].endswith("%") else "",
+        difference=cells["difference"] if line.shows_lift else "",
         tests=", ".join(f"{name} {p}".replace(" ", "\xa0") for name, p in known.items()),
-        levels=[SideFigure(each["arm"], each["estimate"], each["units"]) for each in arms],
+        levels=[SideFigure(arm["arm"], arm["estimate"], arm["units"]) for arm in arms],
     )
 
 
 def _are_shares(lines: Sequence[Line]) -> bool:
-    """Whether the estimates add up to 1: over all the rows, or within each value of one `by` column."""
+    """Return whether the estimates are shares of a whole: they sum to 1, overall or for each value of a column."""
     parts = [line for line in lines if not line.is_total]
     if len(parts) < 2 or not all(0 <= (line.row.estimate or 0) <= 1 for line in parts):
         return False
@@ -116,33 +145,37 @@ def _are_shares(lines: Sequence[Line]) -> bool:
         for line in parts:
             whole = str(line.place.get(column or ""))
             sums[whole] = sums.get(whole, 0) + (line.row.estimate or 0)
-        if len(sums) < len(parts) and all(math.isclose(each, 1, abs_tol=1e-6) for each in sums.values()):
+        if len(sums) < len(parts) and all(math.isclose(total, 1, abs_tol=_SHARES_TOLERANCE) for total in sums.values()):
             return True
     return False
 
 
-def _as_shares(drawn: Forest, lines: Sequence[Line]) -> Forest:
+def _as_shares(plot: Forest, lines: Sequence[Line]) -> Forest:
+    """Return the forest plot redrawn for shares of a whole: as bars from zero, with its figures in percent."""
     marks = []
-    for mark, decimals in zip(drawn.marks, column_decimals([line.span for line in lines]), strict=True):
+    for mark, decimals in zip(plot.marks, column_decimals([line.span for line in lines]), strict=True):
         show = partial(percent, decimals=decimals, sign="")
         marks.append(replace(mark, figure=show(mark.span[0]), interval=interval_text(mark.span, show)))
-    caption = drawn.scale.caption.replace("Estimate", "Share")
+    caption = f"Share with {plot.interval_name}"
     scale = number_scale(0, 1.04 * min(extent_of(lines)[1], 1), caption, percent=True, padding=0)
-    blocks = [replace(drawn.blocks[0], marks=marks)]
-    return replace(drawn, scale=scale, blocks=blocks, quantity="Share", has_zero=False, has_bars=True)
+    blocks = [replace(plot.blocks[0], marks=marks)]
+    return replace(plot, scale=scale, blocks=blocks, quantity="Share", has_zero=False, has_bars=True)
 
 
 def leaderboard(readout: Readout, section: Section) -> Forest:
-    """In each group, the arms from the likeliest to be best. Where a pair has no verdict, no arm is a favourite."""
+    """Return a bar plot of each arm's chance of being best, with a block for each group.
+
+    The leader is highlighted, unless a comparison in its group is invalid.
+    """
     blocks = []
     invalid = {line.cells["group"] for line in section.lines if line.invalid}
     for line in (line for line in section.lines if line.standings):
         marks = []
-        for place, each in enumerate(line.standings):
-            cells = each.cells
-            tone = "caution" if cells["group"] in invalid else "unclear" if place else "clear"
+        for rank, standing in enumerate(line.standings):
+            cells = standing.cells
+            tone = "caution" if cells["group"] in invalid else "unclear" if rank else "clear"
             levels = [SideFigure("estimate", cells["estimate"], cells["units"])]
-            marks.append(Mark(cells["arm"], (each.chance, None, None), cells["best"], tone=tone, levels=levels))
+            marks.append(Mark(cells["arm"], (standing.chance, None, None), cells["best"], tone=tone, levels=levels))
         blocks.append(Block(line.cells["group"], marks))
     chance = f"P({section.top})"
     scale = number_scale(0, 1, f"{chance}: the share of resamples in which an arm leads", percent=True, padding=0)
@@ -157,20 +190,27 @@ BINS = 40
 
 
 def histogram_of(readout: Readout, section: Section, line: Line) -> ReplicateHistogram | None:
-    """On the section's scale. There is none if the replicates are all alike, or were too many to keep."""
+    """Return a histogram of the line's replicates on the section's scale, without the outer 0.1% at each end.
+
+    There is none if the replicates are all alike or were too many to keep, or if the line lacks its section's lift.
+    """
     column = "lift" if section.relative else "difference" if readout.compares else "estimate"
     values = readout.result.distribution(line.position)[column]
     values = values[np.isfinite(values)]
     least, most = np.quantile(values, [0.001, 0.999]) if len(values) else (0, 0)
-    if line.lacks_lift or not most - least > 1e-12 * abs(most):
+    if line.lacks_lift or not most - least > _NO_SPREAD * abs(most):
         return None
     counts, edges = np.histogram(values, _bin_edges(values, least, most))
     return ReplicateHistogram(edges, counts / counts.max())
 
 
 def _bin_edges(values: Floats, least: float, most: float) -> Floats:
-    """The bins for a rate, whose replicates lie on a lattice, each span the same number of its steps."""
+    """Return the edges of about BINS bins from `least` to `most`.
+
+    A rate's replicates lie on a lattice, so each bin spans the same whole number of its steps. Otherwise the histogram
+    would look like a comb.
+    """
     distinct = np.unique(np.round((values[(values >= least) & (values <= most)] - least) / (most - least), 9))
-    step = max(float(np.diff(distinct).min()) if len(distinct) > 1 else 1, 1e-3)
+    step = max(float(np.diff(distinct).min()) if len(distinct) > 1 else 1, _FINEST_STEP)
     size = step * math.ceil(1 / BINS / step)
     return least + (most - least) * np.arange(-step / 2, 1 + size, size)

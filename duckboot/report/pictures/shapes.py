@@ -1,4 +1,4 @@
-"""The two kinds of picture, and the chapters that hold them."""
+"""A picture is a Forest or a Chart. Both are plain data, as are their parts and the chapters that hold them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ MOST_DOTS = 45
 
 @dataclass(frozen=True)
 class SideFigure:
-    """An arm's own estimate, beside a comparison."""
+    """A SideFigure stands beside a row's main figure: an arm's own estimate, or a count of units."""
 
     name: str
     value: str
@@ -24,13 +24,15 @@ class SideFigure:
 
 @dataclass(frozen=True)
 class ReplicateHistogram:
+    """A ReplicateHistogram shows how a row's value varies over the resamples."""
+
     edges: Floats
     heights: Floats  # the tallest is 1
 
 
 @dataclass(frozen=True)
 class Mark:
-    """A row of a forest plot."""
+    """A Mark is one row of a forest plot: the `span` to draw, and the text around it."""
 
     name: str
     span: Span
@@ -46,12 +48,13 @@ class Mark:
     levels: Sequence[SideFigure] = ()
     margin: float | None = None  # harm lies on the side of it that is away from zero
     is_total: bool = False
+    is_invalid: bool = False
     histogram: ReplicateHistogram | None = None
 
 
 @dataclass(frozen=True)
 class Block:
-    """The rows of one metric, or with no heading, a row for each of several."""
+    """A Block holds the rows of one metric or, if it has no heading, one row for each of several metrics."""
 
     heading: str
     marks: Sequence[Mark]
@@ -60,7 +63,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Forest:
-    """Intervals on one scale, each on a row of its own."""
+    """A Forest is a forest plot: intervals on one scale, each on a row of its own."""
 
     title: str
     scale: AxisScale
@@ -70,6 +73,7 @@ class Forest:
     quantity: str
     has_zero: bool = False
     has_bars: bool = False  # from zero, for parts of a whole
+    interval_name: str = ""  # such as "95% interval"
 
     @property
     def marks(self) -> list[Mark]:
@@ -77,13 +81,15 @@ class Forest:
 
     @property
     def is_figure(self) -> bool:
-        """Whether it holds one number, which needs no table."""
+        """Return whether the plot holds a single estimate, which a page shows as a tile and not as a table."""
         [mark, *others] = self.marks
         return not (others or mark.verdict) and (mark.is_total or not mark.name)
 
 
 @dataclass(frozen=True)
 class Band:
+    """A Band is the shaded area between two curves."""
+
     x: Floats
     low: Floats
     high: Floats
@@ -91,7 +97,7 @@ class Band:
 
 @dataclass(frozen=True)
 class ChartSeries:
-    """NaN breaks a line or a band."""
+    """A ChartSeries is one line of a chart, with its bands. NaN breaks a line or a band."""
 
     name: str
     colour: int
@@ -102,14 +108,14 @@ class ChartSeries:
 
     @property
     def dots(self) -> list[int]:
-        """The values that get one. A long series is a plain line, but a value between two breaks has no line."""
+        """Return the indexes of the values that get a dot: all in a short series, or else those with no neighbour."""
         dotted = [run for run in unbroken_runs(self.x, self.y) if len(self.x) <= MOST_DOTS or run.stop - run.start == 1]
-        return [place for run in dotted for place in range(run.start, run.stop)]
+        return [index for run in dotted for index in range(run.start, run.stop)]
 
 
 @dataclass(frozen=True)
 class Rule:
-    """A level to read a series against."""
+    """A Rule is a horizontal line to read a series against, such as zero or a margin."""
 
     y: float
     text: str = ""
@@ -118,7 +124,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Point:
-    """A place worth marking. The legend has its text."""
+    """A Point marks one place on a chart. The legend has its text."""
 
     x: float
     y: float
@@ -128,7 +134,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Chart:
-    """Series along an ordered axis."""
+    """A Chart has series along an ordered axis, which is usually time."""
 
     title: str
     x: AxisScale
@@ -142,11 +148,11 @@ class Chart:
 
     @property
     def panels(self) -> list[list[ChartSeries]]:
-        """Each colour's series, if the bands would hide one another and so need a panel each where there is room."""
-        colours = dict.fromkeys(each.colour for each in self.series)
-        if self.points or sum(bool(each.bands) for each in self.series) <= 2:
+        """Return the series of each colour, if their bands would hide one another, or [] if one panel will do."""
+        colours = dict.fromkeys(series.colour for series in self.series)
+        if self.points or sum(bool(series.bands) for series in self.series) <= 2:
             return []
-        return [[each for each in self.series if each.colour == colour] for colour in colours]
+        return [[series for series in self.series if series.colour == colour] for colour in colours]
 
 
 Picture = Forest | Chart
@@ -154,6 +160,8 @@ Picture = Forest | Chart
 
 @dataclass(frozen=True)
 class TextTable:
+    """A TextTable has cells that are ready to show. `numeric` says which columns align to the right."""
+
     headings: Sequence[str]
     numeric: Sequence[bool]
     rows: Sequence[Sequence[str]]
@@ -161,6 +169,8 @@ class TextTable:
 
 @dataclass(frozen=True)
 class Chapter:
+    """A Chapter is one part of a page: a heading, an opening sentence, and pictures or a table."""
+
     heading: str = ""
     lead: str = ""
     pictures: Sequence[Picture] = ()
@@ -168,7 +178,7 @@ class Chapter:
 
 
 def unbroken_runs(*columns: Floats) -> list[slice]:
-    """The stretches in which no column is NaN."""
+    """Return a slice for each stretch in which no column is NaN."""
     known = np.concatenate([[False], ~np.isnan(columns).any(axis=0), [False]])
     edges = np.flatnonzero(np.diff(known))
     return [slice(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True)]

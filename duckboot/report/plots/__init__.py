@@ -1,4 +1,8 @@
-"""Which pictures go in a matplotlib figure, for image files and for `plot()`."""
+"""Results are rendered here as matplotlib figures, for image files and for `plot()`. This file picks the pictures.
+
+- `lettering.py` has the colours, and wraps users' text and finds fonts for it.
+- `drawing.py` draws forest plots and charts, and lays them out in a figure.
+"""
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
@@ -8,6 +12,7 @@ from typing import Any, BinaryIO
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from duckboot.notes import Note
 from duckboot.report.document import Exhibit
 from duckboot.report.pictures.chapters import chapters, picture_of
 from duckboot.report.pictures.forests import forest_plot
@@ -29,28 +34,37 @@ def figure(
     result: ResultRows[Any],
     kind: str = "intervals",
     ax: Axes | Iterable[Axes] | None = None,
-    checks: Sequence[str] = (),
+    checks: Sequence[Note] = (),
 ) -> Figure:
-    """The page's pictures in a new figure. Of the caller's axes each takes a metric, or a single one takes all."""
+    """Return a matplotlib figure of the result's intervals, or of its replicates if `kind` is "distribution".
+
+    Without `ax`, a new figure gets the pictures that a page has. Given a list of axes, each takes one metric, and a
+    single one takes them all.
+    """
     if kind not in KINDS:
         raise UsageError(f"kind cannot be {kind!r}. {suggestion(kind, KINDS)}")
     readout = Readout(result)
     panels = [] if ax is None else given_axes(ax, len(readout.sections), "metric")
-    as_given = sorted(readout.sections, key=lambda each: each.lines[0].position)
+    as_given = sorted(readout.sections, key=lambda section: section.lines[0].position)
     pictures: list[Picture]
     if kind == "distribution":
-        alone = [_sections_on_one_scale(readout)] if len(panels) == 1 else [[each] for each in as_given]
-        pictures = [_distributions(readout, each) for each in alone]
+        by_panel = [_sections_on_one_scale(readout)] if len(panels) == 1 else [[section] for section in as_given]
+        pictures = [_distributions(readout, sections) for sections in by_panel]
     elif len(panels) == len(as_given):
-        pictures = [picture_of(readout, each) for each in as_given]
+        pictures = [picture_of(readout, section) for section in as_given]
     else:
-        pictures = [each for chapter in chapters(readout) for each in _titled_pictures(chapter)]
-        pictures = [forest_plot(readout, _sections_on_one_scale(readout))] if panels and pictures[1:] else pictures
+        pictures = [picture for chapter in chapters(readout) for picture in _titled_pictures(chapter)]
+        if panels and len(pictures) > 1:
+            pictures = [forest_plot(readout, _sections_on_one_scale(readout))]
     return draw_pictures(pictures, [readout.subject(), *map(str, Summary.of(readout, checks).opening())], panels)
 
 
 def sheet_figure(sheet: Sheet, ax: Axes | Iterable[Axes] | None = None) -> Figure:
-    pictures = [each for chapter in sheet.chapters for each in chapter.pictures]
+    """Return a matplotlib figure of a sheet's pictures, drawn on `ax` if that is given.
+
+    It raises DuckbootError if the sheet has none.
+    """
+    pictures = [picture for chapter in sheet.chapters for picture in chapter.pictures]
     if not pictures:
         raise DuckbootError(f"There is nothing to draw. {' '.join(note.text for note in sheet.notes[:1])}".rstrip())
     panels = [] if ax is None else given_axes(ax, len(pictures), "plot", may_share=False)
@@ -59,36 +73,40 @@ def sheet_figure(sheet: Sheet, ax: Axes | Iterable[Axes] | None = None) -> Figur
 
 
 def write(part: Exhibit, file: BinaryIO, kind: str) -> None:
+    """Write an exhibit's figure as "png" or "svg"."""
     with for_readers_fonts() if kind == "svg" else nullcontext():
         save(sheet_figure(part.sheet) if part.sheet else figure(part.rows, checks=part.checks), file, kind)
 
 
 def _titled_pictures(chapter: Chapter) -> list[Picture]:
-    """A figure has no chapters, so each forest says which it is from. One too crowded to label is taken apart."""
+    """Return a chapter's pictures, with its heading on each untitled forest plot, since a figure has no chapters.
+
+    A forest plot with too many rows to label becomes one for each metric.
+    """
     pictures: list[Picture] = []
-    for each in chapter.pictures:
-        if isinstance(each, Forest):
-            parts = [[block] for block in each.blocks] if is_crowded(each) else [each.blocks]
-            pictures += [replace(each, title=each.title or chapter.heading, blocks=blocks) for blocks in parts]
+    for picture in chapter.pictures:
+        if isinstance(picture, Forest):
+            parts = [[block] for block in picture.blocks] if is_crowded(picture) else [picture.blocks]
+            pictures += [replace(picture, title=picture.title or chapter.heading, blocks=blocks) for blocks in parts]
         else:
-            pictures.append(each)
+            pictures.append(picture)
     return pictures
 
 
 def _sections_on_one_scale(readout: Readout) -> list[Section]:
-    """All the metrics, if one scale can hold them, as it can a regression's coefficients."""
+    """Return all the sections for drawing in one panel, or raise UsageError if one axis cannot hold them."""
     sections = readout.sections
-    charted = (isinstance(picture_of(readout, each), Chart) for each in sections)
-    if sections[1:] and (any(each.relative != sections[0].relative for each in sections) or any(charted)):
+    charted = (isinstance(picture_of(readout, section), Chart) for section in sections)
+    if len(sections) > 1 and (any(section.relative != sections[0].relative for section in sections) or any(charted)):
         raise UsageError(f"These {len(sections)} metrics cannot share a panel. Give ax a list, one for each.")
     return sections
 
 
 def _distributions(readout: Readout, sections: list[Section]) -> Forest:
-    """On a scale that takes in the replicates."""
-    if sum(len(each.lines) for each in sections) > MOST_LABELS:
+    """Return a forest plot with a histogram of each row's replicates, on an axis wide enough for them all."""
+    if sum(len(section.lines) for section in sections) > MOST_LABELS:
         raise UsageError(f"A panel shows up to {MOST_LABELS} distributions. Ask for fewer groups, or leave kind out.")
-    plot = forest_plot(readout, sections, "" if sections[1:] else sections[0].metric, histograms=True)
+    plot = forest_plot(readout, sections, "" if len(sections) > 1 else sections[0].metric, histograms=True)
     edges = [edge for mark in plot.marks if mark.histogram for edge in mark.histogram.edges[[0, -1]]]
     caption = f"{plot.quantity} in each resample, with the {readout.interval}"
     caption = caption if edges else "No spread, or too many replicates to keep"

@@ -1,4 +1,4 @@
-"""What forests and charts share: the look of their axes, and their titles."""
+"""Forest plots and charts are drawn here on matplotlib's axes, laid out in a figure, and saved."""
 
 import io
 import math
@@ -23,6 +23,7 @@ TITLE_WIDTH = 45  # characters
 
 
 def style_axes(axes: Axes, title: str) -> None:
+    """Give the axes their title, and the plain look that all our plots share."""
     axes.set_axisbelow(True)
     axes.tick_params(length=0, labelsize=9, labelcolor=INK)
     axes.spines[:].set_visible(False)
@@ -31,6 +32,7 @@ def style_axes(axes: Axes, title: str) -> None:
 
 
 def label_axis(axis: Axis, scale: AxisScale, caption: list[str], with_grid: bool = True) -> None:
+    """Give one axis the scale's ticks, the lines of its caption and, if asked, a grid."""
     axis.set_ticks([tick.value for tick in scale.ticks], [tick.text for tick in scale.ticks])
     axis.label.set(**text_properties(caption, color=SOFT))
     if with_grid:
@@ -48,7 +50,7 @@ _GAP = 0.7  # lines between two rows
 
 @dataclass(frozen=True)
 class _ForestRow:
-    """A mark, or a block's heading."""
+    """A _ForestRow is a mark with the lines of its name or, without a mark, a block's heading."""
 
     lines: list[str]
     mark: Mark | None = None
@@ -63,25 +65,30 @@ def is_crowded(forest: Forest) -> bool:
 
 
 def forest_height(forest: Forest) -> float:
-    """Of the axes, in inches."""
+    """Return the height that a forest plot's axes need, in inches."""
     return 2.4 if is_crowded(forest) else LINE_HEIGHT * sum(row.height for row in _rows(forest))
 
 
 def _rows(forest: Forest) -> list[_ForestRow]:
+    """Return a forest plot's rows from the top: its marks with their names wrapped, under headings if it has several
+    blocks.
+    """
     rows = []
     for block in forest.blocks:
-        rows += [_ForestRow(wrap_text(block.heading, NAME_WIDTH))] if block.heading and forest.blocks[1:] else []
+        if block.heading and len(forest.blocks) > 1:
+            rows.append(_ForestRow(wrap_text(block.heading, NAME_WIDTH)))
         for number, mark in enumerate(block.marks, 1):
             lines = wrap_text(mark.name, NAME_WIDTH)
-            # The number keeps apart two names that are cut to the same text.
-            rows.append(
-                _ForestRow([*lines[: MOST_LINES - 1], f"… (row {number})"] if lines[MOST_LINES:] else lines, mark)
-            )
+            if len(lines) > MOST_LINES:
+                # The number keeps apart two names that are cut to the same text.
+                lines = [*lines[: MOST_LINES - 1], f"… (row {number})"]
+            rows.append(_ForestRow(lines, mark))
     return rows
 
 
 def draw_forest(axes: Axes, forest: Forest) -> None:
-    title = ": ".join(filter(None, [forest.title, "" if forest.blocks[1:] else forest.blocks[0].heading]))
+    """Draw a forest plot on the axes: with a label on each row, or ranked without labels if the rows are too many."""
+    title = ": ".join(filter(None, [forest.title, "" if len(forest.blocks) > 1 else forest.blocks[0].heading]))
     if is_crowded(forest):
         _draw_ranked(axes, forest)
     else:
@@ -94,6 +101,7 @@ def draw_forest(axes: Axes, forest: Forest) -> None:
 
 
 def _draw_labelled(axes: Axes, forest: Forest) -> None:
+    """Draw a forest plot's intervals, each with its name on the left and its figure on the right."""
     rows = _rows(forest)
     heights = np.array([row.height for row in rows])
     middles = heights.cumsum() - heights / 2
@@ -108,7 +116,10 @@ def _draw_labelled(axes: Axes, forest: Forest) -> None:
 
 
 def _annotate_row(axes: Axes, scale: AxisScale, mark: Mark, middle: float, height: float) -> None:
-    """A row's margin, replicates and words."""
+    """Draw what goes with one row's interval: the zone beyond its margin, its histogram, and its figure and verdict.
+
+    `middle` and `height` place the row on the upright axis.
+    """
     colour, top, bottom = TONES[mark.tone], middle - height / 2, middle + height / 2
     if mark.margin is not None:
         far = scale.high if mark.margin > 0 else scale.low
@@ -117,10 +128,14 @@ def _annotate_row(axes: Axes, scale: AxisScale, mark: Mark, middle: float, heigh
     if mark.histogram:
         edges, (_, low, high) = mark.histogram.edges, mark.span
         tops = middle - 0.48 * height * mark.histogram.heights
-        for own, alpha in [(edges, 0.25)] + ([] if low is None else [(np.clip(edges, low, high), 0.4)]):
-            axes.stairs(tops, own, baseline=middle, fill=True, color=colour, alpha=alpha, linewidth=0)
+        layers = [(edges, 0.25)]
+        if low is not None:
+            layers.append((np.clip(edges, low, high), 0.4))  # the part within the interval is darker
+        for layer_edges, alpha in layers:
+            axes.stairs(tops, layer_edges, baseline=middle, fill=True, color=colour, alpha=alpha, linewidth=0)
     words = "  ".join(filter(None, [mark.figure, mark.verdict]))
-    words += " (in doubt)" if mark.doubts and mark.tone == "caution" and mark.verdict != "invalid" else ""
+    if mark.doubts and mark.tone == "caution" and not mark.is_invalid:
+        words += " (in doubt)"
     style = text_properties([words], color=colour if mark.verdict else INK, va="center", annotation_clip=False)
     axes.annotate(
         xy=(1, middle), xycoords=("axes fraction", "data"), xytext=(8, 0), textcoords="offset points", **style
@@ -128,7 +143,7 @@ def _annotate_row(axes: Axes, scale: AxisScale, mark: Mark, middle: float, heigh
 
 
 def _draw_ranked(axes: Axes, forest: Forest) -> None:
-    """Too many rows to label are ranked by their estimates, and too many to tell apart are thinned."""
+    """Draw a forest plot that has too many rows to label, ranked by estimate and evenly thinned to MOST_DRAWN."""
     ranked = sorted((mark for mark in forest.marks if mark.span[0] is not None), key=lambda mark: -(mark.span[0] or 0))
     picks = np.linspace(0, len(ranked) - 1, min(len(ranked), MOST_DRAWN)).round().astype(int)
     _draw_intervals(axes, forest, [ranked[pick] for pick in picks], np.arange(len(picks)), 0.8)
@@ -138,6 +153,10 @@ def _draw_ranked(axes: Axes, forest: Forest) -> None:
 
 
 def _draw_intervals(axes: Axes, forest: Forest, marks: list[Mark], places: np.ndarray, width: float) -> None:
+    """Draw each mark's interval at its place on the upright axis, with a dot or a bar for its estimate.
+
+    An arrow shows where an interval runs off the scale. `width` is that of the lines, in points.
+    """
     scale = forest.scale
     point, low, high = np.array([mark.span for mark in marks], dtype=float).reshape(-1, 3).T
     colours = np.array([TONES[mark.tone] for mark in marks])
@@ -162,17 +181,20 @@ REMARK_WIDTH = 70
 
 
 def legend_height(chart: Chart) -> float:
-    """The inches that the legend and the remark take."""
-    names = [each.name for each in chart.series] + [each.text for each in chart.rules]
-    names += [each.text for each in chart.points]
-    lines = sum(len(wrap_text(name, LEGEND_WIDTH)) + 0.4 for name in set(names) if name) + bool(chart.boundary)
+    """Return the inches that a chart's legend and remark take below it."""
+    names = [item.name for item in chart.series] + [item.text for item in chart.rules]
+    names += [item.text for item in chart.points]
+    lines = sum(len(wrap_text(name, LEGEND_WIDTH)) + 0.4 for name in set(names) if name)
+    if chart.boundary:
+        lines += 1
     return LINE_HEIGHT * (math.ceil(lines / LEGEND_COLUMNS) + len(wrap_text(chart.remark, REMARK_WIDTH)))
 
 
 def draw_chart(axes: Axes, chart: Chart) -> None:
-    keys: dict[str, Any] = {}
+    """Draw a chart on the axes: its boundary, series, rules and marked points, and then its labels and legend."""
+    legend_entries: dict[str, Any] = {}
     if edge := chart.boundary:
-        keys["within the boundary: could be chance"] = _draw_band(axes, edge, chart.y, SOFT, 0.15)
+        legend_entries["within the boundary: could be chance"] = _draw_band(axes, edge, chart.y, SOFT, 0.15)
         for side in (edge.low, edge.high):
             axes.plot(edge.x, side, color=SOFT, linewidth=1, dashes=(3, 2))
     for series in chart.series:
@@ -180,25 +202,29 @@ def draw_chart(axes: Axes, chart: Chart) -> None:
         for band in series.bands:
             _draw_band(axes, band, chart.y, colour, 0.18)
         style, dots = "--" if series.dashed else "-", series.dots
-        [keys[series.name]] = axes.plot(series.x, series.y, style, color=colour, lw=1.4, marker=".", markevery=dots)
+        [legend_entries[series.name]] = axes.plot(
+            series.x, series.y, style, color=colour, lw=1.4, marker=".", markevery=dots
+        )
     for rule in chart.rules:
         colour, style = (TONES[rule.tone], "--") if rule.text else (INK, "-")
-        keys[rule.text] = axes.axhline(rule.y, color=colour, linestyle=style, linewidth=1)
-    for text, tone in dict.fromkeys((each.text, each.tone) for each in chart.points):
-        x, y = np.array([(each.x, each.y) for each in chart.points if each.text == text]).T
-        keys[text] = axes.scatter(x, np.clip(y, chart.y.low, chart.y.high), 60, TONES[tone], zorder=4, clip_on=False)
+        legend_entries[rule.text] = axes.axhline(rule.y, color=colour, linestyle=style, linewidth=1)
+    for text, tone in dict.fromkeys((point.text, point.tone) for point in chart.points):
+        x, y = np.array([(point.x, point.y) for point in chart.points if point.text == text]).T
+        legend_entries[text] = axes.scatter(
+            x, np.clip(y, chart.y.low, chart.y.high), 60, TONES[tone], zorder=4, clip_on=False
+        )
     under = [line for text in (chart.x.caption, chart.remark) if text for line in wrap_text(text, REMARK_WIDTH)]
     label_axis(axes.xaxis, chart.x, under, with_grid=False)
     label_axis(axes.yaxis, chart.y, wrap_text(chart.y.caption, 32))
     axes.set(xlim=(chart.x.low, chart.x.high), ylim=(chart.y.low, chart.y.high))
     style_axes(axes, chart.title)
-    keys.pop("", None)
-    if keys:
-        _draw_legend(axes, keys, len(under))
+    legend_entries.pop("", None)
+    if legend_entries:
+        _draw_legend(axes, legend_entries, len(under))
 
 
 def _draw_band(axes: Axes, band: Band, scale: AxisScale, colour: str, alpha: float) -> Any:
-    """A lone value has no area, so it gets a whisker."""
+    """Shade a band, and return the shading for a legend. A lone value has no area, so it gets a whisker."""
     height = scale.high - scale.low
     low, high = np.clip([band.low, band.high], scale.low - 50 * height, scale.high + 50 * height)
     filled = axes.fill_between(band.x, low, high, color=colour, alpha=alpha, linewidth=0)
@@ -207,19 +233,22 @@ def _draw_band(axes: Axes, band: Band, scale: AxisScale, colour: str, alpha: flo
     return filled
 
 
-def _draw_legend(axes: Axes, keys: dict[str, Any], lines_above: int) -> None:
-    """The names are set afterwards, since a legend skips one that starts with an underscore."""
+def _draw_legend(axes: Axes, entries: dict[str, Any], lines_above: int) -> None:
+    """Draw a legend of the entries, by name, under the axes and `lines_above` lines of caption.
+
+    The names are set afterwards, since matplotlib skips one that starts with an underscore.
+    """
     legend = axes.legend(
-        list(keys.values()),
-        ["-"] * len(keys),
+        list(entries.values()),
+        ["-"] * len(entries),
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         borderaxespad=2 + 1.3 * lines_above,
-        ncols=LEGEND_COLUMNS if max(map(len, keys)) > 12 else 2 * LEGEND_COLUMNS,
+        ncols=LEGEND_COLUMNS if max(map(len, entries)) > 12 else 2 * LEGEND_COLUMNS,
         frameon=False,
         fontsize=9,
     )
-    for text, name in zip(legend.get_texts(), keys, strict=True):
+    for text, name in zip(legend.get_texts(), entries, strict=True):
         text.set(**text_properties(wrap_text(name, LEGEND_WIDTH)))
 
 
@@ -231,7 +260,7 @@ WIDTH = 8  # inches
 
 
 class Plot(Figure):
-    """A figure that a notebook shows without pyplot."""
+    """A Plot is a figure that a notebook shows without pyplot."""
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()
@@ -240,16 +269,23 @@ class Plot(Figure):
 
 
 def given_axes(ax: Axes | Iterable[Axes], count: int, noun: str, may_share: bool = True) -> list[Axes]:
+    """Return the caller's `ax` as a flat list, or raise UsageError unless it has `count` axes.
+
+    If `may_share`, a single one will do too. `noun` is what the error calls the things to be drawn.
+    """
     panels = list(np.array(list(ax), object).flat) if isinstance(ax, Iterable) else [ax]
-    if len(panels) not in (count, 1 if may_share else count) or not all(isinstance(each, Axes) for each in panels):
-        single = "a matplotlib Axes, or " * (may_share or count == 1)
+    if len(panels) not in (count, 1 if may_share else count) or not all(isinstance(panel, Axes) for panel in panels):
+        single = "a matplotlib Axes, or " if may_share or count == 1 else ""
         raise UsageError(f"ax must be {single}a list with one for each of the {counted(count, noun)}.")
     return panels
 
 
-def draw_pictures(pictures: Sequence[Picture], said: Sequence[str], panels: Sequence[Axes] = ()) -> Figure:
-    """With no `panels`, in a new figure under what is `said`."""
-    panels = panels or _new_panels(pictures, said)
+def draw_pictures(pictures: Sequence[Picture], sentences: Sequence[str], panels: Sequence[Axes] = ()) -> Figure:
+    """Draw each picture on its panel, and return the figure.
+
+    With no `panels`, a new figure is made, headed by the sentences.
+    """
+    panels = panels or _new_panels(pictures, sentences)
     for axes, picture in zip(panels, pictures, strict=False):
         if isinstance(picture, Chart):
             draw_chart(axes, picture)
@@ -258,18 +294,20 @@ def draw_pictures(pictures: Sequence[Picture], said: Sequence[str], panels: Sequ
     return panels[0].figure.figure
 
 
-def _new_panels(pictures: Sequence[Picture], said: Sequence[str]) -> list[Axes]:
-    cut = [f"The first {MOST_PANELS} of {len(pictures):,} plots are drawn."] * (len(pictures) > MOST_PANELS)
+def _new_panels(pictures: Sequence[Picture], sentences: Sequence[str]) -> list[Axes]:
+    """Return axes for the first MOST_PANELS pictures, stacked under the sentences in a figure that fits them."""
+    if len(pictures) > MOST_PANELS:
+        sentences = [*sentences, f"The first {MOST_PANELS} of {len(pictures):,} plots are drawn."]
     pictures = pictures[:MOST_PANELS]
-    lines = [line for sentence in (*said, *cut) for line in wrap_text(sentence, 92)]
-    heights = [CHART_HEIGHT if isinstance(each, Chart) else forest_height(each) for each in pictures]
-    around = [
+    lines = [line for sentence in sentences for line in wrap_text(sentence, 92)]
+    heights = [CHART_HEIGHT if isinstance(picture, Chart) else forest_height(picture) for picture in pictures]
+    margins = [
         0.7
-        + LINE_HEIGHT * len(wrap_text(each.title, TITLE_WIDTH))
-        + (legend_height(each) if isinstance(each, Chart) else 0)
-        for each in pictures
+        + LINE_HEIGHT * len(wrap_text(picture.title, TITLE_WIDTH))
+        + (legend_height(picture) if isinstance(picture, Chart) else 0)
+        for picture in pictures
     ]
-    height = sum(heights) + sum(around) + 0.3 + 0.18 * len(lines)
+    height = sum(heights) + sum(margins) + 0.3 + 0.18 * len(lines)
     plot = Plot(figsize=(WIDTH, height), layout=ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.1, hspace=0))
     style = text_properties(lines, fontsize=10)
     plot.suptitle(style.pop("text"), x=0.012, ha="left", **style)
@@ -277,7 +315,11 @@ def _new_panels(pictures: Sequence[Picture], said: Sequence[str]) -> list[Axes]:
 
 
 def save(plot: Figure, file: BinaryIO, kind: str) -> None:
-    """As "png" or "svg". An SVG keeps its text as text, so the reader's fonts draw any alphabet."""
+    """Write the figure as "png" or "svg".
+
+    An SVG keeps its text as text, so that the reader's fonts draw any alphabet, and has no date, so that the same
+    result gives the same file.
+    """
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "duckboot"}), warnings.catch_warnings():
         if kind == "svg":
             warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -1,4 +1,4 @@
-"""Users' text in a figure: wrapped and not cut short, in a font that has its letters."""
+"""Users' text is set in a figure here: wrapped and not cut short, in a font that has its letters."""
 
 import re
 import unicodedata
@@ -25,7 +25,7 @@ _readers_fonts = ContextVar("readers_fonts", default=False)
 
 @contextmanager
 def for_readers_fonts() -> Iterator[None]:
-    """Figures made within it keep the letters that no font here has, since an SVG is drawn elsewhere."""
+    """Keep letters that no installed font has in figures made in this block, since an SVG is drawn elsewhere."""
     token = _readers_fonts.set(True)
     try:
         yield
@@ -34,16 +34,16 @@ def for_readers_fonts() -> Iterator[None]:
 
 
 def wrap_text(text: str, width: int) -> list[str]:
-    """`width` counts a Chinese character as two.
+    """Return the text in lines of at most `width` characters, of which a Chinese one counts as two.
 
     A letter that no installed font has is spelt as its escape, since boxes would all look alike.
     """
-    text = "".join(each if _readers_fonts.get() or _family_for(each) else ascii(each)[1:-1] for each in text)
+    text = "".join(letter if _readers_fonts.get() or _family_for(letter) else ascii(letter)[1:-1] for letter in text)
     return [text] if cell_len(text) <= width else [line.plain.rstrip() for line in Text(text).wrap(Console(), width)]
 
 
 def text_properties(lines: list[str], **style: Any) -> dict[str, Any]:
-    """The properties of a matplotlib Text that shows the lines literally."""
+    """Return the properties of a matplotlib Text that shows the lines literally, in fonts that have their letters."""
     text = "\n".join(lines)
     families = dict.fromkeys(filter(None, map(_family_for, text)))
     fonts = {"fontfamily": [_USUAL, *families]} if families.keys() - {_USUAL} else {}
@@ -52,6 +52,7 @@ def text_properties(lines: list[str], **style: Any) -> dict[str, Any]:
 
 @cache
 def _family_for(letter: str) -> str | None:
+    """Return the name of the first installed font family that has the letter, or None."""
     if letter.isascii() or unicodedata.category(letter) == "Cf":
         return _USUAL
     path = next((path for path in _installed_fonts() if ord(letter) in _letters(path)), None)
@@ -60,16 +61,17 @@ def _family_for(letter: str) -> str | None:
 
 @cache
 def _installed_fonts() -> list[str]:
-    """The upright fonts, the plainest first. Matplotlib's own list lacks any that came after its first run."""
+    """Return the paths of the upright fonts, the plainest first. Matplotlib's own list lacks newly installed ones."""
     # Last Resort has a placeholder for every letter, and a colour font cannot be scaled.
     unfit = re.compile("bold|italic|oblique|light|thin|black|last ?resort|color", re.IGNORECASE)
-    paths = [Path(each) for each in font_manager.findSystemFonts() if not unfit.search(Path(each).name)]
+    paths = [Path(file) for file in font_manager.findSystemFonts() if not unfit.search(Path(file).name)]
     paths.sort(key=lambda path: ("Sans" not in path.name, "Mono" in path.name, path.name))
     return [str(font_manager.findfont(_USUAL)), *map(str, paths)]
 
 
 @cache
 def _letters(path: str) -> frozenset[int]:
+    """Return the code points that a font file can draw at any size, which are none if it is damaged."""
     try:
         font = FT2Font(path)
     except (OSError, RuntimeError):  # one damaged font must not stop every plot
@@ -79,5 +81,6 @@ def _letters(path: str) -> frozenset[int]:
 
 @cache
 def _family_in(path: str) -> str:
+    """Make a font file known to matplotlib, and return its family's name."""
     font_manager.fontManager.addfont(path)
     return FT2Font(path).family_name

@@ -1,8 +1,14 @@
-"""What a result says, in sentences, and in the order in which its reader needs them."""
+"""A Summary says in sentences what a result means, in the order in which its reader needs them.
+
+- `decisions.py` says what to do with each variant, and what speaks against it.
+- `doubts.py` says what undermines the result.
+- `findings.py` says what each metric shows.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from duckboot.notes import Note
 from duckboot.report.readout import Readout
 from duckboot.report.summary.decisions import decisions, objections
 from duckboot.report.summary.doubts import (
@@ -18,6 +24,8 @@ from duckboot.report.wording import TONES_BY_URGENCY, Sentence
 
 @dataclass(frozen=True)
 class Summary:
+    """A Summary holds the sentences that open a report, by kind."""
+
     decisions: Sequence[Sentence] = ()
     objections: Sequence[Sentence] = ()  # guardrails that are not cleared, and segments that are harmed or unlike
     doubts: Sequence[Sentence] = ()  # checks that failed, flags, and checks that were skipped
@@ -25,13 +33,17 @@ class Summary:
     findings: Sequence[Sentence] = ()
 
     @classmethod
-    def of(cls, readout: Readout, checks: Sequence[str] = ()) -> "Summary":
-        """It speaks of every row, even where the readout shows only the first."""
+    def of(cls, readout: Readout, checks: Sequence[Note] = ()) -> "Summary":
+        """Return the summary of a result.
+
+        For a comparison it speaks of every row, even if the readout shows only the first. `checks` come from outside
+        the result, and one that failed puts a decision to ship in doubt.
+        """
         if readout.left_out and readout.compares:
             readout = Readout(readout.result)
         outside = check_sentences(checks)
         return cls(
-            decisions(readout, in_doubt=any(each.tone == "caution" for each in outside)),
+            decisions(readout, in_doubt=any(sentence.tone == "caution" for sentence in outside)),
             objections(readout),
             [*withheld_verdicts(readout), *outside, *flag_cautions(readout), *skipped_checks(readout)],
             left_out_data(readout),
@@ -39,11 +51,11 @@ class Summary:
         )
 
     def lead(self) -> Sentence | None:
-        """The one sentence that stands for it in a list of contents."""
-        said = self.decisions or [*self.doubts, *self.objections, *self.findings]
-        return min(said, key=lambda each: TONES_BY_URGENCY.index(each.tone), default=None)
+        """Return the most urgent sentence, which stands for the result in a list of contents."""
+        candidates = self.decisions or [*self.doubts, *self.objections, *self.findings]
+        return min(candidates, key=lambda sentence: TONES_BY_URGENCY.index(sentence.tone), default=None)
 
     def opening(self) -> list[Sentence]:
-        """What stands above a table or a plot that has its notes elsewhere. With no decision, the doubts lead."""
-        doubts = [replace(each, detail="") for each in self.doubts]
+        """Return the sentences above a table or a plot that has its notes elsewhere. With no decision, doubts lead."""
+        doubts = [replace(doubt, detail="") for doubt in self.doubts]
         return [*self.decisions, *self.objections, *doubts] if self.decisions else [*doubts, *self.objections]

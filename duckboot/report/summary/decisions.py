@@ -1,11 +1,14 @@
-"""Each variant's decision, its reason, and what the reader should do."""
+"""These sentences give each variant's decision with its reason, and the objections that an overall win can hide.
+
+An objection is a guardrail that failed or is not cleared, or a segment that is harmed or unlike the rest.
+"""
 
 from typing import Any
 
 from duckboot.notes.flags import name_of
 from duckboot.report.readout import Readout
-from duckboot.report.sections import NOT_CLEARED, Line, Section, doubtful_flags, gap_p_value
-from duckboot.report.wording import MISSING, Sentence, label, list_names, prose, with_relation
+from duckboot.report.sections import Line, Section, doubtful_flags, gap_p_value
+from duckboot.report.wording import Sentence, label, list_names, prose, with_relation
 from duckboot.request.errors import counted
 
 MOST_SEPARATE_DECISIONS = 3  # with more decisions than this, those that agree share a sentence
@@ -21,13 +24,13 @@ DECISIONS = {
 
 
 def bears_on_decision(readout: Readout, line: Line) -> bool:
-    """Whether a decision rests on the line's comparison. Among all pairs, only those against the first arm do."""
+    """Return whether a decision rests on the line: it is current and, among all pairs, against the first arm."""
     row = line.row
     return readout.is_current(row) and (not readout.ranks or row.control == readout.rows[0].control)
 
 
 def harmed_segments(readout: Readout) -> set[int]:
-    """The positions of the segments that are worse.
+    """Return the positions of the rows in which a segment is worse, by more than chance would explain.
 
     A guardrail's verdicts are not corrected, so beside an overall row Bonferroni's rule keeps out the chance ones.
     """
@@ -35,94 +38,118 @@ def harmed_segments(readout: Readout) -> set[int]:
         line
         for section in readout.sections
         for line in section.lines
-        if readout.spec.population.by
-        and bears_on_decision(readout, line)
-        and not (line.is_total or line.is_exploratory)
+        if readout.is_grouped and bears_on_decision(readout, line) and not (line.is_total or line.is_exploratory)
     ]
-    uncorrected = sum(line.row.p_adjusted is None for line in segments) if readout.spec.population.heterogeneity else 0
-    level = readout.spec.inference.alpha / uncorrected if uncorrected else 1
+    uncorrected = sum(line.row.p_adjusted is None for line in segments) if readout.tests_segments else 0
+    level = readout.alpha / uncorrected if uncorrected else 1
     worse = (line for line in segments if line.row.verdict == "worse")
     return {line.position for line in worse if line.row.p_adjusted is not None or (line.row.p_value or 0) <= level}
 
 
 def decisions(readout: Readout, in_doubt: bool) -> list[Sentence]:
-    """`in_doubt` says that a check outside the result has failed."""
-    spec = readout.spec
-    bases: dict[tuple[str, str, str], list[Line]] = {}
-    for section in readout.sections if spec.decision.goals else ():
-        for line in (line for line in section.lines if line.row.decision and bears_on_decision(readout, line)):
-            group = "" if spec.population.heterogeneity else readout.group(line.row)
-            bases.setdefault((group, line.row.variant, line.row.control), []).append(line)
+    """Return a sentence for each variant's decision, from the most urgent. Many that agree share one sentence.
+
+    `in_doubt` says that a check outside the result has failed. Without goals there are no decisions.
+    """
+    if not readout.has_goals:
+        return []
+    evidence: dict[tuple[str, str, str], list[Line]] = {}
+    for section in readout.sections:
+        for line in section.lines:
+            if line.row.decision and bears_on_decision(readout, line):
+                key = (_decided_group(readout, line.row), line.row.variant, line.row.control)
+                evidence.setdefault(key, []).append(line)
     by_decision: dict[str, list[list[Line]]] = {decision: [] for decision in DECISIONS}
-    for lines in bases.values():
+    for lines in evidence.values():
         lines.sort(key=lambda line: not line.is_total)  # beside an overall decision, the segments' do not count
         by_decision[lines[0].row.decision].append(lines)
-    said, harmed = [], harmed_segments(readout) if bases else set()
-    beaten = _outdone_arms(readout, [lines[0].row for lines in by_decision["ship"]])
-    for own in by_decision.values():
-        each = [_decision(readout, lines, harmed, in_doubt, beaten) for lines in own]
-        is_shared = len(bases) > MOST_SEPARATE_DECISIONS and len(each) > 1
-        said += [_shared_decision(readout, [lines[0].row for lines in own], each)] if is_shared else each
-    return said
+    harmed = harmed_segments(readout) if evidence else set()
+    outdone = _outdone_arms(readout, [lines[0].row for lines in by_decision["ship"]])
+    sentences = []
+    for cases in by_decision.values():
+        separate = [_decision(readout, lines, harmed, in_doubt, outdone) for lines in cases]
+        if len(evidence) > MOST_SEPARATE_DECISIONS and len(separate) > 1:
+            sentences.append(_shared_decision(readout, [lines[0].row for lines in cases], separate))
+        else:
+            sentences += separate
+    return sentences
+
+
+def _decided_group(readout: Readout, row: Any) -> str:
+    """Return the group that the row's decision is about, or "" if one decision covers all the segments."""
+    return "" if readout.tests_segments else readout.group(row)
 
 
 def _outdone_arms(readout: Readout, shipped: list[Any]) -> dict[tuple[str, str], str]:
-    """Among all pairs, by group and arm, why an arm that could ship should give way to another that could."""
+    """Return a sentence for each arm that could ship but is clearly beaten by another that could, by group and arm.
+
+    Only a comparison of all pairs can show this. `shipped` has a row for each decision to ship.
+    """
     winners = {(readout.group(row), row.variant) for row in shipped}
     primary = [section for section in readout.sections if readout.ranks and section.role == "primary"]
-    found = {}
+    reasons = {}
     for section in primary:
         for row in (line.row for line in readout.current(section) if line.row.verdict in ("better", "worse")):
             ahead, behind = (row.variant, row.control) if row.verdict == "better" else (row.control, row.variant)
             group = readout.group(row)
             if {(group, ahead), (group, behind)} <= winners:
-                found[group, behind] = f"But “{label(ahead)}” is clearly better still on {section.metric}."
-    return found
+                reasons[group, behind] = f"But “{label(ahead)}” is clearly better still on {section.metric}."
+    return reasons
 
 
 def _subject(readout: Readout, row: Any, spelling: str = "{}") -> str:
-    group = "" if readout.spec.population.heterogeneity else readout.group(row)
+    """Return what a decision is about, as in "B in France". `spelling` is a format for the arm's name."""
+    group = _decided_group(readout, row)
     return " in ".join(filter(None, [spelling.format(label(row.variant)), group]))
 
 
 def _decision(
-    readout: Readout, lines: list[Line], harms: set[int], in_doubt: bool, beaten: dict[tuple[str, str], str]
+    readout: Readout, lines: list[Line], harmed_positions: set[int], in_doubt: bool, outdone: dict[tuple[str, str], str]
 ) -> Sentence:
+    """Return the sentence for one variant's decision, from the lines that it rests on.
+
+    The action becomes a caution if a win harms a segment (`harmed_positions`), is beaten by another arm (`outdone`), or
+    is in doubt from flags or a failed check (`in_doubt`). So it does if a guardrail is not cleared.
+    """
     row = lines[0].row
     (tone, action), reason = DECISIONS[row.decision], _with_titles(readout, row.decision_reason)
     subject = _subject(readout, row, "“{}”")  # an arm is often called by an everyday word, such as new
     action = action.format(subject)
     weighed = [line for line in lines if not line.is_exploratory]
-    whole = [line for line in weighed if line.is_total or not readout.spec.population.heterogeneity]
-    harmed = list(dict.fromkeys(line.cells["group"] for line in weighed if line.position in harms))
+    whole = [line for line in weighed if line.is_total or not readout.tests_segments]
+    harmed = list(dict.fromkeys(line.cells["group"] for line in weighed if line.position in harmed_positions))
     flags = dict.fromkeys(flag for line in whole if line.is_clear for flag in doubtful_flags(line.row))
     if row.decision in ("ship", "reject") and flags:
         reason += f" But the evidence is in doubt: {', '.join(map(name_of, flags))}."
     if row.decision == "ship" and harmed:
         where = harmed[0] if len(harmed) == 1 else counted(len(harmed), "segment")
         tone, action = "caution", f"{subject} wins overall, but does harm in {where}"
-    elif why := beaten.get((readout.group(row), row.variant)):
+    elif why := outdone.get((readout.group(row), row.variant)):
         tone, action, reason = "caution", f"{subject} wins, but another arm does better", f"{reason} {why}"
     elif row.decision == "ship" and (flags or in_doubt):
         tone, action = "caution", f"Settle the doubts before you ship {subject}"
-    elif row.decision == "inconclusive" and any(line.cells["verdict"] == NOT_CLEARED for line in whole):
+    elif row.decision == "inconclusive" and any(line.is_uncleared for line in whole):
         tone, action = "caution", f"Hold {subject}: a guardrail is not cleared"
     return Sentence(f"Decision on {_subject(readout, row)}: {row.decision}.", reason, tone, action)
 
 
 def _with_titles(readout: Readout, reason: str) -> str:
-    """The reason names metrics as the columns do, and the report by their titles."""
+    """Return a decision's reason with each metric called by its title, as the rest of the report calls it."""
     for name, title in readout.result.titles.items():
         reason = reason.replace(repr(name), repr(title))
     return prose(reason)
 
 
-def _shared_decision(readout: Readout, rows: list[Any], each: list[Sentence]) -> Sentence:
-    """One sentence for the rows, which have the same decision. `each` has their own sentences."""
+def _shared_decision(readout: Readout, rows: list[Any], separate: list[Sentence]) -> Sentence:
+    """Return one sentence for several rows that have the same decision, so that a report does not open with dozens.
+
+    `separate` has each row's own sentence. Rows with the same reason are named together, and those with a caution come
+    first.
+    """
     decision = rows[0].decision
     tone, action = DECISIONS[decision]
     arms = list(dict.fromkeys(label(row.variant) for row in rows))
-    groups = {"" if readout.spec.population.heterogeneity else readout.group(row) for row in rows}
+    groups = {_decided_group(readout, row) for row in rows}
     where = counted(len(groups), "group") if len(groups) > 1 else groups.pop()
     if len(arms) == 1:
         names = [readout.group(row) for row in rows]
@@ -134,19 +161,19 @@ def _shared_decision(readout: Readout, rows: list[Any], each: list[Sentence]) ->
             plain = _join_names(arms, "and")
             quoted = _join_names([f"“{arm}”" for arm in arms], "and" if decision == "continue" else "or")
     reasons: dict[str, list[str]] = {}
-    for name, sentence in sorted(zip(names, each, strict=True), key=lambda pair: pair[1].tone == tone):
+    for name, sentence in sorted(zip(names, separate, strict=True), key=lambda pair: pair[1].tone == tone):
         reasons.setdefault(sentence.detail, []).append(name)
-    said = [
-        f"For {list_names(own, 2 * MOST_NAMED if len(reasons) == 1 else MOST_NAMED)}: {why}"
-        for why, own in reasons.items()
+    details = [
+        f"For {list_names(subjects, 2 * MOST_NAMED if len(reasons) == 1 else MOST_NAMED)}: {why}"
+        for why, subjects in reasons.items()
     ]
     if len(reasons) == 1 and not where and len(arms) <= MOST_NAMED:
-        said = list(reasons)
-    if len(said) > MOST_NAMED:
-        said[MOST_NAMED:] = [f"The column decision_reason has {counted(len(said) - MOST_NAMED, 'more reason')}."]
-    if any(sentence.tone != tone for sentence in each):
+        details = list(reasons)
+    if len(details) > MOST_NAMED:
+        details[MOST_NAMED:] = [f"The column decision_reason has {counted(len(details) - MOST_NAMED, 'more reason')}."]
+    if any(sentence.tone != tone for sentence in separate):
         tone, action = "caution", f"{action}, but read on first" if decision == "ship" else action
-    return Sentence(f"Decision on {plain}: {decision}.", " ".join(said), tone, action.format(quoted))
+    return Sentence(f"Decision on {plain}: {decision}.", " ".join(details), tone, action.format(quoted))
 
 
 def _join_names(names: list[str], conjunction: str) -> str:
@@ -160,7 +187,10 @@ MOST_OBJECTIONS = 4  # of each kind
 
 
 def objections(readout: Readout) -> list[Sentence]:
-    """Exploratory metrics raise none, since some would by chance."""
+    """Return sentences on what an overall win can hide: harmed or uneven segments, and failed or uncleared guardrails.
+
+    Exploratory metrics raise no objection, since some would by chance.
+    """
     if not readout.compares:
         return []
     weighed = [
@@ -169,88 +199,101 @@ def objections(readout: Readout) -> list[Sentence]:
         if section.role != "secondary"
     ]
     gaps = sum(gap_p_value(section, line.row) is not None for section, lines in weighed for line in lines)
-    unlikely = readout.spec.inference.alpha / max(gaps, 1)  # Bonferroni's, since the gaps' p-values are not corrected
+    gap_alpha = readout.alpha / max(gaps, 1)  # Bonferroni's, since the gaps' p-values are not corrected
     harmed = harmed_segments(readout)
     kinds = {
-        "Harmed": [_harm_objection(readout, *each, harmed) for each in weighed],
-        "Failed": [_failure_objection(readout, *each) for each in weighed],
-        "Not cleared": [_uncleared_objection(readout, *each) for each in weighed],
-        "Uneven": [_gap_objection(readout, *each, unlikely) for each in weighed],
+        "Harmed": [_harm_objection(readout, section, lines, harmed) for section, lines in weighed],
+        "Failed": [_failure_objection(readout, section, lines) for section, lines in weighed],
+        "Not cleared": [_uncleared_objection(readout, section, lines) for section, lines in weighed],
+        "Uneven": [_gap_objection(readout, section, lines, gap_alpha) for section, lines in weighed],
     }
-    said = []
-    for kind, each in kinds.items():
-        found = [(section.metric, sentence) for (section, _), sentence in zip(weighed, each, strict=True) if sentence]
-        said += [sentence for _, sentence in found[:MOST_OBJECTIONS]]
-        if rest := found[MOST_OBJECTIONS:]:
-            said.append(Sentence(f"{kind} too: {list_names([metric for metric, _ in rest], 8)}.", tone=rest[0][1].tone))
-    return said
+    sentences = []
+    for kind, by_section in kinds.items():
+        paired = zip(weighed, by_section, strict=True)
+        raised = [(section.metric, sentence) for (section, _), sentence in paired if sentence]
+        sentences += [sentence for _, sentence in raised[:MOST_OBJECTIONS]]
+        if rest := raised[MOST_OBJECTIONS:]:
+            sentences.append(
+                Sentence(f"{kind} too: {list_names([metric for metric, _ in rest], 8)}.", tone=rest[0][1].tone)
+            )
+    return sentences
 
 
 def _harm_objection(readout: Readout, section: Section, lines: list[Line], positions: set[int]) -> Sentence | None:
+    """Return a sentence that names the metric's harmed segments, which are the rows at `positions`, or None."""
     harmed = [line for line in lines if line.position in positions]
     if not harmed:
         return None
     harmed.sort(key=lambda line: line.row.p_value or 0)
     names = [readout.name(line.row, dated=False) for line in harmed]
-    if harmed[1:]:
+    if len(harmed) > 1:
         detail = list_names([f"{name}: {line.cells['change']}" for name, line in zip(names, harmed, strict=True)], 8)
         return Sentence(f"Harmed: {section.metric} is worse in {len(harmed):,} segments.", f"{detail}.", "bad")
     return Sentence(f"Harmed: {section.metric} is worse in {names[0]}.", _describe_change(readout, harmed[0]), "bad")
 
 
 def _failure_objection(readout: Readout, section: Section, lines: list[Line]) -> Sentence | None:
-    """A guardrail that is worse, with the margin that a decision's reason lacks. A segment counts as harmed."""
-    whole = [line for line in lines if line.is_total or not readout.spec.population.by]
+    """Return a sentence on a guardrail that is worse, or None.
+
+    It states the margin, which a decision's reason lacks. Segments are left to `_harm_objection`.
+    """
+    whole = [line for line in lines if line.is_total or not readout.is_grouped]
     worse = [line for line in whole if line.row.verdict == "worse"]
     if section.role != "guardrail" or not worse:
         return None
-    scope = f" ({list_names([readout.arm(line.row) for line in worse])})" if whole[1:] else ""
+    scope = f" ({list_names([readout.arm(line.row) for line in worse])})" if len(whole) > 1 else ""
     how = "is" if all(map(_is_past_margin, worse)) else "may be"
     claim = f"Failed: {section.metric}{scope} is worse, and {how} past its margin of {section.tolerance}."
-    return Sentence(claim, "" if worse[1:] else _describe_change(readout, worse[0]), "bad")
+    return Sentence(claim, "" if len(worse) > 1 else _describe_change(readout, worse[0]), "bad")
 
 
 def _is_past_margin(line: Line) -> bool:
-    """Whether its whole interval is."""
+    """Return whether the line's whole interval lies beyond its margin."""
     return all(line.margin and end is not None and end / line.margin > 1 for end in line.span)
 
 
 def _uncleared_objection(readout: Readout, section: Section, lines: list[Line]) -> Sentence | None:
-    """A segment is seldom large enough to clear a margin, and no decision waits for it."""
-    lines = [line for line in lines if line.is_total or not readout.spec.population.heterogeneity]
-    open_lines = [line for line in lines if line.cells["verdict"] == NOT_CLEARED]
-    if not open_lines:
+    """Return a sentence on a guardrail that may be past its margin, or None.
+
+    Segments are left out, since one is seldom large enough to clear a margin, and no decision waits for it.
+    """
+    lines = [line for line in lines if line.is_total or not readout.tests_segments]
+    uncleared = [line for line in lines if line.is_uncleared]
+    if not uncleared:
         return None
-    names = [readout.name(line.row, dated=False) for line in open_lines]
-    scope = f" ({list_names(names)})" if lines[1:] else ""
-    yet = " yet" * (open_lines[0].row.decision == "continue")
+    names = [readout.name(line.row, dated=False) for line in uncleared]
+    scope = f" ({list_names(names)})" if len(lines) > 1 else ""
+    yet = " yet" if uncleared[0].row.decision == "continue" else ""
     claim = f"Not cleared{yet}: {section.metric}{scope} may be past its margin of {section.tolerance}."
-    return Sentence(claim, "" if open_lines[1:] else _describe_change(readout, open_lines[0]))
+    return Sentence(claim, "" if len(uncleared) > 1 else _describe_change(readout, uncleared[0]))
 
 
-def _gap_objection(readout: Readout, section: Section, lines: list[Line], unlikely: float) -> Sentence | None:
-    """One odd segment can give the others a gap too, so the clearest leads."""
-    gaps = [(p, line) for line in lines if (p := gap_p_value(section, line.row)) is not None and p < unlikely]
+def _gap_objection(readout: Readout, section: Section, lines: list[Line], gap_alpha: float) -> Sentence | None:
+    """Return a sentence on the segments whose change is unlike the rest, at p below `gap_alpha`, or None.
+
+    One odd segment can give the others a gap too, so the clearest leads.
+    """
+    gaps = [(p, line) for line in lines if (p := gap_p_value(section, line.row)) is not None and p < gap_alpha]
     if not gaps:
         return None
-    line = min(gaps, key=lambda each: (each[0], -_gap_size(section, each[1])))[1]
-    row, shown = line.row, line.cells["gap"]
-    overall = next((each for each in lines if each.is_total and each.row.variant == row.variant), None)
+    gap_p, line = min(gaps, key=lambda gap: (gap[0], -_gap_size(section, gap[1])))
+    row = line.row
+    overall = next((other for other in lines if other.is_total and other.row.variant == row.variant), None)
     against = f", against {overall.cells['change']} overall" if overall else ""
-    others = [readout.name(each.row) for _, each in gaps if each is not line]
+    others = [readout.name(other.row) for _, other in gaps if other is not line]
     more = f" There is also a gap in {list_names(others)}." if others else ""
     return Sentence(
         f"Uneven: the change in {section.metric} in {readout.name(row)} is unlike that in the other segments.",
-        f"It is {line.cells['change']}{against} (gap p {with_relation(shown)}).{more}",
+        f"It is {line.cells['change']}{against} (gap p {with_relation(gap_p)}).{more}",
     )
 
 
 def _gap_size(section: Section, line: Line) -> float:
-    """Small p-values tie, at the least that the resamples can show."""
+    """Return the size of a segment's gap. It breaks ties between p-values that are the least that resamples show."""
     return abs((line.row.lift_gap if section.relative else line.row.gap) or 0)
 
 
 def _describe_change(readout: Readout, line: Line) -> str:
-    if line.cells["interval"] == MISSING:
+    if not line.has_interval:
         return "The data supports no interval."
     return f"The change is {line.cells['change']}, and its {readout.interval} is {line.cells['interval']}."

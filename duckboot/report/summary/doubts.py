@@ -1,4 +1,4 @@
-"""What undermines a result: checks that failed or were skipped, flags, and data that was left out."""
+"""These sentences say what undermines a result: failed or skipped checks, flags, and data that was left out."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,8 +10,6 @@ from duckboot.report.readout import Readout
 from duckboot.report.sections import doubtful_flags
 from duckboot.report.wording import Sentence, list_names, prose
 from duckboot.request.errors import counted
-from duckboot.request.remarks import NOT_CHECKED
-from duckboot.request.spec import Spec
 from duckboot.support.interfaces import spelt
 
 MOST_LEFT_OUT = 4
@@ -26,42 +24,50 @@ def _is_invalid(row: Any) -> bool:
     return getattr(row, "verdict", None) == "invalid"
 
 
-def cause_of(spec: Spec, row: Any) -> str:
-    flags = set(row.flags) if spec.decision.split else set(row.flags) - {"sample_ratio"}
+def cause_of(row: Any, has_planned_split: bool) -> str:
+    """Return why an invalid row has no verdict. Arms of unequal size are a cause only against a planned split."""
+    flags = set(row.flags) if has_planned_split else set(row.flags) - {"sample_ratio"}
     return "; ".join(cause for flag, cause in CAUSES.items() if flag in flags) or "the comparison cannot be trusted"
 
 
 def withheld_verdicts(readout: Readout) -> list[Sentence]:
-    """A sentence for each reason why rows have no verdict."""
+    """Return a sentence for each reason why some current rows have no verdict."""
     rows, affected = _current_rows(readout), dict[str, list[Any]]()
     for row in filter(_is_invalid, rows):
-        affected.setdefault(cause_of(readout.spec, row), []).append(row)
+        affected.setdefault(cause_of(row, readout.has_planned_split), []).append(row)
     return [
-        Sentence(f"No verdict{_scope(readout, own, rows)}: {cause}.", _caution_text(own[0].notes))
-        for cause, own in affected.items()
+        Sentence(f"No verdict{_scope(readout, cause_rows, rows)}: {cause}.", _caution_text(cause_rows[0].notes))
+        for cause, cause_rows in affected.items()
     ]
 
 
 def flag_cautions(readout: Readout) -> list[Sentence]:
-    """A sentence for each flag on the rows that keep their verdicts. Nothing rests on an exploratory one."""
+    """Return a caution for each flag on the rows that keep their verdicts, with one row's note as its detail.
+
+    Exploratory metrics are left out, since nothing rests on them.
+    """
     rows, affected = _current_rows(readout), dict[str, list[Any]]()
-    exploratory = {each.lines[0].row.metric for each in readout.sections if each.role == "secondary"}
-    for row in (row for row in rows if row.metric not in exploratory):
-        for flag in () if _is_invalid(row) else doubtful_flags(row):
-            affected.setdefault(flag, []).append(row)
-    said = [_uneven_arms(readout.spec, own[0]) for own in [affected.pop("sample_ratio", None)] if own]
-    for flag, own in affected.items():
-        example = min(own, key=lambda row: len(row.flags))
+    exploratory = {section.lines[0].row.metric for section in readout.sections if section.role == "secondary"}
+    for row in rows:
+        if row.metric not in exploratory and not _is_invalid(row):
+            for flag in doubtful_flags(row):
+                affected.setdefault(flag, []).append(row)
+    sentences = []
+    if uneven := affected.pop("sample_ratio", None):
+        sentences.append(_uneven_arms(uneven[0], readout.has_planned_split))
+    for flag, flagged in affected.items():
+        example = min(flagged, key=lambda row: len(row.flags))
         detail = _caution_text(example.notes_of(flag))
-        if detail and len({_caution_text(row.notes_of(flag)) for row in own}) > 1:
+        if detail and len({_caution_text(row.notes_of(flag)) for row in flagged}) > 1:
             name = ", ".join(filter(None, [readout.title(example.metric), readout.name(example)]))
             detail = f"For example, {name}: {detail}"
-        said.append(Sentence(f"Caution{_scope(readout, own, rows)}: {name_of(flag)}.", detail))
-    return said
+        sentences.append(Sentence(f"Caution{_scope(readout, flagged, rows)}: {name_of(flag)}.", detail))
+    return sentences
 
 
-def _uneven_arms(spec: Spec, row: Any) -> Sentence:
-    if spec.decision.split:
+def _uneven_arms(row: Any, has_planned_split: bool) -> Sentence:
+    """Return the sentence on arms of unequal size, which is grave only if they depart from a planned split."""
+    if has_planned_split:
         return Sentence(f"{CAUSES['sample_ratio'].capitalize()}.", _caution_text(row.notes), "bad")
     return Sentence("The arms differ in size by more than chance.", _caution_text(row.notes))
 
@@ -72,6 +78,7 @@ def _caution_text(notes: Iterable[Note]) -> str:
 
 
 def _scope(readout: Readout, affected: list[Any], rows: list[Any]) -> str:
+    """Return words that say which of the rows are affected, as in " on revenue in 2 of 5 rows", or "" if all are."""
     if len(affected) == len(rows):
         return ""
     metrics = list(dict.fromkeys(row.metric for row in affected))
@@ -81,41 +88,46 @@ def _scope(readout: Readout, affected: list[Any], rows: list[Any]) -> str:
     return f" on {subject}" + (f" in {len(affected):,} of {total:,} {noun}" if len(affected) < total else "")
 
 
-def check_sentences(checks: Sequence[str]) -> list[Sentence]:
-    """What the checks outside the result found, or why one was not made."""
-    return [
-        Sentence(each, tone="unclear") if each.startswith(NOT_CHECKED) else Sentence(f"Check: {each}")
-        for each in map(prose, checks)
-    ]
+def check_sentences(checks: Sequence[Note]) -> list[Sentence]:
+    """Return what the checks outside the result found, as cautions, or why one was not made, which is no caution."""
+    sentences = []
+    for note in checks:
+        text = prose(str(note))
+        sentences.append(Sentence(text, tone="unclear") if note.topic == "not_checked" else Sentence(f"Check: {text}"))
+    return sentences
 
 
 def skipped_checks(readout: Readout) -> list[Sentence]:
-    spec, said = readout.spec, []
+    """Return a sentence for each check that was not made, so that silence is not taken for a pass."""
+    spec, texts = readout.spec, []
     if spec.decision.split == "any":
-        said.append(spelt(f"{NOT_CHECKED}: the arms' sizes, because of [[split=any]]."))
+        texts.append(spelt("Not checked: the arms' sizes, because of [[split=any]]."))
     elif readout.compares and spec.sampling.time:
-        said.append(f"{NOT_CHECKED}: the arms' sizes, since the units are periods.")
+        texts.append("Not checked: the arms' sizes, since the units are periods.")
     if spec.sampling.independent:
-        said.append(spelt(f"{NOT_CHECKED}: whether an id repeats, because of [[independent=true]]."))
+        texts.append(spelt("Not checked: whether an id repeats, because of [[independent=true]]."))
     notes = (note for row in readout.result for note in row.notes if note.topic == "not_checked")
-    said += map(prose, distinct_sentences(notes))
-    return [Sentence(each, tone="unclear") for each in said]
+    texts += map(prose, distinct_sentences(notes))
+    return [Sentence(text, tone="unclear") for text in texts]
 
 
 def left_out_data(readout: Readout) -> list[Sentence]:
-    """What the notes say of units and rows that do not count, each after the rows that it is about."""
-    rows, about = _current_rows(readout), dict[str, list[Any]]()
+    """Return what the notes say of units and rows that were not counted, from the most widespread.
+
+    A sentence that is not about the whole result names the metrics and groups that it is about.
+    """
+    rows, rows_by_sentence = _current_rows(readout), dict[str, list[Any]]()
     for row in rows:
         for note in row.notes:
             if note.topic == "left_out":
-                about.setdefault(note.sentences()[0], []).append(row)
-    sizes, said = Counter(row.metric for row in rows), []
-    for sentence, own in sorted(about.items(), key=lambda each: -len(each[1]))[:MOST_LEFT_OUT]:
-        metrics = dict.fromkeys(row.metric for row in own)
+                rows_by_sentence.setdefault(note.sentences()[0], []).append(row)
+    sizes, sentences = Counter(row.metric for row in rows), []
+    for sentence, noted in sorted(rows_by_sentence.items(), key=lambda entry: -len(entry[1]))[:MOST_LEFT_OUT]:
+        metrics = dict.fromkeys(row.metric for row in noted)
         scope = list_names([readout.title(metric) for metric in metrics], 3)
-        if len(own) < sum(sizes[metric] for metric in metrics):
-            scope += f" ({list_names(list(dict.fromkeys(readout.name(row, dated=False) for row in own)), 3)})"
-        said.append(Sentence("" if len(own) == len(rows) else f"{scope}.", prose(sentence)))
-    if len(about) > MOST_LEFT_OUT:
-        said.append(Sentence("", f"The notes have {len(about) - MOST_LEFT_OUT:,} more of these."))
-    return said
+        if len(noted) < sum(sizes[metric] for metric in metrics):
+            scope += f" ({list_names(list(dict.fromkeys(readout.name(row, dated=False) for row in noted)), 3)})"
+        sentences.append(Sentence("" if len(noted) == len(rows) else f"{scope}.", prose(sentence)))
+    if len(rows_by_sentence) > MOST_LEFT_OUT:
+        sentences.append(Sentence("", f"The notes have {len(rows_by_sentence) - MOST_LEFT_OUT:,} more of these."))
+    return sentences

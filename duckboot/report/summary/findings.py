@@ -1,13 +1,13 @@
-"""What the comparisons or the forecasts show, a metric at a time."""
+"""These sentences say what the comparisons or the forecasts show, a metric at a time."""
 
 from collections import Counter
 from dataclasses import replace
 
 from duckboot.notes.flags import name_of
 from duckboot.report.readout import Readout
-from duckboot.report.sections import NOT_CLEARED, Line, Section, doubtful_flags
+from duckboot.report.sections import Line, Section, doubtful_flags
 from duckboot.report.summary.doubts import cause_of
-from duckboot.report.wording import MISSING, TONES_BY_URGENCY, Sentence, label, list_names
+from duckboot.report.wording import TONES_BY_URGENCY, Sentence, label, list_names
 from duckboot.request.errors import counted
 
 MOST_SEPARATE_ROWS = 3  # a metric with more rows than this gets one sentence for them all
@@ -15,43 +15,54 @@ MOST_FINDINGS = 5
 
 
 def findings(readout: Readout) -> list[Sentence]:
-    """Estimates get none, since a sentence would only repeat the figure."""
-    if readout.spec.inference.periods:
-        return _most_pressing([each for section in readout.sections for each in _forecast_findings(readout, section)])
+    """Return a few sentences on what the forecasts, or the comparisons that are not exploratory, show.
+
+    A metric with many rows gets one tally. Plain estimates get no sentence, since it would only repeat the figure.
+    """
+    if readout.is_forecast:
+        return _most_pressing(
+            [sentence for section in readout.sections for sentence in _forecast_findings(readout, section)]
+        )
     if not readout.compares:
         return []
-    said = []
-    for section in (each for each in readout.sections if each.role != "secondary"):
+    sentences = []
+    for section in readout.sections:
+        if section.role == "secondary":
+            continue
         current = readout.current(section)
         for lines in ([line for line in current if line.is_total], [line for line in current if not line.is_total]):
-            said += _leaders(readout, section, lines)
+            sentences += _leaders(readout, section, lines)
             if len(lines) > MOST_SEPARATE_ROWS:
-                said.append(_tally(readout, section, lines))
+                sentences.append(_tally(readout, section, lines))
             else:
-                said += [_comparison(readout, section, line) for line in lines]
-    return _most_pressing(said)
+                sentences += [_comparison(readout, section, line) for line in lines]
+    return _most_pressing(sentences)
 
 
-def _most_pressing(said: list[Sentence]) -> list[Sentence]:
-    if len(said) <= MOST_FINDINGS:
-        return said
-    ordered = sorted(said, key=lambda each: TONES_BY_URGENCY.index(each.tone))
-    rest = f"{counted(len(said) - MOST_FINDINGS + 1, 'more finding')} can be read from the plots below."
+def _most_pressing(sentences: list[Sentence]) -> list[Sentence]:
+    """Return the sentences if they are few, or else the most urgent and a count of the rest."""
+    if len(sentences) <= MOST_FINDINGS:
+        return sentences
+    ordered = sorted(sentences, key=lambda sentence: TONES_BY_URGENCY.index(sentence.tone))
+    rest = f"{counted(len(sentences) - MOST_FINDINGS + 1, 'more finding')} can be read from the plots below."
     return [*ordered[: MOST_FINDINGS - 1], Sentence(rest, tone="unclear")]
 
 
 def _leaders(readout: Readout, section: Section, lines: list[Line]) -> list[Sentence]:
-    """Among all pairs, the arm that is likeliest to be best in each group, if the groups are few."""
+    """Return a sentence for each group on the arm that is likeliest to be best, in a comparison of all pairs.
+
+    There are none if the groups are many, or if any comparison is invalid.
+    """
     opening = [line for line in lines if line.standings and line.standings[0].chance is not None]
     if len(opening) > MOST_SEPARATE_ROWS or any(line.invalid for line in lines):
         return []
-    said = []
+    sentences = []
     for line in opening:
-        first, second = (each.cells for each in line.standings[:2])
+        first, second = (standing.cells for standing in line.standings[:2])
         leads = "leads" if section.goal else "is highest"
         claim = f"On {_subject(readout, section, line)}, {first['arm']} {leads} in {first['best']} of resamples."
-        said.append(Sentence(claim, f"Next is {second['arm']}, with {second['best']}.", "clear"))
-    return said
+        sentences.append(Sentence(claim, f"Next is {second['arm']}, with {second['best']}.", "clear"))
+    return sentences
 
 
 def _subject(readout: Readout, section: Section, line: Line) -> str:
@@ -61,31 +72,32 @@ def _subject(readout: Readout, section: Section, line: Line) -> str:
 
 def _describe_interval(readout: Readout, line: Line) -> str:
     interval = line.cells["interval"]
-    return "The data supports no interval." if interval == MISSING else f"The {readout.interval} is {interval}."
+    return f"The {readout.interval} is {interval}." if line.has_interval else "The data supports no interval."
 
 
 def _forecast_findings(readout: Readout, section: Section) -> list[Sentence]:
-    """Where each series is expected to end."""
-    lasts = list({str(line.row.group): line for line in section.lines}.values())
-    if len(lasts) > MOST_SEPARATE_ROWS:
-        count = sum(line.row.period is not None for line in lasts)
-        return [Sentence(f"{section.metric} is forecast for {count:,} of {len(lasts):,} groups.", "", "clear")]
-    said = []
-    for line in lasts:
+    """Return a sentence for each group on its forecast for the last period, or one count if the groups are many."""
+    last_lines = list({str(line.row.group): line for line in section.lines}.values())
+    if len(last_lines) > MOST_SEPARATE_ROWS:
+        count = sum(line.row.period is not None for line in last_lines)
+        return [Sentence(f"{section.metric} is forecast for {count:,} of {len(last_lines):,} groups.", "", "clear")]
+    sentences = []
+    for line in last_lines:
         subject = " in ".join(filter(None, [section.metric, ", ".join(readout.labels(line.row))]))
         if line.row.estimate is None:
-            said.append(Sentence(f"{subject} has no forecast for the last period.", "See the notes.", "unclear"))
+            sentences.append(Sentence(f"{subject} has no forecast for the last period.", "See the notes.", "unclear"))
         else:
             claim = f"{subject} is expected to be {line.cells['estimate']} for {label(line.row.period)}."
-            said.append(Sentence(claim, _describe_interval(readout, line), "clear"))
-    return said
+            sentences.append(Sentence(claim, _describe_interval(readout, line), "clear"))
+    return sentences
 
 
 def _is_compared(line: Line) -> bool:
-    return line.row.difference is not None and line.cells["verdict"] != "not compared"
+    return line.row.difference is not None and not line.is_untested
 
 
 def _comparison(readout: Readout, section: Section, line: Line) -> Sentence:
+    """Return one comparison's verdict as a sentence, led by any flags that cast doubt on it."""
     row, change, subject = line.row, line.cells["change"], _subject(readout, section, line)
     variant, control = label(row.variant), label(row.control)
     if not _is_compared(line):
@@ -93,8 +105,8 @@ def _comparison(readout: Readout, section: Section, line: Line) -> Sentence:
     detail = f"The estimated change is {change}. {_describe_interval(readout, line)}"
     if line.invalid:
         claim = f"{subject} has no verdict between {variant} and {control}."
-        detail = f"The change of {change} cannot be trusted, because {cause_of(readout.spec, row)}."
-    elif line.cells["verdict"] == NOT_CLEARED:
+        detail = f"The change of {change} cannot be trusted, because {cause_of(row, readout.has_planned_split)}."
+    elif line.is_uncleared:
         claim = f"{subject} in {variant} has not cleared its margin of {section.tolerance}."
     elif row.verdict == "inconclusive":
         claim = f"{subject} shows no clear difference between {variant} and {control}."
@@ -113,7 +125,10 @@ def _comparison(readout: Readout, section: Section, line: Line) -> Sentence:
 
 
 def _tally(readout: Readout, section: Section, lines: list[Line]) -> Sentence:
-    """Rows that have no verdict, or nothing to compare, are counted apart."""
+    """Return one sentence that counts a metric's many comparisons by verdict.
+
+    Rows that have no verdict, or nothing to compare, are counted apart.
+    """
     invalid = sum(line.invalid for line in lines)
     compared = [line for line in lines if _is_compared(line) and not line.invalid]
     apart = {"has no verdict": invalid, "cannot be compared": len(lines) - invalid - len(compared)}
@@ -128,26 +143,38 @@ def _tally(readout: Readout, section: Section, lines: list[Line]) -> Sentence:
 
 
 def _verdicts(readout: Readout, section: Section, lines: list[Line]) -> Sentence:
-    """Each verdict gets its own list of names, harm and then the rarest first, so that an exception is seen."""
+    """Return a sentence, without its full stop, that counts the lines by verdict and names them in its detail.
+
+    Harm comes first and then the rarest verdict, so that an exception is seen.
+    """
     comparisons = counted(len(lines), "comparison")
-    kinds: dict[str, list[Line]] = {}
+    by_verdict: dict[str, list[Line]] = {}
     for line in sorted(lines, key=lambda line: line.row.p_value or 0):
-        kinds.setdefault(line.cells["verdict"], []).append(line)
-    unclear = kinds.pop("inconclusive", None)
-    if not kinds:
-        scope = f"any of {comparisons}" if lines[1:] else comparisons
+        if line.row.verdict != "inconclusive" or line.is_uncleared:
+            by_verdict.setdefault(line.cells["verdict"], []).append(line)
+    if not by_verdict:
+        scope = f"any of {comparisons}" if len(lines) > 1 else comparisons
         return Sentence(f"{section.metric} shows no clear difference in {scope}", "", "unclear")
-    order = sorted(kinds, key=lambda verdict: (verdict != "worse", len(kinds[verdict])))
-    counts = " and ".join(f"{verdict} in {len(kinds[verdict]):,}{_count_flags(kinds[verdict])}" for verdict in order)
+    order = sorted(
+        by_verdict, key=lambda verdict: (by_verdict[verdict][0].row.verdict != "worse", len(by_verdict[verdict]))
+    )
+    counts = " and ".join(
+        f"{verdict} in {len(by_verdict[verdict]):,}{_count_flags(by_verdict[verdict])}" for verdict in order
+    )
     lists = []
     for verdict in order:
-        names = [f"{readout.name(line.row, dated=False)} ({line.cells['change']})" for line in kinds[verdict]]
+        names = [f"{readout.name(line.row, dated=False)} ({line.cells['change']})" for line in by_verdict[verdict]]
         lists.append(f"{verdict.capitalize()}: {list_names(names)}.")
-    detail = " ".join(lists + ["The rest are inconclusive."] * bool(unclear))
-    tone = min((line.tone for own in kinds.values() for line in own), key=TONES_BY_URGENCY.index)
+    if sum(map(len, by_verdict.values())) < len(lines):
+        lists.append("The rest are inconclusive.")
+    detail = " ".join(lists)
+    tone = min(
+        (line.tone for verdict_lines in by_verdict.values() for line in verdict_lines), key=TONES_BY_URGENCY.index
+    )
     return Sentence(f"{section.metric} is {counts} of {comparisons}", detail, tone)
 
 
 def _count_flags(lines: list[Line]) -> str:
+    """Return the lines' doubtful flags with their counts, as in " (2 with few events)", or "" if they have none."""
     counts = Counter(flag for line in lines for flag in doubtful_flags(line.row))
     return f" ({', '.join(f'{count:,} with {name_of(flag)}' for flag, count in counts.items())})" if counts else ""
