@@ -141,4 +141,17 @@ _PLANS = {
     ),
 }
 
-REMARKS = _READING | _WHAT_COUNTS | _INTERVALS | _COMPARISONS | _FORECASTS | _PLANS
+# The command line makes these checks after a result, and they are about the whole of it.
+_CHECKS = {
+    "check_finding": Remark("{text}"),
+    "quick_check_failed": Remark(
+        "Not checked: autocorrelation, since the quick check failed.", "Run duckboot check.", topic="not_checked"
+    ),
+    "dates_in_warehouse": Remark(
+        "Not checked in a warehouse: whether rows move together over {dates}.",
+        "Run check on an extract.",
+        topic="not_checked",
+    ),
+}
+
+REMARKS = _CHECKS | _READING | _WHAT_COUNTS | _INTERVALS | _COMPARISONS | _FORECASTS | _PLANS

@@ -104,8 +104,8 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
     if readout.left_out:
         yield Segment(f"{indent}and {counted(readout.left_out, 'more row')}\n", DIM)
     yield Segment("\n")
-    for sentence in readout.method(with_sizes=all(column.key != "units" for column in widths)):
-        yield from _paragraph(sentence, width, DIM)
+    for remark in readout.method(with_sizes=all(column.key != "units" for column in widths)):
+        yield from _paragraph(remark, width, DIM)
 
 
 def checks(findings: Sequence[Note], width: int = WIDTH) -> Iterator[Segment]:

@@ -21,6 +21,7 @@ from duckboot.frontends.commands.parameters import (
     stacked,
 )
 from duckboot.frontends.commands.warehouse import Remote, in_warehouse, warehouse_options, without_url
+from duckboot.notes import Note
 from duckboot.notes.flags import FLAGS
 from duckboot.report.wording import visible
 from duckboot.request.errors import UsageError, counted, suggestion
@@ -72,7 +73,7 @@ class Analysis:
         result.titles = self.titles
         return Exhibit(result, self.name, self.title, findings)
 
-    def _result(self, connection: "DuckDBPyConnection", checks: bool, client: Any) -> tuple[Any, list[str]]:
+    def _result(self, connection: "DuckDBPyConnection", checks: bool, client: Any) -> tuple[Any, list[Note]]:
         from duckboot.sources import opened
 
         reading = reading_among(self.options)[0]
@@ -92,7 +93,12 @@ class Analysis:
         # Opened once for both, and until the command ends, since the replicates may have to be drawn again.
         source = click.get_current_context().with_resource(opened(self.source, connection, reading))
         result = analyse(source, self.metrics)
-        return result, [each.note for each in quick_findings(result.long, source, connection)]
+        findings = quick_findings(result.long, source, connection)
+        # Every finding names its date column, but for the one that says that the check itself failed.
+        return result, [
+            Note("quick_check_failed") if finding.column is None else Note("check_finding", text=finding.note)
+            for finding in findings
+        ]
 
 
 replicates_option = click.option(

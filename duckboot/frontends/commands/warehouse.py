@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from duckboot.frontends.commands.parameters import bundled
+from duckboot.notes import Note
 from duckboot.request.errors import listing
-from duckboot.request.remarks import NOT_CHECKED
 from duckboot.support.credentials import without_credentials
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def in_warehouse(
     connection: "DuckDBPyConnection",
     client: Any,
     remote: Remote,
-) -> tuple[Any, list[str]]:
+) -> tuple[Any, list[Note]]:
     """The result, and a note if the check for autocorrelation, which reads rows, would have run."""
     from duckboot.api.verbs import Call
     from duckboot.tools.check.columns import could_take_time
@@ -52,10 +52,8 @@ def in_warehouse(
     spec = call.spec
     taken = {name.lower() for name in (*spec.population.by, *spec.sampling.unit, spec.population.variant or "")}
     dates = [name for name in call.pushdown.fetched.dates if name.lower() not in taken and could_take_time(spec)]
-    note = (
-        f"{NOT_CHECKED} in a warehouse: whether rows move together over {listing(dates, 3)}. Run check on an extract."
-    )
-    return call.result(), [note] * bool(dates)
+    checks = [Note("dates_in_warehouse", dates=listing(dates, 3))] if dates else []
+    return call.result(), checks
 
 
 def without_url(arguments: Sequence[str]) -> Iterator[str]:
