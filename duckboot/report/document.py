@@ -109,6 +109,7 @@ def _table_with_name(part: Exhibit) -> pa.Table:
 
 
 def _as_markdown(part: Exhibit) -> str:
+    """Return one part as Markdown, under its heading if it has one."""
     heading = f"## {formats.markdown_text(part.heading)}\n\n" if part.heading else ""
     if isinstance(part.rows, ResultRows):
         return heading + markdown.render_result(Readout(part.rows), part.checks)

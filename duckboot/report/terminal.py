@@ -17,7 +17,7 @@ from rich.style import Style
 from duckboot.notes import Note
 from duckboot.report.formats import is_number, records
 from duckboot.report.readout import Readout, side_by_side
-from duckboot.report.sections import DisplayColumn, extent_of, table_rows
+from duckboot.report.sections import DisplayColumn, Section, extent_of, table_rows
 from duckboot.report.summary import Summary
 from duckboot.report.summary.doubts import check_sentences
 from duckboot.report.wording import LEFT_TO_RIGHT, Span, figure, visible
@@ -69,16 +69,7 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
     wide_readout = side_by_side(readout) if readout.wide else None
     readout = wide_readout if wide_readout and _fits(wide_readout, width) else readout
     columns = list(readout.columns)
-    sections = []
-    for section in readout.sections:
-        low, high = extent_of(section.lines)
-        if readout.compares:
-            low, high = -max(-low, high), max(-low, high)
-        lines = [
-            (cells | {"bar": _bar(line.span if line else None, low, high, readout.compares)}, line.tone if line else "")
-            for cells, line in table_rows(section)
-        ]
-        sections.append((section.heading, lines))
+    sections = [(section.heading, _rows_with_bars(section, readout.compares)) for section in readout.sections]
     if readout is wide_readout:
         sections = [("", [(cells, "") for cells, _ in table_rows(readout.sections[0])])]
     elif readout.compares or readout.by or readout.is_forecast:
@@ -106,6 +97,20 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
     yield Segment("\n")
     for remark in readout.method(with_sizes=all(column.key != "units" for column in widths)):
         yield from _paragraph(remark, width, DIM)
+
+
+def _rows_with_bars(section: Section, compares: bool) -> list[tuple[dict[str, str], str]]:
+    """Return the cells and the tone of each row of a section, with a cell "bar" that draws its interval.
+
+    The bars share one scale, which in a comparison has zero in its middle.
+    """
+    low, high = extent_of(section.lines)
+    if compares:
+        low, high = -max(-low, high), max(-low, high)
+    return [
+        (cells | {"bar": _bar(line.span if line else None, low, high, compares)}, line.tone if line else "")
+        for cells, line in table_rows(section)
+    ]
 
 
 def checks(findings: Sequence[Note], width: int = WIDTH) -> Iterator[Segment]:

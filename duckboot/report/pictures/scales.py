@@ -142,7 +142,7 @@ def in_order_of_time(rows: Sequence[Any]) -> Sequence[int]:
     Overall rows then come first, and other labels keep the order in which they first appear.
     """
     keys: list[list[float]] = [["overall" not in row.flags] for row in rows]
-    columns = {name: [row.group[name] for row in rows] for name in (rows[0].group if rows else ())}
+    columns = {name: [row.group[name] for row in rows] for name in rows[0].group} if rows else {}
     texts = {name: labels for name, labels in columns.items() if all(isinstance(label, str | None) for label in labels)}
     timelines = {name: time_column for name, labels in texts.items() if (time_column := read_time_column(name, labels))}
     if not timelines:
