@@ -150,7 +150,8 @@ METRICS = [
         "sum(w * (items > 1)::INT) FILTER (WHERE bought) / sum(w) FILTER (WHERE bought)",
     ),
     Metric("median({x})", "quantile"),
-    Metric("quantile_cont({price}, 0.9)", "quantile"),
+    # At this share the interpolation is exact in binary, so no rounding error decides where a DECIMAL is cut.
+    Metric("quantile_cont({price}, 0.75)", "quantile"),
     Metric("quantile_disc({price}, 0.25)", "quantile"),
     Metric(
         "quantile_cont({x}, [0.25, 0.75])", "quantile", "{'p25': quantile_cont(x, 0.25), 'p75': quantile_cont(x, 0.75)}"
@@ -530,6 +531,8 @@ def compare_estimates(connection, call, result):
                     want = {call.names.get(each, each): value for each, value in want.items()}.get(output)
                     if want is None or math.isnan(want):
                         continue
+                if (got, want) == (None, 0) and "no_data" in row["flags"] and "entropy" in call.metrics[place].text:
+                    continue  # DuckDB gives 0 as the entropy of no values
                 if want is not None and math.isfinite(want):
                     assert got == pytest.approx(float(want), rel=1e-7, abs=1e-6), f"{got} for {want} in {brief(row)}"
                     compared += 1
