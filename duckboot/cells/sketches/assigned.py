@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from duckboot.cells.clauses import cte, grouped, select, statement
+from duckboot.cells.clauses import cte, equal, grouped, select, statement
 from duckboot.cells.logs import looks
 from duckboot.cells.logs.clock import UNTIL
 from duckboot.cells.logs.exposures import EXPOSED
@@ -10,9 +10,8 @@ from duckboot.cells.logs.homes import by_reads, conjuncts
 from duckboot.cells.population import named, rows
 from duckboot.cells.printing import over_rows
 from duckboot.cells.reduction import group_keys
-from duckboot.cells.sketches.buckets import rank_of
 from duckboot.cells.sketches.building import unit_hashes
-from duckboot.cells.sketches.contents import Contents
+from duckboot.cells.sketches.contents import Contents, rank_of
 from duckboot.cells.sketches.hashing import BUCKET, RANK
 from duckboot.metrics import syntax
 from duckboot.metrics.calls import ASSIGNED, reads_assignments
@@ -24,9 +23,10 @@ from duckboot.support.stopping import failure
 
 
 def assigned(contents: Contents, sketches: Source, assignments: Source) -> list[str]:
-    """CTEs that end in duckboot_listed, with a row for each unit that `where` picks.
+    """Return CTEs that end in duckboot_listed: a row for each assigned unit that `where` picks, with its bucket.
 
-    To the compiler these are units without events, so `where` treats them as it does beside raw rows.
+    Hashed into the same buckets as the sketches, the assignments count each bucket's units exactly. They are compiled
+    as units without events, so that `where` treats them as it does beside raw rows.
     """
     spec, layout = contents.spec, contents.plan.layout
     inputs = Layout({(sql := covariate(name)): layout.inputs[sql] for name in spec.inference.covariates})
@@ -35,39 +35,45 @@ def assigned(contents: Contents, sketches: Source, assignments: Source) -> list[
     # The sketches' own clock and looks apply to these units afterwards.
     timeless = spec.changed(as_of="9999-01-01", sequential=None)
     read = Layout(inputs.inputs | ({EXPOSED: "_exposed"} if spec.population.exposed_at else {}))
-    ctes = rows(timeless, replace(contents.plan, layout=read), no_events, assignments, False, False)
+    ctes = rows(timeless, replace(contents.plan, layout=read), no_events, assignments, numbered=False, kept=False)
     ctes += unit_hashes("duckboot_rows", named("unit", spec.sampling.unit))
     # A unit has one row here, which is its own average.
     means = [f"{name} AS {layout.unit_inputs[f'avg({name})']}" for name in inputs.inputs.values()]
     listed = select(["*", f"{BUCKET} AS _key", f"{RANK} AS _rank", *means], "FROM duckboot_hashed")
     columns = f"SELECT list(lower(column_name)) AS _names FROM (DESCRIBE FROM {assignments.sql})"
-    known = (
-        f"FROM duckboot_enrolled WHERE _exposed < {UNTIL}" if spec.population.exposed_at else "FROM duckboot_enrolled"
-    )
+    ctes = [cte("duckboot_assigned_columns", columns), cte("duckboot_enrolled", statement(ctes, listed), True)]
+
+    known = "FROM duckboot_enrolled"
     if spec.population.sequential:
-        first = looks.look_at("_exposed") if spec.population.exposed_at else "1"
-        known = select(["*", f"{looks.every_look(first)} AS _look"], "FROM duckboot_enrolled")
-    return [
-        cte("duckboot_assigned_columns", columns),
-        cte("duckboot_enrolled", statement(ctes, listed), True),
-        *(
-            [looks.looks(spec, "_exposed", "duckboot_enrolled")]
-            if spec.population.sequential and spec.population.exposed_at
-            else []
-        ),
-        cte("duckboot_listed", known, False),
-    ]
+        first_look = "1"
+        if spec.population.exposed_at:
+            first_look = looks.look_at("_exposed")
+            ctes.append(looks.looks(spec, "_exposed", "duckboot_enrolled"))
+        known = select(["*", f"{looks.every_look(first_look)} AS _look"], known)
+    elif spec.population.exposed_at:
+        known += f" WHERE _exposed < {UNTIL}"
+    return [*ctes, cte("duckboot_listed", known, False)]
 
 
 def with_assigned(contents: Contents, keys: list[str]) -> str:
-    """duckboot_buckets with `_assigned` and the covariates' sums, and with the buckets whose units have no rows."""
+    """Return a query for the sketches' buckets, each with its count of `_assigned` units and their covariates' sums.
+
+    A bucket whose units have no rows is missing from the sketches, and comes here with sums of 0.
+    """
     plan = contents.plan
-    wanted = {name for metric in plan.covariates for name in metric.columns}
-    own = {name: over_rows(column, name) for column, name in plan.layout.columns.items() if name in wanted}
-    items = [*keys, "_key", "count(*)::DOUBLE AS _assigned", *(f"{sql} AS {name}" for name, sql in own.items())]
+    covariate_columns = {name for metric in plan.covariates for name in metric.columns}
+    covariate_sums = {
+        name: over_rows(column, name) for column, name in plan.layout.columns.items() if name in covariate_columns
+    }
+    items = [
+        *keys,
+        "_key",
+        "count(*)::DOUBLE AS _assigned",
+        *(f"{sql} AS {name}" for name, sql in covariate_sums.items()),
+    ]
     counted = select(items, "FROM duckboot_listed", grouped([*keys, "_key"]))
     centres = {name for term in contents.terms for name in term.centres}
-    items = [f"a.{key}" for key in [*keys, "_key", "_assigned", *own]]
+    items = [f"a.{key}" for key in [*keys, "_key", "_assigned", *covariate_sums]]
     items += [
         f"any_value({name}) OVER (PARTITION BY {', '.join(f'a.{key}' for key in keys)}) AS {name}"
         if name in centres
@@ -76,11 +82,17 @@ def with_assigned(contents: Contents, keys: list[str]) -> str:
     ]
     items += [f"coalesce({rank_of(name)}, 1) AS {rank_of(name)}" for name in contents.ranked]
     items += contents.lists
-    return select(items, f"FROM ({counted}) AS a", f"LEFT JOIN duckboot_buckets AS b ON {_same([*keys, '_key'])}")
+    return select(
+        items, f"FROM ({counted}) AS a", f"LEFT JOIN duckboot_buckets AS b ON {equal('a', 'b', [*keys, '_key'])}"
+    )
 
 
 def guard(contents: Contents, sketches: Source) -> str:
-    """A sketch names one unit in each bucket, by its rank. Those stand for the rest, and must all be assigned."""
+    """Return a condition that stops the statement if the assignments do not fit the sketches.
+
+    They may lack a column, or lack units, or make `where` ambiguous. A sketch names only one unit in each bucket, by
+    its least rank, so those units stand for the rest.
+    """
     spec = contents.spec
     cases = {}
     for name in (*by_reads(spec), spec.population.variant or "", *spec.inference.covariates):
@@ -88,11 +100,14 @@ def guard(contents: Contents, sketches: Source) -> str:
             f"[[assignments]] has no column {name!r}. Beside sketches, it must hold [[variant]], [[covariates]] and "
             "every [[by]] column, since each group's units are counted there."
         )
-    keys = [*group_keys(spec), "_arm", *["_rest"] * spec.population.heterogeneity, "_key"]
-    same = f"{_same(keys)} AND a.{rank_of(contents.plan.rows)} = b._rank"
+    keys = [*group_keys(spec), "_arm", "_key"]
+    if spec.population.heterogeneity:
+        keys.append("_rest")
+    options = "[[assignments]] and [[exposed_at]]" if spec.population.exposed_at else "[[assignments]]"
+    same = f"{equal('a', 'b', keys)} AND a.{rank_of(contents.plan.rows)} = b._rank"
     cases[f"EXISTS (FROM duckboot_unpacked AS a ANTI JOIN duckboot_listed AS b ON {same})"] = (
         "The sketches hold units that [[assignments]] lacks, or gives another arm or group. Sketch the rows with "
-        f"[[assignments]]{' and [[exposed_at]]' * bool(spec.population.exposed_at)} too, and read them with the same."
+        f"{options} too, and read them with the same."
     )
     for part in conjuncts(spec.population.where):
         sql = syntax.render(part)
@@ -104,12 +119,5 @@ def guard(contents: Contents, sketches: Source) -> str:
             "values than the sketches. Give [[assignments]] as a query that picks the units and leaves those columns "
             "out."
         )
-    return (
-        "CASE"
-        + "".join(f"\n    WHEN {when} THEN {failure(then)}" for when, then in cases.items())
-        + "\n    ELSE true END"
-    )
-
-
-def _same(keys: list[str]) -> str:
-    return " AND ".join(f"a.{key} IS NOT DISTINCT FROM b.{key}" for key in keys)
+    whens = [f"WHEN {fault} THEN {failure(message)}" for fault, message in cases.items()]
+    return "\n    ".join(["CASE", *whens, "ELSE true END"])

@@ -3,48 +3,54 @@
 A table of buckets has key columns, _key (the bucket), the plan's columns, and for some of those a least rank.
 """
 
+import itertools
 import math
 from collections import Counter
-from itertools import product as combinations
 
 from duckboot.cells.clauses import cte, grouped, joined, select
-from duckboot.cells.sketches.contents import Contents
+from duckboot.cells.sketches.contents import Contents, rank_of
 from duckboot.metrics.moments import Product
 from duckboot.metrics.sums import SumsTerm
 
 
-def rank_of(column: str) -> str:
-    return f"{column}_rank"
-
-
 def merged(contents: Contents, table: str, keys: list[str], extra: list[str]) -> list[str]:
-    """CTEs that end in duckboot_buckets, with one row for each bucket of each of the `keys`' values.
+    """Return CTEs that end in duckboot_buckets, which adds up the table's rows for each bucket and value of `keys`.
 
-    Moments are moved to the mean of all their rows first, so that no power of a large mean is ever formed.
+    Centred sums are first moved to the mean of all their rows, so that no power of a large mean is ever formed.
+    `extra` has further aggregates to select.
     """
     centred = [term for term in contents.terms if term.centres]
     centres = {
         name: f"sum({name} * {term.rows}) / sum({term.rows}) AS {name}_all" for term in centred for name in term.centres
     }
     values = {name: f"sum({name})" for name in contents.summed}
-    values |= {name: f"sum({_moved(term, product)})" for term in centred for product, name in term.sums.items()}
+    values |= {name: f"sum({_recentred_sum(term, product)})" for term in centred for product, name in term.sums.items()}
     values |= {name: f"any_value({name}_all)" for name in centres}
     values |= {rank_of(name): f"min({rank_of(name)})" for name in contents.ranked}
-    own = [f"{table}.{key}" for key in [*keys, "_key"]]
-    items = [*own, *(f"{sql} AS {name}" for name, sql in values.items()), *extra]
-    body = select(items, f"FROM {table}", joined(table, "duckboot_centres", keys) if centres else "", grouped(own))
-    first = [cte("duckboot_centres", select([*keys, *centres.values()], f"FROM {table}", grouped(keys)))]
-    return [*(first if centres else []), cte("duckboot_buckets", body, True)]
+
+    ctes, join = [], ""
+    if centres:
+        ctes.append(cte("duckboot_centres", select([*keys, *centres.values()], f"FROM {table}", grouped(keys))))
+        join = joined(table, "duckboot_centres", keys)
+    bucket_keys = [f"{table}.{key}" for key in [*keys, "_key"]]
+    items = [*bucket_keys, *(f"{sql} AS {name}" for name, sql in values.items()), *extra]
+    return [*ctes, cte("duckboot_buckets", select(items, f"FROM {table}", join, grouped(bucket_keys)), True)]
 
 
-def _moved(term: SumsTerm, product: Product) -> str:
-    """The sum of a product about the common centres, by the binomial theorem."""
-    powers, parts = Counter(product), []
-    for kept in combinations(*(range(power + 1) for power in powers.values())):
-        lower = tuple(sorted(variable for variable, k in zip(powers, kept, strict=True) for _ in range(k)))
-        factors = [term.sums[lower]]
-        for (variable, power), k in zip(powers.items(), kept, strict=True):
+def _recentred_sum(term: SumsTerm, product: Product) -> str:
+    """Return SQL that moves a stored sum of a product of variables from its own centres to the common ones.
+
+    With d the shift of a centre, the binomial theorem gives sum((x + d)^p) from the stored sums of lower powers of x.
+    """
+    powers, summands = Counter(product), []
+    for kept_powers in itertools.product(*(range(power + 1) for power in powers.values())):
+        lower = Counter(dict(zip(powers, kept_powers, strict=True)))
+        factors = [term.sums[tuple(sorted(lower.elements()))]]
+        for variable, power in powers.items():
+            kept = lower[variable]
             shift = f"coalesce({term.centres[variable]} - {term.centres[variable]}_all, 0)"
-            factors += [shift] * (power - k) + [str(math.comb(power, k))] * (0 < k < power)
-        parts.append(" * ".join(factors))
-    return " + ".join(parts)
+            factors += [shift] * (power - kept)
+            if 0 < kept < power:
+                factors.append(str(math.comb(power, kept)))
+        summands.append(" * ".join(factors))
+    return " + ".join(summands)

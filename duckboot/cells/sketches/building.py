@@ -1,4 +1,4 @@
-"""From rows to buckets, and from buckets to the stored format."""
+"""Makes a sketch: SQL from rows to buckets, and from buckets to the stored format."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,13 +8,11 @@ from duckboot.cells.clauses import cte, grouped, joined, select, statement
 from duckboot.cells.population import named, rows
 from duckboot.cells.printing import over_rows
 from duckboot.cells.sketches import definitions
-from duckboot.cells.sketches.buckets import rank_of
-from duckboot.cells.sketches.contents import COLUMNS, Contents
+from duckboot.cells.sketches.contents import COLUMNS, Contents, key_names, rank_of
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK, collations, hashed
 from duckboot.cells.sketches.refusals import check_no_wait
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.metrics.calls import EVENT
-from duckboot.metrics.groups import group_names
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.plan import SOURCE
 from duckboot.request import limits
@@ -30,11 +28,11 @@ NULL_UNITS = (
     "Some rows have a NULL unit, and a sketch cannot tell whose they are. Leave them out with [[where]], or give each "
     "an id of its own."
 )
-_ROW = 40  # bytes in a stored row, besides its sums and ranks
+_ROW_OVERHEAD = 40  # bytes in a stored row, besides its sums and ranks
 
 
 def requested(metrics: Any, options: Mapping[str, Any], with_points: bool = False) -> Spec:
-    """A request for a sketch, checked without reading any data."""
+    """Return the request for a sketch of these metrics. Raise an error, before any data is read, if it is invalid."""
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - OPTIONS:
         cure = f"It takes {listing(OPTIONS)}." if name in declared(Spec) else suggestion(name, OPTIONS)
@@ -47,46 +45,56 @@ def requested(metrics: Any, options: Mapping[str, Any], with_points: bool = Fals
         )
     spec = build("compare" if "variant" in given else "ci", metrics, given)
     spec = spec.changed(with_points=with_points)
-    if taken := [name for name in (*group_names(spec), spec.population.variant or "") if name.lower() in COLUMNS]:
+    if taken := [name for name in key_names(spec) if name.lower() in COLUMNS]:
         raise UsageError(f"A sketch has a column {taken[0]!r} of its own. Rename yours in a query.")
     check_no_wait(spec)
-    contents_of(spec)
+    contents_of(spec)  # which refuses the metrics that cannot be merged
     return spec
 
 
 def contents_of(spec: Spec) -> Contents:
-    """Assignments only give the rows their arms here. Units without rows are counted when the sketch is read."""
+    """Return what a new sketch holds. Assignments only give its rows their arms; units are counted on reading."""
     return Contents(spec.changed(assignments=None))
 
 
 def keys_of(spec: Spec) -> list[str]:
-    return named("by", spec.population.by) + ["_arm"] * bool(spec.population.variant)
+    """Return the generated columns that tell a sketch's parts apart: its groups and its arm."""
+    keys = named("by", spec.population.by)
+    return [*keys, "_arm"] if spec.population.variant else keys
 
 
 def compiled(spec: Spec, source: Source, assignments: Source | None = None, room: int | None = None) -> str:
+    """Return the statement that sketches the source. `room` is the most bytes that its result may take."""
     return stored(spec, bucketed(spec, source, assignments), room)
 
 
 def bucketed(spec: Spec, source: Source, assignments: Source | None, first_row: int = 0) -> list[str]:
-    """CTEs that end in duckboot_buckets. `_print` sums a hash of each row, by which a repeated batch is known."""
+    """Return CTEs that end in duckboot_buckets, with the sums and least ranks of each bucket in each group's arm.
+
+    `_print` adds up a hash of each row: a fingerprint, by which a repeated batch is recognised. `first_row` is the
+    position of the source's first row, if the source is one of several files.
+    """
     contents, keys, units = contents_of(spec), keys_of(spec), named("unit", spec.sampling.unit)
     columns = {name: column for column, name in contents.plan.layout.columns.items() if name in contents.summed}
-    facts = [f"{column.sql} AS {name}" for name, column in columns.items() if column.kind == "arm_constant"]
+    centres = [f"{column.sql} AS {name}" for name, column in columns.items() if column.kind == "arm_constant"]
     layout = Layout(dict(contents.plan.layout.inputs))
     identity = ", ".join(["_hash", *layout.inputs.values()]) if units else layout.input(SOURCE)
-    kept = bool(facts) and (not source.rescan or assignments is not None)
+    kept = bool(centres) and (not source.rescan or assignments is not None)
     ctes = hashed_rows(spec, source, assignments, first_row, layout.inputs, kept=kept)
-    if facts:
-        ctes.append(cte("duckboot_facts", select(keys + facts, "FROM duckboot_used", grouped(keys))))
-    own = [f"duckboot_hashed.{key}" for key in keys]
-    items = [*own, f"{BUCKET} AS _key", f"sum(hash(hash({identity})) >> 32) AS _print"]
+    if centres:
+        ctes.append(cte("duckboot_part_centres", select(keys + centres, "FROM duckboot_used", grouped(keys))))
+    qualified_keys = [f"duckboot_hashed.{key}" for key in keys]
+    items = [*qualified_keys, f"{BUCKET} AS _key", f"sum(hash(hash({identity})) >> 32) AS _print"]
     items.append(f"any_value({collations(units) if units else 'NULL::VARCHAR[]'}) AS _collation")
     items += [f"{over_rows(column, name)} AS {name}" for name, column in columns.items()]
     for name in contents.ranked:
         least = f"coalesce(min(CASE WHEN {columns[name].sql} IS NOT NULL THEN {RANK} END), 1)"
         items.append(f"{least if units else 'NULL::DOUBLE'} AS {rank_of(name)}")
-    join = joined("duckboot_hashed", "duckboot_facts", keys) if facts else ""
-    return [*ctes, cte("duckboot_buckets", select(items, "FROM duckboot_hashed", join, grouped([*own, "_key"])), True)]
+    join = joined("duckboot_hashed", "duckboot_part_centres", keys) if centres else ""
+    return [
+        *ctes,
+        cte("duckboot_buckets", select(items, "FROM duckboot_hashed", join, grouped([*qualified_keys, "_key"])), True),
+    ]
 
 
 def hashed_rows(
@@ -98,7 +106,11 @@ def hashed_rows(
     kept: bool = False,
     numbered: bool = False,
 ) -> list[str]:
-    """CTEs that end in duckboot_hashed: the rows of duckboot_used, each with its unit's hash."""
+    """Return CTEs that end in duckboot_hashed: the rows to sketch, each with its `inputs` and its unit's `_hash`.
+
+    Without a unit, the row's position is hashed, counting from `first_row`. With `kept` the rows are stored for a
+    second reading, and with `numbered` they have a `_position` even if there is a unit.
+    """
     layout, units = Layout(dict(inputs)), named("unit", spec.sampling.unit)
     events = f"WHERE {layout.input(EVENT)}" if assignments else ""
     plan = replace(contents_of(spec).plan, layout=layout)
@@ -110,24 +122,25 @@ def hashed_rows(
 
 
 def first_bucket(spec: Spec) -> str:
-    """Over a stored row, the bucket that its units were hashed into, before `stored` turned it."""
+    """Return SQL over a stored row for the bucket that it was hashed into, before the part's id was added."""
     return "duckboot_bucket" if spec.sampling.unit else f"(duckboot_bucket - duckboot_part) & {BUCKETS - 1}"
 
 
 def unit_hashes(table: str, ids: list[str]) -> list[str]:
+    """Return CTEs that end in duckboot_hashed: the table with each id's `_hash`. A NULL id stops the statement."""
     return hashed(table, ids, failure(NULL_UNITS))
 
 
-def _header(contents: Contents) -> str:
-    """SQL for the header, with the keys that only the connection knows, where they apply."""
+def _header_sql(contents: Contents) -> str:
+    """Return SQL for the header, with the collations and macros that only the connection knows, where they apply."""
     known = {"collation": "to_json(_collation)", "macros": definitions.lookup(contents.spec.metrics)}
     optional = [f"""', "{key}": ' || {sql}""" for key, sql in known.items() if sql]
     return f"concat({literal(contents.header().removesuffix('}'))}, {', '.join(optional)}, '}}')"
 
 
-def _past(room: int, contents: Contents) -> str:
-    """The case of a sketch that would take more than `room` bytes."""
-    most = room // (_ROW + 8 * (len(contents.summed) + len(contents.ranked)))
+def _too_large_case(room: int, contents: Contents) -> str:
+    """Return a WHEN clause that stops the statement if the sketch would take more than `room` bytes."""
+    most = room // (_ROW_OVERHEAD + 8 * (len(contents.summed) + len(contents.ranked)))
     message = (
         f"A sketch of over {most:,} buckets would pass the limit of {room / 1e6:,.0f} MB. Sketch fewer days, groups or "
         "metrics at a time, write a table from boot_sketch in SQL, or raise DuckDB's memory_limit."
@@ -136,29 +149,34 @@ def _past(room: int, contents: Contents) -> str:
 
 
 def stored(spec: Spec, ctes: list[str], room: int | None = None) -> str:
-    """The statement that gives duckboot_buckets the stored format. A part is one group's arm in one batch.
+    """Return the statement that gives the stored format to duckboot_buckets, in which the `ctes` end.
 
-    `room` is the bytes that the sketch may take, if it is to be held in memory.
+    A part is one group's arm in one batch. Its id is a fingerprint of its rows, and its first bucket carries the header
+    and the number of buckets. `room` is the bytes that the sketch may take, if it is to be held in memory.
     """
     contents, keys = contents_of(spec), keys_of(spec)
     # Small parts of different batches are often alike by chance, so those carry their whole batch's print too.
-    batch = f"CASE WHEN sum({contents.plan.rows}) < {TELLING} THEN sum(sum(_print)) OVER () END"
-    text = f"to_json([{', '.join(f'({each})::VARCHAR' for each in [*keys, 'sum(_print)', batch])}])::VARCHAR"
-    many = failure(too_many_groups())
-    large = _past(room, contents) if room else ""
-    few = f"QUALIFY CASE WHEN count(*) OVER () > {limits.GROUPS} THEN {many} {large}ELSE true END"
-    about = [f"(md5_number_upper({text}) >> 11)::BIGINT AS _part", "count(*) AS _length", "min(_key) AS _first"]
-    parts = cte("duckboot_parts", select([*keys, *about], "FROM duckboot_buckets", grouped(keys), few))
+    batch_print = f"CASE WHEN sum({contents.plan.rows}) < {TELLING} THEN sum(sum(_print)) OVER () END"
+    identity = f"to_json([{', '.join(f'({each})::VARCHAR' for each in [*keys, 'sum(_print)', batch_print])}])::VARCHAR"
+    too_many = failure(too_many_groups())
+    too_large = _too_large_case(room, contents) if room else ""
+    within_limits = f"QUALIFY CASE WHEN count(*) OVER () > {limits.GROUPS} THEN {too_many} {too_large}ELSE true END"
+    part_columns = [
+        f"(md5_number_upper({identity}) >> 11)::BIGINT AS _part",
+        "count(*) AS _length",
+        "min(_key) AS _first",
+    ]
+    parts = cte("duckboot_parts", select([*keys, *part_columns], "FROM duckboot_buckets", grouped(keys), within_limits))
     values = [
         "_part",
-        # Positions start again in each batch, so without a turn every batch's first rows would share their buckets.
+        # Positions start again in each batch, so every batch's first rows would share buckets but for the part's id.
         "_key" if spec.sampling.unit else f"(_key + _part) % {BUCKETS}",
         f"[{', '.join(contents.summed)}]",
         f"[{', '.join(map(rank_of, contents.ranked if spec.sampling.unit else []))}]",
         "CASE WHEN _key = _first THEN _length END",
-        f"CASE WHEN _key = _first THEN {_header(contents)} END",
+        f"CASE WHEN _key = _first THEN {_header_sql(contents)} END",
     ]
-    names = [*group_names(spec), *filter(None, [spec.population.variant])]
+    names = key_names(spec)
     items = [f"duckboot_buckets.{key} AS {identifier(name)}" for key, name in zip(keys, names, strict=True)]
     items += [f"({sql})::{kind} AS {name}" for sql, (name, kind) in zip(values, COLUMNS.items(), strict=True)]
     order = f"ORDER BY {', '.join(str(i + 1) for i in range(len(keys) + 2))}"

@@ -6,9 +6,9 @@ metrics again and compares the results with its own, so nothing stored depends o
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
-from duckboot.cells.sketches.header import VERSION, Header
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import group_names
 from duckboot.metrics.plan import Metric, Plan, plan
@@ -21,6 +21,10 @@ from duckboot.request.spec import Spec
 from duckboot.support.caching import cached_property
 from duckboot.support.quoting import identifier
 
+VERSION = 1
+DAMAGED = "A sketch is damaged: some of its numbers are NULL or missing. Sketch those rows again."
+_DAMAGED_HEADER = "A sketch's duckboot_header is damaged. Sketch those rows again."
+
 # The columns of a sketch, after its by and variant columns.
 COLUMNS = {
     "duckboot_part": "BIGINT",
@@ -30,12 +34,80 @@ COLUMNS = {
     "duckboot_length": "INTEGER",
     "duckboot_header": "VARCHAR",
 }
-POINTS = "duckboot_points"  # and with a number, the columns that a cluster sets beside those
+POINTS = "duckboot_points"  # with a number after it, the name of each list of points that a cluster adds
+
+
+def rank_of(column: str) -> str:
+    """Return the name of the column with the least rank among the units whose rows this column counts."""
+    return f"{column}_rank"
+
+
+def key_names(spec: Spec) -> list[str]:
+    """Return the names of the columns that a sketch starts with: its `by` columns, and then any `variant`."""
+    variant = spec.population.variant
+    return [*group_names(spec), variant] if variant else list(group_names(spec))
+
+
+@dataclass(frozen=True)
+class Header:
+    """The header of a stored sketch. docs/sketch-format.md explains each field."""
+
+    by: list[str]
+    variant: str | None
+    unit: list[str]
+    collation: list[str]
+    weight: str | None
+    metrics: list[str]
+    sums: dict[str, int]  # each role's place in duckboot_sums, from 1
+    ranks: dict[str, int]  # each role's place in duckboot_ranks, from 1
+
+
+def common_header(texts: list[str]) -> tuple[Header, list[dict[str, list[str]]]]:
+    """Return the header that these sketches share, and the macros that each records. Raise an error if they differ."""
+    stored = [_load_header(text) for text in sorted(texts)]
+    first, *others = map(_validate_header, stored)
+    for other in others:
+        for name in (field.name for field in fields(Header)):
+            if getattr(first, name) != getattr(other, name):
+                raise DuckbootError(
+                    f"These sketches do not belong together: one has {name} {getattr(first, name)!r} and another "
+                    f"{getattr(other, name)!r}. Choose one kind with [[where]], or sketch all the rows alike."
+                )
+    return first, [header.get("macros") or {} for header in stored]
+
+
+def _load_header(text: str) -> dict[str, Any]:
+    """Return a header's JSON as a dict. Raise an error if it is unreadable, or of another version of the format."""
+    try:
+        header: dict[str, Any] = json.loads(text)
+        version = header["version"]
+    except (ValueError, TypeError, KeyError):
+        raise DuckbootError(_DAMAGED_HEADER) from None
+    if version != VERSION:
+        raise DuckbootError(f"A sketch has format {version!r}, and this duckboot reads {VERSION}. Upgrade it.")
+    return header
+
+
+def _validate_header(stored: dict[str, Any]) -> Header:
+    """Return the stored keys as a Header. Raise an error if one is missing, or holds something that it cannot."""
+    stored = {"collation": [], **stored}
+    try:
+        header = Header(**{field.name: stored[field.name] for field in fields(Header)})
+        places = [header.sums["rows"], *header.sums.values(), *header.ranks.values()]
+        is_sound = min(places) > 0 and all(isinstance(text, str) for text in [*header.unit, *header.metrics])
+    except (TypeError, KeyError, AttributeError):
+        is_sound = False
+    if not is_sound:
+        raise DuckbootError(_DAMAGED_HEADER)
+    return header
 
 
 @dataclass
 class Contents:
-    """Refuses metrics that do not follow from sums over rows and a count of the units."""
+    """The numbers that a sketch must hold for a request's metrics.
+
+    Making one raises an error if a metric does not follow from sums over rows and a count of the units.
+    """
 
     spec: Spec
 
@@ -44,7 +116,7 @@ class Contents:
             raise UsageError("A Python function needs whole rows, and a sketch keeps only sums. Run it on the rows.")
         for metric in self.plan.metrics:
             for term in metric.terms:
-                if reason := self._unmergeable(term):
+                if reason := self._why_unmergeable(term):
                     raise UsageError(f"metric {metric.name!r} cannot be merged from sketches: {reason}")
 
     @cached_property
@@ -53,22 +125,28 @@ class Contents:
 
     @cached_property
     def terms(self) -> list[SumsTerm]:
+        """The metrics' aggregates that are sums over rows."""
         terms = (term for metric in self.plan.metrics for term in metric.terms)
         return [term for term in terms if isinstance(term, SumsTerm) and not term.per_unit]
 
     @cached_property
     def sums(self) -> dict[str, str]:
-        """The plan's column for each role. Several roles may share one."""
+        """The plan's column for each role, which is a number's name in the header, such as '1.2.sum(1)'.
+
+        Several roles may share one column. docs/sketch-format.md lists the roles.
+        """
         roles = dict(self.ranks)
-        for m, metric in enumerate(self.plan.metrics, 1):
-            for a, term in enumerate(metric.terms, 1):
+        for metric_number, metric in enumerate(self.plan.metrics, 1):
+            for term_number, term in enumerate(metric.terms, 1):
                 if isinstance(term, SumsTerm) and not term.per_unit:
-                    roles[f"{m}.{a}.rows"] = term.rows
-                    roles |= {f"{m}.{a}.centre({i + 1})": name for i, name in enumerate(term.centres)}
+                    roles[f"{metric_number}.{term_number}.rows"] = term.rows
+                    roles |= {
+                        f"{metric_number}.{term_number}.centre({i + 1})": name for i, name in enumerate(term.centres)
+                    }
                     for product, name in term.sums.items():
-                        roles[f"{m}.{a}.sum({','.join(str(i + 1) for i in product)})"] = name
+                        roles[f"{metric_number}.{term_number}.sum({','.join(str(i + 1) for i in product)})"] = name
                 elif isinstance(term, PointsTerm) and (counted := term.valued or term.kept):
-                    roles[f"{m}.{a}.rows"] = counted
+                    roles[f"{metric_number}.{term_number}.rows"] = counted
         return roles
 
     @cached_property
@@ -78,19 +156,25 @@ class Contents:
 
     @cached_property
     def ranks(self) -> dict[str, str]:
-        """The columns that count rows whose units must be counted too: all rows, and those that each metric uses."""
-        metrics = enumerate(self.plan.metrics, 1)
-        return {"rows": self.plan.rows} | {f"{m}.rows": each.rows for m, each in metrics if not counts_units(each)}
+        """The column for each role whose units must be counted as well as its rows: all rows, and each metric's."""
+        roles = {"rows": self.plan.rows}
+        for number, metric in enumerate(self.plan.metrics, 1):
+            if not counts_units(metric):
+                roles[f"{number}.rows"] = metric.rows
+        return roles
 
     @property
     def summed(self) -> list[str]:
+        """The plan's columns that duckboot_sums holds, in order."""
         return list(dict.fromkeys(self.sums.values()))
 
     @property
     def ranked(self) -> list[str]:
+        """The plan's columns whose least ranks duckboot_ranks holds, in order."""
         return list(dict.fromkeys(self.ranks.values()))
 
     def header(self) -> str:
+        """Return the JSON that is stored with a sketch to say how it was made, and where each of its numbers lies."""
         spec = self.spec
         return json.dumps(
             {
@@ -99,64 +183,65 @@ class Contents:
                 "variant": spec.population.variant and spec.population.variant.lower(),
                 "unit": [name.lower() for name in spec.sampling.unit],
                 "weight": spec.sampling.weight and spec.sampling.weight.lower(),
-                "metrics": [_by_position(str(metric).strip()) for metric in spec.metrics],
+                "metrics": [_with_positional_arguments(str(metric).strip()) for metric in spec.metrics],
                 "sums": {role: self.summed.index(name) + 1 for role, name in self.sums.items()},
                 "ranks": {role: self.ranked.index(name) + 1 for role, name in self.ranks.items() if spec.sampling.unit},
             }
         )
 
     def places(self, header: Header) -> list[int]:
-        """Where the sketches with this header keep each of `summed` and then of `ranked`; 0 for no ranks."""
-        _check_design(self.spec, header)
+        """Return where sketches with this header keep each column of `summed` and then of `ranked`, counting from 1.
+
+        The header's metrics are planned again and matched with the request's by meaning, so that sum(x) can be read
+        from a sketch of avg(x). A sketch without ranks gives 0 for those. Raise an error if a needed sum is not stored.
+        """
+        _check_header_fits(self.spec, header)
         # Every sketch holds the count of its rows, whatever its metrics, but not their total weight.
         spec = self.spec.changed(unit=tuple(header.unit), covariates=(), primary=(), goals=None, margins=None)
         stored = Contents(spec.changed(metrics=(*header.metrics, "count(*) AS duckboot_rows")))
-        last, places = f"{len(stored.plan.metrics)}.", []
+        row_count_prefix, places = f"{len(stored.plan.metrics)}.", []
         kinds = ((header.sums, self.summed, stored.sums), (header.ranks, self.ranked, stored.ranks))
-        for roles, own, theirs in kinds:
+        for header_places, wanted, stored_roles in kinds:
             held = {
-                stored._meaning(name): roles.get("rows" if role.startswith(last) else role, 0)
-                for role, name in theirs.items()
-                if not (spec.sampling.weight and role == f"{last}1.sum()")
+                stored._canonical_sql(name): header_places.get("rows" if role.startswith(row_count_prefix) else role, 0)
+                for role, name in stored_roles.items()
+                if not (spec.sampling.weight and role == f"{row_count_prefix}1.sum()")
             }
-            for name in own:
-                if self._meaning(name) not in held and roles:
+            for name in wanted:
+                if self._canonical_sql(name) not in held and header_places:
                     raise DuckbootError(
-                        f"The sketches do not hold what {self._needing(name)!r} needs. They were made for "
+                        f"The sketches do not hold what {self._metric_needing(name)!r} needs. They were made for "
                         f"{listing(header.metrics)}. Ask for those, or sketch the rows again with this metric."
                     )
-                places.append(held.get(self._meaning(name), 0))
+                places.append(held.get(self._canonical_sql(name), 0))
         return places
 
-    def _needing(self, column: str) -> str:
+    def _metric_needing(self, column: str) -> str:
+        """Return the name of the first metric that reads this column."""
         role = next(role for role, name in self.sums.items() if name == column)
         return self.plan.metrics[int(role.split(".")[0]) - 1].name
 
-    def _meaning(self, name: str) -> str:
-        """A column's SQL over the source's own columns, free of the names that one request gave its parts."""
+    def _canonical_sql(self, name: str) -> str:
+        """Return a column's SQL over the source's own columns, so that two requests' columns can be compared."""
         layout = self.plan.layout
         if name in self._inputs:
             return self._inputs[name]
         column = next(column for column, each in layout.columns.items() if each == name)
-        return f"{column.kind}({re.sub(r'_[xc][0-9]+', lambda found: self._meaning(found[0]), column.sql)})"
+        return f"{column.kind}({re.sub(r'_[xc][0-9]+', lambda found: self._canonical_sql(found[0]), column.sql)})"
 
     @cached_property
     def _inputs(self) -> dict[str, str]:
-        """Column names are the same in any case, and strings are not."""
+        """Each input's SQL by its name, in lower case apart from its strings, since column names ignore case."""
         return {
             name: re.sub(r"""('[^']*')|"[^"]*"|[^'"]+""", lambda part: part[1] or part[0].lower(), sql)
             for sql, name in self.plan.layout.inputs.items()
         }
 
-    def _unmergeable(self, term: Term) -> str | None:
-        if (
-            isinstance(term, PointsTerm)
-            and self.spec.population.with_points
-            and term.method.windows
-            and not term.per_unit
-        ):
-            return None
+    def _why_unmergeable(self, term: Term) -> str | None:
+        """Return the reason why this aggregate cannot be merged from sketches, with a cure, or None if it can."""
         if isinstance(term, PointsTerm):
+            if self.spec.population.with_points and term.method.windows and not term.per_unit:
+                return None  # a cluster sets the points of its quantiles beside the sketch
             return "it needs the sorted values, and a sketch keeps only sums. Use the rows, or a share: avg(x > 2)."
         if isinstance(term, FixedTerm):
             if term.invalid:
@@ -177,42 +262,47 @@ class Contents:
             )
         return None
 
-    def _source_of(self, term: SumsTerm) -> str:
+    def _unit_aggregates(self, term: SumsTerm) -> str:
+        """Return the SQL of the per-unit aggregates that decide whether a unit counts in this term."""
         used = re.findall(r"_u[0-9]+", term.present or "")
         return " ".join(sql for sql, name in self.plan.layout.unit_inputs.items() if name in used)
 
     def _is_unit_count(self, term: SumsTerm) -> bool:
-        """Whether it is a plain count(DISTINCT unit), as that alone is planned."""
+        """Return whether the term is a plain count(DISTINCT unit), which assignments can answer beside a sketch."""
         if (
             len(self.spec.sampling.unit) != 1
             or self.spec.sampling.weight
             or not re.fullmatch(r"nullif\(_u[0-9]+, 0\)", term.present or "")
         ):
             return False
-        counted = re.fullmatch(r"count\((_x[0-9]+)\)", self._source_of(term))
+        counted = re.fullmatch(r"count\((_x[0-9]+)\)", self._unit_aggregates(term))
         unit = self.spec.sampling.unit[0].lower()
         return bool(counted and self._inputs[counted[1]] in (f"({unit})", f"({identifier(unit)})"))
 
 
 def counts_units(metric: Metric) -> bool:
+    """Return whether the metric counts units, which a sketch alone cannot do exactly."""
     return any(term.per_unit for term in metric.terms)
 
 
-def _by_position(metric: str) -> str:
-    """The metric as a header holds it: as it was given, unless it names arguments out of their order."""
+def _with_positional_arguments(metric: str) -> str:
+    """Return the metric as a header holds it: as given, but with any named arguments put in their order."""
     node = syntax.parse(metric, "metric")
     if not reorders(node):
         return metric
     return syntax.render(normalised(node)) + (f" AS {identifier(syntax.alias(node))}" if syntax.alias(node) else "")
 
 
-def _check_design(spec: Spec, header: Header) -> None:
-    """`unit` may be left out, since the buckets already keep each unit whole."""
+def _check_header_fits(spec: Spec, header: Header) -> None:
+    """Raise an error if the sketches were made with another unit or weight, or misread a metric's named arguments.
+
+    The request may leave `unit` out, since the buckets already keep each unit whole.
+    """
     unit, weight = [name.lower() for name in spec.sampling.unit], spec.sampling.weight and spec.sampling.weight.lower()
     for option, given, stored in (("unit", unit or header.unit, header.unit), ("weight", weight, header.weight)):
         if given != stored:
             made = f"with [[{option}]] {stored!r}" if stored else f"without [[{option}]]"
             raise DuckbootError(f"The sketches were made {made}. Read them the same way, or sketch the rows again.")
     for metric in header.metrics:
-        if _by_position(metric) != metric:
+        if _with_positional_arguments(metric) != metric:
             raise DuckbootError(f"These sketches took the arguments of {metric!r} by position. Sketch the rows again.")

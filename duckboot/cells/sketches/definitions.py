@@ -49,15 +49,19 @@ _LOOKUP = r"""(
 
 
 def called(metrics: Iterable[object]) -> list[str]:
-    """The functions inside the aggregates that DuckDB lacks. Those outside are applied when the sketch is read."""
+    """Return the names of the functions inside the metrics' aggregates that are not built in, and so are macros.
+
+    A macro outside every aggregate is applied only when the sketch is read, so it changes no stored sum.
+    """
     nodes = (node for metric in metrics for node in syntax.walk(syntax.parse(str(metric), "metric")))
-    inside = (each for node in nodes if is_aggregate(node) for each in syntax.walk(node) if not is_aggregate(each))
-    names = {name for each in inside if (name := syntax.function(each)) and not syntax.is_operator(each)}
-    return sorted(names - _built_in()) if names else []
+    aggregates = filter(is_aggregate, nodes)
+    inside = (node for aggregate in aggregates for node in syntax.walk(aggregate) if not is_aggregate(node))
+    names = {name for node in inside if (name := syntax.function(node)) and not syntax.is_operator(node)}
+    return sorted(names - _built_in_functions()) if names else []
 
 
 def lookup(metrics: Iterable[object]) -> str | None:
-    """SQL for the metrics' Definitions on the connection that runs it, as JSON; None if they call no macro."""
+    """Return SQL for the Definitions of the metrics' macros, as JSON, or None if the metrics call no macro."""
     texts = list(map(str, metrics))
     if not (names := called(texts)):
         return None
@@ -65,24 +69,30 @@ def lookup(metrics: Iterable[object]) -> str | None:
 
 
 def check(metrics: Iterable[object], stored: list[Definitions], current: str | None) -> None:
-    """Compares the macros that these metrics call. A connection or a sketch that lacks one has no say."""
-    for name in called(metrics) if any(stored) else ():
-        versions = {_printed(each[name]) for each in stored if name in each}
+    """Raise an error if a macro that the metrics call differs between sketches, or between them and the connection.
+
+    `stored` has each sketch's definitions, and `current` the connection's, as JSON. One that lacks the macro is
+    ignored.
+    """
+    if not any(stored):
+        return
+    for name in called(metrics):
+        versions = {_reprint(sketch[name]) for sketch in stored if name in sketch}
         if len(versions) > 1:
             raise DuckbootError(
                 f"These sketches do not belong together: the macro {name!r} changed between one and another. "
                 "Choose those from one side of the change with [[where]], or sketch the older rows again."
             )
-        here = json.loads(current or "{}").get(name)
-        if versions and here and _printed(here) not in versions:
+        current_version = json.loads(current or "{}").get(name)
+        if versions and current_version and _reprint(current_version) not in versions:
             raise DuckbootError(
                 f"The macro {name!r} has changed since these sketches were made. Sketch the rows again, or read the "
                 "sketches on a connection without it."
             )
 
 
-def _printed(definitions: list[str]) -> frozenset[str]:
-    """As this DuckDB prints them, since another version may have stored them."""
+def _reprint(definitions: list[str]) -> frozenset[str]:
+    """Return the definitions as this DuckDB prints them, since another version may have stored them."""
     try:
         return frozenset(syntax.render(syntax.parse(each, "macro")) for each in definitions)
     except UsageError:
@@ -90,7 +100,7 @@ def _printed(definitions: list[str]) -> frozenset[str]:
 
 
 @cache
-def _built_in() -> frozenset[str]:
+def _built_in_functions() -> frozenset[str]:
     with private.cursor() as cursor:
         return frozenset(
             cursor.sql("SELECT list(function_name) FROM duckdb_functions() WHERE internal").fetchall()[0][0]

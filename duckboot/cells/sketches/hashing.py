@@ -6,8 +6,8 @@ BUCKETS = 1 << 13
 RANKS = (1 << 64) // BUCKETS
 SEED = int.from_bytes(b"duckboot")  # so that arms drawn with plain SplitMix64 do not line up with the buckets
 ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))  # SplitMix64's shifts and factors
-_NARROW = "('TINYINT', 'SMALLINT', 'INTEGER', 'BIGINT', 'UTINYINT', 'USMALLINT', 'UINTEGER')"
-_MASK = f"{(1 << 64) - 1}::UHUGEINT"
+_TYPES_WITHIN_BIGINT = "('TINYINT', 'SMALLINT', 'INTEGER', 'BIGINT', 'UTINYINT', 'USMALLINT', 'UINTEGER')"
+_LOW_64_BITS = f"{(1 << 64) - 1}::UHUGEINT"
 
 # For each collation, two texts that it makes equal, and the function that gives all such texts one form.
 _COLLATIONS = {
@@ -16,53 +16,62 @@ _COLLATIONS = {
     "nocase": ("A", "a", "lower"),
 }
 
+# SQL over `_hash`: its top bits are the unit's bucket, and the others, as a fraction, are its rank.
 BUCKET = f"(_hash // {RANKS})::SMALLINT"
 RANK = f"(_hash & {RANKS - 1})::DOUBLE / {RANKS}"
 
 
-def hashed(table: str, columns: list[str], null: str) -> list[str]:
-    """CTEs that end in duckboot_hashed: the table, with `_hash`. `null` is evaluated where an id is NULL."""
-    texts = [f"{_folded(each)} AS _text{i}" for i, each in enumerate(columns)]
+def hashed(table: str, columns: list[str], if_null: str) -> list[str]:
+    """Return CTEs that end in duckboot_hashed: the table's rows, each with the `_hash` of its id in these columns.
+
+    Each column gives a word of 64 bits, and the words are mixed in turn. The SQL `if_null` is evaluated for a NULL id.
+    """
+    texts = [f"{_collated_text(column)} AS _text{i}" for i, column in enumerate(columns)]
     words = [
-        f"CASE WHEN {each} IS NULL THEN {null} ELSE {_word(each, f'_text{i}')} END AS _word{i}"
-        for i, each in enumerate(columns)
+        f"CASE WHEN {column} IS NULL THEN {if_null} ELSE {_id_word(column, f'_text{i}')} END AS _word{i}"
+        for i, column in enumerate(columns)
     ]
     ctes = [
         cte("duckboot_texts", select(["*", *texts], f"FROM {table}")),
         cte("duckboot_hashed0", select(["*", *words, f"{SEED}::UBIGINT AS _hash"], "FROM duckboot_texts")),
     ]
     for i in range(len(columns)):
-        name = "duckboot_hashed" + (str(i + 1) if columns[i + 1 :] else "")
-        mixed = _mixed(f"xor(_hash, _word{i})")
+        is_last = i == len(columns) - 1
+        name = "duckboot_hashed" if is_last else f"duckboot_hashed{i + 1}"
+        mixed = _splitmix64(f"xor(_hash, _word{i})")
         ctes.append(cte(name, select([f"* REPLACE ({mixed} AS _hash)"], f"FROM duckboot_hashed{i}")))
     return ctes
 
 
 def collations(columns: list[str]) -> str:
-    """SQL for the list of each column's collation, such as 'nocase'. It is NULL if none has one."""
-    names = (
-        ", ".join(f"CASE WHEN {_collates(each, name)} THEN '{name}' END" for name in _COLLATIONS) for each in columns
-    )
-    listed = ", ".join(f"concat_ws('.', {each})" for each in names)
-    return f"nullif([{listed}], {[''] * len(columns)})"
+    """Return SQL for the list of each column's collation, such as 'nocase', which is NULL if none has one."""
+    per_column = []
+    for column in columns:
+        names = ", ".join(f"CASE WHEN {_has_collation(column, name)} THEN '{name}' END" for name in _COLLATIONS)
+        per_column.append(f"concat_ws('.', {names})")
+    return f"nullif([{', '.join(per_column)}], {[''] * len(columns)})"
 
 
-def _collates(column: str, collation: str) -> str:
-    """A type's name does not show its collation, but a constant of that type does."""
+def _has_collation(column: str, collation: str) -> str:
+    """Return SQL for whether the column has this collation. Its type's name hides that, but a constant shows it."""
     one, other, _ = _COLLATIONS[collation]
     return f"cast_to_type('{one}', {column}::VARCHAR) = '{other}'"
 
 
-def _folded(column: str) -> str:
-    """The id as text, the same for all ids that its collation makes equal. The other branches fold away at binding."""
+def _collated_text(column: str) -> str:
+    """Return SQL for the id as text, which is the same for all ids that its collation makes equal."""
     text = f"{column}::VARCHAR"
     for name, (_, _, fold) in _COLLATIONS.items():
-        text = f"CASE WHEN {_collates(column, name)} THEN {fold}({text}) ELSE {text} END"
+        text = f"CASE WHEN {_has_collation(column, name)} THEN {fold}({text}) ELSE {text} END"
     return text
 
 
-def _word(column: str, plain: str) -> str:
-    """64 bits for an id of any type. DuckDB settles each typeof when it binds, so integers never become text."""
+def _id_word(column: str, plain: str) -> str:
+    """Return SQL for an id's 64 bits: a whole number as it is, in any type, and otherwise the start of its MD5.
+
+    So 7, 7.0 and '7' are one unit. `plain` is the id as text. DuckDB settles each typeof when it binds the statement,
+    so integers never become text.
+    """
     kind = f"typeof({column})"
     text = (
         f"CASE WHEN regexp_matches({kind}, '^(FLOAT|DOUBLE|DECIMAL)') THEN regexp_replace({plain}, '\\.0+$', '') "
@@ -72,19 +81,19 @@ def _word(column: str, plain: str) -> str:
     # A cast that fails is slow, so the pattern comes first; and md5_number_upper is four times slower than this.
     digest = f"('0x' || left(md5({text}), 16))::UBIGINT"
     return (
-        f"CASE WHEN {kind} IN {_NARROW} THEN {_unsigned(f'TRY_CAST({column} AS BIGINT)')} "
+        f"CASE WHEN {kind} IN {_TYPES_WITHIN_BIGINT} THEN {_unsigned(f'TRY_CAST({column} AS BIGINT)')} "
         f"WHEN regexp_full_match({text}, '0|-?[1-9][0-9]*') THEN coalesce({_unsigned(whole)}, {digest}) "
         f"ELSE {digest} END"
     )
 
 
 def _unsigned(number: str) -> str:
-    """Two's complement."""
+    """Return SQL that reads a BIGINT's bits, in two's complement, as a UBIGINT."""
     return f"(({number} & {(1 << 63) - 1})::UBIGINT | ({number} < 0)::UBIGINT * {1 << 63}::UBIGINT)"
 
 
-def _mixed(z: str) -> str:
-    """The finaliser of SplitMix64. DuckDB's integers do not wrap, so products are taken in 128 bits."""
+def _splitmix64(z: str) -> str:
+    """Return SQL for SplitMix64's finaliser. DuckDB's integers do not wrap, so products are taken in 128 bits."""
     for shift, factor in ROUNDS:
-        z = f"(xor({z}, {z} >> {shift})::UHUGEINT * {factor}::UHUGEINT & {_MASK})::UBIGINT"
+        z = f"(xor({z}, {z} >> {shift})::UHUGEINT * {factor}::UHUGEINT & {_LOW_64_BITS})::UBIGINT"
     return f"xor({z}, {z} >> 31)"

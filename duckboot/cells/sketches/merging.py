@@ -8,10 +8,9 @@ from duckboot.cells.printing import groups_cte
 from duckboot.cells.reduction import LABEL, Reduction, by_look, group_keys, look_of
 from duckboot.cells.sketches import units
 from duckboot.cells.sketches.assigned import assigned, guard, with_assigned
-from duckboot.cells.sketches.buckets import merged, rank_of
-from duckboot.cells.sketches.contents import Contents, counts_units
+from duckboot.cells.sketches.buckets import merged
+from duckboot.cells.sketches.contents import DAMAGED, Contents, counts_units, rank_of
 from duckboot.cells.sketches.hashing import BUCKETS
-from duckboot.cells.sketches.header import DAMAGED
 from duckboot.cells.sketches.refusals import checked
 from duckboot.cells.sketches.survey import placed
 from duckboot.metrics.plan import Plan

@@ -1,7 +1,7 @@
-"""Quantiles on a cluster. The files are sampled for windows, and then give their rounded points by sketch bucket.
+"""Quantiles on a cluster. The files are sampled to bracket each quantile, and then give their rounded points.
 
-Each method is one task's SQL, and says which tables it reads. The points ride beside a sketch's own columns, for the
-one request that they were made for. They are never stored, since another day's rows would need other windows.
+The points ride beside a sketch's own columns, for the one request that they were made for. They are never stored, since
+another day's rows would need other brackets.
 """
 
 from dataclasses import dataclass, replace
@@ -13,10 +13,9 @@ from duckboot.cells.points import PointPrinter
 from duckboot.cells.population import named
 from duckboot.cells.printing import GROUPS, ROWS, Printer, groups_cte
 from duckboot.cells.sketches import building
-from duckboot.cells.sketches.contents import POINTS
+from duckboot.cells.sketches.contents import POINTS, key_names
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS
 from duckboot.cells.windows import LARGE, SIZES, WindowPrinter
-from duckboot.metrics.groups import group_names
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -25,11 +24,14 @@ from duckboot.support.quoting import identifier
 
 @dataclass(frozen=True)
 class ClusterPoints:
+    """The SQL of each task that gathers a request's quantile points on a cluster, in the order that they run."""
+
     spec: Spec
     plan: CellPlan
 
     @classmethod
     def of(cls, spec: Spec) -> "ClusterPoints":
+        """Return the tasks' SQL for this request. Raise an error if one column has too many quantiles to round."""
         contents = building.contents_of(spec)
         plan = cell_plan(contents.spec, contents.plan, Source(""), False)
         if list(plan.rounded) != contents.lists:
@@ -37,55 +39,57 @@ class ClusterPoints:
         return cls(spec, replace(plan, carrier=None, fewest_rounded=1))
 
     def rows(self, source: Source, assignments: Source | None, first_row: int) -> str:
-        """The CTE with one file's rows, which `sizes`, `sample` and `merged` read."""
+        """Return the CTE with one file's rows, which the queries from `sizes`, `sample` and `merged` read."""
         layout = building.contents_of(self.spec).plan.layout
         ctes = building.hashed_rows(self.spec, source, assignments, first_row, layout.inputs, numbered=True)
         items = [f"* REPLACE (_position + {first_row} AS _position)", f"{BUCKET} AS _bucket"]
         return cte(ROWS, statement(ctes, select(items, "FROM duckboot_hashed")), False)
 
     def sizes(self) -> str:
+        """Return a query for each group's number of rows in one file."""
         return self._windows.sizes()
 
     def groups(self) -> str:
-        """From all the files' sizes, as duckboot_files, to duckboot_large_groups. Here every group is large."""
+        """Return a query for duckboot_large_groups, which has every group, from the sizes in duckboot_files."""
         by = list(self.plan.by)
         sizes = select([*by, "sum(_rows) AS _rows", "sum(_mass) AS _mass"], "FROM duckboot_files", grouped(by))
         ctes = [cte(SIZES, sizes), groups_cte(by, False, SIZES, [f"{BUCKETS} AS _buckets"])]
         return statement(ctes, self._windows.large_groups(GROUPS))
 
     def sample(self) -> str:
-        """Reads duckboot_large_groups."""
+        """Return a query for a sample of one file's values. It reads duckboot_large_groups."""
         return self._windows.sample()
 
     def windows(self, name: str) -> str:
-        """From all the files' samples, as duckboot_sample."""
+        """Return a query for the brackets of this list's quantiles, from all the files' samples in duckboot_sample."""
         return self._windows.windows(name)
 
     def merged(self, name: str) -> str:
-        """Reads duckboot_large_groups, and this list's windows."""
+        """Return a query for one file's rounded points. It reads duckboot_large_groups and this list's brackets."""
         return self._points.merged(name, "_bucket")
 
     def added(self) -> str:
-        """Several results of `merged`, as duckboot_files, in one."""
+        """Return a query that adds up several files' rounded points, which it reads from duckboot_files."""
         sums = "sum(COLUMNS('^_(count|weight|sum)$'))"
         keys = [*self.plan.arm_keys, "_owner", "_value"]
         return select([*keys, sums], "FROM duckboot_files", grouped(keys))
 
     def beside_sketch(self) -> str:
-        """duckboot_sketch with a column for each list, from that list's merged points and windows."""
+        """Return a query for duckboot_sketch with a further column for each list, which holds each bucket's points."""
         spec = self.spec
-        names = map(identifier, [*group_names(spec), *filter(None, [spec.population.variant])])
+        names = map(identifier, key_names(spec))
         labels = dict(zip(building.keys_of(spec), names, strict=True))
         items, joins = ["sketch.*"], []
         for number, name in enumerate(self.plan.rounded):
             table = f"points{number}"
             same = [f"{table}.{key} IS NOT DISTINCT FROM sketch.{label}" for key, label in labels.items()]
             on = " AND ".join([*same, f"{table}._owner = ({building.first_bucket(spec)})"])
-            joins.append(f"LEFT JOIN ({self._listed(name)}) AS {table} ON {on}")
+            joins.append(f"LEFT JOIN ({self._points_by_bucket(name)}) AS {table} ON {on}")
             items.append(f"{table}._points AS {POINTS}{number}")
         return select(items, "FROM duckboot_sketch AS sketch", *joins)
 
-    def _listed(self, name: str) -> str:
+    def _points_by_bucket(self, name: str) -> str:
+        """Return a query with a row for each bucket of each group's arm, which lists the bucket's rounded points."""
         fields, clauses = self._points.rounded(name)
         keys = [*(f"own.{key}" for key in self.plan.arm_keys), "_owner"]
         points = f"list({spellings.record(**fields)}) AS _points"

@@ -7,6 +7,7 @@ from duckboot.metrics.windows import groups_by_time, windows
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 
+# The options that sketches cannot serve, each with the reason.
 _NEED_ROWS = {
     "frequency": "A counted row stands for separate units, which cannot be spread over buckets.",
     "strata": "A sketch cannot tell how many units each stratum has, or whether some lie in several.",
@@ -20,13 +21,13 @@ _NEED_ROWS = {
 
 
 def check_no_wait(spec: Spec) -> None:
-    """A sketch cannot leave out the units that are too new."""
+    """Raise an error if the request reads the time since exposure, which a sketch does not keep."""
     if any(groups_by_time(spec, each) for each in spec.population.by) or any(each.wait for each in windows(spec)):
         raise UsageError(f"{SINCE} cannot be used with sketches, which have no single events. Use the rows.")
 
 
 def checked(spec: Spec) -> Contents:
-    """Refuses what sketches cannot answer rightly."""
+    """Return what the request needs of sketches. Raise an error if sketches cannot answer it rightly."""
     for name in spec.given():
         if name in _NEED_ROWS:
             raise UsageError(
@@ -49,7 +50,7 @@ def checked(spec: Spec) -> Contents:
         if spec.inference.scheme in ("multinomial", "bayesian") and metric.grows(Evaluator()):
             raise UsageError(
                 f"[[scheme={spec.inference.scheme}]] holds the number of units in the total {metric.name!r} "
-                "fixed, and sketches "
-                "do not know that number exactly. Leave [[scheme]] out, or give compare the assignments."
+                "fixed, and sketches do not know that number exactly. Leave [[scheme]] out, or give compare the "
+                "assignments."
             )
     return contents

@@ -8,12 +8,12 @@ from duckboot.request.spec import Spec
 
 OPTIONS = ("by", "where", "unit", "weight", "variant", "assignments", "exposed_at", "event_time")
 
-# Those fields of Spec alone, for whatever reads declared options.
 
-
-def _as_in_compare(name: str) -> tuple[str, Any, Any]:
+def _option_field(name: str) -> tuple[str, Any, Any]:
+    """Return a dataclass field that declares this option as Spec does, but for any verb."""
     option = declared(Spec)[name]
     return name, Any, field(default=option.default, metadata={"option": replace(option, verbs=())})
 
 
-SketchOptions = make_dataclass("SketchOptions", [_as_in_compare(name) for name in OPTIONS])
+# A dataclass with only those options, for whatever reads declared options.
+SketchOptions = make_dataclass("SketchOptions", [_option_field(name) for name in OPTIONS])
