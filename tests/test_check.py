@@ -13,8 +13,9 @@ from scipy.signal import lfilter
 
 import duckboot
 from duckboot.frontends.commands.check import command
+from duckboot.request.tuning import Tuning
 from duckboot.sources import Source
-from duckboot.tools.check import dependence, quick, quick_findings
+from duckboot.tools.check import dependence, quick_findings
 
 EXPERIMENT = str(Path(__file__).parents[1] / "examples" / "experiment.csv")
 DAY = np.timedelta64(1, "D")
@@ -207,16 +208,15 @@ def test_a_python_metric_is_checked():
 
 def test_quick_checks_run_nothing_more_on_clean_data(monkeypatch):
     runs = []
-    monkeypatch.setattr(dependence, "by_date", lambda *given: runs.append(given) or [])
+    monkeypatch.setattr(dependence, "check_date", lambda *given: runs.append(given) or [])
     assert quickly(duckdb.sql(f"FROM '{EXPERIMENT}'").to_arrow_table(), "avg(revenue)", variant="arm") == []
     assert quickly(series(0)) == runs == []
     quickly(series(0.6))
     assert runs
 
 
-def test_quick_checks_say_when_they_saw_only_the_first_rows(monkeypatch):
-    monkeypatch.setattr(quick, "HEAD", 1000)
-    [finding] = quickly(series(0.6))
+def test_quick_checks_say_when_they_saw_only_the_first_rows():
+    [finding] = quickly(series(0.6), tuning=Tuning(head_rows=1000))
     assert finding.note.startswith("In the first 1,000 rows")
 
 

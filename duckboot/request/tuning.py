@@ -12,3 +12,4 @@ class Tuning:
     """
 
     pooled_past: int = 100_000  # units in a group, past which they are hashed into buckets
+    head_rows: int = 100_000  # a source's first rows, which are enough for a check to judge a column by

@@ -32,7 +32,7 @@ def sketch(
     client: Any = None,
     **options: Unpack[SketchOptions],
 ) -> pa.Table:
-    """The sums that the metrics need, by bucket of the unit's hash. Sketches merge by appending their rows.
+    """Return the sums that the metrics need, by bucket of the unit's hash. Sketches merge by appending their rows.
 
     The options are `by`, `where`, `unit`, `weight`, `variant` and `assignments`, and those for reading a file. With
     `client`, a `dask.distributed.Client`, each Parquet file of the source is sketched on the cluster.
@@ -44,13 +44,15 @@ def sketch(
 
         return dask.sketch(client, spec, source, reading, connection)
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
-        given = [source, *([] if spec.population.assignments is None else [spec.population.assignments])]
-        sources = [stack.enter_context(opened(each, chosen, reading)) for each in given]
-        for note in (note for each in sources for note in each.notes):
+        events = stack.enter_context(opened(source, chosen, reading))
+        notes, assignments = events.notes, None
+        if spec.population.assignments is not None:
+            assignments = stack.enter_context(opened(spec.population.assignments, chosen, reading))
+            notes += assignments.notes
+        for note in notes:
             logger.warning(spelt(note))
         room = max(budget.resources_of(chosen).memory, budget.FLOOR)
-        assignments = sources[1] if sources[1:] else None
-        sql = recoverable(compiled(with_groups(chosen, spec, *sources), sources[0], assignments, room))
+        sql = recoverable(compiled(with_groups(chosen, spec, events, assignments), events, assignments, room))
         table = watched(chosen, lambda: fetched(chosen.sql(sql)))
     logger.info("sketch: %d rows", len(table))
     return table

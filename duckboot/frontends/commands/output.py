@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from duckboot.report.document import Document
     from duckboot.tools.check import Findings
-    from duckboot.tools.power.plans import PowerResult
+    from duckboot.tools.power.display import PowerResult
 
 FORMATS = {"table": "table", "json": "json", "csv": "csv", "markdown": "md"}
 TABLE_KINDS = ("csv", "json", "parquet", "md")

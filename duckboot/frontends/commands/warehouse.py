@@ -43,7 +43,7 @@ def in_warehouse(
 ) -> tuple[Any, list[Note]]:
     """The result, and a note if the check for autocorrelation, which reads rows, would have run."""
     from duckboot.api.verbs import Call
-    from duckboot.tools.check.columns import could_take_time
+    from duckboot.tools.check.dependence import could_take_time
 
     call = Call.of(
         verb, source, metrics, options, connection, None, None, client, None, remote.warehouse, remote.dialect

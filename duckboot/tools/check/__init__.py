@@ -1,4 +1,12 @@
-"""Checks of the assumptions that a result cannot see."""
+"""Checks of the assumptions that a result cannot see.
+
+- `findings`: what a check reports, and how it is shown.
+- `subject`: the request under examination, which the checks query and run again with changes.
+- `dependence`: whether rows that share an id, or lie close in time, are alike.
+- `arms`: whether the arms were assigned by some column, and whether an id turns up in several.
+- `rows`: rows that were loaded twice, and single units that sway a metric.
+- `quick`: the check for autocorrelation that the commands run unasked.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -17,11 +25,10 @@ from duckboot.request.keywords import CheckOptions, spelt_out
 from duckboot.request.reading import reading_among
 from duckboot.request.spec import Spec, build, verb_for
 from duckboot.sources import connection_of, opened
-from duckboot.tools.check import assignment, columns, dependence
-from duckboot.tools.check.duplicates import duplicates
+from duckboot.tools.check import arms, dependence
 from duckboot.tools.check.findings import Finding, Findings
-from duckboot.tools.check.influence import influential
 from duckboot.tools.check.quick import quick_findings
+from duckboot.tools.check.rows import find_duplicates, find_influential_units
 from duckboot.tools.check.subject import Subject
 
 __all__ = ["Finding", "Findings", "check", "quick_findings"]
@@ -35,12 +42,28 @@ def check(
     connection: duckdb.DuckDBPyConnection | None = None,
     **options: Unpack[CheckOptions],
 ) -> Findings:
-    """Looks for ids that repeat or cross arms, dependence along a date, duplicate rows and units that sway a metric.
+    """Look for ids that repeat or cross arms, dependence along a date, duplicate rows and units that sway a metric.
 
     It takes the arguments of `ci` or, with `variant`, of `compare`. An empty result means that nothing was found.
     """
     reading, others = reading_among(options)
-    spec = build(verb_for(options), metrics, others)
+    spec = _request_to_check(build(verb_for(options), metrics, others))
+    with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
+        if spec.population.assignments is not None:
+            spec = spec.changed(assignments=stack.enter_context(opened(spec.population.assignments, chosen, reading)))
+        rows = stack.enter_context(opened(source, chosen, reading))
+        subject = Subject(chosen, with_groups(chosen, spec, rows, spec.population.assignments), rows)
+        result = subject.run()
+        findings, tried_ids = _check_ids(subject, result)
+        dates = dependence.date_columns(subject)
+        for column in dates:
+            findings += dependence.check_date(subject, result, column)
+        findings += [*find_duplicates(subject), *find_influential_units(subject, result)]
+    return Findings(findings, tried_ids, dates, spec)
+
+
+def _request_to_check(spec: Spec) -> Spec:
+    """Return the plainest request that makes the same assumptions as the user's, since it is run many times."""
     if spec.inference.periods:
         spec = spec.changed(verb="ci", future=spec.inference.periods, periods=None)
     if spec.population.sketched:
@@ -48,38 +71,32 @@ def check(
     if spec.population.sequential:  # the assumptions are those of one look at all the rows
         event_time = spec.population.event_time if spec.population.exposed_at or spec.population.as_of else None
         spec = spec.changed(sequential=None, history=False, event_time=event_time)
-    if (
-        spec.inference.method == "auto"
-        and not spec.inference.future
-        and any(each.costly for each in plan(spec).metrics)
-    ):
+    inference = spec.inference
+    is_default = inference.method == "auto" and not (inference.future or inference.resamples_given)
+    if is_default and any(metric.costly for metric in plan(spec).metrics):
         # The checks compare standard errors. A named method gets enough resamples for those, and needs no jackknife.
-        spec = spec if spec.inference.resamples_given else spec.changed(method="normal")
-    with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
-        if spec.population.assignments is not None:
-            spec = spec.changed(assignments=stack.enter_context(opened(spec.population.assignments, chosen, reading)))
-        rows = stack.enter_context(opened(source, chosen, reading))
-        subject = Subject(chosen, with_groups(chosen, spec, rows, spec.population.assignments), rows)
-        result = subject.result()
-        ids, dates = columns.ids(subject), columns.dates(subject)
-        found, tried = _about_units(subject, result, ids)
-        found += [each for name in dates for each in dependence.by_date(subject, result, name)]
-        found += [*duplicates(subject), *influential(subject, result)]
-    return Findings(found, tried, dates, spec)
+        spec = spec.changed(method="normal")
+    return spec
 
 
-def _about_units(subject: Subject, result: Result[Any], ids: list[str]) -> tuple[list[Finding], list[str]]:
-    """The findings, and the columns that were tried as the unit."""
-    spec = subject.spec
+def _check_ids(subject: Subject, result: Result[Any]) -> tuple[list[Finding], list[str]]:
+    """Return the findings on ids that repeat or cross arms, and the columns that were tried as the unit.
+
+    A column whose values each keep to one arm is tried too, whatever its name: the arms may have been assigned by it.
+    """
+    spec, ids = subject.spec, dependence.id_columns(subject)
     if len(spec.sampling.unit) == 1 and spec.sampling.unit[0].lower() not in map(str.lower, ids):
         ids = [*ids, *spec.sampling.unit]
-    spreads = assignment.spreads(subject, list(dict.fromkeys([*ids, *columns.fixing_arm(subject)])))
-    fixing = [each for each in spreads if each.fixes_arm and not spec.sampling.independent]
-    names = list(dict.fromkeys([*ids, *(each.column for each in fixing)]))
-    tried = columns.repeating(subject, names) if assumes_independence(spec) else []
-    found = [each for name in tried for each in dependence.by_id(subject, result, name)]
-    widening = {each.column for each in found}
-    for spread in (each for each in fixing if each.column not in widening):
-        found += assignment.assigned_together(spread, spread.column in tried)
-    found += [each for spread in spreads if spread.column in ids for each in assignment.crossed(subject, spread)]
-    return found, tried
+    spreads = arms.measure_spreads(subject, ids)
+    fixing_arm = [spread for spread in spreads if spread.fixes_arm and not spec.sampling.independent]
+    suspects = list(dict.fromkeys([*ids, *(spread.column for spread in fixing_arm)]))
+    tried = dependence.repeating_columns(subject, suspects) if assumes_independence(spec) else []
+    findings = [finding for column in tried for finding in dependence.check_id(subject, result, column)]
+    reported = {finding.column for finding in findings}
+    for spread in fixing_arm:
+        if spread.column not in reported:
+            findings += arms.check_assigned_together(spread, spread.column in tried)
+    for spread in spreads:
+        if spread.column in ids:
+            findings += arms.check_crossing(subject, spread)
+    return findings, tried

@@ -1,21 +1,68 @@
 """How much wider the interval is once rows that share an id, or lie close in time, are resampled together."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 from duckboot.api.result import Result
+from duckboot.cells.ids import candidates
 from duckboot.engine.repeated_ids import widenings
 from duckboot.inference.clustering import FEWEST_IDS
+from duckboot.metrics.plan import plan
+from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison, Interval
 from duckboot.support.quoting import identifier
 from duckboot.tools.check.findings import Finding
-from duckboot.tools.check.subject import Subject
+from duckboot.tools.check.subject import Subject, is_date
 
-_FINEST = 5_000  # periods past which timestamps are rounded, to the coarsest grain that leaves 20
+_MOST_COLUMNS = 8  # ids, and as many dates, since each costs a run
+_LEAST_DATED = 0.99  # the share of rows that must have a date; fewer would be another sample
+_MOST_PERIODS = 5_000  # past which timestamps are rounded, to the coarsest grain that leaves _FEWEST_PERIODS
+_FEWEST_PERIODS = 20
 _SECONDS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 
 
-def by_id(subject: Subject, result: Result[Any], column: str) -> list[Finding]:
+def id_columns(subject: Subject) -> list[str]:
+    """Return the columns that are named like ids, and then those whose values in the first rows look like ids."""
+    spec = subject.spec
+    if spec.sampling.frequency or spec.inference.future:
+        return []
+    ids = candidates(spec, subject.types)
+    if labels := subject.other_labels:
+        tests = [has_id_values(f"v{i}", kind) for i, kind in enumerate(labels.values())]
+        passed = subject.fetch_row(tests, f"(FROM {subject.columns(labels)} LIMIT {spec.tuning.head_rows})")
+        ids += [name for name, passes in zip(labels, passed, strict=True) if passes]
+    return ids[:_MOST_COLUMNS]
+
+
+def has_id_values(column: str, kind: str) -> str:
+    """Return a SQL aggregate that is true if a column's values look like ids, whatever its name.
+
+    There must be more of them than a month has days. Text must be codes such as u17, or long hashes. Whole numbers must
+    count from 0 or 1 with under a tenth missing, and be used about evenly, which counts of things are not.
+    """
+    distinct = f"count(DISTINCT {column})"
+    if kind == "VARCHAR":
+        shape = rf"bool_and(regexp_full_match({column}, '[A-Za-z_-]+\d[\w-]*|[0-9a-f-]{{16,}}'))"
+    elif kind.endswith(("INT", "INTEGER")):
+        is_even = f"entropy({column}) > 0.9 * log2(greatest({distinct}, 1))"
+        shape = f"min({column}) IN (0, 1) AND max({column}) < 1.1 * {distinct} AND {is_even}"
+    else:
+        shape = "false"
+    return f"{distinct} > 32 AND {shape}"
+
+
+def repeating_columns(subject: Subject, names: list[str]) -> list[str]:
+    """Return those of the columns in which a value repeats, and which have enough values to be resampled by."""
+    if not names:
+        return []
+    tests = [f"count(DISTINCT v{i}) BETWEEN {FEWEST_IDS} AND count(v{i}) - 1" for i in range(len(names))]
+    passed = subject.fetch_row(tests, subject.columns(names))
+    return [name for name, repeats in zip(names, passed, strict=True) if repeats]
+
+
+def check_id(subject: Subject, result: Result[Any], column: str) -> list[Finding]:
+    """Return a finding for each metric whose intervals in `result` widen once `column` is the unit."""
     return [
         Finding(
             check="repeated_id",
@@ -26,25 +73,45 @@ def by_id(subject: Subject, result: Result[Any], column: str) -> list[Finding]:
             note=f"{column!r} repeats, and rows that share a value are alike, so the right interval for {metric} is "
             f"{widening:.1f} times as wide. Give {column!r} as [[unit]].",
         )
-        for metric, widening, count in _wider(result, subject.result(unit=column))
+        for metric, widening, count in _widened_metrics(result, subject.run(unit=column))
     ]
 
 
-def by_date(subject: Subject, result: Result[Any], column: str) -> list[Finding]:
+def could_take_time(spec: Spec) -> bool:
+    """Return True if the request leaves dependence over time open, and could be run with a `time` column."""
+    has_metric_per_unit = any(term.per_unit for metric in plan(spec).metrics for term in metric.terms)
+    is_settled = spec.sampling.time or spec.sampling.independent or spec.inference.future
+    lacks_plain_rows = spec.population.sketched or spec.population.assignments is not None
+    return not (is_settled or lacks_plain_rows or has_metric_per_unit)
+
+
+def date_columns(subject: Subject) -> list[str]:
+    """Return the date columns that the request could take as `time`. A date of birth does not order the rows."""
+    if not could_take_time(subject.spec):
+        return []
+    names = (name for name, kind in subject.spare_columns.items() if is_date(kind))
+    return [name for name in names if not re.search("birth|born|^dob$", name, re.I)][:_MOST_COLUMNS]
+
+
+def check_date(subject: Subject, result: Result[Any], column: str) -> list[Finding]:
+    """Return a finding for each metric whose intervals in `result` widen once `column` is the `time`.
+
+    Timestamps that are too many to be periods are rounded first. Options that `time` rules out are left out of the run.
+    """
     finite = "FILTER (isfinite(v0))"
     items = ["count(v0) / count(*)", "approx_count_distinct(v0)", f"epoch(max(v0) {finite}) - epoch(min(v0) {finite})"]
-    dated, distinct, span = subject.one(items, subject.rows([identifier(column)]))
-    if not dated >= 0.99:
-        return []  # the rows that have a date would be another sample
+    dated_share, distinct, span = subject.fetch_row(items, subject.columns([column]))
+    if not dated_share >= _LEAST_DATED:
+        return []
     period, cure = column, f"Give {column!r} as [[time]]"
-    if subject.types[column] != "DATE" and distinct > _FINEST:
-        grain = next((name for name, seconds in _SECONDS.items() if span > 20 * seconds), "millisecond")
+    if subject.types[column] != "DATE" and distinct > _MOST_PERIODS:
+        grain = next((name for name, seconds in _SECONDS.items() if span > _FEWEST_PERIODS * seconds), "millisecond")
         period, cure = "duckboot_period", f"Round it to the {grain} with date_trunc, and give that as [[time]]"
         rounded = f"(SELECT *, date_trunc('{grain}', {identifier(column)}) AS {period} FROM {subject.source.sql})"
         subject = replace(subject, source=replace(subject.source, sql=rounded, position=None))
-    where = subject.narrowed(f"{identifier(period)} IS NOT NULL")
+    where = subject.where_also(f"{identifier(period)} IS NOT NULL")
     dropped = [name for name in ("unit", "strata", "split", "test", "scheme") if name in subject.spec.given()]
-    blocked = subject.result(time=period, where=where, **dict.fromkeys(dropped))
+    in_blocks = subject.run(time=period, where=where, **dict.fromkeys(dropped))
     instead = f", in place of {' and '.join(f'[[{name}]]' for name in dropped)}" if dropped else ""
     return [
         Finding(
@@ -56,30 +123,35 @@ def by_date(subject: Subject, result: Result[Any], column: str) -> list[Finding]
             note=f"Rows that are close in {column!r} are alike, so the right interval for {metric} is "
             f"{widening:.1f} times as wide. {cure}{instead}.",
         )
-        for metric, widening, count in _wider(result, blocked)
+        for metric, widening, count in _widened_metrics(result, in_blocks)
     ]
 
 
-def _wider(plain: Result[Any], right: Result[Any]) -> list[tuple[str, float, int]]:
-    """Each metric whose intervals widen by more than chance, with the ratio and the most units in a row."""
-    before = {_identity(row): row for row in plain}
-    after = {_identity(row): row for row in right if _units(row) >= FEWEST_IDS}
-    degrees = {key[0]: _units(row) / (row.block_length or 1) for key, row in after.items()}
+def _widened_metrics(as_asked: Result[Any], clustered: Result[Any]) -> list[tuple[str, float, int]]:
+    """Return each metric whose intervals are wider in `clustered` than in `as_asked` by more than chance.
+
+    With each metric's name come its largest ratio of widths, and the most clusters that any of its rows has.
+    """
+    before = {_row_key(row): row for row in as_asked}
+    after = {_row_key(row): row for row in clustered if _units(row) >= FEWEST_IDS}
+    degrees = {group: _units(row) / (row.block_length or 1) for (group, _, _), row in after.items()}
     errors = {key: (before[key].std_error, row.std_error) for key, row in after.items() if key in before}
     ratios = {key: wide / narrow for key, (narrow, wide) in errors.items() if narrow and wide}
     resamples = {key: row.resamples for key, row in after.items()}
-    found = sorted(widenings(ratios, degrees, resamples), key=lambda each: each.factor)
-    factors = {each.metric: each.factor for each in found}
+    ascending = sorted(widenings(ratios, degrees, resamples), key=lambda widening: widening.factor)
+    largest = {widening.metric: widening.factor for widening in ascending}
     return [
-        (metric, factors[metric], max(_units(row) for row in after.values() if row.metric == metric))
-        for metric in dict.fromkeys(row.metric for row in right)
-        if metric in factors
+        (metric, largest[metric], max(_units(row) for row in after.values() if row.metric == metric))
+        for metric in dict.fromkeys(row.metric for row in clustered)
+        if metric in largest
     ]
 
 
-def _identity(row: Interval | Comparison) -> tuple[str, str, str]:
+def _row_key(row: Interval | Comparison) -> tuple[str, str, str]:
+    """Return a row's group, metric and variant, by which it is matched between two runs."""
     return repr((row.group, "overall" in row.flags)), row.metric, getattr(row, "variant", "")
 
 
 def _units(row: Interval | Comparison) -> int:
+    """Return a row's number of units, which in a comparison is that of the larger arm."""
     return row.units if isinstance(row, Interval) else max(row.variant_units, row.control_units)

@@ -1,4 +1,4 @@
-"""What a check reports."""
+"""What a check reports, and how that is shown."""
 
 import textwrap
 from collections import Counter
@@ -27,6 +27,8 @@ CHECKS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    """One reason to doubt a result, with a note that gives the cure."""
+
     check: str  # one of CHECKS
     column: str | None = None
     metric: str | None = None
@@ -48,29 +50,32 @@ _SCHEMA = pa.schema(
 
 
 class Findings(Listing[Finding]):
-    """`ids` and `dates` are the columns that were tried as the unit and as the time."""
+    """What `check` returns. `ids` and `dates` are the columns that were tried as the unit and as the time."""
 
-    def __init__(self, found: list[Finding], ids: list[str], dates: list[str], spec: Spec) -> None:
-        super().__init__(found, pa.Table.from_pylist([asdict(each) for each in found], _SCHEMA))
+    def __init__(self, findings: list[Finding], ids: list[str], dates: list[str], spec: Spec) -> None:
+        super().__init__(findings, pa.Table.from_pylist([asdict(finding) for finding in findings], _SCHEMA))
         self.ids, self.dates, self._filter = ids, dates, describe_filter(spec.population.where)
         self._possible = {"repeated_id": ids, "crossed_arms": spec.population.variant, "autocorrelation": dates}
 
     def _scope(self) -> str:
+        """Return a sentence on what was looked for and which columns were tried, which gives "nothing" its meaning."""
         tried = [
             spelt(f"{listing(names)} as [[{role}]]")
             for role, names in (("unit", self.ids), ("time", self.dates))
             if names
         ]
-        arms = "crossed arms, " * bool(self._possible["crossed_arms"])
+        arms = "crossed arms, " if self._possible["crossed_arms"] else ""
         scope = f"Looked for repeated ids, {arms}autocorrelation, duplicate rows and influential units"
         scope += f" in the rows {self._filter}" if self._filter else ""
         return f"{scope}; tried {' and '.join(tried)}." if tried else f"{scope}."
 
     def text(self, width: int = 80) -> str:
+        """Return a paragraph for each finding, and one on what was looked for."""
         paragraphs = [*([f"{each.check}: {each.note}" for each in self] or ["Nothing found."]), self._scope()]
         return "\n\n".join(textwrap.fill(prose(each), width, break_on_hyphens=False) for each in paragraphs)
 
     def sheet(self) -> Sheet:
+        """Return what a page shows: a sentence for each finding, and a table that counts each check's findings."""
         doubts = [Sentence(f"{CHECKS[each.check]}.", prose(each.note)) for each in self]
         clean = [] if doubts else [Sentence("Nothing found.", "No check gives a reason to doubt the result.", "good")]
         counts = Counter(each.check for each in self)

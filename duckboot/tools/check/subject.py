@@ -1,6 +1,7 @@
 """The request under examination, which the checks query and run again with changes."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,19 +10,27 @@ import duckdb
 from duckboot.api import verbs
 from duckboot.api.result import Result
 from duckboot.cells.clauses import statement
+from duckboot.cells.ids import is_label, is_named_id, is_named_measure, spoken_for
 from duckboot.cells.population import rows
 from duckboot.engine.execution import watched
 from duckboot.engine.id_screen import unreadable
+from duckboot.metrics.layout import Layout
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.caching import cached_property
+from duckboot.support.quoting import identifier
 from duckboot.support.stopping import recoverable
+
+
+def is_date(kind: str) -> bool:
+    """Return True if a DuckDB type is a date or any kind of timestamp."""
+    return bool(re.fullmatch(r"DATE|TIMESTAMP[A-Z_ ]*", kind))
 
 
 @dataclass
 class Subject:
-    """The spec's `assignments`, if any, are an opened Source too."""
+    """A request with its source open. The spec's `assignments`, if any, are an opened Source too."""
 
     connection: duckdb.DuckDBPyConnection
     spec: Spec
@@ -29,35 +38,54 @@ class Subject:
 
     @cached_property
     def types(self) -> dict[str, str]:
-        """The source's columns. Only duckboot's own are left out, and those of a file that cannot be read."""
+        """The type of each of the source's columns, but for duckboot's own and those of a file that cannot be read."""
         relation = self.connection.sql(f"FROM {self.source.sql}")
         pairs = zip(relation.columns, relation.types, strict=True)
         faulty = unreadable(self.connection, self.source, relation.columns)
         return {name: str(kind) for name, kind in pairs if not name.startswith("duckboot_") and name not in faulty}
 
-    def result(self, **changes: Any) -> Result[Any]:
-        """None sets an option back to its default."""
+    @cached_property
+    def spare_columns(self) -> dict[str, str]:
+        """The types of the columns that have no part in the request, and so could be given one."""
+        taken = spoken_for(self.spec)
+        return {name: kind for name, kind in self.types.items() if name.lower() not in taken}
+
+    @cached_property
+    def other_labels(self) -> dict[str, str]:
+        """The types of the spare columns of labels that are named like neither an id nor a measure."""
+        read = self.metric_columns()
+        return {
+            name: kind
+            for name, kind in self.spare_columns.items()
+            if is_label(kind) and not (is_named_id(name, kind) or is_named_measure(name) or name in read)
+        }
+
+    def run(self, **changes: Any) -> Result[Any]:
+        """Return the request's result with some options changed. None sets an option back to its default."""
         verb = verbs.ci if self.spec.verb == "ci" else verbs.compare
-        options = self.spec.changed(wide=False).given() | changes
+        options: dict[str, Any] = self.spec.changed(wide=False).given() | changes | {"tuning": self.spec.tuning}
         options["independent"] = not (options.get("unit") or options.get("time"))  # ids have a check of their own
         return verb(self.source, self.spec.metrics, connection=self.connection, **options)
 
-    def narrowed(self, condition: str) -> str:
-        """The request's `where`, and the condition too."""
+    def where_also(self, condition: str) -> str:
+        """Return a condition that holds where both the request's `where` and `condition` do."""
         return " AND ".join(f"({each}\n)" for each in (self.spec.population.where, condition) if each)
 
     def variables(self) -> list[str]:
-        """SQL over a source row for each number that the metrics read."""
-        inputs = plan(self.spec.changed(covariates=())).layout.inputs
-        return [sql for sql in inputs if sql.endswith(("::DOUBLE", "::BOOLEAN"))]
+        """Return SQL over a source row for each number that the metrics read."""
+        return list(self._layout.inputs_of_type("DOUBLE", "BOOLEAN"))
 
-    def read_columns(self) -> list[str]:
-        """The columns that those numbers come from."""
-        text = " ".join(self.variables()).replace('""', '"')
-        return [name for name in self.types if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.I)]
+    def metric_columns(self) -> list[str]:
+        """Return the columns that the metrics' numbers come from."""
+        read = {name.lower() for name in self._layout.source_columns("DOUBLE", "BOOLEAN")}
+        return [name for name in self.types if name.lower() in read]
+
+    @property
+    def _layout(self) -> Layout:
+        return plan(self.spec.changed(covariates=())).layout
 
     def rows(self, values: list[str]) -> str:
-        """A subquery of the rows that the request reads, with the compiler's _by, _unit and _arm columns.
+        """Return a subquery of the rows that the request reads, with the compiler's _by, _unit and _arm columns.
 
         `values` are expressions over a source row, and come out as v0, v1 and so on.
         """
@@ -68,8 +96,14 @@ class Subject:
         ctes = rows(spec, replace(planned, layout=layout), self.source, spec.population.assignments, False, False)
         return "(" + statement(ctes, f"SELECT {', '.join(items)} FROM duckboot_rows") + ")"
 
-    def one(self, items: list[str], source: str) -> tuple[Any, ...]:
-        return self.fetched(f"SELECT {', '.join(items)} FROM {source}")[0]
+    def columns(self, names: Iterable[str]) -> str:
+        """Return a subquery as `rows` does, in which v0, v1 and so on are the named columns."""
+        return self.rows([identifier(name) for name in names])
 
-    def fetched(self, sql: str) -> list[tuple[Any, ...]]:
+    def fetch_row(self, items: list[str], source: str) -> tuple[Any, ...]:
+        """Return the values of some aggregates over a subquery."""
+        return self.fetch_all(f"SELECT {', '.join(items)} FROM {source}")[0]
+
+    def fetch_all(self, sql: str) -> list[tuple[Any, ...]]:
+        """Return a query's rows. Ctrl-C stops it promptly."""
         return watched(self.connection, lambda: self.connection.sql(recoverable(sql)).fetchall())

@@ -1,17 +1,24 @@
-"""Plans an experiment from past data. The command line imports this for `--help`, so it stays light."""
+"""Plans an experiment from past data. The command line imports this for `--help`, so it stays light.
+
+- `request`: the options of `power`, and the comparison that they plan.
+- `sizing`: from a metric's noise to the units, lift, power and days of a plan.
+- `splits`: A/A tests, which deal the past data's units at random into two arms.
+- `past`: measures each metric's level and noise in the past data, and puts the plan together.
+- `display`: the result, as a table, as text and as a sheet with power curves.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Unpack
 
 from duckboot.request.keywords import PowerOptions, spelt_out
-from duckboot.tools.power.request import Planning, request
+from duckboot.tools.power.request import Planning, read_request
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
     from duckboot.api.verbs import Metric
-    from duckboot.tools.power.plans import PowerResult
+    from duckboot.tools.power.display import PowerResult
 
 
 @spelt_out(Planning)
@@ -22,7 +29,7 @@ def power(
     connection: "DuckDBPyConnection | None" = None,
     **options: Unpack[PowerOptions],
 ) -> "PowerResult":
-    """The smallest `lift` that `units` can detect, the `units` that a `lift` needs or, given both, the `power`.
+    """Return the smallest `lift` that `units` can detect, the `units` that a `lift` needs or, given both, the `power`.
 
     `source` holds past data like the control's. `units` is the total over all arms. Each row also has the share of
     random A/A splits of that data in which `compare` finds a difference. docs/experiments.md lists the options.
@@ -31,12 +38,13 @@ def power(
     from duckboot.engine.grouping import with_groups
     from duckboot.request.reading import reading_among
     from duckboot.sources import connection_of, opened
-    from duckboot.tools.power.past import planned
+    from duckboot.tools.power.past import plan_experiment
 
     reading, others = reading_among(options)
-    asked, spec = request(metrics, others)
+    planning, spec = read_request(metrics, others)
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
         past = stack.enter_context(opened(source, chosen, reading))
         if spec.population.assignments is not None:
             spec = spec.changed(assignments=stack.enter_context(opened(spec.population.assignments, chosen, reading)))
-        return planned(asked, with_groups(chosen, spec, past, spec.population.assignments), past, chosen)
+        spec = with_groups(chosen, spec, past, spec.population.assignments)
+        return plan_experiment(planning, spec, past, chosen)

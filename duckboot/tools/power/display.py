@@ -1,10 +1,14 @@
-"""A plan for people: as text, and as a sheet with a power curve for each row."""
+"""What `power` returns, and how it is shown: as text, and as a sheet with a power curve for each row."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
+from duckboot.engine.tables import TYPES
 from duckboot.notes.flags import name_of
 from duckboot.report.pictures.scales import number_scale
 from duckboot.report.pictures.shapes import Chapter, Chart, ChartSeries, Point, TextTable
@@ -14,34 +18,79 @@ from duckboot.report.sheet import Sheet
 from duckboot.report.summary import Summary
 from duckboot.report.wording import MISSING, Sentence, figure, isolate_name, label, list_names, percent
 from duckboot.request.errors import counted
+from duckboot.results.listing import Listing, plain
+from duckboot.results.rows import types_of
 from duckboot.tools.power.request import Planning
-from duckboot.tools.power.rows import PowerRow
+from duckboot.tools.power.sizing import PowerRow
 
-MOST_SPELT_OUT = 6
-MOST_CURVES = 12
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MOST_SPELT_OUT = 6  # plans that each get a sentence; a longer list is left to the table
+MOST_CURVES = 12  # curves that still fit a page
 
 
-def text(rows: Sequence[PowerRow], asked: Planning, width: int) -> str:
+class PowerResult(Listing[PowerRow]):
+    """What `power` returns: a plan for each metric in each group."""
+
+    def __init__(self, rows: list[PowerRow], groups: dict[str, Any], planning: Planning) -> None:
+        """Build the result's table. `groups` holds each `by` column, as an Arrow array with a value for each row."""
+        kinds = types_of(PowerRow, last=["flags", "note"])
+        kinds = {name: kind for name, kind in kinds.items() if planning.units_per_day or name != "days"}
+        columns = {name: pa.array([row[name] for row in rows], TYPES[kind][1]) for name, kind in kinds.items()}
+        labels = {f"by_{name}" if name.lower() in columns else name: values for name, values in groups.items()}
+        for position, row in enumerate(rows):
+            row.group = {name: plain(values[position]) for name, values in labels.items()}
+        super().__init__(rows, pa.table(labels | columns))
+        self._planning = replace(planning, assignments=None)  # a source may hold a connection, which cannot be pickled
+
+    def text(self, width: int = 80) -> str:
+        """Return the plans and their notes as plain text."""
+        return _text(self, self._planning, width)
+
+    def sheet(self) -> Sheet:
+        """Return what a page or a picture of the plans shows."""
+        return _sheet(self, self._planning)
+
+    def plot(self, *, ax: "Axes | Iterable[Axes] | None" = None) -> "Figure":
+        """Return a figure of power against the number of units. `ax` has an Axes for each row that has a plan."""
+        from duckboot.report.plots import sheet_figure
+
+        return sheet_figure(self.sheet(), ax)
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        from duckboot.report.page import fragment
+
+        return fragment(self.sheet())
+
+
+def _text(rows: Sequence[PowerRow], planning: Planning, width: int) -> str:
+    """Return a block of labelled lines for each plan, followed by the numbered notes wrapped to `width`."""
     notes = gather_footnotes([row.notes for row in rows])
     numbered = footnote_marks(notes)
-    blocks = [f"Planned on the rows {describe_filter(asked.where)}"] if asked.where else []
-    for place, row in enumerate(rows):
-        heading = f"{_name(row)} {numbered.get(place, '')}".rstrip()
+    blocks = [f"Planned on the rows {describe_filter(planning.where)}"] if planning.where else []
+    for position, row in enumerate(rows):
+        heading = f"{_name(row)} {numbered.get(position, '')}".rstrip()
         blocks.append("\n".join([heading, *(f"  {name:<10}{words}" for name, words in _lines(row))]))
     blocks += [textwrap.fill(f"{note.lead} {note.text}", width, subsequent_indent="    ") for note in notes]
     return "\n\n".join(blocks)
 
 
-def sheet(rows: Sequence[PowerRow], asked: Planning) -> Sheet:
+def _sheet(rows: Sequence[PowerRow], planning: Planning) -> Sheet:
+    """Return the plans as a sheet: cautions and sentences, a table without its empty columns, and power curves."""
     notes = gather_footnotes([row.notes for row in rows])
     numbered = footnote_marks(notes)
-    cells = [_cells(row, numbered.get(place, "")) for place, row in enumerate(rows)]
-    headings = [name for name in cells[0] if any(each[name] for each in cells)]
+    cells = [_cells(row, numbered.get(position, "")) for position, row in enumerate(rows)]
+    headings = [name for name in cells[0] if any(line[name] for line in cells)]
     table = TextTable(
-        headings, [name != "metric" for name in headings], [[each[name] for name in headings] for each in cells]
+        headings, [name != "metric" for name in headings], [[line[name] for name in headings] for line in cells]
     )
-    curves = [curve for row in rows if (curve := _curve(row))]
-    cut = f"The first {MOST_CURVES} of {len(curves):,} curves are drawn." * (len(curves) > MOST_CURVES)
+    curves = [curve for row in rows if (curve := _power_curve(row))]
+    caption = f"The first {MOST_CURVES} of {len(curves):,} curves are drawn." if len(curves) > MOST_CURVES else ""
     flags = dict.fromkeys(flag for row in rows for flag in row.flags)
     doubts = [
         Sentence(
@@ -50,25 +99,26 @@ def sheet(rows: Sequence[PowerRow], asked: Planning) -> Sheet:
         )
         for flag in flags
     ]
-    findings = [_needs(row) for row in rows if row.units and row.lift] if len(rows) <= MOST_SPELT_OUT else []
+    findings = [_sentence(row) for row in rows if row.units and row.lift] if len(rows) <= MOST_SPELT_OUT else []
     return Sheet(
         "Plan for an experiment",
-        describe_filter(asked.where),
+        describe_filter(planning.where),
         Summary(doubts=doubts, findings=findings),
-        [Chapter(table=table), Chapter("Power curves" * bool(curves), cut, curves[:MOST_CURVES])],
+        [Chapter(table=table), Chapter("Power curves" if curves else "", caption, curves[:MOST_CURVES])],
         notes,
-        f"Units are counted over all arms. Level {asked.level:g}, seed {asked.seed}.",
+        f"Units are counted over all arms. Level {planning.level:g}, seed {planning.seed}.",
         "Power is the chance of a verdict if the lift is real. In an A/A split, any verdict is a false one.",
     )
 
 
 def _name(row: PowerRow) -> str:
+    """Return the row's metric and, if it has one, its group."""
     group = ", ".join(f"{isolate_name(name)} = {label(value)}" for name, value in row.group.items())
     return isolate_name(row.metric) + (f" for {group}" if group else "")
 
 
 def _lift(row: PowerRow) -> str:
-    return f"{_short(100 * row.lift, '+')}%" if row.lift else MISSING
+    return f"{_three_digits(100 * row.lift, '+')}%" if row.lift else MISSING
 
 
 def _power(row: PowerRow) -> str:
@@ -76,7 +126,7 @@ def _power(row: PowerRow) -> str:
 
 
 def _false_positives(row: PowerRow) -> tuple[str, str]:
-    """Their rate, and its interval."""
+    """Return, as text, the share of A/A splits that found a difference, and the interval for that share."""
     rate, low, high = (
         percent(each, 3, "") for each in (row.false_positive_rate, row.false_positive_low, row.false_positive_high)
     )
@@ -84,8 +134,9 @@ def _false_positives(row: PowerRow) -> tuple[str, str]:
 
 
 def _lines(row: PowerRow) -> Iterator[tuple[str, str]]:
-    yield "baseline", f"{_short(row.baseline)} in {row.past_units:,} past units"
-    yield "lift", f"{_lift(row)}, or {_short(row.difference, '+')}" if row.lift else MISSING
+    """Yield the label and the text of each line that a plan has in plain text."""
+    yield "baseline", f"{_three_digits(row.baseline)} in {row.past_units:,} past units"
+    yield "lift", f"{_lift(row)}, or {_three_digits(row.difference, '+')}" if row.lift else MISSING
     arms = f"{row.control_units or 0:,} in the control, {row.variant_units or 0:,} in a variant"
     yield "units", f"{row.units:,} in all: {arms}" if row.units else MISSING
     if row.days:
@@ -96,12 +147,13 @@ def _lines(row: PowerRow) -> Iterator[tuple[str, str]]:
         yield "A/A", f"{rate} false positives {interval} in {row.splits:,} splits of {row.split_units:,} units"
 
 
-def _cells(row: PowerRow, notes: str) -> dict[str, str]:
+def _cells(row: PowerRow, marks: str) -> dict[str, str]:
+    """Return a plan's line of the table, by heading. `marks` are the numbers of its footnotes."""
     return {
-        "metric": f"{_name(row)} {notes}".rstrip(),
-        "baseline": _short(row.baseline),
+        "metric": f"{_name(row)} {marks}".rstrip(),
+        "baseline": _three_digits(row.baseline),
         "lift": _lift(row),
-        "difference": _short(row.difference, "+"),
+        "difference": _three_digits(row.difference, "+"),
         "units": figure(row.units, 0),
         "days": figure(row.days, 0) if row.days else "",
         "power": _power(row),
@@ -109,7 +161,8 @@ def _cells(row: PowerRow, notes: str) -> dict[str, str]:
     }
 
 
-def _needs(row: PowerRow) -> Sentence:
+def _sentence(row: PowerRow) -> Sentence:
+    """Return the sentence that sums up a plan, in a tone of caution if the plan has flags."""
     days = f" in {counted(row.days, 'day')}" if row.days else ""
     return Sentence(
         f"{_name(row)}: {row.units:,} units{days} give {_power(row)} power for a change of {_lift(row)}.",
@@ -118,7 +171,8 @@ def _needs(row: PowerRow) -> Sentence:
     )
 
 
-def _curve(row: PowerRow) -> Chart | None:
+def _power_curve(row: PowerRow) -> Chart | None:
+    """Return a chart of power against the number of units, with the plan marked on it, or None without a plan."""
     if not (row.curve and row.units and row.power is not None):
         return None
     units = np.linspace(0, 2.5 * row.units, 81)
@@ -126,10 +180,10 @@ def _curve(row: PowerRow) -> Chart | None:
         _name(row),
         number_scale(0, units[-1], "units in all", padding=0, finest=1),
         number_scale(0, 1, f"Power for a change of {_lift(row)}", percent=True, padding=0.03, upright=True),
-        [ChartSeries("", 0, units, np.array([row.curve(each) for each in units]))],
+        [ChartSeries("", 0, units, np.array([row.curve(size) for size in units]))],
         points=[Point(row.units, row.power, f"the plan: {row.units:,} units, {_power(row)} power", "clear")],
     )
 
 
-def _short(value: float | None, sign: str = "") -> str:
+def _three_digits(value: float | None, sign: str = "") -> str:
     return figure(value and float(f"{value:.3g}"), sign=sign)

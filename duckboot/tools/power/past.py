@@ -22,191 +22,237 @@ from duckboot.request.spec import Spec
 from duckboot.request.times import DAY, Window
 from duckboot.results.rows import Comparison, Interval, by_columns
 from duckboot.sources import Source
-from duckboot.tools.power.plans import PowerResult
+from duckboot.tools.power.display import PowerResult
 from duckboot.tools.power.request import Planning
-from duckboot.tools.power.rows import PowerRow
-from duckboot.tools.power.sizing import Sizing
-from duckboot.tools.power.splits import Key, Splitter, key_of
-from duckboot.tools.power.targets import Target
+from duckboot.tools.power.sizing import PlanTarget, PowerModel, PowerRow
+from duckboot.tools.power.splits import RowKey, Splitter, row_key
 
-_COUNT, _LEAST = "duckboot_count", "duckboot_least"
-_FEWEST = 10  # past units below which two arms show nothing
-_FOR_AN_ERROR = 500  # resamples of a costly metric, which leave a noise of 6% in a planned size
-_IN_A_TAIL, _MOST_PARTS = 500, 100
+_FEWEST_UNITS = 10  # past units below which two arms show nothing
+_ERROR_RESAMPLES = 500  # resamples of a costly metric, which leave a noise of 6% in a planned size
+_VALUES_IN_TAIL = 500  # values beyond a quantile that each part of the data must keep
+_MOST_PARTS = 100  # over all the groups
+_BINOMIAL_TOLERANCE = 0.05  # a metric whose variance is this near p(1 - p) / n is taken as a rate
 # What A/A tests may cost unasked, in rows over all the splits and in result rows. Either takes some seconds.
-_ROWS, _TESTS = 8_000_000, 800
+_ROW_BUDGET, _TEST_BUDGET = 8_000_000, 800
 _FEWEST_SPLITS, _USUAL_SPLITS, _MOST_SPLITS = 100, 200, 500
+_RESAMPLES_IN_TAIL = 25  # enough for an A/A test, of which only the verdict is used
+_FALSE_FLAG_CHANCE = 0.002  # that a sound test is flagged for its false positives
+
+Variable = tuple[str, Window]  # the SQL of a number that a metric reads, and the metric's window
 
 
-def planned(asked: Planning, spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection) -> PowerResult:
+def plan_experiment(
+    planning: Planning, spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection
+) -> PowerResult:
+    """Return a plan for each metric and group of the comparison `spec`, from the past data in `source`.
+
+    One run of `ci` gives the baselines, an A/A split gives the noise, and many more splits test the planned comparison.
+    """
     metrics, goals = plan(spec).metrics, spec.decision.goals or {}
     spec = spec.changed(goals=None, margins=None)
-    logged = spec.changed(past_variant=asked.variant)
-    if asked.variant:
-        spec = spec.changed(assignments=uncrossed(logged, source, spec.population.assignments))
+    # The baselines come from the whole log, so that their notes count the units that a past test saw in several arms.
+    whole_log = spec.changed(past_variant=planning.variant)
+    if planning.variant:
+        spec = spec.changed(assignments=uncrossed(whole_log, source, spec.population.assignments))
     splitter = Splitter(spec, source, connection)
-    # The least value of each variable shows whether a metric's noise can be taken to grow with its level.
-    variables = {
-        name: [(sql, window_of(spec, name)) for sql in _variables(spec, each)] for name, each in _given(spec).items()
-    }
-    distinct = dict.fromkeys(each for own in variables.values() for each in own)
-    least = {each: f"{_LEAST}{i}" for i, each in enumerate(distinct)}
-    counters = {window: f"{_COUNT}{i}" for i, window in enumerate(windows(spec))}
-    past = verbs.Call(_of_past(logged, counters, least), source, FileOptions(), connection).result()
-    found = {key_of(row.metric, row.group.values()): row for row in past}
-    places = [i for i, row in enumerate(past) if not row.metric.startswith((_COUNT, _LEAST))]
-    counts = [row for row in past if row.metric == f"{_COUNT}0"]
-    errors = _errors(splitter, past, [row.units for row in counts])
 
-    plans: dict[Key, PowerRow] = {}
-    for row in (past[i] for i in places):
-        key, metric = key_of(row.metric, row.group.values()), _metric_of(metrics, row.metric)
-        lows = [found[least[each], key[1]].estimate or 0 for each in variables[metric.name]]
-        scales = (
-            metric.family not in ("other", "biased", "regression")
-            and min(lows, default=0) >= 0
-            and (row.estimate or 0) > 0
-        )
-        window = window_of(spec, metric.name)
-        margin = by_metric(asked.margins, row.metric, metric.name)
-        harm = margin and margin * (1 if by_metric(goals, row.metric, metric.name) == "lower" else -1)
-        units = found[counters[window], key[1]].units
-        plans[key] = _plan(Target(asked, window.closes / DAY, harm), row, units, errors.get(key), scales)
-    _try_splits(asked, splitter, plans, sum(row.n for row in counts))
-    groups = past.to_arrow().take(places)
+    # Two kinds of figure are measured beside the metrics: the units whose window has closed, and the least value of
+    # each variable, which shows whether a metric's variance can be taken to grow with its level.
+    variables = {name: _variables(spec, name, given) for name, given in _metrics_as_given(spec).items()}
+    distinct = dict.fromkeys(variable for of_metric in variables.values() for variable in of_metric)
+    minimum_names = {variable: f"duckboot_least{i}" for i, variable in enumerate(distinct)}
+    count_names = {window: f"duckboot_count{i}" for i, window in enumerate(windows(spec))}
+    request = _baseline_request(whole_log, count_names, minimum_names)
+    past = verbs.Call(request, source, FileOptions(), connection).result()
+    past_rows = {row_key(row.metric, row.group.values()): row for row in past}
+    extras = {*minimum_names.values(), *count_names.values()}
+    positions = [position for position, row in enumerate(past) if row.metric not in extras]
+    baselines = [past[position] for position in positions]
+    counts = [row for row in past if row.metric == "duckboot_count0"]
+    errors = _standard_errors(splitter, baselines, [row.units for row in counts])
+
+    plans: dict[RowKey, PowerRow] = {}
+    for row in baselines:
+        key, metric = row_key(row.metric, row.group.values()), _metric_of(metrics, row.metric)
+        group, window = key[1], window_of(spec, metric.name)
+        minimums = [past_rows[minimum_names[variable], group].estimate or 0 for variable in variables[metric.name]]
+        is_positive = min(minimums, default=0) >= 0 and (row.estimate or 0) > 0
+        variance_scales = is_positive and metric.family not in ("other", "biased", "regression")
+        harm = by_metric(planning.margins, row.metric, metric.name)
+        if harm and by_metric(goals, row.metric, metric.name) != "lower":
+            harm = -harm
+        units = past_rows[count_names[window], group].units
+        target = PlanTarget(planning, window.closes / DAY, harm)
+        plans[key] = _plan_row(target, row, units, errors.get(key), variance_scales)
+    _run_aa_tests(planning, splitter, plans, sum(row.n for row in counts))
+    groups = past.to_arrow().take(positions)
     labels = {name: groups[i] for i, name in enumerate(by_columns(past.spec))}
-    return PowerResult(list(plans.values()), labels, asked)
+    return PowerResult(list(plans.values()), labels, planning)
 
 
-def _of_past(spec: Spec, counters: dict[Window, str], least: dict[tuple[str, Window], str]) -> Spec:
-    """The request for each metric's level in the past data, beside a count of the units whose window has closed."""
+def _metrics_as_given(spec: Spec) -> dict[str, Any]:
+    """Return each metric's text or function, by the metric's name."""
+    return dict(zip(dict.fromkeys(metric.name for metric in plan(spec).metrics), spec.metrics, strict=True))
+
+
+def _variables(spec: Spec, name: str, given: Any) -> list[Variable]:
+    """Return the numbers that one metric reads from a row. Those of a Python function are unknown."""
+    if callable(given):
+        return []
+    layout = plan(Spec("ci", (given,)).changed(unit=spec.sampling.unit)).layout
+    return [(sql, window_of(spec, name)) for sql in layout.inputs_of_type("DOUBLE")]
+
+
+def _metric_of(metrics: Sequence[Metric], row_name: str) -> Metric:
+    """Return the metric that gives the result row of this name.
+
+    The plan lists every output but those of a function or a factor, which are known only to follow their metric's name.
+    """
+    for metric in metrics:
+        if row_name in ([f"{metric.name}.{output}" for output in metric.outputs] or [metric.name]):
+            return metric
+    named_late = (metric for metric in metrics if metric.is_named_late and row_name.startswith(f"{metric.name}."))
+    return max(named_late, key=lambda metric: len(metric.name))
+
+
+def _baseline_request(spec: Spec, count_names: dict[Window, str], minimum_names: dict[Variable, str]) -> Spec:
+    """Return the request to `ci` for each metric's level in the past data, unadjusted, with some extra metrics.
+
+    Under the given names, the extra ones count each window's units and find each variable's least value.
+    """
     count = "avg(count(*){})" if spec.population.assignments else "count(*){}"
     extras = [
-        *(f"{count.format(_waiting(window))} AS {name}" for window, name in counters.items()),
-        *(f"min({sql}){_waiting(window)} AS {name}" for (sql, window), name in least.items()),
+        *(f"{count.format(_waiting_filter(window))} AS {name}" for window, name in count_names.items()),
+        *(f"min({sql}){_waiting_filter(window)} AS {name}" for (sql, window), name in minimum_names.items()),
     ]
-    given = spec.population.metric_window
-    if isinstance(given, dict):
-        texts = {Window.of(text): text for text in given.values()}
-        own = {name: window for window, name in counters.items()} | {name: each[1] for each, name in least.items()}
-        given = given | {name: texts[window] for name, window in own.items() if window.end}
+    metric_window = spec.population.metric_window
+    if isinstance(metric_window, dict):  # each extra metric then needs an entry of its own
+        texts = {Window.of(text): text for text in metric_window.values()}
+        extra_windows = {name: window for window, name in count_names.items()}
+        extra_windows |= {name: window for (_, window), name in minimum_names.items()}
+        metric_window = metric_window | {name: texts[window] for name, window in extra_windows.items() if window.end}
     unadjusted = spec.changed(verb="ci", variant=None, covariates=(), pre_period=None)
-    return unadjusted.changed(metrics=(*spec.metrics, *extras), metric_window=given)
+    return unadjusted.changed(metrics=(*spec.metrics, *extras), metric_window=metric_window)
 
 
-def _waiting(window: Window) -> str:
-    """A FILTER that makes an aggregate wait as long as the metrics of an open window do."""
+def _waiting_filter(window: Window) -> str:
+    """Return a FILTER that makes an aggregate wait as long as the metrics of an open window do."""
     return f" FILTER (WHERE {SINCE} < to_microseconds({window.wait}))" if window.wait else ""
 
 
-def _errors(splitter: Splitter, past: Sequence[Interval], sizes: list[int]) -> dict[Key, float]:
-    """The standard error of the difference between two halves of the past data, adjusted as the experiment will be.
+def _standard_errors(splitter: Splitter, baselines: Sequence[Interval], group_sizes: list[int]) -> dict[RowKey, float]:
+    """Return each row's standard error between two halves of the past data, adjusted as the experiment will be.
 
-    A quantile's hangs on the few values next to it, and settles only as the fourth root of the size. An average over
-    separate parts of the data draws on many more, so long as each part has enough values in its tail.
+    A quantile's error hangs on the few values next to it, and settles only as the fourth root of the size. An average
+    over separate parts of the data draws on many more, so long as each part has enough values in its tail.
     """
-    spec, errors = splitter.spec, {}
-    batches: dict[tuple[int, int], list[Any]] = {}
-    planned = plan(spec).metrics
-    for name, given in _given(spec).items():
+    if max(group_sizes) < _FEWEST_UNITS:
+        return {}
+    spec = splitter.spec
+    metrics = plan(spec).metrics
+    batches: dict[tuple[int, int], list[Any]] = {}  # metrics with the same parts and resamples share a run
+    for name, given in _metrics_as_given(spec).items():
+        rows = [row for row in baselines if _metric_of(metrics, row.metric).name == name]
+        shares = [
+            metric.quantile_shares[0] for metric in metrics if metric.name == name and metric.family == "quantile"
+        ]
         parts = 1
-        shares = [each.quantile_shares[0] for each in planned if each.name == name and each.family == "quantile"]
         if shares:
-            tail = min(min(shares), 1 - max(shares))
-            fewest = min(row.units for row in past if _is_of(name, row.metric))
-            parts = max(1, min(int(fewest * tail / _IN_A_TAIL), _MOST_PARTS // len(sizes)))
-        fewest = min(row.resamples for row in past if _is_of(name, row.metric))
-        resamples = fewest if spec.inference.resamples_given else max(fewest, _FOR_AN_ERROR)
+            in_tail = min(row.units for row in rows) * min(min(shares), 1 - max(shares))
+            parts = max(1, min(int(in_tail / _VALUES_IN_TAIL), _MOST_PARTS // len(group_sizes)))
+        resamples = min(row.resamples for row in rows)
+        if not spec.inference.resamples_given:
+            resamples = max(resamples, _ERROR_RESAMPLES)
         batches.setdefault((parts, resamples), []).append(given)
-    for (parts, resamples), metrics in batches.items() if max(sizes) >= _FEWEST else ():
-        own = narrowed(spec, metrics).changed(resamples=resamples, resamples_given=True)
+    errors = {}
+    for (parts, resamples), batch in batches.items():
+        request = narrowed(spec, batch).changed(resamples=resamples, resamples_given=True)
         if resamples < spec.inference.resamples:
-            own = own.changed(method="normal")  # it has the same error, and needs no jackknife
-        for key, rows in replace(splitter, spec=own).apart(parts).items():
-            errors[key] = fmean(row.std_error or 0 for row in rows) / math.sqrt(parts)
+            request = request.changed(method="normal")  # it has the same error, and needs no jackknife
+        for key, tests in replace(splitter, spec=request).disjoint_splits(parts).items():
+            errors[key] = fmean(test.std_error or 0 for test in tests) / math.sqrt(parts)
     return errors
 
 
-def _given(spec: Spec) -> dict[str, Any]:
-    """Each metric as the user gave it, by name."""
-    return dict(zip(dict.fromkeys(each.name for each in plan(spec).metrics), spec.metrics, strict=True))
-
-
-def _variables(spec: Spec, metric: Any) -> list[str]:
-    inputs = () if callable(metric) else plan(Spec("ci", (metric,)).changed(unit=spec.sampling.unit)).layout.inputs
-    return [sql for sql in inputs if sql.endswith("::DOUBLE")]
-
-
-def _is_of(metric: str, row: str) -> bool:
-    """A metric with several values names each after itself."""
-    return row == metric or row.startswith(f"{metric}.")
-
-
-def _metric_of(metrics: Sequence[Metric], row: str) -> Metric:
-    return max((each for each in metrics if _is_of(each.name, row)), key=lambda each: len(each.name))
-
-
-def _for_a_plan(notes: list[Note]) -> list[Note]:
+def _notes_for_plan(notes: list[Note]) -> list[Note]:
     """Return the past data's notes, reworded for a plan and without any option that `power` lacks."""
     kept = (note for note in notes if note.code != "count_may_be_fixed")
     return [Note(note.code, **note.values, result="plan", too_little="small") for note in kept]
 
 
-def _plan(target: Target, row: Interval, units: int, error: float | None, scales: bool) -> PowerRow:
-    asked = target.asked
-    plan = PowerRow(metric=row.metric, baseline=row.estimate, level=asked.level, past_units=units)
-    plan.flags, plan.notes = list(row.flags), _for_a_plan(row.notes)
-    if row.std_error is None or row.estimate is None or (not error and "no_variation" in row.flags):
-        return plan
-    if row.estimate == 0:
-        plan.add(Note("zero_baseline"))
-        return plan
-    if units < _FEWEST or not error:
-        plan.add(Note("thin_past"))
-        return plan
-    if (row.low or 0) <= 0 <= (row.high or 0) and asked.alternative == "two-sided":
-        plan.add(Note("baseline_near_zero"))
-    if row.estimate in (row.low, row.high):
-        plan.add(Note("plan_in_steps"))
-    is_total = row.scheme == "poisson"
-    if is_total and asked.shares[0] != asked.shares[1]:
-        plan.add(Note("plan_for_total"))
-        return plan
-    # Half the units have half of a total. The bootstrap's variance is short by one unit in each half.
-    noise = (error / row.estimate * (2 if is_total else 1)) ** 2 * units**2 / (units - 2) / 4
-    binomial = row.estimate * (1 - row.estimate) / row.units
-    is_rate = scales and not is_total and math.isclose(row.std_error**2, binomial, rel_tol=0.05)
-    target.meet(plan, Sizing(noise, asked.shares, asked.tail, scales, row.estimate if is_rate else None))
-    return plan
+def _plan_row(
+    target: PlanTarget, baseline: Interval, units: int, error: float | None, variance_scales: bool
+) -> PowerRow:
+    """Return the plan for one metric and group. Where the past data can give none, the row has only a note on why.
+
+    `error` is the standard error of the difference between two halves of the past `units`.
+    """
+    planning, estimate = target.planning, baseline.estimate
+    row = PowerRow(metric=baseline.metric, baseline=estimate, level=planning.level, past_units=units)
+    row.flags, row.notes = list(baseline.flags), _notes_for_plan(baseline.notes)
+    if baseline.std_error is None or estimate is None or (not error and "no_variation" in baseline.flags):
+        return row
+    if estimate == 0:
+        row.add(Note("zero_baseline"))
+        return row
+    if units < _FEWEST_UNITS or not error:
+        row.add(Note("thin_past"))
+        return row
+    if (baseline.low or 0) <= 0 <= (baseline.high or 0) and planning.alternative == "two-sided":
+        row.add(Note("baseline_near_zero"))
+    if estimate in (baseline.low, baseline.high):
+        row.add(Note("plan_in_steps"))
+    is_total = baseline.scheme == "poisson"
+    if is_total and planning.shares[0] != planning.shares[1]:
+        row.add(Note("plan_for_total"))
+        return row
+    relative_error = error / estimate
+    if is_total:  # half the units have half of a total
+        relative_error *= 2
+    # Two halves differ with a variance of 4 * noise / units, and the bootstrap's is short by one unit in each half.
+    noise = relative_error**2 * units**2 / (units - 2) / 4
+    binomial_variance = estimate * (1 - estimate) / baseline.units
+    is_binomial = math.isclose(baseline.std_error**2, binomial_variance, rel_tol=_BINOMIAL_TOLERANCE)
+    rate = estimate if variance_scales and is_binomial and not is_total else None
+    target.fill_in(row, PowerModel(noise, planning.shares, planning.tail, variance_scales, rate))
+    return row
 
 
-def _try_splits(asked: Planning, splitter: Splitter, plans: dict[Key, PowerRow], rows: int) -> None:
-    """Splits as many units as the largest plan has in its two arms, as far as the data and the time allow."""
-    sized = {key: each for key, each in plans.items() if each.lift is not None}
-    if not sized or asked.splits == 0:
+def _run_aa_tests(planning: Planning, splitter: Splitter, plans: dict[RowKey, PowerRow], past_rows: int) -> None:
+    """Write into each plan how often its comparison finds a difference in random A/A splits of the past data.
+
+    A split has as many units as the largest plan has in its two arms, as far as the data and the budget allow.
+    """
+    sized = {key: row for key, row in plans.items() if row.lift is not None}
+    if not sized or planning.splits == 0:
         return
-    kept = min(1, max(sum(asked.shares) * (each.units or 0) / each.past_units for each in sized.values()))
-    count, metrics = asked.splits, plan(splitter.spec).metrics
+    kept_share = min(1, max(sum(planning.shares) * (row.units or 0) / row.past_units for row in sized.values()))
+    count = planning.splits
     if count is None:
-        count = int(min(_TESTS // len(plans), _MOST_SPLITS, max(round(_ROWS / 4 / (kept * rows), -2), _USUAL_SPLITS)))
-        kept = min(kept, _ROWS / (max(count, 1) * rows))
-        if count < _FEWEST_SPLITS or any(each.costly for each in metrics):
-            for each in sized.values():
-                each.add(Note("splits_skipped"))
+        cheap_splits = round(_ROW_BUDGET / 4 / (kept_share * past_rows), -2)  # past the usual, a quarter of the budget
+        count = int(min(_TEST_BUDGET // len(plans), _MOST_SPLITS, max(cheap_splits, _USUAL_SPLITS)))
+        if count < _FEWEST_SPLITS or any(metric.costly for metric in plan(splitter.spec).metrics):
+            for row in sized.values():
+                row.add(Note("splits_skipped"))
             return
+        kept_share = min(kept_share, _ROW_BUDGET / (count * past_rows))
     if count * len({group for _, group in plans}) > limits.GROUPS:
         raise UsageError(f"[[splits]] times the groups is past the limit of {limits.GROUPS:,}. Ask for fewer splits.")
-    resamples = min(asked.resamples, math.ceil(round(25 / splitter.spec.inference.tail, 6)) - 1)
-    tests = replace(splitter, spec=splitter.spec.changed(resamples=resamples))
-    for key, found in tests.repeated(count, asked.shares[0] / sum(asked.shares), kept).items():
-        if key in sized and (tested := [row for row in found if row.p_value is not None]):
-            _count_alarms(sized[key], tested)
+    resamples = min(planning.resamples, math.ceil(round(_RESAMPLES_IN_TAIL / splitter.spec.inference.tail, 6)) - 1)
+    splitter = replace(splitter, spec=splitter.spec.changed(resamples=resamples))
+    control_share = planning.shares[0] / sum(planning.shares)
+    for key, splits in splitter.repeated_splits(count, control_share, kept_share).items():
+        tests = [split for split in splits if split.p_value is not None]
+        if key in sized and tests:
+            _record_false_positives(sized[key], tests)
 
 
-def _count_alarms(plan: PowerRow, tests: list[Comparison]) -> None:
-    alarms = sum(row.verdict != "inconclusive" for row in tests)
-    plan.splits, plan.split_units = len(tests), round(median(row.variant_units + row.control_units for row in tests))
-    plan.false_positive_rate = alarms / len(tests)
-    plan.false_positive_low, plan.false_positive_high = map(float, jeffreys(alarms, len(tests), 0.025))
-    if jeffreys(alarms, len(tests), 0.002)[0] > 1 - plan.level:
-        plan.add(Note("false_positives", rate=plan.false_positive_rate, promised=1 - plan.level))
+def _record_false_positives(row: PowerRow, tests: list[Comparison]) -> None:
+    """Write into a plan the share of A/A tests that gave a verdict, and flag a share clearly above the promised one."""
+    alarms = sum(test.verdict != "inconclusive" for test in tests)
+    row.splits = len(tests)
+    row.split_units = round(median(test.variant_units + test.control_units for test in tests))
+    row.false_positive_rate = alarms / len(tests)
+    row.false_positive_low, row.false_positive_high = map(float, jeffreys(alarms, len(tests), 0.025))
+    if jeffreys(alarms, len(tests), _FALSE_FLAG_CHANCE)[0] > 1 - row.level:
+        row.add(Note("false_positives", rate=row.false_positive_rate, promised=1 - row.level))

@@ -1,4 +1,4 @@
-"""The options of `power`."""
+"""The options of `power`, and the comparison that they plan."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,19 +8,25 @@ from duckboot.request.errors import UsageError
 from duckboot.request.options import checked, declared, option
 from duckboot.request.spec import Spec, build
 
-ARM = "duckboot_arm"
-MOST_UNITS = 10**15
+ARM = "duckboot_arm"  # the column that an A/A split adds to the past data
+MOST_UNITS = 10**15  # a double still counts this many exactly
+_SMALLEST_LIFT = 1e-9  # a smaller lift is taken as none
+_USUAL_POWER = 0.8
+# The options that go on, unchanged, to the planned comparison.
 _SHARED = "by where unit independent weight strata covariates level alternative resamples seed".split()
 _SHARED += "assignments exposed_at event_time metric_window pre_period as_of goals margins".split()
 
 
 def _as_in_compare(name: str) -> Any:
-    each = declared(Spec)[name]
-    return field(default=each.default, metadata={"option": replace(each, verbs=())})
+    """Return a field that declares the option `name` just as `compare` does."""
+    declaration = declared(Spec)[name]
+    return field(default=declaration.default, metadata={"option": replace(declaration, verbs=())})
 
 
 @dataclass(frozen=True)
 class Planning:
+    """The checked options of a call to `power`."""
+
     units: int | None = option("integer", "Units in the experiment, all arms together.", least=4, most=MOST_UNITS)
     lift: float | None = option("number", "Relative change to detect: 0.05 is 5%.", least=-1, most=1_000)
     power: float | None = option("number", "Chance of detecting the lift; 0.8 if left out.", least=0, most=1)
@@ -54,6 +60,11 @@ class Planning:
     seed: int = _as_in_compare("seed")
 
     @property
+    def wanted_power(self) -> float:
+        """The power to plan for, where the power is not what the user wants to know."""
+        return self.power or _USUAL_POWER
+
+    @property
     def shares(self) -> tuple[float, float]:
         """The control's share of the units, and the smallest variant's."""
         if not isinstance(self.split, dict):
@@ -64,40 +75,46 @@ class Planning:
 
     @property
     def tail(self) -> float:
-        """With several variants, that of Holm's first step, which a lone winner has to pass."""
+        """The one-sided error rate of each variant's test: that of Holm's first step, which a lone winner must pass."""
         variants = len(self.split) - 1 if isinstance(self.split, dict) else 1
-        return self.own_tail / variants
+        return self.uncorrected_tail / variants
 
     @property
-    def own_tail(self) -> float:
-        """With no correction, as for a guardrail."""
+    def uncorrected_tail(self) -> float:
+        """The one-sided error rate with no correction for several variants, as a guardrail is tested."""
         return (1 - self.level) / (2 if self.alternative == "two-sided" else 1)
 
 
-def request(metrics: Any, options: Mapping[str, Any]) -> tuple[Planning, Spec]:
-    """The checked options, and the comparison that is being planned."""
-    asked = Planning(**checked(Planning, "power", options))
-    if None not in (asked.units, asked.lift, asked.power):
+def read_request(metrics: Any, options: Mapping[str, Any]) -> tuple[Planning, Spec]:
+    """Return the checked options of `power`, and the request for the comparison that is being planned.
+
+    Raise UsageError if the options ask for a plan that cannot exist.
+    """
+    planning = Planning(**checked(Planning, "power", options))
+    if None not in (planning.units, planning.lift, planning.power):
         raise UsageError(
             "Any two of [[units]], [[lift]] and [[power]] fix the third. Leave out the one that you want to know."
         )
-    if asked.lift is not None and abs(asked.lift) < 1e-9:
+    if planning.lift is not None and abs(planning.lift) < _SMALLEST_LIFT:
         raise UsageError("No experiment can detect a lift of 0. Give the smallest change that matters, such as 0.02.")
-    if asked.lift and asked.alternative == ("less" if asked.lift > 0 else "greater"):
+    if planning.lift and planning.alternative == ("less" if planning.lift > 0 else "greater"):
         raise UsageError(
-            f"[[alternative={asked.alternative}]] cannot detect a lift of {asked.lift:g}. Change its sign."
+            f"[[alternative={planning.alternative}]] cannot detect a lift of {planning.lift:g}. Change its sign."
         )
-    if isinstance(asked.split, dict) and len(asked.split) < 2:
+    if isinstance(planning.split, dict) and len(planning.split) < 2:
         raise UsageError("[[split]] needs a share for the control and for each variant.")
-    if asked.power is not None and asked.power <= 1 - asked.level:
-        raise UsageError(f"[[power]] must be above {1 - asked.level:g}, which chance alone gives. Try 0.8.")
-    if asked.variant and not asked.exposed_at:
+    if planning.power is not None and planning.power <= 1 - planning.level:
+        raise UsageError(f"[[power]] must be above {1 - planning.level:g}, which chance alone gives. Try 0.8.")
+    if planning.variant and not planning.exposed_at:
         raise UsageError("power deals the arms itself, and reads [[variant]] only beside [[exposed_at]]. Leave it out.")
-    shared = {name: getattr(asked, name) for name in _SHARED} | {"variant": ARM, "correction": "none"}
+    shared = {name: getattr(planning, name) for name in _SHARED} | {"variant": ARM, "correction": "none"}
     shared["resamples"] = options.get("resamples")  # a costly metric goes by whether it was given
     # A guardrail's plan hardly depends on its goal.
-    shared["goals"] = dict.fromkeys(asked.margins or (), "higher") | (asked.goals or {})
-    if asked.sequential:
-        build("compare", metrics, shared | {"sequential": asked.sequential, "event_time": asked.event_time or ARM})
-        shared["event_time"] = asked.event_time if asked.exposed_at or asked.as_of else None
-    return asked, build("compare", metrics, shared)
+    shared["goals"] = dict.fromkeys(planning.margins or (), "higher") | (planning.goals or {})
+    if planning.sequential:
+        # Daily looks only change the plan's arithmetic. This request is built just so that conflicts are refused.
+        build(
+            "compare", metrics, shared | {"sequential": planning.sequential, "event_time": planning.event_time or ARM}
+        )
+        shared["event_time"] = planning.event_time if planning.exposed_at or planning.as_of else None
+    return planning, build("compare", metrics, shared)

@@ -1,60 +1,185 @@
-"""Units, lift and power: any two give the third, by the normal approximation to the difference between two arms."""
+"""From a metric's noise to a plan. Any two of units, lift and power give the third, and the units give the days."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from duckboot.inference.formulas import find_roots
+from duckboot.inference.sequential import equivalent_tail
+from duckboot.notes import Note
+from duckboot.request import limits, times
+from duckboot.results.rows import Row
+from duckboot.tools.power.request import MOST_UNITS, Planning
+
+_UNBOUNDED = 1e9  # stands for a lift that has no limit, since the search for a root needs an end
+# The normal approximation is in doubt in an arm with fewer units than this, or than this many times the noise. For a
+# rare event, the second means that the arm expects fewer than ten events.
+_FEWEST_IN_ARM = 20
+_FEWEST_PER_NOISE = 10
+
+
+@dataclass(slots=True, kw_only=True)
+class PowerRow(Row):
+    """A row of `power`. `units` is the total; `variant_units` is that of the smallest variant."""
+
+    baseline: float | None = None
+    lift: float | None = None
+    difference: float | None = None
+    units: int | None = None
+    control_units: int | None = None
+    variant_units: int | None = None
+    power: float | None = None
+    days: int | None = None
+    level: float
+    past_units: int = 0
+    false_positive_rate: float | None = None
+    false_positive_low: float | None = None
+    false_positive_high: float | None = None
+    splits: int = 0
+    split_units: int | None = None
+    # The power that any number of units would have for this lift. It is no column.
+    curve: Callable[[float], float] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
-class Sizing:
-    """With m units in an arm, the metric's variance over its squared value is `noise` / m.
+class PowerModel:
+    """The normal approximation to a test of the lift between two arms. Units are counted over all arms."""
 
-    A lift changes the variant's variance too. Where values cannot be negative, it `scales` with the metric, as it does
-    when more units have an event. For a 0/1 outcome with mean `rate`, it is binomial.
-    """
-
-    noise: float
-    shares: tuple[float, float]
-    tail: float
-    scales: bool = False
-    rate: float | None = None
-    guards: bool = False  # whether the lift is a harm to rule out, when nothing has really changed
+    noise: float  # with m units in an arm, the metric's variance over its squared value is noise / m
+    shares: tuple[float, float]  # the control's and the variant's share of the units
+    tail: float  # the test's one-sided error rate
+    variance_scales: bool = False  # whether a lift raises the variance in step, as when more units have an event
+    rate: float | None = None  # the mean of a 0/1 outcome, whose variance is binomial
+    is_guardrail: bool = False  # whether the lift is a harm to rule out, when nothing has really changed
 
     def units(self, lift: float, power: float) -> float:
-        return float((ndtri(power) - ndtri(self.tail)) ** 2 * self._variance(lift) / lift**2 + self._lost)
+        """Return the units at which a true `lift` is detected with the chance `power`."""
+        return float((ndtri(power) - ndtri(self.tail)) ** 2 * self._variance(lift) / lift**2 + self._lost_units)
 
     def power(self, lift: float, units: float) -> float:
-        """The chance of a verdict in the right direction."""
-        return float(ndtr(abs(lift) * math.sqrt(max(units - self._lost, 0) / self._variance(lift)) + ndtri(self.tail)))
+        """Return the chance of a verdict in the right direction, if the true lift is `lift`."""
+        standard_errors = abs(lift) * math.sqrt(max(units - self._lost_units, 0) / self._variance(lift))
+        return float(ndtr(standard_errors + ndtri(self.tail)))
 
     def lift(self, units: float, power: float, sign: int) -> float | None:
-        """The smallest rise or fall that can be detected; None if no possible one can."""
-        if self.power(sign * self.reach(sign), units) < power:
+        """Return the smallest rise (`sign` 1) or fall (-1) that can be detected, or None if no possible one can."""
+        largest = self.largest_lift(sign)
+        if self.power(sign * largest, units) < power:
             return None
         falling = np.vectorize(lambda size: -self.power(sign * size, units))
-        return sign * find_roots(falling, np.array([-power]), 0, self.reach(sign)).item()
+        return sign * find_roots(falling, np.array([-power]), 0, largest).item()
 
-    def reach(self, sign: float) -> float:
-        """The size of the largest possible rise or fall."""
-        if self.guards:
+    def largest_lift(self, sign: float) -> float:
+        """Return the size of the largest possible rise or fall: a rate stops at 1, and an unsigned metric at 0."""
+        if self.is_guardrail:
             return 1
         if sign < 0:
-            return 1 if self.scales else 1e9
-        return 1 / self.rate - 1 if self.rate else 1e9
+            return 1 if self.variance_scales else _UNBOUNDED
+        return 1 / self.rate - 1 if self.rate else _UNBOUNDED
 
     def _variance(self, lift: float) -> float:
-        if self.guards:
-            return self.noise * ((1 + lift) ** 2 / self.shares[0] + 1 / self.shares[1])
-        growth = 1 + lift if self.scales else 1
+        """Return the variance of the estimated lift, times the units. It is the sum of the two arms' variances.
+
+        A guardrail is tested on the variant less (1 + lift) times the control, hence the square. Otherwise the lift
+        is real, and may change the variant's variance.
+        """
+        control, variant = self.shares
+        if self.is_guardrail:
+            return self.noise * ((1 + lift) ** 2 / control + 1 / variant)
+        growth = 1 + lift if self.variance_scales else 1
         if self.rate:
             growth *= (1 - self.rate * (1 + lift)) / (1 - self.rate)
-        return self.noise * (1 / self.shares[0] + max(growth, 0) / self.shares[1])
+        return self.noise * (1 / control + max(growth, 0) / variant)
 
     @property
-    def _lost(self) -> float:
+    def _lost_units(self) -> float:
         """The units that estimating the variance costs, by Guenther's (1981) correction from z to t."""
         return float(ndtri(self.tail)) ** 2 / 2
+
+
+@dataclass(frozen=True)
+class PlanTarget:
+    """What an experiment must achieve for one metric."""
+
+    planning: Planning
+    wait: float  # the days from a unit's exposure until its window closes
+    harm: float | None  # for a guardrail, the lift to rule out
+
+    def fill_in(self, plan: PowerRow, model: PowerModel) -> None:
+        """Write into `plan` the units, lift, power and days that meet the target, or a note on why none can.
+
+        `model` describes one final test for a lift. It is adapted here to a guardrail, and to daily looks.
+        """
+        planning = self.planning
+        if self.harm:
+            model = replace(model, tail=planning.uncorrected_tail, is_guardrail=True)
+            plan.add(Note("plan_for_guardrail", harm=self.harm))
+        looks = times.duration(planning.sequential, "sequential") // times.DAY if planning.sequential else 0
+        units = planning.units
+        if units is None and planning.lift is None and not self.harm and looks and planning.units_per_day:
+            # The test's length is all that is given, so it sets the units.
+            units = math.floor(planning.units_per_day * (looks - self.wait))
+            if units < 2:
+                plan.add(Note("plan_too_short"))
+                return
+        self._solve(plan, self._allow_for_looks(model, looks), units)
+        if not (plan.units and planning.units_per_day):
+            return
+        if looks:
+            # The looks' cost depends a little on their number, which is only now known.
+            self._solve(plan, self._allow_for_looks(model, min(self._days(plan), limits.LOOKS)), units)
+        plan.days = self._days(plan)
+        if looks and plan.days > limits.LOOKS:
+            plan.add(Note("plan_too_long", days=limits.LOOKS))
+        elif looks and plan.days != looks:
+            plan.add(Note("plan_length", days=plan.days))
+        if planning.exposed_at and not self.wait:
+            plan.add(Note("plan_without_window"))
+
+    def _days(self, plan: PowerRow) -> int:
+        """Return the days that it takes to enrol the plan's units, and for the last ones' window to close."""
+        assert plan.units and self.planning.units_per_day
+        return math.ceil(round(plan.units / self.planning.units_per_day + self.wait, 9))
+
+    def _allow_for_looks(self, model: PowerModel, days: int) -> PowerModel:
+        """Return the model of a single, stricter test that has the power of a look on each of `days` days."""
+        if not days:
+            return model
+        first_look = min(math.floor(self.wait) + 1, days)
+        return replace(model, tail=equivalent_tail(first_look, days, model.tail, self.planning.wanted_power))
+
+    def _solve(self, plan: PowerRow, model: PowerModel, given_units: int | None) -> None:
+        """Work out whichever of lift, units and power is not given, and write all three into `plan`.
+
+        With neither a lift nor units, the experiment is taken to be as large as the past data.
+        """
+        given_lift = self.harm or self.planning.lift
+        units, lift, power = given_units, given_lift, self.planning.wanted_power
+        if lift is None:
+            units = units or plan.past_units
+            lift = model.lift(units, power, -1 if self.planning.alternative == "less" else 1)
+            if lift is None:
+                plan.add(Note("too_few_to_detect", units=units))
+        elif abs(lift) > model.largest_lift(lift):
+            plan.add(Note("lift_too_large"))
+            return
+        elif units is None:
+            units = math.ceil(max(model.units(lift, power), 2 / min(model.shares)))  # each arm needs two units
+            if units > MOST_UNITS:
+                plan.add(Note("lift_too_small"))
+                return
+        else:
+            power = model.power(lift, units)
+        plan.lift, plan.power, plan.units = lift, power, units
+        plan.curve = partial(model.power, lift) if lift else None
+        plan.difference = lift and lift * abs(plan.baseline or 0)
+        arms = [share * units for share in model.shares]
+        plan.control_units, plan.variant_units = (round(arm) if given_units else math.ceil(arm) for arm in arms)
+        if given_lift and not given_units:  # rounding each of two arms up may add a unit
+            plan.units = max(units, plan.control_units + plan.variant_units)
+        if min(arms) < max(_FEWEST_IN_ARM, _FEWEST_PER_NOISE * model.noise):
+            plan.add(Note("small_planned_arm"))
