@@ -6,7 +6,7 @@ import pytest
 
 import duckboot
 from duckboot.analysis import driver
-from duckboot.engine import runs
+from duckboot.request.tuning import Tuning
 from duckboot.resampling.batch import GroupsDiffer, uniform_or_split
 
 METRICS = [
@@ -63,13 +63,12 @@ def awkward(rng, groups=18):
     ],
     ids=str,
 )
-def test_a_batch_gives_what_each_group_gives_alone(variant, options, rng, monkeypatch):
+def test_a_batch_gives_what_each_group_gives_alone(variant, options, rng):
     data = awkward(np.random.default_rng([len(str(options)), bool(variant)]))
     options = {name: value for name, value in options.items() if variant or name != "covariates"}
     verb, options = (duckboot.compare, options | {"variant": variant}) if variant else (duckboot.ci, options)
     together = verb(data, METRICS, by="g", resamples=300, **options).to_arrow().to_pylist()
-    monkeypatch.setattr(runs, "_BATCH_GROUPS", 1)
-    alone = verb(data, METRICS, by="g", resamples=300, **options).to_arrow().to_pylist()
+    alone = verb(data, METRICS, by="g", resamples=300, tuning=Tuning(batch_groups=1), **options).to_arrow().to_pylist()
     assert sum(row["std_error"] is not None for row in alone) > len(alone) / 3
     for row, expected in zip(together, alone, strict=True):
         figures = [name for name, value in expected.items() if isinstance(value, float)]

@@ -10,8 +10,7 @@ import pyarrow as pa
 import pytest
 
 import duckboot
-from duckboot.engine.execution import connected, watched
-from duckboot.engine.process import workers
+from duckboot.engine.execution import connected, watched, workers
 from duckboot.results import result_rows
 from duckboot.sources import FileOptions, opened
 

@@ -7,11 +7,11 @@ import pytest
 
 from duckboot import DuckbootError, ci, compare
 from duckboot.cells.plan import Pooling, cell_plan
-from duckboot.engine import budget
-from duckboot.engine.sizing import sized
+from duckboot.engine.preparation import count_rows
 from duckboot.engine.statement import Statement
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import build
+from duckboot.request.tuning import Tuning
 from duckboot.sources import Source, frames
 
 
@@ -42,13 +42,16 @@ def test_rows_are_kept_only_if_a_costly_source_is_read_again():
 
 
 @pytest.mark.parametrize(("options", "cure"), [({"time": "i"}, "leave out time"), ({"strata": "i"}, "coarser strata")])
-def test_too_many_cells_are_refused_before_they_are_made(monkeypatch, options, cure):
-    monkeypatch.setattr(budget, "FLOOR", 0)
-    monkeypatch.setattr(budget, "_CELL", 20_000)
-    monkeypatch.setattr(budget.Budget, "check_cells", lambda *given: pytest.fail("the cells were made"))
+def test_too_many_cells_are_refused_before_they_are_made(options, cure):
+    """The statement refuses even where no run reads it."""
+    spec = build("ci", "avg(i)", options | {"tuning": Tuning(memory_floor=0, cell_bytes=20_000)})
+    statement = Statement(spec, Source("(FROM range(100000) AS t(i))"))
     connection = duckdb.connect(config={"memory_limit": "1GB"})
-    with pytest.raises(DuckbootError, match=rf"A group of \d\d,\d+ or more units, .* 1,000 MB\. .*{cure}"):
-        ci("FROM range(100000) AS t(i)", "avg(i)", connection=connection, **options)
+    refusal = rf"A group of \d\d,\d+ or more units, .* 1,000 MB\. .*{cure}"
+    with pytest.raises(duckdb.Error, match=refusal):
+        connection.execute(statement.cells()).fetchall()
+    with pytest.raises(DuckbootError, match=refusal):
+        ci("FROM range(100000) AS t(i)", "avg(i)", connection=connection, tuning=spec.tuning, **options)
 
 
 def test_a_tables_rows_are_counted_and_a_views_are_not():
@@ -56,7 +59,7 @@ def test_a_tables_rows_are_counted_and_a_views_are_not():
     connection.execute("CREATE TABLE t AS FROM range(9) AS r(x); CREATE VIEW v AS FROM t")
 
     def found(name):
-        source = sized(connection, Statement(build("ci", "median(x)", {}), Source(name))).source
+        source = count_rows(connection, Statement(build("ci", "median(x)", {}), Source(name))) or Source(name)
         return source.rows, source.position
 
     assert (found("t"), found("v")) == ((9, "rowid"), (None, None))

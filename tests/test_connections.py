@@ -14,7 +14,9 @@ from versions import only_duckdb_2
 
 import duckboot
 from duckboot.engine import budget, runs
+from duckboot.engine.context import Context
 from duckboot.frontends.sql import running
+from duckboot.request.tuning import Tuning
 from duckboot.support import private
 from duckboot.support.stopping import failure, recoverable
 
@@ -246,8 +248,8 @@ def test_a_failed_run_holds_no_cells_and_is_let_go_by_the_next(con, closed):
     with pytest.raises(duckdb.Error, match="late"):
         failing.sql("FROM boot_ci('t', 'avg(if(x < 9000, x, error(''late'')))', frequency := 'x')").fetchall()
     [(run, _)] = running.RUNS.values()
-    run.analyse_rest()
-    assert not run.groups
+    analysed = run.finish(Context())
+    assert not analysed.groups
     if closed:
         failing.close()
     (con if closed else failing).sql("FROM boot_ci('t', 'avg(x)', resamples := 100)").fetchall()
@@ -281,9 +283,9 @@ def test_a_run_that_duckdb_abandons_holds_no_replicates_or_cells(con, monkeypatc
     with pytest.raises(duckdb.InterruptException):
         con.execute("FROM boot_ci('t', 'avg(x)', by := 'g', resamples := 1000)").fetchall()
     run, _ = running.RUNS.pop(max(running.RUNS))
-    run.analyse_rest()
-    answers = [answer for group in run.groups.values() for answer in group.answers]
-    assert len(answers) > 10 and not run.has_cells
+    analysed = run.finish(Context())
+    answers = [answer for group in analysed.groups.values() for answer in group.answers]
+    assert len(answers) > 10 and analysed.cells is None
     assert sum(answer.replicates is not None for answer in answers) <= 1
 
 
@@ -309,13 +311,18 @@ def test_a_product_of_options_that_cannot_fit_is_refused(con, source, metrics, o
         verb(source, metrics, connection=con, **options)
 
 
-def test_the_limit_follows_duckdbs(con, monkeypatch):
-    monkeypatch.setattr(budget, "FLOOR", 0)
+def test_the_limit_follows_duckdbs(con):
+    def replicates():
+        options = {"by": "g", "resamples": 300_000, "tuning": Tuning(memory_floor=0)}
+        return duckboot.ci("t", "avg(x)", connection=con, **options).replicates()
+
     con.execute(f"CREATE TABLE t AS {ROWS}; SET memory_limit = '50MB'")
-    call = "SELECT count(*) FROM boot_replicates('t', 'avg(x)', by := 'g', resamples := 300000)"
-    with pytest.raises(duckdb.Error, match="900,000 replicates would pass the limit of 50 MB"):
-        con.sql(call).fetchall()
-    assert con.execute("SET memory_limit = '1GB'").sql(call).fetchall() == [(900_000,)]
+    with pytest.raises(duckboot.DuckbootError, match="900,000 replicates would pass the limit of 50 MB"):
+        replicates()
+    con.execute("SET memory_limit = '800MB'")
+    assert len(replicates()) == 900_000
+    with pytest.raises(duckdb.Error, match="15,000,000 replicates would pass the limit of 800 MB"):
+        con.sql("FROM boot_replicates('t', 'avg(x)', by := 'g', resamples := 5000000)").fetchall()
 
 
 def test_a_sketch_that_cannot_fit_is_refused_unless_sql_stores_it(con, monkeypatch):

@@ -5,10 +5,10 @@ import pytest
 from scipy import fft, stats
 
 import duckboot
-from duckboot.engine import runs
 from duckboot.inference import methods
 from duckboot.inference.estimates import Estimates, Origin
 from duckboot.request.spec import METHODS
+from duckboot.request.tuning import Tuning
 from duckboot.resampling.draws import fresh_weights
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.shifts import draws_and_shifts, fast_fft_length, shifted_sums
@@ -114,11 +114,10 @@ def test_two_cells_get_binomial_counts(trials, share, rng):
     assert abs(np.corrcoef(counts[1:], counts[:-1])[0, 1]) < 0.02
 
 
-def test_replicates_of_a_large_run_are_drawn_again(rng, monkeypatch):
+def test_replicates_of_a_large_run_are_drawn_again(rng):
     data = {"x": rng.normal(size=300), "g": np.arange(300) % 3}
     kept = duckboot.ci(data, "avg(x)", by="g", resamples=100).replicates()
-    monkeypatch.setattr(runs, "KEPT", 150)
-    assert duckboot.ci(data, "avg(x)", by="g", resamples=100).replicates() == kept
+    assert duckboot.ci(data, "avg(x)", by="g", resamples=100, tuning=Tuning(kept_values=150)).replicates() == kept
 
 
 def test_pooled_strata_keep_their_sizes(rng):

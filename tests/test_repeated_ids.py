@@ -12,12 +12,13 @@ from scipy import stats
 
 import duckboot
 from duckboot.cells.ids import is_named_id
-from duckboot.engine import id_screen, runs
+from duckboot.engine import id_screen
 from duckboot.engine.statement import Statement
 from duckboot.frontends.commands import cli
 from duckboot.inference import clustering
 from duckboot.request import limits
 from duckboot.request.spec import build
+from duckboot.request.tuning import Tuning
 from duckboot.sources import FileOptions, opened
 
 FAST = {"resamples": 1000}
@@ -127,8 +128,7 @@ def test_many_small_groups_are_judged_together():
 
 def test_the_check_is_not_held_to_the_limit_on_returned_replicates(monkeypatch):
     monkeypatch.setattr(limits, "REPLICATES", 10)
-    monkeypatch.setattr(runs, "KEPT", 10)
-    assert flagged(visits()) == [True]
+    assert flagged(visits(), tuning=Tuning(kept_values=10)) == [True]
 
 
 def holding(table):

@@ -52,7 +52,7 @@ class Request:
     macros: Macros
 
 
-def for_reading(
+def sketch_for_request(
     client: Any, spec: Spec, source: Any, reading: FileOptions, connection: duckdb.DuckDBPyConnection | None
 ) -> tuple[Spec, pa.Table]:
     """The request and the source with which `ci` or `compare` gets its answer from a cluster's sketch."""

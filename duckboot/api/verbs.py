@@ -1,36 +1,31 @@
-"""The Python interface."""
+"""`ci`, `compare` and `forecast` in Python, and the `Call` that takes each from its arguments to its result."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import duckdb
 import pyarrow as pa
 
-from duckboot.api.forms import with_adapted_functions
 from duckboot.api.result import Result
-from duckboot.engine.budget import resources_of
-from duckboot.engine.execution import Progress, connected, executed
+from duckboot.engine.cell_source import CellSource
+from duckboot.engine.execution import Progress, connected, execute
 from duckboot.engine.failures import within_memory
-from duckboot.engine.grouping import with_groups
-from duckboot.engine.id_screen import with_ids
-from duckboot.engine.runs import Meter, Run
-from duckboot.engine.statement import Statement
-from duckboot.engine.tables import own_replicates, replicates_of, table_of
-from duckboot.metrics.evaluation import Evaluator
-from duckboot.metrics.functions import Library
+from duckboot.engine.preparation import bind_statement
+from duckboot.engine.readout import CheckedRun, FinishedRun, conclude_run
+from duckboot.engine.runs import Keep, Scheduler
+from duckboot.engine.tables import own_replicates, replicates_table, result_table, typed_periods
+from duckboot.metrics.functions import Form, Library, adapted
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CiOptions, CompareOptions, ForecastOptions, spelt_out
 from duckboot.request.reading import FileOptions, reading_among
 from duckboot.request.spec import Spec, build
-from duckboot.results.rows import Comparison, Forecast, Interval, by_columns, naming
+from duckboot.results.rows import Comparison, Forecast, Interval
 from duckboot.sources import connection_of, kept, opened
-
-if TYPE_CHECKING:
-    from duckboot.api.warehouse import Pushdown
+from duckboot.sources.frames import VALUE, is_array, is_instance, is_series, series_name
 
 Metric = str | Callable[[Any], Any]
 
@@ -49,14 +44,26 @@ def ci(
     dialect: str | None = None,
     **options: Unpack[CiOptions],
 ) -> Result[Interval]:
-    """A confidence interval for each metric, in each group.
+    """Return a confidence interval for each metric, in each group.
 
     `source` is a file, a frame, an array, or a name or query on `connection`. A metric is a SQL aggregate expression,
     or a function of the rows, which it gets as `frame` says, and which `executor` may run in parallel. With a Dask
     `client`, the workers sketch the Parquet files. With a `warehouse`, which is a connection or a URL, the source is a
     table or a query there, and only its cells are fetched. docs/reference.md lists the options.
     """
-    call = Call.of("ci", source, metrics, options, connection, executor, progress, client, frame, warehouse, dialect)
+    call = Call.of(
+        "ci",
+        source,
+        metrics,
+        options,
+        connection=connection,
+        executor=executor,
+        frame=frame,
+        progress=progress,
+        client=client,
+        warehouse=warehouse,
+        dialect=dialect,
+    )
     return call.result()
 
 
@@ -74,9 +81,22 @@ def compare(
     dialect: str | None = None,
     **options: Unpack[CompareOptions],
 ) -> Result[Comparison]:
-    """Each arm of `variant` against the `control`: difference, lift, p-value and verdict. Otherwise as `ci`."""
+    """Compare each arm of `variant` with the `control`, and return the difference, lift, p-value and verdict.
+
+    The source, the metrics and the other arguments are as for `ci`.
+    """
     call = Call.of(
-        "compare", source, metrics, options, connection, executor, progress, client, frame, warehouse, dialect
+        "compare",
+        source,
+        metrics,
+        options,
+        connection=connection,
+        executor=executor,
+        frame=frame,
+        progress=progress,
+        client=client,
+        warehouse=warehouse,
+        dialect=dialect,
     )
     return call.result()
 
@@ -91,26 +111,35 @@ def forecast(
     progress: Progress | None = None,
     **options: Unpack[ForecastOptions],
 ) -> Result[Forecast]:
-    """A range for the metric's value in each of the coming `periods` of `time`.
+    """Return a range for the metric's value in each of the coming `periods` of `time`.
 
     `model` takes the past values, as a NumPy array, and a number of periods, and returns that many predictions. Its
-    range comes from the errors that it makes on the past. Otherwise as `ci`.
+    range comes from the errors that it makes on the past. The other arguments are as for `ci`.
     """
     if model is not None and not callable(model):
         raise UsageError(f"model must be a function of the past values and the number of periods, not {model!r:.60}.")
-    call = Call.of("forecast", source, metric, options, connection, None, progress, None)
+    call = Call.of("forecast", source, metric, options, connection=connection, progress=progress)
     return replace(call, spec=call.spec.changed(model=model)).result()
 
 
-@dataclass
+class Execution(NamedTuple):
+    """An execution is a checked run, with what its result needs from the connection that it ran on."""
+
+    source: CellSource
+    run: CheckedRun
+    periods: pa.Table | None = None  # in a forecast, each period's typed value
+
+
+@dataclass(frozen=True)
 class Call:
+    """A call is a valid request with its source. It can be run again, which a large result does for its replicates."""
+
     spec: Spec
-    source: Any
+    source: Any  # as the user gave it, or else the `CellSource` of the cells that a warehouse has sent
     reading: FileOptions
     connection: duckdb.DuckDBPyConnection | None
     executor: Executor | None = None
     progress: Progress | None = None
-    pushdown: "Pushdown | None" = None  # if a warehouse has made the cells
 
     @classmethod
     def of(
@@ -119,66 +148,96 @@ class Call:
         source: Any,
         metrics: Any,
         options: Mapping[str, Any],
+        *,
         connection: duckdb.DuckDBPyConnection | None,
-        executor: Executor | None,
-        progress: Progress | None,
-        client: Any,
+        executor: Executor | None = None,
         frame: Library | None = None,
+        progress: Progress | None = None,
+        client: Any = None,
         warehouse: Any = None,
         dialect: str | None = None,
     ) -> "Call":
+        """Check a verb's arguments, and return its call. A warehouse or a cluster does its share of the work now."""
         reading, options = reading_among(options)
-        spec = with_adapted_functions(build(verb, metrics, options), source, frame)
+        spec = _adapt_functions(build(verb, metrics, options), source, frame)
         if executor is not None and not (isinstance(executor, Executor) and any(map(callable, spec.metrics))):
             raise UsageError("executor takes a concurrent.futures executor, for metrics that are Python functions.")
         if warehouse is not None or dialect is not None:
-            from duckboot.api.warehouse import Pushdown
+            from duckboot.api.warehouse import fetch_cells
 
             if client is not None:
                 raise UsageError("A warehouse does the work that a cluster would. Give one or the other.")
-            pushdown = Pushdown.of(spec.changed(in_warehouse=True), source, reading, warehouse, dialect)
-            return cls(spec, source, reading, connection, None, progress, pushdown)
+            cells = fetch_cells(spec, source, reading, warehouse, dialect)
+            return cls(spec, cells, reading, connection, progress=progress)
         if client is not None:
-            from duckboot.api.dask import for_reading
+            from duckboot.api.dask import sketch_for_request
 
-            spec, source = for_reading(client, spec, source, reading, connection)
+            spec, source = sketch_for_request(client, spec, source, reading, connection)
         if spec.population.assignments is not None:
             spec = spec.changed(assignments=kept(spec.population.assignments))
         return cls(spec, kept(source), reading, connection or connection_of(source), executor, progress)
 
     def result(self) -> Result[Any]:
-        statement, run = self.checked()
-        run.conclude()
+        """Run the request, and return its result. Joint replicates are drawn only if they are asked for later."""
+        source, checked, periods = self.execute()
+        run = conclude_run(checked)
 
         def replicates() -> pa.Table:
-            """A run too large to keep its cells is repeated for them."""
-            whole = run
-            if not run.has_replicates:
-                _, whole = self.checked(returned=True)
-                whole.conclude()
+            # A run that was too large to keep its cells is repeated for them.
+            whole = run if run.has_replicates else conclude_run(self.execute(Keep.CELLS_FOR_TABLE).run)
             with within_memory():
-                return replicates_of(whole, table_of(whole).select([*by_columns(run.job.spec), *naming(self.spec)]))
+                return replicates_table(whole, result_table(whole, periods))
 
-        return result_of(run, statement.sql, replicates)
+        return result_of(run, source.sql, replicates, periods)
 
-    def checked(self, returned: bool = False) -> tuple[Statement, Run]:
-        """Runs the request as far as its checks."""
-        if self.pushdown:
-            return self.pushdown, self.pushdown.checked(self.connection, self.progress, returned)
-        spec = self.spec
+    def execute(self, keep: Keep = Keep.WHAT_FITS) -> Execution:
+        """Open the sources, and run the request as far as its checks."""
         with connected(self.connection) as connection, ExitStack() as stack:
-            given = [self.source, *([] if spec.population.assignments is None else [spec.population.assignments])]
-            sources = [stack.enter_context(opened(each, connection, self.reading)) for each in given]
-            assignments = sources[1] if sources[1:] else None
-            spec = with_groups(connection, spec, *sources)
-            run = Run(spec, Meter(), Evaluator(), partial(resources_of, connection), self.executor, returned)
-            statement = with_ids(connection, Statement(spec, sources[0], assignments))
-            executed(connection, statement, run, self.progress)
-            return statement, run
+            scheduler = Scheduler.on(connection, self.executor)
+            if isinstance(self.source, CellSource):
+                # A warehouse's cells are read on a cursor of our own, with the caller's threads and memory.
+                cursor = stack.enter_context(connected(None))
+                return Execution(self.source, execute(cursor, self.source, scheduler, keep, self.progress))
+            rows = stack.enter_context(opened(self.source, connection, self.reading))
+            assignments = None
+            if self.spec.population.assignments is not None:
+                assignments = stack.enter_context(opened(self.spec.population.assignments, connection, self.reading))
+            statement = bind_statement(connection, self.spec, rows, assignments)
+            run = execute(connection, statement, scheduler, keep, self.progress)
+            periods = typed_periods(connection, statement, run) if self.spec.inference.periods else None
+            return Execution(statement, run, periods)
 
 
-def result_of(run: Run, sql: Callable[[], str], replicates: Callable[[], pa.Table]) -> Result[Any]:
+def result_of(
+    run: FinishedRun, sql: Callable[[], str], replicates: Callable[[], pa.Table], periods: pa.Table | None = None
+) -> Result[Any]:
+    """Return a finished run as a `Result`, which calls `sql` and `replicates` only if its user asks for them."""
     extras = [answer.row.for_reports() for _, answer in run.answers]
     groups = [group for group, _ in run.answers]
     fans = {position: answer.fan for position, (_, answer) in enumerate(run.answers) if answer.fan}
-    return Result(run.job.spec, table_of(run), sql, replicates, partial(own_replicates, run), extras, groups, fans)
+    return Result(
+        run.spec, result_table(run, periods), sql, replicates, partial(own_replicates, run), extras, groups, fans
+    )
+
+
+def _adapt_functions(spec: Spec, source: Any, frame: Library | None) -> Spec:
+    """Return the request with each Python metric wrapped to get its rows as `frame` says, or as the source came."""
+    if not any(map(callable, spec.metrics)):
+        if frame is not None:
+            raise UsageError("frame is for metrics that are Python functions. Leave it out.")
+        return spec
+    form = _form_of(source)
+    metrics = tuple(adapted(metric, form, frame) if callable(metric) else metric for metric in spec.metrics)
+    return spec.changed(metrics=metrics)
+
+
+def _form_of(source: Any) -> Form:
+    """Return the library that a source comes from and, if the source is a single column, that column's name."""
+    if is_array(source):
+        return Form("numpy", VALUE if getattr(source, "ndim", 1) == 1 else None)
+    column = series_name(source) if is_series(source) else None
+    if any(is_instance(source, "pandas", kind) for kind in ("DataFrame", "Series")):
+        return Form("pandas", column)
+    if any(is_instance(source, "polars", kind) for kind in ("DataFrame", "LazyFrame", "Series")):
+        return Form("polars", column)
+    return Form()

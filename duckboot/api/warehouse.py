@@ -1,71 +1,58 @@
-"""Runs a request on the cells that a warehouse makes for it."""
+"""A warehouse as a source of cells: it reduces the rows where they lie, and only the result is fetched."""
 
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from duckboot.cells.reduction import Reduction
-from duckboot.engine.budget import resources_of
-from duckboot.engine.execution import Progress, connected, watched
-from duckboot.engine.process import single_threaded_blas
-from duckboot.engine.pulling import pull
-from duckboot.engine.repeated_ids import flag_repeated_ids
-from duckboot.engine.runs import Meter, Run
-from duckboot.engine.statement import Statement
-from duckboot.metrics import over_groups
-from duckboot.metrics.evaluation import Evaluator
-from duckboot.metrics.groups import group_names
+from duckboot.engine.cell_source import CellSource
+from duckboot.engine.context import Context
+from duckboot.engine.statement import check_windows
 from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
 from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec
-from duckboot.sources import Source
-from duckboot.warehouses.reading import SENT
 from duckboot.warehouses.reduction import Reduced, reduced
 from duckboot.warehouses.refusals import check_options, warehouse_plan
 from duckboot.warehouses.sessions import session
 
 
-@dataclass(kw_only=True)
-class Pushdown(Statement):
-    """The statement of a request whose cells have been fetched. It keeps no connection."""
+@dataclass(frozen=True)
+class WarehouseCells(CellSource):
+    """These are the cells of the rows that a warehouse has sent. They keep no connection to it."""
 
     fetched: Reduced
 
-    @classmethod
-    def of(cls, spec: Spec, source: Any, reading: FileOptions, warehouse: Any, dialect: str | None) -> "Pushdown":
-        if warehouse is None:
-            raise UsageError("[[dialect]] needs [[warehouse]]: the connection whose SQL it names.")
-        check_options(spec, reading)
-        warehouse_plan(spec)
-        with session(warehouse, dialect) as opened:
-            fetched = reduced(opened, spec, source)
-        spec = fetched.spec
-        for metric in plan(spec).metrics:
-            if metric.over_groups:
-                over_groups.check(spec, metric.name, metric.over_groups, group_names(spec))
-        return cls(spec, Source(SENT), fetched=fetched)
-
-    def sql(self, *, replicates: bool = False) -> str:
-        return self.fetched.sql
-
     @property
-    def _reduction(self) -> Reduction:
+    def reduction(self) -> Reduction:
         return self.fetched.reduction
 
-    def checked(self, connection: duckdb.DuckDBPyConnection | None, progress: Progress | None, returned: bool) -> Run:
-        """Takes a run as far as its checks. It has the threads and the memory of `connection`."""
-        with connected(connection) as chosen, connected(None) as cursor, single_threaded_blas():
-            run = Run(self.spec, Meter(), Evaluator(), partial(resources_of, chosen), returned=returned)
-            for name, table in self.fetched.tables.items():
-                cursor.register(name, table)
+    def sql(self) -> str:
+        return self.fetched.sql
 
-            def work() -> None:
-                context = replace(pull(cursor, self, run), ids=self.fetched.ids, id_sample=self.fetched.id_sample)
-                flag_repeated_ids(run, context)
-                run.check(context)
+    def read(self, connection: duckdb.DuckDBPyConnection) -> Generator[pa.StructArray | Context, None, None]:
+        """Yield the cells and their context, which gains the sample of ids that was fetched on its own."""
+        for name, table in self.fetched.tables.items():
+            connection.register(name, table)
+        ids, id_sample = self.fetched.ids, self.fetched.id_sample
+        yield Context(ids=ids, id_sample=id_sample)  # in case there is nothing else to tell
+        with closing(super().read(connection)) as parts:
+            for part in parts:
+                yield replace(part, ids=ids, id_sample=id_sample) if isinstance(part, Context) else part
 
-            watched(cursor, work, lambda: [run.meter], progress)
-        return run
+
+def fetch_cells(spec: Spec, source: Any, reading: FileOptions, warehouse: Any, dialect: str | None) -> WarehouseCells:
+    """Have the warehouse reduce a table or a query for this request, and return what it sent."""
+    if warehouse is None:
+        raise UsageError("[[dialect]] needs [[warehouse]]: the connection whose SQL it names.")
+    spec = spec.changed(in_warehouse=True)
+    check_options(spec, reading)
+    warehouse_plan(spec)  # which refuses what no warehouse can do, before connecting
+    with session(warehouse, dialect) as opened:
+        fetched = reduced(opened, spec, source)
+    check_windows(fetched.spec, plan(fetched.spec))
+    return WarehouseCells(fetched.spec, fetched)

@@ -1,1 +1,16 @@
-"""Runs a request: its statement, its batches of cells, and its result table."""
+"""The engine takes a request from its cells to its result table. Its files, in reading order:
+
+- `execution`: `execute`, the one way from a source of cells to a checked run, and the connection that it works on.
+- `cell_source`: what a source of cells must give, the schema of a cell, and how cells are fetched and decoded.
+- `statement`: the sources of cells that lie in DuckDB, which are rows and sketches, and the SQL that the macros run.
+- `preparation`: what is looked up and checked before a statement runs.
+- `context`: what a source tells its run once, besides the cells.
+- `runs`: gathers cells into groups, and analyses those in batches on threads.
+- `budget`: refuses work that would not fit in memory.
+- `readout`: checks an analysed run, draws joint resamples and reaches verdicts.
+- `tables`: a finished run as Arrow.
+- `failures`: DuckDB's errors in plain words.
+
+`id_screen` and `repeated_ids` look for ids that repeat. `over_groups`, `lateral` and `queries/` serve windows and whole
+queries.
+"""

@@ -10,9 +10,13 @@ import duckdb
 from duckboot.metrics.names import unknown_function
 from duckboot.request.errors import DuckbootError, UsageError
 
+_MISSING_COLUMN = re.compile(r'(?:Referenced column|[Cc]olumn) "(.*?)" (?:not found|does not exist|was not found)')
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # an error may quote data, which must not steer a terminal
+
 
 @contextmanager
 def within_memory() -> Iterator[None]:
+    """Turn a MemoryError within this block into an error that says how to ask for less."""
     try:
         yield
     except MemoryError:
@@ -20,36 +24,50 @@ def within_memory() -> Iterator[None]:
 
 
 def explained(error: duckdb.Error, options: Mapping[str, Any] | None = None) -> DuckbootError:
-    """With the request's `options`, a missing column is traced to the one that names it."""
+    """Return an error for the user in place of DuckDB's, which would quote SQL that they did not write.
+
+    Given the request's `options`, a missing column is traced to the option that names it.
+    """
     text = str(error)
-    if ours := re.search(r"duckboot( usage)?: (.*)", text):
+    if ours := re.search(r"duckboot( usage)?: (.*)", text):  # raised by a check inside the statement
         return (UsageError if ours[1] else DuckbootError)(ours[2])
     if unknown := unknown_function(text):
         return UsageError(unknown)
-    if missing := re.search(
-        r'(?:Referenced column|[Cc]olumn) "(.*?)" (?:not found|does not exist|was not found)', text
-    ):
-        near = re.search(r"Candidate bindings: (.*)", text)
-        names = [name for name in re.findall(r'"(.*?)"', near[1] if near else "") if not name.startswith("duckboot_")]
-        cure = f"Did you mean {names[0]!r}?" if names else "Check its spelling."
-        given = {name: each if isinstance(each, tuple) else [each] for name, each in (options or {}).items()}
-        holder = next((name for name, each in given.items() if name != "assignments" and missing[1] in each), None)
-        if holder and "(" in missing[1]:
-            cure = "It takes a column's name, so work an expression out in a query, and give that as the source."
-            cure = "If it is an expression, check its brackets and quotes." if holder == "by" else cure
-        lead = f"[[{holder}]] names a missing column," if holder else "There is no column"
-        return DuckbootError(f"{lead} {missing[1]!r}. {cure}")
+    if missing := _MISSING_COLUMN.search(text):
+        return DuckbootError(_missing_column_message(missing[1], text, options or {}))
     if table := re.search(r'Referenced table "(.*?)" not found.*duckboot_source', text, re.S):
         return DuckbootError(f"Write columns without a table's name, so not as {table[1]}.column.")
+    return DuckbootError(_CONTROL_CHARACTERS.sub("?", _short_reason(text)))
+
+
+def _missing_column_message(column: str, error_text: str, options: Mapping[str, Any]) -> str:
+    """Return a message that names the option which asks for a missing column, and DuckDB's nearest match for it."""
+    candidates = re.search(r"Candidate bindings: (.*)", error_text)
+    quoted = re.findall(r'"(.*?)"', candidates[1]) if candidates else []
+    near = [name for name in quoted if not name.startswith("duckboot_")]
+    cure = f"Did you mean {near[0]!r}?" if near else "Check its spelling."
+    for option, value in options.items():
+        if option == "assignments" or column not in (value if isinstance(value, tuple) else [value]):
+            continue
+        if "(" in column and option == "by":
+            cure = "If it is an expression, check its brackets and quotes."
+        elif "(" in column:
+            cure = "It takes a column's name, so work an expression out in a query, and give that as the source."
+        return f"[[{option}]] names a missing column, {column!r}. {cure}"
+    return f"There is no column {column!r}. {cure}"
+
+
+def _short_reason(text: str) -> str:
+    """Return the first lines of DuckDB's error, without the SQL that it quotes, and with a cure where one is known."""
     lines = text.split("\n\nLINE ")[0].split("Candidate functions:")[0].splitlines()
-    reason = " ".join(line.strip() for line in lines[:3]).removeprefix("Invalid Input Error: ").strip()
-    if text.startswith("Conversion Error") and "DOUBLE" in reason:
-        reason += ". Aggregates need numbers: clean the column, or convert it with TRY_CAST or epoch."
     if text.startswith("Out of Memory") and "max_temp_directory_size" in text:
-        reason = (
+        return (
             "DuckDB has no more room for temporary files. Free some space in its temp_directory, or raise its "
             "max_temp_directory_size or memory_limit."
         )
-    elif text.startswith("Out of Memory"):
-        reason = f"{lines[0]}. Raise the memory limit, or ask for fewer groups or metrics at a time."
-    return DuckbootError(re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", reason))
+    if text.startswith("Out of Memory"):
+        return f"{lines[0]}. Raise the memory limit, or ask for fewer groups or metrics at a time."
+    reason = " ".join(line.strip() for line in lines[:3]).removeprefix("Invalid Input Error: ").strip()
+    if text.startswith("Conversion Error") and "DOUBLE" in reason:
+        reason += ". Aggregates need numbers: clean the column, or convert it with TRY_CAST or epoch."
+    return reason

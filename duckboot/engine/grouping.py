@@ -10,14 +10,15 @@ from duckboot.sources import Source
 
 
 def with_groups(connection: duckdb.DuckDBPyConnection, spec: Spec, *sources: Source | None) -> Spec:
+    """Return the request with each entry of `by` settled as a column or an expression, by the sources' columns."""
     if not any(map(is_in_doubt, spec.population.by)):
         return spec
-    relations = [connection.sql(f"FROM {each.sql} LIMIT 0") for each in sources if each]
-    return resolved(spec, {name.lower() for each in relations for name in each.columns})
+    relations = [connection.sql(f"FROM {source.sql} LIMIT 0") for source in sources if source]
+    return resolved(spec, {name.lower() for relation in relations for name in relation.columns})
 
 
 def with_visible_groups(caller: duckdb.DuckDBPyConnection, spec: Spec, *sources: Source | None) -> Spec:
-    """For a table macro. Its caller is busy, and a cursor sees none of the caller's CTEs and temporary tables."""
+    """Return `with_groups` for a table macro, or the request as it is if a cursor cannot see the sources."""
     if any(map(is_in_doubt, spec.population.by)):
         with caller.cursor() as cursor, suppress(duckdb.Error):
             return with_groups(cursor, spec, *sources)

@@ -3,7 +3,6 @@
 The request is run again on the statement's sample of ids, once by row and once by id.
 """
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from duckboot.cells.ids import is_named_id
-from duckboot.engine.context import Context
-from duckboot.engine.pulling import pull
-from duckboot.engine.runs import Run
+from duckboot.engine.runs import AnalysedRun, Keep, analyse_source
 from duckboot.engine.statement import Statement
 from duckboot.inference import clustering
 from duckboot.notes import Note
@@ -37,7 +34,8 @@ class Widening:
     groups: frozenset[Any]  # where it holds on the group's own evidence
 
 
-def flag_repeated_ids(run: Run, context: Context) -> None:
+def flag_repeated_ids(run: AnalysedRun) -> None:
+    context = run.context
     if context.ids is None or context.id_sample is None:
         return
     seen = set(context.ids["_group"].to_pylist())
@@ -91,7 +89,7 @@ def _repeating(sample: pa.Table) -> pa.Table:
     return sample.filter(np.isin(groups, repeating))
 
 
-def _judged(run: Run, column: str, sample: pa.Table) -> Iterator[Widening]:
+def _judged(run: AnalysedRun, column: str, sample: pa.Table) -> Iterator[Widening]:
     spec = run.job.spec
     groups, ids = sample["_group"].to_numpy(), clustering.codes(sample["_id"].to_numpy())
     arms = _coded(sample["_arm"]) if spec.population.variant else np.zeros(len(sample), int)
@@ -119,7 +117,7 @@ def _coded(labels: pa.ChunkedArray) -> Integers:
     return labels.cast(pa.string()).combine_chunks().dictionary_encode().indices.to_numpy().astype(int)
 
 
-def _rerun(run: Run, sample: pa.Table, unit: tuple[str, ...], stratified: bool) -> dict[Key, Floats]:
+def _rerun(run: AnalysedRun, sample: pa.Table, unit: tuple[str, ...], stratified: bool) -> dict[Key, Floats]:
     """The replicates of each row's estimate or difference."""
     job = run.job
     spec = job.spec.changed(
@@ -137,11 +135,13 @@ def _rerun(run: Run, sample: pa.Table, unit: tuple[str, ...], stratified: bool) 
         as_of=None,
         sequential=None,
     )
-    again = Run(spec, run.meter, job.evaluator, run.resources, job.executor, room=math.inf)
-    statement = Statement(spec, Source("sample", rows=len(sample)), evaluated=job.plan.layout.inputs)
+    statement = Statement(
+        spec, Source("sample", rows=len(sample)), evaluated=job.plan.layout.inputs, macros=job.evaluator.macros
+    )
     with private.cursor(sealed=True) as cursor:
         cursor.register("sample", sample)
-        named = pull(cursor, statement, again).groups
+        again = analyse_source(cursor, statement, run.scheduler, Keep.OWN_REPLICATES)
+    named = again.context.groups
     assert named is not None
     return {
         (label, answer.row.metric, getattr(answer.row, "variant", "")): _effect(answer.replicates)

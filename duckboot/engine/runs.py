@@ -1,159 +1,90 @@
-"""A run is one execution of a statement. It gathers cells, and analyses the groups that are whole in batches."""
+"""A run gathers a request's cells as they arrive, and analyses the groups that are whole in batches, on threads.
 
-import logging
+`analyse_source` makes a run and feeds it from a `CellSource`. The SQL functions push cells into a `Run` themselves.
+"""
+
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
-from typing import TypeVar
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cache, partial
+from typing import Any, TypeVar
 
+import duckdb
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import ThreadpoolController
 
-from duckboot.analysis.design.joint import JointResamples
 from duckboot.analysis.driver import analyse
-from duckboot.analysis.experiment.readout import read_out
-from duckboot.analysis.experiment.verdicts import conclude
-from duckboot.analysis.job import Answer, Group, Job, by_look
+from duckboot.analysis.job import Group, Job
 from duckboot.analysis.rows import bands
-from duckboot.analysis.rows.together import are_ranked, draw_together, drawn_together, needs_joint
-from duckboot.engine.budget import Budget, Resources
+from duckboot.analysis.rows.together import needs_joint
+from duckboot.engine.budget import Budget, Resources, resources_of
+from duckboot.engine.cell_source import CellSource
 from duckboot.engine.context import Context, without_views
-from duckboot.engine.decoding import decoded, written_out
-from duckboot.engine.over_groups import Windowed, put_in_place
-from duckboot.engine.process import reuse_freed_memory, single_threaded_blas
+from duckboot.engine.decoding import decoded
 from duckboot.metrics.evaluation import Evaluator
+from duckboot.metrics.macros import Macros
 from duckboot.metrics.plan import plan
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
-from duckboot.support.arrays import Floats
+from duckboot.request.tuning import Tuning
 from duckboot.support.interfaces import in_this_interface
 
 T = TypeVar("T")
 U = TypeVar("U")
+GroupChunks = dict[int, list[pa.StructArray]]  # each group's cells, as they arrived, by the group's id
 
-KEPT = 4_000_000  # replicates, or values in cells, that a run holds on to unasked
-_WAITING = 1 << 22  # values in the cells of whole groups that wait, so that those of one size can go together
-_BATCH_GROUPS, _BATCH_CELLS = 128, 1 << 16
-
-logger = logging.getLogger("duckboot")
+_VALUE_BYTES = 8
+_WAITING_VALUES = 1 << 22  # in the cells of whole groups that wait, so that those of one size can share a batch
+_BATCHES_A_THREAD = 2  # so that a thread which ends early finds more work
 
 
 @dataclass
 class Meter:
-    """A run's progress. It stands apart so that the job can report to it without keeping the run's arrays alive."""
+    """A meter holds a run's progress, and is the way to stop the run from another thread.
 
-    groups: int = 1
-    done: float = 0
+    It stands apart from the run so that the job can report to it without keeping the run's arrays alive.
+    """
+
+    groups: int = 1  # in the whole run
+    done: float = 0  # the share of the work, from 0 to 1
     stopped_by: str | None = None  # why the work must stop
 
     def stop(self, cause: str = "The run was stopped.") -> None:
-        """The first cause stands, so that every thread reports the same one."""
+        """Make the next `advance` raise. The first cause stands, so that every thread reports the same one."""
         self.stopped_by = self.stopped_by or cause
 
     def advance(self, share: float) -> None:
+        """Count this share of one group's work as done, or raise an error if the run has been stopped."""
         if self.stopped_by:
             raise DuckbootError(self.stopped_by)
         self.done += share / self.groups
 
 
-class Run:
-    """`resources` gives DuckDB's settings, and is called only for large work.
+@dataclass(frozen=True)
+class Scheduler:
+    """A scheduler spreads NumPy's work over as many threads as DuckDB has."""
 
-    While they fit its `room`, it keeps each row's own replicates, and the cells that joint ones are drawn from. If
-    joint ones are sure to be `returned`, or the rows or the caller (`joint`) need them, it keeps all the cells.
-    """
+    resources: Callable[[], Resources]  # DuckDB's settings; reading them takes a query, so only large work does
+    meter: Meter = field(default_factory=Meter)
+    executor: Executor | None = None  # the caller's, for metrics that are Python functions
+    _large_work: AbstractContextManager[Any] = field(default_factory=threading.Lock)
 
-    def __init__(
-        self,
-        spec: Spec,
-        meter: Meter,
-        evaluator: Evaluator,
-        resources: Callable[[], Resources],
-        executor: Executor | None = None,
-        returned: bool = False,
-        room: float | None = None,
-        joint: bool = False,
-    ) -> None:
-        self.meter, self.resources, self._returned, self._room = meter, resources, returned, room or KEPT
-        self.job = Job(spec, plan(spec), evaluator, meter.advance, executor)
-        self._keeps_cells = returned or joint or needs_joint(spec) or self.job.plan.has_windows
-        self._joint: JointResamples | None = None
-        self._windowed: dict[str, Windowed] = {}
-        self.notes: list[Note] = []
-        self.context = Context()
-        self.groups: dict[int, Group] = {}
-        self.answers: list[tuple[int, Answer]] = []  # each with its group, once the run is read out
-        self.periods: pa.Table | None = None  # for Python, each period of a forecast: its text, and its typed value
-        self._replicates = self._bytes = self._waiting_values = 0
-        self._chunks: dict[int, list[pa.StructArray]] = {}  # of the groups that are not yet analysed
-        self._counts: dict[int, int] = {}
-        self._whole: list[int] = []
-        self._kept: dict[int, list[pa.StructArray]] = {}
-        self._lock = threading.Lock()
-        self._working = threading.Lock()  # one set of groups is analysed at a time, on every thread
-        self._turn = threading.Lock()  # and large groups take turns
-        self._budget = Budget(spec, self.job.plan, resources)
-        reuse_freed_memory()
-
-    @property
-    def has_cells(self) -> bool:
-        return self._keeps_cells or self._bytes <= 8 * self._room
-
-    @property
-    def has_replicates(self) -> bool:
-        """Whether it can give `replicates`."""
-        return self.has_cells or self._only_replicates is not None
-
-    @property
-    def _only_replicates(self) -> Floats | None:
-        return self.answers[0][1].replicates if len(self.answers) == 1 else None
-
-    def add(self, cells: pa.StructArray) -> None:
-        """Takes a chunk of cells. Those of one group are adjacent, and each says how many its group has."""
-        self.meter.advance(0)
-        if "_view" in str(cells.type):
-            cells = cells.cast(without_views(pa.field("cells", cells.type)).type)
-        with self._lock:
-            self._bytes += cells.nbytes
-            self._budget.check_cells(self._sort_in(cells), cells.type.num_fields)
-            if self._keeps_cells:
-                self._budget.check_kept(self._bytes)
-            # The number of groups, which costly metrics go by, may arrive after some of the cells.
-            if self._waiting_values < _WAITING or self.meter.groups == 1:
-                return
-            whole, self._whole, self._waiting_values = self._whole, [], 0
-        self._analyse(whole)
-
-    def analyse_rest(self) -> None:
-        """Without `by`, the one group is whole only when the cells end."""
-        self._analyse(list(self._chunks))
-
-    def joint(self, groups: dict[int, Group] | None = None) -> JointResamples:
-        """Once the run is read out, if it `has_cells`. `groups` may hold just some of the rows."""
-        if self._joint:
-            return self._joint
-        cells = {group: decoded({group: list(map(written_out, chunks))}) for group, chunks in self._kept.items()}
-        with np.errstate(all="ignore"):
-            return JointResamples(self.job, cells, groups or self.groups)
-
-    def replicates(self) -> list[Floats | None]:
-        """Each row's. Those of several rows are drawn jointly."""
-        counts = [answer.row.resamples for _, answer in self.answers if answer.resampled]
-        self._budget.check_returned(len(counts), min(counts, default=0))
-        if self._only_replicates is not None:
-            return [self._only_replicates]
-        groups = list(dict.fromkeys(group for group, _ in self.answers))
-        return [row.replicates if row else None for rows in self.map(self.joint().of_group, groups) for row in rows]
+    @classmethod
+    def on(cls, connection: duckdb.DuckDBPyConnection, executor: Executor | None = None) -> "Scheduler":
+        """Return a scheduler with the threads and the memory that this connection is allowed."""
+        return cls(cache(partial(resources_of, connection)), executor=executor)
 
     def map(self, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
-        """Does NumPy's work on as many threads as DuckDB has."""
+        """Return `work` done on each item, in order. The first failure stops the rest, and is the one raised."""
+        failures: list[Exception] = []
 
-        def guarded(item: T) -> U:
+        def attempt(item: T) -> U:
             try:
                 with np.errstate(all="ignore"):
                     self.meter.advance(0)
@@ -163,138 +94,252 @@ class Run:
                 self.meter.stop(str(error))  # or the pool would wait for the other items
                 raise failures[0] from failures[0].__cause__
 
-        failures: list[Exception] = []
-        threads = min(self._budget.resources.threads, len(items)) if items[1:] else 1
+        threads = min(self.resources().threads, len(items)) if len(items) > 1 else 1
         with single_threaded_blas():
             if threads == 1:
-                return list(map(guarded, items))
+                return list(map(attempt, items))
             with ThreadPoolExecutor(threads, "duckboot") as pool:
-                return list(pool.map(in_this_interface(guarded), items))
+                return list(pool.map(in_this_interface(attempt), items))
 
-    def read_out(self, context: Context) -> None:
-        self.check(context)
-        self.conclude()
+    def batches(self, groups: GroupChunks, tuning: Tuning) -> list[list[int]]:
+        """Return the groups' ids in batches, largest first, and in enough batches to keep the threads busy.
 
-    def check(self, context: Context) -> None:
-        """All of the readout that one source can do alone."""
-        spec, account, self.context = self.job.spec, context.account, context
-        account.check(spec)
-        self.groups = {group: self.groups[group] for group in context.order if group in self.groups}
-        for number, (look, series) in context.looks.items():
-            self.groups[number].look, self.groups[number].series = look, series
-        if self.job.plan.has_windows and any(each.answers for each in self.groups.values()):
-            # It is kept, since the rows that its scheme comes from are about to be replaced.
-            self._joint = self.joint()
-            with np.errstate(all="ignore"):
-                self._windowed = put_in_place(self.job, self._joint, context, self.map)
-        if needs_joint(spec):
-            self._hold_together()
-        with np.errstate(all="ignore"):
-            read_out(self.job, self.groups, context.arm_units)
-        for look, groups in by_look(self.groups).items():
-            notes = [[*self.notes, *account.notes(spec, each.name, look)] for each in self.job.plan.metrics]
-            for answer in (answer for group in groups.values() for answer in group.answers):
-                for note in notes[answer.metric]:
-                    answer.row.add(note)
-                if look:
-                    answer.row.look = account.day(look)
-        if sum(len(each.answers) for each in self.groups.values()) > 1 or spec.inference.resamples > KEPT:
-            self._budget.resources  # noqa: B018 (replicates may be asked for once the connection is closed)
+        A batch is padded to its largest group, so it holds groups of about one size.
+        """
+        if len(groups) == 1:
+            return [list(groups)]
+        sizes = {group: sum(map(len, chunks)) for group, chunks in groups.items()}
+        batches: list[list[int]] = []
+        for group in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if batches and self._has_room(batches[-1], sizes, tuning):
+                batches[-1].append(group)
+            else:
+                batches.append([group])
+        return batches
 
-    def conclude(self) -> None:
-        spec, groups = self.job.spec, self.groups
-        if spec.verb == "compare":
-            with np.errstate(all="ignore"):
-                conclude(self.job, groups)
-        if spec.population.sequential and not spec.decision.history:
-            groups = [*by_look(groups).values()][-1]
-        self.answers = [(group, answer) for group, each in groups.items() for answer in each.answers]
-        logger.info("%s: %d rows for %d groups", self.job.spec.verb, len(self.answers), len(groups))
+    def _has_room(self, batch: list[int], sizes: Mapping[int, int], tuning: Tuning) -> bool:
+        """Return True if a batch can take one more group, which is no larger than its first."""
+        fair_share = math.ceil(len(sizes) / (_BATCHES_A_THREAD * self.resources().threads))
+        padded_cells = (len(batch) + 1) * sizes[batch[0]]
+        return len(batch) < min(tuning.batch_groups, fair_share) and padded_cells <= tuning.batch_cells
 
-    def _hold_together(self) -> None:
-        spec, groups = self.job.spec, self.groups
-        if not (rows := sum(answer.resampled for each in groups.values() for answer in each.answers)):
-            return
-        if spec.inference.simultaneous:
-            bands.check_band(max(map(len, bands.families(self.job, groups).values()), default=0))
-        if are_ranked(spec):
-            self._budget.check_ranked(rows)
-        for own in drawn_together(self.job, groups):
-            self.map(partial(draw_together, self.joint(own)), list(groups))
-        if spec.inference.simultaneous:
-            bands.widen(self.job, groups, self._analysed_again)
+    def turn(self, is_small: bool) -> AbstractContextManager[Any]:
+        """Return a context in which to analyse a batch. Large batches take turns, lest their memory add up."""
+        return nullcontext() if is_small else self._large_work
 
-    def _analysed_again(self, job: Job) -> dict[int, Group]:
-        if windowed := self._windowed.get(job.plan.metrics[0].name):
-            return windowed.groups(job)
 
-        def work(groups: list[int]) -> dict[int, Group]:
-            chunks = {group: list(self._kept[group]) for group in groups}
-            with nullcontext() if min(map(self._budget.check_group, chunks.values())) else self._turn:
-                return analyse(job, decoded(chunks))
+class CellBuffer:
+    """A buffer sorts chunks of cells into groups, and holds each group until it is taken. It has no lock of its own."""
 
-        parts = self.map(work, list(self._batches(list(self._kept))))
-        return {group: each for part in parts for group, each in part.items()}
+    def __init__(self) -> None:
+        self.bytes_seen = 0
+        self.waiting_values = 0  # in the groups that are whole
+        self._chunks: GroupChunks = {}
+        self._counts: dict[int, int] = {}
+        self._whole: list[int] = []
 
-    def _sort_in(self, cells: pa.StructArray) -> int:
-        """Gives the number of cells in the largest of their groups, as far as that is known."""
+    def add(self, cells: pa.StructArray) -> int:
+        """File a chunk's cells under their groups, and return the size of the largest of those, as far as it is known.
+
+        The cells of one group are adjacent, and each says how many its group has in all. Without `by` there is one
+        group, which is whole only when the cells end.
+        """
+        self.bytes_seen += cells.nbytes
         if cells.type.get_field_index("_group") < 0:
             return self._append(0, cells)
         groups, sizes = cells.field("_group").to_numpy(), cells.field("_cells").to_numpy()
         starts = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist()]
-        runs = zip(groups[starts].tolist(), sizes[starts].tolist(), starts, [*starts[1:], len(cells)], strict=True)
-        values = max(cells.nbytes // (8 * len(cells)), 1)
-        for group, size, start, stop in runs:
+        stops = [*starts[1:], len(cells)]
+        values_a_cell = max(cells.nbytes // (_VALUE_BYTES * len(cells)), 1)
+        for group, size, start, stop in zip(
+            groups[starts].tolist(), sizes[starts].tolist(), starts, stops, strict=True
+        ):
             if self._append(group, cells.slice(start, stop - start)) == size:
                 self._whole.append(group)
-                self._waiting_values += size * values
+                self.waiting_values += size * values_a_cell
         return int(sizes.max())
 
+    def take_whole(self) -> GroupChunks:
+        """Remove and return the groups whose cells have all arrived."""
+        whole, self._whole, self.waiting_values = self._whole, [], 0
+        return {group: self._chunks.pop(group) for group in whole}
+
+    def take_all(self) -> GroupChunks:
+        """Remove and return every group that is left."""
+        chunks, self._chunks, self._whole, self.waiting_values = self._chunks, {}, [], 0
+        return chunks
+
     def _append(self, group: int, cells: pa.StructArray) -> int:
-        """The number of cells that the group now has."""
+        """Add cells to a group, and return the number that it now has."""
         self._chunks.setdefault(group, []).append(cells)
         self._counts[group] = self._counts.get(group, 0) + len(cells)
         return self._counts[group]
 
-    def _analyse(self, groups: list[int]) -> None:
-        with self._working:
-            self.job.groups = self.meter.groups
-            self.map(self._analyse_batch, list(self._batches(groups)))
 
-    def _batches(self, groups: list[int]) -> Iterator[list[int]]:
-        """Groups of about one size, in enough batches to keep the threads busy."""
-        most = min(_BATCH_GROUPS, math.ceil(len(groups) / (2 * self._budget.resources.threads))) if groups[1:] else 1
-        batch: list[int] = []
-        for group in sorted(groups, key=self._counts.__getitem__, reverse=True):
-            if batch and (len(batch) == most or (len(batch) + 1) * self._counts[batch[0]] > _BATCH_CELLS):
-                yield batch
-                batch = []
-            batch.append(group)
-        if batch:
-            yield batch
+class Keep(Enum):
+    """This says what a run holds on to for later: each row's own replicates, and the cells for joint resamples.
 
-    def _analyse_batch(self, groups: list[int]) -> None:
-        spec, chunks = self.job.spec, {group: self._chunks.pop(group) for group in groups}
-        self._budget.check_forecast(self.meter.groups)
-        small = min(map(self._budget.check_group, chunks.values()))
-        with self._lock:
-            expected = len(groups) * len(self.job.plan.metrics) * spec.inference.resamples
-            if self._returned and (
-                spec.inference.resamples_given or not any(each.costly for each in self.job.plan.metrics)
-            ):
-                self._budget.check_returned(self.meter.groups * len(self.job.plan.metrics), spec.inference.resamples)
-            if self.job.spec.inference.simultaneous:
-                bands.check_band(self.meter.groups)
-            self._replicates += expected
-            keep = self._replicates <= self._room or self._replicates == spec.inference.resamples
-            if self.has_cells:
-                self._kept |= {group: list(own) for group, own in chunks.items()}
+    Whatever is asked here, a request whose own intervals need joint resamples keeps its cells.
+    """
+
+    NOTHING = auto()  # nobody can ask for replicates later
+    WHAT_FITS = auto()  # both, while they stay within `Tuning.kept_values`
+    OWN_REPLICATES = auto()  # every row's, however many
+    CELLS = auto()  # all of them, since the caller will draw joint resamples
+    CELLS_FOR_TABLE = auto()  # the same, and the table of all those replicates must fit in memory
+
+
+@dataclass(frozen=True)
+class AnalysedRun:
+    """An analysed run has every group's rows, each worked out alone. No check has yet looked across them."""
+
+    job: Job
+    groups: dict[int, Group]  # by id, in no set order
+    context: Context
+    notes: Sequence[Note]  # on how the source was read
+    cells: GroupChunks | None  # None if they were not kept
+    scheduler: Scheduler
+    budget: Budget
+
+
+def analyse_source(
+    connection: duckdb.DuckDBPyConnection, source: CellSource, scheduler: Scheduler, keep: Keep
+) -> AnalysedRun:
+    """Read all of a source's cells on this connection, and return every group's rows."""
+    run = Run(source.spec, scheduler, keep, source.macros, source.notes)
+    context = Context()
+    with closing(source.read(connection)) as parts:
+        for part in parts:
+            if isinstance(part, Context):
+                context = part
+                if context.groups is not None:
+                    run.meter.groups = max(run.meter.groups, len(context.groups))
             else:
-                self._kept.clear()
-        with nullcontext() if small else self._turn:
-            found = analyse(self.job, decoded(chunks), keep and not spec.inference.periods)
-        with self._lock:
-            self.groups |= found
-            self._replicates += max(
-                sum(len(each.answers) for each in found.values()) * spec.inference.resamples - expected, 0
-            )
+                run.add(part)
+    return run.finish(context)
+
+
+class Run:
+    """A run in progress takes cells from any number of threads, and analyses groups while later ones still arrive."""
+
+    def __init__(self, spec: Spec, scheduler: Scheduler, keep: Keep, macros: Macros, notes: Sequence[Note]) -> None:
+        self.meter = scheduler.meter
+        self._job = Job(spec, plan(spec), Evaluator(macros), self.meter.advance, scheduler.executor)
+        self._scheduler, self._keep, self._notes = scheduler, keep, notes
+        self._budget = Budget(spec, self._job.plan, scheduler.resources)
+        self._buffer = CellBuffer()
+        self._groups: dict[int, Group] = {}
+
+        self._needs_cells = (
+            keep in (Keep.CELLS, Keep.CELLS_FOR_TABLE) or needs_joint(spec) or self._job.plan.has_windows
+        )
+        self._room = {Keep.NOTHING: 0, Keep.OWN_REPLICATES: math.inf}.get(keep, spec.tuning.kept_values)
+        self._kept_cells: GroupChunks = {}
+        self._replicate_count = 0  # of the rows that have been begun
+
+        self._state_lock = threading.Lock()
+        self._analysis_lock = threading.Lock()  # one set of groups is analysed at a time, since it takes every thread
+        reuse_freed_memory()
+
+    def add(self, cells: pa.StructArray) -> None:
+        """Take a chunk of cells, and analyse the groups that are whole once enough of them wait."""
+        self.meter.advance(0)
+        if "_view" in str(cells.type):
+            cells = cells.cast(without_views(pa.field("cells", cells.type)).type)
+        with self._state_lock:
+            self._budget.check_cells(self._buffer.add(cells), cells.type.num_fields)
+            if self._needs_cells:
+                self._budget.check_kept(self._buffer.bytes_seen)
+            # The number of groups, which sets a costly metric's resamples, may arrive after some of the cells.
+            if self._buffer.waiting_values < _WAITING_VALUES or self.meter.groups == 1:
+                return
+            whole = self._buffer.take_whole()
+        self._analyse(whole)
+
+    def finish(self, context: Context) -> AnalysedRun:
+        """Analyse the groups that still wait, now that the cells have ended, and return all the groups' rows."""
+        self._analyse(self._buffer.take_all())
+        cells = self._kept_cells if self._keeps_cells() else None
+        return AnalysedRun(self._job, self._groups, context, self._notes, cells, self._scheduler, self._budget)
+
+    def _keeps_cells(self) -> bool:
+        return self._needs_cells or self._buffer.bytes_seen <= _VALUE_BYTES * self._room
+
+    def _analyse(self, groups: GroupChunks) -> None:
+        with self._analysis_lock:
+            self._job.groups = self.meter.groups
+            batches = self._scheduler.batches(groups, self._job.spec.tuning)
+            self._scheduler.map(self._analyse_batch, [{group: groups[group] for group in batch} for batch in batches])
+
+    def _analyse_batch(self, batch: GroupChunks) -> None:
+        """Work out one batch of groups' rows, and keep their cells and replicates for later if there is room."""
+        inference = self._job.spec.inference
+        is_small = self._check_batch(batch)
+        expected = len(batch) * len(self._job.plan.metrics) * inference.resamples
+        with self._state_lock:
+            self._replicate_count += expected
+            # A lone row's replicates are kept whatever their number, since they then stand in for joint ones.
+            has_room = self._replicate_count <= self._room or self._replicate_count == inference.resamples
+            if self._keeps_cells():
+                self._kept_cells |= {group: list(chunks) for group, chunks in batch.items()}
+            else:
+                self._kept_cells.clear()
+        with self._scheduler.turn(is_small):
+            groups = analyse(self._job, decoded(batch), has_room and not inference.periods)
+        # Several arms, or a metric with several values, give more rows than were expected.
+        drawn = sum(len(group.answers) for group in groups.values()) * inference.resamples
+        with self._state_lock:
+            self._groups |= groups
+            self._replicate_count += max(drawn - expected, 0)
+
+    def _check_batch(self, batch: GroupChunks) -> bool:
+        """Raise an error if this batch, or the whole run, is sure to be too large, before any time is spent on it.
+
+        Return True if the batch is small enough to be analysed beside others.
+        """
+        inference, metrics = self._job.spec.inference, self._job.plan.metrics
+        self._budget.check_forecast(self.meter.groups)
+        is_small = min(map(self._budget.check_group, batch.values()))
+        may_get_fewer_resamples = not inference.resamples_given and any(metric.costly for metric in metrics)
+        if self._keep is Keep.CELLS_FOR_TABLE and not may_get_fewer_resamples:
+            self._budget.check_returned(self.meter.groups * len(metrics), inference.resamples)
+        if inference.simultaneous:
+            bands.check_band(self.meter.groups)
+        return is_small
+
+
+_blas_lock = threading.Lock()
+_blas_limit = ExitStack()
+_blas_users = 0
+_blas_controller = cache(ThreadpoolController)
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold NumPy's linear algebra to one thread within this block.
+
+    DuckDB has a thread on every core, and BLAS's own would wait on them, making a dot product 100 times slower. The
+    setting is the whole process's, so the first thread in makes it and the last one out undoes it.
+    """
+    global _blas_users
+    with _blas_lock:
+        _blas_users += 1
+        if _blas_users == 1:
+            _blas_limit.enter_context(_blas_controller().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Make the allocator keep freed arrays for reuse, which spares page faults that take a third of a job's time.
+
+    glibc hands freed memory back to the system, unless it has seen a larger block freed (M_MMAP_THRESHOLD in mallopt).
+    This block is never touched, so it costs nothing there or elsewhere.
+    """
+    np.empty(30 << 20, np.uint8)

@@ -1,15 +1,19 @@
-"""A finished run as Arrow."""
+"""A finished run as Arrow: a table for Python, or one list of structs for the SQL statement to unpack."""
 
+from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 
-from duckboot.engine.runs import Run
+from duckboot.engine.readout import CheckedRun, FinishedRun
+from duckboot.engine.statement import Statement
 from duckboot.inference.effects import lifts
 from duckboot.request.errors import DuckbootError
-from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, column_types, columns
+from duckboot.results.listing import fetched
+from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, column_types, columns, naming
 from duckboot.results.wide import wide_rows
 from duckboot.support.arrays import Floats
 
@@ -24,109 +28,123 @@ TYPES: dict[Any, tuple[str, pa.DataType]] = {
     list[list[float]]: ("DOUBLE[][]", pa.list_(pa.list_(pa.float64()))),
     np.uint64: ("UBIGINT", pa.uint64()),
 }
+# The fields of the two kinds of struct that are not a verb's own rows.
+_OTHER_KINDS: dict[str, dict[str, Any]] = {
+    "replicates": {
+        "metric": str,
+        "variant": str,
+        "control": str,
+        "look": date,
+        "period": str,
+        "values": list[list[float]],
+    },
+    "wide": {"figures": list[float], "flags": list[str], "note": str},
+}
 
 
-def _fields(kind: str) -> dict[str, Any]:
-    own: dict[str, dict[str, Any]] = {
-        "replicates": {
-            "metric": str,
-            "variant": str,
-            "control": str,
-            "look": date,
-            "period": str,
-            "values": list[list[float]],
-        },
-        "wide": {"figures": list[float], "flags": list[str], "note": str},
-    }
-    return {"group_id": np.uint64, "position": int} | (own.get(kind) or column_types(kind))
+def result_table(run: FinishedRun, periods: pa.Table | None = None) -> pa.Table:
+    """Return the result as the SQL statement would give it: each row's group labels, and then its own columns.
 
-
-def sql_type(kind: str) -> str:
-    return "STRUCT(" + ", ".join(f'"{name}" {TYPES[each][0]}' for name, each in _fields(kind).items()) + ")[]"
-
-
-def arrow_type(kind: str) -> pa.DataType:
-    return pa.list_(pa.struct([(name, TYPES[each][1]) for name, each in _fields(kind).items()]))
-
-
-def rows_of(run: Run, kind: str) -> pa.Array:
-    """All the run's rows as one list."""
-    batch = _wide_batch(run) if kind == "wide" else _batch(run, _fields(kind))
-    return pa.ListArray.from_arrays([0, len(batch)], batch.to_struct_array())
-
-
-def _wide_batch(run: Run) -> pa.RecordBatch:
-    groups, long = [group for group, _ in run.answers], [answer.row for _, answer in run.answers]
-    metrics = run.job.plan.row_names
-    if unforeseen := [row.metric for row in long if row.metric not in metrics]:
-        raise DuckbootError(
-            f"SQL must know its columns before it reads the data, and {unforeseen[0]!r} is named from the data. "
-            "Leave [[wide]] out, or use Python or the command line."
-        )
-    rows = wide_rows(long, groups, metrics)
-    own: dict[str, Any] = {"group_id": [groups[row.first] for row in rows], "position": range(len(rows))}
-    fields = _fields("wide")
-    arrays = [
-        pa.array(own.get(name) or [getattr(row, name) for row in rows], TYPES[each][1], from_pandas=True)
-        for name, each in fields.items()
-    ]
-    return pa.record_batch(arrays, list(fields))
-
-
-def table_of(run: Run) -> pa.Table:
-    """The result as the statement would give it."""
-    spec, context = run.job.spec, run.context
-    types = column_types(spec.verb)
-    table = pa.Table.from_batches([_batch(run, {name: types[name] for name in columns(spec)})])
-    if run.periods is not None:
+    `periods`, from `typed_periods`, gives a forecast's periods the type of its time column.
+    """
+    types = column_types(run.spec.verb)
+    rows = [answer.row for _, answer in run.answers]
+    table = pa.Table.from_batches([_record_batch(rows, {name: types[name] for name in columns(run.spec)}, {})])
+    if periods is not None:
         import pyarrow.compute as pc
 
-        typed = run.periods["value"].take(pc.index_in(table["period"], run.periods["text"].cast(pa.string())))
+        typed = periods["value"].take(pc.index_in(table["period"], periods["text"].cast(pa.string())))
         table = table.set_column(table.column_names.index("period"), "period", typed)
-    if context.groups is None:
+    if run.context.groups is None:
         return table
-    places = {group: place for place, group in enumerate(context.order)}
-    labels = context.groups.drop_columns("_group").take(np.array([places[group] for group, _ in run.answers], int))
-    for place, name in enumerate(by_columns(spec)):
-        table = table.add_column(place, labels.field(place).with_name(name), labels.column(place))
+    positions = {group: position for position, group in enumerate(run.context.order)}
+    label_rows = np.array([positions[group] for group, _ in run.answers], int)
+    labels = run.context.groups.drop_columns("_group").take(label_rows)
+    for position, name in enumerate(by_columns(run.spec)):
+        table = table.add_column(position, labels.field(position).with_name(name), labels.column(position))
     return table
 
 
-def _batch(run: Run, fields: dict[str, Any]) -> pa.RecordBatch:
-    rows = [answer.row for _, answer in run.answers]
-    own: dict[str, Any] = {"group_id": [group for group, _ in run.answers], "position": range(len(rows))}
-    if "values" in fields:
-        own["values"] = [list(_replicate_columns(run, each)) for each in run.replicates()]
-    arrays = [
-        pa.array(
-            own[name] if name in own else [getattr(row, name, None) for row in rows], TYPES[each][1], from_pandas=True
-        )
-        for name, each in fields.items()
-    ]
-    return pa.record_batch(arrays, list(fields))
+def typed_periods(connection: duckdb.DuckDBPyConnection, statement: Statement, run: CheckedRun) -> pa.Table:
+    """Return each period of a forecast as the `text` that its rows hold, and as a `value` of the time column's type."""
+    [period_type] = connection.sql(statement.period_type_sql()).types
+    texts = {answer.row.period for group in run.groups.values() for answer in group.answers}
+    periods = connection.from_arrow(pa.table({"text": pa.array(texts, pa.string())}))
+    return fetched(periods.project(f"text, text::{period_type} AS value"))
 
 
-def own_replicates(run: Run, row: int) -> dict[str, Floats]:
-    """By column, those that a row's interval came from. There are none if the run was too large to keep them."""
-    values = _replicate_columns(run, run.answers[row][1].replicates)
-    return dict(zip(REPLICATE_COLUMNS[run.job.spec.verb], values, strict=True))
-
-
-def replicates_of(run: Run, labels: pa.Table) -> pa.Table:
-    """`labels` has the naming columns of each of the run's rows."""
-    values = [_replicate_columns(run, each) for each in run.replicates()]
-    counts = [each.shape[1] for each in values]
+def replicates_table(run: FinishedRun, result: pa.Table) -> pa.Table:
+    """Return a row for each joint resample of each row of `result`, which is this run's `result_table`."""
+    values = [_replicate_columns(run, replicates) for replicates in run.replicates()]
+    counts = [row_values.shape[1] for row_values in values]
+    labels = result.select([*by_columns(run.spec), *naming(run.spec)])
     table = labels.take(np.repeat(np.arange(len(values)), counts))
     table = table.append_column("resample", [np.concatenate([np.arange(1, count + 1) for count in counts])])
-    for name, column in zip(REPLICATE_COLUMNS[run.job.spec.verb], np.hstack(values), strict=True):
+    for name, column in zip(REPLICATE_COLUMNS[run.spec.verb], np.hstack(values), strict=True):
         table = table.append_column(name, pa.array(column, from_pandas=True))
     return table
 
 
-def _replicate_columns(run: Run, replicates: Floats | None) -> Floats:
-    """With NaN for what is undefined. A row with no interval has no replicates."""
-    values = np.zeros((1 + bool(run.job.spec.population.variant), 0)) if replicates is None else replicates
-    with np.errstate(all="ignore"):
-        if len(values) == 2:
-            values = np.vstack([values, values[0] - values[1], lifts(*values)])
-    return np.where(np.isfinite(values), values, np.nan)
+def own_replicates(run: FinishedRun, row: int) -> dict[str, Floats]:
+    """Return, by column, the replicates that a row's interval came from. They are empty if none were kept."""
+    values = _replicate_columns(run, run.answers[row][1].replicates)
+    return dict(zip(REPLICATE_COLUMNS[run.spec.verb], values, strict=True))
+
+
+def _replicate_columns(run: FinishedRun, replicates: Floats | None) -> Floats:
+    """Return one row's replicates as [column of REPLICATE_COLUMNS, resample], with NaN for what is undefined.
+
+    A comparison's two arms gain their difference and their lift. A row with no interval has no resamples.
+    """
+    if replicates is None:
+        replicates = np.zeros((2 if run.spec.population.variant else 1, 0))
+    if len(replicates) == 2:
+        variant, control = replicates
+        with np.errstate(all="ignore"):
+            replicates = np.vstack([replicates, variant - control, lifts(variant, control)])
+    return np.where(np.isfinite(replicates), replicates, np.nan)
+
+
+def sql_type(kind: str) -> str:
+    """Return the SQL type of `struct_list`. `kind` is a verb, 'wide' or 'replicates'."""
+    fields = (f'"{name}" {TYPES[python_type][0]}' for name, python_type in _struct_fields(kind).items())
+    return f"STRUCT({', '.join(fields)})[]"
+
+
+def arrow_type(kind: str) -> pa.DataType:
+    """Return the Arrow type that matches `sql_type`."""
+    return pa.list_(pa.struct([(name, TYPES[python_type][1]) for name, python_type in _struct_fields(kind).items()]))
+
+
+def _struct_fields(kind: str) -> dict[str, Any]:
+    """Return the Python type of each field. The first two let the statement find a row's labels, and keep its order."""
+    return {"group_id": np.uint64, "position": int} | (_OTHER_KINDS.get(kind) or column_types(kind))
+
+
+def struct_list(run: FinishedRun, kind: str) -> pa.Array:
+    """Return all the run's rows as one list of structs, since a UDF can give only one value for each call."""
+    groups = [group for group, _ in run.answers]
+    rows: Sequence[Any] = [answer.row for _, answer in run.answers]
+    if kind == "wide":
+        metrics = run.job.plan.row_names
+        if unforeseen := [row.metric for row in rows if row.metric not in metrics]:
+            raise DuckbootError(
+                f"SQL must know its columns before it reads the data, and {unforeseen[0]!r} is named from the data. "
+                "Leave [[wide]] out, or use Python or the command line."
+            )
+        rows = wide_rows(rows, groups, metrics)
+        groups = [groups[row.first] for row in rows]
+    given: dict[str, Any] = {"group_id": groups, "position": range(len(rows))}
+    if kind == "replicates":
+        given["values"] = [list(_replicate_columns(run, replicates)) for replicates in run.replicates()]
+    batch = _record_batch(rows, _struct_fields(kind), given)
+    return pa.ListArray.from_arrays([0, len(batch)], batch.to_struct_array())
+
+
+def _record_batch(rows: Sequence[Any], types: Mapping[str, Any], given: Mapping[str, Any]) -> pa.RecordBatch:
+    """Return a column for each name in `types`, from `given` or else from the rows' attributes. NaN becomes NULL."""
+    arrays = []
+    for name, python_type in types.items():
+        values = given[name] if name in given else [getattr(row, name, None) for row in rows]
+        arrays.append(pa.array(values, TYPES[python_type][1], from_pandas=True))
+    return pa.record_batch(arrays, list(types))

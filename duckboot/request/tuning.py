@@ -13,3 +13,8 @@ class Tuning:
 
     pooled_past: int = 100_000  # units in a group, past which they are hashed into buckets
     head_rows: int = 100_000  # a source's first rows, which are enough for a check to judge a column by
+    memory_floor: int = 700_000_000  # bytes that a run may use, however low DuckDB's memory_limit is
+    cell_bytes: int = 200  # that analysing a cell is reckoned to take, besides its columns
+    kept_values: int = 4_000_000  # replicates, or values in cells, that a run holds on to in case they are asked for
+    batch_groups: int = 128  # the most groups that are analysed as one array
+    batch_cells: int = 1 << 16  # and the most cells in such a batch, padding included

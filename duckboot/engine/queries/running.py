@@ -12,20 +12,18 @@ import numpy as np
 from duckboot.analysis.derived import inputs, outputs
 from duckboot.analysis.derived.inputs import Input
 from duckboot.analysis.derived.outputs import Outputs
-from duckboot.engine.budget import resources_of
-from duckboot.engine.execution import Progress, executed, watched
-from duckboot.engine.id_screen import with_ids
+from duckboot.engine.execution import Progress, execute, watched
 from duckboot.engine.lateral import Lateral
+from duckboot.engine.preparation import bind_statement
 from duckboot.engine.queries import groups
 from duckboot.engine.queries.groups import GroupTable
 from duckboot.engine.queries.keys import check_keys_of_files
 from duckboot.engine.queries.rows import QueryRows
 from duckboot.engine.queries.shown import Matched, column_name, matched, renamed, shown
 from duckboot.engine.queries.subtotals import subtotals
-from duckboot.engine.runs import Meter, Run
-from duckboot.engine.statement import Statement
+from duckboot.engine.readout import CheckedRun
+from duckboot.engine.runs import Keep, Scheduler
 from duckboot.metrics import syntax
-from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.syntax import Node
 from duckboot.queries.binder import QueryBinder
 from duckboot.queries.catalog import Catalog, is_integer
@@ -53,7 +51,9 @@ class QueryRun:
     jointly: bool = False  # whether joint replicates are wanted even if the intervals need none
 
     def __post_init__(self) -> None:
-        self.connection, self.meter = self.catalog.connection, Meter()
+        self.connection = self.catalog.connection
+        self.scheduler = Scheduler.on(self.connection)
+        self.meter = self.scheduler.meter
 
     def rows(self) -> QueryRows:
         spec = self.request.spec
@@ -81,7 +81,7 @@ class QueryRun:
             _check_steady(plan, tables, each, slots)
             found = self._watched(partial(self._outputs, plan, tables, match, each, slots, run)) if joint else None
         rows = QueryRows(spec, plan, given, match, tables, each, slots, found, is_direct, sampling.source, summed)
-        self._watched(partial(rows.fill, run.map))
+        self._watched(partial(rows.fill, self.scheduler.map))
         return rows
 
     def _watched(self, work: Callable[[], T]) -> T:
@@ -90,17 +90,18 @@ class QueryRun:
 
     def _sampled(
         self, sampling: Sampling, joint: bool, simultaneous: bool, is_large: bool = False, **changes: None
-    ) -> Run:
+    ) -> CheckedRun:
         options = self.request.spec.given() | sampling.options | {"wide": None, "simultaneous": simultaneous} | changes
         options["independent"] = self.request.spec.sampling.independent and not sampling.unit
         metrics = [f"{sql} AS duckboot_metric{place}" for place, sql in enumerate(sampling.metrics)]
         spec = build("ci", metrics, options)
-        run = Run(spec, self.meter, Evaluator(), partial(resources_of, self.connection), joint=joint)
-        statement = Statement(spec, Source(f"(\n{sampling.source}\n)", rescan=False, is_joint=is_large))
-        executed(self.connection, with_ids(self.connection, statement), run, self.progress)
-        return run
+        source = Source(f"(\n{sampling.source}\n)", rescan=False, is_joint=is_large)
+        statement = bind_statement(self.connection, spec, source)
+        return execute(
+            self.connection, statement, self.scheduler, Keep.CELLS if joint else Keep.WHAT_FITS, self.progress
+        )
 
-    def _check_ids(self, sampling: Sampling, run: Run) -> None:
+    def _check_ids(self, sampling: Sampling, run: CheckedRun) -> None:
         """Rows that were numbered have a unit of ours, so `ci` has not looked for an id that repeats."""
         spec = self.request.spec
         if (
@@ -116,7 +117,7 @@ class QueryRun:
                 for note in answer.row.notes_of("repeated_id"):
                     own.row.add(note)
 
-    def _inputs(self, sampling: Sampling, tables: list[GroupTable], slots: int, run: Run) -> list[Input | None]:
+    def _inputs(self, sampling: Sampling, tables: list[GroupTable], slots: int, run: CheckedRun) -> list[Input | None]:
         spec, found = self.request.spec, list[Input | None]()
         answers = {(group, answer.metric): answer.row for group, own in run.groups.items() for answer in own.answers}
         for table in tables:
@@ -143,7 +144,13 @@ class QueryRun:
         return found
 
     def _outputs(
-        self, plan: QueryPlan, tables: list[GroupTable], match: Matched, each: list[Input | None], slots: int, run: Run
+        self,
+        plan: QueryPlan,
+        tables: list[GroupTable],
+        match: Matched,
+        each: list[Input | None],
+        slots: int,
+        run: CheckedRun,
     ) -> Outputs:
         count = len(plan.metrics) * len(match.keys)
         self.meter.done, self.meter.groups = 0, 1
@@ -153,8 +160,14 @@ class QueryRun:
         sql = plan.reading.statement(body, {t.aggregation.table: t.drawn(as_integers) for t in tables}, inlined=True)
         if DUCKDB_1:
             _check_for_duckdb_1(plan.reading, match.query, sql, {t.aggregation.table for t in tables})
+        assert run.draws
         drawn = inputs.drawn(
-            run.joint(), run.job.spec.inference.resamples, each, slots, max(count, match.rows), run.map
+            run.draws.resamples(),
+            run.job.spec.inference.resamples,
+            each,
+            slots,
+            max(count, match.rows),
+            self.scheduler.map,
         )
         vanishing = [t.start + row for t in tables if t.aggregation.may_vanish for row in range(len(t.rows))]
         figures = [column_name(place) for place in plan.metrics]

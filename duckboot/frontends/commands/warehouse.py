@@ -46,12 +46,18 @@ def in_warehouse(
     from duckboot.tools.check.dependence import could_take_time
 
     call = Call.of(
-        verb, source, metrics, options, connection, None, None, client, None, remote.warehouse, remote.dialect
+        verb,
+        source,
+        metrics,
+        options,
+        connection=connection,
+        client=client,
+        warehouse=remote.warehouse,
+        dialect=remote.dialect,
     )
-    assert call.pushdown
     spec = call.spec
     taken = {name.lower() for name in (*spec.population.by, *spec.sampling.unit, spec.population.variant or "")}
-    dates = [name for name in call.pushdown.fetched.dates if name.lower() not in taken and could_take_time(spec)]
+    dates = [name for name in call.source.fetched.dates if name.lower() not in taken and could_take_time(spec)]
     checks = [Note("dates_in_warehouse", dates=listing(dates, 3))] if dates else []
     return call.result(), checks
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import duckdb
@@ -14,19 +14,14 @@ import pyarrow as pa
 from duckboot.engine.budget import Resources, resources_of
 from duckboot.engine.context import Context
 from duckboot.engine.failures import explained
-from duckboot.engine.grouping import with_visible_groups
-from duckboot.engine.id_screen import screened, with_ids
-from duckboot.engine.repeated_ids import flag_repeated_ids
-from duckboot.engine.runs import Meter, Run
-from duckboot.engine.sizing import with_likely_size
-from duckboot.engine.statement import Statement
-from duckboot.engine.subqueries import check_subqueries
-from duckboot.engine.tables import rows_of, sql_type
+from duckboot.engine.preparation import prepare_for_macro
+from duckboot.engine.readout import check_run, conclude_run
+from duckboot.engine.runs import Keep, Meter, Run, Scheduler
+from duckboot.engine.tables import sql_type, struct_list
 from duckboot.frontends.sql import building_blocks, queries, running, sketches
 from duckboot.frontends.sql.macros import table_macros
 from duckboot.frontends.sql.streams import Kept
 from duckboot.frontends.sql.udf import Udf
-from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.macros import Macros
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError, UsageError
@@ -34,7 +29,6 @@ from duckboot.request.reading import keys_among
 from duckboot.request.spec import build, verb_for
 from duckboot.results.rows import ROWS
 from duckboot.sources import access, resolve
-from duckboot.support.stopping import can_fail
 
 
 def compile_call(verb: str, call: str) -> str:
@@ -49,17 +43,7 @@ def compile_call(verb: str, call: str) -> str:
     keys = keys_among(options)
     assignments = None if spec.population.assignments is None else resolve(spec.population.assignments, caller, keys)
     rows = resolve(source, caller, keys)
-    statement = Statement(with_visible_groups(caller, spec, rows, assignments), rows, assignments, ids=None)
-    with caller.cursor() as cursor, suppress(duckdb.Error):
-        statement.guard = check_subqueries(cursor, statement)
-    # A name may be the calling query's own. A file is the same to any cursor, so its ids can be screened now.
-    if statement.source.rows is not None or can_fail(statement.source.sql):
-        with caller.cursor() as cursor, suppress(duckdb.Error):  # the request may call the caller's temporary macros
-            statement = with_ids(cursor, statement)
-            statement = screened(cursor, statement)
-    else:
-        with caller.cursor() as cursor, suppress(duckdb.Error):
-            statement = with_likely_size(cursor, statement)
+    statement = prepare_for_macro(caller, spec, rows, assignments)
     kept = Kept(caller)
     statement = replace(
         statement, source=kept.source(statement.source), assignments=assignments and kept.source(assignments)
@@ -76,16 +60,13 @@ def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Ar
     if None in request["metrics"] or "model" in request:
         raise DuckbootError("This statement has a Python function as a metric or a model, so only Python can run it.")
     spec = build(request["verb"], request["metrics"], request["options"])
-    evaluator = Evaluator(Macros.of(json.loads(macros[0].as_py() or "[]")))
+    callers_macros = Macros.of(json.loads(macros[0].as_py() or "[]"))
     origin = running.StartingStatement(*json.loads(origins[0].as_py()))
-    resources = partial(_resources, origin.ticket)
-    meter = Meter(groups[0].as_py() or 1)
-    if "replicates" in request:
-        run = Run(spec, meter, evaluator, resources, returned=True)
-    else:
-        # Nobody can ask it for replicates later, and if the statement fails it stays until the next one.
-        run = Run(spec, meter, evaluator, resources, room=1)
-    run.notes = [Note(code, **values) for code, values in request.get("notes", [])]
+    scheduler = Scheduler(cache(partial(_resources, origin.ticket)), Meter(groups[0].as_py() or 1))
+    # Nobody can ask this run for replicates later, and if the statement fails it stays until the next one.
+    keep = Keep.CELLS_FOR_TABLE if "replicates" in request else Keep.NOTHING
+    notes = [Note(code, **values) for code, values in request.get("notes", [])]
+    run = Run(spec, scheduler, keep, callers_macros, notes)
     return pa.array([running.started(run, origin)], pa.int64())
 
 
@@ -103,11 +84,8 @@ def collect(runs: pa.Array, cells: pa.Array) -> pa.Array:
 def _finisher(kind: str) -> Callable[..., pa.Array]:
     def finish(runs: pa.Array, collected: pa.Array, contexts: pa.Array) -> pa.Array:
         with running.resumed(runs[0].as_py(), last=True) as run:
-            context = Context.of(contexts[0])
-            run.analyse_rest()
-            flag_repeated_ids(run, context)
-            run.read_out(context)
-            return rows_of(run, kind)
+            analysed = run.finish(Context.from_struct(contexts[0]))
+            return struct_list(conclude_run(check_run(analysed)), kind)
 
     return finish
 

@@ -1,0 +1,279 @@
+"""What is looked up and checked before a statement runs, for Python and for the SQL macros.
+
+The steps tell `by` columns from expressions, find the columns that look like ids, refuse subqueries that depend on the
+sample, and count a table's rows. Python takes them on the statement's own connection. A macro must take them on a
+cursor, which sees less, so it leaves what it cannot settle to the statement.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import duckdb
+import pyarrow as pa
+
+from duckboot.cells.logs.homes import reads_of
+from duckboot.cells.plan import prepares_for_size
+from duckboot.engine.grouping import with_groups, with_visible_groups
+from duckboot.engine.id_screen import screened, with_ids
+from duckboot.engine.statement import SketchStatement, Statement, macro_listing
+from duckboot.metrics import syntax
+from duckboot.metrics.groups import check_groups, grouping
+from duckboot.metrics.macros import Macros, is_built_in
+from duckboot.metrics.plan import plan
+from duckboot.metrics.predictors import is_factor
+from duckboot.metrics.spelling import is_aggregate
+from duckboot.metrics.syntax import Node
+from duckboot.queries.catalog import FRAME, Catalog
+from duckboot.request.errors import UsageError
+from duckboot.request.querying import Querying
+from duckboot.request.spec import Spec
+from duckboot.results.listing import fetched
+from duckboot.sources import Source, files_of
+from duckboot.support import private
+from duckboot.support.quoting import identifier, literal
+from duckboot.support.stopping import can_fail, failure
+
+_SUBQUERY_CURES = {
+    "metric": "Use a window, as in sum(x) / sum(sum(x)) OVER (), or give the whole SELECT to [[query()]].",
+    "where": "Write its value as a number, or give [[unit]] and pick units by their own rows: id IN (SELECT id ...).",
+    "by": "A row's group could change with the sample, so use fixed cut points.",
+}
+# This query lists the tables and frames, which unlike views and CTEs cannot hide a link to another table.
+_STORED_NAMES = f"""(
+    SELECT lower(table_name) FROM duckdb_tables()
+    UNION ALL SELECT lower(view_name) FROM duckdb_views() WHERE regexp_matches(sql, {literal(f" AS {FRAME}")}))"""
+
+
+def bind_statement(
+    connection: duckdb.DuckDBPyConnection, spec: Spec, source: Source, assignments: Source | None = None
+) -> Statement:
+    """Return a request's statement, fitted to its sources' columns but not to their rows, so that it can be kept."""
+    return with_ids(connection, _statement(with_groups(connection, spec, source, assignments), source, assignments))
+
+
+def prepare_to_run(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:
+    """Return a bound statement, checked and fitted to the rows that its sources hold now, to run on this connection."""
+    macros = _callers_macros(connection, statement.spec)
+    check_subqueries(connection, statement, macros)
+    source = count_rows(connection, statement) or statement.source
+    ready = screened(connection, replace(statement, source=source, macros=macros or Macros()))
+    if labels := _labels_needing_text(connection, statement):
+        ready = replace(ready, text_labels=labels)
+    if isinstance(ready, SketchStatement):
+        from duckboot.cells.sketches.survey import surveyed
+
+        ready = replace(ready, source=surveyed(ready.spec, ready.source, connection))
+    return ready
+
+
+def prepare_for_macro(
+    caller: duckdb.DuckDBPyConnection, spec: Spec, source: Source, assignments: Source | None
+) -> Statement:
+    """Return the statement that a table macro expands to, as far as it can be fitted from a cursor.
+
+    The caller's connection is busy with the macro, and a cursor sees none of its CTEs, temporary tables or temporary
+    macros. So a step that fails is skipped, and the statement meets the fault, if there is one, when it runs.
+    """
+    spec = with_visible_groups(caller, spec, source, assignments)
+    statement = replace(_statement(spec, source, assignments), ids=None)
+    with caller.cursor() as cursor, suppress(duckdb.Error):
+        statement = replace(statement, guard=check_subqueries(cursor, statement))
+    with caller.cursor() as cursor, suppress(duckdb.Error):
+        if source.rows is not None or can_fail(source.sql):  # a file, which is the same to any cursor
+            statement = with_ids(cursor, statement)
+            statement = screened(cursor, statement)
+        elif counted := count_rows(cursor, statement):  # a name, which may mean something else in the calling query
+            statement = replace(statement, source=replace(source, likely_rows=counted.rows))
+    return statement
+
+
+def _statement(spec: Spec, source: Source, assignments: Source | None) -> Statement:
+    kind = SketchStatement if spec.population.sketched else Statement
+    return kind(spec, source, assignments)
+
+
+def _callers_macros(connection: duckdb.DuckDBPyConnection, spec: Spec) -> Macros | None:
+    """Return the connection's macros, or None if the metrics have no use for them. Listing them is slow."""
+    if private.is_ours(connection) or not (listing := macro_listing(spec)):
+        return None
+    [(listed,)] = connection.execute(f"SELECT {listing}").fetchall()
+    return Macros.of(json.loads(listed or "[]"))
+
+
+def count_rows(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Source | None:
+    """Return the statement's source with its number of rows, or None unless counting is both free and useful.
+
+    A stored table is counted for free, and a small count spares the statement the steps that only large sources need.
+    """
+    spec, source = statement.spec, statement.source
+    if source.rows is not None or not source.rescan or statement.assignments or spec.population.sketched:
+        return None
+    if not prepares_for_size(spec, plan(spec)):
+        return None
+    try:
+        # Only a stored table has a rowid that is none of its columns.
+        if "rowid" in map(str.lower, connection.sql(f"FROM {source.sql} LIMIT 0").columns):
+            return None
+        [(rows, last_rowid)] = connection.sql(f"SELECT count(*), max(rowid) FROM {source.sql}").fetchall()
+    except (duckdb.BinderException, duckdb.CatalogException):
+        return None
+    has_gaps = last_rowid != rows - 1  # as it has once rows are deleted
+    return replace(source, rows=rows, position=None if has_gaps else "rowid")
+
+
+def _labels_needing_text(connection: duckdb.DuckDBPyConnection, statement: Statement) -> frozenset[str]:
+    """Return the entries of `by`, in lower case, that are text or must be fetched as text, lest Arrow garble them."""
+    spec = statement.spec
+    check_groups(spec)
+    if not spec.population.by:
+        return frozenset()
+    types: dict[str, pa.DataType] = {}
+    for source in filter(None, [statement.source, statement.assignments]):
+        relation = connection.sql(f"FROM {source.sql} LIMIT 0")
+        columns = {name.lower() for name in relation.columns}
+        entries = [entry for entry in spec.population.by if columns >= {name.lower() for name in reads_of(spec, entry)}]
+        if entries:
+            items = (f"{grouping(spec, entry).sql} AS _by{position}" for position, entry in enumerate(entries))
+            schema = fetched(relation.project(", ".join(items))).schema
+            types |= {entry.lower(): column.type for entry, column in zip(entries, schema, strict=True)}
+    return frozenset(name for name, kind in types.items() if kind == pa.string())
+
+
+def check_subqueries(connection: duckdb.DuckDBPyConnection, statement: Statement, macros: Macros | None = None) -> str:
+    """Raise an error if a subquery in a metric, `where` or `by` depends on the rows that are resampled.
+
+    Such a subquery is worked out once, so its own noise would be missing from the interval. `macros` are the
+    connection's, if they have been listed already.
+
+    A cursor cannot see into its caller's CTEs and temporary objects. So the return value is a condition for the
+    statement, which stops it unless each name that could not be seen is a table or a frame. It is '' if all were seen.
+    """
+    catalog, guards = Catalog(connection), []
+    for option, text, subquery in _subqueries(catalog, statement.spec, macros):
+        inner = TableReads(catalog)
+        inner.add(syntax.render(syntax.inner_query(subquery)))
+        sample = TableReads(catalog)
+        for source in filter(None, (statement.source, statement.assignments)):
+            sample.add(f"FROM {source.sql}")
+        subject = f"The subquery in {option} {text!r}"
+        is_lookup = option == "where" and _is_plain_lookup(subquery)
+        if inner.tables & sample.tables:
+            if option != "where" or not _is_within_units(catalog, statement, if_unseen=is_lookup):
+                raise UsageError(
+                    f"{subject} reads the source, so its value would be held fixed while the rest is resampled. "
+                    f"{_SUBQUERY_CURES[option]}"
+                )
+        elif inner.tables and not is_lookup:
+            guards += [_must_be_stored(name, subject) for name in sorted(inner.unseen | sample.unseen)]
+    return " AND ".join(guards)
+
+
+@dataclass
+class TableReads:
+    """This collects what some queries read, through any views and table macros, so that overlaps can be found."""
+
+    catalog: Catalog
+    tables: set[object] = field(default_factory=set)  # files, names, and for a frame its set of columns
+    unseen: set[str] = field(default_factory=set)  # the names that the connection does not know
+
+    def add(self, query: str) -> None:
+        """Add every file, table and table macro that a query reads."""
+        self.tables |= {path.resolve() for path in files_of(query)}
+        nodes: list[Node] = []
+        with suppress(UsageError):  # too long to parse, as the SQL that reads a wide CSV file is
+            nodes = list(syntax.walk_parts(syntax.parse_query(query, "A query")))
+        cte_names = {cte.name.lower() for node in nodes if syntax.is_query(node) for cte in syntax.ctes(node)}
+        for table in filter(syntax.is_table, nodes):
+            if syntax.kind(table) == "TABLE_FUNCTION":
+                self._add_call(syntax.table_call(table))
+            elif path := syntax.table_path(table):
+                self._add_table(table, path, is_cte=path[-1].lower() in cte_names)
+
+    def _add_table(self, table: Node, path: list[str], is_cte: bool) -> None:
+        """Add a named table, and what it reads if it is a view. A frame goes by its columns, not just its name."""
+        name = path[-1].lower()
+        if name in self.tables:
+            return
+        self.tables.add(name)
+        if view := self.catalog.view(path):
+            self.add(view.text)
+        elif self.catalog.is_frame(name):
+            self.tables.add(frozenset(self.catalog.columns(table)) - {"duckboot_position"})
+        elif not is_cte and not self.catalog.has_table(path):
+            self.unseen.add(name)
+
+    def _add_call(self, call: Node) -> None:
+        """Add what a table function reads: the text given to `query` or `query_table`, or a table macro's body."""
+        name = syntax.function(call) or ""
+        if name in ("query", "query_table"):
+            for text in filter(None, map(syntax.text, syntax.walk(call))):
+                self.add(text if name == "query" else f"FROM {text}")
+        elif (name, "macro") not in self.tables:
+            for _, body in self.catalog.table_macros(name):
+                self.tables.add((name, "macro"))
+                self.add(body)
+
+
+def _subqueries(catalog: Catalog, spec: Spec, macros: Macros | None) -> Iterator[tuple[str, str, Node]]:
+    """Yield each subquery of a request, even one inside a macro, after the option and the text that hold it."""
+    texts = [("metric", metric) for metric in spec.metrics if isinstance(metric, str)]
+    if spec.population.where:
+        texts.append(("where", spec.population.where))
+    expressions = [(option, text, syntax.parse(text, option)) for option, text in texts]
+    groupings = [grouping(spec, entry) for entry in spec.population.by]
+    expressions += [("by", entry.name, entry.expression) for entry in groupings if entry.expression]
+    for option, text, expression in expressions:
+        called = [syntax.function(node) for node in syntax.walk(expression) if not is_factor(node)]
+        if not all(map(is_built_in, filter(None, called))):
+            expression = (macros or catalog.macros).expanded(expression)
+        yield from ((option, text, node) for node in syntax.walk(expression) if syntax.kind(node) == "SUBQUERY")
+
+
+def _is_plain_lookup(subquery: Node) -> bool:
+    """Return True for an IN or an EXISTS with no aggregate, window or LIMIT, so that each row of it stands alone."""
+    if syntax.subquery_form(subquery) not in ("IN", "EXISTS"):
+        return False
+    for node in syntax.walk_parts(syntax.inner_query(subquery)):
+        if syntax.is_query(node):
+            if syntax.modifiers(node).limited:
+                return False
+        elif syntax.is_expression(node) and (is_aggregate(node) or syntax.kind(node) == "WINDOW"):
+            return False
+    return True
+
+
+def _is_within_units(catalog: Catalog, statement: Statement, if_unseen: bool) -> bool:
+    """Return True if `where` judges each unit by its own rows alone, and so keeps the same ones in every resample.
+
+    The planner of whole queries decides. It is tried on the source, the assignments and their join, since `where` may
+    read any of them. `if_unseen` is the answer if it binds to none.
+    """
+    from duckboot.queries.plans import plan_query  # few calls need it, and it would slow every command's start
+    from duckboot.queries.resolver.parsing import Refusal
+
+    spec, tables = statement.spec, [statement.source.sql]
+    if statement.assignments:
+        arms, unit = statement.assignments.sql, ", ".join(map(identifier, spec.sampling.unit))
+        tables += [arms, f"{statement.source.sql} JOIN {arms} USING ({unit})"]
+    for table in tables:
+        query = f"SELECT count(*) FROM {table} WHERE (\n{spec.population.where}\n)"
+        request = Querying.of(query, {"unit": spec.sampling.unit or None})
+        try:
+            plan_query(request, catalog)
+        except Refusal:
+            return False
+        except (duckdb.BinderException, duckdb.CatalogException, UsageError):
+            continue
+        return True
+    return if_unseen
+
+
+def _must_be_stored(name: str, subject: str) -> str:
+    """Return a SQL condition that fails unless `name` is a table or a frame. `subject` opens its message."""
+    message = (
+        f"{subject} may read the source through {name!r}, a CTE or temporary view that cannot be seen into. "
+        f"Store {name!r} as a table or a lasting view, or write the subquery's value as a number."
+    )
+    return f"CASE WHEN {literal(name)} IN {_STORED_NAMES} THEN true ELSE {failure(message)} END"

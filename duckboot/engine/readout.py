@@ -1,0 +1,222 @@
+"""The steps that see all of a run's rows at once: the checks across groups, joint resamples and the verdicts.
+
+AnalysedRun ─check_run─▶ CheckedRun ─conclude_run─▶ FinishedRun
+
+The checked runs of several sources can be merged in between, so that one correction covers them all.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from duckboot.analysis.design.joint import JointResamples
+from duckboot.analysis.driver import analyse
+from duckboot.analysis.experiment.readout import read_out, with_every_metric
+from duckboot.analysis.experiment.verdicts import conclude
+from duckboot.analysis.job import Answer, Group, Job, by_look
+from duckboot.analysis.rows import bands
+from duckboot.analysis.rows.together import are_ranked, draw_together, drawn_together, needs_joint
+from duckboot.engine.budget import Budget
+from duckboot.engine.context import Context
+from duckboot.engine.decoding import decoded, expand_ties
+from duckboot.engine.over_groups import Windowed, put_in_place
+from duckboot.engine.repeated_ids import flag_repeated_ids
+from duckboot.engine.runs import AnalysedRun, GroupChunks, Scheduler
+from duckboot.metrics.plan import plan
+from duckboot.request.spec import Spec
+from duckboot.support.arrays import Floats
+
+logger = logging.getLogger("duckboot")
+
+
+@dataclass(frozen=True)
+class JointDraws:
+    """This draws a run's rows again from its kept cells, with one set of weights for all of them in each resample."""
+
+    job: Job
+    groups: dict[int, Group]
+    cells: GroupChunks
+    scheduler: Scheduler
+    budget: Budget
+    windowed: Mapping[str, Windowed] = field(default_factory=dict)  # the metrics that have a window, by name
+    of_windows: JointResamples | None = None  # the resamples that those were worked out on, which all rows must share
+
+    def resamples(self, groups: dict[int, Group] | None = None) -> JointResamples:
+        """Return the joint resamples of every row, or of just the rows in `groups`."""
+        if self.of_windows:
+            return self.of_windows
+        cells = {group: decoded({group: list(map(expand_ties, chunks))}) for group, chunks in self.cells.items()}
+        with np.errstate(all="ignore"):
+            return JointResamples(self.job, cells, groups or self.groups)
+
+    def apply_windows(self, context: Context) -> "JointDraws":
+        """Put each windowed metric's rows in place of its aggregates', and return draws that cover the new rows."""
+        resamples = self.resamples()
+        with np.errstate(all="ignore"):
+            windowed = put_in_place(self.job, resamples, context, self.scheduler.map)
+        return replace(self, windowed=windowed, of_windows=resamples)
+
+    def relate_rows(self) -> None:
+        """Tell each row how it moves with the others, as bands, max_t, ranked arms and daily looks need to know.
+
+        With `simultaneous`, the intervals are then widened until they hold together.
+        """
+        job, groups = self.job, self.groups
+        rows = sum(answer.resampled for group in groups.values() for answer in group.answers)
+        if not rows:
+            return
+        if job.spec.inference.simultaneous:
+            bands.check_band(max(map(len, bands.families(job, groups).values()), default=0))
+        if are_ranked(job.spec):
+            self.budget.check_ranked(rows)
+        for family in drawn_together(job, groups):
+            self.scheduler.map(partial(draw_together, self.resamples(family)), list(groups))
+        if job.spec.inference.simultaneous:
+            bands.widen(job, groups, self._analyse_again)
+
+    def _analyse_again(self, job: Job) -> dict[int, Group]:
+        """Return every group's rows for a job of one metric, at the stricter level that its band needs."""
+        if windowed := self.windowed.get(job.plan.metrics[0].name):
+            return windowed.groups(job)
+
+        def analyse_batch(groups: list[int]) -> dict[int, Group]:
+            batch = {group: list(self.cells[group]) for group in groups}
+            with self.scheduler.turn(is_small=min(map(self.budget.check_group, batch.values()))):
+                return analyse(job, decoded(batch))
+
+        batches = self.scheduler.map(analyse_batch, self.scheduler.batches(self.cells, job.spec.tuning))
+        return {number: group for batch in batches for number, group in batch.items()}
+
+
+@dataclass(frozen=True)
+class CheckedRun:
+    """A checked run has had all of the readout that one source can have alone. It lacks only its verdicts."""
+
+    job: Job
+    groups: dict[int, Group]  # by id, in the result's order
+    context: Context
+    budget: Budget
+    draws: JointDraws | None  # None if the cells were not kept
+
+
+def check_run(run: AnalysedRun) -> CheckedRun:
+    """Return the run with its groups in order, its windows and bands worked out, and the flags that span its rows."""
+    job, context = run.job, run.context
+    flag_repeated_ids(run)
+    context.account.check(job.spec)
+    groups = {number: run.groups[number] for number in context.order if number in run.groups}
+    for number, (look, series) in context.looks.items():
+        groups[number].look, groups[number].series = look, series
+
+    draws = None
+    if run.cells is not None:  # as they always are for a request that needs these steps
+        draws = JointDraws(job, groups, run.cells, run.scheduler, run.budget)
+        if job.plan.has_windows and any(group.answers for group in groups.values()):
+            draws = draws.apply_windows(context)
+        if needs_joint(job.spec):
+            draws.relate_rows()
+    with np.errstate(all="ignore"):
+        read_out(job, groups, context.arm_units)
+    _add_source_notes(run, groups)
+    return CheckedRun(job, groups, context, run.budget, draws)
+
+
+def _add_source_notes(run: AnalysedRun, groups: dict[int, Group]) -> None:
+    """Give each row the notes on how its source was read and which units were left out, and the date of its look."""
+    spec, account = run.job.spec, run.context.account
+    for look, look_groups in by_look(groups).items():
+        notes = [[*run.notes, *account.notes(spec, metric.name, look)] for metric in run.job.plan.metrics]
+        for group in look_groups.values():
+            for answer in group.answers:
+                for note in notes[answer.metric]:
+                    answer.row.add(note)
+                if look:
+                    answer.row.look = account.day(look)
+
+
+def merge_runs(spec: Spec, runs: Sequence[CheckedRun]) -> CheckedRun:
+    """Return one run with the rows of several sources' runs. `spec` has all their metrics.
+
+    Equal labels make the same group. The sources were not resampled together, so the result has no joint draws.
+    """
+    job = replace(runs[0].job, spec=spec, plan=plan(spec), failures=[], groups=1)
+    positions = {(metric.name, metric.outputs): position for position, metric in enumerate(job.plan.metrics)}
+    groups: dict[int, Group] = {}
+    for run in runs:
+        merged_position = [positions[metric.name, metric.outputs] for metric in run.job.plan.metrics]
+        for number, group in run.groups.items():
+            merged = groups.setdefault(number, Group([], look=group.look, series=group.series))
+            merged.answers += [replace(answer, metric=merged_position[answer.metric]) for answer in group.answers]
+    for group in groups.values():
+        with_every_metric(job, group)
+    labels = [run.context.groups for run in runs if run.context.groups is not None]
+    return CheckedRun(job, groups, Context(_merge_labels(labels) if labels else None), runs[0].budget, draws=None)
+
+
+def _merge_labels(tables: list[pa.Table]) -> pa.Table:
+    """Return one row of labels for each group of any source. A label whose type differs between them becomes text."""
+    if len({table.schema for table in tables}) > 1:
+        columns = []
+        for column in tables[0].schema:
+            is_mixed = any(column != table.field(column.name) for table in tables)
+            columns.append(column.with_type(pa.string()) if is_mixed else column)
+        tables = [table.cast(pa.schema(columns)) for table in tables]
+    stacked = pa.concat_tables(tables)
+    row_of_group = {group: row for row, group in enumerate(stacked["_group"].to_pylist())}
+    return stacked.take(list(row_of_group.values()))
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    """A finished run has the result's rows, in order, and what is needed to draw their replicates."""
+
+    job: Job
+    answers: list[tuple[int, Answer]]  # each with the id of its group
+    context: Context
+    budget: Budget
+    draws: JointDraws | None
+
+    @property
+    def spec(self) -> Spec:
+        return self.job.spec
+
+    @property
+    def has_replicates(self) -> bool:
+        """Return True if enough was kept for `replicates`. Otherwise the request must be run again for them."""
+        return self.draws is not None or self._lone_replicates is not None
+
+    def replicates(self) -> list[Floats | None]:
+        """Return each row's replicates, as [estimate or arm, resample], or None for a row that has no interval.
+
+        Those of several rows are drawn jointly, so that a resample's number means one set of weights in them all.
+        """
+        counts = [answer.row.resamples for _, answer in self.answers if answer.resampled]
+        self.budget.check_returned(len(counts), min(counts, default=0))
+        if self._lone_replicates is not None:
+            return [self._lone_replicates]
+        assert self.draws is not None
+        groups = list(dict.fromkeys(group for group, _ in self.answers))
+        by_group = self.draws.scheduler.map(self.draws.resamples().of_group, groups)
+        return [row.replicates if row else None for rows in by_group for row in rows]
+
+    @property
+    def _lone_replicates(self) -> Floats | None:
+        """Return the replicates of a result's only row, which has no other to be drawn jointly with."""
+        return self.answers[0][1].replicates if len(self.answers) == 1 else None
+
+
+def conclude_run(run: CheckedRun) -> FinishedRun:
+    """Give a comparison its corrected p-values, verdicts and decisions, and return the rows that the result shows."""
+    spec, groups = run.job.spec, run.groups
+    if spec.verb == "compare":
+        with np.errstate(all="ignore"):
+            conclude(run.job, groups)
+    if spec.population.sequential and not spec.decision.history:
+        groups = list(by_look(groups).values())[-1]
+    answers = [(number, answer) for number, group in groups.items() for answer in group.answers]
+    logger.info("%s: %d rows for %d groups", spec.verb, len(answers), len(groups))
+    return FinishedRun(run.job, answers, run.context, run.budget, run.draws)
