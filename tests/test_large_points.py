@@ -8,12 +8,13 @@ from scipy.stats import mannwhitneyu
 
 import duckboot
 from duckboot.cells import plan as cell_plans
-from duckboot.cells import windows
 from duckboot.engine.statement import Statement
 from duckboot.request.spec import build
+from duckboot.request.tuning import Tuning
 from duckboot.sources import Source
 
 ROWS = 120_000
+QUICK = {"resamples": 200, "tuning": Tuning(buckets=256)}  # Both routes pool alike, so few buckets only save time.
 AB = {"variant": "arm", "control": "0"}
 
 
@@ -42,19 +43,13 @@ def table():
     return pa.table(columns)
 
 
-@pytest.fixture(autouse=True)
-def few_buckets(monkeypatch):
-    """Both routes pool alike, so this only saves time."""
-    monkeypatch.setattr(cell_plans, "buckets", lambda resamples: 256)
-
-
 def both_ways(monkeypatch, source, metrics, **options):
     """The result's rows, and those from whole lists of values."""
     verb = duckboot.compare if "variant" in options else duckboot.ci
-    condensed = verb(source, metrics, resamples=200, **options).to_arrow().to_pylist()
+    condensed = verb(source, metrics, **QUICK, **options).to_arrow().to_pylist()
     with monkeypatch.context() as patch:
         patch.setattr(cell_plans, "needs", lambda plan, name: None)
-        return condensed, verb(source, metrics, resamples=200, **options).to_arrow().to_pylist()
+        return condensed, verb(source, metrics, **QUICK, **options).to_arrow().to_pylist()
 
 
 def assert_alike(condensed, whole, errors):
@@ -76,7 +71,7 @@ def test_estimates_are_duckdbs(table):
         "quantile_cont(x, 0.9) FILTER (WHERE small)",
     ]
     [expected] = duckdb.from_arrow(table).aggregate(", ".join(metrics)).fetchall()
-    assert [row.estimate for row in duckboot.ci(table, metrics, resamples=200)] == pytest.approx(expected, rel=1e-14)
+    assert [row.estimate for row in duckboot.ci(table, metrics, **QUICK)] == pytest.approx(expected, rel=1e-14)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +94,7 @@ def test_few_units_stray_beyond_the_window_and_lose_little(monkeypatch, table):
 
 
 def test_few_points_leave_the_statement(table):
-    spec, connection = build("ci", "quantile_cont(x, 0.99)", {}), duckdb.connect()
+    spec, connection = build("ci", "quantile_cont(x, 0.99)", dict(QUICK)), duckdb.connect()
     connection.register("rows", table)
     cells = connection.sql(Statement(spec, Source("rows", rows=ROWS), ids=()).cells())
     [name] = [each for each in cells.columns if each.endswith("_condensed")]
@@ -108,11 +103,9 @@ def test_few_points_leave_the_statement(table):
     assert points < ROWS / 8
 
 
-def test_a_window_that_misses_is_an_error_and_no_estimate(monkeypatch, table):
-    monkeypatch.setattr(windows, "_DEVIATIONS", 0)
-    monkeypatch.setattr(windows, "_ROWS_BESIDES", 0)
+def test_a_window_that_misses_is_an_error_and_no_estimate(table):
     with pytest.raises(duckboot.DuckbootError, match="outside the window"):
-        duckboot.ci(table, "median(x)", resamples=200)
+        duckboot.ci(table, "median(x)", resamples=200, tuning=Tuning(bracket_deviations=0, bracket_rows=0))
 
 
 @pytest.mark.parametrize("value", ["'nan'", "'-inf'"])

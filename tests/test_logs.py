@@ -11,6 +11,7 @@ from logs import DAY, START, Known, simulated, totals
 import duckboot
 from duckboot import DuckbootError, UsageError
 from duckboot.frontends.commands import cli
+from duckboot.request.tuning import Tuning
 
 DESIGN = {
     "unit": "user_id",
@@ -65,13 +66,12 @@ def test_windows_maturity_and_crossovers(logs, window, start, end, as_of):
 
 
 @pytest.mark.parametrize(("turn", "pooling_limit"), [(1, 1_000), (0, 50)])
-def test_each_metric_has_its_own_window(logs, turn, pooling_limit, monkeypatch):
+def test_each_metric_has_its_own_window(logs, turn, pooling_limit):
     known = Known(*logs, logs[0]["at"].max())
     spans = {name: [(0, None), (0, 1), (7, 9)][(place + turn) % 3] for place, name in enumerate(METRICS)}
     given = {name: f"{start} days to {end} days" for name, (start, end) in spans.items() if end}
     [unpooled, *_] = compared(logs, list(METRICS), metric_window=given)
-    monkeypatch.setattr("duckboot.cells.plan.POOLING_LIMIT", pooling_limit)
-    result = compared(logs, list(METRICS), metric_window=given)
+    result = compared(logs, list(METRICS), metric_window=given, tuning=Tuning(pooled_past=pooling_limit))
     # Buckets get other weights than their units would, so pooling shows in the standard error.
     assert (result[0].std_error != pytest.approx(unpooled.std_error)) == (pooling_limit < len(known.units))
     for place, row in enumerate(result):

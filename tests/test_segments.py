@@ -6,10 +6,10 @@ import pyarrow as pa
 import pytest
 
 import duckboot
-from duckboot.cells import segments
 from duckboot.engine import runs
 from duckboot.engine.statement import Statement
 from duckboot.request.spec import build
+from duckboot.request.tuning import Tuning
 from duckboot.sources import Source
 
 ROWS = 12_000
@@ -40,10 +40,10 @@ def table():
         ("median(x)", {"unit": "unit"}),
     ],
 )
-def test_a_pooled_rest_gives_the_gap_of_its_rows(monkeypatch, table, metric, options):
+def test_a_pooled_rest_gives_the_gap_of_its_rows(table, metric, options):
     pooled = duckboot.compare(table, metric, by="country", resamples=2000, **OPTIONS, **options)
-    monkeypatch.setattr(segments, "_UNITS_IN_A_BUCKET", 1000)
-    single = duckboot.compare(table, metric, by="country", resamples=2000, **OPTIONS, **options)
+    unpooled = Tuning(units_in_rest_bucket=1000)
+    single = duckboot.compare(table, metric, by="country", resamples=2000, tuning=unpooled, **OPTIONS, **options)
     assert pooled[1].gap_low != single[1].gap_low
     for one, other in zip(pooled[1:], single[1:], strict=True):
         assert (one.difference_low, one.variant_units) == pytest.approx((other.difference_low, other.variant_units))

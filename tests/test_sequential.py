@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri
 import duckboot
 from duckboot import DuckbootError, UsageError
 from duckboot.inference import sequential
+from duckboot.request.tuning import Tuning
 
 DESIGN = {"unit": "user_id", "variant": "arm", "exposed_at": "seen_at", "event_time": "at", "resamples": 400}
 DAYS = np.arange(1.0, 29)
@@ -78,14 +79,14 @@ def test_each_look_has_what_was_known_on_its_day(logs, windows):
 
 
 @pytest.mark.parametrize("options", [{"metric_window": "1 day"}, {"strata": "country"}])
-def test_yesterdays_look_does_not_change(logs, options, monkeypatch):
+def test_yesterdays_look_does_not_change(logs, options):
     events, exposures = logs[0].dropna(subset="at"), logs[1].dropna(subset=["user_id", "arm", "seen_at"])
     metrics = [REVENUE, "winsorized_mean(sum(amount), 0, 0.9) AS capped"]
     options = options | {"pre_period": "5 days", "goals": {"revenue": "higher"}}
     midnight = START + 3 * DAY
     early = events[events["at"] < midnight], exposures[exposures.seen_at < midnight]
     unpooled = looked(early, metrics, as_of=midnight, **options)
-    monkeypatch.setattr("duckboot.cells.plan.POOLING_LIMIT", 150)  # which the third look is the first to pass
+    options["tuning"] = Tuning(pooled_past=150)  # which the third look is the first to pass
     then, now = looked(early, metrics, as_of=midnight, **options), looked((events, exposures), metrics, **options)
     # Buckets get other weights than their units would, so pooling shows in the standard error.
     pooled = [row.std_error != pytest.approx(own.std_error) for row, own in zip(then[::2], unpooled[::2], strict=True)]

@@ -1,27 +1,33 @@
-"""SQL for the dates of the units, and for the periods in which a group has no rows."""
+"""SQL that reads units as dates, and finds the periods in which a group has no rows."""
 
 import re
 
-from duckboot.cells.clauses import cte, grouped, joined, select
+from duckboot.cells.clauses import cte, grouped, joined, select, where
 
 _SPARSEST = 1000  # periods for each that a group has, beyond which the others' times are taken to be irregular
+_DAY = 86_400  # seconds
 _DATE_WORDS = {"date", "day", "dt", "ds", "hour", "week", "month", "quarter", "year", "period"}
 
 
 def is_named_date(name: str) -> bool:
+    """Return whether a column's name ends in a word for a period, as order_date and signupWeek do."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     return bool(words) and words[-1].lower() in _DATE_WORDS
 
 
 def moment(column: str, any_type: bool) -> str:
-    """A date as seconds, and NULL for anything else. With `any_type`, months are dates too, and numbers count days."""
+    """Return SQL that reads a column as a date, in seconds since 1970, and gives NULL if it is no date.
+
+    Dates, timestamps and text such as 2026-01-31 always count. With `any_type`, so do 2026-01 and 20260131, and any
+    other number counts days.
+    """
     timestamp, number = f"epoch(TRY_CAST({column} AS TIMESTAMP))", f"TRY_CAST({column} AS DOUBLE)"
     cases = [f"WHEN regexp_matches(typeof({column}), '^(DATE|TIMESTAMP)') THEN {timestamp}"]
     if any_type:
-        spelt = f"epoch(try_strptime({column}::VARCHAR, ['%Y-%m', '%Y%m%d']))"
+        from_digits = f"epoch(try_strptime({column}::VARCHAR, ['%Y-%m', '%Y%m%d']))"
         cases += [
-            f"WHEN {number} NOT BETWEEN 19000101 AND 21001231 THEN {number} * 86400",
-            f"ELSE coalesce({spelt}, {timestamp}, {number} * 86400)",
+            f"WHEN {number} NOT BETWEEN 19000101 AND 21001231 THEN {number} * {_DAY}",
+            f"ELSE coalesce({from_digits}, {timestamp}, {number} * {_DAY})",
         ]
     else:
         cases.append(f"WHEN typeof({column}) = 'VARCHAR' AND {column}::VARCHAR LIKE '____-__-__%' THEN {timestamp}")
@@ -29,18 +35,24 @@ def moment(column: str, any_type: bool) -> str:
 
 
 def calendars(by: list[str], arms: list[str], segmented: bool) -> list[str]:
-    """CTEs that end in duckboot_calendars: for each group's arm, its first moment and all that the data has.
+    """Return CTEs that end in duckboot_calendars, which lists all the data's periods for each group that lacks some.
 
-    A column that follows from the date, such as the month, cuts the calendar into sections. Any other leaves it whole.
+    A total must count such a period as zero. The list comes once for each group's arm, on the row of its first moment.
+    A `by` column that follows from the date, such as the month, cuts the calendar into sections, so that a group in
+    March is not said to lack April's days. Any other column leaves the calendar whole.
     """
+    group_keys, conditions = list(by), ["_moment IS NOT NULL"]
+    if segmented:
+        group_keys.append("_overall")
+        conditions.append("NOT (duckboot_units._overall OR _rest)")
     periods = select(
-        ["_group", *(f"duckboot_units.{each}" for each in by), *arms, "_moment"],
+        ["_group", *(f"duckboot_units.{column}" for column in by), *arms, "_moment"],
         "FROM duckboot_units",
-        joined("duckboot_units", "duckboot_groups", by + ["_overall"] * segmented),
-        "WHERE _moment IS NOT NULL" + " AND NOT (duckboot_units._overall OR _rest)" * segmented,
+        joined("duckboot_units", "duckboot_groups", group_keys),
+        where(conditions),
     )
-    follows = [f"count(DISTINCT (_moment, {each})) = count(DISTINCT _moment) AS {each}_follows" for each in by]
-    section = ", ".join([*(f"CASE WHEN {each}_follows THEN {each} END" for each in by), *arms])
+    follows = [f"count(DISTINCT (_moment, {column})) = count(DISTINCT _moment) AS {column}_follows" for column in by]
+    section = ", ".join([*(f"CASE WHEN {column}_follows THEN {column} END" for column in by), *arms])
     sections = ["_group", *arms, "_moment", f"hash({section}) AS _section"]
     keys = ["_group", *arms, "_section"]
     firsts = select([*keys, "min(_moment) AS _moment", "count(*) AS _own"], "FROM duckboot_sections", grouped(keys))

@@ -6,12 +6,16 @@ from duckboot.cells.clauses import grouped, select, subquery
 from duckboot.cells.plan import CellPlan
 from duckboot.cells.printing import FEWEST_BUCKETS, ROWS
 
-_ONE_IN = 256  # cells that are counted
-_DEVIATIONS = 5  # by which the count is lowered, so that no request that fits is refused
+_COUNTED_ONE_IN = 256  # only one cell in this many is counted, chosen by its hash
+_COUNT_DEVIATIONS = 5  # standard errors by which the count is lowered, so that no request that fits is refused
 
 
 def fewest_cells(plan: CellPlan) -> str:
-    """Return SQL for a number that is below the largest group's count of cells."""
+    """Return SQL for a lower bound on the largest group's number of cells, at the cost of one light scan.
+
+    It lets a request that would run out of memory be refused before its cells are made. Units are counted from a sample
+    of their hashes, whose size is about Poisson.
+    """
     plan = plan.before_looks()
     if not (plan.units or plan.pools):
         counts = select(["count(*) AS _cells"], f"FROM {ROWS}", grouped(plan.groups))
@@ -25,7 +29,8 @@ def fewest_cells(plan: CellPlan) -> str:
     counts = select(
         ["count(DISTINCT _cell) AS _seen"],
         f"FROM {subquery(cells)}",
-        f"WHERE _cell >> {64 - int(math.log2(_ONE_IN))} = 0",
+        f"WHERE _cell >> {64 - int(math.log2(_COUNTED_ONE_IN))} = 0",
         grouped(plan.groups),
     )
-    return f"(SELECT floor({_ONE_IN} * max(_seen - {_DEVIATIONS} * sqrt(_seen)))::BIGINT FROM {subquery(counts)})"
+    lower_bound = f"floor({_COUNTED_ONE_IN} * max(_seen - {_COUNT_DEVIATIONS} * sqrt(_seen)))::BIGINT"
+    return f"(SELECT {lower_bound} FROM {subquery(counts)})"

@@ -1,6 +1,6 @@
-"""Which cells a request needs. A cell is one unit or, in a large group, a bucket of units.
+"""Decides which cells a request needs. A cell is one unit or, in a large group, a bucket of units.
 
-Every choice is made here, and none of them is SQL. `printing` writes the statement.
+Every choice is made here, and none of them is SQL. The printers write the statement from the plan alone.
 """
 
 from collections.abc import Mapping
@@ -10,22 +10,21 @@ from enum import Enum
 from duckboot.cells.calendars import is_named_date
 from duckboot.cells.logs import settled
 from duckboot.cells.population import group_columns, named
-from duckboot.cells.segments import SMALLEST_POOLED_REST
+from duckboot.cells.segments import FEWEST_REST_BUCKETS
 from duckboot.metrics.layout import CellColumn, Window
 from duckboot.metrics.numbers import checked_amount
 from duckboot.metrics.plan import Plan
 from duckboot.metrics.points import PointsTerm
 from duckboot.request.spec import Spec
+from duckboot.request.tuning import Tuning
 from duckboot.sources import Source
 
-POOLING_LIMIT = 100_000  # units in a group, past which they are hashed into buckets
-
 _QUICKLY_REDUCED = 2_000_000  # rows whose cells are made in about a second
-_WINDOWS = 24  # on one list; more would leave little to round
+_MOST_BRACKETS = 24  # quantiles of one list; more would leave little to round
 
 
 class Pooling(Enum):
-    """Which groups have their units hashed into buckets."""
+    """The groups whose units are hashed into buckets."""
 
     NONE = "none"
     LARGE = "large"  # the statement counts each group's units to find out
@@ -33,7 +32,7 @@ class Pooling(Enum):
 
 
 class Dates(Enum):
-    """Which units are read as points in time."""
+    """The units that are read as points in time."""
 
     NONE = "none"
     TYPED = "typed"  # those whose type or spelling is a date's
@@ -42,7 +41,7 @@ class Dates(Enum):
 
 @dataclass(frozen=True)
 class Rounding:
-    """What a large group must keep of a list of values."""
+    """What a large group must keep of a list of values: those near its quantiles exactly, and the rest roughly."""
 
     value: str
     windows: tuple[Window, ...]
@@ -59,21 +58,22 @@ class Placing:
 
 @dataclass(frozen=True)
 class CellPlan:
+    """Every choice about how a request's rows become cells, for a printer to write as SQL."""
+
     # Columns of duckboot_rows.
     by: tuple[str, ...]
     units: tuple[str, ...]  # none where each row is a unit
     strata: tuple[str, ...]
     has_arms: bool
-    one_arm_each: bool  # whether no unit can be in two
+    one_arm_each: bool  # whether no unit can be in two arms
     segmented: bool  # whether there is an overall group, and each other group has the rest beside it
 
     # What a cell holds.
     columns: Mapping[str, CellColumn]
     unit_inputs: Mapping[str, str]  # each aggregate over a unit's rows that the columns read
     gathered: tuple[str, ...]  # the list columns that come as one list for each arm
-    # Those of them that a large group need not list in full.
-    rounded: Mapping[str, Rounding]
-    placed: Mapping[str, Placing]
+    rounded: Mapping[str, Rounding]  # the gathered lists whose values a large group rounds away from its quantiles
+    placed: Mapping[str, Placing]  # the gathered lists whose scores a large group reduces to placements
     carrier: str | None  # a rounded list whose merged points carry the buckets' sums too, which spares a scan
     fewest_rounded: int  # no group with fewer rows is rounded
     weight: str | None  # a row's survey weight
@@ -81,9 +81,10 @@ class CellPlan:
 
     waits: Mapping[str, int]  # where units are worked out once for all the looks, how long each value takes to settle
 
+    tuning: Tuning
     pooling: Pooling
-    pooled_past: int  # units in a large group
-    buckets: int
+    pooled_past: int  # a group with more units than this is pooled
+    buckets: int  # in a pooled group
     counts_ties: bool  # whether rows that are alike come as one cell, with their count
     is_series: bool  # whether the units are periods, whose keys are their ranks
     dates: Dates
@@ -99,21 +100,23 @@ class CellPlan:
 
     @property
     def groups(self) -> list[str]:
-        return [*self.by, *["_overall"] * self.segmented]
+        """The columns that tell the groups apart."""
+        return [*self.by, "_overall"] if self.segmented else list(self.by)
 
     @property
     def arms(self) -> list[str]:
-        return ["_arm"] * self.has_arms + ["_rest"] * self.segmented
+        """The columns that tell apart the samples within a group: its arms, and a segment from its rest."""
+        return arm_columns(self.has_arms, self.segmented)
 
     @property
     def sides(self) -> list[str]:
-        """The columns that tell apart the sets of units that are pooled alike."""
-        return self.groups + ["_rest"] * self.segmented
+        """The columns that tell apart the sets of units that are pooled alike: each group, and each segment's rest."""
+        return [*self.groups, "_rest"] if self.segmented else self.groups
 
     @property
     def arm_keys(self) -> list[str]:
         """The columns that say which group and arm a cell is in."""
-        return ["_group"] * bool(self.groups) + self.arms
+        return ["_group", *self.arms] if self.groups else self.arms
 
     @property
     def pools(self) -> bool:
@@ -121,12 +124,12 @@ class CellPlan:
 
     @property
     def lists_groups(self) -> bool:
-        """Whether there is a table of the groups."""
+        """True if the statement has the table duckboot_groups."""
         return bool(self.groups) or self.pooling is Pooling.LARGE
 
     @property
     def numbers_rows(self) -> bool:
-        """A row's position decides whether it is sampled and, if it is its own unit, its key."""
+        """True if rows need positions, which decide whether a row is sampled and, if it is its own unit, its key."""
         return bool(self.rounded) or ((self.pools or self.segmented) and not self.units)
 
     @property
@@ -139,22 +142,22 @@ class CellPlan:
 
     @property
     def counts_shared_units(self) -> bool:
-        """Buckets hide which units are in several arms."""
+        """True if the statement must count the units that are in several arms, since buckets would hide them."""
         return self.pools and self.has_arms and bool(self.units) and not self.one_arm_each
 
     @property
     def counts_singles_first(self) -> bool:
-        """Whether the rows of small groups are sorted into their groups before they widen into cells."""
+        """True if the rows of small groups are sorted into their groups before they widen into cells."""
         return bool(self.groups) and not (self.units or self.counts_strata or self.segmented)
 
     @property
     def adds_up_rests(self) -> bool:
-        """Whether the buckets of a segment's rest can be the sums of the other segments' buckets."""
+        """True if the buckets of a segment's rest can be the sums of the other segments' buckets."""
         return self.segmented and self.pools and all(each.kind in ("sum", "count") for each in self.columns.values())
 
     @property
     def has_even_buckets(self) -> bool:
-        """Whether all that is pooled has the plan's own number of buckets."""
+        """True if everything that is pooled has the plan's own number of buckets."""
         return not (self.strata or self.segmented)
 
     def before_looks(self) -> "CellPlan":
@@ -162,6 +165,7 @@ class CellPlan:
         return replace(self, by=self.by[:-1], waits={}) if self.waits else self
 
     def arm_constants(self, per_unit: bool) -> dict[str, CellColumn]:
+        """Return the columns that are one aggregate over a whole arm's units or, without `per_unit`, over its rows."""
         return {
             name: column
             for name, column in self.columns.items()
@@ -169,97 +173,122 @@ class CellPlan:
         }
 
 
+def arm_columns(has_arms: bool, segmented: bool) -> list[str]:
+    """Return the columns that tell apart the samples within a group."""
+    columns = ["_arm"] if has_arms else []
+    return [*columns, "_rest"] if segmented else columns
+
+
 def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPlan:
-    """`assigned` says that the source is joined to assignments."""
-    known_rows = None if assigned or spec.population.event_time else source.rows
-    pooling = _pooling(spec, known_rows)
+    """Return the plan of a request's cells: what they hold, which groups are pooled, and how the source is read.
+
+    `plan` is that of the metrics, and `assigned` says that the source is joined to assignments.
+    """
+    population, sampling, tuning = spec.population, spec.sampling, spec.tuning
+    known_rows = None if assigned or population.event_time else source.rows
+    pooling = _choose_pooling(spec, known_rows)
     pools = pooling is not Pooling.NONE
+    bucket_count = tuning.buckets or buckets(spec.inference.resamples)
     columns = {name: column for column, name in plan.layout.columns.items()}
-    of_rows = {name: column for name, column in columns.items() if not column.per_unit}
+    row_columns = {name: column for name, column in columns.items() if not column.per_unit}
 
     # DuckDB builds one long list ten times faster than a list for each of many cells.
-    lists = tuple(name for name, column in of_rows.items() if column.kind == "list")
-    gathered = lists if spec.sampling.unit or pools else ()
+    lists = tuple(name for name, column in row_columns.items() if column.kind == "list")
+    gathered = lists if sampling.unit or pools else ()
+    may_be_large = pools and (source.likely_rows is None or source.likely_rows > tuning.pooled_past)
+    rounded, placed = _condensed_lists(spec, plan, gathered if may_be_large else ())
+    cells_are_plain_buckets = not (sampling.unit or sampling.strata or population.heterogeneity)
 
-    may_be_large = pools and (source.likely_rows is None or source.likely_rows > POOLING_LIMIT)
-    needed = {name: needs(plan, name) for name in gathered} if may_be_large else {}
-    rounded = {name: need for name, need in needed.items() if isinstance(need, Rounding) and not spec.inference.smooth}
-    # Reweighting the strata would change every placement.
-    placed = {name: need for name, need in needed.items() if isinstance(need, Placing)}
-    placed = {} if spec.sampling.strata and spec.population.variant else placed
-
-    rows_at_most = known_rows or source.likely_rows
-    may_be_large = rows_at_most is None or rows_at_most > _QUICKLY_REDUCED
-    # Rows that are cells as they stand reach the run at once, and it refuses them sooner than a count could.
-    streams = not (spec.population.has_groups or spec.clusters or _may_pool(spec))
-    counts_cells_first = grows_with_units(spec) and may_be_large and not streams
-    sizes_groups = not spec.clusters and (spec.population.has_groups or pooling is Pooling.LARGE)
-    has_constants = any(column.kind == "arm_constant" for column in of_rows.values())
-    reads_again = sizes_groups or has_constants or spec.population.heterogeneity or bool(gathered) or counts_cells_first
+    counts_cells_first = _counts_cells_first(spec, known_rows or source.likely_rows)
+    sizes_groups = not spec.clusters and (population.has_groups or pooling is Pooling.LARGE)
+    has_constants = any(column.kind == "arm_constant" for column in row_columns.values())
+    reads_again = sizes_groups or has_constants or population.heterogeneity or bool(gathered) or counts_cells_first
     costly_to_read = assigned or not source.rescan
     # Points must find their cells, and a view may give other rows on a second scan.
     may_change = bool(gathered) and source.rows is None
     keeps_rows = (reads_again and costly_to_read) or may_change
 
     has_totals = _has_totals(plan) or spec.models_series  # a forecast needs the calendar as a total does
-    dates = _dates(spec, has_totals)
-    shares_a_calendar = bool(spec.population.by) and not (spec.sampling.strata or spec.population.sequential)
+    dates = _choose_dates(spec, has_totals)
+    shares_a_calendar = bool(population.by) and not (sampling.strata or population.sequential)
+    # Where the groups will be resampled from shared buckets anyway, pooling any that has more units loses nothing.
+    pools_early = source.is_joint and not (gathered or sampling.strata)
     return CellPlan(
         by=tuple(group_columns(spec)),
         units=tuple(named("unit", spec.clusters)),
-        strata=tuple(named("stratum", spec.sampling.strata)),
-        has_arms=bool(spec.population.variant),
+        strata=tuple(named("stratum", sampling.strata)),
+        has_arms=bool(population.variant),
         one_arm_each=assigned,
-        segmented=spec.population.heterogeneity,
+        segmented=population.heterogeneity,
         columns=columns,
         unit_inputs={name: sql for sql, name in plan.layout.unit_inputs.items()},
         gathered=gathered,
         rounded=rounded,
         placed=placed,
-        carrier=None
-        if spec.sampling.unit or spec.sampling.strata or spec.population.heterogeneity
-        else next(iter(rounded), None),
-        fewest_rounded=1 if spec.population.heterogeneity else POOLING_LIMIT,
-        weight=plan.layout.inputs.get(checked_amount("weight", spec.sampling.weight)) if spec.sampling.weight else None,
+        carrier=next(iter(rounded), None) if cells_are_plain_buckets else None,
+        fewest_rounded=1 if population.heterogeneity else tuning.pooled_past,
+        weight=plan.layout.inputs.get(checked_amount("weight", sampling.weight)) if sampling.weight else None,
         stratum_sizes=_stratum_sizes(plan),
         waits=settled.waits(spec, plan) if settled.is_settled(spec, plan) else {},
+        tuning=tuning,
         pooling=pooling,
-        pooled_past=buckets(spec.inference.resamples)
-        if source.is_joint and not (gathered or spec.sampling.strata)
-        else POOLING_LIMIT,
-        buckets=buckets(spec.inference.resamples),
+        pooled_past=bucket_count if pools_early else tuning.pooled_past,
+        buckets=bucket_count,
         counts_ties=not (pools or assigned) and _is_tied(spec, plan, source),
-        is_series=bool(spec.sampling.time),
+        is_series=bool(sampling.time),
         dates=dates,
         names_periods=spec.models_series,
-        counts_strata=bool(
-            spec.sampling.strata and not spec.population.variant and (spec.population.by or spec.population.where)
-        ),
+        counts_strata=bool(sampling.strata and not population.variant and (population.by or population.where)),
         lists_calendars=dates is not Dates.NONE and has_totals and shares_a_calendar,
         keeps_rows=keeps_rows,
         finds_nulls_cheaply=pools and known_rows is not None,
         counts_cells_first=counts_cells_first,
-        peeks_at_arms=bool(spec.population.variant) and pools and not assigned and (keeps_rows or source.rescan),
+        peeks_at_arms=bool(population.variant) and pools and not assigned and (keeps_rows or source.rescan),
     )
 
 
+def _condensed_lists(spec: Spec, plan: Plan, names: tuple[str, ...]) -> tuple[dict[str, Rounding], dict[str, Placing]]:
+    """Return which of these lists a large group can round, and which it can reduce to an AUC's placements."""
+    reweights_strata = spec.sampling.strata and spec.population.variant  # which would change every placement
+    rounded, placed = {}, {}
+    for name in names:
+        need = needs(plan, name)
+        if isinstance(need, Rounding) and not spec.inference.smooth:
+            rounded[name] = need
+        elif isinstance(need, Placing) and not reweights_strata:
+            placed[name] = need
+    return rounded, placed
+
+
+def _counts_cells_first(spec: Spec, rows_at_most: int | None) -> bool:
+    """Return whether to count the cells before making them, so that a request with too many is refused quickly."""
+    may_be_slow = rows_at_most is None or rows_at_most > _QUICKLY_REDUCED
+    # Rows that are cells as they stand reach the run at once, and it refuses them sooner than a count could.
+    streams = not (spec.population.has_groups or spec.clusters or _may_pool(spec))
+    return grows_with_units(spec) and may_be_slow and not streams
+
+
 def prepares_for_size(spec: Spec, plan: Plan) -> bool:
-    """Whether the statement has steps that a small source can do without."""
+    """Return whether the statement has steps that it could leave out if the source were known to be small."""
     has_lists = any(column.kind == "list" for column in plan.layout.columns)
     return has_lists or grows_with_units(spec)
 
 
 def grows_with_units(spec: Spec) -> bool:
-    """Whether a group's cells have no bound."""
+    """Return whether a group's number of cells has no bound, since its units cannot all go into fixed buckets."""
     return bool(spec.sampling.strata) or not _may_pool(spec)
 
 
 def buckets(resamples: int) -> int:
-    """Enough that pooling's relative noise, 1 / sqrt(2 buckets), stays near the Monte Carlo noise."""
+    """Return the number of buckets to pool a large group into: a power of two, from 4,096 to 131,072.
+
+    There are enough that pooling's relative noise, 1 / sqrt(2 buckets), stays near the resamples' Monte Carlo noise.
+    """
     return 1 << min(max((resamples // 2 - 1).bit_length(), 12), 17)
 
 
 def _may_pool(spec: Spec) -> bool:
+    """Return whether units may be pooled into buckets. The options here all need to draw single units, or periods."""
     return not (
         spec.inference.exact
         or spec.sampling.time
@@ -269,32 +298,37 @@ def _may_pool(spec: Spec) -> bool:
     )
 
 
-def _pooling(spec: Spec, known_rows: int | None) -> Pooling:
+def _choose_pooling(spec: Spec, known_rows: int | None) -> Pooling:
+    """Return which groups are pooled into buckets. Unless the number of rows settles that, the statement must count."""
+    population, sampling = spec.population, spec.sampling
     if not _may_pool(spec):
         return Pooling.NONE
-    if known_rows is None or (spec.population.heterogeneity and known_rows > SMALLEST_POOLED_REST):
+    if known_rows is None:
         return Pooling.LARGE
-    if known_rows <= POOLING_LIMIT:
+    if population.heterogeneity and known_rows > FEWEST_REST_BUCKETS * spec.tuning.units_in_rest_bucket:
+        return Pooling.LARGE  # a segment's rest may be pooled, even if no group is
+    if known_rows <= spec.tuning.pooled_past:
         return Pooling.NONE
-    return (
-        Pooling.LARGE
-        if spec.population.by or spec.population.where or spec.sampling.unit or spec.sampling.strata
-        else Pooling.ALL
-    )
+    if population.by or population.where or sampling.unit or sampling.strata:
+        return Pooling.LARGE
+    return Pooling.ALL
 
 
 def needs(plan: Plan, name: str) -> Rounding | Placing | None:
-    """What the terms that read this list need of it, unless that is all of it."""
+    """Return how a large group can condense this list for the terms that read it, or None if they need all of it.
+
+    An AUC needs only placements, and quantiles need exact values only near themselves.
+    """
     terms = [term for metric in plan.metrics for term in metric.terms if name in term.columns]
-    of_points = [term for term in terms if isinstance(term, PointsTerm)]
-    if len(of_points) < len(terms) or not (value := terms[0].present):
+    point_terms = [term for term in terms if isinstance(term, PointsTerm)]
+    if len(point_terms) < len(terms) or not (value := terms[0].present):
         return None
-    if all(term.method.by_placements for term in of_points) and (label := of_points[0].label):
+    if all(term.method.by_placements for term in point_terms) and (label := point_terms[0].label):
         return Placing(value, label)
-    windows = tuple(dict.fromkeys(window for term in of_points for window in term.method.windows))
-    if not all(term.method.windows for term in of_points) or len(windows) > _WINDOWS:
+    windows = tuple(dict.fromkeys(window for term in point_terms for window in term.method.windows))
+    if not all(term.method.windows for term in point_terms) or len(windows) > _MOST_BRACKETS:
         return None
-    return Rounding(value, windows, any(term.family != "quantile" for term in of_points))
+    return Rounding(value, windows, any(term.family != "quantile" for term in point_terms))
 
 
 def _is_tied(spec: Spec, plan: Plan, source: Source) -> bool:
@@ -308,6 +342,7 @@ def _is_tied(spec: Spec, plan: Plan, source: Source) -> bool:
 
 
 def _stratum_sizes(plan: Plan) -> tuple[str, ...]:
+    """Return the cell columns that some metric takes as a stratum's size, when it reweights the strata."""
     if plan.mass:
         return (plan.mass,)
     counts = (name for metric in plan.metrics for name in (metric.units, metric.eligible) if name)
@@ -315,13 +350,16 @@ def _stratum_sizes(plan: Plan) -> tuple[str, ...]:
 
 
 def _has_totals(plan: Plan) -> bool:
-    """A function or a macro may turn out to be a total."""
+    """Return whether any metric is a total, or may turn out to be one because it calls a function or a macro."""
     opaque = any(term.whole_rows for metric in plan.metrics for term in metric.terms)
     return opaque or any(metric.degree != 0 or metric.calls_macros for metric in plan.metrics)
 
 
-def _dates(spec: Spec, has_totals: bool) -> Dates:
-    """Dates matter to a total, whose calendar may have gaps, and to arms, which may be periods."""
+def _choose_dates(spec: Spec, has_totals: bool) -> Dates:
+    """Return which units to read as dates. Dates matter to a total, whose calendar may have gaps, and to arms.
+
+    Arms that follow one another in time are periods, and no randomised test.
+    """
     if len(spec.clusters) != 1 or not (has_totals or spec.population.variant):
         return Dates.NONE
     return Dates.ANY if spec.sampling.time or is_named_date(spec.clusters[0]) else Dates.TYPED

@@ -6,7 +6,7 @@ A user's column would silently win over a generated one of the same name, so onl
 from collections.abc import Sequence
 from functools import lru_cache
 
-from duckboot.cells.clauses import cte, select
+from duckboot.cells.clauses import cte, select, where
 from duckboot.cells.logs import looks, spans
 from duckboot.cells.logs.clock import TIME, UNTIL, clock, timed
 from duckboot.cells.logs.events import joined
@@ -23,12 +23,14 @@ from duckboot.support.quoting import identifier
 
 
 def named(prefix: str, columns: tuple[str, ...]) -> list[str]:
+    """Return the generated names that stand for the user's columns in one role, such as _by0 and _by1."""
     return [f"_{prefix}{i}" for i in range(len(columns))]
 
 
 def group_columns(spec: Spec) -> list[str]:
-    """Each look is a group of its own."""
-    return named("by", spec.population.by) + ["_look"] * bool(spec.population.sequential)
+    """Return the generated columns that tell groups apart. Each daily look is a group of its own."""
+    columns = named("by", spec.population.by)
+    return [*columns, "_look"] if spec.population.sequential else columns
 
 
 def rows(
@@ -40,18 +42,22 @@ def rows(
     kept: bool,
     segments: Sequence[str] = (),
 ) -> list[str]:
-    """CTEs that end in duckboot_rows. `numbered` adds each row's position, and `kept` stores the rows.
+    """Return CTEs that end in duckboot_rows: the rows that count, with their groups, units, arms and metrics' inputs.
 
-    With `heterogeneity`, `segments` lead there from duckboot_all; by default they copy every row for each segment.
+    `numbered` adds each row's `_position`, and `kept` stores the rows so that the source is read only once. With
+    `heterogeneity` the chosen rows are duckboot_all, and the CTEs in `segments` lead on from there. By default those
+    copy every row for each segment.
     """
     check_groups(spec)
-    timely = spans.labels(spec)
+    time_labels = spans.labels(spec)
     roles = {
-        "by": tuple(timely.get(each) or grouping(spec, each).sql for each in spec.population.by),
+        "by": tuple(time_labels.get(column) or grouping(spec, column).sql for column in spec.population.by),
         "unit": tuple(map(identifier, spec.clusters)),
         "stratum": tuple(map(identifier, spec.sampling.strata)),
     }
-    items = [f"{sql} AS {name}" for role, own in roles.items() for sql, name in zip(own, named(role, own), strict=True)]
+    items = []
+    for role, expressions in roles.items():
+        items += [f"{sql} AS {name}" for sql, name in zip(expressions, named(role, expressions), strict=True)]
     if spec.population.variant:
         items.append(f"{identifier(spec.population.variant)} AS _arm")
     if is_settled(spec, plan):
@@ -61,47 +67,54 @@ def rows(
     if numbered:
         items.append(f"{position(spec, source)} AS _position")
     items += [f"{sql} AS {name}" for sql, name in plan.layout.inputs.items()]
-    ctes, clauses = _chosen(spec, plan, source, assignments)
+    ctes, table, conditions = _chosen_rows(spec, plan, source, assignments)
     if spec.sampling.frequency:
-        *clauses, where = clauses
-        clauses.append(
-            f"{where + ' AND' if where else 'WHERE'} {checked_amount('frequency', spec.sampling.frequency)} > 0"
-        )
-    body = select(items or ["1 AS _one"], *clauses)
+        conditions.append(f"{checked_amount('frequency', spec.sampling.frequency)} > 0")
+    body = select(items or ["1 AS _one"], f"FROM {table} AS {SOURCE}", where(conditions))
     if not spec.population.heterogeneity:
         return [*ctes, cte("duckboot_rows", body, kept)]
     return [*ctes, cte("duckboot_all", body, kept), *(segments or copied(named("by", spec.population.by)))]
 
 
 def position(spec: Spec, source: Source) -> str:
-    """SQL that numbers the chosen rows from 0."""
-    if spec.population.sequential and spec.population.assignments is None:
+    """Return SQL that numbers the chosen rows from 0, with the source's own numbers if every row is chosen."""
+    population = spec.population
+    if population.sequential and population.assignments is None:
         return "duckboot_position"  # the same at every look
-    own = (
-        None
-        if spec.population.where or spec.population.event_time or spec.population.assignments is not None
-        else source.position
-    )
-    return f"({own or 'row_number() OVER () - 1'})::BIGINT"
+    takes_every_row = not (population.where or population.event_time or population.assignments is not None)
+    if takes_every_row and source.position:
+        return f"({source.position})::BIGINT"
+    return "(row_number() OVER () - 1)::BIGINT"
 
 
 @lru_cache(maxsize=256)
-def condition(where: str) -> str:
-    return f"({syntax.render(syntax.parse(where, 'where'))})"
+def condition(text: str) -> str:
+    """Return the user's `where` as SQL in brackets. Parsing it ensures that it is one expression."""
+    return f"({syntax.render(syntax.parse(text, 'where'))})"
 
 
-def _chosen(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> tuple[list[str], list[str]]:
-    """The CTEs and the clauses, FROM and WHERE, that give the rows which count."""
-    ctes = [clock(spec, source)] if spec.population.event_time or spec.population.exposed_at else []
+def _chosen_rows(
+    spec: Spec, plan: Plan, source: Source, assignments: Source | None
+) -> tuple[list[str], str, list[str]]:
+    """Return what picks the rows that count: some CTEs, the table to read, and the conditions on its rows.
+
+    With daily looks, the table has each row once for every look that knows of it.
+    """
+    population = spec.population
+    ctes = [clock(spec, source)] if population.event_time or population.exposed_at else []
     if assignments:
-        return [*ctes, *joined(spec, plan, source, assignments)], [f"FROM duckboot_population AS {SOURCE}", ""]
-    conditions = [condition(spec.population.where)] if spec.population.where else []
-    conditions += [f"{TIME} < {UNTIL}"] if spec.population.event_time else []
-    table, where = timed(spec, source), f"WHERE {' AND '.join(conditions)}" if conditions else ""
-    if not spec.population.sequential:
-        return ctes, [f"FROM {table} AS {SOURCE}", where]
+        return [*ctes, *joined(spec, plan, source, assignments)], "duckboot_population", []
+    table, conditions = timed(spec, source), []
+    if population.where:
+        conditions.append(condition(population.where))
+    if population.event_time:
+        conditions.append(f"{TIME} < {UNTIL}")
+    if not population.sequential:
+        return ctes, table, conditions
     # A source that is costly to read is read once, for the first day and for the rows.
-    numbered = select(["row_number() OVER () - 1 AS duckboot_position", "*"], f"FROM {table} AS {SOURCE}", where)
-    ctes.append(cte("duckboot_events", numbered, not source.rescan))
+    items = ["row_number() OVER () - 1 AS duckboot_position", "*"]
+    ctes.append(
+        cte("duckboot_events", select(items, f"FROM {table} AS {SOURCE}", where(conditions)), not source.rescan)
+    )
     ctes.append(looks.looks(spec, TIME, "duckboot_events"))
-    return ctes, [f"FROM {looks.since('duckboot_events', TIME)} AS {SOURCE}", ""]
+    return ctes, looks.since("duckboot_events", TIME), []

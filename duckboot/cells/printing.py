@@ -1,4 +1,4 @@
-"""A cell plan as SQL, a CTE at a time.
+"""Writes a cell plan as DuckDB's SQL, a CTE at a time. It makes no choices of its own.
 
 duckboot_rows ─▶ duckboot_units ─▶ duckboot_singles, for small groups ─▶ duckboot_cells
                                └─▶ duckboot_pooled, for large ones   ─┘
@@ -9,9 +9,21 @@ from dataclasses import dataclass, replace
 
 from duckboot.cells import segments, spellings
 from duckboot.cells.calendars import moment
-from duckboot.cells.clauses import Query, cte, equal, grouped, grouped_by_first, joined, select, statement, subquery
+from duckboot.cells.clauses import (
+    Query,
+    any_null,
+    cte,
+    equal,
+    grouped,
+    grouped_by_first,
+    joined,
+    select,
+    statement,
+    subquery,
+    where,
+)
 from duckboot.cells.logs import settled
-from duckboot.cells.plan import POOLING_LIMIT, CellPlan, Dates, Pooling
+from duckboot.cells.plan import CellPlan, Dates, Pooling
 from duckboot.metrics.layout import CellColumn
 from duckboot.request import limits
 from duckboot.request.errors import too_many_groups
@@ -20,49 +32,57 @@ ROWS, UNITS, GROUPS = "duckboot_rows", "duckboot_units", "duckboot_groups"
 FITS = "duckboot_fits"  # one row, unless a group would have too many cells
 CELLS_IN_GROUP = "count(*) OVER (PARTITION BY _group)"  # which also brings each group's cells together
 FEWEST_BUCKETS = 1024  # in a stratum
+NO_KEY = 0  # the key of a cell that no id identifies, such as a row whose unit is NULL
 
 
 @dataclass(frozen=True)
 class Printer:
+    """Writes the queries that reduce duckboot_rows to the cells of a plan."""
+
     plan: CellPlan
 
     def segments(self) -> list[str]:
-        """The CTEs from duckboot_all to duckboot_rows, if some rests may be pooled."""
+        """Return the CTEs from duckboot_all to duckboot_rows if some segments' rests may be pooled, or else none."""
         plan = self.plan
         if not (plan.segmented and plan.pools):
             return []
         copied = segments.unpooled() if plan.adds_up_rests else segments.SEGMENTS
-        sized = segments.sized(plan.by, plan.units, plan.strata, plan.buckets, POOLING_LIMIT)
+        sized = segments.sized(plan.by, plan.units, plan.strata, plan.buckets, plan.tuning)
         return [*sized, segments.copies(plan.by, copied)]
 
     def preparation(self) -> Iterator[str]:
-        """The CTEs between duckboot_rows and the cells."""
+        """Yield the CTEs that the cells' queries read: each arm's constants, each unit's sums, and the groups."""
         plan = self.plan
         if plan.arm_constants(False):
             yield cte(f"{ROWS}_constants", self._arm_constants(ROWS))
         if plan.waits:
-            yield from self._settled_units()
+            yield from self._units_at_each_look()
         elif plan.units:
-            yield cte(UNITS, self._units(), plan.lists_groups or bool(plan.arm_constants(True)))
+            yield cte(UNITS, self._units_query(), plan.lists_groups or bool(plan.arm_constants(True)))
         if plan.arm_constants(True):
             yield cte(f"{UNITS}_constants", self._arm_constants(UNITS))
         if plan.counts_shared_units:
             yield cte("duckboot_shared", self._shared_units())
         if plan.lists_groups:
             sizes = self._bucket_counts() if plan.pools else []
-            yield groups_cte(plan.by, plan.segmented, self._table, sizes, plan.is_series)
+            yield groups_cte(plan.by, plan.segmented, self._unit_table, sizes, plan.is_series)
         if plan.segmented:
             yield cte(self.sides, segments.sides(plan.by, plan.pools), True)
 
     def cells(self) -> dict[str, Query]:
-        """The queries for the cells proper, by name. One that no group takes is never scanned."""
+        """Return the queries for the cells, by the names of their CTEs: single units, buckets, and segments' rests.
+
+        Each group takes its cells from the query that suits its size. A query that no group takes is never scanned.
+        """
         branches = {}
         if self.plan.pooling is not Pooling.ALL:
-            branches["duckboot_singles"] = self._singles()
+            branches["duckboot_singles"] = self._unit_cells()
         if self.plan.pools:
-            branches["duckboot_pooled"] = self._pooled_from_points() if self.plan.carrier else self._pooled()
+            branches["duckboot_pooled"] = (
+                self._bucket_cells_from_points() if self.plan.carrier else self._bucket_cells()
+            )
         if self.plan.adds_up_rests:
-            branches["duckboot_rests"] = self._rests()
+            branches["duckboot_rests"] = self._rest_cells()
         return branches
 
     @property
@@ -71,6 +91,7 @@ class Printer:
         return "duckboot_sides" if self.plan.segmented else GROUPS
 
     def union(self, branches: Mapping[str, Query]) -> str:
+        """Return a query for the rows of all these CTEs together, which are the cells and their lists of points."""
         counted = [f"SELECT * FROM {name}" for name, query in branches.items() if "_cells" in query.columns]
         others = [f"SELECT * FROM {name}" for name, query in branches.items() if "_cells" not in query.columns]
         if counted and others:
@@ -79,57 +100,69 @@ class Printer:
         return spellings.union(counted + others)
 
     @property
-    def _table(self) -> str:
+    def _unit_table(self) -> str:
         """The table that has a row for each unit."""
         return UNITS if self.plan.units else ROWS
 
     def _arm_constants(self, table: str) -> str:
+        """Return a query for what each row of the table must know of its whole arm, such as the mean to centre on."""
         keys = self.plan.groups + self.plan.arms
         constants = [f"{column.sql} AS {name}" for name, column in self.plan.arm_constants(table == UNITS).items()]
         return select(keys + constants, f"FROM {table}", grouped(keys))
 
     def with_constants(self, table: str) -> list[str]:
+        """Return the clauses that read this table, joined to its arms' constants if the plan has any."""
         clauses = [f"FROM {table}"]
         if self.plan.arm_constants(table == UNITS):
             clauses.append(joined(table, f"{table}_constants", self.plan.groups + self.plan.arms))
         return clauses
 
-    def _units(self) -> str:
-        """A row for each unit in each group and arm. A row without a unit is a unit of its own, with the key 0."""
+    def _units_query(self) -> str:
+        """Return the query for duckboot_units, which adds up the rows of each unit in each group and arm.
+
+        A row whose unit is NULL is a unit of its own, with NO_KEY, and lists its own points.
+        """
         plan = self.plan
         arm = {name: f"{ROWS}.{name}" for name in plan.groups + plan.arms}
         keys = [*arm.values(), *plan.units]
-        # The join holds the grouping back until the cells are known to fit.
-        rows = [*self.with_constants(ROWS), *[f"CROSS JOIN {FITS}"] * plan.counts_cells_first]
-        missing = " OR ".join(f"{each} IS NULL" for each in plan.units)
+        rows = self.with_constants(ROWS)
+        if plan.counts_cells_first:
+            rows.append(f"CROSS JOIN {FITS}")  # which holds the grouping back until the cells are known to fit
+        missing = any_null(plan.units)
         values = self._unit_values()
 
         key = self._period_rank() if plan.is_series else spellings.unit_key(plan.units)
-        apart = [] if plan.is_series else [f"CASE WHEN {missing} THEN {spellings.unique()} END"]
-        own_points = {name: f"{over_rows(plan.columns[name], name)} FILTER (WHERE {missing})" for name in plan.gathered}
+        one_per_null_row = [] if plan.is_series else [f"CASE WHEN {missing} THEN hash(uuid()) END"]
+        points_without_unit = {
+            name: f"{over_rows(plan.columns[name], name)} FILTER (WHERE {missing})" for name in plan.gathered
+        }
         if not plan.finds_nulls_cheaply:
-            columns = arm | {"_key": f"CASE WHEN {missing} THEN 0 ELSE {key} END"} | values | own_points
-            return Query(columns, *rows, grouped(keys + apart)).sql
+            columns = arm | {"_key": f"CASE WHEN {missing} THEN {NO_KEY} ELSE {key} END"} | values | points_without_unit
+            return Query(columns, *rows, grouped(keys + one_per_null_row)).sql
 
         # Keeping such rows apart costs a quarter more, so the others are grouped without them.
         identified = Query(arm | {"_key": key} | values, *rows, f"WHERE NOT ({missing})", grouped(keys))
-        columns = arm | {"_key": spellings.key("0")} | values | own_points
-        anonymous = Query(columns, *rows, f"WHERE {missing}", grouped(keys + apart))
+        columns = arm | {"_key": spellings.key("0")} | values | points_without_unit
+        anonymous = Query(columns, *rows, f"WHERE {missing}", grouped(keys + one_per_null_row))
         return spellings.union([identified.sql, anonymous.sql])
 
-    def _settled_units(self) -> Iterator[str]:
-        """Each unit is worked out once, with the moments that say which looks have it."""
+    def _units_at_each_look(self) -> Iterator[str]:
+        """Yield CTEs that work out each unit once, and then repeat it for every daily look that knows of it."""
         plan = self.plan
         moments = {name: f"any_value({name})" for name in ("_exposed", "_crossed")}
         once = replace(plan.before_looks(), unit_inputs={**plan.unit_inputs, **moments})
-        yield cte("duckboot_settled", replace(self, plan=once)._units(), True)
+        yield cte("duckboot_settled", replace(self, plan=once)._units_query(), True)
         yield cte(UNITS, settled.at_each_look("duckboot_settled", plan.waits, plan.columns), False)
 
     def _period_rank(self) -> str:
-        """Over all the groups, so that joint resamples can tell a period wherever it occurs."""
+        """Return SQL for a period's rank over all the groups, by which joint resamples know it wherever it occurs."""
         return spellings.key(f"dense_rank() OVER (ORDER BY {self.plan.units[0]} ASC)")
 
     def _unit_values(self) -> dict[str, str]:
+        """Return the aggregates over one unit's rows, by name: its stratum, its date and the metrics' sums.
+
+        `_straddles` marks a unit whose rows lie in several strata, which the analysis refuses.
+        """
         plan, values = self.plan, {}
         if plan.strata:
             stratum = spellings.hashed_text(plan.strata)
@@ -139,7 +172,7 @@ class Printer:
         if plan.dates is not Dates.NONE:
             values["_moment"] = moment(plan.units[0], plan.dates is Dates.ANY)
         if plan.names_periods:
-            values["_period"] = spellings.text(plan.units[0])
+            values["_period"] = f"{plan.units[0]}::VARCHAR"
         values |= plan.unit_inputs
         for name, column in plan.columns.items():
             if not column.per_unit and name not in plan.gathered:
@@ -147,27 +180,39 @@ class Printer:
         return values
 
     def _stratum_name(self, values: Sequence[str]) -> str:
-        texts = [spellings.text(each) for each in values]
+        texts = [f"{value}::VARCHAR" for value in values]
         return texts[0] if len(texts) == 1 else f"concat_ws(', ', {', '.join(texts)})"
 
     def _shared_units(self) -> str:
-        """For each group that has any, the number of units that are in several arms."""
+        """Return a query for the number of units that are in several arms, for each group that has any.
+
+        Buckets would hide such units, so they are counted before pooling. Arms are put in the order of their hashes,
+        and a unit is shared if it also occurs in an earlier arm.
+        """
         groups = self.plan.groups
-        own = "WHERE _key > 0" + " AND NOT _rest" * self.plan.segmented
-        members = cte("members", select([*groups, "_key", "hash(_arm) AS _side"], f"FROM {UNITS}", own), False)
+        conditions = [f"_key > {NO_KEY}"]
+        if self.plan.segmented:
+            conditions.append("NOT _rest")
+        items = [*groups, "_key", "hash(_arm) AS _side"]
+        members = cte("members", select(items, f"FROM {UNITS}", where(conditions)), False)
         ends = cte("ends", select(["min(_side) AS _first", "max(_side) AS _last"], "FROM members"))
         later = cte("later", "SELECT * FROM members WHERE _side > (SELECT _first FROM ends)")
         earlier = cte("earlier", "SELECT * FROM members WHERE _side < (SELECT _last FROM ends)")
         # With two arms this joins one to the other, which takes a third of the time of grouping both.
-        same = equal("later", "earlier", groups)
-        again = " AND ".join(["later._key = earlier._key", "later._side > earlier._side", *filter(None, [same])])
+        same_group = equal("later", "earlier", groups)
+        seen_earlier = " AND ".join(
+            ["later._key = earlier._key", "later._side > earlier._side", *filter(None, [same_group])]
+        )
         counts = select(
-            [*groups, "count(DISTINCT _key) AS _shared"], "FROM later", f"SEMI JOIN earlier ON {again}", grouped(groups)
+            [*groups, "count(DISTINCT _key) AS _shared"],
+            "FROM later",
+            f"SEMI JOIN earlier ON {seen_earlier}",
+            grouped(groups),
         )
         return statement([members, ends, later, earlier], counts)
 
     def _bucket_counts(self) -> list[str]:
-        """What duckboot_groups says of pooling: the number of buckets in each stratum, or 0."""
+        """Return the select item for a group's `_buckets`: how many each stratum is pooled into, or 0 for none."""
         plan = self.plan
         units = "count(*) FILTER (WHERE NOT _rest)" if plan.segmented else "count(*)"
         count = str(plan.buckets)
@@ -180,26 +225,27 @@ class Printer:
         return [f"{buckets} AS _buckets"]
 
     def arm_of(self, table: str) -> dict[str, str]:
-        """The columns that say which group and arm a row of this table is in."""
+        """Return SQL for each column that says which group and arm a row of this table is in."""
         group = {"_group": "_group"} if self.plan.groups else {}
         return group | {name: f"{table}.{name}" for name in self.plan.arms}
 
     def _cell_keys(self) -> dict[str, str]:
-        plan, keys = self.plan, self.arm_of(self._table)
+        plan, keys = self.plan, self.arm_of(self._unit_table)
         if plan.strata:
             keys["_stratum"] = "_stratum" if plan.units else spellings.hashed_text(plan.strata)
         return keys
 
     def _cell_sources(self) -> list[str]:
-        plan, clauses = self.plan, self.with_constants(self._table)
+        """Return the clauses that read the units, joined to what a cell must know of its arm and its group."""
+        plan, clauses = self.plan, self.with_constants(self._unit_table)
         if plan.lists_groups:
-            clauses.append(joined(self._table, self.sides, plan.sides))
+            clauses.append(joined(self._unit_table, self.sides, plan.sides))
         if plan.counts_shared_units:
             clauses.append(joined(self.sides, "duckboot_shared", plan.groups, outer=True))
         return clauses
 
-    def _singles(self) -> Query:
-        """A cell for each unit."""
+    def _unit_cells(self) -> Query:
+        """Return the query with a cell for each unit that is not pooled: in a small group, or with no id."""
         plan = self.plan
         columns = self._cell_keys()
         if plan.units:
@@ -207,7 +253,7 @@ class Printer:
         elif plan.segmented:  # a row is in the whole too, and joint resamples must know it there
             columns["_key"] = spellings.marked(self._unit_hash)
         elif plan.pools:
-            columns["_key"] = spellings.key("0")
+            columns["_key"] = spellings.key(str(NO_KEY))
         if plan.pools:
             columns |= {"_size": spellings.number("1"), "_buckets": spellings.key("0")}
         if plan.counts_shared_units:
@@ -223,7 +269,9 @@ class Printer:
         for name, column in plan.columns.items():
             summed_already = bool(plan.units) and not column.per_unit
             columns[name] = name if summed_already else of_one(column, name)
-        chosen = "WHERE _buckets = 0" + " OR _key = 0" * bool(plan.units) if plan.pools else ""
+        chosen = ""
+        if plan.pools:
+            chosen = f"WHERE _buckets = 0 OR _key = {NO_KEY}" if plan.units else "WHERE _buckets = 0"
         if plan.counts_ties:
             ties = {"_ties": spellings.number("count(*)")}
             return Query(columns | ties, *self._cell_sources(), grouped_by_first(len(columns)))
@@ -233,24 +281,31 @@ class Printer:
         counted = select(items, *self._cell_sources(), chosen)
         return Query(columns | {"_cells": "_cells"}, f"FROM {subquery(counted)} AS {ROWS}")
 
-    def _pooled(self) -> Query:
-        """A cell for each bucket."""
-        plan = self.plan
-        chosen = "WHERE _buckets > 0" + " AND _key > 0" * bool(plan.units) if plan.lists_groups else ""
-        return self._bucketed(self.bucket(self._unit_hash), chosen)
+    def _bucket_cells(self) -> Query:
+        """Return the query with a cell for each bucket of the groups that are pooled."""
+        conditions = []
+        if self.plan.lists_groups:
+            conditions.append("_buckets > 0")
+            if self.plan.units:
+                conditions.append(f"_key > {NO_KEY}")
+        return self._add_up_buckets(self.bucket(self._unit_hash), where(conditions))
 
-    def _rests(self) -> Query:
-        """Every count of buckets is a power of two, so the finest buckets fall whole into the others."""
+    def _rest_cells(self) -> Query:
+        """Return the query for the buckets of each segment's rest, which adds up those of all the other segments.
+
+        That spares a copy of every row for each segment. Every count of buckets is a power of two, so the finest
+        buckets fall whole into the others.
+        """
         plan = self.plan
         finest = f"(SELECT nullif(max(_rest_buckets), 0) FROM {segments.SEGMENTS})"
-        own = f"WHERE NOT ({self._table}._overall OR {self._table}._rest) AND {finest} > 0"
-        parts = self._bucketed(spellings.bucket(self._unit_hash, finest), own)
+        in_a_segment = f"WHERE NOT ({self._unit_table}._overall OR {self._unit_table}._rest) AND {finest} > 0"
+        parts = self._add_up_buckets(spellings.bucket(self._unit_hash, finest), in_a_segment)
 
         keys = {"_group": "rests._group", "_arm": "_arm", "_rest": "rests._rest"}
         keys |= {"_stratum": "_stratum"} if plan.strata else {}
         keys |= {"_key": spellings.bucket("_key", "rests._buckets")}
         columns = keys | {"_buckets": "any_value(rests._buckets)"}
-        for name in (each for each in parts.columns if each not in columns):
+        for name in (column for column in parts.columns if column not in columns):
             columns[name] = f"sum({name})" if name == "_size" or name in plan.columns else f"min({name})"
         return Query(
             columns,
@@ -262,9 +317,13 @@ class Printer:
 
     @property
     def _unit_hash(self) -> str:
-        return "_key" if self.plan.units else spellings.hashed("_position")
+        return "_key" if self.plan.units else "hash(_position)"
 
-    def _bucketed(self, bucket: str, chosen: str) -> Query:
+    def _add_up_buckets(self, bucket: str, chosen: str) -> Query:
+        """Return a query that adds up units into a cell for each bucket of each group, arm and stratum.
+
+        `bucket` is SQL for a unit's bucket, and `chosen` is the WHERE clause that picks the units.
+        """
         plan = self.plan
         keys = self._cell_keys() | {"_key": bucket}
         columns = keys | {"_size": spellings.number("count(*)")}
@@ -280,7 +339,8 @@ class Printer:
         columns |= self.sums()
         return Query(columns, *self._cell_sources(), chosen, grouped_by_first(len(keys)))
 
-    def _pooled_from_points(self) -> Query:
+    def _bucket_cells_from_points(self) -> Query:
+        """Return the query with a cell for each bucket, from sums that the rounded points carry to spare a scan."""
         plan = self.plan
         keys = {name: name for name in plan.arm_keys} | {"_key": "_owner"}
         columns = keys | {"_size": "sum(_count)", "_buckets": spellings.key(str(plan.buckets))}
@@ -288,12 +348,12 @@ class Printer:
         return Query(columns, f"FROM duckboot_merged{plan.carrier}", grouped(keys.values()))
 
     def sums(self) -> dict[str, str]:
-        """The plan's columns over several units, but for the lists that come apart."""
+        """Return the aggregates that give the plan's columns for several units, apart from the gathered lists."""
         plan, sums = self.plan, {}
         for name, column in plan.columns.items():
             if name not in plan.gathered:
                 summed_already = bool(plan.units) and not column.per_unit
-                sums[name] = (merged if summed_already else over_rows)(column, name)
+                sums[name] = merged(column, name) if summed_already else over_rows(column, name)
         return sums
 
     def bucket(self, key: str) -> str:
@@ -301,8 +361,11 @@ class Printer:
 
 
 def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str], is_series: bool = False) -> str:
-    """A row for each group, with its id. It also holds the limit on their number."""
-    keys = [*by, *["_overall"] * segmented]
+    """Return the CTE duckboot_groups, with a row for each of the table's groups: its keys, its id and `extra`.
+
+    It stops the statement if there are too many groups. With `segmented`, the overall group has the id 0.
+    """
+    keys = [*by, "_overall"] if segmented else list(by)
     identity = spellings.group_key(by)
     if segmented:
         identity = f"CASE WHEN _overall THEN 0 ELSE {identity} END"
@@ -311,34 +374,34 @@ def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str],
 
 
 def over_rows(column: CellColumn, name: str) -> str:
-    """A column's value for many rows."""
+    """Return the aggregate that gives a cell's column from many rows. `name` holds the value of an arm's constant."""
     match column.kind:
         case "sum":
             return f"coalesce(sum({column.sql}), 0)"
         case "count":
             return spellings.number("count(*)" if column.sql == "1" else f"count({column.sql})")
         case "list":
-            return spellings.listed(column.sql)
+            return f"list({column.sql})"
     return f"any_value({name})"
 
 
 def of_one(column: CellColumn, name: str) -> str:
-    """A column's value for one row."""
+    """Return SQL for the column of a cell that is a single row. `name` holds the value of an arm's constant."""
     match column.kind:
         case "sum":
             return f"coalesce({column.sql}, 0)"
         case "count":
             return spellings.number("1" if column.sql == "1" else f"({column.sql} IS NOT NULL)")
         case "list":
-            return spellings.list_of_one(column.sql)
+            return f"[{column.sql}]"
     return name
 
 
 def merged(column: CellColumn, name: str) -> str:
-    """A column's value for many units, from each one's."""
+    """Return the aggregate that gives a cell's column from its units' own values, which are in the column `name`."""
     match column.kind:
         case "sum" | "count":
             return f"sum({name})"
         case "list":
-            return spellings.concatenated(name)
+            return f"flatten(list({name}))"
     return f"any_value({name})"

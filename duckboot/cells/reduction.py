@@ -1,10 +1,10 @@
-"""From a request to the SQL for its cells: the population's rows, then the printed cell plan."""
+"""Assembles the SQL from a request to its cells: the population's rows, and then the printed cell plan."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from duckboot.cells.calendars import calendars
-from duckboot.cells.clauses import cte, joined, select, text_of
+from duckboot.cells.clauses import any_null, cte, joined, select, text_of, where
 from duckboot.cells.counting import fewest_cells
 from duckboot.cells.logs.account import account
 from duckboot.cells.logs.homes import placement
@@ -15,11 +15,12 @@ from duckboot.cells.printing import FITS, Printer
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request import limits
 from duckboot.request.errors import too_many_arms
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Sampling, Spec
 from duckboot.sources import Source
 from duckboot.support.quoting import identifier
 from duckboot.support.stopping import failure
 
+_ROWS_PEEKED_AT = 20 * limits.ARMS
 # An arm's label. Rounding leaves -0.0 beside 0.0, and they are one arm.
 LABEL = "CASE WHEN typeof(_arm) IN ('FLOAT', 'DOUBLE') AND _arm::VARCHAR = '-0.0' THEN '0.0' ELSE _arm::VARCHAR END"
 
@@ -42,33 +43,43 @@ class Reduction:
 
 
 def group_keys(spec: Spec) -> list[str]:
-    return group_columns(spec) + ["_overall"] * spec.population.heterogeneity
+    """Return the columns that tell groups apart, with the one that marks the overall group of `heterogeneity`."""
+    columns = group_columns(spec)
+    return [*columns, "_overall"] if spec.population.heterogeneity else columns
 
 
 def reduction(
     spec: Spec, plan: Plan, source: Source, assignments: Source | None, fit: Callable[[str, int], str] | None = None
 ) -> Reduction:
-    """`fit` gives a condition that fails if there are too many cells, from SQL for their number and their columns'."""
+    """Return the SQL that reduces the source's rows to cells, with the checks and counts that go with them.
+
+    Given SQL for a number of cells, and their number of columns, `fit` returns a condition that stops the statement if
+    they would not fit in memory.
+    """
     cells = cell_plan(spec, plan, source, assignments is not None)
     cells = cells if fit else replace(cells, counts_cells_first=False)
     printer = Printer(cells)
     points = PointPrinter(printer)
-    proper = printer.cells()
-    branches = proper | points.lists()
+    cell_queries = printer.cells()
+    branches = cell_queries | points.lists()
     columns = list(dict.fromkeys(name for query in branches.values() for name in query.columns))
     ctes = rows(spec, plan, source, assignments, cells.numbers_rows, cells.keeps_rows, printer.segments())
-    guards = [placement(spec) if assignments else _few_arms(spec) if cells.peeks_at_arms else ""]
+    guards = []
+    if assignments:
+        guards.append(placement(spec))
+    elif cells.peeks_at_arms:
+        guards.append(_few_arms_guard(spec.population.variant or ""))
     if fit and cells.counts_cells_first:
         ctes.append(cte(FITS, select(["true AS _fits"], f"WHERE {fit(fewest_cells(cells), len(columns))}"), True))
         guards.append(f"(SELECT _fits FROM {FITS})")
-    ctes += [*printer.preparation(), *points.preparation(list(proper.values()))]
+    ctes += [*printer.preparation(), *points.preparation(list(cell_queries.values()))]
     ctes += [cte(name, query.sql) for name, query in branches.items()]
     body = printer.union(branches)
 
     # What a group must know of the whole design.
     joins = {}
     if cells.counts_strata:
-        ctes.append(cte("duckboot_strata", _stratum_units(spec, source)))
+        ctes.append(cte("duckboot_strata", _stratum_units(spec.sampling, source)))
         joins["_stratum_units"] = joined("own", "duckboot_strata", ["_stratum"], outer=True)
     if cells.lists_calendars:
         ctes += calendars(list(cells.by), cells.arms, cells.segmented)
@@ -83,27 +94,32 @@ def reduction(
     return Reduction(ctes, columns, cells.groups, _arm_units(spec, cells), guard, account(spec, source, assignments))
 
 
-def _stratum_units(spec: Spec, source: Source) -> str:
-    """Each stratum's units, those that `where` leaves out included."""
-    units = [identifier(each) for each in spec.sampling.unit]
-    count = f"sum(TRY_CAST({identifier(spec.sampling.frequency)} AS DOUBLE))" if spec.sampling.frequency else "count(*)"
-    if units:
-        missing = " OR ".join(f"{each} IS NULL" for each in units)
+def _stratum_units(sampling: Sampling, source: Source) -> str:
+    """Return a query for each stratum's number of units in the whole source, with those that `where` leaves out."""
+    if units := [identifier(name) for name in sampling.unit]:
+        missing = any_null(units)
         count = f"count(DISTINCT ({', '.join(units)})) FILTER (WHERE NOT ({missing})) + count_if({missing})"
-    items = [
-        f"hash({text_of(map(identifier, spec.sampling.strata))}) AS _stratum",
-        f"({count})::DOUBLE AS _stratum_units",
-    ]
+    elif sampling.frequency:
+        count = f"sum(TRY_CAST({identifier(sampling.frequency)} AS DOUBLE))"
+    else:
+        count = "count(*)"
+    items = [f"hash({text_of(map(identifier, sampling.strata))}) AS _stratum", f"({count})::DOUBLE AS _stratum_units"]
     return select(items, f"FROM {source.sql} AS {SOURCE}", "GROUP BY 1")
 
 
 def _arm_units(spec: Spec, cells: CellPlan) -> str:
+    """Return SQL for each arm's distinct units over all the groups, as JSON, or NULL where that is not needed.
+
+    Units may recur among the groups, and the sample-ratio check must count each of them once.
+    """
     if not (cells.has_arms and cells.units and spec.population.by) or cells.is_series:
         return "NULL"
     units = "count(DISTINCT nullif(_key, 0)) + count_if(_key = 0)"
-    overall = " AND _overall" * cells.segmented
+    conditions = ["_arm IS NOT NULL"]
+    if cells.segmented:
+        conditions.append("_overall")
     items = [f"{look_of(spec)} AS look", f"{LABEL} AS arm", f"{units} AS units"]
-    return by_look(select(items, "FROM duckboot_units", f"WHERE _arm IS NOT NULL{overall}", "GROUP BY 1, 2"))
+    return by_look(select(items, "FROM duckboot_units", where(conditions), "GROUP BY 1, 2"))
 
 
 def look_of(spec: Spec) -> str:
@@ -111,14 +127,15 @@ def look_of(spec: Spec) -> str:
 
 
 def by_look(arms: str) -> str:
-    """SQL for a JSON object, from a query of each `look`, `arm` and its `units`."""
-    each = f"SELECT look, json_group_object(arm, units) AS arms FROM ({arms}) GROUP BY look"
-    return f"(SELECT json_group_object(look, arms) FROM ({each}))"
+    """Return SQL for a JSON object of each look's units by arm, from a query of `look`, `arm` and `units`."""
+    per_look = f"SELECT look, json_group_object(arm, units) AS arms FROM ({arms}) GROUP BY look"
+    return f"(SELECT json_group_object(look, arms) FROM ({per_look}))"
 
 
-def _few_arms(spec: Spec) -> str:
-    """An id given as variant shows in the first rows, long before the whole source is grouped by it."""
-    arms = f"(SELECT count(DISTINCT _arm) FROM (SELECT _arm FROM duckboot_rows LIMIT {20 * limits.ARMS}))"
-    return (
-        f"CASE WHEN {arms} > {limits.ARMS} THEN {failure(too_many_arms(spec.population.variant or ''))} ELSE true END"
-    )
+def _few_arms_guard(variant: str) -> str:
+    """Return a condition that stops the statement if the first rows have too many arms.
+
+    An id given as `variant` shows in those rows, long before the whole source would have been grouped by it.
+    """
+    arms = f"(SELECT count(DISTINCT _arm) FROM (SELECT _arm FROM duckboot_rows LIMIT {_ROWS_PEEKED_AT}))"
+    return f"CASE WHEN {arms} > {limits.ARMS} THEN {failure(too_many_arms(variant))} ELSE true END"

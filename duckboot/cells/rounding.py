@@ -1,34 +1,37 @@
-"""SQL that lists a large group's points in bounded memory, by rounding those that are far from every quantile.
-
-Inside a window a value is kept as it is. Out to where a resample's quantile can stray, it is rounded by a small part of
-its distance from the window. Beyond that only its side matters. Points of a cell that are then alike are merged.
-"""
+"""SQL that lists a large group's points in bounded memory, by rounding those that are far from every quantile."""
 
 from dataclasses import dataclass
 
 from duckboot.cells.plan import Rounding
 
-_BELOW_ZERO = -1e-300
-BITS = 5  # a rounded value moves by at most 1 / 64 of its distance from the window
+_BELOW_ZERO = -1e-300  # a negative value stays negative, since some metrics refuse those
+BITS = 5  # a rounded value moves by at most 1 / 64 of its distance from the bracket
 
 
 @dataclass(frozen=True)
 class RoundedValue:
-    """Expressions over a row and its arm's windows. With no windows, whose edges are then NULL, nothing is rounded."""
+    """Writes the SQL that rounds a row's value, given the edges of its arm's brackets.
+
+    Inside a bracket a value is kept as it is. Out to where a resample's quantile can stray, it is rounded by a small
+    part of its distance from the bracket. Beyond that only its side matters. A cell's points that are then alike can be
+    merged. An arm without brackets has NULL edges, and nothing in it is rounded.
+    """
 
     rounding: Rounding
 
     def sql(self, rounded: str | None = None) -> str:
-        """The commonest cases come first. Values that are not finite stay, and so does the sign of the least.
+        """Return SQL that keeps a value near a quantile exact, and rounds the others more the further off they lie.
 
-        `rounded` is the value of one near a window, where that is worked out apart.
+        A value beyond every resample's reach moves onto the nearest floor or ceiling. Values that are not finite stay,
+        and negative ones keep their sign. The commonest cases are tested first. `rounded` is other SQL for rounding a
+        value that lies near a bracket, for a dialect that needs its own.
         """
-        x, last = self.rounding.value, len(self.rounding.windows)
+        x, count = self.rounding.value, len(self.rounding.windows)
         # A cap may spare zeros, and a count of the other values tells whether events are few.
         cases = {f"{x} = 0": x} if self.rounding.summed else {}
         cases[f"{x} < _floor1 AND {x} >= 0"] = "_floor1"
-        cases[f"{x} > _ceiling{last} AND {x} < 'inf'"] = f"_ceiling{last}"
-        for place in range(1, last):
+        cases[f"{x} > _ceiling{count} AND {x} < 'inf'"] = f"_ceiling{count}"
+        for place in range(1, count):
             ceiling, floor = f"_ceiling{place}", f"_floor{place + 1}"
             cases[f"{x} > {ceiling} AND {x} < {floor}"] = (
                 f"CASE WHEN {x} - {ceiling} < {floor} - {x} THEN {ceiling} ELSE {floor} END"
@@ -42,10 +45,11 @@ class RoundedValue:
         return "\n        ".join(["CASE", *whens, f"ELSE {rounded or f'round({x} / {step}) * {step}'} END"])
 
     def scale(self) -> str:
-        """The distance of which a value near a window may move a small part. It is above 0."""
+        """Return SQL for the distance, above 0, by a small part of which a value near a bracket may move."""
         return f"least({self._distance(self.rounding.value)}, nullif(abs({self.rounding.value}), 0))"
 
     def is_exact(self, value: str) -> str:
+        """Return SQL for whether the value lies inside a bracket, and so is not rounded."""
         inside = [f"{value} BETWEEN _low{place} AND _high{place}" for place in self._places]
         return f"coalesce({' OR '.join(inside)}, true)"
 

@@ -12,6 +12,12 @@ class Tuning:
     """
 
     pooled_past: int = 100_000  # units in a group, past which they are hashed into buckets
+    buckets: int | None = None  # in a pooled group, as a power of two; if None, it follows from the number of resamples
+    units_in_rest_bucket: int = 4  # a segment's rest is pooled only if its buckets would hold more units, on average
+    # A quantile's bracket reaches this many standard deviations of a sampled rank, and this many sampled rows besides.
+    # By Chernoff's bound, it then misses less than once in a hundred million times.
+    bracket_deviations: float = 6
+    bracket_rows: int = 20
     head_rows: int = 100_000  # a source's first rows, which are enough for a check to judge a column by
     memory_floor: int = 700_000_000  # bytes that a run may use, however low DuckDB's memory_limit is
     cell_bytes: int = 200  # that analysing a cell is reckoned to take, besides its columns

@@ -15,7 +15,7 @@ from enum import IntEnum
 
 import pyarrow as pa
 
-from duckboot.cells.plan import POOLING_LIMIT, CellPlan, Dates
+from duckboot.cells.plan import CellPlan, Dates
 from duckboot.cells.printing import GROUPS, UNITS, merged, of_one, over_rows
 from duckboot.cells.rounding import BITS, RoundedValue
 from duckboot.request import limits
@@ -89,7 +89,7 @@ class Printer:
         large = Relation(
             "duckboot_large",
             {"_group": hashed(by, dialect), "_mass": number(step)},
-            [*level.clauses, by_values(by), f"HAVING count(*) > {POOLING_LIMIT}"],
+            [*level.clauses, by_values(by), f"HAVING count(*) > {self.plan.tuning.pooled_past}"],
         )
         known, join = self._of_group(large, level)
         columns = known | {"_side": hashed(labels, dialect)} | values | {name: labels[name] for name in self.plan.arms}
@@ -97,7 +97,7 @@ class Printer:
         if self.plan.units and not per_unit:
             columns["_key"] = self._key({name: level.columns[name] for name in self.plan.units}, draw)
         # No group's share is above the constant, which rules most rows out before the join.
-        chosen = f"WHERE {draw} < {int(2 * LARGEST / POOLING_LIMIT ** (1 / 3))}"
+        chosen = f"WHERE {draw} < {int(2 * LARGEST / self.plan.tuning.pooled_past ** (1 / 3))}"
         chosen += f" AND {draw} * {known['_mass'].sql} < {LARGEST}"
         sample = Relation("duckboot_sample", columns, [*level.clauses, join, chosen])
         return Fetch.of(dialect, [*level.steps, large], [sample], limits.FETCHED)

@@ -1,8 +1,9 @@
 """Reads sketches as the engine's cells: each bucket of each group's arm is one cell."""
 
-from duckboot.cells.clauses import cte, grouped, joined, select
+from duckboot.cells.clauses import cte, grouped, joined, select, where
 from duckboot.cells.logs import looks
 from duckboot.cells.logs.account import account
+from duckboot.cells.plan import arm_columns
 from duckboot.cells.population import group_columns
 from duckboot.cells.printing import groups_cte
 from duckboot.cells.reduction import LABEL, Reduction, by_look, group_keys, look_of
@@ -20,14 +21,19 @@ from duckboot.support.stopping import failure
 
 
 def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> Reduction:
+    """Return the SQL that merges the chosen sketches into cells, one for each bucket of each group's arm.
+
+    Assignments give each bucket's exact number of units. Without them, the units are estimated from the least ranks.
+    """
     contents, groups = checked(spec), group_keys(spec)
-    arms = ["_arm"] * bool(spec.population.variant) + ["_rest"] * spec.population.heterogeneity
+    arms = arm_columns(bool(spec.population.variant), spec.population.heterogeneity)
     points = [f"flatten(list({name})) AS {name}" for name in contents.lists]
     ctes = placed(contents, source)
     if spec.population.sequential and not spec.population.exposed_at:
         ctes.append(looks.looks(spec, "_time", "duckboot_rows"))
-    ctes += assigned(contents, source, assignments) if assignments else []
-    ctes += [_unpacked(contents), *merged(contents, "duckboot_unpacked", groups + arms, points)]
+    if assignments:
+        ctes += assigned(contents, source, assignments)
+    ctes += [_unpack_cte(contents), *merged(contents, "duckboot_unpacked", groups + arms, points)]
     table, rank = "duckboot_buckets", rank_of(plan.rows)
     if assignments:
         ctes.append(cte("duckboot_joined", with_assigned(contents, groups + arms), True))
@@ -38,12 +44,12 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     arm = "PARTITION BY " + ", ".join(f"{table}.{key}" for key in groups + arms) if groups + arms else ""
     values = ({"_group": "_group"} if groups else {}) | {key: f"{table}.{key}" for key in arms}
     values |= {"_key": "_key::UBIGINT", "_buckets": f"{BUCKETS}::UBIGINT"}
-    values |= _counts(contents, arm) | {name: name for name in contents.summed + contents.lists}
+    values |= _unit_counts(contents, arm) | {name: name for name in contents.summed + contents.lists}
     clauses = [f"FROM {table}", joined(table, "duckboot_groups", groups) if groups else ""]
     if spec.population.variant and assignments:
         values["_shared"] = "0"
     elif spec.population.variant:
-        ctes.append(cte("duckboot_shared", _shared(contents, groups)))
+        ctes.append(cte("duckboot_shared", _shared_units(contents, groups)))
         clauses.append(joined(table, "duckboot_shared", groups))
         values |= {"_shared": "_shared", "_estimated": f"{rank} IS NOT NULL"}
     items = [sql if sql == name else f"{sql} AS {name}" for name, sql in values.items()]
@@ -53,8 +59,11 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     return Reduction(ctes, list(values), groups, arm_units, checks, account(spec, source, None))
 
 
-def _unpacked(contents: Contents) -> str:
-    """duckboot_unpacked has the chosen rows of the sketches under the plan's names, once for each of their looks."""
+def _unpack_cte(contents: Contents) -> str:
+    """Return the CTE duckboot_unpacked: the sketches' chosen rows, with their lists spread into the plan's columns.
+
+    A missing number stops the statement. With daily looks, each row comes once for every look that knows of it.
+    """
     sums = {name: f"_sums[_places[{i}]]" for i, name in enumerate(contents.summed, 1)}
     places = {rank_of(name): f"_places[{i}]" for i, name in enumerate(contents.ranked, len(sums) + 1)}
     ranks = {name: f"_ranks[{place}]" for name, place in places.items()}
@@ -72,28 +81,42 @@ def _unpacked(contents: Contents) -> str:
     return cte("duckboot_unpacked", unpacked, False)
 
 
-def _counts(contents: Contents, arm: str) -> dict[str, str]:
-    """The columns that count units, and the others that only assignments can fill."""
-    plan, known = contents.plan, contents.spec.population.assignments is not None
-    values = {"_size": "_assigned" if known else units.apportioned(rank_of(plan.rows), plan.rows, arm, False)}
+def _unit_counts(contents: Contents, arm: str) -> dict[str, str]:
+    """Return SQL for each cell column that counts units, and for the covariates' columns, which sketches lack.
+
+    Assignments give exact counts. Otherwise an arm's estimate is shared out among its buckets, and `arm` is the
+    PARTITION BY clause for that.
+    """
+    plan, has_assignments = contents.plan, contents.spec.population.assignments is not None
+    values = {
+        "_size": "_assigned"
+        if has_assignments
+        else units.apportioned(rank_of(plan.rows), plan.rows, arm, prefers_rows=False)
+    }
     for metric in plan.metrics:
         if counts_units(metric):
-            own = [name for term in metric.terms if term.per_unit for name in term.columns]
-            values |= dict.fromkeys([*own, metric.rows, metric.units], "_assigned")
+            unit_columns = [name for term in metric.terms if term.per_unit for name in term.columns]
+            values |= dict.fromkeys([*unit_columns, metric.rows, metric.units], "_assigned")
         else:
-            most = f"least({metric.rows}, _assigned)" if known else metric.rows
-            values[metric.units] = units.apportioned(rank_of(metric.rows), most, arm, True)
+            most_units = f"least({metric.rows}, _assigned)" if has_assignments else metric.rows
+            values[metric.units] = units.apportioned(rank_of(metric.rows), most_units, arm, prefers_rows=True)
     for metric in plan.covariates:
         values |= {metric.rows: "_assigned", metric.units: "_assigned"} | {name: name for name in metric.columns}
     return values
 
 
-def _shared(contents: Contents, groups: list[str]) -> str:
-    """Units in several arms. Such a unit shows when it has a bucket's least rank in each, so they are a sample."""
+def _shared_units(contents: Contents, groups: list[str]) -> str:
+    """Return a query that estimates each group's number of units that are in several arms.
+
+    Each bucket's least rank names one unit, so those units are a random sample. One of them is shared if its rank is
+    the least in more than one arm.
+    """
     rank, rows = rank_of(contents.plan.rows), contents.plan.rows
-    inside = "_arm IS NOT NULL" + " AND NOT _rest" * contents.spec.population.heterogeneity
-    own = f"CASE WHEN {inside} THEN nullif({rank}, 1) END"
-    items = [f"{own} AS _rank", f"sum({rows}) AS _rows", f"count({own}) AS _arms"]
+    inside = "_arm IS NOT NULL"
+    if contents.spec.population.heterogeneity:
+        inside += " AND NOT _rest"
+    arm_rank = f"CASE WHEN {inside} THEN nullif({rank}, 1) END"
+    items = [f"{arm_rank} AS _rank", f"sum({rows}) AS _rows", f"count({arm_rank}) AS _arms"]
     ranks = select([*groups, "_key", *items], "FROM duckboot_buckets", grouped([*groups, "_key", "_rank"]))
     items = ["min(_rank) AS _least", "sum(_rows) AS _rows", "(arg_min(_arms, _rank) > 1)::INTEGER AS _repeats"]
     buckets = select([*groups, *items], f"FROM ({ranks})", grouped([*groups, "_key"]))
@@ -102,12 +125,17 @@ def _shared(contents: Contents, groups: list[str]) -> str:
 
 
 def _arm_units(contents: Contents) -> str:
-    """Each arm's units over all the groups, among which they recur."""
+    """Return SQL for each arm's estimated units over all the groups, as JSON, for the sample-ratio check.
+
+    Units recur among the groups, so the ranks are merged first. The estimate is capped at the number of rows.
+    """
     rank, rows = rank_of(contents.plan.rows), contents.plan.rows
-    chosen = "WHERE _arm IS NOT NULL" + " AND _overall" * contents.spec.population.heterogeneity
+    conditions = ["_arm IS NOT NULL"]
+    if contents.spec.population.heterogeneity:
+        conditions.append("_overall")
     look = f"{look_of(contents.spec)} AS look"
     items = [look, "_arm", f"min({rank}) AS _least", f"sum({rows}) AS _rows"]
-    buckets = select(items, "FROM duckboot_buckets", chosen, "GROUP BY 1, _arm, _key")
+    buckets = select(items, "FROM duckboot_buckets", where(conditions), "GROUP BY 1, _arm, _key")
     # A join may have put one part in several groups, and its rows count once.
     uses = "SELECT _arm, _part, count(*) AS _uses FROM duckboot_parts GROUP BY ALL HAVING _uses > 1"
     repeats = select(
@@ -115,7 +143,7 @@ def _arm_units(contents: Contents) -> str:
         f"FROM duckboot_unpacked JOIN ({uses}) USING (_arm, _part)",
         "GROUP BY 1, _arm",
     )
-    once = "round(sum(_rows) - coalesce(any_value(_repeats), 0))"
-    items = ["look", f"{LABEL} AS arm", f"least({units.estimate('_least', '_rows')}, {once})::BIGINT AS units"]
+    distinct_rows = "round(sum(_rows) - coalesce(any_value(_repeats), 0))"
+    items = ["look", f"{LABEL} AS arm", f"least({units.estimate('_least', '_rows')}, {distinct_rows})::BIGINT AS units"]
     arms = select(items, f"FROM ({buckets})", f"LEFT JOIN ({repeats}) USING (look, _arm)", "GROUP BY 1, 2")
     return by_look(arms)

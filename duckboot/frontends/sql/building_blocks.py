@@ -13,7 +13,6 @@ from duckboot.analysis.driver import analyse
 from duckboot.analysis.job import Answer, Job
 from duckboot.analysis.rows.answers import Answers
 from duckboot.cells.clauses import cte, select, statement, text_of
-from duckboot.cells.plan import POOLING_LIMIT
 from duckboot.cells.reduction import reduction
 from duckboot.engine.decoding import decoded
 from duckboot.frontends.sql.macros import table_macro
@@ -80,7 +79,7 @@ def _cells(spec: Spec, lists: pa.Array) -> Iterator[pa.StructArray | None]:
     for start in range(0, len(lists), _AT_A_TIME):
         batch = lists.slice(start, _AT_A_TIME)
         sizes = batch.value_lengths().fill_null(0).to_numpy()
-        pooled = (sizes > POOLING_LIMIT) & (not spec.inference.exact)
+        pooled = (sizes > spec.tuning.pooled_past) & (not spec.inference.exact)
         short = batch.filter(~pooled) if pooled.any() else batch
         singles, done = _reduced(spec.changed(exact=True), short.flatten(), "batch"), 0
         for place, size in enumerate(sizes):
