@@ -94,7 +94,6 @@ class CellPlan:
 
     # How the source is read.
     keeps_rows: bool  # whether its rows are stored, in place of being read again
-    finds_nulls_cheaply: bool
     counts_cells_first: bool  # whether a light scan looks for a group with too many, before the work of making them
     peeks_at_arms: bool  # whether its first rows are checked for too many arms
 
@@ -241,7 +240,6 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
         counts_strata=bool(sampling.strata and not population.variant and (population.by or population.where)),
         lists_calendars=dates is not Dates.NONE and has_totals and shares_a_calendar,
         keeps_rows=keeps_rows,
-        finds_nulls_cheaply=pools and known_rows is not None,
         counts_cells_first=counts_cells_first,
         peeks_at_arms=bool(population.variant) and pools and not assigned and (keeps_rows or source.rescan),
     )

@@ -129,22 +129,15 @@ class Printer:
         if plan.counts_cells_first:
             rows.append(f"CROSS JOIN {FITS}")  # which holds the grouping back until the cells are known to fit
         missing = any_null(plan.units)
-        values = self._unit_values()
 
         key = self._period_rank() if plan.is_series else spellings.unit_key(plan.units)
         one_per_null_row = [] if plan.is_series else [f"CASE WHEN {missing} THEN hash(uuid()) END"]
         points_without_unit = {
             name: f"{over_rows(plan.columns[name], name)} FILTER (WHERE {missing})" for name in plan.gathered
         }
-        if not plan.finds_nulls_cheaply:
-            columns = arm | {"_key": f"CASE WHEN {missing} THEN {NO_KEY} ELSE {key} END"} | values | points_without_unit
-            return Query(columns, *rows, grouped(keys + one_per_null_row)).sql
-
-        # Keeping such rows apart costs a quarter more, so the others are grouped without them.
-        identified = Query(arm | {"_key": key} | values, *rows, f"WHERE NOT ({missing})", grouped(keys))
-        columns = arm | {"_key": spellings.key("0")} | values | points_without_unit
-        anonymous = Query(columns, *rows, f"WHERE {missing}", grouped(keys + one_per_null_row))
-        return spellings.union([identified.sql, anonymous.sql])
+        columns = arm | {"_key": f"CASE WHEN {missing} THEN {NO_KEY} ELSE {key} END"}
+        columns |= self._unit_values() | points_without_unit
+        return Query(columns, *rows, grouped(keys + one_per_null_row)).sql
 
     def _units_at_each_look(self) -> Iterator[str]:
         """Yield CTEs that work out each unit once, and then repeat it for every daily look that knows of it."""
