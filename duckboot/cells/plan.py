@@ -75,7 +75,6 @@ class CellPlan:
     rounded: Mapping[str, Rounding]  # the gathered lists whose values a large group rounds away from its quantiles
     placed: Mapping[str, Placing]  # the gathered lists whose scores a large group reduces to placements
     carrier: str | None  # a rounded list whose merged points carry the buckets' sums too, which spares a scan
-    fewest_rounded: int  # no group with fewer rows is rounded
     weight: str | None  # a row's survey weight
     stratum_sizes: tuple[str, ...]  # if strata are reweighted, the columns that some metric takes as their sizes
 
@@ -225,7 +224,6 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
         rounded=rounded,
         placed=placed,
         carrier=next(iter(rounded), None) if cells_are_plain_buckets else None,
-        fewest_rounded=1 if population.heterogeneity else tuning.pooled_past,
         weight=plan.layout.inputs.get(checked_amount("weight", sampling.weight)) if sampling.weight else None,
         stratum_sizes=_stratum_sizes(plan),
         waits=settled.waits(spec, plan) if settled.is_settled(spec, plan) else {},

@@ -79,10 +79,6 @@ class WindowPrinter:
             drawn = f"{draw} * _step < {self._weight} * 2 ** 64"
         else:
             drawn = f"{draw} < {spellings.key('(2 ** 64 / _step)')}"
-        largest_share = 2 / plan.fewest_rounded ** (1 / 3)
-        if not plan.weight and largest_share < 1:
-            # No group is sampled more densely than this constant, which rules most rows out faster than the join can.
-            drawn += f" AND {draw} < {int(2**64 * largest_share)}"
         return Query(columns, "FROM duckboot_rows", joined("duckboot_rows", LARGE, plan.sides), f"WHERE {drawn}").sql
 
     def windows(self, name: str) -> str:

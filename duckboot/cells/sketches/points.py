@@ -36,7 +36,7 @@ class ClusterPoints:
         plan = cell_plan(contents.spec, contents.plan, Source(""), False)
         if list(plan.rounded) != contents.lists:
             raise UsageError("A cluster takes up to 24 quantiles of one column. Ask for fewer at a time.")
-        return cls(spec, replace(plan, carrier=None, fewest_rounded=1))
+        return cls(spec, replace(plan, carrier=None))
 
     def rows(self, source: Source, assignments: Source | None, first_row: int) -> str:
         """Return the CTE with one file's rows, which the queries from `sizes`, `sample` and `merged` read."""
