@@ -1,18 +1,16 @@
 """The choices in a cell plan, and the SQL that is printed from it."""
 
 import duckdb
-import numpy as np
-import pyarrow as pa
 import pytest
 
-from duckboot import DuckbootError, ci, compare
+from duckboot import DuckbootError, ci
 from duckboot.cells.plan import Pooling, cell_plan
 from duckboot.engine.preparation import count_rows
 from duckboot.engine.statement import Statement
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import build
 from duckboot.request.tuning import Tuning
-from duckboot.sources import Source, frames
+from duckboot.sources import Source
 
 
 def planned(source, metric="avg(x)", **options):
@@ -65,17 +63,3 @@ def test_a_tables_rows_are_counted_and_a_views_are_not():
     assert (found("t"), found("v")) == ((9, "rowid"), (None, None))
     connection.execute("DELETE FROM t WHERE x = 3")
     assert found("t") == (8, None)
-
-
-@pytest.mark.parametrize("metrics", ["avg(bought)", ["sum(bought * stars)", "avg(stars) FILTER (WHERE bought > 0)"]])
-def test_counting_tied_rows_changes_no_result_or_replicate(monkeypatch, metrics):
-    rng = np.random.default_rng(0)
-    arms, bought, stars = rng.integers(0, [3, 2, 5], (10_000, 3)).T
-    rows = {"arm": arms, "bought": bought, "stars": pa.array(stars, mask=stars == 0), "other": rng.random(10_000)}
-    counted = compare(rows, metrics, variant="arm", control=0, resamples=200)
-    monkeypatch.setattr(frames, "_seems_tied", lambda column: False)
-    single = compare(rows, metrics, variant="arm", control=0, resamples=200)
-    assert "_ties" in counted.sql and "_ties" not in single.sql
-    for name in ("difference", "difference_low", "lift_high", "p_value", "variant_units"):
-        assert [getattr(row, name) for row in counted] == pytest.approx([getattr(row, name) for row in single], 1e-9)
-    np.testing.assert_allclose(*(each.replicates()["difference"] for each in (counted, single)), atol=1e-7)

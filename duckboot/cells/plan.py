@@ -84,7 +84,6 @@ class CellPlan:
     pooling: Pooling
     pooled_past: int  # a group with more units than this is pooled
     buckets: int  # in a pooled group
-    counts_ties: bool  # whether rows that are alike come as one cell, with their count
     is_series: bool  # whether the units are periods, whose keys are their ranks
     dates: Dates
     names_periods: bool  # whether a cell has its period as text, to show how the coming ones are written
@@ -231,7 +230,6 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
         pooling=pooling,
         pooled_past=bucket_count if pools_early else tuning.pooled_past,
         buckets=bucket_count,
-        counts_ties=not (pools or assigned) and _is_tied(spec, plan, source),
         is_series=bool(sampling.time),
         dates=dates,
         names_periods=spec.models_series,
@@ -325,16 +323,6 @@ def needs(plan: Plan, name: str) -> Rounding | Placing | None:
     if not all(term.method.windows for term in point_terms) or len(windows) > _MOST_BRACKETS:
         return None
     return Rounding(value, windows, any(term.family != "quantile" for term in point_terms))
-
-
-def _is_tied(spec: Spec, plan: Plan, source: Source) -> bool:
-    """Whether the cells are plain rows of few values. The analysis would merge them anyway, but more slowly."""
-    plain = not (spec.clusters or spec.population.has_groups or spec.inference.covariates or grows_with_units(spec))
-    if not (source.tied and plain) or any(column.kind not in ("sum", "count") for column in plan.layout.columns):
-        return False
-    read = {name.lower() for name in plan.layout.source_columns()}
-    others = {name.lower() for name in source.columns or ()} - source.tied
-    return read.isdisjoint(others)
 
 
 def _stratum_sizes(plan: Plan) -> tuple[str, ...]:

@@ -265,9 +265,6 @@ class Printer:
         chosen = ""
         if plan.pools:
             chosen = f"WHERE _buckets = 0 OR _key = {NO_KEY}" if plan.units else "WHERE _buckets = 0"
-        if plan.counts_ties:
-            ties = {"_ties": spellings.number("count(*)")}
-            return Query(columns | ties, *self._cell_sources(), grouped_by_first(len(columns)))
         if not plan.counts_singles_first:
             return Query(columns, *self._cell_sources(), chosen)
         items = [f"{ROWS}.*", *plan.arm_constants(False), "_group", f"{CELLS_IN_GROUP} AS _cells"]

@@ -17,9 +17,6 @@ from duckboot.support import private
 VALUE = "value"  # the name of a lone column that has none
 # Past this many rows, a stored row number is cheaper than row_number(), which scans on one thread.
 _MOST_UNNUMBERED_ROWS = 100_000
-# Columns with few values speed up a call only on a table with this many rows, and are sought in no more columns.
-_FEWEST_ROWS_FOR_TIES, _MOST_COLUMNS_FOR_TIES = 10_000, 32
-_ROWS_SAMPLED_FOR_TIES, _MOST_TIED_VALUES = 48, 8
 _ITEMS_EXAMINED = 100  # of a list, to tell whether it holds numbers
 _POSITION_COLUMN = "duckboot_position"
 _view_numbers = itertools.count()
@@ -124,17 +121,8 @@ def _source_for(name: str, table: Any) -> Source:
     if len({each.lower() for each in columns}) < len(columns):  # DuckDB renames some of these
         return Source(name, rows=len(table))
     tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
-    numbers = {each.name.lower(): each.name for each in table.schema if any(test(each.type) for test in tests)}
-    worth_a_look = (
-        _FEWEST_ROWS_FOR_TIES <= len(table) <= _MOST_UNNUMBERED_ROWS and len(numbers) <= _MOST_COLUMNS_FOR_TIES
-    )
-    tied = [key for key, column in numbers.items() if _has_few_values(table[column])] if worth_a_look else []
-    return Source(name, rows=len(table), columns=tuple(columns), numbers=frozenset(numbers), tied=frozenset(tied))
-
-
-def _has_few_values(column: Any) -> bool:
-    """Return whether an Arrow column's first rows hold only a few distinct values."""
-    return len(set(column[:_ROWS_SAMPLED_FOR_TIES].to_pylist())) <= _MOST_TIED_VALUES
+    numbers = {each.name.lower() for each in table.schema if any(test(each.type) for test in tests)}
+    return Source(name, rows=len(table), columns=tuple(columns), numbers=frozenset(numbers))
 
 
 def _as_arrow_table(source: Any) -> Any:

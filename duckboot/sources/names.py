@@ -30,7 +30,6 @@ class Source:
     position: str | None = None  # a column, left out of `*` or named duckboot_*, that numbers the rows from 0
     rows: int | None = None  # the number of rows, where that is known for free
     likely_rows: int | None = None  # a guess at it, on which only speed may depend
-    tied: frozenset[str] = frozenset()  # columns, in lower case, that seem to have few values; again only for speed
     is_joint: bool = False  # whether it is large, and its groups will be resampled from shared buckets anyway
     notes: tuple[str, ...] = ()  # what the reader did that the user should know
     # A file's columns whose type may depend on their being keys, each with whether it was read as one.
