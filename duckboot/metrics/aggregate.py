@@ -23,14 +23,16 @@ SHARE: Range = (0, 1)
 
 
 def always(limits: Range) -> Callable[[Range], Range]:
+    """Return a rule for `Aggregate.limits` that gives this range, whatever the range of the argument."""
     return lambda values: limits
 
 
 def within_values(values: Range) -> Range:
+    """Return the argument's own range, as `Aggregate.limits` does for an aggregate that lies among its values."""
     return values
 
 
-class Call(Protocol):
+class AggregateCall(Protocol):
     """One call in a metric, and the ways to make its term. Each asks the cells for the columns that it needs.
 
     They all see to FILTER, NULLs, survey weights and aggregates of each unit.
@@ -43,38 +45,40 @@ class Call(Protocol):
     def node(self) -> Node: ...
 
     def summed(self, formula: Formula, estimator: type[Sums] = Sums) -> Term:
-        """From sums of products of the arguments."""
+        """Return a term that is worked out from sums of products of the arguments."""
 
     def of_points(self, arguments: list[Node], method: PointsMethod) -> Term:
-        """From each row's value, which is the last of the arguments. One before it is the value's label."""
+        """Return a term that reads each row's value, which is the last argument. One before it is a label."""
 
     def of_histogram(self, argument: Node, method: HistogramMethod) -> Term:
-        """From the distinct values of the argument, and their weights."""
+        """Return a term that reads the distinct values of the argument, and their weights."""
 
     def fitted(self, link: Link) -> Term:
-        """By a regression of the first argument on the others, which may be factors."""
+        """Return a term that fits a regression of the first argument on the others, which may be factors."""
 
     def general(self) -> Term:
-        """By DuckDB itself, on each resample's rows."""
+        """Return a term that DuckDB itself evaluates on each resample's rows."""
 
     def fixed(self, name: str) -> Term:
-        """DuckDB's value, with no interval."""
+        """Return a term that has DuckDB's value and no interval. `name` is what the flag calls it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Aggregate:
+    """One entry of the registry: an aggregate's names, how a call of it becomes a term, and what is known of it."""
+
     name: str
-    term: Callable[[Call], Term]
+    term: Callable[[AggregateCall], Term]
     aliases: tuple[str, ...] = ()
     parameters: tuple[str, ...] = ()  # if its arguments may be given by name
     limits: Callable[[Range], Range] = always(ANY)  # its range, given that of its first argument
     growth: float = 0  # the power of the sample size that its value grows with
-    numeric: bool = True  # whether it takes its arguments as numbers
-    in_duckdb: bool = True  # whether DuckDB has it too, so that it can be the inner aggregate of two
+    numeric: bool = True  # True if it takes its arguments as numbers
+    in_duckdb: bool = True  # True if DuckDB has it too, so that it can be the inner aggregate of two
     outputs: Callable[[Node], tuple[str, ...]] | None = None  # names its values, if it has several
     listed: Callable[[Node], str] | None = None  # if its last argument may be a list, names each element's row
     known_as: tuple[str, ...] = ()  # in other tools; the error for such a name suggests this one
-    contested: bool = False  # whether users are apt to have a macro of the same name
+    contested: bool = False  # True if users are apt to have a macro of the same name
 
 
 def of_histogram(
@@ -87,12 +91,13 @@ def of_histogram(
     in_duckdb: bool = False,
     **details: Any,
 ) -> Aggregate:
-    """The aggregate `name(x, *shares)`, whose `function` of a `Histogram` and the shares gives each resample's value.
+    """Return the aggregate `name(x, *shares)`, whose `function` of a `Histogram` gives each resample's value.
 
-    `shares` names its constant arguments, which lie from 0 to 1. `details` are fields of `HistogramMethod`.
+    `shares` names its constant arguments, which lie from 0 to 1 and are passed on to the function. `details` are fields
+    of `HistogramMethod`.
     """
 
-    def term(call: Call) -> Term:
+    def term(call: AggregateCall) -> Term:
         if in_duckdb and syntax.orders(call.node):
             return call.general()
         [argument], constants = variables_and_shares(call.node, name, ("x",), shares)

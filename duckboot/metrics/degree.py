@@ -13,6 +13,8 @@ from duckboot.metrics.syntax import Node
 
 # A number up to this size beside a sum is a guard or a correction, as in count(*) - 1, and fades as the sample grows.
 _SMALL = 100
+_EXACT_DIGITS = 9  # powers and shifts that agree to this many places are equal, as 3 * (1 / 3) and 1 are
+_TOLERANCE = 10.0**-_EXACT_DIGITS
 _ROOTS = {"sqrt": 1 / 2, "cbrt": 1 / 3}
 _LOG_BASES = {"ln": math.e, "log": 10, "log10": 10, "log2": 2}
 _LIKE_FIRST = {"abs", "@", "nullif", "round", "round_even", "roundbankers", "floor", "ceil", "ceiling", "trunc", "even"}
@@ -22,24 +24,29 @@ _SYNONYMS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "//": 
 
 @dataclass(frozen=True)
 class _Growth:
-    """With k times the data, a value v becomes k**power * v + shift * ln(k)."""
+    """The way that a value grows: with k times the data, v becomes k**power * v + shift * ln(k).
+
+    The shift follows logarithms, so that ln(sum(x)) - ln(count(*)) is seen to be steady. This algebra is our own.
+    """
 
     power: float = 0
     shift: float = 0
 
     @property
     def degree(self) -> float:
-        return round(self.power, 9) if abs(self.shift) < 1e-9 else math.nan
+        return round(self.power, _EXACT_DIGITS) if abs(self.shift) < _TOLERANCE else math.nan
 
 
 _STEADY, _MIXED = _Growth(), _Growth(math.nan)
 
 
 def degree(node: Node) -> float:
+    """Return the power of the sample size that a metric grows with, or NaN if no one power fits."""
     return _growth(node).degree
 
 
 def _growth(node: Node) -> _Growth:
+    """Return how an expression of aggregates grows with the sample, from the growth of its parts."""
     if is_aggregate(node):
         return _Growth(REGISTRY[canonical(node)].growth)
     if not has_aggregate(node):
@@ -48,28 +55,34 @@ def _growth(node: Node) -> _Growth:
     name = _SYNONYMS.get(name, name)
     parts = syntax.outcomes(node)
     if not any(map(has_aggregate, parts)):
-        # Only the conditions move it, where otherwise they guard it.
+        # A choice among constants moves with its conditions. Any other CASE moves with its outcomes alone.
         name, parts = "choice", syntax.children(node)
-    growths = [_growth(each) for each in parts]
+    growths = [_growth(part) for part in parts]
     if name in ("+", "-"):
-        return _of_sum(name, parts, growths)
+        return _growth_of_sum(name, parts, growths)
     if name in ("*", "/"):
-        return _of_product(name, parts, growths)
+        return _growth_of_product(name, parts, growths)
     if name in ("CASE_EXPR", "if", *_LIKE_ALL):
-        return _shared([growth for part, growth in zip(parts, growths, strict=True) if not _is_small(part)])
+        return _common_growth(
+            [growth for part, growth in zip(parts, growths, strict=True) if not _is_small_constant(part)]
+        )
     if syntax.kind(node) in ("COMPARISON", "BETWEEN"):
         sides = [growth for part, growth in zip(parts, growths, strict=True) if syntax.number(part) != 0]
-        return _MIXED if math.isnan(_shared(sides).degree) else _STEADY
-    return _of_function(name, parts, growths)
+        return _MIXED if math.isnan(_common_growth(sides).degree) else _STEADY
+    return _growth_of_function(name, parts, growths)
 
 
-def _of_sum(operator: str, parts: list[Node], growths: list[_Growth]) -> _Growth:
-    powers = [_Growth(growth.power) for part, growth in zip(parts, growths, strict=True) if not _is_small(part)]
-    *first, last = (each.shift for each in growths)
-    return _Growth(_shared(powers).power, sum(first) + (last if operator == "+" else -last))
+def _growth_of_sum(operator: str, parts: list[Node], growths: list[_Growth]) -> _Growth:
+    """Return the growth of a sum or difference. Its parts must share one power, and their shifts add up."""
+    powers = [
+        _Growth(growth.power) for part, growth in zip(parts, growths, strict=True) if not _is_small_constant(part)
+    ]
+    *first, last = (growth.shift for growth in growths)
+    return _Growth(_common_growth(powers).power, sum(first) + (last if operator == "+" else -last))
 
 
-def _of_product(operator: str, parts: list[Node], growths: list[_Growth]) -> _Growth:
+def _growth_of_product(operator: str, parts: list[Node], growths: list[_Growth]) -> _Growth:
+    """Return the growth of a product or quotient. Degrees add, and a constant scales a logarithm's shift."""
     if len(parts) != 2:
         return _MIXED
     left, right = growths
@@ -81,11 +94,16 @@ def _of_product(operator: str, parts: list[Node], growths: list[_Growth]) -> _Gr
     return _Growth(left.degree + sign * right.degree)
 
 
-def _of_function(name: str, parts: list[Node], growths: list[_Growth]) -> _Growth:
+def _growth_of_function(name: str, parts: list[Node], growths: list[_Growth]) -> _Growth:
+    """Return the growth of a function's value, given its arguments `parts` and their growths.
+
+    Any function of steady values is steady. Of growing values, only rounding, powers, roots, logarithms, exp and sign
+    are understood, and the rest are mixed.
+    """
     first, *others = growths
     if name in _LIKE_FIRST:
         return _Growth(first.degree)
-    if all(each.degree == 0 for each in growths):
+    if all(growth.degree == 0 for growth in growths):
         return _STEADY
     if name in ("pow", "power", "^", "**") and others and (exponent := syntax.constant(parts[1])) is not None:
         return _Growth(first.degree * exponent)
@@ -102,13 +120,15 @@ def _of_function(name: str, parts: list[Node], growths: list[_Growth]) -> _Growt
     return _MIXED
 
 
-def _shared(growths: list[_Growth]) -> _Growth:
+def _common_growth(growths: list[_Growth]) -> _Growth:
+    """Return the growth that all of these have, or the mixed one if they differ."""
     first = growths[0]
-    alike = all(abs(each.power - first.power) + abs(each.shift - first.shift) < 1e-9 for each in growths)
+    alike = all(abs(other.power - first.power) + abs(other.shift - first.shift) < _TOLERANCE for other in growths)
     return first if alike else _MIXED
 
 
-def _is_small(node: Node) -> bool:
+def _is_small_constant(node: Node) -> bool:
+    """Return True for NULL or a small constant, which stops mattering beside a total as the sample grows."""
     if has_aggregate(node):
         return False
     value = syntax.constant(node)

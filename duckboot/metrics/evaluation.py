@@ -38,6 +38,8 @@ _CURES = {
     "inside the TRY": "A macro cannot be the outer aggregate of two; write it out.",
 }
 _DIVISIONS = {"/", "//", "divide", "fdiv"}
+# The terms and fields that are declared to bind a metric without data, beyond one for each of its terms.
+_SPARE_COLUMNS = 100
 _STEPS = {"round", "round_even", "roundbankers", "floor", "ceil", "ceiling", "trunc", "sign", "even", "//", "%"}
 
 
@@ -49,7 +51,7 @@ class Evaluator:
     _degrees: dict[str, float] = field(default_factory=dict)
 
     def degree(self, sql: str) -> float:
-        """The degree of a metric that calls macros. It holds for this run alone, since they may be redefined."""
+        """Return the degree of a metric with its macros written out. Only this run may cache it: macros change."""
         if sql not in self._degrees:
             self._degrees[sql] = degree(self.macros.expanded(syntax.parse(sql, "metric")))
         return self._degrees[sql]
@@ -58,7 +60,7 @@ class Evaluator:
         return self.macros.extreme_in(sql)
 
     def numbers(self, sql: str, table: pa.Table) -> Floats:
-        """The columns of a query over `batch`, with NaN for NULL."""
+        """Run a query that reads `table` as `batch`, and return its result as [column, row], with NaN for NULL."""
         with private.cursor(sealed=True) as cursor:
             self.macros.create(cursor)
             cursor.register("batch", table)
@@ -70,18 +72,18 @@ class Evaluator:
                 reason = " ".join(str(error).split("\n\n")[0].splitlines()[:2]).partition("Error: ")[2]
                 cure = next((f" {cure}" for sign, cure in _CURES.items() if sign in reason), "")
                 raise DuckbootError(f"A metric cannot be evaluated: {reason}{cure}") from error
-        return np.array([np.ma.filled(each, np.nan) for each in columns], dtype=float)
+        return np.array([np.ma.filled(column, np.nan) for column in columns], dtype=float)
 
 
 @dataclass(frozen=True)
 class Expression:
-    """A metric with each aggregate replaced by a column t0, t1, ..."""
+    """A metric with each term replaced by a column t0, t1, ..., to be evaluated on the terms' resampled values."""
 
     node: Node
 
     @cached_property
     def _arithmetic(self) -> Arithmetic | None:
-        return _compiled(self.node)
+        return _compile(self.node)
 
     @cached_property
     def sql(self) -> str:
@@ -89,32 +91,72 @@ class Expression:
 
     @property
     def bare(self) -> bool:
+        """True if the metric is a single term and nothing else."""
         return syntax.is_column(self.node)
 
     @property
     def plain(self) -> bool:
+        """True if NumPy can evaluate the expression, with no call to DuckDB."""
         return self._arithmetic is not None
 
     @cached_property
     def smooth(self) -> bool:
-        """Whether it has a derivative that says how it moves."""
+        """True if the expression has a derivative that says how it moves with its terms."""
         return _is_smooth(self.node)
 
     @cached_property
     def divisors(self) -> frozenset[int]:
-        quotients = (each for each in syntax.walk(self.node) if syntax.function(each) in _DIVISIONS)
-        below = (each for quotient in quotients for each in syntax.walk(syntax.arguments(quotient)[-1]))
-        return frozenset(_position(each) for each in below if syntax.is_column(each))
+        """The positions of the terms that stand in a denominator."""
+        quotients = (node for node in syntax.walk(self.node) if syntax.function(node) in _DIVISIONS)
+        in_denominators = (node for quotient in quotients for node in syntax.walk(syntax.arguments(quotient)[-1]))
+        return frozenset(_term_position(node) for node in in_denominators if syntax.is_column(node))
 
     def value(self, terms: Sequence[Floats], evaluator: SqlEvaluator) -> Floats:
+        """Return the metric's values from its terms' values, which are arrays of one shape. A failure gives NaN."""
         if self._arithmetic:
             return np.asarray(self._arithmetic(terms))
-        table = pa.table({f"t{i}": pa.array(each.ravel(), from_pandas=True) for i, each in enumerate(terms)})
+        table = pa.table({f"t{i}": pa.array(values.ravel(), from_pandas=True) for i, values in enumerate(terms)})
         return evaluator.numbers(f"SELECT TRY(({self.sql})::DOUBLE) FROM batch", table)[0].reshape(terms[0].shape)
 
 
+def calls_macros(text: str, expression: Expression, term_count: int, general_calls: list[str]) -> bool:
+    """Return True if a metric names a function that DuckDB lacks, which must then be one of the user's macros.
+
+    This binds the metric's outer `expression`, and the SQL of the `general_calls` that DuckDB evaluates on whole rows,
+    over a row of NULLs. That also brings out mistakes before any scan, as a UsageError that quotes the metric's `text`.
+    """
+    if expression.plain and not general_calls:
+        return False
+    nulls = ", ".join(f"NULL::DOUBLE AS t{i}, NULL AS a{i}" for i in range(_SPARE_COLUMNS + term_count))
+    outer_query = f"SELECT TRY(({expression.sql})::DOUBLE) FROM (SELECT {nulls})"
+    general_queries = [f"SELECT {sql}, count(*) FROM (SELECT {nulls})" for sql in general_calls]
+    with private.cursor(sealed=True) as cursor:
+        for query in (outer_query, *general_queries):
+            try:
+                cursor.execute(f"DESCRIBE {query}").fetchall()
+            except duckdb.CatalogException:
+                return True
+            except duckdb.Error as error:
+                if "GROUP BY" in str(error):
+                    raise not_aggregate_error(text, "x") from None
+                if query is outer_query:  # any other error may come from the NULLs' having no type
+                    raise UsageError(f"metric {text!r}: {str(error).splitlines()[0].partition(': ')[2]}") from None
+    return False
+
+
+def not_aggregate_error(text: str, column: str) -> UsageError:
+    """Return the error for a metric that reads a column outside any aggregate."""
+    return UsageError(
+        f"metric {text!r} must sum up many rows in one number. Put each column in an aggregate, as in avg({column})."
+    )
+
+
 def _is_smooth(node: Node) -> bool:
-    """A condition may guard a smooth value, but one that is the value, or picks among constants, makes steps."""
+    """Return True if an expression of terms has no steps, so that its derivative describes it.
+
+    A condition may guard a smooth value. But rounding makes steps, as does a condition that is the value or that picks
+    among constants.
+    """
     if not has_column(node):
         return True
     rounds = syntax.kind(node) == "CAST" and not syntax.is_cast(node, "DOUBLE", "FLOAT", "REAL")
@@ -124,17 +166,18 @@ def _is_smooth(node: Node) -> bool:
     return (syntax.is_column(node) or any(map(has_column, parts))) and all(map(_is_smooth, parts))
 
 
-def _position(term: Node) -> int:
+def _term_position(term: Node) -> int:
     return int(syntax.column_path(term)[0].removeprefix("t"))
 
 
-def _compiled(node: Node) -> Arithmetic | None:
+def _compile(node: Node) -> Arithmetic | None:
+    """Return a NumPy function of the terms' values that evaluates the expression, or None if it needs DuckDB."""
     if syntax.is_column(node):
-        position = _position(node)
+        position = _term_position(node)
         return lambda terms: terms[position]
     if (constant := syntax.number(node)) is not None:
         return lambda terms: constant
-    parts = [each for each in map(_compiled, syntax.children(node)) if each]
+    parts = [part for part in map(_compile, syntax.children(node)) if part]
     if len(parts) != len(syntax.children(node)):
         return None
     if syntax.is_cast(node, "DOUBLE"):

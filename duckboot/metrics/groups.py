@@ -24,6 +24,8 @@ UNSTEADY = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval", 
 
 @dataclass(frozen=True)
 class Grouping:
+    """One entry of `by`: the name of its column in the result, and its expression unless it is a plain column."""
+
     name: str
     expression: Node | None = None
 
@@ -33,6 +35,7 @@ class Grouping:
 
 
 def grouping(spec: Spec, text: str) -> Grouping:
+    """Return what an entry of `by` groups by. It is an expression if it ends in AS name or reads since_exposure."""
     if groups_by_time(spec, text):
         node = syntax.parse(text, "by")
         return Grouping(syntax.alias(node) or text.strip(), node)
@@ -49,47 +52,55 @@ def group_names(spec: Spec) -> list[str]:
 
 
 def as_column(name: str) -> str:
-    """The entry of `by` that reads this column."""
+    """Return the entry of `by` that reads the column of this name, even if the name looks like `x AS y`."""
     return f"{identifier(name)} AS {identifier(name)}" if _NAMED.search(name) else name
 
 
 def is_in_doubt(text: str) -> bool:
-    """Whether it takes the source's columns to tell what an entry means."""
+    """Return True if only the source's columns can tell whether an entry of `by` is a column or an expression."""
     return not text.isidentifier()
 
 
 def resolved(spec: Spec, columns: Collection[str]) -> Spec:
-    """A column wins over the expression that its name spells. `columns` are in lower case."""
+    """Return the request with each entry of `by` rewritten so that `grouping` reads it as it was meant.
+
+    A column wins over the expression that its name spells. `columns` are the source's, in lower case.
+    """
     return spec.changed(
-        by=tuple(as_column(each) if each.lower() in columns else _named(spec, each) for each in spec.population.by)
+        by=tuple(
+            as_column(entry) if entry.lower() in columns else _with_name(spec, entry) for entry in spec.population.by
+        )
     )
 
 
 def check_groups(spec: Spec) -> None:
-    """Refuses an expression that does not give each row one group, the same in every resample."""
-    groupings = [grouping(spec, each) for each in spec.population.by]
-    taken = [name.lower() for name in (*(each.name for each in groupings), spec.population.variant or "")]
-    for each in groupings:
-        if each.expression is None:
+    """Raise UsageError if an expression in `by` repeats a name, or does not give each row one fixed group."""
+    groupings = [grouping(spec, entry) for entry in spec.population.by]
+    taken = [name.lower() for name in (*(group.name for group in groupings), spec.population.variant or "")]
+    for group in groupings:
+        if group.expression is None:
             continue
-        if taken.count(each.name.lower()) > 1:
-            raise UsageError(f"[[by]] would give two columns named {each.name!r}. Give each its own name with AS.")
-        for node in syntax.walk(each.expression):
+        if taken.count(group.name.lower()) > 1:
+            raise UsageError(f"[[by]] would give two columns named {group.name!r}. Give each its own name with AS.")
+        for node in syntax.walk(group.expression):
             if is_aggregate(node) or syntax.kind(node) in ("WINDOW", "SUBQUERY"):
                 raise UsageError(
-                    f"[[by]] {each.name!r} holds an aggregate, a window or a subquery, so a row's group could change "
+                    f"[[by]] {group.name!r} holds an aggregate, a window or a subquery, so a row's group could change "
                     "with the sample. Use fixed cut points, or work the groups out in a query and give that as the "
                     "source."
                 )
             if canonical(node) in UNSTEADY or syntax.kind(node) == "STAR":
                 raise UsageError(
-                    f"[[by]] {each.name!r} must give each row one fixed value. Work it out in a table, and group by "
+                    f"[[by]] {group.name!r} must give each row one fixed value. Work it out in a table, and group by "
                     "that."
                 )
 
 
-def _named(spec: Spec, text: str) -> str:
-    """An expression with no name takes its text as one. Mere words stay a column, to be reported as missing."""
+def _with_name(spec: Spec, text: str) -> str:
+    """Return an entry of `by` that is no column, with `AS` and its own text added if it is an unnamed expression.
+
+    Mere words stay as they are, to be reported as a missing column.
+    """
     if groups_by_time(spec, text) or not is_in_doubt(text):
         return text
     try:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from duckboot.metrics.numbers import exact_hash
-from duckboot.metrics.points import weighted
+from duckboot.metrics.points import apply_weights
 from duckboot.metrics.terms import Constant, Estimator, Family, Setting, Term
 from duckboot.resampling.batch import only_group, require_one_group
 from duckboot.resampling.histogram import Histogram
@@ -17,32 +17,39 @@ from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers, sums_by
 from duckboot.support.caching import cached_property
 
-_FEW = 128  # distinct values that each get a sum of their own, which opens the fast kernels
-_MOST_TALLIES = 1 << 24  # and those values times the group's cells
+_FEW_VALUES = 128  # distinct values that each get a sum of their own, which opens the fast kernels
+_MOST_TALLIES = 1 << 24  # the most that those values times the group's cells may come to
+_FIRST_LOOK = 10_000  # points that usually show that there are many values, which saves sorting them all
+_WHOLE_TOLERANCE = 1e-3  # an unweighted count this near a whole number is off only by the kernels' rounding
 _POINT, _SUM = 0.5, 1  # the work of weighing one point, and of drawing one sum, where that of copying a row is 1
 
 
 @dataclass(frozen=True, eq=False)
 class HistogramMethod:
-    """How an aggregate gets from its histogram to its value."""
+    """The way in which an aggregate gets from its histogram to its value."""
 
     function: Callable[..., Floats]  # of a Histogram and the constants: a value for each resample
     constants: tuple[float, ...] = ()
     family: Family = "other"
-    estimator: type["OfHistogram"] | None = None  # a subclass, for an aggregate that knows its own faults
+    estimator: type["HistogramEstimator"] | None = None  # a subclass, for an aggregate that knows its own faults
     empty: float = math.nan  # its value over no rows
     # If it takes more than numbers: from SQL for the argument, and the argument as written, to the fields of a point.
     fields: Callable[[str, str], dict[str, str]] | None = None
 
 
 def as_category(sql: str) -> str:
-    """SQL for a number that is the same for equal values of any type, and else differs. A month equals 30 days."""
+    """Return SQL for a number that is the same for equal values of any type, and otherwise differs.
+
+    It is the top 53 bits of a hash, which a DOUBLE holds exactly. An INTERVAL of a month equals one of 30 days.
+    """
     key = f"CASE WHEN typeof({sql}) = 'INTERVAL' THEN hash({sql}) ELSE {exact_hash(sql)} END"
     return f"CASE WHEN {sql} IS NOT NULL THEN ({key} >> 11)::DOUBLE END"
 
 
 @dataclass(frozen=True, kw_only=True)
 class HistogramTerm(Term):
+    """A term whose cells each hold a list of their rows' values, which its estimator tallies."""
+
     # A list of STRUCT(value, label, weight, whole), with all but the first optional. Where there is a label, that is
     # the number, and the value only tells points apart. `whole` is the argument in its own type.
     points: str
@@ -54,44 +61,59 @@ class HistogramTerm(Term):
         return [self.points]
 
     def work(self, sample: Sample, rows: str) -> float:
+        """Return the cost of one resample: a sum for each distinct value if they are few, or else every point."""
         values = _field(sample.elements(self.points)[0], "value")
-        distinct = len(np.unique(values[:10_000]))
-        if distinct <= _FEW and _has_few(distinct := len(np.unique(values)), sample):
+        distinct = len(np.unique(values[:_FIRST_LOOK]))
+        if distinct <= _FEW_VALUES and _has_few_values(distinct := len(np.unique(values)), sample):
             return _SUM * (distinct + 2)
         return _POINT * len(values)
 
     def estimator(self, sample: Sample, setting: Setting) -> Estimator:
+        """Return one group's estimator, or a constant if no point has weight or a value is not finite."""
         require_one_group(len(sample.groups))
         elements, owners = sample.elements(self.points)
         if elements.field("value").null_count:
             valid = elements.field("value").is_valid()
             elements, owners = elements.filter(valid), owners[valid.to_numpy(zero_copy_only=False)]
-        own = {name: _field(elements, name) for name in elements.type.names if name != "whole"}
-        points = Points(own["value"], owners, only_group(sample.frequencies), own.get("weight"), own.get("label"))
+        fields = {name: _field(elements, name) for name in elements.type.names if name != "whole"}
+        points = Points(
+            fields["value"], owners, only_group(sample.frequencies), fields.get("weight"), fields.get("label")
+        )
         if not len(owners) or (points.weights is not None and not points.weights.sum() > 0):
             return Constant(np.array([self.method.empty]), sample)
         if not np.isfinite(points.values).all():
             return Constant(np.array([math.inf]), sample)
-        points = weighted(points, sample, setting.spec)
-        return (self.method.estimator or OfHistogram)(self.method, points, elements, sample, setting)
+        points = apply_weights(points, sample, setting.options)
+        return (self.method.estimator or HistogramEstimator)(self.method, points, elements, sample, setting)
 
 
 def _field(elements: pa.StructArray, name: str) -> Floats:
     return np.asarray(elements.field(name).to_numpy(zero_copy_only=False))
 
 
-def _has_few(distinct: int, sample: Sample) -> bool:
-    """It counts the whole group's cells, so that the answer is the same however they are merged or filtered."""
+def _has_few_values(distinct: int, sample: Sample) -> bool:
+    """Return True if each distinct value can have a sum of its own.
+
+    The whole group's cells are counted, so that the answer is the same however they are merged or filtered.
+    """
     [cells] = np.diff(sample.cells.offsets)[sample.groups]
-    return distinct <= _FEW and bool(distinct * cells <= _MOST_TALLIES)
+    return distinct <= _FEW_VALUES and bool(distinct * cells <= _MOST_TALLIES)
 
 
-class OfHistogram(Estimator):
-    """Its sums are the weights of the distinct values or, where those are many, simply its own values."""
+class HistogramEstimator(Estimator):
+    """The estimator of a function of one group's distinct values and their weights.
+
+    Where the values are few, its sums are their weights. Where they are many, it tallies each resample's points itself,
+    and its only "sum" is the finished value.
+    """
 
     def __init__(
         self, method: HistogramMethod, points: Points, elements: pa.StructArray, sample: Sample, setting: Setting
     ) -> None:
+        """Sort the points, and find where each distinct value starts among them.
+
+        `elements` are the points as they came from the cells, with any `whole` field.
+        """
         self.method, self.sample, self.elements = method, sample, elements
         self.order = np.argsort(points.values)
         ordered = points.values.take(self.order)
@@ -100,18 +122,18 @@ class OfHistogram(Estimator):
         self.owners = points.owners.take(self.order)
         self.factors = None if points.weights is None else points.weights.take(self.order)
         self.masses = points.cell_masses()
-        self.linear = _has_few(len(self.values), sample) and not setting.spec.inference.exact
-        # Categories arrive in the order of their hashes.
+        self.linear = _has_few_values(len(self.values), sample) and not setting.options.exact
+        # Categories arrive in the order of their hashes, and a Histogram needs its values in their own order.
         self.ranking = None if points.labels is None else np.argsort(self.values, kind="stable")
 
     @cached_property
     def weights(self) -> Floats:
-        """Each distinct value's in the sample."""
-        return self._tallied(self.sample.frequencies)[0]
+        """The total weight of each distinct value in the sample."""
+        return self._tally(self.sample.frequencies)[0]
 
     @cached_property
-    def holders(self) -> Floats:
-        """For each distinct value, the number of units that have it. A bucket counts as one."""
+    def units_by_value(self) -> Floats:
+        """The number of units that have each distinct value. A bucket counts as one."""
         pairs = np.sort(self._bins * self.sample.length + self.owners)
         bins, owners = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], self.sample.length)
         return sums_by(bins, only_group(self.sample.frequencies).take(owners), len(self.values))
@@ -122,17 +144,18 @@ class OfHistogram(Estimator):
 
         It is also about the chance that the next value is one that the sample lacks (Good and Turing).
         """
-        return float(self.weights[self.holders == 1].sum() / self.weights.sum())
+        return float(self.weights[self.units_by_value == 1].sum() / self.weights.sum())
 
     @property
     def width(self) -> int:
         return len(self.owners)
 
-    def evaluated(self, histogram: Histogram) -> Floats:
+    def evaluate(self, histogram: Histogram) -> Floats:
+        """Return the aggregate's value for each resample in the histogram."""
         return self.method.function(histogram, *self.method.constants)
 
     def estimate(self) -> Floats:
-        return self._of_weights(self.weights[None])[None]
+        return self._evaluate_weights(self.weights[None])[None]
 
     def columns(self) -> Floats:
         places, count = self._bins * self.sample.length + self.owners, len(self.values)
@@ -141,16 +164,21 @@ class OfHistogram(Estimator):
     def reduced(self, weights: Floats, order: Integers | None) -> Floats:
         if self.linear:
             return (self._columns @ weights.T)[:, None]
-        return self._of_weights(self._tallied(weights))[None, None]
+        return self._evaluate_weights(self._tally(weights))[None, None]
 
     def value(self, sums: Floats, resampled: bool, shared: Mapping[object, Floats]) -> Floats:
+        """Return each resample's value as [1, 1, resample], from the weights of the distinct values.
+
+        Where the values are many, `reduced` has already given the finished values.
+        """
         if not self.linear:
             return sums
         # The kernels leave rounding errors, which would break ties and make an absent value's weight negative.
         weights = np.maximum(only_group(sums).T, 0, order="C")
-        whole = weights.round()
-        np.copyto(weights, whole, where=abs(weights - whole) < 1e-3 * (self.factors is None))
-        return self._of_weights(weights)[None, None]
+        if self.factors is None:
+            whole = weights.round()
+            np.copyto(weights, whole, where=abs(weights - whole) < _WHOLE_TOLERANCE)
+        return self._evaluate_weights(weights)[None, None]
 
     def denominators(self, divides: bool) -> list[Floats]:
         return [self.masses[None]]
@@ -159,11 +187,15 @@ class OfHistogram(Estimator):
         return low, high
 
     def levels(self) -> list[Floats]:
-        of_points = (each.take(self._bins) for each in self.scores())
-        return [sums_by(self.owners, each - each.mean(), self.sample.length) for each in of_points]
+        """Return, for each of the `scores`, each period's sum of its points' centred scores."""
+        point_scores = (score.take(self._bins) for score in self.scores())
+        return [sums_by(self.owners, score - score.mean(), self.sample.length) for score in point_scores]
 
     def scores(self) -> list[Floats]:
-        """Figures for each distinct value that the function may hang on: by default, the values' level and spread."""
+        """Return scores of each distinct value that the function may depend on, to judge a series by.
+
+        By default they are the value's rank as a share, and that rank's distance from the middle.
+        """
         below = np.cumsum(self.weights) / self.weights.sum()
         return [below, abs(below - 0.5)]
 
@@ -176,16 +208,21 @@ class OfHistogram(Estimator):
     def _columns(self) -> Floats:
         return only_group(self.columns())
 
-    def _tallied(self, weights: Floats) -> Floats:
-        """From [resample, cell] to [resample, distinct value]."""
-        of_points = weights.take(self.owners, axis=1)
+    def _tally(self, weights: Floats) -> Floats:
+        """Return the weights[resample, distinct value] that follow from weights[resample, cell]."""
+        point_weights = weights.take(self.owners, axis=1)
         if self.factors is not None:
-            of_points *= self.factors
-        return of_points if len(self.starts) == len(self.owners) else np.add.reduceat(of_points, self.starts, axis=1)
+            point_weights *= self.factors
+        return (
+            point_weights
+            if len(self.starts) == len(self.owners)
+            else np.add.reduceat(point_weights, self.starts, axis=1)
+        )
 
-    def _of_weights(self, weights: Floats) -> Floats:
+    def _evaluate_weights(self, weights: Floats) -> Floats:
+        """Return each resample's value from weights[resample, distinct value]; NaN if empty."""
         if self.ranking is None:
             histogram = Histogram(self.values, weights)
         else:
             histogram = Histogram(self.values.take(self.ranking), weights.take(self.ranking, axis=1))
-        return np.where(histogram.total > 0, self.evaluated(histogram), np.nan)
+        return np.where(histogram.total > 0, self.evaluate(histogram), np.nan)

@@ -44,12 +44,13 @@ _STAND_INS = {
 
 @dataclass(frozen=True)
 class TimeColumns:
-    """The time since exposure is read by its own name, or by setting these two against each other."""
+    """The two time columns of a raw log. Their difference is the time since exposure, which also has a name."""
 
     exposed_at: str
     event_time: str
 
     def role(self, node: Node) -> str | None:
+        """Return "event", "exposure" or "since" for the time that a column holds, or None for any other node."""
         path = [name.lower() for name in syntax.column_path(node)]
         for role, table, name in (("event", EVENTS, self.event_time), ("exposure", ASSIGNMENTS, self.exposed_at)):
             if path in ([name.lower()], [table, name.lower()]):
@@ -57,15 +58,19 @@ class TimeColumns:
         return "since" if path == [SINCE] else None
 
     def are_read(self, nodes: list[Node]) -> bool:
+        """Return True if these expressions between them give the time since exposure."""
         roles = set(map(self.role, nodes))
         return "since" in roles or roles >= {"event", "exposure"}
 
 
 @lru_cache(maxsize=1024)
 def wait_for(text: str, role: str, columns: TimeColumns) -> int:
-    """In microseconds, for the text of a metric or of `where`."""
+    """Return the microseconds after exposure at which the last condition on the time since exposure is settled.
+
+    `text` is a metric or `where`, and `role` says which, for errors. A macro or a subquery may hide a condition.
+    """
     waits = [0]
-    for node in syntax.walk(_undotted(syntax.parse(text, role))):
+    for node in syntax.walk(_without_receivers(syntax.parse(text, role))):
         if not columns.are_read(list(_operands(node))):
             continue
         is_macro = not (is_factor(node) or is_built_in(syntax.function(node) or ""))
@@ -74,24 +79,24 @@ def wait_for(text: str, role: str, columns: TimeColumns) -> int:
     return max(waits)
 
 
-def _undotted(node: Node) -> Node:
-    return syntax.mapped(syntax.undotted(node), _undotted)
+def _without_receivers(node: Node) -> Node:
+    return syntax.mapped(syntax.undotted(node), _without_receivers)
 
 
 def _operands(node: Node) -> Iterator[Node]:
-    """The expressions that one event's values pass through to reach the node, short of any other condition."""
+    """Yield the expressions that one event's values pass through to reach the node, short of any other condition."""
     if is_aggregate(node):
         inner = syntax.arguments(node)[:1] if canonical(node) in _PICKING else []
     else:
         inner = [] if syntax.operation(node) in _LOGIC else syntax.children(node)
-    for each in inner:
-        if not syntax.is_condition(each):
-            yield each
-            yield from _operands(each)
+    for operand in inner:
+        if not syntax.is_condition(operand):
+            yield operand
+            yield from _operands(operand)
 
 
 def _at_offset(node: Node, columns: TimeColumns) -> Node:
-    """The expression for a unit with one event, `duckboot_offset` after its exposure."""
+    """Return the expression as it is for a unit with one event, `duckboot_offset` microseconds after exposure."""
     if is_aggregate(node) and canonical(node) in _PICKING:
         return _at_offset(syntax.arguments(node)[0], columns)
     if role := columns.role(node):
@@ -100,11 +105,15 @@ def _at_offset(node: Node, columns: TimeColumns) -> Node:
 
 
 def _last_change(condition: Node, role: str, columns: TimeColumns) -> int:
+    """Return the microseconds after exposure at which a condition changes for the last time.
+
+    Raise UsageError if the condition needs more than the time to be evaluated, or is still changing after a year.
+    """
     tried = _at_offset(condition, columns)
     # The caller's variables would be NULL here.
     if not any(is_aggregate(each) or syntax.function(each) == "getvariable" for each in syntax.walk(tried)):
         with private.cursor(sealed=True) as cursor, suppress(duckdb.Error):
-            if (wait := _searched(cursor, syntax.render(tried))) <= _LATEST:
+            if (wait := _search_last_change(cursor, syntax.render(tried))) <= _LATEST:
                 return wait
     raise UsageError(
         f"In {role}, {syntax.render(condition)} depends on the time since exposure, and does not show how long a unit "
@@ -112,11 +121,15 @@ def _last_change(condition: Node, role: str, columns: TimeColumns) -> int:
     )
 
 
-def _searched(cursor: duckdb.DuckDBPyConnection, condition: str) -> int:
-    """The time from which the condition keeps its value. If that is true, a unit must also have reached that time."""
+def _search_last_change(cursor: duckdb.DuckDBPyConnection, condition: str) -> int:
+    """Return the offset from which a condition in SQL keeps its final value, or 0 if it never changes.
+
+    A coarse grid of offsets brackets the last change, and finer grids narrow it to a microsecond. If the final value is
+    true, one more microsecond is added, since a unit must also have reached that time.
+    """
     stretches: tuple[tuple[int, int, int], ...] = _TRIED
     for step in (SECOND, SECOND // 1_000, 1, 1):
-        offsets = " UNION ALL ".join(f"FROM range{each} AS tried(duckboot_offset)" for each in stretches)
+        offsets = " UNION ALL ".join(f"FROM range{stretch} AS tried(duckboot_offset)" for stretch in stretches)
         [(start, stop, holds)] = cursor.execute(f"""
             WITH tried AS (SELECT duckboot_offset AS time, ({condition}) IS TRUE AS holds FROM ({offsets})),
                 ending AS (SELECT arg_max(holds, time) AS final FROM tried),
@@ -128,4 +141,4 @@ def _searched(cursor: duckdb.DuckDBPyConnection, condition: str) -> int:
         if stop > _LATEST:
             break
         stretches = ((start, stop, step), (stop, stop + 1, 1))
-    return int(stop + holds)
+    return int(stop + 1 if holds else stop)

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from duckboot.metrics.predictors import Coefficient, Predictor, coefficients_of, levels_in, model_matrix
-from duckboot.metrics.terms import NOT_FINITE, Estimator, Fault, Setting, Term, left_out
+from duckboot.metrics.predictors import Coefficient, Predictor, levels_in, list_coefficients, model_matrix
+from duckboot.metrics.terms import NOT_FINITE, Estimator, Fault, Setting, Term, redundant_predictor_fault
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
 from duckboot.resampling import fitting
@@ -29,14 +29,16 @@ _MOST_PRODUCTS = 60_000_000  # over all the cells; they take 8 bytes each
 
 @dataclass(frozen=True)
 class Link:
-    """What sets one kind of regression apart."""
+    """One kind of regression: the function that fits it, and what it needs of the outcome."""
 
     fit: Callable[[ModelMatrix, Floats, Floats, Integers], RegressionFit]
-    is_binary: bool = False  # whether its outcome must be 0 or 1
+    is_binary: bool = False  # True if its outcome must be 0 or 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelTerm(Term):
+    """A regression whose cells each hold a list of their rows, with the outcome as v0 and predictors as v1, v2, ..."""
+
     points: str  # a list of STRUCT(value, whole): a row's hash, NULL if it is skipped, and v0, v1, ... and any weight
     predictors: tuple[Predictor, ...]
     link: Link
@@ -47,26 +49,19 @@ class ModelTerm(Term):
         return [self.points]
 
     def estimator(self, sample: Sample, setting: Setting) -> Estimator:
+        """Return the regression fitted to one group's rows, or an estimator that says why it cannot be fitted."""
         frequencies = only_group(sample.frequencies)
         records, owners = self._records(sample)
         # The arms of a comparison have the same levels, and so the same baselines.
-        everyone = (
-            self._records(_all_arms(sample))[0] if setting.spec.population.variant and self._has_factors else records
-        )
-        levels = [
-            levels_in(everyone.field(f"v{place}")) if each.is_factor else []
-            for place, each in enumerate(self.predictors, 1)
-        ]
-        for each, own in zip(self.predictors, levels, strict=True):
-            if own and each.baseline is not None and each.baseline not in own:
-                own.append(each.baseline)
-        wanted = coefficients_of(self.predictors, levels)
+        spans_arms = setting.options.has_arms and self._has_factors
+        levels = self._levels(self._records(_all_arms(sample))[0] if spans_arms else records)
+        wanted = list_coefficients(self.predictors, levels)
 
-        outcome, *values = (records.field(f"v{place}") for place in range(len(self.predictors) + 1))
+        outcome, *values = (records.field(f"v{position}") for position in range(len(self.predictors) + 1))
         weights = records.field("weight").to_numpy() if "weight" in records.type.names else np.ones(len(owners))
         weights = weights if sample.factors is None else weights * sample.factors.take(owners)
-        numbers = (each.to_numpy() for each in (outcome, *values) if pa.types.is_floating(each.type))
-        if not all(np.isfinite(each).all() for each in numbers):
+        numbers = (column.to_numpy() for column in (outcome, *values) if pa.types.is_floating(column.type))
+        if not all(np.isfinite(column).all() for column in numbers):
             return _Unfitted(wanted, sample, NOT_FINITE)
         if not weights.sum() > 0:
             return _Unfitted(wanted, sample, Fault("undefined", "no row has any weight."))
@@ -74,14 +69,26 @@ class ModelTerm(Term):
             reason = "its outcome must be true or false, 0 or 1. Write a condition, such as y > 0."
             return _Unfitted(wanted, sample, Fault("undefined", reason))
         matrix, contrasts = model_matrix(values, levels)
-        rows = _Rows(matrix, outcome.to_numpy(), weights, owners, frequencies)
-        return Model(self.link, rows, wanted, contrasts[[each.column for each in wanted]], setting)
+        rows = _ModelRows(matrix, outcome.to_numpy(), weights, owners, frequencies)
+        wanted_contrasts = contrasts[[coefficient.column for coefficient in wanted]]
+        return ModelEstimator(self.link, rows, wanted, wanted_contrasts, setting)
+
+    def _levels(self, records: pa.StructArray) -> list[list[str]]:
+        """Return each predictor's levels; none for a number. A baseline that no row has is added, to be reported."""
+        levels = []
+        for position, predictor in enumerate(self.predictors, 1):
+            names = levels_in(records.field(f"v{position}")) if predictor.is_factor else []
+            if names and predictor.baseline is not None and predictor.baseline not in names:
+                names.append(predictor.baseline)
+            levels.append(names)
+        return levels
 
     @property
     def _has_factors(self) -> bool:
         return any(each.is_factor for each in self.predictors)
 
     def _records(self, sample: Sample) -> tuple[pa.StructArray, Integers]:
+        """Return the sample's rows that the regression does not skip, and the cell that each belongs to."""
         elements, owners = sample.elements(self.points)
         if not elements.field("value").null_count:
             return elements.field("whole"), owners
@@ -90,6 +97,7 @@ class ModelTerm(Term):
 
 
 def _all_arms(sample: Sample) -> Sample:
+    """Return the sample of the same group's cells in all its arms, without the cells whose arm is NULL."""
     cells, [group] = sample.cells, sample.groups
     assert cells.arms is not None
     index = np.arange(*cells.offsets[group : group + 2])
@@ -98,7 +106,9 @@ def _all_arms(sample: Sample) -> Sample:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _ModelRows:
+    """One group's rows, ready to fit: the model matrix, the outcomes, and each row's weight and cell."""
+
     x: ModelMatrix
     y: Floats
     weights: Floats
@@ -106,13 +116,17 @@ class _Rows:
     frequencies: Floats  # of the cells
 
     def masses(self, frequencies: Floats) -> Floats:
+        """Return each row's weight when the cells are taken with these frequencies."""
         return self.weights * frequencies[self.owners]
 
     def by_cell(self, values: Floats | NDArray[np.bool_]) -> Floats:
+        """Return each cell's weighted sum of a value of its rows."""
         return sums_by(self.owners, values * self.weights, len(self.frequencies))
 
 
 class _Unfitted(Estimator):
+    """A regression that cannot be fitted. Every coefficient is NaN, and the fault says why."""
+
     def __init__(self, wanted: list[Coefficient], sample: Sample, fault: Fault) -> None:
         self.outputs, self.failure = tuple(each.name for each in wanted), fault.reason
         self.sample, self.fault = sample, fault
@@ -130,27 +144,31 @@ class _Unfitted(Estimator):
         yield self.fault
 
 
-class Model(Estimator):
-    """Its sums are each cell's scores and information at the sample's fit.
+class ModelEstimator(Estimator):
+    """A regression fitted to one group's rows. Its sums are each cell's information and scores at that fit.
 
-    `contrasts` makes each of the `wanted` coefficients from those of the matrix.
+    A resample's coefficients follow from those sums without refitting. `contrasts` makes each of the `wanted`
+    coefficients from those of the model matrix.
     """
 
-    def __init__(self, link: Link, rows: _Rows, wanted: list[Coefficient], contrasts: Floats, setting: Setting) -> None:
+    def __init__(
+        self, link: Link, rows: _ModelRows, wanted: list[Coefficient], contrasts: Floats, setting: Setting
+    ) -> None:
+        """Fit the sample on the matrix's independent columns, and find which coefficients it fails to give."""
         self.link, self.rows, self.wanted, self.contrasts, self.setting = link, rows, wanted, contrasts, setting
-        self.outputs = tuple(each.name for each in wanted)
+        self.outputs = tuple(coefficient.name for coefficient in wanted)
         self._masses = rows.masses(rows.frequencies)
         self._gram = rows.x.gram(self._masses)
-        self._columns = fitting.independent_columns(self._gram, np.array([each.column for each in wanted]))
+        wanted_columns = np.array([coefficient.column for coefficient in wanted])
+        self._columns = fitting.independent_columns(self._gram, wanted_columns)
         self._fit = link.fit(rows.x, rows.y, self._masses, self._columns)
-        self._settled = self._settled_by(self._fit, self._masses)
+        self._identified = self._identified_by(self._fit, self._masses)
         self._faults = [self._fault(output) for output in range(len(wanted))]
-        self._estimate = np.where([each is None for each in self._faults], contrasts @ self._fit.coefficients, np.nan)
-        self.failure = next((each.reason for each in self._faults if each), None)
-        # A resample's own standard error, which the other cases need, follows only from sums.
-        spec = setting.spec
-        refits = spec.inference.exact and link.is_binary and spec.inference.method not in ("auto", "studentized")
-        self.linear = bool(spec.inference.covariates or spec.population.pre_period) or not refits
+        self._estimate = np.where([fault is None for fault in self._faults], contrasts @ self._fit.coefficients, np.nan)
+        self.failure = next((fault.reason for fault in self._faults if fault), None)
+        # `exact` refits each resample of a logistic regression, but a resample's standard error follows only from sums.
+        refits = setting.options.exact and link.is_binary and not setting.options.needs_resample_errors
+        self.linear = not refits
 
     def estimate(self) -> Floats:
         return self._estimate[:, None]
@@ -165,20 +183,27 @@ class Model(Estimator):
     def reduced(self, weights: Floats, order: Integers | None) -> Floats:
         if self.linear:
             return super().reduced(weights, order)
-        return np.array([self._refitted(each) for each in weights]).T[:, None]
+        return np.array([self._refit(each) for each in weights]).T[:, None]
 
     def value(self, sums: Floats, resampled: bool, shared: Mapping[object, Floats]) -> Floats:
+        """Return each resample's coefficients, as [coefficient, 1, resample].
+
+        Each is the estimate plus the change that the resample's scores and information imply. Resamples go in batches,
+        since each has a matrix to solve. Where they were refitted, the sums are already the coefficients.
+        """
         if not self.linear:
             return sums
-        count, done, found = len(self._fit.columns), 0, []
+        count, done, changes = len(self._fit.columns), 0, []
         for batch in batch_sizes(sums.shape[-1], 4 * count**2):
-            own = sums[:, 0, done : done + batch].T
-            scores, information = own[:, -count:], own[:, self._places]
-            found.append(
-                fitting.contrast_changes(scores, information, self._information, self._bends, self._own_contrasts)
+            batch_sums = sums[:, 0, done : done + batch].T
+            scores, information = batch_sums[:, -count:], batch_sums[:, self._product_rows]
+            changes.append(
+                fitting.contrast_changes(
+                    scores, information, self._information, self._information_slopes, self._fit_contrasts
+                )
             )
             done += batch
-        return (self._estimate + joined(found)).T[:, None]
+        return (self._estimate + joined(changes)).T[:, None]
 
     def faults(self) -> Iterator[Fault]:
         if _SEPARATED in self._faults and all(self._faults):
@@ -195,6 +220,7 @@ class Model(Estimator):
         return [self.rows.by_cell(np.ones(len(self.rows.y)))[None]]
 
     def nonzero(self) -> NDArray[np.bool_]:
+        """Return which cells have an outcome other than the usual one: 0, or 1 if most binary outcomes are 1."""
         y = self.rows.y
         usual = self.link.is_binary and np.average(y, weights=self._masses) > 0.5
         return self.rows.by_cell(y != usual)[None] > 0
@@ -202,39 +228,54 @@ class Model(Estimator):
     def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> CoefficientInfluence:
         sums, count = only_group(placed(self.columns())), len(self._fit.columns)
         return coefficient_influence(
-            sums[:-count], self._places, sums[-count:], self._own_contrasts, only_group(weights), only_group(counts)
+            sums[:-count],
+            self._product_rows,
+            sums[-count:],
+            self._fit_contrasts,
+            only_group(weights),
+            only_group(counts),
         )
 
-    def _settled_by(self, fit: RegressionFit, masses: Floats) -> NDArray[np.bool_]:
-        """Which coefficients the fit gives, of those that the sample's rows could."""
+    def _identified_by(self, fit: RegressionFit, masses: Floats) -> NDArray[np.bool_]:
+        """Return a mask of the wanted coefficients that a fit determines.
+
+        A fit drops columns when some rows are predicted perfectly (separation). Only the other rows then inform it.
+        """
         if len(fit.columns) == len(self._columns):
             return np.ones(len(self.wanted), bool)
-        block, part = np.ix_(self._columns, self._columns), self.rows.x.gram(masses * ~fit.separated)
-        return fitting.invert_information(part[block], self._gram[block], self.contrasts[:, self._columns])[1]
+        block, unseparated_gram = np.ix_(self._columns, self._columns), self.rows.x.gram(masses * ~fit.separated)
+        return fitting.invert_information(unseparated_gram[block], self._gram[block], self.contrasts[:, self._columns])[
+            1
+        ]
 
     def _fault(self, output: int) -> Fault | None:
-        own = self.wanted[output]
-        # The intercept is the value at every factor's baseline.
-        baselines = [each.baseline for each in ([own] if output else self.wanted) if each.baseline]
-        for level in [*[own] * bool(own.baseline), *baselines]:
+        """Return the reason why the wanted coefficient at this position has no value, or None if it has one."""
+        coefficient = self.wanted[output]
+        if output == 0:  # the intercept is the value at every factor's baseline
+            needed_levels = [other.baseline for other in self.wanted if other.baseline]
+        else:
+            needed_levels = [coefficient, coefficient.baseline] if coefficient.baseline else []
+        for level in needed_levels:
             if self._gram[level.column, level.column] == 0:
-                cure = "Merge it with another level." if level is own else "Give factor another baseline."
+                cure = "Merge it with another level." if level is coefficient else "Give factor another baseline."
                 return Fault("undefined", f"no row has {level.name!r}. {cure}")
-        if own.column not in self._columns:
-            return left_out(repr(own.name) if own.baseline else own.name)
-        return None if self._settled[output] else _SEPARATED
+        if coefficient.column not in self._columns:
+            return redundant_predictor_fault(repr(coefficient.name) if coefficient.baseline else coefficient.name)
+        return None if self._identified[output] else _SEPARATED
 
-    def _refitted(self, frequencies: Floats) -> Floats:
+    def _refit(self, frequencies: Floats) -> Floats:
+        """Return the wanted coefficients, fitted afresh to one resample's cell frequencies; NaN if undefined."""
         self.setting.advance(0)
         rows, masses = self.rows, self.rows.masses(frequencies)
         fit = self.link.fit(rows.x, rows.y, masses, self._columns)
-        defined = self._settled_by(fit, masses) & np.isfinite(self._estimate)
+        defined = self._identified_by(fit, masses) & np.isfinite(self._estimate)
         return np.where(defined, self.contrasts @ fit.coefficients, np.nan)
 
     @cached_property
     def _sums(self) -> Floats:
+        """Each cell's products for the information matrix, and then its scores, as [sum, cell]."""
         rows, fit, cells = self.rows, self._fit, len(self.rows.frequencies)
-        if self._places.max() * cells > _MOST_PRODUCTS:
+        if self._product_rows.max() * cells > _MOST_PRODUCTS:
             raise DuckbootError(
                 f"{len(self.wanted)} coefficients over {cells:,} units would take too much memory. "
                 "Use fewer predictors, or merge rare levels."
@@ -248,12 +289,13 @@ class Model(Estimator):
         return np.ix_(self._fit.columns, self._fit.columns)
 
     @cached_property
-    def _places(self) -> Integers:
+    def _product_rows(self) -> Integers:
+        """The row of `_sums` that holds each entry of the fit's information matrix."""
         return self.rows.x.places()[self._block]
 
     @cached_property
-    def _own_contrasts(self) -> Floats:
-        """Over the fit's columns. A coefficient with no estimate gets the figures of the first column."""
+    def _fit_contrasts(self) -> Floats:
+        """The contrasts over the fit's columns. A coefficient with no estimate takes the first column."""
         first = self._fit.columns == 0
         return np.where(np.isnan(self._estimate)[:, None], first, self.contrasts[:, self._fit.columns])
 
@@ -262,8 +304,9 @@ class Model(Estimator):
         return self.rows.x.gram(self._masses * self._fit.slopes)[self._block]
 
     @cached_property
-    def _bends(self) -> Floats | None:
+    def _information_slopes(self) -> Floats | None:
+        """The information's derivative by each coefficient, or None if it is constant."""
         x, fit = self.rows.x, self._fit
         if fit.curvatures is None:
             return None
-        return np.array([x.gram(self._masses * fit.curvatures * x.column(each))[self._block] for each in fit.columns])
+        return np.array([x.gram(self._masses * fit.curvatures * x.column(j))[self._block] for j in fit.columns])

@@ -11,6 +11,7 @@ from duckboot.metrics.spelling import is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 
+_LEAST_SIMILARITY = 0.85  # difflib's ratio: enough for a slip of a letter or two, and not for another word
 _FOR_CATEGORIES = (FACTOR, "c", "as_factor", "categorical", "dummies", "get_dummies", "one_hot")
 # Metrics that other tools have a function for, and that plain SQL gives.
 _IN_SQL = {
@@ -30,8 +31,8 @@ _IN_SQL = {
 }
 
 
-def contested(metric: Node) -> frozenset[str]:
-    """The names that it takes as ours, and that may well be those of the user's macros too."""
+def contested_names(metric: Node) -> frozenset[str]:
+    """Return the names in a metric that are read as our aggregates, though users often have macros so named."""
     names = set()
     for call in filter(is_aggregate, syntax.walk(metric)):
         aggregate = REGISTRY[syntax.function(call) or ""]
@@ -43,6 +44,7 @@ def contested(metric: Node) -> frozenset[str]:
 
 
 def refuse_clashes(names: Iterable[str], macros: Container[str]) -> None:
+    """Raise UsageError if one of a metric's contested names is also a macro, since either might be meant."""
     for name in sorted(names):
         if name in macros:
             raise UsageError(
@@ -51,31 +53,44 @@ def refuse_clashes(names: Iterable[str], macros: Container[str]) -> None:
             )
 
 
-def parsed_metric(text: str) -> Node:
-    """`precision` is a keyword, so DuckDB's parser rejects a call of it before any function is looked for."""
+def parse_metric(text: str) -> Node:
+    """Return the syntax tree of a metric's text. Raise UsageError if it does not parse.
+
+    `precision` is a keyword, so the parser rejects a call of it before any function is looked for. It gets the same
+    advice as an unknown function.
+    """
     try:
         return syntax.parse(text, "metric")
     except UsageError:
         if re.search(r"\bprecision\s*\(", text, re.IGNORECASE):
-            raise UsageError(str(_instead_of("precision"))) from None
+            raise UsageError(str(_advice_for("precision"))) from None
         raise
 
 
 def unknown_function(error: str) -> str | None:
-    """What to say in place of DuckDB's error, if that is about a function for which we have something."""
+    """Return a message to show in place of DuckDB's error about a missing function, or None to keep DuckDB's."""
     missing = re.search(r'Function with name "?(\w+)"? does not exist', error)
-    return _instead_of(missing[1].lower()) if missing else None
+    return _advice_for(missing[1].lower()) if missing else None
 
 
-def _instead_of(name: str) -> str | None:
+def _advice_for(name: str) -> str | None:
+    """Return a message that says what to write in place of a function that does not exist, or None if unknown.
+
+    The name may be another tool's for something that we or plain SQL can do, or a misspelling of one of our aggregates.
+    """
     if name in _FOR_CATEGORIES:
         return f"There is no function {name!r} here. Give a category as a whole predictor: ols(y, x, factor(channel))."
     if sql := next((sql for names, sql in _IN_SQL.items() if name in names), None):
         return f"There is no function {name!r}. Write {sql}."
-    ours = {each: own.name for own in REGISTRY.values() if not own.in_duckdb for each in (own.name, *own.known_as)}
-    if not (near := get_close_matches(name, ours, n=1, cutoff=0.85)):
+    ours = {
+        alias: known.name
+        for known in REGISTRY.values()
+        if not known.in_duckdb
+        for alias in (known.name, *known.known_as)
+    }
+    if not (matches := get_close_matches(name, ours, n=1, cutoff=_LEAST_SIMILARITY)):
         return None
-    aggregate = REGISTRY[ours[near[0]]]
+    aggregate = REGISTRY[ours[matches[0]]]
     call = f"{aggregate.name}({', '.join(aggregate.parameters or ('y', 'x1', '...'))})"
     if aggregate.name == name:
         return (

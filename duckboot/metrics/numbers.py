@@ -1,4 +1,8 @@
-"""SQL that takes a value as a number, and says so where it is none."""
+"""SQL that takes a value as a number, and says so where it is none.
+
+The source's types are not known when this SQL is written, so it tests them with typeof, which DuckDB settles as it
+binds the query.
+"""
 
 import re
 
@@ -9,9 +13,9 @@ _CURE = "Aggregates need numbers: clean it, convert it with TRY_CAST or epoch, o
 
 
 def as_number(sql: str, otherwise: str = "") -> str:
-    """SQL for a value as a DOUBLE, with an INTERVAL in seconds. DuckDB picks the branch when it binds the query.
+    """Return SQL for a value as a DOUBLE, with an INTERVAL in seconds.
 
-    A value that is no number becomes NULL or, if given, `otherwise`.
+    A value that is no number becomes NULL, or the SQL `otherwise` if that is given.
     """
     number, seconds = f"TRY_CAST({sql} AS DOUBLE)", f"epoch(TRY_CAST({sql} AS INTERVAL))"
     cases = f"WHEN typeof({sql}) = 'INTERVAL' THEN {seconds}"
@@ -22,9 +26,10 @@ def as_number(sql: str, otherwise: str = "") -> str:
 
 
 def checked_number(sql: str, cure: str = _CURE, written: str = "") -> str:
-    """`as_number`, which stops the statement at any other value. A cast that failed would abort the transaction.
+    """Return SQL like `as_number`, which stops the statement with an error at a value that is no number.
 
-    The message calls the value as it was `written`, if the SQL has only a generated name for it.
+    A plain cast that failed would abort the user's transaction. The message calls the value as it was `written`, if the
+    SQL has only a generated name for it.
     """
     opening, closing = literal(f"duckboot: {(written or sql).lower()} holds '"), literal(spelt(f"'. {cure}."))
     return as_number(sql, f"error({opening} || left({sql}::VARCHAR, 40) || {closing})")
@@ -42,7 +47,7 @@ def unchecked(sql: str, numbers: frozenset[str]) -> str:
 
 
 def decimal_scale(sql: str) -> str:
-    """SQL for the power of ten that gives a DECIMAL 12 digits before the point. It is NULL for any other type."""
+    """Return SQL for the power of ten that gives a DECIMAL 12 digits before the point; NULL for other types."""
     size = f"abs({as_number(sql)})"
     scale = f"10 ** greatest(12 - ceil(ln({size}) / ln(10)), 0)"
     return f"CASE WHEN typeof({sql}) LIKE 'DECIMAL%' AND {size} > 0 THEN {scale} END"
@@ -55,19 +60,24 @@ def decimal_type(sql: str) -> str:
 
 
 def without_rounding_error(total: str, scale: str) -> str:
-    """SQL for a sum or mean of DECIMALs that were taken as DOUBLEs, so that 0.1 + 0.2 - 0.3 is 0 again.
+    """Return SQL that rounds a sum or mean of DECIMALs taken as DOUBLEs, so that 0.1 + 0.2 - 0.3 is 0.
 
-    `scale` is their least `decimal_scale`. Where that is NULL, the total is left as it is.
+    `scale` is the values' least `decimal_scale`. Where that is NULL, the total is left as it is.
     """
     return f"coalesce(floor({total} * {scale} + 0.5) / {scale}, {total})"
 
 
 def covariate(name: str) -> str:
+    """Return SQL for the covariate column of this name, as a checked number."""
     return checked_number(identifier(name), "Covariates need numbers; a category goes in [[strata]]")
 
 
 def checked_amount(option: str, name: str) -> str:
-    """SQL for a weight or a count. A weight that cannot be one is NaN, which costs only its own group's results."""
+    """Return SQL for the column `name` as the option `weight` or `frequency` needs it: finite, and 0 or more.
+
+    A bad weight becomes NaN, which costs only its own group's results. A frequency must also be whole, and a bad one
+    stops the statement.
+    """
     value = f"TRY_CAST({identifier(name)} AS DOUBLE)"
     valid = f"{value} >= 0 AND isfinite({value})"
     if option == "weight":
@@ -82,5 +92,5 @@ def checked_amount(option: str, name: str) -> str:
 
 
 def exact_hash(sql: str) -> str:
-    """SQL for a hash of any value. A plain one would follow a collation, and be the same for 0 and -1 as HUGEINT."""
+    """Return SQL for a hash of any value. A plain hash follows a collation, and is one for 0 and -1 as HUGEINT."""
     return f"hash(create_sort_key({sql}, 'ASC NULLS LAST'))"

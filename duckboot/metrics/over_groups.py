@@ -11,31 +11,40 @@ from duckboot.request.errors import UsageError, suggestion
 from duckboot.request.spec import Spec
 
 _SHIFTING = ("lag", "lead", "first_value", "last_value", "nth_value", "fill")  # windows that give one of their values
-_CANNOT = ("covariates", "pre_period", "sequential", "heterogeneity", "future")
+_UNSUPPORTED_OPTIONS = ("covariates", "pre_period", "sequential", "heterogeneity", "future")
 
 
 @dataclass(frozen=True)
 class OverGroups:
+    """A metric with a window function, split into the aggregates that each group gives and what is made of them."""
+
     expression: Node  # over the `by` columns and `slot_name` of each aggregate
     aggregates: tuple[Node, ...]  # count(*) first, which tells whether a resample has the group
-    counts_rows: bool  # whether the expression reads that one
+    counts_rows: bool  # True if the expression reads that count(*)
     degree: float
     decimals: int | None
 
 
 def slot_name(slot: int) -> str:
+    """Return the name of the column that holds the aggregate at this position."""
     return f"duckboot_slot{slot}"
 
 
 def has_window(metric: Node) -> bool:
+    """Return True if the metric has a window function outside its aggregates."""
     return any(syntax.kind(each) == "WINDOW" for each in outside_aggregates(metric))
 
 
-def split(metric: Node, text: str) -> OverGroups:
+def split_window_metric(metric: Node, text: str) -> OverGroups:
+    """Return a metric with a window function as its distinct aggregates and an expression over them.
+
+    Each group's aggregates can then be resampled as ordinary metrics. Errors quote the metric as `text`.
+    """
     inner, decimals = unrounded(metric)
     aggregates = {"count_star()": syntax.filled("count(*)")}
 
     def over_slots(node: Node) -> Node:
+        """Return the expression with a slot's column for each aggregate, adding new aggregates."""
         if syntax.kind(node) == "SUBQUERY" or outputs_of(node):
             raise UsageError(
                 f"metric {text!r} has a window beside {syntax.render(node)}. Use [[query()]] for the whole."
@@ -55,13 +64,19 @@ def split(metric: Node, text: str) -> OverGroups:
 
 
 def check(spec: Spec, name: str, over: OverGroups, groups: list[str]) -> None:
-    """`groups` are the names of the `by` columns."""
-    cures = [f"Leave [[{option}]] out" for option in _CANNOT if spec.option(option)]
-    cures += ["Leave [[test]] out"] * (spec.inference.test == "permutation") + ["Leave [[method]] out"] * (
-        spec.inference.method != "auto"
-    )
-    cures += ["Give the strata as [[by]]"] * bool(spec.sampling.strata and spec.population.variant)
-    cures += ["Use [[ci()]] or [[compare()]]"] * (spec.verb not in ("ci", "compare"))
+    """Raise UsageError if an option cannot go with a window function, or the window reads a column that is no group.
+
+    `name` is the metric's, and `groups` are the names of the `by` columns.
+    """
+    cures = [f"Leave [[{option}]] out" for option in _UNSUPPORTED_OPTIONS if spec.option(option)]
+    if spec.inference.test == "permutation":
+        cures.append("Leave [[test]] out")
+    if spec.inference.method != "auto":
+        cures.append("Leave [[method]] out")
+    if spec.sampling.strata and spec.population.variant:
+        cures.append("Give the strata as [[by]]")
+    if spec.verb not in ("ci", "compare"):
+        cures.append("Use [[ci()]] or [[compare()]]")
     if cures:
         raise UsageError(f"metric {name!r} has a window, which is worked out from joint resamples. {cures[0]}.")
     known = {*map(str.lower, groups), *map(slot_name, range(len(over.aggregates)))}
@@ -74,7 +89,11 @@ def check(spec: Spec, name: str, over: OverGroups, groups: list[str]) -> None:
 
 
 def _without_windows(node: Node) -> Node:
-    """An expression that grows with the sample as this one does."""
+    """Return an expression with no window function that has the same degree as this one.
+
+    A window that sums or picks its argument's values grows as that argument does. A rank or a count of groups is
+    steady.
+    """
     if syntax.kind(node) != "WINDOW":
         return syntax.mapped(node, _without_windows)
     window = syntax.window(node)

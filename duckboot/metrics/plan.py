@@ -1,4 +1,7 @@
-"""Parses a request's metrics into a plan: what each computes, and all the columns that they need."""
+"""Parses a request's metrics into a plan: what each metric computes, and all the columns that they need.
+
+A metric is an expression of terms, one for each aggregate call: `sum(x) / count(*)` is `t0 / t1`.
+"""
 
 import math
 from collections import Counter
@@ -7,25 +10,25 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
-import duckdb
-
-from duckboot.metrics import ranges, syntax, windows
+from duckboot.metrics import syntax, windows
 from duckboot.metrics.aggregate import ANY, Range
-from duckboot.metrics.aggregates import REGISTRY
-from duckboot.metrics.calls import Calls
+from duckboot.metrics.arguments import ArgumentWriter, RowFacts, only_if
+from duckboot.metrics.calls import TermBuilder, aggregate_term, constant_term, sums_term, whole_rows_term
 from duckboot.metrics.degree import degree
-from duckboot.metrics.evaluation import Expression
+from duckboot.metrics.evaluation import Expression, calls_macros, not_aggregate_error
 from duckboot.metrics.functions import adapted
 from duckboot.metrics.layout import InputInfo, Layout
 from duckboot.metrics.macros import is_built_in
 from duckboot.metrics.models import ModelTerm
 from duckboot.metrics.moments import COUNT, MEAN
-from duckboot.metrics.names import contested, parsed_metric
+from duckboot.metrics.names import contested_names, parse_metric
 from duckboot.metrics.numbers import covariate
-from duckboot.metrics.over_groups import OverGroups, has_window, split
+from duckboot.metrics.over_groups import OverGroups, has_window, split_window_metric
 from duckboot.metrics.points import PointsTerm
+from duckboot.metrics.ranges import has_pole, metric_range
 from duckboot.metrics.spelling import (
     canonical,
+    expand_list,
     has_aggregate,
     has_column,
     is_aggregate,
@@ -37,10 +40,8 @@ from duckboot.metrics.sums import SumsTerm
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import Family, SqlEvaluator, Term
 from duckboot.metrics.whole_rows import RowsTerm
-from duckboot.request import limits
 from duckboot.request.errors import UsageError, suggestion
 from duckboot.request.spec import Spec
-from duckboot.support import private
 from duckboot.support.caching import cached_property
 
 T = TypeVar("T")
@@ -50,11 +51,13 @@ _COLLECTING = ("list", "array_agg", "histogram", "string_agg")  # aggregates who
 
 @dataclass(frozen=True)
 class Metric:
+    """One planned metric: its terms, the expression that combines them, and what its text tells of it."""
+
     name: str
     terms: tuple[Term, ...]
     expression: Expression
     rows: str  # the column that counts the rows that it uses
-    units: str  # and the one that counts the units
+    units: str  # the column that counts the units that it uses
     outputs: tuple[str, ...] = ()  # the names of its values, where it has several that are known in advance
     degree: float = 0  # the power of the sample size that it grows with; NaN if no one power fits
     limits: Range = ANY  # the range that it keeps whatever the data holds
@@ -64,8 +67,8 @@ class Metric:
     eligible: str | None = None  # the column that counts the units whose window has closed, if not all have
     contested: frozenset[str] = frozenset()  # the names that it takes as ours, which no macro may then have
     decimals: int | None = None  # where its last step is to round, which the resamples leave out
-    over_groups: OverGroups | None = None  # where it has a window: this counts its rows, and its aggregates follow
-    hidden: bool = False  # whether it is one of those
+    over_groups: OverGroups | None = None  # if it has a window; it then only counts rows, and its aggregates follow it
+    hidden: bool = False  # True for one of those aggregates, which has no row in the result
 
     @property
     def calls_macros(self) -> bool:
@@ -73,17 +76,17 @@ class Metric:
 
     @property
     def is_named_late(self) -> bool:
-        """Whether only running it shows the names of its values, as with a function or a factor."""
+        """True if only running the metric shows the names of its values, as with a function or a factor."""
         first = self.terms[0]
-        return (
-            bool(first.function) if isinstance(first, RowsTerm) else isinstance(first, ModelTerm) and not self.outputs
-        )
+        if isinstance(first, RowsTerm):
+            return bool(first.function)
+        return isinstance(first, ModelTerm) and not self.outputs
 
     def rounded(self, value: float | None) -> float | None:
         return rounded(value, self.decimals)
 
     def grows(self, evaluator: SqlEvaluator) -> bool:
-        """Whether the number of units matters to it, as to a total. The evaluator knows this run's macros."""
+        """Return True if the metric changes with the number of units, as a total does. It may call macros."""
         return (self.degree if self.with_macros is None else evaluator.degree(self.with_macros)) != 0
 
     @cached_property
@@ -92,21 +95,22 @@ class Metric:
 
     @cached_property
     def smooth(self) -> bool:
-        """Whether it is a differentiable function of sums, and so has a standard error in every resample."""
+        """True if the metric is a differentiable function of sums, and so has a standard error in every resample."""
         return self.expression.smooth and all(term.smooth for term in self.terms)
 
     @property
     def whole_rows(self) -> bool:
-        """Whether it needs each resample's actual rows."""
+        """True if the metric needs each resample's actual rows."""
         return any(term.whole_rows for term in self.terms)
 
     @property
     def costly(self) -> bool:
-        """Whether its number of resamples goes by its size, unless the request gives one."""
+        """True if the metric gets fewer resamples on large data, unless the request gives their number."""
         return any(term.costly for term in self.terms)
 
     @cached_property
     def family(self) -> Family:
+        """The kind of statistic that the metric is, which picks its default interval. Its roughest term decides."""
         if self.quantile_shares or not self.expression.smooth:
             return "quantile" if self.expression.bare else "steps"
         families = {term.family for term in self.terms if term.family}
@@ -127,29 +131,30 @@ class Metric:
 
     @cached_property
     def numerators(self) -> int:
-        """How many different sums it has outside its denominators."""
+        """The number of different sums that the metric has outside its denominators."""
         sums = [tuple(term.sums.values()) if isinstance(term, SumsTerm) else () for term in self.terms]
         return len(set(sums) - {(), *(sums[position] for position in self.divisors)})
 
     @cached_property
     def null_counts(self) -> set[str]:
-        """For each term to which a NULL is not a zero, the column that counts the rows that NULLs leave it."""
+        """The columns that count the rows not lost to NULLs, one for each term to which a NULL is not a zero."""
         return {term.kept for term in self.terms if term.kept}
 
     @cached_property
     def value_counts(self) -> set[str]:
-        """The columns that count the rows of each term that skips NULLs unasked. They differ if it mixes rows."""
+        """The columns that count the rows of each term that skips NULLs. They differ if terms use other rows."""
         return {term.valued for term in self.terms if term.valued}
 
     @cached_property
     def quantile_shares(self) -> list[float]:
+        """The share of each term that is a quantile, such as 0.5 for a median."""
         return [
             term.method.shares[0] for term in self.terms if isinstance(term, PointsTerm) and term.family == "quantile"
         ]
 
 
 def rounded(value: float | None, decimals: int | None) -> float | None:
-    """As DuckDB rounds: halves go away from zero."""
+    """Return the value rounded as DuckDB rounds it, with halves away from zero. None decimals leave it as it is."""
     if decimals is None or value is None or not abs(value) * 10.0**decimals < 2**53:
         return value
     return math.copysign(math.floor(abs(value) * 10.0**decimals + 0.5), value) / 10.0**decimals + 0.0
@@ -157,10 +162,12 @@ def rounded(value: float | None, decimals: int | None) -> float | None:
 
 @dataclass(frozen=True)
 class Plan:
+    """A request's planned metrics, and the layout of all the columns that they need."""
+
     layout: Layout
     metrics: tuple[Metric, ...]  # a list of quantiles gives one for each, all with its name
     covariates: tuple[Metric, ...]  # those of all the metrics
-    frequency: str | None
+    frequency: str | None  # the column that sums a cell's frequencies, if the rows are counted
     rows: str  # the column that counts all of a cell's rows
     mass: str | None  # the column that sums its units' survey weights, where strata are compared by them
 
@@ -175,271 +182,287 @@ class Plan:
 
     @property
     def row_names(self) -> list[str]:
-        """Each group's values of `metric`, as far as they are known before the data is read."""
+        """The values of the result's `metric` column for one group, as far as they are known without the data."""
         return [
-            f"{metric.name}.{each}" if each else metric.name
+            f"{metric.name}.{output}" if output else metric.name
             for metric in self.metrics
             if not metric.hidden
-            for each in metric.outputs or [""]
+            for output in metric.outputs or [""]
         ]
 
 
+@dataclass(frozen=True)
+class _PlanInputs:
+    """All that a plan depends on. Requests that agree on these share one cached plan."""
+
+    metrics: tuple[str | Callable[..., Any], ...]
+    facts: RowFacts
+    covariates: tuple[str, ...]
+    marks: windows.RowMarks | None  # None unless the rows of a raw log lie in several windows
+
+
 def plan(spec: Spec) -> Plan:
-    shaping = {name: spec.option(name) for name in ("unit", "time", "weight", "frequency", "covariates", "sketched")}
-    shaping |= {name: spec.option(name) for name in ("metric_window", "pre_period", "sequential")}
-    if spec.population.exposed_at:  # these say how long a unit waits
-        shaping |= {name: spec.option(name) for name in ("exposed_at", "event_time", "where", "by")}
-    shape = Spec(spec.verb, spec.metrics).changed(
-        assignments=None if spec.population.assignments is None else True, **shaping
+    """Return the plan of a request's metrics. Raise UsageError if one is malformed, or does not fit an option."""
+    population, sampling = spec.population, spec.sampling
+    facts = RowFacts(
+        clusters=spec.clusters,
+        weight=sampling.weight,
+        frequency=sampling.frequency,
+        is_series=bool(sampling.time),
+        has_assignments=population.assignments is not None,
+        sketched=population.sketched,
+        # Sketches and warehouses do not keep the type, and a permutation test must treat all its labellings alike.
+        keeps_decimals=not (population.sketched or population.in_warehouse or spec.inference.test == "permutation"),
     )
-    unhashable = any(map(callable, spec.metrics)) or isinstance(spec.population.metric_window, dict)
-    planned = _planned(shape) if unhashable else _remembered(shape)
-    if not any(metric.is_named_late for metric in planned.metrics):  # or else the rows are checked once they exist
-        names = [metric.name for metric in planned.metrics]
-        check_named(spec, [f"{metric.name}.{each}" for metric in planned.metrics for each in metric.outputs] + names)
-    if isinstance(spec.population.metric_window, dict):
-        check_named(spec.changed(primary=(), goals=None, margins=None), [metric.name for metric in planned.metrics])
-    if spec.inference.smooth and not any(metric.quantile_shares for metric in planned.metrics):
-        raise UsageError("[[smooth]] applies to quantiles, and no metric holds one. Leave it out.")
-    for metric in (each for each in planned.metrics if each.whole_rows):
-        # Each of these gives rows fractional weights.
-        cures = {
-            "[[scheme=bayesian]]": spec.inference.scheme == "bayesian" and "Leave [[scheme]] out",
-            "[[frequency]] with [[time]]": spec.sampling.frequency and spec.sampling.time and "Expand the counted rows",
-            "[[weight]]": spec.sampling.weight and "Apply the weights inside the metric",
-            "[[strata]] in a comparison": spec.sampling.strata
-            and spec.population.variant
-            and "Give the strata as [[by]]",
-        }
-        for option, cure in cures.items():
-            if cure:
-                raise UsageError(
-                    f"{metric.name!r} is worked out on whole rows, which {option} would have to reweight. "
-                    f"{cure}, or use a metric made of sums or quantiles."
-                )
+    inputs = _PlanInputs(spec.metrics, facts, spec.inference.covariates, windows.row_marks(spec))
+    # A Python function may not be hashable, and the cache should not keep it alive.
+    planned = _build_plan(inputs) if any(map(callable, spec.metrics)) else _cached_plan(inputs)
+    _check_options(spec, planned.metrics)
     return planned
 
 
-def _planned(spec: Spec) -> Plan:
-    calls = Calls(spec, Layout())
-    layout = calls.layout
-    metrics = tuple(_metrics(calls))
-    covariates = tuple({(each.name, *each.columns): each for metric in metrics for each in metric.covariates}.values())
-    counted = spec.sampling.frequency and layout.column("sum", calls.amount("frequency", spec.sampling.frequency))
-    mass = calls.summed(COUNT, [], "1", bool(spec.clusters)).sums[()] if spec.sampling.weight else None
-    return Plan(layout, metrics, covariates, counted, layout.column("count", "1"), mass)
+def _check_options(spec: Spec, metrics: tuple[Metric, ...]) -> None:
+    """Raise UsageError if an option names a metric that is not there, or cannot apply to these metrics."""
+    names = [metric.name for metric in metrics]
+    if not any(metric.is_named_late for metric in metrics):  # or else the rows are checked once they exist
+        check_named(spec, [f"{metric.name}.{output}" for metric in metrics for output in metric.outputs] + names)
+    if isinstance(spec.population.metric_window, dict):  # a window is set for a whole metric, not for one output
+        check_named(spec.changed(primary=(), goals=None, margins=None), names)
+    if spec.inference.smooth and not any(metric.quantile_shares for metric in metrics):
+        raise UsageError("[[smooth]] applies to quantiles, and no metric holds one. Leave it out.")
+    for metric in metrics:
+        if metric.whole_rows and (conflict := _reweighting_option(spec)):
+            option, cure = conflict
+            raise UsageError(
+                f"{metric.name!r} is worked out on whole rows, which {option} would have to reweight. "
+                f"{cure}, or use a metric made of sums or quantiles."
+            )
 
 
-_remembered = lru_cache(maxsize=256)(_planned)
+def _reweighting_option(spec: Spec) -> tuple[str, str] | None:
+    """Return the first option that gives rows fractional weights, and how to do without it; None if there is none."""
+    if spec.inference.scheme == "bayesian":
+        return "[[scheme=bayesian]]", "Leave [[scheme]] out"
+    if spec.sampling.frequency and spec.sampling.time:
+        return "[[frequency]] with [[time]]", "Expand the counted rows"
+    if spec.sampling.weight:
+        return "[[weight]]", "Apply the weights inside the metric"
+    if spec.sampling.strata and spec.population.variant:
+        return "[[strata]] in a comparison", "Give the strata as [[by]]"
+    return None
 
 
-def _metrics(calls: Calls) -> Iterator[Metric]:
+def _build_plan(inputs: _PlanInputs) -> Plan:
+    """Return a new plan: each metric, and then the columns that count and weigh all of a cell's rows."""
+    facts, layout = inputs.facts, Layout()
+    writer = ArgumentWriter(facts, layout)
+    metrics = tuple(_plan_metrics(inputs, writer))
+    distinct_covariates = {(mean.name, *mean.columns): mean for metric in metrics for mean in metric.covariates}
+    frequency = layout.column("sum", writer.amount("frequency", facts.frequency)) if facts.frequency else None
+    mass = sums_term(writer, COUNT, [], "1", bool(facts.clusters)).sums[()] if facts.weight else None
+    return Plan(layout, metrics, tuple(distinct_covariates.values()), frequency, layout.column("count", "1"), mass)
+
+
+_cached_plan = lru_cache(maxsize=256)(_build_plan)
+
+
+def _plan_metrics(inputs: _PlanInputs, writer: ArgumentWriter) -> Iterator[Metric]:
+    """Yield the planned metrics in order. Python functions of one name are numbered, and SQL of one name is refused."""
     seen: Counter[str] = Counter()
-    for given in calls.spec.metrics:
-        metrics = [_function(given, calls)] if callable(given) else _parsed(given, calls)
-        metrics = [_in_population(each, given, calls) for each in metrics]
+    for given in inputs.metrics:
+        metrics = [_plan_function(given, writer)] if callable(given) else _plan_text(given, writer, inputs.marks)
+        metrics = [_with_covariates(metric, given, inputs, writer) for metric in metrics]
         name = metrics[0].name
         seen[name] += 1
-        if seen[name] > 1 and not callable(given):
+        if seen[name] == 1:
+            yield from metrics
+        elif callable(given):
+            yield replace(metrics[0], name=f"{name}_{seen[name]}")
+        else:
             raise UsageError(f"Two metrics are named {name!r}. Drop one, or rename it with AS.")
-        yield from [replace(metrics[0], name=f"{name}_{seen[name]}")] if seen[name] > 1 else metrics
 
 
-def _parsed(text: str, calls: Calls) -> list[Metric]:
-    root = normalised(parsed_metric(text))
+def _plan_text(text: str, writer: ArgumentWriter, marks: windows.RowMarks | None) -> list[Metric]:
+    """Return the metrics that one SQL text gives: one, or several for a list of quantiles or a window function."""
+    root = normalised(parse_metric(text))
+    plan_tree = partial(_plan_tree, text=text, writer=writer, marks=marks)
     if has_window(root):
-        return _with_window(root, text, calls)
-    if listed := _listed(root):
-        return [replace(_of_tree(each, text, calls), outputs=(name,)) for name, each in listed.items()]
+        return _plan_over_groups(root, text, plan_tree)
+    if calls := expand_list(root):
+        return [replace(plan_tree(call), outputs=(name,)) for name, call in calls.items()]
     inner, decimals = unrounded(root)
-    metric = replace(_of_tree(inner, text, calls), decimals=decimals)
-    outputs = outputs_of(root)
-    return [replace(metric, outputs=outputs(root)) if outputs else metric]
+    metric = replace(plan_tree(inner), decimals=decimals)
+    name_outputs = outputs_of(root)
+    return [replace(metric, outputs=name_outputs(root)) if name_outputs else metric]
 
 
-def _with_window(root: Node, text: str, calls: Calls) -> list[Metric]:
-    over = split(root, text)
-    first, *others = (_of_tree(syntax.aliased(each, syntax.alias(root)), text, calls) for each in over.aggregates)
-    is_plain = all(map(is_built_in, filter(None, map(syntax.function, syntax.walk(over.expression)))))
-    parts = (replace(each, outputs=(f"part{slot}",), hidden=True) for slot, each in enumerate(others, 1))
-    return [replace(first, over_groups=over, with_macros=None if is_plain else "count(*)"), *parts]
+def _plan_over_groups(root: Node, text: str, plan_tree: Callable[[Node], Metric]) -> list[Metric]:
+    """Return the metrics behind a window function: a count(*) that carries it, then each of its aggregates, hidden.
+
+    The window is evaluated later, over the groups' joint resamples of those aggregates.
+    """
+    over = split_window_metric(root, text)
+    count, *others = (plan_tree(syntax.aliased(aggregate, syntax.alias(root))) for aggregate in over.aggregates)
+    only_built_ins = all(map(is_built_in, filter(None, map(syntax.function, syntax.walk(over.expression)))))
+    parts = (replace(part, outputs=(f"part{slot}",), hidden=True) for slot, part in enumerate(others, 1))
+    return [replace(count, over_groups=over, with_macros=None if only_built_ins else "count(*)"), *parts]
 
 
-def _listed(node: Node) -> dict[str, Node]:
-    """A call for each element of a list, by its row's name: p50 and p90 for `quantile_cont(x, [0.5, 0.9])`."""
-    name_of = is_aggregate(node) and REGISTRY[canonical(node)].listed
-    if not name_of or not syntax.arguments(node):
-        return {}
-    *values, last = syntax.arguments(node)
-    if syntax.function(last) != "list_value" and syntax.operation(last) != "ARRAY_CONSTRUCTOR":
-        return {}
-    listed = syntax.children(last)
-    if len(listed) > limits.METRICS:
-        raise UsageError(f"A list of {len(listed):,} is past the limit of {limits.METRICS}. Ask for fewer.")
-    return {name_of(each): syntax.called_with(node, [*values, each]) for each in listed}
-
-
-def _of_tree(root: Node, text: str, calls: Calls) -> Metric:
+def _plan_tree(root: Node, text: str, writer: ArgumentWriter, marks: windows.RowMarks | None) -> Metric:
+    """Return the metric of a syntax tree, with a term for each outermost aggregate. Errors quote it as `text`."""
     terms: list[Term] = []
-    whole = windows.windowed(calls.spec, root, syntax.alias(root) or text.strip())
+    name = syntax.alias(root) or text.strip()
+    whole = marks.restrict(root, name) if marks else root
 
-    def outer(node: Node, in_quotient: bool = False) -> Node:
+    def extract_terms(node: Node, in_integer_division: bool = False) -> Node:
+        """Return the expression with a column t0, t1, ... for each part that reads data, and add those to `terms`."""
         if syntax.kind(node) in ("STAR", "LAMBDA"):
             raise UsageError(f"metric {text!r} holds a {syntax.kind(node).lower()} outside any aggregate. Use a view.")
         if outputs_of(node) and node is not whole:
             raise UsageError(f"{canonical(node)} gives a row for each of its values, so it must be the whole metric.")
-        if _listed(node):
+        if expand_list(node):
             raise UsageError(
                 f"A list in {canonical(node)} gives a row for each element, so it must be the whole metric."
             )
         if is_aggregate(node) and canonical(node) not in _COLLECTING:
-            terms.append(calls.term(node, root))
+            terms.append(aggregate_term(writer, node, root))
         elif syntax.kind(node) == "SUBQUERY" or syntax.function(node) == "getvariable":
-            terms.append(calls.constant(node))
-        elif _is_general(node):
-            terms.append(calls.general(node))
+            terms.append(constant_term(writer, node))
+        elif _needs_duckdb(node):
+            terms.append(TermBuilder(writer, node, root).general())
         elif syntax.is_column(node):
-            raise UsageError(_not_aggregate(text, syntax.render(node)))
+            raise not_aggregate_error(text, syntax.render(node))
         else:
-            return syntax.mapped(node, partial(outer, in_quotient=in_quotient or canonical(node) in ("//", "divide")))
+            divides = in_integer_division or canonical(node) in ("//", "divide")
+            return syntax.mapped(node, partial(extract_terms, in_integer_division=divides))
         # DuckDB's // rounds down only between integers.
-        if in_quotient and canonical(node) in ("count", "count_if"):
+        if in_integer_division and canonical(node) in ("count", "count_if"):
             return syntax.parse(f"t{len(terms) - 1}::BIGINT", "metric")
         return syntax.column(f"t{len(terms) - 1}")
 
-    expression = Expression(outer(whole))
+    expression = Expression(extract_terms(whole))
     if all(term.present is None for term in terms):
-        raise UsageError(_not_aggregate(text, "x"))
-    metric = _metric(syntax.alias(root) or text.strip(), terms, expression, calls)
+        raise not_aggregate_error(text, "x")
+    general_calls = [term.sql for term in terms if isinstance(term, RowsTerm) and term.sql]
     return replace(
-        metric,
+        _new_metric(name, terms, expression, writer),
         degree=degree(root),
-        contested=contested(root),
-        limits=ranges.limits(root, calls.spec.population.assignments is not None),
-        has_pole=ranges.has_pole(root),
-        with_macros=text if _calls_macros(text, metric) else None,
+        contested=contested_names(root),
+        limits=metric_range(root, writer.facts.has_assignments),
+        has_pole=has_pole(root),
+        with_macros=text if calls_macros(text, expression, len(terms), general_calls) else None,
     )
 
 
-def _is_general(node: Node) -> bool:
-    """Whether only DuckDB can evaluate this call: it may be a user's macro, or it reads a list-valued aggregate."""
+def _needs_duckdb(node: Node) -> bool:
+    """Return True if only DuckDB can evaluate the call: it may be a user's macro, or it reads a list of values."""
     if syntax.kind(node) not in ("FUNCTION", "OPERATOR") or syntax.is_operator(node) or not has_column(node):
         return False
-    if any(canonical(each) in _COLLECTING for each in syntax.walk(node)):
+    if any(canonical(part) in _COLLECTING for part in syntax.walk(node)):
         return True
     return syntax.kind(node) == "FUNCTION" and not has_aggregate(node)
 
 
-def _calls_macros(text: str, metric: Metric) -> bool:
-    """Whether it names a function that DuckDB lacks. Binding it now also brings out mistakes before any scan."""
-    general = [term.sql for term in metric.terms if isinstance(term, RowsTerm)]
-    if metric.expression.plain and not general:
-        return False
-    values = ", ".join(f"NULL::DOUBLE AS t{i}, NULL AS a{i}" for i in range(100 + len(metric.terms)))
-    queries = [f"SELECT TRY(({metric.expression.sql})::DOUBLE) FROM (SELECT {values})"]
-    queries += [f"SELECT {sql}, count(*) FROM (SELECT {values})" for sql in general]
-    with private.cursor(sealed=True) as cursor:
-        for query in queries:
-            try:
-                cursor.execute(f"DESCRIBE {query}").fetchall()
-            except duckdb.CatalogException:
-                return True
-            except duckdb.Error as error:
-                if "GROUP BY" in str(error):
-                    raise UsageError(_not_aggregate(text, "x")) from None
-                if query is queries[0]:
-                    raise UsageError(f"metric {text!r}: {str(error).splitlines()[0].partition(': ')[2]}") from None
-    return False
-
-
-def _not_aggregate(text: str, column: str) -> str:
-    return f"metric {text!r} must sum up many rows in one number. Put each column in an aggregate, as in avg({column})."
-
-
-def _function(function: Callable[..., Any], calls: Calls) -> Metric:
-    term = replace(calls.rows(calls.layout.input(SOURCE)), function=adapted(function))
+def _plan_function(function: Callable[..., Any], writer: ArgumentWriter) -> Metric:
+    """Return the metric of a Python function, whose one term hands it the source's whole rows."""
+    term = replace(whole_rows_term(writer.layout, writer.layout.input(SOURCE)), function=adapted(function))
     name = getattr(function, "__name__", type(function).__name__).strip("<>")
-    return _metric(name, [term], Expression(syntax.column("t0")), calls)
+    return _new_metric(name, [term], Expression(syntax.column("t0")), writer)
 
 
-def _in_population(metric: Metric, given: str | Callable[..., Any], calls: Calls) -> Metric:
-    """The metric with the units that it is measured on, and with their covariates."""
-    spec, layout = calls.spec, calls.layout
-    values = {
-        name: layout.input(covariate(name), InputInfo("DOUBLE", frozenset([name])))
-        for name in spec.inference.covariates
-    }
-    if spec.clusters:
+def _with_covariates(
+    metric: Metric, given: str | Callable[..., Any], inputs: _PlanInputs, writer: ArgumentWriter
+) -> Metric:
+    """Return the metric with its covariates, which are the request's and any values of its own before exposure.
+
+    Where metrics have windows of their own, the covariates cover only the units whose window has closed, and the
+    metric gets the column that counts those. `given` is the metric as the user gave it.
+    """
+    layout, marks = writer.layout, inputs.marks
+    values = {name: layout.input(covariate(name), InputInfo("DOUBLE", frozenset([name]))) for name in inputs.covariates}
+    if writer.facts.clusters:
         values = {name: layout.unit_input(f"avg({value})") for name, value in values.items()}
     present, eligible = "1", None
-    if windows.are_marked(spec):
+    if marks:
         if callable(given) or any(term.whole_rows and term.present == "1" for term in metric.terms):
             raise UsageError(
                 f"{metric.name!r} is handed whole rows, so it takes one [[metric_window]] for all the metrics, and no "
                 "[[pre_period]] or daily looks beside it. Run it on its own."
             )
-        closed = layout.input(f"({windows.mature(spec, windows.window_of(spec, metric.name))})")
-        present = f"CASE WHEN {layout.unit_input(f'bool_or({closed})')} THEN 1 END"
+        has_closed = layout.input(f"({marks.mature_column(metric.name)})")
+        present = only_if(layout.unit_input(f"bool_or({has_closed})"), "1")
         eligible = layout.column("count", present, True)
-        for name, node in windows.before(spec, given).items():
-            value = calls.unit_value(node)
-            values[name] = f"CASE WHEN isfinite({value}) THEN {value} END"
-    covariates = (each for name, value in values.items() for each in _covariate(name, value, present, calls))
+        for name, node in marks.pre_period_values(given).items():
+            value = writer.value(node, True, "DOUBLE")
+            values[name] = only_if(f"isfinite({value})", value)
+    covariates = (mean for name, value in values.items() for mean in _covariate_means(name, value, present, writer))
     return replace(metric, covariates=tuple(covariates), eligible=eligible)
 
 
-def _covariate(name: str, value: str, present: str, calls: Calls) -> list[Metric]:
-    """Zero stands in for a missing value, and a second covariate marks it, so that no unit is lost."""
+def _covariate_means(name: str, value: str, present: str, writer: ArgumentWriter) -> list[Metric]:
+    """Return two metrics for a covariate: its mean with zero for a missing value, and its share of missing values.
+
+    Adjusting for both loses no unit. `value` is the covariate's SQL, and `present` is 1 for units that count or NULL.
+    """
     variables = [f"coalesce({value}, 0)", f"({value} IS NULL)::DOUBLE"]
-    variables = variables if present == "1" else [f"({each} * {present})" for each in variables]
-    terms = (calls.summed(MEAN, [each], present, bool(calls.spec.clusters)) for each in variables)
-    return [_metric(name, [term], Expression(syntax.column("t0")), calls) for term in terms]
+    if present != "1":
+        variables = [f"({variable} * {present})" for variable in variables]
+    terms = (sums_term(writer, MEAN, [variable], present, bool(writer.facts.clusters)) for variable in variables)
+    return [_new_metric(name, [term], Expression(syntax.column("t0")), writer) for term in terms]
 
 
-def _metric(name: str, terms: list[Term], expression: Expression, calls: Calls) -> Metric:
-    layout = calls.layout
-    of_row = list(dict.fromkeys(term.present for term in terms if term.present and not term.per_unit))
-    of_unit = list(dict.fromkeys(term.present for term in terms if term.present and term.per_unit))
-    rows = layout.column("count", _any(of_row)) if of_row else ""
-    if not calls.spec.clusters:
+def _new_metric(name: str, terms: list[Term], expression: Expression, writer: ArgumentWriter) -> Metric:
+    """Return a metric of these terms, with the columns that count the rows and the units that any term uses."""
+    layout, facts = writer.layout, writer.facts
+    row_present = list(dict.fromkeys(term.present for term in terms if term.present and not term.per_unit))
+    unit_present = list(dict.fromkeys(term.present for term in terms if term.present and term.per_unit))
+    rows = layout.column("count", _null_if_all_null(row_present)) if row_present else ""
+    if not facts.clusters:
         return Metric(name, tuple(terms), expression, rows, rows)
-    used = _any([*of_unit, *([f"nullif({rows}, 0)"] if rows else [])])
-    if of_unit:
-        size = layout.unit_input("count(*)::DOUBLE")
-        whole = f"CASE WHEN {_any(of_unit)} IS NOT NULL THEN {size} ELSE {rows or 0} END"
-        rows = layout.column("sum", whole, True)
-    elif calls.spec.sampling.frequency:
-        count = calls.amount("frequency", calls.spec.sampling.frequency)
-        rows = layout.column("sum", f"CASE WHEN {_any(of_row)} IS NOT NULL THEN {count} END")
-    return Metric(name, tuple(terms), expression, rows, layout.column("count", used, True))
+    unit_is_used = _null_if_all_null([*unit_present, f"nullif({rows}, 0)"] if rows else unit_present)
+    if unit_present:  # a term over units uses all the rows of each unit that it takes
+        unit_size = layout.unit_input("count(*)::DOUBLE")
+        rows_in_unit = f"CASE WHEN {_null_if_all_null(unit_present)} IS NOT NULL THEN {unit_size} ELSE {rows or 0} END"
+        rows = layout.column("sum", rows_in_unit, True)
+    elif facts.frequency:
+        frequency = writer.amount("frequency", facts.frequency)
+        rows = layout.column("sum", only_if(f"{_null_if_all_null(row_present)} IS NOT NULL", frequency))
+    return Metric(name, tuple(terms), expression, rows, layout.column("count", unit_is_used, True))
 
 
-def _any(values: list[str]) -> str:
-    """SQL that is NULL only where all the values are."""
-    if len(values) == 1 or "1" in values:
-        return "1" if "1" in values else values[0]
-    return f"CASE WHEN {' OR '.join(f'{each} IS NOT NULL' for each in values)} THEN 1 END"
+def _null_if_all_null(values: list[str]) -> str:
+    """Return SQL that is NULL only where all the values are NULL."""
+    if "1" in values:
+        return "1"
+    if len(values) == 1:
+        return values[0]
+    return only_if(" OR ".join(f"{value} IS NOT NULL" for value in values), "1")
 
 
 def check_named(spec: Spec, names: list[str]) -> None:
-    for option in ("primary", "goals", "margins", *["metric_window"] * isinstance(spec.population.metric_window, dict)):
+    """Raise UsageError if an option that is set by metric names one that is not among `names`."""
+    options = ["primary", "goals", "margins"]
+    if isinstance(spec.population.metric_window, dict):
+        options.append("metric_window")
+    for option in options:
         for name in spec.option(option) or ():
             if name not in names:
                 raise UsageError(f"[[{option}]] names {name!r}, which is not a metric. {suggestion(name, names)}")
 
 
 def by_metric(settings: Mapping[str, T] | None, output: str, metric: str) -> T | None:
-    """What is set for a metric holds for each of its outputs, unless one has its own."""
+    """Return what an option sets for one output of a metric, or else what it sets for the whole metric."""
     return settings.get(output, settings.get(metric)) if settings else None
 
 
 def name_of(metric: Any) -> str:
+    """Return the name that a metric has in results. A unit is supplied so that nested aggregates can be planned."""
     return plan(Spec("ci", (metric,)).changed(unit=("unit",))).metrics[0].name
 
 
 def narrowed(spec: Spec, metrics: Sequence[Any]) -> Spec:
-    """The request for the figures of some of its metrics, with nothing to judge them by."""
-    given = spec.population.metric_window
-    if isinstance(given, dict):
-        given = {name: given[name] for name in map(name_of, metrics) if name in given} or None
-    return spec.changed(metrics=tuple(metrics), metric_window=given, primary=(), goals=None, margins=None)
+    """Return the request for only these metrics, without the primary metrics, goals and margins that judge them."""
+    window = spec.population.metric_window
+    if isinstance(window, dict):
+        window = {name: window[name] for name in map(name_of, metrics) if name in window} or None
+    return spec.changed(metrics=tuple(metrics), metric_window=window, primary=(), goals=None, margins=None)

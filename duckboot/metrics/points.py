@@ -1,4 +1,4 @@
-"""Terms that read each row's value, as a quantile does."""
+"""Terms that read each row's value, as a quantile does. A point is one such value, with any label and weight."""
 
 import math
 from abc import abstractmethod
@@ -11,7 +11,7 @@ import numpy as np
 from duckboot.metrics import syntax
 from duckboot.metrics.layout import Window
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.terms import Constant, Estimator, Family, Setting, Term
+from duckboot.metrics.terms import Constant, Estimator, EstimatorOptions, Family, Setting, Term
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.resampling.batch import require_one_group
@@ -23,20 +23,22 @@ from duckboot.support.caching import cached_property
 
 @dataclass(frozen=True, eq=False)
 class PointsMethod:
-    """How an aggregate gets from its points to its value."""
+    """The way in which an aggregate gets from its points to its value."""
 
-    estimator: type["OfPoints"]
+    estimator: type["PointsEstimator"]
     family: Family = "other"
     shares: tuple[float, ...] = ()  # the quantiles that it reads or cuts at
-    common: Callable[[Points, Spec], object] | None = None  # from all the arms' points, what they must share
-    # What it needs of a large group's values. With neither, it is given them all.
+    common: Callable[[Points, EstimatorOptions], object] | None = None  # from all arms' points, what they share
+    # The next two say what it needs of a large group's values. With neither, it is given them all.
     windows: tuple[Window, ...] = ()
     by_placements: bool = False  # how each label's values rank among the other's
-    keeps_type: bool = False  # whether DuckDB cuts its value to the places of a DECIMAL argument
+    keeps_type: bool = False  # True if DuckDB cuts its value to the places of a DECIMAL argument
 
 
 @dataclass(frozen=True, kw_only=True)
 class PointsTerm(Term):
+    """A term whose cells each hold a list of their rows' points."""
+
     name: str
     points: str  # a list of values, or of STRUCT(value, label, weight) with the last two optional
     label: str | None  # SQL for the label; `present` is that for the value
@@ -55,16 +57,20 @@ class PointsTerm(Term):
         return [self.points]
 
     def common(self, everyone: Callable[[], Sample], spec: Spec) -> object | None:
-        return self.method.common and self.method.common(everyone().points(self.points), spec)
+        if self.method.common is None:
+            return None
+        return self.method.common(everyone().points(self.points), EstimatorOptions.from_spec(spec))
 
     def estimator(self, sample: Sample, setting: Setting) -> Estimator:
+        """Return the method's estimator, or a constant: NaN if no point has weight, and infinity if one is not finite.
+
+        Such a constant makes the result say why the group has no value.
+        """
         given = sample.points(self.points)
-        points = weighted(given, sample, setting.spec)
+        points = apply_weights(given, sample, setting.options)
         if not len(points.values) or (points.weights is not None and not points.weights.sum() > 0):
             number = math.nan
-        elif not all(
-            each is None or np.isfinite([each.min(), each.max()]).all() for each in (points.values, points.labels)
-        ):
+        elif not (_is_finite(points.values) and _is_finite(points.labels)):
             number = math.inf
         else:
             return self.method.estimator(self, points, given, sample, setting)
@@ -72,49 +78,56 @@ class PointsTerm(Term):
         return Constant(np.array([number]), sample)
 
 
-def weighted(points: Points, sample: Sample, spec: Spec) -> Points:
-    """With survey weights scaled to an average of 1, and with each stratum's factor."""
+def _is_finite(values: Floats | None) -> bool:
+    return values is None or bool(np.isfinite([values.min(), values.max()]).all())
+
+
+def apply_weights(points: Points, sample: Sample, options: EstimatorOptions) -> Points:
+    """Return the points with survey weights scaled to an average of 1, and multiplied by each stratum's factor."""
     weights = points.weights
     if weights is None and sample.factors is None:
         return points
     require_one_group(len(sample.groups))
-    if weights is not None and spec.sampling.weight:
+    if weights is not None and options.has_survey_weights:
         weights = weights / points.mean_weight
     if sample.factors is not None:
         weights = sample.factors.take(points.owners) * (1 if weights is None else weights)
     return replace(points, weights=weights)
 
 
-class Kernel(Protocol):
+class PointsKernel(Protocol):
     """One group's statistic as a function of sums over its cells, which run down the first axis."""
 
     def estimate(self) -> Floats:
-        """An array of one number."""
+        """Return the sample's value, as an array of one number."""
 
     def columns(self) -> Floats:
-        """[sum, cell]"""
+        """Return what each cell adds to each sum, as [sum, cell]."""
 
     def reduced(self, weights: Floats) -> Floats:
-        """`columns() @ weights.T`, where the columns may be too many to hold."""
+        """Return `columns() @ weights.T`, without making the columns, which may be too many to hold."""
 
     def value(self, sums: Floats, resampled: bool) -> Floats:
-        """From [sum, resample] to a value for each resample."""
+        """Return a value for each resample, from sums[sum, resample]."""
 
 
-class OfPoints(Estimator):
-    """A subclass supplies the kernel. `given` has the points before they were weighted."""
+class PointsEstimator(Estimator):
+    """The base of estimators that read one group's points. A subclass supplies the kernel that does the sums.
+
+    `points` have had `apply_weights`, and `given` are the same points before that.
+    """
 
     points: Points
 
     def __init__(self, term: PointsTerm, points: Points, given: Points, sample: Sample, setting: Setting) -> None:
         self.term, self.points, self.given, self.sample, self.setting = term, points, given, sample, setting
-        self.linear = not setting.spec.inference.exact  # each distinct value may then have a sum of its own
+        self.linear = not setting.options.exact  # each distinct value may then have a sum of its own
 
     @abstractmethod
-    def new_kernel(self) -> Kernel: ...
+    def new_kernel(self) -> PointsKernel: ...
 
     @cached_property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> PointsKernel:
         require_one_group(len(self.sample.groups))
         return self.new_kernel()
 
@@ -138,6 +151,7 @@ class OfPoints(Estimator):
         return [self.points.cell_masses().reshape(self.sample.index.shape)]
 
     def levels(self) -> list[Floats]:
+        """Return each period's sum of centred ranks, since these statistics depend on the values' order."""
         ranks = np.unique(self.points.values, return_inverse=True)[1]
         return [sums_by(self.points.owners, ranks - ranks.mean(), self.sample.length)]
 
@@ -145,18 +159,23 @@ class OfPoints(Estimator):
 def variables_and_shares(
     call: Node, name: str, variables: tuple[str, ...], shares: tuple[str, ...]
 ) -> tuple[list[Node], tuple[float, ...]]:
-    """A call's arguments, checked against their names. WITHIN GROUP may give the first."""
+    """Return a call's variable arguments, and the values of its constant shares, which follow them.
+
+    `variables` and `shares` name the arguments that the aggregate takes. WITHIN GROUP may give the first. Raise
+    UsageError if their number is wrong, or a share does not lie from 0 to 1.
+    """
     arguments, orders = syntax.arguments(call), syntax.orders(call)
     if orders and len(arguments) == len(shares):
         arguments = [orders[0].expression, *arguments]
     constants = map(syntax.constant, arguments[len(variables) :])
-    valid = tuple(each for each in constants if each is not None and 0 <= each <= 1)
-    if len(arguments) != len(variables) + len(shares) or len(valid) != len(shares):
+    valid_shares = tuple(share for share in constants if share is not None and 0 <= share <= 1)
+    if len(arguments) != len(variables) + len(shares) or len(valid_shares) != len(shares):
         rule = f", with {' and '.join(shares)} from 0 to 1" if shares else ""
         raise UsageError(f"{syntax.render(call)} should read {name}({', '.join(variables + shares)}){rule}.")
-    return arguments[: len(variables)], valid
+    return arguments[: len(variables)], valid_shares
 
 
 def descends(call: Node) -> bool:
+    """Return True if the call orders its values from the largest down, as in WITHIN GROUP (ORDER BY x DESC)."""
     orders = syntax.orders(call)
     return bool(orders) and orders[0].descending

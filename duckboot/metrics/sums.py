@@ -1,4 +1,4 @@
-"""Terms that are made of sums."""
+"""Terms that are a function of sums over the rows, as a mean, a variance and a correlation are."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -16,12 +16,14 @@ from duckboot.support.caching import cached_property
 
 @dataclass(frozen=True, kw_only=True)
 class SumsTerm(Term):
+    """A term whose cells hold the sums of products that its formula needs."""
+
     formula: Formula
-    kind: type["Sums"]
-    sums: dict[Product, str]
-    rows: str  # the unweighted count
-    centres: tuple[str, ...] = ()
-    null_when_empty: bool = False
+    estimator_type: type["Sums"]
+    sums: dict[Product, str]  # the column that sums each product
+    rows: str  # the column that counts the rows, whatever their survey weights
+    centres: tuple[str, ...] = ()  # the arm constant that each variable is taken about, if the formula is centred
+    null_when_empty: bool = False  # True if it has no value over no rows, as SQL's sum has none
     distinct: str | None = None  # for count(DISTINCT), the true count, which the rows add up to only if it is valid
     smooth: bool = True
 
@@ -30,10 +32,12 @@ class SumsTerm(Term):
         return [*self.sums.values(), self.rows]
 
     def estimator(self, sample: Sample, setting: Setting) -> Estimator:
-        return self.kind(self, sample, bool(setting.spec.sampling.weight))
+        return self.estimator_type(self, sample, setting.options.has_survey_weights)
 
 
 class Sums(Estimator):
+    """The estimator of a `SumsTerm`, which applies the term's formula to the resampled sums of many groups at once."""
+
     def __init__(self, term: SumsTerm, sample: Sample, weighted: bool) -> None:
         self.term, self.sample = term, sample
         self.centres = tuple(sample.arm_constant(name)[:, None] for name in term.centres)
@@ -42,7 +46,7 @@ class Sums(Estimator):
         self.empty = term.null_when_empty and uniform_or_split(sample.total(term.rows) == 0)
 
     def estimate(self) -> Floats:
-        """A distinct count is DuckDB's own, even where the units' counts do not add up to it."""
+        """Return the formula's value as [value, group]. A distinct count is DuckDB's, even if units share values."""
         if self.term.distinct and self._overcounts:
             return self.sample.arm_constant(self.term.distinct)[None]
         return self.value(self._totals, False, {})[..., 0]
@@ -56,6 +60,7 @@ class Sums(Estimator):
         return value * np.nan if self.empty else value
 
     def faults(self) -> Iterator[Fault]:
+        """Yield a fault if a sum is not finite, or if units share the values of a count(DISTINCT)."""
         if not uniform_or_split(np.isfinite(self._columns.sum(axis=(0, 2)))):
             yield Fault("not_finite", self.term.formula.domain or NOT_FINITE.reason)
         if self._overcounts:
@@ -66,40 +71,49 @@ class Sums(Estimator):
             )
 
     def denominators(self, divides: bool) -> list[Floats]:
+        """Return each cell's weight, or else its part of the last sum. A total has none unless it divides."""
         products = list(self.term.sums)
         if self.term.formula.growth > 0 and not divides:
             return []
         return [abs(self._columns[products.index(()) if () in products else -1])]
 
     def limits(self, low: float, high: float) -> tuple[Floats | float, Floats | float] | None:
-        """A mean keeps its values' sign, and a rate stays a rate."""
+        """Return the range, narrowed by the sample for a plain mean or sum: it keeps the sign that all cells have.
+
+        A mean whose cells all lie within 1 of zero is taken as a rate, and stays within 1 too.
+        """
         formula = self.term.formula
         if formula.family != "mean" or formula.variables or formula.limits[0] == 0:
             return (low, high) if low > -math.inf or formula.family != "mean" else None
         sums, counts = self._columns[-1], self._columns[0]
-        reach = np.where((abs(sums) <= counts).all(axis=-1) & (not formula.growth), 1, math.inf)
+        largest = np.where((abs(sums) <= counts).all(axis=-1) & (not formula.growth), 1, math.inf)
         never_negative, never_positive = sums.min(axis=-1) >= 0, sums.max(axis=-1) <= 0
-        least = np.where(never_negative, 0, np.where(never_positive, -reach, -math.inf))
-        most = np.where(never_negative, reach, np.where(never_positive, 0, math.inf))
+        least = np.where(never_negative, 0, np.where(never_positive, -largest, -math.inf))
+        most = np.where(never_negative, largest, np.where(never_positive, 0, math.inf))
         return np.maximum(low, least), np.minimum(high, most)
 
     @cached_property
     def _columns(self) -> Floats:
+        """Each cell's sums, as [sum, group, cell], all about one centre and with any stratum's factor applied.
+
+        Cells from different arms or sketches were summed about centres of their own, and are shifted to the sample's.
+        """
         sample, term = self.sample, self.term
         sums = {product: sample.numbers(name) for product, name in term.sums.items()}
         for variable, (name, centre) in enumerate(zip(term.centres, self.centres, strict=True)):
             if (shift := np.nan_to_num(sample.numbers(name) - centre)).any():
-                sums = {product: _shifted(sums, product, variable, shift) for product in sums}
+                sums = {product: _shifted_sum(sums, product, variable, shift) for product in sums}
         columns = np.array([*sums.values(), *([sample.numbers(term.rows)] if self.counts_rows else [])])
         return columns if sample.factors is None else columns * sample.factors
 
     @property
     def _totals(self) -> Floats:
-        """Pairwise sums, which are nearer to DuckDB's than a dot product is."""
+        """The sample's sums, as [sum, group, 1]. Pairwise summation is nearer to DuckDB's than a dot product is."""
         return (self._columns * self.sample.frequencies).sum(axis=-1, keepdims=True)
 
     @cached_property
     def _overcounts(self) -> bool:
+        """True if the units' distinct counts add up to more than the true one, because units share values."""
         distinct = self.term.distinct
         return distinct is not None and uniform_or_split(
             self.sample.total(self.term.rows) > self.sample.arm_constant(distinct)
@@ -110,8 +124,8 @@ class Sums(Estimator):
         return Moments(by_product, self.centres, sums[-1] if self.counts_rows else sums[0])
 
 
-def _shifted(sums: dict[Product, Floats], product: Product, variable: int, shift: Floats) -> Floats:
-    """The sum of a product after `shift` is added to one variable, by the binomial theorem."""
-    power, others = product.count(variable), [each for each in product if each != variable]
-    lower = (sums[tuple(sorted(others + [variable] * k))] for k in range(power + 1))
-    return np.sum([math.comb(power, k) * each * shift ** (power - k) for k, each in enumerate(lower)], axis=0)
+def _shifted_sum(sums: dict[Product, Floats], product: Product, variable: int, shift: Floats) -> Floats:
+    """Return the sum of a product after `shift` is added to one of its variables, by the binomial theorem."""
+    power, others = product.count(variable), [factor for factor in product if factor != variable]
+    lower_sums = (sums[tuple(sorted(others + [variable] * k))] for k in range(power + 1))
+    return np.sum([math.comb(power, k) * lower * shift ** (power - k) for k, lower in enumerate(lower_sums)], axis=0)

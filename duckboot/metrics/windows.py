@@ -5,12 +5,13 @@ FILTER on its own window's mark, so that one pass over the events serves them al
 """
 
 import re
+from dataclasses import dataclass
 from functools import lru_cache
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.maturity import SINCE, TimeColumns, wait_for
-from duckboot.metrics.names import parsed_metric
+from duckboot.metrics.names import parse_metric
 from duckboot.metrics.predictors import is_factor
 from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate, normalised
 from duckboot.metrics.syntax import Node
@@ -22,32 +23,39 @@ BEFORE = "duckboot_before"  # marks a row of the pre-period
 
 
 def windows(spec: Spec) -> list[Window]:
-    """The distinct windows of a request's metrics."""
+    """Return the distinct windows of a request's metrics, in order. A metric that was given none has a default one."""
     given = spec.population.metric_window or {}
     if isinstance(given, str) or not spec.population.exposed_at:
         return [Window.of(given if isinstance(given, str) else None)]
-    texts = [each for each in spec.metrics if isinstance(each, str) and _name(each) not in given]
-    unnamed = [_open(spec, each) for each in texts]
+    texts = [metric for metric in spec.metrics if isinstance(metric, str) and _metric_name(metric) not in given]
+    defaults = [_default_window(spec, metric) for metric in texts]
     if len(given) + len(texts) < len(spec.metrics):
-        unnamed.append(_open(spec, None))
-    return sorted({*map(Window.of, given.values()), *unnamed})
+        defaults.append(_default_window(spec, None))
+    return sorted({*map(Window.of, given.values()), *defaults})
 
 
 def window_of(spec: Spec, metric: str) -> Window:
+    """Return the window of the metric with this name: the one that it was given, or else its default."""
     given = spec.population.metric_window
     if text := given.get(metric) if isinstance(given, dict) else given:
         return Window.of(text)
-    texts = (each for each in spec.metrics if isinstance(each, str) and _name(each) == metric)
-    return _open(spec, next(texts, None))
+    texts = (
+        candidate for candidate in spec.metrics if isinstance(candidate, str) and _metric_name(candidate) == metric
+    )
+    return _default_window(spec, next(texts, None))
 
 
 @lru_cache(maxsize=1024)
-def _name(metric: str) -> str:
-    return syntax.alias(parsed_metric(metric)) or metric.strip()
+def _metric_name(metric: str) -> str:
+    return syntax.alias(parse_metric(metric)) or metric.strip()
 
 
-def _open(spec: Spec, metric: str | None) -> Window:
-    """The window of a metric that was given none. In a group by time, a unit already waits for the group's span."""
+def _default_window(spec: Spec, metric: str | None) -> Window:
+    """Return the window of a metric that was given none. It has no end, but a unit may have to wait to count.
+
+    The wait is as long as any condition on the time since exposure needs, in the metric or in `where`. In a group by
+    time there is none, since a unit already waits for the group's span.
+    """
     if not (spec.population.exposed_at and spec.population.event_time) or any(
         groups_by_time(spec, by) for by in spec.population.by
     ):
@@ -65,60 +73,90 @@ def _open(spec: Spec, metric: str | None) -> Window:
 
 
 def are_marked(spec: Spec) -> bool:
-    """A look keeps the units whose window is open, so that it can check the split from the first day."""
+    """Return True if the rows need columns that mark which windows they lie in.
+
+    They do with several windows or a pre-period. They also do for daily looks, which keep the units whose window is
+    still open, so as to check the split from the first day.
+    """
     first, *others = windows(spec)
     return bool(spec.population.pre_period or (spec.population.sequential and first.closes) or others)
 
 
 def inside(spec: Spec, window: Window) -> str:
-    """The column that marks a row of the window, once that has closed."""
+    """Return the name of the column that marks a row of the window, once that has closed."""
     return f"duckboot_inside{windows(spec).index(window)}"
 
 
 def mature(spec: Spec, window: Window) -> str:
-    """The column that marks every row of a unit whose window has closed."""
+    """Return the name of the column that marks every row of a unit whose window has closed."""
     return f"duckboot_mature{windows(spec).index(window)}"
 
 
 def groups_by_time(spec: Spec, by: str) -> bool:
-    """Whether an entry of `by` reads the time since exposure. Such an entry is an expression, and may have a name."""
+    """Return True if an entry of `by` reads the time since exposure, which makes it an expression."""
     return bool(spec.population.exposed_at and re.search(rf"\b{SINCE}\b", by, re.IGNORECASE))
 
 
-def windowed(spec: Spec, metric: Node, name: str) -> Node:
-    """The metric over its own window, where the rows hold others too."""
-    window = window_of(spec, name)
-    return _within(metric, inside(spec, window), mature(spec, window)) if are_marked(spec) else metric
+@dataclass(frozen=True)
+class RowMarks:
+    """The columns that mark each metric's rows, where the rows hold other windows or a pre-period too."""
+
+    columns: tuple[tuple[str, str, str], ...]  # each SQL metric's name, its `inside` column and its `mature` column
+    has_pre_period: bool
+    unit: tuple[str, ...]
+
+    def restrict(self, metric: Node, name: str) -> Node:
+        """Return the metric of this name with a FILTER on each aggregate, so that it reads only its own window."""
+        return _restrict(metric, *self._columns_of(name))
+
+    def mature_column(self, name: str) -> str:
+        """Return the column that marks the units whose window has closed, for the metric of this name."""
+        return self._columns_of(name)[1]
+
+    def pre_period_values(self, metric: str) -> dict[str, Node]:
+        """Return, by name, expressions for a unit's values of the metric before exposure; none without a pre-period."""
+        if not self.has_pre_period:
+            return {}
+        values = _unit_values(normalised(syntax.parse(metric, "metric")), self.unit)
+        return {f"{_as_written(value)} before exposure": _restrict(value, BEFORE, None) for value in values}
+
+    def _columns_of(self, name: str) -> tuple[str, str]:
+        return next((rows, units) for metric, rows, units in self.columns if metric == name)
 
 
-def before(spec: Spec, metric: str) -> dict[str, Node]:
-    """A unit's values of the metric in the pre-period, by name."""
-    values = (
-        _unit_values(normalised(syntax.parse(metric, "metric")), spec.sampling.unit)
-        if spec.population.pre_period
-        else []
-    )
-    return {f"{_written(each)} before exposure": _within(each, BEFORE, None) for each in values}
+def row_marks(spec: Spec) -> RowMarks | None:
+    """Return the marks that a request's metrics must filter on, or None if every row counts towards every metric."""
+    if not are_marked(spec):
+        return None
+    names = [_metric_name(metric) for metric in spec.metrics if isinstance(metric, str)]
+    by_name = {name: window_of(spec, name) for name in names}
+    marks = {window: (inside(spec, window), mature(spec, window)) for window in set(by_name.values())}
+    columns = tuple((name, *marks[window]) for name, window in by_name.items())
+    return RowMarks(columns, bool(spec.population.pre_period), spec.sampling.unit)
 
 
-def _written(node: Node) -> str:
+def _as_written(node: Node) -> str:
     return syntax.render(node).replace("count_star()", "count(*)")
 
 
-def _within(node: Node, rows: str, units: str | None) -> Node:
-    """The metric over the marked `rows` alone and, if it is worked out for each unit, over the marked `units`."""
-    changed = syntax.mapped(node, lambda each: _within(each, rows, units))
+def _restrict(node: Node, rows: str, units: str | None) -> Node:
+    """Return the metric filtered to the rows that the column `rows` marks, and to the units that `units` marks.
+
+    The filter on units goes on the outer aggregate of two, which runs over units.
+    """
+    changed = syntax.mapped(node, lambda child: _restrict(child, rows, units))
     if not is_aggregate(node):
         return changed
     if not any(map(has_aggregate, syntax.children(node))):
-        return _filtered(changed, rows)
-    return _filtered(changed, f"bool_or({units})") if units else changed
+        return _add_filter(changed, rows)
+    return _add_filter(changed, f"bool_or({units})") if units else changed
 
 
 def _unit_values(metric: Node, unit: tuple[str, ...]) -> list[Node]:
-    """What one unit brings to the metric, as expressions over its rows. Before exposure, they are its covariates.
+    """Return what one unit brings to the metric, as aggregates over its rows.
 
-    A ratio or a mean over events has two, which together predict all that its own earlier value could.
+    Taken before exposure, these are the metric's covariates. A ratio or a mean over events has two, which together
+    predict all that its own earlier value could.
     """
     if not is_aggregate(metric):
         return [value for each in syntax.children(metric) for value in _unit_values(each, unit)]
@@ -135,15 +173,16 @@ def _unit_values(metric: Node, unit: tuple[str, ...]) -> list[Node]:
     if is_nested:
         return [each for each in arguments if has_aggregate(each)]
     parts = ("sum", "count") if name == "avg" else ("avg",)
-    return [_call(part, each, condition) for each in arguments if has_column(each) for part in parts]
+    return [_new_call(part, each, condition) for each in arguments if has_column(each) for part in parts]
 
 
-def _call(name: str, argument: Node, condition: Node | None) -> Node:
+def _new_call(name: str, argument: Node, condition: Node | None) -> Node:
     return syntax.with_filter(syntax.called_with(syntax.parse(f"{name}(x)", "metric"), [argument]), condition)
 
 
-def _filtered(call: Node, mark: str) -> Node:
-    if not (own := syntax.filter_of(call)):
+def _add_filter(call: Node, mark: str) -> Node:
+    """Return the aggregate call with the condition `mark` added to any FILTER that it has."""
+    if not (condition := syntax.filter_of(call)):
         return syntax.with_filter(call, syntax.parse(mark, "metric"))
     both = syntax.parse(f"{mark} AND duckboot_own", "metric")
-    return syntax.with_filter(call, syntax.substituted(both, {"duckboot_own": own}))
+    return syntax.with_filter(call, syntax.substituted(both, {"duckboot_own": condition}))

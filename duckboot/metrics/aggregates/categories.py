@@ -7,27 +7,32 @@ import numpy as np
 from scipy.special import entr
 
 from duckboot.metrics.aggregate import UNSIGNED, always, of_histogram
-from duckboot.metrics.histograms import OfHistogram, as_category
+from duckboot.metrics.histograms import HistogramEstimator, as_category
 from duckboot.metrics.numbers import as_number
 from duckboot.metrics.terms import NOT_FINITE, Fault
 from duckboot.resampling.histogram import Histogram
 from duckboot.support.arrays import Floats
 
 _STANDS_OUT = 5  # units that must have a value for it to stand out among values that seldom repeat
+_SELDOM_REPEAT = 0.25  # values seldom repeat if more than this share of the weight is on values that one unit has
 _FEW_LONE = 10  # values seen once that any sample may hold
 
 
 def mode(histogram: Histogram) -> Floats:
-    """Of values that tie, the least. DuckDB takes whichever it meets first."""
+    """Return each resample's commonest value. A tie goes to the least, where DuckDB takes whichever it meets first."""
     return histogram.values.take(histogram.weights.argmax(axis=-1))
 
 
 def entropy(histogram: Histogram) -> Floats:
+    """Return each resample's Shannon entropy, in bits."""
     return np.asarray(entr(histogram.shares).sum(axis=-1) / math.log(2))
 
 
-class Mode(OfHistogram):
+class Mode(HistogramEstimator):
+    """The estimator of the commonest value, which knows when that value is no number or is mere chance."""
+
     def estimate(self) -> Floats:
+        """Return the mode as [1, 1]. If it is no number, it is NaN, and `failure` names the value."""
         estimate = super().estimate()
         if np.isnan(estimate).all():
             top = int(self.weights.argmax())
@@ -39,13 +44,15 @@ class Mode(OfHistogram):
         return estimate
 
     def scores(self) -> list[Floats]:
-        """Whether it is the commonest value, or the next."""
-        return [(np.arange(len(self.values)) == each).astype(float) for each in np.argsort(-self.weights)[:2]]
+        """Return two indicators over the distinct values: of the commonest, and of the next commonest."""
+        return [(np.arange(len(self.values)) == position).astype(float) for position in np.argsort(-self.weights)[:2]]
 
     def faults(self) -> Iterator[Fault]:
+        """Yield a fault if a value is infinite, or if values repeat so seldom that the commonest is chance."""
         if np.isinf(self.values).any():
             yield NOT_FINITE
-        if self.lone_share > 0.25 and self.holders[self.weights.argmax()] < _STANDS_OUT and self.sample.units[0] > 1:
+        stands_out = self.units_by_value[self.weights.argmax()] >= _STANDS_OUT
+        if self.lone_share > _SELDOM_REPEAT and not stands_out and self.sample.units[0] > 1:
             yield Fault(
                 "invalid_bootstrap",
                 "The values seldom repeat, so which is commonest is chance, and the bootstrap cannot bound it. "
@@ -53,15 +60,18 @@ class Mode(OfHistogram):
             )
 
 
-class Entropy(OfHistogram):
+class Entropy(HistogramEstimator):
+    """The estimator of the entropy, which knows when too many categories are still unseen."""
+
     def scores(self) -> list[Floats]:
-        """Its surprise, of which the entropy is the mean."""
+        """Return each distinct value's surprise, -ln(share), of which the entropy is the mean."""
         return [-np.log(np.where(self.weights > 0, self.weights / self.weights.sum(), 1))]
 
     def faults(self) -> Iterator[Fault]:
-        """Values that the sample lacks add to the true entropy, and no resample shows them.
+        """Yield a fault if values that the sample lacks would add more to the entropy than its standard error.
 
-        They add about their share, in nats. That must not be more than the error of the mean surprise.
+        No resample shows those values. By our own rule of thumb they add about their share, in nats, and `lone_share`
+        estimates that share.
         """
         units, lone = float(self.sample.units[0]), self.lone_share
         if units < 2 or lone * units <= min(_FEW_LONE, units / 2):
@@ -76,23 +86,23 @@ class Entropy(OfHistogram):
             )
 
 
-def _of_mode(sql: str, written: str) -> dict[str, str]:
+def _mode_fields(sql: str, written: str) -> dict[str, str]:
     return {"value": as_category(sql), "label": as_number(sql), "whole": sql}
 
 
-def _of_entropy(sql: str, written: str) -> dict[str, str]:
+def _entropy_fields(sql: str, written: str) -> dict[str, str]:
     return {"value": as_category(sql)}
 
 
 AGGREGATES = [
-    of_histogram("mode", mode, family="steps", estimator=Mode, fields=_of_mode, in_duckdb=True),
+    of_histogram("mode", mode, family="steps", estimator=Mode, fields=_mode_fields, in_duckdb=True),
     of_histogram(
         "entropy",
         entropy,
         limits=always(UNSIGNED),
         family="biased",
         estimator=Entropy,
-        fields=_of_entropy,
+        fields=_entropy_fields,
         empty=0,
         in_duckdb=True,
     ),

@@ -6,29 +6,30 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from duckboot.metrics.aggregate import SHARE, UNSIGNED, Aggregate, Call, always
+from duckboot.metrics.aggregate import SHARE, UNSIGNED, Aggregate, AggregateCall, always
 from duckboot.metrics.moments import Formula, Moments
 from duckboot.metrics.points import PointsMethod, variables_and_shares
-from duckboot.metrics.shares import OfThresholds
+from duckboot.metrics.shares import ShareEstimator
 from duckboot.metrics.terms import Term, Trials
 from duckboot.resampling.thresholds import AveragePrecision, Thresholds
 
 _EPSILON = sys.float_info.epsilon  # how near a probability may come to 0 or 1
 
 
-def _checked(condition: str, value: str) -> str:
-    """SQL that is NaN for a row that fails the condition. A row that is skipped has NULL for both arguments."""
+def _nan_unless(condition: str, value: str) -> str:
+    """Return SQL for the value, or NaN on a row that fails the condition. A skipped row, all NULL, stays NULL."""
     return f"CASE WHEN {condition} THEN {value} WHEN {{0}} IS NOT NULL THEN 'nan' END"
 
 
-def _ratio(name: str, hits: str, trials: str) -> Formula:
+def _ratio_formula(name: str, hits: str, trials: str) -> Formula:
+    """Return the formula sum(hits) / sum(trials), where both are SQL over the label {0} and the prediction {1}."""
     return Formula(
         ((0,), (1,)),
         lambda m: m.sums[0,] / m.sums[1,],
         "mean",
         SHARE,
         arity=2,
-        variables=(_checked("{0} IN (0, 1) AND {1} IN (0, 1)", hits), trials),
+        variables=(_nan_unless("{0} IN (0, 1) AND {1} IN (0, 1)", hits), trials),
         domain=f"{name} needs a label and a prediction that are true or false, 0 or 1. "
         "Write a condition, such as score > 0.5.",
     )
@@ -41,43 +42,45 @@ LOG_LOSS = Formula(
     "mean",
     UNSIGNED,
     arity=2,
-    variables=(_checked("{0} IN (0, 1) AND {1} BETWEEN 0 AND 1", _LOSS),),
+    variables=(_nan_unless("{0} IN (0, 1) AND {1} BETWEEN 0 AND 1", _LOSS),),
     domain="log_loss needs a label that is true or false, 0 or 1, and a probability from 0 to 1.",
 )
 
 
-class PrecisionOverRecalls(OfThresholds):
+class PrecisionOverRecalls(ShareEstimator):
+    """The estimator of the average precision, which is the area under the curve of precision by recall."""
+
     @property
-    def tried(self) -> NDArray[np.bool_]:
-        """It averages over the positives."""
+    def is_trial(self) -> NDArray[np.bool_]:
+        """A mask of the positives, which the precision is averaged over."""
         return np.equal(self.labels, 1)
 
     def new_kernel(self) -> Thresholds:
-        return Thresholds(AveragePrecision(), self.points, self.tried, self.setting.spec.inference.exact)
+        return Thresholds(AveragePrecision(), self.points, self.is_trial, self.setting.options.exact)
 
-    def lack(self) -> str | None:
+    def failure_reason(self) -> str | None:
         if not self.is_binary:
             return "the label must be true or false, 0 or 1. Write a condition, such as label = 1."
-        return None if self.weight_of(self.tried) else "no label is true."
+        return None if self.weight_of(self.is_trial) else "no label is true."
 
     def trials(self) -> Trials:
-        return Trials(1, min(self.units_with(self.tried), self.units_with(~self.tried)))
+        return Trials(1, min(self.units_with(self.is_trial), self.units_with(~self.is_trial)))
 
 
-def _of_sums(formula: Formula, call: Call) -> Term:
+def _sums_term(formula: Formula, call: AggregateCall) -> Term:
     return call.summed(formula)
 
 
-def _average_precision(call: Call) -> Term:
+def _average_precision(call: AggregateCall) -> Term:
     arguments, _ = variables_and_shares(call.node, call.name, ("label", "score"), ())
     return call.of_points(arguments, PointsMethod(PrecisionOverRecalls))
 
 
 _score = partial(Aggregate, limits=always(SHARE), in_duckdb=False, contested=True)
 RATIOS = {
-    "precision_score": _ratio("precision_score", "{0} * {1}", "{1}"),
-    "recall_score": _ratio("recall_score", "{0} * {1}", "{0}"),
-    "f1_score": _ratio("f1_score", "2 * {0} * {1}", "{0} + {1}"),
+    "precision_score": _ratio_formula("precision_score", "{0} * {1}", "{1}"),
+    "recall_score": _ratio_formula("recall_score", "{0} * {1}", "{0}"),
+    "f1_score": _ratio_formula("f1_score", "2 * {0} * {1}", "{0} + {1}"),
 }
 _KNOWN_AS = {
     "precision_score": ("precision", "ppv"),
@@ -89,7 +92,7 @@ AGGREGATES = [
     *(
         _score(
             name=name,
-            term=partial(_of_sums, formula),
+            term=partial(_sums_term, formula),
             parameters=("label", "predicted"),
             known_as=_KNOWN_AS[name],
         )
@@ -97,7 +100,7 @@ AGGREGATES = [
     ),
     _score(
         name="log_loss",
-        term=partial(_of_sums, LOG_LOSS),
+        term=partial(_sums_term, LOG_LOSS),
         parameters=("label", "score"),
         limits=always(UNSIGNED),
         known_as=("cross_entropy", "binary_cross_entropy", "binary_crossentropy"),

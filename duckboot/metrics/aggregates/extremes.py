@@ -1,6 +1,6 @@
 """Aggregates that hang on one row, or on which values occur at all. No resample can pass the sample's own."""
 
-from duckboot.metrics.aggregate import ANY, SHARE, Aggregate, Call, Range, always, within_values
+from duckboot.metrics.aggregate import ANY, SHARE, Aggregate, AggregateCall, Range, always, within_values
 from duckboot.metrics.terms import Term
 
 EXTREMES = """
@@ -9,12 +9,12 @@ EXTREMES = """
 """.split()
 
 
-def _term(call: Call) -> Term:
+def _term(call: AggregateCall) -> Term:
     return call.fixed(call.name)
 
 
 def _limits_of_max(values: Range) -> Range:
-    """A unit with no values may count as 0."""
+    """Return the values' range widened to hold 0, since a unit with no values may count as 0."""
     return min(values[0], 0), max(values[1], 0)
 
 

@@ -1,6 +1,6 @@
 """DuckDB's other aggregates, which it evaluates itself on each resample's rows."""
 
-from duckboot.metrics.aggregate import Aggregate, Call
+from duckboot.metrics.aggregate import Aggregate, AggregateCall
 from duckboot.metrics.terms import Term
 
 _NAMES = """
@@ -9,7 +9,7 @@ _NAMES = """
 """.split()
 
 
-def _term(call: Call) -> Term:
+def _term(call: AggregateCall) -> Term:
     return call.general()
 
 

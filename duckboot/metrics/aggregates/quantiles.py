@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from duckboot.metrics import syntax
-from duckboot.metrics.aggregate import Aggregate, Call, within_values
+from duckboot.metrics.aggregate import Aggregate, AggregateCall, within_values
 from duckboot.metrics.layout import Window
-from duckboot.metrics.points import OfPoints, PointsMethod, descends, variables_and_shares
+from duckboot.metrics.points import PointsEstimator, PointsMethod, descends, variables_and_shares
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import Term
 from duckboot.request.errors import UsageError
@@ -18,25 +18,26 @@ from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
 from duckboot.support.versions import DUCKDB_1
 
-_SMALL = 1 << 16  # values up to which a group's are written out one by one, beside those of other groups
+_SMALL_GROUP = 1 << 16  # values up to which a group's are written out one by one, beside those of other groups
 
 
-class OfSortedValues(OfPoints):
+class SortedValuesEstimator(PointsEstimator):
+    """The estimator of a trimmed mean, and the base of the quantiles. `definition` names the statistic."""
+
     kernel: OrderStatistic
     definition = "trimmed_mean"
 
     def new_kernel(self) -> OrderStatistic:
-        spec, sample = self.setting.spec, self.sample
-        smoothed = spec.inference.smooth and self.term.family == "quantile"
+        """Return the kernel over the sorted values, with a bound on how many ranks a resample can move a quantile."""
+        options, sample = self.setting.options, self.sample
+        smoothed = options.smooth and self.term.family == "quantile"
         jitter = self.setting.seeds.generator(Stream.SMOOTHING) if smoothed else None
         reach = math.inf
-        if self.points.weights is None and not (
-            spec.sampling.time or spec.inference.future or spec.inference.test == "permutation"
-        ):
+        if self.points.weights is None and options.draws_units_independently:
             # Six standard deviations, even if all of a cell's values fell on one side together.
             reach = 3 * math.sqrt(np.vdot(sample.numbers(self.setting.rows) ** 2, sample.frequencies)) + 10
         kernel = OrderStatistic(
-            self.definition, self.term.method.shares, self.points, spec.inference.exact, jitter, reach=reach
+            self.definition, self.term.method.shares, self.points, options.exact, jitter, reach=reach
         )
         kernel.check_windows()
         return kernel
@@ -45,7 +46,9 @@ class OfSortedValues(OfPoints):
         return self.points.values.reshape(len(self.sample.groups), -1).min(axis=-1)
 
 
-class Quantile(OfSortedValues):
+class Quantile(SortedValuesEstimator):
+    """The estimator of a quantile that interpolates between neighbouring values, as quantile_cont does."""
+
     definition = "quantile_cont"
 
     @property
@@ -54,11 +57,15 @@ class Quantile(OfSortedValues):
 
     @cached_property
     def ecdfs(self) -> Ecdfs:
+        """Each group's empirical distribution, from which a value can be read at any rank.
+
+        Several small groups with one plain value in each cell are sorted together. Any other sample is one group's.
+        """
         sample, points = self.sample, self.points
-        several_small = len(sample.groups) > 1 and sample.units.max() <= _SMALL
+        several_small = len(sample.groups) > 1 and sample.units.max() <= _SMALL_GROUP
         if (
             several_small
-            and not self.setting.spec.inference.smooth
+            and not self.setting.options.smooth
             and points.counts is None
             and np.array_equal(points.owners, np.arange(sample.index.size))
         ):
@@ -66,6 +73,7 @@ class Quantile(OfSortedValues):
         return OneEcdf(self.kernel.ecdf, self.kernel.smoothed if self.kernel.jitter else None)
 
     def estimate(self) -> Floats:
+        """Return each group's quantile as [1, group], just as DuckDB gives it."""
         totals = self.ecdfs.totals.round(6)[:, None]
         if self.points.weights is None and (decimal := self.term.decimal_type(self.sample)):
             return self._as_decimal(totals, *decimal).T
@@ -85,16 +93,22 @@ class Quantile(OfSortedValues):
 
 
 class DiscreteQuantile(Quantile):
+    """The estimator of a quantile that is always one of the values, as quantile_disc is."""
+
     definition = "quantile_disc"
 
 
-def _median(call: Call) -> Term:
+def _median(call: AggregateCall) -> Term:
     arguments, _ = variables_and_shares(call.node, call.name, ("x",), ())
     method = PointsMethod(Quantile, "quantile", (0.5,), windows=(Window(0.5),), keeps_type=True)
     return call.of_points(arguments, method)
 
 
-def _quantile(call: Call) -> Term:
+def _quantile(call: AggregateCall) -> Term:
+    """Return the term of quantile_cont or quantile_disc. A share of 0 or 1 is an extreme, and has no interval.
+
+    A descending order mirrors the share. That is not exact for quantile_disc, which DuckDB then evaluates itself.
+    """
     arguments, (share,) = variables_and_shares(call.node, call.name, ("x",), ("share",))
     discrete = call.name == "quantile_disc"
     if descends(call.node):
@@ -108,12 +122,13 @@ def _quantile(call: Call) -> Term:
     return call.of_points(arguments, method)
 
 
-def _trimmed_mean(call: Call) -> Term:
+def _trimmed_mean(call: AggregateCall) -> Term:
+    """Return the term of trimmed_mean, which needs the values exactly near each of its two cuts."""
     arguments, (share,) = variables_and_shares(call.node, call.name, ("x",), ("share",))
     if share >= 0.5:
         raise UsageError(f"trimmed_mean cuts its share from each end, so it must be below 0.5, not {share}.")
     windows = (Window(share), Window(1 - share))
-    return call.of_points(arguments, PointsMethod(OfSortedValues, "trimmed", (share,), windows=windows))
+    return call.of_points(arguments, PointsMethod(SortedValuesEstimator, "trimmed", (share,), windows=windows))
 
 
 def _row_name(share: Node) -> str:

@@ -6,24 +6,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duckboot.metrics import syntax
-from duckboot.metrics.aggregate import SHARE, Aggregate, Call, always
+from duckboot.metrics.aggregate import SHARE, Aggregate, AggregateCall, always
 from duckboot.metrics.numbers import as_number
 from duckboot.metrics.points import PointsMethod
-from duckboot.metrics.shares import OfThresholds
+from duckboot.metrics.shares import ShareEstimator
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import Term, Trials
 from duckboot.request.errors import UsageError
 from duckboot.resampling.thresholds import ProductLimit, Thresholds
 
-_ENOUGH = 20
+_ENOUGH_EVENTS = 20  # units with the rarer outcome from which resamples can show how alike a unit's rows are
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Horizon(PointsMethod):
+    """The method of one call of survival, with the time `at` that the share must outlast."""
+
     at: float
 
 
-class Survival(OfThresholds):
+class Survival(ShareEstimator):
+    """The Kaplan-Meier estimator. A point's value is a time, and its label is 1 for an event and 0 if censored."""
+
     @property
     def at(self) -> float:
         assert isinstance(self.term.method, _Horizon)
@@ -34,14 +38,15 @@ class Survival(OfThresholds):
         return (self.labels == 1) & (self.points.values <= self.at)
 
     @property
-    def tried(self) -> NDArray[np.bool_]:
-        """Those whose outcome is known."""
+    def is_trial(self) -> NDArray[np.bool_]:
+        """A mask of the points whose outcome is known: they had the event by `at`, or were followed that long."""
         return self._ended | (self.points.values >= self.at)
 
     def new_kernel(self) -> Thresholds:
-        return Thresholds(ProductLimit(), self.points, self._ended, self.setting.spec.inference.exact)
+        return Thresholds(ProductLimit(), self.points, self._ended, self.setting.options.exact)
 
-    def lack(self) -> str | None:
+    def failure_reason(self) -> str | None:
+        """Return the reason why there is no value: events that are not 0 or 1, or data that ends too soon."""
         if not self.is_binary:
             return "the event must be true or false, 0 or 1. Write a condition, such as status = 2."
         if not self.weight_of(self.points.values >= self.at) and self.kernel.estimate()[0] > 0:
@@ -49,23 +54,27 @@ class Survival(OfThresholds):
         return None
 
     def trials(self) -> Trials:
-        """As many as would have Greenwood's variance, if none were censored."""
-        kernel, ended, tried = self.kernel, self._ended, self.tried
+        """Return the number of uncensored trials whose share would have Greenwood's variance.
+
+        That number is (1 - S) / (S * G), where G is the sum of events / (at risk * survivors) over the times of events.
+        """
+        kernel, ended, is_trial = self.kernel, self._ended, self.is_trial
         [share], events, at_risk = kernel.estimate(), kernel.events[:-1], kernel.reached[:-1]
-        rarer = min(self.units_with(ended), self.units_with(tried & ~ended))
+        rarer = min(self.units_with(ended), self.units_with(is_trial & ~ended))
         if not 0 < share < 1:
             return Trials(1, rarer, is_certain=self.at == 0 and not ended.any())
         greenwood = np.sum(events / at_risk / (at_risk - events), where=events > 0)
-        portion = (1 - share) / (share * greenwood) / self.weight_of(tried)
+        portion = (1 - share) / (share * greenwood) / self.weight_of(is_trial)
         # A unit's rows are worth between one trial and one each. The guess starts at one, and moves midway once
         # there are enough events to show if that is too many.
-        rows_in_unit = max(tried.sum() / self.units_with(tried), 1) if rarer >= _ENOUGH else 1
+        rows_in_unit = max(is_trial.sum() / self.units_with(is_trial), 1) if rarer >= _ENOUGH_EVENTS else 1
         return Trials(portion * np.sqrt(rows_in_unit), rarer)
 
 
-def _term(call: Call) -> Term:
+def _term(call: AggregateCall) -> Term:
+    """Return the term of survival(time, event, at). Raise UsageError unless `at` is a constant of 0 or more."""
     arguments = syntax.arguments(call.node)
-    at = _number(arguments[2]) if len(arguments) == 3 else None
+    at = _horizon_number(arguments[2]) if len(arguments) == 3 else None
     if at is None or not 0 <= at < np.inf:
         raise UsageError(
             f"{syntax.render(call.node)} should read survival(time, event, at), with at a number of 0 or more, an "
@@ -75,8 +84,8 @@ def _term(call: Call) -> Term:
     return call.of_points([event, time], _Horizon(Survival, at=at))
 
 
-def _number(at: Node) -> float | None:
-    """An INTERVAL is its seconds, as it is for the time."""
+def _horizon_number(at: Node) -> float | None:
+    """Return the constant `at` as a number, or None. An INTERVAL is taken in seconds, as the times are."""
     if (plain := syntax.number(at)) is not None:
         return plain
     return syntax.constant(syntax.parse(as_number(f"({syntax.render(at)})"), "metric"))

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duckboot.metrics import syntax
-from duckboot.metrics.aggregate import Aggregate, Call, within_values
+from duckboot.metrics.aggregate import Aggregate, AggregateCall, within_values
 from duckboot.metrics.layout import Window
-from duckboot.metrics.points import OfPoints, PointsMethod, variables_and_shares
-from duckboot.metrics.terms import Fault, Term
+from duckboot.metrics.points import PointsEstimator, PointsMethod, variables_and_shares
+from duckboot.metrics.terms import EstimatorOptions, Fault, Term
 from duckboot.request.errors import UsageError
-from duckboot.request.spec import Spec
 from duckboot.resampling.points import Points
 from duckboot.resampling.winsorized import Caps, Winsorized
 from duckboot.support.arrays import Floats
@@ -21,26 +20,32 @@ from duckboot.support.arrays import Floats
 
 @dataclass(frozen=True)
 class _CommonCaps:
+    """The caps that all the arms of a comparison share, so that capping cannot itself make them differ."""
+
     caps: Caps
     scale: float  # on the survey weights of the values that the caps come from
 
 
-def _common_caps(shares: tuple[float, ...], nonzero: bool, points: Points, spec: Spec) -> _CommonCaps:
+def _common_caps(shares: tuple[float, ...], nonzero: bool, points: Points, options: EstimatorOptions) -> _CommonCaps:
+    """Return the caps at these quantiles of the finite points, with survey weights scaled to an average of 1."""
     usable = np.isfinite(points.values if points.weights is None else points.values * points.weights)
     points = points if usable.all() else points.where(usable)
-    scale = 1 / points.mean_weight if spec.sampling.weight else 1
-    return _CommonCaps(Caps(shares, points.scaled(scale), nonzero, spec.inference.exact), scale)
+    scale = 1 / points.mean_weight if options.has_survey_weights else 1
+    return _CommonCaps(Caps(shares, points.scaled(scale), nonzero, options.exact), scale)
 
 
-class WinsorizedMean(OfPoints):
+class WinsorizedMean(PointsEstimator):
+    """The estimator of a mean of capped values. Each resample places its caps anew, over all the arms."""
+
     kernel: Winsorized
 
     def new_kernel(self) -> Winsorized:
-        term, spec = self.term, self.setting.spec
+        """Return the kernel, with the caps that the arms share or, outside a comparison, its own."""
+        term, options = self.term, self.setting.options
         assert term.method.common
-        common = self.sample.common[term] if self.sample.common else term.method.common(self.given, spec)
+        common = self.sample.common[term] if self.sample.common else term.method.common(self.given, options)
         assert isinstance(common, _CommonCaps)
-        return Winsorized(self.points, common.caps, self.given.scaled(common.scale), spec.inference.exact)
+        return Winsorized(self.points, common.caps, self.given.scaled(common.scale), options.exact)
 
     def shared(self, sums: Floats) -> dict[object, Floats]:
         return {self.kernel.caps: self.kernel.pool_masses(sums[:, 0])}
@@ -59,7 +64,11 @@ class WinsorizedMean(OfPoints):
         return self.points.values.min(keepdims=True)
 
 
-def _term(call: Call) -> Term:
+def _winsorized_mean(call: AggregateCall) -> Term:
+    """Return the term of winsorized_mean(x, low, high), or of the same with a fourth argument, nonzero.
+
+    Raise UsageError unless the shares are in order and nonzero is true or false.
+    """
     node, nonzero = call.node, False
     if len(given := syntax.arguments(node)) == 4:
         if (switch := syntax.constant(given[3])) not in (0, 1):
@@ -76,7 +85,7 @@ def _term(call: Call) -> Term:
 AGGREGATES = [
     Aggregate(
         name="winsorized_mean",
-        term=_term,
+        term=_winsorized_mean,
         parameters=("x", "low", "high", "nonzero"),
         limits=within_values,
         in_duckdb=False,

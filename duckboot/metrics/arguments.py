@@ -1,0 +1,226 @@
+"""SQL for the arguments of a metric's aggregates: expressions over one row, or over one unit's aggregates.
+
+In `avg(x)` the argument is read from each row. In `avg(sum(x))` it is `per_unit`: the inner aggregate runs over each
+unit's rows, and the outer one over the units. With assignments, an idle unit (one with no events) has a stand-in row
+whose event columns are all NULL.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from duckboot.metrics import syntax
+from duckboot.metrics.aggregates import REGISTRY
+from duckboot.metrics.layout import InputInfo, Layout
+from duckboot.metrics.numbers import checked_amount, checked_number, decimal_scale, without_rounding_error
+from duckboot.metrics.spelling import canonical, columns_read, has_aggregate, has_column, is_aggregate
+from duckboot.metrics.syntax import Node
+from duckboot.request.errors import UsageError
+from duckboot.support.quoting import literal
+
+Cast = Literal["DOUBLE", "BOOLEAN"] | None
+
+EVENT = "duckboot_event"  # with assignments: true on an event, NULL on an idle unit's stand-in row
+ASSIGNED = "(SELECT list(lower(column_name)) FROM (DESCRIBE duckboot_assigned))"  # the assignments' column names
+_ASKS_ABOUT_NULLS = {"OPERATOR_COALESCE", "OPERATOR_IS_NULL", "ifnull"}
+_GIVES_VALUE_FOR_NULL = {"CASE_EXPR", "if", "greatest", "least", "OPERATOR_IS_NOT_NULL"}
+_SKIP_NULLS = {"count", "count_if", "sum", "avg", "min", "max", "bool_or", "bool_and"}
+_ZERO_WHEN_EMPTY = ("sum", "count_if", "max", "bool_or")  # inner aggregates that may count as 0 over no values
+_CONTINUOUS = {"+", "-", "*", "OPERATOR_COALESCE"}  # operations that a rounding error in their arguments barely moves
+
+
+@dataclass(frozen=True)
+class RowFacts:
+    """What a request says of its rows, as far as that changes the SQL of a metric."""
+
+    clusters: tuple[str, ...]  # the columns whose rows make one unit; empty if each row is a unit
+    weight: str | None  # the column of survey weights
+    frequency: str | None  # the column that says how many rows each row stands for
+    is_series: bool  # True if the units are periods of time
+    has_assignments: bool
+    sketched: bool
+    keeps_decimals: bool  # True if a quantile of DECIMALs is cut to their places, as DuckDB cuts it
+
+
+@dataclass(frozen=True)
+class ArgumentWriter:
+    """Writes SQL for the arguments of aggregates, and adds the inputs that this SQL reads to the layout."""
+
+    facts: RowFacts
+    layout: Layout
+
+    def value(self, node: Node, per_unit: bool, cast: Cast = None) -> str:
+        """Return SQL for an argument: the name of a row's input or, if `per_unit`, an expression of unit inputs."""
+        if any(syntax.kind(part) == "STAR" for part in syntax.walk(node)):
+            raise UsageError("A metric cannot hold * or COLUMNS, except in count(*). Give a metric for each column.")
+        sql = uncast = f"({syntax.render(self._over_unit(node) if per_unit else node)})"
+        if cast == "DOUBLE" and not syntax.is_condition(node):
+            sql = checked_number(uncast)
+        elif cast:
+            sql = f"{uncast}::{cast}"
+        if per_unit:
+            return sql
+        if self.facts.has_assignments and not self.facts.sketched and _invents_values(node):
+            # An idle unit's stand-in row is no event, so only a column of the assignments may give it a value.
+            is_real = f"{EVENT} OR {reads_assignments(node)}" if has_column(node) else EVENT
+            return self.layout.input(only_if(is_real, sql), InputInfo(columns=columns_read(node)))
+        plain_cast = None
+        if cast == "DOUBLE" and len(path := syntax.column_path(node)) == 1:
+            plain_cast = path[0].lower(), f"CAST({uncast} AS DOUBLE)"
+        return self.layout.input(sql, InputInfo(cast, columns_read(node), plain_cast))
+
+    def mask(self, call: Node, values: list[str], per_unit: bool) -> list[str]:
+        """Return SQL for each of the values, which is NULL unless the row passes the call's FILTER and has them all."""
+        conditions = [f"{value} IS NOT NULL" for value in values] if len(values) > 1 else []
+        if condition := syntax.filter_of(call):
+            conditions.append(self.value(condition, per_unit, "BOOLEAN"))
+        return [only_if(" AND ".join(conditions), value) if conditions else value for value in values]
+
+    def amount(self, option: str, column: str) -> str:
+        """Return the name of the input that holds the checked column of the option `weight` or `frequency`."""
+        return self.layout.input(checked_amount(option, column), InputInfo(columns=frozenset([column])))
+
+    def weight(self, per_unit: bool) -> str | None:
+        """Return the name of the factor that each row, or each unit, counts with; None if all count alike.
+
+        A row with a frequency usually needs no factor, since it is a cell of its own. In a series it shares its cell
+        with the period's other rows.
+        """
+        if self.facts.weight:
+            weight = self.amount("weight", self.facts.weight)
+        elif self.facts.frequency and self.facts.is_series and not per_unit:
+            weight = self.amount("frequency", self.facts.frequency)
+        else:
+            return None
+        return self.layout.unit_input(f"avg({weight})") if per_unit else weight
+
+    def counts_events(self, call: Node) -> bool:
+        """Return True for count(*) in any spelling beside assignments, where it must skip the stand-in rows."""
+        if canonical(call) != "count" or syntax.is_distinct(call) or not self.facts.has_assignments:
+            return False
+        return all(
+            syntax.number(argument) is not None or (syntax.is_column(argument) and self.is_unit(argument))
+            for argument in syntax.arguments(call)
+        )
+
+    def is_unit(self, node: Node) -> bool:
+        """Return True if the expression is the unit column, or a CASE that gives either that column or NULL."""
+        if syntax.kind(node) == "CASE":
+            return all(self.is_unit(outcome) or syntax.is_null(outcome) for outcome in syntax.outcomes(node))
+        path = [name.lower() for name in syntax.column_path(node)]
+        return len(path) == 1 and path == [name.lower() for name in self.facts.clusters]
+
+    def _over_unit(self, node: Node, fill_zeros: bool = True, enclosing: frozenset[str] = frozenset()) -> Node:
+        """Return a copy of an expression in which each inner aggregate is replaced by its unit input.
+
+        With `fill_zeros`, a sum of no values is 0, so that a user who bought nothing still counts in an average. That
+        stops inside a test for NULL. `enclosing` names the operations that the expression stands inside.
+        """
+        if syntax.is_column(node):
+            name = syntax.render(node)
+            raise UsageError(f"{name} stands beside an aggregate of each unit. Aggregate it too, as in max({name}).")
+        if is_aggregate(node):
+            return self._inner_aggregate(node, fill_zeros, enclosing)
+        operation = syntax.operation(node)
+        if operation in (*_ASKS_ABOUT_NULLS, "OPERATOR_IS_NOT_NULL"):
+            fill_zeros = False
+        is_filled_ratio = fill_zeros and "/" not in enclosing and syntax.function(node) == "/"
+        replace_inner = partial(self._over_unit, fill_zeros=fill_zeros, enclosing=enclosing | {operation})
+        changed = syntax.mapped(node, replace_inner)
+        if not is_filled_ratio:
+            return changed
+        # A unit with nothing to divide by has no ratio, where the zeros would make it NaN or infinite.
+        guard = "coalesce(plain, CASE WHEN isfinite(TRY_CAST(filled AS DOUBLE)) IS NOT FALSE THEN filled END)"
+        forms = {"plain": self._over_unit(node, False, enclosing), "filled": changed}
+        return syntax.substituted(syntax.parse(guard, "metric"), forms)
+
+    def _inner_aggregate(self, node: Node, fill_zeros: bool, enclosing: frozenset[str]) -> Node:
+        """Add an aggregate over one unit's rows to the layout, and return the expression that reads its value.
+
+        The parameters are those of `_over_unit`.
+        """
+        if any(map(has_aggregate, syntax.children(node))):
+            raise UsageError("Aggregates nest two deep at most: one for each unit, and one over the units.")
+        name = canonical(node)
+        if not REGISTRY[name].in_duckdb:
+            raise UsageError(f"{name} cannot be the inner aggregate of two. Work it out for each unit in a view.")
+        # DuckDB's // rounds down only between integers, so a sum inside it keeps its type.
+        keeps_type = name in ("count", "count_if") or (name == "sum" and "//" in enclosing)
+        numbers = syntax.arguments(node) if REGISTRY[name].numeric and not keeps_type else []
+        call = map_arguments(
+            node, lambda argument: syntax.column(self.value(argument, False, "DOUBLE" if argument in numbers else None))
+        )
+        if self.counts_events(node):
+            events = syntax.parse(f"count({self.layout.input(EVENT)})", "metric")
+            call = syntax.with_filter(events, syntax.filter_of(call))
+        sql = syntax.render(_filter_as_case(call))
+        if name in ("sum", "avg") and len(numbers) == 1 and not enclosing <= _CONTINUOUS:
+            # A test such as sum(x) > 0 must not turn on the error of adding DECIMALs up as DOUBLEs.
+            scales = self.layout.input(decimal_scale(f"({syntax.render(numbers[0])})"))
+            least_scale = syntax.with_filter(syntax.parse(f"min({scales})", "metric"), syntax.filter_of(call))
+            sql = without_rounding_error(sql, syntax.render(_filter_as_case(least_scale)))
+        value = self.layout.unit_input(sql)
+        if fill_zeros and name in _ZERO_WHEN_EMPTY:
+            return self._zero_if_null(value, call, name)
+        return syntax.column(value)
+
+    def _zero_if_null(self, value: str, call: Node, name: str) -> Node:
+        """Return an expression for the unit input `value`, with a zero of its type where the unit had no values."""
+        has_zero = f"typeof({value}) <> 'VARCHAR'"
+        if name == "max" and not self.facts.has_assignments:
+            # A user who never converted has converted 0 times, but one who was never scored has no best score.
+            binary = self.layout.unit_input(f"bool_and(TRY_CAST({syntax.render(call)} AS DOUBLE) IN (0, 1)) OVER ()")
+            has_zero = f"typeof({value}) = 'BOOLEAN' OR ({has_zero} AND {binary})"
+        zero = only_if(has_zero, f"TRY(cast_to_type('0', {value}))")
+        return syntax.parse(f"coalesce({value}, {zero})", "metric")
+
+
+def only_if(condition: str, value: str) -> str:
+    """Return SQL that is the value where the condition holds, and NULL elsewhere."""
+    return f"CASE WHEN {condition} THEN {value} END"
+
+
+def map_arguments(node: Node, change: Callable[[Node], Node]) -> Node:
+    """Return a copy of an expression with `change` applied to all that it reads from the data. Constants stay.
+
+    An aggregate in the registry has each whole argument changed. Any other function may be a macro that holds an
+    aggregate, so only the columns and subqueries inside it are changed.
+    """
+    if syntax.kind(node) in ("COLUMN_REF", "SUBQUERY"):
+        return change(node)
+    if is_aggregate(node):
+        return syntax.mapped(node, lambda part: change(part) if has_column(part) or has_aggregate(part) else part)
+    return syntax.mapped(node, partial(map_arguments, change=change))
+
+
+def reads_assignments(node: Node) -> str:
+    """Return SQL that is true if the expression reads only the assignments' columns, which only binding shows."""
+    paths = (syntax.column_path(part) or syntax.receiver(part) for part in syntax.walk(node))
+    names = [literal(path[0].lower()) for path in paths if path and not path[0].startswith("duckboot_")]
+    return f"list_has_all({ASSIGNED}, [{', '.join(names)}])"
+
+
+def _invents_values(node: Node) -> bool:
+    """Return True if the expression may have a value on a row of NULLs, as a constant or an ELSE has.
+
+    An expression that asks about NULLs, as coalesce does, means to have one, and does not count.
+    """
+    operations = {syntax.operation(part) for part in syntax.walk(node)}
+    if operations & _ASKS_ABOUT_NULLS:
+        return False
+    return not has_column(node) or bool(operations & _GIVES_VALUE_FOR_NULL)
+
+
+def _filter_as_case(call: Node) -> Node:
+    """Return the call with its FILTER as a CASE around its argument, if its aggregate skips NULLs.
+
+    The value is the same, and with many groups DuckDB works it out far faster.
+    """
+    condition, arguments = syntax.filter_of(call), syntax.arguments(call)
+    if not condition or len(arguments) > 1 or canonical(call) not in _SKIP_NULLS:
+        return call
+    [value] = arguments or [syntax.parse("1", "metric")]
+    masked = syntax.substituted(syntax.parse(only_if("kept", "x"), "metric"), {"kept": condition, "x": value})
+    with_argument = call if arguments else syntax.parse("count(x)", "metric")
+    return syntax.with_filter(syntax.called_with(with_argument, [masked]), None)
