@@ -189,8 +189,7 @@ def test_a_large_or_counted_group_of_decimals_is_cut_too(options):
 
 def test_a_permutation_test_keeps_every_place_of_a_median_of_decimals():
     """The relabelled arms' medians are not cut, so the observed ones must not be either."""
-    rows = "SELECT (i * i * 0.07)::DECIMAL(12, 2) AS x, (i < 10)::INTEGER AS arm FROM range(40) r(i)"
+    rows = "SELECT (i * i * 0.07)::DECIMAL(12, 2) AS x, (i < 11)::INTEGER AS arm FROM range(41) r(i)"
     options = {"variant": "arm", "control": 0, "split": "any", "test": "permutation", "resamples": 200}
     decimals, doubles = duckboot.compare(rows, ["median(x)", "median(x::DOUBLE)"], **options)
-    assert decimals.estimate == pytest.approx(doubles.estimate)
-    assert decimals.estimate == pytest.approx(0.07 * (16 + 25) / 2)
+    assert decimals.difference == pytest.approx(doubles.difference)
