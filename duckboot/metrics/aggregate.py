@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 from duckboot.metrics import syntax
 from duckboot.metrics.histograms import HistogramMethod
-from duckboot.metrics.models import Link
 from duckboot.metrics.moments import Formula
 from duckboot.metrics.points import PointsMethod, variables_and_shares
+from duckboot.metrics.predictors import Link
 from duckboot.metrics.sums import Sums
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import Term

@@ -8,11 +8,10 @@ from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.arguments import ASSIGNED, EVENT, ArgumentWriter, map_arguments, only_if, reads_assignments
 from duckboot.metrics.histograms import HistogramMethod, HistogramTerm
 from duckboot.metrics.layout import Layout
-from duckboot.metrics.models import Link, ModelTerm
 from duckboot.metrics.moments import COUNT, SUM, Formula
 from duckboot.metrics.numbers import as_number, checked_amount, decimal_type, exact_hash
 from duckboot.metrics.points import PointsMethod, PointsTerm
-from duckboot.metrics.predictors import read_model_call
+from duckboot.metrics.predictors import Link, ModelTerm, read_model_call
 from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.sums import Sums, SumsTerm
 from duckboot.metrics.syntax import Node

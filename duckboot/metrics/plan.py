@@ -14,18 +14,17 @@ from duckboot.metrics import syntax, windows
 from duckboot.metrics.aggregate import ANY, Range
 from duckboot.metrics.arguments import ArgumentWriter, RowFacts, only_if
 from duckboot.metrics.calls import TermBuilder, aggregate_term, constant_term, sums_term, whole_rows_term
-from duckboot.metrics.degree import degree
+from duckboot.metrics.degree import degree, has_pole, metric_range
 from duckboot.metrics.evaluation import Expression, calls_macros, not_aggregate_error
 from duckboot.metrics.functions import adapted
 from duckboot.metrics.layout import InputInfo, Layout
 from duckboot.metrics.macros import is_built_in
-from duckboot.metrics.models import ModelTerm
 from duckboot.metrics.moments import COUNT, MEAN
 from duckboot.metrics.names import contested_names, parse_metric
 from duckboot.metrics.numbers import covariate
 from duckboot.metrics.over_groups import OverGroups, has_window, split_window_metric
 from duckboot.metrics.points import PointsTerm
-from duckboot.metrics.ranges import has_pole, metric_range
+from duckboot.metrics.predictors import ModelTerm
 from duckboot.metrics.spelling import (
     canonical,
     expand_list,

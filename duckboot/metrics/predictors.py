@@ -1,17 +1,30 @@
-"""A regression's predictors: as the call writes them, and as the columns that one group's rows make of them."""
+"""Terms that fit a regression to rows: the call's predictors, the model matrix that they make, and the fit.
 
-from collections.abc import Sequence
+SQL cannot sum these regressions' products beforehand. A factor's levels are not known until the rows are read, and a
+logistic regression's weights not until it is fitted.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
+from duckboot.metrics.terms import NOT_FINITE, Estimator, Fault, Setting, Term, redundant_predictor_fault
+from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError
-from duckboot.resampling.fitting import ModelMatrix
-from duckboot.support.arrays import Floats, Integers
+from duckboot.resampling import fitting
+from duckboot.resampling.batch import only_group
+from duckboot.resampling.draws import batch_sizes
+from duckboot.resampling.fitting import ModelMatrix, RegressionFit
+from duckboot.resampling.leverage import CoefficientInfluence, coefficient_influence
+from duckboot.samples.sample import Sample
+from duckboot.support.arrays import Floats, Integers, joined, sums_by
+from duckboot.support.caching import cached_property
 
 FACTOR = "factor"
 _MOST_PREDICTORS = 30
@@ -131,3 +144,292 @@ def model_matrix(columns: Sequence[pa.Array], levels: Sequence[list[str]]) -> tu
         standardised[position] = (values - centre) / scale
         contrasts[[0, position], position] = -centre / scale, 1 / scale
     return ModelMatrix(standardised, np.array(codes, int).reshape(len(codes), rows), width), contrasts
+
+
+_SEPARATED = Fault("separation")
+_MOST_PRODUCTS = 60_000_000  # over all the cells; they take 8 bytes each
+
+
+@dataclass(frozen=True)
+class Link:
+    """One kind of regression: the function that fits it, and what it needs of the outcome."""
+
+    fit: Callable[[ModelMatrix, Floats, Floats, Integers], RegressionFit]
+    is_binary: bool = False  # True if its outcome must be 0 or 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelTerm(Term):
+    """A regression whose cells each hold a list of their rows, with the outcome as v0 and predictors as v1, v2, ..."""
+
+    points: str  # a list of STRUCT(value, whole): a row's hash, NULL if it is skipped, and v0, v1, ... and any weight
+    predictors: tuple[Predictor, ...]
+    link: Link
+    smooth: bool = True
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.points]
+
+    def estimator(self, sample: Sample, setting: Setting) -> Estimator:
+        """Return the regression fitted to one group's rows, or an estimator that says why it cannot be fitted."""
+        frequencies = only_group(sample.frequencies)
+        records, owners = self._records(sample)
+        # The arms of a comparison have the same levels, and so the same baselines.
+        spans_arms = setting.options.has_arms and self._has_factors
+        levels = self._levels(self._records(_all_arms(sample))[0] if spans_arms else records)
+        wanted = list_coefficients(self.predictors, levels)
+
+        outcome, *values = (records.field(f"v{position}") for position in range(len(self.predictors) + 1))
+        weights = records.field("weight").to_numpy() if "weight" in records.type.names else np.ones(len(owners))
+        weights = weights if sample.factors is None else weights * sample.factors.take(owners)
+        numbers = (column.to_numpy() for column in (outcome, *values) if pa.types.is_floating(column.type))
+        if not all(np.isfinite(column).all() for column in numbers):
+            return _Unfitted(wanted, sample, NOT_FINITE)
+        if not weights.sum() > 0:
+            return _Unfitted(wanted, sample, Fault("undefined", "no row has any weight."))
+        if self.link.is_binary and not np.isin(outcome.to_numpy(), (0, 1)).all():
+            reason = "its outcome must be true or false, 0 or 1. Write a condition, such as y > 0."
+            return _Unfitted(wanted, sample, Fault("undefined", reason))
+        matrix, contrasts = model_matrix(values, levels)
+        rows = _ModelRows(matrix, outcome.to_numpy(), weights, owners, frequencies)
+        wanted_contrasts = contrasts[[coefficient.column for coefficient in wanted]]
+        return ModelEstimator(self.link, rows, wanted, wanted_contrasts, setting)
+
+    def _levels(self, records: pa.StructArray) -> list[list[str]]:
+        """Return each predictor's levels; none for a number. A baseline that no row has is added, to be reported."""
+        levels = []
+        for position, predictor in enumerate(self.predictors, 1):
+            names = levels_in(records.field(f"v{position}")) if predictor.is_factor else []
+            if names and predictor.baseline is not None and predictor.baseline not in names:
+                names.append(predictor.baseline)
+            levels.append(names)
+        return levels
+
+    @property
+    def _has_factors(self) -> bool:
+        return any(each.is_factor for each in self.predictors)
+
+    def _records(self, sample: Sample) -> tuple[pa.StructArray, Integers]:
+        """Return the sample's rows that the regression does not skip, and the cell that each belongs to."""
+        elements, owners = sample.elements(self.points)
+        if not elements.field("value").null_count:
+            return elements.field("whole"), owners
+        used = elements.field("value").is_valid()
+        return elements.field("whole").filter(used), owners[used.to_numpy(zero_copy_only=False)]
+
+
+def _all_arms(sample: Sample) -> Sample:
+    """Return the sample of the same group's cells in all its arms, without the cells whose arm is NULL."""
+    cells, [group] = sample.cells, sample.groups
+    assert cells.arms is not None
+    index = np.arange(*cells.offsets[group : group + 2])
+    index = index[np.array([label is not None for label in cells.labels])[cells.arms[index]]]
+    return Sample.of(cells, sample.groups, index, np.array([len(index)]), None, None)
+
+
+@dataclass(frozen=True)
+class _ModelRows:
+    """One group's rows, ready to fit: the model matrix, the outcomes, and each row's weight and cell."""
+
+    x: ModelMatrix
+    y: Floats
+    weights: Floats
+    owners: Integers
+    frequencies: Floats  # of the cells
+
+    def masses(self, frequencies: Floats) -> Floats:
+        """Return each row's weight when the cells are taken with these frequencies."""
+        return self.weights * frequencies[self.owners]
+
+    def by_cell(self, values: Floats | NDArray[np.bool_]) -> Floats:
+        """Return each cell's weighted sum of a value of its rows."""
+        return sums_by(self.owners, values * self.weights, len(self.frequencies))
+
+
+class _Unfitted(Estimator):
+    """A regression that cannot be fitted. Every coefficient is NaN, and the fault says why."""
+
+    def __init__(self, wanted: list[Coefficient], sample: Sample, fault: Fault) -> None:
+        self.outputs, self.failure = tuple(each.name for each in wanted), fault.reason
+        self.sample, self.fault = sample, fault
+
+    def estimate(self) -> Floats:
+        return np.full((len(self.outputs), 1), np.nan)
+
+    def columns(self) -> Floats:
+        return np.zeros((0, *self.sample.index.shape))
+
+    def value(self, sums: Floats, resampled: bool, shared: Mapping[object, Floats]) -> Floats:
+        return np.full((len(self.outputs), *sums.shape[1:]), np.nan)
+
+    def faults(self) -> Iterator[Fault]:
+        yield self.fault
+
+
+class ModelEstimator(Estimator):
+    """A regression fitted to one group's rows. Its sums are each cell's information and scores at that fit.
+
+    A resample's coefficients follow from those sums without refitting. `contrasts` makes each of the `wanted`
+    coefficients from those of the model matrix.
+    """
+
+    def __init__(
+        self, link: Link, rows: _ModelRows, wanted: list[Coefficient], contrasts: Floats, setting: Setting
+    ) -> None:
+        """Fit the sample on the matrix's independent columns, and find which coefficients it fails to give."""
+        self.link, self.rows, self.wanted, self.contrasts, self.setting = link, rows, wanted, contrasts, setting
+        self.outputs = tuple(coefficient.name for coefficient in wanted)
+        self._masses = rows.masses(rows.frequencies)
+        self._gram = rows.x.gram(self._masses)
+        wanted_columns = np.array([coefficient.column for coefficient in wanted])
+        self._columns = fitting.independent_columns(self._gram, wanted_columns)
+        self._fit = link.fit(rows.x, rows.y, self._masses, self._columns)
+        self._identified = self._identified_by(self._fit, self._masses)
+        self._faults = [self._fault(output) for output in range(len(wanted))]
+        self._estimate = np.where([fault is None for fault in self._faults], contrasts @ self._fit.coefficients, np.nan)
+        self.failure = next((fault.reason for fault in self._faults if fault), None)
+        # `exact` refits each resample of a logistic regression, but a resample's standard error follows only from sums.
+        refits = setting.options.exact and link.is_binary and not setting.options.needs_resample_errors
+        self.linear = not refits
+
+    def estimate(self) -> Floats:
+        return self._estimate[:, None]
+
+    def columns(self) -> Floats:
+        return self._sums[:, None]
+
+    @property
+    def width(self) -> int:
+        return len(self.rows.y)
+
+    def reduced(self, weights: Floats, order: Integers | None) -> Floats:
+        if self.linear:
+            return super().reduced(weights, order)
+        return np.array([self._refit(each) for each in weights]).T[:, None]
+
+    def value(self, sums: Floats, resampled: bool, shared: Mapping[object, Floats]) -> Floats:
+        """Return each resample's coefficients, as [coefficient, 1, resample].
+
+        Each is the estimate plus the change that the resample's scores and information imply. Resamples go in batches,
+        since each has a matrix to solve. Where they were refitted, the sums are already the coefficients.
+        """
+        if not self.linear:
+            return sums
+        count, done, changes = len(self._fit.columns), 0, []
+        for batch in batch_sizes(sums.shape[-1], 4 * count**2):
+            batch_sums = sums[:, 0, done : done + batch].T
+            scores, information = batch_sums[:, -count:], batch_sums[:, self._product_rows]
+            changes.append(
+                fitting.contrast_changes(
+                    scores, information, self._information, self._information_slopes, self._fit_contrasts
+                )
+            )
+            done += batch
+        return (self._estimate + joined(changes)).T[:, None]
+
+    def faults(self) -> Iterator[Fault]:
+        if _SEPARATED in self._faults and all(self._faults):
+            yield _SEPARATED
+
+    def undefined(self, output: int, name: str) -> Fault | None:
+        return self._faults[output]
+
+    def remark(self, output: int) -> Note | None:
+        baseline = self.wanted[output].baseline
+        return Note("baseline_level", level=baseline.name) if baseline else None
+
+    def denominators(self, divides: bool) -> list[Floats]:
+        return [self.rows.by_cell(np.ones(len(self.rows.y)))[None]]
+
+    def nonzero(self) -> NDArray[np.bool_]:
+        """Return which cells have an outcome other than the usual one: 0, or 1 if most binary outcomes are 1."""
+        y = self.rows.y
+        usual = self.link.is_binary and np.average(y, weights=self._masses) > 0.5
+        return self.rows.by_cell(y != usual)[None] > 0
+
+    def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> CoefficientInfluence:
+        sums, count = only_group(placed(self.columns())), len(self._fit.columns)
+        return coefficient_influence(
+            sums[:-count],
+            self._product_rows,
+            sums[-count:],
+            self._fit_contrasts,
+            only_group(weights),
+            only_group(counts),
+        )
+
+    def _identified_by(self, fit: RegressionFit, masses: Floats) -> NDArray[np.bool_]:
+        """Return a mask of the wanted coefficients that a fit determines.
+
+        A fit drops columns when some rows are predicted perfectly (separation). Only the other rows then inform it.
+        """
+        if len(fit.columns) == len(self._columns):
+            return np.ones(len(self.wanted), bool)
+        block, unseparated_gram = np.ix_(self._columns, self._columns), self.rows.x.gram(masses * ~fit.separated)
+        return fitting.invert_information(unseparated_gram[block], self._gram[block], self.contrasts[:, self._columns])[
+            1
+        ]
+
+    def _fault(self, output: int) -> Fault | None:
+        """Return the reason why the wanted coefficient at this position has no value, or None if it has one."""
+        coefficient = self.wanted[output]
+        if output == 0:  # the intercept is the value at every factor's baseline
+            needed_levels = [other.baseline for other in self.wanted if other.baseline]
+        else:
+            needed_levels = [coefficient, coefficient.baseline] if coefficient.baseline else []
+        for level in needed_levels:
+            if self._gram[level.column, level.column] == 0:
+                cure = "Merge it with another level." if level is coefficient else "Give factor another baseline."
+                return Fault("undefined", f"no row has {level.name!r}. {cure}")
+        if coefficient.column not in self._columns:
+            return redundant_predictor_fault(repr(coefficient.name) if coefficient.baseline else coefficient.name)
+        return None if self._identified[output] else _SEPARATED
+
+    def _refit(self, frequencies: Floats) -> Floats:
+        """Return the wanted coefficients, fitted afresh to one resample's cell frequencies; NaN if undefined."""
+        self.setting.advance(0)
+        rows, masses = self.rows, self.rows.masses(frequencies)
+        fit = self.link.fit(rows.x, rows.y, masses, self._columns)
+        defined = self._identified_by(fit, masses) & np.isfinite(self._estimate)
+        return np.where(defined, self.contrasts @ fit.coefficients, np.nan)
+
+    @cached_property
+    def _sums(self) -> Floats:
+        """Each cell's products for the information matrix, and then its scores, as [sum, cell]."""
+        rows, fit, cells = self.rows, self._fit, len(self.rows.frequencies)
+        if self._product_rows.max() * cells > _MOST_PRODUCTS:
+            raise DuckbootError(
+                f"{len(self.wanted)} coefficients over {cells:,} units would take too much memory. "
+                "Use fewer predictors, or merge rare levels."
+            )
+        information = rows.x.gram_by_cell(rows.weights * fit.slopes, rows.owners, cells)
+        scores = rows.x.totals_by_cell(rows.weights * fit.residuals, rows.owners, cells)
+        return np.concatenate([information, scores[fit.columns]])
+
+    @cached_property
+    def _block(self) -> tuple[Integers, ...]:
+        return np.ix_(self._fit.columns, self._fit.columns)
+
+    @cached_property
+    def _product_rows(self) -> Integers:
+        """The row of `_sums` that holds each entry of the fit's information matrix."""
+        return self.rows.x.places()[self._block]
+
+    @cached_property
+    def _fit_contrasts(self) -> Floats:
+        """The contrasts over the fit's columns. A coefficient with no estimate takes the first column."""
+        first = self._fit.columns == 0
+        return np.where(np.isnan(self._estimate)[:, None], first, self.contrasts[:, self._fit.columns])
+
+    @cached_property
+    def _information(self) -> Floats:
+        return self.rows.x.gram(self._masses * self._fit.slopes)[self._block]
+
+    @cached_property
+    def _information_slopes(self) -> Floats | None:
+        """The information's derivative by each coefficient, or None if it is constant."""
+        x, fit = self.rows.x, self._fit
+        if fit.curvatures is None:
+            return None
+        return np.array([x.gram(self._masses * fit.curvatures * x.column(j))[self._block] for j in fit.columns])

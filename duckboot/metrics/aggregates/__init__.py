@@ -1,4 +1,17 @@
-"""The registry of aggregates. It takes in the AGGREGATES of every file in this folder."""
+"""The registry of aggregates. It takes in the AGGREGATES of every file in this folder, so a new one is one new file.
+
+formulas.py      the aggregates that are made of sums: count, sum, avg, variances, correlation
+quantiles.py     quantiles, and the trimmed mean
+winsorized.py    the mean of capped values
+mad.py           the median absolute deviation
+categories.py    the mode and the entropy
+regression.py    least squares and logistic regression
+auc.py           the area under the ROC curve
+classifiers.py   a classifier's other scores
+survival.py      the Kaplan-Meier share
+extremes.py      max, min and the like, which get no interval
+general.py       DuckDB's other aggregates, which it evaluates on each resample's rows
+"""
 
 import pkgutil
 from importlib import import_module

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from duckboot.metrics.aggregate import SHARE, UNSIGNED, Aggregate, AggregateCall, always
 from duckboot.metrics.moments import Formula, Moments
-from duckboot.metrics.points import PointsMethod, variables_and_shares
-from duckboot.metrics.shares import ShareEstimator
+from duckboot.metrics.points import PointsMethod, ShareEstimator, variables_and_shares
 from duckboot.metrics.terms import Term, Trials
 from duckboot.resampling.thresholds import AveragePrecision, Thresholds
 

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregate import SHARE, Aggregate, AggregateCall, always
 from duckboot.metrics.numbers import as_number
-from duckboot.metrics.points import PointsMethod
-from duckboot.metrics.shares import ShareEstimator
+from duckboot.metrics.points import PointsMethod, ShareEstimator
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.terms import Term, Trials
 from duckboot.request.errors import UsageError

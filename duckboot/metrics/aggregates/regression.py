@@ -1,4 +1,4 @@
-"""Least squares: `ols`, and DuckDB's slope and intercept."""
+"""Regressions: `ols` and `logistic`, and DuckDB's slope and intercept."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duckboot.metrics.aggregate import Aggregate, AggregateCall
-from duckboot.metrics.models import Link
 from duckboot.metrics.moments import Formula, Moments, Product, positive
-from duckboot.metrics.predictors import coefficient_names, read_model_call
+from duckboot.metrics.predictors import Link, coefficient_names, read_model_call
 from duckboot.metrics.sums import Sums
 from duckboot.metrics.terms import Fault, Term, redundant_predictor_fault
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.fitting import fit_least_squares
+from duckboot.resampling.fitting import fit_least_squares, fit_logistic
 from duckboot.resampling.leverage import CoefficientInfluence, coefficient_influence, redundant_predictors
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
@@ -135,8 +134,20 @@ def _ols(call: AggregateCall) -> Term:
     return call.summed(_ols_formula(len(arguments)), LeastSquares)
 
 
+def _logistic(call: AggregateCall) -> Term:
+    return call.fitted(Link(fit_logistic, is_binary=True))
+
+
 AGGREGATES = [
     Aggregate(name="ols", term=_ols, in_duckdb=False, outputs=coefficient_names, known_as=("lm", "linear_regression")),
+    Aggregate(
+        name="logistic",
+        term=_logistic,
+        in_duckdb=False,
+        outputs=coefficient_names,
+        contested=True,
+        known_as=("logit", "logistic_regression", "logreg", "glm"),
+    ),
     Aggregate(name="regr_slope", term=partial(_line_term, _SLOPE)),
     Aggregate(name="regr_intercept", term=partial(_line_term, _INTERCEPT)),
 ]
