@@ -1,4 +1,4 @@
-"""What every step of an analysis shares."""
+"""What every step of an analysis shares: the job that it is given, and the answers that it hands on."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -18,8 +18,49 @@ from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
 
+@dataclass(frozen=True)
+class Study:
+    """How the data came about, as far as that bears on its resampling. It is settled once, from the request."""
+
+    has_arms: bool  # whether arms are compared
+    has_segments: bool  # whether each group is also compared with the rest, which holds the other groups' units
+    has_unit_column: bool  # whether the user named a `unit`
+    has_clusters: bool  # whether rows belong to units or periods, which may recur among arms and groups
+    is_series: bool  # whether the periods depend on their neighbours, and so are drawn in blocks
+    is_counted: bool  # whether a row stands for a count of units
+    is_stratified: bool
+    is_stratified_sample: bool  # whether the strata's sizes were fixed over all the groups, each of which is a domain
+    compares_within_strata: bool  # whether the strata serve to match arms instead
+    needs_layout: bool  # whether every resample has strata or blocks, so that each group is worked out alone
+    counts_every_unit: bool  # whether a unit is drawn even if the metric has no rows in it
+    keeps_units_apart: bool  # whether equal cells must stay unmerged, since their order or their units matter
+
+    @classmethod
+    def of(cls, spec: Spec) -> "Study":
+        """Return the answers that a request's options give to the questions about its sampling."""
+        sampling, population = spec.sampling, spec.population
+        has_arms, is_series, is_stratified = bool(population.variant), bool(sampling.time), bool(sampling.strata)
+        is_stratified_sample = is_stratified and not has_arms
+        return cls(
+            has_arms=has_arms,
+            has_segments=population.heterogeneity,
+            has_unit_column=bool(sampling.unit),
+            has_clusters=bool(spec.clusters),
+            is_series=is_series,
+            is_counted=bool(sampling.frequency),
+            is_stratified=is_stratified,
+            is_stratified_sample=is_stratified_sample,
+            compares_within_strata=is_stratified and has_arms,
+            needs_layout=is_series or is_stratified,
+            counts_every_unit=is_series or is_stratified_sample or bool(spec.inference.future),
+            keeps_units_apart=is_series or bool(population.sequential and spec.clusters),
+        )
+
+
 @dataclass
 class Job:
+    """A request with its compiled metrics, and the means to evaluate them and to report progress."""
+
     spec: Spec
     plan: Plan
     evaluator: Evaluator
@@ -28,24 +69,33 @@ class Job:
     failures: list[Exception] = field(default_factory=list)  # raised by Python metrics on the data itself
     groups: int = 1  # in the whole run
 
+    @cached_property
+    def study(self) -> Study:
+        return Study.of(self.spec)
+
     @property
     def counts(self) -> str | None:
-        """The column that says how many units a cell stands for. Counted rows that share a period are one unit."""
-        return None if self.spec.sampling.time else self.plan.frequency
+        """Return the column that says how many units a cell stands for. A series' period is always one unit."""
+        return None if self.study.is_series else self.plan.frequency
+
+    def with_resamples(self, count: int) -> "Job":
+        return replace(self, spec=self.spec.changed(resamples=count))
 
     def seeds(self, groups: tuple[int, ...]) -> Seeds:
+        """Return the seeds of a batch of groups. Several groups get a cache too, so that they can share draws."""
         seeds = Seeds((self.spec.inference.seed,), groups)
-        return replace(seeds, drawn=self._drawn) if len(groups) > 1 else seeds
+        return replace(seeds, drawn=self._draw_cache) if len(groups) > 1 else seeds
 
     def statistic(
         self, metric: Metric, sample: Sample, seeds: Seeds, outputs: tuple[str, ...] | None = None
     ) -> MetricStatistic:
+        """Return a metric bound to a sample. `outputs` are the names that a Python function's values must have."""
         rows = self.plan.rows
         setting = Setting(self.spec, rows, seeds, self.evaluator, self.advance, self.executor, self.failures, outputs)
         return MetricStatistic(self.plan, metric, sample, setting)
 
     @cached_property
-    def _drawn(self) -> Callable[..., Any]:
+    def _draw_cache(self) -> Callable[..., Any]:
         return draw_cache(self.spec.inference.resamples)
 
 
@@ -74,14 +124,14 @@ class Answer(Generic[R]):
 
     row: R
     metric: int  # its position among the metrics given
-    output: int = 0  # and that of its value among the metric's
+    output: int = 0  # its position among the metric's outputs
     follows_size: bool = False  # whether it is a total, which grows with the number of units
     resampled: bool = False
-    random_count: bool = False  # whether that number varies between its resamples
+    random_count: bool = False  # whether the number of units varies between its resamples
     by_weights: bool = False  # whether its resamples need every weight drawn
     replicates: Floats | None = None  # from its own draws, a row for the estimate or for each arm's
-    derived: Callable[[], Floats] | None = None  # for a window: each estimate's joint replicates, and then itself
-    from_paths: bool = False  # whether they come from a model of its series, and so are joint already
+    derived: Callable[[], Floats] | None = None  # for a window: gives [estimate, resamples and then the sample]
+    from_paths: bool = False  # whether its replicates come from a model of its series, and so are joint already
     fan: Fan | None = None  # in the first row of a forecast
     simulated: bool = True  # whether its p-value has Monte Carlo noise
     balance: Sequence[Balance] = ()
@@ -93,6 +143,8 @@ class Answer(Generic[R]):
 
 @dataclass
 class Group:
+    """One group's result rows, with what the checks of an experiment need to know of its arms."""
+
     answers: list[Answer[Any]]
     units: dict[str, int] = field(default_factory=dict)  # of each arm, in order
     unlabelled: int = 0  # rows with no arm
@@ -100,11 +152,11 @@ class Group:
     periods: bool = False  # whether the arms are stretches of time
     rows: dict[str, int] | None = None  # of each arm, where the units are periods that the arms share
     look: int = 0  # the day of a sequential test, from 1
-    series: int = 0  # what it shares with the same group at the other looks
+    series: int = 0  # a number that it shares with the same group at the other looks
 
 
 def by_look(groups: Mapping[int, Group]) -> dict[int, dict[int, Group]]:
-    """Each look's groups, day by day. A test that is not sequential has the one look 0."""
+    """Return each look's groups, day by day. A test that is not sequential has the one look 0."""
     looks: dict[int, dict[int, Group]] = {}
     for number, group in groups.items():
         looks.setdefault(group.look, {})[number] = group

@@ -1,5 +1,6 @@
-"""Sorts groups into batches that have the same arms, and splits a batch whose groups turn out to differ."""
+"""Batches: groups that have the same arms are worked out at once, and a batch is split if its groups differ."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,19 +18,23 @@ from duckboot.support.arrays import Floats, Integers
 
 
 def in_agreeing_parts(work: Callable[[tuple[int, ...]], None], groups: int) -> None:
-    """Does the work on all the groups at once or, where they differ, on parts of them."""
+    """Call `work` on the positions of all the groups at once and, wherever it finds that they differ, on parts of them.
+
+    This is the only place that catches GroupsDiffer. `work` starts afresh on each part, so it must leave nothing behind
+    until it is done.
+    """
     waiting = [np.arange(groups)]
     while waiting:
         part = waiting.pop()
         try:
             work(tuple(part.tolist()))
         except GroupsDiffer as differing:
-            waiting += [part[each] for each in differing.parts()]
+            waiting += [part[positions] for positions in differing.parts()]
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Groups that have the same arms. The one arm of `ci` has the label None."""
+    """Groups that have the same arms, and so can be worked out at once. The one arm of `ci` has the label None."""
 
     job: Job
     seeds: Seeds
@@ -42,98 +47,139 @@ class Batch:
 
     @property
     def contrasts(self) -> list[Labels]:
-        spec, names = self.job.spec, [name for name in self.samples if name is not None]
-        return [(None,)] if spec.verb != "compare" else [*labels.pairs(spec, names)]
+        """Return the labels of the arms in each of a metric's result rows."""
+        if not self.job.study.has_arms:
+            return [(None,)]
+        return [*labels.pairs(self.job.spec, [name for name in self.samples if name is not None])]
 
     def parts(self, most: int) -> list[Sequence[int]]:
-        """Of about one size."""
-        return [each.tolist() for each in np.array_split(np.arange(len(self)), -(-len(self) // most))]
+        """Return the positions of the groups, in parts of at most so many whose resamples have one kind of design.
+
+        Parting them here spares the work that would be done before their differences forced a restart.
+        """
+        if self.job.study.needs_layout or len(self) == 1:
+            return [[position] for position in range(len(self))]
+        parts: list[Sequence[int]] = []
+        for alike in self._alike_in_pooling():
+            parts += [part.tolist() for part in np.array_split(alike, math.ceil(len(alike) / most))]
+        return parts
+
+    def _alike_in_pooling(self) -> list[Integers]:
+        """Return the positions of each set of groups in which the same arms are hashed into buckets."""
+        pooled = [sample.buckets.any(axis=-1) for sample in self.samples.values() if sample.cells.buckets is not None]
+        if not pooled:
+            return [np.arange(len(self))]
+        patterns, kinds = np.unique(pooled, axis=-1, return_inverse=True)
+        return [np.flatnonzero(kinds.ravel() == kind) for kind in range(patterns.shape[-1])]
 
     def of_groups(self, positions: Sequence[int]) -> "Batch":
+        """Return the batch of only the groups at these positions, which are in order."""
         if len(positions) == len(self):
             return self
-        own = np.array(positions)
-        samples = {name: sample.of_groups(own) for name, sample in self.samples.items()}
-        rest = {name: sample.of_groups(own) for name, sample in self.rest.items()}
-        return Batch(self.job, self.seeds.of_groups(own), samples, rest, self.unlabelled[own])
+        chosen = np.array(positions)
+        samples = {name: sample.of_groups(chosen) for name, sample in self.samples.items()}
+        rest = {name: sample.of_groups(chosen) for name, sample in self.rest.items()}
+        return Batch(self.job, self.seeds.of_groups(chosen), samples, rest, self.unlabelled[chosen])
 
     def records(self) -> list[Group]:
-        """What the readout needs to know of each group's arms."""
-        found = [Group([]) for _ in range(len(self))]
-        if self.job.spec.verb == "compare":
-            in_agreeing_parts(lambda part: self.of_groups(part)._describe([found[each] for each in part]), len(self))
-        return found
+        """Return a `Group` for each group, with no result rows yet, that holds what the checks need of its arms."""
+        if not self.job.study.has_arms:
+            return [Group([]) for _ in range(len(self))]
+        described: dict[int, Group] = {}
+        in_agreeing_parts(
+            lambda part: described.update(zip(part, self.of_groups(part)._describe_arms(), strict=True)), len(self)
+        )
+        return [described[position] for position in range(len(self))]
 
-    def _describe(self, groups: list[Group]) -> None:
+    def _describe_arms(self) -> list[Group]:
+        """Return each group's counts of its arms' units and rows, for a batch whose arms are all periods or all not."""
         spec, samples, names = self.job.spec, list(self.samples.values()), list(map(str, self.samples))
-        are_periods, are_shared = periods.are_periods(spec, samples), periods.are_shared(spec, samples)
-        units = [each.units.astype(int).tolist() for each in samples]
-        rows = [each.total(self.job.plan.rows).round().astype(int).tolist() for each in samples if are_shared]
-        buckets = np.zeros(len(self), int)
-        for each in samples if samples and samples[0].cells.estimated is not None else ():
-            buckets = np.maximum(
-                buckets, (each.buckets.astype(int) * each.column_or_default(each.cells.estimated, 0)).max(axis=-1)
+        are_periods, share_periods = periods.are_periods(spec, samples), periods.arms_share_periods(spec, samples)
+        units = [sample.units.astype(int).tolist() for sample in samples]
+        rows = [arm.total(self.job.plan.rows).round().astype(int).tolist() for arm in samples] if share_periods else []
+        estimated_from = np.zeros(len(self), int)
+        for sample in samples:
+            if sample.cells.estimated is not None:
+                is_estimated = sample.column_or_default(sample.cells.estimated, False)
+                estimated_from = np.maximum(estimated_from, np.where(is_estimated, sample.buckets, 0).max(axis=-1))
+
+        def by_arm(counts: list[list[int]], position: int) -> dict[str, int]:
+            return {name: arm_counts[position] for name, arm_counts in zip(names, counts, strict=True)}
+
+        return [
+            Group(
+                [],
+                units=by_arm(units, position),
+                unlabelled=round(self.unlabelled[position]),
+                estimated_from=int(estimated_from[position]),
+                periods=are_periods,
+                rows=by_arm(rows, position) if share_periods else None,
             )
-        for position, group in enumerate(groups):
-            group.units = {name: own[position] for name, own in zip(names, units, strict=True)}
-            group.rows = {name: own[position] for name, own in zip(names, rows, strict=True)} if are_shared else None
-            group.unlabelled, group.estimated_from = round(self.unlabelled[position]), int(buckets[position])
-            group.periods = are_periods
+            for position in range(len(self))
+        ]
 
 
 def batches_of(job: Job, cells: Cells) -> Iterator[Batch]:
+    """Yield the cells' groups in batches, one for each set of arms that occurs. Without arms they are all one batch."""
     count = len(cells.groups)
-    if job.spec.verb != "compare":
+    if not job.study.has_arms:
         index, everyone = np.arange(cells.offsets[-1]), np.arange(count)
         sample = Sample.of(cells, everyone, index, np.diff(cells.offsets), job.counts, None)
         yield Batch(job, job.seeds(cells.groups), {None: sample}, {}, np.zeros(count))
         return
     labels.check(job.spec, [name for name in cells.labels if name is not None])
-    arms = _Arms(job, _with_covariates_filled(job, cells))
-    alike: dict[bytes, list[int]] = defaultdict(list)
+    arms = _CellsByArm(job, _fill_missing_covariates(job, cells))
+    by_arms_present: dict[bytes, list[int]] = defaultdict(list)
     for group, sizes in enumerate(arms.sizes):
-        alike[(sizes > 0).tobytes()].append(group)
-    for groups in map(np.array, alike.values()):
+        by_arms_present[(sizes > 0).tobytes()].append(group)
+    for groups in map(np.array, by_arms_present.values()):
         groups = groups[np.lexsort(arms.sizes[groups, 0].T)]  # those of one size share their draws
-        inside = arms.samples(groups, False)
+        inside = arms.samples(groups, in_rest=False)
         unlabelled = inside.pop(None).total(job.plan.rows) if None in inside else np.zeros(len(groups))
         order = labels.in_order(map(str, inside))
         if (turns := cells.turns) is not None:
-            order = labels.in_turn(sorted(order, key=lambda name: turns[inside[name].index[0, 0]]))
-        rest = arms.samples(groups, True) if job.spec.population.heterogeneity else {}
+            order = labels.sort_periods(sorted(order, key=lambda name: turns[inside[name].index[0, 0]]))
+        rest = arms.samples(groups, in_rest=True) if job.study.has_segments else {}
         rest.pop(None, None)
         seeds = job.seeds(cells.groups).of_groups(groups)
         yield Batch(job, seeds, {name: inside[name] for name in order}, rest, unlabelled)
 
 
-class _Arms:
-    """The cells by group, side and arm."""
+class _CellsByArm:
+    """An index of the cells by [group, side, arm], where side 0 is the group itself and side 1 the rest of the data."""
 
     def __init__(self, job: Job, cells: Cells) -> None:
+        """Sort the cells once, so that those of each group, side and arm are one run of `order`."""
         assert cells.arms is not None
         self.job, self.cells = job, cells
-        shape = (len(cells.groups), 2, len(cells.labels))
-        codes = cells.arms if cells.in_rest is None else cells.arms + cells.in_rest * shape[2]
-        codes = codes + cells.owners * (2 * shape[2]) if shape[0] > 1 else codes
-        self.sizes = np.bincount(codes, minlength=np.prod(shape)).reshape(shape)
-        self.starts = np.cumsum(self.sizes).reshape(shape) - self.sizes
+        groups, arms = len(cells.groups), len(cells.labels)
+        codes = cells.arms
+        if cells.in_rest is not None:
+            codes = codes + np.where(cells.in_rest, arms, 0)
+        if groups > 1:
+            codes = codes + cells.owners * (2 * arms)
+        self.sizes = np.bincount(codes, minlength=groups * 2 * arms).reshape(groups, 2, arms)
+        self.starts = np.cumsum(self.sizes).reshape(self.sizes.shape) - self.sizes
         # A stable sort of small integers is a radix sort.
         self.order = np.argsort(codes.astype(np.min_scalar_type(self.sizes.size)), kind="stable")
 
     def samples(self, groups: Integers, in_rest: bool) -> dict[str | None, Sample]:
-        found = {}
-        for arm in np.flatnonzero(self.sizes[groups[0], int(in_rest)]):
-            starts, sizes = self.starts[groups, int(in_rest), arm], self.sizes[groups, int(in_rest), arm]
-            index = np.concatenate(
-                [self.order[start : start + size] for start, size in zip(starts, sizes, strict=True)]
-            )
+        """Return each arm's sample, by its label, in groups that have the same arms, or in the rest outside each."""
+        side, samples = 1 if in_rest else 0, {}
+        for arm in np.flatnonzero(self.sizes[groups[0], side]):
+            starts, sizes = self.starts[groups, side, arm], self.sizes[groups, side, arm]
+            runs = [self.order[start : start + size] for start, size in zip(starts, sizes, strict=True)]
             label = self.cells.labels[arm]
-            found[label] = Sample.of(self.cells, groups, index, sizes, self.job.counts, label)
-        return found
+            samples[label] = Sample.of(self.cells, groups, np.concatenate(runs), sizes, self.job.counts, label)
+        return samples
 
 
-def _with_covariates_filled(job: Job, cells: Cells) -> Cells:
-    """Gives missing values the group's mean. Left at zero, they would swamp the spread of a value such as a year."""
+def _fill_missing_covariates(job: Job, cells: Cells) -> Cells:
+    """Return the cells with each missing value of a covariate set to its group's mean.
+
+    Left at zero, they would swamp the spread of a value such as a year. The plan lists each covariate twice: as the
+    mean of its value, and as the share that is missing.
+    """
     numbers, starts = dict(cells.numbers), cells.offsets[:-1]
     for of_value, of_missing in zip(job.plan.covariates[::2], job.plan.covariates[1::2], strict=True):
         (count, value, *_), (_, missing, *_) = of_value.columns, of_missing.columns

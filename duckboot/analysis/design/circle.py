@@ -1,7 +1,7 @@
-"""Joint resamples for daily looks, on a fixed circle of hashed buckets.
+"""Resamples that show how the daily looks of a sequential test correlate, from fixed weights on hashed buckets.
 
 A bucket has the same weights in every look, on every day that the test is run. So a look needs no other's cells, and an
-earlier one does not move when later rows arrive. These resamples serve only to show how the looks correlate.
+earlier one does not move when later rows arrive.
 """
 
 from functools import cache
@@ -20,39 +20,47 @@ _BUCKETS = 1_024  # it divides every number of buckets that units are pooled int
 _RESAMPLES = 512
 
 
-def on_the_circle(d: Distribution, stratified: bool) -> Floats:
-    """The estimate's replicates, as [group, resample]."""
-    values = joined([_replicates(part.design, stratified) for part in d.parts])
-    slopes = d.gradient[..., None]
+def on_the_circle(distribution: Distribution, stratified: bool) -> Floats:
+    """Return the estimate's errors under the weights that all looks share, as [group, resample].
+
+    The arms' values are combined by the estimate's gradient. `stratified` keeps each stratum at its size.
+    """
+    values = joined([_replicates(part.design, stratified) for part in distribution.parts])
+    slopes = distribution.gradient[..., None]
     replicates = np.where(slopes != 0, slopes * values, 0).sum(axis=0)
-    return (replicates - d.estimate[:, None]).astype(np.float32)
+    return (replicates - distribution.estimate[:, None]).astype(np.float32)
 
 
 @cache
 def _weights() -> Floats:
-    """[resample, bucket]. Their sum is fixed, since the number of units in a bucket already varies by chance."""
+    """Return the weights as [resample, bucket]. Their sum is fixed, since a bucket's size already varies by chance."""
     return np.random.default_rng(0).multinomial(_BUCKETS, np.full(_BUCKETS, 1 / _BUCKETS), _RESAMPLES).astype(float)
 
 
 def _replicates(design: Design, stratified: bool) -> Floats:
-    buckets = _buckets(design)
+    """Return a design's values under the fixed weights, as [value, group, resample].
+
+    A linear statistic's columns are summed by bucket first, for many groups at once. Otherwise each of one group's
+    rows takes its bucket's weight.
+    """
+    buckets = _row_buckets(design)
     if design.linear and not stratified:
         groups = len(buckets)
         places = (buckets + _BUCKETS * np.arange(groups)[:, None]).ravel()
         sums = [np.bincount(places, each.ravel(), groups * _BUCKETS) for each in design.columns * design.frequencies]
         drawn = np.reshape(sums, (-1, _BUCKETS)) @ _weights().T
         return design.value(drawn.reshape(-1, groups, _RESAMPLES))
-    own, frequencies = only_group(buckets), only_group(design.frequencies)
+    row_buckets, frequencies = only_group(buckets), only_group(design.frequencies)
     values, done = [], 0
     for count in batch_sizes(_RESAMPLES, max(design.width, design.rows)):
-        weights = _weights()[done : done + count, own] * frequencies
+        weights = _weights()[done : done + count, row_buckets] * frequencies
         values.append(design.weighted(_within_strata(design, weights) if stratified else weights, None))
         done += count
     return joined(values, -1)
 
 
-def _buckets(design: Design) -> Integers:
-    """That of each of the design's rows."""
+def _row_buckets(design: Design) -> Integers:
+    """Return the bucket of each of the design's rows, from its unit's key, as [group, row]."""
     buckets = np.zeros(design.frequencies.shape, int)
     for member in design.members:
         keys = cast(MetricStatistic, member.statistic).sample.keys
@@ -61,8 +69,8 @@ def _buckets(design: Design) -> Integers:
 
 
 def _within_strata(design: Design, weights: Floats) -> Floats:
-    """The weights, scaled so that each stratum of fixed size keeps it."""
+    """Return weights[resample, row], scaled so that each stratum of fixed size keeps that size."""
     lengths = np.diff(design.starts, append=design.rows)
     drawn, sizes = (np.add.reduceat(each, design.starts, axis=-1) for each in (weights, design.frequencies))
-    scales = np.where(design.fixed * drawn > 0, sizes / drawn, 1)
+    scales = np.where((design.fixed > 0) & (drawn > 0), sizes / drawn, 1)
     return weights * np.repeat(scales, lengths, axis=-1)

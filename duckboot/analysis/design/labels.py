@@ -1,4 +1,4 @@
-"""Arms' labels: their order, and which is the baseline."""
+"""The labels of arms: their order, which one is the control, and whether they name periods."""
 
 import re
 from collections.abc import Iterable
@@ -17,13 +17,20 @@ _PERIODS = {
 
 
 def in_order(labels: Iterable[str]) -> list[str]:
-    return sorted(
-        labels, key=lambda label: (0, number, label) if (number := _number(label)) is not None else (1, 0, label)
-    )
+    """Return the labels in order: numbers first, by their values, and then text."""
+
+    def sort_key(label: str) -> tuple[bool, float, str]:
+        number = _number(label)
+        return number is None, number or 0, label
+
+    return sorted(labels, key=sort_key)
 
 
-def in_turn(labels: list[str]) -> list[str]:
-    """Periods in their column's order, unless that is merely alphabetical: W9 comes before W10, and Jan before Feb."""
+def sort_periods(labels: list[str]) -> list[str]:
+    """Return the labels of periods in order of time, given them in their column's order.
+
+    That order stands unless it is merely alphabetical. W9 then comes before W10, and Jan before Feb.
+    """
     if labels != sorted(labels) or all(_number(each) is not None for each in labels):
         return labels
     if all(each[:3].lower() in _MONTHS and each.isalpha() for each in labels):
@@ -32,7 +39,7 @@ def in_turn(labels: list[str]) -> list[str]:
 
 
 def matching(wanted: str, labels: Iterable[str]) -> str | None:
-    """The label that the user means. A number matches however it is printed, and so do true and false."""
+    """Return the label that the user means, or None. A number matches however it is printed, as do true and false."""
     known = list(labels)
     if wanted in known:
         return wanted
@@ -41,13 +48,17 @@ def matching(wanted: str, labels: Iterable[str]) -> str | None:
 
 
 def control_among(spec: Spec, labels: Iterable[str]) -> str | None:
+    """Return the baseline's label: the one that the user named, or else one that reads 'control'; None if absent."""
     if spec.decision.control is not None:
         return matching(spec.decision.control, labels)
     return next((each for each in labels if each.strip().lower() == "control"), None)
 
 
 def pairs(spec: Spec, labels: list[str]) -> list[tuple[str, str]]:
-    """Each variant with its control, from the labels in order. Among all the pairs, the baseline comes first."""
+    """Return each (variant, control) to be compared, from the arms' labels in order.
+
+    If all the pairs are compared, those with the baseline come first.
+    """
     if spec.decision.against == "previous":
         return list(zip(labels[1:], labels, strict=False))
     control = control_among(spec, labels)
@@ -69,16 +80,15 @@ def check_count(spec: Spec, arms: int) -> None:
 
 
 def check(spec: Spec, labels: list[str]) -> None:
-    """Refuses labels that are too many, or that differ only as typing does."""
+    """Refuse labels that are too many, or that differ only in case or spaces, and so are likely to be one arm."""
     check_count(spec, len(labels))
     seen: dict[str, str] = {}
     for label in labels:
         twin = seen.setdefault(" ".join(label.lower().split()), label)
         if twin != label:
             raise DuckbootError(
-                f"[[variant]] column {spec.population.variant!r} holds both {listing([twin, label])}, which "
-                "differ only in case "
-                "or spaces. Give each arm one spelling, for example with lower(trim(...)) in a query."
+                f"[[variant]] column {spec.population.variant!r} holds both {listing([twin, label])}, which differ "
+                "only in case or spaces. Give each arm one spelling, for example with lower(trim(...)) in a query."
             )
 
 
@@ -87,12 +97,13 @@ def looks_like_date(label: str) -> bool:
 
 
 def looks_like_period(label: str) -> bool:
-    """A date, or words such as 'last week', 'W9', 'March' and 'before'."""
+    """Return whether a label is a date, or words such as 'last week', 'W9', 'March' and 'before'."""
     words = set(re.findall(r"[a-z]+", label.lower())) - {"this", "last", "previous", "prior", "current", "next"}
     return looks_like_date(label) or bool(re.fullmatch(r"[WQ]\d+", label)) or bool(words and words <= _PERIODS)
 
 
 def _number(label: str) -> float | None:
+    """Return the number that a label spells, where true is 1 and false is 0, or None if it spells none."""
     if label.lower() in ("true", "false"):
-        return label.lower() == "true"
+        return 1 if label.lower() == "true" else 0
     return float(label) if re.fullmatch(r"-?\d+(\.\d*)?", label) else None

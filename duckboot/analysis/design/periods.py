@@ -1,65 +1,156 @@
-"""Whether units are dates, and whether arms are periods."""
+"""Time in the data: whether units are dates, whether arms are periods, and which periods a total has no rows in."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from duckboot.analysis.design import labels
 from duckboot.cells.calendars import is_named_date
+from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.resampling.batch import only_group
+from duckboot.resampling.calendars import infer_calendar, unlikely_gaps
 from duckboot.samples.sample import Sample
-from duckboot.support.arrays import Floats
+from duckboot.support.arrays import Floats, Integers
+
+LEFT_OUT = "They were left out; if they really had nothing, add a row of zeros for each."
+_COUNTED = "They were counted as empty; if the group did not exist then, leave them out with [[where]]."
 
 
 def dated(spec: Spec, sample: Sample) -> bool:
-    """Whether `unit` is a date, by its type or by its name."""
+    """Return whether the `unit` column is a date, by its type or by its name."""
     if len(spec.sampling.unit) != 1:
         return False
     return is_named_date(spec.sampling.unit[0]) or sample.dated
 
 
+def units_are_periods(spec: Spec, sample: Sample) -> bool:
+    """Return whether the sample's units lie on a calendar: they are a series' periods, or dates."""
+    return bool(spec.sampling.time) or dated(spec, sample)
+
+
 def are_periods(spec: Spec, samples: list[Sample]) -> bool:
-    """Whether the arms are stretches of time, by their labels or because their dates do not overlap."""
-    if spec.decision.against == "previous" or all(labels.looks_like_period(each.label or "") for each in samples):
+    """Return whether the arms are stretches of time, by their labels or because their dates do not overlap."""
+    if spec.decision.against == "previous" or all(labels.looks_like_period(arm.label or "") for arm in samples):
         return True
-    if not all(each.dated for each in samples):
+    if not all(arm.dated for arm in samples):
         return False
-    moments = [only_group(each.moments) for each in samples]
-    ranges = sorted((np.fmin.reduce(each), np.fmax.reduce(each)) for each in moments)
+    moments = [only_group(arm.moments) for arm in samples]
+    ranges = sorted((np.fmin.reduce(arm), np.fmax.reduce(arm)) for arm in moments)
     return all(earlier[1] < later[0] for earlier, later in pairwise(ranges))
 
 
 def randomised(spec: Spec, samples: list[Sample]) -> bool:
-    """Whether chance is taken to have dealt the units to the arms."""
-    return spec.decision.split != "any" and (spec.decision.split is not None or not are_periods(spec, samples))
+    """Return whether chance is taken to have dealt the units to the arms.
+
+    A `split` that the user gives settles it. Otherwise it is assumed, unless the arms are periods.
+    """
+    if spec.decision.split is not None:
+        return spec.decision.split != "any"
+    return not are_periods(spec, samples)
 
 
-def arms_of(sample: Sample) -> list[Sample]:
-    """All the arms of a sample's group, with nothing but their cells and labels."""
-    cells, found = sample.cells, []
+def arms_share_periods(spec: Spec, samples: list[Sample]) -> bool:
+    """Return whether the units are periods that recur among the arms, so that their counts say nothing of the split."""
+    if not (samples and units_are_periods(spec, samples[0])):
+        return False
+    keys = np.concatenate([only_group(arm.keys) for arm in samples])
+    return len(np.unique(keys)) < len(keys)
+
+
+def all_arms(sample: Sample) -> list[Sample]:
+    """Return a bare sample for every arm of this sample's one group, to show what dates and labels the arms have."""
+    cells, arms = sample.cells, []
     assert cells.arms is not None
     [group] = only_group(sample.groups[:, None])
     start, stop = cells.offsets[group : group + 2]
     for code, label in enumerate(cells.labels):
         index = start + np.flatnonzero(cells.arms[start:stop] == code)
         if label is not None and len(index):
-            found.append(Sample(cells, sample.groups, index[None], np.ones((1, len(index))), label))
-    return found
+            arms.append(Sample(cells, sample.groups, index[None], np.ones((1, len(index))), label))
+    return arms
 
 
-def moments_of_other_arms(spec: Spec, samples: list[Sample]) -> Floats:
-    """None where chance dealt the periods to the arms, since an arm's total is then one over them all."""
-    arms = arms_of(samples[0]) if spec.population.variant else []
+@dataclass(frozen=True)
+class TotalCalendar:
+    """The periods that a total is taken over, which include those in which it has no rows."""
+
+    length: int
+    places: list[Integers]  # for each sample, the period of each of its cells
+    notes: list[Note]
+
+
+def total_calendar(spec: Spec, samples: list[Sample], filled: int) -> TotalCalendar | None:
+    """Return the calendar of a total over these samples, or None if their units are not all single, known dates.
+
+    The samples have rows in `filled` periods. The others count as zeros, unless they form so long a run that the data
+    is more likely missing than zero.
+    """
+    sample_moments = [only_group(sample.moments) for sample in samples]
+    group_moments = np.concatenate([sample.calendar for sample in samples])  # at which only other groups have rows
+    own_moments = np.concatenate([*sample_moments, group_moments])
+    if not np.isfinite(own_moments).all() or any(sample.pooled for sample in samples):
+        return None
+    # Other arms' moments help to show the calendar's steps, but are no part of this total.
+    other_moments = _moments_of_other_arms(spec, samples)
+    moments = np.unique(np.concatenate([own_moments, other_moments[np.isfinite(other_moments)]]))
+    calendar, is_own = infer_calendar(moments), np.zeros(len(moments), bool)
+    is_own[np.searchsorted(moments, own_moments)] = True
+    counted = _periods_in_reach(calendar.places, is_own)
+
+    arm = samples[0].label if len(samples) == 1 else None
+    places, notes = [calendar.places[np.searchsorted(moments, each)] for each in sample_moments], list[Note]()
+    first, last = np.flatnonzero(is_own)[[0, -1]]
+    if outage := int(calendar.left_out[first:last].max(initial=0)):
+        notes.append(Note("calendar_gap", arm=arm, count=outage, reason=LEFT_OUT))
+    if len(group_moments):
+        # A group that began late, or ended early, is no guide to a series or to the future for those periods.
+        leaves_out = bool(spec.sampling.time or spec.inference.future)
+        for absence in _long_absences(np.flatnonzero(counted), np.unique(np.concatenate(places))):
+            counted[absence] = not leaves_out
+            notes.append(Note("calendar_gap", arm=arm, count=len(absence), reason=LEFT_OUT if leaves_out else _COUNTED))
+    length, counted_places = int(counted.sum()), np.cumsum(counted) - 1
+    if length > filled:
+        notes.append(empty_periods_note(arm, length - filled))
+    return TotalCalendar(length, [counted_places[each] for each in places], notes)
+
+
+def empty_periods_note(arm: str | None, periods: int) -> Note:
+    """Return the note that so many periods without rows were counted as zeros in a total."""
+    whose = "The total" if arm is None else f"The total of arm {arm!r}"
+    return Note("empty_periods", whose=whose, periods=periods)
+
+
+def _moments_of_other_arms(spec: Spec, samples: list[Sample]) -> Floats:
+    """Return the moments that belong to the group's other arms, and so must not count as these arms' empty periods.
+
+    There are none where chance dealt the periods to the arms, since an arm's total is then one over them all.
+    """
+    arms = all_arms(samples[0]) if spec.population.variant else []
     if not arms or randomised(spec, arms):
         return np.zeros(0)
-    own = {each.label for each in samples}
-    return np.concatenate([[], *(only_group(each.moments) for each in arms if each.label not in own)])
+    own_labels = {sample.label for sample in samples}
+    return np.concatenate([[], *(only_group(arm.moments) for arm in arms if arm.label not in own_labels)])
 
 
-def are_shared(spec: Spec, samples: list[Sample]) -> bool:
-    """Whether the units are periods that recur among the arms, so that their counts say nothing of the split."""
-    if not (samples and (spec.sampling.time or dated(spec, samples[0]))):
-        return False
-    keys = np.concatenate([only_group(each.keys) for each in samples])
-    return len(np.unique(keys)) < len(keys)
+def _periods_in_reach(places: Integers, is_own: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return, for each period of a calendar, whether it may belong to an arm.
+
+    `places` has the period of each known moment, and `is_own` says which of those are the arm's. It reaches as far as
+    the other arms' nearest periods. A missing period between two arms may belong to either, so both count it.
+    """
+    first, last = np.flatnonzero(is_own)[[0, -1]]
+    start = places[first - 1] + 1 if first else 0
+    stop = places[last + 1] if last + 1 < len(places) else places[-1] + 1
+    in_reach = np.zeros(places[-1] + 1, bool)
+    in_reach[start:stop] = True
+    in_reach[places[~is_own]] = False
+    return in_reach
+
+
+def _long_absences(periods: Integers, filled: Integers) -> list[Integers]:
+    """Return the runs of `periods`, before, between or after the `filled` ones, that are too long to be chance."""
+    edges = np.concatenate([[-1], np.searchsorted(periods, filled), [len(periods)]])
+    return [periods[edges[run] + 1 : edges[run + 1]] for run in np.flatnonzero(unlikely_gaps(np.diff(edges) - 1))]

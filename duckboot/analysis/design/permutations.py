@@ -1,11 +1,11 @@
-"""A permutation test of two arms."""
+"""The permutation test of two arms: which units may trade labels, and the p-values that follow."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from duckboot.analysis.design.arms import Arm, in_order
-from duckboot.analysis.design.layouts import identities
+from duckboot.analysis.design.arms import Arm, sort_cells
+from duckboot.analysis.design.layouts import unit_identities
 from duckboot.analysis.job import Job
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.permutation import Exchange, Shuffle, Swap, permutation_differences
@@ -13,49 +13,65 @@ from duckboot.resampling.seeds import Stream
 from duckboot.samples.sample import Sample, combine_arms
 from duckboot.support.arrays import Floats, Integers
 
+# Rounding must not hide ties. Two differences are equal within these shares of the estimates and of their own spread.
+_ESTIMATE_ROUNDING, _SPREAD_ROUNDING = 3e-14, 1e-9
+
 
 def permutation_tails(job: Job, arms: list[Arm], paired: bool) -> tuple[Floats, bool]:
-    """One group's one-sided p-values, as [output, side, 1], and whether every relabelling was counted."""
+    """Return one group's one-sided p-values, as [output, side, 1], and whether every relabelling was counted.
+
+    `paired` says that some units are in both arms. Such a unit's two cells can only swap with each other.
+    """
     samples = [arm.sample for arm in arms]
     both = combine_arms(samples)
     twins = np.zeros(0, int)
     if paired:
-        _, first, second = np.intersect1d(identities(samples[0], 0), identities(samples[1], 1), return_indices=True)
-        twins = np.concatenate([first, samples[0].length + second])
+        keys = [unit_identities(sample, position) for position, sample in enumerate(samples)]
+        _, in_variant, in_control = np.intersect1d(keys[0], keys[1], return_indices=True)
+        twins = np.concatenate([in_variant, samples[0].length + in_control])
     else:
-        both = in_order(job, both, [arms[0].metric], False)
-    seeds, spec = min(arm.seeds for arm in arms), job.spec
+        both = sort_cells(job, both, [arms[0].metric], keyed=False)
+    seeds, inference = min(arm.seeds for arm in arms), job.spec.inference
     differences, complete = permutation_differences(
         job.statistic(arms[0].metric, both, seeds, arms[0].statistic.names),
         only_group(both.frequencies),
         list(_exchanges(both, samples, twins)),
-        spec.inference.resamples,
+        inference.resamples,
         seeds.generator(Stream.PERMUTATIONS),
-        spec.inference.exact,
+        inference.exact,
         lambda _: job.advance(0),
     )
-    tails = []
-    for values, variant, control in zip(differences, *(arm.statistic.estimate[:, 0] for arm in arms), strict=True):
-        values = values[np.isfinite(values)] - (variant - control)
-        # Rounding must not hide ties. A random sample of relabellings also counts the observed one.
-        spread = values.std() if len(values) else 0
-        tolerance, own = 3e-14 * max(abs(variant), abs(control)) + 1e-9 * spread, not complete
-        greater, less = (
-            max((side * values >= -tolerance).sum() + own, 1) / max(len(values) + own, 1) for side in (1, -1)
-        )
-        tails.append((float(greater), float(less)))
+    by_output = zip(differences, arms[0].statistic.estimate[:, 0], arms[1].statistic.estimate[:, 0], strict=True)
+    tails = [_tail_shares(relabelled, variant, control, complete) for relabelled, variant, control in by_output]
     return np.array(tails)[..., None], complete
 
 
+def _tail_shares(differences: Floats, variant: float, control: float, complete: bool) -> list[float]:
+    """Return the shares of the relabelled `differences` that are at least, and at most, the one observed.
+
+    Unless the relabellings are `complete`, the observed one is counted too, which keeps a test's error rate at its
+    level (Phipson and Smyth 2010).
+    """
+    excesses = differences[np.isfinite(differences)] - (variant - control)
+    spread = excesses.std() if len(excesses) else 0
+    tolerance = _ESTIMATE_ROUNDING * max(abs(variant), abs(control)) + _SPREAD_ROUNDING * spread
+    observed = 0 if complete else 1
+    counts = [int((side * excesses >= -tolerance).sum()) for side in (1, -1)]
+    return [max(count + observed, 1) / max(len(excesses) + observed, 1) for count in counts]
+
+
 def _exchanges(both: Sample, samples: list[Sample], twins: Integers) -> Iterator[Exchange]:
-    """In each stratum, the units of one arm are shuffled, and the `twins`, which are in both, swap."""
-    strata, alone = only_group(both.strata), np.isin(np.arange(both.length), twins, invert=True)
+    """Yield the ways in which cells may trade labels: in each stratum, units of one arm shuffle and `twins` swap.
+
+    `twins` has the positions in `both` of the variant's cells of the units that are in both arms, then the control's.
+    """
+    strata, in_one_arm = only_group(both.strata), np.isin(np.arange(both.length), twins, invert=True)
     for stratum in np.unique(strata):
-        own = [each.where(each.strata == stratum) for each in samples]
-        variant, control = (1.0 if each.factors is None else float(each.factors[0, 0]) for each in own)
+        arms = [sample.where(sample.strata == stratum) for sample in samples]
+        variant_factor, control_factor = (1.0 if arm.factors is None else float(arm.factors[0, 0]) for arm in arms)
         pairs = twins[np.tile(strata[twins[: len(twins) // 2]] == stratum, 2)]
-        if len(cells := np.flatnonzero(alone & (strata == stratum))):
-            chosen = int(own[0].frequencies.sum()) - len(pairs) // 2
-            yield Exchange(Shuffle(cells, both.frequencies[0, cells], chosen), (variant, control))
+        if len(cells := np.flatnonzero(in_one_arm & (strata == stratum))):
+            variant_units = int(arms[0].frequencies.sum()) - len(pairs) // 2
+            yield Exchange(Shuffle(cells, both.frequencies[0, cells], variant_units), (variant_factor, control_factor))
         if len(pairs):
-            yield Exchange(Swap(pairs), (variant, control))
+            yield Exchange(Swap(pairs), (variant_factor, control_factor))

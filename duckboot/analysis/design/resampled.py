@@ -1,14 +1,15 @@
-"""Arms, resampled."""
+"""Resampling the arms of a result row: which designs they need, and which kind of bootstrap draws each."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from duckboot.analysis.design import layouts
 from duckboot.analysis.design.arms import Arm
-from duckboot.analysis.design.contrasts import Contrast
-from duckboot.analysis.design.designs import Part, part_of
-from duckboot.analysis.design.summaries import summaries
+from duckboot.analysis.design.contrasts import Contrast, Memo
+from duckboot.analysis.design.designs import Part, prepare_design
+from duckboot.analysis.design.summaries import summarise
 from duckboot.analysis.job import Job
 from duckboot.inference import auto, cuped
 from duckboot.inference.distribution import Distribution, MetricSummary
@@ -20,40 +21,43 @@ from duckboot.resampling.means import bootstrap_mean
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
-_MANY_RESAMPLES = 100_000
+_MANY_RESAMPLES = 100_000  # past which a single group's work is large enough for single precision
 
 
 @dataclass
 class Resampled:
-    """The designs are settled when it is made. The resamples are drawn when they are first read."""
+    """The arms of a result row with their designs. The resamples are drawn when they are first read."""
 
     job: Job
     arms: list[Arm]  # variant and control, pair by pair
     scheme: str
     independent: bool  # whether the arms share no unit, period or stratum
-    studentize: bool
-    share: float  # how many groups' work it is
-    parts: list[Part]
+    studentize: bool  # whether each resample gets a standard error of its own
+    share: float  # how many groups' work it is, for the report of progress
+    parts: list[Part]  # one design for each arm, or a single one for them all
+    memo: Memo
 
     @classmethod
     def of(cls, job: Job, contrasts: list[Contrast], scheme: str, paired: bool, share: float) -> "Resampled":
-        arms = [arm for contrast in contrasts for arm in contrast.arms]
+        """Return the contrasts' arms with their designs. `paired` says that the arms share units.
+
+        Arms that share units, thin strata or a cap are drawn in one design. Other arms each have their own.
+        """
+        arms, memo = [arm for contrast in contrasts for arm in contrast.arms], contrasts[0].memo
         everyone = [*arms, *(contrast.others for contrast in contrasts if contrast.others)]
         thin: Integers = np.zeros(0, np.uint64)
-        if job.spec.sampling.strata and arms[1:] and not paired and scheme != "poisson":
+        if job.study.compares_within_strata and not paired and scheme != "poisson":
             thin = layouts.thin_strata([arm.sample for arm in arms])
         independent = not (paired or len(thin))
-        if arms[1:] and (not independent or any(arm.sample.common for arm in arms)):
-            parts = [part_of(job, everyone, scheme, paired, thin)]
+        if len(arms) > 1 and (not independent or any(arm.sample.common for arm in arms)):
+            parts = [prepare_design(job, everyone, scheme, paired, thin)]
         else:
-            for arm in (each for each in arms if scheme not in each.parts):
-                arm.parts[scheme] = part_of(job, [arm], scheme, False, thin)
-            parts = [arm.parts[scheme] for arm in arms]
-        return cls(job, arms, scheme, independent, _studentizes(job, everyone, scheme, paired), share, parts)
+            parts = [memo.recall(arm, scheme, partial(prepare_design, job, [arm], scheme, False, thin)) for arm in arms]
+        return cls(job, arms, scheme, independent, _studentizes(job, everyone, scheme, paired), share, parts, memo)
 
     @cached_property
     def estimates(self) -> Estimates:
-        """Each arm's outputs and then its covariates, arm by arm."""
+        """Draw the resamples, and return each arm's outputs and then its covariates, arm by arm."""
         return Estimates.of([self._bootstrap(part) for part in self.parts])
 
     @property
@@ -69,89 +73,88 @@ class Resampled:
         return all(note.flag != "invalid_design" for note in self.notes)
 
     def part_of(self, arm: Arm) -> Part:
-        return self.parts[self.arms.index(arm) if self.parts[1:] else 0]
+        """Return the design in which an arm is drawn."""
+        return self.parts[self.arms.index(arm)] if len(self.parts) > 1 else self.parts[0]
 
     def units(self, arm: Arm) -> Floats:
-        """A total's include its empty periods."""
-        counts_empty = arm.statistic.is_total and not self.job.spec.sampling.strata
-        return arm.units + round(self.part_of(arm).empty) * counts_empty
+        """Return an arm's number of units in each group. A total's include its empty periods."""
+        if arm.statistic.is_total and not self.job.study.is_stratified:
+            return arm.units + round(self.part_of(arm).empty)
+        return arm.units
 
     def summaries(self, output: int) -> list[MetricSummary]:
-        return [each[output] for each in self._summaries]
+        """Return what each arm's data says of one output."""
+        return [outputs[output] for outputs in self._summaries]
 
     def alone(self, output: int) -> list[Distribution]:
-        """Each arm's own distribution."""
-        return self._alone[output]
+        """Return each arm's own bootstrap distribution of one output, with no adjustment for covariates."""
+        return self._distributions[output]
 
     def adjusted(self, output: int) -> Estimates:
-        return adjusted(self.estimates, self.arms, output)
+        """Return each arm's estimate of one output, adjusted for any covariates."""
+        return adjust_estimates(self.estimates, self.arms, output)
 
     @cached_property
     def _summaries(self) -> list[list[MetricSummary]]:
-        return [summaries(arm, self.part_of(arm), self.scheme, self._bootstrap) for arm in self.arms]
+        return [summarise(arm, self.part_of(arm), self.scheme, self._bootstrap) for arm in self.arms]
 
     @cached_property
-    def _alone(self) -> list[list[Distribution]]:
+    def _distributions(self) -> list[list[Distribution]]:
         outputs = range(len(self.arms[0].statistic.names))
         return [[self.estimates.distribution(row) for row in rows_of(self.arms, output)] for output in outputs]
 
     def _bootstrap(self, part: Part) -> Bootstrap:
-        share, count = self.share / len(self.parts), self.job.spec.inference.resamples
+        """Return a design's resamples, which are drawn only once, and report the progress that they make."""
 
         def progress(done: float) -> None:
-            self.job.advance(done * share)
+            self.job.advance(done * (self.share / len(self.parts)))
 
-        if self.studentize in part.bootstraps:
+        if self.memo.has(part, self.studentize):
             progress(1)
-        elif self.scheme == "wild":
-            part.bootstraps[self.studentize] = bootstrap.wild_bootstrap(part.linearisation, count, progress)
-        elif found := self._of_plain_mean(part, progress):
-            part.bootstraps[self.studentize] = found
-        elif self.studentize:
-            part.bootstraps[True] = bootstrap.studentized_bootstrap(part.linearisation, count, progress)
-        else:
-            part.bootstraps[False] = Bootstrap(
-                part.linearisation, bootstrap.draw_replicates(part.design, count, progress)
-            )
-        return part.bootstraps[self.studentize]
+        return self.memo.recall(part, self.studentize, partial(self._draw, part, progress))
 
-    def _of_plain_mean(self, part: Part, progress: Progress) -> Bootstrap | None:
-        """By the shortcut, if it serves."""
-        spec, design, metric = self.job.spec, part.design, self.arms[0].metric
-        if (
-            spec.inference.method != "auto"
-            or spec.inference.exact
-            or spec.sampling.time
-            or spec.inference.future
-            or spec.sampling.strata
-        ):
-            return None
-        if metric.family != "mean" or not metric.expression.plain or (self.studentize and self.arms[1:]):
-            return None
-        member, schemes = design.members[0], [each.scheme for each in design.strata]
-        if design.members[1:] or member.places is not None or member.sizes is not None:
-            return None
-        if not schemes == [self.scheme] == ["poisson" if member.is_total else "multinomial"]:
-            return None
-        # Single precision shows in the replicates' last digits, so it is kept for where the work is large.
-        single = bool(spec.population.by) or spec.inference.resamples > _MANY_RESAMPLES
-        return bootstrap_mean(part.linearisation, spec.inference.resamples, self.studentize, single, progress)
+    def _draw(self, part: Part, progress: Progress) -> Bootstrap:
+        """Draw a design's resamples by the kind of bootstrap that the scheme and the interval method call for."""
+        count = self.job.spec.inference.resamples
+        if self.scheme == "wild":
+            return bootstrap.wild_bootstrap(part.linearisation, count, progress)
+        if self._is_plain_mean(part):
+            # Single precision shows in the replicates' last digits, so it is kept for where the work is large.
+            single = bool(self.job.spec.population.by) or count > _MANY_RESAMPLES
+            if by_shortcut := bootstrap_mean(part.linearisation, count, self.studentize, single, progress):
+                return by_shortcut
+        if self.studentize:
+            return bootstrap.studentized_bootstrap(part.linearisation, count, progress)
+        return Bootstrap(part.linearisation, bootstrap.draw_replicates(part.design, count, progress))
+
+    def _is_plain_mean(self, part: Part) -> bool:
+        """Return whether a design is one arm's mean, ratio or total under default settings, which has a shortcut."""
+        inference, design, metric = self.job.spec.inference, part.design, self.arms[0].metric
+        if inference.method != "auto" or inference.exact or inference.future or self.job.study.needs_layout:
+            return False
+        if metric.family != "mean" or not metric.expression.plain or (self.studentize and len(self.arms) > 1):
+            return False
+        member = design.members[0]
+        if len(design.members) > 1 or member.places is not None or member.sizes is not None:
+            return False
+        usual_scheme = "poisson" if member.is_total else "multinomial"
+        return self.scheme == usual_scheme and [stratum.scheme for stratum in design.strata] == [usual_scheme]
 
 
 def rows_of(arms: list[Arm], value: int) -> list[int]:
-    """Where each arm's output or, after those, covariate lies among their estimates."""
+    """Return where each arm's `value` lies among the arms' estimates. Values count outputs, and then covariates."""
     width = len(arms[0].statistic.names) + len(arms[0].covariates)
     return [position * width + value for position in range(len(arms))]
 
 
 def adjusts(arm: Arm, output: int) -> bool:
-    """A covariate's mean says nothing of a slope, so adjusting one would only add noise."""
+    """Return whether an output is adjusted for covariates. Their means say nothing of a slope, so a slope is not."""
     is_slope = arm.metric.family == "regression" and arm.statistic.names[output] != "intercept"
     return bool(arm.covariates) and not is_slope
 
 
-def adjusted(estimates: Estimates, arms: list[Arm], output: int) -> Estimates:
-    """Each arm's estimate of one output, adjusted for any covariates."""
+def adjust_estimates(estimates: Estimates, arms: list[Arm], output: int) -> Estimates:
+    """Return each arm's estimate of one output, picked from all their values and adjusted for any covariates."""
     if not adjusts(arms[0], output):
         return estimates.select(rows_of(arms, output))
     outputs = len(arms[0].statistic.names)
@@ -161,12 +164,14 @@ def adjusted(estimates: Estimates, arms: list[Arm], output: int) -> Estimates:
 
 
 def _studentizes(job: Job, arms: list[Arm], scheme: str, paired: bool) -> bool:
-    """Whether each resample needs a standard error of its own."""
-    spec, metric = job.spec, arms[0].metric
+    """Return whether each resample needs a standard error of its own, which only a smooth metric can have."""
+    method, metric = job.spec.inference.method, arms[0].metric
     if not metric.smooth:
         return False
-    if spec.inference.method != "auto":
-        return spec.inference.method == "studentized" or bool(metric.covariates)
+    if method != "auto":
+        return method == "studentized" or bool(metric.covariates)
     # Pooled residuals are all that two independent means need.
-    plain = len(arms) == 2 and scheme == "multinomial" and not (paired or spec.sampling.strata or metric.covariates)
-    return auto.studentizes(metric.family, scheme) and not (plain and metric.family == "mean")
+    are_independent = len(arms) == 2 and not (paired or job.study.is_stratified or metric.covariates)
+    if are_independent and scheme == "multinomial" and metric.family == "mean":
+        return False
+    return auto.studentizes(metric.family, scheme)

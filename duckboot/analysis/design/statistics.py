@@ -14,18 +14,26 @@ from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers, joined, spans
 from duckboot.support.caching import cached_property
 
+_DOUBLING_TOLERANCE = 1e-6  # how nearly a metric must double with its rows, to be taken for a total
+_PROPORTION_TOLERANCE = 1e-9  # how nearly two denominators must be in proportion, to count as one
+_STEP_IN_ERRORS, _STEP_IN_SIZES = 1e-3, 1e-9  # a numerical derivative's step: small, but well above rounding
+
 
 class MetricStatistic:
+    """A metric on one arm's cells: an estimator for each aggregate (or term) in it, and the expression over them.
+
+    It implements `resampling.design.Statistic`, which describes the members that have no docstring here.
+    """
+
     def __init__(self, plan: Plan, metric: Metric, sample: Sample, setting: Setting) -> None:
         self.plan, self.metric, self.sample, self.setting = plan, metric, sample, setting
         self.estimators = [term.estimator(sample, setting) for term in metric.terms]
         self.names = metric.outputs or self.estimators[0].outputs
         self.linear = all(each.linear for each in self.estimators)
-        self._spans: list[slice] = []
 
     @cached_property
     def terms(self) -> list[Floats]:
-        """Each term's estimate, laid out as a single resample."""
+        """Return each term's estimate, laid out as a single resample: [value, group, 1]."""
         return [each.estimate()[..., None] for each in self.estimators]
 
     @cached_property
@@ -34,18 +42,33 @@ class MetricStatistic:
 
     @property
     def failure(self) -> str | None:
+        """Return why a term has no value, if one knows, as a Python function that raised does."""
         return next((each.failure for each in self.estimators if each.failure), None)
 
-    @cached_property
+    @property
     def columns(self) -> Floats:
-        return self._stacked([each.columns() for each in self.estimators])
+        return self._columns_and_spans[0]
+
+    @cached_property
+    def _columns_and_spans(self) -> tuple[Floats, list[slice]]:
+        by_term = [estimator.columns() for estimator in self.estimators]
+        return joined(by_term), spans(map(len, by_term))
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        """Return the slice of the sums that belongs to each term. Without columns, only reducing shows their number."""
+        if len(self.estimators) == 1:
+            return [slice(None)]
+        if self.linear:
+            return self._columns_and_spans[1]
+        return spans(len(estimator.reduced(self.sample.frequencies, None)) for estimator in self.estimators)
 
     @property
     def width(self) -> int:
         return max(self.sample.length, *(each.width for each in self.estimators), 1)
 
     def reduced(self, weights: Floats, order: Integers | None) -> Floats:
-        return self._stacked([each.reduced(weights, order) for each in self.estimators])
+        return joined([each.reduced(weights, order) for each in self.estimators])
 
     def shared(self, sums: Floats) -> dict[object, Floats]:
         estimators = zip(self.estimators, self._spans, strict=True)
@@ -67,12 +90,20 @@ class MetricStatistic:
 
     @cached_property
     def masses(self) -> Floats:
-        found: list[Floats] = []
-        for position, estimator in enumerate(self.estimators) if self.has_leverage else ():
-            for each in estimator.denominators(position in self.metric.divisors):
-                if uniform_or_split(each.any(axis=-1)) and not any(self._in_proportion(each, other) for other in found):
-                    found.append(each)
-        return np.array(found or [self.weights], float)
+        """Return what each cell adds to each distinct denominator, as [denominator, group, cell], or else its weight.
+
+        Denominators that are in proportion count as one. This splits a batch whose groups differ in which those are.
+        """
+        if self.is_total:
+            return np.array([self.weights], float)
+        distinct: list[Floats] = []
+        for position, estimator in enumerate(self.estimators):
+            for denominator in estimator.denominators(position in self.metric.divisors):
+                if not uniform_or_split(denominator.any(axis=-1)):
+                    continue
+                if not any(self._in_proportion(denominator, known) for known in distinct):
+                    distinct.append(denominator)
+        return np.array(distinct or [self.weights], float)
 
     @cached_property
     def quantiles(self) -> list[Quantile]:
@@ -83,6 +114,10 @@ class MetricStatistic:
         return self.quantiles[0].kernel.scores(self.quantiles[0].share)[None] if self.quantiles else None
 
     def regression(self, placed: Callable[[Floats], Floats], counts: Floats) -> CoefficientInfluence | None:
+        """Return the rows' influence on a regression's coefficients, or None for any other metric.
+
+        An expression over several coefficients combines their influences by its derivatives (the delta method).
+        """
         if self.metric.family != "regression":
             return None
         places = [place for place, term in enumerate(self.metric.terms) if term.family]
@@ -92,9 +127,11 @@ class MetricStatistic:
         slopes = [self._slope(place, fit.influence**2 @ counts[0]) for place, fit in zip(places, fits, strict=True)]
         return CoefficientInfluence.combined(fits, slopes)
 
-    @cached_property
     def has_independent_quantiles(self) -> bool:
-        """Whether all its terms are quantiles of the same values, and each value is a unit of its own."""
+        """Return whether all the terms are quantiles of the same values, and each value is a unit of its own.
+
+        Their replicates can then be drawn as ranks. This splits a batch whose groups differ in the answer.
+        """
         spec, quantiles = self.setting.spec, self.quantiles
         if len(quantiles) != len(self.estimators) or len(self.metric.columns) > 1:
             return False
@@ -103,7 +140,8 @@ class MetricStatistic:
         return bool(uniform_or_split(quantiles[0].ecdfs.totals == self.sample.total(self.metric.units)))
 
     def rank_replicates(self, count: int) -> Floats | None:
-        if self.setting.spec.inference.exact or not self.has_independent_quantiles:
+        """Return replicates of independent values' quantiles, drawn as order statistics; None for other metrics."""
+        if self.setting.spec.inference.exact or not self.has_independent_quantiles():
             return None
         wanted = [(each.definition, each.share) for each in self.quantiles]
         drawn = quantile_replicates(wanted, self.quantiles[0].ecdfs, self.setting.seeds, count)
@@ -111,28 +149,26 @@ class MetricStatistic:
 
     @cached_property
     def is_total(self) -> bool:
-        """Whether it grows with the sample. Rows that are evaluated whole show that only by being doubled."""
+        """Return whether the metric grows with the sample. One that we cannot see into is tried on doubled rows."""
         if (grows := self.metric.grows(self.setting.evaluator)) or not self.metric.whole_rows:
             return grows
         doubled = self.value(self.reduced(2 * self.sample.frequencies, None), False)[..., 0]
-        return bool(((abs(doubled / self.estimate - 2) < 1e-6) & (self.sample.units > 1)).any())
+        return bool(((abs(doubled / self.estimate - 2) < _DOUBLING_TOLERANCE) & (self.sample.units > 1)).any())
 
     def _in_proportion(self, these: Floats, those: Floats) -> bool:
+        """Return whether two arrays of [group, cell] differ only by a factor in each group."""
         these, those = (each / np.vecdot(each, self.sample.frequencies)[:, None] for each in (these, those))
-        return bool(uniform_or_split((abs(these - those) <= 1e-9 * abs(those)).all(axis=-1)))
+        return bool(uniform_or_split((abs(these - those) <= _PROPORTION_TOLERANCE * abs(those)).all(axis=-1)))
 
     def _slope(self, place: int, variance: Floats) -> float:
-        """The expression's derivative with respect to one term."""
-        step = 1e-3 * float(np.sqrt(variance[0])) + 1e-9 * abs(self.terms[place].item()) or 1
-        moved = [each + np.array([step, -step]) * (i == place) for i, each in enumerate(self.terms)]
+        """Return the expression's derivative with respect to the term at `place`, which has this sampling variance."""
+        step = _STEP_IN_ERRORS * float(np.sqrt(variance[0])) + _STEP_IN_SIZES * abs(self.terms[place].item()) or 1
+        moved = [np.repeat(term, 2, axis=-1) for term in self.terms]
+        moved[place] = self.terms[place] + np.array([step, -step])
         above, below = self.combined(moved).ravel()
         return float(above - below) / (2 * step)
 
-    def _stacked(self, parts: list[Floats]) -> Floats:
-        self._spans = spans(map(len, parts))
-        return joined(parts)
-
     def combined(self, terms: Sequence[Floats]) -> Floats:
-        """The metric, from the values of its terms."""
+        """Return the metric's values, from those of its terms."""
         expression = self.metric.expression
         return terms[0] if expression.bare else expression.value(terms, self.setting.evaluator)

@@ -1,4 +1,8 @@
-"""What an arm's cells say of its metric: its range, whether it has two values, and what its units are worth."""
+"""What an arm's cells say of its metric, which replicates cannot show: its range, its events and its effective size.
+
+`summarise` gathers that into a `MetricSummary`, from which the interval method is chosen. The second half of the file
+finds out whether the units take only two values, however the metric is written. The rules here are our own.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,140 +14,142 @@ from numpy.typing import NDArray
 
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.design.designs import Part
-from duckboot.analysis.design.outcomes import Outcomes, two_valued
+from duckboot.analysis.design.statistics import MetricStatistic
 from duckboot.inference import formulas
 from duckboot.inference.distribution import MetricSummary, QuantileSummary
 from duckboot.inference.events import Events
+from duckboot.inference.rule import FEW_EVENTS
 from duckboot.metrics.aggregates.quantiles import Quantile
 from duckboot.metrics.terms import Trials
 from duckboot.resampling.batch import uniform_or_split
 from duckboot.resampling.bootstrap import Bootstrap
-from duckboot.resampling.design import Member
 from duckboot.resampling.linearisation import EffectiveSize
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
 
 _IN_A_TAIL = 20  # units beyond a quantile that it takes to show how alike their values are
+_SPARSE_SERIES = 0.8  # the share of periods with events, below which events may come in runs
+_MOSTLY_ALONE = 0.8  # the least number of buckets with events, for each event, at which buckets show the units' values
+# Relative tolerances for rounding: in one value, in a figure derived from many, and in a count found by division.
+_VALUE_ROUNDING, _DERIVED_ROUNDING, _COUNT_ROUNDING = 1e-12, 1e-9, 1e-6
 
 
-def summaries(arm: Arm, part: Part, scheme: str, bootstrap: Callable[[Part], Bootstrap]) -> list[MetricSummary]:
-    """One for each of the metric's outputs. Only a metric that we cannot see into needs its `bootstrap` for this."""
-    return _Summariser(arm, part, scheme, bootstrap).summaries()
+def summarise(arm: Arm, part: Part, scheme: str, bootstrap: Callable[[Part], Bootstrap]) -> list[MetricSummary]:
+    """Return a summary of each of an arm's outputs. Only a metric that we cannot see into calls on its `bootstrap`."""
+    return _Summariser(arm, part, scheme).summaries(bootstrap)
 
 
-@dataclass
 class _Summariser:
-    arm: Arm
-    part: Part
-    scheme: str
-    bootstrap: Callable[[Part], Bootstrap]
+    """The steps of `summarise`, with the findings that they share. Arrays have a value for each group."""
 
-    def summaries(self) -> list[MetricSummary]:
-        arm, statistic, sample = self.arm, self.arm.statistic, self.arm.sample
-        common = partial(
+    def __init__(self, arm: Arm, part: Part, scheme: str) -> None:
+        """Find what kind of data the arm has. This splits a batch whose groups differ in that."""
+        self.arm, self.part, self.scheme = arm, part, scheme
+        statistic, metric = arm.statistic, arm.metric
+        self.member = next(member for member in part.design.members if member.statistic is statistic)
+        self.empty = part.empty if statistic.is_total else 0  # units or periods with no cell count only in a total
+        self.has_independent_quantiles = statistic.has_independent_quantiles()
+
+        self.outcomes: Outcomes | None = None  # each cell's own value, for a metric that averages them
+        self.is_contrast = False  # whether the metric sets some rows against others
+        if metric.family == "mean":
+            self.outcomes = Outcomes.of(statistic, self.empty) if len(statistic.masses) == 1 else None
+            self.is_contrast = self.outcomes is None or metric.numerators > 1 or self.outcomes.is_two_sided()
+
+        bare = statistic.estimators[0] if metric.expression.bare else None  # where the metric is a single aggregate
+        self.trials = bare.trials() if bare and not arm.job.spec.inference.future else None
+        self.events = self._events_of_share(self.trials) if self.trials else self._events_of_outcomes()
+        self.label_counts = bare.label_counts() if bare else None
+
+    def summaries(self, bootstrap: Callable[[Part], Bootstrap]) -> list[MetricSummary]:
+        """Return a summary for each of the metric's outputs. They differ only in their effective numbers of units."""
+        arm, metric, sample = self.arm, self.arm.metric, self.arm.sample
+        signed = np.zeros(len(arm.units), bool)
+        if arm.job.study.has_arms:
+            signed |= self._can_be_negative(bootstrap)
+        summary = partial(
             MetricSummary,
-            family=arm.metric.family,
+            family=metric.family,
             scheme=self.scheme,
             seeds=arm.seeds,
             cell_size=sample.units / sample.frequencies.sum(axis=-1),
             limits=self._limits(),
-            contrast=self._contrast,
-            has_pole=arm.metric.has_pole,
-            signed=np.zeros(len(arm.units), bool) | (bool(arm.job.spec.population.variant) and self._signed()),
-            events=self._events,
-            labels=self._labels,
-            quantiles=tuple(self._quantile(each) for each in statistic.quantiles),
-            by_rank=arm.metric.family == "quantile"
-            and self.scheme == "multinomial"
-            and not arm.job.spec.inference.smooth,
+            contrast=self.is_contrast,
+            has_pole=metric.has_pole,
+            signed=signed,
+            events=self.events,
+            labels=self.label_counts,
+            quantiles=tuple(map(self._summarise_quantile, arm.statistic.quantiles)),
+            by_rank=metric.family == "quantile" and self.scheme == "multinomial" and not arm.job.spec.inference.smooth,
         )
-        worths = [arm.units] if statistic.has_independent_quantiles else [self._worth(size) for size in self._sizes]
-        return [common(units=units, nonzero=self._nonzero(units)) for units in worths]
-
-    @cached_property
-    def _member(self) -> Member:
-        return next(each for each in self.part.design.members if each.statistic is self.arm.statistic)
+        by_output = [arm.units] if self.has_independent_quantiles else list(map(self._effective_units, self._sizes))
+        return [summary(units=units, nonzero=self._effective_nonzero(units)) for units in by_output]
 
     @property
     def _values(self) -> slice:
-        return self.part.linearisation.values_of(self._member)
+        """Return where the arm's outputs lie among the design's values."""
+        return self.part.linearisation.values_of(self.member)
 
     @cached_property
     def _sizes(self) -> list[EffectiveSize]:
         return self.part.linearisation.sizes[self._values]
 
-    @property
-    def _empty(self) -> float:
-        """The units or periods without a cell, which count only towards a total."""
-        return self.part.empty if self.arm.statistic.is_total else 0
+    def _variance(self) -> Floats:
+        """Return the sampling variance of the first output, from the rows' influence on it."""
+        influence, counts = self.part.linearisation.influence
+        return np.vecdot(influence[self._values.start] ** 2, counts)
 
-    def _worth(self, size: EffectiveSize) -> Floats:
-        """In units, where the design counts its rows, which may be buckets or whole strata."""
+    def _effective_units(self, size: EffectiveSize) -> Floats:
+        """Return an effective size in units. The design measures it in its own rows, which may be buckets."""
         sample = self.arm.sample
         if not sample.pooled:
-            return size.units + self._empty
-        sizes = sample.sizes * (sample.frequencies > 0)
-        return np.minimum(self.arm.units, size.units * np.vecdot(sizes, sizes) / sizes.sum(axis=-1))
+            return size.units + self.empty
+        bucket_sizes = np.where(sample.frequencies > 0, sample.sizes, 0)
+        units = size.units * np.vecdot(bucket_sizes, bucket_sizes) / bucket_sizes.sum(axis=-1)
+        return np.minimum(self.arm.units, units)
 
-    @cached_property
-    def _outcomes(self) -> Outcomes | None:
-        """Each cell's own value, for a metric that averages them."""
-        statistic = self.arm.statistic
-        if self.arm.metric.family != "mean" or len(statistic.masses) > 1:
-            return None
-        return Outcomes.of(statistic, self._empty)
+    def _events_of_outcomes(self) -> Events | None:
+        """Return the events and trials of a mean or total whose units take two values, or None for any other metric.
 
-    @cached_property
-    def _contrast(self) -> bool:
-        if self.arm.metric.family != "mean":
-            return False
-        return self._outcomes is None or self.arm.metric.numerators > 1 or self._outcomes.two_sided
-
-    @cached_property
-    def _events(self) -> Events | None:
-        arm, statistic, outcomes, spec = self.arm, self.arm.statistic, self._outcomes, self.arm.job.spec
-        if self._trials:
-            return self._events_of_share(self._trials)
+        Weights, strata or a series make units worth more or less than independent trials. The counts are then those
+        that would give the variance that the design shows.
+        """
+        arm, statistic, future = self.arm, self.arm.statistic, self.arm.job.spec.inference.future
         open_ended = statistic.is_total and self.scheme == "poisson"
-        found = outcomes and two_valued(statistic, outcomes, open_ended, self._contrast)
-        if not found or (
-            spec.inference.future and (spec.sampling.time or (statistic.is_total and uniform_or_split(found.low != 0)))
-        ):
+        counted = self.outcomes and _two_valued_events(statistic, self.outcomes, open_ended, self.is_contrast)
+        if not counted:
+            return None
+        if future and (arm.job.study.is_series or (statistic.is_total and uniform_or_split(counted.low != 0))):
             return None
         size, design = self._sizes[0], self.part.design
-        share, trials = found.events / found.trials, self._worth(size)
-        one_trial = np.square(found.high - found.low) * share * (1 if open_ended else 1 - share)
-        plain = (abs(size.units - design.units) <= 1e-9 * design.units) & (
-            len(design.strata) == 1 and not design.series
-        )
-        measured = (one_trial > 0) & ~plain
-        if measured.any() and not (arm.sample.pooled or spec.inference.future):
-            influence, counts = self.part.linearisation.influence
-            variance = np.vecdot(influence[self._values.start] ** 2, counts) * (1 - (not open_ended) / found.trials)
-            doubt = formulas.variance_doubt(found.trials, size.degrees_of_freedom)
-            seen = np.minimum(self._unlike(found), found.trials)
-            trials = np.where(measured, formulas.effective_trials(trials, variance / one_trial, seen, doubt), trials)
-        return replace(found, events=share * trials, trials=trials)
+        share, trials = counted.events / counted.trials, self._effective_units(size)
+        trial_variance = np.square(counted.high - counted.low) * share * (1 if open_ended else 1 - share)
+        needs_measuring = trial_variance > 0
+        if len(design.strata) == 1 and not design.series:  # equal units are then plain trials
+            needs_measuring &= ~(abs(size.units - design.units) <= _DERIVED_ROUNDING * design.units)
+        if needs_measuring.any() and not (arm.sample.pooled or future):
+            variance = self._variance() if open_ended else self._variance() * (1 - 1 / counted.trials)
+            doubt = formulas.variance_doubt(counted.trials, size.degrees_of_freedom)
+            seen = np.minimum(self._units_with_rarer_outcome(counted), counted.trials)
+            measured = formulas.effective_trials(trials, variance / trial_variance, seen, doubt)
+            trials = np.where(needs_measuring, measured, trials)
+        return replace(counted, events=share * trials, trials=trials)
 
-    @cached_property
-    def _trials(self) -> Trials | None:
-        is_plain = self.arm.metric.expression.bare and not self.arm.job.spec.inference.future
-        return self.arm.statistic.estimators[0].trials() if is_plain else None
+    def _events_of_share(self, counted: Trials) -> Events:
+        """Return the independent trials that would give one group's share, such as the survivors', as precisely.
 
-    def _events_of_share(self, own: Trials) -> Events:
-        """The trials that would give the share as precisely. With few events that leans on the metric's own count."""
+        With few events the variance is unsure, so the answer leans on the trials that the metric itself `counted`.
+        """
         share, size = self.arm.statistic.estimate[0], self._sizes[0]
-        trials = self._worth(size) * own.portion
+        trials = self._effective_units(size) * counted.portion
         if 0 < share[0] < 1:
-            influence, counts = self.part.linearisation.influence
-            observed = np.vecdot(influence[self._values.start] ** 2, counts) / (share * (1 - share))
             doubt = formulas.variance_doubt(self.arm.units, size.degrees_of_freedom)
-            trials = formulas.effective_trials(trials, observed, own.rarer, doubt)
+            trials = formulas.effective_trials(trials, self._variance() / (share * (1 - share)), counted.rarer, doubt)
         return Events(share * trials, trials, low=np.zeros(1), high=np.ones(1), mass=np.ones(1))
 
-    def _unlike(self, events: Events) -> Floats:
-        """The units that have the rarer outcome, as counted."""
-        outcomes = self._outcomes
+    def _units_with_rarer_outcome(self, events: Events) -> Floats:
+        """Return the plain count of the units that have the rarer of the two values, whatever their weights."""
+        outcomes = self.outcomes
         assert outcomes
         if self.arm.sample.pooled:
             return events.rarer
@@ -151,79 +157,246 @@ class _Summariser:
         high = np.vecdot(is_high.T, outcomes.frequencies)
         return high if events.open_ended else np.minimum(high, outcomes.frequencies.sum(axis=-1) - high)
 
-    def _nonzero(self, units: Floats) -> Floats:
-        arm, statistic = self.arm, self.arm.statistic
-        if self._trials:
-            return np.array([math.inf if self._trials.is_certain else self._trials.rarer])
-        if self._events:
-            return np.minimum(self._events.rarer, self._unlike(self._events))
-        if self._labels:
-            return np.array([min(self._labels)])
-        if arm.metric.family == "mean":
-            return self._worth_of_present(statistic.columns != 0, units)
-        present = statistic.estimators[0].nonzero()
-        return np.full(len(units), math.inf) if present is None else self._worth_of_present(present[None], units)
+    def _effective_nonzero(self, units: Floats) -> Floats:
+        """Return how many of the effective `units` have an event, or a value other than zero.
 
-    def _worth_of_present(self, present: NDArray[np.bool_], units: Floats) -> Floats:
-        """`present` says which cells add to each of some sums. The scarcest of those counts."""
+        An interval is rough if those are few. The answer is infinite for a metric to which that does not apply.
+        """
+        statistic = self.arm.statistic
+        if self.trials:
+            return np.array([math.inf if self.trials.is_certain else self.trials.rarer])
+        if self.events:
+            return np.minimum(self.events.rarer, self._units_with_rarer_outcome(self.events))
+        if self.label_counts:
+            return np.array([min(self.label_counts)])
+        if self.arm.metric.family == "mean":
+            return self._effective_present(statistic.columns != 0, units)
+        present = statistic.estimators[0].nonzero()
+        return np.full(len(units), math.inf) if present is None else self._effective_present(present[None], units)
+
+    def _effective_present(self, present: NDArray[np.bool_], units: Floats) -> Floats:
+        """Return how many of the effective `units` add to the scarcest of some sums.
+
+        present[sum, group, cell] says which cells add to each. Their count is scaled down as the units' own is, by
+        uneven weights or by the dependence along a series.
+        """
         arm, statistic, frequencies = self.arm, self.arm.statistic, self.arm.sample.frequencies
         fewest = np.vecdot(present, frequencies).min(axis=0)
         everywhere = (fewest == frequencies.sum(axis=-1)) & (not self.part.empty)
         if everywhere.all():
             return arm.units
-        # Units that are worth fewer have as many fewer events. One that adds to no sum is not among them.
-        whole = np.vecdot((statistic.masses > 0).any(axis=0), frequencies) + self._empty
-        scale = np.ones(len(units)) if self._contrast or arm.sample.pooled else np.minimum(units / whole, 1)
+        counted = np.vecdot((statistic.masses > 0).any(axis=0), frequencies) + self.empty  # in some denominator
+        scale = np.ones(len(units)) if self.is_contrast or arm.sample.pooled else np.minimum(units / counted, 1)
         if len(statistic.masses) == 1:
             # Events may lie among the light units, and leave the heavy ones with next to none.
             masses = statistic.masses[0] * frequencies
             by_mass = units * np.vecdot(present, masses).min(axis=0) / masses.sum(axis=-1) / np.maximum(fewest, 1)
-            scale = np.where(scale < 1 - 1e-9, np.minimum(scale, by_mass), scale)
-        if (series := self.part.design.series) and fewest < 0.8 * whole:
+            scale = np.where(scale < 1 - _DERIVED_ROUNDING, np.minimum(scale, by_mass), scale)
+        if (series := self.part.design.series) and fewest < _SPARSE_SERIES * counted:
             scale = scale * series.periods / self.part.design.units
-        return np.where(everywhere, arm.units, np.where(fewest < whole, fewest * scale, np.maximum(fewest, arm.units)))
+        effective = np.where(fewest < counted, fewest * scale, np.maximum(fewest, arm.units))
+        return np.where(everywhere, arm.units, effective)
 
-    @cached_property
-    def _labels(self) -> tuple[float, float] | None:
-        return self.arm.statistic.estimators[0].label_counts() if self.arm.metric.expression.bare else None
+    def _summarise_quantile(self, quantile: Quantile) -> QuantileSummary:
+        """Return a quantile's values, with the number of independent ones that would place it as precisely.
 
-    def _quantile(self, quantile: Quantile) -> QuantileSummary:
+        Where values are clustered or weighted, that follows from the variance of the share of them that lie below it.
+        """
         share, ecdfs = quantile.share, quantile.ecdfs
-        if self.arm.statistic.has_independent_quantiles:
+        if self.has_independent_quantiles:
             return QuantileSummary(share, ecdfs, ecdfs.totals, ecdfs.totals)
         size, design = self._sizes[0], self.part.design
-        support = np.minimum(self._worth(size), ecdfs.totals)
+        support = np.minimum(self._effective_units(size), ecdfs.totals)
         if design.series:
             return QuantileSummary(share, ecdfs, support, support * min(design.series.periods / design.rows, 1))
         # The few units in a thin tail may happen to be light ones, so a share nearer the middle is measured too.
         edge = min(_IN_A_TAIL / float(support[0]), 0.5)
-        inner = min(max(share, edge), 1 - edge)
-        scores = np.array([quantile.kernel.scores(each)[None] for each in dict.fromkeys([share, inner])])
-        variance = np.vecdot(self.part.linearisation.corrected(self._member, scores) ** 2, design.frequencies).mean(
-            axis=0
-        )
+        inner_share = min(max(share, edge), 1 - edge)
+        scores = np.array([quantile.kernel.scores(each)[None] for each in dict.fromkeys([share, inner_share])])
+        influence = self.part.linearisation.corrected(self.member, scores)
+        variance = np.vecdot(influence**2, design.frequencies).mean(axis=0)
         doubt = formulas.variance_doubt(design.units, size.degrees_of_freedom)
-        worth = np.where(variance > 0, 1 / (doubt * variance), support)
-        return QuantileSummary(share, ecdfs, worth, np.minimum(support, worth))
+        effective = np.where(variance > 0, 1 / (doubt * variance), support)
+        return QuantileSummary(share, ecdfs, effective, np.minimum(support, effective))
 
     def _limits(self) -> tuple[Floats | float, Floats | float] | None:
-        """The range of the metric, where that is known."""
+        """Return the least and the most that the metric can be, or None if neither its text nor its data tells."""
         metric = self.arm.metric
         low, high = metric.limits
-        if metric.family == "regression" or (self._contrast and not metric.expression.bare):
+        if metric.family == "regression" or (self.is_contrast and not metric.expression.bare):
             return low, high
         if metric.expression.bare:
             return self.arm.statistic.estimators[0].limits(low, high)
         return (low, high) if math.isfinite(high - low) else None
 
-    def _signed(self) -> NDArray[np.bool_] | bool:
+    def _can_be_negative(self, bootstrap: Callable[[Part], Bootstrap]) -> NDArray[np.bool_] | bool:
+        """Return whether the metric can be negative in each group, which decides how a lift is bounded.
+
+        The metric's text is asked first, then its data, and only as a last resort its replicates.
+        """
         metric, statistic = self.arm.metric, self.arm.statistic
         if metric.limits[0] >= 0:
             return False
-        if self._outcomes:
-            return self._outcomes.values.min(axis=-1) < 0
+        if self.outcomes:
+            return self.outcomes.values.min(axis=-1) < 0
         if metric.family == "mean":
             return (statistic.columns.min(axis=(0, 2)) < 0) | (metric.numerators > 1)
         if metric.expression.bare and (lowest := statistic.estimators[0].lowest()) is not None:
             return lowest < 0
-        return metric.smooth or np.asarray((self.bootstrap(self.part).replicates[self._values] < 0).any(axis=(0, 2)))
+        return metric.smooth or np.asarray((bootstrap(self.part).replicates[self._values] < 0).any(axis=(0, 2)))
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A mean, a ratio or a total as the weighted average of its units' own values. Arrays are [group, cell]."""
+
+    values: Floats  # what the metric would be if every unit were like this cell
+    masses: Floats  # the cell's weight in the average
+    frequencies: Floats
+
+    @classmethod
+    def of(cls, statistic: MetricStatistic, empty: float) -> "Outcomes":
+        """Return each cell's own value of a metric with one denominator. `empty` more units add nothing to a total."""
+        columns, masses, frequencies = statistic.columns, abs(statistic.masses[0]), statistic.sample.frequencies
+        if not masses.all():
+            # A cell with no mass has no value, so it becomes padding: a copy of the heaviest, at a frequency of 0.
+            places = np.where(masses > 0, np.arange(masses.shape[1]), masses.argmax(axis=-1, keepdims=True))
+            frequencies = np.where(masses > 0, frequencies, 0)
+            columns, masses = np.take_along_axis(columns, places[None], -1), np.take_along_axis(masses, places, -1)
+        if empty:
+            columns = np.pad(columns, [(0, 0), (0, 0), (0, 1)])
+            masses = np.append(masses, np.vdot(masses, frequencies) / frequencies.sum())[None]
+            frequencies = np.append(frequencies, empty)[None]
+        scales = np.vecdot(masses, frequencies)[:, None] / masses
+        return cls(statistic.value(columns * scales, False)[0], masses, frequencies)
+
+    @property
+    def mass(self) -> Floats:
+        """Return each group's total mass."""
+        return np.vecdot(self.masses, self.frequencies)
+
+    def is_two_sided(self) -> bool:
+        """Return whether most units are at zero, and the rest lie on both sides, as the changes in a rare event do.
+
+        The rarer side must hold over a tenth of them. This splits a batch whose groups differ in the answer.
+        """
+        if not self.values.min() < 0:
+            return False
+        below, above = np.vecdot(self.values < 0, self.frequencies), np.vecdot(self.values > 0, self.frequencies)
+        mostly_zero = below + above < self.frequencies.sum(axis=-1) / 2
+        return bool(uniform_or_split(mostly_zero & (np.minimum(below, above) > (below + above) / 10)))
+
+
+def _two_valued_events(
+    statistic: MetricStatistic, outcomes: Outcomes, open_ended: bool, is_contrast: bool
+) -> Events | None:
+    """Return the data as counts of events, as if its units were independent equals, or None unless it has two values.
+
+    Counts have exact intervals, which the bootstrap's cannot match when events are few. `open_ended` says that the
+    metric is a total over a random number of units, so one of the values must be that of a unit that adds nothing.
+    """
+    values, sample = outcomes.values, statistic.sample
+    low, high = values.min(axis=-1), values.max(axis=-1)
+    if not uniform_or_split(np.isfinite(high - low)):
+        return None
+    rounding = _VALUE_ROUNDING * np.maximum(abs(low), abs(high))
+    units = sample.units if sample.pooled else outcomes.frequencies.sum(axis=-1)
+    mass = outcomes.mass if statistic.is_total else 1
+    if uniform_or_split(high - low <= rounding):
+        return _one_valued_events(statistic, outcomes, units, open_ended, is_contrast)
+    if sample.pooled:
+        ends = [
+            _two_values_in_buckets(outcomes, group, sample.sizes[group], rounding[group]) for group in range(len(units))
+        ]
+        if uniform_or_split([pair is None for pair in ends]):
+            return None
+        low, high = np.array(ends).T
+    else:
+        is_at_an_end = np.minimum(values - low[:, None], high[:, None] - values) <= rounding[:, None]
+        if not uniform_or_split(is_at_an_end.all(axis=-1)):
+            return None
+    estimate = statistic.estimate[0]
+    average = np.vecdot(values, outcomes.masses * outcomes.frequencies) / outcomes.mass
+    is_no_average = abs(average - estimate) > 100 * rounding  # a sum gathers more rounding than one value has
+    # Any two values are two-valued, so two units show nothing unless they are 0 and 1.
+    is_binary = (np.sort(abs(np.array([low, high]) / mass), axis=0) == [[0], [1]]).all(axis=0)
+    if uniform_or_split(is_no_average | ((units < 3) & ~is_binary)):
+        return None
+    if open_ended:
+        zero = _value_with_no_units(statistic)
+        low, high = np.where(abs(low - zero) <= rounding, [low, high], [high, low])
+        if uniform_or_split(abs(low - zero) > rounding):
+            return None
+    return Events(np.clip((estimate - low) / (high - low), 0, 1) * units, units, low, high, mass, open_ended)
+
+
+def _one_valued_events(
+    statistic: MetricStatistic, outcomes: Outcomes, units: Floats, open_ended: bool, is_contrast: bool
+) -> Events | None:
+    """Return data whose units all have one value as counts of events, or None if no second value suggests itself.
+
+    In an `open_ended` total, such as a count of rows, each unit is an event. Data that is all 0 or all 1 is assumed to
+    be able to take the other value.
+    """
+    estimate, value = statistic.estimate[0], outcomes.values.max(axis=-1)
+    mass = outcomes.mass if statistic.is_total else 1
+    if open_ended:
+        zero = _value_with_no_units(statistic)
+        if uniform_or_split(abs(value - zero) > _VALUE_ROUNDING * abs(value)):
+            return Events(units, units, zero, value, mass, open_ended)
+    if is_contrast or (statistic.is_total and uniform_or_split(estimate != 0)):
+        return None
+    opposite = _opposite_value(statistic, outcomes.mass)
+    if uniform_or_split(np.isnan(opposite)):
+        return None
+    low, high = np.where(open_ended | (estimate < opposite), [estimate, opposite], [opposite, estimate])
+    return Events(np.where(high == estimate, units, 0), units, low, high, mass, open_ended, assumed=True)
+
+
+def _value_with_no_units(statistic: MetricStatistic) -> Floats:
+    return statistic.value(np.zeros((*statistic.columns.shape[:2], 1)), False)[0, :, 0]
+
+
+def _opposite_value(statistic: MetricStatistic, mass: Floats) -> Floats:
+    """Return what the metric would be if a column that is all 0 were all 1, or the reverse; NaN if it has no such one.
+
+    The metric must move in proportion to that column's sum, which is checked halfway. `mass` is a sum of all ones.
+    """
+    totals, opposite = np.vecdot(statistic.columns, statistic.sample.frequencies), np.full(len(mass), math.nan)
+    at_an_end = (totals == 0) | (abs(abs(totals) - mass) <= _VALUE_ROUNDING * mass)
+    for column in np.flatnonzero(at_an_end.any(axis=-1)):
+        sums = np.repeat(totals[..., None], 3, axis=-1)
+        sums[column] = np.linspace(totals[column], np.where(totals[column], 0, mass), 3, axis=-1)
+        seen, halfway, flipped = statistic.value(sums, False)[0].T
+        in_proportion = np.isclose(2 * halfway, seen + flipped, _DERIVED_ROUNDING, 0)
+        fits = at_an_end[column] & np.isfinite(flipped) & (flipped != seen) & in_proportion
+        opposite = np.where(np.isnan(opposite) & fits, flipped, opposite)
+    return opposite
+
+
+def _two_values_in_buckets(
+    outcomes: Outcomes, group: int, sizes: Floats, rounding: float
+) -> tuple[float, float] | None:
+    """Return the two values that one group's units take, as far as their buckets of these `sizes` show, or None.
+
+    A bucket's sum hides its units' values, unless events are so few that nearly all are alone in theirs. Most buckets
+    then have the usual value, and the others differ from it by whole numbers of one step.
+    """
+    if len(sizes) != outcomes.values.shape[-1]:
+        return None
+    real = outcomes.frequencies[group] > 0
+    values, masses = outcomes.values[group, real], outcomes.masses[group, real]
+    if (masses > sizes[real]).any():
+        return None
+    usual = float(np.median(values))
+    unusual = abs(values - usual) > rounding
+    if unusual.sum() > 2 * FEW_EVENTS:
+        return None
+    excess = (values - usual)[unusual] * masses[unusual]
+    step = excess[np.argmin(abs(excess))]
+    events = excess / step
+    are_counts = events.min() >= 0 and abs(events - events.round()).max() <= _COUNT_ROUNDING
+    if not are_counts or len(events) < _MOSTLY_ALONE * events.sum():
+        return None
+    low, high = sorted([usual, usual + float(step)])
+    return low, high

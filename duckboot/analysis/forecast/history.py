@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duckboot.analysis.design.arms import Arm
-from duckboot.analysis.design.empty_periods import LEFT_OUT, counted_as_empty
+from duckboot.analysis.design.periods import LEFT_OUT, empty_periods_note
 from duckboot.analysis.design.statistics import MetricStatistic
 from duckboot.analysis.forecast.period_values import slopes_over, sums_over, values_over
 from duckboot.analysis.forecast.spellings import Spelling
@@ -96,7 +96,7 @@ class History:
     def of_empty_periods(self, values: Floats) -> list[Note]:
         """For the values of one output, as they are finally used."""
         count = np.count_nonzero(np.isfinite(values) & ~self.has_rows) if self.empty is not None else 0
-        return [counted_as_empty(None, int(count))] if count else []
+        return [empty_periods_note(None, int(count))] if count else []
 
     def weighted(self, output: int, length: int) -> "History":
         """For a mean or a ratio over so many periods' rows, in which a small period counts for little.
