@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `duckboot --help` does not wait for DuckDB, NumPy and Arrow.
-_HOMES = {
+_MODULE_OF = {
     "Result": "api.result",
     "check": "tools.check",
     "ci": "api.verbs",
@@ -43,14 +43,15 @@ _HOMES = {
 }
 
 
-def _loaded(name: str) -> Any:
-    if name not in _HOMES:
+def _import_public_name(name: str) -> Any:
+    """Return one of the package's public names, importing its module on first use."""
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'duckboot' has no attribute {name!r}")
-    return getattr(import_module(f"duckboot.{_HOMES[name]}"), name)
+    return getattr(import_module(f"duckboot.{_MODULE_OF[name]}"), name)
 
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
-    __getattr__ = _loaded
+    __getattr__ = _import_public_name
 
 
 def __dir__() -> list[str]:

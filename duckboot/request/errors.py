@@ -20,20 +20,21 @@ class UsageError(DuckbootError):
 
 
 def suggestion(given: object, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid name, or all of them when none is near."""
+    """Return a sentence that offers the valid name nearest to the given one, or lists them if none is near."""
     names = list(valid)
     near = get_close_matches(str(given).lower(), names, n=1, cutoff=0.5)
     return f"Did you mean {near[0]!r}?" if near else f"Choose from {listing(names)}."
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:
-    """Names in quotes, which also keep control characters out of a terminal."""
+    """Return the first `most` names and a count of the rest. Their quotes keep control characters out of a terminal."""
     quoted = [repr(name) for name in names]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, as "1 row" or "1,200 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -50,6 +51,7 @@ def too_many_groups(is_series: bool = False, has_looks: bool = False) -> str:
 
 
 def too_many_arms(variant: str | None) -> str:
+    """Return the message for passing the limit on arms."""
     return (
         f"[[variant]] column {variant!r} has more than the limit of {limits.ARMS:,} values. "
         "It should hold each row's arm; if it is an id, give it as [[unit]]."

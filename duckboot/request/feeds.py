@@ -1,4 +1,4 @@
-"""A request whose metrics come from several sources."""
+"""The sources of a saved analysis whose metrics do not all come from one table."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Feed:
-    """The metrics that one source holds."""
+    """One source of an analysis, with the metrics that are computed from it and the column that dates its events."""
 
     source: Any
     metrics: tuple[Any, ...]

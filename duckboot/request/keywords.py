@@ -1,6 +1,8 @@
-"""The options as Python keywords, for editors and type checkers, which cannot read them from `Spec`.
+"""The options of each Python function as typed keywords, so that editors can complete them and mypy can check them.
 
-tests/test_keywords.py prints the line that a new option needs here. None stands for the default.
+Those tools cannot read the options from `Spec`, so they are repeated here, and nothing here decides what is accepted. A
+new option needs one line, in the class of each function that takes it or in a base that they share;
+tests/test_keywords.py prints that line. None stands for the default.
 """
 
 import inspect
@@ -18,6 +20,8 @@ Verb = TypeVar("Verb", bound=Callable[..., Any])
 
 
 class ReadingOptions(TypedDict, total=False):
+    """These keywords say how to read a file."""
+
     delimiter: Label | None
     decimal: Literal[".", ","] | None
     encoding: str | None
@@ -28,21 +32,27 @@ class ReadingOptions(TypedDict, total=False):
     as_text: Names | None
 
 
-class _Rows(ReadingOptions, total=False):
+class _RowsKeywords(ReadingOptions, total=False):
+    """These keywords say which rows count, and how they are grouped and weighted."""
+
     by: Names | None
     where: str | None
     unit: Names | None
     weight: str | None
 
 
-class _Arms(TypedDict, total=False):
+class _ArmsKeywords(TypedDict, total=False):
+    """These keywords say which arm each row is in."""
+
     variant: str | None
     assignments: Any
     exposed_at: str | None
     event_time: str | None
 
 
-class _Experiment(_Arms, total=False):
+class _ExperimentKeywords(_ArmsKeywords, total=False):
+    """These keywords describe an experiment, for both `compare` and `power`."""
+
     metric_window: Mapping[Any, Length] | Length | None
     pre_period: Length | None
     as_of: str | date | None
@@ -52,7 +62,9 @@ class _Experiment(_Arms, total=False):
     margins: Mapping[Any, float] | None
 
 
-class _Sampling(_Rows, total=False):
+class _SamplingKeywords(_RowsKeywords, total=False):
+    """These keywords say how to resample, for `ci`, `compare` and `power`."""
+
     independent: bool | None
     strata: Names | None
     level: float | None
@@ -61,7 +73,9 @@ class _Sampling(_Rows, total=False):
     alternative: Literal["two-sided", "less", "greater"] | None
 
 
-class _Intervals(_Sampling, total=False):
+class _IntervalsKeywords(_SamplingKeywords, total=False):
+    """These keywords are shared by `ci` and `compare` alone."""
+
     frequency: str | None
     time: str | None
     method: Literal["auto", "bca", "percentile", "expanded", "studentized", "basic", "normal"] | None
@@ -73,12 +87,16 @@ class _Intervals(_Sampling, total=False):
     simultaneous: bool | None
 
 
-class CiOptions(_Intervals, total=False):
+class CiOptions(_IntervalsKeywords, total=False):
+    """These are the keywords of `duckboot.ci`."""
+
     wide: bool | None
     future: int | None
 
 
-class CompareOptions(_Intervals, _Experiment, total=False):
+class CompareOptions(_IntervalsKeywords, _ExperimentKeywords, total=False):
+    """These are the keywords of `duckboot.compare`."""
+
     control: Label | None
     against: Literal["control", "previous", "all"] | None
     history: bool | None
@@ -90,6 +108,8 @@ class CompareOptions(_Intervals, _Experiment, total=False):
 
 
 class ForecastOptions(ReadingOptions, total=False):
+    """These are the keywords of `duckboot.forecast`."""
+
     time: str | None
     periods: int | None
     by: Names | None
@@ -104,10 +124,14 @@ class ForecastOptions(ReadingOptions, total=False):
 
 
 class CheckOptions(CiOptions, CompareOptions, total=False):
+    """These are the keywords of `duckboot.check`, which takes those of any request that it can check."""
+
     periods: int | None
 
 
-class PowerOptions(_Sampling, _Experiment, total=False):
+class PowerOptions(_SamplingKeywords, _ExperimentKeywords, total=False):
+    """These are the keywords of `duckboot.power`."""
+
     units: int | None
     lift: float | None
     power: float | None
@@ -117,6 +141,8 @@ class PowerOptions(_Sampling, _Experiment, total=False):
 
 
 class QueryOptions(TypedDict, total=False):
+    """These are the keywords of `duckboot.query`."""
+
     unit: str | Mapping[str, str | None] | Sequence[str | Mapping[str, str | None]] | None
     independent: bool | None
     strata: Names | None
@@ -128,22 +154,28 @@ class QueryOptions(TypedDict, total=False):
     wide: bool | None
 
 
-class SketchOptions(_Rows, _Arms, total=False):
-    pass
+class SketchOptions(_RowsKeywords, _ArmsKeywords, total=False):
+    """These are the keywords of `duckboot.sketch`."""
 
 
 def spelt_out(holder: Any) -> Callable[[Verb], Verb]:
-    """Shows a verb's `**options` one by one to `help` and `inspect.signature`, as `holder` declares them."""
+    """Return a decorator that lists a function's `**options` one by one in its signature and its docstring.
+
+    `help` and notebooks then show each option. Its type comes from the annotation of `**options`, and its default and
+    help from the dataclass `holder`, which declares it.
+    """
 
     def decorate(verb: Verb) -> Verb:
         signature = inspect.signature(verb)
         *parameters, rest = signature.parameters.values()
         [keywords] = get_args(rest.annotation)
         types = keywords.__annotations__
-        options = {name: each for name, each in (declared(holder) | declared(FileOptions)).items() if name in types}
-        for name, each in options.items():
-            parameters.append(inspect.Parameter(name, rest.KEYWORD_ONLY, default=each.default, annotation=types[name]))
-        lines = [f"    {name}: {each.help}" for name, each in options.items()]
+        options = {name: option for name, option in (declared(holder) | declared(FileOptions)).items() if name in types}
+        for name, option in options.items():
+            parameters.append(
+                inspect.Parameter(name, rest.KEYWORD_ONLY, default=option.default, annotation=types[name])
+            )
+        lines = [f"    {name}: {option.help}" for name, option in options.items()]
         verb.__doc__ = "\n".join([inspect.cleandoc(verb.__doc__ or ""), "", "Options:", *lines])
         verb.__dict__["__signature__"] = signature.replace(parameters=parameters)
         return verb

@@ -23,19 +23,26 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Option:
-    """`choices` and the bounds apply to the value, or to each value of a mapping. A mapping may also be a word."""
+    """The declaration of one option: its kind of value, its help, its default and the values that it allows.
+
+    `choices` and the bounds apply to the value, or to each value of a mapping. An integer may equal a bound, and any
+    other number must lie strictly between them.
+    """
 
     kind: Kind
     help: str
     default: Any = None
-    verbs: tuple[str, ...] = ()
+    verbs: tuple[str, ...] = ()  # those that take the option; all of them if empty
     choices: tuple[str, ...] = ()
     least: float = -math.inf
     most: float = math.inf
-    words: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()  # what may be given in place of a mapping, such as 'equal'
 
     def checked(self, name: str, value: Any) -> Any:
-        """The value in its one stored form."""
+        """Return a user's value in the one form that a request stores, or raise if this option cannot take it.
+
+        `name` is what the error calls the option.
+        """
         match self.kind:
             case "text":
                 return _text(name, value)
@@ -43,7 +50,7 @@ class Option:
                 return _label(value)
             case "names":
                 names = value if isinstance(value, list | tuple) else [value]
-                return tuple(dict.fromkeys(_text(name, each) for each in names))
+                return tuple(dict.fromkeys(_text(name, item) for item in names))
             case "switch":
                 if value not in (True, False):
                     raise UsageError(f"{name} must be true or false, not {value!r}.")
@@ -56,7 +63,7 @@ class Option:
                 times.duration(text := times.length_text(value, name), name)
                 return text
             case "window" if isinstance(value, Mapping):
-                return {_label(key): _window(f"{name} for {key!r}", each) for key, each in value.items()} or None
+                return {_label(key): _window(f"{name} for {key!r}", item) for key, item in value.items()} or None
             case "window":
                 return _window(name, value)
             case "moment":
@@ -64,14 +71,16 @@ class Option:
         return self._scalar(name, value)
 
     def _mapping(self, name: str, value: Any) -> Any:
+        """Return a mapping with its keys as labels and its values checked, or one of the words allowed in its place."""
         if isinstance(value, str) and value in self.words:
             return value
         if not isinstance(value, Mapping):
             other = "".join(f" or {word!r}" for word in self.words)
             raise UsageError(f"{name} must map names to values{other}, not {value!r}.")
-        return {_label(key): self._scalar(f"{name} for {key!r}", each) for key, each in value.items()} or None
+        return {_label(key): self._scalar(f"{name} for {key!r}", item) for key, item in value.items()} or None
 
     def _scalar(self, name: str, value: Any) -> Any:
+        """Return a single choice or number, or raise an error that gives the allowed values and the likely one."""
         if self.choices:
             if not isinstance(value, str) or value not in self.choices:
                 raise UsageError(f"{name} cannot be {value!r}. {suggestion(value, self.choices)}")
@@ -95,8 +104,11 @@ class Option:
 
 
 def option(kind: Kind, help: str, default: Any = None, **rules: Any) -> Any:
-    """A dataclass field that is an option. With no `verbs`, every verb of its class takes it."""
-    default = () if kind == "names" else False if kind == "switch" else default
+    """Return a dataclass field that declares an option. `rules` are the other fields of `Option`."""
+    if kind == "names":
+        default = ()
+    elif kind == "switch":
+        default = False
     return field(default=default, metadata={"option": Option(kind, help, default, **rules)})
 
 
@@ -104,17 +116,21 @@ def option(kind: Kind, help: str, default: Any = None, **rules: Any) -> Any:
 def declared(holder: Any, verb: str | None = None) -> MappingProxyType[str, Option]:
     """Return the options of a dataclass and of its parts, or only those that one verb takes."""
     options: dict[str, Option] = {}
-    for each in fields(holder):
-        if each.metadata:
-            options[each.name] = each.metadata["option"]
-        elif is_dataclass(each.type):
-            options |= declared(cast(Any, each.type))
-    taken = {name: each for name, each in options.items() if verb is None or verb in (each.verbs or (verb,))}
-    return MappingProxyType(taken)
+    for member in fields(holder):
+        if member.metadata:
+            options[member.name] = member.metadata["option"]
+        elif is_dataclass(member.type):
+            options |= declared(cast(Any, member.type))
+    if verb is not None:
+        options = {name: option for name, option in options.items() if not option.verbs or verb in option.verbs}
+    return MappingProxyType(options)
 
 
 def checked(holder: Any, verb: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Checks each given option. None stands for the default."""
+    """Return the given options in their stored forms, without those that are None, which stands for the default.
+
+    Raise if a value is wrong, or if the dataclass `holder` declares no such option for this verb.
+    """
     options = declared(holder, verb)
     for name in given:
         if name not in options:
@@ -131,10 +147,11 @@ def _text(name: str, value: Any) -> str:
 
 
 def _window(name: str, value: Any) -> str:
+    """Return a window of time as text, having checked that it parses."""
     times.Window.of(text := times.length_text(value, name), name)
     return text
 
 
 def _label(value: Any) -> str:
-    """An arm's label as DuckDB prints it."""
-    return str(value).lower() if type(value).__name__ == "bool" else str(value)
+    """Return a value as the text that DuckDB prints for it, so that it matches an arm's label."""
+    return str(value).lower() if type(value).__name__ == "bool" else str(value)  # NumPy's bool has that name too

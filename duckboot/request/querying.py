@@ -1,4 +1,4 @@
-"""A validated request for `query`."""
+"""The request of `query`, which puts intervals on a whole SELECT, as `Spec` is the request of `ci`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,34 +13,42 @@ _UNIT = "Column whose rows are resampled together; or a table with its own colum
 
 
 def query_options() -> dict[str, Option]:
-    """Those of `ci` that apply. The query itself has the rest."""
+    """Return the options of `query`. They are those of `ci` that the query's own text cannot express."""
     return {name: declared(Spec)[name] for name in _OPTIONS} | {"unit": Option("names", _UNIT, ())}
 
 
 @dataclass(frozen=True)
 class Querying:
+    """A checked request for intervals on a whole query: its text, its options, and each table's unit."""
+
     text: str
-    spec: Spec  # with the options, and no metrics of its own
+    spec: Spec  # holds the options; its metric is a placeholder, since the query has the real ones
     names: tuple[str, ...]  # the unit's columns, in any table that has them
-    mapped: dict[str, str | None]  # the part of `unit` that names tables
+    mapped: dict[str, str | None]  # the unit's column in particular tables, or None for a table that is not sampled
 
     @classmethod
     def of(cls, text: Any, options: Mapping[str, Any]) -> "Querying":
+        """Return the request for this query and these options, or raise if they are wrong.
+
+        `unit` may mix the names of columns with mappings from a table to its own column, and the two are parted here.
+        """
         if not isinstance(text, str) or not text.strip() or "\0" in text:
             raise UsageError(f"query takes the text of one SELECT, not {text!r:.60}.")
         for name in options.keys() - _OPTIONS:
             cure = "Write it in the query." if name in ("by", "where") else suggestion(name, _OPTIONS)
             raise UsageError(f"query has no option {name!r}. {cure}")
         unit = options.get("unit")
-        parts = list(unit) if isinstance(unit, list | tuple) else [] if unit is None else [unit]
-        mapped = {table: column for each in parts if isinstance(each, Mapping) for table, column in each.items()}
-        names = [each for each in parts if not isinstance(each, Mapping)]
+        if unit is None:
+            unit = []
+        parts = unit if isinstance(unit, list | tuple) else [unit]
+        mapped = {table: column for part in parts if isinstance(part, Mapping) for table, column in part.items()}
+        names = [part for part in parts if not isinstance(part, Mapping)]
         for table, column in mapped.items():
             if not (isinstance(table, str) and (column is None or (isinstance(column, str) and column.strip()))):
                 raise UsageError(
                     f"[[unit]] must map a table's name to one column or to NULL, not {table!r} to {column!r}."
                 )
-        if names[1:] and any(mapped.values()):
+        if len(names) > 1 and any(mapped.values()):
             raise UsageError(
                 "A unit of several columns cannot be mapped to one. Give its columns one name in each table."
             )

@@ -12,7 +12,7 @@ from duckboot.request.options import checked, declared, option
 
 @dataclass(frozen=True)
 class FileOptions:
-    """What a file may leave in doubt. A source to which an option does not apply ignores it."""
+    """These options settle what a file leaves in doubt. A source to which one does not apply ignores it."""
 
     delimiter: str | None = option("label", "Character between the fields of a text file, or 'tab'.")
     decimal: str | None = option("choice", "Decimal mark of the numbers in a file.", choices=(".", ","))
@@ -26,12 +26,14 @@ class FileOptions:
         "choice", "What to do with a file's row that is labelled as a total.", choices=("drop", "keep")
     )
     as_text: tuple[str, ...] = option("names", "Column of a file to read as labels, whatever it looks like.")
-    # The columns that the request groups rows by, in lower case. There 1.10 is not 1.1, and t is a label.
+    # The columns that the request groups rows by, in lower case. They are read as labels, so that 1.10
+    # stays apart from 1.1, and t does not become true.
     keys: frozenset[str] = field(default=frozenset(), compare=False)
     # Whether a key of yes and no is read as booleans all the same, since a query may also calculate with it.
     boolean_keys: bool = False
 
     def __post_init__(self) -> None:
+        """Turn the delimiter 'tab' into its character, and raise if the delimiter or the encoding is unusable."""
         if self.delimiter in ("tab", r"\t"):
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n\0'):
@@ -43,15 +45,18 @@ class FileOptions:
 
 
 def reading_among(options: Mapping[str, Any]) -> tuple[FileOptions, dict[str, Any]]:
-    """The options that say how to read a file, and the others."""
-    own = {name: options[name] for name in declared(FileOptions) if name in options}
-    others = {name: value for name, value in options.items() if name not in own}
-    return FileOptions(**checked(FileOptions, "reading", own), keys=keys_among(others)), others
+    """Split a call's options in two: return those that say how to read a file, checked, and the rest as given."""
+    for_files = {name: options[name] for name in declared(FileOptions) if name in options}
+    others = {name: value for name, value in options.items() if name not in for_files}
+    return FileOptions(**checked(FileOptions, "reading", for_files), keys=keys_among(others)), others
 
 
 def keys_among(options: Mapping[str, Any]) -> frozenset[str]:
-    """The columns whose values tell groups, units or arms apart. The options need not have been checked."""
+    """Return the names, in lower case, of the columns that tell groups, units or arms apart.
+
+    A file's reader keeps such columns as labels. The options need not have been checked yet.
+    """
     given = [options.get(name) for name in ("by", "unit", "strata", "variant")]
-    names = [name for each in given for name in (each if isinstance(each, list | tuple) else [each])]
+    names = [name for value in given for name in (value if isinstance(value, list | tuple) else [value])]
     without_aliases = (re.sub(r"(?i)\s+AS\s+\S+$", "", name).strip('"') for name in names if isinstance(name, str))
     return frozenset(name.lower() for name in [*without_aliases, *names] if isinstance(name, str))

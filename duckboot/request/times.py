@@ -24,7 +24,7 @@ class Window:
 
     start: int = 0
     end: int = 0
-    wait: int = 0  # in an open one, the time that a unit needs to meet the conditions on the time since exposure
+    wait: int = 0  # in an open window, how long after exposure the metric's own conditions on time are settled
 
     @property
     def closes(self) -> int:
@@ -33,6 +33,10 @@ class Window:
 
     @classmethod
     def of(cls, text: str | None, name: str = "metric_window") -> "Window":
+        """Return the window that text such as '7 days' or '7 days to 8 days' describes. None gives an open one.
+
+        `name` is what an error calls the option.
+        """
         if text is None:
             return cls()
         start, to, end = text.lower().rpartition(" to ")
@@ -43,7 +47,10 @@ class Window:
 
 
 def duration(text: str, name: str, may_be_zero: bool = False) -> int:
-    """Months and years are refused, since their length would differ from unit to unit."""
+    """Return a length such as '1 day 12 hours' in microseconds. `name` is what an error calls the option.
+
+    Months and years are refused, since their length would differ from unit to unit.
+    """
     text = text.strip().lower()
     if not text or not re.fullmatch(rf"(?:{_AMOUNT} *)*(?:{_CLOCK})?", text):
         raise UsageError(f"{name} takes a length in weeks, days, hours, minutes or seconds, as '7 days', not {text!r}.")
@@ -56,7 +63,7 @@ def duration(text: str, name: str, may_be_zero: bool = False) -> int:
 
 
 def length_text(value: Any, name: str) -> str:
-    """A length or a window as text, which is how a request holds it."""
+    """Return a length or a window as text, which is how a request holds it. Python may give a timedelta."""
     if isinstance(value, timedelta):
         days = value / timedelta(days=1)
         return f"{days:.0f} days" if days.is_integer() else f"{value.total_seconds():f} seconds"
@@ -66,17 +73,19 @@ def length_text(value: Any, name: str) -> str:
 
 
 def moment_text(value: Any, name: str) -> str:
-    """A date or a timestamp as text in UTC. One without a zone is taken to be in UTC."""
+    """Return a date or a timestamp as text in UTC. One without a time zone is taken to be in UTC already."""
     with suppress(ValueError, OverflowError):
         if isinstance(value, date | str) or type(value).__name__ == "datetime64":
-            read = datetime.fromisoformat(str(value).strip())
-            return str(read.astimezone(UTC).replace(tzinfo=None) if read.tzinfo else read)
+            parsed = datetime.fromisoformat(str(value).strip())
+            return str(parsed.astimezone(UTC).replace(tzinfo=None) if parsed.tzinfo else parsed)
     raise UsageError(f"{name} takes a date or a timestamp, such as '2026-11-30 06:00', not {value!r}.")
 
 
 def moment(text: str) -> int:
+    """Return a timestamp from `moment_text` as microseconds since 1970."""
     return (datetime.fromisoformat(text) - _EPOCH) // timedelta(microseconds=1)
 
 
 def calendar_time(microseconds: int) -> datetime:
+    """Return the UTC date and time that lies this many microseconds after the start of 1970."""
     return _EPOCH + timedelta(microseconds=microseconds)

@@ -1,4 +1,7 @@
-"""`cached_property` without Python 3.11's lock, which all instances share: groups would run one at a time."""
+"""A `cached_property` that takes no lock.
+
+Python 3.11's has one lock that all instances share, so threads that analyse different groups would run one at a time.
+"""
 
 import sys
 from collections.abc import Callable
@@ -11,6 +14,8 @@ if TYPE_CHECKING or sys.version_info >= (3, 12):
 else:
 
     class cached_property:
+        """This property is computed on first use and stored on the instance, as in Python 3.12."""
+
         def __init__(self, func: Callable[[Any], Any]) -> None:
             self.func = func
 

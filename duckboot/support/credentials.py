@@ -1,4 +1,4 @@
-"""Keeps the passwords that a query or a URL holds out of what is shown."""
+"""The removal of passwords, which a query or a URL may hold, from messages and reports."""
 
 import re
 

@@ -1,7 +1,7 @@
-"""Messages spell an option as their reader types it.
+"""The spelling of options in messages, as their reader types them in Python, SQL, the shell or a TOML file.
 
 A message marks an option as [[metric_window]], an option and its value as [[scheme=poisson]], a switch that is on as
-[[independent=true]], and a verb as [[query()]]. Errors, notes and `stopping.failure` spell the marks as they are made.
+[[independent=true]], and a verb as [[query()]]. Errors, notes and `stopping.failure` replace the marks.
 """
 
 import re
@@ -23,6 +23,7 @@ _interface: ContextVar[Interface] = ContextVar("interface", default="python")
 
 @contextmanager
 def speaking(interface: Interface) -> Iterator[None]:
+    """Make the messages within the block spell options as a user of this interface types them."""
     token = _interface.set(interface)
     try:
         yield
@@ -31,7 +32,10 @@ def speaking(interface: Interface) -> Iterator[None]:
 
 
 def in_this_interface(function: Callable[P, T]) -> Callable[P, T]:
-    """For another thread to call, which would otherwise speak Python."""
+    """Return the function bound to the current interface, for another thread to call.
+
+    A new thread does not inherit the interface, so its messages would otherwise be spelt for Python.
+    """
     interface = _interface.get()
 
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
@@ -42,10 +46,15 @@ def in_this_interface(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def spelt(text: str) -> str:
-    return MARK.sub(partial(_spelling, _interface.get()), text) if "[[" in text else text
+    """Return the text with each [[mark]] spelt for the current interface."""
+    return MARK.sub(partial(_spell_mark, _interface.get()), text) if "[[" in text else text
 
 
-def _spelling(interface: Interface, mark: re.Match[str]) -> str:
+def _spell_mark(interface: Interface, mark: re.Match[str]) -> str:
+    """Return one mark as it is typed in an interface.
+
+    For example, [[scheme=poisson]] is `--scheme poisson` in the shell, and `scheme := 'poisson'` in SQL.
+    """
     name, is_verb, value = mark.groups()
     if is_verb:
         return _VERBS[interface].format(name)
@@ -53,7 +62,7 @@ def _spelling(interface: Interface, mark: re.Match[str]) -> str:
         flag = f"--{name.replace('_', '-')}"
         return flag if value in (None, "true") else f"{flag} {value}"
     if interface == "sql" and name == "where":
-        name = '"where"'
+        name = '"where"'  # a reserved word
     if value is None:
         return name
     if value == "true":

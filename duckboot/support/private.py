@@ -14,14 +14,16 @@ def _database(sealed: bool) -> duckdb.DuckDBPyConnection:
 
 
 def cursor(*, sealed: bool = False) -> duckdb.DuckDBPyConnection:
-    """A connection for one thread's use. Its temporary objects go when it is closed.
+    """Return a new connection to our private database, for one thread. Its temporary objects go when it is closed.
 
-    A `sealed` one reads no files. It is for a user's SQL, which here would escape the caller's settings.
+    A `sealed` one can read no files. Use that for a user's SQL, which here is outside the limits of their own
+    connection.
     """
-    made = _database(sealed).cursor()
-    _cursors.add(made)
-    return made
+    connection = _database(sealed).cursor()
+    _cursors.add(connection)
+    return connection
 
 
 def is_ours(connection: duckdb.DuckDBPyConnection) -> bool:
+    """Return whether the connection is to our private database, and not to the user's."""
     return connection in _cursors

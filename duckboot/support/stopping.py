@@ -6,45 +6,59 @@ from duckboot.support.interfaces import spelt
 from duckboot.support.quoting import literal
 
 _OPENING = "error('duckboot: "
+# The start of one of our failures, a string, a quoted name, a comment or a bracket.
 _TOKENS = re.compile(r"""error\('duckboot: (?:[^']|'')*+'|'[^']*'|"[^"]*"|--.*|[()]""")
 _AS_PARSER_ERROR = "error(json_deserialize_sql(json_object('error', true, 'error_type', '', 'error_message', "
 
 
 def failure(message: str) -> str:
-    """An expression of any type that raises the message where it is evaluated. The prefix marks it as ours."""
+    """Return a SQL expression, of any type, that raises the message if it is evaluated. A prefix marks it as ours."""
     return f"error({literal('duckboot: ' + spelt(message))})"
 
 
 def succeeded(outcome: str) -> str:
-    """A condition that holds if a UDF's outcome has a value, and otherwise raises its failure."""
+    """Return a SQL condition that is true if a UDF gave a value, and otherwise raises the UDF's message.
+
+    `outcome` is SQL for what our UDFs return: a struct of `value` and `failure`.
+    """
     return f"CASE WHEN {outcome}['failure'] IS NULL THEN true ELSE error({outcome}['failure']) END"
 
 
 def value_of(call: str) -> str:
-    """The value of a UDF's call, which the lambda lets us make only once. It is copied, so it should be small."""
+    """Return SQL that calls one of our UDFs and gives its value, or raises its message.
+
+    The lambda lets both fields be read from a single call. It copies the value, which should therefore be small.
+    """
     return f"list_transform([{call}], lambda _got: CASE WHEN {succeeded('_got')} THEN _got['value'] END)[1]"
 
 
 def failure_with(message: str, *values: str) -> str:
-    """The same, with the value of an expression in place of each {} in the message."""
+    """Return SQL that raises the message, with the value of a SQL expression in place of each {} in it."""
     first, *others = map(literal, spelt(f"duckboot: {message}").split("{}"))
     return f"error({first}{''.join(f' || {sql} || {text}' for sql, text in zip(values, others, strict=True))})"
 
 
 def can_fail(sql: str) -> bool:
+    """Return whether the SQL holds a `failure`, as a file's does when its values are checked while they are read."""
     return _OPENING in sql
 
 
 def recoverable(sql: str) -> str:
-    """The statement with each of our failures raised as a parser error, which a transaction can outlive.
+    """Return the statement with each of our failures raised as a parser error, which leaves a transaction open.
 
-    An `error()` always aborts the transaction. `json_deserialize_sql` raises a parser error at run time.
+    `error()` always aborts the user's transaction, whereas `json_deserialize_sql` can raise a parser error at run time.
+    But that garbles the message, and only Python can restore it, so the `boot_` macros and the SQL shown to users need
+    plain `error()`. The same fragments go into both kinds of statement, and are often made before it is known which. So
+    we rewrite the finished text, rather than pass a switch to everything that writes SQL.
+
+    Strings, quoted names and comments are skipped, so a user's text is never changed.
     """
     if not can_fail(sql):
         return sql
     closings: list[str] = []
 
-    def rewritten(token: re.Match[str]) -> str:
+    def rewrite_token(token: re.Match[str]) -> str:
+        """Return a token's replacement. The stack `closings` has what each open bracket must be closed by."""
         text = token[0]
         if text.startswith(_OPENING):
             closings.append(")))")
@@ -53,4 +67,4 @@ def recoverable(sql: str) -> str:
             closings.append(")")
         return closings.pop() if text == ")" and closings else text
 
-    return _TOKENS.sub(rewritten, sql)
+    return _TOKENS.sub(rewrite_token, sql)

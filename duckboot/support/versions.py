@@ -19,7 +19,10 @@ _LENIENT = "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE"
 
 @contextmanager
 def lenient(connection: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Lets an open transaction outlive parser and binder errors, and so all of ours. See `stopping.recoverable`."""
+    """Within the block, let an open transaction survive parser and binder errors, and so all of ours.
+
+    DuckDB 2 needs a setting for that, which is put back afterwards. See also `stopping.recoverable`.
+    """
     if DUCKDB_1:  # which always does
         yield connection
         return
@@ -38,33 +41,37 @@ def lenient(connection: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyCo
 
 
 def as_globbed(path: str) -> str:
-    """The name that DuckDB gives a file which it found by a glob."""
+    """Return the name that DuckDB gives this file when it finds it by a glob. Version 1.5 puts ./ before it."""
     return os.path.join(os.curdir if DUCKDB_1 else "", os.path.normpath(path))
 
 
 def hidden_scan(connection: duckdb.DuckDBPyConnection, *view: str) -> str | None:
-    """ARROW_SCAN or PANDAS_SCAN if a view stands for a frame, and None if for a relation. 1.5 has SQL for neither."""
+    """Return ARROW_SCAN or PANDAS_SCAN if a view stands for a registered frame, and None if it stands for a relation.
+
+    DuckDB 1.5 keeps no SQL for either kind of view, so only the query plan tells them apart.
+    """
     [(_, plan)] = connection.execute(f"EXPLAIN (FORMAT json) FROM {'.'.join(map(identifier, view))}").fetchall()
     steps = set(re.findall(r'"name": "(\w+)', plan))
     return steps.pop() if steps in ({"ARROW_SCAN"}, {"PANDAS_SCAN"}) else None
 
 
 def unguarded_stream(connection: duckdb.DuckDBPyConnection, sql: str) -> str | None:
-    """A registered Arrow stream that the SQL names, be that through views. Finding it uses it up.
+    """Return the name of a registered Arrow stream that the SQL reads, directly or through views, or None.
 
-    DuckDB 2 refuses to scan one twice. In 1.5 the second scan gets whatever rows the first one left.
+    DuckDB 2 refuses to scan a stream twice, but in 1.5 the second scan silently gets whatever rows the first one left.
+    A stream is recognised by counting its rows twice, which uses it up, so the caller must then refuse the request.
     """
     if not DUCKDB_1:
         return None
     listing = "SELECT database_name, schema_name, view_name, sql FROM duckdb_views() WHERE NOT internal"
-    views, texts = connection.execute(listing).fetchall(), [sql]
-    while texts:
-        text = texts.pop()
+    views, to_search = connection.execute(listing).fetchall(), [sql]
+    while to_search:
+        text = to_search.pop()
         for view in [each for each in views if re.search(rf"(?<!\w){re.escape(each[2])}(?!\w)", text, re.I)]:
             views.remove(view)
             *path, definition = view
             if definition:
-                texts.append(definition)
+                to_search.append(definition)
             elif hidden_scan(connection, *path):
                 count = f"SELECT count(*) FROM {'.'.join(map(identifier, path))}"
                 if connection.execute(count).fetchall() != connection.execute(count).fetchall():

@@ -1,4 +1,8 @@
-"""The runs of SQL statements in progress. DuckDB does not tell a UDF that its statement failed or was interrupted."""
+"""The runs that SQL statements have in progress, and how they are stopped.
+
+One statement calls several UDFs, which find their shared run here by its number. DuckDB does not tell a UDF that its
+statement failed or was interrupted, so this module must also notice which runs are over.
+"""
 
 import itertools
 import signal
@@ -22,7 +26,7 @@ from duckboot.sources import access
 
 @dataclass(frozen=True)
 class StartingStatement:
-    """The statement that began a run."""
+    """The statement that began a run: the ticket that names its connection, and DuckDB's id for the query."""
 
     ticket: str
     query: int
@@ -40,9 +44,10 @@ _interrupts = 0
 
 
 def started(run: Run | QueryRun, origin: StartingStatement) -> int:
-    """The run's number.
+    """Record a new run, and return the number by which the statement's later UDFs find it.
 
-    A connection runs one statement at a time, so the runs of its earlier ones are over, as are a closed connection's.
+    Runs that failed statements left behind are dropped here. A connection runs one statement at a time, so the runs of
+    its earlier statements are over, as are those of a closed connection.
     """
     _stop(lambda other: other.query != origin.query if other.ticket == origin.ticket else _is_closed(other.ticket))
     RUNS[number := next(_numbers)] = run, origin
@@ -51,7 +56,10 @@ def started(run: Run | QueryRun, origin: StartingStatement) -> int:
 
 @contextmanager
 def resumed(number: int, last: bool = False) -> Iterator[Run]:
-    """The run, which is let go after its `last` step. A failure ends the statement, and so all of its runs."""
+    """Yield the run with this number for one UDF to work on, and forget it if this is its `last` step.
+
+    A failure ends the statement, so it stops all of that statement's runs. A stopped run raises what stopped it.
+    """
     if (entry := RUNS.get(number)) is None:
         raise DuckbootError(dict(_failures.copy()).get(number, _STOPPED))
     try:
@@ -68,11 +76,12 @@ def resumed(number: int, last: bool = False) -> Iterator[Run]:
 
 
 def meters() -> list[Meter]:
+    """Return the progress meter of every run in progress."""
     return [run.meter for run, _ in list(RUNS.values())]
 
 
 def heed_interrupts(ticket: str) -> None:
-    """Makes Ctrl-C stop this connection's runs, if it is the main thread that waits for them.
+    """Make Ctrl-C stop the runs of this ticket's connection, if it is the main thread that waits for them.
 
     DuckDB stops a statement only between calls of a UDF, and one call may resample for minutes.
     """
@@ -86,7 +95,7 @@ def heed_interrupts(ticket: str) -> None:
 
 
 def until_interrupted() -> Callable[[float], None]:
-    """A job's `advance` for a UDF that has no run. It raises once Ctrl-C has been pressed."""
+    """Return a progress callback that raises once Ctrl-C has been pressed, for a UDF that has no run to stop."""
     before = _interrupts
 
     def advance(share: float) -> None:
@@ -98,11 +107,12 @@ def until_interrupted() -> Callable[[float], None]:
 
 @dataclass(frozen=True)
 class _Interrupt:
-    """Does what the earlier handler did. Only if that raises does the statement end, and its runs with it."""
+    """This handler of Ctrl-C wraps the one that was installed before it."""
 
     earlier: Callable[[int, FrameType | None], Any]
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
+        """Call the earlier handler. If it raises, the main thread's statement will end, so stop its runs too."""
         global _interrupts
         try:
             self.earlier(number, frame)
@@ -113,6 +123,7 @@ class _Interrupt:
 
 
 def _stop(chosen: Callable[[StartingStatement], bool], cause: str | None = None) -> None:
+    """Stop and forget each run whose statement is `chosen`, and keep the cause for its other UDFs to raise."""
     for number, (run, origin) in list(RUNS.items()):
         if chosen(origin):
             run.meter.stop(cause or _STOPPED)
@@ -121,6 +132,7 @@ def _stop(chosen: Callable[[StartingStatement], bool], cause: str | None = None)
 
 
 def _is_closed(ticket: str) -> bool:
+    """Return whether the ticket's connection has been closed or collected."""
     try:
         access.caller(ticket).cursor().close()
     except (DuckbootError, duckdb.ConnectionException):

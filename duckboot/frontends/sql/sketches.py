@@ -17,6 +17,7 @@ from duckboot.sources import access, resolve
 
 
 def compile_call(verb: str, call: str) -> str:
+    """Return the statement that a call of boot_sketch stands for. `call` has the macro's arguments as JSON."""
     options = json.loads(call)
     source, metrics, caller = options.pop("source"), options.pop("metrics"), access.caller(options.pop("caller"))
     spec, keys = building.requested(metrics, options), keys_among(options)
@@ -27,6 +28,10 @@ def compile_call(verb: str, call: str) -> str:
 
 
 def places(requests: pa.Array, surveys: pa.Array) -> pa.Array:
+    """Return, as one list, the position in a stored sketch of each sum that a request needs.
+
+    `requests` holds the request as JSON, and `surveys` what the statement found the sketch to contain.
+    """
     options = json.loads(requests[0].as_py())
     metrics, given = options.pop("metrics"), {name: value for name, value in options.items() if value}
     spec = build("compare" if "variant" in given else "ci", metrics, given)

@@ -13,17 +13,17 @@ from duckboot.support.interfaces import speaking
 
 @dataclass(frozen=True)
 class Udf:
-    """Without `parameters` it takes arguments of any type. One that is not `pure` runs exactly once for each row.
+    """A Python function that DuckDB calls, with its SQL types.
 
-    DuckDB wraps a UDF's exception in a preamble and a traceback. So SQL gets an outcome, which holds the function's
-    value or the message of its failure, and `stopping.value_of` raises that.
+    DuckDB wraps a UDF's exception in a preamble and a traceback. So SQL gets an outcome in its place: a struct with the
+    function's value or the message of its failure, which `stopping.value_of` raises as it is.
     """
 
     function: Callable[..., Any]
     returns: str
-    parameters: list[Any] | None = None
-    arrow: bool = True
-    pure: bool = False
+    parameters: list[Any] | None = None  # None takes arguments of any type
+    arrow: bool = True  # takes and returns Arrow arrays, and not single values
+    pure: bool = False  # DuckDB may cache or repeat a pure function; any other runs exactly once for each row
 
     @property
     def outcome_type(self) -> str:
@@ -31,8 +31,11 @@ class Udf:
 
     @cached_property
     def outcome(self) -> Callable[..., Any]:
+        """The function that DuckDB is given, which returns a user's error as data and does not raise it."""
+
         @wraps(self.function)  # DuckDB reads the signature
         def outcome(*arguments: Any) -> Any:
+            """Call the function, and return a struct of its `value` and its `failure`, one of which is NULL."""
             try:
                 with speaking("sql"):
                     value = self.function(*arguments)

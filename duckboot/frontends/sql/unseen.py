@@ -24,18 +24,23 @@ CURE = "Use duckboot.query in Python, or duckboot query in the shell."
 
 @dataclass(frozen=True)
 class Outline:
-    names: list[str]
+    """What `boot_query` must know of a query to write its statement, before any row is read."""
+
+    names: list[str]  # of the result's columns
     metrics: list[int]  # the positions of the columns that depend on the sample
     unseen: list[str]  # the tables that the statement must hand over
     text: str  # the query as DuckDB can run it
 
 
 @dataclass
-class _Guessing(Catalog):
+class _GuessingCatalog(Catalog):
+    """This catalog guesses at the tables that its cursor cannot see, and records their names in `unseen`."""
+
     guessed: list[str] = field(default_factory=list)
     unseen: dict[str, None] = field(default_factory=dict)
 
     def columns(self, table: Node) -> list[str]:
+        """Return the names of a table's columns. A table that the cursor cannot see is given the guessed ones."""
         try:
             return super().columns(table)
         except duckdb.CatalogException:
@@ -58,12 +63,16 @@ class _Guessing(Catalog):
 
 
 def outline(cursor: duckdb.DuckDBPyConnection, request: Querying) -> Outline:
+    """Return the query's columns, which of them are metrics, and the tables that the cursor cannot see.
+
+    If a table is missing, it may be the caller's temporary one, so the query is read again with its columns guessed.
+    """
     try:
         plan = plan_query(request, Catalog(cursor))
         return Outline(plan.names, plan.metrics, [], expand_own_aggregates(request.text, plan.reading.catalog))
     except duckdb.CatalogException as error:
         missing = str(error).splitlines()[0].partition("Error: ")[2].rstrip("!.")
-    catalog = _Guessing(cursor, guessed=_likely_columns(parse_query(request.text, "The query"), request))
+    catalog = _GuessingCatalog(cursor, guessed=_likely_columns(parse_query(request.text, "The query"), request))
     try:
         columns = outline_query(request, catalog).result.columns
     except (UsageError, duckdb.Error) as error:
@@ -71,24 +80,24 @@ def outline(cursor: duckdb.DuckDBPyConnection, request: Querying) -> Outline:
         raise UsageError(f"boot_query cannot see all that this query reads ({missing}). {CURE}{reason}") from None
     if not catalog.unseen:
         raise UsageError(f"boot_query cannot see into a temporary macro ({missing}). {CURE}")
-    metrics = [place for place, each in enumerate(columns) if each.measures]
+    metrics = [position for position, column in enumerate(columns) if column.measures]
     return Outline(
-        [each.name for each in columns], metrics, list(catalog.unseen), expand_own_aggregates(request.text, catalog)
+        [column.name for column in columns], metrics, list(catalog.unseen), expand_own_aggregates(request.text, catalog)
     )
 
 
 def _likely_columns(query: Node, request: Querying) -> list[str]:
-    """Every name that the query reads, but for those that it only gives to its own results."""
+    """Return the columns that an unseen table may have: every name that the query reads, except its own aliases."""
     nodes = list(syntax.walk_parts(query))
     expressions = list(filter(syntax.is_expression, nodes))
     names = [*request.spec.sampling.unit, *request.spec.sampling.strata]
-    names += [name for each in nodes if syntax.kind(each) == "JOIN" for name in syntax.join(each).using]
-    names += [path[-1] for each in expressions if (path := syntax.column_path(each))[1:]]
-    aliases = {syntax.alias(each).lower() for each in expressions}
-    for each in expressions:
-        own = syntax.alias(each).lower()
-        names += [name for name in _names_in(each) if name.lower() == own] if own else []
-        names += [name for name in syntax.column_path(each)[:1] if name.lower() not in aliases]
+    names += [name for node in nodes if syntax.kind(node) == "JOIN" for name in syntax.join(node).using]
+    names += [path[-1] for path in map(syntax.column_path, expressions) if len(path) > 1]
+    aliases = {syntax.alias(expression).lower() for expression in expressions}
+    for expression in expressions:
+        if alias := syntax.alias(expression).lower():  # in `sum(x) AS x`, x is a column as well as an alias
+            names += [name for name in _names_in(expression) if name.lower() == alias]
+        names += [name for name in syntax.column_path(expression)[:1] if name.lower() not in aliases]
     return list({name.lower(): name for name in names}.values())
 
 
@@ -97,10 +106,15 @@ def _names_in(node: Node) -> list[str]:
 
 
 def _likely_type(node: Node) -> str:
+    """Guess the SQL type of an aggregate over an unseen table, since only a number can be a metric.
+
+    Aggregates are taken to give numbers, except those that pick one value: `min` or `max` of what is named like a date
+    gives a date, and the likes of `any_value` give text.
+    """
     name = canonical(node)
     if name not in PICKING or any(find_aggregates(*syntax.children(node))):
         return "DOUBLE"
     if name not in ("min", "max"):
         return "VARCHAR"
-    is_date = any(is_named_date(each) or each.lower().endswith(("_at", "ts", "time")) for each in _names_in(node))
+    is_date = any(is_named_date(column) or column.lower().endswith(("_at", "ts", "time")) for column in _names_in(node))
     return "DATE" if is_date else "DOUBLE"
