@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from scipy.signal import lfilter
 
 import duckboot
-from duckboot.frontends.commands.check import command
+from duckboot.frontends.commands.verbs import check_command
 from duckboot.request.tuning import Tuning
 from duckboot.sources import Source
 from duckboot.tools.check import dependence, quick_findings
@@ -238,9 +238,11 @@ def test_the_command_prints_writes_and_fails(tmp_path):
     path, written = str(tmp_path / "events.parquet"), tmp_path / "found.json"
     duckdb.from_arrow(pa.table(events("\x1b[2J_id"))).to_parquet(path)
     arguments = [path, "-m", "avg(x)", "--variant", "arm", "--resamples", "2000"]
-    shown = CliRunner().invoke(command, arguments, color=True)
+    shown = CliRunner().invoke(check_command, arguments, color=True)
     assert shown.exit_code == 0
     assert "repeated_id" in shown.stdout and "\x1b" not in shown.stdout
-    assert CliRunner().invoke(command, [*arguments, "-o", str(written), "--fail-on", "repeated_id"]).exit_code == 3
+    assert (
+        CliRunner().invoke(check_command, [*arguments, "-o", str(written), "--fail-on", "repeated_id"]).exit_code == 3
+    )
     assert json.loads(written.read_text())[0]["widening"] > 2
-    assert "'repeated_id'" in str(CliRunner().invoke(command, [*arguments, "--fail-on", "repeated"]).exception)
+    assert "'repeated_id'" in str(CliRunner().invoke(check_command, [*arguments, "--fail-on", "repeated"]).exception)

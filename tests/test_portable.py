@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import duckboot
-from duckboot.frontends.commands.install import command
+from duckboot.frontends.commands.sql import install_command
 from duckboot.support.quoting import identifier, literal
 
 SCRIPT = Path(__file__).parents[1] / "sql" / "portable.sql"
@@ -198,7 +198,7 @@ def test_installed_macros_work_in_a_process_without_duckboot(tmp_path):
     db = str(tmp_path / "shop.duckdb")
     with duckdb.connect(db) as connection:
         connection.execute("CREATE TABLE orders AS SELECT range AS x FROM range(1000)")
-    assert [CliRunner().invoke(command, [db]).exit_code for _ in range(2)] == [0, 0]
+    assert [CliRunner().invoke(install_command, [db]).exit_code for _ in range(2)] == [0, 0]
     program = """
 import json, sys
 sys.modules["duckboot"] = None
@@ -213,5 +213,5 @@ print(json.dumps(duckdb.connect(sys.argv[1], read_only=True).sql("FROM portable_
 def test_install_refuses_a_data_file_and_leaves_it_alone(tmp_path):
     path = tmp_path / "orders.csv"
     path.write_text("x\n1\n")
-    assert isinstance(CliRunner().invoke(command, [str(path)]).exception, duckboot.DuckbootError)
+    assert isinstance(CliRunner().invoke(install_command, [str(path)]).exception, duckboot.DuckbootError)
     assert path.read_text() == "x\n1\n"

@@ -14,7 +14,7 @@ from logs import simulated
 from scipy import stats
 
 import duckboot
-from duckboot.frontends.commands.power import command
+from duckboot.frontends.commands.verbs import power_command
 from duckboot.tools.power import splits
 
 N = 4000
@@ -178,13 +178,13 @@ def test_the_command_gives_the_numbers_of_python(tmp_path):
     duckdb.from_arrow(pa.table(PAST)).to_parquet(path)
     arguments = [path, "-m", "avg(x)", "--lift", "0.3", "--splits", "20"]
     row = planned(data=path, lift=0.3, splits=20)
-    assert f"{row.units:,} in all" in CliRunner().invoke(command, arguments).stdout
-    [printed] = json.loads(CliRunner().invoke(command, [*arguments, "--format", "json"]).stdout)
+    assert f"{row.units:,} in all" in CliRunner().invoke(power_command, arguments).stdout
+    [printed] = json.loads(CliRunner().invoke(power_command, [*arguments, "--format", "json"]).stdout)
     assert (printed["units"], printed["false_positive_rate"]) == (row.units, row.false_positive_rate)
 
 
 def test_the_options_load_no_heavy_library():
-    program = "import sys, duckboot.frontends.commands.power\n"
+    program = "import sys, duckboot.frontends.commands.verbs\n"
     program += "sys.exit(bool({'numpy', 'duckdb', 'pyarrow'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 

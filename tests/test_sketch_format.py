@@ -18,7 +18,7 @@ from pyarrow import parquet
 
 import duckboot
 from duckboot import DuckbootError
-from duckboot.frontends.commands import Commands, ci, sketch
+from duckboot.frontends.commands import Commands, sketch, verbs
 
 FIXTURE = Path(__file__).parent / "fixtures" / "sketch-v1.parquet"
 METRICS = [
@@ -136,7 +136,7 @@ def test_awkward_names_stay_text():
 
 
 def run(line, status=0):
-    group = click.group(cls=Commands, commands=[sketch.command, ci.command])(lambda: None)
+    group = click.group(cls=Commands, commands=[sketch.sketch_command, verbs.ci_command])(lambda: None)
     outcome = CliRunner().invoke(group, shlex.split(line), catch_exceptions=False)
     assert outcome.exit_code == status, outcome.output
     return outcome

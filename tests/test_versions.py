@@ -21,7 +21,7 @@ from versions import DUCKDB_1, NEED_DUCKDB_2, only_duckdb_1
 
 import duckboot
 from benchmarks.coverage.shop import QUERIES, shop
-from duckboot.frontends.commands.install import command as install
+from duckboot.frontends.commands.sql import install_command
 
 ROOT = Path(__file__).parents[1]
 
@@ -97,7 +97,7 @@ def test_duckdb_1_can_use_a_database_that_duckdb_2_installed_into(other, tmp_pat
     if DUCKDB_1:
         other(ROOT / "cli.py", "install", db)
     else:
-        assert CliRunner().invoke(install, [db]).exit_code == 0
+        assert CliRunner().invoke(install_command, [db]).exit_code == 0
     assert execute(USE if exists else f"{MAKE}; {USE}") == "[(199.5, 2.0, 34950.0, 1.0, True, True)]"
 
 

@@ -1,1 +1,5 @@
-"""The other ways in: SQL functions and the command line."""
+"""The ways into duckboot other than its Python functions.
+
+- `commands/` is the command line.
+- `sql/` has the `boot_` functions that `register` gives to a DuckDB connection.
+"""

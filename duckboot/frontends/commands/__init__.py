@@ -1,7 +1,16 @@
-"""The duckboot command.
+"""The `duckboot` command line. This file finds the command that was named, and turns errors into an exit status.
 
-A command is a module here that defines `command`, and a line in COMMANDS. So that `--help` is quick, these modules
-import DuckDB, NumPy, Arrow, rich and matplotlib only inside functions.
+- `parameters.py` makes click's options from those that the library declares.
+- `connections.py` opens what a command works on: DuckDB, a Dask cluster or a warehouse.
+- `output.py` writes a command's rows to standard output, files and tables.
+- `analysis.py` runs one analysis, and applies `--fail-on` to its result.
+- `verbs.py` has `ci`, `compare`, `forecast`, `query`, `check` and `power`.
+- `sketch.py` has `sketch`.
+- `run.py` has `run`, and reads its TOML file of saved analyses.
+- `sql.py` has `sql` and `install`.
+
+To add a command, define `NAME_command` in one of these files and list it in COMMANDS. So that `--help` is quick, the
+files import DuckDB, NumPy, Arrow, rich and matplotlib only inside functions.
 """
 
 import errno
@@ -20,7 +29,14 @@ from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.support.credentials import without_passwords
 from duckboot.support.interfaces import speaking
 
-COMMANDS = ("ci", "compare", "query", "forecast", "check", "power", "sketch", "run", "sql", "install")
+# The module that defines each command.
+COMMANDS = {
+    **dict.fromkeys(("ci", "compare", "query", "forecast", "check", "power"), "verbs"),
+    "sketch": "sketch",
+    "run": "run",
+    "sql": "sql",
+    "install": "sql",
+}
 DATA_FAULT, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
 EXAMPLES = """\b
@@ -40,9 +56,10 @@ Shell completion, in ~/.bashrc (likewise zsh_source, fish_source):
 
 
 class Commands(click.Group):
-    """Loads a command when it is named, and turns the errors that a user can cause into a message and a status."""
+    """This group loads a command when it is named, and turns a user's errors into a message and a status."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Parse the arguments, and keep them as typed, so that a report can show the command that made it."""
         ctx.meta["arguments"] = list(args)
         return super().parse_args(ctx, args)
 
@@ -50,8 +67,11 @@ class Commands(click.Group):
         return sorted(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        for each in [name] if name in COMMANDS else COMMANDS:  # click suggests a name from among those loaded
-            self.add_command(import_module(f"{__name__}.{each}").command)
+        """Load the named command. For an unknown name load them all, so that click can suggest the nearest."""
+        to_load = [name] if name in COMMANDS else list(COMMANDS)
+        for command in to_load:
+            module = import_module(f"{__name__}.{COMMANDS[command]}")
+            self.add_command(getattr(module, f"{command}_command"))
         return super().get_command(ctx, name)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
@@ -61,6 +81,7 @@ class Commands(click.Group):
         return name, command, arguments
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Run the command. If it fails, print a message with no traceback or password, and exit with a status."""
         try:
             with speaking("shell"):
                 return super().invoke(ctx)
@@ -80,7 +101,7 @@ class Commands(click.Group):
 
 
 def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
-    """Of an option that takes one value, click would keep the last and drop the others."""
+    """Raise if an option that takes one value is given twice, since click would silently keep only the last."""
     parser = command.make_parser(click.Context(command, resilient_parsing=True, ignore_unknown_options=True))
     _, _, given = parser.parse_args(list(arguments))
     for option in given:
@@ -100,6 +121,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    """Set up the process for one short run, and run the command line. The `duckboot` script calls this."""
     # A scheduler stops a job with SIGTERM; as an interrupt, it too removes the temporary files.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -1,4 +1,4 @@
-"""What `ci`, `compare` and `run` share: a job from its request to its exit status."""
+"""One analysis on the command line, from its options to its outputs and its exit status."""
 
 import shlex
 from collections.abc import Iterable, Sequence
@@ -9,18 +9,25 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import duckboot
-from duckboot.frontends.commands.cluster import cluster, scheduler_option
-from duckboot.frontends.commands.database import Database, database_options
-from duckboot.frontends.commands.output import RESULT_KINDS, TABLE_KINDS, Output, kind_of, output_options
+from duckboot.frontends.commands.connections import (
+    Database,
+    WarehouseOptions,
+    dask_client,
+    database_options,
+    run_in_warehouse,
+    scheduler_option,
+    warehouse_options,
+    without_url,
+)
+from duckboot.frontends.commands.output import RESULT_KINDS, TABLE_KINDS, Output, file_format, output_options
 from duckboot.frontends.commands.parameters import (
     Decorator,
     declared_options,
     metric_option,
     reading_options,
     source_argument,
-    stacked,
+    stack_options,
 )
-from duckboot.frontends.commands.warehouse import Remote, in_warehouse, warehouse_options, without_url
 from duckboot.notes import Note
 from duckboot.notes.flags import FLAGS
 from duckboot.report.wording import visible
@@ -34,16 +41,18 @@ if TYPE_CHECKING:
 
     from duckboot.report.document import Exhibit
 
-FAILED = 3
+CONDITION_MET = 3  # the exit status for --fail-on
 VERDICTS = ("higher", "lower", "better", "worse", "non_inferior", "inconclusive", "invalid")
 # The decision that each word of --fail-on stands for. A bare inconclusive is the verdict alone: guardrails that all
 # hold ship nothing, and must not fail a job that waits for them.
-DECIDED = {word: word for word in ("ship", "reject", "continue", "invalid")}
-DECIDED |= {f"decision={word}": word for word in (*DECIDED, "inconclusive")}
+DECISIONS = {word: word for word in ("ship", "reject", "continue", "invalid")}
+DECISIONS |= {f"decision={word}": word for word in (*DECISIONS, "inconclusive")}
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """An analysis is one call of `ci`, `compare` or `forecast`, from the command line or from a TOML file."""
+
     verb: str
     source: str
     metrics: Any
@@ -51,22 +60,25 @@ class Analysis:
     name: str | None = None
     title: str | None = None
     feeds: tuple[Feed, ...] = ()  # where the metrics come from, if from several sources
-    titles: dict[str, str] = field(default_factory=dict)  # of its metrics
-    remote: Remote = field(default_factory=Remote)
+    titles: dict[str, str] = field(default_factory=dict)  # what a report calls each metric, by the metric's name
+    remote: WarehouseOptions = field(default_factory=WarehouseOptions)
 
     def spec(self) -> Spec:
-        """The request, checked without reading any data."""
+        """Return the request, checked without reading any data."""
         return build(self.verb, self.metrics, reading_among(self.options)[1])
 
     def sources(self) -> list[str]:
-        return [
-            self.source,
-            *(each.source for each in self.feeds[1:]),
-            *filter(None, [self.options.get("assignments")]),
-        ]
+        """Return every source that the analysis reads, so that no output is allowed to overwrite one."""
+        sources = [self.source, *(feed.source for feed in self.feeds[1:])]
+        if assignments := self.options.get("assignments"):
+            sources.append(assignments)
+        return sources
 
     def run(self, connection: "DuckDBPyConnection", checks: bool, client: Any = None) -> "Exhibit":
-        """`checks` adds the cheap checks of the assumptions."""
+        """Run the analysis, and return its result with its titles, as one section of a report.
+
+        `checks` adds the quick check for autocorrelation. `client` is a Dask client, if a cluster is to do the work.
+        """
         from duckboot.report.document import Exhibit
 
         result, findings = self._result(connection, checks, client)
@@ -74,13 +86,14 @@ class Analysis:
         return Exhibit(result, self.name, self.title, findings)
 
     def _result(self, connection: "DuckDBPyConnection", checks: bool, client: Any) -> tuple[Any, list[Note]]:
+        """Return the result and the quick check's notes, from a warehouse, from several sources or from one."""
         from duckboot.sources import opened
 
         reading = reading_among(self.options)[0]
         if self.remote and self.feeds:
             raise UsageError("In a warehouse, an analysis has one source. Give each source an analysis of its own.")
         if self.remote:
-            return in_warehouse(self.verb, self.source, self.metrics, self.options, connection, client, self.remote)
+            return run_in_warehouse(self.verb, self.source, self.metrics, self.options, connection, client, self.remote)
         if self.feeds:
             from duckboot.api.feeds import across
 
@@ -110,7 +123,10 @@ fail_on_option = click.option(
 
 
 def analysis_options(verb: str) -> Decorator:
-    return stacked(
+    """Return a decorator that gives `ci`, `compare` or `forecast` all of its arguments and options."""
+    # A forecast needs each period's value, which neither a cluster's sketch nor a warehouse's cells keep.
+    elsewhere = [] if verb == "forecast" else [scheduler_option, warehouse_options]
+    return stack_options(
         source_argument,
         metric_option,
         declared_options(Spec, verb),
@@ -119,13 +135,12 @@ def analysis_options(verb: str) -> Decorator:
         replicates_option,
         click.option("--show-sql", is_flag=True, help="Print the generated SQL in place of the table."),
         fail_on_option,
-        *[scheduler_option] * (verb != "forecast"),  # a series needs its periods, which a sketch does not keep
-        *[warehouse_options] * (verb != "forecast"),
+        *elsewhere,
         database_options,
     )
 
 
-def analyse(
+def run_analysis_command(
     verb: str,
     source: str,
     metrics: tuple[str, ...],
@@ -135,46 +150,59 @@ def analyse(
     fail_on: tuple[str, ...],
     database: Database,
     scheduler: str | None = None,
-    remote: Remote | None = None,
+    remote: WarehouseOptions | None = None,
     **options: Any,
 ) -> None:
-    """The body of `ci`, `compare` and `forecast`."""
-    job = Analysis(verb, source, metrics, options, remote=remote or Remote())
-    check_conditions(fail_on, [job.spec()])
-    files = {} if replicates is None else {replicates: kind_of(replicates, TABLE_KINDS)}
+    """Carry out `ci`, `compare` or `forecast`: run the analysis, write its outputs, and apply --fail-on."""
+    analysis = Analysis(verb, source, metrics, options, remote=remote or WarehouseOptions())
+    check_conditions(fail_on, [analysis.spec()])
+    replicate_files = {} if replicates is None else {replicates: file_format(replicates, TABLE_KINDS)}
 
-    with output.opened(database, job.sources(), also_written=files) as connection, cluster(scheduler) as client:
-        part = job.run(connection, output.for_people, client)
-        result: Any = part.rows
-        deliver(part, output, connection, files, quiet=show_sql and not output.format)
+    with (
+        output.opened(database, analysis.sources(), also_written=replicate_files) as connection,
+        dask_client(scheduler) as client,
+    ):
+        exhibit = analysis.run(connection, output.for_people, client)
+        result: Any = exhibit.rows
+        deliver(exhibit, output, connection, replicate_files, quiet=show_sql and not output.format)
         if show_sql:
             click.echo(visible(result.sql, keep="\n\t"), err=output.format is not None)
-    fail_if(fail_on, [part])
+    apply_fail_on(fail_on, [exhibit])
 
 
 def deliver(
-    part: "Exhibit", output: Output, connection: "DuckDBPyConnection", files: dict[str, str], quiet: bool = False
+    exhibit: "Exhibit",
+    output: Output,
+    connection: "DuckDBPyConnection",
+    replicate_files: dict[str, str],
+    quiet: bool = False,
 ) -> None:
-    """`files` has the format of each file for the replicates."""
+    """Write a result to its outputs, and its replicates to `replicate_files`, which maps each path to its format.
+
+    With `quiet`, standard output gets no table.
+    """
     from duckboot.report.document import Document, Exhibit
 
-    result: Any = part.rows
-    extra = {path: partial(Document([Exhibit(result.replicates())]).write, kind) for path, kind in files.items()}
-    output.deliver(Document([part], command_line()), connection, extra, quiet)
+    result: Any = exhibit.rows
+    extra = {
+        path: partial(Document([Exhibit(result.replicates())]).write, kind) for path, kind in replicate_files.items()
+    }
+    output.deliver(Document([exhibit], command_line()), connection, extra, quiet)
 
 
 def command_line() -> str:
+    """Return the command as it was typed, without any credentials, for a report to show."""
     return shlex.join(["duckboot", *without_url(click.get_current_context().meta.get("arguments", ()))])
 
 
 def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:
-    """Refuses a condition that could never be met, since the job would then pass for ever."""
+    """Raise if a word of --fail-on is unknown or could never occur, since a scheduled job would then always pass."""
     if not conditions:
         return
 
-    possible = {verdict for spec in specs for verdict in _verdicts(spec)}
+    possible = {verdict for spec in specs for verdict in _possible_outcomes(spec)}
     for condition in conditions:
-        known = [*FLAGS, *VERDICTS, *DECIDED]
+        known = [*FLAGS, *VERDICTS, *DECISIONS]
         if condition not in known:
             raise UsageError(
                 f"--fail-on knows no flag, verdict or decision {condition!r}. {suggestion(condition, known)}"
@@ -184,41 +212,52 @@ def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:
                 f"--fail-on {condition} could never occur here. Only compare gives verdicts: higher or lower for a "
                 "metric without a goal, better or worse with one, and non_inferior with a margin."
             )
-        if condition in DECIDED and condition not in possible:
+        if condition in DECISIONS and condition not in possible:
             raise UsageError(
                 f"--fail-on {condition} could never occur here. A decision needs [[goals]], and continue "
                 "[[sequential]]."
             )
 
 
-def _verdicts(spec: Spec) -> Iterable[str]:
+def _possible_outcomes(spec: Spec) -> Iterable[str]:
+    """Yield the verdicts and decisions that this request could give, as --fail-on names them."""
+    goals = spec.decision.goals or {}
     if spec.verb == "compare":
         yield from ("inconclusive", "invalid")
-        yield from ("higher", "lower") if len(spec.decision.goals or ()) < len(spec.metrics) else ()
-        yield from ("better", "worse") if spec.decision.goals else ()
-        yield from ("non_inferior",) if spec.decision.margins else ()
-    if spec.decision.goals:
-        yield from (word for word, decision in DECIDED.items() if decision != "continue" or spec.population.sequential)
+        if len(goals) < len(spec.metrics):
+            yield from ("higher", "lower")
+        if goals:
+            yield from ("better", "worse")
+        if spec.decision.margins:
+            yield "non_inferior"
+    if goals:
+        yield from (
+            word for word, decision in DECISIONS.items() if decision != "continue" or spec.population.sequential
+        )
 
 
-def fail_if(conditions: Sequence[str], parts: Sequence["Exhibit"]) -> None:
-    """Exits with status 3 if a row meets a condition. The outputs have been written by then."""
+def apply_fail_on(conditions: Sequence[str], exhibits: Sequence["Exhibit"]) -> None:
+    """Exit with status 3 if any row meets a condition of --fail-on. Call it after the outputs are written."""
     if not conditions:
         return
-    results: list[Any] = [part.rows for part in parts]
-    marks = [_marks(result.spec, row) for result in results for row in result.long.latest()]
-    counts = {condition: sum(condition in each for each in marks) for condition in conditions}
-    fail_for([f"{condition} in {counted(count, 'row')}" for condition, count in counts.items() if count])
+    results: list[Any] = [exhibit.rows for exhibit in exhibits]
+    met_by_row = [_conditions_met(result.spec, row) for result in results for row in result.long.latest()]
+    counts = {condition: sum(condition in met for met in met_by_row) for condition in conditions}
+    exit_if_met([f"{condition} in {counted(count, 'row')}" for condition, count in counts.items() if count])
 
 
-def _marks(spec: Spec, row: Any) -> set[str | None]:
-    """The words that a row meets. Beside an overall decision, a segment's does not count."""
+def _conditions_met(spec: Spec, row: Any) -> set[str | None]:
+    """Return the words of --fail-on that a row meets: its flags, its verdict and its decision.
+
+    Where there is an overall row, only its decision counts, and not a segment's.
+    """
     decides = spec.decision.goals and ("overall" in row.flags or not spec.population.heterogeneity)
-    decided = [word for word, decision in DECIDED.items() if decides and decision == row.decision]
+    decided = [word for word, decision in DECISIONS.items() if decides and decision == row.decision]
     return {*row.flags, getattr(row, "verdict", None), *decided}
 
 
-def fail_for(met: Sequence[str]) -> None:
+def exit_if_met(met: Sequence[str]) -> None:
+    """Print the conditions of --fail-on that were met and exit with status 3, if there are any."""
     if met:
         click.echo(f"Failed: {', '.join(met)}.", err=True)
-        click.get_current_context().exit(FAILED)
+        click.get_current_context().exit(CONDITION_MET)

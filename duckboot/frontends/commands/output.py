@@ -1,21 +1,21 @@
-"""Where a command's rows go: standard output, files and tables."""
+"""Where a command's rows go. Files and tables appear whole or not at all, and never replace an input."""
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from duckboot.frontends.commands.database import Database
-from duckboot.frontends.commands.files import Writer, check_paths, staged
-from duckboot.frontends.commands.parameters import Decorator, bundled
-from duckboot.frontends.commands.tables import check_table, store
+from duckboot.frontends.commands.connections import Database
+from duckboot.frontends.commands.parameters import Decorator, bundle_options
 from duckboot.report.wording import visible
-from duckboot.request.errors import UsageError, listing
+from duckboot.request.errors import DuckbootError, UsageError, listing
+from duckboot.support.quoting import identifier
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -27,12 +27,13 @@ if TYPE_CHECKING:
 FORMATS = {"table": "table", "json": "json", "csv": "csv", "markdown": "md"}
 TABLE_KINDS = ("csv", "json", "parquet", "md")
 RESULT_KINDS = (*TABLE_KINDS, "html", "png", "svg")
-HOLD_SEVERAL = ("table", "json", "md", "html")
+HOLD_SEVERAL = ("table", "json", "md", "html")  # the formats that can hold several analyses
 NAME = "{name}"
+Writer = Callable[[BinaryIO], object]  # writes one output to an open file
 
 
-def kind_of(path: str, kinds: Sequence[str]) -> str:
-    """The format that a file's extension asks for."""
+def file_format(path: str, kinds: Sequence[str]) -> str:
+    """Return the format that a file's extension asks for, or raise if it is not one of `kinds`."""
     kind = os.path.splitext(path)[1][1:].lower()
     if kind not in kinds:
         raise UsageError(f"Cannot tell the format of {path!r}. End its name with {listing(f'.{k}' for k in kinds)}.")
@@ -41,9 +42,12 @@ def kind_of(path: str, kinds: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Output:
-    """A command works inside `opened`, and there calls `deliver` with a Document of its results or Arrow tables."""
+    """The options that say where a command's rows go.
 
-    kinds: tuple[str, ...]
+    A command does its work inside `opened`, which checks the outputs first, and there calls `deliver` with the rows.
+    """
+
+    kinds: tuple[str, ...]  # the formats of file that this command can write
     format: str | None = None
     paths: tuple[str, ...] = ()
     into: str | None = None
@@ -53,11 +57,14 @@ class Output:
     @property
     def printed(self) -> str | None:
         """The format for standard output, which gets a table unless the rows go elsewhere."""
-        return FORMATS[self.format] if self.format else None if self.paths or self.into else "table"
+        if self.format:
+            return FORMATS[self.format]
+        return None if self.paths or self.into else "table"
 
     @property
     def for_people(self) -> bool:
-        written = (kind_of(path, self.kinds) for path in self.paths)
+        """True if a person will read some output. Only then are the quick checks worth their time."""
+        written = (file_format(path, self.kinds) for path in self.paths)
         return self.printed in ("table", "md") or any(kind in ("md", "html") for kind in written)
 
     @contextmanager
@@ -71,20 +78,25 @@ class Output:
         also_written: Iterable[str] = (),
         writes: bool = False,
     ) -> Iterator["DuckDBPyConnection"]:
-        """Connects, having refused any output that cannot be written. `names` are those of several results."""
+        """Yield a connection to the database, having refused any output that cannot be written or is also an input.
+
+        `names` are those of the analyses, if there are several. `also_read` and `also_written` are other files that the
+        command uses, and `writes` says that it changes the database even without --into.
+        """
         self._check(database, names)
         sources = list(sources)
         if sources.count("-") > 1:
             raise UsageError("Standard input can be the source or the assignments, not both. Name a file for one.")
-        outputs = [path for template in self.paths for path in _spread(template, names)] + list(also_written)
+        outputs = [path for template in self.paths for path in _expand_template(template, names)] + list(also_written)
         if outputs:
             from duckboot.sources import files_of
 
             read = [file for source in sources for file in files_of(source)]
             check_paths(outputs, [*read, *also_read, *filter(None, [database.db])])
         with database.connect(writes or self.into is not None) as connection:
-            for table in _spread(self.into, names) if self.into is not None else ():
-                check_table(connection, table, self.replace or self.append, sources)
+            if self.into is not None:
+                for table in _expand_template(self.into, names):
+                    check_table(connection, table, self.replace or self.append, sources)
             yield connection
 
     def deliver(
@@ -95,27 +107,28 @@ class Output:
         quiet: bool = False,
         first: str | None = None,
     ) -> None:
-        """Writes the files, the `extra` ones and the tables, all or none; then prints, if `quiet` only the notes.
+        """Write the document to its files and tables, all of them or none, and then print it.
 
-        `first` is a statement to run in the tables' transaction, before they are written.
+        `extra` has more files to write. With `quiet`, only the notes are printed. `first` is a statement to run in the
+        tables' transaction, before they are written.
         """
         writers: dict[str, Writer] = {
-            path: partial(document.only(name).write, kind_of(path, self.kinds))
+            path: partial(document.only(name).write, file_format(path, self.kinds))
             for template in self.paths
-            for path, name in _spread(template, document.names).items()
+            for path, name in _expand_template(template, document.names).items()
         }
         writers |= extra or {}
-        tables = _spread(self.into, document.names) if self.into else {}
-        with staged(writers):
+        tables = _expand_template(self.into, document.names) if self.into else {}
+        with write_atomically(writers):
             if tables:
                 rows = {table: document.only(name).table() for table, name in tables.items()}
-                store(connection, rows, self.replace, self.append, first)
+                store_tables(connection, rows, self.replace, self.append, first)
         document.show(None if quiet else self.printed)
         if writers or tables:
             click.echo(visible(f"Wrote {', '.join([*writers, *(f'table {name}' for name in tables)])}."), err=True)
 
     def deliver_listing(self, rows: "Findings | PowerResult", connection: "DuckDBPyConnection", command: str) -> None:
-        """As `deliver`, for rows whose own text takes the place of a table."""
+        """Deliver the rows of `check` or `power`, which print as text of their own in place of a table."""
         from duckboot.report.document import Document, Exhibit
 
         readable = self.printed == "table"
@@ -124,13 +137,14 @@ class Output:
             click.echo(rows.text(shutil.get_terminal_size().columns or 80))
 
     def _check(self, database: Database, names: Sequence[str]) -> None:
+        """Raise if the output options conflict, or if several analyses would go to an output that holds only one."""
         if self.replace and self.append:
             raise UsageError("--replace cannot be used with --append. Choose one.")
         if (self.replace or self.append) and self.into is None:
             raise UsageError("--replace and --append need --into: the table to write.")
         if self.into is not None and not database.db:
             raise UsageError("--into needs --db: the database to write to.")
-        single = [path for path in self.paths if kind_of(path, self.kinds) not in HOLD_SEVERAL]
+        single = [path for path in self.paths if file_format(path, self.kinds) not in HOLD_SEVERAL]
         for target in (*single, *filter(None, [self.into])):
             if len(names) > 1 and NAME not in target:
                 raise UsageError(
@@ -140,20 +154,25 @@ class Output:
             raise UsageError(f"A CSV holds one analysis. Write -o '{NAME}.csv', or choose one with --only.")
 
 
-def _spread(template: str, names: Sequence[str]) -> dict[str, str | None]:
-    """The targets that a template stands for, each with the name of its result, or None for all of them."""
+def _expand_template(template: str, names: Sequence[str]) -> dict[str, str | None]:
+    """Return the paths or tables that a template stands for, each with the name of the analysis that goes there.
+
+    A template without {name} stands for itself, and gets all of the analyses, which None marks.
+    """
     return {template.replace(NAME, name): name for name in names} if names and NAME in template else {template: None}
 
 
 def output_options(kinds: tuple[str, ...] = TABLE_KINDS, prints: bool = True) -> Decorator:
+    """Return a decorator that adds the output options, for files of these formats. `prints` adds --format."""
     extensions = " ".join(f".{kind}" for kind in kinds)
-    printing = click.option(
-        "--format", type=click.Choice(list(FORMATS)), help="Format for standard output.  [default: table]"
-    )
-    return bundled(
+    printing = []
+    if prints:
+        help_text = "Format for standard output.  [default: table]"
+        printing.append(click.option("--format", type=click.Choice(list(FORMATS)), help=help_text))
+    return bundle_options(
         "output",
         Output,
-        *[printing] * prints,
+        *printing,
         click.option(
             "-o",
             "--output",
@@ -167,3 +186,204 @@ def output_options(kinds: tuple[str, ...] = TABLE_KINDS, prints: bool = True) ->
         click.option("--append", is_flag=True, help="Let --into add rows to its table."),
         kinds=kinds,
     )
+
+
+# A command's own files. Outputs appear whole or not at all, and never replace an input.
+
+
+def check_paths(outputs: Iterable[str], inputs: Iterable[str | os.PathLike[str]]) -> None:
+    """Raise if an output cannot be written, or would overwrite an input or another output.
+
+    This runs before the work starts, so that a long run does not fail at its end.
+    """
+    read = {_file_identity(path) for path in (*inputs, "/dev/stdin")}
+    written = set()
+    for output in outputs:
+        target, identity = Path(os.path.realpath(output)), _file_identity(output)
+        if identity in read:
+            raise UsageError(f"{output!r} is an input, and writing to it would destroy it. Choose another name.")
+        if identity in written:
+            raise UsageError(f"{output!r} would be written twice. Give each output its own name.")
+        written.add(identity)
+        if not target.parent.is_dir():
+            raise DuckbootError(f"Cannot write {output!r}: its folder does not exist. Create it first.")
+        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+            raise DuckbootError(f"Cannot write {output!r}: it is read-only or not a plain file. Choose another name.")
+
+
+def _file_identity(path: str | os.PathLike[str]) -> object:
+    """Return a key that is equal for every name of one file, through links and on disks that ignore case."""
+    if not os.path.exists(path):
+        return os.path.realpath(path)
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def write_atomically(writers: Mapping[str, Writer]) -> Iterator[None]:
+    """Write each file under a temporary name, and move them all into place once the block has succeeded.
+
+    `writers` maps each path to a function that writes its bytes. After a failure no output has changed.
+    """
+    drafts: dict[Path, Path] = {}
+    try:
+        for output, write in writers.items():
+            target = Path(os.path.realpath(output))
+            draft = target.with_name(f".duckboot-{os.urandom(6).hex()}.tmp")
+            try:
+                with draft.open("xb") as file:
+                    drafts[draft] = target
+                    if target.exists():
+                        shutil.copymode(target, draft)
+                    write(file)
+                    file.flush()
+                    os.fsync(file.fileno())
+            except OSError as error:
+                raise DuckbootError(
+                    f"Cannot write {output!r}: {error.strerror or error}. Nothing was changed."
+                ) from None
+        yield
+        for draft, target in drafts.items():
+            draft.replace(target)
+    finally:
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
+
+
+def read_text(path: str) -> str:
+    """Return the text of a UTF-8 file, or of standard input for "-", with a short error if it cannot be read."""
+    try:
+        with click.open_file(path, encoding="utf-8-sig") as file:
+            return file.read()
+    except OSError as error:
+        raise DuckbootError(f"Cannot read {path!r}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise DuckbootError(f"{path!r} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+# Output tables in the user's database.
+
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from duckdb import DuckDBPyConnection
+
+
+def _table_sql(name: str) -> str:
+    """Return a table's name, which may include its schema, quoted for SQL. Raise if it is not a table's name."""
+    from duckboot.sources.names import table
+
+    with suppress(UsageError):
+        if name.strip():
+            return table(name).sql
+    raise UsageError(f"--into takes a table's name, such as results or reports.results, not {name!r}.")
+
+
+def check_table(connection: "DuckDBPyConnection", name: str, may_exist: bool, sources: Iterable[str]) -> None:
+    """Raise if the output table is one that a source reads, or if it exists and `may_exist` is false."""
+    import duckdb
+
+    from duckboot.sources.names import strings
+
+    target = _table_sql(name).lower()
+    existing = connection.execute("SELECT table_catalog, table_schema, table_name FROM information_schema.tables")
+    names_by_table = (_qualified_names(*row) for row in existing.fetchall())
+    spellings = next((names for names in names_by_table if target in names), None)
+    if spellings is None:
+        return
+    for source in [text for each in sources for text in (each, *strings(each))]:  # boot_ci() takes a name in quotes
+        read = set()
+        for query in (source, f"FROM {source}", f"FROM {identifier(source)}"):
+            with suppress(duckdb.Error, UsageError):  # a file, or the wrong one of these readings
+                read |= {_table_sql(each).lower() for each in connection.get_table_names(query, qualified=True)}
+        if read & spellings:
+            raise UsageError(f"The table {name!r} is an input. Choose another name for --into.")
+    if not may_exist:
+        raise DuckbootError(f"The table {name!r} exists. Add --replace to replace it, or --append to add to it.")
+
+
+def _qualified_names(catalog: str, schema: str, table: str) -> set[str]:
+    """Return every way to name one table in SQL, with and without its catalog and schema, quoted and in lower case."""
+    qualifiers = [[schema], [catalog, schema]]
+    if schema == "main":
+        qualifiers += [[], [catalog]]
+    return {".".join(map(identifier, [*qualifier, table])).lower() for qualifier in qualifiers}
+
+
+def store_tables(
+    connection: "DuckDBPyConnection",
+    tables: Mapping[str, "pa.Table"],
+    replace: bool,
+    append: bool,
+    first: str | None = None,
+) -> None:
+    """Write all the tables in one transaction, which closing the connection rolls back after an error.
+
+    `first` is a statement to run before them in that transaction, such as one that deletes the rows they replace.
+    """
+    connection.begin()
+    if first:
+        connection.execute(first)
+    for name, rows in tables.items():
+        connection.register("duckboot_output", rows)
+        if append:
+            _append(connection, name)
+        else:
+            create = "CREATE OR REPLACE" if replace else "CREATE"
+            connection.execute(f"{create} TABLE {_table_sql(name)} AS FROM duckboot_output")
+        connection.unregister("duckboot_output")
+    connection.commit()
+
+
+def _append(connection: "DuckDBPyConnection", name: str) -> None:
+    """Append the rows of the view `duckboot_output` to a table, adding any columns of figures that it lacks.
+
+    Raise if the table lacks a column that identifies a row, or if its types would change a label.
+    """
+    target = _table_sql(name)
+    connection.execute(f"CREATE TABLE IF NOT EXISTS {target} AS FROM duckboot_output LIMIT 0")
+    stored_types = {column.lower(): kind for column, kind in _column_types(connection, target).items()}
+    new_types = _column_types(connection, "duckboot_output")
+    keys = _key_columns(list(new_types))
+    for column, kind in new_types.items():
+        stored = stored_types.get(column.lower())
+        if stored is None and column in keys:
+            raise DuckbootError(
+                f"The table {name!r} has no column {column!r}, so it holds another kind of result. "
+                "Nothing was added. Choose another table, or add the column with ALTER TABLE."
+            )
+        if stored is None:
+            connection.execute(f"ALTER TABLE {target} ADD COLUMN {identifier(column)} {kind}")
+        elif stored != kind and (column in keys or kind != "DOUBLE"):  # a table may round the figures, but no label
+            _check_cast(connection, name, column, kind, stored)
+    connection.execute(f"INSERT INTO {target} BY NAME FROM duckboot_output")
+
+
+def _column_types(connection: "DuckDBPyConnection", table: str) -> dict[str, str]:
+    return {column: kind for column, kind, *_ in connection.execute(f"DESCRIBE {table}").fetchall()}
+
+
+def _key_columns(columns: list[str]) -> list[str]:
+    """Return the columns that identify a row, as opposed to holding its figures.
+
+    In a result or a sketch they are the groups and the next two columns. In any other query's rows, any column may.
+    """
+    openings = [index for index, column in enumerate(columns) if column in ("metric", "duckboot_part")]
+    return columns[: openings[0] + 2] if openings else columns
+
+
+def _check_cast(connection: "DuckDBPyConnection", name: str, column: str, kind: str, stored: str) -> None:
+    """Raise if a value of `duckboot_output` would change when cast from its type, `kind`, to the table's, `stored`.
+
+    INSERT casts silently, which would file the labels 1.5 and '002' under 2.
+    """
+    value = identifier(column)
+    changed = connection.execute(
+        f"SELECT {value}::VARCHAR FROM duckboot_output "
+        f"WHERE TRY_CAST(TRY_CAST({value} AS {stored}) AS {kind}) IS DISTINCT FROM {value} LIMIT 1"
+    ).fetchall()
+    if changed:
+        raise DuckbootError(
+            f"Column {column!r} of the table {name!r} is {stored}, which cannot hold {changed[0][0]!r} as it is. "
+            f"Nothing was added. Choose another table, or run: ALTER TABLE {_table_sql(name)} ALTER {value} TYPE {kind}"
+        )

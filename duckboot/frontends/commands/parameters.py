@@ -1,4 +1,4 @@
-"""Command-line options made from the declared ones, and those that commands share."""
+"""Click's options, made from those that the library declares, and the arguments that several commands share."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
@@ -17,8 +17,8 @@ SOURCE_HELP = """SOURCE is a file, glob or folder (Parquet, CSV, TSV, JSON, JSON
 a SELECT query, or - for standard input."""
 
 
-def stacked(*decorators: Decorator) -> Decorator:
-    """One decorator for several, whose options show in this order."""
+def stack_options(*decorators: Decorator) -> Decorator:
+    """Return one decorator that applies several, so that their options show in --help in this order."""
 
     def apply(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
@@ -28,30 +28,37 @@ def stacked(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def bundled(name: str, holder: Any, *options: Decorator, **fixed: Any) -> Decorator:
-    """Options that reach the command as one argument, `name`: a dataclass with a field for each."""
+def bundle_options(name: str, holder: Any, *options: Decorator, **fixed: Any) -> Decorator:
+    """Return a decorator that adds these options, and passes them to the command as one argument called `name`.
+
+    That argument is an instance of the dataclass `holder`, made from the options and from the `fixed` values.
+    """
 
     def gather(function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
         def command(**given: Any) -> Any:
-            values = {each.name: given.pop(each.name) for each in fields(holder) if each.name in given}
+            values = {field.name: given.pop(field.name) for field in fields(holder) if field.name in given}
             return function(**given, **{name: holder(**values, **fixed)})
 
         return command
 
-    return stacked(*options, gather)
+    return stack_options(*options, gather)
 
 
 def declared_options(holder: Any, verb: str | None = None) -> Decorator:
-    """An option for each that the dataclass declares. One left out arrives as None, and the library checks the rest."""
+    """Return a decorator that adds an option for each one that the dataclass `holder` declares for this verb.
+
+    An option that is left out arrives as None. The library checks the values, as it does for Python and SQL.
+    """
     return options_for(declared(holder, verb))
 
 
 def options_for(options: Mapping[str, Option]) -> Decorator:
-    return stacked(*(_option(name, each) for name, each in options.items()))
+    return stack_options(*(_click_option(name, option) for name, option in options.items()))
 
 
-def _option(name: str, option: Option) -> Decorator:
+def _click_option(name: str, option: Option) -> Decorator:
+    """Return the click option for a declared one. Its kind decides how it is typed, and what its help adds."""
     settings: dict[str, Any] = {}
     remark = "" if option.default is None or option.kind == "switch" else f"  [default: {option.default}]"
     match option.kind:
@@ -74,23 +81,28 @@ def _option(name: str, option: Option) -> Decorator:
             settings = {"metavar": option.kind.upper()}
         case "window":
             settings = {"multiple": True, "metavar": "[NAME=]WINDOW"}
-            settings["callback"] = lambda _, __, pairs: _mapping(name, option, pairs)
+            settings["callback"] = lambda _, __, pairs: _parse_pairs(name, option, pairs)
             remark = " Repeatable, with each metric's name."
         case "mapping":
             value = "|".join(option.choices) or "NUMBER"
             settings = {"multiple": True, "metavar": f"NAME={value}"}
-            settings["callback"] = lambda _, __, pairs: _mapping(name, option, pairs)
+            settings["callback"] = lambda _, __, pairs: _parse_pairs(name, option, pairs)
             remark = " Repeatable."
     return click.option(f"--{name.replace('_', '-')}", name, default=None, help=option.help + remark, **settings)
 
 
 def _all_of(conditions: tuple[str, ...]) -> str | None:
+    """Return the repeated --where conditions as one that requires them all, or None if there are none."""
     if len(conditions) > 1:
-        return " AND ".join(f"({each})" for each in conditions)
+        return " AND ".join(f"({condition})" for condition in conditions)
     return conditions[0] if conditions else None
 
 
-def _mapping(name: str, option: Option, pairs: tuple[str, ...]) -> Any:
+def _parse_pairs(name: str, option: Option, pairs: tuple[str, ...]) -> Any:
+    """Return a repeated NAME=VALUE option as a dict, or None if it was not given.
+
+    A lone word such as `--split equal`, or a lone window for all the metrics, comes back as text.
+    """
     if len(pairs) == 1 and (pairs[0] in option.words or (option.kind == "window" and "=" not in pairs[0])):
         return pairs[0]
     mapping: dict[str, Any] = {}

@@ -1,11 +1,12 @@
+"""The `sketch` command, which stores a small summary of the rows, or prints a warehouse's query for one."""
+
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import duckboot
 from duckboot.cells.sketches.settings import SketchOptions
-from duckboot.frontends.commands.cluster import cluster, scheduler_option
-from duckboot.frontends.commands.database import Database, database_options
+from duckboot.frontends.commands.connections import Database, dask_client, database_options, scheduler_option
 from duckboot.frontends.commands.output import Output, output_options
 from duckboot.frontends.commands.parameters import (
     SOURCE_HELP,
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
-EXAMPLES = """\b
+SKETCH_EXAMPLES = """\b
 Examples:
   duckboot sketch day.parquet -m 'avg(x)' --by day --unit id -o sketch.parquet
   duckboot ci 'sketch*.parquet' --sketched -m 'avg(x)'
@@ -29,7 +30,9 @@ Examples:
 
 
 @click.command(
-    "sketch", help=f"Reduce rows to a small table that ci and compare can read.\n\n{SOURCE_HELP}", epilog=EXAMPLES
+    "sketch",
+    help=f"Reduce rows to a small table that ci and compare can read.\n\n{SOURCE_HELP}",
+    epilog=SKETCH_EXAMPLES,
 )
 @source_argument
 @metric_option
@@ -45,7 +48,7 @@ Examples:
 @click.option("--dialect", metavar="NAME", help="The warehouse whose SQL --show-sql prints.")
 @click.option("--show-sql", is_flag=True, help="Print a query that makes the sketch in a warehouse.")
 @database_options
-def command(
+def sketch_command(
     source: str,
     metrics: tuple[str, ...],
     output: Output,
@@ -56,27 +59,29 @@ def command(
     database: Database,
     **options: Any,
 ) -> None:
+    """Write a sketch of the source to a file or a table. With --show-sql, only print a warehouse's query for it."""
     if show_sql or dialect:
         if not (show_sql and dialect and output.printed) or scheduler:
             raise UsageError("--dialect and --show-sql go together, and only print a query. Give both, and no output.")
-        click.echo(_query(source, metrics, options, dialect))
+        click.echo(_warehouse_query(source, metrics, options, dialect))
         return
     if output.printed:
         raise UsageError("A sketch is for keeping. Give -o FILE.parquet, or --db FILE with --into TABLE.")
     if on_conflict and not output.append:
         raise UsageError("--on-conflict needs --append. Add it, or leave --on-conflict out.")
     sources = [source, *filter(None, [options["assignments"]])]
-    with output.opened(database, sources) as connection, cluster(scheduler) as client:
+    with output.opened(database, sources) as connection, dask_client(scheduler) as client:
         from duckboot.report.document import Document, Exhibit
 
         table = duckboot.sketch(source, metrics, connection=connection, client=client, **options)
-        first = None
+        deletion = None
         if output.append and output.into and len(table):
-            first = _making_room(connection, output.into, table, metrics, options, on_conflict or "refuse")
-        output.deliver(Document([Exhibit(table)]), connection, first=first)
+            deletion = _prepare_append(connection, output.into, table, metrics, options, on_conflict or "refuse")
+        output.deliver(Document([Exhibit(table)]), connection, first=deletion)
 
 
-def _query(source: str, metrics: tuple[str, ...], options: dict[str, Any], dialect: str) -> str:
+def _warehouse_query(source: str, metrics: tuple[str, ...], options: dict[str, Any], dialect: str) -> str:
+    """Return the query that makes the sketch in a warehouse of this dialect, safe to print in a terminal."""
     from duckboot.cells.sketches.building import requested
     from duckboot.request.reading import reading_among
     from duckboot.warehouses.sketching import sketch_query
@@ -85,7 +90,7 @@ def _query(source: str, metrics: tuple[str, ...], options: dict[str, Any], diale
     return visible(sketch_query(requested(metrics, others), source, reading, dialect), keep="\n\t")
 
 
-def _making_room(
+def _prepare_append(
     connection: "DuckDBPyConnection",
     name: str,
     batch: "pa.Table",
@@ -93,7 +98,11 @@ def _making_room(
     options: dict[str, Any],
     on_conflict: str,
 ) -> str | None:
-    """A job that is run again must not leave a table that counts rows twice."""
+    """Return the statement that must run before a new batch is appended to the table of sketches, if one must.
+
+    A job that is run again must not count rows twice. So where the table already holds the batch's dates, `on_conflict`
+    says whether to refuse, to delete the stored rows, or to add to them.
+    """
     import duckdb
 
     from duckboot.cells.sketches.appending import making_room
