@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from scipy.signal import lfilter
 
 import duckboot
-from duckboot.frontends.commands.verbs import check_command
+from duckboot.frontends.commands.tools import check_command
 from duckboot.request.tuning import Tuning
 from duckboot.sources import Source
 from duckboot.tools.check import dependence, quick_findings

@@ -14,7 +14,7 @@ from logs import simulated
 from scipy import stats
 
 import duckboot
-from duckboot.frontends.commands.verbs import power_command
+from duckboot.frontends.commands.tools import power_command
 from duckboot.tools.power import splits
 
 N = 4000
@@ -184,7 +184,7 @@ def test_the_command_gives_the_numbers_of_python(tmp_path):
 
 
 def test_the_options_load_no_heavy_library():
-    program = "import sys, duckboot.frontends.commands.verbs\n"
+    program = "import sys, duckboot.frontends.commands.tools\n"
     program += "sys.exit(bool({'numpy', 'duckdb', 'pyarrow'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 

@@ -4,7 +4,8 @@
 - `connections.py` opens what a command works on: DuckDB, a Dask cluster or a warehouse.
 - `output.py` writes a command's rows to standard output, files and tables.
 - `analysis.py` runs one analysis, and applies `--fail-on` to its result.
-- `verbs.py` has `ci`, `compare`, `forecast`, `query`, `check` and `power`.
+- `verbs.py` has `ci`, `compare`, `forecast` and `query`.
+- `tools.py` has `check` and `power`.
 - `sketch.py` has `sketch`.
 - `run.py` has `run`, and reads its TOML file of saved analyses.
 - `sql.py` has `sql` and `install`.
@@ -31,7 +32,12 @@ from duckboot.support.interfaces import speaking
 
 # The module that defines each command.
 COMMANDS = {
-    **dict.fromkeys(("ci", "compare", "query", "forecast", "check", "power"), "verbs"),
+    "ci": "verbs",
+    "compare": "verbs",
+    "query": "verbs",
+    "forecast": "verbs",
+    "check": "tools",
+    "power": "tools",
     "sketch": "sketch",
     "run": "run",
     "sql": "sql",
