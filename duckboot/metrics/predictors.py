@@ -349,6 +349,7 @@ class ModelEstimator(Estimator):
         return self.rows.by_cell(y != usual)[None] > 0
 
     def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> CoefficientInfluence:
+        """Return each unit's influence on the wanted coefficients, from its information and scores."""
         sums, count = only_group(placed(self.columns())), len(self._fit.columns)
         return coefficient_influence(
             sums[:-count],

@@ -39,6 +39,7 @@ class Sums(Estimator):
     """The estimator of a `SumsTerm`, which applies the term's formula to the resampled sums of many groups at once."""
 
     def __init__(self, term: SumsTerm, sample: Sample, weighted: bool) -> None:
+        """Bind the term to a sample, and read each group's centres. `weighted` is True with survey weights."""
         self.term, self.sample = term, sample
         self.centres = tuple(sample.arm_constant(name)[:, None] for name in term.centres)
         # Survey weights say nothing of the sample's size, which the corrections for small samples need.

@@ -274,6 +274,7 @@ class Constant(Estimator):
         return np.repeat(self.numbers[None, :, None], sums.shape[-1], axis=-1)
 
     def faults(self) -> Iterator[Fault]:
+        """Yield a fault if the number is infinite, or is an aggregate that the bootstrap cannot bound."""
         if uniform_or_split(np.isinf(self.numbers)):
             yield NOT_FINITE
         if self.invalid:
