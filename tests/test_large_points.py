@@ -48,7 +48,7 @@ def both_ways(monkeypatch, source, metrics, **options):
     verb = duckboot.compare if "variant" in options else duckboot.ci
     condensed = verb(source, metrics, **QUICK, **options).to_arrow().to_pylist()
     with monkeypatch.context() as patch:
-        patch.setattr(cell_plans, "needs", lambda plan, name: None)
+        patch.setattr(cell_plans, "condensing_of", lambda plan, name: None)
         return condensed, verb(source, metrics, **QUICK, **options).to_arrow().to_pylist()
 
 

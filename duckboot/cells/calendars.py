@@ -15,7 +15,7 @@ def is_named_date(name: str) -> bool:
     return bool(words) and words[-1].lower() in _DATE_WORDS
 
 
-def moment(column: str, any_type: bool) -> str:
+def date_seconds(column: str, any_type: bool) -> str:
     """Return SQL that reads a column as a date, in seconds since 1970, and gives NULL if it is no date.
 
     Dates, timestamps and text such as 2026-01-31 always count. With `any_type`, so do 2026-01 and 20260131, and any
@@ -34,7 +34,7 @@ def moment(column: str, any_type: bool) -> str:
     return f"CASE {' '.join(cases)} END"
 
 
-def calendars(by: list[str], arms: list[str], segmented: bool) -> list[str]:
+def calendar_ctes(by: list[str], arms: list[str], segmented: bool) -> list[str]:
     """Return CTEs that end in duckboot_calendars, which lists all the data's periods for each group that lacks some.
 
     A total must count such a period as zero. The list comes once for each group's arm, on the row of its first moment.

@@ -246,7 +246,7 @@ def _condensed_lists(spec: Spec, plan: Plan, names: tuple[str, ...]) -> tuple[di
     reweights_strata = spec.sampling.strata and spec.population.variant  # which would change every placement
     rounded, placed = {}, {}
     for name in names:
-        need = needs(plan, name)
+        need = condensing_of(plan, name)
         if isinstance(need, Rounding) and not spec.inference.smooth:
             rounded[name] = need
         elif isinstance(need, Placing) and not reweights_strata:
@@ -308,7 +308,7 @@ def _choose_pooling(spec: Spec, known_rows: int | None) -> Pooling:
     return Pooling.ALL
 
 
-def needs(plan: Plan, name: str) -> Rounding | Placing | None:
+def condensing_of(plan: Plan, name: str) -> Rounding | Placing | None:
     """Return how a large group can condense this list for the terms that read it, or None if they need all of it.
 
     An AUC needs only placements, and quantiles need exact values only near themselves.

@@ -12,7 +12,7 @@ from duckboot.cells.logs.clock import TIME, UNTIL, clock, timed
 from duckboot.cells.logs.events import joined
 from duckboot.cells.logs.exposures import CROSSED, EXPOSED
 from duckboot.cells.logs.settled import is_settled
-from duckboot.cells.segments import copied
+from duckboot.cells.segments import unpooled_ctes
 from duckboot.metrics import syntax
 from duckboot.metrics.calls import checked_amount
 from duckboot.metrics.groups import check_groups, grouping
@@ -73,7 +73,7 @@ def rows(
     body = select(items or ["1 AS _one"], f"FROM {table} AS {SOURCE}", where(conditions))
     if not spec.population.heterogeneity:
         return [*ctes, cte("duckboot_rows", body, kept)]
-    return [*ctes, cte("duckboot_all", body, kept), *(segments or copied(named("by", spec.population.by)))]
+    return [*ctes, cte("duckboot_all", body, kept), *(segments or unpooled_ctes(named("by", spec.population.by)))]
 
 
 def position(spec: Spec, source: Source) -> str:

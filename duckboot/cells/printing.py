@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from duckboot.cells import segments, spellings
-from duckboot.cells.calendars import moment
+from duckboot.cells.calendars import date_seconds
 from duckboot.cells.clauses import (
     Query,
     any_null,
@@ -36,7 +36,7 @@ NO_KEY = 0  # the key of a cell that no id identifies, such as a row whose unit 
 
 
 @dataclass(frozen=True)
-class Printer:
+class CellPrinter:
     """Writes the queries that reduce duckboot_rows to the cells of a plan."""
 
     plan: CellPlan
@@ -46,9 +46,9 @@ class Printer:
         plan = self.plan
         if not (plan.segmented and plan.pools):
             return []
-        copied = segments.unpooled() if plan.adds_up_rests else segments.SEGMENTS
-        sized = segments.sized(plan.by, plan.units, plan.strata, plan.buckets, plan.tuning)
-        return [*sized, segments.copies(plan.by, copied)]
+        copied = segments.unpooled_segments() if plan.adds_up_rests else segments.SEGMENTS
+        sized = segments.rest_bucket_ctes(plan.by, plan.units, plan.strata, plan.buckets, plan.tuning)
+        return [*sized, segments.copies_cte(plan.by, copied)]
 
     def preparation(self) -> Iterator[str]:
         """Yield the CTEs that the cells' queries read: each arm's constants, each unit's sums, and the groups."""
@@ -67,7 +67,7 @@ class Printer:
             sizes = self._bucket_counts() if plan.pools else []
             yield groups_cte(plan.by, plan.segmented, self._unit_table, sizes, plan.is_series)
         if plan.segmented:
-            yield cte(self.sides, segments.sides(plan.by, plan.pools), True)
+            yield cte(self.sides, segments.sides_query(plan.by, plan.pools), True)
 
     def cells(self) -> dict[str, Query]:
         """Return the queries for the cells, by the names of their CTEs: single units, buckets, and segments' rests.
@@ -163,7 +163,7 @@ class Printer:
             values["_straddles"] = f"min({stratum}) <> max({stratum})"
             values["_stratum_name"] = self._stratum_name([f"any_value({each})" for each in plan.strata])
         if plan.dates is not Dates.NONE:
-            values["_moment"] = moment(plan.units[0], plan.dates is Dates.ANY)
+            values["_moment"] = date_seconds(plan.units[0], plan.dates is Dates.ANY)
         if plan.names_periods:
             values["_period"] = f"{plan.units[0]}::VARCHAR"
         values |= plan.unit_inputs
@@ -244,11 +244,11 @@ class Printer:
         if plan.units:
             columns["_key"] = "_key"
         elif plan.segmented:  # a row is in the whole too, and joint resamples must know it there
-            columns["_key"] = spellings.marked(self._unit_hash)
+            columns["_key"] = spellings.as_unit_key(self._unit_hash)
         elif plan.pools:
             columns["_key"] = spellings.key(str(NO_KEY))
         if plan.pools:
-            columns |= {"_size": spellings.number("1"), "_buckets": spellings.key("0")}
+            columns |= {"_size": spellings.as_double("1"), "_buckets": spellings.key("0")}
         if plan.counts_shared_units:
             columns["_shared"] = "coalesce(_shared, 0)"
         if plan.strata and plan.units:
@@ -261,7 +261,7 @@ class Printer:
             columns["_period"] = "_period"
         for name, column in plan.columns.items():
             summed_already = bool(plan.units) and not column.per_unit
-            columns[name] = name if summed_already else of_one(column, name)
+            columns[name] = name if summed_already else of_one_row(column, name)
         chosen = ""
         if plan.pools:
             chosen = f"WHERE _buckets = 0 OR _key = {NO_KEY}" if plan.units else "WHERE _buckets = 0"
@@ -316,7 +316,7 @@ class Printer:
         """
         plan = self.plan
         keys = self._cell_keys() | {"_key": bucket}
-        columns = keys | {"_size": spellings.number("count(*)")}
+        columns = keys | {"_size": spellings.as_double("count(*)")}
         columns["_buckets"] = spellings.key(str(plan.buckets)) if plan.has_even_buckets else "any_value(_buckets)"
         if plan.counts_shared_units:
             columns["_shared"] = "coalesce(any_value(_shared), 0)"
@@ -334,7 +334,7 @@ class Printer:
         plan = self.plan
         keys = {name: name for name in plan.arm_keys} | {"_key": "_owner"}
         columns = keys | {"_size": "sum(_count)", "_buckets": spellings.key(str(plan.buckets))}
-        columns |= {name: merged(plan.columns[name], name) for name in self.sums()}
+        columns |= {name: over_units(plan.columns[name], name) for name in self.sums()}
         return Query(columns, f"FROM duckboot_merged{plan.carrier}", grouped(keys.values()))
 
     def sums(self) -> dict[str, str]:
@@ -343,7 +343,7 @@ class Printer:
         for name, column in plan.columns.items():
             if name not in plan.gathered:
                 summed_already = bool(plan.units) and not column.per_unit
-                sums[name] = merged(column, name) if summed_already else over_rows(column, name)
+                sums[name] = over_units(column, name) if summed_already else over_rows(column, name)
         return sums
 
     def bucket(self, key: str) -> str:
@@ -359,7 +359,7 @@ def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str],
     identity = spellings.group_key(by)
     if segmented:
         identity = f"CASE WHEN _overall THEN 0 ELSE {identity} END"
-    limit = spellings.at_most(limits.GROUPS, too_many_groups(is_series, has_looks="_look" in by)) if keys else ""
+    limit = spellings.limit_guard(limits.GROUPS, too_many_groups(is_series, has_looks="_look" in by)) if keys else ""
     return cte(GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), True)
 
 
@@ -369,25 +369,25 @@ def over_rows(column: CellColumn, name: str) -> str:
         case "sum":
             return f"coalesce(sum({column.sql}), 0)"
         case "count":
-            return spellings.number("count(*)" if column.sql == "1" else f"count({column.sql})")
+            return spellings.as_double("count(*)" if column.sql == "1" else f"count({column.sql})")
         case "list":
             return f"list({column.sql})"
     return f"any_value({name})"
 
 
-def of_one(column: CellColumn, name: str) -> str:
+def of_one_row(column: CellColumn, name: str) -> str:
     """Return SQL for the column of a cell that is a single row. `name` holds the value of an arm's constant."""
     match column.kind:
         case "sum":
             return f"coalesce({column.sql}, 0)"
         case "count":
-            return spellings.number("1" if column.sql == "1" else f"({column.sql} IS NOT NULL)")
+            return spellings.as_double("1" if column.sql == "1" else f"({column.sql} IS NOT NULL)")
         case "list":
             return f"[{column.sql}]"
     return name
 
 
-def merged(column: CellColumn, name: str) -> str:
+def over_units(column: CellColumn, name: str) -> str:
     """Return the aggregate that gives a cell's column from its units' own values, which are in the column `name`."""
     match column.kind:
         case "sum" | "count":

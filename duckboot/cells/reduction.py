@@ -1,17 +1,17 @@
 """Assembles the SQL from a request to its cells: the population's rows, and then the printed cell plan."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from duckboot.cells.calendars import calendars
-from duckboot.cells.clauses import any_null, cte, joined, select, text_of, where
-from duckboot.cells.counting import fewest_cells
+from duckboot.cells.calendars import calendar_ctes
+from duckboot.cells.clauses import any_null, cte, grouped, joined, select, subquery, text_of, where
 from duckboot.cells.logs.account import account
 from duckboot.cells.logs.homes import placement
 from duckboot.cells.plan import CellPlan, cell_plan
 from duckboot.cells.points import PointPrinter
 from duckboot.cells.population import group_columns, rows
-from duckboot.cells.printing import FITS, Printer
+from duckboot.cells.printing import FEWEST_BUCKETS, FITS, ROWS, CellPrinter
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request import limits
 from duckboot.request.errors import too_many_arms
@@ -23,6 +23,8 @@ from duckboot.support.stopping import failure
 _ROWS_PEEKED_AT = 20 * limits.ARMS
 # An arm's label. Rounding leaves -0.0 beside 0.0, and they are one arm.
 LABEL = "CASE WHEN typeof(_arm) IN ('FLOAT', 'DOUBLE') AND _arm::VARCHAR = '-0.0' THEN '0.0' ELSE _arm::VARCHAR END"
+_COUNTED_ONE_IN = 256  # only one cell in this many is counted, chosen by its hash
+_COUNT_DEVIATIONS = 5  # standard errors by which the count is lowered, so that no request that fits is refused
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def reduction(
     """
     cells = cell_plan(spec, plan, source, assignments is not None)
     cells = cells if fit else replace(cells, counts_cells_first=False)
-    printer = Printer(cells)
+    printer = CellPrinter(cells)
     points = PointPrinter(printer)
     cell_queries = printer.cells()
     branches = cell_queries | points.lists()
@@ -70,7 +72,7 @@ def reduction(
     elif cells.peeks_at_arms:
         guards.append(_few_arms_guard(spec.population.variant or ""))
     if fit and cells.counts_cells_first:
-        ctes.append(cte(FITS, select(["true AS _fits"], f"WHERE {fit(fewest_cells(cells), len(columns))}"), True))
+        ctes.append(cte(FITS, select(["true AS _fits"], f"WHERE {fit(_fewest_cells(cells), len(columns))}"), True))
         guards.append(f"(SELECT _fits FROM {FITS})")
     ctes += [*printer.preparation(), *points.preparation(list(cell_queries.values()))]
     ctes += [cte(name, query.sql) for name, query in branches.items()]
@@ -82,7 +84,7 @@ def reduction(
         ctes.append(cte("duckboot_strata", _stratum_units(spec.sampling, source)))
         joins["_stratum_units"] = joined("own", "duckboot_strata", ["_stratum"], outer=True)
     if cells.lists_calendars:
-        ctes += calendars(list(cells.by), cells.arms, cells.segmented)
+        ctes += calendar_ctes(list(cells.by), cells.arms, cells.segmented)
         joins["_calendar"] = joined("own", "duckboot_calendars", ["_group", *cells.arms, "_moment"], outer=True)
     if joins:
         ctes.append(cte("duckboot_own_cells", body))
@@ -119,14 +121,14 @@ def _arm_units(spec: Spec, cells: CellPlan) -> str:
     if cells.segmented:
         conditions.append("_overall")
     items = [f"{look_of(spec)} AS look", f"{LABEL} AS arm", f"{units} AS units"]
-    return by_look(select(items, "FROM duckboot_units", where(conditions), "GROUP BY 1, 2"))
+    return units_by_look(select(items, "FROM duckboot_units", where(conditions), "GROUP BY 1, 2"))
 
 
 def look_of(spec: Spec) -> str:
     return "_look" if spec.population.sequential else "0"
 
 
-def by_look(arms: str) -> str:
+def units_by_look(arms: str) -> str:
     """Return SQL for a JSON object of each look's units by arm, from a query of `look`, `arm` and `units`."""
     per_look = f"SELECT look, json_group_object(arm, units) AS arms FROM ({arms}) GROUP BY look"
     return f"(SELECT json_group_object(look, arms) FROM ({per_look}))"
@@ -139,3 +141,29 @@ def _few_arms_guard(variant: str) -> str:
     """
     arms = f"(SELECT count(DISTINCT _arm) FROM (SELECT _arm FROM duckboot_rows LIMIT {_ROWS_PEEKED_AT}))"
     return f"CASE WHEN {arms} > {limits.ARMS} THEN {failure(too_many_arms(variant))} ELSE true END"
+
+
+def _fewest_cells(plan: CellPlan) -> str:
+    """Return SQL for a lower bound on the largest group's number of cells, at the cost of one light scan.
+
+    It lets a request that would run out of memory be refused before its cells are made. Units are counted from a sample
+    of their hashes, whose size is about Poisson.
+    """
+    plan = plan.before_looks()
+    if not (plan.units or plan.pools):
+        counts = select(["count(*) AS _cells"], f"FROM {ROWS}", grouped(plan.groups))
+        return f"(SELECT max(_cells) FROM {subquery(counts)})"
+    unit = f"hash({', '.join(plan.units) or '_position'})"
+    if plan.pools:
+        unit = f"{unit} % {FEWEST_BUCKETS}"
+    cells = select(
+        [*plan.groups, f"hash(hash({', '.join([*plan.arms, *plan.strata, unit])})) AS _cell"], f"FROM {ROWS}"
+    )
+    counts = select(
+        ["count(DISTINCT _cell) AS _seen"],
+        f"FROM {subquery(cells)}",
+        f"WHERE _cell >> {64 - int(math.log2(_COUNTED_ONE_IN))} = 0",
+        grouped(plan.groups),
+    )
+    lower_bound = f"floor({_COUNTED_ONE_IN} * max(_seen - {_COUNT_DEVIATIONS} * sqrt(_seen)))::BIGINT"
+    return f"(SELECT {lower_bound} FROM {subquery(counts)})"

@@ -16,13 +16,13 @@ ALL, SEGMENTS = "duckboot_all", "duckboot_segments"
 FEWEST_REST_BUCKETS = 256
 
 
-def copied(by: Sequence[str]) -> list[str]:
+def unpooled_ctes(by: Sequence[str]) -> list[str]:
     """Return CTEs from duckboot_all to duckboot_rows, with every segment's rest made from copies of the rows."""
     segments = select(by, f"FROM {ALL}", grouped(by), _segment_limit())
-    return [cte(SEGMENTS, segments, True), copies(by, SEGMENTS)]
+    return [cte(SEGMENTS, segments, True), copies_cte(by, SEGMENTS)]
 
 
-def copies(by: Sequence[str], segments: str) -> str:
+def copies_cte(by: Sequence[str], segments: str) -> str:
     """Return the CTE duckboot_rows: each row in its own segment, in the whole, and in the other segments' rests.
 
     Only the segments in the table `segments` get such copies. `_overall` marks the whole, and `_rest` a rest.
@@ -41,7 +41,9 @@ def copies(by: Sequence[str], segments: str) -> str:
     return cte("duckboot_rows", spellings.union(parts), False)
 
 
-def sized(by: Sequence[str], units: Sequence[str], strata: Sequence[str], most: int, tuning: Tuning) -> list[str]:
+def rest_bucket_ctes(
+    by: Sequence[str], units: Sequence[str], strata: Sequence[str], most: int, tuning: Tuning
+) -> list[str]:
     """Return CTEs that end in duckboot_segments, which says how many buckets each segment's rest is pooled into.
 
     `_rest_buckets` is 0 if the rest is too small to gain from that, or if any unit lies in two segments. A rest's part
@@ -64,12 +66,12 @@ def sized(by: Sequence[str], units: Sequence[str], strata: Sequence[str], most: 
     return [*ctes, cte(SEGMENTS, select([*by, f"{buckets} AS _rest_buckets"], "FROM duckboot_segment_sizes"), True)]
 
 
-def unpooled() -> str:
+def unpooled_segments() -> str:
     """Return a subquery for the segments whose rests have no buckets of their own."""
     return subquery(select(["*"], f"FROM {SEGMENTS}", "WHERE _rest_buckets = 0"))
 
 
-def sides(by: Sequence[str], pools: bool) -> str:
+def sides_query(by: Sequence[str], pools: bool) -> str:
     """Return a query for the rows of duckboot_groups, with a second row for each segment that stands for its rest.
 
     With `pools`, that row has the rest's own number of buckets, where it has one.
@@ -89,4 +91,4 @@ def sides(by: Sequence[str], pools: bool) -> str:
 
 def _segment_limit() -> str:
     too_many = f"[[heterogeneity]] takes up to {limits.SEGMENTS} segments, and [[by]] has more. Use coarser segments."
-    return spellings.at_most(limits.SEGMENTS, too_many)
+    return spellings.limit_guard(limits.SEGMENTS, too_many)

@@ -8,7 +8,7 @@ from duckboot.support.stopping import failure
 _WHOLE_NUMBERS = "^(TINYINT|SMALLINT|INTEGER|BIGINT|U(TINYINT|SMALLINT|INTEGER))$"
 
 
-def number(sql: str) -> str:
+def as_double(sql: str) -> str:
     return f"{sql}::DOUBLE"
 
 
@@ -28,10 +28,10 @@ def unit_key(units: Sequence[str]) -> str:
     if len(units) == 1:
         is_whole = f"regexp_matches(typeof({units[0]}), '{_WHOLE_NUMBERS}')"
         sql = f"CASE WHEN {is_whole} THEN hash(TRY_CAST({units[0]} AS BIGINT)) ELSE {sql} END"
-    return marked(sql)
+    return as_unit_key(sql)
 
 
-def marked(sql: str) -> str:
+def as_unit_key(sql: str) -> str:
     """Return SQL for the hash with its top bit set, which tells a unit's key from a bucket's number."""
     return f"({sql} | {key(str(1 << 63))})"
 
@@ -58,6 +58,6 @@ def union(queries: Sequence[str]) -> str:
     return "\nUNION ALL BY NAME\n".join(queries)
 
 
-def at_most(rows: int, message: str) -> str:
+def limit_guard(rows: int, message: str) -> str:
     """Return a last clause that stops the statement, with the message, if its query gives more rows than this."""
     return f"QUALIFY CASE WHEN count(*) OVER () > {rows} THEN {failure(message)} ELSE true END"

@@ -16,8 +16,8 @@ from enum import IntEnum
 import pyarrow as pa
 
 from duckboot.cells.plan import CellPlan, Dates
-from duckboot.cells.printing import GROUPS, UNITS, merged, of_one, over_rows
-from duckboot.cells.rounding import BITS, RoundedValue
+from duckboot.cells.printing import GROUPS, UNITS, of_one_row, over_rows, over_units
+from duckboot.cells.windows import ROUNDING_BITS, RoundedValue
 from duckboot.request import limits
 from duckboot.support.caching import cached_property
 from duckboot.warehouses.dialects import LARGEST, Dialect
@@ -247,7 +247,7 @@ class Printer:
             elif name in plan.rounded:
                 columns |= self._point(name, level, windows, f"{columns['_buckets'].sql} > 0")
             else:
-                columns[name] = self.over(level)(of_one(column, name))
+                columns[name] = self.over(level)(of_one_row(column, name))
         return Relation("duckboot_placed", columns, cell.clauses)
 
     def _owned(self, windows: Relation | None) -> Relation:
@@ -282,7 +282,7 @@ class Printer:
             columns["_side"] = hashed(labels, self.dialect)
         for each in (each for each in table.values if each not in keys):
             sql = f"sum({each})" if each.endswith("_sum") else f"min({each})"
-            columns[each] = over(merged(plan.columns[each], each) if each in plan.columns else sql)
+            columns[each] = over(over_units(plan.columns[each], each) if each in plan.columns else sql)
         return Relation(name, columns, [f"FROM {table.name}", by_values(keys)])
 
     def _arms(self) -> Relation:
@@ -296,6 +296,6 @@ class Printer:
 def _rounded(rounding: RoundedValue, columns: Mapping[str, Value], dialect: Dialect) -> Value:
     """The step needs no guards here, and those of a translation would repeat its parts some 70 times."""
     scale = Translator.over(dialect, columns)(rounding.scale()).sql
-    step = f"power({double(2.0, dialect)}, greatest(floor(ln({scale}) / {math.log(2)}) - {BITS}, -1074))"
+    step = f"power({double(2.0, dialect)}, greatest(floor(ln({scale}) / {math.log(2)}) - {ROUNDING_BITS}, -1074))"
     near = number(f"(floor({columns['_value'].sql} / {step} + 0.5e0) * {step})")
     return Translator.over(dialect, {**columns, "_near": near})(rounding.sql("_near"))

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from duckboot.cells import spellings
-from duckboot.cells.calendars import calendars, moment
+from duckboot.cells.calendars import calendar_ctes, date_seconds
 from duckboot.cells.clauses import Query, cte, grouped, joined, select
 from duckboot.cells.plan import CellPlan, Dates
 from duckboot.cells.points import PointPrinter
-from duckboot.cells.printing import GROUPS, Printer, groups_cte, merged
-from duckboot.cells.reduction import LABEL, Reduction, by_look
+from duckboot.cells.printing import GROUPS, CellPrinter, groups_cte, over_units
+from duckboot.cells.reduction import LABEL, Reduction, units_by_look
 from duckboot.support.stopping import failure
 from duckboot.warehouses.printing import Kind
 from duckboot.warehouses.values import Value
@@ -52,7 +52,7 @@ class Reader:
         branches = [self._cells()]
         for name in (each for each in plan.rounded if plan.columns[each].per_unit in self.windows):
             ctes += self._merged_points(name)
-            points = PointPrinter(Printer(plan))
+            points = PointPrinter(CellPrinter(plan))
             branches.append(points.condensed(name, *points.rounded(name)))
         columns = list(dict.fromkeys(name for each in branches for name in each.columns))
         body = spellings.union([f"({each.sql})" for each in branches])
@@ -61,7 +61,7 @@ class Reader:
                 [*plan.by, *plan.arms, "_moment"], "FROM duckboot_own_cells", f"JOIN {GROUPS} USING (_group)"
             )
             ctes += [cte("duckboot_own_cells", body), cte("duckboot_units", units)]
-            ctes += calendars(list(plan.by), plan.arms, False)
+            ctes += calendar_ctes(list(plan.by), plan.arms, False)
             join = joined("own", "duckboot_calendars", [*plan.arm_keys, "_moment"], outer=True)
             body = select(["own.*", "_calendar"], "FROM duckboot_own_cells AS own", join)
             columns.append("_calendar")
@@ -69,19 +69,19 @@ class Reader:
 
         arms = f"SELECT 0 AS look, {LABEL} AS arm, _count AS units FROM duckboot_typed WHERE _kind = {Kind.ARM}"
         counted = Kind.ARM in self.sent["_kind"].unique().to_pylist()
-        arm_units = by_look(f"{arms} AND _arm IS NOT NULL") if counted else "NULL"
+        arm_units = units_by_look(f"{arms} AND _arm IS NOT NULL") if counted else "NULL"
         return Reduction(ctes, columns, plan.groups, arm_units, account=account)
 
     def _parts(self) -> str:
         """The rows with their group's id, and with the key that the engine knows their cell by."""
         plan, key = self.plan, spellings.key("_key")
-        unit = f"WHEN _key >= 0 THEN {spellings.marked(key)}" if plan.units else ""
+        unit = f"WHEN _key >= 0 THEN {spellings.as_unit_key(key)}" if plan.units else ""
         items = ["duckboot_rows.*", f"CASE WHEN _buckets > 0 THEN {key} {unit} ELSE {spellings.key('0')} END AS _owner"]
         join = joined("duckboot_rows", GROUPS, plan.by) if plan.by else ""
         return select([*items, *["_group"] * bool(plan.by)], "FROM duckboot_rows", join)
 
     def _is_rounded(self, name: str) -> str:
-        """Over a part, whether `Printer` rounded this list's value."""
+        """Over a part, whether `CellPrinter` rounded this list's value."""
         per_unit = self.plan.columns[name].per_unit
         if per_unit not in self.windows:
             return "false"
@@ -100,13 +100,13 @@ class Reader:
             columns["_shared"] = "max(_shared)"
         if "_moment" in self.sent.column_names:
             unit = typed("min(_moment)", self.rows[plan.units[0]], self.sent["_moment"])
-            columns["_moment"] = moment(unit, plan.dates is Dates.ANY)
+            columns["_moment"] = date_seconds(unit, plan.dates is Dates.ANY)
         for name, column in plan.columns.items():
             if name in plan.rounded:
                 plain = f"FILTER (WHERE {name} IS NOT NULL AND NOT {self._is_rounded(name)})"
                 columns[name] = f"coalesce(list_sort(flatten(list(repeat([{name}], _count)) {plain})), [NULL])"
             else:
-                columns[name] = merged(column, name)
+                columns[name] = over_units(column, name)
         return Query(columns, "FROM duckboot_parts AS parts", grouped(keys))
 
     def _merged_points(self, name: str) -> list[str]:

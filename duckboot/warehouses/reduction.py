@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from duckboot.cells.clauses import select
 from duckboot.cells.reduction import Reduction
-from duckboot.cells.windows import EDGES, SAMPLE, WindowPrinter
+from duckboot.cells.windows import EDGES, SAMPLE, BracketPrinter
 from duckboot.metrics.groups import check_groups, resolved
 from duckboot.metrics.plan import plan
 from duckboot.request import limits
@@ -121,7 +121,7 @@ def _windows(printer: Printer, per_unit: bool, sample: pa.Table) -> pa.Table:
         same = " AND ".join(f"sides.{key} IS NOT DISTINCT FROM {name}.{key}" for key in cells.arm_keys)
         places = range(1, len(cells.rounded[name].windows) + 1)
         items += [f"{name}.{edge}{place} AS {edge}{place}{name}" for place in places for edge in EDGES]
-        joins.append(f"JOIN ({WindowPrinter(cells).windows(name)}) AS {name} ON {same or 'true'}")
+        joins.append(f"JOIN ({BracketPrinter(cells).windows(name)}) AS {name} ON {same or 'true'}")
     with private.cursor(sealed=True) as cursor:
         cursor.register(SAMPLE, sample.append_column("_weight", pa.repeat(1.0, len(sample))))
         sides = f"FROM (SELECT DISTINCT {arm} FROM {SAMPLE}) AS sides"

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from duckboot.cells.plan import CellPlan, Rounding, cell_plan, needs
+from duckboot.cells.plan import CellPlan, Rounding, cell_plan, condensing_of
 from duckboot.metrics.plan import plan
 from duckboot.metrics.points import PointsTerm
 from duckboot.metrics.sums import SumsTerm
@@ -37,7 +37,7 @@ def warehouse_plan(spec: Spec) -> CellPlan:
                 f"Leave it out, or {_CURE}."
             )
     cells = cell_plan(spec, planned, Source(""), spec.population.assignments is not None)
-    lists = {name: needs(planned, name) for name, column in cells.columns.items() if column.kind == "list"}
+    lists = {name: condensing_of(planned, name) for name, column in cells.columns.items() if column.kind == "list"}
     rounded = {name: each for name, each in lists.items() if isinstance(each, Rounding)}
     if len(rounded) < len(lists):
         raise UsageError("A warehouse takes up to 24 quantiles of one column. Ask for fewer at a time.")

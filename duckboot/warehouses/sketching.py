@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from duckboot.cells.clauses import select
-from duckboot.cells.printing import merged, over_rows
-from duckboot.cells.sketches.building import NULL_UNITS, TELLING, contents_of
+from duckboot.cells.printing import over_rows, over_units
+from duckboot.cells.sketches.building import FEWEST_TELLING_ROWS, NULL_UNITS, contents_of
 from duckboot.cells.sketches.contents import COLUMNS, Contents
 from duckboot.cells.sketches.hashing import BUCKETS, RANKS, ROUNDS, SEED
 from duckboot.metrics.groups import group_names
@@ -60,7 +60,7 @@ def _buckets(printer: Printer, contents: Contents) -> list[Relation]:
         for word in words:
             steps += _mixed(steps[-1], word, dialect)
         bucket = dialect.spelt("shifted", steps[-1]["_hash"], 51, BUCKETS - 1)
-        add = merged
+        add = over_units
     else:
         own = labels | rows.columns | {"_print": print_of_row, "_hash": rows.columns["_draw"]}
         steps = [Relation("duckboot_hashed", own, rows.clauses)]
@@ -83,7 +83,8 @@ def _parts(printer: Printer, contents: Contents, buckets: Relation) -> Relation:
     labels, dialect = printer.labels(buckets.columns), printer.dialect
     part = f"OVER (PARTITION BY {', '.join(each.sql for each in labels.values())})" if labels else "OVER ()"
     # Small parts of different batches are often alike by chance, so those carry their whole batch's print too.
-    batch = f"CASE WHEN sum({buckets[contents.plan.rows]}) {part} < {TELLING} THEN sum({buckets['_print']}) OVER () END"
+    is_small = f"sum({buckets[contents.plan.rows]}) {part} < {FEWEST_TELLING_ROWS}"
+    batch = f"CASE WHEN {is_small} THEN sum({buckets['_print']}) OVER () END"
     identity = hashed(labels | {"own": integer(f"sum({buckets['_print']}) {part}"), "batch": integer(batch)}, dialect)
     about = {"_part": f"({identity.sql} % {1 << 53})", "_length": f"count(*) {part}"}
     about["_first"] = f"min({buckets['_key']}) {part}"

@@ -9,7 +9,7 @@ from duckboot.cells.population import named, rows
 from duckboot.cells.printing import over_rows
 from duckboot.cells.sketches import definitions
 from duckboot.cells.sketches.contents import COLUMNS, Contents, key_names, rank_of
-from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK, collations, hashed
+from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK, collations_sql, hash_ctes
 from duckboot.cells.sketches.refusals import check_no_wait
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.metrics.calls import EVENT
@@ -23,7 +23,7 @@ from duckboot.sources import Source
 from duckboot.support.quoting import identifier, literal
 from duckboot.support.stopping import failure
 
-TELLING = 20  # rows, from which two parts with the same contents are taken for the same rows
+FEWEST_TELLING_ROWS = 20  # rows, from which two parts with the same contents are taken for the same rows
 NULL_UNITS = (
     "Some rows have a NULL unit, and a sketch cannot tell whose they are. Leave them out with [[where]], or give each "
     "an id of its own."
@@ -80,12 +80,12 @@ def bucketed(spec: Spec, source: Source, assignments: Source | None, first_row: 
     layout = Layout(dict(contents.plan.layout.inputs))
     identity = ", ".join(["_hash", *layout.inputs.values()]) if units else layout.input(SOURCE)
     kept = bool(centres) and (not source.rescan or assignments is not None)
-    ctes = hashed_rows(spec, source, assignments, first_row, layout.inputs, kept=kept)
+    ctes = hashed_row_ctes(spec, source, assignments, first_row, layout.inputs, kept=kept)
     if centres:
         ctes.append(cte("duckboot_part_centres", select(keys + centres, "FROM duckboot_used", grouped(keys))))
     qualified_keys = [f"duckboot_hashed.{key}" for key in keys]
     items = [*qualified_keys, f"{BUCKET} AS _key", f"sum(hash(hash({identity})) >> 32) AS _print"]
-    items.append(f"any_value({collations(units) if units else 'NULL::VARCHAR[]'}) AS _collation")
+    items.append(f"any_value({collations_sql(units) if units else 'NULL::VARCHAR[]'}) AS _collation")
     items += [f"{over_rows(column, name)} AS {name}" for name, column in columns.items()]
     for name in contents.ranked:
         least = f"coalesce(min(CASE WHEN {columns[name].sql} IS NOT NULL THEN {RANK} END), 1)"
@@ -97,7 +97,7 @@ def bucketed(spec: Spec, source: Source, assignments: Source | None, first_row: 
     ]
 
 
-def hashed_rows(
+def hashed_row_ctes(
     spec: Spec,
     source: Source,
     assignments: Source | None,
@@ -121,19 +121,19 @@ def hashed_rows(
     ]
 
 
-def first_bucket(spec: Spec) -> str:
+def original_bucket(spec: Spec) -> str:
     """Return SQL over a stored row for the bucket that it was hashed into, before the part's id was added."""
     return "duckboot_bucket" if spec.sampling.unit else f"(duckboot_bucket - duckboot_part) & {BUCKETS - 1}"
 
 
 def unit_hashes(table: str, ids: list[str]) -> list[str]:
     """Return CTEs that end in duckboot_hashed: the table with each id's `_hash`. A NULL id stops the statement."""
-    return hashed(table, ids, failure(NULL_UNITS))
+    return hash_ctes(table, ids, failure(NULL_UNITS))
 
 
 def _header_sql(contents: Contents) -> str:
     """Return SQL for the header, with the collations and macros that only the connection knows, where they apply."""
-    known = {"collation": "to_json(_collation)", "macros": definitions.lookup(contents.spec.metrics)}
+    known = {"collation": "to_json(_collation)", "macros": definitions.definitions_sql(contents.spec.metrics)}
     optional = [f"""', "{key}": ' || {sql}""" for key, sql in known.items() if sql]
     return f"concat({literal(contents.header().removesuffix('}'))}, {', '.join(optional)}, '}}')"
 
@@ -156,7 +156,7 @@ def stored(spec: Spec, ctes: list[str], room: int | None = None) -> str:
     """
     contents, keys = contents_of(spec), keys_of(spec)
     # Small parts of different batches are often alike by chance, so those carry their whole batch's print too.
-    batch_print = f"CASE WHEN sum({contents.plan.rows}) < {TELLING} THEN sum(sum(_print)) OVER () END"
+    batch_print = f"CASE WHEN sum({contents.plan.rows}) < {FEWEST_TELLING_ROWS} THEN sum(sum(_print)) OVER () END"
     identity = f"to_json([{', '.join(f'({each})::VARCHAR' for each in [*keys, 'sum(_print)', batch_print])}])::VARCHAR"
     too_many = failure(too_many_groups())
     too_large = _too_large_case(room, contents) if room else ""

@@ -60,7 +60,7 @@ def called(metrics: Iterable[object]) -> list[str]:
     return sorted(names - _built_in_functions()) if names else []
 
 
-def lookup(metrics: Iterable[object]) -> str | None:
+def definitions_sql(metrics: Iterable[object]) -> str | None:
     """Return SQL for the Definitions of the metrics' macros, as JSON, or None if the metrics call no macro."""
     texts = list(map(str, metrics))
     if not (names := called(texts)):
@@ -68,7 +68,7 @@ def lookup(metrics: Iterable[object]) -> str | None:
     return _LOOKUP.format(names=f"[{', '.join(map(literal, names))}]", text=literal(" ".join(texts).lower()))
 
 
-def check(metrics: Iterable[object], stored: list[Definitions], current: str | None) -> None:
+def check_unchanged(metrics: Iterable[object], stored: list[Definitions], current: str | None) -> None:
     """Raise an error if a macro that the metrics call differs between sketches, or between them and the connection.
 
     `stored` has each sketch's definitions, and `current` the connection's, as JSON. One that lacks the macro is

@@ -1,4 +1,7 @@
-"""A unit's hash, in plain arithmetic. Stored sketches depend on every bit of it, so it may never change."""
+"""A unit's hash, which gives its bucket and its rank, and the estimate of the number of units from those ranks.
+
+The hash is plain arithmetic. Stored sketches depend on every bit of it, so it may never change.
+"""
 
 from duckboot.cells.clauses import cte, select
 
@@ -19,9 +22,10 @@ _COLLATIONS = {
 # SQL over `_hash`: its top bits are the unit's bucket, and the others, as a fraction, are its rank.
 BUCKET = f"(_hash // {RANKS})::SMALLINT"
 RANK = f"(_hash & {RANKS - 1})::DOUBLE / {RANKS}"
+_DOUBT_DEVIATIONS = 3  # standard errors by which the estimate of the units may fall short of the rows by chance
 
 
-def hashed(table: str, columns: list[str], if_null: str) -> list[str]:
+def hash_ctes(table: str, columns: list[str], if_null: str) -> list[str]:
     """Return CTEs that end in duckboot_hashed: the table's rows, each with the `_hash` of its id in these columns.
 
     Each column gives a word of 64 bits, and the words are mixed in turn. The SQL `if_null` is evaluated for a NULL id.
@@ -43,7 +47,7 @@ def hashed(table: str, columns: list[str], if_null: str) -> list[str]:
     return ctes
 
 
-def collations(columns: list[str]) -> str:
+def collations_sql(columns: list[str]) -> str:
     """Return SQL for the list of each column's collation, such as 'nocase', which is NULL if none has one."""
     per_column = []
     for column in columns:
@@ -97,3 +101,45 @@ def _splitmix64(z: str) -> str:
     for shift, factor in ROUNDS:
         z = f"(xor({z}, {z} >> {shift})::UHUGEINT * {factor}::UHUGEINT & {_LOW_64_BITS})::UBIGINT"
     return f"xor({z}, {z} >> 31)"
+
+
+# The number of units
+
+
+def estimate_units(least_rank: str, rows: str, over: str = "") -> str:
+    """Return SQL for an aggregate over one arm's buckets that estimates its units. With no ranks, each row is one.
+
+    Each bucket keeps the least rank of its units, which merges by `min`. Ranks are uniform, so a bucket's least is
+    about exponential, cut off at 1, and the maximum-likelihood count is BUCKETS * filled buckets / sum of least ranks.
+    `over` makes the aggregate a window.
+    """
+    ranked = f"{BUCKETS} * {_filled_buckets(least_rank, over)} / ({BUCKETS} - sum(1 - {least_rank}){over})"
+    return f"round(least({ranked}, sum({rows}){over}))"
+
+
+def apportion_units(least_rank: str, rows: str, partition: str, prefers_rows: bool) -> str:
+    """Return SQL that shares out an arm's estimated units among its buckets, in whole numbers.
+
+    A bucket with rows gets one unit, and the other units go in proportion to the buckets' further rows. With
+    `prefers_rows`, each row is a unit unless the ranks clearly show otherwise, so that rare events get their own
+    interval. `partition` is the PARTITION BY clause that picks the arm.
+    """
+    over = f" OVER ({partition})"
+    units, all_rows, filled = (
+        estimate_units(least_rank, rows, over),
+        f"sum({rows}){over}",
+        _filled_buckets(least_rank, over),
+    )
+    further = f"greatest({rows} - 1, 0)"
+    share = f"({units} - {filled}) / greatest({all_rows} - {filled}, 1)"
+    running = f"sum({further}) OVER ({partition} ORDER BY _key)"
+    # Differences of a rounded running total add up to the rounded whole.
+    in_bucket = f"least({rows}, 1) + round({running} * {share}) - round(({running} - {further}) * {share})"
+    doubt = "0"
+    if prefers_rows:
+        doubt = f"{_DOUBT_DEVIATIONS} * sqrt(greatest({units} * ({units} / greatest({filled}, 1) - 1), 0))"
+    return f"CASE WHEN {all_rows} - {units} <= {doubt} THEN {rows} ELSE {in_bucket} END"
+
+
+def _filled_buckets(least_rank: str, over: str) -> str:
+    return f"count_if({least_rank} < 1){over}::DOUBLE"

@@ -1,22 +1,32 @@
 """Reads sketches as the engine's cells: each bucket of each group's arm is one cell."""
 
-from duckboot.cells.clauses import cte, grouped, joined, select, where
+from dataclasses import replace
+
+from duckboot.cells.clauses import cte, equal, grouped, joined, select, statement, where
 from duckboot.cells.logs import looks
 from duckboot.cells.logs.account import account
+from duckboot.cells.logs.clock import UNTIL
+from duckboot.cells.logs.exposures import EXPOSED
+from duckboot.cells.logs.homes import by_reads, conjuncts
 from duckboot.cells.plan import arm_columns
-from duckboot.cells.population import group_columns
-from duckboot.cells.printing import groups_cte
-from duckboot.cells.reduction import LABEL, Reduction, by_look, group_keys, look_of
-from duckboot.cells.sketches import units
-from duckboot.cells.sketches.assigned import assigned, guard, with_assigned
+from duckboot.cells.population import group_columns, named, rows
+from duckboot.cells.printing import groups_cte, over_rows
+from duckboot.cells.reduction import LABEL, Reduction, group_keys, look_of, units_by_look
+from duckboot.cells.sketches import hashing
 from duckboot.cells.sketches.buckets import merged
+from duckboot.cells.sketches.building import unit_hashes
 from duckboot.cells.sketches.contents import DAMAGED, Contents, counts_units, rank_of
-from duckboot.cells.sketches.hashing import BUCKETS
+from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK
 from duckboot.cells.sketches.refusals import checked
-from duckboot.cells.sketches.survey import placed
+from duckboot.cells.sketches.survey import checked_row_ctes
+from duckboot.metrics import syntax
+from duckboot.metrics.calls import ASSIGNED, reads_assignments
+from duckboot.metrics.layout import Layout
+from duckboot.metrics.numbers import covariate
 from duckboot.metrics.plan import Plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
+from duckboot.support.quoting import identifier, literal
 from duckboot.support.stopping import failure
 
 
@@ -28,15 +38,15 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     contents, groups = checked(spec), group_keys(spec)
     arms = arm_columns(bool(spec.population.variant), spec.population.heterogeneity)
     points = [f"flatten(list({name})) AS {name}" for name in contents.lists]
-    ctes = placed(contents, source)
+    ctes = checked_row_ctes(contents, source)
     if spec.population.sequential and not spec.population.exposed_at:
         ctes.append(looks.looks(spec, "_time", "duckboot_rows"))
     if assignments:
-        ctes += assigned(contents, source, assignments)
+        ctes += _assigned_unit_ctes(contents, source, assignments)
     ctes += [_unpack_cte(contents), *merged(contents, "duckboot_unpacked", groups + arms, points)]
     table, rank = "duckboot_buckets", rank_of(plan.rows)
     if assignments:
-        ctes.append(cte("duckboot_joined", with_assigned(contents, groups + arms), True))
+        ctes.append(cte("duckboot_joined", _buckets_with_assigned(contents, groups + arms), True))
         table = "duckboot_joined"
     if groups:
         ctes.append(groups_cte(group_columns(spec), spec.population.heterogeneity, table, []))
@@ -55,7 +65,7 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     items = [sql if sql == name else f"{sql} AS {name}" for name, sql in values.items()]
     ctes.append(cte("duckboot_cells", select(items, *clauses)))
     arm_units = _arm_units(contents) if spec.population.variant and spec.population.by and not assignments else "NULL"
-    checks = guard(contents, source) if assignments else ""
+    checks = _assignments_guard(contents, source) if assignments else ""
     return Reduction(ctes, list(values), groups, arm_units, checks, account(spec, source, None))
 
 
@@ -91,7 +101,7 @@ def _unit_counts(contents: Contents, arm: str) -> dict[str, str]:
     values = {
         "_size": "_assigned"
         if has_assignments
-        else units.apportioned(rank_of(plan.rows), plan.rows, arm, prefers_rows=False)
+        else hashing.apportion_units(rank_of(plan.rows), plan.rows, arm, prefers_rows=False)
     }
     for metric in plan.metrics:
         if counts_units(metric):
@@ -99,7 +109,7 @@ def _unit_counts(contents: Contents, arm: str) -> dict[str, str]:
             values |= dict.fromkeys([*unit_columns, metric.rows, metric.units], "_assigned")
         else:
             most_units = f"least({metric.rows}, _assigned)" if has_assignments else metric.rows
-            values[metric.units] = units.apportioned(rank_of(metric.rows), most_units, arm, prefers_rows=True)
+            values[metric.units] = hashing.apportion_units(rank_of(metric.rows), most_units, arm, prefers_rows=True)
     for metric in plan.covariates:
         values |= {metric.rows: "_assigned", metric.units: "_assigned"} | {name: name for name in metric.columns}
     return values
@@ -120,7 +130,7 @@ def _shared_units(contents: Contents, groups: list[str]) -> str:
     ranks = select([*groups, "_key", *items], "FROM duckboot_buckets", grouped([*groups, "_key", "_rank"]))
     items = ["min(_rank) AS _least", "sum(_rows) AS _rows", "(arg_min(_arms, _rank) > 1)::INTEGER AS _repeats"]
     buckets = select([*groups, *items], f"FROM ({ranks})", grouped([*groups, "_key"]))
-    count = f"coalesce(round({units.estimate('_least', '_rows')} * avg(_repeats)), 0) AS _shared"
+    count = f"coalesce(round({hashing.estimate_units('_least', '_rows')} * avg(_repeats)), 0) AS _shared"
     return select([*groups, count], f"FROM ({buckets})", grouped(groups))
 
 
@@ -144,6 +154,114 @@ def _arm_units(contents: Contents) -> str:
         "GROUP BY 1, _arm",
     )
     distinct_rows = "round(sum(_rows) - coalesce(any_value(_repeats), 0))"
-    items = ["look", f"{LABEL} AS arm", f"least({units.estimate('_least', '_rows')}, {distinct_rows})::BIGINT AS units"]
+    items = [
+        "look",
+        f"{LABEL} AS arm",
+        f"least({hashing.estimate_units('_least', '_rows')}, {distinct_rows})::BIGINT AS units",
+    ]
     arms = select(items, f"FROM ({buckets})", f"LEFT JOIN ({repeats}) USING (look, _arm)", "GROUP BY 1, 2")
-    return by_look(arms)
+    return units_by_look(arms)
+
+
+# Assignments beside sketches
+
+
+def _assigned_unit_ctes(contents: Contents, sketches: Source, assignments: Source) -> list[str]:
+    """Return CTEs that end in duckboot_listed: a row for each assigned unit that `where` picks, with its bucket.
+
+    Hashed into the same buckets as the sketches, the assignments count each bucket's units exactly. They are compiled
+    as units without events, so that `where` treats them as it does beside raw rows.
+    """
+    spec, layout = contents.spec, contents.plan.layout
+    inputs = Layout({(sql := covariate(name)): layout.inputs[sql] for name in spec.inference.covariates})
+    ids = ", ".join(f"a.{identifier(name)}" for name in spec.sampling.unit)
+    no_events = Source(f"(SELECT {ids}, s.* FROM {assignments.sql} AS a, {sketches.sql} AS s LIMIT 0)")
+    # The sketches' own clock and looks apply to these units afterwards.
+    timeless = spec.changed(as_of="9999-01-01", sequential=None)
+    read = Layout(inputs.inputs | ({EXPOSED: "_exposed"} if spec.population.exposed_at else {}))
+    ctes = rows(timeless, replace(contents.plan, layout=read), no_events, assignments, numbered=False, kept=False)
+    ctes += unit_hashes("duckboot_rows", named("unit", spec.sampling.unit))
+    # A unit has one row here, which is its own average.
+    means = [f"{name} AS {layout.unit_inputs[f'avg({name})']}" for name in inputs.inputs.values()]
+    listed = select(["*", f"{BUCKET} AS _key", f"{RANK} AS _rank", *means], "FROM duckboot_hashed")
+    columns = f"SELECT list(lower(column_name)) AS _names FROM (DESCRIBE FROM {assignments.sql})"
+    ctes = [cte("duckboot_assigned_columns", columns), cte("duckboot_enrolled", statement(ctes, listed), True)]
+
+    known = "FROM duckboot_enrolled"
+    if spec.population.sequential:
+        first_look = "1"
+        if spec.population.exposed_at:
+            first_look = looks.look_at("_exposed")
+            ctes.append(looks.looks(spec, "_exposed", "duckboot_enrolled"))
+        known = select(["*", f"{looks.every_look(first_look)} AS _look"], known)
+    elif spec.population.exposed_at:
+        known += f" WHERE _exposed < {UNTIL}"
+    return [*ctes, cte("duckboot_listed", known, False)]
+
+
+def _buckets_with_assigned(contents: Contents, keys: list[str]) -> str:
+    """Return a query for the sketches' buckets, each with its count of `_assigned` units and their covariates' sums.
+
+    A bucket whose units have no rows is missing from the sketches, and comes here with sums of 0.
+    """
+    plan = contents.plan
+    covariate_columns = {name for metric in plan.covariates for name in metric.columns}
+    covariate_sums = {
+        name: over_rows(column, name) for column, name in plan.layout.columns.items() if name in covariate_columns
+    }
+    items = [
+        *keys,
+        "_key",
+        "count(*)::DOUBLE AS _assigned",
+        *(f"{sql} AS {name}" for name, sql in covariate_sums.items()),
+    ]
+    counted = select(items, "FROM duckboot_listed", grouped([*keys, "_key"]))
+    centres = {name for term in contents.terms for name in term.centres}
+    items = [f"a.{key}" for key in [*keys, "_key", "_assigned", *covariate_sums]]
+    items += [
+        f"any_value({name}) OVER (PARTITION BY {', '.join(f'a.{key}' for key in keys)}) AS {name}"
+        if name in centres
+        else f"coalesce({name}, 0) AS {name}"
+        for name in contents.summed
+    ]
+    items += [f"coalesce({rank_of(name)}, 1) AS {rank_of(name)}" for name in contents.ranked]
+    items += contents.lists
+    return select(
+        items, f"FROM ({counted}) AS a", f"LEFT JOIN duckboot_buckets AS b ON {equal('a', 'b', [*keys, '_key'])}"
+    )
+
+
+def _assignments_guard(contents: Contents, sketches: Source) -> str:
+    """Return a condition that stops the statement if the assignments do not fit the sketches.
+
+    They may lack a column, or lack units, or make `where` ambiguous. A sketch names only one unit in each bucket, by
+    its least rank, so those units stand for the rest.
+    """
+    spec = contents.spec
+    cases = {}
+    for name in (*by_reads(spec), spec.population.variant or "", *spec.inference.covariates):
+        cases[f"(SELECT NOT list_contains(_names, {literal(name.lower())}) FROM duckboot_assigned_columns)"] = (
+            f"[[assignments]] has no column {name!r}. Beside sketches, it must hold [[variant]], [[covariates]] and "
+            "every [[by]] column, since each group's units are counted there."
+        )
+    keys = [*group_keys(spec), "_arm", "_key"]
+    if spec.population.heterogeneity:
+        keys.append("_rest")
+    options = "[[assignments]] and [[exposed_at]]" if spec.population.exposed_at else "[[assignments]]"
+    same = f"{equal('a', 'b', keys)} AND a.{rank_of(contents.plan.rows)} = b._rank"
+    cases[f"EXISTS (FROM duckboot_unpacked AS a ANTI JOIN duckboot_listed AS b ON {same})"] = (
+        "The sketches hold units that [[assignments]] lacks, or gives another arm or group. Sketch the rows with "
+        f"{options} too, and read them with the same."
+    )
+    for part in conjuncts(spec.population.where):
+        sql = syntax.render(part)
+        left_out = f"SELECT duckboot_bucket, duckboot_ranks[1] AS _least FROM {sketches.sql} WHERE ({sql}) IS NOT TRUE"
+        picked = f"FROM ({left_out}) SEMI JOIN duckboot_listed ON duckboot_bucket = _key AND _least = _rank"
+        listed = reads_assignments(part).replace(ASSIGNED, "(SELECT _names FROM duckboot_assigned_columns)")
+        cases[f"{listed} AND EXISTS ({picked})"] = (
+            f"[[where]] {sql} could pick units or their events: [[assignments]] has its columns too, with other "
+            "values than the sketches. Give [[assignments]] as a query that picks the units and leaves those columns "
+            "out."
+        )
+    whens = [f"WHEN {fault} THEN {failure(message)}" for fault, message in cases.items()]
+    return "\n    ".join(["CASE", *whens, "ELSE true END"])

@@ -11,11 +11,11 @@ from duckboot.cells.clauses import cte, grouped, joined, select, statement
 from duckboot.cells.plan import CellPlan, cell_plan
 from duckboot.cells.points import PointPrinter
 from duckboot.cells.population import named
-from duckboot.cells.printing import GROUPS, ROWS, Printer, groups_cte
+from duckboot.cells.printing import GROUPS, ROWS, CellPrinter, groups_cte
 from duckboot.cells.sketches import building
 from duckboot.cells.sketches.contents import POINTS, key_names
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS
-from duckboot.cells.windows import LARGE, SIZES, WindowPrinter
+from duckboot.cells.windows import LARGE, SIZES, BracketPrinter
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -41,7 +41,7 @@ class ClusterPoints:
     def rows(self, source: Source, assignments: Source | None, first_row: int) -> str:
         """Return the CTE with one file's rows, which the queries from `sizes`, `sample` and `merged` read."""
         layout = building.contents_of(self.spec).plan.layout
-        ctes = building.hashed_rows(self.spec, source, assignments, first_row, layout.inputs, numbered=True)
+        ctes = building.hashed_row_ctes(self.spec, source, assignments, first_row, layout.inputs, numbered=True)
         items = [f"* REPLACE (_position + {first_row} AS _position)", f"{BUCKET} AS _bucket"]
         return cte(ROWS, statement(ctes, select(items, "FROM duckboot_hashed")), False)
 
@@ -83,7 +83,7 @@ class ClusterPoints:
         for number, name in enumerate(self.plan.rounded):
             table = f"points{number}"
             same = [f"{table}.{key} IS NOT DISTINCT FROM sketch.{label}" for key, label in labels.items()]
-            on = " AND ".join([*same, f"{table}._owner = ({building.first_bucket(spec)})"])
+            on = " AND ".join([*same, f"{table}._owner = ({building.original_bucket(spec)})"])
             joins.append(f"LEFT JOIN ({self._points_by_bucket(name)}) AS {table} ON {on}")
             items.append(f"{table}._points AS {POINTS}{number}")
         return select(items, "FROM duckboot_sketch AS sketch", *joins)
@@ -103,9 +103,9 @@ class ClusterPoints:
         )
 
     @property
-    def _windows(self) -> WindowPrinter:
-        return WindowPrinter(self.plan)
+    def _windows(self) -> BracketPrinter:
+        return BracketPrinter(self.plan)
 
     @property
     def _points(self) -> PointPrinter:
-        return PointPrinter(Printer(self.plan))
+        return PointPrinter(CellPrinter(self.plan))

@@ -69,12 +69,12 @@ def places(contents: Contents, survey: pa.StructScalar) -> list[int]:
         return []
     header, macros = common_header(headers)
     column_places = contents.places(header)
-    definitions.check(contents.spec.metrics, macros, survey["macros"].as_py())
+    definitions.check_unchanged(contents.spec.metrics, macros, survey["macros"].as_py())
     _check_repeats(header, survey)
     return column_places
 
 
-def placed(contents: Contents, source: Source) -> list[str]:
+def checked_row_ctes(contents: Contents, source: Source) -> list[str]:
     """Return CTEs that end in duckboot_placed: the chosen rows of the sketches, once they have been checked.
 
     Each row has the list `_places`, which says where its lists keep the request's numbers. Sketches that were checked
@@ -209,7 +209,7 @@ def _survey_ctes(spec: Spec) -> list[str]:
     )
     survey_fields = [
         "headers := (SELECT list(DISTINCT header) FROM duckboot_parts)",
-        f"macros := {definitions.lookup(spec.metrics) or 'NULL'}::VARCHAR",
+        f"macros := {definitions.definitions_sql(spec.metrics) or 'NULL'}::VARCHAR",
         "parts := (SELECT list(struct_pack(number, keys, reading) ORDER BY number) FROM duckboot_suspects)",
         f"buckets := (\n{buckets}\n)",
     ]
