@@ -57,7 +57,7 @@ def result_of(*rows, **options):
     request = spec.build("compare" if compares else "ci", [row.metric for row in rows[:9]], options)
     extras = [] if compares else [row.for_reports() for row in rows]
     for row in rows if compares else ():
-        assign_role(request, row, row.metric)
+        assign_role(request.decision, row, row.metric)
         extras.append(row.for_reports())
     table = pa.Table.from_pylist([row.group | {name: row[name] for name in columns(request)} for row in rows])
 
@@ -156,7 +156,7 @@ def decided(*rows, days_left=0, **options):
         row.p_adjusted = row.p_value if row.metric_role == "primary" else None
         groups.setdefault(str(row.group), []).append(row)
     for own in groups.values():
-        decide(request, own, days_left)
+        decide(request.decision, own, days_left)
     return result_of(*rows, **GOALS | options)
 
 

@@ -2,6 +2,7 @@
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import duckboot
@@ -60,6 +61,39 @@ def test_a_window_runs_within_each_arm(con):
             (row.p_value < 0.05) == (row.difference_low * row.difference_high > 0) == (row.lift_low * row.lift_high > 0)
         )
         assert row.p_value <= row.p_adjusted and row.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("events", [(1, 6), (0, 6), (300, 350)])
+def test_a_window_that_equals_an_aggregate_gets_the_same_comparison(events):
+    table = pa.table({"arm": np.repeat(["a", "b"], 1000), "x": np.hstack([np.arange(1000) < n for n in events]) * 1})
+    options = {"variant": "arm", "control": "a", "resamples": 2000}
+    plain, window = (
+        duckboot.compare(table, f"{metric} AS x", **options) for metric in ("avg(x)", "sum(avg(x)) OVER ()")
+    )
+    [expected], [found] = plain.to_arrow().to_pylist(), window.to_arrow().to_pylist()
+    assert found.pop("flags") == expected.pop("flags") and found == pytest.approx(expected)
+
+
+def test_a_change_in_few_events_is_judged_as_a_comparison_is():
+    table = pa.table({"day": np.repeat([1, 2], 1000), "x": np.hstack([np.arange(1000) < n for n in (1, 6)]) * 1})
+    options = {"variant": "day", "control": 1, "resamples": 4000}
+    plain, percent = duckboot.compare(table, ["avg(x)", "100 * sum(avg(x)) OVER ()"], correction="none", **options)
+    assert percent.p_value == pytest.approx(plain.p_value, abs=0.008)
+    assert percent.verdict == plain.verdict == "inconclusive" and percent.lift_low < 0
+    lag = "SELECT day, avg(x) - lag(avg(x)) OVER (ORDER BY day) FROM t GROUP BY 1 ORDER BY 1"
+    change = duckboot.query(lag, tables={"t": table}, resamples=4000)[1]
+    assert change.low < 0 and change.low == pytest.approx(plain.difference_low, abs=2e-4)
+
+
+def test_a_share_of_no_events_does_not_take_the_interval_of_their_count():
+    table = pa.table({"day": np.repeat([1, 2], 500), "x": (np.arange(1000) >= 700) * 1})
+    none, _ = duckboot.ci(table, "sum(x) / sum(sum(x)) OVER ()", by="day", resamples=500)
+    assert none.estimate == 0 and none.high < 1 and "few_events" in none.flags
+
+
+def test_a_band_of_a_window_needs_resamples_beyond_its_bounds(con):
+    with pytest.raises(DuckbootError, match="needs more resamples"):
+        ci(con, "avg(revenue) - avg(avg(revenue)) OVER ()", by="day", simultaneous=True, resamples=100)
 
 
 @pytest.mark.parametrize("metric, by", [(SHARE, "country"), (ROLLING, "day")])

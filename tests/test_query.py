@@ -7,6 +7,7 @@ from versions import DUCKDB_1, NEED_DUCKDB_2
 import duckboot
 from benchmarks.coverage.shop import QUERIES, BruteForce, composed, shop
 from duckboot import DuckbootError
+from duckboot.request.tuning import Tuning
 
 SHARE = QUERIES["share of total"]
 
@@ -274,8 +275,7 @@ def test_keys_from_json_and_a_lookup_table_without_its_repeats(con):
     assert sorted(row.c for row in run(con, sql) if row.low) == ['"DE"', '"FR"', '"US"']
 
 
-def test_tiles_give_the_same_from_a_file(con, monkeypatch):
-    expected = figures(run(con, SHARE))
-    monkeypatch.setattr("duckboot.analysis.derived.tiles._IN_MEMORY", 0)
-    monkeypatch.setattr("duckboot.analysis.derived.inputs._BATCH", 3000)
-    np.testing.assert_allclose(figures(run(con, SHARE)), expected)
+def test_tiles_give_the_same_from_a_file(con):
+    share, options = "sum(revenue) / sum(sum(revenue)) OVER ()", {"by": "country", "resamples": 1000, "connection": con}
+    from_a_file = duckboot.ci("orders", share, tuning=Tuning(derived_in_memory=0, derived_batch=3000), **options)
+    np.testing.assert_allclose(figures(from_a_file), figures(duckboot.ci("orders", share, **options)))

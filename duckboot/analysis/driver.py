@@ -1,4 +1,4 @@
-"""From the cells of some groups to their result rows, for `ci` and `compare` alike."""
+"""The driver takes the cells of some groups to their result rows, for `ci`, `compare` and `forecast` alike."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,120 +15,114 @@ from duckboot.analysis.forecast.forecasts import SeriesAnalysis
 from duckboot.analysis.forecast.history import Calendars
 from duckboot.analysis.job import Group, Job
 from duckboot.analysis.rows import cautions
+from duckboot.analysis.rows.aggregates import AggregateRows, add_gaps, start_rows
 from duckboot.analysis.rows.answers import Answers
-from duckboot.analysis.rows.comparisons import Comparisons
-from duckboot.analysis.rows.future_units import FutureUnits
-from duckboot.analysis.rows.gaps import add_gaps
-from duckboot.analysis.rows.intervals import Intervals
-from duckboot.inference.flag_rules import Evidence, raised
+from duckboot.analysis.rows.intervals import round_figures
 from duckboot.metrics.names import refuse_clashes
 from duckboot.metrics.plan import Metric
 from duckboot.samples.cells import Cells
 
-_IN_FLIGHT = 1 << 22  # sums, over all the resamples and groups that are worked out at once
+_SUMS_AT_ONCE = 1 << 22  # over all the resamples and groups that are worked out together: 32 MB
 
 
 def analyse(job: Job, cells: Cells, keep: bool = False) -> dict[int, Group]:
-    """Each group's rows, by its id. They `keep` their replicates only if asked."""
-    refuse_clashes({name for each in job.plan.metrics for name in each.contested}, job.evaluator.macros.overloads)
-    found: dict[int, Group] = {}
+    """Return each group's rows, by the group's id. Replicates are large, so the rows `keep` them only if asked."""
+    contested = {name for metric in job.plan.metrics for name in metric.contested}
+    refuse_clashes(contested, job.evaluator.macros.overloads)
+    groups: dict[int, Group] = {}
     series = partial(SeriesAnalysis, calendars=Calendars(), keep=keep)
     for batch in batches_of(job, cells):
-        groups = batch.records()
-        found |= zip(batch.seeds.groups, groups, strict=True)
+        records = batch.records()
+        groups |= zip(batch.seeds.groups, records, strict=True)
         for position, metric in enumerate(job.plan.metrics):
             for part in batch.parts(_groups_at_once(job, metric)):
-                own = batch.of_groups(part)
-                _add_answers(
-                    MetricAnalysis(effort.fitted(job, metric, own), metric, position, series), own, found, keep
-                )
-    return found
+                smaller_batch = batch.of_groups(part)
+                analysis = MetricAnalysis(effort.fitted(job, metric, smaller_batch), metric, position, series)
+                _add_answers(analysis, smaller_batch, groups, keep)
+    return groups
 
 
 def _groups_at_once(job: Job, metric: Metric) -> int:
-    """A resample's standard error takes the sums' products too."""
+    """Return how many groups can be resampled together for this metric, within a fixed amount of memory.
+
+    A resample holds its value, its k sums and, for its standard error, their k (k + 1) / 2 products.
+    """
     if job.spec.models_series or metric.costly:
         return 1
     sums = len(metric.columns) + 2 * len(metric.covariates)
-    return max(_IN_FLIGHT // (job.spec.inference.resamples * (1 + sums * (sums + 3) // 2)), 1)
+    return max(_SUMS_AT_ONCE // (job.spec.inference.resamples * (1 + sums * (sums + 3) // 2)), 1)
 
 
-def _add_answers(analysis: "MetricAnalysis", batch: Batch, found: dict[int, Group], keep: bool) -> None:
-    # Each variant meets the same control, which is then resampled once.
-    prepared = lru_cache(None)(partial(analysis.prepared, batch))
-    share = 1 / len(analysis.job.plan.metrics) / max(len(batch.contrasts), 1)
+def _add_answers(analysis: "MetricAnalysis", batch: Batch, groups: dict[int, Group], keep: bool) -> None:
+    """Append one metric's rows to the batch's `groups`, for each pair of arms that is compared."""
+    # Each variant meets the same control, which is then resampled only once.
+    arms_of_part = lru_cache(None)(partial(analysis.arms_of, batch))
+    work_per_group = 1 / len(analysis.job.plan.metrics) / max(len(batch.contrasts), 1)
     for labels in batch.contrasts:
 
-        def work(part: tuple[int, ...], labels: Labels = labels) -> None:
-            own = prepared(part)
-            for output in analysis.answers(own, labels, share * len(part)):
-                for group, answer in zip(own.batch.seeds.groups, output.each, strict=True):
-                    found[group].answers.append(answer)
-                    answer.replicates = answer.replicates if keep else None
+        def analyse_part(part: tuple[int, ...], labels: Labels = labels) -> None:
+            arms = arms_of_part(part)
+            for output in analysis.answers(arms, labels, work_per_group * len(part)):
+                for group, answer in zip(arms.batch.seeds.groups, output.by_group, strict=True):
+                    groups[group].answers.append(answer)
+                    if not keep:
+                        answer.replicates = None
 
-        in_agreeing_parts(work, len(batch))
+        in_agreeing_parts(analyse_part, len(batch))
 
 
 @dataclass(frozen=True)
-class Prepared:
+class BatchArms:
+    """These are all the arms of a batch of groups, for one metric."""
+
     batch: Batch
-    arms: MetricArms
-    rest: MetricArms  # with heterogeneity, those outside the segment
+    inside: MetricArms  # the groups' own
+    rest: MetricArms  # with `heterogeneity`, the units outside each group
 
 
 @dataclass(frozen=True)
 class MetricAnalysis:
+    """This is the analysis of one metric, which can be applied to any batch of groups."""
+
     job: Job
     metric: Metric
-    position: int  # among the metrics
-    series: Callable[[Arm, int], SeriesAnalysis]
+    position: int  # among the request's metrics
+    series: Callable[[Arm, int], SeriesAnalysis]  # makes the analysis of a series, from its arm and that position
 
-    def prepared(self, batch: Batch, part: tuple[int, ...]) -> Prepared:
-        own = batch.of_groups(part)
-        arms = MetricArms(self.job, self.metric, own.samples, own.seeds)
-        return Prepared(own, arms, MetricArms(self.job, self.metric, own.rest, own.seeds.numbered(1)))
+    def arms_of(self, batch: Batch, part: tuple[int, ...]) -> BatchArms:
+        """Return the arms of the groups at these positions in the batch."""
+        chosen = batch.of_groups(part)
+        inside = MetricArms(self.job, self.metric, chosen.samples, chosen.seeds)
+        return BatchArms(chosen, inside, MetricArms(self.job, self.metric, chosen.rest, chosen.seeds.numbered(1)))
 
-    def answers(self, prepared: Prepared, labels: Labels, share: float) -> list[Answers[Any]]:
-        """The rows of each of the metric's outputs. `share` is how many groups' work this is."""
-        job = self.job
-        recurring = shared(job, [prepared.arms.samples[label] for label in labels])
-        contrast = prepared.arms.contrast(labels, bool(recurring))
-        arms, scheme = contrast.arms, scheme_for(job, contrast.arms, bool(recurring))
-        if job.spec.models_series and (coming := self.series(arms[0], self.position).answers()):
-            job.advance(share)
-            return coming
-        alone = FutureUnits if job.spec.inference.future else Intervals
-        verb: Intervals | Comparisons = Comparisons(arms, recurring) if arms[1:] else alone(arms[0])
+    def answers(self, batch_arms: BatchArms, labels: Labels, work: float) -> list[Answers[Any]]:
+        """Return the finished rows of each of the metric's outputs, for the arms with these labels.
+
+        `work` is how many groups' work this is, for the progress bar. Arms that can have no interval are not resampled,
+        and their rows keep just the estimates and the reason.
+        """
+        job, inside = self.job, batch_arms.inside
+        shared_units = shared(job, [inside.samples[label] for label in labels])
+        paired = bool(shared_units)
+        contrast = inside.contrast(labels, paired)
+        arms, scheme = contrast.arms, scheme_for(job, contrast.arms, paired)
+        if job.spec.models_series and (forecasts := self.series(arms[0], self.position).answers()):
+            job.advance(work)
+            return forecasts
         notes = [*(arm.obstacle for arm in arms if arm.obstacle), *contrast.notes]
-        remarks = [*cautions.of_sharing(arms, recurring), *cautions.of_arms(arms)]
-        outputs: list[Any] = verb.begun(self.position, scheme)
+        group_notes = [*cautions.shared_unit_notes(arms, shared_units), *cautions.data_notes(arms)]
+        outputs = start_rows(arms, self.position, scheme)
         for answers in outputs:
-            answers.mark(notes)
-            answers.mark_groups(remarks)
+            answers.add_notes(notes)
+            answers.add_group_notes(group_notes)
         if any(arm.obstacle for arm in arms) or any(note.flag == "invalid_design" for note in notes):
-            job.advance(share)
+            job.advance(work)
         else:
-            run = Resampled.of(job, [contrast], scheme, bool(recurring), share)
-            self._fill(verb, outputs, run)
-        if labels[1:] and set(labels) <= set(prepared.rest.samples):
-            add_gaps(outputs, contrast, prepared.arms, prepared.rest, labels)
-        verb.finish(outputs)
+            rows = AggregateRows(Resampled.of(job, [contrast], scheme, paired, work), shared_units)
+            for output, answers in enumerate(outputs):
+                rows.fill(answers, output)
+        if len(labels) > 1 and set(labels) <= set(batch_arms.rest.samples):
+            add_gaps(outputs, contrast, inside, batch_arms.rest, labels)
+        for answers in outputs:
+            round_figures(answers, self.metric.decimals)
         return outputs
-
-    def _fill(self, verb: Intervals | Comparisons, outputs: list[Any], run: Resampled) -> None:
-        arms, tail = run.arms, self.job.spec.inference.tail
-        for output, answers in enumerate(outputs):
-            summaries, alone = run.summaries(output), run.alone(output)
-            hindrances = [arm.hindrance(output, d, own) for arm, d, own in zip(arms, alone, summaries, strict=True)]
-            answers.set(block_length=run.block_length)
-            for answer in answers.each:
-                answer.random_count = run.parts[0].random_count
-                answer.by_weights = not all(part.design.linear for part in run.parts)
-            answers.mark([*hindrances, *run.notes, arms[0].remark(output)])
-            if not verb.fill(answers, run, output, run.valid and not any(hindrances)):
-                continue
-            for arm, d, summary in zip(arms, alone, summaries, strict=True):
-                units = run.units(arm) if len(arms) == 1 else arm.units
-                answers.mark_groups(raised(Evidence(d, summary, units, tail, len(arms) > 1), arm.label))
-            if run.scheme == "poisson":
-                answers.mark_groups(cautions.of_total(arms, [d.spread for d in alone]))

@@ -69,7 +69,7 @@ class _Call:
         def replicates() -> pa.Table:
             """A plain GROUP BY needed no joint resamples, so it is run again for them."""
             found.check_returned()
-            whole = found if found.outputs else self._run(jointly=True)
+            whole = found if found.drawn else self._run(jointly=True)
             return _replicates(whole, found, table.select([*by_columns(spec), "metric"]))
 
         def distribution(position: int) -> dict[str, Any]:

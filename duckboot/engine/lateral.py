@@ -1,4 +1,4 @@
-"""Runs a query over the groups' aggregates on many draws of them at once, by making it the inside of a LATERAL join."""
+"""A query over the groups' aggregates is run on many draws of them at once, as the inside of a LATERAL join."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,43 +14,49 @@ from duckboot.support.arrays import Floats, Integers
 DRAWS = "duckboot_draws"  # a row for each group in each draw
 PLACE = "duckboot_place"  # its column with the group's position
 OWN_DRAW = "duckboot_draw = duckboot_batch.duckboot_number"  # the condition for the rows of one draw
+_NO_ROWS = 1e-6  # a resampled count of rows below this is zero, but for rounding
+_BATCH_ROWS = 1 << 16  # DuckDB gives each thread whole batches of an Arrow table, so a large table is cut up
 
 
 @dataclass(frozen=True)
 class Lateral:
-    """`query` reads DRAWS. It gives `key`, which tells its rows apart, and `figures`."""
+    """This is a query as a function of arrays: it takes draws of the aggregates, and gives those of the figures."""
 
     connection: duckdb.DuckDBPyConnection
-    query: str
-    key: str
-    figures: Sequence[str]
+    query: str  # it reads the table DRAWS, under the condition OWN_DRAW
+    key: str  # SQL for a number that tells the query's rows apart
+    figures: Sequence[str]  # the names of the query's columns that are wanted
     keys: Integers  # of the rows that are wanted, in order
     may_vanish: Integers  # the groups that are missing from a draw in which their first slot is zero
 
     def __call__(self, values: Floats) -> Floats:
-        """From [group, slot, draw] to [figure and row, draw]. A row that a draw has twice gets no value there."""
+        """Return the query's results as [figure and row, draw], given the aggregates as [group, slot, draw].
+
+        A row gets NaN in a draw that lacks it, and in one that has it twice, where neither copy is known to be it.
+        """
         count = values.shape[-1]
-        figures = (f"coalesce({as_number(each)}, 'nan') AS figure{place}" for place, each in enumerate(self.figures))
+        figures = (f"coalesce({as_number(name)}, 'nan') AS figure{index}" for index, name in enumerate(self.figures))
         sql = (
             f"SELECT duckboot_number AS draw, {self.key} AS key, {', '.join(figures)}\n"
             f"FROM range({count}) AS duckboot_batch(duckboot_number), LATERAL (\n{self.query}\n)"
         )
-        self.connection.register(DRAWS, self._table(values))
+        self.connection.register(DRAWS, self._draws_table(values))
         try:
-            found = self.connection.sql(sql).fetchnumpy()
+            returned = self.connection.sql(sql).fetchnumpy()
         finally:
             self.connection.unregister(DRAWS)
         order = np.argsort(self.keys)
-        rows = order[np.minimum(np.searchsorted(self.keys[order], found["key"]), len(order) - 1)]
-        wanted = self.keys[rows] == found["key"]
-        places = (rows * count + found["draw"])[wanted]
+        rows = order[np.minimum(np.searchsorted(self.keys[order], returned["key"]), len(order) - 1)]
+        wanted = self.keys[rows] == returned["key"]
+        cells = (rows * count + returned["draw"])[wanted]
         results = np.full((len(self.figures), len(self.keys) * count), np.nan)
-        for place, into in enumerate(results):
-            into[places] = found[f"figure{place}"][wanted]
-        results[:, np.bincount(places, minlength=results.shape[1]) > 1] = np.nan
+        for index, figure in enumerate(results):
+            figure[cells] = returned[f"figure{index}"][wanted]
+        results[:, np.bincount(cells, minlength=results.shape[1]) > 1] = np.nan
         return results.reshape(-1, count)
 
-    def _table(self, values: Floats) -> pa.Table:
+    def _draws_table(self, values: Floats) -> pa.Table:
+        """Return values[group, slot, draw] as the table DRAWS. As in a GROUP BY, a group with no rows is left out."""
         groups, slots, count = values.shape
         columns: dict[str, np.ndarray] = {
             "duckboot_draw": np.tile(np.arange(count), groups),
@@ -58,9 +64,8 @@ class Lateral:
         }
         columns |= {slot_name(slot): values[:, slot].ravel() for slot in range(slots)}
         missing = np.zeros((groups, count), bool)
-        missing[self.may_vanish] = values[self.may_vanish, 0] < 1e-6
+        missing[self.may_vanish] = values[self.may_vanish, 0] < _NO_ROWS
         if missing.any():
-            columns = {name: each[~missing.ravel()] for name, each in columns.items()}
-        table = pa.table({name: pa.array(each, from_pandas=True) for name, each in columns.items()})
-        # DuckDB gives each thread whole batches.
-        return pa.Table.from_batches(table.to_batches(1 << 16), table.schema)
+            columns = {name: column[~missing.ravel()] for name, column in columns.items()}
+        table = pa.table({name: pa.array(column, from_pandas=True) for name, column in columns.items()})
+        return pa.Table.from_batches(table.to_batches(_BATCH_ROWS), table.schema)

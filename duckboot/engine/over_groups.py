@@ -1,192 +1,247 @@
-"""The rows of a metric with a window. Its aggregates are drawn jointly, and DuckDB runs the window on every draw."""
+"""These are the rows of a metric with a window, such as sum(x) / sum(sum(x)) OVER ().
 
-from dataclasses import dataclass
+The plan holds the metric's aggregates as metrics of their own, led by a count of rows, and they have been analysed as
+usual. Here they are drawn jointly, DuckDB runs the window on every draw, and the window's rows take their place.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from duckboot.analysis.derived import comparisons, inputs, outputs
-from duckboot.analysis.derived import rows as derived
-from duckboot.analysis.derived.inputs import Input, Map
-from duckboot.analysis.derived.outputs import Outputs
+from duckboot.analysis.derived.figures import DerivedFigure, DrawnFigures, FigureFunction, draw_figures
+from duckboot.analysis.derived.inputs import Address, Input, ParallelMap, blank_row, draw_inputs
 from duckboot.analysis.design.joint import JointResamples
 from duckboot.analysis.job import Answer, Group, Job
-from duckboot.analysis.rows.answers import first_columns
+from duckboot.analysis.rows import intervals
+from duckboot.analysis.rows.answers import Answers, first_columns
 from duckboot.engine.context import Context
 from duckboot.engine.lateral import DRAWS, OWN_DRAW, PLACE, Lateral
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import group_names
 from duckboot.metrics.over_groups import OverGroups
-from duckboot.metrics.plan import rounded
 from duckboot.metrics.syntax import Node
 from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
+from duckboot.request.spec import Inference
 from duckboot.results.rows import Comparison, Interval
 from duckboot.support import private
-from duckboot.support.arrays import Floats
+from duckboot.support.arrays import Floats, Integers
 from duckboot.support.quoting import identifier, literal
 
 _ARM = "duckboot_arm"
-_OF_AGGREGATES = ("zero_control", "no_variation", "undefined_resamples")  # flags of their comparison, not of their arms
+_FIGURES_PER_COMPARISON = 3  # the variant's, the control's and their difference
+_FLAGS_OF_COMPARISON = ("zero_control", "no_variation", "undefined_resamples")  # these are not about a single arm
+_NO_VALUE = Note("undefined", reason="its window gives none for this group.")
+
+GroupArm = tuple[int, str | None]  # a group's id and, in a comparison, the label of one of its arms
 
 
 @dataclass(frozen=True)
 class Windowed:
+    """This is a metric with a window, drawn jointly, from which its rows can be built at any level."""
+
     position: int  # of its count of rows among the plan's metrics. Its other aggregates follow.
     over: OverGroups
-    counts: list[tuple[int, Answer[Any]]]  # that count's rows, each with its group
-    outputs: Outputs
+    counts: list[tuple[int, Answer[Any]]]  # that count's rows, each with its group. The window has a row for each.
+    aggregates: dict[int, list[Answer[Any]]]  # by group, the rows of all its aggregates
+    figures: DrawnFigures
 
     def groups(self, job: Job) -> dict[int, Group]:
-        """Its rows, at this job's level."""
-        found: dict[int, Group] = {}
-        each = len(comparisons.OUTPUTS) if job.spec.population.variant else 1
-        figures = derived.figures(self.outputs, range(each * len(self.counts)))
-        for place, (group, count) in enumerate(self.counts):
-            own = [next(figures) for _ in range(each)]
-            answer = (
-                self._compared(job, count, own) if job.spec.population.variant else self._estimated(job, count, own[0])
-            )
+        """Return the window's rows, by their group's id, at this job's level."""
+        groups: dict[int, Group] = {}
+        inference, is_compared = job.spec.inference, bool(job.spec.population.variant)
+        per_row, arms = (_FIGURES_PER_COMPARISON, 2) if is_compared else (1, 1)
+        figures = self.figures.read(range(per_row * len(self.counts)))
+        for index, (group, count) in enumerate(self.counts):
+            columns = first_columns(inference, job.plan.metrics[0], "", count.row.scheme)
+            columns |= {"metric": count.row.metric, "block_length": count.row.block_length}
+            answer: Answer[Any]
+            if is_compared:
+                columns |= {name: count.row[name] for name in ("variant", "control", "variant_units", "control_units")}
+                answer = Answer(Comparison(**columns), self.position)
+                self._fill_comparison(answer, [next(figures) for _ in range(per_row)], inference)
+            else:
+                answer = Answer(Interval(**columns, n=count.row.n, units=count.row.units), self.position)
+                _fill_interval(answer, next(figures), inference)
+            intervals.round_figures(Answers([answer]), self.over.decimals)
             answer.follows_size, answer.random_count = self.over.degree != 0, count.random_count
             answer.resampled = answer.row.std_error is not None
-            answer.derived = partial(self._draws, range(each * place, each * place + min(each, 2)))
-            answer.row.resamples = self.outputs.inputs.resamples
-            found.setdefault(group, Group([])).answers.append(answer)
-        return found
+            answer.derived = partial(self._draws, range(per_row * index, per_row * index + arms))
+            answer.row.resamples = self.figures.source.resamples
+            groups.setdefault(group, Group([])).answers.append(answer)
+        return groups
 
-    def _draws(self, places: range) -> Floats:
-        return np.array([[*each.replicates, each.estimate] for each in derived.figures(self.outputs, places)])
+    def _draws(self, positions: range) -> Floats:
+        """Return a row for each of these figures: its replicates, and last its estimate."""
+        return np.array([[*figure.replicates, figure.estimate] for figure in self.figures.read(positions)])
 
-    def _first_columns(self, job: Job, count: Answer[Any]) -> dict[str, Any]:
-        columns = first_columns(job, job.plan.metrics[0], "", count.row.scheme)
-        return columns | {"metric": count.row.metric, "block_length": count.row.block_length}
-
-    def _estimated(self, job: Job, count: Answer[Interval], figure: derived.Figure) -> Answer[Interval]:
-        row = Interval(**self._first_columns(job, count), n=count.row.n, units=count.row.units)
-        answer = Answer(row, self.position)
-        row.estimate = figure.estimate if np.isfinite(figure.estimate) else None
-        if row.estimate is None:
-            row.add(Note("undefined", reason="its window gives none for this group."))
-        elif (own := figure.same) and own.level == job.spec.inference.level:
-            derived.copy(row, own)
+    def _fill_comparison(self, answer: Answer[Comparison], figures: list[DerivedFigure], inference: Inference) -> None:
+        """Fill in a row of `compare` from the window's figures for the variant, the control and their difference."""
+        row, (variant, control, difference) = answer.row, figures
+        intervals.set_estimates(Answers([answer]), np.array([[variant.estimate], [control.estimate]]))
+        aggregate = self._equal_comparison(row, variant, control)
+        if row.difference is None:
+            row.add(_NO_VALUE)
+        elif aggregate and aggregate.row.level == inference.level:
+            intervals.copy_interval(answer, aggregate)
         else:
-            derived.fill(answer, figure, job.spec)
-        row.estimate, row.low, row.high = (
-            rounded(each, self.over.decimals) for each in (row.estimate, row.low, row.high)
-        )
-        return answer
+            difference.build(answer, inference, (variant, control))
+        if row.p_value is not None and "repeated_id" in row.flags:
+            row.verdict = "invalid"
 
-    def _compared(self, job: Job, count: Answer[Comparison], figures: list[derived.Figure]) -> Answer[Comparison]:
-        arms = {name: count.row[name] for name in ("variant", "control", "variant_units", "control_units")}
-        answer = Answer(Comparison(**self._first_columns(job, count), **arms), self.position)
-        comparisons.fill(answer, figures, job.spec)
-        row = answer.row
-        row.variant_estimate = rounded(row.variant_estimate, self.over.decimals)
-        row.control_estimate = rounded(row.control_estimate, self.over.decimals)
-        return answer
+    def _equal_comparison(
+        self, row: Comparison, variant: DerivedFigure, control: DerivedFigure
+    ) -> Answer[Comparison] | None:
+        """Return an aggregate's own comparison of the row's arms, if the window gives just that aggregate in both."""
+        first, second = variant.equal_input, control.equal_input
+        if not (first and first.address and second and second.address == first.address._replace(arm=row.control)):
+            return None
+        wanted = first.address.metric, row.variant, row.control
+        candidates = self.aggregates[first.address.group]
+        return next((own for own in candidates if (own.metric, own.row.variant, own.row.control) == wanted), None)
 
 
-def put_in_place(job: Job, joint: JointResamples, context: Context, in_parallel: Map) -> dict[str, Windowed]:
-    """Each windowed metric's rows take the place of its aggregates' among the groups' answers."""
-    found = {}
+def _fill_interval(answer: Answer[Interval], figure: DerivedFigure, inference: Inference) -> None:
+    """Fill in a row of `ci` from the window's figure."""
+    answer.row.estimate = figure.estimate if np.isfinite(figure.estimate) else None
+    if answer.row.estimate is None:
+        answer.row.add(_NO_VALUE)
+    elif (aggregate := figure.equal_input) and aggregate.row.level == inference.level:
+        intervals.copy_interval(answer, Answer(aggregate.row, answer.metric))
+    else:
+        figure.build(answer, inference)
+
+
+def put_in_place(job: Job, joint: JointResamples, context: Context, in_parallel: ParallelMap) -> dict[str, Windowed]:
+    """Replace the rows of each windowed metric's aggregates with the metric's own, in the groups of `joint`.
+
+    Return those metrics by name, so that a band can build their rows again.
+    """
+    windows = {}
     for position, metric in enumerate(job.plan.metrics):
         if metric.over_groups:
-            found[metric.name] = _drawn(job, joint, context, position, metric.over_groups, in_parallel)
-    for windowed in found.values():
-        own = range(windowed.position, windowed.position + len(windowed.over.aggregates))
-        for number, group in windowed.groups(job).items():
-            kept = [each for each in joint.groups[number].answers if each.metric not in own]
-            joint.groups[number].answers = sorted([*kept, *group.answers], key=lambda each: each.metric)
-    return found
+            windows[metric.name] = _draw_window(job, joint, context, position, metric.over_groups, in_parallel)
+    for window in windows.values():
+        replaced = range(window.position, window.position + len(window.over.aggregates))
+        for number, group in window.groups(job).items():
+            kept = [answer for answer in joint.groups[number].answers if answer.metric not in replaced]
+            joint.groups[number].answers = sorted([*kept, *group.answers], key=lambda answer: answer.metric)
+    return windows
 
 
-def _drawn(
-    job: Job, joint: JointResamples, context: Context, position: int, over: OverGroups, in_parallel: Map
+def _draw_window(
+    job: Job, joint: JointResamples, context: Context, position: int, over: OverGroups, in_parallel: ParallelMap
 ) -> Windowed:
-    groups, slots = joint.groups, len(over.aggregates)
+    """Return the windowed metric whose aggregates start at this position, with its value on every joint draw."""
+    population = job.spec.population
     arms = [
         (number, arm)
-        for number, group in groups.items()
-        for arm in (group.units if job.spec.population.variant else [None])
+        for number, group in joint.groups.items()
+        for arm in (group.units if population.variant else [None])
     ]
     if len(arms) > limits.QUERY_GROUPS:
         raise DuckbootError(
             f"A window takes up to {limits.QUERY_GROUPS:,} groups, not {len(arms):,}. Use coarser ones."
         )
-    each: list[Input | None] = [
-        _input(joint, group, position + slot, arm) for group, arm in arms for slot in range(slots)
-    ]
-    for own in filter(None, each[::slots]):
-        own.is_read, own.is_whole = (
-            over.counts_rows,
-            not job.spec.sampling.weight and job.spec.inference.scheme != "bayesian",
-        )
-    counts = [(number, a) for number, group in groups.items() for a in group.answers if a.metric == position]
-    count = len(counts) * (len(comparisons.OUTPUTS) if job.spec.population.variant else 1)
-    drawn = inputs.drawn(joint, job.spec.inference.resamples, each, slots, count, in_parallel)
+    answers = {number: list(group.answers) for number, group in joint.groups.items()}
+    counts = [(number, answer) for number in answers for answer in answers[number] if answer.metric == position]
+    figure_count = len(counts) * (_FIGURES_PER_COMPARISON if population.variant else 1)
+    inputs = _window_inputs(joint, arms, position, over)
+    drawn = draw_inputs(joint, job.spec.inference.resamples, inputs, len(over.aggregates), figure_count, in_parallel)
     places = np.arange(len(arms))
+    # With assignments a group has its idle units, whether or not any has events.
+    may_vanish = places if population.by and population.assignments is None else places[:0]
     with private.cursor(sealed=True) as cursor:
         job.evaluator.macros.create(cursor)
-        labels = _labels(job, context, arms)
+        labels = _labels_table(job, context, arms)
         cursor.register("duckboot_labels", labels)
-        # With assignments a group has its idle units, whether or not any has events.
-        may_vanish = places if job.spec.population.by and job.spec.population.assignments is None else places[:0]
-        function: outputs.Function = Lateral(cursor, _sql(over, labels), PLACE, ["duckboot_value"], places, may_vanish)
-        if job.spec.population.variant:
-            index = {arm: place for place, arm in enumerate(arms)}
-            pairs = [(index[group, each.row.variant], index[group, each.row.control]) for group, each in counts]
-            function = partial(comparisons.compared, function, np.array(pairs, int).reshape(-1, 2))
-        return Windowed(position, over, counts, outputs.evaluated(drawn, function, count, lambda _: job.advance(0)))
+        sql = _window_sql(over, labels)
+        function: FigureFunction = Lateral(cursor, sql, PLACE, ["duckboot_value"], places, may_vanish)
+        if population.variant:
+            place_of = {arm: place for place, arm in enumerate(arms)}
+            pairs = [
+                (place_of[group, count.row.variant], place_of[group, count.row.control]) for group, count in counts
+            ]
+            function = partial(_with_differences, function, np.array(pairs, int).reshape(-1, 2))
+        figures = draw_figures(drawn, function, figure_count, lambda _: job.advance(0))
+    return Windowed(position, over, counts, answers, figures)
 
 
-def _input(joint: JointResamples, group: int, position: int, label: str | None) -> Input:
-    spec, rows = joint.job.spec, [each.row for each in joint.groups[group].answers if each.metric == position]
-    if label is None:
-        return Input(rows[0], (group, position, None))
-    arm = joint.arm(group, position, label)
+def _with_differences(function: FigureFunction, pairs: Integers, values: Floats) -> Floats:
+    """Return the variant's figure, the control's and their difference for each pair in turn, as [figure, draw].
+
+    `pairs` has the positions of each variant and its control among the figures of `function`.
+    """
+    variant, control = function(values)[pairs.T]
+    return np.stack([variant, control, variant - control], axis=1).reshape(-1, values.shape[-1])
+
+
+def _window_inputs(joint: JointResamples, arms: list[GroupArm], position: int, over: OverGroups) -> list[Input | None]:
+    """Return the window's aggregates for each arm in turn. An arm's first is its count of rows."""
+    spec = joint.job.spec
+    counts_are_whole = not spec.sampling.weight and spec.inference.scheme != "bayesian"
+    inputs: list[Input | None] = []
+    for group, arm in arms:
+        addresses = [Address(group, position + slot, arm) for slot in range(len(over.aggregates))]
+        count, *others = (Input(_aggregate_row(joint, address), address) for address in addresses)
+        inputs += [replace(count, is_integer=counts_are_whole, is_read=over.counts_rows), *others]
+    return inputs
+
+
+def _aggregate_row(joint: JointResamples, address: Address) -> Interval:
+    """Return an aggregate's row as `ci` gives it.
+
+    One arm of a comparison has no such row, so it gets one with its estimate and the flags of its comparisons.
+    """
+    rows = [answer.row for answer in joint.groups[address.group].answers if answer.metric == address.metric]
+    if address.arm is None:
+        return rows[0]
+    arm = joint.arm(*address)
     estimate = float(arm.statistic.estimate[0, 0])
-    own = Interval(
-        metric="",
-        level=spec.inference.level,
-        resamples=spec.inference.resamples,
-        seed=spec.inference.seed,
-        units=int(arm.units[0]),
-    )
-    own.estimate = estimate if np.isfinite(estimate) else None
+    row = blank_row(joint.job.spec.inference)
+    row.estimate, row.units = estimate if np.isfinite(estimate) else None, int(arm.units[0])
     if arm.obstacle:
-        own.add(arm.obstacle)
-    for row in (each for each in rows if label in (each.variant, each.control) and each.std_error is not None):
-        for note in row.notes:
-            if note.flag and note.flag not in _OF_AGGREGATES:
-                own.add(note)
-    return Input(own, (group, position, label))
+        row.add(arm.obstacle)
+    for comparison in rows:
+        if address.arm in (comparison.variant, comparison.control) and comparison.std_error is not None:
+            for note in comparison.notes:
+                if note.flag and note.flag not in _FLAGS_OF_COMPARISON:
+                    row.add(note)
+    return row
 
 
-def _labels(job: Job, context: Context, arms: list[tuple[int, str | None]]) -> pa.Table:
+def _labels_table(job: Job, context: Context, arms: list[GroupArm]) -> pa.Table:
+    """Return each arm's place, its label and its group's `by` columns, by which a window may order or partition."""
     columns = {PLACE: pa.array(range(len(arms)), pa.int64()), _ARM: pa.array([arm for _, arm in arms], pa.string())}
     if context.groups is not None:
-        places = {group: place for place, group in enumerate(context.order)}
-        own = context.groups.drop_columns("_group").take([places[group] for group, _ in arms])
-        columns |= dict(zip(group_names(job.spec), own.columns, strict=True))
+        row_of_group = {group: row for row, group in enumerate(context.order)}
+        keys = context.groups.drop_columns("_group").take([row_of_group[group] for group, _ in arms])
+        columns |= dict(zip(group_names(job.spec), keys.columns, strict=True))
     return pa.table(columns)
 
 
-def _sql(over: OverGroups, labels: pa.Table) -> str:
-    """An ENUM comes through Arrow as text with a dictionary, and must get its order back."""
+def _window_sql(over: OverGroups, labels: pa.Table) -> str:
+    """Return the query that gives the window's value for each group and arm in one draw.
+
+    An ENUM comes through Arrow as text with a dictionary, so it is cast back, to get its order again.
+    """
     items = []
     for name, column in zip(labels.column_names, labels.columns, strict=True):
         words = column.chunk(0).dictionary.to_pylist() if pa.types.is_dictionary(column.type) else []
         cast = f"::ENUM({', '.join(map(literal, words))})" if words else ""
         items.append(f"{identifier(name)}{cast} AS {identifier(name)}")
     groups = f"(SELECT {', '.join(items)} FROM duckboot_labels) JOIN {DRAWS} USING ({PLACE})"
-    return f"SELECT {PLACE}, {syntax.render(_by_arm(over.expression))} AS duckboot_value FROM {groups} WHERE {OWN_DRAW}"
+    value = syntax.render(_partition_by_arm(over.expression))
+    return f"SELECT {PLACE}, {value} AS duckboot_value FROM {groups} WHERE {OWN_DRAW}"
 
 
-def _by_arm(node: Node) -> Node:
-    node = syntax.mapped(node, _by_arm)
+def _partition_by_arm(node: Node) -> Node:
+    """Return the expression with each of its windows partitioned by arm too, so that no window mixes the arms."""
+    node = syntax.mapped(node, _partition_by_arm)
     if syntax.kind(node) != "WINDOW":
         return node
     return syntax.with_partitions(node, [syntax.reference(_ARM), *syntax.window(node).partitions])

@@ -4,6 +4,7 @@ The safeguards are our own, and rest on the coverage study. Bounds are arrays of
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,8 +12,8 @@ from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
 from duckboot.inference import effects, formulas, methods, rule
-from duckboot.inference.curves import Curve, PivotCurve, RankCurve, StudentCurve
-from duckboot.inference.distribution import Distribution, MetricSummary, QuantileSummary
+from duckboot.inference.curves import Curve, PivotCurve, RankCurve, StudentCurve, WidenedCurve
+from duckboot.inference.distribution import DerivedSummary, Distribution, MetricSummary, QuantileSummary
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.events import Events, ScoreCurve, match_events
 from duckboot.inference.pooled_t import pooled_t
@@ -178,15 +179,29 @@ def effect(
         pooled = _stretch_for_uneven_units(pooled, difference)
         return _effect_with_fieller_lift(method, pooled, arms.estimate, covariance, summaries, tail)
     curve = _curve(method, difference, summaries[0], tail)
+    if method in ("student", "symmetric_t") and not difference.constant:
+        return _effect_with_fieller_lift(method, curve, arms.estimate, arms.corrected_covariance, summaries, tail)
+    return _effect_from_replicates(method, curve, arms, difference, summaries, tail)
+
+
+def _effect_from_replicates(
+    method: str,
+    curve: Curve,
+    arms: Estimates,
+    difference: Distribution,
+    summaries: Sequence[MetricSummary | DerivedSummary],
+    tail: float,
+) -> Effect:
+    """Return the effect that has the curve's bounds for the difference, with a lift that needs only the replicates.
+
+    The lift is ranked as the difference is, if it is ranked. Otherwise it is Fieller's, on the replicates' covariance.
+    """
     if difference.constant:
         lift = effects.lifts(*arms.estimate)
         return Effect(method, curve, curve.bounds(tail), np.array([lift, lift]))
-    if method == "cheap":
-        return _effect_with_fieller_lift(method, curve, arms.estimate, arms.resampled_covariance, summaries, tail)
-    if method in ("student", "symmetric_t"):
-        return _effect_with_fieller_lift(method, curve, arms.estimate, arms.corrected_covariance, summaries, tail)
-    assert isinstance(curve, RankCurve)
-    return Effect(method, curve, curve.bounds(tail), effects.ranked_lift(arms, difference, curve, tail))
+    if isinstance(curve, RankCurve):
+        return Effect(method, curve, curve.bounds(tail), effects.ranked_lift(arms, difference, curve, tail))
+    return _effect_with_fieller_lift(method, curve, arms.estimate, arms.resampled_covariance, summaries, tail)
 
 
 def gap_curve(gap: Distribution, summaries: list[MetricSummary], tail: float) -> Curve:
@@ -247,7 +262,12 @@ def _covariance_for_pooled_t(arms: Estimates, difference: Distribution, family: 
 
 
 def _effect_with_fieller_lift(
-    method: str, curve: Curve, estimates: Floats, covariance: Floats, summaries: list[MetricSummary], tail: float
+    method: str,
+    curve: Curve,
+    estimates: Floats,
+    covariance: Floats,
+    summaries: Sequence[MetricSummary | DerivedSummary],
+    tail: float,
 ) -> Effect:
     """Return the effect that has the curve's bounds for the difference, and Fieller's for the lift.
 
@@ -267,6 +287,34 @@ def _effect_with_fieller_lift(
         span = np.maximum(variant_limits[1], control_limits[1]) - np.minimum(variant_limits[0], control_limits[0])
         bounds = _cut_to(bounds, -span, span)
     return Effect(method, curve, bounds, lift)
+
+
+# Figures that are derived from several aggregates
+
+
+def derived_curve(distribution: Distribution, summary: DerivedSummary, tail: float) -> tuple[str, Curve]:
+    """Return the name of the method that suits a derived figure, and its curve, under the rules for an aggregate.
+
+    1. With too few resamples to rank, it takes the cheap bootstrap.
+    2. If it sets some aggregates against others, as a change does, the skew that resamples show is mostly noise, and
+       BCa would chase it. So both bounds reach Student's, as for a metric that sets some rows against others. For two
+       counts of few events, that is also close to the score test that a comparison gets.
+    """
+    shortfall, degrees_of_freedom = summary.shortfall, summary.degrees_of_freedom
+    if not distribution.constant and (summary.costly or rule.few_resamples(distribution.resamples, tail)):
+        return "cheap", methods.derived_cheap_curve(distribution, shortfall, degrees_of_freedom)
+    method, curve = methods.derived_curve(distribution, summary.deleted, shortfall, degrees_of_freedom)
+    if method != "expanded_bca" or not summary.contrast:
+        return method, curve
+    error = distribution.spread * np.sqrt(1 + shortfall)
+    student = StudentCurve(distribution.estimate, (error, error), degrees_of_freedom)
+    return method, WidenedCurve(curve, student, distribution.range)
+
+
+def derived_effect(arms: Estimates, difference: Distribution, summary: DerivedSummary, tail: float) -> Effect:
+    """Return the interval of a derived figure's difference, and a lift interval that agrees with it about zero."""
+    method, curve = derived_curve(difference, summary, tail)
+    return _effect_from_replicates(method, curve, arms, difference, [summary, summary], tail)
 
 
 # Choosing and applying a method

@@ -170,6 +170,28 @@ class StudentCurve:
         return np.maximum(stdtr(self.degrees_of_freedom, t), TINY)
 
 
+@dataclass(frozen=True)
+class WidenedCurve:
+    """This curve has the bounds of a rank curve, moved out to Student's wherever those lie farther.
+
+    Student's bounds know nothing of the values that are possible, so they are cut to the replicates' range.
+    """
+
+    ranked: RankCurve
+    student: StudentCurve
+    extremes: Floats  # the least and the greatest replicate, as [least or greatest, group]
+    simulated: ClassVar[bool] = True
+
+    def bounds(self, tail: float) -> Floats:
+        ranked, student = self.ranked.bounds(tail), np.clip(self.student.bounds(tail), *self.extremes)
+        return np.array([np.minimum(ranked[0], student[0]), np.maximum(ranked[1], student[1])])
+
+    def tails(self) -> Floats:
+        """Return the larger of the two curves' p-values, on each side on which the replicates reach zero."""
+        reaches_zero = np.array([self.extremes[0] <= 0, self.extremes[1] >= 0])
+        return np.maximum(self.ranked.tails(), np.where(reaches_zero, self.student.tails(), 0))
+
+
 def _rank_of_bound(share: Floats | float, counts: Integers) -> Integers:
     """Return the rank, from 0 at either end, of the bound that cuts off `share` of `counts` replicates.
 

@@ -390,3 +390,16 @@ class MetricSummary:
     labels: tuple[float, float] | None  # for an AUC, the effective numbers of positives and negatives
     quantiles: tuple[QuantileSummary, ...]
     by_rank: bool  # whether the metric is one quantile, whose bounds are values of the sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class DerivedSummary:
+    """A derived figure's summary holds what probing has shown of a function of several aggregates, in one group."""
+
+    deleted: Floats  # [deletion]: its value without each of some random sets of units
+    shortfall: Floats  # the share by which the resamples' variance falls short
+    degrees_of_freedom: Floats
+    contrast: bool  # whether it sets some aggregates against others, so that either tail may be the long one
+    costly: bool  # whether a costly aggregate could afford only a few resamples
+    signed: NDArray[np.bool_]  # whether it can be negative
+    limits: None = None  # its range is never known

@@ -6,6 +6,7 @@ from functools import cache, partial
 
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Cte, Node
+from duckboot.notes import Note
 from duckboot.queries.aggregations import plan_across_units
 from duckboot.queries.binder import FEEDBACK, QueryBinder
 from duckboot.queries.catalog import Catalog, is_number
@@ -69,9 +70,10 @@ class QueryPlan:
         return all(self.result.columns[position].direct for position in self.metrics)
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
+        """Return the notes that every row of the result gets."""
         tables = list(self.reading.unlinked)
-        return [f"Taken as fixed, having no link to the unit: {listing(tables)}."] if tables else []
+        return [Note("fixed_tables", tables=tables)] if tables else []
 
 
 def plan_query(request: Querying, catalog: Catalog) -> QueryPlan:

@@ -24,3 +24,5 @@ class Tuning:
     kept_values: int = 4_000_000  # replicates, or values in cells, that a run holds on to in case they are asked for
     batch_groups: int = 128  # the most groups that are analysed as one array
     batch_cells: int = 1 << 16  # and the most cells in such a batch, padding included
+    derived_batch: int = 1 << 20  # values that a window, or the rest of a query, is run on at once
+    derived_in_memory: int = 64 << 20  # bytes of a derived figure's draws, past which they go to a temporary file

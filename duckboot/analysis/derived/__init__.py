@@ -1,5 +1,8 @@
-"""Figures that are worked out from several groups' aggregates, as a share of the total or a growth rate is.
+"""A derived figure is worked out from several groups' aggregates, as a share of the total or a growth rate is.
 
-`inputs` draws the aggregates jointly. Some function, in practice SQL, turns each draw of them into the figures.
-`outputs` runs it on the resamples, on the jackknife and on one change of each input, and `rows` gives the intervals.
+- `tiles.py` stores a matrix of draws, in a file if it is large.
+- `inputs.py` draws the aggregates jointly.
+- `figures.py` runs a function, in practice SQL, on every draw of them, and finds out what each figure rests on.
+
+Each figure then goes to the builder of intervals, in `rows/intervals.py`.
 """

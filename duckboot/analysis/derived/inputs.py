@@ -1,17 +1,21 @@
-"""Aggregates of many groups under the same draws: the resamples, then the jackknife's deletions, then the sample."""
+"""The inputs of derived figures are aggregates of many groups, all under the same draws.
+
+Each input has a row of draws: its resamples, then the jackknife's deletions, and last its value on the sample.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from duckboot.analysis.derived.tiles import Tiled
+from duckboot.analysis.derived.tiles import TiledMatrix
 from duckboot.analysis.design.contrasts import Contrast
 from duckboot.analysis.design.joint import JointResamples
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
+from duckboot.request.spec import Inference
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.design import Design
 from duckboot.resampling.linearisation import Jackknife
@@ -19,39 +23,56 @@ from duckboot.resampling.seeds import Stream, generator
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats, Integers
 
-DELETIONS = 400  # the jackknife deals the units into so many sets at random
-UNBOUNDED = ("invalid_bootstrap", "invalid_design", "not_finite")  # flags of an input whose error is not known
-_SURE = 30  # units, with which a group is missing from one resample in 10¹³
-_BATCH = 1 << 20  # values that the function is given at once
-_MOST_DEALT = 4_000_000  # units
+DELETIONS = 400  # the jackknife deals the units into so many sets at random, and deletes each set in turn
+BLOCKING_FLAGS = ("invalid_bootstrap", "invalid_design", "not_finite")  # those of an input whose error is unknown
+_ALWAYS_PRESENT = 30  # units, with which a group is missing from only one resample in 10¹³
+_MOST_DEALT = 4_000_000  # units, past which dealing them into sets takes too much memory
+_ROUNDING = 1e-10  # an error or a width under this share of the estimate is no more than rounding
+_ERRORS_PER_WIDTH = 4  # a 95% interval is about so many standard errors wide
+_LEAST_TASKS = 8  # the inputs are drawn in at least so many tasks, to keep the threads busy
 
-Map = Callable[[Callable[[Any], Any], Sequence[Any]], Any]
+ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], Any]  # calls a function on each item, on several threads
+_Dealer = Callable[[int, int], Integers]  # from a stratum's number and its count of units to each unit's set
 
 
-@dataclass
-class Input:
-    """One aggregate in one group."""
+class Address(NamedTuple):
+    """An address says where an aggregate's cells are among those of the joint resamples."""
 
-    row: Interval  # as `ci` gives it
-    place: tuple[int, int, str | None] | None = None  # its group, metric and arm; None if it has no units
-    is_whole: bool = False  # whether it is a whole number
-    is_read: bool = True  # if not, it is a count of rows that tells only whether its group is there
-    error: float = 0  # about its standard error, once it is drawn
+    group: int
+    metric: int  # its position among the plan's metrics
+    arm: str | None
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """Each group has `slots` inputs, one after another. None stands where a group has no such aggregate."""
+class Input:
+    """An input is one aggregate in one group and arm."""
 
-    each: list[Input | None]
+    row: Interval  # as `ci` gives it
+    address: Address | None = None  # None if it has no units
+    is_integer: bool = False
+    is_read: bool = True  # if not, it is a count of rows that tells only whether its group is there
+
+
+@dataclass(frozen=True)
+class DrawnInputs:
+    """These are all the inputs with their draws. Each group has `slots` of them, one after another."""
+
+    inputs: list[Input | None]  # None stands where a group has no such aggregate
     slots: int
     resamples: int
-    asked: int  # the resamples that were asked for, which may be more
-    draws: Tiled  # [input, draw]
-    estimates: Floats
+    resamples_asked: int  # more than `resamples`, if a costly aggregate could not afford them all
+    draws: TiledMatrix  # [input, draw]
+    estimates: Floats  # [input]
+    errors: Floats  # [input]: about its standard error, and 0 if it is not to be probed
+
+
+def blank_row(inference: Inference, metric: str = "") -> Interval:
+    """Return a row that has only the request's settings, for a figure that `ci` has not worked out."""
+    return Interval(metric=metric, level=inference.level, resamples=inference.resamples, seed=inference.seed)
 
 
 def check_size(values: int, resamples: int) -> None:
+    """Raise an error if so many values in each of so many resamples would be past the limit."""
     if values * resamples > limits.DERIVED:
         raise DuckbootError(
             f"{values:,} figures × {resamples:,} resamples is past the limit of {limits.DERIVED:,}. "
@@ -59,65 +80,95 @@ def check_size(values: int, resamples: int) -> None:
         )
 
 
-def drawn(
-    joint: JointResamples, asked: int, each: list[Input | None], slots: int, rows_out: int, in_parallel: Map
-) -> Inputs:
-    """`rows_out` is how many values the function makes of one draw, which with theirs sets the batches."""
-    resamples = joint.job.spec.inference.resamples
-    check_size(max(len(each), rows_out), resamples)
-    draws = Tiled(len(each), resamples + DELETIONS + 1, max(_BATCH // max(len(each), rows_out), 1))
-    estimates = np.full(len(each), np.nan)
-    dealt = lru_cache(1024)(partial(_dealt, joint.job.spec.inference.seed))
-    step = max(min(_BATCH // 2 // draws.columns, len(each) // 8), 1)
+def draw_inputs(
+    joint: JointResamples,
+    resamples_asked: int,
+    inputs: list[Input | None],
+    slots: int,
+    figures: int,
+    in_parallel: ParallelMap,
+) -> DrawnInputs:
+    """Return the inputs with their joint draws.
 
-    def work(start: int) -> None:
-        rows = slice(start, min(start + step, len(each)))
+    `figures` is how many values the function will make of one draw. It is given one tile of draws at a time, so a tile
+    is as wide as keeps both its inputs and its figures within a batch.
+    """
+    inference, tuning = joint.job.spec.inference, joint.job.spec.tuning
+    values_per_draw = max(len(inputs), figures)
+    check_size(values_per_draw, inference.resamples)
+    width = max(tuning.derived_batch // values_per_draw, 1)
+    draws = TiledMatrix(len(inputs), inference.resamples + DELETIONS + 1, width, tuning.derived_in_memory)
+    estimates, errors = np.full(len(inputs), np.nan), np.zeros(len(inputs))
+    deal = lru_cache(1024)(partial(_deal_units, inference.seed))
+    inputs_per_task = max(min(tuning.derived_batch // 2 // draws.columns, len(inputs) // _LEAST_TASKS), 1)
+
+    def draw_task(start: int) -> None:
+        rows = slice(start, min(start + inputs_per_task, len(inputs)))
         values = np.full((rows.stop - start, draws.columns), np.nan)
-        for own, into in zip(each[rows], values, strict=True):
-            if own:
-                _draw(joint, own, into, dealt)
+        for offset, aggregate in enumerate(inputs[rows]):
+            if aggregate:
+                errors[start + offset] = _draw_input(joint, aggregate, values[offset], deal)
         estimates[rows] = values[:, -1]
         draws.write_rows(rows, values)
 
-    in_parallel(work, range(0, len(each), step))
-    return Inputs(each, slots, resamples, asked, draws, estimates)
+    in_parallel(draw_task, range(0, len(inputs), inputs_per_task))
+    return DrawnInputs(inputs, slots, inference.resamples, resamples_asked, draws, estimates, errors)
 
 
-def _draw(joint: JointResamples, own: Input, into: Floats, dealt: Callable[[int, int], Integers]) -> None:
-    row, spec = own.row, joint.job.spec
-    into[:] = np.nan if row.estimate is None else row.estimate
-    if row.estimate is None or (not own.is_read and row.units >= _SURE):
-        return
-    if own.place and not set(row.flags) & set(UNBOUNDED):
-        group, position, label = own.place
-        arm = joint.arm(group, position, label)
-        design = joint.design(group, Contrast([arm], []))
+def _draw_input(joint: JointResamples, aggregate: Input, draws: Floats, deal: _Dealer) -> float:
+    """Fill `draws` with one input's resamples, deletions and estimate, and return the step by which to probe it.
+
+    An input that cannot be resampled, or need not be, has its estimate in every draw. The deletions are the linear
+    approximation from the units' influence values, and are left at the estimate where there is none.
+    """
+    row, spec = aggregate.row, joint.job.spec
+    draws[:] = np.nan if row.estimate is None else row.estimate
+    if row.estimate is None or (not aggregate.is_read and row.units >= _ALWAYS_PRESENT):
+        return 0
+    spread = 0.0
+    if aggregate.address and not set(row.flags) & set(BLOCKING_FLAGS):
+        arm, resamples = joint.arm(*aggregate.address), spec.inference.resamples
+        design = joint.design(aggregate.address.group, Contrast([arm], []))
         replicates = joint.replicates(design)[0, 0]
-        into[:] = design.estimate[0, 0]
-        into[: spec.inference.resamples] = (
-            replicates.round() if own.is_whole and not (spec.sampling.strata or spec.sampling.time) else replicates
-        )
+        has_whole_weights = not (spec.sampling.strata or spec.sampling.time)
+        draws[:] = design.estimate[0, 0]
+        draws[:resamples] = replicates.round() if aggregate.is_integer and has_whole_weights else replicates
         if design.linear and not design.series and arm.metric.smooth and design.units[0] <= _MOST_DEALT:
-            into[spec.inference.resamples : -1] -= _influences(design, dealt)
-        known = replicates[np.isfinite(replicates)]
-        own.error = float(known.std()) if len(known) else 0
-    # With no events or one unit the resamples show no error, though there is one.
+            draws[resamples:-1] -= _influence_of_sets(design, deal)
+        finite = replicates[np.isfinite(replicates)]
+        spread = float(finite.std()) if len(finite) else 0
+    return _probing_step(aggregate, row.estimate, spread)
+
+
+def _probing_step(aggregate: Input, estimate: float, spread: float) -> float:
+    """Return about one standard error of an input, given its replicates' `spread`, or 0 if it is known exactly.
+
+    With no events, or one unit, the replicates show no error although there is one. The width of the input's own
+    interval then stands in or, failing that, its size.
+    """
+    row, rounding = aggregate.row, _ROUNDING * abs(estimate)
     width = row.high - row.low if row.high is not None and row.low is not None else 0
-    least = 1e-10 * abs(row.estimate)
-    own.error = own.error if own.error > least else width / 4 if width > least else abs(row.estimate) or 1
-    if own.place and row.low is not None and width <= least:
-        own.error = 0
+    if aggregate.address and row.low is not None and width <= rounding:
+        return 0
+    if spread > rounding:
+        return spread
+    if width > rounding:
+        return width / _ERRORS_PER_WIDTH
+    return abs(estimate) or 1
 
 
-def _influences(design: Design, dealt: Callable[[int, int], Integers]) -> Floats:
-    """What each set of units adds to the error. A unit is in the same set in every design."""
+def _influence_of_sets(design: Design, deal: _Dealer) -> Floats:
+    """Return what each of the jackknife's sets of units adds to the estimate's error, as [deletion].
+
+    A unit is dealt into the same set in every design, so that a deletion means the same for all the inputs.
+    """
     centred, frequencies = Jackknife(design).centred
     values, counts, sums = only_group(centred)[0], only_group(frequencies).astype(int), np.zeros(DELETIONS)
     for stratum in design.strata:
-        of_units = np.repeat(values[stratum.rows], counts[stratum.rows])
-        sums += np.bincount(dealt(stratum.number, len(of_units)), of_units, DELETIONS)
+        by_unit = np.repeat(values[stratum.rows], counts[stratum.rows])
+        sums += np.bincount(deal(stratum.number, len(by_unit)), by_unit, DELETIONS)
     return sums - sums.mean()
 
 
-def _dealt(seed: int, stratum: int, units: int) -> Integers:
+def _deal_units(seed: int, stratum: int, units: int) -> Integers:
     return generator(seed, Stream.JACKKNIFE, stratum).integers(DELETIONS, size=units)

@@ -1,4 +1,4 @@
-"""A matrix that is written by rows and read by columns, or the other way round, and need not fit in memory."""
+"""A tiled matrix can be written by rows and read by columns, or the other way round, and need not fit in memory."""
 
 import tempfile
 import threading
@@ -12,26 +12,34 @@ import numpy as np
 from duckboot.request.errors import DuckbootError
 from duckboot.support.arrays import Floats
 
-_IN_MEMORY = 64 << 20  # bytes
+_FLOAT_BYTES = 8
 
 
-class Tiled:
-    """It is stored in tiles of all the rows and `width` columns."""
+class TiledMatrix:
+    """This matrix of floats is stored in tiles, each of all the rows and `width` columns.
 
-    def __init__(self, rows: int, columns: int, width: int) -> None:
-        self.rows, self.columns = rows, columns
+    It is held in memory if it takes at most `memory` bytes, and otherwise in a temporary file, one tile after another.
+    """
+
+    def __init__(self, rows: int, columns: int, width: int, memory: int) -> None:
+        self.rows, self.columns, self._width, self._memory = rows, columns, width, memory
         self.tiles = [slice(start, min(start + width, columns)) for start in range(0, columns, width)]
-        self._whole = np.empty((rows, columns)) if 8 * rows * columns <= _IN_MEMORY else None
+        self._array = np.empty((rows, columns)) if _FLOAT_BYTES * rows * columns <= memory else None
         self._lock = threading.Lock()
-        if self._whole is None:
+        if self._array is None:
             # Not a memory map, whose pages would count towards the process's size.
             with self._disk_errors_explained():
                 self._file = tempfile.TemporaryFile(prefix="duckboot-")  # noqa: SIM115
             weakref.finalize(self, _discard, self._file)
 
+    def with_rows(self, rows: int) -> "TiledMatrix":
+        """Return an empty matrix with the same tiles and another number of rows."""
+        return TiledMatrix(rows, self.columns, self._width, self._memory)
+
     def write(self, rows: slice, tile: slice, values: Floats) -> None:
-        if self._whole is not None:
-            self._whole[rows, tile] = values
+        """Store values[row, column] in a run of rows of one of the `tiles`."""
+        if self._array is not None:
+            self._array[rows, tile] = values
             return
         with self._lock, self._disk_errors_explained():
             self._seek(rows, tile)
@@ -39,8 +47,9 @@ class Tiled:
             self._file.flush()
 
     def read(self, rows: slice, tile: slice) -> Floats:
-        if self._whole is not None:
-            return self._whole[rows, tile]
+        """Return a run of rows of one of the `tiles`, as [row, column]."""
+        if self._array is not None:
+            return self._array[rows, tile]
         values = np.empty((len(range(self.rows)[rows]), tile.stop - tile.start))
         with self._lock:
             self._seek(rows, tile)
@@ -48,24 +57,28 @@ class Tiled:
         return values
 
     def write_rows(self, rows: slice, values: Floats) -> None:
+        """Store a run of whole rows, across all the tiles."""
         for tile in self.tiles:
             self.write(rows, tile, values[:, tile])
 
     def read_rows(self, rows: slice) -> Floats:
-        if self._whole is not None:
-            return self._whole[rows]
+        """Return a run of whole rows, as [row, column]."""
+        if self._array is not None:
+            return self._array[rows]
         return np.hstack([self.read(rows, tile) for tile in self.tiles])
 
     def _seek(self, rows: slice, tile: slice) -> None:
-        self._file.seek(8 * (self.rows * tile.start + (rows.start or 0) * (tile.stop - tile.start)))
+        self._file.seek(_FLOAT_BYTES * (self.rows * tile.start + (rows.start or 0) * (tile.stop - tile.start)))
 
     @contextmanager
     def _disk_errors_explained(self) -> Iterator[None]:
+        """Turn a failure to write the file, as on a full disk, into an error that gives the size and the cure."""
+        megabytes = _FLOAT_BYTES * self.rows * self.columns / 1e6
         try:
             yield
         except OSError as error:
             raise DuckbootError(
-                f"The resamples need {8 * self.rows * self.columns / 1e6:,.0f} MB in {tempfile.tempdir or 'TMPDIR'}, "
+                f"The resamples need {megabytes:,.0f} MB in {tempfile.tempdir or 'TMPDIR'}, "
                 f"and cannot be written there: {error.strerror}. Free some space, set TMPDIR to another folder, or ask "
                 "for fewer resamples or groups."
             ) from None

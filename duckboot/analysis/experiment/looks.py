@@ -1,4 +1,8 @@
-"""Makes one comparison's intervals and p-values allow for a look every day."""
+"""A sequential test looks at its result every day, so each look's interval and p-value must allow for the others.
+
+Each look is first analysed as if it were the only one. The error rate is then spent over the days (Lan and DeMets,
+1983), which gives each look a critical value. Its bounds are moved out to that, by a method of our own.
+"""
 
 import math
 from bisect import bisect
@@ -9,109 +13,132 @@ from scipy.special import ndtr, ndtri
 
 from duckboot.analysis.job import Answer, Outlook
 from duckboot.inference import sequential
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Inference
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
 
 Knots = dict[float, float]  # the known points of a function that rises or falls steadily
 
+_BEYOND_FAR_BOUND = 10  # resamples
+_FARTHEST = 50  # the far tail is at most so many times smaller than the requested one
+_ALMOST_ONE = 1 - 1e-9  # keeps the normal deviate of a p-value of 1 finite
 
-def far_tail(spec: Spec, resamples: int) -> float:
-    """The smallest tail at which a look's own method gives bounds. It leaves some ten resamples beyond them."""
-    return min(max(10 / (resamples + 1), spec.inference.tail / 50), spec.inference.tail)
+
+def far_tail(inference: Inference, resamples: int) -> float:
+    """Return the smallest tail at which a look's own method is trusted to give bounds, with resamples still beyond."""
+    return min(max(_BEYOND_FAR_BOUND / (resamples + 1), inference.tail / _FARTHEST), inference.tail)
 
 
-def allow_for_looks(spec: Spec, looks: Sequence[tuple[int, Answer[Comparison]]]) -> None:
-    """`looks` has each day's answer, in order, as that of one final test."""
+def allow_for_looks(inference: Inference, planned_days: int, looks: Sequence[tuple[int, Answer[Comparison]]]) -> None:
+    """Widen one comparison's intervals, and raise its p-values, to allow for all its looks.
+
+    `looks` has each day with its answer, in order. A look's p-value becomes the least error rate at which it, or any
+    look before it, would have crossed the boundary.
+    """
     tested = [(day, answer, answer.outlook) for day, answer in looks if answer.outlook]
     if not tested:
         return
     days, answers, outlooks = zip(*tested, strict=True)
-    shares = sequential.spent_share(np.array(days, float), spec.population.planned_days)
-    boundary = sequential.Boundary.of(
-        _correlation(answers, outlooks), shares, spec.inference.alpha, spec.inference.sides
-    )
-    deviates = [_deviates_to_zero(spec, answer, outlook) for answer, outlook in zip(answers, outlooks, strict=True)]
-    rates = boundary.rates_crossed(np.minimum(spec.inference.sides * ndtr(-np.array(deviates)), 1))
-    critical = -ndtri(boundary.at(spec.inference.alpha) / spec.inference.sides)
+    shares = sequential.spent_share(np.array(days, float), planned_days)
+    boundary = sequential.Boundary.of(_correlation(answers, outlooks), shares, inference.alpha, inference.sides)
+    deviates = [
+        _deviates_to_zero(inference, answer, outlook) for answer, outlook in zip(answers, outlooks, strict=True)
+    ]
+    rates = boundary.rates_crossed(np.minimum(inference.sides * ndtr(-np.array(deviates)), 1))
+    critical = -ndtri(boundary.at(inference.alpha) / inference.sides)
 
-    least, direction = math.inf, 0.0
-    for place, (answer, outlook) in enumerate(zip(answers, outlooks, strict=True)):
-        if rates[place] <= least:
-            least, direction = float(rates[place]), _side(spec, answer.row)
-        _widen(spec, answer.row, outlook, deviates[place], float(critical[place]))
-        answer.row.p_value, answer.direction, answer.outlook = least, direction, None
+    least_rate, direction = math.inf, 0.0
+    for look, (answer, outlook) in enumerate(zip(answers, outlooks, strict=True)):
+        if rates[look] <= least_rate:
+            least_rate, direction = float(rates[look]), _side(inference, answer.row)
+        _widen(inference, answer.row, outlook, deviates[look], float(critical[look]))
+        answer.row.p_value, answer.direction, answer.outlook = least_rate, direction, None
 
 
 def _correlation(answers: Sequence[Answer[Comparison]], outlooks: Sequence[Outlook]) -> Floats:
-    """Where each row is a unit, a look adds independent rows to the sums of the one before."""
+    """Return the correlation between the looks' differences, as [look, look].
+
+    Where units span days it is read from joint replicates. Where each row is a unit, a look adds independent rows to
+    the sums of the one before, so it follows from the sums' variances or, failing those, from the numbers of units.
+    """
     if outlooks[0].replicates is not None:
-        return sequential.look_correlation(np.array([each.replicates for each in outlooks]))
-    units = np.array([each.row.variant_units + each.row.control_units for each in answers], float)
-    errors = np.array([each.error for each in outlooks]) * (1 if answers[0].follows_size else units)
+        return sequential.look_correlation(np.array([outlook.replicates for outlook in outlooks]))
+    units = np.array([answer.row.variant_units + answer.row.control_units for answer in answers], float)
+    errors = np.array([outlook.error for outlook in outlooks]) * (1 if answers[0].follows_size else units)
     return sequential.correlation_of_sums(units if np.isnan(errors).any() else errors**2)
 
 
-def _side(spec: Spec, row: Comparison) -> float:
-    """1 if it is the lower bound that may leave out zero, and -1 if it is the upper."""
-    return {"greater": 1, "less": -1}.get(spec.inference.alternative, math.copysign(1, row.difference or 0))
+def _side(inference: Inference, row: Comparison) -> float:
+    """Return 1 if it is the row's lower bound that may leave out zero, and −1 if it is the upper."""
+    return {"greater": 1, "less": -1}.get(inference.alternative, math.copysign(1, row.difference or 0))
 
 
-def _deviates_to_zero(spec: Spec, answer: Answer[Comparison], outlook: Outlook) -> float:
-    """The look's own p-value as a normal deviate. Where resamples run out, the bound goes on at its pace so far."""
-    row, far = answer.row, far_tail(spec, answer.row.resamples)
+def _deviates_to_zero(inference: Inference, answer: Answer[Comparison], outlook: Outlook) -> float:
+    """Return the look's own one-sided p-value as a normal deviate.
+
+    Resamples cannot show a very small p-value. So if even the far bound leaves out zero, the bound is taken to go on
+    at its pace so far, and the result is the deviate at which it would reach zero.
+    """
+    row, far = answer.row, far_tail(inference, answer.row.resamples)
     assert row.p_value is not None and row.difference is not None
-    side = _side(spec, row)
-    estimate, bound = side * row.difference, side * outlook.far_bounds[side < 0]
+    side = _side(inference, row)
+    estimate, bound = side * row.difference, side * outlook.far_bounds[1 if side < 0 else 0]
     if answer.simulated and 0 < bound < estimate:
         return float(-ndtri(far) * estimate / (estimate - bound))
-    return float(-ndtri(min(row.p_value / spec.inference.sides, 1 - 1e-9)))
+    return float(-ndtri(min(row.p_value / inference.sides, _ALMOST_ONE)))
 
 
-def _widen(spec: Spec, row: Comparison, outlook: Outlook, to_zero: float, critical: float) -> None:
-    """Each bound is read off between those that are known, so it leaves out zero exactly when the look crosses."""
-    near, far = float(-ndtri(spec.inference.tail)), float(-ndtri(far_tail(spec, row.resamples)))
+def _widen(inference: Inference, row: Comparison, outlook: Outlook, to_zero: float, critical: float) -> None:
+    """Move a row's bounds out to the `critical` normal deviate of its look.
+
+    A bound is known at up to four deviates: 0, where it is the estimate; the requested level; the far tail; and
+    `to_zero`, where it is zero. It is interpolated between those, so it leaves out zero exactly when the look crosses.
+    """
+    near, far = float(-ndtri(inference.tail)), float(-ndtri(far_tail(inference, row.resamples)))
     assert row.difference is not None and row.difference_low is not None and row.difference_high is not None
     bounds = []
     for side, bound, far_bound in zip(
         (1, -1), (row.difference_low, row.difference_high), outlook.far_bounds, strict=True
     ):
         knots = {0: row.difference, near: bound}
-        knots |= {far: far_bound} if far > near else {}
-        knots |= {to_zero: 0} if side == _side(spec, row) and to_zero > 0 else {}
+        if far > near:
+            knots[far] = far_bound
+        if side == _side(inference, row) and to_zero > 0:
+            knots[to_zero] = 0
         # Past the last knot, the line from the estimate is steadier than that from the knot before.
-        knots = knots if critical < max(knots) else {0: row.difference, max(knots): knots[max(knots)]}
-        bounds.append(bound if math.isinf(bound) else _read_off(knots, critical))
+        if not critical < max(knots):
+            knots = {0: row.difference, max(knots): knots[max(knots)]}
+        bounds.append(bound if math.isinf(bound) else _interpolate(knots, critical))
     row.lift_low, row.lift_high = _lift_bounds(row, bounds)
     row.difference_low, row.difference_high = bounds
 
 
 def _lift_bounds(row: Comparison, bounds: list[float]) -> list[float | None]:
-    """The lifts that go with these bounds on the difference, given those that go with the row's own and with zero.
+    """Return the lifts that go with these new bounds on the difference, from those that go with its old ones.
 
-    Where the arms are positive they are read off in logarithms, since a ratio's bounds are nearly symmetric there.
+    Where the arms are positive the lifts are interpolated in logarithms, where a ratio's bounds are nearly symmetric.
     """
     pairs = [(row.difference_low, row.lift_low), (row.difference_high, row.lift_high), (row.difference, row.lift)]
     knots = {x: y for x, y in pairs if x is not None and y is not None and math.isfinite(x + y)} | {0.0: 0.0}
     positive = min(knots.values()) > -1
     knots = {x: math.log1p(y) if positive else y for x, y in knots.items()}
-    found: list[float | None] = []
-    for bound, (_, own) in zip(bounds, pairs, strict=False):
-        if own is None or math.isinf(own) or len(knots) == 1:
-            found.append(own)
+    lift_bounds: list[float | None] = []
+    for bound, (_, old_lift) in zip(bounds, pairs, strict=False):
+        if old_lift is None or math.isinf(old_lift) or len(knots) == 1:
+            lift_bounds.append(old_lift)
         elif math.isinf(bound):
-            found.append(bound)
+            lift_bounds.append(bound)
         else:
-            lift = _read_off(knots, bound)
-            found.append(float(np.expm1(lift)) if positive else lift)
-    return found
+            lift = _interpolate(knots, bound)
+            lift_bounds.append(float(np.expm1(lift)) if positive else lift)
+    return lift_bounds
 
 
-def _read_off(knots: Knots, place: float) -> float:
-    """On the line through the two knots round the place, or else through the two nearest."""
+def _interpolate(knots: Knots, x: float) -> float:
+    """Return the value at x on the line through the two knots round it or, beyond them all, through the nearest two."""
     places = sorted(knots)
-    stop = min(max(bisect(places, place), 1), len(places) - 1)
-    (x0, y0), (x1, y1) = ((each, knots[each]) for each in places[stop - 1 : stop + 1])
+    stop = min(max(bisect(places, x), 1), len(places) - 1)
+    (x0, y0), (x1, y1) = ((place, knots[place]) for place in places[stop - 1 : stop + 1])
     if math.isinf(y0 + y1):
         return y0 + y1
-    return y0 + (y1 - y0) * (place - x0) / (x1 - x0)
+    return y0 + (y1 - y0) * (x - x0) / (x1 - x0)

@@ -1,4 +1,4 @@
-"""The checks that need every group: the arms' sizes and the covariates' balance. A failure may cost a verdict."""
+"""These checks need every group: the arms' sizes, and the covariates' balance. A failure may cost a row its verdict."""
 
 import math
 from collections import defaultdict
@@ -10,20 +10,27 @@ from duckboot.inference import diagnostics
 from duckboot.inference.diagnostics import UNLIKELY
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError, listing
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Decision, Spec
 from duckboot.results.rows import Comparison
 
 _SUSPECT = 0.0027  # three standard errors: enough to flag a total, though not to take its verdict
+_SAME_SHARE = 0.01  # planned shares that differ by less, as 0.333 and 0.334 do, are meant to be equal
+_LEAST_P = 1e-300  # is shown in place of a p-value that has underflowed to zero
+_ARMS_LISTED = 6  # the most arms whose sizes a note gives
 
 
 def check(spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool) -> None:
-    """`units` has each arm's size. The groups are `disjoint` if no unit is in two of them."""
+    """Flag the rows of one look that fail a check. Arms that were not randomised are spared the checks that assume so.
+
+    `units` has each arm's size. The groups are `disjoint` if no unit is in two of them.
+    """
     stated = spec.decision.split not in (None, "any")
     periods = not stated and all(group.periods for group in groups)
     randomised = spec.decision.split != "any" and not periods
     if any(group.rows for group in groups):
-        for answer in (answer for group in groups for answer in group.answers if stated):
-            answer.row.add(Note("split_not_checked"))
+        if stated:
+            for answer in (answer for group in groups for answer in group.answers):
+                answer.row.add(Note("split_not_checked"))
     elif randomised and not spec.sampling.time:
         _check_ratios(spec, groups, units, stated)
     if not periods:
@@ -32,28 +39,34 @@ def check(spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool
 
 
 def _looks(spec: Spec) -> int:
-    """How often each check is made, which its threshold must allow for."""
+    """Return how often each check is made, which its threshold must allow for."""
     return spec.population.planned_days or 1
 
 
-def _raise(row: Comparison, note: Note, invalid: bool) -> None:
+def _flag(row: Comparison, note: Note, invalid: bool) -> None:
+    """Give a row the note and, if the fault makes it `invalid`, take its verdict away."""
     if invalid:
         row.invalidate(note)
     else:
         row.add(note)
 
 
-def _shares(spec: Spec, units: dict[str, int]) -> dict[str, float]:
-    if not isinstance(spec.decision.split, dict):
+def _planned_shares(decision: Decision, units: dict[str, int]) -> dict[str, float]:
+    """Return each arm's planned share, by its label: those of `split`, or equal ones. They need not add up to 1."""
+    if not isinstance(decision.split, dict):
         return dict.fromkeys(units, 1.0)
-    shares = {labels.matching(name, units) or name: share for name, share in spec.decision.split.items()}
+    shares = {labels.matching(name, units) or name: share for name, share in decision.split.items()}
     if missing := [name for name in units if name not in shares]:
         raise DuckbootError(f"[[split]] has no share for {listing(missing)}. Give one for every arm.")
     return shares
 
 
 def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], stated: bool) -> None:
-    shares, buckets = _shares(spec, units), max(each.estimated_from for each in groups)
+    """Flag a sample-ratio mismatch: arms whose sizes are too far from the plan, overall or else within some groups.
+
+    The rows lose their verdict only if the plan was `stated`, since an equal split is otherwise just our guess.
+    """
+    shares, buckets = _planned_shares(spec.decision, units), max(group.estimated_from for group in groups)
     if stated:
         plan, cure = "the planned split", "Find out why units are missing before trusting the result."
     else:
@@ -63,23 +76,26 @@ def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], stated
         )
     unlikely = UNLIKELY / _looks(spec)
     scopes = [(" overall" if spec.population.by else "", units, groups, unlikely)]
-    scopes += [
-        (" in this group", group.units, [group], unlikely / len(groups)) for group in groups if spec.population.by
-    ]
+    if spec.population.by:
+        scopes += [(" in this group", group.units, [group], unlikely / len(groups)) for group in groups]
     for scope, sizes, affected, threshold in scopes:
         p = diagnostics.sample_ratio_p(sizes, shares, buckets)
         if p < threshold:
-            listed = ", ".join(f"{name!r} {sizes.get(name, 0):,}" for name in list(shares)[:6])
-            note = Note("sample_ratio", scope=scope, sizes=listed, plan=plan, p=max(p, 1e-300), reason=cure)
+            listed = ", ".join(f"{name!r} {sizes.get(name, 0):,}" for name in list(shares)[:_ARMS_LISTED])
+            note = Note("sample_ratio", scope=scope, sizes=listed, plan=plan, p=max(p, _LEAST_P), reason=cure)
             for answer in (answer for group in affected for answer in group.answers):
-                _raise(answer.row, note, stated)
-            if sizes is units:
+                _flag(answer.row, note, stated)
+            if sizes is units:  # a mismatch overall says all that there is to say
                 return
 
 
 def _check_totals(spec: Spec, groups: list[Group], units: dict[str, int], randomised: bool) -> None:
-    """Arms that share their periods have only their rows to go by. Those may be events, which prove nothing."""
-    shares, buckets = _shares(spec, units), max(each.estimated_from for each in groups)
+    """Flag the totals of arms that differ in size, since those differ even if the treatment does nothing.
+
+    In a randomised test they lose their verdict if the sizes were planned to differ, or clearly do. Arms that share
+    their periods have only their rows to go by. Those may be events, which prove nothing, so they only raise the flag.
+    """
+    shares, buckets = _planned_shares(spec.decision, units), max(group.estimated_from for group in groups)
     for group in groups:
         for row in (answer.row for answer in group.answers if answer.follows_size):
             if "dropped_strata" in row.flags:
@@ -88,34 +104,37 @@ def _check_totals(spec: Spec, groups: list[Group], units: dict[str, int], random
                 counts = [group.rows] if group.rows else [group.units, units]
             equal = {row.variant: 1.0, row.control: 1.0}
             p, sizes = min(
-                ((diagnostics.sample_ratio_p(each, equal, buckets), each) for each in counts), key=itemgetter(0)
+                ((diagnostics.sample_ratio_p(sizes, equal, buckets), sizes) for sizes in counts), key=itemgetter(0)
             )
-            planned = not math.isclose(shares[row.variant], shares[row.control], rel_tol=0.01)
+            planned_unequal = not math.isclose(shares[row.variant], shares[row.control], rel_tol=_SAME_SHARE)
             p *= _looks(spec)
-            if planned or p < _SUSPECT:
+            if planned_unequal or p < _SUSPECT:
                 noun = "rows" if group.rows else "units"
                 note = Note("unequal_totals", variant=sizes[row.variant], control=sizes[row.control], noun=noun)
-                _raise(row, note, randomised and (planned or (p < UNLIKELY and not group.rows)))
+                _flag(row, note, randomised and (planned_unequal or (p < UNLIKELY and not group.rows)))
 
 
 def _check_covariates(groups: list[Group], disjoint: bool, randomised: bool, unlikely: float) -> None:
-    """Each covariate is tested in each group and, where the groups are independent, over them all."""
+    """Flag the rows in which the arms differ in a covariate, which points to a faulty assignment or a late covariate.
+
+    Each covariate is tested in each group and, where the groups are `disjoint`, over them all, by the sum of their t's
+    over the root of their number (Stouffer's method). The chance `unlikely` is shared out among the distinct tests.
+    """
     checks: dict[tuple[str, str, str, str, bool], list[tuple[Answer[Comparison], Balance]]] = defaultdict(list)
     for answer in (answer for group in groups for answer in group.answers):
-        for each in answer.balance:
-            checks[answer.row.metric, answer.row.variant, answer.row.control, each.name, each.of_nulls].append(
-                (answer, each)
-            )
-    # Metrics that use the same units make the same check.
-    count = len({(key[1:], round(each.t, 6)) for key, found in checks.items() for _, each in found})
-    for found in checks.values():
-        segments = [each for _, each in found]
-        overall = 1.0
-        if disjoint and len(segments) > 1:
-            t = sum(each.t for each in segments) / math.sqrt(len(segments))
-            overall = float(diagnostics.two_sided_p(t, sum(each.degrees_of_freedom for each in segments)))
-        for answer, each in found:
-            p = min(float(diagnostics.two_sided_p(each.t, each.degrees_of_freedom)), overall)
-            if p < unlikely / count:
-                what = f"{each.name!r}{', in its share of NULLs,' * each.of_nulls}"
-                _raise(answer.row, Note("covariate_imbalance", name=what, p=max(p, 1e-300)), randomised)
+        row = answer.row
+        for test in answer.balance:
+            checks[row.metric, row.variant, row.control, test.name, test.of_nulls].append((answer, test))
+    # Metrics that use the same units make the same test, so the metric is left out of the key.
+    distinct = len({(key[1:], round(test.t, 6)) for key, by_group in checks.items() for _, test in by_group})
+    for by_group in checks.values():
+        tests = [test for _, test in by_group]
+        overall_p = 1.0
+        if disjoint and len(tests) > 1:
+            t = sum(test.t for test in tests) / math.sqrt(len(tests))
+            overall_p = float(diagnostics.two_sided_p(t, sum(test.degrees_of_freedom for test in tests)))
+        for answer, test in by_group:
+            p = min(float(diagnostics.two_sided_p(test.t, test.degrees_of_freedom)), overall_p)
+            if p < unlikely / distinct:
+                subject = f"{test.name!r}, in its share of NULLs," if test.of_nulls else repr(test.name)
+                _flag(answer.row, Note("covariate_imbalance", name=subject, p=max(p, _LEAST_P)), randomised)

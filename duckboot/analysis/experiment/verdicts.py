@@ -1,4 +1,4 @@
-"""From all rows' p-values to their corrected values, their verdicts and each variant's decision."""
+"""This takes all the rows' p-values to their corrected values, their verdicts and each variant's decision."""
 
 import math
 from collections.abc import Mapping
@@ -14,48 +14,60 @@ from duckboot.inference.multiplicity import step_down
 from duckboot.metrics.plan import by_metric, check_named
 from duckboot.notes import Note
 from duckboot.request import limits
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Decision, Inference
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
 
+# A verdict is flagged if it lies within `_UNSAFE` Monte Carlo standard errors of changing. The note advises enough
+# resamples to put it `_SAFE` errors away, taking it to be at least `_LEAST_CLEARANCE` away now.
+_UNSAFE, _SAFE, _LEAST_CLEARANCE = 2, 3, 0.25
+_NOISE_MARGIN = 1.1  # allows for a p-value that is a little noisier than a plain share of the resamples
+_LEAST_ADVISED = 2_000  # resamples, where the cheap bootstrap left a verdict in doubt
+_LEAST_Z = 0.1  # keeps a bound that lies at the estimate, as at a one-sided level of 50%, from dividing by zero
+
+Path = list[tuple[int, Answer[Comparison]]]  # one comparison's answers, each with its day, in order
+
 
 def conclude(job: Job, groups: Mapping[int, Group]) -> None:
-    """Completes the rows of a comparison in place. A look's verdicts rest on no later look."""
+    """Give a comparison's rows their roles, corrected p-values, verdicts and decisions, in place.
+
+    In a sequential test each day's look is judged on its own, and its verdicts rest on no later look.
+    """
     spec, looks = job.spec, by_look(groups)
     answers = [answer for group in groups.values() for answer in group.answers]
-    names = [*(each.row.metric for each in answers), *(each.name for each in job.plan.metrics)]
+    names = [*(answer.row.metric for answer in answers), *(metric.name for metric in job.plan.metrics)]
     check_named(spec, list(dict.fromkeys(names)))
     for answer in answers:
-        assign_role(spec, answer.row, job.plan.metrics[answer.metric].name)
+        assign_role(spec.decision, answer.row, job.plan.metrics[answer.metric].name)
     paths = _paths(looks) if spec.population.sequential else []
     for path in paths:
         job.advance(0)
-        allow_for_looks(spec, path)
-    for day, own in looks.items():
-        _judge_together(
-            job, [answer for group in own.values() for answer in group.answers], spec.population.planned_days - day
-        )
+        allow_for_looks(spec.inference, spec.population.planned_days, path)
+    for day, look_groups in looks.items():
+        look_answers = [answer for group in look_groups.values() for answer in group.answers]
+        _judge_together(job, look_answers, spec.population.planned_days - day)
     for path in paths:
-        _let_stand([answer for _, answer in path])
-    for group in groups.values() if spec.decision.goals else ():
-        decide(spec, [answer.row for answer in group.answers], spec.population.planned_days - group.look)
+        _carry_verdicts_forward([answer for _, answer in path])
+    if spec.decision.goals:
+        for group in groups.values():
+            decide(spec.decision, [answer.row for answer in group.answers], spec.population.planned_days - group.look)
 
 
-def assign_role(spec: Spec, row: Comparison, metric: str) -> None:
+def assign_role(decision: Decision, row: Comparison, metric: str) -> None:
     """Give a row of the named metric its goal, margin and role. Verdicts and reports both read them from the row."""
-    row.metric_goal = by_metric(spec.decision.goals, row.metric, metric)
-    row.metric_margin = by_metric(spec.decision.margins, row.metric, metric)
+    row.metric_goal = by_metric(decision.goals, row.metric, metric)
+    row.metric_margin = by_metric(decision.margins, row.metric, metric)
     if row.metric_margin:
         row.metric_role = "guardrail"
-    elif not spec.decision.primary or row.metric in spec.decision.primary or metric in spec.decision.primary:
+    elif not decision.primary or row.metric in decision.primary or metric in decision.primary:
         row.metric_role = "primary"
     else:
         row.metric_role = "secondary"
 
 
-def _paths(looks: Mapping[int, Mapping[int, Group]]) -> list[list[tuple[int, Answer[Comparison]]]]:
-    """Each comparison's answers, day by day."""
-    paths: dict[tuple[int, str, str, str], list[tuple[int, Answer[Comparison]]]] = {}
+def _paths(looks: Mapping[int, Mapping[int, Group]]) -> list[Path]:
+    """Return the path of each comparison, which is one metric and pair of arms in one group, through the looks."""
+    paths: dict[tuple[int, str, str, str], Path] = {}
     for day, groups in looks.items():
         for group in groups.values():
             for answer in group.answers:
@@ -64,11 +76,14 @@ def _paths(looks: Mapping[int, Mapping[int, Group]]) -> list[list[tuple[int, Ans
     return list(paths.values())
 
 
-def _let_stand(path: list[Answer[Comparison]]) -> None:
-    """An effect may change during a test, so a favourable verdict stands only until a later look shows harm."""
+def _carry_verdicts_forward(path: list[Answer[Comparison]]) -> None:
+    """Give each of a comparison's looks the first clear verdict so far, and its day, since the test could stop there.
+
+    An effect may change during a test, so a favourable verdict stands only until a later look shows harm.
+    """
     goal, margin = path[0].row.metric_goal, path[0].row.metric_margin
     decided: Comparison | None = None
-    for row in (each.row for each in path if each.row.verdict != "invalid"):
+    for row in (answer.row for answer in path if answer.row.verdict != "invalid"):
         favourable = (decided or row).verdict in ("better", "non_inferior")
         if favourable and (verdict := _verdict_of_harm(row, goal, margin)):
             row.verdict, decided = verdict, None
@@ -82,7 +97,7 @@ def _let_stand(path: list[Answer[Comparison]]) -> None:
 
 
 def _verdict_of_harm(row: Comparison, goal: str | None, margin: float | None) -> str | None:
-    """The verdict of a look whose own figures contradict a favourable one, or None if they do not."""
+    """Return the verdict of a look whose own figures contradict a favourable one, or None if they do not."""
     if margin is None:
         harmed = (row.difference_high or 0) < 0 if goal == "higher" else (row.difference_low or 0) > 0
         return "worse" if harmed else None
@@ -93,99 +108,54 @@ def _verdict_of_harm(row: Comparison, goal: str | None, margin: float | None) ->
 
 
 def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int) -> None:
+    """Correct the p-values of one look's primary metrics for each other, and give all its rows their verdicts."""
     spec = job.spec
+    is_sequential = bool(spec.population.sequential)
     # A row with no p-value yet may get one at a later look, so it counts towards the correction from the start.
-    family = [each for each in answers if each.row.metric_role == "primary"]
-    family = [each for each in family if spec.population.sequential or each.row.p_value is not None]
-    for answer, p in zip(family, _corrected(spec, family), strict=True):
+    family = [answer for answer in answers if answer.row.metric_role == "primary"]
+    family = [answer for answer in family if is_sequential or answer.row.p_value is not None]
+    for answer, p in zip(family, _corrected_p_values(spec.decision, family), strict=True):
         answer.row.p_adjusted = None if answer.row.p_value is None else float(p)
-    for answer in (each for each in answers if each.row.p_value is not None and each.row.verdict != "invalid"):
+    for answer in answers:
+        if answer.row.p_value is None or answer.row.verdict == "invalid":
+            continue
         # An interval of no width clears any margin. Only a quantile's, from ties, is evidence.
-        flat = answer.row.std_error == 0 and "no_variation" in answer.row.flags
-        blind = flat and not job.plan.metrics[answer.metric].quantile_shares
-        margin = None if blind else answer.row.metric_margin
-        _judge(spec, answer, answer.row.metric_goal, margin, len(family), days_left)
+        has_no_width = answer.row.std_error == 0 and "no_variation" in answer.row.flags
+        proves_nothing = has_no_width and not job.plan.metrics[answer.metric].quantile_shares
+        margin = None if proves_nothing else answer.row.metric_margin
+        is_significant = _judge(spec.inference, answer, margin, len(family), days_left)
+        if not is_sequential:
+            _flag_noise(spec.inference, spec.decision, answer, margin, len(family), is_significant)
 
 
-def _corrected(spec: Spec, family: list[Answer[Comparison]]) -> Floats:
-    p_values = np.array([1.0 if each.row.p_value is None else each.row.p_value for each in family])
-    if spec.decision.correction == "max_t":
-        return step_down(p_values, [each.depths for each in family if each.depths is not None])
-    return multiplicity.correct_p_values(p_values, spec.decision.correction)
+def _corrected_p_values(decision: Decision, family: list[Answer[Comparison]]) -> Floats:
+    """Return the family's p-values, corrected for their number. A row that has none yet counts with a p-value of 1."""
+    p_values = np.array([1.0 if answer.row.p_value is None else answer.row.p_value for answer in family])
+    if decision.correction == "max_t":
+        return step_down(p_values, [answer.depths for answer in family if answer.depths is not None])
+    return multiplicity.correct_p_values(p_values, decision.correction)
 
 
-def _judge(
-    spec: Spec, answer: Answer[Comparison], goal: str | None, margin: float | None, family: int, days_left: int
-) -> None:
-    row = answer.row
+def _judge(inference: Inference, answer: Answer[Comparison], margin: float | None, family: int, days_left: int) -> bool:
+    """Give a row its verdict, and return whether its difference is significant.
+
+    `margin` is the harm that a guardrail tolerates, and `family` the number of rows that were corrected together. While
+    a test has days left, harm that may yet prove to be within the margin is not called worse.
+    """
+    row, goal = answer.row, answer.row.metric_goal
     assert row.p_value is not None and row.difference is not None
     p = row.p_value if row.p_adjusted is None else row.p_adjusted
-    side = answer.direction or {"greater": 1, "less": -1}.get(spec.inference.alternative, row.difference)
-    direction = side if p < spec.inference.alpha else 0
+    side = answer.direction or {"greater": 1, "less": -1}.get(inference.alternative, row.difference)
+    direction = side if p < inference.alpha else 0
     worst, best = _gains(row, goal)
     row.verdict = _verdict_word(direction, goal, margin is not None and worst is not None and worst > -margin)
     if days_left and row.verdict == "worse" and margin is not None and (best is None or best >= -margin):
         row.verdict = "inconclusive"
         row.add(Note("harm_within_margin"))
     elif row.verdict == "inconclusive" and ((row.difference_low or 0) > 0 or (row.difference_high or 0) < 0):
-        cause = f"allowing for the {family:,} comparisons made" if row.p_value < spec.inference.alpha else "by the test"
+        cause = f"allowing for the {family:,} comparisons made" if row.p_value < inference.alpha else "by the test"
         row.add(Note("could_be_chance", cause=cause))
-    if answer.simulated and not spec.population.sequential:
-        _flag_noise(spec, row, goal, margin, family, bool(direction))
-    elif (
-        row.method == "cheap"
-        and row.std_error
-        and not spec.population.sequential
-        and _is_borderline(spec, p, row.resamples)
-    ):
-        row.add(Note("seed_sensitive", needed=min(max(10 * row.resamples, 2_000), limits.RESAMPLES)))
-
-
-def _gains(row: Comparison, goal: str | None) -> tuple[float | None, float | None]:
-    """The least and the most that the lift may gain."""
-    if goal == "higher" or row.lift_low is None or row.lift_high is None:
-        return row.lift_low, row.lift_high
-    return -row.lift_high, -row.lift_low
-
-
-def _flag_noise(spec: Spec, row: Comparison, goal: str | None, margin: float | None, family: int, clear: bool) -> None:
-    """Flags a verdict that more resamples could change."""
-    assert row.p_value is not None
-    alpha, sides = spec.inference.alpha, spec.inference.sides
-    p = row.p_value if row.p_adjusted is None else row.p_adjusted
-    worst = _gains(row, goal)[0]
-    # max_t multiplies a p-value by the number of independent rows that the family is worth.
-    rows = {"holm": family, "max_t": round(p / row.p_value)}.get(spec.decision.correction, 1) if row.p_adjusted else 1
-    if sides * rows / (row.resamples + 1) >= alpha and not clear:
-        row.add(Note("too_few_resamples", rows=rows, resamples=row.resamples, needed=math.ceil(sides * rows / alpha)))
-        return
-    # The p-value is `sides` times a binomial share, and the correction multiplies its noise along with it.
-    share = row.p_value / sides
-    noise = 1.1 * sides * math.sqrt(share * (1 - share) / row.resamples) * p / row.p_value
-    # How far each figure that the verdict hangs on lies from its threshold, in Monte Carlo standard errors.
-    clearances = [abs(p - alpha) / noise if p < 1 else math.inf]
-    if margin is not None and worst is not None and row.lift is not None and row.verdict != "better":
-        reach = (row.lift if goal == "higher" else -row.lift) - worst
-        clearances += (
-            [abs(worst + margin) / (reach * _bound_noise(spec.inference.tail, row.resamples))]
-            if 0 < reach < math.inf
-            else []
-        )
-    if min(clearances) < 2:
-        enough = row.resamples * (3 / max(min(clearances), 0.25)) ** 2
-        row.add(Note("seed_sensitive", needed=min(int(float(f"{enough:.1g}")), limits.RESAMPLES)))
-
-
-def _is_borderline(spec: Spec, p: float, resamples: int) -> bool:
-    """For a t whose standard error, and so itself, has a relative Monte Carlo error of 1 / sqrt(2 resamples)."""
-    z, critical = (NormalDist().inv_cdf(min(each / spec.inference.sides, 0.5)) for each in (p, spec.inference.alpha))
-    return abs(z - critical) < 2 * abs(critical) / math.sqrt(2 * resamples)
-
-
-def _bound_noise(tail: float, resamples: int) -> float:
-    """The Monte Carlo error of a bound, over its distance from the estimate, if the replicates are normal."""
-    z = NormalDist().inv_cdf(tail)
-    return math.sqrt(tail * (1 - tail) / resamples) / NormalDist().pdf(z) / max(abs(z), 0.1)
+    return bool(direction)
 
 
 def _verdict_word(direction: float, goal: str | None, within_margin: bool) -> str:
@@ -200,3 +170,79 @@ def _verdict_word(direction: float, goal: str | None, within_margin: bool) -> st
     if within_margin:
         return "non_inferior"
     return "worse" if gain < 0 else "inconclusive"
+
+
+def _gains(row: Comparison, goal: str | None) -> tuple[float | None, float | None]:
+    """Return the least and the most that the variant may gain: the lift's bounds, negated unless higher is better."""
+    if goal == "higher" or row.lift_low is None or row.lift_high is None:
+        return row.lift_low, row.lift_high
+    return -row.lift_high, -row.lift_low
+
+
+# Whether another seed could change a verdict
+
+
+def _flag_noise(
+    inference: Inference,
+    decision: Decision,
+    answer: Answer[Comparison],
+    margin: float | None,
+    family: int,
+    is_significant: bool,
+) -> None:
+    """Flag a verdict that more resamples could change, and say how many to use.
+
+    Either the resamples are too few for any corrected p-value to be significant, or this one lies near the threshold.
+    """
+    row = answer.row
+    assert row.p_value is not None
+    p = row.p_value if row.p_adjusted is None else row.p_adjusted
+    if not answer.simulated:
+        if row.method == "cheap" and row.std_error and _is_borderline(inference, p, row.resamples):
+            row.add(Note("seed_sensitive", needed=min(max(10 * row.resamples, _LEAST_ADVISED), limits.RESAMPLES)))
+        return
+    # Holm multiplies the least p-value by the family's size, and max_t by the number of independent rows it is worth.
+    rows = {"holm": family, "max_t": round(p / row.p_value)}.get(decision.correction, 1) if row.p_adjusted else 1
+    least_p = inference.sides * rows / (row.resamples + 1)
+    if least_p >= inference.alpha and not is_significant:
+        needed = math.ceil(inference.sides * rows / inference.alpha)
+        row.add(Note("too_few_resamples", rows=rows, resamples=row.resamples, needed=needed))
+    elif (clearance := _clearance(inference, row, p, margin)) < _UNSAFE:
+        enough = row.resamples * (_SAFE / max(clearance, _LEAST_CLEARANCE)) ** 2
+        row.add(Note("seed_sensitive", needed=min(int(float(f"{enough:.1g}")), limits.RESAMPLES)))
+
+
+def _clearance(inference: Inference, row: Comparison, p: float, margin: float | None) -> float:
+    """Return how many Monte Carlo standard errors a row's verdict is from changing.
+
+    The verdict hangs on the corrected p-value `p` and, for a guardrail, on whether the lift's bound clears the margin.
+    """
+    assert row.p_value is not None
+    # The p-value is `sides` times a binomial share, and the correction multiplies its noise along with it.
+    share, goal = row.p_value / inference.sides, row.metric_goal
+    noise = _NOISE_MARGIN * inference.sides * math.sqrt(share * (1 - share) / row.resamples) * p / row.p_value
+    clearance = abs(p - inference.alpha) / noise if p < 1 else math.inf
+    worst, _ = _gains(row, goal)
+    if margin is not None and worst is not None and row.lift is not None and row.verdict != "better":
+        reach = (row.lift if goal == "higher" else -row.lift) - worst
+        if 0 < reach < math.inf:
+            return min(clearance, abs(worst + margin) / (reach * _bound_noise(inference.tail, row.resamples)))
+    return clearance
+
+
+def _is_borderline(inference: Inference, p: float, resamples: int) -> bool:
+    """Return whether the cheap bootstrap's p-value is so near the threshold that another seed could cross it.
+
+    Its standard error, and so its t, has a relative Monte Carlo error of 1 / √(2 × resamples).
+    """
+    z, critical = (NormalDist().inv_cdf(min(chance / inference.sides, 0.5)) for chance in (p, inference.alpha))
+    return abs(z - critical) < _UNSAFE * abs(critical) / math.sqrt(2 * resamples)
+
+
+def _bound_noise(tail: float, resamples: int) -> float:
+    """Return the Monte Carlo error of a bound over its distance from the estimate, if the replicates are normal.
+
+    A sample quantile's standard error is that of its share, √(tail (1 − tail) / resamples), over the density there.
+    """
+    z = NormalDist().inv_cdf(tail)
+    return math.sqrt(tail * (1 - tail) / resamples) / NormalDist().pdf(z) / max(abs(z), _LEAST_Z)

@@ -49,9 +49,9 @@ class SeriesAnalysis:
             except TooShort:
                 return None
         rows = [Answers([answer]) for answer in found]
-        remarks = list(cautions.of_arms([self.arm]))
+        remarks = list(cautions.data_notes([self.arm]))
         for each in rows:
-            each.mark_groups(remarks)
+            each.add_group_notes(remarks)
         return rows
 
     @cached_property
@@ -70,7 +70,7 @@ class SeriesAnalysis:
             except TooShort as short:
                 refusal = Note("short_series", reason=str(short))
         refused = Answer(Forecast(**self._columns(output)), self.position, output)
-        Answers([refused]).mark([refusal])
+        Answers([refused]).add_notes([refusal])
         return [refused]
 
     def _outlook(self, output: int) -> Outlook:
@@ -86,7 +86,7 @@ class SeriesAnalysis:
         on_limits = np.array([outlook.chances_at(limit, expected) for limit in limits]).T
         is_count = history.empty is not None and not np.nansum(outlook.values % 1)
         common = Forecast(**self._columns(output))
-        Answers([Answer(common, self.position)]).mark([*history.notes, *outlook.notes])
+        Answers([Answer(common, self.position)]).add_notes([*history.notes, *outlook.notes])
 
         answers, quartiles = [], np.full((2, len(coming)), np.nan)
         for place, (period, values) in enumerate(zip(history.spelling.written(coming), outlook.paths, strict=True)):
@@ -136,7 +136,7 @@ class SeriesAnalysis:
         units = int(np.isfinite(outlook.values).sum())
         answer = Answer(Interval(**self._columns(output), n=int(arm.rows[0]), units=units), self.position, output)
         answer.follows_size = history.empty is not None
-        Answers([answer]).mark([*history.notes, *outlook.notes])
+        Answers([answer]).add_notes([*history.notes, *outlook.notes])
         on_limits = np.array([outlook.chances_at(limit, expected).prod() for limit in limits])
         values, ordered = _within(values, limits, on_limits)
         self._fill(answer, estimate, _ends(ordered, spec.inference.tail), values)
@@ -173,7 +173,7 @@ class SeriesAnalysis:
 
     def _columns(self, output: int) -> dict[str, Any]:
         job = self.arm.job
-        columns = first_columns(job, self.arm.metric, self.arm.statistic.names[output], "residual")
+        columns = first_columns(job.spec.inference, self.arm.metric, self.arm.statistic.names[output], "residual")
         return columns | {"method": "backtest" if job.spec.inference.model else "series"}
 
     def _obstacle(self) -> Note | None:

@@ -1,4 +1,4 @@
-"""The result rows of a batch of groups, filled in a column at a time."""
+"""`Answers` holds the result rows of a batch of groups, so that arrays can fill them in a column at a time."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,83 +7,64 @@ from typing import Any, Generic
 import numpy as np
 from numpy.typing import ArrayLike
 
-from duckboot.analysis.job import Answer, Job
-from duckboot.inference import methods
-from duckboot.inference.curves import Curve
-from duckboot.inference.distribution import Distribution
+from duckboot.analysis.job import Answer
 from duckboot.inference.flag_rules import GroupNote
 from duckboot.metrics.plan import Metric
 from duckboot.notes import Note
-from duckboot.resampling.batch import uniform_or_split
+from duckboot.request.spec import Inference
 from duckboot.results.rows import R
 from duckboot.support.arrays import Floats
 
 
-def first_columns(job: Job, metric: Metric, output: str, scheme: str) -> dict[str, Any]:
-    """The columns that any row starts with. One that gets no interval keeps the plainest method's name."""
-    spec = job.spec
+def first_columns(inference: Inference, metric: Metric, output: str, scheme: str) -> dict[str, Any]:
+    """Return the columns that any row starts with. A row that gets no interval keeps the plainest method's name."""
     return {
         "metric": f"{metric.name}.{output}" if output else metric.name,
-        "method": "percentile" if spec.inference.method == "auto" else spec.inference.method,
+        "method": "percentile" if inference.method == "auto" else inference.method,
         "scheme": scheme,
-        "level": spec.inference.level,
-        "resamples": spec.inference.resamples,
-        "seed": spec.inference.seed,
+        "level": inference.level,
+        "resamples": inference.resamples,
+        "seed": inference.seed,
     }
 
 
 @dataclass(frozen=True)
 class Answers(Generic[R]):
-    """One for each group, all of the same output of a metric."""
+    """These are the answers for one output of a metric, one for each group of a batch.
 
-    each: list[Answer[R]]
+    A method's `where` picks the groups to change: it is one truth value for them all, or an array with one for each.
+    """
+
+    by_group: list[Answer[R]]
 
     def set(self, where: ArrayLike = True, **columns: Any) -> None:
-        """Each column is an array with a value for each group, or one value for them all."""
-        groups = range(len(self.each)) if where is True else self._groups(where)
+        """Set the named columns, each from an array with a value for each group, or from one value for them all."""
+        groups = range(len(self.by_group)) if where is True else self.positions(where)
         for name, column in columns.items():
-            values = column.tolist() if isinstance(column, np.ndarray) else [column] * len(self.each)
+            values = column.tolist() if isinstance(column, np.ndarray) else [column] * len(self.by_group)
             for group in groups:
-                setattr(self.each[group].row, name, values[group])
+                setattr(self.by_group[group].row, name, values[group])
 
     def set_figures(self, **columns: Floats) -> None:
-        """A figure that is not finite does not exist."""
-        self.set(**{name: np.where(np.isfinite(each), each + 0.0, None) for name, each in columns.items()})  # type: ignore[call-overload]
+        """Set columns of numbers, with None for any that is not finite. Adding 0.0 turns a −0.0 into 0.0."""
+        self.set(**{name: np.where(np.isfinite(values), values + 0.0, None) for name, values in columns.items()})  # type: ignore[call-overload]
 
     def keep(self, replicates: Floats) -> None:
-        """They are [column, group, resample]."""
-        for group, answer in enumerate(self.each):
+        """Give each answer its share of replicates[arm, group, resample], for plots and for `Result.replicates`."""
+        for group, answer in enumerate(self.by_group):
             answer.resampled, answer.replicates = True, replicates[:, group]
 
-    def mark(self, notes: Iterable[Note | None], where: ArrayLike = True) -> None:
-        if found := [note for note in notes if note]:
-            self.mark_groups((group, note) for group in self._groups(where) for note in found)
+    def add_notes(self, notes: Iterable[Note | None], where: ArrayLike = True) -> None:
+        """Add the same notes to each picked group's row, skipping any None."""
+        if given := [note for note in notes if note]:
+            self.add_group_notes((group, note) for group in self.positions(where) for note in given)
 
-    def mark_groups(self, notes: Iterable[GroupNote]) -> None:
+    def add_group_notes(self, notes: Iterable[GroupNote]) -> None:
+        """Add each note to the row of the group that it is paired with."""
         for group, note in notes:
-            self.each[group].row.add(note)
+            self.by_group[group].row.add(note)
 
-    def usable(self, d: Distribution, tail: float) -> bool:
-        """Notes undefined resamples, and says whether enough are left."""
-        if not uniform_or_split(np.isfinite(d.estimate)):
-            self.mark([Note("undefined", reason="this value cannot be worked out from these rows.")])
-        elif uniform_or_split(np.isinf(d.spread)):
-            self.mark([Note("too_large")])
-        else:
-            lost = 1 - d.defined / d.resamples
-            self.mark_groups((group, Note("undefined_resamples", share=lost[group])) for group in self._groups(lost))
-        return d.is_usable(tail)
-
-    def named_curve(self, d: Distribution, method: str) -> Curve:
-        """The textbook method that the user named."""
-        if d.constant:
-            return methods.constant(d)
-        if method == "studentized" and (d.error is None or not uniform_or_split((d.error > 0) & np.isfinite(d.error))):
-            method = "bca"
-            self.mark([Note("method_changed")])
-            self.set(method=method)
-        return methods.METHODS[method](d)
-
-    def _groups(self, where: ArrayLike) -> list[int]:
-        groups: list[int] = np.flatnonzero(np.logical_and(where, np.ones(len(self.each), bool))).tolist()
+    def positions(self, where: ArrayLike) -> list[int]:
+        """Return the positions of the picked groups."""
+        groups: list[int] = np.flatnonzero(np.logical_and(where, np.ones(len(self.by_group), bool))).tolist()
         return groups

@@ -1,8 +1,12 @@
-"""`simultaneous`: each of a metric's rows is worked out again, at the level that makes them all hold together."""
+"""A band is a family of rows whose intervals all hold together, as `simultaneous` asks.
+
+Joint resamples give the level at which single rows must hold for that. Each row is then built again at that level.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from duckboot.analysis.job import Answer, Group, Job
@@ -10,31 +14,16 @@ from duckboot.inference.multiplicity import pointwise_level
 from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
-from duckboot.request.spec import Spec
-from duckboot.results.rows import Comparison, Interval, naming
+from duckboot.request.spec import Inference
+from duckboot.results.rows import Comparison, Row, naming
 
-_BOUNDS = {
-    "ci": ("low", "high"),
-    "forecast": ("low", "high"),
-    "compare": ("difference_low", "difference_high", "lift_low", "lift_high"),
-}
-_BEYOND = 3  # resamples, at the least, that lie beyond a bound
+_LEAST_BEYOND = 3  # resamples that must lie beyond a bound, for it to be more than the most extreme of them
 
-
-def at_level(spec: Spec, level: float) -> Spec:
-    """The request for a band's single rows, with more resamples if their bounds lie too far out for those asked."""
-    pointwise = spec.changed(level=level)
-    return pointwise.changed(
-        resamples=max(spec.inference.resamples, min(math.ceil(_BEYOND / pointwise.inference.tail), limits.RESAMPLES))
-    )
-
-
-def band_note(rows: int, level: float) -> Note:
-    decimals = max(1 - math.floor(math.log10(100 * (1 - level))), 0)
-    return Note("band", rows=rows, level=level, decimals=decimals)
+Family = list[tuple[int, Answer[Any]]]  # one metric's rows that have an interval, each with its group's id
 
 
 def check_band(rows: int) -> None:
+    """Raise an error if a band would have more rows than the limit."""
     if rows > limits.BAND:
         raise DuckbootError(
             f"[[simultaneous]] takes up to {limits.BAND:,} rows of a metric, and there are {rows:,}. Use coarser "
@@ -42,44 +31,104 @@ def check_band(rows: int) -> None:
         )
 
 
-def families(job: Job, groups: dict[int, Group]) -> dict[str, list[tuple[int, Answer[Any]]]]:
-    """By metric, the rows that have an interval, each with its group. A metric's outputs all count as its rows."""
-    found: dict[str, list[tuple[int, Answer[Any]]]] = {}
-    for group, each in groups.items():
-        for answer in each.answers:
-            if answer.row[_BOUNDS[job.spec.verb][0]] is not None:
-                found.setdefault(job.plan.metrics[answer.metric].name, []).append((group, answer))
-    return found
+def widen_rows(
+    rows: Sequence[Row],
+    ranks: Iterable[Any],
+    inference: Inference,
+    build_again: Callable[[Inference], Iterable[Row]],
+    derived_resamples: int | None,
+) -> None:
+    """Widen the rows in place, so that all their intervals hold at once at the requested level.
 
-
-def widen(job: Job, groups: dict[int, Group], analysed: Callable[[Job], dict[int, Group]]) -> None:
-    """The rows have their `depths`. `analysed` does another job on the same cells."""
-    for name, family in families(job, groups).items():
-        if len(family) == 1:
-            continue
-        level = pointwise_level(
-            (answer.depths for _, answer in family if answer.depths is not None), job.spec.inference.level
+    `ranks` yields each row's `tail_ranks` among the joint resamples. `build_again` gives the same rows, in order, at
+    another level. An aggregate is drawn afresh for that, with more resamples if its bounds lie far out. A derived
+    figure must make do with the `derived_resamples` that it has, which is None for an aggregate.
+    """
+    if len(rows) < 2:
+        return
+    level = pointwise_level(ranks, inference.level)
+    pointwise = replace(inference, level=level)
+    needed = min(math.ceil(_LEAST_BEYOND / pointwise.tail), limits.RESAMPLES)
+    pointwise = replace(pointwise, resamples=max(inference.resamples, needed))
+    if derived_resamples is not None and pointwise.tail * (derived_resamples + 1) <= 1:
+        raise DuckbootError(
+            f"[[simultaneous]] over {len(rows):,} rows needs more resamples. Give {pointwise.resamples:,}."
         )
-        plan = replace(job.plan, metrics=tuple(each for each in job.plan.metrics if each.name == name))
-        again = analysed(replace(job, spec=at_level(job.spec, level), plan=plan, advance=lambda _: job.advance(0)))
-        wider = {
-            (group, _naming(job.spec, answer.row)): answer.row
-            for group, each in again.items()
-            for answer in each.answers
-        }
-        for group, answer in family:
-            _take_bounds(job.spec, answer.row, wider[group, _naming(job.spec, answer.row)])
-            answer.row.add(band_note(len(family), level))
+    decimals = max(1 - math.floor(math.log10(100 * (1 - level))), 0)  # enough to show two digits of the error rate
+    for row, wider in zip(rows, build_again(pointwise), strict=True):
+        if derived_resamples is None:
+            _take_interval(row, wider)
+        else:
+            _stretch_interval(row, wider)
+        row.add(Note("band", rows=len(rows), level=level, decimals=decimals))
 
 
-def _naming(spec: Spec, row: Interval | Comparison) -> tuple[str, ...]:
-    return tuple(row[name] for name in naming(spec))
+def families(job: Job, groups: dict[int, Group]) -> dict[str, Family]:
+    """Return each metric's family of rows, by its name. All of a metric's outputs belong to one family."""
+    by_name: dict[str, Family] = {}
+    for number, group in groups.items():
+        for answer in group.answers:
+            first_low, _ = _bound_columns(answer.row)[0]
+            if answer.row[first_low] is not None:
+                by_name.setdefault(job.plan.metrics[answer.metric].name, []).append((number, answer))
+    return by_name
 
 
-def _take_bounds(spec: Spec, row: Interval | Comparison, wider: Interval | Comparison) -> None:
+def widen(job: Job, groups: dict[int, Group], analyse_again: Callable[[Job], dict[int, Group]]) -> None:
+    """Widen each metric's rows, which have their joint ranks, into a band. `analyse_again` reuses the same cells."""
+    for name, family in families(job, groups).items():
+        answers = [answer for _, answer in family]
+        widen_rows(
+            [answer.row for answer in answers],
+            (answer.depths for answer in answers if answer.depths is not None),
+            job.spec.inference,
+            partial(_rows_again, job, name, family, analyse_again),
+            answers[0].row.resamples if answers[0].derived else None,
+        )
+
+
+def _rows_again(
+    job: Job, metric: str, family: Family, analyse_again: Callable[[Job], dict[int, Group]], pointwise: Inference
+) -> list[Row]:
+    """Return the rows of the named metric's family, in its order, as they are at the `pointwise` level."""
+    plan = replace(job.plan, metrics=tuple(planned for planned in job.plan.metrics if planned.name == metric))
+    spec = job.spec.changed(level=pointwise.level, resamples=pointwise.resamples)
+    groups = analyse_again(replace(job, spec=spec, plan=plan, advance=lambda _: job.advance(0)))
+    columns = naming(job.spec)
+
+    def key(number: int, answer: Answer[Any]) -> tuple[Any, ...]:
+        return number, *(answer.row[column] for column in columns)
+
+    rows = {key(number, answer): answer.row for number, group in groups.items() for answer in group.answers}
+    return [rows[key(number, answer)] for number, answer in family]
+
+
+def _bound_columns(row: Row) -> list[tuple[str, str]]:
+    """Return the names of the lower and upper bound of each of a row's intervals."""
+    if isinstance(row, Comparison):
+        return [("difference_low", "difference_high"), ("lift_low", "lift_high")]
+    return [("low", "high")]
+
+
+def _take_interval(row: Row, wider: Row) -> None:
+    """Give an aggregate's row the bounds and method of its `wider` self, with any flag that only that one raised."""
     flags_before = set(row.flags)
-    for column in (*_BOUNDS[spec.verb], "method", "resamples"):
+    bounds = [column for pair in _bound_columns(row) for column in pair]
+    for column in (*bounds, "method", "resamples"):
         setattr(row, column, wider[column])
     for note in wider.notes:
         if note.flag and note.flag not in flags_before:
             row.add(note)
+
+
+def _stretch_interval(row: Any, wider: Row) -> None:
+    """Move a derived figure's bounds out to those of its `wider` self, and never in.
+
+    A figure that is just one aggregate has that aggregate's interval, which for a rare event is wider than any that
+    resamples give.
+    """
+    for low, high in _bound_columns(row):
+        if None not in (row[low], row[high], wider[low], wider[high]):
+            setattr(row, low, min(row[low], wider[low]))
+            setattr(row, high, max(row[high], wider[high]))
+            row.method = wider["method"]

@@ -1,48 +1,74 @@
-"""What is worth saying of the rows themselves, whether or not they get an interval."""
+"""These notes and checks concern the data itself, and so hold whatever the interval and its method."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from duckboot.analysis.design import periods
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.design.labels import looks_like_date
+from duckboot.analysis.design.resampled import Resampled
+from duckboot.analysis.job import Balance
 from duckboot.inference import diagnostics
+from duckboot.inference.distribution import Distribution
+from duckboot.inference.estimates import Estimates
 from duckboot.inference.flag_rules import GroupNote
 from duckboot.notes import Note
+from duckboot.resampling.batch import only_group
+from duckboot.resampling.bootstrap import Bootstrap
+from duckboot.resampling.linearisation import Linearisation
 from duckboot.support.arrays import Floats
 
+_SHARED_BY_DESIGN = 0.9  # arms that have this share of their units in common are meant to, as in a paired test
 
-def of_arms(arms: list[Arm]) -> Iterator[GroupNote]:
+
+# Notes on the rows
+
+
+def data_notes(arms: list[Arm]) -> Iterator[GroupNote]:
+    """Yield each group's notes on rows that may not count as the user expects.
+
+    They tell of aggregates that use different rows, of rows with no unit, of arms that are dates, and of NULLs.
+    """
     spec, metric = arms[0].job.spec, arms[0].metric
-    for whole in (arm.whole for arm in arms):
+    for sample in (arm.whole for arm in arms):
         if len(metric.value_counts) > 1:
-            mixed = np.ptp([whole.total(each) for each in metric.value_counts], axis=0)
-            yield from ((group, Note("mixed_rows")) for group in np.flatnonzero(mixed).tolist())
+            counts_differ = np.ptp([sample.total(column) for column in metric.value_counts], axis=0)
+            yield from ((group, Note("mixed_rows")) for group in np.flatnonzero(counts_differ).tolist())
         if spec.sampling.unit:
-            unnamed = np.count_nonzero(((whole.keys | whole.buckets) == 0) & (whole.frequencies > 0), axis=-1)
+            unnamed = np.count_nonzero(((sample.keys | sample.buckets) == 0) & (sample.frequencies > 0), axis=-1)
             for group in np.flatnonzero(unnamed).tolist():
                 yield group, Note("null_unit", rows=int(unnamed[group]))
-    if arms[1:] and not spec.clusters and all(looks_like_date(arm.label or "") for arm in arms):
+    if len(arms) > 1 and not spec.clusters and all(looks_like_date(arm.label or "") for arm in arms):
         yield from ((group, Note("date_variant")) for group in range(len(arms[0].units)))
     if metric.null_counts:
-        skipped = np.array([_skipped(arm) for arm in arms])
-        lacking = skipped[:, 2].any(axis=0) & np.all([arm.rows for arm in arms], axis=0)
-        for group in np.flatnonzero(lacking).tolist():
-            yield from ((group, note) for note in _of_nulls(arms, *skipped[..., group].T))
+        counts = np.array([_count_skipped(arm) for arm in arms])  # [arm, kind of count, group]
+        skips_rows = counts[:, 2].any(axis=0) & np.all([arm.rows for arm in arms], axis=0)
+        for group in np.flatnonzero(skips_rows).tolist():
+            yield from ((group, note) for note in _null_notes(arms, *counts[..., group].T))
 
 
-def of_sharing(arms: list[Arm], recurring: int) -> Iterator[GroupNote]:
-    """Arms that share nearly all their units, or that are periods, do so by design. Such a group is analysed alone."""
+def shared_unit_notes(arms: list[Arm], shared_units: int) -> Iterator[GroupNote]:
+    """Yield the notes for arms that have units in common. Such a group is analysed alone, so its position is 0.
+
+    Sharing only some units suggests a faulty assignment. Arms that share nearly all, or are periods, do so by design.
+    """
     spec, samples = arms[0].job.spec, [arm.whole for arm in arms]
-    if recurring and not spec.sampling.time:
-        yield 0, Note("shared_units", units=recurring)
-        if recurring < 0.9 * min(each.units[0] for each in samples) and periods.randomised(spec, samples):
+    if shared_units and not spec.sampling.time:
+        yield 0, Note("shared_units", units=shared_units)
+        is_partial = shared_units < _SHARED_BY_DESIGN * min(sample.units[0] for sample in samples)
+        if is_partial and periods.randomised(spec, samples):
             yield 0, Note("check_assignment")
 
 
-def of_total(arms: list[Arm], spreads: list[Floats]) -> Iterator[GroupNote]:
-    """For Poisson resamples. A count needs no such remark, since all of its error is of that kind."""
+def random_count_notes(arms: list[Arm], spreads: list[Floats]) -> Iterator[GroupNote]:
+    """Yield notes for the totals whose variance comes mostly from taking the number of units as random.
+
+    A Poisson count of n has a relative error of 1 / √n. If growing the sums by that much moves the total by more than
+    √½ of its arm's standard error in `spreads`, the count holds over half of the variance. A plain count is left out,
+    since all of its error is of that kind.
+    """
     spec = arms[0].job.spec
     cure = Note("count_may_be_fixed")
     if spec.population.sketched and spec.population.assignments is None:
@@ -52,39 +78,125 @@ def of_total(arms: list[Arm], spreads: list[Floats]) -> Iterator[GroupNote]:
         statistic = arm.statistic
         if statistic.is_total and arm.metric.family == "mean":
             columns, scales = statistic.columns, 1 + np.outer(arm.units**-0.5, [0, 1])
-            usual, more = statistic.value(np.vecdot(columns, arm.sample.frequencies)[..., None] * scales, False)[0].T
+            sums = np.vecdot(columns, arm.sample.frequencies)
+            total, grown_total = statistic.value(sums[..., None] * scales, False)[0].T
             is_count = ((columns == 0) | (columns == 1)).all(axis=(0, 2))
-            for group in np.flatnonzero((abs(more - usual) > spread * 0.5**0.5) & ~is_count).tolist():
+            for group in np.flatnonzero((abs(grown_total - total) > spread * 0.5**0.5) & ~is_count).tolist():
                 yield group, remark
                 yield group, cure
 
 
-def _of_nulls(arms: list[Arm], rows: Floats, units: Floats, lost_rows: Floats, lost_units: Floats) -> Iterator[Note]:
-    """How many of one group's rows and units the metric skips for their NULLs, and whether the arms differ in that."""
+def _null_notes(
+    arms: list[Arm], rows: Floats, units: Floats, skipped_rows: Floats, skipped_units: Floats
+) -> Iterator[Note]:
+    """Yield notes on how much of one group the metric skips for its NULLs, and on arms that differ in that.
+
+    Each array has a count for each arm.
+    """
     spec = arms[0].job.spec
     # With assignments, a unit without events has a row that the user never sees.
-    kinds = {"rows": (lost_rows, rows)} if spec.population.assignments is None else {}
-    kinds |= {"units": (lost_units, units)} if spec.sampling.unit else {}
-    parts = [f"{some.sum():,.0f} of {every.sum():,.0f} {noun}" for noun, (some, every) in kinds.items() if some.any()]
-    if parts:
-        yield Note("skipped_nulls", counts=" and ".join(parts))
-    for noun, (some, every) in kinds.items() if arms[1:] and spec.population.assignments is None else ():
-        if diagnostics.shares_p(some / every, units) < diagnostics.UNLIKELY:
-            yield Note("uneven_nulls", noun=noun, variant=some[0] / every[0], control=some[1] / every[1])
+    shows_rows = spec.population.assignments is None
+    counts = {}
+    if shows_rows:
+        counts["rows"] = skipped_rows, rows
+    if spec.sampling.unit:
+        counts["units"] = skipped_units, units
+    phrases = [
+        f"{skipped.sum():,.0f} of {every.sum():,.0f} {noun}"
+        for noun, (skipped, every) in counts.items()
+        if skipped.any()
+    ]
+    if phrases:
+        yield Note("skipped_nulls", counts=" and ".join(phrases))
+    if len(arms) == 1 or not shows_rows:
+        return
+    for noun, (skipped, every) in counts.items():
+        if diagnostics.shares_p(skipped / every, units) < diagnostics.UNLIKELY:
+            yield Note("uneven_nulls", noun=noun, variant=skipped[0] / every[0], control=skipped[1] / every[1])
             return
 
 
-def _skipped(arm: Arm) -> list[Floats]:
-    """Each group's rows and units, and those of each that the term with the most NULLs skips."""
-    whole, metric, names = arm.whole, arm.metric, sorted(arm.metric.null_counts)
-    rows, totals = whole.total(arm.job.plan.rows), np.array([whole.total(name) for name in names])
-    kept = totals.min(axis=0)
+def _count_skipped(arm: Arm) -> list[Floats]:
+    """Return each group's rows, its units, and how many of each are skipped by the aggregate with the most NULLs."""
+    sample, metric, columns = arm.whole, arm.metric, sorted(arm.metric.null_counts)
+    rows, with_values = sample.total(arm.job.plan.rows), np.array([sample.total(column) for column in columns])
+    kept = with_values.min(axis=0)
     if (kept == rows).all():
-        units = np.zeros(len(rows))
-    elif whole.pooled:
+        skipped_units = np.zeros(len(rows))
+    elif sample.pooled:
         # A bucket counts the units that the metric uses, and those are the ones with a value unless it has a FILTER.
-        units = np.where(kept == whole.total(metric.rows), whole.units - whole.total(metric.units), 0)
+        skipped_units = np.where(kept == sample.total(metric.rows), sample.units - sample.total(metric.units), 0)
     else:
-        without = np.array([np.vecdot(whole.numbers(name) == 0, whole.frequencies) for name in names])
-        units = without[totals.argmin(axis=0), np.arange(len(rows))]
-    return [rows, whole.units, rows - kept, units]
+        without_values = np.array([np.vecdot(sample.numbers(column) == 0, sample.frequencies) for column in columns])
+        skipped_units = without_values[with_values.argmin(axis=0), np.arange(len(rows))]
+    return [rows, sample.units, rows - kept, skipped_units]
+
+
+# Whether two arms are alike in what should not differ
+
+
+def covariate_balance(run: Resampled) -> list[list[Balance]]:
+    """Return each group's t tests of whether the arms differ in a covariate's mean, or in its share of NULLs.
+
+    Covariates date from before the experiment, so randomised arms should not. One that is constant gets no test.
+    """
+    arm = run.arms[0]
+    estimates, outputs = run.estimates, len(arm.statistic.names)
+    if not all(part.design.linear for part in run.parts):
+        estimates, outputs = _covariates_alone(run), 0
+    sizes = [size for part in estimates.origin.parts for size in part.linearisation.sizes]
+    values_per_arm = outputs + len(arm.covariates)
+    tests: list[list[Balance]] = [[] for _ in arm.units]
+    for position, covariate in enumerate(arm.covariates):
+        rows = [side * values_per_arm + outputs + position for side in range(len(run.arms))]
+        means, units = estimates.select(rows), np.array([sizes[row].units for row in rows])
+        t = diagnostics.balance_t(means.estimate.T, means.corrected_covariance.T, units.T)
+        degrees_of_freedom = np.min([sizes[row].degrees_of_freedom for row in rows], axis=0)
+        varies = means.corrected_covariance.any(axis=(0, 1)) | (means.estimate[0] != means.estimate[1])
+        of_nulls = position % 2 == 1  # each covariate's mean is followed by its share of NULLs
+        for group in np.flatnonzero(varies):
+            test = Balance(covariate.metric.name, of_nulls, float(t[group]), float(degrees_of_freedom[group]))
+            tests[group].append(test)
+    return tests
+
+
+def _covariates_alone(run: Resampled) -> Estimates:
+    """Return the covariates' estimates without the metric's, and with no replicates.
+
+    Their jackknife then follows from sums, where a costly metric's would evaluate it hundreds of times.
+    """
+    covariates = [covariate for arm in run.arms for covariate in arm.covariates]
+    parts = []
+    for design in (part.design for part in run.parts):
+        members = tuple(
+            member for member in design.members if any(member.statistic is covariate for covariate in covariates)
+        )
+        parts.append(Bootstrap(Linearisation(replace(design, members=members)), np.zeros((len(members), 1, 0))))
+    return Estimates.of(parts)
+
+
+def spreads_differ(arms: list[Arm], distributions: list[Distribution]) -> bool:
+    """Return whether one group's arms differ enough in spread to mislead a permutation test, which assumes they don't.
+
+    Each arm is measured by its units' mean absolute and mean squared distance from their median.
+    """
+    measures = []
+    for arm, distribution in zip(arms, distributions, strict=True):
+        values, counts = _unit_values(arm, distribution)
+        size = counts.sum()
+        residuals = values - np.quantile(values, 0.5, weights=counts, method="inverted_cdf")
+        measures.append([abs(residuals) @ counts / size, residuals**2 @ counts / size, size])
+    return bool(diagnostics.spreads_differ(*np.array(measures).T))
+
+
+def _unit_values(arm: Arm, distribution: Distribution) -> tuple[Floats, Floats]:
+    """Return what each of an arm's units adds to its metric, on the data's scale, and how many units share each value.
+
+    The jackknife of a quantile hardly moves, so there the data's own values stand in for the influence values.
+    """
+    if arm.statistic.quantiles:
+        points = arm.statistic.quantiles[0].points
+        return points.values, points.frequencies[points.owners]
+    noisiest = max(distribution.corrected_influence, key=lambda part: np.vdot(part.values**2, part.counts))
+    influence, counts = map(only_group, noisiest)
+    return influence * (1 if arm.statistic.is_total else counts.sum()), counts

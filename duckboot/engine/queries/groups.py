@@ -1,8 +1,7 @@
-"""The aggregations' tables, as DuckDB works them out on the sample. They are temporary tables while a query runs."""
+"""Each of a query's aggregations is worked out once on the sample, and kept as a temporary table while it runs."""
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import duckdb
@@ -21,6 +20,8 @@ _serial = itertools.count()
 
 @dataclass(frozen=True)
 class GroupTable:
+    """A group table holds one aggregation's result on the sample: a row for each group, with its keys and measures."""
+
     aggregation: Aggregation
     name: str
     start: int  # the position of its first row, among those of all the tables
@@ -29,56 +30,59 @@ class GroupTable:
 
     @property
     def observed(self) -> str:
+        """Return SQL for the table's rows as they are on the sample."""
         return f"FROM {self.name}"
 
     def drawn(self, as_integers: bool) -> str:
-        """SQL for its rows in one draw. Whole numbers come as floats if they can, since HUGEINT is slow."""
+        """Return SQL for the table's rows in one draw, with the drawn measures in place of the sample's.
+
+        Whole numbers stay floats unless the query needs them `as_integers`, since HUGEINT is slow.
+        """
         if not self.aggregation.measures:
             return self.observed
         values = []
-        for place, kind in enumerate(self.aggregation.types):
-            value = slot_name(place)
+        for slot, kind in enumerate(self.aggregation.types):
+            value = slot_name(slot)
             if kind == "INTERVAL":
                 value = f"to_microseconds(({value} * 1e6)::BIGINT)"
             elif as_integers and is_integer(kind):
                 value = f"TRY_CAST({value} AS {kind})"
-            values.append(f"{value} AS {measure_name(place)}")
+            values.append(f"{value} AS {measure_name(slot)}")
         rows = f"FROM {DRAWS} JOIN {self.name} AS own USING ({PLACE}) WHERE {OWN_DRAW}"
         return f"SELECT own.* REPLACE ({', '.join(values)}) {rows}"
 
 
-@contextmanager
-def stored(connection: duckdb.DuckDBPyConnection) -> Iterator[list[GroupTable]]:
-    """A list for `store` to fill. Its tables are dropped at the end."""
-    tables: list[GroupTable] = []
-    try:
-        yield tables
-    finally:
-        for each in tables:
-            with suppress(duckdb.Error):  # an aborted transaction drops them itself
-                connection.execute(f"DROP TABLE IF EXISTS temp.{each.name}")
+def store_tables(binder: QueryBinder, sampling: Sampling, most_groups: int, cleanup: ExitStack) -> list[GroupTable]:
+    """Store each aggregation's result on the sample, and return the tables, which are dropped when `cleanup` closes.
 
-
-def store(binder: QueryBinder, sampling: Sampling, tables: list[GroupTable], most: int) -> None:
-    """`most` is the limit on the groups of all the tables."""
-    connection, start = binder.catalog.connection, 0
+    An aggregation may read earlier ones, so they are stored in order. `most_groups` limits their rows in all.
+    """
+    connection, tables, start = binder.catalog.connection, list[GroupTable](), 0
     for aggregation in binder.aggregations:
         name = f"duckboot_stored{next(_serial)}"
-        identified = f"SELECT *, {sampling.group_id(aggregation)} AS {GROUP} FROM {aggregation.table} LIMIT {most + 1}"
-        body = f"SELECT *, row_number() OVER (ORDER BY {GROUP} ASC) + {start - 1} AS {PLACE} FROM ({identified})"
-        earlier = {each.aggregation.table: each.observed for each in tables}
-        keys = aggregation.key_columns
-        rows: list[tuple[int, list[float | None]]] = []
-        tables.append(GroupTable(aggregation, name, start, rows, False))
+        with_ids = (
+            f"SELECT *, {sampling.group_id(aggregation)} AS {GROUP} FROM {aggregation.table} LIMIT {most_groups + 1}"
+        )
+        body = f"SELECT *, row_number() OVER (ORDER BY {GROUP} ASC) + {start - 1} AS {PLACE} FROM ({with_ids})"
+        earlier = {table.aggregation.table: table.observed for table in tables}
+        cleanup.callback(_drop_table, connection, name)
         connection.execute(f"CREATE TEMP TABLE {name} AS {binder.statement(body, earlier)}")
+        rows = []
         if aggregation.measures:
-            measures = ", ".join(as_number(measure_name(place)) for place in range(len(aggregation.measures)))
-            rows += connection.sql(f"SELECT {GROUP}, [{measures}] FROM {name} ORDER BY {PLACE} ASC").fetchall()
+            measures = ", ".join(as_number(measure_name(slot)) for slot in range(len(aggregation.measures)))
+            rows = connection.sql(f"SELECT {GROUP}, [{measures}] FROM {name} ORDER BY {PLACE} ASC").fetchall()
         types = dict(binder.catalog.describe(f"FROM {name}"))
-        tables[-1] = GroupTable(aggregation, name, start, rows, all(is_temporal(types[each]) for each in keys))
+        is_calendar = all(is_temporal(types[key]) for key in aggregation.key_columns)
+        tables.append(GroupTable(aggregation, name, start, rows, is_calendar))
         start += len(rows)
-        if start > most:
-            keys_shown = ", ".join(map(binder.quote, aggregation.keys))
+        if start > most_groups:
+            keys = ", ".join(map(binder.quote, aggregation.keys))
             raise DuckbootError(
-                f"GROUP BY {keys_shown} is past the limit of {most:,} groups. If it is an id, give it as [[unit]]."
+                f"GROUP BY {keys} is past the limit of {most_groups:,} groups. If it is an id, give it as [[unit]]."
             )
+    return tables
+
+
+def _drop_table(connection: duckdb.DuckDBPyConnection, name: str) -> None:
+    with suppress(duckdb.Error):  # an aborted transaction drops it itself
+        connection.execute(f"DROP TABLE IF EXISTS temp.{name}")

@@ -1,4 +1,4 @@
-"""Finds the columns by which a query tells rows apart, so that a file's long ids are not rounded and merged."""
+"""This finds the columns by which a query tells rows apart, so that a file's long ids are not rounded and merged."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,7 +19,7 @@ def key_columns(request: Querying) -> frozenset[str]:
     for select in (syntax.select(node) for node in nodes if syntax.kind(node) == "SELECT_NODE"):
         if select.keys or select.groups_by_all:
             # A bare column among the items is grouped by, whether by name, by position or by ALL.
-            grouped += [syntax.column_path(each)[-1] for each in select.keys + select.items if syntax.is_column(each)]
+            grouped += [syntax.column_path(item)[-1] for item in select.keys + select.items if syntax.is_column(item)]
     return frozenset(map(str.lower, [*_linking_columns(request, nodes), *request.spec.sampling.strata, *grouped]))
 
 
@@ -27,7 +27,9 @@ def check_keys_of_files(request: Querying, connection: duckdb.DuckDBPyConnection
     """Raise an error if the query names a CSV file in which DuckDB would round the unit or a join's column."""
     nodes = list(syntax.walk_parts(parse_query(request.text, "The query")))
     keys = set(map(str.lower, _linking_columns(request, nodes)))
-    for table in filter(syntax.is_table, nodes) if keys else ():
+    if not keys:
+        return
+    for table in filter(syntax.is_table, nodes):
         path = _path_of(table)
         if paths.kind_of(path) != "text":
             continue

@@ -1,195 +1,244 @@
-"""A query's result: a row for each of its rows and each of its columns that depends on the sample."""
+"""A query's result has a row for each of the query's own rows and each of its columns that depends on the sample."""
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from duckboot.analysis.derived import rows as derived
-from duckboot.analysis.derived.inputs import UNBOUNDED, Input, Map
-from duckboot.analysis.derived.outputs import Outputs
-from duckboot.analysis.derived.rows import Figure
+from duckboot.analysis.derived.figures import DerivedFigure, DrawnFigures
+from duckboot.analysis.derived.inputs import BLOCKING_FLAGS, Input, ParallelMap, blank_row
 from duckboot.analysis.job import Answer
-from duckboot.analysis.rows import bands
+from duckboot.analysis.rows import bands, intervals
+from duckboot.analysis.rows.answers import Answers
 from duckboot.engine.queries.groups import GroupTable
 from duckboot.engine.queries.shown import Matched, Shown
-from duckboot.inference.multiplicity import pointwise_level, tail_ranks
+from duckboot.inference.multiplicity import tail_ranks
 from duckboot.metrics.degree import degree
-from duckboot.metrics.plan import rounded
 from duckboot.metrics.spelling import canonical
 from duckboot.notes import Note
 from duckboot.queries.plans import QueryPlan
 from duckboot.queries.relations import Measure, QueryColumn
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Inference, Spec
 from duckboot.resampling.seeds import Stream, generator
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
 
-_ROWS_A_TASK = 16
+_ROWS_PER_TASK = 16
+_HARMLESS_SHIFT = 0.3  # standard errors, by which a 95% interval can be off centre and still cover 94%
+_RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-6, 1e-12  # by which two ways of working out one figure may differ
+_NEARLY_ONE = 1e-9  # the rounding error allowed in shares that add up to 1
 
 
-@dataclass
+@dataclass(frozen=True)
 class QueryRows:
+    """These are a query's finished rows, with all that an interface needs to label them and to give replicates."""
+
     spec: Spec
     plan: QueryPlan
     shown: Shown
     match: Matched
-    tables: list[GroupTable]
-    inputs: list[Input | None]
-    slots: int
-    outputs: Outputs | None
-    is_direct: bool  # whether `ci` has given all the intervals
+    drawn: DrawnFigures | None  # None if the query needed no joint resamples
     sql: str  # for the rows that were resampled
-    subtotals: dict[int, set[int]]
-    by_metric: list[list[Interval]] = field(default_factory=list)
+    subtotals: dict[int, set[int]]  # by a subtotal's row, the label columns that it sums over
+    by_metric: list[list[Interval]]  # [metric, the query's row]
 
     @property
     def rows(self) -> list[Interval]:
-        return [row for own in zip(*self.by_metric, strict=True) for row in own]
+        """Return the result's rows: for each of the query's rows in turn, one for each metric."""
+        return [row for metrics in zip(*self.by_metric, strict=True) for row in metrics]
 
     def replicates(self, position: int) -> Floats:
-        """Of the row at this position. One with no interval has none."""
+        """Return the joint replicates of the row at this position in `rows`. A row with no interval has none."""
         row, metric = divmod(position, len(self.by_metric))
-        if self.outputs is None or self.by_metric[metric][row].low is None:
+        if self.drawn is None or self.by_metric[metric][row].low is None:
             return np.zeros(0)
-        place = metric * len(self.match.keys) + row
-        return next(derived.figures(self.outputs, range(place, place + 1))).replicates
+        figure = metric * len(self.match.keys) + row
+        return next(self.drawn.read(range(figure, figure + 1))).replicates
 
     def check_returned(self) -> None:
+        """Raise an error if there are too many replicates to return."""
         if self.shown.figures.size * self.spec.inference.resamples > limits.QUERY_REPLICATES:
             raise DuckbootError(
                 f"That is past the limit of {limits.QUERY_REPLICATES:,} replicates. Ask for fewer resamples or rows."
             )
 
-    def fill(self, in_parallel: Map) -> None:
-        spec, count = self.spec, len(self.match.keys)
-        for metric, place in enumerate(self.plan.metrics):
-            column, name = self.plan.result.columns[place], self.plan.names[place]
-            rows = [self._begun(name, value) for value in self.shown.figures[metric].tolist()]
-            self.by_metric.append(rows)
-            tasks = [range(start, min(start + _ROWS_A_TASK, count)) for start in range(0, count, _ROWS_A_TASK)]
-            in_parallel(partial(self._fill, metric, column), tasks)
-            if spec.inference.simultaneous and not self.is_direct:
-                self._widen(metric)
-            for row in rows:
-                self._finish(row, column)
 
-    def _begun(self, name: str, value: float) -> Interval:
-        spec, estimate = self.spec, value if math.isfinite(value) else None
-        return Interval(
-            metric=name,
-            estimate=estimate,
-            method="percentile",
-            level=spec.inference.level,
-            resamples=spec.inference.resamples,
-            seed=spec.inference.seed,
-        )
+@dataclass
+class QueryColumns:
+    """This works out the intervals of a query's columns, from its aggregates' own rows and from the joint draws."""
 
-    def _figures(self, metric: int, rows: range) -> list[Figure]:
-        assert self.outputs
-        start = metric * len(self.match.keys)
-        return list(derived.figures(self.outputs, range(start + rows.start, start + rows.stop)))
+    inference: Inference
+    plan: QueryPlan
+    shown: Shown
+    match: Matched
+    tables: list[GroupTable]
+    inputs: list[Input | None]  # `slots` for each row of the tables
+    slots: int
+    drawn: DrawnFigures | None
+    is_direct: bool  # whether `ci` has given all the intervals, and any band
+    subtotals: dict[int, set[int]]
 
-    def _fill(self, metric: int, column: QueryColumn, places: range) -> None:
-        figures = [] if column.direct else self._figures(metric, places)
-        for offset, place in enumerate(places):
-            row, figure = self.by_metric[metric][place], figures[offset] if figures else None
-            own = figure.same if figure else self._own(column, place)
-            if figure and own and own.low is not None and self._unbounded.keys() & (column.measures | self._deciding):
-                own = None
-            if own:
-                derived.copy(row, own)
+    def build(self, in_parallel: ParallelMap) -> list[list[Interval]]:
+        """Return the finished rows, as [metric, the query's row]."""
+        by_metric, count = [], len(self.match.keys)
+        tasks = [range(start, min(start + _ROWS_PER_TASK, count)) for start in range(0, count, _ROWS_PER_TASK)]
+        for metric, position in enumerate(self.plan.metrics):
+            column = self.plan.result.columns[position]
+            parts = in_parallel(partial(self._build_rows, metric, column), tasks)
+            rows = [row for part in parts for row in part]
+            if self.inference.simultaneous and not self.is_direct:
+                self._widen_to_band(metric, rows)
+            answers = Answers([Answer(row, metric) for row in rows])
+            intervals.round_figures(answers, column.decimals)
+            answers.add_notes([Note("selected")], self.match.dropped and self._is_selected(column))
+            answers.add_notes(self.plan.notes)
+            by_metric.append(rows)
+        return by_metric
+
+    def _build_rows(self, metric: int, column: QueryColumn, places: range) -> list[Interval]:
+        """Return a column's rows at these places.
+
+        The estimate is always what the user's own query gave. It keeps its interval only if the rewritten query, from
+        which the interval comes, gives the same value.
+        """
+        figures = [None] * len(places) if column.direct else self._read_figures(metric, places)
+        rows = []
+        for place, figure in zip(places, figures, strict=True):
+            row = self._start_row(metric, place)
+            aggregate = self._equal_aggregate(column, figure) if figure else self._direct_aggregate(column, place)
+            rewritten_estimate = None
+            if aggregate:
+                intervals.copy_interval(Answer(row, metric), Answer(aggregate, metric))
+                rewritten_estimate = aggregate.estimate
             elif figure:
                 self._derive(row, column, figure, place in self._wholes[metric])
-            again = own.estimate if own else figure.estimate if figure else None
-            if row.low is not None and not _agrees(row, again, column) or not self.match.keys[place]:
-                _withhold(row, Note("unstable_query"))
-            if row.estimate is None and not (own and own.flags):
-                _withhold(row, Note("undefined", reason="the query gives none for this row."))
+                rewritten_estimate = figure.estimate
+            is_matched = bool(self.match.keys[place])
+            if not is_matched or (row.low is not None and not _agrees(row, rewritten_estimate, column.decimals)):
+                _withhold_interval(row, Note("unstable_query"))
+            if row.estimate is None and not (aggregate and aggregate.flags):
+                _withhold_interval(row, Note("undefined", reason="the query gives none for this row."))
+            rows.append(row)
+        return rows
 
-    @cached_property
-    def _wholes(self) -> list[set[int]]:
-        """For each metric, the subtotals that are 1 as the whole of its shares. A rate of 1 is so in its parts too."""
-        ones = (set(np.flatnonzero(np.isclose(each, 1, 1e-9, 0)).tolist()) for each in self.shown.figures)
-        return [own if own <= self.subtotals.keys() else set() for own in ones]
+    def _start_row(self, metric: int, place: int) -> Interval:
+        """Return a row with the estimate that the user's query gave, and no interval."""
+        row = blank_row(self.inference, self.plan.names[self.plan.metrics[metric]])
+        value = float(self.shown.figures[metric, place])
+        row.estimate, row.method = value if math.isfinite(value) else None, "percentile"
+        return row
 
-    def _own(self, column: QueryColumn, place: int) -> Interval | None:
+    def _read_figures(self, metric: int, places: range) -> Iterator[DerivedFigure]:
+        assert self.drawn
+        start = metric * len(self.match.keys)
+        return self.drawn.read(range(start + places.start, start + places.stop))
+
+    def _direct_aggregate(self, column: QueryColumn, place: int) -> Interval | None:
+        """Return the row that `ci` gave for a column that is a plain aggregate, or None if the group is not found."""
         assert column.direct
-        number, slot = column.direct
-        position = self._positions.get((number, self.match.groups[place]))
-        own = None if position is None else self.inputs[position * self.slots + slot]
-        if own and not own.place:
-            own.row.add(Note("no_data"))
-        return own.row if own else None
+        aggregation, slot = column.direct
+        position = self._group_positions.get((aggregation, self.match.groups[place]))
+        aggregate = None if position is None else self.inputs[position * self.slots + slot]
+        if aggregate is None:
+            return None
+        if not aggregate.address:
+            aggregate.row.add(Note("no_data"))
+        return aggregate.row
 
-    def _derive(self, row: Interval, column: QueryColumn, figure: Figure, is_whole: bool) -> None:
-        counts = [each for each in self.inputs[:: self.slots] if each] if figure.leading is None else []
-        source = figure.leading or max(counts, key=lambda each: each.row.units)
+    def _equal_aggregate(self, column: QueryColumn, figure: DerivedFigure) -> Interval | None:
+        """Return the row of the aggregate that a figure equals in every draw, if that can be trusted.
+
+        It cannot be if the column also reads an aggregate that was held fixed for want of a way to resample it.
+        """
+        aggregate = figure.equal_input
+        if aggregate is None or (aggregate.row.low is not None and self._blocker(column)):
+            return None
+        return aggregate.row
+
+    def _derive(self, row: Interval, column: QueryColumn, figure: DerivedFigure, is_whole: bool) -> None:
+        """Give a row its interval from the joint draws. Its counts are those of the aggregate that moves it most."""
+        source = figure.leading_input or self._largest_group
         row.n, row.units, row.scheme = source.row.n, source.row.units, self._scheme
         if row.estimate is None:
             return
-        for measure in sorted(self._unbounded.keys() & (column.measures | self._deciding)):
-            derived.copy(row, self._unbounded[measure], ())
-            return
-        derived.fill(Answer(row, 0), figure, self.spec, is_whole)
+        if blocker := self._blocker(column):
+            for note in blocker.notes:
+                row.add(note)
+        else:
+            figure.build(Answer(row, 0), self.inference, is_whole=is_whole)
 
-    def _widen(self, metric: int) -> None:
-        """Each row keeps at least its own interval, which for a rare event is wider than any that resamples give."""
-        spec, rows = self.spec, self.by_metric[metric]
+    def _widen_to_band(self, metric: int, rows: list[Interval]) -> None:
+        """Widen those of a column's rows that have an interval, so that they hold together."""
         places = [place for place, row in enumerate(rows) if row.low is not None]
-        if len(places) < 2:
-            return
         bands.check_band(len(places))
+        assert self.drawn
 
-        def figure(place: int) -> Figure:
-            return self._figures(metric, range(place, place + 1))[0]
+        def figure_at(place: int) -> DerivedFigure:
+            return next(self._read_figures(metric, range(place, place + 1)))
 
-        ranked = (
-            tail_ranks(figure(p).replicates, spec.inference.alternative, generator(spec.inference.seed, Stream.TIES, p))
-            for p in places
+        def build_again(pointwise: Inference) -> Iterator[Interval]:
+            for place in places:
+                answer = Answer(blank_row(pointwise), metric)
+                figure_at(place).build(answer, pointwise)
+                yield answer.row
+
+        alternative, seed = self.inference.alternative, self.inference.seed
+        ranks = (
+            tail_ranks(figure_at(place).replicates, alternative, generator(seed, Stream.TIES, place))
+            for place in places
         )
-        level = pointwise_level(ranked, spec.inference.level)
-        pointwise = bands.at_level(spec, level)
-        if pointwise.inference.tail * (spec.inference.resamples + 1) <= 1:
-            raise DuckbootError(
-                f"[[simultaneous]] over {len(places):,} rows needs more resamples. Give "
-                f"{pointwise.inference.resamples:,}."
-            )
-        for place in places:
-            row, wider = rows[place], replace(rows[place], flags=[], notes=[], low=None, high=None)
-            derived.fill(Answer(wider, 0), figure(place), pointwise)
-            if wider.low is not None and wider.high is not None and row.low is not None and row.high is not None:
-                row.low, row.high, row.method = min(row.low, wider.low), max(row.high, wider.high), wider.method
-            row.add(bands.band_note(len(places), level))
-
-    def _finish(self, row: Interval, column: QueryColumn) -> None:
-        row.low, row.high = rounded(row.low, column.decimals), rounded(row.high, column.decimals)
-        if self.match.dropped and self._is_selected(column):
-            row.add(Note("selected"))
-        for text in self.plan.notes:
-            row.add(Note("reading", text=text))
+        family = [rows[place] for place in places]
+        bands.widen_rows(family, ranks, self.inference, build_again, self.drawn.source.resamples)
 
     def _is_selected(self, column: QueryColumn) -> bool:
-        """A test of a group's size, such as HAVING count(*) > 100, does not favour lucky averages."""
+        """Return whether the query picks its rows in a way that favours lucky values of this column.
+
+        A test of a group's size, such as HAVING count(*) > 100, does not favour lucky averages.
+        """
         aggregations, deciding = self.plan.reading.aggregations, self.plan.result.dependence.deciding
-
-        def is_count(measure: Measure) -> bool:
-            return canonical(aggregations[measure[0]].measures[measure[1]]) == "count"
-
+        picks_by_count = all(canonical(aggregations[number].measures[slot]) == "count" for number, slot in deciding)
         is_average = all(degree(aggregations[number].measures[slot]) == 0 for number, slot in column.measures)
-        return bool(deciding) and not (is_average and all(map(is_count, deciding)))
+        return bool(deciding) and not (is_average and picks_by_count)
+
+    def _blocker(self, column: QueryColumn) -> Interval | None:
+        """Return the row of an aggregate that cannot be resampled, if the column reads one or one picks its rows.
+
+        Such an aggregate may decide a figure without moving it when it is probed, so this goes by the query's text.
+        """
+        measures = column.measures
+        if self.match.query is self.plan.result.query:  # a resample runs the query with its picks
+            measures = measures | self.plan.result.dependence.deciding
+        blocked = self._blocked_measures.keys() & measures
+        return self._blocked_measures[min(blocked)] if blocked else None
 
     @cached_property
-    def _deciding(self) -> frozenset[Measure]:
-        """The measures that still pick rows in a resample, whatever the column."""
-        return self.plan.result.dependence.deciding if self.match.query is self.plan.result.query else frozenset()
+    def _blocked_measures(self) -> dict[Measure, Interval]:
+        """Return the measures that cannot be resampled in some group, each with such a group's row."""
+        blocked, flags = {}, set(BLOCKING_FLAGS) - {"not_finite"}
+        for table in self.tables:
+            start = table.start * self.slots
+            for offset, aggregate in enumerate(self.inputs[start : start + len(table.rows) * self.slots]):
+                if aggregate and flags.intersection(aggregate.row.flags):
+                    blocked[table.aggregation.number, offset % self.slots] = aggregate.row
+        return blocked
 
     @cached_property
-    def _positions(self) -> dict[tuple[int, int], int]:
+    def _wholes(self) -> list[set[int]]:
+        """Return, for each metric, the places of the subtotals that are 1 because they are the whole of its shares.
+
+        A rate of 1 is 1 in its parts too, so a metric has no such wholes if any row but a subtotal is 1.
+        """
+        ones = (set(np.flatnonzero(np.isclose(values, 1, _NEARLY_ONE, 0)).tolist()) for values in self.shown.figures)
+        return [places if places <= self.subtotals.keys() else set() for places in ones]
+
+    @cached_property
+    def _group_positions(self) -> dict[tuple[int, int], int]:
+        """Return each group's position among the rows of all the tables, by its aggregation's number and its id."""
         return {
             (table.aggregation.number, group): table.start + offset
             for table in self.tables
@@ -197,29 +246,28 @@ class QueryRows:
         }
 
     @cached_property
-    def _unbounded(self) -> dict[Measure, Interval]:
-        """The measures that cannot be resampled in some group. They may decide a figure that they do not move."""
-        found = {}
-        for table in self.tables:
-            start = table.start * self.slots
-            for offset, own in enumerate(self.inputs[start : start + len(table.rows) * self.slots]):
-                if own and set(own.row.flags) & (set(UNBOUNDED) - {"not_finite"}):
-                    found[table.aggregation.number, offset % self.slots] = own.row
-        return found
+    def _largest_group(self) -> Input:
+        """Return the count of rows of the group that has the most units."""
+        return max(filter(None, self.inputs[:: self.slots]), key=lambda count: count.row.units)
 
     @cached_property
     def _scheme(self) -> str:
-        return "poisson" if any(each and each.row.scheme == "poisson" for each in self.inputs) else "multinomial"
+        is_poisson = any(aggregate and aggregate.row.scheme == "poisson" for aggregate in self.inputs)
+        return "poisson" if is_poisson else "multinomial"
 
 
-def _agrees(row: Interval, again: float | None, column: QueryColumn) -> bool:
-    """Ties may fall otherwise on a second run. That is harmless while it moves the figure by well under its error."""
-    if row.estimate is None or again is None:
+def _agrees(row: Interval, rewritten_estimate: float | None, decimals: int | None) -> bool:
+    """Return whether the rewritten query gave the row's estimate, which is rounded to `decimals`.
+
+    Ties may fall otherwise on a second run. That is harmless while it moves the figure by well under its error.
+    """
+    if row.estimate is None or rewritten_estimate is None:
         return row.estimate is None
-    rounding = 0 if column.decimals is None else 0.5 * 10.0**-column.decimals
-    return abs(again - row.estimate) <= rounding + 1e-6 * abs(row.estimate) + 0.3 * (row.std_error or 0) + 1e-12
+    rounding = 0 if decimals is None else 0.5 * 10.0**-decimals
+    tolerance = rounding + _RELATIVE_ROUNDING * abs(row.estimate) + _HARMLESS_SHIFT * (row.std_error or 0)
+    return abs(rewritten_estimate - row.estimate) <= tolerance + _ABSOLUTE_ROUNDING
 
 
-def _withhold(row: Interval, note: Note) -> None:
+def _withhold_interval(row: Interval, note: Note) -> None:
     row.low = row.high = row.std_error = row.bias = None
     row.add(note)

@@ -1,7 +1,13 @@
-"""A query from its plan to its rows."""
+"""This takes a query from its plan to its rows.
+
+1. Each aggregation is stored, and the user's own text is run for the estimates.
+2. All the aggregates go to `ci` as one request.
+3. If any column is more than an aggregate, they are drawn jointly, and the rest of the query runs on every draw.
+"""
 
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -9,18 +15,22 @@ from typing import TypeVar
 import duckdb
 import numpy as np
 
-from duckboot.analysis.derived import inputs, outputs
-from duckboot.analysis.derived.inputs import Input
-from duckboot.analysis.derived.outputs import Outputs
+from duckboot.analysis.derived.figures import DrawnFigures, draw_figures
+from duckboot.analysis.derived.inputs import Address, Input, blank_row, check_size, draw_inputs
 from duckboot.engine.execution import Progress, execute, watched
 from duckboot.engine.lateral import Lateral
 from duckboot.engine.preparation import bind_statement
-from duckboot.engine.queries import groups
-from duckboot.engine.queries.groups import GroupTable
+from duckboot.engine.queries.groups import GroupTable, store_tables
 from duckboot.engine.queries.keys import check_keys_of_files
-from duckboot.engine.queries.rows import QueryRows
-from duckboot.engine.queries.shown import Matched, column_name, matched, renamed, shown
-from duckboot.engine.queries.subtotals import subtotals
+from duckboot.engine.queries.rows import QueryColumns, QueryRows
+from duckboot.engine.queries.shown import (
+    Matched,
+    column_name,
+    fetch_shown,
+    find_subtotals,
+    match_rows,
+    with_numbered_columns,
+)
 from duckboot.engine.readout import CheckedRun
 from duckboot.engine.runs import Keep, Scheduler
 from duckboot.metrics import syntax
@@ -33,18 +43,20 @@ from duckboot.queries.sampling import Sampling
 from duckboot.request import limits
 from duckboot.request.querying import Querying
 from duckboot.request.spec import build
-from duckboot.results.rows import Interval
 from duckboot.sources import Source
 from duckboot.support.versions import DUCKDB_1
 
 T = TypeVar("T")
-_STEADY = 10  # units, with which a group is missing from one resample in 20,000
-_LARGE = 1_000_000  # rows
+_STEADY_UNITS = 10  # units, with which a group is missing from one resample in 20,000
+_MANY_ROWS = 1_000_000  # past which a source whose groups are drawn jointly counts as large
+# These functions and operators need whole numbers, or give another result for floats.
 _ON_INTEGERS = ("//", "divide", "&", "|", "<<", ">>", "range", "generate_series", "repeat", "ntile")
 
 
 @dataclass
 class QueryRun:
+    """This is one run of a query, on the catalog's connection."""
+
     catalog: Catalog
     request: Querying
     progress: Progress | None = None
@@ -56,42 +68,52 @@ class QueryRun:
         self.meter = self.scheduler.meter
 
     def rows(self) -> QueryRows:
+        """Run the query, and return its rows with their intervals."""
         spec = self.request.spec
         plan = self._watched(partial(plan_query, self.request, self.catalog))
         self._watched(partial(check_keys_of_files, self.request, self.connection))
         sampling = Sampling(plan.reading, spec.sampling.strata)
-        most = limits.GROUPS if plan.is_plain and not self.jointly else limits.QUERY_GROUPS
-        with groups.stored(self.connection) as tables:
-            self._watched(partial(groups.store, plan.reading, sampling, tables, most))
-            given = self._watched(partial(shown, self.connection, plan))
-            match = self._watched(partial(matched, plan, tables, given))
-            summed = subtotals(self.connection, tables, given, match)
+        most_groups = limits.GROUPS if plan.is_plain and not self.jointly else limits.QUERY_GROUPS
+        with ExitStack() as cleanup:
+            tables = self._watched(partial(store_tables, plan.reading, sampling, most_groups, cleanup))
+            shown = self._watched(partial(fetch_shown, self.connection, plan))
+            match = self._watched(partial(match_rows, plan, tables, shown))
+            subtotals = find_subtotals(self.connection, tables, shown, match)
             # A band over some of the groups is narrower than that over them all.
             is_direct = plan.is_plain and not (spec.inference.simultaneous and match.rows > len(match.keys))
             joint = self.jointly or not is_direct
-            slots = max(len(each.aggregation.measures) for each in tables)
+            slots = max(len(table.aggregation.measures) for table in tables)
             if joint:
-                inputs.check_size(
-                    max(slots * sum(len(each.rows) for each in tables), given.figures.size), spec.inference.resamples
-                )
-            is_large = not is_direct and sum(values[0] or 0 for each in tables for _, values in each.rows) > _LARGE
-            run = self._sampled(sampling, joint, spec.inference.simultaneous and is_direct, is_large)
+                aggregates = slots * sum(len(table.rows) for table in tables)
+                check_size(max(aggregates, shown.figures.size), spec.inference.resamples)
+            # A group's first measure is its count of rows.
+            source_rows = sum(measures[0] or 0 for table in tables for _, measures in table.rows)
+            is_large = not is_direct and source_rows > _MANY_ROWS
+            run = self._run_aggregates(sampling, joint, spec.inference.simultaneous and is_direct, is_large)
             self._check_ids(sampling, run)
-            each = self._inputs(sampling, tables, slots, run)
-            _check_steady(plan, tables, each, slots)
-            found = self._watched(partial(self._outputs, plan, tables, match, each, slots, run)) if joint else None
-        rows = QueryRows(spec, plan, given, match, tables, each, slots, found, is_direct, sampling.source, summed)
-        self._watched(partial(rows.fill, self.scheduler.map))
-        return rows
+            inputs = self._inputs(sampling, tables, slots, run)
+            _check_steady(plan, tables, inputs, slots)
+            drawn = None
+            if joint:
+                drawn = self._watched(partial(self._draw_figures, plan, tables, match, inputs, slots, run))
+        columns = QueryColumns(spec.inference, plan, shown, match, tables, inputs, slots, drawn, is_direct, subtotals)
+        by_metric = self._watched(partial(columns.build, self.scheduler.map))
+        return QueryRows(spec, plan, shown, match, drawn, sampling.source, subtotals, by_metric)
 
     def _watched(self, work: Callable[[], T]) -> T:
+        """Return the result of some work, during which progress is reported and Ctrl-C interrupts DuckDB."""
         with np.errstate(all="ignore"):
             return watched(self.connection, np.errstate(all="ignore")(work), lambda: [self.meter], self.progress)
 
-    def _sampled(
+    def _run_aggregates(
         self, sampling: Sampling, joint: bool, simultaneous: bool, is_large: bool = False, **changes: None
     ) -> CheckedRun:
+        """Return the finished run of all the query's aggregates, as one request to `ci`.
+
+        `joint` keeps its cells, for joint resamples. `changes` names options to leave out.
+        """
         options = self.request.spec.given() | sampling.options | {"wide": None, "simultaneous": simultaneous} | changes
+        options["tuning"] = self.request.spec.tuning
         options["independent"] = self.request.spec.sampling.independent and not sampling.unit
         metrics = [f"{sql} AS duckboot_metric{place}" for place, sql in enumerate(sampling.metrics)]
         spec = build("ci", metrics, options)
@@ -102,78 +124,91 @@ class QueryRun:
         )
 
     def _check_ids(self, sampling: Sampling, run: CheckedRun) -> None:
-        """Rows that were numbered have a unit of ours, so `ci` has not looked for an id that repeats."""
+        """Flag the run's rows if the user gave no unit, and yet an id repeats.
+
+        `ci` looks for that itself, unless we have numbered the rows and given it that number as the unit. The
+        aggregates are then run once more with no unit, just for the check.
+        """
         spec = self.request.spec
         if (
             spec.sampling.unit
             or spec.sampling.independent
             or not sampling.unit
-            or not any(each.ids for each in sampling.aggregations)
+            or not any(aggregation.ids for aggregation in sampling.aggregations)
         ):
             return
-        by_row = self._sampled(sampling, False, False, unit=None, strata=None)
+        by_row = self._run_aggregates(sampling, False, False, unit=None, strata=None)
         for number, group in by_row.groups.items():
-            for answer, own in zip(group.answers, run.groups[number].answers, strict=True):
+            for answer, kept in zip(group.answers, run.groups[number].answers, strict=True):
                 for note in answer.row.notes_of("repeated_id"):
-                    own.row.add(note)
+                    kept.row.add(note)
 
     def _inputs(self, sampling: Sampling, tables: list[GroupTable], slots: int, run: CheckedRun) -> list[Input | None]:
-        spec, found = self.request.spec, list[Input | None]()
-        answers = {(group, answer.metric): answer.row for group, own in run.groups.items() for answer in own.answers}
+        """Return `slots` inputs for each row of the tables: its measures, each with the row that `ci` gave for it.
+
+        A group that has no rows, as an outer join can make, gets blank ones. If `ci` lacks a group that does have rows,
+        the query does not give the same groups twice, and is refused.
+        """
+        inputs: list[Input | None] = []
+        rows = {(number, answer.metric): answer.row for number, group in run.groups.items() for answer in group.answers}
         for table in tables:
             aggregation = table.aggregation
             for group, values in table.rows:
+                has_rows = bool(values[0]) if aggregation.matched is None else any(values[1:])
                 for slot, value in enumerate(values):
                     position = sampling.positions[aggregation.number, slot]
-                    if row := answers.get((group, position)):
+                    if row := rows.get((group, position)):
+                        # That note advises an option which a query does not have.
                         row.notes = [note for note in row.notes if note.code != "count_may_be_fixed"]
-                    elif values[0] if aggregation.matched is None else any(values[1:]):
+                        address = Address(group, position, None)
+                    elif has_rows:
                         raise Refusal(_UNSTABLE)
-                    estimate = value if value is not None and math.isfinite(value) else None
-                    own = row or Interval(
-                        metric="",
-                        level=spec.inference.level,
-                        resamples=spec.inference.resamples,
-                        seed=spec.inference.seed,
-                    )
-                    own.estimate = estimate if estimate is None or own.estimate is None else own.estimate
-                    is_read = bool(slot) or aggregation.counts_rows
-                    place = (group, position, None) if row else None
-                    found.append(Input(own, place, is_integer(aggregation.types[slot]), is_read))
-                found += [None] * (slots - len(values))
-        return found
+                    else:
+                        row, address = blank_row(self.request.spec.inference), None
+                    if value is None or not math.isfinite(value):
+                        row.estimate = None
+                    elif row.estimate is None:
+                        row.estimate = value
+                    is_read = slot > 0 or aggregation.counts_rows
+                    inputs.append(Input(row, address, is_integer(aggregation.types[slot]), is_read))
+                inputs += [None] * (slots - len(values))
+        return inputs
 
-    def _outputs(
+    def _draw_figures(
         self,
         plan: QueryPlan,
         tables: list[GroupTable],
         match: Matched,
-        each: list[Input | None],
+        inputs: list[Input | None],
         slots: int,
         run: CheckedRun,
-    ) -> Outputs:
+    ) -> DrawnFigures:
+        """Return the query's figures on every joint draw of its aggregates, metric by metric and row by row."""
         count = len(plan.metrics) * len(match.keys)
         self.meter.done, self.meter.groups = 0, 1
-        body = f"FROM {renamed(plan, syntax.render(match.query))}"
+        body = f"FROM {with_numbered_columns(plan, syntax.render(match.query))}"
         trees = [match.query, *plan.reading.ctes.values()]
-        as_integers = any(syntax.function(e) in _ON_INTEGERS for tree in trees for e in syntax.walk_parts(tree))
-        sql = plan.reading.statement(body, {t.aggregation.table: t.drawn(as_integers) for t in tables}, inlined=True)
+        as_integers = any(syntax.function(node) in _ON_INTEGERS for tree in trees for node in syntax.walk_parts(tree))
+        drawn_tables = {table.aggregation.table: table.drawn(as_integers) for table in tables}
+        sql = plan.reading.statement(body, drawn_tables, inlined=True)
         if DUCKDB_1:
-            _check_for_duckdb_1(plan.reading, match.query, sql, {t.aggregation.table for t in tables})
+            _check_for_duckdb_1(plan.reading, match.query, sql, set(drawn_tables))
         assert run.draws
-        drawn = inputs.drawn(
+        drawn = draw_inputs(
             run.draws.resamples(),
             run.job.spec.inference.resamples,
-            each,
+            inputs,
             slots,
             max(count, match.rows),
             self.scheduler.map,
         )
-        vanishing = [t.start + row for t in tables if t.aggregation.may_vanish for row in range(len(t.rows))]
+        vanishing = [
+            table.start + row for table in tables if table.aggregation.may_vanish for row in range(len(table.rows))
+        ]
         figures = [column_name(place) for place in plan.metrics]
         function = Lateral(self.connection, sql, match.key, figures, match.keys, np.array(vanishing, int))
         try:
-            return outputs.evaluated(drawn, function, count, self.meter.advance)
+            return draw_figures(drawn, function, count, self.meter.advance)
         except (duckdb.BinderException, duckdb.NotImplementedException, duckdb.InvalidInputException) as error:
             reason = str(error).splitlines()[0].partition("Error: ")[2].rstrip(".!")
             raise Refusal(
@@ -183,9 +218,12 @@ class QueryRun:
 
 
 def _check_for_duckdb_1(binder: QueryBinder, query: Node, sql: str, drawn: set[str]) -> None:
-    """Inside a LATERAL join it has no FULL JOIN, and binds a correlated subquery to the wrong columns."""
+    """Raise a Refusal if the query, or a CTE that it reads, has what DuckDB 1.5 cannot run inside a LATERAL join.
+
+    There it has no FULL JOIN, and it binds a correlated subquery to the wrong columns.
+    """
     steps = [step for name, step in binder.ctes.items() if f"{name} AS NOT MATERIALIZED" in sql and name not in drawn]
-    for node in (each for tree in (query, *steps) for each in syntax.walk_parts(tree)):
+    for node in (part for tree in (query, *steps) for part in syntax.walk_parts(tree)):
         if syntax.kind(node) == "JOIN" and syntax.join(node).side == "FULL":
             raise Refusal("A FULL JOIN of aggregations needs DuckDB 2. On 1.5, use a LEFT JOIN.")
         if syntax.kind(node) == "SUBQUERY" and binder.is_correlated(syntax.inner_query(node)):
@@ -201,14 +239,18 @@ _UNSTABLE = (
 )
 
 
-def _check_steady(plan: QueryPlan, tables: list[GroupTable], each: list[Input | None], slots: int) -> None:
-    """A list of the values that occur is as good as fixed only if no resample would lose one. So is a calendar."""
+def _check_steady(plan: QueryPlan, tables: list[GroupTable], inputs: list[Input | None], slots: int) -> None:
+    """Raise a Refusal if rows are matched with a list of the values that occur, and a resample could lose one.
+
+    Such a list is held fixed, which is right only if each value is in many units, or the values are dates.
+    """
     for table in tables:
         if (table.aggregation.number, 0) in plan.reading.steady_counts and not table.is_calendar:
-            counts = each[table.start * slots : (table.start + len(table.rows)) * slots : slots]
-            if any(own and own.row.units < _STEADY for own in counts):
+            counts = inputs[table.start * slots : (table.start + len(table.rows)) * slots : slots]
+            if any(count and count.row.units < _STEADY_UNITS for count in counts):
                 raise Refusal(
                     f"The sample's rows are matched with the values of "
                     f"{', '.join(map(plan.reading.quote, table.aggregation.keys))} that occur in it, and some occur "
-                    f"in under {_STEADY} units, so a resample would lose them. List them, or store them in a table."
+                    f"in under {_STEADY_UNITS} units, so a resample would lose them. List them, or store them in a "
+                    "table."
                 )

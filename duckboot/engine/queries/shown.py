@@ -1,7 +1,8 @@
-"""The rows that the query itself returns, and how each is found again in a resample."""
+"""This runs the user's own query, and works out how each of its rows can be found again in a resample."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
@@ -12,19 +13,19 @@ from duckboot.metrics import syntax
 from duckboot.metrics.numbers import as_number
 from duckboot.metrics.syntax import Node
 from duckboot.queries.plans import QueryPlan
-from duckboot.queries.relations import ROW
+from duckboot.queries.relations import GROUP, ROW, left_out_name
 from duckboot.queries.resolver.parsing import Refusal
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.results.listing import fetched
 from duckboot.support.arrays import Floats, Integers
 
-_MOST_UNPICKED = 1_000_000  # rows
+_MOST_UNPICKED = 1_000_000  # rows that a query may give without its picks, which are its LIMIT, HAVING and the like
 
 
 @dataclass(frozen=True)
 class Shown:
-    """As DuckDB runs the user's own text."""
+    """These are the rows that DuckDB gives for the user's own text."""
 
     labels: pa.Table
     hashes: Integers  # of the labels
@@ -33,12 +34,23 @@ class Shown:
 
 @dataclass(frozen=True)
 class Matched:
+    """This ties the shown rows to those of the rewritten query, which reads the aggregations' stored tables."""
+
     query: Node  # what each resample runs
-    key: str
+    key: str  # SQL for a number that tells its rows apart
     keys: Integers  # of the shown rows; 0 for one that the rewritten query lacks
-    groups: list[int]  # their ROW
-    rows: int  # that the query gives
+    groups: list[int]  # the id of the group that each shown row comes from, or 0 if it is no one group's
+    rows: int  # how many the rewritten query gives
     dropped: bool  # whether the picks leave any row out
+
+
+class _Candidate(NamedTuple):
+    """A candidate is a row of the rewritten query, which a shown row may be matched with."""
+
+    labels_hash: int
+    key: int
+    group: int
+    figures: list[float | None]
 
 
 def column_name(place: int) -> str:
@@ -46,16 +58,17 @@ def column_name(place: int) -> str:
 
 
 def labels_hash(places: list[int]) -> str:
-    """By text, since a label may come in another width of integer from the rewritten query."""
+    """Return SQL that hashes the labels as text, since the rewritten query may give another width of integer."""
     return f"hash({', '.join([*(f'{column_name(place)}::VARCHAR' for place in places), '1'])})"
 
 
-def renamed(plan: QueryPlan, query: str) -> str:
-    """Fit to follow FROM."""
+def with_numbered_columns(plan: QueryPlan, query: str) -> str:
+    """Return the query as SQL that can follow FROM, with its columns named by position, since names may repeat."""
     return f"(\n{query}\n) AS duckboot_result({', '.join(map(column_name, range(len(plan.result.columns))))})"
 
 
-def shown(connection: duckdb.DuckDBPyConnection, plan: QueryPlan) -> Shown:
+def fetch_shown(connection: duckdb.DuckDBPyConnection, plan: QueryPlan) -> Shown:
+    """Run the user's own text, and return its labels and figures. Raise an error if it has no rows or too many."""
     places = range(len(plan.result.columns))
     relation = connection.sql(plan.text).project(", ".join(f"#{place + 1} AS {column_name(place)}" for place in places))
     figures = [as_number(column_name(place)) for place in plan.metrics]
@@ -66,51 +79,86 @@ def shown(connection: duckdb.DuckDBPyConnection, plan: QueryPlan) -> Shown:
     if not len(table):
         raise DuckbootError("The query returns no rows. Loosen its filters.")
     count = len(plan.labels)
-    figures_found = np.array([each.to_numpy() for each in table.columns[count + 1 :]], float)
-    return Shown(table.select(range(count)), table[count].to_numpy(), figures_found)
+    values = np.array([column.to_numpy() for column in table.columns[count + 1 :]], float)
+    return Shown(table.select(range(count)), table[count].to_numpy(), values)
 
 
-def matched(plan: QueryPlan, tables: list[GroupTable], given: Shown) -> Matched:
-    """A resample runs the query without its picks, unless those are what make its rows distinct."""
-    result = plan.result
-    for query in filter(None, [result.unpicked, result.query]):
-        if found := _matched(plan, tables, given, query):
-            return found
+def match_rows(plan: QueryPlan, tables: list[GroupTable], shown: Shown) -> Matched:
+    """Return how the shown rows are found in a resample, or raise a Refusal if they cannot be told apart.
+
+    A resample runs the query without its picks, so that a row which it would not pick still has a value. The picks stay
+    only if they are what makes the rows distinct.
+    """
+    for query in filter(None, [plan.result.unpicked, plan.result.query]):
+        if match := _match_with(query, plan, tables, shown):
+            return match
     raise Refusal(
         "The result's rows cannot be told apart by the columns that do not depend on the sample, so they cannot be "
         "found in a resample. Add to the SELECT the keys, or a label, that each row is for."
     )
 
 
-def _matched(plan: QueryPlan, tables: list[GroupTable], given: Shown, query: Node) -> Matched | None:
-    has_row = syntax.kind(query) == "SELECT_NODE" and syntax.alias(syntax.select(query).items[-1]) == ROW
-    row = ROW if has_row else "0"
-    key = f"hash({labels_hash(plan.labels)}, {row})"
+def _match_with(query: Node, plan: QueryPlan, tables: list[GroupTable], shown: Shown) -> Matched | None:
+    """Return the match of the shown rows with this query's, or None if it has too many or their keys repeat.
+
+    A row's key is a hash of its labels and, if the query carries it along, of the id of the group that it comes from.
+    """
+    has_group = syntax.kind(query) == "SELECT_NODE" and syntax.alias(syntax.select(query).items[-1]) == ROW
+    group = ROW if has_group else "0"
+    key = f"hash({labels_hash(plan.labels)}, {group})"
     figures = ", ".join(as_number(column_name(place)) for place in plan.metrics)
-    body = f"SELECT {labels_hash(plan.labels)}, {key}, {row}, [{figures}] FROM {renamed(plan, syntax.render(query))}"
-    observed = {each.aggregation.table: each.observed for each in tables}
-    sql = plan.reading.statement(f"{body} LIMIT {_MOST_UNPICKED + 1}", observed)
-    rows = plan.reading.catalog.connection.sql(sql).fetchall()
-    if len(rows) > _MOST_UNPICKED:
+    source = with_numbered_columns(plan, syntax.render(query))
+    body = f"SELECT {labels_hash(plan.labels)}, {key}, {group}, [{figures}] FROM {source} LIMIT {_MOST_UNPICKED + 1}"
+    sql = plan.reading.statement(body, {table.aggregation.table: table.observed for table in tables})
+    candidates = list(map(_Candidate._make, plan.reading.catalog.connection.sql(sql).fetchall()))
+    if len(candidates) > _MOST_UNPICKED:
         return None
     by_labels = defaultdict(list)
-    for each in rows:
-        by_labels[each[0]].append(each)
-    counts, chosen = Counter(each[1] for each in rows), []
-    for labels, values in zip(given.hashes.tolist(), given.figures.T, strict=True):
+    for candidate in candidates:
+        by_labels[candidate.labels_hash].append(candidate)
+    chosen = []
+    for labels, values in zip(shown.hashes.tolist(), shown.figures.T, strict=True):
         alike = by_labels[labels]
-        chosen.append(alike.pop(_nearest(alike, values)) if alike else (labels, 0, 0))
-    if any(counts[each[1]] > 1 for each in chosen):
+        chosen.append(alike.pop(_nearest(alike, values)) if alike else _Candidate(labels, 0, 0, []))
+    rows_with_key = Counter(candidate.key for candidate in candidates)
+    if any(rows_with_key[row.key] > 1 for row in chosen):
         return None
-    dropped = query is plan.result.query or len(rows) > len(chosen)
-    keys = np.array([each[1] for each in chosen], np.uint64)
-    return Matched(query, key, keys, [each[2] for each in chosen], len(rows), dropped)
+    dropped = query is plan.result.query or len(candidates) > len(chosen)
+    keys = np.array([row.key for row in chosen], np.uint64)
+    return Matched(query, key, keys, [row.group for row in chosen], len(candidates), dropped)
 
 
-def _nearest(rows: list[tuple], values: Floats) -> int:
-    """Of rows with the same labels, the one with these figures."""
-    if len(rows) == 1:
+def _nearest(candidates: list[_Candidate], values: Floats) -> int:
+    """Return the position of the candidate whose figures are nearest to these, among some with the same labels."""
+    if len(candidates) == 1:
         return 0
-    others = np.array([each[3] for each in rows], float)
-    gaps = np.where(np.isnan(others) == np.isnan(values), np.nan_to_num(abs(others - values)), np.inf)
+    figures = np.array([candidate.figures for candidate in candidates], float)
+    gaps = np.where(np.isnan(figures) == np.isnan(values), np.nan_to_num(abs(figures - values)), np.inf)
     return int(gaps.sum(axis=1).argmin())
+
+
+def find_subtotals(
+    connection: duckdb.DuckDBPyConnection, tables: list[GroupTable], shown: Shown, match: Matched
+) -> dict[int, set[int]]:
+    """Return the label columns that each subtotal of a ROLLUP or CUBE sums over, by the position of its row.
+
+    A subtotal's NULL means "all", and looks just like a key that is NULL. Only the aggregation's table knows which is
+    which. A label column is taken to show one of its keys if their NULLs fall in the same rows.
+    """
+    for table in tables:
+        if len(table.aggregation.grouping_sets) < 2:
+            continue
+        keys = table.aggregation.key_columns
+        pairs = ", ".join(f"[{left_out_name(index)} = 1, {key} IS NULL]" for index, key in enumerate(keys))
+        groups = dict(connection.sql(f"SELECT {GROUP}, [{pairs}] {table.observed}").fetchall())
+        if not groups.keys() >= set(match.groups):
+            continue
+        label_nulls = [tuple(not label.is_valid for label in column) for column in shown.labels.columns]
+        subtotals: dict[int, set[int]] = {}
+        for index in range(len(keys)):
+            summed_over, key_nulls = zip(*(groups[group][index] for group in match.groups), strict=True)
+            columns = {column for column, nulls in enumerate(label_nulls) if nulls == key_nulls}
+            for row in np.flatnonzero(summed_over).tolist():
+                subtotals.setdefault(row, set()).update(columns)
+        return subtotals
+    return {}

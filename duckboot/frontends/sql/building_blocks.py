@@ -12,13 +12,13 @@ import pyarrow as pa
 from duckboot.analysis.driver import analyse
 from duckboot.analysis.job import Answer, Job
 from duckboot.analysis.rows.answers import Answers
+from duckboot.analysis.rows.intervals import AggregateFacts, Draws, build_interval
 from duckboot.cells.clauses import cte, select, statement, text_of
 from duckboot.cells.reduction import reduction
 from duckboot.engine.decoding import decoded
 from duckboot.frontends.sql.macros import table_macro
 from duckboot.frontends.sql.running import until_interrupted
 from duckboot.frontends.sql.udf import Udf
-from duckboot.inference.curves import open_one_side
 from duckboot.inference.distribution import Distribution
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import plan
@@ -122,12 +122,8 @@ def _interval(options: dict[str, Any], estimate: float | None, replicates: pa.Ar
     answers = Answers([Answer(row, 0)])
     answers.set_figures(estimate=d.estimate)
     answers.set(n=d.defined)
-    if answers.usable(d, spec.inference.tail):
-        low, high = open_one_side(
-            answers.named_curve(d, spec.inference.method).bounds(spec.inference.tail), spec.inference.alternative
-        )
-        answers.set(low=low, high=high, std_error=d.spread, bias=d.bias)
-        answers.mark(
+    if build_interval(answers, Draws(d, AggregateFacts()), spec.inference):
+        answers.add_notes(
             [Note("no_variation", subject="metric", reason="so check that the query uses its weights.")], d.constant
         )
     return row

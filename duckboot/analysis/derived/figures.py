@@ -1,0 +1,262 @@
+"""This runs a function of the inputs on all their draws, and finds out what each of its figures rests on.
+
+The function is a black box. So it is probed: each input in turn is raised by its standard error, and the figures' moves
+tell whose variance, flags and degrees of freedom each figure takes on. This is the delta method, by finite differences.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from duckboot.analysis.derived.inputs import BLOCKING_FLAGS, DrawnInputs, Input
+from duckboot.analysis.derived.tiles import TiledMatrix
+from duckboot.analysis.job import Answer
+from duckboot.analysis.rows import intervals
+from duckboot.analysis.rows.answers import Answers
+from duckboot.analysis.rows.intervals import DerivedFacts, Draws
+from duckboot.inference.distribution import DerivedSummary, Distribution, Origin
+from duckboot.inference.estimates import Estimates
+from duckboot.notes import Note
+from duckboot.request.spec import Inference
+from duckboot.results.rows import Interval
+from duckboot.support.arrays import Floats, Integers
+
+FigureFunction = Callable[[Floats], Floats]  # from [group, slot, draw] to [figure, draw], with NaN for no value
+
+_MATERIAL_SHARE = 0.1  # of a figure's variance: flagged inputs that hold more pass their flag on to it
+_MOST_FROM_SINGLE_UNITS = 0.5  # of a figure's variance: if lone units hold more, its error is unknown
+_ENOUGH_TO_RANK = 1_000  # resamples; a costly aggregate that affords fewer gives its figures the cheap bootstrap
+_READ_AT_ONCE = 1 << 19  # values, which is 4 MB
+_ROUNDING = 1e-12  # two values that differ by this share differ only by rounding
+_DRAW_ROUNDING = 1e-9  # the same for resamples, whose sums are rougher
+_MAGNITUDE = 100  # SQL's arithmetic is taken to involve figures of up to so many times its result
+
+
+# Running the function
+
+
+@dataclass(frozen=True)
+class Reliance:
+    """A reliance says how far each figure moves when each of some inputs is raised by its standard error."""
+
+    variance: Floats  # [figure]: the sum of the squared moves
+    largest: Floats  # [figure]: the greatest of them
+    leader: Integers  # [figure]: the position of the input that made it, or −1 if none moved the figure
+
+    @classmethod
+    def on_nothing(cls, figures: int) -> "Reliance":
+        return cls(np.zeros(figures), np.zeros(figures), np.full(figures, -1))
+
+    def including(self, squares: Floats, positions: Integers) -> "Reliance":
+        """Return the reliance on the inputs at these positions too, given their squared moves as [figure, input]."""
+        largest = squares.max(axis=1)
+        leader = np.where(largest > self.largest, positions[squares.argmax(axis=1)], self.leader)
+        return Reliance(self.variance + squares.sum(axis=1), np.maximum(largest, self.largest), leader)
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """A sensitivity holds all that probing has shown of the figures. Each array has a value for each figure."""
+
+    overall: Reliance
+    by_flag: dict[str, Reliance]  # on the inputs that have each flag
+    shortfall: Floats  # the share of the variance that resamples of a small sample miss
+    degrees_of_freedom: Floats
+    is_contrast: np.ndarray  # whether some inputs move the figure up and others move it down
+
+
+@dataclass(frozen=True)
+class DrawnFigures:
+    """These are a function's figures on every draw of its inputs."""
+
+    source: DrawnInputs
+    draws: TiledMatrix  # [figure, draw]
+    sensitivity: Sensitivity
+
+    def read(self, positions: range) -> Iterator["DerivedFigure"]:
+        """Yield the figures at these positions. Their draws may be on disk, so they are read a block at a time."""
+        step = max(_READ_AT_ONCE // self.draws.columns, 1)
+        for start in positions[::step]:
+            block = self.draws.read_rows(slice(start, min(start + step, positions.stop)))
+            yield from (DerivedFigure(self, start + offset, draws) for offset, draws in enumerate(block))
+
+
+def draw_figures(
+    source: DrawnInputs, function: FigureFunction, count: int, advance: Callable[[float], None]
+) -> DrawnFigures:
+    """Return the function's `count` figures on every draw of the inputs. `advance` is told of each share done."""
+    draws, all_rows = source.draws.with_rows(count), slice(None)
+    for tile in draws.tiles:
+        values = function(_by_group(source, source.draws.read(all_rows, tile)))
+        draws.write(all_rows, tile, values)
+        advance(1 / len(draws.tiles))
+    estimates = values[:, -1]  # the last draw is the sample
+    return DrawnFigures(source, draws, _probe(source, function, estimates, advance))
+
+
+def _probe(
+    source: DrawnInputs, function: FigureFunction, estimates: Floats, advance: Callable[[float], None]
+) -> Sensitivity:
+    """Return how the figures, whose values on the sample are `estimates`, respond to a rise in each input.
+
+    An input with ν degrees of freedom that moves a figure by m adds m² to its variance V, of which resamples miss
+    m² / ν. Satterthwaite's (1946) rule then gives the figure V² / Σ(m⁴ / ν) degrees of freedom.
+    """
+    count, batch_size = len(estimates), source.draws.tiles[0].stop
+    probed = [
+        (position, aggregate)
+        for position, aggregate in enumerate(source.inputs)
+        if aggregate and aggregate.is_read and source.errors[position]
+    ]
+    overall, by_flag = Reliance.on_nothing(count), dict[str, Reliance]()
+    missed, noise = np.zeros((2, count))
+    rises, falls = np.zeros((2, count), bool)
+    for start in range(0, len(probed), batch_size):
+        batch = probed[start : start + batch_size]
+        positions, rows = np.array([position for position, _ in batch]), [aggregate.row for _, aggregate in batch]
+        moves = _moves(source, function, estimates, positions)
+        squares = moves**2
+        rises |= (moves > 0).any(axis=1)
+        falls |= (moves < 0).any(axis=1)
+        overall = overall.including(squares, positions)
+        for flag in dict.fromkeys(flag for row in rows for flag in row.flags):
+            flagged = np.array([flag in row.flags for row in rows])
+            so_far = by_flag.get(flag) or Reliance.on_nothing(count)
+            by_flag[flag] = so_far.including(squares[:, flagged], positions[flagged])
+        degrees = np.array([_degrees_of_freedom(row) for row in rows])
+        missed += squares @ (1 / degrees)
+        noise += squares**2 @ (1 / degrees)
+        advance(0)
+    shortfall = np.where(overall.variance > 0, missed / overall.variance, 0)
+    degrees_of_freedom = np.where(noise > 0, overall.variance**2 / noise, np.inf)
+    return Sensitivity(overall, by_flag, shortfall, degrees_of_freedom, rises & falls)
+
+
+def _moves(source: DrawnInputs, function: FigureFunction, estimates: Floats, positions: Integers) -> Floats:
+    """Return how far each figure moves, as [figure, input], when each of these inputs alone is raised by its error.
+
+    A move that is not finite, or is mere rounding, counts as none.
+    """
+    values = np.repeat(source.estimates[:, None], len(positions), axis=1)
+    values[positions, range(len(positions))] += source.errors[positions]
+    moves = np.nan_to_num(function(_by_group(source, values)) - estimates[:, None], nan=0, posinf=0, neginf=0)
+    return np.where(abs(moves) > _ROUNDING * abs(estimates[:, None]), moves, 0)
+
+
+def _degrees_of_freedom(row: Interval) -> float:
+    """Return an input's units less one, or infinity for a Poisson count, whose variance follows from the count."""
+    return np.inf if (row.method, row.scheme) == ("jeffreys", "poisson") else max(row.units - 1, 1)
+
+
+def _by_group(source: DrawnInputs, values: Floats) -> Floats:
+    """Return values[input, draw] as [group, slot, draw]."""
+    return values.reshape(-1, source.slots, values.shape[-1])
+
+
+# One figure
+
+
+@dataclass(frozen=True)
+class DerivedFigure:
+    """A derived figure is one of a function's values, with its draws and what probing has shown of it."""
+
+    family: DrawnFigures
+    position: int
+    draws: Floats  # its resamples, then the jackknife's deletions, and last its value on the sample
+
+    @property
+    def replicates(self) -> Floats:
+        return self.draws[: self.family.source.resamples]
+
+    @property
+    def estimate(self) -> float:
+        return float(self.draws[-1])
+
+    @property
+    def leading_input(self) -> Input | None:
+        """Return the input that moves the figure most, or None if none moves it."""
+        leader = self.family.sensitivity.overall.leader[self.position]
+        return None if leader < 0 else self.family.source.inputs[leader]
+
+    @property
+    def equal_input(self) -> Input | None:
+        """Return the input that the figure equals in every draw, if there is one: the figure is then that aggregate.
+
+        A count of no events is zero in every draw, and so is its share of a total. So where the draws do not vary, the
+        figure must also have moved just as far as the input did when it was probed.
+        """
+        source, reliance, aggregate = self.family.source, self.family.sensitivity.overall, self.leading_input
+        if not aggregate or not aggregate.address:
+            return None
+        leader = int(reliance.leader[self.position])
+        if not np.isclose(source.estimates[leader], self.estimate, _ROUNDING, 0):
+            return None
+        finite = np.isfinite(self.draws)
+        input_draws = source.draws.read_rows(slice(leader, leader + 1))[0]
+        if not np.allclose(input_draws[finite], self.draws[finite], _DRAW_ROUNDING, 0):
+            return None
+        moves_alike = np.isclose(reliance.largest[self.position], source.errors[leader] ** 2, atol=0)
+        return aggregate if moves_alike or self.draws[finite].any() else None
+
+    def build(
+        self,
+        answer: Answer[Any],
+        inference: Inference,
+        arms: tuple["DerivedFigure", "DerivedFigure"] | None = None,
+        is_whole: bool = False,
+    ) -> None:
+        """Hand the figure to the builder, which gives the answer's row its interval and flags.
+
+        If the figure is a difference, `arms` has the variant's figure and the control's. `is_whole` says that it is the
+        whole of some shares, and so is meant to be the same in every resample.
+        """
+        answers, estimate = Answers([answer]), np.array([self.estimate])
+        distribution = Distribution(
+            estimate=estimate, values=self.replicates[None], magnitude=_MAGNITUDE * abs(estimate)
+        )
+        signed = any((figure.draws < 0).any() for figure in arms or [self])
+        facts = DerivedFacts(self._summary(signed), *self._inherited_notes(), is_whole)
+        draws = Draws(distribution, facts, _as_estimates(arms) if arms else None)
+        answers.set(resamples=distribution.resamples)
+        if arms:
+            answers.set(signed=signed)
+        if intervals.build_interval(answers, draws, inference):
+            intervals.add_flags(answers, draws, inference)
+
+    def _summary(self, signed: bool) -> DerivedSummary:
+        """Return what the choice of a method needs to know of the figure, besides its replicates."""
+        resamples, sensitivity = self.family.source.resamples, self.family.sensitivity
+        own_row = slice(self.position, self.position + 1)
+        return DerivedSummary(
+            deleted=self.draws[resamples:-1],
+            shortfall=sensitivity.shortfall[own_row],
+            degrees_of_freedom=sensitivity.degrees_of_freedom[own_row],
+            contrast=bool(sensitivity.is_contrast[self.position]),
+            costly=resamples < min(self.family.source.resamples_asked, _ENOUGH_TO_RANK),
+            signed=np.array([signed]),
+        )
+
+    def _inherited_notes(self) -> tuple[list[Note], bool]:
+        """Return the notes that the figure takes from its flagged inputs, and whether those deny it an interval.
+
+        A flag passes on if its inputs hold a material share of the variance, and a blocking flag if they hold any.
+        """
+        sensitivity = self.family.sensitivity
+        notes, is_blocked = list[Note](), False
+        for flag, reliance in sensitivity.by_flag.items():
+            share = reliance.variance[self.position] / (sensitivity.overall.variance[self.position] or 1)
+            if share > (0 if flag in BLOCKING_FLAGS else _MATERIAL_SHARE):
+                if aggregate := self.family.source.inputs[reliance.leader[self.position]]:
+                    notes += aggregate.row.notes_of(flag)
+                if flag in BLOCKING_FLAGS or (flag == "single_unit" and share > _MOST_FROM_SINGLE_UNITS):
+                    is_blocked = True
+        return notes, is_blocked
+
+
+def _as_estimates(figures: tuple[DerivedFigure, ...]) -> Estimates:
+    """Return the figures as joint estimates of one group, which are known only by their replicates."""
+    estimates = np.array([[figure.estimate] for figure in figures])
+    replicates = np.array([[figure.replicates] for figure in figures])
+    return Estimates(estimates, replicates, Origin(), np.zeros((len(figures), 0, 1)), None, None)
