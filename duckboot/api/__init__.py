@@ -1,1 +1,9 @@
-"""`ci` and `compare` in Python, on one machine or on Dask. The tools and the command line call these."""
+"""The Python interface, which the tools and the command line also call. The files, in reading order:
+
+- `verbs`: `ci`, `compare` and `forecast`, from their arguments to a result.
+- `result`: what they return, which can print and plot itself.
+- `query`: intervals for a whole query.
+- `feeds`: one result for metrics from several sources.
+- `warehouse`: a warehouse as a source of cells.
+- `dask`: sketches that a cluster makes, which are then read like any others.
+"""

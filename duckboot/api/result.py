@@ -1,4 +1,4 @@
-"""What `ci` and `compare` return in Python."""
+"""The result that `ci`, `compare`, `forecast` and `query` return in Python."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
@@ -12,12 +12,15 @@ if TYPE_CHECKING:
 
 
 class Result(ResultRows[R]):
-    """Rows that can show themselves in a terminal, a notebook or a plot."""
+    """A result is a sequence of rows that can show themselves in a terminal, a notebook or a plot."""
 
     def plot(
         self, kind: Literal["intervals", "distribution"] = "intervals", *, ax: "Axes | Iterable[Axes] | None" = None
     ) -> "Figure":
-        """The intervals, or the bootstrap distributions. `ax` is one Axes for all the metrics, or one for each."""
+        """Draw the intervals, or the bootstrap distributions, and return the figure.
+
+        `ax` is one Axes for all the metrics, or one for each.
+        """
         from duckboot.report.plots import figure
 
         return figure(self, kind, ax)

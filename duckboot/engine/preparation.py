@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import duckdb
 import pyarrow as pa
@@ -221,14 +222,28 @@ def _subqueries(catalog: Catalog, spec: Spec, macros: Macros | None) -> Iterator
     texts = [("metric", metric) for metric in spec.metrics if isinstance(metric, str)]
     if spec.population.where:
         texts.append(("where", spec.population.where))
-    expressions = [(option, text, syntax.parse(text, option)) for option, text in texts]
+    expressions = [(option, text, syntax.parse(text, option)) for option, text in texts if _may_query(text, option)]
     groupings = [grouping(spec, entry) for entry in spec.population.by]
     expressions += [("by", entry.name, entry.expression) for entry in groupings if entry.expression]
     for option, text, expression in expressions:
-        called = [syntax.function(node) for node in syntax.walk(expression) if not is_factor(node)]
-        if not all(map(is_built_in, filter(None, called))):
+        if _calls_macros(expression):
             expression = (macros or catalog.macros).expanded(expression)
         yield from ((option, text, node) for node in syntax.walk(expression) if syntax.kind(node) == "SUBQUERY")
+
+
+@lru_cache(maxsize=1024)
+def _may_query(text: str, option: str) -> bool:
+    """Return True if an expression has a subquery, or calls a macro that might.
+
+    The answer is cached, since finding it would take a tenth of a small call's time.
+    """
+    expression = syntax.parse(text, option)
+    return _calls_macros(expression) or any(syntax.kind(node) == "SUBQUERY" for node in syntax.walk(expression))
+
+
+def _calls_macros(expression: Node) -> bool:
+    called = [syntax.function(node) for node in syntax.walk(expression) if not is_factor(node)]
+    return not all(map(is_built_in, filter(None, called)))
 
 
 def _is_plain_lookup(subquery: Node) -> bool:

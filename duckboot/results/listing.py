@@ -1,4 +1,4 @@
-"""What every verb returns in Python: typed rows over an Arrow table."""
+"""Typed rows over an Arrow table, which every verb returns in Python, and the way from DuckDB to such a table."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -18,14 +18,17 @@ _GARBLED = re.compile(r"\b(UHUGEINT|BIGNUM|BIT|GEOMETRY|VARIANT|TIME WITH TIME Z
 
 
 class Listing(Sequence[R]):
-    """`rows` may be a function that makes them, which is called when they are first read."""
+    """A listing is a sequence of rows that can also be had as a table.
+
+    `rows` may be a function that makes them. It is called only when a row is first read.
+    """
 
     def __init__(self, rows: list[R] | Callable[[], list[R]], table: pa.Table) -> None:
-        self._given, self._table = rows, table
+        self._row_source, self._table = rows, table
 
     @cached_property
     def _rows(self) -> list[R]:
-        return self._given() if callable(self._given) else self._given
+        return self._row_source() if callable(self._row_source) else self._row_source
 
     def __len__(self) -> int:
         return len(self._table)
@@ -56,21 +59,23 @@ class Listing(Sequence[R]):
 
 
 def fetched(relation: duckdb.DuckDBPyRelation) -> pa.Table:
-    """A query's rows, with every value as DuckDB shows it, and in types that Arrow can compute with."""
+    """Return a query's rows, with every value as DuckDB shows it, and in types that Arrow can compute with."""
     garbled = [bool(_GARBLED.search(str(kind))) for kind in relation.types]
     if any(garbled):
-        columns = enumerate(zip(relation.columns, garbled, strict=True), 1)
-        items = (f"#{place}{'::VARCHAR' * cast} AS {identifier(name)}" for place, (name, cast) in columns)
+        items = []
+        for position, (name, needs_text) in enumerate(zip(relation.columns, garbled, strict=True), 1):
+            value = f"#{position}::VARCHAR" if needs_text else f"#{position}"  # by position, since names may repeat
+            items.append(f"{value} AS {identifier(name)}")
         relation = relation.project(", ".join(items))
     table = relation.to_arrow_table()
-    for place, column in enumerate(table.schema):
+    for position, column in enumerate(table.schema):
         if pa.types.is_string_view(column.type):  # a connection's settings can ask for these
-            table = table.set_column(place, column.name, table[place].cast(pa.string()))
+            table = table.set_column(position, column.name, table[position].cast(pa.string()))
     return table
 
 
 def plain(value: pa.Scalar) -> Any:
-    """A date that Python cannot hold, such as 'infinity', becomes text."""
+    """Return an Arrow value as Python's. A date that Python cannot hold, such as 'infinity', becomes text."""
     try:
         return value.as_py()
     except (OverflowError, ValueError):

@@ -66,7 +66,7 @@ class ResultRows(Listing[R]):
 
     @property
     def long(self) -> Self:
-        """The result with a row for each metric in each group."""
+        """Return the result with a row for each metric in each group, which is this one unless it is wide."""
         return self if self._long is None else self._long
 
     @property
@@ -75,7 +75,7 @@ class ResultRows(Listing[R]):
 
     @property
     def decisions(self) -> dict[Any, str]:
-        """Each variant's decision. With `by`, a key is a tuple of the group's values and then the variant.
+        """Return each variant's decision. With `by`, a key is a tuple of the group's values and then the variant.
 
         With `heterogeneity`, the decision is the overall one. Among all pairs, it is the one against the first arm.
         """
@@ -86,16 +86,16 @@ class ResultRows(Listing[R]):
             rows = [row for row in rows if row.control == rows[0].control]
         if self.spec.population.heterogeneity or not self.spec.population.by:
             return {row.variant: row.decision for row in rows if "overall" in row.flags or not self.spec.population.by}
-        return {_in_group(row): row.decision for row in rows}
+        return {(*row.group.values(), row.variant): row.decision for row in rows}
 
     def latest(self) -> list[R]:
-        """The rows of the last look."""
+        """Return the rows of a sequential test's last look, or all the rows of any other result."""
         rows: list[Any] = list(self)
         last = max(self.to_arrow()["look"].to_pylist()) if self.spec.decision.history else None
-        return [each for each in rows if not last or each.look == last]
+        return [row for row in rows if not last or row.look == last]
 
     def replicates(self) -> pa.Table:
-        """A row for each resample of each result row. One resample number is one set of weights in them all."""
+        """Return a row for each resample of each result row. One resample number is one set of weights in them all."""
         return self._replicates()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -107,7 +107,7 @@ class ResultRows(Listing[R]):
         )
         return vars(self) | {
             "spec": spec.changed(metrics=metrics, assignments=assignments, model=None),
-            "_given": self._rows,
+            "_row_source": self._rows,
             "_sql": partial(str, self.sql),
             "_replicates": _no_replicates,
             "distribution": partial(_copied_distribution, spec.verb, self._first_distributions()),
@@ -125,6 +125,7 @@ class ResultRows(Listing[R]):
 
 
 def _copied_distribution(verb: str, kept: list[dict[str, Floats]], position: int) -> dict[str, Floats]:
+    """Return a row's replicates in a copy of a result. They are empty if the copy had no room for them."""
     return kept[position] if position < len(kept) else dict.fromkeys(REPLICATE_COLUMNS[verb], np.zeros(0))
 
 
@@ -134,17 +135,15 @@ def _no_replicates() -> pa.Table:
     )
 
 
-def _in_group(row: Any) -> tuple[Any, ...]:
-    return (*row.group.values(), row.variant)
-
-
-def _rows(spec: Spec, table: pa.Table, extras: Sequence[Mapping[str, Any]]) -> list[Any]:
+def _rows(spec: Spec, table: pa.Table, report_fields: Sequence[Mapping[str, Any]]) -> list[Any]:
+    """Return a long table as typed rows, each with the fields that reports read and the table lacks."""
     by = by_columns(spec)
-    groups = {name: list(map(plain, table[name])) for name in by}
-    kind: Any = ROWS[spec.verb]
-    figures = enumerate(table.drop_columns([*by, "note"]).to_pylist())
-    rows = [kind(group={name: groups[name][i] for name in by}, **each) for i, each in figures]
-    for row, fields in zip(rows, extras, strict=True):
+    labels = {name: list(map(plain, table[name])) for name in by}
+    row_class: Any = ROWS[spec.verb]
+    row_values = table.drop_columns([*by, "note"]).to_pylist()  # a row words its note from its notes
+    rows = []
+    for position, (values, fields) in enumerate(zip(row_values, report_fields, strict=True)):
+        rows.append(row_class(group={name: labels[name][position] for name in by}, **values))
         for name, value in fields.items():
-            setattr(row, name, value)
+            setattr(rows[-1], name, value)
     return rows

@@ -15,7 +15,7 @@ from duckboot.support.arrays import Floats
 
 @dataclass(slots=True, kw_only=True)
 class Row:
-    """Columns read as `row.low` or `row["low"]`; so do the `by` columns, which `group` holds."""
+    """A result row's columns read as `row.low` or `row["low"]`. So do the `by` columns, which `group` holds."""
 
     group: dict[str, Any] = field(default_factory=dict)
     metric: str
@@ -32,7 +32,7 @@ class Row:
 
     @property
     def note(self) -> str | None:
-        """The row's notes as text, or None if it has none."""
+        """Return the row's notes as text, or None if it has none."""
         return " ".join(filter(None, map(str, self.notes))) or None
 
     def add(self, note: Note) -> None:
@@ -52,7 +52,9 @@ class Row:
 
 
 @dataclass(slots=True, kw_only=True)
-class _Tail(Row):
+class _ResampledRow(Row):
+    """These columns say how a row was resampled, and come after its figures in every verb."""
+
     method: str | None = None
     scheme: str | None = None
     level: float
@@ -62,8 +64,8 @@ class _Tail(Row):
 
 
 @dataclass(slots=True, kw_only=True)
-class Interval(_Tail):
-    """A row of `ci`."""
+class Interval(_ResampledRow):
+    """This is a row of `ci`: one metric's estimate and interval, in one group. `n` counts its source rows."""
 
     estimate: float | None = None
     low: float | None = None
@@ -75,8 +77,8 @@ class Interval(_Tail):
 
 
 @dataclass(slots=True, kw_only=True)
-class Forecast(_Tail):
-    """A row of `forecast`. The `period` is text until it takes the time column's type."""
+class Forecast(_ResampledRow):
+    """This is a row of `forecast`. The `period` is text until it takes the time column's type."""
 
     period: Any = None
     estimate: float | None = None
@@ -86,17 +88,17 @@ class Forecast(_Tail):
 
 @dataclass(frozen=True)
 class Fan:
-    """What the plot of one series' forecast needs besides its rows."""
+    """A fan holds what the plot of one series' forecast needs besides its rows."""
 
     past: np.ndarray  # the latest periods, as dates or numbers
-    values: Floats
-    coming: np.ndarray
+    values: Floats  # the metric in each of those
+    coming: np.ndarray  # the forecast's periods
     quartiles: Floats  # [lower or upper, coming period]
 
 
 @dataclass(slots=True, kw_only=True)
-class Comparison(_Tail):
-    """A row of `compare`."""
+class Comparison(_ResampledRow):
+    """This is a row of `compare`: one metric in one arm against its baseline, in one group."""
 
     variant: str
     control: str
@@ -140,7 +142,7 @@ class Comparison(_Tail):
         return {name: getattr(self, name) for name in names}
 
     def invalidate(self, note: Note) -> None:
-        """Flags a fault that leaves the comparison without a verdict. Its figures stay."""
+        """Flag a fault that leaves the comparison without a verdict. Its figures stay."""
         self.add(note)
         self.verdict = "invalid"
 
@@ -161,49 +163,63 @@ _OPTIONAL = ["block_length", "prob_greater", *_BEST, *_GAPS, *_LOOK, *_DECISION]
 
 
 def types_of(row: type[Row], last: list[str]) -> dict[str, Any]:
-    """The Python type of each of a row's columns, after the `by` columns. Those named in `last` come last."""
+    """Return the Python type of each column of a class of rows, in order, without the `by` columns.
+
+    The columns named in `last` come last. Any column may be NULL, so `float | None` is given as `float`.
+    """
     # A field that is left out of a row's repr is no column.
     types: dict[str, Any] = {each.name: each.type for each in fields(row) if each.repr and each.name != "group"}
     del types["notes"]
     types["note"] = str
-    types |= {"period": str} if row is Forecast else {}
+    if row is Forecast:
+        types["period"] = str
     order = [name for name in types if name not in last] + [name for name in last if name in types]
-    return {name: get_args(types[name])[0] if type(None) in get_args(types[name]) else types[name] for name in order}
+    return {name: _without_none(types[name]) for name in order}
+
+
+def _without_none(annotation: Any) -> Any:
+    choices = get_args(annotation)
+    return choices[0] if type(None) in choices else annotation
 
 
 @cache
 def column_types(verb: str) -> dict[str, Any]:
-    """Of every column that a verb can return."""
+    """Return the Python type of every column that a verb can return, in order."""
     return types_of(ROWS[verb], _TAIL + _OPTIONAL)
 
 
 def columns(spec: Spec) -> list[str]:
-    """The columns that this request returns, after the `by` columns."""
-    wanted = {
-        "block_length": bool(spec.sampling.time and not spec.inference.periods),
-        "prob_greater": spec.inference.scheme == "bayesian",
-    }
-    wanted |= dict.fromkeys(_GAPS, spec.population.heterogeneity) | dict.fromkeys(_DECISION, bool(spec.decision.goals))
-    wanted |= dict.fromkeys(_LOOK, bool(spec.population.sequential))
-    wanted |= dict.fromkeys(_BEST, spec.decision.against == "all")
-    return [name for name in column_types(spec.verb) if wanted.get(name, True)]
+    """Return the names of this request's columns, after the `by` columns. Some come only with a certain option."""
+    optional = (
+        (["block_length"], spec.sampling.time and not spec.inference.periods),
+        (["prob_greater"], spec.inference.scheme == "bayesian"),
+        (_BEST, spec.decision.against == "all"),
+        (_GAPS, spec.population.heterogeneity),
+        (_LOOK, spec.population.sequential),
+        (_DECISION, spec.decision.goals),
+    )
+    unwanted = {name for names, is_wanted in optional if not is_wanted for name in names}
+    return [name for name in column_types(spec.verb) if name not in unwanted]
 
 
 def naming(spec: Spec) -> list[str]:
-    """The columns that tell a group's rows apart."""
-    wanted = {"metric": True, "variant": spec.population.variant, "control": spec.population.variant}
-    return [
-        name
-        for name, given in (wanted | {"look": spec.population.sequential, "period": spec.inference.periods}).items()
-        if given
-    ]
+    """Return the names of the columns that tell one group's rows apart."""
+    names = ["metric"]
+    if spec.population.variant:
+        names += ["variant", "control"]
+    if spec.population.sequential:
+        names.append("look")
+    if spec.inference.periods:
+        names.append("period")
+    return names
 
 
 def by_columns(spec: Spec) -> list[str]:
-    """The names that the `by` columns take in the result."""
+    """Return the names that the `by` columns take in the result."""
     return unreserved(spec, group_names(spec))
 
 
 def unreserved(spec: Spec, names: list[str]) -> list[str]:
+    """Return the names, with `by_` before any that would clash with one of the result's own columns."""
     taken = {*columns(spec), "resample"}
     return [f"by_{name}" if name.lower() in taken else name for name in names]
