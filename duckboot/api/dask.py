@@ -151,7 +151,9 @@ class _Tasks:
     files: list[tuple[str, str, int]]  # each one's name, its SQL, and the position of its first row
 
     @classmethod
-    def of(cls, client: Any, request: TaskRequest, sources: dict[str, Source], assignments: pa.Table | None) -> "_Tasks":
+    def of(
+        cls, client: Any, request: TaskRequest, sources: dict[str, Source], assignments: pa.Table | None
+    ) -> "_Tasks":
         """Return the builder for these files. Where rows need their positions, the cluster first counts each file's."""
         from dask import delayed
 
@@ -209,7 +211,9 @@ def _in_a_tree(tasks: list[Any], merge: Callable[[list[Any]], Any]) -> Any:
     return tasks[0]
 
 
-def _run_query(request: TaskRequest, subject: str, sql: str, tables: Mapping[str, pa.Table | list[pa.Table]]) -> pa.Table:
+def _run_query(
+    request: TaskRequest, subject: str, sql: str, tables: Mapping[str, pa.Table | list[pa.Table]]
+) -> pa.Table:
     """Run a query on a worker over these tables, and return its result. A list of tables is read as one.
 
     `subject` says what is being read, for an error's message.
@@ -220,7 +224,9 @@ def _run_query(request: TaskRequest, subject: str, sql: str, tables: Mapping[str
         return fetched(connection.sql(sql))
 
 
-def reduced(request: TaskRequest, file: str, sql: str, assignments: pa.Table | None = None, first_row: int = 0) -> pa.Table:
+def reduced(
+    request: TaskRequest, file: str, sql: str, assignments: pa.Table | None = None, first_row: int = 0
+) -> pa.Table:
     """Return the buckets of one file, which `sql` reads. `first_row` is its first row's position in the source."""
     with _database(request, file) as connection:
         if assignments is not None:

@@ -199,11 +199,12 @@ class Spec:
 
     def given(self) -> dict[str, Any]:
         """Return the options that differ from their defaults, and `resamples` wherever it was given."""
+        values = vars(self.population) | vars(self.sampling) | vars(self.inference) | vars(self.decision) | vars(self)
         given = {}
-        for name, declaration in declared(Spec).items():
-            value = self.option(name)
-            # A source may be a frame, which cannot be compared with a default.
-            differs = value is not None if declaration.kind == "source" else value != declaration.default
+        for name, default in _DEFAULTS.items():
+            value = values[name]
+            # A source may be a frame, which `!=` would compare cell by cell with its default of None.
+            differs = value is not default and (default is None or value != default)
             if differs or (name == "resamples" and self.inference.resamples_given):
                 given[name] = value
         return given
@@ -240,6 +241,7 @@ class Spec:
         return next((name for name, applies in asked.items() if applies), None)
 
 
+_DEFAULTS = {name: declaration.default for name, declaration in declared(Spec).items()}
 # For the name of each field of a part, the field of Spec that holds that part.
 _PART_OF = {
     inner.name: part.name
