@@ -47,7 +47,7 @@ def test_too_many_cells_are_refused_before_they_are_made(options, cure):
     connection = duckdb.connect(config={"memory_limit": "1GB"})
     refusal = rf"A group of \d\d,\d+ or more units, .* 1,000 MB\. .*{cure}"
     with pytest.raises(duckdb.Error, match=refusal):
-        connection.execute(statement.cells()).fetchall()
+        connection.execute(statement.cells_sql()).fetchall()
     with pytest.raises(DuckbootError, match=refusal):
         ci("FROM range(100000) AS t(i)", "avg(i)", connection=connection, tuning=spec.tuning, **options)
 

@@ -96,7 +96,7 @@ def test_few_units_stray_beyond_the_window_and_lose_little(monkeypatch, table):
 def test_few_points_leave_the_statement(table):
     spec, connection = build("ci", "quantile_cont(x, 0.99)", dict(QUICK)), duckdb.connect()
     connection.register("rows", table)
-    cells = connection.sql(Statement(spec, Source("rows", rows=ROWS), ids=()).cells())
+    cells = connection.sql(Statement(spec, Source("rows", rows=ROWS), ids=()).cells_sql())
     [name] = [each for each in cells.columns if each.endswith("_condensed")]
     [(points, values)] = cells.aggregate(f"sum(len({name})), sum(list_sum([p.point.count FOR p IN {name}]))").fetchall()
     assert values == ROWS - table["x"].null_count

@@ -6,7 +6,6 @@ import pyarrow as pa
 import pytest
 
 import duckboot
-from duckboot.engine import runs
 from duckboot.engine.statement import Statement
 from duckboot.request.spec import build
 from duckboot.request.tuning import Tuning
@@ -58,7 +57,7 @@ def test_a_rest_is_pooled_only_if_no_unit_spans_segments(table, by, pools):
     connection = duckdb.connect()
     connection.register("rows", table)
     spec = build("compare", "avg(x)", OPTIONS | {"by": by, "unit": "unit"})
-    cells = connection.sql(Statement(spec, Source("rows", rows=ROWS)).cells())
+    cells = connection.sql(Statement(spec, Source("rows", rows=ROWS)).cells_sql())
     [(buckets, rows)] = cells.filter("_rest").aggregate("max(_buckets), sum(_c0)").fetchall()
     assert (buckets > 0, rows) == (pools, 2 * ROWS)
 
@@ -70,13 +69,21 @@ def test_the_wholes_replicates_are_made_of_its_segments(table, rows):
     np.testing.assert_allclose(whole, np.sum(parts, axis=0), atol=1e-6)
 
 
-def test_a_gap_does_not_depend_on_the_segments_that_are_analysed_with_it(monkeypatch, table):
-    def gaps():
-        result = duckboot.compare(table, ["avg(x)", "avg(x > 18)"], by="device", resamples=200, **OPTIONS)
+def test_a_gap_does_not_depend_on_the_segments_that_are_analysed_with_it(table):
+    one_thread = duckdb.connect(config={"threads": 1})  # so that the groups are not spread over threads
+
+    def gaps(**tuning):
+        result = duckboot.compare(
+            table,
+            ["avg(x)", "avg(x > 18)"],
+            by="device",
+            resamples=200,
+            connection=one_thread,
+            tuning=Tuning(**tuning),
+            **OPTIONS,
+        )
         return np.array([(row.gap_low, row.gap_p_value, row.lift_gap_high) for row in result], float)
 
-    monkeypatch.setattr(runs.Run, "_batches", lambda run, groups: [groups])
-    together = gaps()
-    monkeypatch.setattr(runs.Run, "_batches", lambda run, groups: [[each] for each in groups])
-    np.testing.assert_allclose(gaps(), together, rtol=1e-9)
+    together = gaps(batch_cells=10**9)
+    np.testing.assert_allclose(gaps(batch_groups=1), together, rtol=1e-9)
     assert np.isfinite(together[2:, 0]).all()

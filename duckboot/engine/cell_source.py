@@ -89,7 +89,7 @@ class CellSource(ABC):
 
         Chunks are fetched as they are needed, so a large source's cells are never all in Python at once.
         """
-        relation = connection.sql(recoverable(self.cells()))
+        relation = connection.sql(recoverable(self.cells_sql()))
         chunks = max(_FETCHED_VALUES // _CHUNK_ROWS // len(relation.columns), 1)
         with relation.to_arrow_reader(_CHUNK_ROWS * chunks) as reader:
             try:
@@ -102,7 +102,7 @@ class CellSource(ABC):
             except OSError as error:  # Arrow's stream keeps only the text of DuckDB's error
                 raise duckdb.Error(str(error)) from None
 
-    def cells(self) -> str:
+    def cells_sql(self) -> str:
         """Return the query that `read` runs. It has a row for each cell, and one more if there is a context."""
         items = (sql if sql == name else f"{sql} AS {name}" for name, sql in self.cell_fields().items())
         body = select(items, "FROM duckboot_cells", self.guard_clause())
