@@ -15,6 +15,7 @@ from duckboot.notes import Note
 from duckboot.report import terminal
 from duckboot.report.document import Document, Exhibit
 from duckboot.request import spec
+from duckboot.results.result_rows import OnDemand, ReportFacts
 from duckboot.results.rows import Comparison, Interval, columns
 
 TAIL = {"method": "bca", "scheme": "multinomial", "level": 0.95, "resamples": 2000, "seed": 0}
@@ -71,7 +72,8 @@ def result_of(*rows, **options):
             else {"estimate": values}
         )
 
-    return Result(request, table, lambda: "SELECT '</pre>'", lambda: pytest.fail("drawn again"), distribution, extras)
+    on_demand = OnDemand(lambda: "SELECT '</pre>'", lambda: pytest.fail("drawn again"), distribution)
+    return Result(request, table, on_demand, ReportFacts(extras))
 
 
 def written(rows, kind, **details):

@@ -21,6 +21,7 @@ from duckboot.request.errors import UsageError
 from duckboot.request.keywords import QueryOptions
 from duckboot.request.querying import Querying
 from duckboot.request.reading import FileOptions
+from duckboot.results.result_rows import OnDemand, ReportFacts
 from duckboot.results.rows import Interval, by_columns, column_types, columns
 from duckboot.sources import Source, connection_of, kept, opened
 
@@ -33,7 +34,7 @@ def query(
     progress: Progress | None = None,
     **options: Unpack[QueryOptions],
 ) -> Result[Interval]:
-    """A confidence interval for each number in a query's result that depends on the sample.
+    """Return a confidence interval for each number in a query's result that depends on the sample.
 
     The query's other columns are the result's `by` columns. `unit` is the column whose rows are resampled together, or
     maps tables to theirs. `tables` gives names to frames, or to any other source. docs/queries.md has the rest.
@@ -42,72 +43,73 @@ def query(
     if tables is not None and not (isinstance(tables, Mapping) and all(isinstance(name, str) for name in tables)):
         raise UsageError(f"tables must map names to frames or files, not be {tables!r:.60}.")
     sources = {name: kept(source) for name, source in (tables or {}).items()}
-    own = next(filter(None, map(connection_of, sources.values())), None)
-    return _Call(request, sources, connection or own, progress).result()
+    sources_connection = next(filter(None, map(connection_of, sources.values())), None)
+    return _QueryCall(request, sources, connection or sources_connection, progress).result()
 
 
-@dataclass
-class _Call:
+@dataclass(frozen=True)
+class _QueryCall:
+    """This is a valid query with its sources, by name. It can be run again, for its joint replicates."""
+
     request: Querying
     sources: dict[str, Any]
     connection: duckdb.DuckDBPyConnection | None
     progress: Progress | None
 
     def result(self) -> Result[Interval]:
-        found = self._run(jointly=False)
-        plan, rows = found.plan, found.rows
-        metrics = tuple(plan.names[place] for place in plan.metrics)
+        """Run the query, and return a result row for each figure of each of its rows, beside that row's labels."""
+        answered = self._run(jointly=False)
+        plan, rows = answered.plan, answered.rows
+        metrics = tuple(plan.names[column] for column in plan.metrics)
         spec = self.request.spec.changed(
-            metrics=metrics, by=tuple(as_column(plan.names[place]) for place in plan.labels)
+            metrics=metrics, by=tuple(as_column(plan.names[column]) for column in plan.labels)
         )
-        places = np.arange(len(rows)) // len(metrics)
+        query_rows = np.arange(len(rows)) // len(metrics)  # the row of the query that each result row is from
         types = column_types("ci")
-        arrays = [each.take(places) for each in found.shown.labels.columns]
+        arrays = [labels.take(query_rows) for labels in answered.shown.labels.columns]
         arrays += [pa.array([row[name] for row in rows], TYPES[types[name]][1]) for name in columns(spec)]
         table = pa.table(arrays, [*by_columns(spec), *columns(spec)])
 
         def replicates() -> pa.Table:
-            """A plain GROUP BY needed no joint resamples, so it is run again for them."""
-            found.check_returned()
-            whole = found if found.drawn else self._run(jointly=True)
-            return _replicates(whole, found, table.select([*by_columns(spec), "metric"]))
+            # A plain GROUP BY needed no joint resamples, so it is run again for them.
+            answered.check_returned()
+            whole = answered if answered.drawn else self._run(jointly=True)
+            return _replicates(whole, answered, table.select([*by_columns(spec), "metric"]))
 
         def distribution(position: int) -> dict[str, Any]:
-            return {"estimate": found.replicates(position)}
+            return {"estimate": answered.replicates(position)}
 
-        groups = places.tolist()
-        subtotals = {position: found.subtotals[row] for position, row in enumerate(groups) if row in found.subtotals}
-        return Result(
-            spec,
-            table,
-            lambda: found.sql,
-            replicates,
-            distribution,
-            [row.for_reports() for row in rows],
-            groups=groups,
-            query=self.request.text,
-            subtotals=subtotals,
-        )
+        groups = query_rows.tolist()
+        subtotals = {
+            position: answered.subtotals[row] for position, row in enumerate(groups) if row in answered.subtotals
+        }
+        facts = ReportFacts([row.for_reports() for row in rows], groups, query=self.request.text, subtotals=subtotals)
+        return Result(spec, table, OnDemand(lambda: answered.sql, replicates, distribution), facts)
 
     def _run(self, jointly: bool) -> QueryRows:
+        """Open the sources and run the query. `jointly` asks for joint replicates even if the intervals need none."""
         options = FileOptions(keys=key_columns(self.request), boolean_keys=True)
         with connected(self.connection) as connection, ExitStack() as stack:
-            given = {
+            tables = {
                 name.lower(): _as_table(stack.enter_context(opened(source, connection, options)))
                 for name, source in self.sources.items()
             }
-            return QueryRun(Catalog(connection, given), self.request, self.progress, jointly).rows()
+            return QueryRun(Catalog(connection, tables), self.request, self.progress, jointly).rows()
 
 
 def _as_table(source: Source) -> str:
+    """Return SQL for a source without the columns that reading it added, which `SELECT *` must not show."""
     return f"(SELECT COLUMNS(lambda name: name NOT LIKE 'duckboot\\_%' ESCAPE '\\') FROM {source.sql})"
 
 
 def _replicates(joint: QueryRows, shown: QueryRows, naming: pa.Table) -> pa.Table:
-    """A second run may give rows that have no ORDER BY in another order."""
-    metrics, places = len(shown.by_metric), {key: place for place, key in enumerate(joint.match.keys.tolist())}
+    """Return a row for each of `joint`'s resamples of each result row of `shown`. `naming` has those rows' labels.
+
+    The two may be different runs, and so give rows that have no ORDER BY in another order. They are matched by key.
+    """
+    metrics, joint_rows = len(shown.by_metric), {key: row for row, key in enumerate(joint.match.keys.tolist())}
     values = [
-        joint.replicates(places[key] * metrics + metric) if key in places else np.zeros(0)
+        joint.replicates(joint_rows[key] * metrics + metric) if key in joint_rows else np.zeros(0)
         for key in shown.match.keys.tolist()
         for metric in range(metrics)
     ]

@@ -23,6 +23,7 @@ from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CiOptions, CompareOptions, ForecastOptions, spelt_out
 from duckboot.request.reading import FileOptions, reading_among
 from duckboot.request.spec import Spec, build
+from duckboot.results.result_rows import OnDemand, ReportFacts
 from duckboot.results.rows import Comparison, Forecast, Interval
 from duckboot.sources import connection_of, kept, opened
 from duckboot.sources.frames import VALUE, is_array, is_instance, is_series, series_name
@@ -212,12 +213,12 @@ def result_of(
     run: FinishedRun, sql: Callable[[], str], replicates: Callable[[], pa.Table], periods: pa.Table | None = None
 ) -> Result[Any]:
     """Return a finished run as a `Result`, which calls `sql` and `replicates` only if its user asks for them."""
-    extras = [answer.row.for_reports() for _, answer in run.answers]
-    groups = [group for group, _ in run.answers]
-    fans = {position: answer.fan for position, (_, answer) in enumerate(run.answers) if answer.fan}
-    return Result(
-        run.spec, result_table(run, periods), sql, replicates, partial(own_replicates, run), extras, groups, fans
+    facts = ReportFacts(
+        row_fields=[answer.row.for_reports() for _, answer in run.answers],
+        groups=[group for group, _ in run.answers],
+        fans={position: answer.fan for position, (_, answer) in enumerate(run.answers) if answer.fan},
     )
+    return Result(run.spec, result_table(run, periods), OnDemand(sql, replicates, partial(own_replicates, run)), facts)
 
 
 def _adapt_functions(spec: Spec, source: Any, frame: Library | None) -> Spec:

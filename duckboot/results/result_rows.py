@@ -1,6 +1,7 @@
 """The rows of a result, with the request that they answer."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
@@ -18,50 +19,44 @@ from duckboot.support.arrays import Floats
 _COPIED_REPLICATES = 4_000_000  # the values, 32 MB of them, past which a copy leaves out the replicates of later rows
 
 
+@dataclass(frozen=True)
+class OnDemand:
+    """These functions make the parts of a result that are costly, and so are made only if they are asked for."""
+
+    sql: Callable[[], str]
+    replicates: Callable[[], pa.Table]  # the joint ones, of every row
+    distribution: Callable[[int], dict[str, Floats]]  # by column, those behind one row's interval
+
+
+@dataclass(frozen=True)
+class ReportFacts:
+    """These are what a report needs to know of a result besides its table. A position is that of a long row."""
+
+    row_fields: Sequence[Mapping[str, Any]]  # for each row, the fields that the table may lack
+    groups: Sequence[Hashable] = ()  # for each row, a value that it shares with the others of its group
+    fans: Mapping[int, Fan] = field(default_factory=dict)  # in a forecast, each series', by its first row's position
+    query: str | None = None  # the user's own, if the result is of one
+    subtotals: Mapping[int, Collection[int]] = field(default_factory=dict)  # by position, the `by` columns summed over
+
+
 class ResultRows(Listing[R]):
-    """A sequence of rows. `spec` is the request, and `sql` the statement that answers it.
+    """This is a result as a sequence of rows. `spec` is the request, and `sql` the statement that answers it.
 
-    `extras` has the fields of each row that reports read and the table may lack.
-
-    `table` has a row for each metric. With `wide` that result is `long`, and this one joins its rows that have the same
-    value in `groups`.
+    `table` has a row for each metric in each group. With `wide`, those rows are the result `long`, and this one has a
+    row for each group.
     """
 
-    def __init__(
-        self,
-        spec: Spec,
-        table: pa.Table,
-        sql: Callable[[], str],
-        replicates: Callable[[], pa.Table],
-        distribution: Callable[[int], dict[str, Floats]],
-        extras: Sequence[Mapping[str, Any]],
-        groups: Sequence[Hashable] = (),
-        fans: Mapping[int, Fan] | None = None,
-        query: str | None = None,
-        subtotals: Mapping[int, Collection[int]] | None = None,
-    ) -> None:
+    def __init__(self, spec: Spec, table: pa.Table, on_demand: OnDemand, facts: ReportFacts) -> None:
         self._long: Any = None
         if spec.wide:
-            self._long = type(self)(
-                spec.changed(wide=False),
-                table,
-                sql,
-                replicates,
-                distribution,
-                extras,
-                query=query,
-                subtotals=subtotals,
-            )
+            self._long = type(self)(spec.changed(wide=False), table, on_demand, facts)
             labels = table.select(by_columns(spec)).rename_columns(group_names(spec))
-            long: list[Any] = list(self._long)
-            table = wide_table(labels, long, groups)
-        super().__init__(partial(records, table) if spec.wide else partial(_rows, spec, table, extras), table)
-        self.groups = groups
-        self.spec, self._sql, self._replicates = spec, sql, replicates
-        self.fans = fans or {}  # in a forecast, each series', by the position of its first row
-        self.query = query  # the user's own, if the result is of one
-        self.subtotals = subtotals or {}  # by a row's position, the places of the `by` columns that it sums over
-        self.distribution = distribution  # by column, the replicates that the row at a position got its interval from
+            wide = wide_table(labels, list(self._long), facts.groups)
+            super().__init__(partial(records, wide), wide)
+        else:
+            super().__init__(partial(_rows, spec, table, facts.row_fields), table)
+        self.spec, self._on_demand = spec, on_demand
+        self.groups, self.fans, self.query, self.subtotals = facts.groups, facts.fans, facts.query, facts.subtotals
         self.titles: dict[str, str] = {}  # what a report calls a metric, in place of its name
 
     @property
@@ -71,7 +66,7 @@ class ResultRows(Listing[R]):
 
     @property
     def sql(self) -> str:
-        return self._sql()
+        return self._on_demand.sql()
 
     @property
     def decisions(self) -> dict[Any, str]:
@@ -86,7 +81,7 @@ class ResultRows(Listing[R]):
             rows = [row for row in rows if row.control == rows[0].control]
         if self.spec.population.heterogeneity or not self.spec.population.by:
             return {row.variant: row.decision for row in rows if "overall" in row.flags or not self.spec.population.by}
-        return {(*row.group.values(), row.variant): row.decision for row in rows}
+        return {_decision_key(row): row.decision for row in rows}
 
     def latest(self) -> list[R]:
         """Return the rows of a sequential test's last look, or all the rows of any other result."""
@@ -96,21 +91,24 @@ class ResultRows(Listing[R]):
 
     def replicates(self) -> pa.Table:
         """Return a row for each resample of each result row. One resample number is one set of weights in them all."""
-        return self._replicates()
+        return self._on_demand.replicates()
+
+    def distribution(self, position: int) -> dict[str, Floats]:
+        """Return, by column, the replicates that the long row at this position got its interval from."""
+        return self._on_demand.distribution(position)
 
     def __getstate__(self) -> dict[str, Any]:
         """Return what `pickle` and `copy` keep: plain data, without the connection, the sources or any function."""
         spec = self.spec
-        metrics = tuple(each if isinstance(each, str) else each.__name__ for each in spec.metrics)
+        metrics = tuple(metric if isinstance(metric, str) else metric.__name__ for metric in spec.metrics)
         assignments = (
             spec.population.assignments if isinstance(spec.population.assignments, str | None) else "assignments"
         )
+        distribution = partial(_copied_distribution, spec.verb, self._first_distributions())
         return vars(self) | {
             "spec": spec.changed(metrics=metrics, assignments=assignments, model=None),
             "_row_source": self._rows,
-            "_sql": partial(str, self.sql),
-            "_replicates": _no_replicates,
-            "distribution": partial(_copied_distribution, spec.verb, self._first_distributions()),
+            "_on_demand": OnDemand(partial(str, self.sql), _no_replicates, distribution),
         }
 
     def _first_distributions(self) -> list[dict[str, Floats]]:
@@ -122,6 +120,10 @@ class ResultRows(Listing[R]):
             kept.append(self.distribution(len(kept)))
             size += sum(map(len, kept[-1].values()))
         return kept
+
+
+def _decision_key(row: Any) -> tuple[Any, ...]:
+    return (*row.group.values(), row.variant)
 
 
 def _copied_distribution(verb: str, kept: list[dict[str, Floats]], position: int) -> dict[str, Floats]:
