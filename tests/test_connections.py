@@ -215,12 +215,12 @@ def test_ctrl_c_stops_a_sketch():
 
 def test_every_thread_of_a_failed_run_reports_its_cause():
     run = SimpleNamespace(meter=runs.Meter())
-    number = running.started(run, running.StartingStatement("ticket", 1))
-    with pytest.raises(duckboot.DuckbootError), running.resumed(number):
+    number = running.start_run(run, running.StartingStatement("ticket", 1))
+    with pytest.raises(duckboot.DuckbootError), running.resume_run(number):
         raise duckboot.DuckbootError("The cause.")
     with pytest.raises(duckboot.DuckbootError, match="The cause"):
         run.meter.advance(0)
-    with pytest.raises(duckboot.DuckbootError, match="The cause"), running.resumed(number):
+    with pytest.raises(duckboot.DuckbootError, match="The cause"), running.resume_run(number):
         pass
 
 
@@ -261,12 +261,12 @@ def test_a_failure_lets_go_of_the_statements_other_runs():
     with duckboot.register(duckdb.connect()) as one, duckboot.register(duckdb.connect()) as two:
         tickets = [each.sql("SELECT duckboot_caller()").fetchall()[0][0] for each in (one, one, two)]
         origins = [running.StartingStatement(ticket, 1) for ticket in tickets]
-        numbers = list(map(running.started, (failing, sibling, other), origins))
-        with pytest.raises(duckboot.DuckbootError), running.resumed(numbers[0]):
+        numbers = list(map(running.start_run, (failing, sibling, other), origins))
+        with pytest.raises(duckboot.DuckbootError), running.resume_run(numbers[0]):
             raise duckboot.DuckbootError("The cause.")
-        with pytest.raises(duckboot.DuckbootError, match="The cause"), running.resumed(numbers[1]):
+        with pytest.raises(duckboot.DuckbootError, match="The cause"), running.resume_run(numbers[1]):
             pass
-        with running.resumed(numbers[2], last=True):
+        with running.resume_run(numbers[2], last=True):
             assert list(running.RUNS) == numbers[2:]
 
 

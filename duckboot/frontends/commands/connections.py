@@ -107,7 +107,7 @@ database_options = bundle_options(
 )
 
 
-# The Dask cluster that a command works on.
+# A Dask cluster.
 
 
 scheduler_option = click.option(
@@ -135,7 +135,7 @@ def dask_client(address: str | None) -> Iterator[Any]:
         yield client
 
 
-# The warehouse that a command works in.
+# A warehouse.
 
 
 if TYPE_CHECKING:

@@ -16,9 +16,8 @@ from duckboot.analysis.rows.intervals import AggregateFacts, Draws, build_interv
 from duckboot.cells.clauses import cte, select, statement, text_of
 from duckboot.cells.reduction import reduction
 from duckboot.engine.decoding import decoded
-from duckboot.frontends.sql.macros import table_macro
+from duckboot.frontends.sql.definitions import Udf, table_macro
 from duckboot.frontends.sql.running import until_interrupted
-from duckboot.frontends.sql.udf import Udf
 from duckboot.inference.distribution import Distribution
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import plan
@@ -27,7 +26,7 @@ from duckboot.request import limits
 from duckboot.request.errors import UsageError
 from duckboot.request.options import checked, option
 from duckboot.request.reading import keys_among
-from duckboot.request.spec import Spec, build
+from duckboot.request.spec import Inference, Spec, build
 from duckboot.results.rows import Interval
 from duckboot.sources import Source, access, resolve
 from duckboot.sql import portable
@@ -51,7 +50,9 @@ _AT_A_TIME = 64  # groups whose cells are worked out in one query
 
 
 @dataclass(frozen=True)
-class _Resampling:
+class _ResampleOptions:
+    """These are the options of boot_resample."""
+
     resamples: int | None = option("integer", "Number of resamples.", least=1, most=limits.RESAMPLES)
     scheme: str = option("choice", "How resamples are drawn.", "multinomial", choices=("multinomial", "poisson"))
     unit: tuple[str, ...] = option("names", "Column whose rows are resampled together.")
@@ -59,7 +60,11 @@ class _Resampling:
 
 
 def aggregate(requests: pa.Array, lists: pa.Array) -> pa.Array:
-    """What ungrouped `boot_ci` gives for each list of rows."""
+    """Return a struct with the interval of each list of rows, as `boot_ci` would give it for those rows alone.
+
+    This is the UDF behind boot_mean and its like. Each list is one group of the user's GROUP BY, and `requests` has its
+    aggregate and options as JSON.
+    """
     results: list[Interval | None] = []
     advance = until_interrupted()
     for request, same in groupby(requests.to_pylist()):
@@ -74,24 +79,28 @@ def aggregate(requests: pa.Array, lists: pa.Array) -> pa.Array:
 
 
 def _cells(spec: Spec, lists: pa.Array) -> Iterator[pa.StructArray | None]:
-    """Each list's cells. Where a cell is a row, one query serves several lists; a long list is pooled on its own."""
+    """Yield the cells of each list of rows, or None for an empty list.
+
+    In a short list each row is a cell, so one query serves many lists. A long one is pooled into buckets on its own.
+    """
     lists = lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists
     for start in range(0, len(lists), _AT_A_TIME):
         batch = lists.slice(start, _AT_A_TIME)
         sizes = batch.value_lengths().fill_null(0).to_numpy()
         pooled = (sizes > spec.tuning.pooled_past) & (not spec.inference.exact)
         short = batch.filter(~pooled) if pooled.any() else batch
-        singles, done = _reduced(spec.changed(exact=True), short.flatten(), "batch"), 0
-        for place, size in enumerate(sizes):
-            if pooled[place]:
+        singles, done = _reduce_to_cells(spec.changed(exact=True), short.flatten(), "batch"), 0
+        for index, size in enumerate(sizes):
+            if pooled[index]:
                 # A list's order changes from run to run, and buckets go by position.
-                yield _reduced(spec, batch[place].values, "(FROM batch ORDER BY ALL ASC NULLS LAST)")
+                yield _reduce_to_cells(spec, batch[index].values, "(FROM batch ORDER BY ALL ASC NULLS LAST)")
             else:
                 yield singles[done : done + size] if size else None
                 done += size
 
 
-def _reduced(spec: Spec, rows: pa.StructArray, source: str) -> pa.StructArray:
+def _reduce_to_cells(spec: Spec, rows: pa.StructArray, source: str) -> pa.StructArray:
+    """Return the cells that these rows reduce to. `source` is SQL that reads them under the name `batch`."""
     ctes = reduction(spec, plan(spec), Source(source, rows=len(rows)), None).ctes
     with private.cursor() as cursor:
         cursor.register("batch", pa.table(rows.flatten(), [field.name for field in rows.type]))
@@ -100,31 +109,38 @@ def _reduced(spec: Spec, rows: pa.StructArray, source: str) -> pa.StructArray:
 
 
 def interval(requests: pa.Array, estimates: pa.Array, replicates: pa.Array) -> pa.Array:
-    """Intervals from replicates that the user's own query worked out."""
+    """Return a struct with the interval for each estimate and its list of replicates. This is boot_interval's UDF."""
     with np.errstate(all="ignore"):
         given = zip(requests.to_pylist(), estimates.to_pylist(), replicates, strict=True)
-        return _structs([_interval(json.loads(request), estimate, each.values) for request, estimate, each in given])
+        return _structs(
+            [_interval(json.loads(request), estimate, values.values) for request, estimate, values in given]
+        )
 
 
 def _interval(options: dict[str, Any], estimate: float | None, replicates: pa.Array | None) -> Interval | None:
-    spec = Spec("ci", ()).changed(**checked(Spec, "ci", options))
-    if spec.inference.method not in ("percentile", "basic", "normal"):
+    """Return the interval that the user's own replicates give, or None if they or the estimate are NULL.
+
+    Only the methods that need nothing but the replicates are allowed.
+    """
+    inference = Inference(**checked(Inference, "ci", options))
+    if inference.method not in ("percentile", "basic", "normal"):
         raise UsageError(
-            f"method {spec.inference.method!r} needs the data as well as the replicates. "
+            f"method {inference.method!r} needs the data as well as the replicates. "
             "Use boot_ci, or choose 'percentile', 'basic' or 'normal'."
         )
     if estimate is None or replicates is None:
         return None
     values = replicates.to_numpy(zero_copy_only=False)
-    spec.inference.check_enough(len(values), f"{len(values):,} replicates are")
-    d = Distribution(estimate=np.array([estimate]), values=values[None], magnitude=np.array([abs(estimate)]))
-    row = Interval(metric="", method=spec.inference.method, level=spec.inference.level, resamples=d.resamples, seed=0)
+    inference.check_enough(len(values), f"{len(values):,} replicates are")
+    distribution = Distribution(estimate=np.array([estimate]), values=values[None], magnitude=np.array([abs(estimate)]))
+    row = Interval(metric="", method=inference.method, level=inference.level, resamples=distribution.resamples, seed=0)
     answers = Answers([Answer(row, 0)])
-    answers.set_figures(estimate=d.estimate)
-    answers.set(n=d.defined)
-    if build_interval(answers, Draws(d, AggregateFacts()), spec.inference):
+    answers.set_figures(estimate=distribution.estimate)
+    answers.set(n=distribution.defined)
+    if build_interval(answers, Draws(distribution, AggregateFacts()), inference):
         answers.add_notes(
-            [Note("no_variation", subject="metric", reason="so check that the query uses its weights.")], d.constant
+            [Note("no_variation", subject="metric", reason="so check that the query uses its weights.")],
+            distribution.constant,
         )
     return row
 
@@ -134,28 +150,32 @@ def _structs(rows: list[Interval | None]) -> pa.Array:
 
 
 def resample(verb: str, call: str) -> str:
-    """The statement that boot_resample stands for. Units are numbered by their values, so row order does not matter."""
+    """Return the statement that boot_resample stands for, which gives each row's weight in each resample.
+
+    Units are numbered by their values, so the order of the rows does not matter. A row with no unit is a unit of its
+    own. A multinomial resample makes as many picks as there are units, each by a hash.
+    """
     options = json.loads(call)
     source = resolve(str(options.pop("source") or ""), access.caller(options.pop("caller")), keys_among(options))
-    asked = _Resampling(**checked(_Resampling, "boot_resample", options))
+    asked = _ResampleOptions(**checked(_ResampleOptions, "boot_resample", options))
     if asked.resamples is None:
         raise UsageError("boot_resample needs resamples: how many to draw.")
     units = [identifier(each) for each in asked.unit]
-    own = "'row ' || row_number() OVER (ORDER BY duckboot_source::VARCHAR ASC)"
-    named = " AND ".join(f"{each} IS NOT NULL" for each in units)
-    key = f"CASE WHEN {named} THEN {text_of(units)} ELSE {own} END" if units else own
+    row_key = "'row ' || row_number() OVER (ORDER BY duckboot_source::VARCHAR ASC)"
+    has_unit = " AND ".join(f"{each} IS NOT NULL" for each in units)
+    key = f"CASE WHEN {has_unit} THEN {text_of(units)} ELSE {row_key} END" if units else row_key
     rows = select(["*", f"{key} AS duckboot_unit"], f"FROM {source.sql} AS duckboot_source")
     numbered = select(
         ["duckboot_unit", "row_number() OVER (ORDER BY duckboot_unit ASC) - 1 AS place", "count(*) OVER () AS units"],
         "FROM (SELECT DISTINCT duckboot_unit FROM duckboot_rows)",
     )
-    each = f"FROM duckboot_units, range(1, {asked.resamples + 1}) AS resamples(resample)"
+    every_pair = f"FROM duckboot_units, range(1, {asked.resamples + 1}) AS resamples(resample)"
     if asked.scheme == "poisson":
         weight = f"boot_weight(duckboot_unit, resample, seed := {asked.seed})"
-        weights = select(["duckboot_unit", "resample", f"{weight} AS weight"], each)
+        weights = select(["duckboot_unit", "resample", f"{weight} AS weight"], every_pair)
     else:
         pick = f"(hash(hash(place, resample, {asked.seed}::BIGINT)) % units::UBIGINT)::BIGINT AS place"
-        picks = select(["resample", pick, "count(*)::INTEGER AS weight"], each, "GROUP BY 1, 2")
+        picks = select(["resample", pick, "count(*)::INTEGER AS weight"], every_pair, "GROUP BY 1, 2")
         weights = f"SELECT duckboot_unit, resample, weight\nFROM ({picks})\nJOIN duckboot_units USING (place)"
     return statement(
         [cte("duckboot_rows", rows, True), cte("duckboot_units", numbered, True), cte("duckboot_weights", weights)],
@@ -176,6 +196,7 @@ UDFS = {
 
 
 def macros() -> list[str]:
+    """Return the statements that create boot_weight, boot_resample, boot_interval and the aggregates."""
     # The first two statements of portable.sql are the Poisson weights.
     weights = [
         each.replace("portable_", "boot_").replace("REPLACE MACRO", "REPLACE TEMP MACRO") for each in portable()[:2]
@@ -198,5 +219,6 @@ def _signature(name: str, required: list[str], options: tuple[str, ...]) -> str:
 
 
 def _request(parameters: list[str], *fixed: str) -> str:
-    fields = ", ".join([*fixed, *(f"'{each}': {identifier(each)}" for each in parameters)])
+    """Return SQL that packs a macro's parameters as JSON for its UDF. `fixed` are more fields, as SQL."""
+    fields = ", ".join([*fixed, *(f"'{name}': {identifier(name)}" for name in parameters)])
     return f"to_json({{{fields}}})::VARCHAR"

@@ -1,18 +1,21 @@
-"""`boot_query`. Its statement runs the query itself, and hands the rows to a UDF that works out their intervals.
+"""The table macro `boot_query`, which puts intervals on a whole query.
 
-The UDF works on a cursor of the caller's. It is given the rows of any table that a cursor cannot see.
+Its statement runs the query itself, and hands the rows to a UDF that works out their intervals. That UDF works on a
+cursor of the caller's connection, so it is also handed the rows of any temporary table, which a cursor cannot see.
 """
 
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
+from duckboot.cells.calendars import is_named_date
 from duckboot.cells.clauses import cte, select, statement
 from duckboot.engine.failures import explained
 from duckboot.engine.queries.rows import QueryRows
@@ -21,13 +24,15 @@ from duckboot.engine.queries.shown import column_name, labels_hash
 from duckboot.engine.statement import RESULT
 from duckboot.engine.tables import arrow_type, sql_type
 from duckboot.frontends.sql import running
-from duckboot.frontends.sql.macros import table_macro
-from duckboot.frontends.sql.udf import Udf
-from duckboot.frontends.sql.unseen import CURE, Outline, outline
+from duckboot.frontends.sql.definitions import Udf, table_macro
+from duckboot.metrics import syntax
 from duckboot.metrics.numbers import as_number
+from duckboot.metrics.spelling import canonical
+from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import FRAME, Catalog
-from duckboot.queries.resolver.calls import own_aggregates_in
-from duckboot.queries.resolver.parsing import as_subquery
+from duckboot.queries.plans import outline_query, plan_query
+from duckboot.queries.resolver.calls import PICKING, expand_own_aggregates, find_aggregates, own_aggregates_in
+from duckboot.queries.resolver.parsing import as_subquery, parse_query
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.querying import Querying, query_options
@@ -37,31 +42,55 @@ from duckboot.sources import access
 from duckboot.support.quoting import identifier, literal
 from duckboot.support.stopping import failure
 
+CURE = "Use duckboot.query in Python, or duckboot query in the shell."
 _SETTINGS = ("search_path", "TimeZone")  # those of a session that change what a query means
 _KINDS = ("ci", "wide", "replicates")
+# Two runs of one query may add up in different orders, so their figures may differ by this much.
+_ROUNDING = {"rtol": 1e-9, "atol": 1e-12}
+
+
+@dataclass(frozen=True)
+class QueryOutline:
+    """What `boot_query` must know of a query to write its statement, before any row is read."""
+
+    names: list[str]  # of the result's columns
+    metrics: list[int]  # the positions of the columns that depend on the sample
+    unseen: list[str]  # the tables that the statement must hand over
+    text: str  # the query as DuckDB can run it
 
 
 def macros() -> list[str]:
+    """Return the statement that creates boot_query, which also passes on the session's settings."""
     settings = {name: f"current_setting('{name}')" for name in _SETTINGS}
     return [table_macro("query", ["sql"], [*query_options(), "replicates"], "duckboot_compile_query", settings)]
 
 
 def compile_query(verb: str, call: str) -> str:
+    """Return the statement that a call of boot_query stands for. `call` has the macro's arguments as JSON.
+
+    The statement runs the user's query, passes its figures and any temporary tables to the UDF that resamples, and
+    joins the intervals that come back to the query's own labels.
+    """
     given = json.loads(call)
     request = _request(given)
     running.heed_interrupts(given["caller"])
     if given["replicates"] and request.spec.wide:
         raise UsageError("[[replicates]] cannot be used with [[wide]]. Choose one.")
     with _cursor(given) as cursor:
-        shape = outline(cursor, request)
-    kind = "replicates" if given["replicates"] else "wide" if request.spec.wide else "ci"
-    labels = [place for place in range(len(shape.names)) if place not in shape.metrics]
-    names = ", ".join(map(column_name, range(len(shape.names))))
-    numbered = select(["*", "row_number() OVER () - 1 AS _place"], f"FROM {as_subquery(shape.text)} AS own({names})")
-    figures = ", ".join(as_number(column_name(place)) for place in shape.metrics)
+        layout = outline(cursor, request)
+    if given["replicates"]:
+        kind = "replicates"
+    elif request.spec.wide:
+        kind = "wide"
+    else:
+        kind = "ci"
+    labels = [position for position in range(len(layout.names)) if position not in layout.metrics]
+    names = ", ".join(map(column_name, range(len(layout.names))))
+    numbered = select(["*", "row_number() OVER () - 1 AS _place"], f"FROM {as_subquery(layout.text)} AS own({names})")
+    figures = ", ".join(as_number(column_name(position)) for position in layout.metrics)
     listed = f"list({{'labels': {labels_hash(labels)}, 'figures': [{figures}]::DOUBLE[]}} ORDER BY _place ASC)"
-    handed = [f"{literal(name)}: {_handed_over(name)}" for name in shape.unseen]
-    arguments = [literal(json.dumps(given | {"metrics": shape.metrics, "unseen": shape.unseen}))]
+    handed = [f"{literal(name)}: {_table_as_list(name)}" for name in layout.unseen]
+    arguments = [literal(json.dumps(given | {"metrics": layout.metrics, "unseen": layout.unseen}))]
     arguments += [
         _query_id(own_aggregates_in(request.text)),
         f"(SELECT {listed} FROM duckboot_given)",
@@ -73,12 +102,18 @@ def compile_query(verb: str, call: str) -> str:
         RESULT,
     ]
     join = "LEFT JOIN duckboot_given ON _place = _row.group_id"
-    order = "ORDER BY _row.position ASC" + ", resample ASC" * (kind == "replicates")
-    return statement(ctes, select(_items(request, shape, labels, kind), "FROM duckboot_result", join, order))
+    order = "ORDER BY _row.position ASC"
+    if kind == "replicates":
+        order += ", resample ASC"
+    return statement(ctes, select(_result_columns(request, layout, labels, kind), "FROM duckboot_result", join, order))
 
 
 def _query_id(own_aggregates: set[str]) -> str:
-    """SQL that fails if a temporary macro, which a cursor cannot see, has the name of one of those."""
+    """Return SQL for the id of the running query, which raises if a temporary macro hides one of our aggregates.
+
+    `own_aggregates` are those of duckboot's that the query calls. The UDF's cursor would not see the macro, and so
+    would compute something other than the caller's query does.
+    """
     if not own_aggregates:
         return "current_query_id()"
     names = ", ".join(map(literal, sorted(own_aggregates)))
@@ -93,6 +128,7 @@ def _request(given: dict[str, Any]) -> Querying:
 
 @contextmanager
 def _cursor(given: dict[str, Any]) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Yield a cursor of the calling connection, with the settings that make a query mean the same on it."""
     try:
         with access.caller(given["caller"]).cursor() as cursor:
             for name in _SETTINGS:
@@ -103,8 +139,11 @@ def _cursor(given: dict[str, Any]) -> Iterator[duckdb.DuckDBPyConnection]:
         raise explained(error) from None
 
 
-def _handed_over(name: str) -> str:
-    """SQL for a table's rows. A temporary view, or a CTE of the calling query, might hide an aggregate."""
+def _table_as_list(name: str) -> str:
+    """Return SQL for the rows of a temporary table or a frame as one list, for the UDF whose cursor cannot see it.
+
+    It raises if there are too many, or if the name is a temporary view or an outer CTE, which might hide an aggregate.
+    """
     is_table = f"EXISTS (FROM duckdb_tables() WHERE lower(table_name) = {literal(name)})"
     frame = f"lower(view_name) = {literal(name)} AND regexp_matches(sql, {literal(' AS ' + FRAME)})"
     hidden = failure(f"boot_query cannot see into {name!r}, a temporary view or a CTE outside it. {CURE}")
@@ -114,12 +153,16 @@ def _handed_over(name: str) -> str:
     return f"(SELECT {checked} FROM (FROM {identifier(name)} LIMIT {limits.HANDED_OVER + 1}) AS duckboot_own)"
 
 
-def _items(request: Querying, shape: Outline, labels: list[int], kind: str) -> list[str]:
-    values, by = list(map(column_name, labels)), [shape.names[place] for place in labels]
+def _result_columns(request: Querying, layout: QueryOutline, labels: list[int], kind: str) -> list[str]:
+    """Return the SELECT list of boot_query's result: the query's labels, then the columns of this kind of result.
+
+    `labels` has the positions of the query's columns that are not metrics.
+    """
+    values, by = list(map(column_name, labels)), [layout.names[position] for position in labels]
     if kind == "wide":
-        names = wide_columns(by, [shape.names[place] for place in shape.metrics])
+        names = wide_columns(by, [layout.names[position] for position in layout.metrics])
         values += [
-            *(f"_row.figures[{place + 1}]" for place in range(3 * len(shape.metrics))),
+            *(f"_row.figures[{position + 1}]" for position in range(3 * len(layout.metrics))),
             "_row.flags",
             "_row.note",
         ]
@@ -132,52 +175,71 @@ def _items(request: Querying, shape: Outline, labels: list[int], kind: str) -> l
     return [f"{sql} AS {identifier(name)}" for sql, name in zip(values, names, strict=True)]
 
 
-def _runner(kind: str) -> Callable[..., pa.Array]:
+def _query_udf(kind: str) -> Callable[..., pa.Array]:
+    """Return the UDF that resamples a query, and gives the result's rows as one list of structs of this kind."""
+
     def run(calls: pa.Array, queries: pa.Array, results: pa.Array, tables: pa.Array) -> pa.Array:
+        """Rerun the query with resampling on a cursor, and return a record for each figure of the caller's rows.
+
+        Each argument has one value: the macro's arguments as JSON, the query's id, the rows that the query gave the
+        caller, and the rows of the tables that the cursor cannot see.
+        """
         given = json.loads(calls[0].as_py())
         with _cursor(given) as cursor:
             for name in given["unseen"]:
                 rows = tables[0][name]
-                own = rows.values if rows.is_valid else pa.array([], rows.type.value_type)
-                cursor.register(name, pa.Table.from_struct_array(own))
+                structs = rows.values if rows.is_valid else pa.array([], rows.type.value_type)
+                cursor.register(name, pa.Table.from_struct_array(structs))
             work = QueryRun(Catalog(cursor), _request(given), lambda done: None, kind == "replicates")
-            with running.resumed(
-                running.started(work, running.StartingStatement(given["caller"], queries[0].as_py())), True
+            with running.resume_run(
+                running.start_run(work, running.StartingStatement(given["caller"], queries[0].as_py())), True
             ):
-                found = work.rows()
-        if found.plan.metrics != given["metrics"]:
+                query_rows = work.rows()
+        if query_rows.plan.metrics != given["metrics"]:
             raise DuckbootError(f"boot_query cannot tell this query's metrics without its temporary tables. {CURE}")
-        records = list(_records(found, _places(found, results[0].as_py() or []), kind))
+        records = list(_records(query_rows, _match_rows(query_rows, results[0].as_py() or []), kind))
         return pa.array([records], arrow_type(kind))
 
     return run
 
 
-def _places(found: QueryRows, given: list[dict[str, Any]]) -> list[int]:
-    """For each row that the caller's query gave, the same row of ours. A cursor that saw other data lacks it."""
-    ours, places = defaultdict(list), []
-    for place, labels in enumerate(found.shown.hashes.tolist()):
-        ours[labels].append(place)
+def _match_rows(query_rows: QueryRows, given: list[dict[str, Any]]) -> list[int]:
+    """Return the position among our rows of each row that the caller's query gave, matched by labels and figures.
+
+    Raise if the two sets of rows differ, since our cursor has then seen other data than the caller does.
+    """
+    ours, positions = defaultdict(list), []
+    for position, labels in enumerate(query_rows.shown.hashes.tolist()):
+        ours[labels].append(position)
     for row in given:
-        figures, alike = np.array(row["figures"], float), ours[row["labels"]]
-        same = (each for each in alike if np.allclose(found.shown.figures[:, each], figures, 1e-9, 1e-12, True))
-        if (place := next(same, -1)) >= 0:
-            alike.remove(place)
-            places.append(place)
-    if not len(places) == len(given) == len(found.shown.hashes):
+        figures, candidates = np.array(row["figures"], float), ours[row["labels"]]
+        same = (
+            candidate
+            for candidate in candidates
+            if np.allclose(query_rows.shown.figures[:, candidate], figures, equal_nan=True, **_ROUNDING)
+        )
+        if (position := next(same, -1)) >= 0:
+            candidates.remove(position)
+            positions.append(position)
+    if not len(positions) == len(given) == len(query_rows.shown.hashes):
         raise DuckbootError(
             "boot_query got other rows than the query does here. It cannot see uncommitted changes, variables, or a "
             f"temporary table or CTE that hides a stored one, and a LIMIT must not fall among ties. {CURE}"
         )
-    return places
+    return positions
 
 
-def _records(found: QueryRows, places: list[int], kind: str) -> Iterator[dict[str, Any]]:
-    metrics = len(found.by_metric)
+def _records(query_rows: QueryRows, positions: list[int], kind: str) -> Iterator[dict[str, Any]]:
+    """Yield the records of the result, in the order of the caller's rows, which lie at `positions` among ours.
+
+    A wide result has one record for each row, and the others have one for each metric of each row. `group_id` is the
+    number of the caller's row, by which the statement joins a record to its labels.
+    """
+    metrics = len(query_rows.by_metric)
     if kind == "replicates":
-        found.check_returned()
-    for number, place in enumerate(places):
-        rows = [each[place] for each in found.by_metric]
+        query_rows.check_returned()
+    for number, position in enumerate(positions):
+        rows = [each[position] for each in query_rows.by_metric]
         if kind == "wide":
             [row] = wide_rows(rows, [0] * metrics, [each.metric for each in rows])
             yield {"group_id": number, "position": number, "figures": row.figures, "flags": row.flags, "note": row.note}
@@ -185,13 +247,106 @@ def _records(found: QueryRows, places: list[int], kind: str) -> Iterator[dict[st
         for offset, each in enumerate(rows):
             record: dict[str, Any] = {"group_id": number, "position": number * metrics + offset, "metric": each.metric}
             if kind == "replicates":
-                values = found.replicates(place * metrics + offset)
+                values = query_rows.replicates(position * metrics + offset)
                 yield record | {"values": [np.where(np.isfinite(values), values, None)]}  # type: ignore[call-overload]
             else:
-                yield record | {name: each[name] for name in columns(found.spec)}
+                yield record | {name: each[name] for name in columns(query_rows.spec)}
 
 
 UDFS = {
     "duckboot_compile_query": Udf(compile_query, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
-    **{f"duckboot_query_{kind}": Udf(_runner(kind), sql_type(kind)) for kind in _KINDS},
+    **{f"duckboot_query_{kind}": Udf(_query_udf(kind), sql_type(kind)) for kind in _KINDS},
 }
+
+
+# What `boot_query` can tell of a query before it runs.
+# A macro's compiler sees the database through a cursor, which lacks the caller's temporary tables and frames. It
+# guesses at their columns, only to learn which of the result's columns are metrics. The run checks that guess.
+
+
+@dataclass
+class _GuessingCatalog(Catalog):
+    """This catalog guesses at the tables that its cursor cannot see, and records their names in `unseen`."""
+
+    guessed: list[str] = field(default_factory=list)
+    unseen: dict[str, None] = field(default_factory=dict)
+
+    def columns(self, table: Node) -> list[str]:
+        """Return the names of a table's columns. A table that the cursor cannot see is given the guessed ones."""
+        try:
+            return super().columns(table)
+        except duckdb.CatalogException:
+            if not (path := syntax.table_path(table)):
+                raise
+        self.unseen[path[-1].lower()] = None
+        return self.guessed
+
+    def types(self, query: str, expressions: list[Node]) -> list[str]:
+        try:
+            return super().types(query, expressions)
+        except duckdb.CatalogException:
+            return list(map(_likely_type, expressions))
+
+    def has_rows(self, query: str, presumed: bool) -> bool:
+        return presumed if self.unseen else super().has_rows(query, presumed)
+
+    def count_rows(self, table: Node) -> int:
+        return 0 if self.unseen else super().count_rows(table)
+
+
+def outline(cursor: duckdb.DuckDBPyConnection, request: Querying) -> QueryOutline:
+    """Return the query's columns, which of them are metrics, and the tables that the cursor cannot see.
+
+    If a table is missing, it may be the caller's temporary one, so the query is read again with its columns guessed.
+    """
+    try:
+        plan = plan_query(request, Catalog(cursor))
+        return QueryOutline(plan.names, plan.metrics, [], expand_own_aggregates(request.text, plan.reading.catalog))
+    except duckdb.CatalogException as error:
+        missing = str(error).splitlines()[0].partition("Error: ")[2].rstrip("!.")
+    catalog = _GuessingCatalog(cursor, guessed=_likely_columns(parse_query(request.text, "The query"), request))
+    try:
+        columns = outline_query(request, catalog).result.columns
+    except (UsageError, duckdb.Error) as error:
+        reason = f" As far as it can tell: {error}" if isinstance(error, UsageError) else ""
+        raise UsageError(f"boot_query cannot see all that this query reads ({missing}). {CURE}{reason}") from None
+    if not catalog.unseen:
+        raise UsageError(f"boot_query cannot see into a temporary macro ({missing}). {CURE}")
+    metrics = [position for position, column in enumerate(columns) if column.measures]
+    return QueryOutline(
+        [column.name for column in columns], metrics, list(catalog.unseen), expand_own_aggregates(request.text, catalog)
+    )
+
+
+def _likely_columns(query: Node, request: Querying) -> list[str]:
+    """Return the columns that an unseen table may have: every name that the query reads, except its own aliases."""
+    nodes = list(syntax.walk_parts(query))
+    expressions = list(filter(syntax.is_expression, nodes))
+    names = [*request.spec.sampling.unit, *request.spec.sampling.strata]
+    names += [name for node in nodes if syntax.kind(node) == "JOIN" for name in syntax.join(node).using]
+    names += [path[-1] for path in map(syntax.column_path, expressions) if len(path) > 1]
+    aliases = {syntax.alias(expression).lower() for expression in expressions}
+    for expression in expressions:
+        if alias := syntax.alias(expression).lower():  # in `sum(x) AS x`, x is a column as well as an alias
+            names += [name for name in _names_in(expression) if name.lower() == alias]
+        names += [name for name in syntax.column_path(expression)[:1] if name.lower() not in aliases]
+    return list({name.lower(): name for name in names}.values())
+
+
+def _names_in(node: Node) -> list[str]:
+    return [path[-1] for each in syntax.walk(node) if (path := syntax.column_path(each))]
+
+
+def _likely_type(node: Node) -> str:
+    """Guess the SQL type of an aggregate over an unseen table, since only a number can be a metric.
+
+    Aggregates are taken to give numbers, except those that pick one value: `min` or `max` of what is named like a date
+    gives a date, and the likes of `any_value` give text.
+    """
+    name = canonical(node)
+    if name not in PICKING or any(find_aggregates(*syntax.children(node))):
+        return "DOUBLE"
+    if name not in ("min", "max"):
+        return "VARCHAR"
+    is_date = any(is_named_date(column) or column.lower().endswith(("_at", "ts", "time")) for column in _names_in(node))
+    return "DATE" if is_date else "DOUBLE"

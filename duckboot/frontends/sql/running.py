@@ -43,7 +43,7 @@ _in_background: WeakValueDictionary[str, duckdb.DuckDBPyConnection] = WeakValueD
 _interrupts = 0
 
 
-def started(run: Run | QueryRun, origin: StartingStatement) -> int:
+def start_run(run: Run | QueryRun, origin: StartingStatement) -> int:
     """Record a new run, and return the number by which the statement's later UDFs find it.
 
     Runs that failed statements left behind are dropped here. A connection runs one statement at a time, so the runs of
@@ -55,7 +55,7 @@ def started(run: Run | QueryRun, origin: StartingStatement) -> int:
 
 
 @contextmanager
-def resumed(number: int, last: bool = False) -> Iterator[Run]:
+def resume_run(number: int, last: bool = False) -> Iterator[Run]:
     """Yield the run with this number for one UDF to work on, and forget it if this is its `last` step.
 
     A failure ends the statement, so it stops all of that statement's runs. A stopped run raises what stopped it.

@@ -1,4 +1,4 @@
-"""How a Python function is offered to DuckDB."""
+"""How a Python function is offered to DuckDB, and a table macro that has such a function write its statement."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.sources.access import CALLER
 from duckboot.support.interfaces import speaking
+from duckboot.support.quoting import identifier
+from duckboot.support.stopping import value_of
 
 
 @dataclass(frozen=True)
@@ -48,3 +51,22 @@ class Udf:
             return {"value": value, "failure": None}
 
         return outcome
+
+
+def table_macro(
+    name: str,
+    required: list[str],
+    options: list[str],
+    compiler: str = "duckboot_compile",
+    extras: dict[str, str] | None = None,
+) -> str:
+    """Return the statement that creates the table macro boot_NAME.
+
+    The macro passes its arguments as JSON to the UDF `compiler`, and runs the statement that comes back. `options` are
+    its optional parameters, and `extras` has SQL for anything else that the compiler must be told.
+    """
+    parameters = ", ".join([*required, *(f"{identifier(parameter)} := NULL" for parameter in options)])
+    values = {parameter: identifier(parameter) for parameter in [*required, *options]} | (extras or {})
+    fields = ", ".join(f"'{name}': {sql}" for name, sql in values.items())
+    call = f"{compiler}('{name}', to_json({{{fields}, 'caller': {CALLER}}})::VARCHAR)"
+    return f"CREATE OR REPLACE TEMP MACRO boot_{name}({parameters}) AS TABLE FROM query({value_of(call)})"

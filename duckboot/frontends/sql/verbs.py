@@ -1,0 +1,183 @@
+"""The table macros boot_ci, boot_compare, boot_forecast, boot_replicates and boot_sketch, and their UDFs."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+import duckdb
+import pyarrow as pa
+
+from duckboot.cells.clauses import cte, select, statement
+from duckboot.cells.sketches import building, survey
+from duckboot.cells.sketches.contents import Contents
+from duckboot.cells.sketches.settings import OPTIONS
+from duckboot.engine.budget import Resources, resources_of
+from duckboot.engine.context import Context
+from duckboot.engine.grouping import with_visible_groups
+from duckboot.engine.preparation import prepare_for_macro
+from duckboot.engine.readout import check_run, conclude_run
+from duckboot.engine.runs import Keep, Meter, Run, Scheduler
+from duckboot.engine.tables import sql_type, struct_list
+from duckboot.frontends.sql import running
+from duckboot.frontends.sql.definitions import Udf, table_macro
+from duckboot.metrics.macros import Macros
+from duckboot.notes import Note
+from duckboot.request.errors import DuckbootError
+from duckboot.request.options import declared
+from duckboot.request.reading import keys_among
+from duckboot.request.spec import Spec, build, verb_for
+from duckboot.results.rows import ROWS
+from duckboot.sources import Source, access, resolve
+from duckboot.support.versions import DUCKDB_1
+
+_POSITION = "duckboot_kept_position"  # numbers the rows that a StreamGuard keeps, since a CTE may lose their order
+
+
+def macros() -> list[str]:
+    """Return the statements that create the table macros. boot_replicates takes the options of every verb."""
+    required = ["source", "metrics"]
+    verbs = {"ci": "ci", "compare": "compare", "forecast": "forecast", "replicates": None}
+    statements = [table_macro(name, required, list(declared(Spec, verb))) for name, verb in verbs.items()]
+    return [*statements, table_macro("sketch", required, list(OPTIONS), "duckboot_compile_sketch")]
+
+
+def compile_call(verb: str, call: str) -> str:
+    """Return the statement that boot_VERB stands for. `call` has the macro's arguments as JSON.
+
+    The statement reduces the rows to cells, and passes them through the UDFs `begin`, `collect` and `finish`.
+    """
+    options = json.loads(call)
+    source, metrics, replicates = options.pop("source"), options.pop("metrics"), verb == "replicates"
+    caller = access.caller(ticket := options.pop("caller"))
+    running.heed_interrupts(ticket)
+    if replicates:
+        verb = verb_for(options)
+    spec = build(verb, metrics, {name: value for name, value in options.items() if value is not None})
+    keys = keys_among(options)
+    assignments = None if spec.population.assignments is None else resolve(spec.population.assignments, caller, keys)
+    rows = resolve(source, caller, keys)
+    statement = prepare_for_macro(caller, spec, rows, assignments)
+    guard = StreamGuard(caller)
+    statement = replace(
+        statement, source=guard.source(statement.source), assignments=assignments and guard.source(assignments)
+    )
+    return guard.around(statement.sql(replicates=replicates))
+
+
+def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Array) -> pa.Array:
+    """Start a statement's run, and return the number by which `collect` and `finish` find it.
+
+    Each argument has one value: the request as JSON, the number of groups, the definitions of the caller's macros, and
+    the connection and query that the run belongs to.
+    """
+    if len(requests) > 1:
+        raise DuckbootError(
+            "The source or an option reads a column of the outer query. For each group's result, use [[by]]."
+        )
+    request = json.loads(requests[0].as_py())
+    if None in request["metrics"] or "model" in request:
+        raise DuckbootError("This statement has a Python function as a metric or a model, so only Python can run it.")
+    spec = build(request["verb"], request["metrics"], request["options"])
+    callers_macros = Macros.of(json.loads(macros[0].as_py() or "[]"))
+    origin = running.StartingStatement(*json.loads(origins[0].as_py()))
+    scheduler = Scheduler(cache(partial(_resources, origin.ticket)), Meter(groups[0].as_py() or 1))
+    # Nobody can ask this run for replicates later, and if the statement fails it stays until the next one.
+    keep = Keep.CELLS_FOR_TABLE if "replicates" in request else Keep.NOTHING
+    notes = [Note(code, **values) for code, values in request.get("notes", [])]
+    run = Run(spec, scheduler, keep, callers_macros, notes)
+    return pa.array([running.start_run(run, origin)], pa.int64())
+
+
+def _resources(ticket: str) -> Resources:
+    return resources_of(access.caller(ticket))
+
+
+def collect(runs: pa.Array, cells: pa.Array) -> pa.Array:
+    """Hand a batch of cells to their run, which analyses each group once it is whole. Return a NULL for each cell."""
+    with running.resume_run(runs[0].as_py()) as run:
+        for chunk in cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]:
+            run.add(chunk)
+    return pa.nulls(len(runs), pa.bool_())
+
+
+def _finisher(kind: str) -> Callable[..., pa.Array]:
+    """Return the UDF that ends a run, and gives its rows as one list of structs of this kind.
+
+    Its argument `collected` is not read: it only makes DuckDB wait until `collect` has seen every cell.
+    """
+
+    def finish(runs: pa.Array, collected: pa.Array, contexts: pa.Array) -> pa.Array:
+        with running.resume_run(runs[0].as_py(), last=True) as run:
+            analysed = run.finish(Context.from_struct(contexts[0]))
+            return struct_list(conclude_run(check_run(analysed)), kind)
+
+    return finish
+
+
+def compile_sketch(verb: str, call: str) -> str:
+    """Return the statement that a call of boot_sketch stands for. `call` has the macro's arguments as JSON."""
+    options = json.loads(call)
+    source, metrics, caller = options.pop("source"), options.pop("metrics"), access.caller(options.pop("caller"))
+    spec, keys = building.requested(metrics, options), keys_among(options)
+    assignments = None if spec.population.assignments is None else resolve(spec.population.assignments, caller, keys)
+    rows = resolve(source, caller, keys)
+    spec, guard = with_visible_groups(caller, spec, rows, assignments), StreamGuard(caller)
+    return guard.around(building.compiled(spec, guard.source(rows), assignments and guard.source(assignments)))
+
+
+def sketch_places(requests: pa.Array, surveys: pa.Array) -> pa.Array:
+    """Return, as one list, the position in a stored sketch of each sum that a request needs.
+
+    `requests` holds the request as JSON, and `surveys` what the statement found the sketch to contain.
+    """
+    options = json.loads(requests[0].as_py())
+    metrics, given = options.pop("metrics"), {name: value for name, value in options.items() if value}
+    spec = build("compare" if "variant" in given else "ci", metrics, given)
+    return pa.array([survey.places(Contents(spec), surveys[0])], pa.list_(pa.int32()))
+
+
+UDFS = {
+    "duckboot_compile": Udf(compile_call, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
+    "duckboot_begin": Udf(begin, "BIGINT", ["VARCHAR", "BIGINT", "VARCHAR", "VARCHAR"]),
+    "duckboot_collect": Udf(collect, "BOOLEAN"),
+    **{f"duckboot_finish_{kind}": Udf(_finisher(kind), sql_type(kind)) for kind in (*ROWS, "replicates", "wide")},
+    "duckboot_compile_sketch": Udf(compile_sketch, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
+    "duckboot_sketch_places": Udf(sketch_places, "INTEGER[]"),
+}
+
+
+@dataclass
+class StreamGuard:
+    """This guard keeps a statement from scanning an Arrow stream twice, by reading it once into a materialised CTE.
+
+    DuckDB 1.5 shares a registered stream's rows out among a statement's scans, where 2 refuses the second scan. A
+    macro's compiler cannot tell a stream from a temporary table or a CTE, since its cursor sees none of them. So on 1.5
+    it keeps the rows of all three.
+    """
+
+    caller: duckdb.DuckDBPyConnection
+    ctes: list[str] = field(default_factory=list)
+
+    def source(self, given: Source) -> Source:
+        """Return what the statement should read for a source: the source itself, or a new CTE if it may be a stream."""
+        if not DUCKDB_1 or given.rows is not None or self._is_visible_to_cursor(given):
+            return given
+        name = f"duckboot_kept{len(self.ctes)}"
+        self.ctes.append(
+            cte(name, select(["*", f"row_number() OVER () - 1 AS {_POSITION}"], f"FROM {given.sql}"), True)
+        )
+        return Source(name, position=_POSITION, notes=given.notes)
+
+    def around(self, sql: str) -> str:
+        """Return the statement with the CTEs that `source` has made put before it."""
+        return statement(self.ctes, f"FROM (\n{sql}\n)") if self.ctes else sql
+
+    def _is_visible_to_cursor(self, source: Source) -> bool:
+        """Return whether a new cursor can read the source, which shows that it is not a registered stream."""
+        with self.caller.cursor() as cursor:
+            try:
+                cursor.sql(f"FROM {source.sql}")
+            except duckdb.Error:
+                return False
+        return True
