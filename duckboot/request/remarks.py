@@ -1,4 +1,3 @@
 """The openings by which a report knows some sentences."""
 
-LEFT_OUT = "Left out"
 NOT_CHECKED = "Not checked"

@@ -1,4 +1,8 @@
-"""A validated request: what every interface builds, and the compiler reads."""
+"""The checked request of `ci`, `compare` or `forecast`, which every interface builds and the engine reads.
+
+Each option is declared here once, in the part of `Spec` that it concerns. The SQL macros, the commands and the TOML
+file take their options from these declarations.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -13,7 +17,8 @@ from duckboot.request.tuning import Tuning
 METHODS = ("auto", "bca", "percentile", "expanded", "studentized", "basic", "normal")
 BLOCK_SCHEMES = ("stationary", "circular", "moving")
 SCHEMES = ("auto", "multinomial", "poisson", "bayesian", *BLOCK_SCHEMES)
-FEWEST_RESAMPLES = 20
+FEWEST_RESAMPLES = 20  # for the default method, which needs only the replicates' spread when they are few
+_ROUNDING = 1e-9  # keeps 1 / tail from being rounded up when floating point puts it just above a whole number
 CI, COMPARE, FORECAST = ("ci",), ("compare",), ("forecast",)
 INTERVALS = CI + COMPARE
 
@@ -51,7 +56,7 @@ class Population:
 
     @property
     def planned_days(self) -> int:
-        """The number of looks in a sequential test, and otherwise 0."""
+        """The number of daily looks that a sequential test plans, or 0 if the test is not sequential."""
         return times.duration(self.sequential, "sequential") // times.DAY if self.sequential else 0
 
     @property
@@ -128,9 +133,12 @@ class Inference:
         return round(1 - self.level, 15)
 
     def check_enough(self, count: int, subject: str) -> None:
-        """Refuse `count` replicates if none would lie beyond a bound. `subject` opens the message."""
+        """Raise if `count` replicates are so few that none would lie beyond a bound. `subject` opens the message.
+
+        The bound is the replicate of rank (count + 1) × tail, so that rank must exceed 1.
+        """
         if self.tail * (count + 1) <= 1:
-            least = math.ceil(1 / self.tail - 1e-9)
+            least = math.ceil(1 / self.tail - _ROUNDING)
             raise UsageError(f"{subject} too few for [[level={self.level}]]: it needs at least {least:,}.")
 
 
@@ -188,11 +196,6 @@ class Spec:
         _check_conflicts(spec)
         return spec
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _PART_OF or name in ("tail", "sides", "alpha", "planned_days", "has_groups"):
-            return getattr(getattr(self, _PART_OF.get(name, "population" if "_" in name else "inference")), name)
-        raise AttributeError(name)
-
     def option(self, name: str) -> Any:
         """Return the value of the option with this name."""
         return getattr(getattr(self, _PART_OF[name]) if name in _PART_OF else self, name)
@@ -227,7 +230,7 @@ class Spec:
 
     @property
     def needs_ranks(self) -> str | None:
-        """The option, if there is one, that reads ranks of the replicates and so cannot make do with a few."""
+        """The option, as a message names it, that uses the ranks of the replicates and so needs many; or None."""
         inference, decision = self.inference, self.decision
         asked = {
             f"[[method={inference.method}]]": inference.method != "auto",
@@ -282,6 +285,7 @@ CONFLICTS = (
     ("scheme=bayesian", "method=bca", "Bayesian weights give a posterior; use the percentile method."),
     *(("time", f"scheme={each}", "A series needs blocks; leave [[scheme]] out.") for each in SCHEMES[1:4]),
 )
+# Options that need another, with what that other one is.
 NEEDS = (
     ("block_length", "time", "the column that orders the series"),
     *((f"scheme={each}", "time", "the column that orders the series") for each in BLOCK_SCHEMES),
@@ -302,27 +306,30 @@ NEEDS = (
 
 
 def verb_for(options: Mapping[str, Any]) -> str:
-    """Where a request does not name its verb."""
+    """Return the verb that the options imply, for a request that names none, such as a saved analysis."""
     if options.get("variant") is not None:
         return "compare"
     return "ci" if options.get("periods") is None else "forecast"
 
 
 def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
-    """Checks all that can be checked without parsing SQL or reading data."""
+    """Return the request for this verb, metrics and options, or raise a UsageError that names what is wrong.
+
+    It checks all that can be checked without parsing SQL or reading data.
+    """
     options = dict(options)
     tuning = options.pop("tuning", None) or Tuning()
     values = checked(Spec, verb, options)
-    spec = Spec(verb, _metrics(metrics), tuning=tuning).changed(resamples_given="resamples" in values, **values)
-    chosen = _chosen(spec)
+    spec = Spec(verb, _checked_metrics(metrics), tuning=tuning).changed(resamples_given="resamples" in values, **values)
+    chosen = _given_options(spec)
     for one, other, meaning in NEEDS:
         if one in chosen and other not in chosen:
             raise UsageError(f"[[{one}]] needs [[{other}]]: {meaning}.")
     if spec.inference.block_length is not None and spec.inference.block_length < 1:
         raise UsageError(f"[[block_length]] must be at least 1, not {spec.inference.block_length}.")
-    _check_resamples(spec)
+    _check_resamples(spec.inference, spec.needs_ranks)
     if verb == "compare":
-        _check_comparison(spec)
+        _check_comparison(spec.population, spec.sampling, spec.decision)
     if verb == "forecast" and not (spec.sampling.time and spec.inference.periods):
         raise UsageError("forecast needs [[time]], the column of dates, and [[periods]], the number of them to come.")
     if spec.models_series and (spec.inference.future or 0) > limits.PERIODS:
@@ -332,83 +339,85 @@ def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
     return spec
 
 
-def _chosen(spec: Spec) -> set[str]:
+def _given_options(spec: Spec) -> set[str]:
     """Return the given options as CONFLICTS and NEEDS name them: each one's name, and name=value for text."""
     given = spec.given()
     return {*given, *(f"{name}={value}" for name, value in given.items() if isinstance(value, str))}
 
 
 def _check_conflicts(spec: Spec) -> None:
-    chosen = _chosen(spec)
+    """Raise if the request has two options that CONFLICTS says cannot go together."""
+    chosen = _given_options(spec)
     for one, other, cure in CONFLICTS:
         if one in chosen and other in chosen:
             raise UsageError(f"[[{one}]] cannot be used with [[{other}]]. {cure}")
 
 
-def _check_resamples(spec: Spec) -> None:
-    """The default method makes do with few. Each covariate and its NULLs may cost it a degree of freedom."""
-    if spec.needs_ranks:
-        spec.inference.check_enough(
-            spec.inference.resamples, f"With {spec.needs_ranks}, [[resamples={spec.inference.resamples}]] is"
-        )
-    elif spec.inference.resamples < (least := FEWEST_RESAMPLES + 2 * len(spec.inference.covariates)):
-        raise UsageError(
-            f"[[resamples={spec.inference.resamples}]] is too few for an interval: it needs at least {least}."
-        )
+def _check_resamples(inference: Inference, needs_ranks: str | None) -> None:
+    """Raise if there are too few resamples. `needs_ranks` names an option that needs enough to reach the tails.
+
+    Without such an option a few will do, and two more for each covariate: it and its NULLs may each cost a degree of
+    freedom.
+    """
+    resamples = inference.resamples
+    if needs_ranks:
+        inference.check_enough(resamples, f"With {needs_ranks}, [[resamples={resamples}]] is")
+    elif resamples < (least := FEWEST_RESAMPLES + 2 * len(inference.covariates)):
+        raise UsageError(f"[[resamples={resamples}]] is too few for an interval: it needs at least {least}.")
 
 
-def _check_comparison(spec: Spec) -> None:
-    if spec.population.variant is None:
+def _check_comparison(population: Population, sampling: Sampling, decision: Decision) -> None:
+    """Raise if the options of `compare` are incomplete or contradict each other, beyond CONFLICTS and NEEDS."""
+    variant = population.variant
+    if variant is None:
         raise UsageError("compare needs [[variant]]: the column that holds each row's arm.")
-    if spec.sampling.time and spec.decision.split not in (None, "any"):
+    if sampling.time and decision.split not in (None, "any"):
         raise UsageError(
             "[[split]] cannot be used with [[time]]. The sample-ratio check counts randomised units, not periods; "
             "leave [[split]] out."
         )
-    if spec.population.as_of and not (spec.population.event_time or spec.population.exposed_at):
+    if population.as_of and not (population.event_time or population.exposed_at):
         raise UsageError("[[as_of]] needs [[event_time]]: the column that says when each event happened.")
-    if spec.population.event_time and not (
-        spec.population.exposed_at or spec.population.as_of or spec.population.sequential
-    ):
+    if population.event_time and not (population.exposed_at or population.as_of or population.sequential):
         raise UsageError(
             "[[event_time]] does nothing alone. Give [[exposed_at]], [[as_of]] or [[sequential]] too, or leave it out."
         )
-    if spec.population.sequential:
-        _check_plan(spec, spec.population.sequential)
-    for name in ("by", "strata"):
-        if spec.population.variant.lower() in map(str.lower, spec.option(name)):
+    if population.sequential:
+        _check_planned_length(population, population.sequential)
+    for name, columns in (("by", population.by), ("strata", sampling.strata)):
+        if variant.lower() in map(str.lower, columns):
             raise UsageError(
-                f"{spec.population.variant!r} is both [[variant]] and [[{name}]], so no arms meet. Take it out "
-                f"of [[{name}]]."
+                f"{variant!r} is both [[variant]] and [[{name}]], so no arms meet. Take it out of [[{name}]]."
             )
-    for name in spec.decision.margins or ():
-        if name not in (spec.decision.goals or ()):
+    for name in decision.margins or ():
+        if name not in (decision.goals or ()):
             raise UsageError(
                 f"[[margins]] for {name!r} needs [[goals]] for it too: 'higher' or 'lower', to tell harm from gain."
             )
-        if name in spec.decision.primary:
+        if name in decision.primary:
             raise UsageError(f"{name!r} has a margin, so it stands outside the correction. Take it out of [[primary]].")
 
 
-def _check_plan(spec: Spec, length: str) -> None:
-    if times.duration(length, "sequential") % times.DAY or spec.population.planned_days > limits.LOOKS:
+def _check_planned_length(population: Population, length: str) -> None:
+    """Raise unless a sequential test lasts a whole number of days, within which every metric's window can close."""
+    if times.duration(length, "sequential") % times.DAY or population.planned_days > limits.LOOKS:
         raise UsageError(f"[[sequential]] takes whole days, up to {limits.LOOKS}, not {length!r}.")
-    windows = (
-        spec.population.metric_window.values()
-        if isinstance(spec.population.metric_window, dict)
-        else [spec.population.metric_window]
-    )
+    given = population.metric_window
+    windows = given.values() if isinstance(given, dict) else [given]
     for window in windows:
-        if times.Window.of(window).end > spec.population.planned_days * times.DAY:
+        if times.Window.of(window).end > population.planned_days * times.DAY:
             raise UsageError(
                 f"No window of {window!r} can close within a [[sequential]] of {length!r}. Plan a longer test."
             )
 
 
-def _metrics(metrics: Any) -> tuple[str | Callable[..., Any], ...]:
-    each = tuple(metrics) if isinstance(metrics, list | tuple) else (metrics,)
-    if not each or not all(callable(metric) or (isinstance(metric, str) and metric.strip()) for metric in each):
+def _checked_metrics(metrics: Any) -> tuple[str | Callable[..., Any], ...]:
+    """Return one metric or a list of them as a tuple, having checked that each is SQL text or a function."""
+    listed = tuple(metrics) if isinstance(metrics, list | tuple) else (metrics,)
+    if not listed or not all(callable(metric) or (isinstance(metric, str) and metric.strip()) for metric in listed):
         raise UsageError(f"metrics must be a SQL aggregate such as 'avg(x)', or a list of them, not {metrics!r}.")
-    if len(each) > limits.METRICS:
-        raise UsageError(f"{len(each):,} metrics are past the limit of {limits.METRICS}. Split them over several runs.")
-    return each
+    if len(listed) > limits.METRICS:
+        raise UsageError(
+            f"{len(listed):,} metrics are past the limit of {limits.METRICS}. Split them over several runs."
+        )
+    return listed

@@ -12,7 +12,6 @@ from itertools import takewhile
 import duckdb
 
 from duckboot.request.errors import DuckbootError, counted
-from duckboot.request.remarks import LEFT_OUT
 from duckboot.support.quoting import identifier, literal
 
 # Labels that nearly always mean a total.
@@ -168,7 +167,7 @@ def without_end_totals(
 
 def left_out_note(count: int) -> str:
     """Return the note which tells the user that so many rows of totals were left out."""
-    return f"{LEFT_OUT} {counted(count, 'row')} of totals."
+    return f"Left out {counted(count, 'row')} of totals."
 
 
 def adds_up(row: list[str], others: Iterable[list[str]]) -> bool:
