@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from duckboot.analysis.experiment.decisions import decide
-from duckboot.analysis.experiment.verdicts import assign_role
+from duckboot.analysis.experiment.verdicts import assign_role, decide
 from duckboot.api.result import Result
 from duckboot.notes import Note
 from duckboot.report import terminal

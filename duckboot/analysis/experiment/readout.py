@@ -1,13 +1,18 @@
 """The readout is the step that sees every group: it gives missing arms their rows, and checks the test's validity."""
 
+import math
+from collections import defaultdict
+from operator import itemgetter
+
 from duckboot.analysis.design import labels
 from duckboot.analysis.design.designs import scheme_for
-from duckboot.analysis.experiment import validity
-from duckboot.analysis.job import Answer, Group, Job, by_look
+from duckboot.analysis.job import Answer, Balance, Group, Job, by_look
 from duckboot.analysis.rows.answers import first_columns
+from duckboot.inference import diagnostics
+from duckboot.inference.diagnostics import UNLIKELY
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError, listing
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Decision, Spec
 from duckboot.results.rows import Comparison
 
 
@@ -63,7 +68,7 @@ def _check_comparisons(job: Job, groups: dict[int, Group], control: str | None, 
     units = units or {name: sum(group.units.get(name, 0) for group in distinct) for name in names}
     sizes_add_up = sum(units.values()) == sum(sum(group.units.values()) for group in distinct)
     disjoint = sizes_add_up and not (spec.population.heterogeneity or spec.sampling.time)
-    validity.check(spec, list(groups.values()), {name: units.get(name, 0) for name in names}, disjoint)
+    _check_validity(spec, list(groups.values()), {name: units.get(name, 0) for name in names}, disjoint)
     if unlabelled := sum(group.unlabelled for group in distinct):
         for answer in (answer for group in groups.values() for answer in group.answers):
             answer.row.add(Note("null_in_rows", rows=unlabelled, column=spec.population.variant))
@@ -126,3 +131,135 @@ def _empty_comparison(job: Job, group: Group, position: int, variant: str, contr
     row.variant_units, row.control_units = (group.units.get(name, 0) for name in (variant, control))
     row.add(Note("no_data", arm=control if variant in group.units else variant))
     return Answer(row, position)
+
+
+# These checks need every group: the arms' sizes, and the covariates' balance. A failure may cost a row its verdict.
+
+
+# The checks of validity, whose failure may cost a row its verdict
+
+_SUSPECT = 0.0027  # three standard errors: enough to flag a total, though not to take its verdict
+_SAME_SHARE = 0.01  # planned shares that differ by less, as 0.333 and 0.334 do, are meant to be equal
+_LEAST_P = 1e-300  # is shown in place of a p-value that has underflowed to zero
+_ARMS_LISTED = 6  # the most arms whose sizes a note gives
+
+
+def _check_validity(spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool) -> None:
+    """Flag the rows of one look that fail a check. Arms that were not randomised are spared the checks that assume so.
+
+    `units` has each arm's size. The groups are `disjoint` if no unit is in two of them.
+    """
+    stated = spec.decision.split not in (None, "any")
+    periods = not stated and all(group.periods for group in groups)
+    randomised = spec.decision.split != "any" and not periods
+    if any(group.rows for group in groups):
+        if stated:
+            for answer in (answer for group in groups for answer in group.answers):
+                answer.row.add(Note("split_not_checked"))
+    elif randomised and not spec.sampling.time:
+        _check_ratios(spec, groups, units, stated)
+    if not periods:
+        _check_totals(spec, groups, units, randomised)
+    _check_covariates(groups, disjoint, randomised, UNLIKELY / _looks(spec))
+
+
+def _looks(spec: Spec) -> int:
+    """Return how often each check is made, which its threshold must allow for."""
+    return spec.population.planned_days or 1
+
+
+def _flag(row: Comparison, note: Note, invalid: bool) -> None:
+    """Give a row the note and, if the fault makes it `invalid`, take its verdict away."""
+    if invalid:
+        row.invalidate(note)
+    else:
+        row.add(note)
+
+
+def _planned_shares(decision: Decision, units: dict[str, int]) -> dict[str, float]:
+    """Return each arm's planned share, by its label: those of `split`, or equal ones. They need not add up to 1."""
+    if not isinstance(decision.split, dict):
+        return dict.fromkeys(units, 1.0)
+    shares = {labels.matching(name, units) or name: share for name, share in decision.split.items()}
+    if missing := [name for name in units if name not in shares]:
+        raise DuckbootError(f"[[split]] has no share for {listing(missing)}. Give one for every arm.")
+    return shares
+
+
+def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], stated: bool) -> None:
+    """Flag a sample-ratio mismatch: arms whose sizes are too far from the plan, overall or else within some groups.
+
+    The rows lose their verdict only if the plan was `stated`, since an equal split is otherwise just our guess.
+    """
+    shares, buckets = _planned_shares(spec.decision, units), max(group.estimated_from for group in groups)
+    if stated:
+        plan, cure = "the planned split", "Find out why units are missing before trusting the result."
+    else:
+        plan, cure = (
+            "an equal split",
+            "Find out why or, if they are meant to differ, give [[split]]: the shares, or 'any'.",
+        )
+    unlikely = UNLIKELY / _looks(spec)
+    scopes = [(" overall" if spec.population.by else "", units, groups, unlikely)]
+    if spec.population.by:
+        scopes += [(" in this group", group.units, [group], unlikely / len(groups)) for group in groups]
+    for scope, sizes, affected, threshold in scopes:
+        p = diagnostics.sample_ratio_p(sizes, shares, buckets)
+        if p < threshold:
+            listed = ", ".join(f"{name!r} {sizes.get(name, 0):,}" for name in list(shares)[:_ARMS_LISTED])
+            note = Note("sample_ratio", scope=scope, sizes=listed, plan=plan, p=max(p, _LEAST_P), reason=cure)
+            for answer in (answer for group in affected for answer in group.answers):
+                _flag(answer.row, note, stated)
+            if sizes is units:  # a mismatch overall says all that there is to say
+                return
+
+
+def _check_totals(spec: Spec, groups: list[Group], units: dict[str, int], randomised: bool) -> None:
+    """Flag the totals of arms that differ in size, since those differ even if the treatment does nothing.
+
+    In a randomised test they lose their verdict if the sizes were planned to differ, or clearly do. Arms that share
+    their periods have only their rows to go by. Those may be events, which prove nothing, so they only raise the flag.
+    """
+    shares, buckets = _planned_shares(spec.decision, units), max(group.estimated_from for group in groups)
+    for group in groups:
+        for row in (answer.row for answer in group.answers if answer.follows_size):
+            if "dropped_strata" in row.flags:
+                counts = [{row.variant: row.variant_units, row.control: row.control_units}]
+            else:
+                counts = [group.rows] if group.rows else [group.units, units]
+            equal = {row.variant: 1.0, row.control: 1.0}
+            p, sizes = min(
+                ((diagnostics.sample_ratio_p(sizes, equal, buckets), sizes) for sizes in counts), key=itemgetter(0)
+            )
+            planned_unequal = not math.isclose(shares[row.variant], shares[row.control], rel_tol=_SAME_SHARE)
+            p *= _looks(spec)
+            if planned_unequal or p < _SUSPECT:
+                noun = "rows" if group.rows else "units"
+                note = Note("unequal_totals", variant=sizes[row.variant], control=sizes[row.control], noun=noun)
+                _flag(row, note, randomised and (planned_unequal or (p < UNLIKELY and not group.rows)))
+
+
+def _check_covariates(groups: list[Group], disjoint: bool, randomised: bool, unlikely: float) -> None:
+    """Flag the rows in which the arms differ in a covariate, which points to a faulty assignment or a late covariate.
+
+    Each covariate is tested in each group and, where the groups are `disjoint`, over them all, by the sum of their t's
+    over the root of their number (Stouffer's method). The chance `unlikely` is shared out among the distinct tests.
+    """
+    checks: dict[tuple[str, str, str, str, bool], list[tuple[Answer[Comparison], Balance]]] = defaultdict(list)
+    for answer in (answer for group in groups for answer in group.answers):
+        row = answer.row
+        for test in answer.balance:
+            checks[row.metric, row.variant, row.control, test.name, test.of_nulls].append((answer, test))
+    # Metrics that use the same units make the same test, so the metric is left out of the key.
+    distinct = len({(key[1:], round(test.t, 6)) for key, by_group in checks.items() for _, test in by_group})
+    for by_group in checks.values():
+        tests = [test for _, test in by_group]
+        overall_p = 1.0
+        if disjoint and len(tests) > 1:
+            t = sum(test.t for test in tests) / math.sqrt(len(tests))
+            overall_p = float(diagnostics.two_sided_p(t, sum(test.degrees_of_freedom for test in tests)))
+        for answer, test in by_group:
+            p = min(float(diagnostics.two_sided_p(test.t, test.degrees_of_freedom)), overall_p)
+            if p < unlikely / distinct:
+                subject = f"{test.name!r}, in its share of NULLs," if test.of_nulls else repr(test.name)
+                _flag(answer.row, Note("covariate_imbalance", name=subject, p=max(p, _LEAST_P)), randomised)
