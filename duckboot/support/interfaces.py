@@ -46,7 +46,7 @@ def in_this_interface(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def spelt(text: str) -> str:
-    """Return the text with each [[mark]] spelt for the current interface."""
+    """Return the text with each marked option spelt for the current interface."""
     return MARK.sub(partial(_spell_mark, _interface.get()), text) if "[[" in text else text
 
 
