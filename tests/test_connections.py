@@ -326,11 +326,11 @@ def test_the_limit_follows_duckdbs(con):
 
 
 def test_a_sketch_that_cannot_fit_is_refused_unless_sql_stores_it(con, monkeypatch):
-    monkeypatch.setattr(budget, "FLOOR", 10_000)
+    small = {"unit": "u", "by": "g", "connection": con, "tuning": Tuning(memory_floor=10_000)}
     monkeypatch.setattr(budget, "resources_of", lambda connection: budget.Resources(0, 1))
-    assert len(duckboot.sketch(ROWS, "avg(x)", unit="u", by="g", where="u < 50", connection=con)) == 50
+    assert len(duckboot.sketch(ROWS, "avg(x)", where="u < 50", **small)) == 50
     with pytest.raises(duckboot.DuckbootError, match="buckets would pass the limit"):
-        duckboot.sketch(ROWS, "avg(x)", unit="u", by="g", connection=con)
+        duckboot.sketch(ROWS, "avg(x)", **small)
     assert con.sql(f"SELECT sum(duckboot_sums[1]) FROM boot_sketch('{ROWS}', 'avg(x)')").fetchall() == [(600,)]
 
 

@@ -29,11 +29,9 @@ _COUNT_DEVIATIONS = 5  # standard errors by which the count is lowered, so that 
 
 @dataclass(frozen=True)
 class Reduction:
-    """CTEs that end in duckboot_cells, with duckboot_groups where there are `groups` to tell apart.
+    """A reduction is CTEs that end in duckboot_cells, with duckboot_groups where there are `groups` to tell apart.
 
-    A cell has the plan's columns, and those of these that apply: _group, _arm, _rest, _stratum, _key (a unit's hash, a
-    period's rank or a bucket's number), _size (its units), _buckets (0 unless it is a bucket), _straddles, _shared,
-    _stratum_name, _stratum_units (in the whole source), _moment (a date as seconds), _period and _calendar.
+    A cell has the plan's columns, and those that apply of `CELL_SCHEMA` in engine/cell_source.py.
     """
 
     ctes: list[str]

@@ -18,7 +18,6 @@ from duckboot.support.caching import cached_property
 from duckboot.support.interfaces import spelt
 from duckboot.support.quoting import literal
 
-FLOOR = Tuning.memory_floor
 _CELL_VALUE_BYTES = 26  # for each column of a cell, on top of `Tuning.cell_bytes`
 _RESAMPLE_BYTES = 45  # while one row is worked out
 _KEPT_BYTES = 8  # for each resample of each estimate, until its group is done

@@ -15,6 +15,7 @@ from duckboot.engine.grouping import with_groups
 from duckboot.request.keywords import SketchOptions, spelt_out
 from duckboot.request.reading import reading_among
 from duckboot.request.spec import Spec
+from duckboot.request.tuning import Tuning
 from duckboot.results.listing import fetched
 from duckboot.sources import connection_of, opened
 from duckboot.support.interfaces import spelt
@@ -38,7 +39,8 @@ def sketch(
     `client`, a `dask.distributed.Client`, each Parquet file of the source is sketched on the cluster.
     """
     reading, others = reading_among(options)
-    spec = requested(metrics, others)
+    tuning = others.pop("tuning", None) or Tuning()
+    spec = requested(metrics, others).changed(tuning=tuning)
     if client is not None:
         from duckboot.api import dask
 
@@ -51,7 +53,7 @@ def sketch(
             notes += assignments.notes
         for note in notes:
             logger.warning(spelt(note))
-        room = max(budget.resources_of(chosen).memory, budget.FLOOR)
+        room = max(budget.resources_of(chosen).memory, spec.tuning.memory_floor)
         sql = recoverable(compiled(with_groups(chosen, spec, events, assignments), events, assignments, room))
         table = watched(chosen, lambda: fetched(chosen.sql(sql)))
     logger.info("sketch: %d rows", len(table))
