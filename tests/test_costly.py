@@ -11,10 +11,12 @@ from scipy import stats
 from versions import only_duckdb_2
 
 import duckboot
-from duckboot.analysis.design import effort
 from duckboot.metrics import aggregates
 from duckboot.metrics.aggregates.mad import mad
+from duckboot.request.tuning import Tuning
 from duckboot.resampling.histogram import Histogram
+
+LARGE = Tuning(costly_work=1000)  # makes a few hundred rows cost as much as a million do
 
 
 def mean(table):
@@ -23,12 +25,6 @@ def mean(table):
 
 def counted(calls):
     return lambda table: calls.append(len(table)) or mean(table)
-
-
-@pytest.fixture
-def large(monkeypatch):
-    """Makes a few hundred rows cost as much as a million do."""
-    monkeypatch.setattr(effort, "_WORK", 1000)
 
 
 @pytest.fixture
@@ -155,9 +151,9 @@ def test_a_difference_that_never_varies_is_found():
     ],
     ids=str,
 )
-def test_a_large_group_takes_few_calls_in_every_design(shop, large, options):
+def test_a_large_group_takes_few_calls_in_every_design(shop, options):
     verb, calls = duckboot.compare if "variant" in options else duckboot.ci, []
-    rows = verb(shop, [counted(calls), "list_avg(list(x))", "mad(x)", "entropy(k)", "avg(x)"], **options)
+    rows = verb(shop, [counted(calls), "list_avg(list(x))", "mad(x)", "entropy(k)", "avg(x)"], **options, tuning=LARGE)
     count = 90 if "covariates" in options else 30
     assert {row.resamples for row in rows[:3]} == {count} and rows[4].resamples == 15_000
     assert {row.method for row in rows[:4]} == {"cheap"}
@@ -166,56 +162,71 @@ def test_a_large_group_takes_few_calls_in_every_design(shop, large, options):
     assert [row.std_error for row in rows[:2]] == pytest.approx([rows[4].std_error] * 2, rel=0.45)
 
 
-def test_the_count_goes_by_size_and_by_the_number_of_groups(rng, monkeypatch):
-    monkeypatch.setattr(effort, "_WORK", 200_000)
+def test_the_count_goes_by_size_and_by_the_number_of_groups(rng):
+    tuning = Tuning(costly_work=200_000)
 
     def counts(rows, groups):
         data = {"x": rng.normal(size=rows * groups), "g": np.arange(rows * groups) % groups}
-        return {(row.resamples, row.method) for row in duckboot.ci(data, "mad(x)", by="g")}
+        return {(row.resamples, row.method) for row in duckboot.ci(data, "mad(x)", by="g", tuning=tuning)}
 
     assert counts(10, 1) == {(15_000, "expanded")} and counts(200, 2) == {(2_000, "expanded")}
     assert counts(200, 20) == {(90, "cheap")} and counts(10_000, 1) == {(30, "cheap")}
 
 
-def test_what_is_asked_for_is_obeyed(con, shop, large):
-    con.register("t", shop.slice(0, 20))
-    for options, count in {"": 90, ", resamples := 15000": 15_000, ", exact := true": 15_000}.items():
-        assert con.sql(f"SELECT resamples FROM boot_ci('t', 'mad(k)'{options})").fetchall() == [(count,)]
-    assert duckboot.ci(shop, "mad(k)", resamples=15_000)[0].resamples == 15_000
-    [named] = duckboot.ci(shop, "mad(x)", method="percentile")
-    [permuted] = duckboot.compare(shop, "mad(x)", variant="arm", test="permutation")
+def test_what_is_asked_for_is_obeyed(shop):
+    for options, count in [({}, 90), ({"resamples": 15_000}, 15_000), ({"exact": True}, 15_000)]:
+        assert duckboot.ci(shop.slice(0, 20), "mad(k)", **options, tuning=LARGE)[0].resamples == count
+    assert duckboot.ci(shop, "mad(k)", resamples=15_000, tuning=LARGE)[0].resamples == 15_000
+    [named] = duckboot.ci(shop, "mad(x)", method="percentile", tuning=LARGE)
+    [permuted] = duckboot.compare(shop, "mad(x)", variant="arm", test="permutation", tuning=LARGE)
     assert (named.method, named.resamples, permuted.resamples) == ("percentile", 200, 200)
 
 
-def test_a_costly_metric_moves_no_other_and_keeps_joint_replicates_few(shop, large):
+def test_the_default_count_is_obeyed_when_sql_asks_for_it(con):
+    # At daily looks a costly metric gets fewer resamples however small the data is.
+    con.sql(
+        "CREATE TABLE a AS SELECT range u, if(u % 2, 'b', 'control') arm, TIMESTAMP '2026-01-01' seen FROM range(20)"
+    )
+    con.sql("CREATE TABLE e AS SELECT u, seen + INTERVAL 30 HOUR AS happened, u % 7 AS x FROM a")
+    call = (
+        "boot_compare('e', 'mad(x)', variant := 'arm', unit := 'u', assignments := 'a', exposed_at := 'seen', "
+        "event_time := 'happened', sequential := '2 days', as_of := '2026-01-03'"
+    )
+    for options, count in {"": 500, ", resamples := 15000": 15_000}.items():
+        assert con.sql(f"SELECT resamples FROM {call}{options})").fetchall() == [(count,)]
+
+
+def test_a_costly_metric_moves_no_other_and_keeps_joint_replicates_few(shop):
     calls = []
     metrics = [counted(calls), "avg(x)", "mad(x)"]
-    result = duckboot.ci(shop, metrics, unit="u")
-    assert list(result) == [duckboot.ci(shop, each, unit="u")[0] for each in metrics]
+    result = duckboot.ci(shop, metrics, unit="u", tuning=LARGE)
+    assert list(result) == [duckboot.ci(shop, each, unit="u", tuning=LARGE)[0] for each in metrics]
     calls.clear()
     function, sql, _ = result.replicates()["estimate"].to_numpy().reshape(3, 30)
     np.testing.assert_allclose(function, sql)
     assert len(calls) < 35 and "30 to 15,000 resamples" in repr(result)
 
 
-def test_nor_does_it_move_anothers_band(shop, large):
-    both, alone = (duckboot.ci(shop, each, by="s", simultaneous=True) for each in (["avg(x)", "mad(x)"], "avg(x)"))
+def test_nor_does_it_move_anothers_band(shop):
+    both, alone = (
+        duckboot.ci(shop, each, by="s", simultaneous=True, tuning=LARGE) for each in (["avg(x)", "mad(x)"], "avg(x)")
+    )
     assert both[::2] == list(alone) and 200 <= both[1].resamples < 1000
 
 
 @pytest.mark.parametrize("options", [{}, {"unit": "u"}, {"time": "t"}], ids=str)
-def test_hidden_extremes_are_caught_from_few_resamples(shop, large, options):
+def test_hidden_extremes_are_caught_from_few_resamples(shop, options):
     def hidden(table):
         x = table["x"].to_numpy()
         return {"max": x.max(), "range": np.ptp(x), "distinct": len(np.unique(x.round(1))), "mean": x.mean()}
 
-    rows = duckboot.ci(shop, hidden, **options)
+    rows = duckboot.ci(shop, hidden, **options, tuning=LARGE)
     assert [("invalid_bootstrap" in row.flags, row.resamples) for row in rows] == [(True, 30)] * 3 + [(False, 30)]
 
 
-def test_a_median_of_ties_that_moves_one_way_is_no_extreme(large):
+def test_a_median_of_ties_that_moves_one_way_is_no_extreme():
     data = {"x": np.tile([1, 2, 3], 20), "n": np.tile([2000, 3030, 4970], 20), "g": np.arange(60) // 3}
-    rows = duckboot.ci(data, lambda table: np.median(table["x"]), frequency="n", by="g")
+    rows = duckboot.ci(data, lambda table: np.median(table["x"]), frequency="n", by="g", tuning=LARGE)
     assert all(row.low is not None for row in rows) and sum(row.high >= 3 for row in rows) > 15
 
 
@@ -238,8 +249,10 @@ def test_rows_that_a_plain_hash_confuses_stay_apart():
     assert duckboot.ci(rows, "list_avg(list(x))", resamples=20)[0].estimate == -0.5
 
 
-def test_power_and_check_take_costly_metrics(shop, large):
+def test_power_and_check_take_costly_metrics(shop):
     function, sql = duckboot.power(shop, [mean, "avg(x)"], lift=0.1, splits=0)
     assert function.units == pytest.approx(sql.units, rel=0.25)
-    found = {(each.check, each.column) for each in duckboot.check(shop.rename_columns({"u": "user_id"}), mean)}
+    found = {
+        (each.check, each.column) for each in duckboot.check(shop.rename_columns({"u": "user_id"}), mean, tuning=LARGE)
+    }
     assert ("repeated_id", "user_id") in found

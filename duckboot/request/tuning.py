@@ -26,3 +26,4 @@ class Tuning:
     batch_cells: int = 1 << 16  # and the most cells in such a batch, padding included
     derived_batch: int = 1 << 20  # values that a window, or the rest of a query, is run on at once
     derived_in_memory: int = 64 << 20  # bytes of a derived figure's draws, past which they go to a temporary file
+    costly_work: int = 40_000_000  # rows over all of a group's resamples (a second or two), past which it gets fewer

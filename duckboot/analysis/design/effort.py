@@ -6,7 +6,6 @@ from duckboot.analysis.design.batches import Batch
 from duckboot.analysis.job import Job
 from duckboot.metrics.plan import Metric
 
-_WORK = 40_000_000  # rows, over all of a group's resamples: a second or two
 _FULL_GROUPS = 10  # past this many, the groups share the work of this many
 # Ranks are rough below 2,000 resamples, and the cheap bootstrap gains next to nothing from more than 90.
 _COUNTS = (5_000, 2_000, 90, 30)
@@ -29,7 +28,7 @@ def fitted(job: Job, metric: Metric, batch: Batch) -> Job:
     fewest_ranked = max(_RANKED_COUNTS[-1], math.ceil(round(_BEYOND_A_BOUND / inference.tail, 6)))
     if spec.population.sequential:
         return job.with_resamples(min(max(_AT_EACH_LOOK, fewest_ranked), inference.resamples))
-    budget = _WORK * min(1, _FULL_GROUPS / job.groups)
+    budget = spec.tuning.costly_work * min(1, _FULL_GROUPS / job.groups)
     affordable = budget / max(_work_of_one_resample(job, metric, batch), 1)
     if affordable >= inference.resamples:
         return job
