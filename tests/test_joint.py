@@ -147,3 +147,13 @@ def test_sql_gives_the_same_joint_replicates_and_python_needs_no_connection_for_
         call = "boot_replicates('t', ['avg(x)', 'sum(y)'], by := 'day', unit := 'u', resamples := 100)"
         in_sql = con.sql(f"SELECT estimate FROM {call}").fetchnumpy()["estimate"]
     np.testing.assert_allclose(matrix(result).ravel(), in_sql, rtol=1e-9)
+
+
+def test_a_periods_total_in_each_group_has_the_error_of_its_own_row(rng):
+    # Groups share their days, and each fortnight must count only its own as empty.
+    days = rng.choice([day for day in range(42) if day not in (5, 13, 14, 30)], 1500)
+    data = {"day": np.datetime64("2026-01-05") + days, "fortnight": days // 14, "g": rng.integers(3, size=1500)}
+    table = pa.table(data | {"x": rng.lognormal(size=1500)})
+    options = {"variant": "fortnight", "against": "previous", "by": "g", "unit": "day", "resamples": 4000}
+    result = duckboot.compare(table, "sum(x)", **options)
+    assert matrix(result, "difference").std(axis=1) == pytest.approx([row.std_error for row in result], rel=0.07)
