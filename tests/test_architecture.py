@@ -18,6 +18,7 @@ LAYERS = [
     "metrics",
     "sources",
     "cells",
+    "ids",
     "queries warehouses",
     "results",
     "analysis",

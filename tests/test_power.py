@@ -216,3 +216,12 @@ def test_a_plan_in_days_that_cannot_be_run_is_out_of_reach(asked, words):
     options = {"sequential": "5 days", "units_per_day": 10, "splits": 0, "resamples": 200}
     [plan] = duckboot.power(pa.table({"x": PAST["x"]}), "avg(x)", **options | asked)
     assert "out_of_reach" in plan.flags and words in plan.note
+
+
+def test_a_metric_whose_name_extends_anothers_does_not_change_its_plan(rng):
+    data = {"x": rng.exponential(size=6000), "mobile": np.arange(6000) < 300}
+    plans = [
+        duckboot.power(data, ["median(x) AS load", f"avg(x) FILTER (mobile) AS {name}"], lift=0.1, splits=0)[0]
+        for name in ("mobile_load", '"load.mobile"')
+    ]
+    assert plans[0].units == plans[1].units

@@ -11,17 +11,17 @@ from click.testing import CliRunner
 from scipy import stats
 
 import duckboot
-from duckboot.cells.ids import is_named_id
-from duckboot.engine import id_screen
-from duckboot.engine.statement import Statement
 from duckboot.frontends.commands import cli
-from duckboot.inference import clustering
+from duckboot.ids import clustering
+from duckboot.ids.columns import is_named_id
+from duckboot.ids.screening import ids_in_doubt
 from duckboot.request import limits
 from duckboot.request.spec import build
 from duckboot.request.tuning import Tuning
 from duckboot.sources import FileOptions, opened
 
 FAST = {"resamples": 1000}
+SMALL_BLOCKS = Tuning(screened_past=500_000, block_rows=8192)
 
 
 def visits(users=100, each=25, correlation=0.5, order="shuffled", name="user_id"):
@@ -200,40 +200,33 @@ def test_a_large_source_is_sampled_alike_in_python_and_sql(con, users, each, ord
         (100, 6_000, 0.001, "shuffled", False),
     ],
 )
-def test_a_part_of_a_huge_file_clears_only_harmless_ids(
-    tmp_path, monkeypatch, users, each, correlation, order, cleared
-):
-    monkeypatch.setattr(id_screen, "LARGE", 500_000)
-    monkeypatch.setattr(id_screen, "BLOCK", 8192)
+def test_a_part_of_a_huge_file_clears_only_harmless_ids(tmp_path, users, each, correlation, order, cleared):
     table = visits(users, each, correlation, order).select(["x", "arm", "user_id"])
     table = table.append_column("country_id", [np.random.default_rng(1).integers(20, size=len(table))])
     pq.write_table(table, path := str(tmp_path / "visits.parquet"))
     with duckdb.connect() as connection, opened(path, connection, FileOptions()) as source:
-        spec = build("compare", "avg(x)", {"variant": "arm"})
-        left = id_screen.screened(connection, Statement(spec, source, ids=("user_id", "country_id"))).ids
+        spec = build("compare", "avg(x)", {"variant": "arm", "tuning": SMALL_BLOCKS})
+        left = ids_in_doubt(connection, spec, source, ("user_id", "country_id"))
     assert left == (() if cleared else ("user_id",))
 
 
 @pytest.mark.parametrize(("period", "left"), [(600_000, ()), (111_000, ("user_id",))])
-def test_a_filter_hides_no_repeats_of_a_huge_source(monkeypatch, period, left):
-    monkeypatch.setattr(id_screen, "LARGE", 500_000)
-    monkeypatch.setattr(id_screen, "BLOCK", 8192)
+def test_a_filter_hides_no_repeats_of_a_huge_source(period, left):
     table = pa.table({"x": np.arange(600_000), "user_id": np.arange(600_000) % period})
     with duckdb.connect() as connection, opened(table, connection, FileOptions()) as source:
-        spec = build("ci", "avg(x)", {"where": "x > 400000"})
-        assert id_screen.screened(connection, Statement(spec, source, ids=("user_id",))).ids == left
+        spec = build("ci", "avg(x)", {"where": "x > 400000", "tuning": SMALL_BLOCKS})
+        assert ids_in_doubt(connection, spec, source, ("user_id",)) == left
 
 
-def test_sharing_an_arm_is_pearsons_test(monkeypatch, rng):
+def test_sharing_an_arm_is_pearsons_test(rng):
     ids, arms = rng.integers(8, size=300), rng.integers(3, size=300)
     p = stats.chi2_contingency(stats.contingency.crosstab(ids, arms).count).pvalue
     for chance, shared in ((p * 1.001, True), (p * 0.999, False)):
-        monkeypatch.setattr(clustering, "CHANCE", chance)
-        assert clustering.shares_an_arm(ids, arms, np.zeros(300, int)) == shared
+        assert clustering.shares_an_arm(ids, arms, np.zeros(300, int), chance=chance) == shared
 
 
 def test_a_widening_must_be_material_and_beyond_chance():
     ratios, degrees = np.array([1.05, 1.3, 1.3]), np.array([1e5, 10, 200])
-    assert clustering.widened(ratios, degrees, 10**6, 3)[0].tolist() == [False, False, True]
-    alone, together = clustering.widened(np.full(30, 1.3), np.full(30, 10), 10**6, 31)
+    assert clustering.significant_ratios(ratios, degrees, 10**6, 3)[0].tolist() == [False, False, True]
+    alone, together = clustering.significant_ratios(np.full(30, 1.3), np.full(30, 10), 10**6, 31)
     assert together and not alone.any()

@@ -13,6 +13,6 @@
 - `tables`: a finished run as Arrow.
 - `failures`: DuckDB's errors in plain words.
 
-`id_screen` and `repeated_ids` look for ids that repeat. `over_groups`, `lateral` and `queries/` serve windows and whole
+`repeated_ids` applies the id check to a request. `over_groups`, `lateral` and `queries/` serve windows and whole
 queries.
 """

@@ -17,7 +17,7 @@ import pyarrow as pa
 from duckboot.cells.logs.homes import reads_of
 from duckboot.cells.plan import prepares_for_size
 from duckboot.engine.grouping import with_groups, with_visible_groups
-from duckboot.engine.id_screen import screened, with_ids
+from duckboot.engine.repeated_ids import screened, with_ids
 from duckboot.engine.statement import SketchStatement, Statement, macro_listing
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import check_groups, grouping

@@ -11,11 +11,12 @@ from functools import partial
 from typing import Any
 
 from duckboot.cells.clauses import cte, select, statement
-from duckboot.cells.ids import IdSample, assumes_independence
 from duckboot.cells.population import named
 from duckboot.cells.reduction import Reduction, reduction
 from duckboot.engine.budget import cells_fit
 from duckboot.engine.cell_source import CellSource, struct_of
+from duckboot.ids.columns import assumes_independence
+from duckboot.ids.sampling import IdSample
 from duckboot.metrics import over_groups
 from duckboot.metrics.groups import group_names
 from duckboot.metrics.macros import LISTING

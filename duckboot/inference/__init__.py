@@ -18,6 +18,5 @@ arrays of [lower or upper, group]. The files, in reading order:
 - `sequential`: the allowance for a look at the results every day.
 - `diagnostics`: the tests behind flags and validity checks.
 - `flag_rules` and `flags`: when each flag is raised, and what it says.
-- `clustering`: whether rows that share an id are alike enough to matter.
 - `series_model` and `backtest`: forecasts.
 """

@@ -5,7 +5,7 @@ Each expression after the GROUP BY is taken apart into measures, which are resam
 
 from dataclasses import replace
 
-from duckboot.cells.ids import is_named_id
+from duckboot.ids.columns import is_named_id
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates.extremes import EXTREMES
 from duckboot.metrics.spelling import canonical, outside_aggregates, unrounded

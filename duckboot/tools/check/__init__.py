@@ -16,9 +16,9 @@ import duckdb
 
 from duckboot.api.result import Result
 from duckboot.api.verbs import Metric
-from duckboot.cells.ids import assumes_independence
 from duckboot.engine.execution import connected
 from duckboot.engine.grouping import with_groups
+from duckboot.ids.columns import assumes_independence
 from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CheckOptions, spelt_out

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from duckboot.api.result import Result
-from duckboot.cells.ids import candidates
-from duckboot.engine.repeated_ids import widenings
-from duckboot.inference.clustering import FEWEST_IDS
+from duckboot.ids.clustering import FEWEST_IDS
+from duckboot.ids.columns import candidates, has_id_values_sql
+from duckboot.ids.judging import find_widenings
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison, Interval
@@ -29,27 +29,10 @@ def id_columns(subject: Subject) -> list[str]:
         return []
     ids = candidates(spec, subject.types)
     if labels := subject.other_labels:
-        tests = [has_id_values(f"v{i}", kind) for i, kind in enumerate(labels.values())]
+        tests = [has_id_values_sql(f"v{i}", kind) for i, kind in enumerate(labels.values())]
         passed = subject.fetch_row(tests, f"(FROM {subject.columns(labels)} LIMIT {spec.tuning.head_rows})")
         ids += [name for name, passes in zip(labels, passed, strict=True) if passes]
     return ids[:_MOST_COLUMNS]
-
-
-def has_id_values(column: str, kind: str) -> str:
-    """Return a SQL aggregate that is true if a column's values look like ids, whatever its name.
-
-    There must be more of them than a month has days. Text must be codes such as u17, or long hashes. Whole numbers must
-    count from 0 or 1 with under a tenth missing, and be used about evenly, which counts of things are not.
-    """
-    distinct = f"count(DISTINCT {column})"
-    if kind == "VARCHAR":
-        shape = rf"bool_and(regexp_full_match({column}, '[A-Za-z_-]+\d[\w-]*|[0-9a-f-]{{16,}}'))"
-    elif kind.endswith(("INT", "INTEGER")):
-        is_even = f"entropy({column}) > 0.9 * log2(greatest({distinct}, 1))"
-        shape = f"min({column}) IN (0, 1) AND max({column}) < 1.1 * {distinct} AND {is_even}"
-    else:
-        shape = "false"
-    return f"{distinct} > 32 AND {shape}"
 
 
 def repeating_columns(subject: Subject, names: list[str]) -> list[str]:
@@ -138,7 +121,7 @@ def _widened_metrics(as_asked: Result[Any], clustered: Result[Any]) -> list[tupl
     errors = {key: (before[key].std_error, row.std_error) for key, row in after.items() if key in before}
     ratios = {key: wide / narrow for key, (narrow, wide) in errors.items() if narrow and wide}
     resamples = {key: row.resamples for key, row in after.items()}
-    ascending = sorted(widenings(ratios, degrees, resamples), key=lambda widening: widening.factor)
+    ascending = sorted(find_widenings(ratios, degrees, resamples), key=lambda widening: widening.factor)
     largest = {widening.metric: widening.factor for widening in ascending}
     return [
         (metric, largest[metric], max(_units(row) for row in after.values() if row.metric == metric))

@@ -15,7 +15,7 @@ import numpy as np
 from duckboot.api.result import Result
 from duckboot.cells.population import named
 from duckboot.engine.execution import watched
-from duckboot.inference.clustering import codes
+from duckboot.ids.clustering import codes
 from duckboot.metrics.plan import plan
 from duckboot.request.remarks import NOT_CHECKED
 from duckboot.sources import Source

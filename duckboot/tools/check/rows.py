@@ -3,8 +3,8 @@
 from typing import Any
 
 from duckboot.api.result import Result
-from duckboot.cells.ids import is_named_id
 from duckboot.cells.population import named
+from duckboot.ids.columns import is_named_id
 from duckboot.report.wording import figure, label
 from duckboot.results.rows import Interval
 from duckboot.support.quoting import identifier

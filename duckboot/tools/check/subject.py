@@ -10,10 +10,9 @@ import duckdb
 from duckboot.api import verbs
 from duckboot.api.result import Result
 from duckboot.cells.clauses import statement
-from duckboot.cells.ids import is_label, is_named_id, is_named_measure, spoken_for
 from duckboot.cells.population import rows
 from duckboot.engine.execution import watched
-from duckboot.engine.id_screen import unreadable
+from duckboot.ids.columns import columns_in_use, is_label, is_named_id, is_named_measure, unreadable_columns
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
@@ -41,13 +40,13 @@ class Subject:
         """The type of each of the source's columns, but for duckboot's own and those of a file that cannot be read."""
         relation = self.connection.sql(f"FROM {self.source.sql}")
         pairs = zip(relation.columns, relation.types, strict=True)
-        faulty = unreadable(self.connection, self.source, relation.columns)
+        faulty = unreadable_columns(self.connection, self.source, relation.columns)
         return {name: str(kind) for name, kind in pairs if not name.startswith("duckboot_") and name not in faulty}
 
     @cached_property
     def spare_columns(self) -> dict[str, str]:
         """The types of the columns that have no part in the request, and so could be given one."""
-        taken = spoken_for(self.spec)
+        taken = columns_in_use(self.spec)
         return {name: kind for name, kind in self.types.items() if name.lower() not in taken}
 
     @cached_property

@@ -1,0 +1,122 @@
+"""Which columns may be ids. Every interface, the warehouses and `check` go by these rules."""
+
+import re
+from collections.abc import Mapping
+
+import duckdb
+
+from duckboot.metrics import syntax
+from duckboot.metrics.groups import grouping
+from duckboot.metrics.plan import plan
+from duckboot.request.spec import Spec
+from duckboot.sources import Source
+from duckboot.support.quoting import identifier, literal
+from duckboot.support.stopping import can_fail
+
+_KEYS = "id uid uuid guid key userid customerid sessionid clientid visitorid".split()
+_ENTITIES = """account buyer classroom client clinic cluster company cookie customer device driver email employee
+    hospital household member participant patient person player respondent school seller session shop store student
+    subject user username visitor""".split()
+_MEASURES = """age amount cents cost count day days hour level minute month n num per percent price qty quantity rank
+    score second seconds time total week year""".split()
+
+# Python and DuckDB both read these patterns. A name is matched in lower case, with camelCase parted by underscores.
+_HUMP = "([a-z])([A-Z])"
+_ID_NAME = f"(^|[^a-z])({'|'.join(_KEYS)}|({'|'.join(_ENTITIES)})([^a-z]+(no|number|code|name|hash))?)[^a-z]*$"
+
+
+def assumes_independence(spec: Spec) -> bool:
+    """Return True if rows are resampled one by one, though the request does not say that they may be."""
+    return not (spec.clusters or spec.sampling.independent or spec.sampling.frequency or spec.inference.future)
+
+
+def candidates(spec: Spec, types: Mapping[str, str]) -> list[str]:
+    """Return the columns that are named like ids, and have no other part in the request. `types` are DuckDB's."""
+    ids = [name for name, kind in types.items() if is_named_id(name, kind) and not name.startswith("duckboot_")]
+    taken = columns_in_use(spec) if ids else set()
+    return [name for name in ids if name.lower() not in taken]
+
+
+def is_candidate_sql(spec: Spec, name: str) -> str:
+    """Return a SQL condition that the text `name` is a candidate's name, for a statement that must find them itself.
+
+    It cannot see a column's type, so `is_named_id` has the last word on what it picks.
+    """
+    parted = rf"lower(regexp_replace({name}, '{_HUMP}', '\1_\2', 'g'))"
+    taken = ", ".join(map(literal, sorted(columns_in_use(spec))))
+    return f"(regexp_matches({parted}, '{_ID_NAME}') AND NOT list_contains([{taken}], lower({name})))"
+
+
+def columns_in_use(spec: Spec) -> set[str]:
+    """Return the columns, in lower case, that an option names, and the ids that a metric takes as numbers."""
+    names = [*spec.sampling.strata, *spec.inference.covariates, spec.population.variant, spec.sampling.weight]
+    # An id that an expression reads, as `user_id % 2` does, may still repeat within a group.
+    for group in (grouping(spec, entry) for entry in spec.population.by):
+        names += [group.name] if group.expression is None else syntax.column_path(group.expression)[:1]
+    names += [name for name in plan(spec).layout.source_columns("DOUBLE") if re.search(_ID_NAME, _snake_case(name))]
+    return {name.lower() for name in names if name}
+
+
+def is_named_id(name: str, kind: str) -> bool:
+    """Return True if a column's name and DuckDB type are those of an id.
+
+    A name that ends in a key, as `user_id` does, is believed even of a column that was read as floating-point numbers.
+    One that ends in an entity must be of labels, and must not be a measure such as `orders_per_user`.
+    """
+    if not re.search(_ID_NAME, _snake_case(name)):
+        return False
+    if _words(name)[-1] in _KEYS:
+        return is_label(kind) or bool(re.fullmatch(r"DOUBLE|BLOB|DECIMAL\(\d+,\s*0\)", kind))
+    return is_label(kind) and not is_named_measure(name)
+
+
+def is_named_measure(name: str) -> bool:
+    """Return True if a column's name has a word such as `count` or `price`, and so holds amounts."""
+    return any(word in _MEASURES for word in _words(name))
+
+
+def is_label(kind: str) -> bool:
+    """Return True if a DuckDB type is text or whole numbers, and so can label things."""
+    return bool(re.fullmatch(r"VARCHAR.*|ENUM.*|UUID|U?(INTEGER|[A-Z]+INT)", kind))
+
+
+def has_id_values_sql(column: str, kind: str) -> str:
+    """Return a SQL aggregate that is true if a column's values look like ids, whatever its name. Only `check` asks.
+
+    There must be more of them than a month has days. Text must be codes such as u17, or long hashes. Whole numbers must
+    count from 0 or 1 with under a tenth missing, and be used about evenly, which counts of things are not.
+    """
+    distinct = f"count(DISTINCT {column})"
+    if kind == "VARCHAR":
+        shape = rf"bool_and(regexp_full_match({column}, '[A-Za-z_-]+\d[\w-]*|[0-9a-f-]{{16,}}'))"
+    elif kind.endswith(("INT", "INTEGER")):
+        is_even = f"entropy({column}) > 0.9 * log2(greatest({distinct}, 1))"
+        shape = f"min({column}) IN (0, 1) AND max({column}) < 1.1 * {distinct} AND {is_even}"
+    else:
+        shape = "false"
+    return f"{distinct} > 32 AND {shape}"
+
+
+def unreadable_columns(connection: duckdb.DuckDBPyConnection, source: Source, names: list[str]) -> list[str]:
+    """Return those of a file's columns that stop any statement which reads them, since a value does not fit the type.
+
+    A check must leave them alone, or it would cost the user a result that does not need them.
+    """
+    if not can_fail(source.sql):
+        return []
+    unreadable = []
+    for name in names:
+        try:
+            with connection.cursor() as cursor:
+                cursor.execute(f"SELECT max(hash({identifier(name)})) FROM {source.sql}").fetchall()
+        except duckdb.Error:
+            unreadable.append(name)
+    return unreadable
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(_HUMP, r"\1_\2", name).lower()
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[a-z]+", _snake_case(name))
