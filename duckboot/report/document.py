@@ -4,38 +4,14 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import pyarrow as pa
 
-from duckboot.notes import Note
 from duckboot.report import formats, markdown
 from duckboot.report.readout import Readout
-from duckboot.report.sheet import Sheet
+from duckboot.report.sheet import Exhibit
 from duckboot.results.result_rows import ResultRows
-
-
-@dataclass(frozen=True)
-class Exhibit:
-    """An Exhibit is one result, or any Arrow table, among those that a command reports.
-
-    `checks` are notes on a result's assumptions, from checks made outside it. A table with a `sheet` is shown to people
-    as that sheet.
-    """
-
-    rows: ResultRows[Any] | pa.Table
-    name: str | None = None
-    title: str | None = None
-    checks: Sequence[Note] = ()
-    sheet: Sheet | None = None
-
-    @property
-    def heading(self) -> str | None:
-        return self.title or self.name
-
-    @property
-    def table(self) -> pa.Table:
-        return self.rows.to_arrow() if isinstance(self.rows, ResultRows) else self.rows
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
 
 from duckboot.notes import Note
 from duckboot.report.pictures.chapters import chapters
@@ -9,6 +12,7 @@ from duckboot.report.pictures.shapes import Chapter, Forest
 from duckboot.report.readout import Readout
 from duckboot.report.sections import Footnote
 from duckboot.report.summary import Summary
+from duckboot.results.result_rows import ResultRows
 
 
 @dataclass(frozen=True)
@@ -56,3 +60,26 @@ def _glossary(readout: Readout, pictured: Sequence[Chapter]) -> str:
     elif readout.by:
         sentences.append("Chance alone spreads estimates apart. Whether two groups really differ takes a comparison.")
     return " ".join(sentences)
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """An Exhibit is one result, or any Arrow table, among those that a command reports.
+
+    `checks` are notes on a result's assumptions, from checks made outside it. A table with a `sheet` is shown to people
+    as that sheet.
+    """
+
+    rows: ResultRows[Any] | pa.Table
+    name: str | None = None
+    title: str | None = None
+    checks: Sequence[Note] = ()
+    sheet: Sheet | None = None
+
+    @property
+    def heading(self) -> str | None:
+        return self.title or self.name
+
+    @property
+    def table(self) -> pa.Table:
+        return self.rows.to_arrow() if isinstance(self.rows, ResultRows) else self.rows

@@ -14,11 +14,10 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from duckboot import __version__
-from duckboot.report.document import Exhibit
 from duckboot.report.page import geometry
 from duckboot.report.pictures.shapes import Chapter, Chart, TextTable
 from duckboot.report.readout import Readout, side_by_side
-from duckboot.report.sheet import Sheet, sheet_of
+from duckboot.report.sheet import Exhibit, Sheet, sheet_of
 from duckboot.report.wording import Sentence, isolate_name, visible
 from duckboot.request.errors import counted
 from duckboot.results.result_rows import ResultRows

@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from duckboot.notes import Note
-from duckboot.report.document import Exhibit
 from duckboot.report.pictures.chapters import chapters, picture_of
 from duckboot.report.pictures.forests import forest_plot
 from duckboot.report.pictures.scales import number_scale
@@ -22,7 +21,7 @@ from duckboot.report.plots.drawing import MOST_LABELS, draw_pictures, given_axes
 from duckboot.report.plots.lettering import for_readers_fonts
 from duckboot.report.readout import Readout
 from duckboot.report.sections import Section
-from duckboot.report.sheet import Sheet
+from duckboot.report.sheet import Exhibit, Sheet
 from duckboot.report.summary import Summary
 from duckboot.request.errors import DuckbootError, UsageError, suggestion
 from duckboot.results.result_rows import ResultRows
