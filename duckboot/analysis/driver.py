@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from duckboot.analysis.design import effort
 from duckboot.analysis.design.arms import Arm
-from duckboot.analysis.design.batches import Batch, batches_of, in_agreeing_parts
-from duckboot.analysis.design.contrasts import Labels, MetricArms
-from duckboot.analysis.design.designs import scheme_for, shared
-from duckboot.analysis.design.resampled import Resampled
+from duckboot.analysis.design.batches import Batch, batches_of, run_in_agreeing_parts, with_affordable_resamples
+from duckboot.analysis.design.contrasts import ArmLabels, MetricArms
+from duckboot.analysis.design.designs import choose_scheme, count_shared_units
+from duckboot.analysis.design.resampled import ResampledArms
 from duckboot.analysis.forecast.forecasts import SeriesAnalysis
 from duckboot.analysis.forecast.history import Calendars
 from duckboot.analysis.job import Group, Job
@@ -32,12 +31,14 @@ def analyse(job: Job, cells: Cells, keep: bool = False) -> dict[int, Group]:
     groups: dict[int, Group] = {}
     series = partial(SeriesAnalysis, calendars=Calendars(), keep=keep)
     for batch in batches_of(job, cells):
-        records = batch.records()
+        records = batch.describe_groups()
         groups |= zip(batch.seeds.groups, records, strict=True)
         for position, metric in enumerate(job.plan.metrics):
             for part in batch.parts(_groups_at_once(job, metric)):
                 smaller_batch = batch.of_groups(part)
-                analysis = MetricAnalysis(effort.fitted(job, metric, smaller_batch), metric, position, series)
+                analysis = MetricAnalysis(
+                    with_affordable_resamples(job, metric, smaller_batch), metric, position, series
+                )
                 _add_answers(analysis, smaller_batch, groups, keep)
     return groups
 
@@ -60,7 +61,7 @@ def _add_answers(analysis: "MetricAnalysis", batch: Batch, groups: dict[int, Gro
     work_per_group = 1 / len(analysis.job.plan.metrics) / max(len(batch.contrasts), 1)
     for labels in batch.contrasts:
 
-        def analyse_part(part: tuple[int, ...], labels: Labels = labels) -> None:
+        def analyse_part(part: tuple[int, ...], labels: ArmLabels = labels) -> None:
             arms = arms_of_part(part)
             for output in analysis.answers(arms, labels, work_per_group * len(part)):
                 for group, answer in zip(arms.batch.seeds.groups, output.by_group, strict=True):
@@ -68,7 +69,7 @@ def _add_answers(analysis: "MetricAnalysis", batch: Batch, groups: dict[int, Gro
                     if not keep:
                         answer.replicates = None
 
-        in_agreeing_parts(analyse_part, len(batch))
+        run_in_agreeing_parts(analyse_part, len(batch))
 
 
 @dataclass(frozen=True)
@@ -95,30 +96,30 @@ class MetricAnalysis:
         inside = MetricArms(self.job, self.metric, chosen.samples, chosen.seeds)
         return BatchArms(chosen, inside, MetricArms(self.job, self.metric, chosen.rest, chosen.seeds.numbered(1)))
 
-    def answers(self, batch_arms: BatchArms, labels: Labels, work: float) -> list[Answers[Any]]:
+    def answers(self, batch_arms: BatchArms, labels: ArmLabels, work: float) -> list[Answers[Any]]:
         """Return the finished rows of each of the metric's outputs, for the arms with these labels.
 
         `work` is how many groups' work this is, for the progress bar. Arms that can have no interval are not resampled,
         and their rows keep just the estimates and the reason.
         """
         job, inside = self.job, batch_arms.inside
-        shared_units = shared(job, [inside.samples[label] for label in labels])
+        shared_units = count_shared_units(job, [inside.samples[label] for label in labels])
         paired = bool(shared_units)
         contrast = inside.contrast(labels, paired)
-        arms, scheme = contrast.arms, scheme_for(job, contrast.arms, paired)
+        arms, scheme = contrast.arms, choose_scheme(job, contrast.arms, paired)
         if job.spec.models_series and (forecasts := self.series(arms[0], self.position).answers()):
             job.advance(work)
             return forecasts
-        notes = [*(arm.obstacle for arm in arms if arm.obstacle), *contrast.notes]
+        notes = [*(arm.arm_blocker for arm in arms if arm.arm_blocker), *contrast.notes]
         group_notes = [*cautions.shared_unit_notes(arms, shared_units), *cautions.data_notes(arms)]
         outputs = start_rows(arms, self.position, scheme)
         for answers in outputs:
             answers.add_notes(notes)
             answers.add_group_notes(group_notes)
-        if any(arm.obstacle for arm in arms) or any(note.flag == "invalid_design" for note in notes):
+        if any(arm.arm_blocker for arm in arms) or any(note.flag == "invalid_design" for note in notes):
             job.advance(work)
         else:
-            rows = AggregateRows(Resampled.of(job, [contrast], scheme, paired, work), shared_units)
+            rows = AggregateRows(ResampledArms.of(job, [contrast], scheme, paired, work), shared_units)
             for output, answers in enumerate(outputs):
                 rows.fill(answers, output)
         if len(labels) > 1 and set(labels) <= set(batch_arms.rest.samples):

@@ -110,7 +110,7 @@ class Balance:
 
 
 @dataclass(frozen=True, slots=True)
-class Outlook:
+class InterimEstimate:
     """What a look's row needs, besides its own figures, in order to allow for the other looks."""
 
     far_bounds: Sequence[float]  # of the difference
@@ -135,9 +135,9 @@ class Answer(Generic[R]):
     fan: Fan | None = None  # in the first row of a forecast
     simulated: bool = True  # whether its p-value has Monte Carlo noise
     balance: Sequence[Balance] = ()
-    outlook: Outlook | None = None
+    interim: InterimEstimate | None = None
     direction: float = 0  # of the difference at the look that gave its sequential p-value
-    depths: Integers | None = None  # how extreme each joint resample is, where rows must hold together
+    tail_ranks: Integers | None = None  # how extreme each joint resample is, where rows must hold together
     rare: Sequence[Events | None] = (None, None)  # where arms are ranked, each independent one's events, if few
 
 

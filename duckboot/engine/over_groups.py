@@ -204,8 +204,8 @@ def _aggregate_row(joint: JointResamples, address: Address) -> Interval:
     estimate = float(arm.statistic.estimate[0, 0])
     row = blank_row(joint.job.spec.inference)
     row.estimate, row.units = estimate if np.isfinite(estimate) else None, int(arm.units[0])
-    if arm.obstacle:
-        row.add(arm.obstacle)
+    if arm.arm_blocker:
+        row.add(arm.arm_blocker)
     for comparison in rows:
         if address.arm in (comparison.variant, comparison.control) and comparison.std_error is not None:
             for note in comparison.notes:

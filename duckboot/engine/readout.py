@@ -200,7 +200,7 @@ class FinishedRun:
             return [self._lone_replicates]
         assert self.draws is not None
         groups = list(dict.fromkeys(group for group, _ in self.answers))
-        by_group = self.draws.scheduler.map(self.draws.resamples().of_group, groups)
+        by_group = self.draws.scheduler.map(self.draws.resamples().group_replicates, groups)
         return [row.replicates if row else None for rows in by_group for row in rows]
 
     @property

@@ -2,8 +2,7 @@
 
 - labels.py: the arms' order, and which one is the control.
 - periods.py: whether units are dates or arms are periods, and a total's empty periods.
-- batches.py: groups that are worked out at once.
-- effort.py: how many resamples a costly metric gets.
+- batches.py: groups that are worked out at once, and how many resamples a costly metric gets.
 - statistics.py: a metric bound to one sample.
 - arms.py: one arm's data, and what would block its interval.
 - contrasts.py: the arms of one result row, made comparable.
@@ -12,6 +11,6 @@
 - summaries.py: what an arm's data says of its metric, which replicates cannot show.
 - resampled.py: drawing a result row's own resamples.
 - permutations.py: the permutation test.
-- circle.py: resamples that show how daily looks correlate.
+- look_correlation.py: resamples that show how daily looks correlate.
 - joint.py: resamples that all the rows share.
 """

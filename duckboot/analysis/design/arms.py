@@ -50,7 +50,7 @@ def sort_cells(job: Job, sample: Sample, metrics: list[Metric], keyed: bool) -> 
 class Arm:
     """One arm's cells in a batch of groups, with a metric and its covariates bound to them.
 
-    `whole` has all the arm's cells, and `sample` those that are resampled. `obstacle` says why the arm can have no
+    `whole` has all the arm's cells, and `sample` those that are resampled. `arm_blocker` says why the arm can have no
     interval, if it cannot. Making an arm splits a batch whose groups differ in that.
     """
 
@@ -76,9 +76,9 @@ class Arm:
         self.waits = bool(metric.eligible) and not sample.length  # whether no unit's window has closed yet
         if self.statistic.is_total and not self.waits:
             self.units = self.sample.units
-        self.obstacle = Note("windows_still_open") if self.waits else self.obstacle_apart_from(None)
+        self.arm_blocker = Note("windows_still_open") if self.waits else self.blocker_apart_from(None)
 
-    def obstacle_apart_from(self, fault: str | None) -> Note | None:
+    def blocker_apart_from(self, fault: str | None) -> Note | None:
         """Return why the arm can have no interval, or None if it can, overlooking an estimator's fault of this code."""
         return self._blocker_in_values(fault) or self._blocker_in_design()
 
@@ -123,7 +123,7 @@ class Arm:
         """Return what a reader of one of the metric's outputs needs to know, if anything."""
         return self.statistic.estimators[0].remark(output)
 
-    def hindrance(self, output: int, distribution: Distribution, summary: MetricSummary) -> Note | None:
+    def output_blocker(self, output: int, distribution: Distribution, summary: MetricSummary) -> Note | None:
         """Return why one of the metric's outputs can have no interval, though the others may, or None if it can."""
         if fault := self.statistic.estimators[0].undefined(output, self.statistic.names[output]):
             return Note(fault.code, arm=self.label, reason=fault.reason)

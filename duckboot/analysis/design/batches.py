@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from duckboot.analysis.design import labels, periods
-from duckboot.analysis.design.contrasts import Labels
+from duckboot.analysis.design.contrasts import ArmLabels
 from duckboot.analysis.job import Group, Job
+from duckboot.metrics.plan import Metric
 from duckboot.resampling.batch import GroupsDiffer
 from duckboot.resampling.seeds import Seeds
 from duckboot.samples.cells import Cells
@@ -17,7 +18,7 @@ from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
 
 
-def in_agreeing_parts(work: Callable[[tuple[int, ...]], None], groups: int) -> None:
+def run_in_agreeing_parts(work: Callable[[tuple[int, ...]], None], groups: int) -> None:
     """Call `work` on the positions of all the groups at once and, wherever it finds that they differ, on parts of them.
 
     This is the only place that catches GroupsDiffer. `work` starts afresh on each part, so it must leave nothing behind
@@ -46,11 +47,13 @@ class Batch:
         return len(self.unlabelled)
 
     @property
-    def contrasts(self) -> list[Labels]:
+    def contrasts(self) -> list[ArmLabels]:
         """Return the labels of the arms in each of a metric's result rows."""
         if not self.job.study.has_arms:
             return [(None,)]
-        return [*labels.pairs(self.job.spec, [name for name in self.samples if name is not None])]
+        return [
+            *labels.variant_control_pairs(self.job.spec.decision, [name for name in self.samples if name is not None])
+        ]
 
     def parts(self, most: int) -> list[Sequence[int]]:
         """Return the positions of the groups, in parts of at most so many whose resamples have one kind of design.
@@ -81,12 +84,12 @@ class Batch:
         rest = {name: sample.of_groups(chosen) for name, sample in self.rest.items()}
         return Batch(self.job, self.seeds.of_groups(chosen), samples, rest, self.unlabelled[chosen])
 
-    def records(self) -> list[Group]:
+    def describe_groups(self) -> list[Group]:
         """Return a `Group` for each group, with no result rows yet, that holds what the checks need of its arms."""
         if not self.job.study.has_arms:
             return [Group([]) for _ in range(len(self))]
         described: dict[int, Group] = {}
-        in_agreeing_parts(
+        run_in_agreeing_parts(
             lambda part: described.update(zip(part, self.of_groups(part)._describe_arms(), strict=True)), len(self)
         )
         return [described[position] for position in range(len(self))]
@@ -94,7 +97,10 @@ class Batch:
     def _describe_arms(self) -> list[Group]:
         """Return each group's counts of its arms' units and rows, for a batch whose arms are all periods or all not."""
         spec, samples, names = self.job.spec, list(self.samples.values()), list(map(str, self.samples))
-        are_periods, share_periods = periods.are_periods(spec, samples), periods.arms_share_periods(spec, samples)
+        are_periods, share_periods = (
+            periods.are_periods(spec.decision, samples),
+            periods.arms_share_periods(spec, samples),
+        )
         units = [sample.units.astype(int).tolist() for sample in samples]
         rows = [arm.total(self.job.plan.rows).round().astype(int).tolist() for arm in samples] if share_periods else []
         estimated_from = np.zeros(len(self), int)
@@ -127,7 +133,7 @@ def batches_of(job: Job, cells: Cells) -> Iterator[Batch]:
         sample = Sample.of(cells, everyone, index, np.diff(cells.offsets), job.counts, None)
         yield Batch(job, job.seeds(cells.groups), {None: sample}, {}, np.zeros(count))
         return
-    labels.check(job.spec, [name for name in cells.labels if name is not None])
+    labels.check_labels(job.spec, [name for name in cells.labels if name is not None])
     arms = _CellsByArm(job, _fill_missing_covariates(job, cells))
     by_arms_present: dict[bytes, list[int]] = defaultdict(list)
     for group, sizes in enumerate(arms.sizes):
@@ -136,7 +142,7 @@ def batches_of(job: Job, cells: Cells) -> Iterator[Batch]:
         groups = groups[np.lexsort(arms.sizes[groups, 0].T)]  # those of one size share their draws
         inside = arms.samples(groups, in_rest=False)
         unlabelled = inside.pop(None).total(job.plan.rows) if None in inside else np.zeros(len(groups))
-        order = labels.in_order(map(str, inside))
+        order = labels.sort_labels(map(str, inside))
         if (turns := cells.turns) is not None:
             order = labels.sort_periods(sorted(order, key=lambda name: turns[inside[name].index[0, 0]]))
         rest = arms.samples(groups, in_rest=True) if job.study.has_segments else {}
@@ -188,3 +194,49 @@ def _fill_missing_covariates(job: Job, cells: Cells) -> Cells:
             means = np.where(present > 0, np.add.reduceat(numbers[value], starts) / present, 0)
             numbers[value] = numbers[value] + numbers[missing] * means[cells.owners]
     return replace(cells, numbers=numbers)
+
+
+# How many resamples a costly metric gets, when the request leaves that open.
+
+
+_FULL_GROUPS = 10  # past this many, the groups share the work of this many
+# Ranks are rough below 2,000 resamples, and the cheap bootstrap gains next to nothing from more than 90.
+_COUNTS = (5_000, 2_000, 90, 30)
+_RANKED_COUNTS = (5_000, 2_000, 1_000, 500, 200)
+_FEWEST_WITH_COVARIATES = 90  # since their coefficients are fitted to the replicates
+_AT_EACH_LOOK = 500  # whatever its size, since looks pair their replicates, and a later one must move none before it
+_BEYOND_A_BOUND = 5  # replicates, at the least, where the bounds are ranks
+
+
+def with_affordable_resamples(job: Job, metric: Metric, batch: Batch) -> Job:
+    """Return the job with the number of resamples that a metric can afford in the batch's one group.
+
+    Only a costly metric gets fewer, and only if the user left the number open. It follows from sizes alone, never from
+    the clock or from the other metrics, so a result can be repeated.
+    """
+    spec, inference = job.spec, job.spec.inference
+    # A forecast's resamples are paths of a model, and never evaluate the metric.
+    if not metric.costly or inference.resamples_given or inference.exact or spec.models_series:
+        return job
+    fewest_ranked = max(_RANKED_COUNTS[-1], math.ceil(round(_BEYOND_A_BOUND / inference.tail, 6)))
+    if spec.population.sequential:
+        return job.with_resamples(min(max(_AT_EACH_LOOK, fewest_ranked), inference.resamples))
+    budget = spec.tuning.costly_work * min(1, _FULL_GROUPS / job.groups)
+    affordable = budget / max(_work_of_one_resample(job, metric, batch), 1)
+    if affordable >= inference.resamples:
+        return job
+    counts: tuple[int, ...] = _COUNTS
+    fewest = _FEWEST_WITH_COVARIATES if metric.covariates else _COUNTS[-1]
+    if spec.needs_ranks:
+        counts, fewest = _RANKED_COUNTS, fewest_ranked
+    chosen = max([fewest, *(count for count in counts if count <= affordable)])
+    return job.with_resamples(min(chosen, inference.resamples))
+
+
+def _work_of_one_resample(job: Job, metric: Metric, batch: Batch) -> float:
+    """Return the cost, in rows copied, of resampling every arm once. A future sample is a second resample."""
+    work = 0.0
+    for sample in (*batch.samples.values(), *batch.rest.values()):
+        arm_work = sum(term.work(sample, job.plan.rows) for term in metric.terms)
+        work += arm_work * (1 + (job.spec.inference.future or 0) / max(sample.units[0], 1))
+    return work

@@ -21,7 +21,7 @@ from duckboot.samples.sample import Sample, combine_arms
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
-Labels = tuple[str | None, ...]  # a variant's label and its control's, or None alone
+ArmLabels = tuple[str | None, ...]  # a variant's label and its control's, or None alone
 T = TypeVar("T")
 
 
@@ -72,7 +72,7 @@ class MetricArms:
     _control: Arm | None = field(default=None, init=False)  # the last one, which the next variant may meet as it is
     _memo: Memo = field(default_factory=Memo, init=False)
 
-    def contrast(self, labels: Labels, keyed: bool, outputs: tuple[str, ...] | None = None) -> Contrast:
+    def contrast(self, labels: ArmLabels, keyed: bool, outputs: tuple[str, ...] | None = None) -> Contrast:
         """Return the arms with these labels, with one mix of strata, the same caps and the same outputs.
 
         `keyed` keeps each unit's cell apart. `outputs` are the names that a Python function's values must have.

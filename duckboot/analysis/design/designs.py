@@ -30,7 +30,7 @@ _SHORT_SERIES = 5000  # periods up to which the cosine waves may show more varia
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class PreparedDesign:
     """A design that is ready to be drawn, with what a result row needs to say of it."""
 
     design: Design
@@ -44,7 +44,7 @@ class Part:
         return Linearisation(self.design, self.skip_jackknife)
 
 
-def scheme_for(job: Job, arms: list[Arm], paired: bool = False) -> str:
+def choose_scheme(job: Job, arms: list[Arm], paired: bool = False) -> str:
     """Return the scheme by which these arms' resamples are drawn: the user's, or else the one that suits the data.
 
     A series needs blocks. A total needs Poisson weights if its number of units is itself down to chance, and a
@@ -69,12 +69,12 @@ def _count_is_random(job: Job, sample: Sample, paired: bool) -> bool:
     """
     if job.study.is_stratified_sample:
         return False
-    if not periods.dated(job.spec, sample):
+    if not periods.units_are_dates(job.spec.sampling, sample):
         return True
-    return job.study.has_arms and not paired and periods.randomised(job.spec, periods.all_arms(sample))
+    return job.study.has_arms and not paired and periods.is_randomised(job.spec.decision, periods.all_arms(sample))
 
 
-def shared(job: Job, samples: list[Sample]) -> int:
+def count_shared_units(job: Job, samples: list[Sample]) -> int:
     """Return how many units or periods recur among the samples. A group in which any do is split off from its batch."""
     if not job.study.has_clusters or len(samples) < 2:
         return 0
@@ -85,7 +85,7 @@ def shared(job: Job, samples: list[Sample]) -> int:
     return int(only_group(recurs).sum()) if uniform_or_split(recurs.any(axis=-1)) else 0
 
 
-def prepare_design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers) -> Part:
+def prepare_design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers) -> PreparedDesign:
     """Return the one design in which these arms are resampled for their result row.
 
     `paired` says that the arms share units, and `thin` has the strata that are drawn whole, with all their arms.
@@ -111,7 +111,7 @@ def prepare_design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: I
     if scheme == "bayesian" and has_strata and _units_per_stratum(design) < _FEW_FOR_BAYES:
         reason = "Bayesian weights vary too little in strata this small. Leave [[scheme]] out."
         notes = [*notes, Note("invalid_design", reason=reason)]
-    return Part(design, rule.random_count, empty, notes, few_resamples(inference.resamples, inference.tail))
+    return PreparedDesign(design, rule.random_count, empty, notes, few_resamples(inference.resamples, inference.tail))
 
 
 def _draw_rule(job: Job, arm: Arm, scheme: str, paired: bool) -> DrawRule:
@@ -131,7 +131,7 @@ def _needs_layout(job: Job, arm: Arm, rule: DrawRule) -> bool:
     units are, unless their sizes matter or single units stand among them.
     """
     sample = arm.sample
-    if job.study.needs_layout or (rule.fixed_total and periods.dated(job.spec, sample)):
+    if job.study.needs_layout or (rule.fixed_total and periods.units_are_dates(job.spec.sampling, sample)):
         return True
     if not sample.pooled:
         return False

@@ -12,7 +12,7 @@ import numpy as np
 
 from duckboot.analysis.design.arms import Arm, cells_to_resample, sort_cells
 from duckboot.analysis.design.batches import batches_of
-from duckboot.analysis.design.contrasts import Contrast, Labels, MetricArms
+from duckboot.analysis.design.contrasts import ArmLabels, Contrast, MetricArms
 from duckboot.analysis.design.designs import adjust_weights, design_on_layout, scale_to_future
 from duckboot.analysis.design.layouts import DrawRule, Layout, Placement, lay_out_jointly
 from duckboot.analysis.design.resampled import adjust_estimates
@@ -78,7 +78,7 @@ class JointResamples:
         self._places = _locate_cells(laid_out, {group: cells[group] for group in groups})
         self._sharing = _sharing(job, arms, self._layouts, any(answer.by_weights for answer in drawn))
 
-    def of_group(self, group: int) -> list[JointReplicates | None]:
+    def group_replicates(self, group: int) -> list[JointReplicates | None]:
         """Return the joint replicates of each of a group's result rows, or None for a row that was not resampled."""
         by_answer = self._forecast_replicates(group)
         for contrast, answers in self.contrasts(group):
@@ -210,6 +210,6 @@ def _is_drawn_by_weights(answer: Answer[Any]) -> bool:
     return answer.resampled and not answer.from_paths
 
 
-def _metric_and_arms(answer: Answer[Any]) -> tuple[int, Labels]:
+def _metric_and_arms(answer: Answer[Any]) -> tuple[int, ArmLabels]:
     row = answer.row
     return answer.metric, (row.variant, row.control) if hasattr(row, "variant") else (None,)

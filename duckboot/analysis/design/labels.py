@@ -6,7 +6,7 @@ from itertools import combinations
 
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, listing, too_many_arms
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Decision, Spec
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
 _PERIODS = {
@@ -16,7 +16,7 @@ _PERIODS = {
 }
 
 
-def in_order(labels: Iterable[str]) -> list[str]:
+def sort_labels(labels: Iterable[str]) -> list[str]:
     """Return the labels in order: numbers first, by their values, and then text."""
 
     def sort_key(label: str) -> tuple[bool, float, str]:
@@ -38,7 +38,7 @@ def sort_periods(labels: list[str]) -> list[str]:
     return sorted(labels, key=lambda label: re.sub(r"(?<![.\d])\d+", lambda digits: digits[0].zfill(20), label))
 
 
-def matching(wanted: str, labels: Iterable[str]) -> str | None:
+def find_label(wanted: str, labels: Iterable[str]) -> str | None:
     """Return the label that the user means, or None. A number matches however it is printed, as do true and false."""
     known = list(labels)
     if wanted in known:
@@ -47,22 +47,22 @@ def matching(wanted: str, labels: Iterable[str]) -> str | None:
     return next((each for each in known if number is not None and _number(each) == number), None)
 
 
-def control_among(spec: Spec, labels: Iterable[str]) -> str | None:
+def find_control(decision: Decision, labels: Iterable[str]) -> str | None:
     """Return the baseline's label: the one that the user named, or else one that reads 'control'; None if absent."""
-    if spec.decision.control is not None:
-        return matching(spec.decision.control, labels)
+    if decision.control is not None:
+        return find_label(decision.control, labels)
     return next((each for each in labels if each.strip().lower() == "control"), None)
 
 
-def pairs(spec: Spec, labels: list[str]) -> list[tuple[str, str]]:
+def variant_control_pairs(decision: Decision, labels: list[str]) -> list[tuple[str, str]]:
     """Return each (variant, control) to be compared, from the arms' labels in order.
 
     If all the pairs are compared, those with the baseline come first.
     """
-    if spec.decision.against == "previous":
+    if decision.against == "previous":
         return list(zip(labels[1:], labels, strict=False))
-    control = control_among(spec, labels)
-    if spec.decision.against == "all":
+    control = find_control(decision, labels)
+    if decision.against == "all":
         ordered = sorted(labels, key=lambda label: label != control)
         return [(later, earlier) for earlier, later in combinations(ordered, 2)]
     return [(label, control) for label in labels if control is not None and label != control]
@@ -79,7 +79,7 @@ def check_count(spec: Spec, arms: int) -> None:
         )
 
 
-def check(spec: Spec, labels: list[str]) -> None:
+def check_labels(spec: Spec, labels: list[str]) -> None:
     """Refuse labels that are too many, or that differ only in case or spaces, and so are likely to be one arm."""
     check_count(spec, len(labels))
     seen: dict[str, str] = {}

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from duckboot.analysis.design import labels
 from duckboot.cells.calendars import is_named_date
 from duckboot.notes import Note
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Decision, Sampling, Spec
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.calendars import infer_calendar, unlikely_gaps
 from duckboot.samples.sample import Sample
@@ -19,21 +19,21 @@ LEFT_OUT = "They were left out; if they really had nothing, add a row of zeros f
 _COUNTED = "They were counted as empty; if the group did not exist then, leave them out with [[where]]."
 
 
-def dated(spec: Spec, sample: Sample) -> bool:
+def units_are_dates(sampling: Sampling, sample: Sample) -> bool:
     """Return whether the `unit` column is a date, by its type or by its name."""
-    if len(spec.sampling.unit) != 1:
+    if len(sampling.unit) != 1:
         return False
-    return is_named_date(spec.sampling.unit[0]) or sample.dated
+    return is_named_date(sampling.unit[0]) or sample.dated
 
 
 def units_are_periods(spec: Spec, sample: Sample) -> bool:
     """Return whether the sample's units lie on a calendar: they are a series' periods, or dates."""
-    return bool(spec.sampling.time) or dated(spec, sample)
+    return bool(spec.sampling.time) or units_are_dates(spec.sampling, sample)
 
 
-def are_periods(spec: Spec, samples: list[Sample]) -> bool:
+def are_periods(decision: Decision, samples: list[Sample]) -> bool:
     """Return whether the arms are stretches of time, by their labels or because their dates do not overlap."""
-    if spec.decision.against == "previous" or all(labels.looks_like_period(arm.label or "") for arm in samples):
+    if decision.against == "previous" or all(labels.looks_like_period(arm.label or "") for arm in samples):
         return True
     if not all(arm.dated for arm in samples):
         return False
@@ -42,14 +42,14 @@ def are_periods(spec: Spec, samples: list[Sample]) -> bool:
     return all(earlier[1] < later[0] for earlier, later in pairwise(ranges))
 
 
-def randomised(spec: Spec, samples: list[Sample]) -> bool:
+def is_randomised(decision: Decision, samples: list[Sample]) -> bool:
     """Return whether chance is taken to have dealt the units to the arms.
 
     A `split` that the user gives settles it. Otherwise it is assumed, unless the arms are periods.
     """
-    if spec.decision.split is not None:
-        return spec.decision.split != "any"
-    return not are_periods(spec, samples)
+    if decision.split is not None:
+        return decision.split != "any"
+    return not are_periods(decision, samples)
 
 
 def arms_share_periods(spec: Spec, samples: list[Sample]) -> bool:
@@ -129,7 +129,7 @@ def _moments_of_other_arms(spec: Spec, samples: list[Sample]) -> Floats:
     There are none where chance dealt the periods to the arms, since an arm's total is then one over them all.
     """
     arms = all_arms(samples[0]) if spec.population.variant else []
-    if not arms or randomised(spec, arms):
+    if not arms or is_randomised(spec.decision, arms):
         return np.zeros(0)
     own_labels = {sample.label for sample in samples}
     return np.concatenate([[], *(only_group(arm.moments) for arm in arms if arm.label not in own_labels)])

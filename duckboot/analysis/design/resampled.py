@@ -8,7 +8,7 @@ import numpy as np
 from duckboot.analysis.design import layouts
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.design.contrasts import Contrast, Memo
-from duckboot.analysis.design.designs import Part, prepare_design
+from duckboot.analysis.design.designs import PreparedDesign, prepare_design
 from duckboot.analysis.design.summaries import summarise
 from duckboot.analysis.job import Job
 from duckboot.inference import auto, cuped
@@ -25,7 +25,7 @@ _MANY_RESAMPLES = 100_000  # past which a single group's work is large enough fo
 
 
 @dataclass
-class Resampled:
+class ResampledArms:
     """The arms of a result row with their designs. The resamples are drawn when they are first read."""
 
     job: Job
@@ -34,11 +34,11 @@ class Resampled:
     independent: bool  # whether the arms share no unit, period or stratum
     studentize: bool  # whether each resample gets a standard error of its own
     share: float  # how many groups' work it is, for the report of progress
-    parts: list[Part]  # one design for each arm, or a single one for them all
+    parts: list[PreparedDesign]  # one design for each arm, or a single one for them all
     memo: Memo
 
     @classmethod
-    def of(cls, job: Job, contrasts: list[Contrast], scheme: str, paired: bool, share: float) -> "Resampled":
+    def of(cls, job: Job, contrasts: list[Contrast], scheme: str, paired: bool, share: float) -> "ResampledArms":
         """Return the contrasts' arms with their designs. `paired` says that the arms share units.
 
         Arms that share units, thin strata or a cap are drawn in one design. Other arms each have their own.
@@ -72,7 +72,7 @@ class Resampled:
     def valid(self) -> bool:
         return all(note.flag != "invalid_design" for note in self.notes)
 
-    def part_of(self, arm: Arm) -> Part:
+    def part_of(self, arm: Arm) -> PreparedDesign:
         """Return the design in which an arm is drawn."""
         return self.parts[self.arms.index(arm)] if len(self.parts) > 1 else self.parts[0]
 
@@ -86,11 +86,11 @@ class Resampled:
         """Return what each arm's data says of one output."""
         return [outputs[output] for outputs in self._summaries]
 
-    def alone(self, output: int) -> list[Distribution]:
+    def arm_distributions(self, output: int) -> list[Distribution]:
         """Return each arm's own bootstrap distribution of one output, with no adjustment for covariates."""
         return self._distributions[output]
 
-    def adjusted(self, output: int) -> Estimates:
+    def adjusted_estimates(self, output: int) -> Estimates:
         """Return each arm's estimate of one output, adjusted for any covariates."""
         return adjust_estimates(self.estimates, self.arms, output)
 
@@ -101,9 +101,9 @@ class Resampled:
     @cached_property
     def _distributions(self) -> list[list[Distribution]]:
         outputs = range(len(self.arms[0].statistic.names))
-        return [[self.estimates.distribution(row) for row in rows_of(self.arms, output)] for output in outputs]
+        return [[self.estimates.distribution(row) for row in estimate_rows(self.arms, output)] for output in outputs]
 
-    def _bootstrap(self, part: Part) -> Bootstrap:
+    def _bootstrap(self, part: PreparedDesign) -> Bootstrap:
         """Return a design's resamples, which are drawn only once, and report the progress that they make."""
 
         def progress(done: float) -> None:
@@ -113,7 +113,7 @@ class Resampled:
             progress(1)
         return self.memo.recall(part, self.studentize, partial(self._draw, part, progress))
 
-    def _draw(self, part: Part, progress: Progress) -> Bootstrap:
+    def _draw(self, part: PreparedDesign, progress: Progress) -> Bootstrap:
         """Draw a design's resamples by the kind of bootstrap that the scheme and the interval method call for."""
         count = self.job.spec.inference.resamples
         if self.scheme == "wild":
@@ -127,7 +127,7 @@ class Resampled:
             return bootstrap.studentized_bootstrap(part.linearisation, count, progress)
         return Bootstrap(part.linearisation, bootstrap.draw_replicates(part.design, count, progress))
 
-    def _is_plain_mean(self, part: Part) -> bool:
+    def _is_plain_mean(self, part: PreparedDesign) -> bool:
         """Return whether a design is one arm's mean, ratio or total under default settings, which has a shortcut."""
         inference, design, metric = self.job.spec.inference, part.design, self.arms[0].metric
         if inference.method != "auto" or inference.exact or inference.future or self.job.study.needs_layout:
@@ -141,13 +141,13 @@ class Resampled:
         return self.scheme == usual_scheme and [stratum.scheme for stratum in design.strata] == [usual_scheme]
 
 
-def rows_of(arms: list[Arm], value: int) -> list[int]:
+def estimate_rows(arms: list[Arm], value: int) -> list[int]:
     """Return where each arm's `value` lies among the arms' estimates. Values count outputs, and then covariates."""
     width = len(arms[0].statistic.names) + len(arms[0].covariates)
     return [position * width + value for position in range(len(arms))]
 
 
-def adjusts(arm: Arm, output: int) -> bool:
+def is_adjusted(arm: Arm, output: int) -> bool:
     """Return whether an output is adjusted for covariates. Their means say nothing of a slope, so a slope is not."""
     is_slope = arm.metric.family == "regression" and arm.statistic.names[output] != "intercept"
     return bool(arm.covariates) and not is_slope
@@ -155,11 +155,11 @@ def adjusts(arm: Arm, output: int) -> bool:
 
 def adjust_estimates(estimates: Estimates, arms: list[Arm], output: int) -> Estimates:
     """Return each arm's estimate of one output, picked from all their values and adjusted for any covariates."""
-    if not adjusts(arms[0], output):
-        return estimates.select(rows_of(arms, output))
+    if not is_adjusted(arms[0], output):
+        return estimates.select(estimate_rows(arms, output))
     outputs = len(arms[0].statistic.names)
     values = [output, *range(outputs, outputs + len(arms[0].covariates))]
-    rows = sorted(row for value in values for row in rows_of(arms, value))
+    rows = sorted(row for value in values for row in estimate_rows(arms, value))
     return cuped.adjust_for_covariates(estimates.select(rows), np.array([arm.sample.units for arm in arms]))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duckboot.analysis.design.arms import Arm
-from duckboot.analysis.design.designs import Part
+from duckboot.analysis.design.designs import PreparedDesign
 from duckboot.analysis.design.statistics import MetricStatistic
 from duckboot.inference import formulas
 from duckboot.inference.distribution import MetricSummary, QuantileSummary
@@ -34,7 +34,9 @@ _MOSTLY_ALONE = 0.8  # the least number of buckets with events, for each event, 
 _VALUE_ROUNDING, _DERIVED_ROUNDING, _COUNT_ROUNDING = 1e-12, 1e-9, 1e-6
 
 
-def summarise(arm: Arm, part: Part, scheme: str, bootstrap: Callable[[Part], Bootstrap]) -> list[MetricSummary]:
+def summarise(
+    arm: Arm, part: PreparedDesign, scheme: str, bootstrap: Callable[[PreparedDesign], Bootstrap]
+) -> list[MetricSummary]:
     """Return a summary of each of an arm's outputs. Only a metric that we cannot see into calls on its `bootstrap`."""
     return _Summariser(arm, part, scheme).summaries(bootstrap)
 
@@ -42,7 +44,7 @@ def summarise(arm: Arm, part: Part, scheme: str, bootstrap: Callable[[Part], Boo
 class _Summariser:
     """The steps of `summarise`, with the findings that they share. Arrays have a value for each group."""
 
-    def __init__(self, arm: Arm, part: Part, scheme: str) -> None:
+    def __init__(self, arm: Arm, part: PreparedDesign, scheme: str) -> None:
         """Find what kind of data the arm has. This splits a batch whose groups differ in that."""
         self.arm, self.part, self.scheme = arm, part, scheme
         statistic, metric = arm.statistic, arm.metric
@@ -61,7 +63,7 @@ class _Summariser:
         self.events = self._events_of_share(self.trials) if self.trials else self._events_of_outcomes()
         self.label_counts = bare.label_counts() if bare else None
 
-    def summaries(self, bootstrap: Callable[[Part], Bootstrap]) -> list[MetricSummary]:
+    def summaries(self, bootstrap: Callable[[PreparedDesign], Bootstrap]) -> list[MetricSummary]:
         """Return a summary for each of the metric's outputs. They differ only in their effective numbers of units."""
         arm, metric, sample = self.arm, self.arm.metric, self.arm.sample
         signed = np.zeros(len(arm.units), bool)
@@ -229,7 +231,7 @@ class _Summariser:
             return self.arm.statistic.estimators[0].limits(low, high)
         return (low, high) if math.isfinite(high - low) else None
 
-    def _can_be_negative(self, bootstrap: Callable[[Part], Bootstrap]) -> NDArray[np.bool_] | bool:
+    def _can_be_negative(self, bootstrap: Callable[[PreparedDesign], Bootstrap]) -> NDArray[np.bool_] | bool:
         """Return whether the metric can be negative in each group, which decides how a lift is bounded.
 
         The metric's text is asked first, then its data, and only as a last resort its replicates.

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from duckboot.analysis.job import Answer, Outlook
+from duckboot.analysis.job import Answer, InterimEstimate
 from duckboot.inference import sequential
 from duckboot.request.spec import Inference
 from duckboot.results.rows import Comparison
@@ -35,7 +35,7 @@ def allow_for_looks(inference: Inference, planned_days: int, looks: Sequence[tup
     `looks` has each day with its answer, in order. A look's p-value becomes the least error rate at which it, or any
     look before it, would have crossed the boundary.
     """
-    tested = [(day, answer, answer.outlook) for day, answer in looks if answer.outlook]
+    tested = [(day, answer, answer.interim) for day, answer in looks if answer.interim]
     if not tested:
         return
     days, answers, outlooks = zip(*tested, strict=True)
@@ -52,10 +52,10 @@ def allow_for_looks(inference: Inference, planned_days: int, looks: Sequence[tup
         if rates[look] <= least_rate:
             least_rate, direction = float(rates[look]), _side(inference, answer.row)
         _widen(inference, answer.row, outlook, deviates[look], float(critical[look]))
-        answer.row.p_value, answer.direction, answer.outlook = least_rate, direction, None
+        answer.row.p_value, answer.direction, answer.interim = least_rate, direction, None
 
 
-def _correlation(answers: Sequence[Answer[Comparison]], outlooks: Sequence[Outlook]) -> Floats:
+def _correlation(answers: Sequence[Answer[Comparison]], outlooks: Sequence[InterimEstimate]) -> Floats:
     """Return the correlation between the looks' differences, as [look, look].
 
     Where units span days it is read from joint replicates. Where each row is a unit, a look adds independent rows to
@@ -73,7 +73,7 @@ def _side(inference: Inference, row: Comparison) -> float:
     return {"greater": 1, "less": -1}.get(inference.alternative, math.copysign(1, row.difference or 0))
 
 
-def _deviates_to_zero(inference: Inference, answer: Answer[Comparison], outlook: Outlook) -> float:
+def _deviates_to_zero(inference: Inference, answer: Answer[Comparison], outlook: InterimEstimate) -> float:
     """Return the look's own one-sided p-value as a normal deviate.
 
     Resamples cannot show a very small p-value. So if even the far bound leaves out zero, the bound is taken to go on
@@ -88,7 +88,7 @@ def _deviates_to_zero(inference: Inference, answer: Answer[Comparison], outlook:
     return float(-ndtri(min(row.p_value / inference.sides, _ALMOST_ONE)))
 
 
-def _widen(inference: Inference, row: Comparison, outlook: Outlook, to_zero: float, critical: float) -> None:
+def _widen(inference: Inference, row: Comparison, outlook: InterimEstimate, to_zero: float, critical: float) -> None:
     """Move a row's bounds out to the `critical` normal deviate of its look.
 
     A bound is known at up to four deviates: 0, where it is the estimate; the requested level; the far tail; and

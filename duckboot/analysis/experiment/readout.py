@@ -5,7 +5,7 @@ from collections import defaultdict
 from operator import itemgetter
 
 from duckboot.analysis.design import labels
-from duckboot.analysis.design.designs import scheme_for
+from duckboot.analysis.design.designs import choose_scheme
 from duckboot.analysis.job import Answer, Balance, Group, Job, by_look
 from duckboot.analysis.rows.answers import first_columns
 from duckboot.inference import diagnostics
@@ -30,7 +30,7 @@ def read_out(job: Job, groups: dict[int, Group], arm_units: dict[int, dict[str, 
         )
         raise DuckbootError(cause)
     if spec.verb == "compare":
-        control = _find_control(spec, labels.in_order({name for group in groups.values() for name in group.units}))
+        control = _find_control(spec, labels.sort_labels({name for group in groups.values() for name in group.units}))
         for look, look_groups in by_look(groups).items():
             _check_comparisons(job, look_groups, control, arm_units.get(look))
     rows = [answer.row for group in groups.values() for answer in group.answers]
@@ -61,7 +61,7 @@ def _check_comparisons(job: Job, groups: dict[int, Group], control: str | None, 
     # With heterogeneity, group 0 is the overall row, and already holds the units of all the segments.
     distinct = [groups[0]] if spec.population.heterogeneity else list(groups.values())
     seen = {name for group in distinct for name in group.units}
-    names = labels.in_order(seen if control is None else seen | {control})
+    names = labels.sort_labels(seen if control is None else seen | {control})
     if len(names) < 2:
         return
     _add_missing_arms(job, groups, names)
@@ -82,13 +82,13 @@ def _find_control(spec: Spec, names: list[str]) -> str | None:
 
     Raise an error if there are not two arms, or if a control is needed and none is among them.
     """
-    labels.check(spec, names)
+    labels.check_labels(spec, names)
     if len(names) < 2:
         held = f"only {listing(names)}" if names else "only NULL"
         raise DuckbootError(
             f"[[variant]] column {spec.population.variant!r} holds {held}, and a comparison needs two arms."
         )
-    control = labels.control_among(spec, names)
+    control = labels.find_control(spec.decision, names)
     if control is None and (spec.decision.against == "control" or spec.decision.control is not None):
         problem = (
             f"control {spec.decision.control!r} is not in" if spec.decision.control else "No arm reads 'control' in"
@@ -104,7 +104,7 @@ def _add_missing_arms(job: Job, groups: dict[int, Group], names: list[str]) -> N
     spec = job.spec
     for group in groups.values():
         if spec.decision.against != "previous":
-            pairs = labels.pairs(spec, names)
+            pairs = labels.variant_control_pairs(spec.decision, names)
         else:
             pairs = [] if group.answers else [(names[-1], names[-2])]
         for variant, baseline in pairs:
@@ -126,7 +126,7 @@ def _empty_comparison(job: Job, group: Group, position: int, variant: str, contr
     metric = job.plan.metrics[position]
     output = metric.outputs[0] if len(metric.outputs) == 1 else ""
     row = Comparison(
-        **first_columns(job.spec.inference, metric, output, scheme_for(job, [])), variant=variant, control=control
+        **first_columns(job.spec.inference, metric, output, choose_scheme(job, [])), variant=variant, control=control
     )
     row.variant_units, row.control_units = (group.units.get(name, 0) for name in (variant, control))
     row.add(Note("no_data", arm=control if variant in group.units else variant))
@@ -180,7 +180,7 @@ def _planned_shares(decision: Decision, units: dict[str, int]) -> dict[str, floa
     """Return each arm's planned share, by its label: those of `split`, or equal ones. They need not add up to 1."""
     if not isinstance(decision.split, dict):
         return dict.fromkeys(units, 1.0)
-    shares = {labels.matching(name, units) or name: share for name, share in decision.split.items()}
+    shares = {labels.find_label(name, units) or name: share for name, share in decision.split.items()}
     if missing := [name for name in units if name not in shares]:
         raise DuckbootError(f"[[split]] has no share for {listing(missing)}. Give one for every arm.")
     return shares

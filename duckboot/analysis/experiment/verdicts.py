@@ -133,7 +133,7 @@ def _corrected_p_values(decision: Decision, family: list[Answer[Comparison]]) ->
     """Return the family's p-values, corrected for their number. A row that has none yet counts with a p-value of 1."""
     p_values = np.array([1.0 if answer.row.p_value is None else answer.row.p_value for answer in family])
     if decision.correction == "max_t":
-        return step_down(p_values, [answer.depths for answer in family if answer.depths is not None])
+        return step_down(p_values, [answer.tail_ranks for answer in family if answer.tail_ranks is not None])
     return multiplicity.correct_p_values(p_values, decision.correction)
 
 

@@ -41,7 +41,7 @@ class SeriesAnalysis:
         found: list[Answer[Any]]
         if self.arm.job.spec.inference.periods:
             found = [answer for output in outputs for answer in self._by_period(output)]
-        elif self.arm.obstacle or self.arm.metric.family == "regression":
+        elif self.arm.arm_blocker or self.arm.metric.family == "regression":
             return None
         else:
             try:
@@ -185,7 +185,7 @@ class SeriesAnalysis:
                     f"{term.invalid} is taken over all the periods at once. For each one's own, put avg() round it."
                 )
                 return Note("invalid_bootstrap", reason=reason)
-        if obstacle := arm.obstacle_apart_from("invalid_bootstrap"):
+        if obstacle := arm.blocker_apart_from("invalid_bootstrap"):
             return obstacle
         if self._history.spelling is None and arm.sample.length > 2:
             reason = (

@@ -11,13 +11,13 @@ import numpy as np
 
 from duckboot.analysis.design import periods
 from duckboot.analysis.design.arms import Arm
-from duckboot.analysis.design.circle import on_the_circle
-from duckboot.analysis.design.contrasts import Contrast, Labels, MetricArms
-from duckboot.analysis.design.designs import scheme_for, shared
+from duckboot.analysis.design.contrasts import ArmLabels, Contrast, MetricArms
+from duckboot.analysis.design.designs import choose_scheme, count_shared_units
+from duckboot.analysis.design.look_correlation import look_replicates
 from duckboot.analysis.design.permutations import permutation_tails
-from duckboot.analysis.design.resampled import Resampled, adjusts, rows_of
+from duckboot.analysis.design.resampled import ResampledArms, estimate_rows, is_adjusted
 from duckboot.analysis.experiment import looks
-from duckboot.analysis.job import Answer, Job, Outlook
+from duckboot.analysis.job import Answer, InterimEstimate, Job
 from duckboot.analysis.rows import cautions, intervals
 from duckboot.analysis.rows.answers import Answers, first_columns
 from duckboot.analysis.rows.intervals import AggregateFacts, ArmFacts, Draws
@@ -68,7 +68,7 @@ def _start_comparisons(answers: Answers[Comparison], arms: list[Arm], output: in
     answers.set(variant_units=variant.units.astype(int), control_units=control.units.astype(int))
     estimates = [np.full(len(arm.units), np.nan) if arm.waits else arm.statistic.estimate[output] for arm in arms]
     intervals.set_estimates(answers, np.array(estimates))
-    if any(arm.obstacle and arm.obstacle.flag == "erased_by_cap" for arm in arms):
+    if any(arm.arm_blocker and arm.arm_blocker.flag == "erased_by_cap" for arm in arms):
         answers.set(verdict="invalid")
 
 
@@ -78,7 +78,7 @@ def _start_comparisons(answers: Answers[Comparison], arms: list[Arm], output: in
 class AggregateRows:
     """This fills in the rows of one metric from its resampled arms, which share `shared_units` units or periods."""
 
-    def __init__(self, run: Resampled, shared_units: int) -> None:
+    def __init__(self, run: ResampledArms, shared_units: int) -> None:
         self.run, self.shared_units = run, shared_units
         self.arms, self.spec, self.metric = run.arms, run.job.spec, run.arms[0].metric
 
@@ -86,7 +86,7 @@ class AggregateRows:
         """Give the rows of one output their intervals and flags, or the notes that say why they can have none."""
         run, facts = self.run, self._facts(output)
         blockers = [
-            arm.hindrance(output, known.distribution, known.summary)
+            arm.output_blocker(output, known.distribution, known.summary)
             for arm, known in zip(self.arms, facts.arms, strict=True)
         ]
         answers.set(block_length=run.block_length)
@@ -108,7 +108,9 @@ class AggregateRows:
         run, metric = self.run, self.metric
         arms = [
             ArmFacts(arm.label, distribution, summary, run.units(arm) if len(self.arms) == 1 else arm.units)
-            for arm, summary, distribution in zip(self.arms, run.summaries(output), run.alone(output), strict=True)
+            for arm, summary, distribution in zip(
+                self.arms, run.summaries(output), run.arm_distributions(output), strict=True
+            )
         ]
         has_ties = bool(metric.quantile_shares) or metric.family == "steps"
         return AggregateFacts(arms, run.independent, has_ties, self.arms[0].statistic.is_total)
@@ -153,7 +155,7 @@ class AggregateRows:
         answers.set(signed=summaries[0].signed | summaries[1].signed)
         if not is_valid:
             return None
-        arms = self.run.adjusted(output)
+        arms = self.run.adjusted_estimates(output)
         if spec.inference.scheme == "bayesian":
             arms = effects.add_jeffreys_prior(arms, summaries)
         if self.metric.covariates:
@@ -178,20 +180,20 @@ class AggregateRows:
         spec = self.spec
         far_bounds = curve.bounds(looks.far_tail(spec.inference, spec.inference.resamples)).T.tolist()
         # Looks are correlated. Where units span days, joint replicates show by how much; otherwise the errors do.
-        joint = on_the_circle(difference, bool(spec.sampling.strata)) if spec.clusters else [None] * len(far_bounds)
+        joint = look_replicates(difference, bool(spec.sampling.strata)) if spec.clusters else [None] * len(far_bounds)
         if self.metric.smooth and not spec.clusters:
             errors = difference.corrected_error
         else:
             errors = np.full(len(far_bounds), np.nan)
         for group, answer in enumerate(answers.by_group):
-            answer.outlook = Outlook(far_bounds[group], joint[group], float(errors[group]))
+            answer.interim = InterimEstimate(far_bounds[group], joint[group], float(errors[group]))
 
     def _test_by_permutation(self, answers: Answers[Comparison], output: int) -> None:
         """Replace one group's p-value with a permutation test's, and flag unequal spreads, which can mislead that."""
         tails, tried_every_order = self._permutation_tails
         answers.set(p_value=p_value(tails[output], self.spec.inference.alternative))
         answers.by_group[0].simulated = not tried_every_order
-        if not self.shared_units and cautions.spreads_differ(self.arms, self.run.alone(output)):
+        if not self.shared_units and cautions.spreads_differ(self.arms, self.run.arm_distributions(output)):
             answers.add_notes([Note("unequal_spreads")])
 
     @cached_property
@@ -204,10 +206,10 @@ class AggregateRows:
             if self.spec.population.pre_period:
                 answers.add_notes([Note("pre_period_not_used")])
             return
-        if not adjusts(self.arms[0], output):
+        if not is_adjusted(self.arms[0], output):
             answers.add_notes([Note("slope_not_adjusted")])
             return
-        errors_before = self.run.estimates.select(rows_of(self.arms, output)).contrast(1, -1).spread.tolist()
+        errors_before = self.run.estimates.select(estimate_rows(self.arms, output)).contrast(1, -1).spread.tolist()
         # Each covariate is followed by its share of NULLs, which has the same name.
         names = listing((covariate.name for covariate in self.metric.covariates[::2]), 5)
         balances = cautions.covariate_balance(self.run)
@@ -222,7 +224,7 @@ class AggregateRows:
         first, run = self.arms[0], self.run
         if not first.statistic.is_total or run.scheme == "poisson" or self.shared_units:
             return
-        if self.spec.sampling.time or periods.dated(self.spec, first.whole):
+        if self.spec.sampling.time or periods.units_are_dates(self.spec.sampling, first.whole):
             variant, control = (int(arm.units[0] + round(run.part_of(arm).empty)) for arm in self.arms)
             if variant != control:
                 answers.add_notes([Note("unequal_periods", variant=variant, control=control)])
@@ -239,7 +241,7 @@ def _keep_rare_events(answers: Answers[Comparison], summaries: list[MetricSummar
 
 
 def add_gaps(
-    outputs: list[Answers[Comparison]], contrast: Contrast, segment: MetricArms, rest: MetricArms, labels: Labels
+    outputs: list[Answers[Comparison]], contrast: Contrast, segment: MetricArms, rest: MetricArms, labels: ArmLabels
 ) -> None:
     """Add, for `heterogeneity`, the segment's difference minus that of the `rest`, and the same for the lift.
 
@@ -250,13 +252,13 @@ def add_gaps(
     if paired:
         contrast = segment.contrast(labels, paired)
     rest_contrast = rest.contrast(labels, paired, contrast.arms[0].statistic.names)
-    if any(arm.obstacle for arm in [*contrast.arms, *rest_contrast.arms]):
+    if any(arm.arm_blocker for arm in [*contrast.arms, *rest_contrast.arms]):
         return
-    run = Resampled.of(job, [contrast, rest_contrast], scheme_for(job, contrast.arms, paired), paired, 0)
+    run = ResampledArms.of(job, [contrast, rest_contrast], choose_scheme(job, contrast.arms, paired), paired, 0)
     for output, answers in enumerate(outputs):
         if answers.by_group[0].row.p_value is None:
             continue
-        four_arms, summaries = run.adjusted(output), run.summaries(output)
+        four_arms, summaries = run.adjusted_estimates(output), run.summaries(output)
         if contrast.arms[0].statistic.is_total:
             answers.add_notes([Note("gap_of_total")])
         else:
@@ -278,4 +280,4 @@ def _may_share_units(job: Job, samples: list[Sample]) -> bool:
         return False
     if rest.pooled and uniform_or_split(segment.buckets.max(axis=-1) != rest.buckets.max(axis=-1)):
         return False
-    return segment.pooled or bool(shared(job, samples))
+    return segment.pooled or bool(count_shared_units(job, samples))

@@ -80,7 +80,7 @@ def widen(job: Job, groups: dict[int, Group], analyse_again: Callable[[Job], dic
         answers = [answer for _, answer in family]
         widen_rows(
             [answer.row for answer in answers],
-            (answer.depths for answer in answers if answer.depths is not None),
+            (answer.tail_ranks for answer in answers if answer.tail_ranks is not None),
             job.spec.inference,
             partial(_rows_again, job, name, family, analyse_again),
             answers[0].row.resamples if answers[0].derived else None,

@@ -8,7 +8,7 @@ import numpy as np
 from duckboot.analysis.design import periods
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.design.labels import looks_like_date
-from duckboot.analysis.design.resampled import Resampled
+from duckboot.analysis.design.resampled import ResampledArms
 from duckboot.analysis.job import Balance
 from duckboot.inference import diagnostics
 from duckboot.inference.distribution import Distribution
@@ -58,7 +58,7 @@ def shared_unit_notes(arms: list[Arm], shared_units: int) -> Iterator[GroupNote]
     if shared_units and not spec.sampling.time:
         yield 0, Note("shared_units", units=shared_units)
         is_partial = shared_units < _SHARED_BY_DESIGN * min(sample.units[0] for sample in samples)
-        if is_partial and periods.randomised(spec, samples):
+        if is_partial and periods.is_randomised(spec.decision, samples):
             yield 0, Note("check_assignment")
 
 
@@ -135,7 +135,7 @@ def _count_skipped(arm: Arm) -> list[Floats]:
 # Whether two arms are alike in what should not differ
 
 
-def covariate_balance(run: Resampled) -> list[list[Balance]]:
+def covariate_balance(run: ResampledArms) -> list[list[Balance]]:
     """Return each group's t tests of whether the arms differ in a covariate's mean, or in its share of NULLs.
 
     Covariates date from before the experiment, so randomised arms should not. One that is constant gets no test.
@@ -160,7 +160,7 @@ def covariate_balance(run: Resampled) -> list[list[Balance]]:
     return tests
 
 
-def _covariates_alone(run: Resampled) -> Estimates:
+def _covariates_alone(run: ResampledArms) -> Estimates:
     """Return the covariates' estimates without the metric's, and with no replicates.
 
     Their jackknife then follows from sums, where a costly metric's would evaluate it hundreds of times.

@@ -47,12 +47,14 @@ def drawn_together(job: Job, groups: dict[int, Group]) -> Iterator[dict[int, Gro
 def draw_together(joint: JointResamples, group: int) -> None:
     """Draw one group's rows jointly, and give them their ranks and their `prob_best`, where those are asked for."""
     job, answers = joint.job, joint.groups[group].answers
-    drawn = [(answer, row.replicates) for answer, row in zip(answers, joint.of_group(group), strict=True) if row]
+    drawn = [
+        (answer, row.replicates) for answer, row in zip(answers, joint.group_replicates(group), strict=True) if row
+    ]
     if are_ranked(job.spec):
         for position, (answer, replicates) in enumerate(drawn):
             tie_breaker = job.seeds((group,)).named(answer.row.metric).numbered(position).generator(Stream.TIES)
             values = replicates[0] - replicates[1] if job.spec.population.variant else replicates[0]
-            answer.depths = tail_ranks(values, job.spec.inference.alternative, tie_breaker)
+            answer.tail_ranks = tail_ranks(values, job.spec.inference.alternative, tie_breaker)
     if job.spec.decision.against == "all":
         _add_prob_best(job, group, [(answer, values) for answer, values in drawn if answer.row.p_value is not None])
 

@@ -20,7 +20,7 @@ _BUCKETS = 1_024  # it divides every number of buckets that units are pooled int
 _RESAMPLES = 512
 
 
-def on_the_circle(distribution: Distribution, stratified: bool) -> Floats:
+def look_replicates(distribution: Distribution, stratified: bool) -> Floats:
     """Return the estimate's errors under the weights that all looks share, as [group, resample].
 
     The arms' values are combined by the estimate's gradient. `stratified` keeps each stratum at its size.
