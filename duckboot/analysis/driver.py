@@ -17,8 +17,8 @@ from duckboot.analysis.rows import cautions
 from duckboot.analysis.rows.aggregates import AggregateRows, add_gaps, start_rows
 from duckboot.analysis.rows.answers import Answers
 from duckboot.analysis.rows.intervals import round_figures
-from duckboot.metrics.names import refuse_clashes
 from duckboot.metrics.plan import Metric
+from duckboot.metrics.spelling import refuse_clashes
 from duckboot.samples.cells import Cells
 
 _SUMS_AT_ONCE = 1 << 22  # over all the resamples and groups that are worked out together: 32 MB

@@ -7,9 +7,9 @@ from typing import Any, Generic
 
 from duckboot.analysis.design.statistics import MetricStatistic
 from duckboot.inference.events import Events
+from duckboot.metrics.estimators.terms import EstimatorOptions, Setting
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import Metric, Plan
-from duckboot.metrics.terms import Setting
 from duckboot.request.spec import Spec
 from duckboot.resampling.seeds import Seeds, draw_cache
 from duckboot.results.rows import Fan, R
@@ -90,9 +90,13 @@ class Job:
         self, metric: Metric, sample: Sample, seeds: Seeds, outputs: tuple[str, ...] | None = None
     ) -> MetricStatistic:
         """Return a metric bound to a sample. `outputs` are the names that a Python function's values must have."""
-        rows = self.plan.rows
-        setting = Setting(self.spec, rows, seeds, self.evaluator, self.advance, self.executor, self.failures, outputs)
+        options, rows = self.estimator_options, self.plan.rows
+        setting = Setting(options, rows, seeds, self.evaluator, self.advance, self.executor, self.failures, outputs)
         return MetricStatistic(self.plan, metric, sample, setting)
+
+    @cached_property
+    def estimator_options(self) -> EstimatorOptions:
+        return EstimatorOptions.from_spec(self.spec)
 
     @cached_property
     def _draw_cache(self) -> Callable[..., Any]:

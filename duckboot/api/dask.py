@@ -26,8 +26,8 @@ from duckboot.cells.windows import LARGE, SAMPLE
 from duckboot.engine.execution import connected
 from duckboot.engine.failures import explained
 from duckboot.engine.grouping import with_groups
+from duckboot.metrics.evaluation import LISTING, Macros
 from duckboot.metrics.groups import as_column, grouping
-from duckboot.metrics.macros import LISTING, Macros
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.reading import FileOptions
 from duckboot.request.spec import Spec

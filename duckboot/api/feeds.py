@@ -13,7 +13,7 @@ from duckboot.cells.clauses import statement
 from duckboot.cells.logs.clock import clock
 from duckboot.engine.execution import connected, watched
 from duckboot.engine.readout import conclude_run, merge_runs
-from duckboot.metrics.plan import narrowed
+from duckboot.metrics.plan import with_only_metrics
 from duckboot.request import times
 from duckboot.request.errors import UsageError
 from duckboot.request.feeds import Feed
@@ -38,7 +38,9 @@ def across(
             "max_t needs metrics that are resampled together, so from one source. Leave [[correction]] out."
         )
     calls = [
-        Call(narrowed(spec, feed.metrics).changed(event_time=feed.event_time), feed.source, reading, connection)
+        Call(
+            with_only_metrics(spec, feed.metrics).changed(event_time=feed.event_time), feed.source, reading, connection
+        )
         for feed in feeds
     ]
     if spec.population.event_time and not all(feed.event_time for feed in feeds):

@@ -18,7 +18,7 @@ from duckboot.engine.preparation import bind_statement
 from duckboot.engine.readout import CheckedRun, FinishedRun, conclude_run
 from duckboot.engine.runs import Keep, Scheduler
 from duckboot.engine.tables import own_replicates, replicates_table, result_table, typed_periods
-from duckboot.metrics.functions import Form, Library, adapted
+from duckboot.metrics.estimators.whole_rows import Form, Library, adapt_function
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CiOptions, CompareOptions, ForecastOptions, spelt_out
 from duckboot.request.reading import FileOptions, reading_among
@@ -228,7 +228,7 @@ def _adapt_functions(spec: Spec, source: Any, frame: Library | None) -> Spec:
             raise UsageError("frame is for metrics that are Python functions. Leave it out.")
         return spec
     form = _form_of(source)
-    metrics = tuple(adapted(metric, form, frame) if callable(metric) else metric for metric in spec.metrics)
+    metrics = tuple(adapt_function(metric, form, frame) if callable(metric) else metric for metric in spec.metrics)
     return spec.changed(metrics=metrics)
 
 

@@ -11,10 +11,10 @@ from duckboot.cells.calendars import is_named_date
 from duckboot.cells.logs import settled
 from duckboot.cells.population import group_columns, named
 from duckboot.cells.segments import FEWEST_REST_BUCKETS
-from duckboot.metrics.layout import CellColumn, Window
+from duckboot.metrics.estimators.points import PointsTerm
+from duckboot.metrics.layout import CellColumn, QuantileWindow
 from duckboot.metrics.numbers import checked_amount
 from duckboot.metrics.plan import Plan
-from duckboot.metrics.points import PointsTerm
 from duckboot.request.spec import Spec
 from duckboot.request.tuning import Tuning
 from duckboot.sources import Source
@@ -44,7 +44,7 @@ class Rounding:
     """What a large group must keep of a list of values: those near its quantiles exactly, and the rest roughly."""
 
     value: str
-    windows: tuple[Window, ...]
+    windows: tuple[QuantileWindow, ...]
     summed: bool  # whether the values outside the windows are added up too
 
 

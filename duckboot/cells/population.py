@@ -14,8 +14,8 @@ from duckboot.cells.logs.exposures import CROSSED, EXPOSED
 from duckboot.cells.logs.settled import is_settled
 from duckboot.cells.segments import unpooled_ctes
 from duckboot.metrics import syntax
-from duckboot.metrics.calls import checked_amount
 from duckboot.metrics.groups import check_groups, grouping
+from duckboot.metrics.numbers import checked_amount
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source

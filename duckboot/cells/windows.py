@@ -23,7 +23,7 @@ from duckboot.cells.clauses import (
     where,
 )
 from duckboot.cells.plan import CellPlan, Rounding
-from duckboot.metrics.layout import Window
+from duckboot.metrics.layout import QuantileWindow
 
 SIZES, LARGE, SAMPLE = "duckboot_sizes", "duckboot_large_groups", "duckboot_sample"
 
@@ -113,11 +113,11 @@ class BracketPrinter:
         weight = self.plan.weight
         return f"CASE WHEN isfinite({weight}) THEN {weight} ELSE 0 END" if weight else "1"
 
-    def _population_keys(self, window: Window) -> list[str]:
+    def _population_keys(self, window: QuantileWindow) -> list[str]:
         """Return the columns that tell apart the sets of values within which this quantile is taken."""
         return [key for key in self.plan.arm_keys if not (window.across_arms and key == "_arm")]
 
-    def _edge_ctes(self, name: str, windows: list[Window], prefix: str) -> Iterator[str]:
+    def _edge_ctes(self, name: str, windows: list[QuantileWindow], prefix: str) -> Iterator[str]:
         """Yield CTEs that end in `prefix`_edges, which brackets each of these quantiles of one set of sampled values.
 
         An edge is the sample's own quantile at a share that is moved by the margin of error. Where strata are
@@ -148,7 +148,7 @@ class BracketPrinter:
             edge_query = select([*keys, "_share", *widest], f"FROM {subquery(edge_query)}", grouped([*keys, "_share"]))
         yield cte(f"{prefix}_edges", edge_query)
 
-    def _population(self, name: str, window: Window, reweighted: bool) -> str:
+    def _population(self, name: str, window: QuantileWindow, reweighted: bool) -> str:
         """Return a query for the sampled values of the list `name` that count towards this quantile.
 
         `_draws` says how much of an independent draw each is worth. If strata are reweighted, a value comes once for
@@ -172,7 +172,7 @@ class BracketPrinter:
         factors = joined(SAMPLE, "duckboot_factors", [*plan.arm_keys, "_stratum"])
         return Query(columns, f"FROM {SAMPLE}", factors, where(conditions)).sql
 
-    def _reach(self, population: str, cases: list[str], windows: list[Window]) -> str:
+    def _reach(self, population: str, cases: list[str], windows: list[QuantileWindow]) -> str:
         """Return a query for how wide each quantile's bracket must be, as shares of the `population`'s weight.
 
         `_margin` bounds the error of the sample's rank, from its binomial deviation. `_stray` bounds how much further a
@@ -234,7 +234,7 @@ class BracketPrinter:
         return statement([cte("sizes", sizes), cte("filled", filled)], pairs.sql)
 
 
-def _shares_table(windows: list[Window]) -> str:
+def _shares_table(windows: list[QuantileWindow]) -> str:
     return f"(VALUES {', '.join(f'({window.share}::DOUBLE)' for window in windows)}) AS shares(_share)"
 
 
@@ -247,9 +247,9 @@ def _nth_edge(edge: str, place: int, count: int) -> str:
     return f"nextafter({value}, '{EDGES[edge][0]}inf'::DOUBLE)" if edge in ("_floor", "_ceiling") else value
 
 
-def _by_population(rounding: Rounding) -> list[list[Window]]:
+def _by_population(rounding: Rounding) -> list[list[QuantileWindow]]:
     """Return a list's quantiles in sets, each of which is taken over the same values and can share one sorting."""
-    populations: dict[tuple[bool, bool], list[Window]] = {}
+    populations: dict[tuple[bool, bool], list[QuantileWindow]] = {}
     for window in rounding.windows:
         populations.setdefault((window.across_arms, window.nonzero), []).append(window)
     return list(populations.values())

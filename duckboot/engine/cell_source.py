@@ -18,7 +18,7 @@ from duckboot.cells.population import group_columns, named
 from duckboot.cells.printing import CELLS_IN_GROUP
 from duckboot.cells.reduction import LABEL, Reduction
 from duckboot.engine.context import Context
-from duckboot.metrics.macros import Macros
+from duckboot.metrics.evaluation import Macros
 from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.support.stopping import recoverable

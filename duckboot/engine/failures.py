@@ -7,7 +7,7 @@ from typing import Any
 
 import duckdb
 
-from duckboot.metrics.names import unknown_function
+from duckboot.metrics.spelling import unknown_function_advice
 from duckboot.request.errors import DuckbootError, UsageError
 
 _MISSING_COLUMN = re.compile(r'(?:Referenced column|[Cc]olumn) "(.*?)" (?:not found|does not exist|was not found)')
@@ -31,7 +31,7 @@ def explained(error: duckdb.Error, options: Mapping[str, Any] | None = None) -> 
     text = str(error)
     if ours := re.search(r"duckboot( usage)?: (.*)", text):  # raised by a check inside the statement
         return (UsageError if ours[1] else DuckbootError)(ours[2])
-    if unknown := unknown_function(text):
+    if unknown := unknown_function_advice(text):
         return UsageError(unknown)
     if missing := _MISSING_COLUMN.search(text):
         return DuckbootError(_missing_column_message(missing[1], text, options or {}))

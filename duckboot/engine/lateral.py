@@ -7,8 +7,8 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from duckboot.metrics.groups import slot_name
 from duckboot.metrics.numbers import as_number
-from duckboot.metrics.over_groups import slot_name
 from duckboot.support.arrays import Floats, Integers
 
 DRAWS = "duckboot_draws"  # a row for each group in each draw

@@ -20,8 +20,7 @@ from duckboot.analysis.rows.answers import Answers, first_columns
 from duckboot.engine.context import Context
 from duckboot.engine.lateral import DRAWS, OWN_DRAW, PLACE, Lateral
 from duckboot.metrics import syntax
-from duckboot.metrics.groups import group_names
-from duckboot.metrics.over_groups import OverGroups
+from duckboot.metrics.groups import OverGroups, group_names
 from duckboot.metrics.syntax import Node
 from duckboot.notes import Note
 from duckboot.request import limits

@@ -20,11 +20,11 @@ from duckboot.engine.grouping import with_groups, with_visible_groups
 from duckboot.engine.repeated_ids import screened, with_ids
 from duckboot.engine.statement import SketchStatement, Statement, macro_listing
 from duckboot.metrics import syntax
+from duckboot.metrics.estimators.models import is_factor
+from duckboot.metrics.evaluation import Macros, is_built_in
 from duckboot.metrics.groups import check_groups, grouping
-from duckboot.metrics.macros import Macros, is_built_in
 from duckboot.metrics.plan import plan
-from duckboot.metrics.predictors import is_factor
-from duckboot.metrics.spelling import is_aggregate
+from duckboot.metrics.spelling import is_aggregate, parse_metric
 from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import FRAME, Catalog
 from duckboot.request.errors import UsageError
@@ -237,7 +237,7 @@ def _may_query(text: str, option: str) -> bool:
 
     The answer is cached, since finding it would take a tenth of a small call's time.
     """
-    expression = syntax.parse(text, option)
+    expression = parse_metric(text) if option == "metric" else syntax.parse(text, option)
     return _calls_macros(expression) or any(syntax.kind(node) == "SUBQUERY" for node in syntax.walk(expression))
 
 

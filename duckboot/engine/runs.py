@@ -26,8 +26,7 @@ from duckboot.engine.budget import Budget, Resources, resources_of
 from duckboot.engine.cell_source import CellSource
 from duckboot.engine.context import Context, without_views
 from duckboot.engine.decoding import decoded
-from duckboot.metrics.evaluation import Evaluator
-from duckboot.metrics.macros import Macros
+from duckboot.metrics.evaluation import Evaluator, Macros
 from duckboot.metrics.plan import plan
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError

@@ -17,10 +17,9 @@ from duckboot.engine.budget import cells_fit
 from duckboot.engine.cell_source import CellSource, struct_of
 from duckboot.ids.columns import assumes_independence
 from duckboot.ids.sampling import IdSample
-from duckboot.metrics import over_groups
+from duckboot.metrics import groups
+from duckboot.metrics.evaluation import LISTING
 from duckboot.metrics.groups import group_names
-from duckboot.metrics.macros import LISTING
-from duckboot.metrics.numbers import unchecked
 from duckboot.metrics.plan import Plan, plan
 from duckboot.notes import Note
 from duckboot.request.spec import Spec
@@ -66,7 +65,7 @@ class Statement(CellSource):
             check_windows(self.spec, planned)
             # A column known to hold numbers needs no check. Beside assignments, its name might be one of theirs.
             if self.assignments is None:
-                inputs = {unchecked(sql, self.source.numbers): name for sql, name in inputs.items()}
+                inputs = planned.layout.inputs_with_plain_casts(self.source.numbers)
         if self._id_sample:
             inputs |= self._id_sample.inputs()
         planned = replace(planned, layout=replace(planned.layout, inputs=inputs))
@@ -197,7 +196,7 @@ def check_windows(spec: Spec, planned: Plan) -> None:
     """Raise an error if a metric has a window that cannot run over this request's groups."""
     for metric in planned.metrics:
         if metric.over_groups:
-            over_groups.check(spec, metric.name, metric.over_groups, group_names(spec))
+            groups.check_window_metric(spec, metric.name, metric.over_groups, group_names(spec))
 
 
 def macro_listing(spec: Spec) -> str | None:

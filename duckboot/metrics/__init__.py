@@ -2,16 +2,14 @@
 
 From text to plan:
     syntax/              DuckDB's syntax trees
-    spelling.py          which aggregate a call names, in one spelling
-    names.py             advice for names that are not ours
+    spelling.py          which aggregate a call names, in one spelling, and advice for names that are not ours
     plan.py              `plan(spec)`: each metric as an expression of terms, one for each aggregate call
     calls.py             one call to its term
     arguments.py         SQL for a call's arguments, over a row or over a unit's aggregates
     numbers.py           SQL that takes a value as a number
     layout.py            the inputs and cell columns that the terms ask for
-    degree.py            how a metric grows with the sample, and the range that it keeps
-    groups.py            what `by` groups by
-    over_groups.py       window functions over those groups
+    degree_and_range.py  how a metric grows with the sample, and the range that it keeps
+    groups.py            what `by` groups by, and window functions over those groups
     windows.py           for raw logs, each metric's window of time from exposure
     maturity.py          for raw logs, how long a unit must wait before it counts
 
@@ -21,13 +19,6 @@ The aggregates:
     plain_sql.py         our own aggregates as plain SQL, for queries
 
 From cells to values:
-    terms.py             a term, and the estimator that binds it to a sample's cells
-    moments.py, sums.py  terms that are made of sums
-    points.py            terms that read each row's value
-    histograms.py        terms that read the distinct values and their weights
-    predictors.py        regressions that are fitted to rows
-    whole_rows.py        terms that DuckDB or Python evaluates on each resample's rows
-    functions.py         what a Python function is handed, and how its result is read
-    evaluation.py        the expression that combines the terms
-    macros.py            the user's macros
+    estimators/          each kind of term, and the estimator that binds it to a sample's cells
+    evaluation.py        the expression that combines the terms, and the user's macros
 """

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from duckboot.metrics import syntax
-from duckboot.metrics.histograms import HistogramMethod
-from duckboot.metrics.moments import Formula
-from duckboot.metrics.points import PointsMethod, variables_and_shares
-from duckboot.metrics.predictors import Link
-from duckboot.metrics.sums import Sums
+from duckboot.metrics.estimators.histograms import HistogramMethod
+from duckboot.metrics.estimators.models import Link
+from duckboot.metrics.estimators.points import PointsMethod, variables_and_shares
+from duckboot.metrics.estimators.sums import Formula, Sums
+from duckboot.metrics.estimators.terms import Term
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.terms import Term
 from duckboot.support.arrays import Floats
 
 Range = tuple[float, float]

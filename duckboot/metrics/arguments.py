@@ -14,7 +14,7 @@ from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.layout import InputInfo, Layout
 from duckboot.metrics.numbers import checked_amount, checked_number, decimal_scale, without_rounding_error
-from duckboot.metrics.spelling import canonical, columns_read, has_aggregate, has_column, is_aggregate
+from duckboot.metrics.spelling import canonical_name, columns_read, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.support.quoting import literal
@@ -97,7 +97,7 @@ class ArgumentWriter:
 
     def counts_events(self, call: Node) -> bool:
         """Return True for count(*) in any spelling beside assignments, where it must skip the stand-in rows."""
-        if canonical(call) != "count" or syntax.is_distinct(call) or not self.facts.has_assignments:
+        if canonical_name(call) != "count" or syntax.is_distinct(call) or not self.facts.has_assignments:
             return False
         return all(
             syntax.number(argument) is not None or (syntax.is_column(argument) and self.is_unit(argument))
@@ -142,7 +142,7 @@ class ArgumentWriter:
         """
         if any(map(has_aggregate, syntax.children(node))):
             raise UsageError("Aggregates nest two deep at most: one for each unit, and one over the units.")
-        name = canonical(node)
+        name = canonical_name(node)
         if not REGISTRY[name].in_duckdb:
             raise UsageError(f"{name} cannot be the inner aggregate of two. Work it out for each unit in a view.")
         # DuckDB's // rounds down only between integers, so a sum inside it keeps its type.
@@ -218,7 +218,7 @@ def _filter_as_case(call: Node) -> Node:
     The value is the same, and with many groups DuckDB works it out far faster.
     """
     condition, arguments = syntax.filter_of(call), syntax.arguments(call)
-    if not condition or len(arguments) > 1 or canonical(call) not in _SKIP_NULLS:
+    if not condition or len(arguments) > 1 or canonical_name(call) not in _SKIP_NULLS:
         return call
     [value] = arguments or [syntax.parse("1", "metric")]
     masked = syntax.substituted(syntax.parse(only_if("kept", "x"), "metric"), {"kept": condition, "x": value})

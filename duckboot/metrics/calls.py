@@ -5,21 +5,18 @@ from functools import reduce
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
-from duckboot.metrics.arguments import ASSIGNED, EVENT, ArgumentWriter, map_arguments, only_if, reads_assignments
-from duckboot.metrics.histograms import HistogramMethod, HistogramTerm
+from duckboot.metrics.arguments import EVENT, ArgumentWriter, map_arguments, only_if
+from duckboot.metrics.estimators.histograms import HistogramMethod, HistogramTerm
+from duckboot.metrics.estimators.models import Link, ModelTerm, read_model_call
+from duckboot.metrics.estimators.points import PointsMethod, PointsTerm
+from duckboot.metrics.estimators.sums import COUNT, SUM, Formula, Sums, SumsTerm
+from duckboot.metrics.estimators.terms import FixedTerm, Term
+from duckboot.metrics.estimators.whole_rows import HASH_BITS, RowsTerm
 from duckboot.metrics.layout import Layout
-from duckboot.metrics.moments import COUNT, SUM, Formula
-from duckboot.metrics.numbers import as_number, checked_amount, decimal_type, exact_hash
-from duckboot.metrics.points import PointsMethod, PointsTerm
-from duckboot.metrics.predictors import Link, ModelTerm, read_model_call
-from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate
-from duckboot.metrics.sums import Sums, SumsTerm
+from duckboot.metrics.numbers import as_number, decimal_type, exact_hash
+from duckboot.metrics.spelling import canonical_name, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.terms import FixedTerm, Term
-from duckboot.metrics.whole_rows import HASH_BITS, RowsTerm
 from duckboot.request.errors import UsageError
-
-__all__ = ["ASSIGNED", "EVENT", "checked_amount", "reads_assignments"]
 
 _NEVER_NULL = {"count", "count_if", "sum", "bool_or", "regr_count"}  # inner aggregates that give every unit a value
 
@@ -97,7 +94,7 @@ class TermBuilder:
 
     @property
     def name(self) -> str:
-        return canonical(self.node)
+        return canonical_name(self.node)
 
     def summed(self, formula: Formula, estimator: type[Sums] = Sums) -> SumsTerm:
         """Return the term of an aggregate that the formula works out from sums of products of its arguments."""
@@ -285,7 +282,7 @@ class TermBuilder:
             present = only_if(f"{present} IS NOT NULL OR {passes} IS NOT TRUE", "1")
         if not per_unit:
             return writer.layout.column("count", present)
-        inner = {canonical(part) for argument in arguments for part in syntax.walk(argument) if is_aggregate(part)}
+        inner = {canonical_name(part) for argument in arguments for part in syntax.walk(argument) if is_aggregate(part)}
         if inner <= _NEVER_NULL and not any(syntax.function(part) == "/" for part in syntax.walk(node)):
             return None
         unit_size = writer.layout.unit_input("count(*)::DOUBLE")
@@ -295,7 +292,7 @@ class TermBuilder:
 def _divides_a_sum(count: Node, metric: Node) -> bool:
     """Return True if count(x) stands beside sum(x), to make an average that skips NULLs. Alone, it asks about them."""
     counted = syntax.arguments(count)
-    sums = (part for part in syntax.walk(metric) if canonical(part) == "sum")
+    sums = (part for part in syntax.walk(metric) if canonical_name(part) == "sum")
     return bool(counted) and any(syntax.alike(counted, syntax.arguments(total)) for total in sums)
 
 

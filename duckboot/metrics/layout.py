@@ -15,7 +15,7 @@ CONDENSED = "_condensed"  # ends the name of a list in which one point may stand
 
 
 @dataclass(frozen=True)
-class Window:
+class QuantileWindow:
     """A quantile of a list's values near which a term needs them exactly. Values far from it may be condensed."""
 
     share: float

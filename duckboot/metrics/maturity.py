@@ -12,9 +12,9 @@ from functools import lru_cache
 import duckdb
 
 from duckboot.metrics import syntax
-from duckboot.metrics.macros import is_built_in
-from duckboot.metrics.predictors import is_factor
-from duckboot.metrics.spelling import canonical, is_aggregate
+from duckboot.metrics.estimators.models import is_factor
+from duckboot.metrics.evaluation import is_built_in
+from duckboot.metrics.spelling import canonical_name, is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.request.times import DAY, HOUR, LONGEST, MINUTE, SECOND
@@ -86,7 +86,7 @@ def _without_receivers(node: Node) -> Node:
 def _operands(node: Node) -> Iterator[Node]:
     """Yield the expressions that one event's values pass through to reach the node, short of any other condition."""
     if is_aggregate(node):
-        inner = syntax.arguments(node)[:1] if canonical(node) in _PICKING else []
+        inner = syntax.arguments(node)[:1] if canonical_name(node) in _PICKING else []
     else:
         inner = [] if syntax.operation(node) in _LOGIC else syntax.children(node)
     for operand in inner:
@@ -97,7 +97,7 @@ def _operands(node: Node) -> Iterator[Node]:
 
 def _at_offset(node: Node, columns: TimeColumns) -> Node:
     """Return the expression as it is for a unit with one event, `duckboot_offset` microseconds after exposure."""
-    if is_aggregate(node) and canonical(node) in _PICKING:
+    if is_aggregate(node) and canonical_name(node) in _PICKING:
         return _at_offset(syntax.arguments(node)[0], columns)
     if role := columns.role(node):
         return syntax.parse(_STAND_INS[role], "metric")

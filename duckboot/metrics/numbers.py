@@ -4,8 +4,6 @@ The source's types are not known when this SQL is written, so it tests them with
 binds the query.
 """
 
-import re
-
 from duckboot.support.interfaces import spelt
 from duckboot.support.quoting import identifier, literal
 
@@ -35,17 +33,6 @@ def checked_number(sql: str, cure: str = _CURE, written: str = "") -> str:
     return as_number(sql, f"error({opening} || left({sql}::VARCHAR, 40) || {closing})")
 
 
-def unchecked(sql: str, numbers: frozenset[str]) -> str:
-    """A plain cast for the `checked_number` of a column that is among `numbers`; any other SQL as it is.
-
-    DuckDB takes longer to parse and bind the check than to read a small frame.
-    """
-    found = re.match(r'CASE WHEN typeof\((\("?(\w+)"?\))\)', sql)
-    if found and found[2].lower() in numbers and sql == checked_number(found[1]):
-        return f"CAST({found[1]} AS DOUBLE)"
-    return sql
-
-
 def decimal_scale(sql: str) -> str:
     """Return SQL for the power of ten that gives a DECIMAL 12 digits before the point; NULL for other types."""
     size = f"abs({as_number(sql)})"
@@ -67,7 +54,7 @@ def without_rounding_error(total: str, scale: str) -> str:
     return f"coalesce(floor({total} * {scale} + 0.5) / {scale}, {total})"
 
 
-def covariate(name: str) -> str:
+def checked_covariate(name: str) -> str:
     """Return SQL for the covariate column of this name, as a checked number."""
     return checked_number(identifier(name), "Covariates need numbers; a category goes in [[strata]]")
 

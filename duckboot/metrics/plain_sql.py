@@ -11,7 +11,7 @@ from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.aggregates.classifiers import LOG_LOSS, RATIOS
 from duckboot.metrics.numbers import checked_number
-from duckboot.metrics.spelling import canonical, has_column, normalised
+from duckboot.metrics.spelling import canonical_name, has_column, normalise_calls
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 
@@ -108,7 +108,7 @@ def in_plain_sql(call: Node) -> Node:
 
     Rows with a NULL argument are filtered out. Raise UsageError for a list, DISTINCT or a wrong number of arguments.
     """
-    name, call = canonical(call), normalised(call)
+    name, call = canonical_name(call), normalise_calls(call)
     parameters, arguments = REGISTRY[name].parameters, syntax.arguments(call)
     required = [parameter for parameter in parameters if parameter != "nonzero"]
     is_listed = any(syntax.function(argument) == "list_value" for argument in arguments)

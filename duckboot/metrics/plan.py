@@ -14,31 +14,29 @@ from duckboot.metrics import syntax, windows
 from duckboot.metrics.aggregate import ANY, Range
 from duckboot.metrics.arguments import ArgumentWriter, RowFacts, only_if
 from duckboot.metrics.calls import TermBuilder, aggregate_term, constant_term, sums_term, whole_rows_term
-from duckboot.metrics.degree import degree, has_pole, metric_range
-from duckboot.metrics.evaluation import Expression, calls_macros, not_aggregate_error
-from duckboot.metrics.functions import adapted
+from duckboot.metrics.degree_and_range import degree, has_pole, metric_range
+from duckboot.metrics.estimators.models import ModelTerm
+from duckboot.metrics.estimators.points import PointsTerm
+from duckboot.metrics.estimators.sums import COUNT, MEAN, SumsTerm
+from duckboot.metrics.estimators.terms import Family, SqlEvaluator, Term
+from duckboot.metrics.estimators.whole_rows import RowsTerm, adapt_function
+from duckboot.metrics.evaluation import Expression, calls_macros, is_built_in, not_aggregate_error
+from duckboot.metrics.groups import OverGroups, has_window, split_window_metric
 from duckboot.metrics.layout import InputInfo, Layout
-from duckboot.metrics.macros import is_built_in
-from duckboot.metrics.moments import COUNT, MEAN
-from duckboot.metrics.names import contested_names, parse_metric
-from duckboot.metrics.numbers import covariate
-from duckboot.metrics.over_groups import OverGroups, has_window, split_window_metric
-from duckboot.metrics.points import PointsTerm
-from duckboot.metrics.predictors import ModelTerm
+from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.spelling import (
-    canonical,
+    canonical_name,
+    contested_names,
     expand_list,
     has_aggregate,
     has_column,
     is_aggregate,
-    normalised,
-    outputs_of,
-    unrounded,
+    normalise_calls,
+    output_namer,
+    parse_metric,
+    strip_rounding,
 )
-from duckboot.metrics.sums import SumsTerm
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.terms import Family, SqlEvaluator, Term
-from duckboot.metrics.whole_rows import RowsTerm
 from duckboot.request.errors import UsageError, suggestion
 from duckboot.request.spec import Spec
 from duckboot.support.caching import cached_property
@@ -82,7 +80,7 @@ class Metric:
         return isinstance(first, ModelTerm) and not self.outputs
 
     def rounded(self, value: float | None) -> float | None:
-        return rounded(value, self.decimals)
+        return round_like_duckdb(value, self.decimals)
 
     def grows(self, evaluator: SqlEvaluator) -> bool:
         """Return True if the metric changes with the number of units, as a total does. It may call macros."""
@@ -152,7 +150,7 @@ class Metric:
         ]
 
 
-def rounded(value: float | None, decimals: int | None) -> float | None:
+def round_like_duckdb(value: float | None, decimals: int | None) -> float | None:
     """Return the value rounded as DuckDB rounds it, with halves away from zero. None decimals leave it as it is."""
     if decimals is None or value is None or not abs(value) * 10.0**decimals < 2**53:
         return value
@@ -224,9 +222,9 @@ def _check_options(spec: Spec, metrics: tuple[Metric, ...]) -> None:
     """Raise UsageError if an option names a metric that is not there, or cannot apply to these metrics."""
     names = [metric.name for metric in metrics]
     if not any(metric.is_named_late for metric in metrics):  # or else the rows are checked once they exist
-        check_named(spec, [f"{metric.name}.{output}" for metric in metrics for output in metric.outputs] + names)
+        check_metric_names(spec, [f"{metric.name}.{output}" for metric in metrics for output in metric.outputs] + names)
     if isinstance(spec.population.metric_window, dict):  # a window is set for a whole metric, not for one output
-        check_named(spec.changed(primary=(), goals=None, margins=None), names)
+        check_metric_names(spec.changed(primary=(), goals=None, margins=None), names)
     if spec.inference.smooth and not any(metric.quantile_shares for metric in metrics):
         raise UsageError("[[smooth]] applies to quantiles, and no metric holds one. Leave it out.")
     for metric in metrics:
@@ -283,15 +281,15 @@ def _plan_metrics(inputs: _PlanInputs, writer: ArgumentWriter) -> Iterator[Metri
 
 def _plan_text(text: str, writer: ArgumentWriter, marks: windows.RowMarks | None) -> list[Metric]:
     """Return the metrics that one SQL text gives: one, or several for a list of quantiles or a window function."""
-    root = normalised(parse_metric(text))
+    root = normalise_calls(parse_metric(text))
     plan_tree = partial(_plan_tree, text=text, writer=writer, marks=marks)
     if has_window(root):
         return _plan_over_groups(root, text, plan_tree)
     if calls := expand_list(root):
         return [replace(plan_tree(call), outputs=(name,)) for name, call in calls.items()]
-    inner, decimals = unrounded(root)
+    inner, decimals = strip_rounding(root)
     metric = replace(plan_tree(inner), decimals=decimals)
-    name_outputs = outputs_of(root)
+    name_outputs = output_namer(root)
     return [replace(metric, outputs=name_outputs(root)) if name_outputs else metric]
 
 
@@ -317,13 +315,15 @@ def _plan_tree(root: Node, text: str, writer: ArgumentWriter, marks: windows.Row
         """Return the expression with a column t0, t1, ... for each part that reads data, and add those to `terms`."""
         if syntax.kind(node) in ("STAR", "LAMBDA"):
             raise UsageError(f"metric {text!r} holds a {syntax.kind(node).lower()} outside any aggregate. Use a view.")
-        if outputs_of(node) and node is not whole:
-            raise UsageError(f"{canonical(node)} gives a row for each of its values, so it must be the whole metric.")
+        if output_namer(node) and node is not whole:
+            raise UsageError(
+                f"{canonical_name(node)} gives a row for each of its values, so it must be the whole metric."
+            )
         if expand_list(node):
             raise UsageError(
-                f"A list in {canonical(node)} gives a row for each element, so it must be the whole metric."
+                f"A list in {canonical_name(node)} gives a row for each element, so it must be the whole metric."
             )
-        if is_aggregate(node) and canonical(node) not in _COLLECTING:
+        if is_aggregate(node) and canonical_name(node) not in _COLLECTING:
             terms.append(aggregate_term(writer, node, root))
         elif syntax.kind(node) == "SUBQUERY" or syntax.function(node) == "getvariable":
             terms.append(constant_term(writer, node))
@@ -332,10 +332,10 @@ def _plan_tree(root: Node, text: str, writer: ArgumentWriter, marks: windows.Row
         elif syntax.is_column(node):
             raise not_aggregate_error(text, syntax.render(node))
         else:
-            divides = in_integer_division or canonical(node) in ("//", "divide")
+            divides = in_integer_division or canonical_name(node) in ("//", "divide")
             return syntax.mapped(node, partial(extract_terms, in_integer_division=divides))
         # DuckDB's // rounds down only between integers.
-        if in_integer_division and canonical(node) in ("count", "count_if"):
+        if in_integer_division and canonical_name(node) in ("count", "count_if"):
             return syntax.parse(f"t{len(terms) - 1}::BIGINT", "metric")
         return syntax.column(f"t{len(terms) - 1}")
 
@@ -357,14 +357,14 @@ def _needs_duckdb(node: Node) -> bool:
     """Return True if only DuckDB can evaluate the call: it may be a user's macro, or it reads a list of values."""
     if syntax.kind(node) not in ("FUNCTION", "OPERATOR") or syntax.is_operator(node) or not has_column(node):
         return False
-    if any(canonical(part) in _COLLECTING for part in syntax.walk(node)):
+    if any(canonical_name(part) in _COLLECTING for part in syntax.walk(node)):
         return True
     return syntax.kind(node) == "FUNCTION" and not has_aggregate(node)
 
 
 def _plan_function(function: Callable[..., Any], writer: ArgumentWriter) -> Metric:
     """Return the metric of a Python function, whose one term hands it the source's whole rows."""
-    term = replace(whole_rows_term(writer.layout, writer.layout.input(SOURCE)), function=adapted(function))
+    term = replace(whole_rows_term(writer.layout, writer.layout.input(SOURCE)), function=adapt_function(function))
     name = getattr(function, "__name__", type(function).__name__).strip("<>")
     return _new_metric(name, [term], Expression(syntax.column("t0")), writer)
 
@@ -378,7 +378,10 @@ def _with_covariates(
     metric gets the column that counts those. `given` is the metric as the user gave it.
     """
     layout, marks = writer.layout, inputs.marks
-    values = {name: layout.input(covariate(name), InputInfo("DOUBLE", frozenset([name]))) for name in inputs.covariates}
+    values = {
+        name: layout.input(checked_covariate(name), InputInfo("DOUBLE", frozenset([name])))
+        for name in inputs.covariates
+    }
     if writer.facts.clusters:
         values = {name: layout.unit_input(f"avg({value})") for name, value in values.items()}
     present, eligible = "1", None
@@ -438,7 +441,7 @@ def _null_if_all_null(values: list[str]) -> str:
     return only_if(" OR ".join(f"{value} IS NOT NULL" for value in values), "1")
 
 
-def check_named(spec: Spec, names: list[str]) -> None:
+def check_metric_names(spec: Spec, names: list[str]) -> None:
     """Raise UsageError if an option that is set by metric names one that is not among `names`."""
     options = ["primary", "goals", "margins"]
     if isinstance(spec.population.metric_window, dict):
@@ -449,19 +452,19 @@ def check_named(spec: Spec, names: list[str]) -> None:
                 raise UsageError(f"[[{option}]] names {name!r}, which is not a metric. {suggestion(name, names)}")
 
 
-def by_metric(settings: Mapping[str, T] | None, output: str, metric: str) -> T | None:
+def option_for_metric(settings: Mapping[str, T] | None, output: str, metric: str) -> T | None:
     """Return what an option sets for one output of a metric, or else what it sets for the whole metric."""
     return settings.get(output, settings.get(metric)) if settings else None
 
 
-def name_of(metric: Any) -> str:
+def metric_name(metric: Any) -> str:
     """Return the name that a metric has in results. A unit is supplied so that nested aggregates can be planned."""
     return plan(Spec("ci", (metric,)).changed(unit=("unit",))).metrics[0].name
 
 
-def narrowed(spec: Spec, metrics: Sequence[Any]) -> Spec:
+def with_only_metrics(spec: Spec, metrics: Sequence[Any]) -> Spec:
     """Return the request for only these metrics, without the primary metrics, goals and margins that judge them."""
     window = spec.population.metric_window
     if isinstance(window, dict):
-        window = {name: window[name] for name in map(name_of, metrics) if name in window} or None
+        window = {name: window[name] for name in map(metric_name, metrics) if name in window} or None
     return spec.changed(metrics=tuple(metrics), metric_window=window, primary=(), goals=None, margins=None)

@@ -1,9 +1,12 @@
-"""Which aggregate a call names, and one spelling for the several that DuckDB allows."""
+"""Which aggregate a call names, one spelling for the several that DuckDB allows, and advice for other names."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Container, Iterable, Iterator
+from difflib import get_close_matches
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
+from duckboot.metrics.estimators.models import FACTOR, is_factor
 from duckboot.metrics.syntax import Node
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
@@ -11,7 +14,7 @@ from duckboot.request.errors import UsageError
 _MOST_DECIMALS = 30  # rounding to more places than this, either way, is left to DuckDB as part of the metric
 
 
-def canonical(node: Node) -> str:
+def canonical_name(node: Node) -> str:
     """Return the name of the function that a node calls, with an aggregate's main name for an alias; "" if none."""
     name = syntax.function(node) or ""
     return REGISTRY[name].name if name in REGISTRY else name
@@ -23,9 +26,9 @@ def is_aggregate(node: Node) -> bool:
     return aggregate is not None and not (aggregate.contested and syntax.is_macro(node))
 
 
-def outputs_of(node: Node) -> Callable[[Node], tuple[str, ...]] | None:
+def output_namer(node: Node) -> Callable[[Node], tuple[str, ...]] | None:
     """Return the function that names the values of an aggregate that has several, or None for any other node."""
-    return REGISTRY[canonical(node)].outputs if is_aggregate(node) else None
+    return REGISTRY[canonical_name(node)].outputs if is_aggregate(node) else None
 
 
 def has_aggregate(node: Node) -> bool:
@@ -54,7 +57,7 @@ def columns_read(node: Node) -> frozenset[str]:
     return frozenset(name for part in expressions for name in syntax.column_path(part) or syntax.receiver(part))
 
 
-def normalised(node: Node) -> Node:
+def normalise_calls(node: Node) -> Node:
     """Return the expression with one spelling for each aggregate call, so that later steps see no others.
 
     `x.sum()` becomes `sum(x)`, named arguments go by position, and `epoch(avg(x))` becomes `avg(x)`. A call that has a
@@ -62,10 +65,10 @@ def normalised(node: Node) -> Node:
     """
     if _is_contested(node) and len(syntax.arguments(syntax.undotted(node))) == 1:
         node = syntax.as_macro(node)  # each contested aggregate of ours takes two or more arguments
-    node = syntax.mapped(syntax.mapped(node, _contested_as_macros) if is_aggregate(node) else node, normalised)
+    node = syntax.mapped(syntax.mapped(node, _contested_as_macros) if is_aggregate(node) else node, normalise_calls)
     if is_aggregate(node):
         return _by_position(syntax.undotted(node))
-    if (duration := _epoch_argument(node)) and is_aggregate(duration) and REGISTRY[canonical(duration)].numeric:
+    if (duration := _epoch_argument(node)) and is_aggregate(duration) and REGISTRY[canonical_name(duration)].numeric:
         # These aggregates already take an INTERVAL as seconds.
         return syntax.aliased(duration, syntax.alias(node))
     return node
@@ -76,7 +79,7 @@ def expand_list(node: Node) -> dict[str, Node]:
 
     `quantile_cont(x, [0.5, 0.9])` gives the rows p50 and p90.
     """
-    row_name = is_aggregate(node) and REGISTRY[canonical(node)].listed
+    row_name = is_aggregate(node) and REGISTRY[canonical_name(node)].listed
     if not row_name or not syntax.arguments(node):
         return {}
     *others, last = syntax.arguments(node)
@@ -88,14 +91,14 @@ def expand_list(node: Node) -> dict[str, Node]:
     return {row_name(element): syntax.called_with(node, [*others, element]) for element in elements}
 
 
-def reorders(node: Node) -> bool:
+def reorders_arguments(node: Node) -> bool:
     """Return True if some aggregate in the expression is given named arguments out of their usual order."""
     calls = (call for call in syntax.walk(node) if is_aggregate(call) and any(syntax.argument_names(call)))
     return any(not syntax.alike(syntax.arguments(call), syntax.arguments(_by_position(call))) for call in calls)
 
 
 def _is_contested(node: Node) -> bool:
-    return is_aggregate(node) and REGISTRY[canonical(node)].contested
+    return is_aggregate(node) and REGISTRY[canonical_name(node)].contested
 
 
 def _contested_as_macros(node: Node) -> Node:
@@ -117,7 +120,7 @@ def _epoch_argument(node: Node) -> Node | None:
 
 def _by_position(call: Node) -> Node:
     """Return an aggregate call with its named arguments put in order and unnamed. Raise UsageError if one is wrong."""
-    name, arguments = canonical(call), syntax.arguments(call)
+    name, arguments = canonical_name(call), syntax.arguments(call)
     names = syntax.argument_names(call)
     if not any(names) or not REGISTRY[name].numeric:
         return call
@@ -135,7 +138,7 @@ def _by_position(call: Node) -> Node:
     return syntax.called_with(call, [given[parameter] for parameter in wanted])
 
 
-def unrounded(root: Node, any_value: bool = False) -> tuple[Node, int | None]:
+def strip_rounding(root: Node, any_value: bool = False) -> tuple[Node, int | None]:
     """Return the metric inside a final `round` or cast to DECIMAL, and the places that it is rounded to, or None.
 
     Rounding is for show. Resampled, it would turn a smooth metric into one with steps. With `any_value`, what is
@@ -151,6 +154,98 @@ def unrounded(root: Node, any_value: bool = False) -> tuple[Node, int | None]:
         return root, None
     if decimals is None or not abs(decimals) <= _MOST_DECIMALS:
         return root, None
-    if outputs_of(inner) or not (any_value or has_aggregate(inner)):
+    if output_namer(inner) or not (any_value or has_aggregate(inner)):
         return root, None
     return syntax.aliased(inner, syntax.alias(root)), int(decimals)
+
+
+# Names that are not quite ours: those that other tools use, and those that a user's macro has too.
+
+
+_LEAST_SIMILARITY = 0.85  # difflib's ratio: enough for a slip of a letter or two, and not for another word
+_FOR_CATEGORIES = (FACTOR, "c", "as_factor", "categorical", "dummies", "get_dummies", "one_hot")
+# Metrics that other tools have a function for, and that plain SQL gives.
+_IN_SQL = {
+    ("accuracy", "accuracy_score"): "avg(predicted = label)",
+    ("balanced_accuracy", "balanced_accuracy_score"): (
+        "(recall_score(label, predicted) + recall_score(NOT label, NOT predicted)) / 2"
+    ),
+    ("specificity", "tnr"): "recall_score(NOT label, NOT predicted)",
+    ("matthews_corrcoef", "mcc"): "corr(label, predicted)",
+    ("brier_score", "brier_score_loss"): "avg((score - label::INTEGER) ^ 2)",
+    ("mean_absolute_error", "mae"): "avg(abs(predicted - actual))",
+    ("mean_absolute_percentage_error", "mape"): "avg(abs(predicted / actual - 1))",
+    ("mean_squared_error", "mse"): "avg((predicted - actual) ^ 2)",
+    ("root_mean_squared_error", "rmse"): "sqrt(avg((predicted - actual) ^ 2))",
+    ("r2", "r2_score"): "1 - avg((predicted - actual) ^ 2) / var_pop(actual)",
+    ("percentile", "p90", "p95", "p99", "nanpercentile"): "quantile_cont(x, share), with a share such as 0.95",
+}
+
+
+def contested_names(metric: Node) -> frozenset[str]:
+    """Return the names in a metric that are read as our aggregates, though users often have macros so named."""
+    names = set()
+    for call in filter(is_aggregate, syntax.walk(metric)):
+        aggregate = REGISTRY[syntax.function(call) or ""]
+        if aggregate.contested:
+            names.add(aggregate.name)
+        if aggregate.outputs and any(map(is_factor, syntax.arguments(call))):
+            names.add(FACTOR)
+    return frozenset(names)
+
+
+def refuse_clashes(names: Iterable[str], macros: Container[str]) -> None:
+    """Raise UsageError if one of a metric's contested names is also a macro, since either might be meant."""
+    for name in sorted(names):
+        if name in macros:
+            raise UsageError(
+                f"{name} is both a macro of yours and part of duckboot. For yours, write main.{name}(...); "
+                "for duckboot's, rename the macro."
+            )
+
+
+def parse_metric(text: str) -> Node:
+    """Return the syntax tree of a metric's text. Raise UsageError if it does not parse.
+
+    `precision` is a keyword, so the parser rejects a call of it before any function is looked for. It gets the same
+    advice as an unknown function.
+    """
+    try:
+        return syntax.parse(text, "metric")
+    except UsageError:
+        if re.search(r"\bprecision\s*\(", text, re.IGNORECASE):
+            raise UsageError(str(_advice_for("precision"))) from None
+        raise
+
+
+def unknown_function_advice(error: str) -> str | None:
+    """Return a message to show in place of DuckDB's error about a missing function, or None to keep DuckDB's."""
+    missing = re.search(r'Function with name "?(\w+)"? does not exist', error)
+    return _advice_for(missing[1].lower()) if missing else None
+
+
+def _advice_for(name: str) -> str | None:
+    """Return a message that says what to write in place of a function that does not exist, or None if unknown.
+
+    The name may be another tool's for something that we or plain SQL can do, or a misspelling of one of our aggregates.
+    """
+    if name in _FOR_CATEGORIES:
+        return f"There is no function {name!r} here. Give a category as a whole predictor: ols(y, x, factor(channel))."
+    if sql := next((sql for names, sql in _IN_SQL.items() if name in names), None):
+        return f"There is no function {name!r}. Write {sql}."
+    ours = {
+        alias: known.name
+        for known in REGISTRY.values()
+        if not known.in_duckdb
+        for alias in (known.name, *known.known_as)
+    }
+    if not (matches := get_close_matches(name, ours, n=1, cutoff=_LEAST_SIMILARITY)):
+        return None
+    aggregate = REGISTRY[ours[matches[0]]]
+    call = f"{aggregate.name}({', '.join(aggregate.parameters or ('y', 'x1', '...'))})"
+    if aggregate.name == name:
+        return (
+            f"You have no macro {name!r}, and DuckDB has no such function. duckboot's own is {call}: give it as a "
+            "metric of ci or compare, outside any aggregate."
+        )
+    return f"There is no function {name!r}. Did you mean {call}?"

@@ -10,10 +10,16 @@ from functools import lru_cache
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
+from duckboot.metrics.estimators.models import is_factor
 from duckboot.metrics.maturity import SINCE, TimeColumns, wait_for
-from duckboot.metrics.names import parse_metric
-from duckboot.metrics.predictors import is_factor
-from duckboot.metrics.spelling import canonical, has_aggregate, has_column, is_aggregate, normalised
+from duckboot.metrics.spelling import (
+    canonical_name,
+    has_aggregate,
+    has_column,
+    is_aggregate,
+    normalise_calls,
+    parse_metric,
+)
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
@@ -72,7 +78,7 @@ def _default_window(spec: Spec, metric: str | None) -> Window:
     return Window(wait=wait)
 
 
-def are_marked(spec: Spec) -> bool:
+def rows_need_marks(spec: Spec) -> bool:
     """Return True if the rows need columns that mark which windows they lie in.
 
     They do with several windows or a pre-period. They also do for daily looks, which keep the units whose window is
@@ -82,12 +88,12 @@ def are_marked(spec: Spec) -> bool:
     return bool(spec.population.pre_period or (spec.population.sequential and first.closes) or others)
 
 
-def inside(spec: Spec, window: Window) -> str:
+def inside_column(spec: Spec, window: Window) -> str:
     """Return the name of the column that marks a row of the window, once that has closed."""
     return f"duckboot_inside{windows(spec).index(window)}"
 
 
-def mature(spec: Spec, window: Window) -> str:
+def mature_column(spec: Spec, window: Window) -> str:
     """Return the name of the column that marks every row of a unit whose window has closed."""
     return f"duckboot_mature{windows(spec).index(window)}"
 
@@ -101,7 +107,9 @@ def groups_by_time(spec: Spec, by: str) -> bool:
 class RowMarks:
     """The columns that mark each metric's rows, where the rows hold other windows or a pre-period too."""
 
-    columns: tuple[tuple[str, str, str], ...]  # each SQL metric's name, its `inside` column and its `mature` column
+    columns: tuple[
+        tuple[str, str, str], ...
+    ]  # each SQL metric's name, its `inside_column` column and its `mature_column` column
     has_pre_period: bool
     unit: tuple[str, ...]
 
@@ -117,7 +125,7 @@ class RowMarks:
         """Return, by name, expressions for a unit's values of the metric before exposure; none without a pre-period."""
         if not self.has_pre_period:
             return {}
-        values = _unit_values(normalised(syntax.parse(metric, "metric")), self.unit)
+        values = _unit_values(normalise_calls(syntax.parse(metric, "metric")), self.unit)
         return {f"{_as_written(value)} before exposure": _restrict(value, BEFORE, None) for value in values}
 
     def _columns_of(self, name: str) -> tuple[str, str]:
@@ -126,11 +134,11 @@ class RowMarks:
 
 def row_marks(spec: Spec) -> RowMarks | None:
     """Return the marks that a request's metrics must filter on, or None if every row counts towards every metric."""
-    if not are_marked(spec):
+    if not rows_need_marks(spec):
         return None
     names = [_metric_name(metric) for metric in spec.metrics if isinstance(metric, str)]
     by_name = {name: window_of(spec, name) for name in names}
-    marks = {window: (inside(spec, window), mature(spec, window)) for window in set(by_name.values())}
+    marks = {window: (inside_column(spec, window), mature_column(spec, window)) for window in set(by_name.values())}
     columns = tuple((name, *marks[window]) for name, window in by_name.items())
     return RowMarks(columns, bool(spec.population.pre_period), spec.sampling.unit)
 
@@ -160,7 +168,7 @@ def _unit_values(metric: Node, unit: tuple[str, ...]) -> list[Node]:
     """
     if not is_aggregate(metric):
         return [value for each in syntax.children(metric) for value in _unit_values(each, unit)]
-    name, condition = canonical(metric), syntax.filter_of(metric)
+    name, condition = canonical_name(metric), syntax.filter_of(metric)
     arguments = [*syntax.arguments(metric), *(each.expression for each in syntax.orders(metric))]
     arguments = [each for each in arguments if not is_factor(each)]
     is_nested = any(map(has_aggregate, syntax.children(metric)))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from duckboot.ids.columns import is_named_id
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates.extremes import EXTREMES
-from duckboot.metrics.spelling import canonical, outside_aggregates, unrounded
+from duckboot.metrics.spelling import canonical_name, outside_aggregates, strip_rounding
 from duckboot.metrics.syntax import Node
 from duckboot.queries.binder import FEEDBACK, QueryBinder
 from duckboot.queries.catalog import is_number, is_temporal
@@ -157,7 +157,7 @@ class _AggregationSplitter:
         It is a look-up if it only passes on an earlier aggregation's figure. It is a label if it is a first or last
         date, or picks a value that the keys determine. Otherwise it is resampled, and must be a number.
         """
-        binder, name, sql_type = self.binder, canonical(call), self.types[syntax.render(call)]
+        binder, name, sql_type = self.binder, canonical_name(call), self.types[syntax.render(call)]
         argument = next(iter(syntax.arguments(call)), None)
         if binder.measures(call):
             if name not in (*PICKING, "avg") or syntax.filter_of(call) or argument is None:
@@ -178,7 +178,7 @@ class _AggregationSplitter:
 
         A metric is made only of constants and aggregates of the sample's own columns, as `sum(x) / count(*)` is.
         """
-        exact, _ = unrounded(item)
+        exact, _ = strip_rounding(item)
         for node in outside_aggregates(exact):
             if syntax.kind(node) in _NON_METRIC_KINDS or syntax.function(node) in _NON_METRIC_OPERATORS:
                 return None
@@ -187,7 +187,7 @@ class _AggregationSplitter:
         return syntax.aliased(exact, "")
 
     def _can_resample(self, call: Node) -> bool:
-        return canonical(call) not in EXTREMES and is_number(self.types[syntax.render(call)])
+        return canonical_name(call) not in EXTREMES and is_number(self.types[syntax.render(call)])
 
     def _is_label(self, node: Node) -> bool:
         """Return whether an expression has one value in each group that is the same in every resample, as a key has."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import duckdb
 
 from duckboot.metrics import syntax
-from duckboot.metrics.macros import LISTING, Macros, is_built_in
+from duckboot.metrics.evaluation import LISTING, Macros, is_built_in
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.sources.names import check_streams

@@ -8,7 +8,7 @@ from functools import reduce
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
-from duckboot.metrics.spelling import canonical, unrounded
+from duckboot.metrics.spelling import canonical_name, strip_rounding
 from duckboot.metrics.syntax import Node
 from duckboot.queries.binder import FEEDBACK, QueryBinder
 from duckboot.queries.catalog import is_temporal
@@ -43,7 +43,7 @@ def _needs_no_interval(binder: QueryBinder, select: BoundSelect, call: Node) -> 
     if syntax.kind(call) == "WINDOW":
         window = syntax.window(call)
         return bool(window.partitions) and window.function in ("row_number", "lag", "lead")
-    if canonical(call) not in ("min", "max") or binder.is_correlated(select.query()):
+    if canonical_name(call) not in ("min", "max") or binder.is_correlated(select.query()):
         return False
     return is_temporal(binder.types([call], select.source.table)[0])
 
@@ -117,7 +117,7 @@ def plan_above_units(
         binder.aggregating_selects += 1
     columns = []
     for name, item in zip(select.names, select.items, strict=True):
-        copied = binder.column(unrounded(item, any_value=True)[0])
+        copied = binder.column(strip_rounding(item, any_value=True)[0])
         direct = copied.direct if copied and group_id else None
         columns.append(QueryColumn(name, measures=_measures_behind(binder, select, item), direct=direct))
     is_one_row = select.is_aggregating and not select.keys and not select.having
@@ -133,7 +133,7 @@ def plan_above_units(
         # Rounding is for show. Resampled, it would turn a smooth figure into one with steps.
         items = []
         for position, item in enumerate(select.items):
-            exact, decimals = unrounded(item, any_value=True)
+            exact, decimals = strip_rounding(item, any_value=True)
             items.append(exact if columns[position].measures else item)
             columns[position] = replace(columns[position], decimals=decimals)
         select = replace(select, items=items)
@@ -151,7 +151,7 @@ def _measures_behind(binder: QueryBinder, select: BoundSelect, expression: Node)
     measures = binder.measures(expression)
     if reads_other_rows(expression):
         measures |= source.dependence.deciding | binder.measures(select.where, select.having)
-        functions = [canonical(call) for call in find_aggregates(expression)]
+        functions = [canonical_name(call) for call in find_aggregates(expression)]
         functions += [syntax.window(call).function for call in find_windows(expression)]
         if any(name in REGISTRY and name not in PICKING for name in functions):
             measures |= source.dependence.counts  # a sum or a count of groups depends on which of them a resample has

@@ -3,7 +3,7 @@
 from duckboot.cells import spellings
 from duckboot.cells.clauses import select
 from duckboot.metrics import syntax
-from duckboot.metrics.spelling import canonical
+from duckboot.metrics.spelling import canonical_name
 from duckboot.metrics.syntax import Node
 from duckboot.queries.binder import QueryBinder
 from duckboot.queries.relations import UNIT, Aggregation, Measure, conjoin, left_out_name
@@ -103,7 +103,7 @@ class Sampling:
         Each column and subquery that it reads is added to `columns`, the source's SELECT list, by name. A count of
         distinct units is made to read the unit's own column, which is how `ci` knows it for one.
         """
-        is_distinct_count = canonical(node) == "count" and syntax.is_distinct(node)
+        is_distinct_count = canonical_name(node) == "count" and syntax.is_distinct(node)
         if is_distinct_count and self.unit and syntax.alike(syntax.arguments(node), [aggregation.unit]):
             node = syntax.called_with(node, [syntax.reference(self.unit)])
         path = syntax.column_path(node)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from duckboot.metrics import syntax
-from duckboot.metrics.spelling import canonical
+from duckboot.metrics.spelling import canonical_name
 from duckboot.metrics.syntax import Node
 from duckboot.queries.binder import QueryBinder
 from duckboot.queries.expressions import BoundSelect
@@ -175,7 +175,7 @@ def _ignores_unmatched(binder: QueryBinder, source: FromClause, call: Node) -> b
     if condition and _rejects_unmatched(binder, source, condition):
         return True
     values = [_value_if_unmatched(binder, source, argument) for argument in syntax.arguments(call)]
-    is_sum = canonical(call) in ("sum", "count_if")
+    is_sum = canonical_name(call) in ("sum", "count_if")
     return any(syntax.is_null(value) or (is_sum and syntax.number(value) == 0) for value in values)
 
 

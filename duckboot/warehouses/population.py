@@ -7,10 +7,10 @@ from duckboot.cells.clauses import select, subquery
 from duckboot.cells.logs import homes
 from duckboot.cells.population import named
 from duckboot.cells.printing import ROWS
-from duckboot.metrics.calls import ASSIGNED, EVENT
+from duckboot.metrics.arguments import ASSIGNED, EVENT
 from duckboot.metrics.groups import grouping
 from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS
-from duckboot.metrics.numbers import covariate
+from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import SOURCE
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
@@ -52,7 +52,7 @@ class Population:
         }
         if spec.population.variant:
             columns["_arm"] = own(identifier(spec.population.variant))
-        covariates = set(map(covariate, spec.inference.covariates))
+        covariates = set(map(checked_covariate, spec.inference.covariates))
         listed = homes.listed(self.assignments.types or ()) if self.assignments else ""
         for sql, name in inputs.items():
             columns[name] = own(sql) if sql in covariates else translated(sql.replace(ASSIGNED, listed))

@@ -9,7 +9,7 @@ import pyarrow as pa
 from duckboot.cells.clauses import select
 from duckboot.cells.reduction import Reduction
 from duckboot.cells.windows import EDGES, SAMPLE, BracketPrinter
-from duckboot.metrics.groups import check_groups, resolved
+from duckboot.metrics.groups import check_groups, resolve_groups
 from duckboot.metrics.plan import plan
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, too_many_arms, too_many_groups
@@ -51,7 +51,7 @@ def population_of(spec: Spec, source: Any, dialect: Dialect, session: Session | 
         if spec.population.assignments is None
         else table(spec.population.assignments, "assignments", dialect, session)
     )
-    spec = resolved(spec, {name.lower() for each in (events, assignments) if each for name in each.types or ()})
+    spec = resolve_groups(spec, {name.lower() for each in (events, assignments) if each for name in each.types or ()})
     check_groups(spec)
     return Population(spec, events, assignments)
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from duckboot.cells.plan import CellPlan, Rounding, cell_plan, condensing_of
+from duckboot.metrics.estimators.points import PointsTerm
+from duckboot.metrics.estimators.sums import SumsTerm
+from duckboot.metrics.estimators.terms import FixedTerm
 from duckboot.metrics.plan import plan
-from duckboot.metrics.points import PointsTerm
-from duckboot.metrics.sums import SumsTerm
-from duckboot.metrics.terms import FixedTerm
 from duckboot.request.errors import UsageError
 from duckboot.request.options import declared
 from duckboot.request.reading import FileOptions

@@ -12,7 +12,7 @@ from functools import partial
 
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import UNSTEADY
-from duckboot.metrics.spelling import canonical, is_aggregate
+from duckboot.metrics.spelling import canonical_name, is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.warehouses.dialects import Dialect
@@ -129,7 +129,7 @@ class Translator:
     def _aggregate(self, node: Node) -> Value:
         """The only window is the plan's own, over all the rows."""
         over = syntax.kind(node) == "WINDOW"
-        name = syntax.window(node).function if over else canonical(node)
+        name = syntax.window(node).function if over else canonical_name(node)
         values = [self.value(each) for each in syntax.arguments(node) if syntax.kind(each) != "STAR"]
         plain = syntax.render(node).endswith(" OVER ()") if over else not syntax.orders(node)
         if name not in AGGREGATES or values[1:] or not plain or (over and name != "bool_and"):

@@ -12,8 +12,8 @@ import numpy as np
 
 from duckboot.analysis.design.arms import Arm, cells_to_resample
 from duckboot.analysis.job import Job
+from duckboot.metrics.estimators.terms import Term
 from duckboot.metrics.plan import Metric
-from duckboot.metrics.terms import Term
 from duckboot.notes import Note
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.seeds import Seeds
@@ -113,7 +113,9 @@ class MetricArms:
     @cached_property
     def _common(self) -> dict[Term, object]:
         """Return what the arms must share, such as a cap, for each of the metric's terms that has such a thing."""
-        by_term = [(term, term.common(lambda: self._everyone, self.job.spec)) for term in self.metric.terms]
+        by_term = [
+            (term, term.common(lambda: self._everyone, self.job.estimator_options)) for term in self.metric.terms
+        ]
         return {term: common for term, common in by_term if common is not None}
 
     def _other_units(self, samples: list[Sample], keyed: bool) -> Arm | None:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from duckboot.metrics.aggregates.quantiles import Quantile
+from duckboot.metrics.estimators.terms import Setting
 from duckboot.metrics.plan import Metric, Plan
-from duckboot.metrics.terms import Setting
 from duckboot.resampling.batch import uniform_or_split
 from duckboot.resampling.leverage import CoefficientInfluence
 from duckboot.resampling.quantiles import quantile_replicates
@@ -132,16 +132,16 @@ class MetricStatistic:
 
         Their replicates can then be drawn as ranks. This splits a batch whose groups differ in the answer.
         """
-        spec, quantiles = self.setting.spec, self.quantiles
+        options, quantiles = self.setting.options, self.quantiles
         if len(quantiles) != len(self.estimators) or len(self.metric.columns) > 1:
             return False
-        if quantiles[0].points.weights is not None or spec.sampling.time or spec.sampling.strata:
+        if quantiles[0].points.weights is not None or options.time or options.has_strata:
             return False
         return bool(uniform_or_split(quantiles[0].ecdfs.totals == self.sample.total(self.metric.units)))
 
     def rank_replicates(self, count: int) -> Floats | None:
         """Return replicates of independent values' quantiles, drawn as order statistics; None for other metrics."""
-        if self.setting.spec.inference.exact or not self.has_independent_quantiles():
+        if self.setting.options.exact or not self.has_independent_quantiles():
             return None
         wanted = [(each.definition, each.share) for each in self.quantiles]
         drawn = quantile_replicates(wanted, self.quantiles[0].ecdfs, self.setting.seeds, count)

@@ -20,7 +20,7 @@ from duckboot.inference.distribution import MetricSummary, QuantileSummary
 from duckboot.inference.events import Events
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.metrics.aggregates.quantiles import Quantile
-from duckboot.metrics.terms import Trials
+from duckboot.metrics.estimators.terms import Trials
 from duckboot.resampling.batch import uniform_or_split
 from duckboot.resampling.bootstrap import Bootstrap
 from duckboot.resampling.linearisation import EffectiveSize

@@ -10,7 +10,7 @@ from duckboot.analysis.experiment.looks import allow_for_looks
 from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.inference import multiplicity
 from duckboot.inference.multiplicity import step_down
-from duckboot.metrics.plan import by_metric, check_named
+from duckboot.metrics.plan import check_metric_names, option_for_metric
 from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import counted, listing
@@ -37,7 +37,7 @@ def conclude(job: Job, groups: Mapping[int, Group]) -> None:
     spec, looks = job.spec, by_look(groups)
     answers = [answer for group in groups.values() for answer in group.answers]
     names = [*(answer.row.metric for answer in answers), *(metric.name for metric in job.plan.metrics)]
-    check_named(spec, list(dict.fromkeys(names)))
+    check_metric_names(spec, list(dict.fromkeys(names)))
     for answer in answers:
         assign_role(spec.decision, answer.row, job.plan.metrics[answer.metric].name)
     paths = _paths(looks) if spec.population.sequential else []
@@ -56,8 +56,8 @@ def conclude(job: Job, groups: Mapping[int, Group]) -> None:
 
 def assign_role(decision: Decision, row: Comparison, metric: str) -> None:
     """Give a row of the named metric its goal, margin and role. Verdicts and reports both read them from the row."""
-    row.metric_goal = by_metric(decision.goals, row.metric, metric)
-    row.metric_margin = by_metric(decision.margins, row.metric, metric)
+    row.metric_goal = option_for_metric(decision.goals, row.metric, metric)
+    row.metric_margin = option_for_metric(decision.margins, row.metric, metric)
     if row.metric_margin:
         row.metric_role = "guardrail"
     elif not decision.primary or row.metric in decision.primary or metric in decision.primary:

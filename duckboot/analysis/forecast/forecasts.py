@@ -12,7 +12,7 @@ from duckboot.analysis.forecast.outlooks import Outlook, TooShort, backtested, m
 from duckboot.analysis.job import Answer
 from duckboot.analysis.rows import cautions
 from duckboot.analysis.rows.answers import Answers, first_columns
-from duckboot.metrics.terms import FixedTerm
+from duckboot.metrics.estimators.terms import FixedTerm
 from duckboot.notes import Note
 from duckboot.resampling.batch import require_one_group
 from duckboot.resampling.seeds import Stream

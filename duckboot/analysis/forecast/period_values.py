@@ -4,7 +4,7 @@ import numpy as np
 
 from duckboot.analysis.design.statistics import MetricStatistic
 from duckboot.metrics.aggregates.quantiles import Quantile
-from duckboot.metrics.terms import Estimator, Term
+from duckboot.metrics.estimators.terms import Estimator, Term
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.quantiles import quantile
 from duckboot.support.arrays import Floats, Integers

@@ -25,7 +25,7 @@ from duckboot.inference.curves import Curve, open_one_side, p_value
 from duckboot.inference.distribution import DerivedSummary, Distribution, MetricSummary
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.flag_rules import CONSTANT, TIED, Evidence, biases, raised
-from duckboot.metrics.plan import rounded
+from duckboot.metrics.plan import round_like_duckdb
 from duckboot.notes import Note
 from duckboot.request.spec import Inference
 from duckboot.resampling.batch import uniform_or_split
@@ -156,7 +156,7 @@ def round_figures(answers: Answers[Any], decimals: int | None) -> None:
     for row in (answer.row for answer in answers.by_group):
         is_compared = isinstance(row, Comparison)
         for column in ("variant_estimate", "control_estimate") if is_compared else ("estimate", "low", "high"):
-            setattr(row, column, rounded(row[column], decimals))
+            setattr(row, column, round_like_duckdb(row[column], decimals))
 
 
 def copy_interval(answer: Answer[Any], source: Answer[Any]) -> None:

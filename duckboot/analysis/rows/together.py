@@ -8,7 +8,7 @@ import numpy as np
 from duckboot.analysis.design.joint import JointResamples
 from duckboot.analysis.job import Answer, Group, Job
 from duckboot.inference.multiplicity import leading_shares, tail_ranks
-from duckboot.metrics.plan import by_metric
+from duckboot.metrics.plan import option_for_metric
 from duckboot.request.spec import Spec
 from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.results.rows import Comparison
@@ -66,7 +66,7 @@ def _add_prob_best(job: Job, group: int, pairs: Sequence[DrawnPair]) -> None:
         by_output.setdefault(answer.row.metric, []).append((answer, replicates))
     for name, output_pairs in by_output.items():
         first_answer, _ = output_pairs[0]
-        goal = by_metric(job.spec.decision.goals, name, job.plan.metrics[first_answer.metric].name)
+        goal = option_for_metric(job.spec.decision.goals, name, job.plan.metrics[first_answer.metric].name)
         _set_leading_shares(job.seeds((group,)), _fully_compared(output_pairs), -1 if goal == "lower" else 1)
 
 

@@ -6,9 +6,9 @@ from duckboot.cells.logs.clock import TIME, UNTIL, timed
 from duckboot.cells.logs.exposures import CROSSED, EXPOSED, assigned
 from duckboot.cells.logs.settled import is_settled
 from duckboot.metrics import syntax, windows
-from duckboot.metrics.calls import EVENT
+from duckboot.metrics.arguments import EVENT
 from duckboot.metrics.maturity import EVENTS, SINCE
-from duckboot.metrics.numbers import covariate
+from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request import times
 from duckboot.request.spec import Spec
@@ -110,7 +110,7 @@ def _telling(spec: Spec, plan: Plan) -> str:
     if any(metric.whole_rows for metric in plan.metrics):
         return "FROM duckboot_counted"
     ids = {f"({form})".lower() for name in spec.sampling.unit for form in (name, identifier(name))}
-    harmless = {EVENT, *map(covariate, spec.inference.covariates)}
+    harmless = {EVENT, *map(checked_covariate, spec.inference.covariates)}
     inputs = [sql for sql in plan.layout.inputs if sql not in harmless and sql.lower() not in ids]
     unlabelled = [f"{identifier(each)} IS NULL" for each in homes.arm(spec)]
     valued = " OR ".join([*unlabelled, *(f"({sql}) IS NOT NULL" for sql in inputs)]) or "false"
@@ -163,13 +163,15 @@ def _idle(spec: Spec, window: int, until: str) -> str:
 
 def _marks(spec: Spec, until: str = UNTIL) -> dict[str, str]:
     """SQL for each mark that the metrics' FILTERs read."""
-    if not windows.are_marked(spec):
+    if not windows.rows_need_marks(spec):
         return {}
     marks = {windows.BEFORE: f"{_OFFSET} < 0"} if spec.population.pre_period else {}
     for i, window in enumerate(windows.windows(spec)):
         closed = f"{EXPOSED} + {window.closes} <= {until}"
-        marks[windows.mature(spec, window)] = closed
-        marks[windows.inside(spec, window)] = f"{closed} AND coalesce({_inside(window)}, {_idle(spec, i, until)})"
+        marks[windows.mature_column(spec, window)] = closed
+        marks[windows.inside_column(spec, window)] = (
+            f"{closed} AND coalesce({_inside(window)}, {_idle(spec, i, until)})"
+        )
     return marks
 
 

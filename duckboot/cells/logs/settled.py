@@ -27,7 +27,7 @@ def waits(spec: Spec, plan: Plan) -> dict[str, int]:
     of_rows = [(column.sql, name) for column, name in layout.columns.items() if not column.per_unit]
     values = [*layout.unit_inputs.items(), *of_rows]
     for window in windows.windows(spec):
-        marks = _any_of([windows.inside(spec, window), windows.mature(spec, window)])
+        marks = _any_of([windows.inside_column(spec, window), windows.mature_column(spec, window)])
         marked = _any_of(name for sql, name in layout.inputs.items() if marks.search(sql))
         found |= {name: window.end for sql, name in values if marked.search(sql)}
     return found

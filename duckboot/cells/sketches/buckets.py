@@ -9,8 +9,7 @@ from collections import Counter
 
 from duckboot.cells.clauses import cte, grouped, joined, select
 from duckboot.cells.sketches.contents import Contents, rank_of
-from duckboot.metrics.moments import Product
-from duckboot.metrics.sums import SumsTerm
+from duckboot.metrics.estimators.sums import Product, SumsTerm
 
 
 def merged(contents: Contents, table: str, keys: list[str], extra: list[str]) -> list[str]:

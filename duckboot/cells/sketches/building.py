@@ -12,7 +12,7 @@ from duckboot.cells.sketches.contents import COLUMNS, Contents, key_names, rank_
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK, collations_sql, hash_ctes
 from duckboot.cells.sketches.refusals import check_no_wait
 from duckboot.cells.sketches.settings import OPTIONS
-from duckboot.metrics.calls import EVENT
+from duckboot.metrics.arguments import EVENT
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.plan import SOURCE
 from duckboot.request import limits

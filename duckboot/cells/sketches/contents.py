@@ -10,12 +10,12 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from duckboot.metrics import syntax
+from duckboot.metrics.estimators.points import PointsTerm
+from duckboot.metrics.estimators.sums import SumsTerm
+from duckboot.metrics.estimators.terms import FixedTerm, Term
 from duckboot.metrics.groups import group_names
 from duckboot.metrics.plan import Metric, Plan, plan
-from duckboot.metrics.points import PointsTerm
-from duckboot.metrics.spelling import normalised, reorders
-from duckboot.metrics.sums import SumsTerm
-from duckboot.metrics.terms import FixedTerm, Term
+from duckboot.metrics.spelling import normalise_calls, reorders_arguments
 from duckboot.request.errors import DuckbootError, UsageError, listing
 from duckboot.request.spec import Spec
 from duckboot.support.caching import cached_property
@@ -288,9 +288,11 @@ def counts_units(metric: Metric) -> bool:
 def _with_positional_arguments(metric: str) -> str:
     """Return the metric as a header holds it: as given, but with any named arguments put in their order."""
     node = syntax.parse(metric, "metric")
-    if not reorders(node):
+    if not reorders_arguments(node):
         return metric
-    return syntax.render(normalised(node)) + (f" AS {identifier(syntax.alias(node))}" if syntax.alias(node) else "")
+    return syntax.render(normalise_calls(node)) + (
+        f" AS {identifier(syntax.alias(node))}" if syntax.alias(node) else ""
+    )
 
 
 def _check_header_fits(spec: Spec, header: Header) -> None:

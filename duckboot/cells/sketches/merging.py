@@ -20,9 +20,9 @@ from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK
 from duckboot.cells.sketches.refusals import checked
 from duckboot.cells.sketches.survey import checked_row_ctes
 from duckboot.metrics import syntax
-from duckboot.metrics.calls import ASSIGNED, reads_assignments
+from duckboot.metrics.arguments import ASSIGNED, reads_assignments
 from duckboot.metrics.layout import Layout
-from duckboot.metrics.numbers import covariate
+from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import Plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -173,7 +173,7 @@ def _assigned_unit_ctes(contents: Contents, sketches: Source, assignments: Sourc
     as units without events, so that `where` treats them as it does beside raw rows.
     """
     spec, layout = contents.spec, contents.plan.layout
-    inputs = Layout({(sql := covariate(name)): layout.inputs[sql] for name in spec.inference.covariates})
+    inputs = Layout({(sql := checked_covariate(name)): layout.inputs[sql] for name in spec.inference.covariates})
     ids = ", ".join(f"a.{identifier(name)}" for name in spec.sampling.unit)
     no_events = Source(f"(SELECT {ids}, s.* FROM {assignments.sql} AS a, {sketches.sql} AS s LIMIT 0)")
     # The sketches' own clock and looks apply to these units afterwards.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import duckdb
 
 from duckboot.engine.lateral import DRAWS, OWN_DRAW, PLACE
+from duckboot.metrics.groups import slot_name
 from duckboot.metrics.numbers import as_number
-from duckboot.metrics.over_groups import slot_name
 from duckboot.queries.binder import QueryBinder
 from duckboot.queries.catalog import is_integer, is_temporal
 from duckboot.queries.relations import GROUP, Aggregation, measure_name

@@ -15,8 +15,8 @@ from duckboot.analysis.rows.answers import Answers
 from duckboot.engine.queries.groups import GroupTable
 from duckboot.engine.queries.shown import Matched, Shown
 from duckboot.inference.multiplicity import tail_ranks
-from duckboot.metrics.degree import degree
-from duckboot.metrics.spelling import canonical
+from duckboot.metrics.degree_and_range import degree
+from duckboot.metrics.spelling import canonical_name
 from duckboot.notes import Note
 from duckboot.queries.plans import QueryPlan
 from duckboot.queries.relations import Measure, QueryColumn
@@ -201,7 +201,9 @@ class QueryColumns:
         A test of a group's size, such as HAVING count(*) > 100, does not favour lucky averages.
         """
         aggregations, deciding = self.plan.reading.aggregations, self.plan.result.dependence.deciding
-        picks_by_count = all(canonical(aggregations[number].measures[slot]) == "count" for number, slot in deciding)
+        picks_by_count = all(
+            canonical_name(aggregations[number].measures[slot]) == "count" for number, slot in deciding
+        )
         is_average = all(degree(aggregations[number].measures[slot]) == 0 for number, slot in column.measures)
         return bool(deciding) and not (is_average and picks_by_count)
 

@@ -244,9 +244,9 @@ def _per_metric_options(saved: Catalogue, metrics: list[Any], options: Mapping[s
         if by_metric and isinstance(given, dict):
             settings[option] = by_metric | given
         elif by_metric and key == "metric_window":
-            from duckboot.metrics.plan import name_of
+            from duckboot.metrics.plan import metric_name
 
-            settings[option] = dict.fromkeys(map(name_of, metrics), given) | by_metric
+            settings[option] = dict.fromkeys(map(metric_name, metrics), given) | by_metric
     return settings
 
 

@@ -27,7 +27,7 @@ from duckboot.frontends.sql import running
 from duckboot.frontends.sql.definitions import Udf, table_macro
 from duckboot.metrics import syntax
 from duckboot.metrics.numbers import as_number
-from duckboot.metrics.spelling import canonical
+from duckboot.metrics.spelling import canonical_name
 from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import FRAME, Catalog
 from duckboot.queries.plans import outline_query, plan_query
@@ -343,7 +343,7 @@ def _likely_type(node: Node) -> str:
     Aggregates are taken to give numbers, except those that pick one value: `min` or `max` of what is named like a date
     gives a date, and the likes of `any_value` give text.
     """
-    name = canonical(node)
+    name = canonical_name(node)
     if name not in PICKING or any(find_aggregates(*syntax.children(node))):
         return "DOUBLE"
     if name not in ("min", "max"):

@@ -21,7 +21,7 @@ from duckboot.engine.runs import Keep, Meter, Run, Scheduler
 from duckboot.engine.tables import sql_type, struct_list
 from duckboot.frontends.sql import running
 from duckboot.frontends.sql.definitions import Udf, table_macro
-from duckboot.metrics.macros import Macros
+from duckboot.metrics.evaluation import Macros
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
 from duckboot.request.options import declared

@@ -3,8 +3,8 @@
 import numpy as np
 
 from duckboot.metrics.aggregate import SHARE, Aggregate, AggregateCall, always
-from duckboot.metrics.points import PointsEstimator, PointsMethod, variables_and_shares
-from duckboot.metrics.terms import Term
+from duckboot.metrics.estimators.points import PointsEstimator, PointsMethod, variables_and_shares
+from duckboot.metrics.estimators.terms import Term
 from duckboot.request.errors import DuckbootError
 from duckboot.resampling.leverage import kish_size
 from duckboot.resampling.thresholds import Auc, PlacedAuc

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import entr
 
 from duckboot.metrics.aggregate import UNSIGNED, always, of_histogram
-from duckboot.metrics.histograms import HistogramEstimator, as_category
+from duckboot.metrics.estimators.histograms import HistogramEstimator, as_category
+from duckboot.metrics.estimators.terms import NOT_FINITE, Fault
 from duckboot.metrics.numbers import as_number
-from duckboot.metrics.terms import NOT_FINITE, Fault
 from duckboot.resampling.histogram import Histogram
 from duckboot.support.arrays import Floats
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duckboot.metrics.aggregate import SHARE, UNSIGNED, Aggregate, AggregateCall, always
-from duckboot.metrics.moments import Formula, Moments
-from duckboot.metrics.points import PointsMethod, ShareEstimator, variables_and_shares
-from duckboot.metrics.terms import Term, Trials
+from duckboot.metrics.estimators.points import PointsMethod, ShareEstimator, variables_and_shares
+from duckboot.metrics.estimators.sums import Formula, Moments
+from duckboot.metrics.estimators.terms import Term, Trials
 from duckboot.resampling.thresholds import AveragePrecision, Thresholds
 
 _EPSILON = sys.float_info.epsilon  # how near a probability may come to 0 or 1

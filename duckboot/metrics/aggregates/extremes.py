@@ -1,7 +1,7 @@
 """Aggregates that hang on one row, or on which values occur at all. No resample can pass the sample's own."""
 
 from duckboot.metrics.aggregate import ANY, SHARE, Aggregate, AggregateCall, Range, always, within_values
-from duckboot.metrics.terms import Term
+from duckboot.metrics.estimators.terms import Term
 
 EXTREMES = """
     any_value approx_count_distinct approx_top_k arbitrary arg_max arg_max_null arg_max_nulls_last arg_min arg_min_null

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from duckboot.metrics.aggregate import ANY, UNSIGNED, Aggregate, AggregateCall, Range, always, within_values
-from duckboot.metrics.moments import COUNT, MEAN, SUM, Formula, Moments, Product, positive
-from duckboot.metrics.terms import Term
+from duckboot.metrics.estimators.sums import COUNT, MEAN, SUM, Formula, Moments, Product, positive
+from duckboot.metrics.estimators.terms import Term
 from duckboot.support.arrays import Floats
 
 

@@ -1,7 +1,7 @@
 """DuckDB's other aggregates, which it evaluates itself on each resample's rows."""
 
 from duckboot.metrics.aggregate import Aggregate, AggregateCall
-from duckboot.metrics.terms import Term
+from duckboot.metrics.estimators.terms import Term
 
 _NAMES = """
     array_agg bit_xor combine_aggr decimal_average group_concat histogram histogram_exact list listagg lttb

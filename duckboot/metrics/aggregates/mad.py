@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from duckboot.metrics.aggregate import UNSIGNED, always, of_histogram
-from duckboot.metrics.histograms import HistogramEstimator
+from duckboot.metrics.estimators.histograms import HistogramEstimator
 from duckboot.metrics.numbers import checked_number
 from duckboot.resampling.histogram import Histogram
 from duckboot.resampling.quantiles import quantile

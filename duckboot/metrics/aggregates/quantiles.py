@@ -7,10 +7,10 @@ import numpy as np
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregate import Aggregate, AggregateCall, within_values
-from duckboot.metrics.layout import Window
-from duckboot.metrics.points import PointsEstimator, PointsMethod, descends, variables_and_shares
+from duckboot.metrics.estimators.points import PointsEstimator, PointsMethod, descends, variables_and_shares
+from duckboot.metrics.estimators.terms import Term
+from duckboot.metrics.layout import QuantileWindow
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.terms import Term
 from duckboot.request.errors import UsageError
 from duckboot.resampling.quantiles import Ecdfs, OneEcdf, OrderStatistic, SortedGroups, quantile
 from duckboot.resampling.seeds import Stream
@@ -100,7 +100,7 @@ class DiscreteQuantile(Quantile):
 
 def _median(call: AggregateCall) -> Term:
     arguments, _ = variables_and_shares(call.node, call.name, ("x",), ())
-    method = PointsMethod(Quantile, "quantile", (0.5,), windows=(Window(0.5),), keeps_type=True)
+    method = PointsMethod(Quantile, "quantile", (0.5,), windows=(QuantileWindow(0.5),), keeps_type=True)
     return call.of_points(arguments, method)
 
 
@@ -118,7 +118,7 @@ def _quantile(call: AggregateCall) -> Term:
     if share in (0, 1):
         return call.fixed("max" if share else "min")
     estimator = DiscreteQuantile if discrete else Quantile
-    method = PointsMethod(estimator, "quantile", (share,), windows=(Window(share),), keeps_type=not discrete)
+    method = PointsMethod(estimator, "quantile", (share,), windows=(QuantileWindow(share),), keeps_type=not discrete)
     return call.of_points(arguments, method)
 
 
@@ -127,7 +127,7 @@ def _trimmed_mean(call: AggregateCall) -> Term:
     arguments, (share,) = variables_and_shares(call.node, call.name, ("x",), ("share",))
     if share >= 0.5:
         raise UsageError(f"trimmed_mean cuts its share from each end, so it must be below 0.5, not {share}.")
-    windows = (Window(share), Window(1 - share))
+    windows = (QuantileWindow(share), QuantileWindow(1 - share))
     return call.of_points(arguments, PointsMethod(SortedValuesEstimator, "trimmed", (share,), windows=windows))
 
 

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duckboot.metrics.aggregate import Aggregate, AggregateCall
-from duckboot.metrics.moments import Formula, Moments, Product, positive
-from duckboot.metrics.predictors import Link, coefficient_names, read_model_call
-from duckboot.metrics.sums import Sums
-from duckboot.metrics.terms import Fault, Term, redundant_predictor_fault
+from duckboot.metrics.estimators.models import Link, coefficient_names, read_model_call
+from duckboot.metrics.estimators.sums import Formula, Moments, Product, Sums, positive
+from duckboot.metrics.estimators.terms import Fault, Term, redundant_predictor_fault
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.fitting import fit_least_squares, fit_logistic
 from duckboot.resampling.leverage import CoefficientInfluence, coefficient_influence, redundant_predictors

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregate import SHARE, Aggregate, AggregateCall, always
+from duckboot.metrics.estimators.points import PointsMethod, ShareEstimator
+from duckboot.metrics.estimators.terms import Term, Trials
 from duckboot.metrics.numbers import as_number
-from duckboot.metrics.points import PointsMethod, ShareEstimator
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.terms import Term, Trials
 from duckboot.request.errors import UsageError
 from duckboot.resampling.thresholds import ProductLimit, Thresholds
 

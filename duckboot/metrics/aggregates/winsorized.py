@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregate import Aggregate, AggregateCall, within_values
-from duckboot.metrics.layout import Window
-from duckboot.metrics.points import PointsEstimator, PointsMethod, variables_and_shares
-from duckboot.metrics.terms import EstimatorOptions, Fault, Term
+from duckboot.metrics.estimators.points import PointsEstimator, PointsMethod, variables_and_shares
+from duckboot.metrics.estimators.terms import EstimatorOptions, Fault, Term
+from duckboot.metrics.layout import QuantileWindow
 from duckboot.request.errors import UsageError
 from duckboot.resampling.points import Points
 from duckboot.resampling.winsorized import Caps, Winsorized
@@ -77,7 +77,7 @@ def _winsorized_mean(call: AggregateCall) -> Term:
     arguments, shares = variables_and_shares(node, call.name, ("x",), ("low", "high"))
     if shares[0] >= shares[1]:
         raise UsageError("winsorized_mean caps at two quantiles, low then high: winsorized_mean(x, 0.01, 0.99).")
-    windows = tuple(Window(share, across_arms=True, nonzero=nonzero) for share in shares if 0 < share < 1)
+    windows = tuple(QuantileWindow(share, across_arms=True, nonzero=nonzero) for share in shares if 0 < share < 1)
     common = partial(_common_caps, shares, nonzero)
     return call.of_points(arguments, PointsMethod(WinsorizedMean, "trimmed", shares, common, windows))
 

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
-from duckboot.metrics.macros import is_built_in
+from duckboot.metrics.evaluation import is_built_in
 from duckboot.metrics.plain_sql import FORMS, in_plain_sql
 from duckboot.metrics.syntax import Node
 from duckboot.queries.catalog import Catalog

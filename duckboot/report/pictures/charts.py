@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from duckboot.metrics.plan import name_of
+from duckboot.metrics.plan import metric_name
 from duckboot.report.pictures.forests import forest_plot, quantity_name, value_scale
 from duckboot.report.pictures.scales import TimeColumn, days_of, number_scale, read_time_column, time_scale, usual_step
 from duckboot.report.pictures.shapes import MOST_SERIES, Band, Chart, ChartSeries, Point, Rule
@@ -252,7 +252,7 @@ def survival_charts(readout: Readout) -> list[tuple[Chart, list[Section]]]:
         return []
     charts = []
     calls = [metric for metric in readout.spec.metrics if isinstance(metric, str) and _SURVIVAL_CALL.match(metric)]
-    for name in map(name_of, calls):
+    for name in map(metric_name, calls):
         prefix = f"{name}."
         sections = [section for section in readout.sections if _metric(section).startswith(prefix)]
         places, caption = _survival_times([_metric(section).removeprefix(prefix) for section in sections])

@@ -12,7 +12,7 @@ from duckboot.api import verbs
 from duckboot.cells.logs.exposures import uncrossed
 from duckboot.inference.formulas import jeffreys
 from duckboot.metrics.maturity import SINCE
-from duckboot.metrics.plan import Metric, by_metric, narrowed, plan
+from duckboot.metrics.plan import Metric, option_for_metric, plan, with_only_metrics
 from duckboot.metrics.windows import window_of, windows
 from duckboot.notes import Note
 from duckboot.request import limits
@@ -78,8 +78,8 @@ def plan_experiment(
         minimums = [past_rows[minimum_names[variable], group].estimate or 0 for variable in variables[metric.name]]
         is_positive = min(minimums, default=0) >= 0 and (row.estimate or 0) > 0
         variance_scales = is_positive and metric.family not in ("other", "biased", "regression")
-        harm = by_metric(planning.margins, row.metric, metric.name)
-        if harm and by_metric(goals, row.metric, metric.name) != "lower":
+        harm = option_for_metric(planning.margins, row.metric, metric.name)
+        if harm and option_for_metric(goals, row.metric, metric.name) != "lower":
             harm = -harm
         units = past_rows[count_names[window], group].units
         target = PlanTarget(planning, window.closes / DAY, harm)
@@ -166,7 +166,7 @@ def _standard_errors(splitter: Splitter, baselines: Sequence[Interval], group_si
         batches.setdefault((parts, resamples), []).append(given)
     errors = {}
     for (parts, resamples), batch in batches.items():
-        request = narrowed(spec, batch).changed(resamples=resamples, resamples_given=True)
+        request = with_only_metrics(spec, batch).changed(resamples=resamples, resamples_given=True)
         if resamples < spec.inference.resamples:
             request = request.changed(method="normal")  # it has the same error, and needs no jackknife
         for key, tests in replace(splitter, spec=request).disjoint_splits(parts).items():

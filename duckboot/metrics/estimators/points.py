@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duckboot.metrics import syntax
-from duckboot.metrics.layout import Window
+from duckboot.metrics.estimators.terms import Constant, Estimator, EstimatorOptions, Family, Setting, Term
+from duckboot.metrics.layout import QuantileWindow
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.terms import Constant, Estimator, EstimatorOptions, Family, Setting, Term
 from duckboot.request.errors import UsageError
-from duckboot.request.spec import Spec
 from duckboot.resampling.batch import require_one_group
 from duckboot.resampling.points import Points
 from duckboot.resampling.thresholds import Thresholds
@@ -32,7 +31,7 @@ class PointsMethod:
     shares: tuple[float, ...] = ()  # the quantiles that it reads or cuts at
     common: Callable[[Points, EstimatorOptions], object] | None = None  # from all arms' points, what they share
     # The next two say what it needs of a large group's values. With neither, it is given them all.
-    windows: tuple[Window, ...] = ()
+    windows: tuple[QuantileWindow, ...] = ()
     by_placements: bool = False  # how each label's values rank among the other's
     keeps_type: bool = False  # True if DuckDB cuts its value to the places of a DECIMAL argument
 
@@ -58,10 +57,10 @@ class PointsTerm(Term):
     def columns(self) -> list[str]:
         return [self.points]
 
-    def common(self, everyone: Callable[[], Sample], spec: Spec) -> object | None:
+    def common(self, everyone: Callable[[], Sample], options: EstimatorOptions) -> object | None:
         if self.method.common is None:
             return None
-        return self.method.common(everyone().points(self.points), EstimatorOptions.from_spec(spec))
+        return self.method.common(everyone().points(self.points), options)
 
     def estimator(self, sample: Sample, setting: Setting) -> Estimator:
         """Return the method's estimator, or a constant: NaN if no point has weight, and infinity if one is not finite.

@@ -18,7 +18,6 @@ from duckboot.resampling.points import Points
 from duckboot.resampling.seeds import Seeds
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
-from duckboot.support.caching import cached_property
 
 # The kind of statistic, which is all that the default interval needs to know of a metric. "steps" moves in jumps, as
 # a mode does, and "biased" is off centre in every resample, as an entropy is.
@@ -43,6 +42,7 @@ class EstimatorOptions:
     smooth: bool  # True for the smoothed bootstrap of quantiles
     has_survey_weights: bool
     has_arms: bool
+    has_strata: bool
     draws_units_independently: bool  # False for blocks of a series, new data and permutations
     needs_resample_errors: bool  # True if the interval may need each resample's own standard error
     unit: str | None  # the last of the unit's columns
@@ -57,6 +57,7 @@ class EstimatorOptions:
             exact=inference.exact,
             smooth=inference.smooth,
             has_survey_weights=bool(sampling.weight),
+            has_strata=bool(sampling.strata),
             has_arms=bool(spec.population.variant),
             draws_units_independently=not (sampling.time or inference.future or inference.test == "permutation"),
             needs_resample_errors=is_adjusted or inference.method in ("auto", "studentized"),
@@ -69,7 +70,7 @@ class EstimatorOptions:
 class Setting:
     """What an estimator may need besides its sample."""
 
-    spec: Spec
+    options: EstimatorOptions
     rows: str  # the column that counts all of a cell's rows
     seeds: Seeds
     evaluator: SqlEvaluator
@@ -77,10 +78,6 @@ class Setting:
     executor: Executor | None
     failures: list[Exception]  # where a Python function's errors on the data itself go
     outputs: tuple[str, ...] | None  # the names that another arm has already given a function's values
-
-    @cached_property
-    def options(self) -> EstimatorOptions:
-        return EstimatorOptions.from_spec(self.spec)
 
 
 class Fault(NamedTuple):
@@ -133,7 +130,7 @@ class Term(ABC):
         """Return the cost of one resample of one group, where copying a row costs 1. `rows` counts a cell's rows."""
         return 0
 
-    def common(self, everyone: Callable[[], Sample], spec: Spec) -> object | None:
+    def common(self, everyone: Callable[[], Sample], options: EstimatorOptions) -> object | None:
         """Return what all the arms of a comparison must share, such as a cap, or None if there is nothing.
 
         `everyone` gives the sample of all those arms together.

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from duckboot.metrics.estimators.points import apply_weights
+from duckboot.metrics.estimators.terms import Constant, Estimator, Family, Setting, Term
 from duckboot.metrics.numbers import exact_hash
-from duckboot.metrics.points import apply_weights
-from duckboot.metrics.terms import Constant, Estimator, Family, Setting, Term
 from duckboot.resampling.batch import only_group, require_one_group
 from duckboot.resampling.histogram import Histogram
 from duckboot.resampling.points import Points

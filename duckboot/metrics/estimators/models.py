@@ -12,8 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from duckboot.metrics import syntax
+from duckboot.metrics.estimators.terms import NOT_FINITE, Estimator, Fault, Setting, Term, redundant_predictor_fault
 from duckboot.metrics.syntax import Node
-from duckboot.metrics.terms import NOT_FINITE, Estimator, Fault, Setting, Term, redundant_predictor_fault
 from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError

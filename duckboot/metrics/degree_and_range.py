@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregate import ANY, SHARE, UNSIGNED, Range
 from duckboot.metrics.aggregates import REGISTRY
-from duckboot.metrics.spelling import canonical, has_aggregate, is_aggregate
+from duckboot.metrics.spelling import canonical_name, has_aggregate, is_aggregate
 from duckboot.metrics.syntax import Node
 
 # A number up to this size beside a sum is a guard or a correction, as in count(*) - 1, and fades as the sample grows.
@@ -50,7 +50,7 @@ def degree(node: Node) -> float:
 def _growth(node: Node) -> _Growth:
     """Return how an expression of aggregates grows with the sample, from the growth of its parts."""
     if is_aggregate(node):
-        return _Growth(REGISTRY[canonical(node)].growth)
+        return _Growth(REGISTRY[canonical_name(node)].growth)
     if not has_aggregate(node):
         return _STEADY
     name = syntax.operation(node)
@@ -150,7 +150,7 @@ def metric_range(node: Node, idle_rows: bool = False) -> Range:
         return value, value
     if syntax.is_condition(node):
         return SHARE
-    name = canonical(node) or syntax.operation(node)
+    name = canonical_name(node) or syntax.operation(node)
     if name in _NEVER_NEGATIVE:
         return UNSIGNED
     parts = [part for part in syntax.outcomes(node) if not syntax.is_null(part)]
@@ -179,7 +179,7 @@ def has_pole(node: Node) -> bool:
 def _is_contrast(node: Node) -> bool:
     """Return True if the expression holds a difference of two aggregates, or an association such as a slope."""
     if is_aggregate(node):
-        return canonical(node) in _ASSOCIATIONS
+        return canonical_name(node) in _ASSOCIATIONS
     parts = syntax.children(node)
     return (syntax.operation(node) == "-" and sum(map(has_aggregate, parts)) == 2) or any(map(_is_contrast, parts))
 
@@ -207,11 +207,11 @@ def _range_over_count(top: Node, bottom: Node, idle_rows: bool) -> Range | None:
 
     Such a quotient is a share or a mean, which interval arithmetic alone would take for unbounded.
     """
-    if canonical(bottom) != "count" or syntax.filter_of(bottom):
+    if canonical_name(bottom) != "count" or syntax.filter_of(bottom):
         return None
     if syntax.is_cast(top, "DOUBLE"):
         return _range_over_count(syntax.children(top)[0], bottom, idle_rows)
-    name = canonical(top)
+    name = canonical_name(top)
     parts = syntax.arguments(top) if name else []
     if name == "*" and len(parts) == 2:
         for factor, other in (parts, parts[::-1]):
