@@ -63,17 +63,17 @@ def test_calls():
     assert (rendered(syntax.arguments(call)), syntax.argument_names(call)) == (["a", "b"], ["", "size"])
     assert [(syntax.render(each.expression), each.descending) for each in syntax.orders(call)] == [("c", True)]
     assert syntax.render(syntax.filter_of(call)) == "d"
-    changed = syntax.with_filter(syntax.called_with(call, syntax.arguments(call)[::-1]), None)
-    assert syntax.alike([changed], [parse("fn(DISTINCT b, a ORDER BY c DESC)")])
+    changed = syntax.with_filter(syntax.with_arguments(call, syntax.arguments(call)[::-1]), None)
+    assert syntax.same_sql([changed], [parse("fn(DISTINCT b, a ORDER BY c DESC)")])
 
 
 def test_a_changed_argument_keeps_its_name():
-    changed = syntax.substituted(parse("struct_pack(size := x)"), {"x": parse("2 AS other")})
+    changed = syntax.substitute_columns(parse("struct_pack(size := x)"), {"x": parse("2 AS other")})
     assert duckdb.sql(f"SELECT {syntax.render(changed)}").fetchall() == [({"size": 2},)]
 
 
 def test_a_call_after_a_dot():
-    assert syntax.alike([syntax.undotted(parse("t.x.fn(size := 1)"))], [parse("fn(t.x, size := 1)")])
+    assert syntax.same_sql([syntax.without_receiver(parse("t.x.fn(size := 1)"))], [parse("fn(t.x, size := 1)")])
     assert syntax.receiver(parse("main.sum(x)")) == syntax.receiver(parse("[x]")) == []
 
 
@@ -132,7 +132,7 @@ def test_a_query_is_printed_with_a_table_replaced(shop, sql):
     assert shop.sql(f"SELECT count(orders.id) FROM {syntax.render(table)}").fetchall() == [(13,)]
 
     def replaced(node):
-        return table if syntax.table_path(node) == ["orders"] else syntax.mapped_parts(node, replaced)
+        return table if syntax.table_path(node) == ["orders"] else syntax.map_parts(node, replaced)
 
     query = syntax.parse_query(sql, "query")
     assert shop.sql(syntax.render(query)).fetchall() == shop.sql(sql).fetchall()

@@ -16,7 +16,7 @@ from duckboot.engine.queries.rows import QueryRows
 from duckboot.engine.queries.running import QueryRun
 from duckboot.engine.tables import TYPES
 from duckboot.metrics.groups import as_column
-from duckboot.queries.catalog import Catalog
+from duckboot.queries.resolver.catalog import Catalog
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import QueryOptions
 from duckboot.request.querying import Querying

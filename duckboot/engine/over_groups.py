@@ -240,7 +240,7 @@ def _window_sql(over: OverGroups, labels: pa.Table) -> str:
 
 def _partition_by_arm(node: Node) -> Node:
     """Return the expression with each of its windows partitioned by arm too, so that no window mixes the arms."""
-    node = syntax.mapped(node, _partition_by_arm)
+    node = syntax.map_children(node, _partition_by_arm)
     if syntax.kind(node) != "WINDOW":
         return node
     return syntax.with_partitions(node, [syntax.reference(_ARM), *syntax.window(node).partitions])

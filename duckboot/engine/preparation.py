@@ -26,7 +26,7 @@ from duckboot.metrics.groups import check_groups, grouping
 from duckboot.metrics.plan import plan
 from duckboot.metrics.spelling import is_aggregate, parse_metric
 from duckboot.metrics.syntax import Node
-from duckboot.queries.catalog import FRAME, Catalog
+from duckboot.queries.resolver.catalog import FRAME, Catalog
 from duckboot.request.errors import UsageError
 from duckboot.request.querying import Querying
 from duckboot.request.spec import Spec

@@ -127,13 +127,13 @@ class ArgumentWriter:
             fill_zeros = False
         is_filled_ratio = fill_zeros and "/" not in enclosing and syntax.function(node) == "/"
         replace_inner = partial(self._over_unit, fill_zeros=fill_zeros, enclosing=enclosing | {operation})
-        changed = syntax.mapped(node, replace_inner)
+        changed = syntax.map_children(node, replace_inner)
         if not is_filled_ratio:
             return changed
         # A unit with nothing to divide by has no ratio, where the zeros would make it NaN or infinite.
         guard = "coalesce(plain, CASE WHEN isfinite(TRY_CAST(filled AS DOUBLE)) IS NOT FALSE THEN filled END)"
         forms = {"plain": self._over_unit(node, False, enclosing), "filled": changed}
-        return syntax.substituted(syntax.parse(guard, "metric"), forms)
+        return syntax.substitute_columns(syntax.parse(guard, "metric"), forms)
 
     def _inner_aggregate(self, node: Node, fill_zeros: bool, enclosing: frozenset[str]) -> Node:
         """Add an aggregate over one unit's rows to the layout, and return the expression that reads its value.
@@ -190,8 +190,8 @@ def map_arguments(node: Node, change: Callable[[Node], Node]) -> Node:
     if syntax.kind(node) in ("COLUMN_REF", "SUBQUERY"):
         return change(node)
     if is_aggregate(node):
-        return syntax.mapped(node, lambda part: change(part) if has_column(part) or has_aggregate(part) else part)
-    return syntax.mapped(node, partial(map_arguments, change=change))
+        return syntax.map_children(node, lambda part: change(part) if has_column(part) or has_aggregate(part) else part)
+    return syntax.map_children(node, partial(map_arguments, change=change))
 
 
 def reads_assignments(node: Node) -> str:
@@ -221,6 +221,6 @@ def _filter_as_case(call: Node) -> Node:
     if not condition or len(arguments) > 1 or canonical_name(call) not in _SKIP_NULLS:
         return call
     [value] = arguments or [syntax.parse("1", "metric")]
-    masked = syntax.substituted(syntax.parse(only_if("kept", "x"), "metric"), {"kept": condition, "x": value})
+    masked = syntax.substitute_columns(syntax.parse(only_if("kept", "x"), "metric"), {"kept": condition, "x": value})
     with_argument = call if arguments else syntax.parse("count(x)", "metric")
-    return syntax.with_filter(syntax.called_with(with_argument, [masked]), None)
+    return syntax.with_filter(syntax.with_arguments(with_argument, [masked]), None)

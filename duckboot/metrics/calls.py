@@ -228,7 +228,7 @@ class TermBuilder:
             return syntax.column(fields.setdefault(self.writer.value(argument, self.per_unit), f"a{len(fields)}"))
 
         if not any(map(has_column, syntax.children(node))):
-            node = syntax.undotted(node)
+            node = syntax.without_receiver(node)
         sql = syntax.render(map_arguments(node, as_field))
         if not fields:
             raise UsageError(f"{sql} reads no column. Give it one.")
@@ -293,7 +293,7 @@ def _divides_a_sum(count: Node, metric: Node) -> bool:
     """Return True if count(x) stands beside sum(x), to make an average that skips NULLs. Alone, it asks about them."""
     counted = syntax.arguments(count)
     sums = (part for part in syntax.walk(metric) if canonical_name(part) == "sum")
-    return bool(counted) and any(syntax.alike(counted, syntax.arguments(total)) for total in sums)
+    return bool(counted) and any(syntax.same_sql(counted, syntax.arguments(total)) for total in sums)
 
 
 def _makes_nulls(node: Node) -> bool:

@@ -221,7 +221,7 @@ def _range_over_count(top: Node, bottom: Node, idle_rows: bool) -> Range | None:
         return None
     counted = syntax.arguments(bottom)
     counts_no_more = syntax.is_distinct(top) or not syntax.is_distinct(bottom)
-    if name == "count" and counts_no_more and syntax.alike(parts, counted):
+    if name == "count" and counts_no_more and syntax.same_sql(parts, counted):
         return SHARE
     if counted or idle_rows or not parts:
         return None

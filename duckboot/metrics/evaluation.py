@@ -90,7 +90,7 @@ class Macros:
 
         `inside` names the macros that are already being written out, so that one that calls itself ends.
         """
-        node = syntax.mapped(node, partial(self.expanded, inside=inside))
+        node = syntax.map_children(node, partial(self.expanded, inside=inside))
         name = syntax.function(node) or ""
         if name in self.overloads and name not in inside:
             arguments, names = syntax.arguments(node), syntax.argument_names(node)
@@ -101,7 +101,7 @@ class Macros:
                     given = {given_name or parameter.lower(): value for given_name, parameter, value in named}
                     with suppress(UsageError):
                         inner = self.expanded(syntax.parse(body, "macro"), (*inside, name))
-                        return syntax.substituted(inner, given)
+                        return syntax.substitute_columns(inner, given)
         return node
 
 

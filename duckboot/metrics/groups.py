@@ -159,7 +159,7 @@ def split_window_metric(metric: Node, text: str) -> OverGroups:
     Each group's aggregates can then be resampled as ordinary metrics. Errors quote the metric as `text`.
     """
     inner, decimals = strip_rounding(metric)
-    aggregates = {"count_star()": syntax.filled("count(*)")}
+    aggregates = {"count_star()": syntax.from_template("count(*)")}
 
     def over_slots(node: Node) -> Node:
         """Return the expression with a slot's column for each aggregate, adding new aggregates."""
@@ -168,8 +168,8 @@ def split_window_metric(metric: Node, text: str) -> OverGroups:
                 f"metric {text!r} has a window beside {syntax.render(node)}. Use [[query()]] for the whole."
             )
         if not is_aggregate(node):
-            return syntax.mapped(node, over_slots)
-        aggregates.setdefault(sql := syntax.render(node), syntax.aliased(node, ""))
+            return syntax.map_children(node, over_slots)
+        aggregates.setdefault(sql := syntax.render(node), syntax.with_alias(node, ""))
         return syntax.reference(slot_name(list(aggregates).index(sql)))
 
     expression = over_slots(inner)
@@ -213,7 +213,7 @@ def _without_windows(node: Node) -> Node:
     steady.
     """
     if syntax.kind(node) != "WINDOW":
-        return syntax.mapped(node, _without_windows)
+        return syntax.map_children(node, _without_windows)
     window = syntax.window(node)
     keeps_scale = window.function in _SHIFTING or (window.function in REGISTRY and window.function != "count")
-    return _without_windows(window.arguments[0]) if keeps_scale and window.arguments else syntax.filled("avg(1)")
+    return _without_windows(window.arguments[0]) if keeps_scale and window.arguments else syntax.from_template("avg(1)")

@@ -80,7 +80,7 @@ def wait_for(text: str, role: str, columns: TimeColumns) -> int:
 
 
 def _without_receivers(node: Node) -> Node:
-    return syntax.mapped(syntax.undotted(node), _without_receivers)
+    return syntax.map_children(syntax.without_receiver(node), _without_receivers)
 
 
 def _operands(node: Node) -> Iterator[Node]:
@@ -101,7 +101,7 @@ def _at_offset(node: Node, columns: TimeColumns) -> Node:
         return _at_offset(syntax.arguments(node)[0], columns)
     if role := columns.role(node):
         return syntax.parse(_STAND_INS[role], "metric")
-    return syntax.mapped(node, lambda each: _at_offset(each, columns))
+    return syntax.map_children(node, lambda each: _at_offset(each, columns))
 
 
 def _last_change(condition: Node, role: str, columns: TimeColumns) -> int:

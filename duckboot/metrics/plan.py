@@ -299,7 +299,7 @@ def _plan_over_groups(root: Node, text: str, plan_tree: Callable[[Node], Metric]
     The window is evaluated later, over the groups' joint resamples of those aggregates.
     """
     over = split_window_metric(root, text)
-    count, *others = (plan_tree(syntax.aliased(aggregate, syntax.alias(root))) for aggregate in over.aggregates)
+    count, *others = (plan_tree(syntax.with_alias(aggregate, syntax.alias(root))) for aggregate in over.aggregates)
     only_built_ins = all(map(is_built_in, filter(None, map(syntax.function, syntax.walk(over.expression)))))
     parts = (replace(part, outputs=(f"part{slot}",), hidden=True) for slot, part in enumerate(others, 1))
     return [replace(count, over_groups=over, with_macros=None if only_built_ins else "count(*)"), *parts]
@@ -333,7 +333,7 @@ def _plan_tree(root: Node, text: str, writer: ArgumentWriter, marks: windows.Row
             raise not_aggregate_error(text, syntax.render(node))
         else:
             divides = in_integer_division or canonical_name(node) in ("//", "divide")
-            return syntax.mapped(node, partial(extract_terms, in_integer_division=divides))
+            return syntax.map_children(node, partial(extract_terms, in_integer_division=divides))
         # DuckDB's // rounds down only between integers.
         if in_integer_division and canonical_name(node) in ("count", "count_if"):
             return syntax.parse(f"t{len(terms) - 1}::BIGINT", "metric")

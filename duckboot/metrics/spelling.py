@@ -63,14 +63,16 @@ def normalise_calls(node: Node) -> Node:
     `x.sum()` becomes `sum(x)`, named arguments go by position, and `epoch(avg(x))` becomes `avg(x)`. A call that has a
     name of ours but cannot be ours is marked as the user's macro.
     """
-    if _is_contested(node) and len(syntax.arguments(syntax.undotted(node))) == 1:
+    if _is_contested(node) and len(syntax.arguments(syntax.without_receiver(node))) == 1:
         node = syntax.as_macro(node)  # each contested aggregate of ours takes two or more arguments
-    node = syntax.mapped(syntax.mapped(node, _contested_as_macros) if is_aggregate(node) else node, normalise_calls)
+    node = syntax.map_children(
+        syntax.map_children(node, _contested_as_macros) if is_aggregate(node) else node, normalise_calls
+    )
     if is_aggregate(node):
-        return _by_position(syntax.undotted(node))
+        return _by_position(syntax.without_receiver(node))
     if (duration := _epoch_argument(node)) and is_aggregate(duration) and REGISTRY[canonical_name(duration)].numeric:
         # These aggregates already take an INTERVAL as seconds.
-        return syntax.aliased(duration, syntax.alias(node))
+        return syntax.with_alias(duration, syntax.alias(node))
     return node
 
 
@@ -88,13 +90,13 @@ def expand_list(node: Node) -> dict[str, Node]:
     elements = syntax.children(last)
     if len(elements) > limits.METRICS:
         raise UsageError(f"A list of {len(elements):,} is past the limit of {limits.METRICS}. Ask for fewer.")
-    return {row_name(element): syntax.called_with(node, [*others, element]) for element in elements}
+    return {row_name(element): syntax.with_arguments(node, [*others, element]) for element in elements}
 
 
 def reorders_arguments(node: Node) -> bool:
     """Return True if some aggregate in the expression is given named arguments out of their usual order."""
     calls = (call for call in syntax.walk(node) if is_aggregate(call) and any(syntax.argument_names(call)))
-    return any(not syntax.alike(syntax.arguments(call), syntax.arguments(_by_position(call))) for call in calls)
+    return any(not syntax.same_sql(syntax.arguments(call), syntax.arguments(_by_position(call))) for call in calls)
 
 
 def _is_contested(node: Node) -> bool:
@@ -103,7 +105,7 @@ def _is_contested(node: Node) -> bool:
 
 def _contested_as_macros(node: Node) -> Node:
     """Return an aggregate's argument with each contested name marked as a macro, since ours cannot nest."""
-    node = syntax.mapped(node, _contested_as_macros)
+    node = syntax.map_children(node, _contested_as_macros)
     return syntax.as_macro(node) if _is_contested(node) else node
 
 
@@ -125,7 +127,7 @@ def _by_position(call: Node) -> Node:
     if not any(names) or not REGISTRY[name].numeric:
         return call
     if len(arguments) == 1:
-        return syntax.called_with(call, arguments)
+        return syntax.with_arguments(call, arguments)
     if not (parameters := REGISTRY[name].parameters):
         raise UsageError(f"{name} takes its arguments by position. Leave their names out.")
     wanted = parameters[: len(arguments)]
@@ -135,7 +137,7 @@ def _by_position(call: Node) -> Node:
     }
     if len(given) < len(arguments) or set(given) != set(wanted):
         raise UsageError(f"{syntax.render(call)} should read {name}({', '.join(parameters)}).")
-    return syntax.called_with(call, [given[parameter] for parameter in wanted])
+    return syntax.with_arguments(call, [given[parameter] for parameter in wanted])
 
 
 def strip_rounding(root: Node, any_value: bool = False) -> tuple[Node, int | None]:
@@ -156,7 +158,7 @@ def strip_rounding(root: Node, any_value: bool = False) -> tuple[Node, int | Non
         return root, None
     if output_namer(inner) or not (any_value or has_aggregate(inner)):
         return root, None
-    return syntax.aliased(inner, syntax.alias(root)), int(decimals)
+    return syntax.with_alias(inner, syntax.alias(root)), int(decimals)
 
 
 # Names that are not quite ours: those that other tools use, and those that a user's macro has too.

@@ -152,7 +152,7 @@ def _restrict(node: Node, rows: str, units: str | None) -> Node:
 
     The filter on units goes on the outer aggregate of two, which runs over units.
     """
-    changed = syntax.mapped(node, lambda child: _restrict(child, rows, units))
+    changed = syntax.map_children(node, lambda child: _restrict(child, rows, units))
     if not is_aggregate(node):
         return changed
     if not any(map(has_aggregate, syntax.children(node))):
@@ -185,7 +185,7 @@ def _unit_values(metric: Node, unit: tuple[str, ...]) -> list[Node]:
 
 
 def _new_call(name: str, argument: Node, condition: Node | None) -> Node:
-    return syntax.with_filter(syntax.called_with(syntax.parse(f"{name}(x)", "metric"), [argument]), condition)
+    return syntax.with_filter(syntax.with_arguments(syntax.parse(f"{name}(x)", "metric"), [argument]), condition)
 
 
 def _add_filter(call: Node, mark: str) -> Node:
@@ -193,4 +193,4 @@ def _add_filter(call: Node, mark: str) -> Node:
     if not (condition := syntax.filter_of(call)):
         return syntax.with_filter(call, syntax.parse(mark, "metric"))
     both = syntax.parse(f"{mark} AND duckboot_own", "metric")
-    return syntax.with_filter(call, syntax.substituted(both, {"duckboot_own": condition}))
+    return syntax.with_filter(call, syntax.substitute_columns(both, {"duckboot_own": condition}))

@@ -11,7 +11,6 @@ from duckboot.metrics.aggregates.extremes import EXTREMES
 from duckboot.metrics.spelling import canonical_name, outside_aggregates, strip_rounding
 from duckboot.metrics.syntax import Node
 from duckboot.queries.binder import FEEDBACK, QueryBinder
-from duckboot.queries.catalog import is_number, is_temporal
 from duckboot.queries.expressions import BoundSelect
 from duckboot.queries.levels import plan_above_units
 from duckboot.queries.relations import (
@@ -28,6 +27,7 @@ from duckboot.queries.relations import (
     measure_name,
 )
 from duckboot.queries.resolver.calls import PICKING, find_aggregates, is_aggregate, reads_other_rows
+from duckboot.queries.resolver.catalog import is_number, is_temporal
 from duckboot.queries.resolver.tables import UnitKind
 from duckboot.queries.unit_checks import matched_condition
 
@@ -72,7 +72,7 @@ class _AggregationSplitter:
         self.number = len(binder.aggregations)
         self.alias = binder.add_binding("", BoundQuery({}, (), UnitLevel.ABOVE)).alias  # that of the groups' table
         self.labels: dict[str, Node] = {}  # by their SQL
-        self.measures = {_COUNT_ROWS: (syntax.filled("count(*)"), "BIGINT")}  # by their SQL, with their types
+        self.measures = {_COUNT_ROWS: (syntax.from_template("count(*)"), "BIGINT")}  # by their SQL, with their types
         self.counts_rows = False  # whether the query itself asks for count(*)
         self.carried_aliases: set[str] = set()  # the tables that carried figures come from
         self.lookup_keys: list[Node] = []  # those tables' labels, which must have one value in each group
@@ -139,17 +139,17 @@ class _AggregationSplitter:
         if syntax.is_column(node):
             return self._carry(node, "")
         if syntax.kind(node) == "SUBQUERY":
-            return syntax.mapped_parts(
+            return syntax.map_parts(
                 node, lambda part: self._rewrite_outer_columns(part) if syntax.is_query(part) else self._rewrite(part)
             )
-        return syntax.mapped(node, self._rewrite)
+        return syntax.map_children(node, self._rewrite)
 
     def _rewrite_outer_columns(self, node: Node) -> Node:
         """Return a part of a subquery, with the columns that it reads from this SELECT taken from the groups' table."""
         if syntax.is_expression(node) and syntax.is_column(node):
             is_outer = syntax.column_path(node)[0] in {binding.alias for binding in self.source.bindings}
-            return syntax.aliased(self._rewrite(node), syntax.alias(node)) if is_outer else node
-        return syntax.mapped_parts(node, self._rewrite_outer_columns)
+            return syntax.with_alias(self._rewrite(node), syntax.alias(node)) if is_outer else node
+        return syntax.map_parts(node, self._rewrite_outer_columns)
 
     def _rewrite_aggregate(self, call: Node) -> Node:
         """Return what stands for an aggregate call after the split: a look-up, a label or a measure.
@@ -184,7 +184,7 @@ class _AggregationSplitter:
                 return None
         if not any(find_aggregates(exact)) or self.source.keeps_unmatched or self.binder.measures(exact):
             return None
-        return syntax.aliased(exact, "")
+        return syntax.with_alias(exact, "")
 
     def _can_resample(self, call: Node) -> bool:
         return canonical_name(call) not in EXTREMES and is_number(self.types[syntax.render(call)])
@@ -211,11 +211,11 @@ class _AggregationSplitter:
 
     def _are_constant_in_groups(self, expressions: list[Node]) -> bool:
         """Return whether the data show that each expression has just one value in each group."""
-        varies = syntax.filled("false")
+        varies = syntax.from_template("false")
         for expression in expressions:
-            varies = syntax.filled("one OR min(hash(value)) <> max(hash(value))", one=varies, value=expression)
+            varies = syntax.from_template("one OR min(hash(value)) <> max(hash(value))", one=varies, value=expression)
         varying_groups = syntax.new_select(
-            [syntax.filled("count(*)")],
+            [syntax.from_template("count(*)")],
             self.source.table,
             where=self.select.where,
             keys=self.keys,
@@ -247,7 +247,7 @@ class _AggregationSplitter:
         aggregation too. Each resample then reads its own value of the column.
         """
         if not syntax.is_column(node):
-            return syntax.mapped(node, self._replace_with_lookups)
+            return syntax.map_children(node, self._replace_with_lookups)
         binder = self.binder
         earlier = binder.bindings[syntax.column_path(node)[0]]
         tables = filter(syntax.is_table, syntax.walk_parts(self.source.table))
@@ -255,15 +255,15 @@ class _AggregationSplitter:
         same_row = None
         for label in (earlier.reference(column.name) for column in earlier.relation.columns if not column.measures):
             self.lookup_keys.append(label)
-            copy = self._add_label(syntax.filled("first(label)", label=label))
-            same_row = conjoin(same_row, syntax.filled("one IS NOT DISTINCT FROM other", one=label, other=copy))
+            copy = self._add_label(syntax.from_template("first(label)", label=label))
+            same_row = conjoin(same_row, syntax.from_template("one IS NOT DISTINCT FROM other", one=label, other=copy))
         self.carried_aliases.add(earlier.alias)
-        query = syntax.new_select([syntax.aliased(node, "figure")], table, where=same_row)
+        query = syntax.new_select([syntax.with_alias(node, "figure")], table, where=same_row)
         figure = replace(binder.column(node) or QueryColumn(""), name="figure")
         lookup = binder.add_binding("", BoundQuery(query, (figure,), UnitLevel.ABOVE))
         binder.original_subqueries[lookup.alias] = node
-        subquery = syntax.new_select([lookup.reference("figure")], syntax.bracketed(query, lookup.alias))
-        return syntax.with_query(syntax.filled("(SELECT 1)"), subquery)
+        subquery = syntax.new_select([lookup.reference("figure")], syntax.query_as_table(query, lookup.alias))
+        return syntax.with_query(syntax.from_template("(SELECT 1)"), subquery)
 
     def _assume_joined_groups_steady(self) -> None:
         """Record that the groups which the rows are joined to, or tested against, are assumed in every resample.
@@ -286,7 +286,7 @@ class _AggregationSplitter:
     def _add_label(self, node: Node) -> Node:
         """Add an expression to the labels unless it is there, and return the column that holds it."""
         sql = syntax.render(node)
-        self.labels.setdefault(sql, syntax.aliased(node, ""))
+        self.labels.setdefault(sql, syntax.with_alias(node, ""))
         return syntax.reference(self.alias, label_name(list(self.labels).index(sql)))
 
     def _add_measure(self, node: Node) -> Node:
@@ -294,7 +294,7 @@ class _AggregationSplitter:
         sql = syntax.render(node)
         if sql == _COUNT_ROWS:
             self.counts_rows = True
-        self.measures.setdefault(sql, (syntax.aliased(node, ""), self.types[sql]))
+        self.measures.setdefault(sql, (syntax.with_alias(node, ""), self.types[sql]))
         return syntax.reference(self.alias, measure_name(list(self.measures).index(sql)))
 
 
@@ -311,6 +311,6 @@ def _describe_groups(aggregation: Aggregation) -> BoundQuery:
 
 def _replace_unrounded(item: Node, exact: Node, replacement: Node) -> Node:
     """Return a SELECT item, which is `exact` or a rounding of it, with `replacement` in place of `exact`."""
-    if syntax.alike([item], [exact]):
+    if syntax.same_sql([item], [exact]):
         return replacement
-    return syntax.mapped(item, lambda child: replacement if syntax.alike([child], [exact]) else child)
+    return syntax.map_children(item, lambda child: replacement if syntax.same_sql([child], [exact]) else child)

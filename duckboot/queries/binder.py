@@ -12,7 +12,6 @@ from typing import NoReturn
 from duckboot.cells.clauses import cte, statement
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
-from duckboot.queries.catalog import Catalog
 from duckboot.queries.relations import (
     Aggregation,
     Binding,
@@ -24,6 +23,7 @@ from duckboot.queries.relations import (
     UnitLevel,
 )
 from duckboot.queries.resolver.calls import expand_own_aggregates
+from duckboot.queries.resolver.catalog import Catalog
 from duckboot.queries.resolver.parsing import quote_sql, refuse
 from duckboot.queries.resolver.tables import UnitColumns
 
@@ -120,7 +120,7 @@ class QueryBinder:
 
     def types(self, expressions: list[Node], source: Node) -> list[str]:
         """Return the SQL type of each expression over a table. Either all of them are aggregates, or none is."""
-        query = syntax.new_select([syntax.aliased(expression, "") for expression in expressions], source)
+        query = syntax.new_select([syntax.with_alias(expression, "") for expression in expressions], source)
         return self.catalog.types(self.statement(syntax.render(query)), expressions)
 
     def is_known_empty(self, query: Node) -> bool:
@@ -184,7 +184,7 @@ class QueryBinder:
             return syntax.reference(table, *path[1:]) if table.isidentifier() else syntax.reference(*path[1:])
         if syntax.kind(node) == "SUBQUERY" and _subquery_alias(node) in self.original_subqueries:
             return self.original_subqueries[_subquery_alias(node)]
-        return syntax.mapped(node, self._unbind)
+        return syntax.map_children(node, self._unbind)
 
 
 def _subquery_alias(subquery: Node) -> str:

@@ -52,12 +52,12 @@ class ExpressionBinder:
             return self._bind_call(node)
         if kind == "LAMBDA":
             in_body = replace(self, parameters=self.parameters | set(syntax.lambda_parameters(node)))
-            return syntax.mapped(node, in_body.bind)
+            return syntax.map_children(node, in_body.bind)
         if position := syntax.position_of(node):
             return self.scope.star_columns[position - 1].node
         if kind == "STAR" and (syntax.star(node).pattern or syntax.star(node).table):
             self.binder.refuse("", node, _UNEXPANDABLE_STAR)
-        return syntax.mapped(node, self.bind)
+        return syntax.map_children(node, self.bind)
 
     def _bind_column(self, node: Node) -> Node:
         """Return what a name stands for, by DuckDB's order: a column here, an alias, then an outer query's column.
@@ -92,13 +92,13 @@ class ExpressionBinder:
             )
         receiver = syntax.receiver(call)
         if receiver and (self.scope.find(receiver) or receiver[0].lower() in {*self.aliases, *self.parameters}):
-            call = syntax.undotted(call)
+            call = syntax.without_receiver(call)
         call = expand_macro(self.binder.catalog, call, self.binder.refuse)
         if syntax.function(call) != name:
             return self.bind(call)
         # An aggregate's arguments are worked out before GROUP BY.
         in_arguments = replace(self, is_key=None) if is_aggregate(call) else self
-        return syntax.mapped(call, in_arguments.bind)
+        return syntax.map_children(call, in_arguments.bind)
 
     def _bind_subquery(self, node: Node) -> Node:
         """Return a subquery as `(SELECT ... FROM (the bound query) AS alias)`, so that its alias says what it reads.
@@ -107,7 +107,7 @@ class ExpressionBinder:
         """
         binder = self.binder
         inner = binder.bind_subquery(syntax.inner_query(node), self.scope)
-        with_bound_operand = syntax.mapped(node, self.bind)
+        with_bound_operand = syntax.map_children(node, self.bind)
         if not self._is_unit_membership(with_bound_operand, inner) and inner.level is UnitLevel.WITHIN:
             binder.refuse(
                 "The subquery",
@@ -119,8 +119,8 @@ class ExpressionBinder:
             inner = replace(inner, columns=())
         binding = binder.add_binding("", inner)
         binder.original_subqueries[binding.alias] = node
-        items = [binding.reference(column.name) for column in inner.columns] or [syntax.filled("1")]
-        query = syntax.new_select(items, syntax.bracketed(inner.query, binding.alias))
+        items = [binding.reference(column.name) for column in inner.columns] or [syntax.from_template("1")]
+        query = syntax.new_select(items, syntax.query_as_table(inner.query, binding.alias))
         return syntax.with_query(with_bound_operand, query)
 
     def _is_unit_membership(self, subquery: Node, inner: BoundQuery) -> bool:
@@ -167,7 +167,11 @@ def _find_stars(node: Node) -> Iterator[Node]:
 
 
 def _replace_stars(node: Node, column: Node) -> Node:
-    return column if syntax.kind(node) == "STAR" else syntax.mapped(node, lambda child: _replace_stars(child, column))
+    return (
+        column
+        if syntax.kind(node) == "STAR"
+        else syntax.map_children(node, lambda child: _replace_stars(child, column))
+    )
 
 
 def _star_columns(binder: QueryBinder, node: Node, scope: Scope) -> Iterator[tuple[StarColumn, re.Match[str] | None]]:
@@ -246,7 +250,7 @@ class BoundSelect:
 
         return replace(
             self,
-            modifier_holder=syntax.mapped_modifiers(self.modifier_holder, change_unless_position, "DISTINCT", "ORDER"),
+            modifier_holder=syntax.map_modifiers(self.modifier_holder, change_unless_position, "DISTINCT", "ORDER"),
             items=list(map(change, self.items)),
             having=self.having and change(self.having),
             qualify=self.qualify and change(self.qualify),
@@ -254,7 +258,7 @@ class BoundSelect:
 
     def query(self, **extra_columns: Node) -> Node:
         """Return the SELECT as a syntax tree, with any further columns of ours after its items."""
-        items = map(syntax.aliased, [*self.items, *extra_columns.values()], [*self.names, *extra_columns])
+        items = map(syntax.with_alias, [*self.items, *extra_columns.values()], [*self.names, *extra_columns])
         query = syntax.new_select(
             list(items),
             self.source.table,
@@ -290,22 +294,27 @@ def bind_clauses(binder: QueryBinder, query: Node, source: FromClause, scope: Sc
         ]
         grouping_sets = select.grouping_sets
     # A bare number in GROUP BY would be read as a position again.
-    keys = [syntax.filled("coalesce(key)", key=key) if _as_position(key) else syntax.aliased(key, "") for key in keys]
+    keys = [
+        syntax.from_template("coalesce(key)", key=key) if _as_position(key) else syntax.with_alias(key, "")
+        for key in keys
+    ]
     after_grouping = before_grouping
     if grouping_sets or any(find_aggregates(*items)):
-        after_grouping = replace(before_grouping, is_key=lambda node: any(syntax.alike([node], [key]) for key in keys))
+        after_grouping = replace(
+            before_grouping, is_key=lambda node: any(syntax.same_sql([node], [key]) for key in keys)
+        )
 
     def bind_sort_key(node: Node) -> Node:
         """Return a key of ORDER BY or DISTINCT ON as a position if it names an item, and else bound."""
         path, item_names = syntax.column_path(node), [name.lower() for name in names]
         if len(path) == 1 and path[0].lower() in item_names:
-            return syntax.filled(str(item_names.index(path[0].lower()) + 1))
+            return syntax.from_template(str(item_names.index(path[0].lower()) + 1))
         if position := syntax.position_of(node):
-            return syntax.filled(str(position))
+            return syntax.from_template(str(position))
         return node if syntax.kind(node) == "STAR" else after_grouping.bind(node)
 
     return BoundSelect(
-        modifier_holder=syntax.mapped_modifiers(query, bind_sort_key, "DISTINCT", "ORDER"),
+        modifier_holder=syntax.map_modifiers(query, bind_sort_key, "DISTINCT", "ORDER"),
         source=source,
         names=distinct_names(names),
         items=items,

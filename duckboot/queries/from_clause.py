@@ -118,8 +118,8 @@ def _bind_stored_table(binder: QueryBinder, stored: StoredTable) -> FromClause:
         unit_names = [visible_names[stored.columns.index(column)] for column in stored.unit_columns]
         unit = combine_unit_parts(list(map(binding.reference, unit_names)))
     else:
-        unit = syntax.filled("NULL")
-    table = syntax.aliased(table, binding.alias)
+        unit = syntax.from_template("NULL")
+    table = syntax.with_alias(table, binding.alias)
     if is_sampled:
         binder.sampled_tables.append(SampledTable(table, unit, binding))
     return _single_table(table, binding, unit if is_sampled else None)
@@ -133,7 +133,7 @@ def _numbering_cte(binder: QueryBinder, table: Node) -> str:
     sql = syntax.render(table)
     if sql not in binder.numbering_ctes:
         row_number = f"row_number() OVER () + {len(binder.numbering_ctes) * _ROW_NUMBERS_PER_TABLE}"
-        items = [syntax.filled("*"), syntax.aliased(syntax.filled(row_number), UNIT)]
+        items = [syntax.from_template("*"), syntax.with_alias(syntax.from_template(row_number), UNIT)]
         binder.numbering_ctes[sql] = binder.add_cte(syntax.new_select(items, table))
     return binder.numbering_ctes[sql]
 
@@ -166,7 +166,7 @@ def _query_as_table(binder: QueryBinder, relation: BoundQuery, table: Node, defa
 
     def as_table(query: Node) -> Node:
         if binder.is_correlated(query):
-            return syntax.with_column_aliases(syntax.bracketed(query, binding.alias), names)
+            return syntax.with_column_aliases(syntax.query_as_table(query, binding.alias), names)
         return syntax.with_column_aliases(syntax.named_table(binder.add_cte(query), binding.alias), names)
 
     unit = binding.reference(UNIT) if relation.level is UnitLevel.WITHIN else None
@@ -180,9 +180,9 @@ def _bind_generator(binder: QueryBinder, table: Node, scope: Scope, default_alia
     """
     bind = ExpressionBinder(binder, scope).bind
     if syntax.kind(table) == "TABLE_FUNCTION":
-        bound = syntax.mapped_parts(table, partial(syntax.mapped, change=bind))
+        bound = syntax.map_parts(table, partial(syntax.map_children, change=bind))
     else:
-        bound = syntax.mapped_parts(table, bind)
+        bound = syntax.map_parts(table, bind)
     if binder.measures(*syntax.parts(bound)):
         binder.refuse("FROM", table, "makes its rows from values that depend on the sample. Use UNION ALL.")
     names = _generator_columns(binder, bound)
@@ -190,7 +190,7 @@ def _bind_generator(binder: QueryBinder, table: Node, scope: Scope, default_alia
     binding = binder.add_binding(
         syntax.alias(table) or default_alias, BoundQuery({}, tuple(map(QueryColumn, names)), level)
     )
-    return _single_table(syntax.with_column_aliases(syntax.aliased(bound, binding.alias), names), binding, None)
+    return _single_table(syntax.with_column_aliases(syntax.with_alias(bound, binding.alias), names), binding, None)
 
 
 def _generator_columns(binder: QueryBinder, table: Node) -> list[str]:
@@ -203,8 +203,8 @@ def _generator_columns(binder: QueryBinder, table: Node) -> list[str]:
             return [f"col{position}" for position in range(len(syntax.parts(table)))]
         call = syntax.table_call(table)
         stand_in = {"unnest": "[NULL]", "json_each": "'[]'", "json_tree": "'[]'"}.get(syntax.function(call) or "", "1")
-        table = syntax.mapped_parts(table, lambda _: syntax.called_with(call, [syntax.filled(stand_in)]))
-    query = syntax.render(syntax.new_select([syntax.filled("*")], table))
+        table = syntax.map_parts(table, lambda _: syntax.with_arguments(call, [syntax.from_template(stand_in)]))
+    query = syntax.render(syntax.new_select([syntax.from_template("*")], table))
     return [name for name, _ in binder.catalog.describe(binder.statement(query))]
 
 
@@ -229,7 +229,7 @@ def _bind_join(binder: QueryBinder, table: Node, scope: Scope) -> FromClause:
 
     is_filter, levels = join.side in _FILTERING_JOINS, (left.level, right.level)
     joined = FromClause(
-        table=syntax.changed_join(table, left.table, right.table, condition, using),
+        table=syntax.with_join_parts(table, left.table, right.table, condition, using),
         level=next(level for level in (UnitLevel.WITHIN, UnitLevel.ABOVE, UnitLevel.FIXED) if level in levels),
         bindings=left.bindings if is_filter else left.bindings + right.bindings,
         star_columns=left.star_columns if is_filter else _joined_star_columns(join, left, right, using),
@@ -264,7 +264,7 @@ def _join_without_picks(table: Node, left: FromClause, right: FromClause) -> Nod
     new_right = right.unpicked if join.form != "ASOF" and join.side in ("INNER", "RIGHT") else None
     if not (new_left or new_right):
         return None
-    return syntax.changed_join(table, new_left or left.table, new_right or right.table, join.condition, join.using)
+    return syntax.with_join_parts(table, new_left or left.table, new_right or right.table, join.condition, join.using)
 
 
 def _join_two_samples(
@@ -353,7 +353,7 @@ def _padded_aliases(join: Join, left: FromClause, right: FromClause) -> frozense
 def _joined_value(join: Join, left: Node, right: Node) -> Node:
     """Return the expression for a value that is equal on both sides of a join, from a side that is always there."""
     if join.side == "FULL":
-        return syntax.filled("coalesce(one, other)", one=left, other=right)
+        return syntax.from_template("coalesce(one, other)", one=left, other=right)
     return right if join.side == "RIGHT" else left
 
 
@@ -388,7 +388,7 @@ def _table_names(source: FromClause) -> str:
 def _bind_pivot(binder: QueryBinder, table: Node, scope: Scope) -> FromClause:
     """Return a PIVOT or an UNPIVOT as a FROM clause, by rewriting it as a plain query and binding that."""
     pivot = syntax.pivot(table)
-    source_query = binder.bind_subquery(syntax.new_select([syntax.filled("*")], pivot.source), scope)
+    source_query = binder.bind_subquery(syntax.new_select([syntax.from_template("*")], pivot.source), scope)
     source_path = syntax.table_path(pivot.source)
     source_alias = syntax.alias(pivot.source) or (source_path[-1] if source_path else "")
     source_table = syntax.named_table(_PIVOT_SOURCE, source_alias)
@@ -409,7 +409,7 @@ def _pivot_as_group_by(expressions: ExpressionBinder, pivot: Pivot, source: From
     those that DuckDB would choose.
     """
     binder = expressions.binder
-    aggregates = pivot.aggregates or [syntax.filled("count(*)")]
+    aggregates = pivot.aggregates or [syntax.from_template("count(*)")]
     used = [*aggregates, *(expression for axis in pivot.axes for expression in axis.expressions)]
     used_names = {column.name for node in used for _, column in binder.references(expressions.bind(node))}
     key_names = pivot.groups or [column.name for column in source.star_columns if column.name not in used_names]
@@ -427,7 +427,7 @@ def _pivot_as_group_by(expressions: ExpressionBinder, pivot: Pivot, source: From
         name_parts = [name for name, _ in combination]
         if syntax.alias(aggregate) or len(aggregates) > 1:
             name_parts.append(syntax.alias(aggregate) or syntax.render(aggregate))
-        items.append(syntax.aliased(_filter_aggregates(aggregate, condition), "_".join(name_parts)))
+        items.append(syntax.with_alias(_filter_aggregates(aggregate, condition), "_".join(name_parts)))
     return syntax.new_select(items, source_table, keys=keys, grouping_sets=[list(range(len(keys)))] if keys else [])
 
 
@@ -435,7 +435,7 @@ def _filter_aggregates(node: Node, condition: Node | None) -> Node:
     """Return the expression with the condition added to the FILTER of each of its aggregates."""
     if is_aggregate(node):
         return syntax.with_filter(node, conjoin(syntax.filter_of(node), condition))
-    return syntax.mapped(node, lambda child: _filter_aggregates(child, condition))
+    return syntax.map_children(node, lambda child: _filter_aggregates(child, condition))
 
 
 def _unpivot_as_union(expressions: ExpressionBinder, pivot: Pivot, source: BoundQuery) -> Node:

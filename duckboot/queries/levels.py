@@ -11,10 +11,10 @@ from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.spelling import canonical_name, strip_rounding
 from duckboot.metrics.syntax import Node
 from duckboot.queries.binder import FEEDBACK, QueryBinder
-from duckboot.queries.catalog import is_temporal
 from duckboot.queries.expressions import BoundSelect
 from duckboot.queries.relations import ROW, UNIT, BoundQuery, Measures, QueryColumn, RowDependence, UnitLevel, conjoin
 from duckboot.queries.resolver.calls import PICKING, find_aggregates, find_windows, reads_other_rows
+from duckboot.queries.resolver.catalog import is_temporal
 from duckboot.queries.resolver.tables import UnitKind
 from duckboot.queries.unit_checks import keys_stay_within_unit, source_column
 
@@ -55,7 +55,7 @@ def plan_within_unit(binder: QueryBinder, select: BoundSelect) -> BoundQuery:
     _check_within_unit(binder, select)
     binder.steady_counts |= source.dependence.counts
     binder.assume_subqueries_steady([*select.after_grouping, *select.keys, select.where])
-    unit = syntax.filled("any_value(unit)", unit=source.unit) if select.is_aggregating else source.unit
+    unit = syntax.from_template("any_value(unit)", unit=source.unit) if select.is_aggregating else source.unit
     inputs = (source_column(binder, source, item) or QueryColumn("") for item in select.items)
     columns = tuple(replace(column, name=name) for column, name in zip(inputs, select.names, strict=True))
     if len(select.grouping_sets) > 1:  # a subtotal's NULL is no copy of a stored value
@@ -96,7 +96,7 @@ def _is_first_or_last_date(binder: QueryBinder, select: BoundSelect, call: Node)
     if binder.is_correlated(select.query()):
         return False
     argument = window.arguments[0]
-    aggregate = argument if any(find_aggregates(argument)) else syntax.filled("min(value)", value=argument)
+    aggregate = argument if any(find_aggregates(argument)) else syntax.from_template("min(value)", value=argument)
     return is_temporal(binder.types([aggregate], select.source.table)[0])
 
 
@@ -206,4 +206,4 @@ def _hash_of_keys(keys: list[Node]) -> Node:
     """Return an expression that identifies a group, and tells a subtotal from a group whose key is NULL."""
     named_keys = {f"key{position}": key for position, key in enumerate(keys)}
     arguments = ", ".join(f"{name}, grouping({name})" for name in named_keys)
-    return syntax.filled(f"hash({arguments})", **named_keys)
+    return syntax.from_template(f"hash({arguments})", **named_keys)

@@ -9,7 +9,6 @@ from duckboot.metrics.syntax import Cte, Node
 from duckboot.notes import Note
 from duckboot.queries.aggregations import plan_across_units
 from duckboot.queries.binder import FEEDBACK, QueryBinder
-from duckboot.queries.catalog import Catalog, is_number
 from duckboot.queries.expressions import BoundSelect, bind_clauses
 from duckboot.queries.from_clause import bind_from
 from duckboot.queries.levels import plan_above_units, plan_fixed, plan_within_unit
@@ -23,6 +22,7 @@ from duckboot.queries.relations import (
     distinct_names,
 )
 from duckboot.queries.resolver.calls import expand_own_aggregates, reads_other_rows
+from duckboot.queries.resolver.catalog import Catalog, is_number
 from duckboot.queries.resolver.parsing import Refusal, parse_query, with_tables
 from duckboot.queries.resolver.tables import UnitColumns, UnitKind, combine_unit_parts
 from duckboot.queries.unit_checks import (
@@ -45,14 +45,14 @@ from duckboot.support.quoting import identifier
 class QueryPlan:
     """A query taken apart into the aggregations to resample, which its binder holds, and the query over them."""
 
-    reading: QueryBinder
+    binder: QueryBinder
     result: BoundQuery
     text: str  # the user's own query, as DuckDB can run it
 
     @cached_property
     def names(self) -> list[str]:
         """Return the names of the result's columns, as DuckDB gives them."""
-        return distinct_names(name for name, _ in self.reading.catalog.describe(self.text))
+        return distinct_names(name for name, _ in self.binder.catalog.describe(self.text))
 
     @property
     def metrics(self) -> list[int]:
@@ -72,7 +72,7 @@ class QueryPlan:
     @property
     def notes(self) -> list[Note]:
         """Return the notes that every row of the result gets."""
-        tables = list(self.reading.unlinked)
+        tables = list(self.binder.unlinked)
         return [Note("fixed_tables", tables=tables)] if tables else []
 
 
@@ -98,12 +98,12 @@ def outline_query(request: Querying, catalog: Catalog) -> QueryPlan:
     if spec.sampling.unit:
         return plan_with(UnitColumns(UnitKind.NAMED, request.names, request.mapped))
     plan = plan_with(UnitColumns(UnitKind.ROW, mapped=request.mapped))
-    if plan.reading.aggregating_selects > 1 and not spec.sampling.independent:
+    if plan.binder.aggregating_selects > 1 and not spec.sampling.independent:
         raise Refusal(
             "The query aggregates more than once, so it is not clear what to resample. Give [[unit]]: the column whose "
             "rows belong together. If every row stands alone, give [[independent=true]]."
         )
-    resampled = [aggregation for aggregation in plan.reading.aggregations if aggregation.measures]
+    resampled = [aggregation for aggregation in plan.binder.aggregations if aggregation.measures]
     if (
         len(resampled) > 1
         or spec.sampling.strata
@@ -155,7 +155,7 @@ def _guess_missing_unit(binder: QueryBinder) -> None:
 
 def _check_unit_was_found(plan: QueryPlan) -> None:
     """Raise a Refusal if `unit` names nothing that the query reads, or if a table without the unit is aggregated."""
-    binder, units = plan.reading, plan.reading.units
+    binder, units = plan.binder, plan.binder.units
     if units.kind is UnitKind.NAMED and not units.names and not binder.sampled_tables:
         named = [table for table, column in units.mapped.items() if column]
         raise Refusal(
@@ -185,7 +185,7 @@ def _check_result(plan: QueryPlan) -> None:
         )
     if not plan.metrics:
         raise Refusal("No column of the SELECT is an aggregate of the sample. Add one, such as count(*) or avg(x).")
-    columns = plan.reading.catalog.describe(plan.text)
+    columns = plan.binder.catalog.describe(plan.text)
     if len(columns) != len(plan.result.columns):
         raise Refusal("The SELECT has an item that gives several columns, as unnest of a struct does. List them.")
     for name, sql_type in (columns[position] for position in plan.metrics):
@@ -204,7 +204,7 @@ def bind_query(binder: QueryBinder, query: Node, scope: Scope, is_result: bool =
     for cte in syntax.ctes(query):
         scope = replace(scope, ctes={**scope.ctes, cte.name.lower(): cache(partial(_bind_cte, binder, cte, scope))})
     query = syntax.without_ctes(query)
-    syntax.mapped_modifiers(query, partial(_check_constant_limit, binder), "LIMIT")
+    syntax.map_modifiers(query, partial(_check_constant_limit, binder), "LIMIT")
     if syntax.kind(query) == "SET_OPERATION_NODE":
         return _bind_set_operation(binder, query, scope)
     if syntax.select(query).sampled:
@@ -306,7 +306,10 @@ def _distinct_as_group_by(select: BoundSelect) -> BoundSelect:
     if not select.modifiers.distinct or select.distinct_on or select.is_aggregating or select.windows:
         return select
     # A bare constant in GROUP BY would be read as a position.
-    keys = [syntax.filled("coalesce(key)", key=key) if syntax.kind(key) == "CONSTANT" else key for key in select.items]
+    keys = [
+        syntax.from_template("coalesce(key)", key=key) if syntax.kind(key) == "CONSTANT" else key
+        for key in select.items
+    ]
     without_distinct = syntax.without_modifiers(select.modifier_holder, "DISTINCT")
     return replace(select, modifier_holder=without_distinct, keys=keys, grouping_sets=[list(range(len(keys)))])
 
@@ -338,7 +341,7 @@ def _bind_set_operation(binder: QueryBinder, query: Node, scope: Scope) -> Bound
         if not modifiers.limited:
             return bind_query(binder, unordered, scope)
         # Its ORDER BY and LIMIT are bound as those of a SELECT round it.
-        outer = syntax.new_select([syntax.filled("*")], syntax.bracketed(unordered, ""))
+        outer = syntax.new_select([syntax.from_template("*")], syntax.query_as_table(unordered, ""))
         return bind_query(binder, syntax.with_modifiers_of(outer, query), scope)
     branches = [bind_query(binder, branch, scope) for branch in operation.branches]
     operator = operation.operator.removesuffix("_BY_NAME")

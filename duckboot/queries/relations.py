@@ -97,13 +97,13 @@ class Aggregation:
 
     def query(self) -> Node:
         """Return the query that works out the aggregation's table on the whole sample, all but the column GROUP."""
-        items = [syntax.aliased(label, label_name(position)) for position, label in enumerate(self.labels)]
-        items += [syntax.aliased(measure, measure_name(position)) for position, measure in enumerate(self.measures)]
+        items = [syntax.with_alias(label, label_name(position)) for position, label in enumerate(self.labels)]
+        items += [syntax.with_alias(measure, measure_name(position)) for position, measure in enumerate(self.measures)]
         if len(self.grouping_sets) > 1:
             for position, key in enumerate(self.keys):
-                items.append(syntax.aliased(syntax.filled("grouping(key)", key=key), left_out_name(position)))
+                items.append(syntax.with_alias(syntax.from_template("grouping(key)", key=key), left_out_name(position)))
         grouping_sets = self.grouping_sets if self.keys else []
-        items = items or [syntax.filled("count(*)")]
+        items = items or [syntax.from_template("count(*)")]
         return syntax.new_select(items, self.source, where=self.where, keys=self.keys, grouping_sets=grouping_sets)
 
     @property
@@ -242,7 +242,7 @@ class FromClause:
 
 def conjoin(one: Node | None, other: Node | None) -> Node | None:
     """Return `one AND other`, leaving out a condition that is None."""
-    return syntax.filled("one AND other", one=one, other=other) if one and other else one or other
+    return syntax.from_template("one AND other", one=one, other=other) if one and other else one or other
 
 
 def extract_fields(struct: Node, fields: list[str]) -> Node:
@@ -250,7 +250,7 @@ def extract_fields(struct: Node, fields: list[str]) -> Node:
     if syntax.is_column(struct):
         return syntax.reference(*syntax.column_path(struct), *fields)
     for name in fields:
-        struct = syntax.filled(f"struct_extract(whole, {literal(name)})", whole=struct)
+        struct = syntax.from_template(f"struct_extract(whole, {literal(name)})", whole=struct)
     return struct
 
 

@@ -16,7 +16,7 @@ _PART = "duckboot_part"  # the column that says which part a row of the source i
 _COUNTED = "duckboot_counted"  # the column that is NULL for a unit that is listed only to fill its stratum
 
 
-class Sampling:
+class QuerySampling:
     """The source, the metrics and the options of the one request to `ci` that resamples a query's aggregations.
 
     A *part* is one grouping set of one aggregation. The source stacks the rows of all the parts, and the request groups
@@ -81,7 +81,7 @@ class Sampling:
             self.positions[aggregation.number, position] = self.metrics.index(metric)
         for possible_id in filter(syntax.is_column, aggregation.ids):
             self._rewrite_over_source(aggregation, possible_id, columns)
-        items = [syntax.aliased(node, name) for name, node in columns.items()] or [syntax.filled("1")]
+        items = [syntax.with_alias(node, name) for name, node in columns.items()] or [syntax.from_template("1")]
         where = conjoin(aggregation.where, aggregation.matched)
         rows = syntax.render(syntax.new_select(items, aggregation.source, where=where))
         return rows if len(self.parts) == 1 else self._repeat_for_parts(aggregation, rows, list(columns))
@@ -104,17 +104,17 @@ class Sampling:
         distinct units is made to read the unit's own column, which is how `ci` knows it for one.
         """
         is_distinct_count = canonical_name(node) == "count" and syntax.is_distinct(node)
-        if is_distinct_count and self.unit and syntax.alike(syntax.arguments(node), [aggregation.unit]):
-            node = syntax.called_with(node, [syntax.reference(self.unit)])
+        if is_distinct_count and self.unit and syntax.same_sql(syntax.arguments(node), [aggregation.unit]):
+            node = syntax.with_arguments(node, [syntax.reference(self.unit)])
         path = syntax.column_path(node)
         is_bound_column = len(path) > 1 and path[0] in self.binder.bindings
         if not is_bound_column and syntax.kind(node) != "SUBQUERY":
-            return syntax.mapped(node, lambda child: self._rewrite_over_source(aggregation, child, columns))
+            return syntax.map_children(node, lambda child: self._rewrite_over_source(aggregation, child, columns))
         column, preferred_name = self.binder.column(node), path[-1] if path else ""
         name = self._column_name(
             (column and column.origin) or (aggregation.number, syntax.render(node)), preferred_name
         )
-        if name in columns and not syntax.alike([columns[name]], [node]):  # its table is joined twice
+        if name in columns and not syntax.same_sql([columns[name]], [node]):  # its table is joined twice
             name = self._column_name((aggregation.number, syntax.render(node)), preferred_name)
         columns[name] = node
         return syntax.reference(name)
@@ -138,9 +138,9 @@ class Sampling:
         """
         for sampled in self.binder.sampled_tables:
             if all(map(sampled.binding.column, self.strata)):
-                items = [syntax.aliased(sampled.unit, self.unit or "")]
+                items = [syntax.with_alias(sampled.unit, self.unit or "")]
                 for position, name in enumerate(self.strata):
-                    items.append(syntax.aliased(sampled.binding.reference(name), _stratum_name(position)))
+                    items.append(syntax.with_alias(sampled.binding.reference(name), _stratum_name(position)))
                 units = f"SELECT DISTINCT * FROM ({syntax.render(syntax.new_select(items, sampled.table))})"
                 return f"FROM (SELECT *, true AS {_COUNTED} FROM ({rows})) FULL JOIN ({units}) USING ({self.unit})"
         raise Refusal(

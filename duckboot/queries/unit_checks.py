@@ -74,8 +74,10 @@ def check_same_unit(
     if binder.units.kind is UnitKind.ROW or are_tied_by_unit(binder, equalities, *join.sides):
         return
     if binder.units.kind is UnitKind.NAMED:
-        units_differ = syntax.filled("one IS DISTINCT FROM other", one=join.units[0], other=join.units[1])
-        if binder.is_known_empty(syntax.new_select([syntax.filled("1")], table, where=conjoin(where, units_differ))):
+        units_differ = syntax.from_template("one IS DISTINCT FROM other", one=join.units[0], other=join.units[1])
+        if binder.is_known_empty(
+            syntax.new_select([syntax.from_template("1")], table, where=conjoin(where, units_differ))
+        ):
             return
         cure = "Join on the unit too; or, if one of the tables is not a sample, map it to NULL in [[unit]]."
     else:
@@ -89,7 +91,7 @@ def source_column(binder: QueryBinder, source: FromClause, node: Node) -> QueryC
     An expression that works out a part of the unit counts as a column too.
     """
     for part, expression in enumerate(source.computed_unit):
-        if syntax.alike([node], [expression]):
+        if syntax.same_sql([node], [expression]):
             return QueryColumn("", part)
     column = binder.column(node)
     if column and syntax.column_path(node)[0] in source.nullable:
@@ -119,7 +121,7 @@ def keys_stay_within_unit(binder: QueryBinder, select: BoundSelect, keys: list[N
     if binder.units.kind is not UnitKind.NAMED or not keys or source.unit is None:
         return False
     key_names = [f"key{position}" for position in range(len(keys))]
-    items = map(syntax.aliased, [source.unit, *keys], ["unit", *key_names])
+    items = map(syntax.with_alias, [source.unit, *keys], ["unit", *key_names])
     rows = syntax.new_select(list(items), source.table, where=select.where)
     if binder.is_correlated(rows):
         return False
@@ -163,9 +165,9 @@ def matched_condition(binder: QueryBinder, select: BoundSelect, measures: list[N
             binder.refuse("", call, f"would take in the rows that an outer join keeps without a unit. {cure}")
     assert source.unit
     # A row of the sample whose unit is NULL still counts, if it has a value for some measure.
-    condition = syntax.filled("unit IS NOT NULL", unit=source.unit)
+    condition = syntax.from_template("unit IS NOT NULL", unit=source.unit)
     for alias, name in dict.fromkeys(column for call in measures for column in _sampled_columns(binder, source, call)):
-        condition = syntax.filled("one OR other IS NOT NULL", one=condition, other=syntax.reference(alias, name))
+        condition = syntax.from_template("one OR other IS NOT NULL", one=condition, other=syntax.reference(alias, name))
     return condition
 
 
@@ -193,7 +195,7 @@ def _value_if_unmatched(binder: QueryBinder, source: FromClause, node: Node) -> 
 
     The expression comes back as it is where its form does not show the value.
     """
-    null, children, operation = syntax.filled("NULL"), syntax.children(node), syntax.operation(node)
+    null, children, operation = syntax.from_template("NULL"), syntax.children(node), syntax.operation(node)
     if syntax.is_column(node):
         return null if _sampled_columns(binder, source, node) else node
     values = [_value_if_unmatched(binder, source, child) for child in children]

@@ -60,7 +60,7 @@ class Translator:
         return cast(self.value(node), "BOOLEAN", self.dialect)
 
     def value(self, node: Node) -> Value:
-        node = syntax.undotted(node)
+        node = syntax.without_receiver(node)
         kind, name, children = syntax.kind(node), syntax.operation(node), syntax.children(node)
         if kind == "COLUMN_REF":
             return self.column(syntax.column_path(node))
@@ -151,7 +151,7 @@ class Translator:
 def _with(node: Node, values: Sequence[Value]) -> str:
     """DuckDB's SQL for the node, with a column of the right type for each part that is not constant."""
     places = iter(range(len(values)))
-    sql = syntax.render(syntax.mapped(node, lambda _: syntax.column(argument_name(next(places)))))
+    sql = syntax.render(syntax.map_children(node, lambda _: syntax.column(argument_name(next(places)))))
     parts = ["NULL" if each.type == UNKNOWN else each.constant for each in values]
     return re.sub(r"duckboot_part(\d+)_", lambda found: _bracketed(parts[int(found[1])]) or found[0], sql)
 

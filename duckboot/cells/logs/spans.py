@@ -36,7 +36,7 @@ def label_at(by: str, offset: str) -> str:
         )
     step = DAY if syntax.is_column(node) else MINUTE
     since = syntax.parse(interval(f"({offset}) // {step} * {step}"), "by")
-    return f"({syntax.render(syntax.substituted(node, {SINCE: since}))})"
+    return f"({syntax.render(syntax.substitute_columns(node, {SINCE: since}))})"
 
 
 def spans(spec: Spec, oldest: str) -> str:

@@ -10,9 +10,9 @@ from duckboot.engine.lateral import DRAWS, OWN_DRAW, PLACE
 from duckboot.metrics.groups import slot_name
 from duckboot.metrics.numbers import as_number
 from duckboot.queries.binder import QueryBinder
-from duckboot.queries.catalog import is_integer, is_temporal
 from duckboot.queries.relations import GROUP, Aggregation, measure_name
-from duckboot.queries.sampling import Sampling
+from duckboot.queries.resolver.catalog import is_integer, is_temporal
+from duckboot.queries.sampling import QuerySampling
 from duckboot.request.errors import DuckbootError
 
 _serial = itertools.count()
@@ -52,7 +52,9 @@ class GroupTable:
         return f"SELECT own.* REPLACE ({', '.join(values)}) {rows}"
 
 
-def store_tables(binder: QueryBinder, sampling: Sampling, most_groups: int, cleanup: ExitStack) -> list[GroupTable]:
+def store_tables(
+    binder: QueryBinder, sampling: QuerySampling, most_groups: int, cleanup: ExitStack
+) -> list[GroupTable]:
     """Store each aggregation's result on the sample, and return the tables, which are dropped when `cleanup` closes.
 
     An aggregation may read earlier ones, so they are stored in order. `most_groups` limits their rows in all.

@@ -35,7 +35,7 @@ def check_keys_of_files(request: Querying, connection: duckdb.DuckDBPyConnection
             continue
         # The check is skipped for a file that only the query's own options or variables make readable.
         with suppress(duckdb.Error), connection.cursor() as cursor:
-            bare = syntax.render(syntax.with_column_aliases(syntax.aliased(table, ""), []))
+            bare = syntax.render(syntax.with_column_aliases(syntax.with_alias(table, ""), []))
             for column, kind, *_ in cursor.execute(f"DESCRIBE FROM {bare}").fetchall():
                 if kind == "DOUBLE" and column.lower() in keys:
                     files.check_ids_keep_their_digits(path, column, cursor)

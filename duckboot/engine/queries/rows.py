@@ -200,7 +200,7 @@ class QueryColumns:
 
         A test of a group's size, such as HAVING count(*) > 100, does not favour lucky averages.
         """
-        aggregations, deciding = self.plan.reading.aggregations, self.plan.result.dependence.deciding
+        aggregations, deciding = self.plan.binder.aggregations, self.plan.result.dependence.deciding
         picks_by_count = all(
             canonical_name(aggregations[number].measures[slot]) == "count" for number, slot in deciding
         )

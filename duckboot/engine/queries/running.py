@@ -36,10 +36,10 @@ from duckboot.engine.runs import Keep, Scheduler
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.queries.binder import QueryBinder
-from duckboot.queries.catalog import Catalog, is_integer
 from duckboot.queries.plans import QueryPlan, plan_query
+from duckboot.queries.resolver.catalog import Catalog, is_integer
 from duckboot.queries.resolver.parsing import Refusal
-from duckboot.queries.sampling import Sampling
+from duckboot.queries.sampling import QuerySampling
 from duckboot.request import limits
 from duckboot.request.querying import Querying
 from duckboot.request.spec import build
@@ -72,10 +72,10 @@ class QueryRun:
         spec = self.request.spec
         plan = self._watched(partial(plan_query, self.request, self.catalog))
         self._watched(partial(check_keys_of_files, self.request, self.connection))
-        sampling = Sampling(plan.reading, spec.sampling.strata)
+        sampling = QuerySampling(plan.binder, spec.sampling.strata)
         most_groups = limits.GROUPS if plan.is_plain and not self.jointly else limits.QUERY_GROUPS
         with ExitStack() as cleanup:
-            tables = self._watched(partial(store_tables, plan.reading, sampling, most_groups, cleanup))
+            tables = self._watched(partial(store_tables, plan.binder, sampling, most_groups, cleanup))
             shown = self._watched(partial(fetch_shown, self.connection, plan))
             match = self._watched(partial(match_rows, plan, tables, shown))
             subtotals = find_subtotals(self.connection, tables, shown, match)
@@ -106,7 +106,7 @@ class QueryRun:
             return watched(self.connection, np.errstate(all="ignore")(work), lambda: [self.meter], self.progress)
 
     def _run_aggregates(
-        self, sampling: Sampling, joint: bool, simultaneous: bool, is_large: bool = False, **changes: None
+        self, sampling: QuerySampling, joint: bool, simultaneous: bool, is_large: bool = False, **changes: None
     ) -> CheckedRun:
         """Return the finished run of all the query's aggregates, as one request to `ci`.
 
@@ -123,7 +123,7 @@ class QueryRun:
             self.connection, statement, self.scheduler, Keep.CELLS if joint else Keep.WHAT_FITS, self.progress
         )
 
-    def _check_ids(self, sampling: Sampling, run: CheckedRun) -> None:
+    def _check_ids(self, sampling: QuerySampling, run: CheckedRun) -> None:
         """Flag the run's rows if the user gave no unit, and yet an id repeats.
 
         `ci` looks for that itself, unless we have numbered the rows and given it that number as the unit. The
@@ -143,7 +143,9 @@ class QueryRun:
                 for note in answer.row.notes_of("repeated_id"):
                     kept.row.add(note)
 
-    def _inputs(self, sampling: Sampling, tables: list[GroupTable], slots: int, run: CheckedRun) -> list[Input | None]:
+    def _inputs(
+        self, sampling: QuerySampling, tables: list[GroupTable], slots: int, run: CheckedRun
+    ) -> list[Input | None]:
         """Return `slots` inputs for each row of the tables: its measures, each with the row that `ci` gave for it.
 
         A group that has no rows, as an outer join can make, gets blank ones. If `ci` lacks a group that does have rows,
@@ -187,12 +189,12 @@ class QueryRun:
         count = len(plan.metrics) * len(match.keys)
         self.meter.done, self.meter.groups = 0, 1
         body = f"FROM {with_numbered_columns(plan, syntax.render(match.query))}"
-        trees = [match.query, *plan.reading.ctes.values()]
+        trees = [match.query, *plan.binder.ctes.values()]
         as_integers = any(syntax.function(node) in _ON_INTEGERS for tree in trees for node in syntax.walk_parts(tree))
         drawn_tables = {table.aggregation.table: table.drawn(as_integers) for table in tables}
-        sql = plan.reading.statement(body, drawn_tables, inlined=True)
+        sql = plan.binder.statement(body, drawn_tables, inlined=True)
         if DUCKDB_1:
-            _check_for_duckdb_1(plan.reading, match.query, sql, set(drawn_tables))
+            _check_for_duckdb_1(plan.binder, match.query, sql, set(drawn_tables))
         assert run.draws
         drawn = draw_inputs(
             run.draws.resamples(),
@@ -245,12 +247,12 @@ def _check_steady(plan: QueryPlan, tables: list[GroupTable], inputs: list[Input 
     Such a list is held fixed, which is right only if each value is in many units, or the values are dates.
     """
     for table in tables:
-        if (table.aggregation.number, 0) in plan.reading.steady_counts and not table.is_calendar:
+        if (table.aggregation.number, 0) in plan.binder.steady_counts and not table.is_calendar:
             counts = inputs[table.start * slots : (table.start + len(table.rows)) * slots : slots]
             if any(count and count.row.units < _STEADY_UNITS for count in counts):
                 raise Refusal(
                     f"The sample's rows are matched with the values of "
-                    f"{', '.join(map(plan.reading.quote, table.aggregation.keys))} that occur in it, and some occur "
+                    f"{', '.join(map(plan.binder.quote, table.aggregation.keys))} that occur in it, and some occur "
                     f"in under {_STEADY_UNITS} units, so a resample would lose them. List them, or store them in a "
                     "table."
                 )

@@ -109,8 +109,8 @@ def _match_with(query: Node, plan: QueryPlan, tables: list[GroupTable], shown: S
     figures = ", ".join(as_number(column_name(place)) for place in plan.metrics)
     source = with_numbered_columns(plan, syntax.render(query))
     body = f"SELECT {labels_hash(plan.labels)}, {key}, {group}, [{figures}] FROM {source} LIMIT {_MOST_UNPICKED + 1}"
-    sql = plan.reading.statement(body, {table.aggregation.table: table.observed for table in tables})
-    candidates = list(map(_Candidate._make, plan.reading.catalog.connection.sql(sql).fetchall()))
+    sql = plan.binder.statement(body, {table.aggregation.table: table.observed for table in tables})
+    candidates = list(map(_Candidate._make, plan.binder.catalog.connection.sql(sql).fetchall()))
     if len(candidates) > _MOST_UNPICKED:
         return None
     by_labels = defaultdict(list)

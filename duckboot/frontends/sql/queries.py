@@ -29,9 +29,9 @@ from duckboot.metrics import syntax
 from duckboot.metrics.numbers import as_number
 from duckboot.metrics.spelling import canonical_name
 from duckboot.metrics.syntax import Node
-from duckboot.queries.catalog import FRAME, Catalog
 from duckboot.queries.plans import outline_query, plan_query
 from duckboot.queries.resolver.calls import PICKING, expand_own_aggregates, find_aggregates, own_aggregates_in
+from duckboot.queries.resolver.catalog import FRAME, Catalog
 from duckboot.queries.resolver.parsing import as_subquery, parse_query
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError
@@ -301,7 +301,7 @@ def outline(cursor: duckdb.DuckDBPyConnection, request: Querying) -> QueryOutlin
     """
     try:
         plan = plan_query(request, Catalog(cursor))
-        return QueryOutline(plan.names, plan.metrics, [], expand_own_aggregates(request.text, plan.reading.catalog))
+        return QueryOutline(plan.names, plan.metrics, [], expand_own_aggregates(request.text, plan.binder.catalog))
     except duckdb.CatalogException as error:
         missing = str(error).splitlines()[0].partition("Error: ")[2].rstrip("!.")
     catalog = _GuessingCatalog(cursor, guessed=_likely_columns(parse_query(request.text, "The query"), request))

@@ -73,7 +73,7 @@ def _winsorized_mean(call: AggregateCall) -> Term:
     if len(given := syntax.arguments(node)) == 4:
         if (switch := syntax.constant(given[3])) not in (0, 1):
             raise UsageError(f"nonzero must be true or false, not {syntax.render(given[3])}.")
-        node, nonzero = syntax.called_with(node, given[:3]), bool(switch)
+        node, nonzero = syntax.with_arguments(node, given[:3]), bool(switch)
     arguments, shares = variables_and_shares(node, call.name, ("x",), ("low", "high"))
     if shares[0] >= shares[1]:
         raise UsageError("winsorized_mean caps at two quantiles, low then high: winsorized_mean(x, 0.01, 0.99).")

@@ -65,7 +65,7 @@ def _read_predictor(node: Node) -> tuple[Node, Predictor]:
     """Return the expression that one argument of a regression reads, and the predictor that it stands for."""
     if not is_factor(node):
         return node, Predictor(_predictor_name(node))
-    arguments = syntax.arguments(syntax.undotted(node))
+    arguments = syntax.arguments(syntax.without_receiver(node))
     baseline = syntax.constant_text(arguments[1]) if len(arguments) == 2 else None
     if len(arguments) != 1 and baseline is None:
         raise UsageError(f"{syntax.render(node)} should read factor(column), or factor(column, 'baseline').")

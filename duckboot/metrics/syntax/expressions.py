@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from duckboot.metrics.syntax.trees import Node, alias, aliased, children, kind, mapped
+from duckboot.metrics.syntax.trees import Node, alias, children, kind, map_children, with_alias
 
 _FILTER_FIELDS = {"FUNCTION": "filter", "WINDOW": "filter_expr"}  # for each kind of call
 _BUILT_IN_SCHEMAS = ("main", "system", "pg_catalog")
@@ -58,11 +58,11 @@ def column_path(node: Node) -> list[str]:
     return node["column_names"] if is_column(node) else []
 
 
-def substituted(node: Node, given: dict[str, Node]) -> Node:
+def substitute_columns(node: Node, given: dict[str, Node]) -> Node:
     """Return a copy of an expression with the `given` expressions in place of the columns of those lower-case names."""
     if is_column(node):
         return given.get(".".join(column_path(node)).lower(), node)
-    return mapped(node, partial(substituted, given=given))
+    return map_children(node, partial(substitute_columns, given=given))
 
 
 def function(node: Node) -> str | None:
@@ -96,7 +96,7 @@ def argument_names(call: Node) -> list[str]:
     return [alias(each).lower() for each in arguments(call)]
 
 
-def called_with(call: Node, given: list[Node]) -> Node:
+def with_arguments(call: Node, given: list[Node]) -> Node:
     """Return a copy of a call with other arguments, given by position."""
     return {**call, **_argument_fields(call, given)}
 
@@ -149,7 +149,7 @@ def is_macro(call: Node) -> bool:
     return call.get("macro", False) or call["schema"].lower() == "main"
 
 
-def undotted(node: Node) -> Node:
+def without_receiver(node: Node) -> Node:
     """Return `x.f(y)` rewritten as `f(x, y)`, and any other node as it is."""
     if not (path := receiver(node)):
         return node
@@ -183,7 +183,7 @@ def is_condition(node: Node) -> bool:
 
 def _argument_fields(call: Node, given: list[Node]) -> dict[str, list[Node]]:
     """Return the field of a call that holds these positional arguments, in the layout of the call's DuckDB version."""
-    unnamed = [aliased(each, "") for each in given]
+    unnamed = [with_alias(each, "") for each in given]
     if "arguments" in call:
         return {"arguments": [{"name": "", "expression": each} for each in unnamed]}
     return {"children": unnamed}

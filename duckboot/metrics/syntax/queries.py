@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from duckboot.metrics.syntax.expressions import SortKey, column_path, orders_in, substituted
+from duckboot.metrics.syntax.expressions import SortKey, column_path, orders_in, substitute_columns
 from duckboot.metrics.syntax.sql import parse, parse_query
-from duckboot.metrics.syntax.trees import Node, alias, aliased, is_query, kind, mapped_parts, parts, walk
+from duckboot.metrics.syntax.trees import Node, alias, is_query, kind, map_parts, parts, walk, with_alias
 from duckboot.support.quoting import identifier, literal
 from duckboot.support.versions import DUCKDB_1
 
@@ -182,17 +182,17 @@ def inner_query(subquery: Node) -> Node:
     return next(filter(is_query, parts(subquery)))
 
 
-def filled(template: str, **given: Node) -> Node:
+def from_template(template: str, **given: Node) -> Node:
     """Return our own SQL expression `template` as a tree, with the `given` nodes in place of the columns so named."""
-    return substituted(parse(template, "An expression"), given)
+    return substitute_columns(parse(template, "An expression"), given)
 
 
 def new_select(items: Sequence[Node], source: Node, **clauses: Any) -> Node:
     """Return a SELECT of the items from a table. Its other `clauses` are named as the fields of `Select` are."""
-    return changed_select(parse_query("SELECT 1", "A query"), items=list(items), source=source, **clauses)
+    return with_clauses(parse_query("SELECT 1", "A query"), items=list(items), source=source, **clauses)
 
 
-def changed_select(query: Node, **clauses: Any) -> Node:
+def with_clauses(query: Node, **clauses: Any) -> Node:
     """Return a copy of a SELECT with other clauses, named as in `Select`. New `keys` replace a GROUP BY ALL."""
     changed = {**query, **{_CLAUSES[name]: value for name, value in clauses.items()}}
     return {**changed, "aggregate_handling": "STANDARD_HANDLING"} if "keys" in clauses else changed
@@ -211,10 +211,10 @@ def with_modifiers_of(query: Node, other: Node) -> Node:
     return {**query, "modifiers": other["modifiers"]}
 
 
-def mapped_modifiers(query: Node, change: Callable[[Node], Node], *kinds: str) -> Node:
+def map_modifiers(query: Node, change: Callable[[Node], Node], *kinds: str) -> Node:
     """Return a copy of a query with `change` applied to the expressions in its modifiers of these kinds."""
     changed = [
-        mapped_parts(modifier, change) if modifier["type"].startswith(kinds) else modifier
+        map_parts(modifier, change) if modifier["type"].startswith(kinds) else modifier
         for modifier in query["modifiers"]
     ]
     return {**query, "modifiers": changed}
@@ -229,7 +229,7 @@ def with_branches(query: Node, branches: list[Node]) -> Node:
 
 def with_query(subquery: Node, query: Node) -> Node:
     """Return a copy of a SUBQUERY, be that an expression or a table, with another query in its brackets."""
-    return mapped_parts(subquery, lambda part: query if is_query(part) else part)
+    return map_parts(subquery, lambda part: query if is_query(part) else part)
 
 
 def with_partitions(window: Node, partitions: list[Node]) -> Node:
@@ -243,12 +243,12 @@ def subquery_form(subquery: Node) -> str:
 
 
 def named_table(name: str, table_alias: str) -> Node:
-    return aliased(select(parse_query(f"FROM {identifier(name)}", "A query")).source, table_alias)
+    return with_alias(select(parse_query(f"FROM {identifier(name)}", "A query")).source, table_alias)
 
 
-def bracketed(query: Node, table_alias: str) -> Node:
+def query_as_table(query: Node, table_alias: str) -> Node:
     """Return a query as a table that can follow FROM."""
-    return aliased(with_query(select(parse_query("FROM (SELECT 1)", "A query")).source, query), table_alias)
+    return with_alias(with_query(select(parse_query("FROM (SELECT 1)", "A query")).source, query), table_alias)
 
 
 def column_aliases(table: Node) -> list[str]:
@@ -270,7 +270,7 @@ def table_call(table: Node) -> Node:
     return table["function"]
 
 
-def changed_join(table: Node, left: Node, right: Node, condition: Node | None, using: list[str]) -> Node:
+def with_join_parts(table: Node, left: Node, right: Node, condition: Node | None, using: list[str]) -> Node:
     """Return a copy of a join with other sides and conditions. A NATURAL join becomes one that lists its columns."""
     form = "REGULAR" if table["ref_type"] == "NATURAL" else table["ref_type"]
     return {**table, "left": left, "right": right, "condition": condition, "using_columns": using, "ref_type": form}
@@ -314,7 +314,7 @@ def pivot(table: Node) -> Pivot:
 
     def read_entry(entry: dict[str, Any]) -> PivotValue:
         if expression := entry["star_expr"]:
-            return PivotValue([aliased(expression, "")], entry["alias"] or alias(expression))
+            return PivotValue([with_alias(expression, "")], entry["alias"] or alias(expression))
         return PivotValue(list(map(as_expression, entry["values"])), entry["alias"])
 
     def as_expression(given: dict[str, Any]) -> Node:
@@ -323,9 +323,9 @@ def pivot(table: Node) -> Pivot:
         The parser turns a bare word into text, and that of DuckDB 1.5 works out every constant too.
         """
         if given["type"]["id"] != "VARCHAR" or given["is_null"]:
-            return {**filled("NULL"), "value": given}
+            return {**from_template("NULL"), "value": given}
         quote = identifier if table["unpivot_names"] else literal
-        return filled(quote(given["value"]))
+        return from_template(quote(given["value"]))
 
     axes = [
         PivotAxis(each["pivot_expressions"], list(map(read_entry, each["entries"])), each["unpivot_names"])

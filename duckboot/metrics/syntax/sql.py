@@ -14,16 +14,16 @@ from duckboot.metrics.syntax.trees import (
     Fields,
     Node,
     alias,
-    aliased,
     children,
     is_expression,
     is_query,
     is_table,
     kind,
-    mapped_parts,
+    map_parts,
     parts,
     walk,
     walk_parts,
+    with_alias,
 )
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
@@ -86,12 +86,12 @@ def render(node: Node) -> str:
             return _print_query(node)
         if is_table(node):
             return _print_query({**_bare_query(), "from_table": node}).removeprefix("SELECT 1").removeprefix(" FROM ")
-        return _print_query({**_bare_query(), "select_list": [aliased(node, "")]}).removeprefix("SELECT ")
+        return _print_query({**_bare_query(), "select_list": [with_alias(node, "")]}).removeprefix("SELECT ")
     except duckdb.SerializationException:
         return _render_in_parts(node)
 
 
-def alike(these: list[Node], those: list[Node]) -> bool:
+def same_sql(these: list[Node], those: list[Node]) -> bool:
     """Return whether two lists of nodes are printed as the same SQL."""
     return list(map(render, these)) == list(map(render, those))
 
@@ -160,7 +160,7 @@ def _print_query(query: Node) -> str:
 def _with_type_kept(fields: dict[str, Any]) -> dict[str, Any]:
     """Return a stand-in for a literal whose type DuckDB's printer would change, and anything else as it is."""
     if is_expression(fields) and (spelling := typed_spelling(fields)):
-        return aliased(column(_VERBATIM + spelling), alias(fields))
+        return with_alias(column(_VERBATIM + spelling), alias(fields))
     return fields
 
 
@@ -175,10 +175,10 @@ def _render_in_parts(node: Node) -> str:
     def hollow_out(parent: Node) -> Node:
         """Return a node with a stand-in for each subexpression that may be printed apart, in brackets."""
         if kind(parent) == "TABLE_FUNCTION":  # its call cannot stand in brackets
-            return mapped_parts(parent, hollow_out)
+            return map_parts(parent, hollow_out)
         if kind(parent) == "LAMBDA":  # nor can its parameters
             return {**parent, "expr": stand_in(parent["expr"])}
-        return mapped_parts(parent, stand_in)
+        return map_parts(parent, stand_in)
 
     def stand_in(part: Node) -> Node:
         """Return a uniquely named column in place of a subexpression, which is kept to be printed apart."""
@@ -188,7 +188,7 @@ def _render_in_parts(node: Node) -> str:
             return part
         name = f"part_{uuid.uuid4().hex}"
         cut_parts[name] = part
-        return aliased(column(name), alias(part))
+        return with_alias(column(name), alias(part))
 
     top = hollow_out(node)
     if not cut_parts:

@@ -55,7 +55,7 @@ def alias(node: Node) -> str:
     return "" if is_query(node) else node["alias"]
 
 
-def aliased(node: Node, name: str) -> Node:
+def with_alias(node: Node, name: str) -> Node:
     """Return a copy of an expression or a table with this alias. An empty name removes the alias."""
     return Fields(node, alias=name)
 
@@ -70,7 +70,7 @@ def walk(node: Node) -> Iterator[Node]:
     return _walk_by(node, children)
 
 
-def mapped(node: Node, change: Callable[[Node], Node]) -> Node:
+def map_children(node: Node, change: Callable[[Node], Node]) -> Node:
     """Return a copy of an expression with `change` applied to each of its `children`."""
     return _copy_with(node, list(map(change, children(node))), (*_TYPE_FIELDS, "subquery"))
 
@@ -85,7 +85,7 @@ def walk_parts(node: Node) -> Iterator[Node]:
     return _walk_by(node, parts)
 
 
-def mapped_parts(node: Node, change: Callable[[Node], Node]) -> Node:
+def map_parts(node: Node, change: Callable[[Node], Node]) -> Node:
     """Return a copy of any node with `change` applied to each of its `parts`."""
     return _copy_with(node, list(map(change, parts(node))), _TYPE_FIELDS)
 
@@ -143,5 +143,5 @@ def _copy_with(node: Node, replacements: list[Node], skipped: tuple[str, ...]) -
     if kind(node) == "FUNCTION" and "children" in node:
         # DuckDB 1.5 keeps an argument's name in the argument, where a replacement would lose it.
         pairs = zip(copy["children"], node["children"], strict=True)
-        copy["children"] = [aliased(new, alias(old)) for new, old in pairs]
+        copy["children"] = [with_alias(new, alias(old)) for new, old in pairs]
     return copy

@@ -9,7 +9,7 @@ from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.evaluation import is_built_in
 from duckboot.metrics.plain_sql import FORMS, in_plain_sql
 from duckboot.metrics.syntax import Node
-from duckboot.queries.catalog import Catalog
+from duckboot.queries.resolver.catalog import Catalog
 from duckboot.queries.resolver.parsing import PIVOT_PLACEHOLDER, parse_query
 
 PICKING = ("min", "max", "any_value", "first", "last", "arbitrary")  # aggregates that return one of their inputs
@@ -98,11 +98,11 @@ def _replace_with_plain_sql(node: Node, names: Container[str]) -> Node:
         return node  # its USING takes only a single aggregate
     if syntax.kind(node) == "SELECT_NODE":
         items = [_pin_name(item) if _holds_call(item, names) else item for item in syntax.select(node).items]
-        node = syntax.changed_select(node, items=items)
-    node = syntax.mapped_parts(node, lambda part: _replace_with_plain_sql(part, names))
-    return syntax.aliased(in_plain_sql(node), syntax.alias(node)) if _is_call(node, names) else node
+        node = syntax.with_clauses(node, items=items)
+    node = syntax.map_parts(node, lambda part: _replace_with_plain_sql(part, names))
+    return syntax.with_alias(in_plain_sql(node), syntax.alias(node)) if _is_call(node, names) else node
 
 
 def _pin_name(item: Node) -> Node:
     """Return a SELECT item with an alias. Without one it is named after its expression, which is about to change."""
-    return item if syntax.alias(item) or syntax.kind(item) == "STAR" else syntax.aliased(item, syntax.render(item))
+    return item if syntax.alias(item) or syntax.kind(item) == "STAR" else syntax.with_alias(item, syntax.render(item))

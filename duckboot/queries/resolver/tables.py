@@ -8,7 +8,7 @@ from pathlib import PurePath
 from duckboot.cells.clauses import text_of
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node, PivotAxis
-from duckboot.queries.catalog import Catalog
+from duckboot.queries.resolver.catalog import Catalog
 from duckboot.queries.resolver.parsing import PIVOT_PLACEHOLDER, parse_query, refuse
 from duckboot.request import limits
 from duckboot.request.errors import UsageError, suggestion
@@ -104,7 +104,7 @@ def combine_unit_parts(parts: list[Node]) -> Node:
         return parts[0]
     named_parts = {f"part{position}": part for position, part in enumerate(parts)}
     is_complete = " AND ".join(f"{name} IS NOT NULL" for name in named_parts)
-    return syntax.filled(f"CASE WHEN {is_complete} THEN {text_of(named_parts)} END", **named_parts)
+    return syntax.from_template(f"CASE WHEN {is_complete} THEN {text_of(named_parts)} END", **named_parts)
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ def resolve_table_function(catalog: Catalog, units: UnitColumns, table: Node) ->
 
 
 def without_aliases(table: Node) -> Node:
-    return syntax.with_column_aliases(syntax.aliased(table, ""), [])
+    return syntax.with_column_aliases(syntax.with_alias(table, ""), [])
 
 
 def _describe_table(catalog: Catalog, units: UnitColumns, table: Node, name: str, default_alias: str) -> StoredTable:
@@ -183,7 +183,7 @@ def _describe_table(catalog: Catalog, units: UnitColumns, table: Node, name: str
 def _redirect(table: Node, sql: str) -> Node:
     """Return the table that `sql` names, under the alias and the column names of `table`."""
     target = syntax.select(syntax.parse_query(f"FROM {sql}", "A table")).source
-    return syntax.with_column_aliases(syntax.aliased(target, syntax.alias(table)), syntax.column_aliases(table))
+    return syntax.with_column_aliases(syntax.with_alias(target, syntax.alias(table)), syntax.column_aliases(table))
 
 
 def _expand_table_macro(table: Node, overloads: list[tuple[list[str], str]]) -> Node:
@@ -206,8 +206,8 @@ def _expand_table_macro(table: Node, overloads: list[tuple[list[str], str]]) -> 
 
     def substitute(node: Node) -> Node:
         if syntax.is_expression(node) and syntax.is_column(node):
-            return syntax.aliased(syntax.substituted(node, values), syntax.alias(node))
-        return syntax.mapped_parts(node, substitute)
+            return syntax.with_alias(syntax.substitute_columns(node, values), syntax.alias(node))
+        return syntax.map_parts(node, substitute)
 
     return substitute(parse_query(body, "A table macro"))
 
@@ -224,16 +224,16 @@ def pivot_columns(
         refuse("PIVOT ON", axis.expressions[0], "needs one expression, and constants after any IN.")
     [expression] = axis.expressions
     if syntax.text(axis.values[0].values[0]) == PIVOT_PLACEHOLDER:
-        as_text = select_from_source(syntax.filled("value::VARCHAR", value=expression))
+        as_text = select_from_source(syntax.from_template("value::VARCHAR", value=expression))
         distinct = f"SELECT DISTINCT #1 FROM ({as_text}) WHERE #1 IS NOT NULL ORDER BY 1 ASC LIMIT {limits.METRICS + 1}"
         names = [name for (name,) in catalog.fetch_rows(distinct)]
-        return [(name, syntax.filled(f"value::VARCHAR = {literal(name)}", value=expression)) for name in names]
+        return [(name, syntax.from_template(f"value::VARCHAR = {literal(name)}", value=expression)) for name in names]
     columns = []
     for entry in axis.values:
         [value] = entry.values
         if syntax.is_column(value):  # a bare word is text here
-            value = syntax.filled(literal(syntax.column_path(value)[-1]))
+            value = syntax.from_template(literal(syntax.column_path(value)[-1]))
         [(default_name,)] = catalog.fetch_rows(f"SELECT coalesce(({syntax.render(value)})::VARCHAR, 'NULL')")
-        condition = syntax.filled("one IS NOT DISTINCT FROM other", one=expression, other=value)
+        condition = syntax.from_template("one IS NOT DISTINCT FROM other", one=expression, other=value)
         columns.append((entry.name or default_name, condition))
     return columns
