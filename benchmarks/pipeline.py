@@ -14,7 +14,7 @@ import duckdb
 
 import duckboot
 from duckboot.api.dask import reduced, request_of
-from duckboot.cells.sketches.building import requested
+from duckboot.cells.sketches.building import sketch_request
 
 DAYS, USERS, PLANNED = 30, 2_000_000, 100e9
 METRICS = ["avg(revenue)", "avg(converted)"]
@@ -90,7 +90,7 @@ def main(rows: int) -> None:
         for id_type in ("integer", "text"):
             rates[id_type], two = (rate(connection, files[0], rows, id_type, threads) for threads in (1, 2))
             print(f"Rows a second, {id_type} ids: {rates[id_type]:,.0f} on one core, {two:,.0f} on two")
-        request = request_of(requested(METRICS, {"by": "day", **DESIGN}), connection)
+        request = request_of(sketch_request(METRICS, {"by": "day", **DESIGN}), connection)
         moved = len(pickle.dumps(reduced(request, files[0], f"read_parquet('{files[0]}')")))
         print(f"Bytes moved for a file: {moved:,}, of the file's {Path(files[0]).stat().st_size:,}")
         for id_type, one in rates.items():

@@ -9,7 +9,7 @@ import pytest
 
 import duckboot
 from duckboot import DuckbootError
-from duckboot.cells.sketches.survey import surveyed
+from duckboot.cells.sketches.compatibility import check_sketches
 from duckboot.engine.statement import SketchStatement
 from duckboot.request.spec import build
 from duckboot.sources import Source
@@ -227,7 +227,7 @@ def test_named_arguments_are_stored_in_their_order(con):
 def test_sketches_that_change_after_their_survey_are_refused(con):
     con.register("s", duckboot.sketch(events(50), "avg(x)", unit="u"))
     spec = build("ci", "avg(x)", {"sketched": True})
-    statement = SketchStatement(spec, surveyed(spec, Source("s"), con)).sql()
+    statement = SketchStatement(spec, check_sketches(spec, Source("s"), con)).sql()
     assert con.execute(f"SELECT n FROM ({statement})").fetchall() == [(50,)]
     con.register("s", duckboot.sketch(events(50), ["sum(u)", "avg(x)"], unit="u"))
     with pytest.raises(duckdb.Error, match="changed after they were checked"):

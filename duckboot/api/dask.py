@@ -18,11 +18,11 @@ import pyarrow as pa
 
 from duckboot.cells.clauses import cte, statement
 from duckboot.cells.population import condition
-from duckboot.cells.sketches import building, definitions
-from duckboot.cells.sketches.buckets import merged
-from duckboot.cells.sketches.points import ClusterPoints
-from duckboot.cells.sketches.refusals import checked
-from duckboot.cells.windows import LARGE, SAMPLE
+from duckboot.cells.quantile_brackets import LARGE, SAMPLE
+from duckboot.cells.sketches import building, macro_versions
+from duckboot.cells.sketches.cluster_quantiles import ClusterPoints
+from duckboot.cells.sketches.contents import readable_contents
+from duckboot.cells.sketches.merging import merge_buckets
 from duckboot.engine.execution import connected
 from duckboot.engine.failures import explained
 from duckboot.engine.grouping import with_groups
@@ -73,7 +73,7 @@ def sketch_for_request(
         raise UsageError("On a cluster, [[by]] takes no expression beside [[assignments]]. Add it to them as a column.")
     spec = spec.changed(with_points=True)
     try:
-        contents = checked(spec.changed(sketched=True))
+        contents = readable_contents(spec.changed(sketched=True))
     except UsageError as error:
         raise UsageError(f"On a cluster, which works through sketches: {error}") from None
     for option in ("heterogeneity", "smooth"):
@@ -83,7 +83,7 @@ def sketch_for_request(
             )
     if spec.population.assignments is not None:
         spec = spec.changed(assignments=kept(spec.population.assignments))
-    request = building.requested(spec.metrics, {name: spec.option(name) for name in building.OPTIONS}, True)
+    request = building.sketch_request(spec.metrics, {name: spec.option(name) for name in building.OPTIONS}, True)
     table = sketch(client, request, source, reading, connection)
     if spec.population.where and not len(table):
         raise DuckbootError(f"No rows meet [[where]] {spec.population.where!r}. Loosen the filter.")
@@ -114,7 +114,7 @@ def sketch(
         logger.info("sketch: %d files on the cluster", len(sources))
         with opened(buckets, chosen, reading) as held:
             ctes = [cte("duckboot_buckets", f"FROM {held.sql}")]
-            table = fetched(chosen.sql(recoverable(building.stored(spec, ctes))))
+            table = fetched(chosen.sql(recoverable(building.stored_format(spec, ctes))))
         if points is None:
             return table
         return _run_query(tasks.request, "the points", points.beside_sketch(), tables | {"duckboot_sketch": table})
@@ -123,7 +123,7 @@ def sketch(
 def request_of(spec: Spec, connection: duckdb.DuckDBPyConnection) -> TaskRequest:
     """Return the request with the connection's settings and, if it calls any function that may be one, its macros."""
     expressions = [*spec.metrics, f"count({condition(spec.population.where or 'true')})"]
-    listing = LISTING if definitions.called(expressions) else "NULL"
+    listing = LISTING if macro_versions.macros_called(expressions) else "NULL"
     settings = ", ".join(f"current_setting('{name}')::VARCHAR" for name in _SETTINGS)
     [(macros, *values)] = connection.sql(f"SELECT {listing}, {settings}").fetchall()
     return TaskRequest(spec, dict(zip(_SETTINGS, values, strict=True)), Macros.of(json.loads(macros or "[]")))
@@ -232,7 +232,7 @@ def reduced(
         if assignments is not None:
             connection.register(_ASSIGNMENTS, assignments)
         listed = None if assignments is None else Source(_ASSIGNMENTS)
-        ctes = building.bucketed(request.spec, Source(sql), listed, first_row)
+        ctes = building.bucket_ctes(request.spec, Source(sql), listed, first_row)
         return fetched(connection.sql(statement(ctes, "FROM duckboot_buckets")))
 
 
@@ -250,7 +250,9 @@ def _merge_buckets(request: TaskRequest, tables: list[pa.Table]) -> pa.Table:
             connection.register(f"duckboot_file{number}", table)
         union = cte("duckboot_files", "\nUNION ALL\n".join(f"FROM duckboot_file{i}" for i in range(len(tables))))
         extra = ["sum(_print) AS _print", "any_value(_collation) AS _collation"]
-        ctes = merged(building.contents_of(request.spec), "duckboot_files", building.keys_of(request.spec), extra)
+        ctes = merge_buckets(
+            building.contents_of(request.spec), "duckboot_files", building.keys_of(request.spec.population), extra
+        )
         return connection.sql(statement([union, *ctes], "FROM duckboot_buckets")).to_arrow_table()
 
 

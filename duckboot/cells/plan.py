@@ -211,7 +211,7 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
     # Where the groups will be resampled from shared buckets anyway, pooling any that has more units loses nothing.
     pools_early = source.is_joint and not (gathered or sampling.strata)
     return CellPlan(
-        by=tuple(group_columns(spec)),
+        by=tuple(group_columns(spec.population)),
         units=tuple(named("unit", spec.clusters)),
         strata=tuple(named("stratum", sampling.strata)),
         has_arms=bool(population.variant),

@@ -11,7 +11,7 @@ duckboot_rows ─▶ duckboot_points, which are whole
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from duckboot.cells import spellings
+from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import (
     Query,
     cte,
@@ -26,7 +26,7 @@ from duckboot.cells.clauses import (
 )
 from duckboot.cells.plan import CellPlan, Placing
 from duckboot.cells.printing import ROWS, CellPrinter
-from duckboot.cells.windows import LARGE, SAMPLE, SIZES, BracketPrinter, RoundedValue
+from duckboot.cells.quantile_brackets import LARGE, SAMPLE, SIZES, BracketPrinter, RoundedValue
 from duckboot.metrics.layout import CONDENSED, GATHERED
 
 _SMALL = "duckboot_small_groups"
@@ -58,7 +58,7 @@ class PointPrinter:
         if plan.rounded:
             yield cte(SAMPLE, windows.sample(), True)
         if plan.rounded and plan.reweights_strata:
-            every_cell = spellings.union([query.sql for query in cells])
+            every_cell = sql_fragments.union([query.sql for query in cells])
             yield cte("duckboot_factors", windows.factors(subquery(every_cell)))
         for name in plan.rounded:
             yield cte(f"duckboot_windows{name}", windows.windows(name), True)
@@ -88,7 +88,7 @@ class PointPrinter:
         plan, rounding, windows = self.plan, self.plan.rounded[name], f"duckboot_windows{name}"
         arm = {key: f"{LARGE if key == '_group' else ROWS}.{key}" for key in plan.arm_keys}
         keys = arm | {"_owner": owner, "_value": RoundedValue(rounding).sql()}
-        values = {"_count": spellings.as_double("count(*)")}
+        values = {"_count": sql_fragments.as_double("count(*)")}
         if plan.weight:
             values["_weight"] = f"sum({plan.weight})"
         if rounding.summed:
@@ -137,7 +137,7 @@ class PointPrinter:
     def condensed(self, name: str, fields: dict[str, str], clauses: str) -> Query:
         """Return a query with a row for each arm, which lists its condensed points with these `fields`."""
         keys = {key: f"own.{key}" for key in self.plan.arm_keys}
-        points = _list_of_points("_owner", spellings.record(**fields))
+        points = _list_of_points("_owner", sql_fragments.record(**fields))
         return Query(keys | {name + CONDENSED: points}, clauses, grouped(keys.values()), "HAVING count(*) > 0")
 
     def _whole_lists(self, names: list[str], groups: str) -> Query:
@@ -167,18 +167,18 @@ class PointPrinter:
     def _owner_key(self) -> str:
         """Return SQL over a row for the key of its cell within its arm: its unit's key, or its bucket and stratum."""
         plan = self.plan
-        key = spellings.unit_key(plan.units) if plan.units else "hash(_position)"
+        key = sql_fragments.unit_key(plan.units) if plan.units else "hash(_position)"
         if not plan.pools:
             return key
         bucket = self.cells.bucket(key)
         if plan.strata:
-            bucket = f"xor({bucket}, {spellings.hashed_text(plan.strata)})"
+            bucket = f"xor({bucket}, {sql_fragments.hashed_text(plan.strata)})"
         return f"CASE WHEN _buckets > 0 THEN {bucket} ELSE {key} END" if plan.units else bucket
 
 
 def _list_of_points(owner: str, point: str) -> str:
     """Return an aggregate that lists points, each with the key of the cell that owns it."""
-    return f"list({spellings.record(owner=owner, point=point)})"
+    return f"list({sql_fragments.record(owner=owner, point=point)})"
 
 
 # The AUC of a large group

@@ -17,7 +17,7 @@ from duckboot.metrics import syntax
 from duckboot.metrics.groups import check_groups, grouping
 from duckboot.metrics.numbers import checked_amount
 from duckboot.metrics.plan import SOURCE, Plan
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Population, Spec
 from duckboot.sources import Source
 from duckboot.support.quoting import identifier
 
@@ -27,10 +27,10 @@ def named(prefix: str, columns: tuple[str, ...]) -> list[str]:
     return [f"_{prefix}{i}" for i in range(len(columns))]
 
 
-def group_columns(spec: Spec) -> list[str]:
+def group_columns(population: Population) -> list[str]:
     """Return the generated columns that tell groups apart. Each daily look is a group of its own."""
-    columns = named("by", spec.population.by)
-    return [*columns, "_look"] if spec.population.sequential else columns
+    columns = named("by", population.by)
+    return [*columns, "_look"] if population.sequential else columns
 
 
 def rows(
@@ -65,7 +65,7 @@ def rows(
     elif spec.population.sequential:
         items.append(f"{looks.LOOK} AS _look")
     if numbered:
-        items.append(f"{position(spec, source)} AS _position")
+        items.append(f"{position(spec.population, source)} AS _position")
     items += [f"{sql} AS {name}" for sql, name in plan.layout.inputs.items()]
     ctes, table, conditions = _chosen_rows(spec, plan, source, assignments)
     if spec.sampling.frequency:
@@ -76,9 +76,8 @@ def rows(
     return [*ctes, cte("duckboot_all", body, kept), *(segments or unpooled_ctes(named("by", spec.population.by)))]
 
 
-def position(spec: Spec, source: Source) -> str:
+def position(population: Population, source: Source) -> str:
     """Return SQL that numbers the chosen rows from 0, with the source's own numbers if every row is chosen."""
-    population = spec.population
     if population.sequential and population.assignments is None:
         return "duckboot_position"  # the same at every look
     takes_every_row = not (population.where or population.event_time or population.assignments is not None)

@@ -7,7 +7,7 @@ duckboot_rows ─▶ duckboot_units ─▶ duckboot_singles, for small groups �
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from duckboot.cells import segments, spellings
+from duckboot.cells import segments, sql_fragments
 from duckboot.cells.calendars import date_seconds
 from duckboot.cells.clauses import (
     Query,
@@ -95,9 +95,9 @@ class CellPrinter:
         counted = [f"SELECT * FROM {name}" for name, query in branches.items() if "_cells" in query.columns]
         others = [f"SELECT * FROM {name}" for name, query in branches.items() if "_cells" not in query.columns]
         if counted and others:
-            large = subquery(spellings.union(others))
+            large = subquery(sql_fragments.union(others))
             others = [select(["*", f"{CELLS_IN_GROUP} AS _cells"], f"FROM {large} AS large")]
-        return spellings.union(counted + others)
+        return sql_fragments.union(counted + others)
 
     @property
     def _unit_table(self) -> str:
@@ -130,7 +130,7 @@ class CellPrinter:
             rows.append(f"CROSS JOIN {FITS}")  # which holds the grouping back until the cells are known to fit
         missing = any_null(plan.units)
 
-        key = self._period_rank() if plan.is_series else spellings.unit_key(plan.units)
+        key = self._period_rank() if plan.is_series else sql_fragments.unit_key(plan.units)
         one_per_null_row = [] if plan.is_series else [f"CASE WHEN {missing} THEN hash(uuid()) END"]
         points_without_unit = {
             name: f"{over_rows(plan.columns[name], name)} FILTER (WHERE {missing})" for name in plan.gathered
@@ -149,7 +149,7 @@ class CellPrinter:
 
     def _period_rank(self) -> str:
         """Return SQL for a period's rank over all the groups, by which joint resamples know it wherever it occurs."""
-        return spellings.key(f"dense_rank() OVER (ORDER BY {self.plan.units[0]} ASC)")
+        return sql_fragments.key(f"dense_rank() OVER (ORDER BY {self.plan.units[0]} ASC)")
 
     def _unit_values(self) -> dict[str, str]:
         """Return the aggregates over one unit's rows, by name: its stratum, its date and the metrics' sums.
@@ -158,7 +158,7 @@ class CellPrinter:
         """
         plan, values = self.plan, {}
         if plan.strata:
-            stratum = spellings.hashed_text(plan.strata)
+            stratum = sql_fragments.hashed_text(plan.strata)
             values["_stratum"] = f"min({stratum})"
             values["_straddles"] = f"min({stratum}) <> max({stratum})"
             values["_stratum_name"] = self._stratum_name([f"any_value({each})" for each in plan.strata])
@@ -214,7 +214,7 @@ class CellPrinter:
             # A power of two, so that joint resamples can merge one group's buckets into another's fewer.
             share = f"pow(2, round(log2(2 * {count} / count(DISTINCT {stratum}))))"
             count = f"greatest({FEWEST_BUCKETS}, least({count}, {share}))"
-        buckets = spellings.key(f"CASE WHEN {units} > {plan.pooled_past} THEN {count} ELSE 0 END")
+        buckets = sql_fragments.key(f"CASE WHEN {units} > {plan.pooled_past} THEN {count} ELSE 0 END")
         return [f"{buckets} AS _buckets"]
 
     def arm_of(self, table: str) -> dict[str, str]:
@@ -225,7 +225,7 @@ class CellPrinter:
     def _cell_keys(self) -> dict[str, str]:
         plan, keys = self.plan, self.arm_of(self._unit_table)
         if plan.strata:
-            keys["_stratum"] = "_stratum" if plan.units else spellings.hashed_text(plan.strata)
+            keys["_stratum"] = "_stratum" if plan.units else sql_fragments.hashed_text(plan.strata)
         return keys
 
     def _cell_sources(self) -> list[str]:
@@ -244,11 +244,11 @@ class CellPrinter:
         if plan.units:
             columns["_key"] = "_key"
         elif plan.segmented:  # a row is in the whole too, and joint resamples must know it there
-            columns["_key"] = spellings.as_unit_key(self._unit_hash)
+            columns["_key"] = sql_fragments.as_unit_key(self._unit_hash)
         elif plan.pools:
-            columns["_key"] = spellings.key(str(NO_KEY))
+            columns["_key"] = sql_fragments.key(str(NO_KEY))
         if plan.pools:
-            columns |= {"_size": spellings.as_double("1"), "_buckets": spellings.key("0")}
+            columns |= {"_size": sql_fragments.as_double("1"), "_buckets": sql_fragments.key("0")}
         if plan.counts_shared_units:
             columns["_shared"] = "coalesce(_shared, 0)"
         if plan.strata and plan.units:
@@ -289,11 +289,11 @@ class CellPrinter:
         plan = self.plan
         finest = f"(SELECT nullif(max(_rest_buckets), 0) FROM {segments.SEGMENTS})"
         in_a_segment = f"WHERE NOT ({self._unit_table}._overall OR {self._unit_table}._rest) AND {finest} > 0"
-        parts = self._add_up_buckets(spellings.bucket(self._unit_hash, finest), in_a_segment)
+        parts = self._add_up_buckets(sql_fragments.bucket(self._unit_hash, finest), in_a_segment)
 
         keys = {"_group": "rests._group", "_arm": "_arm", "_rest": "rests._rest"}
         keys |= {"_stratum": "_stratum"} if plan.strata else {}
-        keys |= {"_key": spellings.bucket("_key", "rests._buckets")}
+        keys |= {"_key": sql_fragments.bucket("_key", "rests._buckets")}
         columns = keys | {"_buckets": "any_value(rests._buckets)"}
         for name in (column for column in parts.columns if column not in columns):
             columns[name] = f"sum({name})" if name == "_size" or name in plan.columns else f"min({name})"
@@ -316,8 +316,8 @@ class CellPrinter:
         """
         plan = self.plan
         keys = self._cell_keys() | {"_key": bucket}
-        columns = keys | {"_size": spellings.as_double("count(*)")}
-        columns["_buckets"] = spellings.key(str(plan.buckets)) if plan.has_even_buckets else "any_value(_buckets)"
+        columns = keys | {"_size": sql_fragments.as_double("count(*)")}
+        columns["_buckets"] = sql_fragments.key(str(plan.buckets)) if plan.has_even_buckets else "any_value(_buckets)"
         if plan.counts_shared_units:
             columns["_shared"] = "coalesce(any_value(_shared), 0)"
         if plan.strata and plan.units:
@@ -333,7 +333,7 @@ class CellPrinter:
         """Return the query with a cell for each bucket, from sums that the rounded points carry to spare a scan."""
         plan = self.plan
         keys = {name: name for name in plan.arm_keys} | {"_key": "_owner"}
-        columns = keys | {"_size": "sum(_count)", "_buckets": spellings.key(str(plan.buckets))}
+        columns = keys | {"_size": "sum(_count)", "_buckets": sql_fragments.key(str(plan.buckets))}
         columns |= {name: over_units(plan.columns[name], name) for name in self.sums()}
         return Query(columns, f"FROM duckboot_merged{plan.carrier}", grouped(keys.values()))
 
@@ -347,7 +347,7 @@ class CellPrinter:
         return sums
 
     def bucket(self, key: str) -> str:
-        return spellings.bucket(key, self.plan.buckets if self.plan.has_even_buckets else "_buckets")
+        return sql_fragments.bucket(key, self.plan.buckets if self.plan.has_even_buckets else "_buckets")
 
 
 def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str], is_series: bool = False) -> str:
@@ -356,10 +356,12 @@ def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str],
     It stops the statement if there are too many groups. With `segmented`, the overall group has the id 0.
     """
     keys = [*by, "_overall"] if segmented else list(by)
-    identity = spellings.group_key(by)
+    identity = sql_fragments.group_key(by)
     if segmented:
         identity = f"CASE WHEN _overall THEN 0 ELSE {identity} END"
-    limit = spellings.limit_guard(limits.GROUPS, too_many_groups(is_series, has_looks="_look" in by)) if keys else ""
+    limit = (
+        sql_fragments.limit_guard(limits.GROUPS, too_many_groups(is_series, has_looks="_look" in by)) if keys else ""
+    )
     return cte(GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), True)
 
 
@@ -369,7 +371,7 @@ def over_rows(column: CellColumn, name: str) -> str:
         case "sum":
             return f"coalesce(sum({column.sql}), 0)"
         case "count":
-            return spellings.as_double("count(*)" if column.sql == "1" else f"count({column.sql})")
+            return sql_fragments.as_double("count(*)" if column.sql == "1" else f"count({column.sql})")
         case "list":
             return f"list({column.sql})"
     return f"any_value({name})"
@@ -381,7 +383,7 @@ def of_one_row(column: CellColumn, name: str) -> str:
         case "sum":
             return f"coalesce({column.sql}, 0)"
         case "count":
-            return spellings.as_double("1" if column.sql == "1" else f"({column.sql} IS NOT NULL)")
+            return sql_fragments.as_double("1" if column.sql == "1" else f"({column.sql} IS NOT NULL)")
         case "list":
             return f"[{column.sql}]"
     return name

@@ -15,7 +15,7 @@ from duckboot.cells.printing import FEWEST_BUCKETS, FITS, ROWS, CellPrinter
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request import limits
 from duckboot.request.errors import too_many_arms
-from duckboot.request.spec import Sampling, Spec
+from duckboot.request.spec import Population, Sampling, Spec
 from duckboot.sources import Source
 from duckboot.support.quoting import identifier
 from duckboot.support.stopping import failure
@@ -42,10 +42,10 @@ class Reduction:
     account: str = "NULL"  # SQL for what became of the units and the events
 
 
-def group_keys(spec: Spec) -> list[str]:
+def group_keys(population: Population) -> list[str]:
     """Return the columns that tell groups apart, with the one that marks the overall group of `heterogeneity`."""
-    columns = group_columns(spec)
-    return [*columns, "_overall"] if spec.population.heterogeneity else columns
+    columns = group_columns(population)
+    return [*columns, "_overall"] if population.heterogeneity else columns
 
 
 def reduction(
@@ -118,12 +118,12 @@ def _arm_units(spec: Spec, cells: CellPlan) -> str:
     conditions = ["_arm IS NOT NULL"]
     if cells.segmented:
         conditions.append("_overall")
-    items = [f"{look_of(spec)} AS look", f"{LABEL} AS arm", f"{units} AS units"]
+    items = [f"{look_of(spec.population)} AS look", f"{LABEL} AS arm", f"{units} AS units"]
     return units_by_look(select(items, "FROM duckboot_units", where(conditions), "GROUP BY 1, 2"))
 
 
-def look_of(spec: Spec) -> str:
-    return "_look" if spec.population.sequential else "0"
+def look_of(population: Population) -> str:
+    return "_look" if population.sequential else "0"
 
 
 def units_by_look(arms: str) -> str:

@@ -7,7 +7,7 @@ Any other rest is made from copies of its rows.
 
 from collections.abc import Sequence
 
-from duckboot.cells import spellings
+from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import cte, equal, grouped, none_null, select, subquery
 from duckboot.request import limits
 from duckboot.request.tuning import Tuning
@@ -38,7 +38,7 @@ def copies_cte(by: Sequence[str], segments: str) -> str:
             f"JOIN {segments} AS segment ON NOT ({equal(ALL, 'segment', by)})",
         ),
     ]
-    return cte("duckboot_rows", spellings.union(parts), False)
+    return cte("duckboot_rows", sql_fragments.union(parts), False)
 
 
 def rest_bucket_ctes(
@@ -62,7 +62,7 @@ def rest_bucket_ctes(
     needed = f"greatest({FEWEST_REST_BUCKETS}, 2 ** ceil(log2({most} * (_inside / (_inside + _outside)) ** 2)))"
     worth_pooling = f"least({tuning.units_in_rest_bucket} * {needed} * {strata_count}, {tuning.pooled_past})"
     pooled = f"{no_overlap} AND _outside > {worth_pooling}"
-    buckets = spellings.key(f"CASE WHEN {pooled} THEN {needed} ELSE 0 END")
+    buckets = sql_fragments.key(f"CASE WHEN {pooled} THEN {needed} ELSE 0 END")
     return [*ctes, cte(SEGMENTS, select([*by, f"{buckets} AS _rest_buckets"], "FROM duckboot_segment_sizes"), True)]
 
 
@@ -86,9 +86,9 @@ def sides_query(by: Sequence[str], pools: bool) -> str:
         f"JOIN {SEGMENTS} ON {equal('duckboot_groups', SEGMENTS, by)}",
         "WHERE NOT _overall",
     )
-    return spellings.union([groups, rests])
+    return sql_fragments.union([groups, rests])
 
 
 def _segment_limit() -> str:
     too_many = f"[[heterogeneity]] takes up to {limits.SEGMENTS} segments, and [[by]] has more. Use coarser segments."
-    return spellings.limit_guard(limits.SEGMENTS, too_many)
+    return sql_fragments.limit_guard(limits.SEGMENTS, too_many)

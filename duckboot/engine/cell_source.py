@@ -12,7 +12,7 @@ from typing import NamedTuple
 import duckdb
 import pyarrow as pa
 
-from duckboot.cells import spellings
+from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import select, statement
 from duckboot.cells.population import group_columns, named
 from duckboot.cells.printing import CELLS_IN_GROUP
@@ -41,7 +41,6 @@ CELL_SCHEMA = {
     "_rest": SchemaColumn("in_rest"),  # whether the cell lies outside its segment
     "_shared": SchemaColumn("shared"),  # how many of the group's units are in several arms
     "_key": SchemaColumn("keys"),  # a unit's hash, a period's rank or a bucket's number
-    "_ties": SchemaColumn("ties"),  # how many identical rows the cell stands for
     "_size": SchemaColumn("sizes"),  # how many units it holds
     "_buckets": SchemaColumn("buckets"),  # how many buckets its group has; 0 unless the cell is a bucket
     "_estimated": SchemaColumn("estimated"),  # whether _size is a sketch's estimate
@@ -144,10 +143,10 @@ class CellSource(ABC):
         fields = {"account": self.reduction.account, "arm_units": self.reduction.arm_units}
         if population.has_groups:
             order = ["_overall DESC"] if population.heterogeneity else []
-            order += [f"{column} ASC NULLS LAST" for column in group_columns(self.spec)]
+            order += [f"{column} ASC NULLS LAST" for column in group_columns(self.spec.population)]
             items = ["_group", *labels]
             if population.sequential:
-                items += ["_look", f"_series := {spellings.group_key(named('by', population.by))}"]
+                items += ["_look", f"_series := {sql_fragments.group_key(named('by', population.by))}"]
             groups = f"list(struct_pack({', '.join(items)}) ORDER BY {', '.join(order)})"
             fields["groups"] = f"(SELECT {groups} FROM duckboot_groups)"
         return {name: sql for name, sql in fields.items() if sql != "NULL"}

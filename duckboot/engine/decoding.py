@@ -49,18 +49,6 @@ def decoded(groups: dict[int, list[pa.StructArray]]) -> Cells:
     return replace(cells, gathered=dict(gathered))
 
 
-def expand_ties(chunk: pa.StructArray) -> pa.StructArray:
-    """Return the chunk with each cell that counts tied rows repeated once for each of them.
-
-    Joint resamples are then the same whether or not the statement counted ties.
-    """
-    names = [name for name in chunk.type.names if name != "_ties"]
-    if len(names) == chunk.type.num_fields:
-        return chunk
-    rows = np.repeat(np.arange(len(chunk)), chunk.field("_ties").to_numpy().astype(int))
-    return pa.StructArray.from_arrays([chunk.field(name).take(rows) for name in names], names)
-
-
 def _remove_point_rows(chunks: list[pa.StructArray]) -> list[tuple[int, pa.StructScalar]]:
     """Take the rows that hold a whole arm's points out of `chunks`, in place, since those rows are not cells.
 

@@ -63,9 +63,9 @@ def prepare_to_run(connection: duckdb.DuckDBPyConnection, statement: Statement) 
     if labels := _labels_needing_text(connection, statement):
         ready = replace(ready, text_labels=labels)
     if isinstance(ready, SketchStatement):
-        from duckboot.cells.sketches.survey import surveyed
+        from duckboot.cells.sketches.compatibility import check_sketches
 
-        ready = replace(ready, source=surveyed(ready.spec, ready.source, connection))
+        ready = replace(ready, source=check_sketches(ready.spec, ready.source, connection))
     return ready
 
 

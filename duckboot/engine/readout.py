@@ -22,7 +22,7 @@ from duckboot.analysis.rows import bands
 from duckboot.analysis.rows.together import are_ranked, draw_together, drawn_together, needs_joint
 from duckboot.engine.budget import Budget
 from duckboot.engine.context import Context
-from duckboot.engine.decoding import decoded, expand_ties
+from duckboot.engine.decoding import decoded
 from duckboot.engine.over_groups import Windowed, put_in_place
 from duckboot.engine.repeated_ids import flag_repeated_ids
 from duckboot.engine.runs import AnalysedRun, GroupChunks, Scheduler
@@ -49,7 +49,7 @@ class JointDraws:
         """Return the joint resamples of every row, or of just the rows in `groups`."""
         if self.of_windows:
             return self.of_windows
-        cells = {group: decoded({group: list(map(expand_ties, chunks))}) for group, chunks in self.cells.items()}
+        cells = {group: decoded({group: list(chunks)}) for group, chunks in self.cells.items()}
         with np.errstate(all="ignore"):
             return JointResamples(self.job, cells, groups or self.groups)
 

@@ -68,7 +68,9 @@ class IdSample:
 
     def inputs(self) -> dict[str, str]:
         """Return what duckboot_rows must carry for the sample, as a map from SQL over a source row to its name."""
-        inputs = {f"hash(-1 - {position(self.spec, self.source)})": "_draw"}  # negative, so that it equals no id's hash
+        inputs = {
+            f"hash(-1 - {position(self.spec.population, self.source)})": "_draw"
+        }  # negative, so that it equals no id's hash
         if self.names is None:
             # COLUMNS must match something, so the first column always comes along.
             columns = f"COLUMNS(lambda name, place: place = 1 OR {is_candidate_sql(self.spec, 'name')})"
@@ -109,7 +111,7 @@ class IdSample:
             is_candidate = is_candidate_sql(self.spec, "name[5:]")
             ids = f"COLUMNS(lambda name: name = '_id_' OR (name ^@ '_id_' AND {is_candidate}))"
             rows = "(SELECT *, NULL AS _id_ FROM duckboot_rows) AS duckboot_rows"
-        join = joined("duckboot_rows", "duckboot_groups", group_keys(self.spec)) if self._group else ""
+        join = joined("duckboot_rows", "duckboot_groups", group_keys(self.spec.population)) if self._group else ""
         return select([*items, ids], f"FROM {rows}", join, where and f"WHERE {where}")
 
     def _counts(self) -> str:

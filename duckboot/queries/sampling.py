@@ -1,6 +1,6 @@
 """Turns all of a query's aggregations into one request to `ci`, so that a resample draws the same units in each."""
 
-from duckboot.cells import spellings
+from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import select
 from duckboot.metrics import syntax
 from duckboot.metrics.spelling import canonical_name
@@ -63,7 +63,7 @@ class QuerySampling:
             values[_PART] = f"(CASE {' '.join(cases)} END)"
         else:
             [values[_PART]] = map(str, part_numbers.values())
-        return spellings.group_key([values.get(name, "NULL") for name in self.by])
+        return sql_fragments.group_key([values.get(name, "NULL") for name in self.by])
 
     def _part_numbers(self, aggregation: Aggregation) -> dict[frozenset[int], int]:
         """Return the number of the part for each of an aggregation's grouping sets."""

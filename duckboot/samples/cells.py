@@ -35,7 +35,6 @@ class Cells:
     gathered: Mapping[tuple[str, int], list[GatheredPoints]] = field(default_factory=dict)
 
     keys: Integers | None = None  # a unit's hash, a period's rank or a bucket's number; 0 for a row with no unit
-    ties: Floats | None = None  # how many identical rows the cell stands for
     sizes: Floats | None = None  # how many units the cell holds
     buckets: Integers | None = None  # how many buckets the cell's group is hashed into; 0 unless it is a bucket
     estimated: NDArray[np.bool_] | None = None  # whether the cell's size is a sketch's estimate

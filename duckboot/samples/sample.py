@@ -38,12 +38,11 @@ class Sample:
     ) -> "Sample":
         """Return the sample of the cells at `index`, which lists so many `lengths` for each of the groups in turn.
 
-        `counts` names a column that says how many identical cells each stands for. Without it, the cells' ties do.
+        `counts` names a column that says how many identical cells each stands for.
         """
         positions, real = _padded_positions(lengths)
         index = index[None] if len(groups) == 1 else index[positions]
-        copies = cells.numbers[counts] if counts else cells.ties
-        frequencies = real.astype(float) if copies is None else np.where(real, copies[index], 0)
+        frequencies = np.where(real, cells.numbers[counts][index], 0) if counts else real.astype(float)
         return cls(cells, groups, index, frequencies, label)
 
     @property

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import duckdb
 import pyarrow as pa
 
-from duckboot.cells.sketches.building import compiled, requested
+from duckboot.cells.sketches.building import sketch_request, sketch_statement
 from duckboot.engine import budget
 from duckboot.engine.execution import connected, watched
 from duckboot.engine.grouping import with_groups
@@ -40,7 +40,7 @@ def sketch(
     """
     reading, others = reading_among(options)
     tuning = others.pop("tuning", None) or Tuning()
-    spec = requested(metrics, others).changed(tuning=tuning)
+    spec = sketch_request(metrics, others).changed(tuning=tuning)
     if client is not None:
         from duckboot.api import dask
 
@@ -54,7 +54,7 @@ def sketch(
         for note in notes:
             logger.warning(spelt(note))
         room = max(budget.resources_of(chosen).memory, spec.tuning.memory_floor)
-        sql = recoverable(compiled(with_groups(chosen, spec, events, assignments), events, assignments, room))
+        sql = recoverable(sketch_statement(with_groups(chosen, spec, events, assignments), events, assignments, room))
         table = watched(chosen, lambda: fetched(chosen.sql(sql)))
     logger.info("sketch: %d rows", len(table))
     return table

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from duckboot.cells import spellings
+from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import select
 from duckboot.cells.reduction import LABEL
 from duckboot.ids.columns import assumes_independence, candidates
@@ -87,7 +87,7 @@ class _WarehouseSampler:
         clauses = [f"FROM {rows.name}", printer.joined(bounds, "_group", printer.by(rows.columns)), is_drawn]
         sample = Relation("duckboot_id_rows", rows.only(carried) | {"_id": integer(id_hash)}, clauses)
         sent = self._fetch([self.rows, bounds, rows], sample)
-        items = [f"{number} AS _candidate", *(f"{spellings.key(name)} AS {name}" for name in ("_id", "_draw"))]
+        items = [f"{number} AS _candidate", *(f"{sql_fragments.key(name)} AS {name}" for name in ("_id", "_draw"))]
         if printer.plan.has_arms:
             items.append(f"{LABEL} AS _arm")
         return _query_locally(sent, self._for_engine(sent, [*items, *self.inputs]))
@@ -97,7 +97,7 @@ class _WarehouseSampler:
         as_text = [name for name in sent.column_names if name in (*self.inputs, *self.printer.labels(self.rows.values))]
         casts = ", ".join(f"{typed(name, self.rows.values[name], sent[name])} AS {name}" for name in as_text)
         by = self.printer.plan.by
-        group = spellings.group_key(by) if by else spellings.key("0")
+        group = sql_fragments.group_key(by) if by else sql_fragments.key("0")
         return select([*items, f"{group} AS _group"], f"FROM (SELECT * {casts and f'REPLACE ({casts})'} FROM sent)")
 
     def _hash(self, table: Relation, column: str) -> str:

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from duckboot.cells.plan import CellPlan, Dates
 from duckboot.cells.printing import GROUPS, UNITS, of_one_row, over_rows, over_units
-from duckboot.cells.windows import ROUNDING_BITS, RoundedValue
+from duckboot.cells.quantile_brackets import ROUNDING_BITS, RoundedValue
 from duckboot.request import limits
 from duckboot.support.caching import cached_property
 from duckboot.warehouses.dialects import LARGEST, Dialect
@@ -80,7 +80,7 @@ class Printer:
         return with_steps(self.dialect, steps, f"SELECT count(*) FROM {GROUPS}")
 
     def sample(self, per_unit: bool) -> Fetch:
-        """Some of each large group's values, as `cells.windows` would take them."""
+        """Some of each large group's values, as `cells.quantile_brackets` would take them."""
         dialect, level = self.dialect, self.level(per_unit)
         labels = self.labels(level.columns)
         values = {name: self.over(level)(self.plan.rounded[name].value) for name in self.lists(per_unit)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from duckboot.cells import spellings
+from duckboot.cells import sql_fragments
 from duckboot.cells.calendars import calendar_ctes, date_seconds
 from duckboot.cells.clauses import Query, cte, grouped, joined, select
 from duckboot.cells.plan import CellPlan, Dates
@@ -55,7 +55,7 @@ class Reader:
             points = PointPrinter(CellPrinter(plan))
             branches.append(points.condensed(name, *points.rounded(name)))
         columns = list(dict.fromkeys(name for each in branches for name in each.columns))
-        body = spellings.union([f"({each.sql})" for each in branches])
+        body = sql_fragments.union([f"({each.sql})" for each in branches])
         if "_moment" in names and plan.lists_calendars:
             units = select(
                 [*plan.by, *plan.arms, "_moment"], "FROM duckboot_own_cells", f"JOIN {GROUPS} USING (_group)"
@@ -74,9 +74,12 @@ class Reader:
 
     def _parts(self) -> str:
         """The rows with their group's id, and with the key that the engine knows their cell by."""
-        plan, key = self.plan, spellings.key("_key")
-        unit = f"WHEN _key >= 0 THEN {spellings.as_unit_key(key)}" if plan.units else ""
-        items = ["duckboot_rows.*", f"CASE WHEN _buckets > 0 THEN {key} {unit} ELSE {spellings.key('0')} END AS _owner"]
+        plan, key = self.plan, sql_fragments.key("_key")
+        unit = f"WHEN _key >= 0 THEN {sql_fragments.as_unit_key(key)}" if plan.units else ""
+        items = [
+            "duckboot_rows.*",
+            f"CASE WHEN _buckets > 0 THEN {key} {unit} ELSE {sql_fragments.key('0')} END AS _owner",
+        ]
         join = joined("duckboot_rows", GROUPS, plan.by) if plan.by else ""
         return select([*items, *["_group"] * bool(plan.by)], "FROM duckboot_rows", join)
 
@@ -93,7 +96,7 @@ class Reader:
         keys = [*plan.arm_keys, "_owner", "parts._key", "parts._buckets"]
         columns = {name: name for name in plan.arm_keys} | {
             "_key": "_owner",
-            "_buckets": spellings.key("parts._buckets"),
+            "_buckets": sql_fragments.key("parts._buckets"),
         }
         columns["_size"] = f"coalesce({size}, {failure(_CHANGED)})::DOUBLE"
         if plan.counts_shared_units:

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from duckboot.cells.clauses import select
+from duckboot.cells.quantile_brackets import EDGES, SAMPLE, BracketPrinter
 from duckboot.cells.reduction import Reduction
-from duckboot.cells.windows import EDGES, SAMPLE, BracketPrinter
 from duckboot.metrics.groups import check_groups, resolve_groups
 from duckboot.metrics.plan import plan
 from duckboot.request import limits

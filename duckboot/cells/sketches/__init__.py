@@ -4,14 +4,12 @@ In reading order:
 
 - settings: the options of `sketch`.
 - hashing: a unit's bucket and rank, and the estimate of the number of units.
-- contents: the numbers that a sketch holds, and its header.
-- refusals: what a request cannot ask of sketches.
+- contents: the numbers that a sketch holds, its header, and the requests that it cannot answer.
 - building: makes a sketch from rows.
-- definitions: records the macros that a sketch was made with.
-- survey: checks that sketches belong together.
+- macro_versions: records the macros that a sketch was made with.
+- compatibility: checks that sketches belong together.
 - repeats: finds rows that were sketched twice.
-- buckets: adds up the rows of each bucket.
-- merging: reads sketches as cells.
+- merging: adds up the rows of each bucket, and reads sketches as cells.
 - appending: checks a batch before it joins a table of sketches.
-- points: gathers the points of quantiles on a cluster.
+- cluster_quantiles: gathers the points of quantiles on a cluster.
 """

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import duckdb
 
+from duckboot.cells.sketches.compatibility import check_together
 from duckboot.cells.sketches.contents import key_names
 from duckboot.cells.sketches.repeats import is_date
-from duckboot.cells.sketches.survey import check_together
 from duckboot.metrics.groups import group_names
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
@@ -17,7 +17,7 @@ from duckboot.support.quoting import identifier
 _FEWEST_MISSED_ROWS = 10  # a smaller group may vanish from a rerun because its rows were corrected
 
 
-def making_room(
+def check_append(
     connection: duckdb.DuckDBPyConnection, spec: Spec, table: str, batch: str, on_conflict: str
 ) -> str | None:
     """Raise an error if appending a batch of sketches to the table would count rows twice, or lose some.

@@ -7,10 +7,9 @@ from typing import Any
 from duckboot.cells.clauses import cte, grouped, joined, select, statement
 from duckboot.cells.population import named, rows
 from duckboot.cells.printing import over_rows
-from duckboot.cells.sketches import definitions
-from duckboot.cells.sketches.contents import COLUMNS, Contents, key_names, rank_of
+from duckboot.cells.sketches import macro_versions
+from duckboot.cells.sketches.contents import COLUMNS, Contents, check_no_wait, key_names, rank_of
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK, collations_sql, hash_ctes
-from duckboot.cells.sketches.refusals import check_no_wait
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.metrics.arguments import EVENT
 from duckboot.metrics.layout import Layout
@@ -18,7 +17,7 @@ from duckboot.metrics.plan import SOURCE
 from duckboot.request import limits
 from duckboot.request.errors import UsageError, listing, suggestion, too_many_groups
 from duckboot.request.options import declared
-from duckboot.request.spec import Spec, build
+from duckboot.request.spec import Population, Spec, build
 from duckboot.sources import Source
 from duckboot.support.quoting import identifier, literal
 from duckboot.support.stopping import failure
@@ -31,7 +30,7 @@ NULL_UNITS = (
 _ROW_OVERHEAD = 40  # bytes in a stored row, besides its sums and ranks
 
 
-def requested(metrics: Any, options: Mapping[str, Any], with_points: bool = False) -> Spec:
+def sketch_request(metrics: Any, options: Mapping[str, Any], with_points: bool = False) -> Spec:
     """Return the request for a sketch of these metrics. Raise an error, before any data is read, if it is invalid."""
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - OPTIONS:
@@ -57,24 +56,24 @@ def contents_of(spec: Spec) -> Contents:
     return Contents(spec.changed(assignments=None))
 
 
-def keys_of(spec: Spec) -> list[str]:
+def keys_of(population: Population) -> list[str]:
     """Return the generated columns that tell a sketch's parts apart: its groups and its arm."""
-    keys = named("by", spec.population.by)
-    return [*keys, "_arm"] if spec.population.variant else keys
+    keys = named("by", population.by)
+    return [*keys, "_arm"] if population.variant else keys
 
 
-def compiled(spec: Spec, source: Source, assignments: Source | None = None, room: int | None = None) -> str:
+def sketch_statement(spec: Spec, source: Source, assignments: Source | None = None, room: int | None = None) -> str:
     """Return the statement that sketches the source. `room` is the most bytes that its result may take."""
-    return stored(spec, bucketed(spec, source, assignments), room)
+    return stored_format(spec, bucket_ctes(spec, source, assignments), room)
 
 
-def bucketed(spec: Spec, source: Source, assignments: Source | None, first_row: int = 0) -> list[str]:
+def bucket_ctes(spec: Spec, source: Source, assignments: Source | None, first_row: int = 0) -> list[str]:
     """Return CTEs that end in duckboot_buckets, with the sums and least ranks of each bucket in each group's arm.
 
     `_print` adds up a hash of each row: a fingerprint, by which a repeated batch is recognised. `first_row` is the
     position of the source's first row, if the source is one of several files.
     """
-    contents, keys, units = contents_of(spec), keys_of(spec), named("unit", spec.sampling.unit)
+    contents, keys, units = contents_of(spec), keys_of(spec.population), named("unit", spec.sampling.unit)
     columns = {name: column for column, name in contents.plan.layout.columns.items() if name in contents.summed}
     centres = [f"{column.sql} AS {name}" for name, column in columns.items() if column.kind == "arm_constant"]
     layout = Layout(dict(contents.plan.layout.inputs))
@@ -133,7 +132,7 @@ def unit_hashes(table: str, ids: list[str]) -> list[str]:
 
 def _header_sql(contents: Contents) -> str:
     """Return SQL for the header, with the collations and macros that only the connection knows, where they apply."""
-    known = {"collation": "to_json(_collation)", "macros": definitions.definitions_sql(contents.spec.metrics)}
+    known = {"collation": "to_json(_collation)", "macros": macro_versions.definitions_sql(contents.spec.metrics)}
     optional = [f"""', "{key}": ' || {sql}""" for key, sql in known.items() if sql]
     return f"concat({literal(contents.header().removesuffix('}'))}, {', '.join(optional)}, '}}')"
 
@@ -148,13 +147,13 @@ def _too_large_case(room: int, contents: Contents) -> str:
     return f"WHEN sum(count(*)) OVER () > {most} THEN {failure(message)} "
 
 
-def stored(spec: Spec, ctes: list[str], room: int | None = None) -> str:
+def stored_format(spec: Spec, ctes: list[str], room: int | None = None) -> str:
     """Return the statement that gives the stored format to duckboot_buckets, in which the `ctes` end.
 
     A part is one group's arm in one batch. Its id is a fingerprint of its rows, and its first bucket carries the header
     and the number of buckets. `room` is the bytes that the sketch may take, if it is to be held in memory.
     """
-    contents, keys = contents_of(spec), keys_of(spec)
+    contents, keys = contents_of(spec), keys_of(spec.population)
     # Small parts of different batches are often alike by chance, so those carry their whole batch's print too.
     batch_print = f"CASE WHEN sum({contents.plan.rows}) < {FEWEST_TELLING_ROWS} THEN sum(sum(_print)) OVER () END"
     identity = f"to_json([{', '.join(f'({each})::VARCHAR' for each in [*keys, 'sum(_print)', batch_print])}])::VARCHAR"

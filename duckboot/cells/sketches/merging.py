@@ -1,5 +1,8 @@
 """Reads sketches as the engine's cells: each bucket of each group's arm is one cell."""
 
+import itertools
+import math
+from collections import Counter
 from dataclasses import replace
 
 from duckboot.cells.clauses import cte, equal, grouped, joined, select, statement, where
@@ -13,14 +16,13 @@ from duckboot.cells.population import group_columns, named, rows
 from duckboot.cells.printing import groups_cte, over_rows
 from duckboot.cells.reduction import LABEL, Reduction, group_keys, look_of, units_by_look
 from duckboot.cells.sketches import hashing
-from duckboot.cells.sketches.buckets import merged
 from duckboot.cells.sketches.building import unit_hashes
-from duckboot.cells.sketches.contents import DAMAGED, Contents, counts_units, rank_of
+from duckboot.cells.sketches.compatibility import checked_row_ctes
+from duckboot.cells.sketches.contents import DAMAGED, Contents, counts_units, rank_of, readable_contents
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK
-from duckboot.cells.sketches.refusals import checked
-from duckboot.cells.sketches.survey import checked_row_ctes
 from duckboot.metrics import syntax
 from duckboot.metrics.arguments import ASSIGNED, reads_assignments
+from duckboot.metrics.estimators.sums import Product, SumsTerm
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import Plan
@@ -35,7 +37,7 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
 
     Assignments give each bucket's exact number of units. Without them, the units are estimated from the least ranks.
     """
-    contents, groups = checked(spec), group_keys(spec)
+    contents, groups = readable_contents(spec), group_keys(spec.population)
     arms = arm_columns(bool(spec.population.variant), spec.population.heterogeneity)
     points = [f"flatten(list({name})) AS {name}" for name in contents.lists]
     ctes = checked_row_ctes(contents, source)
@@ -43,13 +45,13 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
         ctes.append(looks.looks(spec, "_time", "duckboot_rows"))
     if assignments:
         ctes += _assigned_unit_ctes(contents, source, assignments)
-    ctes += [_unpack_cte(contents), *merged(contents, "duckboot_unpacked", groups + arms, points)]
+    ctes += [_unpack_cte(contents), *merge_buckets(contents, "duckboot_unpacked", groups + arms, points)]
     table, rank = "duckboot_buckets", rank_of(plan.rows)
     if assignments:
         ctes.append(cte("duckboot_joined", _buckets_with_assigned(contents, groups + arms), True))
         table = "duckboot_joined"
     if groups:
-        ctes.append(groups_cte(group_columns(spec), spec.population.heterogeneity, table, []))
+        ctes.append(groups_cte(group_columns(spec.population), spec.population.heterogeneity, table, []))
 
     arm = "PARTITION BY " + ", ".join(f"{table}.{key}" for key in groups + arms) if groups + arms else ""
     values = ({"_group": "_group"} if groups else {}) | {key: f"{table}.{key}" for key in arms}
@@ -143,7 +145,7 @@ def _arm_units(contents: Contents) -> str:
     conditions = ["_arm IS NOT NULL"]
     if contents.spec.population.heterogeneity:
         conditions.append("_overall")
-    look = f"{look_of(contents.spec)} AS look"
+    look = f"{look_of(contents.spec.population)} AS look"
     items = [look, "_arm", f"min({rank}) AS _least", f"sum({rows}) AS _rows"]
     buckets = select(items, "FROM duckboot_buckets", where(conditions), "GROUP BY 1, _arm, _key")
     # A join may have put one part in several groups, and its rows count once.
@@ -244,7 +246,7 @@ def _assignments_guard(contents: Contents, sketches: Source) -> str:
             f"[[assignments]] has no column {name!r}. Beside sketches, it must hold [[variant]], [[covariates]] and "
             "every [[by]] column, since each group's units are counted there."
         )
-    keys = [*group_keys(spec), "_arm", "_key"]
+    keys = [*group_keys(spec.population), "_arm", "_key"]
     if spec.population.heterogeneity:
         keys.append("_rest")
     options = "[[assignments]] and [[exposed_at]]" if spec.population.exposed_at else "[[assignments]]"
@@ -265,3 +267,49 @@ def _assignments_guard(contents: Contents, sketches: Source) -> str:
         )
     whens = [f"WHEN {fault} THEN {failure(message)}" for fault, message in cases.items()]
     return "\n    ".join(["CASE", *whens, "ELSE true END"])
+
+
+# Adding up the rows of each bucket, which a cluster does too
+
+
+def merge_buckets(contents: Contents, table: str, keys: list[str], extra: list[str]) -> list[str]:
+    """Return CTEs that end in duckboot_buckets, which adds up the table's rows for each bucket and value of `keys`.
+
+    Centred sums are first moved to the mean of all their rows, so that no power of a large mean is ever formed.
+    The table has the `keys`, the bucket as `_key`, and the sums and least ranks. `extra` has further aggregates.
+    """
+    centred = [term for term in contents.terms if term.centres]
+    centres = {
+        name: f"sum({name} * {term.rows}) / sum({term.rows}) AS {name}_all" for term in centred for name in term.centres
+    }
+    values = {name: f"sum({name})" for name in contents.summed}
+    values |= {name: f"sum({_recentred_sum(term, product)})" for term in centred for product, name in term.sums.items()}
+    values |= {name: f"any_value({name}_all)" for name in centres}
+    values |= {rank_of(name): f"min({rank_of(name)})" for name in contents.ranked}
+
+    ctes, join = [], ""
+    if centres:
+        ctes.append(cte("duckboot_centres", select([*keys, *centres.values()], f"FROM {table}", grouped(keys))))
+        join = joined(table, "duckboot_centres", keys)
+    bucket_keys = [f"{table}.{key}" for key in [*keys, "_key"]]
+    items = [*bucket_keys, *(f"{sql} AS {name}" for name, sql in values.items()), *extra]
+    return [*ctes, cte("duckboot_buckets", select(items, f"FROM {table}", join, grouped(bucket_keys)), True)]
+
+
+def _recentred_sum(term: SumsTerm, product: Product) -> str:
+    """Return SQL that moves a stored sum of a product of variables from its own centres to the common ones.
+
+    With d the shift of a centre, the binomial theorem gives sum((x + d)^p) from the stored sums of lower powers of x.
+    """
+    powers, summands = Counter(product), []
+    for kept_powers in itertools.product(*(range(power + 1) for power in powers.values())):
+        lower = Counter(dict(zip(powers, kept_powers, strict=True)))
+        factors = [term.sums[tuple(sorted(lower.elements()))]]
+        for variable, power in powers.items():
+            kept = lower[variable]
+            shift = f"coalesce({term.centres[variable]} - {term.centres[variable]}_all, 0)"
+            factors += [shift] * (power - kept)
+            if 0 < kept < power:
+                factors.append(str(math.comb(power, kept)))
+        summands.append(" * ".join(factors))
+    return " + ".join(summands)

@@ -82,12 +82,12 @@ def sketch_command(
 
 def _warehouse_query(source: str, metrics: tuple[str, ...], options: dict[str, Any], dialect: str) -> str:
     """Return the query that makes the sketch in a warehouse of this dialect, safe to print in a terminal."""
-    from duckboot.cells.sketches.building import requested
+    from duckboot.cells.sketches.building import sketch_request
     from duckboot.request.reading import reading_among
     from duckboot.warehouses.sketching import sketch_query
 
     reading, others = reading_among(options)
-    return visible(sketch_query(requested(metrics, others), source, reading, dialect), keep="\n\t")
+    return visible(sketch_query(sketch_request(metrics, others), source, reading, dialect), keep="\n\t")
 
 
 def _prepare_append(
@@ -105,14 +105,14 @@ def _prepare_append(
     """
     import duckdb
 
-    from duckboot.cells.sketches.appending import making_room
-    from duckboot.cells.sketches.building import requested
+    from duckboot.cells.sketches.appending import check_append
+    from duckboot.cells.sketches.building import sketch_request
     from duckboot.engine.execution import connected
     from duckboot.metrics.groups import as_column
     from duckboot.request.reading import reading_among
     from duckboot.sources.names import table
 
-    target, spec = table(name).sql, requested(metrics, reading_among(options)[1])
+    target, spec = table(name).sql, sketch_request(metrics, reading_among(options)[1])
     spec = spec.changed(by=tuple(map(as_column, batch.column_names[: len(spec.population.by)])))
     try:
         connection.execute(f"DESCRIBE {target}").fetchall()
@@ -121,6 +121,6 @@ def _prepare_append(
     connection.register("duckboot_batch", batch)
     try:
         with connected(connection):
-            return making_room(connection, spec, target, "duckboot_batch", on_conflict)
+            return check_append(connection, spec, target, "duckboot_batch", on_conflict)
     except DuckbootError as error:
         raise DuckbootError(f"Nothing was added to {name!r}. {error}") from None

@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from duckboot.cells.clauses import cte, select, statement
-from duckboot.cells.sketches import building, survey
+from duckboot.cells.sketches import building, compatibility
 from duckboot.cells.sketches.contents import Contents
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.engine.budget import Resources, resources_of
@@ -119,11 +119,11 @@ def compile_sketch(verb: str, call: str) -> str:
     """Return the statement that a call of boot_sketch stands for. `call` has the macro's arguments as JSON."""
     options = json.loads(call)
     source, metrics, caller = options.pop("source"), options.pop("metrics"), access.caller(options.pop("caller"))
-    spec, keys = building.requested(metrics, options), keys_among(options)
+    spec, keys = building.sketch_request(metrics, options), keys_among(options)
     assignments = None if spec.population.assignments is None else resolve(spec.population.assignments, caller, keys)
     rows = resolve(source, caller, keys)
     spec, guard = with_visible_groups(caller, spec, rows, assignments), StreamGuard(caller)
-    return guard.around(building.compiled(spec, guard.source(rows), assignments and guard.source(assignments)))
+    return guard.around(building.sketch_statement(spec, guard.source(rows), assignments and guard.source(assignments)))
 
 
 def sketch_places(requests: pa.Array, surveys: pa.Array) -> pa.Array:
@@ -134,7 +134,7 @@ def sketch_places(requests: pa.Array, surveys: pa.Array) -> pa.Array:
     options = json.loads(requests[0].as_py())
     metrics, given = options.pop("metrics"), {name: value for name, value in options.items() if value}
     spec = build("compare" if "variant" in given else "ci", metrics, given)
-    return pa.array([survey.places(Contents(spec), surveys[0])], pa.list_(pa.int32()))
+    return pa.array([compatibility.find_places(Contents(spec), surveys[0])], pa.list_(pa.int32()))
 
 
 UDFS = {

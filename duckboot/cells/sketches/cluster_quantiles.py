@@ -6,16 +6,16 @@ another day's rows would need other brackets.
 
 from dataclasses import dataclass, replace
 
-from duckboot.cells import spellings
+from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import cte, grouped, joined, select, statement
 from duckboot.cells.plan import CellPlan, cell_plan
 from duckboot.cells.points import PointPrinter
 from duckboot.cells.population import named
 from duckboot.cells.printing import GROUPS, ROWS, CellPrinter, groups_cte
+from duckboot.cells.quantile_brackets import LARGE, SIZES, BracketPrinter
 from duckboot.cells.sketches import building
 from duckboot.cells.sketches.contents import POINTS, key_names
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS
-from duckboot.cells.windows import LARGE, SIZES, BracketPrinter
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -78,7 +78,7 @@ class ClusterPoints:
         """Return a query for duckboot_sketch with a further column for each list, which holds each bucket's points."""
         spec = self.spec
         names = map(identifier, key_names(spec))
-        labels = dict(zip(building.keys_of(spec), names, strict=True))
+        labels = dict(zip(building.keys_of(spec.population), names, strict=True))
         items, joins = ["sketch.*"], []
         for number, name in enumerate(self.plan.rounded):
             table = f"points{number}"
@@ -92,7 +92,7 @@ class ClusterPoints:
         """Return a query with a row for each bucket of each group's arm, which lists the bucket's rounded points."""
         fields, clauses = self._points.rounded(name)
         keys = [*(f"own.{key}" for key in self.plan.arm_keys), "_owner"]
-        points = f"list({spellings.record(**fields)}) AS _points"
+        points = f"list({sql_fragments.record(**fields)}) AS _points"
         lists = select([*keys, points], clauses, grouped(keys))
         if not self.plan.by:
             return lists

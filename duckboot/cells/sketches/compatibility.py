@@ -1,7 +1,7 @@
 """Checks that the sketches which a request picks belong together, and finds where they keep each number.
 
-SQL gathers a survey of their headers and of the parts that might be repeats, and `places` judges it. Python runs the
-survey as a query of its own, and the SQL macros hand it to a UDF.
+SQL gathers a survey of their headers and of the parts that might be repeats, and `find_places` judges it. Python runs
+the survey as a query of its own, and the SQL macros hand it to a UDF.
 """
 
 import json
@@ -13,10 +13,17 @@ import pyarrow as pa
 from duckboot.cells.clauses import cte, grouped, joined, select, statement, text_of
 from duckboot.cells.logs.clock import TIME
 from duckboot.cells.population import named, rows
-from duckboot.cells.sketches import definitions, repeats
-from duckboot.cells.sketches.contents import COLUMNS, DAMAGED, POINTS, Contents, Header, common_header
+from duckboot.cells.sketches import macro_versions, repeats
+from duckboot.cells.sketches.contents import (
+    COLUMNS,
+    DAMAGED,
+    POINTS,
+    Contents,
+    Header,
+    common_header,
+    readable_contents,
+)
 from duckboot.cells.sketches.hashing import BUCKETS
-from duckboot.cells.sketches.refusals import checked
 from duckboot.metrics.layout import Layout
 from duckboot.request.spec import Population, Spec
 from duckboot.sources import Source
@@ -36,20 +43,20 @@ _FAULTS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Surveyed(Source):
+class CheckedSketches(Source):
     """A source of sketches that have been checked already, so that the statement needs no UDF."""
 
     headers: tuple[str, ...]
     places: tuple[int, ...]
 
 
-def surveyed(spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection) -> Source:
+def check_sketches(spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection) -> Source:
     """Check the sketches now, and return their source with the headers and the places of the request's numbers."""
-    contents = checked(spec)
+    contents = readable_contents(spec)
     survey = _fetch_survey(contents, source, connection)
     source_fields = {field.name: getattr(source, field.name) for field in fields(Source)}
-    return Surveyed(
-        **source_fields, headers=tuple(survey["headers"].as_py() or ()), places=tuple(places(contents, survey))
+    return CheckedSketches(
+        **source_fields, headers=tuple(survey["headers"].as_py() or ()), places=tuple(find_places(contents, survey))
     )
 
 
@@ -60,7 +67,7 @@ def check_together(source: Source, connection: duckdb.DuckDBPyConnection) -> Non
         _check_repeats(common_header(headers)[0], survey)
 
 
-def places(contents: Contents, survey: pa.StructScalar) -> list[int]:
+def find_places(contents: Contents, survey: pa.StructScalar) -> list[int]:
     """Return where the surveyed sketches keep each of the request's sums and ranks, or nothing if there are none.
 
     Raise an error if their headers or macros differ, or if the same rows were sketched twice.
@@ -69,7 +76,7 @@ def places(contents: Contents, survey: pa.StructScalar) -> list[int]:
         return []
     header, macros = common_header(headers)
     column_places = contents.places(header)
-    definitions.check_unchanged(contents.spec.metrics, macros, survey["macros"].as_py())
+    macro_versions.check_unchanged(contents.spec.metrics, macros, survey["macros"].as_py())
     _check_repeats(header, survey)
     return column_places
 
@@ -81,7 +88,7 @@ def checked_row_ctes(contents: Contents, source: Source) -> list[str]:
     before are only tested for a new header, and any others are surveyed within the statement.
     """
     spec, ctes = contents.spec, _part_ctes(contents, source)
-    if isinstance(source, Surveyed):
+    if isinstance(source, CheckedSketches):
         known = f"_header IS NULL OR list_contains([{', '.join(map(literal, source.headers))}], _header)"
         changed = failure("The sketches changed after they were checked. Ask again.")
         items = ["*", f"{list(source.places)}::INTEGER[] AS _places"]
@@ -209,7 +216,7 @@ def _survey_ctes(spec: Spec) -> list[str]:
     )
     survey_fields = [
         "headers := (SELECT list(DISTINCT header) FROM duckboot_parts)",
-        f"macros := {definitions.definitions_sql(spec.metrics) or 'NULL'}::VARCHAR",
+        f"macros := {macro_versions.definitions_sql(spec.metrics) or 'NULL'}::VARCHAR",
         "parts := (SELECT list(struct_pack(number, keys, reading) ORDER BY number) FROM duckboot_suspects)",
         f"buckets := (\n{buckets}\n)",
     ]

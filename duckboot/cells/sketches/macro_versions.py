@@ -48,7 +48,7 @@ _LOOKUP = r"""(
 )"""
 
 
-def called(metrics: Iterable[object]) -> list[str]:
+def macros_called(metrics: Iterable[object]) -> list[str]:
     """Return the names of the functions inside the metrics' aggregates that are not built in, and so are macros.
 
     A macro outside every aggregate is applied only when the sketch is read, so it changes no stored sum.
@@ -63,7 +63,7 @@ def called(metrics: Iterable[object]) -> list[str]:
 def definitions_sql(metrics: Iterable[object]) -> str | None:
     """Return SQL for the Definitions of the metrics' macros, as JSON, or None if the metrics call no macro."""
     texts = list(map(str, metrics))
-    if not (names := called(texts)):
+    if not (names := macros_called(texts)):
         return None
     return _LOOKUP.format(names=f"[{', '.join(map(literal, names))}]", text=literal(" ".join(texts).lower()))
 
@@ -76,7 +76,7 @@ def check_unchanged(metrics: Iterable[object], stored: list[Definitions], curren
     """
     if not any(stored):
         return
-    for name in called(metrics):
+    for name in macros_called(metrics):
         versions = {_reprint(sketch[name]) for sketch in stored if name in sketch}
         if len(versions) > 1:
             raise DuckbootError(

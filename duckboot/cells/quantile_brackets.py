@@ -8,7 +8,7 @@ inside the brackets, and rounded outside them.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from duckboot.cells import spellings
+from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import (
     Query,
     any_null,
@@ -70,17 +70,19 @@ class BracketPrinter:
         plan = self.plan
         columns = {name: name if name == "_group" else f"duckboot_rows.{name}" for name in plan.arm_keys}
         if plan.reweights_strata:
-            columns["_stratum"] = spellings.hashed_text(plan.strata)
+            columns["_stratum"] = sql_fragments.hashed_text(plan.strata)
         # The hash's top bits decide whether a row is drawn, since its low bits choose the bucket.
         draw = "hash(_position)"
         if plan.units:
-            columns["_key"] = f"CASE WHEN {any_null(plan.units)} THEN {draw} ELSE {spellings.unit_key(plan.units)} END"
+            columns["_key"] = (
+                f"CASE WHEN {any_null(plan.units)} THEN {draw} ELSE {sql_fragments.unit_key(plan.units)} END"
+            )
         columns |= {"_weight": self._weight, "_mass": f"greatest({self._weight}, _step)"}
         columns |= {name: rounding.value for name, rounding in plan.rounded.items()}
         if plan.weight:
             drawn = f"{draw} * _step < {self._weight} * 2 ** 64"
         else:
-            drawn = f"{draw} < {spellings.key('(2 ** 64 / _step)')}"
+            drawn = f"{draw} < {sql_fragments.key('(2 ** 64 / _step)')}"
         return Query(columns, "FROM duckboot_rows", joined("duckboot_rows", LARGE, plan.sides), f"WHERE {drawn}").sql
 
     def windows(self, name: str) -> str:
