@@ -335,7 +335,7 @@ def test_a_sketch_that_cannot_fit_is_refused_unless_sql_stores_it(con, monkeypat
 
 
 def test_memory_that_runs_out_all_the_same_is_explained(con, monkeypatch):
-    monkeypatch.setattr("duckboot.engine.runs.decoded", lambda chunks: bytes(2**60))
+    monkeypatch.setattr("duckboot.engine.runs.decode_cells", lambda chunks: bytes(2**60))
     with pytest.raises(duckboot.DuckbootError, match="memory ran out"):
         duckboot.ci(ROWS, "avg(x)")
     with pytest.raises(duckdb.Error, match="memory ran out"):

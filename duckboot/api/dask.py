@@ -25,7 +25,7 @@ from duckboot.cells.sketches.contents import readable_contents
 from duckboot.cells.sketches.merging import merge_buckets
 from duckboot.engine.execution import connected
 from duckboot.engine.failures import explained
-from duckboot.engine.grouping import with_groups
+from duckboot.engine.preparation import with_groups
 from duckboot.metrics.evaluation import LISTING, Macros
 from duckboot.metrics.groups import as_column, grouping
 from duckboot.request.errors import DuckbootError, UsageError

@@ -1,11 +1,9 @@
 """The engine takes a request from its cells to its result table. Its files, in reading order:
 
 - `execution`: `execute`, the one way from a source of cells to a checked run, and the connection that it works on.
-- `cell_source`: what a source of cells must give, the schema of a cell, and how cells are fetched.
-- `decoding`: cells from Arrow to the typed columns that the analysis reads.
+- `cell_source`: what a source of cells must give, the schema of a cell, and how cells are fetched and decoded.
 - `statement`: the sources of cells that lie in DuckDB, which are rows and sketches, and the SQL that the macros run.
 - `preparation`: what is looked up and checked before a statement runs.
-- `grouping`: one of those steps, which the tools also take: telling a `by` column from an expression.
 - `context`: what a source tells its run once, besides the cells.
 - `runs`: gathers cells into groups, and analyses those in batches on threads.
 - `budget`: refuses work that would not fit in memory.

@@ -40,7 +40,7 @@ GroupArm = tuple[int, str | None]  # a group's id and, in a comparison, the labe
 
 
 @dataclass(frozen=True)
-class Windowed:
+class WindowedMetric:
     """This is a metric with a window, drawn jointly, from which its rows can be built at any level."""
 
     position: int  # of its count of rows among the plan's metrics. Its other aggregates follow.
@@ -115,7 +115,9 @@ def _fill_interval(answer: Answer[Interval], figure: DerivedFigure, inference: I
         figure.build(answer, inference)
 
 
-def put_in_place(job: Job, joint: JointResamples, context: Context, in_parallel: ParallelMap) -> dict[str, Windowed]:
+def replace_aggregates_with_windows(
+    job: Job, joint: JointResamples, context: Context, in_parallel: ParallelMap
+) -> dict[str, WindowedMetric]:
     """Replace the rows of each windowed metric's aggregates with the metric's own, in the groups of `joint`.
 
     Return those metrics by name, so that a band can build their rows again.
@@ -134,7 +136,7 @@ def put_in_place(job: Job, joint: JointResamples, context: Context, in_parallel:
 
 def _draw_window(
     job: Job, joint: JointResamples, context: Context, position: int, over: OverGroups, in_parallel: ParallelMap
-) -> Windowed:
+) -> WindowedMetric:
     """Return the windowed metric whose aggregates start at this position, with its value on every joint draw."""
     population = job.spec.population
     arms = [
@@ -167,7 +169,7 @@ def _draw_window(
             ]
             function = partial(_with_differences, function, np.array(pairs, int).reshape(-1, 2))
         figures = draw_figures(drawn, function, figure_count, lambda _: job.advance(0))
-    return Windowed(position, over, counts, answers, figures)
+    return WindowedMetric(position, over, counts, answers, figures)
 
 
 def _with_differences(function: FigureFunction, pairs: Integers, values: Floats) -> Floats:

@@ -16,13 +16,12 @@ import pyarrow as pa
 
 from duckboot.cells.logs.homes import reads_of
 from duckboot.cells.plan import prepares_for_size
-from duckboot.engine.grouping import with_groups, with_visible_groups
 from duckboot.engine.repeated_ids import screened, with_ids
 from duckboot.engine.statement import SketchStatement, Statement, macro_listing
 from duckboot.metrics import syntax
 from duckboot.metrics.estimators.models import is_factor
 from duckboot.metrics.evaluation import Macros, is_built_in
-from duckboot.metrics.groups import check_groups, grouping
+from duckboot.metrics.groups import check_groups, grouping, needs_schema, resolve_groups
 from duckboot.metrics.plan import plan
 from duckboot.metrics.spelling import is_aggregate, parse_metric
 from duckboot.metrics.syntax import Node
@@ -292,3 +291,22 @@ def _must_be_stored(name: str, subject: str) -> str:
         f"Store {name!r} as a table or a lasting view, or write the subquery's value as a number."
     )
     return f"CASE WHEN {literal(name)} IN {_STORED_NAMES} THEN true ELSE {failure(message)} END"
+
+
+# Tells a `by` column from an expression, by the columns that the sources have.
+
+
+def with_groups(connection: duckdb.DuckDBPyConnection, spec: Spec, *sources: Source | None) -> Spec:
+    """Return the request with each entry of `by` settled as a column or an expression, by the sources' columns."""
+    if not any(map(needs_schema, spec.population.by)):
+        return spec
+    relations = [connection.sql(f"FROM {source.sql} LIMIT 0") for source in sources if source]
+    return resolve_groups(spec, {name.lower() for relation in relations for name in relation.columns})
+
+
+def with_visible_groups(caller: duckdb.DuckDBPyConnection, spec: Spec, *sources: Source | None) -> Spec:
+    """Return `with_groups` for a table macro, or the request as it is if a cursor cannot see the sources."""
+    if any(map(needs_schema, spec.population.by)):
+        with caller.cursor() as cursor, suppress(duckdb.Error):
+            return with_groups(cursor, spec, *sources)
+    return spec

@@ -15,15 +15,15 @@ import pyarrow as pa
 
 from duckboot.analysis.design.joint import JointResamples
 from duckboot.analysis.driver import analyse
-from duckboot.analysis.experiment.readout import read_out, with_every_metric
+from duckboot.analysis.experiment.readout import complete_merged_group, read_out
 from duckboot.analysis.experiment.verdicts import conclude
 from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.analysis.rows import bands
-from duckboot.analysis.rows.together import are_ranked, draw_together, drawn_together, needs_joint
+from duckboot.analysis.rows.joint_columns import are_ranked, draw_together, joint_subsets, needs_joint
 from duckboot.engine.budget import Budget
+from duckboot.engine.cell_source import decode_cells
 from duckboot.engine.context import Context
-from duckboot.engine.decoding import decoded
-from duckboot.engine.over_groups import Windowed, put_in_place
+from duckboot.engine.over_groups import WindowedMetric, replace_aggregates_with_windows
 from duckboot.engine.repeated_ids import flag_repeated_ids
 from duckboot.engine.runs import AnalysedRun, GroupChunks, Scheduler
 from duckboot.metrics.plan import plan
@@ -42,14 +42,14 @@ class JointDraws:
     cells: GroupChunks
     scheduler: Scheduler
     budget: Budget
-    windowed: Mapping[str, Windowed] = field(default_factory=dict)  # the metrics that have a window, by name
+    windowed: Mapping[str, WindowedMetric] = field(default_factory=dict)  # the metrics that have a window, by name
     of_windows: JointResamples | None = None  # the resamples that those were worked out on, which all rows must share
 
     def resamples(self, groups: dict[int, Group] | None = None) -> JointResamples:
         """Return the joint resamples of every row, or of just the rows in `groups`."""
         if self.of_windows:
             return self.of_windows
-        cells = {group: decoded({group: list(chunks)}) for group, chunks in self.cells.items()}
+        cells = {group: decode_cells({group: list(chunks)}) for group, chunks in self.cells.items()}
         with np.errstate(all="ignore"):
             return JointResamples(self.job, cells, groups or self.groups)
 
@@ -57,7 +57,7 @@ class JointDraws:
         """Put each windowed metric's rows in place of its aggregates', and return draws that cover the new rows."""
         resamples = self.resamples()
         with np.errstate(all="ignore"):
-            windowed = put_in_place(self.job, resamples, context, self.scheduler.map)
+            windowed = replace_aggregates_with_windows(self.job, resamples, context, self.scheduler.map)
         return replace(self, windowed=windowed, of_windows=resamples)
 
     def relate_rows(self) -> None:
@@ -70,13 +70,13 @@ class JointDraws:
         if not rows:
             return
         if job.spec.inference.simultaneous:
-            bands.check_band(max(map(len, bands.families(job, groups).values()), default=0))
+            bands.check_band(max(map(len, bands.families_by_metric(job, groups).values()), default=0))
         if are_ranked(job.spec):
             self.budget.check_ranked(rows)
-        for family in drawn_together(job, groups):
+        for family in joint_subsets(job, groups):
             self.scheduler.map(partial(draw_together, self.resamples(family)), list(groups))
         if job.spec.inference.simultaneous:
-            bands.widen(job, groups, self._analyse_again)
+            bands.widen_metrics(job, groups, self._analyse_again)
 
     def _analyse_again(self, job: Job) -> dict[int, Group]:
         """Return every group's rows for a job of one metric, at the stricter level that its band needs."""
@@ -86,7 +86,7 @@ class JointDraws:
         def analyse_batch(groups: list[int]) -> dict[int, Group]:
             batch = {group: list(self.cells[group]) for group in groups}
             with self.scheduler.turn(is_small=min(map(self.budget.check_group, batch.values()))):
-                return analyse(job, decoded(batch))
+                return analyse(job, decode_cells(batch))
 
         batches = self.scheduler.map(analyse_batch, self.scheduler.batches(self.cells, job.spec.tuning))
         return {number: group for batch in batches for number, group in batch.items()}
@@ -152,7 +152,7 @@ def merge_runs(spec: Spec, runs: Sequence[CheckedRun]) -> CheckedRun:
             merged = groups.setdefault(number, Group([], look=group.look, series=group.series))
             merged.answers += [replace(answer, metric=merged_position[answer.metric]) for answer in group.answers]
     for group in groups.values():
-        with_every_metric(job, group)
+        complete_merged_group(job, group)
     labels = [run.context.groups for run in runs if run.context.groups is not None]
     return CheckedRun(job, groups, Context(_merge_labels(labels) if labels else None), runs[0].budget, draws=None)
 

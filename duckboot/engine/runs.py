@@ -21,11 +21,10 @@ from threadpoolctl import ThreadpoolController
 from duckboot.analysis.driver import analyse
 from duckboot.analysis.job import Group, Job
 from duckboot.analysis.rows import bands
-from duckboot.analysis.rows.together import needs_joint
+from duckboot.analysis.rows.joint_columns import needs_joint
 from duckboot.engine.budget import Budget, Resources, resources_of
-from duckboot.engine.cell_source import CellSource
+from duckboot.engine.cell_source import CellSource, decode_cells
 from duckboot.engine.context import Context, without_views
-from duckboot.engine.decoding import decoded
 from duckboot.metrics.evaluation import Evaluator, Macros
 from duckboot.metrics.plan import plan
 from duckboot.notes import Note
@@ -284,7 +283,7 @@ class Run:
             else:
                 self._kept_cells.clear()
         with self._scheduler.turn(is_small):
-            groups = analyse(self._job, decoded(batch), has_room and not inference.periods)
+            groups = analyse(self._job, decode_cells(batch), has_room and not inference.periods)
         # Several arms, or a metric with several values, give more rows than were expected.
         drawn = sum(len(group.answers) for group in groups.values()) * inference.resamples
         with self._state_lock:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from duckboot.cells.sketches.building import sketch_request, sketch_statement
 from duckboot.engine import budget
 from duckboot.engine.execution import connected, watched
-from duckboot.engine.grouping import with_groups
+from duckboot.engine.preparation import with_groups
 from duckboot.request.keywords import SketchOptions, spelt_out
 from duckboot.request.reading import reading_among
 from duckboot.request.spec import Spec

@@ -39,7 +39,7 @@ def read_out(job: Job, groups: dict[int, Group], arm_units: dict[int, dict[str, 
         raise DuckbootError(f"The metric function raised {type(error).__name__}: {error}") from error
 
 
-def with_every_metric(job: Job, group: Group) -> None:
+def complete_merged_group(job: Job, group: Group) -> None:
     """Put in order a group's rows that came from several sources.
 
     Each pair of arms gets a row for every metric, even if that metric's source lacks one of the arms.

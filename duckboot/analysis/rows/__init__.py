@@ -4,6 +4,6 @@
 - `intervals.py` is the one builder of intervals. Every kind of figure hands it a `Draws`.
 - `aggregates.py` makes the rows of a metric that is resampled within its group, for `ci` and for `compare`.
 - `cautions.py` has the notes and checks that concern the data, whatever the interval.
-- `together.py` takes from joint resamples what no single row can show: ranks, and each arm's chance of being best.
+- `joint_columns.py` takes from joint resamples what no single row can show: ranks, and each arm's chance of being best.
 - `bands.py` widens a family of rows so that their intervals hold together.
 """

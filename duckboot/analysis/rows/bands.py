@@ -63,7 +63,7 @@ def widen_rows(
         row.add(Note("band", rows=len(rows), level=level, decimals=decimals))
 
 
-def families(job: Job, groups: dict[int, Group]) -> dict[str, Family]:
+def families_by_metric(job: Job, groups: dict[int, Group]) -> dict[str, Family]:
     """Return each metric's family of rows, by its name. All of a metric's outputs belong to one family."""
     by_name: dict[str, Family] = {}
     for number, group in groups.items():
@@ -74,9 +74,9 @@ def families(job: Job, groups: dict[int, Group]) -> dict[str, Family]:
     return by_name
 
 
-def widen(job: Job, groups: dict[int, Group], analyse_again: Callable[[Job], dict[int, Group]]) -> None:
+def widen_metrics(job: Job, groups: dict[int, Group], analyse_again: Callable[[Job], dict[int, Group]]) -> None:
     """Widen each metric's rows, which have their joint ranks, into a band. `analyse_again` reuses the same cells."""
-    for name, family in families(job, groups).items():
+    for name, family in families_by_metric(job, groups).items():
         answers = [answer for _, answer in family]
         widen_rows(
             [answer.row for answer in answers],

@@ -13,7 +13,7 @@ from duckboot.analysis.job import Answer
 from duckboot.analysis.rows import bands, intervals
 from duckboot.analysis.rows.answers import Answers
 from duckboot.engine.queries.groups import GroupTable
-from duckboot.engine.queries.shown import Matched, Shown
+from duckboot.engine.queries.shown import RowMatch, ShownRows
 from duckboot.inference.multiplicity import tail_ranks
 from duckboot.metrics.degree_and_range import degree
 from duckboot.metrics.spelling import canonical_name
@@ -40,8 +40,8 @@ class QueryRows:
 
     spec: Spec
     plan: QueryPlan
-    shown: Shown
-    match: Matched
+    shown: ShownRows
+    match: RowMatch
     drawn: DrawnFigures | None  # None if the query needed no joint resamples
     sql: str  # for the rows that were resampled
     subtotals: dict[int, set[int]]  # by a subtotal's row, the label columns that it sums over
@@ -74,8 +74,8 @@ class QueryColumns:
 
     inference: Inference
     plan: QueryPlan
-    shown: Shown
-    match: Matched
+    shown: ShownRows
+    match: RowMatch
     tables: list[GroupTable]
     inputs: list[Input | None]  # `slots` for each row of the tables
     slots: int

@@ -24,7 +24,7 @@ from duckboot.engine.queries.groups import GroupTable, store_tables
 from duckboot.engine.queries.keys import check_keys_of_files
 from duckboot.engine.queries.rows import QueryColumns, QueryRows
 from duckboot.engine.queries.shown import (
-    Matched,
+    RowMatch,
     column_name,
     fetch_shown,
     find_subtotals,
@@ -180,7 +180,7 @@ class QueryRun:
         self,
         plan: QueryPlan,
         tables: list[GroupTable],
-        match: Matched,
+        match: RowMatch,
         inputs: list[Input | None],
         slots: int,
         run: CheckedRun,

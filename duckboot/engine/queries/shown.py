@@ -24,7 +24,7 @@ _MOST_UNPICKED = 1_000_000  # rows that a query may give without its picks, whic
 
 
 @dataclass(frozen=True)
-class Shown:
+class ShownRows:
     """These are the rows that DuckDB gives for the user's own text."""
 
     labels: pa.Table
@@ -33,7 +33,7 @@ class Shown:
 
 
 @dataclass(frozen=True)
-class Matched:
+class RowMatch:
     """This ties the shown rows to those of the rewritten query, which reads the aggregations' stored tables."""
 
     query: Node  # what each resample runs
@@ -67,7 +67,7 @@ def with_numbered_columns(plan: QueryPlan, query: str) -> str:
     return f"(\n{query}\n) AS duckboot_result({', '.join(map(column_name, range(len(plan.result.columns))))})"
 
 
-def fetch_shown(connection: duckdb.DuckDBPyConnection, plan: QueryPlan) -> Shown:
+def fetch_shown(connection: duckdb.DuckDBPyConnection, plan: QueryPlan) -> ShownRows:
     """Run the user's own text, and return its labels and figures. Raise an error if it has no rows or too many."""
     places = range(len(plan.result.columns))
     relation = connection.sql(plan.text).project(", ".join(f"#{place + 1} AS {column_name(place)}" for place in places))
@@ -80,10 +80,10 @@ def fetch_shown(connection: duckdb.DuckDBPyConnection, plan: QueryPlan) -> Shown
         raise DuckbootError("The query returns no rows. Loosen its filters.")
     count = len(plan.labels)
     values = np.array([column.to_numpy() for column in table.columns[count + 1 :]], float)
-    return Shown(table.select(range(count)), table[count].to_numpy(), values)
+    return ShownRows(table.select(range(count)), table[count].to_numpy(), values)
 
 
-def match_rows(plan: QueryPlan, tables: list[GroupTable], shown: Shown) -> Matched:
+def match_rows(plan: QueryPlan, tables: list[GroupTable], shown: ShownRows) -> RowMatch:
     """Return how the shown rows are found in a resample, or raise a Refusal if they cannot be told apart.
 
     A resample runs the query without its picks, so that a row which it would not pick still has a value. The picks stay
@@ -98,7 +98,7 @@ def match_rows(plan: QueryPlan, tables: list[GroupTable], shown: Shown) -> Match
     )
 
 
-def _match_with(query: Node, plan: QueryPlan, tables: list[GroupTable], shown: Shown) -> Matched | None:
+def _match_with(query: Node, plan: QueryPlan, tables: list[GroupTable], shown: ShownRows) -> RowMatch | None:
     """Return the match of the shown rows with this query's, or None if it has too many or their keys repeat.
 
     A row's key is a hash of its labels and, if the query carries it along, of the id of the group that it comes from.
@@ -125,7 +125,7 @@ def _match_with(query: Node, plan: QueryPlan, tables: list[GroupTable], shown: S
         return None
     dropped = query is plan.result.query or len(candidates) > len(chosen)
     keys = np.array([row.key for row in chosen], np.uint64)
-    return Matched(query, key, keys, [row.group for row in chosen], len(candidates), dropped)
+    return RowMatch(query, key, keys, [row.group for row in chosen], len(candidates), dropped)
 
 
 def _nearest(candidates: list[_Candidate], values: Floats) -> int:
@@ -138,7 +138,7 @@ def _nearest(candidates: list[_Candidate], values: Floats) -> int:
 
 
 def find_subtotals(
-    connection: duckdb.DuckDBPyConnection, tables: list[GroupTable], shown: Shown, match: Matched
+    connection: duckdb.DuckDBPyConnection, tables: list[GroupTable], shown: ShownRows, match: RowMatch
 ) -> dict[int, set[int]]:
     """Return the label columns that each subtotal of a ROLLUP or CUBE sums over, by the position of its row.
 

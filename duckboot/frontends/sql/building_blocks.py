@@ -15,7 +15,7 @@ from duckboot.analysis.rows.answers import Answers
 from duckboot.analysis.rows.intervals import AggregateFacts, Draws, build_interval
 from duckboot.cells.clauses import cte, select, statement, text_of
 from duckboot.cells.reduction import reduction
-from duckboot.engine.decoding import decoded
+from duckboot.engine.cell_source import decode_cells
 from duckboot.frontends.sql.definitions import Udf, table_macro
 from duckboot.frontends.sql.running import until_interrupted
 from duckboot.inference.distribution import Distribution
@@ -74,7 +74,7 @@ def aggregate(requests: pa.Array, lists: pa.Array) -> pa.Array:
         job = Job(spec, plan(spec), Evaluator(), advance)
         with np.errstate(all="ignore"):
             for cells in _cells(spec, lists.slice(len(results), len(list(same)))):
-                results.append(None if cells is None else analyse(job, decoded({0: [cells]}))[0].answers[0].row)
+                results.append(None if cells is None else analyse(job, decode_cells({0: [cells]}))[0].answers[0].row)
     return _structs(results)
 
 

@@ -14,8 +14,7 @@ from duckboot.cells.sketches.contents import Contents
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.engine.budget import Resources, resources_of
 from duckboot.engine.context import Context
-from duckboot.engine.grouping import with_visible_groups
-from duckboot.engine.preparation import prepare_for_macro
+from duckboot.engine.preparation import prepare_for_macro, with_visible_groups
 from duckboot.engine.readout import check_run, conclude_run
 from duckboot.engine.runs import Keep, Meter, Run, Scheduler
 from duckboot.engine.tables import sql_type, struct_list

@@ -17,7 +17,7 @@ import duckdb
 from duckboot.api.result import Result
 from duckboot.api.verbs import Metric
 from duckboot.engine.execution import connected
-from duckboot.engine.grouping import with_groups
+from duckboot.engine.preparation import with_groups
 from duckboot.ids.columns import assumes_independence
 from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError

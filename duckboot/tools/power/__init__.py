@@ -35,7 +35,7 @@ def power(
     random A/A splits of that data in which `compare` finds a difference. docs/experiments.md lists the options.
     """
     from duckboot.engine.execution import connected
-    from duckboot.engine.grouping import with_groups
+    from duckboot.engine.preparation import with_groups
     from duckboot.request.reading import reading_among
     from duckboot.sources import connection_of, opened
     from duckboot.tools.power.past import plan_experiment

@@ -27,7 +27,7 @@ def needs_joint(spec: Spec) -> bool:
     return are_ranked(spec) or spec.decision.against == "all"
 
 
-def drawn_together(job: Job, groups: dict[int, Group]) -> Iterator[dict[int, Group]]:
+def joint_subsets(job: Job, groups: dict[int, Group]) -> Iterator[dict[int, Group]]:
     """Yield the groups once for each set of metrics that share their resamples, with only those metrics' rows.
 
     A costly metric affords fewer resamples. It is drawn apart, so as not to hold the others to its number, unless
