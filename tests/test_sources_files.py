@@ -45,7 +45,7 @@ def select(path, what="*", **options):
 
 def notes(path):
     with opened(path, CON, FileOptions()) as source:
-        return " ".join(source.notes)
+        return " ".join(map(str, source.notes))
 
 
 def refused(message):

@@ -12,6 +12,18 @@ class Remark(Wording):
 
 
 _READING = {
+    "header_below_title": Remark("Took the column names from row {row}, and left out the text above it."),
+    "sheet_chosen": Remark("Read sheet {sheet!r}; set [[sheet]] for another."),
+    "columns_in_some_files": Remark("Some files lack {columns:list}; their rows count as missing there."),
+    "format_guessed": Remark("Read {column!r} with {option} {value!r}, like the other columns."),
+    "similar_labels": Remark("Column {column!r} holds both {first!r} and {second!r}, which count as different labels."),
+    "read_as_missing": Remark("Values such as NA were read as missing: {counts}."),
+    "as_text_unused": Remark("[[as_text]] names no column of text in the file: {columns:list}."),
+    "totals_left_out": Remark("Left out {rows:count row} of totals.", topic="left_out"),
+    "total_read_as_data": Remark(
+        "The row labelled {label!r} was read as data, since it is not the sum of the others.",
+        "If it is a total, set [[totals]] to 'drop'.",
+    ),
     "reading": Remark("{text}"),
     "fixed_tables": Remark("Taken as fixed, having no link to the unit: {tables:list}."),
     "unreadable_ids": Remark(

@@ -14,7 +14,7 @@ from unicodedata import normalize
 
 import duckdb
 
-from duckboot.request.errors import listing
+from duckboot.notes import Note
 from duckboot.request.reading import FileOptions
 from duckboot.sources import totals
 from duckboot.sources.names import Source
@@ -105,7 +105,7 @@ class TextTable:
     ends: tuple[totals.FileEnd, ...] = ()
     path_sql: str = ""  # SQL for each row's file
     has_semicolons: bool = False  # as its delimiter
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 def typed_source(table: TextTable, options: FileOptions, cursor: duckdb.DuckDBPyConnection) -> Source:
@@ -134,7 +134,7 @@ def typed_source(table: TextTable, options: FileOptions, cursor: duckdb.DuckDBPy
     notes += filter(None, map(_note_on_similar_labels, columns))
     notes += _notes_on_missing_values(columns)
     if unknown := as_text - {name.lower() for name in table.columns}:
-        notes.append(f"[[as_text]] names no column of text in the file: {listing(sorted(unknown))}.")
+        notes.append(Note("as_text_unused", columns=sorted(unknown)))
     values = ",\n    ".join(f"{_value_sql(each, table, is_tidy)} AS {identifier(each.name)}" for each in columns)
     sql = f"(SELECT * REPLACE (\n    {values}\n  ) FROM {rows})"
     return Source(sql, rescan=False, notes=tuple(notes), key_sensitive=tuple(key_sensitive.items()))
@@ -182,7 +182,7 @@ def _data_rows(
     if not is_tidy:
         rows, count = totals.without_subtotals(rows, table.columns, marks, cursor)
         if count:
-            return rows, [totals.left_out_note(count)]
+            return rows, [Note("totals_left_out", rows=count)]
     return totals.without_end_totals(rows, table.path_sql, table.ends, marks, options.totals == "drop", cursor)
 
 
@@ -227,9 +227,7 @@ def _settle_formats(columns: list[TextColumn], has_semicolons: bool) -> list[str
             convention = column.format.convention
             is_the_usual_reading = before is _AMBIGUOUS_POINT and convention == "."
             if convention and not is_the_usual_reading:
-                notes.append(
-                    f"Read {column.name!r} with {before.needed_option} {convention!r}, like the other columns."
-                )
+                notes.append(Note("format_guessed", column=column.name, option=before.needed_option, value=convention))
         elif before is _EMPTY and column.missing:
             column.format = TEXT  # a column of nothing but NA may hold Namibia's code
         elif column.strays and ID_NAME.search(column.name):
@@ -286,7 +284,7 @@ def _double_would_blur(rows: str, column: TextColumn, cursor: duckdb.DuckDBPyCon
     return bool(cursor.execute(f"SELECT {' OR '.join(tests)} FROM ({numbers})").fetchall()[0][0])
 
 
-def _note_on_similar_labels(column: TextColumn) -> str | None:
+def _note_on_similar_labels(column: TextColumn) -> Note | None:
     """Return a note if a column of repeating labels has two spellings of one, such as Web and web, in its sample."""
     labels_repeat = 2 * len(column.values) <= column.values.total()
     if column.format is not TEXT or not labels_repeat:
@@ -295,17 +293,17 @@ def _note_on_similar_labels(column: TextColumn) -> str | None:
     for label in column.values:
         first = first_spellings.setdefault(normalize("NFKC", label).casefold().rstrip("."), label)
         if normalize("NFC", first) != normalize("NFC", label):
-            return f"Column {column.name!r} holds both {first!r} and {label!r}, which count as different labels."
+            return Note("similar_labels", column=column.name, first=first, second=label)
     return None
 
 
-def _notes_on_missing_values(columns: list[TextColumn]) -> list[str]:
+def _notes_on_missing_values(columns: list[TextColumn]) -> list[Note]:
     """Return one note that counts, by column, the values such as NA that are read as NULL; or none if none are."""
     counts = [f"{each.missing:,} in {each.name!r}" for each in columns if each.missing and each.format is not TEXT]
     if not counts:
         return []
     rest = f" and more in {len(counts) - _COLUMNS_NAMED} other columns" if len(counts) > _COLUMNS_NAMED else ""
-    return [f"Values such as NA were read as missing: {', '.join(counts[:_COLUMNS_NAMED])}{rest}."]
+    return [Note("read_as_missing", counts=", ".join(counts[:_COLUMNS_NAMED]) + rest)]
 
 
 def _value_sql(column: TextColumn, table: TextTable, is_tidy: bool) -> str:

@@ -17,6 +17,7 @@ from typing import Any
 
 import duckdb
 
+from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
 from duckboot.request.reading import FileOptions
 from duckboot.sources import folders, totals
@@ -53,7 +54,7 @@ class DelimitedFile:
     columns: tuple[str, ...]
     head: list[list[str]]  # the first rows, from the top of the file
     can_stream: bool  # whether DuckDB can read it in place
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """Yield each row of data that is not blank, with the line that it starts on. `strict` refuses stray quotes."""
@@ -94,7 +95,7 @@ def examined(file: File, options: FileOptions) -> DelimitedFile:
     rows = list(_parsed(lines, delimiter))
     skip, columns = _header(rows, options.header_row, file.name)
     has_title = any("".join(row).strip() for row in rows[: max(skip - 1, 0)])
-    notes = (f"Took the column names from row {skip}, and left out the text above it.",) if has_title else ()
+    notes = (Note("header_below_title", row=skip),) if has_title else ()
     return DelimitedFile(file, delimiter, skip, tuple(columns), rows, _can_stream(lines, delimiter, skip), notes)
 
 
@@ -253,7 +254,7 @@ def _mended_copy(table: DelimitedFile, options: FileOptions, scratch: ExitStack 
     return replace(table, file=copy, skip=1, head=[[], *head], notes=tuple(notes))
 
 
-def _rows_of_one_width(table: DelimitedFile, options: FileOptions, notes: list[str]) -> Iterator[list[str]]:
+def _rows_of_one_width(table: DelimitedFile, options: FileOptions, notes: list[Note]) -> Iterator[list[str]]:
     """Yield each row of data with as many fields as the header, and raise an error for one that has more or fewer.
 
     Blank fields at the end do not count. A total whose label stands past the last column is left out, with a note.
@@ -269,7 +270,7 @@ def _rows_of_one_width(table: DelimitedFile, options: FileOptions, notes: list[s
         others = (other for _, other in table.rows() if not "".join(other[width:]).strip())
         is_labelled = options.totals != "keep" and totals.POSSIBLE_TOTAL_LABEL.fullmatch(surplus)
         if is_labelled and (options.totals == "drop" or totals.adds_up(row[:width], others)):
-            notes.append(totals.left_out_note(1))
+            notes.append(Note("totals_left_out", rows=1))
             continue
         raise DuckbootError(
             f"Line {line:,} of {table.file.name} should have {width} fields like the header, but has "
@@ -310,7 +311,7 @@ def _joined(
         ends=tuple(end for table in tables for end in table.ends()),
         path_sql=folders.PATH_COLUMN if len(tables) > 1 else literal(first.file.path),
         has_semicolons=first.delimiter == ";",
-        notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
+        notes=tuple({str(note): note for table in tables for note in table.notes}.values()),
     )
     return folders.with_uneven_columns_checked(typed_source(text, options, cursor), headers)
 

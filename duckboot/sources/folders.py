@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import duckdb
 
+from duckboot.notes import Note
 from duckboot.request.errors import listing
 from duckboot.sources.column_types import is_rounded_by_double
 from duckboot.sources.names import Source
@@ -108,5 +109,5 @@ def with_uneven_columns_checked(source: Source, headers: Headers) -> Source:
     guarded = f" REPLACE ({', '.join(guards)})" if guards else ""
     notes = source.notes
     if uneven:
-        notes += (f"Some files lack {listing(spellings[name] for name in uneven)}; their rows count as missing there.",)
+        notes += (Note("columns_in_some_files", columns=[spellings[name] for name in uneven]),)
     return replace(source, sql=f"(SELECT * EXCLUDE ({PATH_COLUMN}){guarded} FROM {source.sql})", notes=notes)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import duckdb
 
+from duckboot.notes import Note
 from duckboot.request.errors import UsageError
 from duckboot.support import private
 from duckboot.support.quoting import identifier, literal
@@ -31,7 +32,7 @@ class Source:
     rows: int | None = None  # the number of rows, where that is known for free
     likely_rows: int | None = None  # a guess at it, on which only speed may depend
     is_joint: bool = False  # whether it is large, and its groups will be resampled from shared buckets anyway
-    notes: tuple[str, ...] = ()  # what the reader did that the user should know
+    notes: tuple[Note, ...] = ()  # what the reader did that the user should know
     # A file's columns whose type may depend on their being keys, each with whether it was read as one.
     key_sensitive: tuple[tuple[str, bool], ...] = ()
     columns: tuple[str, ...] | None = None  # their names, where those are known for free

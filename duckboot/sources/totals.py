@@ -11,7 +11,8 @@ from itertools import takewhile
 
 import duckdb
 
-from duckboot.request.errors import DuckbootError, counted
+from duckboot.notes import Note
+from duckboot.request.errors import DuckbootError
 from duckboot.support.quoting import identifier, literal
 
 # Labels that nearly always mean a total.
@@ -137,7 +138,7 @@ def without_end_totals(
     `path_sql` gives each row's file. With `trust_labels`, a row with a total's label goes whatever its figures.
     """
     keys_by_header: dict[tuple[str, ...], set[str]] = {}
-    notes: list[str] = []
+    notes: list[Note] = []
     for end in ends:
         found, doubt = _labelled_totals(end, marks, trust_labels, cursor)
         if not found and _is_unlabelled_total(end, marks, cursor):
@@ -151,10 +152,7 @@ def without_end_totals(
                     f"The row labelled {label!r} in {end.name} looks like a total, but is not the sum of the others. "
                     "Set [[totals]] to 'drop' or 'keep', in Python or on the command line."
                 )
-            notes = [
-                f"The row labelled {label!r} was read as data, since it is not the sum of the others. "
-                "If it is a total, set [[totals]] to 'drop'."
-            ]
+            notes = [Note("total_read_as_data", label=label)]
     if not keys_by_header:
         return rows, notes
     conditions = [
@@ -162,12 +160,7 @@ def without_end_totals(
         for columns, keys in keys_by_header.items()
     ]
     count = sum(map(len, keys_by_header.values()))
-    return f"(FROM {rows} WHERE {' AND '.join(conditions)})", [*notes, left_out_note(count)]
-
-
-def left_out_note(count: int) -> str:
-    """Return the note which tells the user that so many rows of totals were left out."""
-    return f"Left out {counted(count, 'row')} of totals."
+    return f"(FROM {rows} WHERE {' AND '.join(conditions)})", [*notes, Note("totals_left_out", rows=count)]
 
 
 def adds_up(row: list[str], others: Iterable[list[str]]) -> bool:

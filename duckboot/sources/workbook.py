@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 import duckdb
 
+from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError, listing, suggestion
 from duckboot.request.reading import FileOptions
 from duckboot.sources import delimited, totals
@@ -125,7 +126,7 @@ def _chosen_sheet(book: Any, wanted: str | None, file_name: str) -> tuple[Any, t
     if len(with_data) > 1:
         choices = listing(each.name for each in with_data)
         raise DuckbootError(f"Several sheets of {file_name} hold data: {choices}. Set [[sheet]].")
-    notes = (f"Read sheet {with_data[0].name!r}; set [[sheet]] for another.",) if len(sheets) > 1 else ()
+    notes = (Note("sheet_chosen", sheet=with_data[0].name),) if len(sheets) > 1 else ()
     return with_data[0], notes
 
 
