@@ -54,7 +54,7 @@ def comparison(base, difference, margin, metric="avg(x)", group=None, **rest):
 def result_of(*rows, **options):
     compares = isinstance(rows[0], Comparison)
     options |= {"by": list(rows[0].group), "resamples": 2000} | ({"variant": "arm"} if compares else {})
-    request = spec.build("compare" if compares else "ci", [row.metric for row in rows[:9]], options)
+    request = spec.build_spec("compare" if compares else "ci", [row.metric for row in rows[:9]], options)
     extras = [] if compares else [row.for_reports() for row in rows]
     for row in rows if compares else ():
         assign_role(request.decision, row, row.metric)

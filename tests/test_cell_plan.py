@@ -8,13 +8,13 @@ from duckboot.cells.plan import Pooling, cell_plan
 from duckboot.engine.preparation import count_rows
 from duckboot.engine.statement import Statement
 from duckboot.metrics.plan import plan
-from duckboot.request.spec import build
+from duckboot.request.spec import build_spec
 from duckboot.request.tuning import Tuning
 from duckboot.sources import Source
 
 
 def planned(source, metric="avg(x)", **options):
-    spec = build("ci", metric, options)
+    spec = build_spec("ci", metric, options)
     return cell_plan(spec, plan(spec), source, False)
 
 
@@ -42,7 +42,7 @@ def test_rows_are_kept_only_if_a_costly_source_is_read_again():
 @pytest.mark.parametrize(("options", "cure"), [({"time": "i"}, "leave out time"), ({"strata": "i"}, "coarser strata")])
 def test_too_many_cells_are_refused_before_they_are_made(options, cure):
     """The statement refuses even where no run reads it."""
-    spec = build("ci", "avg(i)", options | {"tuning": Tuning(memory_floor=0, cell_bytes=20_000)})
+    spec = build_spec("ci", "avg(i)", options | {"tuning": Tuning(memory_floor=0, cell_bytes=20_000)})
     statement = Statement(spec, Source("(FROM range(100000) AS t(i))"))
     connection = duckdb.connect(config={"memory_limit": "1GB"})
     refusal = rf"A group of \d\d,\d+ or more units, .* 1,000 MB\. .*{cure}"
@@ -57,7 +57,7 @@ def test_a_tables_rows_are_counted_and_a_views_are_not():
     connection.execute("CREATE TABLE t AS FROM range(9) AS r(x); CREATE VIEW v AS FROM t")
 
     def found(name):
-        source = count_rows(connection, Statement(build("ci", "median(x)", {}), Source(name))) or Source(name)
+        source = count_rows(connection, Statement(build_spec("ci", "median(x)", {}), Source(name))) or Source(name)
         return source.rows, source.position
 
     assert (found("t"), found("v")) == ((9, "rowid"), (None, None))

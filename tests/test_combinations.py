@@ -19,7 +19,7 @@ import pyarrow as pa
 import pytest
 
 import duckboot
-from duckboot.request.options import declared
+from duckboot.request.options import options_declared_by
 from duckboot.request.spec import CONFLICTS, METHODS, NEEDS, SCHEMES, Spec
 
 START = datetime(2026, 3, 1)
@@ -257,7 +257,7 @@ def settings(options):
 
 def draw_options(pick, verb):
     """Draw three to five options, and add those that they need."""
-    names = [name for name in CHOICES if name in declared(Spec, verb) and name != "event_time"]
+    names = [name for name in CHOICES if name in options_declared_by(Spec, verb) and name != "event_time"]
     required = {"time": "day", "periods": pick.choice(CHOICES["periods"])} if verb == "forecast" else {}
     while True:
         options = required | {name: pick.choice(CHOICES[name]) for name in pick.sample(names, pick.randint(3, 5))}
@@ -588,7 +588,7 @@ def outcome(connection, call, pick):
 
 
 def test_every_option_is_drawn():
-    assert {*CHOICES, "variant", "control"} == set(declared(Spec))
+    assert {*CHOICES, "variant", "control"} == set(options_declared_by(Spec))
 
 
 def test_random_combinations_give_duckdbs_estimates_or_a_refusal():

@@ -20,8 +20,8 @@ from pyarrow import parquet
 
 import duckboot
 from duckboot.frontends.commands import COMMANDS, cli
-from duckboot.request.options import declared
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
+from duckboot.request.options import options_declared_by
 from duckboot.request.spec import Spec
 
 ROOT = Path(__file__).parents[1]
@@ -105,7 +105,10 @@ def test_every_command_has_examples_and_is_documented(name):
 
 @pytest.mark.parametrize("verb", ["ci", "compare"])
 def test_every_option_is_offered(verb):
-    assert {each.name for each in cli.get_command(None, verb).params} >= {*declared(Spec, verb), *declared(FileOptions)}
+    assert {each.name for each in cli.get_command(None, verb).params} >= {
+        *options_declared_by(Spec, verb),
+        *options_declared_by(FileOptions),
+    }
 
 
 def test_completion():
@@ -488,7 +491,16 @@ def test_the_example_plan():
 
 
 def test_a_fuzzed_plan_gives_a_result_or_a_message():
-    keys = ["title", "db", "source", "metrics", "defaults", "analyses", *declared(Spec), *declared(FileOptions)]
+    keys = [
+        "title",
+        "db",
+        "source",
+        "metrics",
+        "defaults",
+        "analyses",
+        *options_declared_by(Spec),
+        *options_declared_by(FileOptions),
+    ]
     values = [
         *('"x"', '"g"', '"arm"', '"id"', '"avg(x)"', '"test.csv"', '"."', '"-"', '""', r'"\u0000"', r'"\u001b["'),
         *("0", "-1", "2", "0.5", "1e400", "nan", "9" * 30, "9" * 5000, "true", "2026-01-01", "12:00:00"),

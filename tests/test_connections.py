@@ -18,7 +18,7 @@ from duckboot.engine.context import Context
 from duckboot.frontends.sql import running
 from duckboot.request.tuning import Tuning
 from duckboot.support import private
-from duckboot.support.stopping import failure, recoverable
+from duckboot.support.sql_text import failure, recoverable
 
 ROWS = "SELECT range AS u, range % 2 AS arm, range % 3 AS g, sqrt(range) AS x FROM range(600)"
 AB = {"variant": "arm", "control": 0, "resamples": 100}

@@ -12,7 +12,7 @@ import pytest
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.notes.flags import FLAGS
 from duckboot.request import limits
-from duckboot.request.options import declared
+from duckboot.request.options import options_declared_by
 from duckboot.request.spec import Spec
 from duckboot.results.rows import column_types
 
@@ -83,7 +83,7 @@ def test_links(page):
 
 def test_the_reference_is_complete():
     text = (ROOT / "docs" / "reference.md").read_text()
-    for name, option in declared(Spec).items():
+    for name, option in options_declared_by(Spec).items():
         [line] = [
             each for each in text.partition("## Result columns")[0].splitlines() if each.startswith(f"| `{name}` |")
         ]

@@ -8,18 +8,18 @@ import pytest
 import duckboot
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.request import keywords
-from duckboot.request.options import declared
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
+from duckboot.request.options import options_declared_by
 from duckboot.request.spec import Spec
 from duckboot.tools.power.request import Planning
 
 VERBS = {
-    "ci": (keywords.CiOptions, declared(Spec, "ci")),
-    "compare": (keywords.CompareOptions, declared(Spec, "compare")),
-    "forecast": (keywords.ForecastOptions, declared(Spec, "forecast")),
-    "check": (keywords.CheckOptions, declared(Spec)),
-    "power": (keywords.PowerOptions, declared(Planning)),
-    "sketch": (keywords.SketchOptions, {name: declared(Spec)[name] for name in OPTIONS}),
+    "ci": (keywords.CiKeywords, options_declared_by(Spec, "ci")),
+    "compare": (keywords.CompareKeywords, options_declared_by(Spec, "compare")),
+    "forecast": (keywords.ForecastKeywords, options_declared_by(Spec, "forecast")),
+    "check": (keywords.CheckKeywords, options_declared_by(Spec)),
+    "power": (keywords.PowerKeywords, options_declared_by(Planning)),
+    "sketch": (keywords.SketchKeywords, {name: options_declared_by(Spec)[name] for name in OPTIONS}),
 }
 TYPES = {"text": "str", "label": "Label", "names": "Names", "integer": "int", "number": "float", "switch": "bool"}
 TYPES |= {"length": "Length", "window": "Mapping[Any, Length] | Length", "moment": "str | date"}
@@ -41,7 +41,7 @@ def annotation(option):
 @pytest.mark.parametrize("verb", VERBS)
 def test_each_option_has_its_keyword(verb):
     typed, options = VERBS[verb]
-    wanted = {name: annotation(each) for name, each in (options | declared(FileOptions)).items()}
+    wanted = {name: annotation(each) for name, each in (options | options_declared_by(FileOptions)).items()}
     have = typed.__annotations__
     lines = [f"    {name}: {text}" for name, text in wanted.items() if have.get(name) != eval(text, vars(keywords))]
     assert not lines, "\n".join([f"In request/keywords.py, give {typed.__name__} or a base of it:", *lines])
@@ -52,6 +52,6 @@ def test_each_option_has_its_keyword(verb):
 def test_help_and_the_signature_show_each_option(verb):
     function = getattr(duckboot, verb)
     parameters, page = inspect.signature(function).parameters, pydoc.render_doc(function)
-    for name, option in (VERBS[verb][1] | declared(FileOptions)).items():
+    for name, option in (VERBS[verb][1] | options_declared_by(FileOptions)).items():
         assert (parameters[name].kind, parameters[name].default) == (inspect.Parameter.KEYWORD_ONLY, option.default)
         assert f"{name}: {option.help}" in page

@@ -9,7 +9,7 @@ from scipy.stats import mannwhitneyu
 import duckboot
 from duckboot.cells import plan as cell_plans
 from duckboot.engine.statement import Statement
-from duckboot.request.spec import build
+from duckboot.request.spec import build_spec
 from duckboot.request.tuning import Tuning
 from duckboot.sources import Source
 
@@ -94,7 +94,7 @@ def test_few_units_stray_beyond_the_window_and_lose_little(monkeypatch, table):
 
 
 def test_few_points_leave_the_statement(table):
-    spec, connection = build("ci", "quantile_cont(x, 0.99)", dict(QUICK)), duckdb.connect()
+    spec, connection = build_spec("ci", "quantile_cont(x, 0.99)", dict(QUICK)), duckdb.connect()
     connection.register("rows", table)
     cells = connection.sql(Statement(spec, Source("rows", rows=ROWS), ids=()).cells_sql())
     [name] = [each for each in cells.columns if each.endswith("_condensed")]

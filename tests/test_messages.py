@@ -15,7 +15,7 @@ from duckboot.engine.failures import explained
 from duckboot.frontends.commands import COMMANDS, cli
 from duckboot.notes.flags import FLAGS
 from duckboot.request.errors import UsageError
-from duckboot.support.interfaces import MARK
+from duckboot.support.messages import MARK
 
 PACKAGE = Path(duckboot.__file__).parent
 

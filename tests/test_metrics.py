@@ -14,13 +14,13 @@ from versions import only_duckdb_2
 import duckboot
 from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import plan
-from duckboot.request.spec import build
+from duckboot.request.spec import build_spec
 
 INF, NAN = math.inf, math.nan
 
 
 def planned(metric, **options):
-    return plan(build("ci", metric, options)).metrics[0]
+    return plan(build_spec("ci", metric, options)).metrics[0]
 
 
 @pytest.fixture

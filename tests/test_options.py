@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import duckboot
-from duckboot.request.options import declared
+from duckboot.request.options import options_declared_by
 from duckboot.request.spec import METHODS, SCHEMES, Spec
 
 METRICS = ["avg(x) AS mean", "median(x) AS middle", "sum(x * gappy) / count(gappy) AS noise", "avg(w)"]
@@ -91,14 +91,14 @@ def test_every_option_is_tried():
 
     The options for logs need times, which test_logs.py and test_sequential.py have.
     """
-    assert set(VALUES) == set(declared(Spec)) - {"variant", "independent", "simultaneous", "wide", *OF_LOGS}
+    assert set(VALUES) == set(options_declared_by(Spec)) - {"variant", "independent", "simultaneous", "wide", *OF_LOGS}
 
 
 @pytest.mark.parametrize("verb", ["ci", "compare"])
 def test_rows_hold_together_with_each_other_option(verb, table):
     """These options count only where a metric has several rows."""
     joint = {"wide": True} if verb == "ci" else {"variant": "arm", "against": "all", "correction": "max_t"}
-    for name in sorted((set(VALUES) & set(declared(Spec, verb))) - {"sketched", *joint}):
+    for name in sorted((set(VALUES) & set(options_declared_by(Spec, verb))) - {"sketched", *joint}):
         options = {each: VALUES[each] for each in ("by", name, NEEDS.get(name, name))}
         result = getattr(duckboot, verb)(table, METRICS[:2], simultaneous=True, **{"resamples": 500} | options | joint)
         for row in checked(result.long):
@@ -124,7 +124,7 @@ def test_each_pair_of_options_counts_or_is_refused(verb, table):
                 seen[names] = None
         return seen[names]
 
-    names = [name for name in VALUES if name in declared(Spec, verb)]
+    names = [name for name in VALUES if name in options_declared_by(Spec, verb)]
     ignored = [
         (one, other)
         for one, other in itertools.permutations(names, 2)
@@ -180,7 +180,9 @@ def test_fuzz(seed, table):
     for _ in range(120):
         verb = pick.choice(["ci", "compare"])
         options = {"resamples": 60} | ({"variant": "arm"} if verb == "compare" else {})
-        for name in pick.sample([name for name in VALUES if name in declared(Spec, verb)], pick.randrange(4)):
+        for name in pick.sample(
+            [name for name in VALUES if name in options_declared_by(Spec, verb)], pick.randrange(4)
+        ):
             options |= {NEEDS[name]: VALUES[NEEDS[name]]} if name in NEEDS else {}
             usual = {"method": pick.choice(METHODS), "scheme": pick.choice(SCHEMES)}.get(name, VALUES[name])
             options[name] = pick.choice(odd) if pick.random() < 0.1 else usual

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 import duckboot
 from duckboot.frontends.commands.sql import install_command
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.sql_text import identifier, literal
 
 SCRIPT = Path(__file__).parents[1] / "sql" / "portable.sql"
 MACROS = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE NOT internal"

@@ -16,7 +16,7 @@ from duckboot.ids import clustering
 from duckboot.ids.columns import is_named_id
 from duckboot.ids.screening import ids_in_doubt
 from duckboot.request import limits
-from duckboot.request.spec import build
+from duckboot.request.spec import build_spec
 from duckboot.request.tuning import Tuning
 from duckboot.sources import FileOptions, opened
 
@@ -205,7 +205,7 @@ def test_a_part_of_a_huge_file_clears_only_harmless_ids(tmp_path, users, each, c
     table = table.append_column("country_id", [np.random.default_rng(1).integers(20, size=len(table))])
     pq.write_table(table, path := str(tmp_path / "visits.parquet"))
     with duckdb.connect() as connection, opened(path, connection, FileOptions()) as source:
-        spec = build("compare", "avg(x)", {"variant": "arm", "tuning": SMALL_BLOCKS})
+        spec = build_spec("compare", "avg(x)", {"variant": "arm", "tuning": SMALL_BLOCKS})
         left = ids_in_doubt(connection, spec, source, ("user_id", "country_id"))
     assert left == (() if cleared else ("user_id",))
 
@@ -214,7 +214,7 @@ def test_a_part_of_a_huge_file_clears_only_harmless_ids(tmp_path, users, each, c
 def test_a_filter_hides_no_repeats_of_a_huge_source(period, left):
     table = pa.table({"x": np.arange(600_000), "user_id": np.arange(600_000) % period})
     with duckdb.connect() as connection, opened(table, connection, FileOptions()) as source:
-        spec = build("ci", "avg(x)", {"where": "x > 400000", "tuning": SMALL_BLOCKS})
+        spec = build_spec("ci", "avg(x)", {"where": "x > 400000", "tuning": SMALL_BLOCKS})
         assert ids_in_doubt(connection, spec, source, ("user_id",)) == left
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import duckboot
 from duckboot.engine.statement import Statement
-from duckboot.request.spec import build
+from duckboot.request.spec import build_spec
 from duckboot.request.tuning import Tuning
 from duckboot.sources import Source
 
@@ -56,7 +56,7 @@ def test_a_pooled_rest_gives_the_gap_of_its_rows(table, metric, options):
 def test_a_rest_is_pooled_only_if_no_unit_spans_segments(table, by, pools):
     connection = duckdb.connect()
     connection.register("rows", table)
-    spec = build("compare", "avg(x)", OPTIONS | {"by": by, "unit": "unit"})
+    spec = build_spec("compare", "avg(x)", OPTIONS | {"by": by, "unit": "unit"})
     cells = connection.sql(Statement(spec, Source("rows", rows=ROWS)).cells_sql())
     [(buckets, rows)] = cells.filter("_rest").aggregate("max(_buckets), sum(_c0)").fetchall()
     assert (buckets > 0, rows) == (pools, 2 * ROWS)

@@ -11,7 +11,7 @@ import duckboot
 from duckboot import DuckbootError
 from duckboot.cells.sketches.compatibility import check_sketches
 from duckboot.engine.statement import SketchStatement
-from duckboot.request.spec import build
+from duckboot.request.spec import build_spec
 from duckboot.sources import Source
 
 DAY = np.datetime64("2026-11-29")
@@ -226,7 +226,7 @@ def test_named_arguments_are_stored_in_their_order(con):
 
 def test_sketches_that_change_after_their_survey_are_refused(con):
     con.register("s", duckboot.sketch(events(50), "avg(x)", unit="u"))
-    spec = build("ci", "avg(x)", {"sketched": True})
+    spec = build_spec("ci", "avg(x)", {"sketched": True})
     statement = SketchStatement(spec, check_sketches(spec, Source("s"), con)).sql()
     assert con.execute(f"SELECT n FROM ({statement})").fetchall() == [(50,)]
     con.register("s", duckboot.sketch(events(50), ["sum(u)", "avg(x)"], unit="u"))

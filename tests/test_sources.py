@@ -249,7 +249,7 @@ def test_files_of(con):
 def test_reading_a_csv_file_imports_nothing_heavy(con):
     Path("a.csv").write_text("x\n1\n")
     script = """
-import sys, duckboot.request.reading
+import sys, duckboot.request.file_options
 assert "duckdb" not in sys.modules
 import duckboot.sources
 duckboot.sources.resolve("a.csv")

@@ -29,13 +29,12 @@ from duckboot.engine.preparation import with_groups
 from duckboot.metrics.evaluation import LISTING, Macros
 from duckboot.metrics.groups import as_column, grouping
 from duckboot.request.errors import DuckbootError, UsageError
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.results.listing import fetched
 from duckboot.sources import Source, access, connection_of, files, kept, opened, paths
 from duckboot.sources.frames import is_instance
-from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import recoverable
+from duckboot.support.sql_text import identifier, literal, recoverable
 
 FAN_IN = 8  # results merged in one task
 _ASSIGNMENTS = "duckboot_assignments"  # the name under which a task registers them

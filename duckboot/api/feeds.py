@@ -16,15 +16,14 @@ from duckboot.engine.readout import conclude_run, merge_runs
 from duckboot.metrics.plan import with_only_metrics
 from duckboot.request import times
 from duckboot.request.errors import UsageError
-from duckboot.request.feeds import Feed
-from duckboot.request.reading import FileOptions
-from duckboot.request.spec import Spec
+from duckboot.request.file_options import FileOptions
+from duckboot.request.spec import MetricSource, Spec
 from duckboot.sources import opened
-from duckboot.support.stopping import recoverable
+from duckboot.support.sql_text import recoverable
 
 
 def across(
-    spec: Spec, feeds: Sequence[Feed], reading: FileOptions, connection: duckdb.DuckDBPyConnection
+    spec: Spec, feeds: Sequence[MetricSource], reading: FileOptions, connection: duckdb.DuckDBPyConnection
 ) -> Result[Any]:
     """Return one result for the metrics of several sources, with one correction and one decision for them all.
 

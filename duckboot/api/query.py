@@ -18,9 +18,9 @@ from duckboot.engine.tables import TYPES
 from duckboot.metrics.groups import as_column
 from duckboot.queries.resolver.catalog import Catalog
 from duckboot.request.errors import UsageError
-from duckboot.request.keywords import QueryOptions
-from duckboot.request.querying import Querying
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
+from duckboot.request.keywords import QueryKeywords
+from duckboot.request.query import QueryRequest
 from duckboot.results.result_rows import OnDemand, ReportFacts
 from duckboot.results.rows import Interval, by_columns, column_types, columns
 from duckboot.sources import Source, connection_of, kept, opened
@@ -32,14 +32,14 @@ def query(
     tables: Mapping[str, Any] | None = None,
     connection: duckdb.DuckDBPyConnection | None = None,
     progress: Progress | None = None,
-    **options: Unpack[QueryOptions],
+    **options: Unpack[QueryKeywords],
 ) -> Result[Interval]:
     """Return a confidence interval for each number in a query's result that depends on the sample.
 
     The query's other columns are the result's `by` columns. `unit` is the column whose rows are resampled together, or
     maps tables to theirs. `tables` gives names to frames, or to any other source. docs/queries.md has the rest.
     """
-    request = Querying.of(sql, options)
+    request = QueryRequest.of(sql, options)
     if tables is not None and not (isinstance(tables, Mapping) and all(isinstance(name, str) for name in tables)):
         raise UsageError(f"tables must map names to frames or files, not be {tables!r:.60}.")
     sources = {name: kept(source) for name, source in (tables or {}).items()}
@@ -51,7 +51,7 @@ def query(
 class _QueryCall:
     """This is a valid query with its sources, by name. It can be run again, for its joint replicates."""
 
-    request: Querying
+    request: QueryRequest
     sources: dict[str, Any]
     connection: duckdb.DuckDBPyConnection | None
     progress: Progress | None

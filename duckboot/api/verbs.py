@@ -20,9 +20,9 @@ from duckboot.engine.runs import Keep, Scheduler
 from duckboot.engine.tables import own_replicates, replicates_table, result_table, typed_periods
 from duckboot.metrics.estimators.whole_rows import Form, Library, adapt_function
 from duckboot.request.errors import UsageError
-from duckboot.request.keywords import CiOptions, CompareOptions, ForecastOptions, spelt_out
-from duckboot.request.reading import FileOptions, reading_among
-from duckboot.request.spec import Spec, build
+from duckboot.request.file_options import FileOptions, split_file_options
+from duckboot.request.keywords import CiKeywords, CompareKeywords, ForecastKeywords, document_options
+from duckboot.request.spec import Spec, build_spec
 from duckboot.results.result_rows import OnDemand, ReportFacts
 from duckboot.results.rows import Comparison, Forecast, Interval
 from duckboot.sources import connection_of, kept, opened
@@ -31,7 +31,7 @@ from duckboot.sources.frames import VALUE, is_array, is_instance, is_series, ser
 Metric = str | Callable[[Any], Any]
 
 
-@spelt_out(Spec)
+@document_options(Spec)
 def ci(
     source: Any,
     metrics: Metric | Sequence[Metric],
@@ -43,7 +43,7 @@ def ci(
     client: Any = None,
     warehouse: Any = None,
     dialect: str | None = None,
-    **options: Unpack[CiOptions],
+    **options: Unpack[CiKeywords],
 ) -> Result[Interval]:
     """Return a confidence interval for each metric, in each group.
 
@@ -68,7 +68,7 @@ def ci(
     return call.result()
 
 
-@spelt_out(Spec)
+@document_options(Spec)
 def compare(
     source: Any,
     metrics: Metric | Sequence[Metric],
@@ -80,7 +80,7 @@ def compare(
     client: Any = None,
     warehouse: Any = None,
     dialect: str | None = None,
-    **options: Unpack[CompareOptions],
+    **options: Unpack[CompareKeywords],
 ) -> Result[Comparison]:
     """Compare each arm of `variant` with the `control`, and return the difference, lift, p-value and verdict.
 
@@ -102,7 +102,7 @@ def compare(
     return call.result()
 
 
-@spelt_out(Spec)
+@document_options(Spec)
 def forecast(
     source: Any,
     metric: Metric | Sequence[Metric],
@@ -110,7 +110,7 @@ def forecast(
     model: Callable[[Any, int], Any] | None = None,
     connection: duckdb.DuckDBPyConnection | None = None,
     progress: Progress | None = None,
-    **options: Unpack[ForecastOptions],
+    **options: Unpack[ForecastKeywords],
 ) -> Result[Forecast]:
     """Return a range for the metric's value in each of the coming `periods` of `time`.
 
@@ -159,8 +159,8 @@ class Call:
         dialect: str | None = None,
     ) -> "Call":
         """Check a verb's arguments, and return its call. A warehouse or a cluster does its share of the work now."""
-        reading, options = reading_among(options)
-        spec = _adapt_functions(build(verb, metrics, options), source, frame)
+        reading, options = split_file_options(options)
+        spec = _adapt_functions(build_spec(verb, metrics, options), source, frame)
         if executor is not None and not (isinstance(executor, Executor) and any(map(callable, spec.metrics))):
             raise UsageError("executor takes a concurrent.futures executor, for metrics that are Python functions.")
         if warehouse is not None or dialect is not None:

@@ -14,7 +14,7 @@ from duckboot.engine.context import Context
 from duckboot.engine.statement import check_windows
 from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.warehouses.reduction import Reduced, reduced
 from duckboot.warehouses.refusals import check_options, warehouse_plan

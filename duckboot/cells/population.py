@@ -19,7 +19,7 @@ from duckboot.metrics.numbers import checked_amount
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request.spec import Population, Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 
 def named(prefix: str, columns: tuple[str, ...]) -> list[str]:

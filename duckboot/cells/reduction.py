@@ -17,8 +17,7 @@ from duckboot.request import limits
 from duckboot.request.errors import too_many_arms
 from duckboot.request.spec import Population, Sampling, Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier
-from duckboot.support.stopping import failure
+from duckboot.support.sql_text import failure, identifier
 
 _ROWS_PEEKED_AT = 20 * limits.ARMS
 # An arm's label. Rounding leaves -0.0 beside 0.0, and they are one arm.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from duckboot.cells.clauses import text_of
-from duckboot.support.stopping import failure
+from duckboot.support.sql_text import failure
 
 _WHOLE_NUMBERS = "^(TINYINT|SMALLINT|INTEGER|BIGINT|U(TINYINT|SMALLINT|INTEGER))$"
 

@@ -11,12 +11,12 @@ import pyarrow as pa
 from duckboot.analysis.design import labels
 from duckboot.metrics.plan import Plan
 from duckboot.request import limits
-from duckboot.request.errors import DuckbootError, counted
+from duckboot.request.errors import DuckbootError, count_noun
 from duckboot.request.spec import Spec
 from duckboot.request.tuning import Tuning
 from duckboot.support.caching import cached_property
-from duckboot.support.interfaces import spelt
-from duckboot.support.quoting import literal
+from duckboot.support.messages import spell_marks
+from duckboot.support.sql_text import literal
 
 _CELL_VALUE_BYTES = 26  # for each column of a cell, on top of `Tuning.cell_bytes`
 _RESAMPLE_BYTES = 45  # while one row is worked out
@@ -69,7 +69,7 @@ class Budget:
         rows = self._rows_in_group(chunks, cells)
         size: float = self._resample_bytes(rows)
         if not self._holds(size):
-            work = f"{counted(rows, 'result row')} in a group × {spec.inference.resamples:,} resamples"
+            work = f"{count_noun(rows, 'result row')} in a group × {spec.inference.resamples:,} resamples"
             choices = "resamples, metrics or arms" if spec.population.variant else "resamples or metrics"
             self._refuse(work, f"Ask for fewer {choices}")
         if spec.sampling.frequency or spec.inference.future:
@@ -180,7 +180,7 @@ def cells_fit(spec: Spec, count: str, columns: int) -> str:
         "format('{:,}', _count)",
         literal(f" {_or_more_units(spec)} {_PAST_LIMIT} "),
         "format('{:,}', round(_size / 1e6)::BIGINT)",
-        literal(f" {_after_megabytes(spelt(_cure_for_cells(spec)))}"),
+        literal(f" {_after_megabytes(spell_marks(_cure_for_cells(spec)))}"),
     ]
     size = f"_count * {_cell_bytes(spec.tuning, 1, columns)}"
     fits = f"CASE WHEN {size} > _size THEN error({' || '.join(message)}) ELSE true END"
@@ -192,7 +192,7 @@ def _cell_bytes(tuning: Tuning, count: int, columns: int) -> int:
 
 
 def _or_more_units(spec: Spec) -> str:
-    return f"or more units, with {counted(len(spec.metrics), 'metric')},"
+    return f"or more units, with {count_noun(len(spec.metrics), 'metric')},"
 
 
 def _cure_for_cells(spec: Spec) -> str:

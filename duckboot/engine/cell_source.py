@@ -27,7 +27,7 @@ from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.samples.cells import Cells, GatheredPoints
 from duckboot.support.arrays import Integers
-from duckboot.support.stopping import recoverable
+from duckboot.support.sql_text import recoverable
 
 
 class SchemaColumn(NamedTuple):

@@ -18,7 +18,7 @@ from duckboot.engine.runs import Keep, Meter, Scheduler, analyse_source, single_
 from duckboot.engine.statement import Statement
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.support import private
-from duckboot.support.interfaces import in_this_interface
+from duckboot.support.messages import in_this_interface
 from duckboot.support.versions import lenient
 
 Progress = Callable[[float | None], None]  # told the share of the work that is done, or None while that is not known

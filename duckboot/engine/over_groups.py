@@ -29,7 +29,7 @@ from duckboot.request.spec import Inference
 from duckboot.results.rows import Comparison, Interval
 from duckboot.support import private
 from duckboot.support.arrays import Floats, Integers
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.sql_text import identifier, literal
 
 _ARM = "duckboot_arm"
 _FIGURES_PER_COMPARISON = 3  # the variant's, the control's and their difference

@@ -27,13 +27,12 @@ from duckboot.metrics.spelling import is_aggregate, parse_metric
 from duckboot.metrics.syntax import Node
 from duckboot.queries.resolver.catalog import FRAME, Catalog
 from duckboot.request.errors import UsageError
-from duckboot.request.querying import Querying
+from duckboot.request.query import QueryRequest
 from duckboot.request.spec import Spec
 from duckboot.results.listing import fetched
 from duckboot.sources import Source, files_of
 from duckboot.support import private
-from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import can_fail, failure
+from duckboot.support.sql_text import can_fail, failure, identifier, literal
 
 _SUBQUERY_CURES = {
     "metric": "Use a window, as in sum(x) / sum(sum(x)) OVER (), or give the whole SELECT to [[query()]].",
@@ -273,7 +272,7 @@ def _is_within_units(catalog: Catalog, statement: Statement, if_unseen: bool) ->
         tables += [arms, f"{statement.source.sql} JOIN {arms} USING ({unit})"]
     for table in tables:
         query = f"SELECT count(*) FROM {table} WHERE (\n{spec.population.where}\n)"
-        request = Querying.of(query, {"unit": spec.sampling.unit or None})
+        request = QueryRequest.of(query, {"unit": spec.sampling.unit or None})
         try:
             plan_query(request, catalog)
         except Refusal:

@@ -31,7 +31,7 @@ from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.request.tuning import Tuning
-from duckboot.support.interfaces import in_this_interface
+from duckboot.support.messages import in_this_interface
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -28,8 +28,7 @@ from duckboot.results.wide import wide_columns
 from duckboot.sources import Source
 from duckboot.sources.access import CALLER
 from duckboot.support.caching import cached_property
-from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import succeeded, value_of
+from duckboot.support.sql_text import identifier, literal, succeeded, value_of
 
 # This CTE has a row for each element of the list that the last UDF gave.
 RESULT = cte(

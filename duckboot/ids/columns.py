@@ -10,8 +10,7 @@ from duckboot.metrics.groups import grouping
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import can_fail
+from duckboot.support.sql_text import can_fail, identifier, literal
 
 _KEYS = "id uid uuid guid key userid customerid sessionid clientid visitorid".split()
 _ENTITIES = """account buyer classroom client clinic cluster company cookie customer device driver email employee

@@ -19,7 +19,7 @@ from duckboot.ids.columns import is_candidate_sql
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 GROUPS = 30  # the largest groups stand for the rest
 PROBE_ONE_IN = 256  # ids, of which one is probed; a power of two

@@ -13,8 +13,7 @@ from duckboot.ids import clustering
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier
-from duckboot.support.stopping import recoverable
+from duckboot.support.sql_text import identifier, recoverable
 
 _SMALL = 400_000  # rows up to which all the ids are fetched
 _FETCHED = (100_000, 500_000)  # rows of a large source: at first, and then if chance leaves an id in doubt

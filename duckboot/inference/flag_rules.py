@@ -9,7 +9,7 @@ import numpy as np
 from duckboot.inference import diagnostics
 from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.notes import Note
-from duckboot.request.errors import counted
+from duckboot.request.errors import count_noun
 from duckboot.support.arrays import Floats
 
 _BIASED = 0.5  # standard errors of bias, which would take a 95% interval down to 92%
@@ -34,19 +34,22 @@ class Evidence:
 def few_units(e: Evidence) -> Found:
     for design in (part.design for part in e.distribution.parts):
         if design.block_length > 1 and design.rows < 10 * design.block_length:
-            yield 0, Note("few_units", count=counted(int(design.rows / design.block_length), "block"), needed=10)
+            yield 0, Note("few_units", count=count_noun(int(design.rows / design.block_length), "block"), needed=10)
             return
         # The estimate is too high just when the interval is too narrow, hence the margin over 20.
         if design.series and design.series.periods < min(40, 0.45 * design.rows):
-            periods = counted(max(round(design.series.periods), 1), "independent period")
+            periods = count_noun(max(round(design.series.periods), 1), "independent period")
             yield 0, Note("few_units", count=f"the worth of {periods}", needed=40)
             return
     worth = e.summary.units.round()
     for group in np.flatnonzero(np.minimum(e.units, worth) < 20).tolist():
         if e.units[group] < 20:
-            yield group, Note("few_units", count=counted(int(e.units[group]), "unit"), needed=20)
+            yield group, Note("few_units", count=count_noun(int(e.units[group]), "unit"), needed=20)
         else:
-            yield group, Note("few_units", count=f"the worth of {counted(int(worth[group]), 'equal unit')}", needed=20)
+            yield (
+                group,
+                Note("few_units", count=f"the worth of {count_noun(int(worth[group]), 'equal unit')}", needed=20),
+            )
 
 
 def few_events(e: Evidence) -> Found:
@@ -55,7 +58,7 @@ def few_events(e: Evidence) -> Found:
     for group in np.flatnonzero(e.summary.nonzero < np.minimum(least - 0.5, e.units / 2)).tolist():
         count = float(e.summary.nonzero[group])
         worth = "" if math.isclose(count, round(count)) else "the worth of "
-        had = f"Only {worth}{counted(max(round(count), 1), 'unit')}" if count else "No unit"
+        had = f"Only {worth}{count_noun(max(round(count), 1), 'unit')}" if count else "No unit"
         yield group, Note("few_events", count=had, needed=f"{least} such units")
 
 

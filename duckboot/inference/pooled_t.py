@@ -23,7 +23,7 @@ from duckboot.resampling.draws import batch_sizes
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.means import SINGLE_FLOOR
 from duckboot.resampling.seeds import Seeds, Stream
-from duckboot.support.arrays import Floats, Integers, count_true, joined
+from duckboot.support.arrays import Floats, Integers, concatenate_parts, count_true
 
 # Two arms' spreads count as alike above the first of these p-values, as unlike below the second, and partly between.
 _ALIKE, _UNLIKE = 0.3, 0.1
@@ -241,7 +241,9 @@ class _ResidualResampler:
                 second_variance *= scales[1]
                 excess = np.subtract(first_variance, second_variance, out=first_variance)
                 on_each_side += [count_true(excess > -tie), count_true(excess < tie)]
-        return _ResidualDraws(joined(pivots, -1), 2 * on_each_side.min(axis=0) / self.resamples, least_variance)
+        return _ResidualDraws(
+            concatenate_parts(pivots, -1), 2 * on_each_side.min(axis=0) / self.resamples, least_variance
+        )
 
     def _draw_means(
         self, arm: _ArmResiduals, residual_pool: list[_ArmResiduals], size: Floats, stream: Stream
@@ -251,8 +253,8 @@ class _ResidualResampler:
         The mean has minus the arm's sign, so that the two arms' means add up to a pivot's numerator. For n residuals r
         with mean m, the variance is Σr² / (n (n − 1)) − m² / (n − 1).
         """
-        residuals = joined([source.residuals for source in residual_pool], -1)
-        frequencies = joined([source.frequencies for source in residual_pool], -1)
+        residuals = concatenate_parts([source.residuals for source in residual_pool], -1)
+        frequencies = concatenate_parts([source.frequencies for source in residual_pool], -1)
         sampler = IidSampler.seeded(frequencies, "multinomial", arm.seeds.numbered(0), stream, self.exact, size)
         n = size[:, None]
         columns = np.array([residuals * (-arm.sign / n), residuals**2 / (n * (n - 1))])

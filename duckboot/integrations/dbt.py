@@ -5,8 +5,7 @@ from dbt_common.events.contextvars import get_node_info
 from duckdb import DuckDBPyConnection
 
 from duckboot.frontends.sql.registry import register, register_udfs
-from duckboot.support.quoting import identifier
-from duckboot.support.stopping import failure
+from duckboot.support.sql_text import failure, identifier
 
 _MACROS = """
 SELECT DISTINCT ON (function_name) function_name, function_type, parameters

@@ -17,7 +17,7 @@ from duckboot.metrics.numbers import checked_amount, checked_number, decimal_sca
 from duckboot.metrics.spelling import canonical_name, columns_read, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
-from duckboot.support.quoting import literal
+from duckboot.support.sql_text import literal
 
 Cast = Literal["DOUBLE", "BOOLEAN"] | None
 

@@ -24,7 +24,7 @@ from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.support import private
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 # Rows of name, schema, parameters and body. Of two macros with one name, the one that SQL would call comes first.
 LISTING = """(

@@ -25,7 +25,7 @@ from duckboot.metrics.syntax import Node
 from duckboot.metrics.windows import groups_by_time
 from duckboot.request.errors import UsageError, suggestion
 from duckboot.request.spec import Spec
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 _NAMED = re.compile(r"""\bAS\s*(\w+|("[^"]*")+|('[^']*')+)\s*$""", re.IGNORECASE)
 # Functions that give a row another value each time that it is read, or several values.

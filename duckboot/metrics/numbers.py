@@ -4,8 +4,8 @@ The source's types are not known when this SQL is written, so it tests them with
 binds the query.
 """
 
-from duckboot.support.interfaces import spelt
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.messages import spell_marks
+from duckboot.support.sql_text import identifier, literal
 
 _CURE = "Aggregates need numbers: clean it, convert it with TRY_CAST or epoch, or give a predictor as factor(column)"
 
@@ -29,7 +29,7 @@ def checked_number(sql: str, cure: str = _CURE, written: str = "") -> str:
     A plain cast that failed would abort the user's transaction. The message calls the value as it was `written`, if the
     SQL has only a generated name for it.
     """
-    opening, closing = literal(f"duckboot: {(written or sql).lower()} holds '"), literal(spelt(f"'. {cure}."))
+    opening, closing = literal(f"duckboot: {(written or sql).lower()} holds '"), literal(spell_marks(f"'. {cure}."))
     return as_number(sql, f"error({opening} || left({sql}::VARCHAR, 40) || {closing})")
 
 
@@ -70,7 +70,9 @@ def checked_amount(option: str, name: str) -> str:
     if option == "weight":
         return f"CASE WHEN {valid} THEN {value} ELSE 'nan' END"
     message = literal(
-        spelt(f"duckboot: [[{option}]] column {name!r} must hold a whole number of 0 or more in every row, but holds ")
+        spell_marks(
+            f"duckboot: [[{option}]] column {name!r} must hold a whole number of 0 or more in every row, but holds "
+        )
     )
     failure = (
         f"error({message} || coalesce({identifier(name)}::VARCHAR, 'NULL') || '. Mend those rows or leave them out.')"

@@ -23,28 +23,28 @@ from duckboot.metrics.spelling import (
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
-from duckboot.request.times import DAY, Window
+from duckboot.request.times import DAY, TimeWindow
 
 BEFORE = "duckboot_before"  # marks a row of the pre-period
 
 
-def windows(spec: Spec) -> list[Window]:
+def windows(spec: Spec) -> list[TimeWindow]:
     """Return the distinct windows of a request's metrics, in order. A metric that was given none has a default one."""
     given = spec.population.metric_window or {}
     if isinstance(given, str) or not spec.population.exposed_at:
-        return [Window.of(given if isinstance(given, str) else None)]
+        return [TimeWindow.of(given if isinstance(given, str) else None)]
     texts = [metric for metric in spec.metrics if isinstance(metric, str) and _metric_name(metric) not in given]
     defaults = [_default_window(spec, metric) for metric in texts]
     if len(given) + len(texts) < len(spec.metrics):
         defaults.append(_default_window(spec, None))
-    return sorted({*map(Window.of, given.values()), *defaults})
+    return sorted({*map(TimeWindow.of, given.values()), *defaults})
 
 
-def window_of(spec: Spec, metric: str) -> Window:
+def window_of(spec: Spec, metric: str) -> TimeWindow:
     """Return the window of the metric with this name: the one that it was given, or else its default."""
     given = spec.population.metric_window
     if text := given.get(metric) if isinstance(given, dict) else given:
-        return Window.of(text)
+        return TimeWindow.of(text)
     texts = (
         candidate for candidate in spec.metrics if isinstance(candidate, str) and _metric_name(candidate) == metric
     )
@@ -56,7 +56,7 @@ def _metric_name(metric: str) -> str:
     return syntax.alias(parse_metric(metric)) or metric.strip()
 
 
-def _default_window(spec: Spec, metric: str | None) -> Window:
+def _default_window(spec: Spec, metric: str | None) -> TimeWindow:
     """Return the window of a metric that was given none. It has no end, but a unit may have to wait to count.
 
     The wait is as long as any condition on the time since exposure needs, in the metric or in `where`. In a group by
@@ -65,7 +65,7 @@ def _default_window(spec: Spec, metric: str | None) -> Window:
     if not (spec.population.exposed_at and spec.population.event_time) or any(
         groups_by_time(spec, by) for by in spec.population.by
     ):
-        return Window()
+        return TimeWindow()
     columns = TimeColumns(spec.population.exposed_at, spec.population.event_time)
     texts = {"a metric": metric, "where": spec.population.where}
     wait = max((wait_for(text, role, columns) for role, text in texts.items() if text), default=0)
@@ -75,7 +75,7 @@ def _default_window(spec: Spec, metric: str | None) -> Window:
             f"{spec.population.sequential!r}, so no unit "
             "would ever count. Plan a longer test."
         )
-    return Window(wait=wait)
+    return TimeWindow(wait=wait)
 
 
 def rows_need_marks(spec: Spec) -> bool:
@@ -88,12 +88,12 @@ def rows_need_marks(spec: Spec) -> bool:
     return bool(spec.population.pre_period or (spec.population.sequential and first.closes) or others)
 
 
-def inside_column(spec: Spec, window: Window) -> str:
+def inside_column(spec: Spec, window: TimeWindow) -> str:
     """Return the name of the column that marks a row of the window, once that has closed."""
     return f"duckboot_inside{windows(spec).index(window)}"
 
 
-def mature_column(spec: Spec, window: Window) -> str:
+def mature_column(spec: Spec, window: TimeWindow) -> str:
     """Return the name of the column that marks every row of a unit whose window has closed."""
     return f"duckboot_mature{windows(spec).index(window)}"
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from string import Formatter
 from typing import Any, Literal
 
-from duckboot.request.errors import counted, listing
-from duckboot.support.interfaces import spelt
+from duckboot.request.errors import count_noun, quote_names
+from duckboot.support.messages import spell_marks
 
 # What a note is about, which decides where a report puts it.
 Topic = Literal[
@@ -23,7 +23,7 @@ class Wording:
 
     Besides Python's own formats, `{rows:count row}` gives "1 row" or "2 rows", and `{names:list}` gives names in
     quotes. `{arm:in}` gives " in arm 'B'", or nothing if the note is about no arm. A sentence that comes out empty is
-    left out. `[[unit]]` marks an option, as `support/interfaces.py` describes.
+    left out. `[[unit]]` marks an option, as `support/messages.py` describes.
     """
 
     def __init__(self, *templates: str, topic: Topic = "caution") -> None:
@@ -33,7 +33,7 @@ class Wording:
         """Return the sentences with a note's values written into them."""
         values = {**_USUAL_VALUES, **values}
         sentences = (_FORMATTER.vformat(template, (), values) for template in self.templates)
-        return [spelt(sentence) for sentence in sentences if sentence]
+        return [spell_marks(sentence) for sentence in sentences if sentence]
 
 
 class _NoteFormatter(Formatter):
@@ -41,9 +41,9 @@ class _NoteFormatter(Formatter):
 
     def format_field(self, value: Any, format_spec: str) -> str:
         if format_spec.startswith("count "):
-            return counted(value, format_spec.removeprefix("count "))
+            return count_noun(value, format_spec.removeprefix("count "))
         if format_spec == "list":
-            return listing(value)
+            return quote_names(value)
         if format_spec == "in":
             return "" if value is None else f" in arm {value!r}"
         return format(value, format_spec)

@@ -41,7 +41,7 @@ from duckboot.queries.resolver.tables import (
 )
 from duckboot.queries.unit_checks import are_tied_by_unit, check_same_unit, equated_pairs, find_unit_equalities
 from duckboot.request import limits
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.sql_text import identifier, literal
 
 _FILTERING_JOINS = ("SEMI", "ANTI")  # they test the left side's rows, and add no columns
 _PIVOT_SOURCE = "duckboot_pivoted"

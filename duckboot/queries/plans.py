@@ -35,10 +35,10 @@ from duckboot.queries.unit_checks import (
     keys_include_unit,
     keys_stay_within_unit,
 )
-from duckboot.request.errors import listing, suggestion
-from duckboot.request.querying import Querying
+from duckboot.request.errors import quote_names, suggestion
+from duckboot.request.query import QueryRequest
 from duckboot.support.caching import cached_property
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class QueryPlan:
         return [Note("fixed_tables", tables=tables)] if tables else []
 
 
-def plan_query(request: Querying, catalog: Catalog) -> QueryPlan:
+def plan_query(request: QueryRequest, catalog: Catalog) -> QueryPlan:
     """Return the plan of a query, or raise a Refusal that says why it cannot be given intervals."""
     # The parser lets only one SELECT through to DuckDB, which then reports any mistake in it in its own words.
     parse_query(request.text, "The query")
@@ -87,7 +87,7 @@ def plan_query(request: Querying, catalog: Catalog) -> QueryPlan:
     return plan
 
 
-def outline_query(request: Querying, catalog: Catalog) -> QueryPlan:
+def outline_query(request: QueryRequest, catalog: Catalog) -> QueryPlan:
     """Return the plan of a query without the final checks, for which DuckDB must see all its tables.
 
     With no `unit`, rows are the units. They are numbered if a row must be drawn alike in several places: in several
@@ -113,7 +113,7 @@ def outline_query(request: Querying, catalog: Catalog) -> QueryPlan:
     return plan
 
 
-def _runnable_text(request: Querying, catalog: Catalog) -> str:
+def _runnable_text(request: QueryRequest, catalog: Catalog) -> str:
     return with_tables(expand_own_aggregates(request.text, catalog), catalog.given)
 
 
@@ -159,7 +159,7 @@ def _check_unit_was_found(plan: QueryPlan) -> None:
     if units.kind is UnitKind.NAMED and not units.names and not binder.sampled_tables:
         named = [table for table, column in units.mapped.items() if column]
         raise Refusal(
-            f"[[unit]] names {listing(named)}, but the query reads only {listing(binder.stored_tables)}. "
+            f"[[unit]] names {quote_names(named)}, but the query reads only {quote_names(binder.stored_tables)}. "
             "Name one of those."
         )
     if units.names and not (binder.sampled_tables or binder.aggregations or plan.result.level is UnitLevel.WITHIN):
@@ -171,7 +171,8 @@ def _check_unit_was_found(plan: QueryPlan) -> None:
     if binder.unlinked_aggregates:
         tables, call = binder.unlinked_aggregates[0]
         raise Refusal(
-            f"{call} sums up {listing(sorted(tables))} without the unit, so its error is not known. In [[unit]], map "
+            f"{call} sums up {quote_names(sorted(tables))} without the unit, so its error is not known. "
+            "In [[unit]], map "
             f"{min(tables)!r} to its column for the unit or, if it is not a sample, to NULL."
         )
 

@@ -12,7 +12,7 @@ from enum import Enum
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.support.caching import cached_property
-from duckboot.support.quoting import literal
+from duckboot.support.sql_text import literal
 
 UNIT = "duckboot_unit"  # the column that we add to rows within a unit, to say which unit
 GROUP = "duckboot_group"  # the id of a row of an aggregation across units

@@ -9,8 +9,8 @@ from duckboot.queries.binder import QueryBinder
 from duckboot.queries.relations import UNIT, Aggregation, Measure, conjoin, left_out_name
 from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.resolver.tables import UnitColumns, UnitKind
-from duckboot.request.errors import listing
-from duckboot.support.quoting import identifier
+from duckboot.request.errors import quote_names
+from duckboot.support.sql_text import identifier
 
 _PART = "duckboot_part"  # the column that says which part a row of the source is for
 _COUNTED = "duckboot_counted"  # the column that is NULL for a unit that is listed only to fill its stratum
@@ -144,7 +144,7 @@ class QuerySampling:
                 units = f"SELECT DISTINCT * FROM ({syntax.render(syntax.new_select(items, sampled.table))})"
                 return f"FROM (SELECT *, true AS {_COUNTED} FROM ({rows})) FULL JOIN ({units}) USING ({self.unit})"
         raise Refusal(
-            f"[[strata]] names {listing(self.strata)}, which no table that has the unit holds. Check the name."
+            f"[[strata]] names {quote_names(self.strata)}, which no table that has the unit holds. Check the name."
         )
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from duckboot.report.wording import visible
 from duckboot.request.errors import DuckbootError
 from duckboot.support import private
-from duckboot.support.quoting import literal
+from duckboot.support.sql_text import literal
 
 BATCH = 50_000  # rows turned into text at a time, which bounds the memory
 _TEXT = pa.large_string()

@@ -29,11 +29,11 @@ from duckboot.report.wording import (
     label,
     prose,
 )
-from duckboot.request.errors import counted
+from duckboot.request.errors import count_noun
 from duckboot.results.result_rows import ResultRows
 from duckboot.results.rows import by_columns
 from duckboot.results.wide import ENDINGS
-from duckboot.support.interfaces import spelt
+from duckboot.support.messages import spell_marks
 
 ROLES = ("primary", "guardrail", "secondary")
 _HIGHEST = "P(highest) is how often an arm is above all the others. Where less is better, say so in [[goals]]."
@@ -145,11 +145,10 @@ class Readout:
         spec, names = self.spec, group_names(self.spec)
         by = f" by {', '.join(map(isolate_name, names))}" if names else ""
         if spec.inference.periods:
-            return f"Forecast for {counted(spec.inference.periods, 'period')}{by}"
+            return f"Forecast for {count_noun(spec.inference.periods, 'period')}{by}"
         if spec.inference.future:
-            return (
-                f"Ranges for {counted(spec.inference.future, 'new period' if spec.sampling.time else 'new unit')}{by}"
-            )
+            noun = "new period" if spec.sampling.time else "new unit"
+            return f"Ranges for {count_noun(spec.inference.future, noun)}{by}"
         if not self.compares:
             return f"Estimates{by}"
         if self.ranks:
@@ -178,7 +177,7 @@ class Readout:
             yield "Exploratory metrics are not corrected, so some will differ by chance."
         if self.ranks:
             by_goal = "P(best) is how often an arm leads all the others: by the metric's goal, or else as the highest."
-            yield by_goal if spec.decision.goals else spelt(_HIGHEST)
+            yield by_goal if spec.decision.goals else spell_marks(_HIGHEST)
         if spec.inference.simultaneous:
             yield "A band's intervals hold together over all of a metric's rows."
         if spec.population.sequential:
@@ -192,7 +191,7 @@ class Readout:
         units = "the sketch's unit" if spec.population.sketched and not spec.sampling.unit else units
         counts = sorted({row.resamples for row in self.rows} or {spec.inference.resamples})
         fewest = f"{counts[0]:,} to " if len(counts) > 1 else ""
-        yield f"{fewest}{counted(counts[-1], 'resample')} by {units}, seed {spec.inference.seed}."
+        yield f"{fewest}{count_noun(counts[-1], 'resample')} by {units}, seed {spec.inference.seed}."
 
     def _columns(self) -> Iterator[DisplayColumn]:
         """Yield the columns of the table for people, from left to right, without any that the result cannot fill."""

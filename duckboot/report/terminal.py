@@ -21,7 +21,7 @@ from duckboot.report.sections import DisplayColumn, Section, extent_of, table_ro
 from duckboot.report.summary import Summary
 from duckboot.report.summary.doubts import check_sentences
 from duckboot.report.wording import LEFT_TO_RIGHT, Span, figure, visible
-from duckboot.request.errors import counted
+from duckboot.request.errors import count_noun
 from duckboot.results.result_rows import ResultRows
 
 WIDTH = 80
@@ -93,7 +93,7 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
         for cells, tone in lines:
             yield from _line(cells, widths, indent, wide_gaps, accent=TONES.get(tone))
     if readout.left_out:
-        yield Segment(f"{indent}and {counted(readout.left_out, 'more row')}\n", DIM)
+        yield Segment(f"{indent}and {count_noun(readout.left_out, 'more row')}\n", DIM)
     yield Segment("\n")
     for remark in readout.method(with_sizes=all(column.key != "units" for column in widths)):
         yield from _paragraph(remark, width, DIM)
@@ -132,7 +132,7 @@ def notes(readout: Readout, width: int = WIDTH, marked: bool = True) -> Iterator
             f"Note on {first}{more}: {note.text}" if note.number else f"Note: {note.text}", width, hang=4
         )
     if len(readout.notes) > MOST_NOTES:
-        more = counted(len(readout.notes) - MOST_NOTES, "more note")
+        more = count_noun(len(readout.notes) - MOST_NOTES, "more note")
         yield from _paragraph(f"The result's note column holds {more}.", width)
 
 

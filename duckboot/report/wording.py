@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from duckboot.request.errors import counted
+from duckboot.request.errors import count_noun
 
 MISSING = "n/a"
 _LEAST_PROBABILITY = 0.001  # the least that three decimal places show
@@ -48,7 +48,7 @@ def label(value: object) -> str:
     if value is None:
         return "NULL"
     if getattr(value, "months", None) == 0 == getattr(value, "nanoseconds", None):  # an INTERVAL, as Arrow gives it
-        return counted(value.days, "day")  # type: ignore[attr-defined]
+        return count_noun(value.days, "day")  # type: ignore[attr-defined]
     text = str(value).lower() if isinstance(value, bool) else str(value)
     return isolate_name(f"'{text}'" if text in ("", "NULL") or text != text.strip() else text)
 

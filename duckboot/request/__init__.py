@@ -6,9 +6,8 @@
 - `options.py` declares an option, and checks a value of each kind.
 - `spec.py` has `Spec`, the request of `ci`, `compare` and `forecast`, with all of their options.
 - `tuning.py` has the engine's thresholds, which a `Spec` carries.
-- `reading.py` has the options that say how to read a file.
-- `querying.py` has the request of `query`.
-- `feeds.py` says which metrics come from which source, where there are several.
+- `file_options.py` has the options that say how to read a file.
+- `query.py` has the request of `query`.
 - `keywords.py` repeats the options as typed keywords, for editors and type checkers.
 
 To add an option, declare it in `spec.py`, give it a line in `keywords.py`, and read it where it is needed.

@@ -4,15 +4,14 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from duckboot.request import limits
-from duckboot.support.credentials import without_passwords
-from duckboot.support.interfaces import spelt
+from duckboot.support.messages import spell_marks, without_passwords
 
 
 class DuckbootError(Exception):
     """The data, a file or the request is at fault. The message names the cause and the cure."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(without_passwords(spelt(message)))  # a message may quote a URL given in the wrong place
+        super().__init__(without_passwords(spell_marks(message)))  # a message may quote a URL given in the wrong place
 
 
 class UsageError(DuckbootError):
@@ -23,17 +22,17 @@ def suggestion(given: object, valid: Iterable[str]) -> str:
     """Return a sentence that offers the valid name nearest to the given one, or lists them if none is near."""
     names = list(valid)
     near = get_close_matches(str(given).lower(), names, n=1, cutoff=0.5)
-    return f"Did you mean {near[0]!r}?" if near else f"Choose from {listing(names)}."
+    return f"Did you mean {near[0]!r}?" if near else f"Choose from {quote_names(names)}."
 
 
-def listing(names: Iterable[str], most: int = 12) -> str:
+def quote_names(names: Iterable[str], most: int = 12) -> str:
     """Return the first `most` names and a count of the rest. Their quotes keep control characters out of a terminal."""
     quoted = [repr(name) for name in names]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
 
 
-def counted(number: int, noun: str) -> str:
+def count_noun(number: int, noun: str) -> str:
     """Return a number with its noun, as "1 row" or "1,200 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

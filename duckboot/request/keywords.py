@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
-from duckboot.request.options import declared
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
+from duckboot.request.options import options_declared_by
 
 Names = str | list[str] | tuple[str, ...]
 Length = str | timedelta
@@ -19,7 +19,7 @@ Label = str | float | bool
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 
 
-class ReadingOptions(TypedDict, total=False):
+class FileKeywords(TypedDict, total=False):
     """These keywords say how to read a file."""
 
     delimiter: Label | None
@@ -32,7 +32,7 @@ class ReadingOptions(TypedDict, total=False):
     as_text: Names | None
 
 
-class _RowsKeywords(ReadingOptions, total=False):
+class _RowsKeywords(FileKeywords, total=False):
     """These keywords say which rows count, and how they are grouped and weighted."""
 
     by: Names | None
@@ -87,14 +87,14 @@ class _IntervalsKeywords(_SamplingKeywords, total=False):
     simultaneous: bool | None
 
 
-class CiOptions(_IntervalsKeywords, total=False):
+class CiKeywords(_IntervalsKeywords, total=False):
     """These are the keywords of `duckboot.ci`."""
 
     wide: bool | None
     future: int | None
 
 
-class CompareOptions(_IntervalsKeywords, _ExperimentKeywords, total=False):
+class CompareKeywords(_IntervalsKeywords, _ExperimentKeywords, total=False):
     """These are the keywords of `duckboot.compare`."""
 
     control: Label | None
@@ -107,7 +107,7 @@ class CompareOptions(_IntervalsKeywords, _ExperimentKeywords, total=False):
     heterogeneity: bool | None
 
 
-class ForecastOptions(ReadingOptions, total=False):
+class ForecastKeywords(FileKeywords, total=False):
     """These are the keywords of `duckboot.forecast`."""
 
     time: str | None
@@ -123,13 +123,13 @@ class ForecastOptions(ReadingOptions, total=False):
     simultaneous: bool | None
 
 
-class CheckOptions(CiOptions, CompareOptions, total=False):
+class CheckKeywords(CiKeywords, CompareKeywords, total=False):
     """These are the keywords of `duckboot.check`, which takes those of any request that it can check."""
 
     periods: int | None
 
 
-class PowerOptions(_SamplingKeywords, _ExperimentKeywords, total=False):
+class PowerKeywords(_SamplingKeywords, _ExperimentKeywords, total=False):
     """These are the keywords of `duckboot.power`."""
 
     units: int | None
@@ -140,7 +140,7 @@ class PowerOptions(_SamplingKeywords, _ExperimentKeywords, total=False):
     units_per_day: float | None
 
 
-class QueryOptions(TypedDict, total=False):
+class QueryKeywords(TypedDict, total=False):
     """These are the keywords of `duckboot.query`."""
 
     unit: str | Mapping[str, str | None] | Sequence[str | Mapping[str, str | None]] | None
@@ -154,11 +154,11 @@ class QueryOptions(TypedDict, total=False):
     wide: bool | None
 
 
-class SketchOptions(_RowsKeywords, _ArmsKeywords, total=False):
+class SketchKeywords(_RowsKeywords, _ArmsKeywords, total=False):
     """These are the keywords of `duckboot.sketch`."""
 
 
-def spelt_out(holder: Any) -> Callable[[Verb], Verb]:
+def document_options(holder: Any) -> Callable[[Verb], Verb]:
     """Return a decorator that lists a function's `**options` one by one in its signature and its docstring.
 
     `help` and notebooks then show each option. Its type comes from the annotation of `**options`, and its default and
@@ -170,7 +170,11 @@ def spelt_out(holder: Any) -> Callable[[Verb], Verb]:
         *parameters, rest = signature.parameters.values()
         [keywords] = get_args(rest.annotation)
         types = keywords.__annotations__
-        options = {name: option for name, option in (declared(holder) | declared(FileOptions)).items() if name in types}
+        options = {
+            name: option
+            for name, option in (options_declared_by(holder) | options_declared_by(FileOptions)).items()
+            if name in types
+        }
         for name, option in options.items():
             parameters.append(
                 inspect.Parameter(name, rest.KEYWORD_ONLY, default=option.default, annotation=types[name])

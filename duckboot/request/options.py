@@ -113,28 +113,28 @@ def option(kind: Kind, help: str, default: Any = None, **rules: Any) -> Any:
 
 
 @cache
-def declared(holder: Any, verb: str | None = None) -> MappingProxyType[str, Option]:
+def options_declared_by(holder: Any, verb: str | None = None) -> MappingProxyType[str, Option]:
     """Return the options of a dataclass and of its parts, or only those that one verb takes."""
     options: dict[str, Option] = {}
     for member in fields(holder):
         if member.metadata:
             options[member.name] = member.metadata["option"]
         elif is_dataclass(member.type):
-            options |= declared(cast(Any, member.type))
+            options |= options_declared_by(cast(Any, member.type))
     if verb is not None:
         options = {name: option for name, option in options.items() if not option.verbs or verb in option.verbs}
     return MappingProxyType(options)
 
 
-def checked(holder: Any, verb: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def check_given(holder: Any, verb: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the given options in their stored forms, without those that are None, which stands for the default.
 
     Raise if a value is wrong, or if the dataclass `holder` declares no such option for this verb.
     """
-    options = declared(holder, verb)
+    options = options_declared_by(holder, verb)
     for name in given:
         if name not in options:
-            other = declared(holder).get(name)
+            other = options_declared_by(holder).get(name)
             cure = f"It belongs to {other.verbs[0]}." if other else suggestion(name, options)
             raise UsageError(f"{verb} has no option {name!r}. {cure}")
     return {name: options[name].checked(f"[[{name}]]", value) for name, value in given.items() if value is not None}
@@ -148,7 +148,7 @@ def _text(name: str, value: Any) -> str:
 
 def _window(name: str, value: Any) -> str:
     """Return a window of time as text, having checked that it parses."""
-    times.Window.of(text := times.length_text(value, name), name)
+    times.TimeWindow.of(text := times.length_text(value, name), name)
     return text
 
 

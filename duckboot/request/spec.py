@@ -11,7 +11,7 @@ from typing import Any
 
 from duckboot.request import limits, times
 from duckboot.request.errors import UsageError
-from duckboot.request.options import checked, declared, option
+from duckboot.request.options import check_given, option, options_declared_by
 from duckboot.request.tuning import Tuning
 
 METHODS = ("auto", "bca", "percentile", "expanded", "studentized", "basic", "normal")
@@ -244,7 +244,7 @@ class Spec:
         return next((name for name, applies in asked.items() if applies), None)
 
 
-_DEFAULTS = {name: declaration.default for name, declaration in declared(Spec).items()}
+_DEFAULTS = {name: declaration.default for name, declaration in options_declared_by(Spec).items()}
 # For the name of each field of a part, the field of Spec that holds that part.
 _PART_OF = {
     inner.name: part.name
@@ -312,14 +312,14 @@ def verb_for(options: Mapping[str, Any]) -> str:
     return "ci" if options.get("periods") is None else "forecast"
 
 
-def build(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
+def build_spec(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
     """Return the request for this verb, metrics and options, or raise a UsageError that names what is wrong.
 
     It checks all that can be checked without parsing SQL or reading data.
     """
     options = dict(options)
     tuning = options.pop("tuning", None) or Tuning()
-    values = checked(Spec, verb, options)
+    values = check_given(Spec, verb, options)
     spec = Spec(verb, _checked_metrics(metrics), tuning=tuning).changed(resamples_given="resamples" in values, **values)
     chosen = _given_options(spec)
     for one, other, meaning in NEEDS:
@@ -405,7 +405,7 @@ def _check_planned_length(population: Population, length: str) -> None:
     given = population.metric_window
     windows = given.values() if isinstance(given, dict) else [given]
     for window in windows:
-        if times.Window.of(window).end > population.planned_days * times.DAY:
+        if times.TimeWindow.of(window).end > population.planned_days * times.DAY:
             raise UsageError(
                 f"No window of {window!r} can close within a [[sequential]] of {length!r}. Plan a longer test."
             )
@@ -421,3 +421,15 @@ def _checked_metrics(metrics: Any) -> tuple[str | Callable[..., Any], ...]:
             f"{len(listed):,} metrics are past the limit of {limits.METRICS}. Split them over several runs."
         )
     return listed
+
+
+# The sources of a saved analysis whose metrics do not all come from one table.
+
+
+@dataclass(frozen=True)
+class MetricSource:
+    """One source of an analysis, with the metrics that are computed from it and the column that dates its events."""
+
+    source: Any
+    metrics: tuple[Any, ...]
+    event_time: str | None = None

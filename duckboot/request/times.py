@@ -19,7 +19,7 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 @dataclass(frozen=True, order=True)
-class Window:
+class TimeWindow:
     """A stretch of time from a unit's exposure, with its start and without its end. An `end` of 0 leaves it open."""
 
     start: int = 0
@@ -32,7 +32,7 @@ class Window:
         return self.end or self.wait
 
     @classmethod
-    def of(cls, text: str | None, name: str = "metric_window") -> "Window":
+    def of(cls, text: str | None, name: str = "metric_window") -> "TimeWindow":
         """Return the window that text such as '7 days' or '7 days to 8 days' describes. None gives an open one.
 
         `name` is what an error calls the option.

@@ -12,7 +12,7 @@ from duckboot.resampling.draws import Draws, batch_sizes, square_positions, unpa
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.linearisation import Linearisation
 from duckboot.resampling.seeds import Stream
-from duckboot.support.arrays import Floats, Integers, joined
+from duckboot.support.arrays import Floats, Integers, concatenate_parts
 
 
 class ReplicateMoments(NamedTuple):
@@ -101,7 +101,7 @@ def studentized_bootstrap(linearisation: Linearisation, count: int, progress: Pr
         if has_fixed_gradient
         else np.einsum("vag,abg,wbg->vwg", gradient.at_estimate, axes_covariance, gradient.at_estimate)
     )
-    return Bootstrap(linearisation, joined(values, -1), covariance, joined(covariances, -1))
+    return Bootstrap(linearisation, concatenate_parts(values, -1), covariance, concatenate_parts(covariances, -1))
 
 
 def wild_bootstrap(linearisation: Linearisation, count: int, progress: Progress) -> Bootstrap:
@@ -118,7 +118,7 @@ def wild_bootstrap(linearisation: Linearisation, count: int, progress: Progress)
     for batch in batch_sizes(count, width):
         values.append(start + sampler.sums(influence, batch, None)[0])
         progress(batch / count)
-    return Bootstrap(linearisation, joined(values, -1))
+    return Bootstrap(linearisation, concatenate_parts(values, -1))
 
 
 def draw_replicates(design: Design, count: int, progress: Progress, size: int | None = None) -> Floats:
@@ -145,7 +145,7 @@ def draw_replicates(design: Design, count: int, progress: Progress, size: int | 
             order = drawn[0][1]  # of the periods, in a series
             values.append(design.weighted(np.hstack([weights for weights, _ in drawn], dtype=float), order))
         progress(batch / count)
-    return joined(values, -1)
+    return concatenate_parts(values, -1)
 
 
 def _sum_strata(
@@ -182,7 +182,7 @@ def principal_axes(design: Design, draws: list[tuple[slice, Draws]]) -> tuple[Fl
     share. Gram-Schmidt finds them, and drops the columns that are constant, or that repeat others.
     """
     columns, frequencies = design.columns, design.frequencies
-    deviations = joined([sampler.deviations(columns[..., rows]) for rows, sampler in draws], -1)
+    deviations = concatenate_parts([sampler.deviations(columns[..., rows]) for rows, sampler in draws], -1)
     floors = _NO_VARIATION * np.sqrt(np.vecdot(columns**2, frequencies))
     scores: list[Floats] = []
     axes: list[Floats] = []

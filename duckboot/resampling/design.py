@@ -16,7 +16,7 @@ from duckboot.resampling.iid import IidSampler, RandomCount, Rescaled
 from duckboot.resampling.leverage import CoefficientInfluence
 from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.resampling.time_series import Blocks
-from duckboot.support.arrays import Floats, Integers, joined, spans
+from duckboot.support.arrays import Floats, Integers, concatenate_parts, spans
 from duckboot.support.caching import cached_property
 
 _KERNEL_ROUNDING = 1e-13  # the error of a weighted sum, as a share of the sum of its terms' absolute values
@@ -262,7 +262,7 @@ class Design:
     @cached_property
     def columns(self) -> Floats:
         """Return what each row adds to each of the members' sums, as [sum, group, row]."""
-        return joined([columns for columns, _ in self._size_noise_removed])
+        return concatenate_parts([columns for columns, _ in self._size_noise_removed])
 
     @cached_property
     def _size_noise_removed(self) -> list[tuple[Floats, Floats]]:
@@ -293,7 +293,7 @@ class Design:
     @cached_property
     def _offsets(self) -> Floats | None:
         """Return what must be added back to the sums after the size noise is removed, or None if that is nothing."""
-        offsets = joined([offset for _, offset in self._size_noise_removed])
+        offsets = concatenate_parts([offset for _, offset in self._size_noise_removed])
         return offsets[..., None] if offsets.any() else None
 
     @cached_property
@@ -311,7 +311,7 @@ class Design:
         """Return the members' values on the sample itself, as [value, group]."""
         if self.scale != 1:
             return self.weighted(self.frequencies, None, False)[..., 0]
-        return joined([member.statistic.estimate for member in self.members])
+        return concatenate_parts([member.statistic.estimate for member in self.members])
 
     def value(self, sums: Floats, resampled: bool = True) -> Floats:
         """Return the members' values as [value, group, resample], from sums laid out as [sum, group, resample].
@@ -342,7 +342,7 @@ class Design:
         for member, sums in pairs:
             for key, part in member.statistic.shared(sums).items():
                 shared[key] = shared[key] + part if key in shared else part
-        return joined([member.statistic.value(sums, resampled, shared) for member, sums in pairs])
+        return concatenate_parts([member.statistic.value(sums, resampled, shared) for member, sums in pairs])
 
     def draws(self, stream: Stream, size: int | None = None) -> list[tuple[slice, Draws]]:
         """Return each stratum's rows, with a new sampler of them. A resample draws `size` rows: by default, all."""

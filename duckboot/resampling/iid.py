@@ -17,7 +17,7 @@ from duckboot.resampling.shifts import (
     shuffle_large_group,
     shuffle_small_groups,
 )
-from duckboot.support.arrays import Floats, Integers, joined
+from duckboot.support.arrays import Floats, Integers, concatenate_parts
 from duckboot.support.caching import cached_property
 
 _MOST_SHARING_UNITS = 1 << 13  # units up to which groups of one size share their draws
@@ -139,7 +139,7 @@ class IidSampler:
         cells = len(frequencies)
         width = cells if counts_by_cell(cells, int(self.units[group]), size) else max(cells, size)
         drawn = (fresh_weights(frequencies, self.scheme, rng, size, batch) for batch in batch_sizes(count, width))
-        return joined([columns @ weights.T.astype(float) for weights in drawn], -1)
+        return concatenate_parts([columns @ weights.T.astype(float) for weights in drawn], -1)
 
     def _write_shifted_sums(self, columns: Floats, groups: Integers, sums: Floats) -> None:
         """Fill in sums[sum, group, resample] for these groups, by the FFT kernel.

@@ -16,7 +16,7 @@ from duckboot.resampling.draws import batch_sizes
 from duckboot.resampling.leverage import CoefficientInfluence
 from duckboot.resampling.seeds import Stream
 from duckboot.resampling.time_series import cosine_terms
-from duckboot.support.arrays import Floats, Integers, joined, spans
+from duckboot.support.arrays import Floats, Integers, concatenate_parts, spans
 from duckboot.support.caching import cached_property
 
 _MOST_DELETIONS = 500  # deletions, for a statistic that has to be evaluated afresh each time
@@ -48,7 +48,7 @@ class Jackknife:
     def changes(self) -> Floats:
         """Return each estimate minus its value after each deletion, as [value, group, deletion]."""
         values = self._values_from_sums() if self.design.linear else self._values_from_weights()
-        changes = self.design.estimate[..., None] - joined(values, -1)
+        changes = self.design.estimate[..., None] - concatenate_parts(values, -1)
         changes[~np.isfinite(changes)] = 0  # a unit without which there is no value says nothing of the skew
         return changes
 
@@ -169,8 +169,8 @@ class Linearisation:
         parts = [self._centre_in_strata(member, self.uncentred[values]) for member, values in self._value_spans.items()]
         if design.series:
             terms = design.series.terms
-            return cosine_terms(joined(parts), terms) * math.sqrt(design.series.bias), np.ones((1, terms))
-        return joined(parts), counts
+            return cosine_terms(concatenate_parts(parts), terms) * math.sqrt(design.series.bias), np.ones((1, terms))
+        return concatenate_parts(parts), counts
 
     @cached_property
     def uncentred(self) -> Floats:
@@ -182,7 +182,7 @@ class Linearisation:
                 parts.append(changes * ((1 - correction.leverages) * correction.factors))
             else:
                 parts.append(correction.influence)
-        return joined(parts)
+        return concatenate_parts(parts)
 
     @cached_property
     def samples(self) -> list[slice]:

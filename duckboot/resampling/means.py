@@ -14,7 +14,7 @@ from duckboot.resampling.draws import batch_sizes
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.linearisation import Linearisation
 from duckboot.resampling.seeds import Stream
-from duckboot.support.arrays import Floats, joined
+from duckboot.support.arrays import Floats, concatenate_parts
 
 SINGLE_FLOOR = 1e-4  # of a variance or denominator that is about 1: below it, single precision leaves too few digits
 # With so many units that differ from the commonest value, and that have a denominator, every resample draws some.
@@ -76,14 +76,14 @@ def bootstrap_mean(
     if not uniform_or_split(lowest > SINGLE_FLOOR):
         return None
 
-    moved = joined(moves, -1)
+    moved = concatenate_parts(moves, -1)
     values, spread = moved * error[:, None], replicate_moments(moved)
     values += design.estimate[0, :, None]
     known = {0: ReplicateMoments(spread.defined, design.estimate[0] + spread.mean * error, spread.variance * error**2)}
     if not studentize:
         return Bootstrap(linearisation, values[None], known=known)
     covariance = (error**2 * bessel_factor[:, 0])[None, None]
-    return Bootstrap(linearisation, values[None], covariance, t=joined(pivots, -1), known=known)
+    return Bootstrap(linearisation, values[None], covariance, t=concatenate_parts(pivots, -1), known=known)
 
 
 def _resample_variance(sums: Floats, moves: Floats, is_affine: bool, centring: Floats) -> Floats:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from duckboot.request.errors import DuckbootError
 from duckboot.support import private
 from duckboot.support.caching import cached_property
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 R = TypeVar("R")
 # Types that reach Arrow as raw bytes or lose part of their value, and so travel as text.

@@ -15,7 +15,7 @@ from typing import Any
 import duckdb
 
 from duckboot.request.errors import DuckbootError, UsageError
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
 from duckboot.sources import access, files, frames, names, paths
 from duckboot.sources.frames import connection_of
 from duckboot.sources.names import Source

@@ -11,7 +11,7 @@ import duckdb
 
 from duckboot.request.errors import DuckbootError
 from duckboot.sources.paths import File, matching, paths_sql
-from duckboot.support.quoting import literal
+from duckboot.support.sql_text import literal
 
 # What a macro tells a UDF of the connection that calls it: a ticket that cannot be guessed, for `caller` to read.
 CALLER = "duckboot_caller()"

@@ -15,11 +15,10 @@ from unicodedata import normalize
 import duckdb
 
 from duckboot.notes import Note
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
 from duckboot.sources import totals
 from duckboot.sources.names import Source
-from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import failure
+from duckboot.support.sql_text import failure, identifier, literal
 
 MISSING = ("NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NULL", "null", "Null", "None", r"\N")
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key))$|[a-z]I[dD]$")  # such as user_id, order key and userId

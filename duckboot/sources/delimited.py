@@ -19,12 +19,12 @@ import duckdb
 
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
 from duckboot.sources import folders, totals
 from duckboot.sources.column_types import MISSING, TEXT, TextColumn, TextTable, typed_source
 from duckboot.sources.names import Source
 from duckboot.sources.paths import File, paths_sql, temporary_copy
-from duckboot.support.quoting import literal
+from duckboot.support.sql_text import literal
 
 _LINES_EXAMINED = 60  # at each end of a file
 _NO_DELIMITER = "\x1f"  # for a file of one column, where a comma is a decimal mark

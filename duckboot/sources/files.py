@@ -18,13 +18,13 @@ from typing import Any
 import duckdb
 
 from duckboot.request.errors import DuckbootError
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
 from duckboot.sources import delimited, folders, workbook
 from duckboot.sources.column_types import TextTable, is_rounded_by_double, rounded_by_double_sql, typed_source
 from duckboot.sources.names import Source
 from duckboot.sources.paths import File, NeedsCopy, kind_of, paths_sql, temporary_copy
 from duckboot.support import private
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.sql_text import identifier, literal
 from duckboot.support.versions import JSON_KEYS
 
 # A file's times can be this coarse, in seconds, so a newer file may change again without showing it.

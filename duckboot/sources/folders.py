@@ -7,12 +7,11 @@ from dataclasses import replace
 import duckdb
 
 from duckboot.notes import Note
-from duckboot.request.errors import listing
+from duckboot.request.errors import quote_names
 from duckboot.sources.column_types import is_rounded_by_double
 from duckboot.sources.names import Source
 from duckboot.sources.paths import SEPARATORS, File
-from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import failure
+from duckboot.support.sql_text import failure, identifier, literal
 
 PATH_COLUMN = "duckboot_file"  # holds the path of each row's file
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?")
@@ -98,7 +97,8 @@ def with_uneven_columns_checked(source: Source, headers: Headers) -> Source:
             # A column that never stands in one file with this one may be its new name.
             if new_names := [spellings[other] for other in uneven if other in columns - seen_beside_it]:
                 problem = (
-                    f"{files[0].name} has no column {spellings[name]!r}, and has {listing(new_names)} in its place. "
+                    f"{files[0].name} has no column {spellings[name]!r}, "
+                    f"and has {quote_names(new_names)} in its place. "
                     "Give the column one name in all files, or read them with a query that has union_by_name = true."
                 )
                 paths = ", ".join(literal(file.path) for file in files)

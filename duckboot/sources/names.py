@@ -9,7 +9,7 @@ import duckdb
 from duckboot.notes import Note
 from duckboot.request.errors import UsageError
 from duckboot.support import private
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.sql_text import identifier, literal
 from duckboot.support.versions import unguarded_stream
 
 _QUERY_OPENING = re.compile(

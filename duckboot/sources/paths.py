@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from duckboot.request.errors import DuckbootError, UsageError
-from duckboot.support.quoting import literal
+from duckboot.support.sql_text import literal
 from duckboot.support.versions import as_globbed
 
 # What parts a path's folders. Windows takes both kinds of slash, even in one path.

@@ -13,7 +13,7 @@ import duckdb
 
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.sql_text import identifier, literal
 
 # Labels that nearly always mean a total.
 TOTAL_LABEL = re.compile(

@@ -13,13 +13,12 @@ from xml.etree import ElementTree
 import duckdb
 
 from duckboot.notes import Note
-from duckboot.request.errors import DuckbootError, listing, suggestion
-from duckboot.request.reading import FileOptions
+from duckboot.request.errors import DuckbootError, quote_names, suggestion
+from duckboot.request.file_options import FileOptions
 from duckboot.sources import delimited, totals
 from duckboot.sources.names import Source
 from duckboot.sources.paths import File, temporary_copy
-from duckboot.support.quoting import identifier
-from duckboot.support.stopping import failure
+from duckboot.support.sql_text import failure, identifier
 
 _WRITTEN_AS_THEY_ARE = {str, int, bool, datetime.date, datetime.datetime}
 _ROWS_EXAMINED = 100  # of each sheet, to tell which holds the data
@@ -124,7 +123,7 @@ def _chosen_sheet(book: Any, wanted: str | None, file_name: str) -> tuple[Any, t
     # A sheet without numbers is taken for a page of notes, unless all are so.
     with_data = list(filter(has_numbers, sheets)) or [each for each in sheets if each.height] or sheets[:1]
     if len(with_data) > 1:
-        choices = listing(each.name for each in with_data)
+        choices = quote_names(each.name for each in with_data)
         raise DuckbootError(f"Several sheets of {file_name} hold data: {choices}. Set [[sheet]].")
     notes = (Note("sheet_chosen", sheet=with_data[0].name),) if len(sheets) > 1 else ()
     return with_data[0], notes

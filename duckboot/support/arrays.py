@@ -11,7 +11,7 @@ Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 
 
-def joined(parts: Sequence[Floats], axis: int = 0) -> Floats:
+def concatenate_parts(parts: Sequence[Floats], axis: int = 0) -> Floats:
     """Return the parts concatenated along an axis. Unlike `np.concatenate`, this does not copy a lone part."""
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import duckdb
 
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 DUCKDB_1 = duckdb.__version__.startswith("1.")
 # Has `read_json` match keys as SQL does names. Without it, a key's second spelling becomes an empty column.
@@ -21,7 +21,7 @@ _LENIENT = "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE"
 def lenient(connection: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyConnection]:
     """Within the block, let an open transaction survive parser and binder errors, and so all of ours.
 
-    DuckDB 2 needs a setting for that, which is put back afterwards. See also `stopping.recoverable`.
+    DuckDB 2 needs a setting for that, which is put back afterwards. See also `sql_text.recoverable`.
     """
     if DUCKDB_1:  # which always does
         yield connection

@@ -12,33 +12,33 @@ from duckboot.cells.sketches.building import sketch_request, sketch_statement
 from duckboot.engine import budget
 from duckboot.engine.execution import connected, watched
 from duckboot.engine.preparation import with_groups
-from duckboot.request.keywords import SketchOptions, spelt_out
-from duckboot.request.reading import reading_among
+from duckboot.request.file_options import split_file_options
+from duckboot.request.keywords import SketchKeywords, document_options
 from duckboot.request.spec import Spec
 from duckboot.request.tuning import Tuning
 from duckboot.results.listing import fetched
 from duckboot.sources import connection_of, opened
-from duckboot.support.interfaces import spelt
-from duckboot.support.stopping import recoverable
+from duckboot.support.messages import spell_marks
+from duckboot.support.sql_text import recoverable
 
 logger = logging.getLogger("duckboot")
 
 
-@spelt_out(Spec)
+@document_options(Spec)
 def sketch(
     source: Any,
     metrics: str | Sequence[str],
     *,
     connection: duckdb.DuckDBPyConnection | None = None,
     client: Any = None,
-    **options: Unpack[SketchOptions],
+    **options: Unpack[SketchKeywords],
 ) -> pa.Table:
     """Return the sums that the metrics need, by bucket of the unit's hash. Sketches merge by appending their rows.
 
     The options are `by`, `where`, `unit`, `weight`, `variant` and `assignments`, and those for reading a file. With
     `client`, a `dask.distributed.Client`, each Parquet file of the source is sketched on the cluster.
     """
-    reading, others = reading_among(options)
+    reading, others = split_file_options(options)
     tuning = others.pop("tuning", None) or Tuning()
     spec = sketch_request(metrics, others).changed(tuning=tuning)
     if client is not None:
@@ -52,7 +52,7 @@ def sketch(
             assignments = stack.enter_context(opened(spec.population.assignments, chosen, reading))
             notes += assignments.notes
         for note in notes:
-            logger.warning(spelt(note))
+            logger.warning(spell_marks(note))
         room = max(budget.resources_of(chosen).memory, spec.tuning.memory_floor)
         sql = recoverable(sketch_statement(with_groups(chosen, spec, events, assignments), events, assignments, room))
         table = watched(chosen, lambda: fetched(chosen.sql(sql)))

@@ -12,7 +12,7 @@ from duckboot.ids.sampling import GROUPS, PROBE_ONE_IN, shares_query
 from duckboot.metrics.plan import plan
 from duckboot.request import limits
 from duckboot.support import private
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.sql_text import identifier, literal
 from duckboot.warehouses.dialects import LARGEST
 from duckboot.warehouses.population import Population
 from duckboot.warehouses.printing import Printer

@@ -14,7 +14,7 @@ from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import SOURCE
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.functions import compared
 from duckboot.warehouses.relations import Relation, integer

@@ -12,7 +12,7 @@ from duckboot.cells.plan import CellPlan, Dates
 from duckboot.cells.points import PointPrinter
 from duckboot.cells.printing import GROUPS, CellPrinter, groups_cte, over_units
 from duckboot.cells.reduction import LABEL, Reduction, units_by_look
-from duckboot.support.stopping import failure
+from duckboot.support.sql_text import failure
 from duckboot.warehouses.printing import Kind
 from duckboot.warehouses.values import Value
 

@@ -15,8 +15,8 @@ from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, too_many_arms, too_many_groups
 from duckboot.request.spec import Spec
 from duckboot.support import private
-from duckboot.support.credentials import without_credentials
-from duckboot.support.quoting import literal
+from duckboot.support.messages import without_credentials
+from duckboot.support.sql_text import literal
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.ids import sampled_ids
 from duckboot.warehouses.population import Population

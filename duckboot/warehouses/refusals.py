@@ -8,8 +8,8 @@ from duckboot.metrics.estimators.sums import SumsTerm
 from duckboot.metrics.estimators.terms import FixedTerm
 from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
-from duckboot.request.options import declared
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
+from duckboot.request.options import options_declared_by
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 
@@ -22,7 +22,9 @@ _CURE = "extract the rows and leave [[warehouse]] out"
 def check_options(spec: Spec, reading: FileOptions) -> None:
     for name in (each for each in spec.given() if each not in _OPTIONS):
         raise UsageError(f"[[{name}]] cannot be used in a warehouse. Leave it out, or {_CURE}.")
-    for name in (name for name, each in declared(FileOptions).items() if getattr(reading, name) != each.default):
+    for name in (
+        name for name, each in options_declared_by(FileOptions).items() if getattr(reading, name) != each.default
+    ):
         raise UsageError(f"[[{name}]] is for reading a file, so it cannot be used in a warehouse. Leave it out.")
 
 

@@ -15,7 +15,7 @@ import duckdb
 
 from duckboot.request.errors import DuckbootError
 from duckboot.support import private
-from duckboot.support.quoting import literal
+from duckboot.support.sql_text import literal
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.sessions import Session
 from duckboot.warehouses.translation import Operation, argument_name

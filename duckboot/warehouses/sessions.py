@@ -13,8 +13,8 @@ from urllib.parse import parse_qsl, urlencode
 
 import pyarrow as pa
 
-from duckboot.request.errors import DuckbootError, UsageError, listing
-from duckboot.support.credentials import without_credentials
+from duckboot.request.errors import DuckbootError, UsageError, quote_names
+from duckboot.support.messages import without_credentials
 from duckboot.warehouses import INSTALL
 from duckboot.warehouses.dialects import CLICKHOUSE, DIALECTS, POSTGRES, SPARK, Dialect, named
 
@@ -79,7 +79,9 @@ def session(warehouse: Any, dialect: str | None) -> Iterator[Session]:
         if chosen and known and chosen is not known:
             raise UsageError(f"[[dialect]] is {chosen.name}, but the connection is to {known.name}. Leave it out.")
         if not (found := chosen or known):
-            raise UsageError(f"The driver {driver} does not tell its dialect. Give [[dialect]]: {listing(DIALECTS)}.")
+            raise UsageError(
+                f"The driver {driver} does not tell its dialect. Give [[dialect]]: {quote_names(DIALECTS)}."
+            )
         opened = Session(found, partial(_RUNNERS.get(driver, _of_cursor), connection))
         with _rolled_back(opened, connection) if found.settings else nullcontext():
             yield opened
@@ -96,7 +98,9 @@ def _adbc_status(connection: Any) -> str | None:
 def _connected(url: str) -> Any:
     scheme = url.partition("://")[0]
     if scheme not in _SCHEMES:
-        raise UsageError(f"[[warehouse]] takes a URL that starts with {listing(f'{each}://' for each in _SCHEMES)}.")
+        raise UsageError(
+            f"[[warehouse]] takes a URL that starts with {quote_names(f'{each}://' for each in _SCHEMES)}."
+        )
     module, keyword = _SCHEMES[scheme]
     if scheme == "chdb" and find_spec("chdb") is None:
         raise DuckbootError("A chdb:// URL needs chDB. Run: pip install chdb")

@@ -15,9 +15,9 @@ from duckboot.cells.sketches.hashing import BUCKETS, RANKS, ROUNDS, SEED
 from duckboot.metrics.groups import group_names
 from duckboot.metrics.plan import SOURCE
 from duckboot.request.errors import UsageError
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
 from duckboot.request.spec import Spec
-from duckboot.support.interfaces import spelt
+from duckboot.support.messages import spell_marks
 from duckboot.warehouses.dialects import LARGEST, Dialect, named
 from duckboot.warehouses.printing import Printer
 from duckboot.warehouses.reduction import population_of
@@ -124,7 +124,7 @@ def _word(unit: Value, dialect: Dialect) -> Value:
     digits = f"CASE WHEN {dialect.spelt('matches', text, dialect.string('^(0|-?[1-9][0-9]{0,18})$'))} THEN {text} END"
     fits = f"CASE WHEN {dialect.spelt('DECIMAL', digits, 0)} BETWEEN {-LARGEST - 1} AND {LARGEST} THEN {text} END"
     word = f"coalesce({dialect.spelt('INTEGER', fits)}, {dialect.spelt('md5_word', text)})"
-    stop = dialect.spelt("failure", f"{unit.sql} IS NULL", dialect.string(spelt(NULL_UNITS)))
+    stop = dialect.spelt("failure", f"{unit.sql} IS NULL", dialect.string(spell_marks(NULL_UNITS)))
     return integer(dialect.spelt("xor", stop, word))
 
 

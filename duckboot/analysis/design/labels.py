@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import combinations
 
 from duckboot.request import limits
-from duckboot.request.errors import DuckbootError, listing, too_many_arms
+from duckboot.request.errors import DuckbootError, quote_names, too_many_arms
 from duckboot.request.spec import Decision, Spec
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
@@ -87,7 +87,7 @@ def check_labels(spec: Spec, labels: list[str]) -> None:
         twin = seen.setdefault(" ".join(label.lower().split()), label)
         if twin != label:
             raise DuckbootError(
-                f"[[variant]] column {spec.population.variant!r} holds both {listing([twin, label])}, which differ "
+                f"[[variant]] column {spec.population.variant!r} holds both {quote_names([twin, label])}, which differ "
                 "only in case or spaces. Give each arm one spelling, for example with lower(trim(...)) in a query."
             )
 

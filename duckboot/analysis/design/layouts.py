@@ -15,7 +15,7 @@ from duckboot.analysis.design import periods
 from duckboot.analysis.job import Job
 from duckboot.cells.plan import buckets as buckets_for
 from duckboot.notes import Note
-from duckboot.request.errors import listing
+from duckboot.request.errors import quote_names
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.design import Stratum
 from duckboot.resampling.seeds import Stream, generator
@@ -222,10 +222,12 @@ def _merge_lone_units(rows: _Rows) -> _Rows:
         merged[np.argmin(np.where(lone, np.inf, sizes))] = True
     names = _stratum_names(rows.samples, strata[lone])
     if len(names) == 1:
-        others = f"stratum {listing(_stratum_names(rows.samples, strata[merged & ~lone]))}"
-        note = Note("merged_strata", names=f"Stratum {listing(names)} has", they="it was", others=others)
+        others = f"stratum {quote_names(_stratum_names(rows.samples, strata[merged & ~lone]))}"
+        note = Note("merged_strata", names=f"Stratum {quote_names(names)} has", they="it was", others=others)
     else:
-        note = Note("merged_strata", names=f"Strata {listing(names, 6)} each have", they="each was", others="the rest")
+        note = Note(
+            "merged_strata", names=f"Strata {quote_names(names, 6)} each have", they="each was", others="the rest"
+        )
     return replace(rows, strata=np.where(merged, strata[merged][0], strata)[row_strata], notes=[*rows.notes, note])
 
 

@@ -14,7 +14,7 @@ from duckboot.inference.distribution import Distribution
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.design import Design
 from duckboot.resampling.draws import batch_sizes
-from duckboot.support.arrays import Floats, Integers, joined
+from duckboot.support.arrays import Floats, Integers, concatenate_parts
 
 _BUCKETS = 1_024  # it divides every number of buckets that units are pooled into
 _RESAMPLES = 512
@@ -25,7 +25,7 @@ def look_replicates(distribution: Distribution, stratified: bool) -> Floats:
 
     The arms' values are combined by the estimate's gradient. `stratified` keeps each stratum at its size.
     """
-    values = joined([_replicates(part.design, stratified) for part in distribution.parts])
+    values = concatenate_parts([_replicates(part.design, stratified) for part in distribution.parts])
     slopes = distribution.gradient[..., None]
     replicates = np.where(slopes != 0, slopes * values, 0).sum(axis=0)
     return (replicates - distribution.estimate[:, None]).astype(np.float32)
@@ -56,7 +56,7 @@ def _replicates(design: Design, stratified: bool) -> Floats:
         weights = _weights()[done : done + count, row_buckets] * frequencies
         values.append(design.weighted(_within_strata(design, weights) if stratified else weights, None))
         done += count
-    return joined(values, -1)
+    return concatenate_parts(values, -1)
 
 
 def _row_buckets(design: Design) -> Integers:

@@ -11,7 +11,7 @@ from duckboot.resampling.batch import uniform_or_split
 from duckboot.resampling.leverage import CoefficientInfluence
 from duckboot.resampling.quantiles import quantile_replicates
 from duckboot.samples.sample import Sample
-from duckboot.support.arrays import Floats, Integers, joined, spans
+from duckboot.support.arrays import Floats, Integers, concatenate_parts, spans
 from duckboot.support.caching import cached_property
 
 _DOUBLING_TOLERANCE = 1e-6  # how nearly a metric must double with its rows, to be taken for a total
@@ -52,7 +52,7 @@ class MetricStatistic:
     @cached_property
     def _columns_and_spans(self) -> tuple[Floats, list[slice]]:
         by_term = [estimator.columns() for estimator in self.estimators]
-        return joined(by_term), spans(map(len, by_term))
+        return concatenate_parts(by_term), spans(map(len, by_term))
 
     @cached_property
     def _spans(self) -> list[slice]:
@@ -68,7 +68,7 @@ class MetricStatistic:
         return max(self.sample.length, *(each.width for each in self.estimators), 1)
 
     def reduced(self, weights: Floats, order: Integers | None) -> Floats:
-        return joined([each.reduced(weights, order) for each in self.estimators])
+        return concatenate_parts([each.reduced(weights, order) for each in self.estimators])
 
     def shared(self, sums: Floats) -> dict[object, Floats]:
         estimators = zip(self.estimators, self._spans, strict=True)

@@ -11,7 +11,7 @@ from duckboot.analysis.rows.answers import first_columns
 from duckboot.inference import diagnostics
 from duckboot.inference.diagnostics import UNLIKELY
 from duckboot.notes import Note
-from duckboot.request.errors import DuckbootError, listing
+from duckboot.request.errors import DuckbootError, quote_names
 from duckboot.request.spec import Decision, Spec
 from duckboot.results.rows import Comparison
 
@@ -84,7 +84,7 @@ def _find_control(spec: Spec, names: list[str]) -> str | None:
     """
     labels.check_labels(spec, names)
     if len(names) < 2:
-        held = f"only {listing(names)}" if names else "only NULL"
+        held = f"only {quote_names(names)}" if names else "only NULL"
         raise DuckbootError(
             f"[[variant]] column {spec.population.variant!r} holds {held}, and a comparison needs two arms."
         )
@@ -94,7 +94,8 @@ def _find_control(spec: Spec, names: list[str]) -> str | None:
             f"control {spec.decision.control!r} is not in" if spec.decision.control else "No arm reads 'control' in"
         )
         raise DuckbootError(
-            f"{problem} column {spec.population.variant!r}. Give one of its labels as [[control]]: {listing(names)}."
+            f"{problem} column {spec.population.variant!r}. "
+            f"Give one of its labels as [[control]]: {quote_names(names)}."
         )
     return control if spec.decision.against == "control" else None
 
@@ -182,7 +183,7 @@ def _planned_shares(decision: Decision, units: dict[str, int]) -> dict[str, floa
         return dict.fromkeys(units, 1.0)
     shares = {labels.find_label(name, units) or name: share for name, share in decision.split.items()}
     if missing := [name for name in units if name not in shares]:
-        raise DuckbootError(f"[[split]] has no share for {listing(missing)}. Give one for every arm.")
+        raise DuckbootError(f"[[split]] has no share for {quote_names(missing)}. Give one for every arm.")
     return shares
 
 

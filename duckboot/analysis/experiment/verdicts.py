@@ -13,11 +13,11 @@ from duckboot.inference.multiplicity import step_down
 from duckboot.metrics.plan import check_metric_names, option_for_metric
 from duckboot.notes import Note
 from duckboot.request import limits
-from duckboot.request.errors import counted, listing
+from duckboot.request.errors import count_noun, quote_names
 from duckboot.request.spec import Decision, Inference
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
-from duckboot.support.interfaces import spelt
+from duckboot.support.messages import spell_marks
 
 # A verdict is flagged if it lies within `_UNSAFE` Monte Carlo standard errors of changing. The note advises enough
 # resamples to put it `_SAFE` errors away, taking it to be at least `_LEAST_CLEARANCE` away now.
@@ -265,7 +265,7 @@ def decide(options: Decision, rows: Sequence[Comparison], days_left: int = 0) ->
     for variant_rows in variants.values():
         decision, reason = _decision(options, variant_rows, days_left)
         for row in variant_rows:
-            row.decision, row.decision_reason = decision, spelt(reason)
+            row.decision, row.decision_reason = decision, spell_marks(reason)
 
 
 def _decision(options: Decision, rows: list[Comparison], days_left: int) -> tuple[str, str]:
@@ -297,7 +297,7 @@ def _decision(options: Decision, rows: list[Comparison], days_left: int) -> tupl
     else:
         reason = "No primary metric is clearly better or worse."
     if days_left:
-        return "continue", f"{reason} The plan has {counted(days_left, 'more day')}."
+        return "continue", f"{reason} The plan has {count_noun(days_left, 'more day')}."
     return "inconclusive", reason
 
 
@@ -308,7 +308,7 @@ def _with_verdict(rows: list[Comparison], verdict: str) -> list[Comparison]:
 def _names(rows: list[Comparison]) -> str:
     """Return the rows' metrics as a phrase, such as "'a', 'b' and 'c'"."""
     names = [row.metric for row in rows]
-    return f"{listing(names[:-1])} and {names[-1]!r}" if 1 < len(names) <= _NAMED else listing(names, _NAMED)
+    return f"{quote_names(names[:-1])} and {names[-1]!r}" if 1 < len(names) <= _NAMED else quote_names(names, _NAMED)
 
 
 def _subject(rows: list[Comparison]) -> str:

@@ -13,7 +13,7 @@ from duckboot.inference.backtest import FEWEST_ERRORS, Backtest
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.inference.series_model import FEWEST_PERIODS, Fit
 from duckboot.notes import Note
-from duckboot.request.errors import counted
+from duckboot.request.errors import count_noun
 from duckboot.resampling.calendars import unlikely_gaps
 from duckboot.resampling.seeds import Stream
 from duckboot.resampling.shocks import Shocks
@@ -128,7 +128,7 @@ def backtested(arm: Arm, history: History, output: int) -> Outlook:
 
 def _too_few(count: int, needed: int, purpose: str = "") -> str:
     return (
-        f"The metric has a value in {counted(count, 'period')}, and it takes {needed:,}{purpose}. "
+        f"The metric has a value in {count_noun(count, 'period')}, and it takes {needed:,}{purpose}. "
         "Give a longer history, or periods that each have enough rows for it."
     )
 

@@ -27,7 +27,7 @@ from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.inference.events import match_events
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.notes import Note
-from duckboot.request.errors import listing
+from duckboot.request.errors import quote_names
 from duckboot.resampling.batch import uniform_or_split
 from duckboot.resampling.bootstrap import draw_replicates
 from duckboot.results.rows import Comparison, Interval
@@ -211,7 +211,7 @@ class AggregateRows:
             return
         errors_before = self.run.estimates.select(estimate_rows(self.arms, output)).contrast(1, -1).spread.tolist()
         # Each covariate is followed by its share of NULLs, which has the same name.
-        names = listing((covariate.name for covariate in self.metric.covariates[::2]), 5)
+        names = quote_names((covariate.name for covariate in self.metric.covariates[::2]), 5)
         balances = cautions.covariate_balance(self.run)
         for answer, balance, before in zip(answers.by_group, balances, errors_before, strict=True):
             saved = round(1 - (answer.row.std_error or 0) / before, 2) if before > 0 else 0

@@ -6,7 +6,7 @@ from duckboot.cells.logs.exposures import CROSSED, EXPOSED, MEETS, is_complete
 from duckboot.metrics.windows import windows
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.sql_text import identifier, literal
 
 
 def account(spec: Spec, events: Source, assignments: Source | None) -> str:

@@ -5,8 +5,8 @@ from duckboot.request import times
 from duckboot.request.spec import Spec
 from duckboot.request.times import DAY
 from duckboot.sources import Source
-from duckboot.support.interfaces import spelt
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.messages import spell_marks
+from duckboot.support.sql_text import identifier, literal
 
 TIME = "duckboot_time"  # of an event
 UNTIL = "(SELECT _until FROM duckboot_clock)"
@@ -21,7 +21,7 @@ def microseconds(option: str, name: str) -> str:
     """
     column = identifier(name)
     zoned, plain = (f"epoch_us(TRY_CAST({column} AS {kind}))" for kind in ("TIMESTAMPTZ", "TIMESTAMP"))
-    opening = literal(spelt(f"duckboot: [[{option}]] column {name!r} must hold dates or timestamps, but holds '"))
+    opening = literal(spell_marks(f"duckboot: [[{option}]] column {name!r} must hold dates or timestamps, but holds '"))
     closing = literal("'. Convert it in a query, as with to_timestamp or strptime.")
     other = f"CASE WHEN {column} IS NOT NULL THEN error({opening} || left({column}::VARCHAR, 40) || {closing}) END"
     # A cast to TIMESTAMP would drop the offset in a text.

@@ -12,9 +12,9 @@ from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request import times
 from duckboot.request.spec import Spec
-from duckboot.request.times import Window
+from duckboot.request.times import TimeWindow
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 _OFFSET = f"({TIME} - {EXPOSED})"
 
@@ -88,16 +88,18 @@ def _events(spec: Spec, events: Source, members: str) -> str:
 def _in_reach(spec: Spec) -> list[str]:
     """The conditions for an event to lie in some window and in its unit's group, or else in the pre-period."""
     every = windows.windows(spec)
-    reach = Window(min(each.start for each in every), max(each.end for each in every) * all(each.end for each in every))
+    reach = TimeWindow(
+        min(each.start for each in every), max(each.end for each in every) * all(each.end for each in every)
+    )
     after = [_inside(reach)]
     after += [f"{spans.label_at(by, _OFFSET)} IS NOT DISTINCT FROM {name}" for by, name in spans.labels(spec).items()]
     if not spec.population.pre_period:
         return after
-    before = Window(-times.duration(spec.population.pre_period, "pre_period"))
+    before = TimeWindow(-times.duration(spec.population.pre_period, "pre_period"))
     return [_inside(before), f"({_OFFSET} < 0 OR {' AND '.join(after)})"]
 
 
-def _inside(window: Window) -> str:
+def _inside(window: TimeWindow) -> str:
     return f"{_OFFSET} >= {window.start}" + (f" AND {_OFFSET} < {window.end}" if window.end else "")
 
 

@@ -10,8 +10,7 @@ from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS
 from duckboot.metrics.syntax import Node
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier
-from duckboot.support.stopping import failure
+from duckboot.support.sql_text import failure, identifier
 
 EXPOSED = "duckboot_exposed"  # a unit's first exposure
 CROSSED = "duckboot_crossed"  # its first exposure to another arm, if any

@@ -10,8 +10,7 @@ from duckboot.metrics.syntax import Node
 from duckboot.metrics.windows import groups_by_time
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import failure, failure_with
+from duckboot.support.sql_text import failure, failure_with, identifier, literal
 
 CHECKED = "(SELECT _sound FROM duckboot_checks)"
 

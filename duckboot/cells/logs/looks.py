@@ -4,8 +4,7 @@ from duckboot.cells.clauses import cte, select
 from duckboot.cells.logs.clock import UNTIL, day_of
 from duckboot.request.spec import Spec
 from duckboot.request.times import DAY
-from duckboot.support.quoting import literal
-from duckboot.support.stopping import failure, failure_with
+from duckboot.support.sql_text import failure, failure_with, literal
 
 LOOK = "duckboot_look"  # the day of the test, from 1
 START = "(SELECT _start FROM duckboot_looks)"

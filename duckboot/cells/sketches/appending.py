@@ -12,7 +12,7 @@ from duckboot.metrics.groups import group_names
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 _FEWEST_MISSED_ROWS = 10  # a smaller group may vanish from a rerun because its rows were corrected
 

@@ -15,12 +15,11 @@ from duckboot.metrics.arguments import EVENT
 from duckboot.metrics.layout import Layout
 from duckboot.metrics.plan import SOURCE
 from duckboot.request import limits
-from duckboot.request.errors import UsageError, listing, suggestion, too_many_groups
-from duckboot.request.options import declared
-from duckboot.request.spec import Population, Spec, build
+from duckboot.request.errors import UsageError, quote_names, suggestion, too_many_groups
+from duckboot.request.options import options_declared_by
+from duckboot.request.spec import Population, Spec, build_spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import failure
+from duckboot.support.sql_text import failure, identifier, literal
 
 FEWEST_TELLING_ROWS = 20  # rows, from which two parts with the same contents are taken for the same rows
 NULL_UNITS = (
@@ -34,7 +33,7 @@ def sketch_request(metrics: Any, options: Mapping[str, Any], with_points: bool =
     """Return the request for a sketch of these metrics. Raise an error, before any data is read, if it is invalid."""
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - OPTIONS:
-        cure = f"It takes {listing(OPTIONS)}." if name in declared(Spec) else suggestion(name, OPTIONS)
+        cure = f"It takes {quote_names(OPTIONS)}." if name in options_declared_by(Spec) else suggestion(name, OPTIONS)
         raise UsageError(f"sketch has no option {name!r}. {cure}")
     if "assignments" in given and "variant" not in given:
         raise UsageError("[[assignments]] needs [[variant]]: the column of theirs that holds each unit's arm.")
@@ -42,7 +41,7 @@ def sketch_request(metrics: Any, options: Mapping[str, Any], with_points: bool =
         raise UsageError(
             "A sketch takes [[event_time]] only beside [[exposed_at]], to leave out the events before exposure."
         )
-    spec = build("compare" if "variant" in given else "ci", metrics, given)
+    spec = build_spec("compare" if "variant" in given else "ci", metrics, given)
     spec = spec.changed(with_points=with_points)
     if taken := [name for name in key_names(spec) if name.lower() in COLUMNS]:
         raise UsageError(f"A sketch has a column {taken[0]!r} of its own. Rename yours in a query.")

@@ -19,7 +19,7 @@ from duckboot.cells.sketches.hashing import BUCKET, BUCKETS
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,7 @@ from duckboot.cells.sketches.hashing import BUCKETS
 from duckboot.metrics.layout import Layout
 from duckboot.request.spec import Population, Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import literal
-from duckboot.support.stopping import failure, recoverable, value_of
+from duckboot.support.sql_text import failure, literal, recoverable, value_of
 
 # The most parts, and about the most of their rows, that are searched for repeats.
 _MOST_PARTS, _MOST_ROWS = 2_000, 100_000

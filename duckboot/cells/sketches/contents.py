@@ -19,10 +19,10 @@ from duckboot.metrics.maturity import SINCE
 from duckboot.metrics.plan import Metric, Plan, plan
 from duckboot.metrics.spelling import normalise_calls, reorders_arguments
 from duckboot.metrics.windows import groups_by_time, windows
-from duckboot.request.errors import DuckbootError, UsageError, listing
+from duckboot.request.errors import DuckbootError, UsageError, quote_names
 from duckboot.request.spec import Spec
 from duckboot.support.caching import cached_property
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 VERSION = 1
 DAMAGED = "A sketch is damaged: some of its numbers are NULL or missing. Sketch those rows again."
@@ -225,7 +225,7 @@ class Contents:
                 if self._canonical_sql(name) not in held and header_places:
                     raise DuckbootError(
                         f"The sketches do not hold what {self._metric_needing(name)!r} needs. They were made for "
-                        f"{listing(header.metrics)}. Ask for those, or sketch the rows again with this metric."
+                        f"{quote_names(header.metrics)}. Ask for those, or sketch the rows again with this metric."
                     )
                 places.append(held.get(self._canonical_sql(name), 0))
         return places

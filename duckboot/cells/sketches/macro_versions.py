@@ -8,7 +8,7 @@ from duckboot.metrics import syntax
 from duckboot.metrics.spelling import is_aggregate
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.support import private
-from duckboot.support.quoting import literal
+from duckboot.support.sql_text import literal
 
 # For each macro that a metric names, the lambdas and the signatures with defaults of it and of the macros it calls.
 Definitions = dict[str, list[str]]

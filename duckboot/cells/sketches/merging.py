@@ -28,8 +28,7 @@ from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import Plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import failure
+from duckboot.support.sql_text import failure, identifier, literal
 
 
 def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> Reduction:

@@ -3,7 +3,7 @@
 from dataclasses import field, make_dataclass, replace
 from typing import Any
 
-from duckboot.request.options import declared
+from duckboot.request.options import options_declared_by
 from duckboot.request.spec import Spec
 
 OPTIONS = ("by", "where", "unit", "weight", "variant", "assignments", "exposed_at", "event_time")
@@ -11,7 +11,7 @@ OPTIONS = ("by", "where", "unit", "weight", "variant", "assignments", "exposed_a
 
 def _option_field(name: str) -> tuple[str, Any, Any]:
     """Return a dataclass field that declares this option as Spec does, but for any verb."""
-    option = declared(Spec)[name]
+    option = options_declared_by(Spec)[name]
     return name, Any, field(default=option.default, metadata={"option": replace(option, verbs=())})
 
 

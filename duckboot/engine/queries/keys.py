@@ -8,11 +8,11 @@ import duckdb
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.queries.resolver.parsing import parse_query
-from duckboot.request.querying import Querying
+from duckboot.request.query import QueryRequest
 from duckboot.sources import files, paths
 
 
-def key_columns(request: Querying) -> frozenset[str]:
+def key_columns(request: QueryRequest) -> frozenset[str]:
     """Return the names, in lower case, of the query's unit and strata, and of the columns it joins on or groups by."""
     nodes = list(syntax.walk_parts(parse_query(request.text, "The query")))
     grouped = []
@@ -23,7 +23,7 @@ def key_columns(request: Querying) -> frozenset[str]:
     return frozenset(map(str.lower, [*_linking_columns(request, nodes), *request.spec.sampling.strata, *grouped]))
 
 
-def check_keys_of_files(request: Querying, connection: duckdb.DuckDBPyConnection) -> None:
+def check_keys_of_files(request: QueryRequest, connection: duckdb.DuckDBPyConnection) -> None:
     """Raise an error if the query names a CSV file in which DuckDB would round the unit or a join's column."""
     nodes = list(syntax.walk_parts(parse_query(request.text, "The query")))
     keys = set(map(str.lower, _linking_columns(request, nodes)))
@@ -41,7 +41,7 @@ def check_keys_of_files(request: Querying, connection: duckdb.DuckDBPyConnection
                     files.check_ids_keep_their_digits(path, column, cursor)
 
 
-def _linking_columns(request: Querying, nodes: list[Node]) -> Iterator[str]:
+def _linking_columns(request: QueryRequest, nodes: list[Node]) -> Iterator[str]:
     """Yield the names of the unit's columns, of those in a USING, and of each two columns that are equated."""
     yield from request.spec.sampling.unit
     yield from filter(None, request.mapped.values())

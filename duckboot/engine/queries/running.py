@@ -41,8 +41,8 @@ from duckboot.queries.resolver.catalog import Catalog, is_integer
 from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.sampling import QuerySampling
 from duckboot.request import limits
-from duckboot.request.querying import Querying
-from duckboot.request.spec import build
+from duckboot.request.query import QueryRequest
+from duckboot.request.spec import build_spec
 from duckboot.sources import Source
 from duckboot.support.versions import DUCKDB_1
 
@@ -58,7 +58,7 @@ class QueryRun:
     """This is one run of a query, on the catalog's connection."""
 
     catalog: Catalog
-    request: Querying
+    request: QueryRequest
     progress: Progress | None = None
     jointly: bool = False  # whether joint replicates are wanted even if the intervals need none
 
@@ -116,7 +116,7 @@ class QueryRun:
         options["tuning"] = self.request.spec.tuning
         options["independent"] = self.request.spec.sampling.independent and not sampling.unit
         metrics = [f"{sql} AS duckboot_metric{place}" for place, sql in enumerate(sampling.metrics)]
-        spec = build("ci", metrics, options)
+        spec = build_spec("ci", metrics, options)
         source = Source(f"(\n{sampling.source}\n)", rescan=False, is_joint=is_large)
         statement = bind_statement(self.connection, spec, source)
         return execute(

@@ -27,8 +27,7 @@ import click
 from duckboot import __version__
 from duckboot.report.wording import visible
 from duckboot.request.errors import DuckbootError, UsageError
-from duckboot.support.credentials import without_passwords
-from duckboot.support.interfaces import speaking
+from duckboot.support.messages import speaking, without_passwords
 
 # The module that defines each command.
 COMMANDS = {

@@ -31,10 +31,9 @@ from duckboot.frontends.commands.parameters import (
 from duckboot.notes import Note
 from duckboot.notes.flags import FLAGS
 from duckboot.report.wording import visible
-from duckboot.request.errors import UsageError, counted, suggestion
-from duckboot.request.feeds import Feed
-from duckboot.request.reading import reading_among
-from duckboot.request.spec import Spec, build
+from duckboot.request.errors import UsageError, count_noun, suggestion
+from duckboot.request.file_options import split_file_options
+from duckboot.request.spec import MetricSource, Spec, build_spec
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -59,13 +58,13 @@ class Analysis:
     options: dict[str, Any]
     name: str | None = None
     title: str | None = None
-    feeds: tuple[Feed, ...] = ()  # where the metrics come from, if from several sources
+    feeds: tuple[MetricSource, ...] = ()  # where the metrics come from, if from several sources
     titles: dict[str, str] = field(default_factory=dict)  # what a report calls each metric, by the metric's name
     remote: WarehouseOptions = field(default_factory=WarehouseOptions)
 
     def spec(self) -> Spec:
         """Return the request, checked without reading any data."""
-        return build(self.verb, self.metrics, reading_among(self.options)[1])
+        return build_spec(self.verb, self.metrics, split_file_options(self.options)[1])
 
     def sources(self) -> list[str]:
         """Return every source that the analysis reads, so that no output is allowed to overwrite one."""
@@ -89,7 +88,7 @@ class Analysis:
         """Return the result and the quick check's notes, from a warehouse, from several sources or from one."""
         from duckboot.sources import opened
 
-        reading = reading_among(self.options)[0]
+        reading = split_file_options(self.options)[0]
         if self.remote and self.feeds:
             raise UsageError("In a warehouse, an analysis has one source. Give each source an analysis of its own.")
         if self.remote:
@@ -243,7 +242,7 @@ def apply_fail_on(conditions: Sequence[str], exhibits: Sequence["Exhibit"]) -> N
     results: list[Any] = [exhibit.rows for exhibit in exhibits]
     met_by_row = [_conditions_met(result.spec, row) for result in results for row in result.long.latest()]
     counts = {condition: sum(condition in met for met in met_by_row) for condition in conditions}
-    exit_if_met([f"{condition} in {counted(count, 'row')}" for condition, count in counts.items() if count])
+    exit_if_met([f"{condition} in {count_noun(count, 'row')}" for condition, count in counts.items() if count])
 
 
 def _conditions_met(spec: Spec, row: Any) -> set[str | None]:

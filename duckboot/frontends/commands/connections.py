@@ -11,8 +11,8 @@ import click
 
 from duckboot.frontends.commands.parameters import bundle_options
 from duckboot.notes import Note
-from duckboot.request.errors import DuckbootError, UsageError, listing
-from duckboot.support.credentials import without_credentials
+from duckboot.request.errors import DuckbootError, UsageError, quote_names
+from duckboot.support.messages import without_credentials
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -191,7 +191,7 @@ def run_in_warehouse(
     spec = call.spec
     taken = {name.lower() for name in (*spec.population.by, *spec.sampling.unit, spec.population.variant or "")}
     dates = [name for name in call.source.fetched.dates if name.lower() not in taken and could_take_time(spec)]
-    checks = [Note("dates_in_warehouse", dates=listing(dates, 3))] if dates else []
+    checks = [Note("dates_in_warehouse", dates=quote_names(dates, 3))] if dates else []
     return call.result(), checks
 
 

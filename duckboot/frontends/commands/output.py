@@ -14,8 +14,8 @@ import click
 from duckboot.frontends.commands.connections import Database
 from duckboot.frontends.commands.parameters import Decorator, bundle_options
 from duckboot.report.wording import visible
-from duckboot.request.errors import DuckbootError, UsageError, listing
-from duckboot.support.quoting import identifier
+from duckboot.request.errors import DuckbootError, UsageError, quote_names
+from duckboot.support.sql_text import identifier
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -36,7 +36,9 @@ def file_format(path: str, kinds: Sequence[str]) -> str:
     """Return the format that a file's extension asks for, or raise if it is not one of `kinds`."""
     kind = os.path.splitext(path)[1][1:].lower()
     if kind not in kinds:
-        raise UsageError(f"Cannot tell the format of {path!r}. End its name with {listing(f'.{k}' for k in kinds)}.")
+        raise UsageError(
+            f"Cannot tell the format of {path!r}. End its name with {quote_names(f'.{k}' for k in kinds)}."
+        )
     return kind
 
 

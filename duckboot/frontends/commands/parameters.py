@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from duckboot.request.errors import UsageError
-from duckboot.request.options import Option, declared
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
+from duckboot.request.options import Option, options_declared_by
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -50,7 +50,7 @@ def declared_options(holder: Any, verb: str | None = None) -> Decorator:
 
     An option that is left out arrives as None. The library checks the values, as it does for Python and SQL.
     """
-    return options_for(declared(holder, verb))
+    return options_for(options_declared_by(holder, verb))
 
 
 def options_for(options: Mapping[str, Option]) -> Decorator:

@@ -14,12 +14,11 @@ from duckboot.frontends.commands.analysis import Analysis, apply_fail_on, check_
 from duckboot.frontends.commands.connections import Database, WarehouseOptions, database_options, warehouse_options
 from duckboot.frontends.commands.output import RESULT_KINDS, Output, output_options, read_text
 from duckboot.request.errors import DuckbootError, UsageError, suggestion
-from duckboot.request.feeds import Feed
-from duckboot.request.options import Option, declared
-from duckboot.request.reading import FileOptions
-from duckboot.request.spec import Spec, verb_for
-from duckboot.support.interfaces import speaking
-from duckboot.support.quoting import identifier
+from duckboot.request.file_options import FileOptions
+from duckboot.request.options import Option, options_declared_by
+from duckboot.request.spec import MetricSource, Spec, verb_for
+from duckboot.support.messages import speaking
+from duckboot.support.sql_text import identifier
 
 RUN_EXAMPLES = """\b
 Examples:
@@ -110,7 +109,7 @@ def parse_saved_analyses(text: str, folder: str = "") -> SavedAnalyses:
     """
     top = _check_keys("the file", _parse_toml(text), ["title", "db", "include", "metrics", "defaults", "analyses"])
     catalogue, included = read_catalogue(top, folder)
-    keys = ["title", "source", "metrics", *declared(Spec), *declared(FileOptions)]
+    keys = ["title", "source", "metrics", *options_declared_by(Spec), *options_declared_by(FileOptions)]
     defaults = _check_keys("[defaults]", top.get("defaults", {}), keys[1:])
     tables = top.get("analyses")
     if not isinstance(tables, dict) or not tables:
@@ -131,7 +130,7 @@ def _parse_analysis(name: str, given: dict[str, Any], defaults: dict[str, Any], 
     It takes from [defaults] only the options that its verb has, so one file can mix intervals and comparisons.
     """
     verb = verb_for(defaults | given)
-    of_other_verbs = declared(Spec).keys() - declared(Spec, verb).keys()
+    of_other_verbs = options_declared_by(Spec).keys() - options_declared_by(Spec, verb).keys()
     options = {key: value for key, value in defaults.items() if key not in of_other_verbs} | given
     source, title = _text_at(options, "source"), _text_at(options, "title")
     if not options.get("metrics") or (source is None and not catalogue):
@@ -176,7 +175,7 @@ def read_catalogue(top: Mapping[str, Any], folder: str) -> tuple[Catalogue, list
     `top` is the parsed file, and `folder` is where the included files are looked for.
     """
     catalogue, files = _defined_metrics(top), []
-    for name in declared(Spec)["by"].checked("include", top.get("include", [])):
+    for name in options_declared_by(Spec)["by"].checked("include", top.get("include", [])):
         files.append(path := os.path.join(folder, name))
         with _errors_located_in(f"{name}:"):
             included = _defined_metrics(_check_keys("an included file", _parse_toml(read_text(path)), ["metrics"]))
@@ -192,7 +191,7 @@ class ExpandedMetrics:
 
     metrics: list[Any]
     options: dict[str, Any]
-    feeds: tuple[Feed, ...]
+    feeds: tuple[MetricSource, ...]
     titles: dict[str, str]
 
 
@@ -223,7 +222,7 @@ def expand_saved_metrics(
             raise UsageError(f"{given!r} has no source. Give one here, under [defaults], or where it is defined.")
         metrics.append(metric)
         by_source.setdefault((metric_source, event_time), []).append(metric)
-    feeds = tuple(Feed(name, tuple(held), event_time) for (name, event_time), held in by_source.items())
+    feeds = tuple(MetricSource(name, tuple(held), event_time) for (name, event_time), held in by_source.items())
     if verb == "compare":
         options = {**options, **_per_metric_options(saved, metrics, options), "event_time": feeds[0].event_time}
     elif windowed := [name for name, definition in saved.items() if definition.metric_window]:
@@ -234,7 +233,7 @@ def expand_saved_metrics(
 
 def _per_metric_options(saved: Catalogue, metrics: list[Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the windows, goals and margins of the saved metrics, merged with those that the analysis gives."""
-    primary = declared(Spec)["primary"].checked("primary", options.get("primary", []))
+    primary = options_declared_by(Spec)["primary"].checked("primary", options.get("primary", []))
     settings = {}
     for key, option in _OPTION_OF_KEY.items():
         by_metric = {name: value for name, metric in saved.items() if (value := getattr(metric, key)) is not None}
@@ -274,7 +273,7 @@ def _parse_metric(name: str, given: dict[str, Any]) -> SavedMetric:
         raise UsageError("It needs sql, such as 'avg(sum(revenue))', and cannot read standard input.")
     if syntax.alias(syntax.parse(texts["sql"], "sql")):
         raise UsageError("The table's name is the metric's. Leave AS out of sql.")
-    options = declared(Spec)
+    options = options_declared_by(Spec)
     settings = {
         key: options[option].checked(key, {name: given[key]})[name]
         for key, option in _OPTION_OF_KEY.items()

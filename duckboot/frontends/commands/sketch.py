@@ -83,10 +83,10 @@ def sketch_command(
 def _warehouse_query(source: str, metrics: tuple[str, ...], options: dict[str, Any], dialect: str) -> str:
     """Return the query that makes the sketch in a warehouse of this dialect, safe to print in a terminal."""
     from duckboot.cells.sketches.building import sketch_request
-    from duckboot.request.reading import reading_among
+    from duckboot.request.file_options import split_file_options
     from duckboot.warehouses.sketching import sketch_query
 
-    reading, others = reading_among(options)
+    reading, others = split_file_options(options)
     return visible(sketch_query(sketch_request(metrics, others), source, reading, dialect), keep="\n\t")
 
 
@@ -109,10 +109,10 @@ def _prepare_append(
     from duckboot.cells.sketches.building import sketch_request
     from duckboot.engine.execution import connected
     from duckboot.metrics.groups import as_column
-    from duckboot.request.reading import reading_among
+    from duckboot.request.file_options import split_file_options
     from duckboot.sources.names import table
 
-    target, spec = table(name).sql, sketch_request(metrics, reading_among(options)[1])
+    target, spec = table(name).sql, sketch_request(metrics, split_file_options(options)[1])
     spec = spec.changed(by=tuple(map(as_column, batch.column_names[: len(spec.population.by)])))
     try:
         connection.execute(f"DESCRIBE {target}").fetchall()

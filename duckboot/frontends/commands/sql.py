@@ -13,7 +13,7 @@ from duckboot.frontends.commands.connections import Database, database_options
 from duckboot.frontends.commands.output import Output, output_options, read_text
 from duckboot.report.wording import visible
 from duckboot.request.errors import UsageError
-from duckboot.support.interfaces import speaking
+from duckboot.support.messages import speaking
 
 # Statements that change no database, and those that return rows.
 READ_ONLY_KINDS = {"SELECT", "EXPLAIN", "PRAGMA", "SET", "VARIABLE_SET", "LOAD", "ATTACH", "DETACH"}

@@ -22,7 +22,7 @@ from duckboot.frontends.commands.parameters import (
     options_for,
 )
 from duckboot.request.errors import UsageError
-from duckboot.request.querying import Querying, query_options
+from duckboot.request.query import QueryRequest, query_options
 
 CI_EXAMPLES = """\b
 Examples:
@@ -105,7 +105,7 @@ def query_command(
         raise UsageError("There is no query. Give -c 'SELECT ...', a file, or the query on standard input.")
     text = read_text(script or "-") if text is None else text
     options["unit"] = [_part_of_unit(each) for each in options["unit"] or ()]
-    check_conditions(fail_on, [Querying.of(text, options).spec])
+    check_conditions(fail_on, [QueryRequest.of(text, options).spec])
     replicate_files = {} if replicates is None else {replicates: file_format(replicates, TABLE_KINDS)}
 
     with output.opened(database, [text], also_read=filter(None, [script]), also_written=replicate_files) as connection:

@@ -24,15 +24,14 @@ from duckboot.metrics.plan import plan
 from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
-from duckboot.request.options import checked, option
-from duckboot.request.reading import keys_among
-from duckboot.request.spec import Inference, Spec, build
+from duckboot.request.file_options import label_columns
+from duckboot.request.options import check_given, option
+from duckboot.request.spec import Inference, Spec, build_spec
 from duckboot.results.rows import Interval
 from duckboot.sources import Source, access, resolve
 from duckboot.sql import portable
 from duckboot.support import private
-from duckboot.support.quoting import identifier
-from duckboot.support.stopping import value_of
+from duckboot.support.sql_text import identifier, value_of
 
 # Each aggregate's parameters, its metric, and what it adds to a list for each row.
 _AGGREGATES = {
@@ -70,7 +69,7 @@ def aggregate(requests: pa.Array, lists: pa.Array) -> pa.Array:
     for request, same in groupby(requests.to_pylist()):
         options = json.loads(request)
         metric = _AGGREGATES[options.pop("aggregate")][1].format(share=json.dumps(options.pop("share", None)))
-        spec = build("ci", metric, options)
+        spec = build_spec("ci", metric, options)
         job = Job(spec, plan(spec), Evaluator(), advance)
         with np.errstate(all="ignore"):
             for cells in _cells(spec, lists.slice(len(results), len(list(same)))):
@@ -122,7 +121,7 @@ def _interval(options: dict[str, Any], estimate: float | None, replicates: pa.Ar
 
     Only the methods that need nothing but the replicates are allowed.
     """
-    inference = Inference(**checked(Inference, "ci", options))
+    inference = Inference(**check_given(Inference, "ci", options))
     if inference.method not in ("percentile", "basic", "normal"):
         raise UsageError(
             f"method {inference.method!r} needs the data as well as the replicates. "
@@ -156,8 +155,8 @@ def resample(verb: str, call: str) -> str:
     own. A multinomial resample makes as many picks as there are units, each by a hash.
     """
     options = json.loads(call)
-    source = resolve(str(options.pop("source") or ""), access.caller(options.pop("caller")), keys_among(options))
-    asked = _ResampleOptions(**checked(_ResampleOptions, "boot_resample", options))
+    source = resolve(str(options.pop("source") or ""), access.caller(options.pop("caller")), label_columns(options))
+    asked = _ResampleOptions(**check_given(_ResampleOptions, "boot_resample", options))
     if asked.resamples is None:
         raise UsageError("boot_resample needs resamples: how many to draw.")
     units = [identifier(each) for each in asked.unit]

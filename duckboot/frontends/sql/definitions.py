@@ -9,9 +9,8 @@ import pyarrow as pa
 
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.sources.access import CALLER
-from duckboot.support.interfaces import speaking
-from duckboot.support.quoting import identifier
-from duckboot.support.stopping import value_of
+from duckboot.support.messages import speaking
+from duckboot.support.sql_text import identifier, value_of
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class Udf:
     """A Python function that DuckDB calls, with its SQL types.
 
     DuckDB wraps a UDF's exception in a preamble and a traceback. So SQL gets an outcome in its place: a struct with the
-    function's value or the message of its failure, which `stopping.value_of` raises as it is.
+    function's value or the message of its failure, which `sql_text.value_of` raises as it is.
     """
 
     function: Callable[..., Any]

@@ -35,12 +35,11 @@ from duckboot.queries.resolver.catalog import FRAME, Catalog
 from duckboot.queries.resolver.parsing import as_subquery, parse_query
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError
-from duckboot.request.querying import Querying, query_options
+from duckboot.request.query import QueryRequest, query_options
 from duckboot.results.rows import columns, unreserved
 from duckboot.results.wide import wide_columns, wide_rows
 from duckboot.sources import access
-from duckboot.support.quoting import identifier, literal
-from duckboot.support.stopping import failure
+from duckboot.support.sql_text import failure, identifier, literal
 
 CURE = "Use duckboot.query in Python, or duckboot query in the shell."
 _SETTINGS = ("search_path", "TimeZone")  # those of a session that change what a query means
@@ -122,8 +121,8 @@ def _query_id(own_aggregates: set[str]) -> str:
     return f"CASE WHEN EXISTS ({hidden}) THEN {refusal} ELSE current_query_id() END"
 
 
-def _request(given: dict[str, Any]) -> Querying:
-    return Querying.of(given["sql"], {name: given[name] for name in query_options()})
+def _request(given: dict[str, Any]) -> QueryRequest:
+    return QueryRequest.of(given["sql"], {name: given[name] for name in query_options()})
 
 
 @contextmanager
@@ -153,7 +152,7 @@ def _table_as_list(name: str) -> str:
     return f"(SELECT {checked} FROM (FROM {identifier(name)} LIMIT {limits.HANDED_OVER + 1}) AS duckboot_own)"
 
 
-def _result_columns(request: Querying, layout: QueryOutline, labels: list[int], kind: str) -> list[str]:
+def _result_columns(request: QueryRequest, layout: QueryOutline, labels: list[int], kind: str) -> list[str]:
     """Return the SELECT list of boot_query's result: the query's labels, then the columns of this kind of result.
 
     `labels` has the positions of the query's columns that are not metrics.
@@ -294,7 +293,7 @@ class _GuessingCatalog(Catalog):
         return 0 if self.unseen else super().count_rows(table)
 
 
-def outline(cursor: duckdb.DuckDBPyConnection, request: Querying) -> QueryOutline:
+def outline(cursor: duckdb.DuckDBPyConnection, request: QueryRequest) -> QueryOutline:
     """Return the query's columns, which of them are metrics, and the tables that the cursor cannot see.
 
     If a table is missing, it may be the caller's temporary one, so the query is read again with its columns guessed.
@@ -318,7 +317,7 @@ def outline(cursor: duckdb.DuckDBPyConnection, request: Querying) -> QueryOutlin
     )
 
 
-def _likely_columns(query: Node, request: Querying) -> list[str]:
+def _likely_columns(query: Node, request: QueryRequest) -> list[str]:
     """Return the columns that an unseen table may have: every name that the query reads, except its own aliases."""
     nodes = list(syntax.walk_parts(query))
     expressions = list(filter(syntax.is_expression, nodes))

@@ -23,9 +23,9 @@ from duckboot.frontends.sql.definitions import Udf, table_macro
 from duckboot.metrics.evaluation import Macros
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
-from duckboot.request.options import declared
-from duckboot.request.reading import keys_among
-from duckboot.request.spec import Spec, build, verb_for
+from duckboot.request.file_options import label_columns
+from duckboot.request.options import options_declared_by
+from duckboot.request.spec import Spec, build_spec, verb_for
 from duckboot.results.rows import ROWS
 from duckboot.sources import Source, access, resolve
 from duckboot.support.versions import DUCKDB_1
@@ -37,7 +37,7 @@ def macros() -> list[str]:
     """Return the statements that create the table macros. boot_replicates takes the options of every verb."""
     required = ["source", "metrics"]
     verbs = {"ci": "ci", "compare": "compare", "forecast": "forecast", "replicates": None}
-    statements = [table_macro(name, required, list(declared(Spec, verb))) for name, verb in verbs.items()]
+    statements = [table_macro(name, required, list(options_declared_by(Spec, verb))) for name, verb in verbs.items()]
     return [*statements, table_macro("sketch", required, list(OPTIONS), "duckboot_compile_sketch")]
 
 
@@ -52,8 +52,8 @@ def compile_call(verb: str, call: str) -> str:
     running.heed_interrupts(ticket)
     if replicates:
         verb = verb_for(options)
-    spec = build(verb, metrics, {name: value for name, value in options.items() if value is not None})
-    keys = keys_among(options)
+    spec = build_spec(verb, metrics, {name: value for name, value in options.items() if value is not None})
+    keys = label_columns(options)
     assignments = None if spec.population.assignments is None else resolve(spec.population.assignments, caller, keys)
     rows = resolve(source, caller, keys)
     statement = prepare_for_macro(caller, spec, rows, assignments)
@@ -77,7 +77,7 @@ def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Ar
     request = json.loads(requests[0].as_py())
     if None in request["metrics"] or "model" in request:
         raise DuckbootError("This statement has a Python function as a metric or a model, so only Python can run it.")
-    spec = build(request["verb"], request["metrics"], request["options"])
+    spec = build_spec(request["verb"], request["metrics"], request["options"])
     callers_macros = Macros.of(json.loads(macros[0].as_py() or "[]"))
     origin = running.StartingStatement(*json.loads(origins[0].as_py()))
     scheduler = Scheduler(cache(partial(_resources, origin.ticket)), Meter(groups[0].as_py() or 1))
@@ -118,7 +118,7 @@ def compile_sketch(verb: str, call: str) -> str:
     """Return the statement that a call of boot_sketch stands for. `call` has the macro's arguments as JSON."""
     options = json.loads(call)
     source, metrics, caller = options.pop("source"), options.pop("metrics"), access.caller(options.pop("caller"))
-    spec, keys = building.sketch_request(metrics, options), keys_among(options)
+    spec, keys = building.sketch_request(metrics, options), label_columns(options)
     assignments = None if spec.population.assignments is None else resolve(spec.population.assignments, caller, keys)
     rows = resolve(source, caller, keys)
     spec, guard = with_visible_groups(caller, spec, rows, assignments), StreamGuard(caller)
@@ -132,7 +132,7 @@ def sketch_places(requests: pa.Array, surveys: pa.Array) -> pa.Array:
     """
     options = json.loads(requests[0].as_py())
     metrics, given = options.pop("metrics"), {name: value for name, value in options.items() if value}
-    spec = build("compare" if "variant" in given else "ci", metrics, given)
+    spec = build_spec("compare" if "variant" in given else "ci", metrics, given)
     return pa.array([compatibility.find_places(Contents(spec), surveys[0])], pa.list_(pa.int32()))
 
 

@@ -23,7 +23,7 @@ from duckboot.resampling.draws import batch_sizes
 from duckboot.resampling.fitting import ModelMatrix, RegressionFit
 from duckboot.resampling.leverage import CoefficientInfluence, coefficient_influence
 from duckboot.samples.sample import Sample
-from duckboot.support.arrays import Floats, Integers, joined, sums_by
+from duckboot.support.arrays import Floats, Integers, concatenate_parts, sums_by
 from duckboot.support.caching import cached_property
 
 FACTOR = "factor"
@@ -326,7 +326,7 @@ class ModelEstimator(Estimator):
                 )
             )
             done += batch
-        return (self._estimate + joined(changes)).T[:, None]
+        return (self._estimate + concatenate_parts(changes)).T[:, None]
 
     def faults(self) -> Iterator[Fault]:
         if _SEPARATED in self._faults and all(self._faults):

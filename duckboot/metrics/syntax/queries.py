@@ -7,7 +7,7 @@ from typing import Any
 from duckboot.metrics.syntax.expressions import SortKey, column_path, orders_in, substitute_columns
 from duckboot.metrics.syntax.sql import parse, parse_query
 from duckboot.metrics.syntax.trees import Node, alias, is_query, kind, map_parts, parts, walk, with_alias
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.sql_text import identifier, literal
 from duckboot.support.versions import DUCKDB_1
 
 # These are DuckDB's names for the fields of `Select`.

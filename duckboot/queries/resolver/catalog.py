@@ -13,7 +13,7 @@ from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.sources.names import check_streams
 from duckboot.support.caching import cached_property
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.sql_text import identifier, literal
 from duckboot.support.versions import hidden_scan
 
 FRAME = r"SELECT \* FROM \w+_scan\w*\(\)"  # matches the body of the view that stands for a registered frame

@@ -11,7 +11,7 @@ from duckboot.cells.clauses import cte, statement
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 
 PIVOT_PLACEHOLDER = "duckboot_any_value"  # stands for the values of a PIVOT that does not list them
 _WORD = re.compile(rb"\w+|.", re.S)

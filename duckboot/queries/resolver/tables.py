@@ -12,7 +12,7 @@ from duckboot.queries.resolver.catalog import Catalog
 from duckboot.queries.resolver.parsing import PIVOT_PLACEHOLDER, parse_query, refuse
 from duckboot.request import limits
 from duckboot.request.errors import UsageError, suggestion
-from duckboot.support.quoting import identifier, literal
+from duckboot.support.sql_text import identifier, literal
 
 GENERATORS = "range generate_series unnest repeat repeat_row json_each json_tree".split()  # they read no table
 _RUN_HIDDEN_QUERIES = ("query", "query_table", "json_execute_serialized_sql")

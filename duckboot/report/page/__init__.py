@@ -19,9 +19,9 @@ from duckboot.report.pictures.shapes import Chapter, Chart, TextTable
 from duckboot.report.readout import Readout, side_by_side
 from duckboot.report.sheet import Exhibit, Sheet, sheet_of
 from duckboot.report.wording import Sentence, isolate_name, visible
-from duckboot.request.errors import counted
+from duckboot.request.errors import count_noun
 from duckboot.results.result_rows import ResultRows
-from duckboot.support.credentials import without_passwords
+from duckboot.support.messages import without_passwords
 
 MOST_ROWS = 2_000  # of one metric
 MOST_IN_NOTEBOOK = 200
@@ -68,7 +68,7 @@ def result_fragment(result: ResultRows[Any]) -> str:
         sheet = replace(sheet, chapters=[Chapter(table=_side_by_side(readout), pictures=charts)])
     if readout.left_out:
         omission = Sentence(
-            f"This shows the first rows, and {counted(readout.left_out, 'more row')} cannot be seen here."
+            f"This shows the first rows, and {count_noun(readout.left_out, 'more row')} cannot be seen here."
         )
         sheet = replace(sheet, summary=replace(sheet.summary, doubts=[*sheet.summary.doubts, omission]))
     return fragment(sheet)
@@ -88,7 +88,7 @@ def _templates() -> Environment:
     templates = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    templates.globals.update(geometry=geometry, at=geometry.at, counted=counted)
+    templates.globals.update(geometry=geometry, at=geometry.at, counted=count_noun)
     templates.globals.update(MOST_ROWS=MOST_ROWS, MOST_NOTES=MOST_NOTES)
     templates.tests["chart"] = lambda picture: isinstance(picture, Chart)
     return templates

@@ -8,7 +8,7 @@ from duckboot.report.pictures.forests import forest_plot, leaderboard
 from duckboot.report.pictures.shapes import Chapter, Chart, Picture
 from duckboot.report.readout import ROLES, Readout
 from duckboot.report.sections import Section
-from duckboot.request.errors import counted
+from duckboot.request.errors import count_noun
 
 MOST_HISTOGRAMS = 24
 MOST_PATHS = 24
@@ -110,7 +110,7 @@ def _lead(readout: Readout, sections: Sequence[Section]) -> str:
     if sections[0].role == "secondary" and tested:
         return (
             f"Leads to follow up, not results: {sum(line.is_clear for line in lines):,} of "
-            f"{counted(tested, 'comparison')} stand out. They are not corrected for their number, so chance alone "
+            f"{count_noun(tested, 'comparison')} stand out. They are not corrected for their number, so chance alone "
             f"would give about {tested * readout.alpha:,.1f}."
         )
     return ""

@@ -17,7 +17,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from duckboot.report.pictures.scales import AxisScale
 from duckboot.report.pictures.shapes import Band, Chart, Forest, Mark, Picture, unbroken_runs
 from duckboot.report.plots.lettering import INK, LINE_HEIGHT, RULE, SERIES, SOFT, TONES, text_properties, wrap_text
-from duckboot.request.errors import UsageError, counted
+from duckboot.request.errors import UsageError, count_noun
 
 TITLE_WIDTH = 45  # characters
 
@@ -149,7 +149,7 @@ def _draw_ranked(axes: Axes, forest: Forest) -> None:
     _draw_intervals(axes, forest, [ranked[pick] for pick in picks], np.arange(len(picks)), 0.8)
     drawn = f"{len(picks):,} of " if len(picks) < len(forest.marks) else ""
     axes.set(yticks=[], ylim=(1.02 * len(picks) + 1, -0.02 * len(picks) - 1))
-    axes.set_ylabel(f"{drawn}{counted(len(forest.marks), 'row')}, ranked by estimate", fontsize=9, color=SOFT)
+    axes.set_ylabel(f"{drawn}{count_noun(len(forest.marks), 'row')}, ranked by estimate", fontsize=9, color=SOFT)
 
 
 def _draw_intervals(axes: Axes, forest: Forest, marks: list[Mark], places: np.ndarray, width: float) -> None:
@@ -276,7 +276,7 @@ def given_axes(ax: Axes | Iterable[Axes], count: int, noun: str, may_share: bool
     panels = list(np.array(list(ax), object).flat) if isinstance(ax, Iterable) else [ax]
     if len(panels) not in (count, 1 if may_share else count) or not all(isinstance(panel, Axes) for panel in panels):
         single = "a matplotlib Axes, or " if may_share or count == 1 else ""
-        raise UsageError(f"ax must be {single}a list with one for each of the {counted(count, noun)}.")
+        raise UsageError(f"ax must be {single}a list with one for each of the {count_noun(count, noun)}.")
     return panels
 
 

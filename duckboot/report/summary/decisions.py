@@ -9,7 +9,7 @@ from duckboot.notes.flags import name_of
 from duckboot.report.readout import Readout
 from duckboot.report.sections import Line, Section, doubtful_flags, gap_p_value
 from duckboot.report.wording import Sentence, label, list_names, prose, with_relation
-from duckboot.request.errors import counted
+from duckboot.request.errors import count_noun
 
 MOST_SEPARATE_DECISIONS = 3  # with more decisions than this, those that agree share a sentence
 MOST_NAMED = 4  # subjects of a reason, and reasons in a sentence
@@ -122,7 +122,7 @@ def _decision(
     if row.decision in ("ship", "reject") and flags:
         reason += f" But the evidence is in doubt: {', '.join(map(name_of, flags))}."
     if row.decision == "ship" and harmed:
-        where = harmed[0] if len(harmed) == 1 else counted(len(harmed), "segment")
+        where = harmed[0] if len(harmed) == 1 else count_noun(len(harmed), "segment")
         tone, action = "caution", f"{subject} wins overall, but does harm in {where}"
     elif why := outdone.get((readout.group(row), row.variant)):
         tone, action, reason = "caution", f"{subject} wins, but another arm does better", f"{reason} {why}"
@@ -150,13 +150,13 @@ def _shared_decision(readout: Readout, rows: list[Any], separate: list[Sentence]
     tone, action = DECISIONS[decision]
     arms = list(dict.fromkeys(label(row.variant) for row in rows))
     groups = {_decided_group(readout, row) for row in rows}
-    where = counted(len(groups), "group") if len(groups) > 1 else groups.pop()
+    where = count_noun(len(groups), "group") if len(groups) > 1 else groups.pop()
     if len(arms) == 1:
         names = [readout.group(row) for row in rows]
         plain, quoted = (f"{spelling.format(arms[0])} in {where}" for spelling in ("{}", "“{}”"))
     else:
         names = [_subject(readout, row) for row in rows]
-        plain = quoted = counted(len(rows), "case" if where else "arm")
+        plain = quoted = count_noun(len(rows), "case" if where else "arm")
         if not where and len(arms) <= MOST_NAMED:
             plain = _join_names(arms, "and")
             quoted = _join_names([f"“{arm}”" for arm in arms], "and" if decision == "continue" else "or")
@@ -170,7 +170,9 @@ def _shared_decision(readout: Readout, rows: list[Any], separate: list[Sentence]
     if len(reasons) == 1 and not where and len(arms) <= MOST_NAMED:
         details = list(reasons)
     if len(details) > MOST_NAMED:
-        details[MOST_NAMED:] = [f"The column decision_reason has {counted(len(details) - MOST_NAMED, 'more reason')}."]
+        details[MOST_NAMED:] = [
+            f"The column decision_reason has {count_noun(len(details) - MOST_NAMED, 'more reason')}."
+        ]
     if any(sentence.tone != tone for sentence in separate):
         tone, action = "caution", f"{action}, but read on first" if decision == "ship" else action
     return Sentence(f"Decision on {plain}: {decision}.", " ".join(details), tone, action.format(quoted))

@@ -9,8 +9,8 @@ from duckboot.notes.flags import FLAGS, name_of
 from duckboot.report.readout import Readout
 from duckboot.report.sections import doubtful_flags
 from duckboot.report.wording import Sentence, list_names, prose
-from duckboot.request.errors import counted
-from duckboot.support.interfaces import spelt
+from duckboot.request.errors import count_noun
+from duckboot.support.messages import spell_marks
 
 MOST_LEFT_OUT = 4
 CAUSES = {code: flag.cause for code, flag in FLAGS.items() if flag.cause}
@@ -82,7 +82,7 @@ def _scope(readout: Readout, affected: list[Any], rows: list[Any]) -> str:
     if len(affected) == len(rows):
         return ""
     metrics = list(dict.fromkeys(row.metric for row in affected))
-    subject = readout.title(metrics[0]) if len(metrics) == 1 else counted(len(metrics), "metric")
+    subject = readout.title(metrics[0]) if len(metrics) == 1 else count_noun(len(metrics), "metric")
     sizes = Counter(row.metric for row in rows)
     total, noun = sum(sizes[metric] for metric in metrics), "comparisons" if readout.compares else "rows"
     return f" on {subject}" + (f" in {len(affected):,} of {total:,} {noun}" if len(affected) < total else "")
@@ -101,11 +101,11 @@ def skipped_checks(readout: Readout) -> list[Sentence]:
     """Return a sentence for each check that was not made, so that silence is not taken for a pass."""
     spec, texts = readout.spec, []
     if spec.decision.split == "any":
-        texts.append(spelt("Not checked: the arms' sizes, because of [[split=any]]."))
+        texts.append(spell_marks("Not checked: the arms' sizes, because of [[split=any]]."))
     elif readout.compares and spec.sampling.time:
         texts.append("Not checked: the arms' sizes, since the units are periods.")
     if spec.sampling.independent:
-        texts.append(spelt("Not checked: whether an id repeats, because of [[independent=true]]."))
+        texts.append(spell_marks("Not checked: whether an id repeats, because of [[independent=true]]."))
     notes = (note for row in readout.result for note in row.notes if note.topic == "not_checked")
     texts += map(prose, distinct_sentences(notes))
     return [Sentence(text, tone="unclear") for text in texts]

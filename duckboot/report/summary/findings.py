@@ -8,7 +8,7 @@ from duckboot.report.readout import Readout
 from duckboot.report.sections import Line, Section, doubtful_flags
 from duckboot.report.summary.doubts import cause_of
 from duckboot.report.wording import TONES_BY_URGENCY, Sentence, label, list_names
-from duckboot.request.errors import counted
+from duckboot.request.errors import count_noun
 
 MOST_SEPARATE_ROWS = 3  # a metric with more rows than this gets one sentence for them all
 MOST_FINDINGS = 5
@@ -44,7 +44,7 @@ def _most_pressing(sentences: list[Sentence]) -> list[Sentence]:
     if len(sentences) <= MOST_FINDINGS:
         return sentences
     ordered = sorted(sentences, key=lambda sentence: TONES_BY_URGENCY.index(sentence.tone))
-    rest = f"{counted(len(sentences) - MOST_FINDINGS + 1, 'more finding')} can be read from the plots below."
+    rest = f"{count_noun(len(sentences) - MOST_FINDINGS + 1, 'more finding')} can be read from the plots below."
     return [*ordered[: MOST_FINDINGS - 1], Sentence(rest, tone="unclear")]
 
 
@@ -147,7 +147,7 @@ def _verdicts(readout: Readout, section: Section, lines: list[Line]) -> Sentence
 
     Harm comes first and then the rarest verdict, so that an exception is seen.
     """
-    comparisons = counted(len(lines), "comparison")
+    comparisons = count_noun(len(lines), "comparison")
     by_verdict: dict[str, list[Line]] = {}
     for line in sorted(lines, key=lambda line: line.row.p_value or 0):
         if line.row.verdict != "inconclusive" or line.is_uncleared:

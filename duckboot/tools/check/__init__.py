@@ -21,9 +21,9 @@ from duckboot.engine.preparation import with_groups
 from duckboot.ids.columns import assumes_independence
 from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
-from duckboot.request.keywords import CheckOptions, spelt_out
-from duckboot.request.reading import reading_among
-from duckboot.request.spec import Spec, build, verb_for
+from duckboot.request.file_options import split_file_options
+from duckboot.request.keywords import CheckKeywords, document_options
+from duckboot.request.spec import Spec, build_spec, verb_for
 from duckboot.sources import connection_of, opened
 from duckboot.tools.check import arms, dependence
 from duckboot.tools.check.findings import Finding, Findings
@@ -34,20 +34,20 @@ from duckboot.tools.check.subject import Subject
 __all__ = ["Finding", "Findings", "check", "quick_findings"]
 
 
-@spelt_out(Spec)
+@document_options(Spec)
 def check(
     source: Any,
     metrics: Metric | Sequence[Metric],
     *,
     connection: duckdb.DuckDBPyConnection | None = None,
-    **options: Unpack[CheckOptions],
+    **options: Unpack[CheckKeywords],
 ) -> Findings:
     """Look for ids that repeat or cross arms, dependence along a date, duplicate rows and units that sway a metric.
 
     It takes the arguments of `ci` or, with `variant`, of `compare`. An empty result means that nothing was found.
     """
-    reading, others = reading_among(options)
-    spec = _request_to_check(build(verb_for(options), metrics, others))
+    reading, others = split_file_options(options)
+    spec = _request_to_check(build_spec(verb_for(options), metrics, others))
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
         if spec.population.assignments is not None:
             spec = spec.changed(assignments=stack.enter_context(opened(spec.population.assignments, chosen, reading)))

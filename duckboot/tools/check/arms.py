@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from duckboot.cells.population import named
-from duckboot.request.errors import counted
+from duckboot.request.errors import count_noun
 from duckboot.tools.check.findings import Finding
 from duckboot.tools.check.subject import Subject, is_date
 
@@ -75,7 +75,7 @@ def check_crossing(subject: Subject, spread: ArmSpread) -> list[Finding]:
     if spec.decision.against == "previous" or is_date(arm_type) or not spread.leaks:
         return []
     note = (
-        f"More than one arm has {counted(spread.crossing, 'value')} of {spread.column!r}, out of {spread.values:,}. "
+        f"More than one arm has {count_noun(spread.crossing, 'value')} of {spread.column!r}, out of {spread.values:,}. "
         "A unit that saw two arms blurs their difference. Check the assignment, or leave those units out."
     )
     return [Finding(check="crossed_arms", column=spread.column, count=spread.crossing, note=note)]

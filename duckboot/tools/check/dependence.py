@@ -11,7 +11,7 @@ from duckboot.ids.judging import find_widenings
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison, Interval
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 from duckboot.tools.check.findings import Finding
 from duckboot.tools.check.subject import Subject, is_date
 

@@ -11,10 +11,10 @@ from duckboot.report.readout import describe_filter
 from duckboot.report.sheet import Sheet
 from duckboot.report.summary import Summary
 from duckboot.report.wording import Sentence, prose
-from duckboot.request.errors import listing
+from duckboot.request.errors import quote_names
 from duckboot.request.spec import Spec
 from duckboot.results.listing import Listing
-from duckboot.support.interfaces import spelt
+from duckboot.support.messages import spell_marks
 
 CHECKS = {
     "repeated_id": "Rows that belong together",
@@ -38,7 +38,7 @@ class Finding:
     note: str
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "note", spelt(self.note))
+        object.__setattr__(self, "note", spell_marks(self.note))
 
 
 _SCHEMA = pa.schema(
@@ -60,7 +60,7 @@ class Findings(Listing[Finding]):
     def _scope(self) -> str:
         """Return a sentence on what was looked for and which columns were tried, which gives "nothing" its meaning."""
         tried = [
-            spelt(f"{listing(names)} as [[{role}]]")
+            spell_marks(f"{quote_names(names)} as [[{role}]]")
             for role, names in (("unit", self.ids), ("time", self.dates))
             if names
         ]

@@ -17,11 +17,10 @@ from duckboot.cells.population import named
 from duckboot.engine.execution import watched
 from duckboot.ids.clustering import codes
 from duckboot.metrics.plan import plan
-from duckboot.request.remarks import NOT_CHECKED
 from duckboot.sources import Source
 from duckboot.sources.frames import registered
 from duckboot.support.arrays import Floats, Integers
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 from duckboot.tools.check import dependence
 from duckboot.tools.check.findings import Finding
 from duckboot.tools.check.subject import Subject
@@ -33,7 +32,7 @@ _SUSPECT_INFLATION, _SUSPECT_DEVIATIONS = 1.15, 2.5
 _RESAMPLES = 4_000  # enough for a standard error
 _FAILED = Finding(
     check="autocorrelation",
-    note=f"{NOT_CHECKED}: autocorrelation, since the quick check failed. Run duckboot check.",
+    note="Not checked: autocorrelation, since the quick check failed. Run duckboot check.",
 )
 
 

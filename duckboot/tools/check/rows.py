@@ -7,7 +7,7 @@ from duckboot.cells.population import named
 from duckboot.ids.columns import is_named_id
 from duckboot.report.wording import figure, label
 from duckboot.results.rows import Interval
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 from duckboot.tools.check.findings import Finding
 from duckboot.tools.check.subject import Subject, is_date
 

@@ -18,8 +18,7 @@ from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.caching import cached_property
-from duckboot.support.quoting import identifier
-from duckboot.support.stopping import recoverable
+from duckboot.support.sql_text import identifier, recoverable
 
 
 def is_date(kind: str) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Unpack
 
-from duckboot.request.keywords import PowerOptions, spelt_out
+from duckboot.request.keywords import PowerKeywords, document_options
 from duckboot.tools.power.request import Planning, read_request
 
 if TYPE_CHECKING:
@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from duckboot.tools.power.display import PowerResult
 
 
-@spelt_out(Planning)
+@document_options(Planning)
 def power(
     source: Any,
     metrics: "Metric | Sequence[Metric]",
     *,
     connection: "DuckDBPyConnection | None" = None,
-    **options: Unpack[PowerOptions],
+    **options: Unpack[PowerKeywords],
 ) -> "PowerResult":
     """Return the smallest `lift` that `units` can detect, the `units` that a `lift` needs or, given both, the `power`.
 
@@ -36,11 +36,11 @@ def power(
     """
     from duckboot.engine.execution import connected
     from duckboot.engine.preparation import with_groups
-    from duckboot.request.reading import reading_among
+    from duckboot.request.file_options import split_file_options
     from duckboot.sources import connection_of, opened
     from duckboot.tools.power.past import plan_experiment
 
-    reading, others = reading_among(options)
+    reading, others = split_file_options(options)
     planning, spec = read_request(metrics, others)
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
         past = stack.enter_context(opened(source, chosen, reading))

@@ -17,7 +17,7 @@ from duckboot.report.sections import footnote_marks, gather_footnotes
 from duckboot.report.sheet import Sheet
 from duckboot.report.summary import Summary
 from duckboot.report.wording import MISSING, Sentence, figure, isolate_name, label, list_names, percent
-from duckboot.request.errors import counted
+from duckboot.request.errors import count_noun
 from duckboot.results.listing import Listing, plain
 from duckboot.results.rows import types_of
 from duckboot.tools.power.request import Planning
@@ -163,7 +163,7 @@ def _cells(row: PowerRow, marks: str) -> dict[str, str]:
 
 def _sentence(row: PowerRow) -> Sentence:
     """Return the sentence that sums up a plan, in a tone of caution if the plan has flags."""
-    days = f" in {counted(row.days, 'day')}" if row.days else ""
+    days = f" in {count_noun(row.days, 'day')}" if row.days else ""
     return Sentence(
         f"{_name(row)}: {row.units:,} units{days} give {_power(row)} power for a change of {_lift(row)}.",
         f"That is {row.control_units:,} in the control, and {row.variant_units:,} in a variant.",

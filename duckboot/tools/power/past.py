@@ -17,9 +17,9 @@ from duckboot.metrics.windows import window_of, windows
 from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
-from duckboot.request.reading import FileOptions
+from duckboot.request.file_options import FileOptions
 from duckboot.request.spec import Spec
-from duckboot.request.times import DAY, Window
+from duckboot.request.times import DAY, TimeWindow
 from duckboot.results.rows import Comparison, Interval, by_columns
 from duckboot.sources import Source
 from duckboot.tools.power.display import PowerResult
@@ -38,7 +38,7 @@ _FEWEST_SPLITS, _USUAL_SPLITS, _MOST_SPLITS = 100, 200, 500
 _RESAMPLES_IN_TAIL = 25  # enough for an A/A test, of which only the verdict is used
 _FALSE_FLAG_CHANCE = 0.002  # that a sound test is flagged for its false positives
 
-Variable = tuple[str, Window]  # the SQL of a number that a metric reads, and the metric's window
+Variable = tuple[str, TimeWindow]  # the SQL of a number that a metric reads, and the metric's window
 
 
 def plan_experiment(
@@ -115,7 +115,7 @@ def _metric_of(metrics: Sequence[Metric], row_name: str) -> Metric:
     return max(named_late, key=lambda metric: len(metric.name))
 
 
-def _baseline_request(spec: Spec, count_names: dict[Window, str], minimum_names: dict[Variable, str]) -> Spec:
+def _baseline_request(spec: Spec, count_names: dict[TimeWindow, str], minimum_names: dict[Variable, str]) -> Spec:
     """Return the request to `ci` for each metric's level in the past data, unadjusted, with some extra metrics.
 
     Under the given names, the extra ones count each window's units and find each variable's least value.
@@ -127,7 +127,7 @@ def _baseline_request(spec: Spec, count_names: dict[Window, str], minimum_names:
     ]
     metric_window = spec.population.metric_window
     if isinstance(metric_window, dict):  # each extra metric then needs an entry of its own
-        texts = {Window.of(text): text for text in metric_window.values()}
+        texts = {TimeWindow.of(text): text for text in metric_window.values()}
         extra_windows = {name: window for window, name in count_names.items()}
         extra_windows |= {name: window for (_, window), name in minimum_names.items()}
         metric_window = metric_window | {name: texts[window] for name, window in extra_windows.items() if window.end}
@@ -135,7 +135,7 @@ def _baseline_request(spec: Spec, count_names: dict[Window, str], minimum_names:
     return unadjusted.changed(metrics=(*spec.metrics, *extras), metric_window=metric_window)
 
 
-def _waiting_filter(window: Window) -> str:
+def _waiting_filter(window: TimeWindow) -> str:
     """Return a FILTER that makes an aggregate wait as long as the metrics of an open window do."""
     return f" FILTER (WHERE {SINCE} < to_microseconds({window.wait}))" if window.wait else ""
 

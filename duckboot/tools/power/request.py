@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from duckboot.request.errors import UsageError
-from duckboot.request.options import checked, declared, option
-from duckboot.request.spec import Spec, build
+from duckboot.request.options import check_given, option, options_declared_by
+from duckboot.request.spec import Spec, build_spec
 
 ARM = "duckboot_arm"  # the column that an A/A split adds to the past data
 MOST_UNITS = 10**15  # a double still counts this many exactly
@@ -19,7 +19,7 @@ _SHARED += "assignments exposed_at event_time metric_window pre_period as_of goa
 
 def _as_in_compare(name: str) -> Any:
     """Return a field that declares the option `name` just as `compare` does."""
-    declaration = declared(Spec)[name]
+    declaration = options_declared_by(Spec)[name]
     return field(default=declaration.default, metadata={"option": replace(declaration, verbs=())})
 
 
@@ -90,7 +90,7 @@ def read_request(metrics: Any, options: Mapping[str, Any]) -> tuple[Planning, Sp
 
     Raise UsageError if the options ask for a plan that cannot exist.
     """
-    planning = Planning(**checked(Planning, "power", options))
+    planning = Planning(**check_given(Planning, "power", options))
     if None not in (planning.units, planning.lift, planning.power):
         raise UsageError(
             "Any two of [[units]], [[lift]] and [[power]] fix the third. Leave out the one that you want to know."
@@ -113,8 +113,8 @@ def read_request(metrics: Any, options: Mapping[str, Any]) -> tuple[Planning, Sp
     shared["goals"] = dict.fromkeys(planning.margins or (), "higher") | (planning.goals or {})
     if planning.sequential:
         # Daily looks only change the plan's arithmetic. This request is built just so that conflicts are refused.
-        build(
+        build_spec(
             "compare", metrics, shared | {"sequential": planning.sequential, "event_time": planning.event_time or ARM}
         )
         shared["event_time"] = planning.event_time if planning.exposed_at or planning.as_of else None
-    return planning, build("compare", metrics, shared)
+    return planning, build_spec("compare", metrics, shared)

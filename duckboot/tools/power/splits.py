@@ -11,7 +11,7 @@ from duckboot.cells.clauses import text_of
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison, by_columns
 from duckboot.sources import Source
-from duckboot.support.quoting import identifier
+from duckboot.support.sql_text import identifier
 from duckboot.tools.power.request import ARM
 
 _SPLIT = "duckboot_split"  # the column that numbers the splits, from 0

@@ -1,7 +1,7 @@
 """The spelling of options in messages, as their reader types them in Python, SQL, the shell or a TOML file.
 
 A message marks an option as [[metric_window]], an option and its value as [[scheme=poisson]], a switch that is on as
-[[independent=true]], and a verb as [[query()]]. Errors, notes and `stopping.failure` replace the marks.
+[[independent=true]], and a verb as [[query()]]. Errors, notes and `sql_text.failure` replace the marks.
 """
 
 import re
@@ -45,7 +45,7 @@ def in_this_interface(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def spelt(text: str) -> str:
+def spell_marks(text: str) -> str:
     """Return the text with each marked option spelt for the current interface."""
     return MARK.sub(partial(_spell_mark, _interface.get()), text) if "[[" in text else text
 
@@ -70,3 +70,27 @@ def _spell_mark(interface: Interface, mark: re.Match[str]) -> str:
     elif not value[0].isdigit():
         value = f'"{value}"' if interface == "toml" else f"'{value}'"
     return _ASSIGNMENTS[interface].format(name, value)
+
+
+# The removal of passwords, which a query or a URL may hold, from messages and reports.
+
+
+_STRING = r"""'(?:[^'\\]|\\.)*+'"""
+# The table functions of ClickHouse and Postgres that reach another server.
+_REMOTE = "s3|gcs|azureBlobStorage|iceberg|deltaLake|hudi|url|remote|mysql|postgresql|mongodb|redis|jdbc|odbc|dblink"
+_CALL = re.compile(rf"\b(?:{_REMOTE})(?:Cluster|Secure|S3|Azure)*\s*\((?:{_STRING}|[^')])*+", re.I | re.S)
+_SECRET_OPTION = re.compile(
+    r"([?&][\w-]*(?:token|signature|sig|secret|key|credential|password)[\w-]*=|\bpassword=)[^&\s'\"]+", re.IGNORECASE
+)
+# People leave / and @ unescaped in a password, and a URL that was taken for a path has one / after its scheme.
+_PASSWORD = re.compile(r"(\w\w://?[^/\s:]*:)\S+(?=@)")
+
+
+def without_passwords(text: str) -> str:
+    """Return the text with stars in place of the password or the signed token of any URL in it."""
+    return _PASSWORD.sub(r"\1***", _SECRET_OPTION.sub(r"\1***", text))
+
+
+def without_credentials(sql: str) -> str:
+    """Return the SQL with dots in place of the strings that it gives to a function that reaches another server."""
+    return _CALL.sub(lambda call: re.sub(_STRING, "'...'", call[0], flags=re.S), sql)

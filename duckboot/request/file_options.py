@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from duckboot.request.errors import UsageError
-from duckboot.request.options import checked, declared, option
+from duckboot.request.options import check_given, option, options_declared_by
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,14 @@ class FileOptions:
             raise UsageError(f"[[encoding]] cannot be {self.encoding!r}. Try 'cp1252', 'utf-16' or 'utf-8'.") from None
 
 
-def reading_among(options: Mapping[str, Any]) -> tuple[FileOptions, dict[str, Any]]:
+def split_file_options(options: Mapping[str, Any]) -> tuple[FileOptions, dict[str, Any]]:
     """Split a call's options in two: return those that say how to read a file, checked, and the rest as given."""
-    for_files = {name: options[name] for name in declared(FileOptions) if name in options}
+    for_files = {name: options[name] for name in options_declared_by(FileOptions) if name in options}
     others = {name: value for name, value in options.items() if name not in for_files}
-    return FileOptions(**checked(FileOptions, "reading", for_files), keys=keys_among(others)), others
+    return FileOptions(**check_given(FileOptions, "reading", for_files), keys=label_columns(others)), others
 
 
-def keys_among(options: Mapping[str, Any]) -> frozenset[str]:
+def label_columns(options: Mapping[str, Any]) -> frozenset[str]:
     """Return the names, in lower case, of the columns that tell groups, units or arms apart.
 
     A file's reader keeps such columns as labels. The options need not have been checked yet.

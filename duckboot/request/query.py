@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from duckboot.request.errors import UsageError, suggestion
-from duckboot.request.options import Option, declared
-from duckboot.request.spec import Spec, build
+from duckboot.request.options import Option, options_declared_by
+from duckboot.request.spec import Spec, build_spec
 
 _OPTIONS = "unit independent strata level resamples seed alternative simultaneous wide".split()
 _UNIT = "Column whose rows are resampled together; or a table with its own column for it, or with NULL if it is fixed."
@@ -14,11 +14,11 @@ _UNIT = "Column whose rows are resampled together; or a table with its own colum
 
 def query_options() -> dict[str, Option]:
     """Return the options of `query`. They are those of `ci` that the query's own text cannot express."""
-    return {name: declared(Spec)[name] for name in _OPTIONS} | {"unit": Option("names", _UNIT, ())}
+    return {name: options_declared_by(Spec)[name] for name in _OPTIONS} | {"unit": Option("names", _UNIT, ())}
 
 
 @dataclass(frozen=True)
-class Querying:
+class QueryRequest:
     """A checked request for intervals on a whole query: its text, its options, and each table's unit."""
 
     text: str
@@ -27,7 +27,7 @@ class Querying:
     mapped: dict[str, str | None]  # the unit's column in particular tables, or None for a table that is not sampled
 
     @classmethod
-    def of(cls, text: Any, options: Mapping[str, Any]) -> "Querying":
+    def of(cls, text: Any, options: Mapping[str, Any]) -> "QueryRequest":
         """Return the request for this query and these options, or raise if they are wrong.
 
         `unit` may mix the names of columns with mappings from a table to its own column, and the two are parted here.
@@ -52,5 +52,5 @@ class Querying:
             raise UsageError(
                 "A unit of several columns cannot be mapped to one. Give its columns one name in each table."
             )
-        spec = build("ci", "count(*)", {**options, "unit": names or list(filter(None, mapped.values()))})
+        spec = build_spec("ci", "count(*)", {**options, "unit": names or list(filter(None, mapped.values()))})
         return cls(text, spec, spec.sampling.unit if names else (), mapped)

@@ -1,9 +1,22 @@
-"""SQL that stops a statement with one of our messages."""
+"""Small pieces of SQL: a user's text quoted so that it stays text, and expressions that raise our messages."""
 
 import re
 
-from duckboot.support.interfaces import spelt
-from duckboot.support.quoting import literal
+from duckboot.support.messages import spell_marks
+
+
+def identifier(name: str) -> str:
+    """Return the name of a column or a table in double quotes."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    """Return the text as a SQL string."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+# SQL that stops a statement with one of our messages.
+
 
 _OPENING = "error('duckboot: "
 # The start of one of our failures, a string, a quoted name, a comment or a bracket.
@@ -13,7 +26,7 @@ _AS_PARSER_ERROR = "error(json_deserialize_sql(json_object('error', true, 'error
 
 def failure(message: str) -> str:
     """Return a SQL expression, of any type, that raises the message if it is evaluated. A prefix marks it as ours."""
-    return f"error({literal('duckboot: ' + spelt(message))})"
+    return f"error({literal('duckboot: ' + spell_marks(message))})"
 
 
 def succeeded(outcome: str) -> str:
@@ -34,7 +47,7 @@ def value_of(call: str) -> str:
 
 def failure_with(message: str, *values: str) -> str:
     """Return SQL that raises the message, with the value of a SQL expression in place of each {} in it."""
-    first, *others = map(literal, spelt(f"duckboot: {message}").split("{}"))
+    first, *others = map(literal, spell_marks(f"duckboot: {message}").split("{}"))
     return f"error({first}{''.join(f' || {sql} || {text}' for sql, text in zip(values, others, strict=True))})"
 
 

@@ -1,3 +1,0 @@
-"""The openings by which a report knows some sentences."""
-
-NOT_CHECKED = "Not checked"
