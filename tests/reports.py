@@ -32,7 +32,7 @@ HOSTILE = [
 
 
 def remarks(*sentences):
-    return [Note("reading", text=each) for each in sentences]
+    return [Note("check_finding", text=each) for each in sentences]
 
 
 def interval(estimate, margin, metric="avg(x)", group=None, **rest):

@@ -50,8 +50,8 @@ class Statement(CellSource):
 
     @property
     def notes(self) -> list[Note]:
-        texts = self.source.notes + (self.assignments.notes if self.assignments else ())
-        return [*(Note("reading", text=text) for text in texts), *self.own_notes]
+        of_sources = self.source.notes + (self.assignments.notes if self.assignments else ())
+        return [*of_sources, *self.own_notes]
 
     @cached_property
     def reduction(self) -> Reduction:

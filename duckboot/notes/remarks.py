@@ -24,7 +24,6 @@ _READING = {
         "The row labelled {label!r} was read as data, since it is not the sum of the others.",
         "If it is a total, set [[totals]] to 'drop'.",
     ),
-    "reading": Remark("{text}"),
     "fixed_tables": Remark("Taken as fixed, having no link to the unit: {tables:list}."),
     "unreadable_ids": Remark(
         "Not checked for repeats, since some values cannot be read: {columns:list}.", topic="not_checked"

@@ -165,7 +165,7 @@ def _sampled_columns(table: TextTable, cursor: duckdb.DuckDBPyConnection) -> lis
 
 def _data_rows(
     table: TextTable, columns: list[TextColumn], is_tidy: bool, options: FileOptions, cursor: duckdb.DuckDBPyConnection
-) -> tuple[str, list[str]]:
+) -> tuple[str, list[Note]]:
     """Return SQL for the table without its blank rows and totals, and notes on the totals.
 
     A tidy table is known to have neither between its first row and its last, so only its ends are examined.
@@ -216,7 +216,7 @@ def _widen_formats(
         columns = widened
 
 
-def _settle_formats(columns: list[TextColumn], has_semicolons: bool) -> list[str]:
+def _settle_formats(columns: list[TextColumn], has_semicolons: bool) -> list[Note]:
     """Give a format to the columns whose own values leave it in doubt, and return notes on the guesses made."""
     formats, notes = [column.format for column in columns], []
     for column in columns:

@@ -132,7 +132,7 @@ def without_end_totals(
     marks: DecimalMarks,
     trust_labels: bool,
     cursor: duckdb.DuckDBPyConnection,
-) -> tuple[str, list[str]]:
+) -> tuple[str, list[Note]]:
     """Return SQL for the rows without the totals at the top and bottom of each file, and notes that say what was done.
 
     `path_sql` gives each row's file. With `trust_labels`, a row with a total's label goes whatever its figures.

@@ -83,7 +83,7 @@ def _copied_as_csv(
     return replace(table, notes=(*notes, *table.notes)), faults
 
 
-def _sheet_and_rows(file: File, wanted: str | None) -> tuple[Any, list[list[Any]], tuple[str, ...]]:
+def _sheet_and_rows(file: File, wanted: str | None) -> tuple[Any, list[list[Any]], tuple[Note, ...]]:
     """Return a workbook's sheet of data, its cells from A1 on with merged labels repeated, and notes on the choice."""
     import python_calamine as calamine
 
@@ -99,7 +99,7 @@ def _sheet_and_rows(file: File, wanted: str | None) -> tuple[Any, list[list[Any]
     return sheet, rows, notes
 
 
-def _chosen_sheet(book: Any, wanted: str | None, file_name: str) -> tuple[Any, tuple[str, ...]]:
+def _chosen_sheet(book: Any, wanted: str | None, file_name: str) -> tuple[Any, tuple[Note, ...]]:
     """Return the sheet with this name or number, or else the one visible sheet with data; and notes on the choice."""
     import python_calamine as calamine
 

@@ -18,7 +18,6 @@ from duckboot.request.spec import Spec
 from duckboot.request.tuning import Tuning
 from duckboot.results.listing import fetched
 from duckboot.sources import connection_of, opened
-from duckboot.support.messages import spell_marks
 from duckboot.support.sql_text import recoverable
 
 logger = logging.getLogger("duckboot")
@@ -52,7 +51,7 @@ def sketch(
             assignments = stack.enter_context(opened(spec.population.assignments, chosen, reading))
             notes += assignments.notes
         for note in notes:
-            logger.warning(spell_marks(note))
+            logger.warning(str(note))
         room = max(budget.resources_of(chosen).memory, spec.tuning.memory_floor)
         sql = recoverable(sketch_statement(with_groups(chosen, spec, events, assignments), events, assignments, room))
         table = watched(chosen, lambda: fetched(chosen.sql(sql)))
