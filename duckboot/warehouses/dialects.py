@@ -75,6 +75,8 @@ STANDARD = {
 
 @dataclass(frozen=True)
 class Dialect:
+    """A warehouse's SQL: its templates in `own` override or add to those of `STANDARD`."""
+
     name: str  # also sqlglot's
     own: Mapping[str, str]
     # What keeps a session to reading, and to the spellings above, until its transaction is rolled back.
@@ -85,6 +87,7 @@ class Dialect:
         return name in self.own or name in STANDARD
 
     def spelt(self, name: str, *arguments: object, kind: str = "") -> str:
+        """Return the SQL of the named template, filled with the arguments. A template for their `kind` is preferred."""
         names = (f"{name}:{kind}", name)
         template = next(table[each] for each in names for table in (self.own, STANDARD) if each in table)
         numbers = {"inf": "'Infinity'", "nan": "'NaN'"}
@@ -101,7 +104,7 @@ class Dialect:
         return sql
 
     def hashed(self, texts: list[str]) -> str:
-        """A number from 0 to `LARGEST`, to which a NULL is a text like any other."""
+        """Return SQL for a hash of the texts, from 0 to `LARGEST`. A NULL is hashed like any other text."""
         hashed = str(_SEED)
         for text in texts:
             hashed = self.spelt("hash", f"coalesce('=' || {text}, '')", hashed)
@@ -174,7 +177,7 @@ POSTGRES = Dialect(
 
 
 def _strictly(conversion: str, filler: str) -> str:
-    """Where text may be NULL, ClickHouse makes NULL of any that it cannot read."""
+    """Return a conversion for ClickHouse that stops at unreadable text. Given nullable text, it would yield NULL."""
     converted = conversion.format(f"trimBoth(coalesce({{0}}, '{filler}'))")
     return f"CASE WHEN {{0}} IS NOT NULL THEN {converted} END"
 
@@ -316,7 +319,7 @@ DIALECTS = {each.name: each for each in (POSTGRES, CLICKHOUSE, SPARK)}
 
 
 def named(name: object) -> Dialect:
-    """The error does not repeat the name, which may be a misplaced URL."""
+    """Return the dialect of this name. The error does not repeat the name, which may be a misplaced URL."""
     if not isinstance(name, str) or name.lower() not in DIALECTS:
         raise UsageError(f"That [[dialect]] is not known. {suggestion(name, DIALECTS)}")
     return DIALECTS[name.lower()]

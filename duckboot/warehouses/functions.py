@@ -15,6 +15,8 @@ _PARTS = ("year", "quarter", "month", "day", "hour", "minute")
 
 @dataclass(frozen=True)
 class Call:
+    """A call of one of DuckDB's functions or operators, whose arguments (`values`) are already translated."""
+
     dialect: Dialect
     name: str
     values: Sequence[Value]
@@ -32,7 +34,7 @@ class Call:
         given = self.values if values is None else values
         if type_name == UNKNOWN:
             return [each.sql for each in given]
-        cast_values = [self._as(each, type_name) for each in given]
+        cast_values = [self._cast_argument(each, type_name) for each in given]
         if kind_of(type_name) == "DECIMAL":
             # The places of a product's factors add up. Anything else gives its arguments the places of its result.
             places = [scale_of(each.type if self.name == "*" else type_name) for each in cast_values]
@@ -44,14 +46,14 @@ class Call:
             return [each.sql for each in cast_values]
         return [each.sql if each.constant else self.spelt("widened", each.sql) for each in cast_values]
 
-    def _as(self, value: Value, type_name: str) -> Value:
-        """Among DECIMALs, each number keeps its own places."""
+    def _cast_argument(self, value: Value, type_name: str) -> Value:
+        """Return the value cast to the type, except that among DECIMALs each number keeps its own places."""
         if (value.kind, kind_of(type_name)) == ("INTEGER", "DECIMAL"):
             return cast(value, "DECIMAL(38,0)", self.dialect)
         return value if value.kind == kind_of(type_name) == "DECIMAL" else cast(value, type_name, self.dialect)
 
     def text(self, place: int) -> str:
-        """An argument that must be constant."""
+        """Return the text of the argument at this position, and refuse an argument that is not constant."""
         if (sql := self.values[place].constant) is None:
             raise self.refusal(" with a column as that argument")
         return asked(f"SELECT ({sql})::VARCHAR")[0] or ""
@@ -62,8 +64,11 @@ class Call:
         return UsageError(f"{self.name} cannot be used in a warehouse{form}. {CURE}")
 
 
-def compared(dialect: Dialect, sign: str, left: Value, right: Value) -> str:
-    """`sign` is =, > or >=. A column keeps its type where it can, so that indexes and partitions serve."""
+def comparison_sql(dialect: Dialect, sign: str, left: Value, right: Value) -> str:
+    """Return SQL that compares two values by `sign` (=, > or >=), in the type that DuckDB would compare them in.
+
+    A column keeps its type where it can, so that the warehouse can use its indexes and partitions.
+    """
     pair = [left, right]
     kinds = {each.kind for each in pair}
     if UNKNOWN in kinds or (len(kinds) == 1 and kinds != {"DOUBLE"} and kinds != {"FLOAT"}):
@@ -102,27 +107,27 @@ def _seconds(dialect: Dialect, *times: Value) -> list[str]:
 
 
 def _comparison(sign: str, swapped: bool, call: Call) -> str:
-    return compared(call.dialect, sign, *(call.values[::-1] if swapped else call.values))
+    return comparison_sql(call.dialect, sign, *(call.values[::-1] if swapped else call.values))
 
 
 def _negated(rule: Callable[[Call], str], call: Call) -> str:
     return f"(NOT {rule(call)})"
 
 
-def _same(call: Call) -> str:
+def _not_distinct(call: Call) -> str:
     left, right = call.values
-    return f"coalesce({compared(call.dialect, '=', left, right)}, {left.sql} IS NULL AND {right.sql} IS NULL)"
+    return f"coalesce({comparison_sql(call.dialect, '=', left, right)}, {left.sql} IS NULL AND {right.sql} IS NULL)"
 
 
-def _among(call: Call) -> str:
-    """As equalities, since some warehouses' IN is never NULL."""
+def _in_list(call: Call) -> str:
+    """Return SQL for IN as a list of equalities, since some warehouses' IN is never NULL."""
     first, *others = call.values
-    return f"({' OR '.join(compared(call.dialect, '=', first, each) for each in others)})"
+    return f"({' OR '.join(comparison_sql(call.dialect, '=', first, each) for each in others)})"
 
 
 def _between(call: Call) -> str:
     value, low, high = call.values
-    return f"({compared(call.dialect, '>=', value, low)} AND {compared(call.dialect, '>=', high, value)})"
+    return f"({comparison_sql(call.dialect, '>=', value, low)} AND {comparison_sql(call.dialect, '>=', high, value)})"
 
 
 def _conjunction(word: str, decisive: str, call: Call) -> str | Value:
@@ -131,13 +136,15 @@ def _conjunction(word: str, decisive: str, call: Call) -> str | Value:
 
 
 def _case(call: Call) -> str:
+    """Return SQL for CASE, without the branches that a constant condition rules out."""
     *pairs, otherwise = call.values
     conditions, outcomes = call.each_as("BOOLEAN", pairs[::2]), call.each_as(call.type, [*pairs[1::2], otherwise])
     whens = ""
     for condition, outcome in zip([*conditions, "true"], outcomes, strict=True):
         if condition == "true":
             return f"CASE{whens} ELSE {outcome} END" if whens else outcome
-        whens += f" WHEN {condition} THEN {outcome}" * (condition != "false")
+        if condition != "false":
+            whens += f" WHEN {condition} THEN {outcome}"
     raise AssertionError
 
 
@@ -147,14 +154,15 @@ def _nullif(call: Call) -> str:
 
 def _of_one_type(name: str, call: Call) -> str:
     parts = call.each_as(call.type)
-    return call.spelt(name, ", ".join(parts), kind=call.kind) if parts[1:] or name == "abs" else parts[0]
+    return call.spelt(name, ", ".join(parts), kind=call.kind) if len(parts) > 1 or name == "abs" else parts[0]
 
 
-def _narrowed(call: Call, sql: str) -> str:
+def _narrow_to_float(call: Call, sql: str) -> str:
     return cast(Value(sql, "DOUBLE"), "FLOAT", call.dialect).sql if call.kind == "FLOAT" else sql
 
 
 def _arithmetic(call: Call) -> str:
+    """Return SQL for +, - or *. Two dates differ by days and two times by seconds, and a date cannot be moved."""
     kinds = [each.kind for each in call.values]
     if call.name == "-" and kinds == ["DATE", "DATE"]:
         return call.spelt("days", *(each.sql for each in call.values))
@@ -163,17 +171,20 @@ def _arithmetic(call: Call) -> str:
     if call.kind not in (*NUMBERS, UNKNOWN):
         raise call.refusal(" to move a date")
     parts = call.each_as(call.type)
-    return _narrowed(call, f"({f' {call.name} '.join(parts)})" if parts[1:] else f"({call.name} {parts[0]})")
+    return _narrow_to_float(
+        call, f"({f' {call.name} '.join(parts)})" if len(parts) > 1 else f"({call.name} {parts[0]})"
+    )
 
 
-def _divided(call: Call) -> str:
+def _division(call: Call) -> str:
+    """Return SQL for /, // or %. Unless the divisor is a nonzero constant, / gives infinity or NaN at 0, as in DuckDB."""
     if call.kind in ("INTERVAL", "DECIMAL") or (call.name != "/" and call.type == UNKNOWN):
         raise call.refusal(f" on {call.kind}")
     if call.kind == "INTEGER" or call.name == "%":
         return call.spelt(call.name, *call.each_as(call.type), kind="DOUBLE" if call.kind == "FLOAT" else call.kind)
     above, below = call.each_as("FLOAT" if call.kind == "FLOAT" else "DOUBLE")
     is_safe = call.values[1].constant is not None and float(call.text(1) or 0) != 0
-    return _narrowed(call, f"({above} / {below})" if is_safe else call.spelt("/", above, below))
+    return _narrow_to_float(call, f"({above} / {below})" if is_safe else call.spelt("/", above, below))
 
 
 def _of_doubles(name: str, call: Call) -> str:
@@ -181,8 +192,8 @@ def _of_doubles(name: str, call: Call) -> str:
 
 
 def _logarithm(base: float, call: Call) -> str:
-    """Dividing can leave a power of the base just short of its whole logarithm, so those are set right."""
-    if call.values[1:]:
+    """Return SQL for a logarithm to this base, made exact at the base's powers, where dividing could fall just short."""
+    if len(call.values) > 1:
         raise call.refusal(" with a base")
     [x] = call.each_as("DOUBLE")
     rough = f"({call.spelt('ln', x)} / {double(math.log(base), call.dialect)})"
@@ -190,10 +201,10 @@ def _logarithm(base: float, call: Call) -> str:
     return f"CASE WHEN {call.spelt('power', double(base, call.dialect), whole)} = {x} THEN {whole} ELSE {rough} END"
 
 
-def _stepped(call: Call) -> str:
-    """floor, ceil and trunc."""
+def _floor_or_ceiling(call: Call) -> str:
+    """Return SQL for floor, ceil or trunc. All are written with floor, so that a dialect need spell only that."""
     kind = "DECIMAL" if call.kind == "DECIMAL" else "DOUBLE"
-    if call.values[1:]:
+    if len(call.values) > 1:
         raise call.refusal(" with places")
     if call.kind == "INTEGER":
         return call.values[0].sql
@@ -202,16 +213,20 @@ def _stepped(call: Call) -> str:
     return {"floor": down, "trunc": f"CASE WHEN {x} < 0 THEN {up} ELSE {down} END"}.get(call.name, up)
 
 
-def _rounded(call: Call) -> str:
-    """Halves go away from zero. Warehouses round a DECIMAL so, and a DOUBLE to even."""
-    value, places = call.values[0], int(call.text(1)) if call.values[1:] else 0
+def _round(call: Call) -> str:
+    """Return SQL that rounds halves away from zero, as DuckDB does. Warehouses would round a DOUBLE's to even."""
+    value, places = call.values[0], int(call.text(1)) if len(call.values) > 1 else 0
     if value.kind == "DECIMAL" or (value.kind == "INTEGER" and places >= 0):
         return f"round({value.sql}, {places})"
     [x], scale = call.each_as("DOUBLE", [value]), double(10.0 ** abs(places), call.dialect)
-    there, back = (f" {sign} {scale}" * bool(places) for sign in ("*/" if places > 0 else "/*"))
+    there, back = "", ""
+    if places > 0:
+        there, back = f" * {scale}", f" / {scale}"
+    elif places < 0:
+        there, back = f" / {scale}", f" * {scale}"
     size = call.spelt("floor", f"(abs({x}){there} + 0.5e0)", kind="DOUBLE")
     sql = f"(CASE WHEN {x} < 0 THEN -1 ELSE 1 END * {size}{back})"
-    return call.spelt("INTEGER", sql) if value.kind == "INTEGER" else _narrowed(call, sql)
+    return call.spelt("INTEGER", sql) if value.kind == "INTEGER" else _narrow_to_float(call, sql)
 
 
 def _sign(call: Call) -> str:
@@ -226,7 +241,7 @@ def _of_texts(name: str, count: int, call: Call) -> str:
 
 
 def _like(call: Call) -> str:
-    """DuckDB's patterns have no escape character."""
+    """Return SQL for LIKE or ILIKE. Backslashes are doubled, because DuckDB's patterns have no escape character."""
     text, pattern = call.each_as("VARCHAR")
     if call.name.endswith("*"):
         text = call.spelt("lower", text)
@@ -234,12 +249,14 @@ def _like(call: Call) -> str:
     return call.spelt("like", text, call.dialect.string(pattern.replace("\\", "\\\\")))
 
 
-def _holds(before: str, after: str, call: Call) -> str:
+def _contains(before: str, after: str, call: Call) -> str:
+    """Return SQL that looks for a constant text with LIKE, between the wildcards `before` and `after`."""
     part = call.text(1).replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
     return call.spelt("like", call.each_as("VARCHAR")[0], call.dialect.string(before + part + after))
 
 
 def _substring(call: Call) -> str:
+    """Return SQL for left or substring. The positions must be constant, and count from the start."""
     numbers = [int(call.text(place)) for place in range(1, len(call.values))]
     start, length = [1, *numbers] if call.name == "left" else [*numbers, 1 << 30][:2]
     if start < 1 or length < 0:
@@ -247,7 +264,7 @@ def _substring(call: Call) -> str:
     return call.spelt("substring", call.each_as("VARCHAR", call.values[:1])[0], start, length)
 
 
-def _concatenated(call: Call) -> str:
+def _concatenation(call: Call) -> str:
     parts = call.each_as("VARCHAR")
     if call.name == "concat":
         parts = [f"coalesce({each}, '')" for each in parts]
@@ -255,7 +272,7 @@ def _concatenated(call: Call) -> str:
 
 
 def _moment(call: Call) -> str:
-    """The last argument, with a time of day."""
+    """Return SQL for the call's last argument as a timestamp, so that it has a time of day."""
     value = call.values[-1]
     if value.kind not in (*TIMES, UNKNOWN):
         raise call.refusal(f" on {value.kind}")
@@ -270,7 +287,8 @@ def _date_trunc(call: Call) -> Value:
 
 
 def _date_part(call: Call) -> str:
-    part = call.text(0).lower() if call.values[1:] else call.name
+    """Return SQL for one part of a date or time, such as its year, its day of the week or its seconds since 1970."""
+    part = call.text(0).lower() if len(call.values) > 1 else call.name
     if part == "epoch":
         if (value := call.values[-1]).kind == "TIME":
             raise call.refusal(" on TIME")
@@ -297,10 +315,10 @@ FUNCTIONS: dict[str, Callable[[Call], str | Value]] = {
     "COMPARE_LESSTHAN": partial(_comparison, ">", True),
     "COMPARE_GREATERTHANOREQUALTO": partial(_comparison, ">=", False),
     "COMPARE_LESSTHANOREQUALTO": partial(_comparison, ">=", True),
-    "COMPARE_NOT_DISTINCT_FROM": _same,
-    "COMPARE_DISTINCT_FROM": partial(_negated, _same),
-    "COMPARE_IN": _among,
-    "COMPARE_NOT_IN": partial(_negated, _among),
+    "COMPARE_NOT_DISTINCT_FROM": _not_distinct,
+    "COMPARE_DISTINCT_FROM": partial(_negated, _not_distinct),
+    "COMPARE_IN": _in_list,
+    "COMPARE_NOT_IN": partial(_negated, _in_list),
     "COMPARE_BETWEEN": _between,
     "CONJUNCTION_AND": partial(_conjunction, "AND", "false"),
     "CONJUNCTION_OR": partial(_conjunction, "OR", "true"),
@@ -312,23 +330,23 @@ FUNCTIONS: dict[str, Callable[[Call], str | Value]] = {
     "nullif": _nullif,
     **{name: partial(_of_one_type, name) for name in ("greatest", "least", "abs")},
     **dict.fromkeys(["+", "-", "*"], _arithmetic),
-    **dict.fromkeys(["/", "//", "%"], _divided),
+    **dict.fromkeys(["/", "//", "%"], _division),
     **{name: partial(_of_doubles, name) for name in ("ln", "sqrt", "exp", "isnan", "isfinite")},
     **dict.fromkeys(["**", "^", "pow", "power"], partial(_of_doubles, "power")),
     "log2": partial(_logarithm, 2.0),
     **dict.fromkeys(["log", "log10"], partial(_logarithm, 10.0)),
-    **dict.fromkeys(["floor", "ceil", "ceiling", "trunc"], _stepped),
-    "round": _rounded,
+    **dict.fromkeys(["floor", "ceil", "ceiling", "trunc"], _floor_or_ceiling),
+    "round": _round,
     "sign": _sign,
     **{name: partial(_of_texts, name, 1) for name in ("lower", "upper", "trim", "length")},
     "strpos": partial(_of_texts, "strpos", 2),
     **dict.fromkeys(["~~", "~~*"], _like),
     **dict.fromkeys(["!~~", "!~~*"], partial(_negated, _like)),
-    "contains": partial(_holds, "%", "%"),
-    "starts_with": partial(_holds, "", "%"),
-    "ends_with": partial(_holds, "%", ""),
+    "contains": partial(_contains, "%", "%"),
+    "starts_with": partial(_contains, "", "%"),
+    "ends_with": partial(_contains, "%", ""),
     **dict.fromkeys(["left", "substr", "substring"], _substring),
-    **dict.fromkeys(["||", "concat"], _concatenated),
+    **dict.fromkeys(["||", "concat"], _concatenation),
     "date_trunc": _date_trunc,
     **dict.fromkeys(["date_part", "epoch", "isodow", "dayofweek", *_PARTS], _date_part),
     **dict.fromkeys(["date_diff", "datediff"], _days),
@@ -346,6 +364,7 @@ def _count(dialect: Dialect, name: str, value: Value, distinct: str, over: str) 
 
 
 def _total(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
+    """Return the sum, avg or count_if of a unit's rows. Whole numbers are added exactly, and others as DOUBLEs."""
     if name == "count_if" or (name == "sum" and value.kind in ("INTEGER", "BOOLEAN")):
         whole = cast(cast(value, "BOOLEAN", dialect) if name == "count_if" else value, "BIGINT", dialect)
         if name == "sum" and value.kind == "INTEGER":
@@ -355,6 +374,7 @@ def _total(dialect: Dialect, name: str, value: Value, distinct: str, over: str) 
 
 
 def _extreme(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
+    """Return the least or greatest value. Booleans are taken as 0 and 1, which also gives bool_and and bool_or."""
     function = "min" if name in ("min", "bool_and") else "max"
     if value.kind != "BOOLEAN" and not name.startswith("bool"):
         return Value(f"{function}({value.sql})", value.type)

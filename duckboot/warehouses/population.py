@@ -16,7 +16,7 @@ from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.support.sql_text import identifier
 from duckboot.warehouses.dialects import Dialect
-from duckboot.warehouses.functions import compared
+from duckboot.warehouses.functions import comparison_sql
 from duckboot.warehouses.relations import Relation, integer
 from duckboot.warehouses.tables import Table
 from duckboot.warehouses.translation import Operation, Translator
@@ -27,6 +27,8 @@ _CLOCK = ("current_date", "current_timestamp")  # which DuckDB parses as columns
 
 @dataclass
 class Population:
+    """Writes the warehouse's SQL for the rows that a request counts: filtered, and joined to any assignments."""
+
     spec: Spec
     source: Table
     assignments: Table | None = None
@@ -38,9 +40,14 @@ class Population:
         return self.source.dialect
 
     def rows(self, inputs: Mapping[str, str], extra: Mapping[str, Value] | None = None) -> Relation:
-        """`inputs` has DuckDB's SQL over a source row, to its name. `_draw` is a hash of the row's position."""
+        """Return the step duckboot_rows, with each row's groups, unit, arm and inputs, and a hash of its position
+        (`_draw`).
+
+        `inputs` maps DuckDB's SQL over a source row to a column's name. `extra` has columns that are already
+        translated.
+        """
         spec, translated = self.spec, Translator(self.dialect, self._column, self.operations)
-        own = Translator(self.dialect, self._assigned, self.operations) if self.assignments else translated
+        own = Translator(self.dialect, self._assignment_column, self.operations) if self.assignments else translated
         roles = {
             "by": [grouping(spec, each).sql for each in spec.population.by],
             "unit": list(map(identifier, spec.sampling.unit)),
@@ -61,12 +68,15 @@ class Population:
         return Relation(ROWS, columns, self._clauses(translated), inlined=True)
 
     def account(self) -> str:
-        """A row with the most rows that the assignments have for one unit, the events, and those that have a unit."""
+        """Return a query for three counts that check the join to the assignments.
+
+        They are the most assignments that one unit has, the events, and the events whose unit is assigned.
+        """
         assert self.assignments
-        keys = [self._assigned([name]).sql for name in self.spec.sampling.unit]
+        keys = [self._assignment_column([name]).sql for name in self.spec.sampling.unit]
         grouping_by = f"GROUP BY {', '.join(keys)}"
         table = f"FROM {self.assignments.sql} AS {ASSIGNMENTS}"
-        copies = subquery(select(["count(*) AS _copies"], table, _where(self._picks(True)), grouping_by))
+        copies = subquery(select(["count(*) AS _copies"], table, _where(self._conditions(True)), grouping_by))
         names = [self.dialect.identifier(self.assignments.find(name) or name) for name in self.spec.sampling.unit]
         ids = [f"{self.dialect.spelt('nullable', f'listed.{name}')} AS {name}" for name in names]
         listed = subquery(f"SELECT DISTINCT {', '.join(ids)} FROM {self.assignments.sql} AS listed")
@@ -76,48 +86,58 @@ class Population:
         return select(items, f"FROM {self.source.sql} AS {EVENTS}", join)
 
     def _clauses(self, translated: Translator) -> list[str]:
-        """A part of `where` that reads only the assignments picks units. Any other picks events, and its units stay."""
+        """Return the FROM, JOIN and WHERE clauses of duckboot_rows.
+
+        A condition that reads only the assignments picks units. Any other picks events, so it goes in the join, and a
+        unit that is left with no events still counts.
+        """
         if not self.assignments:
             conditions = [translated.condition(each).sql for each in homes.conjuncts(self.spec.population.where)]
             return [f"FROM {self.source.sql} AS {SOURCE}", _where(conditions)]
-        on = " AND ".join([*self._matches(), *self._picks(False)])
+        on = " AND ".join([*self._matches(), *self._conditions(False)])
         names = map(self.dialect.identifier, self._read)
         items = [f"{self.dialect.spelt('nullable', f'{SOURCE}.{name}')} AS {name}" for name in names]
         events = select(items, f"FROM {self.source.sql} AS {SOURCE}")
         join = f"RIGHT JOIN {self.assignments.sql} AS {ASSIGNMENTS} ON {on}"
-        return [f"FROM {subquery(events)} AS {EVENTS}", join, _where(self._picks(True))]
+        return [f"FROM {subquery(events)} AS {EVENTS}", join, _where(self._conditions(True))]
 
-    def _picks(self, of_units: bool) -> list[str]:
+    def _conditions(self, of_units: bool) -> list[str]:
+        """Return the translated conditions of `where` that pick units or, if not `of_units`, those that pick events."""
         translated = Translator(self.dialect, self._column, self.operations)
         return [
             translated.condition(part).sql
             for part in homes.conjuncts(self.spec.population.where)
-            if all(self._home(path) == ASSIGNMENTS for path in homes.paths(part)) == of_units
+            if all(self._owning_table(path) == ASSIGNMENTS for path in homes.paths(part)) == of_units
         ]
 
     def _matches(self) -> list[str]:
         return [
-            compared(self.dialect, "=", self._logged(name), self._assigned([name])) for name in self.spec.sampling.unit
+            comparison_sql(self.dialect, "=", self._event_column(name), self._assignment_column([name]))
+            for name in self.spec.sampling.unit
         ]
 
     def _column(self, path: list[str]) -> Value:
+        """Return the value of a column that the user named, from whichever of the events and the assignments has it."""
         if path[0].lower() in _CLOCK:
             return constant(path[0], self.dialect)
         qualifiers = (EVENTS, ASSIGNMENTS) if self.assignments else ()
-        if path[2:] or (path[1:] and path[0].lower() not in qualifiers):
+        if len(path) > 2 or (len(path) > 1 and path[0].lower() not in qualifiers):
             raise DuckbootError(f"Write columns without a table's name or a field, so not as {'.'.join(path)}.")
         if not self.assignments:
             return self.source.column(SOURCE, path[0])
         if path == [EVENT]:
             return Value(
-                f"CASE WHEN {self._logged(self.spec.sampling.unit[0]).sql} IS NOT NULL THEN true END", "BOOLEAN"
+                f"CASE WHEN {self._event_column(self.spec.sampling.unit[0]).sql} IS NOT NULL THEN true END", "BOOLEAN"
             )
-        return self._assigned(path) if self._home(path) == ASSIGNMENTS else self._logged(path[-1])
+        return (
+            self._assignment_column(path) if self._owning_table(path) == ASSIGNMENTS else self._event_column(path[-1])
+        )
 
-    def _home(self, path: list[str]) -> str:
+    def _owning_table(self, path: list[str]) -> str:
+        """Return the alias of the table that a column belongs to, and refuse a bare name that both tables have."""
         assert self.assignments
         name, spec = path[-1], self.spec
-        if path[1:]:
+        if len(path) > 1:
             return path[0].lower()
         if name.lower() in (*_CLOCK, *(each.lower() for each in (*spec.sampling.unit, *homes.arm(spec)))):
             return ASSIGNMENTS
@@ -127,12 +147,14 @@ class Population:
             )
         return ASSIGNMENTS if self.assignments.find(name) else EVENTS
 
-    def _logged(self, name: str) -> Value:
+    def _event_column(self, name: str) -> Value:
+        """Return a column of the events, and note that their subquery must select it."""
         value = self.source.column(EVENTS, name)
         self._read[self.source.find(name) or name] = None
         return value
 
-    def _assigned(self, path: list[str]) -> Value:
+    def _assignment_column(self, path: list[str]) -> Value:
+        """Return a column of the assignments, and refuse one that only the events have."""
         assert self.assignments
         name = path[-1]
         if not self.assignments.find(name) and self.source.find(name):

@@ -29,7 +29,7 @@ _MANY_UNITS = 1_000_000  # in all the groups, past which each one that buckets w
 
 
 class Kind(IntEnum):
-    """What a row that is sent holds."""
+    """Says what a row from the warehouse holds: a cell's sums, a quantile's values, or an arm's count of units."""
 
     CELL = 0
     POINTS = 1
@@ -38,7 +38,7 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Level:
-    """The rows or the units: the steps that end in them, and what each of them has."""
+    """The rows or the units of a statement: the steps that make them, their columns, and the clauses that read them."""
 
     steps: list[Relation]
     columns: dict[str, Value]
@@ -47,7 +47,7 @@ class Level:
 
 @dataclass(frozen=True)
 class Printer:
-    """`plan.rounded` has every list, whether of rows or of units."""
+    """Writes a cell plan in a warehouse's SQL. `plan.rounded` must name every quantile's list, of rows or of units."""
 
     plan: CellPlan
     dialect: Dialect
@@ -58,29 +58,33 @@ class Printer:
     operations: list[Operation] = field(default_factory=list)  # those that its SQL has needed so far
 
     def cells(self, windows: Mapping[bool, pa.Table]) -> Fetch:
-        """`windows` has the edges in each large arm, by whether they are those of the units' lists."""
+        """Return the statement that adds up the cells, with any quantiles' values and any arms' counts of units.
+
+        `windows` has the brackets outside which a large arm's values are rounded: under True for lists of units, and
+        under False for lists of rows.
+        """
         plan, of_units = self.plan, bool(self.plan.units)
         tables = {
             per_unit: listed(f"duckboot_{'unit' if per_unit else 'row'}_windows", table, self.dialect)
             for per_unit, table in windows.items()
         }
-        placed = self._placed(tables.get(of_units))
+        placed = self._units_in_cells(tables.get(of_units))
         steps = [*self.level(of_units).steps, *self._groups, *tables.values(), placed]
-        branches = [self._added(placed, "duckboot_cells", Kind.CELL)]
+        branches = [self._add_up(placed, "duckboot_cells", Kind.CELL)]
         if of_units and self.lists(False):
-            steps.append(self._owned(tables.get(False)))
-            branches.append(self._added(steps[-1], "duckboot_points", Kind.POINTS))
+            steps.append(self._values_in_cells(tables.get(False)))
+            branches.append(self._add_up(steps[-1], "duckboot_points", Kind.POINTS))
         if of_units and plan.has_arms and plan.by and not plan.one_arm_each:
             branches.append(self._arms())
         return Fetch.of(self.dialect, steps, branches, limits.FETCHED)
 
     def groups(self) -> str:
-        """A query for their number. Past the limit on it, `cells` gives no rows."""
+        """Return a query that counts the groups. It tells why `cells` gave no rows, as it does when they are too many."""
         steps = [*self.level(bool(self.plan.units)).steps, *self._groups]
         return with_steps(self.dialect, steps, f"SELECT count(*) FROM {GROUPS}")
 
     def sample(self, per_unit: bool) -> Fetch:
-        """Some of each large group's values, as `cells.quantile_brackets` would take them."""
+        """Return the statement that samples about 2 n^(2/3) of a large group's n values, to bracket its quantiles by."""
         dialect, level = self.dialect, self.level(per_unit)
         labels = self.labels(level.columns)
         values = {name: self.over(level)(self.plan.rounded[name].value) for name in self.lists(per_unit)}
@@ -91,7 +95,7 @@ class Printer:
             {"_group": hashed(by, dialect), "_mass": number(step)},
             [*level.clauses, by_values(by), f"HAVING count(*) > {self.plan.tuning.pooled_past}"],
         )
-        known, join = self._of_group(large, level)
+        known, join = self._group_columns(large, level)
         columns = known | {"_side": hashed(labels, dialect)} | values | {name: labels[name] for name in self.plan.arms}
         draw = f"abs({level.columns['_key'].sql})" if per_unit else level.columns["_draw"].sql
         if self.plan.units and not per_unit:
@@ -118,10 +122,10 @@ class Printer:
         return {name: columns[name] for name in [*self.plan.by, *self.plan.arms]}
 
     def joined(self, other: Relation, key: str, labels: Mapping[str, Value], outer: bool = False) -> str:
-        """By a hash of the labels, since a join in which NULL equals NULL is slow in most warehouses."""
+        """Return a JOIN on a hash of the labels, since a join in which NULL equals NULL is slow in most warehouses."""
         if not labels:
             return f"CROSS JOIN {other.name}"
-        return f"{'LEFT ' * outer}JOIN {other.name} ON {other[key]} = {hashed(labels, self.dialect).sql}"
+        return f"{'LEFT JOIN' if outer else 'JOIN'} {other.name} ON {other[key]} = {hashed(labels, self.dialect).sql}"
 
     @cached_property
     def _rows(self) -> Level:
@@ -129,7 +133,7 @@ class Printer:
 
     @cached_property
     def _units(self) -> Level:
-        """A row for each unit in each group and arm. A row without a unit is a unit of its own, with a key below 0."""
+        """The level with a row for each unit in each group and arm. Rows without a unit have keys below 0."""
         plan, rows = self.plan, self._rows
         over, units = self.over(rows), {name: rows.columns[name] for name in plan.units}
         labels, missing = self.labels(rows.columns), self._missing(units)
@@ -148,14 +152,18 @@ class Printer:
         reading = Translator.over(self.dialect, stand_ins)
         read = " ".join(reading(each.sql).sql for each in plan.columns.values() if each.per_unit)
         columns |= {name: each for name, each in inputs.items() if re.search(rf"\b{name}\b", read)}
-        apart = f"CASE WHEN {missing} THEN {self.rows['_draw']} END"
-        relation = Relation(UNITS, columns, [*rows.clauses, by_values(units | labels, *[apart] * self.parts_nulls)])
+        null_keys = [f"CASE WHEN {missing} THEN {self.rows['_draw']} END"] if self.parts_nulls else []
+        relation = Relation(UNITS, columns, [*rows.clauses, by_values(units | labels, *null_keys)])
         return self._with_constants(rows.steps, relation, True, inputs)
 
     def _with_constants(
         self, before: list[Relation], table: Relation, per_unit: bool, unread: dict[str, Value]
     ) -> Level:
-        """With what each row must know of its whole arm, such as the mean that its squares are taken about."""
+        """Return the level that reads `table`, joined to its arm's constants, such as the mean that squares are taken
+        about.
+
+        `before` has the earlier steps. `unread` has inputs that the table may omit, whose types are still needed.
+        """
         bare = Level([*before, table], unread | table.columns, [f"FROM {table.name}"])
         if not (wanted := self.plan.arm_constants(per_unit)):
             return bare
@@ -173,7 +181,9 @@ class Printer:
         return integer(f"CASE WHEN {self._missing(units)} THEN {otherwise} ELSE {hashed(units, self.dialect).sql} END")
 
     def _moment(self, unit: Value) -> dict[str, Value]:
-        """The unit as text, if it may be a date. No other id leaves the warehouse."""
+        """Return the column `_moment`, with the unit as text, if the unit may be a date. No other id leaves the
+        warehouse.
+        """
         text = text_of(unit, self.dialect)
         if self.plan.dates is Dates.ANY or (self.plan.dates is Dates.TYPED and unit.kind in TIMES):
             return {"_moment": Value(text, "VARCHAR")}
@@ -183,7 +193,7 @@ class Printer:
 
     @cached_property
     def _groups(self) -> list[Relation]:
-        """Steps that end in duckboot_groups, which says of each group whether it is pooled."""
+        """The steps that end in duckboot_groups, which has each group's units and its buckets (0 if it is not pooled)."""
         plan, steps = self.plan, []
         counts = {"_units": integer("count(*)")}
         if plan.units:
@@ -207,8 +217,10 @@ class Printer:
         columns = sizes.columns | {"_buckets": integer(buckets), "_groups": integer("count(*) OVER ()")}
         return [*steps, sizes, Relation(GROUPS, columns, [f"FROM {sizes.name}"])]
 
-    def _of_group(self, groups: Relation, level: Level) -> tuple[dict[str, Value], str]:
-        """What a row knows of its group, and the join for that. One group needs none, so scans stay parallel."""
+    def _group_columns(self, groups: Relation, level: Level) -> tuple[dict[str, Value], str]:
+        """Return the columns of a row's group, and the join that they need. One group needs none, so scans stay
+        parallel.
+        """
         if not self.plan.by:
             own = groups.columns.items()
             return {name: Value(f"(SELECT {each.sql} FROM {groups.name})", each.type) for name, each in own}, ""
@@ -216,22 +228,28 @@ class Printer:
         return groups.columns, f"JOIN {groups.name} ON {groups['_group']} = {group.sql}"
 
     def _in_cell(self, level: Level, key: str, windows: Relation | None, *conditions: str) -> Level:
-        """Each one's labels, its `_key` or its bucket's number in place of that, and what it knows of its group."""
-        labels, (group, join) = self.labels(level.columns), self._of_group(self._groups[-1], level)
+        """Return the level with the columns that name each row's cell: its labels, and its key or, if pooled, its
+        bucket.
+
+        No row is kept if the groups pass their limit, so that a request which will be refused sends nothing.
+        """
+        labels, (group, join) = self.labels(level.columns), self._group_columns(self._groups[-1], level)
         buckets = group["_buckets"].sql
         cell = integer(f"({key} % coalesce(nullif({buckets}, 0), {LARGEST}))")
-        fits = [f"{group['_groups'].sql} <= {limits.GROUPS}"] * bool(self.plan.by)
+        fits = [f"{group['_groups'].sql} <= {limits.GROUPS}"] if self.plan.by else []
         where = " AND ".join([*fits, *conditions])
         joins = [join, self.joined(windows, "_side", labels, outer=True) if windows else ""]
         columns = labels | {"_key": cell} | {name: group[name] for name in ("_buckets", "_shared") if name in group}
         # Without a fence, Postgres would expect as many cells as rows, and sort them all.
-        if self.is_stored and not (self.plan.units or self.plan.rounded or any(joins) or level.clauses[1:]):
+        if self.is_stored and not (self.plan.units or self.plan.rounded or any(joins) or len(level.clauses) > 1):
             return Level(level.steps, columns, [f"FROM {self.dialect.spelt('shared_scan', self.rows.name)}"])
         clauses = [*level.clauses, *joins, where and f"WHERE {where}", self.dialect.spelt("fence")]
         return Level(level.steps, columns, clauses)
 
-    def _placed(self, windows: Relation | None) -> Relation:
-        """Each unit with its cell, and what it adds to that."""
+    def _units_in_cells(self, windows: Relation | None) -> Relation:
+        """Return the step that gives each unit its cell, and what it adds to that cell. A row with no unit is never
+        pooled.
+        """
         plan, of_units = self.plan, bool(self.plan.units)
         level = self.level(of_units)
         own = level.columns["_key" if of_units else "_draw"].sql
@@ -250,8 +268,8 @@ class Printer:
                 columns[name] = self.over(level)(of_one_row(column, name))
         return Relation("duckboot_placed", columns, cell.clauses)
 
-    def _owned(self, windows: Relation | None) -> Relation:
-        """Each row's values, with its unit's cell."""
+    def _values_in_cells(self, windows: Relation | None) -> Relation:
+        """Return the step that pairs each row's values for quantiles with the cell of the row's unit."""
         level = self._rows
         units = {name: level.columns[name] for name in self.plan.units}
         cell = self._in_cell(level, hashed(units, self.dialect).sql, windows, f"NOT {self._missing(units)}")
@@ -261,19 +279,25 @@ class Printer:
         return Relation("duckboot_owned", columns, cell.clauses)
 
     def _point(self, name: str, level: Level, windows: Relation | None, condition: str) -> dict[str, Value]:
-        """A list's value, which is rounded where its arm has windows and the condition holds."""
+        """Return the columns for one value of a quantile's list, which is rounded so that fewer distinct values are
+        sent.
+
+        It is rounded only where its arm has `windows` and the SQL `condition`, if there is one, holds.
+        """
         rounding = self.plan.rounded[name]
         value = self.over(level)(rounding.value)
         columns = {name: value} | ({f"{name}_sum": value} if rounding.summed else {})
         if windows:
             edges = {edge.removesuffix(name): each for edge, each in windows.columns.items()}
-            rounded = _rounded(RoundedValue(replace(rounding, value="_value")), edges | {"_value": value}, self.dialect)
+            rounded = _round_value(
+                RoundedValue(replace(rounding, value="_value")), edges | {"_value": value}, self.dialect
+            )
             sql = f"CASE WHEN {condition} THEN {rounded.sql} ELSE {value.sql} END" if condition else rounded.sql
             columns[name] = number(sql)
         return columns
 
-    def _added(self, table: Relation, name: str, kind: Kind) -> Relation:
-        """A row for each cell or, with quantiles, for each of its values."""
+    def _add_up(self, table: Relation, name: str, kind: Kind) -> Relation:
+        """Return the step that adds `table` up to a row for each cell or, with quantiles, for each value in a cell."""
         plan, over = self.plan, Translator.over(self.dialect, table.columns)
         labels = self.labels(table.columns)
         keys = labels | table.only(each for each in table.values if each in ("_key", *plan.rounded))
@@ -286,15 +310,20 @@ class Printer:
         return Relation(name, columns, [f"FROM {table.name}", by_values(keys)])
 
     def _arms(self) -> Relation:
-        """Units may recur among the groups, and the sample-ratio check must count each once."""
+        """Return the step that counts each arm's distinct units for the sample-ratio check, since units may recur in
+        groups.
+        """
         arm, key = {"_arm": self._units.columns["_arm"]}, f"{UNITS}._key"
         units = integer(f"count(DISTINCT {key})")
         columns = {"_kind": integer(Kind.ARM.value)} | arm | {"_count": units}
         return Relation("duckboot_arms", columns, [f"FROM {UNITS}", by_values(arm)])
 
 
-def _rounded(rounding: RoundedValue, columns: Mapping[str, Value], dialect: Dialect) -> Value:
-    """The step needs no guards here, and those of a translation would repeat its parts some 70 times."""
+def _round_value(rounding: RoundedValue, columns: Mapping[str, Value], dialect: Dialect) -> Value:
+    """Return a quantile's value rounded to a multiple of a power of two, by the rule that `rounding` gives DuckDB.
+
+    The step is written by hand: it needs no guards, and a translation's guards would repeat its parts some 70 times.
+    """
     scale = Translator.over(dialect, columns)(rounding.scale()).sql
     step = f"power({double(2.0, dialect)}, greatest(floor(ln({scale}) / {math.log(2)}) - {ROUNDING_BITS}, -1074))"
     near = number(f"(floor({columns['_value'].sql} / {step} + 0.5e0) * {step})")

@@ -25,7 +25,7 @@ def windows_name(per_unit: bool) -> str:
 
 
 def typed(name: str, value: Value, texts: pa.ChunkedArray) -> str:
-    """SQL for a column that travelled as text. A DECIMAL gets as many places as it needs."""
+    """Return DuckDB's SQL that restores the type of a column sent as text. A DECIMAL gets the places that it needs."""
     if value.kind != "DECIMAL":
         return f"CAST({name} AS {value.type})"
     places = max((len(each.partition(".")[2]) for each in texts.unique().drop_null().to_pylist()), default=0)
@@ -34,7 +34,7 @@ def typed(name: str, value: Value, texts: pa.ChunkedArray) -> str:
 
 @dataclass(frozen=True)
 class Reader:
-    """It reads the table `SENT`, and those that `windows_name` gives."""
+    """Writes DuckDB's SQL that makes cells of the table `SENT` and of the tables that `windows_name` names."""
 
     plan: CellPlan
     rows: Mapping[str, Value]  # the columns of duckboot_rows in the warehouse
@@ -42,6 +42,7 @@ class Reader:
     windows: Mapping[bool, pa.Table]
 
     def reduction(self, account: str) -> Reduction:
+        """Return the query that makes the engine's cells of the sent rows. `account` is SQL for the counts of events."""
         plan, names = self.plan, self.sent.column_names
         labels = [f"{typed(name, self.rows[name], self.sent[name])} AS {name}" for name in [*plan.by, *plan.arms]]
         ctes = [cte("duckboot_typed", f"SELECT * REPLACE ({', '.join([*labels, '_kind AS _kind'])}) FROM {SENT}")]
@@ -73,7 +74,7 @@ class Reader:
         return Reduction(ctes, columns, plan.groups, arm_units, account=account)
 
     def _parts(self) -> str:
-        """The rows with their group's id, and with the key that the engine knows their cell by."""
+        """Return a query of the sent rows with their group's id, and with the engine's key for their cell as `_owner`."""
         plan, key = self.plan, sql_fragments.key("_key")
         unit = f"WHEN _key >= 0 THEN {sql_fragments.as_unit_key(key)}" if plan.units else ""
         items = [
@@ -81,10 +82,12 @@ class Reader:
             f"CASE WHEN _buckets > 0 THEN {key} {unit} ELSE {sql_fragments.key('0')} END AS _owner",
         ]
         join = joined("duckboot_rows", GROUPS, plan.by) if plan.by else ""
-        return select([*items, *["_group"] * bool(plan.by)], "FROM duckboot_rows", join)
+        if plan.by:
+            items.append("_group")
+        return select(items, "FROM duckboot_rows", join)
 
     def _is_rounded(self, name: str) -> str:
-        """Over a part, whether `CellPrinter` rounded this list's value."""
+        """Return a condition that holds for the sent rows in which the warehouse rounded this list's value."""
         per_unit = self.plan.columns[name].per_unit
         if per_unit not in self.windows:
             return "false"
@@ -92,6 +95,7 @@ class Reader:
         return f"({own} AND _side IN (SELECT _side FROM {windows_name(per_unit)}))"
 
     def _cells(self) -> Query:
+        """Return the query that merges the sent rows into one for each cell, with its unrounded values as sorted lists."""
         plan, size = self.plan, f"sum(_count) FILTER (WHERE _kind = {Kind.CELL})"
         keys = [*plan.arm_keys, "_owner", "parts._key", "parts._buckets"]
         columns = {name: name for name in plan.arm_keys} | {
@@ -113,11 +117,12 @@ class Reader:
         return Query(columns, "FROM duckboot_parts AS parts", grouped(keys))
 
     def _merged_points(self, name: str) -> list[str]:
-        """The tables that `PointPrinter.rounded` reads."""
+        """Return the two CTEs that `PointPrinter.rounded` reads: a list's rounded values, counted, and their brackets."""
         plan, per_unit = self.plan, self.plan.columns[name].per_unit
         keys = [*plan.arm_keys, "_owner"]
         items = [*keys, f"{name} AS _value", "sum(_count)::DOUBLE AS _count"]
-        items += [f"sum({name}_sum) AS _sum"] * plan.rounded[name].summed
+        if plan.rounded[name].summed:
+            items.append(f"sum({name}_sum) AS _sum")
         points = select(items, "FROM duckboot_parts", f"WHERE {self._is_rounded(name)}", grouped([*keys, name]))
         edges = [each for each in self.windows[per_unit].column_names if each.endswith(name)]
         windows = select(

@@ -32,7 +32,7 @@ from duckboot.warehouses.values import TIMES, asked, kind_of
 
 @dataclass(frozen=True)
 class Reduced:
-    """All that a run needs, with no further use for the warehouse."""
+    """Holds all that a warehouse sent for a request, so that the run has no further use for the connection."""
 
     spec: Spec
     sql: str  # the statement that made the cells
@@ -44,6 +44,7 @@ class Reduced:
 
 
 def population_of(spec: Spec, source: Any, dialect: Dialect, session: Session | None) -> Population:
+    """Return the request's population over a table or query. Without a session, its columns' types stay unknown."""
     asked.cache_clear()  # or current_date would stay that of the process's first request
     events = table(source, "source", dialect, session)
     assignments = (
@@ -57,6 +58,11 @@ def population_of(spec: Spec, source: Any, dialect: Dialect, session: Session | 
 
 
 def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
+    """Check the server, have it reduce the source to cells, and return what it sent.
+
+    Quantiles take a sample first, to place their brackets. The cells are fetched a second time, by a slower statement
+    that tells such rows apart, only if some rows prove to have no unit.
+    """
     check_settings(session)
     population = population_of(spec, source, session.dialect, session)
     spec = population.spec
@@ -68,13 +74,13 @@ def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
     account = _account(session, population)
 
     careful = replace(printer, parts_nulls=True)
-    samples = {each: _fetched(session, careful.sample(each), spec) for each in (False, True) if printer.lists(each)}
+    samples = {each: _fetch_rows(session, careful.sample(each), spec) for each in (False, True) if printer.lists(each)}
     windows = {each: _windows(printer, each, sample) for each, sample in samples.items() if len(sample)}
     fetch = printer.cells(windows) if windows else fetch
-    sent = _fetched(session, fetch, spec)
+    sent = _fetch_rows(session, fetch, spec)
     if -1 in sent["_key"].to_numpy():  # some rows have no unit
         fetch = careful.cells(windows)
-        sent = _fetched(session, fetch, spec)
+        sent = _fetch_rows(session, fetch, spec)
     if (
         spec.population.by
         and Kind.CELL not in sent["_kind"].unique().to_pylist()
@@ -89,7 +95,8 @@ def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
     return Reduced(spec, without_credentials(fetch.sql), tables, reduction, dates, *ids)
 
 
-def _fetched(session: Session, fetch: Fetch, spec: Spec) -> pa.Table:
+def _fetch_rows(session: Session, fetch: Fetch, spec: Spec) -> pa.Table:
+    """Run the statement and return its rows. Raise an error if they pass the limit on arms or on rows."""
     sent = session.table(fetch.sql, fetch.schema)
     if spec.population.variant and len(sent["_arm"].unique().drop_null()) > limits.ARMS:
         raise DuckbootError(too_many_arms(spec.population.variant))
@@ -102,6 +109,7 @@ def _fetched(session: Session, fetch: Fetch, spec: Spec) -> pa.Table:
 
 
 def _account(session: Session, population: Population) -> str:
+    """Return a SQL literal of the counts of all events and of matched ones. Refuse a unit that is assigned twice."""
     if not population.assignments:
         return "NULL"
     copies, *events = (int(each or 0) for each in session.rows(population.account())[1][0])
@@ -113,7 +121,7 @@ def _account(session: Session, population: Population) -> str:
 
 
 def _windows(printer: Printer, per_unit: bool, sample: pa.Table) -> pa.Table:
-    """A row for each arm of a large group, with the edges of all these lists' windows. DuckDB finds them."""
+    """Return a row for each arm of a large group, with the edges of its quantiles' brackets, found from the sample."""
     cells = replace(printer.plan, units=()) if per_unit else printer.plan
     arm = ", ".join([*cells.arm_keys, "_side"])
     items, joins = ["_side"], []

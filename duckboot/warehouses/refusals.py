@@ -20,6 +20,7 @@ _CURE = "extract the rows and leave [[warehouse]] out"
 
 
 def check_options(spec: Spec, reading: FileOptions) -> None:
+    """Raise an error that names the first option which a warehouse cannot honour."""
     for name in (each for each in spec.given() if each not in _OPTIONS):
         raise UsageError(f"[[{name}]] cannot be used in a warehouse. Leave it out, or {_CURE}.")
     for name in (
@@ -29,7 +30,10 @@ def check_options(spec: Spec, reading: FileOptions) -> None:
 
 
 def warehouse_plan(spec: Spec) -> CellPlan:
-    """The plan for a source of unknown size. Every list is rounded, since a large one could not be sent whole."""
+    """Return the cell plan for a warehouse, and refuse a metric that needs more than sums and quantiles.
+
+    Every quantile's list is rounded, since the source's size is unknown and a large list could not be sent whole.
+    """
     planned = plan(spec)
     for metric in planned.metrics:
         ordered = [term for term in metric.terms if not isinstance(term, SumsTerm | FixedTerm)]

@@ -14,7 +14,7 @@ _SENT = {pa.string(): "VARCHAR", pa.int64(): "INTEGER", pa.float64(): "DOUBLE"}
 
 @dataclass(frozen=True)
 class Relation:
-    """Its columns are always read with its name, since in ClickHouse a bare name means a query's own alias first."""
+    """A named step of a statement. Its columns are always qualified, since ClickHouse takes a bare name for an alias."""
 
     name: str
     values: Mapping[str, Value]
@@ -45,7 +45,7 @@ def number(sql: str) -> Value:
 
 
 def by_values(values: Mapping[str, Value], *others: str) -> str:
-    """A GROUP BY clause. A bare number in one would stand for a position."""
+    """Return a GROUP BY clause, without any bare number, which would stand for a column's position."""
     return grouped([*(each.sql for each in values.values() if not each.sql.isdigit()), *others])
 
 
@@ -54,7 +54,7 @@ def hashed(values: Mapping[str, Value], dialect: Dialect) -> Value:
 
 
 def listed(name: str, table: pa.Table, dialect: Dialect) -> Relation:
-    """A small table of numbers, written out as text so that each is read exactly."""
+    """Return a step that holds a small table of numbers, written out as text so that each is read exactly."""
     rows = (
         ", ".join(f"'{str(each).replace('inf', 'Infinity')}'" for each in row.values()) for row in table.to_pylist()
     )
@@ -69,14 +69,17 @@ def listed(name: str, table: pa.Table, dialect: Dialect) -> Relation:
 
 @dataclass(frozen=True)
 class Fetch:
-    """A statement, and the columns in which its rows arrive."""
+    """A statement for the warehouse, with the schema in which its rows arrive."""
 
     sql: str
     schema: pa.Schema
 
     @classmethod
     def of(cls, dialect: Dialect, steps: Iterable[Relation], branches: Sequence[Relation], most: int) -> "Fetch":
-        """The rows of all the branches, up to one more than `most`. A column that a branch lacks is NULL there."""
+        """Return the statement for the rows of all the branches, with NULL for any column that a branch lacks.
+
+        It stops at `most` + 1 rows, so that the caller can tell that the limit was passed.
+        """
         types = {name: _sent_as(name, each) for branch in branches for name, each in branch.values.items()}
 
         def item(branch: Relation, name: str) -> str:
@@ -92,12 +95,12 @@ class Fetch:
 
 
 def with_steps(dialect: Dialect, steps: Iterable[Relation], body: str) -> str:
-    ctes = (f"{each.name} AS {dialect.spelt('inlined') * each.inlined}{subquery(each.sql)}" for each in steps)
+    ctes = (f"{each.name} AS {dialect.spelt('inlined') if each.inlined else ''}{subquery(each.sql)}" for each in steps)
     return statement(ctes, body)
 
 
 def _sent_as(name: str, value: Value) -> pa.DataType:
-    """A label travels as text, whatever its type."""
+    """Return the Arrow type in which a column is sent. A label travels as text, whatever its type."""
     if name.startswith(("_by", "_arm", "_x")):
         return pa.string()
     return {"DOUBLE": pa.float64(), "INTEGER": pa.int64()}.get(value.kind, pa.string())

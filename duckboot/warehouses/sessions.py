@@ -42,10 +42,13 @@ logger = logging.getLogger("duckboot")
 
 @dataclass(frozen=True)
 class Session:
+    """Runs statements on a warehouse's connection, whichever driver made it."""
+
     dialect: Dialect
     _run: Callable[[str], Rows] = field(repr=False)
 
     def rows(self, sql: str) -> Rows:
+        """Return a statement's column names and rows. A driver's error is replaced by one that shows no credentials."""
         try:
             return self._run(sql)
         except MemoryError:
@@ -67,10 +70,10 @@ class Session:
 
 @contextmanager
 def session(warehouse: Any, dialect: str | None) -> Iterator[Session]:
-    """From a connection or a URL. It can only read, and leaves any transaction as it found it."""
+    """Yield a session on a connection or a URL, in the driver's dialect. Any transaction is left as it was found."""
     chosen = None if dialect is None else named(dialect)
     with ExitStack() as stack:
-        connection = stack.enter_context(closing(_connected(warehouse))) if isinstance(warehouse, str) else warehouse
+        connection = stack.enter_context(closing(_connect(warehouse))) if isinstance(warehouse, str) else warehouse
         driver = type(connection).__module__.partition(".")[0]
         if driver != "pyspark" and not hasattr(connection, "cursor"):
             given = type(connection).__name__
@@ -82,20 +85,21 @@ def session(warehouse: Any, dialect: str | None) -> Iterator[Session]:
             raise UsageError(
                 f"The driver {driver} does not tell its dialect. Give [[dialect]]: {quote_names(DIALECTS)}."
             )
-        opened = Session(found, partial(_RUNNERS.get(driver, _of_cursor), connection))
+        opened = Session(found, partial(_RUNNERS.get(driver, _run_on_cursor), connection))
         with _rolled_back(opened, connection) if found.settings else nullcontext():
             yield opened
 
 
 def _adbc_status(connection: Any) -> str | None:
-    """The state of the transaction, which only ADBC's driver for Postgres gives. Asking its name would begin one."""
+    """Return the transaction's state if the driver is ADBC's for Postgres, or None. Asking its name would begin one."""
     if hasattr(connection, "adbc_connection"):
         with suppress(connection.Error):
             return str(connection.adbc_connection.get_option("adbc.postgresql.transaction_status"))
     return None
 
 
-def _connected(url: str) -> Any:
+def _connect(url: str) -> Any:
+    """Return a new connection to the URL. A failure is put in our own words, since a driver's may quote the password."""
     scheme = url.partition("://")[0]
     if scheme not in _SCHEMES:
         raise UsageError(
@@ -125,7 +129,8 @@ def _with_tls(url: str) -> dict[str, Any]:
     return {"dsn": f"{address}?{urlencode(options)}", "secure": secure in ("true", "1")}
 
 
-def _of_cursor(connection: Any, sql: str) -> Rows:
+def _run_on_cursor(connection: Any, sql: str) -> Rows:
+    """Run a statement through a DB-API cursor, and return its column names and its rows."""
     with closing(connection.cursor()) as cursor:
         cursor.execute(sql)
         if not cursor.description:
@@ -135,18 +140,18 @@ def _of_cursor(connection: Any, sql: str) -> Rows:
     return names, [tuple(row.values()) for row in rows] if rows and isinstance(rows[0], dict) else rows
 
 
-def _of_spark(spark: Any, sql: str) -> Rows:
+def _run_on_spark(spark: Any, sql: str) -> Rows:
     frame = spark.sql(sql)
     return frame.columns, frame.collect()
 
 
-def _of_clickhouse_connect(connection: Any, sql: str) -> Rows:
+def _run_on_clickhouse_connect(connection: Any, sql: str) -> Rows:
     """Send the statement as it is. The driver's cursor would turn each %% in it into %."""
     result = connection.raw_query(sql)
     return list(result.column_names), result.result_rows
 
 
-_RUNNERS = {"pyspark": _of_spark, "clickhouse_connect": _of_clickhouse_connect}
+_RUNNERS = {"pyspark": _run_on_spark, "clickhouse_connect": _run_on_clickhouse_connect}
 
 
 def _is_idle(connection: Any) -> bool:
@@ -158,7 +163,7 @@ def _is_idle(connection: Any) -> bool:
 
 @contextmanager
 def _rolled_back(opened: Session, connection: Any) -> Iterator[None]:
-    """A savepoint keeps the settings and any error from the caller's transaction."""
+    """Apply the dialect's settings, and undo them on exit. A savepoint keeps any error from the caller's transaction."""
     was_idle = _is_idle(connection)  # an unknown driver keeps the transaction that any query would begin
     if _adbc_status(connection) == "intrans" and opened.value("SELECT txid_current_if_assigned()"):
         raise DuckbootError(
@@ -178,7 +183,7 @@ def _rolled_back(opened: Session, connection: Any) -> Iterator[None]:
     finally:
         with suppress(Exception):  # a lost connection has nothing to restore, and its first error says more
             # After an error, ADBC takes no statement in a transaction of its own making, even to return to a savepoint.
-            if was_idle or (endings[1:] and _adbc_status(connection) == "inerror"):
+            if was_idle or (len(endings) > 1 and _adbc_status(connection) == "inerror"):
                 connection.rollback()
             else:
                 for ending in endings:
@@ -186,7 +191,7 @@ def _rolled_back(opened: Session, connection: Any) -> Iterator[None]:
 
 
 def _reason(error: Exception) -> str:
-    """Its first sentences, without the statement that follows them or any URL."""
+    """Return the start of a driver's error, fit to show: without the statement, any URL or control characters."""
     fields = error.args[0] if error.args else None  # pg8000 gives the fields of Postgres's message
     message = str(fields.get("M") if isinstance(fields, dict) else error)
     text = re.split(r"\n|\. In scope |: In scope |: while | Query was: ", message.strip())[0]

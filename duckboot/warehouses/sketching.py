@@ -30,6 +30,7 @@ _CLOCK = re.compile(r"\b(current_date|current_timestamp|(now|today)\s*\(\s*\))",
 
 
 def sketch_query(spec: Spec, source: Any, reading: FileOptions, name: str) -> str:
+    """Return a query, in the named dialect, whose result is a sketch of the source for this request."""
     dialect = named(name)
     check_options(spec, reading)
     if spec.population.assignments is not None:
@@ -42,11 +43,11 @@ def sketch_query(spec: Spec, source: Any, reading: FileOptions, name: str) -> st
     whole = {} if spec.sampling.unit else {"_row": Value(dialect.spelt("row", SOURCE), "VARCHAR")}
     printer = Printer(replace(cells, columns=columns), dialect, population.rows(contents.plan.layout.inputs, whole))
     steps = _buckets(printer, contents)
-    return with_steps(dialect, steps, _stored(printer, contents, steps[-1]))
+    return with_steps(dialect, steps, _sketch_select(printer, contents, steps[-1]))
 
 
 def _buckets(printer: Printer, contents: Contents) -> list[Relation]:
-    """Steps that end in a row for each bucket, with its part's id and length. Each unit is hashed once."""
+    """Return the steps that hash each unit once and add the units up to a row for each bucket of the sketch."""
     plan, dialect, rows = printer.plan, printer.dialect, printer.level(False)
     labels, over = printer.labels(rows.columns), printer.over(rows)
     identity = printer.rows.only([*plan.units, *contents.plan.layout.inputs.values()] if plan.units else ["_row"])
@@ -58,7 +59,7 @@ def _buckets(printer: Printer, contents: Contents) -> list[Relation]:
         own = labels | sums | words | {"_print": integer(f"sum({print_of_row.sql})"), "_hash": integer(SEED)}
         steps = [Relation("duckboot_units", own, [*rows.clauses, by_values(labels | ids)])]
         for word in words:
-            steps += _mixed(steps[-1], word, dialect)
+            steps += _mixing_steps(steps[-1], word, dialect)
         bucket = dialect.spelt("shifted", steps[-1]["_hash"], 51, BUCKETS - 1)
         add = over_units
     else:
@@ -73,13 +74,18 @@ def _buckets(printer: Printer, contents: Contents) -> list[Relation]:
     values = keys | {name: over(add(column, name)) for name, column in plan.columns.items()}
     values["_print"] = integer(dialect.spelt("INTEGER", f"sum({last['_print']})"))
     rank = f"{dialect.spelt('DOUBLE', dialect.spelt('and_bits', last['_hash'], RANKS - 1))} / {double(RANKS, dialect)}"
-    for name in contents.ranked if plan.units else ():
-        values[f"_rank{name}"] = number(f"coalesce(min(CASE WHEN {last[name]} > 0 THEN {rank} END), 1)")
+    if plan.units:
+        for name in contents.ranked:
+            values[f"_rank{name}"] = number(f"coalesce(min(CASE WHEN {last[name]} > 0 THEN {rank} END), 1)")
     buckets = Relation("duckboot_buckets", values, [f"FROM {last.name}", by_values(keys)])
     return [*rows.steps, *steps, buckets, _parts(printer, contents, buckets)]
 
 
 def _parts(printer: Printer, contents: Contents, buckets: Relation) -> Relation:
+    """Return the step that gives each bucket the id, length and first key of its part (one group's arm).
+
+    The id is a hash of the part's contents, so that a part which is stored twice can be recognised.
+    """
     labels, dialect = printer.labels(buckets.columns), printer.dialect
     part = f"OVER (PARTITION BY {', '.join(each.sql for each in labels.values())})" if labels else "OVER ()"
     # Small parts of different batches are often alike by chance, so those carry their whole batch's print too.
@@ -92,7 +98,8 @@ def _parts(printer: Printer, contents: Contents, buckets: Relation) -> Relation:
     return Relation("duckboot_parts", values, [f"FROM {buckets.name}"])
 
 
-def _stored(printer: Printer, contents: Contents, parts: Relation) -> str:
+def _sketch_select(printer: Printer, contents: Contents, parts: Relation) -> str:
+    """Return the final SELECT, with the sketch format's columns. Only a part's first row has its length and header."""
     spec, dialect = contents.spec, printer.dialect
     first = f"CASE WHEN {parts['_key']} = {parts['_first']} THEN"
     ranks = [parts[f"_rank{name}"] for name in contents.ranked]
@@ -115,7 +122,7 @@ def _stored(printer: Printer, contents: Contents, parts: Relation) -> str:
 
 
 def _word(unit: Value, dialect: Dialect) -> Value:
-    """A whole number as it is, and the start of any other id's MD5."""
+    """Return the 64-bit word that the sketch format hashes for a unit: a whole number itself, or the start of an MD5."""
     text = text_of(unit, dialect)
     # A whole number in a DOUBLE or a DECIMAL may be written with zeros after a point, which the format drops.
     text = (
@@ -128,8 +135,11 @@ def _word(unit: Value, dialect: Dialect) -> Value:
     return integer(dialect.spelt("xor", stop, word))
 
 
-def _mixed(table: Relation, word: str, dialect: Dialect) -> list[Relation]:
-    """The finaliser of SplitMix64, in signed numbers. Each step reads the last one's result several times."""
+def _mixing_steps(table: Relation, word: str, dialect: Dialect) -> list[Relation]:
+    """Return the steps that mix the column `word` into `_hash` by the finaliser of SplitMix64, in signed numbers.
+
+    Each round is a step of its own, because it reads the last round's result several times.
+    """
     steps = [table]
 
     def then(sql: str) -> str:

@@ -55,6 +55,8 @@ _WRITING = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock)
 
 @dataclass(frozen=True)
 class Table:
+    """A table or query in a warehouse, with what is known of its columns."""
+
     dialect: Dialect
     sql: str  # fit to follow FROM and to take an alias
     types: Mapping[str, str] | None = None  # DuckDB's for each column, if there is a warehouse to ask
@@ -63,15 +65,16 @@ class Table:
     declared: Mapping[str, str] = field(default_factory=dict)  # each column's type, as the warehouse writes it
 
     def find(self, name: str) -> str | None:
-        """The column of that name, in any case."""
+        """Return the column's name as the table spells it, in whatever case it was asked for, or None if there is none."""
         if self.types is None or name in self.types:
             return name
         found = [each for each in self.types if each.lower() == name.lower()]
-        if found[1:]:
+        if len(found) > 1:
             raise DuckbootError(f"Both {found[0]!r} and {found[1]!r} are columns. Write one of them exactly.")
         return found[0] if found else None
 
     def column(self, alias: str, name: str) -> Value:
+        """Return the named column under the table's alias, converted if it is not read as it is stored."""
         if (found := self.find(name)) is None:
             near = get_close_matches(name, self.types or (), n=1, cutoff=0.5)
             cure = f"Did you mean {near[0]!r}?" if near else "Check its spelling, and that you may read it."
@@ -90,10 +93,11 @@ class Table:
 
 
 def table(source: Any, option: str, dialect: Dialect, session: Session | None) -> Table:
-    sql = _checked(source, option, dialect)
+    """Return the table or query that `source` gives, with its columns' types if there is a session to ask."""
+    sql = _source_sql(source, option, dialect)
     if session is None:
         return Table(dialect, sql)
-    declared = {name: _unwrapped(text) for name, text in _described(sql, session)}
+    declared = {name: _unwrapped(text) for name, text in _describe_columns(sql, session)}
     types = {name: _type(text, dialect) for name, text in declared.items()}
     is_named = not sql.startswith("(")
     if is_named and dialect.has("unmerged_engine"):
@@ -115,8 +119,11 @@ def _refuse_unmerged(name: str, session: Session) -> None:
         )
 
 
-def _checked(source: Any, option: str, dialect: Dialect) -> str:
-    """The text itself goes to the warehouse, so sqlglot need not be able to write all that it can read."""
+def _source_sql(source: Any, option: str, dialect: Dialect) -> str:
+    """Return the source as SQL that can follow FROM, and refuse anything but a table's name or one read-only SELECT.
+
+    The user's own text goes to the warehouse, so sqlglot need not be able to write all that it can read.
+    """
     rule = f"In a warehouse, {option} must be a table's name or one SELECT, in {dialect.name}'s SQL"
     if not isinstance(source, str):
         raise UsageError(f"{rule}, not a {type(source).__name__}.")
@@ -138,8 +145,8 @@ def _checked(source: Any, option: str, dialect: Dialect) -> str:
     raise UsageError(f"{rule}, with no other statement.")
 
 
-def _described(sql: str, session: Session) -> list[tuple[str, str]]:
-    """Each column's name and type, as the warehouse writes them. Drivers each have their own codes for types."""
+def _describe_columns(sql: str, session: Session) -> list[tuple[str, str]]:
+    """Return each column's name and type as the server writes them, since each driver has its own codes for types."""
     dialect, query = session.dialect, f"SELECT * FROM {sql} AS duckboot_source"
     if dialect.has("describe"):
         describe = dialect.spelt("describe", query, sql, kind="" if sql.startswith("(") else "TABLE")

@@ -45,6 +45,8 @@ def argument_name(place: int | str) -> str:
 
 @dataclass(frozen=True)
 class Translator:
+    """Rewrites DuckDB's expressions in a warehouse's SQL. Call it with an expression's text to get its value."""
+
     dialect: Dialect
     column: Callable[[list[str]], Value]  # from a name and its qualifiers
     operations: list[Operation] = field(default_factory=list)  # to which it adds each one that it translates
@@ -60,6 +62,9 @@ class Translator:
         return cast(self.value(node), "BOOLEAN", self.dialect)
 
     def value(self, node: Node) -> Value:
+        """Return a parsed expression in the warehouse's SQL, or refuse it. DuckDB works out any part that reads no
+        column.
+        """
         node = syntax.without_receiver(node)
         kind, name, children = syntax.kind(node), syntax.operation(node), syntax.children(node)
         if kind == "COLUMN_REF":
@@ -77,14 +82,14 @@ class Translator:
             return self._aggregate(node)
         values = [self.value(each) for each in children]
         if all(each.constant is not None for each in values):
-            return constant(_with(node, values), self.dialect)
+            return constant(_duckdb_sql(node, values), self.dialect)
         if kind == "CAST":
-            return self._applied(Operation("CAST", _with(node, values), tuple(values), partial(self._cast, node)))
+            return self._apply(Operation("CAST", _duckdb_sql(node, values), tuple(values), partial(self._cast, node)))
         if name not in FUNCTIONS:
             raise UsageError(f"{name.removeprefix('OPERATOR_').lower()} cannot be used in a warehouse. {CURE}")
-        return self._applied(Operation(name, _with(node, values), tuple(values), partial(self._called, name, node)))
+        return self._apply(Operation(name, _duckdb_sql(node, values), tuple(values), partial(self._call, name, node)))
 
-    def _applied(self, operation: Operation) -> Value:
+    def _apply(self, operation: Operation) -> Value:
         """Return the operation's value, which is an instant or an enum if it is made from one."""
         name, arguments = operation.name, operation.arguments
         has_enum = any(each.is_enum for each in arguments)
@@ -101,22 +106,24 @@ class Translator:
         is_enum = has_enum and value.kind == "VARCHAR" and name in (*FOLLOW_THEIR_ARGUMENTS, "any_value")
         return replace(value, is_zoned=is_zoned, is_enum=is_enum)
 
-    def _called(self, name: str, node: Node, values: Sequence[Value]) -> Value:
+    def _call(self, name: str, node: Node, values: Sequence[Value]) -> Value:
         follows = name in FOLLOW_THEIR_ARGUMENTS and any(each.type == UNKNOWN for each in values)
         call = Call(self.dialect, name, values, UNKNOWN if follows else _type_of(node, values))
         found = FUNCTIONS[name](call)
         return found if isinstance(found, Value) else Value(found, call.type)
 
     def _number(self, node: Node) -> Value:
+        """Return an aggregate's argument as a DOUBLE, with an interval as its seconds. Refuse a type that is no number."""
         value = self.value(node)
         if value.kind == "INTERVAL":
             return Value(value.sql, "DOUBLE")
         if value.constant is None and value.kind not in (*NUMBERS, "BOOLEAN", "VARCHAR", UNKNOWN):
             raise DuckbootError(f"{syntax.render(node)} is a {value.kind}. Aggregates need numbers: use epoch.")
         sql = f"CAST({value.constant or argument_name(0)} AS DOUBLE)"
-        return self._applied(Operation("CAST", sql, (value,), lambda given: cast(given[0], "DOUBLE", self.dialect)))
+        return self._apply(Operation("CAST", sql, (value,), lambda given: cast(given[0], "DOUBLE", self.dialect)))
 
     def _cast(self, node: Node, values: Sequence[Value]) -> Value:
+        """Return the value cast as the node asks. A fraction is rounded first, so that its DECIMAL is DuckDB's."""
         [value] = values
         target = _type_of(node, [value])
         if target.startswith("DECIMAL") and value.kind != "INTEGER":
@@ -127,12 +134,14 @@ class Translator:
         return cast(value, target, self.dialect, tries=syntax.render(node).startswith("TRY_CAST"))
 
     def _aggregate(self, node: Node) -> Value:
-        """The only window is the plan's own, over all the rows."""
+        """Return an aggregate of a unit's rows, or refuse it. The only window allowed is the plan's bool_and over all
+        rows.
+        """
         over = syntax.kind(node) == "WINDOW"
         name = syntax.window(node).function if over else canonical_name(node)
         values = [self.value(each) for each in syntax.arguments(node) if syntax.kind(each) != "STAR"]
         plain = syntax.render(node).endswith(" OVER ()") if over else not syntax.orders(node)
-        if name not in AGGREGATES or values[1:] or not plain or (over and name != "bool_and"):
+        if name not in AGGREGATES or len(values) > 1 or not plain or (over and name != "bool_and"):
             raise UsageError(f"{name} cannot be worked out for each unit, or as a window, in a warehouse. {CURE}")
         [value] = values or [constant("1", self.dialect)]
         if condition := syntax.filter_of(node):
@@ -145,11 +154,11 @@ class Translator:
             return AGGREGATES[name](self.dialect, name, given[0], distinct, "")
 
         sql = f"{'max' if name == 'any_value' else name}({distinct}{value.constant or argument_name(0)})"
-        return self._applied(Operation(name, sql, (value,), translate, is_aggregate=True))
+        return self._apply(Operation(name, sql, (value,), translate, is_aggregate=True))
 
 
-def _with(node: Node, values: Sequence[Value]) -> str:
-    """DuckDB's SQL for the node, with a column of the right type for each part that is not constant."""
+def _duckdb_sql(node: Node, values: Sequence[Value]) -> str:
+    """Return DuckDB's SQL for the node, with its constants written in and its other arguments named by `argument_name`."""
     places = iter(range(len(values)))
     sql = syntax.render(syntax.map_children(node, lambda _: syntax.column(argument_name(next(places)))))
     parts = ["NULL" if each.type == UNKNOWN else each.constant for each in values]
@@ -161,7 +170,8 @@ def _bracketed(sql: str | None) -> str | None:
 
 
 def _type_of(node: Node, values: Sequence[Value]) -> str:
+    """Return the type that DuckDB gives the node over arguments of these types, or `UNKNOWN`."""
     typed = [(place, each) for place, each in enumerate(values) if each.constant is None and each.type != UNKNOWN]
     columns = ", ".join(["1", *(f"NULL::{each.type} AS {argument_name(place)}" for place, each in typed)])
-    [found] = asked(f"SELECT typeof({_with(node, values)}) FROM (SELECT {columns})")
+    [found] = asked(f"SELECT typeof({_duckdb_sql(node, values)}) FROM (SELECT {columns})")
     return found if found and "NULL" not in found else UNKNOWN

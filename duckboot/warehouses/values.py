@@ -18,7 +18,7 @@ CURE = "Work it out in a query, which is the warehouse's own SQL, and give that 
 
 
 def kind_of(type_name: str) -> str:
-    """A type without its width."""
+    """Return a type's family, without its width: INTEGER for BIGINT, and DECIMAL for DECIMAL(9,2)."""
     if re.fullmatch("U?([A-Z]+INT|INTEGER)", type_name):
         return "INTEGER"
     if type_name.startswith("TIMESTAMP"):
@@ -32,7 +32,10 @@ def scale_of(type_name: str) -> int:
 
 @dataclass(frozen=True)
 class Value:
-    """`sql` needs no brackets round it. An INTERVAL is held as its seconds, and a UUID or a TIME as its text."""
+    """An expression in a warehouse's SQL, which needs no brackets round it, with the type that DuckDB would give it.
+
+    An INTERVAL is held as its seconds, and a UUID or a TIME as its text.
+    """
 
     sql: str
     type: str
@@ -47,7 +50,7 @@ class Value:
 
     @property
     def is_instant(self) -> bool:
-        """Whether the value is one moment everywhere, as against a reading of a calendar or a clock."""
+        """True if the value is one moment everywhere, as against a reading of a calendar or a clock."""
         if self.constant is not None and self.kind == "VARCHAR":
             return bool(re.search(r":\d\d(\.\d*)?\s*[-+A-Za-z]", self.sql))
         return self.is_zoned or self.kind == "TIMESTAMPTZ"
@@ -55,7 +58,7 @@ class Value:
 
 @lru_cache(maxsize=4096)
 def asked(query: str) -> tuple[str | None, ...]:
-    """DuckDB's one row of text."""
+    """Return the one row that DuckDB gives for a query of constants. An error there is the user's, in an expression."""
     with private.cursor(sealed=True) as cursor:
         try:
             return cursor.execute(query).fetchall()[0]
@@ -65,15 +68,16 @@ def asked(query: str) -> tuple[str | None, ...]:
 
 
 def constant(sql: str, dialect: Dialect) -> Value:
-    """DuckDB works it out, so the warehouse need not know its functions."""
+    """Return a constant expression as a literal. DuckDB works it out, so the warehouse need not know its functions."""
     type_name, text = asked(f"SELECT typeof({sql}), ({sql})::VARCHAR")
     assert type_name
     if kind_of(type_name) in ("INTERVAL", "FLOAT") and text:
-        [text] = asked(f"SELECT ({'epoch' * (type_name == 'INTERVAL')}({sql}))::DOUBLE::VARCHAR")
+        [text] = asked(f"SELECT ({'epoch' if type_name == 'INTERVAL' else ''}({sql}))::DOUBLE::VARCHAR")
     return Value(literal(text, type_name, dialect), type_name, sql)
 
 
 def literal(text: str | None, type_name: str, dialect: Dialect) -> str:
+    """Return the warehouse's literal for a value of this type, given DuckDB's text for it, or None for NULL."""
     kind = kind_of(type_name)
     if kind in ("DOUBLE", "INTERVAL", "FLOAT"):
         return double(None if text is None else float(text), dialect)
@@ -89,23 +93,26 @@ def literal(text: str | None, type_name: str, dialect: Dialect) -> str:
 
 
 def double(number: float | None, dialect: Dialect) -> str:
-    """In exponent form or as text, since a warehouse may take plain digits for a DECIMAL."""
+    """Return SQL for a DOUBLE, in exponent form or as text, since a warehouse may take plain digits for a DECIMAL."""
     if number is None:
         return dialect.spelt("DOUBLE", "NULL")
     if math.isfinite(number):
         digits = repr(number)
         return dialect.spelt("DOUBLE", digits if "e" in digits else f"{digits}e0")
-    return dialect.spelt("DOUBLE", "'NaN'" if math.isnan(number) else f"'{'-' * (number < 0)}Infinity'")
+    return dialect.spelt("DOUBLE", "'NaN'" if math.isnan(number) else f"'{'-' if number < 0 else ''}Infinity'")
 
 
 def cast(value: Value, type_name: str, dialect: Dialect, tries: bool = False) -> Value:
-    """As DuckDB casts it. With `tries`, text that is no number becomes NULL."""
+    """Return the value cast as DuckDB would cast it, and refuse a cast that a warehouse would do differently.
+
+    With `tries`, text that is no number becomes NULL, as in TRY_CAST.
+    """
     source, target = value.kind, kind_of(type_name)
     if value.constant is not None:
         if target == "TIMESTAMPTZ" and source in ("VARCHAR", *TIMES) and not value.is_instant:
             # It is in the warehouse's zone, as a column's date is, and not in this machine's.
             return cast(Value(cast(value, "TIMESTAMP", dialect).sql, "TIMESTAMP"), type_name, dialect)
-        return constant(f"{'TRY_' * tries}CAST({value.constant} AS {type_name})", dialect)
+        return constant(f"{'TRY_CAST' if tries else 'CAST'}({value.constant} AS {type_name})", dialect)
     if source == target:
         return Value(value.sql, type_name)
     if (source, target) == ("VARCHAR", "DOUBLE") and tries:
@@ -132,7 +139,7 @@ def cast(value: Value, type_name: str, dialect: Dialect, tries: bool = False) ->
 
 
 def text_of(value: Value, dialect: Dialect) -> str:
-    """Text that is the same for equal values, and from which DuckDB can read the value back."""
+    """Return SQL for text that is the same for equal values, and from which DuckDB can read the value back."""
     if value.kind in ("VARCHAR", "TIME", "UUID"):
         return value.sql
     sql = f"({value.sql} + 0)" if value.kind in ("DOUBLE", "FLOAT") else value.sql  # which makes 0 of -0
