@@ -49,18 +49,18 @@ OUT_OF_RANGE = pytest.param("ln(x); sqrt(x); log10(x); log2(abs(m))", marks=only
 @pytest.fixture(scope="module")
 def source(engine):  # noqa: F811
     from duckboot.warehouses.sessions import session
-    from duckboot.warehouses.tables import table
+    from duckboot.warehouses.tables import describe_table
 
     engine.load("warehouse_awkward", duckdb.sql(ROWS))
     with session(engine.connection, None) as opened:
-        yield opened, table("warehouse_awkward", "source", opened.dialect, opened)
+        yield opened, describe_table("warehouse_awkward", "source", opened.dialect, opened)
 
 
 def translated(table, sql, operations):
     from duckboot.request.spec import Spec
-    from duckboot.warehouses.population import Population
+    from duckboot.warehouses.tables import WarehousePopulation
 
-    return Population(Spec("ci", ("count(*)",)), table, operations=operations).rows({sql: "_x"}).values["_x"]
+    return WarehousePopulation(Spec("ci", ("count(*)",)), table, operations=operations).rows({sql: "_x"}).values["_x"]
 
 
 @pytest.mark.parametrize("line", [*EXPRESSIONS.strip().splitlines(), OUT_OF_RANGE], ids=lambda line: line.strip()[:20])

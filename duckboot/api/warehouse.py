@@ -16,8 +16,7 @@ from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
 from duckboot.request.file_options import FileOptions
 from duckboot.request.spec import Spec
-from duckboot.warehouses.reduction import Reduced, reduced
-from duckboot.warehouses.refusals import check_options, warehouse_plan
+from duckboot.warehouses.reduction import Reduced, check_options, reduce_in_warehouse, warehouse_plan
 from duckboot.warehouses.sessions import session
 
 
@@ -53,6 +52,6 @@ def fetch_cells(spec: Spec, source: Any, reading: FileOptions, warehouse: Any, d
     check_options(spec, reading)
     warehouse_plan(spec)  # which refuses what no warehouse can do, before connecting
     with session(warehouse, dialect) as opened:
-        fetched = reduced(opened, spec, source)
+        fetched = reduce_in_warehouse(opened, spec, source)
     check_windows(fetched.spec, plan(fetched.spec))
     return WarehouseCells(fetched.spec, fetched)

@@ -86,7 +86,7 @@ class Dialect:
     def has(self, name: str) -> bool:
         return name in self.own or name in STANDARD
 
-    def spelt(self, name: str, *arguments: object, kind: str = "") -> str:
+    def spell(self, name: str, *arguments: object, kind: str = "") -> str:
         """Return the SQL of the named template, filled with the arguments. A template for their `kind` is preferred."""
         names = (f"{name}:{kind}", name)
         template = next(table[each] for each in names for table in (self.own, STANDARD) if each in table)
@@ -107,8 +107,8 @@ class Dialect:
         """Return SQL for a hash of the texts, from 0 to `LARGEST`. A NULL is hashed like any other text."""
         hashed = str(_SEED)
         for text in texts:
-            hashed = self.spelt("hash", f"coalesce('=' || {text}, '')", hashed)
-        return self.spelt("unsigned", hashed) if texts else "0"
+            hashed = self.spell("hash", f"coalesce('=' || {text}, '')", hashed)
+        return self.spell("unsigned", hashed) if texts else "0"
 
 
 # The product of two 64-bit numbers, wrapped round, where whole numbers overflow. No term passes 30 digits.
@@ -318,7 +318,7 @@ SPARK = Dialect(
 DIALECTS = {each.name: each for each in (POSTGRES, CLICKHOUSE, SPARK)}
 
 
-def named(name: object) -> Dialect:
+def find_dialect(name: object) -> Dialect:
     """Return the dialect of this name. The error does not repeat the name, which may be a misplaced URL."""
     if not isinstance(name, str) or name.lower() not in DIALECTS:
         raise UsageError(f"That [[dialect]] is not known. {suggestion(name, DIALECTS)}")

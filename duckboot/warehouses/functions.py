@@ -7,14 +7,14 @@ from functools import partial
 
 from duckboot.request.errors import UsageError
 from duckboot.warehouses.dialects import Dialect
-from duckboot.warehouses.values import CURE, NUMBERS, TIMES, UNKNOWN, Value, asked, cast, double, kind_of, scale_of
+from duckboot.warehouses.values import CURE, NUMBERS, TIMES, UNKNOWN, Value, ask_duckdb, cast, double, kind_of, scale_of
 
 _PERIODS = ("year", "quarter", "month", "week", "day", "hour", "minute")
 _PARTS = ("year", "quarter", "month", "day", "hour", "minute")
 
 
 @dataclass(frozen=True)
-class Call:
+class FunctionCall:
     """A call of one of DuckDB's functions or operators, whose arguments (`values`) are already translated."""
 
     dialect: Dialect
@@ -26,8 +26,8 @@ class Call:
     def kind(self) -> str:
         return kind_of(self.type)
 
-    def spelt(self, name: str, *arguments: object, kind: str = "") -> str:
-        return self.dialect.spelt(name, *arguments, kind=kind)
+    def spell(self, name: str, *arguments: object, kind: str = "") -> str:
+        return self.dialect.spell(name, *arguments, kind=kind)
 
     def each_as(self, type_name: str, values: Sequence[Value] | None = None) -> list[str]:
         """Return each argument's SQL in one type. Exact numbers are widened, to overflow no sooner than in DuckDB."""
@@ -39,12 +39,12 @@ class Call:
             # The places of a product's factors add up. Anything else gives its arguments the places of its result.
             places = [scale_of(each.type if self.name == "*" else type_name) for each in cast_values]
             return [
-                self.spelt("widened", each.sql, own, kind="DECIMAL")
+                self.spell("widened", each.sql, own, kind="DECIMAL")
                 for each, own in zip(cast_values, places, strict=True)
             ]
         if kind_of(type_name) != "INTEGER":
             return [each.sql for each in cast_values]
-        return [each.sql if each.constant else self.spelt("widened", each.sql) for each in cast_values]
+        return [each.sql if each.constant else self.spell("widened", each.sql) for each in cast_values]
 
     def _cast_argument(self, value: Value, type_name: str) -> Value:
         """Return the value cast to the type, except that among DECIMALs each number keeps its own places."""
@@ -56,7 +56,7 @@ class Call:
         """Return the text of the argument at this position, and refuse an argument that is not constant."""
         if (sql := self.values[place].constant) is None:
             raise self.refusal(" with a column as that argument")
-        return asked(f"SELECT ({sql})::VARCHAR")[0] or ""
+        return ask_duckdb(f"SELECT ({sql})::VARCHAR")[0] or ""
 
     def refusal(self, form: str = " in this form") -> UsageError:
         if any(each.type == UNKNOWN for each in self.values):
@@ -72,25 +72,25 @@ def comparison_sql(dialect: Dialect, sign: str, left: Value, right: Value) -> st
     pair = [left, right]
     kinds = {each.kind for each in pair}
     if UNKNOWN in kinds or (len(kinds) == 1 and kinds != {"DOUBLE"} and kinds != {"FLOAT"}):
-        return dialect.spelt(sign, left.sql, right.sql)
+        return dialect.spell(sign, left.sql, right.sql)
     if (
         not dialect.has("TIMESTAMPTZ")
         and kinds & {"TIMESTAMP", "TIMESTAMPTZ"}
         and any(each.constant and each.is_instant for each in pair)
     ):
         # All its timestamps are instants, though they are read without their zone.
-        return dialect.spelt(sign, *(_instant(each, dialect) for each in pair))
+        return dialect.spell(sign, *(_instant(each, dialect) for each in pair))
     columns = ", ".join(f"NULL::{each.type} AS v{place}" for place, each in enumerate(pair) if not each.constant)
     parts = ", ".join(each.constant or f"v{place}" for place, each in enumerate(pair))
     if "VARCHAR" in kinds:  # text is read as the other's type
         common = next(each.type for each in pair if each.kind != "VARCHAR")
     else:
-        common = asked(f"SELECT typeof(coalesce({parts})) FROM (SELECT {columns or 1})")[0] or ""
+        common = ask_duckdb(f"SELECT typeof(coalesce({parts})) FROM (SELECT {columns or 1})")[0] or ""
     if "NULL" in common:
-        return dialect.spelt("BOOLEAN", "NULL")
+        return dialect.spell("BOOLEAN", "NULL")
     kind = "DOUBLE" if common == "FLOAT" else kind_of(common)
     sides = (each if each.kind == kind == "DECIMAL" else cast(each, common, dialect) for each in pair)
-    return dialect.spelt(sign, *(each.sql for each in sides), kind=kind)
+    return dialect.spell(sign, *(each.sql for each in sides), kind=kind)
 
 
 def _instant(value: Value, dialect: Dialect) -> str:
@@ -102,40 +102,40 @@ def _instant(value: Value, dialect: Dialect) -> str:
 def _seconds(dialect: Dialect, *times: Value) -> list[str]:
     """Return SQL for each time's seconds since 1970. If any of them is an instant, all are, as in DuckDB."""
     if any(each.is_instant for each in times):
-        return [dialect.spelt("epoch", _instant(each, dialect)) for each in times]
-    return [dialect.spelt("epoch", each.sql, kind=each.kind) for each in times]
+        return [dialect.spell("epoch", _instant(each, dialect)) for each in times]
+    return [dialect.spell("epoch", each.sql, kind=each.kind) for each in times]
 
 
-def _comparison(sign: str, swapped: bool, call: Call) -> str:
+def _comparison(sign: str, swapped: bool, call: FunctionCall) -> str:
     return comparison_sql(call.dialect, sign, *(call.values[::-1] if swapped else call.values))
 
 
-def _negated(rule: Callable[[Call], str], call: Call) -> str:
+def _negated(rule: Callable[[FunctionCall], str], call: FunctionCall) -> str:
     return f"(NOT {rule(call)})"
 
 
-def _not_distinct(call: Call) -> str:
+def _not_distinct(call: FunctionCall) -> str:
     left, right = call.values
     return f"coalesce({comparison_sql(call.dialect, '=', left, right)}, {left.sql} IS NULL AND {right.sql} IS NULL)"
 
 
-def _in_list(call: Call) -> str:
+def _in_list(call: FunctionCall) -> str:
     """Return SQL for IN as a list of equalities, since some warehouses' IN is never NULL."""
     first, *others = call.values
     return f"({' OR '.join(comparison_sql(call.dialect, '=', first, each) for each in others)})"
 
 
-def _between(call: Call) -> str:
+def _between(call: FunctionCall) -> str:
     value, low, high = call.values
     return f"({comparison_sql(call.dialect, '>=', value, low)} AND {comparison_sql(call.dialect, '>=', high, value)})"
 
 
-def _conjunction(word: str, decisive: str, call: Call) -> str | Value:
+def _conjunction(word: str, decisive: str, call: FunctionCall) -> str | Value:
     parts = [cast(each, "BOOLEAN", call.dialect) for each in call.values]
     return next((each for each in parts if each.sql == decisive), f"({f' {word} '.join(each.sql for each in parts)})")
 
 
-def _case(call: Call) -> str:
+def _case(call: FunctionCall) -> str:
     """Return SQL for CASE, without the branches that a constant condition rules out."""
     *pairs, otherwise = call.values
     conditions, outcomes = call.each_as("BOOLEAN", pairs[::2]), call.each_as(call.type, [*pairs[1::2], otherwise])
@@ -148,24 +148,24 @@ def _case(call: Call) -> str:
     raise AssertionError
 
 
-def _nullif(call: Call) -> str:
+def _nullif(call: FunctionCall) -> str:
     return f"CASE WHEN {_comparison('=', False, call)} THEN NULL ELSE {call.values[0].sql} END"
 
 
-def _of_one_type(name: str, call: Call) -> str:
+def _of_one_type(name: str, call: FunctionCall) -> str:
     parts = call.each_as(call.type)
-    return call.spelt(name, ", ".join(parts), kind=call.kind) if len(parts) > 1 or name == "abs" else parts[0]
+    return call.spell(name, ", ".join(parts), kind=call.kind) if len(parts) > 1 or name == "abs" else parts[0]
 
 
-def _narrow_to_float(call: Call, sql: str) -> str:
+def _narrow_to_float(call: FunctionCall, sql: str) -> str:
     return cast(Value(sql, "DOUBLE"), "FLOAT", call.dialect).sql if call.kind == "FLOAT" else sql
 
 
-def _arithmetic(call: Call) -> str:
+def _arithmetic(call: FunctionCall) -> str:
     """Return SQL for +, - or *. Two dates differ by days and two times by seconds, and a date cannot be moved."""
     kinds = [each.kind for each in call.values]
     if call.name == "-" and kinds == ["DATE", "DATE"]:
-        return call.spelt("days", *(each.sql for each in call.values))
+        return call.spell("days", *(each.sql for each in call.values))
     if call.name == "-" and all(each in TIMES for each in kinds):
         return f"({' - '.join(_seconds(call.dialect, *call.values))})"
     if call.kind not in (*NUMBERS, UNKNOWN):
@@ -176,32 +176,32 @@ def _arithmetic(call: Call) -> str:
     )
 
 
-def _division(call: Call) -> str:
+def _division(call: FunctionCall) -> str:
     """Return SQL for /, // or %. Unless the divisor is a nonzero constant, / gives infinity or NaN at 0, as in DuckDB."""
     if call.kind in ("INTERVAL", "DECIMAL") or (call.name != "/" and call.type == UNKNOWN):
         raise call.refusal(f" on {call.kind}")
     if call.kind == "INTEGER" or call.name == "%":
-        return call.spelt(call.name, *call.each_as(call.type), kind="DOUBLE" if call.kind == "FLOAT" else call.kind)
+        return call.spell(call.name, *call.each_as(call.type), kind="DOUBLE" if call.kind == "FLOAT" else call.kind)
     above, below = call.each_as("FLOAT" if call.kind == "FLOAT" else "DOUBLE")
     is_safe = call.values[1].constant is not None and float(call.text(1) or 0) != 0
-    return _narrow_to_float(call, f"({above} / {below})" if is_safe else call.spelt("/", above, below))
+    return _narrow_to_float(call, f"({above} / {below})" if is_safe else call.spell("/", above, below))
 
 
-def _of_doubles(name: str, call: Call) -> str:
-    return call.spelt(name, *call.each_as("DOUBLE"))
+def _of_doubles(name: str, call: FunctionCall) -> str:
+    return call.spell(name, *call.each_as("DOUBLE"))
 
 
-def _logarithm(base: float, call: Call) -> str:
+def _logarithm(base: float, call: FunctionCall) -> str:
     """Return SQL for a logarithm to this base, made exact at the base's powers, where dividing could fall just short."""
     if len(call.values) > 1:
         raise call.refusal(" with a base")
     [x] = call.each_as("DOUBLE")
-    rough = f"({call.spelt('ln', x)} / {double(math.log(base), call.dialect)})"
-    whole = call.spelt("floor", f"({rough} + 0.5e0)", kind="DOUBLE")
-    return f"CASE WHEN {call.spelt('power', double(base, call.dialect), whole)} = {x} THEN {whole} ELSE {rough} END"
+    rough = f"({call.spell('ln', x)} / {double(math.log(base), call.dialect)})"
+    whole = call.spell("floor", f"({rough} + 0.5e0)", kind="DOUBLE")
+    return f"CASE WHEN {call.spell('power', double(base, call.dialect), whole)} = {x} THEN {whole} ELSE {rough} END"
 
 
-def _floor_or_ceiling(call: Call) -> str:
+def _floor_or_ceiling(call: FunctionCall) -> str:
     """Return SQL for floor, ceil or trunc. All are written with floor, so that a dialect need spell only that."""
     kind = "DECIMAL" if call.kind == "DECIMAL" else "DOUBLE"
     if len(call.values) > 1:
@@ -209,11 +209,11 @@ def _floor_or_ceiling(call: Call) -> str:
     if call.kind == "INTEGER":
         return call.values[0].sql
     [x] = [call.values[0].sql] if kind == "DECIMAL" else call.each_as(kind)
-    down, up = call.spelt("floor", x, kind=kind), f"(- {call.spelt('floor', f'(- {x})', kind=kind)})"
+    down, up = call.spell("floor", x, kind=kind), f"(- {call.spell('floor', f'(- {x})', kind=kind)})"
     return {"floor": down, "trunc": f"CASE WHEN {x} < 0 THEN {up} ELSE {down} END"}.get(call.name, up)
 
 
-def _round(call: Call) -> str:
+def _round(call: FunctionCall) -> str:
     """Return SQL that rounds halves away from zero, as DuckDB does. Warehouses would round a DOUBLE's to even."""
     value, places = call.values[0], int(call.text(1)) if len(call.values) > 1 else 0
     if value.kind == "DECIMAL" or (value.kind == "INTEGER" and places >= 0):
@@ -224,69 +224,69 @@ def _round(call: Call) -> str:
         there, back = f" * {scale}", f" / {scale}"
     elif places < 0:
         there, back = f" / {scale}", f" * {scale}"
-    size = call.spelt("floor", f"(abs({x}){there} + 0.5e0)", kind="DOUBLE")
+    size = call.spell("floor", f"(abs({x}){there} + 0.5e0)", kind="DOUBLE")
     sql = f"(CASE WHEN {x} < 0 THEN -1 ELSE 1 END * {size}{back})"
-    return call.spelt("INTEGER", sql) if value.kind == "INTEGER" else _narrow_to_float(call, sql)
+    return call.spell("INTEGER", sql) if value.kind == "INTEGER" else _narrow_to_float(call, sql)
 
 
-def _sign(call: Call) -> str:
+def _sign(call: FunctionCall) -> str:
     x = call.values[0].sql
     return f"CASE WHEN {x} < 0 THEN -1 WHEN {x} = 0 THEN 0 WHEN {x} > 0 THEN 1 END"
 
 
-def _of_texts(name: str, count: int, call: Call) -> str:
+def _of_texts(name: str, count: int, call: FunctionCall) -> str:
     if len(call.values) != count:
         raise call.refusal()
-    return call.spelt(name, *call.each_as("VARCHAR"))
+    return call.spell(name, *call.each_as("VARCHAR"))
 
 
-def _like(call: Call) -> str:
+def _like(call: FunctionCall) -> str:
     """Return SQL for LIKE or ILIKE. Backslashes are doubled, because DuckDB's patterns have no escape character."""
     text, pattern = call.each_as("VARCHAR")
     if call.name.endswith("*"):
-        text = call.spelt("lower", text)
+        text = call.spell("lower", text)
     pattern = call.text(1).lower() if call.name.endswith("*") else call.text(1)
-    return call.spelt("like", text, call.dialect.string(pattern.replace("\\", "\\\\")))
+    return call.spell("like", text, call.dialect.string(pattern.replace("\\", "\\\\")))
 
 
-def _contains(before: str, after: str, call: Call) -> str:
+def _contains(before: str, after: str, call: FunctionCall) -> str:
     """Return SQL that looks for a constant text with LIKE, between the wildcards `before` and `after`."""
     part = call.text(1).replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
-    return call.spelt("like", call.each_as("VARCHAR")[0], call.dialect.string(before + part + after))
+    return call.spell("like", call.each_as("VARCHAR")[0], call.dialect.string(before + part + after))
 
 
-def _substring(call: Call) -> str:
+def _substring(call: FunctionCall) -> str:
     """Return SQL for left or substring. The positions must be constant, and count from the start."""
     numbers = [int(call.text(place)) for place in range(1, len(call.values))]
     start, length = [1, *numbers] if call.name == "left" else [*numbers, 1 << 30][:2]
     if start < 1 or length < 0:
         raise call.refusal(" to count from the end")
-    return call.spelt("substring", call.each_as("VARCHAR", call.values[:1])[0], start, length)
+    return call.spell("substring", call.each_as("VARCHAR", call.values[:1])[0], start, length)
 
 
-def _concatenation(call: Call) -> str:
+def _concatenation(call: FunctionCall) -> str:
     parts = call.each_as("VARCHAR")
     if call.name == "concat":
         parts = [f"coalesce({each}, '')" for each in parts]
     return f"({' || '.join(parts)})"
 
 
-def _moment(call: Call) -> str:
+def _moment(call: FunctionCall) -> str:
     """Return SQL for the call's last argument as a timestamp, so that it has a time of day."""
     value = call.values[-1]
     if value.kind not in (*TIMES, UNKNOWN):
         raise call.refusal(f" on {value.kind}")
-    return value.sql if value.kind.startswith("TIMESTAMP") else call.spelt("TIMESTAMP", value.sql)
+    return value.sql if value.kind.startswith("TIMESTAMP") else call.spell("TIMESTAMP", value.sql)
 
 
-def _date_trunc(call: Call) -> Value:
+def _date_trunc(call: FunctionCall) -> Value:
     if (period := call.text(0).lower()) not in _PERIODS:
         raise call.refusal(f" by {period}")
-    moment = Value(call.spelt("date_trunc", _moment(call), f"'{period}'"), "TIMESTAMP")
+    moment = Value(call.spell("date_trunc", _moment(call), f"'{period}'"), "TIMESTAMP")
     return cast(moment, "DATE", call.dialect) if call.kind == "DATE" else replace(moment, type=call.type)
 
 
-def _date_part(call: Call) -> str:
+def _date_part(call: FunctionCall) -> str:
     """Return SQL for one part of a date or time, such as its year, its day of the week or its seconds since 1970."""
     part = call.text(0).lower() if len(call.values) > 1 else call.name
     if part == "epoch":
@@ -294,21 +294,21 @@ def _date_part(call: Call) -> str:
             raise call.refusal(" on TIME")
         return value.sql if value.kind == "INTERVAL" else _seconds(call.dialect, value)[0]
     if part in ("isodow", "dow", "dayofweek"):
-        day = call.spelt("INTEGER", call.spelt("isodow", _moment(call)))
+        day = call.spell("INTEGER", call.spell("isodow", _moment(call)))
         return day if part == "isodow" else f"({day} % 7)"
     if part not in _PARTS:
         raise call.refusal(f" for the {part}")
-    return call.spelt("INTEGER", call.spelt("date_part", _moment(call), part.upper()))
+    return call.spell("INTEGER", call.spell("date_part", _moment(call), part.upper()))
 
 
-def _days(call: Call) -> str:
+def _days(call: FunctionCall) -> str:
     if call.text(0).lower() != "day":
         raise call.refusal(" for other periods than days")
-    return call.spelt("days", *call.each_as("DATE", call.values[:0:-1]))
+    return call.spell("days", *call.each_as("DATE", call.values[:0:-1]))
 
 
 _equal = partial(_comparison, "=", False)
-FUNCTIONS: dict[str, Callable[[Call], str | Value]] = {
+FUNCTIONS: dict[str, Callable[[FunctionCall], str | Value]] = {
     "COMPARE_EQUAL": _equal,
     "COMPARE_NOTEQUAL": partial(_negated, _equal),
     "COMPARE_GREATERTHAN": partial(_comparison, ">", False),
@@ -360,7 +360,7 @@ ORDERING = """COMPARE_GREATERTHAN COMPARE_LESSTHAN COMPARE_GREATERTHANOREQUALTO 
 
 def _count(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
     counted = "*" if value.sql == "1" and not distinct else distinct + value.sql
-    return Value(dialect.spelt("INTEGER", f"count({counted})"), "BIGINT")
+    return Value(dialect.spell("INTEGER", f"count({counted})"), "BIGINT")
 
 
 def _total(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
@@ -368,8 +368,8 @@ def _total(dialect: Dialect, name: str, value: Value, distinct: str, over: str) 
     if name == "count_if" or (name == "sum" and value.kind in ("INTEGER", "BOOLEAN")):
         whole = cast(cast(value, "BOOLEAN", dialect) if name == "count_if" else value, "BIGINT", dialect)
         if name == "sum" and value.kind == "INTEGER":
-            return Value(dialect.spelt("widened", f"sum({distinct}{dialect.spelt('widened', whole.sql)})"), "BIGINT")
-        return Value(dialect.spelt("INTEGER", f"sum({distinct}{whole.sql})"), "BIGINT")
+            return Value(dialect.spell("widened", f"sum({distinct}{dialect.spell('widened', whole.sql)})"), "BIGINT")
+        return Value(dialect.spell("INTEGER", f"sum({distinct}{whole.sql})"), "BIGINT")
     return Value(f"{name}({distinct}{cast(value, 'DOUBLE', dialect).sql})", "DOUBLE")
 
 
@@ -385,7 +385,7 @@ def _extreme(dialect: Dialect, name: str, value: Value, distinct: str, over: str
 def _summary(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
     if distinct:
         raise UsageError(f"{name}(DISTINCT) cannot be used in a warehouse. {CURE}")
-    return Value(dialect.spelt(name, cast(value, "DOUBLE", dialect).sql), "DOUBLE")
+    return Value(dialect.spell(name, cast(value, "DOUBLE", dialect).sql), "DOUBLE")
 
 
 # What may be worked out over a unit's rows.

@@ -14,14 +14,16 @@ from duckboot.request import limits
 from duckboot.support import private
 from duckboot.support.sql_text import identifier, literal
 from duckboot.warehouses.dialects import LARGEST
-from duckboot.warehouses.population import Population
-from duckboot.warehouses.printing import Printer
-from duckboot.warehouses.reading import typed
-from duckboot.warehouses.relations import Fetch, Relation, by_values, hashed, integer, listed
+from duckboot.warehouses.printing import WarehousePrinter
+from duckboot.warehouses.reading import restore_type
 from duckboot.warehouses.sessions import Session
+from duckboot.warehouses.tables import WarehousePopulation
+from duckboot.warehouses.values import Fetch, Relation, by_values, hash_values, integer, literal_table
 
 
-def sampled_ids(session: Session, population: Population, printer: Printer) -> tuple[pa.Table | None, pa.Table | None]:
+def sampled_ids(
+    session: Session, population: WarehousePopulation, printer: WarehousePrinter
+) -> tuple[pa.Table | None, pa.Table | None]:
     """Return the candidates and the sample that `ids/judging.py` reads, or None twice if no sample is wanted."""
     spec, source = population.spec, population.source
     types = {name: source.column("", name).type for name in source.types or ()}
@@ -44,7 +46,7 @@ class _WarehouseSampler:
     """Counts and draws the candidates of `rows`, which has them as _id0, _id1 and so on, beside the `inputs`."""
 
     session: Session
-    printer: Printer
+    printer: WarehousePrinter
     rows: Relation
     inputs: list[str]
 
@@ -54,7 +56,7 @@ class _WarehouseSampler:
         `types` has each candidate's name and type. The query keeps the warehouse's hash of a group, as `_sent_group`.
         """
         by = self.printer.by(self.rows.columns)
-        columns = by | {"_group": hashed(by, self.session.dialect), "_rows": integer("count(*)")}
+        columns = by | {"_group": hash_values(by, self.session.dialect), "_rows": integer("count(*)")}
         entries = []
         for number, (name, kind) in enumerate(types.items()):
             column, rows, ids = f"_id{number}", f"_probed_rows{number}", f"_probed_ids{number}"
@@ -79,7 +81,7 @@ class _WarehouseSampler:
             for row in shares.to_pylist()
             if row["_candidate"] == number
         ]
-        bounds = listed("duckboot_shares", pa.Table.from_pylist(largest_hashes), self.session.dialect)
+        bounds = literal_table("duckboot_shares", pa.Table.from_pylist(largest_hashes), self.session.dialect)
         carried = [*printer.labels(self.rows.columns), *self.inputs, "_draw"]
         rows = Relation("duckboot_drawn", self.rows.only([*carried, column]), [f"FROM {self.rows.name}", self._has_arm])
         id_hash = f"CASE WHEN {rows[column]} IS NULL THEN {rows['_draw']} ELSE {self._hash(rows, column)} END"
@@ -95,13 +97,13 @@ class _WarehouseSampler:
     def _for_engine(self, sent: pa.Table, items: list[str]) -> str:
         """Return DuckDB's query of `items` and the engine's own `_group`, over the `sent` rows in their own types."""
         as_text = [name for name in sent.column_names if name in (*self.inputs, *self.printer.labels(self.rows.values))]
-        casts = ", ".join(f"{typed(name, self.rows.values[name], sent[name])} AS {name}" for name in as_text)
+        casts = ", ".join(f"{restore_type(name, self.rows.values[name], sent[name])} AS {name}" for name in as_text)
         by = self.printer.plan.by
         group = sql_fragments.group_key(by) if by else sql_fragments.key("0")
         return select([*items, f"{group} AS _group"], f"FROM (SELECT * {casts and f'REPLACE ({casts})'} FROM sent)")
 
     def _hash(self, table: Relation, column: str) -> str:
-        return hashed(table.only([column]), self.session.dialect).sql
+        return hash_values(table.only([column]), self.session.dialect).sql
 
     @property
     def _has_arm(self) -> str:

@@ -21,14 +21,26 @@ from duckboot.cells.quantile_brackets import ROUNDING_BITS, RoundedValue
 from duckboot.request import limits
 from duckboot.support.caching import cached_property
 from duckboot.warehouses.dialects import LARGEST, Dialect
-from duckboot.warehouses.relations import Fetch, Relation, by_values, hashed, integer, listed, number, with_steps
 from duckboot.warehouses.translation import Operation, Translator
-from duckboot.warehouses.values import TIMES, Value, double, text_of
+from duckboot.warehouses.values import (
+    TIMES,
+    Fetch,
+    Relation,
+    Value,
+    by_values,
+    double,
+    hash_values,
+    integer,
+    literal_table,
+    number,
+    text_of,
+    with_steps,
+)
 
 _MANY_UNITS = 1_000_000  # in all the groups, past which each one that buckets would halve is pooled too
 
 
-class Kind(IntEnum):
+class SentRowKind(IntEnum):
     """Says what a row from the warehouse holds: a cell's sums, a quantile's values, or an arm's count of units."""
 
     CELL = 0
@@ -37,7 +49,7 @@ class Kind(IntEnum):
 
 
 @dataclass(frozen=True)
-class Level:
+class RowsOrUnits:
     """The rows or the units of a statement: the steps that make them, their columns, and the clauses that read them."""
 
     steps: list[Relation]
@@ -46,7 +58,7 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Printer:
+class WarehousePrinter:
     """Writes a cell plan in a warehouse's SQL. `plan.rounded` must name every quantile's list, of rows or of units."""
 
     plan: CellPlan
@@ -65,15 +77,15 @@ class Printer:
         """
         plan, of_units = self.plan, bool(self.plan.units)
         tables = {
-            per_unit: listed(f"duckboot_{'unit' if per_unit else 'row'}_windows", table, self.dialect)
+            per_unit: literal_table(f"duckboot_{'unit' if per_unit else 'row'}_windows", table, self.dialect)
             for per_unit, table in windows.items()
         }
         placed = self._units_in_cells(tables.get(of_units))
         steps = [*self.level(of_units).steps, *self._groups, *tables.values(), placed]
-        branches = [self._add_up(placed, "duckboot_cells", Kind.CELL)]
+        branches = [self._add_up(placed, "duckboot_cells", SentRowKind.CELL)]
         if of_units and self.lists(False):
             steps.append(self._values_in_cells(tables.get(False)))
-            branches.append(self._add_up(steps[-1], "duckboot_points", Kind.POINTS))
+            branches.append(self._add_up(steps[-1], "duckboot_points", SentRowKind.POINTS))
         if of_units and plan.has_arms and plan.by and not plan.one_arm_each:
             branches.append(self._arms())
         return Fetch.of(self.dialect, steps, branches, limits.FETCHED)
@@ -88,15 +100,17 @@ class Printer:
         dialect, level = self.dialect, self.level(per_unit)
         labels = self.labels(level.columns)
         values = {name: self.over(level)(self.plan.rounded[name].value) for name in self.lists(per_unit)}
-        count, by = dialect.spelt("DOUBLE", "count(*)"), self.by(labels)
+        count, by = dialect.spell("DOUBLE", "count(*)"), self.by(labels)
         step = f"({count} / least(2 * power({count}, 2e0 / 3), {count} / 2))"
         large = Relation(
             "duckboot_large",
-            {"_group": hashed(by, dialect), "_mass": number(step)},
+            {"_group": hash_values(by, dialect), "_mass": number(step)},
             [*level.clauses, by_values(by), f"HAVING count(*) > {self.plan.tuning.pooled_past}"],
         )
         known, join = self._group_columns(large, level)
-        columns = known | {"_side": hashed(labels, dialect)} | values | {name: labels[name] for name in self.plan.arms}
+        columns = (
+            known | {"_side": hash_values(labels, dialect)} | values | {name: labels[name] for name in self.plan.arms}
+        )
         draw = f"abs({level.columns['_key'].sql})" if per_unit else level.columns["_draw"].sql
         if self.plan.units and not per_unit:
             columns["_key"] = self._key({name: level.columns[name] for name in self.plan.units}, draw)
@@ -109,10 +123,10 @@ class Printer:
     def lists(self, per_unit: bool) -> list[str]:
         return [name for name in self.plan.rounded if self.plan.columns[name].per_unit == per_unit]
 
-    def level(self, per_unit: bool) -> Level:
+    def level(self, per_unit: bool) -> RowsOrUnits:
         return self._units if per_unit else self._rows
 
-    def over(self, level: Level) -> Translator:
+    def over(self, level: RowsOrUnits) -> Translator:
         return Translator(self.dialect, lambda path: level.columns[path[0]], self.operations)
 
     def by(self, columns: Mapping[str, Value]) -> dict[str, Value]:
@@ -125,19 +139,21 @@ class Printer:
         """Return a JOIN on a hash of the labels, since a join in which NULL equals NULL is slow in most warehouses."""
         if not labels:
             return f"CROSS JOIN {other.name}"
-        return f"{'LEFT JOIN' if outer else 'JOIN'} {other.name} ON {other[key]} = {hashed(labels, self.dialect).sql}"
+        return (
+            f"{'LEFT JOIN' if outer else 'JOIN'} {other.name} ON {other[key]} = {hash_values(labels, self.dialect).sql}"
+        )
 
     @cached_property
-    def _rows(self) -> Level:
+    def _rows(self) -> RowsOrUnits:
         return self._with_constants([], self.rows, False, {})
 
     @cached_property
-    def _units(self) -> Level:
+    def _units(self) -> RowsOrUnits:
         """The level with a row for each unit in each group and arm. Rows without a unit have keys below 0."""
         plan, rows = self.plan, self._rows
         over, units = self.over(rows), {name: rows.columns[name] for name in plan.units}
         labels, missing = self.labels(rows.columns), self._missing(units)
-        columns = labels | {"_group": hashed(self.by(labels), self.dialect)}
+        columns = labels | {"_group": hash_values(self.by(labels), self.dialect)}
         columns["_key"] = self._key(units, f"-1 - max({self.rows['_draw']})" if self.parts_nulls else "-1")
         columns |= self._moment(rows.columns[plan.units[0]])
         for name, column in plan.columns.items():
@@ -158,27 +174,29 @@ class Printer:
 
     def _with_constants(
         self, before: list[Relation], table: Relation, per_unit: bool, unread: dict[str, Value]
-    ) -> Level:
+    ) -> RowsOrUnits:
         """Return the level that reads `table`, joined to its arm's constants, such as the mean that squares are taken
         about.
 
         `before` has the earlier steps. `unread` has inputs that the table may omit, whose types are still needed.
         """
-        bare = Level([*before, table], unread | table.columns, [f"FROM {table.name}"])
+        bare = RowsOrUnits([*before, table], unread | table.columns, [f"FROM {table.name}"])
         if not (wanted := self.plan.arm_constants(per_unit)):
             return bare
         labels = self.labels(table.columns)
         values = {name: self.over(bare)(column.sql) for name, column in wanted.items()}
-        columns = {"_side": hashed(labels, self.dialect)} | values
+        columns = {"_side": hash_values(labels, self.dialect)} | values
         constants = Relation(f"{table.name}_constants", columns, [*bare.clauses, by_values(labels)])
         clauses = [*bare.clauses, self.joined(constants, "_side", labels)]
-        return Level([*bare.steps, constants], bare.columns | constants.only(values), clauses)
+        return RowsOrUnits([*bare.steps, constants], bare.columns | constants.only(values), clauses)
 
     def _missing(self, units: Mapping[str, Value]) -> str:
         return f"({' OR '.join(f'{each.sql} IS NULL' for each in units.values())})"
 
     def _key(self, units: Mapping[str, Value], otherwise: str) -> Value:
-        return integer(f"CASE WHEN {self._missing(units)} THEN {otherwise} ELSE {hashed(units, self.dialect).sql} END")
+        return integer(
+            f"CASE WHEN {self._missing(units)} THEN {otherwise} ELSE {hash_values(units, self.dialect).sql} END"
+        )
 
     def _moment(self, unit: Value) -> dict[str, Value]:
         """Return the column `_moment`, with the unit as text, if the unit may be a date. No other id leaves the
@@ -201,7 +219,7 @@ class Printer:
             group = keys
         else:
             table, keys = self.rows.name, self.by(self.rows.columns)
-            group = {"_group": hashed(keys, self.dialect)}
+            group = {"_group": hash_values(keys, self.dialect)}
         if plan.counts_shared_units:
             shared = "CASE WHEN count(*) > 1 THEN 1 ELSE 0 END"
             clauses = [f"FROM {UNITS}", by_values(keys, f"{UNITS}._key")]
@@ -217,17 +235,17 @@ class Printer:
         columns = sizes.columns | {"_buckets": integer(buckets), "_groups": integer("count(*) OVER ()")}
         return [*steps, sizes, Relation(GROUPS, columns, [f"FROM {sizes.name}"])]
 
-    def _group_columns(self, groups: Relation, level: Level) -> tuple[dict[str, Value], str]:
+    def _group_columns(self, groups: Relation, level: RowsOrUnits) -> tuple[dict[str, Value], str]:
         """Return the columns of a row's group, and the join that they need. One group needs none, so scans stay
         parallel.
         """
         if not self.plan.by:
             own = groups.columns.items()
             return {name: Value(f"(SELECT {each.sql} FROM {groups.name})", each.type) for name, each in own}, ""
-        group = level.columns.get("_group") or hashed(self.by(level.columns), self.dialect)
+        group = level.columns.get("_group") or hash_values(self.by(level.columns), self.dialect)
         return groups.columns, f"JOIN {groups.name} ON {groups['_group']} = {group.sql}"
 
-    def _in_cell(self, level: Level, key: str, windows: Relation | None, *conditions: str) -> Level:
+    def _in_cell(self, level: RowsOrUnits, key: str, windows: Relation | None, *conditions: str) -> RowsOrUnits:
         """Return the level with the columns that name each row's cell: its labels, and its key or, if pooled, its
         bucket.
 
@@ -242,9 +260,9 @@ class Printer:
         columns = labels | {"_key": cell} | {name: group[name] for name in ("_buckets", "_shared") if name in group}
         # Without a fence, Postgres would expect as many cells as rows, and sort them all.
         if self.is_stored and not (self.plan.units or self.plan.rounded or any(joins) or len(level.clauses) > 1):
-            return Level(level.steps, columns, [f"FROM {self.dialect.spelt('shared_scan', self.rows.name)}"])
-        clauses = [*level.clauses, *joins, where and f"WHERE {where}", self.dialect.spelt("fence")]
-        return Level(level.steps, columns, clauses)
+            return RowsOrUnits(level.steps, columns, [f"FROM {self.dialect.spell('shared_scan', self.rows.name)}"])
+        clauses = [*level.clauses, *joins, where and f"WHERE {where}", self.dialect.spell("fence")]
+        return RowsOrUnits(level.steps, columns, clauses)
 
     def _units_in_cells(self, windows: Relation | None) -> Relation:
         """Return the step that gives each unit its cell, and what it adds to that cell. A row with no unit is never
@@ -272,13 +290,13 @@ class Printer:
         """Return the step that pairs each row's values for quantiles with the cell of the row's unit."""
         level = self._rows
         units = {name: level.columns[name] for name in self.plan.units}
-        cell = self._in_cell(level, hashed(units, self.dialect).sql, windows, f"NOT {self._missing(units)}")
+        cell = self._in_cell(level, hash_values(units, self.dialect).sql, windows, f"NOT {self._missing(units)}")
         columns = {name: each for name, each in cell.columns.items() if name != "_shared"}
         for name in self.lists(False):
             columns |= self._point(name, level, windows, "")
         return Relation("duckboot_owned", columns, cell.clauses)
 
-    def _point(self, name: str, level: Level, windows: Relation | None, condition: str) -> dict[str, Value]:
+    def _point(self, name: str, level: RowsOrUnits, windows: Relation | None, condition: str) -> dict[str, Value]:
         """Return the columns for one value of a quantile's list, which is rounded so that fewer distinct values are
         sent.
 
@@ -296,14 +314,14 @@ class Printer:
             columns[name] = number(sql)
         return columns
 
-    def _add_up(self, table: Relation, name: str, kind: Kind) -> Relation:
+    def _add_up(self, table: Relation, name: str, kind: SentRowKind) -> Relation:
         """Return the step that adds `table` up to a row for each cell or, with quantiles, for each value in a cell."""
         plan, over = self.plan, Translator.over(self.dialect, table.columns)
         labels = self.labels(table.columns)
         keys = labels | table.only(each for each in table.values if each in ("_key", *plan.rounded))
         columns = {"_kind": integer(kind.value)} | keys | {"_count": integer("count(*)")}
         if plan.rounded:
-            columns["_side"] = hashed(labels, self.dialect)
+            columns["_side"] = hash_values(labels, self.dialect)
         for each in (each for each in table.values if each not in keys):
             sql = f"sum({each})" if each.endswith("_sum") else f"min({each})"
             columns[each] = over(over_units(plan.columns[each], each) if each in plan.columns else sql)
@@ -315,7 +333,7 @@ class Printer:
         """
         arm, key = {"_arm": self._units.columns["_arm"]}, f"{UNITS}._key"
         units = integer(f"count(DISTINCT {key})")
-        columns = {"_kind": integer(Kind.ARM.value)} | arm | {"_count": units}
+        columns = {"_kind": integer(SentRowKind.ARM.value)} | arm | {"_count": units}
         return Relation("duckboot_arms", columns, [f"FROM {UNITS}", by_values(arm)])
 
 

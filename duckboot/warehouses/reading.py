@@ -13,7 +13,7 @@ from duckboot.cells.points import PointPrinter
 from duckboot.cells.printing import GROUPS, CellPrinter, groups_cte, over_units
 from duckboot.cells.reduction import LABEL, Reduction, units_by_look
 from duckboot.support.sql_text import failure
-from duckboot.warehouses.printing import Kind
+from duckboot.warehouses.printing import SentRowKind
 from duckboot.warehouses.values import Value
 
 SENT = "duckboot_sent"
@@ -24,7 +24,7 @@ def windows_name(per_unit: bool) -> str:
     return f"duckboot_{'unit' if per_unit else 'row'}_edges"
 
 
-def typed(name: str, value: Value, texts: pa.ChunkedArray) -> str:
+def restore_type(name: str, value: Value, texts: pa.ChunkedArray) -> str:
     """Return DuckDB's SQL that restores the type of a column sent as text. A DECIMAL gets the places that it needs."""
     if value.kind != "DECIMAL":
         return f"CAST({name} AS {value.type})"
@@ -33,7 +33,7 @@ def typed(name: str, value: Value, texts: pa.ChunkedArray) -> str:
 
 
 @dataclass(frozen=True)
-class Reader:
+class SentRowsReader:
     """Writes DuckDB's SQL that makes cells of the table `SENT` and of the tables that `windows_name` names."""
 
     plan: CellPlan
@@ -44,9 +44,11 @@ class Reader:
     def reduction(self, account: str) -> Reduction:
         """Return the query that makes the engine's cells of the sent rows. `account` is SQL for the counts of events."""
         plan, names = self.plan, self.sent.column_names
-        labels = [f"{typed(name, self.rows[name], self.sent[name])} AS {name}" for name in [*plan.by, *plan.arms]]
+        labels = [
+            f"{restore_type(name, self.rows[name], self.sent[name])} AS {name}" for name in [*plan.by, *plan.arms]
+        ]
         ctes = [cte("duckboot_typed", f"SELECT * REPLACE ({', '.join([*labels, '_kind AS _kind'])}) FROM {SENT}")]
-        ctes.append(cte("duckboot_rows", f"FROM duckboot_typed WHERE _kind <> {Kind.ARM}"))
+        ctes.append(cte("duckboot_rows", f"FROM duckboot_typed WHERE _kind <> {SentRowKind.ARM}"))
         ctes += [groups_cte(plan.by, False, "duckboot_rows", [])] if plan.by else []
         ctes.append(cte("duckboot_parts", self._parts(), True))
 
@@ -68,8 +70,8 @@ class Reader:
             columns.append("_calendar")
         ctes.append(cte("duckboot_cells", body))
 
-        arms = f"SELECT 0 AS look, {LABEL} AS arm, _count AS units FROM duckboot_typed WHERE _kind = {Kind.ARM}"
-        counted = Kind.ARM in self.sent["_kind"].unique().to_pylist()
+        arms = f"SELECT 0 AS look, {LABEL} AS arm, _count AS units FROM duckboot_typed WHERE _kind = {SentRowKind.ARM}"
+        counted = SentRowKind.ARM in self.sent["_kind"].unique().to_pylist()
         arm_units = units_by_look(f"{arms} AND _arm IS NOT NULL") if counted else "NULL"
         return Reduction(ctes, columns, plan.groups, arm_units, account=account)
 
@@ -91,12 +93,12 @@ class Reader:
         per_unit = self.plan.columns[name].per_unit
         if per_unit not in self.windows:
             return "false"
-        own = f"_kind = {Kind.POINTS}" if self.plan.units and not per_unit else "_buckets > 0"
+        own = f"_kind = {SentRowKind.POINTS}" if self.plan.units and not per_unit else "_buckets > 0"
         return f"({own} AND _side IN (SELECT _side FROM {windows_name(per_unit)}))"
 
     def _cells(self) -> Query:
         """Return the query that merges the sent rows into one for each cell, with its unrounded values as sorted lists."""
-        plan, size = self.plan, f"sum(_count) FILTER (WHERE _kind = {Kind.CELL})"
+        plan, size = self.plan, f"sum(_count) FILTER (WHERE _kind = {SentRowKind.CELL})"
         keys = [*plan.arm_keys, "_owner", "parts._key", "parts._buckets"]
         columns = {name: name for name in plan.arm_keys} | {
             "_key": "_owner",
@@ -106,7 +108,7 @@ class Reader:
         if plan.counts_shared_units:
             columns["_shared"] = "max(_shared)"
         if "_moment" in self.sent.column_names:
-            unit = typed("min(_moment)", self.rows[plan.units[0]], self.sent["_moment"])
+            unit = restore_type("min(_moment)", self.rows[plan.units[0]], self.sent["_moment"])
             columns["_moment"] = date_seconds(unit, plan.dates is Dates.ANY)
         for name, column in plan.columns.items():
             if name in plan.rounded:

@@ -1,4 +1,4 @@
-"""The queries that a request takes in a warehouse, in order."""
+"""What a request may ask of a warehouse, and the queries that it takes there, in order."""
 
 import json
 from dataclasses import dataclass, replace
@@ -7,27 +7,31 @@ from typing import Any
 import pyarrow as pa
 
 from duckboot.cells.clauses import select
+from duckboot.cells.plan import CellPlan, Rounding, cell_plan, condensing_of
 from duckboot.cells.quantile_brackets import EDGES, SAMPLE, BracketPrinter
 from duckboot.cells.reduction import Reduction
+from duckboot.metrics.estimators.points import PointsTerm
+from duckboot.metrics.estimators.sums import SumsTerm
+from duckboot.metrics.estimators.terms import FixedTerm
 from duckboot.metrics.groups import check_groups, resolve_groups
 from duckboot.metrics.plan import plan
 from duckboot.request import limits
-from duckboot.request.errors import DuckbootError, too_many_arms, too_many_groups
+from duckboot.request.errors import DuckbootError, UsageError, too_many_arms, too_many_groups
+from duckboot.request.file_options import FileOptions
+from duckboot.request.options import options_declared_by
 from duckboot.request.spec import Spec
+from duckboot.sources import Source
 from duckboot.support import private
 from duckboot.support.messages import without_credentials
 from duckboot.support.sql_text import literal
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.ids import sampled_ids
-from duckboot.warehouses.population import Population
-from duckboot.warehouses.printing import Kind, Printer
-from duckboot.warehouses.reading import SENT, Reader, windows_name
-from duckboot.warehouses.refusals import warehouse_plan
-from duckboot.warehouses.relations import Fetch
+from duckboot.warehouses.printing import SentRowKind, WarehousePrinter
+from duckboot.warehouses.reading import SENT, SentRowsReader, windows_name
 from duckboot.warehouses.server_check import check_operations, check_settings
 from duckboot.warehouses.sessions import Session
-from duckboot.warehouses.tables import table
-from duckboot.warehouses.values import TIMES, asked, kind_of
+from duckboot.warehouses.tables import WarehousePopulation, describe_table
+from duckboot.warehouses.values import TIMES, Fetch, ask_duckdb, kind_of
 
 
 @dataclass(frozen=True)
@@ -43,21 +47,21 @@ class Reduced:
     id_sample: pa.Table | None
 
 
-def population_of(spec: Spec, source: Any, dialect: Dialect, session: Session | None) -> Population:
+def population_of(spec: Spec, source: Any, dialect: Dialect, session: Session | None) -> WarehousePopulation:
     """Return the request's population over a table or query. Without a session, its columns' types stay unknown."""
-    asked.cache_clear()  # or current_date would stay that of the process's first request
-    events = table(source, "source", dialect, session)
+    ask_duckdb.cache_clear()  # or current_date would stay that of the process's first request
+    events = describe_table(source, "source", dialect, session)
     assignments = (
         None
         if spec.population.assignments is None
-        else table(spec.population.assignments, "assignments", dialect, session)
+        else describe_table(spec.population.assignments, "assignments", dialect, session)
     )
     spec = resolve_groups(spec, {name.lower() for each in (events, assignments) if each for name in each.types or ()})
     check_groups(spec)
-    return Population(spec, events, assignments)
+    return WarehousePopulation(spec, events, assignments)
 
 
-def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
+def reduce_in_warehouse(session: Session, spec: Spec, source: Any) -> Reduced:
     """Check the server, have it reduce the source to cells, and return what it sent.
 
     Quantiles take a sample first, to place their brackets. The cells are fetched a second time, by a slower statement
@@ -68,7 +72,7 @@ def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
     spec = population.spec
     cells = warehouse_plan(spec)
     rows = population.rows(plan(spec).layout.inputs)
-    printer = Printer(cells, session.dialect, rows, parts_nulls=False, is_stored=population.source.is_stored)
+    printer = WarehousePrinter(cells, session.dialect, rows, parts_nulls=False, is_stored=population.source.is_stored)
     fetch = printer.cells({})  # which refuses what cannot be translated, before any work is done
     check_operations(session, [*population.operations, *printer.operations])
     account = _account(session, population)
@@ -83,13 +87,13 @@ def reduced(session: Session, spec: Spec, source: Any) -> Reduced:
         sent = _fetch_rows(session, fetch, spec)
     if (
         spec.population.by
-        and Kind.CELL not in sent["_kind"].unique().to_pylist()
+        and SentRowKind.CELL not in sent["_kind"].unique().to_pylist()
         and session.value(printer.groups()) > limits.GROUPS
     ):
         raise DuckbootError(too_many_groups(bool(spec.sampling.time)))
 
     tables = {SENT: sent} | {windows_name(per_unit): each for per_unit, each in windows.items()}
-    reduction = Reader(cells, printer.rows.values, sent, windows).reduction(account)
+    reduction = SentRowsReader(cells, printer.rows.values, sent, windows).reduction(account)
     dates = [name for name, each in (population.source.types or {}).items() if kind_of(each) in TIMES]
     ids = sampled_ids(session, population, printer)
     return Reduced(spec, without_credentials(fetch.sql), tables, reduction, dates, *ids)
@@ -108,7 +112,7 @@ def _fetch_rows(session: Session, fetch: Fetch, spec: Spec) -> pa.Table:
     return sent
 
 
-def _account(session: Session, population: Population) -> str:
+def _account(session: Session, population: WarehousePopulation) -> str:
     """Return a SQL literal of the counts of all events and of matched ones. Refuse a unit that is assigned twice."""
     if not population.assignments:
         return "NULL"
@@ -120,7 +124,7 @@ def _account(session: Session, population: Population) -> str:
     return literal(json.dumps({"events": events}))
 
 
-def _windows(printer: Printer, per_unit: bool, sample: pa.Table) -> pa.Table:
+def _windows(printer: WarehousePrinter, per_unit: bool, sample: pa.Table) -> pa.Table:
     """Return a row for each arm of a large group, with the edges of its quantiles' brackets, found from the sample."""
     cells = replace(printer.plan, units=()) if per_unit else printer.plan
     arm = ", ".join([*cells.arm_keys, "_side"])
@@ -134,3 +138,43 @@ def _windows(printer: Printer, per_unit: bool, sample: pa.Table) -> pa.Table:
         cursor.register(SAMPLE, sample.append_column("_weight", pa.repeat(1.0, len(sample))))
         sides = f"FROM (SELECT DISTINCT {arm} FROM {SAMPLE}) AS sides"
         return cursor.sql(select(items, sides, *joins, "ORDER BY _side ASC")).to_arrow_table()
+
+
+# What a request cannot ask of a warehouse.
+
+
+# A new option is refused until it is listed here.
+_OPTIONS = """by where unit independent level method scheme resamples seed alternative simultaneous wide variant control
+    against assignments covariates split correction primary goals margins""".split()
+_CURE = "extract the rows and leave [[warehouse]] out"
+
+
+def check_options(spec: Spec, reading: FileOptions) -> None:
+    """Raise an error that names the first option which a warehouse cannot honour."""
+    for name in (each for each in spec.given() if each not in _OPTIONS):
+        raise UsageError(f"[[{name}]] cannot be used in a warehouse. Leave it out, or {_CURE}.")
+    for name in (
+        name for name, each in options_declared_by(FileOptions).items() if getattr(reading, name) != each.default
+    ):
+        raise UsageError(f"[[{name}]] is for reading a file, so it cannot be used in a warehouse. Leave it out.")
+
+
+def warehouse_plan(spec: Spec) -> CellPlan:
+    """Return the cell plan for a warehouse, and refuse a metric that needs more than sums and quantiles.
+
+    Every quantile's list is rounded, since the source's size is unknown and a large list could not be sent whole.
+    """
+    planned = plan(spec)
+    for metric in planned.metrics:
+        ordered = [term for term in metric.terms if not isinstance(term, SumsTerm | FixedTerm)]
+        if metric.calls_macros or not all(isinstance(term, PointsTerm) and term.method.windows for term in ordered):
+            raise UsageError(
+                f"metric {metric.name!r} cannot be worked out in a warehouse, which gives only sums and quantiles. "
+                f"Leave it out, or {_CURE}."
+            )
+    cells = cell_plan(spec, planned, Source(""), spec.population.assignments is not None)
+    lists = {name: condensing_of(planned, name) for name, column in cells.columns.items() if column.kind == "list"}
+    rounded = {name: each for name, each in lists.items() if isinstance(each, Rounding)}
+    if len(rounded) < len(lists):
+        raise UsageError("A warehouse takes up to 24 quantiles of one column. Ask for fewer at a time.")
+    return replace(cells, rounded=rounded, carrier=None)

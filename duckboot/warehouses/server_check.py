@@ -19,7 +19,7 @@ from duckboot.support.sql_text import literal
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.sessions import Session
 from duckboot.warehouses.translation import Operation, argument_name
-from duckboot.warehouses.values import CURE, NUMBERS, TIMES, Value, asked, cast, constant, text_of
+from duckboot.warehouses.values import CURE, NUMBERS, TIMES, Value, ask_duckdb, cast, constant, text_of
 
 Row = dict[int, str]  # DuckDB's SQL for each argument that is not constant, by its place
 
@@ -55,11 +55,11 @@ def check_settings(session: Session) -> None:
     """Refuse a server that is set to give part of a result as if it were the whole."""
     if not session.dialect.has("partial_settings"):
         return
-    steps = " ".join(row[0] for row in session.rows(session.dialect.spelt("bare_plan"))[1])
+    steps = " ".join(row[0] for row in session.rows(session.dialect.spell("bare_plan"))[1])
     if cut := re.search("Limit|Offset|Filter", steps):
         settings = f"{cut[0].lower()} is set for every result"
     else:
-        settings = "".join(each for (each,) in session.rows(session.dialect.spelt("partial_settings"))[1])
+        settings = "".join(each for (each,) in session.rows(session.dialect.spell("partial_settings"))[1])
     if settings:
         raise DuckbootError(
             f"The warehouse could give a partial result, because of its settings: {settings}. "
@@ -148,7 +148,7 @@ def _samples(operation: Operation, argument: Value, is_duration: bool) -> list[s
     values = [f"TRY_CAST({literal(each)} AS {type_name})" for each in texts]
     if argument.kind == "VARCHAR":  # a test of text may hold for nothing but the request's own words
         values += [each.constant for each in operation.arguments if each.constant and each.kind == "VARCHAR"][:2]
-    held = asked(f"SELECT {', '.join(f'({each})::VARCHAR' for each in values)}")
+    held = ask_duckdb(f"SELECT {', '.join(f'({each})::VARCHAR' for each in values)}")
     return [f"NULL::{type_name}", *(each for each, text in zip(values, held, strict=True) if text is not None)]
 
 
@@ -165,9 +165,9 @@ def _query(number: int, probe: Probe, dialect: Dialect) -> str:
         cases = " ".join(f"WHEN given.c1 = '{row}' THEN {each}" for row, each in enumerate(values))
         sql = f"CASE {cases} END"
         if argument.declared:
-            sql = dialect.spelt("declared", sql, argument.declared)
+            sql = dialect.spell("declared", sql, argument.declared)
         elif argument.kind in ("VARCHAR", "TIME", "UUID"):
-            sql = dialect.spelt("VARCHAR", sql)
+            sql = dialect.spell("VARCHAR", sql)
         elif argument.kind == "TIMESTAMPTZ":
             sql = cast(Value(sql, "TIMESTAMP"), argument.type, dialect).sql
         items.append(f"{sql} AS {name}")
@@ -175,10 +175,10 @@ def _query(number: int, probe: Probe, dialect: Dialect) -> str:
     result = probe.operation.translate(arguments)
     if result.kind == "TIMESTAMPTZ":
         result = cast(result, "TIMESTAMP", dialect)
-    given = dialect.spelt("values", ", ".join(f"('{row}')" for row in range(len(probe.rows))), "c1")
+    given = dialect.spell("values", ", ".join(f"('{row}')" for row in range(len(probe.rows))), "c1")
     row = "'0'" if probe.operation.is_aggregate else "tried.place"
     return (
-        f"SELECT {dialect.spelt('INTEGER', number)} AS probe, {row} AS sample, {text_of(result, dialect)} AS answer "
+        f"SELECT {dialect.spell('INTEGER', number)} AS probe, {row} AS sample, {text_of(result, dialect)} AS answer "
         f"FROM (SELECT {', '.join(items)} FROM {given}) AS tried"
     )
 
@@ -203,7 +203,7 @@ def _example(operation: Operation, rows: Sequence[Row]) -> str:
 
     def values(name: re.Match[str]) -> str:
         place = int(name[1])
-        texts = asked(f"SELECT {', '.join(f'({row[place]})::VARCHAR' for row in rows)}")
+        texts = ask_duckdb(f"SELECT {', '.join(f'({row[place]})::VARCHAR' for row in rows)}")
         is_bare = operation.arguments[place].kind in (*NUMBERS, "BOOLEAN")
         return ", ".join("NULL" if each is None else each if is_bare else literal(each) for each in texts)
 

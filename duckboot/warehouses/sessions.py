@@ -16,7 +16,7 @@ import pyarrow as pa
 from duckboot.request.errors import DuckbootError, UsageError, quote_names
 from duckboot.support.messages import without_credentials
 from duckboot.warehouses import INSTALL
-from duckboot.warehouses.dialects import CLICKHOUSE, DIALECTS, POSTGRES, SPARK, Dialect, named
+from duckboot.warehouses.dialects import CLICKHOUSE, DIALECTS, POSTGRES, SPARK, Dialect, find_dialect
 
 Rows = tuple[list[str], Sequence[Sequence[Any]]]  # the columns' names, and the rows
 
@@ -71,7 +71,7 @@ class Session:
 @contextmanager
 def session(warehouse: Any, dialect: str | None) -> Iterator[Session]:
     """Yield a session on a connection or a URL, in the driver's dialect. Any transaction is left as it was found."""
-    chosen = None if dialect is None else named(dialect)
+    chosen = None if dialect is None else find_dialect(dialect)
     with ExitStack() as stack:
         connection = stack.enter_context(closing(_connect(warehouse))) if isinstance(warehouse, str) else warehouse
         driver = type(connection).__module__.partition(".")[0]

@@ -18,20 +18,29 @@ from duckboot.request.errors import UsageError
 from duckboot.request.file_options import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.support.messages import spell_marks
-from duckboot.warehouses.dialects import LARGEST, Dialect, named
-from duckboot.warehouses.printing import Printer
-from duckboot.warehouses.reduction import population_of
-from duckboot.warehouses.refusals import check_options, warehouse_plan
-from duckboot.warehouses.relations import Relation, by_values, hashed, integer, number, with_steps
+from duckboot.warehouses.dialects import LARGEST, Dialect, find_dialect
+from duckboot.warehouses.printing import WarehousePrinter
+from duckboot.warehouses.reduction import check_options, population_of, warehouse_plan
 from duckboot.warehouses.translation import Translator
-from duckboot.warehouses.values import CURE, Value, double, text_of
+from duckboot.warehouses.values import (
+    CURE,
+    Relation,
+    Value,
+    by_values,
+    double,
+    hash_values,
+    integer,
+    number,
+    text_of,
+    with_steps,
+)
 
 _CLOCK = re.compile(r"\b(current_date|current_timestamp|(now|today)\s*\(\s*\))", re.I)
 
 
 def sketch_query(spec: Spec, source: Any, reading: FileOptions, name: str) -> str:
     """Return a query, in the named dialect, whose result is a sketch of the source for this request."""
-    dialect = named(name)
+    dialect = find_dialect(name)
     check_options(spec, reading)
     if spec.population.assignments is not None:
         raise UsageError("A warehouse's sketch takes no [[assignments]]. Give them to [[compare()]], which reads it.")
@@ -40,18 +49,20 @@ def sketch_query(spec: Spec, source: Any, reading: FileOptions, name: str) -> st
     population = population_of(spec, source, dialect, None)
     contents, cells = contents_of(population.spec), warehouse_plan(population.spec)
     columns = {name: column for column, name in contents.plan.layout.columns.items() if name in contents.summed}
-    whole = {} if spec.sampling.unit else {"_row": Value(dialect.spelt("row", SOURCE), "VARCHAR")}
-    printer = Printer(replace(cells, columns=columns), dialect, population.rows(contents.plan.layout.inputs, whole))
+    whole = {} if spec.sampling.unit else {"_row": Value(dialect.spell("row", SOURCE), "VARCHAR")}
+    printer = WarehousePrinter(
+        replace(cells, columns=columns), dialect, population.rows(contents.plan.layout.inputs, whole)
+    )
     steps = _buckets(printer, contents)
     return with_steps(dialect, steps, _sketch_select(printer, contents, steps[-1]))
 
 
-def _buckets(printer: Printer, contents: Contents) -> list[Relation]:
+def _buckets(printer: WarehousePrinter, contents: Contents) -> list[Relation]:
     """Return the steps that hash each unit once and add the units up to a row for each bucket of the sketch."""
     plan, dialect, rows = printer.plan, printer.dialect, printer.level(False)
     labels, over = printer.labels(rows.columns), printer.over(rows)
     identity = printer.rows.only([*plan.units, *contents.plan.layout.inputs.values()] if plan.units else ["_row"])
-    print_of_row = integer(f"({hashed(identity, dialect).sql} % {1 << 32})")
+    print_of_row = integer(f"({hash_values(identity, dialect).sql} % {1 << 32})")
     if plan.units:
         ids = printer.rows.only(plan.units)
         sums = {name: over(over_rows(column, name)) for name, column in plan.columns.items()}
@@ -60,7 +71,7 @@ def _buckets(printer: Printer, contents: Contents) -> list[Relation]:
         steps = [Relation("duckboot_units", own, [*rows.clauses, by_values(labels | ids)])]
         for word in words:
             steps += _mixing_steps(steps[-1], word, dialect)
-        bucket = dialect.spelt("shifted", steps[-1]["_hash"], 51, BUCKETS - 1)
+        bucket = dialect.spell("shifted", steps[-1]["_hash"], 51, BUCKETS - 1)
         add = over_units
     else:
         own = labels | rows.columns | {"_print": print_of_row, "_hash": rows.columns["_draw"]}
@@ -72,8 +83,8 @@ def _buckets(printer: Printer, contents: Contents) -> list[Relation]:
     keys = printer.labels(last.columns) | {"_key": integer(bucket)}
     over = Translator.over(dialect, last.columns)
     values = keys | {name: over(add(column, name)) for name, column in plan.columns.items()}
-    values["_print"] = integer(dialect.spelt("INTEGER", f"sum({last['_print']})"))
-    rank = f"{dialect.spelt('DOUBLE', dialect.spelt('and_bits', last['_hash'], RANKS - 1))} / {double(RANKS, dialect)}"
+    values["_print"] = integer(dialect.spell("INTEGER", f"sum({last['_print']})"))
+    rank = f"{dialect.spell('DOUBLE', dialect.spell('and_bits', last['_hash'], RANKS - 1))} / {double(RANKS, dialect)}"
     if plan.units:
         for name in contents.ranked:
             values[f"_rank{name}"] = number(f"coalesce(min(CASE WHEN {last[name]} > 0 THEN {rank} END), 1)")
@@ -81,7 +92,7 @@ def _buckets(printer: Printer, contents: Contents) -> list[Relation]:
     return [*rows.steps, *steps, buckets, _parts(printer, contents, buckets)]
 
 
-def _parts(printer: Printer, contents: Contents, buckets: Relation) -> Relation:
+def _parts(printer: WarehousePrinter, contents: Contents, buckets: Relation) -> Relation:
     """Return the step that gives each bucket the id, length and first key of its part (one group's arm).
 
     The id is a hash of the part's contents, so that a part which is stored twice can be recognised.
@@ -91,14 +102,16 @@ def _parts(printer: Printer, contents: Contents, buckets: Relation) -> Relation:
     # Small parts of different batches are often alike by chance, so those carry their whole batch's print too.
     is_small = f"sum({buckets[contents.plan.rows]}) {part} < {FEWEST_TELLING_ROWS}"
     batch = f"CASE WHEN {is_small} THEN sum({buckets['_print']}) OVER () END"
-    identity = hashed(labels | {"own": integer(f"sum({buckets['_print']}) {part}"), "batch": integer(batch)}, dialect)
+    identity = hash_values(
+        labels | {"own": integer(f"sum({buckets['_print']}) {part}"), "batch": integer(batch)}, dialect
+    )
     about = {"_part": f"({identity.sql} % {1 << 53})", "_length": f"count(*) {part}"}
     about["_first"] = f"min({buckets['_key']}) {part}"
     values = buckets.columns | {name: integer(sql) for name, sql in about.items()}
     return Relation("duckboot_parts", values, [f"FROM {buckets.name}"])
 
 
-def _sketch_select(printer: Printer, contents: Contents, parts: Relation) -> str:
+def _sketch_select(printer: WarehousePrinter, contents: Contents, parts: Relation) -> str:
     """Return the final SELECT, with the sketch format's columns. Only a part's first row has its length and header."""
     spec, dialect = contents.spec, printer.dialect
     first = f"CASE WHEN {parts['_key']} = {parts['_first']} THEN"
@@ -106,14 +119,14 @@ def _sketch_select(printer: Printer, contents: Contents, parts: Relation) -> str
     labels = printer.labels(parts.columns).values()
     values = [
         # Arithmetic may have widened a whole number past what Parquet holds.
-        *(dialect.spelt("INTEGER", each.sql) if each.kind == "INTEGER" else each.sql for each in labels),
+        *(dialect.spell("INTEGER", each.sql) if each.kind == "INTEGER" else each.sql for each in labels),
         parts["_part"],
-        dialect.spelt(
+        dialect.spell(
             "INTEGER", parts["_key"] if spec.sampling.unit else f"({parts['_key']} + {parts['_part']}) % {BUCKETS}"
         ),
-        dialect.spelt("array", ", ".join(parts[name] for name in contents.summed)),
-        dialect.spelt("array", ", ".join(ranks) if spec.sampling.unit else ""),
-        f"{first} {dialect.spelt('INTEGER', parts['_length'])} END",
+        dialect.spell("array", ", ".join(parts[name] for name in contents.summed)),
+        dialect.spell("array", ", ".join(ranks) if spec.sampling.unit else ""),
+        f"{first} {dialect.spell('INTEGER', parts['_length'])} END",
         f"{first} {dialect.string(contents.header())} END",
     ]
     names = [*group_names(spec), *filter(None, [spec.population.variant]), *COLUMNS]
@@ -126,13 +139,13 @@ def _word(unit: Value, dialect: Dialect) -> Value:
     text = text_of(unit, dialect)
     # A whole number in a DOUBLE or a DECIMAL may be written with zeros after a point, which the format drops.
     text = (
-        f"CASE WHEN {dialect.spelt('is_fractional', unit.sql)} THEN {dialect.spelt('whole_text', text)} ELSE {text} END"
+        f"CASE WHEN {dialect.spell('is_fractional', unit.sql)} THEN {dialect.spell('whole_text', text)} ELSE {text} END"
     )
-    digits = f"CASE WHEN {dialect.spelt('matches', text, dialect.string('^(0|-?[1-9][0-9]{0,18})$'))} THEN {text} END"
-    fits = f"CASE WHEN {dialect.spelt('DECIMAL', digits, 0)} BETWEEN {-LARGEST - 1} AND {LARGEST} THEN {text} END"
-    word = f"coalesce({dialect.spelt('INTEGER', fits)}, {dialect.spelt('md5_word', text)})"
-    stop = dialect.spelt("failure", f"{unit.sql} IS NULL", dialect.string(spell_marks(NULL_UNITS)))
-    return integer(dialect.spelt("xor", stop, word))
+    digits = f"CASE WHEN {dialect.spell('matches', text, dialect.string('^(0|-?[1-9][0-9]{0,18})$'))} THEN {text} END"
+    fits = f"CASE WHEN {dialect.spell('DECIMAL', digits, 0)} BETWEEN {-LARGEST - 1} AND {LARGEST} THEN {text} END"
+    word = f"coalesce({dialect.spell('INTEGER', fits)}, {dialect.spell('md5_word', text)})"
+    stop = dialect.spell("failure", f"{unit.sql} IS NULL", dialect.string(spell_marks(NULL_UNITS)))
+    return integer(dialect.spell("xor", stop, word))
 
 
 def _mixing_steps(table: Relation, word: str, dialect: Dialect) -> list[Relation]:
@@ -144,16 +157,16 @@ def _mixing_steps(table: Relation, word: str, dialect: Dialect) -> list[Relation
 
     def then(sql: str) -> str:
         last = steps[-1]
-        clauses = [f"FROM {last.name}", dialect.spelt("fence")]
+        clauses = [f"FROM {last.name}", dialect.spell("fence")]
         steps.append(Relation(f"duckboot{word}_{len(steps)}", last.columns | {"_hash": integer(sql)}, clauses))
         return steps[-1]["_hash"]
 
     def folded(z: str, shift: int) -> str:
-        return dialect.spelt("xor", z, dialect.spelt("shifted", z, shift, (1 << 64 - shift) - 1))
+        return dialect.spell("xor", z, dialect.spell("shifted", z, shift, (1 << 64 - shift) - 1))
 
-    z = then(dialect.spelt("xor", table["_hash"], table[word]))
+    z = then(dialect.spell("xor", table["_hash"], table[word]))
     for shift, factor in ROUNDS:
         low = factor % (1 << 32)
-        z = then(dialect.spelt("wrapped", folded(z, shift), factor, low, factor - low))
+        z = then(dialect.spell("wrapped", folded(z, shift), factor, low, factor - low))
     then(folded(z, 31))
     return steps[1:]

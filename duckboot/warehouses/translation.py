@@ -16,8 +16,8 @@ from duckboot.metrics.spelling import canonical_name, is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.warehouses.dialects import Dialect
-from duckboot.warehouses.functions import AGGREGATES, FOLLOW_THEIR_ARGUMENTS, FUNCTIONS, ORDERING, Call
-from duckboot.warehouses.values import CURE, NUMBERS, UNKNOWN, Value, asked, cast, constant, scale_of
+from duckboot.warehouses.functions import AGGREGATES, FOLLOW_THEIR_ARGUMENTS, FUNCTIONS, ORDERING, FunctionCall
+from duckboot.warehouses.values import CURE, NUMBERS, UNKNOWN, Value, ask_duckdb, cast, constant, scale_of
 
 # What `metrics.numbers.as_number` writes. It repeats its argument so often that it could pass the limit on length.
 _AS_NUMBER = re.compile(
@@ -108,7 +108,7 @@ class Translator:
 
     def _call(self, name: str, node: Node, values: Sequence[Value]) -> Value:
         follows = name in FOLLOW_THEIR_ARGUMENTS and any(each.type == UNKNOWN for each in values)
-        call = Call(self.dialect, name, values, UNKNOWN if follows else _type_of(node, values))
+        call = FunctionCall(self.dialect, name, values, UNKNOWN if follows else _type_of(node, values))
         found = FUNCTIONS[name](call)
         return found if isinstance(found, Value) else Value(found, call.type)
 
@@ -129,8 +129,8 @@ class Translator:
         if target.startswith("DECIMAL") and value.kind != "INTEGER":
             places = constant(str(scale_of(target)), self.dialect)
             kind = "DECIMAL" if value.kind == "DECIMAL" else "DOUBLE"
-            rounded = FUNCTIONS["round"](Call(self.dialect, "round", [value, places], kind))
-            return Value(self.dialect.spelt("DECIMAL", rounded, places.sql, kind=kind), target)
+            rounded = FUNCTIONS["round"](FunctionCall(self.dialect, "round", [value, places], kind))
+            return Value(self.dialect.spell("DECIMAL", rounded, places.sql, kind=kind), target)
         return cast(value, target, self.dialect, tries=syntax.render(node).startswith("TRY_CAST"))
 
     def _aggregate(self, node: Node) -> Value:
@@ -173,5 +173,5 @@ def _type_of(node: Node, values: Sequence[Value]) -> str:
     """Return the type that DuckDB gives the node over arguments of these types, or `UNKNOWN`."""
     typed = [(place, each) for place, each in enumerate(values) if each.constant is None and each.type != UNKNOWN]
     columns = ", ".join(["1", *(f"NULL::{each.type} AS {argument_name(place)}" for place, each in typed)])
-    [found] = asked(f"SELECT typeof({_duckdb_sql(node, values)}) FROM (SELECT {columns})")
+    [found] = ask_duckdb(f"SELECT typeof({_duckdb_sql(node, values)}) FROM (SELECT {columns})")
     return found if found and "NULL" not in found else UNKNOWN

@@ -1,12 +1,15 @@
-"""An expression in a warehouse's SQL, with the type that DuckDB would give it."""
+"""Typed expressions in a warehouse's SQL, and the named steps and statements that are made of them."""
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import duckdb
+import pyarrow as pa
 
+from duckboot.cells.clauses import grouped, select, statement, subquery
 from duckboot.request.errors import UsageError
 from duckboot.support import private
 from duckboot.warehouses.dialects import Dialect
@@ -57,7 +60,7 @@ class Value:
 
 
 @lru_cache(maxsize=4096)
-def asked(query: str) -> tuple[str | None, ...]:
+def ask_duckdb(query: str) -> tuple[str | None, ...]:
     """Return the one row that DuckDB gives for a query of constants. An error there is the user's, in an expression."""
     with private.cursor(sealed=True) as cursor:
         try:
@@ -69,10 +72,10 @@ def asked(query: str) -> tuple[str | None, ...]:
 
 def constant(sql: str, dialect: Dialect) -> Value:
     """Return a constant expression as a literal. DuckDB works it out, so the warehouse need not know its functions."""
-    type_name, text = asked(f"SELECT typeof({sql}), ({sql})::VARCHAR")
+    type_name, text = ask_duckdb(f"SELECT typeof({sql}), ({sql})::VARCHAR")
     assert type_name
     if kind_of(type_name) in ("INTERVAL", "FLOAT") and text:
-        [text] = asked(f"SELECT ({'epoch' if type_name == 'INTERVAL' else ''}({sql}))::DOUBLE::VARCHAR")
+        [text] = ask_duckdb(f"SELECT ({'epoch' if type_name == 'INTERVAL' else ''}({sql}))::DOUBLE::VARCHAR")
     return Value(literal(text, type_name, dialect), type_name, sql)
 
 
@@ -83,23 +86,23 @@ def literal(text: str | None, type_name: str, dialect: Dialect) -> str:
         return double(None if text is None else float(text), dialect)
     if text is None:
         is_typed = kind in (*NUMBERS, *TIMES, "BOOLEAN") and dialect.has(kind)
-        return dialect.spelt(kind, "NULL", 0) if is_typed else "NULL"
+        return dialect.spell(kind, "NULL", 0) if is_typed else "NULL"
     if kind in ("INTEGER", "BOOLEAN", "DECIMAL"):
-        sql = dialect.spelt("decimal", text, scale_of(type_name)) if kind == "DECIMAL" else text
+        sql = dialect.spell("decimal", text, scale_of(type_name)) if kind == "DECIMAL" else text
         return f"({sql})" if text[0] == "-" else sql
     if kind == "TIMESTAMPTZ":
-        return dialect.spelt("instant", dialect.string(text))
-    return dialect.spelt(kind, dialect.string(text)) if kind in TIMES else dialect.string(text)
+        return dialect.spell("instant", dialect.string(text))
+    return dialect.spell(kind, dialect.string(text)) if kind in TIMES else dialect.string(text)
 
 
 def double(number: float | None, dialect: Dialect) -> str:
     """Return SQL for a DOUBLE, in exponent form or as text, since a warehouse may take plain digits for a DECIMAL."""
     if number is None:
-        return dialect.spelt("DOUBLE", "NULL")
+        return dialect.spell("DOUBLE", "NULL")
     if math.isfinite(number):
         digits = repr(number)
-        return dialect.spelt("DOUBLE", digits if "e" in digits else f"{digits}e0")
-    return dialect.spelt("DOUBLE", "'NaN'" if math.isnan(number) else f"'{'-' if number < 0 else ''}Infinity'")
+        return dialect.spell("DOUBLE", digits if "e" in digits else f"{digits}e0")
+    return dialect.spell("DOUBLE", "'NaN'" if math.isnan(number) else f"'{'-' if number < 0 else ''}Infinity'")
 
 
 def cast(value: Value, type_name: str, dialect: Dialect, tries: bool = False) -> Value:
@@ -116,7 +119,7 @@ def cast(value: Value, type_name: str, dialect: Dialect, tries: bool = False) ->
     if source == target:
         return Value(value.sql, type_name)
     if (source, target) == ("VARCHAR", "DOUBLE") and tries:
-        return Value(dialect.spelt("try_double", value.sql), type_name)
+        return Value(dialect.spell("try_double", value.sql), type_name)
     if source in (*TIMES, "INTERVAL", "TIME", "UUID") and target == "DOUBLE" and tries:
         return constant("NULL::DOUBLE", dialect)
     if source in NUMBERS and target == "BOOLEAN":
@@ -124,7 +127,7 @@ def cast(value: Value, type_name: str, dialect: Dialect, tries: bool = False) ->
     if source == "FLOAT" and target != "DOUBLE":
         return cast(Value(value.sql, "DOUBLE"), type_name, dialect)
     if target == "FLOAT" and source in NUMBERS:  # held as the DOUBLE of the same value
-        return Value(dialect.spelt("DOUBLE", dialect.spelt("FLOAT", value.sql)), type_name)
+        return Value(dialect.spell("DOUBLE", dialect.spell("FLOAT", value.sql)), type_name)
     sources = {
         "DOUBLE": (*NUMBERS, "BOOLEAN", "VARCHAR", UNKNOWN),
         "INTEGER": (*NUMBERS, "BOOLEAN", "VARCHAR", UNKNOWN),
@@ -135,7 +138,7 @@ def cast(value: Value, type_name: str, dialect: Dialect, tries: bool = False) ->
     } | dict.fromkeys(TIMES, (*TIMES, "VARCHAR", UNKNOWN))
     if source not in sources.get(target, ()) or (tries and source == "VARCHAR") or not dialect.has(target):
         raise UsageError(f"A warehouse would not cast {source} to {target} as DuckDB does. {CURE}")
-    return Value(value.sql if source == "FLOAT" else dialect.spelt(target, value.sql, 0, kind=source), type_name)
+    return Value(value.sql if source == "FLOAT" else dialect.spell(target, value.sql, 0, kind=source), type_name)
 
 
 def text_of(value: Value, dialect: Dialect) -> str:
@@ -143,4 +146,108 @@ def text_of(value: Value, dialect: Dialect) -> str:
     if value.kind in ("VARCHAR", "TIME", "UUID"):
         return value.sql
     sql = f"({value.sql} + 0)" if value.kind in ("DOUBLE", "FLOAT") else value.sql  # which makes 0 of -0
-    return dialect.spelt("VARCHAR", sql, kind=value.kind)
+    return dialect.spell("VARCHAR", sql, kind=value.kind)
+
+
+# A named query in a warehouse's SQL, whose columns have known types.
+
+
+_SENT = {pa.string(): "VARCHAR", pa.int64(): "INTEGER", pa.float64(): "DOUBLE"}
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A named step of a statement. Its columns are always qualified, since ClickHouse takes a bare name for an alias."""
+
+    name: str
+    values: Mapping[str, Value]
+    clauses: Sequence[str]
+    inlined: bool = False
+
+    @property
+    def columns(self) -> dict[str, Value]:
+        return {name: replace(each, sql=self[name], constant=None) for name, each in self.values.items()}
+
+    def __getitem__(self, name: str) -> str:
+        return f"{self.name}.{name}"
+
+    def only(self, names: Iterable[str]) -> dict[str, Value]:
+        return {name: self.columns[name] for name in names}
+
+    @property
+    def sql(self) -> str:
+        return select([f"{each.sql} AS {name}" for name, each in self.values.items()], *self.clauses)
+
+
+def integer(sql: object) -> Value:
+    return Value(str(sql), "BIGINT")
+
+
+def number(sql: str) -> Value:
+    return Value(sql, "DOUBLE")
+
+
+def by_values(values: Mapping[str, Value], *others: str) -> str:
+    """Return a GROUP BY clause, without any bare number, which would stand for a column's position."""
+    return grouped([*(each.sql for each in values.values() if not each.sql.isdigit()), *others])
+
+
+def hash_values(values: Mapping[str, Value], dialect: Dialect) -> Value:
+    return integer(dialect.hashed([text_of(each, dialect) for each in values.values()]))
+
+
+def literal_table(name: str, table: pa.Table, dialect: Dialect) -> Relation:
+    """Return a step that holds a small table of numbers, written out as text so that each is read exactly."""
+    rows = (
+        ", ".join(f"'{str(each).replace('inf', 'Infinity')}'" for each in row.values()) for row in table.to_pylist()
+    )
+    names = [f"c{place}" for place in range(1, table.num_columns + 1)]
+    given = dialect.spell("values", ", ".join(f"({each})" for each in rows), ", ".join(names))
+    values = {
+        each.name: Value(dialect.spell(_SENT[each.type], f"given.{own}"), _SENT[each.type])
+        for own, each in zip(names, table.schema, strict=True)
+    }
+    return Relation(name, values, [f"FROM {given}", dialect.spell("fence")])
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """A statement for the warehouse, with the schema in which its rows arrive."""
+
+    sql: str
+    schema: pa.Schema
+
+    @classmethod
+    def of(cls, dialect: Dialect, steps: Iterable[Relation], branches: Sequence[Relation], most: int) -> "Fetch":
+        """Return the statement for the rows of all the branches, with NULL for any column that a branch lacks.
+
+        It stops at `most` + 1 rows, so that the caller can tell that the limit was passed.
+        """
+        types = {name: _sent_as(name, each) for branch in branches for name, each in branch.values.items()}
+
+        def item(branch: Relation, name: str) -> str:
+            kind = _SENT[types[name]]
+            if name not in branch.values:
+                return f"{dialect.spell(kind, 'NULL')} AS {name}"
+            value = branch.columns[name]
+            return f"{text_of(value, dialect) if kind == 'VARCHAR' else dialect.spell(kind, value.sql)} AS {name}"
+
+        selects = [select([item(each, name) for name in types], f"FROM {each.name}") for each in branches]
+        body = select(["*"], f"FROM {subquery(_all(selects))} AS sent", f"LIMIT {most + 1}")
+        return cls(with_steps(dialect, [*steps, *branches], body), pa.schema(types))
+
+
+def with_steps(dialect: Dialect, steps: Iterable[Relation], body: str) -> str:
+    ctes = (f"{each.name} AS {dialect.spell('inlined') if each.inlined else ''}{subquery(each.sql)}" for each in steps)
+    return statement(ctes, body)
+
+
+def _sent_as(name: str, value: Value) -> pa.DataType:
+    """Return the Arrow type in which a column is sent. A label travels as text, whatever its type."""
+    if name.startswith(("_by", "_arm", "_x")):
+        return pa.string()
+    return {"DOUBLE": pa.float64(), "INTEGER": pa.int64()}.get(value.kind, pa.string())
+
+
+def _all(queries: Iterable[str]) -> str:
+    return "\nUNION ALL\n".join(queries)
