@@ -7,8 +7,8 @@ from engines import engine  # noqa: F401  (a fixture)
 
 import duckboot
 from duckboot.frontends.commands import cli
-from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
+from duckboot.request.tuning import Tuning
 
 # ruff: noqa: F811
 UNIFORM = "CREATE MACRO u(i, k) AS ((hash(hash(i, k)) >> 11) + 0.5) / 2 ** 53"
@@ -208,17 +208,21 @@ def test_replicates_need_no_connection(loaded):
         ({"where": "items > 99"}, "No rows meet where"),
         ({"where": "items > 99", "unit": "user_id", "by": "day"}, "No rows meet where"),
         ({"variant": "user_id"}, "more than the limit of 1,000 values"),
-        ({"by": "user_id"}, "more than the limit of 1,000 groups"),
         ({}, "would send more than the limit of 2,000 rows"),
         ({"by": "Regoin"}, "Did you mean 'Region'"),
     ],
 )
-def test_mistakes_are_named(loaded, monkeypatch, options, message):
-    monkeypatch.setattr(limits, "GROUPS", 1_000)
-    monkeypatch.setattr(limits, "FETCHED", 2_000)
+def test_mistakes_are_named(loaded, options, message):
     verb = duckboot.compare if "variant" in options else duckboot.ci
     with pytest.raises(DuckbootError, match=message):
-        verb("wh_events", "avg(items)", warehouse=loaded.connection, **options)
+        verb("wh_events", "avg(items)", warehouse=loaded.connection, tuning=Tuning(fetched_rows=2_000), **options)
+
+
+def test_too_many_groups_are_refused(loaded):
+    users = "(SELECT DISTINCT user_id FROM wh_events WHERE user_id < 500)"  # nearly 400, so some 150,000 pairs
+    pairs = f"SELECT a.user_id * 1000 + b.user_id AS pair, 1 AS items FROM {users} AS a CROSS JOIN {users} AS b"
+    with pytest.raises(DuckbootError, match="more than the limit of 100,000 groups"):
+        duckboot.ci(pairs, "avg(items)", by="pair", warehouse=loaded.connection)
 
 
 def test_text_that_is_no_number_stops_the_query(loaded):

@@ -49,7 +49,7 @@ def fetch_cells(spec: Spec, source: Any, reading: FileOptions, warehouse: Any, d
     if warehouse is None:
         raise UsageError("[[dialect]] needs [[warehouse]]: the connection whose SQL it names.")
     spec = spec.changed(in_warehouse=True)
-    check_options(spec, reading)
+    check_options(spec.given(), reading)
     warehouse_plan(spec)  # which refuses what no warehouse can do, before connecting
     with session(warehouse, dialect) as opened:
         fetched = reduce_in_warehouse(opened, spec, source)

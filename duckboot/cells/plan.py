@@ -120,6 +120,14 @@ class CellPlan:
         return self.pooling is not Pooling.NONE
 
     @property
+    def pooled_among_many(self) -> tuple[int, int]:
+        """The units in a group, and in all the groups, past both of which a warehouse pools that group too.
+
+        Each cell must be sent, so among very many units it pays to pool any group that buckets would halve.
+        """
+        return 2 * self.buckets, self.tuning.many_units
+
+    @property
     def lists_groups(self) -> bool:
         """True if the statement has the table duckboot_groups."""
         return bool(self.groups) or self.pooling is Pooling.LARGE

@@ -18,6 +18,8 @@ class Tuning:
     # By Chernoff's bound, it then misses less than once in a hundred million times.
     bracket_deviations: float = 6
     bracket_rows: int = 20
+    many_units: int = 1_000_000  # in all of a warehouse's groups, past which smaller groups are pooled too
+    fetched_rows: int = 5_000_000  # the most rows that a warehouse may send for one statement
     head_rows: int = 100_000  # a source's first rows, which are enough for a check to judge a column by
     memory_floor: int = 700_000_000  # bytes that a run may use, however low DuckDB's memory_limit is
     cell_bytes: int = 200  # that analysing a cell is reckoned to take, besides its columns

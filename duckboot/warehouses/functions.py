@@ -177,7 +177,7 @@ def _arithmetic(call: FunctionCall) -> str:
 
 
 def _division(call: FunctionCall) -> str:
-    """Return SQL for /, // or %. Unless the divisor is a nonzero constant, / gives infinity or NaN at 0, as in DuckDB."""
+    """Return SQL for /, // or %. As in DuckDB, / gives infinity or NaN where the divisor is 0."""
     if call.kind in ("INTERVAL", "DECIMAL") or (call.name != "/" and call.type == UNKNOWN):
         raise call.refusal(f" on {call.kind}")
     if call.kind == "INTEGER" or call.name == "%":
@@ -192,7 +192,7 @@ def _of_doubles(name: str, call: FunctionCall) -> str:
 
 
 def _logarithm(base: float, call: FunctionCall) -> str:
-    """Return SQL for a logarithm to this base, made exact at the base's powers, where dividing could fall just short."""
+    """Return SQL for a logarithm, made exact at the base's powers, where dividing could fall just short."""
     if len(call.values) > 1:
         raise call.refusal(" with a base")
     [x] = call.each_as("DOUBLE")

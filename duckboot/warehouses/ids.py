@@ -10,7 +10,6 @@ from duckboot.cells.reduction import LABEL
 from duckboot.ids.columns import assumes_independence, candidates
 from duckboot.ids.sampling import GROUPS, PROBE_ONE_IN, shares_query
 from duckboot.metrics.plan import plan
-from duckboot.request import limits
 from duckboot.support import private
 from duckboot.support.sql_text import identifier, literal
 from duckboot.warehouses.dialects import LARGEST
@@ -110,7 +109,7 @@ class _WarehouseSampler:
         return f"WHERE {self.rows['_arm']} IS NOT NULL" if self.printer.plan.has_arms else ""
 
     def _fetch(self, steps: list[Relation], last: Relation) -> pa.Table:
-        fetch = Fetch.of(self.session.dialect, steps, [last], limits.FETCHED)
+        fetch = Fetch.of(self.session.dialect, steps, [last], self.printer.plan.tuning.fetched_rows)
         return self.session.table(fetch.sql, fetch.schema)
 
 

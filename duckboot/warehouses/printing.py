@@ -37,8 +37,6 @@ from duckboot.warehouses.values import (
     with_steps,
 )
 
-_MANY_UNITS = 1_000_000  # in all the groups, past which each one that buckets would halve is pooled too
-
 
 class SentRowKind(IntEnum):
     """Says what a row from the warehouse holds: a cell's sums, a quantile's values, or an arm's count of units."""
@@ -88,15 +86,15 @@ class WarehousePrinter:
             branches.append(self._add_up(steps[-1], "duckboot_points", SentRowKind.POINTS))
         if of_units and plan.has_arms and plan.by and not plan.one_arm_each:
             branches.append(self._arms())
-        return Fetch.of(self.dialect, steps, branches, limits.FETCHED)
+        return Fetch.of(self.dialect, steps, branches, self.plan.tuning.fetched_rows)
 
     def groups(self) -> str:
-        """Return a query that counts the groups. It tells why `cells` gave no rows, as it does when they are too many."""
+        """Return a query that counts the groups. If they are too many, `cells` gives no rows."""
         steps = [*self.level(bool(self.plan.units)).steps, *self._groups]
         return with_steps(self.dialect, steps, f"SELECT count(*) FROM {GROUPS}")
 
     def sample(self, per_unit: bool) -> Fetch:
-        """Return the statement that samples about 2 n^(2/3) of a large group's n values, to bracket its quantiles by."""
+        """Return the statement that samples about 2 n^(2/3) of a large group's n values, to bracket quantiles."""
         dialect, level = self.dialect, self.level(per_unit)
         labels = self.labels(level.columns)
         values = {name: self.over(level)(self.plan.rounded[name].value) for name in self.lists(per_unit)}
@@ -118,7 +116,7 @@ class WarehousePrinter:
         chosen = f"WHERE {draw} < {int(2 * LARGEST / self.plan.tuning.pooled_past ** (1 / 3))}"
         chosen += f" AND {draw} * {known['_mass'].sql} < {LARGEST}"
         sample = Relation("duckboot_sample", columns, [*level.clauses, join, chosen])
-        return Fetch.of(dialect, [*level.steps, large], [sample], limits.FETCHED)
+        return Fetch.of(dialect, [*level.steps, large], [sample], self.plan.tuning.fetched_rows)
 
     def lists(self, per_unit: bool) -> list[str]:
         return [name for name in self.plan.rounded if self.plan.columns[name].per_unit == per_unit]
@@ -211,7 +209,7 @@ class WarehousePrinter:
 
     @cached_property
     def _groups(self) -> list[Relation]:
-        """The steps that end in duckboot_groups, which has each group's units and its buckets (0 if it is not pooled)."""
+        """The steps that end in duckboot_groups, with each group's units and buckets (0 if it is not pooled)."""
         plan, steps = self.plan, []
         counts = {"_units": integer("count(*)")}
         if plan.units:
@@ -230,18 +228,19 @@ class WarehousePrinter:
         sizes = Relation("duckboot_sizes", group | counts, [f"FROM {table}", by_values(keys)])
 
         units = sizes["_units"]
-        among_many = f"{units} > {2 * plan.buckets} AND sum({units}) OVER () > {_MANY_UNITS}"
+        in_group, in_all = plan.pooled_among_many
+        among_many = f"{units} > {in_group} AND sum({units}) OVER () > {in_all}"
         buckets = f"CASE WHEN {units} > {plan.pooled_past} OR {among_many} THEN {plan.buckets} ELSE 0 END"
         columns = sizes.columns | {"_buckets": integer(buckets), "_groups": integer("count(*) OVER ()")}
         return [*steps, sizes, Relation(GROUPS, columns, [f"FROM {sizes.name}"])]
 
     def _group_columns(self, groups: Relation, level: RowsOrUnits) -> tuple[dict[str, Value], str]:
-        """Return the columns of a row's group, and the join that they need. One group needs none, so scans stay
+        """Return the columns of a row's group, and their join. One group needs none, so scans stay
         parallel.
         """
         if not self.plan.by:
-            own = groups.columns.items()
-            return {name: Value(f"(SELECT {each.sql} FROM {groups.name})", each.type) for name, each in own}, ""
+            items = groups.columns.items()
+            return {name: Value(f"(SELECT {each.sql} FROM {groups.name})", each.type) for name, each in items}, ""
         group = level.columns.get("_group") or hash_values(self.by(level.columns), self.dialect)
         return groups.columns, f"JOIN {groups.name} ON {groups['_group']} = {group.sql}"
 
@@ -270,12 +269,12 @@ class WarehousePrinter:
         """
         plan, of_units = self.plan, bool(self.plan.units)
         level = self.level(of_units)
-        own = level.columns["_key" if of_units else "_draw"].sql
-        cell = self._in_cell(level, own, windows)
+        key = level.columns["_key" if of_units else "_draw"].sql
+        cell = self._in_cell(level, key, windows)
         columns = cell.columns
         if of_units:
-            columns["_key"] = integer(f"CASE WHEN {own} < 0 THEN {own} ELSE {columns['_key'].sql} END")
-            columns["_buckets"] = integer(f"CASE WHEN {own} < 0 THEN 0 ELSE {columns['_buckets'].sql} END")
+            columns["_key"] = integer(f"CASE WHEN {key} < 0 THEN {key} ELSE {columns['_key'].sql} END")
+            columns["_buckets"] = integer(f"CASE WHEN {key} < 0 THEN 0 ELSE {columns['_buckets'].sql} END")
         columns |= {"_moment": level.columns["_moment"]} if "_moment" in level.columns else {}
         for name, column in plan.columns.items():
             if of_units and not column.per_unit:

@@ -42,7 +42,7 @@ class SentRowsReader:
     windows: Mapping[bool, pa.Table]
 
     def reduction(self, account: str) -> Reduction:
-        """Return the query that makes the engine's cells of the sent rows. `account` is SQL for the counts of events."""
+        """Return the query that makes cells of the sent rows. `account` is SQL for the counts of events."""
         plan, names = self.plan, self.sent.column_names
         labels = [
             f"{restore_type(name, self.rows[name], self.sent[name])} AS {name}" for name in [*plan.by, *plan.arms]
@@ -76,7 +76,7 @@ class SentRowsReader:
         return Reduction(ctes, columns, plan.groups, arm_units, account=account)
 
     def _parts(self) -> str:
-        """Return a query of the sent rows with their group's id, and with the engine's key for their cell as `_owner`."""
+        """Return a query of the sent rows with their group's id, and their cell's key as `_owner`."""
         plan, key = self.plan, sql_fragments.key("_key")
         unit = f"WHEN _key >= 0 THEN {sql_fragments.as_unit_key(key)}" if plan.units else ""
         items = [
@@ -97,7 +97,7 @@ class SentRowsReader:
         return f"({own} AND _side IN (SELECT _side FROM {windows_name(per_unit)}))"
 
     def _cells(self) -> Query:
-        """Return the query that merges the sent rows into one for each cell, with its unrounded values as sorted lists."""
+        """Return the query that merges each cell's sent rows, with its unrounded values as sorted lists."""
         plan, size = self.plan, f"sum(_count) FILTER (WHERE _kind = {SentRowKind.CELL})"
         keys = [*plan.arm_keys, "_owner", "parts._key", "parts._buckets"]
         columns = {name: name for name in plan.arm_keys} | {
@@ -119,7 +119,7 @@ class SentRowsReader:
         return Query(columns, "FROM duckboot_parts AS parts", grouped(keys))
 
     def _merged_points(self, name: str) -> list[str]:
-        """Return the two CTEs that `PointPrinter.rounded` reads: a list's rounded values, counted, and their brackets."""
+        """Return the CTEs that `PointPrinter.rounded` reads: a list's rounded values and their brackets."""
         plan, per_unit = self.plan, self.plan.columns[name].per_unit
         keys = [*plan.arm_keys, "_owner"]
         items = [*keys, f"{name} AS _value", "sum(_count)::DOUBLE AS _count"]

@@ -1,6 +1,7 @@
 """What a request may ask of a warehouse, and the queries that it takes there, in order."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -77,14 +78,17 @@ def reduce_in_warehouse(session: Session, spec: Spec, source: Any) -> Reduced:
     check_operations(session, [*population.operations, *printer.operations])
     account = _account(session, population)
 
+    variant, most = spec.population.variant, spec.tuning.fetched_rows
     careful = replace(printer, parts_nulls=True)
-    samples = {each: _fetch_rows(session, careful.sample(each), spec) for each in (False, True) if printer.lists(each)}
+    samples = {
+        each: _fetch_rows(session, careful.sample(each), variant, most) for each in (False, True) if printer.lists(each)
+    }
     windows = {each: _windows(printer, each, sample) for each, sample in samples.items() if len(sample)}
     fetch = printer.cells(windows) if windows else fetch
-    sent = _fetch_rows(session, fetch, spec)
+    sent = _fetch_rows(session, fetch, variant, most)
     if -1 in sent["_key"].to_numpy():  # some rows have no unit
         fetch = careful.cells(windows)
-        sent = _fetch_rows(session, fetch, spec)
+        sent = _fetch_rows(session, fetch, variant, most)
     if (
         spec.population.by
         and SentRowKind.CELL not in sent["_kind"].unique().to_pylist()
@@ -99,14 +103,14 @@ def reduce_in_warehouse(session: Session, spec: Spec, source: Any) -> Reduced:
     return Reduced(spec, without_credentials(fetch.sql), tables, reduction, dates, *ids)
 
 
-def _fetch_rows(session: Session, fetch: Fetch, spec: Spec) -> pa.Table:
-    """Run the statement and return its rows. Raise an error if they pass the limit on arms or on rows."""
+def _fetch_rows(session: Session, fetch: Fetch, variant: str | None, most: int) -> pa.Table:
+    """Run the statement and return its rows. Raise an error if they have too many arms, or number more than `most`."""
     sent = session.table(fetch.sql, fetch.schema)
-    if spec.population.variant and len(sent["_arm"].unique().drop_null()) > limits.ARMS:
-        raise DuckbootError(too_many_arms(spec.population.variant))
-    if len(sent) > limits.FETCHED:
+    if variant and len(sent["_arm"].unique().drop_null()) > limits.ARMS:
+        raise DuckbootError(too_many_arms(variant))
+    if len(sent) > most:
         raise DuckbootError(
-            f"The warehouse would send more than the limit of {limits.FETCHED:,} rows. Ask for fewer groups or "
+            f"The warehouse would send more than the limit of {most:,} rows. Ask for fewer groups or "
             "quantiles at a time, and leave out any rows with a NULL unit."
         )
     return sent
@@ -149,9 +153,9 @@ _OPTIONS = """by where unit independent level method scheme resamples seed alter
 _CURE = "extract the rows and leave [[warehouse]] out"
 
 
-def check_options(spec: Spec, reading: FileOptions) -> None:
+def check_options(given: Iterable[str], reading: FileOptions) -> None:
     """Raise an error that names the first option which a warehouse cannot honour."""
-    for name in (each for each in spec.given() if each not in _OPTIONS):
+    for name in (each for each in given if each not in _OPTIONS):
         raise UsageError(f"[[{name}]] cannot be used in a warehouse. Leave it out, or {_CURE}.")
     for name in (
         name for name, each in options_declared_by(FileOptions).items() if getattr(reading, name) != each.default

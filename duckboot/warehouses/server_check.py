@@ -101,11 +101,11 @@ def _probe(operation: Operation, dialect: Dialect, cursor: duckdb.DuckDBPyConnec
         return None
 
     samples = {place: _samples(operation, each, is_duration) for place, each in varying.items()}
-    # Of two arguments, each value meets every other. Of more, it meets its own like and then the next.
+    # Of two arguments, each value meets every other. Of more, each meets the one at its position, then the next.
     longest = max(map(len, samples.values()))
     shifts = {1: 1, 2: longest}.get(len(samples), 2)
     rows = [
-        {place: own[(row + shift * order) % len(own)] for order, (place, own) in enumerate(samples.items())}
+        {place: tried[(row + shift * order) % len(tried)] for order, (place, tried) in enumerate(samples.items())}
         for shift in range(shifts)
         for row in range(longest)
     ]
@@ -120,11 +120,11 @@ def _probe(operation: Operation, dialect: Dialect, cursor: duckdb.DuckDBPyConnec
             )
         except duckdb.Error:  # DuckDB has no such aggregate of this type, and the plan would cast the values first
             return None
-    found = cursor.execute(f"SELECT TRY({answer}), TRY(({answer}) IS NULL) FROM {table}").fetchall()
+    answers = cursor.execute(f"SELECT TRY({answer}), TRY(({answer}) IS NULL) FROM {table}").fetchall()
     # Where DuckDB stops or has no finite answer, a server may stop too, and that gives no wrong number.
     kept = [
         (row, value)
-        for row, (value, is_null) in zip(rows, found, strict=True)
+        for row, (value, is_null) in zip(rows, answers, strict=True)
         if is_null is not None and (not isinstance(value, float) or math.isfinite(value))
     ]
     return Probe(operation, [row for row, _ in kept], [value for _, value in kept], type_name) if kept else None
@@ -186,15 +186,15 @@ def _query(number: int, probe: Probe, dialect: Dialect) -> str:
 def _compare(probe: Probe, texts: Sequence[str | None], cursor: duckdb.DuckDBPyConnection) -> None:
     """Refuse the operation unless the texts that the server sent are DuckDB's answers."""
     items = ", ".join(f"TRY_CAST({'NULL' if each is None else literal(each)} AS {probe.type})" for each in texts)
-    found = cursor.execute(f"SELECT {items}").fetchall()[0]
-    for place, (own, expected) in enumerate(zip(found, probe.answers, strict=True)):
-        are_numbers = isinstance(own, float) and isinstance(expected, float)
-        if own != expected and not (are_numbers and math.isclose(own, expected, rel_tol=1e-9)):
+    answers = cursor.execute(f"SELECT {items}").fetchall()[0]
+    for place, (actual, expected) in enumerate(zip(answers, probe.answers, strict=True)):
+        are_numbers = isinstance(actual, float) and isinstance(expected, float)
+        if actual != expected and not (are_numbers and math.isclose(actual, expected, rel_tol=1e-9)):
             rows = probe.rows if probe.operation.is_aggregate else [probe.rows[place]]
-            own, expected = ("NULL" if each is None else each for each in (own, expected))
+            actual, expected = ("NULL" if each is None else each for each in (actual, expected))
             raise DuckbootError(
                 f"This warehouse does not work out {_example(probe.operation, rows)} as DuckDB does: on test values it "
-                f"gave {own} for {expected}. Its version, its settings or its driver may be the cause. {CURE}"
+                f"gave {actual} for {expected}. Its version, its settings or its driver may be the cause. {CURE}"
             )
 
 

@@ -65,7 +65,7 @@ class Session:
         rows = self.rows(sql)[1]
         logger.info("%s sent %d rows", self.dialect.name, len(rows))
         columns = zip(*rows, strict=True) if rows else [()] * len(schema)
-        return pa.table([pa.array(own).cast(each.type) for own, each in zip(columns, schema, strict=True)], schema)
+        return pa.table([pa.array(data).cast(each.type) for data, each in zip(columns, schema, strict=True)], schema)
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def session(warehouse: Any, dialect: str | None) -> Iterator[Session]:
 
 
 def _adbc_status(connection: Any) -> str | None:
-    """Return the transaction's state if the driver is ADBC's for Postgres, or None. Asking its name would begin one."""
+    """Return the transaction's state under ADBC for Postgres, or None. Asking the driver's name would begin one."""
     if hasattr(connection, "adbc_connection"):
         with suppress(connection.Error):
             return str(connection.adbc_connection.get_option("adbc.postgresql.transaction_status"))
@@ -99,7 +99,7 @@ def _adbc_status(connection: Any) -> str | None:
 
 
 def _connect(url: str) -> Any:
-    """Return a new connection to the URL. A failure is put in our own words, since a driver's may quote the password."""
+    """Return a new connection to the URL. A failure is reworded, since a driver's may quote the password."""
     scheme = url.partition("://")[0]
     if scheme not in _SCHEMES:
         raise UsageError(
@@ -163,7 +163,7 @@ def _is_idle(connection: Any) -> bool:
 
 @contextmanager
 def _rolled_back(opened: Session, connection: Any) -> Iterator[None]:
-    """Apply the dialect's settings, and undo them on exit. A savepoint keeps any error from the caller's transaction."""
+    """Apply the dialect's settings until exit. A savepoint keeps any error from the caller's transaction."""
     was_idle = _is_idle(connection)  # an unknown driver keeps the transaction that any query would begin
     if _adbc_status(connection) == "intrans" and opened.value("SELECT txid_current_if_assigned()"):
         raise DuckbootError(

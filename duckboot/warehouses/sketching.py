@@ -41,7 +41,7 @@ _CLOCK = re.compile(r"\b(current_date|current_timestamp|(now|today)\s*\(\s*\))",
 def sketch_query(spec: Spec, source: Any, reading: FileOptions, name: str) -> str:
     """Return a query, in the named dialect, whose result is a sketch of the source for this request."""
     dialect = find_dialect(name)
-    check_options(spec, reading)
+    check_options(spec.given(), reading)
     if spec.population.assignments is not None:
         raise UsageError("A warehouse's sketch takes no [[assignments]]. Give them to [[compare()]], which reads it.")
     if clock := _CLOCK.search(" ".join([*map(str, spec.metrics), *spec.population.by, spec.population.where or ""])):
@@ -67,15 +67,15 @@ def _buckets(printer: WarehousePrinter, contents: Contents) -> list[Relation]:
         ids = printer.rows.only(plan.units)
         sums = {name: over(over_rows(column, name)) for name, column in plan.columns.items()}
         words = {f"_word{place}": _word(each, dialect) for place, each in enumerate(ids.values())}
-        own = labels | sums | words | {"_print": integer(f"sum({print_of_row.sql})"), "_hash": integer(SEED)}
-        steps = [Relation("duckboot_units", own, [*rows.clauses, by_values(labels | ids)])]
+        columns = labels | sums | words | {"_print": integer(f"sum({print_of_row.sql})"), "_hash": integer(SEED)}
+        steps = [Relation("duckboot_units", columns, [*rows.clauses, by_values(labels | ids)])]
         for word in words:
             steps += _mixing_steps(steps[-1], word, dialect)
         bucket = dialect.spell("shifted", steps[-1]["_hash"], 51, BUCKETS - 1)
         add = over_units
     else:
-        own = labels | rows.columns | {"_print": print_of_row, "_hash": rows.columns["_draw"]}
-        steps = [Relation("duckboot_hashed", own, rows.clauses)]
+        columns = labels | rows.columns | {"_print": print_of_row, "_hash": rows.columns["_draw"]}
+        steps = [Relation("duckboot_hashed", columns, rows.clauses)]
         bucket = f"({steps[-1]['_hash']} % {BUCKETS})"
         add = over_rows
 
@@ -135,7 +135,7 @@ def _sketch_select(printer: WarehousePrinter, contents: Contents, parts: Relatio
 
 
 def _word(unit: Value, dialect: Dialect) -> Value:
-    """Return the 64-bit word that the sketch format hashes for a unit: a whole number itself, or the start of an MD5."""
+    """Return the 64-bit word that a sketch hashes for a unit: a whole number itself, or the start of an MD5."""
     text = text_of(unit, dialect)
     # A whole number in a DOUBLE or a DECIMAL may be written with zeros after a point, which the format drops.
     text = (

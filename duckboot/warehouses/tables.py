@@ -78,7 +78,7 @@ class WarehouseTable:
     declared: Mapping[str, str] = field(default_factory=dict)  # each column's type, as the warehouse writes it
 
     def find(self, name: str) -> str | None:
-        """Return the column's name as the table spells it, in whatever case it was asked for, or None if there is none."""
+        """Return the column's name as the table spells it, ignoring case, or None if there is none."""
         if self.types is None or name in self.types:
             return name
         found = [each for each in self.types if each.lower() == name.lower()]
@@ -88,12 +88,15 @@ class WarehouseTable:
 
     def column(self, alias: str, name: str) -> Value:
         """Return the named column under the table's alias, converted if it is not read as it is stored."""
-        if (found := self.find(name)) is None:
+        if (stored_name := self.find(name)) is None:
             near = get_close_matches(name, self.types or (), n=1, cutoff=0.5)
             cure = f"Did you mean {near[0]!r}?" if near else "Check its spelling, and that you may read it."
             raise DuckbootError(f"There is no column {name!r}. {cure}")
-        sql, type_name = f"{alias}.{self.dialect.identifier(found)}", self.types[found] if self.types else UNKNOWN
-        declared = self.declared.get(found, "")
+        sql, type_name = (
+            f"{alias}.{self.dialect.identifier(stored_name)}",
+            self.types[stored_name] if self.types else UNKNOWN,
+        )
+        declared = self.declared.get(stored_name, "")
         if type_name == _INSTANT:
             return Value(sql, "TIMESTAMP", declared=declared, is_zoned=True)
         if type_name not in _CONVERTED:
@@ -184,14 +187,14 @@ def _type(text: str, dialect: Dialect) -> str:
     """Return DuckDB's type for one of the warehouse's, or one of the names above for a type that DuckDB lacks."""
     with suppress(SqlglotError):
         parsed = exp.DataType.build(text, dialect=dialect.name)
-        found = _TYPES.get(parsed.this, _OTHER)
-        if found == _DECIMAL and (digits := re.search(r"\((\d+), ?(\d+)\)", text)):
+        type_name = _TYPES.get(parsed.this, _OTHER)
+        if type_name == _DECIMAL and (digits := re.search(r"\((\d+), ?(\d+)\)", text)):
             return f"DECIMAL({min(int(digits[1]), 38)},{min(int(digits[2]), 38)})"
-        if found == _INSTANT and "'" in text:  # as in DateTime('Asia/Tokyo')
+        if type_name == _INSTANT and "'" in text:  # as in DateTime('Asia/Tokyo')
             return _OWN_ZONE
-        if found.endswith("ZONE") and not dialect.has("TIMESTAMPTZ"):  # its text is in the session's zone
+        if type_name.endswith("ZONE") and not dialect.has("TIMESTAMPTZ"):  # its text is in the session's zone
             return _INSTANT
-        return _OTHER if found in ("INTERVAL", "TIME") and not dialect.has("typeof") else found
+        return _OTHER if type_name in ("INTERVAL", "TIME") and not dialect.has("typeof") else type_name
     return _OTHER
 
 
@@ -223,22 +226,22 @@ class WarehousePopulation:
         translated.
         """
         spec, translated = self.spec, Translator(self.dialect, self._column, self.operations)
-        own = Translator(self.dialect, self._assignment_column, self.operations) if self.assignments else translated
+        of_unit = Translator(self.dialect, self._assignment_column, self.operations) if self.assignments else translated
         roles = {
             "by": [grouping(spec, each).sql for each in spec.population.by],
             "unit": list(map(identifier, spec.sampling.unit)),
         }
         columns = {
-            name: own(sql)
+            name: of_unit(sql)
             for role, texts in roles.items()
             for name, sql in zip(named(role, tuple(texts)), texts, strict=True)
         }
         if spec.population.variant:
-            columns["_arm"] = own(identifier(spec.population.variant))
+            columns["_arm"] = of_unit(identifier(spec.population.variant))
         covariates = set(map(checked_covariate, spec.inference.covariates))
         listed = homes.listed(self.assignments.types or ()) if self.assignments else ""
         for sql, name in inputs.items():
-            columns[name] = own(sql) if sql in covariates else translated(sql.replace(ASSIGNED, listed))
+            columns[name] = of_unit(sql) if sql in covariates else translated(sql.replace(ASSIGNED, listed))
         draw = "stored_draw" if self.source.is_stored and not self.assignments else "draw"
         columns |= {"_draw": integer(self.dialect.spell(draw, SOURCE)), **(extra or {})}
         return Relation(ROWS, columns, self._clauses(translated), inlined=True)

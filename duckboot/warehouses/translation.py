@@ -62,7 +62,7 @@ class Translator:
         return cast(self.value(node), "BOOLEAN", self.dialect)
 
     def value(self, node: Node) -> Value:
-        """Return a parsed expression in the warehouse's SQL, or refuse it. DuckDB works out any part that reads no
+        """Return a parsed expression in the warehouse's SQL. DuckDB works out any part that reads no
         column.
         """
         node = syntax.without_receiver(node)
@@ -113,7 +113,7 @@ class Translator:
         return found if isinstance(found, Value) else Value(found, call.type)
 
     def _number(self, node: Node) -> Value:
-        """Return an aggregate's argument as a DOUBLE, with an interval as its seconds. Refuse a type that is no number."""
+        """Return an aggregate's argument as a DOUBLE, with an interval as its seconds. Refuse a date or a time."""
         value = self.value(node)
         if value.kind == "INTERVAL":
             return Value(value.sql, "DOUBLE")
@@ -134,9 +134,7 @@ class Translator:
         return cast(value, target, self.dialect, tries=syntax.render(node).startswith("TRY_CAST"))
 
     def _aggregate(self, node: Node) -> Value:
-        """Return an aggregate of a unit's rows, or refuse it. The only window allowed is the plan's bool_and over all
-        rows.
-        """
+        """Return an aggregate of a unit's rows, or refuse it. The only window is the plan's own bool_and."""
         over = syntax.kind(node) == "WINDOW"
         name = syntax.window(node).function if over else canonical_name(node)
         values = [self.value(each) for each in syntax.arguments(node) if syntax.kind(each) != "STAR"]
@@ -158,7 +156,7 @@ class Translator:
 
 
 def _duckdb_sql(node: Node, values: Sequence[Value]) -> str:
-    """Return DuckDB's SQL for the node, with its constants written in and its other arguments named by `argument_name`."""
+    """Return DuckDB's SQL for the node, with constants written in and other arguments named by `argument_name`."""
     places = iter(range(len(values)))
     sql = syntax.render(syntax.map_children(node, lambda _: syntax.column(argument_name(next(places)))))
     parts = ["NULL" if each.type == UNKNOWN else each.constant for each in values]

@@ -157,7 +157,7 @@ _SENT = {pa.string(): "VARCHAR", pa.int64(): "INTEGER", pa.float64(): "DOUBLE"}
 
 @dataclass(frozen=True)
 class Relation:
-    """A named step of a statement. Its columns are always qualified, since ClickHouse takes a bare name for an alias."""
+    """A named step of a statement. Its columns are qualified, since ClickHouse takes a bare name for an alias."""
 
     name: str
     values: Mapping[str, Value]
