@@ -308,7 +308,7 @@ def test_a_sketch_that_psql_would_write_as_csv(url, tmp_path):
 def test_without_the_extra_the_error_names_it(monkeypatch, missing):
     import duckboot.api.warehouse
 
-    loaded = ["duckboot.warehouses", "duckboot.api.warehouse", "duckboot.warehouses.reading"]
+    loaded = [name for name in sys.modules if name.startswith(("duckboot.warehouses", "duckboot.api.warehouse"))]
     for name in loaded if missing == "sqlglot" else ():
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, missing, None)
