@@ -17,6 +17,6 @@ arrays of [lower or upper, group]. The files, in reading order:
 - `multiplicity`: corrected p-values, and intervals that hold together.
 - `sequential`: the allowance for a look at the results every day.
 - `diagnostics`: the tests behind flags and validity checks.
-- `flag_rules` and `flags`: when each flag is raised, and what it says.
+- `flag_rules`: when a distribution raises a flag.
 - `series_model` and `backtest`: forecasts.
 """

@@ -40,6 +40,7 @@ class _NoteFormatter(Formatter):
     """Adds the formats that `Wording` describes to those of `str.format`."""
 
     def format_field(self, value: Any, format_spec: str) -> str:
+        """Return one value of a note as text, in the format that follows the colon in its template."""
         if format_spec.startswith("count "):
             return count_noun(value, format_spec.removeprefix("count "))
         if format_spec == "list":

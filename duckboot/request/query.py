@@ -34,7 +34,7 @@ class QueryRequest:
         """
         if not isinstance(text, str) or not text.strip() or "\0" in text:
             raise UsageError(f"query takes the text of one SELECT, not {text!r:.60}.")
-        for name in options.keys() - _OPTIONS:
+        for name in options.keys() - {*_OPTIONS, "tuning"}:
             cure = "Write it in the query." if name in ("by", "where") else suggestion(name, _OPTIONS)
             raise UsageError(f"query has no option {name!r}. {cure}")
         unit = options.get("unit")
