@@ -12,7 +12,7 @@ from typing import Literal
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
-from duckboot.metrics.layout import InputInfo, Layout
+from duckboot.metrics.layout import ColumnLayout, InputInfo
 from duckboot.metrics.numbers import checked_amount, checked_number, decimal_scale, without_rounding_error
 from duckboot.metrics.spelling import canonical_name, columns_read, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.syntax import Node
@@ -48,7 +48,7 @@ class ArgumentWriter:
     """Writes SQL for the arguments of aggregates, and adds the inputs that this SQL reads to the layout."""
 
     facts: RowFacts
-    layout: Layout
+    layout: ColumnLayout
 
     def value(self, node: Node, per_unit: bool, cast: Cast = None) -> str:
         """Return SQL for an argument: the name of a row's input or, if `per_unit`, an expression of unit inputs."""

@@ -12,7 +12,7 @@ from duckboot.metrics.estimators.points import PointsMethod, PointsTerm
 from duckboot.metrics.estimators.sums import COUNT, SUM, Formula, Sums, SumsTerm
 from duckboot.metrics.estimators.terms import FixedTerm, Term
 from duckboot.metrics.estimators.whole_rows import HASH_BITS, RowsTerm
-from duckboot.metrics.layout import Layout
+from duckboot.metrics.layout import ColumnLayout
 from duckboot.metrics.numbers import as_number, decimal_type, exact_hash
 from duckboot.metrics.spelling import canonical_name, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.syntax import Node
@@ -43,7 +43,7 @@ def constant_term(writer: ArgumentWriter, node: Node) -> FixedTerm:
     return FixedTerm(present=None, value=value, invalid=None)
 
 
-def whole_rows_term(layout: Layout, row: str, per_unit: bool = False) -> RowsTerm:
+def whole_rows_term(layout: ColumnLayout, row: str, per_unit: bool = False) -> RowsTerm:
     """Return a term that collects the struct `row` from every row, with a hash by which the rows are put in order.
 
     That order does not depend on the source's, so neither do seeded results.

@@ -45,7 +45,7 @@ class InputInfo:
 
 
 @dataclass
-class Layout:
+class ColumnLayout:
     """The inputs, unit inputs and cell columns of a plan, each with its generated name."""
 
     inputs: dict[str, str] = field(default_factory=dict)  # the user's SQL over a source row, to its name

@@ -22,7 +22,7 @@ from duckboot.metrics.estimators.terms import Family, SqlEvaluator, Term
 from duckboot.metrics.estimators.whole_rows import RowsTerm, adapt_function
 from duckboot.metrics.evaluation import Expression, calls_macros, is_built_in, not_aggregate_error
 from duckboot.metrics.groups import OverGroups, has_window, split_window_metric
-from duckboot.metrics.layout import InputInfo, Layout
+from duckboot.metrics.layout import ColumnLayout, InputInfo
 from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.spelling import (
     canonical_name,
@@ -161,7 +161,7 @@ def round_like_duckdb(value: float | None, decimals: int | None) -> float | None
 class Plan:
     """A request's planned metrics, and the layout of all the columns that they need."""
 
-    layout: Layout
+    layout: ColumnLayout
     metrics: tuple[Metric, ...]  # a list of quantiles gives one for each, all with its name
     covariates: tuple[Metric, ...]  # those of all the metrics
     frequency: str | None  # the column that sums a cell's frequencies, if the rows are counted
@@ -251,7 +251,7 @@ def _reweighting_option(spec: Spec) -> tuple[str, str] | None:
 
 def _build_plan(inputs: _PlanInputs) -> Plan:
     """Return a new plan: each metric, and then the columns that count and weigh all of a cell's rows."""
-    facts, layout = inputs.facts, Layout()
+    facts, layout = inputs.facts, ColumnLayout()
     writer = ArgumentWriter(facts, layout)
     metrics = tuple(_plan_metrics(inputs, writer))
     distinct_covariates = {(mean.name, *mean.columns): mean for metric in metrics for mean in metric.covariates}

@@ -8,7 +8,7 @@ import numpy as np
 
 from duckboot.resampling.batch import cross_products, uniform_or_split
 from duckboot.resampling.design import Design, restore_zeros
-from duckboot.resampling.draws import Draws, batch_sizes, square_positions, unpack_pairs
+from duckboot.resampling.draws import Sampler, batch_sizes, square_positions, unpack_pairs
 from duckboot.resampling.iid import IidSampler
 from duckboot.resampling.linearisation import Linearisation
 from duckboot.resampling.seeds import Stream
@@ -149,7 +149,7 @@ def draw_replicates(design: Design, count: int, progress: Progress, size: int | 
 
 
 def _sum_strata(
-    design: Design, draws: list[tuple[slice, Draws]], count: int, axes: Floats | None
+    design: Design, draws: list[tuple[slice, Sampler]], count: int, axes: Floats | None
 ) -> tuple[Floats, Floats]:
     """Return the sums of `count` resamples, and each resample's covariance of `axes @ sums`, added up over the strata.
 
@@ -175,7 +175,7 @@ def _zero_rounded_scatter(scatter: Floats, axes: int, floor: Floats) -> None:
         np.copyto(scatter, 0, where=scatter[square_positions(axes)].sum(axis=0) < floor)
 
 
-def principal_axes(design: Design, draws: list[tuple[slice, Draws]]) -> tuple[Floats, Floats]:
+def principal_axes(design: Design, draws: list[tuple[slice, Sampler]]) -> tuple[Floats, Floats]:
     """Return coordinates in which the sums vary independently, with unit variance, and the sums' change along each.
 
     Both are [axis, sum, group]. Variances taken in these coordinates do not cancel, however large an offset the columns

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.draws import Draws
+from duckboot.resampling.draws import Sampler
 from duckboot.resampling.iid import IidSampler, RandomCount, Rescaled
 from duckboot.resampling.leverage import CoefficientInfluence
 from duckboot.resampling.seeds import Seeds, Stream
@@ -344,11 +344,11 @@ class Design:
                 shared[key] = shared[key] + part if key in shared else part
         return concatenate_parts([member.statistic.value(sums, resampled, shared) for member, sums in pairs])
 
-    def draws(self, stream: Stream, size: int | None = None) -> list[tuple[slice, Draws]]:
+    def draws(self, stream: Stream, size: int | None = None) -> list[tuple[slice, Sampler]]:
         """Return each stratum's rows, with a new sampler of them. A resample draws `size` rows: by default, all."""
         return [(stratum.rows, self._sampler(stratum, stream, size)) for stratum in self.strata]
 
-    def _sampler(self, stratum: Stratum, stream: Stream, size: int | None) -> Draws:
+    def _sampler(self, stratum: Stratum, stream: Stream, size: int | None) -> Sampler:
         """Return a sampler for one stratum: of blocks in a series, and otherwise of independent units."""
         seeds, frequencies = self.seeds.numbered(stratum.number), self.frequencies[:, stratum.rows]
         width = self.sharing.width if self.sharing else None

@@ -18,7 +18,7 @@ _CELL_COST = 8  # drawing one cell's count takes about as long as picking this m
 _MOST_TABULATED_TRIALS = 10**8  # beyond this, differences of log-gammas leave a binomial's chances too few digits
 
 
-class Draws(Protocol):
+class Sampler(Protocol):
     """A sampler of one stratum's cells. Columns are [sum, group, cell], and axes are [axis, sum, group]."""
 
     def weights(self, count: int) -> tuple[Any, Integers | None]:

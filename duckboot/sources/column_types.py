@@ -92,7 +92,7 @@ class TextColumn:
 
 
 @dataclass(frozen=True)
-class TextTable:
+class UntypedTable:
     """A table whose columns, or some of them, are still text."""
 
     sql: str
@@ -107,7 +107,7 @@ class TextTable:
     notes: tuple[Note, ...] = ()
 
 
-def typed_source(table: TextTable, options: FileOptions, cursor: duckdb.DuckDBPyConnection) -> Source:
+def typed_source(table: UntypedTable, options: FileOptions, cursor: duckdb.DuckDBPyConnection) -> Source:
     """Return a source that converts each column of text to the type that its values call for, with notes."""
     columns = _sampled_columns(table, cursor)
     as_text = {name.lower() for name in options.as_text}
@@ -153,7 +153,7 @@ def rounded_by_double_sql(text: str, double: str) -> str:
     return f"({written} <> {kept} AND NOT regexp_matches({text}, '[eE][+-]'))"
 
 
-def _sampled_columns(table: TextTable, cursor: duckdb.DuckDBPyConnection) -> list[TextColumn]:
+def _sampled_columns(table: UntypedTable, cursor: duckdb.DuckDBPyConnection) -> list[TextColumn]:
     """Return the table's columns of text, each with the values of its first rows and no format yet."""
     columns = [TextColumn(name) for name in table.columns]
     names = ", ".join(map(identifier, table.columns))
@@ -164,7 +164,11 @@ def _sampled_columns(table: TextTable, cursor: duckdb.DuckDBPyConnection) -> lis
 
 
 def _data_rows(
-    table: TextTable, columns: list[TextColumn], is_tidy: bool, options: FileOptions, cursor: duckdb.DuckDBPyConnection
+    table: UntypedTable,
+    columns: list[TextColumn],
+    is_tidy: bool,
+    options: FileOptions,
+    cursor: duckdb.DuckDBPyConnection,
 ) -> tuple[str, list[Note]]:
     """Return SQL for the table without its blank rows and totals, and notes on the totals.
 
@@ -305,7 +309,7 @@ def _notes_on_missing_values(columns: list[TextColumn]) -> list[Note]:
     return [Note("read_as_missing", counts=", ".join(counts[:_COLUMNS_NAMED]) + rest)]
 
 
-def _value_sql(column: TextColumn, table: TextTable, is_tidy: bool) -> str:
+def _value_sql(column: TextColumn, table: UntypedTable, is_tidy: bool) -> str:
     """Return SQL for a column's typed value. It raises an error, when it is run, on text that cannot be converted."""
     if column.format is TEXT:
         return TEXT.converted(column.trimmed)

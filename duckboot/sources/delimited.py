@@ -21,7 +21,7 @@ from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
 from duckboot.request.file_options import FileOptions
 from duckboot.sources import folders, totals
-from duckboot.sources.column_types import MISSING, TEXT, TextColumn, TextTable, typed_source
+from duckboot.sources.column_types import MISSING, TEXT, TextColumn, UntypedTable, typed_source
 from duckboot.sources.names import Source
 from duckboot.sources.paths import File, paths_sql, temporary_copy
 from duckboot.support.sql_text import literal
@@ -303,7 +303,7 @@ def _joined(
         return f"in {first.file.name} or a file beside it", min(values)
 
     first_spellings = {name.lower(): name for batch in reversed(batches) for name in batch[0].columns}
-    text = TextTable(
+    text = UntypedTable(
         folders.with_partitions(reader_sql, headers, cursor, folders.partition_types(list(headers))),
         list(first_spellings.values()),
         locate,

@@ -20,7 +20,7 @@ import duckdb
 from duckboot.request.errors import DuckbootError
 from duckboot.request.file_options import FileOptions
 from duckboot.sources import delimited, folders, workbook
-from duckboot.sources.column_types import TextTable, is_rounded_by_double, rounded_by_double_sql, typed_source
+from duckboot.sources.column_types import UntypedTable, is_rounded_by_double, rounded_by_double_sql, typed_source
 from duckboot.sources.names import Source
 from duckboot.sources.paths import File, NeedsCopy, kind_of, paths_sql, temporary_copy
 from duckboot.support import private
@@ -236,7 +236,7 @@ def _read_json(
         return (f"in record {found[0]:,} of {name}", found[1]) if found else (f"in {name}", min(values))
 
     texts = [column for column, kind in types.items() if kind == "VARCHAR"]
-    source = typed_source(TextTable(sql, texts, locate), options, cursor) if texts else Source(sql, rescan=False)
+    source = typed_source(UntypedTable(sql, texts, locate), options, cursor) if texts else Source(sql, rescan=False)
     source = replace(source, key_sensitive=(*source.key_sensitive, *doubles.items()))
     return folders.with_uneven_columns_checked(source, headers)
 

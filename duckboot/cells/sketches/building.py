@@ -12,7 +12,7 @@ from duckboot.cells.sketches.contents import COLUMNS, Contents, check_no_wait, k
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK, collations_sql, hash_ctes
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.metrics.arguments import EVENT
-from duckboot.metrics.layout import Layout
+from duckboot.metrics.layout import ColumnLayout
 from duckboot.metrics.plan import SOURCE
 from duckboot.request import limits
 from duckboot.request.errors import UsageError, quote_names, suggestion, too_many_groups
@@ -75,7 +75,7 @@ def bucket_ctes(spec: Spec, source: Source, assignments: Source | None, first_ro
     contents, keys, units = contents_of(spec), keys_of(spec.population), named("unit", spec.sampling.unit)
     columns = {name: column for column, name in contents.plan.layout.columns.items() if name in contents.summed}
     centres = [f"{column.sql} AS {name}" for name, column in columns.items() if column.kind == "arm_constant"]
-    layout = Layout(dict(contents.plan.layout.inputs))
+    layout = ColumnLayout(dict(contents.plan.layout.inputs))
     identity = ", ".join(["_hash", *layout.inputs.values()]) if units else layout.input(SOURCE)
     kept = bool(centres) and (not source.rescan or assignments is not None)
     ctes = hashed_row_ctes(spec, source, assignments, first_row, layout.inputs, kept=kept)
@@ -109,7 +109,7 @@ def hashed_row_ctes(
     Without a unit, the row's position is hashed, counting from `first_row`. With `kept` the rows are stored for a
     second reading, and with `numbered` they have a `_position` even if there is a unit.
     """
-    layout, units = Layout(dict(inputs)), named("unit", spec.sampling.unit)
+    layout, units = ColumnLayout(dict(inputs)), named("unit", spec.sampling.unit)
     events = f"WHERE {layout.input(EVENT)}" if assignments else ""
     plan = replace(contents_of(spec).plan, layout=layout)
     return [

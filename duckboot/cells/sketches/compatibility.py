@@ -24,7 +24,7 @@ from duckboot.cells.sketches.contents import (
     readable_contents,
 )
 from duckboot.cells.sketches.hashing import BUCKETS
-from duckboot.metrics.layout import Layout
+from duckboot.metrics.layout import ColumnLayout
 from duckboot.request.spec import Population, Spec
 from duckboot.sources import Source
 from duckboot.support.sql_text import failure, literal, recoverable, value_of
@@ -143,7 +143,12 @@ def _part_ctes(contents: Contents, source: Source) -> list[str]:
     inputs |= {TIME: "_time"} if spec.population.event_time else {}
     rows_only = spec.changed(unit=(), sketched=False, sequential=None)
     ctes = rows(
-        rows_only, replace(contents.plan, layout=Layout(inputs)), padded, None, numbered=False, kept=not source.rescan
+        rows_only,
+        replace(contents.plan, layout=ColumnLayout(inputs)),
+        padded,
+        None,
+        numbered=False,
+        kept=not source.rescan,
     )
     keys = [*_separate_columns(spec.population), "_part"]
     summaries = [

@@ -23,7 +23,7 @@ from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK
 from duckboot.metrics import syntax
 from duckboot.metrics.arguments import ASSIGNED, reads_assignments
 from duckboot.metrics.estimators.sums import Product, SumsTerm
-from duckboot.metrics.layout import Layout
+from duckboot.metrics.layout import ColumnLayout
 from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import Plan
 from duckboot.request.spec import Spec
@@ -174,12 +174,12 @@ def _assigned_unit_ctes(contents: Contents, sketches: Source, assignments: Sourc
     as units without events, so that `where` treats them as it does beside raw rows.
     """
     spec, layout = contents.spec, contents.plan.layout
-    inputs = Layout({(sql := checked_covariate(name)): layout.inputs[sql] for name in spec.inference.covariates})
+    inputs = ColumnLayout({(sql := checked_covariate(name)): layout.inputs[sql] for name in spec.inference.covariates})
     ids = ", ".join(f"a.{identifier(name)}" for name in spec.sampling.unit)
     no_events = Source(f"(SELECT {ids}, s.* FROM {assignments.sql} AS a, {sketches.sql} AS s LIMIT 0)")
     # The sketches' own clock and looks apply to these units afterwards.
     timeless = spec.changed(as_of="9999-01-01", sequential=None)
-    read = Layout(inputs.inputs | ({EXPOSED: "_exposed"} if spec.population.exposed_at else {}))
+    read = ColumnLayout(inputs.inputs | ({EXPOSED: "_exposed"} if spec.population.exposed_at else {}))
     ctes = rows(timeless, replace(contents.plan, layout=read), no_events, assignments, numbered=False, kept=False)
     ctes += unit_hashes("duckboot_rows", named("unit", spec.sampling.unit))
     # A unit has one row here, which is its own average.

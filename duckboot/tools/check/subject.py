@@ -13,7 +13,7 @@ from duckboot.cells.clauses import statement
 from duckboot.cells.population import rows
 from duckboot.engine.execution import watched
 from duckboot.ids.columns import columns_in_use, is_label, is_named_id, is_named_measure, unreadable_columns
-from duckboot.metrics.layout import Layout
+from duckboot.metrics.layout import ColumnLayout
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -79,7 +79,7 @@ class Subject:
         return [name for name in self.types if name.lower() in read]
 
     @property
-    def _layout(self) -> Layout:
+    def _layout(self) -> ColumnLayout:
         return plan(self.spec.changed(covariates=())).layout
 
     def rows(self, values: list[str]) -> str:
