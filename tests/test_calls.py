@@ -139,12 +139,12 @@ def test_a_lack_of_room_to_spill_is_not_blamed_on_memory(tmp_path):
     ("field", "metric"), [("distinct", "count(DISTINCT x)"), ("filter", "avg(x) FILTER (x > 1)"), ("alias", "avg(x)")]
 )
 def test_a_duckdb_that_renames_a_field_of_its_trees_is_refused(monkeypatch, field, metric):
-    convert = parser._converted
+    convert = parser._convert
 
     def renaming(function, text):
         return convert(function, text.replace('"renamed":', f'"{field}":')).replace(f'"{field}":', '"renamed":')
 
-    monkeypatch.setattr(parser, "_converted", renaming)
+    monkeypatch.setattr(parser, "_convert", renaming)
     with pytest.raises(DuckbootError, match=f"DuckDB {duckdb.__version__} lack the field '{field}'"):
         duckboot.ci({"x": [1, 1, 2, 3]}, f"{metric} AS without_{field}")
 
