@@ -35,6 +35,8 @@ PARTS = {
     "looks_power": "looks",
     "looks_alarms": "looks",
     "looks_plans": "looks",
+    "log_faults": "health",
+    "healthy_logs": "health",
 }
 
 
