@@ -50,7 +50,7 @@ VALUES = {
     "margins": {"middle": 0.9},
     "heterogeneity": True,
 }
-OF_LOGS = ("exposed_at", "event_time", "metric_window", "pre_period", "as_of", "sequential", "history")
+OF_LOGS = ("exposed_at", "event_time", "metric_window", "pre_period", "as_of", "sequential", "min_days", "history")
 NEEDS = {"block_length": "time", "assignments": "unit", "heterogeneity": "by", "margins": "goals"}
 
 

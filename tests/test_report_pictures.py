@@ -146,7 +146,7 @@ def test_the_path_crosses_its_boundary_on_the_day_of_the_verdict(rng):
     latest, chart = pictures(result)
     crossed = chart.series[0].y > chart.boundary.high
     assert crossed.tolist() == [row.difference_low > 0 for row in result] and not crossed[0]
-    assert chart.points[0].x == chart.series[0].x[crossed][0] == days_of(result[-1].decided_on)
+    assert chart.points[0].x == chart.series[0].x[~crossed][-1] + 1 == days_of(result[-1].decided_on)
     assert chart.x.high > days_of(datetime.date(2026, 3, 14)) and latest.marks[0].span[0] == result[-1].difference
     axes = Figure().subplots()
     result.plot(ax=axes)

@@ -87,3 +87,13 @@ def test_a_gap_does_not_depend_on_the_segments_that_are_analysed_with_it(table):
     together = gaps(batch_cells=10**9)
     np.testing.assert_allclose(gaps(batch_groups=1), together, rtol=1e-9)
     assert np.isfinite(together[2:, 0]).all()
+
+
+def test_segments_leave_the_overall_row_and_the_decision_as_they_were():
+    rows = "SELECT if(i % 2 = 0, 'control', 'new') AS arm, i // 2 % 10 AS country, i // 20 % 10 + i % 2 * 0.3 AS x"
+    data = f"{rows} FROM range(2000) AS t(i)"
+    options = {"variant": "arm", "goals": {"avg(x)": "higher"}, "resamples": 2000}
+    alone = duckboot.compare(data, "avg(x)", **options)
+    segmented = duckboot.compare(data, "avg(x)", by="country", heterogeneity=True, **options)
+    assert 0.05 / 11 < alone[0].p_adjusted == segmented[0].p_adjusted < 0.05
+    assert alone.decisions == segmented.decisions == {"new": "ship"}

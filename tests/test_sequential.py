@@ -95,21 +95,53 @@ def test_yesterdays_look_does_not_change(logs, options):
     pd.testing.assert_frame_equal(then.to_pandas(), table[table.look < midnight.date()].reset_index(drop=True))
 
 
-def test_a_verdict_stands_and_agrees_with_its_interval(rng):
+def test_each_days_verdict_is_that_of_its_own_interval(rng):
     data = daily(rng, 0.0)
     data.loc[(data.arm == "new") & (data.day < "2026-03-04"), "x"] += 0.6
     data.loc[(data.arm == "new") & (data.day > "2026-03-06"), "x"] -= 0.45
     options = {"variant": "arm", "event_time": "day", "goals": {"avg(x)": "higher"}, "sequential": "10 days"}
-    path = duckboot.compare(data, "avg(x)", history=True, **options)
+    path = duckboot.compare(data, "avg(x)", history=True, min_days=1, **options)
     first = next(row for row in path if row.difference_low > 0)
     for row in path:
-        crossed = row.look >= first.look
+        crossed = row.difference_low > 0
         assert (row.p_value < 0.05, row.verdict == "better", row.decision == "ship") == (crossed,) * 3
-        assert row.decided_on == (first.look if crossed else None) and (row.lift_low > 0) == (row.difference_low > 0)
-    assert path[-1].difference_low < 0 and "stands from" in path[-1].note
-    result = duckboot.compare(data, "avg(x)", **options)
+        assert row.decided_on == (first.look if crossed else None) and (row.lift_low > 0) == crossed
+    result = duckboot.compare(data, "avg(x)", min_days=1, **options)
     assert list(result) == [path[-1]] and path[-1].look == date(2026, 3, 10)
-    assert path.decisions == {"new": "ship"} and "2026-03-04" in repr(path) and path.plot()
+    assert path.decisions == {"new": "inconclusive"} and "2026-03-04" in repr(path) and path.plot()
+    assert f"On {first.look} the decision was ship, and acting on it then was valid." in " ".join(repr(result).split())
+
+
+@pytest.mark.parametrize(
+    ("shift", "options", "first"),
+    [(1, {}, 7), (1, {"min_days": 3}, 3), (1, {"sequential": "5 days"}, 5), (-1, {}, 1)],
+)
+def test_a_gain_waits_for_min_days_and_harm_does_not(rng, shift, options, first):
+    options = {"goals": {"x": "higher"}, "sequential": "8 days", "resamples": 400} | options
+    path = duckboot.compare(daily(rng, shift), "avg(x) AS x", variant="arm", event_time="day", history=True, **options)
+    assert [row.look.day for row in path if row.decision == "continue"] == list(range(1, first))
+    assert path[-1].decided_on == date(2026, 3, first) and ("waits for day" in (path[0].note or "")) == (shift > 0)
+
+
+def test_a_look_too_thin_to_judge_passes_its_share_on(rng):
+    """The first day's two users in each arm lie far apart, and close to each other."""
+    slow = pd.DataFrame({"arm": ["control", "new"] * 2, "day": pd.Timestamp("2026-02-28"), "x": [9, 12, 9.1, 12.1]})
+    data = pd.concat([slow, daily(rng, 0.0, days=1)])
+    options = {"variant": "arm", "event_time": "day", "sequential": "2 days", "history": True}
+    thin, last = duckboot.compare(data, "median(x)", **options)
+    assert (thin.verdict, thin.p_value, thin.difference_low) == ("inconclusive", None, None)
+    assert thin.difference == pytest.approx(3) and "too little data" in thin.note
+    [once] = duckboot.compare(data, "median(x)", variant="arm")
+    assert last.p_value == pytest.approx(once.p_value, abs=0.02)
+    assert last.difference_low == pytest.approx(once.difference_low, abs=0.05 * once.std_error)
+
+
+def test_a_verdict_that_comes_back_is_dated_from_its_return():
+    data = pd.DataFrame({"arm": ["control", "new"] * 800, "x": np.tile([9.0, 9, 11, 11], 400)})
+    data["day"] = np.repeat(pd.date_range("2026-03-01", periods=4), 400)
+    data["x"] += (data.arm == "new") * np.repeat([2, -2, 2, 2], 400)
+    path = duckboot.compare(data, "avg(x)", variant="arm", event_time="day", sequential="4 days", history=True)
+    assert [row.decided_on and row.decided_on.day for row in path] == [1, None, 3, 3]
 
 
 def test_the_last_interval_is_that_of_the_boundary_whatever_the_unit(rng):
@@ -144,12 +176,12 @@ def test_a_guardrail_is_worse_early_only_beyond_its_margin(rng):
     ],
 )
 @pytest.mark.parametrize("goal", ["higher", "lower"])
-def test_later_harm_overturns_a_favourable_verdict(early, late, margin, verdicts, goal):
+def test_a_favourable_verdict_does_not_outlast_later_harm(early, late, margin, verdicts, goal):
     data = pd.DataFrame({"arm": ["control", "new"] * 400, "x": np.tile([9.0, 9, 11, 11], 200)})
     data["day"] = np.repeat(pd.date_range("2026-03-01", periods=2), 400)
     data["x"] += (data.arm == "new") * np.repeat([early, late], 400) * (1 if goal == "higher" else -1)
     options = {"goals": {"x": goal}, "margins": margin and {"x": margin}, "sequential": "3 days", "resamples": 200}
-    path = duckboot.compare(data, "avg(x) AS x", variant="arm", event_time="day", history=True, **options)
+    path = duckboot.compare(data, "avg(x) AS x", variant="arm", event_time="day", history=True, min_days=1, **options)
     assert [row.verdict for row in path] == verdicts
     assert path[1].decided_on == (path[1].look if verdicts[1] == "worse" else None)
     assert path[1].decision == ("reject" if verdicts[1] == "worse" else "continue")
@@ -183,7 +215,8 @@ def test_daily_sketches_give_the_looks_of_their_rows(logs, con):
     assert merged[-2].difference_low == pytest.approx(rows[-2].difference_low, abs=0.5 * rows[-2].std_error)
     con.register("sketches", sketches)
     alone = "FROM boot_compare('sketches', 'avg(amount)', variant := 'arm', sketched := true, event_time := 'day'"
-    found = con.sql(f"SELECT look, difference {alone}, sequential := '7 days', resamples := 400)").fetchall()
+    given = "sequential := '7 days', min_days := 3, resamples := 400"
+    found = con.sql(f"SELECT look, difference {alone}, {given})").fetchall()
     assert found == [(rows[-1].look, pytest.approx(rows[-1].difference))]
 
 

@@ -32,6 +32,7 @@ PARTS = {
     "max_t": "together",
     "prob_best": "together",
     "looks": "looks",
+    "slow_looks": "looks",
     "looks_power": "looks",
     "looks_alarms": "looks",
     "looks_plans": "looks",

@@ -57,6 +57,7 @@ class Case:
     tests: int = 1_000
     at_once: bool = False
     window: str | None = None
+    slow_days: int = 0  # at first, only three users come each day
     lift: float = 0  # at which one final test has about 80% power
 
 
@@ -70,6 +71,11 @@ CASES = {
     "a 0.9 quantile": Case("quantile_cont(x, 0.9)", one_value(_spend), users=560, tests=500),
     "a 7-day window": Case(PER_USER, returning, window="7 days"),
 }
+SLOW_CASES = {
+    "a mean": Case(PER_USER, one_value(_spend), users=600, slow_days=10),
+    "a ratio": Case("sum(x) / sum(y)", one_value(_clicks), users=600, slow_days=10),
+    "a median": Case("median(x)", one_value(_spend), users=600, slow_days=10),
+}
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,9 @@ class Logs:
     @classmethod
     def of(cls, case: Case, rng: np.random.Generator, tests: int, lift: float, days: int = DAYS) -> "Logs":
         ids = np.arange(tests * case.users)
-        first = np.zeros(len(ids), int) if case.at_once else ids % case.users * days // case.users
+        slow = np.repeat(np.arange(case.slow_days), 3)
+        steady = np.linspace(case.slow_days, days, case.users - len(slow), endpoint=False).astype(int)
+        first = np.zeros(len(ids), int) if case.at_once else np.tile(np.concatenate([slow, steady]), tests)
         # A coin deals each user. Arms that were balanced day by day would be a stratified design, with less noise.
         treated = rng.random(len(ids)) < 0.5
         users, day, values = case.behaviour(rng, first, lift * treated)
@@ -89,7 +97,7 @@ class Logs:
 
     def compared(self, metrics: Any, days: int = DAYS, **options: Any) -> pa.Table:
         design = {"unit": "user", "variant": "arm", "control": "0", "exposed_at": "seen", "event_time": "day"}
-        defaults = {"by": "trial", "correction": "none", "split": "any", "resamples": RESAMPLES}
+        defaults = {"by": "trial", "correction": "none", "split": "equal", "resamples": RESAMPLES}
         with duckdb.connect(config={"threads": 1}) as connection:
             options = design | defaults | {"as_of": str(START + days - 1), "connection": connection} | options
             return duckboot.compare(self.events, metrics, assignments=self.exposures, **options).to_arrow()
@@ -123,13 +131,34 @@ def _are(result: pa.Table, *verdicts: str) -> Floats:
     return np.isin(result["verdict"].to_pylist(), verdicts)
 
 
+def _first_decisions(logs: Logs, metric: str, days: int = DAYS, **options: Any) -> list[tuple[str, int]]:
+    """Return the first decision of each test that is looked at daily, with its day. A higher metric is better."""
+    looked = {"sequential": f"{days} days", "history": True, "goals": {"m": "higher"}}
+    first: dict[int, tuple[str, int]] = {}
+    for row in logs.compared(f"{metric} AS m", days, **looked, **options).sort_by("look").to_pylist():
+        if row["decision"] != "continue":
+            first.setdefault(row["trial"], (row["decision"], (row["look"] - START.item()).days + 1))
+    return list(first.values())
+
+
 def looks(scale: float) -> Iterator[Target]:
-    """The share of A/A tests that ever get a verdict."""
-    for name, case in CASES.items():
+    """Yield each case's share of A/A tests that ever get a verdict."""
+    return _false_winners(CASES, scale)
+
+
+def slow_looks(scale: float) -> Iterator[Target]:
+    """Yield the same for tests that start slowly, at the default resamples, whose far tails thin looks would abuse."""
+    return _false_winners(SLOW_CASES, scale, resamples=None)
+
+
+def _false_winners(cases: dict[str, Case], scale: float, **options: Any) -> Iterator[Target]:
+    for name, case in cases.items():
         found = []
         for rng, count in _batches(name, case.tests * scale):
-            result = Logs.of(case, rng, count, 0).compared(case.metric, sequential="28 days", metric_window=case.window)
-            found += [*_are(result, "higher", "lower")]
+            decisions = _first_decisions(
+                Logs.of(case, rng, count, 0), case.metric, metric_window=case.window, **options
+            )
+            found += [decision in ("ship", "reject") for decision, _ in decisions]
         yield within(f"False winners, {name}, in {len(found):,} tests", percent(found), 3.5, 6)
 
 
@@ -138,14 +167,14 @@ def looks_power(scale: float) -> Iterator[Target]:
         daily, final, sequence, days = [], [], [], []
         for rng, count in _batches(f"power, {name}", 500 * scale):
             logs = Logs.of(case, rng, count, case.lift)
-            result = logs.compared(case.metric, sequential="28 days")
-            daily += [*_are(result, "higher")]
-            days += [(each - START.item()).days + 1 for each in result["decided_on"].drop_null().to_pylist()]
+            decisions = _first_decisions(logs, case.metric)
+            daily += [decision == "ship" for decision, _ in decisions]
+            days += [day for decision, day in decisions if decision == "ship"]
             final += [*_are(logs.compared(case.metric), "higher")]
             sequence += [*logs.confidence_sequence_wins()]
         ours, once, rival = map(percent, (daily, final, sequence))
         about = f"{name}: {ours:.1f}% in {len(daily):,} tests, on day {np.mean(days):.0f} on average"
-        yield within(f"Power over one final test's {once:.1f}%; {about}", ours / once, 0.93, None, "{:.2f}")
+        yield within(f"Points of power below one final test's {once:.1f}%; {about}", once - ours, None, 4, "{:.1f}")
         yield within(f"Power over a confidence sequence's {rival:.1f}%; {name}", ours / rival, 1.4, None, "{:.2f}")
 
 
@@ -176,8 +205,10 @@ def looks_plans(scale: float) -> Iterator[Target]:
         assert plan.days
         case, won = Case(PER_USER, one_value(_spend), users=daily_users * plan.days), []
         for rng, count in _batches(f"plans, {name}", 1_000 * scale):
-            options = {"metric_window": window, "sequential": watched and f"{plan.days} days"}
-            won += [
-                *_are(Logs.of(case, rng, count, lift, plan.days).compared(PER_USER, plan.days, **options), "higher")
-            ]
+            tests = Logs.of(case, rng, count, lift, plan.days)
+            if watched:
+                decisions = _first_decisions(tests, PER_USER, plan.days, metric_window=window)
+                won += [decision == "ship" for decision, _ in decisions]
+            else:
+                won += [*_are(tests.compared(PER_USER, plan.days, metric_window=window), "higher")]
         yield within(f"Power of a plan of {plan.days} days for {name}, in {len(won):,} tests", percent(won), 77, 83)

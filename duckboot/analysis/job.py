@@ -140,7 +140,6 @@ class Answer(Generic[R]):
     simulated: bool = True  # whether its p-value has Monte Carlo noise
     balance: Sequence[Balance] = ()
     interim: InterimEstimate | None = None
-    direction: float = 0  # of the difference at the look that gave its sequential p-value
     tail_ranks: Integers | None = None  # how extreme each joint resample is, where rows must hold together
     rare: Sequence[Events | None] = (None, None)  # where arms are ranked, each independent one's events, if few
 

@@ -50,10 +50,10 @@ class Boundary:
         return self.levels[np.searchsorted(self.rates, alpha)]
 
     def rates_crossed(self, p_values: Floats) -> Floats:
-        """Return the least error rate at which each look's p-value crosses. Their running minimum is the sequential p.
+        """Return the least error rate at which each look's p-value crosses: its repeated p-value.
 
-        The rate is interpolated on logarithmic scales. Above the highest level it is 1, and below the lowest it falls
-        in proportion to the p-value.
+        The term is Jennison and Turnbull's (2000). The rate is interpolated on logarithmic scales. Above the highest
+        level it is 1, and below the lowest it falls in proportion to the p-value.
         """
         log_p_values = np.log(np.maximum(p_values, TINY))
         log_rates = [

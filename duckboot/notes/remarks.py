@@ -82,8 +82,8 @@ _COMPARISONS = {
     ),
     "could_be_chance": Remark("The interval leaves out zero, but {cause}, the difference could still be chance."),
     "harm_within_margin": Remark("There is some harm, but it may yet prove to be within the margin."),
-    "verdict_stands": Remark("The verdict stands from {day}.", topic="routine"),
-    "verdict_overturned": Remark("An earlier look's verdict no longer stands, since this one shows harm."),
+    "look_too_thin": Remark("This day has too little data to judge, so it has no interval yet."),
+    "before_min_days": Remark("A verdict in the variant's favour waits for day {days}, as [[min_days]] says."),
 }
 
 _FORECASTS = {

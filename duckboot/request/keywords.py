@@ -99,6 +99,7 @@ class CompareKeywords(_IntervalsKeywords, _ExperimentKeywords, total=False):
 
     control: Label | None
     against: Literal["control", "previous", "all"] | None
+    min_days: int | None
     history: bool | None
     split: Mapping[Any, float] | Literal["equal", "any"] | None
     test: Literal["bootstrap", "permutation"] | None

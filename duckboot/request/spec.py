@@ -167,6 +167,14 @@ class Decision:
     margins: dict[str, float] | None = option(
         "mapping", "Relative harm tolerated in a guardrail metric.", verbs=COMPARE, least=0, most=1
     )
+    min_days: int = option(
+        "integer",
+        "Days of a sequential test before a verdict can favour a variant.",
+        7,
+        verbs=COMPARE,
+        least=0,
+        most=limits.LOOKS,
+    )
     history: bool = option("switch", "Give a row for each day's look.", verbs=COMPARE)
 
 
@@ -301,6 +309,7 @@ NEEDS = (
     ),
     ("sequential", "event_time", "the column that says when each event happened"),
     ("history", "sequential", "the planned length, such as '28 days'"),
+    ("min_days", "sequential", "the planned length, such as '28 days'"),
     ("heterogeneity", "by", "the column that holds the segments"),
 )
 

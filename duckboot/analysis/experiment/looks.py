@@ -13,6 +13,7 @@ from scipy.special import ndtr, ndtri
 
 from duckboot.analysis.job import Answer, InterimEstimate
 from duckboot.inference import sequential
+from duckboot.notes import Note
 from duckboot.request.spec import Inference
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
@@ -32,39 +33,52 @@ def far_tail(inference: Inference, resamples: int) -> float:
 def allow_for_looks(inference: Inference, planned_days: int, looks: Sequence[tuple[int, Answer[Comparison]]]) -> None:
     """Widen one comparison's intervals, and raise its p-values, to allow for all its looks.
 
-    `looks` has each day with its answer, in order. A look's p-value becomes the least error rate at which it, or any
-    look before it, would have crossed the boundary.
+    `looks` has each day with its answer, in order. A look's p-value becomes the least error rate at which it would
+    cross the boundary. A look that is too thin to judge loses its interval, and passes its share of the error rate on.
+    The last look has none to pass it to, so it is judged as a single test would be, flags and all.
     """
-    tested = [(day, answer, answer.interim) for day, answer in looks if answer.interim]
+    tested = []
+    for day, answer in looks:
+        if answer.interim and day < planned_days and _is_thin(answer.row):
+            _withhold_interval(answer.row)
+        elif answer.interim:
+            tested.append((day, answer, answer.interim))
+        answer.interim = None
     if not tested:
         return
-    days, answers, outlooks = zip(*tested, strict=True)
+    days, answers, interims = zip(*tested, strict=True)
     shares = sequential.spent_share(np.array(days, float), planned_days)
-    boundary = sequential.Boundary.of(_correlation(answers, outlooks), shares, inference.alpha, inference.sides)
+    boundary = sequential.Boundary.of(_correlation(answers, interims), shares, inference.alpha, inference.sides)
     deviates = [
-        _deviates_to_zero(inference, answer, outlook) for answer, outlook in zip(answers, outlooks, strict=True)
+        _deviates_to_zero(inference, answer, interim) for answer, interim in zip(answers, interims, strict=True)
     ]
     rates = boundary.rates_crossed(np.minimum(inference.sides * ndtr(-np.array(deviates)), 1))
     critical = -ndtri(boundary.at(inference.alpha) / inference.sides)
-
-    least_rate, direction = math.inf, 0.0
-    for look, (answer, outlook) in enumerate(zip(answers, outlooks, strict=True)):
-        if rates[look] <= least_rate:
-            least_rate, direction = float(rates[look]), _side(inference, answer.row)
-        _widen(inference, answer.row, outlook, deviates[look], float(critical[look]))
-        answer.row.p_value, answer.direction, answer.interim = least_rate, direction, None
+    for look, (answer, interim) in enumerate(zip(answers, interims, strict=True)):
+        _widen(inference, answer.row, interim, deviates[look], float(critical[look]))
+        answer.row.p_value = float(rates[look])
 
 
-def _correlation(answers: Sequence[Answer[Comparison]], outlooks: Sequence[InterimEstimate]) -> Floats:
+def _is_thin(row: Comparison) -> bool:
+    """Return True if a look has too few units or values for its resamples to say anything of the far tails."""
+    return "few_units" in row.flags or "thin_tail" in row.flags
+
+
+def _withhold_interval(row: Comparison) -> None:
+    row.difference_low = row.difference_high = row.lift_low = row.lift_high = row.p_value = None
+    row.add(Note("look_too_thin"))
+
+
+def _correlation(answers: Sequence[Answer[Comparison]], interims: Sequence[InterimEstimate]) -> Floats:
     """Return the correlation between the looks' differences, as [look, look].
 
     Where units span days it is read from joint replicates. Where each row is a unit, a look adds independent rows to
     the sums of the one before, so it follows from the sums' variances or, failing those, from the numbers of units.
     """
-    if outlooks[0].replicates is not None:
-        return sequential.look_correlation(np.array([outlook.replicates for outlook in outlooks]))
+    if interims[0].replicates is not None:
+        return sequential.look_correlation(np.array([interim.replicates for interim in interims]))
     units = np.array([answer.row.variant_units + answer.row.control_units for answer in answers], float)
-    errors = np.array([outlook.error for outlook in outlooks]) * (1 if answers[0].follows_size else units)
+    errors = np.array([interim.error for interim in interims]) * (1 if answers[0].follows_size else units)
     return sequential.correlation_of_sums(units if np.isnan(errors).any() else errors**2)
 
 
@@ -73,7 +87,7 @@ def _side(inference: Inference, row: Comparison) -> float:
     return {"greater": 1, "less": -1}.get(inference.alternative, math.copysign(1, row.difference or 0))
 
 
-def _deviates_to_zero(inference: Inference, answer: Answer[Comparison], outlook: InterimEstimate) -> float:
+def _deviates_to_zero(inference: Inference, answer: Answer[Comparison], interim: InterimEstimate) -> float:
     """Return the look's own one-sided p-value as a normal deviate.
 
     Resamples cannot show a very small p-value. So if even the far bound leaves out zero, the bound is taken to go on
@@ -82,13 +96,13 @@ def _deviates_to_zero(inference: Inference, answer: Answer[Comparison], outlook:
     row, far = answer.row, far_tail(inference, answer.row.resamples)
     assert row.p_value is not None and row.difference is not None
     side = _side(inference, row)
-    estimate, bound = side * row.difference, side * outlook.far_bounds[1 if side < 0 else 0]
-    if answer.simulated and 0 < bound < estimate:
+    estimate, bound = side * row.difference, side * interim.far_bounds[1 if side < 0 else 0]
+    if answer.simulated and 0 < bound < estimate and not _is_thin(row):
         return float(-ndtri(far) * estimate / (estimate - bound))
     return float(-ndtri(min(row.p_value / inference.sides, _ALMOST_ONE)))
 
 
-def _widen(inference: Inference, row: Comparison, outlook: InterimEstimate, to_zero: float, critical: float) -> None:
+def _widen(inference: Inference, row: Comparison, interim: InterimEstimate, to_zero: float, critical: float) -> None:
     """Move a row's bounds out to the `critical` normal deviate of its look.
 
     A bound is known at up to four deviates: 0, where it is the estimate; the requested level; the far tail; and
@@ -98,7 +112,7 @@ def _widen(inference: Inference, row: Comparison, outlook: InterimEstimate, to_z
     assert row.difference is not None and row.difference_low is not None and row.difference_high is not None
     bounds = []
     for side, bound, far_bound in zip(
-        (1, -1), (row.difference_low, row.difference_high), outlook.far_bounds, strict=True
+        (1, -1), (row.difference_low, row.difference_high), interim.far_bounds, strict=True
     ):
         knots = {0: row.difference, near: bound}
         if far > near:

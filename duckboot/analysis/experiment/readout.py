@@ -161,7 +161,9 @@ def _check_validity(spec: Spec, groups: list[Group], units: dict[str, int], disj
         _check_ratios(spec, groups, units, stated)
     if not periods:
         _check_totals(spec, groups, units, randomised)
-    _check_covariates(groups, disjoint, randomised, UNLIKELY / _looks(spec))
+    # The overall row comes first, and is checked just as it would be without the segments.
+    for family in (groups[:1], groups[1:]) if spec.population.heterogeneity else (groups,):
+        _check_covariates(family, disjoint, randomised, UNLIKELY / _looks(spec))
 
 
 def _looks(spec: Spec) -> int:

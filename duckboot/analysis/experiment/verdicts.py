@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from statistics import NormalDist
 
 import numpy as np
@@ -14,7 +15,7 @@ from duckboot.metrics.plan import check_metric_names, option_for_metric
 from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import count_noun, quote_names
-from duckboot.request.spec import Decision, Inference
+from duckboot.request.spec import Decision, Inference, Spec
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
 from duckboot.support.messages import spell_marks
@@ -32,7 +33,7 @@ Path = list[tuple[int, Answer[Comparison]]]  # one comparison's answers, each wi
 def conclude(job: Job, groups: Mapping[int, Group]) -> None:
     """Give a comparison's rows their roles, corrected p-values, verdicts and decisions, in place.
 
-    In a sequential test each day's look is judged on its own, and its verdicts rest on no later look.
+    In a sequential test each day's look is judged on its own interval, whatever the other days' verdicts.
     """
     spec, looks = job.spec, by_look(groups)
     answers = [answer for group in groups.values() for answer in group.answers]
@@ -45,13 +46,28 @@ def conclude(job: Job, groups: Mapping[int, Group]) -> None:
         job.advance(0)
         allow_for_looks(spec.inference, spec.population.planned_days, path)
     for day, look_groups in looks.items():
-        look_answers = [answer for group in look_groups.values() for answer in group.answers]
-        _judge_together(job, look_answers, spec.population.planned_days - day)
+        for family in _families(spec, look_groups):
+            _judge_together(job, family, spec.population.planned_days - day)
     for path in paths:
-        _carry_verdicts_forward([answer for _, answer in path])
+        _wait_for_min_days(path, min(spec.decision.min_days, spec.population.planned_days))
+        _date_verdicts([answer.row for _, answer in path])
     if spec.decision.goals:
         for group in groups.values():
             decide(spec.decision, [answer.row for answer in group.answers], spec.population.planned_days - group.look)
+        for path in paths:
+            _recall_first_decision([answer.row for _, answer in path])
+
+
+def _families(spec: Spec, groups: Mapping[int, Group]) -> list[list[Answer[Comparison]]]:
+    """Return the sets of one look's rows that are corrected together.
+
+    With `heterogeneity` the overall rows, in group 0, are a set of their own. Asking for segments then cannot change
+    the decision.
+    """
+    if not spec.population.heterogeneity:
+        return [[answer for group in groups.values() for answer in group.answers]]
+    segments = [answer for number, group in groups.items() if number != 0 for answer in group.answers]
+    return [groups[0].answers, segments]
 
 
 def assign_role(decision: Decision, row: Comparison, metric: str) -> None:
@@ -77,39 +93,39 @@ def _paths(looks: Mapping[int, Mapping[int, Group]]) -> list[Path]:
     return list(paths.values())
 
 
-def _carry_verdicts_forward(path: list[Answer[Comparison]]) -> None:
-    """Give each of a comparison's looks the first clear verdict so far, and its day, since the test could stop there.
+def _wait_for_min_days(path: Path, min_days: int) -> None:
+    """Hold back a comparison's favourable verdicts before day `min_days`, since a few days may be unlike a week."""
+    for day, answer in path:
+        if day < min_days and answer.row.verdict in ("better", "non_inferior"):
+            answer.row.verdict = "inconclusive"
+            answer.row.add(Note("before_min_days", days=min_days))
 
-    An effect may change during a test, so a favourable verdict stands only until a later look shows harm.
+
+def _date_verdicts(looks: list[Comparison]) -> None:
+    """Give each of a comparison's looks that has a clear verdict the first day of that verdict's unbroken run."""
+    for verdict, run in groupby(looks, key=lambda row: row.verdict):
+        rows = list(run)
+        if verdict not in ("inconclusive", "invalid"):
+            for row in rows:
+                row.decided_on = rows[0].look
+
+
+def _recall_first_decision(looks: list[Comparison]) -> None:
+    """Add the first `ship` or `reject` to the reason of each later look that decides otherwise.
+
+    The error rate covers stopping there. An invalid look recalls nothing, since its fault may reach back to that day.
     """
-    goal, margin = path[0].row.metric_goal, path[0].row.metric_margin
-    decided: Comparison | None = None
-    for row in (answer.row for answer in path if answer.row.verdict != "invalid"):
-        favourable = (decided or row).verdict in ("better", "non_inferior")
-        if favourable and (verdict := _verdict_of_harm(row, goal, margin)):
-            row.verdict, decided = verdict, None
-            row.add(Note("verdict_overturned"))
-        if decided is None and row.verdict != "inconclusive":
-            decided = row
-        if decided:
-            row.verdict, row.decided_on = decided.verdict, decided.look
-            if row is not decided:
-                row.add(Note("verdict_stands", day=decided.look))
-
-
-def _verdict_of_harm(row: Comparison, goal: str | None, margin: float | None) -> str | None:
-    """Return the verdict of a look whose own figures contradict a favourable one, or None if they do not."""
-    if margin is None:
-        harmed = (row.difference_high or 0) < 0 if goal == "higher" else (row.difference_low or 0) > 0
-        return "worse" if harmed else None
-    if row.lift is None or (row.lift if goal == "higher" else -row.lift) >= -margin:
-        return None
-    best = _gains(row, goal)[1]
-    return "worse" if row.verdict == "worse" or (best is not None and best < -margin) else "inconclusive"
+    first = None
+    for row in looks:
+        if first is None and row.decision in ("ship", "reject"):
+            first = row
+        elif first and row.decision not in (first.decision, "invalid"):
+            recalled = f"On {first.look} the decision was {first.decision}, and acting on it then was valid."
+            row.decision_reason = f"{row.decision_reason} {recalled}"
 
 
 def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int) -> None:
-    """Correct the p-values of one look's primary metrics for each other, and give all its rows their verdicts."""
+    """Correct the p-values of a family's primary metrics for each other, and give all its rows their verdicts."""
     spec = job.spec
     is_sequential = bool(spec.population.sequential)
     # A row with no p-value yet may get one at a later look, so it counts towards the correction from the start.
@@ -146,7 +162,7 @@ def _judge(inference: Inference, answer: Answer[Comparison], margin: float | Non
     row, goal = answer.row, answer.row.metric_goal
     assert row.p_value is not None and row.difference is not None
     p = row.p_value if row.p_adjusted is None else row.p_adjusted
-    side = answer.direction or {"greater": 1, "less": -1}.get(inference.alternative, row.difference)
+    side = {"greater": 1, "less": -1}.get(inference.alternative, row.difference)
     direction = side if p < inference.alpha else 0
     worst, best = _gains(row, goal)
     row.verdict = _verdict_word(direction, goal, margin is not None and worst is not None and worst > -margin)

@@ -228,7 +228,7 @@ def _sequential_chart(readout: Readout, section: Section, title: str, path: Plac
 
 
 def _verdict_points(path: PlacedLines) -> list[Point]:
-    """Return a marker on the look at which the standing verdict was reached, or [] if there is none."""
+    """Return a marker on the look at which the present verdict began, or [] if there is none."""
     last = path[-1][1]
     return [
         Point(place, line.span[0], f"{last.cells['verdict']} since {line.row.look}", last.tone)

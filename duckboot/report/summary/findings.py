@@ -112,13 +112,13 @@ def _comparison(readout: Readout, section: Section, line: Line) -> Sentence:
         claim = f"{subject} shows no clear difference between {variant} and {control}."
     elif row.verdict == "non_inferior":
         claim = f"{subject} in {variant} has cleared its margin of {section.tolerance}."
-    elif row.decided_on and row.decided_on != row.look:
-        claim = f"{subject} has been {row.verdict} in {variant} than in {control} since {row.decided_on}."
     else:
         way = "higher" if row.difference > 0 else "lower"
         judged = "" if row.verdict == way else f", which is {row.verdict}"
         claim = f"{subject} is {change.lstrip('+-')} {way} in {variant} than in {control}{judged}."
         detail = _describe_interval(readout, line)
+        if row.decided_on and row.decided_on != row.look:
+            detail += f" It has been {row.verdict} since {row.decided_on}."
     if doubtful_flags(row) and not line.invalid:
         claim = f"With {' and '.join(map(name_of, doubtful_flags(row)))}, {claim}"
     return Sentence(claim, detail, line.tone)
