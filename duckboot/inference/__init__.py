@@ -12,6 +12,7 @@ arrays of [lower or upper, group]. The files, in reading order:
 - `events`: data with two values, and too few of one to resample.
 - `pooled_t`: the default test of two independent arms.
 - `effects`: lifts and their intervals.
+- `gaps`: one segment's effect minus that of the others.
 - `rule`: which method `auto` picks.
 - `auto`: the default intervals, which apply that method within some safeguards.
 - `multiplicity`: corrected p-values, and intervals that hold together.

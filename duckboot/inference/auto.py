@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from duckboot.inference import effects, formulas, methods, rule
-from duckboot.inference.curves import Curve, PivotCurve, RankCurve, StudentCurve, WidenedCurve
+from duckboot.inference import effects, formulas, gaps, methods, rule
+from duckboot.inference.curves import Curve, PivotCurve, RankCurve, StudentCurve, TiedRankCurve, WidenedCurve
 from duckboot.inference.distribution import DerivedSummary, Distribution, MetricSummary, QuantileSummary
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.events import Events, ScoreCurve, match_events
@@ -179,6 +179,8 @@ def effect(
         pooled = _stretch_for_uneven_units(pooled, difference)
         return _effect_with_fieller_lift(method, pooled, arms.estimate, covariance, summaries, tail)
     curve = _curve(method, difference, summaries[0], tail)
+    if isinstance(curve, RankCurve) and summaries[0].family == "quantile" and not difference.constant:
+        curve = TiedRankCurve(curve.values, curve.counts, curve.levels)
     if method in ("student", "symmetric_t") and not difference.constant:
         return _effect_with_fieller_lift(method, curve, arms.estimate, arms.corrected_covariance, summaries, tail)
     return _effect_from_replicates(method, curve, arms, difference, summaries, tail)
@@ -204,8 +206,14 @@ def _effect_from_replicates(
     return _effect_with_fieller_lift(method, curve, arms.estimate, arms.resampled_covariance, summaries, tail)
 
 
-def gap_curve(gap: Distribution, summaries: list[MetricSummary], tail: float) -> Curve:
-    """Return the default curve for a function of more than two arms, such as the gap between two segments' effects."""
+def gap_curve(gap: Distribution, arms: gaps.SegmentArms, of_lifts: bool, tail: float) -> Curve:
+    """Return the default curve for the gap between two segments' differences or, with `of_lifts`, their lifts.
+
+    The differences decide whether a t serves, since a noisy control throws a few of a lift's replicates far out.
+    """
+    summaries = arms.summaries
+    if _choose_method(arms.gap, summaries, tail) in ("student", "symmetric_t") and not gap.constant:
+        return gaps.student_curve(arms, of_lifts)
     return _curve(_choose_method(gap, summaries, tail), gap, summaries[0], tail)
 
 

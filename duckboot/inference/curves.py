@@ -14,6 +14,9 @@ from duckboot.support.arrays import Floats, Integers, count_true
 
 _RANK_ROUNDING = 1e-9  # keeps a level × count that should be whole, such as 0.025 × 1,000, from being rounded up
 _ALMOST_ONE = 1 - 1e-16  # the greatest share whose normal quantile is finite
+# A mid-p value counts a tie as half. Resampled quantiles of whole numbers also spread more than the estimate does,
+# since they are rounded anew. A third is our own choice, which leaves false findings under 5% in the coverage study.
+_TIE_WEIGHT = 1 / 3
 
 
 class Curve(Protocol):
@@ -97,14 +100,44 @@ class RankCurve:
         levels turn that into a tail. No p-value is below 1 / (B + 1), and with k = 0 it is just that: the interval ends
         at the last replicate, beyond which the levels have nothing to go on.
         """
-        at_most_zero = np.array([row.searchsorted(0, "right") for row in self.values])
-        at_least_zero = self.counts - np.array([row.searchsorted(0, "left") for row in self.values])
+        return self._tails_counting_ties(1)
+
+    def _tails_counting_ties(self, weight: float) -> Floats:
+        """Return the one-sided p-values, where a replicate that is exactly zero counts as `weight` of one."""
+        below = np.array([row.searchsorted(0, "left") for row in self.values])
+        ties = np.array([row.searchsorted(0, "right") for row in self.values]) - below
+        above = self.counts - below - ties
+        counted_ties = np.where(ties == self.counts, ties, weight * ties)  # nothing but ties is no sign of an effect
+        at_most_zero, at_least_zero = below + counted_ties, above + counted_ties
         least = 1 / (self.counts + 1)
         tails = []
         for levels, beyond in ((self.levels, at_most_zero), (self.levels.mirrored(), at_least_zero)):
             tail = np.maximum(levels.tail_at((beyond + 1) * least), least)
             tails.append(np.where(beyond > 0, tail, least))
         return np.array(tails)
+
+
+@dataclass(frozen=True)
+class TiedRankCurve(RankCurve):
+    """This rank curve is for a difference between quantiles, many of whose replicates may be exactly zero.
+
+    Whole numbers tie in that way. If each tie counted against an effect, a 5% test would be a 1% test, with much less
+    power. So a tie counts in part, as in a mid-p value, and a bound leaves zero once that p-value is below the tail.
+    """
+
+    def bounds(self, tail: float) -> Floats:
+        """Return the ranked bounds. One that rests on ties which the test rejects moves towards the next replicate."""
+        bounds, tails = super().bounds(tail), self.tails()
+        leaves_zero = (bounds == 0) & (tails < tail)
+        if not leaves_zero.any():
+            return bounds
+        above = np.where(self.values > 0, self.values, np.inf).min(axis=-1)
+        below = np.where(self.values < 0, self.values, -np.inf).max(axis=-1)
+        moved = np.array([above, below]) * (tail - tails) / (super().tails() - tails)
+        return np.where(leaves_zero & np.isfinite(moved), moved, bounds)
+
+    def tails(self) -> Floats:
+        return self._tails_counting_ties(_TIE_WEIGHT)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from duckboot.inference import effects
 from duckboot.inference.curves import Curve, p_value
 from duckboot.inference.distribution import Distribution, MetricSummary
 from duckboot.inference.events import match_events
+from duckboot.inference.gaps import SegmentArms
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.notes import Note
 from duckboot.request.errors import quote_names
@@ -258,16 +259,17 @@ def add_gaps(
     for output, answers in enumerate(outputs):
         if answers.by_group[0].row.p_value is None:
             continue
-        four_arms, summaries = run.adjusted_estimates(output), run.summaries(output)
-        if contrast.arms[0].statistic.is_total:
+        four_arms, is_total = run.adjusted_estimates(output), contrast.arms[0].statistic.is_total
+        arms = SegmentArms(four_arms, run.arm_distributions(output), run.summaries(output), is_total)
+        if is_total:
             answers.add_notes([Note("gap_of_total")])
         else:
-            intervals.build_gap(answers, "gap", four_arms.contrast(1, -1, -1, 1), summaries, inference)
+            intervals.build_gap(answers, arms, inference, of_lifts=False)
         # A lift has no bounds where its control may be zero.
         controls, control_replicates = four_arms.estimate[1::2], four_arms.replicates[1::2]
         same_sign = (np.sign(control_replicates) == np.sign(controls[..., None])).mean(axis=-1).min(axis=0)
         if uniform_or_split(controls.all(axis=0) & (same_sign > 1 - inference.tail)):
-            intervals.build_gap(answers, "lift_gap", effects.lift_distribution(four_arms), summaries, inference)
+            intervals.build_gap(answers, arms, inference, of_lifts=True)
 
 
 def _may_share_units(job: Job, samples: list[Sample]) -> bool:

@@ -25,6 +25,7 @@ from duckboot.inference.curves import Curve, open_one_side, p_value
 from duckboot.inference.distribution import DerivedSummary, Distribution, MetricSummary
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.flag_rules import CONSTANT, TIED, Evidence, biases, raised
+from duckboot.inference.gaps import SegmentArms
 from duckboot.metrics.plan import round_like_duckdb
 from duckboot.notes import Note
 from duckboot.request.spec import Inference
@@ -168,17 +169,16 @@ def copy_interval(answer: Answer[Any], source: Answer[Any]) -> None:
     answer.simulated = source.simulated
 
 
-def build_gap(
-    answers: Answers[Comparison], column: str, gap: Distribution, summaries: list[MetricSummary], inference: Inference
-) -> None:
-    """Fill in `column` and its bounds and p-value, for the gap between a segment's effect and the other segments'.
+def build_gap(answers: Answers[Comparison], arms: SegmentArms, inference: Inference, of_lifts: bool) -> None:
+    """Fill in the gap between a segment's difference, or its lift, and the other segments', with bounds and a p-value.
 
     A gap is always two-sided, whatever the side on which the effect itself is tested.
     """
+    column, gap = ("lift_gap", effects.lift_distribution(arms.estimates)) if of_lifts else ("gap", arms.gap)
     if not gap.is_usable(inference.tail):
         return
     if inference.method == "auto":
-        curve = auto.gap_curve(gap, summaries, inference.tail)
+        curve = auto.gap_curve(gap, arms, of_lifts, inference.tail)
     else:
         curve = _named_curve(answers, gap, inference.method)
     low, high = curve.bounds((1 - inference.level) / 2)

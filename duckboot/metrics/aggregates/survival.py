@@ -45,11 +45,14 @@ class Survival(ShareEstimator):
         return Thresholds(ProductLimit(), self.points, self._ended, self.setting.options.exact)
 
     def failure_reason(self) -> str | None:
-        """Return the reason why there is no value: events that are not 0 or 1, or data that ends too soon."""
+        """Return the reason why there is no value: events other than 0 or 1, negative times, or too short a span."""
         if not self.is_binary:
             return "the event must be true or false, 0 or 1. Write a condition, such as status = 2."
+        if self.weight_of(self.points.values < 0):
+            return "some times are negative, as if they ended before they began. Mend those rows or leave them out."
         if not self.weight_of(self.points.values >= self.at) and self.kernel.estimate()[0] > 0:
-            return f"the longest time is {self.points.values.max():,.10g}, so the data ends too soon. Ask for less."
+            longest = self.points.values.max()
+            return f"the longest time is {longest:,.10g}, so the data ends too soon. Ask for an earlier time."
         return None
 
     def trials(self) -> Trials:
