@@ -51,6 +51,8 @@ def interval(distribution: Distribution, summary: MetricSummary, tail: float) ->
 
     Some methods go by a linear approximation, which a denominator near zero bends. For such a metric their bounds also
     reach the expanded percentiles, which need no approximation.
+
+    `tail` is the chance by which each bound may miss: 0.025 for a 95% interval. The bounds are [lower or upper, group].
     """
     events = summary.events.rarer if summary.events else math.inf
     method = _choose_method(distribution, [summary], tail, events)
@@ -61,7 +63,11 @@ def interval(distribution: Distribution, summary: MetricSummary, tail: float) ->
 
 
 def _one_sample_bounds(method: str, distribution: Distribution, summary: MetricSummary, tail: float) -> Floats:
-    """Return one sample's bounds by the method that the rule chose, with that method's safeguards."""
+    """Return one sample's bounds by the method that the rule chose, with that method's safeguards.
+
+    The safeguards keep t bounds within the values that the metric can take, and make t and quantile bounds hold the
+    estimate. `tail` is the chance by which each bound may miss.
+    """
     estimate = distribution.estimate
     match method:
         case "jeffreys":
@@ -163,7 +169,7 @@ def prediction_interval(
 def effect(
     arms: Estimates, difference: Distribution, summaries: list[MetricSummary], independent: bool, tail: float
 ) -> Effect:
-    """Return the difference's interval by the method that suits it, and a lift interval that agrees with it about zero.
+    """Return the difference's interval by the method that suits it, and a lift interval that excludes zero if it does.
 
     `arms` and `summaries` hold the variant, then the control. Arms are `independent` if they share no units and each
     has a fixed number of them.
@@ -197,6 +203,10 @@ def _effect_from_replicates(
     """Return the effect that has the curve's bounds for the difference, with a lift that needs only the replicates.
 
     The lift is ranked as the difference is, if it is ranked. Otherwise it is Fieller's, on the replicates' covariance.
+
+    The effect is the difference between two arms and its lift, each with bounds. A `RankCurve` takes its bounds at
+    ranks of the sorted replicates, and the lift's are then taken at the same ranks, so that both exclude zero or
+    neither does. If every resample gives the same difference, the lift's interval has no width.
     """
     if difference.constant:
         lift = effects.lifts(*arms.estimate)
@@ -218,10 +228,12 @@ def gap_curve(gap: Distribution, arms: gaps.SegmentArms, of_lifts: bool, tail: f
 
 
 def _count_events(pair: tuple[Events, Events], difference: Distribution, independent: bool) -> Floats:
-    """Return the number of events that a comparison rests on: those of the rarer outcome in the arm that has fewer.
+    """Return the number of events that a comparison of two-valued data rests on, by which `auto` picks its method.
 
-    Among paired outcomes only the pairs that differ count. Each of those adds one squared step to the difference's
-    variance, so their number is read from the standard error.
+    With few events the interval comes from the counts, since resamples are then a poor guide. For `independent` arms,
+    the number is that of the rarer outcome in the arm that has fewer. Otherwise it is at most the number of pairs whose
+    outcomes differ. Each such pair adds the product of the arms' `step`s, which are what one event adds to the metric,
+    to the difference's variance. So their number is read from the standard error.
     """
     variant, control = pair
     fewest = np.minimum(variant.rarer, control.rarer)
@@ -338,6 +350,9 @@ def _choose_method(
     """Return the name of the method that the rule picks, after gathering the facts that it goes by.
 
     `summaries` has one entry for each arm. `events` counts the rarer outcome of two-valued data.
+
+    Arms are `independent` if they share no units and each has a fixed number of them. `tail` is the chance by which
+    each bound may miss, which decides whether there are enough resamples to rank.
     """
     summary, compared = summaries[0], len(summaries) > 1
     units = sum(part.design.units for part in distribution.parts)
@@ -380,6 +395,8 @@ def _curve(method: str, distribution: Distribution, summary: MetricSummary, tail
 
     The cheap bootstrap is stretched for skew, and BCa loses degrees of freedom to heavy tails, only if the metric is a
     function of sums. The jackknife of any other metric is slow, and may move in steps that would pass for either.
+
+    A curve gives a method's bounds at any level, and its p-value.
     """
     is_of_sums = all(part.design.linear for part in distribution.parts)
     if method == "cheap":
@@ -406,6 +423,9 @@ def _student_margin(distribution: Distribution, tail: float) -> Floats:
     """Return the distance from the estimate to Student's bound.
 
     The delta method's error serves for even units, which saves a jackknife. Otherwise the corrected error is used.
+
+    Units are uneven if weights, leverage, strata, covariates or dependence have cost them many degrees of freedom.
+    `auto` uses this margin as a yardstick by which to widen or cut a bootstrap-t interval.
     """
     if distribution.error is None:
         error = distribution.corrected_error

@@ -23,6 +23,9 @@ def adjust_for_covariates(arms: Estimates, sizes: Floats) -> Estimates:
 
     `arms` holds, for each arm in turn, its metric and then its covariates' means. `sizes` has the units, as
     [arm, group]. A resample that has its own covariances gets its own coefficients, so their noise is in the interval.
+
+    This is CUPED: the metric less β times the gap between the arm's covariate means and those of all the arms. It
+    removes the noise that the covariates explain.
     """
     covariance = arms.resampled_covariance if arms.covariance is None else arms.covariance
     fit = CovariateFit.of(arms.estimate, covariance, sizes)
@@ -45,7 +48,11 @@ class CovariateFit:
 
     @classmethod
     def of(cls, estimate: Floats, covariance: Floats, sizes: Floats) -> "CovariateFit":
-        """Return the regression's layout, with scales that make it the same in any units of the covariates."""
+        """Return the regression's layout, with scales that make it the same in any units of the covariates.
+
+        `estimate` has, for each arm in turn, its metric and then its covariates' means, and `sizes` has the arms'
+        units. A covariate that varies only by rounding gets a scale of 0, which leaves it out of the fit.
+        """
         per_arm, shares = len(estimate) // len(sizes), sizes / sizes.sum(axis=0)
         arms, variances = spans([per_arm] * len(sizes)), np.diagonal(covariance).T
         overall_variances = sum(variances[arm] * share**2 for arm, share in zip(arms, shares, strict=True))

@@ -179,10 +179,12 @@ class Distribution:
         """Return the least and the greatest value that a resample of one sample is known to be able to take.
 
         That is `range`, widened by the resamples that repeat a single unit n times, where a mean is at its extremes.
+
+        A t interval's bounds are cut to these, so that they do not reach values that the data could never give.
         """
         [dependence] = self._dependences
         design = dependence.part.design
-        one_unit_resamples = design.value(design.columns * design.units[:, None], False)
+        one_unit_resamples = design.value(design.columns * design.units[:, None], resampled=False)
         values = np.hstack([dependence.propagate(one_unit_resamples), self.range.T])
         values[~np.isfinite(values)] = np.nan
         return np.array([np.fmin.reduce(values, axis=-1), np.fmax.reduce(values, axis=-1)])
@@ -230,7 +232,11 @@ class Distribution:
 
     @cached_property
     def corrected_influence(self) -> list[Influence]:
-        """Return influence values that allow for the units' leverage, for each independent sample in turn."""
+        """Return influence values that allow for the units' leverage, for each independent sample in turn.
+
+        An influence value is what one unit adds to the estimate's error. Their squares add up to the corrected
+        variance, and the pooled t resamples them as residuals.
+        """
         influences: list[Influence] = []
         for dependence in self._dependences:
             linearisation = dependence.part.linearisation
@@ -353,7 +359,11 @@ class Distribution:
 
     @cached_property
     def _dependences(self) -> list[_Dependence]:
-        """Return the estimate's linear approximation in each bootstrap that it depends on."""
+        """Return the estimate's linear approximation in each bootstrap that it depends on.
+
+        That is the bootstrap, which of its values the estimate uses, and the derivatives in those. It turns the units'
+        influences on the arms into their influences on a difference or a lift.
+        """
         used = uniform_or_split(self.gradient != 0)
         return [
             _Dependence(part, used[span], self.gradient[span][used[span]])

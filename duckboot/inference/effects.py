@@ -57,6 +57,9 @@ def ranked_lift(arms: Estimates, difference: Distribution, curve: RankCurve, tai
 
     Each resample's lift has the sign of its difference, so the two intervals agree about zero. The control may be zero
     if more than `tail` of its replicates lie on each side of zero. A bound that points away from zero is then infinite.
+
+    A lift is the difference over the size of the control. `arms` has the variant and then the control, and `tail` is
+    the chance by which each bound may miss.
     """
     control, differences = arms.replicates[1], difference.replicates
     replicates = np.where(abs(differences) <= difference.tolerance[:, None], 0, differences / abs(control))
@@ -95,6 +98,9 @@ def with_added_trials(arms: Estimates, pair: tuple[Events, Events]) -> tuple[Flo
     """Return two arms' estimates and their covariance after each arm gains one trial of each outcome.
 
     The metric is turned into a share, given Bonett and Price's adjustment, and put back on its own scale.
+
+    With few events an arm's own variance may be zero, and an interval from it far too narrow. `pair` has each arm's
+    counts, and the `low` and `high` values that its metric has with no events and with all.
     """
     lows, highs = np.array([arm.low for arm in pair]), np.array([arm.high for arm in pair])
     trials = np.array([arm.trials for arm in pair])

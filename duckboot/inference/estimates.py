@@ -27,6 +27,9 @@ class Estimates:
         """Return the values of independent bootstraps, laid end to end, with no covariance between two bootstraps.
 
         Each part's replicates become a view of the joined array, so that they are not held in memory twice.
+
+        Each of the `parts` is the bootstrap of one design: one arm, or several arms that share units. Joined, they give
+        the replicates of a difference or a lift.
         """
         estimate, origin = np.concatenate([part.design.estimate for part in parts]), Origin(parts)
         size, groups = estimate.shape

@@ -85,6 +85,9 @@ def no_variation(evidence: Evidence) -> Iterator[GroupNote]:
     """Flag the groups whose replicates are all equal, saying whether the data is constant or merely tied.
 
     A rate with no events is left alone, since it gets an interval from its counts.
+
+    Such an interval has no width, which would otherwise pass for certainty. Data is tied if its values differ, but so
+    many are equal that a quantile never moves.
     """
     summary, groups = evidence.summary, len(evidence.units)
     if not evidence.distribution.constant or summary.events:

@@ -110,6 +110,8 @@ def pivots(distribution: Distribution) -> Floats:
     """Return minus each resample's t, as [group, resample]: (estimate − replicate) / the resample's standard error.
 
     A resample with no spread of its own gets 0 if it equals the estimate, and otherwise an infinite pivot.
+
+    The bootstrap-t interval is the estimate plus the sample's standard error times quantiles of these pivots.
     """
     if distribution.t is not None:
         return -distribution.t
@@ -187,6 +189,9 @@ def _overfit_to_replicates(distribution: Distribution) -> tuple[Floats | float, 
 
     That is how CUPED finds its coefficients where a resample has no variance of its own. With few resamples, the fit
     makes the replicates' spread look smaller than it is.
+
+    The cost is a factor on the variance, and the share of the degrees of freedom that is left. Both are 1 if nothing
+    was fitted in that way.
     """
     origin = distribution.origin
     if distribution.variances is not None or not np.any(origin.covariates):

@@ -77,6 +77,9 @@ def _move_outwards(pivots: Floats, targets: Floats, shares: Floats) -> Floats:
 
     So an interval can only get wider. `pivots` and the sorted `targets` are [group, resample], and both are overwritten
     to save memory. `shares` has one for each group.
+
+    Pivots are resampled t statistics, whose quantiles give the bounds. The pooled t uses this to widen those of the
+    pooled arms towards those of each arm drawn alone, where the arms may differ in shape.
     """
     pivots.sort()
     half = pivots.shape[1] // 2
@@ -93,6 +96,8 @@ def _student_quantiles(degrees_of_freedom: float, count: int) -> Floats:
     """Return Student's t at the levels k / (count + 1), for k from 1 to `count`.
 
     It is slow to invert, so it is worked out at ranks that crowd towards both ends, and interpolated between them.
+
+    They stand in for the sorted t statistics of `count` resamples, where an arm is too small for its own to be finite.
     """
     knots = np.unique(np.geomspace(1, (count + 1) / 2, _STUDENT_KNOTS).round())
     knots = np.union1d(knots, count + 1 - knots)
@@ -143,6 +148,7 @@ def _residuals_of_arms(difference: Distribution, summaries: list[MetricSummary])
         cells = frequencies.sum(axis=-1).round()
         centred = influence - (np.vecdot(influence, frequencies) / cells)[:, None]
         residuals = centred * (sign * cells / difference.spread)[:, None]
+        # The units that are not zero or, if they are fewer, those that differ from the commonest value.
         events = np.minimum(summary.nonzero, cells - frequencies.max(axis=-1))
         sparse = events < np.minimum(_SPARSE_EVENTS, summary.units / 2)
         varies = bool((abs(centred).max(axis=-1) > difference.tolerance).any())

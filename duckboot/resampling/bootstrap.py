@@ -109,11 +109,15 @@ def wild_bootstrap(linearisation: Linearisation, count: int, progress: Progress)
 
     Drawing the units themselves can lose a rare predictor, or make the others nearly collinear. The weights are
     Poisson(1) less 1, which have the mean, variance and skewness that Mammen (1993) asks for.
+
+    This is the wild bootstrap of regression coefficients. A replicate is the estimate plus the randomly weighted sum of
+    the units' influences, so nothing is fitted again.
     """
     design = linearisation.design
     influence, counts = linearisation.influence
     sampler = IidSampler(counts, "poisson", design.seeds.generators(Stream.RESAMPLES), design.exact)
     start, values = (design.estimate - np.vecdot(influence, counts))[..., None], []
+    # This sizes the batches. With `exact`, every unit gets a fresh weight, and four are counted as one value.
     width = max(len(influence), counts.shape[1] // 4) if design.exact else len(influence)
     for batch in batch_sizes(count, width):
         values.append(start + sampler.sums(influence, batch, None)[0])
@@ -128,6 +132,7 @@ def draw_replicates(design: Design, count: int, progress: Progress, size: int | 
     serves is taken: order statistics for plain quantiles, then the kernels' sums, and last explicit weights.
     """
     is_plain = len(design.members) == 1 and [stratum.scheme for stratum in design.strata] == ["multinomial"]
+    # A design with `sharing` must use the same weights as other designs, and order statistics use none.
     if is_plain and not size and not design.sharing:
         shortcut = design.members[0].statistic.rank_replicates(count)
         if shortcut is not None:
@@ -154,6 +159,9 @@ def _sum_strata(
     """Return the sums of `count` resamples, and each resample's covariance of `axes @ sums`, added up over the strata.
 
     Strata are drawn independently, so their covariances add. Without axes, the covariance is an empty array.
+
+    `draws` has each stratum's rows and its sampler. `axes` are the linear combinations of the sums from which a
+    resample's own standard error is found.
     """
     sums: Floats | None = None
     scatter: Floats = np.zeros(0)
@@ -180,6 +188,9 @@ def principal_axes(design: Design, draws: list[tuple[slice, Sampler]]) -> tuple[
 
     Both are [axis, sum, group]. Variances taken in these coordinates do not cancel, however large an offset the columns
     share. Gram-Schmidt finds them, and drops the columns that are constant, or that repeat others.
+
+    The bootstrap-t needs a covariance in every resample, and takes it along these axes. `draws` has each stratum's rows
+    and its sampler.
     """
     columns, frequencies = design.columns, design.frequencies
     deviations = concatenate_parts([sampler.deviations(columns[..., rows]) for rows, sampler in draws], -1)
@@ -221,7 +232,11 @@ class Gradient:
         self.is_constant = bool(uniform_or_split((change <= _SAME_SLOPE * size).all(axis=0)))
 
     def __call__(self, sums: Floats) -> Floats:
-        """Return the gradient at each resample's sums[sum, group, resample], as [value, axis, group, resample]."""
+        """Return the gradient at each resample's sums[sum, group, resample], as [value, axis, group, resample].
+
+        It is found by moving the sums a little each way along each axis. The delta method needs it to turn the
+        covariance of a resample's sums into that resample's standard error.
+        """
         value = self.design.value
         slopes = np.empty((len(self.design.estimate), len(self.steps), *sums.shape[1:]))
         moved = np.empty_like(sums)

@@ -24,10 +24,11 @@ class Calendar:
 
 
 def infer_calendar(moments: Floats) -> Calendar:
-    """Return the position of each moment on a regular calendar, so that periods with no rows can count as empty.
+    """Return the position of each timestamp on a regular calendar, so that periods with no rows can count as empty.
 
-    `moments` are distinct, in order, and in seconds. A weekday or an hour that never occurs is no part of the calendar.
-    Nor is a gap too long to be chance, which is more likely an outage than a run of empty periods.
+    `moments` are the timestamps: distinct, in order, and in seconds. A plain number counts as so many days. A weekday
+    or an hour that never occurs is no part of the calendar. Nor is a gap too long to be chance, which is more likely an
+    outage than a run of empty periods. Timestamps that keep to no regular spacing are simply numbered in order.
     """
     count, (years, parts) = len(moments), np.divmod(moments / DAY, 100)
     is_year_and_number = years[0] >= 1900 and years[-1] <= 2100 and parts.min() >= 1 and parts.max() <= 53
@@ -62,7 +63,11 @@ def _step_if_gaps(moments: Floats) -> float | None:
 
 
 def longest_step(moments: Floats) -> float | None:
-    """Return the longest step in seconds, such as a day or a week, that all the moments keep to, or None."""
+    """Return the longest spacing in seconds, such as a day or a week, of a grid that the timestamps lie on, or None.
+
+    That spacing is the length of a period in the series' calendar. `moments` are the timestamps, distinct and in order.
+    Each may be off the grid by `_SLACK` of a period, and a grid that would be nearly all empty is passed over.
+    """
     gaps = np.diff(moments)
     least, elapsed = float(gaps.min()), moments - moments[0]
     steps = [step for step in _STEPS if step * (1 - _SLACK) <= least]

@@ -150,6 +150,8 @@ class Member:
 
         Only a series has an `order`, which lists the periods as they were drawn. In the order that comes back, -1 marks
         a period in which this arm has no cell.
+
+        A design's rows are the units or periods of all its arms, while an arm's statistic knows only its own cells.
         """
         if self.places is None:
             return weights, order
@@ -235,6 +237,7 @@ class Design:
             return self.sharing.width
         if not self.linear:
             return max(self.rows, *(member.statistic.width for member in self.members))
+        # With `exact`, every row gets a fresh weight, and four rows are counted as one value.
         return max(len(self.columns), only_group(self.frequencies).size // 4 if self.exact else 0)
 
     @cached_property
@@ -271,6 +274,8 @@ class Design:
         Where rows are buckets of units, chance gives some buckets more units than others. Drawing buckets would then
         vary the number of units more than drawing units does, and overstate a total's error. So each bucket's `surplus`
         units are taken out, at the stratum's mean value for a unit. The adjustment is our own.
+
+        A member is one arm's statistic, and its columns are what each row adds to each of its sums.
         """
         adjusted: list[tuple[Floats, Floats]] = []
         for member in self.members:
@@ -310,7 +315,7 @@ class Design:
     def estimate(self) -> Floats:
         """Return the members' values on the sample itself, as [value, group]."""
         if self.scale != 1:
-            return self.weighted(self.frequencies, None, False)[..., 0]
+            return self.weighted(self.frequencies, order=None, resampled=False)[..., 0]
         return concatenate_parts([member.statistic.estimate for member in self.members])
 
     def value(self, sums: Floats, resampled: bool = True) -> Floats:
@@ -320,7 +325,7 @@ class Design:
         """
         if self.fay_adjusted and resampled:
             # Fay's method. Strata of two or three change so much that a ratio's curvature would add to its error.
-            return 2 * self.value((sums + self.totals) / 2, False) - self.estimate[..., None]
+            return 2 * self.value((sums + self.totals) / 2, resampled=False) - self.estimate[..., None]
         if self._offsets is not None:
             sums = sums + self._offsets
         return self._evaluate([sums[span] for span in self.spans], resampled)
@@ -349,7 +354,11 @@ class Design:
         return [(stratum.rows, self._sampler(stratum, stream, size)) for stratum in self.strata]
 
     def _sampler(self, stratum: Stratum, stream: Stream, size: int | None) -> Sampler:
-        """Return a sampler for one stratum: of blocks in a series, and otherwise of independent units."""
+        """Return a sampler for one stratum: of blocks in a series, and otherwise of independent units.
+
+        `stream` picks the random numbers, and `size` is how many units a resample draws: by default, all. A Bayesian
+        total also gets a random number of units, and a `rescaled` design draws one unit fewer and scales up.
+        """
         seeds, frequencies = self.seeds.numbered(stratum.number), self.frequencies[:, stratum.rows]
         width = self.sharing.width if self.sharing else None
         if self.series:

@@ -112,6 +112,7 @@ def _binomials(rng: np.random.Generator, trials: int, share: float, count: int) 
     """
     # Outcomes further than this from the mean have no chance that a float can show beside 1.
     reach = 8 * math.sqrt(trials * share * (1 - share)) + 20
+    # The table has up to 2 × reach outcomes, and pays only with at least three draws for each.
     if 6 * reach > count or trials > _MOST_TABULATED_TRIALS:
         return rng.binomial(trials, share, count)
     outcomes = np.arange(max(int(trials * share - reach), 0), min(int(trials * share + reach), trials) + 1)

@@ -195,6 +195,9 @@ def invert_information(part: Floats, whole: Floats, contrasts: Floats) -> tuple[
 
     `part` is [..., column, column], and `whole` is the information in all the rows. A small ridge keeps the inverse
     finite. A contrast whose variance rests on that ridge, as when a level has no rows left, cannot be estimated.
+
+    Information is X' W X, whose inverse gives the coefficients' variances. A contrast is a linear combination of
+    coefficients that is reported.
     """
     inverse = np.linalg.inv(part + _RIDGE * whole)
     variances = np.vecdot(contrasts @ inverse, contrasts)
@@ -209,7 +212,11 @@ def contrast_changes(
     A resample's `scores` and `information` are taken at the sample's fit, whose own information is `whole`. One Newton
     step from there is exact for least squares. Given `bends`, the derivatives of `whole`, the step becomes Halley's,
     which is right to second order. A contrast that a resample cannot estimate is NaN.
+
+    A contrast is a reported linear combination of the coefficients. Scores are the gradient of the log likelihood, and
+    information is X' W X.
     """
+    # Each resample is scaled to the sample's size. An empty one becomes all zeros, and so estimates nothing.
     sizes = information[:, :1, :1] / whole[0, 0]
     sizes = np.where(sizes > 0, sizes, np.inf)
     scores, information = scores[..., None] / sizes, information / sizes

@@ -142,10 +142,12 @@ class IidSampler:
         return concatenate_parts([columns @ weights.T.astype(float) for weights in drawn], -1)
 
     def _write_shifted_sums(self, columns: Floats, groups: Integers, sums: Floats) -> None:
-        """Fill in sums[sum, group, resample] for these groups, by the FFT kernel.
+        """Write the resampled sums of these groups into sums[sum, group, resample], by the FFT kernel.
 
         Only the columns that vary go through the kernel, and they are centred first to keep rounding small. The means
         are added back afterwards.
+
+        The kernel shifts one draw of weights round a circle of shuffled units, and each shift is a resample.
         """
         varies = (columns != columns[..., :1]).any(axis=-1, keepdims=True)
         means = np.where(varies, self._means(columns), columns[..., :1])
@@ -164,11 +166,17 @@ class IidSampler:
                     np.add(moves[varying_so_far - 1], means[row, members], out=sums[row, members])
                 else:
                     sums[row, members] = moves[varying_so_far - 1] + means[row, members]
+            # Poisson sums are per unit drawn, and each resample has its own number of units.
             if poisson_sizes is not None:
                 sums[:, members] *= poisson_sizes
 
     def _shuffle_units(self, centred: Floats, groups: Integers) -> Iterator[ShuffledUnits]:
-        """Yield these groups' units in random order: each large group alone, and small ones of one size together."""
+        """Yield these groups' units in random order: each large group alone, and small ones of one size together.
+
+        The FFT kernel shifts weights along the units, which is a valid resample only if their order is random.
+        `centred` has the columns less their means. Small groups share their weights only if the sampler has `common`
+        seeds.
+        """
         common = self.common and self.common.numbered(self._rounds)
         is_small = (self.units[groups] <= _MOST_SHARING_UNITS) & (common is not None)
         fft_padding = centred.dtype == np.float32 and self.scheme == "multinomial"

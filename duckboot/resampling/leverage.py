@@ -84,6 +84,9 @@ def within_strata(influence: Floats, counts: Floats, starts: Integers, fixed: Fl
 
     `starts` has each stratum's first unit. A stratum whose size is not `fixed` (0 in place of 1) keeps its mean, since
     its count of units is noise too.
+
+    Drawing a fixed number of units from each stratum removes the differences between strata from an estimate's error,
+    so they must not count in its variance.
     """
     sizes = np.add.reduceat(counts, starts, axis=-1)
     means = np.add.reduceat(influence * counts, starts, axis=-1) / sizes * fixed
@@ -93,7 +96,11 @@ def within_strata(influence: Floats, counts: Floats, starts: Integers, fixed: Fl
 
 
 def centring_noise(variances: Floats, counts: Floats, starts: Integers, fixed: Floats) -> Floats:
-    """Return what centring within strata of `fixed` size adds to the reciprocal of the degrees of freedom."""
+    """Return what centring within strata of `fixed` size adds to the reciprocal of the degrees of freedom.
+
+    Each stratum's mean is estimated from its own units, which leaves the variance less well known, and so widens a t
+    interval. `starts` has each stratum's first unit, and `fixed` is 1 for a stratum of fixed size and otherwise 0.
+    """
     q = variances / sum_over_units(variances, counts)
     sizes, sums, squares = (np.add.reduceat(power * counts, starts, axis=-1) for power in (1, q, q**2))
     return ((sums**2 - squares) * fixed / np.maximum(sizes - 1, 1) ** 2).sum(axis=-1)
@@ -135,6 +142,8 @@ def redundant_predictors(covariance: Floats) -> np.ndarray:
     """Return a mask of the predictors that are constant, or are linear combinations of earlier ones.
 
     The sweep operator takes the predictors of covariance[..., i, j] in turn, and removes each one's part from the rest.
+
+    A regression drops these predictors, since it could not tell their coefficients apart.
     """
     variances = np.diagonal(covariance, axis1=-2, axis2=-1)
     unexplained, is_redundant = covariance.copy(), np.zeros(variances.shape, bool)
@@ -205,10 +214,11 @@ def coefficient_influence(
 
 
 def _exact_influence(grams: Floats, scores: Floats, root: Floats, contrasts: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return the CR2 influence of the units of most leverage (Bell and McCaffrey, 2002), and two things about it.
+    """Return three arrays for the units of most leverage, of which the first is their CR2 influence on each contrast.
 
-    Those are vectors whose products are the correlations between the influences, and whether some unit alone decides
-    each coefficient. Such a unit has no residual to show its error.
+    CR2 is Bell and McCaffrey's (2002) correction for leverage. The second array has vectors whose products are the
+    correlations between the influences, from which the degrees of freedom follow. The third says whether single units
+    decide each coefficient: such a unit is fitted exactly, and has no residual to show its error.
 
     `grams` is each unit's X'X, as [..., unit, i, j], and `scores` is its X' × residuals. With `root`, root' × X'X ×
     root is the identity for the whole sample.

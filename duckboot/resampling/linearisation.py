@@ -69,14 +69,18 @@ class Jackknife:
         return influence, counts
 
     def _values_from_sums(self) -> list[Floats]:
-        """Return the values after each deletion, in batches, by subtracting the deleted rows from the sample's sums."""
+        """Return the values after each deletion, in batches, by subtracting the deleted rows from the sample's sums.
+
+        A deletion is one unit, or one set of rows, that the jackknife leaves out. This is the quick way, for a
+        statistic that is a function of sums.
+        """
         design, removed = self.design, self.design.columns
         if self.deletions is not None:
             removed = np.add.reduceat(removed, np.flatnonzero(np.diff(self.deletions, prepend=-1)), axis=-1)
         values, done = [], 0
         for batch in batch_sizes(removed.shape[-1], len(removed)):
             remaining = restore_zeros(design.totals - removed[..., done : done + batch], design.noise)
-            values.append(design.value(remaining, False))
+            values.append(design.value(remaining, resampled=False))
             done += batch
         return values
 
@@ -87,11 +91,12 @@ class Jackknife:
         """
         design, frequencies = self.design, only_group(self.design.frequencies)
         deletions = np.arange(design.rows) if self.deletions is None else self.deletions
+        # A row that is deleted alone loses one of its identical units, and a row in a set loses them all.
         lost = 1 if self.deletions is None else frequencies
         values, done = [], 0
         for batch in batch_sizes(self.counts.size, design.width):
             is_deleted = np.arange(done, done + batch)[:, None] == deletions
-            values.append(design.weighted(frequencies - np.where(is_deleted, lost, 0), None, False))
+            values.append(design.weighted(frequencies - np.where(is_deleted, lost, 0), order=None, resampled=False))
             done += batch
         return values
 
@@ -174,7 +179,11 @@ class Linearisation:
 
     @cached_property
     def uncentred(self) -> Floats:
-        """Return each row's influence as [value, group, row], corrected for leverage but not centred in its stratum."""
+        """Return each row's influence as [value, group, row], corrected for leverage but not centred in its stratum.
+
+        A row's influence is what it adds to the estimate's error. `influence` centres these to get the variance, and
+        the skewness is taken from them as they are.
+        """
         parts = []
         for member, correction in self._corrections.items():
             if correction.influence is None:
@@ -186,7 +195,11 @@ class Linearisation:
 
     @cached_property
     def samples(self) -> list[slice]:
-        """Return the slice of the terms of `influence` that each independent sample has, in the order of the arms."""
+        """Return the slice of the terms of `influence` that each independent sample has, in the order of the arms.
+
+        Arms that share a cap are in one design though their units are independent, and the pooled t needs each arm's
+        residuals apart.
+        """
         ends = dict.fromkeys((member.sample.start, member.sample.stop) for member in self.design.members)
         deletions = self._row_jackknife.deletions
         if len(ends) == 1 or deletions is None:
@@ -234,6 +247,9 @@ class Linearisation:
 
         There are four cases: a regression, a total (which has no leverage), a mean of equal units (the usual n − 1),
         and means of unequal units.
+
+        A member is one arm's statistic, and `values` is its slice of the design's estimates. A unit with leverage pulls
+        the estimate towards itself, so without the correction the variance would be too small.
         """
         design, statistic = self.design, member.statistic
         if (fit := statistic.regression(lambda cells: design.placed(member, cells), design.frequencies)) is not None:
@@ -296,7 +312,11 @@ class Linearisation:
         return _Correction(sizes, largest, np.sqrt(np.where(largest > 0, row_factors, 1)))
 
     def _residuals(self, member: Member, values: slice) -> Floats | None:
-        """Return how far the estimate moves without each row, as [group, row], or None if that is costly to know."""
+        """Return how far the estimate moves without each row, as [group, row], or None if that is costly to know.
+
+        The working model of the units' variances is fitted to these. A quantile gives its `scores` in their place, and
+        a member with several `values` gives those of its first.
+        """
         if member.statistic.scores is not None:
             return self.design.placed(member, member.statistic.scores)
         if self.skip_jackknife and not self.design.linear:
@@ -318,6 +338,7 @@ class Linearisation:
         if has_leverage:
             noise -= leverage.centring_noise(variances, counts, starts=np.zeros(1, int), fixed=np.ones(1))
             freedom_before = units - 1
+        # Count the strata of fixed size in which the arm has units. Rescaled draws have already made up for them.
         strata = 0 if design.rescaled else np.add.reduceat(counts, design.starts, axis=-1).astype(bool) @ design.fixed
         inflation = size.inflation * np.maximum(freedom_before, 1) / np.maximum(units - strata, 1)
         degrees_of_freedom = 1 / (1 / size.degrees_of_freedom + np.maximum(noise, 0))

@@ -43,6 +43,7 @@ def bootstrap_mean(
     # The influences add up exactly in a plain ratio, to nothing, and in a plain total, to the whole.
     expected_sum = design.estimate[0] if member.is_total else 0
     is_ratio = abs(np.vecdot(influence, frequencies) - expected_sum) < _ADDS_UP * error
+    # The units outside the commonest cell or, if they are fewer, those that add to the denominator.
     unlike = np.minimum(design.units - frequencies.max(axis=-1), np.vecdot(masses[0] > 0, frequencies))
     if not uniform_or_split(is_ratio & (unlike >= _FEWEST_UNLIKE) & np.isfinite(error)):
         return None
@@ -52,6 +53,7 @@ def bootstrap_mean(
         influence = influence - design.estimate[0, :, None] / n
         error = np.sqrt(np.vecdot(influence**2, frequencies))
     u = influence / error[:, None]
+    # Whether the denominator is the same in every resample, so that it need not be resampled.
     is_affine = member.is_total or uniform_or_split((shares == shares[:, :1]).all(axis=-1))
     bessel_factor = n / (n - 1) if stratum.scheme == "multinomial" else np.ones(n.shape)
     columns = [u] if is_affine else [u, shares]
@@ -59,7 +61,8 @@ def bootstrap_mean(
         squares = [u * u] if is_affine else [u * u, -2 * u * shares, shares * shares]
         columns += [square * bessel_factor for square in squares]
     seeds = design.seeds.numbered(stratum.number)
-    sampler = IidSampler.seeded(frequencies, stratum.scheme, seeds, Stream.RESAMPLES, False, None)
+    sampler = IidSampler.seeded(frequencies, stratum.scheme, seeds, Stream.RESAMPLES, exact=False, size=None)
+    # `lowest` is the least denominator or variance of any resample, on a scale where the sample's are about 1.
     moves, pivots, lowest = [], [], np.ones(len(n))
     for batch in batch_sizes(count, len(columns)):
         sums = sampler.plain_sums(np.array(columns), batch, single)
@@ -92,6 +95,9 @@ def _resample_variance(sums: Floats, moves: Floats, is_affine: bool, centring: F
     If the denominator is the same in every resample (`is_affine`), the sums are of u and u², and the spread is taken
     about the resample's own mean. In a ratio they are of u, w, u², −2uw and w², and the variance is the sum of (u −
     move × w)², where u is a unit's influence and w its share of the denominator.
+
+    The root of this variance is the divisor of the resample's t. `moves` is how far each resample moves the estimate,
+    and `centring` is 1 / (n − 1), or 0 where no Bessel correction applies.
     """
     if is_affine:
         squares = moves * moves

@@ -127,6 +127,9 @@ def permutation_differences(
     The differences are [value, relabelling], and give a permutation test its p-value. If there are at most `count`
     relabellings, every one is listed. Otherwise `count` are drawn, by the FFT kernel unless `exact` is set or the
     statistic needs explicit weights.
+
+    Each of the `exchanges` is a set of cells whose units may change arms among themselves: a stratum, or the units that
+    are seen in both arms.
     """
     ways = [exchange.trade.ways(count) for exchange in exchanges]
     complete = math.prod(ways) <= count
@@ -145,6 +148,7 @@ def permutation_differences(
                 arms[1] += ((columns[:, cells] @ frequencies[cells])[:, None] - chosen) * second
                 continue
             if complete:
+                # The relabelling's number is read as digits, one for each exchange, in the base of its `ways`.
                 chosen = exchange.trade.every(
                     np.arange(done, done + batch) // math.prod(ways[:position]) % ways[position]
                 )

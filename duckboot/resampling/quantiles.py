@@ -96,7 +96,9 @@ class WeightedEcdf:
         Each value is spread over evenly spaced quantiles of a normal kernel of width s / sqrt(n), with a robust s.
         """
         low, high = self.at(np.array([0.25, 0.75]) * self.total)
-        spread = min(float(self.values.std()), (high - low) / _IQR_OF_NORMAL or math.inf)
+        quartile_spread = (high - low) / _IQR_OF_NORMAL if high != low else math.inf  # tied quartiles give no scale
+        spread = min(float(self.values.std()), quartile_spread)
+        # Each value becomes from 2 to 200 points, aiming at 20,000 in all.
         count = min(max(2, 20_000 // len(self.values)), 200)
         offsets = ndtri((np.arange(count) + 0.5) / count) * spread / math.sqrt(self.total)
         masses = np.ones(len(self.values)) if self.edges is None else np.diff(self.edges)
@@ -108,7 +110,11 @@ class WeightedEcdf:
         With `exact`, or with few distinct values, each has a bin. Otherwise bins are narrowest at each of the `shares`,
         where a resample's quantile is likely to fall. They widen by the factor `growth` on each side, as far as the
         mass `reach`, and never split tied values.
+
+        A resample is then known by its weight in each bin, so a few sums are enough to find its quantiles. `shares` are
+        the quantiles' levels, such as 0.5 for a median.
         """
+        # Among very many values, it is not worth a pass to see whether few are distinct.
         if exact or len(self.values) < 100_000:
             starts = np.flatnonzero(np.diff(self.values, prepend=-math.inf, append=math.inf))
             if exact or len(starts) <= _FEW_VALUES:
@@ -177,6 +183,8 @@ class BinnedResamples:
         """Return each resample's sum of its values, less the median, from position `low` to position `high`.
 
         `sums` has that sum for each whole bin, as [bin, resample]. Only the two bins at the ends need estimating.
+
+        This is the sum in a trimmed or a winsorized mean. A position is the weight below a point, in that resample.
         """
         (first, start), (last, stop) = self.locate(low), self.locate(high)
         order = np.arange(len(self.widths))[:, None]
@@ -213,7 +221,12 @@ class OrderStatistic(TalliedStatistic):
         ecdf: WeightedEcdf | None = None,
         reach: float = math.inf,
     ) -> None:
-        """Sort the points, unless their `ecdf` is given. A trimmed mean reads two shares, one at each end."""
+        """Sort the points, unless their `ecdf` is given. A trimmed mean reads two shares, one at each end.
+
+        `shares` has the quantile's level, or the share to trim. `exact` gives each distinct value its own bin, `jitter`
+        draws the noise of the smoothed bootstrap, and `reach` is how far from a quantile, in weight, narrow bins are
+        needed.
+        """
         self.name, self.points, self.exact, self.jitter = name, points, exact, jitter
         self.shares = (shares[0], 1 - shares[0]) if name == "trimmed_mean" else shares
         self.ecdf = ecdf or WeightedEcdf.of(points)
@@ -251,6 +264,7 @@ class OrderStatistic(TalliedStatistic):
         if self.exact or not len(cuts):
             return np.searchsorted(cuts, values, "right")
         above = values >= cuts[-1]
+        # Values above all the cuts are in the last bin, and the others start in bin 0.
         bins, inner = above * np.uint16(len(cuts)), np.flatnonzero((values >= cuts[0]) & ~above)
         bins[inner] = np.searchsorted(cuts, values[inner], "right")
         return bins
@@ -277,7 +291,9 @@ class OrderStatistic(TalliedStatistic):
         """Return the statistic of the sample itself, in an array of one."""
         if self.summed:
             edges = self.ecdf.edge(self._cuts)
-            return self.value(np.concatenate([np.diff(edges), np.diff(self.ecdf.area(edges))])[:, None], False)
+            return self.value(
+                np.concatenate([np.diff(edges), np.diff(self.ecdf.area(edges))])[:, None], resampled=False
+            )
         return quantile(self.name, self.shares[0], np.array([round(self.ecdf.total, 6)]), self.ecdf.at)
 
     def scores(self, share: float) -> Floats:
@@ -388,6 +404,7 @@ def quantile_replicates(quantiles: Sequence[tuple[str, float]], ecdfs: Ecdfs, se
     for group, ranks in enumerate(np.transpose(wanted_ranks).tolist()):
         picks = rank_seeds.common(_uniform_order_statistics, (count, int(totals[group, 0]), *ranks))
         # Groups of one size share these. Each starts at its own place among them, so that their noise differs.
+        # The place is a multiplicative hash of the group's id, with the seed, made odd, as the multiplier.
         start = (seeds.groups[group] * (seeds.shared[-1] | 1) >> 32) % count
         drawn = ecdfs.drawn(group, picks)
         values[:, group, : count - start], values[:, group, count - start :] = drawn[:, start:], drawn[:, :start]

@@ -39,7 +39,11 @@ class Shifts:
     """
 
     def __init__(self, weights: Any, count: int, single: bool = False) -> None:
-        """Prepare the weights for a matrix product if the circle is short, and otherwise take their FFT."""
+        """Prepare the weights for a matrix product if the circle is short, and otherwise take their FFT.
+
+        `weights` is [draw, cell]. Each draw is rotated round the circle of cells, and each rotation is one of the
+        `count` resamples. `single` asks for single precision.
+        """
         dtype = np.float32 if single else np.float64
         self.count, self.length = count, weights.shape[1]
         self.draws, self.shifts = draws_and_shifts(self.length, count)
@@ -166,6 +170,9 @@ def _balanced_shifts(
     """Return `count` resamples as the shifts of a few fresh draws of the scheme's weights.
 
     Some draws are swapped for spares, to bring their sums of squared weights near to the expected `squares`.
+
+    A shift is a rotation of one draw round a circle of `length` places. Each draw's weights add up to `size`, and
+    `single` asks for single precision. Without the swaps, chance in so few draws would move the bootstrap's variance.
     """
     draws, _ = draws_and_shifts(length, count)
     weights = fresh_weights(np.ones(length), scheme, rng, size, len(with_spares(draws, length, count)))
@@ -197,6 +204,8 @@ def poisson_shifts(rng: np.random.Generator, length: int, size: int, count: int,
 
     The resamples' sizes are drawn first and sorted. Each run of neighbouring sizes then shares one multinomial draw, of
     the run's middle size. `length` is less than `size` where each place stands for several units.
+
+    A resample is a rotation of its run's draw round the circle. `single` asks for single precision.
     """
     sizes, order = np.sort(rng.poisson(size, count)), rng.permutation(count)
     draws, shifts = draws_and_shifts(length, count)
@@ -206,6 +215,8 @@ def poisson_shifts(rng: np.random.Generator, length: int, size: int, count: int,
     picks = np.repeat(np.arange(len(totals)) * length, totals) + rng.integers(length, size=totals.sum())
     drawn = np.bincount(picks, minlength=len(totals) * length).reshape(-1, length)
     kept = np.arange(draws)
+    # Row `draws + i` is the spare of draw i, which replaces it if that brings the weights' spread nearer to its
+    # expected value.
     kept[balancing_swaps(drawn, _expected_squares(totals, length), draws)] += draws
     weights = drawn[kept] * (length / size / totals[kept][:, None])
     return PoissonShifts(Shifts(weights, count, single), order, sizes[order].astype(np.float32 if single else float))
@@ -289,6 +300,9 @@ def shuffle_small_groups(
 
     `centred` is [column, group, cell], and a cell is written out once for each of its `frequencies`. Groups share draws
     if their circles have one length and they draw as many places. Each still has its own order.
+
+    The FFT kernel makes resamples by rotating one draw of weights round a circle of units, which is valid only if their
+    order is random. Sharing the draws saves making them for every group.
     """
     counts = frequencies[groups].astype(int)
     filled = counts.sum(axis=-1)
@@ -314,6 +328,9 @@ def shuffle_large_group(
 
     `centred` is [column, group, cell]. A cell is written out once for each of its `frequencies`, so far as memory
     allows for `width` columns.
+
+    The FFT kernel makes resamples by rotating one draw of weights round a circle of units, which is valid only if their
+    order is random.
     """
     centred, frequencies = centred[:, group], frequencies[group]
     cells, units, pieces = np.count_nonzero(frequencies), int(frequencies.sum()), frequencies

@@ -110,6 +110,9 @@ def _merge_thresholds(reached: Floats) -> NDArray[np.intp]:
     """Return the bin of each threshold, given how many points have `reached` it.
 
     Each bin takes in about the same share of the points reached so far. The first and last places stay apart.
+
+    Each bin costs two columns to resample, so many thresholds are merged into at most `_MOST_BINS`. A point has reached
+    a threshold if its value is at or above it.
     """
     inner = np.log(np.maximum(reached[1:-1], reached[-1] * 1e-12))
     edges = np.linspace(inner[0], inner[-1], _MOST_BINS - 1)[1:-1]
@@ -168,10 +171,14 @@ class Auc(TalliedStatistic):
         )
 
     def estimate(self) -> Floats:
-        return self.value(np.concatenate([self.positives, self.negatives, [0, 0]])[:, None], False)
+        return self.value(np.concatenate([self.positives, self.negatives, [0, 0]])[:, None], resampled=False)
 
     def value(self, sums: Floats, resampled: bool) -> Floats:
-        """Return each resample's area: the share of its pairs of a positive and a negative that are in order."""
+        """Return each resample's area: the share of its pairs of a positive and a negative that are in order.
+
+        A pair is in order if the positive has the higher score. `sums` has the positives in each bin of scores, then
+        the negatives, then two corrections for the order within bins. `resampled` makes no difference here.
+        """
         positives, negatives, (wins, losses) = sums[: self.count], sums[self.count : -2], sums[-2:]
         beaten = np.cumsum(negatives, axis=0) - negatives * (1 - self.within[:, None])
         all_positives, all_negatives = positives.sum(axis=0), negatives.sum(axis=0)

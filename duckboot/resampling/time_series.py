@@ -31,7 +31,7 @@ def lagged_products(rows: Floats, max_lag: int, circular: bool) -> Floats:
     sums are taken by FFT, in pieces that fit the processor's cache.
     """
     n = rows.shape[1]
-    step = min(n, max(4 * max_lag, 1 << 13))
+    step = min(n, max(4 * max_lag, 1 << 13))  # the periods in one piece
     pieces, size = -(-n // step), scipy.fft.next_fast_len(step + max_lag, real=True)
     padded = np.zeros((len(rows), pieces * step + max_lag))
     padded[:, :n] = rows
@@ -181,6 +181,9 @@ class Blocks:
         """Return the exact bootstrap covariance of `axes @ sums`, as [axis, axis, group].
 
         It is the sum of the autocovariances under the scheme's lag window (Politis and Romano, 1994).
+
+        `axes` are linear combinations of the columns' sums. This gives the standard error of the sample itself, which
+        the bootstrap-t interval is scaled by.
         """
         n = self.periods
         # Past 40 block lengths, the stationary window is below rounding.
@@ -190,6 +193,7 @@ class Blocks:
         else:
             whole, rest = divmod(n, int(self.length))
             window = (whole * np.maximum(int(self.length) - lags, 0) + np.maximum(rest - lags, 0)) / n
+        # Lag 0 would be counted twice when the transpose is added.
         window[0] /= 2
         ahead = (
             lagged_products(axes[..., 0] @ self.deviations(only_group(columns)), len(lags) - 1, circular=True) @ window
@@ -201,6 +205,9 @@ class Blocks:
 
         A block's sum is a difference of two prefix sums, taken over the centred series laid twice end to end. A
         resample's covariance comes from its own blocks' sums (Götze and Künsch, 1996).
+
+        `axes` are the few linear combinations of the sums whose covariance a resample's own standard error needs. A
+        resample of very many blocks draws them from a pool, which is quicker, unless `exact` is set.
         """
         columns = only_group(columns)
         means = columns.mean(axis=1, keepdims=True)
@@ -209,6 +216,7 @@ class Blocks:
         np.cumsum(np.tile((columns - means)[varying], 2), axis=1, out=prefix[:, 1:])
         varying_axes = None if axes is None else axes[:, varying, 0]
         if self.exact or self.size < _MANY_BLOCKS * self.length:
+            # The batch size affects the random draws, so a given `width` fixes it whatever the columns are.
             planned_columns = min(self.width, 8) if self.width else len(varying) + 1
             width = int(self.size / self.length + 10) * planned_columns
             parts = [
@@ -223,9 +231,10 @@ class Blocks:
         return sums[:, None], None if scatter is None else scatter[:, None]
 
     def _sum_drawn_blocks(self, prefix: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats]:
-        """Return the centred sums and the scatter of `count` resamples that are laid out block by block.
+        """Return the centred sums of `count` resamples that are laid out block by block, and their scatter.
 
-        `prefix` has the columns' prefix sums. Without axes there is no scatter, and the sums stand in its place.
+        The scatter is each resample's own estimate of the covariance of `axes @ sums`, which gives its standard error.
+        `prefix` has the columns' running totals. Without axes, the sums are returned twice and the second is ignored.
         """
         starts, lengths = self._draw_blocks(count)
         blocks = self._block_sums(prefix, starts, lengths)
@@ -240,8 +249,11 @@ class Blocks:
 
         So many blocks are as good as independent draws from a pool of all blocks, which the much quicker sampler of
         independent units can make. `prefix` has the columns' prefix sums.
+
+        The scatter is each resample's own estimate of the covariance of `axes @ sums`, or None without axes.
         """
         possible_starts = self._possible_starts
+        # Stationary blocks have random lengths, so each start is repeated until the pool is full.
         repeats = -(-_POOL_BLOCKS // possible_starts) if self.scheme == "stationary" else 1
         starts = np.tile(np.arange(possible_starts), repeats)
         lengths = self._draw_lengths(starts.shape)
@@ -255,6 +267,7 @@ class Blocks:
             owners = self.rng.integers(buckets, size=len(starts))
             blocks = np.reshape([np.bincount(owners, row, buckets) for row in blocks], (len(mean), buckets))
         drawn = round(blocks_per_resample / per_bucket)
+        # Rounding the number drawn must not change the variance.
         blocks *= math.sqrt(blocks_per_resample / per_bucket / drawn)
         if self.scheme == "moving":
             blocks += mean * blocks_per_resample / drawn

@@ -19,14 +19,19 @@ class Caps:
     """
 
     def __init__(self, shares: tuple[float, ...], points: Points, nonzero: bool, exact: bool) -> None:
-        """Sort the values that can be capped into a `pool`, which is None if there are none or no side has a cap."""
+        """Sort the values that can be capped into a `pool`, which is None if there are none or no side has a cap.
+
+        `shares` are the quantile levels of the floor and the cap, where 0 or 1 means none. With `nonzero`, zeros are
+        left out of the pool. `exact` gives each distinct value its own bin.
+        """
         self.shares, self.nonzero = shares, nonzero
         inner = tuple(share for share in shares if 0 < share < 1)
         capped = points.where(points.values != 0) if nonzero else points
         self.pool = (
-            OrderStatistic("quantile_cont", inner, capped, exact, None) if inner and len(capped.values) else None
+            OrderStatistic("quantile_cont", inner, capped, exact, jitter=None) if inner and len(capped.values) else None
         )
         if self.pool:
+            # This raises an error if a cap would be read from values that were rounded.
             self.pool.check_windows()
 
     @cached_property
@@ -72,7 +77,12 @@ class Winsorized:
     """
 
     def __init__(self, points: Points, caps: Caps, pooled: Points, exact: bool) -> None:
-        """Set aside any zeros that are spared, and bin the other values most finely where the caps fall."""
+        """Set aside any zeros that are spared, and bin the other values most finely where the caps fall.
+
+        `points` are this arm's values, and `pooled` the same values as they are weighted in finding the `caps`, which
+        all the arms share. Zeros are spared from capping if `caps.nonzero`. `exact` gives each distinct value its own
+        bin.
+        """
         self.points, self.caps, self.exact = points, caps, exact
         is_spared = (points.values == 0) & caps.nonzero
         self.zeros = points.where(is_spared) if caps.nonzero else None
@@ -84,7 +94,7 @@ class Winsorized:
         ecdf = caps.pool.ecdf if caps.pool and caps.pool.points is cappable else WeightedEcdf.of(cappable)
         finite = [cap for cap in caps.estimate if np.isfinite(cap).all()]
         shares = tuple(float(ecdf.below(cap)[0] / ecdf.total) for cap in finite)
-        self.own = OrderStatistic("winsorized_mean", shares, cappable, exact, None, ecdf)
+        self.own = OrderStatistic("winsorized_mean", shares, cappable, exact, jitter=None, ecdf=ecdf)
 
     def _stack_tallies(self, tally: Callable[[Points, Integers, int], Floats], own_sums: Floats) -> Floats:
         """Return the sums of the arm's own bins, followed by the tallies of any spared zeros and of the pool's bins."""

@@ -123,17 +123,23 @@ class Sample:
         """Return the sample of the cells for which kept[group, cell] is true.
 
         An empty group has no cell to be padded with, so the batch is split unless all its groups keep some or none do.
+
+        Here "split" means that `GroupsDiffer` is raised, and the caller's work starts again on each kind of group.
         """
         kept = kept & (self.frequencies > 0)
         lengths = np.count_nonzero(kept, axis=-1)
         if len(lengths) == 1:
             return self.take(np.flatnonzero(kept)[None])
-        uniform_or_split(lengths == 0)
+        uniform_or_split(lengths == 0)  # called only to raise, if some groups are empty and others are not
         positions, real = _padded_positions(lengths)
         return self.take(np.flatnonzero(kept)[positions], real)
 
     def take(self, positions: Integers, real: NDArray[np.bool_] | None = None) -> "Sample":
-        """Return the sample of the cells at flat positions[group, cell]. Any that are not `real` become padding."""
+        """Return the sample of the cells at flat positions[group, cell]. Any that are not `real` become padding.
+
+        A flat position counts through all the groups' cells, as `np.take` does. Padding has a frequency of 0, and only
+        fills a short group's row.
+        """
         frequencies = self.frequencies.take(positions)
         return replace(
             self,

@@ -25,6 +25,9 @@ def sort_and_merge(sample: Sample, columns: list[str], by_key: bool, summed: boo
     keys, with none merged. Keys are used if `by_key` asks for them, and for buckets and dates. They are also used for
     cells that are `summed` over several rows, because such sums differ in their last bits from run to run, unless the
     cells hold only zeros and ones.
+
+    Without a fixed order, one seed would give other weights to the same units from run to run. A cell's key is its
+    unit's hash, its period's rank or its bucket's number.
     """
     if sample.length < 2:
         return sample
@@ -46,12 +49,16 @@ def _sort_keys(sample: Sample, values: list[Floats], list_columns: list[str], by
     """Return the arrays of [group, cell] to sort by, the most significant first, without any that is constant.
 
     A row with no unit has no key, so even an order `by_key` falls back on the values if there is such a row.
+
+    Strata come first. With `by_key`, the cells' buckets and unit hashes follow. Otherwise their contents do: the
+    numeric `values`, and the first element of each of the `list_columns`.
     """
     sort_keys: list[NDArray[Any]] = []
     if sample.cells.strata is not None:
         sort_keys.append(sample.strata)
     if by_key:
         sort_keys += [sample.buckets, sample.keys]
+    # A cell whose key and buckets are both 0 is a row with no unit.
     if not by_key or not (sample.keys | sample.buckets).all():
         sort_keys += values
         for name in list_columns:
@@ -60,7 +67,10 @@ def _sort_keys(sample: Sample, values: list[Floats], list_columns: list[str], by
 
 
 def _merge_equal_cells(sample: Sample, sort_keys: list[NDArray[Any]]) -> Sample:
-    """Return the sample in the order of `sort_keys`, with each run of equal cells as one that has their frequency."""
+    """Return the sample in the order of `sort_keys`, with each run of equal cells as one that has their frequency.
+
+    Merging makes tied data quick to resample. With no sort keys all of a group's cells are equal, and become one.
+    """
     if not sort_keys:
         first_cells = np.arange(len(sample.groups))[:, None] * sample.length
         return replace(sample.take(first_cells), frequencies=sample.frequencies.sum(axis=-1, keepdims=True))
@@ -68,6 +78,7 @@ def _merge_equal_cells(sample: Sample, sort_keys: list[NDArray[Any]]) -> Sample:
         return merged
     order, starts_run = _sort_order(sort_keys, sample.frequencies > 0)
     sample = sample.take(order)
+    # No cells are equal, so there is nothing to merge. A group of two must still have its rarer cell put first.
     if sample.length > 2 and len(sample.groups) == 1 and starts_run.all():
         return sample
     starts, frequencies = np.flatnonzero(starts_run), np.zeros(starts_run.shape)
