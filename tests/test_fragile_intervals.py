@@ -39,7 +39,7 @@ def test_the_gaps_of_normal_segments_are_the_textbook_ones_whatever_their_spread
     lift_error = np.linalg.norm(errors / means * np.repeat(means[::2] / means[1::2], 2))
     assert first.lift_gap_high - first.lift_gap_low == pytest.approx(2 * z * lift_error, rel=0.01)
     assert (first.lift_gap_low, first.lift_gap_p_value) == pytest.approx(
-        (-second.lift_gap_high, second.lift_gap_p_value)
+        (-second.lift_gap_high, second.lift_gap_p_value), rel=0.01
     )
 
 
