@@ -77,7 +77,11 @@ def rows(
 
 
 def position(population: Population, source: Source) -> str:
-    """Return SQL that numbers the chosen rows from 0, with the source's own numbers if every row is chosen."""
+    """Return SQL that numbers the chosen rows from 0, with the source's own numbers if every row is chosen.
+
+    The chosen rows are those that the request's filters and joins leave. The source's own numbers are used only if it
+    has them.
+    """
     if population.sequential and population.assignments is None:
         return "duckboot_position"  # the same at every look
     takes_every_row = not (population.where or population.event_time or population.assignments is not None)

@@ -93,7 +93,8 @@ def of_histogram(
     """Return the aggregate `name(x, *shares)`, whose `function` of a `Histogram` gives each resample's value.
 
     `shares` names its constant arguments, which lie from 0 to 1 and are passed on to the function. `details` are fields
-    of `HistogramMethod`.
+    of `HistogramMethod`. `limits`, `growth` and `in_duckdb` are fields of `Aggregate`. A call of DuckDB's own aggregate
+    that has an ORDER BY is left to DuckDB.
     """
 
     def term(call: AggregateCall) -> Term:

@@ -48,7 +48,11 @@ def degree(node: Node) -> float:
 
 
 def _growth(node: Node) -> _Growth:
-    """Return how an expression of aggregates grows with the sample, from the growth of its parts."""
+    """Return how an expression of aggregates grows with the sample, from the growth of its parts.
+
+    A total grows in proportion to the sample, an average is steady, and their sum is mixed: no one power fits. `degree`
+    reports that power, which tells totals from averages.
+    """
     if is_aggregate(node):
         return _Growth(REGISTRY[canonical_name(node)].growth)
     if not has_aggregate(node):
@@ -75,7 +79,11 @@ def _growth(node: Node) -> _Growth:
 
 
 def _growth_of_sum(operator: str, parts: list[Node], growths: list[_Growth]) -> _Growth:
-    """Return the growth of a sum or difference. Its parts must share one power, and their shifts add up."""
+    """Return how a sum or difference grows with the sample size, given its operands `parts` and their growths.
+
+    The operands must all grow with one power, or the result's is NaN. Small constants, as in count(*) - 1, are ignored.
+    The shifts, which are what logarithms gain as the sample grows, are added or subtracted.
+    """
     powers = [
         _Growth(growth.power) for part, growth in zip(parts, growths, strict=True) if not _is_small_constant(part)
     ]
@@ -84,7 +92,11 @@ def _growth_of_sum(operator: str, parts: list[Node], growths: list[_Growth]) -> 
 
 
 def _growth_of_product(operator: str, parts: list[Node], growths: list[_Growth]) -> _Growth:
-    """Return the growth of a product or quotient. Degrees add, and a constant scales a logarithm's shift."""
+    """Return how a product or quotient grows with the sample size, given its operands `parts` and their growths.
+
+    The operands' powers are added or subtracted, so sum(x) / count(*) does not grow. A logarithm of a total grows by a
+    shift and not by a power, and a constant factor scales that shift.
+    """
     if len(parts) != 2:
         return _MIXED
     left, right = growths
@@ -97,10 +109,10 @@ def _growth_of_product(operator: str, parts: list[Node], growths: list[_Growth])
 
 
 def _growth_of_function(name: str, parts: list[Node], growths: list[_Growth]) -> _Growth:
-    """Return the growth of a function's value, given its arguments `parts` and their growths.
+    """Return how a function's value grows with the sample size, given its arguments `parts` and their growths.
 
-    Any function of steady values is steady. Of growing values, only rounding, powers, roots, logarithms, exp and sign
-    are understood, and the rest are mixed.
+    Any function of steady values, which do not grow, is steady. Of growing values, only abs, nullif, rounding, powers,
+    roots, logarithms, exp, sign and tests for NULL are understood. Any other is mixed: no one power fits it.
     """
     first, *others = growths
     if name in _LIKE_FIRST:
@@ -144,7 +156,8 @@ _ASSOCIATIONS = ("corr", "covar_pop", "covar_samp", "regr_slope", "regr_sxy")
 def metric_range(node: Node, idle_rows: bool = False) -> Range:
     """Return the least and the greatest value that an expression can have on any data, so as to clip intervals.
 
-    `idle_rows` is True if some rows stand for units with no events, which count(*) leaves out.
+    `idle_rows` is True beside a table of assignments, where a unit with no events has a stand-in row. count(*) skips
+    that row while a sum may not, so sum(x) / count(*) need not lie within the range of x.
     """
     if (value := syntax.number(node)) is not None:
         return value, value
@@ -185,7 +198,10 @@ def _is_contrast(node: Node) -> bool:
 
 
 def _range_of_operator(name: str, ranges: list[Range]) -> Range:
-    """Return the range of +, -, * or / from its operands' ranges. Any other operation is unbounded."""
+    """Return the range of +, -, * or / from its operands' ranges. Any other operation is unbounded.
+
+    So is a quotient whose divisor may be negative. A range is the least and the greatest possible value.
+    """
     if name == "-" and len(ranges) == 1:
         ranges = [(0, 0), *ranges]
     if len(ranges) != 2:
@@ -205,7 +221,8 @@ def _range_of_operator(name: str, ranges: list[Range]) -> Range:
 def _range_over_count(top: Node, bottom: Node, idle_rows: bool) -> Range | None:
     """Return the range of top / bottom if `bottom` counts every row that `top` adds up, or else None.
 
-    Such a quotient is a share or a mean, which interval arithmetic alone would take for unbounded.
+    Such a quotient is a share or a mean, which interval arithmetic alone would take for unbounded. `idle_rows` is True
+    if units with no events have stand-in rows, which count(*) skips but `top` may add up.
     """
     if canonical_name(bottom) != "count" or syntax.filter_of(bottom):
         return None

@@ -88,6 +88,8 @@ class Macros:
     def expanded(self, node: Node, inside: tuple[str, ...] = ()) -> Node:
         """Return the expression with each call of a macro replaced by the macro's body.
 
+        A macro can hide an aggregate, which must be seen to tell whether a metric is a total or holds an extreme.
+
         `inside` names the macros that are already being written out, so that one that calls itself ends.
         """
         node = syntax.map_children(node, partial(self.expanded, inside=inside))
@@ -109,7 +111,8 @@ class Macros:
 def is_built_in(function: str, clause: str = "SELECT") -> bool:
     """Return True if the function is DuckDB's or ours, and so no macro. `clause` is FROM for a table function.
 
-    It binds a call on a fresh connection. That takes a thousandth of a second, and listing the functions a tenth.
+    It binds a call on a fresh connection, which has none of the user's macros, and sees whether the name is missing.
+    That takes a thousandth of a second, where listing the functions takes a tenth.
     """
     if function in REGISTRY or not function.isidentifier():
         return True
@@ -152,7 +155,10 @@ class Evaluator:
     _degrees: dict[str, float] = field(default_factory=dict)
 
     def degree(self, sql: str) -> float:
-        """Return the degree of a metric with its macros written out. Only this run may cache it: macros change."""
+        """Return the power of the sample size that a metric grows with, once its macros are written out.
+
+        The answer is cached on this evaluator and not for the process, since macros can change between runs.
+        """
         if sql not in self._degrees:
             self._degrees[sql] = degree(self.macros.expanded(syntax.parse(sql, "metric")))
         return self._degrees[sql]
@@ -207,7 +213,7 @@ class Expression:
 
     @cached_property
     def divisors(self) -> frozenset[int]:
-        """The positions of the terms that stand in a denominator."""
+        """The positions of the terms that stand in a denominator: {1} for `t0 / t1`."""
         quotients = (node for node in syntax.walk(self.node) if syntax.function(node) in _DIVISIONS)
         in_denominators = (node for quotient in quotients for node in syntax.walk(syntax.arguments(quotient)[-1]))
         return frozenset(_term_position(node) for node in in_denominators if syntax.is_column(node))
@@ -253,10 +259,10 @@ def not_aggregate_error(text: str, column: str) -> UsageError:
 
 
 def _is_smooth(node: Node) -> bool:
-    """Return True if an expression of terms has no steps, so that its derivative describes it.
+    """Return True if an expression of terms has no jumps, so that its derivative can give a standard error.
 
-    A condition may guard a smooth value. But rounding makes steps, as does a condition that is the value or that picks
-    among constants.
+    Rounding makes jumps. So does a condition that is itself the value, and a CASE whose outcomes are all constants. A
+    CASE with a smooth outcome counts as smooth, since its condition is taken to be a guard, as against dividing by 0.
     """
     if not has_column(node):
         return True
@@ -272,7 +278,10 @@ def _term_position(term: Node) -> int:
 
 
 def _compile(node: Node) -> Arithmetic | None:
-    """Return a NumPy function of the terms' values that evaluates the expression, or None if it needs DuckDB."""
+    """Return a NumPy function of the terms' values that evaluates the expression, or None if it needs DuckDB.
+
+    That saves a round trip to DuckDB for each batch of resamples. It handles numbers, casts to DOUBLE and `_OPERATORS`.
+    """
     if syntax.is_column(node):
         position = _term_position(node)
         return lambda terms: terms[position]

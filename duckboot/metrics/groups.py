@@ -109,7 +109,8 @@ def check_groups(spec: Spec) -> None:
 def _with_name(spec: Spec, text: str) -> str:
     """Return an entry of `by` that is no column, with `AS` and its own text added if it is an unnamed expression.
 
-    Mere words stay as they are, to be reported as a missing column.
+    The text comes back unchanged if it groups by time since exposure, has a name already or reads no column. So does a
+    bare name, or text that neither parses nor ends in AS, which is later reported as a missing column.
     """
     if groups_by_time(spec, text) or not needs_schema(text):
         return text
@@ -162,7 +163,7 @@ def split_window_metric(metric: Node, text: str) -> OverGroups:
     aggregates = {"count_star()": syntax.from_template("count(*)")}
 
     def over_slots(node: Node) -> Node:
-        """Return the expression with a slot's column for each aggregate, adding new aggregates."""
+        """Return the expression with a column in place of each aggregate, and add new ones to `aggregates`."""
         if syntax.kind(node) == "SUBQUERY" or output_namer(node):
             raise UsageError(
                 f"metric {text!r} has a window beside {syntax.render(node)}. Use [[query()]] for the whole."
@@ -184,7 +185,8 @@ def split_window_metric(metric: Node, text: str) -> OverGroups:
 def check_window_metric(spec: Spec, name: str, over: OverGroups, groups: list[str]) -> None:
     """Raise UsageError if an option cannot go with a window function, or the window reads a column that is no group.
 
-    `name` is the metric's, and `groups` are the names of the `by` columns.
+    `name` is the metric's, `over` is its split into aggregates and an expression of them, and `groups` are the names of
+    the `by` columns.
     """
     cures = [f"Leave [[{option}]] out" for option in _UNSUPPORTED_OPTIONS if spec.option(option)]
     if spec.inference.test == "permutation":
@@ -207,10 +209,10 @@ def check_window_metric(spec: Spec, name: str, over: OverGroups, groups: list[st
 
 
 def _without_windows(node: Node) -> Node:
-    """Return an expression with no window function that has the same degree as this one.
+    """Return an expression with no window function that grows with the sample size as this one does.
 
-    A window that sums or picks its argument's values grows as that argument does. A rank or a count of groups is
-    steady.
+    `degree` knows only aggregates, so it is given this in the metric's place. A window that aggregates or picks its
+    argument's values is replaced by that argument. A rank or a count of groups does not grow, and becomes avg(1).
     """
     if syntax.kind(node) != "WINDOW":
         return syntax.map_children(node, _without_windows)

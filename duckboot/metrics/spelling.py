@@ -60,8 +60,9 @@ def columns_read(node: Node) -> frozenset[str]:
 def normalise_calls(node: Node) -> Node:
     """Return the expression with one spelling for each aggregate call, so that later steps see no others.
 
-    `x.sum()` becomes `sum(x)`, named arguments go by position, and `epoch(avg(x))` becomes `avg(x)`. A call that has a
-    name of ours but cannot be ours is marked as the user's macro.
+    `x.sum()` becomes `sum(x)`, named arguments go by position, and `epoch(avg(x))` becomes `avg(x)`. A contested name
+    is one of our aggregates' that users often give a macro too, such as log_loss. It is marked as the user's macro if
+    it has a single argument or stands inside another aggregate, since ours can do neither.
     """
     if _is_contested(node) and len(syntax.arguments(syntax.without_receiver(node))) == 1:
         node = syntax.as_macro(node)  # each contested aggregate of ours takes two or more arguments
@@ -110,7 +111,10 @@ def _contested_as_macros(node: Node) -> Node:
 
 
 def _epoch_argument(node: Node) -> Node | None:
-    """Return the `x` of `epoch(x)` or `date_part('epoch', x)`, or None if the node is neither."""
+    """Return the `x` of `epoch(x)` or `date_part('epoch', x)`, or None if the node is neither.
+
+    Both turn an INTERVAL into seconds, which our numeric aggregates do already.
+    """
     name = syntax.function(node)
     arguments = syntax.arguments(node) if name else []
     if name == "epoch" and len(arguments) == 1:
@@ -121,7 +125,11 @@ def _epoch_argument(node: Node) -> Node | None:
 
 
 def _by_position(call: Node) -> Node:
-    """Return an aggregate call with its named arguments put in order and unnamed. Raise UsageError if one is wrong."""
+    """Return an aggregate call with its named arguments put in order and unnamed. Raise UsageError if one is wrong.
+
+    The call is returned as it is if it names no argument, or if its aggregate takes more than numbers and so is left to
+    DuckDB.
+    """
     name, arguments = canonical_name(call), syntax.arguments(call)
     names = syntax.argument_names(call)
     if not any(names) or not REGISTRY[name].numeric:
@@ -143,8 +151,9 @@ def _by_position(call: Node) -> Node:
 def strip_rounding(root: Node, any_value: bool = False) -> tuple[Node, int | None]:
     """Return the metric inside a final `round` or cast to DECIMAL, and the places that it is rounded to, or None.
 
-    Rounding is for show. Resampled, it would turn a smooth metric into one with steps. With `any_value`, what is
-    rounded need hold no aggregate.
+    The caller resamples the inner metric and rounds only the reported figures, since rounding each resample would make
+    a smooth metric jump. The metric comes back whole if the places are no constant, or if what is rounded is a
+    regression or holds no aggregate. `any_value` lifts that last condition.
     """
     decimals: float | None
     if syntax.function(root) == "round" and len(syntax.arguments(root)) in (1, 2):
@@ -185,7 +194,10 @@ _IN_SQL = {
 
 
 def contested_names(metric: Node) -> frozenset[str]:
-    """Return the names in a metric that are read as our aggregates, though users often have macros so named."""
+    """Return the names in a metric that are read as our aggregates, though users often have macros so named.
+
+    `refuse_clashes` later checks them against the macros that the user really has.
+    """
     names = set()
     for call in filter(is_aggregate, syntax.walk(metric)):
         aggregate = REGISTRY[syntax.function(call) or ""]

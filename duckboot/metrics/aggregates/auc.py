@@ -17,9 +17,10 @@ class AreaUnderCurve(PointsEstimator):
     kernel: Auc | PlacedAuc
 
     def new_kernel(self) -> Auc | PlacedAuc:
-        """Return the kernel: one over placements if a large group's scores were condensed to those.
+        """Return the object that works out this group's AUC in each resample.
 
-        Raise DuckbootError unless every label is -1, 0 or 1.
+        SQL may have condensed a large group's scores to placements, which say how each score ranks among those of the
+        other label. Those need a kernel of their own. Raise DuckbootError unless every label is -1, 0 or 1.
         """
         assert self.points.labels is not None
         if not np.isin(self.points.labels, (-1, 0, 1)).all():
@@ -32,7 +33,10 @@ class AreaUnderCurve(PointsEstimator):
         return list(self.points.tally(self.kernel.positive > 0, 2)[:, None])
 
     def label_counts(self) -> tuple[float, float]:
-        """Return the effective numbers of positives and of negatives, by Kish's formula for weights."""
+        """Return the effective numbers of positives and of negatives, by Kish's formula for weights.
+
+        The AUC's precision depends on both, and most on the smaller.
+        """
         points, positive = self.points, self.kernel.positive
         weights = np.ones(len(points.values)) if points.weights is None else points.weights
         counts = points.frequencies[points.owners] * (1 if points.counts is None else points.counts)

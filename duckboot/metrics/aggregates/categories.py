@@ -44,11 +44,18 @@ class Mode(HistogramEstimator):
         return estimate
 
     def scores(self) -> list[Floats]:
-        """Return two indicators over the distinct values: of the commonest, and of the next commonest."""
+        """Return two indicators over the distinct values: of the commonest, and of the next commonest.
+
+        In a time series, their autocorrelation stands for that of the mode.
+        """
         return [(np.arange(len(self.values)) == position).astype(float) for position in np.argsort(-self.weights)[:2]]
 
     def faults(self) -> Iterator[Fault]:
-        """Yield a fault if a value is infinite, or if values repeat so seldom that the commonest is chance."""
+        """Yield a fault if a value is infinite, or if values repeat so seldom that the commonest is chance.
+
+        That is so if much of the weight is on values that only one unit has, and few units have the commonest value. A
+        sample of one unit is not judged.
+        """
         if np.isinf(self.values).any():
             yield NOT_FINITE
         stands_out = self.units_by_value[self.weights.argmax()] >= _STANDS_OUT
@@ -70,8 +77,9 @@ class Entropy(HistogramEstimator):
     def faults(self) -> Iterator[Fault]:
         """Yield a fault if values that the sample lacks would add more to the entropy than its standard error.
 
-        No resample shows those values. By our own rule of thumb they add about their share, in nats, and `lone_share`
-        estimates that share.
+        No resample shows those values. By our own rule of thumb they add about their share, in nats. That share is
+        estimated by `lone_share`, the share of the weight on values that only one unit has. A few such values are
+        normal, and give no fault.
         """
         units, lone = float(self.sample.units[0]), self.lone_share
         if units < 2 or lone * units <= min(_FEW_LONE, units / 2):

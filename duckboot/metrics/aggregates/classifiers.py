@@ -21,7 +21,11 @@ def _nan_unless(condition: str, value: str) -> str:
 
 
 def _ratio_formula(name: str, hits: str, trials: str) -> Formula:
-    """Return the formula sum(hits) / sum(trials), where both are SQL over the label {0} and the prediction {1}."""
+    """Return the formula sum(hits) / sum(trials), where both are SQL over the label {0} and the prediction {1}.
+
+    Precision, recall and F1 are all such ratios. A label or prediction other than 0 or 1 makes the sum NaN, and the
+    user then gets the message in `domain`, which calls the score `name`.
+    """
     return Formula(
         ((0,), (1,)),
         lambda m: m.sums[0,] / m.sums[1,],

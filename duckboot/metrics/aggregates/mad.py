@@ -23,7 +23,8 @@ def _sorted_distance(histogram: Histogram, centre: Floats, position: Floats) -> 
     """Return each resample's value at a position among its sorted distances from the centre.
 
     The distances are never sorted. The k values nearest the centre are neighbours, so a window of k values is moved up,
-    by bisection, until its top is the farther end. The distance to that end is the answer.
+    by bisection, until its top is the farther end. The distance to that end is the answer. `position` counts weight
+    from the nearest value, so half the total weight gives the median absolute deviation.
     """
     last = np.maximum(histogram.total - _INSIDE, 0)
     span = np.maximum(position - 0.5, 0)
@@ -47,7 +48,11 @@ class MadInOwnType(HistogramEstimator):
     """
 
     def evaluate(self, histogram: Histogram) -> Floats:
-        """Return each resample's mad, rounded at each step as DuckDB rounds a FLOAT or cuts a DECIMAL."""
+        """Return each resample's mad, rounded at each step as DuckDB rounds a FLOAT or cuts a DECIMAL.
+
+        The estimate then equals what DuckDB's own mad gives. A DECIMAL is worked in whole units of its last place, and
+        DuckDB cuts its median downwards if it has over 18 digits, and otherwise towards zero.
+        """
         kind = self.elements.type.field("whole").type
         if pa.types.is_float32(kind):
             return _as_float32(mad(histogram, _as_float32(histogram.quantile(0.5))))

@@ -19,6 +19,7 @@ from duckboot.support.caching import cached_property
 
 
 def _slope(m: Moments) -> Floats:
+    """Return the least-squares slope of variable 0 on variable 1, as regr_slope does; NaN if variable 1 is constant."""
     return m.cov(0, 1) / positive(m.cov(1, 1))
 
 
@@ -101,10 +102,11 @@ class LeastSquares(Sums):
         return abs(moments.sums[0,] + centre * moments.weight) > _ZERO_TOLERANCE * abs(centre) * moments.weight
 
     def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> CoefficientInfluence:
-        """Return each unit's influence on the coefficients that this term reports.
+        """Return each unit's influence on the reported coefficients, from which their standard errors follow.
 
-        The sums are of centred variables, so a contrast moves the intercept back to zero. A predictor that was left out
-        gets the figures of the intercept, and no estimate to go with them.
+        `placed` lays the cells' columns out as `weights` and `counts` are. The sums are of centred variables, so a
+        contrast turns the intercept at the centres into the one at zero. A predictor that was left out borrows the
+        intercept's figures to keep the shape, and its estimate is NaN.
         """
         rows = {product: row for row, product in enumerate(self.term.sums)}
         columns, regressors = only_group(placed(self._columns)), [(), *((each,) for each in self.predictors)]

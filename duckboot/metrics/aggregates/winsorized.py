@@ -27,7 +27,11 @@ class _CommonCaps:
 
 
 def _common_caps(shares: tuple[float, ...], nonzero: bool, points: Points, options: EstimatorOptions) -> _CommonCaps:
-    """Return the caps at these quantiles of the finite points, with survey weights scaled to an average of 1."""
+    """Return the caps at these quantiles of the finite points, with survey weights scaled to an average of 1.
+
+    The points are those of all the arms, so that every arm is capped alike. With `nonzero`, zeros are left out of the
+    quantiles.
+    """
     usable = np.isfinite(points.values if points.weights is None else points.values * points.weights)
     points = points if usable.all() else points.where(usable)
     scale = 1 / points.mean_weight if options.has_survey_weights else 1

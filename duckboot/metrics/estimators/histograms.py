@@ -69,7 +69,11 @@ class HistogramTerm(Term):
         return _POINT * len(values)
 
     def estimator(self, sample: Sample, setting: Setting) -> Estimator:
-        """Return one group's estimator, or a constant if no point has weight or a value is not finite."""
+        """Return one group's estimator, or a constant if no point has weight or a value is not finite.
+
+        The constant is the aggregate's value over no rows in the first case, and infinity in the second, which makes
+        the result say why there is no interval.
+        """
         require_one_group(len(sample.groups))
         elements, owners = sample.elements(self.points)
         if elements.field("value").null_count:
@@ -192,7 +196,7 @@ class HistogramEstimator(Estimator):
         return [sums_by(self.owners, score - score.mean(), self.sample.length) for score in point_scores]
 
     def scores(self) -> list[Floats]:
-        """Return scores of each distinct value that the function may depend on, to judge a series by.
+        """Return numbers for each distinct value, whose autocorrelation in a time series stands for the metric's.
 
         By default they are the value's rank as a share, and that rank's distance from the middle.
         """
@@ -209,7 +213,10 @@ class HistogramEstimator(Estimator):
         return only_group(self.columns())
 
     def _tally(self, weights: Floats) -> Floats:
-        """Return the weights[resample, distinct value] that follow from weights[resample, cell]."""
+        """Return the weights[resample, distinct value] that follow from weights[resample, cell].
+
+        Each point takes its cell's weight, times any weight of its own, and the points of one value are added up.
+        """
         point_weights = weights.take(self.owners, axis=1)
         if self.factors is not None:
             point_weights *= self.factors

@@ -77,7 +77,11 @@ def _predictor_name(node: Node) -> str:
 
 
 def levels_in(values: pa.StructArray) -> list[str]:
-    """Return a factor's distinct levels in DuckDB's sort order, from each row's STRUCT(level, rank)."""
+    """Return a factor's distinct levels in DuckDB's sort order, from each row's STRUCT(level, rank).
+
+    `level` is the value as text, and `rank` is a sort key of the value in its own type, so that 9 comes before 10. The
+    first level is the default baseline.
+    """
     coded = values.field("level").dictionary_encode()
     example_rows = np.zeros(len(coded.dictionary), int)
     example_rows[coded.indices.to_numpy()] = np.arange(len(values))
@@ -140,7 +144,7 @@ def model_matrix(columns: Sequence[pa.Array], levels: Sequence[list[str]]) -> tu
     standardised, contrasts = np.ones((1 + len(numbers), rows)), np.eye(width)
     for position, values in enumerate(numbers, 1):
         centre = values.mean()
-        scale = abs(values - centre).max() or 1
+        scale = abs(values - centre).max() or 1  # a constant column has no spread to divide by
         standardised[position] = (values - centre) / scale
         contrasts[[0, position], position] = -centre / scale, 1 / scale
     return ModelMatrix(standardised, np.array(codes, int).reshape(len(codes), rows), width), contrasts
@@ -220,7 +224,10 @@ class ModelTerm(Term):
 
 
 def _all_arms(sample: Sample) -> Sample:
-    """Return the sample of the same group's cells in all its arms, without the cells whose arm is NULL."""
+    """Return the sample of the same group's cells in all its arms, without the cells whose arm is NULL.
+
+    A factor's levels are read from it, so that every arm has the same coefficients and the same baseline.
+    """
     cells, [group] = sample.cells, sample.groups
     assert cells.arms is not None
     index = np.arange(*cells.offsets[group : group + 2])
@@ -317,7 +324,8 @@ class ModelEstimator(Estimator):
         if not self.linear:
             return sums
         count, done, changes = len(self._fit.columns), 0, []
-        for batch in batch_sizes(sums.shape[-1], 4 * count**2):
+        values_per_resample = 4 * count**2  # room for a few matrices of coefficient by coefficient
+        for batch in batch_sizes(sums.shape[-1], values_per_resample):
             batch_sums = sums[:, 0, done : done + batch].T
             scores, information = batch_sums[:, -count:], batch_sums[:, self._product_rows]
             changes.append(
@@ -363,7 +371,8 @@ class ModelEstimator(Estimator):
     def _identified_by(self, fit: RegressionFit, masses: Floats) -> NDArray[np.bool_]:
         """Return a mask of the wanted coefficients that a fit determines.
 
-        A fit drops columns when some rows are predicted perfectly (separation). Only the other rows then inform it.
+        A fit drops columns when some rows are predicted perfectly (separation). Only the other rows then inform it. A
+        coefficient that those rows do not determine has no finite estimate. `masses` are the rows' weights in the fit.
         """
         if len(fit.columns) == len(self._columns):
             return np.ones(len(self.wanted), bool)
@@ -388,8 +397,11 @@ class ModelEstimator(Estimator):
         return None if self._identified[output] else _SEPARATED
 
     def _refit(self, frequencies: Floats) -> Floats:
-        """Return the wanted coefficients, fitted afresh to one resample's cell frequencies; NaN if undefined."""
-        self.setting.advance(0)
+        """Return the wanted coefficients, fitted afresh to one resample's cell frequencies; NaN if undefined.
+
+        It serves `exact`, in place of the quicker approximation from the sample's own fit.
+        """
+        self.setting.advance(0)  # raises if the run has been stopped
         rows, masses = self.rows, self.rows.masses(frequencies)
         fit = self.link.fit(rows.x, rows.y, masses, self._columns)
         defined = self._identified_by(fit, masses) & np.isfinite(self._estimate)
@@ -397,7 +409,11 @@ class ModelEstimator(Estimator):
 
     @cached_property
     def _sums(self) -> Floats:
-        """Each cell's products for the information matrix, and then its scores, as [sum, cell]."""
+        """Each cell's products for the information matrix, and then its scores, as [sum, cell].
+
+        Both are taken at the sample's fit, so a resample's coefficients follow from a weighted sum of them, with no
+        refit. Raise DuckbootError if they would take too much memory.
+        """
         rows, fit, cells = self.rows, self._fit, len(self.rows.frequencies)
         if self._product_rows.max() * cells > _MOST_PRODUCTS:
             raise DuckbootError(

@@ -84,7 +84,11 @@ def _is_finite(values: Floats | None) -> bool:
 
 
 def apply_weights(points: Points, sample: Sample, options: EstimatorOptions) -> Points:
-    """Return the points with survey weights scaled to an average of 1, and multiplied by each stratum's factor."""
+    """Return the points with survey weights scaled to an average of 1, and multiplied by each stratum's factor.
+
+    A point is one row's value. After the scaling, a total weight is also a number of points, whatever scale the user's
+    weights had. With neither weights nor factors, the points come back unchanged.
+    """
     weights = points.weights
     if weights is None and sample.factors is None:
         return points

@@ -145,16 +145,21 @@ class Sums(Estimator):
             )
 
     def denominators(self, divides: bool) -> list[Floats]:
-        """Return each cell's weight, or else its part of the last sum. A total has none unless it divides."""
+        """Return what each cell adds to the term's denominator, as a list of one [group, cell] array or of none.
+
+        It shows how many units the value really rests on. It is the cell's weight or, if the formula sums no weight,
+        the size of its last sum, as for weighted_avg. A total has no denominator, unless the metric `divides` by it.
+        """
         products = list(self.term.sums)
         if self.term.formula.growth > 0 and not divides:
             return []
         return [abs(self._columns[products.index(()) if () in products else -1])]
 
     def limits(self, low: float, high: float) -> tuple[Floats | float, Floats | float] | None:
-        """Return the range, narrowed by the sample for a plain mean or sum: it keeps the sign that all cells have.
+        """Return the least and greatest value that each group's term can take, for clipping its interval, or None.
 
-        A mean whose cells all lie within 1 of zero is taken as a rate, and stays within 1 too.
+        `low` and `high` hold for any data. The sample narrows them for a plain mean or sum, which keeps a sign that all
+        its cells have. A mean whose cells all lie within 1 of zero is taken as a rate, and stays within 1 too.
         """
         formula = self.term.formula
         if formula.family != "mean" or formula.variables or formula.limits[0] == 0:

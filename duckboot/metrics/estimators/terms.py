@@ -50,7 +50,10 @@ class EstimatorOptions:
 
     @classmethod
     def from_spec(cls, spec: Spec) -> "EstimatorOptions":
-        """Return the options of a request, reduced to what estimators need."""
+        """Return the options of a request, reduced to what estimators need.
+
+        Estimators then depend on these few fields and not on the whole request.
+        """
         inference, sampling = spec.inference, spec.sampling
         is_adjusted = bool(inference.covariates or spec.population.pre_period)
         return cls(

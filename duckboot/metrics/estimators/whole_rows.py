@@ -55,7 +55,11 @@ class WholeRows(Estimator):
     linear = False
 
     def __init__(self, term: RowsTerm, sample: Sample, setting: Setting) -> None:
-        """Gather one group's rows into a table, in order of cell and hash, and evaluate the term on it."""
+        """Gather one group's rows into a table, in order of cell and hash, and evaluate the term on it.
+
+        A cell is a set of rows that is drawn together. Sorting by hash keeps seeded results the same in whatever order
+        the source gives its rows. Our own columns are dropped, so that a user's function does not see them.
+        """
         self.term, self.setting, self.frequencies = term, setting, only_group(sample.frequencies)
         elements, owners = sample.elements(term.points)
         self.sizes = np.bincount(owners, minlength=sample.length)
@@ -97,7 +101,10 @@ class WholeRows(Estimator):
         return max(int(self.sizes @ self.frequencies) * 2, _LEAST_FUNCTION_WIDTH if self.term.function else 0)
 
     def _variables(self) -> list[Floats]:
-        """Return the values of each numeric column that has any, other than the time."""
+        """Return the values of each numeric column that has any, other than the time.
+
+        In a time series, their autocorrelation stands for that of the metric, whose own formula is unknown.
+        """
         time = (self.setting.options.time or "").lower()
         tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal)
         return [
@@ -172,10 +179,11 @@ class WholeRows(Estimator):
     def _resampled_tables(self, weights: Floats, order: Integers | None) -> Iterator[pa.Table]:
         """Yield the table of each resample's rows, for a Python function.
 
-        A series keeps its cells in the `order` drawn, in which a negative entry is padding.
+        weights[resample, cell] says how often each cell was drawn. A series keeps its cells in the `order` drawn, in
+        which a negative entry is padding. A unit that is drawn again gets a new id.
         """
         for position, counts in enumerate(weights.astype(int)):
-            self.setting.advance(0)
+            self.setting.advance(0)  # raises if the run has been stopped
             cells = np.repeat(np.arange(len(counts)), counts) if order is None else order[position]
             cells = cells[cells >= 0]
             table = self._take_cells(cells)
@@ -220,7 +228,7 @@ class WholeRows(Estimator):
         try:
             outcome = self.term.function(next(self._resampled_tables(self.frequencies[None], None)))
         except Exception as error:
-            self.setting.advance(0)
+            self.setting.advance(0)  # raises if the run has been stopped
             self.setting.failures.append(error)
             self.failure = f"the function raised {type(error).__name__}: {error}"
             return np.full(len(self.outputs), math.nan)

@@ -150,7 +150,10 @@ def is_macro(call: Node) -> bool:
 
 
 def without_receiver(node: Node) -> Node:
-    """Return `x.f(y)` rewritten as `f(x, y)`, and any other node as it is."""
+    """Return `x.f(y)` rewritten as `f(x, y)`, and any other node as it is.
+
+    DuckDB allows both spellings. After this, the column before the dot is an argument like any other.
+    """
     if not (path := receiver(node)):
         return node
     plain = {**node, "schema": "", "catalog": ""}
@@ -161,7 +164,10 @@ def without_receiver(node: Node) -> Node:
 
 
 def outcomes(node: Node) -> list[Node]:
-    """Return the subexpressions whose values may reach the result, which leaves out the conditions of CASE and if."""
+    """Return the subexpressions whose values may reach the result, which leaves out the conditions of CASE and if.
+
+    A metric's range and growth follow from these alone: `if(a > 0, b, c)` gives b and c.
+    """
     if kind(node) == "CASE":
         return [*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]
     if function(node) == "if":
@@ -267,7 +273,10 @@ def decimal_places(node: Node) -> int | None:
 
 
 def _typed_number(value: dict[str, Any]) -> float | None:
-    """Return the number in a literal's value as DuckDB 1.5 stores it, or None if it holds no number."""
+    """Return the number in a literal's value as DuckDB 1.5 stores it, or None if it holds no number.
+
+    A DECIMAL is stored as its digits, with the place of the point in its type.
+    """
     if value["is_null"] or value["type"]["id"] not in _NUMBER_TYPES:
         return None
     digits = _digits(value)

@@ -271,7 +271,10 @@ def table_call(table: Node) -> Node:
 
 
 def with_join_parts(table: Node, left: Node, right: Node, condition: Node | None, using: list[str]) -> Node:
-    """Return a copy of a join with other sides and conditions. A NATURAL join becomes one that lists its columns."""
+    """Return a copy of a join with other sides and conditions. A NATURAL join becomes one that lists its columns.
+
+    The caller must give those columns in `using`.
+    """
     form = "REGULAR" if table["ref_type"] == "NATURAL" else table["ref_type"]
     return {**table, "left": left, "right": right, "condition": condition, "using_columns": using, "ref_type": form}
 

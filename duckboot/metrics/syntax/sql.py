@@ -136,7 +136,10 @@ def _parse_statements(sql: str, length: int, role: str) -> Any:
 
 
 def _check_depth(node: Node, role: str) -> None:
-    """Raise UsageError if a tree nests deeper than the limit, which keeps our recursive walks within Python's stack."""
+    """Raise UsageError if a tree nests deeper than the limit, which keeps our recursive walks within Python's stack.
+
+    `role` names the text in the error.
+    """
     step = children if is_expression(node) else parts
     level = [node]
     for _ in range(limits.EXPRESSION_DEPTH):
@@ -150,7 +153,11 @@ def _depth_error(role: str) -> UsageError:
 
 
 def _print_query(query: Node) -> str:
-    """Return a query's SQL from DuckDB's own printer, with each literal keeping its type."""
+    """Return a query's SQL from DuckDB's own printer, with each literal keeping its type.
+
+    DuckDB 1.5 would print the DOUBLE 1e0 as the DECIMAL 1.0. So there such a literal is printed as a specially named
+    column, which is then replaced by the right spelling.
+    """
     tree = json.dumps({"error": False, "statements": [{"node": query, "named_param_map": []}]})
     if DUCKDB_1:
         tree = json.dumps(json.loads(tree, object_hook=_with_type_kept))
