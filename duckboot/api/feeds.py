@@ -59,9 +59,10 @@ def _no_replicates() -> pa.Table:
 
 
 def _last_common_moment(calls: Sequence[Call], connection: duckdb.DuckDBPyConnection) -> str | None:
-    """Return the last moment that every source's events have reached, so that all metrics cover the same time.
+    """Return, as text, the latest time that every source's events have reached, or None if no source has times.
 
-    If a source has only dates, the moment is the end of a day. It is None if no source has times.
+    It becomes the default `as_of`, so that all the metrics cover the same period. If a source has only dates, it is the
+    end of a day.
     """
     clocks = []
     for call in calls:
@@ -75,4 +76,5 @@ def _last_common_moment(calls: Sequence[Call], connection: duckdb.DuckDBPyConnec
         return None
     ends, by_day = zip(*clocks, strict=True)
     step = times.DAY if any(by_day) else 1
+    # Each end is the first microsecond that is not yet known, so the time wanted is one before.
     return str(times.calendar_time(min(ends) // step * step - 1))

@@ -103,9 +103,11 @@ def _as_table(source: Source) -> str:
 
 
 def _replicates(joint: QueryRows, shown: QueryRows, naming: pa.Table) -> pa.Table:
-    """Return a row for each of `joint`'s resamples of each result row of `shown`. `naming` has those rows' labels.
+    """Return the table of a query's replicates: a row for each resample of each result row.
 
-    The two may be different runs, and so give rows that have no ORDER BY in another order. They are matched by key.
+    `shown` is the run whose result the user has, and `naming` has its rows' labels. `joint` is a run that drew all the
+    rows with one set of weights. The two may be different runs, which without an ORDER BY may give their rows in
+    different orders, so rows are matched by key.
     """
     metrics, joint_rows = len(shown.by_metric), {key: row for row, key in enumerate(joint.match.keys.tolist())}
     values = [

@@ -93,6 +93,9 @@ class CellSource(ABC):
         """Yield the cells in chunks, and somewhere among them the context, unless there is nothing to tell.
 
         Chunks are fetched as they are needed, so a large source's cells are never all in Python at once.
+
+        A cell has the sums of one unit or bucket. The context has the facts about the whole source, such as the groups'
+        labels.
         """
         relation = connection.sql(recoverable(self.cells_sql()))
         chunks = max(_FETCHED_VALUES // _CHUNK_ROWS // len(relation.columns), 1)
@@ -108,7 +111,10 @@ class CellSource(ABC):
                 raise duckdb.Error(str(error)) from None
 
     def cells_sql(self) -> str:
-        """Return the query that `read` runs. It has a row for each cell, and one more if there is a context."""
+        """Return the query that `read` runs. It has a row for each cell, and one more if there is a context.
+
+        The context holds the facts about the whole source, such as the groups' labels.
+        """
         items = (sql if sql == name else f"{sql} AS {name}" for name, sql in self.cell_fields().items())
         body = select(items, "FROM duckboot_cells", self.guard_clause())
         by = self.spec.population.by
@@ -125,7 +131,11 @@ class CellSource(ABC):
         return f"WHERE {self.reduction.guard}" if self.reduction.guard else ""
 
     def cell_fields(self) -> dict[str, str]:
-        """Return SQL over duckboot_cells for each column that a run is given, by the column's name."""
+        """Return SQL over duckboot_cells for each column that a run is given, by the column's name.
+
+        The run is the Python side, which resamples the cells. It needs `_cells`, the size of a cell's group, to know
+        when a group has all arrived.
+        """
         fields = {}
         for name in self.reduction.columns:
             if name in CELL_SCHEMA:
@@ -144,6 +154,9 @@ class CellSource(ABC):
         """Return SQL for each part of the `Context` that this request has, by the part's name.
 
         The list of groups is in the result's order. It has each one's id, and the columns named in `labels`.
+
+        The context holds the facts about the whole source that no single cell could tell. A part whose SQL is NULL is
+        left out.
         """
         population = self.spec.population
         fields = {"account": self.reduction.account, "arm_units": self.reduction.arm_units}
@@ -164,7 +177,11 @@ def struct_of(fields: dict[str, str]) -> str:
 
 
 def _split_off_context(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Context | None]:
-    """Return a fetched batch's cells, and the context if its row is in this batch."""
+    """Return a fetched batch's cells, and the `Context` if its row is in this batch.
+
+    The context holds the facts about the whole source, such as the groups' labels. It comes as one extra row of the
+    same query, so that the source is scanned only once. That row is no cell, and must not be resampled.
+    """
     if _CONTEXT not in batch.schema.names:
         return batch, None
     column, rows = batch[_CONTEXT], batch.drop_columns([_CONTEXT])
@@ -219,6 +236,8 @@ def _remove_point_rows(chunks: list[pa.StructArray]) -> list[tuple[int, pa.Struc
     """Take the rows that hold a whole arm's points out of `chunks`, in place, since those rows are not cells.
 
     Return each such row, with the position that it had among the rows of all the chunks.
+
+    Points are the single values that a quantile or the like needs, where other metrics need only sums.
     """
     names = chunks[0].type.names
     list_names = [name for name in names if name.endswith(_POINT_LISTS)]
@@ -266,6 +285,8 @@ def _locate_points(cells: Cells, group: int, row: pa.StructScalar, points: pa.St
     """Return one arm's points, each matched to the cell whose weight it takes in a resample.
 
     `group` is the position of the arm's group, and `row` says which arm it is. A point names its cell by key.
+
+    Points are the single values that a quantile or the like needs. They arrive as one list for the whole arm.
     """
     assert cells.keys is not None
     span = slice(*cells.offsets[group : group + 2])
@@ -278,6 +299,7 @@ def _locate_points(cells: Cells, group: int, row: pa.StructScalar, points: pa.St
     positions = span.start + np.flatnonzero(in_arm)
     keys, owner_keys = cells.keys[positions], points.field("owner")
     if cells.strata is not None and is_bucket.any():
+        # The XOR with the stratum's hash gives each bucket a key that no other stratum's has.
         keys = keys ^ cells.strata[positions]  # each stratum numbers its buckets afresh
     if keys.max() < _LOOKUP_KEYS:
         lookup = np.zeros(int(keys.max()) + 1, int)

@@ -36,7 +36,11 @@ def execute(
     keep: Keep = Keep.WHAT_FITS,
     progress: Progress | None = None,
 ) -> CheckedRun:
-    """Read a source's cells on this connection, resample them and check the rows. Every Python call goes this way."""
+    """Read a source's cells on this connection, resample them and check the rows. Every Python call goes this way.
+
+    Cells are the sums of each unit or bucket. `keep` says what to hold on to for replicates that may be asked for
+    later.
+    """
     spec = source.spec
 
     def work() -> CheckedRun:
@@ -53,7 +57,7 @@ def execute(
     rows = sum(len(group.answers) for group in run.groups.values())
     if rows > 1 or spec.inference.resamples > spec.tuning.kept_values:
         # Such replicates go by DuckDB's settings, and may be asked for once the connection is closed.
-        scheduler.resources()
+        scheduler.resources()  # called only to cache those settings now
     return run
 
 

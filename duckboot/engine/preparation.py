@@ -53,7 +53,11 @@ def bind_statement(
 
 
 def prepare_to_run(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:
-    """Return a bound statement, checked and fitted to the rows that its sources hold now, to run on this connection."""
+    """Return a bound statement, checked and fitted to the rows that its sources hold now, to run on this connection.
+
+    That lists the caller's macros, refuses subqueries that depend on the sample, counts the rows where that is free,
+    and checks that any sketches can answer the request.
+    """
     macros = _callers_macros(connection, statement.spec)
     check_subqueries(connection, statement, macros)
     source = count_rows(connection, statement) or statement.source
@@ -191,7 +195,11 @@ class TableReads:
                 self._add_table(table, path, is_cte=path[-1].lower() in cte_names)
 
     def _add_table(self, table: Node, path: list[str], is_cte: bool) -> None:
-        """Add a named table, and what it reads if it is a view. A frame goes by its columns, not just its name."""
+        """Add a named table, and what it reads if it is a view. A frame goes by its columns, not just its name.
+
+        `path` is the table's name in its dotted parts, and `is_cte` says that the query defines that name itself. Any
+        other name that the connection does not know goes into `unseen`.
+        """
         name = path[-1].lower()
         if name in self.tables:
             return
@@ -245,7 +253,10 @@ def _calls_macros(expression: Node) -> bool:
 
 
 def _is_plain_lookup(subquery: Node) -> bool:
-    """Return True for an IN or an EXISTS with no aggregate, window or LIMIT, so that each row of it stands alone."""
+    """Return True for an IN or an EXISTS with no aggregate, window or LIMIT, so that each row of it stands alone.
+
+    Such a subquery in `where` only looks rows up, and works out no figure whose noise the interval would miss.
+    """
     if syntax.subquery_form(subquery) not in ("IN", "EXISTS"):
         return False
     for node in syntax.walk_parts(syntax.inner_query(subquery)):
@@ -262,6 +273,8 @@ def _is_within_units(catalog: Catalog, statement: Statement, if_unseen: bool) ->
 
     The planner of whole queries decides. It is tried on the source, the assignments and their join, since `where` may
     read any of them. `if_unseen` is the answer if it binds to none.
+
+    Only then may a subquery in `where` read the source itself.
     """
     from duckboot.queries.plans import plan_query  # few calls need it, and it would slow every command's start
     from duckboot.queries.resolver.parsing import Refusal
@@ -284,7 +297,11 @@ def _is_within_units(catalog: Catalog, statement: Statement, if_unseen: bool) ->
 
 
 def _must_be_stored(name: str, subject: str) -> str:
-    """Return a SQL condition that fails unless `name` is a table or a frame. `subject` opens its message."""
+    """Return a SQL condition that fails unless `name` is a table or a frame. `subject` opens its message.
+
+    A SQL macro cannot inspect its caller's CTEs and temporary views, which might read the rows that are resampled. So
+    the statement itself refuses them when it runs.
+    """
     message = (
         f"{subject} may read the source through {name!r}, a CTE or temporary view that cannot be seen into. "
         f"Store {name!r} as a table or a lasting view, or write the subquery's value as a number."

@@ -85,7 +85,7 @@ class Scheduler:
         def attempt(item: T) -> U:
             try:
                 with np.errstate(all="ignore"):
-                    self.meter.advance(0)
+                    self.meter.advance(0)  # this raises if the run has been stopped
                     return work(item)
             except Exception as error:
                 failures.append(error)
@@ -240,8 +240,12 @@ class Run:
         reuse_freed_memory()
 
     def add(self, cells: pa.StructArray) -> None:
-        """Take a chunk of cells, and analyse the groups that are whole once enough of them wait."""
-        self.meter.advance(0)
+        """Take a chunk of cells, and analyse the complete groups once enough of them are waiting.
+
+        A group is complete when all its cells have arrived. Analysing those early keeps a source of many groups from
+        being in memory all at once. An error is raised if the cells would not fit.
+        """
+        self.meter.advance(0)  # this raises if the run has been stopped
         if "_view" in str(cells.type):
             cells = cells.cast(without_views(pa.field("cells", cells.type)).type)
         with self._state_lock:
@@ -283,7 +287,7 @@ class Run:
             else:
                 self._kept_cells.clear()
         with self._scheduler.turn(is_small):
-            groups = analyse(self._job, decode_cells(batch), has_room and not inference.periods)
+            groups = analyse(self._job, decode_cells(batch), keep=has_room and not inference.periods)
         # Several arms, or a metric with several values, give more rows than were expected.
         drawn = sum(len(group.answers) for group in groups.values()) * inference.resamples
         with self._state_lock:
@@ -297,6 +301,7 @@ class Run:
         """
         inference, metrics = self._job.spec.inference, self._job.plan.metrics
         self._budget.check_forecast(self.meter.groups)
+        # Every group is checked, and refused if it is too large. The batch is small only if they all are.
         is_small = min(map(self._budget.check_group, batch.values()))
         may_get_fewer_resamples = not inference.resamples_given and any(metric.costly for metric in metrics)
         if self._keep is Keep.CELLS_FOR_TABLE and not may_get_fewer_resamples:

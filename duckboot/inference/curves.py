@@ -171,7 +171,11 @@ class PivotCurve:
         return replace(self, error=self.error * factor)
 
     def _order_statistics(self, tail: float) -> Floats:
-        """Return the pivots that cut off `tail` at each end, as [lower or upper, group]."""
+        """Return the pivots that cut off `tail` at each end, as [lower or upper, group].
+
+        A pivot is minus one resample's t, so these are the critical values of the bootstrap-t interval. Picking them
+        reorders `values` in place.
+        """
         from_end = _rank_of_bound(tail, self.counts)
         ranks = np.array([from_end, self.counts - 1 - from_end])
         if (self.counts == self.counts[0]).all():

@@ -62,6 +62,8 @@ class Events:
 
         The noise of the n past trials and of the m new ones adds up to that of one sample of nm / (n + m), since
         1/n + 1/m is one over that. Jeffreys' bounds for such a sample are rounded to whole counts of new events.
+
+        With `is_total`, the metric is a total over the past trials, and so is scaled to `size` of them.
         """
         shrinkage = size / (size + self.trials)
         counts = Events(self.events * shrinkage, self.trials * shrinkage, 0, size).bounds(tail)
@@ -74,6 +76,9 @@ class Events:
         """Return Bayesian replicates, as [group, resample], with Jeffreys' prior of half a trial of each outcome.
 
         Each becomes a Dirichlet(trials, ½, ½) average of itself, `low` and `high`, drawn as gammas over their sum.
+
+        Without the prior, an arm that had no events would have none in any replicate, and look certain. `low` and
+        `high` are the metric's values with no events and with all.
         """
         shape = (3, replicates.shape[1])
         gammas = [
@@ -104,6 +109,9 @@ def match_events(variant: Events | None, control: Events | None) -> tuple[Events
     """Return both arms' counts on one scale if their units take the same two values, and otherwise None.
 
     An arm that shows a single value matches if that is either of the other arm's two. It then has all events or none.
+
+    The methods for few events compare two shares, so both arms must mean the same by an event. An arm is `assumed` if
+    it shows a single value, and `mass` turns a total back into one unit's value.
     """
     if not (variant and control):
         return None

@@ -33,17 +33,22 @@ def correct_p_values(p_values: Floats, correction: str) -> Floats:
 
 
 def tail_ranks(replicates: Floats, alternative: str, rng: np.random.Generator) -> Integers:
-    """Return the rank of each of one row's replicates from the nearest end that is tested. The most extreme has 1.
+    """Return the rank of each of a result row's replicates from the nearest end that is tested. The most extreme has 1.
 
     Ties are broken at random, and an undefined replicate takes a random one's value. So a row with no events yet, whose
     replicates are all equal, counts as an independent chance to miss.
+
+    Ranks put rows of any scale on one footing, so that bands and the max_t correction can see how often several are
+    extreme in the same resample.
     """
     count, defined = len(replicates), np.isfinite(replicates)
     known = replicates[defined] if defined.any() else np.zeros(1)
     values = replicates.astype(float)
     values[~defined] = rng.choice(known, count - np.count_nonzero(defined))
     jitter = _JITTER * known.std() + _SIZE_ROUNDING * abs(known).max()
-    values += (jitter or 1) * rng.random(count)
+    if jitter == 0:  # the replicates are all zero, so noise of any size breaks their ties
+        jitter = 1
+    values += jitter * rng.random(count)
     from_below = np.empty(count, np.int32)
     from_below[np.argsort(values)] = np.arange(1, count + 1)
     from_above = count + 1 - from_below
@@ -107,6 +112,8 @@ def leading_shares(scores: Floats, size: float) -> Floats:
 
     Only resamples in which every score is finite count, and arms that tie up to rounding split a resample. `size` is
     that of the values which the scores were worked out from, and so sets their rounding.
+
+    This is each arm's `prob_best`.
     """
     known = scores[:, np.isfinite(scores).all(axis=0)]
     if not known.size:

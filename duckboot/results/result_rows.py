@@ -127,7 +127,7 @@ def _decision_key(row: Any) -> tuple[Any, ...]:
 
 
 def _copied_distribution(verb: str, kept: list[dict[str, Floats]], position: int) -> dict[str, Floats]:
-    """Return a row's replicates in a copy of a result. They are empty if the copy had no room for them."""
+    """Return a row's replicates in a pickled or copied result. Only the first rows' are `kept`; the rest are empty."""
     return kept[position] if position < len(kept) else dict.fromkeys(REPLICATE_COLUMNS[verb], np.zeros(0))
 
 
@@ -138,7 +138,11 @@ def _no_replicates() -> pa.Table:
 
 
 def _rows(spec: Spec, table: pa.Table, report_fields: Sequence[Mapping[str, Any]]) -> list[Any]:
-    """Return a long table as typed rows, each with the fields that reports read and the table lacks."""
+    """Return a long table as typed rows, each with the fields that reports read and the table lacks.
+
+    A long table has a row for each metric in each group. `report_fields` has each row's extra fields, such as its
+    notes.
+    """
     by = by_columns(spec)
     labels = {name: list(map(plain, table[name])) for name in by}
     row_class: Any = ROWS[spec.verb]

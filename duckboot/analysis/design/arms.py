@@ -64,7 +64,11 @@ class Arm:
         keyed: bool = False,
         names: tuple[str, ...] | None = None,
     ) -> None:
-        """Bind the metric. `keyed` keeps each unit's cell apart, and `names` are those that its outputs must have."""
+        """Bind the metric. `keyed` keeps each unit's cell apart, and `names` are those that its outputs must have.
+
+        `whole` has all the arm's cells, and `sample` those that are resampled. This also counts the arm's rows and
+        units, and sets `arm_blocker` to the reason why it can have no interval, if there is one.
+        """
         self.job, self.metric, self.whole, self.label = job, metric, whole, whole.label
         self.seeds = seeds.named(self.label)
         self.rows, self.units = sample.total(metric.rows).round(), sample.total(metric.units).round()
@@ -93,7 +97,7 @@ class Arm:
             reason = f"[[weight]] column {self.job.spec.sampling.weight!r} must hold a number of 0 or more. "
             return Note("not_finite", arm=label, reason=reason + "Mend those rows or leave them out.")
         faults = [fault for each in self.statistics for estimator in each.estimators for fault in estimator.faults()]
-        first_reasons = dict(reversed(faults))
+        first_reasons = dict(reversed(faults))  # reversed, so that each code keeps its first reason
         for code in ("not_finite", "invalid_bootstrap", "separation"):
             if code in first_reasons and code != ignored:
                 return Note(code, arm=label, reason=first_reasons[code])
@@ -136,7 +140,7 @@ class Arm:
 
 
 def _hides_extreme(statistic: MetricStatistic, output: int, distribution: Distribution, is_series: bool) -> bool:
-    """Return whether an output of a metric that we cannot see into behaves as an extreme or a distinct count does.
+    """Return whether an output of an opaque metric, such as a Python function, acts as a maximum or a distinct count.
 
     A resample can lose a row but never gain one, so their replicates all lie on one side of the estimate, and the
     bootstrap cannot bound them. The test is our own.
@@ -162,6 +166,8 @@ def _ignores_weights(statistic: MetricStatistic, output: int, distribution: Dist
 
     A quantile of tied values may also move one way only, but it fails this test. Each probe keeps every row, and gives
     a few cells half of all the weight, which is far more uneven than any resample.
+
+    The bootstrap cannot bound such an output, so it is refused an interval.
     """
     frequencies = statistic.sample.frequencies
     cells, rng = frequencies.shape[1], statistic.setting.seeds.generator(Stream.PROBES)
@@ -169,7 +175,7 @@ def _ignores_weights(statistic: MetricStatistic, output: int, distribution: Dist
     for _ in range(_PROBES):
         weights = frequencies.copy()
         weights[0, rng.choice(cells, heavy, replace=False)] += np.ceil(frequencies.sum() / heavy)
-        value = statistic.value(statistic.reduced(weights, None), False)[output, 0, 0]
+        value = statistic.value(statistic.reduced(weights, order=None), resampled=False)[output, 0, 0]
         if not abs(value - distribution.estimate[0]) <= distribution.tolerance[0]:
             return False
     return True

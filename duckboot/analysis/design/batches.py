@@ -19,10 +19,13 @@ from duckboot.support.arrays import Floats, Integers
 
 
 def run_in_agreeing_parts(work: Callable[[tuple[int, ...]], None], groups: int) -> None:
-    """Call `work` on the positions of all the groups at once and, wherever it finds that they differ, on parts of them.
+    """Call `work` on the positions of all the groups at once and, if it raises GroupsDiffer, on each subset in turn.
 
     This is the only place that catches GroupsDiffer. `work` starts afresh on each part, so it must leave nothing behind
     until it is done.
+
+    Groups are analysed together for speed. Where they would take different branches of the code, the exception says
+    which can stay together.
     """
     waiting = [np.arange(groups)]
     while waiting:
@@ -85,7 +88,11 @@ class Batch:
         return Batch(self.job, self.seeds.of_groups(chosen), samples, rest, self.unlabelled[chosen])
 
     def describe_groups(self) -> list[Group]:
-        """Return a `Group` for each group, with no result rows yet, that holds what the checks need of its arms."""
+        """Return a `Group` for each group, with no result rows yet, that holds what the checks need of its arms.
+
+        That is each arm's number of units, the rows with no arm, and whether the arms are periods. The check of the
+        arms' sizes reads them once all the groups are done.
+        """
         if not self.job.study.has_arms:
             return [Group([]) for _ in range(len(self))]
         described: dict[int, Group] = {}
@@ -95,7 +102,11 @@ class Batch:
         return [described[position] for position in range(len(self))]
 
     def _describe_arms(self) -> list[Group]:
-        """Return each group's counts of its arms' units and rows, for a batch whose arms are all periods or all not."""
+        """Return each group's counts of its arms' units and rows, for a batch whose arms are all periods or all not.
+
+        They come as `Group`s with no result rows yet, for the checks of an experiment. Rows are counted only where the
+        arms share their periods, since the counts of units then say nothing of the split.
+        """
         spec, samples, names = self.job.spec, list(self.samples.values()), list(map(str, self.samples))
         are_periods, share_periods = (
             periods.are_periods(spec.decision, samples),
@@ -126,7 +137,11 @@ class Batch:
 
 
 def batches_of(job: Job, cells: Cells) -> Iterator[Batch]:
-    """Yield the cells' groups in batches, one for each set of arms that occurs. Without arms they are all one batch."""
+    """Yield the cells' groups in batches, one for each set of arms that occurs. Without arms they are all one batch.
+
+    A batch's groups are resampled in the same arrays, which is far quicker than one by one. For `heterogeneity`, its
+    `rest` has the cells outside each group.
+    """
     count = len(cells.groups)
     if not job.study.has_arms:
         index, everyone = np.arange(cells.offsets[-1]), np.arange(count)
@@ -155,7 +170,11 @@ class _CellsByArm:
     """An index of the cells by [group, side, arm], where side 0 is the group itself and side 1 the rest of the data."""
 
     def __init__(self, job: Job, cells: Cells) -> None:
-        """Sort the cells once, so that those of each group, side and arm are one run of `order`."""
+        """Sort the cells once, so that those of each group, side and arm are one run of `order`.
+
+        Side 0 is the group's own cells. Side 1 is those of all the other groups, which `heterogeneity` compares it
+        with.
+        """
         assert cells.arms is not None
         self.job, self.cells = job, cells
         groups, arms = len(cells.groups), len(cells.labels)

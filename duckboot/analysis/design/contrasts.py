@@ -76,6 +76,10 @@ class MetricArms:
         """Return the arms with these labels, with one mix of strata, the same caps and the same outputs.
 
         `keyed` keeps each unit's cell apart. `outputs` are the names that a Python function's values must have.
+
+        `labels` is a variant and its control, or just None for `ci`. Cells must be `keyed` where the arms share units,
+        so that a unit can get one weight in both. The control is kept for the next variant, so that it is resampled
+        only once.
         """
         job, notes = self.job, list[Note]()
         samples = [self._resampled_cells[label] for label in labels]

@@ -75,7 +75,10 @@ def _count_is_random(job: Job, sample: Sample, paired: bool) -> bool:
 
 
 def count_shared_units(job: Job, samples: list[Sample]) -> int:
-    """Return how many units or periods recur among the samples. A group in which any do is split off from its batch."""
+    """Return how many units or periods recur among the samples. A group in which any do is split off from its batch.
+
+    Arms that share any are paired, and must be resampled together.
+    """
     if not job.study.has_clusters or len(samples) < 2:
         return 0
     if samples[0].pooled:  # buckets hide their units, so the query has counted them
@@ -88,7 +91,8 @@ def count_shared_units(job: Job, samples: list[Sample]) -> int:
 def prepare_design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: Integers) -> PreparedDesign:
     """Return the one design in which these arms are resampled for their result row.
 
-    `paired` says that the arms share units, and `thin` has the strata that are drawn whole, with all their arms.
+    The design says what a resample draws, in which strata and with which weights. `paired` says that the arms share
+    units. `thin` has the strata in which some arm has a single unit: each is drawn as one item, with all its arms.
     """
     inference, first = job.spec.inference, arms[0]
     rule = _draw_rule(job, first, scheme, paired)
@@ -115,7 +119,11 @@ def prepare_design(job: Job, arms: list[Arm], scheme: str, paired: bool, thin: I
 
 
 def _draw_rule(job: Job, arm: Arm, scheme: str, paired: bool) -> DrawRule:
-    """Return how an arm's weights are drawn under a scheme. The wild bootstrap uses the multinomial one's rows."""
+    """Return how an arm's weights are drawn under a scheme. The wild bootstrap uses the multinomial one's rows.
+
+    The rule says whether the number of units varies between resamples, and whether the metric is a total whose number
+    does not. `paired` says that the arms share units.
+    """
     is_total = arm.statistic.is_total
     if scheme == "bayesian":
         random_count = is_total and _count_is_random(job, arm.whole, paired)
@@ -129,6 +137,9 @@ def _needs_layout(job: Job, arm: Arm, rule: DrawRule) -> bool:
 
     A layout serves a single group, so only an arm that needs none keeps the speed of a batch. Buckets are drawn as
     units are, unless their sizes matter or single units stand among them.
+
+    A layout adds strata, blocks or a total's empty periods to the cells. A bucket is a cell that holds many units of a
+    large group.
     """
     sample = arm.sample
     if job.study.needs_layout or (rule.fixed_total and periods.units_are_dates(job.spec.sampling, sample)):
@@ -151,6 +162,9 @@ def _member(job: Job, arm: Arm, placement: Placement, layout: Layout, rule: Draw
     """Return an arm's metric as a member of a design, with the sizes of the rows where their noise must be taken out.
 
     That is so where a total's or a stratum's number of units is fixed, but the rows hold uneven numbers of units.
+
+    A member is a statistic with the place of its cells among the rows that a resample draws. Left in, chance in the
+    rows' sizes would overstate the error.
     """
     study, is_total, rows = job.study, arm.statistic.is_total, len(layout.frequencies)
     member = Member(arm.statistic, placement.rows, placement.repeats, placement.ends)
@@ -200,6 +214,9 @@ def _series_correction(design: Design, arms: list[Arm], block_length: float | No
     """Return the block length, unless it is given, and the corrections to the variance that a series calls for.
 
     One design serves all the metric's outputs, so each figure suits the most persistent of their series.
+
+    Blocks of neighbouring periods keep a series' dependence, but lose some of its variance where they join. The
+    corrections make up for that, and give the degrees of freedom.
     """
     scheme, length = design.strata[0].scheme, design.rows
     all_series = [np.nan_to_num(series) for series in _contributions(design, arms)]
@@ -224,6 +241,8 @@ def _contributions(design: Design, arms: list[Arm]) -> list[Floats]:
     """Return series of what each period adds to the metric's outputs or, for several arms, to their difference.
 
     The influence on a metric that is not smooth is too rough to show the dependence, so its variables stand in.
+
+    The block length is chosen from these series' autocorrelations.
     """
     if not arms[0].metric.smooth:
         members = {member.statistic: member for member in design.members}

@@ -104,9 +104,12 @@ class _Rows:
 
 
 def lay_out_arms(job: Job, samples: list[Sample], rule: DrawRule, paired: bool, thin: Integers) -> Layout:
-    """Return the layout of one result row's own resamples, from the samples of its arms in a single group.
+    """Return what one result row's own resamples draw, from the samples of its arms in a single group.
 
-    Arms that are `paired` share units. Other arms are drawn apart, except in the `thin` strata, which are drawn whole.
+    The layout lists the units, periods or buckets to draw, stratum by stratum, and where each arm's cells lie among
+    them. Arms that are `paired` share units, and a unit gets one weight in them all, as a period of a series does.
+    Other arms are drawn apart. The exception is the `thin` strata, in which some arm has a single unit: each of those
+    is drawn as one item, with all its arms.
     """
     if len(samples) == 1:
         rows = _apply_sampling_rules(job, _row_for_each_cell(samples[0]), rule)
@@ -120,10 +123,11 @@ def lay_out_arms(job: Job, samples: list[Sample], rule: DrawRule, paired: bool, 
 def lay_out_jointly(
     job: Job, groups: list[list[Sample]], rule: DrawRule, matched: bool
 ) -> list[tuple[list[Sample], Layout]]:
-    """Return each set of samples that joint resamples must draw together, with its layout.
+    """Return each set of samples that must be drawn together, with the layout of the units that its resamples draw.
 
-    `groups` has each group's arms. `matched` says that arms are compared within strata of fixed sizes, so that the thin
-    strata are set apart and drawn whole.
+    This serves joint resamples, in which a unit has one weight in every group, arm and metric. `groups` has each
+    group's arms. `matched` says that arms are compared within strata of fixed sizes. A thin stratum, in which some arm
+    has a single unit, is then drawn as one item with all its arms.
     """
     samples, thin_parts = [sample for arms in groups for sample in arms], list[Sample]()
     if matched:
@@ -142,6 +146,9 @@ def _apply_sampling_rules(job: Job, rows: _Rows, rule: DrawRule) -> _Rows:
     """Return the rows, with what the way of sampling adds to them: empty periods, or units outside a domain.
 
     Strata of one unit are merged too. Poisson weights draw every row on its own, so their strata need neither cure.
+
+    A row here is one item that a resample draws. A domain is a group within a stratified sample, whose size in each
+    stratum is down to chance. Empty periods are added only for a total over a fixed number of periods.
     """
     study = job.study
     if not study.is_stratified:
@@ -159,6 +166,9 @@ def _add_empty_periods(job: Job, rows: _Rows) -> _Rows:
     """Return the rows with the periods in which a total has no data, which count as zeros.
 
     A series keeps each empty period in its place. Otherwise order does not matter, and one row stands for them all.
+
+    A row here is one item that a resample draws. Left out, the empty periods would make the total seem steadier than it
+    is.
     """
     calendar = periods.total_calendar(job.spec, rows.samples, len(rows.frequencies))
     if calendar is None:
@@ -178,6 +188,9 @@ def _add_units_outside_domain(rows: _Rows) -> _Rows:
 
     A stratified sample fixes the size of each stratum, but not how many of its units fall in a group (a domain).
     Buckets of several units cannot be drawn beside single ones, so they keep part of the noise in their sizes instead.
+
+    A row here is one item that a resample draws. The added rows hold no data, so drawing more of them leaves the group
+    fewer units.
     """
     cell_rows = np.concatenate(rows.cell_rows())
     cell_sizes, stratum_units = np.hstack([_cell_and_stratum_sizes(sample) for sample in rows.samples])
@@ -211,6 +224,9 @@ def _merge_lone_units(rows: _Rows) -> _Rows:
     """Return the rows with the strata of one unit merged, since alone they would never vary, and a note of that.
 
     If there is only one such stratum, it joins the smallest of the others.
+
+    A row here is one item that a resample draws. A stratum's only unit would be drawn every time, and add nothing to
+    the error.
     """
     strata, row_strata = np.unique(rows.strata, return_inverse=True)
     sizes = np.bincount(row_strata, rows.frequencies)
@@ -244,6 +260,9 @@ def _sort_into_strata(rows: _Rows, scheme: str) -> Layout:
     """Return the finished layout, in which each stratum is a run of rows. Its buckets are drawn apart from its units.
 
     Buckets are already of Poisson size, so drawing a fixed number of them, the empty ones too, gives Poisson totals.
+
+    A row is one item that a resample draws, and a bucket is a row that holds many units. Under the Poisson `scheme`, a
+    row is added for the buckets that no unit fell in.
     """
     is_bucket, frequencies, owners = rows.buckets > 0, rows.frequencies, rows.owners
     strata, row_strata = np.unique(rows.strata, return_inverse=True)
@@ -257,6 +276,7 @@ def _sort_into_strata(rows: _Rows, scheme: str) -> Layout:
             owners = np.concatenate([owners, owners[is_bucket][firsts][unfilled > 0]])
     elif is_bucket.any():
         # A lone unit among buckets would never vary, so it joins them.
+        # Setting the lowest bit gives the number of the same stratum's run of buckets.
         runs = np.where(np.bincount(runs, frequencies)[runs] == 1, runs | 1, runs)
 
     distinct_runs, lengths = np.unique(runs, return_counts=True)
@@ -284,6 +304,9 @@ def _domain_sizes(rows: _Rows, order: Integers) -> tuple[Floats, Floats] | None:
 
     None comes back if the rows are no domain, or if the samples hold more units than their strata do. Some units are
     then in several samples, and buckets do not tell which.
+
+    A domain is a group within a stratified sample, and its rows here are buckets of units. The design uses these sizes
+    to keep chance in the buckets' sizes from overstating the error.
     """
     if rows.noise_shares is None:
         return None
@@ -316,7 +339,11 @@ def unit_identities(sample: Sample, position: int) -> Integers:
 
 
 def _row_for_each_paired_unit(samples: list[Sample]) -> _Rows:
-    """Return a row for each unit, period or bucket, whichever arms have it, so that it gets one weight in them all."""
+    """Return a row for each unit, period or bucket, whichever arms have it, so that it gets one weight in them all.
+
+    A row is one item that a resample draws. Drawing the arms apart would lose the correlation between a unit's values
+    in them.
+    """
     keys = [only_group(unit_identities(sample, position)) for position, sample in enumerate(samples)]
     _, firsts, cell_rows = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)
     placements = []
@@ -328,10 +355,10 @@ def _row_for_each_paired_unit(samples: list[Sample]) -> _Rows:
 
 
 def _side_by_side(samples: list[Sample], thin: Integers) -> _Rows:
-    """Return a row for each cell of independent samples, each of which is drawn within strata of its own.
+    """Return the rows that a resample draws from independent samples: one for each cell, in its sample's own strata.
 
-    The `thin` strata are the exception. Each becomes one row, with all its arms, as a matched pair would. Those rows
-    form a last stratum.
+    The `thin` strata, in which some arm has a single unit, are the exception, since that unit would be in every
+    resample. Each becomes one row that holds all its arms, as a matched pair would. Those rows form a last stratum.
     """
     frequencies, strata, buckets = (_concatenate(samples, name) for name in ("frequencies", "strata", "buckets"))
     owners = np.repeat(np.arange(len(samples)), [sample.length for sample in samples])
@@ -359,7 +386,11 @@ def _side_by_side(samples: list[Sample], thin: Integers) -> _Rows:
 
 
 def _split_off_thin_strata(groups: list[list[Sample]]) -> tuple[list[Sample], list[Sample]]:
-    """Return the parts of all the groups' arms that lie outside their thin strata, and the parts that lie inside."""
+    """Return the parts of all the groups' arms that lie outside their thin strata, and the parts that lie inside.
+
+    A stratum is thin if one of the group's arms has a single unit in it. Resampling within it would never vary that
+    arm, so the caller draws each such stratum as one item.
+    """
     outside, inside = [], []
     for arms in filter(None, groups):
         thin = thin_strata(arms)
@@ -371,7 +402,12 @@ def _split_off_thin_strata(groups: list[list[Sample]]) -> tuple[list[Sample], li
 
 
 def _link_samples(job: Job, samples: list[Sample]) -> list[list[Sample]]:
-    """Return the sets of samples that share units, or may do, or are parts of one stratified sample."""
+    """Return the sets of samples that share units, or may do, or are parts of one stratified sample.
+
+    Each set must be resampled together, so that a unit gets one weight wherever it occurs. Samples in buckets hide
+    their units, and so are all taken to share some. With `future`, samples stay together only if their units are the
+    very same.
+    """
     study = job.study
     if len(samples) < 2 or not (study.has_clusters or study.has_segments or study.is_stratified_sample):
         return [[sample] for sample in samples]
@@ -410,6 +446,8 @@ def _row_for_each_joint_unit(job: Job, samples: list[Sample]) -> _Rows:
     """Return a row for each unit, period or bucket in a stratum, whichever groups and arms have it.
 
     A cell with no unit is a row of its own. Where the units are many, they are hashed into buckets.
+
+    A row is one item that a resample draws, so a unit then has the same weight in every result row.
     """
     keys, buckets, strata, frequencies = (
         _concatenate(samples, name) for name in ("keys", "buckets", "strata", "frequencies")
@@ -428,6 +466,9 @@ def _joint_bucket_count(job: Job, keys: Integers, buckets: Integers, samples: in
 
     Every sample costs as much to resample as all the rows do, so many units are hashed into fewer rows. Samples that
     are already in buckets take the fewest that any of them has, which divides the others' numbers.
+
+    `keys` and `buckets` have each cell's unit and its sample's number of buckets. Single units are never hashed for one
+    sample alone, a series or counted rows, or with `exact` or `future`.
     """
     if buckets.any():
         return int(buckets[buckets > 0].min())

@@ -24,6 +24,9 @@ def look_replicates(distribution: Distribution, stratified: bool) -> Floats:
     """Return the estimate's errors under the weights that all looks share, as [group, resample].
 
     The arms' values are combined by the estimate's gradient. `stratified` keeps each stratum at its size.
+
+    A look is one day's analysis in a sequential test. Only the correlation between the looks' errors is used, to set
+    each day's threshold.
     """
     values = concatenate_parts([_replicates(part.design, stratified) for part in distribution.parts])
     slopes = distribution.gradient[..., None]
@@ -42,6 +45,9 @@ def _replicates(design: Design, stratified: bool) -> Floats:
 
     A linear statistic's columns are summed by bucket first, for many groups at once. Otherwise each of one group's
     rows takes its bucket's weight.
+
+    Units are hashed into buckets whose weights are the same on every day of a sequential test, so these values show how
+    the days' results correlate. `stratified` rescales the weights to keep each stratum at its size.
     """
     buckets = _row_buckets(design)
     if design.linear and not stratified:

@@ -32,7 +32,10 @@ def units_are_periods(spec: Spec, sample: Sample) -> bool:
 
 
 def are_periods(decision: Decision, samples: list[Sample]) -> bool:
-    """Return whether the arms are stretches of time, by their labels or because their dates do not overlap."""
+    """Return whether the arms are stretches of time, by their labels or because their dates do not overlap.
+
+    Such arms were not randomised, so the checks that assume a random split do not apply to them.
+    """
     if decision.against == "previous" or all(labels.looks_like_period(arm.label or "") for arm in samples):
         return True
     if not all(arm.dated for arm in samples):
@@ -124,7 +127,7 @@ def empty_periods_note(arm: str | None, periods: int) -> Note:
 
 
 def _moments_of_other_arms(spec: Spec, samples: list[Sample]) -> Floats:
-    """Return the moments that belong to the group's other arms, and so must not count as these arms' empty periods.
+    """Return the timestamps of the group's other arms, which must not count as these arms' empty periods.
 
     There are none where chance dealt the periods to the arms, since an arm's total is then one over them all.
     """
@@ -140,6 +143,8 @@ def _periods_in_reach(places: Integers, is_own: NDArray[np.bool_]) -> NDArray[np
 
     `places` has the period of each known moment, and `is_own` says which of those are the arm's. It reaches as far as
     the other arms' nearest periods. A missing period between two arms may belong to either, so both count it.
+
+    An arm's total counts such a period as a zero if it has no rows in it, but must not count another arm's periods.
     """
     first, last = np.flatnonzero(is_own)[[0, -1]]
     start = places[first - 1] + 1 if first else 0

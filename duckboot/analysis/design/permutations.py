@@ -64,6 +64,9 @@ def _exchanges(both: Sample, samples: list[Sample], twins: Integers) -> Iterator
     """Yield the ways in which cells may trade labels: in each stratum, units of one arm shuffle and `twins` swap.
 
     `twins` has the positions in `both` of the variant's cells of the units that are in both arms, then the control's.
+
+    A permutation test draws its relabellings from these. `both` has the cells of the two `samples` together, and each
+    exchange keeps the factors that give the arms one mix of strata.
     """
     strata, in_one_arm = only_group(both.strata), np.isin(np.arange(both.length), twins, invert=True)
     for stratum in np.unique(strata):

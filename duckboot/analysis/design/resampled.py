@@ -41,7 +41,8 @@ class ResampledArms:
     def of(cls, job: Job, contrasts: list[Contrast], scheme: str, paired: bool, share: float) -> "ResampledArms":
         """Return the contrasts' arms with their designs. `paired` says that the arms share units.
 
-        Arms that share units, thin strata or a cap are drawn in one design. Other arms each have their own.
+        Arms are drawn in one design if they share units or a cap, or if one has a single unit in some stratum (a thin
+        one). Other arms each have their own. `share` is how many groups' work this is, for the progress bar.
         """
         arms, memo = [arm for contrast in contrasts for arm in contrast.arms], contrasts[0].memo
         everyone = [*arms, *(contrast.others for contrast in contrasts if contrast.others)]
@@ -52,7 +53,10 @@ class ResampledArms:
         if len(arms) > 1 and (not independent or any(arm.sample.common for arm in arms)):
             parts = [prepare_design(job, everyone, scheme, paired, thin)]
         else:
-            parts = [memo.recall(arm, scheme, partial(prepare_design, job, [arm], scheme, False, thin)) for arm in arms]
+            parts = [
+                memo.recall(arm, scheme, partial(prepare_design, job, [arm], scheme, paired=False, thin=thin))
+                for arm in arms
+            ]
         return cls(job, arms, scheme, independent, _studentizes(job, everyone, scheme, paired), share, parts, memo)
 
     @cached_property
@@ -164,7 +168,11 @@ def adjust_estimates(estimates: Estimates, arms: list[Arm], output: int) -> Esti
 
 
 def _studentizes(job: Job, arms: list[Arm], scheme: str, paired: bool) -> bool:
-    """Return whether each resample needs a standard error of its own, which only a smooth metric can have."""
+    """Return whether each resample needs a standard error of its own, which only a smooth metric can have.
+
+    The bootstrap-t divides by that error, and the adjustment for covariates fits each resample's coefficients from it.
+    `paired` says that the arms share units.
+    """
     method, metric = job.spec.inference.method, arms[0].metric
     if not metric.smooth:
         return False

@@ -93,6 +93,8 @@ class MetricStatistic:
         """Return what each cell adds to each distinct denominator, as [denominator, group, cell], or else its weight.
 
         Denominators that are in proportion count as one. This splits a batch whose groups differ in which those are.
+
+        A cell's share of a denominator is its leverage, from which the effective number of units follows.
         """
         if self.is_total:
             return np.array([self.weights], float)
@@ -149,10 +151,14 @@ class MetricStatistic:
 
     @cached_property
     def is_total(self) -> bool:
-        """Return whether the metric grows with the sample. One that we cannot see into is tried on doubled rows."""
+        """Return whether the metric grows with the sample, as a sum does and an average does not.
+
+        A metric that is evaluated on whole rows, such as a Python function, may not show that in its text. It counts as
+        a total if it doubles when every row is doubled.
+        """
         if (grows := self.metric.grows(self.setting.evaluator)) or not self.metric.whole_rows:
             return grows
-        doubled = self.value(self.reduced(2 * self.sample.frequencies, None), False)[..., 0]
+        doubled = self.value(self.reduced(2 * self.sample.frequencies, order=None), resampled=False)[..., 0]
         return bool(((abs(doubled / self.estimate - 2) < _DOUBLING_TOLERANCE) & (self.sample.units > 1)).any())
 
     def _in_proportion(self, these: Floats, those: Floats) -> bool:
@@ -161,8 +167,14 @@ class MetricStatistic:
         return bool(uniform_or_split((abs(these - those) <= _PROPORTION_TOLERANCE * abs(those)).all(axis=-1)))
 
     def _slope(self, place: int, variance: Floats) -> float:
-        """Return the expression's derivative with respect to the term at `place`, which has this sampling variance."""
-        step = _STEP_IN_ERRORS * float(np.sqrt(variance[0])) + _STEP_IN_SIZES * abs(self.terms[place].item()) or 1
+        """Return the derivative of the metric's expression with respect to its aggregate at `place`, by differences.
+
+        `regression` uses it to combine the units' influences on several coefficients by the delta method. `variance` is
+        that aggregate's sampling variance, and only sets the size of the step.
+        """
+        step = _STEP_IN_ERRORS * float(np.sqrt(variance[0])) + _STEP_IN_SIZES * abs(self.terms[place].item())
+        if step == 0:  # the aggregate is zero and has no variance, so nothing gives a scale
+            step = 1
         moved = [np.repeat(term, 2, axis=-1) for term in self.terms]
         moved[place] = self.terms[place] + np.array([step, -step])
         above, below = self.combined(moved).ravel()

@@ -37,7 +37,11 @@ _VALUE_ROUNDING, _DERIVED_ROUNDING, _COUNT_ROUNDING = 1e-12, 1e-9, 1e-6
 def summarise(
     arm: Arm, part: PreparedDesign, scheme: str, bootstrap: Callable[[PreparedDesign], Bootstrap]
 ) -> list[MetricSummary]:
-    """Return a summary of each of an arm's outputs. Only a metric that we cannot see into calls on its `bootstrap`."""
+    """Return a summary of each of an arm's outputs. `auto` picks the interval method from these.
+
+    `part` is the design in which the arm is resampled. `bootstrap` draws it, and is called only if nothing but the
+    replicates can tell whether the metric may be negative.
+    """
     return _Summariser(arm, part, scheme).summaries(bootstrap)
 
 
@@ -45,7 +49,11 @@ class _Summariser:
     """The steps of `summarise`, with the findings that they share. Arrays have a value for each group."""
 
     def __init__(self, arm: Arm, part: PreparedDesign, scheme: str) -> None:
-        """Find what kind of data the arm has. This splits a batch whose groups differ in that."""
+        """Find what kind of data the arm has. This splits a batch whose groups differ in that.
+
+        That is whether the metric averages its units' own values, whether it sets some rows against others, and whether
+        it counts events. `part` is the design in which the arm is resampled, by the weights of `scheme`.
+        """
         self.arm, self.part, self.scheme = arm, part, scheme
         statistic, metric = arm.statistic, arm.metric
         self.member = next(member for member in part.design.members if member.statistic is statistic)
@@ -115,6 +123,9 @@ class _Summariser:
 
         Weights, strata or a series make units worth more or less than independent trials. The counts are then those
         that would give the variance that the design shows.
+
+        With few events, `auto` takes the interval from these counts and not from resamples. A prediction for a `future`
+        sample gets None too if the data is a series, or a total whose lower value is not zero.
         """
         arm, statistic, future = self.arm, self.arm.statistic, self.arm.job.spec.inference.future
         open_ended = statistic.is_total and self.scheme == "poisson"
@@ -150,7 +161,11 @@ class _Summariser:
         return Events(share * trials, trials, low=np.zeros(1), high=np.ones(1), mass=np.ones(1))
 
     def _units_with_rarer_outcome(self, events: Events) -> Floats:
-        """Return the plain count of the units that have the rarer of the two values, whatever their weights."""
+        """Return the plain count of the units that have the rarer of the two values, whatever their weights.
+
+        It says how much evidence there really is, where weights make the effective count of events larger. In buckets,
+        the count in `events` stands in.
+        """
         outcomes = self.outcomes
         assert outcomes
         if self.arm.sample.pooled:
@@ -181,6 +196,9 @@ class _Summariser:
 
         present[sum, group, cell] says which cells add to each. Their count is scaled down as the units' own is, by
         uneven weights or by the dependence along a series.
+
+        The `few_events` flag is raised if this number is small. Effective units are the equal, independent ones that
+        the sample is worth.
         """
         arm, statistic, frequencies = self.arm, self.arm.statistic, self.arm.sample.frequencies
         fewest = np.vecdot(present, frequencies).min(axis=0)
@@ -203,6 +221,9 @@ class _Summariser:
         """Return a quantile's values, with the number of independent ones that would place it as precisely.
 
         Where values are clustered or weighted, that follows from the variance of the share of them that lie below it.
+
+        That number sets the ranks of the quantile's bounds. The summary's `support` is how many independent values
+        there are at worst, and decides whether the tail is flagged as too sparse to bound.
         """
         share, ecdfs = quantile.share, quantile.ecdfs
         if self.has_independent_quantiles:
@@ -222,7 +243,11 @@ class _Summariser:
         return QuantileSummary(share, ecdfs, effective, np.minimum(support, effective))
 
     def _limits(self) -> tuple[Floats | float, Floats | float] | None:
-        """Return the least and the most that the metric can be, or None if neither its text nor its data tells."""
+        """Return the least and the most that the metric can be, or None if neither its text nor its data tells.
+
+        A t interval knows nothing of the metric's range, so its bounds are cut to these. A `bare` metric is a single
+        aggregate, which can tell its range from its data.
+        """
         metric = self.arm.metric
         low, high = metric.limits
         if metric.family == "regression" or (self.is_contrast and not metric.expression.bare):
@@ -258,7 +283,11 @@ class Outcomes:
 
     @classmethod
     def of(cls, statistic: MetricStatistic, empty: float) -> "Outcomes":
-        """Return each cell's own value of a metric with one denominator. `empty` more units add nothing to a total."""
+        """Return each cell's own value of a metric with one denominator. `empty` more units add nothing to a total.
+
+        A cell's own value is what the metric would be if every unit were like it. These show whether the data takes
+        only two values, or can be negative.
+        """
         columns, masses, frequencies = statistic.columns, abs(statistic.masses[0]), statistic.sample.frequencies
         if not masses.all():
             # A cell with no mass has no value, so it becomes padding: a copy of the heaviest, at a frequency of 0.
@@ -270,7 +299,7 @@ class Outcomes:
             masses = np.append(masses, np.vdot(masses, frequencies) / frequencies.sum())[None]
             frequencies = np.append(frequencies, empty)[None]
         scales = np.vecdot(masses, frequencies)[:, None] / masses
-        return cls(statistic.value(columns * scales, False)[0], masses, frequencies)
+        return cls(statistic.value(columns * scales, resampled=False)[0], masses, frequencies)
 
     @property
     def mass(self) -> Floats:
@@ -296,6 +325,9 @@ def _two_valued_events(
 
     Counts have exact intervals, which the bootstrap's cannot match when events are few. `open_ended` says that the
     metric is a total over a random number of units, so one of the values must be that of a unit that adds nothing.
+
+    `is_contrast` says that the metric sets some rows against others. Data with a single value is then not assumed to be
+    a 0/1 outcome.
     """
     values, sample = outcomes.values, statistic.sample
     low, high = values.min(axis=-1), values.max(axis=-1)
@@ -339,6 +371,9 @@ def _one_valued_events(
 
     In an `open_ended` total, such as a count of rows, each unit is an event. Data that is all 0 or all 1 is assumed to
     be able to take the other value.
+
+    So a rate with no conversions yet still gets an interval of some width. That is not assumed if the metric sets some
+    rows against others (`is_contrast`), or is a total other than zero.
     """
     estimate, value = statistic.estimate[0], outcomes.values.max(axis=-1)
     mass = outcomes.mass if statistic.is_total else 1
@@ -356,21 +391,24 @@ def _one_valued_events(
 
 
 def _value_with_no_units(statistic: MetricStatistic) -> Floats:
-    return statistic.value(np.zeros((*statistic.columns.shape[:2], 1)), False)[0, :, 0]
+    return statistic.value(np.zeros((*statistic.columns.shape[:2], 1)), resampled=False)[0, :, 0]
 
 
 def _opposite_value(statistic: MetricStatistic, mass: Floats) -> Floats:
     """Return what the metric would be if a column that is all 0 were all 1, or the reverse; NaN if it has no such one.
 
     The metric must move in proportion to that column's sum, which is checked halfway. `mass` is a sum of all ones.
+
+    Data in which no unit, or every unit, has converted shows only one of its two outcomes. This gives the other, so
+    that an interval can be made from the counts.
     """
     totals, opposite = np.vecdot(statistic.columns, statistic.sample.frequencies), np.full(len(mass), math.nan)
     at_an_end = (totals == 0) | (abs(abs(totals) - mass) <= _VALUE_ROUNDING * mass)
     for column in np.flatnonzero(at_an_end.any(axis=-1)):
         sums = np.repeat(totals[..., None], 3, axis=-1)
         sums[column] = np.linspace(totals[column], np.where(totals[column], 0, mass), 3, axis=-1)
-        seen, halfway, flipped = statistic.value(sums, False)[0].T
-        in_proportion = np.isclose(2 * halfway, seen + flipped, _DERIVED_ROUNDING, 0)
+        seen, halfway, flipped = statistic.value(sums, resampled=False)[0].T
+        in_proportion = np.isclose(2 * halfway, seen + flipped, rtol=_DERIVED_ROUNDING, atol=0)
         fits = at_an_end[column] & np.isfinite(flipped) & (flipped != seen) & in_proportion
         opposite = np.where(np.isnan(opposite) & fits, flipped, opposite)
     return opposite
@@ -383,6 +421,9 @@ def _two_values_in_buckets(
 
     A bucket's sum hides its units' values, unless events are so few that nearly all are alone in theirs. Most buckets
     then have the usual value, and the others differ from it by whole numbers of one step.
+
+    A bucket holds the sums of many units of a large group. Finding the two values lets a rare event there still get its
+    interval from counts. Values within `rounding` of each other are equal.
     """
     if len(sizes) != outcomes.values.shape[-1]:
         return None

@@ -56,6 +56,8 @@ def _check_comparisons(job: Job, groups: dict[int, Group], control: str | None, 
     """Complete and check the comparisons of one look, which knows only the arms that had units by then.
 
     `units` has each arm's size, if that is not the sum over the groups.
+
+    A look is one day's analysis in a sequential test, or the only one in any other.
     """
     spec = job.spec
     # With heterogeneity, group 0 is the overall row, and already holds the units of all the segments.
@@ -101,7 +103,11 @@ def _find_control(spec: Spec, names: list[str]) -> str | None:
 
 
 def _add_missing_arms(job: Job, groups: dict[int, Group], names: list[str]) -> None:
-    """Give each group empty rows for the comparisons whose arm it lacks, and sort its rows by metric and by pair."""
+    """Give each group empty rows for the comparisons whose arm it lacks, and sort its rows by metric and by pair.
+
+    `names` has the labels of all the arms in any group. A missing arm then shows as a row with a note, and is not
+    silently left out.
+    """
     spec = job.spec
     for group in groups.values():
         if spec.decision.against != "previous":
@@ -222,6 +228,8 @@ def _check_totals(spec: Spec, groups: list[Group], units: dict[str, int], random
 
     In a randomised test they lose their verdict if the sizes were planned to differ, or clearly do. Arms that share
     their periods have only their rows to go by. Those may be events, which prove nothing, so they only raise the flag.
+
+    `units` has each arm's size over all the groups.
     """
     shares, buckets = _planned_shares(spec.decision, units), max(group.estimated_from for group in groups)
     for group in groups:

@@ -83,7 +83,11 @@ def assign_role(decision: Decision, row: Comparison, metric: str) -> None:
 
 
 def _paths(looks: Mapping[int, Mapping[int, Group]]) -> list[Path]:
-    """Return the path of each comparison, which is one metric and pair of arms in one group, through the looks."""
+    """Return the path of each comparison, which is one metric and pair of arms in one group, through the looks.
+
+    A look is one day's analysis in a sequential test, and a path lists each day with its result row. The p-values and
+    verdicts along a path must allow for the earlier days.
+    """
     paths: dict[tuple[int, str, str, str], Path] = {}
     for day, groups in looks.items():
         for group in groups.values():
@@ -125,7 +129,11 @@ def _recall_first_decision(looks: list[Comparison]) -> None:
 
 
 def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int) -> None:
-    """Correct the p-values of a family's primary metrics for each other, and give all its rows their verdicts."""
+    """Correct the p-values of a family's primary metrics for each other, and give all its rows their verdicts.
+
+    A look is one day's analysis, or the only one if the test is not sequential. `days_left` is how many more days are
+    planned.
+    """
     spec = job.spec
     is_sequential = bool(spec.population.sequential)
     # A row with no p-value yet may get one at a later look, so it counts towards the correction from the start.
@@ -210,6 +218,9 @@ def _flag_noise(
     """Flag a verdict that more resamples could change, and say how many to use.
 
     Either the resamples are too few for any corrected p-value to be significant, or this one lies near the threshold.
+
+    `margin` is the harm that a guardrail tolerates, and `family` the number of rows whose p-values were corrected
+    together.
     """
     row = answer.row
     assert row.p_value is not None

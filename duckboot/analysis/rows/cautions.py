@@ -79,7 +79,7 @@ def random_count_notes(arms: list[Arm], spreads: list[Floats]) -> Iterator[Group
         if statistic.is_total and arm.metric.family == "mean":
             columns, scales = statistic.columns, 1 + np.outer(arm.units**-0.5, [0, 1])
             sums = np.vecdot(columns, arm.sample.frequencies)
-            total, grown_total = statistic.value(sums[..., None] * scales, False)[0].T
+            total, grown_total = statistic.value(sums[..., None] * scales, resampled=False)[0].T
             is_count = ((columns == 0) | (columns == 1)).all(axis=(0, 2))
             for group in np.flatnonzero((abs(grown_total - total) > spread * 0.5**0.5) & ~is_count).tolist():
                 yield group, remark
@@ -117,7 +117,10 @@ def _null_notes(
 
 
 def _count_skipped(arm: Arm) -> list[Floats]:
-    """Return each group's rows, its units, and how many of each are skipped by the aggregate with the most NULLs."""
+    """Return each group's rows, its units, and how many of each are skipped by the aggregate with the most NULLs.
+
+    An aggregate silently skips NULLs, so these counts feed the notes that tell the user how much was left out.
+    """
     sample, metric, columns = arm.whole, arm.metric, sorted(arm.metric.null_counts)
     rows, with_values = sample.total(arm.job.plan.rows), np.array([sample.total(column) for column in columns])
     kept = with_values.min(axis=0)
@@ -164,6 +167,8 @@ def _covariates_alone(run: ResampledArms) -> Estimates:
     """Return the covariates' estimates without the metric's, and with no replicates.
 
     Their jackknife then follows from sums, where a costly metric's would evaluate it hundreds of times.
+
+    The test of the covariates' balance between the arms needs only these.
     """
     covariates = [covariate for arm in run.arms for covariate in arm.covariates]
     parts = []
@@ -193,6 +198,8 @@ def _unit_values(arm: Arm, distribution: Distribution) -> tuple[Floats, Floats]:
     """Return what each of an arm's units adds to its metric, on the data's scale, and how many units share each value.
 
     The jackknife of a quantile hardly moves, so there the data's own values stand in for the influence values.
+
+    `spreads_differ` compares the arms' spreads by these, to warn where a permutation test may mislead.
     """
     if arm.statistic.quantiles:
         points = arm.statistic.quantiles[0].points

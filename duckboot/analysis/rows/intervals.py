@@ -183,14 +183,18 @@ def build_gap(answers: Answers[Comparison], arms: SegmentArms, inference: Infere
         curve = _named_curve(answers, gap, inference.method)
     low, high = curve.bounds((1 - inference.level) / 2)
     columns = {"": gap.estimate, "_low": low, "_high": high, "_p_value": p_value(curve.tails(), "two-sided")}
-    answers.set(True, **{column + ending: values for ending, values in columns.items()})
+    answers.set(where=True, **{column + ending: values for ending, values in columns.items()})
 
 
 # Whether there can be an interval
 
 
 def _can_be_bounded(answers: Answers[Any], draws: Draws, tail: float) -> bool:
-    """Return whether the draws can bound the figure at this tail, and note on the rows anything that is amiss."""
+    """Return whether the draws can bound the figure at this tail, and note on the rows anything that is amiss.
+
+    Enough replicates must be finite. A derived figure, which is worked out from several aggregates, must also depend on
+    none whose error is unknown, and its replicates must not all miss its estimate.
+    """
     facts, distribution = draws.facts, draws.distribution
     if isinstance(facts, AggregateFacts):
         return _has_enough_replicates(answers, distribution, tail)
@@ -310,7 +314,7 @@ def _set_lift_bounds(answers: Answers[Comparison], lift: Floats, effect: Effect,
         # A prior may move the whole posterior past the observed lift, which the interval should still hold.
         bounds = np.array([np.minimum(bounds[0], lift), np.maximum(bounds[1], lift)])
     low, high = open_one_side(bounds, inference.alternative)
-    answers.set(exists, lift_low=low, lift_high=high)
+    answers.set(where=exists, lift_low=low, lift_high=high)
     only_lift_is_infinite = exists & np.isfinite(effect.bounds).all(axis=0) & ~np.isfinite(bounds).all(axis=0)
     answers.add_notes([Note("zero_control", state="may be", missing="bound")], only_lift_is_infinite)
 

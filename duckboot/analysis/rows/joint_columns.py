@@ -45,7 +45,11 @@ def joint_subsets(job: Job, groups: dict[int, Group]) -> Iterator[dict[int, Grou
 
 
 def draw_together(joint: JointResamples, group: int) -> None:
-    """Draw one group's rows jointly, and give them their ranks and their `prob_best`, where those are asked for."""
+    """Draw one group's rows jointly, and give them their ranks and their `prob_best`, where those are asked for.
+
+    Jointly means that one resample gives a unit the same weight in every row. The ranks say how extreme each resample
+    is in a row, and serve simultaneous intervals and the max_t correction.
+    """
     job, answers = joint.job, joint.groups[group].answers
     drawn = [
         (answer, row.replicates) for answer, row in zip(answers, joint.group_replicates(group), strict=True) if row
@@ -71,7 +75,11 @@ def _add_prob_best(job: Job, group: int, pairs: Sequence[DrawnPair]) -> None:
 
 
 def _fully_compared(pairs: list[DrawnPair]) -> list[DrawnPair]:
-    """Return the pairs among arms that have all met each other, by dropping the arms with the fewest comparisons."""
+    """Return the pairs among arms that have all met each other, by dropping the arms with the fewest comparisons.
+
+    An arm's `prob_best` comes from its total lead over the others, which is fair only if every arm has the same
+    opponents.
+    """
     while True:
         labels = [(answer.row.variant, answer.row.control) for answer, _ in pairs]
         arms, comparisons = np.unique(labels, return_counts=True)

@@ -161,7 +161,11 @@ class QueryColumns:
         return aggregate.row
 
     def _derive(self, row: Interval, column: QueryColumn, figure: DerivedFigure, is_whole: bool) -> None:
-        """Give a row its interval from the joint draws. Its counts are those of the aggregate that moves it most."""
+        """Give a row its interval from the joint draws. Its counts are those of the aggregate that moves it most.
+
+        This is for a column that is worked out from aggregates, such as a share. `is_whole` says that the row is the
+        total of such shares, so that always being 1 raises no flag.
+        """
         source = figure.leading_input or self._largest_group
         row.n, row.units, row.scheme = source.row.n, source.row.units, self._scheme
         if row.estimate is None:
@@ -173,7 +177,10 @@ class QueryColumns:
             figure.build(Answer(row, 0), self.inference, is_whole=is_whole)
 
     def _widen_to_band(self, metric: int, rows: list[Interval]) -> None:
-        """Widen those of a column's rows that have an interval, so that they hold together."""
+        """Widen those of a column's rows that have an interval, so that they hold together.
+
+        This is what `simultaneous` asks for. `metric` is the column's position among those that depend on the sample.
+        """
         places = [place for place, row in enumerate(rows) if row.low is not None]
         bands.check_band(len(places))
         assert self.drawn
@@ -199,6 +206,8 @@ class QueryColumns:
         """Return whether the query picks its rows in a way that favours lucky values of this column.
 
         A test of a group's size, such as HAVING count(*) > 100, does not favour lucky averages.
+
+        The top rows of an ORDER BY with a LIMIT tend to be overestimates, and so get a note.
         """
         aggregations, deciding = self.plan.binder.aggregations, self.plan.result.dependence.deciding
         picks_by_count = all(
@@ -220,7 +229,11 @@ class QueryColumns:
 
     @cached_property
     def _blocked_measures(self) -> dict[Measure, Interval]:
-        """Return the measures that cannot be resampled in some group, each with such a group's row."""
+        """Return the measures that cannot be resampled in some group, each with such a group's row.
+
+        A measure is one aggregate call of the query, such as a maximum. A column that depends on one of these gets that
+        row's notes in place of an interval.
+        """
         blocked, flags = {}, set(BLOCKING_FLAGS) - {"not_finite"}
         for table in self.tables:
             start = table.start * self.slots
@@ -234,13 +247,22 @@ class QueryColumns:
         """Return, for each metric, the places of the subtotals that are 1 because they are the whole of its shares.
 
         A rate of 1 is 1 in its parts too, so a metric has no such wholes if any row but a subtotal is 1.
+
+        Such a subtotal is 1 in every resample by design, and so is not flagged for having no variation.
         """
-        ones = (set(np.flatnonzero(np.isclose(values, 1, _NEARLY_ONE, 0)).tolist()) for values in self.shown.figures)
+        ones = (
+            set(np.flatnonzero(np.isclose(values, 1, rtol=_NEARLY_ONE, atol=0)).tolist())
+            for values in self.shown.figures
+        )
         return [places if places <= self.subtotals.keys() else set() for places in ones]
 
     @cached_property
     def _group_positions(self) -> dict[tuple[int, int], int]:
-        """Return each group's position among the rows of all the tables, by its aggregation's number and its id."""
+        """Return each group's position among the rows of all the tables, by its aggregation's number and its id.
+
+        The tables hold the query's aggregations, with a row for each group. A column that is a plain aggregate uses the
+        position to look up, among `inputs`, the interval that `ci` gave it.
+        """
         return {
             (table.aggregation.number, group): table.start + offset
             for table in self.tables
@@ -262,6 +284,9 @@ def _agrees(row: Interval, rewritten_estimate: float | None, decimals: int | Non
     """Return whether the rewritten query gave the row's estimate, which is rounded to `decimals`.
 
     Ties may fall otherwise on a second run. That is harmless while it moves the figure by well under its error.
+
+    The estimate comes from the user's own text, and the interval from a rewritten query. If the two disagree, the
+    interval is withheld.
     """
     if row.estimate is None or rewritten_estimate is None:
         return row.estimate is None

@@ -84,10 +84,13 @@ def fetch_shown(connection: duckdb.DuckDBPyConnection, plan: QueryPlan) -> Shown
 
 
 def match_rows(plan: QueryPlan, tables: list[GroupTable], shown: ShownRows) -> RowMatch:
-    """Return how the shown rows are found in a resample, or raise a Refusal if they cannot be told apart.
+    """Return how to find each row of the user's result in a resample, or raise a Refusal if they cannot be told apart.
 
     A resample runs the query without its picks, so that a row which it would not pick still has a value. The picks stay
     only if they are what makes the rows distinct.
+
+    `shown` has the rows that the user's own text gave. The picks are the clauses that choose among rows, such as LIMIT
+    and HAVING.
     """
     for query in filter(None, [plan.result.unpicked, plan.result.query]):
         if match := _match_with(query, plan, tables, shown):
@@ -99,9 +102,11 @@ def match_rows(plan: QueryPlan, tables: list[GroupTable], shown: ShownRows) -> R
 
 
 def _match_with(query: Node, plan: QueryPlan, tables: list[GroupTable], shown: ShownRows) -> RowMatch | None:
-    """Return the match of the shown rows with this query's, or None if it has too many or their keys repeat.
+    """Return which of this query's rows each row of the user's result is, or None if that cannot be settled.
 
-    A row's key is a hash of its labels and, if the query carries it along, of the id of the group that it comes from.
+    `shown` has the rows that the user's own text gave, and `query` is the rewritten one that each resample will run. A
+    row is found again by its key: a hash of its labels and, if the query selects it, of the id of its group. None comes
+    back if the query has too many rows, or if a matched row's key is not unique.
     """
     has_group = syntax.kind(query) == "SELECT_NODE" and syntax.alias(syntax.select(query).items[-1]) == ROW
     group = ROW if has_group else "0"
@@ -129,7 +134,10 @@ def _match_with(query: Node, plan: QueryPlan, tables: list[GroupTable], shown: S
 
 
 def _nearest(candidates: list[_Candidate], values: Floats) -> int:
-    """Return the position of the candidate whose figures are nearest to these, among some with the same labels."""
+    """Return the position of the candidate whose figures are nearest to these, among some with the same labels.
+
+    Rows of the user's result whose labels are equal can be matched with the rewritten query's only by their values.
+    """
     if len(candidates) == 1:
         return 0
     figures = np.array([candidate.figures for candidate in candidates], float)
