@@ -221,6 +221,11 @@ class Run:
     """A run in progress takes cells from any number of threads, and analyses groups while later ones still arrive."""
 
     def __init__(self, spec: Spec, scheduler: Scheduler, keep: Keep, macros: Macros, notes: Sequence[Note]) -> None:
+        """Set up an empty run of this request, with its memory budget.
+
+        `keep` says what to hold on to for later replicates, `macros` are the caller's SQL macros, and `notes` go on
+        every result row.
+        """
         self.meter = scheduler.meter
         self._job = Job(spec, plan(spec), Evaluator(macros), self.meter.advance, scheduler.executor)
         self._scheduler, self._keep, self._notes = scheduler, keep, notes

@@ -112,7 +112,11 @@ class ResultRows(Listing[R]):
         }
 
     def _first_distributions(self) -> list[dict[str, Floats]]:
-        """Return the replicates that pictures are drawn from, for as many rows as a copy has room for."""
+        """Return the first rows' replicates, to be stored in a pickled or copied result so that it can be plotted.
+
+        Rows are added until `_COPIED_REPLICATES` values are reached, which bounds the size of a pickle. A wide result
+        stores none, since its plots are drawn from its `long` form.
+        """
         kept: list[dict[str, Floats]] = []
         size = 0
         # The pictures of a wide result are drawn from its `long` one.
