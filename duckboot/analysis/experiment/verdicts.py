@@ -131,8 +131,8 @@ def _recall_first_decision(looks: list[Comparison]) -> None:
 def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int) -> None:
     """Correct the p-values of a family's primary metrics for each other, and give all its rows their verdicts.
 
-    A look is one day's analysis, or the only one if the test is not sequential. `days_left` is how many more days are
-    planned.
+    A family is the rows that are corrected together, all from one look: one day's analysis of a sequential test, or
+    the only analysis of any other. `days_left` is how many more days are planned.
     """
     spec = job.spec
     is_sequential = bool(spec.population.sequential)
