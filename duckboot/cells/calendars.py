@@ -37,9 +37,10 @@ def date_seconds(column: str, any_type: bool) -> str:
 def calendar_ctes(by: list[str], arms: list[str], segmented: bool) -> list[str]:
     """Return CTEs that end in duckboot_calendars, which lists all the data's periods for each group that lacks some.
 
-    A total must count such a period as zero. The list comes once for each group's arm, on the row of its first moment.
+    A total must count such a period as zero. The list comes once for each group's arm, on the row of its first period.
     A `by` column that follows from the date, such as the month, cuts the calendar into sections, so that a group in
-    March is not said to lack April's days. Any other column leaves the calendar whole.
+    March is not said to lack April's days. Any other column leaves the calendar whole. `segmented` is True with
+    `heterogeneity`, whose extra copies of the rows are skipped. `_moment` is a period's date in seconds.
     """
     group_keys, conditions = list(by), ["_moment IS NOT NULL"]
     if segmented:
@@ -58,9 +59,9 @@ def calendar_ctes(by: list[str], arms: list[str], segmented: bool) -> list[str]:
     firsts = select([*keys, "min(_moment) AS _moment", "count(*) AS _own"], "FROM duckboot_sections", grouped(keys))
     lists = "SELECT _section, list(DISTINCT _moment) AS _calendar FROM duckboot_sections GROUP BY _section"
     return [
-        cte("duckboot_periods", periods, True),
+        cte("duckboot_periods", periods, kept=True),
         cte("duckboot_follows", select(follows, "FROM duckboot_periods")),
-        cte("duckboot_sections", select(sections, "FROM duckboot_periods, duckboot_follows"), True),
+        cte("duckboot_sections", select(sections, "FROM duckboot_periods, duckboot_follows"), kept=True),
         cte(
             "duckboot_calendars",
             select(

@@ -121,7 +121,7 @@ class CellPlan:
 
     @property
     def pooled_among_many(self) -> tuple[int, int]:
-        """The units in a group, and in all the groups, past both of which a warehouse pools that group too.
+        """Two limits, on a group's units and on all the groups' units. A warehouse pools a group that passes both.
 
         Each cell must be sent, so among very many units it pays to pool any group that buckets would halve.
         """
@@ -179,7 +179,11 @@ class CellPlan:
 
 
 def arm_columns(has_arms: bool, segmented: bool) -> list[str]:
-    """Return the columns that tell apart the samples within a group."""
+    """Return the columns that tell apart the samples within a group.
+
+    `_arm` is the arm. `segmented` is True with `heterogeneity`, where `_rest` tells a segment from all the others
+    together.
+    """
     columns = ["_arm"] if has_arms else []
     return [*columns, "_rest"] if segmented else columns
 
@@ -216,7 +220,7 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
     has_totals = _has_totals(plan) or spec.models_series  # a forecast needs the calendar as a total does
     dates = _choose_dates(spec, has_totals)
     shares_a_calendar = bool(population.by) and not (sampling.strata or population.sequential)
-    # Where the groups will be resampled from shared buckets anyway, pooling any that has more units loses nothing.
+    # Where all the groups will be resampled together, by bucket, pooling any that has more units loses nothing.
     pools_early = source.is_joint and not (gathered or sampling.strata)
     return CellPlan(
         by=tuple(group_columns(spec.population)),
@@ -250,7 +254,12 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
 
 
 def _condensed_lists(spec: Spec, plan: Plan, names: tuple[str, ...]) -> tuple[dict[str, Rounding], dict[str, Placing]]:
-    """Return which of these lists a large group can round, and which it can reduce to an AUC's placements."""
+    """Return which of these lists a large group can round, and which it can reduce to an AUC's placements.
+
+    Both keep a list of every row's value from growing with the group. Rounding merges the values that are far from any
+    quantile, and the smoothed bootstrap rules it out. A placement says how a score ranks among those of the other
+    label.
+    """
     reweights_strata = spec.sampling.strata and spec.population.variant  # which would change every placement
     rounded, placed = {}, {}
     for name in names:
@@ -263,7 +272,11 @@ def _condensed_lists(spec: Spec, plan: Plan, names: tuple[str, ...]) -> tuple[di
 
 
 def _counts_cells_first(spec: Spec, rows_at_most: int | None) -> bool:
-    """Return whether to count the cells before making them, so that a request with too many is refused quickly."""
+    """Return whether to count the cells before making them, so that a request with too many is refused quickly.
+
+    That pays only if the cells grow with the units and the source may be large. `rows_at_most` is None if its size is
+    unknown.
+    """
     may_be_slow = rows_at_most is None or rows_at_most > _QUICKLY_REDUCED
     # Rows that are cells as they stand reach the run at once, and it refuses them sooner than a count could.
     streams = not (spec.population.has_groups or spec.clusters or _may_pool(spec))
@@ -285,6 +298,7 @@ def buckets(resamples: int) -> int:
     """Return the number of buckets to pool a large group into: a power of two, from 4,096 to 131,072.
 
     There are enough that pooling's relative noise, 1 / sqrt(2 buckets), stays near the resamples' Monte Carlo noise.
+    That is the least power of two that is at least half the `resamples`.
     """
     return 1 << min(max((resamples // 2 - 1).bit_length(), 12), 17)
 
@@ -301,7 +315,11 @@ def _may_pool(spec: Spec) -> bool:
 
 
 def _choose_pooling(spec: Spec, known_rows: int | None) -> Pooling:
-    """Return which groups are pooled into buckets. Unless the number of rows settles that, the statement must count."""
+    """Return which groups are pooled into buckets. Unless the number of rows settles that, the statement must count.
+
+    `known_rows` is the source's number of rows, or None if it is unknown. Pooling.LARGE leaves the choice to that
+    count, group by group.
+    """
     population, sampling = spec.population, spec.sampling
     if not _may_pool(spec):
         return Pooling.NONE
@@ -319,7 +337,8 @@ def _choose_pooling(spec: Spec, known_rows: int | None) -> Pooling:
 def condensing_of(plan: Plan, name: str) -> Rounding | Placing | None:
     """Return how a large group can condense this list for the terms that read it, or None if they need all of it.
 
-    An AUC needs only placements, and quantiles need exact values only near themselves.
+    An AUC needs only placements, which say how each score ranks among those of the other label. Quantiles need exact
+    values only near themselves, but more than `_MOST_BRACKETS` of them would leave little to round.
     """
     terms = [term for metric in plan.metrics for term in metric.terms if name in term.columns]
     point_terms = [term for term in terms if isinstance(term, PointsTerm)]

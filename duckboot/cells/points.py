@@ -45,29 +45,33 @@ class PointPrinter:
     def preparation(self, cells: Sequence[Query]) -> Iterator[str]:
         """Yield the CTEs that condense the points of large groups, by rounding values or by placing an AUC's scores.
 
-        Where strata are reweighted, their sizes are taken from the queries of the `cells`.
+        Where strata are reweighted, their sizes are taken from the queries of the `cells`. A point is one row's value.
+        Without these CTEs, a large group's list of them would take memory for every row.
         """
         plan, windows = self.plan, BracketPrinter(self.plan)
         if not plan.condensed:
             return
         yield cte(SIZES, windows.sizes())
-        yield cte(LARGE, windows.large_groups(self.cells.sides), True)
+        yield cte(LARGE, windows.large_groups(self.cells.sides), kept=True)
         if plan.units:
             others = f"ANTI JOIN {LARGE} ON {equal(self.cells.sides, LARGE, plan.sides) or 'true'}"
-            yield cte(_SMALL, select(["*"], f"FROM {self.cells.sides}", others), True)
+            yield cte(_SMALL, select(["*"], f"FROM {self.cells.sides}", others), kept=True)
         if plan.rounded:
-            yield cte(SAMPLE, windows.sample(), True)
+            yield cte(SAMPLE, windows.sample(), kept=True)
         if plan.rounded and plan.reweights_strata:
             every_cell = sql_fragments.union([query.sql for query in cells])
             yield cte("duckboot_factors", windows.factors(subquery(every_cell)))
         for name in plan.rounded:
-            yield cte(f"duckboot_windows{name}", windows.windows(name), True)
+            yield cte(f"duckboot_windows{name}", windows.windows(name), kept=True)
             yield cte(f"duckboot_merged{name}", self.merged(name, self._owner_key()), name == plan.carrier)
         for name in plan.placed:
             yield cte(f"duckboot_placements{name}", self._placements(name))
 
     def lists(self) -> dict[str, Query]:
-        """Return the queries that give each arm's lists of points, whole or condensed, by the names of their CTEs."""
+        """Return the queries that list each arm's points, such as a median's values, by the names of their CTEs.
+
+        A list has either every row's value or, in a large group, fewer points that each stand for several rows.
+        """
         plan, lists = self.plan, {}
         if whole := [name for name in plan.gathered if name not in plan.condensed]:
             lists["duckboot_points"] = self._whole_lists(whole, self.cells.sides)
@@ -83,7 +87,9 @@ class PointPrinter:
     def merged(self, name: str, owner: str) -> str:
         """Return a query that rounds this list's values in large groups, and counts each rounded value in each cell.
 
-        `owner` is SQL for a row's cell. If the list is the plan's `carrier`, the query adds up the cells' sums too.
+        Rows with the same rounded value then become one point with a count, which bounds a quantile's memory. `owner`
+        is SQL for a row's cell. If the list is the plan's `carrier`, the query adds up the cells' sums too, to spare a
+        scan.
         """
         plan, rounding, windows = self.plan, self.plan.rounded[name], f"duckboot_windows{name}"
         arm = {key: f"{LARGE if key == '_group' else ROWS}.{key}" for key in plan.arm_keys}
@@ -124,7 +130,10 @@ class PointPrinter:
         return fields, f"FROM duckboot_merged{name} AS own\n{windows}\nWHERE _value IS NOT NULL"
 
     def _placements(self, name: str) -> str:
-        """Return a query for each cell's mean placement of this list's scores, which gives a large group's AUC."""
+        """Return a query for each cell's mean placement of this list's scores, which gives a large group's AUC.
+
+        A score's placement is the share of the other label's scores that it is in the right order with.
+        """
         plan, printer = self.plan, PlacementPrinter(self.plan, self.plan.placed[name])
         scored = Query(
             self.cells.arm_of(ROWS) | {"_owner": self._owner_key()} | printer.columns(),
@@ -165,7 +174,10 @@ class PointPrinter:
         return f"WHERE {none_null(units)}" if units else ""
 
     def _owner_key(self) -> str:
-        """Return SQL over a row for the key of its cell within its arm: its unit's key, or its bucket and stratum."""
+        """Return SQL over a row for the key of its cell within its arm: its unit's key, or its bucket and stratum.
+
+        A quantile's values are listed for a whole arm, and this key says which cell each is resampled with.
+        """
         plan = self.plan
         key = sql_fragments.unit_key(plan.units) if plan.units else "hash(_position)"
         if not plan.pools:
@@ -210,6 +222,7 @@ class PlacementPrinter:
         """Return a query with a row for each label in each cell, which has its mean `_placement`, for an AUC.
 
         The query `scored` has a row for each score, with its arm, its cell as `_owner`, and the columns from `columns`.
+        A score's placement is the share of the other label's scores that it is in the right order with.
         """
         arm = self.plan.arm_keys
         # Ties are put in one order and then in the other, so that each counts as half.
@@ -234,7 +247,7 @@ class PlacementPrinter:
         }
         placement = f"CASE WHEN _label > 0 THEN {share_below['negatives']} ELSE 1 - {share_below['positives']} END"
         items = [*keys, "_count", "_weight", "_squares", "_finite", f"{placement} AS _placement"]
-        ctes = [cte("scored", scored, False), cte("running", passes), cte("sums", cells.sql)]
+        ctes = [cte("scored", scored, kept=False), cte("running", passes), cte("sums", cells.sql)]
         return statement(ctes, select(items, "FROM sums"))
 
     def fields(self) -> dict[str, str]:

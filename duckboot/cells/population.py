@@ -45,8 +45,8 @@ def rows(
     """Return CTEs that end in duckboot_rows: the rows that count, with their groups, units, arms and metrics' inputs.
 
     `numbered` adds each row's `_position`, and `kept` stores the rows so that the source is read only once. With
-    `heterogeneity` the chosen rows are duckboot_all, and the CTEs in `segments` lead on from there. By default those
-    copy every row for each segment.
+    `heterogeneity` the chosen rows are first called duckboot_all, and the CTEs in `segments` lead from there to
+    duckboot_rows. If none are given, each row is copied for the overall group and for each other segment's comparison.
     """
     check_groups(spec)
     time_labels = spans.labels(spec)

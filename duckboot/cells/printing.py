@@ -42,7 +42,11 @@ class CellPrinter:
     plan: CellPlan
 
     def segments(self) -> list[str]:
-        """Return the CTEs from duckboot_all to duckboot_rows if some segments' rests may be pooled, or else none."""
+        """Return the CTEs from duckboot_all to duckboot_rows for a request with `heterogeneity` that pools; else none.
+
+        Each segment is compared with its rest, which is all the other segments together. These CTEs choose how many
+        buckets each rest is pooled into, and copy the rows for the rests that cannot be added up from other buckets.
+        """
         plan = self.plan
         if not (plan.segmented and plan.pools):
             return []
@@ -53,13 +57,13 @@ class CellPrinter:
     def preparation(self) -> Iterator[str]:
         """Yield the CTEs that the cells' queries read: each arm's constants, each unit's sums, and the groups."""
         plan = self.plan
-        if plan.arm_constants(False):
+        if plan.arm_constants(per_unit=False):
             yield cte(f"{ROWS}_constants", self._arm_constants(ROWS))
         if plan.waits:
             yield from self._units_at_each_look()
         elif plan.units:
-            yield cte(UNITS, self._units_query(), plan.lists_groups or bool(plan.arm_constants(True)))
-        if plan.arm_constants(True):
+            yield cte(UNITS, self._units_query(), plan.lists_groups or bool(plan.arm_constants(per_unit=True)))
+        if plan.arm_constants(per_unit=True):
             yield cte(f"{UNITS}_constants", self._arm_constants(UNITS))
         if plan.counts_shared_units:
             yield cte("duckboot_shared", self._shared_units())
@@ -67,12 +71,13 @@ class CellPrinter:
             sizes = self._bucket_counts() if plan.pools else []
             yield groups_cte(plan.by, plan.segmented, self._unit_table, sizes, plan.is_series)
         if plan.segmented:
-            yield cte(self.sides, segments.sides_query(plan.by, plan.pools), True)
+            yield cte(self.sides, segments.sides_query(plan.by, plan.pools), kept=True)
 
     def cells(self) -> dict[str, Query]:
         """Return the queries for the cells, by the names of their CTEs: single units, buckets, and segments' rests.
 
-        Each group takes its cells from the query that suits its size. A query that no group takes is never scanned.
+        Each group takes its cells from the query that suits its size. A query that no group takes is never scanned. A
+        segment's rest is all the other segments together, which `heterogeneity` compares it with.
         """
         branches = {}
         if self.plan.pooling is not Pooling.ALL:
@@ -91,7 +96,10 @@ class CellPrinter:
         return "duckboot_sides" if self.plan.segmented else GROUPS
 
     def union(self, branches: Mapping[str, Query]) -> str:
-        """Return a query for the rows of all these CTEs together, which are the cells and their lists of points."""
+        """Return a query for the rows of all these CTEs together, which are the cells and their lists of points.
+
+        Where one CTE already has `_cells`, its group's number of cells, the others are given that column too.
+        """
         counted = [f"SELECT * FROM {name}" for name, query in branches.items() if "_cells" in query.columns]
         others = [f"SELECT * FROM {name}" for name, query in branches.items() if "_cells" not in query.columns]
         if counted and others:
@@ -140,15 +148,18 @@ class CellPrinter:
         return Query(columns, *rows, grouped(keys + one_per_null_row)).sql
 
     def _units_at_each_look(self) -> Iterator[str]:
-        """Yield CTEs that work out each unit once, and then repeat it for every daily look that knows of it."""
+        """Yield CTEs that work out each unit once, and then repeat it for every daily look that knows of it.
+
+        A look is one day's analysis in a sequential test. This spares adding up each unit's rows again for every day.
+        """
         plan = self.plan
         moments = {name: f"any_value({name})" for name in ("_exposed", "_crossed")}
         once = replace(plan.before_looks(), unit_inputs={**plan.unit_inputs, **moments})
-        yield cte("duckboot_settled", replace(self, plan=once)._units_query(), True)
-        yield cte(UNITS, settled.at_each_look("duckboot_settled", plan.waits, plan.columns), False)
+        yield cte("duckboot_settled", replace(self, plan=once)._units_query(), kept=True)
+        yield cte(UNITS, settled.at_each_look("duckboot_settled", plan.waits, plan.columns), kept=False)
 
     def _period_rank(self) -> str:
-        """Return SQL for a period's rank over all the groups, by which joint resamples know it wherever it occurs."""
+        """Return SQL for a period's rank in time over all the groups, which gives it the same key in every group."""
         return sql_fragments.key(f"dense_rank() OVER (ORDER BY {self.plan.units[0]} ASC)")
 
     def _unit_values(self) -> dict[str, str]:
@@ -187,7 +198,7 @@ class CellPrinter:
         if self.plan.segmented:
             conditions.append("NOT _rest")
         items = [*groups, "_key", "hash(_arm) AS _side"]
-        members = cte("members", select(items, f"FROM {UNITS}", where(conditions)), False)
+        members = cte("members", select(items, f"FROM {UNITS}", where(conditions)), kept=False)
         ends = cte("ends", select(["min(_side) AS _first", "max(_side) AS _last"], "FROM members"))
         later = cte("later", "SELECT * FROM members WHERE _side > (SELECT _first FROM ends)")
         earlier = cte("earlier", "SELECT * FROM members WHERE _side < (SELECT _last FROM ends)")
@@ -205,7 +216,11 @@ class CellPrinter:
         return statement([members, ends, later, earlier], counts)
 
     def _bucket_counts(self) -> list[str]:
-        """Return the select item for a group's `_buckets`: how many each stratum is pooled into, or 0 for none."""
+        """Return the select item for a group's `_buckets`: how many each stratum is pooled into, or 0 for none.
+
+        A group is pooled if it has more than `plan.pooled_past` units. Where there are many strata each gets fewer
+        buckets, but no fewer than FEWEST_BUCKETS.
+        """
         plan = self.plan
         units = "count(*) FILTER (WHERE NOT _rest)" if plan.segmented else "count(*)"
         count = str(plan.buckets)
@@ -238,7 +253,11 @@ class CellPrinter:
         return clauses
 
     def _unit_cells(self) -> Query:
-        """Return the query with a cell for each unit that is not pooled: in a small group, or with no id."""
+        """Return the query with a cell for each unit that is not pooled: in a small group, or with no id.
+
+        A cell is what a resample draws. It has its group, arm and stratum, the metrics' sums and, where the plan needs
+        them, its key and its date in seconds (`_moment`).
+        """
         plan = self.plan
         columns = self._cell_keys()
         if plan.units:
@@ -267,7 +286,7 @@ class CellPrinter:
             chosen = f"WHERE _buckets = 0 OR _key = {NO_KEY}" if plan.units else "WHERE _buckets = 0"
         if not plan.counts_singles_first:
             return Query(columns, *self._cell_sources(), chosen)
-        items = [f"{ROWS}.*", *plan.arm_constants(False), "_group", f"{CELLS_IN_GROUP} AS _cells"]
+        items = [f"{ROWS}.*", *plan.arm_constants(per_unit=False), "_group", f"{CELLS_IN_GROUP} AS _cells"]
         counted = select(items, *self._cell_sources(), chosen)
         return Query(columns | {"_cells": "_cells"}, f"FROM {subquery(counted)} AS {ROWS}")
 
@@ -281,10 +300,10 @@ class CellPrinter:
         return self._add_up_buckets(self.bucket(self._unit_hash), where(conditions))
 
     def _rest_cells(self) -> Query:
-        """Return the query for the buckets of each segment's rest, which adds up those of all the other segments.
+        """Return the query for the buckets of each segment's rest, which is all the other segments together.
 
-        That spares a copy of every row for each segment. Every count of buckets is a power of two, so the finest
-        buckets fall whole into the others.
+        The other segments' buckets are added up, which spares a copy of every row for each segment. Every count of
+        buckets is a power of two, so each of the finest buckets falls inside one of a rest's.
         """
         plan = self.plan
         finest = f"(SELECT nullif(max(_rest_buckets), 0) FROM {segments.SEGMENTS})"
@@ -330,7 +349,10 @@ class CellPrinter:
         return Query(columns, *self._cell_sources(), chosen, grouped_by_first(len(keys)))
 
     def _bucket_cells_from_points(self) -> Query:
-        """Return the query with a cell for each bucket, from sums that the rounded points carry to spare a scan."""
+        """Return the query with a cell for each bucket, added up from a quantile's table of rounded values.
+
+        That table, named by `plan.carrier`, holds the metrics' sums too, so the source need not be scanned again.
+        """
         plan = self.plan
         keys = {name: name for name in plan.arm_keys} | {"_key": "_owner"}
         columns = keys | {"_size": "sum(_count)", "_buckets": sql_fragments.key(str(plan.buckets))}
@@ -338,7 +360,10 @@ class CellPrinter:
         return Query(columns, f"FROM duckboot_merged{plan.carrier}", grouped(keys.values()))
 
     def sums(self) -> dict[str, str]:
-        """Return the aggregates that give the plan's columns for several units, apart from the gathered lists."""
+        """Return SQL for each of the plan's columns as an aggregate over several units, as a bucket needs it.
+
+        The lists in `plan.gathered` are left out, since they are collected for a whole arm and not for each cell.
+        """
         plan, sums = self.plan, {}
         for name, column in plan.columns.items():
             if name not in plan.gathered:
@@ -353,7 +378,8 @@ class CellPrinter:
 def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str], is_series: bool = False) -> str:
     """Return the CTE duckboot_groups, with a row for each of the table's groups: its keys, its id and `extra`.
 
-    It stops the statement if there are too many groups. With `segmented`, the overall group has the id 0.
+    It stops the statement if there are too many groups, with a message that `is_series` adapts. `segmented` is True
+    with `heterogeneity`, where the table also has an overall group of all the rows, which gets the id 0.
     """
     keys = [*by, "_overall"] if segmented else list(by)
     identity = sql_fragments.group_key(by)
@@ -362,7 +388,9 @@ def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str],
     limit = (
         sql_fragments.limit_guard(limits.GROUPS, too_many_groups(is_series, has_looks="_look" in by)) if keys else ""
     )
-    return cte(GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), True)
+    return cte(
+        GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), kept=True
+    )
 
 
 def over_rows(column: CellColumn, name: str) -> str:

@@ -42,7 +42,10 @@ class BracketPrinter:
     plan: CellPlan
 
     def sizes(self) -> str:
-        """Return the query for duckboot_sizes: each group's number of rows, and their total weight as `_mass`."""
+        """Return the query for duckboot_sizes: each group's number of rows, and their total weight as `_mass`.
+
+        These decide which groups are large enough to have their values condensed, and how densely each is sampled.
+        """
         sides = self.plan.sides
         mass = f"sum({self._weight})" if self.plan.weight else "count(*)"
         items = [*sides, "count(*) AS _rows", f"{mass} AS _mass"]
@@ -65,7 +68,8 @@ class BracketPrinter:
     def sample(self) -> str:
         """Return the query for duckboot_sample: rows drawn from the large groups, to bracket their quantiles.
 
-        A row's chance follows its weight, so that no heavy row is missed. `_mass` is the weight that it stands for.
+        A row's chance follows its weight, so that no heavy row is missed. `_mass` is the weight that it stands for. A
+        bracket is a range of values that almost surely holds the quantile, so that values outside it may be rounded.
         """
         plan = self.plan
         columns = {name: name if name == "_group" else f"duckboot_rows.{name}" for name in plan.arm_keys}
@@ -88,7 +92,9 @@ class BracketPrinter:
     def windows(self, name: str) -> str:
         """Return a query with a row for each sampled arm, which has the edges that bracket this list's quantiles.
 
-        The columns are _floor1, _low1, _high1, _ceiling1, _floor2 and so on, with each kind of edge in rising order.
+        `name` is the list's column. A quantile almost surely lies from _low to _high, and its resamples from _floor to
+        _ceiling. The columns are _floor1, _low1, _high1, _ceiling1, _floor2 and so on, with each kind of edge in rising
+        order.
         """
         plan, rounding = self.plan, self.plan.rounded[name]
         arm = plan.arm_keys
@@ -128,7 +134,7 @@ class BracketPrinter:
         keys = self._population_keys(windows[0])
         reweighted = self.plan.reweights_strata and not windows[0].across_arms
         cases = [*keys, "_other", "_counted"] if reweighted else keys
-        yield cte(prefix, self._population(name, windows[0], reweighted), False)
+        yield cte(prefix, self._population(name, windows[0], reweighted), kept=False)
         yield cte(f"{prefix}_reach", self._reach(prefix, cases, windows))
 
         within = f"PARTITION BY {', '.join(cases)} " if cases else ""
@@ -178,7 +184,8 @@ class BracketPrinter:
         """Return a query for how wide each quantile's bracket must be, as shares of the `population`'s weight.
 
         `_margin` bounds the error of the sample's rank, from its binomial deviation. `_stray` bounds how much further a
-        resample's rank may go, from the sum of the units' squared weights. `cases` are the columns to group by.
+        resample's rank may go, from the sum of the units' squared weights. `cases` are the columns to group by. A
+        bracket is the range within which values are kept exactly. `population` names the table of sampled values.
         """
         if self.plan.units:
             # Pairs of rows from one unit show the units' squared sizes. A row's pair with itself was no draw.
@@ -243,7 +250,8 @@ def _shares_table(windows: list[QuantileWindow]) -> str:
 def _nth_edge(edge: str, place: int, count: int) -> str:
     """Return an aggregate for this edge of the bracket at `place`, among `count` brackets in rising order.
 
-    Values beyond a floor or a ceiling are moved onto it, so those edges lie just outside the sampled value.
+    Values beyond a floor or a ceiling are moved onto it, so those edges lie just outside the sampled value. A bracket
+    is the range that holds one quantile, and `edge` is one of EDGES.
     """
     value = f"min({edge})" if count == 1 else f"list_sort(list({edge}))[{place}]"
     return f"nextafter({value}, '{EDGES[edge][0]}inf'::DOUBLE)" if edge in ("_floor", "_ceiling") else value

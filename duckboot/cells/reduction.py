@@ -69,7 +69,7 @@ def reduction(
     elif cells.peeks_at_arms:
         guards.append(_few_arms_guard(spec.population.variant or ""))
     if fit and cells.counts_cells_first:
-        ctes.append(cte(FITS, select(["true AS _fits"], f"WHERE {fit(_fewest_cells(cells), len(columns))}"), True))
+        ctes.append(cte(FITS, select(["true AS _fits"], f"WHERE {fit(_fewest_cells(cells), len(columns))}"), kept=True))
         guards.append(f"(SELECT _fits FROM {FITS})")
     ctes += [*printer.preparation(), *points.preparation(list(cell_queries.values()))]
     ctes += [cte(name, query.sql) for name, query in branches.items()]
@@ -94,7 +94,11 @@ def reduction(
 
 
 def _stratum_units(sampling: Sampling, source: Source) -> str:
-    """Return a query for each stratum's number of units in the whole source, with those that `where` leaves out."""
+    """Return a query for each stratum's number of units in the whole source, with those that `where` leaves out.
+
+    A stratum's size is fixed before any filter or grouping, so one group's own cells do not show it. A row with a NULL
+    unit counts as a unit.
+    """
     if units := [identifier(name) for name in sampling.unit]:
         missing = any_null(units)
         count = f"count(DISTINCT ({', '.join(units)})) FILTER (WHERE NOT ({missing})) + count_if({missing})"

@@ -19,13 +19,14 @@ FEWEST_REST_BUCKETS = 256
 def unpooled_ctes(by: Sequence[str]) -> list[str]:
     """Return CTEs from duckboot_all to duckboot_rows, with every segment's rest made from copies of the rows."""
     segments = select(by, f"FROM {ALL}", grouped(by), _segment_limit())
-    return [cte(SEGMENTS, segments, True), copies_cte(by, SEGMENTS)]
+    return [cte(SEGMENTS, segments, kept=True), copies_cte(by, SEGMENTS)]
 
 
 def copies_cte(by: Sequence[str], segments: str) -> str:
-    """Return the CTE duckboot_rows: each row in its own segment, in the whole, and in the other segments' rests.
+    """Return the CTE duckboot_rows, which copies each row for every sample that `heterogeneity` needs it in.
 
-    Only the segments in the table `segments` get such copies. `_overall` marks the whole, and `_rest` a rest.
+    A row is in its own segment, in the overall group (`_overall`), and in each other segment's rest (`_rest`), which is
+    all the rows outside that segment. Only the segments in the table `segments` get a rest here.
     """
     unlabelled = f"{ALL}.* EXCLUDE ({', '.join(by)})"
     labels = [f"segment.{column}" for column in by]
@@ -38,7 +39,7 @@ def copies_cte(by: Sequence[str], segments: str) -> str:
             f"JOIN {segments} AS segment ON NOT ({equal(ALL, 'segment', by)})",
         ),
     ]
-    return cte("duckboot_rows", sql_fragments.union(parts), False)
+    return cte("duckboot_rows", sql_fragments.union(parts), kept=False)
 
 
 def rest_bucket_ctes(
@@ -46,14 +47,15 @@ def rest_bucket_ctes(
 ) -> list[str]:
     """Return CTEs that end in duckboot_segments, which says how many buckets each segment's rest is pooled into.
 
-    `_rest_buckets` is 0 if the rest is too small to gain from that, or if any unit lies in two segments. A rest's part
-    in the variance of the gap is the segment's share of the units. So with that share, squared, of the `most` buckets,
+    A segment's rest is all the rows outside it, which it is compared with. `_rest_buckets` is 0 if the rest is too
+    small to gain from pooling, or if any unit is NULL or lies in two segments. The rest adds to the variance of that
+    comparison in proportion to the segment's share of the units. So with that share, squared, of the `most` buckets,
     pooling adds no more noise than elsewhere.
     """
     ctes, table, no_overlap = [], ALL, "true"
     if units:
         table, keys = "duckboot_members", [*by, "_arm", *strata, *units]
-        ctes.append(cte(table, select(keys, f"FROM {ALL}", grouped(keys)), True))
+        ctes.append(cte(table, select(keys, f"FROM {ALL}", grouped(keys)), kept=True))
         known = none_null(units)
         no_overlap = f"(SELECT count(*) = count(DISTINCT ({', '.join(units)})) AND bool_and({known}) FROM {table})"
     strata_count = f"(SELECT count(DISTINCT ({', '.join(strata)}, 1)) FROM {table})" if strata else "1"
@@ -63,7 +65,10 @@ def rest_bucket_ctes(
     worth_pooling = f"least({tuning.units_in_rest_bucket} * {needed} * {strata_count}, {tuning.pooled_past})"
     pooled = f"{no_overlap} AND _outside > {worth_pooling}"
     buckets = sql_fragments.key(f"CASE WHEN {pooled} THEN {needed} ELSE 0 END")
-    return [*ctes, cte(SEGMENTS, select([*by, f"{buckets} AS _rest_buckets"], "FROM duckboot_segment_sizes"), True)]
+    return [
+        *ctes,
+        cte(SEGMENTS, select([*by, f"{buckets} AS _rest_buckets"], "FROM duckboot_segment_sizes"), kept=True),
+    ]
 
 
 def unpooled_segments() -> str:
@@ -74,7 +79,8 @@ def unpooled_segments() -> str:
 def sides_query(by: Sequence[str], pools: bool) -> str:
     """Return a query for the rows of duckboot_groups, with a second row for each segment that stands for its rest.
 
-    With `pools`, that row has the rest's own number of buckets, where it has one.
+    A segment's rest is all the rows outside it. Rows are joined to this table to get their group's id and number of
+    buckets. With `pools`, a rest's row has the rest's own number of buckets, where it has one.
     """
     groups = select(["*", "false AS _rest"], "FROM duckboot_groups")
     columns = "duckboot_groups.*"

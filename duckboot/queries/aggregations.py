@@ -40,6 +40,7 @@ _NON_METRIC_OPERATORS = ("//", "%")
 def plan_across_units(binder: QueryBinder, select: BoundSelect, is_result: bool) -> BoundQuery:
     """Record a SELECT's GROUP BY as an aggregation to resample, and return the rest as a query over its groups.
 
+    The rest is the SELECT list, HAVING, ORDER BY and so on, which can then be run on each resample's table of groups.
     `is_result` says that it is the outermost SELECT. Raise a Refusal if it is correlated, and so has no one table.
     """
     if binder.is_correlated(select.query()):
@@ -67,7 +68,11 @@ class _AggregationSplitter:
     """
 
     def __init__(self, binder: QueryBinder, select: BoundSelect) -> None:
-        """Start from the keys as labels and count(*) as a measure, and look up the type of every aggregate."""
+        """Start from the GROUP BY's keys and count(*), and look up the type of every aggregate.
+
+        The keys are the first labels, which are columns that no resample changes. count(*) is the first measure, which
+        is an aggregate that is resampled. A key that reads an earlier aggregation's measure is not grouped by.
+        """
         self.binder, self.select, self.source = binder, select, select.source
         self.number = len(binder.aggregations)
         self.alias = binder.add_binding("", BoundQuery({}, (), UnitLevel.ABOVE)).alias  # that of the groups' table
@@ -84,6 +89,7 @@ class _AggregationSplitter:
             for grouping_set in select.grouping_sets or [[]]
         ]
         self.key_labels = {syntax.render(key): self._add_label(key) for key in self.keys}
+        # These calls only record the look-ups for keys that read an earlier aggregation, or refuse them.
         for key in select.keys:
             self._carry(key, "GROUP BY")
         metrics = filter(None, map(self._as_metric, select.items))
@@ -92,7 +98,11 @@ class _AggregationSplitter:
         self.types = dict(zip(calls, types, strict=True))
 
     def split(self) -> tuple[Aggregation, Binding, BoundSelect]:
-        """Record the aggregation in the binder. Return it, its table's binding, and the SELECT over that table."""
+        """Record the aggregation in the binder. Return it, its table's binding, and the SELECT over that table.
+
+        The aggregation is the GROUP BY and its aggregates, which are resampled. The returned SELECT is all that follows
+        them, rewritten to read the table of groups.
+        """
         binder, select = self.binder, self.select
         assert self.source.unit
         rest = select.map_after_grouping(self._rewrite)
@@ -127,7 +137,9 @@ class _AggregationSplitter:
     def _rewrite(self, node: Node) -> Node:
         """Return an expression that follows GROUP BY, rewritten to read the labels and measures of the groups' table.
 
-        A SELECT item that `ci` could take as a metric becomes one measure, so that it gets `ci`'s own interval.
+        A label is the same in every resample, as a key is, and a measure is an aggregate that is resampled. New ones
+        are recorded as they are met. A SELECT item that `ci` could take as a metric becomes one measure, so that it
+        gets `ci`'s own interval.
         """
         metric = self._as_metric(node) if any(node is item for item in self.select.items) else None
         if metric and all(map(self._can_resample, [metric, *find_aggregates(metric)])):
@@ -152,10 +164,11 @@ class _AggregationSplitter:
         return syntax.map_parts(node, self._rewrite_outer_columns)
 
     def _rewrite_aggregate(self, call: Node) -> Node:
-        """Return what stands for an aggregate call after the split: a look-up, a label or a measure.
+        """Return the expression that reads an aggregate call's value once the GROUP BY has become a table of groups.
 
-        It is a look-up if it only passes on an earlier aggregation's figure. It is a label if it is a first or last
-        date, or picks a value that the keys determine. Otherwise it is resampled, and must be a number.
+        Most calls become a column that is resampled (a measure), and must be numbers. A first or last date, or a pick
+        of a value that the keys determine, becomes a fixed column (a label). A call that only passes on an earlier
+        aggregation's figure becomes a subquery that looks that figure up.
         """
         binder, name, sql_type = self.binder, canonical_name(call), self.types[syntax.render(call)]
         argument = next(iter(syntax.arguments(call)), None)
@@ -190,7 +203,10 @@ class _AggregationSplitter:
         return canonical_name(call) not in EXTREMES and is_number(self.types[syntax.render(call)])
 
     def _is_label(self, node: Node) -> bool:
-        """Return whether an expression has one value in each group that is the same in every resample, as a key has."""
+        """Return whether an expression has one value in each group that is the same in every resample, as a key has.
+
+        Such an expression is worked out once, beside the keys, and needs no interval.
+        """
         if reads_other_rows(node) or syntax.kind(node) == "STAR":
             return False
         if syntax.kind(node) == "LAMBDA" and syntax.lambda_parameters(node):
@@ -210,7 +226,10 @@ class _AggregationSplitter:
         return not syntax.filter_of(call) and not is_sampled_figure
 
     def _are_constant_in_groups(self, expressions: list[Node]) -> bool:
-        """Return whether the data show that each expression has just one value in each group."""
+        """Return whether the data show that each expression has just one value in each group.
+
+        It runs a query to find out. If they have, any one row's value can stand for its group.
+        """
         varies = syntax.from_template("false")
         for expression in expressions:
             varies = syntax.from_template("one OR min(hash(value)) <> max(hash(value))", one=varies, value=expression)
@@ -227,7 +246,9 @@ class _AggregationSplitter:
     def _carry(self, node: Node, clause: str, enclosing_call: Node | None = None) -> Node:
         """Return an expression with each figure of an earlier aggregation looked up again after the GROUP BY.
 
-        Raise a Refusal, which names `clause` and any `enclosing_call`, if it mixes such a figure with a unit's rows.
+        Such a figure, as a cohort's size that was joined to its rows, changes with each resample, so it cannot be a
+        fixed input of this aggregation. An expression with no such figure comes back as it is. Raise a Refusal, which
+        names `clause` and any `enclosing_call`, if it mixes one with a unit's rows.
         """
         binder = self.binder
         if not binder.measures(node):
@@ -266,9 +287,11 @@ class _AggregationSplitter:
         return syntax.with_query(syntax.from_template("(SELECT 1)"), subquery)
 
     def _assume_joined_groups_steady(self) -> None:
-        """Record that the groups which the rows are joined to, or tested against, are assumed in every resample.
+        """Record that this SELECT takes the groups of earlier aggregations to be present in every resample.
 
-        A group whose figure is looked up again needs no such assumption.
+        Those are the groups that its rows are joined to, or tested against. The rows are read only once, though a
+        resample could lose a small group. A group whose figure is looked up again after the GROUP BY needs no such
+        assumption.
         """
         binder, select = self.binder, self.select
         carried = [table.relation for table in self.source.bindings if table.alias in self.carried_aliases]
@@ -299,7 +322,11 @@ class _AggregationSplitter:
 
 
 def _describe_groups(aggregation: Aggregation) -> BoundQuery:
-    """Return what is known of an aggregation's table: its labels, its measures, and whether a row may go missing."""
+    """Return what later clauses must know of an aggregation's table of groups.
+
+    That is which columns are fixed (labels), which are resampled (measures), and whether a resample may lack a group
+    because it draws none of its units.
+    """
     columns = [QueryColumn(label_name(position)) for position in range(len(aggregation.labels))]
     for position in range(len(aggregation.measures)):
         measure = (aggregation.number, position)

@@ -85,7 +85,11 @@ class QueryBinder:
         return name
 
     def link_equal_columns(self, one: QueryColumn | None, other: QueryColumn | None) -> None:
-        """Learn from two columns that the query equates: if one is the unit, the other is the unit of its own table."""
+        """Learn from two columns that the query equates: if one is the unit, the other is the unit of its own table.
+
+        This is noted in `self.units`, for the next pass over the query, and only for a stored table whose unit is not
+        yet known.
+        """
         if one is None or other is None:
             return
         for known, unknown in [(one, other), (other, one)]:
@@ -133,7 +137,11 @@ class QueryBinder:
         return any(self.references(query))
 
     def references(self, node: Node) -> Iterator[tuple[Binding, QueryColumn]]:
-        """Yield the table and the column of each reference that a bound node makes to a table outside itself."""
+        """Yield the table and the column of each reference that a bound node makes to a table outside itself.
+
+        A bound node has each column written with its table's unique alias. A query with any such reference is
+        correlated.
+        """
         parts = list(syntax.walk_parts(node))
         inner_aliases = {syntax.alias(part) for part in parts if syntax.is_table(part)}
         for path in map(syntax.column_path, filter(syntax.is_expression, parts)):
@@ -153,7 +161,11 @@ class QueryBinder:
                 yield binding.relation
 
     def measures(self, *expressions: Node | None) -> Measures:
-        """Return the resampled aggregates that bound expressions depend on, through their columns or subqueries."""
+        """Return the resampled aggregates that bound expressions depend on, through their columns or subqueries.
+
+        An empty set means that none of the values changes with a resample's aggregates. An expression that is None is
+        skipped.
+        """
         measures: set[Measure] = set()
         for expression in filter(None, expressions):
             for _, column in self.references(expression):

@@ -126,7 +126,8 @@ class ExpressionBinder:
     def _is_unit_membership(self, subquery: Node, inner: BoundQuery) -> bool:
         """Return whether a subquery is `unit IN (SELECT unit ...)`, which only the row's own unit can make true.
 
-        If just one side is known to be the unit, the other is recorded as its table's unit for the next pass.
+        If just one side is known to be the unit, the other is recorded as its table's unit for the next pass. It is
+        then allowed, though it reads a sampled table.
         """
         units = self.binder.units
         if syntax.subquery_form(subquery) != "IN" or units.part_count > 1 or units.kind is not UnitKind.NAMED:
@@ -278,7 +279,11 @@ class BoundSelect:
 
 
 def bind_clauses(binder: QueryBinder, query: Node, source: FromClause, scope: Scope) -> BoundSelect:
-    """Return a SELECT with all its clauses bound. `source` is its FROM, already bound, and `scope` has those tables."""
+    """Return a SELECT with all its clauses bound. `source` is its FROM, already bound, and `scope` has those tables.
+
+    To bind is to write each column with its table's unique alias, with `*`, aliases and positions in GROUP BY written
+    out, so that an expression can be moved and still read the same thing.
+    """
     select = syntax.select(query)
     columns = list(expand_stars(binder, select.items, scope))
     before_grouping = ExpressionBinder(binder, scope, {name.lower(): node for name, node in columns if name})

@@ -49,7 +49,11 @@ _ROW_NUMBERS_PER_TABLE = 1 << 40  # more than any table has rows, so that no two
 
 
 def bind_from(binder: QueryBinder, table: Node, scope: Scope) -> FromClause:
-    """Return a FROM clause, or one item of it, bound. `scope` has the tables to its left, which it may read."""
+    """Return a FROM clause, or one item of it, bound. `scope` has the tables to its left, which it may read.
+
+    To bind is to give each table a unique alias, and to record whether its rows are fixed, belong to units or come from
+    an aggregation. Raise a Refusal for a table that cannot be resampled.
+    """
     kind = syntax.kind(table)
     if kind == "PIVOT":
         return _bind_pivot(binder, table, scope)
@@ -92,7 +96,8 @@ def _single_table(table: Node, binding: Binding, unit: Node | None, unpicked: No
 def _bind_stored_table(binder: QueryBinder, stored: StoredTable) -> FromClause:
     """Return a table or a file as a FROM clause, and record it as a sample of units or as fixed.
 
-    It is a sample if it has the unit's columns, or if its rows are themselves the units.
+    It is a sample if it has the unit's columns, or if its rows are themselves the units. Each resample redraws a
+    sample's units, and leaves a fixed table as it is.
     """
     units, table, name = binder.units, stored.node, stored.name
     binder.stored_tables.setdefault(name, without_aliases(table))
@@ -254,10 +259,11 @@ def _bind_join(binder: QueryBinder, table: Node, scope: Scope) -> FromClause:
 
 
 def _join_without_picks(table: Node, left: FromClause, right: FromClause) -> Node | None:
-    """Return a bound join of its sides without their picks, such as a top ten, or None if no pick can be left out.
+    """Return the join of its two sides without their picks, or None if no pick can be left out.
 
-    A side's picks can be left out only if they do no more than drop rows of the join. On the optional side of an
-    outer join they would change values instead.
+    A pick is a clause that keeps rows by their resampled values, as a top ten does. Resamples run without it, so that a
+    row is still found where it would have come eleventh. That is safe only if the pick does no more than drop rows of
+    the join. On the optional side of an outer join it would change values.
     """
     join = syntax.join(table)
     new_left = left.unpicked if join.side in ("INNER", "LEFT", *_FILTERING_JOINS) else None
@@ -358,7 +364,10 @@ def _joined_value(join: Join, left: Node, right: Node) -> Node:
 
 
 def _joined_star_columns(join: Join, left: FromClause, right: FromClause, using: list[str]) -> tuple[StarColumn, ...]:
-    """Return the columns of `*` over a join. Each that USING names comes once, in the left side's place."""
+    """Return the columns of `*` over a join. Each that USING names comes once, in the left side's place.
+
+    `using` has those names.
+    """
     left_columns, right_columns = list(left.star_columns), list(right.star_columns)
     for name in using:
         one, other = _star_column(left, name), _star_column(right, name)

@@ -49,7 +49,11 @@ def _needs_no_interval(binder: QueryBinder, select: BoundSelect, call: Node) -> 
 
 
 def plan_within_unit(binder: QueryBinder, select: BoundSelect) -> BoundQuery:
-    """Return a SELECT that keeps each unit's rows apart, with the unit as a further column for later clauses to use."""
+    """Return a SELECT that keeps each unit's rows apart, with the unit as a further column for later clauses to use.
+
+    Such a SELECT gives a unit the same rows whichever other units are drawn, so it runs once, before any resampling.
+    Raise a Refusal if that cannot be shown.
+    """
     source = select.source
     assert source.unit
     _check_within_unit(binder, select)
@@ -89,7 +93,10 @@ def _check_within_unit(binder: QueryBinder, select: BoundSelect) -> None:
 
 
 def _is_first_or_last_date(binder: QueryBinder, select: BoundSelect, call: Node) -> bool:
-    """Return whether a window is `min(date) OVER ()` or `max(date) OVER ()`, which is taken as fixed."""
+    """Return whether a window is `min(date) OVER ()` or `max(date) OVER ()`, which is taken as fixed.
+
+    Any other window over several units' rows is refused, but this one usually just marks where the data starts or ends.
+    """
     window = syntax.window(call)
     if window.function not in ("min", "max") or window.partitions or window.orders:
         return False
@@ -103,10 +110,11 @@ def _is_first_or_last_date(binder: QueryBinder, select: BoundSelect, call: Node)
 def plan_above_units(
     binder: QueryBinder, select: BoundSelect, is_result: bool, group_id: Node | None = None
 ) -> BoundQuery:
-    """Return a SELECT over aggregations' tables, with the measures that each column and the choice of rows depend on.
+    """Return a SELECT over aggregations' tables, with a record of how its columns and rows depend on the sample.
 
-    `is_result` says that it is the outermost SELECT, which loses its final rounding and gains a column that tells its
-    rows apart. `group_id` is that column for a SELECT whose rows are the groups of one aggregation.
+    Such a SELECT is run again on each resample's aggregates (measures). `is_result` says that it is the outermost one,
+    which loses its final rounding and gains a column that tells its rows apart. `group_id` is that column for a SELECT
+    whose rows are the groups of one aggregation.
     """
     source, modifiers = select.source, select.modifiers
     for key in select.keys:
@@ -145,7 +153,8 @@ def _measures_behind(binder: QueryBinder, select: BoundSelect, expression: Node)
     """Return the resampled aggregates that an expression of a SELECT depends on.
 
     Besides those that it reads, an aggregate or a window depends on whatever decides which rows reach it, and a column
-    on the optional side of an outer join depends on whatever decides the match.
+    on the optional side of an outer join depends on whatever decides the match. A column that depends on none is the
+    same in every resample, and gets no interval.
     """
     source = select.source
     measures = binder.measures(expression)
@@ -161,7 +170,10 @@ def _measures_behind(binder: QueryBinder, select: BoundSelect, expression: Node)
 
 
 def _deciding_measures(binder: QueryBinder, select: BoundSelect) -> Measures:
-    """Return the resampled aggregates that decide which rows a SELECT gives, by a condition, DISTINCT ON or LIMIT."""
+    """Return the resampled aggregates that decide which rows a SELECT gives, by a condition, DISTINCT ON or LIMIT.
+
+    If there are any, a resample may give other rows than the sample does.
+    """
     deciding = select.source.dependence.deciding | binder.measures(select.where, select.having, select.qualify)
     if select.modifiers.limited or select.distinct_on:
         deciding |= binder.measures(*select.orders, *select.distinct_on)

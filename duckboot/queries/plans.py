@@ -154,7 +154,10 @@ def _guess_missing_unit(binder: QueryBinder) -> None:
 
 
 def _check_unit_was_found(plan: QueryPlan) -> None:
-    """Raise a Refusal if `unit` names nothing that the query reads, or if a table without the unit is aggregated."""
+    """Raise a Refusal if `unit` names nothing that the query reads, or if a table without the unit is aggregated.
+
+    Either would leave an aggregate with no units to resample, and so with no error.
+    """
     binder, units = plan.binder, plan.binder.units
     if units.kind is UnitKind.NAMED and not units.names and not binder.sampled_tables:
         named = [table for table, column in units.mapped.items() if column]
@@ -205,7 +208,7 @@ def bind_query(binder: QueryBinder, query: Node, scope: Scope, is_result: bool =
     for cte in syntax.ctes(query):
         scope = replace(scope, ctes={**scope.ctes, cte.name.lower(): cache(partial(_bind_cte, binder, cte, scope))})
     query = syntax.without_ctes(query)
-    syntax.map_modifiers(query, partial(_check_constant_limit, binder), "LIMIT")
+    syntax.map_modifiers(query, partial(_check_constant_limit, binder), "LIMIT")  # called only for its Refusal
     if syntax.kind(query) == "SET_OPERATION_NODE":
         return _bind_set_operation(binder, query, scope)
     if syntax.select(query).sampled:
@@ -293,7 +296,11 @@ def _plan_select_of_sample(
 
 
 def _plan_subquery_of_one_unit(binder: QueryBinder, select: BoundSelect) -> BoundQuery:
-    """Return a subquery that is tied to the outer row's unit, planned as fixed: no other unit can change it."""
+    """Return a subquery that is tied to the outer row's unit, planned as fixed: no other unit can change it.
+
+    An example is (SELECT count(*) FROM orders AS o WHERE o.user_id = u.user_id). Raise a Refusal if it reads an
+    aggregate of the whole sample.
+    """
     for expression in select.after_grouping:
         if binder.measures(expression):
             binder.refuse("", expression, FEEDBACK)
@@ -387,7 +394,8 @@ def _merge_columns(binder: QueryBinder, stack: Sequence[QueryColumn], branch_cou
     """Return what is known of a set operation's column, from the branches' columns that fill it.
 
     It is the unit only if every branch has the unit there. A column that is stacked on the unit is recorded as its own
-    table's unit, for the next pass.
+    table's unit, for the next pass. `stack` has those columns, and is shorter than `branch_count` if some branch of a
+    UNION BY NAME lacks the name.
     """
     first = stack[0]
     for one in stack:

@@ -47,7 +47,11 @@ class QuerySampling:
         return {"by": self.by, "unit": self.unit, "strata": strata, "where": _COUNTED if strata else None}
 
     def group_id(self, aggregation: Aggregation) -> str:
-        """Return SQL, over an aggregation's table, for the id that `ci` gives the same group, to match them by."""
+        """Return SQL, over an aggregation's table, for the id that `ci` gives the same group, to match them by.
+
+        The resamples come back from `ci` under that id. It is 0 if the request has no groups, or the aggregation has
+        nothing to resample.
+        """
         if not (self.by and aggregation.measures):
             return "0::UBIGINT"
         values = dict(zip(_key_names(aggregation), aggregation.key_columns, strict=True))
@@ -70,7 +74,11 @@ class QuerySampling:
         return {keys: self.parts.index((aggregation.number, keys)) for keys in _distinct_sets(aggregation)}
 
     def _add_aggregation(self, aggregation: Aggregation) -> str:
-        """Add an aggregation's measures to the request's metrics, and return the SQL of the rows that they read."""
+        """Add an aggregation's aggregates to `self.metrics`, and return the SQL of the rows that they read.
+
+        An aggregation is one GROUP BY across units. Each aggregate's position among the metrics is noted in
+        `self.positions`.
+        """
         columns = dict(zip(_key_names(aggregation), aggregation.keys, strict=True))
         if self.unit:
             columns[self.unit] = aggregation.unit
@@ -79,6 +87,7 @@ class QuerySampling:
             if metric not in self.metrics:
                 self.metrics.append(metric)
             self.positions[aggregation.number, position] = self.metrics.index(metric)
+        # These calls only add each possible id to `columns`, so that `ci` can flag one that repeats.
         for possible_id in filter(syntax.is_column, aggregation.ids):
             self._rewrite_over_source(aggregation, possible_id, columns)
         items = [syntax.with_alias(node, name) for name, node in columns.items()] or [syntax.from_template("1")]
@@ -87,7 +96,11 @@ class QuerySampling:
         return rows if len(self.parts) == 1 else self._repeat_for_parts(aggregation, rows, list(columns))
 
     def _repeat_for_parts(self, aggregation: Aggregation, rows: str, columns: list[str]) -> str:
-        """Return SQL that repeats the `rows` once for each grouping set, with NULL for the keys that the set lacks."""
+        """Return SQL that repeats the `rows` once for each grouping set, with NULL for the keys that the set lacks.
+
+        One plain GROUP BY of all the keys then gives every subtotal of a ROLLUP or a CUBE. The column `_PART` says
+        which set a copy is for.
+        """
         part_numbers, keys = self._part_numbers(aggregation), _key_names(aggregation)
         masked_keys = []
         for position, name in enumerate(keys):

@@ -33,9 +33,10 @@ def equated_pairs(condition: Node | None) -> list[list[Node]]:
 
 
 def find_unit_equalities(binder: QueryBinder, pairs: Iterable[Sequence[Node]]) -> tuple[UnitEquality, ...]:
-    """Return an equality for each pair of equated expressions that are the same part of the unit on both sides.
+    """Return those `pairs` of equated expressions that are the same column of the unit on both sides.
 
-    Where only one side is known to be the unit, the other is recorded as its table's unit for the next pass.
+    They show that a join keeps each unit's rows apart. Where only one side is known to be the unit, the other is
+    recorded as its table's unit, for the next pass over the query.
     """
     equalities = []
     for pair in pairs:
@@ -53,7 +54,11 @@ def _without_cast(node: Node) -> Node:
 def are_tied_by_unit(
     binder: QueryBinder, equalities: Sequence[UnitEquality], these: frozenset[str], those: frozenset[str]
 ) -> bool:
-    """Return whether, for each part of the unit, a chain of equalities leads from one set of aliases to the other."""
+    """Return whether the equalities force the tables in `these` and in `those` to have the same unit in each row.
+
+    Both are sets of table aliases. For each of the unit's columns (its parts), a chain of equalities must lead from one
+    set to the other.
+    """
     for part in range(binder.units.part_count):
         links = [equality.aliases for equality in equalities if equality.part == part]
         reached = set(these)
@@ -112,7 +117,8 @@ def keys_include_unit(binder: QueryBinder, source: FromClause, keys: Iterable[No
 def keys_stay_within_unit(binder: QueryBinder, select: BoundSelect, keys: list[Node]) -> bool:
     """Return whether the rows of a SELECT's source that agree on the keys always belong to one unit.
 
-    They do if the keys include the unit. Other keys, such as a session's id, are checked against the data.
+    They do if the keys include the unit. Other keys, such as a session's id, are checked against the data. A GROUP BY,
+    a window or a DISTINCT on such keys gives a unit the same rows in any resample, so it can run just once.
     """
     source = select.source
     if keys_include_unit(binder, source, keys):
@@ -135,7 +141,8 @@ def keys_stay_within_unit(binder: QueryBinder, select: BoundSelect, keys: list[N
 def apply_where_to_unmatched(binder: QueryBinder, select: BoundSelect) -> BoundSelect:
     """Return the SELECT, marked as keeping no unmatched rows if its WHERE drops all that an outer join kept.
 
-    Raise a Refusal if WHERE reads the sample and may keep such a row, since it then tests all the units at once.
+    Raise a Refusal if WHERE reads the sample and may keep such a row, since it then tests all the units at once. An
+    unmatched row is one that an outer join keeps from a fixed table, as a calendar's day with no events.
     """
     source = select.source
     if not (source.keeps_unmatched and select.where):
@@ -172,7 +179,10 @@ def matched_condition(binder: QueryBinder, select: BoundSelect, measures: list[N
 
 
 def _ignores_unmatched(binder: QueryBinder, source: FromClause, call: Node) -> bool:
-    """Return whether an outer join's unmatched rows add nothing to an aggregate: they are filtered, NULL or add 0."""
+    """Return whether an outer join's unmatched rows add nothing to an aggregate: they are filtered, NULL or add 0.
+
+    Only then may those rows, which belong to no unit, be left out of what is resampled.
+    """
     condition = syntax.filter_of(call)
     if condition and _rejects_unmatched(binder, source, condition):
         return True
@@ -193,7 +203,8 @@ def _rejects_unmatched(binder: QueryBinder, source: FromClause, condition: Node)
 def _value_if_unmatched(binder: QueryBinder, source: FromClause, node: Node) -> Node:
     """Return an expression simplified for a row that an outer join left unmatched, whose sampled columns are NULL.
 
-    The expression comes back as it is where its form does not show the value.
+    The expression comes back as it is where its form does not show the value. Callers test the result for NULL or 0, to
+    prove that such a row changes no aggregate.
     """
     null, children, operation = syntax.from_template("NULL"), syntax.children(node), syntax.operation(node)
     if syntax.is_column(node):

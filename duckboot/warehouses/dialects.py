@@ -87,7 +87,11 @@ class Dialect:
         return name in self.own or name in STANDARD
 
     def spell(self, name: str, *arguments: object, kind: str = "") -> str:
-        """Return the SQL of the named template, filled with the arguments. A template for their `kind` is preferred."""
+        """Return the SQL of the named template, filled with the arguments. A template for their `kind` is preferred.
+
+        So spell('floor', 'x', kind='DOUBLE') uses 'floor:DOUBLE' if there is one, and else 'floor'. The dialect's own
+        template wins over the standard one.
+        """
         names = (f"{name}:{kind}", name)
         template = next(table[each] for each in names for table in (self.own, STANDARD) if each in table)
         numbers = {"inf": "'Infinity'", "nan": "'NaN'"}

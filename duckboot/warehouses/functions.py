@@ -30,7 +30,10 @@ class FunctionCall:
         return self.dialect.spell(name, *arguments, kind=kind)
 
     def each_as(self, type_name: str, values: Sequence[Value] | None = None) -> list[str]:
-        """Return each argument's SQL in one type. Exact numbers are widened, to overflow no sooner than in DuckDB."""
+        """Return each argument's SQL in one type. Exact numbers are widened, to overflow no sooner than in DuckDB.
+
+        `values` are the arguments to cast, and by default all the call's. If the type is unknown, nothing is cast.
+        """
         given = self.values if values is None else values
         if type_name == UNKNOWN:
             return [each.sql for each in given]
@@ -107,6 +110,7 @@ def _seconds(dialect: Dialect, *times: Value) -> list[str]:
 
 
 def _comparison(sign: str, swapped: bool, call: FunctionCall) -> str:
+    """Return SQL that compares the two arguments by `sign`. `swapped` reverses them, which makes < of >."""
     return comparison_sql(call.dialect, sign, *(call.values[::-1] if swapped else call.values))
 
 
@@ -131,12 +135,16 @@ def _between(call: FunctionCall) -> str:
 
 
 def _conjunction(word: str, decisive: str, call: FunctionCall) -> str | Value:
+    """Return SQL that joins the arguments with `word`, AND or OR, or just the constant `decisive` if one is that."""
     parts = [cast(each, "BOOLEAN", call.dialect) for each in call.values]
     return next((each for each in parts if each.sql == decisive), f"({f' {word} '.join(each.sql for each in parts)})")
 
 
 def _case(call: FunctionCall) -> str:
-    """Return SQL for CASE, without the branches that a constant condition rules out."""
+    """Return SQL for CASE, without the branches that a constant condition rules out.
+
+    The call's values are each condition and its outcome in turn, and then the ELSE.
+    """
     *pairs, otherwise = call.values
     conditions, outcomes = call.each_as("BOOLEAN", pairs[::2]), call.each_as(call.type, [*pairs[1::2], otherwise])
     whens = ""
@@ -149,7 +157,7 @@ def _case(call: FunctionCall) -> str:
 
 
 def _nullif(call: FunctionCall) -> str:
-    return f"CASE WHEN {_comparison('=', False, call)} THEN NULL ELSE {call.values[0].sql} END"
+    return f"CASE WHEN {_comparison('=', swapped=False, call=call)} THEN NULL ELSE {call.values[0].sql} END"
 
 
 def _of_one_type(name: str, call: FunctionCall) -> str:
@@ -256,7 +264,10 @@ def _contains(before: str, after: str, call: FunctionCall) -> str:
 
 
 def _substring(call: FunctionCall) -> str:
-    """Return SQL for left or substring. The positions must be constant, and count from the start."""
+    """Return SQL for left or substring. The positions must be constant, and count from the start.
+
+    A substring with no length is given one of 2^30, which reaches the end.
+    """
     numbers = [int(call.text(place)) for place in range(1, len(call.values))]
     start, length = [1, *numbers] if call.name == "left" else [*numbers, 1 << 30][:2]
     if start < 1 or length < 0:
@@ -302,9 +313,11 @@ def _date_part(call: FunctionCall) -> str:
 
 
 def _days(call: FunctionCall) -> str:
+    """Return SQL for date_diff('day', start, end). Any other period is refused."""
     if call.text(0).lower() != "day":
         raise call.refusal(" for other periods than days")
-    return call.spell("days", *call.each_as("DATE", call.values[:0:-1]))
+    end_then_start = call.values[:0:-1]
+    return call.spell("days", *call.each_as("DATE", end_then_start))
 
 
 _equal = partial(_comparison, "=", False)
@@ -374,7 +387,10 @@ def _total(dialect: Dialect, name: str, value: Value, distinct: str, over: str) 
 
 
 def _extreme(dialect: Dialect, name: str, value: Value, distinct: str, over: str) -> Value:
-    """Return the least or greatest value. Booleans are taken as 0 and 1, which also gives bool_and and bool_or."""
+    """Return the least or greatest value. Booleans are taken as 0 and 1, which also gives bool_and and bool_or.
+
+    any_value takes the greatest. `over` is a window clause, or is empty.
+    """
     function = "min" if name in ("min", "bool_and") else "max"
     if value.kind != "BOOLEAN" and not name.startswith("bool"):
         return Value(f"{function}({value.sql})", value.type)

@@ -81,7 +81,7 @@ class WarehousePrinter:
         placed = self._units_in_cells(tables.get(of_units))
         steps = [*self.level(of_units).steps, *self._groups, *tables.values(), placed]
         branches = [self._add_up(placed, "duckboot_cells", SentRowKind.CELL)]
-        if of_units and self.lists(False):
+        if of_units and self.lists(per_unit=False):
             steps.append(self._values_in_cells(tables.get(False)))
             branches.append(self._add_up(steps[-1], "duckboot_points", SentRowKind.POINTS))
         if of_units and plan.has_arms and plan.by and not plan.one_arm_each:
@@ -94,7 +94,11 @@ class WarehousePrinter:
         return with_steps(self.dialect, steps, f"SELECT count(*) FROM {GROUPS}")
 
     def sample(self, per_unit: bool) -> Fetch:
-        """Return the statement that samples about 2 n^(2/3) of a large group's n values, to bracket quantiles."""
+        """Return the statement that samples about 2 n^(2/3) of a large group's n values, to bracket quantiles.
+
+        A bracket is a range that almost surely holds a quantile, so that values outside it can be rounded and fewer
+        sent. With `per_unit` the values are one for each unit, and otherwise one for each row.
+        """
         dialect, level = self.dialect, self.level(per_unit)
         labels = self.labels(level.columns)
         values = {name: self.over(level)(self.plan.rounded[name].value) for name in self.lists(per_unit)}
@@ -155,28 +159,28 @@ class WarehousePrinter:
         columns["_key"] = self._key(units, f"-1 - max({self.rows['_draw']})" if self.parts_nulls else "-1")
         columns |= self._moment(rows.columns[plan.units[0]])
         for name, column in plan.columns.items():
-            if name in self.lists(False):
+            if name in self.lists(per_unit=False):
                 columns[name] = number(f"CASE WHEN {missing} THEN max({over(column.sql).sql}) END")
             elif not column.per_unit:
                 columns[name] = over(over_rows(column, name))
         inputs = {name: over(sql) for name, sql in plan.unit_inputs.items()}
         # The types may settle that an input is never read, and a window over all the units is costly.
         stand_ins = {name: Value(name, each.type) for name, each in (columns | inputs).items()}
-        stand_ins |= {name: number(name) for name in plan.arm_constants(True)}
+        stand_ins |= {name: number(name) for name in plan.arm_constants(per_unit=True)}
         reading = Translator.over(self.dialect, stand_ins)
         read = " ".join(reading(each.sql).sql for each in plan.columns.values() if each.per_unit)
         columns |= {name: each for name, each in inputs.items() if re.search(rf"\b{name}\b", read)}
         null_keys = [f"CASE WHEN {missing} THEN {self.rows['_draw']} END"] if self.parts_nulls else []
         relation = Relation(UNITS, columns, [*rows.clauses, by_values(units | labels, *null_keys)])
-        return self._with_constants(rows.steps, relation, True, inputs)
+        return self._with_constants(rows.steps, relation, per_unit=True, unread=inputs)
 
     def _with_constants(
         self, before: list[Relation], table: Relation, per_unit: bool, unread: dict[str, Value]
     ) -> RowsOrUnits:
-        """Return the level that reads `table`, joined to its arm's constants, such as the mean that squares are taken
-        about.
+        """Return the rows or units of `table`, each joined to its arm's constants, such as the mean to centre on.
 
-        `before` has the earlier steps. `unread` has inputs that the table may omit, whose types are still needed.
+        `per_unit` says that the table has a row for each unit. `before` has the CTEs that it reads. `unread` has inputs
+        that the table may omit, whose types are still needed.
         """
         bare = RowsOrUnits([*before, table], unread | table.columns, [f"FROM {table.name}"])
         if not (wanted := self.plan.arm_constants(per_unit)):
@@ -197,8 +201,9 @@ class WarehousePrinter:
         )
 
     def _moment(self, unit: Value) -> dict[str, Value]:
-        """Return the column `_moment`, with the unit as text, if the unit may be a date. No other id leaves the
-        warehouse.
+        """Return the column `_moment`, which is the unit as text, if the unit may be a date; otherwise no column.
+
+        Totals and comparisons need the dates. Any other id is sent only as a hash.
         """
         text = text_of(unit, self.dialect)
         if self.plan.dates is Dates.ANY or (self.plan.dates is Dates.TYPED and unit.kind in TIMES):
@@ -209,7 +214,11 @@ class WarehousePrinter:
 
     @cached_property
     def _groups(self) -> list[Relation]:
-        """The steps that end in duckboot_groups, with each group's units and buckets (0 if it is not pooled)."""
+        """The CTEs that end in duckboot_groups, which has each group's number of units and of buckets.
+
+        `_buckets` is 0 for a group that is not pooled, and so sends a cell for each unit. `_shared`, where it is
+        needed, counts the units that are in several arms.
+        """
         plan, steps = self.plan, []
         counts = {"_units": integer("count(*)")}
         if plan.units:
@@ -235,8 +244,9 @@ class WarehousePrinter:
         return [*steps, sizes, Relation(GROUPS, columns, [f"FROM {sizes.name}"])]
 
     def _group_columns(self, groups: Relation, level: RowsOrUnits) -> tuple[dict[str, Value], str]:
-        """Return the columns of a row's group, and their join. One group needs none, so scans stay
-        parallel.
+        """Return the columns of the table `groups` for each row of `level`, and the JOIN that brings them in.
+
+        With only one group they are scalar subqueries and the JOIN is empty, which lets the scan stay parallel.
         """
         if not self.plan.by:
             items = groups.columns.items()
@@ -245,13 +255,15 @@ class WarehousePrinter:
         return groups.columns, f"JOIN {groups.name} ON {groups['_group']} = {group.sql}"
 
     def _in_cell(self, level: RowsOrUnits, key: str, windows: Relation | None, *conditions: str) -> RowsOrUnits:
-        """Return the level with the columns that name each row's cell: its labels, and its key or, if pooled, its
-        bucket.
+        """Return the rows or units in `level`, with the columns that say which cell each goes to.
 
-        No row is kept if the groups pass their limit, so that a request which will be refused sends nothing.
+        Those are its group, its arm, and the SQL `key`, which becomes a bucket's number if the group is pooled.
+        `windows` has the quantiles' brackets to join, if any, and `conditions` filter the rows. No row is kept if the
+        groups pass their limit, so that a request which will be refused sends nothing.
         """
         labels, (group, join) = self.labels(level.columns), self._group_columns(self._groups[-1], level)
         buckets = group["_buckets"].sql
+        # A group that is not pooled has 0 buckets, and the remainder by LARGEST then leaves its keys apart.
         cell = integer(f"({key} % coalesce(nullif({buckets}, 0), {LARGEST}))")
         fits = [f"{group['_groups'].sql} <= {limits.GROUPS}"] if self.plan.by else []
         where = " AND ".join([*fits, *conditions])
@@ -264,8 +276,10 @@ class WarehousePrinter:
         return RowsOrUnits(level.steps, columns, clauses)
 
     def _units_in_cells(self, windows: Relation | None) -> Relation:
-        """Return the step that gives each unit its cell, and what it adds to that cell. A row with no unit is never
-        pooled.
+        """Return the CTE that gives each unit its cell, and what it adds to that cell.
+
+        A row with no unit has a key below 0, and is never pooled. `windows` has the brackets outside which a quantile's
+        values are rounded, if there are any.
         """
         plan, of_units = self.plan, bool(self.plan.units)
         level = self.level(of_units)
@@ -286,20 +300,23 @@ class WarehousePrinter:
         return Relation("duckboot_placed", columns, cell.clauses)
 
     def _values_in_cells(self, windows: Relation | None) -> Relation:
-        """Return the step that pairs each row's values for quantiles with the cell of the row's unit."""
+        """Return the CTE that pairs each row's values for quantiles with the cell of the row's unit.
+
+        A warehouse sends no lists, so these values travel as rows of their own, and are resampled with that cell.
+        """
         level = self._rows
         units = {name: level.columns[name] for name in self.plan.units}
         cell = self._in_cell(level, hash_values(units, self.dialect).sql, windows, f"NOT {self._missing(units)}")
         columns = {name: each for name, each in cell.columns.items() if name != "_shared"}
-        for name in self.lists(False):
+        for name in self.lists(per_unit=False):
             columns |= self._point(name, level, windows, "")
         return Relation("duckboot_owned", columns, cell.clauses)
 
     def _point(self, name: str, level: RowsOrUnits, windows: Relation | None, condition: str) -> dict[str, Value]:
-        """Return the columns for one value of a quantile's list, which is rounded so that fewer distinct values are
-        sent.
+        """Return the columns for one value of the quantile's list `name`, rounded so that fewer distinct ones are sent.
 
-        It is rounded only where its arm has `windows` and the SQL `condition`, if there is one, holds.
+        It is rounded only where its arm has brackets in `windows` and the SQL `condition`, if there is one, holds.
+        Where the metric adds the values up, a second column keeps the value unrounded.
         """
         rounding = self.plan.rounded[name]
         value = self.over(level)(rounding.value)
@@ -314,7 +331,11 @@ class WarehousePrinter:
         return columns
 
     def _add_up(self, table: Relation, name: str, kind: SentRowKind) -> Relation:
-        """Return the step that adds `table` up to a row for each cell or, with quantiles, for each value in a cell."""
+        """Return the CTE that adds `table` up to a row for each cell or, with quantiles, for each value in a cell.
+
+        These are the rows that the warehouse sends. `kind` marks them, so that the reader can tell them from the
+        others.
+        """
         plan, over = self.plan, Translator.over(self.dialect, table.columns)
         labels = self.labels(table.columns)
         keys = labels | table.only(each for each in table.values if each in ("_key", *plan.rounded))
@@ -327,8 +348,9 @@ class WarehousePrinter:
         return Relation(name, columns, [f"FROM {table.name}", by_values(keys)])
 
     def _arms(self) -> Relation:
-        """Return the step that counts each arm's distinct units for the sample-ratio check, since units may recur in
-        groups.
+        """Return the CTE that counts each arm's distinct units over all the groups, for the sample-ratio check.
+
+        A unit may recur in several groups, so the groups' own counts cannot be added.
         """
         arm, key = {"_arm": self._units.columns["_arm"]}, f"{UNITS}._key"
         units = integer(f"count(DISTINCT {key})")

@@ -50,7 +50,7 @@ class SentRowsReader:
         ctes = [cte("duckboot_typed", f"SELECT * REPLACE ({', '.join([*labels, '_kind AS _kind'])}) FROM {SENT}")]
         ctes.append(cte("duckboot_rows", f"FROM duckboot_typed WHERE _kind <> {SentRowKind.ARM}"))
         ctes += [groups_cte(plan.by, False, "duckboot_rows", [])] if plan.by else []
-        ctes.append(cte("duckboot_parts", self._parts(), True))
+        ctes.append(cte("duckboot_parts", self._parts(), kept=True))
 
         branches = [self._cells()]
         for name in (each for each in plan.rounded if plan.columns[each].per_unit in self.windows):
@@ -64,7 +64,7 @@ class SentRowsReader:
                 [*plan.by, *plan.arms, "_moment"], "FROM duckboot_own_cells", f"JOIN {GROUPS} USING (_group)"
             )
             ctes += [cte("duckboot_own_cells", body), cte("duckboot_units", units)]
-            ctes += calendar_ctes(list(plan.by), plan.arms, False)
+            ctes += calendar_ctes(list(plan.by), plan.arms, segmented=False)
             join = joined("own", "duckboot_calendars", [*plan.arm_keys, "_moment"], outer=True)
             body = select(["own.*", "_calendar"], "FROM duckboot_own_cells AS own", join)
             columns.append("_calendar")
@@ -76,7 +76,11 @@ class SentRowsReader:
         return Reduction(ctes, columns, plan.groups, arm_units, account=account)
 
     def _parts(self) -> str:
-        """Return a query of the sent rows with their group's id, and their cell's key as `_owner`."""
+        """Return a query of the sent rows with their group's id, and their cell's key as `_owner`.
+
+        A cell may come as several rows, one for each of its quantiles' values, and `_owner` brings them together. It is
+        the bucket in a pooled group, and otherwise the unit's key, or 0 for a row with no unit.
+        """
         plan, key = self.plan, sql_fragments.key("_key")
         unit = f"WHEN _key >= 0 THEN {sql_fragments.as_unit_key(key)}" if plan.units else ""
         items = [
@@ -119,7 +123,10 @@ class SentRowsReader:
         return Query(columns, "FROM duckboot_parts AS parts", grouped(keys))
 
     def _merged_points(self, name: str) -> list[str]:
-        """Return the CTEs that `PointPrinter.rounded` reads: a list's rounded values and their brackets."""
+        """Return the CTEs that `PointPrinter.rounded` reads: a list's rounded values and their brackets.
+
+        The warehouse did the rounding. Laid out like this, its rows can be read by the SQL that reads DuckDB's own.
+        """
         plan, per_unit = self.plan, self.plan.columns[name].per_unit
         keys = [*plan.arm_keys, "_owner"]
         items = [*keys, f"{name} AS _value", "sum(_count)::DOUBLE AS _count"]

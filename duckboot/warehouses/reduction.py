@@ -117,7 +117,10 @@ def _fetch_rows(session: Session, fetch: Fetch, variant: str | None, most: int) 
 
 
 def _account(session: Session, population: WarehousePopulation) -> str:
-    """Return a SQL literal of the counts of all events and of matched ones. Refuse a unit that is assigned twice."""
+    """Return a SQL literal of the counts of all events and of matched ones. Refuse a unit that is assigned twice.
+
+    It is NULL without assignments. The result uses it to say how many events belonged to no assigned unit.
+    """
     if not population.assignments:
         return "NULL"
     copies, *events = (int(each or 0) for each in session.rows(population.account())[1][0])
@@ -129,7 +132,11 @@ def _account(session: Session, population: WarehousePopulation) -> str:
 
 
 def _windows(printer: WarehousePrinter, per_unit: bool, sample: pa.Table) -> pa.Table:
-    """Return a row for each arm of a large group, with the edges of its quantiles' brackets, found from the sample."""
+    """Return a row for each arm of a large group, with the edges of its quantiles' brackets, found from the sample.
+
+    A bracket is a range that almost surely holds a quantile. The next statement rounds the values outside it, so that
+    fewer are sent. `per_unit` says that the sample has a value for each unit, and not for each row.
+    """
     cells = replace(printer.plan, units=()) if per_unit else printer.plan
     arm = ", ".join([*cells.arm_keys, "_side"])
     items, joins = ["_side"], []

@@ -52,7 +52,10 @@ class Probe:
 
 
 def check_settings(session: Session) -> None:
-    """Refuse a server that is set to give part of a result as if it were the whole."""
+    """Refuse a server that is set to give part of a result as if it were the whole.
+
+    Such settings include a limit on every result, and skipping shards that are down.
+    """
     if not session.dialect.has("partial_settings"):
         return
     steps = " ".join(row[0] for row in session.rows(session.dialect.spell("bare_plan"))[1])
@@ -68,7 +71,11 @@ def check_settings(session: Session) -> None:
 
 
 def check_operations(session: Session, operations: Iterable[Operation]) -> None:
-    """Refuse the first of the operations for which the server's answer is not DuckDB's."""
+    """Refuse the first of the operations for which the server's answer is not DuckDB's.
+
+    Each is a function, cast or aggregate that the request was translated with. Both engines run it on a few literal
+    rows.
+    """
     distinct = dict.fromkeys(map(_without_columns, operations))
     with private.cursor(sealed=True) as cursor:
         probes = [probe for each in distinct if (probe := _probe(each, session.dialect, cursor))]
@@ -87,7 +94,11 @@ def _without_columns(operation: Operation) -> Operation:
 
 
 def _probe(operation: Operation, dialect: Dialect, cursor: duckdb.DuckDBPyConnection) -> Probe | None:
-    """Return the rows to try the operation on, with DuckDB's answers, or None if there is nothing to compare."""
+    """Return the rows to try the operation on, with DuckDB's answers, or None if there is nothing to compare.
+
+    The server is then asked the same, to show that it means what DuckDB does. There is nothing to compare if all the
+    arguments are constant, if a type has no test values, or if the answer depends on the server's time zone.
+    """
     varying = {place: each for place, each in enumerate(operation.arguments) if each.constant is None}
     result = operation.translate(operation.arguments)
     if not varying or any(each.kind not in _SAMPLES for each in (*varying.values(), result)):
@@ -131,7 +142,11 @@ def _probe(operation: Operation, dialect: Dialect, cursor: duckdb.DuckDBPyConnec
 
 
 def _samples(operation: Operation, argument: Value, is_duration: bool) -> list[str]:
-    """Return DuckDB's SQL for NULL and for each value to try that the argument's type can hold."""
+    """Return DuckDB's SQL for NULL and for each value to try that the argument's type can hold.
+
+    These are the test values on which the server's answers are compared with DuckDB's. `is_duration` is True if the
+    operation gives the time between instants.
+    """
     texts = list(_SAMPLES[argument.kind])
     if operation.name in ("+", "-", "*"):
         texts += _MANY_DIGITS.get(argument.kind, [])
@@ -157,7 +172,10 @@ def _without_zone(type_name: str) -> str:
 
 
 def _query(number: int, probe: Probe, dialect: Dialect) -> str:
-    """Return the warehouse's query for the probe's number, each row's number, and that row's answer as text."""
+    """Return the warehouse's query that runs one operation on its test rows, to be compared with DuckDB's answers.
+
+    Each row of the result has the probe's `number`, the test row's number, and the answer as text.
+    """
     arguments, items = list(probe.operation.arguments), ["given.c1 AS place"]
     for place in probe.rows[0]:
         argument, name = arguments[place], argument_name(place)

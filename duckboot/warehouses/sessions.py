@@ -155,7 +155,10 @@ _RUNNERS = {"pyspark": _run_on_spark, "clickhouse_connect": _run_on_clickhouse_c
 
 
 def _is_idle(connection: Any) -> bool:
-    """Return whether the connection is known to be in no transaction. DB-API has no way to ask, so drivers differ."""
+    """Return whether the connection is known to be in no transaction. DB-API has no way to ask, so drivers differ.
+
+    If it was in none, the transaction that our statements begin is ours to roll back.
+    """
     psycopg_status = getattr(getattr(connection, "info", None), "transaction_status", None)
     pg8000_is_busy = getattr(connection, "_in_transaction", True)
     return _adbc_status(connection) == "idle" or psycopg_status == 0 or not pg8000_is_busy
@@ -163,7 +166,11 @@ def _is_idle(connection: Any) -> bool:
 
 @contextmanager
 def _rolled_back(opened: Session, connection: Any) -> Iterator[None]:
-    """Apply the dialect's settings until exit. A savepoint keeps any error from the caller's transaction."""
+    """Apply the dialect's settings, such as read-only, and on exit roll back all that was done on the connection.
+
+    Inside a transaction this uses a savepoint, so that neither the settings nor an error reach the caller's own work.
+    Otherwise it begins a transaction of its own.
+    """
     was_idle = _is_idle(connection)  # an unknown driver keeps the transaction that any query would begin
     if _adbc_status(connection) == "intrans" and opened.value("SELECT txid_current_if_assigned()"):
         raise DuckbootError(

@@ -58,8 +58,12 @@ def sketch_query(spec: Spec, source: Any, reading: FileOptions, name: str) -> st
 
 
 def _buckets(printer: WarehousePrinter, contents: Contents) -> list[Relation]:
-    """Return the steps that hash each unit once and add the units up to a row for each bucket of the sketch."""
-    plan, dialect, rows = printer.plan, printer.dialect, printer.level(False)
+    """Return the CTEs that hash each unit once and add the units up to a row for each bucket of the sketch.
+
+    The hash is the stored format's, so that the result merges with sketches that DuckDB made. Without a unit, each row
+    has a hash of its position. `_print` is a fingerprint of the rows, by which a repeated batch is recognised.
+    """
+    plan, dialect, rows = printer.plan, printer.dialect, printer.level(per_unit=False)
     labels, over = printer.labels(rows.columns), printer.over(rows)
     identity = printer.rows.only([*plan.units, *contents.plan.layout.inputs.values()] if plan.units else ["_row"])
     print_of_row = integer(f"({hash_values(identity, dialect).sql} % {1 << 32})")
@@ -93,7 +97,7 @@ def _buckets(printer: WarehousePrinter, contents: Contents) -> list[Relation]:
 
 
 def _parts(printer: WarehousePrinter, contents: Contents, buckets: Relation) -> Relation:
-    """Return the step that gives each bucket the id, length and first key of its part (one group's arm).
+    """Return the CTE that gives each bucket the id, length and first key of its part (one group's arm).
 
     The id is a hash of the part's contents, so that a part which is stored twice can be recognised.
     """
@@ -135,7 +139,10 @@ def _sketch_select(printer: WarehousePrinter, contents: Contents, parts: Relatio
 
 
 def _word(unit: Value, dialect: Dialect) -> Value:
-    """Return the 64-bit word that a sketch hashes for a unit: a whole number itself, or the start of an MD5."""
+    """Return the 64-bit word that a sketch hashes for a unit: a whole number itself, or the start of an MD5.
+
+    A NULL unit stops the statement, since a sketch could not tell whose rows those are.
+    """
     text = text_of(unit, dialect)
     # A whole number in a DOUBLE or a DECIMAL may be written with zeros after a point, which the format drops.
     text = (
@@ -145,23 +152,27 @@ def _word(unit: Value, dialect: Dialect) -> Value:
     fits = f"CASE WHEN {dialect.spell('DECIMAL', digits, 0)} BETWEEN {-LARGEST - 1} AND {LARGEST} THEN {text} END"
     word = f"coalesce({dialect.spell('INTEGER', fits)}, {dialect.spell('md5_word', text)})"
     stop = dialect.spell("failure", f"{unit.sql} IS NULL", dialect.string(spell_marks(NULL_UNITS)))
+    # `stop` raises for a NULL unit and is otherwise 0, so the XOR has it evaluated and leaves the word as it is.
     return integer(dialect.spell("xor", stop, word))
 
 
 def _mixing_steps(table: Relation, word: str, dialect: Dialect) -> list[Relation]:
-    """Return the steps that mix the column `word` into `_hash` by the finaliser of SplitMix64, in signed numbers.
+    """Return the CTEs that mix the column `word` into `_hash` by the finaliser of SplitMix64, in signed numbers.
 
-    Each round is a step of its own, because it reads the last round's result several times.
+    They give the same bits as `cells/sketches/hashing.py`, so that a unit has the same bucket in any sketch. Each round
+    is a CTE of its own, because it reads the last round's result several times.
     """
     steps = [table]
 
     def then(sql: str) -> str:
+        """Add a CTE in which `_hash` becomes this SQL, and return the new column."""
         last = steps[-1]
         clauses = [f"FROM {last.name}", dialect.spell("fence")]
         steps.append(Relation(f"duckboot{word}_{len(steps)}", last.columns | {"_hash": integer(sql)}, clauses))
         return steps[-1]["_hash"]
 
     def folded(z: str, shift: int) -> str:
+        """Return SQL for z XOR (z >> shift), with zeros shifted in."""
         return dialect.spell("xor", z, dialect.spell("shifted", z, shift, (1 << 64 - shift) - 1))
 
     z = then(dialect.spell("xor", table["_hash"], table[word]))

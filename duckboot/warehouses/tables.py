@@ -219,11 +219,10 @@ class WarehousePopulation:
         return self.source.dialect
 
     def rows(self, inputs: Mapping[str, str], extra: Mapping[str, Value] | None = None) -> Relation:
-        """Return the step duckboot_rows, with each row's groups, unit, arm and inputs, and a hash of its position
-        (`_draw`).
+        """Return the CTE duckboot_rows, with each row's groups, unit, arm and inputs.
 
-        `inputs` maps DuckDB's SQL over a source row to a column's name. `extra` has columns that are already
-        translated.
+        `_draw` is a hash of the row's position, which stands in for a random number. `inputs` maps DuckDB's SQL over a
+        source row to a column's name. `extra` has columns that are already translated.
         """
         spec, translated = self.spec, Translator(self.dialect, self._column, self.operations)
         of_unit = Translator(self.dialect, self._assignment_column, self.operations) if self.assignments else translated
@@ -255,7 +254,7 @@ class WarehousePopulation:
         keys = [self._assignment_column([name]).sql for name in self.spec.sampling.unit]
         grouping_by = f"GROUP BY {', '.join(keys)}"
         table = f"FROM {self.assignments.sql} AS {ASSIGNMENTS}"
-        copies = subquery(select(["count(*) AS _copies"], table, _where(self._conditions(True)), grouping_by))
+        copies = subquery(select(["count(*) AS _copies"], table, _where(self._conditions(of_units=True)), grouping_by))
         names = [self.dialect.identifier(self.assignments.find(name) or name) for name in self.spec.sampling.unit]
         ids = [f"{self.dialect.spell('nullable', f'listed.{name}')} AS {name}" for name in names]
         listed = subquery(f"SELECT DISTINCT {', '.join(ids)} FROM {self.assignments.sql} AS listed")
@@ -273,15 +272,18 @@ class WarehousePopulation:
         if not self.assignments:
             conditions = [translated.condition(each).sql for each in homes.conjuncts(self.spec.population.where)]
             return [f"FROM {self.source.sql} AS {SOURCE}", _where(conditions)]
-        on = " AND ".join([*self._matches(), *self._conditions(False)])
+        on = " AND ".join([*self._matches(), *self._conditions(of_units=False)])
         names = map(self.dialect.identifier, self._read)
         items = [f"{self.dialect.spell('nullable', f'{SOURCE}.{name}')} AS {name}" for name in names]
         events = select(items, f"FROM {self.source.sql} AS {SOURCE}")
         join = f"RIGHT JOIN {self.assignments.sql} AS {ASSIGNMENTS} ON {on}"
-        return [f"FROM {subquery(events)} AS {EVENTS}", join, _where(self._conditions(True))]
+        return [f"FROM {subquery(events)} AS {EVENTS}", join, _where(self._conditions(of_units=True))]
 
     def _conditions(self, of_units: bool) -> list[str]:
-        """Return the translated conditions of `where` that pick units or, if not `of_units`, those that pick events."""
+        """Return the translated conditions of `where` that pick units or, if not `of_units`, those that pick events.
+
+        A condition picks units if it reads only the assignments' columns.
+        """
         translated = Translator(self.dialect, self._column, self.operations)
         return [
             translated.condition(part).sql
@@ -313,7 +315,10 @@ class WarehousePopulation:
         )
 
     def _owning_table(self, path: list[str]) -> str:
-        """Return the alias of the table that a column belongs to, and refuse a bare name that both tables have."""
+        """Return the alias of the table that a column belongs to, and refuse a bare name that both tables have.
+
+        The unit, the arm and current_date count as the assignments', so that a unit with no events has them too.
+        """
         assert self.assignments
         name, spec = path[-1], self.spec
         if len(path) > 1:

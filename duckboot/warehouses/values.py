@@ -80,7 +80,10 @@ def constant(sql: str, dialect: Dialect) -> Value:
 
 
 def literal(text: str | None, type_name: str, dialect: Dialect) -> str:
-    """Return the warehouse's literal for a value of this type, given DuckDB's text for it, or None for NULL."""
+    """Return the warehouse's literal for a value of this type, given DuckDB's text for it, or None for NULL.
+
+    The literal is typed where the warehouse might otherwise read it as another type, and a negative one is bracketed.
+    """
     kind = kind_of(type_name)
     if kind in ("DOUBLE", "INTERVAL", "FLOAT"):
         return double(None if text is None else float(text), dialect)
@@ -197,7 +200,7 @@ def hash_values(values: Mapping[str, Value], dialect: Dialect) -> Value:
 
 
 def literal_table(name: str, table: pa.Table, dialect: Dialect) -> Relation:
-    """Return a step that holds a small table of numbers, written out as text so that each is read exactly."""
+    """Return a CTE that holds a small table of numbers, written out as text so that each is read exactly."""
     rows = (
         ", ".join(f"'{str(each).replace('inf', 'Infinity')}'" for each in row.values()) for row in table.to_pylist()
     )

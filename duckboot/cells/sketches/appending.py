@@ -57,7 +57,11 @@ class _Append:
     types: dict[str, str]  # the type of each of the table's columns, by its name in lower case
 
     def check_dates(self, dates: list[str], on_conflict: str) -> None:
-        """Raise an error if the table holds one of the batch's dates, unless the batch may safely replace it."""
+        """Raise an error if the table holds one of the batch's dates, unless the batch may safely replace it.
+
+        `dates` are the `by` columns that hold dates. With `on_conflict` 'refuse', any date that the table holds is an
+        error. Otherwise it is one only if the batch has under half as many rows for it.
+        """
         label = " || ' ' || ".join(f"{self._cast(identifier(name), name)}::VARCHAR" for name in dates)
         held, new = (
             f"(SELECT {label} AS date, sum(duckboot_sums[1]) AS n FROM {sketches} GROUP BY 1)"
@@ -82,7 +86,7 @@ class _Append:
         """Raise an error if replacing the batch's dates would delete a group that the batch lacks.
 
         A rerun for some countries or arms must not delete the others. A group that was only renamed passes, since its
-        date keeps as many rows as before.
+        date keeps as many rows as before. So does one of fewer than `_FEWEST_MISSED_ROWS` rows.
         """
         same_date = " AND ".join(self._same_value(name, "=") for name in dates)
         names = ", ".join(map(identifier, keys))

@@ -30,7 +30,10 @@ _ROW_OVERHEAD = 40  # bytes in a stored row, besides its sums and ranks
 
 
 def sketch_request(metrics: Any, options: Mapping[str, Any], with_points: bool = False) -> Spec:
-    """Return the request for a sketch of these metrics. Raise an error, before any data is read, if it is invalid."""
+    """Return the request for a sketch of these metrics. Raise an error, before any data is read, if it is invalid.
+
+    `with_points` allows quantiles, whose values a cluster gathers beside the sketch for one request.
+    """
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - OPTIONS:
         cure = f"It takes {quote_names(OPTIONS)}." if name in options_declared_by(Spec) else suggestion(name, OPTIONS)
@@ -70,7 +73,8 @@ def bucket_ctes(spec: Spec, source: Source, assignments: Source | None, first_ro
     """Return CTEs that end in duckboot_buckets, with the sums and least ranks of each bucket in each group's arm.
 
     `_print` adds up a hash of each row: a fingerprint, by which a repeated batch is recognised. `first_row` is the
-    position of the source's first row, if the source is one of several files.
+    position of the source's first row, if the source is one of several files. A bucket's least rank is the smallest
+    hash among its units, from which the number of units is later estimated.
     """
     contents, keys, units = contents_of(spec), keys_of(spec.population), named("unit", spec.sampling.unit)
     columns = {name: column for column, name in contents.plan.layout.columns.items() if name in contents.summed}
@@ -91,7 +95,11 @@ def bucket_ctes(spec: Spec, source: Source, assignments: Source | None, first_ro
     join = joined("duckboot_hashed", "duckboot_part_centres", keys) if centres else ""
     return [
         *ctes,
-        cte("duckboot_buckets", select(items, "FROM duckboot_hashed", join, grouped([*qualified_keys, "_key"])), True),
+        cte(
+            "duckboot_buckets",
+            select(items, "FROM duckboot_hashed", join, grouped([*qualified_keys, "_key"])),
+            kept=True,
+        ),
     ]
 
 
@@ -114,7 +122,7 @@ def hashed_row_ctes(
     plan = replace(contents_of(spec).plan, layout=layout)
     return [
         *rows(spec.changed(sketched=bool(assignments)), plan, source, assignments, numbered or not units, kept),
-        cte("duckboot_used", select(["*"], "FROM duckboot_rows", events), False),
+        cte("duckboot_used", select(["*"], "FROM duckboot_rows", events), kept=False),
         *unit_hashes("duckboot_used", units or [f"(_position + {first_row})"]),
     ]
 
@@ -137,7 +145,10 @@ def _header_sql(contents: Contents) -> str:
 
 
 def _too_large_case(room: int, contents: Contents) -> str:
-    """Return a WHEN clause that stops the statement if the sketch would take more than `room` bytes."""
+    """Return a WHEN clause that stops the statement if the sketch would take more than `room` bytes.
+
+    A stored row takes `_ROW_OVERHEAD` bytes, and 8 for each of its numbers.
+    """
     most = room // (_ROW_OVERHEAD + 8 * (len(contents.summed) + len(contents.ranked)))
     message = (
         f"A sketch of over {most:,} buckets would pass the limit of {room / 1e6:,.0f} MB. Sketch fewer days, groups or "

@@ -31,19 +31,27 @@ class ClusterPoints:
 
     @classmethod
     def of(cls, spec: Spec) -> "ClusterPoints":
-        """Return the tasks' SQL for this request. Raise an error if one column has too many quantiles to round."""
+        """Return the tasks' SQL for this request. Raise an error if one column has too many quantiles to round.
+
+        A point is one value of a quantile's column, with a count. Values far from the quantiles are rounded, so that
+        few distinct ones need be sent.
+        """
         contents = building.contents_of(spec)
-        plan = cell_plan(contents.spec, contents.plan, Source(""), False)
+        plan = cell_plan(contents.spec, contents.plan, Source(""), assigned=False)
         if list(plan.rounded) != contents.lists:
             raise UsageError("A cluster takes up to 24 quantiles of one column. Ask for fewer at a time.")
         return cls(spec, replace(plan, carrier=None))
 
     def rows(self, source: Source, assignments: Source | None, first_row: int) -> str:
-        """Return the CTE with one file's rows, which the queries from `sizes`, `sample` and `merged` read."""
+        """Return the CTE with one file's rows, which the queries from `sizes`, `sample` and `merged` read.
+
+        `first_row` is the position of the file's first row among all the files, so that no two rows have the same
+        number.
+        """
         layout = building.contents_of(self.spec).plan.layout
         ctes = building.hashed_row_ctes(self.spec, source, assignments, first_row, layout.inputs, numbered=True)
         items = [f"* REPLACE (_position + {first_row} AS _position)", f"{BUCKET} AS _bucket"]
-        return cte(ROWS, statement(ctes, select(items, "FROM duckboot_hashed")), False)
+        return cte(ROWS, statement(ctes, select(items, "FROM duckboot_hashed")), kept=False)
 
     def sizes(self) -> str:
         """Return a query for each group's number of rows in one file."""
@@ -75,7 +83,11 @@ class ClusterPoints:
         return select([*keys, sums], "FROM duckboot_files", grouped(keys))
 
     def beside_sketch(self) -> str:
-        """Return a query for duckboot_sketch with a further column for each list, which holds each bucket's points."""
+        """Return a query for duckboot_sketch with a further column for each list, which holds each bucket's points.
+
+        A point is a rounded value with its count. Quantiles are worked out from these, which a sketch's own sums could
+        not give.
+        """
         spec = self.spec
         names = map(identifier, key_names(spec))
         labels = dict(zip(building.keys_of(spec.population), names, strict=True))

@@ -50,7 +50,11 @@ class CheckedSketches(Source):
 
 
 def check_sketches(spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection) -> Source:
-    """Check the sketches now, and return their source with the headers and the places of the request's numbers."""
+    """Check the sketches now, and return their source with the headers and the places of the request's numbers.
+
+    A place is a number's position in a sketch's stored lists. The statement that reads the returned source need not
+    check the sketches again, and so needs no UDF.
+    """
     contents = readable_contents(spec)
     survey = _fetch_survey(contents, source, connection)
     source_fields = {field.name: getattr(source, field.name) for field in fields(Source)}
@@ -67,9 +71,11 @@ def check_together(source: Source, connection: duckdb.DuckDBPyConnection) -> Non
 
 
 def find_places(contents: Contents, survey: pa.StructScalar) -> list[int]:
-    """Return where the surveyed sketches keep each of the request's sums and ranks, or nothing if there are none.
+    """Return the position of each of the request's numbers in the sketches' stored lists; [] if there are none.
 
-    Raise an error if their headers or macros differ, or if the same rows were sketched twice.
+    `survey` is the struct that SQL gathered about the sketches: their headers, the connection's macros, and some
+    buckets that may be repeats. Raise an error if the headers or macros differ, or if the same rows were sketched
+    twice.
     """
     if not (headers := survey["headers"].as_py()):
         return []
@@ -84,7 +90,8 @@ def checked_row_ctes(contents: Contents, source: Source) -> list[str]:
     """Return CTEs that end in duckboot_placed: the chosen rows of the sketches, once they have been checked.
 
     Each row has the list `_places`, which says where its lists keep the request's numbers. Sketches that were checked
-    before are only tested for a new header, and any others are surveyed within the statement.
+    before are only tested for a new header. For any others, the statement gathers what must be checked and hands it to
+    a UDF.
     """
     spec, ctes = contents.spec, _part_ctes(contents, source)
     if isinstance(source, CheckedSketches):
@@ -92,20 +99,24 @@ def checked_row_ctes(contents: Contents, source: Source) -> list[str]:
         changed = failure("The sketches changed after they were checked. Ask again.")
         items = ["*", f"{list(source.places)}::INTEGER[] AS _places"]
         body = select(items, "FROM duckboot_rows", f"WHERE CASE WHEN {known} THEN true ELSE {changed} END")
-        return [*ctes, cte("duckboot_placed", body, False)]
+        return [*ctes, cte("duckboot_placed", body, kept=False)]
     options = {name: spec.option(name) for name in ("unit", "weight", "variant")}
-    request = {"metrics": spec.metrics, "assignments": spec.population.assignments is not None or None, **options}
+    has_assignments = None if spec.population.assignments is None else True  # None leaves the option unset
+    request = {"metrics": spec.metrics, "assignments": has_assignments, **options}
     udf_places = value_of(f"duckboot_sketch_places({literal(json.dumps(request))}, (FROM duckboot_survey))")
     return [
         *ctes,
         *_survey_ctes(spec),
-        cte("duckboot_places", f"SELECT {_unless_faulty(udf_places)} AS _places\nFROM duckboot_parts", True),
-        cte("duckboot_placed", "FROM duckboot_rows, duckboot_places", False),
+        cte("duckboot_places", f"SELECT {_unless_faulty(udf_places)} AS _places\nFROM duckboot_parts", kept=True),
+        cte("duckboot_placed", "FROM duckboot_rows, duckboot_places", kept=False),
     ]
 
 
 def _fetch_survey(contents: Contents, source: Source, connection: duckdb.DuckDBPyConnection) -> pa.StructScalar:
-    """Run the survey of the sketches as a query of its own, and return its one value."""
+    """Run the query for all that is needed to check the sketches, and return its one struct.
+
+    `_survey_ctes` says what the struct holds. The query fails if a sketch is incomplete, damaged or present twice.
+    """
     ctes = [*_part_ctes(contents, source), *_survey_ctes(contents.spec)]
     query = statement(ctes, f"SELECT {_unless_faulty('(FROM duckboot_survey)')} FROM duckboot_parts")
     return connection.sql(recoverable(query)).to_arrow_table()[0][0]
@@ -122,7 +133,10 @@ def _chosen_table(population: Population) -> str:
 
 
 def _separate_columns(population: Population) -> list[str]:
-    """Return the columns across whose values no sums are added. A join may rightly put one part under several."""
+    """Return the columns whose values the request reads apart: its arm and, without `heterogeneity`, its groups.
+
+    Repeats are sought only within one value of these, since a join may rightly put the same sketch under several.
+    """
     columns = [] if population.heterogeneity else named("by", population.by)
     return [*columns, "_arm"] if population.variant else columns
 
@@ -130,7 +144,8 @@ def _separate_columns(population: Population) -> list[str]:
 def _part_ctes(contents: Contents, source: Source) -> list[str]:
     """Return CTEs that pick the sketches' rows, and end in duckboot_parts, with a row for each part in each group.
 
-    That row counts the part's rows and headers, from which a part that is incomplete or appended twice can be told.
+    A part is the sketch of one group's arm in one batch. Its row here counts its stored rows and headers, which shows
+    whether it is incomplete or was appended twice.
     """
     spec = contents.spec
     # Rows that are no sketch then bind, and get a better error than that of a missing column.
@@ -162,7 +177,9 @@ def _part_ctes(contents: Contents, source: Source) -> list[str]:
     return [
         *ctes,
         cte(
-            "duckboot_parts", select([*keys, *summaries], f"FROM {_chosen_table(spec.population)}", grouped(keys)), True
+            "duckboot_parts",
+            select([*keys, *summaries], f"FROM {_chosen_table(spec.population)}", grouped(keys)),
+            kept=True,
         ),
     ]
 
@@ -184,8 +201,9 @@ def _unless_faulty(value: str) -> str:
 def _survey_ctes(spec: Spec) -> list[str]:
     """Return CTEs that end in duckboot_survey: one struct with all that is needed to check the sketches.
 
-    It has their headers, the connection's macros, and some buckets of the parts that share their keys with other parts,
-    and so might hold the same rows.
+    It has their headers, the connection's macros, and some buckets of the parts that might hold the same rows as
+    another. A part is the sketch of one group's arm in one batch, and it is suspect if another has the same `by` and
+    `variant` values.
     """
     apart, table = _separate_columns(spec.population), _chosen_table(spec.population)
     key_names = "TRY(list_append(header ->> '$.by[*]', header ->> 'variant'))"
@@ -227,6 +245,6 @@ def _survey_ctes(spec: Spec) -> list[str]:
     return [
         cte("duckboot_keyed", keyed),
         cte("duckboot_repeated", repeated),
-        cte("duckboot_suspects", suspects, True),
+        cte("duckboot_suspects", suspects, kept=True),
         cte("duckboot_survey", "SELECT struct_pack(\n    " + ",\n    ".join(survey_fields) + "\n)"),
     ]

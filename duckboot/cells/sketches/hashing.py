@@ -74,7 +74,7 @@ def _id_word(column: str, plain: str) -> str:
     """Return SQL for an id's 64 bits: a whole number as it is, in any type, and otherwise the start of its MD5.
 
     So 7, 7.0 and '7' are one unit. `plain` is the id as text. DuckDB settles each typeof when it binds the statement,
-    so integers never become text.
+    so integers never become text. `hash_ctes` mixes these bits into the hash that picks the unit's bucket.
     """
     kind = f"typeof({column})"
     text = (
@@ -120,9 +120,10 @@ def estimate_units(least_rank: str, rows: str, over: str = "") -> str:
 def apportion_units(least_rank: str, rows: str, partition: str, prefers_rows: bool) -> str:
     """Return SQL that shares out an arm's estimated units among its buckets, in whole numbers.
 
-    A bucket with rows gets one unit, and the other units go in proportion to the buckets' further rows. With
-    `prefers_rows`, each row is a unit unless the ranks clearly show otherwise, so that rare events get their own
-    interval. `partition` is the PARTITION BY clause that picks the arm.
+    Each cell needs a size, but the estimate is good only for a whole arm. A bucket with rows gets one unit, and the
+    other units go in proportion to the buckets' further rows. With `prefers_rows`, each row is a unit unless the
+    estimate is clearly lower, so that rare events get their own interval. `partition` is the PARTITION BY clause that
+    picks the arm. `least_rank` and `rows` are SQL for a bucket's least hash and its number of rows.
     """
     over = f" OVER ({partition})"
     units, all_rows, filled = (

@@ -92,7 +92,11 @@ def check_unchanged(metrics: Iterable[object], stored: list[Definitions], curren
 
 
 def _reprint(definitions: list[str]) -> frozenset[str]:
-    """Return the definitions as this DuckDB prints them, since another version may have stored them."""
+    """Return the definitions as this DuckDB prints them, since another version may have stored them.
+
+    Two versions may print one macro differently, which would pass for a change. If any definition does not parse, they
+    all come back as they are.
+    """
     try:
         return frozenset(syntax.render(syntax.parse(each, "macro")) for each in definitions)
     except UsageError:

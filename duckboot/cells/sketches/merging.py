@@ -34,7 +34,9 @@ from duckboot.support.sql_text import failure, identifier, literal
 def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> Reduction:
     """Return the SQL that merges the chosen sketches into cells, one for each bucket of each group's arm.
 
-    Assignments give each bucket's exact number of units. Without them, the units are estimated from the least ranks.
+    A sketch stores sums for buckets of hashed units, and the engine resamples those buckets. Assignments give each
+    bucket's exact number of units. Without them it is estimated from each bucket's least rank, which is the smallest
+    hash among its units.
     """
     contents, groups = readable_contents(spec), group_keys(spec.population)
     arms = arm_columns(bool(spec.population.variant), spec.population.heterogeneity)
@@ -47,7 +49,7 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     ctes += [_unpack_cte(contents), *merge_buckets(contents, "duckboot_unpacked", groups + arms, points)]
     table, rank = "duckboot_buckets", rank_of(plan.rows)
     if assignments:
-        ctes.append(cte("duckboot_joined", _buckets_with_assigned(contents, groups + arms), True))
+        ctes.append(cte("duckboot_joined", _buckets_with_assigned(contents, groups + arms), kept=True))
         table = "duckboot_joined"
     if groups:
         ctes.append(groups_cte(group_columns(spec.population), spec.population.heterogeneity, table, []))
@@ -73,7 +75,8 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
 def _unpack_cte(contents: Contents) -> str:
     """Return the CTE duckboot_unpacked: the sketches' chosen rows, with their lists spread into the plan's columns.
 
-    A missing number stops the statement. With daily looks, each row comes once for every look that knows of it.
+    A missing number stops the statement. With daily looks, each row comes once for every look that knows of it. The
+    stored lists are read at `_places`, which says where each of the request's numbers lies in them.
     """
     sums = {name: f"_sums[_places[{i}]]" for i, name in enumerate(contents.summed, 1)}
     places = {rank_of(name): f"_places[{i}]" for i, name in enumerate(contents.ranked, len(sums) + 1)}
@@ -89,14 +92,14 @@ def _unpack_cte(contents: Contents) -> str:
     unpacked = select(items, "FROM duckboot_placed")
     if contents.spec.population.sequential:
         unpacked = f"FROM {looks.since(f'({unpacked})', '_time', '_look')}"
-    return cte("duckboot_unpacked", unpacked, False)
+    return cte("duckboot_unpacked", unpacked, kept=False)
 
 
 def _unit_counts(contents: Contents, arm: str) -> dict[str, str]:
     """Return SQL for each cell column that counts units, and for the covariates' columns, which sketches lack.
 
-    Assignments give exact counts. Otherwise an arm's estimate is shared out among its buckets, and `arm` is the
-    PARTITION BY clause for that.
+    A unit may recur in several sketches, so such counts cannot be stored and added up. Assignments give them exactly.
+    Otherwise an arm's estimated units are shared out among its buckets, and `arm` is the PARTITION BY clause for that.
     """
     plan, has_assignments = contents.plan, contents.spec.population.assignments is not None
     values = {
@@ -119,8 +122,9 @@ def _unit_counts(contents: Contents, arm: str) -> dict[str, str]:
 def _shared_units(contents: Contents, groups: list[str]) -> str:
     """Return a query that estimates each group's number of units that are in several arms.
 
-    Each bucket's least rank names one unit, so those units are a random sample. One of them is shared if its rank is
-    the least in more than one arm.
+    Such units make the arms dependent, and a sketch does not list them. But each bucket keeps the least of its units'
+    hashes (ranks), which picks one unit at random. That unit is in several arms if they have the same least rank. The
+    share of such buckets is multiplied by the estimated number of units.
     """
     rank, rows = rank_of(contents.plan.rows), contents.plan.rows
     inside = "_arm IS NOT NULL"
@@ -138,7 +142,8 @@ def _shared_units(contents: Contents, groups: list[str]) -> str:
 def _arm_units(contents: Contents) -> str:
     """Return SQL for each arm's estimated units over all the groups, as JSON, for the sample-ratio check.
 
-    Units recur among the groups, so the ranks are merged first. The estimate is capped at the number of rows.
+    A unit may recur in several groups, so the groups' counts cannot be added. The estimate is made afresh from each
+    bucket's least hash (rank) over all the groups, and is capped at the number of rows.
     """
     rank, rows = rank_of(contents.plan.rows), contents.plan.rows
     conditions = ["_arm IS NOT NULL"]
@@ -186,7 +191,7 @@ def _assigned_unit_ctes(contents: Contents, sketches: Source, assignments: Sourc
     means = [f"{name} AS {layout.unit_inputs[f'avg({name})']}" for name in inputs.inputs.values()]
     listed = select(["*", f"{BUCKET} AS _key", f"{RANK} AS _rank", *means], "FROM duckboot_hashed")
     columns = f"SELECT list(lower(column_name)) AS _names FROM (DESCRIBE FROM {assignments.sql})"
-    ctes = [cte("duckboot_assigned_columns", columns), cte("duckboot_enrolled", statement(ctes, listed), True)]
+    ctes = [cte("duckboot_assigned_columns", columns), cte("duckboot_enrolled", statement(ctes, listed), kept=True)]
 
     known = "FROM duckboot_enrolled"
     if spec.population.sequential:
@@ -197,7 +202,7 @@ def _assigned_unit_ctes(contents: Contents, sketches: Source, assignments: Sourc
         known = select(["*", f"{looks.every_look(first_look)} AS _look"], known)
     elif spec.population.exposed_at:
         known += f" WHERE _exposed < {UNTIL}"
-    return [*ctes, cte("duckboot_listed", known, False)]
+    return [*ctes, cte("duckboot_listed", known, kept=False)]
 
 
 def _buckets_with_assigned(contents: Contents, keys: list[str]) -> str:
@@ -235,8 +240,8 @@ def _buckets_with_assigned(contents: Contents, keys: list[str]) -> str:
 def _assignments_guard(contents: Contents, sketches: Source) -> str:
     """Return a condition that stops the statement if the assignments do not fit the sketches.
 
-    They may lack a column, or lack units, or make `where` ambiguous. A sketch names only one unit in each bucket, by
-    its least rank, so those units stand for the rest.
+    They may lack a column, or lack units that were sketched, or make `where` ambiguous. A sketch identifies only one
+    unit in each bucket, the one with the least hash (rank), so only those units are looked up.
     """
     spec = contents.spec
     cases = {}
@@ -274,6 +279,8 @@ def _assignments_guard(contents: Contents, sketches: Source) -> str:
 def merge_buckets(contents: Contents, table: str, keys: list[str], extra: list[str]) -> list[str]:
     """Return CTEs that end in duckboot_buckets, which adds up the table's rows for each bucket and value of `keys`.
 
+    This is how sketches of several days or files become one.
+
     Centred sums are first moved to the mean of all their rows, so that no power of a large mean is ever formed.
     The table has the `keys`, the bucket as `_key`, and the sums and least ranks. `extra` has further aggregates.
     """
@@ -292,13 +299,14 @@ def merge_buckets(contents: Contents, table: str, keys: list[str], extra: list[s
         join = joined(table, "duckboot_centres", keys)
     bucket_keys = [f"{table}.{key}" for key in [*keys, "_key"]]
     items = [*bucket_keys, *(f"{sql} AS {name}" for name, sql in values.items()), *extra]
-    return [*ctes, cte("duckboot_buckets", select(items, f"FROM {table}", join, grouped(bucket_keys)), True)]
+    return [*ctes, cte("duckboot_buckets", select(items, f"FROM {table}", join, grouped(bucket_keys)), kept=True)]
 
 
 def _recentred_sum(term: SumsTerm, product: Product) -> str:
     """Return SQL that moves a stored sum of a product of variables from its own centres to the common ones.
 
     With d the shift of a centre, the binomial theorem gives sum((x + d)^p) from the stored sums of lower powers of x.
+    Each sketch took its sums about its own means (centres), so they can be added only after this.
     """
     powers, summands = Counter(product), []
     for kept_powers in itertools.product(*(range(power + 1) for power in powers.values())):

@@ -103,8 +103,9 @@ class _Evidence:
 def check_no_repeats(header: Header, descriptions: list[dict[str, Any]], buckets: pa.StructArray) -> None:
     """Raise an error if some parts agree so well that they must have been made from the same rows.
 
-    `descriptions` has each part's `number`, `keys` and `reading` (its group and arm in the request), and `buckets` has
-    the parts' stored rows, each with its part's `number`.
+    A part is the sketch of one group's arm in one batch, and a repeated one would count its rows twice. `descriptions`
+    has each part's `number`, `keys` and `reading` (its group and arm in the request). `buckets` has the parts' stored
+    rows, each with its part's `number`.
     """
     parts = _read_parts(header, buckets)
     parts_by_key: dict[_PartKey, list[_SketchPart]] = defaultdict(list)
@@ -129,12 +130,14 @@ def check_no_repeats(header: Header, descriptions: list[dict[str, Any]], buckets
 
 
 def _is_date_repeated(comparisons: list[list[_Evidence | None]], rows: float, date_count: int) -> bool:
-    """Return whether the parts of one date, which may be too small to prove anything alone, together show a repeat.
+    """Return whether all the comparisons for one date together show that its rows were sketched twice.
 
-    `comparisons` has the evidence of each pair of parts, for each key of that date. A None rules a repeat out.
+    A single group's sketch may be too small to prove that. `comparisons` has, for each group and arm of the date, the
+    evidence from each pair of its sketches, and a None rules a repeat out. `rows` is the date's number of rows.
+    `date_count` is the number of dates examined, which raises the evidence needed.
     """
     agreeing = [[evidence for evidence in of_key if evidence] for of_key in comparisons]
-    if agreeing != comparisons:
+    if agreeing != comparisons:  # some pair gave None
         return False
     if rows >= _FEWEST_IDENTICAL_ROWS and all(evidence.identical for of_key in agreeing for evidence in of_key):
         return True
@@ -153,7 +156,8 @@ def _likeliest_pairs(
 ) -> list[tuple[_PartKey, _SketchPart, _SketchPart]]:
     """Return a limited number of pairs of parts that share a key, each with the part of fewer rows first.
 
-    Parts with the nearest totals are the likeliest to be repeats, so those pairs are taken first.
+    A part is the sketch of one group's arm in one batch. Each pair is then tested for holding the same rows, and
+    testing every pair could be slow. Parts with the nearest totals are the likeliest to be repeats, so they come first.
     """
     by_total = {key: sorted(parts, key=lambda part: part.sums[:, -1].sum()) for key, parts in parts_by_key.items()}
     nearest_first = (
@@ -169,7 +173,11 @@ def _likeliest_pairs(
 
 
 def _compare_parts(small: _SketchPart, large: _SketchPart, same_date: bool) -> _Evidence | None:
-    """Return the evidence that `large` holds the rows of `small`, or None if their sums show that it does not."""
+    """Return the evidence that `large` holds the rows of `small`, or None if their sums show that it does not.
+
+    Each is the sketch of one group's arm in one batch. `same_date` is True if their keys hold a date, and a few rows
+    may then have been corrected between the two.
+    """
     by_bucket = _compare_buckets(small, large, same_date)
     if small.ranks is not None:
         return by_bucket
@@ -181,9 +189,10 @@ def _compare_parts(small: _SketchPart, large: _SketchPart, same_date: bool) -> _
 def _compare_buckets(small: _SketchPart, large: _SketchPart, same_date: bool) -> _Evidence | None:
     """Return the evidence from unchanged buckets that `large` holds the rows of `small`, or None if it cannot.
 
-    If it does, each bucket has gained rows or is unchanged, apart from a few corrections within one date. The bits are
-    the entropy of the unchanged buckets' means, so that common values count for little, less the bits that it takes to
-    say which buckets were corrected.
+    If it does, each bucket has gained rows or is unchanged. With `same_date`, a few may differ because rows were
+    corrected. The evidence is in bits: minus log2 of the chance that new rows would agree so well. It is the entropy of
+    the unchanged buckets' means, so that common values count for little, less the bits that it takes to say which
+    buckets were corrected.
     """
     is_worth_a_glance = not same_date and len(small.buckets) > _GLANCE_BUCKETS
     if is_worth_a_glance and not _compare_buckets(small.first_buckets, large, same_date):
@@ -220,7 +229,8 @@ def _bits_from_counts(small_rows: Floats, large_rows: Floats, ratio: float) -> f
     """Return the evidence of a repeat from the fact that no bucket has fewer rows in the larger of two parts.
 
     Had each unit's rows fallen at random into two separate batches, whose sizes are in this `ratio`, the smaller one's
-    count in a bucket would be binomial, and would now and then be the higher.
+    count in a bucket would be binomial, and would now and then be the higher. The evidence is minus log2 of the chance
+    that this never happens. It is 0 if the counts vary too little to be random.
     """
     squared_gaps = ((small_rows - ratio * large_rows) ** 2).sum()
     if ratio >= 1 or squared_gaps < _LEAST_VARIANCE_SHARE * ratio * (1 - ratio) * large_rows.sum():
@@ -233,7 +243,8 @@ def _bits_from_totals(one: _SketchPart, other: _SketchPart) -> float:
     """Return the evidence of a repeat from two parts' having the same totals, or 0 if their totals differ.
 
     Chance moves a total by about its standard deviation. Counted in the smallest step between the values, that is the
-    number of other totals that new rows might have had.
+    number of other totals that new rows might have had. The evidence is its log2, in bits. Each part is the sketch of
+    one group's arm in one batch.
     """
     rows = one.rows.sum()
     gaps = abs(one.sums.sum(axis=0) - other.sums.sum(axis=0))
@@ -252,7 +263,8 @@ def _bits_from_totals(one: _SketchPart, other: _SketchPart) -> float:
 def _bits_from_values(small: _SketchPart, large: _SketchPart) -> float:
     """Return the evidence of a repeat from most of one part's unique values being unique in the other part too.
 
-    A value that new rows have exactly once is a Poisson event, so its chance is at most 1 / e.
+    A value that new rows have exactly once is a Poisson event, so its chance is at most 1 / e. The evidence is minus
+    log2 of the chance of so many matches. It is 0 if the values are few, or if no more than half match.
     """
     values, repeat_chance = small.unique_values
     if len(values) < _FEWEST_VALUES:
@@ -264,7 +276,11 @@ def _bits_from_values(small: _SketchPart, large: _SketchPart) -> float:
 
 
 def _fingerprints(values: Floats) -> Floats:
-    """Return one number for each row of values, which is the same for rows that differ only by rounding."""
+    """Return one number for each row of values, which is the same for rows that differ only by rounding.
+
+    np.unique can then count equal rows. The columns are weighted by unrelated irrational numbers, so that different
+    rows seldom have the same sum.
+    """
     fractions, exponents = np.frexp(values)
     rounded = np.ldexp(np.round(fractions * 2**_SIGNIFICANT_BITS), exponents)
     return (rounded * np.sqrt(np.arange(values.shape[1]) + np.pi)).sum(axis=1)
@@ -274,7 +290,11 @@ def _fingerprints(values: Floats) -> Floats:
 
 
 def _read_parts(header: Header, buckets: pa.StructArray) -> dict[int, _SketchPart]:
-    """Return the parts that these stored rows of sketches make up, by number. Raise an error if any is damaged."""
+    """Return the parts that these stored rows of sketches make up, by number. Raise an error if any is damaged.
+
+    A part is the sketch of one group's arm in one batch. Here it becomes arrays in order of bucket, to be compared with
+    other parts for repeated rows.
+    """
     part_numbers = buckets.field("number").to_numpy(zero_copy_only=False)
     bucket_numbers = buckets.field("bucket").to_numpy(zero_copy_only=False)
     order = np.lexsort([bucket_numbers, part_numbers])

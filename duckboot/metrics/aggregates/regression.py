@@ -98,6 +98,7 @@ class LeastSquares(Sums):
         return redundant_predictor_fault(name) if output and output not in self.predictors else None
 
     def nonzero(self) -> NDArray[np.bool_]:
+        """Return a mask of the cells whose outcomes sum to other than zero. Having few makes the interval rough."""
         moments, centre = self._moments(self._columns), self.centres[0]
         return abs(moments.sums[0,] + centre * moments.weight) > _ZERO_TOLERANCE * abs(centre) * moments.weight
 

@@ -69,7 +69,7 @@ def _read_predictor(node: Node) -> tuple[Node, Predictor]:
     baseline = syntax.constant_text(arguments[1]) if len(arguments) == 2 else None
     if len(arguments) != 1 and baseline is None:
         raise UsageError(f"{syntax.render(node)} should read factor(column), or factor(column, 'baseline').")
-    return arguments[0], Predictor(_predictor_name(arguments[0]), True, baseline)
+    return arguments[0], Predictor(_predictor_name(arguments[0]), is_factor=True, baseline=baseline)
 
 
 def _predictor_name(node: Node) -> str:

@@ -123,7 +123,7 @@ class Sums(Estimator):
         """Return the formula's value as [value, group]. A distinct count is DuckDB's, even if units share values."""
         if self.term.distinct and self._overcounts:
             return self.sample.arm_constant(self.term.distinct)[None]
-        return self.value(self._totals, False, {})[..., 0]
+        return self.value(self._totals, resampled=False, shared={})[..., 0]
 
     def columns(self) -> Floats:
         return self._columns

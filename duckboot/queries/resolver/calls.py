@@ -93,7 +93,10 @@ def _holds_call(tree: Node, names: Container[str]) -> bool:
 
 
 def _replace_with_plain_sql(node: Node, names: Container[str]) -> Node:
-    """Return a copy of a tree with plain SQL for each call of the named aggregates. Its columns keep their names."""
+    """Return a copy of a tree with plain SQL for each call of the named aggregates. Its columns keep their names.
+
+    Those are our own aggregates, such as auc, which DuckDB could not run. A PIVOT is left as it is.
+    """
     if syntax.kind(node) == "PIVOT":
         return node  # its USING takes only a single aggregate
     if syntax.kind(node) == "SELECT_NODE":

@@ -82,7 +82,11 @@ class Catalog:
         return True
 
     def view(self, path: list[str]) -> View | None:
-        """Return the view that a name stands for, or None if it is no view or only stands for a registered frame."""
+        """Return the view that a name stands for, or None if it is no view or only stands for a registered frame.
+
+        `path` is the name with any qualifiers. The caller plans the view's query in the name's place, since it may hide
+        an aggregate.
+        """
         *qualifiers, wanted = map(str.lower, path)
         for database, schema, name, sql, is_on_search_path in self.fetch_rows(_LIST_VIEWS):
             home = [database.lower(), schema.lower()]

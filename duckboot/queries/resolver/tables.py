@@ -181,7 +181,10 @@ def _describe_table(catalog: Catalog, units: UnitColumns, table: Node, name: str
 
 
 def _redirect(table: Node, sql: str) -> Node:
-    """Return the table that `sql` names, under the alias and the column names of `table`."""
+    """Return the table that `sql` names, under the alias and the column names of `table`.
+
+    It serves a name in FROM that stands for something else, such as one of the caller's `tables`.
+    """
     target = syntax.select(syntax.parse_query(f"FROM {sql}", "A table")).source
     return syntax.with_column_aliases(syntax.with_alias(target, syntax.alias(table)), syntax.column_aliases(table))
 
