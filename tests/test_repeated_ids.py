@@ -1,4 +1,4 @@
-"""An id that repeats, with no unit given, leaves a comparison without a verdict. All data is simulated."""
+"""An id that repeats widens the intervals that it shows to be too narrow. All data is simulated."""
 
 import json
 
@@ -45,15 +45,103 @@ def flagged(source, metrics="avg(x)", **options):
     return ["repeated_id" in row.flags for row in verb(source, metrics, **FAST, **given)]
 
 
-def test_only_the_clustered_metric_loses_its_verdict_and_the_note_has_the_cure():
+def figures(row):
+    return [row[name] for name in ("difference_low", "difference_high", "lift_low", "lift_high", "std_error")]
+
+
+def exam(seed=0, documents=40, questions=50):
+    """Two equal models answer the same questions. Each has its own skill on each document."""
+    rng = np.random.default_rng(seed)
+    arm, document, question = (axis.ravel() for axis in np.indices((2, documents, questions)))
+    skill = rng.normal(size=documents)[document] + rng.normal(size=(2, documents))[arm, document]
+    columns = {"x": 5 + skill + rng.normal(size=len(arm)), "arm": np.array(["control", "new"])[arm]}
+    return pa.table(columns | {"doc_id": document, "question": question})
+
+
+def test_only_the_clustered_metric_gets_the_ids_interval_and_the_note_has_the_other():
     clustered, healthy = duckboot.compare(visits(), ["avg(x)", "avg(noise)"], variant="arm")
-    assert (clustered.verdict, clustered.flags) == ("invalid", ["repeated_id"])
-    assert healthy.verdict != "invalid" and "repeated_id" not in healthy.flags
-    assert "'user_id' as unit" in clustered.note and "independent" in clustered.note
-    assert float(clustered.note.split("about ")[1].split()[0]) == pytest.approx(13**0.5, rel=0.15)
+    assert clustered.flags == ["repeated_id"] and "repeated_id" not in healthy.flags
+    [by_id] = duckboot.compare(visits(), "avg(x)", variant="arm", unit="user_id")
+    assert figures(clustered) == pytest.approx(figures(by_id), abs=0.15 * by_id.std_error)
+    assert (clustered.p_value, clustered.verdict) == (pytest.approx(by_id.p_value, abs=0.04), by_id.verdict)
     [independent] = duckboot.compare(visits(), "avg(x)", variant="arm", independent=True)
-    assert (independent.flags, independent.difference_low) == ([], clustered.difference_low)
-    assert flagged(visits(), unit="user_id") == [False]
+    assert independent.flags == by_id.flags == []
+    assert clustered.std_error / independent.std_error == pytest.approx(13**0.5, rel=0.15)
+    assert f"{independent.difference_low:.2f} to {independent.difference_high:.2f}" in clustered.note
+    assert "'user_id' alone as unit" in clustered.note and "independent=True" in clustered.note
+
+
+@pytest.mark.parametrize("unit", [None, ["doc_id", "question"]])
+def test_an_id_in_both_arms_gets_the_paired_t_interval_of_its_means(con, unit):
+    table = exam()
+    means = table["x"].to_numpy().reshape(2, 40, 50).mean(axis=2)
+    paired = stats.ttest_rel(means[1], means[0])
+    [row] = duckboot.compare(table, "avg(x)", variant="arm", unit=unit)
+    assert (row.difference_low, row.difference_high) == pytest.approx(paired.confidence_interval(), abs=0.03)
+    assert row.p_value == pytest.approx(paired.pvalue, abs=0.04) and "repeated_id" in row.flags
+    con.from_arrow(table).create("t")
+    call = "SELECT difference_low FROM boot_compare('t', 'avg(x)', variant := 'arm', unit := $unit)"
+    assert con.sql(call, params={"unit": unit}).fetchall() == [(pytest.approx(row.difference_low),)]
+    assert flagged(table, unit=unit, independent=True) == [False]
+
+
+def test_an_id_that_moves_both_arms_alike_widens_nothing():
+    assert flagged("SELECT x, user_id, if(slot < 2, 'control', 'new') AS arm FROM t", connection=holding(visits())) == [
+        False
+    ]
+
+
+def test_years_of_schooling_are_no_id_but_numbered_schools_are(rng):
+    school = rng.integers(18, size=2000)
+    for effects, is_id in ((np.arange(18) / 10, False), (rng.normal(size=18), True)):
+        people = pa.table({"x": effects[school] + rng.normal(size=2000), "school": school})
+        assert flagged(people, variant=None) == [is_id]
+
+
+def test_a_widened_share_stays_within_its_range():
+    table = pa.table({"x": np.arange(400) < 20, "user_id": np.arange(400) // 20})
+    [row] = duckboot.ci(table, "avg(x)", **FAST)
+    assert "repeated_id" in row.flags and row.low == 0 and 0.15 < row.high < 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"by": "plan", "simultaneous": True},
+        {"by": "plan", "correction": "max_t"},
+        {"goals": {"avg(x)": "higher"}, "margins": {"avg(x)": 0.02}},
+        {"alternative": "less"},
+        {"by": "plan", "heterogeneity": True},
+        {"sequential": "4 days", "event_time": "day", "history": True},
+    ],
+    ids=str,
+)
+def test_every_verdict_is_that_of_the_id_as_unit(options):
+    source = "SELECT *, DATE '2026-01-01' + slot::INT AS day FROM t"
+    options = {"variant": "arm", "connection": holding(visits(240)), "resamples": 4000} | options
+    by_id = duckboot.compare(source, "avg(x)", unit="user_id", **options)
+    for row, expected in list(zip(duckboot.compare(source, "avg(x)", **options), by_id, strict=True))[-1:]:
+        assert row.verdict == expected.verdict
+        assert row.difference_high - row.difference == pytest.approx(expected.difference_high - row.difference, rel=0.2)
+        assert row.p_value == pytest.approx(expected.p_value, abs=0.12)
+        assert row.gap is None or row.gap_high - row.gap == pytest.approx(expected.gap_high - row.gap, rel=0.2)
+
+
+def test_the_replicates_spread_as_the_widened_interval_does():
+    result = duckboot.ci(visits(), "avg(x)", by="plan", **FAST)
+    replicates = result.replicates()["estimate"].to_numpy().reshape(3, -1)
+    assert replicates.std(axis=1) == pytest.approx([row.std_error for row in result], rel=0.1)
+
+
+@pytest.mark.parametrize("group", ["plan", "slot"])
+@pytest.mark.parametrize("figure", ["sum(x) / sum(sum(x)) OVER ()", "avg(x) - lag(avg(x)) OVER (ORDER BY {})"])
+def test_windows_and_queries_get_the_ids_error_of_their_own_figure(group, figure):
+    figure, options = figure.format(group), {"connection": holding(visits()), "resamples": 2000}
+    by_id = duckboot.ci("t", figure, by=group, unit="user_id", **options)[-1].std_error
+    error = duckboot.ci("t", figure, by=group, independent=True, **options)[-1].std_error
+    assert duckboot.ci("t", figure, by=group, **options)[-1].std_error == pytest.approx(max(by_id, error), rel=0.15)
+    row = duckboot.query(f"SELECT {group}, {figure} FROM t GROUP BY 1 ORDER BY 1", **options)[-1]
+    assert row.std_error == pytest.approx(by_id, rel=0.1) and "repeated_id" in row.flags
 
 
 @pytest.mark.parametrize(
@@ -77,7 +165,7 @@ def test_python_and_sql_agree_on_tables_views_and_queries(con, options):
     con.from_arrow(visits()).create("t")
     con.execute("CREATE VIEW v AS FROM t")
     expected = duckboot.compare(visits(), "avg(x)", variant="arm", **FAST, **options)
-    assert {row.verdict for row in expected} == {"invalid"}
+    assert all("repeated_id" in row.flags for row in expected)
     assert not any(flagged(visits(), independent=True, **options))
     named = "".join(f', "{name}" := ${name}' for name in options)
     for source in ("v", "FROM t"):
@@ -91,10 +179,10 @@ def test_python_and_sql_agree_on_tables_views_and_queries(con, options):
 def test_the_shell_says_so_in_every_format(tmp_path, form):
     duckdb.from_arrow(visits()).to_csv(path := str(tmp_path / "visits.csv"))
     command = ["compare", path, "-mavg(x)", "--variant=arm", "--resamples=1000", f"--format={form}"]
-    shown = CliRunner().invoke(cli, [*command, "--fail-on=invalid"])
+    shown = CliRunner().invoke(cli, [*command, "--fail-on=repeated_id"])
     assert shown.exit_code == 3 and "user_id" in shown.output
     assert form != "json" or json.loads(shown.stdout)[0]["flags"] == ["repeated_id"]
-    assert CliRunner().invoke(cli, [*command, "--fail-on=invalid", "--independent"]).exit_code == 0
+    assert CliRunner().invoke(cli, [*command, "--fail-on=repeated_id", "--independent"]).exit_code == 0
 
 
 @pytest.mark.parametrize("variant", ["arm", None])
@@ -115,7 +203,7 @@ def test_a_ratio_is_judged_as_a_whole():
     assert flagged(table, ["avg(clicks)", "sum(clicks) / sum(views)"]) == [True, False]
 
 
-def test_a_group_in_which_no_id_repeats_keeps_its_verdict():
+def test_a_group_in_which_no_id_repeats_keeps_its_interval():
     single = visits(1000, 1)
     both = pa.concat_tables([visits().append_column("g", [[0] * 2500]), single.append_column("g", [[1] * 1000])])
     assert flagged(both, by="g") == [True, False]
@@ -168,7 +256,7 @@ def test_an_id_that_cannot_be_read_costs_no_result(tmp_path, con):
     table = con.from_arrow(visits()).select("x, arm, user_id, if(noise > 3, 'unknown', slot::VARCHAR) AS store")
     table.to_csv(path := str(tmp_path / "visits.csv"))
     [row] = duckboot.compare(path, "avg(x)", variant="arm", **FAST)
-    assert row.verdict == "invalid" and "cannot be read: 'store'" in row.note
+    assert "repeated_id" in row.flags and "cannot be read: 'store'" in row.note
     call = "SELECT note FROM boot_compare(?, 'avg(x)', variant := 'arm', resamples := 1000)"
     assert con.sql(call, params=[path]).fetchall() == [(in_sql(row.note),)]
     assert [each.column for each in duckboot.check(path, "avg(x)", variant="arm", **FAST)] == ["user_id"]
@@ -185,7 +273,9 @@ def test_a_large_source_is_sampled_alike_in_python_and_sql(con, users, each, ord
     con.from_arrow(table := visits(users, each, 0.6, order)).create("t")
     [row] = duckboot.compare(table, "avg(x)", variant="arm", **FAST)
     call = "SELECT verdict, note FROM boot_compare('t', 'avg(x)', variant := 'arm', resamples := 1000)"
-    assert con.sql(call).fetchall() == [("invalid", in_sql(row.note))]
+    assert con.sql(call).fetchall() == [(row.verdict, in_sql(row.note))]
+    by_id = duckboot.compare(table, "avg(x)", variant="arm", unit="user_id", **FAST)[0]
+    assert row.std_error == pytest.approx(by_id.std_error, rel=0.12)
 
 
 @pytest.mark.parametrize(
@@ -218,11 +308,10 @@ def test_a_filter_hides_no_repeats_of_a_huge_source(period, left):
         assert ids_in_doubt(connection, spec, source, ("user_id",)) == left
 
 
-def test_sharing_an_arm_is_pearsons_test(rng):
-    ids, arms = rng.integers(8, size=300), rng.integers(3, size=300)
-    p = stats.chi2_contingency(stats.contingency.crosstab(ids, arms).count).pvalue
-    for chance, shared in ((p * 1.001, True), (p * 0.999, False)):
-        assert clustering.shares_an_arm(ids, arms, np.zeros(300, int), chance=chance) == shared
+def test_the_ids_degrees_of_freedom_are_those_of_the_t_tests():
+    ids = np.repeat(np.arange(20), 6)
+    assert clustering.ids_worth(ids, ids % 2) == pytest.approx((18, 10 / 9))
+    assert clustering.ids_worth(ids, np.arange(120) % 2) == pytest.approx((19, 20 / 19))
 
 
 def test_a_widening_must_be_material_and_beyond_chance():

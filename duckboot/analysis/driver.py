@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
+
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.design.batches import Batch, batches_of, run_in_agreeing_parts, with_affordable_resamples
 from duckboot.analysis.design.contrasts import ArmLabels, MetricArms
@@ -16,7 +18,7 @@ from duckboot.analysis.job import Group, Job
 from duckboot.analysis.rows import cautions
 from duckboot.analysis.rows.aggregates import AggregateRows, add_gaps, start_rows
 from duckboot.analysis.rows.answers import Answers
-from duckboot.analysis.rows.intervals import round_figures
+from duckboot.inference.distribution import MetricSummary
 from duckboot.metrics.plan import Metric
 from duckboot.metrics.spelling import refuse_clashes
 from duckboot.samples.cells import Cells
@@ -72,6 +74,14 @@ def _add_answers(analysis: "MetricAnalysis", batch: Batch, groups: dict[int, Gro
         run_in_agreeing_parts(analyse_part, len(batch))
 
 
+def _keep_limits(answers: Answers[Any], summary: MetricSummary) -> None:
+    """Tell each row its metric's range, if that is known, so that an interval which is widened later keeps to it."""
+    if summary.limits:
+        lows, highs = (np.broadcast_to(limit, len(answers.by_group)).tolist() for limit in summary.limits)
+        for answer, low, high in zip(answers.by_group, lows, highs, strict=True):
+            answer.limits = low, high
+
+
 @dataclass(frozen=True)
 class BatchArms:
     """These are all the arms of a batch of groups, for one metric."""
@@ -122,8 +132,8 @@ class MetricAnalysis:
             rows = AggregateRows(ResampledArms.of(job, [contrast], scheme, paired, work), shared_units)
             for output, answers in enumerate(outputs):
                 rows.fill(answers, output)
+                if len(arms) == 1:
+                    _keep_limits(answers, rows.run.summaries(output)[0])
         if len(labels) > 1 and set(labels) <= set(batch_arms.rest.samples):
             add_gaps(outputs, contrast, inside, batch_arms.rest, labels)
-        for answers in outputs:
-            round_figures(answers, self.metric.decimals)
         return outputs

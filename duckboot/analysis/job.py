@@ -1,5 +1,6 @@
 """What every step of an analysis shares: the job that it is given, and the answers that it hands on."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -138,6 +139,8 @@ class Answer(Generic[R]):
     from_paths: bool = False  # whether its replicates come from a model of its series, and so are joint already
     fan: Fan | None = None  # in the first row of a forecast
     simulated: bool = True  # whether its p-value has Monte Carlo noise
+    limits: tuple[float, float] = (-math.inf, math.inf)  # the metric's range, as far as it is known
+    stretch: float = 1  # the factor by which an id that repeats has widened its interval
     balance: Sequence[Balance] = ()
     interim: InterimEstimate | None = None
     tail_ranks: Integers | None = None  # how extreme each joint resample is, where rows must hold together

@@ -66,7 +66,6 @@ class WindowedMetric:
             else:
                 answer = Answer(Interval(**columns, n=count.row.n, units=count.row.units), self.position)
                 _fill_interval(answer, next(figures), inference)
-            intervals.round_figures(Answers([answer]), self.over.decimals)
             answer.follows_size, answer.random_count = self.over.degree != 0, count.random_count
             answer.resampled = answer.row.std_error is not None
             answer.derived = partial(self._draws, range(per_row * index, per_row * index + arms))
@@ -89,8 +88,6 @@ class WindowedMetric:
             intervals.copy_interval(answer, aggregate)
         else:
             difference.build(answer, inference, (variant, control))
-        if row.p_value is not None and "repeated_id" in row.flags:
-            row.verdict = "invalid"
 
     def _equal_comparison(
         self, row: Comparison, variant: DerivedFigure, control: DerivedFigure

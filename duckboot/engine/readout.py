@@ -19,15 +19,18 @@ from duckboot.analysis.experiment.readout import complete_merged_group, read_out
 from duckboot.analysis.experiment.verdicts import conclude
 from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.analysis.rows import bands
+from duckboot.analysis.rows.answers import Answers
+from duckboot.analysis.rows.intervals import round_figures
 from duckboot.analysis.rows.joint_columns import are_ranked, draw_together, joint_subsets, needs_joint
 from duckboot.engine.budget import Budget
 from duckboot.engine.cell_source import decode_cells
 from duckboot.engine.context import Context
 from duckboot.engine.over_groups import WindowedMetric, replace_aggregates_with_windows
-from duckboot.engine.repeated_ids import flag_repeated_ids
+from duckboot.engine.repeated_ids import IdEffects, find_id_effects, widen_rows
 from duckboot.engine.runs import AnalysedRun, GroupChunks, Scheduler
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
+from duckboot.results.rows import Forecast
 from duckboot.support.arrays import Floats
 
 logger = logging.getLogger("duckboot")
@@ -42,6 +45,7 @@ class JointDraws:
     cells: GroupChunks
     scheduler: Scheduler
     budget: Budget
+    id_effects: IdEffects
     windowed: Mapping[str, WindowedMetric] = field(default_factory=dict)  # the metrics that have a window, by name
     of_windows: JointResamples | None = None  # the resamples that those were worked out on, which all rows must share
 
@@ -80,8 +84,13 @@ class JointDraws:
 
     def _analyse_again(self, job: Job) -> dict[int, Group]:
         """Return every group's rows for a job of one metric, at the stricter level that its band needs."""
-        if windowed := self.windowed.get(job.plan.metrics[0].name):
-            return windowed.groups(job)
+        windowed = self.windowed.get(job.plan.metrics[0].name)
+        groups = windowed.groups(job) if windowed else self._analyse_cells(job)
+        widen_rows(job.spec, groups, self.id_effects)
+        return groups
+
+    def _analyse_cells(self, job: Job) -> dict[int, Group]:
+        """Return every group's rows for a job, from the kept cells."""
 
         def analyse_batch(groups: list[int]) -> dict[int, Group]:
             batch = {group: list(self.cells[group]) for group in groups}
@@ -106,23 +115,33 @@ class CheckedRun:
 def check_run(run: AnalysedRun) -> CheckedRun:
     """Return the run with its groups in order, its windows and bands worked out, and the flags that span its rows."""
     job, context = run.job, run.context
-    flag_repeated_ids(run)
     context.account.check(job.spec)
     groups = {number: run.groups[number] for number in context.order if number in run.groups}
     for number, (look, series) in context.looks.items():
         groups[number].look, groups[number].series = look, series
 
-    draws = None
+    draws, effects = None, find_id_effects(run)
     if run.cells is not None:  # as they always are for a request that needs these steps
-        draws = JointDraws(job, groups, run.cells, run.scheduler, run.budget)
+        draws = JointDraws(job, groups, run.cells, run.scheduler, run.budget, effects)
         if job.plan.has_windows and any(group.answers for group in groups.values()):
             draws = draws.apply_windows(context)
-        if needs_joint(job.spec):
-            draws.relate_rows()
+    widen_rows(job.spec, groups, effects)
+    if draws and needs_joint(job.spec):
+        draws.relate_rows()
+    _round_rows(job, groups)
     with np.errstate(all="ignore"):
         read_out(job, groups, context.arm_units)
     _add_source_notes(run, groups)
     return CheckedRun(job, groups, context, run.budget, draws)
+
+
+def _round_rows(job: Job, groups: dict[int, Group]) -> None:
+    """Apply each metric's own round(), now that nothing more will widen its intervals. A forecast rounds its own."""
+    for position, metric in enumerate(job.plan.metrics):
+        decimals = metric.over_groups.decimals if metric.over_groups else metric.decimals
+        if decimals is not None:
+            answers = (answer for group in groups.values() for answer in group.answers if answer.metric == position)
+            round_figures(Answers([answer for answer in answers if not isinstance(answer.row, Forecast)]), decimals)
 
 
 def _add_source_notes(run: AnalysedRun, groups: dict[int, Group]) -> None:

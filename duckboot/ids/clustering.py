@@ -1,5 +1,7 @@
-"""The statistics of rows that share an id. Ids, arms and blocks are arrays of [row], in codes from 0."""
+"""The statistics of rows that share an id. Ids, arms and groups are arrays of [row], in codes from 0."""
 
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,10 @@ from duckboot.support.arrays import Floats, Integers
 
 FEWEST_IDS = 5  # in an arm; with fewer, the column is a label for the arm
 MATERIAL = 1.1  # below this widening, a 95% interval still covers 92.5%
-CHANCE = 0.002  # of a false alarm, over all the tests of one column
-_FEWEST_PAIRS = 1_000  # of rows that share an id, to clear the id by
+CHANCE = 0.005  # of a false alarm, over all the tests of one column
+_MATERIAL_EXCESS = MATERIAL**2 - 1
+_SUSPECT_DEVIATIONS = 2.3  # fewer than CHANCE asks for, so that resampling gets to judge the borderline cases
+_FEWEST_PAIRS = 1_000  # of rows that share an id, to clear the id by a part of the ids
 _NO_VARIANCE = 1e-10  # a combination of variables with less than this share of the largest variance is a constant
 
 
@@ -37,32 +41,35 @@ def count_distinct(labels: Integers, ids: Integers) -> Integers:
     return np.bincount(np.unique(labels * span + ids) // span)
 
 
-def shares_an_arm(ids: Integers, arms: Integers, blocks: Integers, *, chance: float = CHANCE) -> bool:
-    """Return True if an id's rows tend to keep to one arm, as they do when the arms were assigned by the id.
+def ids_worth(ids: Integers, arms: Integers) -> tuple[float, float]:
+    """Return the degrees of freedom of a variance from the ids' sums, and the factor by which that falls short.
 
-    This is Pearson's chi-square test of id against arm, summed over the blocks, with `chance` as its level.
+    The variance is that of a mean, or of the difference of two arms' means, in which a row weighs as one over its
+    arm's size. Its terms count as Kish's effective number. Centring an arm of k effective ids takes 1 / k off both
+    the variance and that number. So k ids in each of two arms have 2 (k − 1), and k ids that span both have k − 1.
     """
-    units, samples = codes(ids, blocks), codes(arms, blocks)
-    cells = codes(units, arms)
-    arm_share = np.bincount(samples)[samples] / np.bincount(blocks)[blocks]
-    own_share = np.bincount(cells)[cells] / np.bincount(units)[units]
-    statistic = (own_share / arm_share).sum() - len(ids)
-    degrees = (count_distinct(blocks, units) - 1) @ (count_distinct(blocks, arms) - 1)
-    return bool(degrees > 0 and special.chdtrc(degrees, max(statistic, 0)) < chance)
-
-
-def degrees_of_freedom(ids: Integers, arms: Integers) -> float:
-    """Return the degrees of freedom of a variance that is worked out from the ids' sums.
-
-    Each arm has Kish's effective number of ids, which is less if their sizes differ.
-    Satterthwaite's rule combines the arms.
-    """
-    cells = codes(ids, arms)
     rows = np.bincount(arms)
-    squares = np.bincount(arms, np.bincount(cells)[cells])
-    present = rows > 0
-    effective, weights = rows[present] ** 2 / squares[present], 1 / rows[present]
-    return float(weights.sum() ** 2 / (weights**2 / np.maximum(effective - 1, 1)).sum())
+    variances = np.bincount(ids, 1 / rows[arms] ** 2)
+    cells = codes(ids, arms)
+    ids_in_arm = rows[rows > 0] ** 2 / np.bincount(arms, np.bincount(cells)[cells])[rows > 0]
+    kept = 1 - np.average(1 / np.maximum(ids_in_arm, 2), weights=1 / rows[rows > 0])
+    return max(float(kept * variances.sum() ** 2 / (variances @ variances)), 1), float(1 / kept)
+
+
+def follows_numbering(ids: Integers, numbers: Floats, samples: Integers, values: Floats) -> bool:
+    """Return True if the ids' means of some variable rise or fall with the ids' own `numbers`, beyond chance.
+
+    Real ids are numbered arbitrarily, so such a column measures something, as years of schooling do. `values` is
+    [variable, row]. This is the t test of a correlation over the ids, each weighted by its rows.
+    """
+    sizes = np.bincount(ids)
+    places = np.bincount(ids, _residuals(numbers, samples)) / np.sqrt(sizes)
+    for variable in values:
+        means = np.bincount(ids, _residuals(variable, samples)) / np.sqrt(sizes)
+        explained = (places @ means) ** 2 / ((places @ places) * (means @ means) or 1)
+        if special.betainc((len(sizes) - 2) / 2, 0.5, max(1 - explained, 0)) < CHANCE:
+            return True
+    return False
 
 
 def spread_ratio(by_row: Floats, by_id: Floats) -> float:
@@ -95,28 +102,68 @@ def significant_ratios(ratios: Floats, degrees: Floats, resamples: int, tests: i
     return alone, bool(together)
 
 
-def is_harmless(ids: Integers, samples: Integers, values: Floats, share_read: float) -> bool:
-    """Return True if a part of the rows shows that no mean or ratio of `values` widens much when resampled by id.
+@dataclass(frozen=True)
+class ExcessVariance:
+    """This says how much more variance the ids' sums show than single rows do, as a share of the rows' variance."""
 
-    `values` is [variable, row], `samples` codes each row's group and arm, and `share_read` is the share of each id's
-    rows that the part holds. The test is our own. The design effect is 1 plus the summed products of an id's pairs of
-    residuals, over the summed squares, and the largest eigenvalue bounds it for every combination of the variables.
-    Its excess over 1 must be within three times its noise, and immaterial even with twice the noise added.
+    excess: float  # in the combination of the variables that has most
+    noise: float  # the standard deviation that chance alone gives to one variable's excess
+    directions: int  # the number of independent variables
+    pairs: float  # of rows that share an id
+
+    @property
+    def is_suspect(self) -> bool:
+        """True if resampling the same rows by id might show a widening that is material and beyond chance."""
+        return not self.excess < max(_SUSPECT_DEVIATIONS * self.noise, _MATERIAL_EXCESS / 2)
+
+    def clears(self, share_read: float) -> bool:
+        """Return True if these ids, of whose rows `share_read` were read, show that no others could widen much.
+
+        The excess must be within three times its noise, and immaterial even with twice the noise added.
+        """
+        is_chance = self.excess < 3 * self.noise * np.sqrt(self.directions)
+        is_immaterial = (self.excess + 2 * self.noise) / share_read < _MATERIAL_EXCESS
+        return bool(self.pairs >= _FEWEST_PAIRS and is_chance and is_immaterial)
+
+
+def error_terms(values: Floats, samples: Integers, is_linear: bool, has_totals: bool) -> Floats:
+    """Return terms[term, row] whose combinations stand in for what each row adds to the metrics' errors.
+
+    `values` is [variable, row], and `samples` codes each row's group and arm. The error of a mean or a ratio is linear
+    in the residuals, and that of a total in the values and the count. Any other metric, such as a quantile, a spread or
+    a correlation, is approximated by the values' ranks and their products.
     """
-    sizes = np.bincount(ids)
-    pairs = sizes @ (sizes - 1) / 2
-    residuals = np.array([_residuals(variable, samples) for variable in values])
-    if pairs < _FEWEST_PAIRS or not np.isfinite(residuals).all():
-        return False
-    variances, axes = np.linalg.eigh(residuals @ residuals.T)
-    varies = variances > _NO_VARIANCE * max(variances.max(), 1e-300)
-    if not varies.any():
-        return False
-    whitened = (axes[:, varies] / np.sqrt(variances[varies])).T @ residuals
-    sums = np.array([np.bincount(ids, direction) for direction in whitened])
-    excess = np.linalg.eigvalsh(sums @ sums.T).max() - 1
-    noise = 2 * np.sqrt(pairs) / len(ids)
-    return bool(excess < 3 * noise * np.sqrt(varies.sum()) and (excess + 2 * noise) / share_read < MATERIAL**2 - 1)
+    terms = [_residuals(variable, samples) for variable in values]
+    if not is_linear:
+        ranks = [_residuals(np.where(np.isnan(term), np.nan, codes(term)), samples) for term in values]
+        terms += [*ranks, *(_residuals(a * b, samples) for a, b in combinations_with_replacement(ranks, 2))]
+    if has_totals:
+        terms += [term / (np.linalg.norm(term) or 1) for term in (*np.nan_to_num(values), np.ones(len(samples)))]
+    return np.reshape(terms, (len(terms), len(samples)))
+
+
+def excess_variance(ids: Integers, arms: Integers, terms: Floats) -> ExcessVariance:
+    """Return the most that any combination of terms[term, row] gains in variance when it is summed by id.
+
+    With several arms it is their differences that count, so what an id adds to every arm alike cancels. The test is
+    our own. The design effect is the ids' squared sums over the rows' squares, and the largest eigenvalue bounds it
+    for every combination. Its excess over 1 is a sum over the pairs of rows that share an id, which gives its noise.
+    """
+    rows, sizes = np.bincount(arms), np.bincount(ids)
+    weights, pairs = 1 / rows[arms], float(sizes @ (sizes - 1) / 2)
+    first, *others = np.flatnonzero(rows)
+    if others:
+        signs = [np.where(arms == other, 1.0, np.where(arms == first, -1.0, 0)) for other in others]
+        terms = np.concatenate([terms * (sign * weights) for sign in signs])
+    products = terms @ terms.T
+    if not (np.isfinite(products).all() and products.any()):
+        return ExcessVariance(np.nan, np.nan, 0, pairs)
+    variances, axes = np.linalg.eigh(products)
+    varies = variances > _NO_VARIANCE * variances.max()
+    sums = (axes[:, varies] / np.sqrt(variances[varies])).T @ np.array([np.bincount(ids, term) for term in terms])
+    squares = weights**2 / (weights @ weights)
+    noise = np.sqrt(2 * max((np.bincount(ids, squares) ** 2).sum() - squares @ squares, 0))
+    return ExcessVariance(float(np.linalg.eigvalsh(sums @ sums.T).max() - 1), float(noise), int(varies.sum()), pairs)
 
 
 def _residuals(values: Floats, samples: Integers) -> Floats:

@@ -29,8 +29,28 @@ def assumes_independence(spec: Spec) -> bool:
     return not (spec.clusters or spec.sampling.independent or spec.sampling.frequency or spec.inference.future)
 
 
+def enclosing_unit(spec: Spec) -> str | None:
+    """Return the first of several `unit` columns, which is checked as an id whatever its name, or else None.
+
+    A list makes each combination a unit. But ['doc_id', 'question'] may well be meant as questions within documents.
+    """
+    sampling, population = spec.sampling, spec.population
+    if len(sampling.unit) < 2 or sampling.independent or spec.inference.future:
+        return None
+    if population.sketched or population.assignments is not None or sampling.unit[0].lower() in columns_in_use(spec):
+        return None
+    return sampling.unit[0]
+
+
+def checks_ids(spec: Spec) -> bool:
+    """Return True if the request leaves open whether the things that it resamples are independent."""
+    return assumes_independence(spec) or bool(enclosing_unit(spec))
+
+
 def candidates(spec: Spec, types: Mapping[str, str]) -> list[str]:
     """Return the columns that are named like ids, and have no other part in the request. `types` are DuckDB's."""
+    if enclosing := enclosing_unit(spec):
+        return [name for name in types if name.lower() == enclosing.lower()]
     ids = [name for name, kind in types.items() if is_named_id(name, kind) and not name.startswith("duckboot_")]
     taken = columns_in_use(spec) if ids else set()
     return [name for name in ids if name.lower() not in taken]
@@ -67,6 +87,11 @@ def is_named_id(name: str, kind: str) -> bool:
     if _words(name)[-1] in _KEYS:
         return is_label(kind) or bool(re.fullmatch(r"DOUBLE|BLOB|DECIMAL\(\d+,\s*0\)", kind))
     return is_label(kind) and not is_named_measure(name)
+
+
+def is_named_key(name: str) -> bool:
+    """Return True if a name can only be an id's, as `school_id` can. A bare `school` may hold years of schooling."""
+    return _words(name)[-1] not in _ENTITIES
 
 
 def is_named_measure(name: str) -> bool:

@@ -1,6 +1,6 @@
-"""Judges a sample of ids, wherever it was drawn: the request is run on it once by row and once by id."""
+"""Judges a sample of ids, wherever it was drawn: if it looks suspect, the request is run on it by row and by id."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,13 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from duckboot.ids import clustering
-from duckboot.ids.columns import is_named_id
+from duckboot.ids.columns import enclosing_unit, is_named_id, is_named_key
+from duckboot.ids.screening import StandIn
+from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
-from duckboot.support.arrays import Floats
+from duckboot.support.arrays import Floats, Integers
 
 _RESAMPLES = 2_000  # enough for a standard error
-ResultKey = tuple[Any, str, str]  # a result row's group, metric and variant
-# Runs a request on a sample, and gives the replicates of each row's estimate or difference.
+_MOST_STEPS = 32  # the values that a measure such as years of schooling may have, and still be mistaken for an id
+ResultKey = tuple[Any, str, Any]  # a result row's group, its metric, and the labels of any arms that it compares
+# Runs a request on a sample, and gives each row's finite replicates, as [estimate or arm, resample].
 Resampler = Callable[[Spec, pa.Table], Mapping[ResultKey, Floats]]
 
 
@@ -23,63 +26,137 @@ class Widening:
     """How many times as wide a metric's intervals are once rows that belong together are resampled together."""
 
     metric: str
+    arms: Any
     factor: float
     everywhere: bool  # whether it holds for the groups as a whole, and so for those outside the sample too
     groups: frozenset[Any]  # the groups in which it is known to hold
 
 
+@dataclass(frozen=True)
+class IdEffect:
+    """This holds what it takes to turn one result row's interval into the one that resampling by an id would give."""
+
+    column: str
+    factor: float  # on the standard error: the root of the design effect
+    degrees_of_freedom: float
+    covariance: Floats  # by id, as [arm, arm] and on any scale, which shapes a lift's bounds
+    error: float = 0  # by id, if the row's own group was sampled. It serves where ties leave a bound at the estimate.
+
+
 def judge_ids(
     spec: Spec, groups: Collection[int], candidates: pa.Table, sample: pa.Table, resample: Resampler
-) -> list[tuple[str, Widening]]:
-    """Return each id that widens a metric, with the widening and all those of the result's `groups` that it holds in.
+) -> dict[ResultKey, IdEffect]:
+    """Return the effect of an id on each row, in the result's `groups`, that some id widens.
 
-    The widest come first, since of several nested ids that one is the unit. `candidates` has the `_name` and `_type` of
-    each `_candidate` in each sampled `_group`, and `sample` the rows that were drawn for them.
+    Of several ids the one that widens most counts, since among nested ids that one is the unit. `candidates` has a row
+    for each `_candidate` in each sampled `_group`, and `sample` has the rows that were drawn for them.
     """
-    sampled_groups = set(candidates["_group"].to_pylist())
-    columns = {row["_candidate"]: (row["_name"], row["_type"]) for row in candidates.to_pylist()}
-    judged = []
-    for number, (name, kind) in sorted(columns.items()):
+    effects: dict[ResultKey, IdEffect] = {}
+    for number in sorted(set(candidates["_candidate"].to_pylist())):
+        draws = {row["_group"]: row for row in candidates.to_pylist() if row["_candidate"] == number}
         rows = sample.filter(sample["_candidate"].to_numpy() == number)
-        row_groups, ids = rows["_group"].to_numpy(), rows["_id"].to_numpy()
-        repeating = [group for group in np.unique(row_groups) if clustering.repeats(ids[row_groups == group])]
-        if not (repeating and is_named_id(name, kind)):
-            continue
-        not_cleared = frozenset(groups) - (sampled_groups - set(map(int, repeating)))
-        for widening in _judge_candidate(spec, name, rows.filter(np.isin(row_groups, repeating)), resample):
-            judged.append((name, replace(widening, groups=not_cleared) if widening.everywhere else widening))
-    return sorted(judged, key=lambda entry: -entry[1].factor)
+        unsampled = [group for group in groups if group not in draws]
+        for key, effect in _judge_candidate(spec, draws, rows, unsampled, resample):
+            if key not in effects or effect.factor > effects[key].factor:
+                effects[key] = effect
+    return effects
 
 
-def _judge_candidate(spec: Spec, column: str, sample: pa.Table, resample: Resampler) -> list[Widening]:
-    """Return the metrics that widen when one candidate's sample is resampled by id, and not by row.
+def _judge_candidate(
+    spec: Spec, draws: Mapping[int, Mapping[str, Any]], sample: pa.Table, unsampled: list[int], resample: Resampler
+) -> Iterator[tuple[ResultKey, IdEffect]]:
+    """Yield the rows that widen when one candidate's sample is resampled by id, each with that effect.
 
-    A column with few values merely labels the rows. In a comparison, an id counts only if its rows keep to an arm.
+    `draws` says how each sampled group was drawn. If those groups widen as a whole, the `unsampled` ones are taken to.
     """
-    variant = spec.population.variant
+    column, kind = (next(iter(draws.values()))[name] for name in ("_name", "_type"))
+    groups, hashes = sample["_group"].to_numpy(), sample["_id"].to_numpy()
+    repeating = [group for group in np.array([*draws], groups.dtype) if clustering.repeats(hashes[groups == group])]
+    if not repeating or not (enclosing_unit(spec) or is_named_id(column, kind)):
+        return
+    sample = sample.filter(np.isin(groups, repeating))
     groups, ids = sample["_group"].to_numpy(), clustering.codes(sample["_id"].to_numpy())
-    arms = np.zeros(len(sample), int)
-    if variant:
-        arms = sample["_arm"].cast(pa.string()).combine_chunks().dictionary_encode().indices.to_numpy().astype(int)
-    if (clustering.count_distinct(arms, ids) >= clustering.FEWEST_IDS).sum() < (2 if variant else 1):
-        return []
-    blocks, strata = clustering.codes(groups), tuple[str, ...]()
-    if spec.sampling.strata:
-        within_strata = clustering.codes(blocks, sample["_stratum"].to_numpy())
-        # An id that lies in several strata cannot be resampled within them.
-        if clustering.count_distinct(within_strata, ids).sum() == clustering.count_distinct(blocks, ids).sum():
-            blocks, strata = within_strata, ("_stratum",)
-    if variant and not clustering.shares_an_arm(ids, arms, blocks):
-        return []
-    degrees = {
-        int(group): clustering.degrees_of_freedom(ids[groups == group], arms[groups == group])
-        for group in np.unique(groups)
-    }
+    arms, labels = np.zeros(len(sample), int), []
+    if spec.population.variant:
+        coded = sample["_arm"].cast(pa.string()).combine_chunks().dictionary_encode()
+        arms, labels = coded.indices.to_numpy().astype(int), coded.dictionary.to_pylist()
+    if not _is_suspect(spec, column, sample, ids, arms):
+        return
+
     # The sample's order varies with the threads, and a large sample is pooled by position.
-    sample = sample.take(np.argsort(sample["_draw"].to_numpy())).rename_columns({"_id": column})
-    by_row, by_id = (resample(_sample_request(spec, unit, strata), sample) for unit in ((), (column,)))
-    ratios = {key: clustering.spread_ratio(by_row[key], by_id[key]) for key in by_row if key in by_id}
-    return find_widenings(ratios, degrees, {key: len(replicates) for key, replicates in by_id.items()})
+    ordered = sample.take(np.argsort(sample["_draw"].to_numpy())).rename_columns({"_id": column})
+    strata, own_unit = _usable_strata(spec, sample, ids), ("_draw",) if spec.sampling.unit else ()
+    by_row, by_id = (resample(_sample_request(spec, unit, strata), ordered) for unit in (own_unit, (column,)))
+    effects, degrees = {}, dict[Any, float]()
+    for key in (key for key in by_row if key in by_id):
+        group, _, compared = key
+        chosen = groups == np.array(group, groups.dtype)
+        if compared:
+            chosen &= np.isin(arms, [labels.index(label) for label in compared])
+        effects[key] = _sample_effect(column, by_row[key], by_id[key], ids[chosen], arms[chosen])
+        degrees[group] = min(degrees.get(group, np.inf), effects[key].degrees_of_freedom)
+
+    ratios = {key: effect.factor for key, effect in effects.items()}
+    for widening in find_widenings(ratios, degrees, {key: by_id[key].shape[1] for key in effects}):
+        name = widening.metric, widening.arms
+        whole = {key[0]: _for_all_rows(effect, draws[key[0]]) for key, effect in effects.items() if key[1:] == name}
+        if widening.everywhere:
+            whole |= dict.fromkeys(unsampled, _typical_effect(list(whole.values())))
+        for group in whole if widening.everywhere else widening.groups:
+            yield (group, *name), whole[group]
+
+
+def _is_suspect(spec: Spec, column: str, sample: pa.Table, ids: Integers, arms: Integers) -> bool:
+    """Return False if arithmetic on a candidate's sample is enough to clear it, which spares resampling it.
+
+    It is cleared if it has so few values that it merely labels the rows, if it is a measure with an id's name, or if
+    the metrics' inputs are not alike within its ids, in any group or in them all.
+    """
+    if (clustering.count_distinct(arms, ids) >= clustering.FEWEST_IDS).sum() < (2 if spec.population.variant else 1):
+        return False
+    names, groups = plan(spec).layout.inputs_of_type("DOUBLE").values(), clustering.codes(sample["_group"].to_numpy())
+    values = np.reshape([sample[name].to_numpy() for name in names], (len(names), len(sample)))
+    samples = clustering.codes(arms, groups)
+    may_be_measure = not (enclosing_unit(spec) or is_named_key(column)) and ids.max() < _MOST_STEPS
+    if may_be_measure and clustering.follows_numbering(ids, sample["_number"].to_numpy(), samples, values):
+        return False
+    stand_in = StandIn.of(spec)
+    if stand_in is None:
+        return True
+    terms, units = stand_in.terms(values, samples), clustering.codes(ids, groups)
+    parts = [groups >= 0, *(groups == group for group in np.unique(groups))] if groups.any() else [groups >= 0]
+    return any(clustering.excess_variance(units[part], arms[part], terms[:, part]).is_suspect for part in parts)
+
+
+def _usable_strata(spec: Spec, sample: pa.Table, ids: Integers) -> tuple[str, ...]:
+    """Return the sample's column of strata, unless it has none or some id lies in several, and so in no one of them."""
+    if not spec.sampling.strata:
+        return ()
+    units = clustering.codes(ids, sample["_group"].to_numpy())
+    return ("_stratum",) if clustering.codes(units, sample["_stratum"].to_numpy()).max() == units.max() else ()
+
+
+def _sample_effect(column: str, by_row: Floats, by_id: Floats, ids: Integers, arms: Integers) -> IdEffect:
+    """Return an id's effect on one result row within the sample, from its replicates and its rows' ids and arms."""
+    narrow, wide = (draws[0] - draws[1] if len(draws) == 2 else draws[0] for draws in (by_row, by_id))
+    degrees_of_freedom, inflation = clustering.ids_worth(ids, arms)
+    factor = clustering.spread_ratio(narrow, wide) * inflation**0.5
+    return IdEffect(column, factor, degrees_of_freedom, np.cov(by_id), float(wide.std()))
+
+
+def _for_all_rows(effect: IdEffect, draw: Mapping[str, Any]) -> IdEffect:
+    """Return the effect on all of a group's rows, given that on its sample and the shares that were drawn.
+
+    A design effect's excess over 1 grows in proportion to the rows that an id has (Kish, 1965).
+    """
+    excess = max(effect.factor**2 - 1, 0) / draw["_share_of_rows"]
+    return replace(effect, factor=(1 + excess) ** 0.5, error=effect.error * draw["_share_of_ids"] ** 0.5)
+
+
+def _typical_effect(effects: list[IdEffect]) -> IdEffect:
+    """Return the effect to assume outside the sampled groups: their mean design effect, and their fewest ids."""
+    factor = float(np.mean([effect.factor**2 for effect in effects]) ** 0.5)
+    return replace(min(effects, key=lambda effect: effect.degrees_of_freedom), factor=factor, error=0)
 
 
 def _sample_request(spec: Spec, unit: tuple[str, ...], strata: tuple[str, ...]) -> Spec:
@@ -109,7 +186,7 @@ def find_widenings(
     `ratios` has each row's error by cluster over its error by row, and `degrees` the degrees of freedom of each group's
     variance by cluster. A widening's factor is the median ratio of the groups that it holds in.
     """
-    by_metric: dict[tuple[str, str], dict[Any, float]] = {}
+    by_metric: dict[tuple[str, Any], dict[Any, float]] = {}
     for (group, metric, variant), ratio in ratios.items():
         by_metric.setdefault((metric, variant), {})[group] = ratio
     # Each group is tested alone, and several are tested together too.
@@ -122,5 +199,5 @@ def find_widenings(
         if together or alone.any():
             groups = frozenset(group for group, widens in zip(by_group, alone, strict=True) if widens)
             factor = float(np.median(factors if together else factors[alone]))
-            widenings.append(Widening(metric, factor, together, groups))
+            widenings.append(Widening(metric, variant, factor, together, groups))
     return widenings

@@ -4,7 +4,8 @@
    count the ids and see whether any repeats.
 2. From those counts, `shares_query` settles the share of the ids to draw, and the share of each one's rows.
 3. Draw the ids whose hash is small enough, so that an id's rows stay together wherever they lie, and of their rows
-   those whose own hash is small enough. A row without an id is a unit of its own.
+   those whose own hash is small enough. A row without an id is a unit of its own. If the request has a `unit`, its
+   rows share their hash, so that units stay whole.
 
 Step 2 always runs in DuckDB. `IdSample` spells the other two for DuckDB, and `warehouses/ids.py` for a warehouse.
 """
@@ -15,7 +16,7 @@ from duckboot.cells.clauses import cte, joined, select, text_of
 from duckboot.cells.logs.looks import LAST
 from duckboot.cells.population import named, position
 from duckboot.cells.reduction import LABEL, group_keys
-from duckboot.ids.columns import is_candidate_sql
+from duckboot.ids.columns import enclosing_unit, is_candidate_sql
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -68,9 +69,10 @@ class IdSample:
 
     def inputs(self) -> dict[str, str]:
         """Return what duckboot_rows must carry for the sample, as a map from SQL over a source row to its name."""
-        inputs = {
-            f"hash(-1 - {position(self.spec.population, self.source)})": "_draw"
-        }  # negative, so that it equals no id's hash
+        if enclosing_unit(self.spec):
+            inputs = {f"hash({', '.join(map(identifier, self.spec.sampling.unit))})": "_draw"}
+        else:  # negative, so that it equals no id's hash
+            inputs = {f"hash(-1 - {position(self.spec.population, self.source)})": "_draw"}
         if self.names is None:
             # COLUMNS must match something, so the first column always comes along.
             columns = f"COLUMNS(lambda name, place: place = 1 OR {is_candidate_sql(self.spec, 'name')})"
@@ -87,7 +89,8 @@ class IdSample:
 
     def value(self) -> str:
         """Return SQL for a struct of the two tables that `judging` reads: the candidates, and the sample."""
-        ids = "SELECT list(struct_pack(_group, _candidate, _name, _type)) FROM duckboot_ids"
+        columns = "_group, _candidate, _name, _type, _share_of_ids, _share_of_rows"
+        ids = f"SELECT list(struct_pack({columns})) FROM duckboot_ids"
         return f"struct_pack(ids := ({ids}), sample := (SELECT list(duckboot_id_rows) FROM duckboot_id_rows))"
 
     @property
@@ -143,9 +146,10 @@ class IdSample:
         return select(estimates, f"FROM ({select(items, 'FROM duckboot_candidates', *clauses)})", "WHERE _name <> ''")
 
     def _draw(self) -> str:
-        """Return a query of the sample: the rows drawn for each candidate, with the hash of their id as `_id`."""
+        """Return a query of the sample: the rows drawn for each candidate, with their id's hash and any number."""
         id_hash = f"list_extract([UNPACK(hash({_ID_COLUMNS}))], _candidate)"
         items = ["_group", "_candidate", f"coalesce(nullif({id_hash}, hash(NULL)), _draw) AS _id"]
+        items.append(f"list_extract([UNPACK(TRY_CAST({_ID_COLUMNS} AS DOUBLE))], _candidate) AS _number")
         return select(
             [*items, *_sample_columns(self.spec)],
             "FROM duckboot_candidates",

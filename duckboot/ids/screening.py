@@ -1,7 +1,7 @@
 """Clears candidates cheaply where it can, before a statement reads the whole source again for a sample of them."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import duckdb
@@ -13,12 +13,38 @@ from duckboot.ids import clustering
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
+from duckboot.support.arrays import Floats, Integers
 from duckboot.support.sql_text import identifier, recoverable
 
 _SMALL = 400_000  # rows up to which all the ids are fetched
-_FETCHED = (100_000, 500_000)  # rows of a large source: at first, and then if chance leaves an id in doubt
-_ENOUGH = 1_000  # rows, or repeats, to conclude from
-_THINNING = 8  # the thin draw of all rows is this many times smaller than a candidate's draw
+_FETCHED = 15_000  # rows of a larger source
+_FETCHED_OF_BLOCKS = (100_000, 500_000)  # rows of a huge one: at first, and then if chance leaves an id in doubt
+_THINNED = 50_000  # rows that judge the ids which are too few to draw some of
+_ROWS_PER_ID = 25  # among those, on average, for them to tell about as much as a sample would
+_ENOUGH = 1_000  # rows to conclude from
+_MOST_RANKED = 4  # variables, past which the products of their ranks are too many to stand in for a metric
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A stand-in takes the place of a request's metrics, to show without resampling that an id cannot widen them."""
+
+    is_linear: bool  # whether they are all means, ratios and totals
+    has_totals: bool
+
+    @classmethod
+    def of(cls, spec: Spec) -> "StandIn | None":
+        """Return the request's stand-in, or None if its errors rest on more than the plain numbers in single rows."""
+        planned, sampling = plan(spec), spec.sampling
+        numbers = len(planned.layout.inputs_of_type("DOUBLE"))
+        if numbers < len(planned.layout.inputs) or sampling.strata or sampling.weight or sampling.unit:
+            return None
+        is_linear = all(metric.family == "mean" for metric in planned.metrics)
+        has_totals = spec.inference.scheme == "poisson" or any(metric.degree != 0 for metric in planned.metrics)
+        return cls(is_linear, has_totals) if is_linear or numbers <= _MOST_RANKED else None
+
+    def terms(self, values: Floats, samples: Integers) -> Floats:
+        return clustering.error_terms(values, samples, self.is_linear, self.has_totals)
 
 
 def ids_in_doubt(
@@ -26,14 +52,25 @@ def ids_in_doubt(
 ) -> tuple[str, ...]:
     """Return the candidates that still need a sample.
 
-    In a small source, those that never repeat are cleared. A large one is screened on a part of its rows. In between,
-    screening would cost about as much as the sample.
+    In a small source, those that never repeat are cleared. A larger one is screened on some whole ids, and then on a
+    thin draw of all rows. A huge one is read only in some of its blocks.
     """
-    if ids and source.rescan and (source.rows or 0) <= _SMALL:
-        return _ids_that_repeat(connection, source, ids)
-    if (source.rows or 0) > spec.tuning.screened_past and source.position and not spec.population.heterogeneity:
-        for count in _FETCHED:
-            ids = ids and _screen_on_part(connection, spec, source, ids, count)
+    if not ids or spec.sampling.unit:
+        return ids
+    if (source.rows or 0) <= _SMALL:
+        return _ids_that_repeat(connection, source, ids) if source.rescan else ids
+    if not source.position or spec.population.heterogeneity:
+        return ids
+    assert source.rows
+    is_huge = source.rows > spec.tuning.screened_past
+    in_blocks, share_read = _choose_blocks(source, spec.tuning.block_rows) if is_huge else ("true", 1)
+    # DuckDB skips the other blocks only while their condition stands alone, which the OFFSET sees to.
+    blocks = f"SELECT *, {source.position} AS duckboot_place FROM {source.sql} WHERE {in_blocks}"
+    screen = _Screen(connection, spec, f"{blocks} OFFSET 0" if is_huge else blocks, source.rows, share_read)
+    first, *later = _FETCHED_OF_BLOCKS if is_huge else [_FETCHED]
+    ids = screen.by_thin_draw(screen.by_whole_ids(ids, first))
+    for count in later:
+        ids = screen.by_whole_ids(ids, count)
     return ids
 
 
@@ -46,48 +83,66 @@ def _ids_that_repeat(connection: duckdb.DuckDBPyConnection, source: Source, ids:
     return tuple(name for name, column in zip(ids, table.columns, strict=True) if clustering.repeats(column.to_numpy()))
 
 
-def _screen_on_part(
-    connection: duckdb.DuckDBPyConnection, spec: Spec, source: Source, ids: tuple[str, ...], count: int
-) -> tuple[str, ...]:
-    """Return the candidates that about `count` rows, from some of a large source's blocks, cannot clear.
+@dataclass(frozen=True)
+class _Screen:
+    """A screen draws from the query `blocks`, which has the share `share_read` of a source of `size` rows."""
 
-    The rows of some whole ids can show that none repeats, or that an id's rows are not alike. A thin draw of all rows
-    can show that ids cross the arms freely, and so were not what the arms were assigned by.
-    """
-    assert source.rows
-    in_blocks, share_read = _choose_blocks(source, spec.tuning.block_rows)
-    one_in = 1 << max(round(math.log2(share_read * source.rows / count)), 0)
-    is_thinned = f"hash({source.position}) & {_THINNING * one_in - 1} = 0 AS duckboot_thinned"
-    is_drawn = " OR ".join(f"hash({identifier(name)}) & {one_in - 1} = {one_in - 1}" for name in ids)
-    # DuckDB skips the other blocks only while their condition stands alone, which the OFFSET sees to.
-    blocks = f"SELECT *, {is_thinned} FROM {source.sql} WHERE {in_blocks} OFFSET 0"
-    part = Source(f"(FROM ({blocks}) WHERE {is_drawn} OR duckboot_thinned)")
+    connection: duckdb.DuckDBPyConnection
+    spec: Spec
+    blocks: str
+    size: int
+    share_read: float
 
-    planned = plan(spec)
-    numbers = list(planned.layout.inputs_of_type("DOUBLE").values())
-    fetched = _fetch_part(connection, spec, part, ids, numbers)
-    groups, arms, thinned = fetched["_group"], fetched["_side"], fetched["_thinned"]
-    # Only a mean or a ratio of the plain numbers has an error that is linear in them.
-    is_plain = len(numbers) == len(planned.layout.inputs) and not (spec.sampling.strata or spec.sampling.weight)
-    is_linear = is_plain and all(metric.family == "mean" and metric.degree == 0 for metric in planned.metrics)
+    def by_whole_ids(self, ids: tuple[str, ...], count: int) -> tuple[str, ...]:
+        """Return the candidates left in doubt by `count` rows of whole ids, which may never repeat or not be alike."""
+        if not ids:
+            return ids
+        mask = self._mask(count)
+        part = self._part(" OR ".join(f"hash({identifier(name)}) & {mask} = {mask}" for name in ids))
+        fetched = _fetch_part(self.connection, self.spec, part, ids)
 
-    def is_cleared(name: str, hashes: Any) -> bool:
-        """Return True if the candidate never repeats, has rows that are not alike, or crosses the arms."""
-        drawn = hashes % one_in == one_in - 1
-        if drawn.sum() >= _ENOUGH:
-            is_unique = not clustering.repeats(hashes[drawn] + 3 * groups[drawn])  # a hash of the id in its group
-            # `where` may have dropped the very rows that would show a repeat.
-            if is_unique and not (spec.population.where and _ids_that_repeat(connection, part, (name,))):
-                return True
-            if is_linear:
-                units, samples = (clustering.codes(column[drawn], groups[drawn]) for column in (hashes, arms))
-                if clustering.is_harmless(units, samples, np.array([fetched[x][drawn] for x in numbers]), share_read):
-                    return True
-        if not spec.population.variant or thinned.sum() - len(np.unique(hashes[thinned])) < _ENOUGH:
-            return False
-        return not clustering.shares_an_arm(*(clustering.codes(column[thinned]) for column in (hashes, arms, groups)))
+        def is_cleared(name: str, hashes: Any) -> bool:
+            drawn = np.flatnonzero(hashes & mask == mask)
+            if len(drawn) < _ENOUGH:
+                return False
+            if not clustering.repeats(hashes[drawn] + 3 * fetched["_group"][drawn]):  # a hash of the id in its group
+                # `where` may have dropped the very rows that would show a repeat.
+                return not (self.spec.population.where and _ids_that_repeat(self.connection, part, (name,)))
+            variance = self._excess_variance(fetched, hashes, drawn)
+            return bool(variance and variance.clears(self.share_read))
 
-    return tuple(name for i, name in enumerate(ids) if not is_cleared(name, fetched[f"_id{i}"]))
+        return tuple(name for i, name in enumerate(ids) if not is_cleared(name, fetched[f"_id{i}"]))
+
+    def by_thin_draw(self, ids: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the candidates left in doubt by a draw of single rows, which can judge those with few values."""
+        if not ids or StandIn.of(self.spec) is None:
+            return ids
+        part = self._part(f"hash(duckboot_place) & {self._mask(_THINNED)} = 0")
+        fetched = _fetch_part(self.connection, self.spec, part, ids)
+
+        def is_cleared(hashes: Any) -> bool:
+            variance = self._excess_variance(fetched, hashes, slice(None)) if len(hashes) >= _ENOUGH else None
+            return bool(variance and 2 * variance.pairs > _ROWS_PER_ID * len(hashes) and not variance.is_suspect)
+
+        return tuple(name for i, name in enumerate(ids) if not is_cleared(fetched[f"_id{i}"]))
+
+    def _mask(self, count: int) -> int:
+        """Return the low bits of a hash that, when they must have one pattern, pick about `count` of the rows."""
+        return (1 << max(round(math.log2(self.share_read * self.size / count)), 0)) - 1
+
+    def _part(self, condition: str) -> Source:
+        return Source(f"(FROM ({self.blocks}) WHERE {condition})")
+
+    def _excess_variance(self, fetched: dict[str, Any], hashes: Any, drawn: Any) -> clustering.ExcessVariance | None:
+        """Return what a candidate's `hashes` add to the variance of the `drawn` rows, or None without a stand-in."""
+        stand_in = StandIn.of(self.spec)
+        if stand_in is None:
+            return None
+        groups, arms = fetched["_group"][drawn], clustering.codes(fetched["_side"][drawn])
+        values = [fetched[name][drawn] for name in plan(self.spec).layout.inputs.values()]
+        samples = clustering.codes(arms, groups) if self.spec.population.has_groups else arms
+        terms = stand_in.terms(np.reshape(values, (len(values), len(arms))), samples)
+        return clustering.excess_variance(clustering.codes(hashes[drawn], groups), arms, terms)
 
 
 def _choose_blocks(source: Source, block_rows: int) -> tuple[str, float]:
@@ -106,11 +161,12 @@ def _choose_blocks(source: Source, block_rows: int) -> tuple[str, float]:
 
 
 def _fetch_part(
-    connection: duckdb.DuckDBPyConnection, spec: Spec, part: Source, ids: tuple[str, ...], numbers: list[str]
+    connection: duckdb.DuckDBPyConnection, spec: Spec, part: Source, ids: tuple[str, ...]
 ) -> dict[str, Any]:
-    """Return, as arrays, the part's rows that meet `where`: their `numbers`, and hashes of group, arm and ids."""
+    """Return, as arrays, the part's rows that meet `where`: their numbers, and hashes of group, arm and ids."""
     planned = plan(spec)
-    inputs = {f"hash({identifier(name)})": f"_id{i}" for i, name in enumerate(ids)} | {"duckboot_thinned": "_thinned"}
+    numbers = planned.layout.inputs_of_type("DOUBLE").values()
+    inputs = {f"hash({identifier(name)})": f"_id{i}" for i, name in enumerate(ids)}
     layout = replace(planned.layout, inputs=planned.layout.inputs | inputs)
     ctes = rows(spec, replace(planned, layout=layout), part, None, False, False)
     items = [

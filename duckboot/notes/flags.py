@@ -102,11 +102,11 @@ FLAGS = {
         "Leave [[test]] out.",
     ),
     "repeated_id": Flag(
-        "An id repeats, and no `unit` is given.",
-        "{column!r} repeats, and resampling by it makes the interval about {factor:.1f} times as wide.",
-        "Give {column!r} as [[unit]] or, if the rows really are independent, give [[independent=true]].",
+        "Rows that share an id are alike, and the id is not the `unit`, so the interval was widened to allow for it.",
+        "Rows that share a value of {column!r} are alike, so the interval is {factor:.1f} times as wide as if they "
+        "were independent{narrower}.",
+        "Give {column!r} alone as [[unit]] if its values were sampled or assigned, or else [[independent=true]].",
         name="an id that repeats",
-        cause="an id repeats, and no unit is given",
     ),
     "shared_units": Flag(
         "Some units are in both arms.",

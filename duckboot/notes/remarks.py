@@ -55,6 +55,11 @@ _WHAT_COUNTS = {
 
 _INTERVALS = {
     "too_large": Remark("The values are too large to square.", "Scale them down.", flag="not_finite"),
+    "resampled_by_id": Remark(
+        "Rows that share a value of {column!r} are alike, so they were resampled together.",
+        "Give {column!r} as [[unit]] if its values were sampled, or else [[independent=true]].",
+        flag="repeated_id",
+    ),
     "random_count": Remark("Most of this total's error comes from the number of {noun}, which is taken as random."),
     "count_may_be_fixed": Remark("If that number was fixed beforehand, give [[scheme=multinomial]]."),
     "sketch_unit_may_be_date": Remark("If the sketch's unit is a date, give it as [[unit]] here too."),

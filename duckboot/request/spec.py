@@ -357,6 +357,8 @@ def _given_options(spec: Spec) -> set[str]:
 def _check_conflicts(spec: Spec) -> None:
     """Raise if the request has two options that CONFLICTS says cannot go together."""
     chosen = _given_options(spec)
+    if len(spec.sampling.unit) > 1:  # `independent` then says that units which share their first column are so
+        chosen.discard("independent")
     for one, other, cure in CONFLICTS:
         if one in chosen and other in chosen:
             raise UsageError(f"[[{one}]] cannot be used with [[{other}]]. {cure}")

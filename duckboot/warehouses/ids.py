@@ -1,13 +1,14 @@
 """The sample of ids that `ids/sampling.py` describes, spelt in a warehouse's SQL."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import select
+from duckboot.cells.population import named
 from duckboot.cells.reduction import LABEL
-from duckboot.ids.columns import assumes_independence, candidates
+from duckboot.ids.columns import candidates, checks_ids, enclosing_unit
 from duckboot.ids.sampling import GROUPS, PROBE_ONE_IN, shares_query
 from duckboot.metrics.plan import plan
 from duckboot.support import private
@@ -19,6 +20,8 @@ from duckboot.warehouses.sessions import Session
 from duckboot.warehouses.tables import WarehousePopulation
 from duckboot.warehouses.values import Fetch, Relation, by_values, hash_values, integer, literal_table
 
+_LARGEST_MEASURE = 100  # of a column with an id's name, such as years of schooling
+
 
 def sampled_ids(
     session: Session, population: WarehousePopulation, printer: WarehousePrinter
@@ -26,12 +29,15 @@ def sampled_ids(
     """Return the candidates and the sample that `ids/judging.py` reads, or None twice if no sample is wanted."""
     spec, source = population.spec, population.source
     types = {name: source.column("", name).type for name in source.types or ()}
-    names = candidates(spec, types) if assumes_independence(spec) else []
+    names = candidates(spec, types) if checks_ids(spec) else []
     if not names:
         return None, None
     inputs = plan(spec).layout.inputs
     # The space keeps a candidate apart from any input that has the same SQL.
     rows = population.rows(inputs | {f"({identifier(name)}) ": f"_id{i}" for i, name in enumerate(names)})
+    if enclosing_unit(spec):  # a unit's rows are drawn together
+        unit = hash_values({name: rows.values[name] for name in named("unit", spec.sampling.unit)}, session.dialect)
+        rows = replace(rows, values={**rows.values, "_draw": unit})
     sampler = _WarehouseSampler(session, printer, rows, list(inputs.values()))
     sent, counts = sampler.count({name: types[name] for name in names})
     shares = _query_locally(sent, shares_query(spec, counts))
@@ -86,9 +92,14 @@ class _WarehouseSampler:
         id_hash = f"CASE WHEN {rows[column]} IS NULL THEN {rows['_draw']} ELSE {self._hash(rows, column)} END"
         is_drawn = f"WHERE {rows['_draw']} <= {bounds['_share_of_rows']} AND {id_hash} <= {bounds['_share_of_ids']}"
         clauses = [f"FROM {rows.name}", printer.joined(bounds, "_group", printer.by(rows.columns)), is_drawn]
-        sample = Relation("duckboot_id_rows", rows.only(carried) | {"_id": integer(id_hash)}, clauses)
+        # The id's own number is fetched only where it is small enough to be a measure.
+        is_short = f"CASE WHEN {rows[column]} BETWEEN 0 AND {_LARGEST_MEASURE} THEN {rows[column]} END"
+        is_whole = rows.values[column].type.endswith(("INT", "INTEGER"))
+        numbers = {"_id": integer(id_hash), "_number": integer(is_short if is_whole else "0")}
+        sample = Relation("duckboot_id_rows", rows.only(carried) | numbers, clauses)
         sent = self._fetch([self.rows, bounds, rows], sample)
         items = [f"{number} AS _candidate", *(f"{sql_fragments.key(name)} AS {name}" for name in ("_id", "_draw"))]
+        items.append("_number::DOUBLE AS _number")
         if printer.plan.has_arms:
             items.append(f"{LABEL} AS _arm")
         return _query_locally(sent, self._for_engine(sent, [*items, *self.inputs]))

@@ -18,6 +18,7 @@ from duckboot.analysis.design.layouts import DrawRule, Layout, Placement, lay_ou
 from duckboot.analysis.design.resampled import adjust_estimates
 from duckboot.analysis.driver import analyse
 from duckboot.analysis.job import Answer, Group, Job
+from duckboot.analysis.rows.id_widening import stretched
 from duckboot.inference.distribution import Origin
 from duckboot.inference.estimates import Estimates
 from duckboot.resampling.batch import only_group
@@ -90,6 +91,9 @@ class JointResamples:
             if answer.derived and answer.resampled:
                 draws = answer.derived()
                 by_answer[id(answer)] = JointReplicates(draws[:, -1], draws[:, :-1])
+        for answer in self.groups[group].answers:
+            if joint := by_answer.get(id(answer)):
+                by_answer[id(answer)] = replace(joint, replicates=stretched(answer, joint.replicates))
         return [by_answer.get(id(answer)) for answer in self.groups[group].answers]
 
     def contrasts(self, group: int) -> Iterator[tuple[Contrast, list[Answer[Any]]]]:

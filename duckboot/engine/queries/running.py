@@ -35,6 +35,7 @@ from duckboot.engine.readout import CheckedRun
 from duckboot.engine.runs import Keep, Scheduler
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
+from duckboot.notes import Note
 from duckboot.queries.binder import QueryBinder
 from duckboot.queries.plans import QueryPlan, plan_query
 from duckboot.queries.resolver.catalog import Catalog, is_integer
@@ -90,7 +91,7 @@ class QueryRun:
             source_rows = sum(measures[0] or 0 for table in tables for _, measures in table.rows)
             is_large = not is_direct and source_rows > _MANY_ROWS
             run = self._run_aggregates(sampling, joint, spec.inference.simultaneous and is_direct, is_large)
-            self._check_ids(sampling, run)
+            run = self._allow_for_ids(sampling, run, is_direct, is_large)
             inputs = self._inputs(sampling, tables, slots, run)
             _check_steady(plan, tables, inputs, slots)
             drawn = None
@@ -106,11 +107,11 @@ class QueryRun:
             return watched(self.connection, np.errstate(all="ignore")(work), lambda: [self.meter], self.progress)
 
     def _run_aggregates(
-        self, sampling: QuerySampling, joint: bool, simultaneous: bool, is_large: bool = False, **changes: None
+        self, sampling: QuerySampling, joint: bool, simultaneous: bool, is_large: bool = False, **changes: str | None
     ) -> CheckedRun:
         """Return the finished run of all the query's aggregates, as one request to `ci`.
 
-        `joint` keeps its cells, for joint resamples. `changes` names options to leave out.
+        `joint` keeps its cells, for joint resamples. `changes` replaces some of the options.
         """
         options = self.request.spec.given() | sampling.options | {"wide": None, "simultaneous": simultaneous} | changes
         options["tuning"] = self.request.spec.tuning
@@ -123,25 +124,30 @@ class QueryRun:
             self.connection, statement, self.scheduler, Keep.CELLS if joint else Keep.WHAT_FITS, self.progress
         )
 
-    def _check_ids(self, sampling: QuerySampling, run: CheckedRun) -> None:
-        """Flag the run's rows if the user gave no unit, and yet an id repeats.
+    def _allow_for_ids(self, sampling: QuerySampling, run: CheckedRun, is_plain: bool, is_large: bool) -> CheckedRun:
+        """Return the run or, if the user gave no unit and an id widens an aggregate, a run with that id as the unit.
 
-        `ci` looks for that itself, unless we have numbered the rows and given it that number as the unit. The
-        aggregates are then run once more with no unit, just for the check.
+        `ci` has widened a plain query's rows already. But a figure of several aggregates needs them drawn together by
+        id. And `ci` makes no check if we have numbered the rows and given it that number as the unit, so then the
+        aggregates are first run with no unit.
         """
         spec = self.request.spec
-        if (
-            spec.sampling.unit
-            or spec.sampling.independent
-            or not sampling.unit
-            or not any(aggregation.ids for aggregation in sampling.aggregations)
-        ):
-            return
-        by_row = self._run_aggregates(sampling, False, False, unit=None, strata=None)
-        for number, group in by_row.groups.items():
-            for answer, kept in zip(group.answers, run.groups[number].answers, strict=True):
-                for note in answer.row.notes_of("repeated_id"):
-                    kept.row.add(note)
+        may_have_ids = any(aggregation.ids for aggregation in sampling.aggregations)
+        if spec.sampling.unit or spec.sampling.independent or not may_have_ids:
+            return run
+        if is_plain and not sampling.unit:
+            return run
+        by_row = self._run_aggregates(sampling, False, False, unit=None, strata=None) if sampling.unit else run
+        rows = (answer.row for group in by_row.groups.values() for answer in group.answers)
+        notes = [note for row in rows for note in row.notes_of("repeated_id")]
+        if not notes:
+            return run
+        column = max(notes, key=lambda note: note.values["factor"]).values["column"]
+        joint, is_banded = self.jointly or not is_plain, run.job.spec.inference.simultaneous
+        by_id = self._run_aggregates(sampling, joint, is_banded, is_large, unit=column, strata=None)
+        for answer in (answer for group in by_id.groups.values() for answer in group.answers):
+            answer.row.add(Note("resampled_by_id", column=column))
+        return by_id
 
     def _inputs(
         self, sampling: QuerySampling, tables: list[GroupTable], slots: int, run: CheckedRun
