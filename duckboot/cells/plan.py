@@ -166,7 +166,10 @@ class CellPlan:
         return not (self.strata or self.segmented)
 
     def before_looks(self) -> "CellPlan":
-        """Return the plan as it applies to duckboot_rows, which has no look where units are worked out only once."""
+        """Return the plan as it applies to duckboot_rows, which may not yet have the column of the daily look.
+
+        That is so when `waits` is set: each unit is then worked out once, and only afterwards repeated for each look.
+        """
         return replace(self, by=self.by[:-1], waits={}) if self.waits else self
 
     def arm_constants(self, per_unit: bool) -> dict[str, CellColumn]:

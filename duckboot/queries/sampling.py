@@ -70,7 +70,7 @@ class QuerySampling:
         return sql_fragments.group_key([values.get(name, "NULL") for name in self.by])
 
     def _part_numbers(self, aggregation: Aggregation) -> dict[frozenset[int], int]:
-        """Return the number of the part for each of an aggregation's grouping sets."""
+        """Return the number that marks each of an aggregation's grouping sets in the source that `ci` is given."""
         return {keys: self.parts.index((aggregation.number, keys)) for keys in _distinct_sets(aggregation)}
 
     def _add_aggregation(self, aggregation: Aggregation) -> str:

@@ -109,7 +109,7 @@ def _seconds(dialect: Dialect, *times: Value) -> list[str]:
     return [dialect.spell("epoch", each.sql, kind=each.kind) for each in times]
 
 
-def _comparison(sign: str, swapped: bool, call: FunctionCall) -> str:
+def _comparison(sign: str, call: FunctionCall, swapped: bool = False) -> str:
     """Return SQL that compares the two arguments by `sign`. `swapped` reverses them, which makes < of >."""
     return comparison_sql(call.dialect, sign, *(call.values[::-1] if swapped else call.values))
 
@@ -157,7 +157,7 @@ def _case(call: FunctionCall) -> str:
 
 
 def _nullif(call: FunctionCall) -> str:
-    return f"CASE WHEN {_comparison('=', swapped=False, call=call)} THEN NULL ELSE {call.values[0].sql} END"
+    return f"CASE WHEN {_comparison('=', call)} THEN NULL ELSE {call.values[0].sql} END"
 
 
 def _of_one_type(name: str, call: FunctionCall) -> str:
@@ -320,14 +320,14 @@ def _days(call: FunctionCall) -> str:
     return call.spell("days", *call.each_as("DATE", end_then_start))
 
 
-_equal = partial(_comparison, "=", False)
+_equal = partial(_comparison, "=")
 FUNCTIONS: dict[str, Callable[[FunctionCall], str | Value]] = {
     "COMPARE_EQUAL": _equal,
     "COMPARE_NOTEQUAL": partial(_negated, _equal),
-    "COMPARE_GREATERTHAN": partial(_comparison, ">", False),
-    "COMPARE_LESSTHAN": partial(_comparison, ">", True),
-    "COMPARE_GREATERTHANOREQUALTO": partial(_comparison, ">=", False),
-    "COMPARE_LESSTHANOREQUALTO": partial(_comparison, ">=", True),
+    "COMPARE_GREATERTHAN": partial(_comparison, ">"),
+    "COMPARE_LESSTHAN": partial(_comparison, ">", swapped=True),
+    "COMPARE_GREATERTHANOREQUALTO": partial(_comparison, ">="),
+    "COMPARE_LESSTHANOREQUALTO": partial(_comparison, ">=", swapped=True),
     "COMPARE_NOT_DISTINCT_FROM": _not_distinct,
     "COMPARE_DISTINCT_FROM": partial(_negated, _not_distinct),
     "COMPARE_IN": _in_list,

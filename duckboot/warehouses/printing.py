@@ -147,7 +147,7 @@ class WarehousePrinter:
 
     @cached_property
     def _rows(self) -> RowsOrUnits:
-        return self._with_constants([], self.rows, False, {})
+        return self._with_constants([], self.rows, per_unit=False, unread={})
 
     @cached_property
     def _units(self) -> RowsOrUnits:

@@ -49,7 +49,7 @@ class SentRowsReader:
         ]
         ctes = [cte("duckboot_typed", f"SELECT * REPLACE ({', '.join([*labels, '_kind AS _kind'])}) FROM {SENT}")]
         ctes.append(cte("duckboot_rows", f"FROM duckboot_typed WHERE _kind <> {SentRowKind.ARM}"))
-        ctes += [groups_cte(plan.by, False, "duckboot_rows", [])] if plan.by else []
+        ctes += [groups_cte(plan.by, segmented=False, table="duckboot_rows", extra=[])] if plan.by else []
         ctes.append(cte("duckboot_parts", self._parts(), kept=True))
 
         branches = [self._cells()]

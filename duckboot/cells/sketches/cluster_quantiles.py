@@ -61,7 +61,7 @@ class ClusterPoints:
         """Return a query for duckboot_large_groups, which has every group, from the sizes in duckboot_files."""
         by = list(self.plan.by)
         sizes = select([*by, "sum(_rows) AS _rows", "sum(_mass) AS _mass"], "FROM duckboot_files", grouped(by))
-        ctes = [cte(SIZES, sizes), groups_cte(by, False, SIZES, [f"{BUCKETS} AS _buckets"])]
+        ctes = [cte(SIZES, sizes), groups_cte(by, segmented=False, table=SIZES, extra=[f"{BUCKETS} AS _buckets"])]
         return statement(ctes, self._windows.large_groups(GROUPS))
 
     def sample(self) -> str:

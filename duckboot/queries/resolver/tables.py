@@ -47,7 +47,7 @@ class UnitColumns:
 
     @property
     def progress(self) -> tuple[int, int, bool]:
-        """Return a value that changes whenever something is learnt."""
+        """Return a value that changes whenever more is learnt of where the unit is, which calls for another pass."""
         return sum(map(len, self.linked.values())), len(self.numbered), self.is_computed
 
     def columns_in(self, table: str, columns: Sequence[str]) -> list[str]:

@@ -83,6 +83,7 @@ def _check_ids(subject: Subject, result: Result[Any]) -> tuple[list[Finding], li
     """Return the findings on ids that repeat or cross arms, and the columns that were tried as the unit.
 
     A column whose values each keep to one arm is tried too, whatever its name: the arms may have been assigned by it.
+    To try a column is to run the request again with it as `unit`, and see whether `result`'s intervals widen.
     """
     spec, ids = subject.spec, dependence.id_columns(subject)
     if len(spec.sampling.unit) == 1 and spec.sampling.unit[0].lower() not in map(str.lower, ids):

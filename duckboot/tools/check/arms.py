@@ -47,7 +47,11 @@ class ArmSpread:
 
 
 def measure_spreads(subject: Subject, ids: list[str]) -> list[ArmSpread]:
-    """Return how the values lie over the arms, for each of `ids` and each other label that may fix the arm."""
+    """Return how each suspect column's values are spread over the arms, or nothing if the request has no arms.
+
+    The suspects are the `ids`, and any other column whose values each keep to one arm in the first rows. The counts
+    show whether the arms were assigned by a column, and whether an id turns up in several arms.
+    """
     if not subject.spec.population.variant:
         return []
     return [_measure_spread(subject, name) for name in dict.fromkeys([*ids, *_labels_within_arms(subject)])]
@@ -82,7 +86,10 @@ def check_crossing(subject: Subject, spread: ArmSpread) -> list[Finding]:
 
 
 def _labels_within_arms(subject: Subject) -> list[str]:
-    """Return the columns of labels, whatever their name, whose values each keep to one arm in the first rows."""
+    """Return the columns of labels, whatever their name, whose values each keep to one arm in the first rows.
+
+    The arms may have been assigned by such a column, as by store, and it should then be the unit.
+    """
     names = list(subject.other_labels)
     if not names or subject.spec.sampling.frequency:
         return []

@@ -23,7 +23,11 @@ _SECONDS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 
 
 def id_columns(subject: Subject) -> list[str]:
-    """Return the columns that are named like ids, and then those whose values in the first rows look like ids."""
+    """Return the columns that are named like ids, and then those whose values in the first rows look like ids.
+
+    Each may mark rows that belong together, and so is a candidate for `unit`. There are none with `frequency` or
+    `future`, and at most `_MOST_COLUMNS`.
+    """
     spec = subject.spec
     if spec.sampling.frequency or spec.inference.future:
         return []
@@ -80,6 +84,7 @@ def check_date(subject: Subject, result: Result[Any], column: str) -> list[Findi
     """Return a finding for each metric whose intervals in `result` widen once `column` is the `time`.
 
     Timestamps that are too many to be periods are rounded first. Options that `time` rules out are left out of the run.
+    A column that is NULL in over 1% of the rows is not checked.
     """
     finite = "FILTER (isfinite(v0))"
     items = ["count(v0) / count(*)", "approx_count_distinct(v0)", f"epoch(max(v0) {finite}) - epoch(min(v0) {finite})"]
@@ -114,6 +119,7 @@ def _widened_metrics(as_asked: Result[Any], clustered: Result[Any]) -> list[tupl
     """Return each metric whose intervals are wider in `clustered` than in `as_asked` by more than chance.
 
     With each metric's name come its largest ratio of widths, and the most clusters that any of its rows has.
+    `clustered` is the same request with a column tried as the unit or the time.
     """
     before = {_row_key(row): row for row in as_asked}
     after = {_row_key(row): row for row in clustered if _units(row) >= FEWEST_IDS}

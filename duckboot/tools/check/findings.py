@@ -58,7 +58,7 @@ class Findings(Listing[Finding]):
         self._possible = {"repeated_id": ids, "crossed_arms": spec.population.variant, "autocorrelation": dates}
 
     def _scope(self) -> str:
-        """Return a sentence on what was looked for and which columns were tried, which gives "nothing" its meaning."""
+        """Return a sentence on what was looked for and which columns were tried, to show what was not checked."""
         tried = [
             spell_marks(f"{quote_names(names)} as [[{role}]]")
             for role, names in (("unit", self.ids), ("time", self.dates))

@@ -68,8 +68,9 @@ def _check_dates(subject: Subject, result: Result[Any]) -> list[Finding]:
 def _read_head(subject: Subject, dates: list[str]) -> tuple[list[Floats], Integers, dict[str, Integers]]:
     """Return three things about each of the first rows, as arrays of [row].
 
-    They are what the row adds to the error of each variable's mean (or of its difference between the arms), the code
-    of its group, and the rank of each of its dates.
+    They are what the row adds to the error of each variable's mean (or of its difference between the arms), the code of
+    its group, and the rank of each of its dates. With them `_looks_serial` screens each date for autocorrelation,
+    without any resampling.
     """
     spec, variables = subject.spec, subject.variables()
     moments = [f"coalesce(epoch({identifier(name)}), 0)" for name in dates]
@@ -94,7 +95,10 @@ def _read_head(subject: Subject, dates: list[str]) -> tuple[list[Floats], Intege
 
 
 def _looks_serial(errors: list[Floats], groups: Integers, periods: Integers) -> bool:
-    """Return True if the rows' errors are alike within single periods, or within runs of about √count periods."""
+    """Return True if the rows' errors are alike within single periods, or within runs of about √count periods.
+
+    Only a date that passes this cheap screen is worth a run with it as `time`.
+    """
     count = int(periods.max()) + 1
     return count >= _FEWEST_PERIODS and any(
         _inflates_variance(errors, codes(periods // run, groups)) for run in (1, math.isqrt(count))

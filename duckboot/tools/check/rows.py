@@ -63,7 +63,8 @@ def find_influential_units(subject: Subject, result: Result[Any]) -> list[Findin
     """Return a finding for each unit that moves a row of `result` far on its own.
 
     SQL finds the extreme units, and a run without each measures its pull: the row's shift in standard errors, whose
-    square is about the unit's share of the variance.
+    square is about the unit's share of the variance. A unit is reported at a pull above `_STRONG_PULL`, or a lower one
+    where the row is flagged for heavy tails.
     """
     spec, findings = subject.spec, []
     if spec.sampling.frequency or spec.inference.future:
@@ -96,7 +97,8 @@ def find_influential_units(subject: Subject, result: Result[Any]) -> list[Findin
 def _extreme_units(subject: Subject, key_sql: str) -> list[tuple[int, str]]:
     """Return the key and a description of each unit that holds much of a variable's variance in its group and arm.
 
-    A unit is extreme by its total, or by that total's distance from what as many rows would give on average.
+    A unit is extreme by its total, or by that total's distance from what as many rows would give on average. These are
+    the few that are worth a run without them. `key_sql` is SQL for the hash that identifies a unit.
     """
     spec, variables = subject.spec, subject.variables()
     if not variables:

@@ -59,7 +59,10 @@ class Subject:
         }
 
     def run(self, **changes: Any) -> Result[Any]:
-        """Return the request's result with some options changed. None sets an option back to its default."""
+        """Return the request's result with some options changed. None sets an option back to its default.
+
+        A check compares that with the result as asked, to see whether an assumption matters.
+        """
         verb = verbs.ci if self.spec.verb == "ci" else verbs.compare
         options: dict[str, Any] = self.spec.changed(wide=False).given() | changes | {"tuning": self.spec.tuning}
         options["independent"] = not (options.get("unit") or options.get("time"))  # ids have a check of their own
@@ -91,7 +94,9 @@ class Subject:
         planned = plan(spec)
         layout = replace(planned.layout, inputs=dict(planned.layout.inputs))
         items = ["*", *(f"{layout.input(sql)} AS v{i}" for i, sql in enumerate(values))]
-        ctes = rows(spec, replace(planned, layout=layout), self.source, spec.population.assignments, False, False)
+        ctes = rows(
+            spec, replace(planned, layout=layout), self.source, spec.population.assignments, numbered=False, kept=False
+        )
         return "(" + statement(ctes, f"SELECT {', '.join(items)} FROM duckboot_rows") + ")"
 
     def columns(self, names: Iterable[str]) -> str:
