@@ -27,8 +27,13 @@ _SUMS_AT_ONCE = 1 << 22  # over all the resamples and groups that are worked out
 
 
 def analyse(job: Job, cells: Cells, keep: bool = False) -> dict[int, Group]:
-    """Return each group's rows, by the group's id. Replicates are large, so the rows `keep` them only if asked."""
+    """Return each group's rows, by the group's id. Replicates are large, so the rows `keep` them only if asked.
+
+    `cells` has the sums of each group's units. Groups with the same arms are resampled together in batches, one metric
+    at a time.
+    """
     contested = {name for metric in job.plan.metrics for name in metric.contested}
+    # This raises an error if a metric calls a name that is both ours and one of the user's macros.
     refuse_clashes(contested, job.evaluator.macros.overloads)
     groups: dict[int, Group] = {}
     series = partial(SeriesAnalysis, calendars=Calendars(), keep=keep)
@@ -57,7 +62,12 @@ def _groups_at_once(job: Job, metric: Metric) -> int:
 
 
 def _add_answers(analysis: "MetricAnalysis", batch: Batch, groups: dict[int, Group], keep: bool) -> None:
-    """Append one metric's rows to the batch's `groups`, for each pair of arms that is compared."""
+    """Append one metric's result rows to the batch's `groups`, for the one sample or for each pair of arms.
+
+    The groups are analysed all at once. If they turn out to need different treatment, the work starts again on each
+    `part`, which is a tuple of their positions in the batch. Unless `keep` is set, the rows' replicates are dropped to
+    save memory.
+    """
     # Each variant meets the same control, which is then resampled only once.
     arms_of_part = lru_cache(None)(partial(analysis.arms_of, batch))
     work_per_group = 1 / len(analysis.job.plan.metrics) / max(len(batch.contrasts), 1)

@@ -92,7 +92,10 @@ class WindowedMetric:
     def _equal_comparison(
         self, row: Comparison, variant: DerivedFigure, control: DerivedFigure
     ) -> Answer[Comparison] | None:
-        """Return an aggregate's own comparison of the row's arms, if the window gives just that aggregate in both."""
+        """Return an aggregate's own comparison of the row's arms, if the window gives just that aggregate in both.
+
+        The window's row then copies that comparison's interval, so that the two agree.
+        """
         first, second = variant.equal_input, control.equal_input
         if not (first and first.address and second and second.address == first.address._replace(arm=row.control)):
             return None
@@ -134,7 +137,11 @@ def replace_aggregates_with_windows(
 def _draw_window(
     job: Job, joint: JointResamples, context: Context, position: int, over: OverGroups, in_parallel: ParallelMap
 ) -> WindowedMetric:
-    """Return the windowed metric whose aggregates start at this position, with its value on every joint draw."""
+    """Return the windowed metric whose aggregates start at this position, with its value on every joint draw.
+
+    The metric is one such as sum(x) / sum(sum(x)) OVER (). In a joint draw a unit has one weight in all the groups, so
+    DuckDB can run the window over each draw's aggregates.
+    """
     population = job.spec.population
     arms = [
         (number, arm)
@@ -151,7 +158,7 @@ def _draw_window(
     inputs = _window_inputs(joint, arms, position, over)
     drawn = draw_inputs(joint, job.spec.inference.resamples, inputs, len(over.aggregates), figure_count, in_parallel)
     places = np.arange(len(arms))
-    # With assignments a group has its idle units, whether or not any has events.
+    # A draw may leave a group with no rows. With assignments it stays, since its units count even without events.
     may_vanish = places if population.by and population.assignments is None else places[:0]
     with private.cursor(sealed=True) as cursor:
         job.evaluator.macros.create(cursor)
@@ -179,7 +186,11 @@ def _with_differences(function: FigureFunction, pairs: Integers, values: Floats)
 
 
 def _window_inputs(joint: JointResamples, arms: list[GroupArm], position: int, over: OverGroups) -> list[Input | None]:
-    """Return the window's aggregates for each arm in turn. An arm's first is its count of rows."""
+    """Return the window's aggregates for each arm in turn. An arm's first is its count of rows.
+
+    The window is run on draws of these. `position` is that of the first among the plan's metrics. The count tells
+    whether a group is present in a draw, even if the window does not read it.
+    """
     spec = joint.job.spec
     counts_are_whole = not spec.sampling.weight and spec.inference.scheme != "bayesian"
     inputs: list[Input | None] = []
@@ -194,6 +205,8 @@ def _aggregate_row(joint: JointResamples, address: Address) -> Interval:
     """Return an aggregate's row as `ci` gives it.
 
     One arm of a comparison has no such row, so it gets one with its estimate and the flags of its comparisons.
+
+    A window over the aggregate takes its flags and its number of units from this row.
     """
     rows = [answer.row for answer in joint.groups[address.group].answers if answer.metric == address.metric]
     if address.arm is None:

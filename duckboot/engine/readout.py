@@ -83,7 +83,10 @@ class JointDraws:
             bands.widen_metrics(job, groups, self._analyse_again)
 
     def _analyse_again(self, job: Job) -> dict[int, Group]:
-        """Return every group's rows for a job of one metric, at the stricter level that its band needs."""
+        """Return every group's rows for a job of one metric, at the stricter level that its band needs.
+
+        A band is a set of intervals that all hold at once, as `simultaneous` asks.
+        """
         windowed = self.windowed.get(job.plan.metrics[0].name)
         groups = windowed.groups(job) if windowed else self._analyse_cells(job)
         widen_rows(job.spec, groups, self.id_effects)
@@ -94,6 +97,7 @@ class JointDraws:
 
         def analyse_batch(groups: list[int]) -> dict[int, Group]:
             batch = {group: list(self.cells[group]) for group in groups}
+            # Every group is checked, and refused if it is too large. The batch is small only if they all are.
             with self.scheduler.turn(is_small=min(map(self.budget.check_group, batch.values()))):
                 return analyse(job, decode_cells(batch))
 
@@ -113,7 +117,11 @@ class CheckedRun:
 
 
 def check_run(run: AnalysedRun) -> CheckedRun:
-    """Return the run with its groups in order, its windows and bands worked out, and the flags that span its rows."""
+    """Return the run with its groups in order, its windows and bands worked out, and the flags that span its rows.
+
+    A band is the wider intervals that `simultaneous` asks for. The steps change the run's rows in place, and raise an
+    error if the source left nothing to analyse.
+    """
     job, context = run.job, run.context
     context.account.check(job.spec)
     groups = {number: run.groups[number] for number in context.order if number in run.groups}

@@ -108,7 +108,7 @@ class Statement(CellSource):
         finish = f"duckboot_finish_{kind}((SELECT _run FROM duckboot_run), count(_collected), {context})"
         ctes = [
             *self.reduction.ctes,
-            cte("duckboot_run", select([f"{begin} AS _run"], self.guard_clause()), True),
+            cte("duckboot_run", select([f"{begin} AS _run"], self.guard_clause()), kept=True),
             cte("duckboot_collected", select([f"{collect} AS _collected"], "FROM duckboot_cells, duckboot_run")),
             cte("duckboot_finished", select([f"{finish} AS _rows"], "FROM duckboot_collected")),
             RESULT,
@@ -134,7 +134,11 @@ class Statement(CellSource):
         return {"verb": self.spec.verb, "metrics": metrics, "options": options} | present
 
     def _result_query(self, replicates: bool) -> str:
-        """Return the last SELECT, which spreads each row's struct into columns beside its group's labels."""
+        """Return the last SELECT, which spreads each row's struct into columns beside its group's labels.
+
+        With `replicates`, it gives a row for each resample in place of the intervals. With `wide`, each group's metrics
+        lie side by side.
+        """
         spec = self.spec
         by = named("by", spec.population.by)
         items = [f"{column} AS {identifier(name)}" for column, name in zip(by, by_columns(spec), strict=True)]

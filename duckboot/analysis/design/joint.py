@@ -56,7 +56,12 @@ class JointResamples:
     """
 
     def __init__(self, job: Job, cells: dict[int, Cells], groups: dict[int, Group]) -> None:
-        """Settle the one way of drawing that suits all the rows, and lay out every group's cells for it."""
+        """Settle the one way of drawing that suits all the rows, and lay out every group's cells for it.
+
+        Joint resamples give a unit one weight in all the result's rows, so the rows must agree on the scheme, the
+        number of resamples and any block length. `cells` and `groups` have each group's data and its finished rows, by
+        its id.
+        """
         self.groups, self._cells = groups, cells
         self._batches = {group: next(batches_of(job, cells[group])) for group in sorted(groups)}
         drawn = [answer for group in groups.values() for answer in group.answers if _is_drawn_by_weights(answer)]
@@ -80,7 +85,11 @@ class JointResamples:
         self._sharing = _sharing(job, arms, self._layouts, any(answer.by_weights for answer in drawn))
 
     def group_replicates(self, group: int) -> list[JointReplicates | None]:
-        """Return the joint replicates of each of a group's result rows, or None for a row that was not resampled."""
+        """Return the joint replicates of each of a group's result rows, or None for a row that was not resampled.
+
+        Joint means that one resample number is one set of weights in every row of the result. An answer is a result row
+        with its working data.
+        """
         by_answer = self._forecast_replicates(group)
         for contrast, answers in self.contrasts(group):
             design = self.design(group, contrast)
@@ -139,12 +148,17 @@ class JointResamples:
         return JointReplicates(adjusted.estimate[:, 0], adjusted.replicates[:, 0])
 
     def _layout_of(self, group: int, arms: list[Arm]) -> Layout:
-        """Return the layouts in which a group's arms have cells, joined end to end, with those arms placed in them."""
+        """Return the layouts in which a group's arms have cells, joined end to end, with those arms placed in them.
+
+        A layout lists the units that are drawn together, stratum by stratum. Each stratum keeps a number that seeds its
+        draws, so its units get the same weights in every group's design.
+        """
         places, indexes = self._places[group], [only_group(arm.sample.index) for arm in arms]
         numbers = np.unique(places.layouts[np.concatenate(indexes)])
         layouts = [self._layouts[number] for number in numbers]
         starts = np.array([span.start for span in spans(len(layout.frequencies) for layout in layouts)])
         frequencies = np.concatenate([layout.frequencies for layout in layouts])
+        # A stratum's number has its layout's in the high 32 bits, so that no two strata share a seed.
         strata = tuple(
             Stratum(slice(start + run.rows.start, start + run.rows.stop), run.scheme, (number << 32) + run.number)
             for number, start, layout in zip(numbers.tolist(), starts.tolist(), layouts, strict=True)
@@ -170,7 +184,9 @@ class JointResamples:
         if not any(answer.from_paths for answer in answers):
             return {}
         metrics = {answer.metric for answer in answers}  # which may be only some of the job's
-        again = [each for each in analyse(self.job, self._cells[group], True)[group].answers if each.metric in metrics]
+        again = [
+            each for each in analyse(self.job, self._cells[group], keep=True)[group].answers if each.metric in metrics
+        ]
         return {
             id(answer): JointReplicates(np.array([answer.row.estimate]), redrawn.replicates)
             for answer, redrawn in zip(answers, again, strict=True)
@@ -189,7 +205,11 @@ def _common_rule(answers: list[Answer[Any]]) -> DrawRule:
 
 
 def _locate_cells(laid_out: list[tuple[list[Sample], Layout]], cells: dict[int, Cells]) -> dict[int, _CellPlaces]:
-    """Return where each group's cells lie among the layouts, so that any metric's choice of cells can be placed."""
+    """Return where each group's cells lie among the layouts, so that any metric's choice of cells can be placed.
+
+    A layout lists the units that are drawn together. Each cell gets its layout's number and its row there, or −1 if it
+    is in none.
+    """
     by_group = {group: _CellPlaces(*np.full((2, own.offsets[-1]), -1)) for group, own in cells.items()}
     for number, (samples, layout) in enumerate(laid_out):
         for sample, placement in zip(samples, layout.placements, strict=True):
@@ -202,6 +222,9 @@ def _sharing(job: Job, groups: list[list[Sample]], layouts: list[Layout], by_wei
     """Return the settings that all the designs share, so that each cuts its draws into the same batches.
 
     `by_weights` says that some metric needs every weight drawn. A batch must then fit the largest group or layout.
+
+    A batch's size affects the random draws, so designs with different batches would give one unit different weights.
+    With `exact`, every weight is drawn too.
     """
     if not (job.spec.inference.exact or by_weights):
         return Sharing(width=_LINEAR_WIDTH, by_weights=False)

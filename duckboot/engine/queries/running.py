@@ -137,7 +137,11 @@ class QueryRun:
             return run
         if is_plain and not sampling.unit:
             return run
-        by_row = self._run_aggregates(sampling, False, False, unit=None, strata=None) if sampling.unit else run
+        by_row = (
+            self._run_aggregates(sampling, joint=False, simultaneous=False, unit=None, strata=None)
+            if sampling.unit
+            else run
+        )
         rows = (answer.row for group in by_row.groups.values() for answer in group.answers)
         notes = [note for row in rows for note in row.notes_of("repeated_id")]
         if not notes:
@@ -156,6 +160,9 @@ class QueryRun:
 
         A group that has no rows, as an outer join can make, gets blank ones. If `ci` lacks a group that does have rows,
         the query does not give the same groups twice, and is refused.
+
+        A measure is one aggregate call, and the rest of the query is worked out from these inputs. `slots` is the most
+        measures that any table has, and a table with fewer is padded with None.
         """
         inputs: list[Input | None] = []
         rows = {(number, answer.metric): answer.row for number, group in run.groups.items() for answer in group.answers}
@@ -191,7 +198,11 @@ class QueryRun:
         slots: int,
         run: CheckedRun,
     ) -> DrawnFigures:
-        """Return the query's figures on every joint draw of its aggregates, metric by metric and row by row."""
+        """Return the query's figures on every joint draw of its aggregates, metric by metric and row by row.
+
+        A figure is one number of the result. In a joint draw a unit has one weight in all the aggregates, and DuckDB
+        runs the rest of the query on their values.
+        """
         count = len(plan.metrics) * len(match.keys)
         self.meter.done, self.meter.groups = 0, 1
         body = f"FROM {with_numbered_columns(plan, syntax.render(match.query))}"
