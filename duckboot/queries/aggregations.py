@@ -291,7 +291,7 @@ class _AggregationSplitter:
 
         Those are the groups that its rows are joined to, or tested against. The rows are read only once, though a
         resample could lose a small group. A group whose figure is looked up again after the GROUP BY needs no such
-        assumption.
+        assumption. The query is refused later if an assumed group has few units.
         """
         binder, select = self.binder, self.select
         carried = [table.relation for table in self.source.bindings if table.alias in self.carried_aliases]
