@@ -151,6 +151,7 @@ METRICS = [
     ),
     Metric("median({x})", "quantile"),
     # At this share the interpolation is exact in binary, so no rounding error decides where a DECIMAL is cut.
+    # The share 0.9 has a test of its own below.
     Metric("quantile_cont({price}, 0.75)", "quantile"),
     Metric("quantile_disc({price}, 0.25)", "quantile"),
     Metric(
@@ -185,7 +186,7 @@ METRICS = [
     Metric("sum({x}) / count(DISTINCT {who})", "per_unit", "sum(x_sum) / sum(named)"),
     Metric("avg(sum({x}))", "per_unit", "avg(coalesce(x_sum, 0))"),
     Metric("avg(count(*) > 2)", "per_unit", "avg((events > 2)::INT)"),
-    Metric("median(sum({price}))", "per_unit", "median(coalesce(price_sum, 0)::DOUBLE)"),
+    Metric("median(sum({price}))", "per_unit", "median(coalesce(price_sum, 0))"),
     Metric("avg(avg({x}))", "per_unit", "avg(x_mean)"),
     Metric("midrange({x})", "whole_rows"),
     Metric("a Python function", "whole_rows", "avg(items * items)"),
@@ -471,8 +472,8 @@ def plain_estimates(connection, call, place, looks):
     group = ", ".join(f"({plainly(each).split(' AS ')[0]})::VARCHAR" for each in options.get("by", []))
     arm = "arm::VARCHAR" if call.verb == "compare" else "NULL"
     if call.verb == "forecast":
-        # The model repeats the last period. It is given every digit, where DuckDB cuts a quantile of DECIMALs.
-        rows = f"SELECT * REPLACE (price::DOUBLE AS price) FROM ({rows}) QUALIFY day = max(day) OVER ()"
+        # The model repeats the last period.
+        rows = f"FROM ({rows}) QUALIFY day = max(day) OVER ()"
     rows = f"SELECT *, mass AS w, [{group}] AS key, {arm} AS label FROM ({rows})"
     if "heterogeneity" in options:
         rows += f" UNION ALL SELECT * REPLACE (['overall'] AS key) FROM ({rows})"
@@ -668,3 +669,26 @@ def test_a_permutation_test_treats_decimals_as_it_does_doubles():
     metrics = ["quantile_cont(price, 0.45)", "quantile_cont(price::DOUBLE, 0.45)"]
     decimals, doubles = duckboot.compare(rows, metrics, variant="arm", test="permutation")
     assert (decimals.difference, decimals.p_value) == pytest.approx((doubles.difference, doubles.p_value))
+
+
+@pytest.mark.parametrize("kind", ["DECIMAL(12, 2)", "DECIMAL(30, 2)"])
+def test_a_quantile_of_decimals_at_an_inexact_share_is_within_one_last_place(kind, rng):
+    groups = np.repeat(np.arange(3000), rng.integers(2, 30, 3000))
+    with duckdb.connect() as connection:
+        connection.register("simulated", pa.table({"g": groups, "x": rng.normal(20, 30, len(groups))}))
+        connection.execute(f"CREATE TABLE prices AS SELECT g, x::{kind} AS price FROM simulated")
+        plain = dict(connection.sql("SELECT g, quantile_cont(price, 0.9)::DOUBLE FROM prices GROUP BY g").fetchall())
+        result = duckboot.ci("prices", "quantile_cont(price, 0.9)", by="g", resamples=50, connection=connection)
+    places_off = np.array([round(100 * abs(row.estimate - plain[row["g"]]), 6) for row in result])
+    assert len(places_off) == 3000 and set(places_off) <= {0, 1}
+    assert np.mean(places_off == 0) >= 0.99
+
+
+@pytest.mark.parametrize("kind", ["DECIMAL(4, 1)", "DECIMAL(30, 1)", "INTEGER"])
+@pytest.mark.parametrize("inner", ["sum(x)", "max(x)", "median(x)", "quantile_cont(x, 0.25)", "max(x) - min(x)"])
+def test_quantiles_within_and_over_units_are_cut_as_duckdb_cuts_them(kind, inner):
+    rows = f"SELECT i % 5 AS g, i % 40 AS u, (i * i * 37 % 1009 / 10 - 50)::{kind} AS x FROM range(160) AS t(i)"
+    units = f"SELECT g, {inner} AS v FROM ({rows}) GROUP BY g, u"
+    plain = duckdb.sql(f"SELECT median(v)::DOUBLE, avg(v) FROM ({units}) GROUP BY g ORDER BY g").fetchall()
+    result = duckboot.ci(rows, [f"median({inner})", f"avg({inner})"], by="g", unit="u", resamples=50)
+    assert sorted(row.estimate for row in result) == pytest.approx(sorted(np.ravel(plain)))

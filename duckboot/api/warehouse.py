@@ -48,7 +48,6 @@ def fetch_cells(spec: Spec, source: Any, reading: FileOptions, warehouse: Any, d
     """Have the warehouse reduce a table or a query for this request, and return what it sent."""
     if warehouse is None:
         raise UsageError("[[dialect]] needs [[warehouse]]: the connection whose SQL it names.")
-    spec = spec.changed(in_warehouse=True)
     check_options(spec.given(), reading)
     warehouse_plan(spec)  # which refuses what no warehouse can do, before connecting
     with session(warehouse, dialect) as opened:

@@ -13,7 +13,14 @@ from typing import Literal
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.layout import ColumnLayout, InputInfo
-from duckboot.metrics.numbers import checked_amount, checked_number, decimal_scale, without_rounding_error
+from duckboot.metrics.numbers import (
+    checked_amount,
+    checked_number,
+    cut_like_decimal,
+    decimal_scale,
+    decimal_type,
+    without_rounding_error,
+)
 from duckboot.metrics.spelling import canonical_name, columns_read, has_aggregate, has_column, is_aggregate
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
@@ -111,6 +118,10 @@ class ArgumentWriter:
         path = [name.lower() for name in syntax.column_path(node)]
         return len(path) == 1 and path == [name.lower() for name in self.facts.clusters]
 
+    def type_code(self, node: Node) -> str:
+        """Return the name of the input that holds the `decimal_type` of an expression over a row."""
+        return self.layout.input(decimal_type(f"({syntax.render(node)})"))
+
     def _over_unit(self, node: Node, fill_zeros: bool = True, enclosing: frozenset[str] = frozenset()) -> Node:
         """Return a copy of an expression in which each inner aggregate is replaced by its unit input.
 
@@ -160,6 +171,9 @@ class ArgumentWriter:
             scales = self.layout.input(decimal_scale(f"({syntax.render(numbers[0])})"))
             least_scale = syntax.with_filter(syntax.parse(f"min({scales})", "metric"), syntax.filter_of(call))
             sql = without_rounding_error(sql, syntax.render(_filter_as_case(least_scale)))
+        is_one_quantile = name in ("median", "quantile_cont") and len(numbers) == (1 if name == "median" else 2)
+        if is_one_quantile and all(syntax.constant(share) is not None for share in numbers[1:]):
+            sql = cut_like_decimal(sql, f"max({self.type_code(numbers[0])})")
         value = self.layout.unit_input(sql)
         if fill_zeros and name in _ZERO_WHEN_EMPTY:
             return self._zero_if_null(value, call, name)

@@ -19,6 +19,8 @@ from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 
 _NEVER_NULL = {"count", "count_if", "sum", "bool_or", "regr_count"}  # inner aggregates that give every unit a value
+# Inner aggregates that we work out on DOUBLEs, and to which DuckDB gives the places of a DECIMAL argument.
+_KEEP_PLACES = {"sum", "median", "quantile_cont", "quantile_disc"}
 
 
 def aggregate_term(writer: ArgumentWriter, node: Node, metric: Node) -> Term:
@@ -150,7 +152,7 @@ class TermBuilder:
         if weight := self.writer.weight(self.per_unit):
             fields.append(f"weight := {weight}")
         points = self._list_column(f"struct_pack(value := {value}, {', '.join(fields)})" if fields else value)
-        needs_type = method.keeps_type and self.writer.facts.keeps_decimals and not self.per_unit
+        needs_type = method.keeps_type and self.writer.facts.keeps_decimals
         return PointsTerm(
             present=value,
             per_unit=self.per_unit,
@@ -256,9 +258,16 @@ class TermBuilder:
 
     def _type_columns(self, argument: Node) -> tuple[str, str]:
         """Return the columns that tell an estimator its argument's type, which is not known until DuckDB binds it."""
-        layout = self.writer.layout
-        type_code = layout.input(decimal_type(f"({syntax.render(argument)})"))
-        return layout.column("sum", type_code), layout.column("count", "1")
+        writer, inner, per_unit = self.writer, canonical_name(argument), False
+        if not self.per_unit:
+            type_code = writer.type_code(argument)
+        elif inner in _KEEP_PLACES and syntax.arguments(argument):
+            type_code = writer.type_code(syntax.arguments(argument)[0])
+            if inner == "sum":  # which has 38 digits
+                type_code = f"(3800 + {type_code} - 100 * floor({type_code} / 100))"
+        else:
+            type_code, per_unit = decimal_type(writer.value(argument, True)), True
+        return writer.layout.column("sum", type_code, per_unit), writer.layout.column("count", "1", per_unit)
 
     def _valued_column(self, present: str) -> str | None:
         """Return the column that counts the call's rows, or None if the user chose those rows or it runs over units."""

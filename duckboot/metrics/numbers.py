@@ -6,8 +6,11 @@ binds the query.
 
 from duckboot.support.messages import spell_marks
 from duckboot.support.sql_text import identifier, literal
+from duckboot.support.versions import DUCKDB_1
 
 _CURE = "Aggregates need numbers: clean it, convert it with TRY_CAST or epoch, or give a predictor as factor(column)"
+# DuckDB cuts a quantile of DECIMALs downwards if they have so many digits, and otherwise towards zero.
+WIDTHS_CUT_DOWN = range(1, 19) if DUCKDB_1 else range(19, 39)
 
 
 def as_number(sql: str, otherwise: str = "") -> str:
@@ -44,6 +47,19 @@ def decimal_type(sql: str) -> str:
     """Return SQL for a DECIMAL's width and scale as one number, 1202 for DECIMAL(12, 2), and NULL for other types."""
     width, scale = (rf"regexp_extract(typeof({sql}), '^DECIMAL\((\d+),(\d+)\)$', {part})" for part in (1, 2))
     return f"(100 * TRY_CAST({width} AS DOUBLE) + TRY_CAST({scale} AS DOUBLE))"
+
+
+def cut_like_decimal(quantile: str, type_code: str) -> str:
+    """Return SQL that cuts a quantile of DECIMALs taken as DOUBLEs to their places, as DuckDB would have cut it.
+
+    `type_code` is the values' `decimal_type`. Where that is NULL, the quantile is left as it is.
+    """
+    width = f"floor({type_code} / 100)"
+    step = f"10 ** ({type_code} - 100 * {width})"
+    is_cut_down = f"{quantile} >= 0 OR {width} BETWEEN {WIDTHS_CUT_DOWN[0]} AND {WIDTHS_CUT_DOWN[-1]}"
+    # The small margin keeps a value that is already whole from being cut for its rounding error.
+    down, up = f"floor({quantile} * {step} + 1e-4)", f"ceil({quantile} * {step} - 1e-4)"
+    return f"coalesce(CASE WHEN {is_cut_down} THEN {down} ELSE {up} END / {step}, {quantile})"
 
 
 def without_rounding_error(total: str, scale: str) -> str:

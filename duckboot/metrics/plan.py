@@ -208,8 +208,7 @@ def plan(spec: Spec) -> Plan:
         is_series=bool(sampling.time),
         has_assignments=population.assignments is not None,
         sketched=population.sketched,
-        # Sketches and warehouses do not keep the type, and a permutation test must treat all its labellings alike.
-        keeps_decimals=not (population.sketched or population.in_warehouse or spec.inference.test == "permutation"),
+        keeps_decimals=spec.inference.test != "permutation",  # which must treat all its labellings alike
     )
     inputs = _PlanInputs(spec.metrics, facts, spec.inference.covariates, windows.row_marks(spec))
     # A Python function may not be hashable, and the cache should not keep it alive.

@@ -26,6 +26,8 @@ _AS_NUMBER = re.compile(
     re.S,
 )
 _NUMBER = "duckboot_number"
+# A numeric that declares no places is taken for a DECIMAL(38,6). No quantile may be cut to that guess.
+_GUESSED_DIGITS = re.compile(r"\(38,([6-9]|\d\d)\)")
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Translator:
             given, model = map(self.value, children)
             return constant(f"TRY_CAST({given.constant} AS {model.type})", self.dialect)
         if name == "typeof":
-            return constant(f"'{self.value(children[0]).type}'", self.dialect)
+            return constant(f"'{_GUESSED_DIGITS.sub('', self.value(children[0]).type)}'", self.dialect)
         if name == _NUMBER:
             return self._number(children[0])
         if kind == "WINDOW" or is_aggregate(node):

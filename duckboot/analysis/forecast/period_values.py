@@ -6,7 +6,6 @@ from duckboot.analysis.design.statistics import MetricStatistic
 from duckboot.metrics.aggregates.quantiles import Quantile
 from duckboot.metrics.estimators.terms import Estimator, Term
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.quantiles import quantile
 from duckboot.support.arrays import Floats, Integers
 
 _STEP = 1e-3  # of a central difference
@@ -74,9 +73,9 @@ def _quantiles(estimator: Quantile, starts: Integers, stops: Integers) -> Floats
 
     # The definition is run twice: to learn which ranks it reads, and then with the values at those.
     sizes = (ends - firsts)[filled].astype(float)
-    quantile(estimator.definition, estimator.share, sizes, noting)
+    estimator.read(sizes, noting)
     stretches = zip(firsts[filled], ends[filled], np.array(ranks, int).T, strict=True)
     values = iter(np.array([np.sort(points.values[first:end])[own] for first, end, own in stretches]).T)
     if len(filled):
-        found[filled] = quantile(estimator.definition, estimator.share, sizes, lambda _: next(values))
+        found[filled] = estimator.read(sizes, lambda _: next(values))
     return found

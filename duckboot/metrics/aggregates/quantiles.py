@@ -1,6 +1,7 @@
 """Quantiles, and the trimmed mean."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,13 +11,13 @@ from duckboot.metrics.aggregate import Aggregate, AggregateCall, within_values
 from duckboot.metrics.estimators.points import PointsEstimator, PointsMethod, descends, variables_and_shares
 from duckboot.metrics.estimators.terms import Term
 from duckboot.metrics.layout import QuantileWindow
+from duckboot.metrics.numbers import WIDTHS_CUT_DOWN
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.resampling.quantiles import Ecdfs, OneEcdf, OrderStatistic, SortedGroups, quantile
 from duckboot.resampling.seeds import Stream
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
-from duckboot.support.versions import DUCKDB_1
 
 _SMALL_GROUP = 1 << 16  # values up to which a group's are written out one by one, beside those of other groups
 
@@ -74,22 +75,22 @@ class Quantile(SortedValuesEstimator):
 
     def estimate(self) -> Floats:
         """Return each group's quantile as [1, group], just as DuckDB gives it."""
-        totals = self.ecdfs.totals.round(6)[:, None]
-        if self.points.weights is None and (decimal := self.term.decimal_type(self.sample)):
-            return self._as_decimal(totals, *decimal).T
-        return quantile(self.definition, self.share, totals, self.ecdfs.at).T
+        return self.read(self.ecdfs.totals.round(6)[:, None], self.ecdfs.at).T
 
-    def _as_decimal(self, totals: Floats, width: int, scale: int) -> Floats:
-        """Return each group's quantile as DuckDB works it out for a DECIMAL, in whole steps of its last place.
+    def read(self, totals: Floats, at: Callable[[Floats], Floats]) -> Floats:
+        """Return the quantile of sets of `totals` values, where `at` gives each set's value at a position.
 
+        As in DuckDB, that of DECIMALs is a whole number of steps of their last place, unless weights adjust it.
         Resamples keep every digit, since the cut is less than the gap between the two values that it lies between.
         """
+        is_adjusted = self.setting.options.has_survey_weights or self.sample.factors is not None
+        if is_adjusted or not (decimal := self.term.decimal_type(self.sample)):
+            return quantile(self.definition, self.share, totals, at)
+        width, scale = decimal
         rank = self.share * (totals - 1)
-        lower, upper = (np.round(self.ecdfs.at(end + 0.5) * 10.0**scale) for end in (np.floor(rank), np.ceil(rank)))
+        lower, upper = (np.round(at(end + 0.5) * 10.0**scale) for end in (np.floor(rank), np.ceil(rank)))
         rise = (upper - lower) * (rank % 1)
-        # DuckDB 2 cuts towards zero up to 18 digits and downwards beyond them. DuckDB 1.5 does the reverse.
-        cuts_down = width <= 18 if DUCKDB_1 else width > 18
-        return (lower + np.floor(rise) if cuts_down else np.trunc(lower + rise)) / 10.0**scale
+        return (lower + np.floor(rise) if width in WIDTHS_CUT_DOWN else np.trunc(lower + rise)) / 10.0**scale
 
 
 class DiscreteQuantile(Quantile):
