@@ -225,6 +225,7 @@ CHOICES = {
     "pre_period": ["2 days"],
     "as_of": ["2026-03-04", "2026-03-07 06:00:00", "2026-04-01"],
     "sequential": ["4 days", "6 days", "14 days"],
+    "min_days": [1, 3],
     "covariates": ["earlier"],
     "split": ["equal", "any"],
     "test": ["permutation"],

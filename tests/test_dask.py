@@ -159,6 +159,7 @@ def test_a_worker_killed_midway_changes_nothing(client, files, tmp_path):
 @pytest.mark.parametrize("options", [{"where": "day < 3", "by": "day"}, {"assignments": USERS[:2_000], **DESIGN}])
 def test_quantiles_on_a_cluster_are_those_of_one_process(client, files, options):
     metrics = ["quantile_cont(x, 0.9)", "winsorized_mean(x, 0, 0.95) - median(x)", "avg(y)"]
+    metrics.append("quantile_cont(x::DECIMAL(18, 5), 0.35)")
     verb = duckboot.compare if "variant" in options else duckboot.ci
     some = files / "?0[057]?.parquet"
     rows = (verb(some, metrics, resamples=2000, client=each, **options) for each in (client, None))

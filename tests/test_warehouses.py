@@ -113,6 +113,20 @@ def test_units(both, unit):
     assert {row.Region for row in found} == {"tiny", "a", "A", None}
 
 
+@pytest.mark.parametrize("kind", ["DECIMAL(9, 2)", "DECIMAL(30, 2)"])
+def test_quantiles_of_decimals_are_cut_to_their_places(loaded, local, kind):
+    rows = f"SELECT i % 40 AS person, (u(i, 1) * 90 - 50)::{kind} AS price FROM range(160) AS t(i)"
+    loaded.load("wh_prices", local.sql(rows))
+    inner = "median(price) AS middle, max(price) AS most, sum(price) AS spent"
+    outer = "avg(middle), quantile_cont(most, 0.33), quantile_cont(spent, 0.33)"
+    expected = local.sql(f"SELECT quantile_cont(price, 0.33) FROM ({rows})").fetchall()[0]
+    expected += local.sql(f"SELECT {outer} FROM (SELECT {inner} FROM ({rows}) GROUP BY person)").fetchall()[0]
+    metrics = ["quantile_cont(price, 0.33)", "avg(median(price))"]
+    metrics += ["quantile_cont(max(price), 0.33)", "quantile_cont(sum(price), 0.33)"]
+    found = duckboot.ci("wh_prices", metrics, unit="person", resamples=100, warehouse=loaded.connection)
+    assert [row.estimate for row in found] == pytest.approx(list(map(float, expected)), rel=1e-9)
+
+
 def test_metrics_of_each_unit(both):
     metrics = [
         "avg(sum(revenue) / count(revenue))",

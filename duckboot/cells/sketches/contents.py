@@ -159,8 +159,11 @@ class Contents:
                     }
                     for product, name in term.sums.items():
                         roles[f"{metric_number}.{term_number}.sum({','.join(str(i + 1) for i in product)})"] = name
-                elif isinstance(term, PointsTerm) and (counted := term.valued or term.kept):
-                    roles[f"{metric_number}.{term_number}.rows"] = counted
+                elif isinstance(term, PointsTerm):
+                    if counted := term.valued or term.kept:
+                        roles[f"{metric_number}.{term_number}.rows"] = counted
+                    for i, name in enumerate(term.type_columns or ()):
+                        roles[f"{metric_number}.{term_number}.type({i + 1})"] = name
         return roles
 
     @cached_property
