@@ -161,7 +161,7 @@ def test_notes():
 
 
 def test_a_total_that_does_not_add_up_is_asked_about():
-    with refused("'Total' in 'data.csv' looks like a total.* Set totals to 'drop' or 'keep'"):
+    with refused("'Total, 3' in 'data.csv' looks like a total.* Set totals to 'drop' or 'keep'"):
         select(saved("brand,x\nShell,2\nTotal,3\n"))
     assert select("data.csv", "sum(x)", totals="drop") == [(2,)]
     assert select("data.csv", "sum(x)", totals="keep") == [(5,)]

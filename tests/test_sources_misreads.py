@@ -40,7 +40,7 @@ def test_a_row_of_totals_is_left_out(count, total, first):
     rows, x = shops(count)
     rows.insert(0 if first else count, total.format(x))
     assert select(saved("\n".join(["shop,x", *rows, ""])), "count(*), sum(x)") == [(count, x)]
-    assert notes("data.csv") == "Left out 1 row of totals."
+    assert notes("data.csv").startswith("Left out 1 row of totals, '") and str(x) in notes("data.csv")
 
 
 @pytest.mark.parametrize(
@@ -69,6 +69,15 @@ def test_a_row_of_totals_is_left_out(count, total, first):
         ("g,x\nAlien,9\nHeat,2\nTotal Recall,3", [9, 2, 3]),
         ("g,x\nall,1\n" + "a,2\n" * 99 + "all,1", [1, *[2] * 99, 1]),
         ("g,h,x\na,all,9\nb,all,2\nTotal,all,11", [9, 2]),
+        *[
+            (f"r,d,x\nN,a,10\nN,b,20\nN,{label},30\nS,c,5\nS,d,7\nS,{label},12{last}", [10, 20, 5, 7])
+            for label in ("Total", "All")
+            for last in ("", "\nTotal,,42", "\n,,42")
+        ],
+        ("plan,x\n" + "All,3\nKids,3\n" * 20, [3] * 40),
+        ("d,x\na,1043\nb,2210\nc,3577\n,6830", [1043, 2210, 3577]),
+        ("d,x,y\na,1043,11\nb,2210,23\nc,3577,41\ne,812,7\nAverage,1910.5,20.5", [1043, 2210, 3577, 812]),
+        ("d,x,price\na,120,950\nb,203,800\nTotal,323,856", [120, 203]),
     ],
 )
 def test_what_counts_as_a_total(text, left):
@@ -84,6 +93,12 @@ def test_what_counts_as_a_total(text, left):
         ("g,h,x\na,all,9\nb,all,2\nTotal,all,3", [9, 2]),
         ("year,g,x\n2026,Shell,2\n2026,Total,3", [2]),
         ("g,x\nAlien,9\nHeat,2\nTotal Recall,30", [9, 2]),
+        ("d,x,beds\nMission,3100,1\nCastro,3300,1\nSunset,2500,1\nSoMa,3900,3", [3100, 3300, 2500]),
+        ("brand,x,price\nShell,40,1.8\nBP,25,1.7\nEsso,20,1.9\nTotal,35,1.8", [40, 25, 20]),
+        ("brand,x,open\nShell,40,1\nBP,25,1\nEsso,20,1\nTotal,35,3", [40, 25, 20]),
+        ("plan,x,users\nSports,10,500\nMovies,20,130\nKids,15,220\nAll,15,77", [10, 20, 15]),
+        ("d,x\na,1043\nb,2210\nc,3577\nWorld,6830", [1043, 2210, 3577]),
+        ("d,x\na,1\nb,2\nc,4\n,7", [1, 2, 4]),
     ],
 )
 def test_a_doubtful_total_is_the_users_to_settle(text, data):
@@ -91,6 +106,12 @@ def test_a_doubtful_total_is_the_users_to_settle(text, data):
         select(saved(text))
     assert select("data.csv", "list(x)", totals="drop") == [(data,)]
     assert select("data.csv", "count(*)", totals="keep") == [(len(data) + 1,)]
+
+
+def test_subtotals_that_nearly_add_up_are_the_users_to_settle():
+    with refused("'N, Total, 31' .* Set totals"):
+        select(saved("r,d,x\nN,a,10\nN,b,20\nN,Total,31\nS,c,5\nS,d,7\nS,Total,12"))
+    assert [select("data.csv", "sum(x)", totals=each) for each in ("drop", "keep")] == [[(42,)], [(85,)]]
 
 
 @pytest.mark.parametrize("name", ["SoMa", "Somme", "Suma", "Total Recall"])
@@ -299,6 +320,18 @@ def test_long_ids_in_sql(con):
     assert con.sql(f"SELECT units FROM boot_ci('{visits('csv')}', 'avg(x)', unit := 'visitor')").fetchall() == [(40,)]
     drawn = "SELECT count(DISTINCT visitor) FROM boot_resample('data.csv', 50, unit := 'visitor')"
     assert con.sql(drawn).fetchall() == [(40,)]
+
+
+def test_long_ids_stay_apart_wherever_they_are_used():
+    path = saved("visitor,x\n" + "".join(f"{each},{n / 7:.17g}\n" for n, each in enumerate(LONG_IDS * 2)))
+    assert duckboot.ci(path, "count(DISTINCT visitor)")[0].estimate == 40
+    assert duckboot.ci(path, "count(*)", where=f"visitor = '{LONG_IDS[2]}'")[0].estimate == 2
+    assert len(duckboot.ci(path, "count(*)", by="visitor::VARCHAR AS b", resamples=50)) == 40
+    assert select(path, "DISTINCT typeof(x)") == [("DOUBLE",)]
+    for source, unit in [("FROM 'data.csv'", "visitor"), ("SELECT visitor AS who, x FROM 'data.csv'", "who")]:
+        with refused("rounds ids such as .* write read_csv"):
+            duckboot.ci(source, "avg(sum(x))", unit=unit)
+    assert "'1.1' and '1.10'" in notes(saved("v,x\n1.1,1\n1.10,2\n"))
 
 
 def test_a_column_named_like_an_id_keeps_its_digits():

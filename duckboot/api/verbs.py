@@ -15,6 +15,7 @@ from duckboot.engine.cell_source import CellSource
 from duckboot.engine.execution import Progress, connected, execute
 from duckboot.engine.failures import within_memory
 from duckboot.engine.preparation import bind_statement
+from duckboot.engine.queries.keys import check_keys_of_source
 from duckboot.engine.readout import CheckedRun, FinishedRun, conclude_run
 from duckboot.engine.runs import Keep, Scheduler
 from duckboot.engine.tables import own_replicates, replicates_table, result_table, typed_periods
@@ -203,6 +204,8 @@ class Call:
             assignments = None
             if self.spec.population.assignments is not None:
                 assignments = stack.enter_context(opened(self.spec.population.assignments, connection, self.reading))
+            for source in filter(None, [rows, assignments]):
+                check_keys_of_source(source, self.reading.keys, connection)
             statement = bind_statement(connection, self.spec, rows, assignments)
             run = execute(connection, statement, scheduler, keep, self.progress)
             periods = typed_periods(connection, statement, run) if self.spec.inference.periods else None

@@ -22,9 +22,7 @@ class FileOptions:
     )
     sheet: str | None = option("label", "Name of the workbook's sheet, or its number from 1.")
     date_order: str | None = option("choice", "Order of a file's dates such as 01/02/2026.", choices=("dmy", "mdy"))
-    totals: str | None = option(
-        "choice", "What to do with a file's row that is labelled as a total.", choices=("drop", "keep")
-    )
+    totals: str | None = option("choice", "What to do with a file's row that may be a total.", choices=("drop", "keep"))
     as_text: tuple[str, ...] = option("names", "Column of a file to read as labels, whatever it looks like.")
     # The columns that the request groups rows by, in lower case. They are read as labels, so that 1.10
     # stays apart from 1.1, and t does not become true.

@@ -38,6 +38,7 @@ _DAY, _MONTH = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[012])"
 _MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _ISO_DATE = rf"\d{{4}}(?:-{_MONTH}-|/{_MONTH}/){_DAY}"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
+_LONG_FRACTION = re.compile(r"\d+\.\d{8,}|\d{8,}\.\d+")  # a DOUBLE holds any other
 _MAY_FIT_A_FORMAT = re.compile(r"\d|(?i:\b(?:true|false|t|f|yes|no)\b|nan|inf)")
 
 
@@ -131,6 +132,7 @@ def typed_source(table: UntypedTable, options: FileOptions, cursor: duckdb.DuckD
             column.format = _format_for_keys(rows, column, is_key, options, cursor)
 
     notes += filter(None, map(_note_on_similar_labels, columns))
+    notes += filter(None, map(_note_on_equal_numbers, columns))
     notes += _notes_on_missing_values(columns)
     if unknown := as_text - {name.lower() for name in table.columns}:
         notes.append(Note("as_text_unused", columns=sorted(unknown)))
@@ -172,7 +174,7 @@ def _data_rows(
 ) -> tuple[str, list[Note]]:
     """Return SQL for the table without its blank rows and totals, and notes on the totals.
 
-    A tidy table is known to have neither between its first row and its last, so only its ends are examined.
+    A tidy table has no blank row and never says Total. Subtotals under another label would show at one of its ends.
     """
     rows = table.sql if is_tidy else totals.without_blank_rows(table.sql, table.columns, cursor)
     formats, marks = [column.format for column in columns], {}
@@ -182,10 +184,10 @@ def _data_rows(
             marks[column.name] = likely.convention or "."
     if options.totals == "keep" or not marks:
         return rows, []
-    if not is_tidy:
-        rows, count = totals.without_subtotals(rows, table.columns, marks, cursor)
-        if count:
-            return rows, [Note("totals_left_out", rows=count)]
+    if not is_tidy or any(totals.TOTAL_LABEL.fullmatch(cell) for end in table.ends for cell in end.rows[0]):
+        rows, notes = totals.without_subtotals(rows, table.columns, marks, options.totals == "drop", cursor)
+        if notes:
+            return rows, notes
     return totals.without_end_totals(rows, table.path_sql, table.ends, marks, options.totals == "drop", cursor)
 
 
@@ -263,12 +265,33 @@ def _format_for_keys(
     """Return the format for a column of fractions or of yes and no, which stays as written if it identifies rows.
 
     A column of fractions that is named like an id counts as a key, since a metric may count it or a query join on it.
+    So does one with long values that a DOUBLE would merge, whatever its name and its use.
     """
     if column.format in _YES_OR_NO:
         return TEXT if is_key and not options.boolean_keys else column.format
-    if (is_key or ID_NAME.search(column.name)) and _double_would_blur(rows, column, cursor):
+    is_id = is_key or ID_NAME.search(column.name)
+    if (is_id and _double_would_blur(rows, column, cursor)) or _double_would_merge(rows, column, cursor):
         return TEXT if column.strays else replace(column.format, type="VARCHAR", conversion="{}")
     return column.format
+
+
+def _double_would_merge(rows: str, column: TextColumn, cursor: duckdb.DuckDBPyConnection) -> bool:
+    """Return whether a column has two long values that differ, and that a DOUBLE would make equal.
+
+    Measurements that were printed from DOUBLEs cannot merge, so a column whose sample has only those needs no pass.
+    """
+    long_values = (value for value in column.values if _LONG_FRACTION.fullmatch(value))
+    if not any(is_rounded_by_double(value) and Decimal(value) != _as_printed(value) for value in long_values):
+        return False
+    text, number = column.trimmed, f"TRY_CAST({column.trimmed} AS DOUBLE)"
+    is_long = f"regexp_full_match({text}, {literal(_LONG_FRACTION.pattern)})"
+    sql = f"SELECT count(DISTINCT rtrim({text}, '0')) > count(DISTINCT {number}) FROM {rows} WHERE {is_long}"
+    return bool(cursor.execute(sql).fetchall()[0][0])
+
+
+def _as_printed(number: str) -> Decimal:
+    """Return the DOUBLE nearest to a fraction, written to as many places as the fraction has."""
+    return Decimal(f"{float(number):.{len(number.partition('.')[2])}f}")
 
 
 def _double_would_blur(rows: str, column: TextColumn, cursor: duckdb.DuckDBPyConnection) -> bool:
@@ -297,6 +320,14 @@ def _note_on_similar_labels(column: TextColumn) -> Note | None:
         first = first_spellings.setdefault(normalize("NFKC", label).casefold().rstrip("."), label)
         if normalize("NFC", first) != normalize("NFC", label):
             return Note("similar_labels", column=column.name, first=first, second=label)
+    return None
+
+
+def _note_on_equal_numbers(column: TextColumn) -> Note | None:
+    """Return a note if a column of fractions has both 1.1 and 1.10 in its sample, which may be two versions."""
+    for value in column.values if column.format.type == "DOUBLE" else ():
+        if value.endswith("0") and re.fullmatch(r"\d+\.\d*[1-9]0", value) and value[:-1] in column.values:
+            return Note("equal_numbers", column=column.name, first=value[:-1], second=value)
     return None
 
 

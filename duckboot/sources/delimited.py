@@ -270,7 +270,7 @@ def _rows_of_one_width(table: DelimitedFile, options: FileOptions, notes: list[N
         others = (other for _, other in table.rows() if not "".join(other[width:]).strip())
         is_labelled = options.totals != "keep" and totals.POSSIBLE_TOTAL_LABEL.fullmatch(surplus)
         if is_labelled and (options.totals == "drop" or totals.adds_up(row[:width], others)):
-            notes.append(Note("totals_left_out", rows=1))
+            notes.append(totals.left_out(1, row))
             continue
         raise DuckbootError(
             f"Line {line:,} of {table.file.name} should have {width} fields like the header, but has "

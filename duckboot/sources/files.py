@@ -77,7 +77,10 @@ def remote(url: str) -> Source:
     if kind in ("text", "json"):
         reader = "read_csv" if kind == "text" else "read_json"
         return Source(f"{reader}({literal(url)}, sample_size = -1, union_by_name = true)", rescan=False)
-    raise DuckbootError("A URL must end in .parquet, .csv or .json. For any other, give a query that reads it.")
+    raise DuckbootError(
+        "A URL must end in .parquet, .csv or .json. For any other, give a query that reads it. "
+        "A database's URL goes in --warehouse."
+    )
 
 
 def check_ids_keep_their_digits(path: str, column: str, connection: duckdb.DuckDBPyConnection) -> None:

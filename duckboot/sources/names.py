@@ -36,6 +36,7 @@ class Source:
     # A file's columns whose type may depend on their being keys, each with whether it was read as one.
     key_sensitive: tuple[tuple[str, bool], ...] = ()
     columns: tuple[str, ...] | None = None  # their names, where those are known for free
+    query: str | None = None  # the user's own text, if it is a query
     numbers: frozenset[str] = frozenset()  # the columns, in lower case, that are known to hold numbers
 
 
@@ -91,7 +92,7 @@ def query(text: str) -> Source:
     if statements != 1 or re.search(r'"type":"(?:INSERT|UPDATE|DELETE|MERGE|COPY)\w*_NODE"', tree):
         raise UsageError(_ONE_SELECT)
     # A final semicolon cannot stand in brackets.
-    return Source(f"query({literal(text)})" if ";" in text else f"(\n{text.strip()}\n)", rescan=False)
+    return Source(f"query({literal(text)})" if ";" in text else f"(\n{text.strip()}\n)", rescan=False, query=text)
 
 
 def strings(text: str) -> list[str]:

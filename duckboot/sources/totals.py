@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Literal
 
 import duckdb
 
@@ -24,14 +25,19 @@ TOTAL_LABEL = re.compile(
 POSSIBLE_TOTAL_LABEL = re.compile(rf"{TOTAL_LABEL.pattern}|\W*((.* )?totals?( .*)?|gesamt\w*|somme|suma|soma)\W*")
 _SUMMARY_LABEL = re.compile(rf"{POSSIBLE_TOTAL_LABEL.pattern}|(average|avg|mean|median|min(imum)?|max(imum)?|count)\W*")
 
-# How many values a figure must add up to show a total. Fewer add up to their neighbour by chance, as 1 and 2 do to 3.
-_ADDENDS_UNDER_TOTAL_LABEL, _ADDENDS_UNDER_POSSIBLE_LABEL, _ADDENDS_WITHOUT_LABEL = 2, 3, 10
+_MEAN_LABEL = re.compile(r"(?i)\W*(average|avg|mean)\W*")
+_WORD_TOTAL = "(?i)(.* |sub-?)?totals?:?"  # as in North Total
+
+# How many values a figure must add up to count. Fewer add up to their neighbour by chance, as 1 and 2 do to 3.
+_SOME_ADDENDS, _MANY_ADDENDS = 3, 10
+_LONG_FIGURE = 3  # significant digits, from which a figure seldom equals a sum by chance
 _ROUNDING_LIMIT = 0.02  # the largest share of a sum or a mean that is put down to rounding
 _SUBTOTAL_TOLERANCE = 0.002  # how far the ratio of the subtotals to the data may be from a whole number
 _SUSPICIOUS_SIZE = 1.5  # times the largest other value, past which a labelled row may be a total of more rows
 _TELLING_SIZE = 2  # times the largest other value, past which a figure does not equal their sum by chance
 _NEARLY_ALL = 0.9  # a total is at least this share of the sum of some of its addends, even when they are rounded
 
+Verdict = Literal["total", "in doubt", "data"]
 DecimalMarks = dict[str, str]  # the decimal mark of each column of numbers
 
 
@@ -78,6 +84,16 @@ class SuspectFigure:
     count: int
 
     @property
+    def is_long(self) -> bool:
+        """Return whether the figure has too many digits to equal a sum by chance. Zeros at its end do not count."""
+        return len(f"{self.value:.12e}".partition("e")[0].replace(".", "").strip("-0")) >= _LONG_FIGURE
+
+    @property
+    def may_summarise(self) -> bool:
+        """Return whether the figure lies among the other values or between them and their sum, as a rate would."""
+        return self.is_sum or min(self.smallest, self.total) <= self.value <= max(self.largest, self.total)
+
+    @property
     def relative_size(self) -> float:
         """Return how many times larger the figure is than the largest of the other values, ignoring signs."""
         return abs(self.value) / max(-self.smallest, self.largest)
@@ -106,23 +122,62 @@ def without_blank_rows(rows: str, columns: list[str], cursor: duckdb.DuckDBPyCon
 
 
 def without_subtotals(
-    rows: str, columns: list[str], marks: DecimalMarks, cursor: duckdb.DuckDBPyConnection
-) -> tuple[str, int]:
-    """Return SQL for the rows without those labelled like "North Total", and how many that leaves out.
+    rows: str, columns: list[str], marks: DecimalMarks, drop: bool, cursor: duckdb.DuckDBPyConnection
+) -> tuple[str, list[Note]]:
+    """Return SQL for the rows without those that have a total's label in some column, and a note if any go.
 
-    They are left out only if, in some column of numbers, they together add up to the other rows.
+    They go if together they add up to the other rows, or to a multiple, since a grand total counts everything again.
+    With `drop`, they also go where that is in doubt, and several that say Total go whatever their figures.
     """
-    is_labelled = f"regexp_full_match({_first_cell_sql(columns)}, '(?i)(.* |sub-?)?totals?:?')"
-    [(labelled,)] = cursor.execute(f"SELECT count_if({is_labelled}) FROM {rows}").fetchall()
-    if not labelled:
-        return rows, 0
+    cells = [f"coalesce(trim({identifier(name)}), '')" for name in columns if name not in marks]
+    if not cells:
+        return rows, []
+    # All may name a group beside true subtotals, so the word Total is tried alone first.
+    worded, labelled = (
+        [f"regexp_full_match({cell}, {literal(pattern)})" for cell in cells]
+        for pattern in (_WORD_TOTAL, f"{_WORD_TOTAL}|{TOTAL_LABEL.pattern}")
+    )
+    [(shares,)] = cursor.execute(
+        f"SELECT [{', '.join(f'avg({each}::INT)' for each in labelled)}] FROM {rows}"
+    ).fetchall()
+    places = [place for place, share in enumerate(shares) if share and share < 1]
+    if not places:
+        return rows, []
+    says_total, has_label = (" OR ".join(tests[place] for place in places) for tests in (worded, labelled))
+    conditions = [says_total, has_label, f"{has_label} OR concat({', '.join(cells)}) = ''"]
+    found = [(condition, *_judge_together(rows, condition, columns, marks, cursor)) for condition in conditions]
+    totals, doubts = ([each for each in found if each[1] == verdict] for verdict in ("total", "in doubt"))
+    if drop:
+        totals += doubts + [each for each in found[:1] if each[2] > 1]
+    if totals:
+        condition, _, count, example = totals[0]
+        return f"(FROM {rows} WHERE NOT ({condition}))", [left_out(count, example)]
+    if doubts:
+        raise _doubt_error(doubts[0][3], "with others like it")
+    return rows, []
+
+
+def _judge_together(
+    rows: str, condition: str, columns: list[str], marks: DecimalMarks, cursor: duckdb.DuckDBPyConnection
+) -> tuple[Verdict, int, list[str]]:
+    """Return whether the rows that meet a condition are totals of the rest, with their number and one of them."""
     numbers = [_number_sql(name, mark) for name, mark in marks.items()]
-    ratios_sql = [f"sum({each}) FILTER ({is_labelled}) / sum({each}) FILTER (NOT {is_labelled})" for each in numbers]
-    [(ratios,)] = cursor.execute(f"SELECT [{', '.join(ratios_sql)}] FROM {rows}").fetchall()
-    expected = (1, 2) if labelled > 1 else (1,)  # subtotals and a grand total count everything twice
-    if any(ratio and abs(ratio - whole) < _SUBTOTAL_TOLERANCE for ratio in ratios for whole in expected):
-        return f"(FROM {rows} WHERE NOT {is_labelled})", labelled
-    return rows, 0
+    own_rows, other_rows = f"FILTER ({condition})", f"FILTER (NOT ({condition}))"
+    sums = ", ".join(f"[sum({each}) {own_rows}, sum({each}) {other_rows}]" for each in numbers)
+    row = ", ".join(f"coalesce(trim({identifier(name)}), '')" for name in columns)
+    sql = f"SELECT count(*) {own_rows}, count(*), min([{row}]) {own_rows}, [{sums}] FROM {rows}"
+    [(marked, everyone, example, pairs)] = cursor.execute(sql).fetchall()
+    pairs = sorted((pair for pair in pairs if all(pair) and math.isfinite(sum(pair))), key=lambda pair: -abs(pair[1]))
+    misses = []  # for each column, how far the marked rows are from a multiple of the rest, as a share of it
+    for own, rest in pairs:
+        multiple = min(max(round(own / rest), 1), marked)
+        # Two groups of one size have like sums too, but only totals are also larger than the other rows.
+        stand_out = own / rest * (everyone - marked) / marked >= _SUSPICIOUS_SIZE
+        misses.append(abs(own / rest / multiple - 1) if stand_out else math.inf)
+    if misses and misses[0] < _SUBTOTAL_TOLERANCE:
+        return "total", marked, example
+    is_near = marked > 1 and any(miss < 1 - _NEARLY_ALL for miss in misses)
+    return "in doubt" if is_near else "data", marked, example
 
 
 def without_end_totals(
@@ -130,28 +185,26 @@ def without_end_totals(
     path_sql: str,
     ends: Iterable[FileEnd],
     marks: DecimalMarks,
-    trust_labels: bool,
+    drop: bool,
     cursor: duckdb.DuckDBPyConnection,
 ) -> tuple[str, list[Note]]:
     """Return SQL for the rows without the totals at the top and bottom of each file, and notes that say what was done.
 
-    `path_sql` gives each row's file. With `trust_labels`, a row with a total's label goes whatever its figures.
+    `path_sql` gives each row's file. With `drop`, a row that has a total's label or is in doubt goes too.
     """
     keys_by_header: dict[tuple[str, ...], set[str]] = {}
     notes: list[Note] = []
+    example: list[str] = []
     for end in ends:
-        found, doubt = _labelled_totals(end, marks, trust_labels, cursor)
-        if not found and _is_unlabelled_total(end, marks, cursor):
-            found = end.rows[:1]
-        for row in found:
-            keys_by_header.setdefault(end.columns, set()).add(_row_key(end.path, row))
-        if doubt and not found:
-            label, is_likely_total = doubt
-            if is_likely_total:
-                raise DuckbootError(
-                    f"The row labelled {label!r} in {end.name} looks like a total, but is not the sum of the others. "
-                    "Set [[totals]] to 'drop' or 'keep', in Python or on the command line."
-                )
+        verdict, found, label = _judge_labelled(end, marks, drop, cursor)
+        if verdict == "data":
+            verdict, found = _judge_unlabelled(end, marks, drop, cursor), end.rows[:1]
+        if verdict == "in doubt" and not drop:
+            raise _doubt_error(found[0], f"in {end.name}")
+        if verdict != "data":
+            keys_by_header.setdefault(end.columns, set()).update(_row_key(end.path, row) for row in found)
+            example = example or found[0]
+        elif label:
             notes = [Note("total_read_as_data", label=label)]
     if not keys_by_header:
         return rows, notes
@@ -160,7 +213,25 @@ def without_end_totals(
         for columns, keys in keys_by_header.items()
     ]
     count = sum(map(len, keys_by_header.values()))
-    return f"(FROM {rows} WHERE {' AND '.join(conditions)})", [*notes, Note("totals_left_out", rows=count)]
+    return f"(FROM {rows} WHERE {' AND '.join(conditions)})", [*notes, left_out(count, example)]
+
+
+def left_out(count: int, example: list[str]) -> Note:
+    """Return the note that so many rows of totals were left out, which shows one of them."""
+    return Note("totals_left_out", rows=count, example=_shown(example), such_as=" such as" if count > 1 else "")
+
+
+def _doubt_error(row: list[str], place: str) -> DuckbootError:
+    """Return the error for a row that may be a total, which says how to settle it."""
+    return DuckbootError(
+        f"The row {_shown(row)!r} {place} looks like a total, but its figures leave that in doubt. "
+        "Set [[totals]] to 'drop' or 'keep', in Python or on the command line."
+    )
+
+
+def _shown(row: list[str]) -> str:
+    """Return the start of a row as a message shows it."""
+    return ", ".join(filter(None, row))[:60]
 
 
 def adds_up(row: list[str], others: Iterable[list[str]]) -> bool:
@@ -176,59 +247,82 @@ def adds_up(row: list[str], others: Iterable[list[str]]) -> bool:
     )
 
 
-def _labelled_totals(
-    end: FileEnd, marks: DecimalMarks, trust_labels: bool, cursor: duckdb.DuckDBPyConnection
-) -> tuple[list[list[str]], tuple[str, bool] | None]:
-    """Return the labelled total at one end of a file, with any rows such as Average beside it, and any doubt.
-
-    A doubt is the label of a row whose figures show no total, and whether that row is likely to be one even so.
-    """
+def _judge_labelled(
+    end: FileEnd, marks: DecimalMarks, drop: bool, cursor: duckdb.DuckDBPyConnection
+) -> tuple[Verdict, list[list[str]], str]:
+    """Return whether one end of a file has a labelled total, its rows with any such as Average, and its label."""
     summaries = list(takewhile(lambda row: end.unique_label(row, _SUMMARY_LABEL), end.rows[:-1]))
-    doubt = None
+    outcome: tuple[Verdict, list[list[str]], str] = "data", [], ""
     for place, row in enumerate(summaries):
-        label = end.unique_label(row, TOTAL_LABEL) or end.unique_label(row, POSSIBLE_TOTAL_LABEL)
-        if not label:
+        labels = (end.unique_label(row, pattern) for pattern in (TOTAL_LABEL, POSSIBLE_TOTAL_LABEL, _MEAN_LABEL))
+        label = next(filter(None, labels), "")
+        if not label or end.count(f"trim({identifier(end.columns[row.index(label)])}) = {literal(label)}", cursor) != 1:
             continue
-        label_column = identifier(end.columns[row.index(label)])
-        if end.count(f"trim({label_column}) = {literal(label)}", cursor) != 1:
-            continue
-        is_clear_label = bool(TOTAL_LABEL.fullmatch(label))
-        holds_no_data = "".join(row) == label
-        if trust_labels or (is_clear_label and holds_no_data):
-            return summaries, None
+        names_a_mean = bool(_MEAN_LABEL.fullmatch(label))
+        if (drop and not names_a_mean) or (TOTAL_LABEL.fullmatch(label) and "".join(row) == label):
+            return "total", summaries, label
         # An Average between the total and the data may be a category, so it is tried as an addend too.
         for count in range(len(summaries), place, -1):
-            figures = _figures(end, row, summaries[:count], marks, cursor)
-            if _shows_total(figures, is_clear_label):
-                return summaries[:count], None
-        doubt = label, is_clear_label or any(figure.relative_size > _SUSPICIOUS_SIZE for figure in figures)
-    return [], doubt
+            verdict = _judge_under_label(_figures(end, row, summaries[:count], marks, cursor), label)
+            if verdict == "total" and (count == len(summaries) or not names_a_mean):
+                return verdict, summaries[:count], label
+            if outcome[0] == "data" and (verdict != "data" or not names_a_mean):
+                outcome = verdict, [row], label
+    return outcome
 
 
-def _shows_total(figures: list[SuspectFigure], is_clear_label: bool) -> bool:
-    """Return whether the figures of a labelled row summarise the other rows. A vaguer label needs more evidence."""
-    if figures and all(figure.is_sum for figure in figures):
-        return True
-    # A row of totals may also hold rates, so one column is enough if it cannot add up by chance.
-    if is_clear_label:
-        return any(each.addends >= _ADDENDS_UNDER_TOTAL_LABEL and (each.is_sum or each.is_mean) for each in figures)
-    return any(each.addends >= _ADDENDS_UNDER_POSSIBLE_LABEL and each.is_sum for each in figures)
+def _judge_under_label(figures: list[SuspectFigure], label: str) -> Verdict:
+    """Return what the figures of a labelled row show it to be. A vaguer label needs more evidence."""
+    are_means = bool(figures) and all(each.is_mean for each in figures)
+    if _MEAN_LABEL.fullmatch(label):
+        if not are_means:
+            return "data"
+        return "total" if any(each.is_long for each in figures) else "in doubt"
+    if TOTAL_LABEL.fullmatch(label):
+        return "total" if are_means or _are_totals(figures) else "in doubt"
+    if _are_totals(figures):
+        return "total"
+    hints = (
+        each.relative_size > _SUSPICIOUS_SIZE or (each.is_sum and each.addends >= _SOME_ADDENDS) for each in figures
+    )
+    return "in doubt" if any(hints) else "data"
 
 
-def _is_unlabelled_total(end: FileEnd, marks: DecimalMarks, cursor: duckdb.DuckDBPyConnection) -> bool:
-    """Return whether a file's outermost row is the sum of the others, where chance cannot explain that."""
+def _are_totals(figures: list[SuspectFigure]) -> bool:
+    """Return whether a row's figures as a whole add up the other rows.
+
+    A row of totals may also hold rates. So it is enough that its largest figure, or a long one, is a sum, if the rest
+    could be such summaries. One small column that adds up is not enough.
+    """
+    if all(each.is_sum for each in figures):
+        return bool(figures)
+    largest = max(figures, key=lambda each: abs(each.value))
+    has_telling_sum = any(each.is_sum and each.addends > 1 and (each.is_long or each is largest) for each in figures)
+    return has_telling_sum and all(each.may_summarise for each in figures)
+
+
+def _judge_unlabelled(end: FileEnd, marks: DecimalMarks, drop: bool, cursor: duckdb.DuckDBPyConnection) -> Verdict:
+    """Return what the figures of a file's outermost row show it to be, where no label says that it is a total."""
     row = end.rows[0]
     columns = dict(zip(end.columns, zip(*end.rows, strict=True), strict=True))
     lacks_a_label = any(not first and all(rest) for first, *rest in columns.values())
     if not (lacks_a_label or any(_could_be_sum(columns[name], marks[name]) for name in columns if name in marks)):
-        return False
-    for figure in _figures(end, row, [row], marks, cursor):
+        return "data"
+    figures, sums = _figures(end, row, [row], marks, cursor), []
+    for figure in figures:
         # Gains and losses can add up to one of their own by chance, and 1, 2, 4, 8 nearly add up to 16.
         is_exact_and_of_one_sign = math.isclose(figure.value, figure.total) and figure.smallest * figure.largest >= 0
         is_beyond_chance = lacks_a_label or figure.relative_size > _TELLING_SIZE or is_exact_and_of_one_sign
-        if figure.addends >= _ADDENDS_WITHOUT_LABEL and figure.is_sum and is_beyond_chance:
-            return end.count(end.condition_for([row]), cursor) == 1
-    return False
+        if figure.is_sum and figure.addends > 1 and is_beyond_chance:
+            sums.append(figure)
+    if not sums or end.count(end.condition_for([row]), cursor) != 1:
+        return "data"
+    addends, is_long = max(each.addends for each in sums), any(each.is_long for each in sums)
+    if not _are_totals(figures):
+        return "in doubt" if addends >= _MANY_ADDENDS else "data"
+    if drop or addends >= _MANY_ADDENDS or (lacks_a_label and is_long):
+        return "total"
+    return "in doubt" if addends >= _SOME_ADDENDS and (lacks_a_label or is_long) else "data"
 
 
 def _could_be_sum(cells: tuple[str, ...], mark: str) -> bool:

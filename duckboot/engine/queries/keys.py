@@ -9,7 +9,7 @@ from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.queries.resolver.parsing import parse_query
 from duckboot.request.query import QueryRequest
-from duckboot.sources import files, paths
+from duckboot.sources import Source, files, files_of, paths
 
 
 def key_columns(request: QueryRequest) -> frozenset[str]:
@@ -26,7 +26,23 @@ def key_columns(request: QueryRequest) -> frozenset[str]:
 def check_keys_of_files(request: QueryRequest, connection: duckdb.DuckDBPyConnection) -> None:
     """Raise an error if the query names a CSV file in which DuckDB would round the unit or a join's column."""
     nodes = list(syntax.walk_parts(parse_query(request.text, "The query")))
-    keys = set(map(str.lower, _linking_columns(request, nodes)))
+    _check_files(nodes, set(map(str.lower, _linking_columns(request, nodes))), connection)
+
+
+def check_keys_of_source(source: Source, keys: frozenset[str], connection: duckdb.DuckDBPyConnection) -> None:
+    """Raise an error if a source is a query over a CSV file in which DuckDB would round a key or a join's column."""
+    if source.query and any(paths.kind_of(str(path)) == "text" for path in files_of(source.query)):
+        nodes = list(syntax.walk_parts(parse_query(source.query, "The source query")))
+        renamed = [
+            syntax.column_path(node)[-1]
+            for node in filter(syntax.is_expression, nodes)
+            if syntax.is_column(node) and syntax.alias(node).lower() in keys
+        ]
+        _check_files(nodes, set(map(str.lower, [*keys, *renamed, *_joined_columns(nodes)])), connection)
+
+
+def _check_files(nodes: list[Node], keys: set[str], connection: duckdb.DuckDBPyConnection) -> None:
+    """Raise an error if DuckDB would round one of these columns in a CSV file that the query's nodes name."""
     if not keys:
         return
     for table in filter(syntax.is_table, nodes):
@@ -42,9 +58,14 @@ def check_keys_of_files(request: QueryRequest, connection: duckdb.DuckDBPyConnec
 
 
 def _linking_columns(request: QueryRequest, nodes: list[Node]) -> Iterator[str]:
-    """Yield the names of the unit's columns, of those in a USING, and of each two columns that are equated."""
+    """Yield the names of the unit's columns, and of those that the query joins on."""
     yield from request.spec.sampling.unit
     yield from filter(None, request.mapped.values())
+    yield from _joined_columns(nodes)
+
+
+def _joined_columns(nodes: list[Node]) -> Iterator[str]:
+    """Yield the names of the columns in a USING, and of each two columns that are equated."""
     for node in nodes:
         if syntax.kind(node) == "JOIN":
             yield from syntax.join(node).using

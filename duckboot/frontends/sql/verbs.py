@@ -15,6 +15,7 @@ from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.engine.budget import Resources, resources_of
 from duckboot.engine.context import Context
 from duckboot.engine.preparation import prepare_for_macro, with_visible_groups
+from duckboot.engine.queries.keys import check_keys_of_source
 from duckboot.engine.readout import check_run, conclude_run
 from duckboot.engine.runs import Keep, Meter, Run, Scheduler
 from duckboot.engine.tables import sql_type, struct_list
@@ -56,6 +57,8 @@ def compile_call(verb: str, call: str) -> str:
     keys = label_columns(options)
     assignments = None if spec.population.assignments is None else resolve(spec.population.assignments, caller, keys)
     rows = resolve(source, caller, keys)
+    for each in filter(None, [rows, assignments]):
+        check_keys_of_source(each, keys, caller)
     statement = prepare_for_macro(caller, spec, rows, assignments)
     guard = StreamGuard(caller)
     statement = replace(
