@@ -117,6 +117,8 @@ def test_units(both, unit):
 def test_quantiles_of_decimals_are_cut_to_their_places(loaded, local, kind):
     rows = f"SELECT i % 40 AS person, (u(i, 1) * 90 - 50)::{kind} AS price FROM range(160) AS t(i)"
     loaded.load("wh_prices", local.sql(rows))
+    if loaded.name == "postgres":  # whose loader declares no places
+        loaded.connection.execute(f"ALTER TABLE wh_prices ALTER price TYPE {kind}")
     inner = "median(price) AS middle, max(price) AS most, sum(price) AS spent"
     outer = "avg(middle), quantile_cont(most, 0.33), quantile_cont(spent, 0.33)"
     expected = local.sql(f"SELECT quantile_cont(price, 0.33) FROM ({rows})").fetchall()[0]

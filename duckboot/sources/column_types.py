@@ -184,7 +184,8 @@ def _data_rows(
             marks[column.name] = likely.convention or "."
     if options.totals == "keep" or not marks:
         return rows, []
-    if not is_tidy or any(totals.TOTAL_LABEL.fullmatch(cell) for end in table.ends for cell in end.rows[0]):
+    outermost_cells = (cell for end in table.ends for row in end.rows[:2] for cell in row)
+    if not is_tidy or any(map(totals.TOTAL_LABEL.fullmatch, outermost_cells)):
         rows, notes = totals.without_subtotals(rows, table.columns, marks, options.totals == "drop", cursor)
         if notes:
             return rows, notes

@@ -144,7 +144,8 @@ POSTGRES = Dialect(
         # The coalesce sees through a domain.
         "typeof": "(SELECT CASE WHEN typtype = 'e' THEN 'enum' ELSE format_type(oid, NULL) END FROM pg_type "
         "WHERE oid = pg_typeof(coalesce({0}, NULL)))",
-        "readable_columns": "SELECT CAST(attname AS TEXT) FROM pg_attribute WHERE attrelid = to_regclass({0}) "
+        "readable_columns": "SELECT CAST(attname AS TEXT), format_type(atttypid, atttypmod) FROM pg_attribute "
+        "WHERE attrelid = to_regclass({0}) "
         "AND attnum > 0 AND NOT attisdropped AND has_column_privilege(attrelid, attnum, 'SELECT') ORDER BY attnum",
         "inlined": "NOT MATERIALIZED ",
         "fence": "OFFSET 0",

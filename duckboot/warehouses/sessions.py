@@ -197,10 +197,18 @@ def _rolled_back(opened: Session, connection: Any) -> Iterator[None]:
                     opened.rows(ending)
 
 
+# What to do about some of Postgres's errors, by words in their messages.
+_CURES = {
+    'collation "und-x-icu"': " This database cannot change case as DuckDB does, so do that in the source's query.",
+    "cannot convert infinity": " Leave out infinite dates and numbers in the source's query, with isfinite for a date.",
+}
+
+
 def _reason(error: Exception) -> str:
     """Return the start of a driver's error, fit to show: without the statement, any URL or control characters."""
     fields = error.args[0] if error.args else None  # pg8000 gives the fields of Postgres's message
     message = str(fields.get("M") if isinstance(fields, dict) else error)
     text = re.split(r"\n|\. In scope |: In scope |: while | Query was: ", message.strip())[0]
     text = re.sub(r"\w+://\S+", "its address", without_credentials(text))
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text)[:300].rstrip(".") + "."
+    cure = next((cure for words, cure in _CURES.items() if words in text), "")
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text)[:300].rstrip(".") + "." + cure

@@ -167,14 +167,20 @@ def _describe_columns(sql: str, session: Session) -> list[tuple[str, str]]:
     if dialect.has("describe"):
         describe = dialect.spell("describe", query, sql, kind="" if sql.startswith("(") else "TABLE")
         return [(name, text) for name, text, *_ in session.rows(describe)[1]]
+    declared = {}  # a table's own types, which alone say how many places a numeric has
     if not sql.startswith("("):  # a star would need the right to read every column
-        readable = session.rows(dialect.spell("readable_columns", dialect.string(sql)))[1]
-        query = f"SELECT {', '.join(dialect.identifier(name) for (name,) in readable) or '*'} FROM {sql}"
+        declared = {
+            name: text for name, text in session.rows(dialect.spell("readable_columns", dialect.string(sql)))[1]
+        }
+        query = f"SELECT {', '.join(map(dialect.identifier, declared)) or '*'} FROM {sql}"
     names = session.rows(f"{query} LIMIT 0")[0]
     quoted = map(dialect.identifier, names)
     types = ", ".join(f"{dialect.spell('typeof', f'blank.{name}')} AS {name}" for name in quoted)
     [row] = session.rows(f"SELECT {types} FROM (SELECT 1) AS one LEFT JOIN ({query} LIMIT 0) AS blank ON true")[1]
-    return list(zip(names, row, strict=True))
+    types_found = zip(names, row, strict=True)
+    return [
+        (name, declared[name] if declared.get(name, "").startswith("numeric(") else text) for name, text in types_found
+    ]
 
 
 def _unwrapped(text: str) -> str:
