@@ -17,9 +17,17 @@ _READING = {
     "columns_in_some_files": Remark("Some files lack {columns:list}; their rows count as missing there."),
     "format_guessed": Remark("Read {column!r} with {option} {value!r}, like the other columns."),
     "similar_labels": Remark("Column {column!r} holds both {first!r} and {second!r}, which count as different labels."),
+    "equal_numbers": Remark(
+        "Column {column!r} holds both {first!r} and {second!r}, which count as one number.",
+        "If they are labels, name the column in [[as_text]].",
+    ),
     "read_as_missing": Remark("Values such as NA were read as missing: {counts}."),
     "as_text_unused": Remark("[[as_text]] names no column of text in the file: {columns:list}."),
-    "totals_left_out": Remark("Left out {rows:count row} of totals.", topic="left_out"),
+    "totals_left_out": Remark(
+        "Left out {rows:count row} of totals,{such_as} {example!r}.",
+        "If that is data, set [[totals]] to 'keep'.",
+        topic="left_out",
+    ),
     "total_read_as_data": Remark(
         "The row labelled {label!r} was read as data, since it is not the sum of the others.",
         "If it is a total, set [[totals]] to 'drop'.",

@@ -51,8 +51,6 @@ class Population:
     with_points: bool = False
     # No option. `power` sets it, to leave out the units that a past test saw in several arms.
     past_variant: str | None = None
-    # No option. It is set when a warehouse makes the cells.
-    in_warehouse: bool = False
 
     @property
     def planned_days(self) -> int:

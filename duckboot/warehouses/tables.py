@@ -167,11 +167,9 @@ def _describe_columns(sql: str, session: Session) -> list[tuple[str, str]]:
     if dialect.has("describe"):
         describe = dialect.spell("describe", query, sql, kind="" if sql.startswith("(") else "TABLE")
         return [(name, text) for name, text, *_ in session.rows(describe)[1]]
-    declared = {}  # a table's own types, which alone say how many places a numeric has
+    declared: dict[str, str] = {}  # a table's own types, which alone say how many places a numeric has
     if not sql.startswith("("):  # a star would need the right to read every column
-        declared = {
-            name: text for name, text in session.rows(dialect.spell("readable_columns", dialect.string(sql)))[1]
-        }
+        declared = dict(session.rows(dialect.spell("readable_columns", dialect.string(sql)))[1])
         query = f"SELECT {', '.join(map(dialect.identifier, declared)) or '*'} FROM {sql}"
     names = session.rows(f"{query} LIMIT 0")[0]
     quoted = map(dialect.identifier, names)
