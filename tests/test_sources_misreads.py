@@ -336,7 +336,10 @@ def test_long_ids_stay_apart_wherever_they_are_used():
 
 def test_a_column_named_like_an_id_keeps_its_digits():
     assert select(visits("csv", "client_id"), "count(DISTINCT client_id)") == [(40,)]
-    assert select(visits("csv", "reading"), "typeof(max(reading))") == [("DOUBLE",)]
+    assert select(visits("csv", "reading"), "count(DISTINCT reading)") == [(40,)]
+    assert select(saved("reading\n0.12345678901234567891\n0.22345678901234567891\n"), "typeof(max(reading))") == [
+        ("DOUBLE",)
+    ]
 
 
 @pytest.mark.parametrize(
