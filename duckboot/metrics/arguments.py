@@ -58,7 +58,12 @@ class ArgumentWriter:
     layout: ColumnLayout
 
     def value(self, node: Node, per_unit: bool, cast: Cast = None) -> str:
-        """Return SQL for an argument: the name of a row's input or, if `per_unit`, an expression of unit inputs."""
+        """Return SQL for an argument: the name of a row's input or, if `per_unit`, an expression of unit inputs.
+
+        `per_unit` is True for the outer aggregate of two, as in avg(sum(x)). The value is cast to `cast`, if given, and
+        a cast to DOUBLE stops the statement at a value that is no number. The inputs that the SQL reads are added to
+        the layout.
+        """
         if any(syntax.kind(part) == "STAR" for part in syntax.walk(node)):
             raise UsageError("A metric cannot hold * or COLUMNS, except in count(*). Give a metric for each column.")
         sql = uncast = f"({syntax.render(self._over_unit(node) if per_unit else node)})"
@@ -103,7 +108,10 @@ class ArgumentWriter:
         return self.layout.unit_input(f"avg({weight})") if per_unit else weight
 
     def counts_events(self, call: Node) -> bool:
-        """Return True for count(*) in any spelling beside assignments, where it must skip the stand-in rows."""
+        """Return True for count(*), count(1) or count(unit) when the request has a table of assignments.
+
+        An assigned unit with no events then has a stand-in row, which such a count must skip.
+        """
         if canonical_name(call) != "count" or syntax.is_distinct(call) or not self.facts.has_assignments:
             return False
         return all(
@@ -143,13 +151,15 @@ class ArgumentWriter:
             return changed
         # A unit with nothing to divide by has no ratio, where the zeros would make it NaN or infinite.
         guard = "coalesce(plain, CASE WHEN isfinite(TRY_CAST(filled AS DOUBLE)) IS NOT FALSE THEN filled END)"
-        forms = {"plain": self._over_unit(node, False, enclosing), "filled": changed}
+        forms = {"plain": self._over_unit(node, fill_zeros=False, enclosing=enclosing), "filled": changed}
         return syntax.substitute_columns(syntax.parse(guard, "metric"), forms)
 
     def _inner_aggregate(self, node: Node, fill_zeros: bool, enclosing: frozenset[str]) -> Node:
         """Add an aggregate over one unit's rows to the layout, and return the expression that reads its value.
 
-        The parameters are those of `_over_unit`.
+        With `fill_zeros`, a sum, max or the like of no values is 0 and not NULL. `enclosing` names the operations that
+        the aggregate stands inside, which decide whether a sum keeps its type and whether its rounding error is
+        removed.
         """
         if any(map(has_aggregate, syntax.children(node))):
             raise UsageError("Aggregates nest two deep at most: one for each unit, and one over the units.")
@@ -180,7 +190,11 @@ class ArgumentWriter:
         return syntax.column(value)
 
     def _zero_if_null(self, value: str, call: Node, name: str) -> Node:
-        """Return an expression for the unit input `value`, with a zero of its type where the unit had no values."""
+        """Return an expression for the unit input `value`, with a zero of its type where the unit had no values.
+
+        A unit that bought nothing then counts in avg(sum(x)). `call` is the inner aggregate and `name` its function.
+        Text stays NULL. So does a max without assignments, unless it is a BOOLEAN or every unit's is 0 or 1.
+        """
         has_zero = f"typeof({value}) <> 'VARCHAR'"
         if name == "max" and not self.facts.has_assignments:
             # A user who never converted has converted 0 times, but one who was never scored has no best score.
@@ -218,7 +232,8 @@ def reads_assignments(node: Node) -> str:
 def _invents_values(node: Node) -> bool:
     """Return True if the expression may have a value on a row of NULLs, as a constant or an ELSE has.
 
-    An expression that asks about NULLs, as coalesce does, means to have one, and does not count.
+    Such an expression would count the stand-in row of a unit with no events as an event, so the caller blanks it there.
+    One that asks about NULLs, as coalesce does, is meant to have a value there, and gives False.
     """
     operations = {syntax.operation(part) for part in syntax.walk(node)}
     if operations & _ASKS_ABOUT_NULLS:

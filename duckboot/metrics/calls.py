@@ -24,7 +24,11 @@ _KEEP_PLACES = {"sum", "median", "quantile_cont", "quantile_disc"}
 
 
 def aggregate_term(writer: ArgumentWriter, node: Node, metric: Node) -> Term:
-    """Return the term for `node`, which is one of the outermost aggregate calls in `metric`."""
+    """Return the term for `node`, which is one of the outermost aggregate calls in `metric`.
+
+    A term names the columns that SQL must compute for one call, and says how its value follows from them. DISTINCT gets
+    no interval, except in a count over rows.
+    """
     per_unit = any(map(has_aggregate, syntax.children(node)))
     if per_unit and (not writer.facts.clusters or writer.facts.frequency):
         raise UsageError(
@@ -58,7 +62,8 @@ def sums_term(writer: ArgumentWriter, formula: Formula, variables: list[str], pr
     """Return a term whose cells hold the weighted sum of each product of variables that the formula needs.
 
     `variables` are SQL, and `present` is SQL that is NULL on the rows that the term skips. Where variables are
-    multiplied together, each is first centred on its arm's mean, so that a variance loses no digits.
+    multiplied together, each is first centred on its arm's mean, so that a variance loses no digits. With `per_unit`,
+    the sums run over units in place of rows.
     """
     column, weight = writer.layout.column, writer.weight(per_unit)
     centres: tuple[str, ...] = ()
@@ -136,13 +141,13 @@ class TermBuilder:
         [value] = self._mask([writer.value(argument, False)])
         if writer.is_unit(argument):
             present = f"nullif({layout.unit_input(f'count({value})')}, 0)"
-            return sums_term(writer, COUNT, [], present, True)
+            return sums_term(writer, COUNT, [], present, per_unit=True)
         distinct = layout.column("arm_constant", f"count(DISTINCT {value})::DOUBLE")
         if not writer.facts.clusters:
-            return replace(sums_term(writer, COUNT, [], value, False), distinct=distinct)
+            return replace(sums_term(writer, COUNT, [], value, per_unit=False), distinct=distinct)
         in_unit = f"nullif({layout.unit_input(f'count(DISTINCT {value})::DOUBLE')}, 0)"
-        term = sums_term(writer, SUM, [in_unit], in_unit, True)
-        return replace(term, distinct=distinct, rows=layout.column("sum", in_unit, True))
+        term = sums_term(writer, SUM, [in_unit], in_unit, per_unit=True)
+        return replace(term, distinct=distinct, rows=layout.column("sum", in_unit, per_unit=True))
 
     def of_points(self, arguments: list[Node], method: PointsMethod) -> PointsTerm:
         """Return a term whose cells list each row's value, which is the last argument, with any label and weight."""
@@ -221,7 +226,8 @@ class TermBuilder:
     def general(self) -> RowsTerm:
         """Return the term of a call that only DuckDB can evaluate, which it then does on each resample's rows.
 
-        The cells list all that the call reads, as fields a0, a1, ..., and the call is rewritten to read those.
+        The cells list all that the call reads, as fields a0, a1, ..., and the call is rewritten to read those. It
+        serves the aggregates that have no estimator of ours, and the user's macros.
         """
         node = self.node
         fields: dict[str, str] = {}  # SQL for a value, to the name of its field
@@ -270,7 +276,11 @@ class TermBuilder:
         return writer.layout.column("sum", type_code, per_unit), writer.layout.column("count", "1", per_unit)
 
     def _valued_column(self, present: str) -> str | None:
-        """Return the column that counts the call's rows, or None if the user chose those rows or it runs over units."""
+        """Return the column that counts the rows where `present` is not NULL, which are those that the call uses.
+
+        If two terms of a metric differ in this count, NULLs have made them use different rows. Return None if the user
+        chose the rows, by FILTER or by making NULLs, or if the call runs over units.
+        """
         if syntax.filter_of(self.node) or _makes_nulls(self.node) or self.per_unit:
             return None
         return self.writer.layout.column("count", present)
@@ -295,11 +305,17 @@ class TermBuilder:
         if inner <= _NEVER_NULL and not any(syntax.function(part) == "/" for part in syntax.walk(node)):
             return None
         unit_size = writer.layout.unit_input("count(*)::DOUBLE")
-        return writer.layout.column("sum", f"CASE WHEN {present} IS NOT NULL THEN {unit_size} ELSE 0 END", True)
+        return writer.layout.column(
+            "sum", f"CASE WHEN {present} IS NOT NULL THEN {unit_size} ELSE 0 END", per_unit=True
+        )
 
 
 def _divides_a_sum(count: Node, metric: Node) -> bool:
-    """Return True if count(x) stands beside sum(x), to make an average that skips NULLs. Alone, it asks about them."""
+    """Return True if `count` is count(x) and the metric also holds sum(x).
+
+    The two then make an average that skips NULLs, and the skipped rows are reported. A count(x) alone is taken to be a
+    deliberate count of the values that are not NULL.
+    """
     counted = syntax.arguments(count)
     sums = (part for part in syntax.walk(metric) if canonical_name(part) == "sum")
     return bool(counted) and any(syntax.same_sql(counted, syntax.arguments(total)) for total in sums)

@@ -37,7 +37,11 @@ def checked_number(sql: str, cure: str = _CURE, written: str = "") -> str:
 
 
 def decimal_scale(sql: str) -> str:
-    """Return SQL for the power of ten that gives a DECIMAL 12 digits before the point; NULL for other types."""
+    """Return SQL for the power of ten that gives a DECIMAL 12 digits before the point; NULL for other types.
+
+    `without_rounding_error` multiplies a sum by it, to round away the error of adding DECIMALs as DOUBLEs. It is NULL
+    for a zero too.
+    """
     size = f"abs({as_number(sql)})"
     scale = f"10 ** greatest(12 - ceil(ln({size}) / ln(10)), 0)"
     return f"CASE WHEN typeof({sql}) LIKE 'DECIMAL%' AND {size} > 0 THEN {scale} END"

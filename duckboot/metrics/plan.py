@@ -107,7 +107,11 @@ class Metric:
 
     @cached_property
     def family(self) -> Family:
-        """The kind of statistic that the metric is, which picks its default interval. Its roughest term decides."""
+        """The kind of statistic that the metric is, which picks its default interval. Its roughest term decides.
+
+        A quantile comes first, then a term that moves in jumps, then a biased one, then a trimmed mean. A quantile
+        inside a larger expression counts as moving in jumps ("steps").
+        """
         if self.quantile_shares or not self.expression.smooth:
             return "quantile" if self.expression.bare else "steps"
         families = {term.family for term in self.terms if term.family}
@@ -236,7 +240,11 @@ def _check_options(spec: Spec, metrics: tuple[Metric, ...]) -> None:
 
 
 def _reweighting_option(spec: Spec) -> tuple[str, str] | None:
-    """Return the first option that gives rows fractional weights, and how to do without it; None if there is none."""
+    """Return the first option that gives rows fractional weights, and how to do without it; None if there is none.
+
+    A metric that is evaluated on copies of the rows cannot take such weights, since a row is copied a whole number of
+    times.
+    """
     if spec.inference.scheme == "bayesian":
         return "[[scheme=bayesian]]", "Leave [[scheme]] out"
     if spec.sampling.frequency and spec.sampling.time:
@@ -279,7 +287,11 @@ def _plan_metrics(inputs: _PlanInputs, writer: ArgumentWriter) -> Iterator[Metri
 
 
 def _plan_text(text: str, writer: ArgumentWriter, marks: windows.RowMarks | None) -> list[Metric]:
-    """Return the metrics that one SQL text gives: one, or several for a list of quantiles or a window function."""
+    """Return the metrics that one SQL text gives: one, or several for a list of quantiles or a window function.
+
+    `marks` says which rows of a raw log lie in each metric's window of time, and is None if all the metrics use the
+    same rows.
+    """
     root = normalise_calls(parse_metric(text))
     plan_tree = partial(_plan_tree, text=text, writer=writer, marks=marks)
     if has_window(root):
@@ -293,19 +305,26 @@ def _plan_text(text: str, writer: ArgumentWriter, marks: windows.RowMarks | None
 
 
 def _plan_over_groups(root: Node, text: str, plan_tree: Callable[[Node], Metric]) -> list[Metric]:
-    """Return the metrics behind a window function: a count(*) that carries it, then each of its aggregates, hidden.
+    """Return the metrics to resample for a metric with a window function, such as sum(x) / sum(sum(x)) OVER ().
 
-    The window is evaluated later, over the groups' joint resamples of those aggregates.
+    The first is a count(*) that has the metric's name and holds the window's expression in `over_groups`. Each other
+    aggregate follows as a metric with no row in the result. The window is evaluated later, on each resample of all the
+    groups together.
     """
     over = split_window_metric(root, text)
     count, *others = (plan_tree(syntax.with_alias(aggregate, syntax.alias(root))) for aggregate in over.aggregates)
     only_built_ins = all(map(is_built_in, filter(None, map(syntax.function, syntax.walk(over.expression)))))
     parts = (replace(part, outputs=(f"part{slot}",), hidden=True) for slot, part in enumerate(others, 1))
+    # Any SQL in `with_macros` has the user's macros copied, which the window's expression may call.
     return [replace(count, over_groups=over, with_macros=None if only_built_ins else "count(*)"), *parts]
 
 
 def _plan_tree(root: Node, text: str, writer: ArgumentWriter, marks: windows.RowMarks | None) -> Metric:
-    """Return the metric of a syntax tree, with a term for each outermost aggregate. Errors quote it as `text`."""
+    """Return the metric of a syntax tree, with a term for each outermost aggregate. Errors quote it as `text`.
+
+    The columns that the terms read are added to the `writer`'s layout. `marks`, if given, restricts the metric to the
+    rows of a raw log that lie in its own window of time.
+    """
     terms: list[Term] = []
     name = syntax.alias(root) or text.strip()
     whole = marks.restrict(root, name) if marks else root
@@ -373,6 +392,8 @@ def _with_covariates(
 ) -> Metric:
     """Return the metric with its covariates, which are the request's and any values of its own before exposure.
 
+    Covariates are what a comparison adjusts for, to reduce its variance.
+
     Where metrics have windows of their own, the covariates cover only the units whose window has closed, and the
     metric gets the column that counts those. `given` is the metric as the user gave it.
     """
@@ -392,7 +413,7 @@ def _with_covariates(
             )
         has_closed = layout.input(f"({marks.mature_column(metric.name)})")
         present = only_if(layout.unit_input(f"bool_or({has_closed})"), "1")
-        eligible = layout.column("count", present, True)
+        eligible = layout.column("count", present, per_unit=True)
         for name, node in marks.pre_period_values(given).items():
             value = writer.value(node, True, "DOUBLE")
             values[name] = only_if(f"isfinite({value})", value)
@@ -413,7 +434,11 @@ def _covariate_means(name: str, value: str, present: str, writer: ArgumentWriter
 
 
 def _new_metric(name: str, terms: list[Term], expression: Expression, writer: ArgumentWriter) -> Metric:
-    """Return a metric of these terms, with the columns that count the rows and the units that any term uses."""
+    """Return a metric of these terms, with the columns that count the rows and the units that any term uses.
+
+    The result reports those two counts. A row is used if at least one term does not skip it, for a NULL or a FILTER.
+    Where each row is a unit, one column serves for both.
+    """
     layout, facts = writer.layout, writer.facts
     row_present = list(dict.fromkeys(term.present for term in terms if term.present and not term.per_unit))
     unit_present = list(dict.fromkeys(term.present for term in terms if term.present and term.per_unit))
@@ -424,11 +449,11 @@ def _new_metric(name: str, terms: list[Term], expression: Expression, writer: Ar
     if unit_present:  # a term over units uses all the rows of each unit that it takes
         unit_size = layout.unit_input("count(*)::DOUBLE")
         rows_in_unit = f"CASE WHEN {_null_if_all_null(unit_present)} IS NOT NULL THEN {unit_size} ELSE {rows or 0} END"
-        rows = layout.column("sum", rows_in_unit, True)
+        rows = layout.column("sum", rows_in_unit, per_unit=True)
     elif facts.frequency:
         frequency = writer.amount("frequency", facts.frequency)
         rows = layout.column("sum", only_if(f"{_null_if_all_null(row_present)} IS NOT NULL", frequency))
-    return Metric(name, tuple(terms), expression, rows, layout.column("count", unit_is_used, True))
+    return Metric(name, tuple(terms), expression, rows, layout.column("count", unit_is_used, per_unit=True))
 
 
 def _null_if_all_null(values: list[str]) -> str:
@@ -462,7 +487,11 @@ def metric_name(metric: Any) -> str:
 
 
 def with_only_metrics(spec: Spec, metrics: Sequence[Any]) -> Spec:
-    """Return the request for only these metrics, without the primary metrics, goals and margins that judge them."""
+    """Return the request for only these metrics, without the primary metrics, goals and margins that judge them.
+
+    Options that name a metric must go with it, or planning would refuse them. So `metric_window` keeps only these
+    metrics' entries.
+    """
     window = spec.population.metric_window
     if isinstance(window, dict):
         window = {name: window[name] for name in map(metric_name, metrics) if name in window} or None

@@ -69,7 +69,11 @@ def kept(source: Any) -> Any:
 
 
 def files_of(source: Any) -> list[Path]:
-    """Return the local files that a source reads, or that a SQL statement names, in quotes or bare."""
+    """Return the local files that a source reads, or that a SQL statement names, in quotes or bare.
+
+    It guesses generously, and skips any name that matches no file. One use is to keep a command from writing over its
+    own input.
+    """
     if not isinstance(source, str | os.PathLike):
         return []
     text = os.fsdecode(source)
@@ -84,7 +88,10 @@ def files_of(source: Any) -> list[Path]:
 
 
 def _is_path(text: str, connection: duckdb.DuckDBPyConnection | None = None) -> bool:
-    """Return whether a source's text names local files, and not a URL, a query or one of the connection's tables."""
+    """Return whether a source's text names local files, and not a URL, a query or one of the connection's tables.
+
+    A bare word counts only if the `connection` is given, has no table of that name, and may read the file or folder.
+    """
     if paths.is_url(text):
         return False
     if names.is_query(text):

@@ -21,7 +21,11 @@ _held_default: list[duckdb.DuckDBPyConnection] = []
 
 
 def ticket(connection: duckdb.DuckDBPyConnection) -> str:
-    """Give the connection a secret token, and return the statement that defines the macro CALLER to return it."""
+    """Give the connection a secret token, and return the statement that defines the macro CALLER to return it.
+
+    A UDF cannot see the connection that calls it. Our macros pass it this token, by which `caller` finds the
+    connection, so that its limits on reading files can be applied.
+    """
     if connection is duckdb.default_connection():
         _held_default[:] = [connection]
     token = os.urandom(16).hex()

@@ -197,7 +197,8 @@ def _widen_formats(
 ) -> None:
     """Check every row against each column's format, and widen the format until no misfit would change it.
 
-    This also sets each column's count of missing values, and its strays.
+    The formats came from the first rows, so a late 1.6 may turn whole numbers into fractions. The `columns` are changed
+    in place. Each also gets its count of missing values, and its strays: examples of the values that still do not fit.
     """
     while columns := [column for column in columns if column.format is not TEXT]:
         misfits, summaries = [], []
@@ -224,7 +225,11 @@ def _widen_formats(
 
 
 def _settle_formats(columns: list[TextColumn], has_semicolons: bool) -> list[Note]:
-    """Give a format to the columns whose own values leave it in doubt, and return notes on the guesses made."""
+    """Give a format to the columns whose own values leave it in doubt, and return notes on the guesses made.
+
+    The `columns` are changed in place. A value such as 1,234 or 01/02/2026 is read as the file's other columns are.
+    `has_semicolons` says that the delimiter is a semicolon, which goes with decimal commas.
+    """
     formats, notes = [column.format for column in columns], []
     for column in columns:
         before = column.format
@@ -266,7 +271,8 @@ def _format_for_keys(
     """Return the format for a column of fractions or of yes and no, which stays as written if it identifies rows.
 
     A column of fractions that is named like an id counts as a key, since a metric may count it or a query join on it.
-    So does one with long values that a DOUBLE would merge, whatever its name and its use.
+    So does one with long values that a DOUBLE would merge, whatever its name and its use. `is_key` says that the
+    request identifies or groups rows by the column.
     """
     if column.format in _YES_OR_NO:
         return TEXT if is_key and not options.boolean_keys else column.format
@@ -296,7 +302,10 @@ def _as_printed(number: str) -> Decimal:
 
 
 def _double_would_blur(rows: str, column: TextColumn, cursor: duckdb.DuckDBPyConnection) -> bool:
-    """Return whether reading a column of keys as DOUBLE would drop digits, or make two different labels equal."""
+    """Return whether reading a column of keys as DOUBLE would drop digits, or make two different labels equal.
+
+    Two ids that became one number would be counted as one unit.
+    """
     number = f"TRY({column.format.converted('label')})"
     labels = f"SELECT DISTINCT {column.trimmed} AS label FROM {rows} WHERE {column.fits}"
     numbers = f"SELECT label, {number} AS number, nullif(split_part(label, '.', 2), '') AS decimals FROM ({labels})"
@@ -342,7 +351,10 @@ def _notes_on_missing_values(columns: list[TextColumn]) -> list[Note]:
 
 
 def _value_sql(column: TextColumn, table: UntypedTable, is_tidy: bool) -> str:
-    """Return SQL for a column's typed value. It raises an error, when it is run, on text that cannot be converted."""
+    """Return SQL for a column's typed value. It raises an error, when it is run, on text that cannot be converted.
+
+    `is_tidy` says that every value is known to fit as it stands, so none need be trimmed.
+    """
     if column.format is TEXT:
         return TEXT.converted(column.trimmed)
     if option := column.format.needed_option:
@@ -364,7 +376,11 @@ def _value_sql(column: TextColumn, table: UntypedTable, is_tidy: bool) -> str:
 
 
 def _best_format(values: Counter[str], decimal: str | None, date_order: str | None) -> ValueFormat:
-    """Return the narrowest format that fits all the values but those like NA, or else nearly all of them, or TEXT."""
+    """Return the narrowest format that fits all the values but those like NA, or else nearly all of them, or TEXT.
+
+    `decimal` and `date_order` are the user's options, which rule out the other readings. Nearly all means
+    `_FITTING_SHARE` of them, or all but one.
+    """
     values = Counter({value: count for value, count in values.items() if value not in MISSING})
     total = values.total()
     if not total:

@@ -72,7 +72,10 @@ class DelimitedFile:
                 ) from None
 
     def ends(self) -> Iterator[totals.FileEnd]:
-        """Yield the file's first rows and its last, of those that hold a digit or a total's label."""
+        """Yield the rows at the top of the file and at its bottom, which is where a row of totals would stand.
+
+        Only rows of the header's width that hold a digit or a total's label are kept, and an end needs two of them.
+        """
         above_data = self.head[: self.skip]
         tail = list(_parsed(self.file.last_lines(_LINES_EXAMINED), self.delimiter))
         for end in (self.head, tail[::-1]):
@@ -86,7 +89,10 @@ class DelimitedFile:
 
 
 def examined(file: File, options: FileOptions) -> DelimitedFile:
-    """Return a UTF-8 file with its delimiter and header, found from its first lines unless the options give them."""
+    """Return a UTF-8 file with its delimiter and header, found from its first lines unless the options give them.
+
+    Raise UnicodeError if the first line shows that it is not UTF-8.
+    """
     with file.text() as stream:
         lines = list(islice(stream, _LINES_EXAMINED + (options.header_row or 0)))
     if lines and "\0" in lines[0]:  # UTF-16 without a byte-order mark passes for UTF-8 with NUL characters
@@ -128,7 +134,11 @@ def _can_stream(lines: list[str], delimiter: str, skip: int) -> bool:
 
 
 def _likely_delimiter(lines: list[str], decimal: str | None) -> str:
-    """Return the delimiter that gives the most rows their header's width. A comma loses a tie, having other uses."""
+    """Return the delimiter that gives the most rows their header's width. A comma loses a tie, having other uses.
+
+    `decimal` is the user's decimal mark, which is taken for the delimiter only if it gives a plausible header. A file
+    that nothing splits gets `_NO_DELIMITER`.
+    """
     best, best_score = _NO_DELIMITER, 0
     text = "".join(lines)
     for delimiter in (each for each in "\t;|," if each in text):
@@ -190,7 +200,10 @@ def _likely_header(rows: list[list[str]]) -> int | None:
 
 
 def _looks_like_data(row: list[str], below: list[list[str]]) -> bool:
-    """Return whether a supposed header is like the rows below it: values of their kinds, or labels that come again."""
+    """Return whether a supposed header is like the rows below it: values of their kinds, or labels that come again.
+
+    The caller then asks for `header_row`, since taking the row for names would silently lose it.
+    """
     others = [each for each in below if len(each) == len(row)]
     names, shares_alike = [], []  # for the columns that mostly hold numbers, times or booleans
     for cell, *rest in zip(row, *others, strict=True):
@@ -257,7 +270,8 @@ def _mended_copy(table: DelimitedFile, options: FileOptions, scratch: ExitStack 
 def _rows_of_one_width(table: DelimitedFile, options: FileOptions, notes: list[Note]) -> Iterator[list[str]]:
     """Yield each row of data with as many fields as the header, and raise an error for one that has more or fewer.
 
-    Blank fields at the end do not count. A total whose label stands past the last column is left out, with a note.
+    Blank fields at the end do not count. A total whose label stands past the last column is left out, with a note. That
+    note is appended to `notes`.
     """
     width = fewest = len(table.columns)
     if table.skip:
@@ -282,7 +296,10 @@ def _rows_of_one_width(table: DelimitedFile, options: FileOptions, notes: list[N
 def _joined(
     tables: list[DelimitedFile], originals: list[DelimitedFile], options: FileOptions, cursor: duckdb.DuckDBPyConnection
 ) -> Source:
-    """Return the files as one typed table, joined by column name. Errors cite lines of `originals`, not of copies."""
+    """Return the files as one typed table, joined by column name. Errors cite lines of `originals`, not of copies.
+
+    `tables` are the files to read, which may be mended copies of the `originals`.
+    """
     # Neighbouring files that are laid out alike share one call of read_csv.
     layout = attrgetter("delimiter", "skip", "columns", "file.compression")
     batches = [list(batch) for _, batch in groupby(tables, layout)]

@@ -99,7 +99,11 @@ def check_ids_keep_their_digits(path: str, column: str, connection: duckdb.DuckD
 
 
 def _read_in_place(files: list[File], options: FileOptions) -> Source:
-    """Return the files as one table without copying any, from the cache if they have not changed since a past call."""
+    """Return the files as one table without copying any, from the cache if they have not changed since a past call.
+
+    A file that changed in the last `_TIME_RESOLUTION` seconds is never cached, since it could change again with the
+    same times. Raise NeedsCopy if a file must be converted first.
+    """
     versions = tuple(_FILE_VERSION(os.stat(file.path)) for file in files)
     if any(time.time() - max(modified, changed) <= _TIME_RESOLUTION for modified, changed, *_ in versions):
         return _read_by_format(files, options, None)
@@ -296,7 +300,10 @@ def _with_long_keys_quoted(file: File, keys: frozenset[str], scratch: ExitStack 
 
 
 def _json_types_to_read(guessed: dict[str, str], first_text: str, options: FileOptions) -> dict[str, str]:
-    """Return the type to read each JSON key as: DuckDB's guess, or VARCHAR where we choose the type from the text."""
+    """Return the type to read each JSON key as: DuckDB's guess, or VARCHAR where we choose the type from the text.
+
+    `first_text` is the start of the file, which is searched for whole numbers too long for a DOUBLE.
+    """
     # DuckDB rounds a whole number past 2^64 to a DOUBLE, but keeps its digits if it is asked for text.
     huge = set(re.findall(r'"([^"]+)"\s*:\s*-?\d{19}', first_text))
     as_text = {name.lower() for name in options.as_text}
@@ -312,7 +319,10 @@ def _json_types_to_read(guessed: dict[str, str], first_text: str, options: FileO
 
 
 def _json_headers(files: list[File], types: dict[str, str], cursor: duckdb.DuckDBPyConnection) -> folders.Headers:
-    """Return the keys that each JSON file has. Most show them all in their first records, which spares a pass."""
+    """Return the keys that each JSON file has. Most show them all in their first records, which spares a pass.
+
+    They show which columns only some of the files have.
+    """
     headers = {file: list(types) for file in files}
     if len(files) == 1:
         return headers

@@ -114,7 +114,10 @@ def registered(source: Any, connection: duckdb.DuckDBPyConnection) -> Iterator[S
 
 
 def _source_for(name: str, table: Any) -> Source:
-    """Return the source for an Arrow table under this view's name, with what the table tells of its columns."""
+    """Return the source for an Arrow table under this view's name, with what the table tells of its columns.
+
+    Knowing its length and which columns are numbers lets the statement leave out some counts and checks.
+    """
     import pyarrow as pa
 
     columns = table.column_names

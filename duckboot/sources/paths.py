@@ -88,7 +88,10 @@ class File:
         return io.TextIOWrapper(self.binary(), encoding or "utf-8-sig", newline="")
 
     def last_lines(self, most: int) -> list[str]:
-        """Return up to so many of a UTF-8 file's last lines. The first line read is dropped, since it may be cut."""
+        """Return up to so many of a UTF-8 file's last lines. The first line read is dropped, since it may be cut.
+
+        They are examined for a row of totals. Only the file's last two blocks of bytes are kept.
+        """
         with self.binary() as stream:
             if self.compression == "none":
                 stream.seek(max(os.path.getsize(self.path) - 2 * _BLOCK_BYTES, 0))
@@ -169,7 +172,10 @@ def looks_like_path(text: str) -> bool:
 
 
 def matching(pattern: str) -> list[File]:
-    """Return the file of that name, the data files under that folder, or the matches of that glob, in order."""
+    """Return the file of that name, the data files under that folder, or the matches of that glob, in order.
+
+    Raise DuckbootError if there is none.
+    """
     path = os.path.expanduser(pattern)
     if os.path.isfile(path):
         found = [path]

@@ -132,8 +132,9 @@ def _chosen_sheet(book: Any, wanted: str | None, file_name: str) -> tuple[Any, t
 def _uncalculated_cells(file: File, sheet_name: str) -> Iterator[tuple[str, int]]:
     """Yield the column letters and row number of each cell in an .xlsx sheet whose formula has no stored value.
 
-    Libraries that write workbooks leave the value empty, or write 0 in all and ask for a recalculation on opening.
-    For an .ods file, such a formula is an error at once. The .xls and .xlsb formats have no XML, and yield nothing.
+    Libraries that write workbooks leave the value empty, or write 0 in all and ask for a recalculation on opening. For
+    an .ods file, such a formula is an error at once. The .xls and .xlsb formats have no XML, and yield nothing. Read as
+    they are, such cells would pass for blanks or zeros.
     """
     with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(file.path) as archive:
         if "content.xml" in archive.namelist() and _ODS_FORMULA_WITHOUT_VALUE.search(archive.read("content.xml")):
@@ -170,7 +171,10 @@ def _repeat_merged_label(rows: list[list[Any]], column: int) -> None:
 
 
 def _cell_text(cell: Any, mark: str) -> str:
-    """Return the text for a sheet's number, duration in seconds, time or error, with this decimal mark."""
+    """Return the text for a sheet's number, duration in seconds, time or error, with this decimal mark.
+
+    It is written to the CSV copy of the sheet. A whole number loses its .0, so that its column can be read as integers.
+    """
     if isinstance(cell, datetime.timedelta):
         cell = cell.total_seconds()
     if not isinstance(cell, float):

@@ -64,8 +64,10 @@ class Translator:
         return cast(self.value(node), "BOOLEAN", self.dialect)
 
     def value(self, node: Node) -> Value:
-        """Return a parsed expression in the warehouse's SQL. DuckDB works out any part that reads no
-        column.
+        """Return a parsed expression in the warehouse's SQL, with its type.
+
+        DuckDB works out any subexpression that reads no column. Raise UsageError for a function that has no
+        translation.
         """
         node = syntax.without_receiver(node)
         kind, name, children = syntax.kind(node), syntax.operation(node), syntax.children(node)
@@ -92,7 +94,11 @@ class Translator:
         return self._apply(Operation(name, _duckdb_sql(node, values), tuple(values), partial(self._call, name, node)))
 
     def _apply(self, operation: Operation) -> Value:
-        """Return the operation's value, which is an instant or an enum if it is made from one."""
+        """Translate an operation, record it in `operations` to be tried on the server, and return its value.
+
+        A timestamp made from an instant is marked as one, and so is text picked from an enum. Raise UsageError if the
+        operation puts an enum in order, since here it is only text.
+        """
         name, arguments = operation.name, operation.arguments
         has_enum = any(each.is_enum for each in arguments)
         if has_enum and name in ORDERING:

@@ -285,7 +285,10 @@ class Contents:
         return " ".join(sql for sql, name in self.plan.layout.unit_inputs.items() if name in used)
 
     def _is_unit_count(self, term: SumsTerm) -> bool:
-        """Return whether the term is a plain count(DISTINCT unit), which assignments can answer beside a sketch."""
+        """Return whether the term is a plain count(DISTINCT unit), which assignments can answer beside a sketch.
+
+        It is told from the term's SQL, which must count the request's one unit column, with no weight and no FILTER.
+        """
         if (
             len(self.spec.sampling.unit) != 1
             or self.spec.sampling.weight
@@ -303,7 +306,11 @@ def counts_units(metric: Metric) -> bool:
 
 
 def _with_positional_arguments(metric: str) -> str:
-    """Return the metric as a header holds it: as given, but with any named arguments put in their order."""
+    """Return the metric as a header holds it: as given, but with any named arguments put in their order.
+
+    A header whose metrics this would change is refused on reading, since its sums took the arguments in the order
+    written.
+    """
     node = syntax.parse(metric, "metric")
     if not reorders_arguments(node):
         return metric

@@ -29,7 +29,11 @@ class SortedValuesEstimator(PointsEstimator):
     definition = "trimmed_mean"
 
     def new_kernel(self) -> OrderStatistic:
-        """Return the kernel over the sorted values, with a bound on how many ranks a resample can move a quantile."""
+        """Return the object that works out this group's quantile or trimmed mean in each resample.
+
+        `reach` bounds how many ranks a resample can move a quantile, and is known only for unweighted, independent
+        units. `jitter` draws the noise of the smoothed bootstrap, if that was asked for.
+        """
         options, sample = self.setting.options, self.sample
         smoothed = options.smooth and self.term.family == "quantile"
         jitter = self.setting.seeds.generator(Stream.SMOOTHING) if smoothed else None
