@@ -170,7 +170,10 @@ class ArgumentWriter:
         keeps_type = name in ("count", "count_if") or (name == "sum" and "//" in enclosing)
         numbers = syntax.arguments(node) if REGISTRY[name].numeric and not keeps_type else []
         call = map_arguments(
-            node, lambda argument: syntax.column(self.value(argument, False, "DOUBLE" if argument in numbers else None))
+            node,
+            lambda argument: syntax.column(
+                self.value(argument, per_unit=False, cast="DOUBLE" if argument in numbers else None)
+            ),
         )
         if self.counts_events(node):
             events = syntax.parse(f"count({self.layout.input(EVENT)})", "metric")

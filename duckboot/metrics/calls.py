@@ -45,7 +45,7 @@ def aggregate_term(writer: ArgumentWriter, node: Node, metric: Node) -> Term:
 
 def constant_term(writer: ArgumentWriter, node: Node) -> FixedTerm:
     """Return the term for a subquery or a variable, whose value is the same in every resample."""
-    value = writer.layout.column("arm_constant", f"any_value({writer.value(node, False, 'DOUBLE')})")
+    value = writer.layout.column("arm_constant", f"any_value({writer.value(node, per_unit=False, cast='DOUBLE')})")
     return FixedTerm(present=None, value=value, invalid=None)
 
 
@@ -138,7 +138,7 @@ class TermBuilder:
         if len(syntax.arguments(self.node)) != 1:
             raise UsageError("count(DISTINCT ...) takes one argument. Write several as a row: count(DISTINCT (a, b)).")
         [argument] = syntax.arguments(self.node)
-        [value] = self._mask([writer.value(argument, False)])
+        [value] = self._mask([writer.value(argument, per_unit=False)])
         if writer.is_unit(argument):
             present = f"nullif({layout.unit_input(f'count({value})')}, 0)"
             return sums_term(writer, COUNT, [], present, per_unit=True)
@@ -272,7 +272,7 @@ class TermBuilder:
             if inner == "sum":  # which has 38 digits
                 type_code = f"(3800 + {type_code} - 100 * floor({type_code} / 100))"
         else:
-            type_code, per_unit = decimal_type(writer.value(argument, True)), True
+            type_code, per_unit = decimal_type(writer.value(argument, per_unit=True)), True
         return writer.layout.column("sum", type_code, per_unit), writer.layout.column("count", "1", per_unit)
 
     def _valued_column(self, present: str) -> str | None:

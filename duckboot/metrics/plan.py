@@ -415,7 +415,7 @@ def _with_covariates(
         present = only_if(layout.unit_input(f"bool_or({has_closed})"), "1")
         eligible = layout.column("count", present, per_unit=True)
         for name, node in marks.pre_period_values(given).items():
-            value = writer.value(node, True, "DOUBLE")
+            value = writer.value(node, per_unit=True, cast="DOUBLE")
             values[name] = only_if(f"isfinite({value})", value)
     covariates = (mean for name, value in values.items() for mean in _covariate_means(name, value, present, writer))
     return replace(metric, covariates=tuple(covariates), eligible=eligible)

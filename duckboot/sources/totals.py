@@ -127,7 +127,8 @@ def without_subtotals(
     """Return SQL for the rows without those that have a total's label in some column, and a note if any go.
 
     They go if together they add up to the other rows, or to a multiple, since a grand total counts everything again.
-    With `drop`, they also go where that is in doubt, and several that say Total go whatever their figures.
+    With `drop`, they also go where that is in doubt, and several that say Total go whatever their figures. `marks` has
+    the decimal mark of each column of numbers. Without `drop`, a doubt raises DuckbootError.
     """
     cells = [f"coalesce(trim({identifier(name)}), '')" for name in columns if name not in marks]
     if not cells:
@@ -160,7 +161,11 @@ def without_subtotals(
 def _judge_together(
     rows: str, condition: str, columns: list[str], marks: DecimalMarks, cursor: duckdb.DuckDBPyConnection
 ) -> tuple[Verdict, int, list[str]]:
-    """Return whether the rows that meet a condition are totals of the rest, with their number and one of them."""
+    """Return whether the rows that meet a condition are totals of the rest, with their number and one of them.
+
+    They are totals if, in the column with the largest sum, they add up to a whole multiple of the other rows, and are
+    on average clearly larger than those. Several rows that only come near such a multiple are in doubt.
+    """
     numbers = [_number_sql(name, mark) for name, mark in marks.items()]
     own_rows, other_rows = f"FILTER ({condition})", f"FILTER (NOT ({condition}))"
     sums = ", ".join(f"[sum({each}) {own_rows}, sum({each}) {other_rows}]" for each in numbers)
@@ -190,7 +195,8 @@ def without_end_totals(
 ) -> tuple[str, list[Note]]:
     """Return SQL for the rows without the totals at the top and bottom of each file, and notes that say what was done.
 
-    `path_sql` gives each row's file. With `drop`, a row that has a total's label or is in doubt goes too.
+    `path_sql` gives each row's file. With `drop`, a row that has a total's label or is in doubt goes too. Without it, a
+    row in doubt raises DuckbootError. `marks` has the decimal mark of each column of numbers.
     """
     keys_by_header: dict[tuple[str, ...], set[str]] = {}
     notes: list[Note] = []
@@ -235,7 +241,10 @@ def _shown(row: list[str]) -> str:
 
 
 def adds_up(row: list[str], others: Iterable[list[str]]) -> bool:
-    """Return whether some cell of a row of text is the sum of the other rows' cells, with either decimal mark."""
+    """Return whether some cell of a row of text is the sum of the other rows' cells, with either decimal mark.
+
+    It decides whether a row with a label past its last column is a total.
+    """
     sums = {(place, mark): 0.0 for place, cell in enumerate(row) for mark in ".," if _number(cell, mark)}
     for other in others:
         for place, mark in sums:
@@ -250,7 +259,11 @@ def adds_up(row: list[str], others: Iterable[list[str]]) -> bool:
 def _judge_labelled(
     end: FileEnd, marks: DecimalMarks, drop: bool, cursor: duckdb.DuckDBPyConnection
 ) -> tuple[Verdict, list[list[str]], str]:
-    """Return whether one end of a file has a labelled total, its rows with any such as Average, and its label."""
+    """Return whether one end of a file has a labelled total, its rows with any such as Average, and its label.
+
+    With `drop`, a total's label is enough and the figures are not checked. `marks` has the decimal mark of each column
+    of numbers.
+    """
     summaries = list(takewhile(lambda row: end.unique_label(row, _SUMMARY_LABEL), end.rows[:-1]))
     outcome: tuple[Verdict, list[list[str]], str] = "data", [], ""
     for place, row in enumerate(summaries):
@@ -272,7 +285,11 @@ def _judge_labelled(
 
 
 def _judge_under_label(figures: list[SuspectFigure], label: str) -> Verdict:
-    """Return what the figures of a labelled row show it to be. A vaguer label needs more evidence."""
+    """Return whether a labelled row is a total, is data or is in doubt, from its numbers and their columns' sums.
+
+    A label that may be a name, such as Total Recall, needs more evidence than a plain Total does. A row labelled
+    Average counts as a total too, if it holds the means.
+    """
     are_means = bool(figures) and all(each.is_mean for each in figures)
     if _MEAN_LABEL.fullmatch(label):
         if not are_means:
@@ -302,7 +319,11 @@ def _are_totals(figures: list[SuspectFigure]) -> bool:
 
 
 def _judge_unlabelled(end: FileEnd, marks: DecimalMarks, drop: bool, cursor: duckdb.DuckDBPyConnection) -> Verdict:
-    """Return what the figures of a file's outermost row show it to be, where no label says that it is a total."""
+    """Return whether a file's first or last row, which has no total's label, is a total, is data or is in doubt.
+
+    Left in, a total would double each sum. But a row may add up by chance, so it takes many addends, or a long figure
+    in a row that lacks the others' label, to be sure. With `drop`, fewer addends are enough.
+    """
     row = end.rows[0]
     columns = dict(zip(end.columns, zip(*end.rows, strict=True), strict=True))
     lacks_a_label = any(not first and all(rest) for first, *rest in columns.values())

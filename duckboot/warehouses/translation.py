@@ -115,6 +115,7 @@ class Translator:
         return replace(value, is_zoned=is_zoned, is_enum=is_enum)
 
     def _call(self, name: str, node: Node, values: Sequence[Value]) -> Value:
+        """Return the warehouse's SQL for a call of the function `name`, by its rule in FUNCTIONS."""
         follows = name in FOLLOW_THEIR_ARGUMENTS and any(each.type == UNKNOWN for each in values)
         call = FunctionCall(self.dialect, name, values, UNKNOWN if follows else _type_of(node, values))
         found = FUNCTIONS[name](call)

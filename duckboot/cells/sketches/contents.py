@@ -173,7 +173,11 @@ class Contents:
 
     @cached_property
     def ranks(self) -> dict[str, str]:
-        """The column for each role whose units must be counted as well as its rows: all rows, and each metric's."""
+        """The plan's column for each count of rows whose units must be estimated too, by its name in the header.
+
+        Those counts are of all the rows, and of each metric's. A sketch keeps the least hash (rank) of their units in
+        each bucket.
+        """
         roles = {"rows": self.plan.rows}
         for number, metric in enumerate(self.plan.metrics, 1):
             if not counts_units(metric):
