@@ -169,7 +169,8 @@ def _describe_columns(sql: str, session: Session) -> list[tuple[str, str]]:
         return [(name, text) for name, text, *_ in session.rows(describe)[1]]
     declared: dict[str, str] = {}  # a table's own types, which alone say how many places a numeric has
     if not sql.startswith("("):  # a star would need the right to read every column
-        declared = dict(session.rows(dialect.spell("readable_columns", dialect.string(sql)))[1])
+        readable = session.rows(dialect.spell("readable_columns", dialect.string(sql)))[1]
+        declared = {row[0]: row[1] for row in readable}
         query = f"SELECT {', '.join(map(dialect.identifier, declared)) or '*'} FROM {sql}"
     names = session.rows(f"{query} LIMIT 0")[0]
     quoted = map(dialect.identifier, names)
