@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from duckboot.api.query import query
     from duckboot.api.result import Result
     from duckboot.api.verbs import ci, compare, forecast
+    from duckboot.frontends.saved.running import run
     from duckboot.frontends.sql.registry import register
     from duckboot.tools.check import check
     from duckboot.tools.power import power
@@ -26,6 +27,7 @@ __all__ = [
     "power",
     "query",
     "register",
+    "run",
     "sketch",
 ]
 
@@ -39,6 +41,7 @@ _MODULE_OF = {
     "power": "tools.power",
     "query": "api.query",
     "register": "frontends.sql.registry",
+    "run": "frontends.saved.running",
     "sketch": "tools.sketch",
 }
 

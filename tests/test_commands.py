@@ -457,13 +457,18 @@ def test_a_plan_gives_one_report_or_several_tables(folder, monkeypatch):
         ("[analyses.two]", '[analyses."../two"]', 2, "letters"),
         ('by = ["arm"]', "level = 95", 2, "[analyses.two]"),
         ('by = ["arm"]', "by = " + "[" * 2000, 2, "nested"),
-        ('by = ["arm"]', 'by = "colour"', 1, "[analyses.two]"),
     ],
 )
 def test_a_faulty_plan_writes_nothing(right, wrong, status, words):
     Path("plan.toml").write_text(PLAN.replace(right, wrong))
     assert words in run("run plan.toml -o {name}.csv", status).stderr
     assert sorted(os.listdir()) == ["plan.toml", "test.csv"]
+
+
+def test_a_fault_in_the_data_of_a_plan_costs_only_its_analysis():
+    Path("plan.toml").write_text(PLAN.replace('by = ["arm"]', 'by = "colour"'))
+    assert "[analyses.two]" in run("run plan.toml -o {name}.csv", 1).stderr
+    assert sorted(os.listdir()) == ["one.csv", "plan.toml", "test.csv"]
 
 
 def test_any_split_and_independent_rows():

@@ -184,7 +184,6 @@ def test_sources_are_looked_at_on_the_same_day(catalogue):
         ('[analyses.b]\nmetrics = "views"', "'views' has no source"),
         ('[analyses.b]\nmetrics = "views"\nsource = "views.parquet"', "only a comparison"),
         ('[metrics.revenue]\nsql = "avg(x)"', "defined twice"),
-        ('correction = "max_t"', "from one source"),
         ('[metrics.b]\nsql = "avg(x) AS c"', "Leave AS out"),
         ('[metrics.b]\nsql = "avg(x)"\ngoals = "higher"', "Did you mean 'goal'"),
         ('[metrics.b]\nsql = "avg(x)"\nmargin = 5', "[metrics.b] margin"),
@@ -193,3 +192,8 @@ def test_sources_are_looked_at_on_the_same_day(catalogue):
 def test_a_catalogues_mistakes_name_their_cure(catalogue, more, words):
     catalogue(more)
     assert words in invoked("run", "plan.toml", status=2)
+
+
+def test_max_t_over_several_sources_fails_its_analysis(catalogue):
+    catalogue('correction = "max_t"')
+    assert "from one source" in invoked("run", "plan.toml", status=1)

@@ -121,6 +121,10 @@ _FORECASTS = {
 _PLANS = {
     "plan_for_guardrail": Remark("As a guardrail, the plan is to rule out a change of {harm:+.1%} if there is none."),
     "plan_length": Remark("For this plan, give compare a [[sequential]] of {days:count day}."),
+    "plan_past_log": Remark(
+        "The past log has {days:count day} of enrolment. After that, the plan counts on {pace:,.0f} new units a day, "
+        "as at its end."
+    ),
     "plan_without_window": Remark(
         "With no [[metric_window]], the noise depends on the test's length.", "Plan on a past of that length."
     ),
@@ -167,6 +171,10 @@ _PLANS = {
 
 # The command line makes these checks after a result, and they are about the whole of it.
 _CHECKS = {
+    "default_where_replaced": Remark(
+        "This analysis has its own [[where]], so the one in [defaults] does not apply: {where}.",
+        "To filter every analysis, put that condition in a query under [sources].",
+    ),
     "check_finding": Remark("{text}"),
     "quick_check_failed": Remark(
         "Not checked: autocorrelation, since the quick check failed.", "Run duckboot check.", topic="not_checked"

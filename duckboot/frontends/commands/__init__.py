@@ -7,7 +7,7 @@
 - `verbs.py` has `ci`, `compare`, `forecast` and `query`.
 - `tools.py` has `check` and `power`.
 - `sketch.py` has `sketch`.
-- `run.py` has `run`, and reads its TOML file of saved analyses.
+- `run.py` has `run`, for a TOML file of saved analyses.
 - `sql.py` has `sql` and `install`.
 
 To add a command, define `NAME_command` in one of these files and list it in COMMANDS. So that `--help` is quick, the

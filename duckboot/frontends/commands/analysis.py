@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-import duckboot
 from duckboot.frontends.commands.connections import (
     Database,
     WarehouseOptions,
@@ -53,13 +52,14 @@ class Analysis:
     """An analysis is one call of `ci`, `compare` or `forecast`, from the command line or from a TOML file."""
 
     verb: str
-    source: str
+    source: Any  # its text, or the source once it is opened
     metrics: Any
     options: dict[str, Any]
     name: str | None = None
     title: str | None = None
     feeds: tuple[MetricSource, ...] = ()  # where the metrics come from, if from several sources
     titles: dict[str, str] = field(default_factory=dict)  # what a report calls each metric, by the metric's name
+    notes: tuple[Note, ...] = ()  # on how a TOML file was read
     remote: WarehouseOptions = field(default_factory=WarehouseOptions)
 
     def spec(self) -> Spec:
@@ -67,10 +67,10 @@ class Analysis:
         return build_spec(self.verb, self.metrics, split_file_options(self.options)[1])
 
     def sources(self) -> list[str]:
-        """Return every source that the analysis reads, so that no output is allowed to overwrite one."""
-        sources = [self.source, *(feed.source for feed in self.feeds[1:])]
+        """Return the text of each source that the analysis reads, once for every time that it is read."""
+        sources = [feed.source for feed in self.feeds] or [self.source]
         if assignments := self.options.get("assignments"):
-            sources.append(assignments)
+            return [*sources, *(assignments for _ in sources)]
         return sources
 
     def run(self, connection: "DuckDBPyConnection", checks: bool, client: Any = None) -> "Exhibit":
@@ -82,10 +82,11 @@ class Analysis:
 
         result, findings = self._result(connection, checks, client)
         result.titles = self.titles
-        return Exhibit(result, self.name, self.title, findings)
+        return Exhibit(result, self.name, self.title, [*self.notes, *findings])
 
     def _result(self, connection: "DuckDBPyConnection", checks: bool, client: Any) -> tuple[Any, list[Note]]:
         """Return the result and the quick check's notes, from a warehouse, from several sources or from one."""
+        from duckboot.api import verbs
         from duckboot.sources import opened
 
         reading = split_file_options(self.options)[0]
@@ -97,7 +98,7 @@ class Analysis:
             from duckboot.api.feeds import across
 
             return across(self.spec(), self.feeds, reading, connection), []
-        analyse = partial(getattr(duckboot, self.verb), connection=connection, **self.options)
+        analyse = partial(getattr(verbs, self.verb), connection=connection, **self.options)
         if client or not checks or self.options.get("sketched"):
             return analyse(self.source, self.metrics, **({"client": client} if client else {})), []
         from duckboot.tools.check import quick_findings

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -108,24 +108,32 @@ class Output:
         extra: Mapping[str, Writer] | None = None,
         quiet: bool = False,
         first: str | None = None,
+        failed: Collection[str] = (),
     ) -> None:
         """Write the document to its files and tables, all of them or none, and then print it.
 
         `extra` has more files to write. With `quiet`, only the notes are printed. `first` is a statement to run in the
-        tables' transaction, before they are written.
+        tables' transaction, before they are written. The parts named in `failed` hold an error in place of rows, so an
+        output that could hold nothing but their rows is left as it was.
         """
+
+        def can_hold(kind: str | None, name: str | None) -> bool:
+            return kind in HOLD_SEVERAL or not any(part.name in failed for part in document.only(name).parts)
+
         writers: dict[str, Writer] = {
-            path: partial(document.only(name).write, file_format(path, self.kinds))
+            path: partial(document.only(name).write, kind)
             for template in self.paths
             for path, name in _expand_template(template, document.names).items()
+            if can_hold(kind := file_format(path, self.kinds), name)
         }
         writers |= extra or {}
         tables = _expand_template(self.into, document.names) if self.into else {}
+        tables = {table: name for table, name in tables.items() if can_hold(None, name)}
         with write_atomically(writers):
             if tables:
                 rows = {table: document.only(name).table() for table, name in tables.items()}
                 store_tables(connection, rows, self.replace, self.append, first)
-        document.show(None if quiet else self.printed)
+        document.show(self.printed if can_hold(self.printed, None) and not quiet else None)
         if writers or tables:
             click.echo(visible(f"Wrote {', '.join([*writers, *(f'table {name}' for name in tables)])}."), err=True)
 

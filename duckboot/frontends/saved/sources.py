@@ -1,0 +1,102 @@
+"""The sources of several analyses, each opened once. One that is costly to read, and is read twice, is copied."""
+
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+import duckdb
+
+from duckboot.engine.execution import connected, watched
+from duckboot.frontends.saved.parsing import NamedSource
+from duckboot.metrics import syntax
+from duckboot.request.errors import UsageError
+from duckboot.request.file_options import FileOptions
+from duckboot.sources import Source, names, opened
+from duckboot.support.sql_text import identifier
+
+
+def definition_of(text: str, named: Mapping[str, NamedSource]) -> tuple[str, list[str]]:
+    """Return the file, table or query that a source's text stands for, and the named sources that it reads.
+
+    As in a WITH clause, a named source sees only those above it. So it may have the name of the table that it filters.
+    """
+    visible = list(named)
+    if text in named:
+        text, visible = named[text].source, visible[: visible.index(text)]
+    if text in visible:
+        return f"FROM {identifier(text)}", [text]
+    paths = []
+    if visible and names.is_query(text):
+        with suppress(UsageError):  # opening the query will say what is wrong with it
+            nodes = syntax.walk_parts(syntax.parse_query(text, "A source"))
+            paths = [syntax.table_path(node) for node in nodes if syntax.is_table(node)]
+    bare_names = {path[0].lower() for path in paths if len(path) == 1}
+    return text, [name for name in visible if name.lower() in bare_names]
+
+
+class SharedSources:
+    """These are the open sources of one run. They can be read until `resources` is closed."""
+
+    def __init__(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        named: Mapping[str, NamedSource],
+        reads: Iterable[str],
+        resources: ExitStack,
+    ) -> None:
+        """Prepare to open the sources. `reads` has a source's text or name once for each time that it will be read."""
+        self._connection, self._named, self._resources = connection, named, resources
+        self._opened: dict[tuple[str, FileOptions], list[Source]] = {}
+        self._reads: Counter[str] = Counter()
+        waiting = list(reads)
+        while waiting:
+            text = waiting.pop()
+            if text not in self._reads:  # a query reads its own sources once, since it is copied if it is read twice
+                waiting += definition_of(text, named)[1]
+            self._reads[text] += 1
+
+    def open(self, text: str, reading: FileOptions) -> Source:
+        """Return the source that has this text or name. A file is read afresh only if `reading` would change it."""
+        known = self._opened.setdefault((text, reading), [])
+        for source in known:
+            if all((column in reading.keys) == was_key for column, was_key in source.key_sensitive):
+                return source
+        with connected(self._connection):
+            source = self._with_named_sources(text, reading)
+            if self._reads[text] > 1 and not source.rescan:
+                source = self._copy(source)
+        known.append(source)
+        return source
+
+    def _with_named_sources(self, text: str, reading: FileOptions) -> Source:
+        """Return a newly opened source, under a WITH clause that defines the named sources that its query reads."""
+        definition, read_names = definition_of(text, self._named)
+        source = self._resources.enter_context(opened(definition, self._connection, reading))
+        if not read_names:
+            return source
+        inputs = {name: self.open(name, reading) for name in read_names}
+        # Each input is bound before any takes its name, so that none can hide a table that another reads.
+        ctes = [f"duckboot_input{place} AS (FROM {each.sql})" for place, each in enumerate(inputs.values())]
+        ctes += [f"{identifier(name)} AS (FROM duckboot_input{place})" for place, name in enumerate(inputs)]
+        return replace(
+            source,
+            sql=f"(WITH {', '.join(ctes)} FROM {source.sql})",
+            notes=tuple(note for each in inputs.values() for note in each.notes),
+            key_sensitive=tuple(column for each in inputs.values() for column in each.key_sensitive),
+        )
+
+    def _copy(self, source: Source) -> Source:
+        """Return the source with its rows kept in an in-memory database, which spills to disk if it must.
+
+        A temporary table would be hidden from the cursors that checks run on. The original stays in the SQL as an
+        unused CTE, which shows where the rows came from, and lets a subquery that reads them again be refused.
+        """
+        database = f"duckboot_{uuid.uuid4().hex}"
+        self._connection.execute(f"ATTACH ':memory:' AS {database} (READ_ONLY false)")
+        self._resources.callback(self._connection.execute, f"DETACH {database}")
+        statement = f"CREATE TABLE {database}.copy AS FROM {source.sql}"
+        watched(self._connection, lambda: self._connection.execute(statement))
+        sql = f"(WITH duckboot_copied_from AS (FROM {source.sql}) FROM {database}.copy)"
+        return replace(source, sql=sql, rescan=True)
