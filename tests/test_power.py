@@ -225,3 +225,26 @@ def test_a_metric_whose_name_extends_anothers_does_not_change_its_plan(rng):
         for name in ("mobile_load", '"load.mobile"')
     ]
     assert plans[0].units == plans[1].units
+
+
+def test_the_days_follow_the_past_logs_enrolment():
+    """Each of ten days brings 100 fewer new users than the one before, from 1,000. One came a month early."""
+    days = np.repeat(np.arange(10), np.arange(1000, 0, -100))
+    seen_at = np.datetime64("2026-03-01") + np.append(days, -30)
+    users = np.arange(len(seen_at))
+    exposures = pa.table(
+        {"user": np.tile(users, 2), "seen_at": np.append(seen_at, seen_at + 1), "half": np.tile(users % 2, 2)}
+    )
+    events = pa.table({"user": users, "at": seen_at, "x": users % 7})
+    logs = {"assignments": exposures, "unit": "user", "exposed_at": "seen_at", "event_time": "at", "splits": 0}
+
+    def plans(**options):
+        return duckboot.power(events, "avg(sum(x))", **logs, **options)
+
+    assert [plans(units=units)[0].days for units in (2700, 2701)] == [3, 4]
+    assert [row.days for row in plans(units=1351, by="half")] == [4, 4]
+    assert plans(units=2700, metric_window="2 days")[0].days == 5
+    assert plans(units=2700, units_per_day=100)[0].days == 27
+    assert plans(sequential="4 days")[0].units == 3400
+    [long] = plans(units=6100)
+    assert long.days == 12 and "counts on 300 new units a day" in long.note

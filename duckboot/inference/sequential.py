@@ -133,11 +133,11 @@ def correlation_of_sums(variances: Floats) -> Floats:
     return np.sqrt(np.minimum.outer(growing, growing) / np.maximum.outer(growing, growing))
 
 
-def equivalent_tail(first: int, planned: int, tail: float, power: float) -> float:
+def equivalent_tail(first: int, planned: int, tail: float, power: float, units: Floats | None = None) -> float:
     """Return the tail at which one final test needs as many units as daily looks do, from day `first` to `planned`.
 
-    A plan for daily looks can then use the usual formula for a sample's size. Units are taken to arrive evenly, each
-    with one value.
+    A plan for daily looks can then use the usual formula for a sample's size. `units` has the number that count at
+    each of those looks, each with one value. Without it they are taken to arrive evenly.
 
     1. Simulate paths of the looks' statistics with no effect, and find the least effect at which each would cross.
     2. The `power` quantile of those is the effect, in final standard errors, that the daily looks detect.
@@ -145,7 +145,8 @@ def equivalent_tail(first: int, planned: int, tail: float, power: float) -> floa
        It is measured on the same paths, so that most of the simulation's error cancels.
     """
     days = np.arange(first, planned + 1.0)
-    information = np.arange(1, len(days) + 1) / len(days)
+    units = np.arange(1.0, len(days) + 1) if units is None else units
+    information = units / units[-1]
     correlation = correlation_of_sums(information)
     critical = -ndtri(_look_levels(correlation, tail * spent_share(days, planned)[None], sides=1)[0])
     paths = _cholesky_factor(correlation) @ np.random.default_rng(1).standard_normal((len(days), _POWER_PATHS))

@@ -37,7 +37,8 @@ class PowerResult(Listing[PowerRow]):
     def __init__(self, rows: list[PowerRow], groups: dict[str, Any], planning: Planning) -> None:
         """Build the result's table. `groups` holds each `by` column, as an Arrow array with a value for each row."""
         kinds = types_of(PowerRow, last=["flags", "note"])
-        kinds = {name: kind for name, kind in kinds.items() if planning.units_per_day or name != "days"}
+        if not (planning.units_per_day or planning.exposed_at):
+            del kinds["days"]
         columns = {name: pa.array([row[name] for row in rows], TYPES[kind][1]) for name, kind in kinds.items()}
         labels = {f"by_{name}" if name.lower() in columns else name: values for name, values in groups.items()}
         for position, row in enumerate(rows):

@@ -1,6 +1,7 @@
 """From past data to a plan: each metric's level and noise, and how it fares in A/A tests."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, median
@@ -18,13 +19,14 @@ from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
 from duckboot.request.file_options import FileOptions
-from duckboot.request.spec import Spec
+from duckboot.request.spec import FEWEST_RESAMPLES, Spec
 from duckboot.request.times import DAY, TimeWindow
 from duckboot.results.rows import Comparison, Interval, by_columns
 from duckboot.sources import Source
+from duckboot.support.sql_text import identifier
 from duckboot.tools.power.display import PowerResult
 from duckboot.tools.power.request import Planning
-from duckboot.tools.power.sizing import PlanTarget, PowerModel, PowerRow
+from duckboot.tools.power.sizing import Enrolment, PlanTarget, PowerModel, PowerRow
 from duckboot.tools.power.splits import RowKey, Splitter, row_key
 
 _FEWEST_UNITS = 10  # past units below which two arms show nothing
@@ -37,6 +39,7 @@ _ROW_BUDGET, _TEST_BUDGET = 8_000_000, 800
 _FEWEST_SPLITS, _USUAL_SPLITS, _MOST_SPLITS = 100, 200, 500
 _RESAMPLES_IN_TAIL = 25  # enough for an A/A test, of which only the verdict is used
 _FALSE_FLAG_CHANCE = 0.002  # that a sound test is flagged for its false positives
+_STRAY_SHARE = 0.05  # a log opens on its first day with this share of the busiest day's new units
 
 Variable = tuple[str, TimeWindow]  # the SQL of a number that a metric reads, and the metric's window
 
@@ -70,6 +73,8 @@ def plan_experiment(
     baselines = [past[position] for position in positions]
     counts = [row for row in past if row.metric == "duckboot_count0"]
     errors = _standard_errors(splitter, baselines, [row.units for row in counts])
+    even_enrolment = Enrolment(planning.units_per_day) if planning.units_per_day else None
+    past_enrolment = {} if even_enrolment else _past_enrolment(spec, source, connection)
 
     plans: dict[RowKey, PowerRow] = {}
     for row in baselines:
@@ -82,7 +87,7 @@ def plan_experiment(
         if harm and option_for_metric(goals, row.metric, metric.name) != "lower":
             harm = -harm
         units = past_rows[count_names[window], group].units
-        target = PlanTarget(planning, window.closes / DAY, harm)
+        target = PlanTarget(planning, window.closes / DAY, harm, even_enrolment or past_enrolment.get(group))
         plans[key] = _plan_row(target, row, units, errors.get(key), variance_scales)
     _run_aa_tests(planning, splitter, plans, sum(row.n for row in counts))
     groups = past.to_arrow().take(positions)
@@ -138,6 +143,38 @@ def _baseline_request(spec: Spec, count_names: dict[TimeWindow, str], minimum_na
 def _waiting_filter(window: TimeWindow) -> str:
     """Return a FILTER that makes an aggregate wait as long as the metrics of an open window do."""
     return f" FILTER (WHERE {SINCE} < to_microseconds({window.wait}))" if window.wait else ""
+
+
+def _past_enrolment(spec: Spec, source: Source, connection: duckdb.DuckDBPyConnection) -> dict[str, Enrolment]:
+    """Return each group's enrolment curve, from the days on which its units were first exposed in the past log.
+
+    Users come back, so a test gains ever fewer new ones, and an even pace would promise its units too soon. There is no
+    curve without `exposed_at`, or from a log of one day.
+    """
+    population = spec.population
+    if not population.exposed_at:
+        return {}
+    day = f"{identifier(population.exposed_at)}::TIMESTAMP::DATE AS duckboot_day"
+    # Only the counts of units are read, so the request has none of the options that shape an interval.
+    request = Spec("ci", ("avg(count(*))",), population, tuning=spec.tuning).changed(
+        by=(*population.by, day),
+        unit=spec.sampling.unit,
+        variant=None,
+        metric_window=None,
+        pre_period=None,
+        resamples=FEWEST_RESAMPLES,
+    )
+    new_units: dict[str, dict[int, int]] = {}
+    for row in verbs.Call(request, source, FileOptions(), connection).result():
+        *labels, first_exposed = row.group.values()
+        new_units.setdefault(row_key("", labels)[1], {})[first_exposed.toordinal()] = row.units
+    totals = sum(map(Counter, new_units.values()), Counter[int]())
+    busy_days = [day for day, units in totals.items() if units >= _STRAY_SHARE * max(totals.values())]
+    days = range(min(busy_days, default=0), max(totals, default=0) + 1)
+    if len(days) < 2:
+        return {}
+    curves = {group: Enrolment.of_log([by_day.get(day, 0) for day in days]) for group, by_day in new_units.items()}
+    return {group: curve for group, curve in curves.items() if curve.pace}
 
 
 def _standard_errors(splitter: Splitter, baselines: Sequence[Interval], group_sizes: list[int]) -> dict[RowKey, float]:

@@ -36,7 +36,9 @@ class Planning:
     splits: int | None = option(
         "integer", "Random A/A splits to try; 0 for none. Up to 500 if left out.", least=0, most=100_000
     )
-    units_per_day: float | None = option("number", "New units each day, all arms together; gives the days.", least=0)
+    units_per_day: float | None = option(
+        "number", "New units each day, all arms together; as in the past log if left out.", least=0
+    )
     by: tuple[str, ...] = _as_in_compare("by")
     where: str | None = _as_in_compare("where")
     unit: tuple[str, ...] = _as_in_compare("unit")

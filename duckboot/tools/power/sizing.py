@@ -1,9 +1,10 @@
 """From a metric's noise to a plan. Any two of units, lift and power give the third, and the units give the days."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -102,32 +103,69 @@ class PowerModel:
 
 
 @dataclass(frozen=True)
+class Enrolment:
+    """An enrolment curve says how many units a test has after any number of days.
+
+    It follows `daily`, the new units on each day of a past log, and then goes on at an even `pace`.
+    """
+
+    pace: float
+    daily: tuple[float, ...] = ()
+
+    @classmethod
+    def of_log(cls, daily: Sequence[float]) -> "Enrolment":
+        """Return the curve of a log of two days or more, which goes on at the pace of its last week or its last half.
+
+        The log's last day may be cut short, so the pace is taken without it if that is higher.
+        """
+        span = min(7, len(daily) // 2)
+        paces = [fmean(daily[-span:])]
+        if len(daily) > 2 * span:
+            paces.append(fmean(daily[-span - 1 : -1]))
+        return cls(max(paces), tuple(daily))
+
+    def units_after(self, days: float) -> float:
+        logged = np.interp(days, np.arange(len(self.daily) + 1), np.cumsum([0, *self.daily]))
+        return float(logged) + self.pace * max(days - len(self.daily), 0)
+
+    def days_for(self, units: float) -> float:
+        """Return the days, with their fraction, after which the test has so many units."""
+        wanted = units
+        for day, new_units in enumerate(self.daily):
+            if wanted <= new_units:
+                return day + wanted / new_units
+            wanted -= new_units
+        return len(self.daily) + wanted / self.pace
+
+
+@dataclass(frozen=True)
 class PlanTarget:
     """What an experiment must achieve for one metric."""
 
     planning: Planning
     wait: float  # the days from a unit's exposure until its window closes
     harm: float | None  # for a guardrail, the lift to rule out
+    enrolment: Enrolment | None  # without one, the plan has no days
 
     def fill_in(self, plan: PowerRow, model: PowerModel) -> None:
         """Write into `plan` the units, lift, power and days that meet the target, or a note on why none can.
 
         `model` describes one final test for a lift. It is adapted here to a guardrail, and to daily looks.
         """
-        planning = self.planning
+        planning, enrolment = self.planning, self.enrolment
         if self.harm:
             model = replace(model, tail=planning.uncorrected_tail, is_guardrail=True)
             plan.add(Note("plan_for_guardrail", harm=self.harm))
         looks = times.duration(planning.sequential, "sequential") // times.DAY if planning.sequential else 0
         units = planning.units
-        if units is None and planning.lift is None and not self.harm and looks and planning.units_per_day:
+        if units is None and planning.lift is None and not self.harm and looks and enrolment:
             # The test's length is all that is given, so it sets the units.
-            units = math.floor(planning.units_per_day * (looks - self.wait))
+            units = math.floor(enrolment.units_after(looks - self.wait))
             if units < 2:
                 plan.add(Note("plan_too_short"))
                 return
         self._solve(plan, self._allow_for_looks(model, looks), units)
-        if not (plan.units and planning.units_per_day):
+        if not (plan.units and enrolment):
             return
         if looks:
             # The looks' cost depends a little on their number, which is only now known.
@@ -137,20 +175,27 @@ class PlanTarget:
             plan.add(Note("plan_too_long", days=limits.LOOKS))
         elif looks and plan.days != looks:
             plan.add(Note("plan_length", days=plan.days))
+        if enrolment.daily and plan.units > sum(enrolment.daily):
+            plan.add(Note("plan_past_log", days=len(enrolment.daily), pace=enrolment.pace))
         if planning.exposed_at and not self.wait:
             plan.add(Note("plan_without_window"))
 
     def _days(self, plan: PowerRow) -> int:
         """Return the days that it takes to enrol the plan's units, and for the last ones' window to close."""
-        assert plan.units and self.planning.units_per_day
-        return math.ceil(round(plan.units / self.planning.units_per_day + self.wait, 9))
+        assert plan.units and self.enrolment
+        return math.ceil(round(self.enrolment.days_for(plan.units) + self.wait, 9))
 
     def _allow_for_looks(self, model: PowerModel, days: int) -> PowerModel:
         """Return the model of a single, stricter test that has the power of a look on each of `days` days."""
         if not days:
             return model
         first_look = min(math.floor(self.wait) + 1, days)
-        return replace(model, tail=equivalent_tail(first_look, days, model.tail, self.planning.wanted_power))
+        units = None
+        if self.enrolment and self.enrolment.daily:
+            units = np.array(
+                [max(self.enrolment.units_after(day - self.wait), 1) for day in range(first_look, days + 1)]
+            )
+        return replace(model, tail=equivalent_tail(first_look, days, model.tail, self.planning.wanted_power, units))
 
     def _solve(self, plan: PowerRow, model: PowerModel, given_units: int | None) -> None:
         """Work out whichever of lift, units and power is not given, and write all three into `plan`.
