@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any
 
@@ -33,8 +34,22 @@ QUICK = SimpleNamespace(
 Database = duckdb.DuckDBPyConnection
 
 
+def section_of(heading: str) -> str:
+    return PAGE.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+
+
 def code_of(heading: str, language: str = "python") -> str:
-    return re.findall(rf"^## {heading}\n.*?^```{language}\n(.*?)^```", PAGE, re.S | re.M)[0]
+    return re.findall(rf"^```{language}\n(.*?)^```", section_of(heading), re.S | re.M)[0]
+
+
+def run_saved(recipe: str, db: Database) -> Any:
+    """Return the result of a recipe in TOML, which is run below the page's [defaults]."""
+    defaults = re.findall("```toml\n(.*?)```", PAGE, re.S)[0]
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "recipe.toml")
+        path.write_text(f"{defaults}resamples = {RESAMPLES}\n{recipe}")
+        [result] = duckboot.run(path, connection=db).values()
+    return result
 
 
 @dataclass(frozen=True)
@@ -47,6 +62,8 @@ class Recipe:
     rows: tuple[int, ...] = (0,)  # those of the result that must cover the truth
 
     def result(self, db: Database) -> Any:
+        if "```toml" in section_of(self.heading):
+            return run_saved(code_of(self.heading, "toml"), db)
         names = {"duckboot": QUICK, "db": db}
         with contextlib.redirect_stdout(io.StringIO()):
             exec(code_of(self.heading), names)
@@ -74,6 +91,14 @@ def compare(source: str, metric: str, **options: Any) -> Callable[..., Any]:
     return partial(QUICK.compare, source, metric, **{"variant": "arm"} | options)
 
 
+def from_logs(source: str, event_time: str, assignments: str, metric: str, **options: Any) -> Callable[..., Any]:
+    logs = {"assignments": assignments, "unit": "user_id", "exposed_at": "seen_at", "event_time": event_time}
+    return compare(source, metric, **logs, **options)
+
+
+TODAYS_PLANS = "SELECT user_id, arg_max(plan, changed_at) AS plan FROM plan_changes GROUP BY user_id"
+MANY_CLICKS = "SELECT user_id FROM clicks WHERE clicked_at >= '2026-11-02' GROUP BY user_id HAVING count(*) > 15"
+BOTH_STEPS = "SELECT user_id, paid_at FROM payments SEMI JOIN demos USING (user_id)"
 EVER_ORDERED = "SELECT arm, user_id IN (SELECT user_id FROM orders) AS converted FROM exposures"
 TILES = re.findall(r'"""(.*)"""', code_of("A KPI dashboard"), re.S)[0]
 RECIPES = {
@@ -158,6 +183,70 @@ RECIPES = {
             simulated.cost,
             lambda db: db.sql("SELECT sum(cost) FROM coming_bills").fetchall()[0][0],
             ci("bills", "30 * avg(cost)"),
+        ),
+        Recipe(
+            "Anonymous ids that later log in",
+            simulated.anonymous_ids,
+            0.2,
+            from_logs(
+                "checkouts", "paid_at", "FROM device_exposures JOIN logins USING (device_id)", "avg(count(*) > 0)"
+            ),
+            "lift",
+        ),
+        Recipe(
+            "User attributes",
+            simulated.attributes,
+            0.2,
+            from_logs(
+                "plays",
+                "played_at",
+                f"FROM player_exposures JOIN ({TODAYS_PLANS}) USING (user_id) WHERE plan = 'free'",
+                "avg(count(*))",
+            ),
+            "lift",
+        ),
+        Recipe(
+            "Bots",
+            simulated.bots,
+            0.2,
+            from_logs(
+                "clicks",
+                "clicked_at",
+                f"FROM feed_exposures ANTI JOIN ({MANY_CLICKS}) USING (user_id)",
+                "avg(count(*))",
+            ),
+            "lift",
+        ),
+        Recipe(
+            "A ratio across two tables",
+            simulated.two_tables,
+            0.2,
+            from_logs(
+                "FROM visits JOIN bookings USING (user_id)", "visited_at", "search_exposures", "sum(price) / count(*)"
+            ),
+            "lift",
+        ),
+        Recipe(
+            "An ordered funnel",
+            simulated.ordered_funnel,
+            0.2,
+            from_logs(BOTH_STEPS, "paid_at", "demo_exposures", "avg(count(*) > 0)"),
+            "lift",
+        ),
+        Recipe(
+            "Windows from an activation event",
+            simulated.activation,
+            0,
+            from_logs("sessions", "opened_at", "signup_exposures", "avg(count(*) > 0)"),
+            "lift",
+        ),
+        Recipe(
+            "Two tests that interact",
+            simulated.interaction,
+            -1,
+            from_logs("baskets", "bought_at", "all_exposures", "avg(sum(total))", where="test = 'coupon'"),
+            "difference",
+            (2,),
         ),
     ]
 }

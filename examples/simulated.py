@@ -11,6 +11,10 @@ def arms(treated, new="new", old="control"):
     return np.where(treated, new, old)
 
 
+def timestamps(days):
+    return START + (days * 86_400).astype("timedelta64[s]")
+
+
 def rows_of(counts):
     """The position of each row's owner, where each owner has that many rows."""
     return np.repeat(np.arange(len(counts)), counts)
@@ -30,7 +34,7 @@ def conversion(rng, users=4000):
     buyer = rows_of(rng.poisson(0.06 * 49, users))
     ordered = rng.uniform(-28, 21, len(buyer))
     kept = (treated[buyer] & (ordered > seen[buyer])) | (rng.random(len(buyer)) < 0.04 / 0.06)
-    seen_at, ordered_at = (START + (days * 86_400).astype("timedelta64[s]") for days in (seen, ordered))
+    seen_at, ordered_at = timestamps(seen), timestamps(ordered)
     return {
         "exposures": {"user_id": np.arange(users), "arm": arms(treated), "seen_at": seen_at},
         "orders": {"user_id": buyer[kept], "ordered_at": ordered_at[kept]},
@@ -149,9 +153,126 @@ def cost(rng, days=180, coming=30):
     return {"bills": {"day": day[:days], "cost": bill[:days]}, "coming_bills": {"cost": bill[days:]}}
 
 
+# The tests below enrol users evenly, and their logs end on the last day.
+
+
+def enrolled(rng, users, days, unit="user_id"):
+    """Who got the variant, when each was exposed, and the log that says so."""
+    treated, seen = rng.random(users) < 0.5, rng.uniform(0, days, users)
+    return treated, seen, {unit: np.arange(users), "arm": arms(treated), "seen_at": timestamps(seen)}
+
+
+def events_between(rng, rates, starts, end):
+    """The user and the time of each event, where each user has their own daily rate from their own start."""
+    user = rows_of(rng.poisson(rates * (end - starts)))
+    return user, rng.uniform(starts[user], end)
+
+
+def anonymous_ids(rng, devices=12_000):
+    """The new page has 45% of devices log in, in place of 30%, and 18% buy, in place of 15%."""
+    treated, seen, log = enrolled(rng, devices, 14, "device_id")
+    doubt = rng.random(devices)
+    known = np.flatnonzero(doubt < np.where(treated, 0.45, 0.3))
+    buyer = np.flatnonzero(doubt < np.where(treated, 0.18, 0.15))
+    return {
+        "device_exposures": log,
+        "logins": {"device_id": known, "user_id": known + devices, "logged_in_at": timestamps(seen[known] + 0.001)},
+        "checkouts": {"user_id": buyer + devices, "paid_at": timestamps(seen[buyer] + 0.002)},
+    }
+
+
+def attributes(rng, users=6000):
+    """The variant raises everyone's plays by 20%, and moves the keenest free users to the paid plan."""
+    treated, seen, log = enrolled(rng, users, 14)
+    keenness = rng.gamma(2, 0.25, users)
+    user, played = events_between(rng, keenness * np.where(treated, 1.2, 1), seen, 14)
+    paid = rng.random(users) < 0.2
+    upgraded = np.flatnonzero(treated & ~paid & (keenness > 0.7))
+    changes = {
+        "user_id": np.append(np.arange(users), upgraded),
+        "plan": arms(np.append(paid, ~paid[upgraded]), "paid", "free"),
+        "changed_at": timestamps(np.append(np.full(users, -30.0), seen[upgraded] + 0.01)),
+    }
+    return {
+        "player_exposures": log,
+        "plan_changes": changes,
+        "plays": {"user_id": user, "played_at": timestamps(played)},
+    }
+
+
+def bots(rng, users=4000):
+    """The variant raises people's clicks by 20%. One user in 200 is a bot, which clicks 30 times a day regardless."""
+    treated, seen, log = enrolled(rng, users, 14)
+    is_bot = rng.random(users) < 0.005
+    rates = np.where(is_bot, 30, rng.gamma(4, 0.25, users))
+    before = events_between(rng, rates, np.full(users, -7.0), 0)
+    after = events_between(rng, rates * np.where(treated & ~is_bot, 1.2, 1), seen, 14)
+    user, clicked = map(np.concatenate, zip(before, after, strict=True))
+    return {"feed_exposures": log, "clicks": {"user_id": user, "clicked_at": timestamps(clicked)}}
+
+
+def two_tables(rng, users=6000):
+    """The variant brings 30% more visits, and 24% of them end in a booking, in place of 20%. Prices stay the same."""
+    treated, seen, log = enrolled(rng, users, 14)
+    user, visited = events_between(rng, rng.gamma(2, 0.25, users) * np.where(treated, 1.3, 1), seen, 14)
+    booked = rng.random(len(user)) < np.where(treated[user], 0.24, 0.2)
+    prices = rng.gamma(4, 25, booked.sum())
+    return {
+        "search_exposures": log,
+        "visits": {"user_id": user, "visited_at": timestamps(visited)},
+        "bookings": {"user_id": user[booked], "booked_at": timestamps(visited[booked]), "price": prices},
+    }
+
+
+def ordered_funnel(rng, users=12_000):
+    """The variant has 45% watch a demo, in place of 30%, and 18% then pay, in place of 15%. Half have paid earlier."""
+    treated, seen, log = enrolled(rng, users, 14)
+    doubt = rng.random(users)
+    viewer = np.flatnonzero(doubt < np.where(treated, 0.45, 0.3))
+    early, late = np.flatnonzero(rng.random(users) < 0.5), np.flatnonzero(doubt < np.where(treated, 0.18, 0.15))
+    paid_at = timestamps(np.append(seen[early] + 0.001, seen[late] + 0.003))
+    return {
+        "demo_exposures": log,
+        "demos": {"user_id": viewer, "watched_at": timestamps(seen[viewer] + 0.002)},
+        "payments": {"user_id": np.append(early, late), "paid_at": paid_at},
+    }
+
+
+def activation(rng, users=12_000):
+    """The variant's users start a trial days sooner. In both arms 60% start, and half of them are there on day 7."""
+    treated, seen, log = enrolled(rng, users, 21)
+    started = seen + np.where(treated, rng.uniform(0.01, 0.2, users), rng.uniform(2, 2.9, users))
+    opened = started + rng.uniform(7.01, 7.99, users)
+    starts = (rng.random(users) < 0.6) & (started < 21)
+    starter, stayer = np.flatnonzero(starts), np.flatnonzero(starts & (rng.random(users) < 0.5) & (opened < 21))
+    return {
+        "signup_exposures": log,
+        "trials": {"user_id": starter, "started_at": timestamps(started[starter])},
+        "sessions": {"user_id": stayer, "opened_at": timestamps(opened[stayer])},
+    }
+
+
+def interaction(rng, users=4000):
+    """The new coupon adds 2 to a basket under the old banner, and takes 1 off under the new one."""
+    treated, seen, log = enrolled(rng, users, 14)
+    new_banner = rng.random(users) < 0.5
+    both = {
+        "user_id": np.tile(log["user_id"], 2),
+        "test": np.repeat(["banner", "coupon"], users),
+        "arm": np.append(arms(new_banner), log["arm"]),
+        "seen_at": timestamps(np.append(seen - 0.001, seen)),
+    }
+    totals = rng.normal(20, 4, users) + treated * np.where(new_banner, -1, 2)
+    return {
+        "all_exposures": both,
+        "baskets": {"user_id": log["user_id"], "bought_at": timestamps(seen + 0.001), "total": totals},
+    }
+
+
 RECIPES = [
     *(conversion, retention, funnel, latency, triggered, non_compliance, holdout),
     *(switchback, geo, difference_in_differences, dashboard, survey, models, cost),
+    *(anonymous_ids, attributes, bots, two_tables, ordered_funnel, activation, interaction),
 ]
 
 

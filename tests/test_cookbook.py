@@ -54,7 +54,7 @@ def width(row):
 
 def test_every_recipe_on_the_page_is_run():
     assert re.findall("^## (.*)", PAGE, re.M)[:-1] == [recipe.heading for recipe in RECIPES.values()]
-    assert PAGE.count("```python") == len(RECIPES) + 1 and PAGE.count("```sql") == 1
+    assert PAGE.count("```python") + PAGE.count("```toml") == len(RECIPES) + 2 and PAGE.count("```sql") == 1
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -80,6 +80,13 @@ def test_a_recipe_covers_the_truth_and_raises_no_alarm(name):
         ("switchback", -0.4, 0.08),
         ("difference_in_differences", 8, 1),
         ("survey", 0.45, 0.03),
+        ("anonymous_ids", -0.2, 0.06),
+        ("attributes", -0.15, 0.06),
+        ("bots", 0.07, 0.05),
+        ("two_tables", 0, 0.05),
+        ("ordered_funnel", 0.4, 0.1),
+        ("activation", 0.2, 0.1),
+        ("interaction", 0.5, 0.3),
     ],
 )
 def test_the_obvious_way_reads_what_the_page_says(name, reads, within):
@@ -146,6 +153,11 @@ def test_pairing_shows_a_gap_that_overlapping_intervals_hide():
     paired = result("models")[1]
     assert small.high > large.low and paired.verdict == "lower"
     assert width(paired) < 0.4 * width(obvious("models"))
+
+
+def test_the_gap_measures_two_tests_interaction():
+    new_banner = result("interaction")[2]
+    assert new_banner.group == {"banner": "new"} and new_banner.gap_low < -3 < new_banner.gap_high < 0
 
 
 def test_the_average_day_misses_next_month():
