@@ -101,7 +101,11 @@ def _metrics_as_given(spec: Spec) -> dict[str, Any]:
 
 
 def _variables(spec: Spec, name: str, given: Any) -> list[Variable]:
-    """Return the numbers that one metric reads from a row. Those of a Python function are unknown."""
+    """Return the numbers that one metric reads from a row. Those of a Python function are unknown.
+
+    Their least values show whether the metric is never negative, so that its variance can be taken to grow with its
+    level.
+    """
     if callable(given):
         return []
     layout = plan(Spec("ci", (given,)).changed(unit=spec.sampling.unit)).layout
@@ -141,7 +145,10 @@ def _baseline_request(spec: Spec, count_names: dict[TimeWindow, str], minimum_na
 
 
 def _waiting_filter(window: TimeWindow) -> str:
-    """Return a FILTER that makes an aggregate wait as long as the metrics of an open window do."""
+    """Return a FILTER that makes an aggregate count a unit only once it is `window.wait` past its exposure.
+
+    The extra aggregates then cover the same units as the metrics with that window. It is empty if there is no wait.
+    """
     return f" FILTER (WHERE {SINCE} < to_microseconds({window.wait}))" if window.wait else ""
 
 
@@ -222,7 +229,8 @@ def _plan_row(
 ) -> PowerRow:
     """Return the plan for one metric and group. Where the past data can give none, the row has only a note on why.
 
-    `error` is the standard error of the difference between two halves of the past `units`.
+    `error` is the standard error of the difference between two halves of the past `units`. `variance_scales` says that
+    a lift raises the metric's variance in proportion, as when more units have an event.
     """
     planning, estimate = target.planning, baseline.estimate
     row = PowerRow(metric=baseline.metric, baseline=estimate, level=planning.level, past_units=units)
@@ -258,7 +266,9 @@ def _plan_row(
 def _run_aa_tests(planning: Planning, splitter: Splitter, plans: dict[RowKey, PowerRow], past_rows: int) -> None:
     """Write into each plan how often its comparison finds a difference in random A/A splits of the past data.
 
-    A split has as many units as the largest plan has in its two arms, as far as the data and the budget allow.
+    A split has as many units as the largest plan has in its two arms, as far as the data and the budget allow. That
+    checks the test's promised rate of false positives on this data. If `splits` is not given and the tests would cost
+    too much, the plans get a note instead.
     """
     sized = {key: row for key, row in plans.items() if row.lift is not None}
     if not sized or planning.splits == 0:

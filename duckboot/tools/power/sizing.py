@@ -75,7 +75,10 @@ class PowerModel:
         return sign * find_roots(falling, np.array([-power]), 0, largest).item()
 
     def largest_lift(self, sign: float) -> float:
-        """Return the size of the largest possible rise or fall: a rate stops at 1, and an unsigned metric at 0."""
+        """Return the size of the largest possible rise or fall: a rate stops at 1, and an unsigned metric at 0.
+
+        A guardrail's harm stops at 1, which is 100%. `_UNBOUNDED` stands for no limit.
+        """
         if self.is_guardrail:
             return 1
         if sign < 0:

@@ -34,7 +34,10 @@ class Splitter:
     connection: duckdb.DuckDBPyConnection
 
     def repeated_splits(self, count: int, control_share: float, kept_share: float) -> SplitRows:
-        """Return the rows of `count` A/A tests, all of which deal out the same `kept_share` of the units."""
+        """Return the result rows of `count` A/A tests, each of which splits the same units afresh at random.
+
+        Only `kept_share` of the units are used, and each goes to the control with the chance `control_share`.
+        """
 
         def copy_for_each_split(table: str) -> str:
             kept = self._happens(_CHOICE_OF_UNITS, kept_share)
