@@ -93,3 +93,30 @@ def test_sql_takes_them_and_needs_a_name_only_where_it_cannot_see(con):
 def test_refusals_name_the_cause(con, by, message):
     with pytest.raises(duckboot.DuckbootError, match=message):
         duckboot.ci("sales", "avg(x)", by=by, connection=con)
+
+
+STRATIFIED = """
+    SELECT i AS user_id, if(i % 5 < 1 + i // 200, 'new', 'control') AS arm, i // 20 AS age, i // 100 + i % 7 AS x,
+        age // 10 AS decade
+    FROM range(600) AS t(i)"""
+
+
+@pytest.mark.parametrize("expression", ["age // 10", "age // 10 AS band"])
+@pytest.mark.parametrize("options", [{}, {"where": "x > 2"}, {"variant": "arm", "split": "any"}])
+def test_strata_by_an_expression_are_those_of_its_column(expression, options):
+    verb = duckboot.compare if "variant" in options else duckboot.ci
+    rows = [
+        verb(STRATIFIED, "avg(x)", strata=each, resamples=200, **options)[0] for each in (expression, "decade", None)
+    ]
+    assert rows[0] == rows[1] != rows[2]
+
+
+def test_strata_by_an_expression_in_sql(con):
+    con.execute(f"CREATE TABLE people AS {STRATIFIED}")
+    call = "FROM boot_ci('people', 'avg(x)', strata := '{}', resamples := 200)"
+    assert con.sql(call.format("age // 10")).fetchall() == con.sql(call.format("decade")).fetchall()
+
+
+def test_strata_must_not_change_with_the_sample():
+    with pytest.raises(duckboot.UsageError, match=r"strata .* holds an aggregate, a window"):
+        duckboot.ci(STRATIFIED, "avg(x)", strata="ntile(3) OVER (ORDER BY age)")

@@ -14,7 +14,7 @@ from duckboot.cells.logs.exposures import CROSSED, EXPOSED
 from duckboot.cells.logs.settled import is_settled
 from duckboot.cells.segments import unpooled_ctes
 from duckboot.metrics import syntax
-from duckboot.metrics.groups import check_groups, grouping
+from duckboot.metrics.groups import check_groups, grouping, strata_sql
 from duckboot.metrics.numbers import checked_amount
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request.spec import Population, Spec
@@ -53,7 +53,7 @@ def rows(
     roles = {
         "by": tuple(time_labels.get(column) or grouping(spec, column).sql for column in spec.population.by),
         "unit": tuple(map(identifier, spec.clusters)),
-        "stratum": tuple(map(identifier, spec.sampling.strata)),
+        "stratum": strata_sql(spec),
     }
     items = []
     for role, expressions in roles.items():

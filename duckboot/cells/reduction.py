@@ -12,10 +12,11 @@ from duckboot.cells.plan import CellPlan, cell_plan
 from duckboot.cells.points import PointPrinter
 from duckboot.cells.population import group_columns, rows
 from duckboot.cells.printing import FEWEST_BUCKETS, FITS, ROWS, CellPrinter
+from duckboot.metrics.groups import strata_sql
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request import limits
 from duckboot.request.errors import too_many_arms
-from duckboot.request.spec import Population, Sampling, Spec
+from duckboot.request.spec import Population, Spec
 from duckboot.sources import Source
 from duckboot.support.sql_text import failure, identifier
 
@@ -78,7 +79,7 @@ def reduction(
     # What a group must know of the whole design.
     joins = {}
     if cells.counts_strata:
-        ctes.append(cte("duckboot_strata", _stratum_units(spec.sampling, source)))
+        ctes.append(cte("duckboot_strata", _stratum_units(spec, source)))
         joins["_stratum_units"] = joined("own", "duckboot_strata", ["_stratum"], outer=True)
     if cells.lists_calendars:
         ctes += calendar_ctes(list(cells.by), cells.arms, cells.segmented)
@@ -93,12 +94,13 @@ def reduction(
     return Reduction(ctes, columns, cells.groups, _arm_units(spec, cells), guard, account(spec, source, assignments))
 
 
-def _stratum_units(sampling: Sampling, source: Source) -> str:
+def _stratum_units(spec: Spec, source: Source) -> str:
     """Return a query for each stratum's number of units in the whole source, with those that `where` leaves out.
 
     A stratum's size is fixed before any filter or grouping, so one group's own cells do not show it. A row with a NULL
     unit counts as a unit.
     """
+    sampling = spec.sampling
     if units := [identifier(name) for name in sampling.unit]:
         missing = any_null(units)
         count = f"count(DISTINCT ({', '.join(units)})) FILTER (WHERE NOT ({missing})) + count_if({missing})"
@@ -106,7 +108,7 @@ def _stratum_units(sampling: Sampling, source: Source) -> str:
         count = f"sum(TRY_CAST({identifier(sampling.frequency)} AS DOUBLE))"
     else:
         count = "count(*)"
-    items = [f"hash({text_of(map(identifier, sampling.strata))}) AS _stratum", f"({count})::DOUBLE AS _stratum_units"]
+    items = [f"hash({text_of(strata_sql(spec))}) AS _stratum", f"({count})::DOUBLE AS _stratum_units"]
     return select(items, f"FROM {source.sql} AS {SOURCE}", "GROUP BY 1")
 
 

@@ -21,7 +21,7 @@ from duckboot.engine.statement import SketchStatement, Statement, macro_listing
 from duckboot.metrics import syntax
 from duckboot.metrics.estimators.models import is_factor
 from duckboot.metrics.evaluation import Macros, is_built_in
-from duckboot.metrics.groups import check_groups, grouping, needs_schema, resolve_groups
+from duckboot.metrics.groups import check_groups, grouping, has_unresolved_groups, resolve_groups
 from duckboot.metrics.plan import plan
 from duckboot.metrics.spelling import is_aggregate, parse_metric
 from duckboot.metrics.syntax import Node
@@ -38,6 +38,7 @@ _SUBQUERY_CURES = {
     "metric": "Use a window, as in sum(x) / sum(sum(x)) OVER (), or give the whole SELECT to [[query()]].",
     "where": "Write its value as a number, or give [[unit]] and pick units by their own rows: id IN (SELECT id ...).",
     "by": "A row's group could change with the sample, so use fixed cut points.",
+    "strata": "A row's stratum could change with the sample, so use fixed cut points.",
 }
 # This query lists the tables and frames, which unlike views and CTEs cannot hide a link to another table.
 _STORED_NAMES = f"""(
@@ -229,8 +230,9 @@ def _subqueries(catalog: Catalog, spec: Spec, macros: Macros | None) -> Iterator
     if spec.population.where:
         texts.append(("where", spec.population.where))
     expressions = [(option, text, syntax.parse(text, option)) for option, text in texts if _may_query(text, option)]
-    groupings = [grouping(spec, entry) for entry in spec.population.by]
-    expressions += [("by", entry.name, entry.expression) for entry in groupings if entry.expression]
+    for option in ("by", "strata"):
+        groupings = [grouping(spec, entry) for entry in spec.option(option)]
+        expressions += [(option, entry.name, entry.expression) for entry in groupings if entry.expression]
     for option, text, expression in expressions:
         if _calls_macros(expression):
             expression = (macros or catalog.macros).expanded(expression)
@@ -313,8 +315,8 @@ def _must_be_stored(name: str, subject: str) -> str:
 
 
 def with_groups(connection: duckdb.DuckDBPyConnection, spec: Spec, *sources: Source | None) -> Spec:
-    """Return the request with each entry of `by` settled as a column or an expression, by the sources' columns."""
-    if not any(map(needs_schema, spec.population.by)):
+    """Return the request with each entry of `by` and `strata` settled as a column or an expression."""
+    if not has_unresolved_groups(spec):
         return spec
     relations = [connection.sql(f"FROM {source.sql} LIMIT 0") for source in sources if source]
     return resolve_groups(spec, {name.lower() for relation in relations for name in relation.columns})
@@ -322,7 +324,7 @@ def with_groups(connection: duckdb.DuckDBPyConnection, spec: Spec, *sources: Sou
 
 def with_visible_groups(caller: duckdb.DuckDBPyConnection, spec: Spec, *sources: Source | None) -> Spec:
     """Return `with_groups` for a table macro, or the request as it is if a cursor cannot see the sources."""
-    if any(map(needs_schema, spec.population.by)):
+    if has_unresolved_groups(spec):
         with caller.cursor() as cursor, suppress(duckdb.Error):
             return with_groups(cursor, spec, *sources)
     return spec

@@ -1,4 +1,4 @@
-"""What `by` groups by: columns, and expressions over one row.
+"""What `by` and `strata` group by: columns, and expressions over one row.
 
 A column may have any name, so text alone is an expression only if it ends in `AS name`. Where the source's columns are
 known, `resolve_groups` rewrites each entry so that this rule reads it as it was meant.
@@ -71,43 +71,57 @@ def needs_schema(text: str) -> bool:
     return not text.isidentifier()
 
 
+def has_unresolved_groups(spec: Spec) -> bool:
+    """Return True if `resolve_groups` could change the request, so that the sources' columns are worth looking up."""
+    return any(map(needs_schema, (*spec.population.by, *spec.sampling.strata)))
+
+
 def resolve_groups(spec: Spec, columns: Collection[str]) -> Spec:
-    """Return the request with each entry of `by` rewritten so that `grouping` reads it as it was meant.
+    """Return the request with each entry of `by` and `strata` rewritten so that `grouping` reads it as it was meant.
 
     A column wins over the expression that its name spells. `columns` are the source's, in lower case.
     """
-    return spec.changed(
-        by=tuple(
-            as_column(entry) if entry.lower() in columns else _with_name(spec, entry) for entry in spec.population.by
-        )
-    )
+
+    def resolve(option: str) -> tuple[str, ...]:
+        entries = spec.option(option)
+        return tuple(as_column(text) if text.lower() in columns else _with_name(spec, text, option) for text in entries)
+
+    return spec.changed(by=resolve("by"), strata=resolve("strata"))
+
+
+def strata_sql(spec: Spec) -> tuple[str, ...]:
+    """Return the SQL of each entry of `strata`, over a row of the source."""
+    return tuple(grouping(spec, entry).sql for entry in spec.sampling.strata)
 
 
 def check_groups(spec: Spec) -> None:
-    """Raise UsageError if an expression in `by` repeats a name, or does not give each row one fixed group."""
-    groupings = [grouping(spec, entry) for entry in spec.population.by]
-    taken = [name.lower() for name in (*(group.name for group in groupings), spec.population.variant or "")]
-    for group in groupings:
-        if group.expression is None:
-            continue
-        if taken.count(group.name.lower()) > 1:
-            raise UsageError(f"[[by]] would give two columns named {group.name!r}. Give each its own name with AS.")
-        for node in syntax.walk(group.expression):
-            if is_aggregate(node) or syntax.kind(node) in ("WINDOW", "SUBQUERY"):
-                raise UsageError(
-                    f"[[by]] {group.name!r} holds an aggregate, a window or a subquery, so a row's group could change "
-                    "with the sample. Use fixed cut points, or work the groups out in a query and give that as the "
-                    "source."
-                )
-            if canonical_name(node) in UNSTEADY or syntax.kind(node) == "STAR":
-                raise UsageError(
-                    f"[[by]] {group.name!r} must give each row one fixed value. Work it out in a table, and group by "
-                    "that."
-                )
+    """Raise UsageError if an expression in `by` repeats a name, or one in `by` or `strata` is not fixed for a row."""
+    taken = [name.lower() for name in (*group_names(spec), spec.population.variant or "")]
+    for option in ("by", "strata"):
+        for group in (grouping(spec, entry) for entry in spec.option(option)):
+            if group.expression is None:
+                continue
+            if option == "by" and taken.count(group.name.lower()) > 1:
+                raise UsageError(f"[[by]] would give two columns named {group.name!r}. Give each its own name with AS.")
+            _check_fixed(f"[[{option}]] {group.name!r}", group.expression)
 
 
-def _with_name(spec: Spec, text: str) -> str:
-    """Return an entry of `by` that is no column, with `AS` and its own text added if it is an unnamed expression.
+def _check_fixed(subject: str, expression: Node) -> None:
+    """Raise UsageError unless the expression gives each row one value, whatever the sample. `subject` names it."""
+    for node in syntax.walk(expression):
+        if is_aggregate(node) or syntax.kind(node) in ("WINDOW", "SUBQUERY"):
+            raise UsageError(
+                f"{subject} holds an aggregate, a window or a subquery, so a row's group could change with the sample. "
+                "Use fixed cut points, or work the groups out in a query and give that as the source."
+            )
+        if canonical_name(node) in UNSTEADY or syntax.kind(node) == "STAR":
+            raise UsageError(
+                f"{subject} must give each row one fixed value. Work it out in a table, and group by that."
+            )
+
+
+def _with_name(spec: Spec, text: str, option: str) -> str:
+    """Return an entry of `option` that is no column, with `AS` and its own text added if it is an unnamed expression.
 
     The text comes back unchanged if it groups by time since exposure, has a name already or reads no column. So does a
     bare name, or text that neither parses nor ends in AS, which is later reported as a missing column.
@@ -115,7 +129,7 @@ def _with_name(spec: Spec, text: str) -> str:
     if groups_by_time(spec, text) or not needs_schema(text):
         return text
     try:
-        node = syntax.parse(text, "by")
+        node = syntax.parse(text, option)
     except UsageError:
         if _NAMED.search(text):
             raise
