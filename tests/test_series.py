@@ -107,3 +107,52 @@ def test_a_long_series_matches_theory(scheme, rng):
     assert row.std_error == pytest.approx(2 / 600_000**0.5, rel=0.04)
     assert (row.high - row.low) / 2 == pytest.approx(1.96 * 2 / 600_000**0.5, rel=0.05)
     assert abs(row.bias) < 0.05 * row.std_error
+
+
+WEEK = np.array([3, 4, 3, 3, 2, -7, -8])
+
+
+def days(values, arms=None):
+    columns = {"day": np.datetime64("2026-01-05") + np.arange(len(values)), "x": 50 + values}
+    return columns if arms is None else columns | {"arm": np.where(arms, "new", "control")}
+
+
+@pytest.mark.parametrize("metric", ["avg(x)", "sum(x)", "median(x)"])
+def test_arms_that_are_runs_of_dates_are_a_series(metric, rng):
+    data, options = days(ar1(rng, 56), np.arange(56) >= 28), {"variant": "arm", "resamples": 1000}
+    result, [series] = (duckboot.compare(data, metric, **options, **{name: "day"}) for name in ("unit", "time"))
+    assert (result[0].scheme, result[0].p_value) == ("stationary", series.p_value)
+    assert result[0].difference_low == pytest.approx(series.difference_low)
+    assert duckboot.compare(data, metric, unit="day", scheme="multinomial", **options)[0].scheme == "multinomial"
+
+
+def test_a_band_over_runs_of_dates_is_that_of_the_series(rng):
+    data = days(ar1(rng, 112), np.arange(112) >= 56) | {"g": np.arange(112) % 2}
+    options = {"variant": "arm", "by": "g", "simultaneous": True, "resamples": 1000}
+    by_unit, by_time = (duckboot.compare(data, "avg(x)", **options, **{name: "day"}) for name in ("unit", "time"))
+    assert [row.difference_low for row in by_unit] == pytest.approx([row.difference_low for row in by_time])
+
+
+@pytest.mark.parametrize("weeks", [4, 13])
+def test_a_weekly_pattern_adds_nothing_to_the_error_of_whole_weeks(weeks, rng):
+    noise = rng.normal(size=7 * weeks)
+    plain, patterned = (
+        duckboot.ci(days(noise + size * np.tile(WEEK, weeks)), "avg(x)", time="day", resamples=1000)[0]
+        for size in (0, 1)
+    )
+    assert patterned.estimate == pytest.approx(plain.estimate)
+    assert patterned.high - patterned.low == pytest.approx(plain.high - plain.low, rel=0.25)
+
+
+def test_days_beyond_whole_weeks_keep_their_part_of_the_pattern(rng):
+    values = rng.normal(size=30) / 10 + np.resize(np.roll(WEEK, 2), 30)  # the two odd days are a weekend
+    [row] = duckboot.ci(days(values), "avg(x)", time="day", resamples=1000)
+    assert row.estimate < 49.6 and row.low < 50 < row.high
+
+
+def test_a_switchback_is_refused_as_a_series_unless_its_arms_take_turns(rng):
+    options = {"variant": "arm", "time": "day", "resamples": 1000}
+    [row] = duckboot.compare(days(ar1(rng, 200), rng.random(200) < 0.5), "avg(x)", **options)
+    assert row.p_value is None and "Give 'day' as unit in place of time" in row.note
+    for spell in (1, 14):
+        assert duckboot.compare(days(ar1(rng, 200), np.arange(200) // spell % 2), "avg(x)", **options)[0].p_value

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from duckboot.analysis.design import periods
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.design.batches import Batch, batches_of, run_in_agreeing_parts, with_affordable_resamples
 from duckboot.analysis.design.contrasts import ArmLabels, MetricArms
@@ -41,10 +42,10 @@ def analyse(job: Job, cells: Cells, keep: bool = False) -> dict[int, Group]:
         records = batch.describe_groups()
         groups |= zip(batch.seeds.groups, records, strict=True)
         for position, metric in enumerate(job.plan.metrics):
-            for part in batch.parts(_groups_at_once(job, metric)):
+            for part in batch.parts(_groups_at_once(batch.job, metric)):
                 smaller_batch = batch.of_groups(part)
                 analysis = MetricAnalysis(
-                    with_affordable_resamples(job, metric, smaller_batch), metric, position, series
+                    with_affordable_resamples(batch.job, metric, smaller_batch), metric, position, series
                 )
                 _add_answers(analysis, smaller_batch, groups, keep)
     return groups
@@ -131,6 +132,8 @@ class MetricAnalysis:
             job.advance(work)
             return forecasts
         notes = [*(arm.arm_blocker for arm in arms if arm.arm_blocker), *contrast.notes]
+        if refusal := periods.switchback_note(job.spec, [arm.whole for arm in arms]):
+            notes.append(refusal)
         group_notes = [*cautions.shared_unit_notes(arms, shared_units), *cautions.data_notes(arms)]
         outputs = start_rows(arms, self.position, scheme)
         for answers in outputs:

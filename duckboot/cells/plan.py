@@ -372,8 +372,8 @@ def _has_totals(plan: Plan) -> bool:
 def _choose_dates(spec: Spec, has_totals: bool) -> Dates:
     """Return which units to read as dates. Dates matter to a total, whose calendar may have gaps, and to arms.
 
-    Arms that follow one another in time are periods, and no randomised test.
+    Arms that follow one another in time are periods, and no randomised test. A series may have a weekly pattern.
     """
-    if len(spec.clusters) != 1 or not (has_totals or spec.population.variant):
+    if len(spec.clusters) != 1 or not (has_totals or spec.population.variant or spec.sampling.time):
         return Dates.NONE
     return Dates.ANY if spec.sampling.time or is_named_date(spec.clusters[0]) else Dates.TYPED

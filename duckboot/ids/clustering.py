@@ -11,6 +11,7 @@ from scipy import special
 from duckboot.support.arrays import Floats, Integers
 
 FEWEST_IDS = 5  # in an arm; with fewer, the column is a label for the arm
+GROUPS = 30  # the largest groups stand for the rest
 MATERIAL = 1.1  # below this widening, a 95% interval still covers 92.5%
 CHANCE = 0.005  # of a false alarm, over all the tests of one column
 _MATERIAL_EXCESS = MATERIAL**2 - 1
@@ -142,7 +143,20 @@ def error_terms(values: Floats, samples: Integers, is_linear: bool, has_totals: 
     return np.reshape(terms, (len(terms), len(samples)))
 
 
-def excess_variance(ids: Integers, arms: Integers, terms: Floats) -> ExcessVariance:
+def excess_variances(ids: Integers, arms: Integers, groups: Integers, terms: Floats) -> list[ExcessVariance]:
+    """Return the excess variance of all the groups together and then, if there are several, of the largest ones alone.
+
+    An id is a unit of its own in each group.
+    """
+    units, sizes = codes(ids, groups), np.bincount(groups)
+    largest = np.argsort(-sizes)[:GROUPS] if len(sizes) > 1 else []
+    alone = [
+        _excess_variance(codes(units[rows]), arms[rows], terms[:, rows]) for rows in (groups == g for g in largest)
+    ]
+    return [_excess_variance(units, arms, terms), *alone]
+
+
+def _excess_variance(ids: Integers, arms: Integers, terms: Floats) -> ExcessVariance:
     """Return the most that any combination of terms[term, row] gains in variance when it is summed by id.
 
     With several arms it is their differences that count, so what an id adds to every arm alike cancels. The test is
@@ -156,8 +170,10 @@ def excess_variance(ids: Integers, arms: Integers, terms: Floats) -> ExcessVaria
         signs = [np.where(arms == other, 1.0, np.where(arms == first, -1.0, 0)) for other in others]
         terms = np.concatenate([terms * (sign * weights) for sign in signs])
     products = terms @ terms.T
-    if not (np.isfinite(products).all() and products.any()):
+    if not np.isfinite(products).all():
         return ExcessVariance(np.nan, np.nan, 0, pairs)
+    if not products.any():
+        return ExcessVariance(0, np.inf, 1, pairs)  # constants raise no suspicion, and say nothing of other rows
     variances, axes = np.linalg.eigh(products)
     varies = variances > _NO_VARIANCE * variances.max()
     sums = (axes[:, varies] / np.sqrt(variances[varies])).T @ np.array([np.bincount(ids, term) for term in terms])

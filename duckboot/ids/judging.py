@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from duckboot.ids import clustering
 from duckboot.ids.columns import enclosing_unit, is_named_id, is_named_key
-from duckboot.ids.screening import StandIn
+from duckboot.ids.screening import stand_in_terms
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.support.arrays import Floats, Integers
 
 _RESAMPLES = 2_000  # enough for a standard error
+_SHARE_OF_WORK = 0.1  # of that which a costly metric's own interval may take, for each run on the sample
 _MOST_STEPS = 32  # the values that a measure such as years of schooling may have, and still be mistaken for an id
 ResultKey = tuple[Any, str, Any]  # a result row's group, its metric, and the labels of any arms that it compares
 # Runs a request on a sample, and gives each row's finite replicates, as [estimate or arm, resample].
@@ -120,12 +121,8 @@ def _is_suspect(spec: Spec, column: str, sample: pa.Table, ids: Integers, arms: 
     may_be_measure = not (enclosing_unit(spec) or is_named_key(column)) and ids.max() < _MOST_STEPS
     if may_be_measure and clustering.follows_numbering(ids, sample["_number"].to_numpy(), samples, values):
         return False
-    stand_in = StandIn.of(spec)
-    if stand_in is None:
-        return True
-    terms, units = stand_in.terms(values, samples), clustering.codes(ids, groups)
-    parts = [groups >= 0, *(groups == group for group in np.unique(groups))] if groups.any() else [groups >= 0]
-    return any(clustering.excess_variance(units[part], arms[part], terms[:, part]).is_suspect for part in parts)
+    terms = stand_in_terms(spec, sample, samples)
+    return terms is None or any(each.is_suspect for each in clustering.excess_variances(ids, arms, groups, terms))
 
 
 def _usable_strata(spec: Spec, sample: pa.Table, ids: Integers) -> tuple[str, ...]:
@@ -169,6 +166,7 @@ def _sample_request(spec: Spec, unit: tuple[str, ...], strata: tuple[str, ...]) 
         variant=spec.population.variant and "_arm",
         method="percentile",
         resamples=min(spec.inference.resamples, _RESAMPLES),
+        tuning=replace(spec.tuning, costly_work=spec.tuning.costly_work * _SHARE_OF_WORK),
         exact=False,
         test="bootstrap",
         heterogeneity=False,

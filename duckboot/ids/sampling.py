@@ -16,16 +16,17 @@ from duckboot.cells.clauses import cte, joined, select, text_of
 from duckboot.cells.logs.looks import LAST
 from duckboot.cells.population import named, position
 from duckboot.cells.reduction import LABEL, group_keys
+from duckboot.ids.clustering import GROUPS
 from duckboot.ids.columns import enclosing_unit, is_candidate_sql
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.sql_text import identifier
 
-GROUPS = 30  # the largest groups stand for the rest
 PROBE_ONE_IN = 256  # ids, of which one is probed; a power of two
 _PROBED_ROWS = 1_000  # the most that DuckDB keeps of those ids' rows
 _SAMPLE_ROWS = 100_000  # enough to judge an id by
+_COSTLY_SAMPLE_ROWS = 20_000  # the same where a metric is slow to resample
 _SAMPLE_VALUES = 2_000_000  # the most that a candidate's sample holds, however many inputs the metrics have
 _ROWS_PER_ID = 50  # where ids have more rows than this, the sample takes some of each one's rows
 _MOST_ROWS = 20 * _SAMPLE_ROWS  # over all the candidates, and even if a drawn id has far more rows than the others
@@ -39,7 +40,8 @@ def shares_query(spec: Spec, counts: str) -> str:
     (NULL if the probe met none), and whether a probed id `_repeats`. The groups share a budget of rows by their size.
     No sample is wanted of a group that exceeds its budget and shows no repeat.
     """
-    size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // len(_sample_columns(spec)))
+    is_costly = any(metric.costly for metric in plan(spec).metrics)
+    size = min(_COSTLY_SAMPLE_ROWS if is_costly else _SAMPLE_ROWS, _SAMPLE_VALUES // len(_sample_columns(spec)))
     items = [
         "*",
         f"greatest({size} * _rows / sum(_rows) OVER (PARTITION BY _candidate), {size // GROUPS}) AS _budget",

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 
 from duckboot.cells.clauses import select, statement
 from duckboot.cells.population import named, rows
@@ -17,34 +17,44 @@ from duckboot.support.arrays import Floats, Integers
 from duckboot.support.sql_text import identifier, recoverable
 
 _SMALL = 400_000  # rows up to which all the ids are fetched
-_FETCHED = 15_000  # rows of a larger source
-_FETCHED_OF_BLOCKS = (100_000, 500_000)  # rows of a huge one: at first, and then if chance leaves an id in doubt
+_FETCHED = 15_000  # rows of a larger source; more if only some of its blocks are read, which hides some likeness
+_FETCHED_AGAIN = 500_000  # rows of a huge source, if chance leaves an id in doubt
+_HUGE = 4_000_000  # rows, past which that second try costs less than a sample
 _THINNED = 50_000  # rows that judge the ids which are too few to draw some of
 _ROWS_PER_ID = 25  # among those, on average, for them to tell about as much as a sample would
 _ENOUGH = 1_000  # rows to conclude from
 _MOST_RANKED = 4  # variables, past which the products of their ranks are too many to stand in for a metric
 
 
-@dataclass(frozen=True)
-class StandIn:
-    """A stand-in takes the place of a request's metrics, to show without resampling that an id cannot widen them."""
+def has_stand_in(spec: Spec) -> bool:
+    """Return True if the metrics' errors rest on the values in single rows alone, and not on weights or filters."""
+    planned, sampling = plan(spec), spec.sampling
+    if sampling.strata or sampling.weight or sampling.unit or planned.layout.inputs_of_type("BOOLEAN"):
+        return False
+    return not any(metric.whole_rows or metric.family == "biased" for metric in planned.metrics)
 
-    is_linear: bool  # whether they are all means, ratios and totals
-    has_totals: bool
 
-    @classmethod
-    def of(cls, spec: Spec) -> "StandIn | None":
-        """Return the request's stand-in, or None if its errors rest on more than the plain numbers in single rows."""
-        planned, sampling = plan(spec), spec.sampling
-        numbers = len(planned.layout.inputs_of_type("DOUBLE"))
-        if numbers < len(planned.layout.inputs) or sampling.strata or sampling.weight or sampling.unit:
-            return None
-        is_linear = all(metric.family == "mean" for metric in planned.metrics)
-        has_totals = spec.inference.scheme == "poisson" or any(metric.degree != 0 for metric in planned.metrics)
-        return cls(is_linear, has_totals) if is_linear or numbers <= _MOST_RANKED else None
+def stand_in_terms(spec: Spec, rows: pa.Table, samples: Integers) -> Floats | None:
+    """Return terms[term, row] that can show without resampling that an id widens no metric, or None if none can.
 
-    def terms(self, values: Floats, samples: Integers) -> Floats:
-        return clustering.error_terms(values, samples, self.is_linear, self.has_totals)
+    `rows` has the metrics' inputs, and `samples` codes each row's group and arm.
+    """
+    planned = plan(spec)
+    if not has_stand_in(spec):
+        return None
+    columns = [rows[name] for name in planned.layout.inputs.values()]
+    if not all(_is_number(column.type) for column in columns):
+        return None
+    values = [column.cast(pa.float64(), safe=False).to_numpy() for column in columns if column.null_count < len(rows)]
+    is_linear = all(metric.family == "mean" for metric in planned.metrics)
+    if not is_linear and len(values) > _MOST_RANKED:
+        return None
+    has_totals = spec.inference.scheme == "poisson" or any(metric.degree != 0 for metric in planned.metrics)
+    return clustering.error_terms(np.reshape(values, (len(values), len(rows))), samples, is_linear, has_totals)
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind))
 
 
 def ids_in_doubt(
@@ -52,26 +62,24 @@ def ids_in_doubt(
 ) -> tuple[str, ...]:
     """Return the candidates that still need a sample.
 
-    In a small source, those that never repeat are cleared. A larger one is screened on some whole ids, and then on a
-    thin draw of all rows. A huge one is read only in some of its blocks.
+    In a small source, those that never repeat are cleared. Any but the smallest is screened on some whole ids, and then
+    on a thin draw of all rows. From about a million rows, only some of its blocks are read.
     """
     if not ids or spec.sampling.unit:
         return ids
     if (source.rows or 0) <= _SMALL:
-        return _ids_that_repeat(connection, source, ids) if source.rescan else ids
-    if not source.position or spec.population.heterogeneity:
+        ids = _ids_that_repeat(connection, source, ids) if source.rescan else ids
+    if (source.rows or 0) <= _THINNED or not source.position or spec.population.heterogeneity:
         return ids
     assert source.rows
-    is_huge = source.rows > spec.tuning.screened_past
-    in_blocks, share_read = _choose_blocks(source, spec.tuning.block_rows) if is_huge else ("true", 1)
-    # DuckDB skips the other blocks only while their condition stands alone, which the OFFSET sees to.
-    blocks = f"SELECT *, {source.position} AS duckboot_place FROM {source.sql} WHERE {in_blocks}"
-    screen = _Screen(connection, spec, f"{blocks} OFFSET 0" if is_huge else blocks, source.rows, share_read)
-    first, *later = _FETCHED_OF_BLOCKS if is_huge else [_FETCHED]
-    ids = screen.by_thin_draw(screen.by_whole_ids(ids, first))
-    for count in later:
-        ids = screen.by_whole_ids(ids, count)
-    return ids
+    blocks, share_read = f"SELECT *, {source.position} AS duckboot_place FROM {source.sql}", 1.0
+    if source.rows > spec.tuning.screened_past:
+        in_blocks, share_read = _choose_blocks(source, spec.tuning.block_rows)
+        # DuckDB skips the other blocks only while their condition stands alone, which the OFFSET sees to.
+        blocks += f" WHERE {in_blocks} OFFSET 0"
+    screen = _Screen(connection, spec, blocks, source.rows, share_read)
+    ids = screen.by_thin_draw(screen.by_whole_ids(ids, _FETCHED / share_read))
+    return screen.by_whole_ids(ids, _FETCHED_AGAIN) if source.rows > _HUGE else ids
 
 
 def _ids_that_repeat(connection: duckdb.DuckDBPyConnection, source: Source, ids: tuple[str, ...]) -> tuple[str, ...]:
@@ -93,7 +101,7 @@ class _Screen:
     size: int
     share_read: float
 
-    def by_whole_ids(self, ids: tuple[str, ...], count: int) -> tuple[str, ...]:
+    def by_whole_ids(self, ids: tuple[str, ...], count: float) -> tuple[str, ...]:
         """Return the candidates left in doubt by `count` rows of whole ids, which may never repeat or not be alike."""
         if not ids:
             return ids
@@ -101,48 +109,50 @@ class _Screen:
         part = self._part(" OR ".join(f"hash({identifier(name)}) & {mask} = {mask}" for name in ids))
         fetched = _fetch_part(self.connection, self.spec, part, ids)
 
-        def is_cleared(name: str, hashes: Any) -> bool:
-            drawn = np.flatnonzero(hashes & mask == mask)
+        def is_cleared(name: str, column: str) -> bool:
+            drawn = fetched.filter(fetched[column].to_numpy() & mask == mask)
             if len(drawn) < _ENOUGH:
                 return False
-            if not clustering.repeats(hashes[drawn] + 3 * fetched["_group"][drawn]):  # a hash of the id in its group
+            if not clustering.repeats(drawn[column].to_numpy() + 3 * drawn["_group"].to_numpy()):  # within a group
                 # `where` may have dropped the very rows that would show a repeat.
                 return not (self.spec.population.where and _ids_that_repeat(self.connection, part, (name,)))
-            variance = self._excess_variance(fetched, hashes, drawn)
+            variance = self._overall_excess(drawn, column)
             return bool(variance and variance.clears(self.share_read))
 
-        return tuple(name for i, name in enumerate(ids) if not is_cleared(name, fetched[f"_id{i}"]))
+        return tuple(name for i, name in enumerate(ids) if not is_cleared(name, f"_id{i}"))
 
     def by_thin_draw(self, ids: tuple[str, ...]) -> tuple[str, ...]:
         """Return the candidates left in doubt by a draw of single rows, which can judge those with few values."""
-        if not ids or StandIn.of(self.spec) is None:
+        if not ids or not has_stand_in(self.spec):
             return ids
         part = self._part(f"hash(duckboot_place) & {self._mask(_THINNED)} = 0")
         fetched = _fetch_part(self.connection, self.spec, part, ids)
 
-        def is_cleared(hashes: Any) -> bool:
-            variance = self._excess_variance(fetched, hashes, slice(None)) if len(hashes) >= _ENOUGH else None
-            return bool(variance and 2 * variance.pairs > _ROWS_PER_ID * len(hashes) and not variance.is_suspect)
+        def is_cleared(column: str) -> bool:
+            variance = self._overall_excess(fetched, column) if len(fetched) >= _ENOUGH else None
+            return bool(variance and 2 * variance.pairs > _ROWS_PER_ID * len(fetched) and not variance.is_suspect)
 
-        return tuple(name for i, name in enumerate(ids) if not is_cleared(fetched[f"_id{i}"]))
+        return tuple(name for i, name in enumerate(ids) if not is_cleared(f"_id{i}"))
 
-    def _mask(self, count: int) -> int:
+    def _mask(self, count: float) -> int:
         """Return the low bits of a hash that, when they must have one pattern, pick about `count` of the rows."""
         return (1 << max(round(math.log2(self.share_read * self.size / count)), 0)) - 1
 
     def _part(self, condition: str) -> Source:
         return Source(f"(FROM ({self.blocks}) WHERE {condition})")
 
-    def _excess_variance(self, fetched: dict[str, Any], hashes: Any, drawn: Any) -> clustering.ExcessVariance | None:
-        """Return what a candidate's `hashes` add to the variance of the `drawn` rows, or None without a stand-in."""
-        stand_in = StandIn.of(self.spec)
-        if stand_in is None:
+    def _overall_excess(self, drawn: pa.Table, candidate: str) -> clustering.ExcessVariance | None:
+        """Return what the hashes in the column `candidate` add to the rows' variance, over all the groups.
+
+        None comes back if nothing can stand in for the metrics, or if some group looks suspect on its own.
+        """
+        ids, arms, groups = (drawn[name].to_numpy() for name in (candidate, "_side", "_group"))
+        arms, groups = clustering.codes(arms), clustering.codes(groups)
+        terms = stand_in_terms(self.spec, drawn, groups * (arms.max() + 1) + arms)
+        if terms is None:
             return None
-        groups, arms = fetched["_group"][drawn], clustering.codes(fetched["_side"][drawn])
-        values = [fetched[name][drawn] for name in plan(self.spec).layout.inputs.values()]
-        samples = clustering.codes(arms, groups) if self.spec.population.has_groups else arms
-        terms = stand_in.terms(np.reshape(values, (len(values), len(arms))), samples)
-        return clustering.excess_variance(clustering.codes(hashes[drawn], groups), arms, terms)
+        overall, *by_group = clustering.excess_variances(ids, arms, groups, terms)
+        return None if any(each.is_suspect for each in by_group) else overall
 
 
 def _choose_blocks(source: Source, block_rows: int) -> tuple[str, float]:
@@ -160,12 +170,10 @@ def _choose_blocks(source: Source, block_rows: int) -> tuple[str, float]:
     return " OR ".join([f"{position} < {step * block_rows}", *later]), (step + blocks / step - 1) / blocks
 
 
-def _fetch_part(
-    connection: duckdb.DuckDBPyConnection, spec: Spec, part: Source, ids: tuple[str, ...]
-) -> dict[str, Any]:
-    """Return, as arrays, the part's rows that meet `where`: their numbers, and hashes of group, arm and ids."""
+def _fetch_part(connection: duckdb.DuckDBPyConnection, spec: Spec, part: Source, ids: tuple[str, ...]) -> pa.Table:
+    """Return the part's rows that meet `where`: any inputs that may stand in, and hashes of group, arm and ids."""
     planned = plan(spec)
-    numbers = planned.layout.inputs_of_type("DOUBLE").values()
+    numbers = planned.layout.inputs.values() if has_stand_in(spec) else []
     inputs = {f"hash({identifier(name)})": f"_id{i}" for i, name in enumerate(ids)}
     layout = replace(planned.layout, inputs=planned.layout.inputs | inputs)
     ctes = rows(spec, replace(planned, layout=layout), part, None, False, False)
@@ -173,6 +181,6 @@ def _fetch_part(
         f"hash({', '.join([*named('by', spec.population.by), '1'])}) AS _group",
         f"hash({'_arm' if spec.population.variant else 1}) AS _side",
         *inputs.values(),
-        *(f"coalesce({name}, 'nan') AS {name}" for name in numbers),
+        *numbers,
     ]
-    return connection.sql(recoverable(statement(ctes, select(items, "FROM duckboot_rows")))).fetchnumpy()
+    return connection.sql(recoverable(statement(ctes, select(items, "FROM duckboot_rows")))).to_arrow_table()

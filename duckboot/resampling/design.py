@@ -15,7 +15,7 @@ from duckboot.resampling.draws import Sampler
 from duckboot.resampling.iid import IidSampler, RandomCount, Rescaled
 from duckboot.resampling.leverage import CoefficientInfluence
 from duckboot.resampling.seeds import Seeds, Stream
-from duckboot.resampling.time_series import Blocks
+from duckboot.resampling.time_series import Blocks, without_season
 from duckboot.support.arrays import Floats, Integers, concatenate_parts, spans
 from duckboot.support.caching import cached_property
 
@@ -111,6 +111,7 @@ class Member:
     sample_ends: tuple[int, int] | None = None  # its rows, where the design joins independent samples
     sizes: Floats | None = None  # the units in each of the design's rows, where those are buckets
     surplus: Floats | None = None  # and how many of them a resample must not gain beyond the usual number
+    moments: Floats | None = None  # each cell's time, in a series whose weekly or daily pattern is no part of its error
 
     @property
     def is_total(self) -> bool:
@@ -120,6 +121,13 @@ class Member:
     def sample(self) -> slice:
         """Return the design's rows that belong to this arm's sample."""
         return slice(*self.sample_ends or (None, None))
+
+    @property
+    def columns(self) -> Floats:
+        """Return what each of this arm's cells adds to each sum in a resample, as [sum, group, cell]."""
+        if self.moments is None:
+            return self.statistic.columns
+        return without_season(only_group(self.statistic.columns), self.moments)[:, None]
 
     def counts(self, frequencies: Floats) -> Floats:
         """Return the design's frequencies[group, row], with zeros outside this arm's sample."""
@@ -279,7 +287,7 @@ class Design:
         """
         adjusted: list[tuple[Floats, Floats]] = []
         for member in self.members:
-            columns, sizes, surplus = self.placed(member, member.statistic.columns), member.sizes, member.surplus
+            columns, sizes, surplus = self.placed(member, member.columns), member.sizes, member.surplus
             if sizes is None or surplus is None:
                 adjusted.append((columns, np.zeros(columns.shape[:2])))
                 continue

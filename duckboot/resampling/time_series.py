@@ -13,6 +13,7 @@ import scipy  # which loads its fft only when a series needs it
 from numpy.lib.stride_tricks import sliding_window_view
 
 from duckboot.resampling.batch import only_group
+from duckboot.resampling.calendars import DAY
 from duckboot.resampling.draws import batch_sizes, count_picks, pair_products
 from duckboot.resampling.iid import IidSampler
 from duckboot.support.arrays import Floats, Integers
@@ -20,6 +21,7 @@ from duckboot.support.arrays import Floats, Integers
 _MOST_BIAS = 1.2  # the factor by which cosine waves may fall short of the long-run variance, and still be used
 _FEWEST_TERMS = 4  # cosine waves that are used whatever their bias, since a t on fewer says next to nothing
 _ZERO_VARIANCE = 1e-12  # a long-run variance below this is rounding, in a series that is scaled to at most 1
+_CHANCE_OF_SEASON = 0.001  # of finding a weekly or a daily pattern in a series that has none
 _MANY_BLOCKS = 100  # past this many blocks in a resample, its exact length no longer matters
 _POOL_BLOCKS = 1 << 17  # enough blocks to stand for the population of all blocks
 
@@ -142,6 +144,38 @@ def cosine_terms(series: Floats, count: int) -> Floats:
     They are nearly independent, so a t made from them has `count` degrees of freedom.
     """
     return scipy.fft.dct(series, norm="ortho")[..., 1 : count + 1] * math.sqrt(series.shape[-1] / count)
+
+
+def without_season(columns: Floats, moments: Floats) -> Floats:
+    """Return a series' columns[sum, period] less any weekly or daily pattern, with their totals unchanged.
+
+    A pattern that comes round unchanged adds no error to a total over whole cycles, but blocks and cosine waves would
+    take it for noise. The periods beyond the whole cycles keep their part of it, since that part does move the total.
+    `moments` has each period's time in seconds, in order.
+    """
+    for length in (7 * DAY, DAY):
+        cycles = _whole_cycles(moments, length)
+        if min(cycles.shape) < 2:
+            continue
+        values = columns[:, cycles]
+        deviations = values - values.mean(axis=2, keepdims=True)
+        pattern = deviations.mean(axis=1, keepdims=True)
+        # This is the F test of a two-way analysis of variance, in which each cycle has a level of its own.
+        repeats, phases = cycles.shape
+        signal, noise = repeats * (pattern**2).sum(axis=(1, 2)), ((deviations - pattern) ** 2).sum(axis=(1, 2))
+        critical = scipy.special.fdtri(phases - 1, (repeats - 1) * (phases - 1), 1 - _CHANCE_OF_SEASON)
+        if (signal * (repeats - 1) > critical * noise).any():
+            adjusted = columns.copy()
+            adjusted[:, cycles] -= pattern
+            return adjusted
+    return columns
+
+
+def _whole_cycles(moments: Floats, length: float) -> Integers:
+    """Return the periods' positions as [cycle, phase], for as many cycles of this length as every phase occurs in."""
+    _, phases, counts = np.unique(moments % length, return_inverse=True, return_counts=True)
+    starts = np.cumsum(counts) - counts
+    return np.argsort(phases, kind="stable")[starts + np.arange(counts.min())[:, None]]
 
 
 @dataclass

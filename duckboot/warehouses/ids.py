@@ -8,8 +8,9 @@ from duckboot.cells import sql_fragments
 from duckboot.cells.clauses import select
 from duckboot.cells.population import named
 from duckboot.cells.reduction import LABEL
+from duckboot.ids.clustering import GROUPS
 from duckboot.ids.columns import candidates, checks_ids, enclosing_unit
-from duckboot.ids.sampling import GROUPS, PROBE_ONE_IN, shares_query
+from duckboot.ids.sampling import PROBE_ONE_IN, shares_query
 from duckboot.metrics.plan import plan
 from duckboot.support import private
 from duckboot.support.sql_text import identifier, literal

@@ -87,6 +87,20 @@ class Batch:
         rest = {name: sample.of_groups(chosen) for name, sample in self.rest.items()}
         return Batch(self.job, self.seeds.of_groups(chosen), samples, rest, self.unlabelled[chosen])
 
+    def split_off_series(self, cells: Cells) -> list["Batch"]:
+        """Return the batch in parts, in which each group whose arms are runs of dates has the job of a series."""
+        if not periods.may_be_series(self.job, cells):
+            return [self]
+        parts, keyed = [], periods.keyed_by_date(cells)
+        for position in range(len(self)):
+            part = self.of_groups([position])
+            if periods.form_series(list(part.samples.values())):
+                samples = {name: replace(sample, cells=keyed) for name, sample in part.samples.items()}
+                rest = {name: replace(sample, cells=keyed) for name, sample in part.rest.items()}
+                part = replace(part, job=periods.as_series(self.job), samples=samples, rest=rest)
+            parts.append(part)
+        return parts
+
     def describe_groups(self) -> list[Group]:
         """Return a `Group` for each group, with no result rows yet, that holds what the checks need of its arms.
 
@@ -163,7 +177,7 @@ def batches_of(job: Job, cells: Cells) -> Iterator[Batch]:
         rest = arms.samples(groups, in_rest=True) if job.study.has_segments else {}
         rest.pop(None, None)
         seeds = job.seeds(cells.groups).of_groups(groups)
-        yield Batch(job, seeds, {name: inside[name] for name in order}, rest, unlabelled)
+        yield from Batch(job, seeds, {name: inside[name] for name in order}, rest, unlabelled).split_off_series(cells)
 
 
 class _CellsByArm:

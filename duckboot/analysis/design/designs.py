@@ -161,13 +161,17 @@ def design_on_layout(job: Job, arms: list[Arm], layout: Layout, rule: DrawRule, 
 def _member(job: Job, arm: Arm, placement: Placement, layout: Layout, rule: DrawRule) -> Member:
     """Return an arm's metric as a member of a design, with the sizes of the rows where their noise must be taken out.
 
-    That is so where a total's or a stratum's number of units is fixed, but the rows hold uneven numbers of units.
+    That is so where a total's or a stratum's number of units is fixed, but the rows hold uneven numbers of units. A
+    series is given its moments instead, by which its season is taken out.
 
     A member is a statistic with the place of its cells among the rows that a resample draws. Left in, chance in the
     rows' sizes would overstate the error.
     """
     study, is_total, rows = job.study, arm.statistic.is_total, len(layout.frequencies)
     member = Member(arm.statistic, placement.rows, placement.repeats, placement.ends)
+    is_of_sums = arm.metric.family in ("mean", "spread")
+    if study.is_series and is_of_sums and not job.spec.inference.future and np.isfinite(arm.sample.moments).all():
+        return replace(member, moments=only_group(arm.sample.moments))
     count_varies = job.spec.inference.scheme == "poisson" or (is_total and rule.random_count)
     if count_varies or not layout.uneven or not (is_total or study.is_stratified):
         return member

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from duckboot.analysis.design import periods
 from duckboot.analysis.design.arms import Arm, cells_to_resample, sort_cells
 from duckboot.analysis.design.batches import batches_of
 from duckboot.analysis.design.contrasts import ArmLabels, Contrast, MetricArms
@@ -62,8 +63,11 @@ class JointResamples:
         number of resamples and any block length. `cells` and `groups` have each group's data and its finished rows, by
         its id.
         """
-        self.groups, self._cells = groups, cells
         self._batches = {group: next(batches_of(job, cells[group])) for group in sorted(groups)}
+        if any(batch.job is not job for batch in self._batches.values()):  # some arms proved to be runs of dates
+            job, cells = periods.as_series(job), {group: periods.keyed_by_date(own) for group, own in cells.items()}
+            self._batches = {group: next(batches_of(job, cells[group])) for group in sorted(groups)}
+        self.groups, self._cells = groups, cells
         drawn = [answer for group in groups.values() for answer in group.answers if _is_drawn_by_weights(answer)]
         # All rows share their weights, so the row that could afford fewest resamples sets their number.
         self.count: int = min((answer.row.resamples for answer in drawn), default=job.spec.inference.resamples)

@@ -1,19 +1,25 @@
 """Time in the data: whether units are dates, whether arms are periods, and which periods a total has no rows in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from duckboot.analysis.design import labels
+from duckboot.analysis.job import Job
 from duckboot.cells.calendars import is_named_date
 from duckboot.notes import Note
 from duckboot.request.spec import Decision, Sampling, Spec
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.calendars import infer_calendar, unlikely_gaps
+from duckboot.samples.cells import Cells
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
+
+_BEFORE_ANY_DATE = 2.0**37  # seconds, which are added to a moment to make it positive
+_FEWEST_SWITCHES = 10  # expected of a coin, for its switches to be told from a few long runs
+_COIN_DEVIATIONS = 3  # standard deviations within which the number of switches is put down to a coin
 
 LEFT_OUT = "They were left out; if they really had nothing, add a row of zeros for each."
 _COUNTED = "They were counted as empty; if the group did not exist then, leave them out with [[where]]."
@@ -38,11 +44,76 @@ def are_periods(decision: Decision, samples: list[Sample]) -> bool:
     """
     if decision.against == "previous" or all(labels.looks_like_period(arm.label or "") for arm in samples):
         return True
+    return _are_runs_of_dates(samples)
+
+
+def _are_runs_of_dates(samples: list[Sample]) -> bool:
+    """Return whether the units are dates, and each arm's come wholly before or wholly after every other arm's."""
     if not all(arm.dated for arm in samples):
         return False
     moments = [only_group(arm.moments) for arm in samples]
     ranges = sorted((np.fmin.reduce(arm), np.fmax.reduce(arm)) for arm in moments)
     return all(earlier[1] < later[0] for earlier, later in pairwise(ranges))
+
+
+def may_be_series(job: Job, cells: Cells) -> bool:
+    """Return whether arms of dated units could be resampled as a series, since no option asks for anything else."""
+    spec, inference = job.spec, job.spec.inference
+    if (
+        not (job.study.has_arms and len(spec.sampling.unit) == 1)
+        or cells.moments is None
+        or np.isnan(cells.moments).all()
+    ):
+        return False
+    is_left_open = inference.scheme == "auto" and inference.test == "bootstrap" and spec.decision.split in (None, "any")
+    is_ruled_out = spec.sampling.strata or spec.population.sequential or spec.population.assignments is not None
+    return is_left_open and not is_ruled_out and not any(metric.whole_rows for metric in job.plan.metrics)
+
+
+def form_series(samples: list[Sample]) -> bool:
+    """Return whether one group's arms are runs of dates, as this month and last are.
+
+    No coin dealt those dates to the arms, so nothing protects the comparison from the likeness of neighbouring days.
+    """
+    are_single_dates = all(not arm.pooled and np.isfinite(arm.moments).all() for arm in samples)
+    return len(samples) > 1 and are_single_dates and _are_runs_of_dates(samples)
+
+
+def as_series(job: Job) -> Job:
+    """Return the job with its `unit`, which is a date, as its `time`."""
+    return replace(job, spec=job.spec.changed(time=job.spec.sampling.unit[0], unit=()))
+
+
+def keyed_by_date(cells: Cells) -> Cells:
+    """Return the cells with keys in the order of their dates, as a series needs.
+
+    The bits of positive floats are in the order of their values, so a date has one key whichever groups have it.
+    """
+    assert cells.moments is not None
+    return replace(cells, keys=(cells.moments + _BEFORE_ANY_DATE).view(np.uint64))
+
+
+def switchback_note(spec: Spec, samples: list[Sample]) -> Note | None:
+    """Return a refusal if a series' periods seem to have been dealt to two arms by a coin, or else None.
+
+    The coin makes the likeness of neighbours harmless, and blocks would only cost power. This is the runs test of Wald
+    and Wolfowitz (1940), so arms that take turns by a rule, or in a few long spells, stay a series.
+    """
+    if not spec.sampling.time or len(samples) < 2 or spec.inference.scheme != "auto" or spec.inference.block_length:
+        return None
+    first, second = (only_group(sample.keys) for sample in samples)
+    periods = np.union1d(first, second)
+    expected = 2 * len(first) * len(second) / len(periods)
+    if len(periods) < len(first) + len(second) or expected < _FEWEST_SWITCHES:
+        return None
+    switches = np.count_nonzero(np.diff(np.isin(periods, first)))
+    if abs(switches - expected) > _COIN_DEVIATIONS * np.sqrt(expected * (expected - 1) / (len(periods) - 1)):
+        return None
+    reason = (
+        f"The arms alternate at random, as in a switchback, so blocks would hide a real effect. Give "
+        f"{spec.sampling.time!r} as [[unit]] in place of [[time]], and the hour of day or the weekday as [[strata]]."
+    )
+    return Note("invalid_design", reason=reason)
 
 
 def is_randomised(decision: Decision, samples: list[Sample]) -> bool:
