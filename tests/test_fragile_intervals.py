@@ -61,3 +61,46 @@ def test_survival_has_no_value_where_times_are_negative():
     for row in duckboot.ci(data, "survival(days, died, [0, 30])"):
         assert (row.estimate, row.low, row.flags) == (None, None, ["undefined"])
         assert "times are negative" in row.note
+
+
+def groups_of_100(means, seed):
+    x = np.random.default_rng(seed).normal(means, 1, (100, len(means)))
+    return {"x": x.ravel(), "g": np.tile(np.arange(len(means)), 100)}
+
+
+def test_ranks_and_extremes_hold_at_near_ties():
+    means, misses = np.arange(10) / 100, np.zeros(2)
+    metrics = ["rank() OVER (ORDER BY avg(x) DESC)", "max(avg(x)) OVER ()"]
+    for seed in range(10):
+        rows = duckboot.ci(groups_of_100(means, seed), metrics, by="g", resamples=1000)
+        leader, top = min(rows[::2], key=lambda row: row.estimate), rows[1]
+        misses += [not leader.low <= 10 - leader["g"] <= leader.high, not top.low <= means[-1] <= top.high]
+    assert misses.max() <= 1
+    assert (top.method, top.flags) == ("projection", []) and "nearly tied" in top.note
+
+
+def test_a_clear_order_keeps_its_narrow_intervals():
+    data = groups_of_100([0, 0, 3], 0)
+    rows = duckboot.ci(data, ["rank() OVER (ORDER BY avg(x) DESC)", "max(avg(x)) OVER ()", "avg(x)"], by="g")
+    assert [(row.low, row.high) for row in rows[::3]] == [(2, 3), (2, 3), (1, 1)]
+    assert (rows[1].low, rows[1].high) == (rows[-1].low, rows[-1].high)
+
+
+def test_a_difference_in_an_extreme_of_near_ties_gets_no_interval():
+    data = groups_of_100(np.zeros(10), 0) | {"arm": np.arange(1000) // 500}
+    row = duckboot.compare(data, "max(avg(x)) OVER ()", by="g", resamples=1000, **ARMS)[0]
+    assert (row.difference_low, row.p_value, row.flags) == (None, None, ["invalid_bootstrap"])
+
+
+def test_guardrails_are_tested_for_harm_together():
+    noise = np.repeat(np.random.default_rng(8).normal(10, 1, 1000), 2)
+    arm, error = np.tile([0, 1], 1000), noise.std() * (2 / 1000) ** 0.5
+
+    def decision(errors_of_harm, guardrails):
+        data = {"arm": arm, "gain": noise + arm, "harm": noise - arm * errors_of_harm * error, "same": noise}
+        names = [f"g{number}" for number in range(guardrails)]
+        metrics = ["avg(gain) AS gain", "avg(harm) AS g0", *(f"avg(same) AS {name}" for name in names[1:])]
+        goals, margins = dict.fromkeys(["gain", *names], "higher"), dict.fromkeys(names, 0.001)
+        return duckboot.compare(data, metrics, goals=goals, margins=margins, resamples=2000, **ARMS)[0].decision
+
+    assert [decision(2.3, 1), decision(2.3, 10), decision(3.5, 10)] == ["reject", "inconclusive", "reject"]

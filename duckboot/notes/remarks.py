@@ -74,6 +74,9 @@ _INTERVALS = {
     "empty_periods": Remark("{whose} counts {periods:count period} without rows as empty."),
     "baseline_level": Remark("The baseline is {level!r}."),
     "band": Remark("To hold together, each of the {rows:,} intervals is a {level:.{decimals}%} one."),
+    "near_ties": Remark(
+        "This figure hangs on groups that are nearly tied, so its interval allows for any order that they may be in."
+    ),
     "unstable_query": Remark(
         "The query gave another value when it was run again in parts, so it has no interval.",
         "Give each window and LIMIT an ORDER BY without ties.",

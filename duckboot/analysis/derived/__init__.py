@@ -2,6 +2,7 @@
 
 - `tiles.py` stores a matrix of draws, in a file if it is large.
 - `inputs.py` draws the aggregates jointly.
+- `ties.py` bounds the ranks and extremes of groups that are nearly tied, where resampling fails.
 - `figures.py` runs a function, in practice SQL, on every draw of them, and finds out what each figure rests on.
 
 Each figure then goes to the builder of intervals, in `rows/intervals.py`.

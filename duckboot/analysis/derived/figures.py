@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from duckboot.analysis.derived.inputs import BLOCKING_FLAGS, DrawnInputs, Input
+from duckboot.analysis.derived.ties import Evaluate, bounds_at_near_ties, moves_of_figures
 from duckboot.analysis.derived.tiles import TiledMatrix
 from duckboot.analysis.job import Answer
 from duckboot.analysis.rows import intervals
@@ -74,6 +75,7 @@ class DrawnFigures:
     source: DrawnInputs
     draws: TiledMatrix  # [figure, draw]
     sensitivity: Sensitivity
+    tie_bounds: Floats  # [lower or upper, figure]: from a band round the inputs, and NaN unless it hangs on near ties
 
     def read(self, positions: range) -> Iterator["DerivedFigure"]:
         """Yield the figures at these positions. Their draws may be on disk, so they are read a block at a time."""
@@ -87,36 +89,36 @@ def draw_figures(
     source: DrawnInputs, function: FigureFunction, count: int, advance: Callable[[float], None]
 ) -> DrawnFigures:
     """Return the function's `count` figures on every draw of the inputs. `advance` is told of each share done."""
+
+    def evaluate(inputs: Floats) -> Floats:
+        advance(0)  # lets the user stop the run
+        return function(inputs.reshape(-1, source.slots, inputs.shape[-1]))
+
     draws, all_rows = source.draws.with_rows(count), slice(None)
     for tile in draws.tiles:
-        values = function(_by_group(source, source.draws.read(all_rows, tile)))
+        values = evaluate(source.draws.read(all_rows, tile))
         draws.write(all_rows, tile, values)
         advance(1 / len(draws.tiles))
     estimates = values[:, -1]  # the last draw is the sample
-    return DrawnFigures(source, draws, _probe(source, function, estimates, advance))
+    sensitivity = _probe(source, evaluate, estimates)
+    return DrawnFigures(source, draws, sensitivity, bounds_at_near_ties(source, evaluate, estimates))
 
 
-def _probe(
-    source: DrawnInputs, function: FigureFunction, estimates: Floats, advance: Callable[[float], None]
-) -> Sensitivity:
+def _probe(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> Sensitivity:
     """Return how the figures, whose values on the sample are `estimates`, respond to a rise in each input.
 
     An input with ν degrees of freedom that moves a figure by m adds m² to its variance V, of which resamples miss
     m² / ν. Satterthwaite's (1946) rule then gives the figure V² / Σ(m⁴ / ν) degrees of freedom.
     """
-    count, batch_size = len(estimates), source.draws.tiles[0].stop
-    probed = [
-        (position, aggregate)
-        for position, aggregate in enumerate(source.inputs)
-        if aggregate and aggregate.is_read and source.errors[position]
-    ]
+    count = len(estimates)
     overall, by_flag = Reliance.on_nothing(count), dict[str, Reliance]()
     missed, noise = np.zeros((2, count))
     rises, falls = np.zeros((2, count), bool)
-    for start in range(0, len(probed), batch_size):
-        batch = probed[start : start + batch_size]
-        positions, rows = np.array([position for position, _ in batch]), [aggregate.row for _, aggregate in batch]
-        moves = _moves(source, function, estimates, positions)
+    for batch in source.batches(len(source.probed)):
+        positions = source.probed[batch]
+        rows = [aggregate.row for position in positions if (aggregate := source.inputs[position])]
+        raised = source.estimates[positions] + source.errors[positions]
+        moves = moves_of_figures(source, evaluate, estimates, positions, raised)
         squares = moves**2
         rises |= (moves > 0).any(axis=1)
         falls |= (moves < 0).any(axis=1)
@@ -128,31 +130,14 @@ def _probe(
         degrees = np.array([_degrees_of_freedom(row) for row in rows])
         missed += squares @ (1 / degrees)
         noise += squares**2 @ (1 / degrees)
-        advance(0)
     shortfall = np.where(overall.variance > 0, missed / overall.variance, 0)
     degrees_of_freedom = np.where(noise > 0, overall.variance**2 / noise, np.inf)
     return Sensitivity(overall, by_flag, shortfall, degrees_of_freedom, rises & falls)
 
 
-def _moves(source: DrawnInputs, function: FigureFunction, estimates: Floats, positions: Integers) -> Floats:
-    """Return how far each figure moves, as [figure, input], when each of these inputs alone is raised by its error.
-
-    A move that is not finite, or is mere rounding, counts as none.
-    """
-    values = np.repeat(source.estimates[:, None], len(positions), axis=1)
-    values[positions, range(len(positions))] += source.errors[positions]
-    moves = np.nan_to_num(function(_by_group(source, values)) - estimates[:, None], nan=0, posinf=0, neginf=0)
-    return np.where(abs(moves) > _ROUNDING * abs(estimates[:, None]), moves, 0)
-
-
 def _degrees_of_freedom(row: Interval) -> float:
     """Return an input's units less one, or infinity for a Poisson count, whose variance follows from the count."""
     return np.inf if (row.method, row.scheme) == ("jeffreys", "poisson") else max(row.units - 1, 1)
-
-
-def _by_group(source: DrawnInputs, values: Floats) -> Floats:
-    """Return values[input, draw] as [group, slot, draw]."""
-    return values.reshape(-1, source.slots, values.shape[-1])
 
 
 # One figure
@@ -217,7 +202,11 @@ class DerivedFigure:
             estimate=estimate, values=self.replicates[None], magnitude=_MAGNITUDE * abs(estimate)
         )
         signed = any((figure.draws < 0).any() for figure in arms or [self])
-        facts = DerivedFacts(self._summary(signed), *self._inherited_notes(), is_whole)
+        tie_bounds = self.family.tie_bounds[:, [figure.position for figure in arms or [self]]]
+        has_ties = not np.isnan(tie_bounds).all()
+        facts = DerivedFacts(
+            self._summary(signed), *self._inherited_notes(), is_whole, tie_bounds if has_ties else None
+        )
         draws = Draws(distribution, facts, _as_estimates(arms) if arms else None)
         answers.set(resamples=distribution.resamples)
         if arms:

@@ -22,6 +22,7 @@ from duckboot.resampling.linearisation import Jackknife
 from duckboot.resampling.seeds import Stream, generator
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.caching import cached_property
 
 DELETIONS = 400  # the jackknife deals the units into so many sets at random, and deletes each set in turn
 BLOCKING_FLAGS = ("invalid_bootstrap", "invalid_design", "not_finite")  # those of an input whose error is unknown
@@ -64,6 +65,18 @@ class DrawnInputs:
     draws: TiledMatrix  # [input, draw]
     estimates: Floats  # [input]
     errors: Floats  # [input]: about its standard error, and 0 if it is not to be probed
+    tail: float  # the chance that one bound of the request's intervals may miss
+
+    @cached_property
+    def probed(self) -> Integers:
+        """Return the positions of the inputs that the figures read, and that have an error by which to move them."""
+        is_read = [bool(aggregate and aggregate.is_read) for aggregate in self.inputs]
+        return np.flatnonzero(np.logical_and(is_read, self.errors))
+
+    def batches(self, count: int) -> list[slice]:
+        """Return slices that cut `count` further draws into runs no wider than a tile."""
+        width = self.draws.tiles[0].stop
+        return [slice(start, start + width) for start in range(0, count, width)]
 
 
 def blank_row(inference: Inference, metric: str = "") -> Interval:
@@ -112,7 +125,7 @@ def draw_inputs(
         draws.write_rows(rows, values)
 
     in_parallel(draw_task, range(0, len(inputs), inputs_per_task))
-    return DrawnInputs(inputs, slots, inference.resamples, resamples_asked, draws, estimates, errors)
+    return DrawnInputs(inputs, slots, inference.resamples, resamples_asked, draws, estimates, errors, inference.tail)
 
 
 def _draw_input(joint: JointResamples, aggregate: Input, draws: Floats, deal: _Dealer) -> float:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,13 @@ _LEAST_ADVISED = 2_000  # resamples, where the cheap bootstrap left a verdict in
 _LEAST_Z = 0.1  # keeps a bound that lies at the estimate, as at a one-sided level of 50%, from dividing by zero
 
 Path = list[tuple[int, Answer[Comparison]]]  # one comparison's answers, each with its day, in order
+
+
+class _CorrectedTest(NamedTuple):
+    """This is the p-value that a row's verdict goes by, with the number of rows that were corrected together."""
+
+    p: float
+    family: int
 
 
 def conclude(job: Job, groups: Mapping[int, Group]) -> None:
@@ -141,16 +149,21 @@ def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int)
     family = [answer for answer in family if is_sequential or answer.row.p_value is not None]
     for answer, p in zip(family, _corrected_p_values(spec.decision, family), strict=True):
         answer.row.p_adjusted = None if answer.row.p_value is None else float(p)
+    tests_of_harm = _guardrail_tests(spec, answers)
     for answer in answers:
         if answer.row.p_value is None or answer.row.verdict == "invalid":
             continue
+        if answer.row.p_adjusted is None:
+            test = tests_of_harm.get(id(answer), _CorrectedTest(answer.row.p_value, 1))
+        else:
+            test = _CorrectedTest(answer.row.p_adjusted, len(family))
         # An interval of no width clears any margin. Only a quantile's, from ties, is evidence.
         has_no_width = answer.row.std_error == 0 and "no_variation" in answer.row.flags
         proves_nothing = has_no_width and not job.plan.metrics[answer.metric].quantile_shares
         margin = None if proves_nothing else answer.row.metric_margin
-        is_significant = _judge(spec.inference, answer, margin, len(family), days_left)
+        is_significant = _judge(spec.inference, answer, margin, test, days_left)
         if not is_sequential:
-            _flag_noise(spec.inference, spec.decision, answer, margin, len(family), is_significant)
+            _flag_noise(spec.inference, spec.decision, answer, margin, test, is_significant)
 
 
 def _corrected_p_values(decision: Decision, family: list[Answer[Comparison]]) -> Floats:
@@ -161,24 +174,41 @@ def _corrected_p_values(decision: Decision, family: list[Answer[Comparison]]) ->
     return multiplicity.correct_p_values(p_values, decision.correction)
 
 
-def _judge(inference: Inference, answer: Answer[Comparison], margin: float | None, family: int, days_left: int) -> bool:
+def _guardrail_tests(spec: Spec, answers: list[Answer[Comparison]]) -> dict[int, _CorrectedTest]:
+    """Return the test of each guardrail that leans towards harm, corrected for all the guardrails, by its answer's id.
+
+    Any one guardrail can reject a variant, so many untouched ones would often do so by chance. Clearing a margin needs
+    no correction, since all of them must clear theirs. Guardrails have no joint ranks, so Holm stands in for max_t.
+    """
+    guardrails = [answer for answer in answers if answer.row.metric_role == "guardrail"]
+    p_values = np.array([1.0 if answer.row.p_value is None else answer.row.p_value for answer in guardrails])
+    correction = "holm" if spec.decision.correction == "max_t" else spec.decision.correction
+    return {
+        id(answer): _CorrectedTest(float(p), len(guardrails))
+        for answer, p in zip(guardrails, multiplicity.correct_p_values(p_values, correction), strict=True)
+        if ((answer.row.difference or 0) < 0) == (answer.row.metric_goal == "higher")
+    }
+
+
+def _judge(
+    inference: Inference, answer: Answer[Comparison], margin: float | None, test: _CorrectedTest, days_left: int
+) -> bool:
     """Give a row its verdict, and return whether its difference is significant.
 
-    `margin` is the harm that a guardrail tolerates, and `family` the number of rows that were corrected together. While
-    a test has days left, harm that may yet prove to be within the margin is not called worse.
+    `margin` is the harm that a guardrail tolerates. While a test has days left, harm that may yet prove to be within
+    the margin is not called worse.
     """
     row, goal = answer.row, answer.row.metric_goal
     assert row.p_value is not None and row.difference is not None
-    p = row.p_value if row.p_adjusted is None else row.p_adjusted
     side = {"greater": 1, "less": -1}.get(inference.alternative, row.difference)
-    direction = side if p < inference.alpha else 0
+    direction = side if test.p < inference.alpha else 0
     worst, best = _gains(row, goal)
     row.verdict = _verdict_word(direction, goal, margin is not None and worst is not None and worst > -margin)
     if days_left and row.verdict == "worse" and margin is not None and (best is None or best >= -margin):
         row.verdict = "inconclusive"
         row.add(Note("harm_within_margin"))
     elif row.verdict == "inconclusive" and ((row.difference_low or 0) > 0 or (row.difference_high or 0) < 0):
-        cause = f"allowing for the {family:,} comparisons made" if row.p_value < inference.alpha else "by the test"
+        cause = f"allowing for the {test.family:,} comparisons made" if row.p_value < inference.alpha else "by the test"
         row.add(Note("could_be_chance", cause=cause))
     return bool(direction)
 
@@ -212,7 +242,7 @@ def _flag_noise(
     decision: Decision,
     answer: Answer[Comparison],
     margin: float | None,
-    family: int,
+    test: _CorrectedTest,
     is_significant: bool,
 ) -> None:
     """Flag a verdict that more resamples could change, and say how many to use.
@@ -224,13 +254,13 @@ def _flag_noise(
     """
     row = answer.row
     assert row.p_value is not None
-    p = row.p_value if row.p_adjusted is None else row.p_adjusted
+    p, family = test
     if not answer.simulated:
         if row.method == "cheap" and row.std_error and _is_borderline(inference, p, row.resamples):
             row.add(Note("seed_sensitive", needed=min(max(10 * row.resamples, _LEAST_ADVISED), limits.RESAMPLES)))
         return
     # Holm multiplies the least p-value by the family's size, and max_t by the number of independent rows it is worth.
-    rows = {"holm": family, "max_t": round(p / row.p_value)}.get(decision.correction, 1) if row.p_adjusted else 1
+    rows = {"holm": family, "max_t": round(p / row.p_value)}.get(decision.correction, 1)
     least_p = inference.sides * rows / (row.resamples + 1)
     if least_p >= inference.alpha and not is_significant:
         needed = math.ceil(inference.sides * rows / inference.alpha)

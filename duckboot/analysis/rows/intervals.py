@@ -78,6 +78,7 @@ class DerivedFacts:
     notes: Sequence[Note]  # those of the flagged aggregates that it rests on
     is_blocked: bool  # whether it rests on an aggregate whose error is unknown
     is_whole: bool  # whether it is the whole of some shares, which is meant to be the same in every resample
+    tie_bounds: Floats | None  # if it hangs on near ties, its range, or its arms', over a band round the aggregates
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,8 @@ def add_flags(answers: Answers[Any], draws: Draws, inference: Inference) -> None
         for arm in facts.arms:
             evidence = Evidence(arm.distribution, arm.summary, arm.units, inference.tail, draws.arms is not None)
             answers.add_group_notes(raised(evidence, arm.label))
+    elif facts.tie_bounds is not None:
+        answers.add_notes([Note("near_ties")])  # its bounds allow for its bias
     elif not distribution.constant:
         answers.add_group_notes(biases(distribution))
     elif not facts.is_whole:
@@ -201,6 +204,13 @@ def _can_be_bounded(answers: Answers[Any], draws: Draws, tail: float) -> bool:
     answers.add_notes(facts.notes)
     if facts.is_blocked or not _has_enough_replicates(answers, distribution, tail):
         return False
+    if facts.tie_bounds is not None and draws.arms is not None:
+        reason = (
+            "This figure hangs on groups that are nearly tied, so the bootstrap cannot bound a difference in it. "
+            "Compare the groups' own values."
+        )
+        answers.add_notes([Note("invalid_bootstrap", reason=reason)])
+        return False
     if not distribution.constant and _misses_estimate(distribution):
         reason = (
             "No resample comes near the estimate, as with a count of groups, so the bootstrap cannot bound it. "
@@ -240,6 +250,9 @@ def _bounds_of_one_figure(answers: Answers[Interval], draws: Draws, inference: I
     if isinstance(facts, DerivedFacts):
         method, curve = auto.derived_curve(distribution, facts.summary, tail)
         bounds = curve.bounds(tail)
+        if facts.tie_bounds is not None:
+            method = "projection"
+            bounds = np.array([np.fmin(bounds[0], facts.tie_bounds[0]), np.fmax(bounds[1], facts.tie_bounds[1])])
     elif facts.futures is not None and inference.future:
         method, bounds = auto.prediction_interval(
             distribution, facts.futures, facts.summaries[0], tail, inference.future, facts.is_total

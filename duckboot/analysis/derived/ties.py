@@ -1,0 +1,106 @@
+"""Resampling fails for a rank or an extreme of groups that are nearly tied. This file finds and bounds such figures.
+
+The sample's leader leads partly by luck, and every resample starts from that luck. So the resamples rank it too high,
+and overstate a maximum. Such a figure is instead bounded by its values at the corners of a band that holds all its
+inputs at once, which is valid however they tie. The tests that find it in a black box are our own.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from duckboot.analysis.derived.inputs import DrawnInputs
+from duckboot.support.arrays import Floats, Integers
+
+_PATHS = 100  # resamples that are searched for a kink; a tie that none of them reaches does the bootstrap little harm
+_KINK = 0.05  # standard errors, by which a smooth figure seldom departs from a parabola on the way to a resample
+_TIED_SHARE = 0.1  # of all that the inputs can move a figure by: ties that make up less do not matter
+_LOPSIDED_SHARE = 0.6  # of the moves past ties that is left when ups and downs cancel, if four in five go one way
+_NUDGE = 1e-4  # of the way to a resample: enough to move a continuous figure, and seldom enough to reach a step
+_ROUNDING = 1e-12  # a move under this share of the figure is none
+
+Evaluate = Callable[[Floats], Floats]  # from [input, draw] to [figure, draw], for at most a tile of draws
+
+
+def bounds_at_near_ties(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> Floats:
+    """Return each figure's least and greatest value over the inputs' band, as [2, figure], or NaN if no tie matters.
+
+    1. A figure is a suspect if it has a kink or a step between the sample and some resamples. Most queries have none.
+    2. Each input is then taken alone to its lowest and its highest replicate. One that moves a suspect in one
+       direction, and not at all in the other, has passed a tie.
+    3. Ties matter if such moves are a fair part of all, and either the figure has steps, as a rank does, or they mostly
+       go one way, as for a maximum. In a median of groups the luck on the two sides cancels.
+    4. For such a figure, all the inputs go together to the ends of the band that lower it, then to those that raise it.
+    """
+    bounds = np.full((2, len(estimates)), np.nan)
+    positions = source.probed
+    has_kink, has_steps = _kinks_and_steps(source, evaluate, estimates)
+    suspects = np.flatnonzero(has_kink)
+    if not (len(positions) and len(suspects)):
+        return bounds
+    least, low, high, most = np.transpose([_extremes_and_band(source, position) for position in positions])
+    directions = np.zeros((len(suspects), len(positions)), np.int8)  # in which each input moves each suspect
+    one_sided, net, total = np.zeros((3, len(suspects)))
+    for batch in source.batches(len(positions)):
+        down, up = (
+            moves_of_figures(source, evaluate, estimates, positions[batch], ends[batch])[suspects]
+            for ends in (least, most)
+        )
+        directions[:, batch] = np.sign(up - down)
+        past_ties = np.where((down == 0) | (up == 0), down + up, 0)
+        one_sided += abs(past_ties).sum(axis=1)
+        net += past_ties.sum(axis=1)
+        total += (abs(down) + abs(up)).sum(axis=1)
+    is_tied = (one_sided > _TIED_SHARE * total) & (has_steps[suspects] | (abs(net) > _LOPSIDED_SHARE * one_sided))
+    tied, directions = suspects[is_tied], directions[is_tied]
+    choices = [low[:, None], source.estimates[positions, None], high[:, None]]
+    for batch in source.batches(len(tied)):
+        figures = tied[batch]
+        for side, sign in enumerate((-1, 1)):
+            corners = np.repeat(source.estimates[:, None], len(figures), axis=1)
+            corners[positions] = np.choose(1 + sign * directions[batch].T, choices)
+            bounds[side, figures] = evaluate(corners)[figures, range(len(figures))]
+    return bounds
+
+
+def moves_of_figures(
+    source: DrawnInputs, evaluate: Evaluate, estimates: Floats, positions: Integers, values: Floats
+) -> Floats:
+    """Return how far each figure moves, as [figure, input], when each of these inputs alone takes its new value.
+
+    A move that is not finite, or is mere rounding, counts as none.
+    """
+    inputs = np.repeat(source.estimates[:, None], len(positions), axis=1)
+    inputs[positions, range(len(positions))] = values
+    moves = np.nan_to_num(evaluate(inputs) - estimates[:, None], nan=0, posinf=0, neginf=0)
+    return np.where(abs(moves) > _ROUNDING * abs(estimates[:, None]), moves, 0)
+
+
+def _kinks_and_steps(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> tuple[np.ndarray, np.ndarray]:
+    """Return whether each figure is rough on the straight path to some resample, and whether it moves only in steps.
+
+    The third difference of four evenly spaced points is zero for a parabola, and so is small for any smooth figure. A
+    figure that moves in steps stays where it is at the start of most paths.
+    """
+    start, paths = source.estimates[:, None], min(_PATHS, source.resamples)
+    sharpest, squares, still = np.zeros((3, len(estimates)))
+    for tile in (tile for tile in source.draws.tiles if tile.start < paths):
+        ends = source.draws.read(slice(None), tile)[:, : paths - tile.start]
+        nudged, first, second = (evaluate(start + (ends - start) * share) for share in (_NUDGE, 1 / 3, 2 / 3))
+        moves = evaluate(ends) - estimates[:, None]
+        sharpest = np.fmax(sharpest, np.fmax.reduce(abs(moves - 3 * (second - first)), axis=1))
+        squares += np.nansum(moves**2, axis=1)
+        still += np.count_nonzero(nudged == estimates[:, None], axis=1)
+    return sharpest > _KINK * np.sqrt(squares / paths) + _ROUNDING * abs(estimates), still > paths / 2
+
+
+def _extremes_and_band(source: DrawnInputs, position: int) -> Floats:
+    """Return an input's least replicate, its lower and upper bound in a Bonferroni band, and its greatest replicate.
+
+    A group's first input counts its rows. Zero would remove the group, which is no tie, so that count stays above it.
+    """
+    [draws] = source.draws.read_rows(slice(position, position + 1))
+    values = np.append(draws[: source.resamples], draws[-1])
+    is_kept = np.isfinite(values) & ((values > 0) | (position % source.slots > 0) | (values == draws[-1]))
+    tail = source.tail / len(source.probed)
+    return np.quantile(values[is_kept], [0, tail, 1 - tail, 1])
