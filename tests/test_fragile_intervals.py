@@ -104,3 +104,29 @@ def test_guardrails_are_tested_for_harm_together():
         return duckboot.compare(data, metrics, goals=goals, margins=margins, resamples=2000, **ARMS)[0].decision
 
     assert [decision(2.3, 1), decision(2.3, 10), decision(3.5, 10)] == ["reject", "inconclusive", "reject"]
+
+
+@pytest.mark.parametrize(("values", "flagged"), [(stats.lognorm(1), (0.95, 1)), (stats.norm(), (0, 0.06))])
+def test_a_spread_of_skewed_values_is_flagged(values, flagged):
+    data = {"x": values.rvs(20_000, random_state=9), "g": np.arange(20_000) // 100}
+    rows = duckboot.ci(data, "stddev(x)", by="g", resamples=1000)
+    assert flagged[0] <= np.mean(["skewed" in row.flags for row in rows]) <= flagged[1]
+    assert np.mean([not (row.flags or row.low <= values.std() <= row.high) for row in rows]) <= 0.07
+
+
+@pytest.mark.parametrize("size", [30, 200])
+@pytest.mark.parametrize(("values", "flagged"), [(stats.lognorm(1), True), (stats.norm(), False)])
+def test_a_band_of_skewed_means_is_flagged_whole(values, flagged, size):
+    data = {"x": values.rvs(30 * size, random_state=10), "g": np.arange(30 * size) // size}
+    rows = duckboot.ci(data, "avg(x)", by="g", simultaneous=True)
+    assert {"skewed" in row.flags for row in rows} == {flagged}
+
+
+def test_a_heavy_tail_costs_precision_and_casts_no_doubt():
+    rng = np.random.default_rng(11)
+    arm = np.tile([0, 1], 1000)
+    x = np.append(rng.normal(10, 1, 1999) + 2 * arm[:-1], 60)
+    result = duckboot.compare({"arm": arm, "x": x}, "avg(x) AS x", goals={"x": "higher"}, **ARMS)
+    assert (result[0].flags, result[0].decision) == (["heavy_tails"], "ship")
+    assert "precision" in result[0].note
+    assert "doubt" not in str(result)

@@ -102,13 +102,13 @@ def test_a_tally_keeps_its_flags():
 
 
 def test_a_caution_quotes_only_its_own_part_of_a_note():
-    huge = Note("heavy_tails", share=0.9)
+    huge = Note("biased", ratio=0.9)
     nine, twelve = (Note("few_units", count=f"{count} units", needed=20) for count in (9, 12))
-    both = comparison(10, 2, 1, "x", {"g": 1}, flags=["few_units", "heavy_tails"], notes=[nine, huge])
+    both = comparison(10, 2, 1, "x", {"g": 1}, flags=["few_units", "biased"], notes=[nine, huge])
     other = comparison(10, 2, 1, "x", {"g": 2}, flags=["few_units"], notes=[twelve])
     assert list(map(str, summary(result_of(both, other)).doubts)) == [
         f"Caution: few units. For example, x, 2: {twelve}",
-        f"Caution on x in 1 of 2 comparisons: a few extreme units. {huge}",
+        f"Caution on x in 1 of 2 comparisons: a biased estimate. {huge}",
     ]
 
 

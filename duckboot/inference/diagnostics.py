@@ -13,6 +13,7 @@ _USUAL_SHARE = 0.25  # a median that over this share of the units have is a lump
 _FEWEST_FOR_QUARTILES = 10  # the quartiles of fewer units say too little of the bulk
 # Tails are heavy if the standard deviation is over 1.5 + 4 / √n times the bulk's. The second term allows for noise.
 _HEAVY_RATIO, _HEAVY_RATIO_NOISE = 1.5, 4
+_SKEWNESS_ERRORS, _KURTOSIS_ERRORS = 2.2, 3  # together, these are passed by about 3% of normal samples
 _VALUE_ROUNDING = 1e-9  # influence values that differ by this share of their scale are the same value
 _MEAN_ROUNDING = 1e-12  # means that differ by this share of their size differ only by rounding
 _MATERIAL_LOG_RATIO = 0.15  # a variance that is too small by this much takes a 5% test to about 7%
@@ -40,6 +41,19 @@ def spreads_beyond_bulk(values: Floats, counts: Floats) -> np.ndarray:
     bulk_deviation = np.where(high - low <= _VALUE_ROUNDING * deviation, step, high - low) / _NORMAL_QUARTILE_RANGE
     most_ratio = _HEAVY_RATIO + _HEAVY_RATIO_NOISE / np.sqrt(n)
     return (n >= _FEWEST_FOR_QUARTILES) & (deviation > most_ratio * bulk_deviation)
+
+
+def has_long_tail(deviations: Floats, counts: Floats) -> np.ndarray:
+    """Return whether values that are centred on zero have more skewness, or more kurtosis, than normal ones would.
+
+    For n normal values these have standard errors of about √(6 / n) and √(24 / n). `counts` says how many units have
+    each value.
+    """
+    n = counts.sum(axis=-1)
+    scores = deviations / np.sqrt(np.vecdot(deviations**2, counts) / n)[..., None]
+    squares = scores**2
+    skewness, kurtosis = np.vecdot(squares * scores, counts) / n, np.vecdot(squares**2, counts) / n
+    return (abs(skewness) > _SKEWNESS_ERRORS * np.sqrt(6 / n)) | (kurtosis - 3 > _KURTOSIS_ERRORS * np.sqrt(24 / n))
 
 
 def _quantile(ordered: Floats, counts: Floats, share: float) -> Floats:

@@ -16,6 +16,7 @@ from duckboot.request.errors import count_noun
 from duckboot.support.arrays import Floats
 
 _ENOUGH_UNITS = 20  # with fewer, the default intervals of skewed data miss noticeably more often than they should
+_ENOUGH_FOR_SPREAD = 50  # with fewer, a sample that lacks its tail looks normal, and its variance misses unflagged
 _ENOUGH_BLOCKS = 10
 _ENOUGH_EVENTS = 10
 # A series' effective length is overestimated just when its interval is too narrow, so it is held to twice the units.
@@ -23,6 +24,7 @@ _ENOUGH_PERIODS = 40
 _DEPENDENT_SHARE = 0.45  # a series whose effective length is under this share of its periods counts as dependent
 _DOMINANT_SHARE = 0.2  # of the variance, from which one unit is suspected of driving it
 _UNITS_TO_SEE_A_TAIL = 10  # among fewer, some unit holds such a share by chance
+_MOST_SKEWNESS = 0.2  # of an estimate of spread: with less, its interval misses under 7% of the time
 _BIASED = 0.5  # standard errors of bias, which would take a 95% interval down to 92%
 _BIAS_NOISE = 3  # Monte Carlo standard errors of the measured bias, which are allowed for besides
 
@@ -42,6 +44,7 @@ class Evidence:
     units: Floats  # as counted; the summary has the effective number
     tail: float
     compared: bool = False  # whether the row's interval is for a difference between arms
+    long_tailed: np.ndarray | bool = False  # whether the metric has a variance of values that are far from normal
 
 
 def few_units(evidence: Evidence) -> Iterator[GroupNote]:
@@ -59,12 +62,13 @@ def few_units(evidence: Evidence) -> Iterator[GroupNote]:
             yield 0, Note("few_units", count=f"the worth of {periods}", needed=_ENOUGH_PERIODS)
             return
     counted, effective = evidence.units, evidence.summary.units.round()
-    for group in np.flatnonzero(np.minimum(counted, effective) < _ENOUGH_UNITS).tolist():
-        if counted[group] < _ENOUGH_UNITS:
+    needed = _ENOUGH_FOR_SPREAD if evidence.summary.family == "spread" else _ENOUGH_UNITS
+    for group in np.flatnonzero(np.minimum(counted, effective) < needed).tolist():
+        if counted[group] < needed:
             count = count_noun(int(counted[group]), "unit")
         else:
             count = f"the worth of {count_noun(int(effective[group]), 'equal unit')}"
-        yield group, Note("few_units", count=count, needed=_ENOUGH_UNITS)
+        yield group, Note("few_units", count=count, needed=needed)
 
 
 def few_events(evidence: Evidence) -> Iterator[GroupNote]:
@@ -115,6 +119,19 @@ def heavy_tails(evidence: Evidence) -> Iterator[GroupNote]:
             yield group, Note("heavy_tails", share=largest_share[group])
 
 
+def skewed(evidence: Evidence) -> Iterator[GroupNote]:
+    """Flag the groups whose variance or standard deviation rests on a long tail, of which the sample shows too little.
+
+    The samples that miss are those without the largest values, so no single unit stands out in them. They still show
+    that the values are far from normal, and that the estimate is skewed.
+    """
+    if evidence.summary.family != "spread" or not np.any(evidence.long_tailed) or evidence.distribution.constant:
+        return
+    is_skewed = abs(evidence.distribution.skewness) > _MOST_SKEWNESS
+    for group in np.flatnonzero(evidence.long_tailed & is_skewed).tolist():
+        yield group, Note("skewed", purpose="a measure of spread", reason="Use more data, or a range of quantiles.")
+
+
 def thin_tail(evidence: Evidence) -> Iterator[GroupNote]:
     """Flag the groups with too few values to bound a quantile on its outer side.
 
@@ -154,7 +171,7 @@ def biases(distribution: Distribution) -> Iterator[GroupNote]:
         yield group, Note("biased", ratio=ratios[group])
 
 
-RULES = (few_units, few_events, no_variation, heavy_tails, thin_tail, biased)
+RULES = (few_units, few_events, no_variation, heavy_tails, skewed, thin_tail, biased)
 
 
 def raised(evidence: Evidence, arm: str | None) -> Iterator[GroupNote]:

@@ -29,7 +29,7 @@ class Flag(Wording):
 
 FLAGS = {
     "few_units": Flag(
-        "Under 20 effective units; in a dependent series, under 40 effective periods or 10 blocks.",
+        "Under 20 effective units (50 for a variance); in a dependent series, 40 effective periods or 10 blocks.",
         "Only {count}{arm:in}, so the {result} is rough; it takes about {needed} to be reliable.",
     ),
     "few_events": Flag(
@@ -42,9 +42,17 @@ FLAGS = {
     ),
     "heavy_tails": Flag(
         "A few extreme units drive a mean, a ratio or a total.",
-        "One unit{arm:in} makes up {share:.0%} of the variance, so the {result} may be too {too_little}; check it for"
+        "One unit{arm:in} makes up {share:.0%} of the variance, which costs the {result} precision; check it for"
         " errors, or use winsorized_mean or a median.",
         name="a few extreme units",
+        casts_no_doubt=True,
+    ),
+    "skewed": Flag(
+        "The values have too long a tail for a variance, or for a band, to be sure of its far side.",
+        "The values{arm:in} have a long tail, and {purpose} needs more of it than this sample shows, so the {result} "
+        "may be too {too_little}.",
+        "{reason}",
+        name="a long tail",
     ),
     "thin_tail": Flag(
         "Too few values lie beyond a quantile to bound it.",

@@ -108,7 +108,13 @@ class AggregateRows:
         """Return what the builder needs to know of one output, besides its replicates."""
         run, metric = self.run, self.metric
         arms = [
-            ArmFacts(arm.label, distribution, summary, run.units(arm) if len(self.arms) == 1 else arm.units)
+            ArmFacts(
+                arm.label,
+                distribution,
+                summary,
+                run.units(arm) if len(self.arms) == 1 else arm.units,
+                cautions.has_long_tail(arm),
+            )
             for arm, summary, distribution in zip(
                 self.arms, run.summaries(output), run.arm_distributions(output), strict=True
             )

@@ -7,7 +7,10 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import median
 from typing import Any
+
+from scipy.special import stdtrit
 
 from duckboot.analysis.job import Answer, Group, Job
 from duckboot.inference.multiplicity import pointwise_level
@@ -18,6 +21,8 @@ from duckboot.request.spec import Inference
 from duckboot.results.rows import Comparison, Row, naming
 
 _LEAST_BEYOND = 3  # resamples that must lie beyond a bound, for it to be more than the most extreme of them
+_RESAMPLED_METHODS = ("studentized", "expanded_bca")  # these follow the skew that the sample shows
+_MOST_STRETCH = 1.25  # times Student's margin: bands whose bounds reach further miss over 7% of the time
 
 Family = list[tuple[int, Answer[Any]]]  # one metric's rows that have an interval, each with its group's id
 
@@ -61,6 +66,23 @@ def widen_rows(
         else:
             _stretch_interval(row, wider)
         row.add(Note("band", rows=len(rows), level=level, decimals=decimals))
+    if _rests_on_long_tails(rows, pointwise.tail):
+        for row in rows:
+            row.add(Note("skewed", purpose="a band", reason="Use fewer, larger groups, or cap the values."))
+
+
+def _rests_on_long_tails(rows: Sequence[Any], tail: float) -> bool:
+    """Return whether a band's bounds typically reach far past Student's on one side, as skewed data makes them.
+
+    A band needs the far tail of every row, and the row that then misses is one whose sample lacks the large values and
+    shows little skew. So the rows are judged together. Bounds from counts or ranks, and differences, hold all the same.
+    """
+    stretches = []
+    for row in rows:
+        if not isinstance(row, Comparison) and row.method in _RESAMPLED_METHODS and row.std_error and row.units > 1:
+            reaches = [abs(bound - row.estimate) for bound in (row.low, row.high) if math.isfinite(bound)]
+            stretches.append(max(reaches, default=0) / row.std_error / -stdtrit(row.units - 1, tail))
+    return bool(stretches) and median(stretches) > _MOST_STRETCH
 
 
 def families_by_metric(job: Job, groups: dict[int, Group]) -> dict[str, Family]:

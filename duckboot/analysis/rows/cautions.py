@@ -86,6 +86,15 @@ def random_count_notes(arms: list[Arm], spreads: list[Floats]) -> Iterator[Group
                 yield group, cure
 
 
+def has_long_tail(arm: Arm) -> np.ndarray:
+    """Return, for each group, whether the values behind a variance in the metric are clearly far from normal."""
+    long_tailed = np.zeros(len(arm.units), bool)
+    for estimator in arm.statistic.estimators:
+        if (deviations := estimator.deviations()) is not None:
+            long_tailed |= diagnostics.has_long_tail(deviations, arm.sample.frequencies)
+    return long_tailed
+
+
 def _null_notes(
     arms: list[Arm], rows: Floats, units: Floats, skipped_rows: Floats, skipped_units: Floats
 ) -> Iterator[Note]:

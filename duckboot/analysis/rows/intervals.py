@@ -53,6 +53,7 @@ class ArmFacts:
     distribution: Distribution  # the arm's own, before any adjustment for covariates
     summary: MetricSummary
     units: Floats  # as counted, for each group
+    long_tailed: np.ndarray  # for each group, whether the metric has a variance of values that are far from normal
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,8 @@ def add_flags(answers: Answers[Any], draws: Draws, inference: Inference) -> None
     facts, distribution = draws.facts, draws.distribution
     if isinstance(facts, AggregateFacts):
         for arm in facts.arms:
-            evidence = Evidence(arm.distribution, arm.summary, arm.units, inference.tail, draws.arms is not None)
+            compared = draws.arms is not None
+            evidence = Evidence(arm.distribution, arm.summary, arm.units, inference.tail, compared, arm.long_tailed)
             answers.add_group_notes(raised(evidence, arm.label))
     elif facts.tie_bounds is not None:
         answers.add_notes([Note("near_ties")])  # its bounds allow for its bias

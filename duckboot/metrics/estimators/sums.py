@@ -155,6 +155,13 @@ class Sums(Estimator):
             return []
         return [abs(self._columns[products.index(()) if () in products else -1])]
 
+    def deviations(self) -> Floats | None:
+        """Return each cell's sum of distances from the mean, for the first variable of a variance or a covariance."""
+        if self.term.formula.family != "spread":
+            return None
+        (weights, sums), (weight, total) = self._columns[:2], self._totals[:2]
+        return sums - weights * (total / weight)
+
     def limits(self, low: float, high: float) -> tuple[Floats | float, Floats | float] | None:
         """Return the least and greatest value that each group's term can take, for clipping its interval, or None.
 

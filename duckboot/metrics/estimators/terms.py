@@ -223,6 +223,10 @@ class Estimator(ABC):
         """Return the trials that one group's share is worth, for a share such as the survivors'."""
         return None
 
+    def deviations(self) -> Floats | None:
+        """Return the sum of each cell's distances from the mean, as [group, cell], if the term is a spread."""
+        return None
+
     def lowest(self) -> Floats | None:
         """Return each group's least value, if the estimate always lies among the values."""
         return None
