@@ -37,7 +37,8 @@ class Document:
     def write(self, kind: str, file: BinaryIO) -> None:
         """Write the document in the format whose file extension is `kind`.
 
-        Only json, md and html hold several parts.
+        Only json, md and html can hold several parts, that is, the results of several analyses. The kinds that are not
+        named below are png and svg.
         """
         match kind:
             case "csv":
@@ -68,13 +69,13 @@ class Document:
             sys.stdout.buffer.flush()
         for number, part in enumerate(self.parts):
             if kind == "table" or (kind != "md" and _has_notes(part)):
-                _print_exhibit(part, kind == "table", first=number == 0)
+                _print_exhibit(part, with_table=kind == "table", first=number == 0)
 
 
 def _table_with_name(part: Exhibit) -> pa.Table:
-    """Return the part's table, led by a column `analysis` with its name, so that several parts can share a file.
+    """Return one analysis's table, led by a column `analysis` with its name, so that several can share a JSON file.
 
-    A column that already has that name becomes `by_analysis`.
+    A column that already has that name becomes `by_analysis`. The table of an analysis without a name is unchanged.
     """
     if part.name is None:
         return part.table
@@ -97,9 +98,10 @@ def _has_notes(part: Exhibit) -> bool:
 
 
 def _print_exhibit(part: Exhibit, with_table: bool, first: bool) -> None:
-    """Print one part in a terminal: its heading, its checks, its table if `with_table`, and its notes.
+    """Print one of a command's results in a terminal: its heading, checks, table (if `with_table`) and notes.
 
-    Checks and notes go to standard error. `first` says that no part precedes this one.
+    Checks and notes go to standard error. `first` says that no other result precedes this one. A plain Arrow table has
+    no checks or notes, and is always printed.
     """
     from duckboot.report import terminal
 

@@ -35,6 +35,7 @@ def write_json(tables: Iterable[pa.Table], file: BinaryIO) -> None:
 
     JSON has no infinity, so an open bound is null.
     """
+    # What goes before the next rows. If it is still the opening bracket at the end, there were no rows.
     separator = b"["
     for table in tables:
         names = table.column_names

@@ -17,6 +17,7 @@ def bar() -> Iterator[Callable[[float | None], None]]:
         progress = None
 
         def update(fraction: float | None) -> None:
+            """Move the bar to this fraction, having created it if this is the first call."""
             nonlocal progress
             if progress is None:
                 progress = stack.enter_context(_notebook() if _in_notebook() else _terminal())

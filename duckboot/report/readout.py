@@ -73,6 +73,7 @@ class Readout:
         if self.wide:
             line_numbers = {group: number for number, group in enumerate(dict.fromkeys(result.groups))}
             if most:
+                # `most` counted groups, and now counts the rows of those groups.
                 most = sum(line_numbers[group] < most for group in result.groups)
             self.rows = self.result[:most]
             self.wide_places = [line_numbers[group] for group in result.groups[: len(self.rows)]]
@@ -125,7 +126,11 @@ class Readout:
         return ", ".join([*self.labels(row), label(row.look)]) if self.is_history else self.group(row)
 
     def name(self, row: Any, dated: bool = True) -> str:
-        """Return what tells a row from the others of its metric or, if not `dated`, from those of its look."""
+        """Return what tells a row from the others of its metric: its group and, in a comparison, its arm.
+
+        The arm is left out if there are groups and only one variant. With `dated`, a row of a sequential test's history
+        is named by its day too.
+        """
         arm = self.arm(row) if self.compares and (self._arms > 1 or not self.is_grouped) else ""
         return ", ".join(filter(None, (self._dated_group(row) if dated else self.group(row), arm)))
 
@@ -222,7 +227,10 @@ class Readout:
             yield DisplayColumn("marks", "", numeric=False)
 
     def _section(self, positions: list[int]) -> Section:
-        """Return the section of one metric, with a line of text for each of the rows at these positions."""
+        """Return the section of one metric, with a line of text for each of the rows at these positions.
+
+        A section is the part of a table or a plot that is about one metric. `positions` are indexes into `self.rows`.
+        """
         rows = [self.rows[position] for position in positions]
         section = self._empty_section(rows[0])
         spans = [difference_of(row) if self.compares else (row.estimate, row.low, row.high) for row in rows]
@@ -249,7 +257,11 @@ class Readout:
         return section
 
     def _empty_section(self, row: Any) -> Section:
-        """Return a section without lines for the row's metric, in the role that its verdict was given in."""
+        """Return a section without lines for the row's metric, with the metric's title, role, goal and margin.
+
+        The role is primary, guardrail or secondary, and outside a comparison always primary. The margin becomes the
+        lift that a guardrail must not pass, so it is negative if higher is better.
+        """
         title = self.title(row.metric)
         if not self.compares:
             return Section(title, "primary")
@@ -270,7 +282,8 @@ def describe_filter(where: str | None) -> str:
 def side_by_side(readout: Readout) -> Readout:
     """Return a copy of the readout for a wide table: a line for each group, with the metrics side by side.
 
-    The copy has one section, without a heading. A line carries the footnote marks of all the rows that it joins.
+    The copy has one section, without a heading. Each line stands for one row of every metric, and shows the footnote
+    numbers of all those rows.
     """
     lines: dict[int, Line] = {}
     marks: dict[int, set[int]] = {}

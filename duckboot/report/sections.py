@@ -103,7 +103,11 @@ class Line:
 
     @property
     def tone(self) -> str:
-        """Return the tone that colours the line. Only a verdict that can be acted on gets the colour of a win."""
+        """Return the name of the line's colour: "good", "bad", "caution", "unclear" or the neutral "clear".
+
+        A comparison is "caution" if it is invalid, if it is a guardrail that may be past its margin, or if flags put
+        its verdict in doubt. Only a metric that has a goal and is not exploratory can be "good" or "bad".
+        """
         if "verdict" not in self.cells:
             return "clear"
         if self.invalid or self.is_uncleared or (self.is_clear and doubtful_flags(self.row)):
@@ -141,10 +145,10 @@ class Section:
 
 
 def extent_of(lines: Sequence[Line]) -> tuple[float, float]:
-    """Return the least and greatest values of an axis for the lines.
+    """Return the least and greatest values of an axis that shows the lines' intervals.
 
-    Two kinds of line would flatten the others, and so may run off the axis: a grand total that dwarfs its parts, and a
-    comparison whose control is too near zero for a lift.
+    Two kinds of line would squeeze the others together, and so may run off the axis: a grand total that is more than
+    _DWARFS times the largest other estimate, and a comparison whose control is too near zero for a lift.
     """
     parts = [line for line in lines if not line.is_grand_total]
     if parts and len(parts) < len(lines):
@@ -154,9 +158,10 @@ def extent_of(lines: Sequence[Line]) -> tuple[float, float]:
 
 
 def table_rows(section: Section) -> Iterator[tuple[dict[str, str], Line | None]]:
-    """Yield the cells of each row of a section's table, with the Line that they come from.
+    """Yield the cells of each row of one metric's table, for a terminal or Markdown, with the Line that they come from.
 
-    The rows for a control and for a ranking of arms have no Line. Only a group's first arm shows the group's name.
+    A Line is a row of the result. The table also has rows for a control and for a ranking of arms, which come with
+    None. Only a group's first arm shows the group's name.
     """
     previous_group = None
     for line in section.lines:
@@ -174,10 +179,12 @@ def table_rows(section: Section) -> Iterator[tuple[dict[str, str], Line | None]]
 
 
 def fill_in_comparisons(section: Section, decimals: list[int | None]) -> None:
-    """Add a comparison's cells to each line of the section, and put its span and margin on the section's scale.
+    """Add a comparison's cells of text to each line of one metric's section, changing the section in place.
 
-    The lines arrive with differences as spans, and `decimals` has the decimal places for each. The scale becomes one of
-    lifts if the metric suits them. All the arms of a group get the same decimal places.
+    Each line arrives with its difference and bounds as its `span`, and `decimals` has the decimal places for each. If
+    the metric is better read in percent, the spans become lifts. A line also gets a guardrail's margin on that scale,
+    and a `baseline` row for its control unless a line above shows that arm. All the arms of a group get the same
+    decimal places.
     """
     lifts = [lift_of(line.row) for line in section.lines]
     section.relative = reads_as_lifts([line.row for line in section.lines])
@@ -247,7 +254,7 @@ def rank_arms(section: Section) -> None:
     """Give the first line of each group a ranking of its arms, from the likeliest to be best.
 
     This is for a comparison of all pairs. The ranking shows each arm's units and estimate, so the lines lose those
-    cells and are named by their pair.
+    cells and are named by their pair. The section, which has one metric's lines, is changed in place.
     """
     for group, group_lines in groupby(section.lines, lambda line: line.cells["group"]):
         lines, arms, merits = list(group_lines), dict[str, Standing](), dict[str, float]()
@@ -261,7 +268,7 @@ def rank_arms(section: Section) -> None:
                     arms[cells["arm"]] = Standing(share, cells | {"group": group, "best": chance(share)})
                     merits[cells["arm"]] = (-1 if section.goal == "lower" else 1) * (estimate or 0)
             line.baseline, line.cells["arm"] = None, pair_name(row)
-        # Arms that never lead tie at a chance of 0.
+        # Arms that never lead tie at a chance of 0, so they are first sorted by estimate, which breaks those ties.
         by_merit = [arms[arm] for arm in sorted(arms, key=merits.__getitem__, reverse=True)]
         lines[0].standings = sorted(by_merit, key=lambda standing: (standing.chance is None, -(standing.chance or 0)))
 

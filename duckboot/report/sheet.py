@@ -33,7 +33,10 @@ class Sheet:
 
 
 def sheet_of(readout: Readout, checks: Sequence[Note] = ()) -> Sheet:
-    """Return the content of a result's page: its summary, pictures, notes, method and glossary."""
+    """Return the content of a result's page: its summary, pictures, notes, method and glossary.
+
+    `checks` are notes from checks made outside the result, which join the summary.
+    """
     summary, pictured = Summary.of(readout, checks), chapters(readout, histograms=True)
     if summary.decisions and not readout.ranks:
         summary = replace(summary, findings=())  # the reasons, the objections and the rows say it all

@@ -55,6 +55,7 @@ def show(segments: Iterable[Segment], stream: TextIO) -> None:
 
 
 def heading(title: str, width: int, first: bool) -> Iterator[Segment]:
+    """Yield the title of one of a command's results, after a blank line unless it is the `first`."""
     yield Segment("" if first else "\n")
     yield from _paragraph(f"━━ {visible(title)} ━━", width, BOLD)
 
@@ -62,8 +63,9 @@ def heading(title: str, width: int, first: bool) -> Iterator[Segment]:
 def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
     """Yield a result as styled text for a terminal of this width: its summary, its table and its method.
 
-    Each metric has a heading and its lines, with a drawing of each interval and as many spare columns as fit. A wide
-    result has its metrics side by side if they fit, and plain estimates without groups get one line for each metric.
+    Each metric has a heading and its lines, with a drawing of each interval. Columns that do not fit are dropped, if
+    they are optional. A `wide` result has its metrics side by side if they fit, and plain estimates without groups get
+    one line for each metric.
     """
     opening = Summary.of(readout).opening()
     wide_readout = side_by_side(readout) if readout.wide else None
@@ -100,9 +102,10 @@ def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
 
 
 def _rows_with_bars(section: Section, compares: bool) -> list[tuple[dict[str, str], str]]:
-    """Return the cells and the tone of each row of a section, with a cell "bar" that draws its interval.
+    """Return the cells and the tone of each row of a metric's table, with a cell "bar" that draws its interval.
 
-    The bars share one scale, which in a comparison has zero in its middle.
+    The tone is the key in TONES of the row's colour. The bars share one scale, which has zero in its middle if the
+    result `compares` arms.
     """
     low, high = extent_of(section.lines)
     if compares:
@@ -120,7 +123,11 @@ def checks(findings: Sequence[Note], width: int = WIDTH) -> Iterator[Segment]:
 
 
 def notes(readout: Readout, width: int = WIDTH, marked: bool = True) -> Iterator[Segment]:
-    """Yield the first footnotes as text. Each has its number if a table has `marked` its rows, and else names them."""
+    """Yield a result's footnotes as text, up to MOST_NOTES of them and then a count of the others.
+
+    `marked` says that a table was printed with the notes' numbers beside its rows, so each note starts with its number.
+    Otherwise it starts with the name of the first row that it is about. A note on every row needs neither.
+    """
     for note in readout.notes[:MOST_NOTES]:
         if note.number and marked:
             yield from _paragraph(f"[{note.number}] {note.text}", width, hang=4)
@@ -158,6 +165,7 @@ def plain(rows: pa.Table, width: int = WIDTH) -> Iterator[Segment]:
 
 
 def _cell(value: str | None, kind: pa.DataType) -> str:
+    """Return a value, given as text, as a table shows it: NULL for None, and a float to about six digits."""
     if value is None:
         return "NULL"
     return figure(float(value)).replace(",", "") if pa.types.is_floating(kind) else visible(value)
@@ -180,7 +188,9 @@ def _fit_columns(
 ) -> tuple[dict[DisplayColumn, int], int]:
     """Return the columns that fit in `room` with their widths, and how many gaps between them can have two spaces.
 
-    Spare columns are dropped, the most dispensable first, until the rest fit.
+    `lines` has the cells of each row of the table, and `room` is in characters. A column's `spare` says how dispensable
+    it is: the highest is dropped first, and one of 0 never. For a column of WORTH_CROWDING or less, the gaps narrow to
+    one space before it is dropped.
     """
     widths = _widths(columns, lines)
     while True:
@@ -192,7 +202,7 @@ def _fit_columns(
         if not spare.spare:
             break
         del widths[spare]
-    # The longest label gives up the rest, and takes a line of its own where it overflows.
+    # Nothing more can be dropped, so the widest text column is narrowed. A row wraps after a cell that overflows it.
     longest = max((column for column in widths if not column.numeric), key=lambda column: widths[column])
     widths[longest] = max(widths[longest] + slack, 1)
     return widths, 0
@@ -241,6 +251,7 @@ def _bar(span: Span | None, least: float, most: float, has_zero: bool) -> str:
     middle = BAR // 2
 
     def position(value: float) -> int:
+        """Return the index of the character that stands for the value. A value off the scale gets that of its end."""
         share = (min(max(value, least), most) - least) / (most - least) if most > least else 0.5
         cell = round(share * (BAR - 1)) if math.isfinite(share) else middle
         if has_zero and value and cell == middle:  # the middle is kept for zero itself

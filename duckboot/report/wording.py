@@ -71,13 +71,15 @@ def decimal_places(point: float | None, low: float | None, high: float | None) -
 def figure(value: float | None, decimals: int | None = None, sign: str = "") -> str:
     """Return a number as text, to `decimals` places, or to six significant digits if that is None.
 
-    Very large and very small numbers get an exponent. `sign` is "+" to mark a positive number.
+    Very large and very small numbers get an exponent. `sign` is "+" to mark a positive number. With `sign`, a number
+    that would round to zero gets up to two more places.
     """
     if value is None:
         return MISSING
     if not math.isfinite(value):
         return f"{value:{sign}}"
     if value == 0:
+        # Zero gets no sign, and the places of its column unless those are more than 8.
         return f"{0:.{decimals if decimals and 0 < decimals <= 8 else 0}f}"
     if decimals is None:
         return f"{value:{sign},.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:{sign},.6g}"
@@ -129,7 +131,8 @@ def difference_of(row: Any) -> Span:
 def lift_of(row: Any) -> Span:
     """Return a comparison's lift with its bounds, or NO_SPAN if the lift lacks a bound that the difference has.
 
-    That happens when the control may be zero, and the difference is then shown instead.
+    That happens when the control may be zero, and the difference is then shown instead. Precisely, the lift and each of
+    its bounds must be finite just where the difference's are.
     """
     lift = row.lift, row.lift_low, row.lift_high
     finite = [[end is not None and math.isfinite(end) for end in span] for span in (lift, difference_of(row))]
@@ -139,7 +142,8 @@ def lift_of(row: Any) -> Span:
 def reads_as_lifts(rows: Sequence[Any]) -> bool:
     """Return whether a metric's comparisons are to be shown as lifts rather than as differences.
 
-    A share of the control means something only for a positive quantity, and most rows must have a lift.
+    A share of the control means something only for a positive quantity, and most rows must have a lift. So no row's
+    metric may be able to be negative (`signed`), and every control's estimate must be above zero.
     """
     compared = [row for row in rows if row.difference is not None]
     if any(row.signed or row.control_estimate <= 0 for row in compared):
@@ -155,7 +159,8 @@ def divide_span(span: Span, divisor: float) -> Span:
 def column_decimals(spans: Sequence[Span]) -> list[int | None]:
     """Return the decimal places for each span in a column.
 
-    All get the column's median, so that their digits line up, except that a much narrower interval gets more.
+    All get the column's median, so that their digits line up, except that a much narrower interval gets more. A span is
+    an estimate with its two bounds. If no span has a margin of error, each gets None.
     """
     needed = [decimal_places(*span) for span in spans]
     known = sorted(places for places in needed if places is not None)
@@ -176,14 +181,16 @@ def interval_text(span: Span, show: Callable[[float | None], str]) -> str:
 
 
 def extent(spans: Sequence[Span]) -> tuple[float, float]:
-    """Return the least and greatest values of an axis for the spans.
+    """Return the least and greatest values of an axis for the spans, each of which is an estimate and its bounds.
 
-    An interval far wider than the rest is left to run off the edge, so that the others stay readable.
+    An interval far wider than the others is left to run off the edge, so that they stay readable. With no finite value,
+    both ends are 0.
     """
     drawable = [ends for span in spans if (ends := _finite_ends(span))]
     if not drawable:
         return 0, 0
     widths = sorted(max(ends) - min(ends) for ends in drawable)
+    # The usual width is the upper quartile of the widths. If that is zero, no interval is cut.
     reach = _WIDTHS_DRAWN * widths[len(widths) * 3 // 4] or math.inf
     return (
         min(max(min(ends), ends[0] - reach) for ends in drawable),

@@ -38,7 +38,10 @@ def count_noun(number: int, noun: str) -> str:
 
 
 def too_many_groups(is_series: bool = False, has_looks: bool = False) -> str:
-    """Return the message for passing the limit on groups, with the cure that suits the request."""
+    """Return the message for passing the limit on groups, with the cure that suits the request.
+
+    `is_series` says that the rows are resampled along `time`, and `has_looks` that the test is sequential.
+    """
     if has_looks:
         return (
             f"With [[sequential]], each day's look at each [[by]] group counts as a group, and together they pass the "

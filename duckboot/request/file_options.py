@@ -37,6 +37,7 @@ class FileOptions:
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n\0'):
             raise UsageError(f"[[delimiter]] must be one character, such as ';', or 'tab', not {self.delimiter!r}.")
         try:
+            # Encoding and decoding nothing fails unless Python knows the name as an encoding of text.
             codecs.encode("", self.encoding or "utf-8").decode(self.encoding or "utf-8")
         except (LookupError, TypeError, ValueError, AttributeError):
             raise UsageError(f"[[encoding]] cannot be {self.encoding!r}. Try 'cp1252', 'utf-16' or 'utf-8'.") from None
@@ -50,9 +51,10 @@ def split_file_options(options: Mapping[str, Any]) -> tuple[FileOptions, dict[st
 
 
 def label_columns(options: Mapping[str, Any]) -> frozenset[str]:
-    """Return the names, in lower case, of the columns that tell groups, units or arms apart.
+    """Return the names, in lower case, of the columns that tell groups, units, strata or arms apart.
 
-    A file's reader keeps such columns as labels. The options need not have been checked yet.
+    A file's reader keeps such columns as labels, so that 1.10 stays apart from 1.1. An entry such as `x AS y` gives x
+    as well as itself. The options need not have been checked yet.
     """
     given = [options.get(name) for name in ("by", "unit", "strata", "variant")]
     names = [name for value in given for name in (value if isinstance(value, list | tuple) else [value])]

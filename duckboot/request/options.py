@@ -85,7 +85,7 @@ class Option:
             if not isinstance(value, str) or value not in self.choices:
                 raise UsageError(f"{name} cannot be {value!r}. {suggestion(value, self.choices)}")
             return value
-        if isinstance(value, bool) or not isinstance(value, Real) or value != value:
+        if isinstance(value, bool) or not isinstance(value, Real) or value != value:  # only NaN differs from itself
             raise UsageError(f"{name} must be a number, not {value!r}.")
         number: Any = int(value) if isinstance(value, Integral) else float(value)
         if self.kind == "integer":
@@ -104,7 +104,10 @@ class Option:
 
 
 def option(kind: Kind, help: str, default: Any = None, **rules: Any) -> Any:
-    """Return a dataclass field that declares an option. `rules` are the other fields of `Option`."""
+    """Return a dataclass field that declares an option. `rules` are the other fields of `Option`.
+
+    An option of the kind "names" always defaults to (), and a "switch" to False, whatever `default` is.
+    """
     if kind == "names":
         default = ()
     elif kind == "switch":
@@ -114,7 +117,11 @@ def option(kind: Kind, help: str, default: Any = None, **rules: Any) -> Any:
 
 @cache
 def options_declared_by(holder: Any, verb: str | None = None) -> MappingProxyType[str, Option]:
-    """Return the options of a dataclass and of its parts, or only those that one verb takes."""
+    """Return the options that a dataclass declares, by name, or only those that `verb`, such as "ci", takes.
+
+    Those of its fields that are dataclasses themselves are included. The SQL macros and the command line make their
+    parameters from these, and `check_given` checks values against them.
+    """
     options: dict[str, Option] = {}
     for member in fields(holder):
         if member.metadata:

@@ -34,6 +34,7 @@ class QueryRequest:
         """
         if not isinstance(text, str) or not text.strip() or "\0" in text:
             raise UsageError(f"query takes the text of one SELECT, not {text!r:.60}.")
+        # The first unknown option raises. `tuning` holds the engine's thresholds, which tests may set.
         for name in options.keys() - {*_OPTIONS, "tuning"}:
             cure = "Write it in the query." if name in ("by", "where") else suggestion(name, _OPTIONS)
             raise UsageError(f"query has no option {name!r}. {cure}")
@@ -52,5 +53,6 @@ class QueryRequest:
             raise UsageError(
                 "A unit of several columns cannot be mapped to one. Give its columns one name in each table."
             )
+        # A Spec checks the options. It needs a metric, so count(*) stands in for those of the query.
         spec = build_spec("ci", "count(*)", {**options, "unit": names or list(filter(None, mapped.values()))})
         return cls(text, spec, spec.sampling.unit if names else (), mapped)

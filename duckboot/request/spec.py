@@ -190,9 +190,10 @@ class Spec:
     tuning: Tuning = Tuning()
 
     def changed(self, **values: Any) -> "Spec":
-        """Return the request with other values, each named as its field is, in whichever part that lies.
+        """Return a copy of the request with some fields set to other values, as in `spec.changed(seed=1)`.
 
-        Options that conflict are refused, just as if the user had given them together.
+        A field is named alone, even if it lies in `population`, `sampling`, `inference` or `decision`. Options that
+        conflict are refused, just as if the user had given them together.
         """
         parts = {
             part: replace(getattr(self, part), **{name: values[name] for name in values if _PART_OF.get(name) == part})
@@ -207,7 +208,10 @@ class Spec:
         return getattr(getattr(self, _PART_OF[name]) if name in _PART_OF else self, name)
 
     def given(self) -> dict[str, Any]:
-        """Return the options that differ from their defaults, and `resamples` wherever it was given."""
+        """Return the options that differ from their defaults, and `resamples` if the user gave it, by name.
+
+        They are what the checks for conflicts look at, and what it takes to make the same request again.
+        """
         values = vars(self.population) | vars(self.sampling) | vars(self.inference) | vars(self.decision) | vars(self)
         given = {}
         for name, default in _DEFAULTS.items():
@@ -220,7 +224,11 @@ class Spec:
 
     @property
     def clusters(self) -> tuple[str, ...]:
-        """The columns whose rows stay together in a resample. A sketch has a unit of its own."""
+        """The columns whose rows stay together in a resample: `time` or `unit`, or none if each row is drawn alone.
+
+        Sketches that are read without `unit` use the column duckboot_unit, which stands for the unit that they were
+        made with.
+        """
         if self.sampling.time:
             return (self.sampling.time,)
         if self.population.sketched and not self.sampling.unit:
@@ -229,14 +237,21 @@ class Spec:
 
     @property
     def models_series(self) -> bool:
-        """True if the coming periods are drawn from a model of the series, which asking for blocks turns off."""
+        """True if the coming periods are drawn from a model fitted to the series, and not from blocks of past periods.
+
+        That is so for `forecast`, and for `future` with `time` unless `scheme` or `block_length` is given.
+        """
         inference = self.inference
         asks_for_blocks = inference.scheme != "auto" or inference.block_length
         return bool(inference.periods or (inference.future and self.sampling.time and not asks_for_blocks))
 
     @property
     def needs_ranks(self) -> str | None:
-        """The option, as a message names it, that uses the ranks of the replicates and so needs many; or None."""
+        """The first option that needs enough resamples to reach the tails, as a message names it, or None.
+
+        These options take bounds or p-values from the order of the replicates. The default method can do with their
+        spread, and so with far fewer.
+        """
         inference, decision = self.inference, self.decision
         asked = {
             f"[[method={inference.method}]]": inference.method != "auto",
@@ -355,7 +370,7 @@ def _given_options(spec: Spec) -> set[str]:
 def _check_conflicts(spec: Spec) -> None:
     """Raise if the request has two options that CONFLICTS says cannot go together."""
     chosen = _given_options(spec)
-    if len(spec.sampling.unit) > 1:  # `independent` then says that units which share their first column are so
+    if len(spec.sampling.unit) > 1:  # `independent` is then allowed: it is about units with the same first column
         chosen.discard("independent")
     for one, other, cure in CONFLICTS:
         if one in chosen and other in chosen:
@@ -365,8 +380,8 @@ def _check_conflicts(spec: Spec) -> None:
 def _check_resamples(inference: Inference, needs_ranks: str | None) -> None:
     """Raise if there are too few resamples. `needs_ranks` names an option that needs enough to reach the tails.
 
-    Without such an option a few will do, and two more for each covariate: it and its NULLs may each cost a degree of
-    freedom.
+    Without such an option, FEWEST_RESAMPLES will do, and two more for each covariate: the covariate and its NULLs may
+    each cost a degree of freedom.
     """
     resamples = inference.resamples
     if needs_ranks:

@@ -28,7 +28,7 @@ class TimeWindow:
 
     @property
     def closes(self) -> int:
-        """The time from exposure until a unit counts."""
+        """The microseconds from a unit's exposure until it counts: the window's `end`, or `wait` if it has no end."""
         return self.end or self.wait
 
     @classmethod
@@ -49,7 +49,8 @@ class TimeWindow:
 def duration(text: str, name: str, may_be_zero: bool = False) -> int:
     """Return a length such as '1 day 12 hours' in microseconds. `name` is what an error calls the option.
 
-    Months and years are refused, since their length would differ from unit to unit.
+    Months and years are refused, since their length would differ from unit to unit. So is a length above LONGEST, or of
+    zero unless `may_be_zero`.
     """
     text = text.strip().lower()
     if not text or not re.fullmatch(rf"(?:{_AMOUNT} *)*(?:{_CLOCK})?", text):

@@ -32,9 +32,10 @@ def speaking(interface: Interface) -> Iterator[None]:
 
 
 def in_this_interface(function: Callable[P, T]) -> Callable[P, T]:
-    """Return the function bound to the current interface, for another thread to call.
+    """Return the function wrapped so that, on another thread, its messages spell options as this thread's do.
 
-    A new thread does not inherit the interface, so its messages would otherwise be spelt for Python.
+    The interface is how the user called us: from Python, SQL, the shell or a TOML file. A new thread does not inherit
+    it, so its messages would otherwise be spelt for Python.
     """
     interface = _interface.get()
 
@@ -51,9 +52,10 @@ def spell_marks(text: str) -> str:
 
 
 def _spell_mark(interface: Interface, mark: re.Match[str]) -> str:
-    """Return one mark as it is typed in an interface.
+    """Return an option that a message names in double brackets, as a user of this interface would type it.
 
-    For example, [[scheme=poisson]] is `--scheme poisson` in the shell, and `scheme := 'poisson'` in SQL.
+    For example, [[scheme=poisson]] is `--scheme poisson` in the shell, and `scheme := 'poisson'` in SQL. `mark` is a
+    match of MARK, which may also name a verb, as [[query()]] does.
     """
     name, is_verb, value = mark.groups()
     if is_verb:

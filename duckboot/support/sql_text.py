@@ -57,12 +57,13 @@ def can_fail(sql: str) -> bool:
 
 
 def recoverable(sql: str) -> str:
-    """Return the statement with each of our failures raised as a parser error, which leaves a transaction open.
+    """Return the statement rewritten so that our own errors in it do not abort the user's open transaction.
 
-    `error()` always aborts the user's transaction, whereas `json_deserialize_sql` can raise a parser error at run time.
-    But that garbles the message, and only Python can restore it, so the `boot_` macros and the SQL shown to users need
-    plain `error()`. The same fragments go into both kinds of statement, and are often made before it is known which. So
-    we rewrite the finished text, rather than pass a switch to everything that writes SQL.
+    Our errors are the `error('duckboot: ...')` calls that `failure` writes. `error()` always aborts a transaction, but
+    a parser error does not, and `json_deserialize_sql` can raise one at run time. That garbles the message, and only
+    Python can restore it, so the `boot_` macros and the SQL shown to users need plain `error()`. The same fragments go
+    into both kinds of statement, and are often made before it is known which. So we rewrite the finished text, rather
+    than pass a switch to everything that writes SQL.
 
     Strings, quoted names and comments are skipped, so a user's text is never changed.
     """
@@ -74,6 +75,7 @@ def recoverable(sql: str) -> str:
         """Return a token's replacement. The stack `closings` has what each open bracket must be closed by."""
         text = token[0]
         if text.startswith(_OPENING):
+            # _AS_PARSER_ERROR opens three brackets where `error(` opened one.
             closings.append(")))")
             return _AS_PARSER_ERROR + text.removeprefix("error(")
         if text == "(":

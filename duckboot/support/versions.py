@@ -21,7 +21,8 @@ _LENIENT = "SYNTACTIC_ERRORS_DO_NOT_INVALIDATE"
 def lenient(connection: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyConnection]:
     """Within the block, let an open transaction survive parser and binder errors, and so all of ours.
 
-    DuckDB 2 needs a setting for that, which is put back afterwards. See also `sql_text.recoverable`.
+    DuckDB 2 needs a setting for that, which is put back afterwards. See also `sql_text.recoverable`. If the
+    connection's configuration is locked, the setting is left as it is.
     """
     if DUCKDB_1:  # which always does
         yield connection

@@ -80,6 +80,7 @@ class Commands(click.Group):
         return super().get_command(ctx, name)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """Find the command as click does, and refuse a repeated option, unless click is only completing a word."""
         name, command, arguments = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
             _refuse_repeats(command, arguments)

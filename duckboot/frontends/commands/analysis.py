@@ -85,7 +85,11 @@ class Analysis:
         return Exhibit(result, self.name, self.title, [*self.notes, *findings])
 
     def _result(self, connection: "DuckDBPyConnection", checks: bool, client: Any) -> tuple[Any, list[Note]]:
-        """Return the result and the quick check's notes, from a warehouse, from several sources or from one."""
+        """Return the result and the quick check's notes, from a warehouse, from several sources or from one.
+
+        The quick check looks for autocorrelation, if `checks` asks for it. It is not made on sketches, on several
+        sources (`feeds`), or with a Dask `client`. A warehouse's result may have a note that it was not made.
+        """
         from duckboot.api import verbs
         from duckboot.sources import opened
 
@@ -196,7 +200,10 @@ def command_line() -> str:
 
 
 def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:
-    """Raise if a word of --fail-on is unknown or could never occur, since a scheduled job would then always pass."""
+    """Raise if a word of --fail-on is unknown or could never occur, since a scheduled job would then always pass.
+
+    `conditions` are those words, and `specs` the requests that the command will run. Any known flag is accepted.
+    """
     if not conditions:
         return
 
@@ -220,7 +227,10 @@ def check_conditions(conditions: Sequence[str], specs: Sequence[Spec]) -> None:
 
 
 def _possible_outcomes(spec: Spec) -> Iterable[str]:
-    """Yield the verdicts and decisions that this request could give, as --fail-on names them."""
+    """Yield the verdicts and decisions that this request could give, as --fail-on names them.
+
+    `check_conditions` refuses any other verdict or decision, since a job that waits for it would never fail.
+    """
     goals = spec.decision.goals or {}
     if spec.verb == "compare":
         yield from ("inconclusive", "invalid")
@@ -237,7 +247,10 @@ def _possible_outcomes(spec: Spec) -> Iterable[str]:
 
 
 def apply_fail_on(conditions: Sequence[str], exhibits: Sequence["Exhibit"]) -> None:
-    """Exit with status 3 if any row meets a condition of --fail-on. Call it after the outputs are written."""
+    """Exit with status 3 if any row meets a condition of --fail-on. Call it after the outputs are written.
+
+    `exhibits` hold the command's results. Of a sequential test, only the rows of the last daily look count.
+    """
     if not conditions:
         return
     results: list[Any] = [exhibit.rows for exhibit in exhibits]

@@ -59,7 +59,10 @@ class Database:
                     raise explained(error) from None
 
     def _open(self, writes: bool, spill: str) -> "DuckDBPyConnection":
-        """Return a new connection that spills to the folder `spill`, or raise an error that names the bad option."""
+        """Return a new connection that spills to the folder `spill`, or raise an error that names the bad option.
+
+        A database file is opened read-only, and must exist, unless the command `writes`.
+        """
         import duckdb
 
         config: dict[str, Any] = {"temp_directory": spill, "autoinstall_known_extensions": False}
@@ -70,6 +73,7 @@ class Database:
         if self.memory_limit is not None:
             config["memory_limit"] = self.memory_limit
             try:
+                # A trial connection in memory tells a bad size apart from a database that cannot be opened.
                 duckdb.connect(config=config).close()
             except duckdb.Error:
                 raise UsageError(f"--memory-limit must be a size such as 500MB, not {self.memory_limit!r}.") from None

@@ -83,7 +83,8 @@ class Output:
         """Yield a connection to the database, having refused any output that cannot be written or is also an input.
 
         `names` are those of the analyses, if there are several. `also_read` and `also_written` are other files that the
-        command uses, and `writes` says that it changes the database even without --into.
+        command uses, and `writes` says that it changes the database even without --into. `sources` has the text of each
+        source that the command reads.
         """
         self._check(database, names)
         sources = list(sources)
@@ -118,6 +119,10 @@ class Output:
         """
 
         def can_hold(kind: str | None, name: str | None) -> bool:
+            """Return whether to write an output: yes, unless an analysis in it failed and its format cannot say so.
+
+            `kind` is the format, or None for a table. `name` is the analysis that goes there, or None for all of them.
+            """
             return kind in HOLD_SEVERAL or not any(part.name in failed for part in document.only(name).parts)
 
         writers: dict[str, Writer] = {
@@ -147,7 +152,10 @@ class Output:
             click.echo(rows.text(shutil.get_terminal_size().columns or 80))
 
     def _check(self, database: Database, names: Sequence[str]) -> None:
-        """Raise if the output options conflict, or if several analyses would go to an output that holds only one."""
+        """Raise if the output options conflict, or if several analyses would go to an output that holds only one.
+
+        `names` are the names of the analyses.
+        """
         if self.replace and self.append:
             raise UsageError("--replace cannot be used with --append. Choose one.")
         if (self.replace or self.append) and self.into is None:
@@ -173,7 +181,10 @@ def _expand_template(template: str, names: Sequence[str]) -> dict[str, str | Non
 
 
 def output_options(kinds: tuple[str, ...] = TABLE_KINDS, prints: bool = True) -> Decorator:
-    """Return a decorator that adds the output options, for files of these formats. `prints` adds --format."""
+    """Return a decorator that adds the output options, for files of these formats. `prints` adds --format.
+
+    The command receives them as one argument, `output`.
+    """
     extensions = " ".join(f".{kind}" for kind in kinds)
     printing = []
     if prints:
@@ -206,6 +217,7 @@ def check_paths(outputs: Iterable[str], inputs: Iterable[str | os.PathLike[str]]
 
     This runs before the work starts, so that a long run does not fail at its end.
     """
+    # Standard input counts as an input, since the shell may have redirected it from a file.
     read = {_file_identity(path) for path in (*inputs, "/dev/stdin")}
     written = set()
     for output in outputs:
@@ -290,7 +302,11 @@ def _table_sql(name: str) -> str:
 
 
 def check_table(connection: "DuckDBPyConnection", name: str, may_exist: bool, sources: Iterable[str]) -> None:
-    """Raise if the output table is one that a source reads, or if it exists and `may_exist` is false."""
+    """Raise if the output table is one that a source reads, or if it exists and `may_exist` is false.
+
+    This runs before the work starts, so that --into cannot destroy an input. A source may be a query, a table's name or
+    a file, so each is tried in every reading.
+    """
     import duckdb
 
     from duckboot.sources.names import strings
@@ -330,6 +346,7 @@ def store_tables(
     """Write all the tables in one transaction, which closing the connection rolls back after an error.
 
     `first` is a statement to run before them in that transaction, such as one that deletes the rows they replace.
+    `replace` overwrites a table that exists, and `append` adds to it. With neither, the table must be new.
     """
     connection.begin()
     if first:
@@ -374,9 +391,10 @@ def _column_types(connection: "DuckDBPyConnection", table: str) -> dict[str, str
 
 
 def _key_columns(columns: list[str]) -> list[str]:
-    """Return the columns that identify a row, as opposed to holding its figures.
+    """Return the columns that identify a row, which --append may neither add to a table nor let it round.
 
-    In a result or a sketch they are the groups and the next two columns. In any other query's rows, any column may.
+    In a result or a sketch they are the groups, then `metric` or `duckboot_part`, and the column after that. In any
+    other query's rows, all the columns count.
     """
     openings = [index for index, column in enumerate(columns) if column in ("metric", "duckboot_part")]
     return columns[: openings[0] + 2] if openings else columns

@@ -101,7 +101,8 @@ def _all_of(conditions: tuple[str, ...]) -> str | None:
 def _parse_pairs(name: str, option: Option, pairs: tuple[str, ...]) -> Any:
     """Return a repeated NAME=VALUE option as a dict, or None if it was not given.
 
-    A lone word such as `--split equal`, or a lone window for all the metrics, comes back as text.
+    A lone word such as `--split equal`, or a lone window for all the metrics, comes back as text. `name` is what an
+    error calls the option. Values become numbers, unless the option takes choices or windows of time.
     """
     if len(pairs) == 1 and (pairs[0] in option.words or (option.kind == "window" and "=" not in pairs[0])):
         return pairs[0]

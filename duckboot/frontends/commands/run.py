@@ -70,6 +70,7 @@ def run_command(
     database = replace(database, db=os.path.abspath(database.db) if database.db else saved.db)
     output = replace(output, paths=tuple(map(os.path.abspath, output.paths)))
     sources = [source for analysis in saved.analyses.values() for source in analysis.sources()]
+    # The names that the file defines under [sources] give way to the files or queries that they stand for.
     sources = [source for source in sources if source not in saved.sources]
     sources += [named.source for named in saved.sources.values()]
     with (

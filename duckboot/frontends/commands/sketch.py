@@ -98,10 +98,11 @@ def _prepare_append(
     options: dict[str, Any],
     on_conflict: str,
 ) -> str | None:
-    """Return the statement that must run before a new batch is appended to the table of sketches, if one must.
+    """Return a statement that deletes the stored sketches that a new batch replaces, or None if there are none.
 
-    A job that is run again must not count rows twice. So where the table already holds the batch's dates, `on_conflict`
-    says whether to refuse, to delete the stored rows, or to add to them.
+    `batch` is about to be appended to the table `name`, and a job that is run again must not count rows twice. So where
+    the table already holds the batch's dates, `on_conflict` says whether to "refuse" by raising, to "replace" the
+    stored rows, or to "add" to them.
     """
     import duckdb
 

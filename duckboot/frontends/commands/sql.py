@@ -101,6 +101,7 @@ def _statement_kind(statement: Any) -> str:
     if statement.type.name != "MULTI":
         return statement.type.name
     writing = {"CREATE", "INSERT", "UPDATE", "DELETE", "MERGE", "ALTER", "COPY"} & _keywords(statement.query)
+    # Any one of the writing keywords will do, and `min` always picks the same.
     return min(writing, default="SELECT")
 
 
@@ -110,6 +111,7 @@ def _keywords(query: str) -> set[str]:
 
     data = query.encode()  # tokens are placed in bytes
     starts = (start for start, kind in duckdb.tokenize(query) if kind == duckdb.token_type.keyword)
+    # DuckDB gives only where a token starts, so the keyword is read from there. 32 bytes hold the longest.
     return {re.split(rb"\W", data[start : start + 32])[0].decode().upper() for start in starts}
 
 

@@ -78,9 +78,11 @@ def aggregate(requests: pa.Array, lists: pa.Array) -> pa.Array:
 
 
 def _cells(spec: Spec, lists: pa.Array) -> Iterator[pa.StructArray | None]:
-    """Yield the cells of each list of rows, or None for an empty list.
+    """Yield the cells of each list of rows, or None for an empty list. Cells are what the bootstrap resamples.
 
-    In a short list each row is a cell, so one query serves many lists. A long one is pooled into buckets on its own.
+    Each list is one group of the user's GROUP BY. In a short list each row is a cell, so one query serves many lists. A
+    list of more than `pooled_past` rows gets a query of its own, which pools its rows into buckets, unless the request
+    is `exact`.
     """
     lists = lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists
     for start in range(0, len(lists), _AT_A_TIME):
@@ -136,6 +138,7 @@ def _interval(options: dict[str, Any], estimate: float | None, replicates: pa.Ar
     answers = Answers([Answer(row, 0)])
     answers.set_figures(estimate=distribution.estimate)
     answers.set(n=distribution.defined)
+    # This call writes the bounds into `row`, through `answers`.
     if build_interval(answers, Draws(distribution, AggregateFacts()), inference):
         answers.add_notes(
             [Note("no_variation", subject="metric", reason="so check that the query uses its weights.")],
@@ -152,7 +155,8 @@ def resample(verb: str, call: str) -> str:
     """Return the statement that boot_resample stands for, which gives each row's weight in each resample.
 
     Units are numbered by their values, so the order of the rows does not matter. A row with no unit is a unit of its
-    own. A multinomial resample makes as many picks as there are units, each by a hash.
+    own. A multinomial resample makes as many picks as there are units, each by a hash. `call` has the macro's arguments
+    as JSON. `verb` is not read: every table macro passes its name.
     """
     options = json.loads(call)
     source = resolve(str(options.pop("source") or ""), access.caller(options.pop("caller")), label_columns(options))
@@ -177,7 +181,11 @@ def resample(verb: str, call: str) -> str:
         picks = select(["resample", pick, "count(*)::INTEGER AS weight"], every_pair, "GROUP BY 1, 2")
         weights = f"SELECT duckboot_unit, resample, weight\nFROM ({picks})\nJOIN duckboot_units USING (place)"
     return statement(
-        [cte("duckboot_rows", rows, True), cte("duckboot_units", numbered, True), cte("duckboot_weights", weights)],
+        [
+            cte("duckboot_rows", rows, kept=True),
+            cte("duckboot_units", numbered, kept=True),
+            cte("duckboot_weights", weights),
+        ],
         select(
             ["w.resample", "w.weight AS boot_weight", "r.* EXCLUDE (duckboot_unit)"],
             "FROM duckboot_weights AS w JOIN duckboot_rows AS r USING (duckboot_unit)",

@@ -68,7 +68,8 @@ def compile_query(verb: str, call: str) -> str:
     """Return the statement that a call of boot_query stands for. `call` has the macro's arguments as JSON.
 
     The statement runs the user's query, passes its figures and any temporary tables to the UDF that resamples, and
-    joins the intervals that come back to the query's own labels.
+    joins the intervals that come back to the query's own labels. `verb` is not read: every table macro passes its name
+    to the function that writes its statement.
     """
     given = json.loads(call)
     request = _request(given)
@@ -93,10 +94,11 @@ def compile_query(verb: str, call: str) -> str:
     arguments += [
         _query_id(own_aggregates_in(request.text)),
         f"(SELECT {listed} FROM duckboot_given)",
+        # A struct cannot be empty, so with no tables to pass, the UDF gets a 0 that it does not read.
         f"{{{', '.join(handed)}}}" if handed else "0",
     ]
     ctes = [
-        cte("duckboot_given", numbered, True),
+        cte("duckboot_given", numbered, kept=True),
         cte("duckboot_finished", f"SELECT duckboot_query_{kind}({', '.join(arguments)}) AS _rows"),
         RESULT,
     ]
@@ -127,7 +129,11 @@ def _request(given: dict[str, Any]) -> QueryRequest:
 
 @contextmanager
 def _cursor(given: dict[str, Any]) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Yield a cursor of the calling connection, with the settings that make a query mean the same on it."""
+    """Yield a cursor of the calling connection, with the settings that make a query mean the same on it.
+
+    `given` has the macro's arguments, with the caller's ticket (the name of its connection) and its values of
+    _SETTINGS. DuckDB's errors within the block come out as duckboot's.
+    """
     try:
         with access.caller(given["caller"]).cursor() as cursor:
             for name in _SETTINGS:
@@ -155,7 +161,8 @@ def _table_as_list(name: str) -> str:
 def _result_columns(request: QueryRequest, layout: QueryOutline, labels: list[int], kind: str) -> list[str]:
     """Return the SELECT list of boot_query's result: the query's labels, then the columns of this kind of result.
 
-    `labels` has the positions of the query's columns that are not metrics.
+    `labels` has the positions of the query's columns that are not metrics. `kind` is "ci" for a row for each metric,
+    "wide" for the metrics side by side, or "replicates" for a row for each resample.
     """
     values, by = list(map(column_name, labels)), [layout.names[position] for position in labels]
     if kind == "wide":
@@ -191,7 +198,7 @@ def _query_udf(kind: str) -> Callable[..., pa.Array]:
                 cursor.register(name, pa.Table.from_struct_array(structs))
             work = QueryRun(Catalog(cursor), _request(given), lambda done: None, kind == "replicates")
             with running.resume_run(
-                running.start_run(work, running.StartingStatement(given["caller"], queries[0].as_py())), True
+                running.start_run(work, running.StartingStatement(given["caller"], queries[0].as_py())), last=True
             ):
                 query_rows = work.rows()
         if query_rows.plan.metrics != given["metrics"]:
@@ -203,9 +210,11 @@ def _query_udf(kind: str) -> Callable[..., pa.Array]:
 
 
 def _match_rows(query_rows: QueryRows, given: list[dict[str, Any]]) -> list[int]:
-    """Return the position among our rows of each row that the caller's query gave, matched by labels and figures.
+    """Return the position in `query_rows` of each row in `given`, matched by labels and figures.
 
-    Raise if the two sets of rows differ, since our cursor has then seen other data than the caller does.
+    boot_query runs the user's query twice: in the caller's statement, which gave `given`, and on a cursor with
+    resampling, which gave `query_rows`. The two may be in different orders, and the positions put each interval on the
+    right row. Raise if the rows differ, since the cursor has then seen other data than the caller does.
     """
     ours, positions = defaultdict(list), []
     for position, labels in enumerate(query_rows.shown.hashes.tolist()):
@@ -232,7 +241,8 @@ def _records(query_rows: QueryRows, positions: list[int], kind: str) -> Iterator
     """Yield the records of the result, in the order of the caller's rows, which lie at `positions` among ours.
 
     A wide result has one record for each row, and the others have one for each metric of each row. `group_id` is the
-    number of the caller's row, by which the statement joins a record to its labels.
+    number of the caller's row, by which the statement joins a record to its labels. `query_rows` are ours: the query's
+    rows with their intervals, as a cursor worked them out.
     """
     metrics = len(query_rows.by_metric)
     if kind == "replicates":
@@ -318,7 +328,11 @@ def outline(cursor: duckdb.DuckDBPyConnection, request: QueryRequest) -> QueryOu
 
 
 def _likely_columns(query: Node, request: QueryRequest) -> list[str]:
-    """Return the columns that an unseen table may have: every name that the query reads, except its own aliases."""
+    """Return the columns that a table may have, if it is a temporary one that our cursor cannot see.
+
+    They are the unit, the strata, and every name that the query reads except its own aliases. The guess is enough to
+    tell which of the query's output columns are metrics, and is checked when the query runs.
+    """
     nodes = list(syntax.walk_parts(query))
     expressions = list(filter(syntax.is_expression, nodes))
     names = [*request.spec.sampling.unit, *request.spec.sampling.strata]

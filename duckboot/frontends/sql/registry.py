@@ -29,6 +29,7 @@ def register(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection
         connection.execute(";\n".join(macros))
     except duckdb.Error as error:
         raise explained(error) from None
+    # Let Ctrl-C stop this connection's runs. The query fetches its ticket, the name by which UDFs find it.
     running.heed_interrupts(connection.execute(f"SELECT {access.CALLER}").fetchall()[0][0])
     return connection
 

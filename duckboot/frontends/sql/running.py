@@ -47,7 +47,8 @@ def start_run(run: Run | QueryRun, origin: StartingStatement) -> int:
     """Record a new run, and return the number by which the statement's later UDFs find it.
 
     Runs that failed statements left behind are dropped here. A connection runs one statement at a time, so the runs of
-    its earlier statements are over, as are those of a closed connection.
+    its earlier statements are over, as are those of a closed connection. A run is the analysis behind one call of a
+    `boot_` macro. `origin` has the id of its query, and a ticket that names its connection.
     """
     _stop(lambda other: other.query != origin.query if other.ticket == origin.ticket else _is_closed(other.ticket))
     RUNS[number := next(_numbers)] = run, origin
@@ -56,9 +57,10 @@ def start_run(run: Run | QueryRun, origin: StartingStatement) -> int:
 
 @contextmanager
 def resume_run(number: int, last: bool = False) -> Iterator[Run]:
-    """Yield the run with this number for one UDF to work on, and forget it if this is its `last` step.
+    """Yield the run (an analysis in progress) with this number, for one of a statement's UDFs to work on.
 
-    A failure ends the statement, so it stops all of that statement's runs. A stopped run raises what stopped it.
+    `last` says that no UDF will need it afterwards, so it is forgotten. A failure in the block ends the statement, so
+    it stops all of that statement's runs. Asking for a stopped run raises what stopped it.
     """
     if (entry := RUNS.get(number)) is None:
         raise DuckbootError(dict(_failures.copy()).get(number, _STOPPED))
@@ -83,7 +85,9 @@ def meters() -> list[Meter]:
 def heed_interrupts(ticket: str) -> None:
     """Make Ctrl-C stop the runs of this ticket's connection, if it is the main thread that waits for them.
 
-    DuckDB stops a statement only between calls of a UDF, and one call may resample for minutes.
+    DuckDB stops a statement only between calls of a UDF, and one call may resample for minutes. So this wraps the
+    process's handler of SIGINT, once. Called from any other thread, it only records the connection as one that Ctrl-C
+    must leave running. A ticket is the name by which UDFs find a connection.
     """
     if threading.current_thread() is not threading.main_thread():
         _in_background[ticket] = access.caller(ticket)

@@ -45,7 +45,8 @@ def macros() -> list[str]:
 def compile_call(verb: str, call: str) -> str:
     """Return the statement that boot_VERB stands for. `call` has the macro's arguments as JSON.
 
-    The statement reduces the rows to cells, and passes them through the UDFs `begin`, `collect` and `finish`.
+    The statement reduces the rows to cells, and passes them through the UDFs `begin`, `collect` and `finish`. Cells are
+    the summaries of the rows that the bootstrap resamples. For boot_replicates, the options tell which verb is meant.
     """
     options = json.loads(call)
     source, metrics, replicates = options.pop("source"), options.pop("metrics"), verb == "replicates"
@@ -73,6 +74,7 @@ def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Ar
     Each argument has one value: the request as JSON, the number of groups, the definitions of the caller's macros, and
     the connection and query that the run belongs to.
     """
+    # DuckDB passes several values only if the macro is called once for each row of an outer query.
     if len(requests) > 1:
         raise DuckbootError(
             "The source or an option reads a column of the outer query. For each group's result, use [[by]]."
@@ -96,7 +98,10 @@ def _resources(ticket: str) -> Resources:
 
 
 def collect(runs: pa.Array, cells: pa.Array) -> pa.Array:
-    """Hand a batch of cells to their run, which analyses each group once it is whole. Return a NULL for each cell."""
+    """Hand a batch of cells (the summaries of rows that are resampled) to the run whose number is in `runs`.
+
+    The run analyses each group once all of its cells have come. A UDF must return something, so each cell gets a NULL.
+    """
     with running.resume_run(runs[0].as_py()) as run:
         for chunk in cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]:
             run.add(chunk)
@@ -131,7 +136,8 @@ def compile_sketch(verb: str, call: str) -> str:
 def sketch_places(requests: pa.Array, surveys: pa.Array) -> pa.Array:
     """Return, as one list, the position in a stored sketch of each sum that a request needs.
 
-    `requests` holds the request as JSON, and `surveys` what the statement found the sketch to contain.
+    This UDF lets a statement read sketches whose layout is not known until it runs. `requests` holds the request as
+    JSON, and `surveys` a struct of what the statement found in the sketches, such as their headers.
     """
     options = json.loads(requests[0].as_py())
     metrics, given = options.pop("metrics"), {name: value for name, value in options.items() if value}
@@ -162,12 +168,16 @@ class StreamGuard:
     ctes: list[str] = field(default_factory=list)
 
     def source(self, given: Source) -> Source:
-        """Return what the statement should read for a source: the source itself, or a new CTE if it may be a stream."""
+        """Return what the statement should read for a source: the source itself, or a new CTE if it may be a stream.
+
+        A stream can be read only once, so the CTE stores its rows. It is added to `self.ctes`, for `around` to put
+        before the statement. Only DuckDB 1.5 needs this.
+        """
         if not DUCKDB_1 or given.rows is not None or self._is_visible_to_cursor(given):
             return given
         name = f"duckboot_kept{len(self.ctes)}"
         self.ctes.append(
-            cte(name, select(["*", f"row_number() OVER () - 1 AS {_POSITION}"], f"FROM {given.sql}"), True)
+            cte(name, select(["*", f"row_number() OVER () - 1 AS {_POSITION}"], f"FROM {given.sql}"), kept=True)
         )
         return Source(name, position=_POSITION, notes=given.notes)
 

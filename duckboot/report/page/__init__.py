@@ -38,7 +38,10 @@ def document(results: Sequence[Exhibit], command: str | None = None, title: str 
 
 
 def _part(part: Exhibit) -> dict[str, Any]:
-    """Return what the page's template needs of one exhibit: its title, its sheet, and its SQL by heading."""
+    """Return what the page's template needs of one exhibit: its title, its sheet, and its SQL by heading.
+
+    An exhibit is one of the results on the page, and its sheet is all that the page says about it.
+    """
     sheet, code = part.sheet, {}
     if isinstance(part.rows, ResultRows):
         sheet = sheet_of(Readout(part.rows), part.checks)
@@ -57,6 +60,7 @@ def result_fragment(result: ResultRows[Any]) -> str:
     """Return a result as HTML for a notebook, saying so if rows are left out.
 
     A chart needs all of its rows, but a long table would bury the notebook, so a result without charts is cut shorter.
+    A `wide` result is shown as a table with its metrics side by side, and keeps its charts but no forest plot.
     """
     readout = Readout(result, MOST_ROWS)
     sheet = sheet_of(readout)
@@ -95,5 +99,6 @@ def _templates() -> Environment:
 
 
 def _code(text: str) -> str:
+    """Return SQL or a command line as a page may show it: without passwords, and with control characters escaped."""
     # A page gets sent on, and a source can be an address that holds a password or a signed token.
     return visible(without_passwords(text), keep="\n\t")

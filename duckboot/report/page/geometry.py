@@ -13,7 +13,11 @@ def at(scale: AxisScale, value: float) -> float:
 
 
 def _points(chart: Chart, x: Floats, y: Floats) -> list[str]:
-    """Return each point as "x,y". One beyond the scale stays beyond it, so that a line leaves at its true slope."""
+    """Return each point as "x,y" for an SVG path, in percent of the chart's width and height from its top left.
+
+    A point beyond the scale stays beyond it, so that a line leaves at its true slope. It is kept within 50 chart
+    heights of the top, so that an infinite bound has a coordinate.
+    """
     across = (x - chart.x.low) / (chart.x.high - chart.x.low)
     down = np.clip((chart.y.high - y) / (chart.y.high - chart.y.low), -50, 50)
     return [f"{100 * a:.2f},{100 * b:.1f}" for a, b in zip(across, down, strict=True)]
@@ -48,7 +52,10 @@ def _outlines(chart: Chart, band: Band) -> list[list[str]]:
 
 
 def silhouette(scale: AxisScale, histogram: ReplicateHistogram) -> str:
-    """Return the SVG path of a histogram's outline, which stands on the middle of its row."""
+    """Return the SVG path of a histogram's outline, which stands on the middle of its row.
+
+    The row is 100 high and is measured downwards, so the outline rises from 50 and its tallest bin ends at 4.
+    """
     edges = [at(scale, edge) for edge in histogram.edges]
     steps = (f"V{50 - 46 * height:.0f}H{edge}" for height, edge in zip(histogram.heights, edges[1:], strict=True))
     return f"M{edges[0]},50{''.join(steps)}V50z"

@@ -16,9 +16,11 @@ _HEADINGS = {"primary": "Primary metrics", "guardrail": "Guardrails", "secondary
 
 
 def chapters(readout: Readout, histograms: bool = False) -> list[Chapter]:
-    """Return a result's pictures, in a chapter for each role of metric and, in a history, one for the daily looks.
+    """Return a result's pictures in chapters, each of which is a heading and what a page shows under it.
 
-    With `histograms`, a result of few rows has each row's replicates behind its interval.
+    There is one for each role of metric (primary, guardrail, exploratory) and, with `history`, one for a sequential
+    test's daily looks. With `histograms`, each row's replicates are drawn behind its interval, unless the result is a
+    forecast or a sequential test, or has more than MOST_HISTOGRAMS rows.
     """
     if len(readout.rows) > MOST_HISTOGRAMS or readout.last_look or readout.is_forecast:
         histograms = False
@@ -39,7 +41,10 @@ def chapters(readout: Readout, histograms: bool = False) -> list[Chapter]:
 
 
 def picture_of(readout: Readout, section: Section) -> Picture:
-    """Return the one picture that says most about a metric: a chart if it has one, and else a forest plot."""
+    """Return the one picture that says most about a metric: a chart if it has one, and else a forest plot.
+
+    This is for `plot()` when the caller has given one Axes for each metric.
+    """
     if readout.is_history and len(charts := sequential_charts(readout, section)) == 1:
         return charts[0]
     section = _latest(readout, section) if readout.is_history else section
@@ -51,7 +56,10 @@ def _latest(readout: Readout, section: Section) -> Section:
 
 
 def _split_off_chart(readout: Readout, section: Section) -> tuple[Chart | None, Section]:
-    """Return the section's chart along time, or None, and a section of the lines that the chart does not show."""
+    """Return the section's chart along time, or None, and a section of the lines that the chart does not show.
+
+    The caller draws those lines, such as an overall row, in a forest plot. Without a chart, they are all the lines.
+    """
     if readout.is_forecast:
         chart = fan_chart(readout, section)
         return chart, replace(section, lines=[]) if chart else section
@@ -60,9 +68,11 @@ def _split_off_chart(readout: Readout, section: Section) -> tuple[Chart | None, 
 
 
 def _pictures(readout: Readout, sections: Sequence[Section], histograms: bool) -> list[Picture]:
-    """Return the sections' pictures: survival curves, then charts or leaderboards, then forest plots of what is left.
+    """Return the pictures of some metrics: survival curves, then charts or leaderboards, then forest plots.
 
-    Lifts share a forest plot, as do the values of one call. Any other metric has its own units, and so its own plot.
+    The forest plots have the lines that no curve or chart shows. Lifts share one, as do the outputs of one call, such
+    as a regression's coefficients. Any other metric has its own units, and so its own plot. `histograms` puts each
+    row's replicates behind its interval.
     """
     pictures: list[Picture] = []
     in_curves: set[int] = set()
@@ -89,10 +99,11 @@ def _pictures(readout: Readout, sections: Sequence[Section], histograms: bool) -
 
 
 def _scale_key(readout: Readout, section: Section) -> str:
-    """Return a key that is the same for sections that can share an axis.
+    """Return a key that is the same for metrics that can share an axis, and so a forest plot.
 
-    All lifts share one. So do the named outputs of one call, such as a regression's coefficients, whose metrics are
-    named "call.output".
+    All lifts have the key "", as do comparisons with no estimate to draw. The named outputs of one call, such as a
+    regression's coefficients, are metrics named "call.output", and have the key "call". Any other metric's key is its
+    name.
     """
     metric = section.lines[0].row.metric
     if section.relative or (readout.compares and all(line.span[0] is None for line in section.lines)):

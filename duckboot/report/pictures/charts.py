@@ -27,7 +27,8 @@ _BREAK = 1.5  # a line breaks where two places are more than this many usual ste
 def time_chart(readout: Readout, section: Section) -> tuple[Chart | None, list[Line]]:
     """Return a chart of the metric along the first `by` column that is a time, and the lines that have no place on it.
 
-    The chart is None if no column is a time, or if no series has enough periods.
+    The chart is None if no column is a time, or if no series has enough periods. The lines that have no place are those
+    whose label is not a time, such as a total's. Without a chart, they are all the lines.
     """
     lines = section.lines
     time_columns = (
@@ -58,7 +59,11 @@ def time_chart(readout: Readout, section: Section) -> tuple[Chart | None, list[L
 
 
 def _paths_by_name(readout: Readout, lines: Sequence[Line], timeline: TimeColumn) -> dict[str, PlacedLines]:
-    """Return the lines of each series in order of time, named by its other `by` labels and, if need be, its arm."""
+    """Return the series of a chart along time: for each one's name, its lines in order, with their places on the axis.
+
+    `timeline` is the `by` column that makes the axis, and a line whose label in it is not a time is left out. A series
+    is named by its other `by` labels and, if several pairs of arms are compared, by its arm.
+    """
     paths: dict[str, PlacedLines] = {}
     axis = readout.by.index(timeline.column)
     with_arms = readout.compares and len({(line.row.variant, line.row.control) for line in lines}) > 1
@@ -79,11 +84,15 @@ def _in_order(paths: dict[str, PlacedLines]) -> list[Line]:
 
 
 def _units(line: Line) -> int:
+    """Return the units behind a line, which in a comparison are the variant's, to rank a chart's series by size."""
     return line.row.variant_units if "verdict" in line.cells else line.row.units
 
 
 def largest_paths(paths: dict[str, PlacedLines], sizes: Sequence[float]) -> dict[str, PlacedLines]:
-    """Return as many of the largest paths as there are colours. They keep their order, and so their colours."""
+    """Return the series that a chart draws: the MOST_SERIES with the largest `sizes`, since colours are few.
+
+    A path is the lines of one series, each with its place on the axis. Those that are kept stay in their order.
+    """
     names = list(paths)
     kept = np.sort(np.argsort(-np.array(sizes), kind="stable")[:MOST_SERIES])
     return {names[index]: paths[names[index]] for index in kept}
@@ -95,9 +104,9 @@ def omission_remark(count: int) -> str:
 
 
 def path_coordinates(path: PlacedLines, widest: float = np.inf) -> Floats:
-    """Return a path's places, estimates, lows and highs, as [4, point].
+    """Return the points of one series of a chart, as [4, point]: their places on the axis, estimates, lows and highs.
 
-    A column of NaN breaks the line wherever two places are more than `widest` apart.
+    A column of NaN is put in wherever two places are more than `widest` apart, so that the drawn line has a gap there.
     """
     columns = np.array([(place, *line.span) for place, line in path], dtype=float).T
     return np.insert(columns, np.flatnonzero(np.diff(columns[0]) > widest) + 1, np.nan, axis=1)
@@ -109,7 +118,11 @@ def series_of(name: str, colour: int, path: PlacedLines, widest: float = np.inf)
 
 
 def reference_rules(readout: Readout, section: Section) -> list[Rule]:
-    """Return the horizontal lines to read a chart against: zero for a comparison, and a guardrail's margin."""
+    """Return the horizontal lines to read a chart against: zero for a comparison, and a guardrail's margin.
+
+    A margin is a share of the control's estimate. On a chart of differences it therefore varies along the axis, and the
+    one for the last line is drawn.
+    """
     rules = [Rule(0)] if readout.compares else []
     if section.relative and section.margin is not None:
         rules.append(Rule(section.margin, f"margin of {section.tolerance}", "bad"))
@@ -134,6 +147,7 @@ def fan_chart(readout: Readout, section: Section) -> Chart | None:
     for start, line in enumerate(section.lines):
         if fan := readout.result.fans.get(line.position):
             name = ", ".join(readout.labels(line.row))
+            # A fan (a group's history and coming periods) belongs to the first of the group's lines, one a period.
             fans[name], paths[name] = fan, list(zip(_period_positions(fan.coming), section.lines[start:], strict=False))
     if not fans:
         return None
@@ -162,9 +176,10 @@ def _period_positions(periods: np.ndarray) -> Floats:
 
 
 def _fan_series(name: str, colour: int, fan: Fan, path: PlacedLines) -> list[ChartSeries]:
-    """Return two series for one group: its history, and its forecast with bands for the range and the middle half.
+    """Return the two series that a chart draws for one group's forecast: its history, and its coming periods.
 
-    An open side of the range is drawn to where the middle half ends.
+    `fan` has the history and the forecast's quartiles, and `path` the result's line for each coming period. The second
+    series has a band for the range, and one between the quartiles. An infinite bound is drawn at its quartile.
     """
     x, y, low, high = path_coordinates(path)
     quartiles = fan.quartiles[:, : len(x)]
@@ -196,14 +211,15 @@ def _sequential_chart(readout: Readout, section: Section, title: str, path: Plac
     """Return a chart of one comparison's estimate at each daily look, and of what it must pass for a verdict.
 
     A guardrail shows its interval against its margin. Any other metric shows the boundary within which the estimate
-    could be chance. The axis runs from `start` to the plan's end, so that a young test looks young.
+    could be chance. The axis runs from `start` to the plan's end, so that a young test looks young. `path` has the
+    comparison's line at each look, with its day. Those days and `start` are counted since 1970.
     """
     lines = [line for _, line in path]
     section = replace(section, lines=lines)
     chart = Chart(
         title,
-        time_scale(start + np.arange(readout.spec.population.planned_days), True, "the planned days"),
-        # The first looks are very wide, and would flatten the ones that matter.
+        time_scale(start + np.arange(readout.spec.population.planned_days), dated=True, caption="the planned days"),
+        # The first third of the looks do not set the scale: they are very wide, and would flatten the others.
         value_scale(readout, section.relative, lines[len(lines) // 3 :], with_zero=True, upright=True),
         [series_of("", 0, path)],
         reference_rules(readout, section),
@@ -218,6 +234,7 @@ def _sequential_chart(readout: Readout, section: Section, title: str, path: Plac
     boundary = Band(x, y - high, y - low)
     later = np.array([y, boundary.low, boundary.high])[:, len(lines) // 3 :]
     ends = [0, *later[np.isfinite(later)]]
+    # An early estimate widens the scale only if it is less than twice as far from zero as the later values reach.
     reach = 2 * max(map(abs, ends))
     ends += list(y[abs(y) < reach])
     caption = quantity_name(readout, section.relative)
@@ -228,7 +245,10 @@ def _sequential_chart(readout: Readout, section: Section, title: str, path: Plac
 
 
 def _verdict_points(path: PlacedLines) -> list[Point]:
-    """Return a marker on the look at which the present verdict began, or [] if there is none."""
+    """Return a marker for a sequential test's chart, on the day when the present verdict began, or [] if there is none.
+
+    `path` has one comparison's line at each daily look, with its place on the axis.
+    """
     last = path[-1][1]
     return [
         Point(place, line.span[0], f"{last.cells['verdict']} since {line.row.look}", last.tone)
@@ -246,7 +266,8 @@ _SURVIVAL_CALL = re.compile(r"\s*survival\s*\(", re.IGNORECASE)
 def survival_charts(readout: Readout) -> list[tuple[Chart, list[Section]]]:
     """Return a curve for each metric that calls survival() at several times, with the sections that it stands for.
 
-    Such a call gives a section for each time, named for the metric and the time, as in "kept.30".
+    Such a call gives a section for each time, named for the metric and the time, as in "kept.30". There are no curves
+    for a sequential test's history, a forecast or a whole query.
     """
     if readout.is_history or readout.is_forecast or readout.result.query:
         return []
@@ -307,7 +328,7 @@ def _survival_chart(readout: Readout, title: str, sections: Sequence[tuple[float
     is_share = bool(np.nanmax(values) <= 1)
     return Chart(
         title,
-        time_scale(np.array([place for place, _ in sections]), False, caption),
+        time_scale(np.array([place for place, _ in sections]), dated=False, caption=caption),
         number_scale(np.nanmin(values), np.nanmax(values), quantity, percent=is_share, padding=0.03, upright=True),
         series,
         remark=f"Straight lines join the times that were asked for. {omission_remark(len(paths))}".rstrip(),

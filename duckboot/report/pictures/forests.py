@@ -22,10 +22,11 @@ _FINEST_STEP = 1e-3  # as a share of the range; replicates on a finer lattice ar
 
 
 def forest_plot(readout: Readout, sections: Sequence[Section], title: str = "", histograms: bool = False) -> Forest:
-    """Return a forest plot of the sections' lines, all on one scale.
+    """Return a forest plot, which has an interval on each row, of the sections' lines, all on one scale.
 
-    Each metric is a block of rows, but metrics with one unnamed line each make a single block. Estimates that are
-    shares of a whole become bars. `histograms` puts each row's replicates behind its interval.
+    A section has the lines of one metric, and becomes a block of rows. Metrics with one unnamed line each make a single
+    block instead. If one metric's estimates are shares that add up to 1, they become bars. `histograms` puts each row's
+    replicates behind its interval.
     """
     lines = [line for section in sections for line in section.lines]
     compared = [line.row for line in lines] if readout.compares else []
@@ -44,6 +45,7 @@ def forest_plot(readout: Readout, sections: Sequence[Section], title: str = "", 
         naming = "metric"
     elif title:
         blocks = [replace(block, heading="") if block.heading == title else block for block in blocks]
+    # The headings of the figures beside each row: its count of units or, in a comparison, the two arms' estimates.
     levels = [] if readout.is_forecast or readout.ranks else ["units"]
     if readout.compares and not readout.ranks:
         first = lines[0]
@@ -59,7 +61,11 @@ def forest_plot(readout: Readout, sections: Sequence[Section], title: str = "", 
 
 
 def _name_heading(readout: Readout, dated: bool, with_arms: bool) -> str:
-    """Return the heading over a forest plot's row names, which lists the columns that tell its rows apart."""
+    """Return the heading over a forest plot's row names, which lists the columns that tell its rows apart.
+
+    `dated` says that the rows come from several daily looks of a sequential test, and `with_arms` that they are about
+    several variants.
+    """
     spec = readout.spec
     names = [
         *group_names(spec),
@@ -77,9 +83,10 @@ def quantity_name(readout: Readout, relative: bool) -> str:
 def value_scale(
     readout: Readout, relative: bool, lines: Sequence[Line], with_zero: bool, upright: bool = False
 ) -> AxisScale:
-    """Return an axis that covers the lines' intervals, any guardrail's margin and, if asked, zero.
+    """Return an axis that covers the lines' intervals, any guardrail's margin and, if `with_zero`, zero.
 
-    `relative` says that the values are lifts.
+    `relative` says that the values are lifts, to be labelled in percent. `upright` says that the axis is vertical, so
+    that its labels need not fit side by side.
     """
     ends = [*extent_of(lines), *(line.margin for line in lines if line.margin is not None)]
     if with_zero:
@@ -96,10 +103,10 @@ def _aim(section: Section) -> str:
 
 
 def _mark(readout: Readout, section: Section, line: Line, dated: bool, with_histogram: bool) -> Mark:
-    """Return a line as a row of a forest plot.
+    """Return one line of a result as a row of a forest plot: its interval, and the text around it.
 
-    A comparison also gets its verdict, p-values and arms' estimates. `dated` puts the day of the look in the row's
-    name.
+    A comparison also gets its verdict, p-values and arms' estimates. `dated` puts the day of a sequential test's look
+    in the row's name, and `with_histogram` adds a histogram of the row's replicates.
     """
     cells = line.cells
     mark = Mark(
@@ -136,15 +143,20 @@ def _mark(readout: Readout, section: Section, line: Line, dated: bool, with_hist
 
 
 def _are_shares(lines: Sequence[Line]) -> bool:
-    """Return whether the estimates are shares of a whole: they sum to 1, overall or for each value of a column."""
+    """Return whether the estimates are shares of a whole: they sum to 1, overall or for each value of a column.
+
+    A forest plot draws such estimates as bars in percent. Totals are left out, and at least two lines must remain, each
+    with an estimate from 0 to 1.
+    """
     parts = [line for line in lines if not line.is_total]
     if len(parts) < 2 or not all(0 <= (line.row.estimate or 0) <= 1 for line in parts):
         return False
+    # None tries one sum over all the lines. A `by` column tries a sum for each of its values.
     for column in (None, *parts[0].place):
         sums: dict[str, float] = {}
         for line in parts:
-            whole = str(line.place.get(column or ""))
-            sums[whole] = sums.get(whole, 0) + (line.row.estimate or 0)
+            value = str(line.place.get(column or ""))
+            sums[value] = sums.get(value, 0) + (line.row.estimate or 0)
         if len(sums) < len(parts) and all(math.isclose(total, 1, abs_tol=_SHARES_TOLERANCE) for total in sums.values()):
             return True
     return False
@@ -205,10 +217,11 @@ def histogram_of(readout: Readout, section: Section, line: Line) -> ReplicateHis
 
 
 def _bin_edges(values: Floats, least: float, most: float) -> Floats:
-    """Return the edges of about BINS bins from `least` to `most`.
+    """Return the edges of about BINS bins from `least` to `most`, for a histogram of the replicates `values`.
 
-    A rate's replicates lie on a lattice, so each bin spans the same whole number of its steps. Otherwise the histogram
-    would look like a comb.
+    A rate's replicates take only evenly spaced values, such as multiples of 1/n. So each bin is a whole number of those
+    spacings wide, with its edges midway between two values. Otherwise some bins would hold more possible values than
+    their neighbours, and the histogram would be jagged.
     """
     distinct = np.unique(np.round((values[(values >= least) & (values <= most)] - least) / (most - least), 9))
     step = max(float(np.diff(distinct).min()) if len(distinct) > 1 else 1, _FINEST_STEP)

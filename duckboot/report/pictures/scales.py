@@ -56,9 +56,11 @@ def number_scale(
 
     The step is the smallest of 1, 2 or 5 times a power of ten that gives few enough ticks, and is at least `finest`.
     Unless the axis is `upright`, the labels must also fit side by side. `padding` is the share of the range that is
-    added at each end, and `signed` puts a plus before positive labels.
+    added at each end, and `signed` puts a plus before positive labels. With `percent`, the values are fractions and are
+    labelled as percentages.
     """
     if most - least <= _NO_RANGE * abs(most):
+        # A single value gets 5% of its size on each side, or 1 if it is zero.
         least, most = least - (0.05 * abs(least) or 1), most + (0.05 * abs(most) or 1)
     room = padding * (most - least)
     low, high, factor = least - room, most + room, 100 if percent else 1
@@ -83,6 +85,7 @@ def _tick_labels(values: list[float], power: int, sign: str, unit: str) -> list[
 
     Large values get a suffix such as k or M, and extreme ones an exponent.
     """
+    # The power of ten of the largest value, taken as 0 if all the values are zero.
     size = math.floor(math.log10(max(map(abs, values), default=0) or 1))
     if size >= 15 or size < -6:
         return [f"{value:{sign}.{max(size - power, 0)}e}{unit}" if value else "0" for value in values]
@@ -117,12 +120,14 @@ def read_time_column(column: str, labels: Sequence[Any], ordered: bool = False) 
     """Return the column's labels placed on an axis of time, or None unless most of them are times.
 
     Dates, text that spells a date, and lengths of time count. Numbers count if the column is named for a unit of time,
-    or if `ordered` says that they lie along a curve.
+    or if `ordered` says that they lie along a curve. A report uses this to tell whether a `by` column can be a chart's
+    horizontal axis, and to sort rows by it.
     """
     known = [label for label in labels if label is not None]
     if not known or isinstance(known[0], bool | list | dict):
         return None
     position_of: Callable[[Any], float | None] = _date_position
+    # Arrow's INTERVAL is known by its `nanoseconds`, and a number of any type by its `__float__`.
     if hasattr(known[0], "nanoseconds"):
         position_of = _interval_days
     elif hasattr(known[0], "__float__"):
@@ -137,10 +142,13 @@ def read_time_column(column: str, labels: Sequence[Any], ordered: bool = False) 
 
 
 def in_order_of_time(rows: Sequence[Any]) -> Sequence[int]:
-    """Return the rows' positions, sorted so that text such as "Jan 2022" is in order of time and not of the alphabet.
+    """Return the rows' positions in the order in which a report lists them.
 
-    Overall rows then come first, and other labels keep the order in which they first appear.
+    That is the order that they have, unless a `by` column holds dates as text, such as "Jan 2022". Such a column is put
+    in order of time and not of the alphabet. Overall rows then come first, and other labels keep the order in which
+    they first appear.
     """
+    # Each row's sort key starts with False for an overall row, which sorts first, and grows column by column.
     keys: list[list[float]] = [["overall" not in row.flags] for row in rows]
     columns = {name: [row.group[name] for row in rows] for name in rows[0].group} if rows else {}
     texts = {name: labels for name, labels in columns.items() if all(isinstance(label, str | None) for label in labels)}
@@ -189,7 +197,11 @@ def _parse_date(text: str) -> datetime.datetime | None:
 
 
 def usual_step(places: Floats) -> float:
-    """Return the median distance between neighbouring places, or 1 if there is only one place."""
+    """Return the median distance between neighbouring places, or 1 if there is only one place.
+
+    For dates this is the length of a period. A chart has no ticks finer than that, and takes a much longer distance for
+    missing periods.
+    """
     steps = np.diff(np.unique(places))
     return float(np.sort(steps)[(len(steps) - 1) // 2]) if len(steps) else 1
 
@@ -202,6 +214,7 @@ def time_scale(places: Floats, dated: bool, caption: str) -> AxisScale:
     least, most, step = float(places.min()), float(places.max()), usual_step(places)
     if not dated:
         return number_scale(least, most, caption, padding=0.03, finest=1 if (places % 1 == 0).all() else 0)
+    # Each end gets 3% of the range as padding, or one day if there is only one date.
     room = 0.03 * (most - least) or 1
     first, last = (_EPOCH + days * _DAY for days in (least - room, most + room))
     ticks = next(choice for choice in _date_tick_choices(first, last, step) if len(choice) <= MOST_TICKS)
@@ -214,7 +227,8 @@ def time_scale(places: Floats, dated: bool, caption: str) -> AxisScale:
 def _date_tick_choices(first: datetime.datetime, last: datetime.datetime, step: float) -> Iterator[list[Tick]]:
     """Yield sets of ticks between two moments, from fine to coarse, so that the caller can take the first that fits.
 
-    No set is finer than `step`, the days between the data's points. The last set is empty.
+    No set is finer than `step`, the days between the data's points. The last set is empty. The ticks are spaced by each
+    of _MINUTES in turn, and then by each of _MONTHS.
     """
     low, high = ((moment - _EPOCH) / _DAY for moment in (first, last))
     for days in (minutes / 1440 for minutes in _MINUTES):

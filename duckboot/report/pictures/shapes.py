@@ -148,7 +148,10 @@ class Chart:
 
     @property
     def panels(self) -> list[list[ChartSeries]]:
-        """Return the series of each colour, if their bands would hide one another, or [] if one panel will do."""
+        """Return the series of each colour, for a page to draw as separate charts, or [] if one chart will do.
+
+        More than two series with bands would hide one another. A chart with marked points is never split.
+        """
         colours = dict.fromkeys(series.colour for series in self.series)
         if self.points or sum(bool(series.bands) for series in self.series) <= 2:
             return []
@@ -178,7 +181,10 @@ class Chapter:
 
 
 def unbroken_runs(*columns: Floats) -> list[slice]:
-    """Return a slice for each stretch in which no column is NaN."""
+    """Return a slice for each stretch in which no column is NaN.
+
+    A line or a band is drawn one stretch at a time, so that a missing value leaves a gap.
+    """
     known = np.concatenate([[False], ~np.isnan(columns).any(axis=0), [False]])
     edges = np.flatnonzero(np.diff(known))
     return [slice(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True)]

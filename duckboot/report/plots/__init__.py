@@ -38,7 +38,8 @@ def figure(
     """Return a matplotlib figure of the result's intervals, or of its replicates if `kind` is "distribution".
 
     Without `ax`, a new figure gets the pictures that a page has. Given a list of axes, each takes one metric, and a
-    single one takes them all.
+    single one takes them all. `checks` are notes from checks made outside the result, which join the sentences at the
+    top of a new figure.
     """
     if kind not in KINDS:
         raise UsageError(f"kind cannot be {kind!r}. {suggestion(kind, KINDS)}")
@@ -59,9 +60,10 @@ def figure(
 
 
 def sheet_figure(sheet: Sheet, ax: Axes | Iterable[Axes] | None = None) -> Figure:
-    """Return a matplotlib figure of a sheet's pictures, drawn on `ax` if that is given.
+    """Return a matplotlib figure of the pictures on a sheet, which is the content of a page, such as a power plan's.
 
-    It raises DuckbootError if the sheet has none.
+    They are drawn on `ax` if that is given, which must have one Axes for each. It raises DuckbootError if the sheet has
+    no pictures.
     """
     pictures = [picture for chapter in sheet.chapters for picture in chapter.pictures]
     if not pictures:
@@ -102,7 +104,11 @@ def _sections_on_one_scale(readout: Readout) -> list[Section]:
 
 
 def _distributions(readout: Readout, sections: list[Section]) -> Forest:
-    """Return a forest plot with a histogram of each row's replicates, on an axis wide enough for them all."""
+    """Return a forest plot with a histogram of each row's replicates, on an axis wide enough for them all.
+
+    This is one panel of `plot(kind="distribution")`. Each of the `sections` has one metric's rows, and more than
+    MOST_LABELS rows in all raise UsageError.
+    """
     if sum(len(section.lines) for section in sections) > MOST_LABELS:
         raise UsageError(f"A panel shows up to {MOST_LABELS} distributions. Ask for fewer groups, or leave kind out.")
     plot = forest_plot(readout, sections, "" if len(sections) > 1 else sections[0].metric, histograms=True)

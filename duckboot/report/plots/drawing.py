@@ -57,6 +57,7 @@ class _ForestRow:
 
     @property
     def height(self) -> float:
+        """The row's height in lines of text: its name, the gap to the next row, and three more for a histogram."""
         return len(self.lines) + _GAP + (3 if self.mark and self.mark.histogram else 0)
 
 
@@ -70,8 +71,10 @@ def forest_height(forest: Forest) -> float:
 
 
 def _rows(forest: Forest) -> list[_ForestRow]:
-    """Return a forest plot's rows from the top: its marks with their names wrapped, under headings if it has several
-    blocks.
+    """Return a forest plot's rows from the top, from which its height is worked out and its labels are drawn.
+
+    Each interval has a row, with its name wrapped and cut to MOST_LINES. If the plot has several blocks of intervals,
+    each block's heading has a row too.
     """
     rows = []
     for block in forest.blocks:
@@ -105,7 +108,7 @@ def _draw_labelled(axes: Axes, forest: Forest) -> None:
     rows = _rows(forest)
     heights = np.array([row.height for row in rows])
     middles = heights.cumsum() - heights / 2
-    _draw_intervals(axes, forest, forest.marks, middles[[row.mark is not None for row in rows]], 2.2)
+    _draw_intervals(axes, forest, forest.marks, middles[[row.mark is not None for row in rows]], width=2.2)
     axes.set_yticks(middles, ["\n".join(row.lines) for row in rows])
     for text, row, middle in zip(axes.get_yticklabels(), rows, middles, strict=True):
         is_bold = row.mark is None or row.mark.is_total
@@ -143,10 +146,13 @@ def _annotate_row(axes: Axes, scale: AxisScale, mark: Mark, middle: float, heigh
 
 
 def _draw_ranked(axes: Axes, forest: Forest) -> None:
-    """Draw a forest plot that has too many rows to label, ranked by estimate and evenly thinned to MOST_DRAWN."""
+    """Draw a forest plot that has too many rows to label, with its intervals in order of their estimates.
+
+    Rows without an estimate are left out. If more than MOST_DRAWN remain, that many are picked at evenly spaced ranks.
+    """
     ranked = sorted((mark for mark in forest.marks if mark.span[0] is not None), key=lambda mark: -(mark.span[0] or 0))
     picks = np.linspace(0, len(ranked) - 1, min(len(ranked), MOST_DRAWN)).round().astype(int)
-    _draw_intervals(axes, forest, [ranked[pick] for pick in picks], np.arange(len(picks)), 0.8)
+    _draw_intervals(axes, forest, [ranked[pick] for pick in picks], np.arange(len(picks)), width=0.8)
     drawn = f"{len(picks):,} of " if len(picks) < len(forest.marks) else ""
     axes.set(yticks=[], ylim=(1.02 * len(picks) + 1, -0.02 * len(picks) - 1))
     axes.set_ylabel(f"{drawn}{count_noun(len(forest.marks), 'row')}, ranked by estimate", fontsize=9, color=SOFT)
@@ -181,9 +187,13 @@ REMARK_WIDTH = 70
 
 
 def legend_height(chart: Chart) -> float:
-    """Return the inches that a chart's legend and remark take below it."""
+    """Return the inches that a chart's legend and remark take below it.
+
+    A new figure is made that much taller, so that the legend takes no room from the chart.
+    """
     names = [item.name for item in chart.series] + [item.text for item in chart.rules]
     names += [item.text for item in chart.points]
+    # Each entry takes its lines of text, and 0.4 of a line as a gap.
     lines = sum(len(wrap_text(name, LEGEND_WIDTH)) + 0.4 for name in set(names) if name)
     if chart.boundary:
         lines += 1
@@ -191,16 +201,20 @@ def legend_height(chart: Chart) -> float:
 
 
 def draw_chart(axes: Axes, chart: Chart) -> None:
-    """Draw a chart on the axes: its boundary, series, rules and marked points, and then its labels and legend."""
+    """Draw a chart on the axes: its boundary, series, rules and marked points, and then its labels and legend.
+
+    The boundary is the band within which a sequential test's estimate could be chance. A rule is a horizontal line,
+    such as zero or a guardrail's margin.
+    """
     legend_entries: dict[str, Any] = {}
     if edge := chart.boundary:
-        legend_entries["within the boundary: could be chance"] = _draw_band(axes, edge, chart.y, SOFT, 0.15)
+        legend_entries["within the boundary: could be chance"] = _draw_band(axes, edge, chart.y, SOFT, alpha=0.15)
         for side in (edge.low, edge.high):
             axes.plot(edge.x, side, color=SOFT, linewidth=1, dashes=(3, 2))
     for series in chart.series:
         colour = SERIES[series.colour]
         for band in series.bands:
-            _draw_band(axes, band, chart.y, colour, 0.18)
+            _draw_band(axes, band, chart.y, colour, alpha=0.18)
         style, dots = "--" if series.dashed else "-", series.dots
         [legend_entries[series.name]] = axes.plot(
             series.x, series.y, style, color=colour, lw=1.4, marker=".", markevery=dots
@@ -218,6 +232,7 @@ def draw_chart(axes: Axes, chart: Chart) -> None:
     label_axis(axes.yaxis, chart.y, wrap_text(chart.y.caption, 32))
     axes.set(xlim=(chart.x.low, chart.x.high), ylim=(chart.y.low, chart.y.high))
     style_axes(axes, chart.title)
+    # Series and rules without a name stay out of the legend.
     legend_entries.pop("", None)
     if legend_entries:
         _draw_legend(axes, legend_entries, len(under))
@@ -226,6 +241,7 @@ def draw_chart(axes: Axes, chart: Chart) -> None:
 def _draw_band(axes: Axes, band: Band, scale: AxisScale, colour: str, alpha: float) -> Any:
     """Shade a band, and return the shading for a legend. A lone value has no area, so it gets a whisker."""
     height = scale.high - scale.low
+    # An infinite bound cannot be drawn, so it is moved to far outside the axes.
     low, high = np.clip([band.low, band.high], scale.low - 50 * height, scale.high + 50 * height)
     filled = axes.fill_between(band.x, low, high, color=colour, alpha=alpha, linewidth=0)
     if lone := [run.start for run in unbroken_runs(band.x, low, high) if run.stop - run.start == 1]:
@@ -291,6 +307,7 @@ def draw_pictures(pictures: Sequence[Picture], sentences: Sequence[str], panels:
             draw_chart(axes, picture)
         else:
             draw_forest(axes, picture)
+    # Axes may belong to a subfigure, whose own `figure` is the whole one.
     return panels[0].figure.figure
 
 
@@ -301,6 +318,7 @@ def _new_panels(pictures: Sequence[Picture], sentences: Sequence[str]) -> list[A
     pictures = pictures[:MOST_PANELS]
     lines = [line for sentence in sentences for line in wrap_text(sentence, 92)]
     heights = [CHART_HEIGHT if isinstance(picture, Chart) else forest_height(picture) for picture in pictures]
+    # The inches around each picture: a fixed 0.7 for its ticks and caption, then its title and any legend.
     margins = [
         0.7
         + LINE_HEIGHT * len(wrap_text(picture.title, TITLE_WIDTH))

@@ -25,7 +25,10 @@ _readers_fonts = ContextVar("readers_fonts", default=False)
 
 @contextmanager
 def for_readers_fonts() -> Iterator[None]:
-    """Keep letters that no installed font has in figures made in this block, since an SVG is drawn elsewhere."""
+    """Within the block, make `wrap_text` keep letters that no installed font has, and not spell them as escapes.
+
+    This is for SVG files, whose text is drawn later with the fonts on the reader's machine.
+    """
     token = _readers_fonts.set(True)
     try:
         yield
@@ -52,7 +55,11 @@ def text_properties(lines: list[str], **style: Any) -> dict[str, Any]:
 
 @cache
 def _family_for(letter: str) -> str | None:
-    """Return the name of the first installed font family that has the letter, or None."""
+    """Return the name of the first installed font family that has the letter, or None.
+
+    Without it, a name in an alphabet that matplotlib's usual font lacks would be drawn as boxes. Invisible formatting
+    marks (Unicode's category Cf) are given the usual font.
+    """
     if letter.isascii() or unicodedata.category(letter) == "Cf":
         return _USUAL
     path = next((path for path in _installed_fonts() if ord(letter) in _letters(path)), None)

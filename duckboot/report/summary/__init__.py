@@ -56,6 +56,9 @@ class Summary:
         return min(candidates, key=lambda sentence: TONES_BY_URGENCY.index(sentence.tone), default=None)
 
     def opening(self) -> list[Sentence]:
-        """Return the sentences above a table or a plot that has its notes elsewhere. With no decision, doubts lead."""
+        """Return the sentences above a table or a plot: the decisions, the objections to them, and the doubts.
+
+        The doubts lose their details, which the result's notes repeat. They come first if there is no decision.
+        """
         doubts = [replace(doubt, detail="") for doubt in self.doubts]
         return [*self.decisions, *self.objections, *doubts] if self.decisions else [*doubts, *self.objections]

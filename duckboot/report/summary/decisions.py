@@ -24,15 +24,20 @@ DECISIONS = {
 
 
 def bears_on_decision(readout: Readout, line: Line) -> bool:
-    """Return whether a decision rests on the line: it is current and, among all pairs, against the first arm."""
+    """Return whether the line is one that the decision on its variant can rest on.
+
+    In a sequential test it must be from the last look. Where all pairs of arms are compared, it must be a comparison
+    with the first arm.
+    """
     row = line.row
     return readout.is_current(row) and (not readout.ranks or row.control == readout.rows[0].control)
 
 
 def harmed_segments(readout: Readout) -> set[int]:
-    """Return the positions of the rows in which a segment is worse, by more than chance would explain.
+    """Return the positions of the result's rows in which a segment is worse, by more than chance would explain.
 
-    A guardrail's verdicts are not corrected, so beside an overall row Bonferroni's rule keeps out the chance ones.
+    A report warns of these, since an overall win can hide them. A guardrail's p-values are not corrected for the number
+    of segments, so with `heterogeneity` they must also pass Bonferroni's level.
     """
     segments = [
         line
@@ -47,8 +52,9 @@ def harmed_segments(readout: Readout) -> set[int]:
 
 
 def decisions(readout: Readout, in_doubt: bool) -> list[Sentence]:
-    """Return a sentence for each variant's decision, from the most urgent. Many that agree share one sentence.
+    """Return a sentence for each variant's decision, such as ship or reject, from the most urgent.
 
+    If there are more than MOST_SEPARATE_DECISIONS, variants with the same decision get one sentence together.
     `in_doubt` says that a check outside the result has failed. Without goals there are no decisions.
     """
     if not readout.has_goals:
@@ -61,7 +67,7 @@ def decisions(readout: Readout, in_doubt: bool) -> list[Sentence]:
                 evidence.setdefault(key, []).append(line)
     by_decision: dict[str, list[list[Line]]] = {decision: [] for decision in DECISIONS}
     for lines in evidence.values():
-        lines.sort(key=lambda line: not line.is_total)  # beside an overall decision, the segments' do not count
+        lines.sort(key=lambda line: not line.is_total)  # an overall row goes first, so its decision is the one used
         by_decision[lines[0].row.decision].append(lines)
     harmed = harmed_segments(readout) if evidence else set()
     outdone = _outdone_arms(readout, [lines[0].row for lines in by_decision["ship"]])
@@ -106,19 +112,20 @@ def _subject(readout: Readout, row: Any, spelling: str = "{}") -> str:
 def _decision(
     readout: Readout, lines: list[Line], harmed_positions: set[int], in_doubt: bool, outdone: dict[tuple[str, str], str]
 ) -> Sentence:
-    """Return the sentence for one variant's decision, from the lines that it rests on.
+    """Return the sentence for one variant's decision, from the lines that it rests on, of which the first states it.
 
-    The action becomes a caution if a win harms a segment (`harmed_positions`), is beaten by another arm (`outdone`), or
-    is in doubt from flags or a failed check (`in_doubt`). So it does if a guardrail is not cleared.
+    Its action, such as "Ship B", becomes a caution if a win harms a segment (the rows at `harmed_positions`), is beaten
+    by another arm (`outdone` says why, by group and arm), or is in doubt from flags or a failed check (`in_doubt`). So
+    does an inconclusive decision in which a guardrail may be past its margin.
     """
     row = lines[0].row
     (tone, action), reason = DECISIONS[row.decision], _with_titles(readout, row.decision_reason)
     subject = _subject(readout, row, "“{}”")  # an arm is often called by an everyday word, such as new
     action = action.format(subject)
     weighed = [line for line in lines if not line.is_exploratory]
-    whole = [line for line in weighed if line.is_total or not readout.tests_segments]
+    deciding = [line for line in weighed if line.is_total or not readout.tests_segments]
     harmed = list(dict.fromkeys(line.cells["group"] for line in weighed if line.position in harmed_positions))
-    flags = dict.fromkeys(flag for line in whole if line.is_clear for flag in doubtful_flags(line.row))
+    flags = dict.fromkeys(flag for line in deciding if line.is_clear for flag in doubtful_flags(line.row))
     if row.decision in ("ship", "reject") and flags:
         reason += f" But the evidence is in doubt: {', '.join(map(name_of, flags))}."
     if row.decision == "ship" and harmed:
@@ -128,7 +135,7 @@ def _decision(
         tone, action, reason = "caution", f"{subject} wins, but another arm does better", f"{reason} {why}"
     elif row.decision == "ship" and (flags or in_doubt):
         tone, action = "caution", f"Settle the doubts before you ship {subject}"
-    elif row.decision == "inconclusive" and any(line.is_uncleared for line in whole):
+    elif row.decision == "inconclusive" and any(line.is_uncleared for line in deciding):
         tone, action = "caution", f"Hold {subject}: a guardrail is not cleared"
     return Sentence(f"Decision on {_subject(readout, row)}: {row.decision}.", reason, tone, action)
 
@@ -235,22 +242,26 @@ def _harm_objection(readout: Readout, section: Section, lines: list[Line], posit
 
 
 def _failure_objection(readout: Readout, section: Section, lines: list[Line]) -> Sentence | None:
-    """Return a sentence on a guardrail that is worse, or None.
+    """Return a sentence that says that a guardrail metric is worse, or None if it is not worse or is no guardrail.
 
-    It states the margin, which a decision's reason lacks. Segments are left to `_harm_objection`.
+    It states the margin, which a decision's reason lacks. Only overall rows count here, or the rows of a result without
+    groups. Segments are left to `_harm_objection`.
     """
-    whole = [line for line in lines if line.is_total or not readout.is_grouped]
-    worse = [line for line in whole if line.row.verdict == "worse"]
+    overall = [line for line in lines if line.is_total or not readout.is_grouped]
+    worse = [line for line in overall if line.row.verdict == "worse"]
     if section.role != "guardrail" or not worse:
         return None
-    scope = f" ({list_names([readout.arm(line.row) for line in worse])})" if len(whole) > 1 else ""
+    scope = f" ({list_names([readout.arm(line.row) for line in worse])})" if len(overall) > 1 else ""
     how = "is" if all(map(_is_past_margin, worse)) else "may be"
     claim = f"Failed: {section.metric}{scope} is worse, and {how} past its margin of {section.tolerance}."
     return Sentence(claim, "" if len(worse) > 1 else _describe_change(readout, worse[0]), "bad")
 
 
 def _is_past_margin(line: Line) -> bool:
-    """Return whether the line's whole interval lies beyond its margin."""
+    """Return whether the line's whole interval lies beyond its margin.
+
+    Harm lies on the side of the margin that is away from zero, so a value is past it if their ratio is above 1.
+    """
     return all(line.margin and end is not None and end / line.margin > 1 for end in line.span)
 
 
@@ -271,9 +282,10 @@ def _uncleared_objection(readout: Readout, section: Section, lines: list[Line]) 
 
 
 def _gap_objection(readout: Readout, section: Section, lines: list[Line], gap_alpha: float) -> Sentence | None:
-    """Return a sentence on the segments whose change is unlike the rest, at p below `gap_alpha`, or None.
+    """Return a sentence on the segments whose change in a metric is unlike the other segments', or None.
 
-    One odd segment can give the others a gap too, so the clearest leads.
+    A segment's gap is that difference between changes, and it counts if its p-value is below `gap_alpha`. One odd
+    segment can give the others a gap too, so the sentence is about the one with the least p-value.
     """
     gaps = [(p, line) for line in lines if (p := gap_p_value(section, line.row)) is not None and p < gap_alpha]
     if not gaps:

@@ -31,7 +31,10 @@ def cause_of(row: Any, has_planned_split: bool) -> str:
 
 
 def withheld_verdicts(readout: Readout) -> list[Sentence]:
-    """Return a sentence for each reason why some current rows have no verdict."""
+    """Return a sentence for each reason why some rows have the verdict "invalid", for the top of a report.
+
+    Of a sequential test, only the last daily look counts.
+    """
     rows, affected = _current_rows(readout), dict[str, list[Any]]()
     for row in filter(_is_invalid, rows):
         affected.setdefault(cause_of(row, readout.has_planned_split), []).append(row)
@@ -42,9 +45,10 @@ def withheld_verdicts(readout: Readout) -> list[Sentence]:
 
 
 def flag_cautions(readout: Readout) -> list[Sentence]:
-    """Return a caution for each flag on the rows that keep their verdicts, with one row's note as its detail.
+    """Return a caution for each flag that casts doubt on some rows, with one row's note as its detail.
 
-    Exploratory metrics are left out, since nothing rests on them.
+    Exploratory metrics are left out, since no decision rests on them. So are invalid rows, which `withheld_verdicts`
+    reports, and all but the last look of a sequential test.
     """
     rows, affected = _current_rows(readout), dict[str, list[Any]]()
     exploratory = {section.lines[0].row.metric for section in readout.sections if section.role == "secondary"}
@@ -78,7 +82,10 @@ def _caution_text(notes: Iterable[Note]) -> str:
 
 
 def _scope(readout: Readout, affected: list[Any], rows: list[Any]) -> str:
-    """Return words that say which of the rows are affected, as in " on revenue in 2 of 5 rows", or "" if all are."""
+    """Return words that say which of the rows are affected, as in " on revenue in 2 of 5 rows", or "" if all are.
+
+    It completes a sentence such as "Caution on revenue: few events." `affected` is a subset of `rows`.
+    """
     if len(affected) == len(rows):
         return ""
     metrics = list(dict.fromkeys(row.metric for row in affected))
@@ -112,9 +119,10 @@ def skipped_checks(readout: Readout) -> list[Sentence]:
 
 
 def left_out_data(readout: Readout) -> list[Sentence]:
-    """Return what the notes say of units and rows that were not counted, from the most widespread.
+    """Return sentences for a report's summary on the units and rows that were not counted, taken from the notes.
 
-    A sentence that is not about the whole result names the metrics and groups that it is about.
+    Those that are on the most result rows come first, up to MOST_LEFT_OUT. A sentence that is not about the whole
+    result names the metrics and groups that it is about.
     """
     rows, rows_by_sentence = _current_rows(readout), dict[str, list[Any]]()
     for row in rows:

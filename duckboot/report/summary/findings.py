@@ -51,7 +51,8 @@ def _most_pressing(sentences: list[Sentence]) -> list[Sentence]:
 def _leaders(readout: Readout, section: Section, lines: list[Line]) -> list[Sentence]:
     """Return a sentence for each group on the arm that is likeliest to be best, in a comparison of all pairs.
 
-    There are none if the groups are many, or if any comparison is invalid.
+    There are none if the groups are many, or if any comparison is invalid. There are also none in any other comparison,
+    whose lines have no `standings` (a group's arms in rank). Many groups are more than MOST_SEPARATE_ROWS.
     """
     opening = [line for line in lines if line.standings and line.standings[0].chance is not None]
     if len(opening) > MOST_SEPARATE_ROWS or any(line.invalid for line in lines):
@@ -77,6 +78,7 @@ def _describe_interval(readout: Readout, line: Line) -> str:
 
 def _forecast_findings(readout: Readout, section: Section) -> list[Sentence]:
     """Return a sentence for each group on its forecast for the last period, or one count if the groups are many."""
+    # A later line replaces an earlier one of its group, which leaves each group's last period.
     last_lines = list({str(line.row.group): line for line in section.lines}.values())
     if len(last_lines) > MOST_SEPARATE_ROWS:
         count = sum(line.row.period is not None for line in last_lines)
@@ -143,9 +145,10 @@ def _tally(readout: Readout, section: Section, lines: list[Line]) -> Sentence:
 
 
 def _verdicts(readout: Readout, section: Section, lines: list[Line]) -> Sentence:
-    """Return a sentence, without its full stop, that counts the lines by verdict and names them in its detail.
+    """Return a sentence that counts one metric's comparisons by verdict, and names them in its detail.
 
-    Harm comes first and then the rarest verdict, so that an exception is seen.
+    An example is "revenue is worse in 1 and better in 4 of 9 comparisons". It has no full stop, so that the caller can
+    add to it. "Worse" comes first and then the rarest verdict, so that an exception is seen.
     """
     comparisons = count_noun(len(lines), "comparison")
     by_verdict: dict[str, list[Line]] = {}
