@@ -89,7 +89,7 @@ def _one_sample_bounds(method: str, distribution: Distribution, summary: MetricS
                 bounds = methods.student(distribution).bounds(tail)
             else:
                 bounds = _bootstrap_t_bounds(distribution, summary, tail)
-            return _widen_to(_cut_to_possible_values(bounds, distribution, summary, tail), estimate, estimate)
+            return _widen_to(_cut_to_possible_values(bounds, distribution, summary), estimate, estimate)
     if distribution.constant:
         return np.array([estimate, estimate])
     return _curve(method, distribution, summary, tail).bounds(tail)
@@ -113,19 +113,18 @@ def _bootstrap_t_bounds(distribution: Distribution, summary: MetricSummary, tail
     return _cut_to(bounds, estimate - reach, estimate + reach)
 
 
-def _cut_to_possible_values(bounds: Floats, distribution: Distribution, summary: MetricSummary, tail: float) -> Floats:
+def _cut_to_possible_values(bounds: Floats, distribution: Distribution, summary: MetricSummary) -> Floats:
     """Return t bounds cut to the metric's limits, since a t interval knows nothing of them.
 
-    A plain mean, or a metric whose limits are unknown, is also cut to the values that a resample can take. Within known
-    limits, though, a mean may always go as far as Student's bound.
+    Where the limits are unknown, the least and the greatest value that a resample can take stand in for them.
     """
-    if summary.limits is None or (summary.family == "mean" and not summary.contrast):
-        margin = _student_margin(distribution, tail) if summary.limits else 0
-        least, most = _widen_to(distribution.range, distribution.estimate - margin, distribution.estimate + margin)
-        # The extremes take a pass over the units, so they are found only if a bound might lie beyond them.
-        if (bounds[0] < least).any() or (bounds[1] > most).any():
-            bounds = _cut_to(bounds, *_widen_to(distribution.extremes, least, most))
-    return _cut_to(bounds, *summary.limits) if summary.limits else bounds
+    if summary.limits:
+        return _cut_to(bounds, *summary.limits)
+    least, most = _widen_to(distribution.range, distribution.estimate, distribution.estimate)
+    # The extremes take a pass over the units, so they are found only if a bound might lie beyond them.
+    if (bounds[0] < least).any() or (bounds[1] > most).any():
+        return _cut_to(bounds, *_widen_to(distribution.extremes, least, most))
+    return bounds
 
 
 def _order_statistic_bounds(quantile: QuantileSummary, tail: float) -> Floats:
@@ -271,13 +270,12 @@ def _effect_of_few_events(
 def _covariance_for_pooled_t(arms: Estimates, difference: Distribution, family: str) -> Floats:
     """Return the arms' covariance, as [arm, arm, group], which is usually the corrected jackknife's.
 
-    The jackknife sees little of the noise in the cut-offs of a trimmed or winsorized mean. So such a metric takes the
-    resamples' covariance, inflated for a small sample, if that gives the difference a larger error.
+    A trimmed or winsorized mean takes the resamples' covariance, inflated for a small sample. Its jackknife sees little
+    of the noise in the cut-offs, and overstates the error if deleting a unit changes how many values are trimmed.
     """
     if family == "trimmed":
         inflation, _ = difference.small_sample
-        if uniform_or_split(difference.spread * np.sqrt(inflation) > difference.corrected_error):
-            return arms.resampled_covariance * inflation
+        return arms.resampled_covariance * inflation
     return arms.corrected_covariance
 
 

@@ -25,8 +25,7 @@ from duckboot.resampling.means import SINGLE_FLOOR
 from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.support.arrays import Floats, Integers, concatenate_parts, count_true
 
-# Two arms' spreads count as alike above the first of these p-values, as unlike below the second, and partly between.
-_ALIKE, _UNLIKE = 0.3, 0.1
+_UNLIKE_SPREADS = 0.2  # two arms' spreads may differ if the test of them gives a p-value below this
 _SPARSE_EVENTS = 20  # the test of the spreads has no power in an arm with fewer events
 _LIKE_CELL_SIZE = 1.5  # buckets whose sizes are within this factor have residuals of much the same shape
 _FEWEST_BUCKETS = 30  # an arm that borrows larger buckets draws at least so many, so that t keeps degrees of freedom
@@ -39,56 +38,43 @@ def pooled_t(difference: Distribution, error: Floats, summaries: list[MetricSumm
     """Return the curve of a difference between two independent arms, whose standard error is `error`.
 
     1. Both arms are drawn from the pool of residuals. That gives the pivots, and a p-value for equal spreads.
-    2. Pooling is wrong if the arms' shapes differ. So the pivots are moved outwards to those of each arm drawn alone:
-       not at all if the spreads are alike, and all the way if they are unlike or the test of them has no power.
-    3. A tiny arm's own t is often infinite, so Student's t stands in for it in step 2.
+    2. Pooling is wrong if the arms' shapes differ. So each arm is also drawn alone, and the pivots are moved outwards
+       to those, if the spreads may differ, if the test of them has no power, or if the metric is itself a spread.
+    3. With a tiny arm, the pivots are moved outwards to Student's t. That arm's own t is often infinite, so only a
+       spread, whose t has far longer tails than Student's, still takes step 2.
 
-    A variance or a standard deviation always moves all the way, to the pivots of its own bootstrap-t.
+    docs/methods.md gives the formulas.
     """
     arms, resamples = _residuals_of_arms(difference, summaries), difference.resamples
     is_tiny = np.minimum(arms[0].cells, arms[1].cells) < FEW_TO_STUDENTIZE
     is_sparse = arms[0].sparse | arms[1].sparse
     resampler = _ResidualResampler(resamples, difference.parts[0].design.exact)
-    cap = methods.t_cap(difference).astype(np.float32)
     pivots, spreads_p = resampler.draw_precisely_enough(_ResidualResampler.draw_pooled, arms, is_tiny | is_sparse)
-    np.clip(pivots, -cap, cap, out=pivots)
 
-    if summaries[0].family == "spread" and difference.error is not None:
-        own_t = np.sort(np.clip(methods.pivots(difference), -cap, cap) * (difference.error / error)[:, None])
-        # Some of these may be NaN, so the others are repeated evenly to give one for each resample.
-        ranks = np.arange(resamples) * difference.defined[:, None] // resamples
-        pivots = _move_outwards(pivots, np.take_along_axis(own_t, ranks, axis=-1), np.ones(len(pivots)))
-    else:
-        unlikeness = np.where(is_sparse | is_tiny, 1, np.clip((_ALIKE - spreads_p) / (_ALIKE - _UNLIKE), 0, 1))
-        if len(groups := np.flatnonzero(is_tiny)):
-            degrees = difference.degrees_of_freedom[groups]
-            students = np.clip([_student_quantiles(each, resamples) for each in degrees], -cap[groups], cap[groups])
-            pivots[groups] = _move_outwards(pivots[groups], students, unlikeness[groups])
-        if len(groups := np.flatnonzero((unlikeness != 0) & ~is_tiny)):
-            unlike_arms = [arm.of_groups(groups) for arm in arms]
-            separate, _ = resampler.draw_precisely_enough(_ResidualResampler.draw_apart, unlike_arms, is_sparse[groups])
-            np.clip(separate, -cap[groups], cap[groups], out=separate).sort()
-            pivots[groups] = _move_outwards(pivots[groups], separate, unlikeness[groups])
+    may_differ = (spreads_p < _UNLIKE_SPREADS) | is_sparse
+    if len(groups := np.flatnonzero((may_differ & ~is_tiny) | (summaries[0].family == "spread"))):
+        unlike_arms = [arm.of_groups(groups) for arm in arms]
+        separate, _ = resampler.draw_precisely_enough(_ResidualResampler.draw_apart, unlike_arms, is_sparse[groups])
+        pivots[groups] = _outermost(pivots[groups], separate)
+    if len(groups := np.flatnonzero(is_tiny)):
+        students = [_student_quantiles(degrees, resamples) for degrees in difference.degrees_of_freedom[groups]]
+        pivots[groups] = _outermost(pivots[groups], np.array(students))
+    cap = methods.t_cap(difference).astype(np.float32)
+    np.clip(pivots, -cap, cap, out=pivots)
     return PivotCurve(difference.estimate, error, pivots, np.full(len(pivots), resamples))
 
 
-def _move_outwards(pivots: Floats, targets: Floats, shares: Floats) -> Floats:
-    """Return the pivots sorted, each moved a share of the way to the target of its rank if that lies further out.
+def _outermost(pivots: Floats, others: Floats) -> Floats:
+    """Return, at each rank of two sets of resampled t statistics, the one that lies further from the middle.
 
-    So an interval can only get wider. `pivots` and the sorted `targets` are [group, resample], and both are overwritten
-    to save memory. `shares` has one for each group.
-
-    Pivots are resampled t statistics, whose quantiles give the bounds. The pooled t uses this to widen those of the
-    pooled arms towards those of each arm drawn alone, where the arms may differ in shape.
+    So the interval that they give holds both sets' intervals, at every level. Both sets are [group, resample], and are
+    overwritten to save memory.
     """
     pivots.sort()
+    others.sort()
     half = pivots.shape[1] // 2
-    moves = np.subtract(targets, pivots, out=targets)
-    np.minimum(moves[:, :half], 0, out=moves[:, :half])
-    moves[:, half:-half] = 0  # the middle one of an odd number
-    np.maximum(moves[:, -half:], 0, out=moves[:, -half:])
-    moves *= shares.astype(moves.dtype)[:, None]
-    pivots += moves
+    pivots[:, :half] = np.minimum(pivots[:, :half], others[:, :half])
+    pivots[:, -half:] = np.maximum(pivots[:, -half:], others[:, -half:])
     return pivots
 
 
