@@ -9,7 +9,9 @@ from benchmarks.coverage.__main__ import main
 from benchmarks.coverage.cases import METRICS, cases, one_sample, two_arms
 from benchmarks.coverage.grid import excess_ratio, measured
 from benchmarks.coverage.populations import EXPONENTIAL, HELD_OUT, LOGNORMAL, REVENUE, TUNING
-from benchmarks.coverage.simulation import Misses, analysed, bounds, coverage, generator, within
+from benchmarks.coverage.real import RealCase
+from benchmarks.coverage.real import real as real_part
+from benchmarks.coverage.simulation import Misses, analysed, arms, bounds, coverage, generator, numbers, within
 
 
 @pytest.mark.parametrize("population", TUNING + HELD_OUT, ids=lambda each: each.name)
@@ -58,3 +60,23 @@ def test_the_study_fails_when_a_target_is_missed(monkeypatch, rate, status):
     monkeypatch.setattr(exponential, "exponential", lambda scale: [within("rate", rate, 2.2, 2.9)])
     result = CliRunner().invoke(main, ["exponential"])
     assert (result.exit_code, "missed" in result.output) == (status, bool(status))
+
+
+def test_a_difference_of_trimmed_means_is_as_wide_as_its_noise(rng):
+    """Deleting one of 100 values trims nine at each end and not ten, which throws the jackknife off."""
+    result = analysed(arms(*LOGNORMAL.draw(rng, 2, 60, 100)), "trimmed_mean(x, 0.1)", resamples=400)
+    low, high = bounds(result)
+    assert np.median((high - low) / numbers(result, "std_error")) == pytest.approx(2 * 1.97, rel=0.08)
+
+
+def test_the_mean_of_five_normal_values_holds_its_level(rng):
+    """Its bounds must be free to pass the sample's least and greatest values."""
+    result = analysed({"x": rng.normal(10, 3, (4000, 5))}, "avg(x)", resamples=500)
+    assert coverage(bounds(result), 10) == pytest.approx(95, abs=0.9)
+
+
+def test_real_populations_are_sampled_or_skipped(real, tmp_path):
+    data, truth = RealCase("repair times", "avg(x)", (200,)).draw(real, 300)
+    assert data["x"].mean() == pytest.approx(truth, rel=0.03)
+    assert coverage(bounds(analysed(data, "avg(x)")), truth) > 91
+    assert not list(real_part(1, tmp_path / "absent"))

@@ -10,6 +10,8 @@ PARTS = {
     "tuning": "grid",
     "held_out": "grid",
     "exponential": "exponential",
+    "real": "real",
+    "real_far_tails": "real",
     "null": "experiments",
     "effects": "experiments",
     "readout": "experiments",
