@@ -459,7 +459,8 @@ def test_periods_of_unequal_length_are_said_to_be(rng):
     data = days(rng.normal(100, 5, 59))
     data |= {"arm": (data["i"] >= 31) * 1, "d": data["on"].cast("string")}
     row = compare(data, "sum(x)", unit="d")
-    assert (row.scheme, row.note) == ("multinomial", "The totals are over 28 and 31 periods.")
+    assert row.scheme == "stationary" and "The totals are over 28 and 31 periods." in row.note
+    assert compare(data, "sum(x)", unit="d", scheme="multinomial").note == "The totals are over 28 and 31 periods."
 
 
 def test_months_and_weeks_written_as_numbers_have_no_gap_at_new_year(rng):

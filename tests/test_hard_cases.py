@@ -202,7 +202,8 @@ def test_null_units_among_pooled_ones(rng):
 def test_units_are_resampled_whole():
     data = {"x": np.arange(1000) // 25, "user_id": np.arange(1000) // 25}
     assert one(data, unit="user_id").std_error == pytest.approx(1.825, rel=0.03)
-    assert one(data).std_error == pytest.approx(0.365, rel=0.03)
+    assert one(data).std_error == pytest.approx(1.825, rel=0.05)
+    assert one(data, independent=True).std_error == pytest.approx(0.365, rel=0.03)
 
 
 def test_a_unit_drawn_twice_counts_twice(rng):

@@ -155,5 +155,5 @@ def test_a_periods_total_in_each_group_has_the_error_of_its_own_row(rng):
     data = {"day": np.datetime64("2026-01-05") + days, "fortnight": days // 14, "g": rng.integers(3, size=1500)}
     table = pa.table(data | {"x": rng.lognormal(size=1500)})
     options = {"variant": "fortnight", "against": "previous", "by": "g", "unit": "day", "resamples": 4000}
-    result = duckboot.compare(table, "sum(x)", **options)
+    result = duckboot.compare(table, "sum(x)", scheme="multinomial", **options)
     assert matrix(result, "difference").std(axis=1) == pytest.approx([row.std_error for row in result], rel=0.07)

@@ -83,6 +83,14 @@ def test_an_id_in_both_arms_gets_the_paired_t_interval_of_its_means(con, unit):
     call = "SELECT difference_low FROM boot_compare('t', 'avg(x)', variant := 'arm', unit := $unit)"
     assert con.sql(call, params={"unit": unit}).fetchall() == [(pytest.approx(row.difference_low),)]
     assert flagged(table, unit=unit, independent=True) == [False]
+    sql, options = (
+        "SELECT avg(x) - lag(avg(x)) OVER (ORDER BY arm) FROM t GROUP BY arm ORDER BY arm",
+        FAST | {"unit": unit},
+    )
+    row = duckboot.query(sql, connection=con, **options)[1]
+    assert (row.low, row.high) == pytest.approx(paired.confidence_interval(), abs=0.06) and "repeated_id" in row.flags
+    assert duckboot.query(sql, connection=con, independent=True, **options)[1].std_error < row.std_error / 3
+    assert "doc_id" in [finding.column for finding in duckboot.check(table, "avg(x)", variant="arm", **options)]
 
 
 def test_an_id_that_moves_both_arms_alike_widens_nothing():

@@ -207,7 +207,10 @@ def test_units_in_two_arms_are_found(both):
 
 def test_repeated_ids_are_found(both):
     [row] = both("wh_events", "avg(before)", variant="arm")
-    assert "repeated_id" in row.flags and row.verdict == "invalid"
+    [by_id] = both("wh_events", "avg(before)", variant="arm", unit="user_id")
+    assert "repeated_id" in row.flags and row.std_error == pytest.approx(by_id.std_error, rel=0.1)
+    [within] = both("wh_events", "avg(before)", variant="arm", unit=["user_id", "day"])
+    assert "repeated_id" in within.flags and within.std_error == pytest.approx(by_id.std_error, rel=0.1)
     assert all("repeated_id" in row.flags for row in both("wh_events", "avg(before)", by="bought"))
     [unique] = both("wh_users", "avg(before)", variant="arm")
     assert "repeated_id" not in unique.flags

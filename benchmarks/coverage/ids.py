@@ -1,8 +1,9 @@
-"""`repeated_id` must stay quiet where rows are independent, and speak up where an id's rows are alike."""
+"""`repeated_id` must stay quiet where rows are independent, and hold the level where an id's rows are alike."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import duckdb
 import numpy as np
 
 import duckboot
@@ -32,45 +33,67 @@ def users(count: int, each: int, correlation: float = 0, uneven: bool = False) -
     return draw
 
 
-def segments(rng: np.random.Generator) -> dict[str, Any]:
-    """Countries that differ in level and in effect, a second name for the arm, and a measurement that repeats."""
-    country, arm = rng.integers(20, size=2000), rng.integers(2, size=2000)
-    z = rng.normal(size=20)[country] + arm * rng.normal(size=20)[country] + rng.normal(size=2000)
-    return {"country_id": country, "variant_id": arm + 7, "pages_per_session": np.rint(z), "arm": arm, "x": z}
+def unrelated(rows: int, count: int, effect: float = 0, share: float = 0.5) -> Draw:
+    """Independent rows, each with one of `count` ids and an arm at random. `effect` is in standard errors."""
+
+    def draw(rng: np.random.Generator) -> dict[str, Any]:
+        arm = (rng.random(rows) < share).astype(int)
+        z = rng.normal(size=rows) + arm * effect / (rows * share * (1 - share)) ** 0.5
+        return {"store_id": rng.integers(count, size=rows), "arm": arm, "x": z}
+
+    return draw
 
 
-def alarms(name: str, draw: Draw, outcome: str, samples: int, verb: str = "compare") -> float:
+def documents(count: int, questions: int, spread: float) -> Draw:
+    """Two equal models answer the same questions, and each has its own skill, of this `spread`, on each document."""
+
+    def draw(rng: np.random.Generator) -> dict[str, Any]:
+        arm, document, question = (axis.ravel() for axis in np.indices((2, count, questions)))
+        skill = spread * rng.normal(size=(2, count))[arm, document] + rng.normal(size=count)[document] / 2
+        return {"doc_id": document, "question": question, "arm": arm, "x": skill + rng.normal(size=len(arm))}
+
+    return draw
+
+
+def rows_of(name: str, draw: Draw, outcome: str, samples: int, verb: str = "compare", **options: Any) -> list[Any]:
+    """Return each sample's result row. A call judges its groups together, so each sample is a call of its own."""
     rng, (shape, metric) = generator(f"ids {name} {outcome} {verb}"), OUTCOMES[outcome]
-    options = {"variant": "arm", "control": 0} if verb == "compare" else {}
-    flagged = []
-    for seed in range(samples):
-        data = draw(rng)
-        [row] = getattr(duckboot, verb)(
-            data | {"x": shape(data["x"])}, metric, resamples=RESAMPLES, seed=seed, **options
-        )
-        flagged.append("repeated_id" in row.flags)
-    return percent(flagged)
+    if verb == "compare":
+        options |= {"variant": "arm", "control": 0}
+    rows = []
+    with duckdb.connect(config={"threads": 1}) as connection:
+        options |= {"resamples": RESAMPLES, "connection": connection}
+        for seed in range(samples):
+            data = draw(rng)
+            rows += getattr(duckboot, verb)(data | {"x": shape(data["x"])}, metric, seed=seed, **options)
+    return rows
 
 
 def ids(scale: float) -> Iterator[Target]:
-    """A call judges its groups together, so each sample is a call of its own."""
+    """Count the rows that are widened though independent, and the false winners where an id's rows are alike."""
     samples = round(500 * scale)
     healthy = {
-        "unique ids": (users(1000, 1), ["normal mean"], "compare"),
-        "segments that cross arms": (segments, ["normal mean"], "compare"),
         "100 users of 25 unrelated rows": (users(100, 25), list(OUTCOMES), "compare"),
         "12 users of 28 unrelated rows": (users(12, 28), ["normal mean"], "compare"),
         "300 uneven users, unrelated rows": (users(300, 5, uneven=True), ["lognormal mean"], "compare"),
+        "20 ids in both arms": (unrelated(2000, 20), ["normal mean", "2% share"], "compare"),
+        "20 ids in both arms, 50% power": (unrelated(2000, 20, 1.96), ["normal mean"], "compare"),
+        "8 ids, split 90/10, 50% power": (unrelated(2000, 8, 1.96, 0.1), ["normal mean"], "compare"),
+        "400 ids in both arms, 50% power": (unrelated(2000, 400, 1.96), ["normal mean"], "compare"),
         "ci, 30 users of 20 unrelated rows": (users(30, 20), ["lognormal mean", "2% share"], "ci"),
     }
     for name, (draw, outcomes, verb) in healthy.items():
         for outcome in outcomes:
-            yield within(f"repeated_id, {name}, {outcome}", alarms(name, draw, outcome, samples, verb), None, 1)
-    clustered = {
-        "100 users of 25 rows, correlation 0.1": (users(100, 25, 0.1), "normal mean"),
-        "100 users of 25 rows, correlation 0.5": (users(100, 25, 0.5), "median"),
-        "1,000 users of 3 rows, correlation 0.3": (users(1000, 3, 0.3), "normal mean"),
-        "300 uneven users, correlation 0.3": (users(300, 5, 0.3, uneven=True), "normal mean"),
+            flagged = ["repeated_id" in row.flags for row in rows_of(name, draw, outcome, samples, verb)]
+            yield within(f"Widened: {name}, {outcome}", percent(flagged), None, 1)
+    clustered: dict[str, tuple[Draw, str, dict[str, Any]]] = {
+        "100 users of 25 rows, correlation 0.5": (users(100, 25, 0.5), "median", {}),
+        "300 uneven users, correlation 0.3": (users(300, 5, 0.3, uneven=True), "normal mean", {}),
+        "12 users of 28 rows, correlation 0.5": (users(12, 28, 0.5), "normal mean", {}),
+        "two models on 40 documents": (documents(40, 50, 0.4), "normal mean", {}),
+        "the same, with a list as `unit`": (documents(40, 50, 0.4), "normal mean", {"unit": ["doc_id", "question"]}),
+        "the same, barely alike": (documents(40, 50, 0.1), "normal mean", {}),
     }
-    for name, (draw, outcome) in clustered.items():
-        yield within(f"repeated_id, {name}, {outcome}", alarms(name, draw, outcome, samples // 5), 95, None)
+    for name, (draw, outcome, options) in clustered.items():
+        wins = [row.p_value < 0.05 for row in rows_of(name, draw, outcome, samples, **options)]
+        yield within(f"False winners: {name}, {outcome}", percent(wins), None, 7)

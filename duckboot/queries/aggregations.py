@@ -301,9 +301,14 @@ class _AggregationSplitter:
         binder.assume_subqueries_steady([*find_aggregates(*select.after_grouping), *self.keys, select.where])
 
     def _possible_ids(self) -> list[Node]:
-        """Return the columns that are named like ids, if no unit is named, so that `ci` can flag one that repeats."""
+        """Return the columns that are named like ids, if no unit is named, so that `ci` can check one that repeats.
+
+        Of a unit that is named by several columns, the first is checked instead.
+        """
         if self.binder.units.kind is UnitKind.NAMED:
-            return []
+            first, *others = self.binder.units.names or [""]
+            matches = [column.node for column in self.source.star_columns if column.name.lower() == first.lower()]
+            return matches[:1] if others else []
         return [column.node for column in self.source.star_columns if is_named_id(column.name, "VARCHAR")]
 
     def _add_label(self, node: Node) -> Node:

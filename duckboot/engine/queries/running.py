@@ -107,7 +107,7 @@ class QueryRun:
             return watched(self.connection, np.errstate(all="ignore")(work), lambda: [self.meter], self.progress)
 
     def _run_aggregates(
-        self, sampling: QuerySampling, joint: bool, simultaneous: bool, is_large: bool = False, **changes: str | None
+        self, sampling: QuerySampling, joint: bool, simultaneous: bool, is_large: bool = False, **changes: object
     ) -> CheckedRun:
         """Return the finished run of all the query's aggregates, as one request to `ci`.
 
@@ -125,23 +125,21 @@ class QueryRun:
         )
 
     def _allow_for_ids(self, sampling: QuerySampling, run: CheckedRun, is_plain: bool, is_large: bool) -> CheckedRun:
-        """Return the run or, if the user gave no unit and an id widens an aggregate, a run with that id as the unit.
+        """Return the run or, if an id that is not the unit widens an aggregate, a run with that id as the unit.
 
         `ci` has widened a plain query's rows already. But a figure of several aggregates needs them drawn together by
-        id. And `ci` makes no check if we have numbered the rows and given it that number as the unit, so then the
-        aggregates are first run with no unit.
+        id. And `ci` makes no check if its unit is one that we made, from the rows' numbers or from several columns, so
+        then the aggregates are first run with no unit, or with the first of those columns named.
         """
         spec = self.request.spec
-        may_have_ids = any(aggregation.ids for aggregation in sampling.aggregations)
-        if spec.sampling.unit or spec.sampling.independent or not may_have_ids:
+        has_ids = [bool(aggregation.ids) for aggregation in sampling.aggregations]
+        may_have_ids = all(has_ids) if spec.sampling.unit else any(has_ids)
+        if spec.sampling.independent or not may_have_ids or (is_plain and not sampling.unit):
             return run
-        if is_plain and not sampling.unit:
-            return run
-        by_row = (
-            self._run_aggregates(sampling, joint=False, simultaneous=False, unit=None, strata=None)
-            if sampling.unit
-            else run
-        )
+        by_row = run
+        if sampling.unit:
+            unit = [spec.sampling.unit[0], sampling.unit] if spec.sampling.unit else None
+            by_row = self._run_aggregates(sampling, joint=False, simultaneous=False, unit=unit, strata=None)
         rows = (answer.row for group in by_row.groups.values() for answer in group.answers)
         notes = [note for row in rows for note in row.notes_of("repeated_id")]
         if not notes:

@@ -18,7 +18,7 @@ from duckboot.api.result import Result
 from duckboot.api.verbs import Metric
 from duckboot.engine.execution import connected
 from duckboot.engine.preparation import with_groups
-from duckboot.ids.columns import assumes_independence
+from duckboot.ids.columns import assumes_independence, enclosing_unit
 from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
 from duckboot.request.file_options import split_file_options
@@ -92,6 +92,8 @@ def _check_ids(subject: Subject, result: Result[Any]) -> tuple[list[Finding], li
     fixing_arm = [spread for spread in spreads if spread.fixes_arm and not spec.sampling.independent]
     suspects = list(dict.fromkeys([*ids, *(spread.column for spread in fixing_arm)]))
     tried = dependence.repeating_columns(subject, suspects) if assumes_independence(spec) else []
+    if enclosing := enclosing_unit(spec):
+        tried = dependence.repeating_columns(subject, [enclosing])
     findings = [finding for column in tried for finding in dependence.check_id(subject, result, column)]
     reported = {finding.column for finding in findings}
     for spread in fixing_arm:
