@@ -111,7 +111,9 @@ class QueryRun:
     ) -> CheckedRun:
         """Return the finished run of all the query's aggregates, as one request to `ci`.
 
-        `joint` keeps its cells, for joint resamples. `changes` replaces some of the options.
+        `joint` keeps its cells, so that all the aggregates can be drawn again with one set of weights. `simultaneous`
+        asks for intervals that hold together. `is_large` marks a source of very many rows that will be drawn in that
+        way. `changes` replaces some of the options.
         """
         options = self.request.spec.given() | sampling.options | {"wide": None, "simultaneous": simultaneous} | changes
         options["tuning"] = self.request.spec.tuning
