@@ -80,3 +80,23 @@ def test_real_populations_are_sampled_or_skipped(real, tmp_path):
     assert data["x"].mean() == pytest.approx(truth, rel=0.03)
     assert coverage(bounds(analysed(data, "avg(x)")), truth) > 91
     assert not list(real_part(1, tmp_path / "absent"))
+
+
+@pytest.mark.parametrize("factor", [1, 4])
+def test_the_pooled_t_follows_the_steps_in_the_docs(factor, rng):
+    """The variant is the start of the control, so the spreads are alike until it is multiplied."""
+    control = EXPONENTIAL.law.ppf(np.tile(np.arange(0.5, 25) / 25, 4))
+    variant, resamples = factor * control[:25], 40_000
+    residuals = [(x - x.mean()) * np.sqrt(len(x) / (len(x) - 1)) for x in (variant, control)]
+
+    def sorted_t(*pools):
+        draws = [rng.choice(pool, (resamples, len(own))) for pool, own in zip(pools, residuals, strict=True)]
+        variance = sum(each.var(axis=1, ddof=1) / each.shape[1] for each in draws)
+        return np.sort((draws[0].mean(axis=1) - draws[1].mean(axis=1)) / np.sqrt(variance))
+
+    pool = np.hstack(residuals)
+    sets = np.array([sorted_t(pool, pool), sorted_t(*residuals)] if factor > 1 else [sorted_t(pool, pool)])
+    error = np.sqrt(sum((each**2).sum() / len(each) ** 2 for each in residuals))
+    result = analysed(arms(variant[None], control[None]), "avg(x)", resamples=resamples)
+    critical_values = (variant.mean() - control.mean() - bounds(result)[:, 0]) / error
+    assert critical_values == pytest.approx([sets[:, -1000].max(), sets[:, 999].min()], rel=0.04)
