@@ -368,7 +368,11 @@ class Call:
         if "sketched" in options:
             stored = {name: options[name] for name in ("unit", "weight", "variant") if name in options}
             stored |= {"where": options.pop("where", None), "by": [self.names[each] for each in SKETCHED_BY]}
-            source = duckboot.sketch("one_table", metrics, connection=connection, **stored)
+            table = "one_table"
+            if "exposed_at" in options:  # only `sketch` can leave out the events before exposure
+                table = "event_log"
+                stored |= {name: options[name] for name in ("assignments", "exposed_at", "event_time")}
+            source = duckboot.sketch(table, metrics, connection=connection, **stored)
         return getattr(duckboot, self.verb)(source, metrics, connection=connection, **options)
 
     def __str__(self):
@@ -401,10 +405,9 @@ def rows_that_count(options, window, looks):
     if "exposed_at" in options:
         first, last = WINDOWS.get(window, (0, None))
         on_events.append(f"moment >= seen + INTERVAL {first} DAY")
-        on_units += [
-            "seen < until",
-            "NOT EXISTS (FROM exposures e WHERE e.who = u.who AND e.arm <> u.arm AND e.seen < until)",
-        ]
+        on_units.append("seen < until")
+        if "sketched" not in options:  # a sketch keeps a unit that saw several arms, in its first
+            on_units.append("NOT EXISTS (FROM exposures e WHERE e.who = u.who AND e.arm <> u.arm AND e.seen < until)")
         if last:
             on_events.append(f"moment < seen + INTERVAL {last} DAY")
             on_units.append(f"seen + INTERVAL {last} DAY <= until")
