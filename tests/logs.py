@@ -63,9 +63,10 @@ class Known:
 
     def __post_init__(self):
         log = self.exposures.dropna(subset=["user_id", "arm", "seen_at"])
-        log = log[(log.experiment == "checkout") & (log.seen_at <= self.as_of)].sort_values("seen_at")
+        log = log[(log.experiment == "checkout") & (log.seen_at <= self.as_of)].sort_values("seen_at", kind="stable")
         first = log.drop_duplicates("user_id").set_index("user_id")
-        self.exposed, self.units = len(first), first[log.groupby("user_id").arm.nunique()[first.index] == 1]
+        self.units, self.exposed = first, len(first)
+        self.crossed = (log.groupby("user_id").arm.nunique() > 1).sum()
 
     def mature(self, end):
         return self.units[self.units.seen_at + end * DAY <= self.as_of + pd.Timedelta(1, "us")]

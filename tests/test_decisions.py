@@ -156,24 +156,25 @@ def test_one_readout_corrects_across_its_sources(catalogue):
     assert [row["p_adjusted"] for row in rows] == pytest.approx(correct_p_values(p_values, "holm"))
     options = {"assignments": "exposures.parquet", "unit": "user_id", "variant": "arm", "exposed_at": "seen_at"}
     options |= {"event_time": "at", "where": "experiment = 'checkout'", "metric_window": "3 days", "resamples": 400}
-    [alone] = duckboot.compare("shared/orders.parquet", "avg(sum(amount))", as_of="2026-03-07 06:00", **options)
-    assert all("exposed by 2026-03-07 06:00:00" in row["note"] for row in rows)
+    [alone] = duckboot.compare("shared/orders.parquet", "avg(sum(amount))", **options)
+    ends = ["2026-03-07 06:00:00", "2026-03-08 18:00:00", "2026-03-07 06:00:00"]
+    assert all(f"exposed by {end}" in row["note"] for row, end in zip(rows, ends, strict=True))
+    assert ["stale_source" in row["flags"] for row in rows] == [True, False, True]
     assert (rows[1]["difference_low"], rows[1]["p_value"]) == pytest.approx((alone.difference_low, alone.p_value))
 
 
 def test_a_source_of_dates_holds_the_others_to_whole_days(catalogue):
     catalogue()
-    duckdb.sql("""SELECT * REPLACE ("at"::DATE AS "at") FROM 'shared/orders.parquet'""").df().to_parquet(
-        "shared/orders.parquet"
-    )
+    views = duckdb.sql("SELECT * REPLACE (viewed_at::DATE AS viewed_at) FROM 'views.parquet'").df()
+    views.to_parquet("views.parquet")
     rows = json.loads(CliRunner().invoke(cli, ["run", "plan.toml", "--format=json"]).stdout)
-    assert ["exposed by the end of 2026-03-06" in row["note"] for row in rows] == [True] * 3
+    assert ["exposed by the end of 2026-03-07" in row["note"] for row in rows] == [True] * 3
 
 
 def test_sources_are_looked_at_on_the_same_day(catalogue):
     catalogue('sequential = "8 days"')
     printed = invoked("run", "plan.toml")
-    assert "Revenue per user" in printed and "end of 2026-03-06" in printed and "2026-03-07" not in printed
+    assert "Revenue per user" in printed and "As of the end of 2026-03-07" in printed and "2026-03-08" not in printed
     assert "is an input" in invoked("run", "plan.toml", "-o", "shared/orders.parquet", status=2)
 
 

@@ -11,7 +11,7 @@ from logs import DAY, START, Known, simulated, totals
 import duckboot
 from duckboot import DuckbootError, UsageError
 from duckboot.cells.clauses import statement
-from duckboot.cells.logs.clock import clock
+from duckboot.cells.logs.duckdb_binder import EventClock
 from duckboot.frontends.commands import cli
 from duckboot.metrics.maturity import TimeColumns, wait_for
 from duckboot.request import times
@@ -121,7 +121,7 @@ def with_tester(logs, day):
 
 def test_a_stray_exposure_does_not_start_the_plan(logs):
     early = with_tester(logs, "1970-01-01")
-    with pytest.raises(DuckbootError, match="as early as 1970-01-01 .* Add seen_at >= '2026-03-01' to where"):
+    with pytest.raises(DuckbootError, match="as early as 1970-01-01 .* Give '2026-03-01' as started_at"):
         compared(early, sequential="2 days")
     assert list(compared(early, where="seen_at >= '2026-03-01'", sequential="2 days")) == list(
         compared(logs, sequential="2 days")
@@ -144,7 +144,7 @@ def test_what_is_taken_for_a_launch(daily, launch):
     rows = pd.DataFrame({"day": days, "x": np.arange(len(days)) % 3, "arm": np.resize(["control", "new"], len(days))})
     options = {"variant": "arm", "event_time": "day", "sequential": "1 day", "resamples": 100}
     if launch:
-        with pytest.raises(DuckbootError, match=f"Add day >= '{launch}' to where"):
+        with pytest.raises(DuckbootError, match=f"Give '{launch}' as started_at"):
             duckboot.compare(rows, "avg(x)", **options)
     else:
         assert duckboot.compare(rows, "avg(x)", **options)[0].look == START.date()
@@ -165,8 +165,10 @@ def test_what_is_taken_for_a_launch(daily, launch):
 def test_the_data_alone_shows_where_a_log_ends(con, year, daily, days_read):
     first = pd.Timestamp(year, 1, 1, 12)
     con.register("log", pd.DataFrame({"at": np.repeat(pd.date_range(first, periods=len(daily)), daily)}))
-    sql = statement([clock(Spec("compare", ()).changed(event_time="at"), Source("log"))], "FROM duckboot_clock")
-    [(as_of, strays)] = con.sql(sql).select("_as_of, _misdated").fetchall()
+    sql = statement(
+        EventClock(Spec("compare", ()).changed(event_time="at"), Source("log")).ctes(), "FROM duckboot_clock"
+    )
+    [(as_of, strays)] = con.sql(sql).select("_until - 1, _misdated").fetchall()
     assert (times.calendar_time(as_of), strays) == (first + (days_read - 1) * DAY, sum(daily[days_read:]))
 
 
@@ -186,8 +188,8 @@ def test_sql_and_the_shell_are_as_careful(logs, con, tmp_path):
         return f"SELECT variant_estimate, variant_units FROM boot_compare('{events}', '{metric}', {given})", shell
 
     sql, shell = asked(where=CHECKOUT, sequential="9 days")
-    assert "Add seen_at >= '2026-03-01' to --where" in shell.stderr
-    with pytest.raises(Exception, match="Add seen_at >= '2026-03-01' to \"where\""):
+    assert "Give '2026-03-01' as --started-at" in shell.stderr
+    with pytest.raises(Exception, match="Give '2026-03-01' as started_at"):
         con.execute(sql).fetchall()
     known = Known(*logs, logs[0]["at"].max())
     known.units = known.units[known.units.seen_at >= START + 2 * DAY]
@@ -205,5 +207,5 @@ def test_a_plan_accounts_for_its_units_as_compare_does(logs):
     options = DESIGN | {"assignments": logs[1], "where": CHECKOUT, "metric_window": {"early": "3 days"}}
     plans = duckboot.power(logs[0], metrics, units=1_000, units_per_day=100, splits=0, **options)
     for plan, row, days in zip(plans, duckboot.compare(logs[0], metrics, **options), (18, 13), strict=True):
-        assert row.note[row.note.index("Of ") :] in plan.note and "seen in several arms" in plan.note
+        assert row.note[row.note.index("Of ") :] in plan.note and "seen in several" in plan.note
         assert (plan.past_units, plan.days) == (row.variant_units + row.control_units, days)

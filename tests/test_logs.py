@@ -19,8 +19,14 @@ DESIGN = {
     "exposed_at": "seen_at",
     "event_time": "at",
     "resamples": 200,
-    "split": "any",
 }
+
+
+def rows_by_country(events, units):
+    """A unit has a row for each event, or one row if it has none."""
+    return events.groupby("user_id").size().reindex(units.index, fill_value=1).groupby(units.country).sum()
+
+
 METRICS = {
     "avg(sum(amount))": lambda e, u: totals(e, u).mean(),
     "avg(max(kind = 'buy'))": lambda e, u: e[e.kind == "buy"].user_id.nunique() / len(u),
@@ -33,7 +39,7 @@ METRICS = {
     ].amount.mean(),
     "quantile_cont(amount, 0.9)": lambda e, u: e.amount.quantile(0.9),
     # These two see the row that stands in for an idle unit.
-    "avg(coalesce(amount, 0))": lambda e, u: e.amount.sum() / (len(e) + len(u) - e.user_id.nunique()),
+    "avg((country = 'US')::INTEGER)": lambda e, u: rows_by_country(e, u)["US"] / rows_by_country(e, u).sum(),
     "avg(max(country = 'US'))": lambda e, u: (u.country == "US").mean(),
 }
 PER_UNIT = 6  # so many of the first metrics use every unit
@@ -59,7 +65,7 @@ def check(row, expected, counts=True):
     ("window", "start", "end", "as_of"),
     [(None, 0, None, None), ("2 days to 54 hours", 2, 2.25, "2026-03-12 06:00")],
 )
-def test_windows_maturity_and_crossovers(logs, window, start, end, as_of):
+def test_windows_maturity_and_first_arms(logs, window, start, end, as_of):
     known = Known(*logs, pd.Timestamp(as_of or logs[0]["at"].max()))
     for place, row in enumerate(compared(logs, list(METRICS), metric_window=window, as_of=as_of)):
         check(row, known.arms(METRICS[row.metric], start, end), place < PER_UNIT)
@@ -87,11 +93,11 @@ def test_segments_add_up_to_the_overall_row(logs):
 def test_every_unit_is_accounted_for(logs):
     known = Known(*logs, pd.Timestamp("2026-03-15"))
     [row] = compared(logs, "avg(sum(amount))", metric_window="3 days", as_of="2026-03-15")
-    counts = re.search(r"Of (\d+) units exposed.*: (\d+) seen in several arms, (\d+) .* open, (\d+) analysed", row.note)
-    kept, mature = len(known.units), len(known.mature(3))
-    assert list(map(int, counts.groups())) == [known.exposed, known.exposed - kept, kept - mature, mature]
+    counts = re.search(r"Of (\d+) units exposed.*: (\d+) .* open, (\d+) analysed.* first arm: (\d+) units", row.note)
+    exposed, mature = len(known.units), len(known.mature(3))
+    assert list(map(int, counts.groups())) == [exposed, exposed - mature, mature, known.crossed]
     assert row.variant_units + row.control_units == mature
-    assert f"{400 - known.exposed} units first exposed after 2026-03-15 00:00:00" in row.note
+    assert f"{400 - exposed} units first exposed after 2026-03-15 00:00:00" in row.note
     assert "7 exposures with a NULL" in row.note and f"{logs[0]['at'].isna().sum()} events with a NULL" in row.note
 
 
@@ -169,7 +175,7 @@ def test_zones_types_and_text_agree(logs, con):
 
 @pytest.mark.parametrize("as_date", [lambda times: times.dt.date, lambda times: times.dt.floor("D")])
 def test_a_date_stands_for_its_whole_day(logs, as_date):
-    events, exposures = logs[0].dropna(subset="at"), logs[1]
+    events, exposures = logs[0].dropna(subset="at"), logs[1].sort_values("seen_at")
     days = events.assign(at=events["at"].dt.floor("D")), exposures.assign(seen_at=exposures.seen_at.dt.floor("D"))
     known = Known(*days, days[0]["at"].max() + DAY - pd.Timedelta(1, "us"))
     [row] = compared((events.assign(at=as_date(events["at"])), exposures), "avg(sum(amount))", metric_window="2 days")
@@ -177,7 +183,7 @@ def test_a_date_stands_for_its_whole_day(logs, as_date):
 
 
 def test_groups_by_time_since_exposure(logs):
-    known, metrics = Known(*logs, logs[0]["at"].max()), ["avg(max(kind = 'buy'))", "avg(coalesce(amount, 0))"]
+    known, metrics = Known(*logs, logs[0]["at"].max()), ["avg(max(kind = 'buy'))", "avg((country = 'US')::INTEGER)"]
     for by, width in [("since_exposure", 1), ("date_part('day', since_exposure) // 7 AS week", 7)]:
         result = compared(logs, metrics, by=by)
         starts = [
@@ -264,7 +270,7 @@ def test_check_reads_the_same_units(logs):
     options = DESIGN | {"assignments": logs[1], "where": "experiment = 'checkout'", "sequential": "20 days"}
     for whale, found in ((whales[:1], True), (whales[1:], False)):
         findings = duckboot.check(pd.concat([events, whale]), "avg(sum(amount))", metric_window="3 days", **options)
-        assert any(each.check == "influential_unit" for each in findings) == found
+        assert any(each.check == "influential_unit" and abs(each.shift) > 10 for each in findings) == found
 
 
 def test_a_function_sees_one_window_or_is_refused(logs):

@@ -51,6 +51,7 @@ VALUES = {
     "heterogeneity": True,
 }
 OF_LOGS = ("exposed_at", "event_time", "metric_window", "pre_period", "as_of", "sequential", "min_days", "history")
+OF_LOGS += ("experiment", "started_at", "ended_at", "ramp", "timezone")
 NEEDS = {"block_length": "time", "assignments": "unit", "heterogeneity": "by", "margins": "goals"}
 
 

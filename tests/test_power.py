@@ -193,7 +193,7 @@ def test_a_plan_from_logs_sees_the_units_of_compare_and_answers_in_days():
     events, exposures = simulated(4, users=800)
     metrics = ["avg(sum(amount)) AS revenue", "avg(count(*)) AS visits"]
     logs = {"assignments": exposures, "unit": "user_id", "variant": "arm", "exposed_at": "seen_at", "event_time": "at"}
-    logs |= {"where": "experiment = 'checkout'", "pre_period": "10 days", "resamples": 1000}
+    logs |= {"where": "experiment = 'checkout'", "pre_period": "10 days", "resamples": 4000}
     logs |= {"metric_window": {"revenue": "7 days", "visits": "2 days"}}
     asked = {"lift": 0.1, "units_per_day": 100, "margins": {"visits": 0.05}}
     fixed = duckboot.power(events, metrics, splits=4, **logs, **asked)

@@ -13,7 +13,7 @@ from duckboot.metrics.evaluation import Evaluator
 from duckboot.metrics.plan import Metric, Plan
 from duckboot.request.spec import Spec
 from duckboot.resampling.seeds import Seeds, draw_cache
-from duckboot.results.rows import Fan, R
+from duckboot.results.rows import Comparison, Fan, R
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
@@ -142,6 +142,8 @@ class Answer(Generic[R]):
     limits: tuple[float, float] = (-math.inf, math.inf)  # the metric's range, as far as it is known
     stretch: float = 1  # the factor by which an id that repeats has widened its interval
     balance: Sequence[Balance] = ()
+    dilution: float = 0  # the share of its effect that crossovers may hide, which a guardrail must allow for
+    at_stop: Comparison | None = None  # its row as at the last exposure, if the events went on long after that
     interim: InterimEstimate | None = None
     tail_ranks: Integers | None = None  # how extreme each joint resample is, where rows must hold together
     rare: Sequence[Events | None] = (None, None)  # where arms are ranked, each independent one's events, if few

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, Unpack
 import duckdb
 import pyarrow as pa
 
+from duckboot.api.experiments import read_each
 from duckboot.api.result import Result
 from duckboot.engine.cell_source import CellSource
 from duckboot.engine.execution import Progress, connected, execute
 from duckboot.engine.failures import within_memory
+from duckboot.engine.health import request_at_stop, set_beside
 from duckboot.engine.preparation import bind_statement
 from duckboot.engine.queries.keys import check_keys_of_source
 from duckboot.engine.readout import CheckedRun, FinishedRun, conclude_run
@@ -181,6 +183,8 @@ class Call:
 
     def result(self) -> Result[Any]:
         """Run the request, and return its result. Joint replicates are drawn only if they are asked for later."""
+        if self.spec.population.experiment:
+            return result_of_experiments(self, lambda spec: replace(self, spec=spec).finish())
         source, checked, periods = self.execute()
         run = conclude_run(checked)
 
@@ -191,6 +195,11 @@ class Call:
                 return replicates_table(whole, result_table(whole, periods))
 
         return result_of(run, source.sql, replicates, periods)
+
+    def finish(self) -> tuple[FinishedRun, Callable[[], str]]:
+        """Return the finished run of a comparison, and a function that gives its SQL."""
+        source, checked, _ = self.execute()
+        return conclude_run(checked), source.sql
 
     def execute(self, keep: Keep = Keep.WHAT_FITS) -> Execution:
         """Open the sources, and run the request as far as its checks."""
@@ -208,6 +217,9 @@ class Call:
                 check_keys_of_source(source, self.reading.keys, connection)
             statement = bind_statement(connection, self.spec, rows, assignments)
             run = execute(connection, statement, scheduler, keep, self.progress)
+            if at_stop := request_at_stop(self.spec, run.groups, run.context.account):
+                again = bind_statement(connection, at_stop, rows, assignments)
+                set_beside(run.groups, execute(connection, again, Scheduler.on(connection, self.executor)).groups)
             periods = typed_periods(connection, statement, run) if self.spec.inference.periods else None
             return Execution(statement, run, periods)
 
@@ -222,6 +234,22 @@ def result_of(
         fans={position: answer.fan for position, (_, answer) in enumerate(run.answers) if answer.fan},
     )
     return Result(run.spec, result_table(run, periods), OnDemand(sql, replicates, partial(own_replicates, run)), facts)
+
+
+def result_of_experiments(call: Call, finish: Callable[[Spec], tuple[FinishedRun, Callable[[], str]]]) -> Result[Any]:
+    """Return the result of a call that has `experiment`. `finish` runs one experiment, as `Call.finish` does."""
+    statements = []
+
+    def read_one(spec: Spec) -> FinishedRun:
+        run, sql = finish(spec)
+        statements.append(sql)
+        return run
+
+    def no_replicates() -> pa.Table:
+        raise UsageError("Experiments are not resampled together. Pick one with [[where]], and ask for its replicates.")
+
+    run = read_each(call.spec, call.source, call.reading, call.connection, read_one)
+    return result_of(run, lambda: ";\n\n".join(sql() for sql in statements), no_replicates)
 
 
 def _adapt_functions(spec: Spec, source: Any, frame: Library | None) -> Spec:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from duckboot.cells.calendars import is_named_date
-from duckboot.cells.logs import settled
+from duckboot.cells.logs import closed_windows
 from duckboot.cells.population import group_columns, named
 from duckboot.cells.segments import FEWEST_REST_BUCKETS
 from duckboot.metrics.estimators.points import PointsTerm
@@ -240,7 +240,7 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
         carrier=next(iter(rounded), None) if cells_are_plain_buckets else None,
         weight=plan.layout.inputs.get(checked_amount("weight", sampling.weight)) if sampling.weight else None,
         stratum_sizes=_stratum_sizes(plan),
-        waits=settled.waits(spec, plan) if settled.is_settled(spec, plan) else {},
+        waits=closed_windows.waits(spec, plan) if closed_windows.is_settled(spec, plan) else {},
         tuning=tuning,
         pooling=pooling,
         pooled_past=bucket_count if pools_early else tuning.pooled_past,

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from duckboot.cells.clauses import cte, select, where
-from duckboot.cells.logs import looks, spans
-from duckboot.cells.logs.clock import TIME, UNTIL, clock, timed
-from duckboot.cells.logs.events import joined
-from duckboot.cells.logs.exposures import CROSSED, EXPOSED
-from duckboot.cells.logs.settled import is_settled
+from duckboot.cells.logs import looks, time_groups
+from duckboot.cells.logs.binder import TIME
+from duckboot.cells.logs.clock import known_conditions
+from duckboot.cells.logs.closed_windows import is_settled
+from duckboot.cells.logs.duckdb_binder import DuckDBBinder, EventClock
+from duckboot.cells.logs.events import POPULATION, population_ctes
+from duckboot.cells.logs.exposures import EXPOSED
 from duckboot.cells.segments import unpooled_ctes
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import check_groups, grouping, strata_sql
@@ -49,7 +51,7 @@ def rows(
     duckboot_rows. If none are given, each row is copied for the overall group and for each other segment's comparison.
     """
     check_groups(spec)
-    time_labels = spans.labels(spec)
+    time_labels = time_groups.labels(spec)
     roles = {
         "by": tuple(time_labels.get(column) or grouping(spec, column).sql for column in spec.population.by),
         "unit": tuple(map(identifier, spec.clusters)),
@@ -61,7 +63,7 @@ def rows(
     if spec.population.variant:
         items.append(f"{identifier(spec.population.variant)} AS _arm")
     if is_settled(spec, plan):
-        items += [f"{EXPOSED} AS _exposed", f"{CROSSED} AS _crossed"]
+        items.append(f"{EXPOSED} AS _exposed")
     elif spec.population.sequential:
         items.append(f"{looks.LOOK} AS _look")
     if numbered:
@@ -104,14 +106,13 @@ def _chosen_rows(
     With daily looks, the table has each row once for every look that knows of it.
     """
     population = spec.population
-    ctes = [clock(spec, source)] if population.event_time or population.exposed_at else []
     if assignments:
-        return [*ctes, *joined(spec, plan, source, assignments)], "duckboot_population", []
-    table, conditions = timed(spec, source), []
+        return population_ctes(DuckDBBinder(spec, source, assignments), plan), POPULATION, []
+    clock = EventClock(spec, source)
+    ctes = clock.ctes() if population.event_time or population.exposed_at else []
+    table, conditions = clock.timed_rows(), known_conditions(population)
     if population.where:
         conditions.append(condition(population.where))
-    if population.event_time:
-        conditions.append(f"{TIME} < {UNTIL}")
     if not population.sequential:
         return ctes, table, conditions
     # A source that is costly to read is read once, for the first day and for the rows.

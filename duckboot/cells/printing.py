@@ -22,7 +22,7 @@ from duckboot.cells.clauses import (
     subquery,
     where,
 )
-from duckboot.cells.logs import settled
+from duckboot.cells.logs import closed_windows
 from duckboot.cells.plan import CellPlan, Dates, Pooling
 from duckboot.metrics.layout import CellColumn
 from duckboot.request import limits
@@ -153,10 +153,9 @@ class CellPrinter:
         A look is one day's analysis in a sequential test. This spares adding up each unit's rows again for every day.
         """
         plan = self.plan
-        moments = {name: f"any_value({name})" for name in ("_exposed", "_crossed")}
-        once = replace(plan.before_looks(), unit_inputs={**plan.unit_inputs, **moments})
+        once = replace(plan.before_looks(), unit_inputs={**plan.unit_inputs, "_exposed": "any_value(_exposed)"})
         yield cte("duckboot_settled", replace(self, plan=once)._units_query(), kept=True)
-        yield cte(UNITS, settled.at_each_look("duckboot_settled", plan.waits, plan.columns), kept=False)
+        yield cte(UNITS, closed_windows.at_each_look("duckboot_settled", plan.waits, plan.columns), kept=False)
 
     def _period_rank(self) -> str:
         """Return SQL for a period's rank in time over all the groups, which gives it the same key in every group."""

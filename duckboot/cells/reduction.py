@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from duckboot.cells.calendars import calendar_ctes
 from duckboot.cells.clauses import any_null, cte, grouped, joined, select, subquery, text_of, where
-from duckboot.cells.logs.account import account
-from duckboot.cells.logs.homes import placement
+from duckboot.cells.logs.account import account_ctes, account_of_totals
+from duckboot.cells.logs.duckdb_binder import DuckDBBinder, account_json
 from duckboot.cells.plan import CellPlan, cell_plan
 from duckboot.cells.points import PointPrinter
 from duckboot.cells.population import group_columns, rows
@@ -65,8 +65,12 @@ def reduction(
     columns = list(dict.fromkeys(name for query in branches.values() for name in query.columns))
     ctes = rows(spec, plan, source, assignments, cells.numbers_rows, cells.keeps_rows, printer.segments())
     guards = []
+    if assignments and spec.population.exposed_at:
+        ctes += account_ctes(DuckDBBinder(spec, source, assignments))
+    elif spec.population.event_time:
+        ctes.append(account_of_totals(spec))
     if assignments:
-        guards.append(placement(spec))
+        guards.append(DuckDBBinder(spec, source, assignments).guard())
     elif cells.peeks_at_arms:
         guards.append(_few_arms_guard(spec.population.variant or ""))
     if fit and cells.counts_cells_first:
@@ -91,7 +95,9 @@ def reduction(
 
     columns += joins
     guard = " AND ".join(filter(None, guards))
-    return Reduction(ctes, columns, cells.groups, _arm_units(spec, cells), guard, account(spec, source, assignments))
+    return Reduction(
+        ctes, columns, cells.groups, _arm_units(spec, cells), guard, account_json(spec, source, assignments)
+    )
 
 
 def _stratum_units(spec: Spec, source: Source) -> str:

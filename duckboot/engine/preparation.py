@@ -14,7 +14,8 @@ from functools import lru_cache
 import duckdb
 import pyarrow as pa
 
-from duckboot.cells.logs.homes import reads_of
+from duckboot.cells.logs.column_ownership import reads_of
+from duckboot.cells.logs.exposures import with_periods
 from duckboot.cells.plan import prepares_for_size
 from duckboot.engine.repeated_ids import screened, with_ids
 from duckboot.engine.statement import SketchStatement, Statement, macro_listing
@@ -94,8 +95,13 @@ def prepare_for_macro(
 
 
 def _statement(spec: Spec, source: Source, assignments: Source | None) -> Statement:
+    if spec.population.experiment:  # Python reads each experiment as a request of its own
+        raise UsageError(
+            "[[experiment]] runs a statement for each test, so the SQL functions do not take it. Pick one "
+            "test with [[where]]."
+        )
     kind = SketchStatement if spec.population.sketched else Statement
-    return kind(spec, source, assignments)
+    return kind(with_periods(spec), source, assignments)
 
 
 def _callers_macros(connection: duckdb.DuckDBPyConnection, spec: Spec) -> Macros | None:

@@ -25,6 +25,7 @@ from duckboot.analysis.rows.joint_columns import are_ranked, draw_together, join
 from duckboot.engine.budget import Budget
 from duckboot.engine.cell_source import decode_cells
 from duckboot.engine.context import Context
+from duckboot.engine.health import check_health
 from duckboot.engine.over_groups import WindowedMetric, replace_aggregates_with_windows
 from duckboot.engine.repeated_ids import IdEffects, find_id_effects, widen_rows
 from duckboot.engine.runs import AnalysedRun, GroupChunks, Scheduler
@@ -139,6 +140,7 @@ def check_run(run: AnalysedRun) -> CheckedRun:
     _round_rows(job, groups)
     with np.errstate(all="ignore"):
         read_out(job, groups, context.arm_units)
+        check_health(job, groups, context.account)
     _add_source_notes(run, groups)
     return CheckedRun(job, groups, context, run.budget, draws)
 

@@ -5,10 +5,10 @@ unit's rows, and the outer one over the units. With assignments, an idle unit (o
 whose event columns are all NULL.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
@@ -21,7 +21,14 @@ from duckboot.metrics.numbers import (
     decimal_type,
     without_rounding_error,
 )
-from duckboot.metrics.spelling import canonical_name, columns_read, has_aggregate, has_column, is_aggregate
+from duckboot.metrics.spelling import (
+    canonical_name,
+    columns_read,
+    has_aggregate,
+    has_column,
+    is_aggregate,
+    parse_metric,
+)
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
 from duckboot.support.sql_text import literal
@@ -31,7 +38,17 @@ Cast = Literal["DOUBLE", "BOOLEAN"] | None
 EVENT = "duckboot_event"  # with assignments: true on an event, NULL on an idle unit's stand-in row
 ASSIGNED = "(SELECT list(lower(column_name)) FROM (DESCRIBE duckboot_assigned))"  # the assignments' column names
 _ASKS_ABOUT_NULLS = {"OPERATOR_COALESCE", "OPERATOR_IS_NULL", "ifnull"}
-_GIVES_VALUE_FOR_NULL = {"CASE_EXPR", "if", "greatest", "least", "OPERATOR_IS_NOT_NULL"}
+_GIVES_VALUE_FOR_NULL = {
+    "CASE_EXPR",
+    "if",
+    "greatest",
+    "least",
+    "concat",
+    "concat_ws",
+    "OPERATOR_IS_NOT_NULL",
+    "COMPARE_DISTINCT_FROM",
+    "COMPARE_NOT_DISTINCT_FROM",
+}
 _SKIP_NULLS = {"count", "count_if", "sum", "avg", "min", "max", "bool_or", "bool_and"}
 _ZERO_WHEN_EMPTY = ("sum", "count_if", "max", "bool_or")  # inner aggregates that may count as 0 over no values
 _CONTINUOUS = {"+", "-", "*", "OPERATOR_COALESCE"}  # operations that a rounding error in their arguments barely moves
@@ -57,12 +74,12 @@ class ArgumentWriter:
     facts: RowFacts
     layout: ColumnLayout
 
-    def value(self, node: Node, per_unit: bool, cast: Cast = None) -> str:
+    def value(self, node: Node, per_unit: bool, cast: Cast = None, is_inner: bool = False) -> str:
         """Return SQL for an argument: the name of a row's input or, if `per_unit`, an expression of unit inputs.
 
         `per_unit` is True for the outer aggregate of two, as in avg(sum(x)). The value is cast to `cast`, if given, and
         a cast to DOUBLE stops the statement at a value that is no number. The inputs that the SQL reads are added to
-        the layout.
+        the layout. An argument `is_inner` if its aggregate runs over one unit's rows.
         """
         if any(syntax.kind(part) == "STAR" for part in syntax.walk(node)):
             raise UsageError("A metric cannot hold * or COLUMNS, except in count(*). Give a metric for each column.")
@@ -73,7 +90,7 @@ class ArgumentWriter:
             sql = f"{uncast}::{cast}"
         if per_unit:
             return sql
-        if self.facts.has_assignments and not self.facts.sketched and _invents_values(node):
+        if self.facts.has_assignments and not self.facts.sketched and _invents_values(node, is_inner):
             # An idle unit's stand-in row is no event, so only a column of the assignments may give it a value.
             is_real = f"{EVENT} OR {reads_assignments(node)}" if has_column(node) else EVENT
             return self.layout.input(only_if(is_real, sql), InputInfo(columns=columns_read(node)))
@@ -172,12 +189,16 @@ class ArgumentWriter:
         call = map_arguments(
             node,
             lambda argument: syntax.column(
-                self.value(argument, per_unit=False, cast="DOUBLE" if argument in numbers else None)
+                self.value(argument, per_unit=False, cast="DOUBLE" if argument in numbers else None, is_inner=True)
             ),
         )
         if self.counts_events(node):
             events = syntax.parse(f"count({self.layout.input(EVENT)})", "metric")
             call = syntax.with_filter(events, syntax.filter_of(call))
+        elif self.facts.has_assignments and not any(map(has_column, syntax.arguments(node))):
+            # A constant, as in sum(1), must not count an idle unit's stand-in row either.
+            constants = [syntax.column(self.value(argument, False)) for argument in syntax.arguments(node)]
+            call = syntax.with_arguments(call, constants)
         sql = syntax.render(_filter_as_case(call))
         if name in ("sum", "avg") and len(numbers) == 1 and not enclosing <= _CONTINUOUS:
             # A test such as sum(x) > 0 must not turn on the error of adding DECIMALs up as DOUBLEs.
@@ -232,16 +253,35 @@ def reads_assignments(node: Node) -> str:
     return f"list_has_all({ASSIGNED}, [{', '.join(names)}])"
 
 
-def _invents_values(node: Node) -> bool:
-    """Return True if the expression may have a value on a row of NULLs, as a constant or an ELSE has.
+def null_filling_calls(metrics: Iterable[Any]) -> Iterator[Node]:
+    """Yield each aggregate over rows, in the metrics that are SQL, whose arguments or FILTER ask about NULLs."""
+    texts = [metric for metric in metrics if isinstance(metric, str)]
+    for text in texts:
+        yield from filter(_asks_about_nulls, _aggregates_over_rows(parse_metric(text)))
 
-    Such an expression would count the stand-in row of a unit with no events as an event, so the caller blanks it there.
-    One that asks about NULLs, as coalesce does, is meant to have a value there, and gives False.
+
+def _aggregates_over_rows(node: Node) -> Iterator[Node]:
+    """Yield the aggregates of a metric that neither hold another nor lie in one. Those with DISTINCT are left out."""
+    if not is_aggregate(node):
+        for child in syntax.children(node):
+            yield from _aggregates_over_rows(child)
+    elif not (syntax.is_distinct(node) or any(map(has_aggregate, syntax.children(node)))):
+        yield node
+
+
+def _asks_about_nulls(node: Node) -> bool:
+    return any(syntax.operation(part) in _ASKS_ABOUT_NULLS for part in syntax.walk(node))
+
+
+def _invents_values(node: Node, is_inner: bool) -> bool:
+    """Return True if the expression may have a value on a row of NULLs, as a constant or an ELSE has, and should not.
+
+    An expression that asks about NULLs, as coalesce does, means to have one. But the aggregate of one unit's rows sees
+    only real events, so there it should not either.
     """
-    operations = {syntax.operation(part) for part in syntax.walk(node)}
-    if operations & _ASKS_ABOUT_NULLS:
-        return False
-    return not has_column(node) or bool(operations & _GIVES_VALUE_FOR_NULL)
+    if _asks_about_nulls(node):
+        return is_inner
+    return not has_column(node) or any(syntax.operation(part) in _GIVES_VALUE_FOR_NULL for part in syntax.walk(node))
 
 
 def _filter_as_case(call: Node) -> Node:

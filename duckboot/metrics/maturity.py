@@ -23,6 +23,12 @@ from duckboot.support import private
 SINCE = "since_exposure"
 EVENTS, ASSIGNMENTS = "events", "assignments"  # the names that tell two columns of one name apart
 
+# This ends the refusal of a condition on the time since some other moment of a unit's own.
+OWN_START = (
+    "would count as lost the units whose time has not yet come. Give [[assignments]] as a query whose [[exposed_at]] "
+    "is that moment, and use since_exposure or [[metric_window]]."
+)
+
 _LOGIC = ("CONJUNCTION_AND", "CONJUNCTION_OR", "OPERATOR_NOT")
 _PICKING = ("min", "max", "first", "last", "any_value")  # aggregates whose value is one event's
 _LATEST = 366 * DAY  # a condition that still changes after this is taken to go on changing
@@ -71,12 +77,42 @@ def wait_for(text: str, role: str, columns: TimeColumns) -> int:
     """
     waits = [0]
     for node in syntax.walk(_without_receivers(syntax.parse(text, role))):
+        if _measures_from_an_event(node, columns):
+            raise UsageError(
+                f"In {role}, {syntax.render(node)} measures time from a unit's own event, so it {OWN_START}"
+            )
         if not columns.are_read(list(_operands(node))):
             continue
         is_macro = not (is_factor(node) or is_built_in(syntax.function(node) or ""))
         if syntax.is_condition(node) or syntax.kind(node) == "SUBQUERY" or is_macro:
             waits.append(_last_change(node, role, columns))
     return max(waits)
+
+
+def _measures_from_an_event(node: Node, columns: TimeColumns) -> bool:
+    """Return True for a condition that sets the times of two of a unit's events against a length of time."""
+    if not syntax.is_condition(node):
+        return False
+    operands = list(_operands(node))
+    picks = [operand for operand in operands if is_aggregate(operand)]
+    timed = [pick for pick in picks if any(columns.role(part) in ("event", "since") for part in _operands(pick))]
+    return len(timed) > 1 and any(syntax.kind(operand) == "CONSTANT" for operand in operands)
+
+
+@lru_cache(maxsize=1024)
+def set_against_event_time(text: str, role: str, columns: TimeColumns) -> frozenset[str]:
+    """Return the other columns that some condition in a metric or `where` sets against the event's time and a length.
+
+    If such a column is a time of the assignments, the condition counts from a start that no wait allows for.
+    """
+    names = set()
+    for condition in filter(syntax.is_condition, syntax.walk(syntax.parse(text, role))):
+        operands = list(_operands(condition))
+        has_length = any(syntax.kind(operand) == "CONSTANT" for operand in operands)
+        if has_length and "event" in map(columns.role, operands):
+            paths = [syntax.column_path(operand) for operand in operands if not columns.role(operand)]
+            names |= {path[-1].lower() for path in paths if path and path[0].lower() != EVENTS}
+    return frozenset(names)
 
 
 def _without_receivers(node: Node) -> Node:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.estimators.models import is_factor
-from duckboot.metrics.maturity import SINCE, TimeColumns, wait_for
+from duckboot.metrics.maturity import SINCE, TimeColumns, set_against_event_time, wait_for
 from duckboot.metrics.spelling import (
     canonical_name,
     has_aggregate,
@@ -78,6 +78,19 @@ def _default_window(spec: Spec, metric: str | None) -> TimeWindow:
     return TimeWindow(wait=wait)
 
 
+def rival_clocks(spec: Spec) -> list[str]:
+    """Return the columns from which `where`, or a metric that was given no window, may measure an event's time."""
+    population = spec.population
+    if not (population.exposed_at and population.event_time):
+        return []
+    columns = TimeColumns(population.exposed_at, population.event_time)
+    metrics = [metric for metric in spec.metrics if isinstance(metric, str)]
+    texts = {metric: "a metric" for metric in metrics if not window_of(spec, _metric_name(metric)).end}
+    if texts and population.where:
+        texts[population.where] = "where"
+    return sorted({name for text, role in texts.items() for name in set_against_event_time(text, role, columns)})
+
+
 def rows_need_marks(spec: Spec) -> bool:
     """Return True if the rows need columns that mark which windows they lie in.
 
@@ -107,9 +120,7 @@ def groups_by_time(spec: Spec, by: str) -> bool:
 class RowMarks:
     """The columns that mark each metric's rows, where the rows hold other windows or a pre-period too."""
 
-    columns: tuple[
-        tuple[str, str, str], ...
-    ]  # each SQL metric's name, its `inside_column` column and its `mature_column` column
+    columns: tuple[tuple[str, str, str], ...]  # each SQL metric's name, its `inside_column` and its `mature_column`
     has_pre_period: bool
     unit: tuple[str, ...]
 

@@ -97,6 +97,42 @@ FLAGS = {
         name="arms of unequal size",
         cause="the arms' sizes do not match the planned split",
     ),
+    "crossover": Flag(
+        "Over 1% of an arm's units are later seen in another arm.",
+        "{share:.1%} of the units of {arm!r} were later seen in another arm, which dilutes any effect.",
+        "A guardrail's margin is narrowed to allow for that.",
+        name="units that changed arms",
+        cause="many units changed arms",
+    ),
+    "stale_source": Flag(
+        "A table's events stopped arriving over a day before `as_of`.",
+        "The events dated by {column!r} stop at {end}, though the week before had many more, so this metric is read as "
+        "of then.",
+        "Load the missing rows or, if none are missing, give that moment as [[as_of]].",
+        name="events that stopped arriving",
+    ),
+    "exposures_stopped": Flag(
+        "Exposures stopped a week or more before the last event, and the metric has no window.",
+        "Exposures stopped on {day}, and this metric counts all the events since.",
+        "If the test ended then, give [[ended_at]]; for a mailing or a holdout, give [[metric_window]].",
+        cause="events from after the test hide its result",
+    ),
+    "unmatched_events": Flag(
+        "The share of events without a unit changes at the launch, or next to none match an exposed unit.",
+        "The share of events without a unit went from {before:.1%} to {after:.1%} at the launch (p = {p:.1g}), so an "
+        "arm may have changed which events are counted.",
+        "Give those events their units, or test on an id that every event has.",
+        name="events without a unit",
+        cause="the share of events without a unit changed at the launch",
+    ),
+    "early_difference": Flag(
+        "The arms already differ in their events of the day before exposure.",
+        "The variant had {more} events than the control on the day before exposure (p = {p:.1g}), which no treatment "
+        "can cause.",
+        "Check whether the events' clock is behind, or the exposure is logged late.",
+        name="a difference before exposure",
+        cause="the arms differ before exposure",
+    ),
     "covariate_imbalance": Flag(
         "A covariate differs between the arms.",
         "The covariate {name} differs between the arms (p = {p:.1g}), so adjusting for it may remove part of the "

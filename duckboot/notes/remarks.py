@@ -56,9 +56,69 @@ _WHAT_COUNTS = {
     "stray_events": Remark(
         "Left out: {events:count event} dated well after the rest.", "If right, give [[as_of]].", topic="left_out"
     ),
-    "sketch_keeps_crossovers": Remark("A sketch cannot drop a unit, so any that saw several arms stay in their first."),
+    "exposed_before_start": Remark("Left out: {units:count unit} first exposed before the launch.", topic="left_out"),
+    "exposed_after_end": Remark("Left out: {units:count unit} first exposed after [[ended_at]].", topic="left_out"),
+    "first_arm": Remark("Counted in their first arm: {units:count unit} seen in several.", topic="routine"),
+    "window_past_end": Remark("{share:.0%} of the time in these windows lies past [[ended_at]]."),
     "one_time_zone": Remark("Only one of the two logs has time zones, so the other's times were read as UTC."),
     "windows_still_open": Remark("No unit's window has closed yet.", flag="no_data"),
+}
+
+# These are the other wordings of the checks on an experiment's logs.
+_HEALTH = {
+    "shares_change": Remark(
+        "The arms' shares change from day to day (p = {p:.1g}), most of all from {day}.",
+        "If the split was changed on purpose, give [[ramp]]; if not, find out why units are missing.",
+        flag="sample_ratio",
+    ),
+    "shares_change_unstratified": Remark(
+        "The arms' shares change from day to day (p = {p:.1g}), so a trend would look like a lift.",
+        "Sketches, windows over groups and metrics on whole rows cannot be compared within days; read one phase of the "
+        "test at a time.",
+        flag="sample_ratio",
+    ),
+    "share_jumps": Remark(
+        "The arms' shares jump at about {moment} (p = {p:.1g}), so that day's arms come from different hours.",
+        "Give the moment of each change in [[ramp]].",
+        flag="sample_ratio",
+    ),
+    "many_crossovers": Remark(
+        "{share:.0%} of the units of {arm!r} were later seen in another arm, so the arms did not stay apart.",
+        "If the log holds several tests, give the column that names them as [[experiment]]; if a ramp moved units, "
+        "give its moment as [[ended_at]].",
+        flag="crossover",
+    ),
+    "first_arm_filtered": Remark(
+        "{share:.0%} of these arms' units were first seen in an arm that [[where]] leaves out, and are missing.",
+        "If that label is a placeholder, give [[assignments]] as a query without its rows.",
+        flag="crossover",
+    ),
+    "hidden_by_later_events": Remark(
+        "As at the last exposure, the difference was clearly {difference:+.3g}, which the later events hide.",
+        flag="exposures_stopped",
+    ),
+    "events_without_unit": Remark(
+        "{share:.0%} of the events have no unit, and there are none from before the launch to show that this is usual.",
+        "Include a few earlier weeks of events.",
+        flag="unmatched_events",
+    ),
+    "few_events_match": Remark(
+        "Only {matched:,} of {events:count event} since the launch followed an exposure of their unit.",
+        "Check that both logs write the ids the same way.",
+        flag="unmatched_events",
+    ),
+    "carry_over": Remark(
+        "The variant had {more} events than the control on the day before exposure (p = {p:.1g}), and a week before "
+        "that too, as when an earlier test's effect carries over.",
+        "Give [[pre_period]] to allow for it, or deal the units again.",
+        flag="early_difference",
+    ),
+    "sketch_health_not_checked": Remark(
+        "Not checked from sketches: crossovers, which count in their first arm, stopped exposures, events without a "
+        "unit, and differences before exposure.",
+        topic="not_checked",
+    ),
+    "unreadable_experiment": Remark("{reason}", flag="invalid_design"),
 }
 
 _INTERVALS = {
@@ -189,4 +249,4 @@ _CHECKS = {
     ),
 }
 
-REMARKS = _CHECKS | _READING | _WHAT_COUNTS | _INTERVALS | _COMPARISONS | _FORECASTS | _PLANS
+REMARKS = _CHECKS | _READING | _WHAT_COUNTS | _HEALTH | _INTERVALS | _COMPARISONS | _FORECASTS | _PLANS

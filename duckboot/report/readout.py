@@ -63,6 +63,7 @@ class Readout:
         self.looks_ahead = self.is_forecast or bool(spec.inference.future)
         self.alpha = spec.inference.alpha
         self.last_look = max(row.look for row in self.result) if spec.population.sequential else None
+        self._latest = set(map(id, self.result.latest() if self.is_history else ()))  # each experiment has its own
         look = ["look"] if self.is_history else []
         self.by = by_columns(spec) + look
         self.by_names = group_names(spec) + look
@@ -96,7 +97,7 @@ class Readout:
 
     def is_current(self, row: Any) -> bool:
         """Return whether the row is from the last look. Outside a sequential test, every row is current."""
-        return not self.last_look or row.look == self.last_look
+        return not self.is_history or id(row) in self._latest
 
     def current(self, section: Section) -> list[Line]:
         return [line for line in section.lines if self.is_current(line.row)]

@@ -99,6 +99,11 @@ class CompareKeywords(_IntervalsKeywords, _ExperimentKeywords, total=False):
 
     control: Label | None
     against: Literal["control", "previous", "all"] | None
+    experiment: str | None
+    started_at: str | date | None
+    ended_at: str | date | None
+    ramp: Mapping[Any, float] | None
+    timezone: str | None
     min_days: int | None
     history: bool | None
     split: Mapping[Any, float] | Literal["equal", "any"] | None

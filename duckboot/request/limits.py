@@ -20,3 +20,4 @@ DERIVED = 1_000_000_000  # figures × resamples, where a query or a window compu
 HANDED_OVER = 5_000_000  # rows of a temporary table that `boot_query` reads
 PERMUTED = 999_999_999  # units in a permutation test; NumPy's limit on a hypergeometric draw
 LOOKS = 366  # days of a sequential test
+EXPERIMENTS = 500  # in one call, each of which reads the logs for itself

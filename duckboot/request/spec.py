@@ -42,6 +42,19 @@ class Population:
         "length", "Time before exposure whose value of each metric reduces its variance.", verbs=COMPARE
     )
     as_of: str | None = option("moment", "Moment of the analysis; the latest event if left out.", verbs=COMPARE)
+    experiment: str | None = option(
+        "text", "Column that names the experiment; each is a test of its own.", verbs=COMPARE
+    )
+    started_at: str | None = option("moment", "The launch; units first exposed before it are left out.", verbs=COMPARE)
+    ended_at: str | None = option("moment", "Moment at which the arms stopped differing.", verbs=COMPARE)
+    ramp: dict[str, float] | None = option(
+        "mapping",
+        "From each moment, the planned share of new units outside the control.",
+        verbs=COMPARE,
+        least=0,
+        most=1,
+    )
+    timezone: str | None = option("text", "Where days end, and how times without a zone are read.", verbs=COMPARE)
     sequential: str | None = option(
         "length", "Planned length of a test that is looked at every day, such as '28 days'.", verbs=COMPARE
     )
@@ -56,6 +69,35 @@ class Population:
     def planned_days(self) -> int:
         """The number of daily looks that a sequential test plans, or 0 if the test is not sequential."""
         return times.duration(self.sequential, "sequential") // times.DAY if self.sequential else 0
+
+    def moment(self, text: str | None) -> int | None:
+        """Return an option's moment in microseconds, on the clock of `timezone`, or None if it was not given."""
+        return times.moment(text, self.timezone) if text else None
+
+    @property
+    def phases(self) -> dict[int, float]:
+        """The moment at which each phase of the ramp begins, in order, with its share of units outside the control."""
+        texts = {times.moment_text(key, "Each key of [[ramp]]"): share for key, share in (self.ramp or {}).items()}
+        return dict(sorted((times.moment(text, self.timezone), share) for text, share in texts.items()))
+
+    @property
+    def start(self) -> int | None:
+        """The launch, if it is known: `started_at`, or else the start of the ramp."""
+        return self.moment(self.started_at) if self.started_at else min(self.phases, default=None)
+
+    @property
+    def end(self) -> int | None:
+        return self.moment(self.ended_at)
+
+    @property
+    def cuts_time(self) -> bool:
+        """True if some option leaves out the rows before or after a moment."""
+        return bool(self.as_of or self.started_at or self.ended_at)
+
+    @property
+    def has_raw_logs(self) -> bool:
+        """True if both the exposures and the events have times, so that each event has a time since exposure."""
+        return bool(self.exposed_at and self.event_time)
 
     @property
     def has_groups(self) -> bool:
@@ -296,6 +338,10 @@ CONFLICTS = (
         "correction=max_t",
         "One look does not show how rows move together over all; leave [[correction]] out.",
     ),
+    ("experiment", "heterogeneity", "Segments are compared within one test; pick it with [[where]]."),
+    ("sketched", "experiment", "Sketch each test's rows apart, or pick one with [[where]]."),
+    ("sketched", "ramp", "A sketch cannot compare the arms within each phase; use the rows."),
+    ("sketched", "timezone", "A sketch's days were settled when it was made; leave [[timezone]] out."),
     ("smooth", "test=permutation", "A permutation test relabels the observed values; leave [[smooth]] out."),
     ("control", "against=previous", "Each arm's baseline is the one before it; leave [[control]] out."),
     ("future", "scheme=poisson", "[[future]] fixes the number of new units; leave [[scheme]] out."),
@@ -321,6 +367,7 @@ NEEDS = (
         for each in ("metric_window", "pre_period")
     ),
     ("sequential", "event_time", "the column that says when each event happened"),
+    ("ramp", "exposed_at", "the column that says when each unit was exposed"),
     ("history", "sequential", "the planned length, such as '28 days'"),
     ("min_days", "sequential", "the planned length, such as '28 days'"),
     ("heterogeneity", "by", "the column that holds the segments"),
@@ -400,12 +447,9 @@ def _check_comparison(population: Population, sampling: Sampling, decision: Deci
             "[[split]] cannot be used with [[time]]. The sample-ratio check counts randomised units, not periods; "
             "leave [[split]] out."
         )
-    if population.as_of and not (population.event_time or population.exposed_at):
-        raise UsageError("[[as_of]] needs [[event_time]]: the column that says when each event happened.")
-    if population.event_time and not (population.exposed_at or population.as_of or population.sequential):
-        raise UsageError(
-            "[[event_time]] does nothing alone. Give [[exposed_at]], [[as_of]] or [[sequential]] too, or leave it out."
-        )
+    _check_times(population)
+    if population.experiment and population.experiment.lower() in map(str.lower, (variant, *population.by)):
+        raise UsageError(f"{population.experiment!r} is [[experiment]], so it cannot be [[variant]] or [[by]] as well.")
     if population.sequential:
         _check_planned_length(population, population.sequential)
     for name, columns in (("by", population.by), ("strata", sampling.strata)):
@@ -420,6 +464,26 @@ def _check_comparison(population: Population, sampling: Sampling, decision: Deci
             )
         if name in decision.primary:
             raise UsageError(f"{name!r} has a margin, so it stands outside the correction. Take it out of [[primary]].")
+
+
+def _check_times(population: Population) -> None:
+    """Raise if the options about time have no column of times to apply to, or do not fit each other."""
+    for name in ("as_of", "started_at", "ended_at", "timezone"):
+        if getattr(population, name) and not (population.event_time or population.exposed_at):
+            raise UsageError(f"[[{name}]] needs [[event_time]]: the column that says when each event happened.")
+    if population.event_time and not (population.exposed_at or population.sequential or population.cuts_time):
+        raise UsageError(
+            "[[event_time]] does nothing alone. Give [[exposed_at]], [[as_of]] or [[sequential]] too, or leave it out."
+        )
+    if population.timezone:
+        times.time_zone(population.timezone)
+    start, end = population.start, population.end
+    if start is not None and end is not None and end <= start:
+        raise UsageError("[[ended_at]] must be later than the test's start. Check the dates.")
+    if start is not None and start < min(population.phases, default=start):
+        raise UsageError("[[ramp]] has no share for the units at [[started_at]]. Begin it at the launch.")
+    if population.sketched and any(moment % times.DAY for moment in (start or 0, end or 0)):
+        raise UsageError("Sketches hold whole days. Give [[started_at]] and [[ended_at]] as dates.")
 
 
 def _check_planned_length(population: Population, length: str) -> None:

@@ -1,18 +1,20 @@
-"""Lengths of time, windows and moments, as options give them. All are counted in microseconds, and moments in UTC."""
+"""Lengths of time, windows and moments, as options give them. All are counted in microseconds."""
 
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from duckboot.request.errors import UsageError
 
 SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3_600 * SECOND, 86_400 * SECOND
+WEEK = 7 * DAY
 LONGEST = 3_660 * DAY
 
-_UNITS = {"week": 7 * DAY, "day": DAY, "hour": HOUR, "minute": MINUTE, "second": SECOND}
+_UNITS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": MINUTE, "second": SECOND}
 _AMOUNT = rf"(\d{{1,12}}(?:\.\d+)?) *({'|'.join(_UNITS)})s?"
 _CLOCK = r"(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)"  # as DuckDB prints an INTERVAL's hours
 _EPOCH = datetime(1970, 1, 1)
@@ -74,19 +76,33 @@ def length_text(value: Any, name: str) -> str:
 
 
 def moment_text(value: Any, name: str) -> str:
-    """Return a date or a timestamp as text in UTC. One without a time zone is taken to be in UTC already."""
+    """Return a date or a timestamp as text. One that has a time zone is put in UTC, and keeps that zone."""
     with suppress(ValueError, OverflowError):
         if isinstance(value, date | str) or type(value).__name__ == "datetime64":
             parsed = datetime.fromisoformat(str(value).strip())
-            return str(parsed.astimezone(UTC).replace(tzinfo=None) if parsed.tzinfo else parsed)
+            return str(parsed.astimezone(UTC) if parsed.tzinfo else parsed)
     raise UsageError(f"{name} takes a date or a timestamp, such as '2026-11-30 06:00', not {value!r}.")
 
 
-def moment(text: str) -> int:
-    """Return a timestamp from `moment_text` as microseconds since 1970."""
-    return (datetime.fromisoformat(text) - _EPOCH) // timedelta(microseconds=1)
+def moment(text: str, zone: str | None = None) -> int:
+    """Return a timestamp from `moment_text` as microseconds since 1970, on the clock of a `zone` or else of UTC.
+
+    A timestamp without a zone of its own is on that clock already.
+    """
+    parsed = datetime.fromisoformat(text)
+    if parsed.tzinfo:
+        parsed = parsed.astimezone(time_zone(zone) if zone else UTC).replace(tzinfo=None)
+    return (parsed - _EPOCH) // timedelta(microseconds=1)
+
+
+def time_zone(name: str) -> ZoneInfo:
+    """Return the time zone of this name, or raise an error that shows how one is written."""
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise UsageError(f"[[timezone]] takes a zone's name, such as 'Europe/Berlin', not {name!r}.") from None
 
 
 def calendar_time(microseconds: int) -> datetime:
-    """Return the UTC date and time that lies this many microseconds after the start of 1970."""
+    """Return the date and time that lies this many microseconds after the start of 1970."""
     return _EPOCH + timedelta(microseconds=microseconds)

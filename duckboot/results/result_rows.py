@@ -86,8 +86,12 @@ class ResultRows(Listing[R]):
     def latest(self) -> list[R]:
         """Return the rows of a sequential test's last look, or all the rows of any other result."""
         rows: list[Any] = list(self)
-        last = max(self.to_arrow()["look"].to_pylist()) if self.spec.decision.history else None
-        return [row for row in rows if not last or row.look == last]
+        if not self.spec.decision.history:
+            return rows
+        # Each experiment has its own last look.
+        experiment = by_columns(self.spec)[0] if self.spec.population.experiment else ""
+        last = {row.group.get(experiment): row.look for row in sorted(rows, key=lambda row: row.look)}
+        return [row for row in rows if row.look == last[row.group.get(experiment)]]
 
     def replicates(self) -> pa.Table:
         """Return a row for each resample of each result row. One resample number is one set of weights in them all."""

@@ -13,7 +13,7 @@ from sqlglot.errors import SqlglotError
 from sqlglot.tokens import TokenType
 
 from duckboot.cells.clauses import select, subquery
-from duckboot.cells.logs import homes
+from duckboot.cells.logs import column_ownership
 from duckboot.cells.population import named
 from duckboot.cells.printing import ROWS
 from duckboot.metrics.arguments import ASSIGNED, EVENT
@@ -243,7 +243,7 @@ class WarehousePopulation:
         if spec.population.variant:
             columns["_arm"] = of_unit(identifier(spec.population.variant))
         covariates = set(map(checked_covariate, spec.inference.covariates))
-        listed = homes.listed(self.assignments.types or ()) if self.assignments else ""
+        listed = column_ownership.listed(self.assignments.types or ()) if self.assignments else ""
         for sql, name in inputs.items():
             columns[name] = of_unit(sql) if sql in covariates else translated(sql.replace(ASSIGNED, listed))
         draw = "stored_draw" if self.source.is_stored and not self.assignments else "draw"
@@ -275,7 +275,9 @@ class WarehousePopulation:
         unit that is left with no events still counts.
         """
         if not self.assignments:
-            conditions = [translated.condition(each).sql for each in homes.conjuncts(self.spec.population.where)]
+            conditions = [
+                translated.condition(each).sql for each in column_ownership.conjuncts(self.spec.population.where)
+            ]
             return [f"FROM {self.source.sql} AS {SOURCE}", _where(conditions)]
         on = " AND ".join([*self._matches(), *self._conditions(of_units=False)])
         names = map(self.dialect.identifier, self._read)
@@ -292,8 +294,8 @@ class WarehousePopulation:
         translated = Translator(self.dialect, self._column, self.operations)
         return [
             translated.condition(part).sql
-            for part in homes.conjuncts(self.spec.population.where)
-            if all(self._owning_table(path) == ASSIGNMENTS for path in homes.paths(part)) == of_units
+            for part in column_ownership.conjuncts(self.spec.population.where)
+            if all(self._owning_table(path) == ASSIGNMENTS for path in column_ownership.paths(part)) == of_units
         ]
 
     def _matches(self) -> list[str]:
@@ -328,7 +330,7 @@ class WarehousePopulation:
         name, spec = path[-1], self.spec
         if len(path) > 1:
             return path[0].lower()
-        if name.lower() in (*_CLOCK, *(each.lower() for each in (*spec.sampling.unit, *homes.arm(spec)))):
+        if name.lower() in (*_CLOCK, *(each.lower() for each in (*spec.sampling.unit, *column_ownership.arm(spec)))):
             return ASSIGNMENTS
         if self.assignments.find(name) and self.source.find(name):
             raise DuckbootError(

@@ -163,7 +163,7 @@ def _check_validity(spec: Spec, groups: list[Group], units: dict[str, int], disj
         if stated:
             for answer in (answer for group in groups for answer in group.answers):
                 answer.row.add(Note("split_not_checked"))
-    elif randomised and not spec.sampling.time:
+    elif randomised and not (spec.sampling.time or spec.population.ramp):  # a ramp is checked phase by phase
         _check_ratios(spec, groups, units, stated)
     if not periods:
         _check_totals(spec, groups, units, randomised)
@@ -231,7 +231,8 @@ def _check_totals(spec: Spec, groups: list[Group], units: dict[str, int], random
 
     `units` has each arm's size over all the groups.
     """
-    shares, buckets = _planned_shares(spec.decision, units), max(group.estimated_from for group in groups)
+    shares = dict.fromkeys(units, 1.0) if spec.population.ramp else _planned_shares(spec.decision, units)
+    buckets = max(group.estimated_from for group in groups)
     for group in groups:
         for row in (answer.row for answer in group.answers if answer.follows_size):
             if "dropped_strata" in row.flags:

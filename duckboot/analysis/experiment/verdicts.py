@@ -11,6 +11,7 @@ import numpy as np
 from duckboot.analysis.experiment.looks import allow_for_looks
 from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.inference import multiplicity
+from duckboot.inference.diagnostics import UNLIKELY, two_sided_p
 from duckboot.inference.multiplicity import step_down
 from duckboot.metrics.plan import check_metric_names, option_for_metric
 from duckboot.notes import Note
@@ -161,9 +162,31 @@ def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int)
         has_no_width = answer.row.std_error == 0 and "no_variation" in answer.row.flags
         proves_nothing = has_no_width and not job.plan.metrics[answer.metric].quantile_shares
         margin = None if proves_nothing else answer.row.metric_margin
+        if margin is not None:
+            margin *= 1 - answer.dilution
         is_significant = _judge(spec.inference, answer, margin, test, days_left)
+        if answer.at_stop and _hides_earlier_result(answer.row, answer.at_stop, spec.inference.alpha):
+            answer.row.invalidate(Note("hidden_by_later_events", difference=answer.at_stop.difference))
         if not is_sequential:
             _flag_noise(spec.inference, spec.decision, answer, margin, test, is_significant)
+
+
+def _hides_earlier_result(row: Comparison, at_stop: Comparison, alpha: float) -> bool:
+    """Return True if the reading as at the last exposure clearly shows what a row's verdict does not.
+
+    That is harm, past any margin, or the opposite of the row's own clear difference. Events from after a test has ended
+    dilute its effect, or add a rebound. Against a favourable verdict, it is enough to be clear
+    at the test's own `alpha`.
+    """
+    if not (at_stop.difference and at_stop.std_error and row.difference):
+        return False
+    threshold = alpha if row.verdict in ("better", "non_inferior") else UNLIKELY
+    if two_sided_p(at_stop.difference / at_stop.std_error, math.inf) >= threshold:
+        return False
+    is_reversed = row.verdict in ("better", "worse", "higher", "lower") and row.difference * at_stop.difference < 0
+    is_harm = row.metric_goal == ("lower" if at_stop.difference > 0 else "higher")
+    is_past_margin = at_stop.lift is None or abs(at_stop.lift) > (row.metric_margin or 0)
+    return is_reversed or (is_harm and is_past_margin and row.verdict != "worse")
 
 
 def _corrected_p_values(decision: Decision, family: list[Answer[Comparison]]) -> Floats:
@@ -333,7 +356,9 @@ def _decision(options: Decision, rows: list[Comparison], days_left: int) -> tupl
     """
     primary, guardrails = ([row for row in rows if row.metric_role == role] for role in ("primary", "guardrail"))
     if any("sample_ratio" in row.flags for row in rows):
-        if options.split:
+        if options.split == "any":
+            return "invalid", "The arms' shares changed during the test. Give the phases as [[ramp]]."
+        if options.split or any(row.verdict == "invalid" for row in rows):
             return "invalid", "The arms' sizes do not match the planned split. Find out why units are missing."
         return "invalid", "The arms differ in size. Find out why or, if they are meant to, give [[split]]."
     if invalid := _with_verdict(primary + guardrails, "invalid"):
@@ -343,9 +368,12 @@ def _decision(options: Decision, rows: list[Comparison], days_left: int) -> tupl
 
     better = _with_verdict(primary, "better")
     unproven = [row for row in guardrails if row.verdict not in ("non_inferior", "better")]
-    if better and not unproven:
+    stale = [row for row in primary + guardrails if "stale_source" in row.flags]
+    if better and not (unproven or stale):
         return "ship", f"{_subject(better)} better{', and every guardrail holds' if guardrails else ''}."
-    if better:
+    if better and stale:
+        reason = f"{_subject(better)} better, but the events of {_names(stale)} have stopped arriving."
+    elif better:
         reason = f"{_subject(better)} better, but harm past the margin is not ruled out for {_names(unproven)}."
     elif without_goal := _with_verdict(primary, "higher") + _with_verdict(primary, "lower"):
         reason = f"{_subject(without_goal)} clearly different, but [[goals]] does not say which way is better."

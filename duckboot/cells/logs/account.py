@@ -1,71 +1,222 @@
-"""SQL that counts what became of every unit and row of the logs. `engine/account.py` puts it into words."""
+"""SQL for the account, which counts every exposure, unit and event once, under the reason that kept or dropped it.
 
-from duckboot.cells.logs import looks
-from duckboot.cells.logs.clock import UNTIL, day_of
-from duckboot.cells.logs.exposures import CROSSED, EXPOSED, MEETS, is_complete
+The account is one table of entries, with the columns of `Entry` in engine/account.py, which lists the ledgers. It is
+small, since it counts by day, and the health checks read nothing else.
+"""
+
+from collections.abc import Iterator
+
+from duckboot.cells.clauses import cte, grouped, select
+from duckboot.cells.logs.binder import ARM, MEETS, SEEN, TIME, Binder, unit_ids
+from duckboot.cells.logs.clock import HOURS, UNTIL, day_of, whole
+from duckboot.cells.logs.column_ownership import conjuncts
+from duckboot.cells.logs.events import OFFSET, beside_units, has_closed, in_reach
+from duckboot.cells.logs.exposures import (
+    ASSIGNED,
+    EXPOSED,
+    EXPOSURES,
+    FATE,
+    FIRST,
+    STARTS,
+    exposures_until,
+    is_complete,
+    phase_of,
+    same_unit,
+)
+from duckboot.metrics.plan import SOURCE
 from duckboot.metrics.windows import windows
-from duckboot.request.spec import Spec
-from duckboot.sources import Source
-from duckboot.support.sql_text import identifier, literal
+from duckboot.request.spec import Population, Spec
+from duckboot.request.times import DAY, HOUR, WEEK
+
+ACCOUNT = "duckboot_account"
+_MATCHED = "duckboot_matched"
+# The reasons under which an enrolled unit's event may be counted. A query numbers them, since numbers group faster.
+_EVENT_REASONS = ("day_before", "week_before", "before_exposure", "filtered", "outside_windows", "counted")
+_IS_EARLY = f"_why <= {_EVENT_REASONS.index('week_before')}"
 
 
-def account(spec: Spec, events: Source, assignments: Source | None) -> str:
-    """A JSON object, or NULL where there is nothing to account for."""
-    counts: dict[str, str] = {}
-    if spec.population.event_time or spec.population.exposed_at:
-        counts |= {name: f"(SELECT _{name} FROM duckboot_clock)" for name in ("until", "untimed", "misdated", "by_day")}
-    if spec.population.sequential:
-        counts["start"] = looks.START
-    if assignments:
-        counts |= _of_log(spec, events) if spec.population.exposed_at else _of_list(spec, events, assignments)
-    if not counts:
-        return "NULL"
-    return f"json_object({', '.join(f'{literal(name)}, {sql}' for name, sql in counts.items())})::VARCHAR"
+def account_ctes(binder: Binder) -> list[str]:
+    """Return CTEs that end in duckboot_account, for a log of exposures. They follow the stage's own."""
+    spec = binder.spec
+    ledgers = [_exposures(spec), *_enrolment(spec, ASSIGNED, ARM, SEEN), _left_out_units(), _crossovers(spec)]
+    ledgers += _closed_windows(spec)
+    if not spec.population.event_time:
+        return [_stacked(ledgers)]
+    ledgers += [_events_by_day(), _events_of_units(), _early_activity()]
+    return [cte(_MATCHED, _matched_events(binder), True), _stacked(ledgers)]
 
 
-def _of_list(spec: Spec, events: Source, assignments: Source) -> dict[str, str]:
-    units = ", ".join(map(identifier, spec.sampling.unit))
-    listed = f"(SELECT DISTINCT {units}, true AS duckboot_listed FROM {assignments.sql})"
-    both = f"FROM {events.sql} AS e LEFT JOIN {listed} AS a USING ({units})"
-    return {"events": f"(SELECT [count(*), count(duckboot_listed)] {both})"}
+def account_of_totals(spec: Spec, units: str | None = None) -> str:
+    """Return the CTE duckboot_account where events cannot be set against exposures: with no log, or from sketches.
+
+    Beside sketches, `units` is a table with each enrolled unit's `_arm` and the moment when it was `_exposed`.
+    """
+    ledgers = [_events_by_day()] if spec.population.event_time else []
+    if units:
+        ledgers += _enrolment(spec, units, "_arm", "_exposed")
+    return _stacked(ledgers)
 
 
-def _of_log(spec: Spec, events: Source) -> dict[str, str]:
-    """Most of a raw log's events are other people's, so it is enough to find one that is not."""
-    units = ", ".join(map(identifier, spec.sampling.unit))
-    complete = f"FROM duckboot_exposures WHERE {is_complete(spec)} AND {MEETS}"
-    again = f"SEMI JOIN (SELECT {units} {complete} AND duckboot_seen < {UNTIL}) USING ({units})"
-    later = f"FROM (SELECT DISTINCT {units} {complete} AND duckboot_seen >= {UNTIL}) ANTI JOIN duckboot_first"
-    return {
-        "tallies": _tallies(spec),
-        "later": f"(SELECT count(*) {later} USING ({units}))",
-        "passed_over": f"(SELECT count(*) FROM (FROM duckboot_first WHERE NOT {MEETS}) {again})",
-        "incomplete": f"(SELECT count(*) FROM duckboot_exposures WHERE NOT ({is_complete(spec)}))",
-        "matched": (
-            f"EXISTS (FROM {events.sql} AS e JOIN duckboot_assigned AS a USING ({units})) "
-            f"OR NOT EXISTS (FROM {events.sql})"
-        ),
-        "one_zone": "(SELECT bool_or(duckboot_zoned) FROM duckboot_exposures) <> (SELECT _zoned FROM duckboot_clock)",
-    }
+def _stacked(ledgers: list[str]) -> str:
+    return cte(ACCOUNT, "\nUNION ALL\n".join(ledgers))
 
 
-def _tallies(spec: Spec) -> str:
-    """At each look, the units exposed, those that have crossed over, and those that wait for each window."""
-    moments = f"SELECT {looks.until(looks.every_look('1')) if spec.population.sequential else UNTIL} AS _until"
-    # Looks are at midnight, so the days of these moments tell all that they need.
-    moment = day_of if spec.population.sequential else str
-    times = {"_exposed": EXPOSED, "_crossed": CROSSED}
-    times |= {f"_closing{i}": f"({EXPOSED} + {each.closes} - 1)" for i, each in enumerate(windows(spec))}
-    items = [f"{moment(sql)} AS {name}" for name, sql in times.items()]
-    counted = "count(*) AS _units FROM duckboot_assigned GROUP BY ALL"
-    units = (
-        f"SELECT {', '.join(items)}, {counted if spec.population.sequential else '1 AS _units FROM duckboot_assigned'}"
+def slot_of(population: Population, moment: str) -> str:
+    """Return SQL for the start of a moment's slot: its day, or the part of that day within one phase of the ramp."""
+    return f"greatest({day_of(moment)}, {phase_of(population, moment)})" if population.ramp else day_of(moment)
+
+
+def _entries(
+    ledger: str,
+    rows: str,
+    *,
+    reason: str = "''",
+    arm: str = "NULL",
+    moment: str = "NULL",
+    count: str = "count(*)",
+    total: str = "0",
+    squares: str = "0",
+) -> str:
+    """Return a query for one ledger, which has an entry for each `reason`, `arm` and `moment` among the `rows`.
+
+    Those three are SQL over a row, and the others are aggregates. `rows` is a FROM clause, with any WHERE.
+    """
+    items = [
+        f"'{ledger}' AS _ledger",
+        f"CAST({reason} AS VARCHAR) AS _reason",
+        f"CAST({arm} AS VARCHAR) AS _label",
+        f"CAST({moment} AS BIGINT) AS _moment",
+        f"CAST({count} AS BIGINT) AS _count",
+        f"CAST({total} AS DOUBLE PRECISION) AS _total",
+        f"CAST({squares} AS DOUBLE PRECISION) AS _squares",
+    ]
+    return select(items, rows, "GROUP BY 2, 3, 4")
+
+
+# The exposures and the units
+
+
+def _exposures(spec: Spec) -> str:
+    """Return the ledger of the exposures that `where` picks, by day. An entry's total is its latest moment."""
+    cases = [
+        f"WHEN NOT ({is_complete(spec)}) THEN 'incomplete'",
+        f"WHEN {SEEN} >= {exposures_until(spec.population)} THEN 'later'",
+        f"WHEN NOT {MEETS} THEN 'not_picked'",
+    ]
+    reason = f"CASE {' '.join(cases)} ELSE 'read' END"
+    return _entries("exposures", f"FROM {EXPOSURES}", reason=reason, moment=day_of(SEEN), total=f"max({SEEN})")
+
+
+def _left_out_units() -> str:
+    return _entries("left_out", f"FROM {FIRST} WHERE {FATE} <> 'enrolled'", reason=FATE)
+
+
+def _enrolment(spec: Spec, units: str, arm: str, moment: str) -> list[str]:
+    """Return the ledger of each arm's new units by slot. If the split is unknown, one by hour shows where it jumps."""
+    ledgers = [_entries("enrolled", f"FROM {units}", arm=arm, moment=slot_of(spec.population, moment))]
+    if spec.decision.split == "any":
+        ledgers.append(_entries("enrolled_by_hour", f"FROM {units}", arm=arm, moment=f"{whole(HOUR, moment)} * {HOUR}"))
+    return ledgers
+
+
+def _crossovers(spec: Spec) -> str:
+    """Return the ledger of the enrolled units that are seen in another arm too, by first arm and day of crossing."""
+    ids = [f"a.{name}" for name in unit_ids(spec)]
+    crossings = select(
+        [f"a.{ARM}", f"min(other.{SEEN}) AS _crossed"],
+        f"FROM {STARTS}",
+        f"JOIN {ASSIGNED} AS a ON {same_unit(spec, 'a', STARTS)}",
+        f"JOIN {EXPOSURES} AS other ON {same_unit(spec, 'a', 'other')} AND other.{ARM} <> a.{ARM}",
+        f"WHERE duckboot_several_arms AND other.{SEEN} < {exposures_until(spec.population)}",
+        grouped([*ids, f"a.{ARM}"]),
     )
-    crossed = "coalesce(_crossed < _until, false)"
-    exposed, gone, *waiting = (
-        f"coalesce(sum(CASE WHEN _exposed < _until AND {test} THEN _units END), 0)::BIGINT"
-        for test in ["true", crossed, *(f"NOT {crossed} AND {name} >= _until" for name in list(times)[2:])]
+    return _entries("crossed", f"FROM ({crossings}) AS crossings", arm=ARM, moment=day_of("_crossed"))
+
+
+def _closed_windows(spec: Spec) -> Iterator[str]:
+    """Yield, for each window that units wait for, the ledger of those whose wait is over, by the day it ended.
+
+    An entry's total is how much of its units' windows lies past `ended_at`, in whole windows.
+    """
+    end = spec.population.end
+    for position, window in enumerate(windows(spec)):
+        if not window.closes:
+            continue
+        past_end = "0"
+        if window.end and end is not None:
+            past_end = f"sum(least(greatest(({EXPOSED} + {window.end} - {end}) / {window.end - window.start}e0, 0), 1))"
+        rows = f"FROM {ASSIGNED} WHERE {has_closed(spec, window)}"
+        last_day = day_of(f"{EXPOSED} + {window.closes} - 1")
+        yield _entries("closed", rows, reason=f"'{position}'", moment=last_day, total=past_end)
+
+
+# The events
+
+
+def _events_by_day() -> str:
+    """Return the ledger of all the events, by day. An entry's total is how many of its events have a unit."""
+    reason = f"CASE WHEN _latest IS NULL THEN 'no_time' WHEN _latest >= {UNTIL} THEN 'later' ELSE 'read' END"
+    return _entries(
+        "events",
+        f"FROM {HOURS}",
+        reason=reason,
+        moment=day_of("_latest"),
+        count="sum(_events)",
+        total="sum(_identified)",
     )
-    tally = f"json_array(_until, {exposed}, {gone}, [{', '.join(waiting)}]) AS _tally"
-    each = f"SELECT _until, {tally} FROM ({moments}) LEFT JOIN ({units}) ON true GROUP BY _until"
-    return f"(SELECT list(_tally ORDER BY _until ASC) FROM ({each}))"
+
+
+def _matched_events(binder: Binder) -> str:
+    """Return a query that counts the enrolled units' events by reason, arm and day.
+
+    Those of the day before a unit's exposure, and of the same day a week earlier, are counted for each unit apart, and
+    dated by the unit's slot.
+    """
+    spec = binder.spec
+    picked = [binder.condition(conjunct) for conjunct in conjuncts(spec.population.where)]
+    counts = " OR ".join(has_closed(spec, window) for window in windows(spec))
+    conditions = [
+        f"{OFFSET} < 0 AND {OFFSET} >= {-DAY}",
+        f"{OFFSET} < {-WEEK} AND {OFFSET} >= {-WEEK - DAY}",
+        f"{OFFSET} < 0",
+        f"({' AND '.join(picked) or 'true'}) IS NOT TRUE",
+        f"NOT ({in_reach(spec)} AND ({counts}))",
+        "true",
+    ]
+    reason = f"CASE {' '.join(f'WHEN {condition} THEN {number}' for number, condition in enumerate(conditions))} END"
+    events = beside_units(binder, ASSIGNED, conditions=[f"{TIME} < {UNTIL}"])
+    reasoned = select([*unit_ids(spec), ARM, SEEN, TIME, f"{reason} AS _why"], f"FROM ({events}) AS {SOURCE}")
+    moment = f"CASE WHEN {_IS_EARLY} THEN {slot_of(spec.population, SEEN)} ELSE {day_of(TIME)} END"
+    early_unit = [f"CASE WHEN {_IS_EARLY} THEN {name} END" for name in unit_ids(spec)]
+    return select(
+        ["_why", ARM, f"{moment} AS _when", "count(*) AS _events"],
+        f"FROM ({reasoned}) AS reasoned",
+        grouped(["1", "2", "3", *early_unit]),
+    )
+
+
+def _event_reason() -> str:
+    return f"CASE _why {' '.join(f'WHEN {number} THEN {name!r}' for number, name in enumerate(_EVENT_REASONS))} END"
+
+
+def _events_of_units() -> str:
+    return _entries(
+        "matched", f"FROM {_MATCHED}", reason=_event_reason(), arm=ARM, moment="_when", count="sum(_events)"
+    )
+
+
+def _early_activity() -> str:
+    """Return the ledger of the units that had events on the day before exposure, or on that day a week earlier.
+
+    A unit's activity is the logarithm of one more than its events, so that a few very active units cannot sway a test.
+    """
+    activity = "ln(1 + _events)"
+    return _entries(
+        "early",
+        f"FROM {_MATCHED} WHERE {_IS_EARLY}",
+        reason=_event_reason(),
+        arm=ARM,
+        moment="_when",
+        total=f"sum({activity})",
+        squares=f"sum({activity} * {activity})",
+    )

@@ -1,189 +1,232 @@
 """The events that count, each beside its unit's assignment, and a row of NULLs that stands in for an idle unit."""
 
-from duckboot.cells.clauses import cte, grouped, select
-from duckboot.cells.logs import homes, looks, spans
-from duckboot.cells.logs.clock import TIME, UNTIL, timed
-from duckboot.cells.logs.exposures import CROSSED, EXPOSED, assigned
-from duckboot.cells.logs.settled import is_settled
-from duckboot.metrics import syntax, windows
+from collections.abc import Sequence
+
+from duckboot.cells.clauses import cte, equal, grouped, select, where
+from duckboot.cells.logs import looks, time_groups
+from duckboot.cells.logs.binder import TIME, Binder, event_ids, unit_ids
+from duckboot.cells.logs.clock import UNTIL, known_conditions
+from duckboot.cells.logs.closed_windows import is_settled
+from duckboot.cells.logs.column_ownership import conjuncts, reads_since
+from duckboot.cells.logs.exposures import ASSIGNED, EXPOSED, same_unit, unit_ctes
+from duckboot.cells.logs.time_groups import SPAN_END, SPANS
+from duckboot.metrics import windows
 from duckboot.metrics.arguments import EVENT
-from duckboot.metrics.maturity import EVENTS, SINCE
-from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request import times
 from duckboot.request.spec import Spec
 from duckboot.request.times import TimeWindow
-from duckboot.sources import Source
-from duckboot.support.sql_text import identifier
 
-_OFFSET = f"({TIME} - {EXPOSED})"
+POPULATION = "duckboot_population"
+COUNTED = "duckboot_counted"  # each unit that is old enough to count, once for each of its groups by time
+EVENT_ROWS = "duckboot_events"
+STAND_INS = "duckboot_stand_ins"
+OFFSET = f"({TIME} - {EXPOSED})"  # an event's time since exposure
 
 
-def joined(spec: Spec, plan: Plan, events: Source, assignments: Source) -> list[str]:
-    """CTEs that end in duckboot_population.
+def population_ctes(binder: Binder, plan: Plan) -> list[str]:
+    """Return the whole stage, as CTEs that end in duckboot_population: the rows that the metrics are worked out on.
 
-    A part of `where` that reads only the assignments picks units. Any other part picks events, and its units stay.
+    A part of `where` that reads only the assignments picks units. Any other part picks events, and their units stay.
     """
-    return [
-        *assigned(spec, events, assignments),
-        *_counted(spec),
-        cte("duckboot_events", _events(spec, events, "duckboot_counted"), False),
-        cte("duckboot_telling", _telling(spec, plan), True),
-        cte("duckboot_stand_ins", _stand_ins(spec, events), False),
-        *_plan_of_looks(spec),
-        cte("duckboot_population", _population(spec, plan), False),
+    spec, population = binder.spec, binder.spec.population
+    ctes = unit_ctes(binder)
+    if time_groups.labels(spec):
+        ctes.append(time_groups.spans_cte(spec, f"(SELECT {UNTIL} - min({EXPOSED}) FROM {ASSIGNED})"))
+    never_active = [f"CAST(NULL AS BIGINT) AS {name}" for name in _first_event_columns(spec)]
+    ctes += [
+        cte(COUNTED, _counted_units(spec), False),
+        cte(EVENT_ROWS, _counted_events(binder, COUNTED, never_active), False),
+        cte("duckboot_watched", _watched_units(binder, plan), True),
+        cte(STAND_INS, _stand_ins(binder), False),
     ]
+    if population.sequential and population.exposed_at:
+        ctes.append(looks.looks(spec, EXPOSED, ASSIGNED))
+    elif population.sequential:
+        ctes.append(looks.looks(spec, TIME, EVENT_ROWS))
+    return [*ctes, cte(POPULATION, _population(spec, plan), False)]
 
 
-def _counted(spec: Spec) -> list[str]:
-    """duckboot_counted has each unit that counts, once for each of its groups by time since exposure."""
-    if not spec.population.exposed_at:
-        return [cte("duckboot_counted", "FROM duckboot_assigned", False)]
-    ctes, tables = [], "duckboot_assigned"
-    conditions = []
-    # Each look applies these for itself. A sketch's sums keep a unit that crosses over later, in its first arm.
-    if not (spec.population.sequential or spec.population.sketched):
-        conditions += [f"({CROSSED} < {UNTIL}) IS NOT TRUE", f"{EXPOSED} + {_shortest(spec)} <= {UNTIL}"]
-    if spans.labels(spec):
-        ctes.append(spans.spans(spec, f"(SELECT {UNTIL} - min({EXPOSED}) FROM duckboot_assigned)"))
-        tables += ", duckboot_spans"
-        conditions.append(f"{EXPOSED} + {spans.SPAN_END} <= {UNTIL}")
-    return [*ctes, cte("duckboot_counted", select(["*"], f"FROM {tables}", _where(conditions)), False)]
+# When a window closes, and which events lie in it
 
 
-def _shortest(spec: Spec) -> int:
-    """The time from exposure until a unit first counts towards a metric."""
-    return min(each.closes for each in windows.windows(spec))
+def has_closed(spec: Spec, window: TimeWindow, until: str = UNTIL) -> str:
+    """Return a condition that a unit is old enough, at the moment `until`, to count towards a window's metrics."""
+    return f"{EXPOSED} + {window.closes} <= {_read_until(spec, [window], until)}"
 
 
-def _plan_of_looks(spec: Spec) -> list[str]:
-    if not spec.population.sequential:
-        return []
-    return [
-        looks.looks(spec, EXPOSED, "duckboot_assigned")
-        if spec.population.exposed_at
-        else looks.looks(spec, TIME, "duckboot_events")
-    ]
-
-
-def _events(spec: Spec, events: Source, members: str) -> str:
-    # Of two columns with one name, a subquery keeps the name for the first.
-    items = ["a.*", "e.*", f"true AS {EVENT}", *homes.qualified(spec, EVENTS, "e")]
-    known = [f"{TIME} < {UNTIL}"] if spec.population.event_time else []
-    picks = {syntax.render(part): spans.reads_since(part) for part in homes.conjuncts(spec.population.where)}
-    if spec.population.exposed_at and spec.population.event_time:
-        items.insert(0, f"{spans.interval(_OFFSET)} AS {SINCE}")
-        known += _in_reach(spec)
-    join = (
-        f"FROM {members} AS a JOIN {timed(spec, events)} AS e USING ({', '.join(map(identifier, spec.sampling.unit))})"
-    )
-    # A condition on the time since exposure would leave nothing of the time before it.
-    chosen = [
-        f"({sql} OR {_OFFSET} < 0)" if since and spec.population.pre_period else f"({sql})"
-        for sql, since in picks.items()
-    ]
-    return select(["*"], f"FROM ({select(items, join, _where(known))}) AS {SOURCE}", _where(chosen))
-
-
-def _in_reach(spec: Spec) -> list[str]:
-    """The conditions for an event to lie in some window and in its unit's group, or else in the pre-period."""
+def in_reach(spec: Spec) -> str:
+    """Return a condition that an event lies between the start of the earliest window and the end of the latest."""
     every = windows.windows(spec)
-    reach = TimeWindow(
-        min(each.start for each in every), max(each.end for each in every) * all(each.end for each in every)
-    )
-    after = [_inside(reach)]
-    after += [f"{spans.label_at(by, _OFFSET)} IS NOT DISTINCT FROM {name}" for by, name in spans.labels(spec).items()]
-    if not spec.population.pre_period:
-        return after
-    before = TimeWindow(-times.duration(spec.population.pre_period, "pre_period"))
-    return [_inside(before), f"({_OFFSET} < 0 OR {' AND '.join(after)})"]
+    start, latest_end = min(window.start for window in every), max(window.end for window in every)
+    stated = _inside(spec, TimeWindow(start, latest_end))
+    if all(window.end for window in every) or not latest_end:
+        return stated
+    return f"({stated} OR {_inside(spec, TimeWindow(start))})"
 
 
-def _inside(window: TimeWindow) -> str:
-    return f"{_OFFSET} >= {window.start}" + (f" AND {_OFFSET} < {window.end}" if window.end else "")
+def _inside(spec: Spec, window: TimeWindow) -> str:
+    """Return a condition that an event lies in a window. One that has no end of its own stops at `ended_at`."""
+    conditions = [f"{OFFSET} >= {window.start}"]
+    if window.end:
+        conditions.append(f"{OFFSET} < {window.end}")
+    elif spec.population.end is not None:
+        conditions.append(f"{TIME} < {spec.population.end}")
+    return " AND ".join(conditions)
 
 
-def _telling(spec: Spec, plan: Plan) -> str:
-    """The units whose stand-in would give a metric a value, as it does through coalesce or an assignment's column.
+def _read_until(spec: Spec, some_windows: Sequence[TimeWindow], until: str) -> str:
+    """Return SQL for the first moment whose events none of these windows may read."""
+    if spec.population.end is None or any(window.end for window in some_windows):
+        return until
+    return f"least({until}, {spec.population.end})"
+
+
+# The units and the events that count
+
+
+def _counted_units(spec: Spec) -> str:
+    """Return the query for duckboot_counted."""
+    population, tables, conditions = spec.population, ASSIGNED, []
+    # Each look waits for its own windows, and a sketch has no windows.
+    if population.exposed_at and not (population.sequential or population.sketched):
+        conditions.append(f"({' OR '.join(has_closed(spec, window) for window in windows.windows(spec))})")
+    if time_groups.labels(spec):
+        tables += f" CROSS JOIN {SPANS}"
+        conditions.append(f"{EXPOSED} + {SPAN_END} <= {_read_until(spec, windows.windows(spec), UNTIL)}")
+    return select(["*"], f"FROM {tables}", where(conditions))
+
+
+def beside_units(binder: Binder, units: str, extra: Sequence[str] = (), conditions: Sequence[str] = ()) -> str:
+    """Return a query for each event beside its unit in the table `units`, if the pair meets the `conditions`."""
+    spec = binder.spec
+    pairs = zip(unit_ids(spec), event_ids(spec), strict=True)
+    same = " AND ".join(f"a.{unit} = e.{event}" for unit, event in pairs)
+    items = [*_joined_columns(binder), f"true AS {EVENT}", *extra]
+    return select(items, f"FROM {units} AS a", f"JOIN ({binder.events()}) AS e ON {same}", where(conditions))
+
+
+def _joined_columns(binder: Binder) -> list[str]:
+    return binder.joined_columns(OFFSET if binder.spec.population.has_raw_logs else None)
+
+
+def _counted_events(binder: Binder, units: str, extra: Sequence[str] = ()) -> str:
+    """Return a query for the events of these `units` that lie in a window or the pre-period, and meet `where`."""
+    spec, population = binder.spec, binder.spec.population
+    timely = known_conditions(population)
+    if population.has_raw_logs:
+        after = [in_reach(spec)]
+        for by, name in time_groups.labels(spec).items():
+            after.append(f"{time_groups.label_at(by, OFFSET)} IS NOT DISTINCT FROM {name}")
+        if population.pre_period:
+            earliest = -times.duration(population.pre_period, "pre_period")
+            timely += [f"{OFFSET} >= {earliest}", f"({OFFSET} < 0 OR {' AND '.join(after)})"]
+        else:
+            timely += after
+    picked = []
+    for conjunct in conjuncts(population.where):
+        condition = binder.condition(conjunct)
+        # A condition on the time since exposure would leave nothing of the time before it.
+        spares_pre_period = population.pre_period and reads_since(conjunct)
+        picked.append(f"({condition} OR {OFFSET} < 0)" if spares_pre_period else condition)
+    return select(["*"], f"FROM ({beside_units(binder, units, extra, timely)}) AS {SOURCE}", where(picked))
+
+
+# The rows that stand in for idle units
+
+
+def _without_events(binder: Binder, extra: Sequence[str], *joins: str) -> str:
+    """Return a query for each counted unit beside a row of NULLs, in the columns that its events would have."""
+    items = [*_joined_columns(binder), f"CAST(NULL AS BOOLEAN) AS {EVENT}", *extra]
+    no_events = f"LEFT JOIN (SELECT * FROM ({binder.events()}) AS e LIMIT 0) AS e ON false"
+    return select(items, f"FROM {COUNTED} AS a", no_events, *joins)
+
+
+def _watched_units(binder: Binder, plan: Plan) -> str:
+    """Return a query for the units whose stand-in would give a metric a value, as it does through coalesce.
 
     Only for these must a second pass over the events find out whether they are idle. Any other stand-in adds nothing
-    to a unit that has events, and can stay.
+    to a unit that has events, and can stay. Mostly there are none, and the second pass is skipped.
     """
-    if any(metric.whole_rows for metric in plan.metrics):
-        return "FROM duckboot_counted"
-    ids = {f"({form})".lower() for name in spec.sampling.unit for form in (name, identifier(name))}
-    harmless = {EVENT, *map(checked_covariate, spec.inference.covariates)}
-    inputs = [sql for sql in plan.layout.inputs if sql not in harmless and sql.lower() not in ids]
-    unlabelled = [f"{identifier(each)} IS NULL" for each in homes.arm(spec)]
-    valued = " OR ".join([*unlabelled, *(f"({sql}) IS NOT NULL" for sql in inputs)]) or "false"
-    marks = [f"NULL::BOOLEAN AS {name}" for name in _marks(spec)]
-    blank = select(["*", *marks], "FROM duckboot_events", "LIMIT 0")
-    rows = f"FROM (({blank}) UNION ALL BY NAME FROM duckboot_counted) AS {SOURCE}"
-    found = select(_keys(spec), rows, f"WHERE {valued}")
-    return select(["m.*"], "FROM duckboot_counted AS m", f"SEMI JOIN ({found}) AS f ON {_same(spec, 'm', 'f')}")
-
-
-def _stand_ins(spec: Spec, events: Source) -> str:
-    """A row for each member. For each window, it has the time of the unit's first event there, if any was found."""
-    every = windows.windows(spec)
-    dated = spec.population.exposed_at and spec.population.event_time
-    tests = [_inside(each) if dated else "true" for each in every]
-    names = [f"duckboot_active{i}" for i in range(len(every))]
-    time = TIME if spec.population.event_time else "0"
-    items = [f"min(CASE WHEN {test} THEN {time} END) AS {name}" for test, name in zip(tests, names, strict=True)]
-    keys = _keys(spec)
-    active = select([*keys, *items], f"FROM ({_events(spec, events, 'duckboot_telling')})", grouped(keys))
-    return select(
-        ["m.*", *names], "FROM duckboot_counted AS m", f"LEFT JOIN ({active}) AS f ON {_same(spec, 'm', 'f')}"
+    spec = binder.spec
+    marks = [f"CAST(NULL AS BOOLEAN) AS {name}" for name in _marks(spec)]
+    valued = select(
+        _keys(spec), f"FROM ({_without_events(binder, marks)}) AS {SOURCE}", where([binder.stand_in_matters(plan)])
     )
+    is_valued = f"SELECT 1 FROM ({valued}) AS valued WHERE {_same_keys(spec, 'a', 'valued')}"
+    return select(["a.*"], f"FROM {COUNTED} AS a", f"WHERE EXISTS ({is_valued})")
 
 
-def _population(spec: Spec, plan: Plan) -> str:
-    rows, until = "(FROM duckboot_events UNION ALL BY NAME FROM duckboot_stand_ins)", UNTIL
-    if spec.population.sequential and is_settled(spec, plan):
-        until = looks.until(looks.LAST)
-        rows = f"(FROM {rows} WHERE {EXPOSED} < {until})"
-    elif spec.population.sequential:
-        rows, until = f"(SELECT *, {_looks_of_row(spec)} AS {looks.LOOK} FROM {rows})", looks.until(looks.LOOK)
-    marks = [f"{sql} AS {name}" for name, sql in _marks(spec, until).items()]
-    return select(["*", *marks], f"FROM {rows}", "" if marks else f"WHERE {EVENT} OR {_idle(spec, 0, until)}")
+def _stand_ins(binder: Binder) -> str:
+    """Return a query for each counted unit's stand-in. That of a watched unit has its first event in each window."""
+    spec, population = binder.spec, binder.spec.population
+    time = TIME if population.event_time else "0"
+    items = _keys(spec)
+    for window, name in zip(windows.windows(spec), _first_event_columns(spec), strict=True):
+        inside = _inside(spec, window) if population.has_raw_logs else "true"
+        items.append(f"min(CASE WHEN {inside} THEN {time} END) AS {name}")
+    active = select(items, f"FROM ({_counted_events(binder, 'duckboot_watched')}) AS watched", grouped(_keys(spec)))
+    join = f"LEFT JOIN ({active}) AS active ON {_same_keys(spec, 'a', 'active')}"
+    return _without_events(binder, _first_event_columns(spec), join)
 
 
-def _looks_of_row(spec: Spec) -> str:
-    if not spec.population.exposed_at:
-        return looks.every_look(looks.look_at(TIME))
-    # No look needs an event before one of its unit's windows has closed.
-    known = [EXPOSED, TIME, f"CASE WHEN {EVENT} THEN {EXPOSED} + {_shortest(spec)} - 1 END"]
-    known += [f"{EXPOSED} + {spans.SPAN_END} - 1"] if spans.labels(spec) else []
-    return looks.every_look(looks.look_at(f"greatest({', '.join(known)})"), looks.look_at(CROSSED))
+def _first_event_columns(spec: Spec) -> list[str]:
+    return [f"duckboot_first_event{i}" for i in range(len(windows.windows(spec)))]
 
 
-def _idle(spec: Spec, window: int, until: str) -> str:
-    first = f"duckboot_active{window}"
+def _is_idle(spec: Spec, window: int, until: str) -> str:
+    """Return a condition that a stand-in's unit has no event, before `until`, in the window with this position."""
+    first = _first_event_columns(spec)[window]
     return f"({first} < {until}) IS NOT TRUE" if spec.population.sequential else f"{first} IS NULL"
 
 
+def _keys(spec: Spec) -> list[str]:
+    """Return the columns that tell the rows of duckboot_counted apart."""
+    return [*unit_ids(spec), *time_groups.labels(spec).values()]
+
+
+def _same_keys(spec: Spec, left: str, right: str) -> str:
+    same_group = equal(left, right, time_groups.labels(spec).values())
+    return " AND ".join(filter(None, [same_unit(spec, left, right), same_group]))
+
+
+# The events and the stand-ins together
+
+
+def _population(spec: Spec, plan: Plan) -> str:
+    """Return the query for duckboot_population. With daily looks, a row comes once for each look that needs it."""
+    rows, until = f"SELECT * FROM {EVENT_ROWS} UNION ALL SELECT * FROM {STAND_INS}", UNTIL
+    if is_settled(spec, plan):
+        until = looks.until(looks.LAST)
+        rows = f"SELECT * FROM ({rows}) AS known WHERE {EXPOSED} < {until}"
+    elif spec.population.sequential:
+        until = looks.until(looks.LOOK)
+        rows = f"SELECT *, {_looks_of_row(spec)} AS {looks.LOOK} FROM ({rows}) AS known"
+    if marks := [f"{sql} AS {name}" for name, sql in _marks(spec, until).items()]:
+        return select(["*", *marks], f"FROM ({rows}) AS unmarked")
+    return select(["*"], f"FROM ({rows}) AS unmarked", f"WHERE {EVENT} OR {_is_idle(spec, 0, until)}")
+
+
+def _looks_of_row(spec: Spec) -> str:
+    """Return a select item that repeats a row for each look from the first that needs it."""
+    if not spec.population.exposed_at:
+        return looks.every_look(looks.look_at(TIME))
+    # No look needs an event before one of its unit's windows has closed.
+    shortest = min(window.closes for window in windows.windows(spec))
+    moments = [EXPOSED, TIME, f"CASE WHEN {EVENT} THEN {EXPOSED} + {shortest} - 1 END"]
+    if time_groups.labels(spec):
+        moments.append(f"{EXPOSED} + {SPAN_END} - 1")
+    return looks.every_look(looks.look_at(f"greatest({', '.join(moments)})"))
+
+
 def _marks(spec: Spec, until: str = UNTIL) -> dict[str, str]:
-    """SQL for each mark that the metrics' FILTERs read."""
+    """Return SQL for each column that the metrics' FILTERs read to find their own window's rows, by its name."""
     if not windows.rows_need_marks(spec):
         return {}
-    marks = {windows.BEFORE: f"{_OFFSET} < 0"} if spec.population.pre_period else {}
-    for i, window in enumerate(windows.windows(spec)):
-        closed = f"{EXPOSED} + {window.closes} <= {until}"
+    marks = {windows.BEFORE: f"{OFFSET} < 0"} if spec.population.pre_period else {}
+    for position, window in enumerate(windows.windows(spec)):
+        closed = has_closed(spec, window, until)
+        belongs = f"coalesce({_inside(spec, window)}, {_is_idle(spec, position, until)})"
         marks[windows.mature_column(spec, window)] = closed
-        marks[windows.inside_column(spec, window)] = (
-            f"{closed} AND coalesce({_inside(window)}, {_idle(spec, i, until)})"
-        )
+        marks[windows.inside_column(spec, window)] = f"{closed} AND {belongs}"
     return marks
-
-
-def _keys(spec: Spec) -> list[str]:
-    return [*map(identifier, spec.sampling.unit), *spans.labels(spec).values()]
-
-
-def _same(spec: Spec, left: str, right: str) -> str:
-    return " AND ".join(f"{left}.{key} IS NOT DISTINCT FROM {right}.{key}" for key in _keys(spec))
-
-
-def _where(conditions: list[str]) -> str:
-    return f"WHERE {' AND '.join(conditions)}" if conditions else ""

@@ -1,140 +1,128 @@
-"""Who was exposed, and when. This is the one place that reads `assignments` for its rows."""
+"""Which units are in the test, in which arm, and since when. A unit's first exposure settles all three."""
 
-from collections.abc import Sequence
+from duckboot.cells.clauses import cte, grouped, none_null, select
+from duckboot.cells.logs.binder import ARM, MEETS, SEEN, Binder, unit_ids
+from duckboot.cells.logs.clock import BY_DAY, UNTIL, day_of, whole
+from duckboot.metrics.plan import plan
+from duckboot.request.errors import UsageError
+from duckboot.request.spec import Population, Spec
+from duckboot.request.times import DAY, calendar_time
 
-from duckboot.cells.clauses import cte, grouped, select, statement
-from duckboot.cells.logs import homes, spans
-from duckboot.cells.logs.clock import BY_DAY, UNTIL, clock, day_of, has_zone, microseconds
-from duckboot.metrics import syntax
-from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS
-from duckboot.metrics.syntax import Node
-from duckboot.request.spec import Spec
-from duckboot.sources import Source
-from duckboot.support.sql_text import failure, identifier
+# The tables.
+EXPOSURES = "duckboot_exposures"  # the rows of the log that `where` picks
+STARTS = "duckboot_starts"  # a summary of each unit's exposures
+FIRST = "duckboot_first"  # each unit's first exposure, with its FATE
+ASSIGNED = "duckboot_assigned"  # the units that are in the test
 
-EXPOSED = "duckboot_exposed"  # a unit's first exposure
-CROSSED = "duckboot_crossed"  # its first exposure to another arm, if any
-MEETS = "duckboot_meets"  # whether a row of the log meets the conditions on its arm and its time
+# Their columns.
+EXPOSED = "duckboot_exposed"  # the moment from which a unit's events count
+FATE = "duckboot_fate"  # 'enrolled', or the reason why the unit is left out
+PERIOD = "duckboot_period"  # the phase of the ramp in which the unit was exposed, or else the day
 
 
-def assigned(spec: Spec, events: Source, assignments: Source) -> list[str]:
-    """CTEs that end in duckboot_assigned: a row for each unit that `where` picks, with the assignments' columns.
+def with_periods(spec: Spec) -> Spec:
+    """Return the request with PERIOD among its strata, if the arms' shares may have changed during the test.
 
-    From a log it is the unit's first row, with EXPOSED and CROSSED. Both are kept as moments, so that each look can
-    tell what was known by then.
+    Arms that come from different days differ by any trend. So a ramp's phases are strata, and so are the days of an
+    unknown split that has no strata of its own. Sketches, and metrics that cannot be reweighted, pool the days.
     """
-    ctes = [*homes.checks(spec, events, assignments), _picked(spec, events, assignments)]
-    return ctes + (_first_exposures(spec) if spec.population.exposed_at else [_once(spec)])
+    population, strata = spec.population, spec.sampling.strata
+    is_unknown = population.exposed_at and spec.decision.split == "any" and not (strata or population.sketched)
+    if PERIOD in strata or not (population.ramp or is_unknown):
+        return spec
+    unweighted = [metric.name for metric in plan(spec).metrics if metric.whole_rows or metric.over_groups]
+    if unweighted and population.ramp:
+        raise UsageError(
+            f"{unweighted[0]!r} cannot be compared within each phase of [[ramp]], as sums and quantiles can. "
+            "Read one phase at a time, with [[started_at]] and [[as_of]]."
+        )
+    return spec if unweighted else spec.changed(strata=(*strata, PERIOD))
 
 
-def uncrossed(spec: Spec, events: Source, assignments: Source) -> Source:
-    """The log with only the first exposure of each unit that kept to one arm."""
-    own = f"* EXCLUDE (duckboot_seen, duckboot_zoned, {MEETS}, {EXPOSED}, {CROSSED})"
-    body = select([own], "FROM duckboot_assigned", f"WHERE ({CROSSED} < {UNTIL}) IS NOT TRUE")
-    return Source(f"({statement([clock(spec, events), *assigned(spec, events, assignments)], body)})", rescan=False)
+def unit_ctes(binder: Binder) -> list[str]:
+    """Return CTEs that end in duckboot_assigned: a row for each unit in the test, with the assignments' columns."""
+    spec = binder.spec
+    if not spec.population.exposed_at:
+        return [*binder.preparation(), cte(ASSIGNED, binder.assignments(), True)]
+    # Against events that have only a date, an exposure has only its date too. Else that day's events would precede it.
+    items = ["*", f"CASE WHEN {BY_DAY} THEN {day_of(SEEN)} ELSE {SEEN} END AS {EXPOSED}"]
+    if PERIOD in spec.sampling.strata:
+        items.append(f"{_period(spec.population)} AS {PERIOD}")
+    return [
+        *binder.preparation(),
+        cte(EXPOSURES, binder.assignments(), True),
+        cte(STARTS, _starts(spec), True),
+        cte(FIRST, _first_exposures(binder), True),
+        cte(ASSIGNED, select(items, f"FROM {FIRST}", f"WHERE {FATE} = 'enrolled'"), True),
+    ]
 
 
 def is_complete(spec: Spec) -> str:
-    """Whether a row of duckboot_exposures says who saw what, and when."""
-    columns = [*map(identifier, (*spec.sampling.unit, *homes.arm(spec))), "duckboot_seen"]
-    return " AND ".join(f"{each} IS NOT NULL" for each in columns)
+    """Return a condition that an exposure says who saw what, and when."""
+    return none_null([*unit_ids(spec), ARM, SEEN])
 
 
-def picks_by(spec: Spec, columns: Sequence[str]) -> bool:
-    """Whether `where` reads any of these columns of the log."""
-    return any(_reads(part, columns) for part in homes.conjuncts(spec.population.where))
+def exposures_until(population: Population) -> str:
+    """Return SQL for the first moment whose exposures are not read."""
+    return UNTIL if population.end is None else f"least({UNTIL}, {population.end})"
 
 
-def _reads(part: Node, columns: Sequence[str]) -> bool:
-    return any(name.lower() in homes.assigned_names(part) for name in columns)
+def same_unit(spec: Spec, left: str, right: str) -> str:
+    """Return a condition that rows of two tables, which both come from the assignments, are of one unit."""
+    return " AND ".join(f"{left}.{name} = {right}.{name}" for name in unit_ids(spec))
 
 
-def _picked(spec: Spec, events: Source, assignments: Source) -> str:
-    """A condition on the events must bind here too, so their columns lie in an outer scope, all NULL.
-
-    One on a log's arm or time only sets MEETS. To drop its rows would hide a crossover, or a unit's first exposure.
-    """
-    own = ["*", *homes.qualified(spec, ASSIGNMENTS, "a")]
-    rows = select(own, f"FROM {assignments.sql} AS a", f"WHERE {homes.CHECKED}")
-    telling = [*homes.arm(spec), spec.population.exposed_at] if spec.population.exposed_at else []
-    of_rows, of_units = list[str](), list[str]()
-    for part in homes.conjuncts(spec.population.where):
-        if _reads(part, telling) and not spans.reads_since(part):
-            of_units.append(_if_assigned(part, _of_unit(spec, part, telling)))
-        elif not (spec.population.exposed_at and spans.reads_since(part)):
-            of_rows.append(_if_assigned(part, syntax.render(part)))
-    items = ["*", *[f"({' AND '.join(of_units) or 'true'}) IS TRUE AS {MEETS}"] * bool(spec.population.exposed_at)]
-    rows = select(items, f"FROM ({rows})", f"WHERE {' AND '.join(of_rows)}" if of_rows else "")
-    if of_rows or of_units:
-        blank = f"(SELECT 1) LEFT JOIN (FROM {events.sql} LIMIT 0) AS {EVENTS} ON false"
-        rows = select(["picked.*"], f"FROM {blank},", f"LATERAL ({rows}) AS picked")
-    return cte("duckboot_picked", rows, False)
+def phase_of(population: Population, moment: str) -> str:
+    """Return SQL for the moment at which the ramp's phase began that holds this moment."""
+    cases = [f"WHEN {moment} >= {start} THEN {start}" for start in reversed(population.phases)]
+    return f"CASE {' '.join(cases)} END"
 
 
-def _if_assigned(part: Node, sql: str) -> str:
-    return f"CASE WHEN {homes.picks_units(part)} THEN {sql} ELSE true END"
+def _period(population: Population) -> str:
+    """Return SQL for a unit's PERIOD, as a note would name it."""
+    if not population.ramp:
+        return f"DATE '1970-01-01' + CAST({whole(DAY, SEEN)} AS INTEGER)"
+    cases = [f"WHEN {SEEN} >= {start} THEN '{calendar_time(start)}'" for start in reversed(population.phases)]
+    return f"CASE {' '.join(cases)} END"
 
 
-def _of_unit(spec: Spec, part: Node, telling: list[str]) -> str:
-    """A condition on the arm or the time. One that may pick the experiment must come first, so it cannot be a part."""
-    others = sorted(homes.assigned_names(part) - {name.lower() for name in (*telling, *spec.sampling.unit)})
-    if not (others and any(syntax.kind(each) == "CONJUNCTION" for each in syntax.walk(part))):
-        return syntax.render(part)
-    return failure(
-        f"In [[where]], a condition on the arm or on [[exposed_at]] picks units, and one on {others[0]!r} picks rows "
-        "of the log. Join the two with AND, or give [[assignments]] as a query that picks the experiment's rows."
-    )
-
-
-def _once(spec: Spec) -> str:
-    units = ", ".join(map(identifier, spec.sampling.unit))
-    twice = failure(
-        f"[[assignments]] has several rows for one {', '.join(spec.sampling.unit)}. Keep one row a unit or, if "
-        "it is a log, "
-        "give [[exposed_at]]."
-    )
-    once = f"QUALIFY CASE WHEN count(*) OVER (PARTITION BY {units}) > 1 THEN {twice} ELSE true END"
-    return cte("duckboot_assigned", select(["*"], "FROM duckboot_picked", once), True)
-
-
-def _first_exposures(spec: Spec) -> list[str]:
-    assert spec.population.exposed_at
-    units = [identifier(each) for each in spec.sampling.unit]
-    using = f"USING ({', '.join(units)})"
-    seen = f"{microseconds('exposed_at', spec.population.exposed_at)} AS duckboot_seen"
-    zoned = f"{has_zone(spec.population.exposed_at)} AS duckboot_zoned"
-    # Rows of one moment may differ, and the order in which they arrive must not choose among them.
-    read = homes.listed(
-        [
-            *homes.arm(spec),
-            spec.population.exposed_at,
-            *homes.by_reads(spec),
-            *spec.sampling.strata,
-            *spec.inference.covariates,
-            *homes.names(spec),
-        ]
-    )
-    tied = f"COLUMNS(lambda name: list_contains({read}, lower(name)))"
-    first = select(
-        [f"DISTINCT ON ({', '.join(units)}) *"],
-        "FROM duckboot_exposures",
-        f"WHERE {is_complete(spec)} AND duckboot_seen < {UNTIL}",
-        f"ORDER BY duckboot_seen ASC, {tied} ASC NULLS LAST",
-    )
-    differs = [f"later.{arm} <> duckboot_first.{arm}" for arm in map(identifier, homes.arm(spec))] or ["false"]
-    crossings = select(
-        [*units, f"min(later.duckboot_seen) AS {CROSSED}"],
-        f"FROM duckboot_exposures AS later JOIN duckboot_first {using}",
-        f"WHERE {differs[0]}",
-        grouped(units),
-    )
-    # Against events that have only a date, an exposure has only its date too. Else that day's events would precede it.
-    exposed = f"CASE WHEN {BY_DAY} THEN {day_of('duckboot_seen')} ELSE duckboot_seen END AS {EXPOSED}"
-    whole = select(
-        ["duckboot_first.*", exposed, CROSSED], f"FROM duckboot_first LEFT JOIN ({crossings}) {using}", f"WHERE {MEETS}"
-    )
-    return [
-        cte("duckboot_exposures", select(["*", seen, zoned], "FROM duckboot_picked"), True),
-        cte("duckboot_first", first, True),
-        cte("duckboot_assigned", whole, True),
+def _starts(spec: Spec) -> str:
+    """Return a query for each unit's first moment, the first that meets `where`, and whether it has several arms."""
+    label = f"CAST({ARM} AS VARCHAR)"
+    items = [
+        *unit_ids(spec),
+        f"min({SEEN}) AS duckboot_start",
+        f"min(CASE WHEN {MEETS} THEN {SEEN} END) AS duckboot_first_met",
+        f"min({label}) <> max({label}) AS duckboot_several_arms",
     ]
+    return select(items, f"FROM {EXPOSURES}", f"WHERE {is_complete(spec)}", grouped(unit_ids(spec)))
+
+
+def _first_exposures(binder: Binder) -> str:
+    """Return a query for each unit's first exposure, with the unit's FATE.
+
+    A unit that is seen in several arms counts in its first, since leaving it out would take a larger share of the
+    most active units from a small arm than from a large one. A tie between arms, as in a log of dates, goes by a hash
+    of the unit and the arm. Going by label would send all those units to one arm.
+    """
+    spec, population = binder.spec, binder.spec.population
+    ids = [f"exposure.{name}" for name in unit_ids(spec)]
+    unit_and_arm = " || '/' || ".join(f"CAST({column} AS VARCHAR)" for column in [*ids, ARM])
+    order = [f"CASE WHEN duckboot_several_arms THEN md5({unit_and_arm}) ELSE '' END ASC", *binder.tie_breakers()]
+    rank = f"row_number() OVER (PARTITION BY {', '.join(ids)} ORDER BY {', '.join(order)})"
+
+    fates = {
+        "passed_over": f"NOT {MEETS} AND duckboot_first_met < {exposures_until(population)}",
+        "not_picked": f"NOT {MEETS}",
+        "after_end": None if population.end is None else f"{SEEN} >= {population.end}",
+        "after_as_of": f"{SEEN} >= {UNTIL}",
+        "before_start": None if population.start is None else f"{SEEN} < {population.start}",
+    }
+    fate = " ".join(f"WHEN {condition} THEN '{name}'" for name, condition in fates.items() if condition)
+    earliest = select(
+        ["exposure.*", f"CASE {fate} ELSE 'enrolled' END AS {FATE}", f"{rank} AS duckboot_rank"],
+        f"FROM {EXPOSURES} AS exposure",
+        f"JOIN {STARTS} ON {same_unit(spec, 'exposure', STARTS)} AND {SEEN} = duckboot_start",
+        f"WHERE {ARM} IS NOT NULL",
+    )
+    return select(["*"], f"FROM ({earliest}) AS earliest", "WHERE duckboot_rank = 1")

@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from duckboot.cells.clauses import cte, grouped, joined, select, statement, text_of
-from duckboot.cells.logs.clock import TIME
+from duckboot.cells.logs.binder import TIME
 from duckboot.cells.population import named, rows
 from duckboot.cells.sketches import macro_versions, repeats
 from duckboot.cells.sketches.contents import (
@@ -156,7 +156,7 @@ def _part_ctes(contents: Contents, source: Source) -> list[str]:
     bulky = ", ".join(["duckboot_sums", "duckboot_ranks", "duckboot_header", *points])
     inputs |= points | {f"struct_pack(*COLUMNS(* EXCLUDE ({bulky})))": "_columns"}
     inputs |= {TIME: "_time"} if spec.population.event_time else {}
-    rows_only = spec.changed(unit=(), sketched=False, sequential=None)
+    rows_only = spec.changed(unit=(), sketched=False, sequential=None, exposed_at=None)
     ctes = rows(
         rows_only,
         replace(contents.plan, layout=ColumnLayout(inputs)),

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from duckboot.cells.clauses import cte, equal, grouped, joined, select, statement, where
 from duckboot.cells.logs import looks
-from duckboot.cells.logs.account import account
+from duckboot.cells.logs.account import account_of_totals
 from duckboot.cells.logs.clock import UNTIL
+from duckboot.cells.logs.column_ownership import by_reads, conjuncts
+from duckboot.cells.logs.duckdb_binder import account_json
 from duckboot.cells.logs.exposures import EXPOSED
-from duckboot.cells.logs.homes import by_reads, conjuncts
 from duckboot.cells.plan import arm_columns
 from duckboot.cells.population import group_columns, named, rows
 from duckboot.cells.printing import groups_cte, over_rows
@@ -69,7 +70,12 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     ctes.append(cte("duckboot_cells", select(items, *clauses)))
     arm_units = _arm_units(contents) if spec.population.variant and spec.population.by and not assignments else "NULL"
     checks = _assignments_guard(contents, source) if assignments else ""
-    return Reduction(ctes, list(values), groups, arm_units, checks, account(spec, source, None))
+    if spec.population.exposed_at:
+        overall = " AND _overall" if spec.population.heterogeneity else ""
+        ctes.append(account_of_totals(spec, f"duckboot_enrolled WHERE _exposed < {UNTIL}{overall}"))
+    elif spec.population.event_time:
+        ctes.append(account_of_totals(spec))
+    return Reduction(ctes, list(values), groups, arm_units, checks, account_json(spec, source, None))
 
 
 def _unpack_cte(contents: Contents) -> str:

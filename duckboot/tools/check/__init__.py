@@ -4,6 +4,7 @@
 - `subject`: the request under examination, which the checks query and run again with changes.
 - `dependence`: whether rows that share an id, or lie close in time, are alike.
 - `arms`: whether the arms were assigned by some column, and whether an id turns up in several.
+- `health`: the faults in an experiment's logs, and where a sample-ratio fault lies.
 - `rows`: rows that were loaded twice, and single units that sway a metric.
 - `quick`: the check for autocorrelation that the commands run unasked.
 """
@@ -25,7 +26,7 @@ from duckboot.request.file_options import split_file_options
 from duckboot.request.keywords import CheckKeywords, document_options
 from duckboot.request.spec import Spec, build_spec, verb_for
 from duckboot.sources import connection_of, opened
-from duckboot.tools.check import arms, dependence
+from duckboot.tools.check import arms, dependence, health
 from duckboot.tools.check.findings import Finding, Findings
 from duckboot.tools.check.quick import quick_findings
 from duckboot.tools.check.rows import find_duplicates, find_influential_units
@@ -44,7 +45,8 @@ def check(
 ) -> Findings:
     """Look for ids that repeat or cross arms, dependence along a date, duplicate rows and units that sway a metric.
 
-    It takes the arguments of `ci` or, with `variant`, of `compare`. An empty result means that nothing was found.
+    It takes the arguments of `ci` or, with `variant`, of `compare`, and then checks the experiment's logs too. An empty
+    result means that nothing was found.
     """
     reading, others = split_file_options(options)
     spec = _request_to_check(build_spec(verb_for(options), metrics, others))
@@ -55,6 +57,7 @@ def check(
         subject = Subject(chosen, with_groups(chosen, spec, rows, spec.population.assignments), rows)
         result = subject.run()
         findings, tried_ids = _check_ids(subject, result)
+        findings = [*health.flagged_faults(result), *health.locate_sample_ratio(subject), *findings]
         dates = dependence.date_columns(subject)
         for column in dates:
             findings += dependence.check_date(subject, result, column)
@@ -68,8 +71,10 @@ def _request_to_check(spec: Spec) -> Spec:
         spec = spec.changed(verb="ci", future=spec.inference.periods, periods=None)
     if spec.population.sketched:
         raise UsageError("check reads the rows, and a sketch no longer has them. Run it on one batch's source.")
+    if spec.population.experiment:
+        raise UsageError("check examines one test at a time. In place of [[experiment]], pick it with [[where]].")
     if spec.population.sequential:  # the assumptions are those of one look at all the rows
-        event_time = spec.population.event_time if spec.population.exposed_at or spec.population.as_of else None
+        event_time = spec.population.event_time if spec.population.exposed_at or spec.population.cuts_time else None
         spec = spec.changed(sequential=None, history=False, event_time=event_time)
     inference = spec.inference
     is_default = inference.method == "auto" and not (inference.future or inference.resamples_given)

@@ -16,12 +16,22 @@ from duckboot.request.spec import Spec
 from duckboot.results.listing import Listing
 from duckboot.support.messages import spell_marks
 
+# These are the checks on an experiment's logs, which raise the flags of the same names in `compare`.
+HEALTH_CHECKS = {
+    "sample_ratio": "Arms of the wrong size",
+    "crossover": "Units that changed arms",
+    "stale_source": "Events that stopped arriving",
+    "exposures_stopped": "Events from after the test",
+    "unmatched_events": "Events without a unit",
+    "early_difference": "Arms that differ before exposure",
+}
 CHECKS = {
     "repeated_id": "Rows that belong together",
     "crossed_arms": "Units in more than one arm",
     "autocorrelation": "Dependence along a date",
     "duplicate_rows": "Duplicate rows",
     "influential_unit": "A unit that sways a metric",
+    **HEALTH_CHECKS,
 }
 
 
@@ -55,7 +65,18 @@ class Findings(Listing[Finding]):
     def __init__(self, findings: list[Finding], ids: list[str], dates: list[str], spec: Spec) -> None:
         super().__init__(findings, pa.Table.from_pylist([asdict(finding) for finding in findings], _SCHEMA))
         self.ids, self.dates, self._filter = ids, dates, describe_filter(spec.population.where)
-        self._possible = {"repeated_id": ids, "crossed_arms": spec.population.variant, "autocorrelation": dates}
+        self._possible: dict[str, object] = {
+            "repeated_id": ids,
+            "crossed_arms": spec.population.variant,
+            "autocorrelation": dates,
+        }
+        population = spec.population
+        self._possible |= dict.fromkeys(HEALTH_CHECKS, population.has_raw_logs)
+        self._possible |= {
+            "sample_ratio": population.variant and (spec.decision.split != "any" or population.exposed_at),
+            "crossover": population.exposed_at,
+            "stale_source": population.event_time and population.as_of,
+        }
 
     def _scope(self) -> str:
         """Return a sentence on what was looked for and which columns were tried, to show what was not checked."""
@@ -65,6 +86,7 @@ class Findings(Listing[Finding]):
             if names
         ]
         arms = "crossed arms, " if self._possible["crossed_arms"] else ""
+        arms += "faults in the logs, " if self._possible["crossover"] else ""
         scope = f"Looked for repeated ids, {arms}autocorrelation, duplicate rows and influential units"
         scope += f" in the rows {self._filter}" if self._filter else ""
         return f"{scope}; tried {' and '.join(tried)}." if tried else f"{scope}."

@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 
 from duckboot.api import verbs
-from duckboot.cells.logs.exposures import uncrossed
+from duckboot.cells.logs.duckdb_binder import DuckDBBinder
 from duckboot.inference.formulas import jeffreys
 from duckboot.metrics.maturity import SINCE
 from duckboot.metrics.plan import Metric, option_for_metric, plan, with_only_metrics
@@ -56,7 +56,7 @@ def plan_experiment(
     # The baselines come from the whole log, so that their notes count the units that a past test saw in several arms.
     whole_log = spec.changed(past_variant=planning.variant)
     if planning.variant:
-        spec = spec.changed(assignments=uncrossed(whole_log, source, spec.population.assignments))
+        spec = spec.changed(assignments=DuckDBBinder(whole_log, source, spec.population.assignments).first_exposures())
     splitter = Splitter(spec, source, connection)
 
     # Two kinds of figure are measured beside the metrics: the units whose window has closed, and the least value of

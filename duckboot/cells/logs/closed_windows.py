@@ -8,21 +8,25 @@ import re
 from collections.abc import Iterable, Mapping
 
 from duckboot.cells.clauses import select
-from duckboot.cells.logs import looks, spans
+from duckboot.cells.logs import looks, time_groups
 from duckboot.metrics import windows
 from duckboot.metrics.plan import Plan
 from duckboot.request.spec import Spec
 
 
 def is_settled(spec: Spec, plan: Plan) -> bool:
-    """Points of single rows, and constants over an arm's rows, do not pass through the units."""
+    """Return True if a sequential test can work out each unit once, and repeat it for the looks.
+
+    Every window must close, and every value must pass through the units, as the points of single rows and the constants
+    over an arm's rows do not.
+    """
     through_units = all(column.per_unit or column.kind in ("sum", "count") for column in plan.layout.columns)
     closing = all(each.end for each in windows.windows(spec))
-    return bool(spec.population.sequential) and closing and through_units and not spans.labels(spec)
+    return bool(spec.population.sequential) and closing and through_units and not time_groups.labels(spec)
 
 
 def waits(spec: Spec, plan: Plan) -> dict[str, int]:
-    """For each value of a unit that reads a window's marks, the time from exposure until that window closes."""
+    """Return, for each value of a unit that reads a window's marks, the time from exposure until that window closes."""
     layout, found = plan.layout, dict[str, int]()
     of_rows = [(column.sql, name) for column, name in layout.columns.items() if not column.per_unit]
     values = [*layout.unit_inputs.items(), *of_rows]
@@ -34,16 +38,16 @@ def waits(spec: Spec, plan: Plan) -> dict[str, int]:
 
 
 def at_each_look(table: str, waiting: Mapping[str, int], sums: Iterable[str]) -> str:
-    """The table's units once for each look that has them, without the values that they still wait for.
+    """Return a query for the table's units, once for each look that has them, without the values that they wait for.
 
     Of those values, the `sums` over rows are 0 where the others are NULL.
     """
     zeros = set(sums)
     hidden = [
-        f"CASE WHEN _closed{end} THEN {name}{' ELSE 0' * (name in zeros)} END AS {name}"
+        f"CASE WHEN _closed{end} THEN {name} ELSE {'0' if name in zeros else 'NULL'} END AS {name}"
         for name, end in waiting.items()
     ]
-    every = looks.every_look(looks.look_at("_exposed"), looks.look_at("_crossed"))
+    every = looks.every_look(looks.look_at("_exposed"))
     closed = [f"_exposed + {end} <= {looks.until('_look')} AS _closed{end}" for end in sorted(set(waiting.values()))]
     repeated = select(["*", *closed], f"FROM (SELECT *, {every} AS _look FROM {table})")
     return select([f"* REPLACE ({', '.join(hidden)})"], f"FROM ({repeated})")

@@ -1,0 +1,385 @@
+"""DuckDB's binder for the stage from logs to rows.
+
+A table macro is compiled without sight of the tables' columns. So the statement itself finds out which table has a
+column and what type a time has, and stops if the request could be read in two ways.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from duckboot.cells.clauses import cte, grouped, none_null, select, statement, where
+from duckboot.cells.logs import looks
+from duckboot.cells.logs.account import ACCOUNT
+from duckboot.cells.logs.binder import ARM, MEETS, SEEN, SEEN_ZONED, TIME, Binder, event_ids, unit_ids
+from duckboot.cells.logs.clock import HOURS, clock_ctes
+from duckboot.cells.logs.column_ownership import (
+    arm,
+    assigned_names,
+    by_reads,
+    conjuncts,
+    listed,
+    paths,
+    reads_any,
+    reads_since,
+    request_paths,
+)
+from duckboot.cells.logs.events import STAND_INS
+from duckboot.cells.logs.exposures import ASSIGNED, EXPOSURES, PERIOD, unit_ctes
+from duckboot.cells.logs.time_groups import interval
+from duckboot.metrics import syntax
+from duckboot.metrics.arguments import EVENT, null_filling_calls, reads_assignments
+from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS, OWN_START, SINCE
+from duckboot.metrics.numbers import checked_covariate
+from duckboot.metrics.plan import SOURCE, Plan
+from duckboot.metrics.spelling import canonical_name, has_column
+from duckboot.metrics.syntax import Node
+from duckboot.metrics.windows import rival_clocks
+from duckboot.request.spec import Spec
+from duckboot.sources import Source
+from duckboot.support.messages import spell_marks
+from duckboot.support.sql_text import failure, failure_with, identifier, literal
+
+_TIME_TYPE = "^(DATE|TIMESTAMP)[^[]*$"
+_ZONE_IN_TEXT = r"\d:\d\d(:[\d.]+)? ?(Z|[+-]\d\d(:?\d\d)?|[A-Za-z][\w/+-]+)$"
+
+
+@dataclass(frozen=True)
+class EventClock:
+    """This reads the times of a source of events, which is all that a request without assignments needs."""
+
+    spec: Spec
+    source: Source
+
+    def timed_rows(self) -> str:
+        """Return the events as something to select from, with TIME if they have one."""
+        if self.spec.population.event_time is None:
+            return self.source.sql
+        return f"(SELECT *, {_microseconds(self.spec, 'event_time')} AS {TIME} FROM {self.source.sql})"
+
+    def ctes(self) -> list[str]:
+        """Return the CTEs that end in duckboot_clock."""
+        population = self.spec.population
+        reads_units = population.exposed_at and not population.sketched
+        identified = none_null(map(identifier, self.spec.sampling.unit)) if reads_units else "true"
+        items = [TIME, f"{_has_zone(population.event_time or '')} AS _zoned", f"{identified} AS _identified"]
+        return clock_ctes(population, select(items, f"FROM {self.timed_rows()}"))
+
+
+@dataclass(frozen=True)
+class DuckDBBinder(Binder):
+    """This binds the stage to events and assignments in DuckDB, where the user's text runs as it was written."""
+
+    event_source: Source
+    assignment_source: Source
+
+    def preparation(self) -> list[str]:
+        """Return the clock, and duckboot_columns and duckboot_checks, which look at the two tables' columns."""
+        spec, population = self.spec, self.spec.population
+        ctes = EventClock(spec, self.event_source).ctes() if population.event_time or population.exposed_at else []
+        described = f"(DESCRIBE FROM {self.assignment_source.sql})"
+        is_time = f"regexp_matches(column_type, '{_TIME_TYPE}')"
+        items = [
+            f"(SELECT list(lower(column_name)) FROM {described}) AS _assigned",
+            f"(SELECT list(lower(column_name)) FROM {described} WHERE {is_time}) AS _assigned_times",
+            "list(lower(column_name)) AS _logged",
+            f"min(column_name) FILTER (WHERE {is_time}) AS _dated",
+        ]
+        schemas = select(items, f"FROM (DESCRIBE FROM {self.event_source.sql})")
+        shared = f"list_intersect(list_intersect(_assigned, _logged), {listed(self._unplaced_names())}) AS _shared"
+        sound = f"{_unless(dict(self._ambiguities())) or 'true'} AS _sound"
+        return [
+            *ctes,
+            cte("duckboot_columns", select(["*", shared], f"FROM ({schemas})"), True),
+            cte("duckboot_checks", select([sound], "FROM duckboot_columns"), True),
+        ]
+
+    def events(self) -> str:
+        ids = _renamed(self.spec, event_ids(self.spec))
+        return select(["*", *ids], f"FROM {EventClock(self.spec, self.event_source).timed_rows()}")
+
+    def assignments(self) -> str:
+        """Return the query that `Binder.assignments` describes. A list with two rows for one unit stops it."""
+        spec, exposed_at = self.spec, self.spec.population.exposed_at
+        items = ["*", *_renamed(spec, unit_ids(spec))]
+        if exposed_at:
+            label = identifier(arm(spec)[0]) if arm(spec) else "''"
+            items += [f"{label} AS {ARM}", f"{_microseconds(spec, 'exposed_at')} AS {SEEN}"]
+            return select([*items, f"{_has_zone(exposed_at)} AS {SEEN_ZONED}"], f"FROM ({self._picked_rows()})")
+        twice = failure(
+            f"[[assignments]] has several rows for one {', '.join(spec.sampling.unit)}. Keep one row a unit or, if "
+            "it is a log, give [[exposed_at]]."
+        )
+        rows_of_unit = f"count(*) OVER (PARTITION BY {', '.join(map(identifier, spec.sampling.unit))})"
+        return select(items, f"FROM ({self._picked_rows()})", f"QUALIFY {_unless({f'{rows_of_unit} > 1': twice})}")
+
+    def tie_breakers(self) -> list[str]:
+        """Return an ORDER BY item over the columns that the request reads, so that the rows' order cannot matter."""
+        spec = self.spec
+        read = [*by_reads(spec), *spec.sampling.strata, *spec.inference.covariates]
+        read += [path[-1] if path[0] == ASSIGNMENTS else path[0] for path in request_paths(spec)]
+        keys = {name.lower() for name in spec.sampling.unit}
+        names = listed([MEETS, *(name for name in read if name.lower() not in keys)])
+        return [f"COLUMNS(lambda name: list_contains({names}, lower(name))) ASC NULLS LAST"]
+
+    def joined_columns(self, offset: str | None) -> list[str]:
+        # Of two columns with one name, a subquery keeps the name for the first.
+        since = [f"{interval(offset)} AS {SINCE}"] if offset else []
+        return [*since, "a.*", "e.*", *self._table_struct(EVENTS, "e")]
+
+    def condition(self, conjunct: Node) -> str:
+        return f"({syntax.render(conjunct)})"
+
+    def stand_in_matters(self, plan: Plan) -> str:
+        """Return the condition of `Binder.stand_in_matters`. A unit's id and covariates are the same in any row."""
+        spec = self.spec
+        if any(metric.whole_rows for metric in plan.metrics):
+            return "true"
+        ids = {f"({form})".lower() for name in spec.sampling.unit for form in (name, identifier(name))}
+        harmless = {EVENT, *map(checked_covariate, spec.inference.covariates)}
+        inputs = [sql for sql in plan.layout.inputs if sql not in harmless and sql.lower() not in ids]
+        conditions = [f"{identifier(name)} IS NULL" for name in arm(spec)] + [f"({sql}) IS NOT NULL" for sql in inputs]
+        return " OR ".join(conditions) or "false"
+
+    def guard(self) -> str:
+        """Return a condition that stops the statement if the request does not fit the two tables, or else ''."""
+        return _unless(dict([*self._misplaced_columns(), *self._ambiguous_nulls()]))
+
+    def first_exposures(self) -> Source:
+        """Return the log with only the first exposure of each unit in the test, and only its own columns."""
+        body = select(["COLUMNS(lambda name: NOT starts_with(name, 'duckboot_'))"], f"FROM {ASSIGNED}")
+        return Source(f"({statement(unit_ctes(self), body)})", rescan=False)
+
+    # Which rows of the assignments `where` picks
+
+    def _picked_rows(self) -> str:
+        """Return a query for the assignments' rows that meet the parts of `where` that read nothing else.
+
+        A condition on the events must bind here too, so their columns lie in an outer scope, all NULL.
+        """
+        spec, exposed_at = self.spec, self.spec.population.exposed_at
+        arm_and_time = [*arm(spec), exposed_at] if exposed_at else []
+        on_rows, on_units = [], []
+        for conjunct in conjuncts(spec.population.where):
+            if exposed_at and reads_since(conjunct):
+                continue
+            if reads_any(conjunct, arm_and_time):
+                on_units.append(_if_assigned(conjunct, self._condition_on_units(conjunct, arm_and_time)))
+            else:
+                on_rows.append(_if_assigned(conjunct, syntax.render(conjunct)))
+        checked = select(
+            ["*", *self._table_struct(ASSIGNMENTS, "a")],
+            f"FROM {self.assignment_source.sql} AS a",
+            "WHERE (SELECT _sound FROM duckboot_checks)",
+        )
+        meets = [f"({' AND '.join(on_units) or 'true'}) IS TRUE AS {MEETS}"] if exposed_at else []
+        picked = select(["*", *meets], f"FROM ({checked})", where(on_rows))
+        if not (on_rows or on_units):
+            return picked
+        blank = f"(SELECT 1) LEFT JOIN (FROM {self.event_source.sql} LIMIT 0) AS {EVENTS} ON false"
+        return select(["picked.*"], f"FROM {blank},", f"LATERAL ({picked}) AS picked")
+
+    def _condition_on_units(self, conjunct: Node, arm_and_time: list[str]) -> str:
+        """Return SQL for a condition on the arm or the time, or a failure if it may pick the experiment's rows too."""
+        others = sorted(assigned_names(conjunct) - {name.lower() for name in (*arm_and_time, *self.spec.sampling.unit)})
+        if not (others and any(syntax.kind(node) == "CONJUNCTION" for node in syntax.walk(conjunct))):
+            return syntax.render(conjunct)
+        return failure(
+            f"In [[where]], a condition on the arm or on [[exposed_at]] picks units, and one on {others[0]!r} picks "
+            "rows of the log. Join the two with AND, or give [[assignments]] as a query that picks the experiment's "
+            "rows."
+        )
+
+    def _table_struct(self, table: str, alias: str) -> list[str]:
+        """Return a select item for a struct under the table's name, if the user's text writes `table.column`."""
+        read = dict.fromkeys(
+            identifier(path[1]) for path in request_paths(self.spec) if path[0] == table and len(path) > 1
+        )
+        fields = ", ".join(f"{name} := {alias}.{name}" for name in read)
+        return [f"struct_pack({fields}) AS {table}"] if read else []
+
+    # The faults that only the tables' columns show. Each is a condition, and the failure that it raises.
+
+    def _unplaced_names(self) -> list[str]:
+        """Return the columns that the metrics and `where` read, and that either table might own."""
+        spec = self.spec
+        placed = {name.lower() for name in (*spec.sampling.unit, *arm(spec))}
+        if spec.population.exposed_at:
+            placed.add(SINCE)
+        return sorted({path[0] for path in request_paths(spec)} - placed)
+
+    def _ambiguities(self) -> Iterator[tuple[str, str]]:
+        """Yield the faults of a request that could be read in two ways, as conditions over duckboot_columns."""
+        population = self.spec.population
+        if population.exposed_at and not population.event_time:
+            message = (
+                "The events have a time, in '{}', and those before exposure must not count. Give it as [[event_time]]. "
+                "If it is not when they happened, leave it out with a query."
+            )
+            yield "_dated IS NOT NULL", failure_with(message, "_dated")
+        if names := self._unplaced_names():
+            message = (
+                "The events and the assignments both have '{}', with different values. Put events. or assignments. "
+                "before the name, or leave one of the two columns out with a query."
+            )
+            shared = "array_to_string(list_sort(_shared), ''' and ''')"
+            yield f"EXISTS ({self._disagreeing_events(names)})", failure_with(message, shared)
+        for name in rival_clocks(self.spec):
+            subject = f"A condition on the time since {name!r}"
+            yield f"list_contains(_assigned_times, {literal(name)})", failure(f"{subject} {OWN_START}")
+
+    def _disagreeing_events(self, names: list[str]) -> str:
+        """Return a query for the assigned units' events that match no row of the assignments in the shared columns.
+
+        A natural join finds those columns, among `names`, by itself. With none shared, DuckDB scans neither table.
+        """
+        ids = ", ".join(_renamed(self.spec, unit_ids(self.spec)))
+        # COLUMNS must find at least one. Values meet as text, since their types may not compare. 1, 1.0 and true agree.
+        chosen = f"COLUMNS(lambda name: list_contains({listed([*names, 'duckboot_one'])}, lower(name)))"
+        text = f"list_transform([{chosen}], lambda v: coalesce(TRY_CAST(v AS DOUBLE)::VARCHAR, v::VARCHAR, chr(0)))[1]"
+        if_shared = "WHERE (SELECT len(_shared) > 0 FROM duckboot_columns)"
+        logged, assigned = (
+            f"SELECT {ids}, {text} FROM (SELECT *, 1 AS duckboot_one FROM {source.sql}) {if_shared}"
+            for source in (self.event_source, self.assignment_source)
+        )
+        using = ", ".join(unit_ids(self.spec))
+        return f"WITH a AS ({assigned}) FROM ({logged}) AS e SEMI JOIN a USING ({using}) NATURAL ANTI JOIN a AS b"
+
+    def _misplaced_columns(self) -> Iterator[tuple[str, str]]:
+        """Yield the fault of each column that every unit needs, in case it is in the events alone."""
+        spec = self.spec
+        needed = {
+            "variant": arm(spec),
+            "by": by_reads(spec),
+            "strata": [name for name in spec.sampling.strata if name != PERIOD],
+            "covariates": spec.inference.covariates,
+        }
+        for option, names in needed.items():
+            cure = " To pick events by it, use [[where]] or FILTER." if option == "by" else ""
+            for name in names:
+                message = f"[[{option}]] column {name!r} must be in the assignments, or units with no events lack it."
+                is_assigned = f"(SELECT list_contains(_assigned, {literal(name.lower())}) FROM duckboot_columns)"
+                yield f"NOT {is_assigned}", failure(message + cure)
+
+    def _ambiguous_nulls(self) -> Iterator[tuple[str, str]]:
+        """Yield the fault of each aggregate over events that fills in NULLs, in case it is unclear which NULLs.
+
+        In a table of one row a unit, a missing row is a missing value, and filling it in is what the user means. Where
+        units have several rows, a unit without any would count as one event.
+        """
+        spec = self.spec
+        units = list(map(identifier, spec.sampling.unit))
+        has_several = select(
+            ["1"], f"FROM {self.event_source.sql}", where([none_null(units)]), grouped(units), "HAVING count(*) > 1"
+        )
+        for call in null_filling_calls(spec.metrics):
+            values = [f"({syntax.render(argument)})" for argument in syntax.arguments(call)]
+            if canonical_name(call) in ("sum", "count_if", "avg"):  # in which a zero is taken to mean no event
+                values = [f"nullif(TRY_CAST({value} AS DOUBLE), 0)" for value in values]
+            elif canonical_name(call) == "count" and not any(map(has_column, syntax.arguments(call))):
+                continue  # count(*) counts only real events
+            conditions = [none_null(values) or "true", f"NOT {reads_assignments(call)}"]
+            if own_filter := syntax.filter_of(call):
+                conditions.append(f"({syntax.render(own_filter)})")
+            is_filled = select(["1"], f"FROM {STAND_INS} AS {SOURCE}", where(conditions))
+            yield f"EXISTS ({is_filled}) AND EXISTS ({has_several})", failure(_two_spellings(call, units[0]))
+
+
+def _two_spellings(call: Node, unit: str) -> str:
+    """Return the message that refuses an aggregate which fills in NULLs, with a spelling for each of its meanings."""
+
+    def summed(node: Node) -> Node:
+        if syntax.is_column(node):
+            return syntax.with_arguments(syntax.parse("sum(x)", "metric"), [node])
+        return syntax.map_children(node, summed)
+
+    call = syntax.with_alias(call, "")
+    plain = syntax.with_filter(call, None)
+    return (
+        f"{syntax.render(call)} would count a unit without events as one event. For real events only, write "
+        f"{syntax.render(plain)} FILTER (WHERE {EVENTS}.{unit} IS NOT NULL). For one value a unit, aggregate its "
+        f"events first, as in {syntax.render(summed(plain))}."
+    )
+
+
+def _unless(faults: dict[str, str]) -> str:
+    """Return a condition that raises the failure of the first fault that holds, or '' if there are no faults."""
+    cases = [f"WHEN {condition} THEN {raised}" for condition, raised in faults.items()]
+    return "\n    ".join(["CASE", *cases, "ELSE true END"]) if cases else ""
+
+
+def _renamed(spec: Spec, names: list[str]) -> list[str]:
+    """Return select items that give the unit's columns these generated names."""
+    return [f"{identifier(column)} AS {name}" for column, name in zip(spec.sampling.unit, names, strict=True)]
+
+
+def _if_assigned(conjunct: Node, sql: str) -> str:
+    """Return a condition that is `sql` if this part of `where` reads only the assignments, and otherwise true."""
+    read = [path[0] for path in paths(conjunct) if path[0] != ASSIGNMENTS or len(path) == 1]
+    return f"CASE WHEN (SELECT list_has_all(_assigned, {listed(read)}) FROM duckboot_columns) THEN {sql} ELSE true END"
+
+
+# Times
+
+
+def _microseconds(spec: Spec, option: str) -> str:
+    """Return SQL for the times in the column that this option names. DuckDB picks the branch when it binds the query.
+
+    No cast here reads the connection's time zone, so every machine gets the same result.
+    """
+    name, zone = spec.option(option), spec.population.timezone
+    column = identifier(name)
+    # A cast to TIMESTAMP would drop the offset in a text.
+    instant = f"TRY_CAST({column} AS TIMESTAMPTZ)"
+    zoned = f"timezone({literal(zone)}, {instant})" if zone else instant
+    read = f"CASE WHEN {_has_zone(name)} THEN epoch_us({zoned}) ELSE epoch_us(TRY_CAST({column} AS TIMESTAMP)) END"
+    opening = literal(spell_marks(f"duckboot: [[{option}]] column {name!r} must hold dates or timestamps, but holds '"))
+    closing = literal("'. Convert it in a query, as with to_timestamp or strptime.")
+    refusal = f"CASE WHEN {column} IS NOT NULL THEN error({opening} || left({column}::VARCHAR, 40) || {closing}) END"
+    return f"CASE WHEN {_has_time_type(column)} THEN {read} ELSE coalesce({read}, {refusal}) END"
+
+
+def _has_zone(name: str) -> str:
+    """Return a condition that a column's value has a time zone, in its type or in its text."""
+    column = identifier(name)
+    in_type, in_text = (
+        f"regexp_matches(typeof({column}), 'TZ|ZONE')",
+        f"regexp_matches({column}::VARCHAR, '{_ZONE_IN_TEXT}')",
+    )
+    return f"CASE WHEN {_has_time_type(column)} THEN {in_type} ELSE {in_text} END"
+
+
+def _has_time_type(column: str) -> str:
+    return f"regexp_matches(typeof({column}), '{_TIME_TYPE}')"
+
+
+# The account, as the one value that a run is given
+
+
+def account_json(spec: Spec, events: Source, assignments: Source | None) -> str:
+    """Return SQL for the JSON that `Account.from_json` reads, or NULL where there is nothing to account for.
+
+    With `event_time` or `exposed_at`, the statement must have the table duckboot_account.
+    """
+    population, fields = spec.population, {}
+    if population.event_time or population.exposed_at:
+        fields |= {name: f"(SELECT _{name} FROM duckboot_clock)" for name in ("until", "asked", "misdated", "by_day")}
+        entry = "json_array(_ledger, _reason, _label, _moment, _count, _total, _squares)"
+        fields["entries"] = f"(SELECT list({entry}) FROM {ACCOUNT})"
+    if population.sequential:
+        fields |= {"start": looks.START, "launch": looks.LAUNCH}
+    if assignments:
+        units = ", ".join(map(identifier, spec.sampling.unit))
+        if not population.exposed_at:
+            listed_units = f"(SELECT DISTINCT {units}, true AS duckboot_listed FROM {assignments.sql})"
+            both = f"FROM {events.sql} AS e LEFT JOIN {listed_units} AS a USING ({units})"
+            fields["events"] = f"(SELECT [count(*), count(duckboot_listed)] {both})"
+        else:  # most of a raw log's events are other people's, so it is enough to find one that is not
+            any_matched = f"EXISTS (FROM {events.sql} AS e JOIN {ASSIGNED} AS a USING ({units}))"
+            fields["matched"] = f"{any_matched} OR NOT EXISTS (FROM {events.sql})"
+        if population.has_raw_logs:
+            fields["one_zone"] = (
+                f"(SELECT bool_or({SEEN_ZONED}) FROM {EXPOSURES}) <> (SELECT max(_zoned) = 1 FROM {HOURS})"
+            )
+    if not fields:
+        return "NULL"
+    return f"json_object({', '.join(f'{literal(name)}, {sql}' for name, sql in fields.items())})::VARCHAR"

@@ -1,0 +1,163 @@
+"""The stage from logs to rows is portable: Postgres runs the same SQL as DuckDB, and the account reconciles in both."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import pytest
+from logs import DAY, START, Known, simulated
+
+import duckboot
+from duckboot.api.verbs import Call
+from duckboot.cells.clauses import statement
+from duckboot.cells.logs.account import account_ctes
+from duckboot.cells.logs.binder import Binder
+from duckboot.cells.logs.clock import clock_ctes
+from duckboot.cells.logs.events import population_ctes
+from duckboot.engine.account import Entry
+from duckboot.metrics import syntax
+from duckboot.metrics.plan import plan
+from duckboot.request.spec import build_spec
+
+METRICS = ["avg(sum(amount)) AS revenue", "avg(max(country = 'US')) AS american"]
+DESIGN = {"unit": "user_id", "variant": "arm", "exposed_at": "seen_at", "event_time": "at", "resamples": 100}
+DESIGN |= {
+    "where": "experiment = 'checkout' AND kind = 'buy'",
+    "metric_window": {"revenue": "3 days", "american": "5 days"},
+}
+
+
+@pytest.fixture(scope="module")
+def logs():
+    """The logs have events without a unit, and units whose first moment is in both arms."""
+    events, exposures = simulated(2)
+    events["user_id"] = events.user_id.astype("Int64").mask(events.index % 50 == 0)
+    tied = exposures[exposures.user_id < 12].dropna(subset="arm")
+    return events, pd.concat([exposures, tied.assign(arm=tied.arm.map({"new": "control", "control": "new"}))])
+
+
+@dataclass(frozen=True)
+class PostgresBinder(Binder):
+    """All that Postgres must supply for the two tables of this test."""
+
+    def preparation(self):
+        times = "SELECT duckboot_time, false AS _zoned, user_id IS NOT NULL AS _identified"
+        return clock_ctes(self.spec.population, f"{times} FROM ({self.events()}) AS events")
+
+    def events(self):
+        return f"SELECT *, user_id AS duckboot_event_id0, {microseconds('at')} AS duckboot_time FROM stage_events"
+
+    def assignments(self):
+        return f"""
+            SELECT *, user_id AS duckboot_id0, arm AS duckboot_arm, {microseconds("seen_at")} AS duckboot_seen,
+                true AS duckboot_meets
+            FROM stage_exposures WHERE experiment = 'checkout'"""
+
+    def tie_breakers(self):
+        return ["country"]
+
+    def joined_columns(self, offset):
+        return ["a.*", "e.duckboot_time", "e.kind", "e.amount"]
+
+    def condition(self, conjunct):
+        return syntax.render(conjunct)
+
+    def stand_in_matters(self, plan):
+        return "true"
+
+
+def microseconds(column):
+    return f"CAST(extract(epoch FROM {column}) * 1000000 AS BIGINT)"
+
+
+@pytest.fixture(scope="module")
+def server(postgres, logs):
+    psycopg = pytest.importorskip("psycopg")
+    columns = {
+        "stage_events": "user_id BIGINT, at TIMESTAMP, kind TEXT, amount DOUBLE PRECISION",
+        "stage_exposures": "user_id BIGINT, experiment TEXT, arm TEXT, seen_at TIMESTAMP, country TEXT, age REAL",
+    }
+    with psycopg.connect(postgres) as connection:
+        for (name, declared), frame in zip(columns.items(), logs, strict=True):
+            connection.execute(f"CREATE TEMPORARY TABLE {name} ({declared})")
+            with connection.cursor().copy(f"COPY {name} FROM STDIN (FORMAT csv)") as copy:
+                copy.write(frame.to_csv(index=False, header=False))
+            connection.execute(f"ANALYZE {name}")
+        yield connection
+
+
+def account_of(logs, **options):
+    call = Call.of("compare", logs[0], METRICS, DESIGN | options | {"assignments": logs[1]}, connection=None)
+    return call.execute().run.context.account
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"as_of": "2026-03-30", "started_at": "2026-03-02", "ended_at": "2026-03-17"},  # the events are stale by then
+    ],
+)
+def test_python_sql_and_postgres_agree(logs, server, con, options):
+    spec = build_spec("compare", METRICS, DESIGN | options | {"assignments": True})
+    binder = PostgresBinder(spec)
+    ctes = [*population_ctes(binder, plan(spec)), *account_ctes(binder)]
+    per_arm = """
+        SELECT avg(revenue), count(revenue), avg(american), count(american) FROM (
+            SELECT arm,
+                CASE WHEN bool_or(duckboot_mature0) THEN coalesce(sum(amount) FILTER (WHERE duckboot_inside0), 0) END,
+                max(CAST(country = 'US' AS INTEGER)) FILTER (WHERE duckboot_inside1)
+            FROM duckboot_population GROUP BY user_id, arm
+        ) AS units(arm, revenue, american) GROUP BY arm ORDER BY arm"""
+    control, new = server.execute(statement(ctes, per_arm)).fetchall()
+    in_postgres = [[*map(float, control[i : i + 2]), *map(float, new[i : i + 2])] for i in (0, 2)]
+
+    names = ["control_estimate", "control_units", "variant_estimate", "variant_units"]
+    in_python = duckboot.compare(logs[0], METRICS, assignments=logs[1], **DESIGN | options)
+    con.register("orders", logs[0])
+    con.register("exposures", logs[1])
+    given = ", ".join(f'"{name}" := {value!r}' for name, value in (DESIGN | options).items() if name != "where")
+    in_sql = con.sql(f"""
+        SELECT {", ".join(names)} FROM boot_compare(
+            'orders', [{", ".join(f"$${metric}$$" for metric in METRICS)}], assignments := 'exposures',
+            "where" := $${DESIGN["where"]}$$, {given})
+    """).fetchall()
+    for row, sql_row, expected in zip(in_python, in_sql, in_postgres, strict=True):
+        assert [row[name] for name in names] == list(sql_row) == pytest.approx(expected)
+
+    entries = [Entry(*row) for row in server.execute(statement(ctes, "SELECT * FROM duckboot_account"))]
+    assert {entry[:4]: entry[4:] for entry in account_of(logs, **options).entries} == {
+        entry[:4]: pytest.approx(entry[4:]) for entry in entries
+    }
+
+
+def test_the_account_counts_everything_once(logs):
+    events, exposures = logs
+    as_of = START + 14 * DAY
+    account, known = account_of(logs, as_of=as_of, started_at=START + DAY), Known(*logs, as_of)
+    log = exposures[exposures.experiment == "checkout"]
+    complete = log.dropna(subset=["user_id", "arm", "seen_at"])
+    counts = [account.count("exposures", reason) for reason in ("incomplete", "later", "read")]
+    assert counts == [len(log) - len(complete), (complete.seen_at > as_of).sum(), (complete.seen_at <= as_of).sum()]
+    assert account.count("exposures") == len(log)
+
+    units = known.units[known.units.seen_at >= START + DAY]
+    assert (account.count("enrolled"), account.count("left_out", "before_start")) == (
+        len(units),
+        len(known.units) - len(units),
+    )
+    assert account.count("enrolled") + account.count("left_out") == complete.user_id.nunique()
+
+    since = events["at"] - events.user_id.map(units.seen_at)
+    is_waiting = ~events.user_id.isin(known.mature(3).index)
+    first_reason_that_fits = {
+        "no_time": events["at"].isna(),
+        "later": events["at"] > as_of,
+        "no_unit": events.user_id.isna(),
+        "other_units": since.isna(),
+        "before_exposure": since < 0 * DAY,
+        "filtered": events.kind != "buy",
+        "outside_windows": (since >= 5 * DAY) | is_waiting,
+        "counted": events.kind == "buy",
+    }
+    fates = pd.DataFrame(first_reason_that_fits).astype(bool).idxmax(axis=1).value_counts().to_dict()
+    assert account.event_fates() == fates and sum(fates.values()) == len(events)
