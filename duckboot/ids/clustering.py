@@ -176,10 +176,20 @@ def _excess_variance(ids: Integers, arms: Integers, terms: Floats) -> ExcessVari
         return ExcessVariance(0, np.inf, 1, pairs)  # constants raise no suspicion, and say nothing of other rows
     variances, axes = np.linalg.eigh(products)
     varies = variances > _NO_VARIANCE * variances.max()
-    sums = (axes[:, varies] / np.sqrt(variances[varies])).T @ np.array([np.bincount(ids, term) for term in terms])
-    squares = weights**2 / (weights @ weights)
-    noise = np.sqrt(2 * max((np.bincount(ids, squares) ** 2).sum() - squares @ squares, 0))
-    return ExcessVariance(float(np.linalg.eigvalsh(sums @ sums.T).max() - 1), float(noise), int(varies.sum()), pairs)
+    whitened = (axes[:, varies] / np.sqrt(variances[varies])).T @ terms
+    sums = np.array([np.bincount(ids, term) for term in whitened])
+    effects, combinations = np.linalg.eigh(sums @ sums.T)
+    noise = max(_pair_noise(ids, weights), _pair_noise(ids, combinations[:, -1] @ whitened))
+    return ExcessVariance(float(effects[-1] - 1), noise, len(whitened), pairs)
+
+
+def _pair_noise(ids: Integers, sizes: Floats) -> float:
+    """Return the standard deviation of a design effect, if the rows' terms have these sizes and independent signs.
+
+    Given the terms' own sizes, this keeps two outliers that chance has put in one id from passing for a likeness.
+    """
+    shares = sizes**2 / (sizes @ sizes)
+    return float(np.sqrt(2 * max((np.bincount(ids, shares) ** 2).sum() - shares @ shares, 0)))
 
 
 def _residuals(values: Floats, samples: Integers) -> Floats:
