@@ -139,7 +139,10 @@ def error_terms(values: Floats, samples: Integers, is_linear: bool, has_totals: 
         ranks = [_residuals(np.where(np.isnan(term), np.nan, codes(term)), samples) for term in values]
         terms += [*ranks, *(_residuals(a * b, samples) for a, b in combinations_with_replacement(ranks, 2))]
     if has_totals:
-        terms += [term / (np.linalg.norm(term) or 1) for term in (*np.nan_to_num(values), np.ones(len(samples)))]
+        terms += [
+            term / (np.linalg.norm(term) or 1)
+            for term in (*np.nan_to_num(values, posinf=0, neginf=0), np.ones(len(samples)))
+        ]
     return np.reshape(terms, (len(terms), len(samples)))
 
 
@@ -193,8 +196,8 @@ def _pair_noise(ids: Integers, sizes: Floats) -> float:
 
 
 def _residuals(values: Floats, samples: Integers) -> Floats:
-    """Return each value's distance from its sample's mean, scaled to a norm of 1. A missing value's is 0."""
-    valid = ~np.isnan(values)
+    """Return each value's distance from its sample's mean, scaled to a norm of 1. One that is not finite gets 0."""
+    valid = np.isfinite(values)
     means = np.bincount(samples, np.where(valid, values, 0)) / np.maximum(np.bincount(samples, valid), 1)
     residuals = np.where(valid, values - means[samples], 0)
     return residuals / (np.linalg.norm(residuals) or 1)

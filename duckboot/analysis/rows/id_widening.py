@@ -66,7 +66,7 @@ def _widened_curve(estimate: float, low: float, high: float, effect: IdEffect, t
     margins = np.array([estimate - low, high - estimate])
     margins = np.where(np.isfinite(margins), margins, margins[::-1])
     implied = effect.factor * margins / -ndtri(tail)
-    errors = np.where(implied > 0, implied, max(effect.error, math.ulp(estimate)))
+    errors = np.where((implied > 0) & (tail < 0.5), implied, max(effect.error, math.ulp(estimate)))
     return StudentCurve(np.array([estimate]), (errors[:1], errors[1:]), effect.degrees_of_freedom)
 
 
@@ -105,4 +105,4 @@ def _in_words(low: float, high: float) -> str:
     decimals = max(1 - math.floor(math.log10(sizes[0])), 0) if sizes else 0
     if math.isinf(high - low):
         return f"at least {low:,.{decimals}f}" if math.isinf(high) else f"at most {high:,.{decimals}f}"
-    return f"{low:,.{decimals}f} to {high:,.{decimals}f}"
+    return f"{low:z,.{decimals}f} to {high:z,.{decimals}f}"
