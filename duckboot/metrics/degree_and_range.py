@@ -81,6 +81,7 @@ def _growth(node: Node) -> _Growth:
 def _growth_of_sum(operator: str, parts: list[Node], growths: list[_Growth]) -> _Growth:
     """Return how a sum or difference grows with the sample size, given its operands `parts` and their growths.
 
+    Growth tells a total, which doubles with the sample, from an average, which does not.
     The operands must all grow with one power, or the result's is NaN. Small constants, as in count(*) - 1, are ignored.
     The shifts, which are what logarithms gain as the sample grows, are added or subtracted.
     """

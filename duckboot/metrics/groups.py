@@ -143,7 +143,7 @@ def _with_name(spec: Spec, text: str, option: str) -> str:
 # A metric with a window, which runs over the `by` groups. It is split into aggregates and an expression of them.
 
 
-_SHIFTING = ("lag", "lead", "first_value", "last_value", "nth_value", "fill")  # windows that give one of their values
+_PICKING = ("lag", "lead", "first_value", "last_value", "nth_value", "fill")  # windows that give one of their values
 _UNSUPPORTED_OPTIONS = ("covariates", "pre_period", "sequential", "heterogeneity", "future")
 
 
@@ -223,13 +223,14 @@ def check_window_metric(spec: Spec, name: str, over: OverGroups, groups: list[st
 
 
 def _without_windows(node: Node) -> Node:
-    """Return an expression with no window function that grows with the sample size as this one does.
+    """Return a stand-in for the expression, which has no window function but grows with the sample in the same way.
 
-    `degree` knows only aggregates, so it is given this in the metric's place. A window that aggregates or picks its
-    argument's values is replaced by that argument. A rank or a count of groups does not grow, and becomes avg(1).
+    `degree`, which tells a total from an average, knows only aggregates, so it is given the stand-in. A window that
+    aggregates its argument's values, or picks one as lag does, is replaced by that argument. A rank or a count of
+    groups does not grow, and becomes avg(1).
     """
     if syntax.kind(node) != "WINDOW":
         return syntax.map_children(node, _without_windows)
     window = syntax.window(node)
-    keeps_scale = window.function in _SHIFTING or (window.function in REGISTRY and window.function != "count")
+    keeps_scale = window.function in _PICKING or (window.function in REGISTRY and window.function != "count")
     return _without_windows(window.arguments[0]) if keeps_scale and window.arguments else syntax.from_template("avg(1)")

@@ -80,8 +80,9 @@ class IidSampler:
     def sums(self, columns: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
         """Return the sums as [sum, group, resample] and, given axes, each resample's covariance of `axes @ sums`.
 
-        A covariance is itself made of sums, of the products of the cells' scores along the axes. So those products are
-        resampled as further columns, under the same weights.
+        `axes` has a few linear combinations of the sums, from whose covariance each resample gets the standard error
+        that a bootstrap-t needs. A covariance is itself a sum, of the products of each cell's deviations along those
+        combinations. So those products are resampled as further columns, under the same weights.
         """
         if axes is None:
             return self.plain_sums(columns, count), None

@@ -51,9 +51,11 @@ class Caps:
 
     @property
     def erases(self) -> bool:
-        """Return whether the caps leave nothing to measure.
+        """Return whether the caps leave nothing to measure, in which case the row is flagged and gets no interval.
 
-        They do if values that differ are all capped to one, or if all the positive values are capped to zero.
+        They do if values that differ are all capped to one, or if all the positive values are capped to zero. With
+        `nonzero`, the zeros are kept out of the capping, so they still differ from the capped values. `pool` holds the
+        values that the caps come from, if there are any, and `estimate` is the floor and the cap.
         """
         if self.pool is None:
             return False

@@ -116,10 +116,12 @@ class Batch:
         return [described[position] for position in range(len(self))]
 
     def _describe_arms(self) -> list[Group]:
-        """Return each group's counts of its arms' units and rows, for a batch whose arms are all periods or all not.
+        """Return each group's counts of its arms' units and rows, which the sample-ratio check needs.
 
-        They come as `Group`s with no result rows yet, for the checks of an experiment. Rows are counted only where the
-        arms share their periods, since the counts of units then say nothing of the split.
+        They come as `Group`s with no result rows yet. The batch's groups must agree on whether their arms are stretches
+        of time, such as this week and last. Rows are counted only where the units are dates that the arms share, since
+        the counts of units then say nothing of the split. A sketch only estimates its units, so the number of buckets
+        behind that estimate is kept, to tell the check how noisy it is.
         """
         spec, samples, names = self.job.spec, list(self.samples.values()), list(map(str, self.samples))
         are_periods, share_periods = (

@@ -110,7 +110,11 @@ class _Summariser:
         return np.vecdot(influence[self._values.start] ** 2, counts)
 
     def _effective_units(self, size: EffectiveSize) -> Floats:
-        """Return an effective size in units. The design measures it in its own rows, which may be buckets."""
+        """Return how many equal, independent units the arm is worth, which picks the method and flags a small sample.
+
+        `size` counts cells. Where each is a unit, a total's `empty` periods, which have no cell, are added. Where units
+        are pooled into buckets, a bucket counts for the mean size of the bucket that a unit lies in.
+        """
         sample = self.arm.sample
         if not sample.pooled:
             return size.units + self.empty

@@ -289,9 +289,11 @@ class Contents:
         return " ".join(sql for sql, name in self.plan.layout.unit_inputs.items() if name in used)
 
     def _is_unit_count(self, term: SumsTerm) -> bool:
-        """Return whether the term is a plain count(DISTINCT unit), which assignments can answer beside a sketch.
+        """Return whether the term is a plain count(DISTINCT unit), the one per-unit term that a sketch need not refuse.
 
-        It is told from the term's SQL, which must count the request's one unit column, with no weight and no FILTER.
+        A sketch cannot count distinct units, but the list of assignments that is read with it can. The term is told by
+        its SQL, in which _u0 and so on are a unit's aggregates and _x0 and so on a row's inputs. It must count the
+        request's one unit column, with no weight and no FILTER.
         """
         if (
             len(self.spec.sampling.unit) != 1

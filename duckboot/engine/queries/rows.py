@@ -139,7 +139,11 @@ class QueryColumns:
         return self.drawn.read(range(start + places.start, start + places.stop))
 
     def _direct_aggregate(self, column: QueryColumn, place: int) -> Interval | None:
-        """Return the row that `ci` gave for a column that is a plain aggregate, or None if the group is not found."""
+        """Return the row that `ci` gave for a column that is a plain aggregate, so that both give one interval.
+
+        `place` is the position of the query's row. The inputs lie group by group, with `slots` aggregates in each. One
+        with no `address` has no units, so it was never resampled. The result is None if the group is not found.
+        """
         assert column.direct
         aggregation, slot = column.direct
         position = self._group_positions.get((aggregation, self.match.groups[place]))

@@ -84,8 +84,9 @@ class Quantile(SortedValuesEstimator):
     def read(self, totals: Floats, at: Callable[[Floats], Floats]) -> Floats:
         """Return the quantile of sets of `totals` values, where `at` gives each set's value at a position.
 
-        As in DuckDB, that of DECIMALs is a whole number of steps of their last place, unless weights adjust it.
-        Resamples keep every digit, since the cut is less than the gap between the two values that it lies between.
+        This gives the estimate, which must equal DuckDB's. DuckDB cuts a quantile of DECIMALs to their places, rounding
+        down for the widths in WIDTHS_CUT_DOWN and towards zero for the others. A quantile that survey weights or
+        reweighted strata adjust has no such counterpart, and is not cut. Replicates are made elsewhere, uncut.
         """
         is_adjusted = self.setting.options.has_survey_weights or self.sample.factors is not None
         if is_adjusted or not (decimal := self.term.decimal_type(self.sample)):
