@@ -63,9 +63,9 @@ def find_id_effects(run: AnalysedRun) -> IdEffects:
         return {}
     effects = judge_ids(run.job.spec, run.groups, ids, sample, partial(_resample, run))
     looks, sampled = run.context.looks, set(ids["_group"].to_pylist())
-    for (group, *name), effect in list(effects.items()):
+    for (group, metric, arms), effect in list(effects.items()):
         if group in sampled and group in looks:
-            effects |= {(other, *name): effect for other in looks if looks[other][1] == looks[group][1]}
+            effects |= {(other, metric, arms): effect for other in looks if looks[other][1] == looks[group][1]}
     return effects
 
 

@@ -152,7 +152,7 @@ def excess_variances(ids: Integers, arms: Integers, groups: Integers, terms: Flo
     An id is a unit of its own in each group.
     """
     units, sizes = codes(ids, groups), np.bincount(groups)
-    largest = np.argsort(-sizes)[:GROUPS] if len(sizes) > 1 else []
+    largest: list[int] = np.argsort(-sizes)[:GROUPS].tolist() if len(sizes) > 1 else []
     alone = [
         _excess_variance(codes(units[rows]), arms[rows], terms[:, rows]) for rows in (groups == g for g in largest)
     ]

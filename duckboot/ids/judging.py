@@ -166,7 +166,7 @@ def _sample_request(spec: Spec, unit: tuple[str, ...], strata: tuple[str, ...]) 
         variant=spec.population.variant and "_arm",
         method="percentile",
         resamples=min(spec.inference.resamples, _RESAMPLES),
-        tuning=replace(spec.tuning, costly_work=spec.tuning.costly_work * _SHARE_OF_WORK),
+        tuning=replace(spec.tuning, costly_work=int(spec.tuning.costly_work * _SHARE_OF_WORK)),
         exact=False,
         test="bootstrap",
         heterogeneity=False,
