@@ -28,6 +28,14 @@ def test_small_segments_of_rare_revenue_show_no_false_gaps(variant_share):
             assert (row[f"{name}_p_value"] < 0.05) == (not row[f"{name}_low"] <= 0 <= row[f"{name}_high"])
 
 
+def test_a_segment_that_happens_to_lack_events_has_the_gap_of_a_score_test():
+    converted = np.concatenate([np.arange(n) < k for n, k in ((150, 1), (1000, 30), (3000, 90), (20_000, 600))])
+    data = {"x": converted, "arm": np.repeat([1, 0, 1, 0], [150, 1000, 3000, 20_000]), "g": np.arange(24_150) >= 1150}
+    row = duckboot.compare(data, "avg(x)", by="g", heterogeneity=True, split="any", resamples=300, **ARMS)[1]
+    error = (0.03 * 0.97 * (1 / 150 + 1 / 1000 + 1 / 3000 + 1 / 20_000)) ** 0.5
+    assert row.gap_p_value == pytest.approx(2 * stats.norm.cdf(row.gap / error), abs=0.02)
+
+
 def test_the_gaps_of_normal_segments_are_the_textbook_ones_whatever_their_spreads():
     rng = np.random.default_rng(6)
     means, spreads = np.array([4.4, 4, 20, 20]), np.array([1, 1, 8, 8])

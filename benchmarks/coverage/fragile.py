@@ -25,7 +25,8 @@ SEGMENTS: dict[str, tuple[Population, int, float]] = {
         20_000,
         0.5,
     ),
-    "3% conversion, split 10/90": (lambda rng, arm: rng.binomial(1, 0.03, len(arm)) * 1.0, 30_000, 0.1),
+    "5% conversion, split 10/90": (lambda rng, arm: rng.binomial(1, 0.05, len(arm)) * 1.0, 30_000, 0.1),
+    "rare counts, split 20/80": (lambda rng, arm: rng.poisson(0.04, len(arm)) * 1.0, 20_000, 0.2),
 }
 
 
@@ -72,9 +73,20 @@ def tied_medians(scale: float) -> Iterator[Target]:
     }
     for name, population in populations.items():
         variant, control = population.rvs((2, round(1000 * scale), 2000), random_state=generator(f"ties {name}")) * 1.0
-        for shift, measure, least, most in ((0, "false findings", None, 6), (2, "power for a shift of 2", 33, None)):
+        for shift in (0, 2):
             [p] = numbers(analysed(arms(variant + shift, control), "median(x)"), "p_value")
-            yield within(f"Median, {name}: {measure}", percent(p < 0.05), least, most)
+            rival = percent(_price_bonett_finds(variant + shift, control))
+            label = f"Median, {name}, shifted by {shift}: findings (Price and Bonett: {rival:.1f}%)"
+            yield within(label, percent(p < 0.05), *((0.85 * rival, None) if shift else (None, 6)))
+
+
+def _price_bonett_finds(variant: Floats, control: Floats) -> np.ndarray:
+    """Return whether Price and Bonett's 95% interval for each difference in medians leaves out zero."""
+    n = variant.shape[1]
+    rank = round((n + 1) / 2 - n**0.5)
+    z = stats.norm.isf(stats.binom.cdf(rank - 1, n, 0.5))
+    errors = [np.ptp(np.sort(arm)[:, [rank - 1, n - rank]], axis=1) / (2 * z) for arm in (variant, control)]
+    return abs(np.median(variant, axis=1) - np.median(control, axis=1)) > 1.96 * np.hypot(*errors)
 
 
 def skew(scale: float) -> Iterator[Target]:

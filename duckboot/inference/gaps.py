@@ -24,6 +24,7 @@ from duckboot.support.caching import cached_property
 
 _SIGNS = np.array([1, -1, -1, 1])  # of the four arms in a gap
 _UNSEEN_UNITS = 0.5  # the large units that an arm is taken to have missed, as Jeffreys' prior adds half an event
+_UNSEEN_EVENTS = 4  # a 95% score interval for no events reaches 1.96² of them
 _LARGEST_T = 40  # a normal tail beyond this is too small for double precision
 
 
@@ -61,8 +62,9 @@ def _covariance_with_unseen_units(arms: SegmentArms) -> Floats:
 
     1. An arm's twin is the same arm on the other side of the gap. If the two were alike, the arm's variance would be
        the one that they give when pooled.
-    2. The arm's variance is raised towards that, by at most what half of one of the twin's large units would add. So
-       the allowance fades as a segment grows, and a segment that really varies less keeps its narrower interval.
+    2. The arm's variance is raised towards that, by at most what half of one of the twin's large units would add or,
+       in mostly-zero data, four of its usual events. So the allowance fades as a segment grows, and a segment that
+       really varies less keeps its narrower interval.
     3. Pairing and covariates cancel a share of the arms' variances, and the same share of the allowance.
     """
     covariance = arms.estimates.corrected_covariance.copy()
@@ -72,7 +74,10 @@ def _covariance_with_unseen_units(arms: SegmentArms) -> Floats:
         size_ratio = arms.summaries[twin].units / arms.summaries[arm].units
         scale = 1 if arms.is_total else size_ratio**2  # a unit moves a smaller sample's mean further, but not its total
         to_pooled = (variances[twin] * scale / size_ratio - variances[arm]) * size_ratio / (1 + size_ratio)
-        most = _UNSEEN_UNITS * _variance_of_large_unit(arms.distributions[twin]) * scale
+        large_units = _UNSEEN_UNITS * _variance_of_large_unit(arms.distributions[twin])
+        events, units = arms.summaries[twin].nonzero, arms.summaries[twin].units
+        usual_events = _UNSEEN_EVENTS * variances[twin] * (1 / events - 1 / units)  # nothing, if no unit is zero
+        most = np.fmax(large_units, usual_events) * scale
         covariance[arm, arm] += share_left * np.fmax(np.minimum(to_pooled, most), 0)
     return covariance
 
