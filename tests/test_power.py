@@ -248,3 +248,12 @@ def test_the_days_follow_the_past_logs_enrolment():
     assert plans(sequential="4 days")[0].units == 3400
     [long] = plans(units=6100)
     assert long.days == 12 and "counts on 300 new units a day" in long.note
+
+
+def test_a_plan_keeps_the_noise_that_lies_between_days_of_exposure():
+    users = np.arange(2000)
+    table = pa.table({"user": users, "at": np.datetime64("2026-03-01") + users // 200, "x": users // 200 + users % 2})
+    logs = {"assignments": table.select(["user", "at"]).rename_columns(["user", "seen"]), "exposed_at": "seen"}
+    options = {"unit": "user", "lift": 0.1, "splits": 0}
+    [from_logs] = duckboot.power(table, "avg(sum(x))", event_time="at", **logs, **options)
+    assert from_logs.units == pytest.approx(duckboot.power(table, "avg(sum(x))", **options)[0].units, rel=0.05)

@@ -296,7 +296,7 @@ def _run_aa_tests(planning: Planning, splitter: Splitter, plans: dict[RowKey, Po
 
 def _record_false_positives(row: PowerRow, tests: list[Comparison]) -> None:
     """Write into a plan the share of A/A tests that gave a verdict, and flag a share clearly above the promised one."""
-    alarms = sum(test.verdict != "inconclusive" for test in tests)
+    alarms = sum(test.p_value is not None and test.p_value < round(1 - row.level, 15) for test in tests)
     row.splits = len(tests)
     row.split_units = round(median(test.variant_units + test.control_units for test in tests))
     row.false_positive_rate = alarms / len(tests)

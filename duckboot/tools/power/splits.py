@@ -84,8 +84,8 @@ class Splitter:
             "by": [*spec.population.by, _SPLIT],
             "unit": [*spec.sampling.unit, *extra_unit],
             "assignments": assignments and with_arms(assignments),
-            # The arms are dealt here, so their sizes and ids need no checking.
-            "split": "any",
+            # The arms are dealt here, so their ids need no checking. `split` is left out, since 'any' would compare
+            # them within each day of exposure, which the planned test will not do.
             "independent": not spec.sampling.unit,
         }
         events = with_arms(self.source) if extra_unit or not assignments else self.source
