@@ -51,6 +51,7 @@ _GIVES_VALUE_FOR_NULL = {
 }
 _SKIP_NULLS = {"count", "count_if", "sum", "avg", "min", "max", "bool_or", "bool_and"}
 _ZERO_WHEN_EMPTY = ("sum", "count_if", "max", "bool_or")  # inner aggregates that may count as 0 over no values
+_ALWAYS_NUMERIC = ("sum", "avg", "count", "count_if", "bool_or", "bool_and")  # as inner aggregates
 _CONTINUOUS = {"+", "-", "*", "OPERATOR_COALESCE"}  # operations that a rounding error in their arguments barely moves
 
 
@@ -84,7 +85,7 @@ class ArgumentWriter:
         if any(syntax.kind(part) == "STAR" for part in syntax.walk(node)):
             raise UsageError("A metric cannot hold * or COLUMNS, except in count(*). Give a metric for each column.")
         sql = uncast = f"({syntax.render(self._over_unit(node) if per_unit else node)})"
-        if cast == "DOUBLE" and not syntax.is_condition(node):
+        if cast == "DOUBLE" and not (syntax.is_condition(node) or _is_numeric_aggregate(node)):
             sql = checked_number(uncast)
         elif cast:
             sql = f"{uncast}::{cast}"
@@ -219,8 +220,12 @@ class ArgumentWriter:
         A unit that bought nothing then counts in avg(sum(x)). `call` is the inner aggregate and `name` its function.
         Text stays NULL. So does a max without assignments, unless it is a BOOLEAN or every unit's is 0 or 1.
         """
+        if name == "bool_or":
+            return syntax.parse(f"coalesce({value}, false)", "metric")
+        if name != "max":
+            return syntax.parse(f"coalesce({value}, 0)", "metric")
         has_zero = f"typeof({value}) <> 'VARCHAR'"
-        if name == "max" and not self.facts.has_assignments:
+        if not self.facts.has_assignments:
             # A user who never converted has converted 0 times, but one who was never scored has no best score.
             binary = self.layout.unit_input(f"bool_and(TRY_CAST({syntax.render(call)} AS DOUBLE) IN (0, 1)) OVER ()")
             has_zero = f"typeof({value}) = 'BOOLEAN' OR ({has_zero} AND {binary})"
@@ -251,6 +256,17 @@ def reads_assignments(node: Node) -> str:
     paths = (syntax.column_path(part) or syntax.receiver(part) for part in syntax.walk(node))
     names = [literal(path[0].lower()) for path in paths if path and not path[0].startswith("duckboot_")]
     return f"list_has_all({ASSIGNED}, [{', '.join(names)}])"
+
+
+def _is_numeric_aggregate(node: Node) -> bool:
+    """Return True for an inner aggregate whose value needs no check that it is a number.
+
+    A cell's columns repeat that long check many times, and DuckDB would take a second to plan twenty such metrics.
+    """
+    if not is_aggregate(node):
+        return False
+    is_of_condition = all(map(syntax.is_condition, syntax.arguments(node)))
+    return canonical_name(node) in _ALWAYS_NUMERIC or (canonical_name(node) in ("min", "max") and is_of_condition)
 
 
 def null_filling_calls(metrics: Iterable[Any]) -> Iterator[Node]:

@@ -167,7 +167,7 @@ def _events_by_day() -> str:
 
 
 def _matched_events(binder: Binder) -> str:
-    """Return a query that counts the enrolled units' events by reason, arm and day.
+    """Return a query that counts the enrolled units' events by reason and arm, and for daily looks by day.
 
     Those of the day before a unit's exposure, and of the same day a week earlier, are counted for each unit apart, and
     dated by the unit's slot.
@@ -186,7 +186,8 @@ def _matched_events(binder: Binder) -> str:
     reason = f"CASE {' '.join(f'WHEN {condition} THEN {number}' for number, condition in enumerate(conditions))} END"
     events = beside_units(binder, ASSIGNED, conditions=[f"{TIME} < {UNTIL}"])
     reasoned = select([*unit_ids(spec), ARM, SEEN, TIME, f"{reason} AS _why"], f"FROM ({events}) AS {SOURCE}")
-    moment = f"CASE WHEN {_IS_EARLY} THEN {slot_of(spec.population, SEEN)} ELSE {day_of(TIME)} END"
+    day = day_of(TIME) if spec.population.sequential else "NULL"
+    moment = f"CASE WHEN {_IS_EARLY} THEN {slot_of(spec.population, SEEN)} ELSE {day} END"
     early_unit = [f"CASE WHEN {_IS_EARLY} THEN {name} END" for name in unit_ids(spec)]
     return select(
         ["_why", ARM, f"{moment} AS _when", "count(*) AS _events"],
