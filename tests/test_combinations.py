@@ -233,6 +233,10 @@ CHOICES = {
     "primary": ["m0"],
     "goals": [{"m0": "higher"}, {"m0": "lower"}],
     "margins": [{"m0": 0.1}],
+    "started_at": [str(np.datetime64(START, "D") + 1)],
+    "ended_at": [str(np.datetime64(START, "D") + days) for days in (3, 7)],
+    "ramp": [{str(np.datetime64(START, "D") + days): 0.5 for days in (0, 2)}],
+    "timezone": ["Asia/Tokyo"],  # which changes nothing, since no time has a zone
 } | dict.fromkeys(
     ["independent", "exact", "smooth", "sketched", "simultaneous", "wide", "history", "heterogeneity"], (True,)
 )
@@ -240,7 +244,9 @@ WINDOWS = {"2 days": (0, 2), "1 day to 3 days": (1, 3)}
 NAMING_COLUMNS = ["unit", "frequency", "weight", "strata", "time", "exposed_at", "event_time", "covariates", "variant"]
 COMPANIONS = [
     *((one, other) for one, other, _ in NEEDS),
-    *[("margins", "goals"), ("as_of", "event_time"), ("exposed_at", "event_time")],
+    ("margins", "goals"),
+    *((each, "event_time") for each in ("as_of", "exposed_at", "started_at", "ended_at")),
+    ("timezone", "exposed_at"),
     ("by=['since_exposure']", "exposed_at"),
 ]
 NOT_FROM_SKETCHES = ["time", "frequency", "strata", "exact", "future", "test", "smooth", "assignments", "covariates"]
@@ -399,6 +405,11 @@ def rows_that_count(options, window, looks):
         as_of = f"TIMESTAMP '{options['as_of']}'" if "as_of" in options else "(SELECT max(moment) FROM events)"
         ends = f"SELECT NULL AS look, {as_of} + INTERVAL 1 MICROSECOND AS until"
     on_events.append("moment < until")
+    start, end = (
+        f"DATE '{day}'" for day in (options.get("started_at", "1970-01-01"), options.get("ended_at", "2100-01-01"))
+    )
+    if "exposed_at" not in options:
+        on_events.append(f"moment >= {start} AND moment < {end}")
     if "assignments" not in options:
         copies = ", range(copies)" if "frequency" in options else ""
         return f"FROM events, ({ends}) {copies} WHERE {' AND '.join(on_units + on_events)}"
@@ -406,19 +417,33 @@ def rows_that_count(options, window, looks):
         first, last = WINDOWS.get(window, (0, None))
         on_events.append(f"moment >= seen + INTERVAL {first} DAY")
         on_units.append("seen < until")
-        if "sketched" not in options:  # a sketch keeps a unit that saw several arms, in its first
-            on_units.append("NOT EXISTS (FROM exposures e WHERE e.who = u.who AND e.arm <> u.arm AND e.seen < until)")
+        on_units.append(f"seen >= {start} AND seen < {end}")
         if last:
             on_events.append(f"moment < seen + INTERVAL {last} DAY")
             on_units.append(f"seen + INTERVAL {last} DAY <= until")
+        else:
+            on_events.append(f"moment < {end}")
     if options.get("by") == ["since_exposure"]:
         ends = f"FROM ({ends}), range(32) AS days(since_exposure)"
         on_events.append("date_part('day', moment - seen) = since_exposure")
-        on_units.append("seen + to_days(since_exposure::INT + 1) <= until")
+        read_until = "until" if window else f"least(until, {end})"
+        on_units.append(f"seen + to_days(since_exposure::INT + 1) <= {read_until}")
     return f"""
         SELECT * EXCLUDE (owner) FROM (FROM units u, ({ends}) WHERE {" AND ".join(on_units or ["true"])})
         LEFT JOIN (SELECT who AS owner, {", ".join(OF_EVENTS)} FROM events) ON owner = who AND {" AND ".join(on_events)}
     """
+
+
+def strata_of(call):
+    """Return SQL for each stratum of a comparison: the user's, a ramp's phase, and the day of an unknown split."""
+    options = call.options
+    strata = ["tier"] if call.verb == "compare" and "strata" in options else []
+    if "ramp" in options:
+        return [*strata, f"seen >= DATE '{max(options['ramp'])}'"]
+    can_reweight = "sketched" not in options and not any(each.kind in ("whole_rows", "window") for each in call.metrics)
+    if options.get("split") == "any" and "exposed_at" in options and can_reweight:
+        return strata or ["seen::DATE"]
+    return strata
 
 
 def plain_metric(call, metric):
@@ -426,7 +451,7 @@ def plain_metric(call, metric):
     options = call.options
     if {"covariates", "pre_period"} & set(options):
         return None
-    if call.verb == "compare" and "strata" in options:
+    if strata_of(call):
         is_plain = "weight" not in options and (metric.kind == "total" or metric.text.count("{") == 1)
         return metric.weighted if is_plain else None
     if call.verb == "forecast" and ("model" not in options or metric.text.startswith("max")):
@@ -490,8 +515,8 @@ def plain_estimates(connection, call, place, looks):
                    sum(x) AS x_sum, avg(x) AS x_mean, sum(price) AS price_sum
             FROM ({rows}) GROUP BY key, look, label, {unit}
         """
-    if call.verb == "compare" and "strata" in options:
-        rows = reweighted(rows, options, metric)
+    if strata := strata_of(call):
+        rows = reweighted(f"SELECT * REPLACE (({', '.join(strata)}, 1) AS tier) FROM ({rows})", options, metric)
     else:
         rows = f"SELECT *, NULL AS other FROM ({rows})"
     found = connection.sql(f"SELECT key, look, label, other, {sql} FROM ({rows}) GROUP BY key, look, label, other")
@@ -526,7 +551,7 @@ def compare_estimates(connection, call, result):
                 places = {"estimate": (key, look, None, None)}
             else:
                 places = {
-                    f"{side}_estimate": (key, look, row[side], row[other] if "strata" in call.options else None)
+                    f"{side}_estimate": (key, look, row[side], row[other] if strata_of(call) else None)
                     for side, other in [("variant", "control"), ("control", "variant")]
                 }
             if call.verb == "compare" and not set(places.values()) <= expected.keys():
@@ -593,7 +618,8 @@ def outcome(connection, call, pick):
 
 
 def test_every_option_is_drawn():
-    assert {*CHOICES, "variant", "control"} == set(options_declared_by(Spec))
+    """`experiment` only repeats a call with `where`, and test_log_health.py holds it to that."""
+    assert {*CHOICES, "variant", "control", "experiment"} == set(options_declared_by(Spec))
 
 
 def test_random_combinations_give_duckdbs_estimates_or_a_refusal():

@@ -360,7 +360,7 @@ def account_json(spec: Spec, events: Source, assignments: Source | None) -> str:
 
     With `event_time` or `exposed_at`, the statement must have the table duckboot_account.
     """
-    population, fields = spec.population, {}
+    population, fields = spec.population, dict[str, str]()
     if population.event_time or population.exposed_at:
         fields |= {name: f"(SELECT _{name} FROM duckboot_clock)" for name in ("until", "asked", "misdated", "by_day")}
         entry = "json_array(_ledger, _reason, _label, _moment, _count, _total, _squares)"
