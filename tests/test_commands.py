@@ -81,8 +81,8 @@ def test_help_loads_nothing_heavy(command):
 def test_a_small_job_loads_only_what_it_needs():
     modules = imported(*shlex.split(COMPARE))
     assert "duckdb" in modules
-    assert not modules & {"polars", "matplotlib", "jinja2", "scipy.stats", "rich.progress"}
-    assert "duckboot.tools.power" not in modules
+    assert not modules & {"pandas.core", "polars", "matplotlib", "jinja2", "scipy.stats", "rich.progress"}
+    assert not modules & {"numpy.f2py.f2py2e", "numpy.testing._private", "duckboot.tools.power"}
 
 
 @pytest.mark.parametrize("command", ["compare", "check", "sketch -o s.parquet"])

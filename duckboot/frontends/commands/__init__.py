@@ -20,6 +20,8 @@ import os
 import signal
 import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import LazyLoader
 from typing import Any
 
 import click
@@ -126,11 +128,26 @@ def cli() -> None:
     """Bootstrap confidence intervals and A/B results for any SQL metric."""
 
 
+class _SparingImports:
+    """This import hook keeps out modules that the libraries import unasked, which add a third to a small job's time."""
+
+    def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
+        """Refuse pandas, defer two of NumPy's subpackages until they are used, and leave any other module alone."""
+        if name == "pandas":  # Arrow and DuckDB import it wherever it is installed
+            raise ModuleNotFoundError("The duckboot command runs without pandas.", name=name)
+        # SciPy copies every name of NumPy's, which would load these two.
+        spec = PathFinder.find_spec(name, path) if name in ("numpy.f2py", "numpy.testing") else None
+        if spec and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+        return spec
+
+
 def main() -> None:
     """Set up the process for one short run, and run the command line. The `duckboot` script calls this."""
     # A scheduler stops a job with SIGTERM; as an interrupt, it too removes the temporary files.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.meta_path.insert(0, _SparingImports())
     # The UDFs keep BLAS to one thread, so its others would only spin while the libraries load.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The imports make many objects and no garbage, so collecting during them, or at exit, only costs time.
