@@ -88,7 +88,11 @@ class DrawnFigures:
 def draw_figures(
     source: DrawnInputs, function: FigureFunction, count: int, advance: Callable[[float], None]
 ) -> DrawnFigures:
-    """Return the function's `count` figures on every draw of the inputs. `advance` is told of each share done."""
+    """Return the function's `count` figures on every draw of the inputs. `advance` is told of each share done.
+
+    The function is a window, or the part of a query after its aggregates, and a figure is one number that it gives.
+    Each input is then raised in turn, to find which of them each figure depends on.
+    """
 
     def evaluate(inputs: Floats) -> Floats:
         advance(0)  # lets the user stop the run
@@ -109,6 +113,9 @@ def _probe(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> Sensit
 
     An input with ν degrees of freedom that moves a figure by m adds m² to its variance V, of which resamples miss
     m² / ν. Satterthwaite's (1946) rule then gives the figure V² / Σ(m⁴ / ν) degrees of freedom.
+
+    The inputs are the aggregates that the figures are worked out from. The function cannot be inspected, so this is how
+    a figure gets its degrees of freedom, and the flags of the aggregates that it depends on.
     """
     count = len(estimates)
     overall, by_flag = Reliance.on_nothing(count), dict[str, Reliance]()
@@ -171,16 +178,18 @@ class DerivedFigure:
 
         A count of no events is zero in every draw, and so is its share of a total. So where the draws do not vary, the
         figure must also have moved just as far as the input did when it was probed.
+
+        Such a figure takes the aggregate's own interval, so that a query and `ci` give the same answer.
         """
         source, reliance, aggregate = self.family.source, self.family.sensitivity.overall, self.leading_input
         if not aggregate or not aggregate.address:
             return None
         leader = int(reliance.leader[self.position])
-        if not np.isclose(source.estimates[leader], self.estimate, _ROUNDING, 0):
+        if not np.isclose(source.estimates[leader], self.estimate, rtol=_ROUNDING, atol=0):
             return None
         finite = np.isfinite(self.draws)
         input_draws = source.draws.read_rows(slice(leader, leader + 1))[0]
-        if not np.allclose(input_draws[finite], self.draws[finite], _DRAW_ROUNDING, 0):
+        if not np.allclose(input_draws[finite], self.draws[finite], rtol=_DRAW_ROUNDING, atol=0):
             return None
         moves_alike = np.isclose(reliance.largest[self.position], source.errors[leader] ** 2, atol=0)
         return aggregate if moves_alike or self.draws[finite].any() else None
@@ -235,6 +244,7 @@ class DerivedFigure:
         sensitivity = self.family.sensitivity
         notes, is_blocked = list[Note](), False
         for flag, reliance in sensitivity.by_flag.items():
+            # A figure that no input moves has no variance, and dividing by 1 then gives every flag a share of 0.
             share = reliance.variance[self.position] / (sensitivity.overall.variance[self.position] or 1)
             if share > (0 if flag in BLOCKING_FLAGS else _MATERIAL_SHARE):
                 if aggregate := self.family.source.inputs[reliance.leader[self.position]]:

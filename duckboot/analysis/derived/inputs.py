@@ -105,6 +105,9 @@ def draw_inputs(
 
     `figures` is how many values the function will make of one draw. It is given one tile of draws at a time, so a tile
     is as wide as keeps both its inputs and its figures within a batch.
+
+    An input is one aggregate in one group, and each group has `slots` of them. The draws are joint: a unit has the same
+    weight in every input, so any function of them can be worked out on each draw.
     """
     inference, tuning = joint.job.spec.inference, joint.job.spec.tuning
     values_per_draw = max(len(inputs), figures)
@@ -133,6 +136,10 @@ def _draw_input(joint: JointResamples, aggregate: Input, draws: Floats, deal: _D
 
     An input that cannot be resampled, or need not be, has its estimate in every draw. The deletions are the linear
     approximation from the units' influence values, and are left at the estimate where there is none.
+
+    A deletion is the input's value without one random set of units, for the jackknife, and `deal` assigns the units to
+    those sets. The step is about one standard error: the input is later raised by it, to see which figures depend on
+    it.
     """
     row, spec = aggregate.row, joint.job.spec
     draws[:] = np.nan if row.estimate is None else row.estimate
@@ -158,6 +165,9 @@ def _probing_step(aggregate: Input, estimate: float, spread: float) -> float:
 
     With no events, or one unit, the replicates show no error although there is one. The width of the input's own
     interval then stands in or, failing that, its size.
+
+    The input is an aggregate that a derived figure is worked out from. It is raised by this much to see how far each
+    figure depends on it.
     """
     row, rounding = aggregate.row, _ROUNDING * abs(estimate)
     width = row.high - row.low if row.high is not None and row.low is not None else 0
@@ -167,13 +177,16 @@ def _probing_step(aggregate: Input, estimate: float, spread: float) -> float:
         return spread
     if width > rounding:
         return width / _ERRORS_PER_WIDTH
-    return abs(estimate) or 1
+    return abs(estimate) if estimate != 0 else 1  # an estimate of zero gives no scale
 
 
 def _influence_of_sets(design: Design, deal: _Dealer) -> Floats:
     """Return what each of the jackknife's sets of units adds to the estimate's error, as [deletion].
 
     A unit is dealt into the same set in every design, so that a deletion means the same for all the inputs.
+
+    Taken from the estimate, these give its value without each set, from which a derived figure gets BCa's acceleration.
+    `deal` gives the set of each of a stratum's units.
     """
     centred, frequencies = Jackknife(design).centred
     values, counts, sums = only_group(centred)[0], only_group(frequencies).astype(int), np.zeros(DELETIONS)

@@ -157,7 +157,11 @@ class AggregateRows:
     def _fill_comparison(
         self, answers: Answers[Comparison], output: int, facts: AggregateFacts, is_valid: bool
     ) -> Draws | None:
-        """Fill in the rows of a `compare`, and return their draws if they got an interval."""
+        """Fill in the rows of a `compare`, and return their draws if they got an interval.
+
+        `output` picks one of the metric's values, and `facts` has what is known of each arm. `is_valid` is false if
+        something in the data or the design rules out an interval.
+        """
         spec, summaries = self.spec, facts.summaries
         answers.set(signed=summaries[0].signed | summaries[1].signed)
         if not is_valid:
@@ -183,7 +187,11 @@ class AggregateRows:
         return draws
 
     def _prepare_for_looks(self, answers: Answers[Comparison], difference: Distribution, curve: Curve) -> None:
-        """Keep what is needed to widen this look's interval, which can be done only once all the looks are in."""
+        """Keep what is needed to widen this look's interval, which can be done only once all the looks are in.
+
+        A look is one day's analysis in a sequential test. Each row keeps its bounds at a far smaller tail, and what
+        shows its correlation with the other days.
+        """
         spec = self.spec
         far_bounds = curve.bounds(looks.far_tail(spec.inference, spec.inference.resamples)).T.tolist()
         # Looks are correlated. Where units span days, joint replicates show by how much; otherwise the errors do.
@@ -253,6 +261,9 @@ def add_gaps(
     """Add, for `heterogeneity`, the segment's difference minus that of the `rest`, and the same for the lift.
 
     `contrast` has the segment's arms as its own row used them. They serve again unless units must be paired.
+
+    A segment is one group of `by`, and the rest is all the other groups together. The gap tells whether the treatment
+    works differently in this segment.
     """
     job, inference = segment.job, segment.job.spec.inference
     paired = _may_share_units(job, [side.samples[label] for side in (segment, rest) for label in labels])
@@ -282,6 +293,8 @@ def _may_share_units(job: Job, samples: list[Sample]) -> bool:
     """Return whether a unit may lie in two of the samples, which are a segment's arms and then those of the rest.
 
     Buckets do not show their units. But the statement gives the rest buckets of its own only if no unit is shared.
+
+    The rest is everything outside the segment. If they share units, all four arms must be resampled together.
     """
     segment, rest = samples[0], samples[-1]
     if not job.spec.clusters:

@@ -47,7 +47,7 @@ def widen_rows(
 
     `ranks` yields each row's `tail_ranks` among the joint resamples. `build_again` gives the same rows, in order, at
     another level. An aggregate is drawn afresh for that, with more resamples if its bounds lie far out. A derived
-    figure must make do with the `derived_resamples` that it has, which is None for an aggregate.
+    figure cannot be drawn again, and `derived_resamples` is its number of resamples. That is None for an aggregate.
     """
     if len(rows) < 2:
         return
@@ -112,7 +112,11 @@ def widen_metrics(job: Job, groups: dict[int, Group], analyse_again: Callable[[J
 def _rows_again(
     job: Job, metric: str, family: Family, analyse_again: Callable[[Job], dict[int, Group]], pointwise: Inference
 ) -> list[Row]:
-    """Return the rows of the named metric's family, in its order, as they are at the `pointwise` level."""
+    """Return the rows of the named metric's family, in its order, as they are at the `pointwise` level.
+
+    A family is all the metric's rows that have an interval. The `pointwise` level is the stricter one that each needs,
+    if all are to hold at once.
+    """
     plan = replace(job.plan, metrics=tuple(planned for planned in job.plan.metrics if planned.name == metric))
     spec = job.spec.changed(level=pointwise.level, resamples=pointwise.resamples)
     groups = analyse_again(replace(job, spec=spec, plan=plan, advance=lambda _: job.advance(0)))
