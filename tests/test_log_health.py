@@ -265,7 +265,8 @@ def test_check_names_the_segment_that_lost_units():
     assert (overall.check, located.check, located.column) == ("sample_ratio", "sample_ratio", "platform")
     assert "platform = 'android'" in located.note
     assert [finding.check for finding in findings(replace(FAULTS["a slow clock"], users=3_000))] == ["early_difference"]
-    assert not findings(replace(HEALTHY["a declared ramp"], users=8_000))
+    ramp = HEALTHY["a declared ramp"]
+    assert not findings(replace(ramp, users=8_000, options=ramp.options | {"sequential": "28 days", "min_days": 3}))
 
 
 def test_started_at_and_ended_at_cut_the_logs_as_a_query_would():

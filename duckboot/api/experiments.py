@@ -111,10 +111,10 @@ def _joined(spec: Spec, names: pa.ChunkedArray, outcomes: list[FinishedRun | Duc
 
 def _unread_rows(model: FinishedRun, error: DuckbootError) -> list[Answer[Comparison]]:
     """Return an empty row for each metric of an experiment that could not be read, with the error as its note."""
-    inference, answers = model.spec.inference, []
+    usual, answers = model.answers[-1][1].row, []  # a report needs every row to have a control, and a look's date
+    settings: dict[str, Any] = {"level": usual.level, "resamples": usual.resamples, "seed": usual.seed}
     for position, name in dict.fromkeys((answer.metric, answer.row.metric) for _, answer in model.answers):
-        row = Comparison(metric=name, variant="", control="", level=inference.level, resamples=0, seed=inference.seed)
-        row.look = model.answers[-1][1].row.look  # every row of a sequential result has a date
+        row = Comparison(metric=name, variant="", control=usual.control, look=usual.look, **settings)
         row.invalidate(Note("unreadable_experiment", reason=str(error)))
         if model.spec.decision.goals:
             row.decision, row.decision_reason = "invalid", str(error)

@@ -162,7 +162,8 @@ class Readout:
         variants, controls = ({label(row[side]) for row in self.rows} for side in ("variant", "control"))
         arms = variants.pop() if len(variants) == 1 else f"Each {label(spec.population.variant)}"
         daily = ", day by day" if self.is_history else ""
-        return f"{arms} against {controls.pop() if len(controls) == 1 else 'the one before'}{by}{daily}"
+        several = "the one before" if spec.decision.against == "previous" else "its control"
+        return f"{arms} against {controls.pop() if len(controls) == 1 else several}{by}{daily}"
 
     def method(self, with_sizes: bool = False) -> Iterator[str]:
         """Yield the sentences under a table that say how its figures were made.

@@ -24,7 +24,7 @@ from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
 from duckboot.request.file_options import split_file_options
 from duckboot.request.keywords import CheckKeywords, document_options
-from duckboot.request.spec import Spec, build_spec, verb_for
+from duckboot.request.spec import Decision, Spec, build_spec, verb_for
 from duckboot.sources import connection_of, opened
 from duckboot.tools.check import arms, dependence, health
 from duckboot.tools.check.findings import Finding, Findings
@@ -75,7 +75,7 @@ def _request_to_check(spec: Spec) -> Spec:
         raise UsageError("check examines one test at a time. In place of [[experiment]], pick it with [[where]].")
     if spec.population.sequential:  # the assumptions are those of one look at all the rows
         event_time = spec.population.event_time if spec.population.exposed_at or spec.population.cuts_time else None
-        spec = spec.changed(sequential=None, history=False, event_time=event_time)
+        spec = spec.changed(sequential=None, min_days=Decision.min_days, history=False, event_time=event_time)
     inference = spec.inference
     is_default = inference.method == "auto" and not (inference.future or inference.resamples_given)
     if is_default and any(metric.costly for metric in plan(spec).metrics):
