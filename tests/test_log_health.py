@@ -188,6 +188,17 @@ def test_events_from_after_a_test_do_not_clear_its_harm():
     assert holds(ended, -0.12) and ended.decision == "reject" and not ended.flags
 
 
+def test_sql_clears_no_guardrail_by_events_from_after_a_test(con):
+    logs = replace(FAULTS["exposures stopped"], users=3_000).simulate(3)
+    con.register("orders", logs.orders).register("log", logs.exposures)
+    call = f"""
+        SELECT verdict FROM boot_compare('orders', '{REVENUE}', assignments := 'log', unit := 'user_id',
+            variant := 'arm', exposed_at := 'seen_at', event_time := 'ordered_at', goals := {{'revenue': 'higher'}},
+            resamples := 200, margins := {{'revenue': 0.6}}"""
+    assert con.sql(f"{call})").fetchall() == [("invalid",)]
+    assert con.sql(f"{call}, ended_at := '{moment(14)}')").fetchall() == [("non_inferior",)]
+
+
 def test_ids_that_one_arm_fills_in_are_invalid():
     logs = FAULTS["ids that the variant fills in"].simulate(3)
     [row] = read(logs)

@@ -17,6 +17,7 @@ from duckboot.cells.logs.exposures import PERIOD
 from duckboot.engine.account import Account, Entry, last_moment, picks_arms
 from duckboot.inference import log_checks
 from duckboot.inference.diagnostics import UNLIKELY, sample_ratio_p, two_sided_p
+from duckboot.metrics.plan import option_for_metric
 from duckboot.metrics.windows import groups_by_time, window_of
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError, quote_names
@@ -339,6 +340,18 @@ def set_beside(groups: Mapping[int, Group], at_stop: Mapping[int, Group]) -> Non
         rows = {_comparison(answer): answer.row for answer in earlier.answers}
         for answer in filter(_is_read_past_stop, group.answers):
             answer.at_stop = rows.get(_comparison(answer))
+
+
+def withhold_guardrails(job: Job, groups: Mapping[int, Group], account: Account) -> None:
+    """Take the verdict from each guardrail that needs a second reading, which one SQL statement cannot make.
+
+    Events from after a test dilute its harm, so without that reading a guardrail could be cleared by them alone.
+    """
+    if request_at_stop(job.spec, groups, account) is None:
+        return
+    for answer in (answer for group in groups.values() for answer in group.answers if _is_read_past_stop(answer)):
+        if option_for_metric(job.spec.decision.margins, answer.row.metric, job.plan.metrics[answer.metric].name):
+            answer.row.invalidate(Note("not_read_at_stop"))
 
 
 def _comparison(answer: Answer[Comparison]) -> tuple[str, str, str]:

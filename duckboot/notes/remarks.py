@@ -97,6 +97,10 @@ _HEALTH = {
         "As at the last exposure, the difference was clearly {difference:+.3g}, which the later events hide.",
         flag="exposures_stopped",
     ),
+    "not_read_at_stop": Remark(
+        "The SQL functions cannot also read the test as at its last exposure, so they cannot judge this guardrail.",
+        flag="exposures_stopped",
+    ),
     "events_without_unit": Remark(
         "{share:.0%} of the events have no unit, and there are none from before the launch to show that this is usual.",
         "Include a few earlier weeks of events.",

@@ -14,6 +14,7 @@ from duckboot.cells.sketches.contents import Contents
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.engine.budget import Resources, resources_of
 from duckboot.engine.context import Context
+from duckboot.engine.health import withhold_guardrails
 from duckboot.engine.preparation import prepare_for_macro, with_visible_groups
 from duckboot.engine.queries.keys import check_keys_of_source
 from duckboot.engine.readout import check_run, conclude_run
@@ -117,7 +118,9 @@ def _finisher(kind: str) -> Callable[..., pa.Array]:
     def finish(runs: pa.Array, collected: pa.Array, contexts: pa.Array) -> pa.Array:
         with running.resume_run(runs[0].as_py(), last=True) as run:
             analysed = run.finish(Context.from_struct(contexts[0]))
-            return struct_list(conclude_run(check_run(analysed)), kind)
+            checked = check_run(analysed)
+            withhold_guardrails(checked.job, checked.groups, checked.context.account)
+            return struct_list(conclude_run(checked), kind)
 
     return finish
 
