@@ -120,3 +120,14 @@ def test_strata_by_an_expression_in_sql(con):
 def test_strata_must_not_change_with_the_sample():
     with pytest.raises(duckboot.UsageError, match=r"strata .* holds an aggregate, a window"):
         duckboot.ci(STRATIFIED, "avg(x)", strata="ntile(3) OVER (ORDER BY age)")
+
+
+def test_strata_by_an_expression_read_the_assignments():
+    units, events = f"SELECT * EXCLUDE (x) FROM ({STRATIFIED})", f"SELECT user_id, x FROM ({STRATIFIED}) WHERE x > 2"
+    options = {"assignments": units, "unit": "user_id", "variant": "arm", "split": "any", "resamples": 200}
+    rows = [
+        duckboot.compare(events, "avg(sum(x))", strata=each, **options)[0] for each in ("age // 10", "decade", None)
+    ]
+    assert rows[0] == rows[1] != rows[2]
+    with pytest.raises(duckboot.DuckbootError, match="'x' must be in the assignments"):
+        duckboot.compare(events, "avg(sum(x))", strata="x // 10", **options)

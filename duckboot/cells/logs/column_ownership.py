@@ -46,6 +46,11 @@ def by_reads(spec: Spec) -> list[str]:
     return list(dict.fromkeys(name for by in entries for name in reads_of(spec, by)))
 
 
+def strata_reads(spec: Spec) -> list[str]:
+    """Return the columns that the strata follow from."""
+    return [name for entry in spec.sampling.strata for name in reads_of(spec, entry)]
+
+
 def assigned_names(condition: Node) -> set[str]:
     """Return the names of the columns that a condition reads, supposing that they are all the assignments'."""
     return {path[1] if path[0] == ASSIGNMENTS and len(path) > 1 else path[0] for path in paths(condition)}

@@ -22,6 +22,7 @@ from duckboot.cells.logs.column_ownership import (
     reads_any,
     reads_since,
     request_paths,
+    strata_reads,
 )
 from duckboot.cells.logs.events import STAND_INS
 from duckboot.cells.logs.exposures import ASSIGNED, EXPOSURES, PERIOD, unit_ctes
@@ -115,7 +116,7 @@ class DuckDBBinder(Binder):
     def tie_breakers(self) -> list[str]:
         """Return an ORDER BY item over the columns that the request reads, so that the rows' order cannot matter."""
         spec = self.spec
-        read = [*by_reads(spec), *spec.sampling.strata, *spec.inference.covariates]
+        read = [*by_reads(spec), *strata_reads(spec), *spec.inference.covariates]
         read += [path[-1] if path[0] == ASSIGNMENTS else path[0] for path in request_paths(spec)]
         keys = {name.lower() for name in spec.sampling.unit}
         names = listed([MEETS, *(name for name in read if name.lower() not in keys)])
@@ -250,7 +251,7 @@ class DuckDBBinder(Binder):
         needed = {
             "variant": arm(spec),
             "by": by_reads(spec),
-            "strata": [name for name in spec.sampling.strata if name != PERIOD],
+            "strata": [name for name in strata_reads(spec) if name != PERIOD],
             "covariates": spec.inference.covariates,
         }
         for option, names in needed.items():
