@@ -202,13 +202,15 @@ def test_errors_are_short_and_leave_nothing(line, status, words):
     assert os.listdir() == ["test.csv"]
 
 
-def test_fail_on_invalid():
+def test_fail_on_a_repeated_id_and_on_invalid():
     draw = random.Random(0)
     users = [(f"u{n},{'AB'[n % 2]}", draw.gauss(10, 1)) for n in range(100)]
     Path("test.csv").write_text("user_id,arm,x\n" + "".join(f"{user},{x}\n" for user, x in users) * 25)
-    outcome = run(f"{COMPARE} --fail-on invalid", 3)
-    assert "No verdict: an id repeats" in outcome.stdout and "invalid in 1 row" in outcome.stderr
-    run(f"{COMPARE} --fail-on invalid --independent")
+    outcome = run(f"{COMPARE} --fail-on repeated_id", 3)
+    assert "Caution: an id that repeats" in outcome.stdout and "repeated_id in 1 row" in outcome.stderr
+    run(f"{COMPARE} --fail-on repeated_id --fail-on invalid --independent")
+    outcome = run(f"{COMPARE} --fail-on invalid --independent --split A=0.9 --split B=0.1", 3)
+    assert "No verdict: the arms' sizes" in outcome.stdout and "invalid in 1 row" in outcome.stderr
 
 
 def test_fail_on_still_writes():

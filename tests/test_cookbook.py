@@ -104,7 +104,8 @@ def test_users_who_have_not_had_their_time_bias_a_rate():
 
 def test_latency_by_row_is_too_narrow_and_percentiles_do_not_average():
     [right] = result("latency")
-    assert 0.3 < width(obvious("latency")) / width(right) < 0.55 and obvious("latency").flags == ["repeated_id"]
+    assert 0.3 < obvious("latency").std_error / obvious("latency").notes[0].values["factor"] / right.std_error < 0.55
+    assert 0.85 < width(obvious("latency")) / width(right) < 1.15 and obvious("latency").flags == ["repeated_id"]
     averaged = value("SELECT avg(p95) FROM (SELECT quantile_cont(ms, 0.95) AS p95 FROM requests GROUP BY user_id)")
     assert averaged / right.estimate == pytest.approx(0.72, abs=0.04)
 
@@ -120,7 +121,11 @@ def test_a_switchback_is_too_narrow_by_ride_and_too_wide_by_blocks():
     rides, settled = "SELECT *, date_trunc('hour', asked_at) AS slot FROM rides", "minute(asked_at) >= 20"
     by_slot = compare(rides, "avg(wait)", unit="slot", where=settled)
     assert width(compare(rides, "avg(wait)", where=settled)) < 0.5 * width(by_slot)
-    assert width(compare(rides, "avg(wait)", time="slot", where=settled)) > width(by_slot) > 1.3 * width(right)
+    assert (
+        width(compare(rides, "avg(wait)", time="slot", scheme="stationary", where=settled))
+        > width(by_slot)
+        > 1.3 * width(right)
+    )
 
 
 def test_regions_sales_say_little_without_their_own_past():

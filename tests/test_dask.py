@@ -156,7 +156,9 @@ def test_a_worker_killed_midway_changes_nothing(client, files, tmp_path):
     assert_same(found, duckboot.sketch(files, METRICS, by="day", **DESIGN))
 
 
-@pytest.mark.parametrize("options", [{"where": "day < 3", "by": "day"}, {"assignments": USERS[:2_000], **DESIGN}])
+@pytest.mark.parametrize(
+    "options", [{"where": "day < 3", "by": "day", "independent": True}, {"assignments": USERS[:2_000], **DESIGN}]
+)
 def test_quantiles_on_a_cluster_are_those_of_one_process(client, files, options):
     metrics = ["quantile_cont(x, 0.9)", "winsorized_mean(x, 0, 0.95) - median(x)", "avg(y)"]
     metrics.append("quantile_cont(x::DECIMAL(18, 5), 0.35)")

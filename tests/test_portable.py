@@ -47,7 +47,9 @@ def assert_close(found, expected, point, *bounds):
 )
 def test_intervals_agree_with_the_package(con, call, metric, unit):
     found = rows(con, f"FROM portable_{call}, by := 'my group', unit := {repr(unit) if unit else 'NULL'})")
-    expected = duckboot.ci(con.table("t").to_arrow_table(), metric, by="my group", unit=unit, method="percentile")
+    expected = duckboot.ci(
+        con.table("t").to_arrow_table(), metric, by="my group", unit=unit, independent=not unit, method="percentile"
+    )
     assert [(row["my group"], row["n"], row["note"]) for row in found] == [(g, 1000, None) for g in range(3)]
     for own, other in zip(found, expected, strict=True):
         assert_close(own, other, "estimate", "low", "high")
@@ -69,7 +71,9 @@ def test_differences_agree_with_the_package(con, call, metric):
 @pytest.mark.parametrize("unit", [None, "user"])
 def test_totals_agree_with_the_package(con, unit):
     found = rows(con, f"FROM portable_total('t', 'x', by := 'arm', unit := {repr(unit) if unit else 'NULL'})")
-    expected = duckboot.ci(con.table("t").to_arrow_table(), "sum(x)", by="arm", unit=unit, method="percentile")
+    expected = duckboot.ci(
+        con.table("t").to_arrow_table(), "sum(x)", by="arm", unit=unit, independent=not unit, method="percentile"
+    )
     for own, other in zip(found, expected, strict=True):
         assert_close(own, other, "estimate", "low", "high")
 

@@ -135,7 +135,14 @@ def test_splits_are_of_whole_units_at_the_planned_size():
 
 def test_a_test_that_errs_too_often_is_flagged(monkeypatch):
     compare = splits.verbs.compare
-    monkeypatch.setattr(splits.verbs, "compare", lambda *given, **options: compare(*given, **options | {"level": 0.7}))
+
+    def overconfident(*given, **options):
+        result = compare(*given, **options)
+        for row in result:
+            row.p_value /= 6
+        return result
+
+    monkeypatch.setattr(splits.verbs, "compare", overconfident)
     assert planned(units=200, splits=100).flags == ["false_positives"]
 
 

@@ -122,10 +122,10 @@ def test_unequal_arms_are_not_held_to_a_split_that_nobody_gave():
 
 
 def test_an_invalid_row_is_no_win_and_its_cause_comes_first():
-    row = comparison(10, 1, 0.5, "spend", verdict="invalid", flags=["sample_ratio", "repeated_id"])
+    row = comparison(10, 1, 0.5, "spend", verdict="invalid", flags=["sample_ratio", "covariate_imbalance"])
     outputs = shown(result_of(row, goals={"spend": "higher"}))
     for kind, text in outputs.items():
-        assert "No verdict: an id repeats, and no unit is given." in text and "invalid" in text, kind
+        assert "No verdict: a covariate differs between the arms." in text and "invalid" in text, kind
         assert "planned split" not in text and "higher in" not in text, kind
         assert kind == "svg" or text.index("No verdict") < text.index("+10.0%"), kind
     assert not re.search('class="[^"]*(good|clear)', outputs["html"])

@@ -74,6 +74,9 @@ def _correlation(answers: Sequence[Answer[Comparison]], interims: Sequence[Inter
 
     Where units span days it is read from joint replicates. Where each row is a unit, a look adds independent rows to
     the sums of the one before, so it follows from the sums' variances or, failing those, from the numbers of units.
+
+    A look is one day's analysis in a sequential test. The more alike the looks are, the less each one's threshold must
+    be raised.
     """
     if interims[0].replicates is not None:
         return sequential.look_correlation(np.array([interim.replicates for interim in interims]))
@@ -92,6 +95,9 @@ def _deviates_to_zero(inference: Inference, answer: Answer[Comparison], interim:
 
     Resamples cannot show a very small p-value. So if even the far bound leaves out zero, the bound is taken to go on
     at its pace so far, and the result is the deviate at which it would reach zero.
+
+    A look is one day's analysis in a sequential test. Its far bound is the one at the smallest tail that the resamples
+    can place.
     """
     row, far = answer.row, far_tail(inference, answer.row.resamples)
     assert row.p_value is not None and row.difference is not None
@@ -131,6 +137,9 @@ def _lift_bounds(row: Comparison, bounds: list[float]) -> list[float | None]:
     """Return the lifts that go with these new bounds on the difference, from those that go with its old ones.
 
     Where the arms are positive the lifts are interpolated in logarithms, where a ratio's bounds are nearly symmetric.
+
+    A sequential test widens the difference's interval to allow for its daily looks, and the lift's must widen to match.
+    A knot is a difference whose lift is known.
     """
     pairs = [(row.difference_low, row.lift_low), (row.difference_high, row.lift_high), (row.difference, row.lift)]
     knots = {x: y for x, y in pairs if x is not None and y is not None and math.isfinite(x + y)} | {0.0: 0.0}

@@ -97,6 +97,7 @@ def _parse_analysis(name: str, given: dict[str, Any], defaults: dict[str, Any], 
         raise UsageError("source and metrics are both needed, here or under [defaults].")
     if "-" in (source, _text_at(options, "assignments")):
         raise UsageError("A saved analysis cannot read standard input. Name a file.")
+    # This call only raises if the value is not text.
     _text_at(options, "event_time")
     options |= {key: _compose_accents(value) for key, value in options.items() if key != "assignments"}
     rest = {key: value for key, value in options.items() if key not in ("source", "title", "metrics")}
@@ -106,7 +107,7 @@ def _parse_analysis(name: str, given: dict[str, Any], defaults: dict[str, Any], 
     analysis = Analysis(
         verb, expanded.feeds[0].source, expanded.metrics, expanded.options, name, title, feeds, expanded.titles, notes
     )
-    analysis.spec()
+    analysis.spec()  # raises if the request is wrong
     return analysis
 
 
@@ -136,6 +137,7 @@ def _read_catalogue(top: Mapping[str, Any], folder: str) -> tuple[Catalogue, lis
     metrics, own_sources = _defined_metrics(top), _defined_sources(top)
     sources: dict[str, NamedSource] = {}
     files = []
+    # `include` takes one name or a list of them, as `by` does, so it borrows that option's check.
     for name in options_declared_by(Spec)["by"].checked("include", top.get("include", [])):
         files.append(path := os.path.join(folder, name))
         with _errors_located_in(f"{name}:"):
@@ -221,7 +223,11 @@ def expand_saved_metrics(
 def _per_metric_options(
     saved: dict[str, SavedMetric], metrics: list[Any], options: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Return the windows, goals and margins of the saved metrics, merged with those that the analysis gives."""
+    """Return the windows, goals and margins of the saved metrics, merged with those that the analysis gives.
+
+    They come as the options `metric_window`, `goals` and `margins` of `compare`. What the analysis gives for a metric
+    by name wins, and a metric that it lists as `primary` loses its saved margin.
+    """
     primary = options_declared_by(Spec)["primary"].checked("primary", options.get("primary", []))
     settings = {}
     for key, option in _OPTION_OF_KEY.items():

@@ -54,9 +54,10 @@ def run(path: str | os.PathLike[str], *, connection: duckdb.DuckDBPyConnection |
 
 @contextmanager
 def run_analyses(saved: SavedAnalyses, connection: duckdb.DuckDBPyConnection, checks: bool) -> Iterator[Outcomes]:
-    """Yield each analysis's exhibit or error. The sources stay open meanwhile, since a report may draw replicates.
+    """Yield a mapping from each analysis's name to its result, ready for a report, or to the error that it raised.
 
-    `checks` adds the quick check for autocorrelation.
+    The sources stay open within the block, since a report may draw the replicates again. `checks` adds the quick check
+    for autocorrelation.
     """
     reads = [text for analysis in saved.analyses.values() for text in analysis.sources()]
     with ExitStack() as resources:
@@ -75,6 +76,7 @@ def _with_sources(analysis: Analysis, saved: SavedAnalyses, shared: SharedSource
     reading = split_file_options(analysis.options)[0]
 
     def resolve(text: str) -> Any:
+        """Return the source that has this text or name: opened, or as text if a warehouse is to read it."""
         if not analysis.remote:
             return shared.open(text, reading)
         definition, read_names = definition_of(text, saved.sources)

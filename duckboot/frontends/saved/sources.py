@@ -21,6 +21,7 @@ def definition_of(text: str, named: Mapping[str, NamedSource]) -> tuple[str, lis
     """Return the file, table or query that a source's text stands for, and the named sources that it reads.
 
     As in a WITH clause, a named source sees only those above it. So it may have the name of the table that it filters.
+    `named` has the file's [sources.NAME] tables, in order. The caller must open those that are read before this one.
     """
     visible = list(named)
     if text in named:
@@ -58,9 +59,14 @@ class SharedSources:
             self._reads[text] += 1
 
     def open(self, text: str, reading: FileOptions) -> Source:
-        """Return the source that has this text or name. A file is read afresh only if `reading` would change it."""
+        """Return the source that has this text or name. A file is read afresh only if `reading` would change it.
+
+        The text may be a name from [sources]. A source that several analyses read is copied into memory, unless it is
+        cheap to scan again (`rescan`).
+        """
         known = self._opened.setdefault((text, reading), [])
         for source in known:
+            # An open source will do if each column that reads differently as a label is still one, or still not.
             if all((column in reading.keys) == was_key for column, was_key in source.key_sensitive):
                 return source
         with connected(self._connection):
