@@ -10,7 +10,7 @@ import random
 import re
 import traceback
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import duckdb
@@ -534,6 +534,8 @@ def compare_estimates(connection, call, result):
     rows, compared = result.to_arrow().to_pylist(), 0
     looks = sorted({str(row["look"]) for row in rows if "look" in row and "sequential" in call.options})
     groups = len(call.options.get("by", []))
+    if any("stale_source" in row["flags"] for row in rows):  # the events are then read as of their own end
+        call = replace(call, options={name: value for name, value in call.options.items() if name != "as_of"})
     for place in range(len(call.metrics)):
         if (expected := plain_estimates(connection, call, place, looks)) is None:
             continue

@@ -5,6 +5,8 @@
 - `statement`: the sources of cells that lie in DuckDB, which are rows and sketches, and the SQL that the macros run.
 - `preparation`: what is looked up and checked before a statement runs.
 - `context`: what a source tells its run once, besides the cells.
+- `account`: what became of every unit and event of an experiment's logs.
+- `health`: the checks that read that account, and say whether the logs can bear a decision.
 - `runs`: gathers cells into groups, and analyses those in batches on threads.
 - `budget`: refuses work that would not fit in memory.
 - `readout`: checks an analysed run, draws joint resamples and reaches verdicts.

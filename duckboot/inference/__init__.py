@@ -18,6 +18,7 @@ arrays of [lower or upper, group]. The files, in reading order:
 - `multiplicity`: corrected p-values, and intervals that hold together.
 - `sequential`: the allowance for a look at the results every day.
 - `diagnostics`: the tests behind flags and validity checks.
+- `log_checks`: the tests behind the checks on an experiment's logs.
 - `flag_rules`: when a distribution raises a flag.
 - `series_model` and `backtest`: forecasts.
 """
