@@ -389,3 +389,12 @@ def test_sketches_take_whole_days_and_say_what_they_cannot_check():
 def test_mistakes_name_their_cure(options, words):
     with pytest.raises(DuckbootError, match=words):
         read(replace(SMALL, users=100), **options)
+
+
+@pytest.mark.parametrize("day", [3, 14, 21])
+def test_a_change_of_shares_is_dated_by_its_first_day(day):
+    logs = replace(SMALL, users=8_000).simulate(3)
+    first = logs.exposures.to_pandas().groupby("user_id").head(1)
+    ramped = first[(first.arm == "control") | (first.seen_at >= moment(day)) | (first.user_id % 4 == 0)]
+    [row] = read(logs, assignments=ramped)
+    assert f"most of all from {moment(day)[:10]}" in row.note

@@ -27,7 +27,12 @@ def shares_differ_p(counts: Floats) -> float:
     if min(counts.shape) < 2 or expected.min() < _EXPECTED_UNITS:
         return 1.0
     rows, arms = counts.shape
-    return float(chdtrc((rows - 1) * (arms - 1), ((counts - expected) ** 2 / expected).sum()))
+    return float(chdtrc((rows - 1) * (arms - 1), _chi_squared(counts)))
+
+
+def _chi_squared(counts: Floats) -> float:
+    expected = _expected(counts)
+    return float(((counts - expected) ** 2 / expected).sum())
 
 
 def _expected(counts: Floats) -> Floats:
@@ -35,9 +40,10 @@ def _expected(counts: Floats) -> Floats:
 
 
 def shares_change(counts: Floats) -> tuple[float, int]:
-    """Return the p-value that the arms' shares stay the same over `counts[day, arm]`, and the day that departs most.
+    """Return the p-value that the arms' shares stay the same over `counts[day, arm]`, and the day when they change.
 
-    Neighbouring days are pooled until every arm expects enough units, and the day is then the first of its pool.
+    For the test, neighbouring days are pooled until every arm expects enough units. The day is the one that best parts
+    the earlier days' shares from the later ones', by Pearson's χ².
     """
     smallest_arm = _expected(counts).min(axis=1)
     starts, held = [0], 0.0
@@ -46,9 +52,8 @@ def shares_change(counts: Floats) -> tuple[float, int]:
             starts.append(day)
             held = 0.0
         held += units
-    pooled = np.add.reduceat(counts, starts)
-    expected = _expected(pooled)
-    return shares_differ_p(pooled), starts[int(((pooled - expected) ** 2 / expected).sum(axis=1).argmax())]
+    day = max(range(1, len(counts)), key=lambda cut: _chi_squared(np.add.reduceat(counts, [0, cut])), default=0)
+    return shares_differ_p(np.add.reduceat(counts, starts)), day
 
 
 def share_jumps(counts: Floats) -> tuple[float, int]:
