@@ -398,3 +398,13 @@ def test_a_change_of_shares_is_dated_by_its_first_day(day):
     ramped = first[(first.arm == "control") | (first.seen_at >= moment(day)) | (first.user_id % 4 == 0)]
     [row] = read(logs, assignments=ramped)
     assert f"most of all from {moment(day)[:10]}" in row.note
+
+
+def test_an_unknown_split_excuses_a_lasting_difference_but_no_slow_clock():
+    [row] = read(replace(FAULTS["a slow clock"], users=3_000), split="any")
+    assert row.decision == "invalid" and "early_difference" in row.flags
+    logs = replace(SMALL, orders_per_day=0.5).simulate(3)
+    orders, arms = logs.orders.to_pandas(), logs.exposures.to_pandas().groupby("user_id").arm.first()
+    keener = pd.concat([orders, orders[orders.user_id.map(arms) == "new"]])
+    [row] = read(replace(logs, orders=keener), split="any")
+    assert row.verdict == "better" and "early_difference" in row.flags

@@ -290,7 +290,7 @@ class Health:
         """Yield a fault if a row's arms differ in their events of the day before exposure.
 
         If they differed at least half as much a week before, the cause is no clock but an earlier test's effect. Arms
-        that were not randomised keep their verdict.
+        that may differ by nature keep their verdict in that case, and periods always do.
         """
         arms = list(self._enrolled)
         if row.variant not in arms or row.control not in arms:
@@ -302,12 +302,12 @@ class Health:
             return
         earlier_excess, earlier_z = log_checks.stratified_difference(*self._early_activity["week_before"][..., pair])
         carries_over = earlier_excess / excess >= 1 / 2 and abs(earlier_z) > _CLEAR_Z
-        is_randomised = not self.arms_are_periods and (self.spec.decision.split != "any" or self.spec.population.ramp)
-        is_cured = carries_over and self.spec.population.pre_period
+        may_differ_by_nature = self.spec.decision.split == "any" and not self.spec.population.ramp
+        is_explained = carries_over and (may_differ_by_nature or self.spec.population.pre_period)
         note = Note(
             "carry_over" if carries_over else "early_difference", more="more" if z > 0 else "fewer", p=max(p, _LEAST_P)
         )
-        yield Fault(note, bool(is_randomised and not is_cured))
+        yield Fault(note, not (self.arms_are_periods or is_explained))
 
 
 def _moments(entries: Sequence[Entry]) -> list[int]:
