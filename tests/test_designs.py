@@ -460,6 +460,7 @@ def test_periods_of_unequal_length_are_said_to_be(rng):
     data |= {"arm": (data["i"] >= 31) * 1, "d": data["on"].cast("string")}
     row = compare(data, "sum(x)", unit="d")
     assert row.scheme == "stationary" and "The totals are over 28 and 31 periods." in row.note
+    assert "date_variant" not in row.flags
     assert compare(data, "sum(x)", unit="d", scheme="multinomial").note == "The totals are over 28 and 31 periods."
 
 

@@ -105,7 +105,7 @@ def test_a_guardrail_bound_near_its_margin_is_seed_sensitive():
 def test_date_variant():
     dates = ("2026-02-01", "2026-01-01")
     assert compare(normal(50), normal(50), dates).flags == ["date_variant"]
-    assert compare(normal(50), normal(50), dates, unit="id").flags == []
+    assert compare(normal(50), normal(50), dates, unit="id").flags == ["date_variant"]
 
 
 def test_uneven_nulls():

@@ -100,6 +100,15 @@ def test_a_difference_in_an_extreme_of_near_ties_gets_no_interval():
     assert (row.difference_low, row.p_value, row.flags) == (None, None, ["invalid_bootstrap"])
 
 
+@pytest.mark.parametrize("figure", ["max(m) - min(m)", "max(m) / min(m)", "max(m) - avg(m)"])
+def test_a_range_of_near_ties_gets_no_interval(figure):
+    text = f"WITH means AS (SELECT g, avg(x) AS m FROM t GROUP BY g) SELECT {figure} AS spread FROM means"
+    samples = (groups_of_100(10 + step * np.arange(10), 0) for step in (0.01, 1))
+    tied, apart = (duckboot.query(text, tables={"t": data}, independent=True, resamples=1000)[0] for data in samples)
+    assert (tied.low, tied.flags) == (None, ["invalid_bootstrap"]) and "turns sharply" in tied.note
+    assert apart.low < apart.estimate < apart.high and not apart.flags
+
+
 def test_guardrails_are_tested_for_harm_together():
     noise = np.repeat(np.random.default_rng(8).normal(10, 1, 1000), 2)
     arm, error = np.tile([0, 1], 1000), noise.std() * (2 / 1000) ** 0.5

@@ -156,3 +156,63 @@ def test_a_switchback_is_refused_as_a_series_unless_its_arms_take_turns(rng):
     assert row.p_value is None and "Give 'day' as unit in place of time" in row.note
     for spell in (1, 14):
         assert duckboot.compare(days(ar1(rng, 200), np.arange(200) // spell % 2), "avg(x)", **options)[0].p_value
+
+
+@pytest.mark.parametrize("options", [{"strata": "dayofweek(day) AS weekday"}, {"test": "permutation"}])
+def test_runs_of_dates_that_cannot_be_a_series_are_flagged(options, rng):
+    values, later = ar1(rng, 56), np.arange(56) >= 28
+    for arms, is_flagged in [(later, True), (rng.permutation(later), False)]:
+        [row] = duckboot.compare(days(values, arms), "avg(x)", variant="arm", unit="day", resamples=1000, **options)
+        assert ("date_variant" in row.flags) == ("Give the date as time" in (row.note or "")) == is_flagged
+
+
+@pytest.mark.parametrize("metric", ["avg(x)", "sum(x)"])
+def test_a_planned_split_leaves_runs_of_dates_a_series(metric, rng):
+    data, options = days(ar1(rng, 56), np.arange(56) >= 28), {"variant": "arm", "resamples": 1000}
+    [row] = duckboot.compare(data, metric, unit="day", split="equal", **options)
+    [series] = duckboot.compare(data, metric, time="day", **options)
+    assert (row.scheme, row.p_value) == ("stationary", series.p_value)
+
+
+@pytest.mark.parametrize("unit", [None, "customer"])
+def test_arms_that_are_runs_of_an_unused_date_column_are_flagged(unit, rng):
+    day = np.repeat(np.arange(56), 50)
+    data = {"day": np.datetime64("2026-01-05") + day, "customer": np.arange(2800), "x": rng.normal(size=2800)}
+    for arms, is_flagged in [(day >= 45, True), (np.arange(2800) % 2 > 0, False)]:
+        [row] = duckboot.compare(data | {"arm": arms}, "avg(x)", variant="arm", control=False, unit=unit, split="any")
+        assert ("date_variant" in row.flags) == ("Give the day of 'day' as time" in (row.note or "")) == is_flagged
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT avg(x) FILTER (arm = 'new') - avg(x) FILTER (arm = 'control') AS change FROM t",
+        "SELECT arm, avg(x) - lag(avg(x)) OVER (ORDER BY arm) AS change FROM t GROUP BY arm ORDER BY arm",
+    ],
+)
+def test_a_query_that_sets_one_run_of_dates_against_another_is_flagged(text, rng):
+    values, later = ar1(rng, 56), np.arange(56) >= 28
+    for arms, is_flagged in [(later, True), (rng.permutation(later), False)]:
+        row = duckboot.query(text, tables={"t": days(values, arms)}, unit="day", resamples=1000)[-1]
+        assert ("date_variant" in row.flags) == is_flagged
+
+
+def test_arms_in_long_spells_of_the_unit_are_a_series(rng):
+    values, options = ar1(rng, 196), {"variant": "arm", "resamples": 1000}
+    by_week = days(values, np.repeat(rng.permutation(28) % 2, 7))
+    [row], [series] = (duckboot.compare(by_week, "avg(x)", **options, **{name: "day"}) for name in ("unit", "time"))
+    assert (row.scheme, row.p_value) == ("stationary", series.p_value) and "give the spell as unit" in row.note
+    [by_day] = duckboot.compare(days(values, rng.permutation(196) % 2), "avg(x)", unit="day", **options)
+    assert by_day.scheme == "multinomial"
+
+
+def test_a_series_worth_few_periods_says_what_to_do(rng):
+    [row] = duckboot.ci(days(ar1(rng, 70)), "avg(x)", time="day", block_length=5, resamples=1000)
+    assert "the worth of" in row.note and "use a longer stretch of time" in row.note
+
+
+def test_runs_of_dates_are_seen_in_a_csv_file(tmp_path):
+    path = tmp_path / "orders.csv"
+    lines = (f"2026-01-{day:02},{'new' if day > 14 else 'control'},{day % 5}\n" for day in range(1, 29))
+    path.write_text("day,arm,x\n" + "".join(lines))
+    assert "date_variant" in duckboot.compare(path, "avg(x)", variant="arm", resamples=1000)[0].flags

@@ -132,8 +132,8 @@ class MetricAnalysis:
             job.advance(work)
             return forecasts
         notes = [*(arm.arm_blocker for arm in arms if arm.arm_blocker), *contrast.notes]
-        if refusal := periods.switchback_note(job.spec, [arm.whole for arm in arms]):
-            notes.append(refusal)
+        if switchback := periods.switchback_note(job.spec, [arm.whole for arm in arms]):
+            notes.append(switchback)
         group_notes = [*cautions.shared_unit_notes(arms, shared_units), *cautions.data_notes(arms)]
         outputs = start_rows(arms, self.position, scheme)
         for answers in outputs:

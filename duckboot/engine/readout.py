@@ -162,7 +162,9 @@ def _add_source_notes(run: AnalysedRun, groups: dict[int, Group]) -> None:
         for group in look_groups.values():
             for answer in group.answers:
                 for note in notes[answer.metric]:
-                    answer.row.add(note)
+                    # The source's dates cannot show that the unit was a date too, and made the arms a series.
+                    if note.flag != "date_variant" or answer.row.scheme != "stationary":
+                        answer.row.add(note)
                 if look:
                     answer.row.look = account.day(look)
 

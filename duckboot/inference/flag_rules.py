@@ -60,6 +60,7 @@ def few_units(evidence: Evidence) -> Iterator[GroupNote]:
         if design.series and design.series.periods < min(_ENOUGH_PERIODS, _DEPENDENT_SHARE * design.rows):
             periods = count_noun(max(round(design.series.periods), 1), "independent period")
             yield 0, Note("few_units", count=f"the worth of {periods}", needed=_ENOUGH_PERIODS)
+            yield 0, Note("short_for_series")
             return
     counted, effective = evidence.units, evidence.summary.units.round()
     needed = _ENOUGH_FOR_SPREAD if evidence.summary.family == "spread" else _ENOUGH_UNITS

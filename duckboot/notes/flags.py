@@ -159,8 +159,9 @@ FLAGS = {
     ),
     "date_variant": Flag(
         "Periods are compared as if their rows were independent.",
-        "The arms look like dates, and periods differ by more than row-to-row noise.",
-        "Give a day column as [[unit]] or [[time]].",
+        "This compares stretches of time, which differ by more than the noise within them, so the interval may be "
+        "far too narrow.",
+        "{reason}",
         name="periods as arms",
     ),
     "uneven_nulls": Flag(

@@ -138,6 +138,11 @@ _INTERVALS = {
     "empty_periods": Remark("{whose} counts {periods:count period} without rows as empty."),
     "baseline_level": Remark("The baseline is {level!r}."),
     "band": Remark("To hold together, each of the {rows:,} intervals is a {level:.{decimals}%} one."),
+    "short_for_series": Remark(
+        "The periods were taken as a series, in which neighbours are alike, so trust only a result that is clear by a "
+        "wide margin, or use a longer stretch of time.",
+        flag="few_units",
+    ),
     "near_ties": Remark(
         "This figure hangs on groups that are nearly tied, so its interval allows for any order that they may be in."
     ),
@@ -149,6 +154,10 @@ _INTERVALS = {
 }
 
 _COMPARISONS = {
+    "arms_in_spells": Remark(
+        "The arms come in long spells of {column!r}, so its periods were resampled as a series.",
+        "If a coin picked the arm for each spell, such as each day, give the spell as [[unit]].",
+    ),
     "check_assignment": Remark("If each unit should have one arm, check the assignment."),
     "adjusted": Remark("Adjusted for {covariates} (CUPED), which {outcome}.", topic="routine"),
     "slope_not_adjusted": Remark(

@@ -13,6 +13,7 @@ import numpy as np
 from duckboot.analysis.derived.inputs import BLOCKING_FLAGS, DrawnInputs, Input
 from duckboot.analysis.derived.ties import Evaluate, bounds_at_near_ties, moves_of_figures
 from duckboot.analysis.derived.tiles import TiledMatrix
+from duckboot.analysis.design.periods import COMPARED_IN_FIGURE
 from duckboot.analysis.job import Answer
 from duckboot.analysis.rows import intervals
 from duckboot.analysis.rows.answers import Answers
@@ -66,6 +67,7 @@ class Sensitivity:
     shortfall: Floats  # the share of the variance that resamples of a small sample miss
     degrees_of_freedom: Floats
     is_contrast: np.ndarray  # whether some inputs move the figure up and others move it down
+    compares_periods: np.ndarray  # whether it is a contrast, and one input's dates all come before another's
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,7 @@ def _probe(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> Sensit
     overall, by_flag = Reliance.on_nothing(count), dict[str, Reliance]()
     missed, noise = np.zeros((2, count))
     rises, falls = np.zeros((2, count), bool)
+    latest_start, earliest_end = np.full((2, count), np.nan)
     for batch in source.batches(len(source.probed)):
         positions = source.probed[batch]
         rows = [aggregate.row for position in positions if (aggregate := source.inputs[position])]
@@ -129,6 +132,9 @@ def _probe(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> Sensit
         squares = moves**2
         rises |= (moves > 0).any(axis=1)
         falls |= (moves < 0).any(axis=1)
+        starts, ends = (np.where(moves != 0, dates, np.nan) for dates in source.spans[positions].T)
+        latest_start = np.fmax(latest_start, np.fmax.reduce(starts, axis=1))
+        earliest_end = np.fmin(earliest_end, np.fmin.reduce(ends, axis=1))
         overall = overall.including(squares, positions)
         for flag in dict.fromkeys(flag for row in rows for flag in row.flags):
             flagged = np.array([flag in row.flags for row in rows])
@@ -139,7 +145,9 @@ def _probe(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> Sensit
         noise += squares**2 @ (1 / degrees)
     shortfall = np.where(overall.variance > 0, missed / overall.variance, 0)
     degrees_of_freedom = np.where(noise > 0, overall.variance**2 / noise, np.inf)
-    return Sensitivity(overall, by_flag, shortfall, degrees_of_freedom, rises & falls)
+    is_contrast = rises & falls
+    compares_periods = is_contrast & (earliest_end < latest_start)
+    return Sensitivity(overall, by_flag, shortfall, degrees_of_freedom, is_contrast, compares_periods)
 
 
 def _degrees_of_freedom(row: Interval) -> float:
@@ -240,6 +248,7 @@ class DerivedFigure:
         """Return the notes that the figure takes from its flagged inputs, and whether those deny it an interval.
 
         A flag passes on if its inputs hold a material share of the variance, and a blocking flag if they hold any.
+        A figure that sets one run of dates against another is flagged too, since its dates were drawn one by one.
         """
         sensitivity = self.family.sensitivity
         notes, is_blocked = list[Note](), False
@@ -251,6 +260,8 @@ class DerivedFigure:
                     notes += aggregate.row.notes_of(flag)
                 if flag in BLOCKING_FLAGS or (flag == "single_unit" and share > _MOST_FROM_SINGLE_UNITS):
                     is_blocked = True
+        if sensitivity.compares_periods[self.position] and not is_blocked:
+            notes.append(COMPARED_IN_FIGURE)
         return notes, is_blocked
 
 

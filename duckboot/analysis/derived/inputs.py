@@ -13,6 +13,7 @@ import numpy as np
 from duckboot.analysis.derived.tiles import TiledMatrix
 from duckboot.analysis.design.contrasts import Contrast
 from duckboot.analysis.design.joint import JointResamples
+from duckboot.analysis.design.periods import span_of_dates
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Inference
@@ -65,6 +66,7 @@ class DrawnInputs:
     draws: TiledMatrix  # [input, draw]
     estimates: Floats  # [input]
     errors: Floats  # [input]: about its standard error, and 0 if it is not to be probed
+    spans: Floats  # [input, first or last]: its dates, if they are its units and are drawn one by one, or else NaN
     tail: float  # the chance that one bound of the request's intervals may miss
 
     @cached_property
@@ -115,6 +117,7 @@ def draw_inputs(
     width = max(tuning.derived_batch // values_per_draw, 1)
     draws = TiledMatrix(len(inputs), inference.resamples + DELETIONS + 1, width, tuning.derived_in_memory)
     estimates, errors = np.full(len(inputs), np.nan), np.zeros(len(inputs))
+    spans = np.full((len(inputs), 2), np.nan)
     deal = lru_cache(1024)(partial(_deal_units, inference.seed))
     inputs_per_task = max(min(tuning.derived_batch // 2 // draws.columns, len(inputs) // _LEAST_TASKS), 1)
 
@@ -124,11 +127,15 @@ def draw_inputs(
         for offset, aggregate in enumerate(inputs[rows]):
             if aggregate:
                 errors[start + offset] = _draw_input(joint, aggregate, values[offset], deal)
+            if aggregate and aggregate.address and aggregate.is_read and joint.job.spec.sampling.unit:
+                arm = joint.arm(*aggregate.address)
+                spans[start + offset] = span_of_dates(joint.job.spec, arm.whole, arm.metric.rows)[:, 0]
         estimates[rows] = values[:, -1]
         draws.write_rows(rows, values)
 
     in_parallel(draw_task, range(0, len(inputs), inputs_per_task))
-    return DrawnInputs(inputs, slots, inference.resamples, resamples_asked, draws, estimates, errors, inference.tail)
+    resamples, tail = inference.resamples, inference.tail
+    return DrawnInputs(inputs, slots, resamples, resamples_asked, draws, estimates, errors, spans, tail)
 
 
 def _draw_input(joint: JointResamples, aggregate: Input, draws: Floats, deal: _Dealer) -> float:

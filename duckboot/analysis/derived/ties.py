@@ -2,7 +2,9 @@
 
 The sample's leader leads partly by luck, and every resample starts from that luck. So the resamples rank it too high,
 and overstate a maximum. Such a figure is instead bounded by its values at the corners of a band that holds all its
-inputs at once, which is valid however they tie. The tests that find it in a black box are our own.
+inputs at once, which is valid however they tie. That needs each input to move the figure one way. A range, which rises
+whichever way a tied group moves, has its least value inside the band, and so gets no bounds. The tests that tell these
+apart in a black box are our own.
 """
 
 from collections.abc import Callable
@@ -16,6 +18,7 @@ _PATHS = 100  # resamples that are searched for a kink; a tie that none of them 
 _KINK = 0.05  # standard errors, by which a smooth figure seldom departs from a parabola on the way to a resample
 _TIED_SHARE = 0.1  # of all that the inputs can move a figure by: ties that make up less do not matter
 _LOPSIDED_SHARE = 0.6  # of the moves past ties that is left when ups and downs cancel, if four in five go one way
+_STOPS = 8  # on the way to a corner of the band, at each of which a figure must have gone further
 _NUDGE = 1e-4  # of the way to a resample: enough to move a continuous figure, and seldom enough to reach a step
 _ROUNDING = 1e-12  # a move under this share of the figure is none
 
@@ -25,12 +28,15 @@ Evaluate = Callable[[Floats], Floats]  # from [input, draw] to [figure, draw], f
 def bounds_at_near_ties(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> Floats:
     """Return each figure's least and greatest value over the inputs' band, as [2, figure], or NaN if no tie matters.
 
+    They are −∞ and ∞ for a figure that turns back within the band, since its corners then say nothing.
+
     1. A figure is a suspect if it has a kink or a step between the sample and some resamples. Most queries have none.
     2. Each input is then taken alone to its lowest and its highest replicate. One that moves a suspect in one
-       direction, and not at all in the other, has passed a tie.
+       direction, and not at all in the other, has passed a tie. So has one that moves it the same way in both.
     3. Ties matter if such moves are a fair part of all, and either the figure has steps, as a rank does, or they mostly
        go one way, as for a maximum. In a median of groups the luck on the two sides cancels.
     4. For such a figure, all the inputs go together to the ends of the band that lower it, then to those that raise it.
+    5. The figure turns back if it does so for single inputs, by a fair part of all moves, or on the way to a corner.
     """
     bounds = np.full((2, len(estimates)), np.nan)
     positions = source.probed
@@ -40,26 +46,36 @@ def bounds_at_near_ties(source: DrawnInputs, evaluate: Evaluate, estimates: Floa
         return bounds
     least, low, high, most = np.transpose([_extremes_and_band(source, position) for position in positions])
     directions = np.zeros((len(suspects), len(positions)), np.int8)  # in which each input moves each suspect
-    one_sided, net, total = np.zeros((3, len(suspects)))
+    one_sided, turning, net, total = np.zeros((4, len(suspects)))
     for batch in source.batches(len(positions)):
-        down, up = (
+        down, down_in_band, up_in_band, up = (
             moves_of_figures(source, evaluate, estimates, positions[batch], ends[batch])[suspects]
-            for ends in (least, most)
+            for ends in (least, low, high, most)
         )
         directions[:, batch] = np.sign(up - down)
-        past_ties = np.where((down == 0) | (up == 0), down + up, 0)
+        # A ratio seems to turn where its denominator passes zero, so a turn counts only if the band bears it out.
+        turns = (down * up > 0) & (down_in_band * up_in_band >= 0)
+        past_ties = np.where((down == 0) | (up == 0) | turns, down + up, 0)
+        turning += abs(past_ties * turns).sum(axis=1)
         one_sided += abs(past_ties).sum(axis=1)
         net += past_ties.sum(axis=1)
         total += (abs(down) + abs(up)).sum(axis=1)
     is_tied = (one_sided > _TIED_SHARE * total) & (has_steps[suspects] | (abs(net) > _LOPSIDED_SHARE * one_sided))
     tied, directions = suspects[is_tied], directions[is_tied]
+    turns_back = (turning > _TIED_SHARE * total)[is_tied]
     choices = [low[:, None], source.estimates[positions, None], high[:, None]]
     for batch in source.batches(len(tied)):
         figures = tied[batch]
         for side, sign in enumerate((-1, 1)):
-            corners = np.repeat(source.estimates[:, None], len(figures), axis=1)
+            start = source.estimates[:, None]
+            corners = np.repeat(start, len(figures), axis=1)
             corners[positions] = np.choose(1 + sign * directions[batch].T, choices)
-            bounds[side, figures] = evaluate(corners)[figures, range(len(figures))]
+            stops = (corners - (corners - start) * left for left in np.linspace(1, 0, _STOPS + 1))
+            path = np.array([evaluate(stop)[figures, range(len(figures))] for stop in stops])
+            bounds[side, figures] = path[-1]
+            steps = sign * np.diff(path, axis=0)
+            turns_back[batch] |= np.maximum(-steps, 0).sum(axis=0) > _TIED_SHARE * abs(steps).sum(axis=0)
+    bounds[:, tied[turns_back]] = [[-np.inf], [np.inf]]
     return bounds
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,9 @@ _FEWEST_SWITCHES = 10  # expected of a coin, for its switches to be told from a 
 _COIN_DEVIATIONS = 3  # standard deviations within which the number of switches is put down to a coin
 
 LEFT_OUT = "They were left out; if they really had nothing, add a row of zeros for each."
+COMPARED_IN_FIGURE = Note(
+    "date_variant", reason="Use [[compare()]], with the period as [[variant]] and the date as [[time]]."
+)
 _COUNTED = "They were counted as empty; if the group did not exist then, leave them out with [[where]]."
 
 
@@ -65,23 +69,53 @@ def may_be_series(job: Job, cells: Cells) -> bool:
         or np.isnan(cells.moments).all()
     ):
         return False
-    is_left_open = inference.scheme == "auto" and inference.test == "bootstrap" and spec.decision.split in (None, "any")
+    is_left_open = inference.scheme == "auto" and inference.test == "bootstrap"
     is_ruled_out = spec.sampling.strata or spec.population.sequential or spec.population.assignments is not None
     return is_left_open and not is_ruled_out and not any(metric.whole_rows for metric in job.plan.metrics)
 
 
 def form_series(samples: list[Sample]) -> bool:
-    """Return whether one group's arms are runs of dates, as this month and last are.
+    """Return whether one group's arms are runs of dates, as this month and last are, or come in long spells of them.
 
     No coin dealt those dates to the arms, so nothing protects the comparison from the likeness of neighbouring days.
     """
-    are_single_dates = all(not arm.pooled and np.isfinite(arm.moments).all() for arm in samples)
-    return len(samples) > 1 and are_single_dates and _are_runs_of_dates(samples)
+    if len(samples) < 2 or not all(arm.dated and not arm.pooled for arm in samples):
+        return False
+    if not all(np.isfinite(only_group(arm.moments)).all() for arm in samples):
+        return False
+    return _are_runs_of_dates(samples) or all(
+        _excess_switches(only_group(one.moments), only_group(other.moments)) < -_COIN_DEVIATIONS
+        for one, other in pairwise(samples)
+    )
+
+
+def _excess_switches(first: NDArray[Any], second: NDArray[Any]) -> float:
+    """Return by how many standard deviations two arms switch more often than a coin would have them, from their times.
+
+    This is the runs test of Wald and Wolfowitz (1940). It gives NaN if the arms share a period, or have too few.
+    """
+    periods = np.union1d(first, second)
+    expected = 2 * len(first) * len(second) / len(periods)
+    if len(periods) < len(first) + len(second) or expected < _FEWEST_SWITCHES:
+        return np.nan
+    switches = np.count_nonzero(np.diff(np.isin(periods, first)))
+    return float((switches - expected) / np.sqrt(expected * (expected - 1) / (len(periods) - 1)))
+
+
+def span_of_dates(spec: Spec, sample: Sample, rows: str) -> Floats:
+    """Return the first and last date that has any of the rows which a column counts, as [first or last, group].
+
+    They are NaN unless the units are dates that are drawn one by one, and no `scheme` has asked for that.
+    """
+    if not (spec.sampling.unit and spec.inference.scheme == "auto" and sample.dated):
+        return np.full((2, len(sample.groups)), np.nan)
+    moments = np.where(sample.numbers(rows) * sample.frequencies > 0, sample.moments, np.nan)
+    return np.array([extreme.reduce(moments, axis=-1, initial=np.nan) for extreme in (np.fmin, np.fmax)])
 
 
 def as_series(job: Job) -> Job:
-    """Return the job with its `unit`, which is a date, as its `time`."""
-    return replace(job, spec=job.spec.changed(time=job.spec.sampling.unit[0], unit=()))
+    """Return the job with its `unit`, which is a date, as its `time`. A series has no planned `split`."""
+    return replace(job, spec=job.spec.changed(time=job.spec.sampling.unit[0], unit=(), split=None))
 
 
 def keyed_by_date(cells: Cells) -> Cells:
@@ -94,20 +128,18 @@ def keyed_by_date(cells: Cells) -> Cells:
 
 
 def switchback_note(spec: Spec, samples: list[Sample]) -> Note | None:
-    """Return a refusal if a series' periods seem to have been dealt to two arms by a coin, or else None.
+    """Return a refusal if a coin seems to have dealt a series' periods to two arms, and advice if it dealt spells.
 
-    The coin makes the likeness of neighbours harmless, and blocks would only cost power. This is the runs test of Wald
-    and Wolfowitz (1940), so arms that take turns by a rule, or in a few long spells, stay a series.
+    The coin makes the likeness of neighbours harmless, and blocks would only cost power. Arms that take turns by a
+    rule, or in long spells, stay a series. The result is None if there is nothing to say.
     """
     if not spec.sampling.time or len(samples) < 2 or spec.inference.scheme != "auto" or spec.inference.block_length:
         return None
     first, second = (only_group(sample.keys) for sample in samples)
-    periods = np.union1d(first, second)
-    expected = 2 * len(first) * len(second) / len(periods)
-    if len(periods) < len(first) + len(second) or expected < _FEWEST_SWITCHES:
-        return None
-    switches = np.count_nonzero(np.diff(np.isin(periods, first)))
-    if abs(switches - expected) > _COIN_DEVIATIONS * np.sqrt(expected * (expected - 1) / (len(periods) - 1)):
+    excess = _excess_switches(first, second)
+    if excess < -_COIN_DEVIATIONS and first.min() < second.max() and second.min() < first.max():
+        return Note("arms_in_spells", column=spec.sampling.time)
+    if np.isnan(excess) or abs(excess) > _COIN_DEVIATIONS:
         return None
     reason = (
         f"The arms alternate at random, as in a switchback, so blocks would hide a real effect. Give "

@@ -14,6 +14,7 @@ from duckboot.inference import diagnostics
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.flag_rules import GroupNote
+from duckboot.metrics.estimators.sums import SumsTerm
 from duckboot.notes import Note
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.bootstrap import Bootstrap
@@ -29,7 +30,8 @@ _SHARED_BY_DESIGN = 0.9  # arms that have this share of their units in common ar
 def data_notes(arms: list[Arm]) -> Iterator[GroupNote]:
     """Yield each group's notes on rows that may not count as the user expects.
 
-    They tell of aggregates that use different rows, of rows with no unit, of arms that are dates, and of NULLs.
+    They tell of aggregates that use different rows, of rows with no unit, of arms or aggregates that are
+    stretches of time, and of NULLs.
     """
     spec, metric = arms[0].job.spec, arms[0].metric
     for sample in (arm.whole for arm in arms):
@@ -40,13 +42,36 @@ def data_notes(arms: list[Arm]) -> Iterator[GroupNote]:
             unnamed = np.count_nonzero(((sample.keys | sample.buckets) == 0) & (sample.frequencies > 0), axis=-1)
             for group in np.flatnonzero(unnamed).tolist():
                 yield group, Note("null_unit", rows=int(unnamed[group]))
-    if len(arms) > 1 and not spec.clusters and all(looks_like_date(arm.label or "") for arm in arms):
-        yield from ((group, Note("date_variant")) for group in range(len(arms[0].units)))
+    if len(arms) > 1 and not spec.sampling.time:
+        yield from _period_notes(arms)
+    if len(arms) == 1 and len(counted := {term.rows for term in metric.terms if isinstance(term, SumsTerm)}) > 1:
+        starts, ends = np.stack([periods.span_of_dates(spec, arms[0].whole, rows) for rows in counted], axis=1)
+        are_apart = np.fmin.reduce(ends) < np.fmax.reduce(starts)
+        yield from ((group, periods.COMPARED_IN_FIGURE) for group in np.flatnonzero(are_apart).tolist())
     if metric.null_counts:
         counts = np.array([_count_skipped(arm) for arm in arms])  # [arm, kind of count, group]
         skips_rows = counts[:, 2].any(axis=0) & np.all([arm.rows for arm in arms], axis=0)
         for group in np.flatnonzero(skips_rows).tolist():
             yield from ((group, note) for note in _null_notes(arms, *counts[..., group].T))
+
+
+def _period_notes(arms: list[Arm]) -> Iterator[GroupNote]:
+    """Yield each group's note if its arms are stretches of time, though they are not resampled as a series.
+
+    A named `scheme` says that dates are meant to be independent.
+    """
+    spec, samples, groups = arms[0].job.spec, [arm.whole for arm in arms], range(len(arms[0].units))
+    if not periods.units_are_dates(spec.sampling, samples[0]):
+        if all(looks_like_date(arm.label or "") for arm in arms):
+            cure = "Give a day column as [[time]], with no [[unit]]."
+            yield from ((group, Note("date_variant", reason=cure)) for group in groups)
+    elif spec.inference.scheme == "auto":
+        cure = (
+            "Give the date as [[time]], which allows for weekdays too, in place of [[unit]], [[strata]] and [[test]]."
+        )
+        for group in groups:
+            if periods.form_series([sample.of_groups(np.array([group])) for sample in samples]):
+                yield group, Note("date_variant", reason=cure)
 
 
 def shared_unit_notes(arms: list[Arm], shared_units: int) -> Iterator[GroupNote]:

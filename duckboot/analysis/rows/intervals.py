@@ -206,6 +206,13 @@ def _can_be_bounded(answers: Answers[Any], draws: Draws, tail: float) -> bool:
     answers.add_notes(facts.notes)
     if facts.is_blocked or not _has_enough_replicates(answers, distribution, tail):
         return False
+    if facts.tie_bounds is not None and np.isinf(facts.tie_bounds).all(axis=0).any():
+        reason = (
+            "This figure turns sharply near its estimate, as the range of nearly tied groups does, so noise alone "
+            "may account for it and the bootstrap cannot bound it. Take signed differences of groups that you name."
+        )
+        answers.add_notes([Note("invalid_bootstrap", reason=reason)])
+        return False
     if facts.tie_bounds is not None and draws.arms is not None:
         reason = (
             "This figure hangs on groups that are nearly tied, so the bootstrap cannot bound a difference in it. "
