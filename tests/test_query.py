@@ -255,7 +255,6 @@ def test_bad_options(con):
         ({"unit": {"orders": "user"}}, "which 'orders' lacks"),
         ({"by": "country"}, "Write it in the query"),
         ({"strata": "arm"}, "strata names 'arm'"),
-        ({"independent": True}, "independent cannot be used with unit"),
     ]:
         with pytest.raises(DuckbootError, match=message):
             run(con, SHARE, **options)

@@ -55,7 +55,7 @@ def exam(seed=0, documents=40, questions=50):
     arm, document, question = (axis.ravel() for axis in np.indices((2, documents, questions)))
     skill = rng.normal(size=documents)[document] + rng.normal(size=(2, documents))[arm, document]
     columns = {"x": 5 + skill + rng.normal(size=len(arm)), "arm": np.array(["control", "new"])[arm]}
-    return pa.table(columns | {"doc_id": document, "question": question})
+    return pa.table(columns | {"doc_id": document, "question": question, "question_id": 100 * document + question})
 
 
 def test_only_the_clustered_metric_gets_the_ids_interval_and_the_note_has_the_other():
@@ -71,7 +71,7 @@ def test_only_the_clustered_metric_gets_the_ids_interval_and_the_note_has_the_ot
     assert "'user_id' alone as unit" in clustered.note and "independent=True" in clustered.note
 
 
-@pytest.mark.parametrize("unit", [None, ["doc_id", "question"]])
+@pytest.mark.parametrize("unit", [None, ["doc_id", "question"], ["question", "doc_id"], "question_id"])
 def test_an_id_in_both_arms_gets_the_paired_t_interval_of_its_means(con, unit):
     table = exam()
     means = table["x"].to_numpy().reshape(2, 40, 50).mean(axis=2)
@@ -91,6 +91,67 @@ def test_an_id_in_both_arms_gets_the_paired_t_interval_of_its_means(con, unit):
     assert (row.low, row.high) == pytest.approx(paired.confidence_interval(), abs=0.06) and "repeated_id" in row.flags
     assert duckboot.query(sql, connection=con, independent=True, **options)[1].std_error < row.std_error / 3
     assert "doc_id" in [finding.column for finding in duckboot.check(table, "avg(x)", variant="arm", **options)]
+
+
+def stores(count=40, users=25, likeness=1.0):
+    """Stores are assigned to the arms. Each of their users has three orders, of products that differ in price."""
+    rng = np.random.default_rng(0)
+    user = np.repeat(np.arange(count * users), 3)
+    store, product = user // users, rng.integers(30, size=len(user))
+    x = 10 + likeness * rng.normal(size=count)[store] + rng.normal(size=count * users)[user] + product / 10
+    ids = {"store_id": store, "user_id": user, "session_id": 2 * user + (product > 9), "product_id": product}
+    return pa.table(ids | {"x": x, "arm": np.array(["control", "new"])[store % 2]})
+
+
+def test_an_id_that_holds_several_units_gets_the_t_interval_of_its_means(con):
+    con.from_arrow(table := stores()).create("t")
+    means = table["x"].to_numpy().reshape(40, -1).mean(axis=1)
+    expected = pytest.approx(stats.ttest_ind(means[1::2], means[::2]).confidence_interval(), abs=0.06)
+    metrics = ["sum(x) / count(DISTINCT user_id) AS each", "avg(x)"]
+    options = {"variant": "arm", "unit": "user_id", "goals": {"each": "higher"}}
+    row = duckboot.compare(table, metrics, **options)[1]
+    assert (row.difference_low, row.difference_high) == expected and "'store_id'" in row.note
+    call = (
+        "SELECT difference_low, difference_high FROM boot_compare('t', 'avg(x)', variant := 'arm', unit := 'user_id')"
+    )
+    assert con.sql(call).fetchall() == [expected]
+    sql = "SELECT avg(x) - lag(avg(x)) OVER (ORDER BY arm) FROM t GROUP BY arm ORDER BY arm"
+    row = duckboot.query(sql, connection=con, unit="user_id", **FAST)[1]
+    assert "'store_id'" in row.note and row.std_error == pytest.approx(means.std() / 10**0.5, rel=0.1)
+    assert [each.column for each in duckboot.check(table, metrics, **options, **FAST) if each.widening] == ["store_id"]
+    assert flagged(table, unit="user_id", independent=True) == [False]
+
+
+@pytest.mark.parametrize("variant", ["arm", None])
+def test_ids_that_are_unrelated_or_finer_than_the_unit_or_cut_across_it_widen_nothing(variant):
+    metrics, table = ["avg(x)", "sum(x)", "avg(x) FILTER (x > 9)"], stores(likeness=0)
+    assert not any(flagged(table, metrics, variant=variant, unit="user_id"))
+    assert not any(flagged("t", metrics, variant=variant, unit="user_id", connection=holding(table)))
+
+
+@pytest.mark.parametrize("copies", [1, 10_000])
+def test_counted_rows_get_the_paired_t_interval_of_their_ids(con, copies):
+    con.from_arrow(exam()).create("t")
+    counted = f"SELECT doc_id, arm, (x > 5)::INT AS y, {copies} * count(*) AS n FROM t GROUP BY ALL ORDER BY ALL"
+    means = (exam()["x"].to_numpy() > 5).reshape(2, 40, 50).mean(axis=2)
+    expected = pytest.approx(stats.ttest_rel(means[1], means[0]).confidence_interval(), abs=0.015)
+    [row] = duckboot.compare(counted, "avg(y)", variant="arm", frequency="n", connection=con)
+    assert (row.difference_low, row.difference_high) == expected and "repeated_id" in row.flags
+    call = "SELECT difference_low, difference_high FROM boot_compare(?, 'avg(y)', variant := 'arm', frequency := 'n')"
+    assert con.sql(call, params=[counted]).fetchall() == [expected]
+
+
+def test_the_key_of_a_counted_row_is_no_id():
+    table = pa.table({"id": np.arange(50), "x": np.arange(50) % 7, "n": np.full(50, 100)})
+    assert flagged(table, variant=None, frequency="n") == [False]
+
+
+def test_four_ids_in_each_arm_get_the_t_interval_of_their_means():
+    table = visits(8, 100)
+    means = np.bincount(table["user_id"], table["x"]) / 100
+    [row] = duckboot.compare(table, "avg(x)", variant="arm")
+    expected = stats.ttest_ind(means[1::2], means[::2]).confidence_interval()
+    assert (row.difference_low, row.difference_high) == pytest.approx(expected, abs=0.05 * np.ptp(expected))
 
 
 def test_an_id_that_moves_both_arms_alike_widens_nothing():

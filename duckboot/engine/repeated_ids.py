@@ -16,10 +16,11 @@ from duckboot.engine.cell_source import decode_cells
 from duckboot.engine.over_groups import replace_aggregates_with_windows
 from duckboot.engine.runs import AnalysedRun, Keep, analyse_source
 from duckboot.engine.statement import Statement
-from duckboot.ids.columns import candidates, checks_ids, enclosing_unit, unreadable_columns
+from duckboot.ids.columns import candidates, checks_ids, unreadable_columns
 from duckboot.ids.judging import IdEffect, ResultKey, judge_ids
 from duckboot.ids.screening import ids_in_doubt
 from duckboot.metrics.groups import group_names, resolve_groups
+from duckboot.metrics.plan import plan
 from duckboot.notes import Note
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison
@@ -33,12 +34,10 @@ IdEffects = Mapping[ResultKey, IdEffect]
 def with_ids(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:
     """Return the statement, told which columns of its source may be ids, and with a note on any that cannot be read."""
     spec, source = statement.spec, statement.source
+    if source.columns is not None and not candidates(spec, dict.fromkeys(source.columns, "VARCHAR")):
+        return replace(statement, ids=())  # no name is an id's, whatever its type
     if not checks_ids(spec):
         return statement
-    if enclosing := enclosing_unit(spec):
-        return replace(statement, ids=(enclosing,))
-    if source.columns is not None and not candidates(spec, dict.fromkeys(source.columns, "VARCHAR")):
-        return statement  # no name is an id's, whatever its type
     relation = connection.sql(f"FROM {source.sql}")
     ids = candidates(spec, dict(zip(relation.columns, map(str, relation.types), strict=True)))
     if unreadable := unreadable_columns(connection, source, ids):
@@ -86,12 +85,9 @@ def _result_key(group: int, answer: Answer[Any]) -> ResultKey:
 
 
 def _resample(run: AnalysedRun, spec: Spec, sample: pa.Table) -> dict[ResultKey, Floats]:
-    """Return the finite replicates of each row of `spec`, run on a sample that holds the inputs of `run`'s metrics.
-
-    A metric of each unit's own aggregates is left out, since another unit would make it another metric.
-    """
+    """Return the finite replicates of each row of `spec`, run on a sample that holds the inputs of `run`'s metrics."""
     job = run.job
-    if job.plan.has_windows:
+    if plan(spec).has_windows:
         spec, sample = _with_labels(run, spec, sample)
     statement = Statement(
         spec, Source("sample", rows=len(sample)), evaluated=job.plan.layout.inputs, macros=job.evaluator.macros
@@ -99,7 +95,7 @@ def _resample(run: AnalysedRun, spec: Spec, sample: pa.Table) -> dict[ResultKey,
     with private.cursor(sealed=True) as cursor:
         cursor.register("sample", sample)
         again = analyse_source(cursor, statement, run.scheduler, Keep.OWN_REPLICATES)
-    if job.plan.has_windows:
+    if again.job.plan.has_windows:
         assert again.cells is not None
         cells = {group: decode_cells({group: list(chunks)}) for group, chunks in again.cells.items()}
         with np.errstate(all="ignore"):
@@ -109,9 +105,8 @@ def _resample(run: AnalysedRun, spec: Spec, sample: pa.Table) -> dict[ResultKey,
     assert named is not None
     for number, label in zip(named["_group"].to_pylist(), named["_by0"].to_pylist(), strict=True):
         for answer in again.groups[number].answers:
-            is_of_units = any(term.per_unit for term in job.plan.metrics[answer.metric].terms)
             draws = answer.derived()[:, :-1] if answer.derived else answer.replicates
-            if answer.row.std_error is not None and draws is not None and not is_of_units:
+            if answer.row.std_error is not None and draws is not None:
                 replicates[_result_key(label, answer)] = draws[:, np.isfinite(draws).all(axis=0)]
     return replicates
 

@@ -15,7 +15,7 @@ from duckboot.cells.population import named
 from duckboot.cells.reduction import Reduction, reduction
 from duckboot.engine.budget import cells_fit
 from duckboot.engine.cell_source import CellSource, struct_of
-from duckboot.ids.columns import checks_ids, enclosing_unit
+from duckboot.ids.columns import checks_ids
 from duckboot.ids.sampling import IdSample
 from duckboot.metrics import groups
 from duckboot.metrics.evaluation import LISTING
@@ -180,8 +180,7 @@ class Statement(CellSource):
     def _id_sample(self) -> IdSample | None:
         if self.ids == () or not checks_ids(self.spec):
             return None
-        enclosing = enclosing_unit(self.spec)
-        return IdSample(self.spec, self.source, (enclosing,) if enclosing else self.ids)
+        return IdSample(self.spec, self.source, self.ids)
 
 
 class SketchStatement(Statement):

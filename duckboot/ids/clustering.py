@@ -10,7 +10,9 @@ from scipy import special
 
 from duckboot.support.arrays import Floats, Integers
 
-FEWEST_IDS = 5  # in an arm; with fewer, the column is a label for the arm
+FEWEST_IDS = 5  # in an arm; with fewer, the column is a label, such as a kind of device
+FEWEST_ASSIGNED_IDS = 3  # in an arm, if each keeps to one arm, since the arms may then have been assigned by them
+STRAYING = 0.1  # the share of the units with several rows that may lie in several ids, as users who moved do
 GROUPS = 30  # the largest groups stand for the rest
 MATERIAL = 1.1  # below this widening, a 95% interval still covers 92.5%
 CHANCE = 0.005  # of a false alarm, over all the tests of one column
@@ -34,6 +36,26 @@ def repeats(values: NDArray[Any]) -> bool:
     """Return True if any value occurs twice."""
     ordered = np.sort(values)
     return bool((ordered[1:] == ordered[:-1]).any())
+
+
+def strays(units: NDArray[Any], ids: NDArray[Any]) -> bool:
+    """Return True if the units do not keep to one id each, so that the id is finer than they are or cuts across."""
+    if not repeats(units):
+        return False
+    units = codes(units)
+    return bool((count_distinct(units, codes(ids)) > 1).sum() > STRAYING * (np.bincount(units) > 1).sum())
+
+
+def holds_several(ids: NDArray[Any], units: NDArray[Any]) -> bool:
+    """Return True if some id has rows of more than one unit."""
+    return repeats(ids) and repeats(ids[np.unique(units, return_index=True)[1]])
+
+
+def has_enough_ids(ids: Integers, arms: Integers, is_compared: bool) -> bool:
+    """Return True if there are enough ids to resample, in each of two arms if the arms are compared."""
+    is_assigned = is_compared and count_distinct(ids, arms).max() == 1
+    has_enough = count_distinct(arms, ids) >= (FEWEST_ASSIGNED_IDS if is_assigned else FEWEST_IDS)
+    return bool(has_enough.sum() >= (2 if is_compared else 1))
 
 
 def count_distinct(labels: Integers, ids: Integers) -> Integers:
@@ -139,27 +161,27 @@ def error_terms(values: Floats, samples: Integers, is_linear: bool, has_totals: 
         ranks = [_residuals(np.where(np.isnan(term), np.nan, codes(term)), samples) for term in values]
         terms += [*ranks, *(_residuals(a * b, samples) for a, b in combinations_with_replacement(ranks, 2))]
     if has_totals:
-        terms += [
-            term / (np.linalg.norm(term) or 1)
-            for term in (*np.nan_to_num(values, posinf=0, neginf=0), np.ones(len(samples)))
-        ]
+        terms += map(_normalised, (*np.nan_to_num(values, posinf=0, neginf=0), np.ones(len(samples))))
     return np.reshape(terms, (len(terms), len(samples)))
 
 
-def excess_variances(ids: Integers, arms: Integers, groups: Integers, terms: Floats) -> list[ExcessVariance]:
+def excess_variances(
+    ids: Integers, arms: Integers, groups: Integers, terms: Floats, units: Integers | None = None
+) -> list[ExcessVariance]:
     """Return the excess variance of all the groups together and then, if there are several, of the largest ones alone.
 
-    An id is a unit of its own in each group.
+    An id counts anew in each group. The excess is over the variance of the `units`, or with None of single rows.
     """
-    units, sizes = codes(ids, groups), np.bincount(groups)
+    ids, sizes = codes(ids, groups), np.bincount(groups)
     largest: list[int] = np.argsort(-sizes)[:GROUPS].tolist() if len(sizes) > 1 else []
     alone = [
-        _excess_variance(codes(units[rows]), arms[rows], terms[:, rows]) for rows in (groups == g for g in largest)
+        _excess_variance(codes(ids[rows]), arms[rows], terms[:, rows], None if units is None else units[rows])
+        for rows in (groups == g for g in largest)
     ]
-    return [_excess_variance(units, arms, terms), *alone]
+    return [_excess_variance(ids, arms, terms, units), *alone]
 
 
-def _excess_variance(ids: Integers, arms: Integers, terms: Floats) -> ExcessVariance:
+def _excess_variance(ids: Integers, arms: Integers, terms: Floats, units: Integers | None) -> ExcessVariance:
     """Return the most that any combination of terms[term, row] gains in variance when it is summed by id.
 
     With several arms it is their differences that count, so what an id adds to every arm alike cancels. The test is
@@ -172,6 +194,10 @@ def _excess_variance(ids: Integers, arms: Integers, terms: Floats) -> ExcessVari
     if others:
         signs = [np.where(arms == other, 1.0, np.where(arms == first, -1.0, 0)) for other in others]
         terms = np.concatenate([terms * (sign * weights) for sign in signs])
+    if units is not None:  # each unit's sum takes the place of its rows
+        units = codes(units, ids)
+        ids, weights = ids[np.unique(units, return_index=True)[1]], np.sqrt(np.bincount(units, weights**2))
+        terms = np.reshape([np.bincount(units, term) for term in terms], (len(terms), len(ids)))
     products = terms @ terms.T
     if not np.isfinite(products).all():
         return ExcessVariance(np.nan, np.nan, 0, pairs)
@@ -198,6 +224,18 @@ def _pair_noise(ids: Integers, sizes: Floats) -> float:
 def _residuals(values: Floats, samples: Integers) -> Floats:
     """Return each value's distance from its sample's mean, scaled to a norm of 1. One that is not finite gets 0."""
     valid = np.isfinite(values)
-    means = np.bincount(samples, np.where(valid, values, 0)) / np.maximum(np.bincount(samples, valid), 1)
+    values = _below_one(np.where(valid, values, 0))
+    means = np.bincount(samples, values) / np.maximum(np.bincount(samples, valid), 1)
     residuals = np.where(valid, values - means[samples], 0)
-    return residuals / (np.linalg.norm(residuals) or 1)
+    return _normalised(residuals)
+
+
+def _normalised(values: Floats) -> Floats:
+    """Return finite values scaled to a norm of 1, even if they are too large to square."""
+    values = _below_one(values)
+    return values / (np.linalg.norm(values) or 1)
+
+
+def _below_one(values: Floats) -> Floats:
+    """Return finite values scaled to less than 1 in size. The scale is a power of two, so no digit is lost."""
+    return np.ldexp(values, -np.frexp(np.abs(values).max(initial=0))[1])

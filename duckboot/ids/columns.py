@@ -7,7 +7,7 @@ import duckdb
 
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import grouping
-from duckboot.metrics.plan import plan
+from duckboot.metrics.plan import Plan, plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.sql_text import can_fail, identifier, literal
@@ -24,51 +24,71 @@ _HUMP = "([a-z])([A-Z])"
 _ID_NAME = f"(^|[^a-z])({'|'.join(_KEYS)}|({'|'.join(_ENTITIES)})([^a-z]+(no|number|code|name|hash))?)[^a-z]*$"
 
 
-def assumes_independence(spec: Spec) -> bool:
-    """Return True if rows are resampled one by one, though the request does not say that they may be."""
-    return not (spec.clusters or spec.sampling.independent or spec.sampling.frequency or spec.inference.future)
+def checks_ids(spec: Spec) -> bool:
+    """Return True if the request leaves open whether the rows, or the units, that it resamples are independent."""
+    sampling, population = spec.sampling, spec.population
+    if sampling.independent or sampling.time or spec.inference.future:
+        return False
+    return not population.sketched and population.assignments is None and bool(with_judged_metrics(spec).metrics)
 
 
-def enclosing_unit(spec: Spec) -> str | None:
-    """Return the first of several `unit` columns, which is checked as an id whatever its name, or else None.
+def with_judged_metrics(spec: Spec) -> Spec:
+    """Return the request with only the metrics by which an id can be judged, and no goals. With no `unit`, all can.
+
+    A metric of each unit's own aggregates would be another metric under another unit. And a total's error would grow
+    with any id at all, since the number of ids would be taken as random in place of the number of units.
+    """
+    spec = spec.changed(primary=(), goals=None, margins=None)
+    if not spec.sampling.unit:
+        return spec
+
+    def is_judged(planned: Plan) -> bool:
+        is_total = any(planned.metrics[position].degree for position in planned.shown)
+        return not (is_total or any(term.per_unit for metric in planned.metrics for term in metric.terms))
+
+    return spec.changed(metrics=tuple(each for each in spec.metrics if is_judged(plan(spec.changed(metrics=(each,))))))
+
+
+def unit_parts(spec: Spec) -> list[str]:
+    """Return the columns, in lower case, of a `unit` that has several. Each is checked as an id, whatever its name.
 
     A list makes each combination a unit. But ['doc_id', 'question'] may well be meant as questions within documents.
     """
-    sampling, population = spec.sampling, spec.population
-    if len(sampling.unit) < 2 or sampling.independent or spec.inference.future:
-        return None
-    if population.sketched or population.assignments is not None or sampling.unit[0].lower() in columns_in_use(spec):
-        return None
-    return sampling.unit[0]
+    return [name.lower() for name in spec.sampling.unit] if len(spec.sampling.unit) > 1 else []
 
 
-def checks_ids(spec: Spec) -> bool:
-    """Return True if the request leaves open whether the things that it resamples are independent."""
-    return assumes_independence(spec) or bool(enclosing_unit(spec))
+def is_id(spec: Spec, name: str, kind: str) -> bool:
+    """Return True if a column with this name and DuckDB type is named like an id, or is a part of the unit."""
+    return (is_named_id(name, kind) or name.lower() in unit_parts(spec)) and not name.startswith("duckboot_")
 
 
 def candidates(spec: Spec, types: Mapping[str, str]) -> list[str]:
-    """Return the columns that are named like ids, and have no other part in the request. `types` are DuckDB's."""
-    if enclosing := enclosing_unit(spec):
-        return [name for name in types if name.lower() == enclosing.lower()]
-    ids = [name for name, kind in types.items() if is_named_id(name, kind) and not name.startswith("duckboot_")]
-    taken = columns_in_use(spec) if ids else set()
+    """Return the columns that may be ids, and have no other part in the request. `types` are DuckDB's."""
+    ids = [name for name, kind in types.items() if is_id(spec, name, kind)]
+    taken = _no_candidates(spec) if ids else set()
     return [name for name in ids if name.lower() not in taken]
+
+
+def _no_candidates(spec: Spec) -> set[str]:
+    """Return the columns, in lower case, that are in use or are the whole unit."""
+    return columns_in_use(spec) | ({name.lower() for name in spec.sampling.unit} - set(unit_parts(spec)))
 
 
 def is_candidate_sql(spec: Spec, name: str) -> str:
     """Return a SQL condition that the text `name` is a candidate's name, for a statement that must find them itself.
 
-    It cannot see a column's type, so `is_named_id` has the last word on what it picks.
+    It cannot see a column's type, so `is_id` has the last word on what it picks.
     """
     parted = rf"lower(regexp_replace({name}, '{_HUMP}', '\1_\2', 'g'))"
-    taken = ", ".join(map(literal, sorted(columns_in_use(spec))))
-    return f"(regexp_matches({parted}, '{_ID_NAME}') AND NOT list_contains([{taken}], lower({name})))"
+    parts, taken = (", ".join(map(literal, sorted(names))) for names in (unit_parts(spec), _no_candidates(spec)))
+    is_named = f"regexp_matches({parted}, '{_ID_NAME}') OR list_contains([{parts}], lower({name}))"
+    return f"(({is_named}) AND NOT list_contains([{taken}], lower({name})))"
 
 
 def columns_in_use(spec: Spec) -> set[str]:
     """Return the columns, in lower case, that an option names, and the ids that a metric takes as numbers."""
     names = [*spec.sampling.strata, *spec.inference.covariates, spec.population.variant, spec.sampling.weight]
+    names.append(spec.sampling.frequency)
     # An id that an expression reads, as `user_id % 2` does, may still repeat within a group.
     for group in (grouping(spec, entry) for entry in spec.population.by):
         names += [group.name] if group.expression is None else syntax.column_path(group.expression)[:1]

@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from duckboot.ids import clustering
-from duckboot.ids.columns import enclosing_unit, is_named_id, is_named_key
+from duckboot.ids.columns import is_id, is_named_key, unit_parts, with_judged_metrics
+from duckboot.ids.sampling import SAMPLE_ROWS
 from duckboot.ids.screening import stand_in_terms
+from duckboot.metrics.numbers import checked_amount
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.support.arrays import Floats, Integers
@@ -71,11 +73,17 @@ def _judge_candidate(
     `draws` says how each sampled group was drawn. If those groups widen as a whole, the `unsampled` ones are taken to.
     """
     column, kind = (next(iter(draws.values()))[name] for name in ("_name", "_type"))
-    groups, hashes = sample["_group"].to_numpy(), sample["_id"].to_numpy()
-    repeating = [group for group in np.array([*draws], groups.dtype) if clustering.repeats(hashes[groups == group])]
-    if not repeating or not (enclosing_unit(spec) or is_named_id(column, kind)):
+    groups, hashes, units = (sample[name].to_numpy() for name in ("_group", "_id", "_draw"))
+    if not is_id(spec, column, kind) or clustering.strays(units, hashes):
         return
-    sample = sample.filter(np.isin(groups, repeating))
+    in_group = {group: groups == group for group in np.array([*draws], groups.dtype)}
+    repeating = [group for group, rows in in_group.items() if clustering.holds_several(hashes[rows], units[rows])]
+    if not repeating:
+        return
+    sample, share_kept = sample.filter(np.isin(groups, repeating)), 1.0
+    if spec.sampling.frequency:
+        sample, share_kept = _expanded(spec, sample)
+        spec = spec.changed(frequency=None)
     groups, ids = sample["_group"].to_numpy(), clustering.codes(sample["_id"].to_numpy())
     arms, labels = np.zeros(len(sample), int), []
     if spec.population.variant:
@@ -100,11 +108,22 @@ def _judge_candidate(
     ratios = {key: effect.factor for key, effect in effects.items()}
     for widening in find_widenings(ratios, degrees, {key: by_id[key].shape[1] for key in effects}):
         name = widening.metric, widening.arms
-        whole = {key[0]: _for_all_rows(effect, draws[key[0]]) for key, effect in effects.items() if key[1:] == name}
+        sampled = {key[0]: effect for key, effect in effects.items() if key[1:] == name}
+        whole = {group: _for_all_rows(effect, draws[group], share_kept) for group, effect in sampled.items()}
         if widening.everywhere:
             whole |= dict.fromkeys(unsampled, _typical_effect(list(whole.values())))
         for group in whole if widening.everywhere else widening.groups:
             yield (group, *name), whole[group]
+
+
+def _expanded(spec: Spec, sample: pa.Table) -> tuple[pa.Table, float]:
+    """Return counted rows as the single rows that they stand for, thinned if too many, and the share that was kept."""
+    sample = sample.take(np.argsort(sample["_draw"].to_numpy()))
+    counts = sample[plan(spec).layout.inputs[checked_amount("frequency", spec.sampling.frequency or "")]].to_numpy()
+    share = min(SAMPLE_ROWS / counts.sum(), 1.0)
+    rng = np.random.default_rng(0)
+    rows = np.repeat(np.arange(len(sample)), rng.binomial(counts.astype(np.int64), share))
+    return sample.drop_columns("_draw").take(rows).append_column("_draw", [rng.permutation(len(rows))]), share
 
 
 def _is_suspect(spec: Spec, column: str, sample: pa.Table, ids: Integers, arms: Integers) -> bool:
@@ -113,16 +132,19 @@ def _is_suspect(spec: Spec, column: str, sample: pa.Table, ids: Integers, arms: 
     It is cleared if it has so few values that it merely labels the rows, if it is a measure with an id's name, or if
     the metrics' inputs are not alike within its ids, in any group or in them all.
     """
-    if (clustering.count_distinct(arms, ids) >= clustering.FEWEST_IDS).sum() < (2 if spec.population.variant else 1):
+    if not clustering.has_enough_ids(ids, arms, bool(spec.population.variant)):
         return False
     names, groups = plan(spec).layout.inputs_of_type("DOUBLE").values(), clustering.codes(sample["_group"].to_numpy())
     values = np.reshape([sample[name].to_numpy() for name in names], (len(names), len(sample)))
     samples = clustering.codes(arms, groups)
-    may_be_measure = not (enclosing_unit(spec) or is_named_key(column)) and ids.max() < _MOST_STEPS
+    may_be_measure = not (column.lower() in unit_parts(spec) or is_named_key(column)) and ids.max() < _MOST_STEPS
     if may_be_measure and clustering.follows_numbering(ids, sample["_number"].to_numpy(), samples, values):
         return False
     terms = stand_in_terms(spec, sample, samples)
-    return terms is None or any(each.is_suspect for each in clustering.excess_variances(ids, arms, groups, terms))
+    if terms is None:
+        return True
+    units = clustering.codes(sample["_draw"].to_numpy()) if spec.sampling.unit else None
+    return any(each.is_suspect for each in clustering.excess_variances(ids, arms, groups, terms, units))
 
 
 def _usable_strata(spec: Spec, sample: pa.Table, ids: Integers) -> tuple[str, ...]:
@@ -141,12 +163,12 @@ def _sample_effect(column: str, by_row: Floats, by_id: Floats, ids: Integers, ar
     return IdEffect(column, factor, degrees_of_freedom, np.cov(by_id), float(wide.std()))
 
 
-def _for_all_rows(effect: IdEffect, draw: Mapping[str, Any]) -> IdEffect:
-    """Return the effect on all of a group's rows, given that on its sample and the shares that were drawn.
+def _for_all_rows(effect: IdEffect, draw: Mapping[str, Any], share_kept: float) -> IdEffect:
+    """Return the effect on all of a group's rows, given that on its sample and the shares drawn and then kept.
 
     A design effect's excess over 1 grows in proportion to the rows that an id has (Kish, 1965).
     """
-    excess = max(effect.factor**2 - 1, 0) / draw["_share_of_rows"]
+    excess = max(effect.factor**2 - 1, 0) / (draw["_share_of_rows"] * share_kept)
     return replace(effect, factor=(1 + excess) ** 0.5, error=effect.error * draw["_share_of_ids"] ** 0.5)
 
 
@@ -158,7 +180,7 @@ def _typical_effect(effects: list[IdEffect]) -> IdEffect:
 
 def _sample_request(spec: Spec, unit: tuple[str, ...], strata: tuple[str, ...]) -> Spec:
     """Return the request as it is run on a sample, whose rows are chosen and grouped already, for replicates alone."""
-    return spec.changed(
+    return with_judged_metrics(spec).changed(
         by=("_group",),
         where=None,
         unit=unit,

@@ -17,7 +17,7 @@ from duckboot.cells.logs.looks import LAST
 from duckboot.cells.population import named, position
 from duckboot.cells.reduction import LABEL, group_keys
 from duckboot.ids.clustering import GROUPS
-from duckboot.ids.columns import enclosing_unit, is_candidate_sql
+from duckboot.ids.columns import is_candidate_sql
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -25,11 +25,11 @@ from duckboot.support.sql_text import identifier
 
 PROBE_ONE_IN = 256  # ids, of which one is probed; a power of two
 _PROBED_ROWS = 1_000  # the most that DuckDB keeps of those ids' rows
-_SAMPLE_ROWS = 100_000  # enough to judge an id by
+SAMPLE_ROWS = 100_000  # enough to judge an id by
 _COSTLY_SAMPLE_ROWS = 20_000  # the same where a metric is slow to resample
 _SAMPLE_VALUES = 2_000_000  # the most that a candidate's sample holds, however many inputs the metrics have
 _ROWS_PER_ID = 50  # where ids have more rows than this, the sample takes some of each one's rows
-_MOST_ROWS = 20 * _SAMPLE_ROWS  # over all the candidates, and even if a drawn id has far more rows than the others
+_MOST_ROWS = 20 * SAMPLE_ROWS  # over all the candidates, and even if a drawn id has far more rows than the others
 _ID_COLUMNS = "COLUMNS('^_id_')"
 
 
@@ -38,16 +38,18 @@ def shares_query(spec: Spec, counts: str) -> str:
 
     `counts` has a row for each `_candidate` in each group, with the group's `_rows`, an estimate of its `_distinct` ids
     (NULL if the probe met none), and whether a probed id `_repeats`. The groups share a budget of rows by their size.
-    No sample is wanted of a group that exceeds its budget and shows no repeat.
+    No sample is wanted of a group that exceeds its budget and shows no repeat. Nor is one wanted of a part of each id's
+    counted rows, since the counts that were left out would make the ids look unlike each other.
     """
     is_costly = any(metric.costly for metric in plan(spec).metrics)
-    size = min(_COSTLY_SAMPLE_ROWS if is_costly else _SAMPLE_ROWS, _SAMPLE_VALUES // len(_sample_columns(spec)))
+    size = min(_COSTLY_SAMPLE_ROWS if is_costly else SAMPLE_ROWS, _SAMPLE_VALUES // len(_sample_columns(spec)))
+    if_whole = " AND _share_of_rows > 0.9999" if spec.sampling.frequency else ""
     items = [
         "*",
         f"greatest({size} * _rows / sum(_rows) OVER (PARTITION BY _candidate), {size // GROUPS}) AS _budget",
-        "_rows <= _budget OR _distinct IS NULL OR _repeats AS _wanted",
         f"least(1, greatest(_budget / _rows, _budget / {_ROWS_PER_ID} / coalesce(_distinct, 1))) AS _share_of_ids",
         "least(1, _budget / _rows / _share_of_ids) AS _share_of_rows",
+        f"(_rows <= _budget OR _distinct IS NULL OR _repeats){if_whole} AS _wanted",
     ]
     return select(items, f"FROM ({counts})")
 
@@ -71,7 +73,7 @@ class IdSample:
 
     def inputs(self) -> dict[str, str]:
         """Return what duckboot_rows must carry for the sample, as a map from SQL over a source row to its name."""
-        if enclosing_unit(self.spec):
+        if self.spec.sampling.unit:
             inputs = {f"hash({', '.join(map(identifier, self.spec.sampling.unit))})": "_draw"}
         else:  # negative, so that it equals no id's hash
             inputs = {f"hash(-1 - {position(self.spec.population, self.source)})": "_draw"}

@@ -29,7 +29,7 @@ _MOST_RANKED = 4  # variables, past which the products of their ranks are too ma
 def has_stand_in(spec: Spec) -> bool:
     """Return True if the metrics' errors rest on the values in single rows alone, and not on weights or filters."""
     planned, sampling = plan(spec), spec.sampling
-    if sampling.strata or sampling.weight or sampling.unit or planned.layout.inputs_of_type("BOOLEAN"):
+    if sampling.strata or sampling.weight or planned.layout.inputs_of_type("BOOLEAN"):
         return False
     return not any(metric.whole_rows or metric.family == "biased" for metric in planned.metrics)
 
@@ -50,6 +50,7 @@ def stand_in_terms(spec: Spec, rows: pa.Table, samples: Integers) -> Floats | No
     if not is_linear and len(values) > _MOST_RANKED:
         return None
     has_totals = spec.inference.scheme == "poisson" or any(metric.degree != 0 for metric in planned.metrics)
+    has_totals = has_totals and not spec.sampling.unit  # beside a unit, totals are not judged
     return clustering.error_terms(np.reshape(values, (len(values), len(rows))), samples, is_linear, has_totals)
 
 
@@ -63,13 +64,18 @@ def ids_in_doubt(
     """Return the candidates that still need a sample.
 
     In a small source, those that never repeat are cleared. Any but the smallest is screened on some whole ids, and then
-    on a thin draw of all rows. From about a million rows, only some of its blocks are read.
+    on a thin draw of all rows. From about a million rows, only some of its blocks are read. With a `unit`, only the
+    first rows are looked at.
     """
-    if not ids or spec.sampling.unit:
+    if not ids:
         return ids
+    if spec.sampling.unit:
+        return _ids_that_may_hold_units(connection, source, ids, spec.sampling.unit) if source.rescan else ids
     if (source.rows or 0) <= _SMALL:
         ids = _ids_that_repeat(connection, source, ids) if source.rescan else ids
-    if (source.rows or 0) <= _THINNED or not source.position or spec.population.heterogeneity:
+    if (source.rows or 0) <= _THINNED or not source.position:
+        return ids
+    if spec.population.heterogeneity or spec.sampling.frequency:
         return ids
     assert source.rows
     blocks, share_read = f"SELECT *, {source.position} AS duckboot_place FROM {source.sql}", 1.0
@@ -89,6 +95,21 @@ def _ids_that_repeat(connection: duckdb.DuckDBPyConnection, source: Source, ids:
     if len(table) > _SMALL:
         return ids
     return tuple(name for name, column in zip(ids, table.columns, strict=True) if clustering.repeats(column.to_numpy()))
+
+
+def _ids_that_may_hold_units(
+    connection: duckdb.DuckDBPyConnection, source: Source, ids: tuple[str, ...], unit: tuple[str, ...]
+) -> tuple[str, ...]:
+    """Return the columns that the source's first rows do not show to be finer than the unit, or to cut across it."""
+    hashes = [f"hash({', '.join(map(identifier, names))})" for names in (unit, *zip(ids))]
+    items = [f"{sql} AS id{i}" for i, sql in enumerate(hashes)]
+    table = connection.sql(select(items, f"FROM {source.sql}", f"LIMIT {_THINNED}")).to_arrow_table()
+    units, *columns = (column.to_numpy() for column in table.columns)
+    return tuple(
+        name
+        for name, column in zip(ids, columns, strict=True)
+        if not clustering.strays(units, column) and (len(table) == _THINNED or clustering.holds_several(column, units))
+    )
 
 
 @dataclass(frozen=True)

@@ -301,15 +301,19 @@ class _AggregationSplitter:
         binder.assume_subqueries_steady([*find_aggregates(*select.after_grouping), *self.keys, select.where])
 
     def _possible_ids(self) -> list[Node]:
-        """Return the columns that are named like ids, if no unit is named, so that `ci` can check one that repeats.
+        """Return the columns that are named like ids, but for the unit, so that `ci` can check one that repeats.
 
-        Of a unit that is named by several columns, the first is checked instead.
+        Of a unit that is named by several columns, the first is checked too.
         """
-        if self.binder.units.kind is UnitKind.NAMED:
-            first, *others = self.binder.units.names or [""]
-            matches = [column.node for column in self.source.star_columns if column.name.lower() == first.lower()]
-            return matches[:1] if others else []
-        return [column.node for column in self.source.star_columns if is_named_id(column.name, "VARCHAR")]
+        units = self.binder.units
+        names = [name.lower() for name in units.names] if units.kind is UnitKind.NAMED else []
+        whole, first_part = (names, []) if len(names) == 1 else ([], names[:1])
+        return [
+            column.node
+            for column in self.source.star_columns
+            if column.name.lower() in first_part
+            or (is_named_id(column.name, "VARCHAR") and column.name.lower() not in whole)
+        ]
 
     def _add_label(self, node: Node) -> Node:
         """Add an expression to the labels unless it is there, and return the column that holds it."""

@@ -112,7 +112,7 @@ class Sampling:
     unit: tuple[str, ...] = option(
         "names", "Column whose rows are resampled together: user, school, day.", verbs=INTERVALS
     )
-    independent: bool = option("switch", "Rows are independent, whatever ids repeat.", verbs=INTERVALS)
+    independent: bool = option("switch", "Rows, or the units, are independent, whatever ids repeat.", verbs=INTERVALS)
     frequency: str | None = option("text", "Count column of a pre-aggregated extract.")
     weight: str | None = option("text", "Survey weight column.")
     strata: tuple[str, ...] = option(
@@ -321,7 +321,6 @@ _PART_OF = {
 CONFLICTS = (
     ("time", "unit", "Each time value is already a unit; give whichever the rows depend on more."),
     ("time", "strata", "Blocks of a series cannot be drawn within strata; use [[by]] for separate series."),
-    ("independent", "unit", "[[unit]] says that rows are not independent; keep the one that is true."),
     ("independent", "time", "[[time]] says that rows are not independent; keep the one that is true."),
     ("frequency", "unit", "A counted row stands for separate units; to count rows within a unit, use [[weight]]."),
     ("frequency", "weight", "Expand the counted rows, or multiply the count into the metric."),
@@ -417,8 +416,6 @@ def _given_options(spec: Spec) -> set[str]:
 def _check_conflicts(spec: Spec) -> None:
     """Raise if the request has two options that CONFLICTS says cannot go together."""
     chosen = _given_options(spec)
-    if len(spec.sampling.unit) > 1:  # `independent` is then allowed: it is about units with the same first column
-        chosen.discard("independent")
     for one, other, cure in CONFLICTS:
         if one in chosen and other in chosen:
             raise UsageError(f"[[{one}]] cannot be used with [[{other}]]. {cure}")

@@ -9,7 +9,7 @@ from duckboot.cells.clauses import select
 from duckboot.cells.population import named
 from duckboot.cells.reduction import LABEL
 from duckboot.ids.clustering import GROUPS
-from duckboot.ids.columns import candidates, checks_ids, enclosing_unit
+from duckboot.ids.columns import candidates, checks_ids
 from duckboot.ids.sampling import PROBE_ONE_IN, shares_query
 from duckboot.metrics.plan import plan
 from duckboot.support import private
@@ -36,7 +36,7 @@ def sampled_ids(
     inputs = plan(spec).layout.inputs
     # The space keeps a candidate apart from any input that has the same SQL.
     rows = population.rows(inputs | {f"({identifier(name)}) ": f"_id{i}" for i, name in enumerate(names)})
-    if enclosing_unit(spec):  # a unit's rows are drawn together
+    if spec.sampling.unit:  # a unit's rows are drawn together
         unit = hash_values({name: rows.values[name] for name in named("unit", spec.sampling.unit)}, session.dialect)
         rows = replace(rows, values={**rows.values, "_draw": unit})
     sampler = _WarehouseSampler(session, printer, rows, list(inputs.values()))

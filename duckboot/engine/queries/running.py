@@ -40,6 +40,7 @@ from duckboot.queries.binder import QueryBinder
 from duckboot.queries.plans import QueryPlan, plan_query
 from duckboot.queries.resolver.catalog import Catalog, is_integer
 from duckboot.queries.resolver.parsing import Refusal
+from duckboot.queries.resolver.tables import UnitKind
 from duckboot.queries.sampling import QuerySampling
 from duckboot.request import limits
 from duckboot.request.query import QueryRequest
@@ -117,7 +118,8 @@ class QueryRun:
         """
         options = self.request.spec.given() | sampling.options | {"wide": None, "simultaneous": simultaneous} | changes
         options["tuning"] = self.request.spec.tuning
-        options["independent"] = self.request.spec.sampling.independent and not sampling.unit
+        if options["unit"] == sampling.unit and _has_made_unit(sampling):
+            options["independent"] = True  # `_allow_for_ids` makes the check
         metrics = [f"{sql} AS duckboot_metric{place}" for place, sql in enumerate(sampling.metrics)]
         spec = build_spec("ci", metrics, options)
         source = Source(f"(\n{sampling.source}\n)", rescan=False, is_joint=is_large)
@@ -136,19 +138,24 @@ class QueryRun:
         spec = self.request.spec
         has_ids = [bool(aggregation.ids) for aggregation in sampling.aggregations]
         may_have_ids = all(has_ids) if spec.sampling.unit else any(has_ids)
-        if spec.sampling.independent or not may_have_ids or (is_plain and not sampling.unit):
+        is_checked = not _has_made_unit(sampling)
+        if spec.sampling.independent or not may_have_ids or (is_plain and is_checked):
             return run
         by_row = run
-        if sampling.unit:
+        if not is_checked:
             unit = [spec.sampling.unit[0], sampling.unit] if spec.sampling.unit else None
             by_row = self._run_aggregates(sampling, joint=False, simultaneous=False, unit=unit, strata=None)
         rows = (answer.row for group in by_row.groups.values() for answer in group.answers)
         notes = [note for row in rows for note in row.notes_of("repeated_id")]
         if not notes:
             return run
+        # The id cannot replace a unit that is counted, or one that links several aggregations.
+        counts_units = any(term.per_unit for metric in run.job.plan.metrics for term in metric.terms)
+        if sampling.unit and (counts_units or (is_checked and len(has_ids) > 1)):
+            return run
         column = max(notes, key=lambda note: note.values["factor"]).values["column"]
         joint, is_banded = self.jointly or not is_plain, run.job.spec.inference.simultaneous
-        by_id = self._run_aggregates(sampling, joint, is_banded, is_large, unit=column, strata=None)
+        by_id = self._run_aggregates(sampling, joint, is_banded, is_large, unit=column, strata=None, independent=True)
         for answer in (answer for group in by_id.groups.values() for answer in group.answers):
             answer.row.add(Note("resampled_by_id", column=column))
         return by_id
@@ -273,3 +280,9 @@ def _check_steady(plan: QueryPlan, tables: list[GroupTable], inputs: list[Input 
                     f"in under {_STEADY_UNITS} units, so a resample would lose them. List them, or store them in a "
                     "table."
                 )
+
+
+def _has_made_unit(sampling: QuerySampling) -> bool:
+    """Return True if the unit is a column that we made, from the rows' numbers or from several columns."""
+    units = sampling.binder.units
+    return bool(sampling.unit) and (units.kind is not UnitKind.NAMED or units.part_count > 1)

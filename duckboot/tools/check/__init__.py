@@ -19,7 +19,7 @@ from duckboot.api.result import Result
 from duckboot.api.verbs import Metric
 from duckboot.engine.execution import connected
 from duckboot.engine.preparation import with_groups
-from duckboot.ids.columns import assumes_independence, enclosing_unit
+from duckboot.ids.columns import checks_ids
 from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
 from duckboot.request.file_options import split_file_options
@@ -96,9 +96,7 @@ def _check_ids(subject: Subject, result: Result[Any]) -> tuple[list[Finding], li
     spreads = arms.measure_spreads(subject, ids)
     fixing_arm = [spread for spread in spreads if spread.fixes_arm and not spec.sampling.independent]
     suspects = list(dict.fromkeys([*ids, *(spread.column for spread in fixing_arm)]))
-    tried = dependence.repeating_columns(subject, suspects) if assumes_independence(spec) else []
-    if enclosing := enclosing_unit(spec):
-        tried = dependence.repeating_columns(subject, [enclosing])
+    tried = dependence.repeating_columns(subject, suspects) if checks_ids(spec) and not spec.sampling.frequency else []
     findings = [finding for column in tried for finding in dependence.check_id(subject, result, column)]
     reported = {finding.column for finding in findings}
     for spread in fixing_arm:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from duckboot.api.result import Result
-from duckboot.ids.clustering import FEWEST_IDS
-from duckboot.ids.columns import candidates, has_id_values_sql
+from duckboot.cells.population import named
+from duckboot.ids.clustering import FEWEST_IDS, STRAYING
+from duckboot.ids.columns import candidates, has_id_values_sql, with_judged_metrics
 from duckboot.ids.judging import find_widenings
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
@@ -40,16 +41,27 @@ def id_columns(subject: Subject) -> list[str]:
 
 
 def repeating_columns(subject: Subject, names: list[str]) -> list[str]:
-    """Return those of the columns in which a value repeats, and which have enough values to be resampled by."""
+    """Return those of the columns in which a value repeats, and which have enough values to be resampled by.
+
+    With a `unit`, the values must hold several units, and nearly every unit must keep to one value.
+    """
     if not names:
         return []
     tests = [f"count(DISTINCT v{i}) BETWEEN {FEWEST_IDS} AND count(v{i}) - 1" for i in range(len(names))]
+    if unit := ", ".join(named("unit", subject.spec.sampling.unit)):
+        units = f"count(DISTINCT hash({unit}))"
+        tests = [
+            f"count(DISTINCT v{i}) BETWEEN {FEWEST_IDS} AND count(DISTINCT hash({unit})) FILTER (v{i} IS NOT NULL) - 1 "
+            f"AND count(DISTINCT hash({unit}, v{i})) <= {1 + STRAYING} * {units}"
+            for i in range(len(names))
+        ]
     passed = subject.fetch_row(tests, subject.columns(names))
     return [name for name, repeats in zip(names, passed, strict=True) if repeats]
 
 
 def check_id(subject: Subject, result: Result[Any], column: str) -> list[Finding]:
     """Return a finding for each metric whose intervals in `result` widen once `column` is the unit."""
+    subject = replace(subject, spec=with_judged_metrics(subject.spec))
     return [
         Finding(
             check="repeated_id",

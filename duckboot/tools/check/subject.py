@@ -65,9 +65,7 @@ class Subject:
         """
         verb = verbs.ci if self.spec.verb == "ci" else verbs.compare
         options: dict[str, Any] = self.spec.changed(wide=False).given() | changes | {"tuning": self.spec.tuning}
-        # Ids have a check of their own, and so has the first of several unit columns.
-        unit = options.get("unit") or ()
-        options["independent"] = not options.get("time") and not isinstance(unit, str) and len(unit) != 1
+        options["independent"] = not options.get("time")  # ids have a check of their own
         return verb(self.source, self.spec.metrics, connection=self.connection, **options)
 
     def where_also(self, condition: str) -> str:

@@ -86,7 +86,7 @@ class Splitter:
             "assignments": assignments and with_arms(assignments),
             # The arms are dealt here, so their ids need no checking. `split` is left out, since 'any' would compare
             # them within each day of exposure, which the planned test will not do.
-            "independent": not spec.sampling.unit,
+            "independent": True,
         }
         events = with_arms(self.source) if extra_unit or not assignments else self.source
         result = verbs.compare(events, spec.metrics, connection=self.connection, **options)
