@@ -69,17 +69,16 @@ def regions(name, effect, count=12):
     return {name: labels, "shop": np.arange(len(x)), "arm": arm, "arm_name": np.char.upper(arm), "x": x}
 
 
-@pytest.mark.parametrize("name", ["region", "city"])
-def test_labels_that_fix_the_arm_are_found_whatever_their_name(name):
-    [finding] = duckboot.check(regions(name, 1), "avg(x)", variant="arm", **FAST)
+@pytest.mark.parametrize(("name", "unit"), [("region", None), ("city", None), ("area", "shop")])
+def test_labels_that_fix_the_arm_are_found_whatever_their_name(name, unit):
+    [finding] = duckboot.check(regions(name, 1), "avg(x)", variant="arm", unit=unit, **FAST)
     assert (finding.check, finding.column) == ("repeated_id", name) and finding.widening > 2
     assert not duckboot.check(regions(name, 1), "avg(x)", variant="arm", unit=name, **FAST)
     assert not duckboot.check(regions(name, 1), "avg(x)", variant="arm", independent=True, **FAST)
 
 
-@pytest.mark.parametrize(("data", "options"), [(regions("area", 0, 4), {}), (regions("area", 1), {"unit": "shop"})])
-def test_labels_that_fix_the_arm_are_found_where_no_widening_can_be_shown(data, options):
-    [finding] = duckboot.check(data, "avg(x)", variant="arm", **options, **FAST)
+def test_labels_that_fix_the_arm_are_found_where_no_widening_can_be_shown():
+    [finding] = duckboot.check(regions("area", 0, 4), "avg(x)", variant="arm", **FAST)
     assert (finding.column, finding.widening) == ("area", None) and "lies in one arm" in finding.note
 
 

@@ -482,7 +482,7 @@ def test_any_split_and_independent_rows():
     [saved] = rows("run plan.toml --fail-on invalid --fail-on sample_ratio")
     [typed] = rows(COMPARE.replace("test.csv", f'"{uneven}"') + " --split any --independent")
     assert saved == {"analysis": "a", **typed} and typed["verdict"] == "higher"
-    assert "independent" in run(f"{COMPARE} --independent --unit id", 2).stderr
+    assert "independent" in run(f"{COMPARE} --independent --time id", 2).stderr
     assert "never" in run(f"{CI} --fail-on invalid", 2).stderr
 
 

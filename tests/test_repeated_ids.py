@@ -118,6 +118,8 @@ def test_an_id_that_holds_several_units_gets_the_t_interval_of_its_means(con):
     sql = "SELECT avg(x) - lag(avg(x)) OVER (ORDER BY arm) FROM t GROUP BY arm ORDER BY arm"
     row = duckboot.query(sql, connection=con, unit="user_id", **FAST)[1]
     assert "'store_id'" in row.note and row.std_error == pytest.approx(means.std() / 10**0.5, rel=0.1)
+    sql = "SELECT (SELECT avg(x) FROM t WHERE arm = 'new') - (SELECT avg(x) FROM t WHERE arm = 'control')"
+    assert duckboot.query(sql, connection=con, unit="user_id", **FAST)[0].std_error == pytest.approx(row.std_error, 0.1)
     assert [each.column for each in duckboot.check(table, metrics, **options, **FAST) if each.widening] == ["store_id"]
     assert flagged(table, unit="user_id", independent=True) == [False]
 

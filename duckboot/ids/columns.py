@@ -35,18 +35,19 @@ def checks_ids(spec: Spec) -> bool:
 def with_judged_metrics(spec: Spec) -> Spec:
     """Return the request with only the metrics by which an id can be judged, and no goals. With no `unit`, all can.
 
-    A metric of each unit's own aggregates would be another metric under another unit. And a total's error would grow
-    with any id at all, since the number of ids would be taken as random in place of the number of units.
+    A metric of each unit's own aggregates would be another metric under another unit, and a Python function may be
+    one. A total's error would grow with any id at all, since the number of ids would be taken as random.
     """
     spec = spec.changed(primary=(), goals=None, margins=None)
     if not spec.sampling.unit:
         return spec
 
-    def is_judged(planned: Plan) -> bool:
+    def is_judged(text: str) -> bool:
+        planned = plan(spec.changed(metrics=(text,)))
         is_total = any(planned.metrics[position].degree for position in planned.shown)
         return not (is_total or any(term.per_unit for metric in planned.metrics for term in metric.terms))
 
-    return spec.changed(metrics=tuple(each for each in spec.metrics if is_judged(plan(spec.changed(metrics=(each,))))))
+    return spec.changed(metrics=tuple(each for each in spec.metrics if isinstance(each, str) and is_judged(each)))
 
 
 def unit_parts(spec: Spec) -> list[str]:

@@ -37,6 +37,7 @@ class QuerySampling:
         self.by = [_PART, *keys] if len(self.parts) > 1 else keys
         self.metrics: list[str] = []
         self.positions: dict[Measure, int] = {}  # each measure's position among the metrics
+        self.id_names: list[set[str]] = []  # the source's columns for each aggregation's possible ids
         self._column_names: dict[object, str] = {}  # the source's columns, by what they hold
         rows = "\nUNION ALL BY NAME\n".join(map(self._add_aggregation, self.aggregations))
         self.source = binder.statement(self._join_strata(rows) if strata else rows)
@@ -87,9 +88,11 @@ class QuerySampling:
             if metric not in self.metrics:
                 self.metrics.append(metric)
             self.positions[aggregation.number, position] = self.metrics.index(metric)
-        # These calls only add each possible id to `columns`, so that `ci` can flag one that repeats.
-        for possible_id in filter(syntax.is_column, aggregation.ids):
-            self._rewrite_over_source(aggregation, possible_id, columns)
+        # Each possible id is added to `columns`, so that `ci` can flag one that repeats.
+        ids = [
+            self._rewrite_over_source(aggregation, id_, columns) for id_ in filter(syntax.is_column, aggregation.ids)
+        ]
+        self.id_names.append({syntax.column_path(id_)[-1] for id_ in ids})
         items = [syntax.with_alias(node, name) for name, node in columns.items()] or [syntax.from_template("1")]
         where = conjoin(aggregation.where, aggregation.matched)
         rows = syntax.render(syntax.new_select(items, aggregation.source, where=where))

@@ -149,11 +149,12 @@ class QueryRun:
         notes = [note for row in rows for note in row.notes_of("repeated_id")]
         if not notes:
             return run
-        # The id cannot replace a unit that is counted, or one that links several aggregations.
-        counts_units = any(term.per_unit for metric in run.job.plan.metrics for term in metric.terms)
-        if sampling.unit and (counts_units or (is_checked and len(has_ids) > 1)):
-            return run
         column = max(notes, key=lambda note: note.values["factor"]).values["column"]
+        # The id cannot take the place of a unit that is counted, or of one that links it to rows without the id.
+        counts_units = any(term.per_unit for metric in run.job.plan.metrics for term in metric.terms)
+        is_everywhere = all(column in names for names in sampling.id_names)
+        if sampling.binder.units.kind is UnitKind.NAMED and (counts_units or not is_everywhere):
+            return run
         joint, is_banded = self.jointly or not is_plain, run.job.spec.inference.simultaneous
         by_id = self._run_aggregates(sampling, joint, is_banded, is_large, unit=column, strata=None, independent=True)
         for answer in (answer for group in by_id.groups.values() for answer in group.answers):
