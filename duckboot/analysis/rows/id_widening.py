@@ -33,7 +33,7 @@ def widen_for_id(answer: Answer[Any], effect: IdEffect, spec: Spec) -> None:
         return
     narrower = ""
     if not (spec.population.sequential or inference.simultaneous):  # which have yet to widen it
-        narrower = f" ({_in_words(low, high)})"
+        narrower = f" ({'a difference of ' if is_compared else ''}{_in_words(low, high)})"
     row.add(Note("repeated_id", column=effect.column, factor=effect.factor, narrower=narrower))
 
     curve = _widened_curve(estimate, low, high, effect, inference.tail)
