@@ -7,7 +7,7 @@ import duckdb
 
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import grouping
-from duckboot.metrics.plan import Plan, plan
+from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.sql_text import can_fail, identifier, literal
