@@ -87,7 +87,9 @@ def _correlation(answers: Sequence[Answer[Comparison]], interims: Sequence[Inter
 
 def _side(inference: Inference, row: Comparison) -> float:
     """Return 1 if it is the row's lower bound that may leave out zero, and −1 if it is the upper."""
-    return {"greater": 1, "less": -1}.get(inference.alternative, math.copysign(1, row.difference or 0))
+    # Tied quantiles may differ by exactly zero while their smoothed interval lies to one side.
+    leaning = row.difference or (row.difference_low or 0) + (row.difference_high or 0)
+    return {"greater": 1, "less": -1}.get(inference.alternative, math.copysign(1, leaning))
 
 
 def _deviates_to_zero(inference: Inference, answer: Answer[Comparison], interim: InterimEstimate) -> float:
