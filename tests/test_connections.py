@@ -163,6 +163,7 @@ INTERRUPTED = """
 import os, signal, sys, threading, duckdb, duckboot
 from duckboot.engine import runs
 from duckboot.frontends.sql import running
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job that was started in the background ignores it
 advance, pressed = runs.Meter.advance, threading.Event()
 def advanced(meter, share):
     if share and threading.current_thread() is threading.main_thread():
@@ -194,6 +195,7 @@ def test_ctrl_c_stops_a_run_on_any_thread():
 # A row far into the scan presses Ctrl-C, and the rest would take hours.
 INTERRUPTED_SKETCH = """
 import os, signal, threading, duckdb, duckboot
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job that was started in the background ignores it
 con, once = duckdb.connect(config={"threads": 4}), threading.Lock()
 def press(n):
     if once.acquire(False):
