@@ -37,7 +37,7 @@ _CLEAR_Z = 2  # from which a difference a week before exposure is taken as real,
 _LEAST_P = 1e-300  # is shown in place of a p-value that has underflowed to zero
 
 
-class Fault(NamedTuple):
+class LogFault(NamedTuple):
     """A fault is a note for a row, which may cost the row its verdict."""
 
     note: Note
@@ -68,7 +68,7 @@ class Health:
     look: int = 0
     arms_are_periods: bool = False
 
-    def faults(self, row: Comparison, metric: str) -> Iterator[Fault]:
+    def faults(self, row: Comparison, metric: str) -> Iterator[LogFault]:
         """Yield the faults of one row, which belongs to the named metric."""
         yield from self._stale_source(metric)
         yield from self._sample_ratio
@@ -106,7 +106,7 @@ class Health:
     # sample_ratio. The readout tests the arms' sizes as a whole, and these checks follow them through time.
 
     @cached_property
-    def _sample_ratio(self) -> list[Fault]:
+    def _sample_ratio(self) -> list[LogFault]:
         """The faults in the arms' shares: a phase that misses its plan, or a change that no stratum allows for."""
         spec, split = self.spec, self.spec.decision.split
         if len(self._enrolled) < 2 or self.arms_are_periods:
@@ -119,9 +119,11 @@ class Health:
         if p >= self._unlikely:
             return []
         code = "shares_change_unstratified" if split == "any" else "shares_change"
-        return [Fault(Note(code, day=calendar_time(self._slots[slot]).date(), p=max(p, _LEAST_P)), split is not None)]
+        return [
+            LogFault(Note(code, day=calendar_time(self._slots[slot]).date(), p=max(p, _LEAST_P)), split is not None)
+        ]
 
-    def _phases_off_plan(self) -> Iterator[Fault]:
+    def _phases_off_plan(self) -> Iterator[LogFault]:
         """Yield a fault for each phase of the ramp in which the arms' sizes do not match the plan."""
         phases = self.spec.population.phases
         units = self._table(self._ledger("enrolled"), self._slots)
@@ -136,7 +138,7 @@ class Health:
                     f"the {share:.1%} that the ramp plans outside the control",
                 )
                 cure = "Check the dates in [[ramp]], or find out why units are missing."
-                yield Fault(
+                yield LogFault(
                     Note("sample_ratio", scope=scope, sizes=listed, plan=plan, p=max(p, _LEAST_P), reason=cure), True
                 )
 
@@ -159,7 +161,7 @@ class Health:
         shares[control] = 1 - share
         return sample_ratio_p(sizes, shares) if log_checks.expects_enough(sum(sizes.values()), shares.values()) else 1.0
 
-    def _jump_within_a_day(self) -> Iterator[Fault]:
+    def _jump_within_a_day(self) -> Iterator[LogFault]:
         """Yield a fault if the shares jump within some day, so that its arms come from different hours."""
         jumps = []
         for _, of_day in groupby(self._ledger("enrolled_by_hour"), lambda entry: (entry.moment or 0) // DAY):
@@ -169,7 +171,7 @@ class Health:
             jumps.append((p, hours[hour]))
         p, moment = min(jumps)
         if p < self._unlikely / len(jumps):
-            yield Fault(Note("share_jumps", moment=calendar_time(moment), p=max(p, _LEAST_P)), True)
+            yield LogFault(Note("share_jumps", moment=calendar_time(moment), p=max(p, _LEAST_P)), True)
 
     # crossover
 
@@ -182,20 +184,20 @@ class Health:
         }
 
     @cached_property
-    def _crossover(self) -> list[Fault]:
+    def _crossover(self) -> list[LogFault]:
         """The faults of units that left their first arm, and of those that came from an arm that `where` leaves out."""
         faults = []
         share, arm = max(((share, name) for name, share in self._crossed_shares.items()), default=(0.0, ""))
         if share > _SOME_CROSSED:
             is_invalid = share > _MANY_CROSSED
             faults.append(
-                Fault(Note("many_crossovers" if is_invalid else "crossover", share=share, arm=arm), is_invalid)
+                LogFault(Note("many_crossovers" if is_invalid else "crossover", share=share, arm=arm), is_invalid)
             )
         passed_over = self.account.count("left_out", "passed_over")
         if passed_over >= _FEWEST_CROSSED and picks_arms(self.spec):
             share = passed_over / (passed_over + self.account.count("enrolled"))
             if share > _SOME_CROSSED:
-                faults.append(Fault(Note("first_arm_filtered", share=share), share > _MANY_CROSSED))
+                faults.append(LogFault(Note("first_arm_filtered", share=share), share > _MANY_CROSSED))
         return faults
 
     def dilution(self, row: Comparison) -> float:
@@ -207,14 +209,14 @@ class Health:
 
     # stale_source and exposures_stopped
 
-    def _stale_source(self, metric: str) -> Iterator[Fault]:
+    def _stale_source(self, metric: str) -> Iterator[LogFault]:
         """Yield a fault if the events ended before this look did, and before the last moment that the metric reads."""
         population, needed = self.spec.population, self.account.end_of(self.look)
         if population.end is not None and not window_of(self.spec, metric).end:
             needed = min(needed, population.end)
         until = self.account.until_at(self.look)
         if needed - until > DAY:
-            yield Fault(Note("stale_source", column=population.event_time, end=last_moment(until)))
+            yield LogFault(Note("stale_source", column=population.event_time, end=last_moment(until)))
 
     @cached_property
     def stopped_at(self) -> int | None:
@@ -228,12 +230,12 @@ class Health:
         events_end = min((events[-1].moment or 0) + DAY, self.account.until_at(self.look))
         return stop if events_end - stop >= WEEK else None
 
-    def _exposures_stopped(self, metric: str) -> Iterator[Fault]:
+    def _exposures_stopped(self, metric: str) -> Iterator[LogFault]:
         """Yield a fault if a metric goes on counting events long after the exposures stopped."""
         spec = self.spec
         is_bounded = window_of(spec, metric).closes or any(groups_by_time(spec, by) for by in spec.population.by)
         if self.stopped_at is not None and not is_bounded:
-            yield Fault(Note("exposures_stopped", day=calendar_time(self.stopped_at - 1).date()))
+            yield LogFault(Note("exposures_stopped", day=calendar_time(self.stopped_at - 1).date()))
 
     # unmatched_events
 
@@ -246,7 +248,7 @@ class Health:
         moments = np.array([entry.moment for entry in days], int)
         return counts[(launch - _DAYS_COMPARED * DAY <= moments) & (moments < launch)], counts[moments >= launch]
 
-    def _unmatched_events(self, row: Comparison) -> Iterator[Fault]:
+    def _unmatched_events(self, row: Comparison) -> Iterator[LogFault]:
         """Yield a fault if events lose or gain their unit at the launch, or if next to none match an enrolled unit.
 
         The arm of an event without a unit is unknown. So the worst is supposed: that the whole change lies in one arm.
@@ -258,15 +260,15 @@ class Health:
             return
         share, matched = missing / events, self._events_after_exposure
         if sum(matched.values()) < _NEXT_TO_NONE * min(events - missing, sum(self._enrolled.values())):
-            yield Fault(Note("few_events_match", matched=sum(matched.values()), events=int(events)))
+            yield LogFault(Note("few_events_match", matched=sum(matched.values()), events=int(events)))
         if not len(before):
             if share > _UNEXPLAINED_SHARE:
-                yield Fault(Note("events_without_unit", share=share))
+                yield LogFault(Note("events_without_unit", share=share))
         elif (p := log_checks.share_steps_p(before, after)) < self._unlikely:
             earlier = before[:, 0].sum() / before[:, 1].sum()
             false_lift = abs(share - earlier) * events / max(min(matched[row.variant], matched[row.control]), 1)
             note = Note("unmatched_events", before=earlier, after=share, p=max(p, _LEAST_P))
-            yield Fault(note, false_lift >= abs(row.lift or 0) / 2)
+            yield LogFault(note, false_lift >= abs(row.lift or 0) / 2)
 
     @cached_property
     def _events_after_exposure(self) -> Mapping[str, int]:
@@ -286,7 +288,7 @@ class Health:
             )
         return activity
 
-    def _early_difference(self, row: Comparison) -> Iterator[Fault]:
+    def _early_difference(self, row: Comparison) -> Iterator[LogFault]:
         """Yield a fault if a row's arms differ in their events of the day before exposure.
 
         If they differed at least half as much a week before, the cause is no clock but an earlier test's effect. Arms
@@ -307,7 +309,7 @@ class Health:
         note = Note(
             "carry_over" if carries_over else "early_difference", more="more" if z > 0 else "fewer", p=max(p, _LEAST_P)
         )
-        yield Fault(note, not (self.arms_are_periods or is_explained))
+        yield LogFault(note, not (self.arms_are_periods or is_explained))
 
 
 def _moments(entries: Sequence[Entry]) -> list[int]:
