@@ -1,4 +1,4 @@
-"""Which columns may be ids. Every interface, the warehouses and `check` go by these rules."""
+"""These rules say which columns may be ids. Every interface, the warehouses and `check` go by them."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Which ids and rows are drawn to judge a candidate by, and how many. The scheme is our own.
+"""This file draws the sample of ids and rows on which a possible id column is judged. The scheme is our own.
 
 1. In each of the largest groups, count the rows, and probe each candidate: among one id in 256, chosen by its hash,
    count the ids and see whether any repeats.

@@ -1,4 +1,4 @@
-"""From a metric's text to a plan of the columns that it needs, and from those columns back to its value.
+"""This folder plans the columns that a metric's text needs, and works out the metric's value from them.
 
 From text to plan:
     syntax/              DuckDB's syntax trees

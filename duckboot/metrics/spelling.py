@@ -1,4 +1,4 @@
-"""Which aggregate a call names, one spelling for the several that DuckDB allows, and advice for other names."""
+"""This file finds the aggregate that a call names, gives it one spelling, and advises on unknown names."""
 
 import re
 from collections.abc import Callable, Container, Iterable, Iterator

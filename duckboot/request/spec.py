@@ -25,7 +25,7 @@ INTERVALS = CI + COMPARE
 
 @dataclass(frozen=True)
 class Population:
-    """Which rows count, and which groups, arms and daily looks they fall into."""
+    """The population says which rows count, and which groups, arms and daily looks they fall into."""
 
     by: tuple[str, ...] = option("names", "Column, or expression AS name, to group by; each group gets its own result.")
     where: str | None = option("text", "SQL condition that rows must meet.")
@@ -184,7 +184,7 @@ class Inference:
 
 @dataclass(frozen=True)
 class Decision:
-    """Which arms are compared, and how their p-values become verdicts and a decision."""
+    """These options say which arms are compared, and how their p-values become verdicts and a decision."""
 
     control: str | None = option("label", "Label of the baseline arm, unless it reads 'control'.", verbs=COMPARE)
     against: str = option(

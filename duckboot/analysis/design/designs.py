@@ -1,4 +1,4 @@
-"""From arms to the `Design` that resamples them: the scheme, each arm's place in the layout, and a series' blocks.
+"""This file makes the `Design` that resamples some arms: its scheme, each arm's rows and a series' blocks.
 
 `prepare_design` serves a result row's own resamples. Joint ones share its steps `design_on_layout`, `adjust_weights`
 and `scale_to_future`.

@@ -43,7 +43,7 @@ class JointReplicates:
 
 @dataclass(frozen=True)
 class _CellPlaces:
-    """For each of a group's cells, the number of the layout that it lies in, and its row there."""
+    """These arrays give, for each of a group's cells, the number of the layout that it lies in and its row there."""
 
     layouts: Integers
     rows: Integers

@@ -1,4 +1,4 @@
-"""Which units are in the test, in which arm, and since when. A unit's first exposure settles all three."""
+"""A unit's first exposure settles whether it is in the test, in which arm, and since when."""
 
 from duckboot.cells.clauses import cte, grouped, none_null, select
 from duckboot.cells.logs.binder import ARM, MEETS, SEEN, Binder, unit_ids

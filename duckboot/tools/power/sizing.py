@@ -1,4 +1,4 @@
-"""From a metric's noise to a plan. Any two of units, lift and power give the third, and the units give the days."""
+"""This file sizes a test from a metric's noise. Any two of units, lift and power give the third, and so the days."""
 
 import math
 from collections.abc import Callable, Sequence
