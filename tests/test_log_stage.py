@@ -61,6 +61,9 @@ class PostgresBinder(Binder):
     def condition(self, conjunct):
         return syntax.render(conjunct)
 
+    def time_label(self, entry, microseconds):
+        return f"{microseconds} * INTERVAL '1 microsecond'"
+
     def stand_in_matters(self, plan):
         return "true"
 
@@ -128,6 +131,26 @@ def test_python_sql_and_postgres_agree(logs, server, con, options):
     assert {entry[:4]: entry[4:] for entry in account_of(logs, **options).entries} == {
         entry[:4]: pytest.approx(entry[4:]) for entry in entries
     }
+
+
+@pytest.mark.parametrize(
+    "option, key, label",
+    [
+        ({"sequential": "12 days", "history": True}, "duckboot_look", "look"),
+        ({"by": "since_exposure"}, "duckboot_span0", "since_exposure"),
+    ],
+)
+def test_postgres_repeats_the_rows_for_looks_and_for_days_since_exposure(logs, server, option, key, label):
+    options = DESIGN | option | {"metric_window": None}
+    spec = build_spec("compare", METRICS[:1], options | {"assignments": True})
+    control = f"""
+        SELECT coalesce(sum(amount), 0) / count(DISTINCT user_id), count(DISTINCT user_id)
+        FROM duckboot_population WHERE arm = 'control' GROUP BY {key} ORDER BY {key}"""
+    in_postgres = server.execute(statement(population_ctes(PostgresBinder(spec), plan(spec)), control)).fetchall()
+    result = duckboot.compare(logs[0], METRICS[0], assignments=logs[1], **options)
+    in_python = [(row.control_estimate, row.control_units) for row in result if row.control_units]
+    assert len({row[label] for row in result}) > 10
+    assert in_python == [pytest.approx(row) for row in in_postgres]
 
 
 def test_the_account_counts_everything_once(logs):

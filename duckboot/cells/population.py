@@ -120,5 +120,5 @@ def _chosen_rows(
     ctes.append(
         cte("duckboot_events", select(items, f"FROM {table} AS {SOURCE}", where(conditions)), not source.rescan)
     )
-    ctes.append(looks.looks(spec, TIME, "duckboot_events"))
-    return ctes, looks.since("duckboot_events", TIME), []
+    ctes += looks.look_ctes(spec, TIME, "duckboot_events")
+    return ctes, f"({looks.at_every_look('duckboot_events', looks.look_at(TIME))})", []

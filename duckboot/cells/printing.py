@@ -62,7 +62,7 @@ class CellPrinter:
         if plan.waits:
             yield from self._units_at_each_look()
         elif plan.units:
-            yield cte(UNITS, self._units_query(), plan.lists_groups or bool(plan.arm_constants(per_unit=True)))
+            yield cte(UNITS, self._units_query().sql, plan.lists_groups or bool(plan.arm_constants(per_unit=True)))
         if plan.arm_constants(per_unit=True):
             yield cte(f"{UNITS}_constants", self._arm_constants(UNITS))
         if plan.counts_shared_units:
@@ -125,7 +125,7 @@ class CellPrinter:
             clauses.append(joined(table, f"{table}_constants", self.plan.groups + self.plan.arms))
         return clauses
 
-    def _units_query(self) -> str:
+    def _units_query(self) -> Query:
         """Return the query for duckboot_units, which adds up the rows of each unit in each group and arm.
 
         A row whose unit is NULL is a unit of its own, with NO_KEY, and lists its own points.
@@ -145,7 +145,7 @@ class CellPrinter:
         }
         columns = arm | {"_key": f"CASE WHEN {missing} THEN {NO_KEY} ELSE {key} END"}
         columns |= self._unit_values() | points_without_unit
-        return Query(columns, *rows, grouped(keys + one_per_null_row)).sql
+        return Query(columns, *rows, grouped(keys + one_per_null_row))
 
     def _units_at_each_look(self) -> Iterator[str]:
         """Yield CTEs that work out each unit once, and then repeat it for every daily look that knows of it.
@@ -154,8 +154,10 @@ class CellPrinter:
         """
         plan = self.plan
         once = replace(plan.before_looks(), unit_inputs={**plan.unit_inputs, "_exposed": "any_value(_exposed)"})
-        yield cte("duckboot_settled", replace(self, plan=once)._units_query(), kept=True)
-        yield cte(UNITS, closed_windows.at_each_look("duckboot_settled", plan.waits, plan.columns), kept=False)
+        settled = replace(self, plan=once)._units_query()
+        yield cte("duckboot_settled", settled.sql, kept=True)
+        repeated = closed_windows.at_each_look("duckboot_settled", settled.columns, plan.waits, plan.columns)
+        yield cte(UNITS, repeated, kept=False)
 
     def _period_rank(self) -> str:
         """Return SQL for a period's rank in time over all the groups, which gives it the same key in every group."""

@@ -1,8 +1,7 @@
 """The stage from an experiment's logs to its rows: who is in the test, since when, and which of their events count.
 
 The stage is written once, over generated names, with joins, GROUP BY, CASE and `row_number`, so that any engine can
-run it. A binder supplies what belongs to the engine. Only the repeating of rows, for daily looks and for groups by time
-since exposure, still needs DuckDB's `range`.
+run it. A binder supplies what belongs to the engine.
 
 - `column_ownership.py` finds which columns the user's text reads.
 - `binder.py` says what an engine must supply, and names the generated columns.

@@ -67,5 +67,9 @@ class Binder(ABC):
         """Return one of the `conjuncts` of `where`, as SQL over the `joined_columns`."""
 
     @abstractmethod
+    def time_label(self, entry: Node, microseconds: str) -> str:
+        """Return SQL for an entry of `by` that reads only the time since exposure, given in microseconds."""
+
+    @abstractmethod
     def stand_in_matters(self, plan: Plan) -> str:
         """Return a condition that a row without an event would give some metric a value."""

@@ -1,6 +1,6 @@
 """The moment up to which the logs are read: `as_of`, or else the end of the events."""
 
-from duckboot.cells.clauses import cte, select
+from duckboot.cells.clauses import cte, select, statement
 from duckboot.cells.logs.binder import TIME
 from duckboot.request.spec import Population
 from duckboot.request.times import DAY, HOUR, WEEK
@@ -30,6 +30,22 @@ def day_of(moment: str) -> str:
 
 def bigint(number: int) -> str:
     return f"CAST({number} AS BIGINT)"
+
+
+def numbers_below(limit: str, most: int) -> str:
+    """Return a query for the whole numbers from 0 to just below `limit`, as `_number`. No limit may pass `most`.
+
+    Engines share no function for a series, so the numbers are put together from their digits.
+    """
+    digits = " UNION ALL ".join(f"SELECT {digit} AS _digit" for digit in range(10))
+    places = [10**power for power in range(len(str(most - 1)))]
+    tables = [
+        f"(SELECT _digit * {bigint(place)} AS _part{place} FROM digits WHERE _digit * {place} < {limit}) AS of{place}"
+        for place in places
+    ]
+    number = " + ".join(f"_part{place}" for place in places)
+    body = select([f"{number} AS _number"], "FROM " + "\nCROSS JOIN ".join(tables), f"WHERE {number} < {limit}")
+    return statement([cte("digits", digits)], body)
 
 
 def sum_over_days(value: str, first: str, last: str) -> str:

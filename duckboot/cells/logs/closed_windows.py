@@ -5,7 +5,7 @@ earlier look takes those whose window had closed by then. Any other metric needs
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from duckboot.cells.clauses import select
 from duckboot.cells.logs import looks, time_groups
@@ -37,20 +37,23 @@ def waits(spec: Spec, plan: Plan) -> dict[str, int]:
     return found
 
 
-def at_each_look(table: str, waiting: Mapping[str, int], sums: Iterable[str]) -> str:
-    """Return a query for the table's units, once for each look that has them, without the values that they wait for.
+def at_each_look(table: str, columns: Iterable[str], waiting: Mapping[str, int], sums: Collection[str]) -> str:
+    """Return a query for the table's units, once for each `_look` that has them, without the values that they wait for.
 
-    Of those values, the `sums` over rows are 0 where the others are NULL.
+    The table has the moment when each unit was `_exposed` among its `columns`. Of the values that are not yet known,
+    the `sums` over rows are 0 where the others are NULL.
     """
-    zeros = set(sums)
-    hidden = [
-        f"CASE WHEN _closed{end} THEN {name} ELSE {'0' if name in zeros else 'NULL'} END AS {name}"
-        for name, end in waiting.items()
-    ]
-    every = looks.every_look(looks.look_at("_exposed"))
+    items = ["_look"]
+    for name in columns:
+        if name in waiting:
+            unknown = "0" if name in sums else "NULL"
+            items.append(f"CASE WHEN _closed{waiting[name]} THEN {name} ELSE {unknown} END AS {name}")
+        else:
+            items.append(name)
     closed = [f"_exposed + {end} <= {looks.until('_look')} AS _closed{end}" for end in sorted(set(waiting.values()))]
-    repeated = select(["*", *closed], f"FROM (SELECT *, {every} AS _look FROM {table})")
-    return select([f"* REPLACE ({', '.join(hidden)})"], f"FROM ({repeated})")
+    repeated = looks.at_every_look(table, looks.look_at("_exposed"), "_look")
+    marked = select(["*", *closed], f"FROM ({repeated}) AS repeated")
+    return select(items, f"FROM ({marked}) AS marked")
 
 
 def _any_of(names: Iterable[str]) -> re.Pattern[str]:

@@ -26,7 +26,6 @@ from duckboot.cells.logs.column_ownership import (
 )
 from duckboot.cells.logs.events import STAND_INS
 from duckboot.cells.logs.exposures import ASSIGNED, EXPOSURES, PERIOD, unit_ctes
-from duckboot.cells.logs.time_groups import interval
 from duckboot.metrics import syntax
 from duckboot.metrics.arguments import EVENT, null_filling_calls, reads_assignments
 from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS, OWN_START, SINCE
@@ -124,11 +123,15 @@ class DuckDBBinder(Binder):
 
     def joined_columns(self, offset: str | None) -> list[str]:
         # Of two columns with one name, a subquery keeps the name for the first.
-        since = [f"{interval(offset)} AS {SINCE}"] if offset else []
+        since = [f"{_interval(offset)} AS {SINCE}"] if offset else []
         return [*since, "a.*", "e.*", *self._table_struct(EVENTS, "e")]
 
     def condition(self, conjunct: Node) -> str:
         return f"({syntax.render(conjunct)})"
+
+    def time_label(self, entry: Node, microseconds: str) -> str:
+        since = syntax.parse(_interval(microseconds), "by")
+        return f"({syntax.render(syntax.substitute_columns(entry, {SINCE: since}))})"
 
     def stand_in_matters(self, plan: Plan) -> str:
         """Return the condition of `Binder.stand_in_matters`. A unit's id and covariates are the same in any row."""
@@ -337,6 +340,11 @@ def _microseconds(spec: Spec, option: str) -> str:
     closing = literal("'. Convert it in a query, as with to_timestamp or strptime.")
     refusal = f"CASE WHEN {column} IS NOT NULL THEN error({opening} || left({column}::VARCHAR, 40) || {closing}) END"
     return f"CASE WHEN {_has_time_type(column)} THEN {read} ELSE coalesce({read}, {refusal}) END"
+
+
+def _interval(microseconds: str) -> str:
+    """Return SQL for an INTERVAL with its whole days counted as days, as the difference of two timestamps has."""
+    return f"(make_timestamp({microseconds}) - make_timestamp(0))"
 
 
 def _has_zone(name: str) -> str:

@@ -32,7 +32,7 @@ def population_ctes(binder: Binder, plan: Plan) -> list[str]:
     spec, population = binder.spec, binder.spec.population
     ctes = unit_ctes(binder)
     if time_groups.labels(spec):
-        ctes.append(time_groups.spans_cte(spec, f"(SELECT {UNTIL} - min({EXPOSED}) FROM {ASSIGNED})"))
+        ctes.append(time_groups.spans_cte(binder, f"(SELECT {UNTIL} - min({EXPOSED}) FROM {ASSIGNED})"))
     never_active = [f"CAST(NULL AS BIGINT) AS {name}" for name in _first_event_columns(spec)]
     ctes += [
         cte(COUNTED, _counted_units(spec), False),
@@ -41,9 +41,9 @@ def population_ctes(binder: Binder, plan: Plan) -> list[str]:
         cte(STAND_INS, _stand_ins(binder), False),
     ]
     if population.sequential and population.exposed_at:
-        ctes.append(looks.looks(spec, EXPOSED, ASSIGNED))
+        ctes += looks.look_ctes(spec, EXPOSED, ASSIGNED)
     elif population.sequential:
-        ctes.append(looks.looks(spec, TIME, EVENT_ROWS))
+        ctes += looks.look_ctes(spec, TIME, EVENT_ROWS)
     return [*ctes, cte(POPULATION, _population(spec, plan), False)]
 
 
@@ -117,7 +117,7 @@ def _counted_events(binder: Binder, units: str, extra: Sequence[str] = ()) -> st
     if population.has_raw_logs:
         after = [in_reach(spec)]
         for by, name in time_groups.labels(spec).items():
-            after.append(f"{time_groups.label_at(by, OFFSET)} IS NOT DISTINCT FROM {name}")
+            after.append(f"{time_groups.label_at(binder, by, OFFSET)} IS NOT DISTINCT FROM {name}")
         if population.pre_period:
             earliest = -times.duration(population.pre_period, "pre_period")
             timely += [f"{OFFSET} >= {earliest}", f"({OFFSET} < 0 OR {' AND '.join(after)})"]
@@ -201,22 +201,22 @@ def _population(spec: Spec, plan: Plan) -> str:
         rows = f"SELECT * FROM ({rows}) AS known WHERE {EXPOSED} < {until}"
     elif spec.population.sequential:
         until = looks.until(looks.LOOK)
-        rows = f"SELECT *, {_looks_of_row(spec)} AS {looks.LOOK} FROM ({rows}) AS known"
+        rows = looks.at_every_look(f"({rows})", _first_look_of_row(spec))
     if marks := [f"{sql} AS {name}" for name, sql in _marks(spec, until).items()]:
         return select(["*", *marks], f"FROM ({rows}) AS unmarked")
     return select(["*"], f"FROM ({rows}) AS unmarked", f"WHERE {EVENT} OR {_is_idle(spec, 0, until)}")
 
 
-def _looks_of_row(spec: Spec) -> str:
-    """Return a select item that repeats a row for each look from the first that needs it."""
+def _first_look_of_row(spec: Spec) -> str:
+    """Return SQL for the first look that needs a row. A stand-in has no time, and is needed as soon as its unit is."""
     if not spec.population.exposed_at:
-        return looks.every_look(looks.look_at(TIME))
+        return looks.look_at(f"coalesce({TIME}, {looks.START})")
     # No look needs an event before one of its unit's windows has closed.
     shortest = min(window.closes for window in windows.windows(spec))
-    moments = [EXPOSED, TIME, f"CASE WHEN {EVENT} THEN {EXPOSED} + {shortest} - 1 END"]
+    moments = [EXPOSED, f"CASE WHEN {EVENT} THEN greatest({TIME}, {EXPOSED} + {shortest} - 1) ELSE {EXPOSED} END"]
     if time_groups.labels(spec):
         moments.append(f"{EXPOSED} + {SPAN_END} - 1")
-    return looks.every_look(looks.look_at(f"greatest({', '.join(moments)})"))
+    return looks.look_at(f"greatest({', '.join(moments)})")
 
 
 def _marks(spec: Spec, until: str = UNTIL) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """A look at the end of every day. Each look is a group of its own, with the rows that were known by then."""
 
-from duckboot.cells.clauses import cte, select
-from duckboot.cells.logs.clock import ASKED, UNTIL, bigint, sum_over_days, whole
+from duckboot.cells.clauses import cte, select, statement
+from duckboot.cells.logs.clock import ASKED, UNTIL, bigint, numbers_below, sum_over_days, whole
 from duckboot.request.spec import Spec
 from duckboot.request.times import DAY
 
@@ -10,13 +10,14 @@ START = "(SELECT _start FROM duckboot_looks)"  # the midnight that begins day 1
 LAST = "(SELECT _last FROM duckboot_looks)"  # the last day of the plan that has ended
 LAUNCH = "(SELECT _launch FROM duckboot_looks)"  # the midnight that should begin day 1, if strays came before it
 
+_LATER_LOOKS = "duckboot_later_looks"
 _BUSY = 3  # rows in a day
 _QUIET_DAYS = 3  # more than a weekend
 _HANDFUL = 20  # rows in all before a launch
 
 
-def looks(spec: Spec, moment: str, table: str) -> str:
-    """Return the CTE duckboot_looks, whose one row has the values behind START, LAST and LAUNCH.
+def look_ctes(spec: Spec, moment: str, table: str) -> list[str]:
+    """Return the CTEs that `at_every_look` reads, and the one row with the values behind START, LAST and LAUNCH.
 
     Day 1 is that of `started_at`, or else of the table's first `moment`. If that seems to be a stray row's, there are
     no looks, and the account says why.
@@ -29,7 +30,20 @@ def looks(spec: Spec, moment: str, table: str) -> str:
         opening = select([f"{bigint(start // DAY * DAY)} AS _start", "CAST(NULL AS BIGINT) AS _launch"])
     days = f"least({whole(DAY, f'{ASKED} - _start')}, {spec.population.planned_days})"
     items = ["_start", "_launch", f"CASE WHEN _launch IS NULL THEN {days} ELSE 0 END AS _last"]
-    return cte("duckboot_looks", select(items, f"FROM ({opening}) AS opening"), True)
+    return [
+        cte("duckboot_looks", select(items, f"FROM ({opening}) AS opening"), True),
+        cte(_LATER_LOOKS, _later_looks(spec.population.planned_days), True),
+    ]
+
+
+def _later_looks(planned_days: int) -> str:
+    """Return a query that pairs each look so far with itself and with every later one."""
+    pairs = select(
+        ["earlier._number + 1 AS duckboot_first_look", "later._number + 1 AS duckboot_later_look"],
+        "FROM numbers AS earlier CROSS JOIN numbers AS later",
+        f"WHERE earlier._number <= later._number AND later._number < {LAST}",
+    )
+    return statement([cte("numbers", numbers_below(str(planned_days), planned_days))], pairs)
 
 
 def _opening(days: str) -> str:
@@ -60,16 +74,15 @@ def look_at(moment: str) -> str:
     return f"({whole(DAY, f'{moment} - {START}')} + 1)"
 
 
-def every_look(first: str) -> str:
-    """Return a select item that repeats its row for each look from the `first` on."""
-    return f"unnest(range(greatest({first}, 1), {LAST} + 1))"
-
-
 def until(look: str) -> str:
     """Return SQL for the first moment that a look does not know of: the end of its day, or of stale events."""
     return f"least({START} + {look} * {DAY}, {UNTIL})"
 
 
-def since(table: str, moment: str, name: str = LOOK) -> str:
-    """Return a subquery with each row of the table once for every look that knows of its `moment`."""
-    return f"(SELECT *, {every_look(look_at(moment))} AS {name} FROM {table} WHERE {moment} IS NOT NULL)"
+def at_every_look(table: str, first: str, name: str = LOOK) -> str:
+    """Return a query with each row of a table once for every look from its `first` on, which is the column `name`.
+
+    `first` is SQL over the row, such as that of `look_at`. A row for which it is NULL is left out.
+    """
+    join = f"JOIN {_LATER_LOOKS} ON duckboot_first_look = CASE WHEN {first} < 1 THEN 1 ELSE {first} END"
+    return select(["known.*", f"duckboot_later_look AS {name}"], f"FROM {table} AS known", join)

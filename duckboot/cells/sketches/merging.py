@@ -44,7 +44,7 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     points = [f"flatten(list({name})) AS {name}" for name in contents.lists]
     ctes = checked_row_ctes(contents, source)
     if spec.population.sequential and not spec.population.exposed_at:
-        ctes.append(looks.looks(spec, "_time", "duckboot_rows"))
+        ctes += looks.look_ctes(spec, "_time", "duckboot_rows")
     if assignments:
         ctes += _assigned_unit_ctes(contents, source, assignments)
     ctes += [_unpack_cte(contents), *merge_buckets(contents, "duckboot_unpacked", groups + arms, points)]
@@ -97,7 +97,7 @@ def _unpack_cte(contents: Contents) -> str:
         items.append(f"CASE WHEN {missing} THEN {failure(DAMAGED)} ELSE {sql} END AS {name}")
     unpacked = select(items, "FROM duckboot_placed")
     if contents.spec.population.sequential:
-        unpacked = f"FROM {looks.since(f'({unpacked})', '_time', '_look')}"
+        unpacked = looks.at_every_look(f"({unpacked})", looks.look_at("_time"), "_look")
     return cte("duckboot_unpacked", unpacked, kept=False)
 
 
@@ -204,8 +204,8 @@ def _assigned_unit_ctes(contents: Contents, sketches: Source, assignments: Sourc
         first_look = "1"
         if spec.population.exposed_at:
             first_look = looks.look_at("_exposed")
-            ctes.append(looks.looks(spec, "_exposed", "duckboot_enrolled"))
-        known = select(["*", f"{looks.every_look(first_look)} AS _look"], known)
+            ctes += looks.look_ctes(spec, "_exposed", "duckboot_enrolled")
+        known = looks.at_every_look("duckboot_enrolled", first_look, "_look")
     elif spec.population.exposed_at:
         known += f" WHERE _exposed < {UNTIL}"
     return [*ctes, cte("duckboot_listed", known, kept=False)]
