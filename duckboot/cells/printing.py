@@ -219,17 +219,14 @@ class CellPrinter:
     def _bucket_counts(self) -> list[str]:
         """Return the select item for a group's `_buckets`: how many each stratum is pooled into, or 0 for none.
 
-        A group is pooled if it has more than `plan.pooled_past` units. Where there are many strata each gets fewer
-        buckets, but no fewer than FEWEST_BUCKETS.
+        A group is pooled if it has more than `plan.pooled_past` units.
         """
         plan = self.plan
         units = "count(*) FILTER (WHERE NOT _rest)" if plan.segmented else "count(*)"
         count = str(plan.buckets)
         if plan.strata:
             stratum = "_stratum" if plan.units else f"({', '.join(plan.strata)}, 1)"
-            # A power of two, so that joint resamples can merge one group's buckets into another's fewer.
-            share = f"pow(2, round(log2(2 * {count} / count(DISTINCT {stratum}))))"
-            count = f"greatest({FEWEST_BUCKETS}, least({count}, {share}))"
+            count = stratum_buckets(plan.buckets, f"count(DISTINCT {stratum})")
         buckets = sql_fragments.key(f"CASE WHEN {units} > {plan.pooled_past} THEN {count} ELSE 0 END")
         return [f"{buckets} AS _buckets"]
 
@@ -392,6 +389,15 @@ def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str],
     return cte(
         GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), kept=True
     )
+
+
+def stratum_buckets(most: int, strata: str) -> str:
+    """Return SQL for the buckets of each stratum in a pooled group, given SQL for the group's number of `strata`.
+
+    Where there are many strata each gets fewer than the `most`, but no fewer than FEWEST_BUCKETS. The number is a power
+    of two, so that joint resamples can merge one group's buckets into another's fewer.
+    """
+    return f"greatest({FEWEST_BUCKETS}, least({most}, pow(2, round(log2(2 * {most} / {strata})))))"
 
 
 def over_rows(column: CellColumn, name: str) -> str:

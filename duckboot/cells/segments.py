@@ -14,6 +14,7 @@ from duckboot.request.tuning import Tuning
 
 ALL, SEGMENTS = "duckboot_all", "duckboot_segments"
 FEWEST_REST_BUCKETS = 256
+TOO_MANY = f"[[heterogeneity]] takes up to {limits.SEGMENTS} segments, and [[by]] has more. Use coarser segments."
 
 
 def unpooled_ctes(by: Sequence[str]) -> list[str]:
@@ -48,9 +49,7 @@ def rest_bucket_ctes(
     """Return CTEs that end in duckboot_segments, which says how many buckets each segment's rest is pooled into.
 
     A segment's rest is all the rows outside it, which it is compared with. `_rest_buckets` is 0 if the rest is too
-    small to gain from pooling, or if any unit is NULL or lies in two segments. The rest adds to the variance of that
-    comparison in proportion to the segment's share of the units. So with that share, squared, of the `most` buckets,
-    pooling adds no more noise than elsewhere.
+    small to gain from pooling, or if any unit is NULL or lies in two segments.
     """
     ctes, table, no_overlap = [], ALL, "true"
     if units:
@@ -61,14 +60,23 @@ def rest_bucket_ctes(
     strata_count = f"(SELECT count(DISTINCT ({', '.join(strata)}, 1)) FROM {table})" if strata else "1"
     counts = [*by, "count(*) AS _inside", "sum(count(*)) OVER () - count(*) AS _outside"]
     ctes.append(cte("duckboot_segment_sizes", select(counts, f"FROM {table}", grouped(by), _segment_limit())))
-    needed = f"greatest({FEWEST_REST_BUCKETS}, 2 ** ceil(log2({most} * (_inside / (_inside + _outside)) ** 2)))"
-    worth_pooling = f"least({tuning.units_in_rest_bucket} * {needed} * {strata_count}, {tuning.pooled_past})"
-    pooled = f"{no_overlap} AND _outside > {worth_pooling}"
-    buckets = sql_fragments.key(f"CASE WHEN {pooled} THEN {needed} ELSE 0 END")
+    buckets = sql_fragments.key(rest_buckets(no_overlap, strata_count, most, tuning))
     return [
         *ctes,
         cte(SEGMENTS, select([*by, f"{buckets} AS _rest_buckets"], "FROM duckboot_segment_sizes"), kept=True),
     ]
+
+
+def rest_buckets(no_overlap: str, strata: str, most: int, tuning: Tuning) -> str:
+    """Return SQL for the buckets of a segment's rest, or 0 for none, from the units `_inside` and `_outside` it.
+
+    `no_overlap` is a condition that the two share no unit, and `strata` is SQL for the number of strata. The rest adds
+    to the variance of their comparison in proportion to the segment's share of the units. So with that share, squared,
+    of the `most` buckets, pooling adds no more noise than elsewhere.
+    """
+    needed = f"greatest({FEWEST_REST_BUCKETS}, 2 ** ceil(log2({most} * (_inside / (_inside + _outside)) ** 2)))"
+    worth_pooling = f"least({tuning.units_in_rest_bucket} * {needed} * {strata}, {tuning.pooled_past})"
+    return f"CASE WHEN {no_overlap} AND _outside > {worth_pooling} THEN {needed} ELSE 0 END"
 
 
 def unpooled_segments() -> str:
@@ -96,5 +104,4 @@ def sides_query(by: Sequence[str], pools: bool) -> str:
 
 
 def _segment_limit() -> str:
-    too_many = f"[[heterogeneity]] takes up to {limits.SEGMENTS} segments, and [[by]] has more. Use coarser segments."
-    return sql_fragments.limit_guard(limits.SEGMENTS, too_many)
+    return sql_fragments.limit_guard(limits.SEGMENTS, TOO_MANY)
