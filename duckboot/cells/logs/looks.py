@@ -39,7 +39,7 @@ def look_ctes(spec: Spec, moment: str, table: str) -> list[str]:
 def _later_looks(planned_days: int) -> str:
     """Return a query that pairs each look so far with itself and with every later one."""
     pairs = select(
-        ["earlier._number + 1 AS duckboot_first_look", "later._number + 1 AS duckboot_later_look"],
+        ["earlier._number + 1 AS duckboot_earlier_look", "later._number + 1 AS duckboot_later_look"],
         "FROM numbers AS earlier CROSS JOIN numbers AS later",
         f"WHERE earlier._number <= later._number AND later._number < {LAST}",
     )
@@ -84,5 +84,10 @@ def at_every_look(table: str, first: str, name: str = LOOK) -> str:
 
     `first` is SQL over the row, such as that of `look_at`. A row for which it is NULL is left out.
     """
-    join = f"JOIN {_LATER_LOOKS} ON duckboot_first_look = CASE WHEN {first} < 1 THEN 1 ELSE {first} END"
-    return select(["known.*", f"duckboot_later_look AS {name}"], f"FROM {table} AS known", join)
+    # DuckDB would not hash a join whose own condition held the subquery for START.
+    dated = select(["*", f"CASE WHEN {first} < 1 THEN 1 ELSE {first} END AS duckboot_first_look"], f"FROM {table} AS t")
+    return select(
+        ["known.*", f"duckboot_later_look AS {name}"],
+        f"FROM ({dated}) AS known",
+        f"JOIN {_LATER_LOOKS} ON duckboot_first_look = duckboot_earlier_look",
+    )
