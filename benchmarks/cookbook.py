@@ -29,7 +29,8 @@ PAGE = (Path(__file__).parents[1] / "docs" / "cookbook.md").read_text()
 RESAMPLES = 1000
 # The page's calls, with fewer resamples.
 QUICK = SimpleNamespace(
-    **{verb: partial(getattr(duckboot, verb), resamples=RESAMPLES) for verb in ("ci", "compare", "query")}
+    **{verb: partial(getattr(duckboot, verb), resamples=RESAMPLES) for verb in ("ci", "compare", "query")},
+    shrink=duckboot.shrink,
 )
 Database = duckdb.DuckDBPyConnection
 
@@ -77,10 +78,11 @@ class Recipe:
 
     def bounds(self, row: Any) -> tuple[float, float]:
         prefix = "" if self.figure == "estimate" else f"{self.figure}_"
-        return row[f"{prefix}low"], row[f"{prefix}high"]
+        return getattr(row, f"{prefix}low"), getattr(row, f"{prefix}high")
 
     def covers(self, rows: Any, db: Database) -> bool:
-        return all(low <= self.true_value(db) <= high for low, high in map(self.bounds, rows))
+        truth = self.true_value(db)
+        return all(low <= truth <= high for low, high in map(self.bounds, rows))
 
 
 def ci(source: str, metric: str, **options: Any) -> Callable[..., Any]:
@@ -94,6 +96,25 @@ def compare(source: str, metric: str, **options: Any) -> Callable[..., Any]:
 def from_logs(source: str, event_time: str, assignments: str, metric: str, **options: Any) -> Callable[..., Any]:
     logs = {"assignments": assignments, "unit": "user_id", "exposed_at": "seen_at", "event_time": event_time}
     return compare(source, metric, **logs, **options)
+
+
+def launches(db: Database) -> list[tuple[Any, float, float]]:
+    """Return the row, the reach and the true lift of each of the quarter's tests that won."""
+    tests = QUICK.compare("quarter", "avg(revenue)", variant="arm", experiment="test", connection=db)
+    known = db.sql("SELECT reach, true_lift FROM reaches ORDER BY test").fetchall()
+    return [(row, *known[row.test]) for row in tests if row.verdict == "higher"]
+
+
+def true_total_of_launches(db: Database) -> float:
+    return sum(reach * true_lift for _, reach, true_lift in launches(db))
+
+
+def raw_total_of_launches(connection: Database) -> list[Any]:
+    """Return the sum of the winners' own lifts, with the interval that their own errors give."""
+    winners = launches(connection)
+    total = sum(reach * row.lift for row, reach, _ in winners)
+    margin = math.hypot(*(reach * (row.lift_high - row.lift_low) / 2 for row, reach, _ in winners))
+    return [SimpleNamespace(estimate=total, low=total - margin, high=total + margin)]
 
 
 TODAYS_PLANS = "SELECT user_id, arg_max(plan, changed_at) AS plan FROM plan_changes GROUP BY user_id"
@@ -147,6 +168,7 @@ RECIPES = {
             compare("purchases", "avg(sum(revenue))", unit="user_id", control="holdout"),
             "lift",
         ),
+        Recipe("A quarter's launches", simulated.quarter, true_total_of_launches, raw_total_of_launches),
         Recipe("A switchback", simulated.switchback, -0.6, compare("rides", "avg(wait)"), "difference"),
         Recipe("A geo test", simulated.geo, 0.1, compare("regional_sales", "avg(sales)", where="during"), "lift"),
         Recipe(

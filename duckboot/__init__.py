@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from duckboot.frontends.sql.registry import register
     from duckboot.tools.check import check
     from duckboot.tools.power import power
+    from duckboot.tools.shrink import shrink
     from duckboot.tools.sketch import sketch
 
 __version__ = "0.4.0.dev0"
@@ -28,6 +29,7 @@ __all__ = [
     "query",
     "register",
     "run",
+    "shrink",
     "sketch",
 ]
 
@@ -42,6 +44,7 @@ _MODULE_OF = {
     "query": "api.query",
     "register": "frontends.sql.registry",
     "run": "frontends.saved.running",
+    "shrink": "tools.shrink",
     "sketch": "tools.sketch",
 }
 

@@ -88,6 +88,23 @@ def holdout(rng, users=12_000):
     }
 
 
+def quarter(rng, tests=24, users=2000):
+    """The tests' true lifts are normal about 0, with a spread of 3%. Those that won by a z test were launched."""
+    lifts, reach = rng.normal(0, 0.03, tests), rng.uniform(0.2, 1, tests)
+    treated = np.arange(users) % 2 == 1
+    revenue = rng.gamma(4, 10, (tests, users)) * (1 + lifts[:, None] * treated)
+    gains = revenue[:, treated].mean(axis=1) - revenue[:, ~treated].mean(axis=1)
+    launched = gains > 1.96 * revenue.std(axis=1) * np.sqrt(4 / users)
+    held = rng.random(2 * users) < 0.1
+    year_end = rng.gamma(4, 10, 2 * users) * (1 + (lifts * reach)[launched].sum() * ~held)
+    test = np.repeat(np.arange(tests), users)
+    return {
+        "quarter": {"test": test, "arm": np.tile(arms(treated), tests), "revenue": revenue.ravel()},
+        "reaches": {"test": np.arange(tests), "reach": reach, "true_lift": lifts},
+        "year_end": {"arm": arms(held, "holdout", "launched"), "revenue": year_end},
+    }
+
+
 def switchback(rng, hours=14 * 24):
     """A coin picks each hour's dispatcher. The new one cuts waits by 0.6 minutes, but a switch takes 20 to be felt."""
     treated = rng.random(hours + 1) < 0.5
@@ -270,7 +287,7 @@ def interaction(rng, users=4000):
 
 
 RECIPES = [
-    *(conversion, retention, funnel, latency, triggered, non_compliance, holdout),
+    *(conversion, retention, funnel, latency, triggered, non_compliance, holdout, quarter),
     *(switchback, geo, difference_in_differences, dashboard, survey, models, cost),
     *(anonymous_ids, attributes, bots, two_tables, ordered_funnel, activation, interaction),
 ]

@@ -62,7 +62,7 @@ def test_a_recipe_covers_the_truth_and_raises_no_alarm(name):
     recipe = RECIPES[name]
     rows = recipe.answer(result(name))
     assert recipe.covers(rows, database())
-    assert {flag for row in rows for flag in row.flags} <= {"few_units", "shared_units"}
+    assert {flag for row in rows for flag in getattr(row, "flags", ())} <= {"few_units", "shared_units"}
     if recipe.truth != 0:
         low, high = recipe.bounds(rows[0])
         assert low * high > 0

@@ -42,6 +42,8 @@ PARTS = {
     "looks_power": "looks",
     "looks_alarms": "looks",
     "looks_plans": "looks",
+    "quarters": "shrinkage",
+    "shops": "shrinkage",
     "log_faults": "health",
     "healthy_logs": "health",
 }

@@ -7,4 +7,5 @@
 - `derived/` draws the figures that are worked out from several groups' aggregates.
 - `experiment/` checks a comparison's validity, and gives its verdicts and decisions.
 - `forecast/` draws the coming periods of a series.
+- `shrinkage.py` lets the rows of a finished table inform one another.
 """

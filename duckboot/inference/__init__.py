@@ -17,6 +17,7 @@ arrays of [lower or upper, group]. The files, in reading order:
 - `auto`: the default intervals, which apply that method within some safeguards.
 - `multiplicity`: corrected p-values, and intervals that hold together.
 - `sequential`: the allowance for a look at the results every day.
+- `shrinkage`: the model by which many estimates inform one another.
 - `diagnostics`: the tests behind flags and validity checks.
 - `log_checks`: the tests behind the checks on an experiment's logs.
 - `flag_rules`: when a distribution raises a flag.

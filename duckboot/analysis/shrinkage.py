@@ -1,0 +1,264 @@
+"""Shrinks the rows of a result table towards one another, and adds up chosen ones."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import ndtri, stdtrit
+
+from duckboot.inference.shrinkage import DRAWS, Posterior, fit_population
+from duckboot.request.errors import DuckbootError, UsageError, quote_names, suggestion
+from duckboot.results.rows import column_types
+from duckboot.support.arrays import Floats
+
+SHRUNK_COLUMNS = ("shrunk", "shrunk_low", "shrunk_high")
+FEWEST = 8  # experiments or groups; fewer say too little of their population
+_ONE_WAY_SHARE = 0.8  # of lifts that are significant in one direction, past which they look like a list of winners
+_SIGNIFICANT = 1.96  # standard errors
+_POOLED_EVENTS = 10  # a group's rate is mixed with this many events' worth of the pooled rate, to find its error
+_LIFT_COLUMNS = "metric variant control variant_estimate control_estimate lift std_error variant_units control_units"
+_ESTIMATE_COLUMNS = "metric estimate std_error units"
+
+
+@dataclass(frozen=True)
+class Total:
+    """This is the sum of some rows' true values, with its interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class _Pool:
+    """A pool is the rows that inform one another: those of one metric, within one value of `by`."""
+
+    positions: np.ndarray  # in the table
+    posterior: Posterior
+    in_logs: bool  # whether the model is of log(1 + lift), whose error does not grow with the lift
+
+    def on_own_scale(self, values: Floats) -> Floats:
+        return np.expm1(values) if self.in_logs else values
+
+
+class Shrinkage:
+    """This fits each pool of a result table's rows. `table` is that table with the `SHRUNK_COLUMNS`.
+
+    A row that cannot take part has NULL in them: an overall row, an invalid one, or one with no standard error. So do
+    the rows of a pool that is refused, and `refusals` says why. Any column that is not a result's own is a label, and
+    rows with different labels are different experiments or groups. `are_segments` says that they are parts of one
+    experiment, whose lifts do not add up.
+    """
+
+    def __init__(self, table: pa.Table, by: Sequence[str] = (), *, are_segments: bool = False) -> None:
+        table = table.drop_columns([name for name in SHRUNK_COLUMNS if name in table.column_names])
+        self._of_lifts = "lift" in table.column_names and "variant" in table.column_names
+        _check_columns(table, by, self._of_lifts)
+        own = {*column_types("compare" if self._of_lifts else "ci"), *by}
+        self._labels = [name for name in table.column_names if name not in own]
+        self._rows: list[dict[str, Any]] = table.to_pylist()
+        self._are_segments = are_segments
+        self._level = float(next((row["level"] for row in self._rows if row.get("level")), 0.95))
+        self._pools: list[_Pool] = []
+        self.refusals: dict[str, str] = {}  # by the pool's name
+        self._shrunk = np.full((len(SHRUNK_COLUMNS), len(table)), np.nan)
+
+        members = defaultdict(list)
+        for position, row in enumerate(self._rows):
+            members[", ".join(str(row[name]) for name in [*by, "metric"])].append(position)
+        for name, positions in members.items():
+            try:
+                pool = self._fit(positions)
+            except DuckbootError as error:
+                self.refusals[name] = str(error)
+            else:
+                self._pools.append(pool)
+                self._shrunk[:, pool.positions] = pool.on_own_scale(pool.posterior.summarise(self._level))
+
+        figures = ("lift", "lift_high") if self._of_lifts else ("estimate", "high")
+        after = max(table.column_names.index(name) for name in figures if name in table.column_names)
+        for offset, (name, values) in enumerate(zip(SHRUNK_COLUMNS, self._shrunk, strict=True), 1):
+            table = table.add_column(after + offset, name, pa.array(values, from_pandas=True))
+        self.table = table
+
+    def total(self, weights: Floats) -> Total:
+        """Return the sum of the rows' true values, each times its weight. Rows of weight 0 are left out."""
+        chosen = np.flatnonzero(weights)
+        if not len(chosen):
+            return Total(0.0, 0.0, 0.0)
+        if np.isnan(self._shrunk[0, chosen]).any():
+            first = chosen[np.isnan(self._shrunk[0, chosen])][0]
+            raise UsageError(f"Row {first} has no shrunk value, so it cannot be part of a total. Leave it out.")
+        pool, *others = [pool for pool in self._pools if weights[pool.positions].any()]
+        if others:
+            raise UsageError("A total adds up rows of one metric, within one value of by. Choose the rows of one.")
+        if self._of_lifts:
+            self._check_lifts_add_up([self._rows[position] for position in chosen])
+        pool_weights, sums = weights[pool.positions], np.zeros(DRAWS)
+        for positions, _, draws in pool.posterior.draw(np.flatnonzero(pool_weights)):
+            sums += pool_weights[positions] @ pool.on_own_scale(draws)
+        low, high = np.quantile(sums, [(1 - self._level) / 2, (1 + self._level) / 2])
+        return Total(float(weights[chosen] @ self._shrunk[0, chosen]), float(low), float(high))
+
+    def _fit(self, positions: list[int]) -> _Pool:
+        """Return the pool of these rows, less those that cannot take part. Raise an error if it would mislead."""
+        has_overall_row = any(_is_overall(self._rows[position]) for position in positions)
+        self._are_segments |= has_overall_row
+        positions = [position for position in positions if self._takes_part(self._rows[position])]
+        rows = [self._rows[position] for position in positions]
+        groups = [_values(row, self._labels) for row in rows]
+        _check_rows_are_apart(rows, groups)
+        rows_in_group = Counter(groups)
+        if len(rows_in_group) < FEWEST:
+            raise DuckbootError(
+                f"Shrinkage needs {FEWEST} experiments or groups with a valid result, and there are "
+                f"{len(rows_in_group)}. Add more, such as those of earlier quarters."
+            )
+        in_logs = self._of_lifts and bool(
+            (_numbers(rows, "variant_estimate") * _numbers(rows, "control_estimate") > 0).all()
+        )
+        estimates, errors = _lifts(rows, in_logs) if self._of_lifts else _estimates(rows)
+        if not errors.any():
+            raise DuckbootError("No row has a standard error above zero, so there is no noise to take out.")
+        # Where a group's few values happen to be equal, its error is zero. It is taken as the noisiest instead.
+        errors = np.where(errors > 0, errors, errors.max())
+        # An overall row shows that these are all of one test's segments, so that none was picked for winning.
+        if self._of_lifts and not has_overall_row:
+            _check_losers_are_included(estimates / errors)
+        weights = np.array([1 / rows_in_group[group] for group in groups])  # a test's variants share its control
+        posterior = fit_population(estimates, errors, weights, are_effects=self._of_lifts)
+        return _Pool(np.array(positions), posterior, in_logs)
+
+    def _takes_part(self, row: dict[str, Any]) -> bool:
+        """Return whether a row has a figure that can be trusted, of an experiment or a group of its own."""
+        figure = row["lift" if self._of_lifts else "estimate"]
+        if figure is None or not np.isfinite(float(figure)) or row.get("verdict") == "invalid" or _is_overall(row):
+            return False
+        has_error = row["std_error"] is not None and np.isfinite(float(row["std_error"]))
+        return has_error or "single_unit" in (row.get("flags") or ())
+
+    def _check_lifts_add_up(self, rows: list[dict[str, Any]]) -> None:
+        """Raise an error unless each row is of another experiment, as named by the first label that varies."""
+        if len(rows) == 1:
+            return
+        if self._are_segments:
+            raise UsageError(
+                "The lifts of one test's segments do not add up. Read the lift of the whole test or, if these groups "
+                "are tests of their own, give compare their column as experiment."
+            )
+        varying = [name for name in self._labels if len({_values(row, [name]) for row in rows}) > 1]
+        if len({_values(row, varying[:1]) for row in rows}) < len(rows):
+            named_by = f", which the column {varying[0]!r} is taken to name" if varying else ""
+            raise UsageError(
+                f"A total takes one row of each experiment{named_by}, since the lifts of its variants or segments do "
+                "not add up. Choose one of each, or put the column that names the experiment first."
+            )
+
+
+def _check_columns(table: pa.Table, by: Sequence[str], of_lifts: bool) -> None:
+    """Raise an error unless the table has the columns of a result, and those that `by` names."""
+    needed = (_LIFT_COLUMNS if of_lifts else _ESTIMATE_COLUMNS).split()
+    if missing := [name for name in needed if name not in table.column_names]:
+        raise DuckbootError(
+            f"shrink takes the rows of compare or ci with all their columns, and these lack {quote_names(missing)}."
+        )
+    for name in by:
+        if name not in table.column_names:
+            raise DuckbootError(f"by names a missing column, {name!r}. {suggestion(name, table.column_names)}")
+    if not len(table):
+        raise DuckbootError("There are no rows to shrink.")
+
+
+def _check_rows_are_apart(rows: list[dict[str, Any]], groups: list[tuple[str, ...]]) -> None:
+    """Raise an error if the rows read the same units more than once, other than as the control of several variants."""
+    comparisons = [(group, *_values(row, ["variant", "control"])) for row, group in zip(rows, groups, strict=True)]
+    if len(set(comparisons)) < len(rows):
+        if len({row.get("look") for row in rows}) > 1:
+            raise DuckbootError(
+                "These rows hold several daily looks at one test. Keep the last look of each test, by leaving history "
+                "out, and give each test's name in a column."
+            )
+        raise DuckbootError(
+            "Several rows have the same labels, as when a result is stored twice. Keep the latest of each or, if they "
+            "are different tests, add a column that names them."
+        )
+    if len({(group, control) for group, _, control in comparisons}) > len(set(groups)):
+        raise DuckbootError(
+            "A test's arms are compared with one another, so its rows share their units. Keep the rows that compare "
+            "each variant with the control."
+        )
+
+
+def _check_losers_are_included(scores: Floats) -> None:
+    """Raise an error if nearly all the lifts, in standard errors, are significant one way.
+
+    A list of winners hides how many tests did nothing, so the model would take their luck for the truth.
+    """
+    one_way = max((scores > _SIGNIFICANT).sum(), (scores < -_SIGNIFICANT).sum())
+    if one_way > _ONE_WAY_SHARE * len(scores):
+        raise DuckbootError(
+            f"{one_way} of these {len(scores)} lifts are significant in one direction, as a list of launches would be. "
+            "Include the tests that lost or were inconclusive. For one test's segments, give compare heterogeneity."
+        )
+
+
+def _lifts(rows: list[dict[str, Any]], in_logs: bool) -> tuple[Floats, Floats]:
+    """Return the rows' lifts and their standard errors or, `in_logs`, those of log(variant / control).
+
+    The errors come from `std_error`, which is the plain one even where daily looks have widened the bounds.
+    """
+    arms = np.array([_numbers(rows, f"{arm}_estimate") for arm in ("variant", "control")])
+    units = np.array([_numbers(rows, f"{arm}_units") for arm in ("variant", "control")])
+    errors = _numbers(rows, "std_error")
+    if _are_rates(arms, units, errors):
+        # An arm's own rate gives too small an error just when it is low by chance.
+        size = (arms * units).sum(axis=0) / units.sum(axis=0)
+        errors = np.sqrt(size * (1 - size) * (1 / units).sum(axis=0))
+    else:
+        # An arm's error is taken to be in proportion to its level, and to fall with the root of its units.
+        size = np.sqrt((arms**2 / units).sum(axis=0) / (1 / units).sum(axis=0)) if in_logs else abs(arms[1])
+        errors = errors * _student_widening(units.min(axis=0))
+    return np.log(arms[0] / arms[1]) if in_logs else _numbers(rows, "lift"), errors / size
+
+
+def _estimates(rows: list[dict[str, Any]]) -> tuple[Floats, Floats]:
+    """Return the estimates of rows of `ci`, and their standard errors."""
+    estimates, units = _numbers(rows, "estimate"), _numbers(rows, "units")
+    errors = np.nan_to_num(_numbers(rows, "std_error"))
+    if not _are_rates(estimates[None], units[None], errors):
+        return estimates, errors * _student_widening(units)
+    # A small group's own rate gives too small an error just when it is extreme by chance: zero, if it has no events.
+    pooled = estimates @ units / units.sum()
+    added_units = _POOLED_EVENTS / min(pooled, 1 - pooled)
+    rates = (estimates * units + pooled * added_units) / (units + added_units)
+    return estimates, np.sqrt(rates * (1 - rates) / units)
+
+
+def _are_rates(estimates: Floats, units: Floats, errors: Floats) -> bool:
+    """Return whether the estimates[arm, row] are shares of their units, as told by their having binomial `errors`."""
+    variances = (estimates * (1 - estimates) / units).sum(axis=0)
+    if (estimates < 0).any() or (estimates > 1).any() or not variances.any():
+        return False
+    return bool(0.9 < np.median(errors[variances > 0] / np.sqrt(variances[variances > 0])) < 1.1)
+
+
+def _student_widening(units: Floats) -> Floats:
+    """Return the factor by which Student's 95% interval of so many units is wider than the normal one."""
+    units = np.maximum(units, 2)
+    return np.sqrt(units / (units - 1)) * stdtrit(units - 1, 0.975) / ndtri(0.975)
+
+
+def _is_overall(row: dict[str, Any]) -> bool:
+    return "overall" in (row.get("flags") or ())
+
+
+def _values(row: dict[str, Any], names: Sequence[str]) -> tuple[str, ...]:
+    """Return a row's values in these columns as text, so that any type can be a key."""
+    return tuple(repr(row.get(name)) for name in names)
+
+
+def _numbers(rows: list[dict[str, Any]], name: str) -> Floats:
+    return np.array([row[name] for row in rows], float)
