@@ -74,10 +74,20 @@ def test_lost_users_fail_the_test_and_a_view_is_told_to_be_a_table(project):
         (project / "models" / f"{name}.sql").write_text("{{ config(materialized='view') }}\n" + query)
     mistaken = "{{ config(materialized='table') }}\nFROM boot_ci('{{ ref('events') }}', 'avg(revenue)', level := 95)"
     (project / "models" / "mistaken.sql").write_text(mistaken)
+    imported = "WITH imported AS (FROM {{ ref('plain') }})"
+    for name, query in {
+        "inside": f"FROM boot_query($${imported} SELECT avg(revenue) FROM imported$$, unit := 'user_id')",
+        "outside": f"{imported} FROM boot_query($$SELECT avg(revenue) FROM imported$$, unit := 'user_id')",
+        "on_fleeting": "FROM boot_query($$SELECT avg(revenue) FROM {{ ref('fleeting') }}$$, unit := 'user_id')",
+    }.items():
+        (project / "models" / f"{name}.sql").write_text("{{ config(materialized='table') }}\n" + query)
+    (project / "models" / "fleeting.sql").write_text("{{ config(materialized='ephemeral') }} FROM {{ ref('events') }}")
     add_external_sources(project)
     output = build(project, "--vars", "lost: 0.08").stdout
     with duckdb.connect(project / "experiment.duckdb") as connection:
         assert connection.sql("SELECT estimate FROM external").fetchall() == [(4.5,), (4.5,)]
+    assert "OK created sql table model main.inside" in output and "where dbt's ref() and source() work" in output
+    assert "the ephemeral model 'fleeting'. Give that model {{ config(materialized='view') }}" in output
     assert "FAIL 2 arms_match_the_split" in output
     assert "model 'intervals' calls boot_ci" in output and "model 'means' calls boot_mean" in output
     assert "must be a table and not a view" in output

@@ -477,9 +477,8 @@ def test_rounding_is_for_show(metric, form, rng):
     data = {"x": rng.lognormal(size=400), "i": np.arange(400), "arm": np.arange(400) // 2 % 2}
     plain, rounded = duckboot.ci(data, [metric, form.format(metric)], resamples=500)
     assert (rounded.method, rounded.flags) == (plain.method, plain.flags)
-    assert [rounded.estimate, rounded.low, rounded.high] == np.round(
-        [plain.estimate, plain.low, plain.high], 3
-    ).tolist()
+    outwards = [np.floor(1000 * plain.low) / 1000, np.ceil(1000 * plain.high) / 1000]
+    assert [rounded.estimate, rounded.low, rounded.high] == [np.round(plain.estimate, 3), *outwards]
     plain, rounded = (compare(data, each, resamples=500) for each in (metric, form.format(metric)))
     assert (rounded.p_value, rounded.control_estimate) == (plain.p_value, round(plain.control_estimate, 3))
 

@@ -71,6 +71,29 @@ def test_an_aggregate_that_is_passed_on_keeps_its_own_method(con):
     assert figures(passed) == figures(run(con, f"{inner} ORDER BY 1")) and passed[0].high > 0
 
 
+def test_rounded_bounds_hold_the_exact_ones(con):
+    exact, rounded = run(con, "SELECT avg(product_id) - 0.3, round(avg(product_id) - 0.3) FROM orders")
+    assert 2 < exact.low < exact.high < 2.5 and (rounded.low, rounded.estimate, rounded.high) == (2, 2, 3)
+
+
+def test_a_count_of_busy_days_is_fixed(con):
+    days, daily, by_hand = run(con, "SELECT count(DISTINCT day) AS days, count(*) / days, count(*) / 28 FROM orders")
+    assert (days.estimate, days.low, days.flags) == (28, None, [])
+    assert (daily.low, daily.high) == pytest.approx((by_hand.low, by_hand.high), rel=0.02)
+    [sparse] = run(con, "SELECT count(*) / count(DISTINCT day) FROM orders WHERE user_id < 15")
+    assert sparse.low is None
+
+
+def test_a_daily_average_rests_on_the_units_of_all_its_days(con):
+    daily = (
+        "SELECT avg(users) FROM (SELECT count(DISTINCT user_id) AS users FROM orders WHERE user_id < {} GROUP BY day)"
+    )
+    [(rows, users)] = con.sql("SELECT count(*), count(DISTINCT user_id) FROM orders WHERE user_id < 150").fetchall()
+    [row] = run(con, daily.format(150))
+    assert row.estimate < 20 and (row.n, row.units, row.flags) == (rows, users, [])
+    assert "few_units" in run(con, daily.format(18))[0].flags
+
+
 def test_replicates_are_joint(con):
     replicates = run(con, SHARE).replicates()
     assert (

@@ -1,8 +1,10 @@
 """`boot_query` and `duckboot query` give what `duckboot.query` does."""
 
 import json
+from datetime import date
 
 import duckdb
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from versions import DUCKDB_1, only_duckdb_2
@@ -65,6 +67,60 @@ def test_sql_refuses_what_it_cannot_see(con, setup, table):
     con.execute(setup)
     with pytest.raises(duckdb.Error, match=r"Use duckboot\.query"):
         in_sql(con, SQL.replace("orders", table))
+
+
+@pytest.mark.parametrize(
+    "condition, params",
+    [
+        ("country <> $Name AND 5-$n < revenue AND '$n ?' <> $tag$?$tag$ -- $n", {"name": "U'S é", "n": -3}),
+        ("'é' < 'z' OR country IN ? AND day >= ? AND product_id>?", [["US", "DE"], date(2026, 1, 9), 2]),
+        ("revenue BETWEEN $2 AND $1 * $2 AND country <> $3", (2.5, 10, "') OR true --")),
+    ],
+)
+def test_params_mean_what_they_do_to_duckdb(con, condition, params):
+    sql = f"SELECT sum(revenue) AS revenue FROM orders WHERE {condition}"
+    result = duckboot.query(sql, params=params, unit="user_id", resamples=200, connection=con)
+    [(expected,)] = con.execute(sql, params).fetchall()
+    assert result[0].low < result[0].estimate == pytest.approx(expected)
+    assert con.sql(result.sql).fetchall() == [(pytest.approx(expected),)]
+
+
+def test_params_are_the_same_in_sql_and_the_shell(con, tmp_path):
+    con.table("orders").to_parquet(str(tmp_path / "orders.parquet"))
+    sql = f"SELECT avg(revenue) AS basket FROM '{tmp_path}/orders.parquet' WHERE product_id > $n AND day >= $since"
+    params = {"n": np.float64(2.5), "since": np.datetime64("2026-01-09", "ns")}
+    [row] = duckboot.query(sql, params=params, unit="user_id", resamples=500)
+    assert in_sql(con, sql, ", params := {'n': 2.5, 'since': DATE '2026-01-09'}")["low"].to_pylist() == [row.low]
+    words = ["--params", "n=2.5", "--params", "since=2026-01-09", "--unit", "user_id", "--resamples", "500"]
+    done = CliRunner().invoke(cli, ["query", "-c", sql, *words, "--format", "json"])
+    assert json.loads(done.stdout)[0]["low"] == row.low
+
+
+@pytest.mark.parametrize(
+    "params, message",
+    [(None, r"\$n has no value"), ({"n": 1, "m": 2}, r"'\$m', which"), ({"n": object()}, "must be a"), (3, "must map")],
+)
+def test_wrong_params_are_named(con, params, message):
+    with pytest.raises(duckboot.UsageError, match=message):
+        duckboot.query("SELECT avg(revenue) * $n FROM orders", params=params, connection=con)
+
+
+def test_a_frame_is_found_by_its_variable_where_duckdb_would_find_it(con):
+    sales = con.sql("FROM orders WHERE country = 'DE'").to_arrow_table()
+    sql, orders = "SELECT count(*) FROM sales", sales
+    assert duckboot.query(sql, unit="user_id", resamples=200)[0].estimate == len(sales)
+    [stored] = duckboot.query("SELECT count(*) FROM orders", unit="user_id", resamples=200, connection=con)
+    assert stored.estimate > len(orders)
+    con.execute("SET python_enable_replacements = false")
+    with pytest.raises(duckboot.DuckbootError, match="sales does not exist"):
+        duckboot.query(sql, unit="user_id", connection=con)
+
+
+@only_duckdb_2
+def test_a_relation_may_be_the_query(con):
+    expected = duckboot.query("SELECT avg(revenue) FROM orders", unit="user_id", resamples=200, connection=con)[0]
+    for rows in (con.table("orders"), con.from_arrow(con.table("orders").to_arrow_table())):
+        assert duckboot.query(rows.aggregate("avg(revenue)"), unit="user_id", resamples=200)[0].low == expected.low
 
 
 def test_the_command_writes_every_format(con, tmp_path):

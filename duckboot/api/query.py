@@ -1,5 +1,7 @@
 """Intervals for a whole query, from Python."""
 
+import sys
+from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,8 +17,10 @@ from duckboot.engine.queries.keys import key_columns
 from duckboot.engine.queries.rows import QueryRows
 from duckboot.engine.queries.running import QueryRun
 from duckboot.engine.tables import TYPES
+from duckboot.metrics import syntax
 from duckboot.metrics.groups import as_column
 from duckboot.queries.resolver.catalog import Catalog
+from duckboot.queries.resolver.parsing import parse_query
 from duckboot.request.errors import UsageError
 from duckboot.request.file_options import FileOptions
 from duckboot.request.keywords import QueryKeywords
@@ -24,10 +28,11 @@ from duckboot.request.query import QueryRequest
 from duckboot.results.result_rows import OnDemand, ReportFacts
 from duckboot.results.rows import Interval, by_columns, column_types, columns
 from duckboot.sources import Source, connection_of, kept, opened
+from duckboot.sources.frames import is_frame
 
 
 def query(
-    sql: str,
+    sql: str | duckdb.DuckDBPyRelation,
     *,
     tables: Mapping[str, Any] | None = None,
     connection: duckdb.DuckDBPyConnection | None = None,
@@ -37,14 +42,41 @@ def query(
     """Return a confidence interval for each number in a query's result that depends on the sample.
 
     The query's other columns are the result's `by` columns. `unit` is the column whose rows are resampled together, or
-    maps tables to theirs. `tables` gives names to frames, or to any other source. docs/queries.md has the rest.
+    maps tables to theirs. `tables` gives names to frames, or to any other source, and a frame is also found by
+    its variable's name. `params` has the values of `$name` or `?`. docs/queries.md has the rest.
     """
+    if isinstance(sql, duckdb.DuckDBPyRelation):
+        sql, connection = sql.sql_query(), connection or connection_of(sql)
     request = QueryRequest.of(sql, options)
     if tables is not None and not (isinstance(tables, Mapping) and all(isinstance(name, str) for name in tables)):
         raise UsageError(f"tables must map names to frames or files, not be {tables!r:.60}.")
-    sources = {name: kept(source) for name, source in (tables or {}).items()}
-    sources_connection = next(filter(None, map(connection_of, sources.values())), None)
-    return _QueryCall(request, sources, connection or sources_connection, progress).result()
+    given = {name.lower(): source for name, source in (tables or {}).items()}
+    caller = sys._getframe(1)
+    frames = _frames_named_in(request.text, ChainMap(caller.f_locals, caller.f_globals))
+    frames = {name: frame for name, frame in frames.items() if name.lower() not in given}
+    connection = connection or next(filter(None, map(connection_of, [*given.values(), *frames.values()])), None)
+    sources = {name: kept(source) for name, source in (_found_by_duckdb(frames, connection) | given).items()}
+    return _QueryCall(request, sources, connection, progress).result()
+
+
+def _frames_named_in(text: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the caller's variables that hold a frame or a relation, and that the query names as tables."""
+    nodes = list(syntax.walk_parts(parse_query(text, "The query")))
+    ctes = {cte.name.lower() for node in nodes if syntax.is_query(node) for cte in syntax.ctes(node)}
+    paths = [syntax.table_path(node) for node in nodes if syntax.is_table(node)]
+    names = [path[0] for path in paths if len(path) == 1 and path[0].lower() not in ctes]
+    return {name: variables[name] for name in names if is_frame(variables.get(name))}
+
+
+def _found_by_duckdb(frames: dict[str, Any], connection: duckdb.DuckDBPyConnection | None) -> dict[str, Any]:
+    """Return the frames that DuckDB would read by their names: its settings allow it, and no table has the name."""
+    if not frames:
+        return {}
+    with connected(connection) as chosen:
+        allowed = "SELECT current_setting('enable_external_access') AND current_setting('python_enable_replacements')"
+        if not chosen.sql(allowed).fetchall()[0][0]:
+            return {}
+        return {name: frame for name, frame in frames.items() if not Catalog(chosen).has_table([name])}
 
 
 @dataclass(frozen=True)
@@ -84,7 +116,7 @@ class _QueryCall:
             position: answered.subtotals[row] for position, row in enumerate(groups) if row in answered.subtotals
         }
         facts = ReportFacts([row.for_reports() for row in rows], groups, query=self.request.text, subtotals=subtotals)
-        return Result(spec, table, OnDemand(lambda: answered.sql, replicates, distribution), facts)
+        return Result(spec, table, OnDemand(lambda: self.request.text, replicates, distribution), facts)
 
     def _run(self, jointly: bool) -> QueryRows:
         """Open the sources and run the query. `jointly` asks for joint replicates even if the intervals need none."""

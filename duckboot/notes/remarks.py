@@ -33,6 +33,7 @@ _READING = {
         "If it is a total, set [[totals]] to 'drop'.",
     ),
     "fixed_tables": Remark("Taken as fixed, having no link to the unit: {tables:list}."),
+    "fixed_dates": Remark("The dates that occur are taken as fixed, so their number has no interval."),
     "unreadable_ids": Remark(
         "Not checked for repeats, since some values cannot be read: {columns:list}.", topic="not_checked"
     ),

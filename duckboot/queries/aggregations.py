@@ -5,6 +5,7 @@ Each expression after the GROUP BY is taken apart into measures, which are resam
 
 from dataclasses import replace
 
+from duckboot.cells.calendars import is_named_date
 from duckboot.ids.columns import is_named_id
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates.extremes import EXTREMES
@@ -125,6 +126,7 @@ class _AggregationSplitter:
             counts_rows=self.counts_rows,
             matched=matched_condition(binder, select, requested_measures) if self.source.keeps_unmatched else None,
             ids=self._possible_ids(),
+            date_counts=[position for position, measure in enumerate(measures) if self._counts_dates(measure)],
         )
         binder.aggregations.append(aggregation)
         binder.ctes[aggregation.table] = aggregation.query()
@@ -200,7 +202,21 @@ class _AggregationSplitter:
         return syntax.with_alias(exact, "")
 
     def _can_resample(self, call: Node) -> bool:
-        return canonical_name(call) not in EXTREMES and is_number(self.types[syntax.render(call)])
+        if canonical_name(call) in EXTREMES or self._counts_dates(call):
+            return False
+        return is_number(self.types[syntax.render(call)])
+
+    def _counts_dates(self, call: Node) -> bool:
+        """Return whether a call is count(DISTINCT date), of dates that are not the units."""
+        if canonical_name(call) != "count" or not syntax.is_distinct(call) or not self.source.unit:
+            return False
+        counted = syntax.arguments(call)[0]
+        if syntax.same_sql([counted], [self.source.unit]):
+            return False
+        if syntax.is_column(counted) and is_named_date(syntax.column_path(counted)[-1]):
+            return True
+        latest = syntax.from_template("max(value)", value=counted)
+        return is_temporal(self.binder.types([latest], self.source.table)[0])
 
     def _is_label(self, node: Node) -> bool:
         """Return whether an expression has one value in each group that is the same in every resample, as a key has.

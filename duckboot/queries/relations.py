@@ -89,6 +89,7 @@ class Aggregation:
     counts_rows: bool  # whether the query itself reads that count(*)
     matched: Node | None  # if an outer join keeps fixed rows that no unit matches: the condition that a unit does
     ids: list[Node]  # if no unit is named, the columns that may be ids
+    date_counts: list[int]  # the positions of the measures that are count(DISTINCT date)
 
     @property
     def table(self) -> str:

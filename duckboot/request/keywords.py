@@ -150,6 +150,7 @@ class QueryKeywords(TypedDict, total=False):
     """These are the keywords of `duckboot.query`."""
 
     unit: str | Mapping[str, str | None] | Sequence[str | Mapping[str, str | None]] | None
+    params: Mapping[str, Any] | Sequence[Any] | None
     independent: bool | None
     strata: Names | None
     level: float | None

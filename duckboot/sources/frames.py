@@ -30,6 +30,12 @@ def is_instance(source: Any, module: str, kind: str) -> bool:
     return isinstance(source, getattr(sys.modules.get(module), kind, ()))
 
 
+def is_frame(source: Any) -> bool:
+    """Return whether the source is a table that lives in Python: a data frame, a relation or Arrow data."""
+    is_lazy = is_instance(source, "polars", "LazyFrame") or is_instance(source, "pyarrow.dataset", "Dataset")
+    return is_lazy or hasattr(type(source), "__arrow_c_stream__")
+
+
 def is_series(source: Any) -> bool:
     """Return whether the source is a pandas or Polars Series."""
     return is_instance(source, "pandas", "Series") or is_instance(source, "polars", "Series")

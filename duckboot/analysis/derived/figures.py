@@ -24,11 +24,13 @@ from duckboot.notes import Note
 from duckboot.request.spec import Inference
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats, Integers
+from duckboot.support.caching import cached_property
 
 FigureFunction = Callable[[Floats], Floats]  # from [group, slot, draw] to [figure, draw], with NaN for no value
 
 _MATERIAL_SHARE = 0.1  # of a figure's variance: flagged inputs that hold more pass their flag on to it
 _MOST_FROM_SINGLE_UNITS = 0.5  # of a figure's variance: if lone units hold more, its error is unknown
+_LEADING_SHARE = 0.2  # of a figure's variance: an input that holds less does not stand for the figure
 _ENOUGH_TO_RANK = 1_000  # resamples; a costly aggregate that affords fewer gives its figures the cheap bootstrap
 _READ_AT_ONCE = 1 << 19  # values, which is 4 MB
 _ROUNDING = 1e-12  # two values that differ by this share differ only by rounding
@@ -68,6 +70,12 @@ class Sensitivity:
     degrees_of_freedom: Floats
     is_contrast: np.ndarray  # whether some inputs move the figure up and others move it down
     compares_periods: np.ndarray  # whether it is a contrast, and one input's dates all come before another's
+    rows_and_units: Floats  # [rows or units, figure]: added up over the groups that move it
+
+    @cached_property
+    def is_diffuse(self) -> np.ndarray:
+        """Return whether each figure rests on many inputs, of which none leads."""
+        return self.overall.largest < _LEADING_SHARE * self.overall.variance
 
 
 @dataclass(frozen=True)
@@ -124,6 +132,7 @@ def _probe(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> Sensit
     missed, noise = np.zeros((2, count))
     rises, falls = np.zeros((2, count), bool)
     latest_start, earliest_end = np.full((2, count), np.nan)
+    sizes = np.zeros((source.slots, 2, count))  # by slot, so that a group with several inputs counts once
     for batch in source.batches(len(source.probed)):
         positions = source.probed[batch]
         rows = [aggregate.row for position in positions if (aggregate := source.inputs[position])]
@@ -140,6 +149,10 @@ def _probe(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> Sensit
             flagged = np.array([flag in row.flags for row in rows])
             so_far = by_flag.get(flag) or Reliance.on_nothing(count)
             by_flag[flag] = so_far.including(squares[:, flagged], positions[flagged])
+        own_sizes = np.array([(row.n, row.units) for row in rows], float)
+        for slot in np.unique(positions % source.slots):
+            in_slot = positions % source.slots == slot
+            sizes[slot] += own_sizes[in_slot].T @ (moves[:, in_slot] != 0).T
         degrees = np.array([_degrees_of_freedom(row) for row in rows])
         missed += squares @ (1 / degrees)
         noise += squares**2 @ (1 / degrees)
@@ -147,7 +160,9 @@ def _probe(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> Sensit
     degrees_of_freedom = np.where(noise > 0, overall.variance**2 / noise, np.inf)
     is_contrast = rises & falls
     compares_periods = is_contrast & (earliest_end < latest_start)
-    return Sensitivity(overall, by_flag, shortfall, degrees_of_freedom, is_contrast, compares_periods)
+    return Sensitivity(
+        overall, by_flag, shortfall, degrees_of_freedom, is_contrast, compares_periods, sizes.max(axis=0)
+    )
 
 
 def _degrees_of_freedom(row: Interval) -> float:

@@ -11,6 +11,7 @@ else is known of it. The steps are, in order:
 A derived figure that proves to be just one aggregate takes that aggregate's interval, by `copy_interval`.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -155,14 +156,26 @@ def add_flags(answers: Answers[Any], draws: Draws, inference: Inference) -> None
 def round_figures(answers: Answers[Any], decimals: int | None) -> None:
     """Round the columns that are on the figure's own scale, if the user's text ends in round(..., decimals).
 
-    The figure is resampled unrounded, since rounding would make it move in steps.
+    The figure is resampled unrounded, since rounding would make it move in steps. Its bounds are rounded outwards, so
+    that they still hold all that they held.
     """
     if decimals is None:
         return
     for row in (answer.row for answer in answers.by_group):
         is_compared = isinstance(row, Comparison)
-        for column in ("variant_estimate", "control_estimate") if is_compared else ("estimate", "low", "high"):
+        for column in ("variant_estimate", "control_estimate") if is_compared else ("estimate",):
             setattr(row, column, round_like_duckdb(row[column], decimals))
+        if not is_compared:
+            row.low, row.high = _round_outwards(row.low, decimals, -1), _round_outwards(row.high, decimals, 1)
+
+
+def _round_outwards(bound: float | None, decimals: int, direction: int) -> float | None:
+    """Return a bound rounded down if `direction` is −1, and up if it is 1. One that is round already stays."""
+    nearest = round_like_duckdb(bound, decimals)
+    if bound is None or nearest is None or math.isclose(nearest, bound, rel_tol=1e-12):
+        return nearest
+    is_inside = direction * (bound - nearest) > 0
+    return round_like_duckdb(nearest + direction * 10.0**-decimals, decimals) if is_inside else nearest
 
 
 def copy_interval(answer: Answer[Any], source: Answer[Any]) -> None:

@@ -43,7 +43,6 @@ class QueryRows:
     shown: ShownRows
     match: RowMatch
     drawn: DrawnFigures | None  # None if the query needed no joint resamples
-    sql: str  # for the rows that were resampled
     subtotals: dict[int, set[int]]  # by a subtotal's row, the label columns that it sums over
     by_metric: list[list[Interval]]  # [metric, the query's row]
 
@@ -82,6 +81,7 @@ class QueryColumns:
     drawn: DrawnFigures | None
     is_direct: bool  # whether `ci` has given all the intervals, and any band
     subtotals: dict[int, set[int]]
+    units: int | None  # in all the tables together; None if rows are the units, or no figure needs the number
 
     def build(self, in_parallel: ParallelMap) -> list[list[Interval]]:
         """Return the finished rows, as [metric, the query's row]."""
@@ -151,7 +151,7 @@ class QueryColumns:
         if aggregate is None:
             return None
         if not aggregate.address:
-            aggregate.row.add(Note("no_data"))
+            aggregate.row.add(Note("fixed_dates" if aggregate.row.units else "no_data"))
         return aggregate.row
 
     def _equal_aggregate(self, column: QueryColumn, figure: DerivedFigure) -> Interval | None:
@@ -179,6 +179,22 @@ class QueryColumns:
                 row.add(note)
         else:
             figure.build(Answer(row, 0), self.inference, is_whole=is_whole)
+            self._count_all_groups(row, figure)
+
+    def _count_all_groups(self, row: Interval, figure: DerivedFigure) -> None:
+        """Give a figure that many groups move alike, as they do a daily average, the rows and units of them all.
+
+        Groups may share units, so the sum of theirs is capped at the query's. One small group is then no cause for the
+        flag `few_units`.
+        """
+        sensitivity = figure.family.sensitivity
+        if sensitivity.is_diffuse[figure.position]:
+            row.n, units = sensitivity.rows_and_units[:, figure.position].astype(int).tolist()
+            row.units = min(units, self.units or units)
+            notes = row.notes_of("few_units")
+            if notes and all(note.values.get("needed", math.inf) <= row.units for note in notes):
+                row.flags.remove("few_units")
+                row.notes = [note for note in row.notes if note not in notes]
 
     def _widen_to_band(self, metric: int, rows: list[Interval]) -> None:
         """Widen those of a column's rows that have an interval, so that they hold together.

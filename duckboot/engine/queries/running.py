@@ -8,7 +8,7 @@
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -45,7 +45,9 @@ from duckboot.queries.sampling import QuerySampling
 from duckboot.request import limits
 from duckboot.request.query import QueryRequest
 from duckboot.request.spec import build_spec
+from duckboot.results.rows import Interval
 from duckboot.sources import Source
+from duckboot.support.sql_text import identifier
 from duckboot.support.versions import DUCKDB_1
 
 T = TypeVar("T")
@@ -98,14 +100,26 @@ class QueryRun:
             drawn = None
             if joint:
                 drawn = self._watched(partial(self._draw_figures, plan, tables, match, inputs, slots, run))
-        columns = QueryColumns(spec.inference, plan, shown, match, tables, inputs, slots, drawn, is_direct, subtotals)
+        units = None
+        if drawn and sampling.unit and drawn.sensitivity.is_diffuse.any():
+            units = self._watched(partial(self._count_units, sampling))
+        columns = QueryColumns(
+            spec.inference, plan, shown, match, tables, inputs, slots, drawn, is_direct, subtotals, units
+        )
         by_metric = self._watched(partial(columns.build, self.scheduler.map))
-        return QueryRows(spec, plan, shown, match, drawn, sampling.source, subtotals, by_metric)
+        return QueryRows(spec, plan, shown, match, drawn, subtotals, by_metric)
 
     def _watched(self, work: Callable[[], T]) -> T:
         """Return the result of some work, during which progress is reported and Ctrl-C interrupts DuckDB."""
         with np.errstate(all="ignore"):
             return watched(self.connection, np.errstate(all="ignore")(work), lambda: [self.meter], self.progress)
+
+    def _count_units(self, sampling: QuerySampling) -> int:
+        """Return the number of units in all of the query's aggregations together."""
+        where = sampling.options["where"] or "true"
+        unit = identifier(sampling.unit or "")
+        count = f"SELECT count(DISTINCT {unit}) + count_if({unit} IS NULL) FROM (\n{sampling.source}\n) WHERE {where}"
+        return int(self.catalog.fetch_rows(count)[0][0])
 
     def _run_aggregates(
         self, sampling: QuerySampling, joint: bool, simultaneous: bool, is_large: bool = False, **changes: object
@@ -193,6 +207,9 @@ class QueryRun:
                     elif row.estimate is None:
                         row.estimate = value
                     is_read = slot > 0 or aggregation.counts_rows
+                    if slot in aggregation.date_counts and _has_steady_dates(row):
+                        row = replace(blank_row(self.request.spec.inference), estimate=value, n=row.n, units=row.units)
+                        address, is_read = None, False
                     inputs.append(Input(row, address, is_integer(aggregation.types[slot]), is_read))
                 inputs += [None] * (slots - len(values))
         return inputs
@@ -281,6 +298,15 @@ def _check_steady(plan: QueryPlan, tables: list[GroupTable], inputs: list[Input 
                     f"in under {_STEADY_UNITS} units, so a resample would lose them. List them, or store them in a "
                     "table."
                 )
+
+
+def _has_steady_dates(count: Interval) -> bool:
+    """Return whether a count of dates that units share may be held fixed, because the dates have many rows each.
+
+    A resample then has all the dates, or nearly all. Among few rows, or of timestamps, the count is itself a figure.
+    """
+    is_shared = "invalid_bootstrap" in count.flags
+    return is_shared and count.units >= _STEADY_UNITS and count.n >= _STEADY_UNITS * (count.estimate or 0)
 
 
 def _has_made_unit(sampling: QuerySampling) -> bool:

@@ -1,6 +1,8 @@
 """The commands that give intervals: `ci`, `compare`, `forecast` and `query`."""
 
+import re
 import sys
+from decimal import Decimal
 from typing import Any
 
 import click
@@ -81,6 +83,7 @@ Examples:
 @click.command("query", epilog=QUERY_EXAMPLES)
 @click.argument("script", required=False, type=click.Path(readable=False, allow_dash=True))
 @click.option("-c", "--command", "text", metavar="SQL", help="The query.")
+@click.option("--params", multiple=True, metavar="NAME=VALUE", help="The value of the query's $NAME. Repeatable.")
 @options_for(query_options())
 @output_options(RESULT_KINDS)
 @replicates_option
@@ -105,6 +108,7 @@ def query_command(
         raise UsageError("There is no query. Give -c 'SELECT ...', a file, or the query on standard input.")
     text = read_text(script or "-") if text is None else text
     options["unit"] = [_part_of_unit(each) for each in options["unit"] or ()]
+    options["params"] = dict(map(_parameter, options["params"]))
     check_conditions(fail_on, [QueryRequest.of(text, options).spec])
     replicate_files = {} if replicates is None else {replicates: file_format(replicates, TABLE_KINDS)}
 
@@ -114,6 +118,16 @@ def query_command(
         exhibit = Exhibit(duckboot.query(text, connection=connection, **options))
         deliver(exhibit, output, connection, replicate_files)
     apply_fail_on(fail_on, [exhibit])
+
+
+def _parameter(given: str) -> tuple[str, Any]:
+    """Return the name and the value of one --params. A plain number is a number, and anything else, as 007, is text."""
+    name, equals, value = given.partition("=")
+    if not equals:
+        raise UsageError(f"--params takes NAME=VALUE, not {given!r}.")
+    if number := re.fullmatch(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?", value):
+        return name, Decimal(value) if number[1] else int(value)
+    return name, value
 
 
 def _part_of_unit(given: str) -> str | dict[str, str | None]:

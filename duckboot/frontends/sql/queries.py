@@ -42,6 +42,8 @@ from duckboot.sources import access
 from duckboot.support.sql_text import failure, identifier, literal
 
 CURE = "Use duckboot.query in Python, or duckboot query in the shell."
+_CTE_CURE = "Move a CTE inside boot_query's own text, where dbt's ref() and source() work too."
+_EPHEMERAL = "__dbt__cte__"  # dbt writes an ephemeral model as a CTE of the calling query, with this before its name
 _SETTINGS = ("search_path", "TimeZone")  # those of a session that change what a query means
 _KINDS = ("ci", "wide", "replicates")
 # Two runs of one query may add up in different orders, so their figures may differ by this much.
@@ -61,7 +63,8 @@ class QueryOutline:
 def macros() -> list[str]:
     """Return the statement that creates boot_query, which also passes on the session's settings."""
     settings = {name: f"current_setting('{name}')" for name in _SETTINGS}
-    return [table_macro("query", ["sql"], [*query_options(), "replicates"], "duckboot_compile_query", settings)]
+    options = [*query_options(), "replicates", "params"]
+    return [table_macro("query", ["sql"], options, "duckboot_compile_query", settings)]
 
 
 def compile_query(verb: str, call: str) -> str:
@@ -124,7 +127,7 @@ def _query_id(own_aggregates: set[str]) -> str:
 
 
 def _request(given: dict[str, Any]) -> QueryRequest:
-    return QueryRequest.of(given["sql"], {name: given[name] for name in query_options()})
+    return QueryRequest.of(given["sql"], {name: given[name] for name in [*query_options(), "params"]})
 
 
 @contextmanager
@@ -151,11 +154,19 @@ def _table_as_list(name: str) -> str:
     """
     is_table = f"EXISTS (FROM duckdb_tables() WHERE lower(table_name) = {literal(name)})"
     frame = f"lower(view_name) = {literal(name)} AND regexp_matches(sql, {literal(' AS ' + FRAME)})"
-    hidden = failure(f"boot_query cannot see into {name!r}, a temporary view or a CTE outside it. {CURE}")
+    hidden = failure(_hidden_table_message(name))
     many = failure(f"boot_query takes up to {limits.HANDED_OVER:,} rows of a temporary table such as {name!r}. {CURE}")
     checked = f"""CASE WHEN NOT ({is_table} OR EXISTS (FROM duckdb_views() WHERE {frame})) THEN {hidden}
         WHEN count(*) > {limits.HANDED_OVER} THEN {many} ELSE list(duckboot_own) END"""
     return f"(SELECT {checked} FROM (FROM {identifier(name)} LIMIT {limits.HANDED_OVER + 1}) AS duckboot_own)"
+
+
+def _hidden_table_message(name: str) -> str:
+    """Return the refusal of a temporary view or a CTE of the calling query, in dbt's terms if dbt wrote the CTE."""
+    if name.startswith(_EPHEMERAL):
+        model, cure = name.removeprefix(_EPHEMERAL), "Give that model {{ config(materialized='view') }}."
+        return f"boot_query cannot see into the ephemeral model {model!r}. {cure}"
+    return f"boot_query cannot see into {name!r}, a CTE outside it or a temporary view. {_CTE_CURE} Or: {CURE}"
 
 
 def _result_columns(request: QueryRequest, layout: QueryOutline, labels: list[int], kind: str) -> list[str]:
@@ -232,7 +243,8 @@ def _match_rows(query_rows: QueryRows, given: list[dict[str, Any]]) -> list[int]
     if not len(positions) == len(given) == len(query_rows.shown.hashes):
         raise DuckbootError(
             "boot_query got other rows than the query does here. It cannot see uncommitted changes, variables, or a "
-            f"temporary table or CTE that hides a stored one, and a LIMIT must not fall among ties. {CURE}"
+            f"temporary table or CTE that hides a stored one, and a LIMIT must not fall among ties. {_CTE_CURE} "
+            f"Or: {CURE}"
         )
     return positions
 
@@ -317,8 +329,12 @@ def outline(cursor: duckdb.DuckDBPyConnection, request: QueryRequest) -> QueryOu
     try:
         columns = outline_query(request, catalog).result.columns
     except (UsageError, duckdb.Error) as error:
+        for name in catalog.unseen:
+            if name.startswith(_EPHEMERAL):
+                raise UsageError(_hidden_table_message(name)) from None
         reason = f" As far as it can tell: {error}" if isinstance(error, UsageError) else ""
-        raise UsageError(f"boot_query cannot see all that this query reads ({missing}). {CURE}{reason}") from None
+        cure = f"{_CTE_CURE} Or: {CURE}"
+        raise UsageError(f"boot_query cannot see all that this query reads ({missing}). {cure}{reason}") from None
     if not catalog.unseen:
         raise UsageError(f"boot_query cannot see into a temporary macro ({missing}). {CURE}")
     metrics = [position for position, column in enumerate(columns) if column.measures]
