@@ -7,7 +7,7 @@ A `Company` describes the users, the test and whatever is wrong with the logs, a
 Inside this file a time is a number of days since the launch.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,10 @@ class Company:
     android_lost: float = 0.0  # this share of the variant's Android users are missing from the exposures
     variant_guests: float | None = None  # `guests` among the variant's orders, once exposed
     stalled_days: float = 0.0  # the orders end so long before the analysis
+    outage: tuple[float, float] = (0, 0)  # the orders between these times are lost
+    trickle: float = 0.0  # the share of those that arrive all the same
+    guest_id: int | None = None  # stands in for the id of a guest
+    has_history: bool = True  # whether the orders from before the launch were extracted
     clock_behind: float = 0.0  # the orders' clock is slow by so many days
 
     options: dict[str, Any] = field(default_factory=dict)  # what the analyst gives `compare`, beyond the usual
@@ -180,12 +184,16 @@ class Company:
         if self.variant_guests is not None:
             guests[in_variant] = self.variant_guests
 
+        user_ids = pa.array(users, mask=rng.random(len(users)) < guests)
+        is_logged = (times < self.days - self.stalled_days) & ((times >= 0) | self.has_history)
+        is_logged &= (times < self.outage[0]) | (times >= self.outage[1]) | (rng.random(len(users)) < self.trickle)
+
         columns = {
             "ordered_at": _timestamps(times - self.clock_behind),
-            "user_id": pa.array(users, mask=rng.random(len(users)) < guests),
+            "user_id": user_ids if self.guest_id is None else user_ids.fill_null(self.guest_id),
             "amount": amounts.round(2),
         }
-        return pa.table(columns).filter(times < self.days - self.stalled_days).sort_by("ordered_at")
+        return pa.table(columns).filter(is_logged).sort_by("ordered_at")
 
 
 def _timestamps(times: Floats) -> Any:
@@ -198,6 +206,8 @@ def moment(days: float) -> str:
 
 
 _WEEK = {"metric_window": "7 days"}
+_HASTY_MAILING = Company(enrolment_days=0, buys_sooner=True, options=_WEEK)
+_FILLED_IDS = Company(guests=0.4, variant_guests=0.2)
 
 # Each is analysed as someone who does not know of the fault would. Only in "exposures stopped" do the arms differ.
 FAULTS = {
@@ -210,7 +220,12 @@ FAULTS = {
     "exposures stopped": Company(
         days=56, enrolment_days=14, effect_days=14, lift=-0.12, prompted=0, options={"margins": {"revenue": 0.08}}
     ),
-    "ids that the variant fills in": Company(guests=0.4, variant_guests=0.2),
+    "an outage": replace(_HASTY_MAILING, outage=(3, 6)),
+    "a few late orders": replace(_HASTY_MAILING, outage=(3, 27.98)),
+    "a trickle": replace(_HASTY_MAILING, outage=(3, 28), trickle=0.02),
+    "ids that the variant fills in": _FILLED_IDS,
+    "filled ids, with a placeholder": replace(_FILLED_IDS, guest_id=-1),
+    "filled ids, with no history": replace(_FILLED_IDS, has_history=False),
     "a slow clock": Company(buys_sooner=True, clock_behind=8 / 24, options=_WEEK),
     "lost Android users": Company(android_lost=0.25),
 }
@@ -224,6 +239,7 @@ HEALTHY = {
     "closed at weekends": Company(weekend=0, prompted=0),
     "a sparse table": Company(orders_per_day=0.0001, prompted=0.001),
     "guests who never log in": Company(guests=0.4),
+    "guests with a placeholder and no history": Company(guests=0.4, guest_id=-1, has_history=False),
     "a small share of traffic": Company(reach=0.02),
     "a declared ramp": Company(
         first_week_share=0.1, options={"ramp": {moment(0): 0.1, moment(_RAMP_DAY): 0.5}, "split": None}

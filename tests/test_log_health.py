@@ -40,7 +40,8 @@ def figures(row):
 def test_healthy_logs_keep_their_decision(name):
     [row] = read(replace(HEALTHY[name], users=8_000))
     assert row.decision != "invalid"
-    assert LOG_FLAGS.intersection(row.flags) == ({"exposures_stopped"} if name == "a holdout" else set())
+    flagged = {"a holdout": {"exposures_stopped"}, "guests with a placeholder and no history": {"unmatched_events"}}
+    assert LOG_FLAGS.intersection(row.flags) == flagged.get(name, set())
 
 
 def test_two_tests_in_one_log_are_told_apart_by_experiment():
@@ -203,9 +204,18 @@ def test_ids_that_one_arm_fills_in_are_invalid():
     logs = FAULTS["ids that the variant fills in"].simulate(3)
     [row] = read(logs)
     assert row.lift > 0.2 and row.decision == "invalid" and "unmatched_events" in row.flags
-    orders = logs.orders.to_pandas()
-    [row] = read(replace(logs, orders=orders[orders.ordered_at >= moment(0)]))
-    assert "unmatched_events" in row.flags and "none from before the launch" in row.note
+
+
+@pytest.mark.parametrize(("enrolment_days", "decision"), [(None, "ship"), (0, "invalid")])
+def test_guests_with_no_history_cost_a_decision_only_if_no_trend_could_show(enrolment_days, decision):
+    company = replace(SMALL, lift=0.6, guests=0.4, has_history=False, enrolment_days=enrolment_days)
+    [row] = read(company, metric_window="7 days")
+    assert row.decision == decision and "none from before the launch" in row.note
+
+
+def test_events_may_fade_once_the_exposures_stop():
+    [row] = read(Company(orders_per_day=0.0005, prompted=1, enrolment_days=14), metric_window="10 days")
+    assert not LOG_FLAGS.intersection(row.flags)
 
 
 def test_ids_that_match_only_by_chance_are_flagged():
@@ -408,3 +418,53 @@ def test_an_unknown_split_excuses_a_lasting_difference_but_no_slow_clock():
     keener = pd.concat([orders, orders[orders.user_id.map(arms) == "new"]])
     [row] = read(replace(logs, orders=keener), split="any")
     assert row.verdict == "better" and "early_difference" in row.flags
+
+
+@pytest.mark.parametrize("name", ["an outage", "a few late orders", "a trickle"])
+def test_missing_days_ship_nothing(name):
+    [row] = read(replace(FAULTS[name], users=8_000))
+    assert row.lift_low > 0 and row.decision == "invalid" and "stale_source" in row.flags
+    assert f"from {moment(3)[:10]} to" in row.note
+
+
+def test_a_gap_that_is_too_small_to_explain_a_gain_leaves_it():
+    [row] = read(replace(SMALL, lift=0.6, outage=(15, 16)))
+    assert row.decision == "ship" and "stale_source" in row.flags
+
+
+@pytest.mark.parametrize("name", ["filled ids, with a placeholder", "filled ids, with no history"])
+def test_filled_ids_show_without_nulls_or_earlier_events(name):
+    [row] = read(FAULTS[name])
+    assert row.lift_low > 0 and row.decision == "invalid" and "unmatched_events" in row.flags
+
+
+def test_a_window_past_the_end_clears_no_harm():
+    company = Company(users=8_000, orders_per_day=0.3, enrolment_days=4, effect_days=4, lift=-0.2, prompted=0)
+    [row] = read(company, ended_at=moment(4), metric_window="21 days", margins={"revenue": 0.1})
+    assert row.lift_low > -0.1 and row.verdict != "non_inferior"
+
+
+@pytest.mark.parametrize(
+    ("options", "decision"),
+    [
+        ({"as_of": moment(2), "started_at": moment(-5)}, "continue"),
+        ({"as_of": moment(9), "ended_at": moment(2)}, "inconclusive"),
+    ],
+)
+def test_min_days_counts_days_of_data(options, decision):
+    [row] = read(Company(users=8_000, orders_per_day=1, lift=3), sequential="14 days", **options)
+    assert row.lift_low > 0 and row.decision == decision and "min_days" in row.decision_reason
+
+
+def test_dates_that_a_ramp_or_a_zone_would_misread_are_refused():
+    logs = SMALL.simulate(3)
+    exposures, orders = logs.exposures.to_pandas(), in_utc(logs.orders, "ordered_at")
+    dated = {
+        "assignments": exposures.assign(seen_at=exposures.seen_at.dt.date),
+        "ramp": {moment(0): 0.5, moment(7.5): 0.5},
+    }
+    with pytest.raises(DuckbootError, match="seen_at <> '2026-11-09' in where"):
+        read(logs, **dated)
+    assert read(logs, where="seen_at <> '2026-11-09'", **dated)[0].decision != "invalid"
+    with pytest.raises(DuckbootError, match="so these are dates"):
+        read(replace(logs, orders=orders.assign(ordered_at=orders.ordered_at.dt.floor("D"))), timezone="Europe/Berlin")

@@ -120,7 +120,7 @@ def test_a_gain_waits_for_min_days_and_harm_does_not(rng, shift, options, first)
     options = {"goals": {"x": "higher"}, "sequential": "8 days", "resamples": 400} | options
     path = duckboot.compare(daily(rng, shift), "avg(x) AS x", variant="arm", event_time="day", history=True, **options)
     assert [row.look.day for row in path if row.decision == "continue"] == list(range(1, first))
-    assert path[-1].decided_on == date(2026, 3, first) and ("waits for day" in (path[0].note or "")) == (shift > 0)
+    assert path[-1].decided_on == date(2026, 3, first) and ("days of data" in (path[0].note or "")) == (shift > 0)
 
 
 def test_a_look_too_thin_to_judge_passes_its_share_on(rng):

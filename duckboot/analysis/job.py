@@ -142,7 +142,10 @@ class Answer(Generic[R]):
     limits: tuple[float, float] = (-math.inf, math.inf)  # the metric's range, as far as it is known
     stretch: float = 1  # the factor by which an id that repeats has widened its interval
     balance: Sequence[Balance] = ()
-    dilution: float = 0  # the share of its effect that crossovers may hide, which a guardrail must allow for
+    dilution: float = 0  # the share of its effect that crossovers, or time past the test's end, may hide
+    is_in_doubt: bool = False  # whether a fault in the logs could have made its lift, so that no clear verdict stands
+    days_of_data: int = 0  # at its daily look
+    is_complete: bool = False  # whether the test has ended, so that no later look can have more data
     at_stop: Comparison | None = None  # its row as at the last exposure, if the events went on long after that
     interim: InterimEstimate | None = None
     tail_ranks: Integers | None = None  # how extreme each joint resample is, where rows must hold together

@@ -8,7 +8,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, time
 from typing import NamedTuple
 
 from duckboot.cells.logs.column_ownership import arm, picks_by
@@ -16,7 +16,7 @@ from duckboot.metrics.windows import window_of, windows
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
-from duckboot.request.times import DAY, TimeWindow, calendar_time
+from duckboot.request.times import DAY, TimeWindow, calendar_time, time_zone
 from duckboot.support.caching import cached_property
 
 
@@ -31,6 +31,7 @@ class Entry(NamedTuple):
     | crossed | enrolled units that were seen in another arm too | |
     | closed | enrolled units whose window has closed | the window's position |
     | events | all the events | read, no_time, later |
+    | placeholders | the events of an id that stands for no unit, such as 'guest' | the id |
     | matched | the enrolled units' events | counted, filtered, outside_windows, before_exposure, and those of `early` |
     | early | enrolled units with events shortly before exposure | day_before, week_before |
     | enrolled_by_hour | the enrolled units again, if the split is not known | |
@@ -128,6 +129,13 @@ class Account:
             return self.count("enrolled", look=look)
         return self.count("closed", str(windows(spec).index(window)), look=look)
 
+    def share_past_end(self, spec: Spec, window: TimeWindow, look: int) -> float:
+        """Return the share of the time in the analysed units' windows that lies past `ended_at`."""
+        if spec.population.end is None or not window.end:
+            return 0.0
+        closed = self.ledger("closed", str(windows(spec).index(window)), look=look)
+        return sum(entry.total for entry in closed) / max(sum(entry.number for entry in closed), 1)
+
     # Logs that leave nothing to compare
 
     def check(self, spec: Spec) -> None:
@@ -142,6 +150,8 @@ class Account:
         has_log = population.exposed_at and not population.sketched
         if has_log:
             self._check_units(spec)
+            self._check_ramp_on_dates(spec)
+        self._check_dates_with_zones(spec)
         events, assigned = self.events
         if (events and not assigned) or (self.count("enrolled") and not self.matched):
             raise DuckbootError("No event's unit is in the assignments. Check that both write the ids the same way.")
@@ -183,17 +193,58 @@ class Account:
             )
         if enrolled:
             return
+        start = spec.population.start
+        if start is not None and self.count("left_out", "before_start") and start >= (self.until or 0):
+            option = "started_at" if spec.population.started_at else "ramp"
+            raise DuckbootError(
+                f"[[{option}]] puts the launch at {calendar_time(start)}, but the logs are read only to "
+                f"{self._as_of()}. Check that date."
+            )
         if self.count("left_out", "after_as_of"):
-            raise DuckbootError(f"No unit had been exposed by {self._as_of()}. Give a later [[as_of]], or more events.")
+            cure = self._stall() or "Give a later [[as_of]], or more events."
+            raise DuckbootError(f"No unit had been exposed by {self._as_of()}. {cure}")
         if self.count("left_out", "before_start", "after_end"):
             raise DuckbootError("No unit was first exposed between [[started_at]] and [[ended_at]]. Check the dates.")
+
+    def _check_ramp_on_dates(self, spec: Spec) -> None:
+        """Raise an error if the ramp changes within a day whose exposures have only a date, and so have no phase."""
+        if not spec.population.ramp or any(entry.total != entry.moment for entry in self.ledger("exposures", "read")):
+            return
+        days = {entry.moment for entry in self.ledger("enrolled")}
+        for start in spec.population.phases:
+            if start % DAY and start // DAY * DAY in days:
+                day = calendar_time(start).date()
+                raise DuckbootError(
+                    f"[[ramp]] changes during {day}, but the exposures have only dates, so that day's units have no "
+                    f"known phase. Leave them out, with {spec.population.exposed_at} <> '{day}' in [[where]]."
+                )
+
+    def _check_dates_with_zones(self, spec: Spec) -> None:
+        """Raise an error if the events are dates, stored as midnight in UTC, that `timezone` has made other moments."""
+        population, days = spec.population, self.ledger("events", "read")
+        if not population.timezone or self.by_day or self.count("events", "read") <= len(days):
+            return
+        zone = time_zone(population.timezone)
+        moments = (calendar_time(int(entry.squares)).replace(tzinfo=zone).astimezone(UTC) for entry in days)
+        if all(entry.squares for entry in days) and all(moment.time() == time() for moment in moments):
+            raise DuckbootError(
+                f"Every event's {population.event_time!r} is midnight in UTC, so these are dates, which [[timezone]] "
+                f"would move. Give a query with timezone('UTC', {population.event_time})::DATE in that column's place."
+            )
+
+    def _stall(self) -> str | None:
+        """Return sentences that name stale events as the cause of an error, or None if the events are not stale."""
+        if self.until == self.asked:
+            return None
+        return "The events stop there, well before [[as_of]]. Load the missing rows."
 
     def _check_windows(self, spec: Spec) -> None:
         """Raise an error if no unit is old enough to count towards any metric."""
         if not any(self._closed(spec, window, 0) for window in windows(spec)):
             is_given = min(windows(spec), key=lambda window: window.closes).end
             window = "[[metric_window]]" if is_given else "the time since exposure that a metric or [[where]] asks for"
-            raise DuckbootError(f"No unit's window had closed by {self._as_of()}. Wait, or shorten {window}.")
+            cure = self._stall() or f"Wait, or shorten {window}."
+            raise DuckbootError(f"No unit's window had closed by {self._as_of()}. {cure}")
 
     # The routine notes
 
@@ -214,6 +265,8 @@ class Account:
             yield Note("null_in_events", events=untimed, column=population.event_time)
         if not look and (unidentified := self.event_fates()["no_unit"]):
             yield Note("null_in_events", events=unidentified, column=", ".join(spec.sampling.unit))
+        for label in sorted({entry.reason for entry in self.ledger("placeholders", look=look)}):
+            yield Note("placeholder_events", events=self.count("placeholders", label, look=look), label=label)
         if self.misdated:
             yield Note("stray_events", events=self.misdated)
         if self.one_zone and not (self.by_day or population.timezone):
@@ -230,8 +283,8 @@ class Account:
         )
         if crossed := self.count("crossed", look=look):
             yield Note("first_arm", units=crossed)
-        if past_end := sum(entry.total for entry in self.ledger("closed", str(windows(spec).index(window)), look=look)):
-            yield Note("window_past_end", share=past_end / analysed)
+        if past_end := self.share_past_end(spec, window, look):
+            yield Note("window_past_end", share=past_end)
         if early := self.count("left_out", "before_start"):
             yield Note("exposed_before_start", units=early)
         if not look:  # an earlier look did not know of these

@@ -22,9 +22,9 @@ from duckboot.metrics.windows import groups_by_time, window_of
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError, quote_names
 from duckboot.request.spec import Spec
-from duckboot.request.times import DAY, WEEK, calendar_time
+from duckboot.request.times import DAY, WEEK, TimeWindow, calendar_time
 from duckboot.results.rows import Comparison
-from duckboot.support.arrays import Floats
+from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
 _SOME_CROSSED, _MANY_CROSSED = 0.01, 0.1  # shares of an arm, past which crossovers are flagged, and are invalid
@@ -32,6 +32,10 @@ _FEWEST_CROSSED = 5  # fewer could pass those shares by chance on a test's first
 _STRAGGLERS = 0.01  # the share of the exposures that may trickle in after a test has stopped
 _DAYS_COMPARED = 28  # before the launch, for the share of events without a unit
 _UNEXPLAINED_SHARE = 0.05  # of events without a unit, which is flagged if no earlier events show it to be usual
+_DAYS_FOR_A_TREND = 5  # in fewer, no trend in that share could be clear
+_OPENING_UNITS = 20  # the days before so many units had come, or 1% of them, do not count towards `min_days`
+_LONGEST_LULL = 3 * DAY  # by which the exposures may outlast the events, as over a weekend
+_MISSED_EVENTS = 20  # so many are not absent by chance
 _NEXT_TO_NONE = 0.001  # of the events, and of the units, that match each other
 _CLEAR_Z = 2  # from which a difference a week before exposure is taken as real, once one on the day before is certain
 _LEAST_P = 1e-300  # is shown in place of a p-value that has underflowed to zero
@@ -42,6 +46,18 @@ class LogFault(NamedTuple):
 
     note: Note
     is_invalid: bool = False
+    could_explain: bool = False  # whether it could have made the row's lift, so that no clear verdict may stand
+
+
+class _UnknownUnits(NamedTuple):
+    """This describes the test's events whose unit is not known, and how their share has changed with the test."""
+
+    events: int  # all those since the launch
+    share: float  # of them, whose unit is not known
+    change: float  # the part of that share which came with the test, and is negative if the share fell
+    p: float  # the p-value that there is no such change
+    has_history: bool  # whether there are events from before the launch
+    is_testable: bool  # whether those, or the first days of a gradual enrolment, could show a change
 
 
 def check_health(job: Job, groups: Mapping[int, Group], account: Account) -> None:
@@ -51,8 +67,12 @@ def check_health(job: Job, groups: Mapping[int, Group], account: Account) -> Non
     for look, look_groups in by_look(groups).items():
         health = Health(job.spec, account, look, all(group.periods for group in look_groups.values()))
         for answer in (answer for group in look_groups.values() for answer in group.answers):
-            answer.dilution = health.dilution(answer.row)
-            for fault in health.faults(answer.row, job.plan.metrics[answer.metric].name):
+            metric = job.plan.metrics[answer.metric].name
+            answer.dilution = health.dilution(answer.row, metric)
+            if look:
+                answer.days_of_data, answer.is_complete = health.days_of_data(metric), health.is_complete(metric)
+            for fault in health.faults(answer.row, metric):
+                answer.is_in_doubt |= fault.could_explain
                 if fault.is_invalid:
                     answer.row.invalidate(fault.note)
                 else:
@@ -74,8 +94,10 @@ class Health:
         yield from self._sample_ratio
         yield from self._crossover
         if self.spec.population.has_raw_logs and not self.spec.population.sketched and self._enrolled:
+            yield from self._missing_days(row, metric)
+            yield from self._exposures_outlast_events
             yield from self._exposures_stopped(metric)
-            yield from self._unmatched_events(row)
+            yield from self._unmatched_events(row, metric)
             yield from self._early_difference(row)
 
     @property
@@ -102,6 +124,58 @@ class Health:
         for entry in entries:
             table[rows[entry.moment], arms[entry.arm]] += getattr(entry, field)
         return table
+
+    def _by_day(self, entries: Sequence[Entry], days: range) -> Integers:
+        """Return how many things some entries count on each of these days, which are numbered from 1970."""
+        counts = np.zeros(len(days), np.int64)
+        for entry in entries:
+            if entry.moment is not None and entry.moment // DAY in days:
+                counts[entry.moment // DAY - days.start] += entry.number
+        return counts
+
+    def _could_explain(self, false_lift: float, row: Comparison, metric: str) -> bool:
+        """Return True if a fault that moves a lift by so much could make half of a row's, or use half of its margin."""
+        margin = option_for_metric(self.spec.decision.margins, row.metric, metric)
+        return false_lift >= max(abs(row.lift or 0), margin or 0) / 2
+
+    # How much of the test a metric has seen
+
+    def _read_until(self, window: TimeWindow) -> int:
+        """Return the first moment whose events this look does not count. An open window stops at `ended_at`."""
+        until, end = self.account.until_at(self.look), self.spec.population.end
+        return until if end is None else min(until, end + window.end)
+
+    @cached_property
+    def _first_day(self) -> int:
+        """The day, numbered from 1970, on which the data began: the first with more than a few early units."""
+        entries = self._ledger("enrolled")
+        if not self.spec.population.exposed_at:
+            start = self.account.start or 0
+            entries = [entry for entry in self._ledger("events", "read") if (entry.moment or 0) >= start]
+        if not entries:
+            return self.account.end_of(self.look) // DAY
+        so_far = np.cumsum([entry.number for entry in entries])
+        return (entries[int(np.searchsorted(so_far, min(_OPENING_UNITS, _STRAGGLERS * so_far[-1])))].moment or 0) // DAY
+
+    def days_of_data(self, metric: str) -> int:
+        """Return the number of days, whole or not, on which a metric's events have counted."""
+        return (self._read_until(window_of(self.spec, metric)) - 1) // DAY - self._first_day + 1
+
+    def is_complete(self, metric: str) -> bool:
+        """Return True if the test has ended, and no later look can have more of a metric's events."""
+        end = self.spec.population.end
+        return end is not None and end + window_of(self.spec, metric).end <= self.account.until_at(self.look)
+
+    def dilution(self, row: Comparison, metric: str) -> float:
+        """Return the share of a row's effect that may be hidden by time in which the arms did not differ.
+
+        That is the part of its windows past `ended_at`, and the time of flagged crossovers, as if they swapped at once.
+        """
+        shares, crossed = self._crossed_shares, 0.0
+        if max(shares.values(), default=0) > _SOME_CROSSED:
+            crossed = min(shares.get(row.variant, 0) + shares.get(row.control, 0), 1)
+        past_end = self.account.share_past_end(self.spec, window_of(self.spec, metric), self.look)
+        return crossed + (1 - crossed) * past_end
 
     # sample_ratio. The readout tests the arms' sizes as a whole, and these checks follow them through time.
 
@@ -200,13 +274,6 @@ class Health:
                 faults.append(LogFault(Note("first_arm_filtered", share=share), share > _MANY_CROSSED))
         return faults
 
-    def dilution(self, row: Comparison) -> float:
-        """Return the share of a row's effect that flagged crossovers may hide, as if they had swapped at once."""
-        shares = self._crossed_shares
-        if max(shares.values(), default=0) <= _SOME_CROSSED:
-            return 0.0
-        return min(shares.get(row.variant, 0) + shares.get(row.control, 0), 1)
-
     # stale_source and exposures_stopped
 
     def _stale_source(self, metric: str) -> Iterator[LogFault]:
@@ -219,14 +286,60 @@ class Health:
             yield LogFault(Note("stale_source", column=population.event_time, end=last_moment(until)))
 
     @cached_property
+    def _short_days(self) -> Integers:
+        """The whole days of the test, numbered from 1970, that have far fewer events than they should."""
+        days = range(self._first_day - 7 * log_checks.WEEKS_COMPARED, self.account.until_at(self.look) // DAY)
+        events, exposures = (self._by_day(self._ledger(name, "read"), days) for name in ("events", "exposures"))
+        weekday, launch = calendar_time(days.start * DAY).weekday(), self._first_day - days.start
+        return days.start + np.array(log_checks.short_days(events, exposures, weekday, launch), np.int64)
+
+    def _missing_days(self, row: Comparison, metric: str) -> Iterator[LogFault]:
+        """Yield a fault if a metric reads days whose events are missing, as after an outage or a stall.
+
+        Both arms lose those days. That makes a false lift if one arm acts sooner after exposure than the other. At
+        worst, one arm acts only at the age at which most units met the gap, and the other never does.
+        """
+        if not len(self._short_days):
+            return
+        window = window_of(self.spec, metric)
+        read_until = self._read_until(window)
+        days = range(self._first_day, (read_until - window.closes - 1) // DAY + 1)
+        units = self._by_day(self._ledger("enrolled"), days)
+        gap = self._short_days[self._short_days * DAY < read_until]
+        ages = gap[:, None] - np.array(days, np.int64)  # [day of the gap, day of exposure]
+        is_read = (ages >= window.start // DAY) & (ages * DAY < (window.end + DAY if window.end else read_until))
+        is_read &= units > 0
+        if not is_read.any():
+            return
+        lost = np.bincount(ages[is_read], np.broadcast_to(units, ages.shape)[is_read]).max() / units.sum()
+        gap = gap[is_read.any(axis=1)]
+        first, last = (calendar_time(int(day) * DAY).date() for day in (gap[0], gap[-1]))
+        note = Note("days_missing", column=self.spec.population.event_time, days=len(gap), first=first, last=last)
+        yield LogFault(note, could_explain=lost == 1 or self._could_explain(lost / (1 - lost), row, metric))
+
+    @cached_property
+    def _exposures_outlast_events(self) -> list[LogFault]:
+        """The fault of events that end well before the exposures, where no `as_of` says when they should end."""
+        population, until, later = (
+            self.spec.population,
+            self.account.until or 0,
+            self.account.ledger("exposures", "later"),
+        )
+        if population.as_of or population.ended_at or not later or self.account.end_of(self.look) + DAY <= until:
+            return []
+        last_week = self._by_day(self._ledger("events", "read"), range(until // DAY - 7, until // DAY)).sum()
+        lull = int(_last_busy_day(later).total) - until
+        if lull <= _LONGEST_LULL or last_week * min(lull / WEEK, 1) < _MISSED_EVENTS:
+            return []
+        return [LogFault(Note("exposures_outlast_events", end=last_moment(until), days=lull // DAY))]
+
+    @cached_property
     def stopped_at(self) -> int | None:
         """The first moment after the exposures, if they stopped a week or more before the last event; or else None."""
         exposures, events = self._ledger("exposures", "read"), self._ledger("events", "read")
         if self.spec.population.ended_at or not (exposures and events):
             return None
-        so_far = np.cumsum([entry.number for entry in exposures])
-        last_day = exposures[int(np.searchsorted(so_far, (1 - _STRAGGLERS) * so_far[-1]))]
-        stop = int(last_day.total) + 1
+        stop = int(_last_busy_day(exposures).total) + 1
         events_end = min((events[-1].moment or 0) + DAY, self.account.until_at(self.look))
         return stop if events_end - stop >= WEEK else None
 
@@ -240,35 +353,54 @@ class Health:
     # unmatched_events
 
     @cached_property
-    def _events_without_unit(self) -> tuple[Floats, Floats]:
-        """The events before the launch and from it on, each as [day, (those without a unit, all of them)]."""
-        launch = self._slots[0] // DAY * DAY
-        days = self._ledger("events", "read")
-        counts = np.array([(entry.number - entry.total, entry.number) for entry in days], float).reshape(-1, 2)
-        moments = np.array([entry.moment for entry in days], int)
-        return counts[(launch - _DAYS_COMPARED * DAY <= moments) & (moments < launch)], counts[moments >= launch]
+    def _unknown_units(self) -> _UnknownUnits | None:
+        """The events that have a NULL or a placeholder for their unit, or None if the test has had no events.
 
-    def _unmatched_events(self, row: Comparison) -> Iterator[LogFault]:
-        """Yield a fault if events lose or gain their unit at the launch, or if next to none match an enrolled unit.
+        Their share is followed across the launch. With no earlier events it is followed against the share of the units
+        that had been exposed, since a variant can only change the ids of those.
+        """
+        days = range(self._first_day - _DAYS_COMPARED, (self.account.until_at(self.look) - 1) // DAY + 1)
+        entries = self._ledger("events", "read")
+        events = self._by_day(entries, days)
+        nulls = [entry._replace(number=entry.number - round(entry.total)) for entry in entries]
+        unknown = self._by_day([*nulls, *self._ledger("placeholders")], days)
+        in_test = np.array(days) >= self._first_day
+        if not events[in_test].any():
+            return None
+        # A few earlier events, as from a wrong clock, are too few to tell by.
+        has_history = events[~in_test].sum() > _UNEXPLAINED_SHARE * events[in_test].sum()
+        if has_history:
+            doses, is_used = in_test.astype(float), events > 0
+        else:
+            doses = np.cumsum(self._by_day(self._ledger("enrolled"), days)) / sum(self._enrolled.values())
+            is_used = in_test & (events > 0)
+        slope, p = log_checks.share_trend(unknown[is_used].astype(float), events[is_used].astype(float), doses[is_used])
+        shows_trend = np.ptp(doses[is_used]) >= 1 / 2 and is_used.sum() >= _DAYS_FOR_A_TREND
+        total = int(events[in_test].sum())
+        change = slope * float(events @ doses) / total
+        return _UnknownUnits(total, unknown[in_test].sum() / total, change, p, has_history, has_history or shows_trend)
+
+    def _unmatched_events(self, row: Comparison, metric: str) -> Iterator[LogFault]:
+        """Yield a fault if events lose or gain their unit with the test, or if next to none match an enrolled unit.
 
         The arm of an event without a unit is unknown. So the worst is supposed: that the whole change lies in one arm.
-        The row is invalid if that would make half of its lift.
+        Where the logs could not show a change, it may be as large as the share itself.
         """
-        before, after = self._events_without_unit
-        missing, events = after.sum(axis=0)
-        if not events:
+        unknown, matched = self._unknown_units, self._events_after_exposure
+        if unknown is None:
             return
-        share, matched = missing / events, self._events_after_exposure
-        if sum(matched.values()) < _NEXT_TO_NONE * min(events - missing, sum(self._enrolled.values())):
-            yield LogFault(Note("few_events_match", matched=sum(matched.values()), events=int(events)))
-        if not len(before):
-            if share > _UNEXPLAINED_SHARE:
-                yield LogFault(Note("events_without_unit", share=share))
-        elif (p := log_checks.share_steps_p(before, after)) < self._unlikely:
-            earlier = before[:, 0].sum() / before[:, 1].sum()
-            false_lift = abs(share - earlier) * events / max(min(matched[row.variant], matched[row.control]), 1)
-            note = Note("unmatched_events", before=earlier, after=share, p=max(p, _LEAST_P))
-            yield LogFault(note, false_lift >= abs(row.lift or 0) / 2)
+        if sum(matched.values()) < _NEXT_TO_NONE * min(
+            unknown.events * (1 - unknown.share), sum(self._enrolled.values())
+        ):
+            yield LogFault(Note("few_events_match", matched=sum(matched.values()), events=unknown.events))
+        lift_per_share = unknown.events / max(min(matched[row.variant], matched[row.control]), 1)
+        if unknown.p < self._unlikely:
+            before = min(max(unknown.share - unknown.change, 0), 1)
+            note = Note("unmatched_events", before=before, after=unknown.share, p=max(unknown.p, _LEAST_P))
+            yield LogFault(note, self._could_explain(abs(unknown.change) * lift_per_share, row, metric))
+        elif unknown.share > _UNEXPLAINED_SHARE and not unknown.has_history:
+            could_explain = not unknown.is_testable and self._could_explain(unknown.share * lift_per_share, row, metric)
+            yield LogFault(Note("events_without_unit", share=unknown.share), could_explain=could_explain)
 
     @cached_property
     def _events_after_exposure(self) -> Mapping[str, int]:
@@ -310,6 +442,12 @@ class Health:
             "carry_over" if carries_over else "early_difference", more="more" if z > 0 else "fewer", p=max(p, _LEAST_P)
         )
         yield LogFault(note, not (self.arms_are_periods or is_explained))
+
+
+def _last_busy_day(exposures: Sequence[Entry]) -> Entry:
+    """Return the entry for the last day of some exposures, passing over the few that may trickle in after it."""
+    so_far = np.cumsum([entry.number for entry in exposures])
+    return exposures[int(np.searchsorted(so_far, (1 - _STRAGGLERS) * so_far[-1]))]
 
 
 def _moments(entries: Sequence[Entry]) -> list[int]:

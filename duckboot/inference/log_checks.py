@@ -1,12 +1,13 @@
 """The tests behind the health checks of an experiment's logs. Each reads a small table of counts."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 from scipy.special import chdtrc
 
 from duckboot.inference.diagnostics import two_sided_p
-from duckboot.support.arrays import Floats
+from duckboot.support.arrays import Floats, Integers
 
 # The χ² and normal tails are far too thin at the tiny p-values that we ask for, unless we expect counts this big.
 _EXPECTED_UNITS = 20
@@ -86,18 +87,90 @@ def stratified_difference(units: Floats, active: Floats, totals: Floats, squares
     return excess, float(excess / np.sqrt(variance)) if expected_active >= _EXPECTED_ACTIVE and has_spread else 0.0
 
 
-def share_steps_p(before: Floats, after: Floats) -> float:
-    """Return the p-value that a daily share is the same in two runs of days. Each is [day, (part, whole)].
+def share_trend(parts: Floats, wholes: Floats, doses: Floats) -> tuple[float, float]:
+    """Return the slope of the days' shares, `parts / wholes`, on their `doses`, and the p-value that it is zero.
 
-    Events come in clusters, so the binomial variance is scaled up by how much the days of each run vary about their own
-    share, as in a quasi-binomial model (Wedderburn, 1974).
+    This is Cochran and Armitage's test for a trend. Events come in clusters, so the binomial variance is scaled up by
+    how much the days vary about the line, as in a quasi-binomial model (Wedderburn, 1974).
     """
-    runs = (before, after)
-    parts, wholes = np.array([run.sum(axis=0) for run in runs]).T
-    share, degrees = parts.sum() / wholes.sum(), len(before) + len(after) - 2
-    if degrees < 1 or min(share, 1 - share) * wholes.min() < _EXPECTED_ACTIVE:
-        return 1.0
-    shares, variance = parts / wholes, share * (1 - share)
-    scatter = sum(((run[:, 0] - own * run[:, 1]) ** 2 / run[:, 1]).sum() for run, own in zip(runs, shares, strict=True))
-    variance = max(variance, scatter / degrees)
-    return float(two_sided_p((shares[1] - shares[0]) / np.sqrt(variance * (1 / wholes).sum()), degrees))
+    share, degrees = parts.sum() / wholes.sum(), len(wholes) - 2
+    centred = doses - wholes @ doses / wholes.sum()
+    information = wholes @ centred**2
+    if degrees < 1 or min(share, 1 - share) * information < _EXPECTED_ACTIVE:
+        return 0.0, 1.0
+    slope = parts @ centred / information
+    scatter = wholes @ (parts / wholes - share - slope * centred) ** 2
+    variance = max(share * (1 - share), scatter / degrees)
+    return float(slope), float(two_sided_p(slope * np.sqrt(information / variance), degrees))
+
+
+# Days whose events are missing
+
+WEEKS_COMPARED = 4
+_BUSY = 20  # events or exposures in a day, from which their absence is no chance
+_FALL = 5  # a day is short only if it has so many times fewer events than expected
+_STEPS = 7  # the fall must also be so many median steps from day to day, which is about five standard deviations
+_RECENT_DAYS = 3  # these reach back over a weekend, or over a day that was partly lost
+_LONG_WEEKEND = 4  # days for which traffic may stay away before it is seen to return
+
+
+def short_days(events: Integers, exposures: Integers, first_weekday: int, launch: int) -> list[int]:
+    """Return the days, from `launch` on, that have far fewer events than the rest of the logs predict.
+
+    `events` and `exposures` have a count for each day. `first_weekday` is that of day 0, with 0 for Monday. The rule is
+    our own. A day is expected to have the least of what these suggest, so that either can excuse it:
+
+    - the busiest of the last three days, which excuses a lasting decline;
+    - the same weekday in other weeks, which excuses a weekend, and the end of a mailing's burst.
+
+    The fall must be large beside the log's own steps from day to day, which excuses a log that is bursty or fading. A
+    passing dip in the exposures excuses it too, as a holiday. A day that fell is then taken to have had its usual
+    events, so that a long gap does not become the standard.
+    """
+    usual, short = events.tolist(), []
+    first = next((day for day, count in enumerate(usual) if count >= _BUSY), len(usual))
+    for day in range(max(launch, first + 1), len(usual)):
+        recent, count = max(usual[max(day - _RECENT_DAYS, 0) : day]), usual[day]
+        if recent < max(_FALL * count, _BUSY):
+            continue
+        expected = min(recent, _same_weekday(usual, exposures, day, first, launch, (first_weekday + day) % 7 < 5))
+        steps = np.abs(np.diff(np.log1p(usual[first:day])))
+        least_fall = max(math.log(_FALL), _STEPS * np.median(steps) if len(steps) else 0)
+        if expected < _BUSY or math.log1p(expected) - math.log1p(count) < least_fall:
+            continue
+        usual[day] = expected
+        if not _is_holiday(exposures, day):
+            short.append(day)
+    return short
+
+
+def _same_weekday(events: list[int], exposures: Integers, day: int, first: int, launch: int, is_weekday: bool) -> float:
+    """Return how many events other weeks suggest for a day. `first` is the log's first day, and `launch` the test's.
+
+    That is the least of the earlier weeks. In the log's first week, a weekday with traffic is like any other day, and
+    the rest go by the next week. Once the exposures have stopped, so may the events that they prompt, and only the
+    weeks before the launch or the next week can show what should remain.
+    """
+    earlier = range(first + (day - first) % 7, day, 7)
+    next_week = events[day + 7] if day + 7 < len(events) else 0
+    traffic = _usual_traffic(exposures, day)
+    has_traffic, has_stopped = 2 * exposures[day] > traffic >= _BUSY, traffic >= max(2 * exposures[day], _BUSY)
+    if not earlier:
+        return math.inf if has_traffic and is_weekday else next_week
+    least = min(events[other] for other in earlier[-WEEKS_COMPARED:])
+    if not has_stopped:
+        return least
+    return min(least, max(next_week, min((events[other] for other in earlier if other < launch), default=0)))
+
+
+def _usual_traffic(exposures: Integers, day: int) -> int:
+    """Return the exposures of an ordinary day near this one. They are 0 where a mailing had a day or two of them."""
+    nearby = np.sort(exposures[max(day - 14, 0) : day + 8])
+    return int(nearby[-3]) if len(nearby) >= 3 else 0
+
+
+def _is_holiday(exposures: Integers, day: int) -> bool:
+    """Return True if the exposures fell by half on this day, and have since returned or may yet do so."""
+    half = _usual_traffic(exposures, day) / 2
+    may_return = len(exposures) - day <= _LONG_WEEKEND or exposures[day:].max() > half
+    return bool(2 * half >= _BUSY and exposures[day] <= half and may_return)

@@ -105,11 +105,12 @@ FLAGS = {
         cause="many units changed arms",
     ),
     "stale_source": Flag(
-        "A table's events stopped arriving over a day before `as_of`.",
+        "A table's events stopped arriving before `as_of`, or are missing on some days.",
         "The events dated by {column!r} stop at {end}, though the week before had many more, so this metric is read as "
         "of then.",
         "Load the missing rows or, if none are missing, give that moment as [[as_of]].",
-        name="events that stopped arriving",
+        name="missing events",
+        cause="events are missing on some days",
     ),
     "exposures_stopped": Flag(
         "Exposures stopped a week or more before the last event, and the metric has no window.",
@@ -118,12 +119,12 @@ FLAGS = {
         cause="events from after the test hide its result",
     ),
     "unmatched_events": Flag(
-        "The share of events without a unit changes at the launch, or next to none match an exposed unit.",
-        "The share of events without a unit went from {before:.1%} to {after:.1%} at the launch (p = {p:.1g}), so an "
+        "The share of events without a unit changes with the test, or next to none match an exposed unit.",
+        "The share of events without a unit went from {before:.1%} to {after:.1%} with the test (p = {p:.1g}), so an "
         "arm may have changed which events are counted.",
         "Give those events their units, or test on an id that every event has.",
         name="events without a unit",
-        cause="the share of events without a unit changed at the launch",
+        cause="an arm may have changed which events have a unit",
     ),
     "early_difference": Flag(
         "The arms already differ in their events of the day before exposure.",

@@ -60,7 +60,14 @@ _WHAT_COUNTS = {
     "exposed_before_start": Remark("Left out: {units:count unit} first exposed before the launch.", topic="left_out"),
     "exposed_after_end": Remark("Left out: {units:count unit} first exposed after [[ended_at]].", topic="left_out"),
     "first_arm": Remark("Counted in their first arm: {units:count unit} seen in several.", topic="routine"),
-    "window_past_end": Remark("{share:.0%} of the time in these windows lies past [[ended_at]]."),
+    "window_past_end": Remark(
+        "{share:.0%} of the time in these windows lies past [[ended_at]], which dilutes any effect.",
+        "A guardrail's margin is narrowed to allow for that.",
+    ),
+    "placeholder_events": Remark(
+        "Left out: {events:count event} of the id {label!r}, which has so many that it seems to stand for no unit.",
+        topic="left_out",
+    ),
     "one_time_zone": Remark("Only one of the two logs has time zones, so the other's times were read as UTC."),
     "windows_still_open": Remark("No unit's window has closed yet.", flag="no_data"),
 }
@@ -93,6 +100,23 @@ _HEALTH = {
         "{share:.0%} of these arms' units were first seen in an arm that [[where]] leaves out, and are missing.",
         "If that label is a placeholder, give [[assignments]] as a query without its rows.",
         flag="crossover",
+    ),
+    "days_missing": Remark(
+        "The events dated by {column!r} are far fewer than usual on {days:count day}, from {first} to {last}, so an "
+        "arm that acts sooner would seem to act more.",
+        "Load the missing rows, or read the test only before those days, with [[as_of]], or after them, with "
+        "[[started_at]].",
+        flag="stale_source",
+    ),
+    "exposures_outlast_events": Remark(
+        "The events stop at {end}, though the exposures go on for {days:count day} more, so this metric is read as of "
+        "then.",
+        "Load the missing rows or, if none are missing, give that moment as [[as_of]].",
+        flag="stale_source",
+    ),
+    "not_cleared_at_stop": Remark(
+        "As at the last exposure, harm past the margin is not ruled out, and later events cannot clear it.",
+        flag="exposures_stopped",
     ),
     "hidden_by_later_events": Remark(
         "As at the last exposure, the difference was clearly {difference:+.3g}, which the later events hide.",
@@ -173,7 +197,10 @@ _COMPARISONS = {
     "could_be_chance": Remark("The interval leaves out zero, but {cause}, the difference could still be chance."),
     "harm_within_margin": Remark("There is some harm, but it may yet prove to be within the margin."),
     "look_too_thin": Remark("This day has too little data to judge, so it has no interval yet."),
-    "before_min_days": Remark("A verdict in the variant's favour waits for day {days}, as [[min_days]] says."),
+    "before_min_days": Remark(
+        "A verdict in the variant's favour waits for {needed:count day} of data ([[min_days]], or the plan's length if "
+        "that is less), and this has {days}."
+    ),
 }
 
 _FORECASTS = {

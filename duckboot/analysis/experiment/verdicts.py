@@ -59,10 +59,17 @@ def conclude(job: Job, groups: Mapping[int, Group]) -> None:
             _judge_together(job, family, spec.population.planned_days - day)
     for path in paths:
         _wait_for_min_days(path, min(spec.decision.min_days, spec.population.planned_days))
+    for answer in answers:
+        if answer.is_in_doubt and answer.row.verdict not in (None, "inconclusive"):
+            answer.row.verdict = "invalid"
+    for path in paths:
         _date_verdicts([answer.row for _, answer in path])
     if spec.decision.goals:
         for group in groups.values():
-            decide(spec.decision, [answer.row for answer in group.answers], spec.population.planned_days - group.look)
+            deciding = [answer for answer in group.answers if answer.row.metric_role != "secondary"]
+            has_ended = all(answer.is_complete for answer in deciding)
+            days_left = spec.population.planned_days - group.look
+            decide(spec.decision, [answer.row for answer in group.answers], days_left, has_ended)
         for path in paths:
             _recall_first_decision([answer.row for _, answer in path])
 
@@ -107,11 +114,11 @@ def _paths(looks: Mapping[int, Mapping[int, Group]]) -> list[Path]:
 
 
 def _wait_for_min_days(path: Path, min_days: int) -> None:
-    """Hold back a comparison's favourable verdicts before day `min_days`, since a few days may be unlike a week."""
-    for day, answer in path:
-        if day < min_days and answer.row.verdict in ("better", "non_inferior"):
+    """Hold back a comparison's favourable verdicts until it has `min_days` of data, as a few may be unlike a week."""
+    for _, answer in path:
+        if answer.days_of_data < min_days and answer.row.verdict in ("better", "non_inferior"):
             answer.row.verdict = "inconclusive"
-            answer.row.add(Note("before_min_days", days=min_days))
+            answer.row.add(Note("before_min_days", needed=min_days, days=answer.days_of_data))
 
 
 def _date_verdicts(looks: list[Comparison]) -> None:
@@ -165,10 +172,25 @@ def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int)
         if margin is not None:
             margin *= 1 - answer.dilution
         is_significant = _judge(spec.inference, answer, margin, test, days_left)
-        if answer.at_stop and _hides_earlier_result(answer.row, answer.at_stop, spec.inference.alpha):
-            answer.row.invalidate(Note("hidden_by_later_events", difference=answer.at_stop.difference))
+        if answer.at_stop:
+            _heed_reading_at_stop(answer.row, answer.at_stop, margin, spec.inference.alpha)
         if not is_sequential:
             _flag_noise(spec.inference, spec.decision, answer, margin, test, is_significant)
+
+
+def _heed_reading_at_stop(row: Comparison, at_stop: Comparison, margin: float | None, alpha: float) -> None:
+    """Take back a row's verdict if the reading as at the last exposure does not bear it out.
+
+    A guardrail must clear its margin in both readings. It is not enough that the earlier one fails to show harm, since
+    that has fewer events, and the later events alone would clear any guardrail in time.
+    """
+    if _hides_earlier_result(row, at_stop, alpha):
+        row.invalidate(Note("hidden_by_later_events", difference=at_stop.difference))
+    elif margin is not None and row.verdict in ("better", "non_inferior"):
+        worst, _ = _gains(at_stop, row.metric_goal)
+        if worst is None or worst <= -margin:
+            row.verdict = "inconclusive"
+            row.add(Note("not_cleared_at_stop"))
 
 
 def _hides_earlier_result(row: Comparison, at_stop: Comparison, alpha: float) -> bool:
@@ -332,27 +354,32 @@ def _bound_noise(tail: float, resamples: int) -> float:
 # The verdicts on a variant's metrics come to one decision about it, which is given with its reason.
 
 
-# From a variant's verdicts to one decision about it
-
 _NAMED = 4  # the most metrics that a reason names
 
 
-def decide(options: Decision, rows: Sequence[Comparison], days_left: int = 0) -> None:
-    """Give one group's rows, which have their verdicts and roles, the decision about their variant and its reason."""
+def decide(options: Decision, rows: Sequence[Comparison], days_left: int = 0, has_ended: bool = False) -> None:
+    """Give one group's rows, which have their verdicts and roles, the decision about their variant and its reason.
+
+    An open question waits while the plan has `days_left`, unless the test `has_ended` and all its data is in.
+    """
     variants: dict[tuple[str, str], list[Comparison]] = {}
     for row in rows:
         variants.setdefault((row.variant, row.control), []).append(row)
     for variant_rows in variants.values():
-        decision, reason = _decision(options, variant_rows, days_left)
+        decision, reason = _decision(options, variant_rows)
+        if decision == "inconclusive" and days_left and has_ended:
+            reason += " No data can arrive after [[ended_at]]."
+        elif decision == "inconclusive" and days_left:
+            decision, reason = "continue", f"{reason} The plan has {count_noun(days_left, 'more day')}."
         for row in variant_rows:
             row.decision, row.decision_reason = decision, spell_marks(reason)
 
 
-def _decision(options: Decision, rows: list[Comparison], days_left: int) -> tuple[str, str]:
+def _decision(options: Decision, rows: list[Comparison]) -> tuple[str, str]:
     """Return the decision about one variant, and the reason, from its rows.
 
     A fault makes the test invalid, and harm rejects the variant. It ships if a primary metric is better and every
-    guardrail holds. Otherwise the test continues while its plan has days left. Secondary metrics have no say.
+    guardrail holds. Otherwise the test is inconclusive so far. Secondary metrics have no say.
     """
     primary, guardrails = ([row for row in rows if row.metric_role == role] for role in ("primary", "guardrail"))
     if any("sample_ratio" in row.flags for row in rows):
@@ -368,26 +395,32 @@ def _decision(options: Decision, rows: list[Comparison], days_left: int) -> tupl
 
     better = _with_verdict(primary, "better")
     unproven = [row for row in guardrails if row.verdict not in ("non_inferior", "better")]
-    stale = [row for row in primary + guardrails if "stale_source" in row.flags]
+    stale = _with_note(primary + guardrails, "stale_source")
     if better and not (unproven or stale):
         return "ship", f"{_subject(better)} better{', and every guardrail holds' if guardrails else ''}."
     if better and stale:
         reason = f"{_subject(better)} better, but the events of {_names(stale)} have stopped arriving."
+    elif better and _with_note(unproven, "before_min_days") == unproven:
+        reason = f"{_subject(better)} better, but {_subject(unproven)} on fewer days of data than [[min_days]]."
     elif better:
         reason = f"{_subject(better)} better, but harm past the margin is not ruled out for {_names(unproven)}."
+    elif waiting := _with_note(primary, "before_min_days"):
+        reason = f"{_subject(waiting)} ahead, but on fewer days of data than [[min_days]]."
     elif without_goal := _with_verdict(primary, "higher") + _with_verdict(primary, "lower"):
         reason = f"{_subject(without_goal)} clearly different, but [[goals]] does not say which way is better."
     elif not primary:
         reason = "Every metric is a guardrail, so none can show a gain."
     else:
         reason = "No primary metric is clearly better or worse."
-    if days_left:
-        return "continue", f"{reason} The plan has {count_noun(days_left, 'more day')}."
     return "inconclusive", reason
 
 
 def _with_verdict(rows: list[Comparison], verdict: str) -> list[Comparison]:
     return [row for row in rows if row.verdict == verdict]
+
+
+def _with_note(rows: list[Comparison], code: str) -> list[Comparison]:
+    return [row for row in rows if any(note.code == code for note in row.notes)]
 
 
 def _names(rows: list[Comparison]) -> str:

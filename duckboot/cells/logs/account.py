@@ -6,8 +6,8 @@ small, since it counts by day, and the health checks read nothing else.
 
 from collections.abc import Iterator
 
-from duckboot.cells.clauses import cte, grouped, select
-from duckboot.cells.logs.binder import ARM, MEETS, SEEN, TIME, Binder, unit_ids
+from duckboot.cells.clauses import cte, grouped, none_null, select, where
+from duckboot.cells.logs.binder import ARM, MEETS, SEEN, TIME, Binder, event_ids, unit_ids
 from duckboot.cells.logs.clock import HOURS, UNTIL, day_of, whole
 from duckboot.cells.logs.column_ownership import conjuncts
 from duckboot.cells.logs.events import OFFSET, beside_units, has_closed, in_reach
@@ -26,13 +26,15 @@ from duckboot.cells.logs.exposures import (
 from duckboot.metrics.plan import SOURCE
 from duckboot.metrics.windows import windows
 from duckboot.request.spec import Population, Spec
-from duckboot.request.times import DAY, HOUR, WEEK
+from duckboot.request.times import DAY, HOUR, SECOND, WEEK
 
 ACCOUNT = "duckboot_account"
 _MATCHED = "duckboot_matched"
 # The reasons under which an enrolled unit's event may be counted. A query numbers them, since numbers group faster.
 _EVENT_REASONS = ("day_before", "week_before", "before_exposure", "filtered", "outside_windows", "counted")
 _IS_EARLY = f"_why <= {_EVENT_REASONS.index('week_before')}"
+_SAMPLED_ONE_IN = 10  # seconds, whose events are searched for placeholders
+_PLACEHOLDER_SHARE, _PLACEHOLDER_TIMES = 0.02, 10  # of all the events, and of the average id's, that a placeholder has
 
 
 def account_ctes(binder: Binder) -> list[str]:
@@ -42,7 +44,7 @@ def account_ctes(binder: Binder) -> list[str]:
     ledgers += _closed_windows(spec)
     if not spec.population.event_time:
         return [_stacked(ledgers)]
-    ledgers += [_events_by_day(), _events_of_units(), _early_activity()]
+    ledgers += [_events_by_day(), _placeholder_events(binder), _events_of_units(), _early_activity()]
     return [cte(_MATCHED, _matched_events(binder), True), _stacked(ledgers)]
 
 
@@ -154,7 +156,11 @@ def _closed_windows(spec: Spec) -> Iterator[str]:
 
 
 def _events_by_day() -> str:
-    """Return the ledger of all the events, by day. An entry's total is how many of its events have a unit."""
+    """Return the ledger of all the events, by day.
+
+    An entry's total is how many of its events have a unit. If they all have one and the same time, with a zone, then
+    its `squares` is that time.
+    """
     reason = f"CASE WHEN _latest IS NULL THEN 'no_time' WHEN _latest >= {UNTIL} THEN 'later' ELSE 'read' END"
     return _entries(
         "events",
@@ -163,7 +169,28 @@ def _events_by_day() -> str:
         moment=day_of("_latest"),
         count="sum(_events)",
         total="sum(_identified)",
+        squares="CASE WHEN min(_earliest) = max(_latest) AND max(_zoned) = 1 THEN max(_latest) ELSE 0 END",
     )
+
+
+def _placeholder_events(binder: Binder) -> str:
+    """Return the ledger of the events whose id stands for no unit, as '', 'guest' or -1 may, by id and day.
+
+    Such an id is known by its size, whatever its spelling: it is not in the test, and has far more events than others.
+    A sample is enough to find one. Only if there is one are the events read again, to count its own.
+    """
+    ids, events = event_ids(binder.spec), f"FROM ({binder.events()}) AS e"
+    sampled = [none_null(ids), f"{whole(SECOND, TIME)} % {_SAMPLED_ONE_IN} = 0", f"{TIME} < {UNTIL}"]
+    least = f"greatest({_PLACEHOLDER_SHARE} * sum(count(*)) OVER (), {_PLACEHOLDER_TIMES} * avg(count(*)) OVER ())"
+    sizes = select([*ids, f"count(*) >= {least} AS _is_large"], events, where(sampled), grouped(ids))
+    is_unit = " AND ".join(f"a.{unit} = sizes.{event}" for unit, event in zip(unit_ids(binder.spec), ids, strict=True))
+    is_placeholder = ["_is_large", f"NOT EXISTS (SELECT 1 FROM {ASSIGNED} AS a WHERE {is_unit})"]
+    placeholders = select(ids, f"FROM ({sizes}) AS sizes", where(is_placeholder))
+    same_id = " AND ".join(f"placeholders.{name} = e.{name}" for name in ids)
+    has_placeholder = f"EXISTS (SELECT 1 FROM ({placeholders}) AS placeholders WHERE {same_id})"
+    label = " || ', ' || ".join(f"CAST({name} AS VARCHAR)" for name in ids)
+    rows = f"{events} WHERE {TIME} < {UNTIL} AND {has_placeholder}"
+    return _entries("placeholders", rows, reason=label, moment=day_of(TIME))
 
 
 def _matched_events(binder: Binder) -> str:
