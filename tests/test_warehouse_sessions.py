@@ -128,8 +128,6 @@ def test_a_source_is_one_select(url, source):
 @pytest.mark.parametrize(
     ("metric", "options", "message"),
     [
-        ("avg(x)", {"strata": "s"}, "strata cannot be used in a warehouse"),
-        ("avg(x)", {"weight": "w"}, "weight cannot be used in a warehouse"),
         ("avg(x)", {"time": "t"}, "time cannot be used in a warehouse"),
         ("avg(x)", {"exact": True}, "exact cannot be used in a warehouse"),
         ("avg(x)", {"delimiter": ";"}, "delimiter is for reading a file"),

@@ -37,7 +37,7 @@ TABLES = {
         FROM range(110000) AS t(i)""",
 }
 EXACT = ("metric", "n", "units", "variant", "control", "variant_units", "control_units", "scheme", "method", "flags")
-ESTIMATES = ("estimate", "variant_estimate", "control_estimate", "difference")
+ESTIMATES = ("estimate", "variant_estimate", "control_estimate", "difference", "gap")
 
 
 @pytest.fixture(scope="module")
@@ -158,6 +158,53 @@ def test_covariates_and_groups_by_expression(both):
     both("wh_events", "avg(revenue)", unit="user_id", variant="arm", covariates="before", by=by, where=early)
 
 
+QUICK = {"resamples": 2000, "noise": 0.15}
+SMALL_BUCKETS = Tuning(pooled_past=300, buckets=1024)
+
+
+def test_strata(both):
+    metrics, strata = ["avg(revenue)", "sum(items)", "median(revenue)"], ["region", "user_id % 2 = 0 AS even"]
+    both("wh_events", metrics, strata=strata, where="items > 2", by="bought", unit="known", **QUICK)
+    both("wh_events", metrics[::2], strata=strata, unit="user_id", variant="arm", tuning=SMALL_BUCKETS, **QUICK)
+    [straddling] = both("wh_events", "avg(revenue)", strata="bought", unit="user_id")
+    [widened] = both("wh_events", "avg(before)", strata="region", variant="arm", **QUICK)
+    assert straddling.low is None and "repeated_id" in widened.flags
+
+
+def test_weights(both):
+    metrics = ["avg(revenue)", "sum(items)", "median(revenue)", "trimmed_mean(revenue, 0.1)"]
+    both("wh_events", metrics, weight="visits", by="bought", independent=True, **QUICK)
+    options = {"weight": "visits", "variant": "arm", "strata": "region"}
+    both("wh_events", [*metrics[::2], "median(sum(revenue))"], unit="known", **options | QUICK)
+    [unknown] = both("wh_events", "avg(items)", weight="revenue", independent=True)
+    assert unknown.low is None
+
+
+def test_frequencies(both, loaded):
+    metrics = ["avg(revenue)", "count(*)", "median(revenue)"]
+    both("wh_events", metrics, frequency="items", variant="coin", independent=True, **QUICK)
+    both("wh_events", metrics[:2], frequency="items", strata="region", where="bought", independent=True, **QUICK)
+    for column, value in (("before", r"(0\.\d+|NULL)"), ("clicked", "NULL")):
+        with pytest.raises(
+            DuckbootError, match=f"must hold a whole number of 0 or more in every row, but holds {value}"
+        ):
+            duckboot.ci("wh_events", "avg(items)", frequency=column, warehouse=loaded.connection)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"by": "region", "unit": "user_id", "tuning": Tuning(units_in_rest_bucket=2)},
+        {"by": ["bought", "visits > 1"], "unit": "user_id"},  # whose units are in several segments
+        {"by": "visits", "independent": True, "strata": "bought"},
+    ],
+)
+def test_heterogeneity(both, options):
+    metrics = ["avg(revenue)", "stddev(items)"]
+    found = both("wh_events", metrics, variant="arm", heterogeneity=True, **options | QUICK)
+    assert "overall" in found[0].flags and found[-1].gap is not None
+
+
 def test_assignments_count_the_idle(both):
     metrics = ["avg(sum(revenue))", "avg(count(*))", "avg(revenue)", "avg(max(bought))", "median(revenue)"]
     metrics += ["sum(CASE WHEN bought THEN 0 ELSE 1 END)", "avg(sum(revenue) * max(plan + 1))"]
@@ -227,6 +274,7 @@ def test_replicates_need_no_connection(loaded):
         ({"where": "items > 99"}, "No rows meet where"),
         ({"where": "items > 99", "unit": "user_id", "by": "day"}, "No rows meet where"),
         ({"variant": "user_id"}, "more than the limit of 1,000 values"),
+        ({"variant": "arm", "by": "user_id", "heterogeneity": True}, "takes up to 100 segments"),
         ({}, "would send more than the limit of 2,000 rows"),
         ({"by": "Regoin"}, "Did you mean 'Region'"),
     ],

@@ -173,7 +173,7 @@ class CellPrinter:
             stratum = sql_fragments.hashed_text(plan.strata)
             values["_stratum"] = f"min({stratum})"
             values["_straddles"] = f"min({stratum}) <> max({stratum})"
-            values["_stratum_name"] = self._stratum_name([f"any_value({each})" for each in plan.strata])
+            values["_stratum_name"] = stratum_name([f"any_value({each})" for each in plan.strata])
         if plan.dates is not Dates.NONE:
             values["_moment"] = date_seconds(plan.units[0], plan.dates is Dates.ANY)
         if plan.names_periods:
@@ -183,10 +183,6 @@ class CellPrinter:
             if not column.per_unit and name not in plan.gathered:
                 values[name] = over_rows(column, name)
         return values
-
-    def _stratum_name(self, values: Sequence[str]) -> str:
-        texts = [f"{value}::VARCHAR" for value in values]
-        return texts[0] if len(texts) == 1 else f"concat_ws(', ', {', '.join(texts)})"
 
     def _shared_units(self) -> str:
         """Return a query for the number of units that are in several arms, for each group that has any.
@@ -271,7 +267,7 @@ class CellPrinter:
         if plan.strata and plan.units:
             columns |= {"_straddles": "_straddles", "_stratum_name": "_stratum_name"}
         elif plan.strata:
-            columns["_stratum_name"] = self._stratum_name(plan.strata)
+            columns["_stratum_name"] = stratum_name(plan.strata)
         if plan.dates is not Dates.NONE:
             columns["_moment"] = "_moment"
         if plan.names_periods:
@@ -340,7 +336,7 @@ class CellPrinter:
         if plan.strata and plan.units:
             columns |= {"_straddles": "bool_or(_straddles)", "_stratum_name": "any_value(_stratum_name)"}
         elif plan.strata:
-            columns["_stratum_name"] = self._stratum_name([f"any_value({each})" for each in plan.strata])
+            columns["_stratum_name"] = stratum_name([f"any_value({each})" for each in plan.strata])
         if plan.dates is not Dates.NONE:
             columns["_moment"] = "min(_moment)"
         columns |= self.sums()
@@ -389,6 +385,11 @@ def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str],
     return cte(
         GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), kept=True
     )
+
+
+def stratum_name(values: Sequence[str]) -> str:
+    texts = [f"{value}::VARCHAR" for value in values]
+    return texts[0] if len(texts) == 1 else f"concat_ws(', ', {', '.join(texts)})"
 
 
 def stratum_buckets(most: int, strata: str) -> str:

@@ -16,7 +16,7 @@ from duckboot.support import private
 from duckboot.support.sql_text import identifier, literal
 from duckboot.warehouses.dialects import LARGEST
 from duckboot.warehouses.printing import WarehousePrinter
-from duckboot.warehouses.reading import restore_type
+from duckboot.warehouses.reading import typed
 from duckboot.warehouses.sessions import Session
 from duckboot.warehouses.tables import WarehousePopulation
 from duckboot.warehouses.values import Fetch, Relation, by_values, hash_values, integer, literal_table
@@ -39,6 +39,8 @@ def sampled_ids(
     if spec.sampling.unit:  # a unit's rows are drawn together
         unit = hash_values({name: rows.values[name] for name in named("unit", spec.sampling.unit)}, session.dialect)
         rows = replace(rows, values={**rows.values, "_draw": unit})
+    if printer.plan.segmented:  # the overall group serves for all
+        printer = replace(printer, plan=replace(printer.plan, by=(), segmented=False))
     sampler = _WarehouseSampler(session, printer, rows, list(inputs.values()))
     sent, counts = sampler.count({name: types[name] for name in names})
     shares = _query_locally(sent, shares_query(spec, counts))
@@ -88,7 +90,7 @@ class _WarehouseSampler:
             if row["_candidate"] == number
         ]
         bounds = literal_table("duckboot_shares", pa.Table.from_pylist(largest_hashes), self.session.dialect)
-        carried = [*printer.labels(self.rows.columns), *self.inputs, "_draw"]
+        carried = [*printer.labels(self.rows.columns), *printer.plan.strata, *self.inputs, "_draw"]
         rows = Relation("duckboot_drawn", self.rows.only([*carried, column]), [f"FROM {self.rows.name}", self._has_arm])
         id_hash = f"CASE WHEN {rows[column]} IS NULL THEN {rows['_draw']} ELSE {self._hash(rows, column)} END"
         is_drawn = f"WHERE {rows['_draw']} <= {bounds['_share_of_rows']} AND {id_hash} <= {bounds['_share_of_ids']}"
@@ -103,15 +105,17 @@ class _WarehouseSampler:
         items.append("_number::DOUBLE AS _number")
         if printer.plan.has_arms:
             items.append(f"{LABEL} AS _arm")
+        if printer.plan.strata:
+            items.append(f"{sql_fragments.hashed_text(printer.plan.strata)} AS _stratum")
         return _query_locally(sent, self._for_engine(sent, [*items, *self.inputs]))
 
     def _for_engine(self, sent: pa.Table, items: list[str]) -> str:
         """Return DuckDB's query of `items` and the engine's own `_group`, over the `sent` rows in their own types."""
-        as_text = [name for name in sent.column_names if name in (*self.inputs, *self.printer.labels(self.rows.values))]
-        casts = ", ".join(f"{restore_type(name, self.rows.values[name], sent[name])} AS {name}" for name in as_text)
+        as_text = [*self.inputs, *self.printer.labels(self.rows.values), *self.printer.plan.strata]
+        rows = typed("sent", sent, self.rows.only(name for name in sent.column_names if name in as_text))
         by = self.printer.plan.by
         group = sql_fragments.group_key(by) if by else sql_fragments.key("0")
-        return select([*items, f"{group} AS _group"], f"FROM (SELECT * {casts and f'REPLACE ({casts})'} FROM sent)")
+        return select([*items, f"{group} AS _group"], f"FROM ({rows})")
 
     def _hash(self, table: Relation, column: str) -> str:
         return hash_values(table.only([column]), self.session.dialect).sql

@@ -4,7 +4,7 @@ duckboot_rows ─▶ duckboot_units ─▶ duckboot_placed ─▶ duckboot_cells
             │                  └─▶ duckboot_arms, their units over all the groups
             └─▶ duckboot_owned ─▶ duckboot_points, the values of a unit's rows
 
-It is one statement, so that all its parts see the same rows.
+It is one statement, so that all its parts see the same rows. With `heterogeneity`, duckboot_copies stands for the rows.
 """
 
 import math
@@ -15,9 +15,12 @@ from enum import IntEnum
 
 import pyarrow as pa
 
+from duckboot.cells.clauses import select, subquery
 from duckboot.cells.plan import CellPlan, Dates
-from duckboot.cells.printing import GROUPS, UNITS, of_one_row, over_rows, over_units
+from duckboot.cells.printing import GROUPS, UNITS, of_one_row, over_rows, over_units, stratum_buckets
 from duckboot.cells.quantile_brackets import ROUNDING_BITS, RoundedValue
+from duckboot.cells.segments import SEGMENTS, rest_buckets
+from duckboot.metrics import syntax
 from duckboot.request import limits
 from duckboot.support.caching import cached_property
 from duckboot.warehouses.dialects import LARGEST, Dialect
@@ -39,17 +42,19 @@ from duckboot.warehouses.values import (
 
 
 class SentRowKind(IntEnum):
-    """Says what a row from the warehouse holds: a cell's sums, a quantile's values, or an arm's count of units."""
+    """Says what a row from the warehouse holds: a cell's sums, a quantile's values, or a count of units."""
 
     CELL = 0
     POINTS = 1
-    ARM = 2
+    ARM = 2  # an arm's units, over all the groups
+    STRATUM = 3  # a stratum's units in the whole source
 
 
 @dataclass(frozen=True)
 class RowsOrUnits:
-    """The rows or the units of a statement: the steps that make them, their columns, and the clauses that read them."""
+    """The rows or the units of a statement: their table, the steps up to it, and the clauses that give the columns."""
 
+    table: Relation
     steps: list[Relation]
     columns: dict[str, Value]
     clauses: list[str]
@@ -65,6 +70,7 @@ class WarehousePrinter:
     # Whether rows with a NULL unit are told apart. That costs a tenth more; otherwise they come as one unit.
     parts_nulls: bool = True
     is_stored: bool = False  # whether each row's draw is its address, which several workers can read at once
+    whole_source: Relation | None = None  # the rows before `where`, if the plan counts each stratum's units in them
     operations: list[Operation] = field(default_factory=list)  # those that its SQL has needed so far
 
     def cells(self, windows: Mapping[bool, pa.Table]) -> Fetch:
@@ -86,12 +92,20 @@ class WarehousePrinter:
             branches.append(self._add_up(steps[-1], "duckboot_points", SentRowKind.POINTS))
         if of_units and plan.has_arms and plan.by and not plan.one_arm_each:
             branches.append(self._arms())
+        if self.whole_source:
+            *before, strata = self._stratum_sizes(self.whole_source)
+            steps += before
+            branches.append(strata)
         return Fetch.of(self.dialect, steps, branches, self.plan.tuning.fetched_rows)
 
     def groups(self) -> str:
         """Return a query that counts the groups. If they are too many, `cells` gives no rows."""
         steps = [*self.level(bool(self.plan.units)).steps, *self._groups]
         return with_steps(self.dialect, steps, f"SELECT count(*) FROM {GROUPS}")
+
+    def segments(self) -> str:
+        """Return a query that counts the segments of `heterogeneity`, for each of which `cells` copies every row."""
+        return with_steps(self.dialect, [self.rows, self._segments], f"SELECT count(*) FROM {SEGMENTS}")
 
     def sample(self, per_unit: bool) -> Fetch:
         """Return the statement that samples about 2 n^(2/3) of a large group's n values, to bracket quantiles.
@@ -125,6 +139,12 @@ class WarehousePrinter:
     def lists(self, per_unit: bool) -> list[str]:
         return [name for name in self.plan.rounded if self.plan.columns[name].per_unit == per_unit]
 
+    @property
+    def rounds_values(self) -> bool:
+        """True if a large group's values may be rounded. A plain sample brackets only a plain group's quantiles."""
+        plan = self.plan
+        return plan.pools and not (plan.weight or plan.strata or plan.segmented)
+
     def level(self, per_unit: bool) -> RowsOrUnits:
         return self._units if per_unit else self._rows
 
@@ -132,10 +152,14 @@ class WarehousePrinter:
         return Translator(self.dialect, lambda path: level.columns[path[0]], self.operations)
 
     def by(self, columns: Mapping[str, Value]) -> dict[str, Value]:
-        return {name: columns[name] for name in self.plan.by}
+        """Return the columns that tell apart the groups, and a segment from its rest."""
+        return {name: columns[name] for name in self.plan.sides}
 
     def labels(self, columns: Mapping[str, Value]) -> dict[str, Value]:
-        return {name: columns[name] for name in [*self.plan.by, *self.plan.arms]}
+        return {name: columns[name] for name in [*self.plan.groups, *self.plan.arms]}
+
+    def _strata(self, columns: Mapping[str, Value]) -> dict[str, Value]:
+        return {name: columns[name] for name in self.plan.strata}
 
     def joined(self, other: Relation, key: str, labels: Mapping[str, Value], outer: bool = False) -> str:
         """Return a JOIN on a hash of the labels, since a join in which NULL equals NULL is slow in most warehouses."""
@@ -147,7 +171,35 @@ class WarehousePrinter:
 
     @cached_property
     def _rows(self) -> RowsOrUnits:
-        return self._with_constants([], self.rows, per_unit=False, unread={})
+        before = [self.rows, self._segments] if self.plan.segmented else []
+        return self._with_constants(before, self._row_table, per_unit=False, unread={})
+
+    @cached_property
+    def _segments(self) -> Relation:
+        labels = self.rows.only(self.plan.by)
+        return Relation(SEGMENTS, labels, [f"FROM {self.rows.name}", by_values(labels)])
+
+    @cached_property
+    def _row_table(self) -> Relation:
+        """The rows or, with `heterogeneity`, a copy of each for the overall group and for every segment.
+
+        A copy is in its segment's rest (`_rest`) unless the segment is the row's own.
+        """
+        plan, rows = self.plan, self.rows
+        if not plan.segmented:
+            return rows
+        each_segment = select(
+            [*(f"{SEGMENTS}.{name} AS {name}" for name in plan.by), "0 AS _whole"], f"FROM {SEGMENTS}"
+        )
+        overall = select([*(f"NULL AS {name}" for name in plan.by), "1 AS _whole"])
+        labels = {name: replace(rows.columns[name], sql=f"side.{name}") for name in plan.by}
+        both = rows.columns | {f"{name}_side": value for name, value in labels.items()}
+        differs = " OR ".join(f"{name} IS DISTINCT FROM {name}_side" for name in plan.by)
+        is_outside = Translator(self.dialect, lambda path: both[path[0]], self.operations)(differs).sql
+        marks = {"_overall": "(side._whole = 1)", "_rest": f"(side._whole = 0 AND {is_outside})"}
+        columns = rows.columns | labels | {name: Value(sql, "BOOLEAN") for name, sql in marks.items()}
+        sides = subquery("\nUNION ALL\n".join([each_segment, overall]))
+        return Relation("duckboot_copies", columns, [f"FROM {rows.name}", f"CROSS JOIN {sides} AS side"], inlined=True)
 
     @cached_property
     def _units(self) -> RowsOrUnits:
@@ -156,11 +208,13 @@ class WarehousePrinter:
         over, units = self.over(rows), {name: rows.columns[name] for name in plan.units}
         labels, missing = self.labels(rows.columns), self._missing(units)
         columns = labels | {"_group": hash_values(self.by(labels), self.dialect)}
-        columns["_key"] = self._key(units, f"-1 - max({self.rows['_draw']})" if self.parts_nulls else "-1")
-        columns |= self._moment(rows.columns[plan.units[0]])
+        draw = rows.columns["_draw"].sql
+        columns["_key"] = self._key(units, f"-1 - max({draw})" if self.parts_nulls else "-1")
+        columns |= self._moment(rows.columns[plan.units[0]]) | self._unit_strata(rows)
         for name, column in plan.columns.items():
             if name in self.lists(per_unit=False):
-                columns[name] = number(f"CASE WHEN {missing} THEN max({over(column.sql).sql}) END")
+                for part, sql in point_parts(plan, name).items():
+                    columns[part] = number(f"CASE WHEN {missing} THEN max({over(sql).sql}) END")
             elif not column.per_unit:
                 columns[name] = over(over_rows(column, name))
         inputs = {name: over(sql) for name, sql in plan.unit_inputs.items()}
@@ -168,11 +222,21 @@ class WarehousePrinter:
         stand_ins = {name: Value(name, each.type) for name, each in (columns | inputs).items()}
         stand_ins |= {name: number(name) for name in plan.arm_constants(per_unit=True)}
         reading = Translator.over(self.dialect, stand_ins)
-        read = " ".join(reading(each.sql).sql for each in plan.columns.values() if each.per_unit)
+        of_units = [name for name, column in plan.columns.items() if column.per_unit]
+        read = " ".join(reading(sql).sql for name in of_units for sql in point_parts(plan, name).values())
         columns |= {name: each for name, each in inputs.items() if re.search(rf"\b{name}\b", read)}
-        null_keys = [f"CASE WHEN {missing} THEN {self.rows['_draw']} END"] if self.parts_nulls else []
+        null_keys = [f"CASE WHEN {missing} THEN {draw} END"] if self.parts_nulls else []
         relation = Relation(UNITS, columns, [*rows.clauses, by_values(units | labels, *null_keys)])
         return self._with_constants(rows.steps, relation, per_unit=True, unread=inputs)
+
+    def _unit_strata(self, rows: RowsOrUnits) -> dict[str, Value]:
+        """Return the aggregates that give a unit its stratum, and `_straddles`, which is 1 if its rows have several."""
+        strata = self._strata(rows.columns)
+        if not strata:
+            return {}
+        stratum = hash_values(strata, self.dialect).sql
+        straddles = "0" if self.plan.one_arm_each else f"CASE WHEN min({stratum}) = max({stratum}) THEN 0 ELSE 1 END"
+        return {name: self.over(rows)(f"any_value({name})") for name in strata} | {"_straddles": integer(straddles)}
 
     def _with_constants(
         self, before: list[Relation], table: Relation, per_unit: bool, unread: dict[str, Value]
@@ -182,7 +246,7 @@ class WarehousePrinter:
         `per_unit` says that the table has a row for each unit. `before` has the CTEs that it reads. `unread` has inputs
         that the table may omit, whose types are still needed.
         """
-        bare = RowsOrUnits([*before, table], unread | table.columns, [f"FROM {table.name}"])
+        bare = RowsOrUnits(table, [*before, table], unread | table.columns, [f"FROM {table.name}"])
         if not (wanted := self.plan.arm_constants(per_unit)):
             return bare
         labels = self.labels(table.columns)
@@ -190,7 +254,7 @@ class WarehousePrinter:
         columns = {"_side": hash_values(labels, self.dialect)} | values
         constants = Relation(f"{table.name}_constants", columns, [*bare.clauses, by_values(labels)])
         clauses = [*bare.clauses, self.joined(constants, "_side", labels)]
-        return RowsOrUnits([*bare.steps, constants], bare.columns | constants.only(values), clauses)
+        return RowsOrUnits(table, [*bare.steps, constants], bare.columns | constants.only(values), clauses)
 
     def _missing(self, units: Mapping[str, Value]) -> str:
         return f"({' OR '.join(f'{each.sql} IS NULL' for each in units.values())})"
@@ -217,31 +281,72 @@ class WarehousePrinter:
         """The CTEs that end in duckboot_groups, which has each group's number of units and of buckets.
 
         `_buckets` is 0 for a group that is not pooled, and so sends a cell for each unit. `_shared`, where it is
-        needed, counts the units that are in several arms.
+        needed, counts the units that are in several arms. A segment's rest has a row of its own.
         """
-        plan, steps = self.plan, []
-        counts = {"_units": integer("count(*)")}
-        if plan.units:
-            table, keys = UNITS, {"_group": integer(f"{UNITS}._group" if plan.by else 0)}
-            group = keys
-        else:
-            table, keys = self.rows.name, self.by(self.rows.columns)
-            group = {"_group": hash_values(keys, self.dialect)}
+        plan = self.plan
+        table = self.level(bool(plan.units)).table
+        steps, units, shared = [], "count(*)", {}
         if plan.counts_shared_units:
-            shared = "CASE WHEN count(*) > 1 THEN 1 ELSE 0 END"
-            clauses = [f"FROM {UNITS}", by_values(keys, f"{UNITS}._key")]
-            members = Relation("duckboot_members", group | counts | {"_shared": integer(shared)}, clauses)
-            steps, table = [members], members.name
-            group = keys = members.only(["_group"]) if plan.by else keys
-            counts = {name: integer(f"sum({members[name]})") for name in ("_units", "_shared")}
-        sizes = Relation("duckboot_sizes", group | counts, [f"FROM {table}", by_values(keys)])
+            keys = table.only([*plan.sides, "_key"])
+            columns = keys | {name: self.over(self._units)(f"any_value({name})") for name in plan.strata}
+            clauses = [f"FROM {UNITS}", by_values(keys)]
+            table = Relation("duckboot_members", columns | {"_arms": integer("count(*)")}, clauses)
+            steps, units = [table], f"sum({table['_arms']})"
+            shared = {"_shared": integer(f"sum(CASE WHEN {table['_arms']} > 1 THEN 1 ELSE 0 END)")}
+        keys = self.by(table.columns)
+        columns = keys | {"_group": hash_values(keys, self.dialect), "_units": integer(units)} | shared
+        if plan.strata:
+            stratum = hash_values(self._strata(table.columns), self.dialect).sql
+            columns["_strata"] = integer(f"count(DISTINCT {stratum})")
+        if plan.segmented and plan.units:
+            columns["_least_key"] = integer(f"min({table['_key']})")
+        sizes = Relation("duckboot_sizes", columns, [f"FROM {table.name}", by_values(keys)])
 
-        units = sizes["_units"]
+        columns = sizes.columns | {"_buckets": integer(self._buckets(sizes)), "_groups": integer("count(*) OVER ()")}
+        groups = Relation("duckboot_sides" if plan.segmented else GROUPS, columns, [f"FROM {sizes.name}"])
+        return [*steps, sizes, groups, self._with_rests(groups)] if plan.segmented else [*steps, sizes, groups]
+
+    def _buckets(self, sizes: Relation) -> str:
+        """Return SQL for the number of buckets that a row of duckboot_sizes is pooled into, or 0 for none."""
+        plan, units = self.plan, sizes["_units"]
+        if not plan.pools:
+            return "0"
         in_group, in_all = plan.pooled_among_many
-        among_many = f"{units} > {in_group} AND sum({units}) OVER () > {in_all}"
-        buckets = f"CASE WHEN {units} > {plan.pooled_past} OR {among_many} THEN {plan.buckets} ELSE 0 END"
-        columns = sizes.columns | {"_buckets": integer(buckets), "_groups": integer("count(*) OVER ()")}
-        return [*steps, sizes, Relation(GROUPS, columns, [f"FROM {sizes.name}"])]
+        is_large = f"{units} > {plan.pooled_past} OR {units} > {in_group} AND sum({units}) OVER () > {in_all}"
+        count = stratum_buckets(plan.buckets, "_strata") if plan.strata else str(plan.buckets)
+        buckets = Translator.over(self.dialect, sizes.columns)(f"CAST({count} AS BIGINT)").sql
+        return f"CASE WHEN {is_large} THEN {buckets} ELSE 0 END"
+
+    def _with_rests(self, sides: Relation) -> Relation:
+        """Return duckboot_groups, in which each segment's rest is pooled as its segment is, or else into a few buckets.
+
+        It can have buckets of its own only if every unit is known, and lies in one segment and one arm.
+        """
+        plan, units = self.plan, sides["_units"]
+        pair = ", ".join(sides[name] for name in plan.groups)
+
+        def of_segment(name: str) -> str:
+            return f"max(CASE WHEN NOT {sides['_rest']} THEN {sides[name]} END) OVER (PARTITION BY {pair})"
+
+        overall = f"sum(CASE WHEN {sides['_overall']} THEN {units} END) OVER ()"
+        in_segments = f"sum(CASE WHEN NOT ({sides['_overall']} OR {sides['_rest']}) THEN {units} END) OVER ()"
+        conditions = [sides["_rest"], f"{in_segments} = {overall}"]
+        if plan.units:
+            conditions.append(f"min({sides['_least_key']}) OVER () >= 0")
+        if plan.counts_shared_units:
+            conditions.append(f"max({sides['_shared']}) OVER () = 0")
+        counts = {
+            "_apart": Value(f"({' AND '.join(conditions)})", "BOOLEAN"),
+            "_inside": integer(of_segment("_units")),
+            "_outside": integer(units),
+            "_strata": integer(f"max({sides['_strata']}) OVER ()" if plan.strata else 1),
+        }
+        rule = rest_buckets("_apart", "_strata", plan.buckets, plan.tuning) if plan.pools else "0"
+        own = Translator.over(self.dialect, counts)(f"nullif(CAST({rule} AS BIGINT), 0)").sql
+        columns = sides.columns | {"_buckets": integer(f"coalesce({own}, {of_segment('_buckets')})")}
+        if plan.counts_shared_units:
+            columns["_shared"] = integer(of_segment("_shared"))
+        return Relation(GROUPS, columns, [f"FROM {sides.name}"])
 
     def _group_columns(self, groups: Relation, level: RowsOrUnits) -> tuple[dict[str, Value], str]:
         """Return the columns of the table `groups` for each row of `level`, and the JOIN that brings them in.
@@ -268,12 +373,15 @@ class WarehousePrinter:
         fits = [f"{group['_groups'].sql} <= {limits.GROUPS}"] if self.plan.by else []
         where = " AND ".join([*fits, *conditions])
         joins = [join, self.joined(windows, "_side", labels, outer=True) if windows else ""]
-        columns = labels | {"_key": cell} | {name: group[name] for name in ("_buckets", "_shared") if name in group}
+        columns = labels | self._strata(level.columns) | {"_key": cell}
+        columns |= {name: group[name] for name in ("_buckets", "_shared") if name in group}
         # Without a fence, Postgres would expect as many cells as rows, and sort them all.
         if self.is_stored and not (self.plan.units or self.plan.rounded or any(joins) or len(level.clauses) > 1):
-            return RowsOrUnits(level.steps, columns, [f"FROM {self.dialect.spell('shared_scan', self.rows.name)}"])
+            return replace(
+                level, columns=columns, clauses=[f"FROM {self.dialect.spell('shared_scan', self.rows.name)}"]
+            )
         clauses = [*level.clauses, *joins, where and f"WHERE {where}", self.dialect.spell("fence")]
-        return RowsOrUnits(level.steps, columns, clauses)
+        return replace(level, columns=columns, clauses=clauses)
 
     def _units_in_cells(self, windows: Relation | None) -> Relation:
         """Return the CTE that gives each unit its cell, and what it adds to that cell.
@@ -289,10 +397,10 @@ class WarehousePrinter:
         if of_units:
             columns["_key"] = integer(f"CASE WHEN {key} < 0 THEN {key} ELSE {columns['_key'].sql} END")
             columns["_buckets"] = integer(f"CASE WHEN {key} < 0 THEN 0 ELSE {columns['_buckets'].sql} END")
-        columns |= {"_moment": level.columns["_moment"]} if "_moment" in level.columns else {}
+        columns |= {name: level.columns[name] for name in ("_moment", "_straddles") if name in level.columns}
         for name, column in plan.columns.items():
             if of_units and not column.per_unit:
-                columns[name] = level.columns[name]
+                columns |= {part: level.columns[part] for part in point_parts(plan, name)}
             elif name in plan.rounded:
                 columns |= self._point(name, level, windows, f"{columns['_buckets'].sql} > 0")
             else:
@@ -320,7 +428,9 @@ class WarehousePrinter:
         """
         rounding = self.plan.rounded[name]
         value = self.over(level)(rounding.value)
-        columns = {name: value} | ({f"{name}_sum": value} if rounding.summed else {})
+        columns = {part: self.over(level)(sql) for part, sql in point_parts(self.plan, name).items()}
+        if rounding.summed:
+            columns[f"{name}_sum"] = value
         if windows:
             edges = {edge.removesuffix(name): each for edge, each in windows.columns.items()}
             rounded = _round_value(
@@ -338,12 +448,13 @@ class WarehousePrinter:
         """
         plan, over = self.plan, Translator.over(self.dialect, table.columns)
         labels = self.labels(table.columns)
-        keys = labels | table.only(each for each in table.values if each in ("_key", *plan.rounded))
+        points = [part for each in plan.rounded for part in point_parts(plan, each)]
+        keys = labels | table.only(each for each in table.values if each in (*plan.strata, "_key", *points))
         columns = {"_kind": integer(kind.value)} | keys | {"_count": integer("count(*)")}
         if plan.rounded:
             columns["_side"] = hash_values(labels, self.dialect)
         for each in (each for each in table.values if each not in keys):
-            sql = f"sum({each})" if each.endswith("_sum") else f"min({each})"
+            sql = f"sum({each})" if each.endswith("_sum") else f"max({each})"
             columns[each] = over(over_units(plan.columns[each], each) if each in plan.columns else sql)
         return Relation(name, columns, [f"FROM {table.name}", by_values(keys)])
 
@@ -352,10 +463,36 @@ class WarehousePrinter:
 
         A unit may recur in several groups, so the groups' own counts cannot be added.
         """
-        arm, key = {"_arm": self._units.columns["_arm"]}, f"{UNITS}._key"
-        units = integer(f"count(DISTINCT {key})")
+        arm = {name: each for name, each in self._units.columns.items() if name in ("_look", "_arm")}
+        units = integer(f"count(DISTINCT {UNITS}._key)")
         columns = {"_kind": integer(SentRowKind.ARM.value)} | arm | {"_count": units}
         return Relation("duckboot_arms", columns, [f"FROM {UNITS}", by_values(arm)])
+
+    def _stratum_sizes(self, rows: Relation) -> list[Relation]:
+        """Return CTEs whose last counts each stratum's units among these rows, each of which has a `_frequency`.
+
+        A row with no unit counts as that many units.
+        """
+        keys = rows.only([*self.plan.strata, *self.plan.units])
+        count = f"sum({rows['_frequency']})"
+        if self.plan.units:
+            count = f"CASE WHEN {self._missing(rows.only(self.plan.units))} THEN count(*) ELSE 1 END"
+        units = Relation("duckboot_listed", keys | {"_units": number(count)}, [f"FROM {rows.name}", by_values(keys)])
+        strata = self._strata(units.columns)
+        columns = {"_kind": integer(SentRowKind.STRATUM.value), "_count": integer(f"sum({units['_units']})")} | strata
+        return [rows, units, Relation("duckboot_strata", columns, [f"FROM {units.name}", by_values(strata)])]
+
+
+def point_parts(plan: CellPlan, name: str) -> dict[str, str]:
+    """Return DuckDB's SQL for what a cell's column holds, by the names of the columns in which it is sent.
+
+    That is one column, unless it lists a quantile's weighted values. Their weights then travel in a second.
+    """
+    column = plan.columns[name]
+    if not (column.kind == "list" and plan.weight):
+        return {name: column.sql}
+    value, weight = (syntax.with_alias(each, "") for each in syntax.arguments(syntax.parse(column.sql, "A point")))
+    return {name: syntax.render(value), f"{name}_weight": syntax.render(weight)}
 
 
 def _round_value(rounding: RoundedValue, columns: Mapping[str, Value], dialect: Dialect) -> Value:

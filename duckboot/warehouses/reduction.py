@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from duckboot.cells import segments
 from duckboot.cells.clauses import select
 from duckboot.cells.plan import CellPlan, Rounding, cell_plan, condensing_of
 from duckboot.cells.quantile_brackets import EDGES, SAMPLE, BracketPrinter
@@ -15,6 +16,7 @@ from duckboot.metrics.estimators.points import PointsTerm
 from duckboot.metrics.estimators.sums import SumsTerm
 from duckboot.metrics.estimators.terms import FixedTerm
 from duckboot.metrics.groups import check_groups, resolve_groups
+from duckboot.metrics.numbers import checked_amount
 from duckboot.metrics.plan import plan
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError, too_many_arms, too_many_groups
@@ -24,7 +26,7 @@ from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support import private
 from duckboot.support.messages import without_credentials
-from duckboot.support.sql_text import literal
+from duckboot.support.sql_text import identifier, literal
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.ids import sampled_ids
 from duckboot.warehouses.printing import SentRowKind, WarehousePrinter
@@ -73,16 +75,18 @@ def reduce_in_warehouse(session: Session, spec: Spec, source: Any) -> Reduced:
     spec = population.spec
     cells = warehouse_plan(spec)
     rows = population.rows(plan(spec).layout.inputs)
-    printer = WarehousePrinter(cells, session.dialect, rows, parts_nulls=False, is_stored=population.source.is_stored)
+    whole_source = population.whole_source() if cells.counts_strata else None
+    printer = WarehousePrinter(cells, session.dialect, rows, False, population.source.is_stored, whole_source)
     fetch = printer.cells({})  # which refuses what cannot be translated, before any work is done
     check_operations(session, [*population.operations, *printer.operations])
     account = _account(session, population)
+    if cells.segmented and int(session.value(printer.segments())) > limits.SEGMENTS:
+        raise DuckbootError(segments.TOO_MANY)
 
     variant, most = spec.population.variant, spec.tuning.fetched_rows
     careful = replace(printer, parts_nulls=True)
-    samples = {
-        each: _fetch_rows(session, careful.sample(each), variant, most) for each in (False, True) if printer.lists(each)
-    }
+    sampled = [each for each in (False, True) if printer.rounds_values and printer.lists(each)]
+    samples = {each: _fetch_rows(session, careful.sample(each), variant, most) for each in sampled}
     windows = {each: _windows(printer, each, sample) for each, sample in samples.items() if len(sample)}
     fetch = printer.cells(windows) if windows else fetch
     sent = _fetch_rows(session, fetch, variant, most)
@@ -98,9 +102,21 @@ def reduce_in_warehouse(session: Session, spec: Spec, source: Any) -> Reduced:
 
     tables = {SENT: sent} | {windows_name(per_unit): each for per_unit, each in windows.items()}
     reduction = SentRowsReader(cells, printer.rows.values, sent, windows).reduction(account)
+    reduction = replace(reduction, guard=_frequency_guard(spec))
     dates = [name for name, each in (population.source.types or {}).items() if kind_of(each) in TIMES]
     ids = sampled_ids(session, population, printer)
     return Reduced(spec, without_credentials(fetch.sql), tables, reduction, dates, *ids)
+
+
+def _frequency_guard(spec: Spec) -> str:
+    """Return DuckDB's condition that stops at a sent row whose `frequency` is no count, or '' without that option.
+
+    Each counted row is sent as a cell. None was counted 0 times, so a sum of 0 stands for a NULL.
+    """
+    if not (name := spec.sampling.frequency):
+        return ""
+    counts = f"SELECT nullif({plan(spec).frequency}, 0) AS {identifier(name)} FROM duckboot_rows"
+    return f"(SELECT bool_and({checked_amount('frequency', name)} > 0) FROM ({counts}))"
 
 
 def _fetch_rows(session: Session, fetch: Fetch, variant: str | None, most: int) -> pa.Table:
@@ -156,7 +172,8 @@ def _windows(printer: WarehousePrinter, per_unit: bool, sample: pa.Table) -> pa.
 
 # A new option is refused until it is listed here.
 _OPTIONS = """by where unit independent level method scheme resamples seed alternative simultaneous wide variant control
-    against assignments covariates split correction primary goals margins""".split()
+    against assignments covariates split correction primary goals margins strata weight frequency
+    heterogeneity""".split()
 _CURE = "extract the rows and leave [[warehouse]] out"
 
 

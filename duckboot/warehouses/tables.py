@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -17,9 +17,9 @@ from duckboot.cells.logs import column_ownership
 from duckboot.cells.population import named
 from duckboot.cells.printing import ROWS
 from duckboot.metrics.arguments import ASSIGNED, EVENT
-from duckboot.metrics.groups import grouping
+from duckboot.metrics.groups import grouping, strata_sql
 from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS
-from duckboot.metrics.numbers import checked_covariate
+from duckboot.metrics.numbers import checked_amount, checked_covariate
 from duckboot.metrics.plan import SOURCE
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.spec import Spec
@@ -234,6 +234,7 @@ class WarehousePopulation:
         roles = {
             "by": [grouping(spec, each).sql for each in spec.population.by],
             "unit": list(map(identifier, spec.sampling.unit)),
+            "stratum": list(strata_sql(spec)),
         }
         columns = {
             name: of_unit(sql)
@@ -244,11 +245,22 @@ class WarehousePopulation:
             columns["_arm"] = of_unit(identifier(spec.population.variant))
         covariates = set(map(checked_covariate, spec.inference.covariates))
         listed = column_ownership.listed(self.assignments.types or ()) if self.assignments else ""
+        frequency = spec.sampling.frequency
         for sql, name in inputs.items():
+            if frequency and sql == checked_amount("frequency", frequency):  # which is checked once it has been sent
+                sql = _as_double(frequency)
             columns[name] = of_unit(sql) if sql in covariates else translated(sql.replace(ASSIGNED, listed))
         draw = "stored_draw" if self.source.is_stored and not self.assignments else "draw"
         columns |= {"_draw": integer(self.dialect.spell(draw, SOURCE)), **(extra or {})}
         return Relation(ROWS, columns, self._clauses(translated), inlined=True)
+
+    def whole_source(self) -> Relation:
+        """Return a CTE with the unit, the stratum and the `_frequency` of every row, even if `where` drops it."""
+        frequency = self.spec.sampling.frequency
+        unfiltered = replace(self, spec=self.spec.changed(where=None, by=()))
+        return replace(
+            unfiltered.rows({_as_double(frequency) if frequency else "1": "_frequency"}), name="duckboot_all"
+        )
 
     def account(self) -> str:
         """Return a query for three counts that check the join to the assignments.
@@ -278,6 +290,8 @@ class WarehousePopulation:
             conditions = [
                 translated.condition(each).sql for each in column_ownership.conjuncts(self.spec.population.where)
             ]
+            if frequency := self.spec.sampling.frequency:
+                conditions.append(translated(f"{_as_double(frequency)} IS DISTINCT FROM 0").sql)
             return [f"FROM {self.source.sql} AS {SOURCE}", _where(conditions)]
         on = " AND ".join([*self._matches(), *self._conditions(of_units=False)])
         names = map(self.dialect.identifier, self._read)
@@ -351,6 +365,10 @@ class WarehousePopulation:
         if not self.assignments.find(name) and self.source.find(name):
             raise DuckbootError(f"Column {name!r} must be in the assignments, or units with no events lack it.")
         return self.assignments.column(ASSIGNMENTS, name)
+
+
+def _as_double(column: str) -> str:
+    return f"TRY_CAST({identifier(column)} AS DOUBLE)"
 
 
 def _where(conditions: list[str]) -> str:

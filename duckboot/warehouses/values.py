@@ -247,7 +247,7 @@ def with_steps(dialect: Dialect, steps: Iterable[Relation], body: str) -> str:
 
 def _sent_as(name: str, value: Value) -> pa.DataType:
     """Return the Arrow type in which a column is sent. A label travels as text, whatever its type."""
-    if name.startswith(("_by", "_arm", "_x")):
+    if name.startswith(("_by", "_arm", "_stratum", "_x")):
         return pa.string()
     return {"DOUBLE": pa.float64(), "INTEGER": pa.int64()}.get(value.kind, pa.string())
 
