@@ -17,8 +17,8 @@ from rich.cells import cell_len
 from duckboot.notes import Note
 from duckboot.report import formats, progress, terminal
 from duckboot.report.document import Document, Exhibit
+from duckboot.report.footnotes import NotedRow, gather_footnotes
 from duckboot.report.readout import Readout
-from duckboot.report.sections import gather_footnotes
 from duckboot.report.summary import Summary
 from duckboot.report.wording import decimal_places, figure
 from duckboot.request.errors import DuckbootError
@@ -83,7 +83,8 @@ def test_missing_and_open_figures():
 
 def test_each_sentence_of_the_notes_is_said_once():
     many = remarks("Read 2.5 as text.", "Few units.", "Get more.")
-    notes = gather_footnotes([many, remarks("Read 2.5 as text."), many])
+    rows = [NotedRow(each, "x", name) for name, each in zip("abc", [many, many[:1], many], strict=True)]
+    notes = gather_footnotes(rows).cautions
     assert [(note.text, note.rows, note.number) for note in notes] == [
         ("Read 2.5 as text.", (0, 1, 2), None),
         ("Few units. Get more.", (0, 2), 1),
@@ -137,7 +138,7 @@ def test_a_tally_counts_invalid_rows_apart():
     kinds = [(1, {"verdict": "better"}), (0, {}), (0, {}), (3, invalid), (3, invalid)]
     rows = [comparison(10, change, 0.5, "x", {"g": g}, **rest) for g, (change, rest) in enumerate(kinds)]
     cause, tally = sentences(Readout(result_of(*rows)))
-    assert cause.claim == "No verdict on x in 2 of 5 comparisons: the cap erased the data."
+    assert cause.claim == "No verdict on g = 3; g = 4: the cap erased the data."
     assert tally.claim == "x is better in 1 of 3 comparisons, and has no verdict in 2 more."
     assert tally.tone == "caution" and "+30" not in tally.detail
     _, tally = sentences(Readout(result_of(*(comparison(10, 3, 1, "x", {"g": g}, **invalid) for g in range(4)))))

@@ -180,7 +180,7 @@ def test_print_is_whole(page, tmp_path):
     show(page, pages.document([Exhibit(reports.harmed_segment()), Exhibit(reports.daily())]))
     page.pdf(path=tmp_path / "page.pdf", format="A4")
     text = subprocess.run(["pdftotext", "-raw", tmp_path / "page.pdf", "-"], capture_output=True, text=True).stdout
-    assert text.count("SELECT '</pre>'") == 2 and "2026-11-30, $b$" in text and text.count("gap p") >= 8
+    assert "SELECT" not in text and "2026-11-30, $b$" in text and text.count("gap p") >= 8
     for sheet in text.split("\f"):
         assert sheet.count("44,700") == sheet.count("45,489")
     assert text.count("44,700") == 18

@@ -19,7 +19,7 @@ from duckboot.report.document import Document, Exhibit
 from duckboot.report.readout import Readout
 from duckboot.report.sections import extent_of
 from duckboot.report.summary import Summary
-from duckboot.report.wording import LEFT_TO_RIGHT, label
+from duckboot.report.wording import ISOLATES, label
 from duckboot.results.rows import Comparison
 
 FAST = {"resamples": 500}
@@ -107,8 +107,8 @@ def test_a_caution_quotes_only_its_own_part_of_a_note():
     both = comparison(10, 2, 1, "x", {"g": 1}, flags=["few_units", "biased"], notes=[nine, huge])
     other = comparison(10, 2, 1, "x", {"g": 2}, flags=["few_units"], notes=[twelve])
     assert list(map(str, summary(result_of(both, other)).doubts)) == [
-        f"Caution: few units. For example, x, 2: {twelve}",
-        f"Caution on x in 1 of 2 comparisons: a biased estimate. {huge}",
+        f"Caution: few units. For example, x, g = 2: {twelve}",
+        f"Caution on g = 1: a biased estimate. {huge}",
     ]
 
 
@@ -164,7 +164,7 @@ def test_among_many_decisions_the_worst_leads():
 def test_the_contents_of_several_analyses_lead_with_what_is_most_pressing():
     segments = result_of(*(orders(each, "better" if each > 0 else "worse", group={"g": each}) for each in (1, -1)))
     text = page.document([Exhibit(reports.win(), "one"), Exhibit(segments, "two")])
-    assert "one Ship “B” two Harmed: orders is worse in -1." in words(text)
+    assert in_order(words(text), "2 experiments: 1 worse; 1 ship.", "two", "one", "Ship “B”", "is worse in g = -1.")
 
 
 def test_labels_that_would_look_alike_do_not():
@@ -178,8 +178,8 @@ def test_right_to_left_names_are_fenced_off_from_figures():
     name = LABELS[2]
     result = result_of(comparison(10, 1, 0.5, name, variant=name, notes=reports.remarks(f"In '{name}' 12 are odd.")))
     for kind, text in read(result).items():
-        assert text.count(name) == len(re.findall(f"{name}'?{LEFT_TO_RIGHT}", text)) > 2, kind
-    assert LEFT_TO_RIGHT not in written(result, "csv").decode()
+        assert text.count(name) == len(re.findall(f"{name}'?{ISOLATES[1]}", text)) > 2, kind
+    assert ISOLATES[1] not in written(result, "csv").decode()
 
 
 def test_every_output_states_its_filter_and_its_skipped_checks():
@@ -195,9 +195,10 @@ def test_what_the_analysis_skipped_or_left_out_is_lifted_from_its_notes(rng):
     days = np.datetime64("2026-01-01") + rng.integers(0, 30, 600)
     arms = pa.array(rng.choice(["control", "new"], 600), mask=np.arange(600) < 7)
     data = pa.table({"day": days, "arm": arms, "x": rng.normal(5, 1, 600)})
-    said = summary(duckboot.compare(data, "avg(x)", variant="arm", unit="day", split="equal", **FAST))
+    result = duckboot.compare(data, "avg(x)", variant="arm", unit="day", split="equal", **FAST)
+    said = summary(result)
     assert any(each.claim.startswith("Not checked: split, since") for each in said.doubts)
-    assert any("7 rows" in each.detail for each in said.left_out)
+    assert any("7 rows" in each.text for each in Readout(result).notes.counts)
 
 
 @pytest.mark.parametrize(
@@ -276,7 +277,7 @@ def test_a_skipped_search_for_ids_is_lifted_from_its_note():
     assert list(map(str, summary(result).doubts)) == [
         "Not checked for repeats, since some values cannot be read: 'user.id'."
     ]
-    assert [each.detail for each in summary(result).left_out] == ["Of 1,200 units exposed: 1,200 analysed."]
+    assert [each.text for each in Readout(result).notes.counts] == ["Of 1,200 units exposed: 1,200 analysed."]
 
 
 @pytest.mark.parametrize("wide", [False, True])
@@ -288,7 +289,7 @@ def test_months_as_text_are_in_order_of_time_in_tables(wide):
         assert in_order(text, *(f"{shop}, {month}" for shop in "ab" for month in months))
 
 
-@pytest.mark.parametrize(("delay_of_best", "tone"), [(10, "caution"), (20, "good")])
+@pytest.mark.parametrize(("delay_of_best", "tone"), [(10, "clear"), (20, "good")])
 def test_a_winner_gives_way_to_a_better_arm_unless_that_fails_a_guardrail(rng, delay_of_best, tone):
     data = {"arm": np.repeat(["control", "good", "great"], 100)}
     data["x"] = np.repeat([10, 20, 30], 100) + rng.normal(size=300)
@@ -296,4 +297,32 @@ def test_a_winner_gives_way_to_a_better_arm_unless_that_fails_a_guardrail(rng, d
     metrics = ["avg(x) AS orders", "avg(wait) AS delay"]
     result = duckboot.compare(data, metrics, variant="arm", against="all", resamples=2000, **reports.GOALS)
     [good] = [each for each in summary(result).decisions if each.claim == "Decision on good: ship."]
-    assert good.tone == tone and ("“great” is clearly better still on orders" in good.detail) == (tone == "caution")
+    assert good.tone == tone and ("“great” is likelier to be best" in good.detail) == (tone == "clear")
+
+
+def test_experiments_open_with_an_overview_and_share_their_notes(rng):
+    data = {"test": np.repeat(["gain", "loss", "none"], 400), "arm": np.tile(["control", "new"], 600)}
+    data["x"] = rng.normal(10, 1, 1200) + np.repeat([1, -1, 0], 400) * (data["arm"] == "new")
+    data["rare"] = np.arange(1200) % 101 == 0
+    metrics = ["avg(x) AS x", "avg(rare) AS rare"]
+    result = duckboot.compare(
+        data, metrics, variant="arm", experiment="test", goals={"x": "higher"}, primary="x", **FAST
+    )
+    for kind, text in read(result).items():
+        assert "3 experiments: 1 reject; 1 inconclusive; 1 ship." in text and "segments" not in text, kind
+        assert in_order(text, "loss", "none", "gain"), kind
+    assert words(terminal.text(result)).count("arm 'control' had the rarer outcome") == 1
+
+
+def test_lifts_keep_their_axis_when_the_first_metric_has_no_data():
+    void = Comparison(metric="void", variant="B", control="A", flags=["no_data"], **TAIL)
+    texts = read(result_of(void, comparison(10, 1, 0.5)), "svg")
+    assert all("Lift with 95% interval" in texts[kind] for kind in ("html", "svg"))
+
+
+def test_the_overview_has_the_lifts_that_shrink_gives(rng):
+    data = {"test": np.repeat(list("abcdefgh"), 100), "arm": np.tile(["control", "new"], 400)}
+    result = duckboot.compare(data | {"x": rng.gamma(2, size=800)}, "avg(x)", variant="arm", experiment="test", **FAST)
+    expected = duckboot.shrink(result).to_arrow()["shrunk"].to_pylist()
+    for kind, text in read(result, "svg").items():
+        assert all(f"{100 * lift:+.1f}%" in text for lift in expected if abs(lift) > 0.001) and "shrunk" in text, kind

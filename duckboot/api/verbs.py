@@ -228,7 +228,9 @@ def result_of(
     run: FinishedRun, sql: Callable[[], str], replicates: Callable[[], pa.Table], periods: pa.Table | None = None
 ) -> Result[Any]:
     """Return a finished run as a `Result`, which calls `sql` and `replicates` only if its user asks for them."""
+    calls = {answer.row.metric: run.job.plan.metrics[answer.metric].name for _, answer in run.answers}
     facts = ReportFacts(
+        outputs={name: (call, name.removeprefix(f"{call}.")) for name, call in calls.items() if name != call},
         row_fields=[answer.row.for_reports() for _, answer in run.answers],
         groups=[group for group, _ in run.answers],
         fans={position: answer.fan for position, (_, answer) in enumerate(run.answers) if answer.fan},

@@ -166,7 +166,7 @@ def _add_source_notes(run: AnalysedRun, groups: dict[int, Group]) -> None:
                     if note.flag != "date_variant" or answer.row.scheme != "stationary":
                         answer.row.add(note)
                 if look:
-                    answer.row.look = account.day(look)
+                    answer.row.look, answer.row.test_day = account.day(look), look
 
 
 def merge_runs(spec: Spec, runs: Sequence[CheckedRun]) -> CheckedRun:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from duckboot.report import formats, markdown
-from duckboot.report.readout import Readout
+from duckboot.report.contents import contents_of
 from duckboot.report.sheet import Exhibit
 from duckboot.results.result_rows import ResultRows
 
@@ -48,7 +48,7 @@ class Document:
             case "json":
                 formats.write_json(map(_table_with_name, self.parts), file)
             case "md":
-                file.write("\n".join(map(_as_markdown, self.parts)).encode())
+                file.write(markdown.render(contents_of(self.parts)).encode())
             case "html":
                 from duckboot.report import page
 
@@ -67,9 +67,10 @@ class Document:
             sys.stdout.flush()
             self.write(str(kind), sys.stdout.buffer)
             sys.stdout.buffer.flush()
-        for number, part in enumerate(self.parts):
-            if kind == "table" or (kind != "md" and _has_notes(part)):
-                _print_exhibit(part, with_table=kind == "table", first=number == 0)
+        if kind == "table":
+            _print_contents(self.parts, with_tables=True)
+        elif kind != "md":
+            _print_contents(list(filter(_has_notes, self.parts)), with_tables=False)
 
 
 def _table_with_name(part: Exhibit) -> pa.Table:
@@ -85,37 +86,19 @@ def _table_with_name(part: Exhibit) -> pa.Table:
     return table.add_column(0, "analysis", pa.repeat(part.name, len(table)))
 
 
-def _as_markdown(part: Exhibit) -> str:
-    """Return one part as Markdown, under its heading if it has one."""
-    heading = f"## {formats.markdown_text(part.heading)}\n\n" if part.heading else ""
-    if isinstance(part.rows, ResultRows):
-        return heading + markdown.render_result(Readout(part.rows), part.checks)
-    return heading + (markdown.render_sheet(part.sheet) if part.sheet else markdown.render_table(part.rows))
-
-
 def _has_notes(part: Exhibit) -> bool:
     return isinstance(part.rows, ResultRows) and (bool(part.checks) or part.table["note"].null_count < len(part.table))
 
 
-def _print_exhibit(part: Exhibit, with_table: bool, first: bool) -> None:
-    """Print one of a command's results in a terminal: its heading, checks, table (if `with_table`) and notes.
+def _print_contents(exhibits: Sequence[Exhibit], with_tables: bool) -> None:
+    """Print the exhibits in a terminal, or without `with_tables` only their checks and notes.
 
-    Checks and notes go to standard error. `first` says that no other result precedes this one. A plain Arrow table has
-    no checks or notes, and is always printed.
+    Checks and notes go to standard error.
     """
+    if not exhibits:
+        return
     from duckboot.report import terminal
 
     width = shutil.get_terminal_size().columns or terminal.WIDTH
-    if part.heading:
-        terminal.show(terminal.heading(part.heading, width, first), sys.stdout if with_table else sys.stderr)
-    if not isinstance(part.rows, ResultRows):
-        terminal.show(terminal.plain(part.rows, width), sys.stdout)
-        return
-    readout = Readout(part.rows)
-    terminal.show(terminal.checks(part.checks, width), sys.stderr)
-    if with_table:
-        terminal.show(terminal.table(readout, width), sys.stdout)
-    terminal.show(terminal.notes(readout, width, marked=with_table), sys.stderr)
-
-
-# One result among those that a command reports.
+    for segments, is_note in terminal.passages(contents_of(exhibits), width, with_tables):
+        terminal.show(segments, sys.stderr if is_note else sys.stdout)

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from duckboot.report.wording import visible
+from duckboot.report.wording import ISOLATES, visible
 from duckboot.request.errors import DuckbootError
 from duckboot.support import private
 from duckboot.support.sql_text import literal
@@ -143,12 +143,12 @@ def write_parquet(table: pa.Table, file: BinaryIO) -> None:
 
 def markdown_text(text: str) -> str:
     """Return the text with Markdown's and HTML's marks escaped. An underscore inside a word is no mark."""
-    escaped = re.sub(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", visible(text))
+    escaped = re.sub(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", visible(text, keep=ISOLATES))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def markdown_table(headings: Sequence[str], numeric: Sequence[bool], rows: Iterable[Iterable[str]]) -> str:
-    """Return a Markdown table with its cells escaped and its `numeric` columns aligned to the right."""
-    head, *body = (" | ".join(map(markdown_text, row)) for row in (headings, *rows))
+    """Return a Markdown table of cells that are Markdown already, with its `numeric` columns aligned to the right."""
     rule = " | ".join("---:" if is_numeric else "---" for is_numeric in numeric)
-    return "".join(f"| {line} |\n" for line in (head, rule, *body))
+    lines = [" | ".join(map(markdown_text, headings)), rule, *map(" | ".join, rows)]
+    return "\n".join(f"| {line} |" for line in lines)

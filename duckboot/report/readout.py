@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
+from datetime import date
 from functools import partial
 from typing import Any
 
 from duckboot.metrics.groups import group_names
-from duckboot.report.pictures.scales import in_order_of_time
+from duckboot.report.footnotes import Footnotes, Marks, NotedRow, gather_footnotes, mark_text
+from duckboot.report.pictures.scales import reading_order
 from duckboot.report.sections import (
     ALL,
     DisplayColumn,
     Line,
     Section,
     fill_in_comparisons,
-    footnote_marks,
-    gather_footnotes,
     pair_name,
     rank_arms,
 )
@@ -33,6 +33,7 @@ from duckboot.request.errors import count_noun
 from duckboot.results.result_rows import ResultRows
 from duckboot.results.rows import by_columns
 from duckboot.results.wide import ENDINGS
+from duckboot.support.caching import cached_property
 from duckboot.support.messages import spell_marks
 
 ROLES = ("primary", "guardrail", "secondary")
@@ -45,8 +46,12 @@ class Readout:
     `left_out` counts the lines that are not shown, and `interval` names the intervals, as in "95% range".
     """
 
-    def __init__(self, result: ResultRows[Any], most: int | None = None) -> None:
-        """Arrange the first `most` rows of the result, or with `wide` its first `most` groups. None means all."""
+    def __init__(self, result: ResultRows[Any], most: int | None = None, marks: Marks | None = None) -> None:
+        """Arrange the first `most` rows of the result, or with `wide` its first `most` groups. None means all.
+
+        `marks` are the numbers of each row's footnotes, if those are shared with other results.
+        """
+        self.original = result
         self.spec = spec = result.spec
         self.result = result.long
 
@@ -63,6 +68,9 @@ class Readout:
         self.looks_ahead = self.is_forecast or bool(spec.inference.future)
         self.alpha = spec.inference.alpha
         self.last_look = max(row.look for row in self.result) if spec.population.sequential else None
+        # The day of the test, counted from 1, or 0 if it is not sequential.
+        self.day = max((row.test_day for row in self.result), default=0) if self.compares else 0
+        self.has_ended = 0 < spec.population.planned_days <= self.day
         self._latest = set(map(id, self.result.latest() if self.is_history else ()))  # each experiment has its own
         look = ["look"] if self.is_history else []
         self.by = by_columns(spec) + look
@@ -83,17 +91,32 @@ class Readout:
             self.rows = self.result[:most]
             self.left_out = len(self.result) - len(self.rows)
 
-        self.notes = gather_footnotes([row.notes for row in self.rows])
-        self._marks = footnote_marks(self.notes)
         self._totals = {id(self.result[position]): summed for position, summed in self.result.subtotals.items()}
         self._arms = len({row.variant for row in self.rows}) if self.compares else 0
+        self.marks = self.notes.marks() if marks is None else marks
         # A query's rows keep the order that it gave them.
-        self.order = range(len(self.rows)) if self.result.query else in_order_of_time(self.rows)
+        self.order = range(len(self.rows)) if self.result.query else reading_order(self.rows)
         metrics: dict[str, list[int]] = {}
         for position in self.order:
             metrics.setdefault(self.rows[position].metric, []).append(position)
         self.sections = sorted(map(self._section, metrics.values()), key=lambda section: ROLES.index(section.role))
         self.columns = list(self._columns())
+
+    @cached_property
+    def notes(self) -> Footnotes:
+        return gather_footnotes(self.noted_rows())
+
+    def noted_rows(self) -> list[NotedRow]:
+        return [self.noted(row, self.is_history) for row in self.rows]
+
+    def noted(self, row: Any, dated: bool = False) -> NotedRow:
+        """Return the row's notes, with its name for a sentence. With `dated`, that includes the day of its look."""
+        decides = not self.compares or row.metric_role != "secondary"
+        return NotedRow(row.notes, self.title(row.metric), self.phrase(row, dated), decides, self.is_current(row))
+
+    def whole(self) -> "Readout":
+        """Return the readout of all the result's rows, for sentences that must not miss one that is not shown."""
+        return Readout(self.result, marks={}) if self.left_out else self
 
     def is_current(self, row: Any) -> bool:
         """Return whether the row is from the last look. Outside a sequential test, every row is current."""
@@ -119,6 +142,23 @@ class Readout:
             return ALL
         return "overall" if "overall" in row.flags else ", ".join(self.labels(row))
 
+    def segment(self, row: Any) -> str:
+        """Return the name of the row's group for a sentence, where a label such as 0 needs its column: "womens = 0"."""
+        if self.is_forecast or self._is_grand_total(row) or "overall" in row.flags:
+            return self.group(row)
+        named = zip(self.by_names, row.group.values(), self.labels(row), strict=False)
+        return ", ".join(
+            text if _speaks_for_itself(value) else f"{isolate_name(column)} = {text}" for column, value, text in named
+        )
+
+    def phrase(self, row: Any, dated: bool = False) -> str:
+        """Return the row's `name` for a sentence, with its group written as by `segment`."""
+        look = label(row.look) if dated and self.is_history else ""
+        return ", ".join(filter(None, (self.segment(row), look, self._telling_arm(row))))
+
+    def _telling_arm(self, row: Any) -> str:
+        return self.arm(row) if self.compares and (self._arms > 1 or not self.is_grouped) else ""
+
     def _is_grand_total(self, row: Any) -> bool:
         return bool(row.group) and len(self._totals.get(id(row), ())) == len(row.group)
 
@@ -132,8 +172,7 @@ class Readout:
         The arm is left out if there are groups and only one variant. With `dated`, a row of a sequential test's history
         is named by its day too.
         """
-        arm = self.arm(row) if self.compares and (self._arms > 1 or not self.is_grouped) else ""
-        return ", ".join(filter(None, (self._dated_group(row) if dated else self.group(row), arm)))
+        return ", ".join(filter(None, (self._dated_group(row) if dated else self.group(row), self._telling_arm(row))))
 
     def arm(self, row: Any) -> str:
         return pair_name(row) if self.ranks else label(row.variant)
@@ -189,7 +228,7 @@ class Readout:
             yield "A band's intervals hold together over all of a metric's rows."
         if spec.population.sequential:
             days = spec.population.planned_days
-            yield f"As of the end of {self.last_look}. Intervals and p allow for a look on each of {days} days."
+            yield f"As of the end of {self.last_look}, day {self.day}. Intervals and p allow for {days} daily looks."
         if self.compares and spec.population.heterogeneity:
             scales = {"lift" if section.relative else "difference" for section in self.sections}
             effect = scales.pop() if len(scales) == 1 else "change, as shown,"
@@ -213,7 +252,8 @@ class Readout:
         if self.ranks:
             yield DisplayColumn("best", "P(best)" if self.has_goals else "P(highest)")
         if self.compares:
-            lifts = [line.shows_lift for section in self.sections for line in section.lines]
+            lines = (line for section in self.sections for line in section.lines)
+            lifts = [line.shows_lift for line in lines if line.row.difference is not None] or [False]
             if any(lifts):
                 yield DisplayColumn("difference", "difference", spare=4)
             yield DisplayColumn("change", "lift" if all(lifts) else "change" if any(lifts) else "difference")
@@ -225,7 +265,7 @@ class Readout:
             if self.tests_segments:
                 yield DisplayColumn("gap", "gap p")
             yield DisplayColumn("verdict", "verdict", numeric=False)
-        if self._marks:
+        if self.marks:
             yield DisplayColumn("marks", "", numeric=False)
 
     def _section(self, positions: list[int]) -> Section:
@@ -234,11 +274,11 @@ class Readout:
         A section is the part of a table or a plot that is about one metric. `positions` are indexes into `self.rows`.
         """
         rows = [self.rows[position] for position in positions]
-        section = self._empty_section(rows[0])
+        section = self._empty_section(rows)
         spans = [difference_of(row) if self.compares else (row.estimate, row.low, row.high) for row in rows]
         decimals = column_decimals(spans)
         for position, row, span, places in zip(positions, rows, spans, decimals, strict=True):
-            cells = {"group": self._dated_group(row), "marks": self._marks.get(position, "")}
+            cells = {"group": self._dated_group(row), "marks": mark_text(self.marks.get(position, ()))}
             if not self.compares:
                 show = partial(figure, decimals=places)
                 cells |= {"estimate": show(row.estimate), "interval": interval_text(span, show)}
@@ -251,6 +291,7 @@ class Readout:
             line = Line(
                 row, position, self.name(row), place, cells, span, is_total, self._is_grand_total(row), section.role
             )
+            line.is_intercept = self.result.outputs.get(row.metric, ("", ""))[1] == "intercept"
             section.lines.append(line)
         if self.compares:
             fill_in_comparisons(section, decimals)
@@ -258,19 +299,28 @@ class Readout:
             rank_arms(section)
         return section
 
-    def _empty_section(self, row: Any) -> Section:
-        """Return a section without lines for the row's metric, with the metric's title, role, goal and margin.
+    def _empty_section(self, rows: list[Any]) -> Section:
+        """Return a section without lines for the rows' metric, with the metric's title, role, goal and margin.
 
         The role is primary, guardrail or secondary, and outside a comparison always primary. The margin becomes the
         lift that a guardrail must not pass, so it is negative if higher is better.
         """
-        title = self.title(row.metric)
-        if not self.compares:
+        title = self.title(rows[0].metric)
+        # The rows of an experiment that could not be read have no role.
+        row = next((row for row in rows if row.metric_role), None) if self.compares else None
+        if row is None:
             return Section(title, "primary")
         margin = row.metric_margin
         if margin and row.metric_goal == "higher":
             margin = -margin
         return Section(title, row.metric_role, row.metric_goal, margin)
+
+
+def _speaks_for_itself(value: object) -> bool:
+    """Return whether a label can be understood without its column's name, as France or a date can, but 0 cannot."""
+    if isinstance(value, str):
+        return any(map(str.isalpha, value)) and value.lower() not in ("yes", "no", "true", "false", "null")
+    return isinstance(value, date)
 
 
 def describe_filter(where: str | None) -> str:
@@ -297,12 +347,10 @@ def side_by_side(readout: Readout) -> Readout:
             group = readout.wide_places[line.position]
             joined = lines.setdefault(group, replace(line, cells={"group": line.cells["group"]}))
             joined.cells |= {key: line.cells[name] for key, name in zip(keys, ("estimate", "low", "high"), strict=True)}
-    for note in readout.notes:
-        if note.number:
-            for index in note.rows:
-                marks.setdefault(readout.wide_places[index], set()).add(note.number)
-    for group, numbers in marks.items():
-        lines[group].cells["marks"] = f"[{','.join(map(str, sorted(numbers)))}]"
+    for position, numbers in readout.marks.items():
+        marks.setdefault(readout.wide_places[position], set()).update(numbers)
+    for group, shared in marks.items():
+        lines[group].cells["marks"] = mark_text(shared)
     wide = copy(readout)
     group_column = [column for column in readout.columns if column.key == "group"]
     marks_column = [column for column in readout.columns if column.key == "marks"]

@@ -1,4 +1,4 @@
-"""A readout is made of the parts here: a section for each metric, a line for each row, and footnotes."""
+"""A readout is made of the parts here: a section for each metric, and a line for each row."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,6 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from duckboot.notes import Note, distinct_sentences
 from duckboot.notes.flags import FLAGS
 from duckboot.report.wording import (
     NO_SPAN,
@@ -21,13 +20,12 @@ from duckboot.report.wording import (
     lift_of,
     percent,
     probability,
-    prose,
     reads_as_lifts,
 )
 
 _TONES = {"better": "good", "non_inferior": "good", "worse": "bad", "higher": "clear", "lower": "clear"}
 ALL = "(all)"
-_DWARFS = 3  # times the largest part, from which a grand total runs off the scale
+_DWARFS = 3  # times the largest part, from which a grand total or an intercept runs off the scale
 
 
 def doubtful_flags(row: Any) -> list[str]:
@@ -66,6 +64,7 @@ class Line:
     is_total: bool = False  # an overall row or a subtotal
     is_grand_total: bool = False  # a query's total over all its groups
     role: str = "primary"  # its metric's
+    is_intercept: bool = False
     shows_lift: bool = False  # whether its change is given in percent
     margin: float | None = None  # a guardrail's, on the section's scale
     lacks_lift: bool = False  # among lifts, its span is its difference over the control's estimate
@@ -147,14 +146,16 @@ class Section:
 def extent_of(lines: Sequence[Line]) -> tuple[float, float]:
     """Return the least and greatest values of an axis that shows the lines' intervals.
 
-    Two kinds of line would squeeze the others together, and so may run off the axis: a grand total that is more than
-    _DWARFS times the largest other estimate, and a comparison whose control is too near zero for a lift.
+    Three kinds of line would squeeze the others together, and so may run off the axis: a grand total or a regression's
+    intercept that is more than _DWARFS times the largest other estimate, and a comparison whose control is too near
+    zero for a lift.
     """
-    parts = [line for line in lines if not line.is_grand_total]
-    if parts and len(parts) < len(lines):
-        largest = max(abs(line.span[0] or 0) for line in parts)
+    others = [line for line in lines if not (line.is_grand_total or line.is_intercept)]
+    if others and len(others) < len(lines):
+        largest = max(abs(line.span[0] or 0) for line in others)
         lines = [line for line in lines if abs(line.span[0] or 0) <= _DWARFS * largest]
-    return extent([line.span for line in lines if not line.lacks_lift] or [line.span for line in lines])
+    spans = [line.span for line in lines if not line.lacks_lift] or [line.span for line in lines]
+    return extent(spans, about_zero=any("verdict" in line.cells for line in lines))
 
 
 def table_rows(section: Section) -> Iterator[tuple[dict[str, str], Line | None]]:
@@ -271,49 +272,3 @@ def rank_arms(section: Section) -> None:
         # Arms that never lead tie at a chance of 0, so they are first sorted by estimate, which breaks those ties.
         by_merit = [arms[arm] for arm in sorted(arms, key=merits.__getitem__, reverse=True)]
         lines[0].standings = sorted(by_merit, key=lambda standing: (standing.chance is None, -(standing.chance or 0)))
-
-
-# The notes of a result's rows, each said once.
-
-
-@dataclass(frozen=True)
-class Footnote:
-    """A Footnote is text that belongs to some rows of a result, which `rows` gives by position."""
-
-    text: str
-    rows: tuple[int, ...]
-    number: int | None  # None for a note on every row, which needs no mark in a table
-
-    @property
-    def lead(self) -> str:
-        return f"[{self.number}]" if self.number else "Note:"
-
-
-def gather_footnotes(notes: Sequence[Sequence[Note]]) -> list[Footnote]:
-    """Return footnotes that say each sentence once, given the notes of each row.
-
-    Rows share some sentences and not others, so a footnote is all the sentences that belong to the same rows. One that
-    belongs to every row comes first, and has no number.
-    """
-    rows: dict[str, list[int]] = {}
-    for index, row_notes in enumerate(notes):
-        for sentence in distinct_sentences(row_notes):
-            rows.setdefault(sentence, []).append(index)
-    sentences: dict[tuple[int, ...], list[str]] = {}
-    for sentence, indexes in rows.items():
-        sentences.setdefault(tuple(indexes), []).append(prose(sentence))
-    everywhere = tuple(range(len(notes)))
-    general = [Footnote(" ".join(sentences.pop(everywhere)), everywhere, None)] if everywhere in sentences else []
-    return general + [
-        Footnote(" ".join(text), where, number) for number, (where, text) in enumerate(sentences.items(), 1)
-    ]
-
-
-def footnote_marks(notes: Sequence[Footnote]) -> dict[int, str]:
-    """Return the mark, such as [1,3], of each row that has numbered footnotes, by the row's position."""
-    numbers: dict[int, list[str]] = {}
-    for note in notes:
-        if note.number:
-            for index in note.rows:
-                numbers.setdefault(index, []).append(str(note.number))
-    return {index: f"[{','.join(row_numbers)}]" for index, row_numbers in numbers.items()}

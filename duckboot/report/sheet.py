@@ -1,18 +1,20 @@
 """A Sheet holds all that a page says about one result, in the order in which it is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
 
 from duckboot.notes import Note
+from duckboot.report.footnotes import Footnotes
 from duckboot.report.pictures.chapters import chapters
 from duckboot.report.pictures.shapes import Chapter, Forest
 from duckboot.report.readout import Readout
-from duckboot.report.sections import Footnote
 from duckboot.report.summary import Summary
-from duckboot.results.result_rows import ResultRows
+from duckboot.report.wording import Sentence, isolate_name, label, visible
+from duckboot.results.result_rows import OnDemand, ReportFacts, ResultRows
+from duckboot.results.rows import by_columns
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,9 @@ class Sheet:
     filter: str
     summary: Summary
     chapters: Sequence[Chapter] = ()
-    notes: Sequence[Footnote] = ()
+    notes: Footnotes = field(default_factory=Footnotes)
     method: str = ""
-    glossary: str = ""
+    glossary: list[str] = field(default_factory=list)
 
     @property
     def subject(self) -> str:
@@ -38,7 +40,7 @@ def sheet_of(readout: Readout, checks: Sequence[Note] = ()) -> Sheet:
     `checks` are notes from checks made outside the result, which join the summary.
     """
     summary, pictured = Summary.of(readout, checks), chapters(readout, histograms=True)
-    if summary.decisions and not readout.ranks:
+    if summary.decisions:
         summary = replace(summary, findings=())  # the reasons, the objections and the rows say it all
     methods = sorted({f"{row.method} ({row.scheme})" for row in readout.rows if row.method})
     method = " ".join(readout.method()) + (f" Method: {', '.join(methods)}." if methods else "")
@@ -47,10 +49,10 @@ def sheet_of(readout: Readout, checks: Sequence[Note] = ()) -> Sheet:
     )
 
 
-def _glossary(readout: Readout, pictured: Sequence[Chapter]) -> str:
-    """Return the closing paragraph of a page, which explains to a lay reader only the terms that the page uses."""
+def _glossary(readout: Readout, pictured: Sequence[Chapter]) -> list[str]:
+    """Return the closing sentences of a page, which explain to a lay reader only the terms that the page uses."""
     if readout.looks_ahead:
-        return "A range says where the metric is likely to fall in new data."
+        return ["A range says where the metric is likely to fall in new data."]
     sentences = ["An interval shows how far from the estimate the true value may be."]
     sentences.append("It allows for chance, not for a biased sample.")
     forests = [picture for chapter in pictured for picture in chapter.pictures if isinstance(picture, Forest)]
@@ -62,7 +64,7 @@ def _glossary(readout: Readout, pictured: Sequence[Chapter]) -> str:
         sentences.append("Inconclusive means that the data cannot tell, not that nothing changed.")
     elif readout.by:
         sentences.append("Chance alone spreads estimates apart. Whether two groups really differ takes a comparison.")
-    return " ".join(sentences)
+    return sentences
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Exhibit:
     """An Exhibit is one result, or any Arrow table, among those that a command reports.
 
     `checks` are notes on a result's assumptions, from checks made outside it. A table with a `sheet` is shown to people
-    as that sheet.
+    as that sheet. `failure` is the error of an analysis that gave no result.
     """
 
     rows: ResultRows[Any] | pa.Table
@@ -78,6 +80,7 @@ class Exhibit:
     title: str | None = None
     checks: Sequence[Note] = ()
     sheet: Sheet | None = None
+    failure: str = ""
 
     @property
     def heading(self) -> str | None:
@@ -86,3 +89,68 @@ class Exhibit:
     @property
     def table(self) -> pa.Table:
         return self.rows.to_arrow() if isinstance(self.rows, ResultRows) else self.rows
+
+
+@dataclass(frozen=True)
+class Part:
+    """A Part of a report is one analysis or one experiment. It has a `readout`, a `failure`, or only a `table`.
+
+    A table may come with its own `sheet`. The `heading` is empty for a result that was given no name.
+    """
+
+    heading: str
+    table: pa.Table
+    readout: Readout | None = None
+    checks: Sequence[Note] = ()
+    sheet: Sheet | None = None
+    failure: str = ""
+
+    @property
+    def title(self) -> str:
+        if self.heading:
+            return self.heading
+        return self.readout.topic() if self.readout else self.page().topic
+
+    def page(self) -> Sheet:
+        """Return what a page says about the part."""
+        if self.failure:
+            return Sheet("No result", "", Summary(doubts=[Sentence("This analysis failed.", self.failure, "bad")]))
+        if self.readout:
+            return sheet_of(self.readout, self.checks)
+        assert self.sheet, "a plain table has no page"
+        return self.sheet
+
+
+def parts_of(exhibit: Exhibit, most: int | None = None) -> list[Part]:
+    """Return an exhibit as parts of a report: one for each value of its `experiment` column, or else one for it all.
+
+    Experiments are separate tests, and would be misread as segments of one. Each readout has at most `most` rows.
+    """
+    heading, result = isolate_name(exhibit.heading or ""), exhibit.rows
+    if not isinstance(result, ResultRows):
+        return [Part(heading, result, sheet=exhibit.sheet, failure=exhibit.failure)]
+    if not result.spec.population.experiment:
+        return [Part(heading, exhibit.table, Readout(result, most), exhibit.checks)]
+    result, column = result.long, by_columns(result.spec)[0]
+    positions: dict[str, list[int]] = {}
+    for position, row in enumerate(result):
+        positions.setdefault(": ".join(filter(None, [heading, label(row.group[column])])), []).append(position)
+    parts = []
+    for name, own in positions.items():
+        experiment = _experiment_at(result, own)
+        if errors := [note for note in experiment[0].notes if note.code == "unreadable_experiment"]:
+            failure = visible(str(errors[0]), keep="\n")
+            parts.append(Part(name, pa.table({"error": [failure]}), failure=failure))
+        else:
+            parts.append(Part(name, experiment.to_arrow(), Readout(experiment, most), exhibit.checks))
+    return parts
+
+
+def _experiment_at(result: ResultRows[Any], positions: list[int]) -> ResultRows[Any]:
+    """Return the rows of one experiment, which lie at these positions, as the result that it would have had alone."""
+    spec = result.spec.changed(experiment=None, by=result.spec.population.by[1:], wide=False)
+    on_demand = OnDemand(str, result.replicates, lambda position: result.distribution(positions[position]))
+    facts = ReportFacts([result[position].for_reports() for position in positions], outputs=result.outputs)
+    experiment = ResultRows[Any](spec, result.to_arrow().take(positions).remove_column(0), on_demand, facts)
+    experiment.titles = result.titles
+    return experiment

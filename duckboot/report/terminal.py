@@ -15,19 +15,21 @@ from rich.segment import Segment
 from rich.style import Style
 
 from duckboot.notes import Note
+from duckboot.report.contents import Contents, contents_of
 from duckboot.report.formats import is_number, records
+from duckboot.report.overview import Overview
 from duckboot.report.readout import Readout, side_by_side
 from duckboot.report.sections import DisplayColumn, Section, extent_of, table_rows
+from duckboot.report.sheet import Exhibit
 from duckboot.report.summary import Summary
 from duckboot.report.summary.doubts import check_sentences
-from duckboot.report.wording import LEFT_TO_RIGHT, Span, figure, visible
+from duckboot.report.wording import ISOLATES, Span, figure, visible
 from duckboot.request.errors import count_noun
 from duckboot.results.result_rows import ResultRows
 
 WIDTH = 80
 BAR = 11  # characters in the drawing of an interval; an odd number, so that zero has the middle
 WORTH_CROWDING = 2  # the gaps narrow before a column with this `spare` or less is dropped
-MOST_NOTES = 20
 MOST_IN_REPR = 60
 BOLD, DIM = Style(bold=True), Style(dim=True)
 TONES = {
@@ -37,13 +39,39 @@ TONES = {
     "caution": Style(color="yellow", bold=True),
     "unclear": None,
 }
-_ASCII = str.maketrans("━●│┿◂▸", "-o|+<>", LEFT_TO_RIGHT)
+_ASCII = str.maketrans("━●│┿◂▸", "-o|+<>", ISOLATES)
 
 
 def text(result: ResultRows[Any]) -> str:
     """Return a result's first rows and its notes as text without colour, for its repr."""
-    readout = Readout(result, MOST_IN_REPR)
-    return "".join(segment.text for segment in (*table(readout), *notes(readout))).rstrip()
+    printed = passages(contents_of([Exhibit(result)], MOST_IN_REPR))
+    return "".join(segment.text for segments, _ in printed for segment in segments).rstrip()
+
+
+def passages(
+    contents: Contents, width: int = WIDTH, with_tables: bool = True
+) -> Iterator[tuple[Iterable[Segment], bool]]:
+    """Yield a report's passages as styled text, each with whether it is a note, which a command keeps out of a pipe.
+
+    Without `with_tables` there are only the checks and the notes.
+    """
+    has_overview = contents.overview is not None and with_tables
+    if contents.overview and with_tables:
+        yield _overview(contents.overview, width), False
+    for position, part in enumerate(contents.parts):
+        is_alone = len(contents.parts) == 1
+        if part.heading and (with_tables or part.checks or is_alone):
+            yield _heading(part.heading, width, first=not (position or has_overview)), not with_tables
+        yield _checks(part.checks, width), True
+        if part.failure and not with_tables:
+            yield _paragraph(f"Note on {part.title}: {part.failure}", width, hang=4), True
+        elif with_tables:
+            yield table(part.readout, width) if part.readout else plain(part.table, width), False
+    yield _paragraph(contents.omission, width, DIM), False
+    notes = contents.notes.paragraphs(numbered=with_tables)
+    if notes and with_tables and len(contents.parts) > 1:
+        yield _heading("Notes", width, first=False), True
+    yield [segment for note in notes for segment in _paragraph(note, width, hang=4)], True
 
 
 def show(segments: Iterable[Segment], stream: TextIO) -> None:
@@ -54,10 +82,31 @@ def show(segments: Iterable[Segment], stream: TextIO) -> None:
     stream.flush()
 
 
-def heading(title: str, width: int, first: bool) -> Iterator[Segment]:
+def _heading(title: str, width: int, first: bool) -> Iterator[Segment]:
     """Yield the title of one of a command's results, after a blank line unless it is the `first`."""
     yield Segment("" if first else "\n")
-    yield from _paragraph(f"━━ {visible(title)} ━━", width, BOLD)
+    yield from _paragraph(f"━━ {title} ━━", width, BOLD)
+
+
+def _overview(overview: Overview, width: int) -> Iterator[Segment]:
+    """Yield the overview of several experiments as a table.
+
+    A long list of troubles would crowd out the figures, so it goes on a line of its own if it does not fit.
+    """
+    columns, rows = overview.columns(), [row.cells() for row in overview.rows]
+    headings = {column.key: column.heading for column in columns}
+    widths, wide_gaps = _fit_columns(columns, [headings, *(cells | {"health": ""} for cells in rows)], width)
+    start = sum(widths.values()) - len("health") + len(widths) - 1 + min(wide_gaps, len(widths) - 1)
+    yield from _paragraph(overview.headline(), width, BOLD)
+    yield Segment("\n")
+    yield from _line(headings, widths, "", wide_gaps, DIM)
+    for row, cells in zip(overview.rows, rows, strict=True):
+        fits = start + cell_len(row.health) <= width
+        yield from _line(cells if fits else cells | {"health": "below"}, widths, "", wide_gaps, accent=TONES[row.tone])
+        if not fits:
+            yield from _paragraph(f"    health: {row.health}", width, TONES["caution"], hang=4)
+    yield Segment("\n")
+    yield from _paragraph(overview.remark(), width, DIM)
 
 
 def table(readout: Readout, width: int = WIDTH) -> Iterator[Segment]:
@@ -116,31 +165,10 @@ def _rows_with_bars(section: Section, compares: bool) -> list[tuple[dict[str, st
     ]
 
 
-def checks(findings: Sequence[Note], width: int = WIDTH) -> Iterator[Segment]:
+def _checks(findings: Sequence[Note], width: int = WIDTH) -> Iterator[Segment]:
     """Yield the notes from checks made outside the result, as styled text."""
     for sentence in check_sentences(findings):
         yield from _paragraph(sentence.claim, width, TONES[sentence.tone], hang=4)
-
-
-def notes(readout: Readout, width: int = WIDTH, marked: bool = True) -> Iterator[Segment]:
-    """Yield a result's footnotes as text, up to MOST_NOTES of them and then a count of the others.
-
-    `marked` says that a table was printed with the notes' numbers beside its rows, so each note starts with its number.
-    Otherwise it starts with the name of the first row that it is about. A note on every row needs neither.
-    """
-    for note in readout.notes[:MOST_NOTES]:
-        if note.number and marked:
-            yield from _paragraph(f"[{note.number}] {note.text}", width, hang=4)
-            continue
-        row = readout.rows[note.rows[0]]
-        first = ", ".join(filter(None, (readout.name(row), readout.title(row.metric))))
-        more = f" and {len(note.rows) - 1:,} more" if len(note.rows) > 1 else ""
-        yield from _paragraph(
-            f"Note on {first}{more}: {note.text}" if note.number else f"Note: {note.text}", width, hang=4
-        )
-    if len(readout.notes) > MOST_NOTES:
-        more = count_noun(len(readout.notes) - MOST_NOTES, "more note")
-        yield from _paragraph(f"The result's note column holds {more}.", width)
 
 
 def plain(rows: pa.Table, width: int = WIDTH) -> Iterator[Segment]:
@@ -266,6 +294,6 @@ def _bar(span: Span | None, least: float, most: float, has_zero: bool) -> str:
         marks[-1] = "▸" if high > most else marks[-1]
     if has_zero:
         marks[middle] = "│" if marks[middle] == " " else "┿"
-    if point is not None:
+    if point is not None and (least <= point <= most or low is None):
         marks[position(point)] = "●"
     return "".join(marks)

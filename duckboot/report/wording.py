@@ -11,14 +11,15 @@ from duckboot.request.errors import count_noun
 MISSING = "n/a"
 _LEAST_PROBABILITY = 0.001  # the least that three decimal places show
 _ROUNDING_NOISE = 1e-13  # a margin of error below this share of the estimate is only floating-point error
-_WIDTHS_DRAWN = 5  # an interval is drawn up to this many usual widths from its estimate
+_NOISY = 6  # an interval that is this many times as wide as the usual one may run off the scale
 
 # Control characters, the marks that reorder text, and what UTF-8 or XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-# Figures beside right-to-left letters would be drawn into their run, and reversed. A left-to-right mark ends the run.
+# A name with right-to-left letters is put between Unicode's isolates (FSI and PDI). It then reads as it was typed, and
+# draws no figure beside it into its run.
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _QUOTED = re.compile(r"(?<!\w)'[^']*'")
-LEFT_TO_RIGHT = "\u200e"
+ISOLATES = "\u2068\u2069"
 
 
 def visible(text: str, keep: str = "") -> str:
@@ -32,7 +33,7 @@ def visible(text: str, keep: str = "") -> str:
 def isolate_name(name: str) -> str:
     """Return a user's name for something, made safe to print among our own words and figures."""
     text = visible(name)
-    return f"{LEFT_TO_RIGHT}{text}{LEFT_TO_RIGHT}" if _RIGHT_TO_LEFT.search(text) else text
+    return text.join(ISOLATES) if _RIGHT_TO_LEFT.search(text) else text
 
 
 def prose(text: str) -> str:
@@ -180,22 +181,25 @@ def interval_text(span: Span, show: Callable[[float | None], str]) -> str:
     return f"at least {show(low)}" if math.isinf(high) else f"{show(low)} to {show(high)}"
 
 
-def extent(spans: Sequence[Span]) -> tuple[float, float]:
+def extent(spans: Sequence[Span], about_zero: bool = False) -> tuple[float, float]:
     """Return the least and greatest values of an axis for the spans, each of which is an estimate and its bounds.
 
-    An interval far wider than the others is left to run off the edge, so that they stay readable. With no finite value,
-    both ends are 0.
+    An interval far wider than the others is left to run off the edge, so that they stay readable. Its estimate still
+    counts if it stands clear of the others and, with `about_zero`, of zero. With no finite value, both ends are 0.
     """
     drawable = [ends for span in spans if (ends := _finite_ends(span))]
     if not drawable:
         return 0, 0
-    widths = sorted(max(ends) - min(ends) for ends in drawable)
-    # The usual width is the upper quartile of the widths. If that is zero, no interval is cut.
-    reach = _WIDTHS_DRAWN * widths[len(widths) * 3 // 4] or math.inf
-    return (
-        min(max(min(ends), ends[0] - reach) for ends in drawable),
-        max(min(max(ends), ends[0] + reach) for ends in drawable),
-    )
+    widths = sorted(filter(None, (max(ends) - min(ends) for ends in drawable)))
+    widest = _NOISY * widths[(len(widths) - 1) // 2] if widths else 0
+    values = [end for ends in drawable if max(ends) - min(ends) <= widest for end in ends]
+    least, most = min(values), max(values)
+    if about_zero:
+        least, most = min(least, 0), max(most, 0)
+    for ends in drawable:
+        if min(ends) > most or max(ends) < least:
+            values += [max(min(ends), ends[0] - widest), min(max(ends), ends[0] + widest)]
+    return min(values), max(values)
 
 
 def _finite_ends(span: Span) -> list[float]:
@@ -218,6 +222,7 @@ class Sentence:
     detail: str = ""
     tone: str = "caution"
     action: str = ""  # what a decision asks its reader to do
+    timing: str = ""  # how far the sequential test behind a decision has come
 
     def __str__(self) -> str:
-        return f"{self.claim} {self.detail}".rstrip()
+        return " ".join(filter(None, [self.claim, self.detail, self.timing]))

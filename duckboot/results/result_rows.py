@@ -37,6 +37,8 @@ class ReportFacts:
     fans: Mapping[int, Fan] = field(default_factory=dict)  # in a forecast, each series', by its first row's position
     query: str | None = None  # the user's own, if the result is of one
     subtotals: Mapping[int, Collection[int]] = field(default_factory=dict)  # by position, the `by` columns summed over
+    # For each row name such as "fit.intercept", the metric that it is one value of, and that value's own name.
+    outputs: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
 
 class ResultRows(Listing[R]):
@@ -57,6 +59,7 @@ class ResultRows(Listing[R]):
             super().__init__(partial(_rows, spec, table, facts.row_fields), table)
         self.spec, self._on_demand = spec, on_demand
         self.groups, self.fans, self.query, self.subtotals = facts.groups, facts.fans, facts.query, facts.subtotals
+        self.outputs = facts.outputs
         self.titles: dict[str, str] = {}  # what a report calls a metric, in place of its name
 
     @property

@@ -136,9 +136,10 @@ class Comparison(_ResampledRow):
     signed: bool = field(default=False, compare=False, repr=False)  # whether the metric can be negative
     metric_goal: str | None = field(default=None, compare=False, repr=False)
     metric_margin: float | None = field(default=None, compare=False, repr=False)
+    test_day: int = field(default=0, compare=False, repr=False)  # of a sequential test's look, counted from 1
 
     def for_reports(self) -> dict[str, Any]:
-        names = ("notes", "signed", "metric_role", "metric_goal", "metric_margin")
+        names = ("notes", "signed", "metric_role", "metric_goal", "metric_margin", "test_day")
         return {name: getattr(self, name) for name in names}
 
     def invalidate(self, note: Note) -> None:

@@ -12,7 +12,7 @@ from duckboot.frontends.commands.analysis import Analysis, apply_fail_on, check_
 from duckboot.frontends.commands.connections import Database, WarehouseOptions, database_options, warehouse_options
 from duckboot.frontends.commands.output import RESULT_KINDS, Output, output_options
 from duckboot.frontends.saved.parsing import read_saved_analyses
-from duckboot.report.wording import Sentence, visible
+from duckboot.report.wording import visible
 from duckboot.request.errors import DuckbootError, UsageError, suggestion
 from duckboot.support.messages import speaking
 
@@ -97,9 +97,7 @@ def _failure_exhibit(analysis: Analysis, error: DuckbootError) -> "Exhibit":
     """Return what a report has in place of an analysis that failed: a sentence for people, and a row for programs."""
     import pyarrow as pa
 
-    from duckboot.report.sheet import Exhibit, Sheet
-    from duckboot.report.summary import Summary
+    from duckboot.report.sheet import Exhibit
 
     message = visible(str(error), keep="\n")
-    sheet = Sheet("No result", "", Summary(doubts=[Sentence("This analysis failed.", message, "bad")]))
-    return Exhibit(pa.table({"error": [message]}), analysis.name, analysis.title, sheet=sheet)
+    return Exhibit(pa.table({"error": [message]}), analysis.name, analysis.title, failure=message)

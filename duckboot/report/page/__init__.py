@@ -14,6 +14,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from duckboot import __version__
+from duckboot.report.contents import Contents, contents_of
 from duckboot.report.page import geometry
 from duckboot.report.pictures.shapes import Chapter, Chart, TextTable
 from duckboot.report.readout import Readout, side_by_side
@@ -25,30 +26,48 @@ from duckboot.support.messages import without_passwords
 
 MOST_ROWS = 2_000  # of one metric
 MOST_IN_NOTEBOOK = 200
-MOST_NOTES = 200
+MOST_FOLDED = 200  # notes in one fold
+MOST_SQL = 100_000  # characters; more would be most of the file, and nobody reads it there
 
 
 def document(results: Sequence[Exhibit], command: str | None = None, title: str | None = None) -> str:
     """Return a whole HTML page of the results, which ends with the command and the versions that made them."""
-    parts = [_part(exhibit) for exhibit in results]
-    heading = isolate_name(title) if title else parts[0]["title"] if len(parts) == 1 else "Results"
-    versions = f"duckboot {__version__}, DuckDB {duckdb.__version__}, NumPy {np.__version__}"
-    template = _templates().get_template("page.html")
-    return template.render(title=heading, parts=parts, command=command and _code(command), versions=versions)
+    contents = contents_of(results)
+    only = contents.parts[0].title if len(contents.parts) == 1 else "Results"
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            title=isolate_name(title) if title else only,
+            command=command and _code(command),
+            code=_code_by_heading(results),
+            versions=f"duckboot {__version__}, DuckDB {duckdb.__version__}, NumPy {np.__version__}",
+            **_template_values(contents),
+        )
+    )
 
 
-def _part(part: Exhibit) -> dict[str, Any]:
-    """Return what the page's template needs of one exhibit: its title, its sheet, and its SQL by heading.
+def _template_values(contents: Contents) -> dict[str, Any]:
+    """Return what a template needs of a report: its contents, each part's sheet, and the parts outside the overview."""
+    listed = {row.part for row in contents.overview.rows} if contents.overview else set()
+    others = [position for position in range(len(contents.parts)) if position not in listed]
+    return {"contents": contents, "sheets": [part.page() for part in contents.parts], "others": others}
 
-    An exhibit is one of the results on the page, and its sheet is all that the page says about it.
+
+def _code_by_heading(results: Sequence[Exhibit]) -> list[tuple[str, str, bool]]:
+    """Return the users' queries and the generated SQL, each as its heading, its text, and whether it is generated.
+
+    If the generated SQL is longer than MOST_SQL in all, a sentence on where to find it stands in its place.
     """
-    sheet, code = part.sheet, {}
-    if isinstance(part.rows, ResultRows):
-        sheet = sheet_of(Readout(part.rows), part.checks)
-        code = {"The query": part.rows.query, "SQL": part.rows.sql}
-    assert sheet
-    title = isolate_name(part.heading) if part.heading else sheet.topic
-    return {"title": title, "sheet": sheet, "code": {name: _code(text) for name, text in code.items() if text}}
+    queries, generated = [], []
+    for exhibit in results:
+        if isinstance(exhibit.rows, ResultRows):
+            owner = f" of {isolate_name(exhibit.heading)}" if exhibit.heading and len(results) > 1 else ""
+            queries.append((f"The query{owner}", _code(exhibit.rows.query or ""), False))
+            generated.append((f"SQL{owner}", _code(exhibit.rows.sql), True))
+    if sum(len(text) for _, text, _ in generated) > MOST_SQL:
+        generated = [("SQL", "It is too long for a page. --show-sql prints it, and in Python it is result.sql.", True)]
+    return [(heading, text, is_generated) for heading, text, is_generated in (*queries, *generated) if text]
 
 
 def fragment(sheet: Sheet) -> str:
@@ -62,6 +81,9 @@ def result_fragment(result: ResultRows[Any]) -> str:
     A chart needs all of its rows, but a long table would bury the notebook, so a result without charts is cut shorter.
     A `wide` result is shown as a table with its metrics side by side, and keeps its charts but no forest plot.
     """
+    if result.spec.population.experiment:
+        values = _template_values(contents_of([Exhibit(result)], MOST_IN_NOTEBOOK))
+        return _templates().get_template("fragment.html").render(**values)
     readout = Readout(result, MOST_ROWS)
     sheet = sheet_of(readout)
     charts = [picture for chapter in sheet.chapters for picture in chapter.pictures if isinstance(picture, Chart)]
@@ -93,7 +115,7 @@ def _templates() -> Environment:
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.globals.update(geometry=geometry, at=geometry.at, counted=count_noun)
-    templates.globals.update(MOST_ROWS=MOST_ROWS, MOST_NOTES=MOST_NOTES)
+    templates.globals.update(MOST_ROWS=MOST_ROWS, MOST_FOLDED=MOST_FOLDED)
     templates.tests["chart"] = lambda picture: isinstance(picture, Chart)
     return templates
 

@@ -101,15 +101,13 @@ def _pictures(readout: Readout, sections: Sequence[Section], histograms: bool) -
 def _scale_key(readout: Readout, section: Section) -> str:
     """Return a key that is the same for metrics that can share an axis, and so a forest plot.
 
-    All lifts have the key "", as do comparisons with no estimate to draw. The named outputs of one call, such as a
-    regression's coefficients, are metrics named "call.output", and have the key "call". Any other metric's key is its
-    name.
+    All lifts have the key "", as do comparisons with no estimate to draw. The outputs of one call, such as a
+    regression's coefficients, have the name of that call's metric. Any other metric's key is its own name.
     """
     metric = section.lines[0].row.metric
     if section.relative or (readout.compares and all(line.span[0] is None for line in section.lines)):
         return ""
-    call, _, output = metric.rpartition(".")
-    return call if call and output[:1].isalpha() and output.count("(") == output.count(")") else metric
+    return readout.result.outputs.get(metric, (metric, ""))[0]
 
 
 def _lead(readout: Readout, sections: Sequence[Section]) -> str:

@@ -9,11 +9,19 @@ import numpy as np
 
 from duckboot.metrics.plan import metric_name
 from duckboot.report.pictures.forests import forest_plot, quantity_name, value_scale
-from duckboot.report.pictures.scales import TimeColumn, days_of, number_scale, read_time_column, time_scale, usual_step
-from duckboot.report.pictures.shapes import MOST_SERIES, Band, Chart, ChartSeries, Point, Rule
+from duckboot.report.pictures.scales import (
+    Timeline,
+    days_of,
+    find_timeline,
+    number_scale,
+    read_timeline,
+    time_scale,
+    usual_step,
+)
+from duckboot.report.pictures.shapes import MOST_COHORTS, MOST_SERIES, Band, Chart, ChartSeries, Point, Rule
 from duckboot.report.readout import Readout
 from duckboot.report.sections import Line, Section
-from duckboot.report.wording import label
+from duckboot.report.wording import isolate_name, label
 from duckboot.request import times
 from duckboot.request.errors import UsageError
 from duckboot.results.rows import Fan
@@ -21,66 +29,68 @@ from duckboot.support.arrays import Floats
 
 FEWEST_PERIODS = 3  # periods that make a series
 PlacedLines = list[tuple[float, Line]]  # a path: the lines of one series, each with its place on the axis
+_BOUNDARY_REACH = 6  # the last day's standard errors within which a boundary is kept on the scale
 _BREAK = 1.5  # a line breaks where two places are more than this many usual steps apart
 
 
 def time_chart(readout: Readout, section: Section) -> tuple[Chart | None, list[Line]]:
-    """Return a chart of the metric along the first `by` column that is a time, and the lines that have no place on it.
+    """Return a chart of the metric along a `by` column that is a time, and the lines that have no place on it.
 
     The chart is None if no column is a time, or if no series has enough periods. The lines that have no place are those
     whose label is not a time, such as a total's. Without a chart, they are all the lines.
     """
     lines = section.lines
-    time_columns = (
-        read_time_column(name, [line.place[name] for line in lines], readout.spec.inference.simultaneous)
-        for name in readout.by
-    )
-    timeline = next((column for column in time_columns if column and len(column.places) >= FEWEST_PERIODS), None)
+    columns = {name: [line.place[name] for line in lines] for name in readout.by}
+    timeline = find_timeline(columns, readout.spec.inference.simultaneous, FEWEST_PERIODS)
     if timeline is None:
         return None, lines
-    paths = _paths_by_name(readout, lines, timeline)
+    with_arms = readout.compares and len({(line.row.variant, line.row.control) for line in lines}) > 1
+    paths = _paths_by_name(readout, lines, timeline, with_arms)
     if max(map(len, paths.values())) < FEWEST_PERIODS:
         return None, lines
-    drawn = largest_paths(paths, [sum(_units(line) for _, line in path) for path in paths.values()])
+    headings = dict(zip(readout.by, map(isolate_name, readout.by_names), strict=True))
+    others = [name for name in readout.by if name not in timeline.columns]
+    are_cohorts = len(others) == 1 and not with_arms and read_timeline(others[0], columns[others[0]])
+    most = MOST_COHORTS if are_cohorts else MOST_SERIES
+    drawn = largest_paths(paths, [sum(_units(line) for _, line in path) for path in paths.values()], most)
     places = np.array([place for path in drawn.values() for place, _ in path])
     shown = [line for path in drawn.values() for _, line in path]
+    placed = [line for line in lines if timeline.place(line.place) is not None]
     step = usual_step(places)
+    naming = [headings[name] for name in others]
+    if with_arms:
+        naming.append(label(readout.spec.population.variant))
     chart = Chart(
         section.heading,
-        time_scale(places, timeline.dated, readout.by_names[readout.by.index(timeline.column)]),
+        timeline.scale(places, " and ".join(headings[name] for name in timeline.columns)),
         value_scale(readout, section.relative, shown, readout.compares, upright=True),
         [series_of(name, colour, path, _BREAK * step) for colour, (name, path) in enumerate(drawn.items())],
         reference_rules(readout, section),
         [point for path in drawn.values() for point in invalid_points(path)],
-        remark=omission_remark(len(paths)),
-        figures=[forest_plot(readout, [replace(section, lines=_in_order(paths))], section.metric)],
+        remark=omission_remark(len(paths), most),
+        figures=[forest_plot(readout, [replace(section, lines=placed)], section.metric)],
+        naming=", ".join(naming),
     )
-    return chart, [line for line in lines if line.place[timeline.column] not in timeline.places]
+    return chart, [line for line in lines if timeline.place(line.place) is None]
 
 
-def _paths_by_name(readout: Readout, lines: Sequence[Line], timeline: TimeColumn) -> dict[str, PlacedLines]:
+def _paths_by_name(
+    readout: Readout, lines: Sequence[Line], timeline: Timeline, with_arms: bool
+) -> dict[str, PlacedLines]:
     """Return the series of a chart along time: for each one's name, its lines in order, with their places on the axis.
 
-    `timeline` is the `by` column that makes the axis, and a line whose label in it is not a time is left out. A series
-    is named by its other `by` labels and, if several pairs of arms are compared, by its arm.
+    A line whose labels have no place on the `timeline` is left out. A series is named by its other `by` labels and,
+    `with_arms`, by its arm.
     """
     paths: dict[str, PlacedLines] = {}
-    axis = readout.by.index(timeline.column)
-    with_arms = readout.compares and len({(line.row.variant, line.row.control) for line in lines}) > 1
     for line in lines:
-        if (place := timeline.places.get(line.place[timeline.column])) is not None:
-            names = [name for column, name in enumerate(readout.labels(line.row)) if column != axis]
+        if (place := timeline.place(line.place)) is not None:
+            labels = zip(readout.by, readout.labels(line.row), strict=False)
+            names = [text for column, text in labels if column not in timeline.columns]
             if with_arms:
                 names.append(readout.arm(line.row))
             paths.setdefault(", ".join(names), []).append((place, line))
     return {name: sorted(path, key=lambda placed: placed[0]) for name, path in paths.items()}
-
-
-def _in_order(paths: dict[str, PlacedLines]) -> list[Line]:
-    """Return the lines of all the paths, in order of time."""
-    return [
-        line for _, line in sorted((placed for path in paths.values() for placed in path), key=lambda placed: placed[0])
-    ]
 
 
 def _units(line: Line) -> int:
@@ -88,19 +98,21 @@ def _units(line: Line) -> int:
     return line.row.variant_units if "verdict" in line.cells else line.row.units
 
 
-def largest_paths(paths: dict[str, PlacedLines], sizes: Sequence[float]) -> dict[str, PlacedLines]:
-    """Return the series that a chart draws: the MOST_SERIES with the largest `sizes`, since colours are few.
+def largest_paths(
+    paths: dict[str, PlacedLines], sizes: Sequence[float], most: int = MOST_SERIES
+) -> dict[str, PlacedLines]:
+    """Return the series that a chart draws: the `most` with the largest `sizes`, since colours are few.
 
     A path is the lines of one series, each with its place on the axis. Those that are kept stay in their order.
     """
     names = list(paths)
-    kept = np.sort(np.argsort(-np.array(sizes), kind="stable")[:MOST_SERIES])
+    kept = np.sort(np.argsort(-np.array(sizes), kind="stable")[:most])
     return {names[index]: paths[names[index]] for index in kept}
 
 
-def omission_remark(count: int) -> str:
+def omission_remark(count: int, most: int = MOST_SERIES) -> str:
     """Return a sentence that says that only some of `count` series are drawn, or "" if all are."""
-    return f"The largest {MOST_SERIES} of {count:,} series are drawn." if count > MOST_SERIES else ""
+    return f"The largest {most} of {count:,} series are drawn." if count > most else ""
 
 
 def path_coordinates(path: PlacedLines, widest: float = np.inf) -> Floats:
@@ -166,7 +178,12 @@ def fan_chart(readout: Readout, section: Section) -> Chart | None:
         series,
         remark=f"The darker part is the middle half of the range. {omission_remark(len(fans))}".rstrip(),
         figures=[forest_plot(readout, [section], section.metric)],
+        naming=_group_columns(readout),
     )
+
+
+def _group_columns(readout: Readout) -> str:
+    return ", ".join(map(isolate_name, readout.by_names))
 
 
 def _period_positions(periods: np.ndarray) -> Floats:
@@ -197,7 +214,7 @@ def sequential_charts(readout: Readout, section: Section) -> list[Chart]:
     """Return a chart of a sequential test day by day, for each group and pair of arms in the section."""
     paths: dict[str, PlacedLines] = {}
     for line in section.lines:
-        paths.setdefault(readout.name(line.row, dated=False), []).append((days_of(line.row.look), line))
+        paths.setdefault(readout.phrase(line.row), []).append((days_of(line.row.look), line))
     start = min(days_of(row.look) for row in readout.rows)
     return [
         _sequential_chart(
@@ -233,6 +250,10 @@ def _sequential_chart(readout: Readout, section: Section, title: str, path: Plac
     x, y, low, high = path_coordinates(path)
     boundary = Band(x, y - high, y - low)
     later = np.array([y, boundary.low, boundary.high])[:, len(lines) // 3 :]
+    # In a test's first days the boundary is so far out that it would flatten the path, so it runs off the scale.
+    last = lines[-1].row
+    error = (last.std_error or np.inf) / (last.control_estimate if section.relative and last.control_estimate else 1)
+    later[1:] = np.clip(later[1:], -_BOUNDARY_REACH * error, _BOUNDARY_REACH * error)
     ends = [0, *later[np.isfinite(later)]]
     # An early estimate widens the scale only if it is less than twice as far from zero as the later values reach.
     reach = 2 * max(map(abs, ends))
@@ -274,9 +295,9 @@ def survival_charts(readout: Readout) -> list[tuple[Chart, list[Section]]]:
     charts = []
     calls = [metric for metric in readout.spec.metrics if isinstance(metric, str) and _SURVIVAL_CALL.match(metric)]
     for name in map(metric_name, calls):
-        prefix = f"{name}."
-        sections = [section for section in readout.sections if _metric(section).startswith(prefix)]
-        places, caption = _survival_times([_metric(section).removeprefix(prefix) for section in sections])
+        at = {row_name: output for row_name, (call, output) in readout.result.outputs.items() if call == name}
+        sections = [section for section in readout.sections if _metric(section) in at]
+        places, caption = _survival_times([at[_metric(section)] for section in sections])
         if len(places) > 1:
             ordered = sorted(zip(places, sections, strict=True), key=lambda placed: placed[0])
             charts.append((_survival_chart(readout, readout.title(name), ordered, caption), sections))
@@ -325,6 +346,7 @@ def _survival_chart(readout: Readout, title: str, sections: Sequence[tuple[float
     ]
     quantity = "Share that outlasts the time" + ("" if readout.compares else f", with {readout.interval}")
     values = np.concatenate([[0, 1], *(curve.y for curve in series)])
+    variant = readout.spec.population.variant
     is_share = bool(np.nanmax(values) <= 1)
     return Chart(
         title,
@@ -333,4 +355,5 @@ def _survival_chart(readout: Readout, title: str, sections: Sequence[tuple[float
         series,
         remark=f"Straight lines join the times that were asked for. {omission_remark(len(paths))}".rstrip(),
         figures=[] if readout.compares else [forest_plot(readout, [section for _, section in sections])],
+        naming=", ".join(filter(None, [_group_columns(readout), label(variant) if variant else ""])),
     )

@@ -17,6 +17,7 @@ from duckboot.report.wording import column_decimals, interval_text, isolate_name
 from duckboot.support.arrays import Floats
 
 _SHARES_TOLERANCE = 1e-6  # shares that add up to 1 within this are parts of a whole, but for rounding
+_RESAMPLES_SUMMED = 20  # enough that unrelated rates will not sum to 1 in them all
 _NO_SPREAD = 1e-12  # replicates whose range is below this share of their size differ only by rounding
 _FINEST_STEP = 1e-3  # as a share of the range; replicates on a finer lattice are as good as continuous
 
@@ -51,11 +52,12 @@ def forest_plot(readout: Readout, sections: Sequence[Section], title: str = "", 
         first = lines[0]
         levels = [first.control["arm"] if len(controls) == 1 else "baseline"]
         levels += [first.cells["arm"] if one_pair else "variant"]
-    scale = value_scale(readout, sections[0].relative, lines, with_zero=readout.compares or len(sections) > 1)
+    relative = any(section.relative for section in sections)  # a metric with no data has no scale of its own
+    scale = value_scale(readout, relative, lines, with_zero=readout.compares or len(sections) > 1)
     has_zero = readout.compares or scale.low < 0 < scale.high
-    quantity = quantity_name(readout, sections[0].relative)
+    quantity = quantity_name(readout, relative)
     plot = Forest(title, scale, blocks, naming, levels, quantity, has_zero, interval_name=readout.interval)
-    if not readout.compares and len(sections) == 1 and _are_shares(lines):
+    if not readout.compares and len(sections) == 1 and _are_shares(readout, lines):
         return _as_shares(plot, lines)
     return plot
 
@@ -142,24 +144,33 @@ def _mark(readout: Readout, section: Section, line: Line, dated: bool, with_hist
     )
 
 
-def _are_shares(lines: Sequence[Line]) -> bool:
+def _are_shares(readout: Readout, lines: Sequence[Line]) -> bool:
     """Return whether the estimates are shares of a whole: they sum to 1, overall or for each value of a column.
 
-    A forest plot draws such estimates as bars in percent. Totals are left out, and at least two lines must remain, each
-    with an estimate from 0 to 1.
+    A forest plot draws such estimates as bars in percent. Totals are left out, and at least two lines must remain. Two
+    rates can sum to 1 by chance, but only shares do so in a resample too.
     """
     parts = [line for line in lines if not line.is_total]
     if len(parts) < 2 or not all(0 <= (line.row.estimate or 0) <= 1 for line in parts):
         return False
     # None tries one sum over all the lines. A `by` column tries a sum for each of its values.
     for column in (None, *parts[0].place):
-        sums: dict[str, float] = {}
+        wholes: dict[str, list[Line]] = {}
         for line in parts:
-            value = str(line.place.get(column or ""))
-            sums[value] = sums.get(value, 0) + (line.row.estimate or 0)
-        if len(sums) < len(parts) and all(math.isclose(total, 1, abs_tol=_SHARES_TOLERANCE) for total in sums.values()):
+            wholes.setdefault(str(line.place.get(column or "")), []).append(line)
+        if len(wholes) < len(parts) and all(_sum_to_one(readout, whole) for whole in wholes.values()):
             return True
     return False
+
+
+def _sum_to_one(readout: Readout, lines: Sequence[Line]) -> bool:
+    """Return whether the lines' estimates sum to 1, and their first few replicates too, as far as those were kept."""
+    if not math.isclose(sum(line.row.estimate or 0 for line in lines), 1, abs_tol=_SHARES_TOLERANCE):
+        return False
+    replicates = [readout.result.distribution(line.position)["estimate"][:_RESAMPLES_SUMMED] for line in lines]
+    if any(len(values) < _RESAMPLES_SUMMED for values in replicates):
+        return True
+    return np.allclose(np.nansum(replicates, axis=0), 1, atol=_SHARES_TOLERANCE)
 
 
 def _as_shares(plot: Forest, lines: Sequence[Line]) -> Forest:

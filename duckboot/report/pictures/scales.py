@@ -3,9 +3,10 @@
 import datetime
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,63 +104,138 @@ _DAY = datetime.timedelta(days=1)
 _DATE_FORMATS = ("%Y-%m", "%Y/%m", "%Y/%m/%d", "%b %Y", "%B %Y", "%b-%Y", "%Y-%b", "%d %b %Y", "%Y-%m-%d %H")
 # A number is a time only if its column says so. A line through shop numbers would show a trend that is not there.
 _COUNTS_TIME = re.compile(r"(?<![a-z])(minute|hour|day|week|month|quarter|year|period|age|tenure)s?(?![a-z]|_id)", re.I)
+_COHORT = re.compile("cohort|sign_?up|joined|first", re.I)
+_ELAPSED = re.compile("since|after|elapsed|offset|tenure", re.I)
+_MONTH_NAMES = tuple("january february march april may june july august september october november december".split())
+_CYCLES = (_MONTH_NAMES, tuple("monday tuesday wednesday thursday friday saturday sunday".split()))
+_NUMBER = re.compile(r"(?:(?<!\w)-)?[0-9]+(?:\.[0-9]+)?")
 _MINUTES = (1, 5, 15, 30, 60, 180, 360, 720, 1440, 2 * 1440, 7 * 1440, 14 * 1440)
 _MONTHS = (1, 2, 3, 6, 12, 24, 60, 120, 240, 600, 1200, 6000)
 
 
 @dataclass(frozen=True)
-class TimeColumn:
-    """A TimeColumn is a `by` column whose labels are times, with the place of each on an axis."""
+class Timeline:
+    """A Timeline places on an axis the labels that make a time: those of one `by` column, or a year and its part."""
 
-    column: str
-    places: dict[Any, float]  # of the labels that have one
+    columns: tuple[str, ...]
+    places: dict[tuple[Any, ...], float]  # by the columns' labels, for those that have a place
     dated: bool  # if so, a place is in days since 1970
+    names: Sequence[str] = ()  # if the labels name months or weekdays, the names of the places from 1 on
+
+    def place(self, labels: Mapping[str, Any]) -> float | None:
+        """Return where a row with these labels, by column, lies on the axis, or None if they are no time."""
+        return self.places.get(tuple(labels[column] for column in self.columns))
+
+    def scale(self, places: Floats, caption: str) -> AxisScale:
+        scale = time_scale(places, self.dated, caption)
+        if not self.names:
+            return scale
+        named = range(int(places.min()), int(places.max()) + 1)
+        step = math.ceil(len(named) / MOST_TICKS)
+        return replace(scale, ticks=[Tick(place, self.names[place - 1][:3].title()) for place in named[::step]])
 
 
-def read_time_column(column: str, labels: Sequence[Any], ordered: bool = False) -> TimeColumn | None:
+def find_timeline(columns: Mapping[str, Sequence[Any]], ordered: bool, fewest: int) -> Timeline | None:
+    """Return the time to draw a chart along, given each `by` column's labels, or None if none has `fewest` periods.
+
+    A year and its month or quarter make one time. Otherwise it is the first column of times, except that a cohort's
+    date names a curve, and so gives way to the time that has passed since.
+    """
+    timelines = [line for name, labels in columns.items() if (line := read_timeline(name, labels, ordered))]
+    joined = (_join_with_year(year, part, columns) for year in timelines for part in timelines)
+    timelines.sort(key=lambda line: (bool(_COHORT.search(line.columns[0])), not _ELAPSED.search(line.columns[0])))
+    return next((line for line in (*joined, *timelines) if line and len(line.places) >= fewest), None)
+
+
+def _join_with_year(year: Timeline, part: Timeline, columns: Mapping[str, Sequence[Any]]) -> Timeline | None:
+    """Return one timeline of dates if `year` has calendar years and `part` their months or quarters, or else None."""
+    [year_column], [part_column] = year.columns, part.columns
+    unit = "month" if part.names == _MONTH_NAMES else _unit_of_time(part_column)
+    months = {"month": 1, "quarter": 3}.get(unit, 0)
+    is_year = year.dated and _unit_of_time(year_column) == "year" and not _COHORT.search(year_column)
+    if not (is_year and months) or _ELAPSED.search(part_column):
+        return None
+    if not set(part.places.values()) <= set(range(1, 12 // months + 1)):
+        return None
+    places = {}
+    for labels in zip(columns[year_column], columns[part_column], strict=True):
+        if labels[:1] in year.places and labels[1:] in part.places:
+            start = _EPOCH + year.places[labels[:1]] * _DAY
+            places[labels] = days_of(datetime.date(start.year, months * (int(part.places[labels[1:]]) - 1) + 1, 1))
+    return Timeline((year_column, part_column), places, dated=True)
+
+
+def _unit_of_time(column: str) -> str:
+    """Return the unit of time that a column is named for, such as "month", or ""."""
+    match = _COUNTS_TIME.search(column)
+    return match[1].lower() if match else ""
+
+
+def read_timeline(column: str, labels: Sequence[Any], ordered: bool = False) -> Timeline | None:
     """Return the column's labels placed on an axis of time, or None unless most of them are times.
 
-    Dates, text that spells a date, and lengths of time count. Numbers count if the column is named for a unit of time,
-    or if `ordered` says that they lie along a curve. A report uses this to tell whether a `by` column can be a chart's
-    horizontal axis, and to sort rows by it.
+    Dates, text that spells a date or names a month or a weekday, and lengths of time count. Numbers count if the column
+    is named for a unit of time, or if `ordered` says that they lie along a curve.
     """
     known = [label for label in labels if label is not None]
     if not known or isinstance(known[0], bool | list | dict):
         return None
+    distinct, unit = set(known), _unit_of_time(column)
     position_of: Callable[[Any], float | None] = _date_position
+    dated, names = True, tuple[str, ...]()
     # Arrow's INTERVAL is known by its `nanoseconds`, and a number of any type by its `__float__`.
     if hasattr(known[0], "nanoseconds"):
-        position_of = _interval_days
+        position_of, dated = _interval_days, False
+    elif unit and all(_digits_position(unit, label) is not None for label in distinct):
+        position_of = partial(_digits_position, unit)
     elif hasattr(known[0], "__float__"):
-        if not (ordered or _COUNTS_TIME.search(column)):
+        if not (ordered or unit):
             return None
-        position_of = float
+        position_of, dated = float, False
+    elif cycles := [cycle for cycle in _CYCLES if all(_place_in(cycle, label) for label in distinct)]:
+        position_of, dated, names = partial(_place_in, cycles[0]), False, cycles[0]
     elif _date_position(known[0]) is None and _date_position(known[-1]) is None:
         return None
-    distinct = set(known)
-    places = {label: place for label in distinct if (place := position_of(label)) is not None and np.isfinite(place)}
-    return TimeColumn(column, places, position_of is _date_position) if 2 * len(places) > len(distinct) else None
+    places = {(each,): place for each in distinct if (place := position_of(each)) is not None and np.isfinite(place)}
+    return Timeline((column,), places, dated, names) if 2 * len(places) > len(distinct) else None
 
 
-def in_order_of_time(rows: Sequence[Any]) -> Sequence[int]:
+def _digits_position(unit: str, label: Any) -> float | None:
+    """Return a year such as 2022, a month such as 202201 or a day such as 20220131 in days since 1970, or else None."""
+    digits = str(label)
+    lengths = {"year": (4, 6), "month": (6,), "period": (6,), "day": (8,)}.get(unit, ())
+    if len(digits) not in lengths or not re.fullmatch(r"(1[89]|2[01])\d+", digits):
+        return None
+    with suppress(ValueError):
+        return days_of(datetime.date(int(digits[:4]), int(digits[4:6] or 1), int(digits[6:] or 1)))
+    return None
+
+
+def _place_in(cycle: Sequence[str], label: Any) -> int | None:
+    """Return the number, from 1, of the month or the weekday that a label names in full or in three letters."""
+    return next((number for number, name in enumerate(cycle, 1) if str(label).lower() in (name, name[:3])), None)
+
+
+def reading_order(rows: Sequence[Any]) -> Sequence[int]:
     """Return the rows' positions in the order in which a report lists them.
 
-    That is the order that they have, unless a `by` column holds dates as text, such as "Jan 2022". Such a column is put
-    in order of time and not of the alphabet. Overall rows then come first, and other labels keep the order in which
-    they first appear.
+    That is the order that they have, but for text that the alphabet sorts badly: times such as "Jan 2022" are put in
+    order of time, and Store 2 comes before Store 10. Overall rows come first.
     """
     # Each row's sort key starts with False for an overall row, which sorts first, and grows column by column.
-    keys: list[list[float]] = [["overall" not in row.flags] for row in rows]
+    keys: list[list[Any]] = [["overall" not in row.flags] for row in rows]
     columns = {name: [row.group[name] for row in rows] for name in rows[0].group} if rows else {}
-    texts = {name: labels for name, labels in columns.items() if all(isinstance(label, str | None) for label in labels)}
-    timelines = {name: time_column for name, labels in texts.items() if (time_column := read_time_column(name, labels))}
-    if not timelines:
-        return range(len(rows))
     for name, labels in columns.items():
+        is_text = all(isinstance(label, str | None) for label in labels)
+        timeline = read_timeline(name, labels) if is_text else None
         first_seen: dict[tuple[Any, ...], int] = {}
         for key, label in zip(keys, labels, strict=True):
-            if name in timelines:
-                key.append(timelines[name].places.get(label, np.inf))
+            if timeline:
+                key.append(timeline.places.get((label,), np.inf))
+            elif is_text:
+                # Labels that differ only in their numbers stay together, in the order of those numbers.
+                key.append(first_seen.setdefault((*key, label and _NUMBER.sub("0", label)), len(first_seen)))
+                key.append(tuple(map(float, _NUMBER.findall(label or ""))))
             key.append(first_seen.setdefault((*key, repr(label)), len(first_seen)))
     return sorted(range(len(rows)), key=keys.__getitem__)
 

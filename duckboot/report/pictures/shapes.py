@@ -10,6 +10,7 @@ from duckboot.report.wording import Span
 from duckboot.support.arrays import Floats
 
 MOST_SERIES = 6  # as many as there are colours that most readers can tell apart
+MOST_COHORTS = 24  # series that have an order in time, which a ramp of colours or a grid can show
 MOST_DOTS = 45
 
 
@@ -50,6 +51,8 @@ class Mark:
     is_total: bool = False
     is_invalid: bool = False
     histogram: ReplicateHistogram | None = None
+    part: int | None = None  # in an overview, the position of the part of the report that has its detail
+    shrunk: float | None = None  # in an overview, the value that shrinkage moves the estimate to
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class Forest:
     has_zero: bool = False
     has_bars: bool = False  # from zero, for parts of a whole
     interval_name: str = ""  # such as "95% interval"
+    verdict_name: str = "verdict"  # the heading of the verdicts
 
     @property
     def marks(self) -> list[Mark]:
@@ -145,6 +149,7 @@ class Chart:
     boundary: Band | None = None  # an estimate within it could be chance
     remark: str = ""
     figures: Sequence[Forest] = ()  # its rows, for a reader who wants the numbers
+    naming: str = ""  # the columns that its series are named by
 
     @property
     def panels(self) -> list[list[ChartSeries]]:

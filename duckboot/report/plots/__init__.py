@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from duckboot.notes import Note
+from duckboot.report.contents import contents_of
 from duckboot.report.pictures.chapters import chapters, picture_of
 from duckboot.report.pictures.forests import forest_plot
 from duckboot.report.pictures.scales import number_scale
@@ -56,7 +57,14 @@ def figure(
         pictures = [picture for chapter in chapters(readout) for picture in _titled_pictures(chapter)]
         if panels and len(pictures) > 1:
             pictures = [forest_plot(readout, _sections_on_one_scale(readout))]
-    return draw_pictures(pictures, [readout.subject(), *map(str, Summary.of(readout, checks).opening())], panels)
+    contents = contents_of([Exhibit(result, checks=checks)]) if result.spec.population.experiment else None
+    if contents and contents.overview:
+        sentences = [readout.subject(), contents.overview.headline(), contents.overview.remark()]
+        if kind == "intervals" and not panels:
+            pictures.insert(0, replace(contents.overview.forest(), title="Overview"))
+    else:
+        sentences = [readout.subject(), *map(str, Summary.of(readout, checks).opening())]
+    return draw_pictures(pictures, sentences, panels)
 
 
 def sheet_figure(sheet: Sheet, ax: Axes | Iterable[Axes] | None = None) -> Figure:
@@ -67,7 +75,9 @@ def sheet_figure(sheet: Sheet, ax: Axes | Iterable[Axes] | None = None) -> Figur
     """
     pictures = [picture for chapter in sheet.chapters for picture in chapter.pictures]
     if not pictures:
-        raise DuckbootError(f"There is nothing to draw. {' '.join(note.text for note in sheet.notes[:1])}".rstrip())
+        raise DuckbootError(
+            f"There is nothing to draw. {' '.join(note.text for note in sheet.notes.cautions[:1])}".rstrip()
+        )
     panels = [] if ax is None else given_axes(ax, len(pictures), "plot", may_share=False)
     leads = [chapter.lead for chapter in sheet.chapters if chapter.lead]
     return draw_pictures(pictures, [sheet.subject, *map(str, sheet.summary.opening()), *leads], panels)
@@ -98,7 +108,8 @@ def _sections_on_one_scale(readout: Readout) -> list[Section]:
     """Return all the sections for drawing in one panel, or raise UsageError if one axis cannot hold them."""
     sections = readout.sections
     charted = (isinstance(picture_of(readout, section), Chart) for section in sections)
-    if len(sections) > 1 and (any(section.relative != sections[0].relative for section in sections) or any(charted)):
+    scales = {section.relative for section in sections if any(line.span[0] is not None for line in section.lines)}
+    if len(sections) > 1 and (len(scales) > 1 or any(charted)):
         raise UsageError(f"These {len(sections)} metrics cannot share a panel. Give ax a list, one for each.")
     return sections
 
@@ -115,6 +126,7 @@ def _distributions(readout: Readout, sections: list[Section]) -> Forest:
     edges = [edge for mark in plot.marks if mark.histogram for edge in mark.histogram.edges[[0, -1]]]
     caption = f"{plot.quantity} in each resample, with the {readout.interval}"
     caption = caption if edges else "No spread, or too many replicates to keep"
-    ends, in_percent = [plot.scale.low, plot.scale.high, *edges], sections[0].relative or plot.has_bars
+    ends = [plot.scale.low, plot.scale.high, *edges]
+    in_percent = plot.has_bars or any(section.relative for section in sections)
     scale = number_scale(min(ends), max(ends), caption, percent=in_percent, signed=readout.compares, padding=0)
     return replace(plot, scale=scale)

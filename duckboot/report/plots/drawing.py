@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
@@ -128,6 +129,10 @@ def _annotate_row(axes: Axes, scale: AxisScale, mark: Mark, middle: float, heigh
         far = scale.high if mark.margin > 0 else scale.low
         axes.fill_betweenx([top, bottom], mark.margin, far, color=TONES["bad"], alpha=0.1, linewidth=0)
         axes.plot([mark.margin] * 2, [top, bottom], color=TONES["bad"], linewidth=1, dashes=(3, 2))
+    if mark.shrunk is not None and mark.span[0] is not None:
+        below = middle + 0.3 * height
+        axes.plot([mark.span[0], mark.shrunk], [below, below], color=SOFT, linewidth=1)
+        axes.plot(mark.shrunk, below, ">" if mark.shrunk > mark.span[0] else "<", color=colour, markersize=4)
     if mark.histogram:
         edges, (_, low, high) = mark.histogram.edges, mark.span
         tops = middle - 0.48 * height * mark.histogram.heights
@@ -137,7 +142,12 @@ def _annotate_row(axes: Axes, scale: AxisScale, mark: Mark, middle: float, heigh
         for layer_edges, alpha in layers:
             axes.stairs(tops, layer_edges, baseline=middle, fill=True, color=colour, alpha=alpha, linewidth=0)
     words = "  ".join(filter(None, [mark.figure, mark.verdict]))
-    if mark.doubts and mark.tone == "caution" and not mark.is_invalid:
+    if mark.part is not None:
+        words = "  ".join(
+            filter(None, [words, *(level.value and f"{level.name} {level.value}" for level in mark.levels)])
+        )
+        words += f" ({mark.doubts})" if mark.doubts else ""
+    elif mark.doubts and mark.tone == "caution" and not mark.is_invalid:
         words += " (in doubt)"
     style = text_properties([words], color=colour if mark.verdict else INK, va="center", annotation_clip=False)
     axes.annotate(
@@ -197,7 +207,8 @@ def legend_height(chart: Chart) -> float:
     lines = sum(len(wrap_text(name, LEGEND_WIDTH)) + 0.4 for name in set(names) if name)
     if chart.boundary:
         lines += 1
-    return LINE_HEIGHT * (math.ceil(lines / LEGEND_COLUMNS) + len(wrap_text(chart.remark, REMARK_WIDTH)))
+    captions = sum(len(wrap_text(text, REMARK_WIDTH)) for text in (chart.remark, chart.naming) if text)
+    return LINE_HEIGHT * (math.ceil(lines / LEGEND_COLUMNS) + captions + 1)
 
 
 def draw_chart(axes: Axes, chart: Chart) -> None:
@@ -211,10 +222,11 @@ def draw_chart(axes: Axes, chart: Chart) -> None:
         legend_entries["within the boundary: could be chance"] = _draw_band(axes, edge, chart.y, SOFT, alpha=0.15)
         for side in (edge.low, edge.high):
             axes.plot(edge.x, side, color=SOFT, linewidth=1, dashes=(3, 2))
+    colours = _series_colours(len({series.colour for series in chart.series}))
     for series in chart.series:
-        colour = SERIES[series.colour]
+        colour = colours[series.colour]
         for band in series.bands:
-            _draw_band(axes, band, chart.y, colour, alpha=0.18)
+            _draw_band(axes, band, chart.y, colour, alpha=0.18 if len(colours) == len(SERIES) else 0.08)
         style, dots = "--" if series.dashed else "-", series.dots
         [legend_entries[series.name]] = axes.plot(
             series.x, series.y, style, color=colour, lw=1.4, marker=".", markevery=dots
@@ -235,7 +247,14 @@ def draw_chart(axes: Axes, chart: Chart) -> None:
     # Series and rules without a name stay out of the legend.
     legend_entries.pop("", None)
     if legend_entries:
-        _draw_legend(axes, legend_entries, len(under))
+        _draw_legend(axes, legend_entries, chart.naming, len(under))
+
+
+def _series_colours(count: int) -> Sequence[str]:
+    """Return a colour for each of `count` series. Only cohorts outnumber the usual colours, and they get a ramp."""
+    if count <= len(SERIES):
+        return SERIES
+    return [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0, 0.85, count))]
 
 
 def _draw_band(axes: Axes, band: Band, scale: AxisScale, colour: str, alpha: float) -> Any:
@@ -249,8 +268,8 @@ def _draw_band(axes: Axes, band: Band, scale: AxisScale, colour: str, alpha: flo
     return filled
 
 
-def _draw_legend(axes: Axes, entries: dict[str, Any], lines_above: int) -> None:
-    """Draw a legend of the entries, by name, under the axes and `lines_above` lines of caption.
+def _draw_legend(axes: Axes, entries: dict[str, Any], title: str, lines_above: int) -> None:
+    """Draw a legend of the entries, by name, with its title, under the axes and `lines_above` lines of caption.
 
     The names are set afterwards, since matplotlib skips one that starts with an underscore.
     """
@@ -264,6 +283,9 @@ def _draw_legend(axes: Axes, entries: dict[str, Any], lines_above: int) -> None:
         frameon=False,
         fontsize=9,
     )
+    if title:
+        legend.set_title("-")
+        legend.get_title().set(**text_properties(wrap_text(title, REMARK_WIDTH), color=SOFT))
     for text, name in zip(legend.get_texts(), entries, strict=True):
         text.set(**text_properties(wrap_text(name, LEGEND_WIDTH)))
 

@@ -14,11 +14,11 @@ from duckboot.report.summary.decisions import decisions, objections
 from duckboot.report.summary.doubts import (
     check_sentences,
     flag_cautions,
-    left_out_data,
+    has_failed_check,
     skipped_checks,
     withheld_verdicts,
 )
-from duckboot.report.summary.findings import findings
+from duckboot.report.summary.findings import findings, leaders
 from duckboot.report.wording import TONES_BY_URGENCY, Sentence
 
 
@@ -26,10 +26,9 @@ from duckboot.report.wording import TONES_BY_URGENCY, Sentence
 class Summary:
     """A Summary holds the sentences that open a report, by kind."""
 
-    decisions: Sequence[Sentence] = ()
+    decisions: Sequence[Sentence] = ()  # in a comparison of all pairs, the leader comes before them
     objections: Sequence[Sentence] = ()  # guardrails that are not cleared, and segments that are harmed or unlike
     doubts: Sequence[Sentence] = ()  # checks that failed, flags, and checks that were skipped
-    left_out: Sequence[Sentence] = ()
     findings: Sequence[Sentence] = ()
 
     @classmethod
@@ -39,14 +38,12 @@ class Summary:
         For a comparison it speaks of every row, even if the readout shows only the first. `checks` come from outside
         the result, and one that failed puts a decision to ship in doubt.
         """
-        if readout.left_out and readout.compares:
-            readout = Readout(readout.result)
+        readout = readout.whole() if readout.compares else readout
         outside = check_sentences(checks)
         return cls(
-            decisions(readout, in_doubt=any(sentence.tone == "caution" for sentence in outside)),
+            [*leaders(readout), *decisions(readout, in_doubt=has_failed_check(checks))],
             objections(readout),
             [*withheld_verdicts(readout), *outside, *flag_cautions(readout), *skipped_checks(readout)],
-            left_out_data(readout),
             findings(readout),
         )
 
@@ -58,7 +55,12 @@ class Summary:
     def opening(self) -> list[Sentence]:
         """Return the sentences above a table or a plot: the decisions, the objections to them, and the doubts.
 
-        The doubts lose their details, which the result's notes repeat. They come first if there is no decision.
+        The doubts lose their details, which the result's notes repeat. They come first if there is no decision. A
+        decision that calls for caution opens with its action, which says why.
         """
         doubts = [replace(doubt, detail="") for doubt in self.doubts]
-        return [*self.decisions, *self.objections, *doubts] if self.decisions else [*doubts, *self.objections]
+        decisions = [
+            replace(each, claim=f"{each.action}. {each.claim}") if each.tone == "caution" else each
+            for each in self.decisions
+        ]
+        return [*decisions, *self.objections, *doubts] if decisions else [*doubts, *self.objections]

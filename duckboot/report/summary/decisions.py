@@ -21,6 +21,7 @@ DECISIONS = {
     "continue": ("clear", "Too early to call: keep testing {}"),
     "inconclusive": ("unclear", "No clear answer on {}"),
 }
+RUNNER_UP = ("clear", "Also ahead of the control: {}")
 
 
 def bears_on_decision(readout: Readout, line: Line) -> bool:
@@ -57,50 +58,58 @@ def decisions(readout: Readout, in_doubt: bool) -> list[Sentence]:
     If there are more than MOST_SEPARATE_DECISIONS, variants with the same decision get one sentence together.
     `in_doubt` says that a check outside the result has failed. Without goals there are no decisions.
     """
-    if not readout.has_goals:
-        return []
+    decided = decide_each(readout, in_doubt)
+    sentences = []
+    for decision in DECISIONS:
+        for is_runner_up in (False, True):
+            cases = [(row, sentence) for row, sentence in decided if row.decision == decision]
+            cases = [case for case in cases if (decision == "ship" and case[1].tone == "clear") == is_runner_up]
+            rows, separate = [row for row, _ in cases], [sentence for _, sentence in cases]
+            if len(decided) > MOST_SEPARATE_DECISIONS and len(cases) > 1:
+                sentences.append(_shared_decision(readout, rows, separate, is_runner_up))
+            else:
+                sentences += separate
+    return sentences
+
+
+def decide_each(readout: Readout, in_doubt: bool) -> list[tuple[Any, Sentence]]:
+    """Return each of the result's decisions, as a row that holds it and a sentence that states it."""
     evidence: dict[tuple[str, str, str], list[Line]] = {}
     for section in readout.sections:
         for line in section.lines:
-            if line.row.decision and bears_on_decision(readout, line):
+            if readout.has_goals and line.row.decision and bears_on_decision(readout, line):
                 key = (_decided_group(readout, line.row), line.row.variant, line.row.control)
                 evidence.setdefault(key, []).append(line)
-    by_decision: dict[str, list[list[Line]]] = {decision: [] for decision in DECISIONS}
+    if not evidence:
+        return []
     for lines in evidence.values():
         lines.sort(key=lambda line: not line.is_total)  # an overall row goes first, so its decision is the one used
-        by_decision[lines[0].row.decision].append(lines)
-    harmed = harmed_segments(readout) if evidence else set()
-    outdone = _outdone_arms(readout, [lines[0].row for lines in by_decision["ship"]])
-    sentences = []
-    for cases in by_decision.values():
-        separate = [_decision(readout, lines, harmed, in_doubt, outdone) for lines in cases]
-        if len(evidence) > MOST_SEPARATE_DECISIONS and len(separate) > 1:
-            sentences.append(_shared_decision(readout, [lines[0].row for lines in cases], separate))
-        else:
-            sentences += separate
-    return sentences
+    harmed = harmed_segments(readout)
+    best = _best_winners(readout, [lines for lines in evidence.values() if lines[0].row.decision == "ship"])
+    return [(lines[0].row, _decision(readout, lines, harmed, in_doubt, best)) for lines in evidence.values()]
 
 
 def _decided_group(readout: Readout, row: Any) -> str:
     """Return the group that the row's decision is about, or "" if one decision covers all the segments."""
-    return "" if readout.tests_segments else readout.group(row)
+    return "" if readout.tests_segments else readout.segment(row)
 
 
-def _outdone_arms(readout: Readout, shipped: list[Any]) -> dict[tuple[str, str], str]:
-    """Return a sentence for each arm that could ship but is clearly beaten by another that could, by group and arm.
+def _best_winners(readout: Readout, winners: list[list[Line]]) -> dict[str, str]:
+    """Return, by group, the arm that of all that could ship is likeliest to be best on every primary metric.
 
-    Only a comparison of all pairs can show this. `shipped` has a row for each decision to ship.
+    Only a comparison of all pairs gives those chances. `winners` has the lines of each decision to ship.
     """
-    winners = {(readout.group(row), row.variant) for row in shipped}
-    primary = [section for section in readout.sections if readout.ranks and section.role == "primary"]
-    reasons = {}
-    for section in primary:
-        for row in (line.row for line in readout.current(section) if line.row.verdict in ("better", "worse")):
-            ahead, behind = (row.variant, row.control) if row.verdict == "better" else (row.control, row.variant)
-            group = readout.group(row)
-            if {(group, ahead), (group, behind)} <= winners:
-                reasons[group, behind] = f"But “{label(ahead)}” is clearly better still on {section.metric}."
-    return reasons
+    rivals: dict[str, dict[str, list[Any]]] = {}
+    for line in (line for lines in winners for line in lines):
+        row = line.row
+        if line.role == "primary" and row.metric_goal and row.prob_best is not None:
+            rivals.setdefault(_decided_group(readout, row), {}).setdefault(row.metric, []).append(row)
+
+    def merit(row: Any) -> tuple[float, float]:
+        return row.prob_best, row.difference if row.metric_goal == "higher" else -row.difference
+
+    tops = {group: {max(rows, key=merit).variant for rows in metrics.values()} for group, metrics in rivals.items()}
+    return {group: arms.pop() for group, arms in tops.items() if len(arms) == 1}
 
 
 def _subject(readout: Readout, row: Any, spelling: str = "{}") -> str:
@@ -110,13 +119,13 @@ def _subject(readout: Readout, row: Any, spelling: str = "{}") -> str:
 
 
 def _decision(
-    readout: Readout, lines: list[Line], harmed_positions: set[int], in_doubt: bool, outdone: dict[tuple[str, str], str]
+    readout: Readout, lines: list[Line], harmed_positions: set[int], in_doubt: bool, best: dict[str, str]
 ) -> Sentence:
     """Return the sentence for one variant's decision, from the lines that it rests on, of which the first states it.
 
-    Its action, such as "Ship B", becomes a caution if a win harms a segment (the rows at `harmed_positions`), is beaten
-    by another arm (`outdone` says why, by group and arm), or is in doubt from flags or a failed check (`in_doubt`). So
-    does an inconclusive decision in which a guardrail may be past its margin.
+    Its action, such as "Ship B", becomes a caution if a win harms a segment (the rows at `harmed_positions`), or is in
+    doubt from flags or a failed check (`in_doubt`). So does an inconclusive decision in which a guardrail may be past
+    its margin. A win by any arm but its group's `best` is told as a runner-up's.
     """
     row = lines[0].row
     (tone, action), reason = DECISIONS[row.decision], _with_titles(readout, row.decision_reason)
@@ -124,20 +133,46 @@ def _decision(
     action = action.format(subject)
     weighed = [line for line in lines if not line.is_exploratory]
     deciding = [line for line in weighed if line.is_total or not readout.tests_segments]
-    harmed = list(dict.fromkeys(line.cells["group"] for line in weighed if line.position in harmed_positions))
-    flags = dict.fromkeys(flag for line in deciding if line.is_clear for flag in doubtful_flags(line.row))
+    harmed = list(dict.fromkeys(readout.segment(line.row) for line in weighed if line.position in harmed_positions))
+    # A metric that could not be tested might have spoken against the variant, so its flags count too.
+    telling = (line for line in deciding if line.is_clear or (line.is_untested and row.decision == "ship"))
+    flags = dict.fromkeys(flag for line in telling for flag in doubtful_flags(line.row))
     if row.decision in ("ship", "reject") and flags:
         reason += f" But the evidence is in doubt: {', '.join(map(name_of, flags))}."
+    leader = best.get(_decided_group(readout, row), row.variant)
     if row.decision == "ship" and harmed:
         where = harmed[0] if len(harmed) == 1 else count_noun(len(harmed), "segment")
         tone, action = "caution", f"{subject} wins overall, but does harm in {where}"
-    elif why := outdone.get((readout.group(row), row.variant)):
-        tone, action, reason = "caution", f"{subject} wins, but another arm does better", f"{reason} {why}"
+    elif row.decision == "ship" and leader != row.variant:
+        tone, action = RUNNER_UP[0], RUNNER_UP[1].format(subject)
+        reason += f" But “{label(leader)}” is likelier to be best."
     elif row.decision == "ship" and (flags or in_doubt):
         tone, action = "caution", f"Settle the doubts before you ship {subject}"
     elif row.decision == "inconclusive" and any(line.is_uncleared for line in deciding):
         tone, action = "caution", f"Hold {subject}: a guardrail is not cleared"
-    return Sentence(f"Decision on {_subject(readout, row)}: {row.decision}.", reason, tone, action)
+    timing = " ".join(filter(None, [_progress(readout, row, may_stop=tone != "caution"), _since(readout, deciding)]))
+    return Sentence(f"Decision on {_subject(readout, row)}: {row.decision}.", reason, tone, action, timing)
+
+
+def _progress(readout: Readout, row: Any, may_stop: bool) -> str:
+    """Return how far a sequential test has come and, with `may_stop`, whether the row's decision lets it end early."""
+    planned = readout.spec.population.planned_days
+    if not planned:
+        return ""
+    if readout.day >= planned:
+        return f"The plan's {count_noun(planned, 'day')} ended on {readout.last_look}, so this is final."
+    stop = " You can stop today." if may_stop and row.decision in ("ship", "reject") else ""
+    return f"Day {readout.day:,} of {planned:,}.{stop}"
+
+
+def _since(readout: Readout, lines: list[Line]) -> str:
+    """Return a sentence on the longest-standing verdict behind a decision to ship or reject, or else ""."""
+    verdict = {"ship": "better", "reject": "worse"}.get(lines[0].row.decision) if lines else None
+    dated = [line.row for line in lines if line.row.verdict == verdict and line.row.decided_on]
+    if not dated:
+        return ""
+    row = min(dated, key=lambda row: row.decided_on)
+    return f"{readout.title(row.metric)} has been {verdict} since {row.decided_on}."
 
 
 def _with_titles(readout: Readout, reason: str) -> str:
@@ -147,26 +182,28 @@ def _with_titles(readout: Readout, reason: str) -> str:
     return prose(reason)
 
 
-def _shared_decision(readout: Readout, rows: list[Any], separate: list[Sentence]) -> Sentence:
+def _shared_decision(readout: Readout, rows: list[Any], separate: list[Sentence], are_runners_up: bool) -> Sentence:
     """Return one sentence for several rows that have the same decision, so that a report does not open with dozens.
 
     `separate` has each row's own sentence. Rows with the same reason are named together, and those with a caution come
     first.
     """
     decision = rows[0].decision
-    tone, action = DECISIONS[decision]
+    tone, action = RUNNER_UP if are_runners_up else DECISIONS[decision]
     arms = list(dict.fromkeys(label(row.variant) for row in rows))
     groups = {_decided_group(readout, row) for row in rows}
     where = count_noun(len(groups), "group") if len(groups) > 1 else groups.pop()
     if len(arms) == 1:
-        names = [readout.group(row) for row in rows]
+        names = [readout.segment(row) for row in rows]
         plain, quoted = (f"{spelling.format(arms[0])} in {where}" for spelling in ("{}", "“{}”"))
     else:
         names = [_subject(readout, row) for row in rows]
         plain = quoted = count_noun(len(rows), "case" if where else "arm")
         if not where and len(arms) <= MOST_NAMED:
             plain = _join_names(arms, "and")
-            quoted = _join_names([f"“{arm}”" for arm in arms], "and" if decision == "continue" else "or")
+            quoted = _join_names(
+                [f"“{arm}”" for arm in arms], "and" if decision == "continue" or are_runners_up else "or"
+            )
     reasons: dict[str, list[str]] = {}
     for name, sentence in sorted(zip(names, separate, strict=True), key=lambda pair: pair[1].tone == tone):
         reasons.setdefault(sentence.detail, []).append(name)
@@ -182,7 +219,8 @@ def _shared_decision(readout: Readout, rows: list[Any], separate: list[Sentence]
         ]
     if any(sentence.tone != tone for sentence in separate):
         tone, action = "caution", f"{action}, but read on first" if decision == "ship" else action
-    return Sentence(f"Decision on {plain}: {decision}.", " ".join(details), tone, action.format(quoted))
+    timing = _progress(readout, rows[0], may_stop=False)
+    return Sentence(f"Decision on {plain}: {decision}.", " ".join(details), tone, action.format(quoted), timing)
 
 
 def _join_names(names: list[str], conjunction: str) -> str:
@@ -234,7 +272,7 @@ def _harm_objection(readout: Readout, section: Section, lines: list[Line], posit
     if not harmed:
         return None
     harmed.sort(key=lambda line: line.row.p_value or 0)
-    names = [readout.name(line.row, dated=False) for line in harmed]
+    names = [readout.phrase(line.row) for line in harmed]
     if len(harmed) > 1:
         detail = list_names([f"{name}: {line.cells['change']}" for name, line in zip(names, harmed, strict=True)], 8)
         return Sentence(f"Harmed: {section.metric} is worse in {len(harmed):,} segments.", f"{detail}.", "bad")
@@ -274,7 +312,7 @@ def _uncleared_objection(readout: Readout, section: Section, lines: list[Line]) 
     uncleared = [line for line in lines if line.is_uncleared]
     if not uncleared:
         return None
-    names = [readout.name(line.row, dated=False) for line in uncleared]
+    names = [readout.phrase(line.row) for line in uncleared]
     scope = f" ({list_names(names)})" if len(lines) > 1 else ""
     yet = " yet" if uncleared[0].row.decision == "continue" else ""
     claim = f"Not cleared{yet}: {section.metric}{scope} may be past its margin of {section.tolerance}."
@@ -294,10 +332,10 @@ def _gap_objection(readout: Readout, section: Section, lines: list[Line], gap_al
     row = line.row
     overall = next((other for other in lines if other.is_total and other.row.variant == row.variant), None)
     against = f", against {overall.cells['change']} overall" if overall else ""
-    others = [readout.name(other.row) for _, other in gaps if other is not line]
+    others = [readout.phrase(other.row) for _, other in gaps if other is not line]
     more = f" There is also a gap in {list_names(others)}." if others else ""
     return Sentence(
-        f"Uneven: the change in {section.metric} in {readout.name(row)} is unlike that in the other segments.",
+        f"Uneven: the change in {section.metric} in {readout.phrase(row)} is unlike that in the other segments.",
         f"It is {line.cells['change']}{against} (gap p {with_relation(gap_p)}).{more}",
     )
 

@@ -1,18 +1,16 @@
-"""These sentences say what undermines a result: failed or skipped checks, flags, and data that was left out."""
+"""These sentences say what undermines a result: failed or skipped checks, and flags."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from duckboot.notes import Note, distinct_sentences
 from duckboot.notes.flags import FLAGS, name_of
+from duckboot.report.footnotes import Scopes
 from duckboot.report.readout import Readout
 from duckboot.report.sections import doubtful_flags
-from duckboot.report.wording import Sentence, list_names, prose
-from duckboot.request.errors import count_noun
+from duckboot.report.wording import Sentence, prose
 from duckboot.support.messages import spell_marks
 
-MOST_LEFT_OUT = 4
 CAUSES = {code: flag.cause for code, flag in FLAGS.items() if flag.cause}
 
 
@@ -63,7 +61,7 @@ def flag_cautions(readout: Readout) -> list[Sentence]:
         example = min(flagged, key=lambda row: len(row.flags))
         detail = _caution_text(example.notes_of(flag))
         if detail and len({_caution_text(row.notes_of(flag)) for row in flagged}) > 1:
-            name = ", ".join(filter(None, [readout.title(example.metric), readout.name(example)]))
+            name = ", ".join(filter(None, [readout.title(example.metric), readout.phrase(example)]))
             detail = f"For example, {name}: {detail}"
         sentences.append(Sentence(f"Caution{_scope(readout, flagged, rows)}: {name_of(flag)}.", detail))
     return sentences
@@ -82,17 +80,17 @@ def _caution_text(notes: Iterable[Note]) -> str:
 
 
 def _scope(readout: Readout, affected: list[Any], rows: list[Any]) -> str:
-    """Return words that say which of the rows are affected, as in " on revenue in 2 of 5 rows", or "" if all are.
+    """Return words that say which of the rows are affected, as in " on revenue in France", or "" if all are.
 
     It completes a sentence such as "Caution on revenue: few events." `affected` is a subset of `rows`.
     """
-    if len(affected) == len(rows):
-        return ""
-    metrics = list(dict.fromkeys(row.metric for row in affected))
-    subject = readout.title(metrics[0]) if len(metrics) == 1 else count_noun(len(metrics), "metric")
-    sizes = Counter(row.metric for row in rows)
-    total, noun = sum(sizes[metric] for metric in metrics), "comparisons" if readout.compares else "rows"
-    return f" on {subject}" + (f" in {len(affected):,} of {total:,} {noun}" if len(affected) < total else "")
+    ids = set(map(id, affected))
+    scope = Scopes([readout.noted(row) for row in rows]).describe([at for at, row in enumerate(rows) if id(row) in ids])
+    return f" on {scope}" if scope else ""
+
+
+def has_failed_check(checks: Sequence[Note]) -> bool:
+    return any(note.topic != "not_checked" for note in checks)
 
 
 def check_sentences(checks: Sequence[Note]) -> list[Sentence]:
@@ -116,26 +114,3 @@ def skipped_checks(readout: Readout) -> list[Sentence]:
     notes = (note for row in readout.result for note in row.notes if note.topic == "not_checked")
     texts += map(prose, distinct_sentences(notes))
     return [Sentence(text, tone="unclear") for text in texts]
-
-
-def left_out_data(readout: Readout) -> list[Sentence]:
-    """Return sentences for a report's summary on the units and rows that were not counted, taken from the notes.
-
-    Those that are on the most result rows come first, up to MOST_LEFT_OUT. A sentence that is not about the whole
-    result names the metrics and groups that it is about.
-    """
-    rows, rows_by_sentence = _current_rows(readout), dict[str, list[Any]]()
-    for row in rows:
-        for note in row.notes:
-            if note.topic == "left_out":
-                rows_by_sentence.setdefault(note.sentences()[0], []).append(row)
-    sizes, sentences = Counter(row.metric for row in rows), []
-    for sentence, noted in sorted(rows_by_sentence.items(), key=lambda entry: -len(entry[1]))[:MOST_LEFT_OUT]:
-        metrics = dict.fromkeys(row.metric for row in noted)
-        scope = list_names([readout.title(metric) for metric in metrics], 3)
-        if len(noted) < sum(sizes[metric] for metric in metrics):
-            scope += f" ({list_names(list(dict.fromkeys(readout.name(row, dated=False) for row in noted)), 3)})"
-        sentences.append(Sentence("" if len(noted) == len(rows) else f"{scope}.", prose(sentence)))
-    if len(rows_by_sentence) > MOST_LEFT_OUT:
-        sentences.append(Sentence("", f"The notes have {len(rows_by_sentence) - MOST_LEFT_OUT:,} more of these."))
-    return sentences

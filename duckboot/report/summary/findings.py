@@ -6,6 +6,7 @@ from dataclasses import replace
 from duckboot.notes.flags import name_of
 from duckboot.report.readout import Readout
 from duckboot.report.sections import Line, Section, doubtful_flags
+from duckboot.report.summary.decisions import bears_on_decision
 from duckboot.report.summary.doubts import cause_of
 from duckboot.report.wording import TONES_BY_URGENCY, Sentence, label, list_names
 from duckboot.request.errors import count_noun
@@ -31,7 +32,6 @@ def findings(readout: Readout) -> list[Sentence]:
             continue
         current = readout.current(section)
         for lines in ([line for line in current if line.is_total], [line for line in current if not line.is_total]):
-            sentences += _leaders(readout, section, lines)
             if len(lines) > MOST_SEPARATE_ROWS:
                 sentences.append(_tally(readout, section, lines))
             else:
@@ -48,26 +48,41 @@ def _most_pressing(sentences: list[Sentence]) -> list[Sentence]:
     return [*ordered[: MOST_FINDINGS - 1], Sentence(rest, tone="unclear")]
 
 
-def _leaders(readout: Readout, section: Section, lines: list[Line]) -> list[Sentence]:
-    """Return a sentence for each group on the arm that is likeliest to be best, in a comparison of all pairs.
+def leaders(readout: Readout) -> list[Sentence]:
+    """Return a sentence on the arm that is likeliest to be best, for each primary metric and group of all pairs.
 
-    There are none if the groups are many, or if any comparison is invalid. There are also none in any other comparison,
-    whose lines have no `standings` (a group's arms in rank). Many groups are more than MOST_SEPARATE_ROWS.
+    There are none if they would be more than MOST_SEPARATE_ROWS, or if any comparison is invalid. There are also none
+    in any other comparison, whose lines have no `standings` (a group's arms in rank).
     """
-    opening = [line for line in lines if line.standings and line.standings[0].chance is not None]
-    if len(opening) > MOST_SEPARATE_ROWS or any(line.invalid for line in lines):
+    lines = [
+        (section, line)
+        for section in readout.sections
+        if section.role == "primary"
+        for line in readout.current(section)
+    ]
+    opening = [(section, line) for section, line in lines if line.standings and line.standings[0].chance is not None]
+    if not 0 < len(opening) <= MOST_SEPARATE_ROWS or any(line.invalid for _, line in lines):
         return []
+    decisions = {
+        (line.cells["group"], label(line.row.variant)): line.row.decision
+        for _, line in lines
+        if bears_on_decision(readout, line)
+    }
     sentences = []
-    for line in opening:
+    for section, line in opening:
         first, second = (standing.cells for standing in line.standings[:2])
-        leads = "leads" if section.goal else "is highest"
-        claim = f"On {_subject(readout, section, line)}, {first['arm']} {leads} in {first['best']} of resamples."
-        sentences.append(Sentence(claim, f"Next is {second['arm']}, with {second['best']}.", "clear"))
+        subject, leads = _subject(readout, section, line), "leads" if section.goal else "is highest"
+        action = f"“{first['arm']}” {leads} on {subject}: {first['best']} likely to be {section.top}"
+        detail = f"Next is “{second['arm']}”, with {second['best']}."
+        if decisions.get((first["group"], first["arm"])) not in (None, "ship"):
+            detail += " Leading is not enough to ship it: see its decision."
+        claim = f"On {subject}, {first['arm']} {leads} in {first['best']} of resamples."
+        sentences.append(Sentence(claim, detail, "clear", action))
     return sentences
 
 
 def _subject(readout: Readout, section: Section, line: Line) -> str:
-    group = readout.group(line.row)
+    group = readout.segment(line.row)
     return f"{section.metric} ({group})" if group else section.metric
 
 
@@ -166,7 +181,7 @@ def _verdicts(readout: Readout, section: Section, lines: list[Line]) -> Sentence
     )
     lists = []
     for verdict in order:
-        names = [f"{readout.name(line.row, dated=False)} ({line.cells['change']})" for line in by_verdict[verdict]]
+        names = [f"{readout.phrase(line.row)} ({line.cells['change']})" for line in by_verdict[verdict]]
         lists.append(f"{verdict.capitalize()}: {list_names(names)}.")
     if sum(map(len, by_verdict.values())) < len(lines):
         lists.append("The rest are inconclusive.")

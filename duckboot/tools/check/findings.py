@@ -106,7 +106,7 @@ class Findings(Listing[Finding]):
         table = TextTable(["check", "looks for", "found"], [False, False, True], rows)
         summary = Summary(doubts=doubts, findings=clean)
         return Sheet(
-            "Checks of the assumptions", self._filter, summary, [Chapter(table=table)], (), prose(self._scope())
+            "Checks of the assumptions", self._filter, summary, [Chapter(table=table)], method=prose(self._scope())
         )
 
     def __repr__(self) -> str:

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from duckboot.engine.tables import TYPES
 from duckboot.notes.flags import name_of
+from duckboot.report.footnotes import NotedRow, gather_footnotes, mark_text
 from duckboot.report.pictures.scales import number_scale
 from duckboot.report.pictures.shapes import Chapter, Chart, ChartSeries, Point, TextTable
 from duckboot.report.readout import describe_filter
-from duckboot.report.sections import footnote_marks, gather_footnotes
 from duckboot.report.sheet import Sheet
 from duckboot.report.summary import Summary
 from duckboot.report.wording import MISSING, Sentence, figure, isolate_name, label, list_names, percent
@@ -71,21 +71,21 @@ class PowerResult(Listing[PowerRow]):
 
 def _text(rows: Sequence[PowerRow], planning: Planning, width: int) -> str:
     """Return a block of labelled lines for each plan, followed by the numbered notes wrapped to `width`."""
-    notes = gather_footnotes([row.notes for row in rows])
-    numbered = footnote_marks(notes)
+    notes = gather_footnotes([NotedRow(row.notes, _name(row)) for row in rows])
+    numbered = notes.marks()
     blocks = [f"Planned on the rows {describe_filter(planning.where)}"] if planning.where else []
     for position, row in enumerate(rows):
-        heading = f"{_name(row)} {numbered.get(position, '')}".rstrip()
+        heading = f"{_name(row)} {mark_text(numbered.get(position, ()))}".rstrip()
         blocks.append("\n".join([heading, *(f"  {name:<10}{words}" for name, words in _lines(row))]))
-    blocks += [textwrap.fill(f"{note.lead} {note.text}", width, subsequent_indent="    ") for note in notes]
+    blocks += [textwrap.fill(note, width, subsequent_indent="    ") for note in notes.paragraphs()]
     return "\n\n".join(blocks)
 
 
 def _sheet(rows: Sequence[PowerRow], planning: Planning) -> Sheet:
     """Return the plans as a sheet: cautions and sentences, a table without its empty columns, and power curves."""
-    notes = gather_footnotes([row.notes for row in rows])
-    numbered = footnote_marks(notes)
-    cells = [_cells(row, numbered.get(position, "")) for position, row in enumerate(rows)]
+    notes = gather_footnotes([NotedRow(row.notes, _name(row)) for row in rows])
+    numbered = notes.marks()
+    cells = [_cells(row, mark_text(numbered.get(position, ()))) for position, row in enumerate(rows)]
     headings = [name for name in cells[0] if any(line[name] for line in cells)]
     table = TextTable(
         headings, [name != "metric" for name in headings], [[line[name] for name in headings] for line in cells]
@@ -108,7 +108,7 @@ def _sheet(rows: Sequence[PowerRow], planning: Planning) -> Sheet:
         [Chapter(table=table), Chapter("Power curves" if curves else "", caption, curves[:MOST_CURVES])],
         notes,
         f"Units are counted over all arms. Level {planning.level:g}, seed {planning.seed}.",
-        "Power is the chance of a verdict if the lift is real. In an A/A split, any verdict is a false one.",
+        ["Power is the chance of a verdict if the lift is real. In an A/A split, any verdict is a false one."],
     )
 
 
@@ -156,6 +156,8 @@ def _cells(row: PowerRow, marks: str) -> dict[str, str]:
         "lift": _lift(row),
         "difference": _three_digits(row.difference, "+"),
         "units": figure(row.units, 0),
+        "in the control": figure(row.control_units, 0),
+        "in a variant": figure(row.variant_units, 0),
         "days": figure(row.days, 0) if row.days else "",
         "power": _power(row),
         "false positives in A/A splits": " ".join(_false_positives(row)) if row.splits else "",
