@@ -1,8 +1,10 @@
 """The engines that the tests of pushdown run on. Each is loaded from DuckDB's tables, which also give the truth."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -10,8 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-# Spark takes a minute, so its tests run only when asked for.
-ENGINES = ["postgres", "clickhouse"] + ["spark"] * bool(os.environ.get("DUCKBOOT_TEST_SPARK"))
+# Spark and Trino take a minute, so their tests run only when asked for.
+ENGINES = ["postgres", "clickhouse"]
+ENGINES += [name for name in ("spark", "trino") if os.environ.get(f"DUCKBOOT_TEST_{name.upper()}")]
 
 
 @dataclass
@@ -84,11 +87,45 @@ def spark_engine(folder):
         yield Engine("spark", spark, load, lambda sql: spark.sql(sql).toArrow())
 
 
+def trino_engine(url, folder):
+    import trino
+
+    connection = trino.dbapi.connect(url, user="test", catalog="memory", schema="default", timezone="UTC")
+
+    def run(sql):
+        cursor = connection.cursor().execute(sql)
+        return cursor.fetchall(), cursor.description
+
+    def load(name, relation):
+        """The rows go through a Parquet file, which Trino can read only without time zones."""
+        place = Path(tempfile.mkdtemp(dir=folder))
+        stored, declared, read = [], [], []
+        for column, kind in zip(relation.columns, map(str, relation.types), strict=True):
+            quoted, is_zoned = f'"{column}"', kind == "TIMESTAMP WITH TIME ZONE"
+            stored.append(f"timezone('UTC', {quoted}) AS {quoted}" if is_zoned else quoted)
+            declared.append(f"{quoted} {'TIMESTAMP(6)' if 'TIMESTAMP' in kind else kind.replace('FLOAT', 'REAL')}")
+            read.append(f"with_timezone({quoted}, 'UTC') AS {quoted}" if is_zoned else quoted)
+        relation.project(", ".join(stored)).write_parquet(str(place / "rows.parquet"))
+        staged, properties = f'hive.staged."{place.name}"', f"format = 'PARQUET', external_location = 'file://{place}'"
+        run(f"CREATE TABLE {staged} ({', '.join(declared)}) WITH ({properties})")
+        run(f'DROP TABLE IF EXISTS "{name}"')
+        run(f'CREATE TABLE "{name}" AS SELECT {", ".join(read)} FROM {staged}')
+
+    def fetch(sql):
+        rows, description = run(sql)
+        return pa.table(list(map(list, zip(*rows, strict=True))), [each.name for each in description])
+
+    run("CREATE SCHEMA IF NOT EXISTS hive.staged")
+    yield Engine("trino", connection, load, fetch)
+
+
 @pytest.fixture(scope="module", params=ENGINES)
 def engine(request, tmp_path_factory):
     pytest.importorskip("sqlglot")
     if request.param == "postgres":
         yield from postgres_engine(request.getfixturevalue("postgres"))
+    elif request.param == "trino":
+        yield from trino_engine(os.environ["DUCKBOOT_TEST_TRINO"], tmp_path_factory.mktemp("trino"))
     else:
         start = clickhouse_engine if request.param == "clickhouse" else spark_engine
         yield from start(tmp_path_factory.mktemp(request.param))

@@ -320,7 +320,62 @@ SPARK = Dialect(
     escapes={"${": "$\\u007B"},  # or it would put a setting's value there
 )
 
-DIALECTS = {each.name: each for each in (POSTGRES, CLICKHOUSE, SPARK)}
+TRINO = Dialect(
+    "trino",
+    {
+        "DOUBLE": "CAST({0} AS DOUBLE)",
+        "INTEGER:DOUBLE": "CAST(CASE WHEN abs({0} % 1) = 0.5 THEN 2 * round({0} / 2) ELSE {0} END AS BIGINT)",
+        "INTEGER:VARCHAR": "CAST(trim({0}) AS BIGINT)",
+        "TIMESTAMP": "CAST({0} AS TIMESTAMP(6))",
+        # An instant keeps the zone that it was written in, so it is first moved to the session's.
+        "TIMESTAMPTZ": "at_timezone(CAST({0} AS TIMESTAMP(6) WITH TIME ZONE), current_timezone())",
+        "instant": "at_timezone(CAST({0} AS TIMESTAMP(6) WITH TIME ZONE), current_timezone())",
+        "in_session_zone": "at_timezone({0}, current_timezone())",
+        "DATE:VARCHAR": "CAST(CAST({0} AS TIMESTAMP(6)) AS DATE)",
+        "UUID": "CAST(CAST({0} AS UUID) AS VARCHAR)",
+        "try_double": "try_cast({0} AS DOUBLE)",
+        "=:DOUBLE": "({0} = {1} OR is_nan({0}) AND is_nan({1}))",
+        ">:DOUBLE": "({0} > {1} OR is_nan({0}) AND NOT is_nan({1}))",
+        ">=:DOUBLE": "({0} >= {1} OR is_nan({0}) AND {1} = {1} OR is_nan({0}) AND is_nan({1}))",
+        "/": "({0} / {1})",
+        "ln": "ln({0})",
+        "sqrt": "sqrt({0})",
+        # Its own greatest and least are NULL if any argument is.
+        "greatest": "element_at(array_sort(filter(ARRAY[{0}], given -> given IS NOT NULL)), -1)",
+        "least": "element_at(array_sort(ARRAY[{0}]), 1)",
+        "greatest:UNKNOWN": "element_at(array_sort(filter(ARRAY[{0}], given -> given IS NOT NULL)), -1)",
+        "least:UNKNOWN": "element_at(array_sort(ARRAY[{0}]), 1)",
+        "isnan": "is_nan({0})",
+        "trim": "trim(BOTH ' ' FROM {0})",
+        "length": "length({0})",
+        "like": "({0} LIKE {1} ESCAPE '\\')",
+        "isodow": "day_of_week({0})",
+        "days": "date_diff('day', {1}, {0})",
+        "epoch": "to_unixtime({0})",
+        "epoch:TIMESTAMP": "to_unixtime(with_timezone({0}, 'UTC'))",
+        "epoch:DATE": "(date_diff('day', DATE '1970-01-01', {0}) * 86400e0)",
+        # It has no exact median, so this takes the mean of the middle one or two of the sorted values.
+        "median": "((element_at(array_sort(array_agg({0})), CAST(greatest((count({0}) + 1) / 2, 1) AS INTEGER)) "
+        "+ element_at(array_sort(array_agg({0})), CAST(count({0}) / 2 + 1 AS INTEGER))) / 2)",
+        "typeof": "typeof({0})",
+        "readable_columns": "SELECT NULL, NULL WHERE false",  # a star gives those that may be read, with their types
+        "hash": "from_big_endian_64(xxhash64(to_utf8(CAST({1} AS VARCHAR) || {0})))",
+        "unsigned": f"bitwise_and({{0}}, {LARGEST})",
+        "draw": f"bitwise_and(from_big_endian_64(xxhash64(to_big_endian_64(row_number() OVER ()))), {LARGEST})",
+        "row": "json_format(CAST((SELECT {0}.*) AS JSON))",
+        "array": "CAST(ARRAY[{0}] AS ARRAY(DOUBLE))",
+        "is_fractional": "regexp_like(typeof({0}), '^decimal')",
+        "failure": "CASE WHEN {0} THEN CAST(fail({1}) AS BIGINT) ELSE 0 END",
+        "matches": "regexp_like({0}, {1})",
+        "md5_word": "from_big_endian_64(substr(md5(to_utf8({0})), 1, 8))",
+        "and_bits": "bitwise_and({0}, {1})",
+        "xor": "bitwise_xor({0}, {1})",
+        "shifted": "bitwise_right_shift({0}, {1})",
+        "wrapped": _WRAPPED.replace("{0} & 4294967295", "bitwise_and({0}, 4294967295)"),
+    },
+)
+
+DIALECTS = {each.name: each for each in (POSTGRES, CLICKHOUSE, SPARK, TRINO)}
 
 
 def find_dialect(name: object) -> Dialect:

@@ -9,23 +9,23 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import pyarrow as pa
 
 from duckboot.request.errors import DuckbootError, UsageError, quote_names
 from duckboot.support.messages import without_credentials
 from duckboot.warehouses import INSTALL
-from duckboot.warehouses.dialects import CLICKHOUSE, DIALECTS, POSTGRES, SPARK, Dialect, find_dialect
+from duckboot.warehouses.dialects import CLICKHOUSE, DIALECTS, POSTGRES, SPARK, TRINO, Dialect, find_dialect
 
 Rows = tuple[list[str], Sequence[Sequence[Any]]]  # the columns' names, and the rows
 
 # By the package that a connection's class is in.
 _DRIVERS = {"psycopg": POSTGRES, "psycopg2": POSTGRES, "chdb": CLICKHOUSE, "clickhouse_connect": CLICKHOUSE}
-_DRIVERS |= {"pg8000": POSTGRES, "pyspark": SPARK}
-# By a URL's scheme: the maker's driver, and the keyword by which it takes the URL.
-_SCHEMES = dict.fromkeys(["postgresql", "postgres"], ("psycopg", "conninfo"))
-_SCHEMES |= dict.fromkeys(["clickhouse", "chdb"], ("clickhouse_connect.dbapi", "dsn"))
+_DRIVERS |= {"pg8000": POSTGRES, "pyspark": SPARK, "trino": TRINO}
+# By a URL's scheme, the module of the maker's driver.
+_SCHEMES = dict.fromkeys(["postgresql", "postgres"], "psycopg") | {"trino": "trino.dbapi"}
+_SCHEMES |= dict.fromkeys(["clickhouse", "chdb"], "clickhouse_connect.dbapi")
 # A driver's own words may quote any part of a URL that it misread, so only their sense is passed on.
 _FAILURES = {
     "too many|slots are reserved": "It has too many connections. Try again later.",
@@ -73,11 +73,13 @@ def session(warehouse: Any, dialect: str | None) -> Iterator[Session]:
     """Yield a session on a connection or a URL, in the driver's dialect. Any transaction is left as it was found."""
     chosen = None if dialect is None else find_dialect(dialect)
     with ExitStack() as stack:
-        connection = stack.enter_context(closing(_connect(warehouse))) if isinstance(warehouse, str) else warehouse
-        driver = type(connection).__module__.partition(".")[0]
-        if driver != "pyspark" and not hasattr(connection, "cursor"):
-            given = type(connection).__name__
-            raise UsageError(f"[[warehouse]] takes a DB-API or ADBC connection, a SparkSession or a URL, not {given}.")
+        connection = _driver_connection(warehouse, stack)
+        driver = _package_of(connection)
+        if driver not in _RUNNERS and not hasattr(connection, "cursor"):
+            raise UsageError(
+                "[[warehouse]] takes a URL, a DB-API or ADBC connection, a SQLAlchemy engine or connection, a "
+                f"ClickHouse client or a SparkSession, not {type(connection).__name__}."
+            )
         known = POSTGRES if _adbc_status(connection) else _DRIVERS.get(driver)
         if chosen and known and chosen is not known:
             raise UsageError(f"[[dialect]] is {chosen.name}, but the connection is to {known.name}. Leave it out.")
@@ -90,6 +92,21 @@ def session(warehouse: Any, dialect: str | None) -> Iterator[Session]:
             yield opened
 
 
+def _package_of(handle: Any) -> str:
+    return type(handle).__module__.partition(".")[0]
+
+
+def _driver_connection(warehouse: Any, stack: ExitStack) -> Any:
+    """Return the driver's own connection behind a URL or a SQLAlchemy handle. One that is opened here joins `stack`."""
+    if isinstance(warehouse, str):
+        return stack.enter_context(closing(_connect(partial(_connect_to_url, warehouse))))
+    if _package_of(warehouse) == "sqlalchemy" and hasattr(warehouse, "raw_connection"):  # an engine
+        return stack.enter_context(closing(_connect(warehouse.raw_connection))).dbapi_connection
+    if _package_of(warehouse) == "sqlalchemy" and hasattr(warehouse, "exec_driver_sql"):  # a connection
+        return _connect(lambda: warehouse.connection.dbapi_connection)
+    return warehouse
+
+
 def _adbc_status(connection: Any) -> str | None:
     """Return the transaction's state under ADBC for Postgres, or None. Asking the driver's name would begin one."""
     if hasattr(connection, "adbc_connection"):
@@ -98,35 +115,61 @@ def _adbc_status(connection: Any) -> str | None:
     return None
 
 
-def _connect(url: str) -> Any:
-    """Return a new connection to the URL. A failure is reworded, since a driver's may quote the password."""
-    scheme = url.partition("://")[0]
-    if scheme not in _SCHEMES:
-        raise UsageError(
-            f"[[warehouse]] takes a URL that starts with {quote_names(f'{each}://' for each in _SCHEMES)}."
-        )
-    module, keyword = _SCHEMES[scheme]
-    if scheme == "chdb" and find_spec("chdb") is None:
-        raise DuckbootError("A chdb:// URL needs chDB. Run: pip install chdb")
-    arguments = _with_tls(url) if scheme == "clickhouse" else {keyword: url}
+def _connect(connect: Callable[[], Any]) -> Any:
+    """Return the connection that `connect` makes. A failure is reworded, since a driver's may quote the password."""
     try:
-        return import_module(module).connect(**arguments)
-    except ImportError as error:
-        raise DuckbootError(f"A {scheme}:// URL needs {error.name or module}. {INSTALL}") from None
+        return connect()
+    except DuckbootError:
+        raise
     except Exception as error:
         cause = next(words for pattern, words in _FAILURES.items() if re.search(pattern, str(error), re.I))
     # Outside the handler, so that the driver's error is not kept as this one's context.
     raise DuckbootError(f"Cannot connect to the warehouse. {cause}")
 
 
-def _with_tls(url: str) -> dict[str, Any]:
-    """Return the arguments for clickhouse-connect, which takes `secure` as a keyword and not in a URL."""
-    address, _, query = url.partition("?")
-    options = dict(parse_qsl(query, keep_blank_values=True))
-    secure = options.pop("secure", "false").lower()
+def _connect_to_url(url: str) -> Any:
+    """Return a new connection by the driver for the URL's scheme, which is given the URL's parameters."""
+    scheme = url.partition("://")[0]
+    if scheme not in _SCHEMES:
+        raise UsageError(
+            f"[[warehouse]] takes a URL that starts with {quote_names(f'{each}://' for each in _SCHEMES)}."
+        )
+    if scheme == "chdb" and find_spec("chdb") is None:
+        raise DuckbootError("A chdb:// URL needs chDB. Run: pip install chdb")
+    try:
+        driver = import_module(_SCHEMES[scheme])
+    except ImportError as error:
+        raise DuckbootError(f"A {scheme}:// URL needs {error.name or _SCHEMES[scheme]}. {INSTALL}") from None
+    if scheme == "trino":
+        return _connect_to_trino(driver, url)
+    if scheme == "clickhouse":  # whose driver takes `secure` as a keyword, and not in a URL
+        secure, options = _url_parameters(url, secure_by_default=False)
+        return driver.connect(dsn=f"{url.partition('?')[0]}?{urlencode(options)}", secure=secure)
+    return driver.connect(url)
+
+
+def _url_parameters(url: str, *, secure_by_default: bool) -> tuple[bool, dict[str, str]]:
+    """Return whether a URL asks for TLS by its parameter `secure`, and its other parameters."""
+    options = dict(parse_qsl(url.partition("?")[2], keep_blank_values=True))
+    secure = options.pop("secure", str(secure_by_default)).lower()
     if secure not in ("true", "1", "false", "0"):
         raise UsageError("In the URL of [[warehouse]], secure must be true or false.")
-    return {"dsn": f"{address}?{urlencode(options)}", "secure": secure in ("true", "1")}
+    return secure in ("true", "1"), options
+
+
+def _connect_to_trino(driver: Any, url: str) -> Any:
+    """Return a connection to trino://user:password@host:port/catalog/schema, whose driver takes only keywords."""
+    parts = urlsplit(url)
+    secure, options = _url_parameters(url, secure_by_default=parts.password is not None or parts.port == 443)
+    user = unquote(parts.username or "duckboot")
+    keywords: dict[str, Any] = dict(zip(["catalog", "schema"], map(unquote, parts.path.split("/")[1:]), strict=False))
+    keywords |= {name: {"true": True, "false": False}.get(value, value) for name, value in options.items()}
+    if parts.password is not None:
+        keywords["auth"] = import_module("trino.auth").BasicAuthentication(user, unquote(parts.password))
+    keywords = {"http_scheme": "https" if secure else "http"} | keywords
+    connection = driver.connect(parts.hostname, parts.port, user, **keywords)
+    _run_on_cursor(connection, "SELECT 1")  # the driver does not reach the server until it is asked something
+    return connection
 
 
 def _run_on_cursor(connection: Any, sql: str) -> Rows:
@@ -146,8 +189,8 @@ def _run_on_spark(spark: Any, sql: str) -> Rows:
 
 
 def _run_on_clickhouse_connect(connection: Any, sql: str) -> Rows:
-    """Send the statement as it is. The driver's cursor would turn each %% in it into %."""
-    result = connection.raw_query(sql)
+    """Send the statement as it is, on a client or a DB-API connection's client. A cursor would turn each %% into %."""
+    result = getattr(connection, "client", connection).query(sql)
     return list(result.column_names), result.result_rows
 
 
@@ -207,7 +250,7 @@ _CURES = {
 def _reason(error: Exception) -> str:
     """Return the start of a driver's error, fit to show: without the statement, any URL or control characters."""
     fields = error.args[0] if error.args else None  # pg8000 gives the fields of Postgres's message
-    message = str(fields.get("M") if isinstance(fields, dict) else error)
+    message = str(fields.get("M") if isinstance(fields, dict) else getattr(error, "message", None) or error)
     text = re.split(r"\n|\. In scope |: In scope |: while | Query was: ", message.strip())[0]
     text = re.sub(r"\w+://\S+", "its address", without_credentials(text))
     cure = next((cure for words, cure in _CURES.items() if words in text), "")
