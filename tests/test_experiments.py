@@ -321,12 +321,13 @@ def test_an_idle_unit_is_no_event(shop):
         "avg(CASE WHEN kind = 'buy' THEN 1 ELSE 0 END)": 0.5,
         "count(1) + sum(1) + count(id)": 90,
         "avg(count(1))": 0.6,
-        "avg(coalesce(amount, 0))": 60 / 70,
         "avg(max(CASE WHEN country = 'US' THEN 1 ELSE 0 END))": 0.4,
         "avg(max(kind) IS NOT NULL)": 0.2,
         "count(max(DATE '2026-01-01' + amount))": 10,
     }.items():
         assert shop(metric).control_estimate == pytest.approx(expected), metric
+    with pytest.raises(DuckbootError, match="would count a unit without events as one event"):
+        shop("avg(coalesce(amount, 0))")
 
 
 def test_segments_and_covariates_must_come_from_the_assignments(shop):

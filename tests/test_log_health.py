@@ -389,6 +389,8 @@ def test_sketches_take_whole_days_and_say_what_they_cannot_check():
         ({"timezone": "Mars/Olympus"}, "takes a zone's name"),
         ({"ramp": {"soon": 0.5}}, "Each key of ramp takes a date"),
         ({"ramp": {moment(0): 50}}, "Did you mean 0.5"),
+        ({"ramp": RAMP | {moment(14): 1}}, "give its moment as ended_at"),
+        ({"started_at": moment(365)}, "started_at puts the launch at 2027"),
         ({"ramp": RAMP, "started_at": moment(-1)}, "Begin it at the launch"),
         ({"started_at": moment(5), "ended_at": moment(5)}, "must be later"),
         ({"started_at": moment(-9), "ended_at": moment(-5)}, "No unit was first exposed between"),
@@ -468,3 +470,23 @@ def test_dates_that_a_ramp_or_a_zone_would_misread_are_refused():
     assert read(logs, where="seen_at <> '2026-11-09'", **dated)[0].decision != "invalid"
     with pytest.raises(DuckbootError, match="so these are dates"):
         read(replace(logs, orders=orders.assign(ordered_at=orders.ordered_at.dt.floor("D"))), timezone="Europe/Berlin")
+
+
+def test_a_csv_column_may_mix_times_with_and_without_zones(tmp_path):
+    logs = SMALL.simulate(3)
+    exposures = logs.exposures.to_pandas()
+    in_tokyo = exposures.seen_at + pd.Timedelta("9h")
+    mixed = in_tokyo.astype(str).where(exposures.index % 2 == 0, exposures.seen_at.astype(str) + "Z")
+    exposures.assign(seen_at=mixed).to_csv(tmp_path / "log.csv", index=False)
+    [row], [bare] = (
+        read(logs, assignments=log, timezone="Asia/Tokyo")
+        for log in (str(tmp_path / "log.csv"), exposures.assign(seen_at=in_tokyo))
+    )
+    assert figures(row) == figures(bare)
+
+
+def test_a_stall_is_named_without_as_of_and_before_a_window_closes():
+    [row] = read(replace(SMALL, stalled_days=8), as_of=None, sequential="28 days")
+    assert "stale_source" in row.flags and "the exposures go on for 7 days more" in row.note
+    with pytest.raises(DuckbootError, match="The events stop there"):
+        read(replace(SMALL, stalled_days=25), metric_window="7 days")

@@ -61,7 +61,7 @@ def test_each_look_has_what_was_known_on_its_day(logs, windows):
     metrics = {
         "a": ("avg(sum(amount))", lambda e, u: totals(e, u).mean()),
         "b": ("sum(amount)", lambda e, u: e.amount.sum()),
-        "c": ("avg(coalesce(amount, 0))", lambda e, u: e.amount.sum() / (len(e) + len(u) - e.user_id.nunique())),
+        "c": ("avg(coalesce(max(amount), 0))", lambda e, u: e.groupby("user_id").amount.max().sum() / len(u)),
     }
     given = {name: f"{days} days" for name, days in windows.items()}
     result = looked(logs, [f"{sql} AS {name}" for name, (sql, _) in metrics.items()], metric_window=given)

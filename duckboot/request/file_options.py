@@ -29,6 +29,8 @@ class FileOptions:
     keys: frozenset[str] = field(default=frozenset(), compare=False)
     # Whether a key of yes and no is read as booleans all the same, since a query may also calculate with it.
     boolean_keys: bool = False
+    # The request's time zone, for the times without one in a column where others have one.
+    zone: str | None = None
 
     def __post_init__(self) -> None:
         """Turn the delimiter 'tab' into its character, and raise if the delimiter or the encoding is unusable."""
@@ -47,7 +49,9 @@ def split_file_options(options: Mapping[str, Any]) -> tuple[FileOptions, dict[st
     """Split a call's options in two: return those that say how to read a file, checked, and the rest as given."""
     for_files = {name: options[name] for name in options_declared_by(FileOptions) if name in options}
     others = {name: value for name, value in options.items() if name not in for_files}
-    return FileOptions(**check_given(FileOptions, "reading", for_files), keys=label_columns(others)), others
+    given = check_given(FileOptions, "reading", for_files)
+    zone = others["timezone"] if isinstance(others.get("timezone"), str) else None
+    return FileOptions(**given, keys=label_columns(others), zone=zone), others
 
 
 def label_columns(options: Mapping[str, Any]) -> frozenset[str]:

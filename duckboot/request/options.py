@@ -37,6 +37,7 @@ class Option:
     least: float = -math.inf
     most: float = math.inf
     words: tuple[str, ...] = ()  # what may be given in place of a mapping, such as 'equal'
+    cure_at_bound: str = ""  # is added to the error for a number that equals one of its bounds
 
     def checked(self, name: str, value: Any) -> Any:
         """Return a user's value in the one form that a request stores, or raise if this option cannot take it.
@@ -99,7 +100,8 @@ class Option:
         if not self.least < number < self.most:
             rule = f"above {self.least:g}" + (f" and below {self.most:g}" if self.most < math.inf else "")
             percent = f" Did you mean {number / 100:g}?" if self.most == 1 and 1 < number < 100 else ""
-            raise UsageError(f"{name} must be {rule}, not {value}.{percent}")
+            cure = f" {self.cure_at_bound}" if self.cure_at_bound and number in (self.least, self.most) else percent
+            raise UsageError(f"{name} must be {rule}, not {value}.{cure}")
         return float(number)
 
 

@@ -53,6 +53,7 @@ class Population:
         verbs=COMPARE,
         least=0,
         most=1,
+        cure_at_bound="Leave that phase out. If all units got one arm from then on, give its moment as [[ended_at]].",
     )
     timezone: str | None = option("text", "Where days end, and how times without a zone are read.", verbs=COMPARE)
     sequential: str | None = option(

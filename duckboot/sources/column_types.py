@@ -16,6 +16,7 @@ import duckdb
 
 from duckboot.notes import Note
 from duckboot.request.file_options import FileOptions
+from duckboot.request.times import time_zone
 from duckboot.sources import totals
 from duckboot.sources.names import Source
 from duckboot.support.sql_text import failure, identifier, literal
@@ -38,6 +39,7 @@ _DAY, _MONTH = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[012])"
 _MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _ISO_DATE = rf"\d{{4}}(?:-{_MONTH}-|/{_MONTH}/){_DAY}"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
+_BARE_TIME = rf"{_ISO_DATE}(?:[ T]{_CLOCK})?"  # one without a zone
 _LONG_FRACTION = re.compile(r"\d+\.\d{8,}|\d{8,}\.\d+")  # a DOUBLE holds any other
 _MAY_FIT_A_FORMAT = re.compile(r"\d|(?i:\b(?:true|false|t|f|yes|no)\b|nan|inf)")
 
@@ -127,6 +129,8 @@ def typed_source(table: UntypedTable, options: FileOptions, cursor: duckdb.DuckD
 
     key_sensitive = {}
     for column in untyped:
+        if column.format.type == "TIMESTAMPTZ" and options.zone:
+            column.format = _with_bare_times_in(options.zone, column.format)
         if column.format in _YES_OR_NO or (column.format.type == "DOUBLE" and column.format.convention):
             key_sensitive[column.name.lower()] = is_key = column.name.lower() in options.keys
             column.format = _format_for_keys(rows, column, is_key, options, cursor)
@@ -139,6 +143,14 @@ def typed_source(table: UntypedTable, options: FileOptions, cursor: duckdb.DuckD
     values = ",\n    ".join(f"{_value_sql(each, table, is_tidy)} AS {identifier(each.name)}" for each in columns)
     sql = f"(SELECT * REPLACE (\n    {values}\n  ) FROM {rows})"
     return Source(sql, rescan=False, notes=tuple(notes), key_sensitive=tuple(key_sensitive.items()))
+
+
+def _with_bare_times_in(zone: str, times: ValueFormat) -> ValueFormat:
+    """Return a format of times with zones, changed so that a time without one is read on the clock of `zone`."""
+    time_zone(zone)  # this raises unless the text is a zone's name
+    is_bare = f"regexp_full_match({{}}, {literal(_BARE_TIME)})"
+    in_zone = f"timezone({literal(zone)}, CAST({{}} AS TIMESTAMP))"
+    return replace(times, conversion=f"CASE WHEN {is_bare} THEN {in_zone} ELSE {times.conversion} END")
 
 
 def is_rounded_by_double(number: str) -> bool:
@@ -420,7 +432,7 @@ def _formats(decimal: str | None, date_order: str | None) -> list[ValueFormat]:
         formats += _fraction_formats(mark)
     formats += [
         ValueFormat(_ISO_DATE, "DATE", noun="a date"),
-        ValueFormat(rf"{_ISO_DATE}(?:[ T]{_CLOCK})?", "TIMESTAMP", noun="a time"),
+        ValueFormat(_BARE_TIME, "TIMESTAMP", noun="a time"),
         ValueFormat(rf"{_ISO_DATE}(?:[ T]{_CLOCK}(?:Z| UTC|[+-]\d\d(?::?\d\d)?)?)?", "TIMESTAMPTZ", noun="a time"),
         ValueFormat(r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d+)?", "TIME", noun="a time"),
         _date_format(rf"{_DAY}[ -]{_MONTH_NAME}[ -]\d\d(?:\d\d)?", "DATE", ["%d/%b/%y", "%d/%b/%Y"], " -"),

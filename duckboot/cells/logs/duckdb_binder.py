@@ -277,7 +277,7 @@ class DuckDBBinder(Binder):
         )
         for call in null_filling_calls(spec.metrics):
             values = [f"({syntax.render(argument)})" for argument in syntax.arguments(call)]
-            if canonical_name(call) in ("sum", "count_if", "avg"):  # in which a zero is taken to mean no event
+            if canonical_name(call) in ("sum", "count_if"):  # to which a zero adds nothing
                 values = [f"nullif(TRY_CAST({value} AS DOUBLE), 0)" for value in values]
             elif canonical_name(call) == "count" and not any(map(has_column, syntax.arguments(call))):
                 continue  # count(*) counts only real events
