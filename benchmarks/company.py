@@ -30,6 +30,7 @@ class CompanyLogs:
     exposures: pa.Table  # seen_at, user_id, test_name, arm, platform, country
     orders: pa.Table  # ordered_at, user_id, amount
     options: dict[str, Any]
+    stale_orders: pa.Table | None = None  # a second table, which only an exploratory metric reads
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Company:
     reach: float = 1.0  # the share of the users who are exposed
     enrolment_days: float | None = None  # exposures stop after so long; at 0 they all come at the launch
     effect_days: float = np.inf  # the arms stop differing after so long
+    later_lift: float = 0.0  # unless they differ by this from then on, as when a novelty wears off
+    activates_sooner: bool = False  # the log has `activated_at`, within a day of exposure for the variant, or else six
     first_week_share: float | None = None  # the variant's share before a ramp-up
     guests: float = 0.0  # the share of the orders that have no user's id
 
@@ -63,6 +66,7 @@ class Company:
     android_lost: float = 0.0  # this share of the variant's Android users are missing from the exposures
     variant_guests: float | None = None  # `guests` among the variant's orders, once exposed
     stalled_days: float = 0.0  # the orders end so long before the analysis
+    stale_copy_days: float = 0.0  # a copy of the orders, for an exploratory metric, ends so long before the analysis
     outage: tuple[float, float] = (0, 0)  # the orders between these times are lost
     trickle: float = 0.0  # the share of those that arrive all the same
     guest_id: int | None = None  # stands in for the id of a guest
@@ -82,6 +86,14 @@ class Company:
 
         exposures = self._exposures(rng, activity, first_seen, bucket, in_banner)
         orders = self._orders(rng, activity, first_seen, treated, in_banner)
+        if self.activates_sooner:
+            activations = np.minimum(first_seen, self.days) + rng.uniform(0, np.where(treated, 1, 6))
+            exposures = exposures.append_column("activated_at", [_timestamps(activations[exposures["user_id"]])])
+        stale_orders = None
+        if self.stale_copy_days:
+            stale_orders = orders.filter(
+                orders["ordered_at"].to_numpy() < _timestamps(np.array(self.days - self.stale_copy_days))
+            )
         usual = {
             "assignments": exposures,
             "unit": "user_id",
@@ -92,7 +104,7 @@ class Company:
             "split": {"control": 1 - self.share, "new": self.share},
             "goals": {"revenue": "higher"},
         }
-        return CompanyLogs(exposures, orders, usual | self.options)
+        return CompanyLogs(exposures, orders, usual | self.options, stale_orders)
 
     def _share_at(self, times: Floats) -> Floats:
         """Return the variant's share of the traffic at each of the times."""
@@ -178,6 +190,7 @@ class Company:
         in_variant = is_exposed & treated[users]
         amounts = rng.lognormal(3, 0.5, len(users))
         amounts[in_variant & (times < self.effect_days)] *= 1 + self.lift
+        amounts[in_variant & (times >= self.effect_days)] *= 1 + self.later_lift
         if self.other_test:
             amounts[is_exposed & in_banner[users]] *= 1 + _OTHER_TEST_LIFT
         guests = np.full(len(users), self.guests)
@@ -208,8 +221,11 @@ def moment(days: float) -> str:
 _WEEK = {"metric_window": "7 days"}
 _HASTY_MAILING = Company(enrolment_days=0, buys_sooner=True, options=_WEEK)
 _FILLED_IDS = Company(guests=0.4, variant_guests=0.2)
+_PAST_HARM = Company(
+    days=56, enrolment_days=14, effect_days=14, lift=-0.12, prompted=0, options={"margins": {"revenue": 0.08}}
+)
 
-# Each is analysed as someone who does not know of the fault would. Only in "exposures stopped" do the arms differ.
+# Each is analysed as someone who does not know of the fault would. The arms are equal, unless `lift` is negative.
 FAULTS = {
     "two tests in one log": Company(other_test=True, options={"by": "test_name"}),
     "dealt again on a second device": Company(share=0.1, second_device=0.05, options={"split": "any"}),
@@ -217,9 +233,7 @@ FAULTS = {
     "a placeholder arm": Company(placeholder=0.3, options={"where": "arm IN ('control', 'new')"}),
     "a ramp": Company(first_week_share=0.1, options={"split": "any"}),
     "stalled orders": Company(buys_sooner=True, prompted=0.5, stalled_days=6, options=_WEEK),
-    "exposures stopped": Company(
-        days=56, enrolment_days=14, effect_days=14, lift=-0.12, prompted=0, options={"margins": {"revenue": 0.08}}
-    ),
+    "exposures stopped": _PAST_HARM,
     "an outage": replace(_HASTY_MAILING, outage=(3, 6)),
     "a few late orders": replace(_HASTY_MAILING, outage=(3, 27.98)),
     "a trickle": replace(_HASTY_MAILING, outage=(3, 28), trickle=0.02),
@@ -228,6 +242,22 @@ FAULTS = {
     "filled ids, with no history": replace(_FILLED_IDS, has_history=False),
     "a slow clock": Company(buys_sooner=True, clock_behind=8 / 24, options=_WEEK),
     "lost Android users": Company(android_lost=0.25),
+    "a stale exploratory table": Company(buys_sooner=True, stale_copy_days=11, options=_WEEK),
+    "a novelty that nets to nothing": Company(
+        days=14,
+        enrolment_days=0,
+        prompted=0,
+        lift=0.6,
+        effect_days=5,
+        later_lift=-1 / 3,
+        options={"sequential": "14 days"},
+    ),
+    "a window from activation": Company(
+        activates_sooner=True, prompted=0, options=_WEEK | {"exposed_at": "activated_at", "split": "any"}
+    ),
+    "harm diluted past the end": replace(
+        _PAST_HARM, options=_PAST_HARM.options | {"ended_at": moment(14), "metric_window": "42 days"}
+    ),
 }
 
 # Nothing is wrong with these, though each looks like one of the faults in some way.

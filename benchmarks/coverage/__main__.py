@@ -47,18 +47,22 @@ PARTS = {
     "log_faults": "health",
     "healthy_logs": "health",
 }
+WITH_CASES = ("looks", "slow_looks", "log_faults", "healthy_logs")
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--scale", type=click.FloatRange(0.01, 10), default=1.0, help="Multiplies the number of samples.")
-def main(parts: tuple[str, ...], scale: float) -> None:
+@click.option("--case", "cases", multiple=True, help="Runs only the cases whose names hold this text.")
+def main(parts: tuple[str, ...], scale: float, cases: tuple[str, ...]) -> None:
     """Runs the PARTS of the coverage study, or all of them. With fewer samples, noise alone can miss a target."""
-    missed = False
+    if cases and not set(parts or PARTS) <= set(WITH_CASES):
+        raise click.UsageError(f"--case goes with these parts only: {', '.join(WITH_CASES)}.")
+    missed, arguments = False, (scale, cases) if cases else (scale,)
     for part in parts or PARTS:
         print(f"\n## {part}\n", flush=True)
         start = time.process_time()
-        targets = list(getattr(importlib.import_module(f"benchmarks.coverage.{PARTS[part]}"), part)(scale))
+        targets = list(getattr(importlib.import_module(f"benchmarks.coverage.{PARTS[part]}"), part)(*arguments))
         print("| Measure | Result | Target | |\n|---|---|---|---|")
         for each in targets:
             print(f"| {each.name} | {each.figure} | {each.goal} | {'met' if each.met else '**missed**'} |")

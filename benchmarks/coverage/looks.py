@@ -3,7 +3,7 @@
 Each simulated test is one `by` group, with its own units.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -141,18 +141,21 @@ def _first_decisions(logs: Logs, metric: str, days: int = DAYS, **options: Any) 
     return list(first.values())
 
 
-def looks(scale: float) -> Iterator[Target]:
+def looks(scale: float, cases: Sequence[str] = ()) -> Iterator[Target]:
     """Yield each case's share of A/A tests that ever get a verdict."""
-    return _false_winners(CASES, scale)
+    return _false_winners(CASES, cases, scale)
 
 
-def slow_looks(scale: float) -> Iterator[Target]:
+def slow_looks(scale: float, cases: Sequence[str] = ()) -> Iterator[Target]:
     """Yield the same for tests that start slowly, at the default resamples, whose far tails thin looks would abuse."""
-    return _false_winners(SLOW_CASES, scale, resamples=None)
+    return _false_winners(SLOW_CASES, cases, scale, resamples=None)
 
 
-def _false_winners(cases: dict[str, Case], scale: float, **options: Any) -> Iterator[Target]:
+def _false_winners(cases: dict[str, Case], words: Sequence[str], scale: float, **options: Any) -> Iterator[Target]:
+    """Yield the share of A/A tests that ever ship or reject, for each case whose name holds one of the `words`."""
     for name, case in cases.items():
+        if words and not any(word in name for word in words):
+            continue
         found = []
         for rng, count in _batches(name, case.tests * scale):
             decisions = _first_decisions(

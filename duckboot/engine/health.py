@@ -33,6 +33,7 @@ _STRAGGLERS = 0.01  # the share of the exposures that may trickle in after a tes
 _DAYS_COMPARED = 28  # before the launch, for the share of events without a unit
 _UNEXPLAINED_SHARE = 0.05  # of events without a unit, which is flagged if no earlier events show it to be usual
 _DAYS_FOR_A_TREND = 5  # in fewer, no trend in that share could be clear
+_LIKELY_TREND = 0.05  # a p-value; the test's own days say so little that a weaker trend must cast doubt on a verdict
 _OPENING_UNITS = 20  # the days before so many units had come, or 1% of them, do not count towards `min_days`
 _LONGEST_LULL = 3 * DAY  # by which the exposures may outlast the events, as over a weekend
 _MISSED_EVENTS = 20  # so many are not absent by chance
@@ -394,12 +395,16 @@ class Health:
         ):
             yield LogFault(Note("few_events_match", matched=sum(matched.values()), events=unknown.events))
         lift_per_share = unknown.events / max(min(matched[row.variant], matched[row.control]), 1)
+        could_be_change = self._could_explain(abs(unknown.change) * lift_per_share, row, metric)
         if unknown.p < self._unlikely:
             before = min(max(unknown.share - unknown.change, 0), 1)
             note = Note("unmatched_events", before=before, after=unknown.share, p=max(unknown.p, _LEAST_P))
-            yield LogFault(note, self._could_explain(abs(unknown.change) * lift_per_share, row, metric))
+            yield LogFault(note, could_be_change)
         elif unknown.share > _UNEXPLAINED_SHARE and not unknown.has_history:
-            could_explain = not unknown.is_testable and self._could_explain(unknown.share * lift_per_share, row, metric)
+            if not unknown.is_testable:
+                could_explain = self._could_explain(unknown.share * lift_per_share, row, metric)
+            else:
+                could_explain = unknown.p < _LIKELY_TREND and could_be_change
             yield LogFault(Note("events_without_unit", share=unknown.share), could_explain=could_explain)
 
     @cached_property
