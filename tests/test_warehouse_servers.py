@@ -1,6 +1,7 @@
 """A server's settings, types and drivers give DuckDB's answer or a refusal, and never another number."""
 
 import datetime
+import os
 import socket
 import subprocess
 import sys
@@ -76,6 +77,11 @@ def test_a_broken_spelling_is_refused_by_name(engine, metric, right, wrong, answ
 
 @contextmanager
 def in_los_angeles(engine):
+    if engine.name == "trino":
+        run(engine, "SET TIME ZONE 'America/Los_Angeles'").fetchall()
+        yield
+        run(engine, "SET TIME ZONE 'UTC'").fetchall()
+        return
     setting = {"postgres": "timezone", "clickhouse": "session_timezone", "spark": "spark.sql.session.timeZone"}
     quote = "" if engine.name == "spark" else "'"
     run(engine, f"SET {setting[engine.name]} = {quote}America/Los_Angeles{quote}")
@@ -86,7 +92,8 @@ def in_los_angeles(engine):
 
 
 def test_a_date_taken_from_an_instant_is_in_the_same_zone(engine):
-    instant = {"postgres": "to_timestamp", "clickhouse": "toDateTime", "spark": "timestamp_seconds"}[engine.name]
+    instant = {"postgres": "to_timestamp", "clickhouse": "toDateTime", "spark": "timestamp_seconds"}
+    instant = instant.get(engine.name, "from_unixtime")
     ten = int(datetime.datetime.fromisoformat("2024-06-01 10:00-07:00").timestamp())
     columns = f"{instant}({ten}) AS seen, CAST('2024-06-01' AS DATE) AS day"
     source = f"SELECT 1 AS id, {columns} UNION ALL SELECT 2 AS id, {columns}"
@@ -96,6 +103,18 @@ def test_a_date_taken_from_an_instant_is_in_the_same_zone(engine):
         found = estimates(engine.connection, source, *(f"avg(epoch({each}))" for each in differences), unit="id")
         assert found == [10 * 3600] * len(differences)
         assert estimates(engine.connection, source, "avg(epoch(seen))", unit="id") == [ten]
+
+
+def test_a_trino_url_names_the_schema_and_passes_its_parameters_on(engine):
+    only(engine, "trino")
+    run(
+        engine, "CREATE TABLE IF NOT EXISTS server_noon AS SELECT TIMESTAMP '2024-06-01 12:00 Asia/Tokyo' AS seen"
+    ).fetchall()
+    url = f"trino://me@{urlsplit(os.environ['DUCKBOOT_TEST_TRINO']).netloc}/memory/default"
+    assert estimates(f"{url}?timezone=Europe/Berlin", "server_noon", "avg(hour(seen))") == [5]
+    with pytest.raises(DuckbootError, match="Cannot connect") as refusal:  # a password is sent only over TLS
+        estimates(url.replace("me@", "me:swordfish@"), "server_noon", "count(*)")
+    assert "swordfish" not in str(refusal.value)
 
 
 def test_a_time_with_no_zone_knows_no_change_of_the_clock(engine):
@@ -116,6 +135,10 @@ def test_exact_numbers_keep_their_digits(engine):
     if engine.name == "spark":  # which keeps 6 places of a product that could pass 38 digits
         with pytest.raises(DuckbootError, match=r"does not work out .*0.00000015.* \* "):
             estimates(engine.connection, source, "avg(tiny * n)")
+    elif engine.name == "trino":  # whose product of 36 places leaves room for two digits before the point
+        with pytest.raises(DuckbootError, match="overflow"):
+            estimates(engine.connection, source, "avg(a * a)")
+        assert estimates(engine.connection, source, "avg(tiny * n)") == pytest.approx([4.5e-7], rel=1e-12, abs=0)
     else:
         found = estimates(engine.connection, source, "avg(a * a)", "avg(tiny * n)")
         assert found == pytest.approx([237.16, 4.5e-7], rel=1e-12, abs=0)
@@ -123,15 +146,15 @@ def test_exact_numbers_keep_their_digits(engine):
 
 def test_whole_numbers_never_wrap_round(engine):
     source = " UNION ALL ".join(f"SELECT {n} AS id, CAST(4000000000 AS BIGINT) AS j" for n in (1, 2))
-    if engine.name == "postgres":
-        with pytest.raises(DuckbootError, match="out of range"):
+    if engine.name in ("postgres", "trino"):
+        with pytest.raises(DuckbootError, match="out of range|overflow"):
             estimates(engine.connection, source, "avg(j * j)")
     else:
         assert estimates(engine.connection, source, "avg(j * j)", "avg(sum(j * j))", unit="id") == [1.6e19, 1.6e19]
 
 
 def test_an_enum_is_not_put_in_the_order_of_its_labels(engine):
-    if engine.name == "spark":
+    if engine.name in ("spark", "trino"):
         pytest.skip("It has no enums.")
     tier = "Enum8('free' = 1, 'basic' = 2)"
     if engine.name == "postgres":

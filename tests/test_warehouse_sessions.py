@@ -135,7 +135,7 @@ def test_a_source_is_one_select(url, source):
         ("auc(y, x)", {}, "'auc.y, x.' cannot be worked out in a warehouse"),
         (len, {}, "'len' cannot be worked out in a warehouse"),
         ("avg(x)", {"dialect": "oracle"}, "dialect is not known"),
-        ("avg(x)", {}, "takes a DB-API or ADBC connection"),
+        ("avg(x)", {}, "takes a URL, a DB-API or ADBC connection"),
         ("avg(x)", {"warehouse": "oracle://me:secret@127.0.0.1"}, "takes a URL that starts with"),
         ("avg(x)", {"warehouse": None, "dialect": "spark"}, "dialect needs warehouse"),
     ],
@@ -291,6 +291,28 @@ def test_clickhouse_by_its_own_driver():
     program = Path(__file__).parents[1] / "cli.py"
     rows = json.loads(subprocess.run([sys.executable, program, *arguments], capture_output=True, check=True).stdout)
     assert [(row["g"], row["estimate"], row["units"]) for row in rows] == [("0", 0.43, 25), ("1", 0.428, 25)]
+
+
+def test_a_clickhouse_client():
+    pytest.importorskip("chdb"), pytest.importorskip("clickhouse_connect")
+    program = """import clickhouse_connect, duckboot
+client = clickhouse_connect.get_client(dsn='chdb://memory')
+print(duckboot.ci('SELECT number AS n FROM numbers(10)', 'sum(n % 4)', warehouse=client)[0].estimate)"""
+    assert float(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout) == 13
+
+
+def test_sqlalchemy_handles_are_left_as_they_were(url):
+    sqlalchemy = pytest.importorskip("sqlalchemy")
+    engine = sqlalchemy.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    assert duckboot.ci(ORDERS, "count(*)", warehouse=engine)[0].estimate == 600
+    assert engine.pool.checkedout() == 0
+    with engine.connect() as connection:
+        connection.exec_driver_sql("CREATE TEMP TABLE uncommitted AS SELECT generate_series(1, 4) AS n")
+        assert succeed_and_fail(connection, "uncommitted") == 10
+        assert connection.exec_driver_sql("DELETE FROM uncommitted").rowcount == 4
+    engine.dispose()
+    with pytest.raises(DuckbootError, match="Cannot connect"):
+        duckboot.ci(ORDERS, "count(*)", warehouse=connection)
 
 
 def test_a_sketch_that_psql_would_write_as_csv(url, tmp_path):

@@ -227,10 +227,11 @@ def test_days_as_units_keep_their_calendar(both):
     both("wh_events", "avg(revenue)", unit="day", variant="arm")
 
 
-def test_a_small_group_beside_a_large_one(both, caplog):
+def test_a_small_group_beside_a_large_one(both, loaded, caplog):
     with caplog.at_level("INFO", "duckboot"):
         large, small = both("wh_large", "avg(x)", by="size", unit="person")
-    assert "sent 8207 rows" in caplog.text  # a cell for each bucket, and one for each of the 15
+    buckets = 8_191 if loaded.name == "trino" else 8_192  # whose hash happens to leave one empty
+    assert f"sent {buckets + 15} rows" in caplog.text  # a cell for each bucket, and one for each of the 15
     assert small.units == 15 and "few_units" in small.flags and not large.flags
 
 
@@ -276,7 +277,7 @@ def test_replicates_need_no_connection(loaded):
         ({"variant": "user_id"}, "more than the limit of 1,000 values"),
         ({"variant": "arm", "by": "user_id", "heterogeneity": True}, "takes up to 100 segments"),
         ({}, "would send more than the limit of 2,000 rows"),
-        ({"by": "Regoin"}, "Did you mean 'Region'"),
+        ({"by": "Regoin"}, "Did you mean '[Rr]egion'"),  # Trino has all names in lower case
     ],
 )
 def test_mistakes_are_named(loaded, options, message):
@@ -317,6 +318,7 @@ def test_the_types_of_clickhouse(loaded):
 
 def test_a_time_with_an_offset_is_that_instant(loaded):
     noon = {"postgres": "to_timestamp(43200)", "clickhouse": "toDateTime(43200)", "spark": "timestamp_seconds(43200)"}
+    noon["trino"] = "from_unixtime(43200)"
     source = f"SELECT {noon[loaded.name]} AS noon FROM wh_users"
     moments = ["'1970-01-01 16:00:00+05'", "'1970-01-01T08:00:00-05:00'", "TIMESTAMPTZ '1970-01-01 16:00:00+05'"]
     rows = duckboot.ci(source, [f"avg(noon > {each})" for each in moments], warehouse=loaded.connection)

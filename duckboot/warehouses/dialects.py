@@ -32,6 +32,7 @@ STANDARD = {
     "declared": "CAST({0} AS {1})",  # to a type as the warehouse writes it
     "nullable": "{0}",  # a column that an outer join must fill with NULL
     "instant": "CAST({0} AS TIMESTAMP)",  # from text with an offset
+    "in_session_zone": "{0}",  # a column of timestamps with a zone
     # Functions.
     "=": "({0} = {1})",
     ">": "({0} > {1})",
@@ -371,7 +372,9 @@ TRINO = Dialect(
         "and_bits": "bitwise_and({0}, {1})",
         "xor": "bitwise_xor({0}, {1})",
         "shifted": "bitwise_right_shift({0}, {1})",
-        "wrapped": _WRAPPED.replace("{0} & 4294967295", "bitwise_and({0}, 4294967295)"),
+        "wrapped": "CAST((CAST({0} AS DECIMAL(20, 0)) * DECIMAL '{2}' "  # `_WRAPPED`, with its long numbers typed
+        "+ CAST(bitwise_and({0}, 4294967295) AS DECIMAL(10, 0)) * DECIMAL '{3}' "
+        f"+ DECIMAL '{(1 << 97) + (1 << 63)}') % DECIMAL '{1 << 64}' - DECIMAL '{1 << 63}' AS BIGINT)",
     },
 )
 

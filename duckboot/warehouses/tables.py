@@ -99,6 +99,8 @@ class WarehouseTable:
         declared = self.declared.get(stored_name, "")
         if type_name == _INSTANT:
             return Value(sql, "TIMESTAMP", declared=declared, is_zoned=True)
+        if type_name == "TIMESTAMP WITH TIME ZONE":
+            return Value(self.dialect.spell("in_session_zone", sql), type_name, declared=declared)
         if type_name not in _CONVERTED:
             return Value(sql, type_name, declared=declared)
         spelling, read_as = _CONVERTED[type_name]
