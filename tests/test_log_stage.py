@@ -1,12 +1,14 @@
 """The stage from logs to rows is portable: Postgres runs the same SQL as DuckDB, and the account reconciles in both."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import duckdb
 import pandas as pd
 import pytest
 from logs import DAY, START, Known, simulated
 
 import duckboot
+from benchmarks.company import FAULTS, REVENUE, Company
 from duckboot.api.verbs import Call
 from duckboot.cells.clauses import statement
 from duckboot.cells.logs.account import account_ctes
@@ -184,3 +186,39 @@ def test_the_account_counts_everything_once(logs):
     }
     fates = pd.DataFrame(first_reason_that_fits).astype(bool).idxmax(axis=1).value_counts().to_dict()
     assert account.event_fates() == fates and sum(fates.values()) == len(events)
+
+
+SQL_DESIGN = "unit := 'user_id', variant := 'arm', exposed_at := 'seen_at', event_time := 'ordered_at'"
+
+
+def test_sql_gives_no_verdict_that_a_reading_at_the_last_exposure_could_overturn(con):
+    logs = replace(FAULTS["exposures stopped"], users=3_000).simulate(3)
+    con.register("orders", logs.orders).register("log", logs.exposures)
+    call = f"boot_compare('orders', '{REVENUE}', assignments := 'log', {SQL_DESIGN}, goals := {{'revenue': 'higher'}})"
+    [(decision, note)] = con.sql(f"SELECT decision, note FROM {call}").fetchall()
+    assert decision == "invalid" and "as at its last exposure" in note
+
+
+def test_experiments_in_a_csv_file_keep_their_labels(tmp_path):
+    rows = [f"{test},{arm},{x}" for test in ("1.1", "1.10") for arm in ("control", "new") for x in range(30)]
+    (path := tmp_path / "tests.csv").write_text("\n".join(["test,arm,x", *rows]))
+    result = duckboot.compare(path, "avg(x)", variant="arm", experiment="test", resamples=200)
+    assert [(row.test, row.control_units) for row in result] == [("1.1", 30), ("1.10", 30)]
+
+
+def test_a_sketch_made_without_exposed_at_cannot_be_read_with_it(con):
+    logs = Company(users=300).simulate(3)
+    con.register("orders", logs.orders).register("log", logs.exposures)
+    arms = "SELECT user_id, arg_min(arm, seen_at) AS arm FROM log GROUP BY 1"
+    made = f"boot_sketch('orders', 'sum(amount)', unit := 'user_id', variant := 'arm', assignments := '{arms}')"
+    con.execute(f"CREATE TABLE sketches AS FROM {made}")
+    options = {"unit": "user_id", "variant": "arm", "assignments": "log", "exposed_at": "seen_at"}
+    with pytest.raises(duckboot.DuckbootError, match="made without exposed_at"):
+        duckboot.compare("sketches", "sum(amount)", sketched=True, connection=con, **options)
+    in_sql = ", ".join(f"{name} := '{value}'" for name, value in options.items())
+    with pytest.raises(duckdb.Error, match="made without exposed_at"):
+        con.sql(f"FROM boot_compare('sketches', 'sum(amount)', sketched := true, {in_sql})").fetchall()
+    timed = duckboot.sketch("orders", "sum(amount)", event_time="ordered_at", connection=con, **options)
+    [row] = duckboot.compare(timed, "sum(amount)", sketched=True, connection=con, **options)
+    [raw] = duckboot.compare("orders", "sum(amount)", event_time="ordered_at", connection=con, **options)
+    assert row.difference == pytest.approx(raw.difference)

@@ -123,7 +123,7 @@ _HEALTH = {
         flag="exposures_stopped",
     ),
     "not_read_at_stop": Remark(
-        "The SQL functions cannot also read the test as at its last exposure, so they cannot judge this guardrail.",
+        "The SQL functions cannot also read the test as at its last exposure, so they give no verdict.",
         flag="exposures_stopped",
     ),
     "events_without_unit": Remark(

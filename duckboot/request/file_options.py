@@ -55,12 +55,12 @@ def split_file_options(options: Mapping[str, Any]) -> tuple[FileOptions, dict[st
 
 
 def label_columns(options: Mapping[str, Any]) -> frozenset[str]:
-    """Return the names, in lower case, of the columns that tell groups, units, strata or arms apart.
+    """Return the names, in lower case, of the columns that tell groups, units, strata, arms or tests apart.
 
     A file's reader keeps such columns as labels, so that 1.10 stays apart from 1.1. An entry such as `x AS y` gives x
     as well as itself. The options need not have been checked yet.
     """
-    given = [options.get(name) for name in ("by", "unit", "strata", "variant")]
+    given = [options.get(name) for name in ("by", "unit", "strata", "variant", "experiment")]
     names = [name for value in given for name in (value if isinstance(value, list | tuple) else [value])]
     without_aliases = (re.sub(r"(?i)\s+AS\s+\S+$", "", name).strip('"') for name in names if isinstance(name, str))
     return frozenset(name.lower() for name in [*without_aliases, *names] if isinstance(name, str))

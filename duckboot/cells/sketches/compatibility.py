@@ -20,6 +20,7 @@ from duckboot.cells.sketches.contents import (
     POINTS,
     Contents,
     Header,
+    check_made_after_exposure,
     common_header,
     readable_contents,
 )
@@ -81,6 +82,8 @@ def find_places(contents: Contents, survey: pa.StructScalar) -> list[int]:
         return []
     header, macros = common_header(headers)
     column_places = contents.places(header)
+    if contents.spec.population.exposed_at:
+        check_made_after_exposure(headers)
     macro_versions.check_unchanged(contents.spec.metrics, macros, survey["macros"].as_py())
     _check_repeats(header, survey)
     return column_places
@@ -100,7 +103,7 @@ def checked_row_ctes(contents: Contents, source: Source) -> list[str]:
         items = ["*", f"{list(source.places)}::INTEGER[] AS _places"]
         body = select(items, "FROM duckboot_rows", f"WHERE CASE WHEN {known} THEN true ELSE {changed} END")
         return [*ctes, cte("duckboot_placed", body, kept=False)]
-    options = {name: spec.option(name) for name in ("unit", "weight", "variant")}
+    options = {name: spec.option(name) for name in ("unit", "weight", "variant", "exposed_at")}
     has_assignments = None if spec.population.assignments is None else True  # None leaves the option unset
     request = {"metrics": spec.metrics, "assignments": has_assignments, **options}
     udf_places = value_of(f"duckboot_sketch_places({literal(json.dumps(request))}, (FROM duckboot_survey))")

@@ -90,6 +90,18 @@ def common_header(texts: list[str]) -> tuple[Header, list[dict[str, list[str]]]]
     return first, [header.get("macros") or {} for header in stored]
 
 
+def check_made_after_exposure(texts: list[str]) -> None:
+    """Raise an error if any of these headers says that its sketch may hold events from before their unit's exposure.
+
+    A sketch has only sums, so a reader cannot take those events out. A header that does not say is trusted.
+    """
+    if any(_load_header(text).get("after_exposure") is False for text in texts):
+        raise DuckbootError(
+            "Some sketches were made without [[exposed_at]], so they may hold events from before exposure. Sketch the "
+            "rows with [[assignments]] and [[exposed_at]] too, and read them with the same."
+        )
+
+
 def _load_header(text: str) -> dict[str, Any]:
     """Return a header's JSON as a dict. Raise an error if it is unreadable, or of another version of the format."""
     try:
@@ -196,7 +208,9 @@ class Contents:
 
     def header(self) -> str:
         """Return the JSON that is stored with a sketch to say how it was made, and where each of its numbers lies."""
-        spec = self.spec
+        spec, optional = self.spec, {}
+        if spec.sampling.unit and spec.population.variant:  # only such a sketch can be read beside a log of exposures
+            optional["after_exposure"] = bool(spec.population.exposed_at)
         return json.dumps(
             {
                 "version": VERSION,
@@ -207,6 +221,7 @@ class Contents:
                 "metrics": [_with_positional_arguments(str(metric).strip()) for metric in spec.metrics],
                 "sums": {role: self.summed.index(name) + 1 for role, name in self.sums.items()},
                 "ranks": {role: self.ranked.index(name) + 1 for role, name in self.ranks.items() if spec.sampling.unit},
+                **optional,
             }
         )
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from duckboot.cells.clauses import cte, equal, grouped, joined, select, statement, where
 from duckboot.cells.logs import looks
 from duckboot.cells.logs.account import account_of_totals
-from duckboot.cells.logs.clock import UNTIL
+from duckboot.cells.logs.clock import UNTIL, clock_ctes
 from duckboot.cells.logs.column_ownership import by_reads, conjuncts
 from duckboot.cells.logs.duckdb_binder import account_json
 from duckboot.cells.logs.exposures import EXPOSED
@@ -43,6 +43,8 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
     arms = arm_columns(bool(spec.population.variant), spec.population.heterogeneity)
     points = [f"flatten(list({name})) AS {name}" for name in contents.lists]
     ctes = checked_row_ctes(contents, source)
+    if spec.population.exposed_at and not spec.population.event_time:  # the units need a clock, if the sums do not
+        ctes += clock_ctes(spec.population, event_times="")
     if spec.population.sequential and not spec.population.exposed_at:
         ctes += looks.look_ctes(spec, "_time", "duckboot_rows")
     if assignments:

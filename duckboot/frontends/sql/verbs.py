@@ -14,10 +14,10 @@ from duckboot.cells.sketches.contents import Contents
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.engine.budget import Resources, resources_of
 from duckboot.engine.context import Context
-from duckboot.engine.health import withhold_guardrails
+from duckboot.engine.health import request_at_stop
 from duckboot.engine.preparation import prepare_for_macro, with_visible_groups
 from duckboot.engine.queries.keys import check_keys_of_source
-from duckboot.engine.readout import check_run, conclude_run
+from duckboot.engine.readout import CheckedRun, check_run, conclude_run
 from duckboot.engine.runs import Keep, Meter, Run, Scheduler
 from duckboot.engine.tables import sql_type, struct_list
 from duckboot.frontends.sql import running
@@ -119,10 +119,22 @@ def _finisher(kind: str) -> Callable[..., pa.Array]:
         with running.resume_run(runs[0].as_py(), last=True) as run:
             analysed = run.finish(Context.from_struct(contexts[0]))
             checked = check_run(analysed)
-            withhold_guardrails(checked.job, checked.groups, checked.context.account)
+            _withhold_unconfirmed_verdicts(checked)
             return struct_list(conclude_run(checked), kind)
 
     return finish
+
+
+def _withhold_unconfirmed_verdicts(run: CheckedRun) -> None:
+    """Take the verdict from each row that needs a second reading, as at the last exposure, which SQL cannot make.
+
+    Events from after a test dilute its effect or add a rebound, so that reading could overturn any verdict.
+    """
+    if request_at_stop(run.job.spec, run.groups, run.context.account) is None:
+        return
+    for row in (answer.row for group in run.groups.values() for answer in group.answers):
+        if "exposures_stopped" in row.flags:
+            row.invalidate(Note("not_read_at_stop"))
 
 
 def compile_sketch(verb: str, call: str) -> str:
