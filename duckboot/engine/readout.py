@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from duckboot.analysis.design import periods
 from duckboot.analysis.design.joint import JointResamples
 from duckboot.analysis.driver import analyse
 from duckboot.analysis.experiment.readout import complete_merged_group, read_out
@@ -142,6 +143,8 @@ def check_run(run: AnalysedRun) -> CheckedRun:
         read_out(job, groups, context.arm_units)
         check_health(job, groups, context.account)
     _add_source_notes(run, groups)
+    for group in groups.values():
+        periods.withhold_verdicts(job.spec, [answer.row for answer in group.answers])
     return CheckedRun(job, groups, context, run.budget, draws)
 
 

@@ -164,6 +164,7 @@ FLAGS = {
         "far too narrow.",
         "{reason}",
         name="periods as arms",
+        cause="stretches of time are compared as if their rows were independent",
     ),
     "uneven_nulls": Flag(
         "The arms differ in their share of NULLs.",

@@ -14,6 +14,7 @@ from duckboot.notes import Note
 from duckboot.request.spec import Decision, Sampling, Spec
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.calendars import infer_calendar, unlikely_gaps
+from duckboot.results.rows import Comparison, Row
 from duckboot.samples.cells import Cells
 from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
@@ -25,6 +26,9 @@ _COIN_DEVIATIONS = 3  # standard deviations within which the number of switches 
 LEFT_OUT = "They were left out; if they really had nothing, add a row of zeros for each."
 COMPARED_IN_FIGURE = Note(
     "date_variant", reason="Use [[compare()]], with the period as [[variant]] and the date as [[time]]."
+)
+_WITHOUT_VERDICT = Note(
+    "date_variant", reason="If the dates make no difference, [[independent=true]] gives a verdict on this interval."
 )
 _COUNTED = "They were counted as empty; if the group did not exist then, leave them out with [[where]]."
 
@@ -87,6 +91,18 @@ def form_series(samples: list[Sample]) -> bool:
         _excess_switches(only_group(one.moments), only_group(other.moments)) < -_COIN_DEVIATIONS
         for one, other in pairwise(samples)
     )
+
+
+def withhold_verdicts(spec: Spec, rows: list[Row]) -> None:
+    """Take the verdict from each comparison of stretches of time that could not be resampled as a series.
+
+    A quarter or more of them would name a false winner. The user can settle it with `independent`, or a `scheme`.
+    """
+    if spec.sampling.independent or spec.inference.scheme != "auto":
+        return
+    for row in rows:
+        if isinstance(row, Comparison) and "date_variant" in row.flags:
+            row.invalidate(_WITHOUT_VERDICT)
 
 
 def _excess_switches(first: NDArray[Any], second: NDArray[Any]) -> float:

@@ -58,11 +58,13 @@ def data_notes(arms: list[Arm]) -> Iterator[GroupNote]:
 def _period_notes(arms: list[Arm]) -> Iterator[GroupNote]:
     """Yield each group's note if its arms are stretches of time, though they are not resampled as a series.
 
-    A named `scheme` says that dates are meant to be independent.
+    A named `scheme` says that dates are meant to be independent. A planned `split` says that chance dealt the arms,
+    whatever their labels look like.
     """
     spec, samples, groups = arms[0].job.spec, [arm.whole for arm in arms], range(len(arms[0].units))
     if not periods.units_are_dates(spec.sampling, samples[0]):
-        if all(looks_like_date(arm.label or "") for arm in arms):
+        is_planned = spec.decision.split not in (None, "any")
+        if not is_planned and all(looks_like_date(arm.label or "") for arm in arms):
             cure = "Give a day column as [[time]], with no [[unit]]."
             yield from ((group, Note("date_variant", reason=cure)) for group in groups)
     elif spec.inference.scheme == "auto":
