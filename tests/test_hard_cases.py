@@ -144,6 +144,16 @@ def test_two_denominators_among_a_thousand(options):
     assert 0.3 / 1.1 - 1e-12 <= row.low < row.high <= 1.7 / 2.3 + 1e-12
 
 
+@pytest.mark.parametrize(
+    ("metric", "mean", "truth"),
+    [("abs(avg(x))", 0, 0), ("abs(avg(x))", -0.15, 0.15), ("pow(avg(x), 2)", 0.1, 0.01), ("1 / avg(x)", 0.2, 5)],
+)
+def test_a_metric_that_bends_at_zero_covers_a_truth_near_it(metric, mean, truth, rng):
+    data = {"sample": np.arange(30_000) // 100, "x": rng.normal(mean, size=30_000)}
+    rows = duckboot.ci(data, metric, by="sample", resamples=1000)
+    assert np.mean([row.low <= truth <= row.high for row in rows]) > 0.92
+
+
 def test_a_column_of_nulls():
     good, bad = duckboot.ci({"x": [1, 2, 3], "y": pa.nulls(3)}, ["avg(x)", "avg(y)"])
     assert good.low is not None and (bad.estimate, bad.n, bad.flags) == (None, 0, ["no_data"])

@@ -1,6 +1,7 @@
 """Blocks, their length, and ranges for future data."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy.signal import lfilter
 
@@ -164,6 +165,7 @@ def test_runs_of_dates_that_cannot_be_a_series_are_flagged(options, rng):
     for arms, is_flagged in [(later, True), (rng.permutation(later), False)]:
         [row] = duckboot.compare(days(values, arms), "avg(x)", variant="arm", unit="day", resamples=1000, **options)
         assert ("date_variant" in row.flags) == ("Give the date as time" in (row.note or "")) == is_flagged
+        assert (row.verdict == "invalid") == is_flagged
 
 
 @pytest.mark.parametrize("metric", ["avg(x)", "sum(x)"])
@@ -181,6 +183,20 @@ def test_arms_that_are_runs_of_an_unused_date_column_are_flagged(unit, rng):
     for arms, is_flagged in [(day >= 45, True), (np.arange(2800) % 2 > 0, False)]:
         [row] = duckboot.compare(data | {"arm": arms}, "avg(x)", variant="arm", control=False, unit=unit, split="any")
         assert ("date_variant" in row.flags) == ("Give the day of 'day' as time" in (row.note or "")) == is_flagged
+        assert (row.verdict == "invalid") == is_flagged
+
+
+def test_arms_labelled_as_dates_have_a_verdict_only_if_an_option_settles_the_doubt(con, rng):
+    months = {"month": ["2026-01", "2026-02"] * 100, "x": rng.normal(size=200) + np.tile([0, 1], 100)}
+    con.from_arrow(pa.table(months)).create("t")
+    options = {"variant": "month", "against": "previous", "resamples": 1000, "connection": con}
+    [row] = duckboot.compare("t", "avg(x)", goals="higher", **options)
+    assert (row.verdict, row.decision) == ("invalid", "invalid")
+    assert "as time" in row.note and "independent=True" in row.note and row.note.count("stretches of time") == 1
+    call = "SELECT verdict FROM boot_compare('t', 'avg(x)', variant := 'month', against := 'previous')"
+    assert con.sql(call).fetchall() == [("invalid",)]
+    for settled in ({"independent": True}, {"split": "equal"}, {"scheme": "multinomial"}):
+        assert duckboot.compare("t", "avg(x)", **options, **settled)[0].verdict == "higher"
 
 
 @pytest.mark.parametrize(

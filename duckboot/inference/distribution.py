@@ -394,7 +394,7 @@ class MetricSummary:
     cell_size: Floats  # the units in a cell, on average
     limits: tuple[Floats | float, Floats | float] | None  # the least and the most that the metric can be, if known
     contrast: bool  # whether the metric sets some rows against others, so that either tail may be the long one
-    has_pole: bool  # whether the metric divides by a figure that noise can take near zero
+    bent: np.ndarray  # whether the metric divides by, or drops the sign of, a figure that noise can take near zero
     signed: NDArray[np.bool_]  # in a comparison, whether the metric can be negative
     events: Events | None  # the counts, where the data has two values
     labels: tuple[float, float] | None  # for an AUC, the effective numbers of positives and negatives

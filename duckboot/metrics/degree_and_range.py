@@ -18,6 +18,7 @@ _SMALL = 100
 _EXACT_DIGITS = 9  # powers and shifts that agree to this many places are equal, as 3 * (1 / 3) and 1 are
 _TOLERANCE = 10.0**-_EXACT_DIGITS
 _ROOTS = {"sqrt": 1 / 2, "cbrt": 1 / 3}
+_POWERS = ("pow", "power", "^", "**")
 _LOG_BASES = {"ln": math.e, "log": 10, "log10": 10, "log2": 2}
 _LIKE_FIRST = {"abs", "@", "nullif", "round", "round_even", "roundbankers", "floor", "ceil", "ceiling", "trunc", "even"}
 _LIKE_ALL = {"greatest", "least", "ifnull", "OPERATOR_COALESCE", "OPERATOR_TRY", "OPERATOR_CAST"}
@@ -120,7 +121,7 @@ def _growth_of_function(name: str, parts: list[Node], growths: list[_Growth]) ->
         return _Growth(first.degree)
     if all(growth.degree == 0 for growth in growths):
         return _STEADY
-    if name in ("pow", "power", "^", "**") and others and (exponent := syntax.constant(parts[1])) is not None:
+    if name in _POWERS and others and (exponent := syntax.constant(parts[1])) is not None:
         return _Growth(first.degree * exponent)
     if others:
         return _MIXED
@@ -150,7 +151,7 @@ def _is_small_constant(node: Node) -> bool:
     return syntax.is_null(node) or (value is not None and abs(value) <= _SMALL)
 
 
-_NEVER_NEGATIVE = ("abs", "sqrt", "exp")
+_NEVER_NEGATIVE = ("sqrt", "exp")
 _ASSOCIATIONS = ("corr", "covar_pop", "covar_samp", "regr_slope", "regr_sxy")
 
 
@@ -165,7 +166,7 @@ def metric_range(node: Node, idle_rows: bool = False) -> Range:
     if syntax.is_condition(node):
         return SHARE
     name = canonical_name(node) or syntax.operation(node)
-    if name in _NEVER_NEGATIVE:
+    if name in _NEVER_NEGATIVE or _is_fold(node):
         return UNSIGNED
     parts = [part for part in syntax.outcomes(node) if not syntax.is_null(part)]
     if name == "/" and len(parts) == 2 and (share := _range_over_count(parts[0], _strip_guards(parts[1]), idle_rows)):
@@ -182,12 +183,24 @@ def metric_range(node: Node, idle_rows: bool = False) -> Range:
     return _range_of_operator(name, ranges)
 
 
-def has_pole(node: Node) -> bool:
-    """Return True if the metric divides by a difference or an association, which noise can take near zero."""
+def is_bent(node: Node) -> bool:
+    """Return True if the metric bends sharply where some figure is zero, so that no straight line stands in for it.
+
+    It does if it drops that figure's sign, or divides by a difference or an association.
+    """
     if is_aggregate(node):
         return False
     parts = syntax.children(node)
-    return (syntax.operation(node) == "/" and _is_contrast(parts[-1])) or any(map(has_pole, parts))
+    has_pole = syntax.operation(node) == "/" and _is_contrast(parts[-1])
+    return has_pole or (_is_fold(node) and has_aggregate(node)) or any(map(is_bent, parts))
+
+
+def _is_fold(node: Node) -> bool:
+    """Return True for an absolute value or a square, each of which drops its argument's sign."""
+    name, parts = syntax.operation(node), syntax.children(node)
+    if name in _POWERS:
+        return len(parts) == 2 and syntax.constant(parts[1]) == 2
+    return name in ("abs", "@")
 
 
 def _is_contrast(node: Node) -> bool:

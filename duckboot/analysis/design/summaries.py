@@ -27,6 +27,7 @@ from duckboot.resampling.linearisation import EffectiveSize
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
 
+_NEAR_ZERO = 6  # standard errors; a denominator that truly lies within three of zero seldom seems further
 _IN_A_TAIL = 20  # units beyond a quantile that it takes to show how alike their values are
 _SPARSE_SERIES = 0.8  # the share of periods with events, below which events may come in runs
 _MOSTLY_ALONE = 0.8  # the least number of buckets with events, for each event, at which buckets show the units' values
@@ -85,7 +86,7 @@ class _Summariser:
             cell_size=sample.units / sample.frequencies.sum(axis=-1),
             limits=self._limits(),
             contrast=self.is_contrast,
-            has_pole=metric.has_pole,
+            bent=self._is_bent(),
             signed=signed,
             events=self.events,
             labels=self.label_counts,
@@ -254,11 +255,22 @@ class _Summariser:
         """
         metric = self.arm.metric
         low, high = metric.limits
-        if metric.family == "regression" or (self.is_contrast and not metric.expression.bare):
+        if metric.family == "regression" or metric.is_bent or (self.is_contrast and not metric.expression.bare):
             return low, high
         if metric.expression.bare:
             return self.arm.statistic.estimators[0].limits(low, high)
         return (low, high) if math.isfinite(high - low) else None
+
+    def _is_bent(self) -> NDArray[np.bool_]:
+        """Return, for each group, whether the metric's text is bent, or it divides by a sum that may change sign."""
+        arm, metric = self.arm, self.arm.metric
+        bent = np.full(len(arm.units), metric.is_bent)
+        if metric.family == "mean":
+            for position in metric.divisors:
+                columns, counts = arm.statistic.estimators[position].columns(), arm.sample.frequencies
+                is_near_zero = np.vecdot(columns, counts) ** 2 < _NEAR_ZERO**2 * np.vecdot(columns**2, counts)
+                bent |= (is_near_zero & (columns.min(axis=-1, initial=0) < 0)).any(axis=0)
+        return bent
 
     def _can_be_negative(self, bootstrap: Callable[[PreparedDesign], Bootstrap]) -> NDArray[np.bool_] | bool:
         """Return whether the metric can be negative in each group, which decides how a lift is bounded.
