@@ -190,7 +190,7 @@ def test_arms_labelled_as_dates_have_a_verdict_only_if_an_option_settles_the_dou
     months = {"month": ["2026-01", "2026-02"] * 100, "x": rng.normal(size=200) + np.tile([0, 1], 100)}
     con.from_arrow(pa.table(months)).create("t")
     options = {"variant": "month", "against": "previous", "resamples": 1000, "connection": con}
-    [row] = duckboot.compare("t", "avg(x)", goals="higher", **options)
+    [row] = duckboot.compare("t", "avg(x)", goals={"avg(x)": "higher"}, **options)
     assert (row.verdict, row.decision) == ("invalid", "invalid")
     assert "as time" in row.note and "independent=True" in row.note and row.note.count("stretches of time") == 1
     call = "SELECT verdict FROM boot_compare('t', 'avg(x)', variant := 'month', against := 'previous')"
