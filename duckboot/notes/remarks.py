@@ -152,6 +152,9 @@ _HEALTH = {
 
 _INTERVALS = {
     "too_large": Remark("The values are too large to square.", "Scale them down.", flag="not_finite"),
+    "dates_may_not_matter": Remark(
+        "If the dates make no difference, [[independent=true]] gives a verdict on this interval.", flag="date_variant"
+    ),
     "resampled_by_id": Remark(
         "Rows that share a value of {column!r} are alike, so they were resampled together.",
         "Give {column!r} as [[unit]] if its values were sampled, or else [[independent=true]].",

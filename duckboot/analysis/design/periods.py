@@ -27,9 +27,6 @@ LEFT_OUT = "They were left out; if they really had nothing, add a row of zeros f
 COMPARED_IN_FIGURE = Note(
     "date_variant", reason="Use [[compare()]], with the period as [[variant]] and the date as [[time]]."
 )
-_WITHOUT_VERDICT = Note(
-    "date_variant", reason="If the dates make no difference, [[independent=true]] gives a verdict on this interval."
-)
 _COUNTED = "They were counted as empty; if the group did not exist then, leave them out with [[where]]."
 
 
@@ -102,7 +99,7 @@ def withhold_verdicts(spec: Spec, rows: list[Row]) -> None:
         return
     for row in rows:
         if isinstance(row, Comparison) and "date_variant" in row.flags:
-            row.invalidate(_WITHOUT_VERDICT)
+            row.invalidate(Note("dates_may_not_matter"))
 
 
 def _excess_switches(first: NDArray[Any], second: NDArray[Any]) -> float:
