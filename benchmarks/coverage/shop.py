@@ -22,7 +22,7 @@ _ROWS = [
     "SELECT user_id, country, product_id % 2, revenue FROM orders",
     "SELECT o.user_id, arm, cost::INT % 2, revenue - cost FROM orders o NATURAL JOIN products NATURAL JOIN users",
     "SELECT user_id, any_value(country), count(*) % 2, max(revenue) FROM orders GROUP BY 1",
-    "SELECT user_id, kind, session_id % 2, row_number() OVER (PARTITION BY user_id ORDER BY seen_at) FROM events",
+    "SELECT user_id, kind, session_id % 2, rowas_float() OVER (PARTITION BY user_id ORDER BY seen_at) FROM events",
     "SELECT u.user_id, arm, (amount IS NULL)::INT, coalesce(amount, day(signed_up)) FROM users u "
     "LEFT JOIN refunds r ON r.user_id = u.user_id",
     "SELECT user_id, 'out', order_id % 2, revenue FROM orders UNION ALL SELECT user_id, 'in', 1, amount FROM refunds",
@@ -84,6 +84,11 @@ def shop(seed: int = 0, users: int = 400) -> duckdb.DuckDBPyConnection:
             "cost": np.arange(7) + 3.0,
         },
     }
+    return database_of(**tables)
+
+
+def database_of(**tables: Mapping[str, Any]) -> duckdb.DuckDBPyConnection:
+    """Return a new database, on one thread, with a table for each mapping of columns."""
     connection = duckdb.connect(config={"threads": 1})
     for name, columns in tables.items():
         connection.from_arrow(pa.table(columns)).create(name)
@@ -111,7 +116,7 @@ class BruteForce:
             weights = rng.poisson(1, len(units))
             connection.execute(f"CREATE SCHEMA resample{number}")
             for name, table in tables.items():
-                drawn = _repeated(table, weights[np.searchsorted(units, ids[name])], nested)
+                drawn = repeat_rows(table, weights[np.searchsorted(units, ids[name])], nested)
                 connection.from_arrow(drawn).create(f"resample{number}.{name}")
 
     def results(self, sql: str) -> Iterator[list[tuple[Any, ...]]]:
@@ -124,8 +129,8 @@ class BruteForce:
         relation = self.connection.sql(sql)
         names, rows = relation.columns, relation.fetchall()
         metrics = [names.index(name) for name in result.spec.metrics]
-        expected = [_number(row[place]) for row in rows for place in metrics]
-        np.testing.assert_allclose([_number(row.estimate) for row in result], expected, rtol=1e-9)
+        expected = [as_float(row[place]) for row in rows for place in metrics]
+        np.testing.assert_allclose([as_float(row.estimate) for row in result], expected, rtol=1e-9)
 
         def labels(row: tuple[Any, ...]) -> tuple[Any, ...]:
             return tuple(value for place, value in enumerate(row) if place not in metrics)
@@ -134,7 +139,7 @@ class BruteForce:
         for (key, place), row in zip(itertools.product(map(labels, rows), metrics), result, strict=True):
             if row.estimate is not None and "single_unit" not in row.flags:
                 assert row.std_error is not None, row
-                spread = np.nanstd([_number(each[key][place]) for each in draws if key in each], ddof=1)
+                spread = np.nanstd([as_float(each[key][place]) for each in draws if key in each], ddof=1)
                 is_constant = max(spread, row.std_error) < 1e-9 * (1 + abs(row.estimate))
                 ratios.append(1 if is_constant else row.std_error / spread)
         return np.array(ratios)
@@ -150,7 +155,8 @@ def composed(rng: np.random.Generator) -> str:
         {above} ORDER BY ALL"""
 
 
-def _repeated(table: pa.Table, repeats: Any, nested: Sequence[str]) -> pa.Table:
+def repeat_rows(table: pa.Table, repeats: Any, nested: Sequence[str]) -> pa.Table:
+    """Return each row `repeats` times, with new values of the `nested` ids in each further copy."""
     copy = np.arange(repeats.sum()) - np.repeat(np.cumsum(repeats) - repeats, repeats)
     table = table.take(np.repeat(np.arange(len(table)), repeats))
     for name in set(nested) & set(table.column_names):
@@ -158,5 +164,5 @@ def _repeated(table: pa.Table, repeats: Any, nested: Sequence[str]) -> pa.Table:
     return table
 
 
-def _number(value: Any) -> float:
+def as_float(value: Any) -> float:
     return np.nan if value is None else value.total_seconds() if isinstance(value, timedelta) else float(value)
