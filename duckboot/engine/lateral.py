@@ -58,14 +58,16 @@ class Lateral:
     def _draws_table(self, values: Floats) -> pa.Table:
         """Return values[group, slot, draw] as the table DRAWS. As in a GROUP BY, a group with no rows is left out."""
         groups, slots, count = values.shape
+        # The rows go draw by draw, since DuckDB then has less to sort for a window.
         columns: dict[str, np.ndarray] = {
-            "duckboot_draw": np.tile(np.arange(count), groups),
-            PLACE: np.repeat(np.arange(groups), count),
+            "duckboot_draw": np.repeat(np.arange(count), groups),
+            PLACE: np.tile(np.arange(groups), count),
         }
-        columns |= {slot_name(slot): values[:, slot].ravel() for slot in range(slots)}
+        columns |= {slot_name(slot): values[:, slot].T.ravel() for slot in range(slots)}
         missing = np.zeros((groups, count), bool)
         missing[self.may_vanish] = values[self.may_vanish, 0] < _NO_ROWS
         if missing.any():
-            columns = {name: column[~missing.ravel()] for name, column in columns.items()}
+            is_kept = ~missing.T.ravel()
+            columns = {name: column[is_kept] for name, column in columns.items()}
         table = pa.table({name: pa.array(column, from_pandas=True) for name, column in columns.items()})
         return pa.Table.from_batches(table.to_batches(_BATCH_ROWS), table.schema)

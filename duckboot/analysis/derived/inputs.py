@@ -13,7 +13,6 @@ import numpy as np
 from duckboot.analysis.derived.tiles import TiledMatrix
 from duckboot.analysis.design.contrasts import Contrast
 from duckboot.analysis.design.joint import JointResamples
-from duckboot.analysis.design.periods import span_of_dates
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Inference
@@ -124,12 +123,10 @@ def draw_inputs(
     def draw_task(start: int) -> None:
         rows = slice(start, min(start + inputs_per_task, len(inputs)))
         values = np.full((rows.stop - start, draws.columns), np.nan)
-        for offset, aggregate in enumerate(inputs[rows]):
-            if aggregate:
-                errors[start + offset] = _draw_input(joint, aggregate, values[offset], deal)
+        errors[rows] = _draw_run(joint, inputs[rows], values, deal)
+        for position, aggregate in enumerate(inputs[rows], start):
             if aggregate and aggregate.address and aggregate.is_read and joint.job.spec.sampling.unit:
-                arm = joint.arm(*aggregate.address)
-                spans[start + offset] = span_of_dates(joint.job.spec, arm.whole, arm.metric.rows)[:, 0]
+                spans[position] = joint.span_of_dates(*aggregate.address)
         estimates[rows] = values[:, -1]
         draws.write_rows(rows, values)
 
@@ -138,8 +135,8 @@ def draw_inputs(
     return DrawnInputs(inputs, slots, resamples, resamples_asked, draws, estimates, errors, spans, tail)
 
 
-def _draw_input(joint: JointResamples, aggregate: Input, draws: Floats, deal: _Dealer) -> float:
-    """Fill `draws` with one input's resamples, deletions and estimate, and return the step by which to probe it.
+def _draw_run(joint: JointResamples, inputs: list[Input | None], draws: Floats, deal: _Dealer) -> Floats:
+    """Fill draws[input, draw] for a run of inputs, and return the step by which to probe each.
 
     An input that cannot be resampled, or need not be, has its estimate in every draw. The deletions are the linear
     approximation from the units' influence values, and are left at the estimate where there is none.
@@ -148,26 +145,33 @@ def _draw_input(joint: JointResamples, aggregate: Input, draws: Floats, deal: _D
     those sets. The step is about one standard error: the input is later raised by it, to see which figures depend on
     it.
     """
-    row, spec = aggregate.row, joint.job.spec
-    draws[:] = np.nan if row.estimate is None else row.estimate
-    if row.estimate is None or (not aggregate.is_read and row.units >= _ALWAYS_PRESENT):
-        return 0
-    spread = 0.0
-    if aggregate.address and not set(row.flags) & set(BLOCKING_FLAGS):
-        arm, resamples = joint.arm(*aggregate.address), spec.inference.resamples
-        design = joint.design(aggregate.address.group, Contrast([arm], []))
-        replicates = joint.replicates(design)[0, 0]
-        has_whole_weights = not (spec.sampling.strata or spec.sampling.time)
-        draws[:] = design.estimate[0, 0]
-        draws[:resamples] = replicates.round() if aggregate.is_integer and has_whole_weights else replicates
-        if design.linear and not design.series and arm.metric.smooth and design.units[0] <= _MOST_DEALT:
-            draws[resamples:-1] -= _influence_of_sets(design, deal)
+    spec, steps = joint.job.spec, np.zeros(len(inputs))
+    resampled: dict[int, tuple[Input, Address]] = {}
+    for position, aggregate in enumerate(inputs):
+        if aggregate is None or aggregate.row.estimate is None:
+            continue
+        draws[position] = aggregate.row.estimate
+        if not aggregate.is_read and aggregate.row.units >= _ALWAYS_PRESENT:
+            continue
+        if aggregate.address and not set(aggregate.row.flags) & set(BLOCKING_FLAGS):
+            resampled[position] = aggregate, aggregate.address
+        else:
+            steps[position] = _probing_step(aggregate, spread=0)
+    resamples, has_whole_weights = spec.inference.resamples, not (spec.sampling.strata or spec.sampling.time)
+    designs = (joint.design(address.group, Contrast([joint.arm(*address)], [])) for _, address in resampled.values())
+    for position, (design, values) in zip(resampled, joint.replicates_of_each(designs), strict=True):
+        (aggregate, address), replicates = resampled[position], values[0, 0]
+        draws[position] = design.estimate[0, 0]
+        draws[position, :resamples] = replicates.round() if aggregate.is_integer and has_whole_weights else replicates
+        is_smooth = joint.job.plan.metrics[address.metric].smooth
+        if design.linear and not design.series and is_smooth and design.units[0] <= _MOST_DEALT:
+            draws[position, resamples:-1] -= _influence_of_sets(design, deal)
         finite = replicates[np.isfinite(replicates)]
-        spread = float(finite.std()) if len(finite) else 0
-    return _probing_step(aggregate, row.estimate, spread)
+        steps[position] = _probing_step(aggregate, float(finite.std()) if len(finite) else 0)
+    return steps
 
 
-def _probing_step(aggregate: Input, estimate: float, spread: float) -> float:
+def _probing_step(aggregate: Input, spread: float) -> float:
     """Return about one standard error of an input, given its replicates' `spread`, or 0 if it is known exactly.
 
     With no events, or one unit, the replicates show no error although there is one. The width of the input's own
@@ -176,7 +180,8 @@ def _probing_step(aggregate: Input, estimate: float, spread: float) -> float:
     The input is an aggregate that a derived figure is worked out from. It is raised by this much to see how far each
     figure depends on it.
     """
-    row, rounding = aggregate.row, _ROUNDING * abs(estimate)
+    row, estimate = aggregate.row, aggregate.row.estimate or 0
+    rounding = _ROUNDING * abs(estimate)
     width = row.high - row.low if row.high is not None and row.low is not None else 0
     if aggregate.address and row.low is not None and width <= rounding:
         return 0

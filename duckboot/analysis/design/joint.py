@@ -3,9 +3,10 @@
 A result's rows are each resampled on their own, with every shortcut that suits them. This draws them again, together.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers, spans
 
 _LINEAR_WIDTH = 64  # the values that a resample is taken to occupy when no metric needs its weights
+_ROWS_AT_ONCE = 1 << 20  # in all the designs that are drawn side by side, which bounds their memory
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,11 @@ class JointResamples:
         whole = batch.samples[label]
         return Arm(self.job, metric, whole, cells_to_resample(self.job, metric, whole), batch.seeds, keyed=True)
 
+    def span_of_dates(self, group: int, position: int, label: str | None) -> Floats:
+        """Return the first and last date with rows for one arm's metric, or NaN unless dates are drawn one by one."""
+        sample, metric = self._batches[group].samples[label], self.job.plan.metrics[position]
+        return periods.span_of_dates(self.job.spec, sample, metric.rows)[:, 0]
+
     def design(self, group: int, contrast: Contrast) -> Design:
         """Return the design that gives a contrast's arms the weights which their units have in every other design."""
         job, arms = self.job, contrast.all_arms
@@ -144,6 +151,18 @@ class JointResamples:
             return draw(design)
         scaled = scale_to_future(design, inference.future)
         return scaled.estimate[..., None] + draw(design, inference.future) - draw(scaled)
+
+    def replicates_of_each(self, designs: Iterable[Design]) -> Iterator[tuple[Design, Floats]]:
+        """Yield each design, in order, with the values that `replicates` gives it.
+
+        Groups that share units get the same weights, and drawing those takes longer than adding up a small group's
+        sums. So neighbours that are drawn alike become the members of one design, whose weights are drawn once.
+        """
+        for alike in _runs_drawn_alike(designs):
+            members = tuple(member for design in alike for member in design.members)
+            values = self.replicates(alike[0] if len(alike) == 1 else replace(alike[0], members=members))
+            for design, span in zip(alike, spans(len(design.estimate) for design in alike), strict=True):
+                yield design, values[span]
 
     def of_row(self, contrast: Contrast, output: int, estimate: Floats, values: Floats) -> JointReplicates:
         """Return one output's replicates, adjusted for any covariates, from the values of its contrast's design."""
@@ -196,6 +215,17 @@ class JointResamples:
             for answer, redrawn in zip(answers, again, strict=True)
             if answer.from_paths and redrawn.replicates is not None
         }
+
+
+def _runs_drawn_alike(designs: Iterable[Design]) -> Iterator[list[Design]]:
+    """Yield the designs in runs that can be drawn as one: their values come from sums, over the same strata.
+
+    The designs are made as they are asked for, and a run is short enough to hold in memory.
+    """
+    for (is_linear, *_), alike in groupby(designs, attrgetter("linear", "strata", "rescaled", "fay_adjusted")):
+        for first in alike:
+            others = _ROWS_AT_ONCE // first.rows if is_linear else 0
+            yield [first, *islice(alike, others)]  # noqa: B031
 
 
 def _common_rule(answers: list[Answer[Any]]) -> DrawRule:

@@ -230,7 +230,7 @@ class QueryRun:
         """
         count = len(plan.metrics) * len(match.keys)
         self.meter.done, self.meter.groups = 0, 1
-        body = f"FROM {with_numbered_columns(plan, syntax.render(match.query))}"
+        body = f"FROM {with_numbered_columns(plan, syntax.render(match.unordered))}"
         trees = [match.query, *plan.binder.ctes.values()]
         as_integers = any(syntax.function(node) in _ON_INTEGERS for tree in trees for node in syntax.walk_parts(tree))
         drawn_tables = {table.aggregation.table: table.drawn(as_integers) for table in tables}

@@ -43,6 +43,12 @@ class RowMatch:
     rows: int  # how many the rewritten query gives
     dropped: bool  # whether the picks leave any row out
 
+    @property
+    def unordered(self) -> Node:
+        """Return the query without an ORDER BY that picks no rows. Rows are found by key, and sorting them is slow."""
+        modifiers = syntax.modifiers(self.query)
+        return self.query if modifiers.limited or modifiers.distinct else syntax.without_modifiers(self.query, "ORDER")
+
 
 class _Candidate(NamedTuple):
     """A candidate is a row of the rewritten query, which a shown row may be matched with."""
@@ -110,7 +116,7 @@ def _match_with(query: Node, plan: QueryPlan, tables: list[GroupTable], shown: S
     """
     has_group = syntax.kind(query) == "SELECT_NODE" and syntax.alias(syntax.select(query).items[-1]) == ROW
     group = ROW if has_group else "0"
-    key = f"hash({labels_hash(plan.labels)}, {group})"
+    key = f"hash({', '.join([*map(column_name, plan.labels), group])}, 1)"  # hash(0) is 0, which means no row
     figures = ", ".join(as_number(column_name(place)) for place in plan.metrics)
     source = with_numbered_columns(plan, syntax.render(query))
     body = f"SELECT {labels_hash(plan.labels)}, {key}, {group}, [{figures}] FROM {source} LIMIT {_MOST_UNPICKED + 1}"
