@@ -79,7 +79,9 @@ def brute_force_answers(schema: Schema, cases: Sequence[Case], resamples: int) -
     A unit is drawn a Poisson number of times, since duckboot takes the number of units to be random. A final LIMIT is
     left off, since a row's interval is the one that it would have had unpicked.
     """
-    paths = {case: _CACHE / hashlib.sha256(f"{case.schema} {resamples} {case.sql}".encode()).hexdigest() for case in cases}
+    paths = {
+        case: _CACHE / hashlib.sha256(f"{case.schema} {resamples} {case.sql}".encode()).hexdigest() for case in cases
+    }
     missing: dict[Case, list[Rows]] = {case: [] for case in cases if not paths[case].exists()}
     if missing:
         connection, rng = schema.connect(), np.random.default_rng(1)

@@ -13,7 +13,8 @@ from benchmarks.coverage.shop import NESTED_IDS, SAMPLED, START, database_of, sh
 _MARTS = """
     CREATE VIEW order_mart AS
     WITH paid AS (SELECT order_id, sum(amount) AS amount FROM payments GROUP BY order_id)
-    SELECT orders.id AS order_id, customer_id, ordered, status, amount FROM orders LEFT JOIN paid ON orders.id = order_id;
+    SELECT orders.id AS order_id, customer_id, ordered, status, amount
+    FROM orders LEFT JOIN paid ON orders.id = order_id;
     CREATE VIEW customer_mart AS
     WITH history AS (
         SELECT customer_id, min(ordered) AS first_order, count(*) AS orders, sum(amount) AS lifetime_value
@@ -61,7 +62,7 @@ def software(accounts: int = 400) -> duckdb.DuckDBPyConnection:
 
 
 def marts(customers: int = 400) -> duckdb.DuckDBPyConnection:
-    """Return customers and orders, with payments and items that know only their order, under views as dbt builds them."""
+    """Return customers, orders, and payments and items that know only their order, under views as dbt builds them."""
     rng = np.random.default_rng(12)
     ids, spend = np.arange(customers), rng.lognormal(2.5, 0.5, customers)
     buyers = np.repeat(ids, rng.poisson(rng.gamma(3, 0.7, customers)))
