@@ -166,7 +166,7 @@ def test_the_difference_leads_unless_every_control_is_positive(base):
 def test_the_difference_leads_for_a_metric_that_can_be_negative():
     result = result_of(comparison(0.25, 0.5, 0.1))
     assert "+200%" in terminal.text(result)
-    result[0].signed = True
+    result = result_of(comparison(0.25, 0.5, 0.1, signed=True))
     assert not any("+200%" in text for text in shown(result).values()) and "+0.50" in terminal.text(result)
 
 

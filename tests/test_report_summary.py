@@ -14,7 +14,8 @@ from reports import LABELS, TAIL, comparison, decided, delay, interval, orders, 
 import duckboot
 from duckboot.frontends.commands import cli
 from duckboot.notes import Note
-from duckboot.report import page, terminal
+from duckboot.report import markdown, page, terminal
+from duckboot.report.contents import contents_of
 from duckboot.report.document import Document, Exhibit
 from duckboot.report.readout import Readout
 from duckboot.report.sections import extent_of
@@ -146,13 +147,17 @@ def test_a_tally_names_the_exception_first():
     assert tally.claim == "x is lower in 1 and higher in 7 of 8 comparisons." and tally.detail.startswith("Lower: g5")
 
 
-@pytest.mark.parametrize(("margin", "is_named"), [(0.28, False), (0.1, True)])
-def test_chance_harm_to_a_guardrail_in_one_of_many_segments_raises_no_alarm(margin, is_named):
-    whole = {"group": {"g": None}, "flags": ["overall"]}
-    rows = [orders(1, "better", **whole), delay(**whole), *(delay(group={"g": g}) for g in range(9))]
-    rows.append(comparison(10, 0.3, margin, "delay", {"g": 9}, verdict="worse"))
-    said = summary(decided(*rows, heterogeneity=True))
-    assert bool(said.objections) == is_named and (said.decisions[0].tone == "good") != is_named
+@pytest.mark.parametrize(("harm", "is_named"), [(0.33, False), (1, True)])
+def test_chance_harm_to_a_guardrail_in_one_of_many_segments_raises_no_alarm(rng, harm, is_named):
+    segment, is_new = np.repeat(np.arange(10), 200), np.tile([False, True], 1000)
+    wait = 10 + np.tile([-1, -1, 1, 1], 500) + harm * (is_new & (segment == 9))
+    data = {"g": segment, "arm": np.where(is_new, "new", "control"), "wait": wait, "x": rng.normal(10 + is_new)}
+    metrics, options = ["avg(x) AS orders", "avg(wait) AS delay"], {"by": "g", "heterogeneity": True, "resamples": 4000}
+    result = duckboot.compare(data, metrics, variant="arm", **options, **reports.GOALS)
+    assert (result[-1].g, result[-1].metric) == (9, "delay") and result[-1].p_value < 0.05
+    said = summary(result)
+    assert any(each.claim.startswith("Harmed") for each in said.objections) == is_named
+    assert ("does harm" in said.decisions[0].action) == is_named
 
 
 def test_among_many_decisions_the_worst_leads():
@@ -326,3 +331,44 @@ def test_the_overview_has_the_lifts_that_shrink_gives(rng):
     expected = duckboot.shrink(result).to_arrow()["shrunk"].to_pylist()
     for kind, text in read(result, "svg").items():
         assert all(f"{100 * lift:+.1f}%" in text for lift in expected if abs(lift) > 0.001) and "shrunk" in text, kind
+
+
+def test_the_overview_names_the_guardrail_that_stands_in_the_way():
+    failed = decided(orders(1, "better"), comparison(10, 1, 0.1, "delay", verdict="worse"))
+    exhibits = [Exhibit(failed, "slow"), Exhibit(reports.uncleared(), "unsure"), Exhibit(reports.young(), "young")]
+    contents = contents_of(exhibits)
+    printed = "".join(segment.text for segments, _ in terminal.passages(contents) for segment in segments)
+    for text in map(words, (printed, markdown.render(contents), page.document(exhibits))):
+        assert in_order(text, "slow", "delay is worse", "unsure", "delay is not cleared", "young")
+        assert text.count("delay is not cleared") == 1
+
+
+def test_a_querys_page_keeps_its_order_calls_rates_no_shares_and_shows_its_text_once():
+    data = pa.table({"k": np.repeat(["a", "b"], 100), "y": np.repeat([1, 0, 1, 0], [40, 60, 60, 40])})
+    query = "SELECT k, avg(y) AS rate FROM t GROUP BY k ORDER BY rate DESC"
+    text = read(duckboot.query(query, tables={"t": data}, **FAST))["html"]
+    assert text.count(query) == 1 and "Share" not in text and in_order(text, " b 100 0.6", " a 100 0.4")
+
+
+def test_stores_are_listed_and_named_in_natural_order():
+    data = {"store": [f"Store {number}" for number in range(1, 13) for _ in range(5)] + ["Store 1"] * 40}
+    for kind, text in read(duckboot.ci(data | {"x": np.arange(100) % 7}, "avg(x)", by="store", **FAST)).items():
+        assert "Caution on Store 2; Store 3; Store 4; and 8 more" in text, kind
+        assert in_order(text, "Store 9", "Store 11"), kind
+
+
+def test_a_primary_metric_that_is_null_in_one_arm_puts_the_doubt_first(rng):
+    is_new = np.tile([False, True], 100)
+    data = {"arm": np.where(is_new, "new", "control"), "x": rng.normal(10 + 2 * is_new)}
+    data["rating"] = pa.array(rng.normal(size=200), mask=is_new)
+    goals = {"x": "higher", "rating": "higher"}
+    result = duckboot.compare(pa.table(data), ["avg(x) AS x", "avg(rating) AS rating"], variant="arm", goals=goals)
+    [decision] = summary(result).decisions
+    assert decision.tone == "caution" and decision.action == "Settle the doubts before you ship “new”"
+
+
+def test_a_check_that_ran_is_not_called_untried_and_one_that_did_not_says_what_it_needs(rng):
+    data = {"user_id": np.arange(200), "arm": np.tile(["control", "new"], 100), "x": rng.normal(size=200)}
+    text = words(duckboot.check(data, "avg(x)", variant="arm", **FAST)._repr_html_())
+    assert "Rows that belong together none" in text and "Arms of the wrong size none" in text
+    assert "Events without a unit not tried: give exposed_at and event_time" in text

@@ -28,6 +28,7 @@ class NotedRow(NamedTuple):
     name: str = ""  # what tells it from the other rows of its metric
     decides: bool = True  # False for an exploratory metric
     is_current: bool = True  # False for an earlier look of a sequential test
+    rank: int = 0  # its place in the order in which a report lists the rows
     part: str = ""  # the title of its analysis or experiment, in a report of several
 
 
@@ -132,7 +133,8 @@ class Scopes:
         subject = "; ".join(metrics) if len(metrics) <= MOST_NAMED else count_noun(len(metrics), "metric")
         if len(rows) == sum(self._metric_sizes[part, metric] for metric in metrics):
             return subject
-        names = list_names(list(dict.fromkeys(row.name for row in rows)), MOST_NAMED)
+        as_listed = sorted(rows, key=lambda row: row.rank)
+        names = list_names(list(dict.fromkeys(row.name for row in as_listed)), MOST_NAMED)
         return names if self._metric_counts[part] == 1 else f"{subject} in {names}"
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from duckboot.analysis.shrinkage import Shrinkage
 from duckboot.notes.flags import name_of
+from duckboot.report.footnotes import MOST_NAMED
 from duckboot.report.pictures.scales import number_scale
 from duckboot.report.pictures.shapes import Block, Forest, Mark, SideFigure
 from duckboot.report.readout import Readout
@@ -15,7 +16,7 @@ from duckboot.report.sections import DisplayColumn, Line, doubtful_flags
 from duckboot.report.sheet import Part
 from duckboot.report.summary.decisions import bears_on_decision, decide_each
 from duckboot.report.summary.doubts import has_failed_check
-from duckboot.report.wording import NO_SPAN, Span, extent, label, percent
+from duckboot.report.wording import NO_SPAN, Span, extent, label, list_names, percent
 
 FAILED, HEALTHY, IN_DOUBT = "no result", "ok", "ship, in doubt"
 # The outcomes from the worst. Without goals there is no decision, and the primary metric's verdict stands in for it.
@@ -34,6 +35,7 @@ class OverviewRow:
     day: str = ""
     metric: str = ""
     line: Line | None = None  # of its first primary metric, unless that has a line for each group
+    guardrails: str = ""  # those that stand in the way of shipping, in words
     shrunk: float | None = None  # its lift, pulled towards those of the other experiments
 
     @property
@@ -47,7 +49,7 @@ class OverviewRow:
             cells |= {"change": self.line.cells["change"], "interval": self.line.cells["interval"]}
         if self.shrunk is not None:
             cells["shrunk"] = percent(self.shrunk, None)
-        return cells | {"health": self.health}
+        return cells | {"guardrails": self.guardrails, "health": self.health}
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,13 @@ class Overview:
     def _quantity(self) -> str:
         return "lift" if all(row.line.shows_lift for row in self.rows if row.line and row.line.span[0]) else "change"
 
-    def remark(self) -> str:
-        """Return the sentences that say how to read the overview."""
+    def remark(self, is_drawn: bool = False) -> str:
+        """Return the sentences that say how to read the overview, as a table or, if it `is_drawn`, as a forest plot."""
         remark = f"The {self._quantity} is that of {self._only_metric or 'the first primary metric'}."
         if any(row.shrunk is not None for row in self.rows):
             remark += " The shrunk lift takes out the luck that these tests together suggest, so plan on that one."
+            if is_drawn:
+                remark += " The arrow under each interval ends at it."
         return remark
 
     def columns(self) -> list[DisplayColumn]:
@@ -90,6 +94,7 @@ class Overview:
             DisplayColumn("change", self._quantity),
             DisplayColumn("interval", self.interval, spare=2),
             DisplayColumn("shrunk", "shrunk"),
+            DisplayColumn("guardrails", "guardrails", numeric=False),
             DisplayColumn("health", "health", numeric=False),
         ]
         filled = {key for row in self.rows for key, text in row.cells().items() if text}
@@ -103,6 +108,7 @@ class Overview:
         marks = []
         for row in self.rows:
             cells = row.cells()
+            troubles = [row.guardrails and f"guardrail: {row.guardrails}", "" if row.health == HEALTHY else row.health]
             marks.append(
                 Mark(
                     row.name,
@@ -111,9 +117,9 @@ class Overview:
                     cells.get("interval", ""),
                     row.tone,
                     row.decision,
-                    tests="healthy" if row.health == HEALTHY else "",
+                    tests="healthy data" if row.health == HEALTHY else "",
                     aim="" if self._only_metric else row.metric,
-                    doubts="" if row.health == HEALTHY else row.health,
+                    doubts="; ".join(filter(None, troubles)),
                     levels=[SideFigure(key, cells.get(key, "")) for key in levels],
                     is_invalid=row.decision == "invalid",
                     part=row.part,
@@ -194,12 +200,29 @@ def _variant_rows(position: int, part: Part, readout: Readout) -> Iterator[Overv
             _day(readout),
             metric if len(primary) == 1 else f"{metric}, worst of {len(primary):,} groups",
             primary[0] if len(primary) == 1 else None,
+            _guardrails_in_the_way(readout, lines),
         )
 
 
+def _guardrails_in_the_way(readout: Readout, lines: list[Line]) -> str:
+    """Return words on the guardrails among one variant's lines that are worse or, failing those, not cleared.
+
+    A good lift beside a decision not to ship would otherwise be a riddle. A running test may yet clear its guardrails.
+    """
+    worse = [line for line in lines if line.role == "guardrail" and line.row.verdict == "worse"]
+    uncleared = [line for line in lines if line.is_uncleared and line.row.decision == "inconclusive"]
+    metrics = list(dict.fromkeys(readout.title(line.row.metric) for line in worse or uncleared))
+    if not metrics:
+        return ""
+    verb = "is" if len(metrics) == 1 else "are"
+    return f"{list_names(metrics, MOST_NAMED)} {verb} {'worse' if worse else 'not cleared'}"
+
+
 def _day(readout: Readout) -> str:
-    """Return how far an experiment has come, as in "19 of 28", or "" if it is not sequential."""
+    """Return how far an experiment has come, as in "19 of 28", or "" if its data has no times."""
     planned = readout.spec.population.planned_days
-    if readout.has_ended:
+    if readout.is_past_plan or readout.is_past_end:
         return "ended"
-    return f"{readout.day:,} of {planned:,}" if readout.day else ""
+    if not readout.day:
+        return ""
+    return f"{readout.day:,} of {planned:,}" if planned else f"{readout.day:,}"

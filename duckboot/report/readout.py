@@ -68,9 +68,10 @@ class Readout:
         self.looks_ahead = self.is_forecast or bool(spec.inference.future)
         self.alpha = spec.inference.alpha
         self.last_look = max(row.look for row in self.result) if spec.population.sequential else None
-        # The day of the test, counted from 1, or 0 if it is not sequential.
+        # The day of the test, counted from 1, or 0 if it is neither sequential nor from logs.
         self.day = max((row.test_day for row in self.result), default=0) if self.compares else 0
-        self.has_ended = 0 < spec.population.planned_days <= self.day
+        self.is_past_plan = 0 < spec.population.planned_days <= self.day
+        self.is_past_end = self.compares and any(row.is_past_end for row in self.result)  # the end is `ended_at`
         self._latest = set(map(id, self.result.latest() if self.is_history else ()))  # each experiment has its own
         look = ["look"] if self.is_history else []
         self.by = by_columns(spec) + look
@@ -93,9 +94,10 @@ class Readout:
 
         self._totals = {id(self.result[position]): summed for position, summed in self.result.subtotals.items()}
         self._arms = len({row.variant for row in self.rows}) if self.compares else 0
-        self.marks = self.notes.marks() if marks is None else marks
         # A query's rows keep the order that it gave them.
         self.order = range(len(self.rows)) if self.result.query else reading_order(self.rows)
+        self._ranks = {id(self.rows[position]): rank for rank, position in enumerate(self.order)}
+        self.marks = self.notes.marks() if marks is None else marks
         metrics: dict[str, list[int]] = {}
         for position in self.order:
             metrics.setdefault(self.rows[position].metric, []).append(position)
@@ -112,7 +114,8 @@ class Readout:
     def noted(self, row: Any, dated: bool = False) -> NotedRow:
         """Return the row's notes, with its name for a sentence. With `dated`, that includes the day of its look."""
         decides = not self.compares or row.metric_role != "secondary"
-        return NotedRow(row.notes, self.title(row.metric), self.phrase(row, dated), decides, self.is_current(row))
+        rank = self._ranks.get(id(row), len(self.rows))
+        return NotedRow(row.notes, self.title(row.metric), self.phrase(row, dated), decides, self.is_current(row), rank)
 
     def whole(self) -> "Readout":
         """Return the readout of all the result's rows, for sentences that must not miss one that is not shown."""
@@ -309,11 +312,11 @@ class Readout:
         # The rows of an experiment that could not be read have no role.
         row = next((row for row in rows if row.metric_role), None) if self.compares else None
         if row is None:
-            return Section(title, "primary")
+            return Section(title, "primary", relative=self.result.reads_as_lift(rows[0].metric))
         margin = row.metric_margin
         if margin and row.metric_goal == "higher":
             margin = -margin
-        return Section(title, row.metric_role, row.metric_goal, margin)
+        return Section(title, row.metric_role, row.metric_goal, margin, self.result.reads_as_lift(row.metric))
 
 
 def _speaks_for_itself(value: object) -> bool:

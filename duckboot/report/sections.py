@@ -20,7 +20,6 @@ from duckboot.report.wording import (
     lift_of,
     percent,
     probability,
-    reads_as_lifts,
 )
 
 _TONES = {"better": "good", "non_inferior": "good", "worse": "bad", "higher": "clear", "lower": "clear"}
@@ -188,7 +187,6 @@ def fill_in_comparisons(section: Section, decimals: list[int | None]) -> None:
     decimal places.
     """
     lifts = [lift_of(line.row) for line in section.lines]
-    section.relative = reads_as_lifts([line.row for line in section.lines])
     group_decimals: dict[str, int] = {}
     for line, places in zip(section.lines, decimals, strict=True):
         if places is not None:

@@ -130,26 +130,8 @@ def difference_of(row: Any) -> Span:
 
 
 def lift_of(row: Any) -> Span:
-    """Return a comparison's lift with its bounds, or NO_SPAN if the lift lacks a bound that the difference has.
-
-    That happens when the control may be zero, and the difference is then shown instead. Precisely, the lift and each of
-    its bounds must be finite just where the difference's are.
-    """
-    lift = row.lift, row.lift_low, row.lift_high
-    finite = [[end is not None and math.isfinite(end) for end in span] for span in (lift, difference_of(row))]
-    return lift if finite[0] == finite[1] else NO_SPAN
-
-
-def reads_as_lifts(rows: Sequence[Any]) -> bool:
-    """Return whether a metric's comparisons are to be shown as lifts rather than as differences.
-
-    A share of the control means something only for a positive quantity, and most rows must have a lift. So no row's
-    metric may be able to be negative (`signed`), and every control's estimate must be above zero.
-    """
-    compared = [row for row in rows if row.difference is not None]
-    if any(row.signed or row.control_estimate <= 0 for row in compared):
-        return False
-    return 2 * sum(lift_of(row) != NO_SPAN for row in compared) > len(compared)
+    """Return a comparison's lift with its bounds, or NO_SPAN if the lift lacks a bound that the difference has."""
+    return (row.lift, row.lift_low, row.lift_high) if row.has_whole_lift else NO_SPAN
 
 
 def divide_span(span: Span, divisor: float) -> Span:

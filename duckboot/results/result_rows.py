@@ -12,9 +12,10 @@ from duckboot.metrics.groups import group_names
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import Spec
 from duckboot.results.listing import Listing, plain
-from duckboot.results.rows import REPLICATE_COLUMNS, ROWS, Fan, R, by_columns
+from duckboot.results.rows import REPLICATE_COLUMNS, ROWS, Comparison, Fan, R, by_columns
 from duckboot.results.wide import records, wide_table
 from duckboot.support.arrays import Floats
+from duckboot.support.caching import cached_property
 
 _COPIED_REPLICATES = 4_000_000  # the values, 32 MB of them, past which a copy leaves out the replicates of later rows
 
@@ -79,12 +80,52 @@ class ResultRows(Listing[R]):
         """
         if not self.spec.decision.goals:
             raise UsageError("A decision needs goals: which way is better for each metric that it rests on.")
-        rows: list[Any] = self.latest()
-        if self.spec.decision.against == "all":
-            rows = [row for row in rows if row.control == rows[0].control]
+        rows = self._rows_behind_decisions()
         if self.spec.population.heterogeneity or not self.spec.population.by:
             return {row.variant: row.decision for row in rows if "overall" in row.flags or not self.spec.population.by}
         return {_decision_key(row): row.decision for row in rows}
+
+    def _rows_behind_decisions(self) -> list[Any]:
+        """Return the last look's rows, and among all pairs only those against the first arm."""
+        rows: list[Any] = self.latest()
+        if self.spec.decision.against == "all":
+            return [row for row in rows if row.control == rows[0].control]
+        return rows
+
+    @cached_property
+    def _relative_metrics(self) -> set[str]:
+        """The metrics of a comparison that are to be read as lifts, and not as differences.
+
+        A share of the control means something only for a positive quantity. So the metric must not be able to be
+        negative, every control's estimate must be above zero, and most rows must have a lift.
+        """
+        compared: dict[str, list[Any]] = {}
+        for row in self:
+            if isinstance(row, Comparison) and row.difference is not None:
+                compared.setdefault(row.metric, []).append(row)
+        return {
+            metric
+            for metric, rows in compared.items()
+            if all(not row.signed and row.control_estimate > 0 for row in rows)
+            and 2 * sum(row.has_whole_lift for row in rows) > len(rows)
+        }
+
+    def reads_as_lift(self, metric: str) -> bool:
+        """Return whether a metric's comparisons are to be read as lifts, and not as differences."""
+        return metric in self._relative_metrics
+
+    def uneven_segments(self) -> list[tuple[float, R]]:
+        """Return the rows whose change is unlike the other segments', each after the p-value of that gap.
+
+        A gap is tested on the scale that its metric is read on. The gaps' p-values are not corrected, so each must pass
+        Bonferroni's level. Exploratory metrics and invalid rows do not count.
+        """
+        gaps = []
+        for row in self._rows_behind_decisions():
+            p = row.lift_gap_p_value if self.reads_as_lift(row.metric) else row.gap_p_value
+            if p is not None and row.metric_role != "secondary" and row.verdict != "invalid":
+                gaps.append((p, row))
+        return [(p, row) for p, row in gaps if p < self.spec.inference.alpha / len(gaps)]
 
     def latest(self) -> list[R]:
         """Return the rows of a sequential test's last look, or all the rows of any other result."""

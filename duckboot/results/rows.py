@@ -1,5 +1,6 @@
 """The rows of a result. Their fields are the result's columns in every interface."""
 
+import math
 from dataclasses import dataclass, field, fields
 from datetime import date
 from functools import cache
@@ -136,10 +137,23 @@ class Comparison(_ResampledRow):
     signed: bool = field(default=False, compare=False, repr=False)  # whether the metric can be negative
     metric_goal: str | None = field(default=None, compare=False, repr=False)
     metric_margin: float | None = field(default=None, compare=False, repr=False)
-    test_day: int = field(default=0, compare=False, repr=False)  # of a sequential test's look, counted from 1
+    # The day of a test from logs, counted from 1, or else 0. In a sequential test it is that of the row's look.
+    test_day: int = field(default=0, compare=False, repr=False)
+    is_past_end: bool = field(default=False, compare=False, repr=False)  # whether the row was read after `ended_at`
+
+    @property
+    def has_whole_lift(self) -> bool:
+        """True if the lift and its bounds are finite just where the difference's are.
+
+        They are not if the control may be zero.
+        """
+        lift = self.lift, self.lift_low, self.lift_high
+        difference = self.difference, self.difference_low, self.difference_high
+        finite = [[end is not None and math.isfinite(end) for end in span] for span in (lift, difference)]
+        return finite[0] == finite[1]
 
     def for_reports(self) -> dict[str, Any]:
-        names = ("notes", "signed", "metric_role", "metric_goal", "metric_margin", "test_day")
+        names = ("notes", "signed", "metric_role", "metric_goal", "metric_margin", "test_day", "is_past_end")
         return {name: getattr(self, name) for name in names}
 
     def invalidate(self, note: Note) -> None:

@@ -63,8 +63,10 @@ def _code_by_heading(results: Sequence[Exhibit]) -> list[tuple[str, str, bool]]:
     for exhibit in results:
         if isinstance(exhibit.rows, ResultRows):
             owner = f" of {isolate_name(exhibit.heading)}" if exhibit.heading and len(results) > 1 else ""
-            queries.append((f"The query{owner}", _code(exhibit.rows.query or ""), False))
-            generated.append((f"SQL{owner}", _code(exhibit.rows.sql), True))
+            if exhibit.rows.query:
+                queries.append((f"The query{owner}", _code(exhibit.rows.query), False))
+            else:
+                generated.append((f"SQL{owner}", _code(exhibit.rows.sql), True))
     if sum(len(text) for _, text, _ in generated) > MOST_SQL:
         generated = [("SQL", "It is too long for a page. --show-sql prints it, and in Python it is result.sql.", True)]
     return [(heading, text, is_generated) for heading, text, is_generated in (*queries, *generated) if text]

@@ -164,12 +164,12 @@ def _are_shares(readout: Readout, lines: Sequence[Line]) -> bool:
 
 
 def _sum_to_one(readout: Readout, lines: Sequence[Line]) -> bool:
-    """Return whether the lines' estimates sum to 1, and their first few replicates too, as far as those were kept."""
+    """Return whether the lines' estimates sum to 1, and their first few replicates too, which must have been kept."""
     if not math.isclose(sum(line.row.estimate or 0 for line in lines), 1, abs_tol=_SHARES_TOLERANCE):
         return False
     replicates = [readout.result.distribution(line.position)["estimate"][:_RESAMPLES_SUMMED] for line in lines]
     if any(len(values) < _RESAMPLES_SUMMED for values in replicates):
-        return True
+        return False
     return np.allclose(np.nansum(replicates, axis=0), 1, atol=_SHARES_TOLERANCE)
 
 

@@ -59,7 +59,7 @@ def figure(
             pictures = [forest_plot(readout, _sections_on_one_scale(readout))]
     contents = contents_of([Exhibit(result, checks=checks)]) if result.spec.population.experiment else None
     if contents and contents.overview:
-        sentences = [readout.subject(), contents.overview.headline(), contents.overview.remark()]
+        sentences = [readout.subject(), contents.overview.headline(), contents.overview.remark(is_drawn=True)]
         if kind == "intervals" and not panels:
             pictures.insert(0, replace(contents.overview.forest(), title="Overview"))
     else:

@@ -7,9 +7,10 @@ from typing import Any
 
 from duckboot.notes.flags import name_of
 from duckboot.report.readout import Readout
-from duckboot.report.sections import Line, Section, doubtful_flags, gap_p_value
+from duckboot.report.sections import Line, Section, doubtful_flags
 from duckboot.report.wording import Sentence, label, list_names, prose, with_relation
 from duckboot.request.errors import count_noun
+from duckboot.request.times import calendar_time
 
 MOST_SEPARATE_DECISIONS = 3  # with more decisions than this, those that agree share a sentence
 MOST_NAMED = 4  # subjects of a reason, and reasons in a sentence
@@ -35,21 +36,13 @@ def bears_on_decision(readout: Readout, line: Line) -> bool:
 
 
 def harmed_segments(readout: Readout) -> set[int]:
-    """Return the positions of the result's rows in which a segment is worse, by more than chance would explain.
-
-    A report warns of these, since an overall win can hide them. A guardrail's p-values are not corrected for the number
-    of segments, so with `heterogeneity` they must also pass Bonferroni's level.
-    """
-    segments = [
-        line
-        for section in readout.sections
-        for line in section.lines
-        if readout.is_grouped and bears_on_decision(readout, line) and not (line.is_total or line.is_exploratory)
-    ]
-    uncorrected = sum(line.row.p_adjusted is None for line in segments) if readout.tests_segments else 0
-    level = readout.alpha / uncorrected if uncorrected else 1
-    worse = (line for line in segments if line.row.verdict == "worse")
-    return {line.position for line in worse if line.row.p_adjusted is not None or (line.row.p_value or 0) <= level}
+    """Return the positions of the result's rows in which a segment is worse, which an overall win can hide."""
+    if not readout.is_grouped:
+        return set()
+    lines = (line for section in readout.sections for line in section.lines if bears_on_decision(readout, line))
+    return {
+        line.position for line in lines if line.row.verdict == "worse" and not (line.is_total or line.is_exploratory)
+    }
 
 
 def decisions(readout: Readout, in_doubt: bool) -> list[Sentence]:
@@ -145,7 +138,7 @@ def _decision(
         tone, action = "caution", f"{subject} wins overall, but does harm in {where}"
     elif row.decision == "ship" and leader != row.variant:
         tone, action = RUNNER_UP[0], RUNNER_UP[1].format(subject)
-        reason += f" But “{label(leader)}” is likelier to be best."
+        reason += f" However, “{label(leader)}” is likelier to be best."
     elif row.decision == "ship" and (flags or in_doubt):
         tone, action = "caution", f"Settle the doubts before you ship {subject}"
     elif row.decision == "inconclusive" and any(line.is_uncleared for line in deciding):
@@ -155,12 +148,14 @@ def _decision(
 
 
 def _progress(readout: Readout, row: Any, may_stop: bool) -> str:
-    """Return how far a sequential test has come and, with `may_stop`, whether the row's decision lets it end early."""
+    """Return how far a test has come and, with `may_stop`, whether the row's decision lets a sequential one end."""
     planned = readout.spec.population.planned_days
+    if readout.is_past_plan:
+        return f"The plan's {count_noun(planned, 'day')} ended on {readout.last_look}, so this is final."
+    if readout.is_past_end:
+        return f"The test ended on {calendar_time((readout.spec.population.end or 0) - 1).date()}."
     if not planned:
         return ""
-    if readout.day >= planned:
-        return f"The plan's {count_noun(planned, 'day')} ended on {readout.last_look}, so this is final."
     stop = " You can stop today." if may_stop and row.decision in ("ship", "reject") else ""
     return f"Day {readout.day:,} of {planned:,}.{stop}"
 
@@ -245,14 +240,13 @@ def objections(readout: Readout) -> list[Sentence]:
         for section in readout.sections
         if section.role != "secondary"
     ]
-    gaps = sum(gap_p_value(section, line.row) is not None for section, lines in weighed for line in lines)
-    gap_alpha = readout.alpha / max(gaps, 1)  # Bonferroni's, since the gaps' p-values are not corrected
+    uneven = {id(row): p for p, row in readout.result.uneven_segments()}
     harmed = harmed_segments(readout)
     kinds = {
         "Harmed": [_harm_objection(readout, section, lines, harmed) for section, lines in weighed],
         "Failed": [_failure_objection(readout, section, lines) for section, lines in weighed],
         "Not cleared": [_uncleared_objection(readout, section, lines) for section, lines in weighed],
-        "Uneven": [_gap_objection(readout, section, lines, gap_alpha) for section, lines in weighed],
+        "Uneven": [_gap_objection(readout, section, lines, uneven) for section, lines in weighed],
     }
     sentences = []
     for kind, by_section in kinds.items():
@@ -319,13 +313,13 @@ def _uncleared_objection(readout: Readout, section: Section, lines: list[Line]) 
     return Sentence(claim, "" if len(uncleared) > 1 else _describe_change(readout, uncleared[0]))
 
 
-def _gap_objection(readout: Readout, section: Section, lines: list[Line], gap_alpha: float) -> Sentence | None:
+def _gap_objection(readout: Readout, section: Section, lines: list[Line], uneven: dict[int, float]) -> Sentence | None:
     """Return a sentence on the segments whose change in a metric is unlike the other segments', or None.
 
-    A segment's gap is that difference between changes, and it counts if its p-value is below `gap_alpha`. One odd
+    That difference between changes is a gap, and `uneven` has the p-value of each clear one by its row's id. One odd
     segment can give the others a gap too, so the sentence is about the one with the least p-value.
     """
-    gaps = [(p, line) for line in lines if (p := gap_p_value(section, line.row)) is not None and p < gap_alpha]
+    gaps = [(uneven[id(line.row)], line) for line in lines if id(line.row) in uneven]
     if not gaps:
         return None
     gap_p, line = min(gaps, key=lambda gap: (gap[0], -_gap_size(section, gap[1])))

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 
 import pyarrow as pa
 
+from duckboot.ids.columns import checks_ids
 from duckboot.report.pictures.shapes import Chapter, TextTable
 from duckboot.report.readout import describe_filter
 from duckboot.report.sheet import Sheet
@@ -59,24 +60,34 @@ _SCHEMA = pa.schema(
 )
 
 
+def _checks_not_tried(spec: Spec, dates: list[str]) -> dict[str, str]:
+    """Return the checks that the request left no way to make, each with the reason. `dates` were tried as the time."""
+    population, reasons = spec.population, {}
+    if not checks_ids(spec) or spec.sampling.frequency:
+        reasons["repeated_id"] = "the request settles which rows belong together"
+    if not dates:
+        reasons["autocorrelation"] = "no column of dates could be the [[time]]"
+    if not population.has_raw_logs:
+        reasons |= dict.fromkeys(HEALTH_CHECKS, "give [[exposed_at]] and [[event_time]]")
+        del reasons["sample_ratio"]
+    if population.exposed_at:
+        reasons.pop("crossover", None)
+    elif spec.decision.split == "any":
+        reasons["sample_ratio"] = "give the planned [[split]]"
+    if population.event_time and population.as_of:
+        reasons.pop("stale_source", None)
+    if not population.variant:
+        reasons |= dict.fromkeys(["crossed_arms", *HEALTH_CHECKS], "only for an experiment, with [[variant]]")
+    return reasons
+
+
 class Findings(Listing[Finding]):
     """What `check` returns. `ids` and `dates` are the columns that were tried as the unit and as the time."""
 
     def __init__(self, findings: list[Finding], ids: list[str], dates: list[str], spec: Spec) -> None:
         super().__init__(findings, pa.Table.from_pylist([asdict(finding) for finding in findings], _SCHEMA))
         self.ids, self.dates, self._filter = ids, dates, describe_filter(spec.population.where)
-        self._possible: dict[str, object] = {
-            "repeated_id": ids,
-            "crossed_arms": spec.population.variant,
-            "autocorrelation": dates,
-        }
-        population = spec.population
-        self._possible |= dict.fromkeys(HEALTH_CHECKS, population.has_raw_logs)
-        self._possible |= {
-            "sample_ratio": population.variant and (spec.decision.split != "any" or population.exposed_at),
-            "crossover": population.exposed_at,
-            "stale_source": population.event_time and population.as_of,
-        }
+        self._not_tried = _checks_not_tried(spec, dates)
 
     def _scope(self) -> str:
         """Return a sentence on what was looked for and which columns were tried, to show what was not checked."""
@@ -85,8 +96,8 @@ class Findings(Listing[Finding]):
             for role, names in (("unit", self.ids), ("time", self.dates))
             if names
         ]
-        arms = "crossed arms, " if self._possible["crossed_arms"] else ""
-        arms += "faults in the logs, " if self._possible["crossover"] else ""
+        arms = "" if "crossed_arms" in self._not_tried else "crossed arms, "
+        arms += "" if "crossover" in self._not_tried else "faults in the logs, "
         scope = f"Looked for repeated ids, {arms}autocorrelation, duplicate rows and influential units"
         scope += f" in the rows {self._filter}" if self._filter else ""
         return f"{scope}; tried {' and '.join(tried)}." if tried else f"{scope}."
@@ -101,9 +112,11 @@ class Findings(Listing[Finding]):
         doubts = [Sentence(f"{CHECKS[each.check]}.", prose(each.note)) for each in self]
         clean = [] if doubts else [Sentence("Nothing found.", "No check gives a reason to doubt the result.", "good")]
         counts = Counter(each.check for each in self)
-        nothing = {name: "none" if self._possible.get(name, True) else "not tried" for name in CHECKS}
+        nothing = dict.fromkeys(CHECKS, "none") | {
+            name: spell_marks(f"not tried: {why}") for name, why in self._not_tried.items()
+        }
         rows = [[name, words, f"{counts[name]:,}" if counts[name] else nothing[name]] for name, words in CHECKS.items()]
-        table = TextTable(["check", "looks for", "found"], [False, False, True], rows)
+        table = TextTable(["check", "looks for", "found"], [False, False, False], rows)
         summary = Summary(doubts=doubts, findings=clean)
         return Sheet(
             "Checks of the assumptions", self._filter, summary, [Chapter(table=table)], method=prose(self._scope())
