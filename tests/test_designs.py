@@ -461,7 +461,10 @@ def test_periods_of_unequal_length_are_said_to_be(rng):
     row = compare(data, "sum(x)", unit="d")
     assert row.scheme == "stationary" and "The totals are over 28 and 31 periods." in row.note
     assert "date_variant" not in row.flags
-    assert compare(data, "sum(x)", unit="d", scheme="multinomial").note == "The totals are over 28 and 31 periods."
+    assert (
+        compare(data, "sum(x)", unit="d", scheme="multinomial").note
+        == "The totals are over 28 and 31 periods. Compare equal stretches of time, or an average."
+    )
 
 
 def test_months_and_weeks_written_as_numbers_have_no_gap_at_new_year(rng):

@@ -98,7 +98,9 @@ def test_where_on_the_arm_or_the_time_picks_whole_units(logs):
     known.units = known.units[known.units.seen_at.between(START + 3 * DAY, START + 15 * DAY)]
     where = "arm IN ('control', 'new') AND assignments.seen_at BETWEEN '2026-03-04' AND '2026-03-16'"
     [row] = compared((logs[0], exposures), where=where)
-    assert figures(row) == known.arms(revenue) and "whose first exposure does not meet where" in row.note
+    assert (
+        figures(row) == known.arms(revenue) and "whose first exposure does not meet the condition in where" in row.note
+    )
 
 
 @pytest.mark.parametrize(

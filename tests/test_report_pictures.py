@@ -205,3 +205,41 @@ def test_an_image_of_a_plan_says_what_it_leaves_out_and_what_is_in_doubt(rng):
     data = {"g": np.arange(195) % 13, "x": rng.normal(9, 1, 195)}
     said = duckboot.power(data, "avg(x)", by="g", lift=0.1, splits=0, **FAST).plot().get_suptitle()
     assert "The first 12 of 13 curves are drawn." in said and "few units" in " ".join(said.split())
+
+
+def test_each_cohort_has_a_curve_along_the_time_since():
+    cohorts = [datetime.date(2026, 1, 5) + datetime.timedelta(7 * week) for week in range(8)]
+    rows = (
+        interval(0.8**week, 0.01, group={"cohort": day, "weeks_since": week}) for day in cohorts for week in range(4)
+    )
+    [chart] = pictures(result_of(*rows))
+    assert (chart.naming, chart.x.caption) == ("cohort", "weeks_since")
+    assert [each.name for each in chart.series] == list(map(str, cohorts))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [
+            {"year": 2022, "month": 11},
+            {"year": 2022, "month": 12},
+            {"year": 2023, "month": 1},
+            {"year": 2023, "month": 2},
+        ],
+        [{"month": month} for month in (202211, 202212, 202301, 202302)],
+        [{"month": month} for month in ("January", "February", "March", "April")],
+    ],
+)
+def test_months_make_one_unbroken_line_in_order_of_time(labels):
+    [chart] = pictures(result_of(*(interval(place, 0.1, group=labels[place]) for place in (3, 1, 0, 2))))
+    [series] = chart.series
+    assert list(series.y) == [0, 1, 2, 3]
+    assert not any("," in tick.text or "k" in tick.text for tick in chart.x.ticks)
+
+
+def test_a_noisy_row_and_an_intercept_run_off_the_scale(rng):
+    [shops] = pictures(result_of(*(interval(10, 50 if n == 3 else 0.3, group={"shop": f"s{n}"}) for n in range(6))))
+    assert 9 < shops.scale.low < shops.scale.high < 11
+    x = rng.normal(size=200)
+    [fit] = pictures(duckboot.ci({"x": x, "y": 500 + x + rng.normal(size=200)}, "ols(y, x)", **FAST))
+    assert len(fit.marks) == 2 and fit.scale.high < 2

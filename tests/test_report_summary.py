@@ -3,6 +3,7 @@
 import html
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,7 @@ from duckboot.report.wording import ISOLATES, label
 from duckboot.results.rows import Comparison
 
 FAST = {"resamples": 500}
+LOGS = Path(__file__).parents[1] / "examples" / "logs"
 
 
 def words(text):
@@ -372,3 +374,53 @@ def test_a_check_that_ran_is_not_called_untried_and_one_that_did_not_says_what_i
     text = words(duckboot.check(data, "avg(x)", variant="arm", **FAST)._repr_html_())
     assert "Rows that belong together none" in text and "Arms of the wrong size none" in text
     assert "Events without a unit not tried: give exposed_at and event_time" in text
+
+
+def checkout(metric="avg(sum(revenue)) AS m", **options):
+    """The simulated test of the examples, which began on 2 November 2026."""
+    logs = {"assignments": LOGS / "exposures.parquet", "exposed_at": "seen_at", "event_time": "ordered_at"}
+    test = {"where": "experiment = 'checkout'", "unit": "user_id", "variant": "arm", "goals": {"m": "higher"}}
+    return duckboot.compare(LOGS / "orders.parquet", metric, **logs, **test, **FAST, **options)
+
+
+def test_every_test_from_logs_has_its_day_and_an_ended_one_says_so():
+    results = {
+        "fixed": checkout(as_of="2026-11-12"),
+        "running": checkout(sequential="28 days", as_of="2026-11-25"),
+        "stopped": checkout(sequential="28 days", ended_at="2026-11-20", as_of="2026-11-27"),
+    }
+    overview = contents_of([Exhibit(result, name) for name, result in results.items()]).overview
+    assert {row.name: row.day for row in overview.rows} == {"fixed": "10", "running": "23 of 28", "stopped": "ended"}
+    running, stopped = (summary(results[name]).decisions[0].timing for name in ("running", "stopped"))
+    assert running.startswith("Day 23 of 28. You can stop today. m has been better since 2026-11-")
+    assert stopped.startswith("The test ended on 2026-11-19.") and "stop today" not in stopped
+
+
+def test_an_average_order_does_not_call_those_who_bought_nothing_skipped():
+    result = checkout("avg(revenue) AS m", as_of="2026-11-25")
+    buyers = result[0].variant_units + result[0].control_units
+    for kind, text in read(result).items():
+        assert f"This metric describes the {buyers:,} of 5,786 units" in text and "Skipped" not in text, kind
+
+
+def test_a_plan_with_little_power_is_a_caution_that_gives_the_units_needed(rng):
+    past = {"x": rng.gamma(2, size=600)}
+    weak, enough = (
+        duckboot.power(past, "avg(x)", lift=0.01, splits=0, **FAST, **size) for size in ({"units": 600}, {})
+    )
+    needed = int(re.search(r"For 80% power it takes ([\d,]+) units", weak[0].note)[1].replace(",", ""))
+    assert needed == pytest.approx(enough[0].units, abs=1)
+    assert all("its power is only 4%" in words(text) for text in (repr(weak), weak._repr_html_()))
+    assert weak.sheet().summary.doubts[0].claim == "Caution on avg(x): too little power."
+    assert weak.sheet().chapters[1].pictures[0].series[0].y.max() > 0.8
+    assert enough[0].note is None and not enough.sheet().summary.doubts
+
+
+def test_the_leader_of_five_arms_heads_the_report(rng):
+    data = {"arm": np.tile(["control", *"bcde"], 200), "x": rng.normal(np.tile([10, 11, 12, 14, 13], 200))}
+    result = duckboot.compare(data, "avg(x) AS x", variant="arm", against="all", goals={"x": "higher"})
+    assert [each.action for each in summary(result).decisions] == [
+        "“d” leads on x: >99% likely to be best",
+        "Ship “d”",
+        "Also ahead of the control: “b”, “c” and “e”",
+    ]

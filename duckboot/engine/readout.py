@@ -6,6 +6,7 @@ The checked runs of several sources can be merged in between, so that one correc
 """
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,6 +24,7 @@ from duckboot.analysis.rows import bands
 from duckboot.analysis.rows.answers import Answers
 from duckboot.analysis.rows.intervals import round_figures
 from duckboot.analysis.rows.joint_columns import are_ranked, draw_together, joint_subsets, needs_joint
+from duckboot.engine.account import Account
 from duckboot.engine.budget import Budget
 from duckboot.engine.cell_source import decode_cells
 from duckboot.engine.context import Context
@@ -32,6 +34,7 @@ from duckboot.engine.repeated_ids import IdEffects, find_id_effects, widen_rows
 from duckboot.engine.runs import AnalysedRun, GroupChunks, Scheduler
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
+from duckboot.request.times import DAY
 from duckboot.results.rows import Forecast
 from duckboot.support.arrays import Floats
 
@@ -158,18 +161,38 @@ def _round_rows(job: Job, groups: dict[int, Group]) -> None:
 
 
 def _add_source_notes(run: AnalysedRun, groups: dict[int, Group]) -> None:
-    """Give each row the notes on how its source was read and which units were left out, and the date of its look."""
+    """Give each row the notes on how its source was read and which units were left out, and the day of the test."""
     spec, account = run.job.spec, run.context.account
     for look, look_groups in by_look(groups).items():
         notes = [[*run.notes, *account.notes(spec, metric.name, look)] for metric in run.job.plan.metrics]
+        progress = _test_progress(spec, account, look)
         for group in look_groups.values():
             for answer in group.answers:
                 for note in notes[answer.metric]:
                     # The source's dates cannot show that the unit was a date too, and made the arms a series.
                     if note.flag != "date_variant" or answer.row.scheme != "stationary":
                         answer.row.add(note)
+                if spec.verb == "compare":
+                    answer.row.test_day, answer.row.is_past_end = progress
                 if look:
-                    answer.row.look, answer.row.test_day = account.day(look), look
+                    answer.row.look = account.day(look)
+
+
+def _test_progress(spec: Spec, account: Account, look: int) -> tuple[int, bool]:
+    """Return the day that a test has reached, and whether it has been read past `ended_at`.
+
+    The day is a sequential test's `look`. Any other test from logs counts from its first exposure to the last moment
+    that was read, or to its last exposure if its events have no times. Without logs the day is 0.
+    """
+    end, read_until = spec.population.end, account.end_of(look) or account.until
+    is_past_end = end is not None and (not read_until or end <= read_until)
+    exposure_days = [entry.moment // DAY for entry in account.ledger("enrolled") if entry.moment is not None]
+    if look or not exposure_days:
+        return look, is_past_end
+    if not read_until:
+        return exposure_days[-1] - exposure_days[0] + 1, is_past_end
+    # A test that is read as of midnight has not begun the next day.
+    return max(math.ceil((read_until - 1) / DAY) - exposure_days[0], 1), is_past_end
 
 
 def merge_runs(spec: Spec, runs: Sequence[CheckedRun]) -> CheckedRun:

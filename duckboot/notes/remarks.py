@@ -16,13 +16,16 @@ _READING = {
     "sheet_chosen": Remark("Read sheet {sheet!r}; set [[sheet]] for another."),
     "columns_in_some_files": Remark("Some files lack {columns:list}; their rows count as missing there."),
     "format_guessed": Remark("Read {column!r} with {option} {value!r}, like the other columns."),
-    "similar_labels": Remark("Column {column!r} holds both {first!r} and {second!r}, which count as different labels."),
+    "similar_labels": Remark(
+        "Column {column!r} holds both {first!r} and {second!r}, which count as different labels.",
+        "If they are one label, spell them alike in the file or in a query.",
+    ),
     "equal_numbers": Remark(
         "Column {column!r} holds both {first!r} and {second!r}, which count as one number.",
         "If they are labels, name the column in [[as_text]].",
     ),
     "read_as_missing": Remark("Values such as NA were read as missing: {counts}."),
-    "as_text_unused": Remark("[[as_text]] names no column of text in the file: {columns:list}."),
+    "as_text_unused": Remark("[[as_text]] names no column of text in the file: {columns:list}.", "Check the spelling."),
     "totals_left_out": Remark(
         "Left out {rows:count row} of totals,{such_as} {example!r}.",
         "If that is data, set [[totals]] to 'keep'.",
@@ -32,7 +35,10 @@ _READING = {
         "The row labelled {label!r} was read as data, since it is not the sum of the others.",
         "If it is a total, set [[totals]] to 'drop'.",
     ),
-    "fixed_tables": Remark("Taken as fixed, having no link to the unit: {tables:list}."),
+    "fixed_tables": Remark(
+        "Taken as fixed, having no link to the unit: {tables:list}.",
+        "That suits a lookup table; if one is a sample too, give it the unit's column.",
+    ),
     "fixed_dates": Remark("The dates that occur are taken as fixed, so their number has no interval."),
     "unreadable_ids": Remark(
         "Not checked for repeats, since some values cannot be read: {columns:list}.", topic="not_checked"
@@ -41,6 +47,9 @@ _READING = {
 
 _WHAT_COUNTS = {
     "skipped_nulls": Remark("Skipped for having no value: {counts}.", topic="left_out"),
+    "units_with_values": Remark(
+        "This metric describes the {counted:,} of {units:count unit} that have an event with a value.", topic="routine"
+    ),
     "null_in_rows": Remark("Left out: {rows:count row} with a NULL {column!r}.", topic="left_out"),
     "null_in_events": Remark("Left out: {events:count event} with a NULL {column!r}.", topic="left_out"),
     "exposed_units": Remark("Of {exposed:count unit} exposed{by_when}: {fates}.", topic="left_out"),
@@ -49,7 +58,7 @@ _WHAT_COUNTS = {
     ),
     "exposed_later": Remark("Left out: {units:count unit} first exposed after {as_of}.", topic="left_out"),
     "first_exposure_filtered": Remark(
-        "Left out: {units:count unit} whose first exposure does not meet [[where]].", topic="left_out"
+        "Left out: {units:count unit} whose first exposure does not meet the condition in [[where]].", topic="left_out"
     ),
     "incomplete_exposures": Remark(
         "Left out: {exposures:count exposure} with a NULL unit, arm or time.", topic="left_out"
@@ -63,13 +72,19 @@ _WHAT_COUNTS = {
     "window_past_end": Remark(
         "{share:.0%} of the time in these windows lies past [[ended_at]], which dilutes any effect.",
         "A guardrail's margin is narrowed to allow for that.",
+        "A shorter [[metric_window]] is diluted less.",
     ),
     "placeholder_events": Remark(
         "Left out: {events:count event} of the id {label!r}, which has so many that it seems to stand for no unit.",
         topic="left_out",
     ),
-    "one_time_zone": Remark("Only one of the two logs has time zones, so the other's times were read as UTC."),
-    "windows_still_open": Remark("No unit's window has closed yet.", flag="no_data"),
+    "one_time_zone": Remark(
+        "Only one of the two logs has time zones, so the other's times were read as UTC.",
+        "If they are local times, give them their zone in a query, with AT TIME ZONE.",
+    ),
+    "windows_still_open": Remark(
+        "No unit's window has closed yet.", "Ask again later, or use a shorter [[metric_window]].", flag="no_data"
+    ),
 }
 
 # These are the other wordings of the checks on an experiment's logs.
@@ -145,6 +160,7 @@ _HEALTH = {
     "sketch_health_not_checked": Remark(
         "Not checked from sketches: crossovers, which count in their first arm, stopped exposures, events without a "
         "unit, and differences before exposure.",
+        "Run check on the raw logs for those.",
         topic="not_checked",
     ),
     "unreadable_experiment": Remark("{reason}", flag="invalid_design"),
@@ -192,12 +208,16 @@ _COMPARISONS = {
         "A slope is not adjusted for [[covariates]].", "To allow for them, add them to ols as predictors."
     ),
     "pre_period_not_used": Remark("This metric has no number for each unit, so [[pre_period]] does not adjust it."),
-    "unequal_periods": Remark("The totals are over {variant:,} and {control:,} periods."),
+    "unequal_periods": Remark(
+        "The totals are over {variant:,} and {control:,} periods.", "Compare equal stretches of time, or an average."
+    ),
     "gap_of_total": Remark("A total's gap would only measure the segment's size, so only the lift has one."),
     "split_not_checked": Remark(
         "Not checked: [[split]], since the units are dates that the arms share.", topic="not_checked"
     ),
-    "could_be_chance": Remark("The interval leaves out zero, but {cause}, the difference could still be chance."),
+    "could_be_chance": Remark(
+        "The interval leaves out zero, but {cause}, the difference could still be chance.", "Go by the verdict."
+    ),
     "harm_within_margin": Remark("There is some harm, but it may yet prove to be within the margin."),
     "look_too_thin": Remark("This day has too little data to judge, so it has no interval yet."),
     "before_min_days": Remark(
@@ -252,6 +272,10 @@ _PLANS = {
     ),
     "plan_for_total": Remark(
         "This metric is a total, so arms of unequal size always differ.", "Use an average.", flag="unequal_totals"
+    ),
+    "low_power": Remark(
+        "This test would most likely end without a verdict, since its power is only {power:.0%}.",
+        "For {wanted:.0%} power it takes {units:count unit}; with fewer, plan for a larger lift or margin.",
     ),
     "plan_in_steps": Remark(
         "This metric moves in steps, so the plan holds only for a lift of several steps.", flag="rough_plan"

@@ -130,11 +130,12 @@ def _null_notes(
     Each array has a count for each arm.
     """
     spec = arms[0].job.spec
-    # With assignments, a unit without events has a row that the user never sees.
-    shows_rows = spec.population.assignments is None
-    counts = {}
-    if shows_rows:
-        counts["rows"] = skipped_rows, rows
+    if spec.population.assignments is not None:
+        # A unit without events has a row that the user never sees, and that is no loss of data.
+        if skipped_units.any():
+            yield Note("units_with_values", counted=round(units.sum() - skipped_units.sum()), units=round(units.sum()))
+        return
+    counts = {"rows": (skipped_rows, rows)}
     if spec.sampling.unit:
         counts["units"] = skipped_units, units
     phrases = [
@@ -144,7 +145,7 @@ def _null_notes(
     ]
     if phrases:
         yield Note("skipped_nulls", counts=" and ".join(phrases))
-    if len(arms) == 1 or not shows_rows:
+    if len(arms) == 1:
         return
     for noun, (skipped, every) in counts.items():
         if diagnostics.shares_p(skipped / every, units) < diagnostics.UNLIKELY:

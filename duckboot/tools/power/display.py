@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from duckboot.engine.tables import TYPES
+from duckboot.notes import Note
 from duckboot.notes.flags import name_of
 from duckboot.report.footnotes import NotedRow, gather_footnotes, mark_text
 from duckboot.report.pictures.scales import number_scale
@@ -100,6 +101,9 @@ def _sheet(rows: Sequence[PowerRow], planning: Planning) -> Sheet:
         )
         for flag in flags
     ]
+    if weak := [row for row in rows if _low_power_note(row)]:
+        cure = str(_low_power_note(weak[0])) if len(weak) == 1 else "See the notes."
+        doubts.insert(0, Sentence(f"Caution on {list_names(list(map(_name, weak)))}: too little power.", cure))
     findings = [_sentence(row) for row in rows if row.units and row.lift] if len(rows) <= MOST_SPELT_OUT else []
     return Sheet(
         "Plan for an experiment",
@@ -110,6 +114,10 @@ def _sheet(rows: Sequence[PowerRow], planning: Planning) -> Sheet:
         f"Units are counted over all arms. Level {planning.level:g}, seed {planning.seed}.",
         ["Power is the chance of a verdict if the lift is real. In an A/A split, any verdict is a false one."],
     )
+
+
+def _low_power_note(row: PowerRow) -> Note | None:
+    return next((note for note in row.notes if note.code == "low_power"), None)
 
 
 def _name(row: PowerRow) -> str:
@@ -165,12 +173,12 @@ def _cells(row: PowerRow, marks: str) -> dict[str, str]:
 
 
 def _sentence(row: PowerRow) -> Sentence:
-    """Return the sentence that sums up a plan, in a tone of caution if the plan has flags."""
+    """Return the sentence that sums up a plan, in a tone of caution if the plan has flags or too little power."""
     days = f" in {count_noun(row.days, 'day')}" if row.days else ""
     return Sentence(
         f"{_name(row)}: {row.units:,} units{days} give {_power(row)} power for a change of {_lift(row)}.",
         f"That is {row.control_units:,} in the control, and {row.variant_units:,} in a variant.",
-        "caution" if row.flags else "clear",
+        "caution" if row.flags or _low_power_note(row) else "clear",
     )
 
 
@@ -178,7 +186,8 @@ def _power_curve(row: PowerRow) -> Chart | None:
     """Return a chart of power against the number of units, with the plan marked on it, or None without a plan."""
     if not (row.curve and row.units and row.power is not None):
         return None
-    units = np.linspace(0, 2.5 * row.units, 81)
+    weakness = _low_power_note(row)  # the axis then reaches the units that would be enough
+    units = np.linspace(0, max(2.5 * row.units, 1.25 * weakness.values["units"] if weakness else 0), 81)
     return Chart(
         _name(row),
         number_scale(0, units[-1], "units in all", padding=0, finest=1),

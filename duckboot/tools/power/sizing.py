@@ -21,6 +21,7 @@ _UNBOUNDED = 1e9  # stands for a lift that has no limit, since the search for a 
 # rare event, the second means that the arm expects fewer than ten events.
 _FEWEST_IN_ARM = 20
 _FEWEST_PER_NOISE = 10
+_LOW_POWER = 0.5  # below this, a test more often misses a real lift than finds it
 
 
 @dataclass(slots=True, kw_only=True)
@@ -221,7 +222,9 @@ class PlanTarget:
                 plan.add(Note("lift_too_small"))
                 return
         else:
-            power = model.power(lift, units)
+            power, wanted = model.power(lift, units), power
+            if power < min(_LOW_POWER, wanted):
+                plan.add(Note("low_power", power=power, wanted=wanted, units=math.ceil(model.units(lift, wanted))))
         plan.lift, plan.power, plan.units = lift, power, units
         plan.curve = partial(model.power, lift) if lift else None
         plan.difference = lift and lift * abs(plan.baseline or 0)
