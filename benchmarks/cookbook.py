@@ -61,6 +61,7 @@ class Recipe:
     obvious: Callable[..., Any]  # takes the connection as a keyword
     figure: str = "estimate"  # or difference, or lift
     rows: tuple[int, ...] = (0,)  # those of the result that must cover the truth
+    flags: tuple[str, ...] = ()  # those that the page tells its reader to expect
 
     def result(self, db: Database) -> Any:
         if "```toml" in section_of(self.heading):
@@ -115,6 +116,20 @@ def raw_total_of_launches(connection: Database) -> list[Any]:
     total = sum(reach * row.lift for row, reach, _ in winners)
     margin = math.hypot(*(reach * (row.lift_high - row.lift_low) / 2 for row, reach, _ in winners))
     return [SimpleNamespace(estimate=total, low=total - margin, high=total + margin)]
+
+
+def place_as_it_fell(connection: Database) -> list[Any]:
+    """Return the best model's place on the leaderboard, as an interval with no width."""
+    models = connection.sql("SELECT model FROM marks GROUP BY model ORDER BY avg(mark) DESC").fetchall()
+    place = models.index(("a",)) + 1
+    return [SimpleNamespace(estimate=place, low=place, high=place)]
+
+
+def rating_without_ties(connection: Database) -> list[Any]:
+    """Return the best model's rating, by the page's recipe on only the votes that had a winner."""
+    names = {"duckboot": QUICK, "db": connection}
+    exec(code_of("Ratings from preferences").replace("FROM votes", "FROM votes WHERE winner <> 'tie'"), names)
+    return [names["result"][3]]
 
 
 TODAYS_PLANS = "SELECT user_id, arg_max(plan, changed_at) AS plan FROM plan_changes GROUP BY user_id"
@@ -199,6 +214,20 @@ RECIPES = {
             compare("scores", "auc(label, score)", variant="model", control="large", where="model <> 'medium'"),
             "difference",
             (1,),
+        ),
+        Recipe(
+            "Pass@k on clustered questions",
+            simulated.pass_at_k,
+            1 - 1.2 * 2.2 * 3.2 / 24,
+            ci("attempts", "1 - (1 - avg(passed)) ** 3", unit="document"),
+        ),
+        Recipe("A leaderboard", simulated.leaderboard, 1, place_as_it_fell, rows=(1,), flags=("near_ties",)),
+        Recipe(
+            "Ratings from preferences",
+            simulated.ratings,
+            150,
+            rating_without_ties,
+            rows=(3,),
         ),
         Recipe(
             "Next month's cost",

@@ -162,6 +162,39 @@ def models(rng, examples=2000):
     return {"scores": {"example": example, "model": name, "label": label[example], "score": score}}
 
 
+def pass_at_k(rng, documents=150, questions=6, tries=5):
+    """A try passes with its document's chance, from Beta(0.8, 1.2). Three all fail 1.2 × 2.2 × 3.2 times in 24."""
+    question = rows_of([tries] * documents * questions)
+    document = question // questions
+    passed = rng.random(len(question)) < rng.beta(0.8, 1.2, documents)[document]
+    return {"attempts": {"document": document, "question": question, "passed": passed}}
+
+
+def leaderboard(rng, tasks=300):
+    """Models a to e are truly in that order. The first four are 0.2 of a mark apart, and the last is far behind."""
+    model, task = np.indices((5, tasks)).reshape(2, -1)
+    mark = np.array([70, 69.8, 69.6, 69.4, 60])[model] + rng.normal(0, 8, tasks)[task] + rng.normal(0, 8, len(task))
+    return {"marks": {"task": task, "model": np.array(list("abcde"))[model], "mark": mark}}
+
+
+def ratings(rng, votes=4000):
+    """Models b, c and d are 50, 100 and 150 Elo points above a, if a tie is half a win. Three votes in ten are ties."""
+    first = rng.integers(4, size=votes)
+    second = (first + rng.integers(1, 4, size=votes)) % 4
+    expected = 1 / (1 + np.exp(-0.1) * 10 ** (50 * (second - first) / 400))  # the first answer has a small advantage
+    tie, luck = 1.3 * expected * (1 - expected), rng.random(votes)
+    winner = np.select([luck < tie, luck < expected + tie / 2], ["tie", "first"], "second")
+    names = np.array(list("abcd"))
+    return {
+        "votes": {
+            "prompt": np.arange(votes) // 4,
+            "first_model": names[first],
+            "second_model": names[second],
+            "winner": winner,
+        }
+    }
+
+
 def cost(rng, days=180, coming=30):
     """A daily bill grows by 1 a day from 500, and is lower at weekends. `coming_bills` has the days yet to come."""
     day = START + np.arange(-days, coming)
@@ -288,7 +321,7 @@ def interaction(rng, users=4000):
 
 RECIPES = [
     *(conversion, retention, funnel, latency, triggered, non_compliance, holdout, quarter),
-    *(switchback, geo, difference_in_differences, dashboard, survey, models, cost),
+    *(switchback, geo, difference_in_differences, dashboard, survey, models, pass_at_k, leaderboard, ratings, cost),
     *(anonymous_ids, attributes, bots, two_tables, ordered_funnel, activation, interaction),
 ]
 

@@ -62,7 +62,7 @@ def test_a_recipe_covers_the_truth_and_raises_no_alarm(name):
     recipe = RECIPES[name]
     rows = recipe.answer(result(name))
     assert recipe.covers(rows, database())
-    assert {flag for row in rows for flag in getattr(row, "flags", ())} <= {"few_units", "shared_units"}
+    assert {flag for row in rows for flag in getattr(row, "flags", ())} <= {"few_units", "shared_units", *recipe.flags}
     if recipe.truth != 0:
         low, high = recipe.bounds(rows[0])
         assert low * high > 0
@@ -80,6 +80,8 @@ def test_a_recipe_covers_the_truth_and_raises_no_alarm(name):
         ("switchback", -0.4, 0.08),
         ("difference_in_differences", 8, 1),
         ("survey", 0.45, 0.03),
+        ("pass_at_k", 0.78, 0.06),
+        ("ratings", 220, 35),
         ("anonymous_ids", -0.2, 0.06),
         ("attributes", -0.15, 0.06),
         ("bots", 0.07, 0.05),
@@ -158,6 +160,18 @@ def test_pairing_shows_a_gap_that_overlapping_intervals_hide():
     paired = result("models")[1]
     assert small.high > large.low and paired.verdict == "lower"
     assert width(paired) < 0.4 * width(obvious("models"))
+
+
+def test_questions_on_one_document_are_not_independent():
+    sql = re.findall('"""(.*)"""', code_of("Pass@k on clustered questions"), re.S)[0]
+    [by_question] = QUICK.query(sql, unit="question", independent=True, connection=database())
+    assert 0.4 < width(by_question) / width(result("pass_at_k")[0]) < 0.6
+
+
+def test_a_leaderboard_is_sure_only_of_a_clear_place():
+    *tied, last = (row for row in result("leaderboard") if row.metric == "place")
+    assert all(row.low <= place <= row.high <= 4 and row.low < row.high for place, row in enumerate(tied, 1))
+    assert (last.low, last.high) == (5, 5)
 
 
 def test_the_gap_measures_two_tests_interaction():
