@@ -4,7 +4,7 @@ The queries are those of shop.sql and analysts.sql. Every third is held out, to 
 Brute force builds each resample as real tables and runs the query again. It is slow, so its answers are kept in the
 temporary folder, under duckboot-brute-force. Empty that after changing a schema.
 
-    python -m benchmarks.coverage.analysts [WORD ...]    shows each query whose name has one of the words
+    python -m benchmarks.coverage.analysts WORD...    shows each query whose name has one of the words
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import click
 import numpy as np
 import pyarrow as pa
 
@@ -27,7 +28,7 @@ from benchmarks.coverage.simulation import Target, percent, within
 from duckboot.support.arrays import Floats
 
 RESAMPLES = 1000  # of brute force
-PAIRS = 200  # of halves
+_OWN_RESAMPLES = 2000  # enough for a standard error
 _CACHE = Path(tempfile.gettempdir(), "duckboot-brute-force")
 _TOLERANCE = 0.15  # by which a query's median error may differ from brute force's
 _PASSED_THROUGH = "caption"  # the name of any column of text that depends on the sample, and so tells no rows apart
@@ -74,15 +75,14 @@ TUNING = [case for case in CASES if case not in HELD_OUT]
 
 
 def brute_force_answers(schema: Schema, cases: Sequence[Case], resamples: int) -> dict[Case, list[Rows]]:
-    """Return the rows that each case gives on each resample of a schema, from the cache if they are there.
+    """Return the rows that each case gives on each resample of a schema, from the cache if it has at least so many.
 
     A unit is drawn a Poisson number of times, since duckboot takes the number of units to be random. A final LIMIT is
     left off, since a row's interval is the one that it would have had unpicked.
     """
-    paths = {
-        case: _CACHE / hashlib.sha256(f"{case.schema} {resamples} {case.sql}".encode()).hexdigest() for case in cases
-    }
-    missing: dict[Case, list[Rows]] = {case: [] for case in cases if not paths[case].exists()}
+    paths = {case: _CACHE / hashlib.sha256(f"{case.schema} {case.sql}".encode()).hexdigest() for case in cases}
+    kept = {case: pickle.loads(path.read_bytes()) if path.exists() else [] for case, path in paths.items()}
+    missing: dict[Case, list[Rows]] = {case: [] for case in cases if len(kept[case]) < resamples}
     if missing:
         connection, rng = schema.connect(), np.random.default_rng(1)
         tables = {
@@ -101,7 +101,7 @@ def brute_force_answers(schema: Schema, cases: Sequence[Case], resamples: int) -
         _CACHE.mkdir(mode=0o700, exist_ok=True)
         for case, answers in missing.items():
             paths[case].write_bytes(pickle.dumps(answers))
-    return {case: pickle.loads(path.read_bytes()) for case, path in paths.items()}
+    return kept | missing
 
 
 def outcomes(schema: Schema, cases: Sequence[Case], resamples: int) -> Iterator[Outcome]:
@@ -110,7 +110,7 @@ def outcomes(schema: Schema, cases: Sequence[Case], resamples: int) -> Iterator[
     connection = schema.connect()
     for case in cases:
         try:
-            result = duckboot.query(case.sql, unit=schema.unit, connection=connection)
+            result = duckboot.query(case.sql, unit=schema.unit, connection=connection, resamples=_OWN_RESAMPLES)
         except duckboot.DuckbootError as error:
             yield Outcome(case, np.zeros(0), f"Refused: {error}")
             continue
@@ -175,7 +175,15 @@ def held_out_analysts(scale: float) -> Iterator[Target]:
     return _targets(HELD_OUT, scale)
 
 
+@click.command()
+@click.argument("words", nargs=-1)
+@click.option("--resamples", default=RESAMPLES, help="For brute force.")
+def main(words: tuple[str, ...], resamples: int) -> None:
+    """Show what becomes of each query whose schema or name has one of the WORDS."""
+    chosen = [case for case in CASES if any(word in f"{case.schema}: {case.name}" for word in words)]
+    for outcome in _all_outcomes(chosen, resamples):
+        print(outcome, flush=True)
+
+
 if __name__ == "__main__":
-    chosen = [case for case in CASES if any(word in f"{case.schema}: {case.name}" for word in sys.argv[1:] or [""])]
-    for each in _all_outcomes(chosen, RESAMPLES):
-        print(each, flush=True)
+    main()
