@@ -38,7 +38,8 @@ def test_it_follows_a_trend_and_a_season_and_says_so(rng):
     estimate, low, high = figures(rows)
     assert [row.period for row in rows] == [MONDAY + dt.timedelta(140 + each) for each in range(7)]
     assert estimate == pytest.approx(truth[140:], abs=2) and high - low == pytest.approx([8.4] * 7, rel=0.25)
-    assert (rows[0].note, rows[0].flags) == ("Found a rising trend and a weekly season.", [])
+    assert rows[0].note.startswith("Found a rising trend and a weekly season. The forecast rests most on a model")
+    assert rows[0].flags == []
     [week] = duckboot.ci(data, "sum(x)", time="day", future=7)
     assert (week.estimate, week.note) == (pytest.approx(estimate.sum()), rows[0].note)
     assert (
@@ -48,7 +49,7 @@ def test_it_follows_a_trend_and_a_season_and_says_so(rng):
 
 
 def test_it_tells_a_flat_series_from_a_drifting_one(rng):
-    assert forecast(daily(rng.normal(50, 5, 200)))[0].note == "Found no trend, drift or season."
+    assert forecast(daily(rng.normal(50, 5, 200)))[0].note.startswith("Found no trend, drift or season.")
     rows = forecast(daily(rng.normal(size=200).cumsum()), periods=25)
     _, low, high = figures(rows)
     assert "a drifting level" in rows[0].note and high[-1] - low[-1] > 2.5 * (high[0] - low[0])
@@ -213,7 +214,7 @@ def test_replicates_are_paths_and_move_together_as_their_series_did(rng):
     replicates = rows.replicates()
     assert replicates.column_names == ["shop", "metric", "period", "resample", "estimate"]
     paths = replicates["estimate"].to_numpy().reshape(3, 3, -1)
-    assert np.quantile(paths, 0.975, axis=-1).ravel() == pytest.approx(figures(rows)[2], abs=0.03)
+    assert np.sort(paths)[..., -50].ravel() == pytest.approx(figures(rows)[2])
     totals = duckboot.ci(data, "sum(x)", by="shop", time="day", future=3, resamples=2000).replicates()
     assert totals["estimate"].to_numpy().reshape(3, -1) == pytest.approx(paths.sum(axis=1))
     correlations = np.corrcoef(paths.sum(axis=1))

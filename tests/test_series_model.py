@@ -1,5 +1,7 @@
 """The model of a series against dense linear algebra, and its ranges against simulated futures."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -7,8 +9,8 @@ from scipy.linalg import toeplitz
 
 from benchmarks.coverage import forecasts
 from benchmarks.coverage.simulation import generator
-from duckboot.inference.backtest import Backtest
-from duckboot.inference.series_model import ALPHA, PHI, Fit, Regressors, innovations
+from duckboot.inference.backtest import ModelBacktest
+from duckboot.inference.series_model import FADING, LASTING, PRIOR, RATE, Regressors, fit_series
 from duckboot.resampling.seeds import Seeds
 from duckboot.resampling.shocks import Shocks
 
@@ -16,53 +18,54 @@ PAST, AHEAD = 40, 6
 KNOWN, COMING = np.arange(PAST), np.arange(PAST, PAST + AHEAD)
 
 
-def kriged(y, alpha, phi):
-    """The restricted log likelihood, and the mean and covariance of what comes, from the series' whole covariance."""
-    steps = np.arange(PAST + AHEAD)
-    response = np.tril(toeplitz(alpha + (1 - alpha) * phi**steps))
-    earlier = (1 - alpha) * phi ** (steps + 1) / np.sqrt(1 - phi**2)
-    covariance = response @ response.T + np.outer(earlier, earlier)
-    x = np.column_stack([np.ones(len(steps)), steps])
-    inverse, across = np.linalg.inv(covariance[:PAST, :PAST]), covariance[PAST:, :PAST]
-    gram = x[:PAST].T @ inverse @ x[:PAST]
-    beta = np.linalg.solve(gram, x[:PAST].T @ inverse @ y)
-    left = y - x[:PAST] @ beta
+def kriged(y, model):
+    """Return the restricted log likelihood, and the mean and covariance of what comes, from the whole covariance."""
+    past, steps = len(y), np.arange(len(y) + AHEAD)
+    response = np.tril(toeplitz(np.where(steps, LASTING[model] + FADING[model] * RATE[model] ** steps, 1)))
+    covariance = response @ response.T
+    x = np.column_stack([np.ones(len(steps)), steps / (PAST - 1)])[:, : 2 if model else 1]
+    inverse, across = np.linalg.inv(covariance[:past, :past]), covariance[past:, :past]
+    gram = x[:past].T @ inverse @ x[:past]
+    beta = np.linalg.solve(gram, x[:past].T @ inverse @ y)
+    left = y - x[:past] @ beta
     squares = left @ inverse @ left
-    likelihood = (np.linalg.slogdet(inverse)[1] - np.linalg.slogdet(gram)[1] - (PAST - 2) * np.log(squares)) / 2
-    unexplained = x[PAST:] - across @ inverse @ x[:PAST]
-    spread = covariance[PAST:, PAST:] - across @ inverse @ across.T + unexplained @ np.linalg.solve(gram, unexplained.T)
-    return likelihood, x[PAST:] @ beta + across @ inverse @ left, spread * squares / (PAST - 2)
+    likelihood = (np.linalg.slogdet(inverse)[1] - np.linalg.slogdet(gram)[1] - (past - 2) * np.log(squares)) / 2
+    unexplained = x[past:] - across @ inverse @ x[:past]
+    spread = covariance[past:, past:] - across @ inverse @ across.T + unexplained @ np.linalg.solve(gram, unexplained.T)
+    return likelihood, x[past:] @ beta + across @ inverse @ left, spread * squares / (past - 2)
 
 
 @pytest.fixture
-def series(rng):
+def fitted(rng):
+    """Return a drifting series on the model's scale, its fit, and the predictions and errors of what comes."""
     y = rng.normal(size=PAST) + rng.normal(0, 0.5, PAST).cumsum()
-    return y - y.mean()
-
-
-def test_the_weights_and_the_estimates_are_those_of_generalised_least_squares(series):
-    regressors = Regressors.of(PAST + AHEAD, KNOWN, {})
-    likelihoods, means, _ = map(
-        np.array, zip(*(kriged(series, *each) for each in zip(ALPHA, PHI, strict=True)), strict=True)
-    )
-    other = series[::-1].copy()
-    others = np.array([kriged(other, *each)[0] for each in zip(ALPHA, PHI, strict=True)])
-    ours = [regressors.regression(innovations(y[None])[:, 0], []).log_posteriors for y in (series, other)]
-    assert ours[0] - ours[1] == pytest.approx(likelihoods - others, abs=1e-4)
-    [fit] = Fit.of(series, regressors)
-    assert fit.expected(COMING) == pytest.approx(fit.weights @ means, abs=1e-5)
-
-
-def test_paths_have_the_mixtures_covariance(series):
-    [fit] = Fit.of(series, Regressors.of(PAST + AHEAD, KNOWN, {}))
-    _, means, spreads = map(
-        np.array, zip(*(kriged(series, *each) for each in zip(ALPHA, PHI, strict=True)), strict=True)
-    )
+    [fit] = fit_series(y - y.mean(), Regressors.of(PAST + AHEAD, KNOWN, {}))
     normal = stats.norm.ppf((KNOWN + 0.5) / PAST)
-    paths = np.array(list(fit.paths(COMING, Shocks.of(normal, KNOWN, AHEAD, 60_000, Seeds((0,)), False))))
+    return (
+        fit.scale.apply(y - y.mean()),
+        fit,
+        *fit.forecast(COMING, Shocks.of(normal, KNOWN, AHEAD, 60_000, Seeds((0,)))),
+    )
+
+
+def test_the_weights_estimates_and_paths_are_those_of_generalised_least_squares(fitted):
+    y, fit, predictions, errors = fitted
+    likelihoods, means, spreads = map(np.array, zip(*(kriged(y, model) for model in range(len(RATE))), strict=True))
+    posteriors = np.exp(likelihoods) * [60, *PRIOR[1:]]
+    assert fit.weights == pytest.approx(posteriors / posteriors.sum(), rel=1e-3)
+    assert predictions == pytest.approx(fit.weights @ means, abs=1e-5)
+    errors = np.array(list(errors))
     within = np.tensordot(fit.weights, spreads, 1) * (PAST - 2) / (PAST - 4)
-    assert np.cov(paths) == pytest.approx(within + np.cov(means.T, aweights=fit.weights, ddof=0), rel=0.04)
-    assert paths.mean(axis=1) == pytest.approx(fit.expected(COMING), abs=0.03)
+    assert np.cov(errors) == pytest.approx(within + np.cov(means.T, aweights=fit.weights, ddof=0), rel=0.04)
+    assert errors.mean(axis=1) == pytest.approx([0] * AHEAD, abs=0.005)
+
+
+@pytest.mark.parametrize("model", [0, 20, len(RATE) - 1])
+def test_past_errors_are_those_of_a_fit_that_stops_at_each_origin(fitted, model):
+    y, fit, *_ = fitted
+    targets = np.array([[15], [30]]) + np.arange(AHEAD)
+    expected = [y[each] - kriged(y[: each[0]], model)[1] for each in targets]
+    assert replace(fit, best=model).past_errors(targets) == pytest.approx(np.array(expected), abs=1e-3)
 
 
 def test_a_backtest_never_shows_the_model_its_outcomes():
@@ -75,7 +78,7 @@ def test_a_backtest_never_shows_the_model_its_outcomes():
         past[:] = -1
         return np.full(periods, seen[-1][-1])
 
-    backtest = Backtest.of(naive, values, 3, lambda: None)
+    backtest = ModelBacktest.of(naive, values, 3, lambda: None)
     origins = np.array([len(each) for each in seen[1:]])
     assert all(each[-1] == (len(each) - 1) ** 2 for each in seen)
     expected = np.append(values, [np.nan] * 3)[origins[:, None] + np.arange(3)] - (origins[:, None] - 1) ** 2

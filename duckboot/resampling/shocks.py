@@ -1,97 +1,78 @@
 """Resamples of a series' past shocks, for the periods to come.
 
-The shocks are dealt round one long circle, and each coming period reads it from a place of its own. A place holds the
-same past period in every series of the same span, so series that moved together in the past do so in each resample.
+The shocks are shuffled into one long pool, and each coming period reads the pool from a place of its own. A place holds
+the same past period in every series of the same span, so series that moved together in the past do so in each resample.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
-from duckboot.resampling.seeds import Seeds, Stream, generator
+from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.support.arrays import Floats, Integers
 
-_SHORTEST_CIRCLE = 1 << 13
+_SMALLEST_POOL = 1 << 13
 _PLACES_A_PERIOD = 50  # so that reading without replacement costs a total under 2% of its variance
 _AVERAGED = 16  # shocks in an error that is to be near normal
 _NORMAL_SHOCKS = 4  # the past shocks are blurred as if this many normal ones were among them
 
 
-class _Order(IntEnum):
-    """The random orders that all groups share."""
-
-    DEAL = 0
-    AVERAGES = 1
-    ERRORS = 2
-    PERIODS = 3
-    RESAMPLES = 4
+def shared_order(size: int, seeds: Seeds, purpose: str = "origins") -> Integers:
+    """Return a random order of range(size) that is the same in every group, and differs from one purpose to the next."""
+    return seeds.named(purpose).common(np.random.Generator.permutation, (size,))
 
 
-def _shuffled(rng: np.random.Generator, size: int, purpose: int) -> Integers:
-    return rng.permutation(size)
-
-
-def dealt(known: Integers, size: int, seeds: Seeds) -> Integers:
-    """`size` positions among the `known` periods. All groups pick the same periods, and replace any that they lack."""
-    positions = np.full(known[-1] - known[0] + 1, -1)
-    positions[known[-1] - known] = np.arange(len(known))
-    picks = positions[seeds.common(_shuffled, (size, _Order.DEAL)) % len(positions)]
-    if lacking := np.count_nonzero(picks < 0):
-        picks[picks < 0] = seeds.generator(Stream.RESAMPLES).integers(len(known), size=lacking)
-    return picks
-
-
-def in_random_order(resamples: Floats, seeds: Seeds) -> Floats:
-    """They are drawn model by model. Every group mixes them alike."""
-    return resamples[seeds.common(_shuffled, (len(resamples), _Order.RESAMPLES))]
+def deviation_ratios(degrees_of_freedom: float, count: int, seeds: Seeds) -> Floats:
+    """Return draws of the true standard deviation over an estimated one. They turn normal errors into Student's t."""
+    return np.sqrt(degrees_of_freedom / seeds.generator(Stream.FUTURE).chisquare(degrees_of_freedom, count))
 
 
 @dataclass(frozen=True)
 class Shocks:
-    """They have a mean of 0 and a variance of 1."""
+    """Pools of shocks with a mean of 0 and a variance of 1. Each is written twice over, so that it can be read round."""
 
     count: int  # of resamples
-    circle: Floats
-    normal: Floats  # a circle of averages of the first
+    pool: Floats
+    normal_pool: Floats  # averages of the shocks
     kurtosis: float
     seeds: Seeds
-    exact: bool
 
     @classmethod
-    def of(cls, past: Floats, known: Integers, periods: int, count: int, seeds: Seeds, exact: bool) -> "Shocks":
-        size = max(count, _SHORTEST_CIRCLE, _PLACES_A_PERIOD * periods)
-        circle = _standardised(past[dealt(known, size, seeds)])
-        twice = np.tile(circle, 2)
-        starts = 1 + seeds.common(_shuffled, (size - 1, _Order.AVERAGES))[:_AVERAGED]
-        normal = _standardised(np.sum([twice[start : start + size] for start in starts], axis=0))
+    def of(cls, residuals: Floats, known: Integers, periods: int, count: int, seeds: Seeds) -> "Shocks":
+        """Return pools of the `known` periods' residuals, large enough for `count` resamples of so many periods."""
+        size = max(count, _SMALLEST_POOL, _PLACES_A_PERIOD * periods)
+        # All groups pick the same periods, counted from the last, and replace any that they lack.
+        by_age = np.full(np.ptp(known) + 1, np.nan)
+        by_age[known[-1] - known] = residuals
+        picked = by_age[shared_order(size, seeds, "shocks") % len(by_age)]
+        lacking = np.isnan(picked)
+        picked[lacking] = seeds.generator(Stream.RESAMPLES).choice(residuals, lacking.sum())
+        pool = np.tile(_standardise(picked), 2)
+        starts = 1 + shared_order(size - 1, seeds, "averages")[:_AVERAGED]
+        normal = np.tile(_standardise(sum(pool[start : start + size] for start in starts)), 2)
         # A few shocks end short of the tails that the next ones will have.
-        blur = _NORMAL_SHOCKS / (len(past) + _NORMAL_SHOCKS)
-        blurred = np.sqrt(1 - blur) * circle + np.sqrt(blur) * normal
-        kurtosis = float(np.mean(np.square(np.square(_standardised(past)))))
-        return cls(count, np.tile(blurred, 2), np.tile(normal, 2), kurtosis, seeds, exact)
+        blur = _NORMAL_SHOCKS / (len(known) + _NORMAL_SHOCKS)
+        blurred = np.sqrt(1 - blur) * pool + np.sqrt(blur) * normal
+        return cls(count, blurred, normal, np.mean(_standardise(residuals) ** 4), seeds)
 
     def scales(self, degrees_of_freedom: float) -> Floats:
-        """The true deviation over the estimated one. Heavy tails leave it less well known."""
+        """Return each resample's true deviation over the estimated one. Heavy tails leave it less well known."""
         fewer = max(degrees_of_freedom * 2 / max(self.kurtosis - 1, 2), min(degrees_of_freedom, 4))
-        return np.sqrt(fewer / self.seeds.generator(Stream.FUTURE).chisquare(fewer, self.count))
+        return deviation_ratios(fewer, self.count, self.seeds)
 
-    def errors(self, parameters: int) -> Floats:
-        """[parameter, resample]. The truth lies below an estimate that high shocks have raised, hence the sign."""
-        return -np.array(list(self._read(self.normal, parameters, _Order.ERRORS)))
+    def parameter_errors(self, parameters: int) -> Floats:
+        """Return errors as [parameter, resample]. They are negated: the truth lies below what high shocks suggest."""
+        return -np.array(list(self._read(self.normal_pool, parameters, "parameters")))
 
-    def in_turn(self, periods: int) -> Iterator[Floats]:
-        return self._read(self.circle, periods, _Order.PERIODS)
+    def by_period(self, periods: int) -> Iterator[Floats]:
+        """Yield each coming period's shock in every resample."""
+        return self._read(self.pool, periods, "periods")
 
-    def _read(self, circle: Floats, times: int, order: _Order) -> Iterator[Floats]:
-        size = len(circle) // 2
-        if self.exact:
-            rng = generator(*self.seeds.shared, Stream.FUTURE, size, order)
-            return (circle[rng.integers(size, size=self.count)] for _ in range(times))
-        return (circle[start : start + self.count] for start in self.seeds.common(_shuffled, (size, order))[:times])
+    def _read(self, pool: Floats, times: int, purpose: str) -> Iterator[Floats]:
+        return (pool[start : start + self.count] for start in shared_order(len(pool) // 2, self.seeds, purpose)[:times])
 
 
-def _standardised(values: Floats) -> Floats:
-    centred = values - values.mean()
-    return centred / (np.sqrt(np.vdot(centred, centred) / len(values)) or 1)
+def _standardise(values: Any) -> Floats:
+    return (values - values.mean()) / (values.std() or 1)

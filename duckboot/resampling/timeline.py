@@ -12,7 +12,18 @@ from duckboot.support.arrays import Floats, Integers
 
 _SAME_DAY = 4 * DAY  # how far a weekend or a holiday may move a month's date
 _UNLIKELY = 0.01
+_NUMBERED_SEASONS = (7, 12)  # a period's number may count days or months
+_DEEPEST = 24  # the most cycles that a rule looks back over
 _HARMONICS = 6  # of a year; a day that has too many periods for a level each gets twice as many
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """A stretch after which a series may repeat itself, such as a week."""
+
+    name: str
+    length: int  # in periods
+    earlier: Integers  # [period, cycles back]: the period at the same point of each earlier cycle, or -1 if none
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +84,30 @@ class Timeline:
                 idle |= never[phases]
         return idle
 
+    def cycles(self, first: int, longest: float) -> list[Cycle]:
+        """Return the cycles of up to `longest` periods, the single period first. Periods count from the `first`."""
+        times, step = self.times[first:], self.step or 1
+        durations = {"period": step}
+        if self.dated:
+            durations |= {"day": DAY, "week": 7 * DAY, "year": YEAR}
+        elif self.step:
+            durations |= {f"{count}-period cycle": count * step for count in _NUMBERED_SEASONS}
+        periods, cycles = np.arange(len(times)), dict[int, Cycle]()
+        for name, duration in durations.items():
+            length = np.max(np.searchsorted(times, times + duration - step / 2) - periods)
+            if 0 < length <= longest and length not in cycles:
+                previous = periods - length
+                if name == "year":  # a leap day must not move Christmas
+                    months = _months(times)
+                    same_date = times - month_starts(months) + month_starts(months - 12)
+                    previous = np.minimum(previous, self.places(same_date) - first)
+                previous = np.append(np.maximum(previous, -1), -1)
+                earlier = [previous[:-1]]
+                while len(earlier) < _DEEPEST:
+                    earlier.append(previous[earlier[-1]])
+                cycles[length] = Cycle(name, length, np.column_stack(earlier))
+        return list(cycles.values())
+
     def seasons(self, known: Integers) -> dict[str, Floats]:
         """The columns of each season that has come round twice among the known periods, by its description."""
         span = self.times[known[-1]] - self.times[known[0]] + (self.step or 0)
@@ -83,8 +118,7 @@ class Timeline:
         if step is None:
             return
         if not self.dated:
-            # A period's number may count days or months.
-            for cycle in (7, 12):
+            for cycle in _NUMBERED_SEASONS:
                 yield f"a season of {cycle} periods", cycle * step, _levels(self._phases(step, cycle), known)
             return
         weekdays = self._phases(DAY, 7)

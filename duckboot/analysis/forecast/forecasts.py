@@ -16,7 +16,7 @@ from duckboot.metrics.estimators.terms import FixedTerm
 from duckboot.notes import Note
 from duckboot.resampling.batch import require_one_group
 from duckboot.resampling.seeds import Stream
-from duckboot.resampling.shocks import in_random_order
+from duckboot.resampling.shocks import shared_order
 from duckboot.results.rows import Fan, Forecast, Interval
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
@@ -169,7 +169,7 @@ class SeriesAnalysis:
         row.estimate, row.low, row.high = (arm.metric.rounded(float(each) + 0.0) for each in (estimate, low, high))
         answer.resampled = answer.from_paths = True
         if self.keep:
-            answer.replicates = in_random_order(values, arm.seeds)[None]
+            answer.replicates = values[None, shared_order(len(values), arm.seeds, "replicates")]
 
     def _columns(self, output: int) -> dict[str, Any]:
         job = self.arm.job

@@ -15,7 +15,7 @@ from duckboot.inference.series_model import Regressors
 from duckboot.notes import Note
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.calendars import unlikely_gaps
-from duckboot.resampling.timeline import Timeline
+from duckboot.resampling.timeline import Cycle, Timeline
 from duckboot.support.arrays import Floats, Integers
 
 LONGEST = 2200  # the latest periods that are read: six years of days, or thirteen weeks of hours
@@ -23,25 +23,25 @@ _NEIGHBOURS = 14  # periods that show how many rows a whole one has
 
 
 class Calendars:
-    """What the groups of a batch can share. A series of hours takes tens of megabytes, so few are kept."""
+    """A cache of what the groups of a batch can share. A series of hours takes tens of megabytes, so few are kept."""
 
     def __init__(self) -> None:
-        self._timelines, self._regressors = lru_cache(3)(_timeline), lru_cache(3)(_regressors)
-
-    def timeline(self, moments: Floats, coming: int, dated: bool) -> Timeline:
-        return self._timelines(moments.tobytes(), coming, dated)
-
-    def regressors(self, timeline: Timeline, known: Integers) -> Regressors:
-        return self._regressors(timeline, known.tobytes())
+        self.timeline, self.design = lru_cache(3)(_timeline), lru_cache(3)(_design)
 
 
 def _timeline(moments: bytes, coming: int, dated: bool) -> Timeline:
     return Timeline.of(np.frombuffer(moments), coming, dated)
 
 
-def _regressors(timeline: Timeline, places: bytes) -> Regressors:
-    known = np.frombuffer(places, int)
-    return Regressors.of(len(timeline.times), known, timeline.seasons(known))
+def _design(timeline: Timeline, periods: bytes) -> tuple[Regressors, list[Cycle]]:
+    """Return the model's regressors and the rules' cycles, for a series that is known in these periods.
+
+    A cycle must leave half of itself, and twice the periods to come, on which to judge its rules.
+    """
+    known = np.frombuffer(periods, int)
+    span, horizons = np.ptp(known) + 1, len(timeline.times) - known[-1] - 1
+    cycles = timeline.cycles(known[0], max(min(span / 1.5, span - 2 * horizons), 1))
+    return Regressors.of(len(timeline.times), known, timeline.seasons(known)), cycles
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _placed(arm: Arm, calendars: Calendars, coming: int) -> tuple[Timeline, Spel
     own, example = only_group(sample.moments), sample.cells.periods[only_group(sample.index)[-1]].as_py()
     every = np.unique(np.concatenate([own, sample.calendar]))
     if spelling := Spelling.of(example, every):
-        timeline = calendars.timeline(spelling.in_seconds(every), coming, spelling.dated)
+        timeline = calendars.timeline(spelling.in_seconds(every).tobytes(), coming, spelling.dated)
         if timeline.step:
             return timeline, spelling, timeline.places(spelling.in_seconds(own))
     return Timeline.unspaced(sample.length, coming), None, np.arange(sample.length)
