@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from duckboot.request.errors import DuckbootError
+from duckboot.inference.series_model import SeriesFit
+from duckboot.request.errors import DuckbootError, count_noun
 from duckboot.resampling.seeds import Seeds
 from duckboot.resampling.shocks import deviation_ratios, shared_order
 from duckboot.resampling.timeline import Cycle
@@ -25,10 +26,11 @@ _RECENT = 800  # periods, before which no origin lies
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples thin the origins evenly, yet keep to no weekday
 _SHARPNESS = 7  # a candidate's weight goes as its squared error to the minus this power
 _MEMORY = 20  # periods, over which a shock's part in the current volatility falls by a factor of e
-PRIOR_ORIGINS = 4  # the independent origins that the model's own account of its errors is worth
+_HORIZONS_TO_JUDGE = 4  # a history must be so many times as long as the forecast for its past errors to be a guide
+_PRIOR_ORIGINS = 4  # the independent origins that the model's own account of its errors is worth
 
 
-def choose_origins(known: Integers, earliest: int, cycle: int = 1) -> Integers:
+def _choose_origins(known: Integers, earliest: int, cycle: int = 1) -> Integers:
     """Return the periods from which to make past forecasts, in order. Each follows one of the `known` periods.
 
     They lie in the last two thirds, since a forecast from a much shorter past is worse than today's will be. If there
@@ -41,56 +43,55 @@ def choose_origins(known: Integers, earliest: int, cycle: int = 1) -> Integers:
     return np.sort(origins[ranks[:_MOST_ORIGINS]])
 
 
-def outcomes_after(values: Floats, origins: Integers, horizons: int) -> Floats:
+def _outcomes_after(values: Floats, origins: Integers, horizons: int) -> Floats:
     """Return what followed each origin, as [origin, horizon], with NaN for what is not known."""
     return np.append(values, np.full(horizons, np.nan))[origins[:, None] + np.arange(horizons)]
 
 
-def fill_gaps(values: Floats) -> Floats:
+def _fill_gaps(values: Floats) -> Floats:
     """Return the values with straight lines through the unknown ones, for forecasters that need every period."""
     known = np.flatnonzero(np.isfinite(values))
     return np.interp(np.arange(len(values)), known, values[known])
 
 
-def rule_forecasts(values: Floats, cycles: list[Cycle], origins: Integers, horizons: int) -> dict[str, Floats]:
+def _rule_forecasts(values: Floats, cycles: list[Cycle], origins: Integers, horizons: int) -> dict[str, Floats]:
     """Return each plain rule's forecasts, as [origin, horizon], by the rule's description.
 
     A rule repeats the median of the last few cycles. It may add how far the latest periods lay above that median, once
     or in every cycle to come. `cycles` starts with that of a single period.
     """
     steps, period, rules = np.arange(horizons), cycles[0], {}
-
-    def carry_on(medians: Floats, cycle: Cycle) -> Floats:
-        return medians[origins[:, None] + steps % cycle.length]
-
     for cycle in cycles:
-        recent = min(cycle.length, 24)
+        corrections = [(period, 1), (period, min(cycle.length, 24))] if cycle.length > 1 else []
+        corrections += [(shorter, 3) for shorter in cycles[1:] if 2 * shorter.length < cycle.length]
         for depth in (1, 3, 7):
             name = f"the median of the last {depth} {cycle.name}s" if depth > 1 else f"the last {cycle.name}"
             medians = _medians(values, cycle, depth)
             changes = np.nan_to_num(values - medians[: len(values)])
-            rules[name] = usual = carry_on(medians, cycle)
-            corrections = {"latest change": (period, 1), "recent change": (period, recent)} if recent > 1 else {}
-            for shorter in cycles[1:]:
-                if 2 * shorter.length < cycle.length:
-                    corrections[f"change in the last 3 {shorter.name}s"] = shorter, 3
-            for words, (shorter, count) in corrections.items():
-                rules[f"{name} plus the {words}"] = usual + carry_on(_medians(changes, shorter, count), shorter)
+            rules[name] = usual = medians[origins[:, None] + steps % cycle.length]
+
+            def change(shorter: Cycle, count: int, changes: Floats = changes) -> Floats:
+                return _medians(changes, shorter, count)[origins[:, None] + steps % shorter.length]
+
+            for shorter, count in corrections:
+                rules[f"{name}, plus the change over {count_noun(count, shorter.name)}"] = usual + change(
+                    shorter, count
+                )
             if depth == 1:
                 for shorter, count in ((cycle, 3), (period, 12)):
-                    growth = carry_on(_medians(changes, shorter, count), shorter) * (1 + steps // cycle.length)
-                    rules[f"{name} plus the growth of the last {count} {shorter.name}s"] = usual + growth
+                    growth = change(shorter, count) * (1 + steps // cycle.length)
+                    rules[f"{name}, growing as in the last {count} {shorter.name}s"] = usual + growth
     return rules
 
 
 def _medians(values: Floats, cycle: Cycle, depth: int) -> Floats:
-    """Return for each period, past or coming, the median of the values at the same point of up to `depth` cycles before."""
+    """Return for each period, past or coming, the median of the values at its point of up to `depth` earlier cycles."""
     earlier = np.sort(np.append(values, np.nan)[np.minimum(cycle.earlier[:, :depth], len(values))])
-    counts, periods = np.isfinite(earlier) @ np.ones(depth, int), np.arange(len(earlier))
+    counts, periods = np.isfinite(earlier).sum(axis=1), np.arange(len(earlier))
     return (earlier[periods, (counts - 1) // 2] + earlier[periods, counts // 2]) / 2
 
 
-def volatility_ratios(residuals: Floats, ranks: Integers) -> Floats:
+def _volatility_ratios(residuals: Floats, ranks: Integers) -> Floats:
     """Return the factors that bring errors made after so many known periods to the size that they would have today.
 
     Recent volatility is a noisy guide, so only the root of its change is taken, and it has a floor.
@@ -100,16 +101,63 @@ def volatility_ratios(residuals: Floats, ranks: Integers) -> Floats:
     return np.sqrt(volatility[len(sizes) - 1] / volatility[ranks - 1])
 
 
-def candidate_weights(errors: Floats) -> Floats:
-    """Return weights that add up to 1, from errors[candidate, origin, horizon] in which the unknown ones are 0.
+@dataclass(frozen=True)
+class Backtest:
+    """The weights that past errors give to the model and the plain rules, and the errors of their weighted average."""
 
-    The first candidate is the model. It starts with as much weight as all the rules together, since the best of many
-    rules is partly lucky.
-    """
-    losses = np.einsum("coh,coh->c", errors, errors) + 1e-24
-    weights = (losses.min() / losses) ** _SHARPNESS
-    weights[0] *= len(weights) - 1
-    return weights / weights.sum()
+    weights: dict[str, float]  # by each candidate's description, the model's first
+    rules: Floats  # [rule, horizon]: their forecasts from today
+    errors: Floats  # [origin, horizon], with NaN where the outcome is not known
+    gains: Floats  # at each horizon, the size of those errors over that of the model's, if it is less than 1
+    independent: float  # the number of origins whose futures do not overlap
+
+    @classmethod
+    def of(cls, fit: SeriesFit, series: Floats, cycles: list[Cycle], horizons: int) -> "Backtest | None":
+        """Judge the candidates on a series that is on the fit's scale, with NaN for unknown periods but not at its ends.
+
+        Return None if the series is too short to judge by.
+        """
+        known, longest = np.flatnonzero(np.isfinite(series)), max(cycle.length for cycle in cycles)
+        if len(known) < _HORIZONS_TO_JUDGE * horizons:
+            return None
+        origins = _choose_origins(known, max(longest + 1, 2 * len(fit.regressors.names)), longest)
+        outcomes = _outcomes_after(series, origins, horizons)
+        is_seen = np.isfinite(outcomes)
+        if is_seen.sum(axis=0).min() < FEWEST_ERRORS:
+            return None
+        rules = _rule_forecasts(_fill_gaps(series), cycles, np.append(origins, len(series)), horizons)
+        forecasts = np.array(list(rules.values()))
+        ranks = np.searchsorted(known, origins[:, None] + np.arange(horizons))
+        errors = np.vstack([[fit.past_errors(ranks)], outcomes - forecasts[:, :-1]])
+        errors[:, ~is_seen] = 0
+        errors *= _volatility_ratios(fit.residuals, ranks[:, :1])
+
+        losses = np.einsum("coh,coh->ch", errors, errors) + 1e-24
+        weights = (losses.sum(axis=1).min() / losses.sum(axis=1)) ** _SHARPNESS
+        weights[0] *= len(rules)  # the best of many rules is partly lucky, so the model starts with half the weight
+        weights /= weights.sum()
+        combined = np.tensordot(weights, errors, 1)
+        return cls(
+            weights=dict(zip(["a model of the series", *rules], weights, strict=True)),
+            rules=forecasts[:, -1],
+            errors=np.where(is_seen, combined, np.nan),
+            gains=np.minimum(np.linalg.norm(combined, axis=0) / np.sqrt(losses[0]), 1),
+            independent=np.count_nonzero(known >= origins[0]) / horizons,
+        )
+
+    def blend(
+        self, predictions: Floats, simulated: Iterator[Floats], count: int, seeds: Seeds
+    ) -> tuple[Floats, Iterator[Floats]]:
+        """Return the average's predictions and its errors in `count` resamples, from the model's own.
+
+        The past errors and the model's `simulated` ones share the variance, by the number of independent origins. The
+        simulated ones are repeated if they are fewer. A past run of errors may as well fall to the other side next time.
+        """
+        trust = self.independent / (self.independent + _PRIOR_ORIGINS)
+        past = resample_errors(np.sqrt(trust) * np.vstack([self.errors, -self.errors]), self.independent, count, seeds)
+        parts = zip(past, np.sqrt(1 - trust) * self.gains, simulated, strict=True)
+        errors = (resampled + np.resize(share * drawn, count) for resampled, share, drawn in parts)
+        return list(self.weights.values()) @ np.vstack([predictions, self.rules]), errors
 
 
 def resample_errors(errors: Floats, independent: float, count: int, seeds: Seeds) -> Iterator[Floats]:
@@ -119,7 +167,7 @@ def resample_errors(errors: Floats, independent: float, count: int, seeds: Seeds
     Neighbouring origins share their future, so the errors are spread as Student's t on the `independent` ones.
     """
     picks = shared_order(count, seeds) % len(errors)
-    ratios = deviation_ratios(independent + PRIOR_ORIGINS, count, seeds.named("origins"))
+    ratios = deviation_ratios(independent + _PRIOR_ORIGINS, count, seeds.named("origins"))
     for column in errors[::-1].T.copy():
         unknown = np.isnan(column)
         np.place(column, unknown, column[~unknown][::-1])
@@ -136,13 +184,13 @@ class ModelBacktest:
     @classmethod
     def of(cls, model: Model, values: Floats, horizons: int, advance: Callable[[], None]) -> "ModelBacktest":
         """Run the model on `values`, which has NaN for unknown periods but not at its ends, and from each origin."""
-        filled, origins = fill_gaps(values), choose_origins(np.flatnonzero(np.isfinite(values)), 0)
+        filled, origins = _fill_gaps(values), _choose_origins(np.flatnonzero(np.isfinite(values)), 0)
         predictions, past = _call_model(model, filled, horizons), np.full((len(origins), horizons), np.nan)
         for row, origin in enumerate(origins):
             advance()
             with suppress(DuckbootError):
                 past[row] = _call_model(model, filled[:origin], horizons)
-        return cls(predictions, outcomes_after(values, origins, horizons) - past)
+        return cls(predictions, _outcomes_after(values, origins, horizons) - past)
 
 
 def _call_model(model: Model, past: Floats, periods: int) -> Floats:

@@ -234,7 +234,7 @@ class SeriesFit:
     def forecast(self, periods: Integers, shocks: Shocks) -> tuple[Floats, Iterator[Floats]]:
         """Return the prediction for each of the periods that follow the known ones, and its error in every resample.
 
-        A resample draws a noise model, its parameters and new shocks. The errors come a period at a time, to save memory.
+        A resample draws a noise model, its parameters and new shocks. The errors come by period, to save memory.
         """
         # The parameters are the level of the noise, its fading part, and the coefficients.
         regressors, columns = self.regressors, self.regressors.columns.T[periods]

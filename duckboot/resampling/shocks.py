@@ -20,7 +20,7 @@ _NORMAL_SHOCKS = 4  # the past shocks are blurred as if this many normal ones we
 
 
 def shared_order(size: int, seeds: Seeds, purpose: str = "origins") -> Integers:
-    """Return a random order of range(size) that is the same in every group, and differs from one purpose to the next."""
+    """Return a random order of range(size) that is the same in every group, and differs by purpose."""
     return seeds.named(purpose).common(np.random.Generator.permutation, (size,))
 
 
@@ -31,7 +31,7 @@ def deviation_ratios(degrees_of_freedom: float, count: int, seeds: Seeds) -> Flo
 
 @dataclass(frozen=True)
 class Shocks:
-    """Pools of shocks with a mean of 0 and a variance of 1. Each is written twice over, so that it can be read round."""
+    """Pools of shocks with a mean of 0 and a variance of 1. Each is written twice, so that a read can wrap."""
 
     count: int  # of resamples
     pool: Floats

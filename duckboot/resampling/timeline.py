@@ -11,7 +11,8 @@ from duckboot.resampling.calendars import DAY, HOUR, YEAR, longest_step
 from duckboot.support.arrays import Floats, Integers
 
 _SAME_DAY = 4 * DAY  # how far a weekend or a holiday may move a month's date
-_UNLIKELY = 0.01
+_FEW_DATES = 4  # a series that keeps to so few dates of the month, such as the 1st and 15th, has no others
+_UNLIKELY = 0.01  # the chance below which a weekday or an hour without rows is taken to be idle
 _NUMBERED_SEASONS = (7, 12)  # a period's number may count days or months
 _DEEPEST = 24  # the most cycles that a rule looks back over
 _HARMONICS = 6  # of a year; a day that has too many periods for a level each gets twice as many
@@ -28,6 +29,8 @@ class Cycle:
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
+    """The periods of a regular calendar, past and coming, without the weekdays or hours that never occur."""
+
     times: Floats  # of each period, past and coming, in seconds; a plain number counts as so many days
     past: int
     step: float | None  # None if the times keep to no calendar, and are only an order
@@ -35,7 +38,7 @@ class Timeline:
 
     @classmethod
     def of(cls, moments: Floats, coming: int, dated: bool) -> "Timeline":
-        """`moments` are distinct and in order."""
+        """Return the calendar that the moments keep to, with `coming` more periods. They are distinct and in order."""
         if len(moments) > 2 and dated and (monthly := _monthly(moments, coming)):
             return monthly
         gaps = np.diff(moments)
@@ -52,6 +55,12 @@ class Timeline:
         while True:
             whole = cls(moments[-1] + np.arange(1 - past, ahead + 1) * step, past, step, dated)
             is_open = ~whole.idle(occurs)
+            if dated and step == DAY:
+                dates = (
+                    whole.times + DAY - month_starts(_months(whole.times + DAY))
+                )  # a month's last day is its own date
+                if len(np.unique(dates[places])) <= min(_FEW_DATES, len(places) / 3):
+                    is_open = np.isin(dates, dates[places])
             if is_open[past:].sum() >= coming:
                 past = int(is_open[:past].sum())
                 return cls(whole.times[is_open][: past + coming], past, step, dated)
@@ -59,14 +68,15 @@ class Timeline:
 
     @classmethod
     def unspaced(cls, past: int, coming: int) -> "Timeline":
+        """Return periods that are only numbered, for times that keep to no calendar."""
         return cls(np.arange(past + coming, dtype=float), past, None, False)
 
     def places(self, moments: Floats) -> Integers:
-        """The nearest period to each."""
+        """Return the nearest period to each moment."""
         return np.searchsorted((self.times[1:] + self.times[:-1]) / 2, moments)
 
     def idle(self, occurs: NDArray[np.bool_], counted: NDArray[np.bool_] | None = None) -> NDArray[np.bool_]:
-        """Which periods fall on a weekday or an hour when nothing ever `occurs`, if that is too often to be chance.
+        """Return which periods fall on a weekday or an hour when nothing `occurs`, too often for that to be chance.
 
         Only the past periods that are `counted` are evidence.
         """
@@ -109,11 +119,12 @@ class Timeline:
         return list(cycles.values())
 
     def seasons(self, known: Integers) -> dict[str, Floats]:
-        """The columns of each season that has come round twice among the known periods, by its description."""
+        """Return the regressors of each season that has come round twice in the known periods, by its description."""
         span = self.times[known[-1]] - self.times[known[0]] + (self.step or 0)
         return {name: columns for name, cycle, columns in self._seasons(known) if span > 1.9 * cycle}
 
     def _seasons(self, known: Integers) -> Iterator[tuple[str, float, Floats]]:
+        """Yield each season that periods of this length may have: its description, duration and regressors."""
         step = self.step
         if step is None:
             return
@@ -137,10 +148,11 @@ class Timeline:
             yield "a yearly season", YEAR, self._waves(YEAR, _HARMONICS)
 
     def _phases(self, unit: float, cycle: int) -> Integers:
+        """Return each period's place in a cycle of so many units, such as its weekday."""
         return (np.floor(self.times / unit + 1e-6) % cycle).astype(int)
 
     def _waves(self, cycle: float, harmonics: int) -> Floats:
-        """No more than the periods of one cycle can tell apart."""
+        """Return sines and cosines as [wave, period], but no more than the periods of one cycle can tell apart."""
         assert self.step
         harmonics = min(harmonics, int((cycle / self.step - 1) // 2))
         angles = np.outer(np.arange(1, harmonics + 1), 2 * np.pi * self.times / cycle)
@@ -148,21 +160,25 @@ class Timeline:
 
 
 def _levels(phases: Integers, known: Integers) -> Floats:
-    """A column for each phase that is known, but the first."""
+    """Return an indicator of each phase that is known, but the first, as [phase, period]."""
     return (np.unique(phases[known])[1:, None] == phases).astype(float)
 
 
 def _months(moments: Floats) -> Integers:
+    """Return each moment's month, counted from January 1970."""
     return moments.astype("datetime64[s]").astype("datetime64[M]").astype(int)
 
 
 def month_starts(months: Integers) -> Floats:
-    """Of months counted from January 1970."""
+    """Return the first moment, in seconds, of months that are counted from January 1970."""
     return months.astype("datetime64[M]").astype("datetime64[s]").astype(float)
 
 
 def _monthly(moments: Floats, coming: int) -> Timeline | None:
-    """Months, quarters or years, each dated by its distance from the start of a month or from the end."""
+    """Return a calendar of months, quarters or years, or None if the moments keep to no day of the month.
+
+    The day is counted from the start of the month or from its end, whichever varies less.
+    """
     months = _months(moments)
     after, before = moments - month_starts(months), month_starts(months + 1) - moments
     if np.diff(months).min() < 1 or min(np.ptp(after), np.ptp(before)) > _SAME_DAY:

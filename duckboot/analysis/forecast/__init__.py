@@ -1,8 +1,8 @@
 """These files forecast the coming periods of a series. In reading order:
 
-- `spellings.py` reads how the time column writes its periods, so that the coming ones can be written alike.
+- `period_format.py` reads how the time column writes its periods, so that the coming ones can be written alike.
 - `period_values.py` works out the metric in each past period.
 - `history.py` lays those values on a calendar, and says which periods are empty or no guide.
-- `outlooks.py` draws paths of the coming periods, from our own model or from the user's.
+- `paths.py` draws paths of the coming periods, by our own forecast or by the user's model.
 - `forecasts.py` turns the paths into result rows.
 """

@@ -8,7 +8,7 @@ import numpy as np
 
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.forecast.history import Calendars, History
-from duckboot.analysis.forecast.outlooks import Outlook, TooShort, backtested, modelled
+from duckboot.analysis.forecast.paths import ForecastPaths, TooShort, draw_model_paths, draw_paths
 from duckboot.analysis.job import Answer
 from duckboot.analysis.rows import cautions
 from duckboot.analysis.rows.answers import Answers, first_columns
@@ -21,13 +21,12 @@ from duckboot.results.rows import Fan, Forecast, Interval
 from duckboot.support.arrays import Floats
 from duckboot.support.caching import cached_property
 
-_STRETCHES = 48  # at most, on which a metric's pooled value is set against its periods' own
 _SHOWN = 60  # past periods that a plot shows at least
 
 
 @dataclass
 class SeriesAnalysis:
-    """Of one group and metric. The replicates of different rows are joint as they are drawn."""
+    """The forecast of one metric in one group. The replicates of different rows are joint as they are drawn."""
 
     arm: Arm
     position: int  # among the metrics
@@ -35,149 +34,144 @@ class SeriesAnalysis:
     keep: bool  # whether the rows keep their replicates
 
     def answers(self) -> list[Answers[Any]] | None:
-        """None if `future` must do without a model of the series."""
+        """Return the result's rows, or None if `future` must do without a forecast and resample blocks instead."""
         require_one_group(len(self.arm.units))
         outputs = range(len(self.arm.statistic.names))
-        found: list[Answer[Any]]
+        answers: list[Answer[Any]]
         if self.arm.job.spec.inference.periods:
-            found = [answer for output in outputs for answer in self._by_period(output)]
+            answers = [answer for output in outputs for answer in self._period_rows(output)]
         elif self.arm.arm_blocker or self.arm.metric.family == "regression":
             return None
         else:
             try:
-                found = [self._pooled(output) for output in outputs]
+                answers = [self._pooled_row(output) for output in outputs]
             except TooShort:
                 return None
-        rows = [Answers([answer]) for answer in found]
+        rows = [Answers([answer]) for answer in answers]
         remarks = list(cautions.data_notes([self.arm]))
-        for each in rows:
-            each.add_group_notes(remarks)
+        for row in rows:
+            row.add_group_notes(remarks)
         return rows
 
     @cached_property
     def _history(self) -> History:
-        spec = self.arm.job.spec
-        return History.of(
-            self.arm, self.calendars, spec.inference.periods or spec.inference.future or 0, spec.inference.future or 1
-        )
+        inference = self.arm.job.spec.inference
+        return History.of(self.arm, self.calendars, inference.periods or inference.future or 0, inference.future or 1)
 
-    def _by_period(self, output: int) -> list[Answer[Forecast]]:
-        """A series that cannot be forecast gets one row, which says why."""
-        refusal = self._obstacle()
+    def _period_rows(self, output: int) -> list[Answer[Forecast]]:
+        """Return a row for each coming period. A series that cannot be forecast gets one row, which says why."""
+        arm, refusal = self.arm, self._blocker()
+        common = Answer(Forecast(**self._columns(output)), self.position, output)
         if not refusal:
             try:
-                return self._periods(output, self._outlook(output))
+                if arm.job.spec.inference.model:
+                    return self._rows_of_paths(common, draw_model_paths(arm, self._history, output))
+                return self._rows_of_paths(common, draw_paths(arm, self._history, output, self.calendars))
             except TooShort as short:
                 refusal = Note("short_series", reason=str(short))
-        refused = Answer(Forecast(**self._columns(output)), self.position, output)
-        Answers([refused]).add_notes([refusal])
-        return [refused]
+        Answers([common]).add_notes([refusal])
+        return [common]
 
-    def _outlook(self, output: int) -> Outlook:
-        if self.arm.job.spec.inference.model:
-            return backtested(self.arm, self._history, output)
-        return modelled(self.arm, self._history, output, self.calendars)
+    def _rows_of_paths(self, common: Answer[Forecast], forecast: ForecastPaths) -> list[Answer[Forecast]]:
+        """Return a copy of the `common` row for each coming period, with its range. The first also holds the plot."""
+        history, limits, row = self._history, self._limits(common.output), common.row
+        assert history.format
+        times, points = history.timeline.times, history.format.points
+        forecast = replace(forecast, expected=np.clip(forecast.expected, *limits))
+        on_limits = np.transpose([forecast.chances_at(limit) for limit in limits])
+        is_count = history.is_total and not np.nansum(forecast.values % 1)
+        Answers([common]).add_notes([*history.notes, *forecast.notes])
 
-    def _periods(self, output: int, outlook: Outlook) -> list[Answer[Forecast]]:
-        history, limits = self._history, self._limits(output)
-        assert history.spelling
-        past, coming = np.split(history.timeline.times, [history.timeline.past])
-        expected = np.clip(outlook.expected, *limits)
-        on_limits = np.array([outlook.chances_at(limit, expected) for limit in limits]).T
-        is_count = history.empty is not None and not np.nansum(outlook.values % 1)
-        common = Forecast(**self._columns(output))
-        Answers([Answer(common, self.position)]).add_notes([*history.notes, *outlook.notes])
-
-        answers, quartiles = [], np.full((2, len(coming)), np.nan)
-        for place, (period, values) in enumerate(zip(history.spelling.written(coming), outlook.paths, strict=True)):
-            self.arm.job.advance(0)
-            answer = Answer(
-                replace(common, period=period, flags=list(common.flags), notes=list(common.notes)),
-                self.position,
-                output,
+        answers = [
+            Answer(
+                replace(row, period=period, flags=list(row.flags), notes=list(row.notes)), self.position, common.output
             )
-            answers.append(answer)
-            if math.isnan(expected[place]):
+            for period in history.format.write(times[history.coming])
+        ]
+        quartiles = np.full((len(answers), 2), np.nan)
+        for answer, expected, values, shares, middle_half in zip(
+            answers, forecast.expected, forecast.paths, on_limits, quartiles, strict=True
+        ):
+            self.arm.job.advance(0)
+            if math.isnan(expected):
                 answer.row.add(Note("undefined", reason="it has never had one on this weekday or at this hour."))
-                continue
-            values, ordered = _within(values, limits, on_limits[place])
-            quartiles[:, place] = _ends(ordered, 0.25)
-            bounds = _ends(ordered, self.arm.job.spec.inference.tail)
-            self._fill(answer, expected[place], np.round(bounds) if is_count else bounds, values)
+            else:
+                ordered = self._fill(answer, expected, _cut_to_limits(values, limits, shares), is_count)
+                middle_half[:] = _percentile_bounds(ordered, 0.25)
 
-        shown, points = -max(4 * len(coming), _SHOWN), history.spelling.points
-        values = outlook.values[shown:].copy()
-        answers[0].fan = Fan(points(past[shown:]), values, points(coming), quartiles)
+        shown = np.arange(history.timeline.past)[-max(4 * len(answers), _SHOWN) :]
+        answers[0].fan = Fan(points(times[shown]), forecast.values[shown], points(times[history.coming]), quartiles.T)
         return answers
 
-    def _pooled(self, output: int) -> Answer[Interval]:
-        """The metric over all the coming periods' rows together."""
-        arm, spec = self.arm, self.arm.job.spec
-        history = self._history.weighted(output, spec.inference.future or 1)
-        outlook, limits = modelled(arm, history, output, self.calendars), self._limits(output)
-        totals, counts = np.zeros((2, spec.inference.resamples))
-        expected = np.clip(outlook.expected, *limits)
-        for values, is_past_limit in zip(outlook.paths, abs(outlook.expected - expected) > 0, strict=True):
+    def _pooled_row(self, output: int) -> Answer[Interval]:
+        """Return the row of `future`: the range of the metric over all the coming periods' rows together."""
+        arm, inference = self.arm, self.arm.job.spec.inference
+        history = self._history.with_pseudo_values(output, inference.future or 1)
+        forecast, limits = draw_paths(arm, history, output, self.calendars), self._limits(output)
+        totals, counts = np.zeros((2, inference.resamples))
+        expected = np.clip(forecast.expected, *limits)
+        for values, is_past_limit in zip(forecast.paths, abs(forecast.expected - expected) > 0, strict=True):
             arm.job.advance(0)
             if is_past_limit:
                 # A trend that has run below 0 must not cancel earlier periods. Cutting mere noise would add a bias.
                 values = np.clip(values, *limits)
-            if history.empty is None and (lacking := np.isnan(values)).any():
-                totals += np.where(lacking, 0, values)
-                counts += ~lacking
-            else:
-                totals += values
-                counts += 1
+            has_value = np.isfinite(values)
+            np.add(totals, values, out=totals, where=has_value)
+            counts += has_value
         if not counts.any():
             raise TooShort
-        gap, gaps = self._pooling_gaps(history, output, float(counts.mean()))
-        estimate, values = np.clip(np.nanmean(expected) + gap, *limits), totals / counts + gaps
+        gap, gaps = self._pooling_gaps(history, output, counts.mean())
+        estimate = np.clip(np.nanmean(expected) + gap, *limits)
 
-        units = int(np.isfinite(outlook.values).sum())
+        units = int(np.isfinite(forecast.values).sum())
         answer = Answer(Interval(**self._columns(output), n=int(arm.rows[0]), units=units), self.position, output)
-        answer.follows_size = history.empty is not None
-        Answers([answer]).add_notes([*history.notes, *outlook.notes])
-        on_limits = np.array([outlook.chances_at(limit, expected).prod() for limit in limits])
-        values, ordered = _within(values, limits, on_limits)
-        self._fill(answer, estimate, _ends(ordered, spec.inference.tail), values)
+        answer.follows_size = history.is_total
+        Answers([answer]).add_notes([*history.notes, *forecast.notes])
+        on_limits = np.array([replace(forecast, expected=expected).chances_at(limit).prod() for limit in limits])
+        ordered = self._fill(answer, estimate, _cut_to_limits(totals / counts + gaps, limits, on_limits))
         answer.row.std_error, answer.row.bias = float(ordered.std()), float(ordered.mean() - estimate)
         return answer
 
     def _pooling_gaps(self, history: History, output: int, periods: float) -> tuple[float, Floats | float]:
-        """What the metric over so many periods is expected to exceed the mean of their values by, and its resamples.
+        """Return how far the metric over so many periods should exceed the mean of their values, and its resamples.
 
-        It is 0 for a total, and small for a ratio, whose values allow for their weights. A quantile has a gap since its
-        periods differ in level. Overlapping stretches are worth 1.5 times as many as fit side by side
+        The gap is 0 for a total, and small for a ratio, whose values allow for their weights. A quantile has one since
+        its periods differ in level. Overlapping stretches are worth 1.5 times as many as fit side by side
         (Meketon and Schmeiser, 1984).
         """
-        own = history.values[output]
-        known = np.isfinite(own).sum()
+        values = history.values[output]
+        known = np.isfinite(values).sum()
         length = min(round(periods), known // 4)
-        gaps = history.pooling_gaps(output, length, _STRETCHES) if length > 1 else np.zeros(0)
-        if len(gaps) < 2 or abs(gaps).max() <= 1e-11 * np.nanmax(abs(own)):
+        gaps = history.pooling_gaps(output, length) if length > 1 else np.zeros(0)
+        if len(gaps) < 2 or abs(gaps).max() <= 1e-11 * np.nanmax(abs(values)):  # no more than rounding leaves
             return 0, 0
         spread = gaps.std() * math.sqrt(length / periods * (known + periods) / (known - length))
         rng = self.arm.seeds.generator(Stream.POOLED_RESIDUALS)
-        return gaps.mean(), gaps.mean() + spread * rng.standard_t(
-            1.5 * (known / length - 1), self.arm.job.spec.inference.resamples
-        )
+        draws = rng.standard_t(1.5 * (known / length - 1), self.arm.job.spec.inference.resamples)
+        return gaps.mean(), gaps.mean() + spread * draws
 
-    def _fill(self, answer: Answer[Any], estimate: float, bounds: Floats, values: Floats) -> None:
-        arm, row = self.arm, answer.row
-        low = -math.inf if arm.job.spec.inference.alternative == "less" else min(bounds[0], estimate)
-        high = math.inf if arm.job.spec.inference.alternative == "greater" else max(bounds[1], estimate)
-        row.estimate, row.low, row.high = (arm.metric.rounded(float(each) + 0.0) for each in (estimate, low, high))
+    def _fill(self, answer: Answer[Any], estimate: float, values: Floats, is_count: bool = False) -> Floats:
+        """Give a row its estimate and the range of its resampled values. Return those that are defined, in order."""
+        arm, inference, row = self.arm, self.arm.job.spec.inference, answer.row
+        ordered = np.sort(values)
+        ordered = ordered[: np.searchsorted(ordered, np.nan)]
+        bounds = _percentile_bounds(ordered, inference.tail)
+        low, high = bounds.round() if is_count else bounds
+        low = -math.inf if inference.alternative == "less" else min(low, estimate)
+        high = math.inf if inference.alternative == "greater" else max(high, estimate)
+        row.estimate, row.low, row.high = (arm.metric.rounded(float(figure) + 0.0) for figure in (estimate, low, high))
         answer.resampled = answer.from_paths = True
-        if self.keep:
+        if self.keep:  # they are drawn one noise model after another, so all groups shuffle them alike
             answer.replicates = values[None, shared_order(len(values), arm.seeds, "replicates")]
+        return ordered
 
     def _columns(self, output: int) -> dict[str, Any]:
         job = self.arm.job
         columns = first_columns(job.spec.inference, self.arm.metric, self.arm.statistic.names[output], "residual")
         return columns | {"method": "backtest" if job.spec.inference.model else "series"}
 
-    def _obstacle(self) -> Note | None:
-        """Why no period can be forecast. A period's own distinct count is no obstacle, though it is to a resample."""
+    def _blocker(self) -> Note | None:
+        """Return why no period can be forecast, or None. A distinct count blocks a resample, but not a forecast."""
         arm, time = self.arm, self.arm.job.spec.sampling.time
         for term in arm.metric.terms:
             if isinstance(term, FixedTerm) and term.invalid:
@@ -185,9 +179,9 @@ class SeriesAnalysis:
                     f"{term.invalid} is taken over all the periods at once. For each one's own, put avg() round it."
                 )
                 return Note("invalid_bootstrap", reason=reason)
-        if obstacle := arm.blocker_apart_from("invalid_bootstrap"):
-            return obstacle
-        if self._history.spelling is None and arm.sample.length > 2:
+        if blocker := arm.blocker_apart_from("invalid_bootstrap"):
+            return blocker
+        if self._history.format is None and arm.sample.length > 2:
             reason = (
                 f"The values of {time!r} keep to no regular calendar, so the coming periods have no dates. "
                 "Give dates or evenly spaced numbers, such as date_trunc('day', ...) in a query."
@@ -196,11 +190,11 @@ class SeriesAnalysis:
         return None
 
     def _limits(self, output: int) -> tuple[float, float]:
-        """The values that the metric can take. As elsewhere, a mean keeps its values' sign, and a rate stays a rate."""
+        """Return the metric's least and greatest possible value. A mean keeps its values' sign; a rate stays a rate."""
         metric, statistic = self.arm.metric, self._history.statistic
         low, high = metric.limits
-        if metric.expression.bare and (own := statistic.estimators[0].limits(low, high)):
-            return float(np.min(own[0])), float(np.max(own[1]))
+        if metric.expression.bare and (natural := statistic.estimators[0].limits(low, high)):
+            return float(np.min(natural[0])), float(np.max(natural[1]))
         values = self._history.values[output]
         is_contrast = metric.numerators > 1 or math.isnan(metric.degree) or metric.family in ("regression", "other")
         if np.nanmin(values) < 0 or (is_contrast and not metric.whole_rows):
@@ -209,21 +203,16 @@ class SeriesAnalysis:
         return max(low, 0), min(high, 1) if of_counts and np.nanmax(values) <= 1 else high
 
 
-def _within(values: Floats, limits: tuple[float, float], on_limits: Floats) -> tuple[Floats, Floats]:
-    """The values cut to the limits, with at least the shares `on_limits` right on them; and those defined, in order."""
-    ordered = np.sort(values)
-    ordered = ordered[: np.searchsorted(ordered, np.nan)]
-    lowest, highest = (int(share * len(ordered)) for share in on_limits)
-    if not (lowest or highest or ordered[0] < limits[0] or ordered[-1] > limits[1]):
-        return values, ordered
-    floor = max(ordered[lowest - 1], limits[0]) if lowest else limits[0]
-    ceiling = min(ordered[-highest], limits[1]) if highest else limits[1]
-    values, ordered = (
-        np.where(each <= floor, limits[0], np.where(each >= ceiling, limits[1], each)) for each in (values, ordered)
-    )
-    return values, ordered
+def _cut_to_limits(values: Floats, limits: tuple[float, float], shares: Floats) -> Floats:
+    """Return the resampled values cut to the metric's limits, with at least these shares of them right on each."""
+    if shares.any():
+        order = np.argsort(values)[: np.isfinite(values).sum()]
+        lowest, highest = (shares * len(order)).astype(int)
+        values[order[:lowest]], values[order[len(order) - highest :]] = limits
+    return values.clip(*limits, out=values)
 
 
-def _ends(ordered: Floats, tail: float) -> Floats:
+def _percentile_bounds(ordered: Floats, tail: float) -> Floats:
+    """Return the two of the ordered values that leave a share `tail` beyond each."""
     beyond = max(int(tail * (len(ordered) + 1)) - 1, 0)
     return ordered[[beyond, -1 - beyond]]

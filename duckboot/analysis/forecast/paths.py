@@ -1,0 +1,209 @@
+"""Simulated paths through the coming periods of one series, by our own forecast or by the user's model."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from duckboot.analysis.design.arms import Arm
+from duckboot.analysis.forecast.history import Calendars, History
+from duckboot.inference.backtest import FEWEST_ERRORS, Backtest, ModelBacktest, resample_errors
+from duckboot.inference.rule import FEW_EVENTS
+from duckboot.inference.series_model import FEWEST_PERIODS, SeriesFit, fit_series
+from duckboot.notes import Note
+from duckboot.request.errors import count_noun
+from duckboot.resampling.calendars import unlikely_gaps
+from duckboot.resampling.seeds import Stream
+from duckboot.resampling.shocks import Shocks
+from duckboot.resampling.timeline import Cycle
+from duckboot.support.arrays import Floats, Integers
+
+_FEW_PERIODS = 20
+_MODEL_PATHS = 2000  # are enough where each is added to a past origin's errors, which differ from resample to resample
+_SPIKE = 10  # times the spread of the other values, by which a spike lies beyond them
+_REACH = 5  # no path passes so many times the greatest past value, or the prediction if that is greater
+_MOST_CLOSED = 0.25  # the share of empty periods beyond which they are part of the series' ordinary noise
+
+
+class TooShort(Exception):
+    """A series has too few periods with a value to be forecast. The message is the row's note."""
+
+
+@dataclass(frozen=True)
+class ForecastPaths:
+    """What may happen in each coming period of one series. NaN stands for a period without a value."""
+
+    expected: Floats  # [coming period]
+    paths: Iterator[Floats]  # each coming period's value in every resample; it can be read once
+    values: Floats  # [past period]: those that the forecast rests on
+    fitted: Floats  # what was expected of each of those
+    notes: list[Note]
+
+    def chances_at(self, limit: float) -> Floats:
+        """Return how likely each coming period is to lie right on a limit of the metric, as a count does at 0.
+
+        That is the share that did among the past periods that were expected to be as far from it, or among the
+        quarter that were expected to be farthest. Shocks added to a level would seldom land there.
+        """
+        known = np.isfinite(self.fitted)
+        on_limit = self.values[known] == limit
+        if not on_limit.any():
+            return np.zeros(len(self.expected))
+        distances = abs(self.fitted[known] - limit)
+        peers = distances >= np.fmin(abs(self.expected - limit), np.quantile(distances, 0.75))[:, None]
+        return peers @ on_limit.astype(float) / peers.sum(axis=1)
+
+
+def draw_paths(arm: Arm, history: History, output: int, calendars: Calendars) -> ForecastPaths:
+    """Return our own forecast of one output of the metric, or raise TooShort.
+
+    A shop may be idle every Sunday, and closed on the odd holiday. Neither says anything of its level when it is open,
+    so those periods are left out of the fit, and put back into the paths.
+    """
+    inference, timeline, values = arm.job.spec.inference, history.timeline, history.values[output].copy()
+    empty, counted, notes = history.empty[output], np.isfinite(values), list[Note]()
+    if not history.is_total:
+        counted[counted.argmax() : len(counted) - counted[::-1].argmax()] = True
+    occurs = np.isfinite(values) & (values != empty)
+    idle = timeline.idle(occurs, counted)
+    counted &= ~idle[: timeline.past]
+    closed = counted & ~occurs
+    if history.is_total and not _are_closures(values[counted], empty):
+        closed[:] = False
+    known = np.flatnonzero(counted & ~closed)
+    if inference.periods and (unknown := closed & ~(history.has_rows & np.isfinite(values))).any():
+        # A period that has no rows has no value for a range to miss.
+        values[unknown], closed[unknown] = np.nan, False
+        notes.append(Note("periods_without_value", periods=int(unknown.sum())))
+    _require_periods(len(known), FEWEST_PERIODS)
+    if len(spikes := known[_are_spikes(values[known])]):
+        [period] = history.format.write(timeline.times[spikes[-1:]]) if history.format else [spikes[-1] + 1]
+        notes.append(Note("spikes", count=len(spikes), value=values[spikes[-1]], period=period))
+        known = np.setdiff1d(known, spikes)
+
+    regressors, cycles = calendars.design(timeline, known.tobytes())
+    fits, later = fit_series(values[known], regressors), np.arange(known[-1] + 1, len(timeline.times))
+    means, draws, bases = zip(*(_forecast(arm, fit, values[known], known, later, cycles) for fit in fits), strict=True)
+    expected, closures = np.where(idle[later], empty, np.mean(means, axis=0)), closed.sum()
+    expected += np.nan_to_num(closures / (closures + len(known)) * (empty - expected))
+    is_wanted = np.isin(later, history.coming)
+
+    def paths() -> Iterator[Floats]:
+        rng = arm.seeds.generator(Stream.PRIOR)
+        closing = rng.beta(closures + 0.5, len(known) + 0.5, inference.resamples) if closures else 0
+        for is_idle, path, *others in zip(idle[later], *draws, strict=True):
+            for other in others:  # two fits take turns to give a resample
+                path[1::2] = other[1::2]
+            if is_idle or closures:
+                path[is_idle | (rng.random(len(path)) < closing)] = empty
+            yield path
+
+    fit, fitted = fits[0], values * np.nan
+    fitted[known] = fit.scale.invert(fit.scale.apply(values[known]) - fit.residuals)
+    *most, last = fit.findings() or ["no trend, drift or season"]
+    notes += [*history.empty_notes(values), *_cautions(history, values[known], fit.residuals, fitted[known[-1]])]
+    notes += [Note("series_findings", findings=f"{', '.join(most)} and {last}" if most else last), bases[0]]
+    return ForecastPaths(expected[is_wanted], compress(paths(), is_wanted), values, fitted, notes)
+
+
+def _forecast(
+    arm: Arm, fit: SeriesFit, values: Floats, known: Integers, later: Integers, cycles: list[Cycle]
+) -> tuple[Floats, Iterator[Floats], Note]:
+    """Return the mean and the resamples of each `later` period, and a note of what they rest on.
+
+    `values` are those of the `known` periods. The model is averaged with plain rules if the past can judge them.
+    """
+    count, scale, residuals = arm.job.spec.inference.resamples, fit.scale, fit.residuals
+    series = np.full(np.ptp(known) + 1, np.nan)
+    series[known - known[0]] = scale.apply(values)
+    backtest = Backtest.of(fit, series, cycles, len(later))
+    shocks = Shocks.of(residuals, known, len(later), min(count, _MODEL_PATHS) if backtest else count, arm.seeds)
+    predictions, errors = fit.forecast(later, shocks)
+    if backtest:
+        predictions, errors = backtest.blend(predictions, errors, count, arm.seeds)
+        share, leader = max((share, name) for name, share in backtest.weights.items())
+        basis = Note("forecast_basis", leader=leader, share=share, origins=len(backtest.errors))
+        residuals = backtest.errors[:, 0][np.isfinite(backtest.errors[:, 0])]
+    else:
+        basis = Note("far_ahead", ahead=len(later), known=len(known))
+    reaches = _REACH * np.maximum(abs(values).max(), abs(scale.invert(predictions)))
+    paths = (
+        scale.invert(prediction + error).clip(-reach, reach)
+        for prediction, error, reach in zip(predictions, errors, reaches, strict=True)
+    )
+    # Duan's (1983) smearing makes these means, which add up.
+    residuals = residuals - residuals.mean()
+    return np.array([scale.invert(prediction + residuals).mean() for prediction in predictions]), paths, basis
+
+
+def draw_model_paths(arm: Arm, history: History, output: int) -> ForecastPaths:
+    """Return the forecast of the user's model, with paths from its errors at past origins, or raise TooShort."""
+    inference, values = arm.job.spec.inference, history.values[output]
+    assert inference.model
+    known = np.flatnonzero(np.isfinite(values))
+    horizons = history.coming - known.max(initial=-1) - 1
+    ahead = int(horizons[-1]) + 1
+    _require_periods(len(known), math.ceil(1.5 * (ahead + FEWEST_ERRORS)), f" to test the model {ahead:,} ahead")
+    series = values[known[0] : known[-1] + 1]
+    backtest = ModelBacktest.of(inference.model, series, ahead, lambda: arm.job.advance(0))
+    is_seen = np.isfinite(backtest.errors)
+    origins, is_enough = int(is_seen.any(axis=1).sum()), is_seen.sum(axis=0) >= FEWEST_ERRORS
+    if not is_enough.all():
+        raise TooShort(
+            f"The model answered at {origins:,} of {len(is_seen):,} past origins, which tests it only "
+            f"{is_enough.argmin():,} ahead. Give a longer history, or fewer periods."
+        )
+    # The model's bias moves its range, and is not spread with the rest of its errors.
+    errors, predictions = backtest.errors[:, horizons], backtest.predictions[horizons]
+    biases = np.nanmean(errors, axis=0)
+    resampled = resample_errors(errors - biases, 2 / 3 * len(known) / ahead, inference.resamples, arm.seeds)
+    notes = [*history.empty_notes(values), Note("backtest_origins", origins=origins)]
+    if failures := len(is_seen) - origins:
+        notes.append(Note("backtest_failures", origins=failures))
+    if filled := len(series) - len(known):
+        notes.append(Note("backtest_filled", periods=filled))
+    return ForecastPaths(predictions, map(np.add, predictions + biases, resampled), values, values * np.nan, notes)
+
+
+def _require_periods(count: int, needed: int, purpose: str = "") -> None:
+    """Raise TooShort if the metric has a value in fewer periods than are needed."""
+    if count < needed:
+        raise TooShort(
+            f"The metric has a value in {count_noun(count, 'period')}, and it takes {needed:,}{purpose}. "
+            "Give a longer history, or periods that each have enough rows for it."
+        )
+
+
+def _are_spikes(values: Floats) -> NDArray[np.bool_]:
+    """Return which values stand alone, and so far beyond the middle 98% of the others that they would bend any fit."""
+    low, middle, high = np.sort(values)[[1 + len(values) // 100, len(values) // 2, -2 - len(values) // 100]]
+    is_far = (abs(values - middle) > _SPIKE * (high - low)) & (low < middle < high)
+    return is_far & (np.convolve(is_far, [1, 1, 1], "same") == 1)
+
+
+def _are_closures(values: Floats, empty: float) -> bool:
+    """Return whether a total's empty periods are scattered, and stand far apart from all the others."""
+    others = np.flatnonzero(values != empty)
+    if not max(FEWEST_PERIODS, (1 - _MOST_CLOSED) * len(values)) <= len(others) < len(values):
+        return False
+    runs = np.diff([-1, *others, len(values)]) - 1
+    usual_step = np.median(abs(np.diff(values[others])))
+    return bool(abs(values[others] - empty).min() > 2 * usual_step) and not unlikely_gaps(runs)[[0, -1]].any()
+
+
+def _cautions(history: History, values: Floats, residuals: Floats, foretold: float) -> Iterator[Note]:
+    """Yield a note if the known values barely vary, are few, or end far below the last one's `foretold` value."""
+    events = np.count_nonzero(values != np.median(values))
+    if not events:
+        yield Note("constant_series")
+    elif events < min(FEW_EVENTS, len(values) / 2):
+        yield Note("few_unusual_periods", periods=int(events))
+    if len(values) < _FEW_PERIODS:
+        yield Note("few_periods", periods=len(values), needed=_FEW_PERIODS)
+    is_slump = residuals[-1] < min(residuals[:-1].min(), -6 * np.median(abs(residuals)))
+    if history.is_total and is_slump and 0 <= values[-1] < 0.8 * foretold:
+        reason = "It is far below what the earlier ones foretold, and was kept. If it is, leave it out with [[where]]."
+        yield Note("partial_period", end="last", reason=reason)
