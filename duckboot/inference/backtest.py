@@ -113,7 +113,7 @@ class Backtest:
 
     @classmethod
     def of(cls, fit: SeriesFit, series: Floats, cycles: list[Cycle], horizons: int) -> "Backtest | None":
-        """Judge the candidates on a series that is on the fit's scale, with NaN for unknown periods but not at its ends.
+        """Judge the candidates on a series on the fit's scale, with NaN for unknown periods but not at its ends.
 
         Return None if the series is too short to judge by.
         """
@@ -151,7 +151,7 @@ class Backtest:
         """Return the average's predictions and its errors in `count` resamples, from the model's own.
 
         The past errors and the model's `simulated` ones share the variance, by the number of independent origins. The
-        simulated ones are repeated if they are fewer. A past run of errors may as well fall to the other side next time.
+        simulated ones are repeated if they are fewer. A past run of errors may as well have the other sign next time.
         """
         trust = self.independent / (self.independent + _PRIOR_ORIGINS)
         past = resample_errors(np.sqrt(trust) * np.vstack([self.errors, -self.errors]), self.independent, count, seeds)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.design.periods import LEFT_OUT, empty_periods_note
 from duckboot.analysis.design.statistics import MetricStatistic
-from duckboot.analysis.forecast.period_values import sums_over, values_over
 from duckboot.analysis.forecast.period_format import PeriodFormat
+from duckboot.analysis.forecast.period_values import sums_over, values_over
 from duckboot.inference.series_model import Regressors
 from duckboot.notes import Note
 from duckboot.resampling.batch import only_group

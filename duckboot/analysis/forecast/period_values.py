@@ -47,7 +47,7 @@ def _term_values(
 
 
 def _quantile(estimator: Quantile, start: int, stop: int) -> Floats | float:
-    """Return the quantile of a stretch of cells, far sooner than a new estimator would. The points are in cell order."""
+    """Return the quantile of a stretch of cells, far sooner than a new estimator would. Points are in cell order."""
     first, end = np.searchsorted(estimator.points.owners, [start, stop])
     ordered = np.sort(estimator.points.values[first:end])
     return (
