@@ -157,3 +157,22 @@ def test_mistakes_in_a_source_name_their_cure(text, words):
     saved("[sources.a]\nsource = 't'", "more.toml")
     with pytest.raises(UsageError, match=words):
         duckboot.run(saved(f"{text}\n[analyses.a]\nsource = 'a'\nmetrics = 'avg(x)'"))
+
+
+def test_python_finds_the_files_beside_the_analyses_without_changing_directory(tmp_path, con):
+    (folder := tmp_path / "night [1]").mkdir()
+    for place, value in ((tmp_path, 1), (folder, 2)):  # the working directory has a file of the same name
+        (place / "rows.csv").write_text("name,x\n" + f"rows.csv,{value}\n" * 30)
+    sources = [
+        "rows.csv",
+        "row*.csv",
+        "SELECT 'é' AS accent, * FROM 'rows.csv' WHERE name = 'rows.csv' AND is_at_home()",
+        "FROM rows.csv",
+        "read_csv(['rows.csv', 'rows.csv'])",
+    ]
+    tables = [f'[analyses.a{number}]\nsource = "{source}"' for number, source in enumerate(sources)]
+    tables.append("""[analyses.picked]\nsource = "FROM range(9) t(x)"\nwhere = "x IN (SELECT x FROM 'rows.csv')\"""")
+    (folder / "night.toml").write_text("\n".join(['[defaults]\nmetrics = "avg(x)"', *tables]), "utf-8")
+    con.create_function("is_at_home", lambda: Path.cwd() == tmp_path, [], "BOOLEAN", side_effects=True)
+    results = duckboot.run(folder / "night.toml", connection=con)
+    assert [result[0].estimate for result in results.values()] == [2] * len(tables)

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from duckboot.api.result import Result
 from duckboot.frontends.commands.analysis import Analysis
 from duckboot.frontends.commands.connections import Database
 from duckboot.frontends.saved.parsing import SavedAnalyses, read_saved_analyses
-from duckboot.frontends.saved.sources import SharedSources, definition_of
+from duckboot.frontends.saved.sources import SharedSources, definition_of, with_full_paths
 from duckboot.report.document import Exhibit
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.file_options import split_file_options
@@ -38,12 +38,12 @@ def run(path: str | os.PathLike[str], *, connection: duckdb.DuckDBPyConnection |
     """Run the analyses that are saved in a TOML file, and return a mapping from each one's name to its result.
 
     An analysis that fails gives a warning, and looking its name up raises its error. Tables are those of `connection`,
-    or else of the file's `db`. Paths start from the file's folder, which is the working directory during the call.
+    or else of the file's `db`. Paths in the sources and in `where` start from the file's folder.
     """
     saved = read_saved_analyses(os.fspath(path))
-    with chdir(saved.folder), ExitStack() as resources:
+    with ExitStack() as resources:
         connection = connection or resources.enter_context(Database(saved.db).connect())
-        outcomes = resources.enter_context(run_analyses(saved, connection, checks=False))
+        outcomes = resources.enter_context(run_analyses(with_full_paths(saved, connection), connection, checks=False))
     results: dict[str, Any] = {name: each.rows for name, each in outcomes.items() if isinstance(each, Exhibit)}
     failures = {name: each for name, each in outcomes.items() if isinstance(each, DuckbootError)}
     remarks = [f"[analyses.{name}] {note}" for name in results for note in saved.analyses[name].notes]
