@@ -23,6 +23,15 @@ PHONE, TIGHT, DESKTOP = 390, 900, 1280  # the second is about the least at which
 SPOILT = "<style>td.verdict, .verdict b { display: none !important } h1 { white-space: nowrap }</style>"
 
 
+def night():
+    """A page of four experiments, of which one is broken and one is running."""
+    running = reports.young()
+    for row in running:
+        row.test_day = 5
+    results = {"won": reports.win(), "broken": reports.broken_split(), "unsure": reports.uncleared(), "young": running}
+    return pages.document([Exhibit(result, name) for name, result in results.items()])
+
+
 @cache
 def gallery():
     """A page of each kind."""
@@ -37,10 +46,12 @@ def gallery():
     ]
     plans = duckboot.power(rows, f'avg(x) AS "{LABELS[0]}"', lift=0.1, splits=0, **fast)
     parts = [*map(Exhibit, others), Exhibit(plans.to_arrow(), sheet=plans.sheet())]
+    checks = duckboot.check(rows, "avg(x)", **fast)
+    parts.append(Exhibit(checks.to_arrow(), sheet=checks.sheet()))
     many = result_of(*(comparison(20, n / 50, 2, group={"shop": f"shop {n}"}) for n in range(200)))
     builders = "win harmed_segment labelled hostile awkward daily".split()
     found = {name: written(getattr(reports, name)(), "html", title="W" * 90).decode() for name in builders}
-    return found | {"many": written(many, "html").decode(), "others": pages.document(parts)}
+    return found | {"many": written(many, "html").decode(), "others": pages.document(parts), "night": night()}
 
 
 def harness():
@@ -172,6 +183,45 @@ def test_figures_keep_their_order_beside_arabic(page):
         });
     }""")
     assert len(lefts) == 15 and lefts == sorted(lefts)
+
+
+def test_a_label_in_two_scripts_reads_as_it_was_typed(page):
+    name = "خصم 20% على iPhone"
+    show(page, written(result_of(comparison(10, 3, 1, variant=name)), "html").decode(), DESKTOP)
+    lefts = page.locator("h1").evaluate(
+        """(element, words) => words.map(word => {
+          const text = element.firstChild, range = document.createRange(), start = text.data.indexOf(word);
+          range.setStart(text, start); range.setEnd(text, start + word.length);
+          return range.getBoundingClientRect().left;
+        })""",
+        ["iPhone", "على", "20", "خصم", "against"],
+    )
+    assert lefts == sorted(lefts)  # the name runs from right to left, and our words follow it
+
+
+@pytest.mark.parametrize("width", [PHONE, DESKTOP])
+def test_a_long_tables_axis_stays_in_view(page, width):
+    show(page, gallery()["many"], width)
+    page.get_by_text("shop 150", exact=True).scroll_into_view_if_needed()
+    assert page.evaluate("scrollY") > 5000 and page.locator("thead").bounding_box()["y"] == pytest.approx(0, abs=1)
+
+
+def test_the_overview_on_a_phone_labels_only_the_figures_that_it_has_and_leads_to_each_detail(page):
+    show(page, gallery()["night"])
+    assert page.locator(".overview td.level:visible").all_inner_texts() == ["5 of 28"]
+    assert "delay is not cleared" in page.locator(".overview tr", has_text="unsure").inner_text()
+    page.get_by_role("link", name="broken", exact=True).click()
+    assert page.locator("h2", has_text="broken").bounding_box()["y"] == pytest.approx(0, abs=1)
+
+
+def test_print_is_light_and_has_a_charts_figures_but_no_sql(page):
+    show(page, gallery()["daily"], DESKTOP)
+    figures, sql = page.locator(".forest"), page.locator(".generated")
+    assert sql.is_visible() and not figures.is_visible()
+    page.emulate_media(media="print", color_scheme="dark")
+    seen = figures.is_visible(), sql.is_visible(), page.evaluate("getComputedStyle(document.body).colorScheme")
+    page.emulate_media(media="null", color_scheme="light")
+    assert seen == (True, False, "light")
 
 
 def test_print_is_whole(page, tmp_path):

@@ -173,7 +173,7 @@ def _cautions(rows: Sequence[NotedRow]) -> list[Footnote]:
     scopes, weighed = Scopes(rows), []
     for positions, notes_by_row in shared.items():
         weights = {position: _weight(rows[position], notes) for position, notes in notes_by_row.items()}
-        weightiest = max(weights, key=weights.__getitem__)
+        weightiest = max(weights, key=lambda position: (weights[position], -rows[position].rank))
         texts = {position: prose(" ".join(distinct_sentences(notes))) for position, notes in notes_by_row.items()}
         footnote = Footnote(texts[weightiest], positions, scopes.describe(positions))
         if len(set(texts.values())) > 1:

@@ -18,7 +18,7 @@ from duckboot.report.summary.decisions import bears_on_decision, decide_each
 from duckboot.report.summary.doubts import has_failed_check
 from duckboot.report.wording import NO_SPAN, Span, extent, label, list_names, percent
 
-FAILED, HEALTHY, IN_DOUBT = "no result", "ok", "ship, in doubt"
+FAILED, HEALTHY, IN_DOUBT, ENDED = "no result", "ok", "ship, in doubt", "ended"
 # The outcomes from the worst. Without goals there is no decision, and the primary metric's verdict stands in for it.
 _WORST_FIRST = (FAILED, "invalid", "reject", "worse", IN_DOUBT, "inconclusive", "continue", "ship")
 
@@ -120,7 +120,7 @@ class Overview:
                     tests="healthy data" if row.health == HEALTHY else "",
                     aim="" if self._only_metric else row.metric,
                     doubts="; ".join(filter(None, troubles)),
-                    levels=[SideFigure(key, cells.get(key, "")) for key in levels],
+                    levels=[_side_figure(key, cells.get(key, "")) for key in levels],
                     is_invalid=row.decision == "invalid",
                     part=row.part,
                     shrunk=row.shrunk,
@@ -131,6 +131,11 @@ class Overview:
         quantity = self._quantity.capitalize()
         blocks = [Block("", marks)]
         return Forest("", scale, blocks, "experiment", levels, quantity, has_zero=True, verdict_name="decision")
+
+
+def _side_figure(name: str, text: str) -> SideFigure:
+    """Return a figure for a forest plot. A phone puts its name before it, which would make "day ended" of an end."""
+    return SideFigure("" if text == ENDED else name, text)
 
 
 def overview_of(parts: Sequence[Part]) -> Overview | None:
@@ -222,7 +227,7 @@ def _day(readout: Readout) -> str:
     """Return how far an experiment has come, as in "19 of 28", or "" if its data has no times."""
     planned = readout.spec.population.planned_days
     if readout.is_past_plan or readout.is_past_end:
-        return "ended"
+        return ENDED
     if not readout.day:
         return ""
     return f"{readout.day:,} of {planned:,}" if planned else f"{readout.day:,}"

@@ -58,7 +58,7 @@ def flag_cautions(readout: Readout) -> list[Sentence]:
     if uneven := affected.pop("sample_ratio", None):
         sentences.append(_uneven_arms(uneven[0], readout.has_planned_split))
     for flag, flagged in affected.items():
-        example = min(flagged, key=lambda row: len(row.flags))
+        example = min(flagged, key=lambda row: (len(row.flags), readout.noted(row).rank))
         detail = _caution_text(example.notes_of(flag))
         if detail and len({_caution_text(row.notes_of(flag)) for row in flagged}) > 1:
             name = ", ".join(filter(None, [readout.title(example.metric), readout.phrase(example)]))

@@ -190,7 +190,7 @@ def _power_curve(row: PowerRow) -> Chart | None:
     units = np.linspace(0, max(2.5 * row.units, 1.25 * weakness.values["units"] if weakness else 0), 81)
     return Chart(
         _name(row),
-        number_scale(0, units[-1], "units in all", padding=0, finest=1),
+        number_scale(0, units[-1], "units in all", padding=0.02, finest=1),
         number_scale(0, 1, f"Power for a change of {_lift(row)}", percent=True, padding=0.03, upright=True),
         [ChartSeries("", 0, units, np.array([row.curve(size) for size in units]))],
         points=[Point(row.units, row.power, f"the plan: {row.units:,} units, {_power(row)} power", "clear")],
