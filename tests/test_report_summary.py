@@ -424,3 +424,11 @@ def test_the_leader_of_five_arms_heads_the_report(rng):
         "Ship “d”",
         "Also ahead of the control: “b”, “c” and “e”",
     ]
+
+
+def test_a_reason_calls_each_metric_by_its_own_title_even_if_that_is_anothers_name():
+    result = reports.uncleared()
+    result.titles = {"orders": "delay", "delay": "Waiting time"}
+    expected = "'delay' is better, but harm past the margin is not ruled out for 'Waiting time'."
+    assert summary(result).decisions[0].detail == expected
+    assert result[0].decision_reason.startswith("'orders' is better")

@@ -117,6 +117,6 @@ def _unread_rows(model: FinishedRun, error: DuckbootError) -> list[Answer[Compar
         row = Comparison(metric=name, variant="", control=usual.control, look=usual.look, **settings)
         row.invalidate(Note("unreadable_experiment", reason=str(error)))
         if model.spec.decision.goals:
-            row.decision, row.decision_reason = "invalid", str(error)
+            row.set_decision("invalid", row.notes.copy())
         answers.append(Answer(row, position))
     return answers

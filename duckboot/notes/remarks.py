@@ -310,6 +310,31 @@ _PLANS = {
     ),
 }
 
+# These are the sentences of a decision's reason. The values `metrics` and `others` are lists of metrics' names.
+_REASONS = {
+    "because_shares_changed": Remark("The arms' shares changed during the test.", "Give the phases as [[ramp]]."),
+    "because_off_split": Remark("The arms' sizes do not match the planned split.", "Find out why units are missing."),
+    "because_uneven_arms": Remark("The arms differ in size.", "Find out why or, if they are meant to, give [[split]]."),
+    "because_invalid": Remark("{metrics:subject} without a verdict.", "The note gives the cause and the cure."),
+    "because_worse": Remark("{metrics:subject} worse."),
+    "because_better": Remark("{metrics:subject} better."),
+    "because_better_and_safe": Remark("{metrics:subject} better, and every guardrail holds."),
+    "because_stale": Remark("{metrics:subject} better, but the events of {others:metrics} have stopped arriving."),
+    "because_guardrails_young": Remark(
+        "{metrics:subject} better, but {others:subject} on fewer days of data than [[min_days]]."
+    ),
+    "because_uncleared": Remark(
+        "{metrics:subject} better, but harm past the margin is not ruled out for {others:metrics}."
+    ),
+    "because_young": Remark("{metrics:subject} ahead, but on fewer days of data than [[min_days]]."),
+    "because_no_goal": Remark("{metrics:subject} clearly different, but [[goals]] does not say which way is better."),
+    "because_all_guardrails": Remark("Every metric is a guardrail, so none can show a gain."),
+    "because_unclear": Remark("No primary metric is clearly better or worse."),
+    "no_more_data": Remark("No data can arrive after [[ended_at]]."),
+    "days_left": Remark("The plan has {days:count more day}."),
+    "earlier_decision": Remark("On {look} the decision was {decision}, and acting on it then was valid."),
+}
+
 # The command line makes these checks after a result, and they are about the whole of it.
 _CHECKS = {
     "default_where_replaced": Remark(
@@ -327,4 +352,4 @@ _CHECKS = {
     ),
 }
 
-REMARKS = _CHECKS | _READING | _WHAT_COUNTS | _HEALTH | _INTERVALS | _COMPARISONS | _FORECASTS | _PLANS
+REMARKS = _CHECKS | _READING | _WHAT_COUNTS | _HEALTH | _INTERVALS | _COMPARISONS | _FORECASTS | _PLANS | _REASONS

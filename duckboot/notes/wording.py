@@ -16,14 +16,16 @@ Topic = Literal[
 ]
 # A plan from `power` shows the flags of its past data, and gives these two values other words.
 _USUAL_VALUES = {"result": "interval", "too_little": "narrow", "arm": None}
+_MOST_METRICS = 4  # that one sentence names
 
 
 class Wording:
     """The sentences of one kind of note, as format strings. A report may show a later sentence without the first.
 
     Besides Python's own formats, `{rows:count row}` gives "1 row" or "2 rows", and `{names:list}` gives names in
-    quotes. `{arm:in}` gives " in arm 'B'", or nothing if the note is about no arm. A sentence that comes out empty is
-    left out. `[[unit]]` marks an option, as `support/messages.py` describes.
+    quotes. `{arm:in}` gives " in arm 'B'", or nothing if the note is about no arm. `{names:metrics}` gives "'a' and
+    'b'", and `{names:subject}` adds "is" or "are". A sentence that comes out empty is left out.
+    `[[unit]]` marks an option, as `support/messages.py` describes.
     """
 
     def __init__(self, *templates: str, topic: Topic = "caution") -> None:
@@ -45,6 +47,11 @@ class _NoteFormatter(Formatter):
             return count_noun(value, format_spec.removeprefix("count "))
         if format_spec == "list":
             return quote_names(value)
+        if format_spec == "metrics":
+            are_few = 1 < len(value) <= _MOST_METRICS
+            return f"{quote_names(value[:-1])} and {value[-1]!r}" if are_few else quote_names(value, _MOST_METRICS)
+        if format_spec == "subject":
+            return f"{self.format_field(value, 'metrics')} {'is' if len(value) == 1 else 'are'}"
         if format_spec == "in":
             return "" if value is None else f" in arm {value!r}"
         return format(value, format_spec)

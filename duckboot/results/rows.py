@@ -137,6 +137,7 @@ class Comparison(_ResampledRow):
     signed: bool = field(default=False, compare=False, repr=False)  # whether the metric can be negative
     metric_goal: str | None = field(default=None, compare=False, repr=False)
     metric_margin: float | None = field(default=None, compare=False, repr=False)
+    reason_notes: list[Note] = field(default_factory=list, compare=False, repr=False)  # `decision_reason` as data
     # The day of a test from logs, counted from 1, or else 0. In a sequential test it is that of the row's look.
     test_day: int = field(default=0, compare=False, repr=False)
     is_past_end: bool = field(default=False, compare=False, repr=False)  # whether the row was read after `ended_at`
@@ -153,8 +154,21 @@ class Comparison(_ResampledRow):
         return finite[0] == finite[1]
 
     def for_reports(self) -> dict[str, Any]:
-        names = ("notes", "signed", "metric_role", "metric_goal", "metric_margin", "test_day", "is_past_end")
+        names = (
+            "notes",
+            "signed",
+            "metric_role",
+            "metric_goal",
+            "metric_margin",
+            "test_day",
+            "is_past_end",
+            "reason_notes",
+        )
         return {name: getattr(self, name) for name in names}
+
+    def set_decision(self, decision: str, reason: list[Note]) -> None:
+        """Give the row the decision about its variant, with the notes that make up the reason."""
+        self.decision, self.reason_notes, self.decision_reason = decision, reason, " ".join(map(str, reason))
 
     def invalidate(self, note: Note) -> None:
         """Flag a fault that leaves the comparison without a verdict. Its figures stay."""

@@ -16,11 +16,9 @@ from duckboot.inference.multiplicity import step_down
 from duckboot.metrics.plan import check_metric_names, option_for_metric
 from duckboot.notes import Note
 from duckboot.request import limits
-from duckboot.request.errors import count_noun, quote_names
 from duckboot.request.spec import Decision, Inference, Spec
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
-from duckboot.support.messages import spell_marks
 
 # A verdict is flagged if it lies within `_UNSAFE` Monte Carlo standard errors of changing. The note advises enough
 # resamples to put it `_SAFE` errors away, taking it to be at least `_LEAST_CLEARANCE` away now.
@@ -139,9 +137,9 @@ def _recall_first_decision(looks: list[Comparison]) -> None:
     for row in looks:
         if first is None and row.decision in ("ship", "reject"):
             first = row
-        elif first and row.decision not in (first.decision, "invalid"):
-            recalled = f"On {first.look} the decision was {first.decision}, and acting on it then was valid."
-            row.decision_reason = f"{row.decision_reason} {recalled}"
+        elif first and row.decision and row.decision not in (first.decision, "invalid"):
+            recalled = Note("earlier_decision", look=first.look, decision=first.decision)
+            row.set_decision(row.decision, [*row.reason_notes, recalled])
 
 
 def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int) -> None:
@@ -354,9 +352,6 @@ def _bound_noise(tail: float, resamples: int) -> float:
 # The verdicts on a variant's metrics come to one decision about it, which is given with its reason.
 
 
-_NAMED = 4  # the most metrics that a reason names
-
-
 def decide(options: Decision, rows: Sequence[Comparison], days_left: int = 0, has_ended: bool = False) -> None:
     """Give one group's rows, which have their verdicts and roles, the decision about their variant and its reason.
 
@@ -366,16 +361,18 @@ def decide(options: Decision, rows: Sequence[Comparison], days_left: int = 0, ha
     for row in rows:
         variants.setdefault((row.variant, row.control), []).append(row)
     for variant_rows in variants.values():
-        decision, reason = _decision(options, variant_rows)
+        decision, cause = _decision(options, variant_rows)
+        reason = [cause]
         if decision == "inconclusive" and days_left and has_ended:
-            reason += " No data can arrive after [[ended_at]]."
+            reason.append(Note("no_more_data"))
         elif decision == "inconclusive" and days_left:
-            decision, reason = "continue", f"{reason} The plan has {count_noun(days_left, 'more day')}."
+            decision = "continue"
+            reason.append(Note("days_left", days=days_left))
         for row in variant_rows:
-            row.decision, row.decision_reason = decision, spell_marks(reason)
+            row.set_decision(decision, reason)
 
 
-def _decision(options: Decision, rows: list[Comparison]) -> tuple[str, str]:
+def _decision(options: Decision, rows: list[Comparison]) -> tuple[str, Note]:
     """Return the decision about one variant, and the reason, from its rows.
 
     A fault makes the test invalid, and harm rejects the variant. It ships if a primary metric is better and every
@@ -384,34 +381,34 @@ def _decision(options: Decision, rows: list[Comparison]) -> tuple[str, str]:
     primary, guardrails = ([row for row in rows if row.metric_role == role] for role in ("primary", "guardrail"))
     if any("sample_ratio" in row.flags for row in rows):
         if options.split == "any":
-            return "invalid", "The arms' shares changed during the test. Give the phases as [[ramp]]."
+            return "invalid", Note("because_shares_changed")
         if options.split or any(row.verdict == "invalid" for row in rows):
-            return "invalid", "The arms' sizes do not match the planned split. Find out why units are missing."
-        return "invalid", "The arms differ in size. Find out why or, if they are meant to, give [[split]]."
+            return "invalid", Note("because_off_split")
+        return "invalid", Note("because_uneven_arms")
     if invalid := _with_verdict(primary + guardrails, "invalid"):
-        return "invalid", f"{_subject(invalid)} without a verdict. The note gives the cause and the cure."
+        return "invalid", Note("because_invalid", metrics=_names(invalid))
     if worse := _with_verdict(primary + guardrails, "worse"):
-        return "reject", f"{_subject(worse)} worse."
+        return "reject", Note("because_worse", metrics=_names(worse))
 
     better = _with_verdict(primary, "better")
     unproven = [row for row in guardrails if row.verdict not in ("non_inferior", "better")]
     stale = _with_note(primary + guardrails, "stale_source")
     if better and not (unproven or stale):
-        return "ship", f"{_subject(better)} better{', and every guardrail holds' if guardrails else ''}."
+        return "ship", Note("because_better_and_safe" if guardrails else "because_better", metrics=_names(better))
     if better and stale:
-        reason = f"{_subject(better)} better, but the events of {_names(stale)} have stopped arriving."
+        reason = Note("because_stale", metrics=_names(better), others=_names(stale))
     elif better and _with_note(unproven, "before_min_days") == unproven:
-        reason = f"{_subject(better)} better, but {_subject(unproven)} on fewer days of data than [[min_days]]."
+        reason = Note("because_guardrails_young", metrics=_names(better), others=_names(unproven))
     elif better:
-        reason = f"{_subject(better)} better, but harm past the margin is not ruled out for {_names(unproven)}."
+        reason = Note("because_uncleared", metrics=_names(better), others=_names(unproven))
     elif waiting := _with_note(primary, "before_min_days"):
-        reason = f"{_subject(waiting)} ahead, but on fewer days of data than [[min_days]]."
+        reason = Note("because_young", metrics=_names(waiting))
     elif without_goal := _with_verdict(primary, "higher") + _with_verdict(primary, "lower"):
-        reason = f"{_subject(without_goal)} clearly different, but [[goals]] does not say which way is better."
+        reason = Note("because_no_goal", metrics=_names(without_goal))
     elif not primary:
-        reason = "Every metric is a guardrail, so none can show a gain."
+        reason = Note("because_all_guardrails")
     else:
-        reason = "No primary metric is clearly better or worse."
+        reason = Note("because_unclear")
     return "inconclusive", reason
 
 
@@ -423,12 +420,5 @@ def _with_note(rows: list[Comparison], code: str) -> list[Comparison]:
     return [row for row in rows if any(note.code == code for note in row.notes)]
 
 
-def _names(rows: list[Comparison]) -> str:
-    """Return the rows' metrics as a phrase, such as "'a', 'b' and 'c'"."""
-    names = [row.metric for row in rows]
-    return f"{quote_names(names[:-1])} and {names[-1]!r}" if 1 < len(names) <= _NAMED else quote_names(names, _NAMED)
-
-
-def _subject(rows: list[Comparison]) -> str:
-    """Return the rows' metrics followed by "is" or "are", to open a sentence."""
-    return f"{_names(rows)} {'is' if len(rows) == 1 else 'are'}"
+def _names(rows: list[Comparison]) -> list[str]:
+    return [row.metric for row in rows]

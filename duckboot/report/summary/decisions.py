@@ -5,6 +5,7 @@ An objection is a guardrail that failed or is not cleared, or a segment that is 
 
 from typing import Any
 
+from duckboot.notes import Note
 from duckboot.notes.flags import name_of
 from duckboot.report.readout import Readout
 from duckboot.report.sections import Line, Section, doubtful_flags
@@ -121,7 +122,7 @@ def _decision(
     its margin. A win by any arm but its group's `best` is told as a runner-up's.
     """
     row = lines[0].row
-    (tone, action), reason = DECISIONS[row.decision], _with_titles(readout, row.decision_reason)
+    (tone, action), reason = DECISIONS[row.decision], _reason(readout, row)
     subject = _subject(readout, row, "“{}”")  # an arm is often called by an everyday word, such as new
     action = action.format(subject)
     weighed = [line for line in lines if not line.is_exploratory]
@@ -170,11 +171,14 @@ def _since(readout: Readout, lines: list[Line]) -> str:
     return f"{readout.title(row.metric)} has been {verdict} since {row.decided_on}."
 
 
-def _with_titles(readout: Readout, reason: str) -> str:
-    """Return a decision's reason with each metric called by its title, as the rest of the report calls it."""
-    for name, title in readout.result.titles.items():
-        reason = reason.replace(repr(name), repr(title))
-    return prose(reason)
+def _reason(readout: Readout, row: Any) -> str:
+    """Return the reason for a row's decision, with each metric called by its title, as the rest of the report does."""
+    titles, sentences = readout.result.titles, []
+    for note in row.reason_notes:
+        lists = {key: names for key, names in note.values.items() if key in ("metrics", "others")}
+        titled = {key: [titles.get(name, name) for name in names] for key, names in lists.items()}
+        sentences.append(str(Note(note.code, **note.values | titled)))
+    return prose(" ".join(sentences))
 
 
 def _shared_decision(readout: Readout, rows: list[Any], separate: list[Sentence], are_runners_up: bool) -> Sentence:
