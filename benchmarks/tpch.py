@@ -1,6 +1,6 @@
 """python -m benchmarks.tpch DATA QUERIES: what `query` makes of TPC-H's 22 queries, beside brute force.
 
-DATA is a folder from `tpchgen-cli parquet -s 0.005`, and QUERIES has the benchmark's queries as q01.sql to q22.sql.
+DATA is a folder from `tpchgen-cli parquet -s 0.02`, and QUERIES has the benchmark's queries as q01.sql to q22.sql.
 """
 
 from functools import partial

@@ -14,6 +14,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ from benchmarks.coverage.simulation import Target, percent, within
 from duckboot.support.arrays import Floats
 
 RESAMPLES = 1000  # of brute force
-_OWN_RESAMPLES = 2000  # enough for a standard error
+_PAIRS = 200  # for a query that goes by halves
+_FAST_RESAMPLES = 2000  # for any other, which is enough for a standard error
 _CACHE = Path(tempfile.gettempdir(), "duckboot-brute-force")
 _TOLERANCE = 0.15  # by which a query's median error may differ from brute force's
 _PASSED_THROUGH = "caption"  # the name of any column of text that depends on the sample, and so tells no rows apart
@@ -108,9 +110,12 @@ def outcomes(schema: Schema, cases: Sequence[Case], resamples: int) -> Iterator[
     """Yield what `query` makes of each of a schema's cases, beside so many resamples of brute force."""
     answers = brute_force_answers(schema, [case for case in cases if case.is_bounded], resamples)
     connection = schema.connect()
+    ask = partial(duckboot.query, unit=schema.unit, connection=connection)
     for case in cases:
         try:
-            result = duckboot.query(case.sql, unit=schema.unit, connection=connection, resamples=_OWN_RESAMPLES)
+            result = ask(case.sql, resamples=_PAIRS)
+            if not any(row.scheme == "half_sample" for row in result):
+                result = ask(case.sql, resamples=_FAST_RESAMPLES)
         except duckboot.DuckbootError as error:
             yield Outcome(case, np.zeros(0), f"Refused: {error}")
             continue
