@@ -120,7 +120,11 @@ def test_an_id_that_holds_several_units_gets_the_t_interval_of_its_means(con):
     assert "'store_id'" in row.note and row.std_error == pytest.approx(means.std() / 10**0.5, rel=0.1)
     sql = "SELECT (SELECT avg(x) FROM t WHERE arm = 'new') - (SELECT avg(x) FROM t WHERE arm = 'control')"
     assert duckboot.query(sql, connection=con, unit="user_id", **FAST)[0].std_error == pytest.approx(row.std_error, 0.1)
-    assert [each.column for each in duckboot.check(table, metrics, **options, **FAST) if each.widening] == ["store_id"]
+    found = duckboot.check(table, metrics, **options, **FAST)
+    assert [(each.column, each.metric) for each in found if each.widening] == [
+        ("store_id", "avg(x)"),
+        ("store_id", "each"),
+    ]
     assert flagged(table, unit="user_id", independent=True) == [False]
 
 
@@ -129,6 +133,64 @@ def test_ids_that_are_unrelated_or_finer_than_the_unit_or_cut_across_it_widen_no
     metrics, table = ["avg(x)", "sum(x)", "avg(x) FILTER (x > 9)"], stores(likeness=0)
     assert not any(flagged(table, metrics, variant=variant, unit="user_id"))
     assert not any(flagged("t", metrics, variant=variant, unit="user_id", connection=holding(table)))
+
+
+def test_totals_and_metrics_of_units_get_the_error_of_the_id_that_holds_them():
+    table, metrics = stores(), ["avg(sum(x))", "sum(x - 8)", "median(x)"]
+    totals = table["x"].to_numpy().reshape(40, -1).sum(axis=1)
+    each, total, median = duckboot.ci(table, metrics, unit="user_id")
+    assert (each.low, each.high) == pytest.approx(stats.ttest_1samp(totals / 25, 0).confidence_interval(), abs=0.12)
+    assert "as unit" not in each.note  # by store, it would be another metric
+    # The total's error is that of the stores' totals, with that of a Poisson number of users.
+    variance = 40 * totals.var(ddof=1) + total.estimate**2 / 1000
+    assert total.std_error == pytest.approx(variance**0.5, rel=0.08)
+    assert median.std_error == pytest.approx(duckboot.ci(table, "median(x)", unit="store_id")[0].std_error, rel=0.15)
+    found = duckboot.check(table, metrics[:2], unit="user_id", **FAST)
+    assert {(each.column, each.metric) for each in found if each.widening} == {
+        ("store_id", metric) for metric in metrics[:2]
+    }
+
+
+@pytest.mark.parametrize("likeness", [0, 1])
+def test_an_id_by_which_the_assignments_were_dealt_gets_the_t_interval_of_its_means(con, likeness):
+    con.from_arrow(table := stores(likeness=likeness)).create("t")
+    con.sql("CREATE TABLE a AS SELECT DISTINCT user_id, store_id, arm FROM t")
+    con.sql("CREATE TABLE e AS SELECT user_id, x FROM t")
+    options = {"variant": "arm", "unit": "user_id", "assignments": "a", "connection": con}
+    [row] = duckboot.compare("e", "avg(sum(x))", **options)
+    means = table["x"].to_numpy().reshape(40, -1).sum(axis=1) / 25
+    expected = pytest.approx(stats.ttest_ind(means[1::2], means[::2]).confidence_interval(), abs=0.2)
+    assert (row.difference_low, row.difference_high) == expected and ("repeated_id" in row.flags) == bool(likeness)
+    call = "boot_compare('e', 'avg(sum(x))', variant := 'arm', unit := 'user_id', assignments := 'a')"
+    assert con.sql(f"SELECT difference_low, difference_high FROM {call}").fetchall() == [expected]
+    assert [each.column for each in duckboot.check("e", "avg(sum(x))", **options) if each.widening] == [
+        "store_id"
+    ] * likeness
+
+
+def test_ids_that_cut_across_each_other_add_their_variances(rng):
+    x = rng.normal(size=(30, 1)) + rng.normal(size=30) + rng.normal(size=(30, 30))
+    rater, item = (axis.ravel() for axis in np.indices(x.shape))
+    table = pa.table({"rater_id": rater, "item_id": item, "x": x.ravel()})
+    [row] = duckboot.ci(table, "avg(x)")
+    two_way = x.mean(axis=0).var(ddof=1) / 30 + x.mean(axis=1).var(ddof=1) / 30 - x.var(ddof=1) / 900
+    assert row.std_error == pytest.approx(two_way**0.5, rel=0.06)
+    assert "'rater_id'" in row.note and "'item_id'" in row.note and "as unit" not in row.note
+    found = duckboot.check(table, "avg(x)", **FAST)
+    assert {each.column for each in found} == {"rater_id", "item_id"} and "as unit" not in str(
+        [each.note for each in found]
+    )
+
+
+def test_check_sees_ids_of_counted_rows_and_passes_years_of_schooling(con, rng):
+    con.from_arrow(exam()).create("t")
+    counted = "SELECT doc_id, arm, (x > 5)::INT AS y, count(*) AS n FROM t GROUP BY ALL ORDER BY ALL"
+    found = duckboot.check(counted, "avg(y)", variant="arm", frequency="n", connection=con, **FAST)
+    assert [each.column for each in found] == found.ids == ["doc_id"]
+    school = rng.integers(18, size=2000)
+    for means, expected in [(np.arange(18) / 5, []), (np.resize([0, 1, 1, 0], 18), ["school"])]:
+        found = duckboot.check({"school": school, "x": rng.normal(means[school])}, "avg(x)", **FAST)
+        assert [each.column for each in found] == expected
 
 
 @pytest.mark.parametrize("copies", [1, 10_000])

@@ -24,6 +24,7 @@ PARTS = {
     "flags": "flags",
     "checks": "flags",
     "ids": "ids",
+    "more_ids": "ids",
     "shortcuts": "shortcuts",
     "queries": "queries",
     "query_band": "queries",

@@ -14,6 +14,8 @@ Draw = Callable[[np.random.Generator], dict[str, Any]]
 OUTCOMES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "normal mean": (lambda z: z, "avg(x)"),
     "lognormal mean": (lambda z: np.exp(2 * z), "avg(x)"),
+    "total": (lambda z: z, "sum(x)"),
+    "mean of sums": (lambda z: z, "avg(sum(x))"),
     "2% share": (lambda z: z > 2.05, "avg(x)"),
     "median": (lambda z: z, "median(x)"),
     "median of ratings": (lambda z: np.round(z + 0.45), "median(x)"),
@@ -55,6 +57,36 @@ def documents(count: int, questions: int, spread: float) -> Draw:
     return draw
 
 
+def flights(rng: np.random.Generator) -> dict[str, Any]:
+    """Independent flights from two airports, which have their own mixes of carriers and destinations."""
+    arm, data = rng.integers(2, size=2000), {}
+    z = rng.normal(size=len(arm))
+    for name, count in (("carrier_id", 12), ("dest_id", 60)):
+        mixes = rng.dirichlet(np.ones(count), size=2)
+        delays = rng.normal(0, 0.2, count)
+        data[name] = np.choose(arm, [rng.choice(count, len(arm), p=mix) for mix in mixes])
+        z += delays[data[name]] - (mixes @ delays)[arm]  # so the airports' true means are equal
+    return data | {"arm": arm, "x": z}
+
+
+def raters(rng: np.random.Generator) -> dict[str, Any]:
+    """Thirty raters each score thirty items, and raters and items vary as much as the noise does."""
+    rater, item = (axis.ravel() for axis in np.indices((30, 30)))
+    z = rng.normal(size=30)[rater] + rng.normal(size=30)[item] + rng.normal(size=len(item))
+    return {"rater_id": rater, "item_id": item, "x": z}
+
+
+def stores(likeness: float) -> Draw:
+    """Forty stores are assigned to the arms, and each has 25 users of two rows."""
+
+    def draw(rng: np.random.Generator) -> dict[str, Any]:
+        user = np.repeat(np.arange(1000), 2)
+        z = 1 + likeness * rng.normal(size=40)[user // 25] + rng.normal(size=1000)[user] + rng.normal(size=len(user))
+        return {"store_id": user // 25, "user_id": user, "arm": user // 25 % 2, "x": z}
+
+    return draw
+
+
 def rows_of(name: str, draw: Draw, outcome: str, samples: int, verb: str = "compare", **options: Any) -> list[Any]:
     """Return each sample's result row. A call judges its groups together, so each sample is a call of its own."""
     rng, (shape, metric) = generator(f"ids {name} {outcome} {verb}"), OUTCOMES[outcome]
@@ -73,7 +105,11 @@ def ids(scale: float) -> Iterator[Target]:
     """Count the rows that are widened though independent, and the false winners where an id's rows are alike."""
     samples = round(500 * scale)
     healthy = {
-        "100 users of 25 unrelated rows": (users(100, 25), list(OUTCOMES), "compare"),
+        "100 users of 25 unrelated rows": (
+            users(100, 25),
+            [name for name in OUTCOMES if "sum(" not in OUTCOMES[name][1]],
+            "compare",
+        ),
         "12 users of 28 unrelated rows": (users(12, 28), ["normal mean"], "compare"),
         "300 uneven users, unrelated rows": (users(300, 5, uneven=True), ["lognormal mean"], "compare"),
         "20 ids in both arms": (unrelated(2000, 20), ["normal mean", "2% share"], "compare"),
@@ -97,3 +133,25 @@ def ids(scale: float) -> Iterator[Target]:
     for name, (draw, outcome, options) in clustered.items():
         wins = [row.p_value < 0.05 for row in rows_of(name, draw, outcome, samples, **options)]
         yield within(f"False winners: {name}, {outcome}", percent(wins), None, 7)
+
+
+def more_ids(scale: float) -> Iterator[Target]:
+    """Count the misses where ids cut across each other or hold several units, and the verdicts lost on flights."""
+    samples = round(500 * scale)
+    rows = rows_of("flights", flights, "normal mean", samples)
+    widened = percent(["repeated_id" in row.flags for row in rows])
+    yield within(
+        f"Flights: no verdict (widened: {widened:.1f}%)", percent([row.verdict == "invalid" for row in rows]), None, 1
+    )
+    yield within("Flights: false winners", percent([row.p_value < 0.05 for row in rows]), None, 7)
+    rows = rows_of("raters", raters, "normal mean", samples, "ci")
+    yield within("Raters and items: misses", percent([not row.low <= 0 <= row.high for row in rows]), None, 7)
+    for outcome in ("mean of sums", "total"):
+        rows = rows_of("stores", stores(0.5), outcome, samples, unit="user_id")
+        yield within(
+            f"False winners: users in stores, {outcome}", percent([row.p_value < 0.05 for row in rows]), None, 7
+        )
+        rows = rows_of("unrelated stores", stores(0), outcome, samples, unit="user_id")
+        yield within(
+            f"Widened: unrelated stores, {outcome}", percent(["repeated_id" in row.flags for row in rows]), None, 1
+        )

@@ -93,9 +93,9 @@ def prepare_for_macro(
     with caller.cursor() as cursor, suppress(duckdb.Error):
         if not source.query and files_of(source.sql):
             statement = _with_period_notes(cursor, statement)
-        if source.rows is not None or can_fail(source.sql):  # a file, which is the same to any cursor
-            statement = with_ids(cursor, statement)
-            statement = screened(cursor, statement)
+        # A file is the same to any cursor. The statement cannot pick out the assignments' ids by itself.
+        if assignments or source.rows is not None or can_fail(source.sql):
+            statement = screened(cursor, with_ids(cursor, statement))
         elif counted := count_rows(cursor, statement):  # a name, which may mean something else in the calling query
             statement = replace(statement, source=replace(source, likely_rows=counted.rows))
     return statement

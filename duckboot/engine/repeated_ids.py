@@ -9,47 +9,61 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from duckboot.analysis.design.contrasts import Contrast
 from duckboot.analysis.design.joint import JointResamples
 from duckboot.analysis.job import Answer, Group
 from duckboot.analysis.rows.id_widening import widen_for_id
+from duckboot.cells.sql_fragments import unit_key
 from duckboot.engine.cell_source import decode_cells
 from duckboot.engine.over_groups import replace_aggregates_with_windows
 from duckboot.engine.runs import AnalysedRun, Keep, analyse_source
 from duckboot.engine.statement import Statement
-from duckboot.ids.columns import candidates, checks_ids, unreadable_columns
-from duckboot.ids.judging import IdEffect, ResultKey, judge_ids
-from duckboot.ids.screening import ids_in_doubt
+from duckboot.ids.columns import candidates, leaves_ids_open, unreadable_columns
+from duckboot.ids.judging import IdEffect, Replicates, ResultKey, judge_ids
+from duckboot.ids.screening import ids_assigned_whole, ids_in_doubt
 from duckboot.metrics.groups import group_names, resolve_groups
 from duckboot.metrics.plan import plan
 from duckboot.notes import Note
 from duckboot.request.spec import Spec
+from duckboot.resampling.design import Design
 from duckboot.results.rows import Comparison
+from duckboot.samples.cells import Cells
 from duckboot.sources import Source
 from duckboot.support import private
 from duckboot.support.arrays import Floats
+from duckboot.support.sql_text import identifier
 
 IdEffects = Mapping[ResultKey, IdEffect]
 
 
 def with_ids(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:
-    """Return the statement, told which columns of its source may be ids, and with a note on any that cannot be read."""
-    spec, source = statement.spec, statement.source
+    """Return the statement, told which columns may be ids, and with a note on any that cannot be read.
+
+    They are columns of the assignments if there are any, since every unit must have its id, and else of the source.
+    """
+    spec, source = statement.spec, statement.assignments or statement.source
     if source.columns is not None and not candidates(spec, dict.fromkeys(source.columns, "VARCHAR")):
         return replace(statement, ids=())  # no name is an id's, whatever its type
-    if not checks_ids(spec):
-        return statement
+    if not leaves_ids_open(spec):
+        return replace(statement, ids=())
     relation = connection.sql(f"FROM {source.sql}")
     ids = candidates(spec, dict(zip(relation.columns, map(str, relation.types), strict=True)))
+    needed = {name.lower() for name in (*spec.sampling.unit, spec.population.variant) if name}
+    if statement.assignments and not needed <= set(map(str.lower, relation.columns)):
+        return replace(statement, ids=())  # the statement will say what is missing
     if unreadable := unreadable_columns(connection, source, ids):
-        statement = replace(statement, own_notes=(Note("unreadable_ids", columns=unreadable),))
+        statement = replace(statement, own_notes=(*statement.own_notes, Note("unreadable_ids", columns=unreadable)))
     return replace(statement, ids=tuple(name for name in ids if name not in unreadable))
 
 
 def screened(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:
     """Return the statement, with only those of its ids that a cheap look leaves in doubt."""
-    if not statement.ids:
+    spec, ids = statement.spec, statement.ids
+    if not ids:
         return statement
-    return replace(statement, ids=ids_in_doubt(connection, statement.spec, statement.source, statement.ids))
+    if statement.assignments:
+        return replace(statement, ids=ids_assigned_whole(connection, spec, statement.assignments, ids))
+    return replace(statement, ids=ids_in_doubt(connection, spec, statement.source, ids))
 
 
 def find_id_effects(run: AnalysedRun) -> IdEffects:
@@ -60,7 +74,10 @@ def find_id_effects(run: AnalysedRun) -> IdEffects:
     ids, sample = run.context.ids, run.context.id_sample
     if ids is None or sample is None:
         return {}
-    effects = judge_ids(run.job.spec, run.groups, ids, sample, partial(_resample, run))
+    answers = ((number, answer) for number, group in run.groups.items() for answer in group.answers)
+    errors = {_result_key(number, answer): answer.row.std_error for number, answer in answers}
+    with np.errstate(all="ignore"):
+        effects = judge_ids(run.job.spec, run.groups, errors, ids, sample, partial(_resample, run))
     looks, sampled = run.context.looks, set(ids["_group"].to_pylist())
     for (group, metric, arms), effect in list(effects.items()):
         if group in sampled and group in looks:
@@ -84,30 +101,86 @@ def _result_key(group: int, answer: Answer[Any]) -> ResultKey:
     return group, row.metric, (row.variant, row.control) if isinstance(row, Comparison) else ()
 
 
-def _resample(run: AnalysedRun, spec: Spec, sample: pa.Table) -> dict[ResultKey, Floats]:
-    """Return the finite replicates of each row of `spec`, run on a sample that holds the inputs of `run`'s metrics."""
-    job = run.job
+def _resample(run: AnalysedRun, spec: Spec, sample: pa.Table, column: str) -> tuple[Replicates, Replicates]:
+    """Return the replicates of each row of `spec` by its own rows or units, and then by the id `column`.
+
+    The sample holds that as `_id`, and the inputs of `run`'s metrics. Units stay as they are, so that a metric of their
+    own aggregates keeps its meaning, and the units of one id share their weights.
+    """
     if plan(spec).has_windows:
         spec, sample = _with_labels(run, spec, sample)
-    statement = Statement(
-        spec, Source("sample", rows=len(sample)), evaluated=job.plan.layout.inputs, macros=job.evaluator.macros
-    )
+    if not spec.sampling.unit:
+        sample, as_unit = sample.rename_columns({"_id": column}), spec.changed(unit=(column,))
+        return _replicates_as_asked(run, spec, sample), _replicates_as_asked(run, as_unit, sample)
+    again = _run_on_sample(run, spec, sample, Keep.CELLS)
     with private.cursor(sealed=True) as cursor:
         cursor.register("sample", sample)
-        again = analyse_source(cursor, statement, run.scheduler, Keep.OWN_REPLICATES)
+        key, id_key = unit_key([identifier(name) for name in spec.sampling.unit]), unit_key(["_id"])
+        owners = cursor.sql(f"SELECT {key} AS key, min({id_key}) AS id FROM sample GROUP BY 1 ORDER BY 1").fetchnumpy()
+    by_unit, by_id = _kept_cells(again), {}
+    for group, cells in by_unit.items():
+        assert cells.keys is not None
+        by_id[group] = replace(cells, keys=owners["id"][np.searchsorted(owners["key"], cells.keys)])
+    return _joint_replicates(again, by_unit), _joint_replicates(again, by_id)
+
+
+def _run_on_sample(run: AnalysedRun, spec: Spec, sample: pa.Table, keep: Keep) -> AnalysedRun:
+    job, source = run.job, Source("sample", rows=len(sample))
+    statement = Statement(spec, source, evaluated=job.plan.layout.inputs, macros=job.evaluator.macros)
+    with private.cursor(sealed=True) as cursor:
+        cursor.register("sample", sample)
+        return analyse_source(cursor, statement, run.scheduler, keep)
+
+
+def _kept_cells(run: AnalysedRun) -> dict[int, Cells]:
+    assert run.cells is not None
+    return {group: decode_cells({group: list(chunks)}) for group, chunks in run.cells.items()}
+
+
+def _replicates_as_asked(run: AnalysedRun, spec: Spec, sample: pa.Table) -> Replicates:
+    """Return the replicates that each row of `spec` has from its own run on the sample."""
+    again = _run_on_sample(run, spec, sample, Keep.OWN_REPLICATES)
     if again.job.plan.has_windows:
-        assert again.cells is not None
-        cells = {group: decode_cells({group: list(chunks)}) for group, chunks in again.cells.items()}
-        with np.errstate(all="ignore"):
-            joint = JointResamples(again.job, cells, again.groups)
-            replace_aggregates_with_windows(again.job, joint, again.context, run.scheduler.map)
-    named, replicates = again.context.groups, {}
+        joint = JointResamples(again.job, _kept_cells(again), again.groups)
+        replace_aggregates_with_windows(again.job, joint, again.context, again.scheduler.map)
+    draws = {
+        number: [answer.derived()[:, :-1] if answer.derived else answer.replicates for answer in group.answers]
+        for number, group in again.groups.items()
+    }
+    return _by_result_key(again, draws)
+
+
+class _FixedCountResamples(JointResamples):
+    """These joint resamples take out of a total the noise in its number of units, however unevenly ids hold them."""
+
+    def design(self, group: int, contrast: Contrast) -> Design:
+        design, members = super().design(group, contrast), []
+        for member in design.members:
+            if member.statistic.is_total:
+                sizes = design.placed(member, np.ones(member.columns.shape[1:]))
+                member = replace(member, sizes=sizes, surplus=sizes)
+            members.append(member)
+        return replace(design, members=tuple(members))
+
+
+def _joint_replicates(run: AnalysedRun, cells: dict[int, Cells]) -> Replicates:
+    """Return the replicates of each of a run's rows when the cells that share a key get the same weights."""
+    groups = {number: replace(group, answers=list(group.answers)) for number, group in run.groups.items()}
+    joint = _FixedCountResamples(run.job, cells, groups)
+    if run.job.plan.has_windows:
+        replace_aggregates_with_windows(run.job, joint, run.context, run.scheduler.map)
+    draws = {number: [row and row.replicates for row in joint.group_replicates(number)] for number in groups}
+    return _by_result_key(replace(run, groups=groups), draws)
+
+
+def _by_result_key(run: AnalysedRun, draws: Mapping[int, list[Floats | None]]) -> Replicates:
+    """Return the finite ones of the `draws`, which has each group's rows in order, by the keys of the whole result."""
+    named, replicates = run.context.groups, {}
     assert named is not None
     for number, label in zip(named["_group"].to_pylist(), named["_by0"].to_pylist(), strict=True):
-        for answer in again.groups[number].answers:
-            draws = answer.derived()[:, :-1] if answer.derived else answer.replicates
-            if answer.row.std_error is not None and draws is not None:
-                replicates[_result_key(label, answer)] = draws[:, np.isfinite(draws).all(axis=0)]
+        for answer, row_draws in zip(run.groups[number].answers, draws[number], strict=True):
+            if answer.row.std_error is not None and row_draws is not None:
+                replicates[_result_key(label, answer)] = row_draws[:, np.isfinite(row_draws).all(axis=0)]
     return replicates
 
 

@@ -22,7 +22,7 @@ from duckboot.metrics.evaluation import LISTING
 from duckboot.metrics.groups import group_names
 from duckboot.metrics.plan import Plan, plan
 from duckboot.notes import Note
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Population, Spec
 from duckboot.results.rows import REPLICATE_COLUMNS, by_columns, columns, naming
 from duckboot.results.wide import wide_columns
 from duckboot.sources import Source
@@ -44,7 +44,7 @@ class Statement(CellSource):
     source: Source
     assignments: Source | None = None
     ids: tuple[str, ...] | None = ()  # the columns to check for repeats; None leaves the statement to find them
-    evaluated: Mapping[str, str] | None = None  # if the source holds the metrics' inputs already, each one's column
+    evaluated: Mapping[str, str] | None = None  # if the source has the chosen rows' inputs, each one's column
     own_notes: tuple[Note, ...] = ()  # besides those of its sources
     guard: str = ""  # a condition that stops the statement over what only it can see
 
@@ -57,8 +57,11 @@ class Statement(CellSource):
     def reduction(self) -> Reduction:
         """Return the CTEs from the source's rows to their cells. One scan also samples any ids that may repeat."""
         planned = plan(self.spec)
-        inputs = dict(planned.layout.inputs)
+        inputs, reading = dict(planned.layout.inputs), self.spec
         if self.evaluated is not None:
+            reading = replace(
+                reading, population=Population(by=reading.population.by, variant=reading.population.variant)
+            )
             inputs = {self.evaluated[sql]: name for sql, name in inputs.items()}
         else:
             check_windows(self.spec, planned)
@@ -68,7 +71,7 @@ class Statement(CellSource):
         if self._id_sample:
             inputs |= self._id_sample.inputs()
         planned = replace(planned, layout=replace(planned.layout, inputs=inputs))
-        cells = reduction(self.spec, planned, self.source, self.assignments, partial(cells_fit, self.spec))
+        cells = reduction(reading, planned, self.source, self.assignments, partial(cells_fit, self.spec))
         if self._id_sample:
             return replace(cells, ctes=[*cells.ctes, *self._id_sample.ctes()])
         return cells
@@ -178,7 +181,7 @@ class Statement(CellSource):
 
     @cached_property
     def _id_sample(self) -> IdSample | None:
-        if self.ids == () or not checks_ids(self.spec):
+        if self.ids == () or (self.ids is None and not checks_ids(self.spec)):
             return None
         return IdSample(self.spec, self.source, self.ids)
 

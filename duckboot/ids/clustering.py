@@ -1,5 +1,6 @@
 """The statistics of rows that share an id. Ids, arms and groups are arrays of [row], in codes from 0."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from typing import Any
@@ -49,6 +50,23 @@ def strays(units: NDArray[Any], ids: NDArray[Any]) -> bool:
 def holds_several(ids: NDArray[Any], units: NDArray[Any]) -> bool:
     """Return True if some id has rows of more than one unit."""
     return repeats(ids) and repeats(ids[np.unique(units, return_index=True)[1]])
+
+
+def lies_within(finer: Mapping[str, NDArray[Any]], coarser: Mapping[str, NDArray[Any]]) -> bool:
+    """Return True if one id's values each keep to one value of another, as a user's sessions keep to the user.
+
+    Each id has a sample of its own, with the id's hash as `_id` and the row's or unit's as `_draw`. The rows of a
+    nested id are either all in the other sample, under one value, or all outside it. Samples that share too little to
+    tell give False.
+    """
+    is_kept = finer["_draw"] <= coarser["_draw"].max()  # the other sample may be thinner
+    ids, draws = finer["_id"][is_kept], finer["_draw"][is_kept]
+    other_draws, firsts = np.unique(coarser["_draw"], return_index=True)
+    places = np.searchsorted(other_draws, draws)
+    is_shared = other_draws[places] == draws
+    others = np.where(is_shared, coarser["_id"][firsts][places], 0)
+    touches = np.isin(ids, ids[is_shared])
+    return repeats(ids[touches]) and not strays(ids[touches], others[touches])
 
 
 def has_enough_ids(ids: Integers, arms: Integers, is_compared: bool) -> bool:
@@ -163,6 +181,19 @@ def error_terms(values: Floats, samples: Integers, is_linear: bool, has_totals: 
     if has_totals:
         terms += map(_normalised, (*np.nan_to_num(values, posinf=0, neginf=0), np.ones(len(samples))))
     return np.reshape(terms, (len(terms), len(samples)))
+
+
+def unit_terms(values: Floats, units: Integers, samples: Integers, is_linear: bool) -> Floats:
+    """Return terms[term, row] that stand in for what each unit adds to a total, or to a metric of its own aggregates.
+
+    They are the `error_terms` of each unit's size, and of its sum and mean of values[variable, row]. A unit's term is
+    shared out among its rows.
+    """
+    units = codes(units, samples)
+    sizes, samples = np.bincount(units), samples[np.unique(units, return_index=True)[1]]
+    sums = np.reshape([np.bincount(units, np.where(np.isfinite(row), row, 0)) for row in values], (-1, len(sizes)))
+    others = error_terms(np.vstack([sizes, sums / sizes]), samples, is_linear=True, has_totals=False)
+    return (np.vstack([error_terms(sums, samples, is_linear, has_totals=False), others]) / sizes)[:, units]
 
 
 def excess_variances(

@@ -1,13 +1,13 @@
 """These rules say which columns may be ids. Every interface, the warehouses and `check` go by them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import duckdb
 
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import grouping
-from duckboot.metrics.plan import plan
+from duckboot.metrics.plan import Metric, plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support.sql_text import can_fail, identifier, literal
@@ -24,30 +24,46 @@ _HUMP = "([a-z])([A-Z])"
 _ID_NAME = f"(^|[^a-z])({'|'.join(_KEYS)}|({'|'.join(_ENTITIES)})([^a-z]+(no|number|code|name|hash))?)[^a-z]*$"
 
 
-def checks_ids(spec: Spec) -> bool:
+def leaves_ids_open(spec: Spec) -> bool:
     """Return True if the request leaves open whether the rows, or the units, that it resamples are independent."""
-    sampling, population = spec.sampling, spec.population
-    if sampling.independent or sampling.time or spec.inference.future:
+    sampling = spec.sampling
+    if sampling.independent or sampling.time or spec.inference.future or spec.population.sketched:
         return False
-    return not population.sketched and population.assignments is None and bool(with_judged_metrics(spec).metrics)
+    return bool(with_judged_metrics(spec).metrics)
+
+
+def checks_ids(spec: Spec) -> bool:
+    """Return True if the source's own columns are checked as ids. With `assignments`, only that table's are."""
+    return spec.population.assignments is None and leaves_ids_open(spec)
 
 
 def with_judged_metrics(spec: Spec) -> Spec:
     """Return the request with only the metrics by which an id can be judged, and no goals. With no `unit`, all can.
 
-    A metric of each unit's own aggregates would be another metric under another unit, and a Python function may be
-    one. A total's error would grow with any id at all, since the number of ids would be taken as random.
+    Beside a unit, a total is judged with its number of units held fixed, or any id at all would widen it. That can be
+    done only for a function of sums, and a Python function does not say whether it is a total.
     """
     spec = spec.changed(primary=(), goals=None, margins=None)
     if not spec.sampling.unit:
         return spec
+    return with_metrics_that(spec, lambda metric: metric.smooth or not metric.degree)
 
-    def is_judged(text: str) -> bool:
-        planned = plan(spec.changed(metrics=(text,)))
-        is_total = any(planned.metrics[position].degree for position in planned.shown)
-        return not (is_total or any(term.per_unit for metric in planned.metrics for term in metric.terms))
 
-    return spec.changed(metrics=tuple(each for each in spec.metrics if isinstance(each, str) and is_judged(each)))
+def with_metrics_that(spec: Spec, passes: Callable[[Metric], bool]) -> Spec:
+    """Return a request that has no goals with only those of its SQL metrics whose every aggregate passes a test.
+
+    Metrics that have windows of their own stay or go as one.
+    """
+    has_own_windows = isinstance(spec.population.metric_window, dict)
+    alone = spec.changed(metric_window=None) if has_own_windows else spec
+    texts = [text for text in spec.metrics if isinstance(text, str)]
+    kept = tuple(text for text in texts if all(map(passes, plan(alone.changed(metrics=(text,))).metrics)))
+    return spec.changed(metrics=() if has_own_windows and kept != spec.metrics else kept)
+
+
+def reads_units(metrics: Iterable[Metric]) -> bool:
+    """Return True if any of the metrics runs over each unit's own aggregates, or counts the units."""
+    return any(term.per_unit for metric in metrics for term in metric.terms)
 
 
 def unit_parts(spec: Spec) -> list[str]:
@@ -112,7 +128,7 @@ def is_named_id(name: str, kind: str) -> bool:
 
 def is_named_key(name: str) -> bool:
     """Return True if a name can only be an id's, as `school_id` can. A bare `school` may hold years of schooling."""
-    return _words(name)[-1] not in _ENTITIES
+    return not any(word in _ENTITIES for word in _words(name)[-1:])
 
 
 def is_named_measure(name: str) -> bool:

@@ -2,26 +2,29 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from duckboot.ids import clustering
 from duckboot.ids.columns import is_id, is_named_key, unit_parts, with_judged_metrics
-from duckboot.ids.sampling import SAMPLE_ROWS
+from duckboot.ids.sampling import MOST_ROWS, SAMPLE_ROWS
 from duckboot.ids.screening import stand_in_terms
 from duckboot.metrics.numbers import checked_amount
 from duckboot.metrics.plan import plan
-from duckboot.request.spec import Spec
+from duckboot.request.spec import Decision, Spec
 from duckboot.support.arrays import Floats, Integers
 
 _RESAMPLES = 2_000  # enough for a standard error
 _SHARE_OF_WORK = 0.1  # of that which a costly metric's own interval may take, for each run on the sample
-_MOST_STEPS = 32  # the values that a measure such as years of schooling may have, and still be mistaken for an id
+MOST_STEPS = 32  # the values that a measure such as years of schooling may have, and still be mistaken for an id
 ResultKey = tuple[Any, str, Any]  # a result row's group, its metric, and the labels of any arms that it compares
-# Runs a request on a sample, and gives each row's finite replicates, as [estimate or arm, resample].
-Resampler = Callable[[Spec, pa.Table], Mapping[ResultKey, Floats]]
+Replicates = Mapping[ResultKey, Floats]  # each row's finite ones, as [estimate or arm, resample]
+# Runs a request on a sample, and gives the replicates by its own rows or units, and then those by the named id.
+Resampler = Callable[[Spec, pa.Table, str], tuple[Replicates, Replicates]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Widening:
 class IdEffect:
     """This holds what it takes to turn one result row's interval into the one that resampling by an id would give."""
 
-    column: str
+    columns: tuple[str, ...]  # the id that widens most, and any that cut across it
     factor: float  # on the standard error: the root of the design effect
     degrees_of_freedom: float
     covariance: Floats  # by id, as [arm, arm] and on any scale, which shapes a lift's bounds
@@ -47,26 +50,61 @@ class IdEffect:
 
 
 def judge_ids(
-    spec: Spec, groups: Collection[int], candidates: pa.Table, sample: pa.Table, resample: Resampler
+    spec: Spec,
+    groups: Collection[int],
+    errors: Mapping[ResultKey, float],
+    candidates: pa.Table,
+    sample: pa.Table,
+    resample: Resampler,
 ) -> dict[ResultKey, IdEffect]:
-    """Return the effect of an id on each row, in the result's `groups`, that some id widens.
+    """Return the effect of the ids on each row, in the result's `groups`, that some id widens.
 
-    Of several ids the one that widens most counts, since among nested ids that one is the unit. `candidates` has a row
-    for each `_candidate` in each sampled `_group`, and `sample` has the rows that were drawn for them.
+    `errors` has the rows' own standard errors. `candidates` has a row for each `_candidate` in each sampled `_group`,
+    and `sample` has the rows that were drawn for them.
     """
-    effects: dict[ResultKey, IdEffect] = {}
+    effects: dict[ResultKey, list[IdEffect]] = {}
+    samples = {}
     for number in sorted(set(candidates["_candidate"].to_pylist())):
         draws = {row["_group"]: row for row in candidates.to_pylist() if row["_candidate"] == number}
         rows = sample.filter(sample["_candidate"].to_numpy() == number)
         unsampled = [group for group in groups if group not in draws]
-        for key, effect in _judge_candidate(spec, draws, rows, unsampled, resample):
-            if key not in effects or effect.factor > effects[key].factor:
-                effects[key] = effect
-    return effects
+        for key, effect in _judge_candidate(spec, errors, draws, rows, unsampled, resample):
+            effects.setdefault(key, []).append(effect)
+            samples[effect.columns[0]] = rows
+
+    @cache
+    def are_nested(*columns: str) -> bool:
+        one, other = ({name: samples[column][name].to_numpy() for name in ("_id", "_draw")} for column in columns)
+        return clustering.lies_within(one, other) or clustering.lies_within(other, one)
+
+    return {key: _combined_effect(row_effects, are_nested) for key, row_effects in effects.items()}
+
+
+def _combined_effect(effects: list[IdEffect], are_nested: Callable[[str, str], bool]) -> IdEffect:
+    """Return the effect of several ids on one row.
+
+    Of nested ids the one that widens most counts, since it holds the other. Ids that cut across each other, as raters
+    and items do, add their excess variances (Cameron, Gelbach and Miller, 2011). The degrees of freedom are then
+    Satterthwaite's.
+    """
+    crossed: list[IdEffect] = []
+    for effect in sorted(effects, key=lambda effect: -effect.factor):
+        if not any(are_nested(effect.columns[0], wider.columns[0]) for wider in crossed):
+            crossed.append(effect)
+    variances = np.array([effect.factor**2 for effect in crossed])
+    total = 1 + (variances - 1).sum()
+    degrees = total**2 / (variances**2 / [effect.degrees_of_freedom for effect in crossed]).sum()
+    columns = tuple(effect.columns[0] for effect in crossed)
+    return replace(crossed[0], columns=columns, factor=float(total**0.5), degrees_of_freedom=float(degrees))
 
 
 def _judge_candidate(
-    spec: Spec, draws: Mapping[int, Mapping[str, Any]], sample: pa.Table, unsampled: list[int], resample: Resampler
+    spec: Spec,
+    errors: Mapping[ResultKey, float],
+    draws: Mapping[int, Mapping[str, Any]],
+    sample: pa.Table,
+    unsampled: list[int],
+    resample: Resampler,
 ) -> Iterator[tuple[ResultKey, IdEffect]]:
     """Yield the rows that widen when one candidate's sample is resampled by id, each with that effect.
 
@@ -92,10 +130,8 @@ def _judge_candidate(
     if not _is_suspect(spec, column, sample, ids, arms):
         return
 
-    # The sample's order varies with the threads, and a large sample is pooled by position.
-    ordered = sample.take(np.argsort(sample["_draw"].to_numpy())).rename_columns({"_id": column})
-    strata, own_unit = _usable_strata(spec, sample, ids), ("_draw",) if spec.sampling.unit else ()
-    by_row, by_id = (resample(_sample_request(spec, unit, strata), ordered) for unit in (own_unit, (column,)))
+    request = _sample_request(spec, _usable_strata(spec, sample, ids))
+    by_row, by_id = resample(request, _with_sample_units(spec, sample), column)
     effects, degrees = {}, dict[Any, float]()
     for key in (key for key in by_row if key in by_id):
         group, _, compared = key
@@ -105,15 +141,39 @@ def _judge_candidate(
         effects[key] = _sample_effect(column, by_row[key], by_id[key], ids[chosen], arms[chosen])
         degrees[group] = min(degrees.get(group, np.inf), effects[key].degrees_of_freedom)
 
+    powers = {metric.name: metric.degree for metric in plan(request).metrics}
+
+    def for_whole_group(key: ResultKey) -> IdEffect:
+        draw, power = draws[key[0]], powers.get(key[1], 0)
+        effect = _for_all_rows(effects[key], draw, share_kept)
+        if not (spec.sampling.unit and power and errors.get(key)):
+            return effect
+        # A total was judged with its number of units fixed, and so on only a part of the row's own error.
+        judged_error = _figure(by_row[key]).std() * (draw["_share_of_ids"] * draw["_share_of_rows"]) ** (0.5 - power)
+        return _diluted(effect, float(np.fmin(judged_error / errors[key], 1)) ** 2)
+
     ratios = {key: effect.factor for key, effect in effects.items()}
     for widening in find_widenings(ratios, degrees, {key: by_id[key].shape[1] for key in effects}):
         name = widening.metric, widening.arms
-        sampled = {key[0]: effect for key, effect in effects.items() if key[1:] == name}
-        whole = {group: _for_all_rows(effect, draws[group], share_kept) for group, effect in sampled.items()}
+        whole = {key[0]: for_whole_group(key) for key in effects if key[1:] == name}
+        if np.median([whole[group].factor for group in widening.groups or whole]) < clustering.MATERIAL:
+            continue
         if widening.everywhere:
             whole |= dict.fromkeys(unsampled, _typical_effect(list(whole.values())))
         for group in whole if widening.everywhere else widening.groups:
             yield (group, *name), whole[group]
+
+
+def _with_sample_units(spec: Spec, sample: pa.Table) -> pa.Table:
+    """Return the sample in a fixed order, with the columns of the request's `unit`."""
+    # The sample's order varies with the threads, and a large sample is pooled by position.
+    sample = sample.take(np.lexsort([sample[name].to_numpy() for name in ("_id", "_draw")]))
+    if not spec.sampling.unit:
+        return sample
+    labels = pc.binary_join_element_wise("unit", sample["_draw"].cast(pa.string()), " ")  # a number could be a date
+    for name in spec.sampling.unit:
+        sample = sample.append_column(name, labels)
+    return sample
 
 
 def _expanded(spec: Spec, sample: pa.Table) -> tuple[pa.Table, float]:
@@ -137,13 +197,13 @@ def _is_suspect(spec: Spec, column: str, sample: pa.Table, ids: Integers, arms: 
     names, groups = plan(spec).layout.inputs_of_type("DOUBLE").values(), clustering.codes(sample["_group"].to_numpy())
     values = np.reshape([sample[name].to_numpy() for name in names], (len(names), len(sample)))
     samples = clustering.codes(arms, groups)
-    may_be_measure = not (column.lower() in unit_parts(spec) or is_named_key(column)) and ids.max() < _MOST_STEPS
+    may_be_measure = not (column.lower() in unit_parts(spec) or is_named_key(column)) and ids.max() < MOST_STEPS
     if may_be_measure and clustering.follows_numbering(ids, sample["_number"].to_numpy(), samples, values):
         return False
-    terms = stand_in_terms(spec, sample, samples)
+    units = clustering.codes(sample["_draw"].to_numpy()) if spec.sampling.unit else None
+    terms = stand_in_terms(spec, sample, samples, units)
     if terms is None:
         return True
-    units = clustering.codes(sample["_draw"].to_numpy()) if spec.sampling.unit else None
     return any(each.is_suspect for each in clustering.excess_variances(ids, arms, groups, terms, units))
 
 
@@ -157,10 +217,25 @@ def _usable_strata(spec: Spec, sample: pa.Table, ids: Integers) -> tuple[str, ..
 
 def _sample_effect(column: str, by_row: Floats, by_id: Floats, ids: Integers, arms: Integers) -> IdEffect:
     """Return an id's effect on one result row within the sample, from its replicates and its rows' ids and arms."""
-    narrow, wide = (draws[0] - draws[1] if len(draws) == 2 else draws[0] for draws in (by_row, by_id))
+    narrow, wide = _figure(by_row), _figure(by_id)
     degrees_of_freedom, inflation = clustering.ids_worth(ids, arms)
     factor = clustering.spread_ratio(narrow, wide) * inflation**0.5
-    return IdEffect(column, factor, degrees_of_freedom, np.cov(by_id), float(wide.std()))
+    return IdEffect((column,), factor, degrees_of_freedom, np.cov(by_id), float(wide.std()))
+
+
+def _figure(replicates: Floats) -> Floats:
+    """Return a row's estimate, or the difference of its two arms, in each resample."""
+    return replicates[0] - replicates[1] if len(replicates) == 2 else replicates[0]
+
+
+def _diluted(effect: IdEffect, share: float) -> IdEffect:
+    """Return the effect on a row of whose variance the id multiplies only this share.
+
+    Only that part rests on the ids' degrees of freedom (Satterthwaite, 1946).
+    """
+    by_id = share * effect.factor**2
+    total = by_id + 1 - share
+    return replace(effect, factor=total**0.5, degrees_of_freedom=effect.degrees_of_freedom * (total / by_id) ** 2)
 
 
 def _for_all_rows(effect: IdEffect, draw: Mapping[str, Any], share_kept: float) -> IdEffect:
@@ -178,23 +253,25 @@ def _typical_effect(effects: list[IdEffect]) -> IdEffect:
     return replace(min(effects, key=lambda effect: effect.degrees_of_freedom), factor=factor, error=0)
 
 
-def _sample_request(spec: Spec, unit: tuple[str, ...], strata: tuple[str, ...]) -> Spec:
+def _sample_request(spec: Spec, strata: tuple[str, ...]) -> Spec:
     """Return the request as it is run on a sample, whose rows are chosen and grouped already, for replicates alone."""
+    tuning = replace(spec.tuning, costly_work=int(spec.tuning.costly_work * _SHARE_OF_WORK))
+    if spec.sampling.unit:  # a bucket would hide which id each of its units has
+        tuning = replace(tuning, pooled_past=MOST_ROWS)
     return with_judged_metrics(spec).changed(
         by=("_group",),
         where=None,
-        unit=unit,
         strata=strata,
         variant=spec.population.variant and "_arm",
         method="percentile",
         resamples=min(spec.inference.resamples, _RESAMPLES),
-        tuning=replace(spec.tuning, costly_work=int(spec.tuning.costly_work * _SHARE_OF_WORK)),
+        tuning=tuning,
         exact=False,
         test="bootstrap",
         heterogeneity=False,
-        event_time=None,
-        as_of=None,
         sequential=None,
+        min_days=Decision.min_days,
+        history=False,
     )
 
 

@@ -13,6 +13,7 @@ Step 2 always runs in DuckDB. `IdSample` spells the other two for DuckDB, and `w
 from dataclasses import dataclass
 
 from duckboot.cells.clauses import cte, joined, select, text_of
+from duckboot.cells.logs.closed_windows import is_settled
 from duckboot.cells.logs.looks import LAST
 from duckboot.cells.population import named, position
 from duckboot.cells.reduction import LABEL, group_keys
@@ -29,7 +30,7 @@ SAMPLE_ROWS = 100_000  # enough to judge an id by
 _COSTLY_SAMPLE_ROWS = 20_000  # the same where a metric is slow to resample
 _SAMPLE_VALUES = 2_000_000  # the most that a candidate's sample holds, however many inputs the metrics have
 _ROWS_PER_ID = 50  # where ids have more rows than this, the sample takes some of each one's rows
-_MOST_ROWS = 20 * SAMPLE_ROWS  # over all the candidates, and even if a drawn id has far more rows than the others
+MOST_ROWS = 20 * SAMPLE_ROWS  # over all the candidates, and even if a drawn id has far more rows than the others
 _ID_COLUMNS = "COLUMNS('^_id_')"
 
 
@@ -114,6 +115,8 @@ class IdSample:
         }
         where = " AND ".join(condition for condition, applies in conditions.items() if applies)
         ids, rows = _ID_COLUMNS, "duckboot_rows"
+        if is_settled(self.spec, plan(self.spec)):  # each row then comes once, as the last look has it
+            rows = f"(SELECT *, {LAST} AS _look FROM duckboot_rows) AS duckboot_rows"
         if self.names is None:  # a column with no name stands in, since COLUMNS must match something
             is_candidate = is_candidate_sql(self.spec, "name[5:]")
             ids = f"COLUMNS(lambda name: name = '_id_' OR (name ^@ '_id_' AND {is_candidate}))"
@@ -160,5 +163,5 @@ class IdSample:
             "JOIN (FROM duckboot_ids WHERE _wanted) USING (_group)",
             "WHERE _id >> 1 <= (_share_of_ids * 2 ** 63)::UBIGINT",
             "    AND _draw >> 1 <= (_share_of_rows * 2 ** 63)::UBIGINT",
-            f"LIMIT {_MOST_ROWS}",
+            f"LIMIT {MOST_ROWS}",
         )

@@ -10,6 +10,7 @@ import pyarrow as pa
 from duckboot.cells.clauses import select, statement
 from duckboot.cells.population import named, rows
 from duckboot.ids import clustering
+from duckboot.ids.columns import reads_units
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
@@ -34,10 +35,10 @@ def has_stand_in(spec: Spec) -> bool:
     return not any(metric.whole_rows or metric.family == "biased" for metric in planned.metrics)
 
 
-def stand_in_terms(spec: Spec, rows: pa.Table, samples: Integers) -> Floats | None:
+def stand_in_terms(spec: Spec, rows: pa.Table, samples: Integers, units: Integers | None = None) -> Floats | None:
     """Return terms[term, row] that can show without resampling that an id widens no metric, or None if none can.
 
-    `rows` has the metrics' inputs, and `samples` codes each row's group and arm.
+    `rows` has the metrics' inputs, `samples` codes each row's group and arm, and `units` its unit if there is one.
     """
     planned = plan(spec)
     if not has_stand_in(spec):
@@ -50,8 +51,11 @@ def stand_in_terms(spec: Spec, rows: pa.Table, samples: Integers) -> Floats | No
     if not is_linear and len(values) > _MOST_RANKED:
         return None
     has_totals = spec.inference.scheme == "poisson" or any(metric.degree != 0 for metric in planned.metrics)
-    has_totals = has_totals and not spec.sampling.unit  # beside a unit, totals are not judged
-    return clustering.error_terms(np.reshape(values, (len(values), len(rows))), samples, is_linear, has_totals)
+    variables = np.reshape(values, (len(values), len(rows)))
+    terms = clustering.error_terms(variables, samples, is_linear, has_totals and units is None)
+    if units is None or not (has_totals or reads_units(planned.metrics)):
+        return terms
+    return np.vstack([terms, clustering.unit_terms(variables, units, samples, is_linear)])
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -101,15 +105,40 @@ def _ids_that_may_hold_units(
     connection: duckdb.DuckDBPyConnection, source: Source, ids: tuple[str, ...], unit: tuple[str, ...]
 ) -> tuple[str, ...]:
     """Return the columns that the source's first rows do not show to be finer than the unit, or to cut across it."""
-    hashes = [f"hash({', '.join(map(identifier, names))})" for names in (unit, *zip(ids))]
-    items = [f"{sql} AS id{i}" for i, sql in enumerate(hashes)]
-    table = connection.sql(select(items, f"FROM {source.sql}", f"LIMIT {_THINNED}")).to_arrow_table()
-    units, *columns = (column.to_numpy() for column in table.columns)
+    units, *columns = _first_hashes(connection, source, [unit, *zip(ids)])
     return tuple(
         name
         for name, column in zip(ids, columns, strict=True)
-        if not clustering.strays(units, column) and (len(table) == _THINNED or clustering.holds_several(column, units))
+        if not clustering.strays(units, column) and (len(units) == _THINNED or clustering.holds_several(column, units))
     )
+
+
+def ids_assigned_whole(
+    connection: duckdb.DuckDBPyConnection, spec: Spec, assignments: Source, ids: tuple[str, ...]
+) -> tuple[str, ...]:
+    """Return the columns of the assignments whose values hold several units, and keep to one arm, in the first rows.
+
+    Units that were dealt to the arms one by one are independent by design. So only an id by which they may have been
+    dealt is worth a sample, which costs a second join of the two tables.
+    """
+    arm = (spec.population.variant,) if spec.population.variant else ()
+    units, arms, *columns = _first_hashes(connection, assignments, [spec.sampling.unit, arm, *zip(ids)])
+    arm_count = len(np.unique(arms))
+
+    def may_be_assigned(column: Integers) -> bool:
+        names_the_arm = len(np.unique(column)) == arm_count > 1  # as a variant_id does
+        return not names_the_arm and clustering.holds_several(column, units) and not clustering.strays(column, arms)
+
+    return tuple(name for name, column in zip(ids, columns, strict=True) if may_be_assigned(column))
+
+
+def _first_hashes(
+    connection: duckdb.DuckDBPyConnection, source: Source, column_sets: list[tuple[str, ...]]
+) -> list[Integers]:
+    """Return, for each set of columns, a hash of their values in each of the source's first rows."""
+    items = [f"hash({', '.join(map(identifier, names)) or 0}) AS id{i}" for i, names in enumerate(column_sets)]
+    table = connection.sql(select(items, f"FROM {source.sql}", f"LIMIT {_THINNED}")).to_arrow_table()
+    return [column.to_numpy() for column in table.columns]
 
 
 @dataclass(frozen=True)

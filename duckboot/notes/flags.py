@@ -148,9 +148,9 @@ FLAGS = {
     ),
     "repeated_id": Flag(
         "Rows that share an id are alike, and the id is not the `unit`, so the interval was widened to allow for it.",
-        "Rows that share a value of {column!r} are alike, so the interval is {factor:.1f} times as wide as if they "
+        "Rows that share a value of {names} are alike, so the interval is {factor:.1f} times as wide as if they "
         "were independent{narrower}.",
-        "Give {column!r} alone as [[unit]] if its values were sampled or assigned, or else [[independent=true]].",
+        "{reason}",
         name="an id that repeats",
     ),
     "shared_units": Flag(

@@ -13,13 +13,19 @@ from scipy.special import ndtri
 
 from duckboot.analysis.experiment.looks import far_tail
 from duckboot.analysis.job import Answer
+from duckboot.ids.columns import reads_units
 from duckboot.ids.judging import IdEffect
 from duckboot.inference import effects
 from duckboot.inference.curves import StudentCurve, open_one_side, p_value
+from duckboot.metrics.plan import plan
 from duckboot.notes import Note
 from duckboot.request.spec import Inference, Spec
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
+
+_KEEP = (
+    "Keep it if those values were sampled or assigned; if they are all that you care about, give [[independent=true]]."
+)
 
 
 def widen_for_id(answer: Answer[Any], effect: IdEffect, spec: Spec) -> None:
@@ -34,7 +40,7 @@ def widen_for_id(answer: Answer[Any], effect: IdEffect, spec: Spec) -> None:
     narrower = ""
     if not (spec.population.sequential or inference.simultaneous):  # which have yet to widen it
         narrower = f" ({'a difference of ' if is_compared else ''}{_in_words(low, high)})"
-    row.add(Note("repeated_id", column=effect.column, factor=effect.factor, narrower=narrower))
+    row.add(_note(effect, narrower, spec))
 
     curve = _widened_curve(estimate, low, high, effect, inference.tail)
     row.method, row.std_error = "student", row.std_error * effect.factor
@@ -46,6 +52,20 @@ def widen_for_id(answer: Answer[Any], effect: IdEffect, spec: Spec) -> None:
         row.low, row.high = open_one_side(bounds, inference.alternative)[:, 0].tolist()
     if answer.replicates is not None:
         answer.replicates = stretched(answer, answer.replicates)
+
+
+def _note(effect: IdEffect, narrower: str, spec: Spec) -> Note:
+    """Return the note on a widened row. It advises the id as `unit` only if that would allow for all that was found.
+
+    It would not for crossed ids, nor where the metrics or the assignments need the unit that they have.
+    """
+    column, *crossing = effect.columns
+    cure = f"Give {column!r} alone as [[unit]] if its values were sampled or assigned, or else [[independent=true]]."
+    if crossing or reads_units(plan(spec).metrics) or spec.population.assignments is not None:
+        cure = _KEEP
+    names = " or of ".join(map(repr, effect.columns))
+    values = {"column": column, "columns": effect.columns, "names": names}
+    return Note("repeated_id", **values, factor=effect.factor, narrower=narrower, reason=cure)
 
 
 def stretched(answer: Answer[Any], replicates: Floats) -> Floats:

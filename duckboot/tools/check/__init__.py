@@ -19,7 +19,7 @@ from duckboot.api.result import Result
 from duckboot.api.verbs import Metric
 from duckboot.engine.execution import connected
 from duckboot.engine.preparation import with_groups
-from duckboot.ids.columns import checks_ids
+from duckboot.ids.columns import candidates, checks_ids
 from duckboot.metrics.plan import plan
 from duckboot.request.errors import UsageError
 from duckboot.request.file_options import split_file_options
@@ -98,6 +98,7 @@ def _check_ids(subject: Subject, result: Result[Any]) -> tuple[list[Finding], li
     suspects = list(dict.fromkeys([*ids, *(spread.column for spread in fixing_arm)]))
     tried = dependence.repeating_columns(subject, suspects) if checks_ids(spec) and not spec.sampling.frequency else []
     findings = [finding for column in tried for finding in dependence.check_id(subject, result, column)]
+    findings = dependence.with_sampled_ids(subject, findings)
     reported = {finding.column for finding in findings}
     for spread in fixing_arm:
         if spread.column not in reported:
@@ -105,4 +106,6 @@ def _check_ids(subject: Subject, result: Result[Any]) -> tuple[list[Finding], li
     for spread in spreads:
         if spread.column in ids:
             findings += arms.check_crossing(subject, spread)
+    if checks_ids(spec) and spec.sampling.frequency:
+        tried = candidates(spec, subject.types)
     return findings, tried

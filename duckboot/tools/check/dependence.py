@@ -7,8 +7,16 @@ from typing import Any
 from duckboot.api.result import Result
 from duckboot.cells.population import named
 from duckboot.ids.clustering import FEWEST_IDS, STRAYING
-from duckboot.ids.columns import candidates, has_id_values_sql, with_judged_metrics
-from duckboot.ids.judging import find_widenings
+from duckboot.ids.columns import (
+    candidates,
+    has_id_values_sql,
+    is_named_key,
+    leaves_ids_open,
+    reads_units,
+    with_judged_metrics,
+    with_metrics_that,
+)
+from duckboot.ids.judging import MOST_STEPS, find_widenings
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison, Interval
@@ -60,8 +68,16 @@ def repeating_columns(subject: Subject, names: list[str]) -> list[str]:
 
 
 def check_id(subject: Subject, result: Result[Any], column: str) -> list[Finding]:
-    """Return a finding for each metric whose intervals in `result` widen once `column` is the unit."""
-    subject = replace(subject, spec=with_judged_metrics(subject.spec))
+    """Return a finding for each metric whose intervals in `result` widen once `column` is the unit.
+
+    Beside a `unit`, that would make avg(sum(x)) another metric and widen any total, so those are left out.
+    """
+    spec = with_judged_metrics(subject.spec)
+    if spec.sampling.unit:
+        spec = with_metrics_that(spec, lambda metric: not (metric.degree or reads_units([metric])))
+    if not spec.metrics:
+        return []
+    subject = replace(subject, spec=spec)
     return [
         Finding(
             check="repeated_id",
@@ -74,6 +90,33 @@ def check_id(subject: Subject, result: Result[Any], column: str) -> list[Finding
         )
         for metric, widening, count in _widened_metrics(result, subject.run(unit=column))
     ]
+
+
+def with_sampled_ids(subject: Subject, findings: list[Finding]) -> list[Finding]:
+    """Return the findings of `check_id`, amended by the check of ids that every call makes on a sample.
+
+    That covers what a run with the id as `unit` cannot: counted rows, totals, metrics of each unit's own aggregates and
+    the assignments' ids. It also tells years of schooling from schools, and knows when one id alone is no cure.
+    """
+    spec = subject.spec
+    if not (leaves_ids_open(spec) and (spec.population.assignments is not None or candidates(spec, subject.types))):
+        return findings
+    sampled: dict[tuple[str | None, str | None], Finding] = {}
+    for row in subject.run(independent=False):
+        for note in row.notes_of("repeated_id"):
+            for column in note.values["columns"]:
+                finding = Finding(check="repeated_id", column=column, metric=row.metric, note=str(note))
+                sampled.setdefault((column, row.metric), replace(finding, widening=note.values["factor"]))
+    amended = []
+    for finding in findings:
+        twin = sampled.get((finding.column, finding.metric))
+        is_crossed = sum(metric == finding.metric for _, metric in sampled) > 1
+        if twin and is_crossed:
+            amended.append(replace(finding, note=twin.note))
+        elif twin or is_named_key(finding.column or "") or (finding.count or 0) > MOST_STEPS:
+            amended.append(finding)
+    found = {(finding.column, finding.metric) for finding in findings}
+    return [*amended, *(finding for key, finding in sampled.items() if key not in found)]
 
 
 def could_take_time(spec: Spec) -> bool:

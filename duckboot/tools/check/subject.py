@@ -65,7 +65,7 @@ class Subject:
         """
         verb = verbs.ci if self.spec.verb == "ci" else verbs.compare
         options: dict[str, Any] = self.spec.changed(wide=False).given() | changes | {"tuning": self.spec.tuning}
-        options["independent"] = not options.get("time")  # ids have a check of their own
+        options["independent"] = changes.get("independent", not options.get("time"))  # ids have a check of their own
         return verb(self.source, self.spec.metrics, connection=self.connection, **options)
 
     def where_also(self, condition: str) -> str:
