@@ -141,10 +141,10 @@ def _replicates(joint: QueryRows, shown: QueryRows, naming: pa.Table) -> pa.Tabl
     rows with one set of weights. The two may be different runs, which without an ORDER BY may give their rows in
     different orders, so rows are matched by key.
     """
-    metrics, joint_rows = len(shown.by_metric), {key: row for row, key in enumerate(joint.match.keys.tolist())}
+    metrics, joint_rows = len(shown.by_metric), {key: row for row, key in enumerate(joint.keys.tolist())}
     values = [
         joint.replicates(joint_rows[key] * metrics + metric) if key in joint_rows else np.zeros(0)
-        for key in shown.match.keys.tolist()
+        for key in shown.keys.tolist()
         for metric in range(metrics)
     ]
     table = naming.take(np.repeat(np.arange(len(values)), list(map(len, values))))

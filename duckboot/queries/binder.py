@@ -28,10 +28,7 @@ from duckboot.queries.resolver.parsing import quote_sql, refuse
 from duckboot.queries.resolver.tables import UnitColumns
 
 # This is the reason for refusing a query in which an aggregate of all units flows back to the rows of one.
-FEEDBACK = (
-    "sets a unit's rows against a figure from the whole sample, which each resample would change. "
-    "Write the figure as a number, or use it after the GROUP BY."
-)
+FEEDBACK = "sets a unit's rows against a figure from the whole sample, which each resample would change."
 _CTE_NAME = re.compile(r"duckboot_(?:step|groups)\d+")
 
 

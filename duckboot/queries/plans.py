@@ -1,6 +1,7 @@
 """Plans a query: binds it until it is known which tables hold the unit, and decides each SELECT's and UNION's level."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -11,6 +12,7 @@ from duckboot.queries.aggregations import plan_across_units
 from duckboot.queries.binder import FEEDBACK, QueryBinder
 from duckboot.queries.expressions import BoundSelect, bind_clauses
 from duckboot.queries.from_clause import bind_from
+from duckboot.queries.halves import HalvesPlan, plan_halves
 from duckboot.queries.levels import plan_above_units, plan_fixed, plan_within_unit
 from duckboot.queries.relations import (
     BoundQuery,
@@ -23,6 +25,7 @@ from duckboot.queries.relations import (
 )
 from duckboot.queries.resolver.calls import expand_own_aggregates, reads_other_rows
 from duckboot.queries.resolver.catalog import Catalog, is_number
+from duckboot.queries.resolver.expansion import recursive_sql
 from duckboot.queries.resolver.parsing import Refusal, parse_query, with_tables
 from duckboot.queries.resolver.tables import UnitColumns, UnitKind, combine_unit_parts
 from duckboot.queries.unit_checks import (
@@ -35,10 +38,8 @@ from duckboot.queries.unit_checks import (
     keys_include_unit,
     keys_stay_within_unit,
 )
-from duckboot.request.errors import quote_names, suggestion
 from duckboot.request.query import QueryRequest
 from duckboot.support.caching import cached_property
-from duckboot.support.sql_text import identifier
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,11 @@ class QueryPlan:
         return [position for position, column in enumerate(self.result.columns) if not column.measures]
 
     @property
+    def keys(self) -> list[int]:
+        """Return the positions of the columns by which a row is found again in a resample."""
+        return self.labels
+
+    @property
     def is_plain(self) -> bool:
         """Return whether the query is a GROUP BY whose figures are all metrics of `ci`."""
         return all(self.result.columns[position].direct for position in self.metrics)
@@ -74,6 +80,14 @@ class QueryPlan:
         """Return the notes that every row of the result gets."""
         tables = list(self.binder.unlinked)
         return [Note("fixed_tables", tables=tables)] if tables else []
+
+
+def plan_either_way(request: QueryRequest, catalog: Catalog) -> QueryPlan | HalvesPlan:
+    """Return the plan that takes a query apart or, if there is none, the plan that runs it whole on halves."""
+    if not request.spec.tuning.by_halves:
+        with suppress(Refusal):
+            return plan_query(request, catalog)
+    return plan_halves(request, catalog)
 
 
 def plan_query(request: QueryRequest, catalog: Catalog) -> QueryPlan:
@@ -159,45 +173,19 @@ def _check_unit_was_found(plan: QueryPlan) -> None:
     Either would leave an aggregate with no units to resample, and so with no error.
     """
     binder, units = plan.binder, plan.binder.units
-    if units.kind is UnitKind.NAMED and not units.names and not binder.sampled_tables:
-        named = [table for table, column in units.mapped.items() if column]
-        raise Refusal(
-            f"[[unit]] names {quote_names(named)}, but the query reads only {quote_names(binder.stored_tables)}. "
-            "Name one of those."
-        )
-    if units.names and not (binder.sampled_tables or binder.aggregations or plan.result.level is UnitLevel.WITHIN):
-        columns = [name for table in binder.stored_tables.values() for name in binder.catalog.columns(table)]
-        missing = next((name for name in units.names if name.lower() not in map(str.lower, columns)), units.names[0])
-        raise Refusal(
-            f"[[unit]] names the column {missing!r}, which no table of the query has. {suggestion(missing, columns)}"
-        )
-    if binder.unlinked_aggregates:
-        tables, call = binder.unlinked_aggregates[0]
-        raise Refusal(
-            f"{call} sums up {quote_names(sorted(tables))} without the unit, so its error is not known. "
-            "In [[unit]], map "
-            f"{min(tables)!r} to its column for the unit or, if it is not a sample, to NULL."
-        )
+    has_units = binder.sampled_tables or (units.names and binder.aggregations)
+    if (units.kind is UnitKind.NAMED and not has_units) or binder.unlinked_aggregates or units.followed:
+        raise Refusal("The query reads a table whose units are not known.")
 
 
 def _check_result(plan: QueryPlan) -> None:
     """Raise a Refusal unless the result has columns that aggregate the sample, and all of those are numbers."""
-    if plan.result.level is UnitLevel.WITHIN:
-        raise Refusal(
-            "Each row of the result belongs to one unit, so there is nothing to resample. Aggregate over the units, "
-            "with a GROUP BY that leaves the unit out."
-        )
-    if not plan.metrics:
-        raise Refusal("No column of the SELECT is an aggregate of the sample. Add one, such as count(*) or avg(x).")
     columns = plan.binder.catalog.describe(plan.text)
-    if len(columns) != len(plan.result.columns):
-        raise Refusal("The SELECT has an item that gives several columns, as unnest of a struct does. List them.")
-    for name, sql_type in (columns[position] for position in plan.metrics):
-        if not is_number(sql_type):
-            raise Refusal(
-                f"The column {name!r} depends on the sample and is not a number, so it can have no interval. Leave it "
-                "out of the SELECT, or give the number that it comes from."
-            )
+    is_aggregated = plan.result.level is not UnitLevel.WITHIN and plan.metrics
+    if not is_aggregated or len(columns) != len(plan.result.columns):
+        raise Refusal("The result's columns are not labels and aggregates of the sample.")
+    if not all(is_number(columns[position][1]) for position in plan.metrics):
+        raise Refusal("A column depends on the sample and is not a number.")
 
 
 def bind_query(binder: QueryBinder, query: Node, scope: Scope, is_result: bool = False) -> BoundQuery:
@@ -233,7 +221,7 @@ def bind_query(binder: QueryBinder, query: Node, scope: Scope, is_result: bool =
 def _check_constant_limit(binder: QueryBinder, limit: Node) -> Node:
     """Return the expression of a LIMIT or an OFFSET as it is. Raise a Refusal if it reads the data."""
     if any(syntax.kind(node) in ("SUBQUERY", "COLUMN_REF") for node in syntax.walk(limit)):
-        binder.refuse("LIMIT", limit, "is worked out from the data. Write it as a number.")
+        binder.refuse("LIMIT", limit, "is worked out from the data.")
     return limit
 
 
@@ -241,13 +229,7 @@ def _bind_cte(binder: QueryBinder, cte: Cte, scope: Scope) -> BoundQuery:
     """Return a CTE's query, bound. A recursive one is fixed if it reads no table, like a calendar, and else refused."""
     if syntax.kind(cte.query) != "RECURSIVE_CTE_NODE":
         return bind_query(binder, cte.query, scope).rename_columns(cte.columns)
-    tables = list(filter(syntax.is_table, syntax.walk_parts(cte.query)))
-    other_names = {".".join(syntax.table_path(table)).lower() for table in tables} - {"", cte.name.lower()}
-    if other_names or any(syntax.kind(table) == "TABLE_FUNCTION" for table in tables):
-        binder.refuse(f"WITH RECURSIVE {cte.name!r}", None, "reads a table. Store its rows in a table first.")
-    name = identifier(cte.name)
-    column_list = f"({', '.join(map(identifier, cte.columns))})" if cte.columns else ""
-    sql = f"WITH RECURSIVE {name}{column_list} AS ({syntax.render(cte.query)}) FROM {name}"
+    sql = recursive_sql(cte)
     columns = tuple(QueryColumn(column_name) for column_name, _ in binder.catalog.describe(sql))
     return BoundQuery(syntax.parse_query(sql, "A query"), columns, UnitLevel.FIXED)
 

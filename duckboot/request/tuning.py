@@ -28,6 +28,7 @@ class Tuning:
     batch_cells: int = 1 << 16  # and the most cells in such a batch, padding included
     derived_batch: int = 1 << 20  # values that a window, or the rest of a query, is run on at once
     derived_in_memory: int = 64 << 20  # bytes of a derived figure's draws, past which they go to a temporary file
+    by_halves: bool = False  # whether a query is run again on halves of the units even if it could be taken apart
     costly_work: int = 40_000_000  # rows over all of a group's resamples (a second or two), past which it gets fewer
     screened_past: int = 900_000  # rows, past which ids are first judged on a part of the source
     block_rows: int = 122_880  # in each block of that part: DuckDB's row group, of which it reads all or none

@@ -67,7 +67,7 @@ def store_tables(
         )
         body = f"SELECT *, row_number() OVER (ORDER BY {GROUP} ASC) + {start - 1} AS {PLACE} FROM ({with_ids})"
         earlier = {table.aggregation.table: table.observed for table in tables}
-        cleanup.callback(_drop_table, connection, name)
+        cleanup.callback(drop_table, connection, name)
         connection.execute(f"CREATE TEMP TABLE {name} AS {binder.statement(body, earlier)}")
         rows = []
         if aggregation.measures:
@@ -85,6 +85,6 @@ def store_tables(
     return tables
 
 
-def _drop_table(connection: duckdb.DuckDBPyConnection, name: str) -> None:
+def drop_table(connection: duckdb.DuckDBPyConnection, name: str) -> None:
     with suppress(duckdb.Error):  # an aborted transaction drops it itself
         connection.execute(f"DROP TABLE IF EXISTS temp.{name}")

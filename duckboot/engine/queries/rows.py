@@ -1,7 +1,7 @@
 """A query's result has a row for each of the query's own rows and each of its columns that depends on the sample."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,6 +18,7 @@ from duckboot.inference.multiplicity import tail_ranks
 from duckboot.metrics.degree_and_range import degree
 from duckboot.metrics.spelling import canonical_name
 from duckboot.notes import Note
+from duckboot.queries.halves import HalvesPlan
 from duckboot.queries.plans import QueryPlan
 from duckboot.queries.relations import Measure, QueryColumn
 from duckboot.request import limits
@@ -25,7 +26,7 @@ from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Inference, Spec
 from duckboot.resampling.seeds import Stream, generator
 from duckboot.results.rows import Interval
-from duckboot.support.arrays import Floats
+from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
 _ROWS_PER_TASK = 16
@@ -39,10 +40,10 @@ class QueryRows:
     """These are a query's finished rows, with all that an interface needs to label them and to give replicates."""
 
     spec: Spec
-    plan: QueryPlan
+    plan: QueryPlan | HalvesPlan
     shown: ShownRows
-    match: RowMatch
-    drawn: DrawnFigures | None  # None if the query needed no joint resamples
+    keys: Integers  # by which each of the query's rows is found in another run
+    drawn: Callable[[int], Floats] | None  # gives a figure's replicates; None if the query needed no joint resamples
     subtotals: dict[int, set[int]]  # by a subtotal's row, the label columns that it sums over
     by_metric: list[list[Interval]]  # [metric, the query's row]
 
@@ -56,8 +57,7 @@ class QueryRows:
         row, metric = divmod(position, len(self.by_metric))
         if self.drawn is None or self.by_metric[metric][row].low is None:
             return np.zeros(0)
-        figure = metric * len(self.match.keys) + row
-        return next(self.drawn.read(range(figure, figure + 1))).replicates
+        return self.drawn(metric * len(self.keys) + row)
 
     def check_returned(self) -> None:
         """Raise an error if there are too many replicates to return."""

@@ -7,7 +7,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -21,6 +21,7 @@ from duckboot.engine.execution import Progress, execute, watched
 from duckboot.engine.lateral import Lateral
 from duckboot.engine.preparation import bind_statement
 from duckboot.engine.queries.groups import GroupTable, store_tables
+from duckboot.engine.queries.halves import HalvesRun
 from duckboot.engine.queries.keys import check_keys_of_files
 from duckboot.engine.queries.rows import QueryColumns, QueryRows
 from duckboot.engine.queries.shown import (
@@ -37,7 +38,8 @@ from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
 from duckboot.notes import Note
 from duckboot.queries.binder import QueryBinder
-from duckboot.queries.plans import QueryPlan, plan_query
+from duckboot.queries.halves import plan_halves
+from duckboot.queries.plans import QueryPlan, plan_either_way
 from duckboot.queries.resolver.catalog import Catalog, is_integer
 from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.resolver.tables import UnitKind
@@ -47,6 +49,7 @@ from duckboot.request.query import QueryRequest
 from duckboot.request.spec import build_spec
 from duckboot.results.rows import Interval
 from duckboot.sources import Source
+from duckboot.support.arrays import Floats
 from duckboot.support.sql_text import identifier
 from duckboot.support.versions import DUCKDB_1
 
@@ -72,11 +75,20 @@ class QueryRun:
         self.meter = self.scheduler.meter
 
     def rows(self) -> QueryRows:
-        """Run the query, and return its rows with their intervals."""
-        spec = self.request.spec
-        plan = self._watched(partial(plan_query, self.request, self.catalog))
+        """Run the query, and return its rows with their intervals. One that cannot be taken apart goes by halves."""
+        plan = self._watched(partial(plan_either_way, self.request, self.catalog))
         self._watched(partial(check_keys_of_files, self.request, self.connection))
-        sampling = QuerySampling(plan.binder, spec.sampling.strata)
+        if isinstance(plan, QueryPlan):
+            sampling = QuerySampling(plan.binder, self.request.spec.sampling.strata)
+            with suppress(Refusal):
+                return self._rows_from_aggregates(plan, sampling)
+            plan = self._watched(partial(plan_halves, self.request, self.catalog))
+        with ExitStack() as cleanup:
+            return self._watched(lambda: HalvesRun(plan, self.request.spec, self.meter, cleanup).rows())
+
+    def _rows_from_aggregates(self, plan: QueryPlan, sampling: QuerySampling) -> QueryRows:
+        """Return the rows of a query that has been taken apart, or raise a Refusal if the data do not allow that."""
+        spec = self.request.spec
         most_groups = limits.GROUPS if plan.is_plain and not self.jointly else limits.QUERY_GROUPS
         with ExitStack() as cleanup:
             tables = self._watched(partial(store_tables, plan.binder, sampling, most_groups, cleanup))
@@ -107,7 +119,8 @@ class QueryRun:
             spec.inference, plan, shown, match, tables, inputs, slots, drawn, is_direct, subtotals, units
         )
         by_metric = self._watched(partial(columns.build, self.scheduler.map))
-        return QueryRows(spec, plan, shown, match, drawn, subtotals, by_metric)
+        replicates = partial(_replicates_of, drawn) if drawn else None
+        return QueryRows(spec, plan, shown, match.keys, replicates, subtotals, by_metric)
 
     def _watched(self, work: Callable[[], T]) -> T:
         """Return the result of some work, during which progress is reported and Ctrl-C interrupts DuckDB."""
@@ -259,6 +272,10 @@ class QueryRun:
                 f"The part of the query after its GROUP BY cannot be run on resamples: {reason}. Write it with joins, "
                 "windows and arithmetic."
             ) from None
+
+
+def _replicates_of(drawn: DrawnFigures, figure: int) -> Floats:
+    return next(drawn.read(range(figure, figure + 1))).replicates
 
 
 def _check_for_duckdb_1(binder: QueryBinder, query: Node, sql: str, drawn: set[str]) -> None:

@@ -12,6 +12,7 @@ from duckboot.engine.queries.groups import GroupTable
 from duckboot.metrics import syntax
 from duckboot.metrics.numbers import as_number
 from duckboot.metrics.syntax import Node
+from duckboot.queries.halves import HalvesPlan
 from duckboot.queries.plans import QueryPlan
 from duckboot.queries.relations import GROUP, ROW, left_out_name
 from duckboot.queries.resolver.parsing import Refusal
@@ -21,6 +22,10 @@ from duckboot.results.listing import fetched
 from duckboot.support.arrays import Floats, Integers
 
 _MOST_UNPICKED = 1_000_000  # rows that a query may give without its picks, which are its LIMIT, HAVING and the like
+NOT_TOLD_APART = (
+    "The query's rows cannot be told apart by the columns that do not depend on the sample, so they cannot be found "
+    "in a resample. Add to the SELECT the keys, or a label, that each row is for."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class ShownRows:
     labels: pa.Table
     hashes: Integers  # of the labels
     figures: Floats  # [metric, row]
+    keys: Integers  # the hashes of those labels that do not depend on the sample
+    texts: list[list[str | None]]  # [row, label]: those labels as text
 
 
 @dataclass(frozen=True)
@@ -73,20 +80,22 @@ def with_numbered_columns(plan: QueryPlan, query: str) -> str:
     return f"(\n{query}\n) AS duckboot_result({', '.join(map(column_name, range(len(plan.result.columns))))})"
 
 
-def fetch_shown(connection: duckdb.DuckDBPyConnection, plan: QueryPlan) -> ShownRows:
+def fetch_shown(connection: duckdb.DuckDBPyConnection, plan: QueryPlan | HalvesPlan) -> ShownRows:
     """Run the user's own text, and return its labels and figures. Raise an error if it has no rows or too many."""
-    places = range(len(plan.result.columns))
+    places = range(len(plan.names))
     relation = connection.sql(plan.text).project(", ".join(f"#{place + 1} AS {column_name(place)}" for place in places))
     figures = [as_number(column_name(place)) for place in plan.metrics]
-    items = [*map(column_name, plan.labels), labels_hash(plan.labels), *figures]
+    texts = f"[{', '.join(f'{column_name(place)}::VARCHAR' for place in plan.keys)}]::VARCHAR[]"
+    items = [*map(column_name, plan.labels), labels_hash(plan.labels), labels_hash(plan.keys), texts, *figures]
     table = fetched(relation.limit(limits.GROUPS + 1).project(", ".join(items)))
     if len(table) > limits.GROUPS:
         raise DuckbootError(f"The query returns more than the limit of {limits.GROUPS:,} rows. Add a LIMIT.")
     if not len(table):
         raise DuckbootError("The query returns no rows. Loosen its filters.")
     count = len(plan.labels)
-    values = np.array([column.to_numpy() for column in table.columns[count + 1 :]], float)
-    return ShownRows(table.select(range(count)), table[count].to_numpy(), values)
+    values = np.array([column.to_numpy() for column in table.columns[count + 3 :]], float)
+    hashes, keys = table[count].to_numpy(), table[count + 1].to_numpy()
+    return ShownRows(table.select(range(count)), hashes, values, keys, table[count + 2].to_pylist())
 
 
 def match_rows(plan: QueryPlan, tables: list[GroupTable], shown: ShownRows) -> RowMatch:
@@ -101,10 +110,7 @@ def match_rows(plan: QueryPlan, tables: list[GroupTable], shown: ShownRows) -> R
     for query in filter(None, [plan.result.unpicked, plan.result.query]):
         if match := _match_with(query, plan, tables, shown):
             return match
-    raise Refusal(
-        "The result's rows cannot be told apart by the columns that do not depend on the sample, so they cannot be "
-        "found in a resample. Add to the SELECT the keys, or a label, that each row is for."
-    )
+    raise Refusal(NOT_TOLD_APART)
 
 
 def _match_with(query: Node, plan: QueryPlan, tables: list[GroupTable], shown: ShownRows) -> RowMatch | None:

@@ -29,7 +29,7 @@ from duckboot.metrics import syntax
 from duckboot.metrics.numbers import as_number
 from duckboot.metrics.spelling import canonical_name
 from duckboot.metrics.syntax import Node
-from duckboot.queries.plans import outline_query, plan_query
+from duckboot.queries.plans import outline_query, plan_either_way
 from duckboot.queries.resolver.calls import PICKING, expand_own_aggregates, find_aggregates, own_aggregates_in
 from duckboot.queries.resolver.catalog import FRAME, Catalog
 from duckboot.queries.resolver.parsing import as_subquery, parse_query
@@ -321,8 +321,8 @@ def outline(cursor: duckdb.DuckDBPyConnection, request: QueryRequest) -> QueryOu
     If a table is missing, it may be the caller's temporary one, so the query is read again with its columns guessed.
     """
     try:
-        plan = plan_query(request, Catalog(cursor))
-        return QueryOutline(plan.names, plan.metrics, [], expand_own_aggregates(request.text, plan.binder.catalog))
+        plan = plan_either_way(request, Catalog(cursor))
+        return QueryOutline(plan.names, plan.metrics, [], expand_own_aggregates(request.text, Catalog(cursor)))
     except duckdb.CatalogException as error:
         missing = str(error).splitlines()[0].partition("Error: ")[2].rstrip("!.")
     catalog = _GuessingCatalog(cursor, guessed=_likely_columns(parse_query(request.text, "The query"), request))

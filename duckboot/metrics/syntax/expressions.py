@@ -127,6 +127,11 @@ def window(node: Node) -> WindowCall:
     return WindowCall(node["function_name"].lower(), arguments(node), node["partitions"], orders_in(node))
 
 
+def has_row_frame(window: Node) -> bool:
+    """Return whether a window's frame reaches a set number of rows, or of groups of them, from the current one."""
+    return any(edge.startswith("EXPR_") and not edge.endswith("_RANGE") for edge in (window["start"], window["end"]))
+
+
 def receiver(node: Node) -> list[str]:
     """Return the path of the column before the dot in `x.sum()`, or an empty list if the node has none.
 

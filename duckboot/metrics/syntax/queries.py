@@ -54,6 +54,7 @@ class Modifiers:
     distinct_on: list[Node]
     orders: list[SortKey]
     limited: bool  # by LIMIT or OFFSET
+    limits: list[Node]  # the expressions after those
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,7 @@ def modifiers(query: Node) -> Modifiers:
         distinct_on=distinct["distinct_on_targets"] if distinct else [],
         orders=orders_in(order) if order else [],
         limited=any(name.startswith("LIMIT") for name in by_type),
+        limits=[part for name, each in by_type.items() if name.startswith("LIMIT") for part in parts(each)],
     )
 
 

@@ -6,4 +6,11 @@ In reading order:
 - `catalog.py`: asks the database about columns, types, views and macros.
 - `calls.py`: finds aggregates and windows, and expands scalar macros and the aggregates that DuckDB lacks.
 - `tables.py`: resolves each table and its unit, expands views and table macros, and lists a PIVOT's columns.
+
+The route by halves needs the whole query resolved at once:
+
+- `expansion.py`: writes out its CTEs, views and macros, so that every table is in plain sight.
+- `sample.py`: finds which tables are samples, and each row's unit.
+- `values.py`: describes labels and figures, and what an aggregate makes of them.
+- `lineage.py`: follows the rows and columns from the tables to the result.
 """

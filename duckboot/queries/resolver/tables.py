@@ -39,6 +39,9 @@ class UnitColumns:
     mapped: Mapping[str, str | None] = field(default_factory=dict)  # the user's column for a table; None if it is fixed
     linked: dict[str, dict[int, str]] = field(default_factory=dict)  # by table, the column learnt for each part
     numbered: list[str] = field(default_factory=list)  # the tables whose rows are numbered as units
+    followed: dict[str, tuple[str, str]] = field(
+        default_factory=dict
+    )  # by table, the parent and the id it is mapped to
     is_computed: bool = False  # whether no table has the unit, so that a SELECT must work it out
 
     @property
@@ -60,6 +63,10 @@ class UnitColumns:
             name = self.mapped[key]
             if name is None:
                 return []
+            if name.lower() not in spellings and "." in name:
+                parent, _, column = name.rpartition(".")
+                self.followed[table] = (parent, column)
+                return []
             if name.lower() not in spellings:
                 raise UsageError(
                     f"[[unit]] names the column {name!r}, which {table!r} lacks. {suggestion(name, columns)}"
@@ -67,7 +74,7 @@ class UnitColumns:
             return [spellings[name.lower()]]
         if self.names and all(name.lower() in spellings for name in self.names):
             return [spellings[name.lower()] for name in self.names]
-        links = self.linked.get(table, {})
+        links = {part: name for part, name in self.linked.get(table, {}).items() if name.lower() in spellings}
         return [links[part] for part in range(self.part_count)] if len(links) == self.part_count else []
 
     def mapped_column(self, table: str) -> str | None:
@@ -86,16 +93,15 @@ class UnitColumns:
         self.linked.setdefault(table, {}).setdefault(part, column)
 
     def _mapping_key(self, table: str) -> str | None:
-        """Return the key under which the `unit` option mentions a table, or None if it does not.
+        """Return the key under which the `unit` option mentions a table, or None if it does not."""
+        return next((key for key in self.mapped if self.is_named(table, key)), None)
 
-        A table matches with or without its schema, and a file with or without its folder and its extension.
-        """
+    @staticmethod
+    def is_named(table: str, name: str) -> bool:
+        """Return whether a name in `unit` means a table, with or without its schema, or a file's folder and ending."""
         path = PurePath(table.lower())
         names = (table.lower(), path.name, path.name.partition(".")[0])
-        for key in self.mapped:
-            if key.lower() in names or key.lower().rpartition(".")[2] == table.lower():
-                return key
-        return None
+        return name.lower() in names or name.lower().rpartition(".")[2] == table.lower()
 
 
 def combine_unit_parts(parts: list[Node]) -> Node:

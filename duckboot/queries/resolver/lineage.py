@@ -1,0 +1,665 @@
+"""Follows the rows and the columns of an expanded query from its sources to its result.
+
+It tells labels from figures, finds each figure's degree or the reason why it can have no interval, and learns which
+tables follow which. It changes nothing in the query. Whatever it does not know to be safe is refused.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import duckdb
+
+from duckboot.metrics import syntax
+from duckboot.metrics.degree_and_range import degree
+from duckboot.metrics.syntax import Node
+from duckboot.queries.relations import apply_column_aliases, conjoin
+from duckboot.queries.resolver.calls import PICKING, find_aggregates, find_windows, is_aggregate
+from duckboot.queries.resolver.catalog import is_temporal
+from duckboot.queries.resolver.expansion import NOT_WITH_HALVES
+from duckboot.queries.resolver.parsing import quote_sql, refuse
+from duckboot.queries.resolver.sample import Sample
+from duckboot.queries.resolver.values import (
+    AMONG_GROUPS,
+    DOES_NOT_SCALE,
+    EXTREME,
+    OCCURRENCE,
+    RANKS,
+    Rows,
+    Value,
+    blocked,
+    is_additive,
+    is_extreme,
+    merged,
+    stacked,
+    summary_degrees,
+    with_degrees,
+)
+
+_CLOCKS = ("current_date", "current_timestamp", "current_time", "localtime", "localtimestamp")  # parsed as columns
+_TIME_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE", "DATETIME")
+_MOST_DEGREE_CHOICES = 64  # combinations of its operands' degrees that are tried for one expression
+_MIXES_UNITS = (
+    "brings together the rows of different units, which cannot be resampled apart. Join on the unit too; or, if one "
+    "of the tables is not a sample, map it to NULL in [[unit]]."
+)
+
+
+@dataclass(frozen=True)
+class Relation:
+    """What is known of the rows and the columns of a table or a query."""
+
+    columns: list[Value]
+    rows: Rows = Rows.FIXED
+    choice: Value = Value()  # what decides which rows there are; every aggregate of them rests on it
+    unlinked: frozenset[str] = frozenset()  # the sources without a link to the unit that fixed rows come from
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A SELECT that keeps some of its groups, by a LIMIT or by their figures. Every half must keep the same ones."""
+
+    query: Node
+    labels: list[int]  # the positions of the columns that tell its rows apart
+    conditions: list[Node]  # the conjuncts of its WHERE and HAVING that read figures
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """An aggregation across units, with what it takes to count each group's units and to see its largest."""
+
+    source: Node
+    where: Node | None
+    keys: list[Node]
+    unit: list[Node]  # the columns that identify a row's unit; empty if they are not in sight
+    totals: list[Node]  # its sums, counts and means
+
+
+@dataclass(frozen=True, eq=False)
+class _Table:
+    """An item of FROM, under its alias in lower case."""
+
+    alias: str
+    relation: Relation
+
+
+@dataclass
+class _Scope:
+    """The names that the clauses of one SELECT can see, and what has been found of its rows."""
+
+    outer: "_Scope | None"
+    tables: list[_Table] = field(default_factory=list)
+    star: list[tuple[_Table, Value]] = field(default_factory=list)  # the columns that * stands for
+    aliases: dict[str, Node] = field(default_factory=dict)  # the items of the SELECT, by their names
+    equalities: list[tuple[_Table, Value, _Table, Value]] = field(default_factory=list)
+    rows: Rows = Rows.FIXED  # those that an aggregate takes in
+    window_rows: Rows = Rows.FIXED  # those that a window runs over, after any GROUP BY
+    choice: Value = Value()
+    keys: list[tuple[Node, Value]] = field(default_factory=list)  # of GROUP BY, with each one's value after it
+    grouping: Grouping | None = None
+    number: int = -1  # of its aggregation, if that is across units
+
+    def find(self, path: list[str]) -> tuple[_Table, Value] | None:
+        """Return the table and the column that a dotted name stands for here. A struct's field has no origins."""
+        names = [name.lower() for name in path]
+        qualified = [
+            (table, column, names[2:])
+            for table in self.tables
+            for column in table.relation.columns
+            if [table.alias, column.name.lower()] == names[:2]
+        ]
+        bare = [(table, column, names[1:]) for table, column in self.star if column.name.lower() == names[0]]
+        for table, column, fields in qualified + bare:
+            return table, merged([column]) if fields else column
+        return None
+
+    def find_anywhere(self, path: list[str]) -> tuple[_Table, Value] | None:
+        return self.find(path) or (self.outer.find_anywhere(path) if self.outer else None)
+
+
+class Lineage:
+    """One pass over an expanded query. What it finds amiss stands only if the pass has learnt nothing about units."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.expanded = sample, sample.expanded
+        self.picks: dict[int, Pick] = {}  # by the id of the SELECT's node, inner ones first
+        self.groupings: list[Grouping] = []
+        self.unlinked_aggregates: list[tuple[frozenset[str], str]] = []  # the sources, and the call as it is quoted
+        self.mixtures: list[str] = []  # a refusal for each place where the rows of different units meet
+        self._steps: dict[str, Relation] = {}
+        self.result = self._query(self.expanded.query, None)
+
+    # Queries
+
+    def _query(self, query: Node, outer: _Scope | None) -> Relation:
+        if syntax.kind(query) == "SET_OPERATION_NODE":
+            return self._set_operation(query, outer)
+        select, scope = syntax.select(query), _Scope(outer)
+        scope.star = self._from(select.source, scope)
+        scope.aliases = {syntax.alias(item).lower(): item for item in select.items if syntax.alias(item)}
+        self._note_equalities(select.where, scope)
+        scope.rows = scope.window_rows = self._rows_of_join(scope)
+        nodes = [node for item in select.items for node in _expand_star(item, scope)]
+        calls = list(find_aggregates(*nodes, select.having, select.qualify))
+        is_aggregating = bool(calls or select.keys or select.groups_by_all)
+        unlinked = frozenset[str]().union(*(table.relation.unlinked for table in scope.tables))
+        if scope.rows is Rows.FIXED and unlinked and calls:
+            self.unlinked_aggregates.append((unlinked, quote_sql(calls[0])))
+
+        picking = self._filter(select.where, scope, may_pick=not is_aggregating)
+        if is_aggregating:
+            self._group(query, nodes, calls, scope)
+        picking += self._filter(select.having, scope) + self._filter(select.qualify, scope)
+        columns = [replace(self._value(node, scope), name=_name_of(node)) for node in nodes]
+        for column in columns:
+            if column.name.lower() in (parts := [name.lower() for name in self.sample.units.names]):
+                self.sample.link_unit(column.origins, parts.index(column.name.lower()))
+        rows = scope.window_rows
+        if rows is Rows.FIXED and any(column.is_group_figure for column in columns):
+            rows = Rows.GROUPS
+        relation = Relation(columns, rows, scope.choice, unlinked if rows is Rows.FIXED else frozenset())
+        return self._modify(query, relation, nodes, picking, scope)
+
+    def _filter(self, clause: Node | None, scope: _Scope, may_pick: bool = True) -> list[Node]:
+        """Record what a condition makes the rows depend on, and return its conjuncts that pick groups by figures."""
+        picking = []
+        for condition in syntax.conjuncts(clause) if clause else []:
+            value = self._value(condition, scope)
+            if value.is_figure and scope.window_rows is Rows.FIXED and not value.by_unit:
+                scope.rows = scope.window_rows = Rows.GROUPS
+            if value.is_figure and scope.window_rows is Rows.GROUPS and may_pick:
+                picking.append(condition)
+            else:
+                scope.choice = merged([scope.choice, value])
+        return picking
+
+    def _group(self, query: Node, items: list[Node], calls: list[Node], scope: _Scope) -> None:
+        """Record in the scope whether a SELECT's groups lie within units or across them, and what its keys become."""
+        select = syntax.select(query)
+        if select.groups_by_all:
+            keys = [item for item in items if not any(find_aggregates(item)) and not any(find_windows(item))]
+        else:
+            keys = [_resolve_item(key, items, scope) for key in select.keys]
+        values = [self._value(key, scope) for key in keys]
+        key_sets = select.grouping_sets if select.keys else [list(range(len(keys)))]
+        if scope.rows is Rows.UNITS:
+            are_within = {self._identifies_unit([values[position] for position in each]) for each in key_sets}
+            if len(are_within) > 1:
+                refuse("GROUP BY", None, "has the unit in some of its grouping sets only. Leave the unit out of them.")
+            if are_within == {True}:
+                scope.rows = Rows.FIXED  # to an aggregate, a unit's own rows are the same in every sample
+                return
+        if scope.rows is Rows.FIXED:
+            return
+        totals = [call for call in calls if is_additive(syntax.function(call) or "")]
+        scope.grouping = Grouping(select.source, select.where, keys, self._unit_in_sight(scope), totals)
+        if scope.rows is Rows.UNITS:
+            scope.number = len(self.groupings)
+            self.groupings.append(scope.grouping)
+        scope.window_rows, scope.choice = Rows.GROUPS, merged([scope.choice, *map(_as_choice, values)])
+        for position, (key, value) in enumerate(zip(keys, values, strict=True)):
+            label = _as_key(value)
+            scope.keys.append((key, replace(label, keys=label.keys | {(scope.number, position)})))
+
+    def _modify(
+        self, query: Node, relation: Relation, items: list[Node], picking: list[Node], scope: _Scope
+    ) -> Relation:
+        """Return a SELECT's relation after its DISTINCT and its LIMIT, and record it if it picks among groups."""
+        modifiers = syntax.modifiers(query)
+
+        def values_of(nodes: Iterable[Node]) -> list[Value]:
+            return [self._value(_resolve_item(node, items, scope, aliases_first=True), scope) for node in nodes]
+
+        orders = [key.expression for key in modifiers.orders]
+        if any(syntax.kind(order) == "STAR" for order in orders):  # ORDER BY ALL
+            order = merged(relation.columns)
+        else:
+            order = merged(values_of(orders))
+        if modifiers.distinct_on and relation.rows is not Rows.FIXED:
+            if relation.rows is Rows.UNITS and not self._identifies_unit(values_of(modifiers.distinct_on)):
+                relation = _chosen_by(self._distinct(relation), blocked(order, EXTREME))
+            elif order.is_figure:
+                relation = _chosen_by(relation, blocked(order, AMONG_GROUPS))
+        elif modifiers.distinct:
+            relation = self._distinct(relation)
+        sizes = [self._value(limit, scope) for limit in modifiers.limits]
+        if modifiers.limited and relation.rows is Rows.UNITS:
+            # Only a limit that grows with the sample keeps the same share of it.
+            scales = bool(modifiers.orders) and all(size.degrees == {1} for size in sizes)
+            choice = merged([order, *sizes])
+            return _chosen_by(relation, choice if scales else blocked(choice, DOES_NOT_SCALE))
+        if relation.rows is Rows.GROUPS and (picking or modifiers.limited):
+            labels = [position for position, column in enumerate(relation.columns) if not column.is_figure]
+            self.picks[id(query)] = Pick(query, labels, picking)
+            is_selected = bool(picking) or (order.is_figure and not order.is_time)
+            return _chosen_by(relation, Value(is_selected=is_selected))
+        if modifiers.limited and order.is_figure:
+            return _chosen_by(relation, order)
+        return relation
+
+    def _distinct(self, relation: Relation) -> Relation:
+        """Return a relation without its repeated rows, which are those of groups unless they name their unit."""
+        if relation.rows is not Rows.UNITS or self._identifies_unit(relation.columns):
+            return relation
+        choice = merged([relation.choice, *map(_as_choice, relation.columns)])
+        return Relation(list(map(_as_key, relation.columns)), Rows.GROUPS, choice)
+
+    def _set_operation(self, query: Node, outer: _Scope | None) -> Relation:
+        operation = syntax.set_operation(query)
+        branches = [self._query(branch, outer) for branch in operation.branches]
+        stacks: dict[object, list[Value]] = defaultdict(list)
+        for branch in branches:
+            for position, column in enumerate(branch.columns):
+                stacks[column.name.lower() if operation.operator.endswith("BY_NAME") else position].append(column)
+        for stack in stacks.values():
+            for one, other in itertools.combinations(stack, 2):
+                self.sample.link_equal(one.origins, other.origins, units_only=True)
+        kinds = {branch.rows for branch in branches}
+        unlinked = frozenset[str]().union(*(branch.unlinked for branch in branches))
+        if Rows.UNITS in kinds and len(kinds) > 1:
+            self.mixtures.append(
+                f"{operation.operator.removesuffix('_BY_NAME')} mixes rows that have a unit with rows that have none. "
+                "Give each side the unit, or aggregate both."
+            )
+        rows = max(kinds, key=lambda kind: kind.value)
+        choice = merged(branch.choice for branch in branches)
+        relation = Relation(list(map(stacked, stacks.values())), rows, choice, unlinked)
+        is_union = operation.operator.startswith("UNION")
+        if not (is_union and operation.keeps_duplicates):
+            relation = self._distinct(relation)
+        if not is_union and relation.rows is Rows.GROUPS:
+            relation = _chosen_by(relation, blocked(Value(), OCCURRENCE))
+        if syntax.modifiers(query).limited and relation.rows is not Rows.FIXED:
+            refuse("A LIMIT straight after UNION", None, f"{NOT_WITH_HALVES} Put the UNION in a subquery.")
+        return relation
+
+    # Tables and joins
+
+    def _from(self, table: Node, scope: _Scope) -> list[tuple[_Table, Value]]:
+        """Add the tables of a FROM clause to the scope, and return the columns that * stands for."""
+        kind = syntax.kind(table)
+        if kind == "EMPTY":
+            return []
+        if kind == "JOIN":
+            return self._join(table, scope)
+        if kind == "BASE_TABLE":
+            relation = self._named_table(syntax.table_path(table)[0])
+        elif kind == "SUBQUERY":
+            relation = self._query(syntax.inner_query(table), scope)
+        elif kind == "TABLE_FUNCTION":
+            call = syntax.table_call(table)
+            value = merged(self._value(argument, scope) for argument in syntax.arguments(call))
+            # A series between figures is a calendar, whose days are labels, unless an end rests on single rows.
+            choice = blocked(value, DOES_NOT_SCALE) if value.degrees - {0} else value
+            relation = Relation([Value(syntax.function(call) or "", by_unit=value.by_unit)], choice=choice)
+        elif kind == "EXPRESSION_LIST" and all(syntax.kind(node) != "SUBQUERY" for node in syntax.walk_parts(table)):
+            relation = Relation([Value(name) for name in self.sample.catalog.columns(table)])
+        else:
+            refuse(
+                "A PIVOT or an UNPIVOT" if kind == "PIVOT" else "This FROM", None, f"{NOT_WITH_HALVES} Use GROUP BY."
+            )
+        names = apply_column_aliases([column.name for column in relation.columns], syntax.column_aliases(table))
+        columns = [replace(column, name=name) for column, name in zip(relation.columns, names, strict=False)]
+        scope.tables.append(added := _Table(syntax.alias(table).lower(), replace(relation, columns=columns)))
+        scope.choice = merged([scope.choice, relation.choice])
+        return [(added, column) for column in columns]
+
+    def _named_table(self, name: str) -> Relation:
+        """Return the relation of a source, a step or a calendar."""
+        sample = self.sample
+        if name in self.expanded.calendars:
+            return Relation([Value(column) for column, _ in sample.catalog.describe(self.expanded.calendars[name])])
+        if name in sample.sources:
+            is_sampled = sample.is_sampled(name)
+            columns = [
+                Value(column, frozenset({(name, column.lower())}), by_unit=is_sampled, is_time=is_temporal(sql_type))
+                for column, sql_type in sample.catalog.describe(f"FROM {syntax.render(sample.sources[name].node)}")
+            ]
+            unlinked = frozenset({name} if sample.is_unlinked(name) else ())
+            return Relation(columns, Rows.UNITS if is_sampled else Rows.FIXED, unlinked=unlinked)
+        if name not in self._steps:
+            step = self.expanded.steps[name]
+            self._steps[name] = self._query(step.query, None)
+            for column in self._steps[name].columns:
+                if column.name.lower() == (sample.units.mapped_column(step.name) or "").lower():
+                    sample.link_unit(column.origins)
+        return self._steps[name]
+
+    def _join(self, table: Node, scope: _Scope) -> list[tuple[_Table, Value]]:
+        join, before = syntax.join(table), scope.star
+        if join.form == "POSITIONAL" or syntax.is_ranked_join(table):
+            refuse("A POSITIONAL or NEAREST join", None, NOT_WITH_HALVES)
+        left = self._from(join.left, scope)
+        scope.star = before + left  # the right side may be lateral
+        right = self._from(join.right, scope)
+        scope.star = left + right
+        picks_by_units = _has_units(right) and not _has_units(left)
+        shared = [name.lower() for name in join.using]
+        if join.form == "NATURAL":
+            on_right = {column.name.lower() for _, column in right}
+            shared = [column.name.lower() for _, column in left if column.name.lower() in on_right]
+        for name in shared:
+            on_left, on_other = ([pair for pair in side if pair[1].name.lower() == name] for side in (left, right))
+            if not (on_left and on_other):
+                refuse(f"USING ({name})", None, f"{NOT_WITH_HALVES} Name that column with AS on both sides.")
+            (owner, one), (other_owner, other) = on_left[0], on_other[0]
+            self.sample.link_equal(one.origins, other.origins)
+            scope.equalities.append((owner, one, other_owner, other))
+            scope.choice = merged([scope.choice, _as_choice(one), _as_choice(other)])
+            # Either side names the merged column, so it is known by the side that says more about units.
+            is_right_better = other_owner.relation.rows.value > owner.relation.rows.value
+            owner, column = on_other[0] if is_right_better else on_left[0]
+            left[left.index(on_left[0])] = owner, replace(column, keys=one.keys | other.keys)
+            right.remove(on_other[0])
+        self._note_equalities(join.condition, scope)
+        if join.condition:
+            scope.choice = merged([scope.choice, self._value(join.condition, scope)])
+        scope.star = before
+        if join.side not in ("SEMI", "ANTI"):
+            return left + right
+        if picks_by_units:
+            scope.choice = blocked(scope.choice, OCCURRENCE)
+        return left
+
+    def _note_equalities(self, condition: Node | None, scope: _Scope) -> None:
+        """Record each two columns that a condition requires to be equal, and learn from them."""
+        for conjunct in syntax.conjuncts(condition) if condition else []:
+            if syntax.operation(conjunct) in ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"):
+                paths = [syntax.column_path(_without_cast(side)) for side in syntax.children(conjunct)]
+                one, other = (scope.find_anywhere(path) if path else None for path in paths)
+                if one and other:
+                    self.sample.link_equal(one[1].origins, other[1].origins)
+                    scope.equalities.append((*one, *other))
+
+    def _rows_of_join(self, scope: _Scope) -> Rows:
+        """Return what sort of rows a SELECT's tables make together, and record it if they mix different units.
+
+        The rows of a subquery that is tied to the outer row's unit count as fixed, since no other unit changes them.
+        """
+        sampled = [table for table in scope.tables if table.relation.rows is Rows.UNITS]
+        if not sampled:
+            return max((table.relation.rows for table in scope.tables), key=lambda rows: rows.value, default=Rows.FIXED)
+        pairs = defaultdict(list)
+        for one, one_column, other, other_column in scope.equalities:
+            if one is not other:
+                pairs[frozenset({one, other})].append((one_column.origins, other_column.origins))
+        ties = [tables for tables, columns in pairs.items() if self.sample.is_same_unit(columns)]
+        reached = {sampled[0]}
+        for _ in ties:  # no chain is longer than the number of ties
+            reached.update(*(tables for tables in ties if tables & reached))
+        for table in sampled:
+            if table not in reached:
+                self.mixtures.append(f"The join of {sampled[0].alias!r} and {table.alias!r} {_MIXES_UNITS}")
+        return Rows.UNITS if reached <= set(scope.tables) else Rows.FIXED
+
+    def _identifies_unit(self, values: list[Value]) -> bool:
+        return self.sample.identifies_unit(value.origins for value in values)
+
+    def _unit_in_sight(self, scope: _Scope) -> list[Node]:
+        """Return references to the unit's columns in the first of a SELECT's tables that has them all."""
+        for table in scope.tables:
+            parts = {}
+            for column in table.relation.columns:
+                for source, name in column.origins:
+                    if name in (names := self.sample.unit_columns(source)):
+                        parts[names.index(name)] = syntax.reference(*filter(None, [table.alias, column.name]))
+            if len(parts) == self.sample.units.part_count:
+                return list(parts.values())
+        return []
+
+    # Expressions
+
+    def _value(self, node: Node, scope: _Scope) -> Value:
+        """Return what is known of an expression in a SELECT, before or after its GROUP BY as far as that is read."""
+        if (value := self._operand(node, scope)) is not None:
+            return value
+        if syntax.kind(node) == "CAST" or syntax.function(node) in ("date_trunc", "datetrunc"):
+            inner = self._value(syntax.children(node)[-1], scope)
+            if not inner.is_figure or inner.is_time:
+                is_time = syntax.is_cast(node, *_TIME_TYPES) or syntax.kind(node) != "CAST"
+                return replace(inner if syntax.kind(node) == "CAST" else merged([inner]), is_time=is_time)
+        operands: list[Value] = []
+        outline = self._outline(node, scope, operands)
+        value = merged(operands)
+        is_either = syntax.operation(node) == "OPERATOR_COALESCE" and all(map(syntax.is_column, syntax.children(node)))
+        if is_either and not value.is_figure:
+            return stacked(operands)
+        choices = [sorted(operand.degrees) or [None] for operand in operands]
+        if not value.is_figure:
+            return value
+        if math.prod(map(len, choices)) > _MOST_DEGREE_CHOICES:
+            return blocked(value, DOES_NOT_SCALE)
+        if _has_cut_off(outline, operands):
+            value = blocked(value, AMONG_GROUPS)
+        return with_degrees(value, (_degree_of(outline, chosen) for chosen in itertools.product(*choices)))
+
+    def _outline(self, node: Node, scope: _Scope, operands: list[Value]) -> Node:
+        """Return an expression with a column `operandN` for each of its operands, which are added to `operands`."""
+        if syntax.kind(node) == "LAMBDA":  # its parameters are no columns, and stand for the other arguments' values
+            paths = filter(None, map(syntax.column_path, syntax.walk(node)))
+            value = merged(found[1] for found in map(scope.find_anywhere, paths) if found)
+            value = blocked(value, DOES_NOT_SCALE) if value.is_figure else value
+        elif (known := self._operand(node, scope)) is not None:
+            value = known
+        else:
+            return syntax.map_children(node, lambda child: self._outline(child, scope, operands))
+        operands.append(value)
+        return syntax.reference(f"operand{len(operands) - 1}")
+
+    def _operand(self, node: Node, scope: _Scope) -> Value | None:
+        """Return the value of a key, a column, an aggregate, a window or a subquery, or None for any other node."""
+        path, kind = syntax.column_path(node), syntax.kind(node)
+        for key, value in scope.keys:
+            key_path = syntax.column_path(key)
+            if path and key_path:
+                if (found := scope.find(path)) and found == scope.find(key_path):
+                    return value
+            elif kind == syntax.kind(key) and syntax.same_sql([node], [key]):
+                return value
+        if path:
+            return self._column(node, scope)
+        if is_aggregate(node):
+            return self._aggregate(node, scope)
+        if kind == "WINDOW":
+            return self._window(node, scope)
+        if kind == "SUBQUERY":
+            return self._subquery(node, scope)
+        if kind in ("STAR", "POSITIONAL_REFERENCE"):
+            refuse("", node, f"{NOT_WITH_HALVES} Name the columns.")
+        return None
+
+    def _column(self, node: Node, scope: _Scope) -> Value:
+        """Return the value of a name: a column of the SELECT's tables, one of its items, or an outer query's column."""
+        path = syntax.column_path(node)
+        name = path[0].lower()
+        if found := scope.find(path):
+            return found[1]
+        if name in scope.aliases:
+            others = {alias: item for alias, item in scope.aliases.items() if alias != name}
+            value = self._value(scope.aliases[name], replace(scope, aliases=others))
+            return value if len(path) == 1 else merged([value])
+        if scope.outer:
+            return self._column(node, scope.outer)
+        if name not in _CLOCKS:
+            refuse("", node, f"{NOT_WITH_HALVES} Name columns one by one, and name each that is worked out with AS.")
+        return Value(is_time=True)
+
+    def _aggregate(self, call: Node, scope: _Scope) -> Value:
+        name, before_grouping = syntax.function(call) or "", replace(scope, keys=[])
+        arguments = [self._value(argument, before_grouping) for argument in syntax.arguments(call)]
+        inputs = merged(self._value(child, before_grouping) for child in syntax.children(call))
+        is_time = name in PICKING and arguments[0].is_time
+        if scope.rows is Rows.FIXED:
+            value = replace(inputs, by_unit=inputs.by_unit or scope.window_rows is Rows.UNITS, is_time=is_time)
+            return with_degrees(value, summary_degrees(name, arguments, False)) if value.is_figure else value
+        is_across_units = scope.rows is Rows.UNITS
+        rows_grow = is_across_units and (not syntax.is_distinct(call) or self._identifies_unit(arguments))
+        value = replace(merged([inputs, scope.choice]), by_unit=False, is_time=is_time)
+        if is_across_units:
+            value = replace(value, aggregations=value.aggregations | {scope.number})
+        value = with_degrees(value, summary_degrees(name, arguments, rows_grow))
+        if is_time or not is_extreme(name) or (name in PICKING and self._is_repeated(call, scope)):
+            return value
+        # The least and the greatest value in a decile are quantiles. The halves show which of them is an extreme.
+        has_classes = any(self._value(key, before_grouping).is_figure for key, _ in scope.keys)
+        if name in ("min", "max") and has_classes and inputs.by_unit:
+            return value
+        return blocked(value, AMONG_GROUPS if inputs.is_group_figure else EXTREME)
+
+    def _is_repeated(self, call: Node, scope: _Scope) -> bool:
+        """Return whether a call such as max(total) only picks a value that is the same in all the rows of a group."""
+        assert scope.grouping
+        keys = scope.grouping.keys
+        varies = syntax.from_template("min(value) <> max(value)", value=syntax.arguments(call)[0])
+        groups = syntax.new_select(
+            [syntax.from_template("1")],
+            scope.grouping.source,
+            where=conjoin(scope.grouping.where, syntax.filter_of(call)),
+            keys=keys,
+            grouping_sets=[list(range(len(keys)))] if keys else [],
+            having=varies,
+        )
+        with suppress(duckdb.BinderException):  # a correlated query cannot be run alone
+            return not self.sample.catalog.has_rows(self.sample.on_whole_sample(groups), presumed=True)
+        return False
+
+    def _window(self, node: Node, scope: _Scope) -> Value:
+        call = syntax.window(node)
+        arguments, partitions = (
+            [self._value(each, scope) for each in nodes] for nodes in (call.arguments, call.partitions)
+        )
+        order = merged(self._value(key.expression, scope) for key in call.orders)
+        value, name = merged(self._value(child, scope) for child in syntax.children(node)), call.function
+        if scope.window_rows is Rows.UNITS and not self._identifies_unit(partitions):
+            value = merged([value, scope.choice, *map(_as_choice, partitions)])
+            value = replace(value, by_unit=bool(call.orders) or name in RANKS)
+            if name in RANKS:
+                degrees = {"row_number": 1, "rank": 1, "dense_rank": math.nan, "rank_dense": math.nan}
+                value = with_degrees(value, [degrees.get(name, 0)])
+                return blocked(value, AMONG_GROUPS) if order.is_group_figure else value
+            rows_grow = not syntax.is_distinct(node) or self._identifies_unit(arguments)
+            value = with_degrees(value, summary_degrees(name, arguments, rows_grow))
+            if name in ("min", "max") and arguments[0].is_time:
+                return replace(value, is_time=True)
+            # A neighbouring row, or a frame of a few rows, belongs to whichever units happen to be in the sample.
+            return blocked(value, EXTREME) if is_extreme(name) or syntax.has_row_frame(node) else value
+        if scope.window_rows is Rows.UNITS:
+            value = replace(value, by_unit=True)
+        elif scope.window_rows is Rows.GROUPS and name not in RANKS and (value.is_figure or is_additive(name)):
+            value = with_degrees(merged([value, scope.choice]), [0])
+        if not value.is_figure:
+            return value
+        value = with_degrees(value, [0] if name in RANKS else summary_degrees(name, arguments, False))
+        is_ranking = order.is_group_figure or (name in ("min", "max") and arguments[0].is_group_figure)
+        return blocked(value, AMONG_GROUPS) if is_ranking else value
+
+    def _subquery(self, node: Node, scope: _Scope) -> Value:
+        """Return the value of a subquery, and record it if the subquery looks at the single rows of other units."""
+        relation, form = self._query(syntax.inner_query(node), scope), syntax.subquery_form(node)
+        tested = [self._value(child, scope) for child in syntax.children(node)]
+        column = Value() if form == "EXISTS" else relation.columns[0]
+        value = merged([column, relation.choice, *tested])
+        if form == "IN":
+            self.sample.link_equal(tested[0].origins, column.origins)
+        if relation.rows is Rows.UNITS and not (
+            form == "IN" and self.sample.is_same_unit([(tested[0].origins, column.origins)])
+        ):
+            if scope.rows is not Rows.UNITS and form in ("IN", "EXISTS"):
+                return blocked(replace(value, by_unit=False), OCCURRENCE)
+            self.mixtures.append(f"A subquery {_MIXES_UNITS}")
+        if form == "SCALAR":
+            return replace(value, degrees=column.degrees or value.degrees, is_time=column.is_time)
+        if form == "ANY" and value.is_figure:
+            return blocked(value, AMONG_GROUPS)
+        return with_degrees(value, [0]) if value.is_figure else value
+
+
+def _expand_star(item: Node, scope: _Scope) -> list[Node]:
+    """Return the expressions that an item of SELECT stands for, which are several if it is a *."""
+    if syntax.kind(item) != "STAR":
+        return [item]
+    star = syntax.star(item)
+    if star.pattern:
+        refuse("", item, f"{NOT_WITH_HALVES} Name the columns.")
+    columns = scope.star
+    if star.table:
+        columns = [
+            (table, each) for table in scope.tables if table.alias == star.table for each in table.relation.columns
+        ]
+    items = []
+    for table, column in columns:
+        name = column.name.lower()
+        if name in star.replaced:
+            items.append(syntax.with_alias(star.replaced[name], column.name))
+        elif ("", name) not in star.excluded and (table.alias, name) not in star.excluded:
+            reference = syntax.reference(*filter(None, [table.alias, column.name]))
+            items.append(syntax.with_alias(reference, star.renamed.get(name, column.name)))
+    return items
+
+
+def _has_units(columns: list[tuple[_Table, Value]]) -> bool:
+    return any(table.relation.rows is Rows.UNITS for table, _ in columns)
+
+
+def _name_of(item: Node) -> str:
+    return syntax.alias(item) or (syntax.column_path(item) or [syntax.render(item)])[-1]
+
+
+def _resolve_item(node: Node, items: list[Node], scope: _Scope, aliases_first: bool = False) -> Node:
+    """Return the item of a SELECT that an entry of GROUP BY or ORDER BY names or numbers, or else the entry itself."""
+    position, path = syntax.number(node) or syntax.position_of(node), syntax.column_path(node)
+    if position and 1 <= position <= len(items):
+        return items[int(position) - 1]
+    if len(path) == 1 and (aliases_first or not scope.find(path)):
+        return scope.aliases.get(path[0].lower(), node)
+    return node
+
+
+def _without_cast(node: Node) -> Node:
+    return syntax.children(node)[0] if syntax.kind(node) == "CAST" else node
+
+
+def _as_key(value: Value) -> Value:
+    """Return what a value becomes as a key of groups: a label, as a decile does, unless it is a group's own figure."""
+    if value.is_group_figure and not value.blocker:
+        return value
+    return Value(value.name, value.origins, is_time=value.is_time, keys=value.keys)
+
+
+def _as_choice(key: Value) -> Value:
+    """Return what rows depend on if they are grouped or joined by a key. A rank names other units in another sample."""
+    return blocked(key, DOES_NOT_SCALE) if key.by_unit and key.degrees - {0} else key
+
+
+def _chosen_by(relation: Relation, choice: Value) -> Relation:
+    return replace(relation, choice=merged([relation.choice, choice]))
+
+
+def _has_cut_off(outline: Node, operands: list[Value]) -> bool:
+    """Return whether an expression compares groups' figures with each other or with a cut-off, and not with units'.
+
+    A test for zero is taken to guard a division, and the first and the last date are all but fixed.
+    """
+    for node in syntax.walk(outline):
+        if syntax.kind(node) in ("COMPARISON", "BETWEEN") or syntax.operation(node) in ("COMPARE_IN", "COMPARE_NOT_IN"):
+            paths = filter(None, map(syntax.column_path, syntax.walk(node)))
+            compared = [operands[int(path[0].removeprefix("operand"))] for path in paths]
+            is_guard = any(syntax.number(side) == 0 for side in syntax.children(node)) and all(
+                operand.degrees == {1} for operand in compared
+            )
+            if merged(each for each in compared if not each.is_time).is_group_figure and not is_guard:
+                return True
+    return False
+
+
+def _degree_of(outline: Node, degrees: tuple[float | None, ...]) -> float:
+    """Return the degree of an expression whose operands have these degrees, with None for a label."""
+    powers = {
+        f"operand{position}": syntax.from_template(f"pow(sum(x), {power})")
+        for position, power in enumerate(degrees)
+        if power is not None
+    }
+    return degree(syntax.substitute_columns(outline, powers))
