@@ -164,3 +164,39 @@ def test_an_invalid_row_and_a_metric_of_few_tests_cost_the_others_nothing():
     with pytest.warns(UserWarning, match="'rare' cannot be shrunk"):
         values = shrunk(pa.Table.from_pylist(stored + extra))
     assert values[:, :12] == pytest.approx(shrunk(stored_tests())) and np.isnan(values[:, 12:]).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_shops_of_skewed_revenue_are_not_pulled_towards_the_unlucky(sign):
+    rng = np.random.default_rng(5)
+    revenue = sign * (rng.random(6_000) < 0.05) * rng.lognormal(3, 1, 6_000)
+    shops = duckboot.ci({"shop": np.arange(6_000) % 60, "x": revenue}, "avg(x)", by="shop", resamples=400)
+    mean, low, high = shrunk(shops)
+    truth = sign * 0.05 * np.exp(3.5)
+    assert mean.mean() == pytest.approx(revenue.mean(), rel=0.06)
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.9 and (sign * low >= 0).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_large_clear_lifts_keep_their_sign_and_their_own_width(sign):
+    rng = np.random.default_rng(6)
+    test, treated = np.arange(9_600) % 12, np.arange(9_600) // 12 % 2
+    lifts = np.array([4, -0.7, 1, *np.zeros(9)])
+    rows = {
+        "test": test,
+        "arm": np.where(treated, "b", "control"),
+        "x": sign * rng.normal(10 + 10 * lifts[test] * treated, 5),
+    }
+    result = duckboot.shrink(compared(rows, experiment="test"))
+    for row in result[:3]:
+        assert row.shrunk == pytest.approx(row.lift, rel=0.05)
+        assert row.shrunk_high - row.shrunk_low == pytest.approx(row.lift_high - row.lift_low, rel=0.2)
+    assert all(row.shrunk_low < row.shrunk < row.shrunk_high for row in result)
+
+
+def test_a_sorted_mask_and_rows_stored_twice_under_an_index_are_refused():
+    result = duckboot.shrink(stored_tests())
+    with pytest.raises(DuckbootError, match="sort_index"):
+        result.total(result.to_pandas().sort_values("shrunk").lift > 0)
+    with pytest.raises(DuckbootError, match="very same figures"):
+        duckboot.shrink(pa.concat_tables([stored_tests()] * 2).add_column(0, "index", [np.arange(24)]))

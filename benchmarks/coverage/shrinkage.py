@@ -87,14 +87,18 @@ def shops(scale: float) -> Iterator[Target]:
     sets = round(50 * scale)
     shop = np.repeat(np.arange(100 * sets), np.exp(rng.uniform(np.log(10), np.log(1000), 100 * sets)).astype(int))
     rates, spreads, baskets = rng.beta(10, 190, 100 * sets), rng.beta(1, 4, 100 * sets), rng.normal(40, 4, 100 * sets)
+    sizes, is_buyer = rng.lognormal(3.5, 1, 100 * sets), rng.random(len(shop)) < 0.05
     cases = {
         "rates near 5%": (rates, rng.random(len(shop)) < rates[shop]),
         "rates from 0 to 60%": (spreads, rng.random(len(shop)) < spreads[shop]),
         "lognormal baskets": (baskets, baskets[shop] * rng.lognormal(-0.5, 1, len(shop))),
+        "revenue with 5% buyers": (baskets, baskets[shop] * 20 * is_buyer * rng.lognormal(-0.5, 1, len(shop))),
+        "revenue with 5% buyers, all alike": (np.ones(100 * sets), 20 * is_buyer * rng.lognormal(-0.5, 1, len(shop))),
+        "baskets from 3 to 400": (sizes, sizes[shop] * rng.lognormal(-0.5, 1, len(shop))),
     }
     for name, (truths, values) in cases.items():
         visits = pa.table({"chain": shop // 100, "shop": shop, "x": values.astype(float)})
-        result = duckboot.shrink(duckboot.ci(visits, "avg(x)", by=["chain", "shop"], resamples=1_000), by="chain")
+        result = duckboot.shrink(duckboot.ci(visits, "avg(x)", by=["chain", "shop"], resamples=400), by="chain")
         raw, shrunk, low, high = (
             result.to_arrow()[each].to_numpy() for each in ("estimate", "shrunk", "shrunk_low", "shrunk_high")
         )
@@ -102,5 +106,6 @@ def shops(scale: float) -> Iterator[Target]:
         covered = (low <= truths) & (truths <= high)
         yield within(f"All shops covered, {name}", percent(covered), 90, None)
         yield within(f"The raw top ten covered, {name}", percent(covered[top]), 90, None)
+        yield within(f"Shrunk ÷ true sum, {name}", shrunk.sum() / truths.sum(), 0.95, 1.05, "{:.2f}")
         gain = np.sqrt(np.mean((shrunk - truths) ** 2) / np.mean((raw - truths) ** 2))
         yield within(f"Shrunk ÷ raw error, {name}", gain, None, 1, "{:.2f}")

@@ -1,7 +1,7 @@
 """Shrinks the rows of a result table towards one another, and adds up chosen ones."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,10 @@ SHRUNK_COLUMNS = ("shrunk", "shrunk_low", "shrunk_high")
 FEWEST = 8  # experiments or groups; fewer say too little of their population
 _ONE_WAY_SHARE = 0.8  # of lifts that are significant in one direction, past which they look like a list of winners
 _SIGNIFICANT = 1.96  # standard errors
-_POOLED_EVENTS = 10  # a group's rate is mixed with this many events' worth of the pooled rate, to find its error
+_LOPSIDED = 1.08  # how much further the usual interval reaches from zero than towards it, if the values are skewed
+_TRUSTED_ERROR = 0.02  # a skewed group's own error counts for half where it should be this share of its value
+_PASSES = 6  # of working out errors from the shrunk values, and those from the errors
+
 _LIFT_COLUMNS = "metric variant control variant_estimate control_estimate lift std_error variant_units control_units"
 _ESTIMATE_COLUMNS = "metric estimate std_error units"
 
@@ -38,10 +41,7 @@ class _Pool:
 
     positions: np.ndarray  # in the table
     posterior: Posterior
-    in_logs: bool  # whether the model is of log(1 + lift), whose error does not grow with the lift
-
-    def on_own_scale(self, values: Floats) -> Floats:
-        return np.expm1(values) if self.in_logs else values
+    on_own_scale: Callable[[Floats], Floats]  # from the model's values, which may be logarithms, to possible ones
 
 
 class Shrinkage:
@@ -76,7 +76,8 @@ class Shrinkage:
                 self.refusals[name] = str(error)
             else:
                 self._pools.append(pool)
-                self._shrunk[:, pool.positions] = pool.on_own_scale(pool.posterior.summarise(self._level))
+                values = pool.on_own_scale(pool.posterior.summarise(self._level))
+                self._shrunk[:, pool.positions] = values[0], values[1:].min(axis=0), values[1:].max(axis=0)
 
         figures = ("lift", "lift_high") if self._of_lifts else ("estimate", "high")
         after = max(table.column_names.index(name) for name in figures if name in table.column_names)
@@ -117,20 +118,16 @@ class Shrinkage:
                 f"Shrinkage needs {FEWEST} experiments or groups with a valid result, and there are "
                 f"{len(rows_in_group)}. Add more, such as those of earlier quarters."
             )
-        in_logs = self._of_lifts and bool(
-            (_numbers(rows, "variant_estimate") * _numbers(rows, "control_estimate") > 0).all()
-        )
-        estimates, errors = _lifts(rows, in_logs) if self._of_lifts else _estimates(rows)
-        if not errors.any():
+        if not np.nan_to_num(_numbers(rows, "std_error")).any():
             raise DuckbootError("No row has a standard error above zero, so there is no noise to take out.")
-        # Where a group's few values happen to be equal, its error is zero. It is taken as the noisiest instead.
-        errors = np.where(errors > 0, errors, errors.max())
-        # An overall row shows that these are all of one test's segments, so that none was picked for winning.
-        if self._of_lifts and not has_overall_row:
-            _check_losers_are_included(estimates / errors)
+        if not self._of_lifts:
+            return _fit_estimates(np.array(positions), rows)
         weights = np.array([1 / rows_in_group[group] for group in groups])  # a test's variants share its control
-        posterior = fit_population(estimates, errors, weights, are_effects=self._of_lifts)
-        return _Pool(np.array(positions), posterior, in_logs)
+        pool = _fit_lifts(np.array(positions), rows, weights)
+        # An overall row shows that these are all of one test's segments, so that none was picked for winning.
+        if not has_overall_row:
+            _check_losers_are_included(pool.posterior.estimates / pool.posterior.errors)
+        return pool
 
     def _takes_part(self, row: dict[str, Any]) -> bool:
         """Return whether a row has a figure that can be trusted, of an experiment or a group of its own."""
@@ -185,6 +182,9 @@ def _check_rows_are_apart(rows: list[dict[str, Any]], groups: list[tuple[str, ..
             "Several rows have the same labels, as when a result is stored twice. Keep the latest of each or, if they "
             "are different tests, add a column that names them."
         )
+    figures = {_values(row, _LIFT_COLUMNS.split()) for row in rows}
+    if "lift" in rows[0] and len(figures) < len(rows):
+        raise DuckbootError("Some rows have the very same figures, as when a result is stored twice. Keep one of each.")
     if len({(group, control) for group, _, control in comparisons}) > len(set(groups)):
         raise DuckbootError(
             "A test's arms are compared with one another, so its rows share their units. Keep the rows that compare "
@@ -205,36 +205,92 @@ def _check_losers_are_included(scores: Floats) -> None:
         )
 
 
-def _lifts(rows: list[dict[str, Any]], in_logs: bool) -> tuple[Floats, Floats]:
-    """Return the rows' lifts and their standard errors or, `in_logs`, those of log(variant / control).
+def _fit_lifts(positions: np.ndarray, rows: list[dict[str, Any]], weights: Floats) -> _Pool:
+    """Return the pool of some rows of `compare`. Its model is of log(variant / control) if all the arms are positive.
 
     The errors come from `std_error`, which is the plain one even where daily looks have widened the bounds.
     """
     arms = np.array([_numbers(rows, f"{arm}_estimate") for arm in ("variant", "control")])
     units = np.array([_numbers(rows, f"{arm}_units") for arm in ("variant", "control")])
-    errors = _numbers(rows, "std_error")
-    if _are_rates(arms, units, errors):
+    in_logs = bool((arms > 0).all())
+    scale = np.log1p if in_logs else np.asarray
+    # The lift's interval over the difference's turns one error into the other, however far both were widened. A row
+    # with an open bound is taken to have the same spread in both arms.
+    with np.errstate(all="ignore"):
+        width = scale(_numbers(rows, "lift_high")) - scale(_numbers(rows, "lift_low"))
+        factors = width / (_numbers(rows, "difference_high") - _numbers(rows, "difference_low"))
+    slopes = 1 / arms if in_logs else np.array([1 / arms[1], arms[0] / arms[1] ** 2])
+    usual_factors = np.sqrt((slopes**2 / units).sum(axis=0) / (1 / units).sum(axis=0))
+    errors = _numbers(rows, "std_error") * np.where(np.isfinite(factors), factors, usual_factors)
+    if _are_rates(arms, units, _numbers(rows, "std_error")):
         # An arm's own rate gives too small an error just when it is low by chance.
-        size = (arms * units).sum(axis=0) / units.sum(axis=0)
-        errors = np.sqrt(size * (1 - size) * (1 / units).sum(axis=0))
+        pooled = (arms * units).sum(axis=0) / units.sum(axis=0)
+        errors = np.fmax(errors, np.sqrt((1 - pooled) / pooled * (1 / units).sum(axis=0)))
     else:
-        # An arm's error is taken to be in proportion to its level, and to fall with the root of its units.
-        size = np.sqrt((arms**2 / units).sum(axis=0) / (1 / units).sum(axis=0)) if in_logs else abs(arms[1])
         errors = errors * _student_widening(units.min(axis=0))
-    return np.log(arms[0] / arms[1]) if in_logs else _numbers(rows, "lift"), errors / size
+    posterior = fit_population(scale(_numbers(rows, "lift")), _above_zero(errors), weights, are_effects=True)
+    least = -1 if (arms >= 0).all() else -np.inf
+    return _Pool(positions, posterior, np.expm1 if in_logs else lambda lifts: np.maximum(lifts, least))
 
 
-def _estimates(rows: list[dict[str, Any]]) -> tuple[Floats, Floats]:
-    """Return the estimates of rows of `ci`, and their standard errors."""
+def _fit_estimates(positions: np.ndarray, rows: list[dict[str, Any]]) -> _Pool:
+    """Return the pool of some rows of `ci`.
+
+    With rates or skewed values, a group that is low by chance also has too small an error, so it would be trusted most.
+    There each error is instead the one that a group of its size would have at its shrunk value.
+    """
     estimates, units = _numbers(rows, "estimate"), _numbers(rows, "units")
-    errors = np.nan_to_num(_numbers(rows, "std_error"))
-    if not _are_rates(estimates[None], units[None], errors):
-        return estimates, errors * _student_widening(units)
-    # A small group's own rate gives too small an error just when it is extreme by chance: zero, if it has no events.
-    pooled = estimates @ units / units.sum()
-    added_units = _POOLED_EVENTS / min(pooled, 1 - pooled)
-    rates = (estimates * units + pooled * added_units) / (units + added_units)
-    return estimates, np.sqrt(rates * (1 - rates) / units)
+    errors, lows = np.nan_to_num(_numbers(rows, "std_error")), _numbers(rows, "low")
+    if _are_rates(estimates[None], units[None], errors):
+        return _Pool(positions, _fit_rates(estimates, units), lambda rates: np.clip(rates, 0, 1))
+    if _are_skewed(estimates, lows, _numbers(rows, "high")):
+        sign = np.sign(estimates.sum())
+        return _Pool(positions, _fit_logs(abs(estimates), errors, units), lambda logs: sign * np.exp(logs))
+    least = 0 if (lows >= 0).all() else -np.inf
+    posterior = fit_population(estimates, _above_zero(errors * _student_widening(units)))
+    return _Pool(positions, posterior, lambda values: np.maximum(values, least))
+
+
+def _fit_rates(rates: Floats, units: Floats) -> Posterior:
+    """Return the posterior of groups' rates. Their errors are the pooled rate's at first, then their shrunk ones'."""
+    expected = np.full(len(rates), rates @ units / units.sum())
+    for _ in range(_PASSES):
+        inside = (np.clip(expected, 0, 1) * units + 0.5) / (units + 1)  # which is never quite 0 or 1
+        posterior = fit_population(rates, np.sqrt(inside * (1 - inside) / units))
+        expected = posterior.summarise(0.5)[0]
+    return posterior
+
+
+def _fit_logs(estimates: Floats, errors: Floats, units: Floats) -> Posterior:
+    """Return the posterior of the logarithms of skewed groups' values, by Breslow and Clayton's (1993) steps.
+
+    Each pass takes the logarithm to be straight near a group's expected value, so an estimate of zero does no harm.
+    A unit's spread is taken to be the same multiple of that value in every group, unless a group is large enough for
+    its own error to be trusted.
+    """
+    expected = estimates + estimates @ units / units.sum() / np.sqrt(units)
+    for _ in range(_PASSES):
+        own = errors / expected
+        usual = np.sqrt((own * units) @ (own * units) / units.sum() / np.maximum(units - 1, 1))
+        trust = 1 / (1 + (usual / _TRUSTED_ERROR) ** 2)
+        logs = np.log(expected) + estimates / expected - 1
+        posterior = fit_population(logs, np.sqrt(trust * own**2 + (1 - trust) * usual**2), may_have_long_tails=False)
+        expected = np.exp(posterior.summarise(0.5)[0])
+    return posterior
+
+
+def _are_skewed(estimates: Floats, lows: Floats, highs: Floats) -> bool:
+    """Return whether the estimates have one sign, and their intervals mostly reach further away from zero."""
+    if (estimates <= 0).all():
+        estimates, lows, highs = -estimates, -highs, -lows
+    has_width = highs > lows
+    is_lopsided = (highs - estimates > _LOPSIDED * (estimates - lows))[has_width]
+    return bool((estimates >= 0).all() and 2 * is_lopsided.sum() > has_width.sum())
+
+
+def _above_zero(errors: Floats) -> Floats:
+    """Return the errors, with the largest in place of any zero, which comes of a few values that happen to be equal."""
+    return np.where(errors > 0, errors, np.nanmax(errors))
 
 
 def _are_rates(estimates: Floats, units: Floats, errors: Floats) -> bool:
@@ -261,4 +317,4 @@ def _values(row: dict[str, Any], names: Sequence[str]) -> tuple[str, ...]:
 
 
 def _numbers(rows: list[dict[str, Any]], name: str) -> Floats:
-    return np.array([row[name] for row in rows], float)
+    return np.array([row.get(name) for row in rows], float)

@@ -20,10 +20,11 @@ from duckboot.support.arrays import Floats
 
 DRAWS = 2_000
 _PARTS = 5  # the normals in each shape's mixture, which are equally likely
-# A shape is the standard deviations of those normals, as multiples of the spread. One of 0 stands for a value of zero.
+# A shape is the standard deviations of those normals, as multiples of the spread. One of 0 stands for no effect.
 _NORMAL = np.ones(_PARTS)
 _LONG_TAILS = np.array([0.6, 0.8, 1, 1.4, 2.6])  # near Student's t with 3 degrees of freedom
 _MOSTLY_ZERO = np.array([0, 0, 0, 0, 2.0])
+_NO_EFFECT = 0.2  # the spread of effects that are as good as zero, in median standard errors
 _GRID_POINTS = 16  # along each of the grid's two axes
 _ZOOMS = 8  # the most times that the grid is narrowed to where the posterior lies
 _NEGLIGIBLE = 9  # a point of the grid is left behind if its log density is this far below the greatest
@@ -46,6 +47,7 @@ class Posterior:
         for positions, means, draws in self.draw(np.arange(len(self.estimates))):
             summary[0, positions] = means
             summary[1:, positions] = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1)
+        summary[1], summary[2] = summary[:2].min(axis=0), summary[::2].max(axis=0)  # a far tail can pull a mean outside
         return summary
 
     def draw(self, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Floats, Floats]]:
@@ -68,15 +70,28 @@ class Posterior:
             yield positions, (chances * means).sum(axis=0).mean(axis=1), draws
 
 
-def fit_population(estimates: Floats, errors: Floats, weights: Floats, *, are_effects: bool) -> Posterior:
+def fit_population(
+    estimates: Floats,
+    errors: Floats,
+    weights: Floats | float = 1,
+    *,
+    are_effects: bool = False,
+    may_have_long_tails: bool = True,
+) -> Posterior:
     """Return the posterior for these estimates, whose standard `errors` are all above zero.
 
     `weights` says how much each counts towards the population: less than 1 for estimates that share their noise.
-    `are_effects` says that they are the effects of changes, for which zero is a likely value.
+    `are_effects` says that they are the effects of changes, for which zero is a likely value. Where the noise
+    is itself skewed, `may_have_long_tails` is false, or its far values would be taken for real.
     """
+    weights = np.broadcast_to(weights, estimates.shape)
     order = np.lexsort((errors, estimates))
     fitted = order[np.linspace(0, len(order) - 1, min(len(order), _FITTED_ESTIMATES)).round().astype(int)]
-    shapes = [_NORMAL, _LONG_TAILS, _MOSTLY_ZERO] if are_effects else [_NORMAL, _LONG_TAILS]
+    shapes = [_NORMAL]
+    if may_have_long_tails:
+        shapes.append(_LONG_TAILS)
+    if are_effects:
+        shapes.append(_MOSTLY_ZERO)
     grids = [_fit_shape(estimates[fitted], errors[fitted], weights[fitted], shape, are_effects) for shape in shapes]
     centres, spreads, log_masses = (np.concatenate(values, axis=-1) for values in zip(*grids, strict=True))
     # Evenly spaced steps through the posterior give each point its share of the draws, with no sampling noise.
@@ -101,7 +116,7 @@ def _fit_shape(
         axes = lows[:, None] + steps[:, None] * (np.arange(_GRID_POINTS) + 0.5)
         points = np.reshape(np.meshgrid(*axes), (2, -1))
         centres = np.where(shape[:, None] > 0, points[0], 0)
-        spreads = shape[:, None] * typical_error * np.sinh(points[1])
+        spreads = typical_error * np.where(shape[:, None] > 0, shape[:, None] * np.sinh(points[1]), _NO_EFFECT)
         by_part = _log_normal(estimates - centres[..., None], spreads[..., None] ** 2 + errors**2)
         log_prior = -np.log(np.cosh(points[1]))  # the half-Cauchy's density on this axis
         if are_effects:

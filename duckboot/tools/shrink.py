@@ -42,20 +42,28 @@ class ShrunkResult(Listing[ShrunkRow]):
 
         `mask` has true or false for each row. A number in place of true weights the row, as by a test's reach.
         """
+        if not getattr(getattr(mask, "index", None), "is_monotonic_increasing", True):  # a Series that was sorted
+            raise UsageError(
+                "mask is read in the order of the rows, and this Series has an index in another order. "
+                "Give mask.sort_index() or, if it is in the rows' order as it is, mask.to_numpy()."
+            )
         try:
             weights = np.asarray(mask, float)
         except (TypeError, ValueError):
             weights = np.zeros(0)
         if weights.shape != (len(self),) or not np.isfinite(weights).all():
-            raise UsageError(f"mask must have true, false or a weight for each of the {len(self):,} rows, in order.")
+            raise UsageError(f"mask must have true, false or a weight for each of the {len(self):,} rows, and no NULL.")
         return self._shrinkage.total(weights)
 
     def __repr__(self) -> str:
         names = self._table.column_names
         shown = names[: names.index("metric") + 1]
         shown += [name for name in ("variant", "lift", "estimate", *SHRUNK_COLUMNS) if name in names]
+        columns = {name: self._table[name] for name in shown}
+        for name in {"lift", "estimate", *SHRUNK_COLUMNS} & set(columns):
+            columns[name] = [None if value is None else float(f"{value:.4g}") for value in columns[name].to_pylist()]
         with private.cursor() as cursor:
-            return str(cursor.from_arrow(self._table.select(list(dict.fromkeys(shown)))))
+            return str(cursor.from_arrow(pa.table(columns)))
 
 
 def shrink(
