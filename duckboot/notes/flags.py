@@ -62,9 +62,10 @@ FLAGS = {
     ),
     "biased": Flag(
         "The metric is biased at this sample size.",
-        "Noise alone shifts this metric{arm:in} by {ratio:.1f} standard errors, as with a sum of absolute or squared "
-        "gaps, so the truth may lie outside the interval.",
-        "Coarser bins, or gaps that keep their signs, have less bias.",
+        "On a sample of this size, the metric{arm:in} tends to miss its true value by {ratio:.1f} standard errors, so "
+        "the truth may lie outside the interval.",
+        "A range, or a sum of absolute or squared gaps, takes noise for a real gap; use fewer and larger groups or "
+        "bins, or compare two groups that you name beforehand.",
         name="a biased estimate",
     ),
     "erased_by_cap": Flag(
@@ -77,7 +78,7 @@ FLAGS = {
         "The metric has no value in some resamples.",
         "The metric is undefined in {share:.2%} of resamples, as when a denominator is zero, and the interval "
         "describes the rest.",
-        "In larger groups, the metric would have a value in every resample.",
+        "Use larger groups, in which the metric would have a value in every resample.",
     ),
     "seed_sensitive": Flag(
         "Another seed could change the verdict.",
@@ -101,6 +102,7 @@ FLAGS = {
         "Over 1% of an arm's units are later seen in another arm.",
         "{share:.1%} of the units of {arm!r} were later seen in another arm, which dilutes any effect.",
         "A guardrail's margin is narrowed to allow for that.",
+        "Find out why the assignment does not stick, as when one person has two devices.",
         name="units that changed arms",
         cause="many units changed arms",
     ),
@@ -199,7 +201,7 @@ FLAGS = {
     "merged_strata": Flag(
         "A stratum has only one unit.",
         "{names} only one unit, which alone could not vary, so {they} resampled together with {others}.",
-        "Merged strata can make the interval wider than it need be.",
+        "Merged strata can make the interval wider than it need be, so choose coarser ones.",
         casts_no_doubt=True,
     ),
     "calendar_gap": Flag(
@@ -238,6 +240,7 @@ FLAGS = {
     "method_changed": Flag(
         "The method asked for does not apply to this metric.",
         "This metric has no standard error within a resample, so it cannot be studentized; bca was used.",
+        "Leave [[method]] out.",
         casts_no_doubt=True,
     ),
     "selected": Flag(
