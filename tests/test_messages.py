@@ -149,10 +149,11 @@ def test_a_plan_is_not_offered_an_option_that_it_lacks(shell):
 def test_a_median_of_tied_values_is_not_taken_for_a_mistake(rng):
     stars = {"x": rng.choice([1, 4, 5], 2000, p=[0.2, 0.6, 0.2]), "arm": ["control", "new"] * 1000, "same": [4] * 2000}
     tied, constant = duckboot.ci(stars, ["median(x)", "median(same)"], resamples=200)
-    [compared] = duckboot.compare(stars, "median(x)", variant="arm", resamples=200)
+    [compared] = result = duckboot.compare(stars, "median(x)", variant="arm", resamples=200)
     assert (tied.low, tied.high, tied.flags) == (4, 4, ["no_variation"])
     for note in (tied.note, compared.note):
         assert "so many values are tied" in note and "check the column" not in note
+    assert " ".join(repr(result).split()).count("so many values are tied") == 1
     assert "check the column" in constant.note and "tied" not in constant.note
 
 

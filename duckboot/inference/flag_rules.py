@@ -29,8 +29,8 @@ _BIASED = 0.5  # standard errors of bias, which would take a 95% interval down t
 _BIAS_NOISE = 3  # Monte Carlo standard errors of the measured bias, which are allowed for besides
 
 # Why every resample may give the same value.
-CONSTANT = "so the data cannot show how far off it may be; check the column and the filter."
-TIED = "since so many values are tied, so it cannot show a small change; an average or a share above a threshold can."
+CONSTANT = "So the data cannot show how far off it may be; check the column and the filter."
+TIED = "When so many values are tied, a small change cannot show; use an average, or a share above a threshold."
 
 GroupNote = tuple[int, Note]  # the position of a group in its batch, and a note for it
 

@@ -38,7 +38,8 @@ FLAGS = {
     ),
     "no_variation": Flag(
         "Every resample gives the same value.",
-        "The {subject}{arm:in} is the same in every resample, {reason}",
+        "The {subject}{arm:in} is the same in every resample.",
+        "{reason}",
     ),
     "heavy_tails": Flag(
         "A few extreme units drive a mean, a ratio or a total.",

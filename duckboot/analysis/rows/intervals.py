@@ -149,7 +149,7 @@ def add_flags(answers: Answers[Any], draws: Draws, inference: Inference) -> None
     elif not distribution.constant:
         answers.add_group_notes(biases(distribution))
     elif not facts.is_whole:
-        reason = "as a share of the whole or a clear first place would be, so its interval has no width."
+        reason = "Its interval has no width, which is right for a share of the whole or a clear first place."
         answers.add_notes([Note("no_variation", subject="figure", reason=reason)])
 
 

@@ -141,7 +141,7 @@ def _interval(options: dict[str, Any], estimate: float | None, replicates: pa.Ar
     # This call writes the bounds into `row`, through `answers`.
     if build_interval(answers, Draws(distribution, AggregateFacts()), inference):
         answers.add_notes(
-            [Note("no_variation", subject="metric", reason="so check that the query uses its weights.")],
+            [Note("no_variation", subject="metric", reason="Check that the query uses its weights.")],
             distribution.constant,
         )
     return row
