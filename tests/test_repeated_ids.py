@@ -176,6 +176,9 @@ def test_ids_that_cut_across_each_other_add_their_variances(rng):
     two_way = x.mean(axis=0).var(ddof=1) / 30 + x.mean(axis=1).var(ddof=1) / 30 - x.var(ddof=1) / 900
     assert row.std_error == pytest.approx(two_way**0.5, rel=0.06)
     assert "'rater_id'" in row.note and "'item_id'" in row.note and "as unit" not in row.note
+    sql = "SELECT sum(avg(x)) OVER () FROM t GROUP BY (rater_id + item_id) % 2"
+    figure = duckboot.query(sql, tables={"t": table}, **FAST)[1]
+    assert "are alike too" in figure.note and "as unit" not in figure.note
     found = duckboot.check(table, "avg(x)", **FAST)
     assert {each.column for each in found} == {"rater_id", "item_id"} and "as unit" not in str(
         [each.note for each in found]

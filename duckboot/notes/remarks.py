@@ -176,6 +176,12 @@ _INTERVALS = {
         "Give {column!r} as [[unit]] if its values were sampled, or else [[independent=true]].",
         flag="repeated_id",
     ),
+    "resampled_by_one_id": Remark(
+        "Rows that share a value of {column!r} were resampled together, but those of {others:list} are alike too, so "
+        "the interval may be too narrow.",
+        "Use [[compare()]] or [[ci()]], which allow for them all.",
+        flag="repeated_id",
+    ),
     "random_count": Remark("Most of this total's error comes from the number of {noun}, which is taken as random."),
     "count_may_be_fixed": Remark("If that number was fixed beforehand, give [[scheme=multinomial]]."),
     "sketch_unit_may_be_date": Remark("If the sketch's unit is a date, give it as [[unit]] here too."),

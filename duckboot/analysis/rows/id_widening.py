@@ -64,7 +64,7 @@ def _note(effect: IdEffect, narrower: str, spec: Spec) -> Note:
     if crossing or reads_units(plan(spec).metrics) or spec.population.assignments is not None:
         cure = _KEEP
     names = " or of ".join(map(repr, effect.columns))
-    values = {"column": column, "columns": effect.columns, "names": names}
+    values = {"columns": effect.columns, "names": names}
     return Note("repeated_id", **values, factor=effect.factor, narrower=narrower, reason=cure)
 
 

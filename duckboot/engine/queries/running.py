@@ -176,7 +176,7 @@ class QueryRun:
         notes = [note for row in rows for note in row.notes_of("repeated_id")]
         if not notes:
             return run
-        column = max(notes, key=lambda note: note.values["factor"]).values["column"]
+        column, *crossing = max(notes, key=lambda note: note.values["factor"]).values["columns"]
         # The id cannot take the place of a unit that is counted, or of one that links it to rows without the id.
         counts_units = any(term.per_unit for metric in run.job.plan.metrics for term in metric.terms)
         is_everywhere = all(column in names for names in sampling.id_names)
@@ -184,8 +184,9 @@ class QueryRun:
             return run
         joint, is_banded = self.jointly or not is_plain, run.job.spec.inference.simultaneous
         by_id = self._run_aggregates(sampling, joint, is_banded, is_large, unit=column, strata=None, independent=True)
+        remark = Note("resampled_by_one_id" if crossing else "resampled_by_id", column=column, others=crossing)
         for answer in (answer for group in by_id.groups.values() for answer in group.answers):
-            answer.row.add(Note("resampled_by_id", column=column))
+            answer.row.add(remark)
         return by_id
 
     def _inputs(
