@@ -269,8 +269,8 @@ def draw_options(pick, verb):
     required = {"time": "day", "periods": pick.choice(CHOICES["periods"])} if verb == "forecast" else {}
     while True:
         options = required | {name: pick.choice(CHOICES[name]) for name in pick.sample(names, pick.randint(3, 5))}
-        if verb != "compare" and options.get("by") == ["since_exposure"]:
-            continue
+        if verb != "compare" and (options.get("by") == ["since_exposure"] or "timezone" in options):
+            continue  # a forecast's clock needs times with a zone, which test_forecast.py has
         while lacking := [other for one, other in COMPANIONS if one in settings(options) and other not in options]:
             options[lacking[0]] = pick.choice(CHOICES[lacking[0]])
         if not any({one, other} <= settings(options) for one, other in CLASHES) or pick.random() < RARELY:

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+from zoneinfo import ZoneInfo
 
 import duckdb
 import numpy as np
@@ -78,6 +79,8 @@ CALENDARS = {
     "quarters": lambda i: month(3 * i),
     "months as text": lambda i: month(i).strftime("%Y-%m"),
     "months as numbers": lambda i: int(month(i).strftime("%Y%m")),
+    "the 1st and the 15th": lambda i: month(i // 2) + dt.timedelta(14 * (i % 2)),
+    "the 15th and the last": lambda i: month(i // 2 + 1) - dt.timedelta(1) if i % 2 else month(i // 2).replace(day=15),
     "weeks": lambda i: MONDAY + dt.timedelta(weeks=i),
     "business days": lambda i: MONDAY + dt.timedelta(i // 5 * 7 + i % 5),
     "office hours": lambda i: dt.datetime(2026, 1, 5 + i // 8 + 2 * (i // 40), 9 + i % 8),
@@ -375,3 +378,58 @@ def test_a_simultaneous_band_holds_whole_paths(rng, con, tmp_path):
     flags = ["--time=day", "--periods=7", "--resamples=2000", "--simultaneous", "--format=json"]
     printed = json.loads(CliRunner().invoke(cli, ["forecast", path, "-m", "sum(x)", *flags]).stdout)
     assert [each for (each,) in in_sql] == [row["low"] for row in printed] == list(low)
+
+
+def test_a_pattern_that_the_model_lacks_is_followed_by_a_rule(rng):
+    """Three years have a December rush and a Christmas lull, and the last has a leap day."""
+    days = np.arange("2022-01-01", "2025-01-01", dtype="datetime64[D]")
+    of_december = (days - (days.astype("datetime64[Y]") + np.timedelta64(11, "M"))).astype(int)
+    truth = np.select([of_december < 0, of_december < 23, of_december < 27], [100, 150, 50], 100)
+    x = truth * np.resize([1, 1.1, 1.2, 1, 1, 0.7, 0.8], len(days)) * rng.lognormal(0, 0.04, (5, len(days)))
+    data = {"shop": np.arange(5).repeat(len(days) - 31), "day": np.tile(days[:-31], 5), "x": x[:, :-31].ravel()}
+    rows = forecast(data, by="shop", periods=31)
+    (_, low, high), december = figures(rows), x[:, -31:].ravel()
+    assert np.mean((low <= december) & (december <= high)) >= 0.9 and np.median(high / low) < 1.4
+    assert "year" in rows[0].note.split("rests most on")[1] and rows[0].flags == []
+
+
+def test_a_spike_is_named_and_left_out_but_a_new_level_is_not(rng):
+    hours, x = np.datetime64("2026-01-05T00", "s") + 3600 * np.arange(400), rng.normal(1100, 30, 400)
+    x[390] = 350_000
+    rows = forecast({"day": hours, "x": x}, periods=24)
+    assert figures(rows) == pytest.approx(np.full((3, 24), 1100), rel=0.1)
+    assert "1 spike, most recently 350,000 in period 2026-01-21 06:00:00" in rows[0].note
+    x[390:] = rng.normal(350_000, 30, 10)
+    assert forecast({"day": hours, "x": x})[0].estimate == pytest.approx(350_000, rel=0.3)
+
+
+def test_a_wild_series_gets_no_absurd_bound(rng):
+    x = np.exp(np.sin(np.arange(100) / 6) * 4 + rng.normal(0, 0.7, 100))
+    estimate, _, high = figures(forecast(daily(x), periods=60))
+    assert (high < 10 * np.maximum(x.max(), estimate)).all() and high.max() > x.max()
+
+
+@pytest.mark.parametrize("last", ["2026-03-28 20:00", "2026-10-24 20:00", "2026-03-30 20:00"])
+@pytest.mark.parametrize("told_by", ["arrow", "pandas", "option", "session"])
+def test_hours_keep_to_the_columns_clock(last, told_by, rng):
+    berlin = ZoneInfo("Europe/Berlin")
+    end = dt.datetime.fromisoformat(last).replace(tzinfo=berlin).astimezone(dt.UTC)
+    hours = [(end - dt.timedelta(hours=back)).astimezone(berlin) for back in range(250)]
+    data = pa.table({"day": hours, "x": [100 * (9 <= hour.hour < 17) + rng.normal(20) for hour in hours]})
+    connection = duckdb.connect()
+    connection.execute(f"SET TimeZone = '{berlin if told_by == 'session' else 'UTC'}'")
+    connection.execute("CREATE TABLE hours AS FROM data")
+    source = {"arrow": data, "pandas": data.to_pandas()}.get(told_by, "hours")
+    rows = forecast(
+        source, periods=24, connection=connection, timezone="Europe/Berlin" if told_by == "option" else None
+    )
+    assert len({row.period.timestamp() for row in rows}) == 24
+    office = [9 <= row.period.astimezone(berlin).hour < 17 for row in rows]
+    assert figures(rows)[0] == pytest.approx(20 + 100 * np.array(office), abs=3)
+
+
+def test_timezone_must_be_a_zone_and_have_a_forecast():
+    with pytest.raises(duckboot.DuckbootError, match="takes a zone's name"):
+        forecast(daily(range(30)), timezone="Berlin")
+    with pytest.raises(duckboot.DuckbootError, match="needs time and future"):
+        duckboot.ci(daily(range(30)), "avg(x)", timezone="UTC")

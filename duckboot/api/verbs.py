@@ -29,7 +29,7 @@ from duckboot.request.spec import Spec, build_spec
 from duckboot.results.result_rows import OnDemand, ReportFacts
 from duckboot.results.rows import Comparison, Forecast, Interval
 from duckboot.sources import connection_of, kept, opened
-from duckboot.sources.frames import VALUE, is_array, is_instance, is_series, series_name
+from duckboot.sources.frames import VALUE, column_zone, is_array, is_instance, is_series, series_name
 
 Metric = str | Callable[[Any], Any]
 
@@ -177,6 +177,8 @@ class Call:
             from duckboot.api.dask import sketch_for_request
 
             spec, source = sketch_for_request(client, spec, source, reading, connection)
+        if spec.models_series and not spec.population.timezone:
+            spec = spec.changed(timezone=column_zone(source, spec.sampling.time))
         if spec.population.assignments is not None:
             spec = spec.changed(assignments=kept(spec.population.assignments))
         return cls(spec, kept(source), reading, connection or connection_of(source), executor, progress)

@@ -3,6 +3,7 @@
 import re
 
 from duckboot.cells.clauses import cte, grouped, joined, select, where
+from duckboot.support.sql_text import literal
 
 _SPARSEST = 1000  # periods for each that a group has, beyond which the others' times are taken to be irregular
 _DAY = 86_400  # seconds
@@ -32,6 +33,20 @@ def date_seconds(column: str, any_type: bool) -> str:
     else:
         cases.append(f"WHEN typeof({column}) = 'VARCHAR' AND {column}::VARCHAR LIKE '____-__-__%' THEN {timestamp}")
     return f"CASE {' '.join(cases)} END"
+
+
+def period_columns(column: str, zone: str | None) -> dict[str, str]:
+    """Return SQL for a forecast's `_moment`, in seconds, and its `_period`, as text.
+
+    A time that has a zone is put on the clock of `zone`, or else of the session, and its text ends in that zone's name.
+    """
+    name = literal(zone) if zone else "current_setting('TimeZone')"
+    if_zoned = f"CASE WHEN typeof({column}) = 'TIMESTAMP WITH TIME ZONE' THEN"
+    clock = f"timezone({name}, TRY_CAST({column} AS TIMESTAMPTZ))"
+    return {
+        "_moment": f"{if_zoned} epoch({clock}) ELSE {date_seconds(column, any_type=True)} END",
+        "_period": f"{if_zoned} {clock} || ' ' || {name} ELSE {column}::VARCHAR END",
+    }
 
 
 def calendar_ctes(by: list[str], arms: list[str], segmented: bool) -> list[str]:

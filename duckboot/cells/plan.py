@@ -87,6 +87,7 @@ class CellPlan:
     is_series: bool  # whether the units are periods, whose keys are their ranks
     dates: Dates
     names_periods: bool  # whether a cell has its period as text, to show how the coming ones are written
+    zone: str | None  # the clock by which a forecast reads times that have a zone; None for the session's
     counts_strata: bool  # whether a group must know each stratum's size in the whole source
     lists_calendars: bool  # whether a group must know the periods that only other groups have
 
@@ -248,6 +249,7 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
         is_series=bool(sampling.time),
         dates=dates,
         names_periods=spec.models_series,
+        zone=population.timezone if spec.models_series else None,
         counts_strata=bool(sampling.strata and not population.variant and (population.by or population.where)),
         lists_calendars=dates is not Dates.NONE and has_totals and shares_a_calendar,
         keeps_rows=keeps_rows,

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from duckboot.cells import segments, sql_fragments
-from duckboot.cells.calendars import date_seconds
+from duckboot.cells.calendars import date_seconds, period_columns
 from duckboot.cells.clauses import (
     Query,
     any_null,
@@ -174,10 +174,10 @@ class CellPrinter:
             values["_stratum"] = f"min({stratum})"
             values["_straddles"] = f"min({stratum}) <> max({stratum})"
             values["_stratum_name"] = stratum_name([f"any_value({each})" for each in plan.strata])
-        if plan.dates is not Dates.NONE:
-            values["_moment"] = date_seconds(plan.units[0], plan.dates is Dates.ANY)
         if plan.names_periods:
-            values["_period"] = f"{plan.units[0]}::VARCHAR"
+            values |= period_columns(plan.units[0], plan.zone)
+        elif plan.dates is not Dates.NONE:
+            values["_moment"] = date_seconds(plan.units[0], plan.dates is Dates.ANY)
         values |= plan.unit_inputs
         for name, column in plan.columns.items():
             if not column.per_unit and name not in plan.gathered:

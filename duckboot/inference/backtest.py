@@ -21,6 +21,7 @@ from duckboot.support.arrays import Floats, Integers
 
 Model = Callable[[Floats, int], Any]
 FEWEST_ERRORS = 10  # at each horizon
+MODEL_PATHS = 2000  # simulated paths are enough, where each is added to several past origins' errors
 _MOST_ORIGINS = 150  # each is a call of a user's model
 _RECENT = 800  # periods, before which no origin lies
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples thin the origins evenly, yet keep to no weekday
@@ -151,12 +152,13 @@ class Backtest:
         """Return the average's predictions and its errors in `count` resamples, from the model's own.
 
         The past errors and the model's `simulated` ones share the variance, by the number of independent origins. The
-        simulated ones are repeated if they are fewer. A past run of errors may as well have the other sign next time.
+        simulated ones are repeated after MODEL_PATHS. A past run of errors may as well have the other sign next time.
         """
         trust = self.independent / (self.independent + _PRIOR_ORIGINS)
         past = resample_errors(np.sqrt(trust) * np.vstack([self.errors, -self.errors]), self.independent, count, seeds)
+        repeats = np.arange(count) % MODEL_PATHS
         parts = zip(past, np.sqrt(1 - trust) * self.gains, simulated, strict=True)
-        errors = (resampled + np.resize(share * drawn, count) for resampled, share, drawn in parts)
+        errors = (resampled + (share * drawn).take(repeats) for resampled, share, drawn in parts)
         return list(self.weights.values()) @ np.vstack([predictions, self.rules]), errors
 
 
@@ -171,7 +173,7 @@ def resample_errors(errors: Floats, independent: float, count: int, seeds: Seeds
     for column in errors[::-1].T.copy():
         unknown = np.isnan(column)
         np.place(column, unknown, column[~unknown][::-1])
-        yield column[picks] * ratios
+        yield column.take(picks) * ratios
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ _CLEARLY_BETTER = 2  # in log likelihood, before roots or logarithms are taken
 _ANSCOMBE = 3 / 8  # added to a Poisson count, it makes the variance of the root nearly constant
 _LARGEST_LOG = 30  # from the geometric mean; it keeps a wild path finite
 _ROUNDING = 1e-5  # of the values' range; shocks smaller than this are those of an exact fit
+_LEAP = 6  # times the mean size of a shock, which is nearly five deviations of a normal one
+_SMEARED = 500  # the latest residuals that a mean is smeared with; more would only cost memory
 _RIDGE = 1e-6  # keeps a regression solvable when a season's column has not come round yet
 _PINNED = 1e9  # a penalty that holds a coefficient at 0
 _DAMPING = 0.995  # the share of a change in slope that is left a period later
@@ -159,6 +161,14 @@ class Scale:
         if self.power == 0:
             return self.centre * np.exp(np.minimum(relative, _LARGEST_LOG))
         return self.centre * np.maximum(1 + relative / 2, 0) ** 2 - self.shift
+
+    def mean(self, predictions: Floats, residuals: Floats) -> Floats:
+        """Return predictions in the metric's units as means, which add up, by Duan's (1983) smearing with residuals."""
+        if self.power == 0:  # one leap in level would outweigh all the other residuals
+            limit = _LEAP * abs(residuals).mean()
+            residuals = residuals.clip(-limit, limit)
+        residuals = residuals[-_SMEARED:]
+        return self.invert(predictions[:, None] + (residuals - residuals.mean())).mean(axis=1)
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,7 @@ class _IntervalsKeywords(_SamplingKeywords, total=False):
 
     frequency: str | None
     time: str | None
+    timezone: str | None
     method: Literal["auto", "bca", "percentile", "expanded", "studentized", "basic", "normal"] | None
     scheme: Literal["auto", "multinomial", "poisson", "bayesian", "stationary", "circular", "moving"] | None
     block_length: float | None
@@ -103,7 +104,6 @@ class CompareKeywords(_IntervalsKeywords, _ExperimentKeywords, total=False):
     started_at: str | date | None
     ended_at: str | date | None
     ramp: Mapping[Any, float] | None
-    timezone: str | None
     min_days: int | None
     history: bool | None
     split: Mapping[Any, float] | Literal["equal", "any"] | None
@@ -117,6 +117,7 @@ class ForecastKeywords(FileKeywords, total=False):
     """These are the keywords of `duckboot.forecast`."""
 
     time: str | None
+    timezone: str | None
     periods: int | None
     by: Names | None
     where: str | None

@@ -55,7 +55,9 @@ class Population:
         most=1,
         cure_at_bound="Leave that phase out. If all units got one arm from then on, give its moment as [[ended_at]].",
     )
-    timezone: str | None = option("text", "Where days end, and how times without a zone are read.", verbs=COMPARE)
+    timezone: str | None = option(
+        "text", "Where days end, and how times without a zone are read.", verbs=INTERVALS + FORECAST
+    )
     sequential: str | None = option(
         "length", "Planned length of a test that is looked at every day, such as '28 days'.", verbs=COMPARE
     )
@@ -401,6 +403,12 @@ def build_spec(verb: str, metrics: Any, options: Mapping[str, Any]) -> Spec:
         _check_comparison(spec.population, spec.sampling, spec.decision)
     if verb == "forecast" and not (spec.sampling.time and spec.inference.periods):
         raise UsageError("forecast needs [[time]], the column of dates, and [[periods]], the number of them to come.")
+    if verb != "compare" and spec.population.timezone:
+        times.time_zone(spec.population.timezone)  # this raises unless the text is a zone's name
+        if not spec.models_series:
+            raise UsageError(
+                "[[timezone]] sets a forecast's clock, so it needs [[time]] and [[future]], with no blocks."
+            )
     if spec.models_series and (spec.inference.future or 0) > limits.PERIODS:
         raise UsageError(
             f"With [[time]], [[future]] counts periods, up to {limits.PERIODS:,}. Ask for fewer, or use longer periods."

@@ -11,6 +11,7 @@ from typing import Any
 import duckdb
 
 from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.request.times import time_zone
 from duckboot.sources.names import Source
 from duckboot.support import private
 
@@ -44,6 +45,18 @@ def is_series(source: Any) -> bool:
 def series_name(series: Any) -> str:
     """Return the name of the column that a Series becomes: its own, or 'value' if it has none."""
     return VALUE if series.name is None or series.name == "" else str(series.name)
+
+
+def column_zone(source: Any, column: str | None) -> str | None:
+    """Return the name of the time zone of a frame's column, which DuckDB does not keep, or None if it has none."""
+    with suppress(AttributeError, LookupError, UsageError):  # no such column, no times, or a mere offset such as +01:00
+        if is_instance(source, "pandas", "DataFrame"):
+            return time_zone(str(source[column].dt.tz)).key
+        if is_instance(source, "polars", "DataFrame") or is_instance(source, "polars", "LazyFrame"):
+            return time_zone(str(source.collect_schema()[column].time_zone)).key
+        if is_frame(source):
+            return time_zone(str(source.schema.field(column).type.tz)).key
+    return None
 
 
 def is_array(source: Any) -> bool:

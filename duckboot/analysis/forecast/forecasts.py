@@ -108,16 +108,17 @@ class SeriesAnalysis:
         arm, inference = self.arm, self.arm.job.spec.inference
         history = self._history.with_pseudo_values(output, inference.future or 1)
         forecast, limits = draw_paths(arm, history, output, self.calendars), self._limits(output)
-        totals, counts = np.zeros((2, inference.resamples))
+        totals, counts = np.zeros(inference.resamples), np.full(inference.resamples, len(history.coming))
         expected = np.clip(forecast.expected, *limits)
         for values, is_past_limit in zip(forecast.paths, abs(forecast.expected - expected) > 0, strict=True):
             arm.job.advance(0)
             if is_past_limit:
                 # A trend that has run below 0 must not cancel earlier periods. Cutting mere noise would add a bias.
                 values = np.clip(values, *limits)
-            has_value = np.isfinite(values)
-            np.add(totals, values, out=totals, where=has_value)
-            counts += has_value
+            if not history.is_total and (lacking := np.isnan(values)).any():
+                values[lacking] = 0
+                counts -= lacking
+            totals += values
         if not counts.any():
             raise TooShort
         gap, gaps = self._pooling_gaps(history, output, counts.mean())

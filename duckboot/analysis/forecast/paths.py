@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.forecast.history import Calendars, History
-from duckboot.inference.backtest import FEWEST_ERRORS, Backtest, ModelBacktest, resample_errors
+from duckboot.inference.backtest import FEWEST_ERRORS, MODEL_PATHS, Backtest, ModelBacktest, resample_errors
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.inference.series_model import FEWEST_PERIODS, SeriesFit, fit_series
 from duckboot.notes import Note
@@ -22,7 +22,6 @@ from duckboot.resampling.timeline import Cycle
 from duckboot.support.arrays import Floats, Integers
 
 _FEW_PERIODS = 20
-_MODEL_PATHS = 2000  # are enough where each is added to a past origin's errors, which differ from resample to resample
 _SPIKE = 10  # times the spread of the other values, by which a spike lies beyond them
 _REACH = 5  # no path passes so many times the greatest past value, or the prediction if that is greater
 _MOST_CLOSED = 0.25  # the share of empty periods beyond which they are part of the series' ordinary noise
@@ -120,7 +119,7 @@ def _forecast(
     series = np.full(np.ptp(known) + 1, np.nan)
     series[known - known[0]] = scale.apply(values)
     backtest = Backtest.of(fit, series, cycles, len(later))
-    shocks = Shocks.of(residuals, known, len(later), min(count, _MODEL_PATHS) if backtest else count, arm.seeds)
+    shocks = Shocks.of(residuals, known, len(later), min(count, MODEL_PATHS) if backtest else count, arm.seeds)
     predictions, errors = fit.forecast(later, shocks)
     if backtest:
         predictions, errors = backtest.blend(predictions, errors, count, arm.seeds)
@@ -131,12 +130,10 @@ def _forecast(
         basis = Note("untested_forecast", ahead=len(later), known=len(known))
     reaches = _REACH * np.maximum(abs(values).max(), abs(scale.invert(predictions)))
     paths = (
-        scale.invert(prediction + error).clip(-reach, reach)
+        scale.invert(np.add(error, prediction, out=error)).clip(-reach, reach)
         for prediction, error, reach in zip(predictions, errors, reaches, strict=True)
     )
-    # Duan's (1983) smearing makes these means, which add up.
-    residuals = residuals - residuals.mean()
-    return np.array([scale.invert(prediction + residuals).mean() for prediction in predictions]), paths, basis
+    return scale.mean(predictions, residuals), paths, basis
 
 
 def draw_model_paths(arm: Arm, history: History, output: int) -> ForecastPaths:
