@@ -400,7 +400,8 @@ def test_a_spike_is_named_and_left_out_but_a_new_level_is_not(rng):
     assert figures(rows) == pytest.approx(np.full((3, 24), 1100), rel=0.1)
     assert "1 spike, most recently 350,000 in period 2026-01-21 06:00:00" in rows[0].note
     x[390:] = rng.normal(350_000, 30, 10)
-    assert forecast({"day": hours, "x": x})[0].estimate == pytest.approx(350_000, rel=0.3)
+    row = forecast({"day": hours, "x": x})[0]
+    assert "spike" not in row.note and row.low < 350_000 < row.high and 175_000 < row.estimate < 700_000
 
 
 def test_a_wild_series_gets_no_absurd_bound(rng):

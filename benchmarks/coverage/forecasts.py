@@ -1,5 +1,9 @@
-"""`future` and `forecast` along simulated daily series, and a backtest on the real ones that statsmodels ships."""
+"""`future` and `forecast` along simulated daily series, and a backtest on the real ones that statsmodels ships.
 
+As a program, it scores a file of the M4 competition's series: python -m benchmarks.coverage.forecasts FILE SEASON
+"""
+
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,6 +13,8 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 import duckboot
 from benchmarks.coverage.cases import autoregressive
@@ -73,14 +79,14 @@ def next_month(x: Floats, **options: Any) -> tuple[float, float]:
     return coverage(ranges, np.nansum(x[:, -AHEAD:], axis=1)), float(np.median(ranges[1] - ranges[0]))
 
 
-def each_day(x: Floats, **options: Any) -> float:
-    """The coverage of the ranges for each of those days. A series that gets no forecast misses them all."""
-    trials, days = np.nonzero(~np.isnan(x[:, :-AHEAD]))
+def each_day(x: Floats, ahead: int = AHEAD, **options: Any) -> float:
+    """Return the coverage of the ranges for each of the last days. A series that gets no forecast misses them all."""
+    trials, days = np.nonzero(~np.isnan(x[:, :-ahead]))
     table = pa.table({"trial": trials, "day": FIRST_DAY + days, "x": x[trials, days]})
-    result = _forecast(table, "sum(x)", time="day", periods=AHEAD, by="trial", **options)
+    result = _forecast(table, "sum(x)", time="day", periods=ahead, by="trial", **options)
     result = result.filter(result["period"].is_valid())
     answered = np.unique(result["trial"])
-    return coverage(bounds(result), np.nan_to_num(x[answered, -AHEAD:]).ravel()) * len(answered) / len(x)
+    return coverage(bounds(result), np.nan_to_num(x[answered, -ahead:]).ravel()) * len(answered) / len(x)
 
 
 def pooled_rows(metric: str, truth: Callable[..., Floats], count: int, rows: int, days: int = 120) -> float:
@@ -101,8 +107,44 @@ def _forecast(table: pa.Table, metric: str, **options: Any) -> pa.Table:
         return duckboot.forecast(table, metric, connection=connection, resamples=RESAMPLES, **options).to_arrow()
 
 
+def held_out_scores(table: pa.Table, season: int) -> Floats:
+    """Return each series' interval score, coverage of its periods and of their total, and top bound over its top value.
+
+    The result is [figure, series]. The table has series, period, value and held_out, which marks the periods to
+    forecast. As in M4, a score is divided by the history's mean absolute change over `season` periods.
+    """
+    figures = []
+    for name in np.unique(table["series"]):
+        rows = table.filter(pc.field("series") == name).sort_by("period")
+        past = rows.filter(~pc.field("held_out"))
+        history, truth = np.split(rows["value"].to_numpy(), [len(past)])
+        ranges = bounds(_forecast(past, "sum(value)", time="period", periods=len(truth)))
+        [total] = duckboot.ci(past, "sum(value)", time="period", future=len(truth), resamples=RESAMPLES)
+        score = interval_score(ranges, truth) / np.mean(abs(history[season:] - history[:-season]))
+        is_covered = total.low <= truth.sum() <= total.high
+        figures.append([score, coverage(ranges, truth), 100 * is_covered, ranges.max() / history.max()])
+    return np.transpose(figures)
+
+
+def calendar_cases(count: int) -> Iterator[Target]:
+    """Yield the coverage of a yearly wave that has come only half round, and of a December after two earlier ones."""
+    rng = generator("calendar cases")
+    wave = 100 + 20 * np.sin(2 * np.pi * (np.arange(240) / 365 + rng.random((count, 1))))
+    wave += rng.normal(size=wave.shape) * rng.choice([3, 5, 10], (count, 1))
+    days = FIRST_DAY + np.arange(3 * 365)
+    of_december = (days - (days.astype("datetime64[Y]") + np.timedelta64(11, "M"))).astype(int)
+    rush = np.select([of_december < 0, of_december < 23, of_december < 27], [100, 160, 40], 100)
+    rush = rush * np.resize(WEEK, len(days)) * rng.lognormal(np.arange(len(days)) / 4000, 0.05, (count // 4, len(days)))
+    for name, x, ahead in (("a yearly wave, 180 days", wave, 60), ("a December rush, three years", rush, 31)):
+        past, truth = {"x": x[:, :-ahead], "day": days[: x.shape[1] - ahead]}, x[:, -ahead:]
+        totals = bounds(analysed(past, "sum(x)", time="day", future=ahead))
+        yield within(f"`future`: {name}", coverage(totals, truth.sum(axis=1)), 90, None)
+        yield within(f"`forecast`: {name}", each_day(x, ahead), 90, None)
+
+
 def forecasts(scale: float) -> Iterator[Target]:
     count = round(400 * scale)
+    yield from calendar_cases(count)
     for name, draw in (SERIES | OTHERS).items():
         for days in (60, 180, 365) if name in SERIES else (60, 180):
             x = draw(generator(f"{name} {days}"), count, days)
@@ -200,8 +242,17 @@ def backtest(scale: float) -> Iterator[Target]:
         figures = f"{covered[-1][0]:.1f}% and {ours:.4g}; ETS {covered[-1][1]:.1f}% and {theirs:.4g}"
         yield Target(f"Coverage and interval score: {series.name}", figures, "none", True)
     ours, theirs = np.mean(covered, axis=0)
-    yield within("Mean coverage", ours, 90, None)
+    yield within("Mean coverage", ours, 92, None)
     yield Target("Mean coverage of ETS", f"{theirs:.1f}%", "none", True)
     yield Target(
         "Interval score over that of ETS, geometric mean", f"{np.exp(np.mean(np.log(ratios))):.2f}", "none", True
     )
+
+
+if __name__ == "__main__":
+    scores, periods, totals, tops = held_out_scores(pq.read_table(sys.argv[1]), int(sys.argv[2]))
+    for label, part in (("All", slice(None)), ("First, third, ...", slice(0, None, 2)), ("Others", slice(1, None, 2))):
+        print(
+            f"{label}: {len(scores[part])} series score {scores[part].mean():.2f}; {periods[part].mean():.1f}% of periods "
+            f"and {totals[part].mean():.1f}% of totals are covered; top bound over top value {tops[part].max():.1f}"
+        )
