@@ -107,23 +107,29 @@ def _forecast(table: pa.Table, metric: str, **options: Any) -> pa.Table:
         return duckboot.forecast(table, metric, connection=connection, resamples=RESAMPLES, **options).to_arrow()
 
 
-def held_out_scores(table: pa.Table, season: int) -> Floats:
+def held_out_scores(m4: pa.Table, season: int) -> Floats:
     """Return each series' interval score, coverage of its periods and of their total, and top bound over its top value.
 
     The result is [figure, series]. The table has series, period, value and held_out, which marks the periods to
     forecast. As in M4, a score is divided by the history's mean absolute change over `season` periods.
     """
-    figures = []
-    for name in np.unique(table["series"]):
-        rows = table.filter(pc.field("series") == name).sort_by("period")
-        past = rows.filter(~pc.field("held_out"))
-        history, truth = np.split(rows["value"].to_numpy(), [len(past)])
-        ranges = bounds(_forecast(past, "sum(value)", time="period", periods=len(truth)))
-        [total] = duckboot.ci(past, "sum(value)", time="period", future=len(truth), resamples=RESAMPLES)
-        score = interval_score(ranges, truth) / np.mean(abs(history[season:] - history[:-season]))
-        is_covered = total.low <= truth.sum() <= total.high
-        figures.append([score, coverage(ranges, truth), 100 * is_covered, ranges.max() / history.max()])
-    return np.transpose(figures)
+    histories = duckdb.sql(
+        "SELECT series, period, value, max(period) OVER (PARTITION BY series) AS last FROM m4 WHERE NOT held_out"
+    ).to_arrow_table()
+    figures = {}
+    for last in histories["last"].unique():  # groups are forecast from the end of their call's data
+        past = histories.filter(pc.field("last") == last)
+        ahead = len(m4.filter(pc.field("held_out"))) // len(m4["series"].unique())
+        periods = bounds(_forecast(past, "sum(value)", time="period", periods=ahead, by="series"))
+        totals = duckboot.ci(past, "sum(value)", time="period", future=ahead, by="series", resamples=RESAMPLES)
+        for total, ranges in zip(totals, np.hsplit(periods, len(totals)), strict=True):
+            name = total.group["series"]
+            values = m4.filter(pc.field("series") == name).sort_by("period")["value"].to_numpy()
+            history, truth = values[:-ahead], values[-ahead:]
+            score = interval_score(ranges, truth) / np.mean(abs(history[season:] - history[:-season]))
+            is_covered = total.low <= truth.sum() <= total.high
+            figures[name] = [score, coverage(ranges, truth), 100 * is_covered, ranges.max() / history.max()]
+    return np.transpose([figures[name] for name in sorted(figures)])
 
 
 def calendar_cases(count: int) -> Iterator[Target]:
@@ -253,6 +259,6 @@ if __name__ == "__main__":
     scores, periods, totals, tops = held_out_scores(pq.read_table(sys.argv[1]), int(sys.argv[2]))
     for label, part in (("All", slice(None)), ("First, third, ...", slice(0, None, 2)), ("Others", slice(1, None, 2))):
         print(
-            f"{label}: {len(scores[part])} series score {scores[part].mean():.2f}; {periods[part].mean():.1f}% of periods "
-            f"and {totals[part].mean():.1f}% of totals are covered; top bound over top value {tops[part].max():.1f}"
+            f"{label}: {len(scores[part])} series score {scores[part].mean():.2f}; {periods[part].mean():.1f}% of "
+            f"periods and {totals[part].mean():.1f}% of totals are covered; highest bound over peak {tops[part].max():.1f}"
         )

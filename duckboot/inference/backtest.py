@@ -26,6 +26,7 @@ _MOST_ORIGINS = 150  # each is a call of a user's model
 _RECENT = 800  # periods, before which no origin lies
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples thin the origins evenly, yet keep to no weekday
 _SHARPNESS = 7  # a candidate's weight goes as its squared error to the minus this power
+_STALE = 8  # times the model's latest error, or its median one if that is greater
 _MEMORY = 20  # periods, over which a shock's part in the current volatility falls by a factor of e
 _HORIZONS_TO_JUDGE = 4  # a history must be so many times as long as the forecast for its past errors to be a guide
 _PRIOR_ORIGINS = 4  # the independent origins that the model's own account of its errors is worth
@@ -136,6 +137,9 @@ class Backtest:
         losses = np.einsum("coh,coh->ch", errors, errors) + 1e-24
         weights = (losses.sum(axis=1).min() / losses.sum(axis=1)) ** _SHARPNESS
         weights[0] *= len(rules)  # the best of many rules is partly lucky, so the model starts with half the weight
+        # A rule that has just missed by far more than the model did has not caught up with a change of level.
+        misses = abs(errors[:, :, 0])
+        weights[misses[:, -1] > _STALE * max(misses[0, -1], np.median(misses[0]))] = 0
         weights /= weights.sum()
         combined = np.tensordot(weights, errors, 1)
         return cls(
