@@ -260,5 +260,5 @@ if __name__ == "__main__":
     for label, part in (("All", slice(None)), ("First, third, ...", slice(0, None, 2)), ("Others", slice(1, None, 2))):
         print(
             f"{label}: {len(scores[part])} series score {scores[part].mean():.2f}; {periods[part].mean():.1f}% of "
-            f"periods and {totals[part].mean():.1f}% of totals are covered; highest bound over peak {tops[part].max():.1f}"
+            f"periods and {totals[part].mean():.1f}% of totals are covered; bound over peak {tops[part].max():.1f}"
         )
