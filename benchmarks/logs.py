@@ -81,9 +81,16 @@ def compared(events: str, exposures: str, **options: object) -> object:
     return duckboot.compare(events, metrics, assignments=exposures, **options)
 
 
+def many_tests(events: str, exposures: str) -> object:
+    """Twelve experiments in one log, each of which exposes its own random quarter of the users."""
+    log = f"FROM '{exposures}', range(12) AS tests(test) WHERE hash(hash(user_id, test, 'in')) % 4 = 0"
+    return compared(events, log, experiment="test")
+
+
 JOBS: dict[str, Callable[[str, str], object]] = {
     "hand": by_hand,
     "compare": compared,
+    "experiments": many_tests,
     "looks": partial(compared, sequential=f"{DAYS} days"),
 }
 

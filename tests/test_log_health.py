@@ -347,8 +347,8 @@ def test_the_new_options_mean_the_same_in_sql_and_the_shell(con, tmp_path):
     flags += [f"--ramp={start}={share}" for start, share in RAMP.items()]
     shell = CliRunner().invoke(cli, ["compare", orders, "-m", REVENUE, "--resamples=200", "--format=json", *flags])
     assert in_sql.fetchall()[0][0] == json.loads(shell.stdout)[0]["lift_low"] == pytest.approx(row.lift_low)
-    with pytest.raises(Exception, match="the SQL functions do not take it"):
-        con.sql(f"FROM boot_compare('{orders}', '{REVENUE}', experiment := 'test_name', {given})")
+    each = f"boot_compare('{orders}', '{REVENUE}', resamples := 200, experiment := 'test_name', {given})"
+    assert con.sql(f"SELECT lift_low FROM {each}").fetchall() == [(pytest.approx(row.lift_low),)]
 
 
 def test_sketches_take_whole_days_and_say_what_they_cannot_check():

@@ -222,3 +222,93 @@ def test_a_sketch_made_without_exposed_at_cannot_be_read_with_it(con):
     [row] = duckboot.compare(timed, "sum(amount)", sketched=True, connection=con, **options)
     [raw] = duckboot.compare("orders", "sum(amount)", event_time="ordered_at", connection=con, **options)
     assert row.difference == pytest.approx(raw.difference)
+
+
+def nearly(rows):
+    return [
+        {name: pytest.approx(value) if isinstance(value, float) else value for name, value in row.items()}
+        for row in rows
+    ]
+
+
+def many_tests():
+    """Return events, and a log of two tests whose arms have different labels and a third with only one arm."""
+    events, log = simulated(2)
+    log = log.assign(arm=log.arm.where(log.experiment == "checkout", log.arm.map({"control": "off", "new": "on"})))
+    return events, pd.concat([log, log[log.arm == "off"][:20].assign(experiment="half built")])
+
+
+MANY = {"unit": "user_id", "variant": "arm", "exposed_at": "seen_at", "event_time": "at", "resamples": 200}
+MANY |= {"goals": {"revenue": "higher"}, "metric_window": "3 days"}
+SHARED = {"experiment": "experiment", "control": ["control", "off"]}
+SHARED |= {"split": {"control": 1, "new": 1, "off": 1, "on": 1}}
+
+
+@pytest.mark.parametrize(
+    "options", [{"sequential": "10 days", "history": True}, {"by": "country", "heterogeneity": True}]
+)
+def test_many_tests_are_read_alike_in_python_and_sql_from_one_scan(con, options):
+    events, log = many_tests()
+    scanned = []
+    con.register("events", events).register("log", log)
+    con.create_function(
+        "is_scanned",
+        lambda unit: scanned.append(unit) or True,
+        ["BIGINT"],
+        "BOOLEAN",
+        side_effects=True,
+        null_handling="special",
+    )
+    counted = "FROM events WHERE is_scanned(user_id::BIGINT)"
+    options = MANY | options
+    result = duckboot.compare(counted, METRICS[0], assignments="log", connection=con, **options | SHARED)
+    assert len(scanned) == len(events)
+    table = result.to_arrow().to_pylist()
+    for name, control, variant in [("checkout", "control", "new"), ("search", "off", "on")]:
+        own = {"where": f"experiment = '{name}'", "control": control, "split": {control: 1, variant: 1}}
+        alone = duckboot.compare(events, METRICS[0], assignments=log, **options | own)
+        expected = [{"experiment": name} | row for row in alone.to_arrow().to_pylist()]
+        assert [row for row in table if row["experiment"] == name] == nearly(expected)
+        assert result.decisions[name, variant] == alone.decisions[variant]
+    assert result.decisions["half built", ""] == "invalid" and "needs two arms" in result._repr_html_()
+    assert "duckboot_copied_from" not in result.sql
+
+    given = ", ".join(f'"{name}" := {value!r}' for name, value in (options | SHARED).items())
+    call = f"FROM boot_compare('{counted}', '{METRICS[0]}', assignments := 'log', {given})"
+    in_sql = con.sql(call).to_arrow_table().to_pylist()
+    assert len(scanned) == 2 * len(events)
+    unworded = {"note": None, "decision_reason": None}  # each interface spells options in its own way
+    assert [row | unworded for row in in_sql] == nearly(row | unworded for row in table)
+
+
+def test_many_tests_without_a_log_in_sql_and_in_a_transaction(con):
+    rows = "SELECT i, nullif(i % 3, 0) AS test, if(i % 2, 'new', 'control') AS arm, sin(i) AS x FROM range(300) t(i)"
+    con.execute(f"BEGIN; CREATE TABLE units AS {rows}")
+    options = {"variant": "arm", "experiment": "test", "resamples": 200, "connection": con}
+    result = duckboot.compare("FROM units", "avg(x)", **options)
+    assert "100 rows with a NULL 'test'" in result[0].note
+    call = "boot_compare('units', 'avg(x)', variant := 'arm', experiment := 'test', resamples := 200"
+    expected = [(row.test, pytest.approx(row.difference_low)) for row in result]
+    assert con.sql(f"SELECT test, difference_low FROM {call})").fetchall() == expected
+    con.execute("COMMIT")
+    with pytest.raises(duckdb.Error, match="No row names an experiment"):
+        con.sql(f"""FROM {call}, "where" := 'test > 2')""").fetchall()
+
+
+def test_check_examines_each_test_alone():
+    events, log = many_tests()
+    log = log[(log.arm != "on") | (log.user_id % 2 == 0)]
+    findings = duckboot.check(events, METRICS[0], assignments=log, **MANY | SHARED)
+    found = {(finding.experiment, finding.check) for finding in findings}
+    assert {("search", "sample_ratio"), ("half built", "invalid_design")} <= found
+    assert ("checkout", "sample_ratio") not in found and "In 'search'" in repr(findings)
+
+
+def test_a_bad_value_in_a_file_costs_only_its_own_test(con, tmp_path):
+    rows = [f"{test},{arm},{x % 7}" for test in "ab" for arm in ("control", "new") for x in range(15_000)]
+    rows[-5_000] = "b,new,oops"
+    (path := tmp_path / "tests.csv").write_text("\n".join(["test,arm,x", *rows]))
+    con.execute("BEGIN")
+    first, second = duckboot.compare(path, "avg(x)", variant="arm", experiment="test", resamples=200, connection=con)
+    assert first.control_units == 15_000 and second.verdict == "invalid" and "oops" in second.note
+    assert con.sql("FROM duckdb_tables()").fetchall() == []

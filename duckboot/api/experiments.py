@@ -2,54 +2,64 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import duckdb
 import pyarrow as pa
 
 from duckboot.analysis.job import Answer
-from duckboot.cells.clauses import select, where
-from duckboot.cells.logs.column_ownership import conjuncts, paths
 from duckboot.engine.context import Context
 from duckboot.engine.execution import connected, watched
+from duckboot.engine.experiments import listing_sql, request_of_one, unread_rows, with_experiment_as_group
 from duckboot.engine.failures import explained
 from duckboot.engine.readout import FinishedRun
-from duckboot.metrics import syntax
-from duckboot.metrics.groups import as_column
 from duckboot.metrics.maturity import ASSIGNMENTS
 from duckboot.notes import Note
-from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.file_options import FileOptions
 from duckboot.request.spec import Spec
 from duckboot.results.listing import fetched
-from duckboot.results.rows import Comparison
 from duckboot.sources import opened
 from duckboot.support.sql_text import identifier, literal, recoverable
 
+T = TypeVar("T")
 
-def read_each(
-    spec: Spec,
-    source: Any,
-    reading: FileOptions,
-    connection: duckdb.DuckDBPyConnection | None,
-    read_one: Callable[[Spec], FinishedRun],
-) -> FinishedRun:
-    """Return one run with the rows of every experiment, in which the column `experiment` is the first of `by`.
 
-    `read_one` gives the finished run of a request whose `where` picks one experiment. One that cannot be read gets
-    flagged rows. If none can, the first one's error is raised.
-    """
-    population = spec.population
-    column = identifier(population.experiment or "")
-    if population.assignments is not None:
-        source, column = population.assignments, f"{ASSIGNMENTS}.{column}"
-    names = _list_experiments(spec, source, reading, connection)
-    outcomes: list[FinishedRun | DuckbootError] = []
-    for name in names["text"].to_pylist():
-        conditions = [f"{column}::VARCHAR = {literal(name)}", *map(syntax.render, conjuncts(population.where))]
+class Experiments(NamedTuple):
+    """These are the experiments that a log holds, in order."""
+
+    labels: pa.ChunkedArray  # in the type of their column
+    texts: list[str]  # each label as the engine prints it
+    unnamed_rows: int  # the rows of the log whose experiment is NULL
+
+
+def list_experiments(
+    spec: Spec, source: Any, reading: FileOptions, connection: duckdb.DuckDBPyConnection | None
+) -> Experiments:
+    """Return the experiments in a request's assignments, or else in its source, that `where` does not rule out."""
+    log = source if spec.population.assignments is None else spec.population.assignments
+    with connected(connection) as chosen, opened(log, chosen, reading) as rows:
         try:
-            outcomes.append(read_one(spec.changed(experiment=None, where=" AND ".join(conditions))))
+            listed = watched(chosen, lambda: fetched(chosen.sql(recoverable(listing_sql(spec, rows)))))
+        except duckdb.Error as error:
+            raise explained(error, spec.given()) from None
+    count = len(listed) - listed["text"].null_count
+    named, unnamed = listed[:count], listed[count:]
+    return Experiments(named["label"], named["text"].to_pylist(), sum(unnamed["size"].to_pylist()))
+
+
+def try_each(spec: Spec, experiments: Experiments, read_one: Callable[[Spec], T]) -> list[T | DuckbootError]:
+    """Return what `read_one` gives for each experiment's own request, or the error that it raised.
+
+    If no experiment can be read, the fault is likely the request's, and the first error is raised.
+    """
+    column = identifier(spec.population.experiment or "")
+    if spec.population.assignments is not None:
+        column = f"{ASSIGNMENTS}.{column}"
+    outcomes: list[T | DuckbootError] = []
+    for text in experiments.texts:
+        try:
+            outcomes.append(read_one(request_of_one(spec, f"{column}::VARCHAR = {literal(text)}")))
         except UsageError:
             raise
         except DuckbootError as error:
@@ -57,37 +67,16 @@ def read_each(
     errors = [outcome for outcome in outcomes if isinstance(outcome, DuckbootError)]
     if len(errors) == len(outcomes):
         raise errors[0]
-    return _joined(spec, names["label"], outcomes)
+    return outcomes
 
 
-def _list_experiments(
-    spec: Spec, source: Any, reading: FileOptions, connection: duckdb.DuckDBPyConnection | None
-) -> pa.Table:
-    """Return each experiment's `label` and its `text`, in order, if `where` does not rule it out by name."""
-    name = spec.population.experiment or ""
-    column = identifier(name)
-    conditions = [f"{column} IS NOT NULL"]
-    for conjunct in conjuncts(spec.population.where):
-        if paths(conjunct) and all(path in ([name.lower()], [ASSIGNMENTS, name.lower()]) for path in paths(conjunct)):
-            conditions.append(syntax.render(conjunct))
-    with connected(connection) as chosen, opened(source, chosen, reading) as rows:
-        values = select([f"DISTINCT {column} AS label"], f"FROM {rows.sql} AS {ASSIGNMENTS}", where(conditions))
-        query = f"SELECT label, label::VARCHAR AS text FROM ({values}) ORDER BY 1 ASC LIMIT {limits.EXPERIMENTS + 1}"
-        try:
-            names = watched(chosen, lambda: fetched(chosen.sql(recoverable(query))))
-        except duckdb.Error as error:
-            raise explained(error, spec.given()) from None
-    if not len(names):
-        raise DuckbootError(f"No row names an experiment in {name!r}. Check that column, and [[where]].")
-    if len(names) > limits.EXPERIMENTS:
-        raise DuckbootError(
-            f"[[experiment]] column {name!r} has over {limits.EXPERIMENTS:,} values. Pick some of them with [[where]]."
-        )
-    return names
+def read_each(spec: Spec, experiments: Experiments, read_one: Callable[[Spec], FinishedRun]) -> FinishedRun:
+    """Return one run with the rows of every experiment, in which the column `experiment` is the first of `by`.
 
-
-def _joined(spec: Spec, names: pa.ChunkedArray, outcomes: list[FinishedRun | DuckbootError]) -> FinishedRun:
-    """Return the experiments' runs as one. Their groups get new ids, and each experiment's name before their labels."""
+    `read_one` gives the finished run of a request whose `where` picks one experiment. One that cannot be read gets
+    flagged rows. The groups get new ids, and each experiment's name before their labels.
+    """
+    outcomes = try_each(spec, experiments, read_one)
     model = next(outcome for outcome in outcomes if isinstance(outcome, FinishedRun))
     answers: list[tuple[int, Answer[Any]]] = []
     labels, owners = [], list[int]()
@@ -98,25 +87,15 @@ def _joined(spec: Spec, names: pa.ChunkedArray, outcomes: list[FinishedRun | Duc
             labels.append(outcome.context.groups)
             owners += [position] * len(ids)
         else:
-            answers += [(len(owners), answer) for answer in _unread_rows(model, outcome)]
+            answers += [(len(owners), answer) for answer in unread_rows(model.spec, outcome)]
             labels.append(model.context.groups and model.context.groups.take(pa.nulls(1, pa.int64())))
             owners.append(position)
+    if experiments.unnamed_rows:
+        for _, answer in answers:
+            answer.row.add(Note("null_in_rows", rows=experiments.unnamed_rows, column=spec.population.experiment))
     by = model.spec.population.by
-    columns = {"_group": pa.array(range(len(owners))), "_by0": names.take(owners)}
+    columns = {"_group": pa.array(range(len(owners))), "_by0": experiments.labels.take(owners)}
     for position in range(len(by)):
         columns[f"_by{position + 1}"] = pa.concat_tables(labels)[f"_by{position}"]
-    whole = spec.changed(by=(as_column(spec.population.experiment or ""), *by))
+    whole = with_experiment_as_group(spec.changed(by=by))
     return FinishedRun(replace(model.job, spec=whole), answers, Context(pa.table(columns)), model.budget, None)
-
-
-def _unread_rows(model: FinishedRun, error: DuckbootError) -> list[Answer[Comparison]]:
-    """Return an empty row for each metric of an experiment that could not be read, with the error as its note."""
-    usual, answers = model.answers[-1][1].row, []  # a report needs every row to have a control, and a look's date
-    settings: dict[str, Any] = {"level": usual.level, "resamples": usual.resamples, "seed": usual.seed}
-    for position, name in dict.fromkeys((answer.metric, answer.row.metric) for _, answer in model.answers):
-        row = Comparison(metric=name, variant="", control=usual.control, look=usual.look, **settings)
-        row.invalidate(Note("unreadable_experiment", reason=str(error)))
-        if model.spec.decision.goals:
-            row.set_decision("invalid", row.notes.copy())
-        answers.append(Answer(row, position))
-    return answers

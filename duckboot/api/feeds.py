@@ -1,6 +1,7 @@
 """One readout of metrics from several sources. Each is resampled alone, and then all are judged together."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from duckboot.api.result import Result
 from duckboot.api.verbs import Call, result_of, result_of_experiments
 from duckboot.cells.clauses import statement
 from duckboot.cells.logs.duckdb_binder import EventClock
-from duckboot.engine.execution import connected, watched
+from duckboot.engine.execution import connected, scanned_once, watched
 from duckboot.engine.readout import FinishedRun, conclude_run, merge_runs
 from duckboot.metrics.plan import with_only_metrics
 from duckboot.request import times
@@ -36,10 +37,14 @@ def across(
         raise UsageError(
             "max_t needs metrics that are resampled together, so from one source. Leave [[correction]] out."
         )
-    if spec.population.experiment:
-        call = Call(spec, feeds[0].source, reading, connection)
+    if not spec.population.experiment:
+        return result_of(*_finish(spec, feeds, reading, connection), _no_replicates)
+    with connected(connection), ExitStack() as stack:
+        feeds = [
+            replace(feed, source=stack.enter_context(scanned_once(feed.source, connection, reading))) for feed in feeds
+        ]
+        call = Call(spec, feeds[0].source, reading, connection).with_sources_scanned(connection, stack)
         return result_of_experiments(call, lambda one: _finish(one, feeds, reading, connection))
-    return result_of(*_finish(spec, feeds, reading, connection), _no_replicates)
 
 
 def _finish(

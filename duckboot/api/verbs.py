@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, Unpack
 import duckdb
 import pyarrow as pa
 
-from duckboot.api.experiments import read_each
+from duckboot.api.experiments import list_experiments, read_each
 from duckboot.api.result import Result
 from duckboot.engine.cell_source import CellSource
-from duckboot.engine.execution import Progress, connected, execute
+from duckboot.engine.execution import Progress, connected, execute, scanned_once
+from duckboot.engine.experiments import NO_REPLICATES
 from duckboot.engine.failures import within_memory
 from duckboot.engine.health import request_at_stop, set_beside
 from duckboot.engine.preparation import bind_statement
@@ -185,8 +186,22 @@ class Call:
 
     def result(self) -> Result[Any]:
         """Run the request, and return its result. Joint replicates are drawn only if they are asked for later."""
-        if self.spec.population.experiment:
-            return result_of_experiments(self, lambda spec: replace(self, spec=spec).finish())
+        if not self.spec.population.experiment:
+            return self.result_of_one()
+        with connected(self.connection) as connection, ExitStack() as stack:
+            call = self.with_sources_scanned(connection, stack)
+            return result_of_experiments(call, lambda spec: replace(call, spec=spec).finish())
+
+    def with_sources_scanned(self, connection: duckdb.DuckDBPyConnection, stack: ExitStack) -> "Call":
+        """Return the call on copies of its sources, which can be read cheaply and often until `stack` is closed."""
+        spec, source = self.spec, stack.enter_context(scanned_once(self.source, connection, self.reading))
+        if spec.population.assignments is not None:
+            assignments = stack.enter_context(scanned_once(spec.population.assignments, connection, self.reading))
+            spec = spec.changed(assignments=assignments)
+        return replace(self, spec=spec, source=source, connection=connection)
+
+    def result_of_one(self) -> Result[Any]:
+        """Return the result of a request that has no `experiment`, or whose `where` has picked one."""
         source, checked, periods = self.execute()
         run = conclude_run(checked)
 
@@ -250,9 +265,9 @@ def result_of_experiments(call: Call, finish: Callable[[Spec], tuple[FinishedRun
         return run
 
     def no_replicates() -> pa.Table:
-        raise UsageError("Experiments are not resampled together. Pick one with [[where]], and ask for its replicates.")
+        raise UsageError(NO_REPLICATES)
 
-    run = read_each(call.spec, call.source, call.reading, call.connection, read_one)
+    run = read_each(call.spec, list_experiments(call.spec, call.source, call.reading, call.connection), read_one)
     return result_of(run, lambda: ";\n\n".join(sql() for sql in statements), no_replicates)
 
 

@@ -2,11 +2,13 @@
 
 import os
 import sys
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import duckdb
 
@@ -17,8 +19,11 @@ from duckboot.engine.readout import CheckedRun, check_run
 from duckboot.engine.runs import Keep, Meter, Scheduler, analyse_source, single_threaded_blas
 from duckboot.engine.statement import Statement
 from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.request.file_options import FileOptions
+from duckboot.sources import Source, files_of, opened
 from duckboot.support import private
 from duckboot.support.messages import in_this_interface
+from duckboot.support.sql_text import can_fail, literal, recoverable
 from duckboot.support.versions import lenient
 
 Progress = Callable[[float | None], None]  # told the share of the work that is done, or None while that is not known
@@ -79,6 +84,40 @@ def connected(connection: duckdb.DuckDBPyConnection | None) -> Iterator[duckdb.D
             yield chosen
     except duckdb.Error as error:
         raise explained(error) from None
+
+
+@contextmanager
+def scanned_once(
+    source: Any, connection: duckdb.DuckDBPyConnection, reading: FileOptions, database: str = "temp"
+) -> Iterator[Source]:
+    """Yield a source that many statements can read. Unless it is cheap to scan again (`rescan`), that is a copy.
+
+    The copy is a table in `database`. Any transaction may write a temporary one, which spills to disk if it must. The
+    original stays in the SQL as an unused CTE, which lets a subquery that reads the same rows be refused.
+    """
+    with opened(source, connection, reading) as original:
+        if original.rescan:
+            yield original
+            return
+        table = f"{database}.duckboot_copy_{uuid.uuid4().hex}"
+        kind = "TEMP TABLE" if database == "temp" else "TABLE"
+        copying = recoverable(f"CREATE {kind} {table} AS FROM {original.sql}")
+        origin = f"FROM {original.sql}"
+        if can_fail(origin) and not original.query:  # the copy has passed its files' checks, so only their names stay
+            origin = f"SELECT [{', '.join(literal(str(path)) for path in files_of(origin))}]"
+        sql = f"(WITH duckboot_copied_from AS ({origin}) FROM {table})"
+        try:
+            try:
+                watched(connection, lambda: connection.execute(copying))
+                readable = replace(original, sql=sql, rescan=True, copy_of=original)
+            except duckdb.Error:
+                if not can_fail(original.sql):
+                    raise
+                readable = original  # a file's value does not fit its type, which must stop only those who read it
+            yield readable
+        finally:
+            with suppress(duckdb.Error):  # in an aborted transaction nothing can be dropped, and the rollback drops it
+                connection.execute(f"DROP TABLE IF EXISTS {table}")
 
 
 def watched(

@@ -102,11 +102,6 @@ def prepare_for_macro(
 
 
 def _statement(spec: Spec, source: Source, assignments: Source | None) -> Statement:
-    if spec.population.experiment:  # Python reads each experiment as a request of its own
-        raise UsageError(
-            "[[experiment]] runs a statement for each test, so the SQL functions do not take it. Pick one "
-            "test with [[where]]."
-        )
     kind = SketchStatement if spec.population.sketched else Statement
     return kind(with_periods(spec), source, assignments)
 

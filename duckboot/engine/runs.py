@@ -25,6 +25,7 @@ from duckboot.analysis.rows.joint_columns import needs_joint
 from duckboot.engine.budget import Budget, Resources, resources_of
 from duckboot.engine.cell_source import CellSource, decode_cells
 from duckboot.engine.context import Context, without_views
+from duckboot.engine.experiments import with_own_split
 from duckboot.metrics.evaluation import Evaluator, Macros
 from duckboot.metrics.plan import plan
 from duckboot.notes import Note
@@ -226,7 +227,7 @@ class Run:
         `keep` says what to hold on to for later replicates, `macros` are the caller's SQL macros, and `notes` go on
         every result row.
         """
-        self.meter = scheduler.meter
+        self.spec, self.meter = spec, scheduler.meter
         self._job = Job(spec, plan(spec), Evaluator(macros), self.meter.advance, scheduler.executor)
         self._scheduler, self._keep, self._notes = scheduler, keep, notes
         self._budget = Budget(spec, self._job.plan, scheduler.resources)
@@ -266,6 +267,8 @@ class Run:
     def finish(self, context: Context) -> AnalysedRun:
         """Analyse the groups that still wait, now that the cells have ended, and return all the groups' rows."""
         self._analyse(self._buffer.take_all())
+        if self.spec.population.experiment:
+            self._job.spec = with_own_split(self.spec, {arm for group in self._groups.values() for arm in group.units})
         cells = self._kept_cells if self._keeps_cells() else None
         return AnalysedRun(self._job, self._groups, context, self._notes, cells, self._scheduler, self._budget)
 

@@ -92,6 +92,10 @@ class Statement(CellSource):
         Its UDFs begin a run, stream the cells into it, and read its rows. `replicates` asks for each resample's value
         in place of the intervals.
         """
+        if self.source.copy_of:  # a copy does not outlive its call
+            return replace(self, source=self.source.copy_of).sql(replicates=replicates)
+        if self.assignments and self.assignments.copy_of:
+            return replace(self, assignments=self.assignments.copy_of).sql(replicates=replicates)
         spec = self.spec
         request = literal(json.dumps(self._request(replicates)))
         groups = "(SELECT count(*) FROM duckboot_groups)" if spec.population.has_groups else "1"

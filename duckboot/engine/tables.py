@@ -137,6 +137,15 @@ def struct_list(run: FinishedRun, kind: str) -> pa.Array:
     given: dict[str, Any] = {"group_id": groups, "position": range(len(rows))}
     if kind == "replicates":
         given["values"] = [list(_replicate_columns(run, replicates)) for replicates in run.replicates()]
+    return _as_list(rows, kind, given)
+
+
+def ungrouped_struct_list(rows: Sequence[Any], kind: str) -> pa.Array:
+    """Return rows that belong to no group as `struct_list` would, so that the statement gives them NULL labels."""
+    return _as_list(rows, kind, {"position": range(len(rows))})
+
+
+def _as_list(rows: Sequence[Any], kind: str, given: Mapping[str, Any]) -> pa.Array:
     batch = _record_batch(rows, _struct_fields(kind), given)
     return pa.ListArray.from_arrays([0, len(batch)], batch.to_struct_array())
 

@@ -98,7 +98,7 @@ class CiKeywords(_IntervalsKeywords, total=False):
 class CompareKeywords(_IntervalsKeywords, _ExperimentKeywords, total=False):
     """These are the keywords of `duckboot.compare`."""
 
-    control: Label | None
+    control: Label | Sequence[Label] | None
     against: Literal["control", "previous", "all"] | None
     experiment: str | None
     started_at: str | date | None

@@ -16,7 +16,19 @@ from duckboot.request import times
 from duckboot.request.errors import UsageError, suggestion
 
 Kind = Literal[
-    "text", "label", "names", "choice", "integer", "number", "switch", "mapping", "source", "length", "window", "moment"
+    "text",
+    "label",
+    "labels",
+    "names",
+    "choice",
+    "integer",
+    "number",
+    "switch",
+    "mapping",
+    "source",
+    "length",
+    "window",
+    "moment",
 ]
 T = TypeVar("T")
 
@@ -47,7 +59,10 @@ class Option:
         match self.kind:
             case "text":
                 return _text(name, value)
-            case "label":
+            case "labels" if isinstance(value, list | tuple):
+                labels = tuple(dict.fromkeys(map(_label, value)))
+                return labels[0] if len(labels) == 1 else labels or None
+            case "label" | "labels":
                 return _label(value)
             case "names":
                 names = value if isinstance(value, list | tuple) else [value]

@@ -189,7 +189,11 @@ class Inference:
 class Decision:
     """These options say which arms are compared, and how their p-values become verdicts and a decision."""
 
-    control: str | None = option("label", "Label of the baseline arm, unless it reads 'control'.", verbs=COMPARE)
+    control: str | tuple[str, ...] | None = option(
+        "labels",
+        "Label of the baseline arm, unless it reads 'control'. Of several, the first that a test has.",
+        verbs=COMPARE,
+    )
     against: str = option(
         "choice", "What each arm is compared with.", "control", verbs=COMPARE, choices=("control", "previous", "all")
     )
@@ -340,7 +344,6 @@ CONFLICTS = (
         "correction=max_t",
         "One look does not show how rows move together over all; leave [[correction]] out.",
     ),
-    ("experiment", "heterogeneity", "Segments are compared within one test; pick it with [[where]]."),
     ("sketched", "experiment", "Sketch each test's rows apart, or pick one with [[where]]."),
     ("sketched", "ramp", "A sketch cannot compare the arms within each phase; use the rows."),
     ("sketched", "timezone", "A sketch's days were settled when it was made; leave [[timezone]] out."),

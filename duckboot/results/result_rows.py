@@ -81,6 +81,8 @@ class ResultRows(Listing[R]):
         if not self.spec.decision.goals:
             raise UsageError("A decision needs goals: which way is better for each metric that it rests on.")
         rows = self._rows_behind_decisions()
+        if self.spec.population.heterogeneity and self.spec.population.experiment:
+            return {(self._experiment_of(row), row.variant): row.decision for row in rows if "overall" in row.flags}
         if self.spec.population.heterogeneity or not self.spec.population.by:
             return {row.variant: row.decision for row in rows if "overall" in row.flags or not self.spec.population.by}
         return {_decision_key(row): row.decision for row in rows}
@@ -89,8 +91,13 @@ class ResultRows(Listing[R]):
         """Return the last look's rows, and among all pairs only those against the first arm."""
         rows: list[Any] = self.latest()
         if self.spec.decision.against == "all":
-            return [row for row in rows if row.control == rows[0].control]
+            first_arms = {self._experiment_of(row): row.control for row in reversed(rows)}
+            return [row for row in rows if row.control == first_arms[self._experiment_of(row)]]
         return rows
+
+    def _experiment_of(self, row: Any) -> Any:
+        """Return the label of a row's experiment, or None if the result is of one test."""
+        return row.group[by_columns(self.spec)[0]] if self.spec.population.experiment else None
 
     @cached_property
     def _relative_metrics(self) -> set[str]:
@@ -132,10 +139,10 @@ class ResultRows(Listing[R]):
         rows: list[Any] = list(self)
         if not self.spec.decision.history:
             return rows
-        # Each experiment has its own last look.
-        experiment = by_columns(self.spec)[0] if self.spec.population.experiment else ""
-        last = {row.group.get(experiment): row.look for row in sorted(rows, key=lambda row: row.look)}
-        return [row for row in rows if row.look == last[row.group.get(experiment)]]
+        # Each experiment has its own last look, unless it could not be read.
+        dated = sorted((row for row in rows if row.look), key=lambda row: row.look)
+        last = {self._experiment_of(row): row.look for row in dated}
+        return [row for row in rows if row.look == last.get(self._experiment_of(row))]
 
     def replicates(self) -> pa.Table:
         """Return a row for each resample of each result row. One resample number is one set of weights in them all."""

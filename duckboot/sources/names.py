@@ -38,6 +38,7 @@ class Source:
     columns: tuple[str, ...] | None = None  # their names, where those are known for free
     query: str | None = None  # the user's own text, if it is a query
     numbers: frozenset[str] = frozenset()  # the columns, in lower case, that are known to hold numbers
+    copy_of: "Source | None" = None  # what the user gave, if these rows are a passing copy of it
 
 
 def is_query(text: str) -> bool:

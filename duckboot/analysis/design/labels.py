@@ -48,7 +48,14 @@ def find_label(wanted: str, labels: Iterable[str]) -> str | None:
 
 
 def find_control(decision: Decision, labels: Iterable[str]) -> str | None:
-    """Return the baseline's label: the one that the user named, or else one that reads 'control'; None if absent."""
+    """Return the baseline's label: the one that the user named, or else one that reads 'control'; None if absent.
+
+    The user may name several, for tests whose arms differ. The first that is among the `labels` is then the baseline.
+    """
+    if isinstance(decision.control, tuple):
+        known = list(labels)
+        found = (find_label(name, known) for name in decision.control)
+        return next((label for label in found if label is not None), None)
     if decision.control is not None:
         return find_label(decision.control, labels)
     return next((each for each in labels if each.strip().lower() == "control"), None)

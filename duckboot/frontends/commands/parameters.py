@@ -74,7 +74,7 @@ def _click_option(name: str, option: Option) -> Decorator:
             remark = f" One of: {' | '.join(option.choices)}{remark}"
         case "source":
             settings = {"type": click.Path(readable=False), "metavar": "SOURCE"}
-        case "names":
+        case "names" | "labels":
             settings = {"multiple": True, "metavar": "NAME", "callback": lambda _, __, names: list(names) or None}
             remark = " Repeatable."
         case "length" | "moment":

@@ -60,6 +60,9 @@ def run_analyses(saved: SavedAnalyses, connection: duckdb.DuckDBPyConnection, ch
     for autocorrelation.
     """
     reads = [text for analysis in saved.analyses.values() for text in analysis.sources()]
+    for analysis in saved.analyses.values():
+        if analysis.options.get("experiment"):  # which reads its sources again for each further test
+            reads += analysis.sources()
     with ExitStack() as resources:
         shared = SharedSources(connection, saved.sources, reads, resources)
         outcomes: Outcomes = {}

@@ -11,12 +11,13 @@ from dataclasses import replace
 
 import duckdb
 
-from duckboot.engine.execution import connected, watched
+from duckboot.engine.execution import connected, scanned_once
 from duckboot.frontends.saved.parsing import NamedSource, SavedAnalyses
 from duckboot.metrics import syntax
 from duckboot.request.errors import UsageError
 from duckboot.request.file_options import FileOptions
 from duckboot.sources import Source, names, opened, paths
+from duckboot.support.caching import cached_property
 from duckboot.support.sql_text import identifier, literal
 
 _FILE_READER = re.compile(r"read_\w+|parquet_\w+|\w+_scan|glob")  # the table functions whose first argument is a path
@@ -144,7 +145,7 @@ class SharedSources:
         with connected(self._connection):
             source = self._with_named_sources(text, reading)
             if self._reads[text] > 1 and not source.rescan:
-                source = self._copy(source)
+                source = self._resources.enter_context(scanned_once(source, self._connection, reading, self._database))
         known.append(source)
         return source
 
@@ -165,16 +166,10 @@ class SharedSources:
             key_sensitive=tuple(column for each in inputs.values() for column in each.key_sensitive),
         )
 
-    def _copy(self, source: Source) -> Source:
-        """Return the source with its rows kept in an in-memory database, which spills to disk if it must.
-
-        A temporary table would be hidden from the cursors that checks run on. The original stays in the SQL as an
-        unused CTE, which shows where the rows came from, and lets a subquery that reads them again be refused.
-        """
+    @cached_property
+    def _database(self) -> str:
+        """The name of an in-memory database for the copies. Temporary tables are hidden from the checks' cursors."""
         database = f"duckboot_{uuid.uuid4().hex}"
         self._connection.execute(f"ATTACH ':memory:' AS {database} (READ_ONLY false)")
         self._resources.callback(self._connection.execute, f"DETACH {database}")
-        statement = f"CREATE TABLE {database}.copy AS FROM {source.sql}"
-        watched(self._connection, lambda: self._connection.execute(statement))
-        sql = f"(WITH duckboot_copied_from AS (FROM {source.sql}) FROM {database}.copy)"
-        return replace(source, sql=sql, rescan=True)
+        return database

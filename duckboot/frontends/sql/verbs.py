@@ -14,17 +14,18 @@ from duckboot.cells.sketches.contents import Contents
 from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.engine.budget import Resources, resources_of
 from duckboot.engine.context import Context
+from duckboot.engine.experiments import NO_REPLICATES, statement_for_all, unread_rows
 from duckboot.engine.health import request_at_stop
 from duckboot.engine.preparation import prepare_for_macro, with_visible_groups
 from duckboot.engine.queries.keys import check_keys_of_source
 from duckboot.engine.readout import CheckedRun, check_run, conclude_run
 from duckboot.engine.runs import Keep, Meter, Run, Scheduler
-from duckboot.engine.tables import sql_type, struct_list
+from duckboot.engine.tables import sql_type, struct_list, ungrouped_struct_list
 from duckboot.frontends.sql import running
 from duckboot.frontends.sql.definitions import Udf, table_macro
 from duckboot.metrics.evaluation import Macros
 from duckboot.notes import Note
-from duckboot.request.errors import DuckbootError
+from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.file_options import label_columns
 from duckboot.request.options import options_declared_by
 from duckboot.request.spec import Spec, build_spec, verb_for
@@ -63,6 +64,13 @@ def compile_call(verb: str, call: str) -> str:
         check_keys_of_source(each, keys, caller)
     statement = prepare_for_macro(caller, spec, rows, assignments)
     guard = StreamGuard(caller)
+    if spec.population.experiment:
+        if replicates:
+            raise UsageError(NO_REPLICATES)
+        statement = replace(
+            statement, source=guard.stored(statement.source), assignments=assignments and guard.stored(assignments)
+        )
+        return guard.around(statement_for_all(statement))
     statement = replace(
         statement, source=guard.source(statement.source), assignments=assignments and guard.source(assignments)
     )
@@ -112,15 +120,20 @@ def collect(runs: pa.Array, cells: pa.Array) -> pa.Array:
 def _finisher(kind: str) -> Callable[..., pa.Array]:
     """Return the UDF that ends a run, and gives its rows as one list of structs of this kind.
 
-    Its argument `collected` is not read: it only makes DuckDB wait until `collect` has seen every cell.
+    Its argument `collected` is not read: it only makes DuckDB wait until `collect` has seen every cell. One of
+    several experiments does not stop the statement if it cannot be read, but gets flagged rows.
     """
 
     def finish(runs: pa.Array, collected: pa.Array, contexts: pa.Array) -> pa.Array:
         with running.resume_run(runs[0].as_py(), last=True) as run:
-            analysed = run.finish(Context.from_struct(contexts[0]))
-            checked = check_run(analysed)
-            _withhold_unconfirmed_verdicts(checked)
-            return struct_list(conclude_run(checked), kind)
+            try:
+                checked = check_run(run.finish(Context.from_struct(contexts[0])))
+                _withhold_unconfirmed_verdicts(checked)
+                return struct_list(conclude_run(checked), kind)
+            except DuckbootError as error:
+                if isinstance(error, UsageError) or not run.spec.population.experiment:
+                    raise
+                return ungrouped_struct_list([answer.row for answer in unread_rows(run.spec, error)], kind)
 
     return finish
 
@@ -190,6 +203,10 @@ class StreamGuard:
         """
         if not DUCKDB_1 or given.rows is not None or self._is_visible_to_cursor(given):
             return given
+        return self.stored(given)
+
+    def stored(self, given: Source) -> Source:
+        """Return a new CTE that stores a source's rows, so that the statement scans the source only once."""
         name = f"duckboot_kept{len(self.ctes)}"
         self.ctes.append(
             cte(name, select(["*", f"row_number() OVER () - 1 AS {_POSITION}"], f"FROM {given.sql}"), kept=True)

@@ -11,13 +11,15 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Unpack
 
 import duckdb
 
+from duckboot.api.experiments import Experiments, list_experiments, try_each
 from duckboot.api.result import Result
 from duckboot.api.verbs import Metric
-from duckboot.engine.execution import connected
+from duckboot.engine.execution import connected, scanned_once
 from duckboot.engine.preparation import with_groups
 from duckboot.ids.columns import candidates, checks_ids
 from duckboot.metrics.plan import plan
@@ -27,7 +29,7 @@ from duckboot.request.keywords import CheckKeywords, document_options
 from duckboot.request.spec import Decision, Spec, build_spec, verb_for
 from duckboot.sources import connection_of, opened
 from duckboot.tools.check import arms, dependence, health
-from duckboot.tools.check.findings import Finding, Findings
+from duckboot.tools.check.findings import UNREADABLE, Finding, Findings
 from duckboot.tools.check.quick import quick_findings
 from duckboot.tools.check.rows import find_duplicates, find_influential_units
 from duckboot.tools.check.subject import Subject
@@ -51,18 +53,45 @@ def check(
     reading, others = split_file_options(options)
     spec = _request_to_check(build_spec(verb_for(options), metrics, others))
     with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
+        open_source = scanned_once if spec.population.experiment else opened
         if spec.population.assignments is not None:
-            spec = spec.changed(assignments=stack.enter_context(opened(spec.population.assignments, chosen, reading)))
-        rows = stack.enter_context(opened(source, chosen, reading))
+            assignments = stack.enter_context(open_source(spec.population.assignments, chosen, reading))
+            spec = spec.changed(assignments=assignments)
+        rows = stack.enter_context(open_source(source, chosen, reading))
         subject = Subject(chosen, with_groups(chosen, spec, rows, spec.population.assignments), rows)
-        result = subject.run()
-        findings, tried_ids = _check_ids(subject, result)
-        findings = [*health.flagged_faults(result), *health.locate_sample_ratio(subject), *findings]
-        dates = dependence.date_columns(subject)
-        for column in dates:
-            findings += dependence.check_date(subject, result, column)
-        findings += [*find_duplicates(subject), *find_influential_units(subject, result)]
-    return Findings(findings, tried_ids, dates, spec)
+        if spec.population.experiment:
+            return _examine_each(subject, list_experiments(spec, rows, reading, chosen))
+        return _examine(subject)
+
+
+def _examine(subject: Subject) -> Findings:
+    """Return the findings of every check on one request."""
+    result = subject.run()
+    findings, tried_ids = _check_ids(subject, result)
+    findings = [*health.flagged_faults(result), *health.locate_sample_ratio(subject), *findings]
+    dates = dependence.date_columns(subject)
+    for column in dates:
+        findings += dependence.check_date(subject, result, column)
+    findings += [*find_duplicates(subject), *find_influential_units(subject, result)]
+    return Findings(findings, tried_ids, dates, subject.spec)
+
+
+def _examine_each(subject: Subject, experiments: Experiments) -> Findings:
+    """Return the findings of several experiments, each examined alone. One that cannot be read is itself a finding."""
+
+    def examine_one(spec: Spec) -> Findings:
+        with connected(subject.connection):  # which explains DuckDB's errors
+            return _examine(replace(subject, spec=spec))
+
+    findings, ids, dates = [], list[str](), list[str]()
+    for name, outcome in zip(experiments.texts, try_each(subject.spec, experiments, examine_one), strict=True):
+        if isinstance(outcome, Findings):
+            findings += [replace(finding, experiment=name) for finding in outcome]
+            ids += outcome.ids
+            dates += outcome.dates
+        else:
+            findings.append(Finding(check=UNREADABLE, note=str(outcome), experiment=name))
+    return Findings(findings, list(dict.fromkeys(ids)), list(dict.fromkeys(dates)), subject.spec)
 
 
 def _request_to_check(spec: Spec) -> Spec:
@@ -71,8 +100,6 @@ def _request_to_check(spec: Spec) -> Spec:
         spec = spec.changed(verb="ci", future=spec.inference.periods, periods=None)
     if spec.population.sketched:
         raise UsageError("check reads the rows, and a sketch no longer has them. Run it on one batch's source.")
-    if spec.population.experiment:
-        raise UsageError("check examines one test at a time. In place of [[experiment]], pick it with [[where]].")
     if spec.population.sequential:  # the assumptions are those of one look at all the rows
         event_time = spec.population.event_time if spec.population.exposed_at or spec.population.cuts_time else None
         spec = spec.changed(sequential=None, min_days=Decision.min_days, history=False, event_time=event_time)

@@ -26,6 +26,7 @@ HEALTH_CHECKS = {
     "unmatched_events": "Events without a unit",
     "early_difference": "Arms that differ before exposure",
 }
+UNREADABLE = "invalid_design"  # the flag that `compare` gives to one of several experiments that it cannot read
 CHECKS = {
     "repeated_id": "Rows that belong together",
     "crossed_arms": "Units in more than one arm",
@@ -33,6 +34,7 @@ CHECKS = {
     "duplicate_rows": "Duplicate rows",
     "influential_unit": "A unit that sways a metric",
     **HEALTH_CHECKS,
+    UNREADABLE: "A test that cannot be read",
 }
 
 
@@ -47,9 +49,15 @@ class Finding:
     count: int | None = None  # of ids, of periods, or of surplus rows
     shift: float | None = None  # how far the estimate or the difference moves without the unit
     note: str
+    experiment: str | None = None  # the test that it concerns, if there are several
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "note", spell_marks(self.note))
+
+    @property
+    def description(self) -> str:
+        """Return the note, after the name of its test if there are several."""
+        return self.note if self.experiment is None else f"In {self.experiment!r}: {self.note}"
 
 
 _SCHEMA = pa.schema(
@@ -85,7 +93,8 @@ class Findings(Listing[Finding]):
     """What `check` returns. `ids` and `dates` are the columns that were tried as the unit and as the time."""
 
     def __init__(self, findings: list[Finding], ids: list[str], dates: list[str], spec: Spec) -> None:
-        super().__init__(findings, pa.Table.from_pylist([asdict(finding) for finding in findings], _SCHEMA))
+        schema = _SCHEMA.insert(0, pa.field("experiment", pa.string())) if spec.population.experiment else _SCHEMA
+        super().__init__(findings, pa.Table.from_pylist([asdict(finding) for finding in findings], schema))
         self.ids, self.dates, self._filter = ids, dates, describe_filter(spec.population.where)
         self._not_tried = _checks_not_tried(spec, dates)
 
@@ -104,18 +113,20 @@ class Findings(Listing[Finding]):
 
     def text(self, width: int = 80) -> str:
         """Return a paragraph for each finding, and one on what was looked for."""
-        paragraphs = [*([f"{each.check}: {each.note}" for each in self] or ["Nothing found."]), self._scope()]
+        paragraphs = [*([f"{each.check}: {each.description}" for each in self] or ["Nothing found."]), self._scope()]
         return "\n\n".join(textwrap.fill(prose(each), width, break_on_hyphens=False) for each in paragraphs)
 
     def sheet(self) -> Sheet:
         """Return what a page shows: a sentence for each finding, and a table that counts each check's findings."""
-        doubts = [Sentence(f"{CHECKS[each.check]}.", prose(each.note)) for each in self]
+        doubts = [Sentence(f"{CHECKS[each.check]}.", prose(each.description)) for each in self]
         clean = [] if doubts else [Sentence("Nothing found.", "No check gives a reason to doubt the result.", "good")]
         counts = Counter(each.check for each in self)
         nothing = dict.fromkeys(CHECKS, "none") | {
             name: spell_marks(f"not tried: {why}") for name, why in self._not_tried.items()
         }
         rows = [[name, words, f"{counts[name]:,}" if counts[name] else nothing[name]] for name, words in CHECKS.items()]
+        if not counts[UNREADABLE]:
+            rows = [row for row in rows if row[0] != UNREADABLE]
         table = TextTable(["check", "looks for", "found"], [False, False, False], rows)
         summary = Summary(doubts=doubts, findings=clean)
         return Sheet(

@@ -7,8 +7,8 @@ from typing import Any
 
 import duckdb
 
-from duckboot.api import verbs
 from duckboot.api.result import Result
+from duckboot.api.verbs import Call
 from duckboot.cells.clauses import statement
 from duckboot.cells.population import rows
 from duckboot.engine.execution import watched
@@ -63,10 +63,10 @@ class Subject:
 
         A check compares that with the result as asked, to see whether an assumption matters.
         """
-        verb = verbs.ci if self.spec.verb == "ci" else verbs.compare
         options: dict[str, Any] = self.spec.changed(wide=False).given() | changes | {"tuning": self.spec.tuning}
         options["independent"] = changes.get("independent", not options.get("time"))  # ids have a check of their own
-        return verb(self.source, self.spec.metrics, connection=self.connection, **options)
+        call = Call.of(self.spec.verb, self.source, self.spec.metrics, options, connection=self.connection)
+        return call.result_of_one()
 
     def where_also(self, condition: str) -> str:
         """Return a condition that holds where both the request's `where` and `condition` do."""
