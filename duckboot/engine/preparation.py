@@ -118,11 +118,12 @@ def count_rows(connection: duckdb.DuckDBPyConnection, statement: Statement) -> S
     """Return the statement's source with its number of rows, or None unless counting is both free and useful.
 
     A stored table is counted for free, and a small count spares the statement the steps that only large sources need.
+    A large count lets its ids be screened on a part of it.
     """
     spec, source = statement.spec, statement.source
     if source.rows is not None or not source.rescan or statement.assignments or spec.population.sketched:
         return None
-    if not prepares_for_size(spec, plan(spec)):
+    if not (statement.ids or prepares_for_size(spec, plan(spec))):
         return None
     try:
         # Only a stored table has a rowid that is none of its columns.
