@@ -191,8 +191,9 @@ def unit_terms(values: Floats, units: Integers, samples: Integers, is_linear: bo
     """
     units = codes(units, samples)
     sizes, samples = np.bincount(units), samples[np.unique(units, return_index=True)[1]]
-    sums = np.reshape([np.bincount(units, np.where(np.isfinite(row), row, 0)) for row in values], (-1, len(sizes)))
-    others = error_terms(np.vstack([sizes, sums / sizes], dtype=float), samples, is_linear=True, has_totals=False)
+    finite = np.where(np.isfinite(values), values, 0)
+    sums = np.array([np.bincount(units, row) for row in finite], float).reshape(-1, len(sizes))
+    others = error_terms(np.vstack([sizes, sums / sizes]), samples, is_linear=True, has_totals=False)
     return (np.vstack([error_terms(sums, samples, is_linear, has_totals=False), others]) / sizes)[:, units]
 
 
