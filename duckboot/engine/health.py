@@ -487,18 +487,6 @@ def set_beside(groups: Mapping[int, Group], at_stop: Mapping[int, Group]) -> Non
             answer.at_stop = rows.get(_comparison(answer))
 
 
-def withhold_guardrails(job: Job, groups: Mapping[int, Group], account: Account) -> None:
-    """Take the verdict from each guardrail that needs a second reading, which one SQL statement cannot make.
-
-    Events from after a test dilute its harm, so without that reading a guardrail could be cleared by them alone.
-    """
-    if request_at_stop(job.spec, groups, account) is None:
-        return
-    for answer in (answer for group in groups.values() for answer in group.answers if _is_read_past_stop(answer)):
-        if option_for_metric(job.spec.decision.margins, answer.row.metric, job.plan.metrics[answer.metric].name):
-            answer.row.invalidate(Note("not_read_at_stop"))
-
-
 def _comparison(answer: Answer[Comparison]) -> tuple[str, str, str]:
     return answer.row.metric, answer.row.variant, answer.row.control
 

@@ -95,9 +95,9 @@ def _find_control(spec: Spec, names: list[str]) -> str | None:
         problem = (
             f"control {spec.decision.control!r} is not in" if spec.decision.control else "No arm reads 'control' in"
         )
+        request = "Add one of its labels to" if spec.population.experiment else "Give one of its labels as"
         raise DuckbootError(
-            f"{problem} column {spec.population.variant!r}. "
-            f"Give one of its labels as [[control]]: {quote_names(names)}."
+            f"{problem} column {spec.population.variant!r}. {request} [[control]]: {quote_names(names)}."
         )
     return control if spec.decision.against == "control" else None
 
