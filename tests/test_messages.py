@@ -84,7 +84,7 @@ def test_a_note_spells_them_so_too_on_every_thread(shell, con):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("ci t.csv -m 'avg(x)'", "alone as --unit if its values were sampled or assigned, or else --independent"),
+        ("ci t.csv -m 'avg(x)'", "alone as --unit if its values were sampled or assigned. Give --independent only if"),
         ("ci t.csv -m 'avg(x)' --by nation", "--by names a missing column"),
         ("ci t.csv -m 'avg(x)' --block-length 0", "--block-length must be above 0"),
         ("ci t.csv -m 'avg(x)' --frequency g", "--frequency column 'g' must hold"),

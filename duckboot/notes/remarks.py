@@ -173,7 +173,8 @@ _INTERVALS = {
     ),
     "resampled_by_id": Remark(
         "Rows that share a value of {column!r} are alike, so they were resampled together.",
-        "Give {column!r} as [[unit]] if its values were sampled, or else [[independent=true]].",
+        "Give {column!r} as [[unit]] if its values were sampled.",
+        "Give [[independent=true]] only if the result need not hold beyond these very values.",
         flag="repeated_id",
     ),
     "resampled_by_one_id": Remark(

@@ -60,7 +60,10 @@ def _note(effect: IdEffect, narrower: str, spec: Spec) -> Note:
     It would not for crossed ids, nor where the metrics or the assignments need the unit that they have.
     """
     column, *crossing = effect.columns
-    cure = f"Give {column!r} alone as [[unit]] if its values were sampled or assigned, or else [[independent=true]]."
+    cure = (
+        f"Give {column!r} alone as [[unit]] if its values were sampled or assigned. Give [[independent=true]] only if "
+        "the result need not hold beyond these very values."
+    )
     if crossing or reads_units(plan(spec).metrics) or spec.population.assignments is not None:
         cure = _KEEP
     names = " or of ".join(map(repr, effect.columns))
