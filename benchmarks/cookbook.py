@@ -62,14 +62,19 @@ class Recipe:
     figure: str = "estimate"  # or difference, or lift
     rows: tuple[int, ...] = (0,)  # those of the result that must cover the truth
     flags: tuple[str, ...] = ()  # those that the page tells its reader to expect
+    by_halves: bool = False  # if so, it keeps its default, since `resamples` would ask for that many pairs
 
     def result(self, db: Database) -> Any:
         if "```toml" in section_of(self.heading):
             return run_saved(code_of(self.heading, "toml"), db)
-        names = {"duckboot": QUICK, "db": db}
+        return self.variables(db)["result"]
+
+    def variables(self, db: Database) -> dict[str, Any]:
+        """Run the recipe's Python, and return the variables that it sets."""
+        names = {"duckboot": duckboot if self.by_halves else QUICK, "db": db}
         with contextlib.redirect_stdout(io.StringIO()):
             exec(code_of(self.heading), names)
-        return names["result"]
+        return names
 
     def answer(self, result: Any) -> list[Any]:
         return [result[place] for place in self.rows]
@@ -116,6 +121,12 @@ def raw_total_of_launches(connection: Database) -> list[Any]:
     total = sum(reach * row.lift for row, reach, _ in winners)
     margin = math.hypot(*(reach * (row.lift_high - row.lift_low) / 2 for row, reach, _ in winners))
     return [SimpleNamespace(estimate=total, low=total - margin, high=total + margin)]
+
+
+def average_of_stored_decile(connection: Database) -> Any:
+    """Return the fifth decile's average, from a table in which each customer's decile is fixed."""
+    stored = connection.sql("SELECT spent, ntile(10) OVER (ORDER BY spent) AS decile FROM spending").to_arrow_table()
+    return QUICK.ci(stored, "avg(spent)", where="decile = 5")
 
 
 def place_as_it_fell(connection: Database) -> list[Any]:
@@ -207,6 +218,15 @@ RECIPES = {
             rows=tuple(range(12)),
         ),
         Recipe("A survey", simulated.survey, 0.54, ci("answers", "avg(agrees)")),
+        Recipe(
+            "Concentration and deciles",
+            simulated.concentration,
+            10 * math.exp(0.5) * (ndtr(-1) - ndtr(ndtri(0.4) - 1)),  # the fifth decile's average
+            average_of_stored_decile,
+            rows=(8,),
+            flags=("heavy_tails",),
+            by_halves=True,
+        ),
         Recipe(
             "Models on one test set",
             simulated.models,

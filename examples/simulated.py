@@ -153,6 +153,11 @@ def survey(rng, villages=80):
     return {"answers": {"village": village, "region": region, "weight": weight, "agrees": agrees}}
 
 
+def concentration(rng, customers=2000):
+    """Spending is lognormal, with σ = 1. The top tenth has 38.9% of it, and the Gini coefficient is 0.520."""
+    return {"spending": {"customer": np.arange(customers), "spent": rng.lognormal(0, 1, customers)}}
+
+
 def models(rng, examples=2000):
     """Three models score the same examples, and mostly find the same ones hard. A score is normal, with variance 1."""
     label, hardness = rng.random(examples) < 0.3, rng.normal(0, 0.96, examples)
@@ -321,7 +326,8 @@ def interaction(rng, users=4000):
 
 RECIPES = [
     *(conversion, retention, funnel, latency, triggered, non_compliance, holdout, quarter),
-    *(switchback, geo, difference_in_differences, dashboard, survey, models, pass_at_k, leaderboard, ratings, cost),
+    *(switchback, geo, difference_in_differences, dashboard, survey),
+    *(concentration, models, pass_at_k, leaderboard, ratings, cost),
     *(anonymous_ids, attributes, bots, two_tables, ordered_funnel, activation, interaction),
 ]
 

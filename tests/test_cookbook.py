@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from scipy.stats import norm
 
 import duckboot
 from benchmarks.cookbook import PAGE, QUICK, RECIPES, code_of
@@ -153,6 +154,14 @@ def test_a_dashboards_band_is_as_wide_as_twelve_independent_tiles_need():
 def test_a_surveys_weights_alone_leave_the_interval_too_narrow():
     [right], [weighted] = result("survey"), ci("answers", "avg(agrees)", weight="weight")
     assert weighted.estimate == pytest.approx(right.estimate) and width(weighted) < 0.7 * width(right)
+
+
+def test_concentration_is_covered_and_stored_deciles_are_too_narrow():
+    variables = RECIPES["concentration"].variables(database())
+    top_share, [gini] = variables["result"][-1], variables["gini"]
+    assert top_share.low < norm.cdf(1 - norm.ppf(0.9)) < top_share.high
+    assert gini.low < 2 * norm.cdf(np.sqrt(0.5)) - 1 < gini.high
+    assert 0.1 < width(obvious("concentration")) / width(variables["result"][8]) < 0.3
 
 
 def test_pairing_shows_a_gap_that_overlapping_intervals_hide():
