@@ -278,6 +278,41 @@ def test_too_many_groups_are_refused(con):
         )
 
 
+@pytest.mark.parametrize("sessions", [700, 21_000])
+def test_one_shared_session_leaves_the_error_of_sessions_as_it_was(con, sessions):
+    def pages(key):
+        clicks = f"""SELECT user_id, {key} AS visit FROM users, range({sessions // 400 + 1}) v(i), range(4) p(page)
+            WHERE page <= user_id % 4"""
+        sql = "SELECT avg(pages) FROM (SELECT count(*) AS pages FROM clicks GROUP BY visit)"
+        return run(con, sql, resamples=60, tables={"clicks": con.sql(clicks).to_arrow_table()})[0]
+
+    apart, shared = pages("100 * user_id + i"), pages("if(user_id = 1 AND i = 0, 0, 100 * user_id + i)")
+    assert shared.std_error == pytest.approx(apart.std_error, rel=0.3) and not shared.flags
+
+
+def test_grouping_by_the_key_of_a_left_join_gives_the_inner_joins_error(con):
+    sql = """SELECT avg(spent) FROM (SELECT o.user_id, sum(revenue) AS spent
+        FROM users u {} JOIN orders o ON o.user_id = u.user_id GROUP BY o.user_id)"""
+    [left], [inner] = run(con, sql.format("LEFT"), resamples=100), run(con, sql.format("INNER"))
+    assert left.estimate == pytest.approx(inner.estimate) and left.std_error == pytest.approx(inner.std_error, rel=0.2)
+
+
+# A difference such as count(*) - avg(x) does not scale, so only the fast plan can bound it.
+RANDOM_QUERIES = [sql for sql in (composed(np.random.default_rng(seed)) for seed in range(10, 18)) if "y - " not in sql]
+
+
+@pytest.mark.parametrize("sql", RANDOM_QUERIES, ids=range(len(RANDOM_QUERIES)))
+def test_halves_agree_with_the_fast_plan_on_random_queries(con, sql):
+    """The two routes share no resampling, so each is an oracle for the other. With 50 pairs, the noise is 10%."""
+    fast, halved = run(con, sql, resamples=500), run(con, sql, resamples=50, tuning=Tuning(by_halves=True))
+    assert [row.estimate for row in halved] == pytest.approx([row.estimate for row in fast])
+    assert "half_sample" not in {row.scheme for row in fast}
+    pairs = [(one, other) for one, other in zip(fast, halved, strict=True) if one.std_error]
+    ratios = [other.std_error / one.std_error for one, other in pairs if other.std_error]
+    assert len(ratios) >= 0.8 * len(pairs) > 0
+    assert 0.75 < np.median(ratios) < 1.33 and 0.6 < min(ratios) and max(ratios) < 1.6
+
+
 def test_keys_from_json_and_a_lookup_table_without_its_repeats(con):
     sql = """SELECT doc -> 'c' AS c, avg(revenue) FROM (SELECT *, to_json({'c': country}) AS doc FROM orders)
         JOIN (FROM products QUALIFY row_number() OVER (PARTITION BY product_id) = 1) USING (product_id) GROUP BY 1"""

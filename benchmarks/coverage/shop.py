@@ -22,7 +22,7 @@ _ROWS = [
     "SELECT user_id, country, product_id % 2, revenue FROM orders",
     "SELECT o.user_id, arm, cost::INT % 2, revenue - cost FROM orders o NATURAL JOIN products NATURAL JOIN users",
     "SELECT user_id, any_value(country), count(*) % 2, max(revenue) FROM orders GROUP BY 1",
-    "SELECT user_id, kind, session_id % 2, rowas_float() OVER (PARTITION BY user_id ORDER BY seen_at) FROM events",
+    "SELECT user_id, kind, session_id % 2, row_number() OVER (PARTITION BY user_id ORDER BY seen_at) FROM events",
     "SELECT u.user_id, arm, (amount IS NULL)::INT, coalesce(amount, day(signed_up)) FROM users u "
     "LEFT JOIN refunds r ON r.user_id = u.user_id",
     "SELECT user_id, 'out', order_id % 2, revenue FROM orders UNION ALL SELECT user_id, 'in', 1, amount FROM refunds",

@@ -12,6 +12,7 @@ from duckboot.metrics.numbers import as_number
 from duckboot.queries.binder import QueryBinder
 from duckboot.queries.relations import GROUP, Aggregation, measure_name
 from duckboot.queries.resolver.catalog import is_integer, is_temporal
+from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.sampling import QuerySampling
 from duckboot.request.errors import DuckbootError
 
@@ -53,11 +54,12 @@ class GroupTable:
 
 
 def store_tables(
-    binder: QueryBinder, sampling: QuerySampling, most_groups: int, cleanup: ExitStack
+    binder: QueryBinder, sampling: QuerySampling, most_groups: int, shown_rows: int, cleanup: ExitStack
 ) -> list[GroupTable]:
     """Store each aggregation's result on the sample, and return the tables, which are dropped when `cleanup` closes.
 
-    An aggregation may read earlier ones, so they are stored in order. `most_groups` limits their rows in all.
+    An aggregation may read earlier ones, so they are stored in order. `most_groups` limits their rows in all. Past
+    it, a query whose `shown_rows` are within the limit raises a Refusal, which hands it to halves.
     """
     connection, tables, start = binder.catalog.connection, list[GroupTable](), 0
     for aggregation in binder.aggregations:
@@ -79,7 +81,8 @@ def store_tables(
         start += len(rows)
         if start > most_groups:
             keys = ", ".join(map(binder.quote, aggregation.keys))
-            raise DuckbootError(
+            error = Refusal if shown_rows <= most_groups else DuckbootError
+            raise error(
                 f"GROUP BY {keys} is past the limit of {most_groups:,} groups. If it is an id, give it as [[unit]]."
             )
     return tables

@@ -1,6 +1,6 @@
 """This takes a query from its plan to its rows.
 
-1. Each aggregation is stored, and the user's own text is run for the estimates.
+1. The user's own text is run for the estimates, and each aggregation is stored.
 2. All the aggregates go to `ci` as one request.
 3. If any column is more than an aggregate, they are drawn jointly, and the rest of the query runs on every draw.
 """
@@ -55,6 +55,7 @@ from duckboot.support.versions import DUCKDB_1
 
 T = TypeVar("T")
 _STEADY_UNITS = 10  # units, with which a group is missing from one resample in 20,000
+_MANY_GROUPS = 10  # of one unit each; fewer may just be small groups
 _MANY_ROWS = 1_000_000  # past which a source whose groups are drawn jointly counts as large
 # These functions and operators need whole numbers, or give another result for floats.
 _ON_INTEGERS = ("//", "divide", "&", "|", "<<", ">>", "range", "generate_series", "repeat", "ntile")
@@ -91,8 +92,10 @@ class QueryRun:
         spec = self.request.spec
         most_groups = limits.GROUPS if plan.is_plain and not self.jointly else limits.QUERY_GROUPS
         with ExitStack() as cleanup:
-            tables = self._watched(partial(store_tables, plan.binder, sampling, most_groups, cleanup))
             shown = self._watched(partial(fetch_shown, self.connection, plan))
+            tables = self._watched(
+                partial(store_tables, plan.binder, sampling, most_groups, len(shown.hashes), cleanup)
+            )
             match = self._watched(partial(match_rows, plan, tables, shown))
             subtotals = find_subtotals(self.connection, tables, shown, match)
             # A band over some of the groups is narrower than that over them all.
@@ -100,8 +103,7 @@ class QueryRun:
             joint = self.jointly or not is_direct
             slots = max(len(table.aggregation.measures) for table in tables)
             if joint:
-                aggregates = slots * sum(len(table.rows) for table in tables)
-                check_size(max(aggregates, shown.figures.size), spec.inference.resamples)
+                check_size(shown.figures.size, spec.inference.resamples)
             # A group's first measure is its count of rows.
             source_rows = sum(measures[0] or 0 for table in tables for _, measures in table.rows)
             is_large = not is_direct and source_rows > _MANY_ROWS
@@ -109,6 +111,8 @@ class QueryRun:
             run = self._allow_for_ids(sampling, run, is_direct, is_large)
             inputs = self._inputs(sampling, tables, slots, run)
             _check_steady(plan, tables, inputs, slots)
+            if not plan.is_plain:
+                _check_groups_are_not_units(tables, match, inputs, slots)
             drawn = None
             if joint:
                 drawn = self._watched(partial(self._draw_figures, plan, tables, match, inputs, slots, run))
@@ -316,6 +320,24 @@ def _check_steady(plan: QueryPlan, tables: list[GroupTable], inputs: list[Input 
                     f"in under {_STEADY_UNITS} units, so a resample would lose them. List them, or store them in a "
                     "table."
                 )
+
+
+def _check_groups_are_not_units(
+    tables: list[GroupTable], match: RowMatch, inputs: list[Input | None], slots: int
+) -> None:
+    """Raise a Refusal, which hands the query to halves, if it sums up groups that are nearly all single units.
+
+    Such groups are sessions of which two users share a few, or the buyers of `users LEFT JOIN orders`. A unit that is
+    drawn twice should then make two groups, but would make one of twice the size. The largest group is left out of the
+    test, since it may be the NULL key of all the unmatched rows.
+    """
+    for table in tables:
+        counts = inputs[table.start * slots : (table.start + len(table.rows)) * slots : slots]
+        groups = sorted((count.row.n, count.row.units) for count in counts if count)[:-1]
+        of_one_unit = [rows for rows, units in groups if units == 1]
+        is_summed_up = match.rows < len(table.rows)
+        if is_summed_up and len(of_one_unit) >= _MANY_GROUPS and 2 * sum(of_one_unit) > sum(rows for rows, _ in groups):
+            raise Refusal("Most groups of a GROUP BY have one unit each, so they cannot be resampled as groups.")
 
 
 def _has_steady_dates(count: Interval) -> bool:
