@@ -310,7 +310,7 @@ def test_halves_agree_with_the_fast_plan_on_random_queries(con, sql):
     pairs = [(one, other) for one, other in zip(fast, halved, strict=True) if one.std_error]
     ratios = [other.std_error / one.std_error for one, other in pairs if other.std_error]
     assert len(ratios) >= 0.8 * len(pairs) > 0
-    assert 0.75 < np.median(ratios) < 1.33 and 0.6 < min(ratios) and max(ratios) < 1.6
+    assert 0.75 < np.median(ratios) < 1.33 and min(ratios) > 0.6 and max(ratios) < 1.6
 
 
 def test_keys_from_json_and_a_lookup_table_without_its_repeats(con):
