@@ -39,6 +39,12 @@ ANALYSTS = {
         WITH daily AS (SELECT month(day) AS m, day, count(DISTINCT user_id) AS dau FROM orders GROUP BY ALL),
             monthly AS (SELECT month(day) AS m, count(DISTINCT user_id) AS mau FROM orders GROUP BY 1)
         SELECT m, mau, avg(dau) / mau FROM daily JOIN monthly USING (m) WHERE m = 1 GROUP BY m, mau""",
+    "daily over weekly users, by a window": """
+        SELECT day, dau / wau FROM (
+            SELECT DISTINCT seen_at::DATE AS day, count(DISTINCT user_id) OVER (PARTITION BY seen_at::DATE) AS dau,
+                count(DISTINCT user_id) OVER (ORDER BY seen_at::DATE RANGE INTERVAL 6 DAYS PRECEDING) AS wau
+            FROM events)
+        WHERE day(day) IN (14, 20) ORDER BY day""",
     "figures of several degrees": f"""
         SELECT 'count' AS name, count(*) FROM orders WHERE revenue > (SELECT median(revenue) FROM orders)
         UNION ALL SELECT 'mean', a FROM ({ABOVE_AVERAGE}) ORDER BY 1""",
@@ -205,6 +211,7 @@ def test_what_halves_cannot_do_is_refused_by_name(con):
         (ABOVE_AVERAGE, {"strata": "country"}, "strata cannot be used"),
         (ABOVE_AVERAGE, {"unit": None}, "Give unit"),
         (SPEND + "SELECT avg(abs(a.x - b.x)) FROM spend a, spend b", {}, "different units"),
+        ("SELECT count(*) FROM orders a JOIN orders b ON a.revenue::INT = b.revenue::INT", {}, "different units"),
         ("SELECT count(*) FROM users a JOIN orders b ON a.user_id = b.order_id", {}, "different units"),
         (SPEND + "SELECT user_id, ntile(4) OVER (ORDER BY x) FROM spend", {}, "belongs to one unit"),
     ]:

@@ -41,6 +41,7 @@ from duckboot.queries.resolver.values import (
 
 _CLOCKS = ("current_date", "current_timestamp", "current_time", "localtime", "localtimestamp")  # parsed as columns
 _TIME_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE", "DATETIME")
+_ID_TYPES = ("VARCHAR", "TEXT", "STRING", "UUID", "INT", "INTEGER", "BIGINT", "UBIGINT", "HUGEINT")
 _MOST_DEGREE_CHOICES = 64  # combinations of its operands' degrees that are tried for one expression
 _MIXES_UNITS = (
     "brings together the rows of different units, which cannot be resampled apart. Join on the unit too; or, if one "
@@ -368,11 +369,16 @@ class Lineage:
         """Record each two columns that a condition requires to be equal, and learn from them."""
         for conjunct in syntax.conjuncts(condition) if condition else []:
             if syntax.operation(conjunct) in ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"):
-                paths = [syntax.column_path(_without_cast(side)) for side in syntax.children(conjunct)]
-                one, other = (scope.find_anywhere(path) if path else None for path in paths)
+                one, other = (self._equated_column(side, scope) for side in syntax.children(conjunct))
                 if one and other:
                     self.sample.link_equal(one[1].origins, other[1].origins)
                     scope.equalities.append((*one, *other))
+
+    def _equated_column(self, side: Node, scope: _Scope) -> tuple[_Table, Value] | None:
+        """Return the table and the value of one side of an equality, if that is a column or a cast of one."""
+        path = syntax.column_path(syntax.children(side)[0] if syntax.kind(side) == "CAST" else side)
+        found = scope.find_anywhere(path) if path else None
+        return (found[0], self._value(side, scope)) if found else None
 
     def _rows_of_join(self, scope: _Scope) -> Rows:
         """Return what sort of rows a SELECT's tables make together, and record it if they mix different units.
@@ -416,11 +422,13 @@ class Lineage:
         """Return what is known of an expression in a SELECT, before or after its GROUP BY as far as that is read."""
         if (value := self._operand(node, scope)) is not None:
             return value
-        if syntax.kind(node) == "CAST" or syntax.function(node) in ("date_trunc", "datetrunc"):
+        is_time = syntax.is_cast(node, *_TIME_TYPES) or syntax.function(node) in ("date_trunc", "datetrunc")
+        if is_time or syntax.kind(node) == "CAST":
             inner = self._value(syntax.children(node)[-1], scope)
             if not inner.is_figure or inner.is_time:
-                is_time = syntax.is_cast(node, *_TIME_TYPES) or syntax.kind(node) != "CAST"
-                return replace(inner if syntax.kind(node) == "CAST" else merged([inner]), is_time=is_time)
+                # A cast may merge values, as a timestamp's to a date does, and then says nothing of their unit.
+                keeps_ids = syntax.is_cast(node, *_ID_TYPES) and all(map(self.sample.may_be_id, inner.origins))
+                return inner if keeps_ids else replace(merged([inner]), is_time=is_time)
         operands: list[Value] = []
         outline = self._outline(node, scope, operands)
         value = merged(operands)
@@ -531,11 +539,13 @@ class Lineage:
         arguments, partitions = (
             [self._value(each, scope) for each in nodes] for nodes in (call.arguments, call.partitions)
         )
-        order = merged(self._value(key.expression, scope) for key in call.orders)
+        orders = [self._value(key.expression, scope) for key in call.orders]
+        order = merged(orders)
         value, name = merged(self._value(child, scope) for child in syntax.children(node)), call.function
         if scope.window_rows is Rows.UNITS and not self._identifies_unit(partitions):
             value = merged([value, scope.choice, *map(_as_choice, partitions)])
-            value = replace(value, by_unit=bool(call.orders) or name in RANKS)
+            # A figure that runs along the dates, as monthly users do, is that of a date and not of a unit.
+            value = replace(value, by_unit=name in RANKS or not all(key.is_time for key in orders))
             if name in RANKS:
                 degrees = {"row_number": 1, "rank": 1, "dense_rank": math.nan, "rank_dense": math.nan}
                 value = with_degrees(value, [degrees.get(name, 0)])
@@ -616,10 +626,6 @@ def _resolve_item(node: Node, items: list[Node], scope: _Scope, aliases_first: b
     if len(path) == 1 and (aliases_first or not scope.find(path)):
         return scope.aliases.get(path[0].lower(), node)
     return node
-
-
-def _without_cast(node: Node) -> Node:
-    return syntax.children(node)[0] if syntax.kind(node) == "CAST" else node
 
 
 def _as_key(value: Value) -> Value:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from duckboot.cells.clauses import cte, statement
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Node
+from duckboot.queries.resolver.catalog import is_integer
 from duckboot.queries.resolver.expansion import ExpandedQuery
 from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.resolver.tables import StoredTable, resolve_table_name
@@ -104,6 +105,13 @@ class Sample:
                 self.link_unit([(source, column)], parts.index(known[1]))
             elif not units_only and self.is_nested(known):
                 self.parents[self.sources[source].name] = (column, known)
+
+    def may_be_id(self, origin: Origin) -> bool:
+        """Return whether a stored column is the unit's, or holds whole numbers or text, as opposed to measurements."""
+        source, column = origin
+        described = self.catalog.describe(f"FROM {syntax.render(self.sources[source].node)}")
+        sql_type = next(sql_type for name, sql_type in described if name.lower() == column)
+        return column in self.unit_columns(source) or is_integer(sql_type) or sql_type in ("VARCHAR", "UUID")
 
     def is_nested(self, origin: Origin) -> bool:
         """Return whether each value of a stored column lies in one unit, apart from a few strays."""
