@@ -45,6 +45,11 @@ ANALYSTS = {
                 count(DISTINCT user_id) OVER (ORDER BY seen_at::DATE RANGE INTERVAL 6 DAYS PRECEDING) AS wau
             FROM events)
         WHERE day(day) IN (14, 20) ORDER BY day""",
+    "a top tenth by LIMIT": SPEND + "SELECT avg(x) FROM (FROM spend ORDER BY x DESC LIMIT 10%)",
+    "a pivot of last week's large orders": """
+        PIVOT (SELECT country, revenue FROM orders WHERE revenue > (SELECT avg(revenue) FROM orders)
+            AND day > (SELECT max(day) - INTERVAL 7 DAYS FROM orders))
+        ON country USING sum(revenue)""",
     "figures of several degrees": f"""
         SELECT 'count' AS name, count(*) FROM orders WHERE revenue > (SELECT median(revenue) FROM orders)
         UNION ALL SELECT 'mean', a FROM ({ABOVE_AVERAGE}) ORDER BY 1""",

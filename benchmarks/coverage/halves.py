@@ -81,7 +81,11 @@ def halves_time(scale: float) -> Iterator[Target]:
         connection.execute(CONCENTRATION).fetchall()
         for pair in range(pairs):
             for half in (0, 1):
-                halved = f"WITH t AS (FROM main.t WHERE hash(xor(hash(id), {pair})) >> 63 = {half}) FROM ({CONCENTRATION})"
+                halved = (
+                    f"WITH t AS (FROM main.t WHERE hash(xor(hash(id), {pair})) >> 63 = {half}) FROM ({CONCENTRATION})"
+                )
                 connection.execute(halved).fetchall()
         ratio = (middle - start) / (time.process_time() - middle)
-        yield Target(f"{size:,} rows, {pairs} pairs: {middle - start:.1f} s", f"{ratio:.2f}×", "at most 1.3×", ratio <= 1.3)
+        yield Target(
+            f"{size:,} rows, {pairs} pairs: {middle - start:.1f} s", f"{ratio:.2f}×", "at most 1.3×", ratio <= 1.3
+        )

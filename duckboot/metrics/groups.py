@@ -112,7 +112,7 @@ def _check_fixed(subject: str, expression: Node) -> None:
         if is_aggregate(node) or syntax.kind(node) in ("WINDOW", "SUBQUERY"):
             raise UsageError(
                 f"{subject} holds an aggregate, a window or a subquery, so a row's group could change with the sample. "
-                "Use fixed cut points, or work the groups out in a query and give that as the source."
+                "Give the whole SELECT to [[query()]], which works the groups out again in each resample."
             )
         if canonical_name(node) in UNSTEADY or syntax.kind(node) == "STAR":
             raise UsageError(

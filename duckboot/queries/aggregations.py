@@ -48,8 +48,7 @@ def plan_across_units(binder: QueryBinder, select: BoundSelect, is_result: bool)
         binder.refuse(
             "A correlated subquery with",
             next(find_aggregates(*select.after_grouping), select.items[0]),
-            "sums up other units' rows for each outer row. Tie it to the outer row by an equality on the unit, or "
-            "aggregate in a CTE with GROUP BY and join that.",
+            "sums up other units' rows for each outer row.",
         )
     aggregation, binding, rest = _AggregationSplitter(binder, select).split()
     table = syntax.named_table(aggregation.table, binding.alias)
@@ -184,8 +183,7 @@ class _AggregationSplitter:
         if may_be_label and argument and self._are_constant_in_groups([argument]):
             return self._add_label(call)
         if not is_number(sql_type):
-            cure = "Leave it out, or group by it."
-            binder.refuse("", call, f"depends on the sample and is not a number, so it can have no interval. {cure}")
+            binder.refuse("", call, "depends on the sample and is not a number, so it can have no interval.")
         return self._add_measure(call)
 
     def _as_metric(self, item: Node) -> Node | None:

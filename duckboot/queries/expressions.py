@@ -78,7 +78,7 @@ class ExpressionBinder:
             return column
         if name.startswith(_BRACKETLESS_PREFIXES) and not self.scope.has_table(name):
             return node
-        return self.binder.refuse("", node, "is not a column that * would list. Select what you need of it first.")
+        return self.binder.refuse("", node, "is not a column that * would list.")
 
     def _bind_call(self, call: Node) -> Node:
         """Return a call with its arguments bound, `x.f()` written as `f(x)`, and a macro expanded where it must be.
@@ -87,9 +87,7 @@ class ExpressionBinder:
         """
         name = syntax.function(call)
         if name in VOLATILE:
-            self.binder.refuse(
-                "", call, "differs each time that the query is run. Use hash(), or store the rows first."
-            )
+            self.binder.refuse("", call, "differs each time that the query is run.")
         receiver = syntax.receiver(call)
         if receiver and (self.scope.find(receiver) or receiver[0].lower() in {*self.aliases, *self.parameters}):
             call = syntax.without_receiver(call)
@@ -112,8 +110,7 @@ class ExpressionBinder:
             binder.refuse(
                 "The subquery",
                 node,
-                "reads the rows of other units. Tie it to the outer row by an equality on the unit; or, if the "
-                "table that it reads is not a sample, map that to NULL in [[unit]].",
+                "reads the rows of other units.",
             )
         if syntax.subquery_form(node) == "EXISTS":
             inner = replace(inner, columns=())

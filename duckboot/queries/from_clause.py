@@ -4,9 +4,8 @@ A join's rows are within a unit if either side's are, and then no row may mix tw
 """
 
 import itertools
-import math
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 from duckboot.metrics import syntax
 from duckboot.metrics.syntax import Join, Node, Pivot
@@ -25,22 +24,20 @@ from duckboot.queries.relations import (
     UnitEquality,
     UnitLevel,
     apply_column_aliases,
-    conjoin,
 )
-from duckboot.queries.resolver.calls import is_aggregate
 from duckboot.queries.resolver.tables import (
     GENERATORS,
     StoredTable,
     TableDefinition,
     UnitKind,
     combine_unit_parts,
-    pivot_columns,
+    pivot_as_group_by,
+    pivot_expressions,
     resolve_table_function,
     resolve_table_name,
     without_aliases,
 )
 from duckboot.queries.unit_checks import are_tied_by_unit, check_same_unit, equated_pairs, find_unit_equalities
-from duckboot.request import limits
 from duckboot.support.sql_text import identifier, literal
 
 _FILTERING_JOINS = ("SEMI", "ANTI")  # they test the left side's rows, and add no columns
@@ -78,7 +75,7 @@ def bind_from(binder: QueryBinder, table: Node, scope: Scope) -> FromClause:
             if name in GENERATORS:
                 return _bind_generator(binder, table, scope, name)
             return _bind_resolved(binder, resolve_table_function(binder.catalog, binder.units, table), table)
-    return binder.refuse("FROM", table, "is not something that can be resampled. Store its rows in a table first.")
+    return binder.refuse("FROM", table, "is not something that can be resampled.")
 
 
 def _bind_resolved(binder: QueryBinder, resolved: StoredTable | TableDefinition, table: Node) -> FromClause:
@@ -189,7 +186,7 @@ def _bind_generator(binder: QueryBinder, table: Node, scope: Scope, default_alia
     else:
         bound = syntax.map_parts(table, bind)
     if binder.measures(*syntax.parts(bound)):
-        binder.refuse("FROM", table, "makes its rows from values that depend on the sample. Use UNION ALL.")
+        binder.refuse("FROM", table, "makes its rows from values that depend on the sample.")
     names = _generator_columns(binder, bound)
     level = UnitLevel.ABOVE if binder.subquery_reads_aggregation(syntax.parts(bound)) else UnitLevel.FIXED
     binding = binder.add_binding(
@@ -220,7 +217,7 @@ def _bind_join(binder: QueryBinder, table: Node, scope: Scope) -> FromClause:
     right = bind_from(binder, join.right, scope.enter(left.bindings, left.star_columns))
     description = f"The join of {_table_names(left)} and {_table_names(right)}"
     if join.form == "POSITIONAL" or syntax.is_ranked_join(table) or syntax.is_sampled(table):
-        binder.refuse(description, None, "pairs rows by their place among all the others. Join on a key.")
+        binder.refuse(description, None, "pairs rows by their place among all the others.")
 
     using = _shared_names(left, right) if join.form == "NATURAL" else join.using
     both_sides = scope.enter(left.bindings + right.bindings, left.star_columns + right.star_columns)
@@ -292,11 +289,9 @@ def _join_two_samples(
     unit = _joined_value(join, left.unit, right.unit)
     joined = replace(joined, unit=unit, keeps_unmatched=left.keeps_unmatched)
     if rows_are_units and _stored_tables(left) & _stored_tables(right):
-        binder.refuse(
-            description, None, "brings together rows of one table. Give [[unit]]: the column that they share."
-        )
+        binder.refuse(description, None, "brings together rows of one table.")
     if join.form == "ASOF" and not rows_are_units and not are_tied_by_unit(binder, equalities, *sample_join.sides):
-        binder.refuse(description, None, "looks for the nearest row of any unit. Add an equality on the unit.")
+        binder.refuse(description, None, "looks for the nearest row of any unit.")
     if join.side == "INNER":
         unchecked_joins = (*joined.unchecked_joins, sample_join)
         return replace(joined, unchecked_joins=unchecked_joins, equalities=joined.equalities + equalities)
@@ -320,8 +315,7 @@ def _join_sample_to_fixed(
         binder.refuse(
             description,
             None,
-            "picks fixed rows by which units are in the sample. Join on the unit; or, if the second table is not a "
-            "sample, map it to NULL in [[unit]].",
+            "picks fixed rows by which units are in the sample.",
         )
     keeps_fixed_rows = join.side in ("FULL", "LEFT" if sample is right else "RIGHT")
     if not keeps_fixed_rows:
@@ -418,33 +412,13 @@ def _pivot_as_group_by(expressions: ExpressionBinder, pivot: Pivot, source: From
     those that DuckDB would choose.
     """
     binder = expressions.binder
-    aggregates = pivot.aggregates or [syntax.from_template("count(*)")]
-    used = [*aggregates, *(expression for axis in pivot.axes for expression in axis.expressions)]
-    used_names = {column.name for node in used for _, column in binder.references(expressions.bind(node))}
-    key_names = pivot.groups or [column.name for column in source.star_columns if column.name not in used_names]
-    keys = [syntax.reference(name) for name in key_names]
+    read = {column.name for node in pivot_expressions(pivot) for _, column in binder.references(expressions.bind(node))}
+    others = [column.name for column in source.star_columns if column.name not in read]
 
     def select_from_source(expression: Node) -> str:
         return binder.statement(syntax.render(syntax.new_select([expressions.bind(expression)], source.table)))
 
-    axes = [pivot_columns(binder.catalog, axis, select_from_source) for axis in pivot.axes]
-    if math.prod(map(len, axes)) * len(aggregates) > limits.METRICS:
-        binder.refuse("PIVOT", None, f"gives more than the limit of {limits.METRICS} columns. Use GROUP BY.")
-    items = list(keys)
-    for combination, aggregate in itertools.product(itertools.product(*axes), aggregates):
-        condition = reduce(conjoin, (test for _, test in combination), None)
-        name_parts = [name for name, _ in combination]
-        if syntax.alias(aggregate) or len(aggregates) > 1:
-            name_parts.append(syntax.alias(aggregate) or syntax.render(aggregate))
-        items.append(syntax.with_alias(_filter_aggregates(aggregate, condition), "_".join(name_parts)))
-    return syntax.new_select(items, source_table, keys=keys, grouping_sets=[list(range(len(keys)))] if keys else [])
-
-
-def _filter_aggregates(node: Node, condition: Node | None) -> Node:
-    """Return the expression with the condition added to the FILTER of each of its aggregates."""
-    if is_aggregate(node):
-        return syntax.with_filter(node, conjoin(syntax.filter_of(node), condition))
-    return syntax.map_children(node, lambda child: _filter_aggregates(child, condition))
+    return pivot_as_group_by(binder.catalog, pivot, source_table, others, select_from_source)
 
 
 def _unpivot_as_union(expressions: ExpressionBinder, pivot: Pivot, source: BoundQuery) -> Node:
@@ -459,7 +433,7 @@ def _unpivot_as_union(expressions: ExpressionBinder, pivot: Pivot, source: Bound
         for _, node in expand_stars(binder, entry.values, expressions.scope)
     ]
     if len(pivot.axes) > 1 or len(pivot.value_names) > 1 or not all(column for _, column in labelled_columns):
-        binder.refuse("UNPIVOT", None, "is understood only for plain columns and one value. Use UNION ALL.")
+        binder.refuse("UNPIVOT", None, "is understood only for plain columns and one value.")
     labels = {column.name: label or column.name for label, column in labelled_columns if column}
     kept = [identifier(column.name) for column in source.columns if column.name not in labels]
     branches = []

@@ -15,7 +15,6 @@ from duckboot.queries.expressions import BoundSelect
 from duckboot.queries.relations import ROW, UNIT, BoundQuery, Measures, QueryColumn, RowDependence, UnitLevel, conjoin
 from duckboot.queries.resolver.calls import PICKING, find_aggregates, find_windows, reads_other_rows
 from duckboot.queries.resolver.catalog import is_temporal
-from duckboot.queries.resolver.tables import UnitKind
 from duckboot.queries.unit_checks import keys_stay_within_unit, source_column
 
 
@@ -69,7 +68,6 @@ def plan_within_unit(binder: QueryBinder, select: BoundSelect) -> BoundQuery:
 
 def _check_within_unit(binder: QueryBinder, select: BoundSelect) -> None:
     """Raise a Refusal if the rows that a SELECT gives for one unit could depend on which other units are drawn."""
-    cure = "Add the unit to it" if binder.units.kind is UnitKind.NAMED else "Give [[unit]], and add that to it"
     if select.source.keeps_unmatched:
         reason = "keeps rows that no unit matches. Aggregate in the same SELECT, or aggregate first and then join."
         binder.refuse("An outer join from a table without the unit", None, reason)
@@ -79,16 +77,15 @@ def _check_within_unit(binder: QueryBinder, select: BoundSelect) -> None:
     for window in select.windows:
         partitions = syntax.window(window).partitions
         if not (_is_first_or_last_date(binder, select, window) or keys_stay_within_unit(binder, select, partitions)):
-            reason = f"runs over the rows of several units. {cure} as PARTITION BY, or use the window after a GROUP BY."
+            reason = "runs over the rows of several units."
             binder.refuse("The window", window, reason)
     if select.modifiers.distinct and not keys_stay_within_unit(binder, select, select.distinct_on or select.items):
-        binder.refuse("DISTINCT", None, f"keeps one of several units' rows. {cure}, or use GROUP BY.")
+        binder.refuse("DISTINCT", None, "keeps one of several units' rows.")
     if select.modifiers.limited:
         binder.refuse(
             "LIMIT",
             None,
-            "keeps some units' rows at the cost of others', so a resample would keep different ones. "
-            "Pick them by a condition on their own values.",
+            "keeps some units' rows at the cost of others', so a resample would keep different ones.",
         )
 
 
@@ -119,8 +116,7 @@ def plan_above_units(
     source, modifiers = select.source, select.modifiers
     for key in select.keys:
         if binder.measures(key):
-            cure = "Use FILTER or CASE inside an aggregate."
-            binder.refuse("GROUP BY", key, f"depends on the sample, so a resample would have other groups. {cure}")
+            binder.refuse("GROUP BY", key, "depends on the sample, so a resample would have other groups.")
     if select.is_aggregating:
         binder.aggregating_selects += 1
     columns = []

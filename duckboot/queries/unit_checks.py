@@ -17,7 +17,6 @@ from duckboot.queries.resolver.calls import reads_other_rows
 from duckboot.queries.resolver.tables import UnitKind
 
 _FIRST_TRY_ROWS = 20_000  # enough to show that most keys span several units, without a scan of the whole table
-_AGGREGATE_FIRST = "Aggregate the sample first, and then join."
 # These operations give NULL whenever an operand is NULL.
 _NULL_PROPAGATING = set(
     "+ - * / // % abs ~~ OPERATOR_CAST OPERATOR_NOT COMPARE_BETWEEN COMPARE_EQUAL COMPARE_NOTEQUAL COMPARE_LESSTHAN "
@@ -84,10 +83,7 @@ def check_same_unit(
             syntax.new_select([syntax.from_template("1")], table, where=conjoin(where, units_differ))
         ):
             return
-        cure = "Join on the unit too; or, if one of the tables is not a sample, map it to NULL in [[unit]]."
-    else:
-        cure = "Give [[unit]]: the column that both sides are joined on."
-    binder.refuse(join.description, None, f"brings together the rows of different units. {cure}")
+    binder.refuse(join.description, None, "brings together the rows of different units.")
 
 
 def source_column(binder: QueryBinder, source: FromClause, node: Node) -> QueryColumn | None:
@@ -151,7 +147,7 @@ def apply_where_to_unmatched(binder: QueryBinder, select: BoundSelect) -> BoundS
     if any(_rejects_unmatched(binder, source, condition) for condition in conditions):
         return replace(select, source=replace(source, keeps_unmatched=False))
     if conditions:
-        reason = f"asks whether any unit of the sample matches a fixed row. {_AGGREGATE_FIRST}"
+        reason = "asks whether any unit of the sample matches a fixed row."
         binder.refuse("WHERE", conditions[0], reason)
     return select
 
@@ -164,12 +160,11 @@ def matched_condition(binder: QueryBinder, select: BoundSelect, measures: list[N
     source = select.source
     for key in select.keys:
         if _sampled_columns(binder, source, key):
-            reason = f"is NULL for the rows that an outer join keeps without a unit. {_AGGREGATE_FIRST}"
+            reason = "is NULL for the rows that an outer join keeps without a unit."
             binder.refuse("GROUP BY", key, reason)
     for call in measures:
         if not _ignores_unmatched(binder, source, call):
-            cure = "Aggregate a column of the sample, as in count(id)."
-            binder.refuse("", call, f"would take in the rows that an outer join keeps without a unit. {cure}")
+            binder.refuse("", call, "would take in the rows that an outer join keeps without a unit.")
     assert source.unit
     # A row of the sample whose unit is NULL still counts, if it has a value for some measure.
     condition = syntax.from_template("unit IS NOT NULL", unit=source.unit)

@@ -47,7 +47,7 @@ _MOST_MISSING = 0.1  # the share of pairs in which a half may lack a row; a grou
 _ROUNDING = 1e-9  # two values that differ by this share differ only by rounding
 _ENOUGH_UNITS = 20  # as for any other interval
 _DOMINANT_SHARE = 0.2  # of a group's variance, from which one unit is suspected of driving it
-_FAR_OUT = 4  # standard deviations of all the units, beyond which that unit must lie too
+_FAR_OUT = 6  # standard deviations of all the units, beyond which that unit must lie too
 _UNITS_TO_SEE_A_TAIL = 10
 _LARGEST = 1e100  # the variance of larger values may overflow
 

@@ -32,7 +32,7 @@ from duckboot.metrics.syntax import Node
 from duckboot.queries.plans import outline_query, plan_either_way
 from duckboot.queries.resolver.calls import PICKING, expand_own_aggregates, find_aggregates, own_aggregates_in
 from duckboot.queries.resolver.catalog import FRAME, Catalog
-from duckboot.queries.resolver.parsing import as_subquery, parse_query
+from duckboot.queries.resolver.parsing import Refusal, as_subquery, parse_query
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.query import QueryRequest, query_options
@@ -332,7 +332,9 @@ def outline(cursor: duckdb.DuckDBPyConnection, request: QueryRequest) -> QueryOu
         for name in catalog.unseen:
             if name.startswith(_EPHEMERAL):
                 raise UsageError(_hidden_table_message(name)) from None
-        reason = f" As far as it can tell: {error}" if isinstance(error, UsageError) else ""
+        # What the planner refuses may yet be run on halves, by a caller that sees the tables.
+        is_mistake = isinstance(error, UsageError) and not isinstance(error, Refusal)
+        reason = f" As far as it can tell: {error}" if is_mistake else ""
         cure = f"{_CTE_CURE} Or: {CURE}"
         raise UsageError(f"boot_query cannot see all that this query reads ({missing}). {cure}{reason}") from None
     if not catalog.unseen:

@@ -55,6 +55,7 @@ class Modifiers:
     orders: list[SortKey]
     limited: bool  # by LIMIT or OFFSET
     limits: list[Node]  # the expressions after those
+    is_percentage: bool  # whether the LIMIT is a share of the rows
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,8 @@ def modifiers(query: Node) -> Modifiers:
         orders=orders_in(order) if order else [],
         limited=any(name.startswith("LIMIT") for name in by_type),
         limits=[part for name, each in by_type.items() if name.startswith("LIMIT") for part in parts(each)],
+        is_percentage="LIMIT_PERCENT_MODIFIER" in by_type
+        or (not DUCKDB_1 and "LIMIT_MODIFIER" in by_type and by_type["LIMIT_MODIFIER"]["limit_type"] == "PERCENTAGE"),
     )
 
 

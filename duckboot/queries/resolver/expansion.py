@@ -20,6 +20,8 @@ from duckboot.queries.resolver.tables import (
     StoredTable,
     TableDefinition,
     UnitColumns,
+    pivot_as_group_by,
+    pivot_expressions,
     resolve_table_function,
     resolve_table_name,
     without_aliases,
@@ -65,6 +67,11 @@ class ExpandedQuery:
         body = syntax.render(change(query))
         return expand_own_aggregates(statement(ctes, f"FROM (\n{body}\n)") if ctes else body, self.catalog)
 
+    def on_whole_sample(self, query: Node) -> str:
+        """Return SQL that runs a part of the expanded query on the stored tables."""
+        sources = [cte(name, f"FROM {syntax.render(table.node)}", False) for name, table in self.sources.items()]
+        return statement(sources, f"FROM (\n{self.sql(query)}\n)") if sources else self.sql(query)
+
     def add_source(self, table: StoredTable) -> str:
         """Return the name of a stored table's source, which is added if it is new."""
         bare = without_aliases(table.node)
@@ -95,6 +102,8 @@ class ExpandedQuery:
                 refuse("TABLESAMPLE", None, "picks other rows each time. Filter by a hash of the unit.")
             if syntax.kind(node) == "BASE_TABLE" or (syntax.kind(node) == "TABLE_FUNCTION" and not is_generator(node)):
                 return self._expand_table(node, names)
+            if syntax.kind(node) == "PIVOT":
+                node = self._pivot_as_subquery(node, names)
             if syntax.kind(node) == "SUBQUERY" and not syntax.alias(node):  # so that its columns can be qualified
                 node = syntax.with_alias(node, f"subquery {next(self._serial)}")
         elif path := syntax.column_path(node):
@@ -127,6 +136,25 @@ class ExpandedQuery:
                 name, default_alias = self.add_source(found), found.default_alias
         reference = syntax.named_table(name, syntax.alias(table) or default_alias)
         return syntax.with_column_aliases(reference, syntax.column_aliases(table))
+
+    def _pivot_as_subquery(self, table: Node, names: _Names) -> Node:
+        """Return a PIVOT as a GROUP BY with the columns that it has on the whole sample, still to be expanded."""
+        pivot = syntax.pivot(table)
+        if pivot.value_names:
+            refuse("UNPIVOT", None, f"{NOT_WITH_HALVES} Use UNION ALL.")
+        source = self._expand(pivot.source, names)
+
+        def select_from_source(expression: Node) -> str:
+            return self.on_whole_sample(syntax.new_select([self._expand(expression, names)], source))
+
+        nodes = (node for expression in pivot_expressions(pivot) for node in syntax.walk(expression))
+        read = {name.lower() for node in nodes for name in syntax.column_path(node)}
+        columns = self.catalog.describe(select_from_source(syntax.from_template("*")))
+        unread = [name for name, _ in columns if name.lower() not in read]
+        query = pivot_as_group_by(self.catalog, pivot, pivot.source, unread, select_from_source)
+        return syntax.with_column_aliases(
+            syntax.query_as_table(query, syntax.alias(table)), syntax.column_aliases(table)
+        )
 
     def _add_cte(self, definition: Cte, names: _Names) -> str:
         """Return the name of a CTE's step. A recursive one is refused unless, like a calendar, it reads no table."""

@@ -42,6 +42,7 @@ from duckboot.queries.resolver.values import (
 _CLOCKS = ("current_date", "current_timestamp", "current_time", "localtime", "localtimestamp")  # parsed as columns
 _TIME_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE", "DATETIME")
 _ID_TYPES = ("VARCHAR", "TEXT", "STRING", "UUID", "INT", "INTEGER", "BIGINT", "UBIGINT", "HUGEINT")
+_STEPS = ("COMPARE_IN", "COMPARE_NOT_IN", "sign", "floor", "ceil", "ceiling", "trunc")  # they jump at cut-offs
 _MOST_DEGREE_CHOICES = 64  # combinations of its operands' degrees that are tried for one expression
 _MIXES_UNITS = (
     "brings together the rows of different units, which cannot be resampled apart. Join on the unit too; or, if one "
@@ -229,7 +230,8 @@ class Lineage:
         sizes = [self._value(limit, scope) for limit in modifiers.limits]
         if modifiers.limited and relation.rows is Rows.UNITS:
             # Only a limit that grows with the sample keeps the same share of it.
-            scales = bool(modifiers.orders) and all(size.degrees == {1} for size in sizes)
+            counts = sizes[1:] if modifiers.is_percentage else sizes
+            scales = bool(modifiers.orders) and all(count.degrees == {1} for count in counts)
             choice = merged([order, *sizes])
             return _chosen_by(relation, choice if scales else blocked(choice, DOES_NOT_SCALE))
         if relation.rows is Rows.GROUPS and (picking or modifiers.limited):
@@ -299,9 +301,7 @@ class Lineage:
         elif kind == "EXPRESSION_LIST" and all(syntax.kind(node) != "SUBQUERY" for node in syntax.walk_parts(table)):
             relation = Relation([Value(name) for name in self.sample.catalog.columns(table)])
         else:
-            refuse(
-                "A PIVOT or an UNPIVOT" if kind == "PIVOT" else "This FROM", None, f"{NOT_WITH_HALVES} Use GROUP BY."
-            )
+            refuse("A subquery in VALUES, or a DESCRIBE in FROM,", None, f"{NOT_WITH_HALVES} Use SELECT.")
         names = apply_column_aliases([column.name for column in relation.columns], syntax.column_aliases(table))
         columns = [replace(column, name=name) for column, name in zip(relation.columns, names, strict=False)]
         scope.tables.append(added := _Table(syntax.alias(table).lower(), replace(relation, columns=columns)))
@@ -435,6 +435,9 @@ class Lineage:
         is_either = syntax.operation(node) == "OPERATOR_COALESCE" and all(map(syntax.is_column, syntax.children(node)))
         if is_either and not value.is_figure:
             return stacked(operands)
+        if syntax.function(node) in ("+", "-"):  # a date that is moved by some days is still a date
+            sides = [_operands_in(side, operands) for side in syntax.children(outline) if syntax.is_column(side)]
+            value = replace(value, is_time=[side.is_time for [side] in sides].count(True) == 1)
         choices = [sorted(operand.degrees) or [None] for operand in operands]
         if not value.is_figure:
             return value
@@ -531,7 +534,7 @@ class Lineage:
             having=varies,
         )
         with suppress(duckdb.BinderException):  # a correlated query cannot be run alone
-            return not self.sample.catalog.has_rows(self.sample.on_whole_sample(groups), presumed=True)
+            return not self.sample.catalog.has_rows(self.expanded.on_whole_sample(groups), presumed=True)
         return False
 
     def _window(self, node: Node, scope: _Scope) -> Value:
@@ -644,15 +647,20 @@ def _chosen_by(relation: Relation, choice: Value) -> Relation:
     return replace(relation, choice=merged([relation.choice, choice]))
 
 
+def _operands_in(outline: Node, operands: list[Value]) -> list[Value]:
+    """Return those of an expression's operands that a part of its outline reads."""
+    paths = filter(None, map(syntax.column_path, syntax.walk(outline)))
+    return [operands[int(path[0].removeprefix("operand"))] for path in paths]
+
+
 def _has_cut_off(outline: Node, operands: list[Value]) -> bool:
     """Return whether an expression compares groups' figures with each other or with a cut-off, and not with units'.
 
     A test for zero is taken to guard a division, and the first and the last date are all but fixed.
     """
     for node in syntax.walk(outline):
-        if syntax.kind(node) in ("COMPARISON", "BETWEEN") or syntax.operation(node) in ("COMPARE_IN", "COMPARE_NOT_IN"):
-            paths = filter(None, map(syntax.column_path, syntax.walk(node)))
-            compared = [operands[int(path[0].removeprefix("operand"))] for path in paths]
+        if syntax.kind(node) in ("COMPARISON", "BETWEEN") or syntax.operation(node) in _STEPS:
+            compared = _operands_in(node, operands)
             is_guard = any(syntax.number(side) == 0 for side in syntax.children(node)) and all(
                 operand.degrees == {1} for operand in compared
             )

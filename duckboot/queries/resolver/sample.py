@@ -7,9 +7,7 @@ such an id from the key of a lookup table: each of its values lies in one unit.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from duckboot.cells.clauses import cte, statement
 from duckboot.metrics import syntax
-from duckboot.metrics.syntax import Node
 from duckboot.queries.resolver.catalog import is_integer
 from duckboot.queries.resolver.expansion import ExpandedQuery
 from duckboot.queries.resolver.parsing import Refusal
@@ -185,11 +183,6 @@ class Sample:
             f"SELECT own.* REPLACE ({key} AS {KEY}) FROM ({rows}) AS own "
             f"LEFT JOIN ({ids} GROUP BY 1) AS parent ON {own_id} = parent.id"
         )
-
-    def on_whole_sample(self, query: Node) -> str:
-        """Return SQL that runs a part of the expanded query on the stored tables."""
-        sources = [cte(name, f"FROM {syntax.render(table.node)}", False) for name, table in self.sources.items()]
-        return statement(sources, f"FROM (\n{self.expanded.sql(query)}\n)")
 
 
 def _as_text(id_: str) -> str:

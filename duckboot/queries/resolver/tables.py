@@ -1,13 +1,18 @@
 """Resolves each table of a query and its unit, expands views and table macros, and lists a PIVOT's columns."""
 
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import reduce
 from pathlib import PurePath
 
 from duckboot.cells.clauses import text_of
 from duckboot.metrics import syntax
-from duckboot.metrics.syntax import Node, PivotAxis
+from duckboot.metrics.syntax import Node, Pivot, PivotAxis
+from duckboot.queries.relations import conjoin
+from duckboot.queries.resolver.calls import is_aggregate
 from duckboot.queries.resolver.catalog import Catalog
 from duckboot.queries.resolver.parsing import PIVOT_PLACEHOLDER, parse_query, refuse
 from duckboot.request import limits
@@ -221,7 +226,42 @@ def _expand_table_macro(table: Node, overloads: list[tuple[list[str], str]]) -> 
     return substitute(parse_query(body, "A table macro"))
 
 
-def pivot_columns(
+def pivot_expressions(pivot: Pivot) -> list[Node]:
+    """Return a PIVOT's aggregates and the expressions after its ON. Any column that they do not read is a key."""
+    return [*pivot.aggregates, *(expression for axis in pivot.axes for expression in axis.expressions)]
+
+
+def pivot_as_group_by(
+    catalog: Catalog, pivot: Pivot, source: Node, unread: list[str], select_from_source: Callable[[Node], str]
+) -> Node:
+    """Return a PIVOT as a GROUP BY over the table `source`, with one filtered aggregate for each new column.
+
+    `unread` names the source's columns that `pivot_expressions` do not read. The keys and the columns' names are those
+    that DuckDB would choose.
+    """
+    aggregates = pivot.aggregates or [syntax.from_template("count(*)")]
+    keys = [syntax.reference(name) for name in pivot.groups or unread]
+    axes = [_pivot_columns(catalog, axis, select_from_source) for axis in pivot.axes]
+    if math.prod(map(len, axes)) * len(aggregates) > limits.METRICS:
+        refuse("PIVOT", None, f"gives more than the limit of {limits.METRICS} columns. Use GROUP BY.")
+    items = list(keys)
+    for combination, aggregate in itertools.product(itertools.product(*axes), aggregates):
+        condition = reduce(conjoin, (test for _, test in combination), None)
+        name_parts = [name for name, _ in combination]
+        if syntax.alias(aggregate) or len(aggregates) > 1:
+            name_parts.append(syntax.alias(aggregate) or syntax.render(aggregate))
+        items.append(syntax.with_alias(_filter_aggregates(aggregate, condition), "_".join(name_parts)))
+    return syntax.new_select(items, source, keys=keys, grouping_sets=[list(range(len(keys)))] if keys else [])
+
+
+def _filter_aggregates(node: Node, condition: Node | None) -> Node:
+    """Return the expression with the condition added to the FILTER of each of its aggregates."""
+    if is_aggregate(node):
+        return syntax.with_filter(node, conjoin(syntax.filter_of(node), condition))
+    return syntax.map_children(node, lambda child: _filter_aggregates(child, condition))
+
+
+def _pivot_columns(
     catalog: Catalog, axis: PivotAxis, select_from_source: Callable[[Node], str]
 ) -> list[tuple[str, Node]]:
     """Return the name of each column that one axis of a PIVOT makes, and the condition that picks its rows.
