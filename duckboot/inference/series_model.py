@@ -132,7 +132,7 @@ class Scale:
 
         The noise of a count goes with the root of its level, and that of steady growth with the level itself.
         """
-        unit, least = np.ptp(values), values.min()
+        unit, least = float(np.ptp(values)), values.min()
         scales = [cls(values.mean(), unit or 1)]
         if unit and least >= 0 and not (values % 1).any():
             # Values that leap from 0 to hundreds are no counts of ones, and their zeros must not decide the scale.

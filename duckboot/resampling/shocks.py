@@ -55,7 +55,7 @@ class Shocks:
         # A few shocks end short of the tails that the next ones will have.
         blur = _NORMAL_SHOCKS / (len(known) + _NORMAL_SHOCKS)
         blurred = np.sqrt(1 - blur) * pool + np.sqrt(blur) * normal
-        return cls(count, blurred, normal, np.mean(_standardise(residuals) ** 4), seeds)
+        return cls(count, blurred, normal, float(np.mean(_standardise(residuals) ** 4)), seeds)
 
     def scales(self, degrees_of_freedom: float) -> Floats:
         """Return each resample's true deviation over the estimated one. Heavy tails leave it less well known."""
