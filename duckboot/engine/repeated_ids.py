@@ -156,7 +156,7 @@ class _FixedCountResamples(JointResamples):
     def design(self, group: int, contrast: Contrast) -> Design:
         design, members = super().design(group, contrast), []
         for member in design.members:
-            if member.statistic.is_total:
+            if member.is_total:
                 sizes = design.placed(member, np.ones(member.columns.shape[1:]))
                 member = replace(member, sizes=sizes, surplus=sizes)
             members.append(member)
@@ -169,7 +169,7 @@ def _joint_replicates(run: AnalysedRun, cells: dict[int, Cells]) -> Replicates:
     joint = _FixedCountResamples(run.job, cells, groups)
     if run.job.plan.has_windows:
         replace_aggregates_with_windows(run.job, joint, run.context, run.scheduler.map)
-    draws = {number: [row and row.replicates for row in joint.group_replicates(number)] for number in groups}
+    draws = {number: [row.replicates if row else None for row in joint.group_replicates(number)] for number in groups}
     return _by_result_key(replace(run, groups=groups), draws)
 
 
