@@ -1,6 +1,6 @@
 """Pushdown against Postgres's own queries, on simulated events: python -m benchmarks.warehouse URL [CASE ...]
 
-It makes the table duckboot_benchmark in that database if it is not there, and leaves it for the next run.
+It makes the tables whose names start with duckboot_benchmark if they are not there, and leaves them for the next run.
 """
 
 import sys
@@ -20,15 +20,42 @@ EVENTS = f"""
 DELTA = f"""
     SELECT arm, count(*), avg(s), avg(n), var_samp(s), var_samp(n), covar_samp(s, n)
     FROM (SELECT arm, sum(x) AS s, count(x)::float8 AS n FROM {TABLE} GROUP BY unit, arm) AS units GROUP BY arm"""
-# Each case's metric and options, and the query that Postgres would answer it with alone.
+ORDERS, EXPOSURES = f"{TABLE}_orders", f"{TABLE}_exposures"
+TABLES = {
+    TABLE: EVENTS,
+    # Six weeks of orders, and a test that enrols its users over the last four. Each user is logged twice.
+    ORDERS: f"""
+        SELECT floor(random() * {UNITS})::bigint AS unit, floor(random() * 10)::int AS kind,
+            -ln(1 - random()) * 10 AS x, TIMESTAMP '2026-01-01' + i * INTERVAL '42 days' / {ROWS} AS ordered_at
+        FROM generate_series(1, {ROWS}) AS i""",
+    EXPOSURES: f"""
+        SELECT unit::bigint, CASE WHEN hashint8(unit) % 2 = 0 THEN 'control' ELSE 'b' END AS arm,
+            TIMESTAMP '2026-01-15' + random() * INTERVAL '28 days' AS seen_at
+        FROM generate_series(1, {UNITS}) AS unit, generate_series(1, 2) AS visit""",
+}
+UNIT_VALUES = [
+    f"{aggregate} FILTER (WHERE kind = {kind})" for kind in range(10) for aggregate in ("sum(x)", "count(*)")
+]
+USERS_VALUES = f"""
+    SELECT arm, count(*), {", ".join(f"avg(coalesce(v{i}, 0))" for i in range(len(UNIT_VALUES)))} FROM (
+        SELECT arm, {", ".join(f"{value} AS v{i}" for i, value in enumerate(UNIT_VALUES))}
+        FROM (SELECT DISTINCT ON (unit) * FROM {EXPOSURES} ORDER BY unit, seen_at) AS firsts
+        LEFT JOIN {ORDERS} AS orders ON orders.unit = firsts.unit
+            AND ordered_at >= seen_at AND ordered_at < seen_at + INTERVAL '7 days'
+        WHERE seen_at + INTERVAL '7 days' <= TIMESTAMP '2026-02-12' GROUP BY firsts.unit, arm
+    ) AS users GROUP BY arm"""
+LOGS = {"assignments": EXPOSURES, "unit": "unit", "exposed_at": "seen_at", "event_time": "ordered_at"}
+# Each case's table, metrics and options, and the query that Postgres would answer it with alone.
 CASES = {
-    "by unit": ("avg(x)", {"unit": "unit"}, DELTA),
-    "by row": ("avg(x)", {}, f"SELECT arm, count(x), avg(x), var_samp(x) FROM {TABLE} GROUP BY arm"),
+    "by unit": (TABLE, ["avg(x)"], {"unit": "unit"}, DELTA),
+    "by row": (TABLE, ["avg(x)"], {}, f"SELECT arm, count(x), avg(x), var_samp(x) FROM {TABLE} GROUP BY arm"),
     "median by unit": (
-        "median(x)",
+        TABLE,
+        ["median(x)"],
         {"unit": "unit"},
         f"SELECT arm, percentile_cont(0.5) WITHIN GROUP (ORDER BY x) FROM {TABLE} GROUP BY arm",
     ),
+    "readout": (ORDERS, [f"avg({value})" for value in UNIT_VALUES], LOGS | {"metric_window": "7 days"}, USERS_VALUES),
 }
 
 
@@ -41,22 +68,24 @@ def measured(work: Callable[[], object]) -> tuple[float, float]:
 
 def main(url: str, *chosen: str) -> None:
     with psycopg.connect(url, autocommit=True) as connection:
-        if connection.execute(f"SELECT to_regclass('{TABLE}')").fetchall() == [(None,)]:
-            connection.execute(f"CREATE TABLE {TABLE} AS {EVENTS}")
-            connection.execute(f"VACUUM ANALYZE {TABLE}")
+        for table, rows in TABLES.items():
+            if connection.execute(f"SELECT to_regclass('{table}')").fetchall() == [(None,)]:
+                connection.execute(f"CREATE TABLE {table} AS {rows}")
+                connection.execute(f"VACUUM ANALYZE {table}")
         for name in chosen or CASES:
             compare(connection, url, name)
 
 
 def compare(connection: psycopg.Connection, url: str, name: str) -> None:
-    metric, options, own = CASES[name]
+    table, metrics, options, own = CASES[name]
     few = f"SELECT * FROM {TABLE} LIMIT 1000"
-    duckboot.compare(few, metric, variant="arm", warehouse=connection, **options)  # which loads the libraries
+    duckboot.compare(few, "avg(x)", variant="arm", warehouse=connection)  # which loads the libraries
     theirs, _ = measured(lambda: connection.execute(own).fetchall())
-    ours, moved = measured(lambda: duckboot.compare(TABLE, metric, variant="arm", warehouse=connection, **options))
+    ours, moved = measured(lambda: duckboot.compare(table, metrics, variant="arm", warehouse=connection, **options))
     print(f"{name}: Postgres {theirs:.1f} s, duckboot {ours:.1f} s ({ours / theirs:.2f}x), {moved:.1f} MB", flush=True)
-    flags = [f"--{option}={value}" for option, value in options.items()]
-    shell, peak, _ = process("cli.py", "compare", TABLE, "-m", metric, "--variant=arm", *flags, "--warehouse", url)
+    flags = [f"--{option.replace('_', '-')}={value}" for option, value in options.items()]
+    flags += [f"--metric={metric}" for metric in metrics]
+    shell, peak, _ = process("cli.py", "compare", table, "--variant=arm", *flags, "--warehouse", url)
     print(f"    from the shell {shell:.1f} s ({shell / theirs:.2f}x), peak {peak:.0f} MB", flush=True)
 
 

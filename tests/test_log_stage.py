@@ -1,6 +1,6 @@
-"""The stage from logs to rows is portable: Postgres runs the same SQL as DuckDB, and the account reconciles in both."""
+"""The stage from logs to rows gives Python and SQL the same readout, and its account reconciles."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import duckdb
 import pandas as pd
@@ -10,15 +10,6 @@ from logs import DAY, START, Known, simulated
 import duckboot
 from benchmarks.company import FAULTS, REVENUE, Company
 from duckboot.api.verbs import Call
-from duckboot.cells.clauses import statement
-from duckboot.cells.logs.account import account_ctes
-from duckboot.cells.logs.binder import Binder
-from duckboot.cells.logs.clock import clock_ctes
-from duckboot.cells.logs.events import population_ctes
-from duckboot.engine.account import Entry
-from duckboot.metrics import syntax
-from duckboot.metrics.plan import plan
-from duckboot.request.spec import build_spec
 
 METRICS = ["avg(sum(amount)) AS revenue", "avg(max(country = 'US')) AS american"]
 DESIGN = {"unit": "user_id", "variant": "arm", "exposed_at": "seen_at", "event_time": "at", "resamples": 100}
@@ -37,59 +28,6 @@ def logs():
     return events, pd.concat([exposures, tied.assign(arm=tied.arm.map({"new": "control", "control": "new"}))])
 
 
-@dataclass(frozen=True)
-class PostgresBinder(Binder):
-    """All that Postgres must supply for the two tables of this test."""
-
-    def preparation(self):
-        times = "SELECT duckboot_time, false AS _zoned, user_id IS NOT NULL AS _identified"
-        return clock_ctes(self.spec.population, f"{times} FROM ({self.events()}) AS events")
-
-    def events(self):
-        return f"SELECT *, user_id AS duckboot_event_id0, {microseconds('at')} AS duckboot_time FROM stage_events"
-
-    def assignments(self):
-        return f"""
-            SELECT *, user_id AS duckboot_id0, arm AS duckboot_arm, {microseconds("seen_at")} AS duckboot_seen,
-                true AS duckboot_meets
-            FROM stage_exposures WHERE experiment = 'checkout'"""
-
-    def tie_breakers(self):
-        return ["country"]
-
-    def joined_columns(self, offset):
-        return ["a.*", "e.duckboot_time", "e.kind", "e.amount"]
-
-    def condition(self, conjunct):
-        return syntax.render(conjunct)
-
-    def time_label(self, entry, microseconds):
-        return f"{microseconds} * INTERVAL '1 microsecond'"
-
-    def stand_in_matters(self, plan):
-        return "true"
-
-
-def microseconds(column):
-    return f"CAST(extract(epoch FROM {column}) * 1000000 AS BIGINT)"
-
-
-@pytest.fixture(scope="module")
-def server(postgres, logs):
-    psycopg = pytest.importorskip("psycopg")
-    columns = {
-        "stage_events": "user_id BIGINT, at TIMESTAMP, kind TEXT, amount DOUBLE PRECISION",
-        "stage_exposures": "user_id BIGINT, experiment TEXT, arm TEXT, seen_at TIMESTAMP, country TEXT, age REAL",
-    }
-    with psycopg.connect(postgres) as connection:
-        for (name, declared), frame in zip(columns.items(), logs, strict=True):
-            connection.execute(f"CREATE TEMPORARY TABLE {name} ({declared})")
-            with connection.cursor().copy(f"COPY {name} FROM STDIN (FORMAT csv)") as copy:
-                copy.write(frame.to_csv(index=False, header=False))
-            connection.execute(f"ANALYZE {name}")
-        yield connection
-
-
 def account_of(logs, **options):
     call = Call.of("compare", logs[0], METRICS, DESIGN | options | {"assignments": logs[1]}, connection=None)
     return call.execute().run.context.account
@@ -102,20 +40,7 @@ def account_of(logs, **options):
         {"as_of": "2026-03-30", "started_at": "2026-03-02", "ended_at": "2026-03-17"},  # the events are stale by then
     ],
 )
-def test_python_sql_and_postgres_agree(logs, server, con, options):
-    spec = build_spec("compare", METRICS, DESIGN | options | {"assignments": True})
-    binder = PostgresBinder(spec)
-    ctes = [*population_ctes(binder, plan(spec)), *account_ctes(binder)]
-    per_arm = """
-        SELECT avg(revenue), count(revenue), avg(american), count(american) FROM (
-            SELECT arm,
-                CASE WHEN bool_or(duckboot_mature0) THEN coalesce(sum(amount) FILTER (WHERE duckboot_inside0), 0) END,
-                max(CAST(country = 'US' AS INTEGER)) FILTER (WHERE duckboot_inside1)
-            FROM duckboot_population GROUP BY user_id, arm
-        ) AS units(arm, revenue, american) GROUP BY arm ORDER BY arm"""
-    control, new = server.execute(statement(ctes, per_arm)).fetchall()
-    in_postgres = [[*map(float, control[i : i + 2]), *map(float, new[i : i + 2])] for i in (0, 2)]
-
+def test_python_and_sql_agree(logs, con, options):
     names = ["control_estimate", "control_units", "variant_estimate", "variant_units"]
     in_python = duckboot.compare(logs[0], METRICS, assignments=logs[1], **DESIGN | options)
     con.register("orders", logs[0])
@@ -126,33 +51,7 @@ def test_python_sql_and_postgres_agree(logs, server, con, options):
             'orders', [{", ".join(f"$${metric}$$" for metric in METRICS)}], assignments := 'exposures',
             "where" := $${DESIGN["where"]}$$, {given})
     """).fetchall()
-    for row, sql_row, expected in zip(in_python, in_sql, in_postgres, strict=True):
-        assert [row[name] for name in names] == list(sql_row) == pytest.approx(expected)
-
-    entries = [Entry(*row) for row in server.execute(statement(ctes, "SELECT * FROM duckboot_account"))]
-    assert {entry[:4]: entry[4:] for entry in account_of(logs, **options).entries} == {
-        entry[:4]: pytest.approx(entry[4:]) for entry in entries
-    }
-
-
-@pytest.mark.parametrize(
-    "option, key, label",
-    [
-        ({"sequential": "12 days", "history": True}, "duckboot_look", "look"),
-        ({"by": "since_exposure"}, "duckboot_span0", "since_exposure"),
-    ],
-)
-def test_postgres_repeats_the_rows_for_looks_and_for_days_since_exposure(logs, server, option, key, label):
-    options = DESIGN | option | {"metric_window": None}
-    spec = build_spec("compare", METRICS[:1], options | {"assignments": True})
-    control = f"""
-        SELECT coalesce(sum(amount), 0) / count(DISTINCT user_id), count(DISTINCT user_id)
-        FROM duckboot_population WHERE arm = 'control' GROUP BY {key} ORDER BY {key}"""
-    in_postgres = server.execute(statement(population_ctes(PostgresBinder(spec), plan(spec)), control)).fetchall()
-    result = duckboot.compare(logs[0], METRICS[0], assignments=logs[1], **options)
-    in_python = [(row.control_estimate, row.control_units) for row in result if row.control_units]
-    assert len({row[label] for row in result}) > 10
-    assert in_python == [pytest.approx(row) for row in in_postgres]
+    assert [tuple(row[name] for name in names) for row in in_python] == in_sql
 
 
 def test_the_account_counts_everything_once(logs):

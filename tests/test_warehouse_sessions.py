@@ -210,13 +210,14 @@ def test_saved_analyses(url, tmp_path):
     plan, page = tmp_path / "plan.toml", tmp_path / "page.html"
     plan.write_text(f"""
         metrics.paid = {{ sql = "avg(paid)", source = '{ORDERS}' }}
-        metrics.n = {{ sql = "avg(n)", source = "warehouse_log" }}
+        metrics.n = {{ sql = "avg(n)", source = "SELECT generate_series(1, 9) AS n" }}
         analyses.one = {{ metrics = ["paid"], unit = "customer" }}
         analyses.two = {{ metrics = ["paid", "n"] }}""")
     arguments = ["run", str(plan), "--warehouse", url, f"-o{page}", "--format=json"]
     [row] = json.loads(CliRunner().invoke(cli, [*arguments, "--only=one"]).stdout)
     assert row["estimate"] == pytest.approx(30.05) and urlsplit(url).password not in page.read_text()
-    assert "an analysis has one source" in CliRunner().invoke(cli, arguments).output
+    rows = json.loads(CliRunner().invoke(cli, [*arguments, "--only=two"]).stdout)
+    assert [row["metric"] for row in rows] == ["paid", "n"] and rows[0]["estimate"] == pytest.approx(30.05)
 
 
 def test_a_url_given_as_the_database_is_not_shown():

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import duckdb
 import pyarrow as pa
@@ -21,6 +21,7 @@ from duckboot.engine.preparation import bind_statement
 from duckboot.engine.queries.keys import check_keys_of_source
 from duckboot.engine.readout import CheckedRun, FinishedRun, conclude_run
 from duckboot.engine.runs import Keep, Scheduler
+from duckboot.engine.statement import Statement
 from duckboot.engine.tables import own_replicates, replicates_table, result_table, typed_periods
 from duckboot.metrics.estimators.whole_rows import Form, Library, adapt_function
 from duckboot.request.errors import UsageError
@@ -31,6 +32,9 @@ from duckboot.results.result_rows import OnDemand, ReportFacts
 from duckboot.results.rows import Comparison, Forecast, Interval
 from duckboot.sources import connection_of, kept, opened
 from duckboot.sources.frames import VALUE, column_zone, is_array, is_instance, is_series, series_name
+
+if TYPE_CHECKING:
+    from duckboot.api.warehouse import Warehouse
 
 Metric = str | Callable[[Any], Any]
 
@@ -145,6 +149,7 @@ class Call:
     connection: duckdb.DuckDBPyConnection | None
     executor: Executor | None = None
     progress: Progress | None = None
+    warehouse: "Warehouse | None" = None  # which holds the source and the assignments
 
     @classmethod
     def of(
@@ -162,18 +167,19 @@ class Call:
         warehouse: Any = None,
         dialect: str | None = None,
     ) -> "Call":
-        """Check a verb's arguments, and return its call. A warehouse or a cluster does its share of the work now."""
+        """Check a verb's arguments, and return its call. A cluster does its share of the work now."""
         reading, options = split_file_options(options)
         spec = _adapt_functions(build_spec(verb, metrics, options), source, frame)
         if executor is not None and not (isinstance(executor, Executor) and any(map(callable, spec.metrics))):
             raise UsageError("executor takes a concurrent.futures executor, for metrics that are Python functions.")
         if warehouse is not None or dialect is not None:
-            from duckboot.api.warehouse import fetch_cells
+            from duckboot.api.warehouse import Warehouse
 
             if client is not None:
                 raise UsageError("A warehouse does the work that a cluster would. Give one or the other.")
-            cells = fetch_cells(spec, source, reading, warehouse, dialect)
-            return cls(spec, cells, reading, connection, progress=progress)
+            remote = Warehouse(warehouse, dialect)
+            remote.check(spec, reading)
+            return cls(spec, source, reading, connection, progress=progress, warehouse=remote)
         if client is not None:
             from duckboot.api.dask import sketch_for_request
 
@@ -194,6 +200,8 @@ class Call:
 
     def with_sources_scanned(self, connection: duckdb.DuckDBPyConnection, stack: ExitStack) -> "Call":
         """Return the call on copies of its sources, which can be read cheaply and often until `stack` is closed."""
+        if self.warehouse:  # whose rows stay where they are
+            return self
         spec, source = self.spec, stack.enter_context(scanned_once(self.source, connection, self.reading))
         if spec.population.assignments is not None:
             assignments = stack.enter_context(scanned_once(spec.population.assignments, connection, self.reading))
@@ -204,10 +212,12 @@ class Call:
         """Return the result of a request that has no `experiment`, or whose `where` has picked one."""
         source, checked, periods = self.execute()
         run = conclude_run(checked)
+        # A result keeps a warehouse's cells, and not its connection or its URL.
+        again = replace(self, source=source, warehouse=None) if self.warehouse else self
 
         def replicates() -> pa.Table:
             # A run that was too large to keep its cells is repeated for them.
-            whole = run if run.has_replicates else conclude_run(self.execute(Keep.CELLS_FOR_TABLE).run)
+            whole = run if run.has_replicates else conclude_run(again.execute(Keep.CELLS_FOR_TABLE).run)
             with within_memory():
                 return replicates_table(whole, result_table(whole, periods))
 
@@ -222,23 +232,32 @@ class Call:
         """Open the sources, and run the request as far as its checks."""
         with connected(self.connection) as connection, ExitStack() as stack:
             scheduler = Scheduler.on(connection, self.executor)
+            # A warehouse's cells are read on a cursor of our own, with the caller's threads and memory.
             if isinstance(self.source, CellSource):
-                # A warehouse's cells are read on a cursor of our own, with the caller's threads and memory.
                 cursor = stack.enter_context(connected(None))
                 return Execution(self.source, execute(cursor, self.source, scheduler, keep, self.progress))
-            rows = stack.enter_context(opened(self.source, connection, self.reading))
-            assignments = None
-            if self.spec.population.assignments is not None:
-                assignments = stack.enter_context(opened(self.spec.population.assignments, connection, self.reading))
-            for source in filter(None, [rows, assignments]):
-                check_keys_of_source(source, self.reading.keys, connection)
-            statement = bind_statement(connection, self.spec, rows, assignments)
-            run = execute(connection, statement, scheduler, keep, self.progress)
+            reader = stack.enter_context(connected(None)) if self.warehouse else connection
+            cells_for = self._open(connection, stack)
+            cells = cells_for(self.spec)
+            run = execute(reader, cells, scheduler, keep, self.progress)
             if at_stop := request_at_stop(self.spec, run.groups, run.context.account):
-                again = bind_statement(connection, at_stop, rows, assignments)
-                set_beside(run.groups, execute(connection, again, Scheduler.on(connection, self.executor)).groups)
-            periods = typed_periods(connection, statement, run) if self.spec.inference.periods else None
-            return Execution(statement, run, periods)
+                again = execute(reader, cells_for(at_stop), Scheduler.on(connection, self.executor))
+                set_beside(run.groups, again.groups)
+            if isinstance(cells, Statement) and self.spec.inference.periods:
+                return Execution(cells, run, typed_periods(connection, cells, run))
+            return Execution(cells, run)
+
+    def _open(self, connection: duckdb.DuckDBPyConnection, stack: ExitStack) -> Callable[[Spec], CellSource]:
+        """Open the sources until `stack` is closed, and return a function that gives a request's cells from them."""
+        if self.warehouse:
+            return partial(self.warehouse.cells, source=self.source)
+        rows = stack.enter_context(opened(self.source, connection, self.reading))
+        assignments = None
+        if self.spec.population.assignments is not None:
+            assignments = stack.enter_context(opened(self.spec.population.assignments, connection, self.reading))
+        for source in filter(None, [rows, assignments]):
+            check_keys_of_source(source, self.reading.keys, connection)
+        return partial(bind_statement, connection, source=rows, assignments=assignments)
 
 
 def result_of(
@@ -267,7 +286,11 @@ def result_of_experiments(call: Call, finish: Callable[[Spec], tuple[FinishedRun
     def no_replicates() -> pa.Table:
         raise UsageError(NO_REPLICATES)
 
-    run = read_each(call.spec, list_experiments(call.spec, call.source, call.reading, call.connection), read_one)
+    if call.warehouse:
+        experiments = call.warehouse.experiments(call.spec, call.source)
+    else:
+        experiments = list_experiments(call.spec, call.source, call.reading, call.connection)
+    run = read_each(call.spec, experiments, read_one)
     return result_of(run, lambda: ";\n\n".join(sql() for sql in statements), no_replicates)
 
 

@@ -27,6 +27,16 @@ NO_REPLICATES = "Experiments are not resampled together. Pick one with [[where]]
 _IS_PICKED = "duckboot_in_experiment"
 
 
+def conditions_on_name(spec: Spec) -> list[syntax.Node]:
+    """Return the parts of `where` that read only the column `experiment`, and so rule whole experiments out."""
+    name = (spec.population.experiment or "").lower()
+    return [
+        conjunct
+        for conjunct in conjuncts(spec.population.where)
+        if paths(conjunct) and all(path in ([name], [ASSIGNMENTS, name]) for path in paths(conjunct))
+    ]
+
+
 def listing_sql(spec: Spec, log: Source) -> str:
     """Return a query for each experiment that `where` does not rule out by name, in order, with any NULL last.
 
@@ -34,10 +44,7 @@ def listing_sql(spec: Spec, log: Source) -> str:
     are no experiments, or too many.
     """
     name = spec.population.experiment or ""
-    conditions = []
-    for conjunct in conjuncts(spec.population.where):
-        if paths(conjunct) and all(path in ([name.lower()], [ASSIGNMENTS, name.lower()]) for path in paths(conjunct)):
-            conditions.append(syntax.render(conjunct))
+    conditions = map(syntax.render, conditions_on_name(spec))
     items = [f"{identifier(name)} AS label", "count(*) AS size"]
     sizes = select(items, f"FROM {log.sql} AS {ASSIGNMENTS}", where(conditions), "GROUP BY 1")
     none = failure(f"No row names an experiment in {name!r}. Check that column, and [[where]].")

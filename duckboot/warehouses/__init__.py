@@ -7,6 +7,8 @@ values.py        typed expressions, and the steps and statements that are made o
 functions.py     a rule for each function and aggregate that can be translated
 translation.py   from a parsed expression of DuckDB's to the warehouse's SQL
 tables.py        the source, its columns, and the rows that a request counts
+stage.py         the stage from an experiment's logs to its rows, respelt
+binder.py        what that stage needs of a warehouse, and the rows and the account that it gives
 server_check.py  tries the translated operations on the server, against DuckDB
 printing.py      the statement that adds the rows up to cells
 reading.py       from the rows that come back to the engine's cells

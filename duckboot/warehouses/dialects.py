@@ -60,6 +60,8 @@ STANDARD = {
     "date_part": "extract({1} FROM {0})",
     "isodow": "extract(ISODOW FROM {0})",
     "days": "({0} - {1})",
+    "days_after": "({0} + CAST({1} AS INTEGER))",
+    "md5": "md5({0})",  # in lower-case hexadecimal
     # Aggregates.
     "stddev_samp": "stddev_samp({0})",
     "stddev_pop": "stddev_pop({0})",
@@ -67,7 +69,9 @@ STANDARD = {
     "var_pop": "var_pop({0})",
     # The parts of a statement.
     "inlined": "",  # marks a CTE that is read again in place of being stored
+    "stored": "",  # marks one that is worked out once
     "fence": "",  # ends a query whose expressions must not be copied into those that read it
+    "shared_fence": "",  # does so too, but lets several workers share the scan
     "values": "(VALUES {0}) AS given({1})",
     "and_bits": "({0} & {1})",
     "whole_text": "regexp_replace({0}, '[.]0+$', '')",
@@ -140,7 +144,11 @@ POSTGRES = Dialect(
         "%:DOUBLE": "({0} - {1} * trunc({0} / nullif({1}, 0)))",
         "lower": '(lower({0} COLLATE "und-x-icu") COLLATE "C")',
         "upper": '(upper({0} COLLATE "und-x-icu") COLLATE "C")',
-        "epoch": "CAST(extract(EPOCH FROM {0}) AS DOUBLE PRECISION)",
+        "epoch": "date_part('epoch', {0})",  # extract would make a numeric first, which is slow
+        "epoch_in_zone": "date_part('epoch', {0} AT TIME ZONE {1})",
+        # It expects the stage to leave a row or two, and would sort all the events, or read them again for each row.
+        "hash_joins": "SELECT set_config(name, 'off', true) "
+        "FROM unnest(ARRAY['enable_nestloop', 'enable_mergejoin', 'enable_sort']) AS name",
         "median": "percentile_cont(0.5) WITHIN GROUP (ORDER BY {0})",
         # The coalesce sees through a domain.
         "typeof": "(SELECT CASE WHEN typtype = 'e' THEN 'enum' ELSE format_type(oid, NULL) END FROM pg_type "
@@ -149,6 +157,7 @@ POSTGRES = Dialect(
         "WHERE attrelid = to_regclass({0}) "
         "AND attnum > 0 AND NOT attisdropped AND has_column_privilege(attrelid, attnum, 'SELECT') ORDER BY attnum",
         "inlined": "NOT MATERIALIZED ",
+        "stored": "MATERIALIZED ",
         "fence": "OFFSET 0",
         "hash": "hashtextextended({0}, {1})",
         "unsigned": f"({{0}} & {LARGEST})",
@@ -159,7 +168,7 @@ POSTGRES = Dialect(
         "WHERE oid = to_regclass({0}) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass({0})))",
         "stored_draw": f"(hashtidextended({{0}}.ctid, CAST({{0}}.tableoid AS BIGINT)) & {LARGEST})",
         # An unquoted 0 is cast too late for the planner to see that it can share the scan among workers.
-        "shared_scan": "(SELECT * FROM {0} OFFSET '0') AS {0}",
+        "shared_fence": "OFFSET '0'",
         "row": "CAST({0} AS TEXT)",
         "array": "CAST(ARRAY[{0}] AS DOUBLE PRECISION[])",
         "is_fractional": "pg_typeof({0}) = CAST('numeric' AS REGTYPE)",
@@ -239,6 +248,9 @@ CLICKHOUSE = Dialect(
         "epoch": "(toUnixTimestamp64Micro(toDateTime64({0}, 6)) / 1e6)",
         "epoch:TIMESTAMP": "(toUnixTimestamp64Micro(toDateTime64(toString({0}), 6, 'UTC')) / 1e6)",
         "epoch:DATE": "(toInt64(toInt32({0})) * 86400e0)",
+        "epoch_in_zone": "(toUnixTimestamp64Micro(toDateTime64({0}, 6)) / 1e6 + timeZoneOffset(toTimeZone({0}, {1})))",
+        "md5": "lower(hex(MD5({0})))",
+        "days_after": "addDays({0}, {1})",
         "median": "quantileExactInclusive(0.5)({0})",
         "stddev_samp": "CASE WHEN count({0}) > 1 THEN stddevSampStable({0}) END",
         "stddev_pop": "stddevPopStable({0})",
@@ -301,6 +313,7 @@ SPARK = Dialect(
         "epoch": "(unix_micros(CAST({0} AS TIMESTAMP)) / 1e6)",
         "epoch:TIMESTAMP": "(timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01', CAST({0} AS TIMESTAMP_NTZ)) / 1e6)",
         "epoch:DATE": "(unix_date({0}) * 86400e0)",
+        "epoch_in_zone": "(unix_micros(from_utc_timestamp({0}, {1})) / 1e6)",
         "median": "percentile({0}, 0.5)",
         "describe": "DESCRIBE QUERY {0}",
         "hash": "xxhash64({1}, {0})",
@@ -355,6 +368,9 @@ TRINO = Dialect(
         "epoch": "to_unixtime({0})",
         "epoch:TIMESTAMP": "to_unixtime(with_timezone({0}, 'UTC'))",
         "epoch:DATE": "(date_diff('day', DATE '1970-01-01', {0}) * 86400e0)",
+        "epoch_in_zone": "to_unixtime(with_timezone(CAST(at_timezone({0}, {1}) AS TIMESTAMP(6)), 'UTC'))",
+        "days_after": "date_add('day', {1}, {0})",
+        "md5": "lower(to_hex(md5(to_utf8({0}))))",
         # It has no exact median, so this takes the mean of the middle one or two of the sorted values.
         "median": "((element_at(array_sort(array_agg({0})), CAST(greatest((count({0}) + 1) / 2, 1) AS INTEGER)) "
         "+ element_at(array_sort(array_agg({0})), CAST(count({0}) / 2 + 1 AS INTEGER))) / 2)",

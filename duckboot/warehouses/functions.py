@@ -83,17 +83,26 @@ def comparison_sql(dialect: Dialect, sign: str, left: Value, right: Value) -> st
     ):
         # All its timestamps are instants, though they are read without their zone.
         return dialect.spell(sign, *(_instant(each, dialect) for each in pair))
-    columns = ", ".join(f"NULL::{each.type} AS v{place}" for place, each in enumerate(pair) if not each.constant)
-    parts = ", ".join(each.constant or f"v{place}" for place, each in enumerate(pair))
-    if "VARCHAR" in kinds:  # text is read as the other's type
-        common = next(each.type for each in pair if each.kind != "VARCHAR")
-    else:
-        common = ask_duckdb(f"SELECT typeof(coalesce({parts})) FROM (SELECT {columns or 1})")[0] or ""
+    common = _common_type(left, right)
     if "NULL" in common:
         return dialect.spell("BOOLEAN", "NULL")
     kind = "DOUBLE" if common == "FLOAT" else kind_of(common)
-    sides = (each if each.kind == kind == "DECIMAL" else cast(each, common, dialect) for each in pair)
-    return dialect.spell(sign, *(each.sql for each in sides), kind=kind)
+    return dialect.spell(sign, *(each.sql for each in in_one_type(dialect, left, right)), kind=kind)
+
+
+def _common_type(*pair: Value) -> str:
+    """Return the type in which DuckDB would compare two values. Text is read as the other value's type."""
+    if any(each.kind == "VARCHAR" for each in pair):
+        return next((each.type for each in pair if each.kind != "VARCHAR"), "VARCHAR")
+    columns = ", ".join(f"NULL::{each.type} AS v{place}" for place, each in enumerate(pair) if not each.constant)
+    parts = ", ".join(each.constant or f"v{place}" for place, each in enumerate(pair))
+    return ask_duckdb(f"SELECT typeof(coalesce({parts})) FROM (SELECT {columns or 1})")[0] or ""
+
+
+def in_one_type(dialect: Dialect, *pair: Value) -> list[Value]:
+    """Return two values cast to the type in which DuckDB would compare them. A DECIMAL keeps its own places."""
+    common = _common_type(*pair)
+    return [each if each.kind == kind_of(common) == "DECIMAL" else cast(each, common, dialect) for each in pair]
 
 
 def _instant(value: Value, dialect: Dialect) -> str:

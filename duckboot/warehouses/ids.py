@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from duckboot.cells import sql_fragments
-from duckboot.cells.clauses import select
+from duckboot.cells.clauses import select, where
 from duckboot.cells.population import named
 from duckboot.cells.reduction import LABEL
 from duckboot.ids.clustering import GROUPS
@@ -41,7 +41,7 @@ def sampled_ids(
         rows = replace(rows, values={**rows.values, "_draw": unit})
     if printer.plan.segmented:  # the overall group serves for all
         printer = replace(printer, plan=replace(printer.plan, by=(), segmented=False))
-    sampler = _WarehouseSampler(session, printer, rows, list(inputs.values()))
+    sampler = _WarehouseSampler(session, printer, rows, list(inputs.values()), population.last_look())
     sent, counts = sampler.count({name: types[name] for name in names})
     shares = _query_locally(sent, shares_query(spec, counts))
     wanted = shares.filter(shares["_wanted"])
@@ -57,6 +57,7 @@ class _WarehouseSampler:
     printer: WarehousePrinter
     rows: Relation
     inputs: list[str]
+    last_look: int | None  # of a sequential test, which serves for all its looks
 
     def count(self, types: dict[str, str]) -> tuple[pa.Table, str]:
         """Return the warehouse's counts for the largest groups, and a query that lays them out for `shares_query`.
@@ -75,7 +76,7 @@ class _WarehouseSampler:
                 f"_distinct: nullif({PROBE_ONE_IN} * {ids}, 0), _repeats: {ids} < {rows}}}"
             )
         largest = f"ORDER BY _rows DESC, _group ASC LIMIT {GROUPS}"
-        clauses = [f"FROM {self.rows.name}", self._has_arm, by_values(by), largest]
+        clauses = [f"FROM {self.rows.name}", self._is_judged, by_values(by), largest]
         sent = self._fetch([self.rows], Relation("duckboot_id_counts", columns, clauses))
         items = ["_group AS _sent_group", "_rows", f"unnest([{', '.join(entries)}], max_depth := 2)"]
         return sent, self._for_engine(sent, items) + "\nWHERE _rows > 0"
@@ -91,7 +92,9 @@ class _WarehouseSampler:
         ]
         bounds = literal_table("duckboot_shares", pa.Table.from_pylist(largest_hashes), self.session.dialect)
         carried = [*printer.labels(self.rows.columns), *printer.plan.strata, *self.inputs, "_draw"]
-        rows = Relation("duckboot_drawn", self.rows.only([*carried, column]), [f"FROM {self.rows.name}", self._has_arm])
+        rows = Relation(
+            "duckboot_drawn", self.rows.only([*carried, column]), [f"FROM {self.rows.name}", self._is_judged]
+        )
         id_hash = f"CASE WHEN {rows[column]} IS NULL THEN {rows['_draw']} ELSE {self._hash(rows, column)} END"
         is_drawn = f"WHERE {rows['_draw']} <= {bounds['_share_of_rows']} AND {id_hash} <= {bounds['_share_of_ids']}"
         clauses = [f"FROM {rows.name}", printer.joined(bounds, "_group", printer.by(rows.columns)), is_drawn]
@@ -121,8 +124,12 @@ class _WarehouseSampler:
         return hash_values(table.only([column]), self.session.dialect).sql
 
     @property
-    def _has_arm(self) -> str:
-        return f"WHERE {self.rows['_arm']} IS NOT NULL" if self.printer.plan.has_arms else ""
+    def _is_judged(self) -> str:
+        """The WHERE clause that keeps the rows which have an arm, as the last look knows them."""
+        conditions = [f"{self.rows['_arm']} IS NOT NULL"] if self.printer.plan.has_arms else []
+        if self.last_look is not None:
+            conditions.append(f"{self.rows['_look']} = {self.last_look}")
+        return where(conditions)
 
     def _fetch(self, steps: list[Relation], last: Relation) -> pa.Table:
         fetch = Fetch.of(self.session.dialect, steps, [last], self.printer.plan.tuning.fetched_rows)

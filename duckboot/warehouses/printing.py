@@ -9,7 +9,7 @@ It is one statement, so that all its parts see the same rows. With `heterogeneit
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
@@ -71,6 +71,9 @@ class WarehousePrinter:
     parts_nulls: bool = True
     is_stored: bool = False  # whether each row's draw is its address, which several workers can read at once
     whole_source: Relation | None = None  # the rows before `where`, if the plan counts each stratum's units in them
+    units_recur: bool = True  # whether a unit may be in several groups of one look
+    # Where the plan has `waits`, this repeats a table of units for each look, given those waits and the plan's columns.
+    at_each_look: Callable[[Relation, Mapping[str, int], Mapping[str, object]], Relation] | None = None
     operations: list[Operation] = field(default_factory=list)  # those that its SQL has needed so far
 
     def cells(self, windows: Mapping[bool, pa.Table]) -> Fetch:
@@ -90,7 +93,7 @@ class WarehousePrinter:
         if of_units and self.lists(per_unit=False):
             steps.append(self._values_in_cells(tables.get(False)))
             branches.append(self._add_up(steps[-1], "duckboot_points", SentRowKind.POINTS))
-        if of_units and plan.has_arms and plan.by and not plan.one_arm_each:
+        if of_units and plan.has_arms and plan.by and self.units_recur:
             branches.append(self._arms())
         if self.whole_source:
             *before, strata = self._stratum_sizes(self.whole_source)
@@ -204,10 +207,10 @@ class WarehousePrinter:
     @cached_property
     def _units(self) -> RowsOrUnits:
         """The level with a row for each unit in each group and arm. Rows without a unit have keys below 0."""
-        plan, rows = self.plan, self._rows
+        plan, rows = self.plan.before_looks(), self._rows
         over, units = self.over(rows), {name: rows.columns[name] for name in plan.units}
-        labels, missing = self.labels(rows.columns), self._missing(units)
-        columns = labels | {"_group": hash_values(self.by(labels), self.dialect)}
+        labels, missing = {name: rows.columns[name] for name in [*plan.groups, *plan.arms]}, self._missing(units)
+        columns = dict(labels)
         draw = rows.columns["_draw"].sql
         columns["_key"] = self._key(units, f"-1 - max({draw})" if self.parts_nulls else "-1")
         columns |= self._moment(rows.columns[plan.units[0]]) | self._unit_strata(rows)
@@ -226,8 +229,14 @@ class WarehousePrinter:
         read = " ".join(reading(sql).sql for name in of_units for sql in point_parts(plan, name).values())
         columns |= {name: each for name, each in inputs.items() if re.search(rf"\b{name}\b", read)}
         null_keys = [f"CASE WHEN {missing} THEN {draw} END"] if self.parts_nulls else []
-        relation = Relation(UNITS, columns, [*rows.clauses, by_values(units | labels, *null_keys)])
-        return self._with_constants(rows.steps, relation, per_unit=True, unread=inputs)
+        steps, clauses = rows.steps, [*rows.clauses, by_values(units | labels, *null_keys)]
+        if self.plan.waits:
+            assert self.at_each_look
+            settled = Relation("duckboot_settled", columns | {"_exposed": over("max(_exposed)")}, clauses)
+            repeated = self.at_each_look(settled, self.plan.waits, plan.columns)
+            steps, columns, clauses = [*steps, settled, repeated], repeated.columns, [f"FROM {repeated.name}"]
+        relation = Relation(UNITS, columns | {"_group": hash_values(self.by(columns), self.dialect)}, clauses)
+        return self._with_constants(steps, relation, per_unit=True, unread=inputs)
 
     def _unit_strata(self, rows: RowsOrUnits) -> dict[str, Value]:
         """Return the aggregates that give a unit its stratum, and `_straddles`, which is 1 if its rows have several."""
@@ -377,9 +386,8 @@ class WarehousePrinter:
         columns |= {name: group[name] for name in ("_buckets", "_shared") if name in group}
         # Without a fence, Postgres would expect as many cells as rows, and sort them all.
         if self.is_stored and not (self.plan.units or self.plan.rounded or any(joins) or len(level.clauses) > 1):
-            return replace(
-                level, columns=columns, clauses=[f"FROM {self.dialect.spell('shared_scan', self.rows.name)}"]
-            )
+            fenced = f"(SELECT * FROM {self.rows.name} {self.dialect.spell('shared_fence')})"
+            return replace(level, columns=columns, clauses=[f"FROM {fenced} AS {self.rows.name}"])
         clauses = [*level.clauses, *joins, where and f"WHERE {where}", self.dialect.spell("fence")]
         return replace(level, columns=columns, clauses=clauses)
 

@@ -26,6 +26,8 @@ def windows_name(per_unit: bool) -> str:
 
 def restore_type(name: str, value: Value, texts: pa.ChunkedArray) -> str:
     """Return DuckDB's SQL that restores the type of a column sent as text. A DECIMAL gets the places that it needs."""
+    if value.kind == "INTERVAL":  # which was sent as its seconds
+        return f"(make_timestamp(CAST(CAST({name} AS DOUBLE) * 1e6 AS BIGINT)) - make_timestamp(0))"
     if value.kind != "DECIMAL":
         return f"CAST({name} AS {value.type})"
     places = max((len(each.partition(".")[2]) for each in texts.unique().drop_null().to_pylist()), default=0)
@@ -87,8 +89,8 @@ class SentRowsReader:
         return Reduction(ctes, columns, plan.groups, arm_units, account=account)
 
     def _labels(self, names: list[str]) -> dict[str, Value]:
-        """Return the types of these labels. Any that the rows lack is the printer's own, and marks a copy of a row."""
-        return {name: self.rows.get(name, Value(name, "BOOLEAN")) for name in names}
+        """Return the types of these labels. Any that the rows lack is the look, or else marks a copy of a row."""
+        return {name: self.rows.get(name, Value(name, "BIGINT" if name == "_look" else "BOOLEAN")) for name in names}
 
     def _parts(self) -> str:
         """Return a query of the sent rows with their group's id, and their cell's key as `_owner`.

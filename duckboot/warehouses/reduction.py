@@ -1,6 +1,5 @@
 """What a request may ask of a warehouse, and the queries that it takes there, in order."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from duckboot.cells import segments
-from duckboot.cells.clauses import select
+from duckboot.cells.clauses import grouped, select, where
+from duckboot.cells.logs import time_groups
+from duckboot.cells.logs.exposures import with_periods
 from duckboot.cells.plan import CellPlan, Rounding, cell_plan, condensing_of
 from duckboot.cells.quantile_brackets import EDGES, SAMPLE, BracketPrinter
 from duckboot.cells.reduction import Reduction
@@ -16,8 +17,10 @@ from duckboot.metrics.estimators.points import PointsTerm
 from duckboot.metrics.estimators.sums import SumsTerm
 from duckboot.metrics.estimators.terms import FixedTerm
 from duckboot.metrics.groups import check_groups, resolve_groups
+from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS
 from duckboot.metrics.numbers import checked_amount
-from duckboot.metrics.plan import plan
+from duckboot.metrics.plan import SOURCE, plan
+from duckboot.metrics.syntax import Node
 from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError, too_many_arms, too_many_groups
 from duckboot.request.file_options import FileOptions
@@ -26,15 +29,18 @@ from duckboot.request.spec import Spec
 from duckboot.sources import Source
 from duckboot.support import private
 from duckboot.support.messages import without_credentials
-from duckboot.support.sql_text import identifier, literal
+from duckboot.support.sql_text import identifier
+from duckboot.warehouses.binder import StagedPopulation
 from duckboot.warehouses.dialects import Dialect
 from duckboot.warehouses.ids import sampled_ids
 from duckboot.warehouses.printing import SentRowKind, WarehousePrinter
-from duckboot.warehouses.reading import SENT, SentRowsReader, windows_name
+from duckboot.warehouses.reading import SENT, SentRowsReader, typed, windows_name
 from duckboot.warehouses.server_check import check_operations, check_settings
 from duckboot.warehouses.sessions import Session
+from duckboot.warehouses.stage import WarehouseStage
 from duckboot.warehouses.tables import WarehousePopulation, describe_table
-from duckboot.warehouses.values import TIMES, Fetch, ask_duckdb, kind_of
+from duckboot.warehouses.translation import Operation, Translator
+from duckboot.warehouses.values import Fetch, Relation, ask_duckdb, integer
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,6 @@ class Reduced:
     sql: str  # the statement that made the cells
     tables: dict[str, pa.Table]  # which the reduction reads
     reduction: Reduction
-    dates: list[str]  # the source's columns of dates
     ids: pa.Table | None
     id_sample: pa.Table | None
 
@@ -54,14 +59,35 @@ def population_of(spec: Spec, source: Any, dialect: Dialect, session: Session | 
     """Return the request's population over a table or query. Without a session, its columns' types stay unknown."""
     ask_duckdb.cache_clear()  # or current_date would stay that of the process's first request
     events = describe_table(source, "source", dialect, session)
-    assignments = (
-        None
-        if spec.population.assignments is None
-        else describe_table(spec.population.assignments, "assignments", dialect, session)
-    )
-    spec = resolve_groups(spec, {name.lower() for each in (events, assignments) if each for name in each.types or ()})
+    tables = {EVENTS: events}
+    if spec.population.assignments is not None:
+        tables[ASSIGNMENTS] = describe_table(spec.population.assignments, "assignments", dialect, session)
+    spec = resolve_groups(spec, {name.lower() for table in tables.values() for name in table.types or ()})
     check_groups(spec)
-    return WarehousePopulation(spec, events, assignments)
+    if session and (ASSIGNMENTS in tables or spec.population.event_time):
+        return StagedPopulation.of(with_periods(spec), tables, WarehouseStage(session))
+    return WarehousePopulation(spec, events)
+
+
+def count_by_label(session: Session, source: Any, name: str, conditions: Iterable[Node], most: int) -> pa.Table:
+    """Return a column's distinct values as `label`, each with its rows as `size`. It stops at one more than `most`.
+
+    The `conditions` pick the rows, and read only that column.
+    """
+    dialect = session.dialect
+    table = describe_table(source, "source", dialect, session)
+    value, operations = table.column(SOURCE, name), list[Operation]()
+    picked = [Translator(dialect, lambda _: value, operations).condition(each).sql for each in conditions]
+    check_operations(session, operations)
+    clauses = [f"FROM {table.sql} AS {SOURCE}", where(picked), grouped([value.sql])]
+    fetch = Fetch.of(
+        dialect, [], [Relation("duckboot_labels", {"_by0": value, "_rows": integer("count(*)")}, clauses)], most
+    )
+    sent = session.table(fetch.sql, fetch.schema)
+    with private.cursor(sealed=True) as cursor:
+        cursor.register(SENT, sent)
+        labels = f"FROM ({typed(SENT, sent, {'_by0': value})})"
+        return cursor.sql(f"SELECT _by0 AS label, _rows AS size {labels}").to_arrow_table()
 
 
 def reduce_in_warehouse(session: Session, spec: Spec, source: Any) -> Reduced:
@@ -76,10 +102,22 @@ def reduce_in_warehouse(session: Session, spec: Spec, source: Any) -> Reduced:
     cells = warehouse_plan(spec)
     rows = population.rows(plan(spec).layout.inputs)
     whole_source = population.whole_source() if cells.counts_strata else None
-    printer = WarehousePrinter(cells, session.dialect, rows, False, population.source.is_stored, whole_source)
+    staged = population if isinstance(population, StagedPopulation) else None
+    printer = WarehousePrinter(
+        cells,
+        session.dialect,
+        rows,
+        parts_nulls=False,
+        is_stored=population.source.is_stored and not staged,
+        whole_source=whole_source,
+        units_recur=not cells.one_arm_each or bool(time_groups.labels(spec)),
+        at_each_look=staged.at_each_look if staged else None,
+    )
     fetch = printer.cells({})  # which refuses what cannot be translated, before any work is done
     check_operations(session, [*population.operations, *printer.operations])
-    account = _account(session, population)
+    if staged:
+        staged.check_server()
+    account = staged.account() if staged else "NULL"
     if cells.segmented and int(session.value(printer.segments())) > limits.SEGMENTS:
         raise DuckbootError(segments.TOO_MANY)
 
@@ -103,9 +141,8 @@ def reduce_in_warehouse(session: Session, spec: Spec, source: Any) -> Reduced:
     tables = {SENT: sent} | {windows_name(per_unit): each for per_unit, each in windows.items()}
     reduction = SentRowsReader(cells, printer.rows.values, sent, windows).reduction(account)
     reduction = replace(reduction, guard=_frequency_guard(spec))
-    dates = [name for name, each in (population.source.types or {}).items() if kind_of(each) in TIMES]
     ids = sampled_ids(session, population, printer)
-    return Reduced(spec, without_credentials(fetch.sql), tables, reduction, dates, *ids)
+    return Reduced(spec, without_credentials(fetch.sql), tables, reduction, *ids)
 
 
 def _frequency_guard(spec: Spec) -> str:
@@ -130,21 +167,6 @@ def _fetch_rows(session: Session, fetch: Fetch, variant: str | None, most: int) 
             "quantiles at a time, and leave out any rows with a NULL unit."
         )
     return sent
-
-
-def _account(session: Session, population: WarehousePopulation) -> str:
-    """Return a SQL literal of the counts of all events and of matched ones. Refuse a unit that is assigned twice.
-
-    It is NULL without assignments. The result uses it to say how many events belonged to no assigned unit.
-    """
-    if not population.assignments:
-        return "NULL"
-    copies, *events = (int(each or 0) for each in session.rows(population.account())[1][0])
-    if copies > 1:
-        raise DuckbootError(
-            f"[[assignments]] has several rows for one {', '.join(population.spec.sampling.unit)}. Keep one row a unit."
-        )
-    return literal(json.dumps({"events": events}))
 
 
 def _windows(printer: WarehousePrinter, per_unit: bool, sample: pa.Table) -> pa.Table:
@@ -174,12 +196,14 @@ def _windows(printer: WarehousePrinter, per_unit: bool, sample: pa.Table) -> pa.
 _OPTIONS = """by where unit independent level method scheme resamples seed alternative simultaneous wide variant control
     against assignments covariates split correction primary goals margins strata weight frequency
     heterogeneity""".split()
+LOG_OPTIONS = """exposed_at event_time metric_window pre_period as_of experiment started_at ended_at ramp timezone
+    sequential history min_days""".split()
 _CURE = "extract the rows and leave [[warehouse]] out"
 
 
 def check_options(given: Iterable[str], reading: FileOptions) -> None:
     """Raise an error that names the first option which a warehouse cannot honour."""
-    for name in (each for each in given if each not in _OPTIONS):
+    for name in (each for each in given if each not in (*_OPTIONS, *LOG_OPTIONS)):
         raise UsageError(f"[[{name}]] cannot be used in a warehouse. Leave it out, or {_CURE}.")
     for name in (
         name for name, each in options_declared_by(FileOptions).items() if getattr(reading, name) != each.default

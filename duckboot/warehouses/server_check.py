@@ -7,7 +7,7 @@ cut a result short would not show on so few rows, so they are read from the cata
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -85,6 +85,26 @@ def check_operations(session: Session, operations: Iterable[Operation]) -> None:
             sent = {(str(number), row): text for number, row, text in session.rows(sql)[1]}
             for number, probe in enumerate(batch):
                 _compare(probe, [sent.get((str(number), str(row))) for row in range(len(probe.answers))], cursor)
+
+
+def check_constants(session: Session, spellings: Mapping[str, str]) -> None:
+    """Refuse the first of DuckDB's constant expressions for which the warehouse's spelling gives another text."""
+    if not spellings:
+        return
+    items = (f"{session.dialect.spell('VARCHAR', sql)} AS c{place}" for place, sql in enumerate(spellings.values()))
+    [answers] = session.rows(f"SELECT {', '.join(items)}")[1]
+    truths = ask_duckdb(f"SELECT {', '.join(f'({sql})::VARCHAR' for sql in spellings)}")
+    for sql, actual, expected in zip(spellings, answers, truths, strict=True):
+        if actual != expected:
+            raise _mismatch(sql, actual, expected)
+
+
+def _mismatch(example: str, actual: object, expected: object) -> DuckbootError:
+    actual, expected = ("NULL" if each is None else each for each in (actual, expected))
+    return DuckbootError(
+        f"This warehouse does not work out {example} as DuckDB does: on test values it "
+        f"gave {actual} for {expected}. Its version, its settings or its driver may be the cause. {CURE}"
+    )
 
 
 def _without_columns(operation: Operation) -> Operation:
@@ -209,11 +229,7 @@ def _compare(probe: Probe, texts: Sequence[str | None], cursor: duckdb.DuckDBPyC
         are_numbers = isinstance(actual, float) and isinstance(expected, float)
         if actual != expected and not (are_numbers and math.isclose(actual, expected, rel_tol=1e-9)):
             rows = probe.rows if probe.operation.is_aggregate else [probe.rows[place]]
-            actual, expected = ("NULL" if each is None else each for each in (actual, expected))
-            raise DuckbootError(
-                f"This warehouse does not work out {_example(probe.operation, rows)} as DuckDB does: on test values it "
-                f"gave {actual} for {expected}. Its version, its settings or its driver may be the cause. {CURE}"
-            )
+            raise _mismatch(_example(probe.operation, rows), actual, expected)
 
 
 def _example(operation: Operation, rows: Sequence[Row]) -> str:

@@ -145,6 +145,8 @@ def _connect_to_url(url: str) -> Any:
     if scheme == "clickhouse":  # whose driver takes `secure` as a keyword, and not in a URL
         secure, options = _url_parameters(url, secure_by_default=False)
         return driver.connect(dsn=f"{url.partition('?')[0]}?{urlencode(options)}", secure=secure)
+    if scheme == "chdb":  # its driver would take a first argument for a host
+        return driver.connect(dsn=url)
     return driver.connect(url)
 
 

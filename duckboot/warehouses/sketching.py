@@ -20,7 +20,7 @@ from duckboot.request.spec import Spec
 from duckboot.support.messages import spell_marks
 from duckboot.warehouses.dialects import LARGEST, Dialect, find_dialect
 from duckboot.warehouses.printing import WarehousePrinter
-from duckboot.warehouses.reduction import check_options, population_of, warehouse_plan
+from duckboot.warehouses.reduction import LOG_OPTIONS, check_options, population_of, warehouse_plan
 from duckboot.warehouses.translation import Translator
 from duckboot.warehouses.values import (
     CURE,
@@ -44,6 +44,8 @@ def sketch_query(spec: Spec, source: Any, reading: FileOptions, name: str) -> st
     check_options(spec.given(), reading)
     if spec.population.assignments is not None:
         raise UsageError("A warehouse's sketch takes no [[assignments]]. Give them to [[compare()]], which reads it.")
+    for option in (each for each in spec.given() if each in LOG_OPTIONS):
+        raise UsageError(f"[[{option}]] cannot be used in a warehouse's sketch. Leave it out.")
     if clock := _CLOCK.search(" ".join([*map(str, spec.metrics), *spec.population.by, spec.population.where or ""])):
         raise UsageError(f"{clock[0]} would stay as it is today, whenever the query is run. {CURE}")
     population = population_of(spec, source, dialect, None)

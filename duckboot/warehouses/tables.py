@@ -12,23 +12,20 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.tokens import TokenType
 
-from duckboot.cells.clauses import select, subquery
-from duckboot.cells.logs import column_ownership
+from duckboot.cells.clauses import where
+from duckboot.cells.logs.column_ownership import conjuncts
 from duckboot.cells.population import named
 from duckboot.cells.printing import ROWS
-from duckboot.metrics.arguments import ASSIGNED, EVENT
 from duckboot.metrics.groups import grouping, strata_sql
-from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS
 from duckboot.metrics.numbers import checked_amount, checked_covariate
 from duckboot.metrics.plan import SOURCE
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.spec import Spec
 from duckboot.support.sql_text import identifier
 from duckboot.warehouses.dialects import Dialect
-from duckboot.warehouses.functions import comparison_sql
 from duckboot.warehouses.sessions import Session
 from duckboot.warehouses.translation import Operation, Translator
-from duckboot.warehouses.values import UNKNOWN, Relation, Value, constant, integer
+from duckboot.warehouses.values import TIMES, UNKNOWN, Relation, Value, constant, integer
 
 Type = exp.DataType.Type
 _OTHER, _OWN_ZONE, _DECIMAL = "OTHER", "TIMESTAMP IN A ZONE OF ITS OWN", "DECIMAL(38,6)"
@@ -85,6 +82,9 @@ class WarehouseTable:
         if len(found) > 1:
             raise DuckbootError(f"Both {found[0]!r} and {found[1]!r} are columns. Write one of them exactly.")
         return found[0] if found else None
+
+    def time_columns(self) -> list[str]:
+        return [name for name in self.types or () if self.column(SOURCE, name).kind in TIMES]
 
     def column(self, alias: str, name: str) -> Value:
         """Return the named column under the table's alias, converted if it is not read as it is stored."""
@@ -208,18 +208,16 @@ def _type(text: str, dialect: Dialect) -> str:
 # duckboot_rows in a warehouse: the rows that count, with all of the user's text evaluated.
 
 
-_CLOCK = ("current_date", "current_timestamp")  # which DuckDB parses as columns
+CLOCK = ("current_date", "current_timestamp")  # which DuckDB parses as columns
 
 
 @dataclass
 class WarehousePopulation:
-    """Writes the warehouse's SQL for the rows that a request counts: filtered, and joined to any assignments."""
+    """Writes the warehouse's SQL for the rows of one source that `where` picks. `binder.py` extends it to logs."""
 
     spec: Spec
     source: WarehouseTable
-    assignments: WarehouseTable | None = None
     operations: list[Operation] = field(default_factory=list)  # those that its SQL has needed so far
-    _read: dict[str, None] = field(default_factory=dict)  # the events' columns that have been asked for
 
     @property
     def dialect(self) -> Dialect:
@@ -231,30 +229,11 @@ class WarehousePopulation:
         `_draw` is a hash of the row's position, which stands in for a random number. `inputs` maps DuckDB's SQL over a
         source row to a column's name. `extra` has columns that are already translated.
         """
-        spec, translated = self.spec, Translator(self.dialect, self._column, self.operations)
-        of_unit = Translator(self.dialect, self._assignment_column, self.operations) if self.assignments else translated
-        roles = {
-            "by": [grouping(spec, each).sql for each in spec.population.by],
-            "unit": list(map(identifier, spec.sampling.unit)),
-            "stratum": list(strata_sql(spec)),
-        }
-        columns = {
-            name: of_unit(sql)
-            for role, texts in roles.items()
-            for name, sql in zip(named(role, tuple(texts)), texts, strict=True)
-        }
-        if spec.population.variant:
-            columns["_arm"] = of_unit(identifier(spec.population.variant))
-        covariates = set(map(checked_covariate, spec.inference.covariates))
-        listed = column_ownership.listed(self.assignments.types or ()) if self.assignments else ""
-        frequency = spec.sampling.frequency
-        for sql, name in inputs.items():
-            if frequency and sql == checked_amount("frequency", frequency):  # which is checked once it has been sent
-                sql = _as_double(frequency)
-            columns[name] = of_unit(sql) if sql in covariates else translated(sql.replace(ASSIGNED, listed))
-        draw = "stored_draw" if self.source.is_stored and not self.assignments else "draw"
-        columns |= {"_draw": integer(self.dialect.spell(draw, SOURCE)), **(extra or {})}
-        return Relation(ROWS, columns, self._clauses(translated), inlined=True)
+        draw = integer(self.dialect.spell("stored_draw" if self.source.is_stored else "draw", SOURCE))
+        columns = self._columns(inputs) | {"_draw": draw, **(extra or {})}
+        conditions = [self._translated.condition(each).sql for each in conjuncts(self.spec.population.where)]
+        clauses = [f"FROM {self.source.sql} AS {SOURCE}", where([*conditions, *self._frequency_conditions()])]
+        return Relation(ROWS, columns, clauses, inlined=True)
 
     def whole_source(self) -> Relation:
         """Return a CTE with the unit, the stratum and the `_frequency` of every row, even if `where` drops it."""
@@ -264,114 +243,49 @@ class WarehousePopulation:
             unfiltered.rows({_as_double(frequency) if frequency else "1": "_frequency"}), name="duckboot_all"
         )
 
-    def account(self) -> str:
-        """Return a query for three counts that check the join to the assignments.
+    def last_look(self) -> int | None:
+        """Return the latest daily look, or None if the test is not sequential."""
+        return None
 
-        They are the most assignments that one unit has, the events, and the events whose unit is assigned.
-        """
-        assert self.assignments
-        keys = [self._assignment_column([name]).sql for name in self.spec.sampling.unit]
-        grouping_by = f"GROUP BY {', '.join(keys)}"
-        table = f"FROM {self.assignments.sql} AS {ASSIGNMENTS}"
-        copies = subquery(select(["count(*) AS _copies"], table, _where(self._conditions(of_units=True)), grouping_by))
-        names = [self.dialect.identifier(self.assignments.find(name) or name) for name in self.spec.sampling.unit]
-        ids = [f"{self.dialect.spell('nullable', f'listed.{name}')} AS {name}" for name in names]
-        listed = subquery(f"SELECT DISTINCT {', '.join(ids)} FROM {self.assignments.sql} AS listed")
-        counts = [f"(SELECT max(_copies) FROM {copies} AS copies)", "count(*)", f"count({keys[0]})"]
-        items = [f"{self.dialect.spell('INTEGER', sql)} AS _count{place}" for place, sql in enumerate(counts)]
-        join = f"LEFT JOIN {listed} AS {ASSIGNMENTS} ON {' AND '.join(self._matches())}"
-        return select(items, f"FROM {self.source.sql} AS {EVENTS}", join)
+    def _columns(self, inputs: Mapping[str, str]) -> dict[str, Value]:
+        """Return, by generated name, a row's groups, unit, strata, arm and inputs."""
+        spec = self.spec
+        columns = dict(zip(named("by", spec.population.by), map(self._group, spec.population.by), strict=True))
+        for role, texts in {"unit": tuple(map(identifier, spec.sampling.unit)), "stratum": strata_sql(spec)}.items():
+            columns |= dict(zip(named(role, texts), map(self._unit_value, texts), strict=True))
+        if spec.population.variant:
+            columns["_arm"] = self._unit_value(identifier(spec.population.variant))
+        covariates = set(map(checked_covariate, spec.inference.covariates))
+        frequency = spec.sampling.frequency
+        for sql, name in inputs.items():
+            if frequency and sql == checked_amount("frequency", frequency):  # which is checked once it has been sent
+                sql = _as_double(frequency)
+            columns[name] = self._unit_value(sql) if sql in covariates else self._translated(sql)
+        return columns
 
-    def _clauses(self, translated: Translator) -> list[str]:
-        """Return the FROM, JOIN and WHERE clauses of duckboot_rows.
+    def _frequency_conditions(self) -> list[str]:
+        frequency = self.spec.sampling.frequency
+        return [self._translated(f"{_as_double(frequency)} IS DISTINCT FROM 0").sql] if frequency else []
 
-        A condition that reads only the assignments picks units. Any other picks events, so it goes in the join, and a
-        unit that is left with no events still counts.
-        """
-        if not self.assignments:
-            conditions = [
-                translated.condition(each).sql for each in column_ownership.conjuncts(self.spec.population.where)
-            ]
-            if frequency := self.spec.sampling.frequency:
-                conditions.append(translated(f"{_as_double(frequency)} IS DISTINCT FROM 0").sql)
-            return [f"FROM {self.source.sql} AS {SOURCE}", _where(conditions)]
-        on = " AND ".join([*self._matches(), *self._conditions(of_units=False)])
-        names = map(self.dialect.identifier, self._read)
-        items = [f"{self.dialect.spell('nullable', f'{SOURCE}.{name}')} AS {name}" for name in names]
-        events = select(items, f"FROM {self.source.sql} AS {SOURCE}")
-        join = f"RIGHT JOIN {self.assignments.sql} AS {ASSIGNMENTS} ON {on}"
-        return [f"FROM {subquery(events)} AS {EVENTS}", join, _where(self._conditions(of_units=True))]
+    @property
+    def _translated(self) -> Translator:
+        return Translator(self.dialect, self._column, self.operations)
 
-    def _conditions(self, of_units: bool) -> list[str]:
-        """Return the translated conditions of `where` that pick units or, if not `of_units`, those that pick events.
+    def _group(self, by: str) -> Value:
+        return self._unit_value(grouping(self.spec, by).sql)
 
-        A condition picks units if it reads only the assignments' columns.
-        """
-        translated = Translator(self.dialect, self._column, self.operations)
-        return [
-            translated.condition(part).sql
-            for part in column_ownership.conjuncts(self.spec.population.where)
-            if all(self._owning_table(path) == ASSIGNMENTS for path in column_ownership.paths(part)) == of_units
-        ]
-
-    def _matches(self) -> list[str]:
-        return [
-            comparison_sql(self.dialect, "=", self._event_column(name), self._assignment_column([name]))
-            for name in self.spec.sampling.unit
-        ]
+    def _unit_value(self, sql: str) -> Value:
+        """Return an expression that a unit must have even without events, such as its group or its arm."""
+        return self._translated(sql)
 
     def _column(self, path: list[str]) -> Value:
-        """Return the value of a column that the user named, from whichever of the events and the assignments has it."""
-        if path[0].lower() in _CLOCK:
+        """Return the value of a column that the user named."""
+        if path[0].lower() in CLOCK:
             return constant(path[0], self.dialect)
-        qualifiers = (EVENTS, ASSIGNMENTS) if self.assignments else ()
-        if len(path) > 2 or (len(path) > 1 and path[0].lower() not in qualifiers):
-            raise DuckbootError(f"Write columns without a table's name or a field, so not as {'.'.join(path)}.")
-        if not self.assignments:
-            return self.source.column(SOURCE, path[0])
-        if path == [EVENT]:
-            return Value(
-                f"CASE WHEN {self._event_column(self.spec.sampling.unit[0]).sql} IS NOT NULL THEN true END", "BOOLEAN"
-            )
-        return (
-            self._assignment_column(path) if self._owning_table(path) == ASSIGNMENTS else self._event_column(path[-1])
-        )
-
-    def _owning_table(self, path: list[str]) -> str:
-        """Return the alias of the table that a column belongs to, and refuse a bare name that both tables have.
-
-        The unit, the arm and current_date count as the assignments', so that a unit with no events has them too.
-        """
-        assert self.assignments
-        name, spec = path[-1], self.spec
         if len(path) > 1:
-            return path[0].lower()
-        if name.lower() in (*_CLOCK, *(each.lower() for each in (*spec.sampling.unit, *column_ownership.arm(spec)))):
-            return ASSIGNMENTS
-        if self.assignments.find(name) and self.source.find(name):
-            raise DuckbootError(
-                f"The events and the assignments both have {name!r}. Put events. or assignments. before the name."
-            )
-        return ASSIGNMENTS if self.assignments.find(name) else EVENTS
-
-    def _event_column(self, name: str) -> Value:
-        """Return a column of the events, and note that their subquery must select it."""
-        value = self.source.column(EVENTS, name)
-        self._read[self.source.find(name) or name] = None
-        return value
-
-    def _assignment_column(self, path: list[str]) -> Value:
-        """Return a column of the assignments, and refuse one that only the events have."""
-        assert self.assignments
-        name = path[-1]
-        if not self.assignments.find(name) and self.source.find(name):
-            raise DuckbootError(f"Column {name!r} must be in the assignments, or units with no events lack it.")
-        return self.assignments.column(ASSIGNMENTS, name)
+            raise DuckbootError(f"Write columns without a table's name or a field, so not as {'.'.join(path)}.")
+        return self.source.column(SOURCE, path[0])
 
 
 def _as_double(column: str) -> str:
     return f"TRY_CAST({identifier(column)} AS DOUBLE)"
-
-
-def _where(conditions: list[str]) -> str:
-    return f"WHERE {' AND '.join(conditions)}" if conditions else ""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -166,6 +166,8 @@ class Relation:
     values: Mapping[str, Value]
     clauses: Sequence[str]
     inlined: bool = False
+    # Gives, by name, the stage's CTEs that this step reads. Writing them takes a query, so it is put off.
+    needs: Callable[[], Mapping[str, str]] = dict
 
     @property
     def columns(self) -> dict[str, Value]:
@@ -217,8 +219,14 @@ def literal_table(name: str, table: pa.Table, dialect: Dialect) -> Relation:
 class Fetch:
     """A statement for the warehouse, with the schema in which its rows arrive."""
 
-    sql: str
+    dialect: Dialect
+    steps: Sequence[Relation]
+    body: str
     schema: pa.Schema
+
+    @property
+    def sql(self) -> str:
+        return with_steps(self.dialect, self.steps, self.body)
 
     @classmethod
     def of(cls, dialect: Dialect, steps: Iterable[Relation], branches: Sequence[Relation], most: int) -> "Fetch":
@@ -237,12 +245,16 @@ class Fetch:
 
         selects = [select([item(each, name) for name in types], f"FROM {each.name}") for each in branches]
         body = select(["*"], f"FROM {subquery(_all(selects))} AS sent", f"LIMIT {most + 1}")
-        return cls(with_steps(dialect, [*steps, *branches], body), pa.schema(types))
+        return cls(dialect, [*steps, *branches], body, pa.schema(types))
 
 
 def with_steps(dialect: Dialect, steps: Iterable[Relation], body: str) -> str:
-    ctes = (f"{each.name} AS {dialect.spell('inlined') if each.inlined else ''}{subquery(each.sql)}" for each in steps)
-    return statement(ctes, body)
+    """Return a statement in which the steps, each after the stage's CTEs that it needs, lead up to the body."""
+    ctes: dict[str, str] = {}
+    for step in steps:
+        ctes |= step.needs()
+        ctes[step.name] = f"{step.name} AS {dialect.spell('inlined') if step.inlined else ''}{subquery(step.sql)}"
+    return statement(ctes.values(), body)
 
 
 def _sent_as(name: str, value: Value) -> pa.DataType:

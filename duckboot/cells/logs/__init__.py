@@ -11,5 +11,6 @@ run it. A binder supplies what belongs to the engine.
 - `looks.py` makes a group of each day of a sequential test, and `closed_windows.py` is its shortcut.
 - `events.py` puts each event that counts beside its unit, and gives a unit without events a row.
 - `account.py` counts every exposure, unit and event once, under the reason that kept or dropped it.
-- `duckdb_binder.py` is DuckDB's binder.
+- `refusals.py` words the requests that could be read in two ways.
+- `duckdb_binder.py` is DuckDB's binder. A warehouse's is in `warehouses/binder.py`.
 """

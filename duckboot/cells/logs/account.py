@@ -183,11 +183,10 @@ def _placeholder_events(binder: Binder) -> str:
     sampled = [none_null(ids), f"{whole(SECOND, TIME)} % {_SAMPLED_ONE_IN} = 0", f"{TIME} < {UNTIL}"]
     least = f"greatest({_PLACEHOLDER_SHARE} * sum(count(*)) OVER (), {_PLACEHOLDER_TIMES} * avg(count(*)) OVER ())"
     sizes = select([*ids, f"count(*) >= {least} AS _is_large"], events, where(sampled), grouped(ids))
+    is_placeholder = ["_is_large", f"a.{unit_ids(binder.spec)[0]} IS NULL"]
     is_unit = " AND ".join(f"a.{unit} = sizes.{event}" for unit, event in zip(unit_ids(binder.spec), ids, strict=True))
-    is_placeholder = ["_is_large", f"NOT EXISTS (SELECT 1 FROM {ASSIGNED} AS a WHERE {is_unit})"]
-    placeholders = select(ids, f"FROM ({sizes}) AS sizes", where(is_placeholder))
-    same_id = " AND ".join(f"placeholders.{name} = e.{name}" for name in ids)
-    has_placeholder = f"EXISTS (SELECT 1 FROM ({placeholders}) AS placeholders WHERE {same_id})"
+    tables = f"FROM ({sizes}) AS sizes LEFT JOIN {ASSIGNED} AS a ON {is_unit}"
+    has_placeholder = f"({', '.join(ids)}) IN ({select(ids, tables, where(is_placeholder))})"
     label = " || ', ' || ".join(f"CAST({name} AS VARCHAR)" for name in ids)
     rows = f"{events} WHERE {TIME} < {UNTIL} AND {has_placeholder}"
     return _entries("placeholders", rows, reason=label, moment=day_of(TIME))

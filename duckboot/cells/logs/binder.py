@@ -72,4 +72,4 @@ class Binder(ABC):
 
     @abstractmethod
     def stand_in_matters(self, plan: Plan) -> str:
-        """Return a condition that a row without an event would give some metric a value."""
+        """Return a condition that a row without an event would give some metric a value, or 'false' if none can."""

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from duckboot.cells.clauses import cte, grouped, none_null, select, statement, where
-from duckboot.cells.logs import looks
+from duckboot.cells.logs import looks, refusals
 from duckboot.cells.logs.account import ACCOUNT
 from duckboot.cells.logs.binder import ARM, MEETS, SEEN, SEEN_ZONED, TIME, Binder, event_ids, unit_ids
 from duckboot.cells.logs.clock import HOURS, clock_ctes
 from duckboot.cells.logs.column_ownership import (
     arm,
-    assigned_names,
     by_reads,
     conjuncts,
     listed,
@@ -27,11 +26,10 @@ from duckboot.cells.logs.column_ownership import (
 from duckboot.cells.logs.events import STAND_INS
 from duckboot.cells.logs.exposures import ASSIGNED, EXPOSURES, PERIOD, unit_ctes
 from duckboot.metrics import syntax
-from duckboot.metrics.arguments import EVENT, null_filling_calls, reads_assignments
-from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS, OWN_START, SINCE
+from duckboot.metrics.arguments import EVENT
+from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS, SINCE
 from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import SOURCE, Plan
-from duckboot.metrics.spelling import canonical_name, has_column
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.windows import rival_clocks
 from duckboot.request.spec import Spec
@@ -105,10 +103,7 @@ class DuckDBBinder(Binder):
             label = identifier(arm(spec)[0]) if arm(spec) else "''"
             items += [f"{label} AS {ARM}", f"{_microseconds(spec, 'exposed_at')} AS {SEEN}"]
             return select([*items, f"{_has_zone(exposed_at)} AS {SEEN_ZONED}"], f"FROM ({self._picked_rows()})")
-        twice = failure(
-            f"[[assignments]] has several rows for one {', '.join(spec.sampling.unit)}. Keep one row a unit or, if "
-            "it is a log, give [[exposed_at]]."
-        )
+        twice = failure(refusals.listed_twice(spec))
         rows_of_unit = f"count(*) OVER (PARTITION BY {', '.join(map(identifier, spec.sampling.unit))})"
         return select(items, f"FROM ({self._picked_rows()})", f"QUALIFY {_unless({f'{rows_of_unit} > 1': twice})}")
 
@@ -167,7 +162,8 @@ class DuckDBBinder(Binder):
             if exposed_at and reads_since(conjunct):
                 continue
             if reads_any(conjunct, arm_and_time):
-                on_units.append(_if_assigned(conjunct, self._condition_on_units(conjunct, arm_and_time)))
+                message = refusals.mixed_condition(spec, conjunct)
+                on_units.append(_if_assigned(conjunct, failure(message) if message else syntax.render(conjunct)))
             else:
                 on_rows.append(_if_assigned(conjunct, syntax.render(conjunct)))
         checked = select(
@@ -181,17 +177,6 @@ class DuckDBBinder(Binder):
             return picked
         blank = f"(SELECT 1) LEFT JOIN (FROM {self.event_source.sql} LIMIT 0) AS {EVENTS} ON false"
         return select(["picked.*"], f"FROM {blank},", f"LATERAL ({picked}) AS picked")
-
-    def _condition_on_units(self, conjunct: Node, arm_and_time: list[str]) -> str:
-        """Return SQL for a condition on the arm or the time, or a failure if it may pick the experiment's rows too."""
-        others = sorted(assigned_names(conjunct) - {name.lower() for name in (*arm_and_time, *self.spec.sampling.unit)})
-        if not (others and any(syntax.kind(node) == "CONJUNCTION" for node in syntax.walk(conjunct))):
-            return syntax.render(conjunct)
-        return failure(
-            f"In [[where]], a condition on the arm or on [[exposed_at]] picks units, and one on {others[0]!r} picks "
-            "rows of the log. Join the two with AND, or give [[assignments]] as a query that picks the experiment's "
-            "rows."
-        )
 
     def _table_struct(self, table: str, alias: str) -> list[str]:
         """Return a select item for a struct under the table's name, if the user's text writes `table.column`."""
@@ -215,11 +200,7 @@ class DuckDBBinder(Binder):
         """Yield the faults of a request that could be read in two ways, as conditions over duckboot_columns."""
         population = self.spec.population
         if population.exposed_at and not population.event_time:
-            message = (
-                "The events have a time, in '{}', and those before exposure must not count. Give it as [[event_time]]. "
-                "If it is not when they happened, leave it out with a query."
-            )
-            yield "_dated IS NOT NULL", failure_with(message, "_dated")
+            yield "_dated IS NOT NULL", failure_with(refusals.UNUSED_TIME, "_dated")
         if names := self._unplaced_names():
             message = (
                 "The events and the assignments both have '{}', with different values. Put events. or assignments. "
@@ -228,8 +209,7 @@ class DuckDBBinder(Binder):
             shared = "array_to_string(list_sort(_shared), ''' and ''')"
             yield f"EXISTS ({self._disagreeing_events(names)})", failure_with(message, shared)
         for name in rival_clocks(self.spec):
-            subject = f"A condition on the time since {name!r}"
-            yield f"list_contains(_assigned_times, {literal(name)})", failure(f"{subject} {OWN_START}")
+            yield f"list_contains(_assigned_times, {literal(name)})", failure(refusals.rival_clock(name))
 
     def _disagreeing_events(self, names: list[str]) -> str:
         """Return a query for the assigned units' events that match no row of the assignments in the shared columns.
@@ -265,44 +245,15 @@ class DuckDBBinder(Binder):
                 yield f"NOT {is_assigned}", failure(message + cure)
 
     def _ambiguous_nulls(self) -> Iterator[tuple[str, str]]:
-        """Yield the fault of each aggregate over events that fills in NULLs, in case it is unclear which NULLs.
-
-        In a table of one row a unit, a missing row is a missing value, and filling it in is what the user means. Where
-        units have several rows, a unit without any would count as one event.
-        """
+        """Yield the fault of each aggregate over events that fills in NULLs, in case it is unclear which NULLs."""
         spec = self.spec
         units = list(map(identifier, spec.sampling.unit))
         has_several = select(
             ["1"], f"FROM {self.event_source.sql}", where([none_null(units)]), grouped(units), "HAVING count(*) > 1"
         )
-        for call in null_filling_calls(spec.metrics):
-            values = [f"({syntax.render(argument)})" for argument in syntax.arguments(call)]
-            if canonical_name(call) in ("sum", "count_if"):  # to which a zero adds nothing
-                values = [f"nullif(TRY_CAST({value} AS DOUBLE), 0)" for value in values]
-            elif canonical_name(call) == "count" and not any(map(has_column, syntax.arguments(call))):
-                continue  # count(*) counts only real events
-            conditions = [none_null(values) or "true", f"NOT {reads_assignments(call)}"]
-            if own_filter := syntax.filter_of(call):
-                conditions.append(f"({syntax.render(own_filter)})")
-            is_filled = select(["1"], f"FROM {STAND_INS} AS {SOURCE}", where(conditions))
-            yield f"EXISTS ({is_filled}) AND EXISTS ({has_several})", failure(_two_spellings(call, units[0]))
-
-
-def _two_spellings(call: Node, unit: str) -> str:
-    """Return the message that refuses an aggregate which fills in NULLs, with a spelling for each of its meanings."""
-
-    def summed(node: Node) -> Node:
-        if syntax.is_column(node):
-            return syntax.with_arguments(syntax.parse("sum(x)", "metric"), [node])
-        return syntax.map_children(node, summed)
-
-    call = syntax.with_alias(call, "")
-    plain = syntax.with_filter(call, None)
-    return (
-        f"{syntax.render(call)} would count a unit without events as one event. For real events only, write "
-        f"{syntax.render(plain)} FILTER (WHERE {EVENTS}.{unit} IS NOT NULL). For one value a unit, aggregate its "
-        f"events first, as in {syntax.render(summed(plain))}."
-    )
+        for condition, message in refusals.filled_nulls(spec):
+            is_filled = select(["1"], f"FROM {STAND_INS} AS {SOURCE}", where([condition]))
+            yield f"EXISTS ({is_filled}) AND EXISTS ({has_several})", failure(message)
 
 
 def _unless(faults: dict[str, str]) -> str:

@@ -37,9 +37,15 @@ def population_ctes(binder: Binder, plan: Plan) -> list[str]:
     ctes += [
         cte(COUNTED, _counted_units(spec), False),
         cte(EVENT_ROWS, _counted_events(binder, COUNTED, never_active), False),
-        cte("duckboot_watched", _watched_units(binder, plan), True),
-        cte(STAND_INS, _stand_ins(binder), False),
     ]
+    matters = binder.stand_in_matters(plan)
+    if matters == "false":
+        ctes.append(cte(STAND_INS, _without_events(binder, never_active), False))
+    else:
+        ctes += [
+            cte("duckboot_watched", _watched_units(binder, matters), True),
+            cte(STAND_INS, _stand_ins(binder), False),
+        ]
     if population.sequential and population.exposed_at:
         ctes += looks.look_ctes(spec, EXPOSED, ASSIGNED)
     elif population.sequential:
@@ -142,19 +148,17 @@ def _without_events(binder: Binder, extra: Sequence[str], *joins: str) -> str:
     return select(items, f"FROM {COUNTED} AS a", no_events, *joins)
 
 
-def _watched_units(binder: Binder, plan: Plan) -> str:
+def _watched_units(binder: Binder, matters: str) -> str:
     """Return a query for the units whose stand-in would give a metric a value, as it does through coalesce.
 
     Only for these must a second pass over the events find out whether they are idle. Any other stand-in adds nothing
-    to a unit that has events, and can stay. Mostly there are none, and the second pass is skipped.
+    to a unit that has events, and can stay. Mostly there are none, and the second pass is skipped. `matters` is
+    the binder's `stand_in_matters`.
     """
     spec = binder.spec
     marks = [f"CAST(NULL AS BOOLEAN) AS {name}" for name in _marks(spec)]
-    valued = select(
-        _keys(spec), f"FROM ({_without_events(binder, marks)}) AS {SOURCE}", where([binder.stand_in_matters(plan)])
-    )
-    is_valued = f"SELECT 1 FROM ({valued}) AS valued WHERE {_same_keys(spec, 'a', 'valued')}"
-    return select(["a.*"], f"FROM {COUNTED} AS a", f"WHERE EXISTS ({is_valued})")
+    valued = select(unit_ids(spec), f"FROM ({_without_events(binder, marks)}) AS {SOURCE}", where([matters]))
+    return select(["*"], f"FROM {COUNTED}", f"WHERE ({', '.join(unit_ids(spec))}) IN ({valued})")
 
 
 def _stand_ins(binder: Binder) -> str:

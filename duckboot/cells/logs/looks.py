@@ -9,6 +9,7 @@ LOOK = "duckboot_look"  # the day of the test, from 1
 START = "(SELECT _start FROM duckboot_looks)"  # the midnight that begins day 1
 LAST = "(SELECT _last FROM duckboot_looks)"  # the last day of the plan that has ended
 LAUNCH = "(SELECT _launch FROM duckboot_looks)"  # the midnight that should begin day 1, if strays came before it
+DAYS = "duckboot_days"  # the number of rows on each day, from which the first day is found
 
 _LATER_LOOKS = "duckboot_later_looks"
 _BUSY = 3  # rows in a day
@@ -22,15 +23,17 @@ def look_ctes(spec: Spec, moment: str, table: str) -> list[str]:
     Day 1 is that of `started_at`, or else of the table's first `moment`. If that seems to be a stray row's, there are
     no looks, and the account says why.
     """
-    start = spec.population.start
+    start, ctes = spec.population.start, []
     if start is None:
         rows = f"FROM {table} WHERE {moment} IS NOT NULL"
-        opening = _opening(select([f"{whole(DAY, moment)} AS _day", "count(*) AS _rows"], rows, "GROUP BY 1"))
+        ctes.append(cte(DAYS, select([f"{whole(DAY, moment)} AS _day", "count(*) AS _rows"], rows, "GROUP BY 1")))
+        opening = _opening()
     else:
         opening = select([f"{bigint(start // DAY * DAY)} AS _start", "CAST(NULL AS BIGINT) AS _launch"])
     days = f"least({whole(DAY, f'{ASKED} - _start')}, {spec.population.planned_days})"
     items = ["_start", "_launch", f"CASE WHEN _launch IS NULL THEN {days} ELSE 0 END AS _last"]
     return [
+        *ctes,
         cte("duckboot_looks", select(items, f"FROM ({opening}) AS opening"), True),
         cte(_LATER_LOOKS, _later_looks(spec.population.planned_days), True),
     ]
@@ -46,12 +49,11 @@ def _later_looks(planned_days: int) -> str:
     return statement([cte("numbers", numbers_below(str(planned_days), planned_days))], pairs)
 
 
-def _opening(days: str) -> str:
+def _opening() -> str:
     """Return a query for the first day's `_start` and, if only strays came then, the `_launch`.
 
-    `days` is a query for each day's rows. A launch is a busy day after quiet ones: more than a weekend, and half of all
-    the days so far. What came before it is under 1% of its first week, or a handful. A ramp-up has no quiet days, and a
-    slow test no such jump.
+    A launch is a busy day after quiet ones: more than a weekend, and half of all the days so far. What came before it
+    is under 1% of its first week, or a handful. A ramp-up has no quiet days, and a slow test no such jump.
     """
     busy = f"CASE WHEN _rows >= {_BUSY} THEN 1 ELSE 0 END"
     items = [
@@ -65,7 +67,7 @@ def _opening(days: str) -> str:
     was_quiet = f"_days_before - _busy_before >= greatest({_QUIET_DAYS}, _days_before / 2.0)"
     few_before = f"_rows_before <= greatest(_week / 100.0, least({_HANDFUL}, _week / 5.0))"
     launch = f"max(CASE WHEN _wakes AND {was_quiet} AND {few_before} THEN _day END)"
-    weighed = select(items, f"FROM ({days}) AS days")
+    weighed = select(items, f"FROM {DAYS}")
     return select([f"min(_day) * {DAY} AS _start", f"{launch} * {DAY} AS _launch"], f"FROM ({weighed}) AS weighed")
 
 

@@ -94,14 +94,16 @@ class Analysis:
         from duckboot.sources import opened
 
         reading = split_file_options(self.options)[0]
-        if self.remote and self.feeds:
-            raise UsageError("In a warehouse, an analysis has one source. Give each source an analysis of its own.")
-        if self.remote:
-            return run_in_warehouse(self.verb, self.source, self.metrics, self.options, connection, client, self.remote)
         if self.feeds:
             from duckboot.api.feeds import across
 
-            return across(self.spec(), self.feeds, reading, connection), []
+            remote: dict[str, Any] = {"warehouse": self.remote.warehouse, "dialect": self.remote.dialect}
+            call = verbs.Call.of(
+                self.verb, self.feeds[0].source, self.metrics, self.options, connection=connection, **remote
+            )
+            return across(call, self.feeds), []
+        if self.remote:
+            return run_in_warehouse(self.verb, self.source, self.metrics, self.options, connection, client, self.remote)
         analyse = partial(getattr(verbs, self.verb), connection=connection, **self.options)
         if client or not checks or self.options.get("sketched"):
             return analyse(self.source, self.metrics, **({"client": client} if client else {})), []

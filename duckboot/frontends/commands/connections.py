@@ -192,11 +192,12 @@ def run_in_warehouse(
         warehouse=remote.warehouse,
         dialect=remote.dialect,
     )
-    spec = call.spec
+    spec, result = call.spec, call.result()
+    columns = call.warehouse.date_columns(source) if call.warehouse and could_take_time(spec) else []
     taken = {name.lower() for name in (*spec.population.by, *spec.sampling.unit, spec.population.variant or "")}
-    dates = [name for name in call.source.fetched.dates if name.lower() not in taken and could_take_time(spec)]
+    dates = [name for name in columns if name.lower() not in taken]
     checks = [Note("dates_in_warehouse", dates=quote_names(dates, 3))] if dates else []
-    return call.result(), checks
+    return result, checks
 
 
 def without_url(arguments: Sequence[str]) -> Iterator[str]:
