@@ -88,7 +88,10 @@ def _rule_forecasts(values: Floats, cycles: list[Cycle], origins: Integers, hori
 
 def _medians(values: Floats, cycle: Cycle, depth: int) -> Floats:
     """Return for each period, past or coming, the median of the values at its point of up to `depth` earlier cycles."""
-    earlier = np.sort(np.append(values, np.nan)[np.minimum(cycle.earlier[:, :depth], len(values))])
+    earlier = np.append(values, np.nan).take(np.minimum(cycle.earlier[:, :depth], len(values)))
+    if depth == 1:
+        return earlier[:, 0]
+    earlier.sort()
     counts, periods = np.isfinite(earlier).sum(axis=1), np.arange(len(earlier))
     return (earlier[periods, (counts - 1) // 2] + earlier[periods, counts // 2]) / 2
 

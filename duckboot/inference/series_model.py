@@ -87,6 +87,7 @@ class Regressors:
     whitened: Floats  # [model, column, known period]: the columns' innovations
     roots: Floats  # [model, column, column]: each times its transpose is the inverse of the Gram matrix
     carried: Floats  # [model, level or fading noise, known period]: what each shock leaves to the first coming period
+    effects: Floats  # [model, level or fading noise, column]: what a unit of each coefficient adds to those
     subsets: dict[tuple[str, ...], "Regressors"]  # those that `keeping` has made
 
     @classmethod
@@ -107,7 +108,8 @@ class Regressors:
         gram[0, _SLOPE, _SLOPE] += _PINNED
         fading = FADING[:, None] * RATE[:, None] ** np.arange(whitened.shape[-1], 0, -1)
         carried = np.stack(np.broadcast_arrays(LASTING[:, None], fading), axis=1)
-        return cls(names, columns, whitened.copy(), np.linalg.inv(np.linalg.cholesky(gram)).mT, carried, {})
+        roots = np.linalg.inv(np.linalg.cholesky(gram)).mT
+        return cls(names, columns, whitened.copy(), roots, carried, -carried @ whitened.mT, {})
 
     def keeping(self, seasons: tuple[str, ...]) -> "Regressors":
         """Return these regressors with only the named seasons."""
@@ -248,10 +250,9 @@ class SeriesFit:
         """
         # The parameters are the level of the noise, its fading part, and the coefficients.
         regressors, columns = self.regressors, self.regressors.columns.T[periods]
-        effects = -regressors.carried @ regressors.whitened.mT
-        states = regressors.carried @ self.innovations[..., None] + effects @ self.coefficients[..., None]
+        states = regressors.carried @ self.innovations[..., None] + regressors.effects @ self.coefficients[..., None]
         means = np.hstack([states[..., 0], self.coefficients])
-        roots = np.hstack([effects @ regressors.roots, regressors.roots])
+        roots = np.hstack([regressors.effects @ regressors.roots, regressors.roots])
         noise = means[:, :1] + means[:, 1:2] * RATE[:, None] ** np.arange(len(periods))
         predictions = self.weights @ noise + columns @ (self.weights @ self.coefficients)
 

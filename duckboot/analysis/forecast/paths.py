@@ -130,7 +130,7 @@ def _forecast(
         basis = Note("untested_forecast", ahead=len(later), known=len(known))
     reaches = _REACH * np.maximum(abs(values).max(), abs(scale.invert(predictions)))
     paths = (
-        scale.invert(np.add(error, prediction, out=error)).clip(-reach, reach)
+        scale.invert(np.add(error, prediction, out=error)).clip(-reach, reach, out=error)
         for prediction, error, reach in zip(predictions, errors, reaches, strict=True)
     )
     return scale.mean(predictions, residuals), paths, basis
