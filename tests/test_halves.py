@@ -239,3 +239,17 @@ def test_a_read_only_database_and_boot_query(con, tmp_path):
         duckboot.register(stored)
         found = stored.execute("SELECT std_error FROM boot_query(?, unit := 'user_id', resamples := 30)", [QUARTILES])
         assert [error for (error,) in found.fetchall()] == pytest.approx(expected)
+
+
+def test_ci_says_to_use_query_for_a_window_across_units(con):
+    source = "SELECT user_id, revenue, ntile(2) OVER ({} ORDER BY revenue) AS tier FROM orders"
+    options = {"by": "tier", "unit": "user_id", "resamples": 100, "connection": con}
+    across, within = (
+        duckboot.ci(source.format(by), "avg(revenue)", **options)[0] for by in ("", "PARTITION BY user_id")
+    )
+    assert "fixed_window" in across.flags and "query" in across.note and "fixed_window" not in within.flags
+    duckboot.register(con)
+    [(flags,)] = con.execute(
+        "SELECT flags FROM boot_ci(?, 'avg(tier)', resamples := 100)", [source.format("")]
+    ).fetchall()
+    assert "fixed_window" in flags

@@ -143,7 +143,7 @@ def test_a_subquery_may_not_read_the_source(con, tmp_path):
 
 
 def test_where_may_read_only_the_units_own_rows(con):
-    with pytest.raises(DuckbootError, match="subquery in where .* reads the source.*as a number"):
+    with pytest.raises(DuckbootError, match="subquery in where .* reads the source.*whole SELECT to"):
         ci(con, "avg(revenue)", where="revenue > (SELECT avg(revenue) FROM sales)")
     own = "user_id IN (SELECT user_id FROM sales GROUP BY 1 HAVING count(*) > 2)"
     [filtered] = ci(con, "avg(revenue)", where=own)

@@ -21,6 +21,8 @@ from duckboot.cells.plan import prepares_for_size
 from duckboot.engine.repeated_ids import screened, with_ids
 from duckboot.engine.statement import SketchStatement, Statement, macro_listing
 from duckboot.metrics import syntax
+from duckboot.metrics.aggregates import REGISTRY
+from duckboot.metrics.aggregates.extremes import EXTREMES
 from duckboot.metrics.estimators.models import is_factor
 from duckboot.metrics.evaluation import Macros, is_built_in
 from duckboot.metrics.groups import check_groups, grouping, has_unresolved_groups, resolve_groups
@@ -39,11 +41,12 @@ from duckboot.support.sql_text import can_fail, failure, identifier, literal
 
 _FIRST_ROWS = 2048  # which DuckDB reads at once
 _FEWEST_IN_RUN = 7  # rows of an arm; fewer may all come before another arm's by chance
+_RANKINGS = ("ntile", "percent_rank", "cume_dist", "rank")
 _SUBQUERY_CURES = {
     "metric": "Use a window, as in sum(x) / sum(sum(x)) OVER (), or give the whole SELECT to [[query()]].",
-    "where": "Write its value as a number, or give [[unit]] and pick units by their own rows: id IN (SELECT id ...).",
-    "by": "A row's group could change with the sample, so use fixed cut points.",
-    "strata": "A row's stratum could change with the sample, so use fixed cut points.",
+    "where": "Give the whole SELECT to [[query()]]; or, if it picks units by their own rows, give [[unit]].",
+    "by": "A row's group could change with the sample, so give the whole SELECT to [[query()]].",
+    "strata": "A row's stratum could change with the sample, so give the columns that the sample was drawn by.",
 }
 # This query lists the tables and frames, which unlike views and CTEs cannot hide a link to another table.
 _STORED_NAMES = f"""(
@@ -103,7 +106,30 @@ def prepare_for_macro(
 
 def _statement(spec: Spec, source: Source, assignments: Source | None) -> Statement:
     kind = SketchStatement if spec.population.sketched else Statement
-    return kind(with_periods(spec), source, assignments)
+    return kind(with_periods(spec), source, assignments, own_notes=_window_notes(spec, source))
+
+
+def _window_notes(spec: Spec, source: Source) -> tuple[Note, ...]:
+    """Return a flag if the source is a query with a window that ranks or sums up the rows of several units.
+
+    The source is run once, so such a window's own error is missing from the interval. A partition by an id is taken to
+    lie within a unit. Numbering rows, looking at a neighbour and finding the first date are how logs are tidied, and a
+    series has windows along its time, so those are let be.
+    """
+    if not source.query or spec.sampling.time or "over" not in source.query.lower():
+        return ()
+    nodes: list[Node] = []
+    with suppress(UsageError):  # too long to parse, or a PIVOT
+        nodes = list(syntax.walk_parts(syntax.parse_query(source.query, "The source query")))
+    unit = {name.lower() for name in spec.sampling.unit}
+    for window in (syntax.window(node) for node in nodes if syntax.kind(node) == "WINDOW"):
+        paths = (syntax.column_path(node) for key in window.partitions for node in syntax.walk(key))
+        names = {path[-1].lower() for path in paths if path}
+        is_within_unit = names & unit or any(name.endswith(("id", "key")) for name in names)
+        is_summary = window.function in REGISTRY and window.function not in EXTREMES
+        if not is_within_unit and (is_summary or window.function in _RANKINGS):
+            return (Note("fixed_window", function=window.function),)
+    return ()
 
 
 def _callers_macros(connection: duckdb.DuckDBPyConnection, spec: Spec) -> Macros | None:
@@ -358,7 +384,7 @@ def _must_be_stored(name: str, subject: str) -> str:
     """
     message = (
         f"{subject} may read the source through {name!r}, a CTE or temporary view that cannot be seen into. "
-        f"Store {name!r} as a table or a lasting view, or write the subquery's value as a number."
+        f"Store {name!r} as a table or a lasting view, or give the whole SELECT to [[query()]]."
     )
     return f"CASE WHEN {literal(name)} IN {_STORED_NAMES} THEN true ELSE {failure(message)} END"
 

@@ -250,6 +250,13 @@ FLAGS = {
         "Rows that pass such a test tend to have been lucky, so check them on fresh data.",
         name="rows picked by their results",
     ),
+    "fixed_window": Flag(
+        "The source is a query with a window across units, which is worked out only once.",
+        "The source's window {function!r} runs over several units and is not resampled, so if this figure rests on "
+        "it, the interval may be far too narrow.",
+        "Give the whole SELECT to [[query()]].",
+        name="a window that is held fixed",
+    ),
     "overall": Flag(
         "The row covers all segments.",
         casts_no_doubt=True,

@@ -209,9 +209,11 @@ class _GroupSizes:
         self.whole, self.shown = whole, shown
         self.by_labels = [self._count(run, number, each) for number, each in enumerate(run.plan.lineage.groupings)]
 
-    def _count(self, run: HalvesRun, number: int, grouping: Grouping) -> tuple[list[int], dict[tuple[str, ...], _Size]]:
+    def _count(
+        self, run: HalvesRun, number: int, grouping: Grouping
+    ) -> tuple[list[int], dict[tuple[str | None, ...], _Size]]:
         """Return the result's key columns that show an aggregation's keys, and the size of each value of those."""
-        columns, shown_keys = run.plan.lineage.result.columns, {}
+        columns, shown_keys = run.plan.lineage.result.columns, dict[int, int]()
         for place, position in enumerate(run.plan.keys):
             shown_keys |= {key: place for aggregation, key in columns[position].keys if aggregation == number}
         keys = [syntax.from_template("key::VARCHAR", key=grouping.keys[key]) for key in shown_keys]

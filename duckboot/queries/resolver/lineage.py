@@ -438,7 +438,7 @@ class Lineage:
         if syntax.function(node) in ("+", "-"):  # a date that is moved by some days is still a date
             sides = [_operands_in(side, operands) for side in syntax.children(outline) if syntax.is_column(side)]
             value = replace(value, is_time=[side.is_time for [side] in sides].count(True) == 1)
-        choices = [sorted(operand.degrees) or [None] for operand in operands]
+        choices: list[list[float | None]] = [[*sorted(operand.degrees)] or [None] for operand in operands]
         if not value.is_figure:
             return value
         if math.prod(map(len, choices)) > _MOST_DEGREE_CHOICES:
