@@ -32,6 +32,8 @@ PARTS = {
     "halves": "halves",
     "halves_flags": "halves",
     "halves_time": "halves",
+    "analysts": "analysts",
+    "held_out_analysts": "analysts",
     "windows": "windows",
     "costly": "costly",
     "bands": "together",

@@ -284,7 +284,7 @@ SELECT avg(gap) AS seconds FROM (SELECT epoch(seen_at - lag(seen_at) OVER (ORDER
 -- shop, unbounded: distinct prices above the average
 SELECT count(DISTINCT round(revenue, 1)) AS prices FROM orders WHERE revenue > (SELECT avg(revenue) FROM orders);
 
--- software, unbounded: the concentration of accounts
+-- software: the concentration of accounts
 SELECT sum(share * share) AS herfindahl
 FROM (SELECT sum(amount) / sum(sum(amount)) OVER () AS share FROM invoices GROUP BY account_id);
 
