@@ -216,8 +216,8 @@ FLAGS = {
         "{reason}",
     ),
     "far_ahead": Flag(
-        "A forecast reaches further ahead than its history reaches back.",
-        "This looks {ahead:,} periods ahead from only {known:,}, which cannot show all that may change in that time; "
+        "The history is too short to test a forecast that reaches so far.",
+        "{known:,} periods are too few to test a forecast {ahead:,} ahead, so it rests on a model of the series alone; "
         "give a longer history.",
         name="a long look ahead",
     ),

@@ -239,11 +239,6 @@ _FORECASTS = {
         "The forecast rests most on {leader} ({share:.0%} of the weight), and its range on the errors made from "
         "{origins:,} past origins."
     ),
-    "untested_forecast": Remark(
-        "{known:,} periods are too few to test a forecast {ahead:,} ahead, so it rests on a model of the series alone; "
-        "give a longer history.",
-        flag="far_ahead",
-    ),
     "spikes": Remark("Left out: {count:count spike}, most recently {value:,.6g} in period {period}."),
     "periods_without_value": Remark("Left out: {periods:count period} without a value.", topic="left_out"),
     "backtest_origins": Remark("The range is from the model's errors at {origins:,} origins."),

@@ -127,7 +127,7 @@ def _forecast(
         basis = Note("forecast_basis", leader=leader, share=share, origins=len(backtest.errors))
         residuals = backtest.errors[:, 0][np.isfinite(backtest.errors[:, 0])]
     else:
-        basis = Note("untested_forecast", ahead=len(later), known=len(known))
+        basis = Note("far_ahead", ahead=len(later), known=len(known))
     reaches = _REACH * np.maximum(abs(values).max(), abs(scale.invert(predictions)))
     paths = (
         scale.invert(np.add(error, prediction, out=error)).clip(-reach, reach, out=error)
