@@ -176,7 +176,7 @@ def test_windows_and_a_pre_period(both, messy):
     [
         ("avg(sum(amount))", {"sequential": "6 days", "history": True, "metric_window": "2 days", "by": "country"}),
         ("median(amount)", {"sequential": "4 days", "history": True}),
-        ("avg(count(*))", {"by": "since_exposure", "as_of": "2026-03-05"}),
+        ("avg(count_if(date_part('day', since_exposure) = 1))", {"by": "since_exposure", "as_of": "2026-03-05"}),
     ],
 )
 def test_daily_looks_and_days_since_exposure(both, messy, metric, options):

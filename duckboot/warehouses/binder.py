@@ -271,7 +271,7 @@ class WarehouseBinder(Binder):
         return dialect.spell("INTEGER", f"floor({seconds} * 1e6 + 0.5e0)")
 
     def _interval(self, microseconds: str) -> Value:
-        return Value(f"({self.dialect.spell('DOUBLE', microseconds)} / 1e6)", "INTERVAL")
+        return Value(f"({self.dialect.spell('DOUBLE', microseconds)} / 1e6)", "INTERVAL", counts_days=True)
 
 
 @dataclass(kw_only=True)

@@ -313,6 +313,9 @@ def _date_part(call: FunctionCall) -> str:
         if (value := call.values[-1]).kind == "TIME":
             raise call.refusal(" on TIME")
         return value.sql if value.kind == "INTERVAL" else _seconds(call.dialect, value)[0]
+    if part == "day" and call.values[-1].counts_days:
+        days = Value(f"({call.values[-1].sql} / 86400e0)", "DOUBLE")
+        return call.spell("INTEGER", _floor_or_ceiling(FunctionCall(call.dialect, "trunc", [days], "DOUBLE")))
     if part in ("isodow", "dow", "dayofweek"):
         day = call.spell("INTEGER", call.spell("isodow", _moment(call)))
         return day if part == "isodow" else f"({day} % 7)"

@@ -45,6 +45,7 @@ class Value:
     constant: str | None = None  # DuckDB's SQL for it, if it reads no column
     declared: str = ""  # the warehouse's own type, if it is a column that is read as it is stored
     is_zoned: bool = False  # whether it is a TIMESTAMP that stands for an instant, and is read in the warehouse's zone
+    counts_days: bool = False  # whether it is an INTERVAL that is known to hold every 24 hours as a day, and no months
     is_enum: bool = False  # whether it is the text of an enum, which the warehouse puts in another order
 
     @property
