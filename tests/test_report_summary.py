@@ -345,6 +345,36 @@ def test_the_overview_names_the_guardrail_that_stands_in_the_way():
         assert text.count("delay is not cleared") == 1
 
 
+def test_the_overview_explains_a_decision_that_its_lift_does_not_and_counts_what_it_tallies(rng):
+    arm, segment = np.tile([0, 1, 2], 300), np.repeat([0, 1], 450)
+    data = {"arm": np.array(["control", "A", "B"])[arm], "g": segment, "flat": 10 + np.arange(900) // 3 % 5}
+    data |= {
+        "up": rng.normal(10 + arm),
+        "down": rng.normal(10 - arm),
+        "uneven": rng.normal(10 + arm * (4 * segment - 1)),
+    }
+
+    def analysis(*names, where="arm <> 'B'", **options):
+        metrics, goals = [f"avg({name}) AS {name}" for name in names], dict.fromkeys(names, "higher")
+        return duckboot.compare(data, metrics, variant="arm", goals=goals, where=where, **FAST, **options)
+
+    results = {
+        "mixed": analysis("up", "down"),
+        "second": analysis("flat", "up"),
+        "harm": analysis("uneven", by="g", heterogeneity=True),
+        "pairs": analysis("up", where=None, against="all"),
+    }
+    overview = contents_of([Exhibit(result, name) for name, result in results.items()]).overview
+    assert {row.name: (row.decision, row.why) for row in overview.rows} == {
+        "mixed": ("reject", "down is worse"),
+        "second": ("ship", "up is better"),
+        "harm": ("ship, in doubt", "uneven is worse in g = 0"),
+        "pairs: A": ("runner-up", ""),
+        "pairs: B": ("ship", ""),
+    }
+    assert overview.headline() == "4 experiments, 5 decisions: 1 reject; 1 ship, in doubt; 1 runner-up; 2 ship."
+
+
 def test_a_querys_page_keeps_its_order_calls_rates_no_shares_and_shows_its_text_once():
     data = pa.table({"k": np.repeat(["a", "b"], 100), "y": np.repeat([1, 0, 1, 0], [40, 60, 60, 40])})
     query = "SELECT k, avg(y) AS rate FROM t GROUP BY k ORDER BY rate DESC"
@@ -394,6 +424,30 @@ def test_every_test_from_logs_has_its_day_and_an_ended_one_says_so():
     running, stopped = (summary(results[name]).decisions[0].timing for name in ("running", "stopped"))
     assert running.startswith("Day 23 of 28. You can stop today. m has been better since 2026-11-")
     assert stopped.startswith("The test ended on 2026-11-19.") and "stop today" not in stopped
+
+
+def test_a_test_that_ended_early_says_so_and_is_final_only_on_the_plans_last_day():
+    results = (checkout(sequential="28 days", ended_at="2026-11-08", as_of=day) for day in ("2026-11-12", "2026-11-30"))
+    early, last = (summary(result).decisions[0].timing for result in results)
+    assert early.startswith("The test ended on 2026-11-07. A verdict may still come by day 28")
+    assert last.startswith("The test ended on 2026-11-07. The plan's 28 days ended on 2026-11-29, so this is final.")
+
+
+def test_a_result_from_faulty_logs_is_not_called_final():
+    broken = checkout(sequential="7 days", split={"control": 0.8, "new": 0.2})
+    assert summary(broken).decisions[0].timing == "The plan's 7 days ended on 2026-11-08."
+    stalled = checkout(sequential="35 days", as_of="2026-12-10")
+    assert "stale_source" in stalled[0].flags and "final" not in summary(stalled).decisions[0].timing
+
+
+def test_one_arms_decision_does_not_stop_a_test_whose_other_arm_goes_on(rng):
+    user, arm = np.arange(900), np.tile(["control", "bad", "same"], 300)
+    data = {"user": user, "arm": arm, "day": np.datetime64("2026-11-02") + user // 90}
+    data["x"] = np.repeat(rng.normal(10, 1, 300), 3) - 3 * (arm == "bad")
+    options = {"unit": "user", "event_time": "day", "sequential": "28 days", "goals": {"x": "higher"}}
+    result = duckboot.compare(pa.table(data), "avg(x) AS x", variant="arm", **options, **FAST)
+    assert result.decisions == {"bad": "reject", "same": "continue"}
+    assert "You can stop testing “bad” today." in summary(result).decisions[0].timing
 
 
 def test_an_average_order_does_not_call_those_who_bought_nothing_skipped():

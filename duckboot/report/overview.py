@@ -18,9 +18,11 @@ from duckboot.report.summary.decisions import bears_on_decision, decide_each
 from duckboot.report.summary.doubts import has_failed_check
 from duckboot.report.wording import NO_SPAN, Span, extent, label, list_names, percent
 
-FAILED, HEALTHY, IN_DOUBT, ENDED = "no result", "ok", "ship, in doubt", "ended"
+FAILED, HEALTHY, ENDED = "no result", "ok", "ended"
+IN_DOUBT, RUNNER_UP = "ship, in doubt", "runner-up"
+_SHIP_BY_TONE = {"good": "ship", "caution": IN_DOUBT, "clear": RUNNER_UP}
 # The outcomes from the worst. Without goals there is no decision, and the primary metric's verdict stands in for it.
-_WORST_FIRST = (FAILED, "invalid", "reject", "worse", IN_DOUBT, "inconclusive", "continue", "ship")
+_WORST_FIRST = (FAILED, "invalid", "reject", "worse", IN_DOUBT, "inconclusive", "continue", RUNNER_UP, "ship")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class OverviewRow:
     day: str = ""
     metric: str = ""
     line: Line | None = None  # of its first primary metric, unless that has a line for each group
-    guardrails: str = ""  # those that stand in the way of shipping, in words
+    why: str = ""  # the verdicts that bear on the decision, and that `line` does not show
     shrunk: float | None = None  # its lift, pulled towards those of the other experiments
 
     @property
@@ -49,7 +51,7 @@ class OverviewRow:
             cells |= {"change": self.line.cells["change"], "interval": self.line.cells["interval"]}
         if self.shrunk is not None:
             cells["shrunk"] = percent(self.shrunk, None)
-        return cells | {"guardrails": self.guardrails, "health": self.health}
+        return cells | {"why": self.why, "health": self.health}
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ class Overview:
         """Return a sentence that counts the experiments and their decisions."""
         counts = Counter(row.decision for row in self.rows)
         tally = "; ".join(f"{count:,} {decision}" for decision, count in counts.items())
-        return f"{len({row.part for row in self.rows}):,} experiments: {tally}."
+        experiments = len({row.part for row in self.rows})
+        total = f", {len(self.rows):,} decisions" if len(self.rows) > experiments else ""
+        return f"{experiments:,} experiments{total}: {tally}."
 
     @property
     def _only_metric(self) -> str:
@@ -94,7 +98,7 @@ class Overview:
             DisplayColumn("change", self._quantity),
             DisplayColumn("interval", self.interval, spare=2),
             DisplayColumn("shrunk", "shrunk"),
-            DisplayColumn("guardrails", "guardrails", numeric=False),
+            DisplayColumn("why", "why", numeric=False),
             DisplayColumn("health", "health", numeric=False),
         ]
         filled = {key for row in self.rows for key, text in row.cells().items() if text}
@@ -108,7 +112,7 @@ class Overview:
         marks = []
         for row in self.rows:
             cells = row.cells()
-            troubles = [row.guardrails and f"guardrail: {row.guardrails}", "" if row.health == HEALTHY else row.health]
+            troubles = [row.why, "" if row.health == HEALTHY else row.health]
             marks.append(
                 Mark(
                     row.name,
@@ -182,14 +186,18 @@ def _variant_rows(position: int, part: Part, readout: Readout) -> Iterator[Overv
     weighed = [section for section in readout.sections if section.role != "secondary"] or readout.sections
     by_variant: dict[str, list[Line]] = {}
     for line in (line for section in weighed for line in section.lines):
-        if bears_on_decision(readout, line) and (line.is_total or not readout.tests_segments):
+        if bears_on_decision(readout, line):
             by_variant.setdefault(line.row.variant, []).append(line)
     outcomes: dict[str, list[tuple[str, str]]] = {}
     for row, sentence in decide_each(readout, has_failed):
-        is_doubtful = row.decision == "ship" and sentence.tone == "caution"
-        outcomes.setdefault(row.variant, []).append((IN_DOUBT if is_doubtful else row.decision, sentence.tone))
-    for variant, lines in by_variant.items():
+        outcome = _SHIP_BY_TONE[sentence.tone] if row.decision == "ship" else row.decision
+        outcomes.setdefault(row.variant, []).append((outcome, sentence.tone))
+    for variant, with_segments in by_variant.items():
+        lines = [line for line in with_segments if line.is_total or not readout.tests_segments]
+        if not lines:
+            continue
         primary = [line for line in lines if line.row.metric == lines[0].row.metric]
+        shown = primary[0] if len(primary) == 1 else None
         candidates = outcomes.get(variant) or [(line.cells["verdict"], line.tone) for line in primary]
         decision, tone = min(candidates, key=lambda outcome: _rank(outcome[0]))
         troubles = [name_of(flag) for line in lines for flag in doubtful_flags(line.row)]
@@ -203,24 +211,32 @@ def _variant_rows(position: int, part: Part, readout: Readout) -> Iterator[Overv
             tone,
             ", ".join(dict.fromkeys(troubles)) or HEALTHY,
             _day(readout),
-            metric if len(primary) == 1 else f"{metric}, worst of {len(primary):,} groups",
-            primary[0] if len(primary) == 1 else None,
-            _guardrails_in_the_way(readout, lines),
+            metric if shown else f"{metric}, worst of {len(primary):,} groups",
+            shown,
+            _why(readout, with_segments, lines, shown),
         )
 
 
-def _guardrails_in_the_way(readout: Readout, lines: list[Line]) -> str:
-    """Return words on the guardrails among one variant's lines that are worse or, failing those, not cleared.
+def _why(readout: Readout, lines: list[Line], deciding: list[Line], shown: Line | None) -> str:
+    """Return words on the verdicts of one variant that explain its decision, beside that of the `shown` line.
 
-    A good lift beside a decision not to ship would otherwise be a riddle. A running test may yet clear its guardrails.
+    A good lift beside a decision not to ship would otherwise be a riddle, and so would an unclear one beside a decision
+    to ship. `deciding` is the `lines` without segments. A running test may yet clear its guardrails.
     """
-    worse = [line for line in lines if line.role == "guardrail" and line.row.verdict == "worse"]
-    uncleared = [line for line in lines if line.is_uncleared and line.row.decision == "inconclusive"]
-    metrics = list(dict.fromkeys(readout.title(line.row.metric) for line in worse or uncleared))
-    if not metrics:
-        return ""
-    verb = "is" if len(metrics) == 1 else "are"
-    return f"{list_names(metrics, MOST_NAMED)} {verb} {'worse' if worse else 'not cleared'}"
+    telling = [line for line in deciding if line.row.verdict == "worse"]
+    if not telling:
+        telling = [line for line in lines if line.row.verdict == "worse"]
+        telling += [line for line in deciding if line.is_uncleared and line.row.decision == "inconclusive"]
+    if shown and shown.row.decision == "ship" and shown.row.verdict != "better":
+        telling += [line for line in deciding if line.role == "primary" and line.row.verdict == "better"]
+    return list_names([_verdict_in_words(readout, line) for line in telling if line is not shown], MOST_NAMED)
+
+
+def _verdict_in_words(readout: Readout, line: Line) -> str:
+    """Return a line's verdict as a clause, such as "guardrail delay is worse in France"."""
+    role = "guardrail " if line.role == "guardrail" else ""
+    segment = "" if line.is_total else readout.segment(line.row)
+    return f"{role}{readout.title(line.row.metric)} is {line.cells['verdict']}{segment and f' in {segment}'}"
 
 
 def _day(readout: Readout) -> str:

@@ -92,9 +92,9 @@ def _overview(overview: Overview, width: int) -> Iterator[Segment]:
     """Yield the overview of several experiments as a table.
 
     A long list of troubles would crowd out the figures, so it goes on a line of its own if it does not fit. The
-    guardrails in a variant's way always do.
+    verdicts that explain a decision always do.
     """
-    columns = [column for column in overview.columns() if column.key != "guardrails"]
+    columns = [column for column in overview.columns() if column.key != "why"]
     rows = [row.cells() for row in overview.rows]
     headings = {column.key: column.heading for column in columns}
     widths, wide_gaps = _fit_columns(columns, [headings, *(cells | {"health": ""} for cells in rows)], width)
@@ -104,9 +104,9 @@ def _overview(overview: Overview, width: int) -> Iterator[Segment]:
     yield from _line(headings, widths, "", wide_gaps, DIM)
     for row, cells in zip(overview.rows, rows, strict=True):
         fits = start + cell_len(row.health) <= width
-        yield from _line(cells if fits else cells | {"health": "below"}, widths, "", wide_gaps, accent=TONES[row.tone])
-        if row.guardrails:
-            yield from _paragraph(f"    guardrail: {row.guardrails}", width, TONES[row.tone], hang=4)
+        yield from _line(cells if fits else cells | {"health": "doubt"}, widths, "", wide_gaps, accent=TONES[row.tone])
+        if row.why:
+            yield from _paragraph(f"    why: {row.why}", width, TONES[row.tone], hang=4)
         if not fits:
             yield from _paragraph(f"    health: {row.health}", width, TONES["caution"], hang=4)
     yield Segment("\n")

@@ -151,14 +151,27 @@ def _decision(
 def _progress(readout: Readout, row: Any, may_stop: bool) -> str:
     """Return how far a test has come and, with `may_stop`, whether the row's decision lets a sequential one end."""
     planned = readout.spec.population.planned_days
-    if readout.is_past_plan:
-        return f"The plan's {count_noun(planned, 'day')} ended on {readout.last_look}, so this is final."
+    weighed = (section for section in readout.sections if section.role != "secondary")
+    lines = (line for section in weighed for line in section.lines if bears_on_decision(readout, line))
+    sentences = []
     if readout.is_past_end:
-        return f"The test ended on {calendar_time((readout.spec.population.end or 0) - 1).date()}."
-    if not planned:
-        return ""
-    stop = " You can stop today." if may_stop and row.decision in ("ship", "reject") else ""
-    return f"Day {readout.day:,} of {planned:,}.{stop}"
+        sentences.append(f"The test ended on {calendar_time((readout.spec.population.end or 0) - 1).date()}.")
+    if readout.is_past_plan:
+        is_stale = any("stale_source" in line.row.flags for line in lines)
+        final = "" if is_stale or row.decision == "invalid" else ", so this is final"  # mended logs may change those
+        sentences.append(f"The plan's {count_noun(planned, 'day')} ended on {readout.last_look}{final}.")
+    elif planned and readout.is_past_end:
+        if row.decision == "inconclusive":
+            sentences.append(
+                f"A verdict may still come by day {planned:,}, since the plan's later looks are less strict."
+            )
+    elif planned:
+        sentences.append(f"Day {readout.day:,} of {planned:,}.")
+        if may_stop and row.decision in ("ship", "reject"):
+            others_go_on = any(line.row.decision == "continue" for line in lines)
+            what = f" testing {_subject(readout, row, '“{}”')}" if others_go_on else ""
+            sentences.append(f"You can stop{what} today.")
+    return " ".join(sentences)
 
 
 def _since(readout: Readout, lines: list[Line]) -> str:
