@@ -24,6 +24,8 @@ _PASSES = 6  # of working out errors from the shrunk values, and those from the 
 
 _LIFT_COLUMNS = "metric variant control variant_estimate control_estimate lift std_error variant_units control_units"
 _ESTIMATE_COLUMNS = "metric estimate std_error units"
+# What the figures of a shrunk lift depend on. A stored table may lack the bounds.
+LIFT_INPUTS = (*_LIFT_COLUMNS.split(), "lift_low", "lift_high", "difference_low", "difference_high")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from duckboot.analysis.shrinkage import Shrinkage
+from duckboot.analysis.shrinkage import LIFT_INPUTS, Shrinkage
 from duckboot.notes.flags import name_of
 from duckboot.report.footnotes import MOST_NAMED
 from duckboot.report.pictures.scales import number_scale
@@ -160,11 +160,8 @@ def overview_of(parts: Sequence[Part]) -> Overview | None:
 
 def _with_shrunk_lifts(rows: list[OverviewRow]) -> list[OverviewRow]:
     """Return the rows, with a shrunk lift for each whose primary metric enough of the experiments share."""
-    names = (
-        "metric variant control variant_estimate control_estimate lift std_error variant_units control_units".split()
-    )
     records = {
-        position: {"experiment": row.part} | {name: getattr(row.line.row, name) for name in names}
+        position: {"experiment": row.part} | {name: getattr(row.line.row, name) for name in LIFT_INPUTS}
         for position, row in enumerate(rows)
         if row.line and row.lift != NO_SPAN
     }
