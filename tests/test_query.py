@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from versions import DUCKDB_1, NEED_DUCKDB_2
 
 import duckboot
 from benchmarks.coverage.shop import QUERIES, BruteForce, composed, shop
@@ -33,8 +32,6 @@ def brute_force():
 @pytest.mark.parametrize("name", [name for place, name in enumerate(QUERIES) if place % 5])
 def test_every_row_of_an_analysts_query_gets_an_interval(con, name):
     """A row whose value the rewritten query does not give again would get none."""
-    if DUCKDB_1 and name in NEED_DUCKDB_2:
-        pytest.skip("DuckDB 1.5 refuses it")
     rows = [row for row in run(con, QUERIES[name], resamples=100) if row.estimate is not None]
     assert rows and all(row.low - 1e-9 <= row.estimate <= row.high + 1e-9 for row in rows)
 

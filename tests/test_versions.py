@@ -17,10 +17,10 @@ import pytest
 import version_calls
 from click.testing import CliRunner
 from version_calls import plain
-from versions import DUCKDB_1, NEED_DUCKDB_2, only_duckdb_1
+from versions import DUCKDB_1, FAST_ONLY_IN_DUCKDB_2, only_duckdb_1
 
 import duckboot
-from benchmarks.coverage.shop import QUERIES, shop
+from benchmarks.coverage.shop import QUERIES, BruteForce, shop
 from duckboot.frontends.commands.sql import install_command
 
 ROOT = Path(__file__).parents[1]
@@ -102,10 +102,12 @@ def test_duckdb_1_can_use_a_database_that_duckdb_2_installed_into(other, tmp_pat
 
 
 @only_duckdb_1
-@pytest.mark.parametrize("name", NEED_DUCKDB_2)
-def test_what_cannot_run_on_resamples_is_refused(name):
-    with pytest.raises(duckboot.DuckbootError, match="needs DuckDB 2. On 1.5, "):
-        duckboot.query(QUERIES[name], unit="user_id", resamples=100, connection=shop())
+@pytest.mark.parametrize("name", FAST_ONLY_IN_DUCKDB_2)
+def test_what_cannot_run_on_resamples_runs_on_halves(name):
+    brute_force = BruteForce(shop(), 24)
+    result = duckboot.query(QUERIES[name], unit="user_id", resamples=100, connection=brute_force.connection)
+    assert {row.scheme for row in result} == {"half_sample"}
+    assert abs(np.log(brute_force.error_ratios(QUERIES[name], result))).max() < 0.6
 
 
 @only_duckdb_1
