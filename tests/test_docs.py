@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its reference lists what the code has."""
 
+import ast
 import os
 import re
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from duckboot.metrics.aggregates import REGISTRY
-from duckboot.notes.flags import FLAGS
+from duckboot.notes.flags import FLAGS, name_of
 from duckboot.request import limits
 from duckboot.request.options import options_declared_by
 from duckboot.request.spec import Spec
@@ -89,7 +90,18 @@ def test_the_reference_is_complete():
         ]
         assert option.help in line and all(f"`{each}`" in line for each in option.choices)
         assert option.default in (None, (), False) or f"`{option.default}`" in line
-    assert all(f"| `{code}` | {flag.meaning} |" in text for code, flag in FLAGS.items())
     aggregates = [each.name for each in REGISTRY.values() if each.numeric]
     assert all(f"`{name}" in text for name in [*aggregates, *column_types("ci"), *column_types("compare"), "period"])
     assert all(f"| {value:,} |" in text for name, value in vars(limits).items() if name.isupper())
+
+
+def test_flags_and_errors_are_listed_in_the_words_that_users_see():
+    flags, _, errors = (ROOT / "docs" / "troubleshooting.md").read_text().partition("## Errors")
+    for code, flag in FLAGS.items():
+        other_name = "" if name_of(code) == code.replace("_", " ") else f', "{name_of(code)}"'
+        assert f"| `{code}`{other_name} | {flag.meaning} |" in flags
+    nodes = [node for path in (ROOT / "duckboot").rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
+    raised = [part for node in nodes if isinstance(node, ast.Raise) for part in ast.walk(node)]
+    messages = "\n".join(str(part.value) for part in raised if isinstance(part, ast.Constant))
+    quoted = re.findall(r'^\| "(.*?)" \|', errors, re.M)
+    assert quoted and [words for words in quoted if words not in messages] == []

@@ -8,7 +8,7 @@ from duckboot.notes.wording import Topic, Wording
 
 
 class Flag(Wording):
-    """A flag's `meaning`, as the reference lists it, and the sentences of its usual note.
+    """A flag's `meaning`, as the manual lists it, and the sentences of its usual note.
 
     `name` is what a report calls the flag, if its code would puzzle a reader. A flag that can leave a comparison
     without a verdict gives the `cause` that a report then states. One that only describes its row `casts_no_doubt`.
