@@ -50,12 +50,9 @@ def _replicates(design: Design, stratified: bool) -> Floats:
     the days' results correlate. `stratified` rescales the weights to keep each stratum at its size.
     """
     buckets = _row_buckets(design)
-    if design.linear and not stratified:
-        groups = len(buckets)
-        places = (buckets + _BUCKETS * np.arange(groups)[:, None]).ravel()
-        sums = [np.bincount(places, each.ravel(), groups * _BUCKETS) for each in design.columns * design.frequencies]
-        drawn = np.reshape(sums, (-1, _BUCKETS)) @ _weights().T
-        return design.value(drawn.reshape(-1, groups, _RESAMPLES))
+    if design.linear:
+        columns = design.columns * design.frequencies
+        return design.value(_stratified_sums(design, columns, buckets) if stratified else _sums(columns, buckets))
     row_buckets, frequencies = only_group(buckets), only_group(design.frequencies)
     values, done = [], 0
     for count in batch_sizes(_RESAMPLES, max(design.width, design.rows)):
@@ -63,6 +60,25 @@ def _replicates(design: Design, stratified: bool) -> Floats:
         values.append(design.weighted(_within_strata(design, weights) if stratified else weights, None))
         done += count
     return concatenate_parts(values, -1)
+
+
+def _sums(columns: Floats, buckets: Integers) -> Floats:
+    """Return the sums of columns[sum, group, row] under the weights of the rows' buckets, as [sum, group, resample]."""
+    groups = len(buckets)
+    places = (buckets + _BUCKETS * np.arange(groups)[:, None]).ravel()
+    by_bucket = [np.bincount(places, column.ravel(), groups * _BUCKETS) for column in columns]
+    return (np.reshape(by_bucket, (-1, _BUCKETS)) @ _weights().T).reshape(-1, groups, _RESAMPLES)
+
+
+def _stratified_sums(design: Design, columns: Floats, buckets: Integers) -> Floats:
+    """Return what `_sums` does, with the sums of each stratum of fixed size scaled back to that size."""
+    counted = np.concatenate([columns, design.frequencies[None]])
+    sums = np.zeros((*columns.shape[:2], _RESAMPLES))
+    for stratum, is_fixed in zip(design.strata, design.fixed, strict=True):
+        drawn = _sums(counted[..., stratum.rows], buckets[:, stratum.rows])
+        size, drawn_sizes = design.frequencies[:, stratum.rows].sum(axis=-1, keepdims=True), drawn[-1]
+        sums += drawn[:-1] * np.where((is_fixed > 0) & (drawn_sizes > 0), size / drawn_sizes, 1)
+    return sums
 
 
 def _row_buckets(design: Design) -> Integers:
