@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from datetime import date
 
+import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -12,6 +13,7 @@ import duckboot
 from benchmarks.company import FAULTS, HEALTHY, REVENUE, Company, moment
 from duckboot import DuckbootError, UsageError
 from duckboot.frontends.commands import cli
+from duckboot.inference.log_checks import short_days
 
 LOG_FLAGS = {"sample_ratio", "crossover", "stale_source", "exposures_stopped", "unmatched_events", "early_difference"}
 RAMP = {moment(0): 0.1, moment(7): 0.5}
@@ -427,6 +429,25 @@ def test_missing_days_ship_nothing(name):
     [row] = read(replace(FAULTS[name], users=8_000))
     assert row.lift_low > 0 and row.decision == "invalid" and "stale_source" in row.flags
     assert f"from {moment(3)[:10]} to" in row.note
+
+
+def test_a_new_bursty_log_has_no_gaps_but_its_outages_are_found():
+    rng, exposures = np.random.default_rng(1), np.full(28, 500)
+    bursty = rng.poisson(1_000 * rng.lognormal(0, 0.6, (300, 28)))
+    assert np.mean([bool(short_days(events, exposures, 0, 0)) for events in bursty]) <= 0.02
+    for day in (1, 2, 3, 9, 16):
+        steady = rng.poisson(np.where(np.arange(28) == day, 20, 1_000))
+        assert short_days(steady, exposures, 0, 0) == [day]
+
+
+@pytest.mark.parametrize(("outage", "first_day"), [((0, 0), None), ((0, 2), 0), ((9, 11), 9)])
+def test_a_table_of_only_exposed_units_may_fall_at_the_launch(outage, first_day):
+    logs = replace(SMALL, orders_per_day=1, outage=outage).simulate(3)
+    orders, seen = logs.orders.to_pandas(), logs.exposures.to_pandas().groupby("user_id").seen_at.min()
+    kept = orders[(orders.ordered_at < moment(0)) | (orders.ordered_at >= orders.user_id.map(seen))]
+    [row] = read(replace(logs, orders=kept))
+    assert ("stale_source" in row.flags) == (first_day is not None)
+    assert first_day is None or f"on 2 days, from {moment(first_day)[:10]}" in row.note
 
 
 def test_a_gap_that_is_too_small_to_explain_a_gain_leaves_it():

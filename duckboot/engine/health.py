@@ -38,6 +38,7 @@ _OPENING_UNITS = 20  # the days before so many units had come, or 1% of them, do
 _LONGEST_LULL = 3 * DAY  # by which the exposures may outlast the events, as over a weekend
 _MISSED_EVENTS = 20  # so many are not absent by chance
 _NEXT_TO_NONE = 0.001  # of the events, and of the units, that match each other
+_MOST = 0.75  # of the events since the launch follow an exposure, if a table logs only exposed units and a few bots
 _CLEAR_Z = 2  # from which a difference a week before exposure is taken as real, once one on the day before is certain
 _LEAST_P = 1e-300  # is shown in place of a p-value that has underflowed to zero
 
@@ -292,7 +293,20 @@ class Health:
         days = range(self._first_day - 7 * log_checks.WEEKS_COMPARED, self.account.until_at(self.look) // DAY)
         events, exposures = (self._by_day(self._ledger(name, "read"), days) for name in ("events", "exposures"))
         weekday, launch = calendar_time(days.start * DAY).weekday(), self._first_day - days.start
-        return days.start + np.array(log_checks.short_days(events, exposures, weekday, launch), np.int64)
+        short = log_checks.short_days(events, exposures, weekday, launch, self._opening_events())
+        return days.start + np.array(short, np.int64)
+
+    def _opening_events(self) -> int | None:
+        """Return the usual daily events of the first day's units, if the table has only exposed units since the launch.
+
+        Such a table falls at the launch, with nothing missing, and grows as units enrol. Any other table gets None.
+        """
+        unknown, matched = self._unknown_units, sum(self._events_after_exposure.values())
+        if unknown is None or matched < _MOST * unknown.events * (1 - unknown.share):
+            return None
+        first_day = range(self._first_day, self._first_day + 1)
+        earlier = (self._ledger("matched", reason) for reason in ("day_before", "week_before"))
+        return max(int(self._by_day(entries, first_day)[0]) for entries in earlier)
 
     def _missing_days(self, row: Comparison, metric: str) -> Iterator[LogFault]:
         """Yield a fault if a metric reads days whose events are missing, as after an outage or a stall.

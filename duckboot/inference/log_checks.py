@@ -110,11 +110,14 @@ WEEKS_COMPARED = 4
 _BUSY = 20  # events or exposures in a day, from which their absence is no chance
 _FALL = 5  # a day is short only if it has so many times fewer events than expected
 _STEPS = 7  # the fall must also be so many median steps from day to day, which is about five standard deviations
+_ASSUMED_STEPS = (0.5, 0.5)  # those of a bursty log, which a log's own must outnumber to show that it is steady
 _RECENT_DAYS = 3  # these reach back over a weekend, or over a day that was partly lost
 _LONG_WEEKEND = 4  # days for which traffic may stay away before it is seen to return
 
 
-def short_days(events: Integers, exposures: Integers, first_weekday: int, launch: int) -> list[int]:
+def short_days(
+    events: Integers, exposures: Integers, first_weekday: int, launch: int, opening: int | None = None
+) -> list[int]:
     """Return the days, from `launch` on, that have far fewer events than the rest of the logs predict.
 
     `events` and `exposures` have a count for each day. `first_weekday` is that of day 0, with 0 for Monday. The rule is
@@ -126,16 +129,21 @@ def short_days(events: Integers, exposures: Integers, first_weekday: int, launch
     The fall must be large beside the log's own steps from day to day, which excuses a log that is bursty or fading. A
     passing dip in the exposures excuses it too, as a holiday. A day that fell is then taken to have had its usual
     events, so that a long gap does not become the standard.
+
+    Some logs have everyone's events up to the launch, and then only those of exposed units. For such a log, `opening`
+    is the usual daily events of the first day's units, and it takes the place of the recent days before the launch.
     """
     usual, short = events.tolist(), []
     first = next((day for day, count in enumerate(usual) if count >= _BUSY), len(usual))
     for day in range(max(launch, first + 1), len(usual)):
-        recent, count = max(usual[max(day - _RECENT_DAYS, 0) : day]), usual[day]
+        recent_days = range(max(day - _RECENT_DAYS, 0), day)
+        recent = max(opening if opening is not None and other < launch else usual[other] for other in recent_days)
+        count = usual[day]
         if recent < max(_FALL * count, _BUSY):
             continue
         expected = min(recent, _same_weekday(usual, exposures, day, first, launch, (first_weekday + day) % 7 < 5))
-        steps = np.abs(np.diff(np.log1p(usual[first:day])))
-        least_fall = max(math.log(_FALL), _STEPS * np.median(steps) if len(steps) else 0)
+        steps = [*_ASSUMED_STEPS, *np.abs(np.diff(np.log1p(usual[first:day])))]
+        least_fall = max(math.log(_FALL), _STEPS * float(np.median(steps)))
         if expected < _BUSY or math.log1p(expected) - math.log1p(count) < least_fall:
             continue
         usual[day] = expected
