@@ -138,6 +138,60 @@ def test_refunds_over_sales_names_the_mapping_through_orders(con):
             run(con, sql, unit=["user_id", {"returns": mapped}])
 
 
+@pytest.mark.parametrize(
+    ("recursive", "plain"),
+    [
+        pytest.param(
+            """WITH RECURSIVE up(product, ancestor) AS (
+                SELECT product_id, product_id FROM products
+                UNION ALL SELECT product, ancestor // 2 FROM up WHERE ancestor > 1)
+            SELECT sum(revenue) FROM orders JOIN up ON product = product_id WHERE ancestor = 2""",
+            "SELECT sum(revenue) FROM orders WHERE product_id IN (2, 4, 5)",
+            id="a hierarchy",
+        ),
+        pytest.param(
+            """WITH RECURSIVE days AS (
+                SELECT date_trunc('month', min(day)) AS d FROM orders
+                UNION ALL SELECT d + INTERVAL 1 DAY FROM days WHERE d < (SELECT max(day) FROM orders))
+            SELECT month(d), sum(revenue) FROM days JOIN orders ON day = d GROUP BY 1 ORDER BY 1""",
+            "SELECT month(day), sum(revenue) FROM orders GROUP BY 1 ORDER BY 1",
+            id="a calendar",
+        ),
+        pytest.param(
+            """WITH RECURSIVE numbered AS (
+                SELECT user_id, revenue, row_number() OVER (PARTITION BY user_id ORDER BY order_id) AS k FROM orders),
+            running AS (
+                SELECT user_id, k, revenue AS balance FROM numbered WHERE k = 1
+                UNION ALL SELECT n.user_id, n.k, balance + revenue
+                FROM running r JOIN numbered n ON n.user_id = r.user_id AND n.k = r.k + 1)
+            SELECT avg(x) FROM (SELECT arg_max(balance, k) AS x FROM running GROUP BY user_id)""",
+            SPEND + "SELECT avg(x) FROM spend",
+            id="each unit's balance",
+        ),
+        pytest.param(
+            """WITH RECURSIVE grown AS (
+                SELECT 0 AS year, sum(revenue) AS x FROM orders
+                UNION ALL SELECT year + 1, x * (SELECT avg(revenue) FROM orders) FROM grown WHERE year < 2)
+            SELECT x FROM grown WHERE year = 2""",
+            "SELECT sum(revenue) * avg(revenue) ^ 2 FROM orders",
+            id="a figure of figures",
+        ),
+    ],
+)
+def test_a_recursive_cte_has_the_errors_of_the_query_that_it_equals(con, recursive, plain):
+    expected = errors(by_halves(con, plain))
+    assert all(expected) and errors(run(con, recursive)) == pytest.approx(expected)
+
+
+def test_a_unit_that_the_query_works_out_must_be_stored(con):
+    sql = "SELECT avg(revenue) FROM {} WHERE revenue > (SELECT avg(revenue) FROM {})"
+    rows = "(SELECT user_id // 2 AS household, revenue FROM orders)"
+    with pytest.raises(DuckbootError, match="works out, as it does 'household'.*Store the table"):
+        run(con, sql.format(rows, rows), unit="household")
+    con.execute(f"CREATE TEMP TABLE stored AS {rows}")
+    assert 0 < run(con, sql.format("stored", "stored"), unit="household")[0].units <= 200
+
+
 def test_a_unit_is_in_one_half_whatever_its_type(con):
     con.execute("CREATE TEMP TABLE people AS SELECT user_id::DOUBLE AS id FROM users")
     joined = by_halves(con, "SELECT avg(revenue) FROM orders JOIN people ON id = user_id")
@@ -177,6 +231,9 @@ def test_a_picked_list_stays_the_same_in_every_half(con):
         "SELECT avg(revenue) FROM (SELECT DISTINCT ON (day) * FROM orders)",
         "SELECT count(DISTINCT revenue::DECIMAL(9, 1)) FROM orders",
         "SELECT avg(revenue) FROM orders WHERE user_id < 3",
+        """WITH RECURSIVE grown AS (
+            SELECT avg(revenue) AS x FROM orders UNION ALL SELECT x + 0.1 FROM grown WHERE x < 50)
+            SELECT count(*) FROM grown""",
     ],
 )
 def test_figures_that_do_not_scale_get_no_interval(con, sql):
@@ -219,6 +276,12 @@ def test_what_halves_cannot_do_is_refused_by_name(con):
         ("SELECT count(*) FROM orders a JOIN orders b ON a.revenue::INT = b.revenue::INT", {}, "different units"),
         ("SELECT count(*) FROM users a JOIN orders b ON a.user_id = b.order_id", {}, "different units"),
         (SPEND + "SELECT user_id, ntile(4) OVER (ORDER BY x) FROM spend", {}, "belongs to one unit"),
+        (
+            """WITH RECURSIVE chain AS (SELECT user_id, 0 AS k FROM users UNION ALL SELECT user_id + 1, k + 1 FROM chain
+                WHERE k < 2) SELECT avg(revenue) FROM chain JOIN orders USING (user_id)""",
+            {},
+            "different units",
+        ),
     ]:
         with pytest.raises(DuckbootError, match=message):
             run(con, sql, **options)

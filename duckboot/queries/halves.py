@@ -173,6 +173,12 @@ def _check_units(lineage: Lineage) -> None:
             )
         columns = [name for table in sample.sources.values() for name in table.columns]
         missing = next((name for name in units.names if name.lower() not in map(str.lower, columns)), units.names[0])
+        expressions = filter(syntax.is_expression, sample.expanded.nodes)
+        if any(syntax.alias(expression).lower() == missing.lower() for expression in expressions):
+            raise Refusal(
+                f"A unit that the query works out, as it does {missing!r}, {NOT_WITH_HALVES} Store the table with "
+                "that column added, and query the stored one."
+            )
         raise Refusal(
             f"[[unit]] names the column {missing!r}, which no table of the query has. {suggestion(missing, columns)}"
         )

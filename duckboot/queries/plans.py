@@ -226,10 +226,14 @@ def _check_constant_limit(binder: QueryBinder, limit: Node) -> Node:
 
 
 def _bind_cte(binder: QueryBinder, cte: Cte, scope: Scope) -> BoundQuery:
-    """Return a CTE's query, bound. A recursive one is fixed if it reads no table, like a calendar, and else refused."""
+    """Return a CTE's query, bound. A recursive one is fixed if it reads no table, and else goes to halves."""
     if syntax.kind(cte.query) != "RECURSIVE_CTE_NODE":
         return bind_query(binder, cte.query, scope).rename_columns(cte.columns)
-    sql = recursive_sql(cte)
+    tables = list(filter(syntax.is_table, syntax.walk_parts(cte.query)))
+    other_names = {".".join(syntax.table_path(table)).lower() for table in tables} - {"", cte.name.lower()}
+    if other_names or cte.is_keyed or any(syntax.kind(table) == "TABLE_FUNCTION" for table in tables):
+        raise Refusal("A recursive CTE reads a table, or has USING KEY.")
+    sql = recursive_sql(cte.name, cte.columns, cte.query)
     columns = tuple(QueryColumn(column_name) for column_name, _ in binder.catalog.describe(sql))
     return BoundQuery(syntax.parse_query(sql, "A query"), columns, UnitLevel.FIXED)
 

@@ -137,9 +137,7 @@ class HalvesRun:
 
     def _copy(self, source: str) -> str:
         """Store a source, so that a file is read only once, with KEY if it is sampled. Columns never read are NULL."""
-        table, expanded = self.sample.sources[source], self.sample.expanded
-        trees = [expanded.query, *(step.query for step in expanded.steps.values())]
-        nodes = [node for tree in trees for node in syntax.walk_parts(tree)]
+        table, nodes = self.sample.sources[source], self.sample.expanded.nodes
         joins = [syntax.join(node) for node in nodes if syntax.kind(node) == "JOIN"]
         reads_all = any(join.form == "NATURAL" for join in joins) or any(
             syntax.kind(node) == "STAR" or (syntax.kind(node) == "BASE_TABLE" and syntax.column_aliases(node))

@@ -29,6 +29,7 @@ class Cte:
     name: str
     columns: list[str]  # the names in brackets after its own
     query: Node
+    is_keyed: bool  # by USING KEY, with which a recursive CTE replaces its earlier rows
 
 
 @dataclass(frozen=True)
@@ -121,8 +122,8 @@ class Pivot:
 
 def ctes(query: Node) -> list[Cte]:
     """Return the CTEs of a query's own WITH, in order."""
-    entries = query["cte_map"]["map"]
-    return [Cte(each["key"], each["value"]["aliases"], inner_query(each["value"])) for each in entries]
+    entries = [(each["key"], each["value"]) for each in query["cte_map"]["map"]]
+    return [Cte(name, body["aliases"], inner_query(body), bool(body["key_targets"])) for name, body in entries]
 
 
 def select(query: Node) -> Select:
@@ -156,7 +157,9 @@ def modifiers(query: Node) -> Modifiers:
 
 
 def set_operation(query: Node) -> SetOperation:
-    """Return the parts of a SET_OPERATION_NODE."""
+    """Return the parts of a SET_OPERATION_NODE, or of a RECURSIVE_CTE_NODE, whose second branch is repeated."""
+    if kind(query) == "RECURSIVE_CTE_NODE":
+        return SetOperation("UNION", query["union_all"], [query["left"], query["right"]])
     branches = query.get("children") or [query["left"], query["right"]]
     return SetOperation(query["setop_type"], query["setop_all"], branches)
 

@@ -38,6 +38,11 @@ class Step:
 
     name: str
     query: Node
+    columns: Sequence[str] = ()  # the names that a recursive CTE gives its columns; any other query has them itself
+
+    @property
+    def is_recursive(self) -> bool:
+        return syntax.kind(self.query) == "RECURSIVE_CTE_NODE"
 
 
 @dataclass(frozen=True)
@@ -56,14 +61,22 @@ class ExpandedQuery:
         self.catalog, self.units = catalog, units
         self.sources: dict[str, StoredTable] = {}
         self.steps: dict[str, Step] = {}
-        self.calendars: dict[str, str] = {}  # the SQL of each recursive CTE, which reads no table
         self._serial = itertools.count(1)
         self.query = self._expand_definition(query, ())
 
+    @property
+    def nodes(self) -> list[Node]:
+        """Return every node of the query and of its steps."""
+        trees = [self.query, *(step.query for step in self.steps.values())]
+        return [node for tree in trees for node in syntax.walk_parts(tree)]
+
     def sql(self, query: Node, change: Callable[[Node], Node] = lambda step: step) -> str:
         """Return a query under all the steps, with `change` applied to each. The sources are left to the caller."""
-        ctes = [cte(name, sql) for name, sql in self.calendars.items()]
-        ctes += [cte(name, syntax.render(change(step.query))) for name, step in self.steps.items()]
+        ctes = []
+        for name, step in self.steps.items():
+            changed = change(step.query)
+            sql = recursive_sql(name, step.columns, changed) if step.is_recursive else syntax.render(changed)
+            ctes.append(cte(name, sql))
         body = syntax.render(change(query))
         return expand_own_aggregates(statement(ctes, f"FROM (\n{body}\n)") if ctes else body, self.catalog)
 
@@ -157,13 +170,16 @@ class ExpandedQuery:
         )
 
     def _add_cte(self, definition: Cte, names: _Names) -> str:
-        """Return the name of a CTE's step. A recursive one is refused unless, like a calendar, it reads no table."""
+        """Return the name of a CTE's step. A recursive one reads itself under that name too."""
         if self.units.is_fixed(definition.name):
             refuse(f"The CTE {definition.name!r}, which [[unit]] maps to NULL,", None, NOT_WITH_HALVES)
         if syntax.kind(definition.query) != "RECURSIVE_CTE_NODE":
             return self._add_step(definition.name, self._expand(definition.query, names), definition.columns)
-        name = f"duckboot_calendar{len(self.calendars)}"
-        self.calendars[name] = recursive_sql(definition)
+        if definition.is_keyed:
+            refuse("USING KEY", None, f"{NOT_WITH_HALVES} Keep every round's rows, and then pick each key's last.")
+        name = f"duckboot_recursion{next(self._serial)}"
+        names = replace(names, ctes={**names.ctes, definition.name.lower(): lambda: name})
+        self.steps[name] = Step(definition.name, self._expand(definition.query, names), definition.columns)
         return name
 
     def _add_step(self, user_name: str, query: Node, columns: Sequence[str]) -> str:
@@ -179,13 +195,7 @@ def is_generator(table: Node) -> bool:
     return syntax.function(syntax.table_call(table)) in GENERATORS
 
 
-def recursive_sql(definition: Cte) -> str:
-    """Return a query for the rows of a recursive CTE, or raise a Refusal if it reads any table but itself."""
-    tables = list(filter(syntax.is_table, syntax.walk_parts(definition.query)))
-    other_names = {".".join(syntax.table_path(table)).lower() for table in tables} - {"", definition.name.lower()}
-    if other_names or any(syntax.kind(table) == "TABLE_FUNCTION" for table in tables):
-        cure = "If each of its rows rests on one unit alone, store them in a table first."
-        refuse(f"WITH RECURSIVE {definition.name!r}", None, f"reads a table, and cannot be seen into. {cure}")
-    name = identifier(definition.name)
-    column_list = f"({', '.join(map(identifier, definition.columns))})" if definition.columns else ""
-    return f"WITH RECURSIVE {name}{column_list} AS ({syntax.render(definition.query)}) FROM {name}"
+def recursive_sql(name: str, columns: Sequence[str], union: Node) -> str:
+    """Return a query for the rows of a recursive CTE, whose `union` reads itself under this name."""
+    column_list = f"({', '.join(map(identifier, columns))})" if columns else ""
+    return f"WITH RECURSIVE {identifier(name)}{column_list} AS ({syntax.render(union)}) FROM {identifier(name)}"

@@ -44,6 +44,7 @@ _TIME_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE", "
 _ID_TYPES = ("VARCHAR", "TEXT", "STRING", "UUID", "INT", "INTEGER", "BIGINT", "UBIGINT", "HUGEINT")
 _STEPS = ("COMPARE_IN", "COMPARE_NOT_IN", "sign", "floor", "ceil", "ceiling", "trunc")  # they jump at cut-offs
 _MOST_DEGREE_CHOICES = 64  # combinations of its operands' degrees that are tried for one expression
+_MOST_ROUNDS = 20  # of a recursion that are followed; what is known of its columns settles within a few
 _MIXES_UNITS = (
     "brings together the rows of different units, which cannot be resampled apart. Join on the unit too; or, if one "
     "of the tables is not a sample, map it to NULL in [[unit]]."
@@ -136,9 +137,10 @@ class Lineage:
 
     # Queries
 
-    def _query(self, query: Node, outer: _Scope | None) -> Relation:
+    def _query(self, query: Node, outer: _Scope | None, may_pick: bool = True) -> Relation:
+        """Return the relation of any query. Unless it `may_pick`, its WHERE is applied anew in every half."""
         if syntax.kind(query) == "SET_OPERATION_NODE":
-            return self._set_operation(query, outer)
+            return self._union(query, [self._query(branch, outer) for branch in syntax.set_operation(query).branches])
         select, scope = syntax.select(query), _Scope(outer)
         scope.star = self._from(select.source, scope)
         scope.aliases = {syntax.alias(item).lower(): item for item in select.items if syntax.alias(item)}
@@ -151,7 +153,7 @@ class Lineage:
         if scope.rows is Rows.FIXED and unlinked and calls:
             self.unlinked_aggregates.append((unlinked, quote_sql(calls[0])))
 
-        picking = self._filter(select.where, scope, may_pick=not is_aggregating)
+        picking = self._filter(select.where, scope, may_pick=may_pick and not is_aggregating)
         if is_aggregating:
             self._group(query, nodes, calls, scope)
         picking += self._filter(select.having, scope) + self._filter(select.qualify, scope)
@@ -250,9 +252,33 @@ class Lineage:
         choice = merged([relation.choice, *map(_as_choice, relation.columns)])
         return Relation(list(map(_as_key, relation.columns)), Rows.GROUPS, choice)
 
-    def _set_operation(self, query: Node, outer: _Scope | None) -> Relation:
+    def _recursion(self, name: str) -> Relation:
+        """Return the relation of a recursive step, by following its rounds until one shows nothing new.
+
+        A series that starts at the sample's first or last date is a calendar, so its days are labels.
+        """
+        step = self.expanded.steps[name]
+        start, repeated = syntax.set_operation(step.query).branches
+        relation = self._query(start, None)
+        names = apply_column_aliases([column.name for column in relation.columns], list(step.columns))
+        columns = [
+            Value(name, is_time=True) if column.is_time and column.is_group_figure else replace(column, name=name)
+            for column, name in zip(relation.columns, names, strict=False)
+        ]
+        relation = replace(relation, columns=columns)
+        for _ in range(_MOST_ROUNDS):
+            self._steps[name] = relation
+            before, relation = relation, self._union(step.query, [relation, self._query(repeated, None, False)])
+            if any(id(node) in self.picks for node in syntax.walk_parts(repeated)):
+                refuse("A LIMIT, HAVING or QUALIFY in a recursion", None, f"{NOT_WITH_HALVES} Apply it afterwards.")
+            if _likeness(relation) == _likeness(before):
+                return relation
+        # A figure is multiplied by a total in every round, and so has no one degree.
+        return _chosen_by(relation, blocked(Value(), DOES_NOT_SCALE))
+
+    def _union(self, query: Node, branches: list[Relation]) -> Relation:
+        """Return the relation of a UNION, an INTERSECT or an EXCEPT, from those of its branches."""
         operation = syntax.set_operation(query)
-        branches = [self._query(branch, outer) for branch in operation.branches]
         stacks: dict[object, list[Value]] = defaultdict(list)
         for branch in branches:
             for position, column in enumerate(branch.columns):
@@ -309,10 +335,8 @@ class Lineage:
         return [(added, column) for column in columns]
 
     def _named_table(self, name: str) -> Relation:
-        """Return the relation of a source, a step or a calendar."""
+        """Return the relation of a source or a step."""
         sample = self.sample
-        if name in self.expanded.calendars:
-            return Relation([Value(column) for column, _ in sample.catalog.describe(self.expanded.calendars[name])])
         if name in sample.sources:
             is_sampled = sample.is_sampled(name)
             columns = [
@@ -323,7 +347,7 @@ class Lineage:
             return Relation(columns, Rows.UNITS if is_sampled else Rows.FIXED, unlinked=unlinked)
         if name not in self._steps:
             step = self.expanded.steps[name]
-            self._steps[name] = self._query(step.query, None)
+            self._steps[name] = self._recursion(name) if step.is_recursive else self._query(step.query, None)
             for column in self._steps[name].columns:
                 if column.name.lower() == (sample.units.mapped_column(step.name) or "").lower():
                     sample.link_unit(column.origins)
@@ -645,6 +669,12 @@ def _as_choice(key: Value) -> Value:
 
 def _chosen_by(relation: Relation, choice: Value) -> Relation:
     return replace(relation, choice=merged([relation.choice, choice]))
+
+
+def _likeness(relation: Relation) -> list[object]:
+    """Return what is known of a relation but for its aggregations' numbers, which are new each time that it is read."""
+    values = [*relation.columns, relation.choice]
+    return [relation.rows, *(replace(value, aggregations=frozenset(), keys=frozenset()) for value in values)]
 
 
 def _operands_in(outline: Node, operands: list[Value]) -> list[Value]:
