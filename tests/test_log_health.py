@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
@@ -67,7 +67,8 @@ def test_each_experiment_has_the_rows_that_where_gives_it_and_fails_alone():
         alone = read(logs, where=f"test_name = '{name}'", **options).to_pandas()
         own = table[table.test_name == name].drop(columns="test_name").reset_index(drop=True)
         pd.testing.assert_frame_equal(own, alone, check_dtype=False)
-    assert (result[-1].test_name, result[-1].decision) == ("coming", "invalid") and "invalid_design" in result[-1].flags
+    assert (result[-1].test_name, result[-1].decision) == ("coming", "continue") and result[-1].flags == ["no_data"]
+    assert result[-1].verdict == "inconclusive" and "too early" in repr(result)
     assert {key[0] for key in result.decisions} == {"banner", "checkout", "coming"}
     assert "coming" in repr(result) and "coming" in result._repr_html_()
     assert {row.test_name for row in read(logs, experiment="test_name", where="test_name < 'c'")} == {"banner"}
@@ -459,6 +460,20 @@ def test_a_gap_that_is_too_small_to_explain_a_gain_leaves_it():
 def test_filled_ids_show_without_nulls_or_earlier_events(name):
     [row] = read(FAULTS[name])
     assert row.lift_low > 0 and row.decision == "invalid" and "unmatched_events" in row.flags
+
+
+@pytest.mark.parametrize(("change", "last"), [({"lift": 0.3}, "ship"), ({"variant_guests": 0.2}, "invalid")])
+def test_daily_looks_wait_while_guests_could_explain_the_lift(change, last):
+    company = Company(users=8_000, guests=0.4, has_history=False, **change)
+    looks = read(company, sequential="28 days", history=True, resamples=200)
+    assert {row.decision for row in looks} == {"continue", last} and looks[-1].decision == last
+    assert any(row.decision == "continue" and "many events have no unit" in row.decision_reason for row in looks)
+
+
+@pytest.mark.parametrize("length", [14, "14", "2 weeks", timedelta(days=14)])
+def test_min_days_takes_a_length(length):
+    [row] = read(replace(SMALL, days=9, orders_per_day=1, lift=3), sequential="28 days", min_days=length)
+    assert row.decision == "continue" and "waits for 14 days" in row.note
 
 
 def test_a_window_past_the_end_clears_no_harm():

@@ -144,6 +144,7 @@ class Answer(Generic[R]):
     balance: Sequence[Balance] = ()
     dilution: float = 0  # the share of its effect that crossovers, or time past the test's end, may hide
     is_in_doubt: bool = False  # whether a fault in the logs could have made its lift, so that no clear verdict stands
+    waits_for_ids: bool = False  # whether events without a unit could have, which later looks may yet rule out
     days_of_data: int = 0  # at its daily look
     is_complete: bool = False  # whether the test has ended, so that no later look can have more data
     at_stop: Comparison | None = None  # its row as at the last exposure, if the events went on long after that

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from duckboot.cells.logs.column_ownership import arm, picks_by
 from duckboot.metrics.windows import window_of, windows
 from duckboot.notes import Note
-from duckboot.request.errors import DuckbootError
+from duckboot.request.errors import DuckbootError, TooEarlyError
 from duckboot.request.spec import Spec
 from duckboot.request.times import DAY, TimeWindow, calendar_time, time_zone
 from duckboot.support.caching import cached_property
@@ -171,8 +171,8 @@ class Account:
                 f"{calendar_time(start).date()} would start its plan. {cure}"
             )
         if self.end_of(0) < self.end_of(1):
-            raise DuckbootError(
-                "The test's first day has not ended by [[as_of]], so there is no look yet. Ask again tomorrow."
+            raise TooEarlyError(
+                f"The test's first day has not ended by [[as_of]], so there is no look yet. Ask after {self.day(1)}."
             )
 
     def _check_units(self, spec: Spec) -> None:
@@ -201,8 +201,7 @@ class Account:
                 f"{self._as_of()}. Check that date."
             )
         if self.count("left_out", "after_as_of"):
-            cure = self._stall() or "Give a later [[as_of]], or more events."
-            raise DuckbootError(f"No unit had been exposed by {self._as_of()}. {cure}")
+            raise self._no_units_yet("No unit had been exposed", "Give a later [[as_of]], or more events.")
         if self.count("left_out", "before_start", "after_end"):
             raise DuckbootError("No unit was first exposed between [[started_at]] and [[ended_at]]. Check the dates.")
 
@@ -232,19 +231,20 @@ class Account:
                 f"would move. Give a query with timezone('UTC', {population.event_time})::DATE in that column's place."
             )
 
-    def _stall(self) -> str | None:
-        """Return sentences that name stale events as the cause of an error, or None if the events are not stale."""
+    def _no_units_yet(self, problem: str, cure: str) -> DuckbootError:
+        """Return the error for a test with no units to compare. It is merely too early, unless the events are stale."""
         if self.until == self.asked:
-            return None
-        return "The events stop there, well before [[as_of]]. Load the missing rows."
+            return TooEarlyError(f"{problem} by {self._as_of()}. {cure}")
+        return DuckbootError(
+            f"{problem} by {self._as_of()}. The events stop there, well before [[as_of]]. Load the missing rows."
+        )
 
     def _check_windows(self, spec: Spec) -> None:
         """Raise an error if no unit is old enough to count towards any metric."""
         if not any(self._closed(spec, window, 0) for window in windows(spec)):
             is_given = min(windows(spec), key=lambda window: window.closes).end
             window = "[[metric_window]]" if is_given else "the time since exposure that a metric or [[where]] asks for"
-            cure = self._stall() or f"Wait, or shorten {window}."
-            raise DuckbootError(f"No unit's window had closed by {self._as_of()}. {cure}")
+            raise self._no_units_yet("No unit's window had closed", f"Wait, or shorten {window}.")
 
     # The routine notes
 

@@ -17,7 +17,7 @@ from duckboot.metrics.maturity import ASSIGNMENTS
 from duckboot.metrics.plan import plan
 from duckboot.notes import Note
 from duckboot.request import limits
-from duckboot.request.errors import DuckbootError
+from duckboot.request.errors import DuckbootError, TooEarlyError
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison, by_columns
 from duckboot.sources import Source
@@ -79,7 +79,10 @@ def with_own_split(spec: Spec, arms: set[str]) -> Spec:
 
 
 def unread_rows(spec: Spec, error: DuckbootError) -> list[Answer[Comparison]]:
-    """Return an empty row for each metric of an experiment that could not be read, with the error as its note."""
+    """Return an empty row for each metric of an experiment that could not be read, with the error as its note.
+
+    The rows are invalid, unless the test is only too young.
+    """
     planned, inference, answers = plan(spec), spec.inference, []
     for position in planned.shown:
         row = Comparison(
@@ -90,9 +93,14 @@ def unread_rows(spec: Spec, error: DuckbootError) -> list[Answer[Comparison]]:
             resamples=inference.resamples,
             seed=inference.seed,
         )
-        row.invalidate(Note("unreadable_experiment", reason=str(error)))
+        if isinstance(error, TooEarlyError):
+            row.add(Note("too_early", reason=str(error)))
+            decision = "continue" if spec.population.sequential else "inconclusive"
+        else:
+            row.invalidate(Note("unreadable_experiment", reason=str(error)))
+            decision = "invalid"
         if spec.decision.goals:
-            row.set_decision("invalid", row.notes.copy())
+            row.set_decision(decision, row.notes.copy())
         if spec.population.heterogeneity:  # where only the overall row's decision counts
             row.add(Note("overall"))
         answers.append(Answer(row, position))

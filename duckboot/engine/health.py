@@ -34,6 +34,7 @@ _DAYS_COMPARED = 28  # before the launch, for the share of events without a unit
 _UNEXPLAINED_SHARE = 0.05  # of events without a unit, which is flagged if no earlier events show it to be usual
 _DAYS_FOR_A_TREND = 5  # in fewer, no trend in that share could be clear
 _LIKELY_TREND = 0.05  # a p-value; the test's own days say so little that a weaker trend must cast doubt on a verdict
+_TREND_ERRORS = 2.5  # standard errors, by which the true trend may exceed the one seen at a daily look
 _OPENING_UNITS = 20  # the days before so many units had come, or 1% of them, do not count towards `min_days`
 _LONGEST_LULL = 3 * DAY  # by which the exposures may outlast the events, as over a weekend
 _MISSED_EVENTS = 20  # so many are not absent by chance
@@ -49,6 +50,7 @@ class LogFault(NamedTuple):
     note: Note
     is_invalid: bool = False
     could_explain: bool = False  # whether it could have made the row's lift, so that no clear verdict may stand
+    waits: bool = False  # whether a clear verdict must wait for a later look, which may rule that out
 
 
 class _UnknownUnits(NamedTuple):
@@ -57,6 +59,7 @@ class _UnknownUnits(NamedTuple):
     events: int  # all those since the launch
     share: float  # of them, whose unit is not known
     change: float  # the part of that share which came with the test, and is negative if the share fell
+    largest_change: float  # the size of the largest change that the days so far do not rule out
     p: float  # the p-value that there is no such change
     has_history: bool  # whether there are events from before the launch
     is_testable: bool  # whether those, or the first days of a gradual enrolment, could show a change
@@ -75,6 +78,7 @@ def check_health(job: Job, groups: Mapping[int, Group], account: Account) -> Non
                 answer.days_of_data, answer.is_complete = health.days_of_data(metric), health.is_complete(metric)
             for fault in health.faults(answer.row, metric):
                 answer.is_in_doubt |= fault.could_explain
+                answer.waits_for_ids |= fault.waits
                 if fault.is_invalid:
                     answer.row.invalidate(fault.note)
                 else:
@@ -389,17 +393,20 @@ class Health:
         else:
             doses = np.cumsum(self._by_day(self._ledger("enrolled"), days)) / sum(self._enrolled.values())
             is_used = in_test & (events > 0)
-        slope, p = log_checks.share_trend(unknown[is_used].astype(float), events[is_used].astype(float), doses[is_used])
+        parts, wholes = unknown[is_used].astype(float), events[is_used].astype(float)
+        slope, error, p = log_checks.share_trend(parts, wholes, doses[is_used])
         shows_trend = np.ptp(doses[is_used]) >= 1 / 2 and is_used.sum() >= _DAYS_FOR_A_TREND
         total = int(events[in_test].sum())
-        change = slope * float(events @ doses) / total
-        return _UnknownUnits(total, unknown[in_test].sum() / total, change, p, has_history, has_history or shows_trend)
+        share, mean_dose = unknown[in_test].sum() / total, float(events @ doses) / total
+        largest = min(share, (abs(slope) + _TREND_ERRORS * error) * mean_dose)
+        return _UnknownUnits(total, share, slope * mean_dose, largest, p, has_history, has_history or shows_trend)
 
     def _unmatched_events(self, row: Comparison, metric: str) -> Iterator[LogFault]:
         """Yield a fault if events lose or gain their unit with the test, or if next to none match an enrolled unit.
 
         The arm of an event without a unit is unknown. So the worst is supposed: that the whole change lies in one arm.
-        Where the logs could not show a change, it may be as large as the share itself.
+        Where the logs could not show a change, it may be as large as the share itself. With no earlier events, a
+        daily look waits until no likely change could explain the lift, and the last look goes by the trend.
         """
         unknown, matched = self._unknown_units, self._events_after_exposure
         if unknown is None:
@@ -409,17 +416,25 @@ class Health:
         ):
             yield LogFault(Note("few_events_match", matched=sum(matched.values()), events=unknown.events))
         lift_per_share = unknown.events / max(min(matched[row.variant], matched[row.control]), 1)
-        could_be_change = self._could_explain(abs(unknown.change) * lift_per_share, row, metric)
+        # A trend within the test understates a change, since exposed units have more than their share of early events.
+        change = unknown.largest_change if unknown.p < UNLIKELY and not unknown.has_history else abs(unknown.change)
+        could_be_change = self._could_explain(change * lift_per_share, row, metric)
         if unknown.p < self._unlikely:
             before = min(max(unknown.share - unknown.change, 0), 1)
             note = Note("unmatched_events", before=before, after=unknown.share, p=max(unknown.p, _LEAST_P))
             yield LogFault(note, could_be_change)
         elif unknown.share > _UNEXPLAINED_SHARE and not unknown.has_history:
+            note = Note("events_without_unit", share=unknown.share)
             if not unknown.is_testable:
                 could_explain = self._could_explain(unknown.share * lift_per_share, row, metric)
+                yield LogFault(note, could_explain=could_explain)
+            elif self.look < self.spec.population.planned_days and not self.is_complete(metric):
+                yield LogFault(note, waits=self._could_explain(unknown.largest_change * lift_per_share, row, metric))
             else:
-                could_explain = unknown.p < _LIKELY_TREND and could_be_change
-            yield LogFault(Note("events_without_unit", share=unknown.share), could_explain=could_explain)
+                # A variant that fills ids in gains events. A guardrail can be wrongly cleared whatever its lift.
+                is_guardrail = option_for_metric(self.spec.decision.margins, row.metric, metric)
+                fits_lift = bool(is_guardrail) or unknown.change * (row.lift or 0) <= 0
+                yield LogFault(note, could_explain=unknown.p < _LIKELY_TREND and could_be_change and fits_lift)
 
     @cached_property
     def _events_after_exposure(self) -> Mapping[str, int]:

@@ -87,8 +87,8 @@ def stratified_difference(units: Floats, active: Floats, totals: Floats, squares
     return excess, float(excess / np.sqrt(variance)) if expected_active >= _EXPECTED_ACTIVE and has_spread else 0.0
 
 
-def share_trend(parts: Floats, wholes: Floats, doses: Floats) -> tuple[float, float]:
-    """Return the slope of the days' shares, `parts / wholes`, on their `doses`, and the p-value that it is zero.
+def share_trend(parts: Floats, wholes: Floats, doses: Floats) -> tuple[float, float, float]:
+    """Return the slope of the days' shares, `parts / wholes`, on their `doses`, its standard error and its p-value.
 
     This is Cochran and Armitage's test for a trend. Events come in clusters, so the binomial variance is scaled up by
     how much the days vary about the line, as in a quasi-binomial model (Wedderburn, 1974).
@@ -97,11 +97,11 @@ def share_trend(parts: Floats, wholes: Floats, doses: Floats) -> tuple[float, fl
     centred = doses - wholes @ doses / wholes.sum()
     information = wholes @ centred**2
     if degrees < 1 or min(share, 1 - share) * information < _EXPECTED_ACTIVE:
-        return 0.0, 1.0
+        return 0.0, math.inf, 1.0
     slope = parts @ centred / information
     scatter = wholes @ (parts / wholes - share - slope * centred) ** 2
-    variance = max(share * (1 - share), scatter / degrees)
-    return float(slope), float(two_sided_p(slope * np.sqrt(information / variance), degrees))
+    error = np.sqrt(max(share * (1 - share), scatter / degrees) / information)
+    return float(slope), float(error), float(two_sided_p(slope / error, degrees))
 
 
 # Days whose events are missing

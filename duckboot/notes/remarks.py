@@ -163,6 +163,7 @@ _HEALTH = {
         "Run check on the raw logs for those.",
         topic="not_checked",
     ),
+    "too_early": Remark("{reason}", flag="no_data"),
     "unreadable_experiment": Remark("{reason}", flag="invalid_design"),
 }
 
@@ -227,6 +228,10 @@ _COMPARISONS = {
     ),
     "harm_within_margin": Remark("There is some harm, but it may yet prove to be within the margin."),
     "look_too_thin": Remark("This day has too little data to judge, so it has no interval yet."),
+    "waits_for_ids": Remark(
+        "The verdict waits for a later look, since a change in which events have a unit could still explain the lift.",
+        flag="unmatched_events",
+    ),
     "before_min_days": Remark(
         "A verdict in the variant's favour waits for {needed:count day} of data ([[min_days]], or the plan's length if "
         "that is less), and this has {days}."
@@ -329,6 +334,7 @@ _REASONS = {
         "{metrics:subject} better, but harm past the margin is not ruled out for {others:metrics}."
     ),
     "because_young": Remark("{metrics:subject} ahead, but on fewer days of data than [[min_days]]."),
+    "because_ids_unsettled": Remark("{metrics:subject} waiting for more days, since many events have no unit."),
     "because_no_goal": Remark("{metrics:subject} clearly different, but [[goals]] does not say which way is better."),
     "because_all_guardrails": Remark("Every metric is a guardrail, so none can show a gain."),
     "because_unclear": Remark("No primary metric is clearly better or worse."),

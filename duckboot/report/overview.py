@@ -146,7 +146,9 @@ def overview_of(parts: Sequence[Part]) -> Overview | None:
     """Return the overview of a report's comparisons and failed analyses, or None unless there are several."""
     rows: list[OverviewRow] = []
     for position, part in enumerate(parts):
-        if part.failure:
+        if part.is_early:
+            rows.append(OverviewRow(position, part.title, "too early", "caution", "not read"))
+        elif part.failure:
             rows.append(OverviewRow(position, part.title, FAILED, "bad", "not read"))
         elif part.readout and part.readout.compares:
             rows += _variant_rows(position, part, part.readout)

@@ -104,6 +104,7 @@ class Part:
     checks: Sequence[Note] = ()
     sheet: Sheet | None = None
     failure: str = ""
+    is_early: bool = False  # whether the failure is only that of a test with no units yet
 
     @property
     def title(self) -> str:
@@ -113,6 +114,8 @@ class Part:
 
     def page(self) -> Sheet:
         """Return what a page says about the part."""
+        if self.is_early:
+            return Sheet("No result", "", Summary(doubts=[Sentence("It is too early.", self.failure, "caution")]))
         if self.failure:
             return Sheet("No result", "", Summary(doubts=[Sentence("This analysis failed.", self.failure, "bad")]))
         if self.readout:
@@ -138,9 +141,11 @@ def parts_of(exhibit: Exhibit, most: int | None = None) -> list[Part]:
     parts = []
     for name, own in positions.items():
         experiment = _experiment_at(result, own)
-        if errors := [note for note in experiment[0].notes if note.code == "unreadable_experiment"]:
+        if errors := [note for note in experiment[0].notes if note.code in ("unreadable_experiment", "too_early")]:
             failure = visible(str(errors[0]), keep="\n")
-            parts.append(Part(name, pa.table({"error": [failure]}), failure=failure))
+            is_early = errors[0].code == "too_early"
+            table = pa.table({"note" if is_early else "error": [failure]})
+            parts.append(Part(name, table, failure=failure, is_early=is_early))
         else:
             parts.append(Part(name, experiment.to_arrow(), Readout(experiment, most), exhibit.checks))
     return parts

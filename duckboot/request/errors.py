@@ -18,6 +18,10 @@ class UsageError(DuckbootError):
     """The request is wrong whatever the data holds."""
 
 
+class TooEarlyError(DuckbootError):
+    """Nothing is wrong with a test, but it has no units to compare yet."""
+
+
 def suggestion(given: object, valid: Iterable[str]) -> str:
     """Return a sentence that offers the valid name nearest to the given one, or lists them if none is near."""
     names = list(valid)

@@ -104,7 +104,7 @@ class CompareKeywords(_IntervalsKeywords, _ExperimentKeywords, total=False):
     started_at: str | date | None
     ended_at: str | date | None
     ramp: Mapping[Any, float] | None
-    min_days: int | None
+    min_days: int | Length | None
     history: bool | None
     split: Mapping[Any, float] | Literal["equal", "any"] | None
     test: Literal["bootstrap", "permutation"] | None

@@ -7,6 +7,7 @@ those fields.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from datetime import timedelta
 from functools import cache
 from numbers import Integral, Real
 from types import MappingProxyType
@@ -22,6 +23,7 @@ Kind = Literal[
     "names",
     "choice",
     "integer",
+    "days",
     "number",
     "switch",
     "mapping",
@@ -82,6 +84,10 @@ class Option:
                 return {_label(key): _window(f"{name} for {key!r}", item) for key, item in value.items()} or None
             case "window":
                 return _window(name, value)
+            case "days" if isinstance(value, str | timedelta):
+                text = times.length_text(value, name)
+                days = int(text) if text.isdecimal() else times.duration(text, name, may_be_zero=True) / times.DAY
+                return self._scalar(name, days)
             case "moment":
                 return times.moment_text(value, name)
         return self._scalar(name, value)
@@ -104,7 +110,7 @@ class Option:
         if isinstance(value, bool) or not isinstance(value, Real) or value != value:  # only NaN differs from itself
             raise UsageError(f"{name} must be a number, not {value!r}.")
         number: Any = int(value) if isinstance(value, Integral) else float(value)
-        if self.kind == "integer":
+        if self.kind in ("integer", "days"):
             if not self.least <= number <= self.most or number != int(number):
                 nearest = int(min(max(number, self.least), self.most))
                 raise UsageError(

@@ -215,8 +215,8 @@ class Decision:
         "mapping", "Relative harm tolerated in a guardrail metric.", verbs=COMPARE, least=0, most=1
     )
     min_days: int = option(
-        "integer",
-        "Days of a sequential test before a verdict can favour a variant.",
+        "days",
+        "Days of a sequential test before a verdict can favour a variant, as 14 or '2 weeks'.",
         7,
         verbs=COMPARE,
         least=0,

@@ -60,6 +60,9 @@ def conclude(job: Job, groups: Mapping[int, Group]) -> None:
     for answer in answers:
         if answer.is_in_doubt and answer.row.verdict not in (None, "inconclusive"):
             answer.row.verdict = "invalid"
+        elif answer.waits_for_ids and answer.row.verdict not in (None, "inconclusive", "invalid"):
+            answer.row.verdict = "inconclusive"
+            answer.row.add(Note("waits_for_ids"))
     for path in paths:
         _date_verdicts([answer.row for _, answer in path])
     if spec.decision.goals:
@@ -403,6 +406,8 @@ def _decision(options: Decision, rows: list[Comparison]) -> tuple[str, Note]:
         reason = Note("because_uncleared", metrics=_names(better), others=_names(unproven))
     elif waiting := _with_note(primary, "before_min_days"):
         reason = Note("because_young", metrics=_names(waiting))
+    elif unsettled := _with_note(primary, "waits_for_ids"):
+        reason = Note("because_ids_unsettled", metrics=_names(unsettled))
     elif without_goal := _with_verdict(primary, "higher") + _with_verdict(primary, "lower"):
         reason = Note("because_no_goal", metrics=_names(without_goal))
     elif not primary:

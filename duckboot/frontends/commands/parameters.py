@@ -77,7 +77,7 @@ def _click_option(name: str, option: Option) -> Decorator:
         case "names" | "labels":
             settings = {"multiple": True, "metavar": "NAME", "callback": lambda _, __, names: list(names) or None}
             remark = " Repeatable."
-        case "length" | "moment":
+        case "length" | "days" | "moment":
             settings = {"metavar": option.kind.upper()}
         case "window":
             settings = {"multiple": True, "metavar": "[NAME=]WINDOW"}

@@ -23,7 +23,7 @@ from duckboot.engine.execution import connected, scanned_once
 from duckboot.engine.preparation import with_groups
 from duckboot.ids.columns import candidates, checks_ids
 from duckboot.metrics.plan import plan
-from duckboot.request.errors import UsageError
+from duckboot.request.errors import TooEarlyError, UsageError
 from duckboot.request.file_options import split_file_options
 from duckboot.request.keywords import CheckKeywords, document_options
 from duckboot.request.spec import Decision, Spec, build_spec, verb_for
@@ -89,7 +89,7 @@ def _examine_each(subject: Subject, experiments: Experiments) -> Findings:
             findings += [replace(finding, experiment=name) for finding in outcome]
             ids += outcome.ids
             dates += outcome.dates
-        else:
+        elif not isinstance(outcome, TooEarlyError):
             findings.append(Finding(check=UNREADABLE, note=str(outcome), experiment=name))
     return Findings(findings, list(dict.fromkeys(ids)), list(dict.fromkeys(dates)), subject.spec)
 
