@@ -1,6 +1,6 @@
 """SQL for the points, such as a median's values, that come apart from their cells.
 
-Each arm gets one row, with a list in which every point names its cell. A large group's points are condensed.
+An arm's points come as long lists, in which every point names its cell. A large group's may be condensed.
 
 duckboot_rows ─▶ duckboot_points, which are whole
              ├─▶ duckboot_sample ─▶ duckboot_windows ─┐
@@ -30,6 +30,7 @@ from duckboot.cells.quantile_brackets import LARGE, SAMPLE, SIZES, BracketPrinte
 from duckboot.metrics.layout import CONDENSED, GATHERED
 
 _SMALL = "duckboot_small_groups"
+_LIST_PARTS = 64  # DuckDB must hold a list whole, but can spill some of an arm's lists while it finishes others
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,9 @@ class PointPrinter:
         """
         plan, lists = self.plan, {}
         if whole := [name for name in plan.gathered if name not in plan.condensed]:
-            lists["duckboot_points"] = self._whole_lists(whole, self.cells.sides)
+            lists["duckboot_points"] = self._whole_lists(whole, self.cells.sides, in_parts=plan.pools)
         if plan.condensed and plan.units:
-            lists["duckboot_small_points"] = self._whole_lists(plan.condensed, _SMALL)
+            lists["duckboot_small_points"] = self._whole_lists(plan.condensed, _SMALL, in_parts=False)
         for name in plan.rounded:
             lists[f"duckboot_rounded{name}"] = self.condensed(name, *self.rounded(name))
         for name, placing in plan.placed.items():
@@ -149,21 +150,25 @@ class PointPrinter:
         points = _list_of_points("_owner", sql_fragments.record(**fields))
         return Query(keys | {name + CONDENSED: points}, clauses, grouped(keys.values()), "HAVING count(*) > 0")
 
-    def _whole_lists(self, names: list[str], groups: str) -> Query:
-        """Return a query with a row for each arm of the table `groups`, which has every point of the named lists.
+    def _whole_lists(self, names: list[str], groups: str, in_parts: bool) -> Query:
+        """Return a query with rows for each arm of the table `groups`, which have every point of the named lists.
 
-        Without units, only pooled groups are listed here, since in the others each row is a cell that holds its own
-        point.
+        An arm has one row or, with `in_parts`, several if its group may be large. Without units, only pooled groups are
+        listed here, since in the others each row is a cell that holds its own point.
         """
         plan = self.plan
-        keys = self.cells.arm_of(ROWS)
-        lists = {name + GATHERED: _list_of_points(self._owner_key(), plan.columns[name].sql) for name in names}
+        keys, owner = self.cells.arm_of(ROWS), self._owner_key()
+        lists = {name + GATHERED: _list_of_points(owner, plan.columns[name].sql) for name in names}
+        grouping = list(keys.values())
+        if in_parts:
+            part = sql_fragments.bucket(owner, _LIST_PARTS)
+            grouping.append(f"CASE WHEN _buckets > 0 THEN {part} END" if plan.groups else part)
         return Query(
             keys | lists,
             f"FROM {ROWS}",
             joined(ROWS, groups, plan.sides) if plan.lists_groups else "",
             self._where_unit_is_known or ("WHERE _buckets > 0" if plan.lists_groups else ""),
-            grouped(keys.values()),
+            grouped(grouping),
             "HAVING count(*) > 0",
         )
 

@@ -23,7 +23,7 @@ _RESAMPLE_BYTES = 45  # while one row is worked out
 _KEPT_BYTES = 8  # for each resample of each estimate, until its group is done
 _RETURNED_BYTES = 60  # the same, in a table of replicates
 _RANKED_BYTES = 4  # the same, as a rank
-_WHOLE_ROW_BYTES = 64  # for each row of a resample that is built in full
+_WHOLE_ROW_BYTES = 64  # for each row that is held in full, or built in full for a resample
 _JOINT_BYTES = 5  # for each byte of the cells that joint resamples are drawn from
 _SIDE_BY_SIDE = 8  # groups that the budget must hold for them to be analysed at once
 
@@ -61,6 +61,12 @@ class Budget:
         """Refuse a group with this many cells, each of this many columns, if they would not fit."""
         if not self._holds(_cell_bytes(self.spec.tuning, count, columns)):
             self._refuse(f"A group of {count:,} {_or_more_units(self.spec)}", _cure_for_cells(self.spec))
+
+    def check_listed(self, rows: int) -> None:
+        """Refuse a group with this many rows, if a metric must hold them all and they would not fit."""
+        if not self._holds(_WHOLE_ROW_BYTES * rows):
+            work = f"A metric that holds every value, in a group of {rows:,} or more rows,"
+            self._refuse(work, "Use a sample of the units")
 
     def check_group(self, chunks: list[pa.StructArray]) -> bool:
         """Refuse a group whose resamples would not fit. Return True if it is small enough to run beside others."""
@@ -122,14 +128,14 @@ class Budget:
         """
         if not self.spec.population.variant:
             return self._outputs
-        most_rows = self._outputs * self._pairs(min(cells, limits.ARMS))
+        most_rows = self._outputs * self.pairs(min(cells, limits.ARMS))
         if self._resample_bytes(most_rows) <= self.spec.tuning.memory_floor:
             return self._outputs
         arms = len(pa.chunked_array([chunk.field("_arm") for chunk in chunks]).unique().drop_null())
         labels.check_count(self.spec, arms)  # first, since no amount of memory would cure that
-        return self._outputs * self._pairs(arms)
+        return self._outputs * self.pairs(arms)
 
-    def _pairs(self, arms: int) -> int:
+    def pairs(self, arms: int) -> int:
         """Return the number of comparisons among this many arms."""
         if self.spec.decision.against == "all":
             return max(math.comb(min(arms, limits.PAIRED_ARMS), 2), 1)

@@ -196,7 +196,7 @@ def _split_off_context(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Context |
 # Turns cells from Arrow into the typed columns that the analysis reads.
 
 
-_POINT_LISTS = (GATHERED, CONDENSED)  # the endings of the columns that hold a whole arm's points, in rows of their own
+_POINT_LISTS = (GATHERED, CONDENSED)  # the endings of the columns that hold an arm's points, in rows of their own
 _LOOKUP_KEYS = 1 << 20  # keys below this are looked up in an array, which is quicker than hashing them
 
 
@@ -222,18 +222,46 @@ def decode_cells(groups: dict[int, list[pa.StructArray]]) -> Cells:
 
     removed_before = np.searchsorted([position for position, _ in point_rows], offsets)
     cells = _typed_cells(joined, tuple(groups), offsets - removed_before)
+    parts = _parts_by_arm(point_rows, offsets)
+    point_rows.clear()
     gathered: dict[tuple[str, int], list[GatheredPoints]] = defaultdict(list)
-    for position, row in point_rows:
-        group = int(np.searchsorted(offsets, position, "right")) - 1
-        for name in cell_type.names:
-            if name.endswith(_POINT_LISTS) and row[name].is_valid:
-                metric_column = name.rpartition("_")[0]
-                gathered[metric_column, group].append(_locate_points(cells, group, row, row[name].values))
+    for key in list(parts):
+        metric_column = key.column.rpartition("_")[0]
+        gathered[metric_column, key.group].append(_locate_points(cells, key, parts.pop(key)))
     return replace(cells, gathered=dict(gathered))
 
 
+def longest_list(cells: pa.StructArray) -> int:
+    """Return the number of uncondensed points, such as a regression's rows, in the fullest list column of a chunk."""
+    columns = (cells.field(name) for name in cells.type.names if name.endswith(GATHERED))
+    return max((column.offsets[-1].as_py() - column.offsets[0].as_py() for column in columns), default=0)
+
+
+class _ArmList(NamedTuple):
+    """This names one list of points: its column, its group's position, and the arm whose points they are."""
+
+    column: str
+    group: int
+    arm: str | None
+    in_rest: bool | None
+
+
+def _parts_by_arm(
+    point_rows: list[tuple[int, pa.StructScalar]], offsets: Integers
+) -> dict[_ArmList, list[pa.StructArray]]:
+    """Return the parts of each arm's lists of points. `offsets` say at which row each group starts."""
+    parts = defaultdict(list)
+    for position, row in point_rows:
+        group = int(np.searchsorted(offsets, position, "right")) - 1
+        arm, in_rest = (row[name].as_py() if name in row.type.names else None for name in ("_arm", "_rest"))
+        for name in row.type.names:
+            if name.endswith(_POINT_LISTS) and row[name].is_valid:
+                parts[_ArmList(name, group, arm, in_rest)].append(row[name].values)
+    return parts
+
+
 def _remove_point_rows(chunks: list[pa.StructArray]) -> list[tuple[int, pa.StructScalar]]:
-    """Take the rows that hold a whole arm's points out of `chunks`, in place, since those rows are not cells.
+    """Take the rows that hold an arm's points out of `chunks`, in place, since those rows are not cells.
 
     Return each such row, with the position that it had among the rows of all the chunks.
 
@@ -281,33 +309,35 @@ def _holds_views(kind: pa.DataType) -> bool:
     return any(test(kind) for test in views) or any(_holds_views(kind.field(i).type) for i in range(kind.num_fields))
 
 
-def _locate_points(cells: Cells, group: int, row: pa.StructScalar, points: pa.StructArray) -> GatheredPoints:
-    """Return one arm's points, each matched to the cell whose weight it takes in a resample.
+def _locate_points(cells: Cells, key: _ArmList, parts: list[pa.StructArray]) -> GatheredPoints:
+    """Return one arm's points in one array, each matched to the cell whose weight it takes in a resample.
 
-    `group` is the position of the arm's group, and `row` says which arm it is. A point names its cell by key.
-
-    Points are the single values that a quantile or the like needs. They arrive as one list for the whole arm.
+    Points are the single values that a quantile or the like needs. They arrive in one or more `parts`, and each names
+    its cell by key.
     """
     assert cells.keys is not None
-    span = slice(*cells.offsets[group : group + 2])
+    span = slice(*cells.offsets[key.group : key.group + 2])
     is_bucket = np.zeros(1, bool) if cells.buckets is None else cells.buckets[span] > 0
     in_arm = (cells.keys[span] > 0) | is_bucket  # a row with no unit has the key 0, and keeps its own points
     if cells.arms is not None:
-        in_arm &= cells.arms[span] == cells.labels.index(row["_arm"].as_py())
+        in_arm &= cells.arms[span] == cells.labels.index(key.arm)
     if cells.in_rest is not None:
-        in_arm &= cells.in_rest[span] == row["_rest"].as_py()
+        in_arm &= cells.in_rest[span] == key.in_rest
     positions = span.start + np.flatnonzero(in_arm)
-    keys, owner_keys = cells.keys[positions], points.field("owner")
+    keys, owner_keys = cells.keys[positions], pa.chunked_array([part.field("owner") for part in parts])
     if cells.strata is not None and is_bucket.any():
         # The XOR with the stratum's hash gives each bucket a key that no other stratum's has.
         keys = keys ^ cells.strata[positions]  # each stratum numbers its buckets afresh
     if keys.max() < _LOOKUP_KEYS:
-        lookup = np.zeros(int(keys.max()) + 1, int)
+        lookup = np.zeros(int(keys.max()) + 1, np.int32)
         lookup[keys] = np.arange(len(keys))
-        owners = lookup.take(owner_keys.to_numpy().view(np.int64), mode="clip")
+        owners = np.concatenate(
+            [lookup.take(part.to_numpy().view(np.int64), mode="clip") for part in owner_keys.chunks]
+        )
     else:
         import pyarrow.compute as pc
 
         # Only a unit that straddles strata, which gets no interval, has rows without a cell.
         owners = pc.index_in(owner_keys, pa.array(keys)).fill_null(0).to_numpy()
-    return GatheredPoints(points.field("point"), positions, owners)
+    points = [part.field("point") for part in parts]
+    return GatheredPoints(pa.concat_arrays(points) if len(points) > 1 else points[0], positions, owners)

@@ -5,6 +5,7 @@
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
@@ -23,10 +24,11 @@ from duckboot.analysis.job import Group, Job
 from duckboot.analysis.rows import bands
 from duckboot.analysis.rows.joint_columns import needs_joint
 from duckboot.engine.budget import Budget, Resources, resources_of
-from duckboot.engine.cell_source import CellSource, decode_cells
+from duckboot.engine.cell_source import CellSource, decode_cells, longest_list
 from duckboot.engine.context import Context, without_views
 from duckboot.engine.experiments import with_own_split
 from duckboot.metrics.evaluation import Evaluator, Macros
+from duckboot.metrics.layout import GATHERED
 from duckboot.metrics.plan import plan
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError
@@ -133,6 +135,8 @@ class CellBuffer:
     def __init__(self) -> None:
         self.bytes_seen = 0
         self.waiting_values = 0  # in the groups that are whole
+        self.most_points = 0  # in the lists of any one group
+        self._points: Counter[int] = Counter()
         self._chunks: GroupChunks = {}
         self._counts: dict[int, int] = {}
         self._whole: list[int] = []
@@ -144,8 +148,9 @@ class CellBuffer:
         group, which is whole only when the cells end.
         """
         self.bytes_seen += cells.nbytes
+        has_points = any(name.endswith(GATHERED) for name in cells.type.names)
         if cells.type.get_field_index("_group") < 0:
-            return self._append(0, cells)
+            return self._append(0, cells, has_points)
         groups, sizes = cells.field("_group").to_numpy(), cells.field("_cells").to_numpy()
         starts = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist()]
         stops = [*starts[1:], len(cells)]
@@ -153,7 +158,7 @@ class CellBuffer:
         for group, size, start, stop in zip(
             groups[starts].tolist(), sizes[starts].tolist(), starts, stops, strict=True
         ):
-            if self._append(group, cells.slice(start, stop - start)) == size:
+            if self._append(group, cells.slice(start, stop - start), has_points) == size:
                 self._whole.append(group)
                 self.waiting_values += size * values_a_cell
         return int(sizes.max())
@@ -168,8 +173,11 @@ class CellBuffer:
         chunks, self._chunks, self._whole, self.waiting_values = self._chunks, {}, [], 0
         return chunks
 
-    def _append(self, group: int, cells: pa.StructArray) -> int:
-        """Add cells to a group, and return the number that it now has."""
+    def _append(self, group: int, cells: pa.StructArray, has_points: bool) -> int:
+        """Add cells to a group, and return the number that it now has. `has_points` says that they have lists."""
+        if has_points:
+            self._points[group] += longest_list(cells)
+            self.most_points = max(self.most_points, self._points[group])
         self._chunks.setdefault(group, []).append(cells)
         self._counts[group] = self._counts.get(group, 0) + len(cells)
         return self._counts[group]
@@ -215,6 +223,7 @@ def analyse_source(
                     run.meter.groups = max(run.meter.groups, len(context.groups))
             else:
                 run.add(part)
+            del part  # or the last chunk would stay in memory beside its decoded copy
     return run.finish(context)
 
 
@@ -256,6 +265,7 @@ class Run:
             cells = cells.cast(without_views(pa.field("cells", cells.type)).type)
         with self._state_lock:
             self._budget.check_cells(self._buffer.add(cells), cells.type.num_fields)
+            self._budget.check_listed(self._buffer.most_points)
             if self._needs_cells:
                 self._budget.check_kept(self._buffer.bytes_seen)
             # The number of groups, which sets a costly metric's resamples, may arrive after some of the cells.
@@ -285,18 +295,21 @@ class Run:
         """Work out one batch of groups' rows, and keep their cells and replicates for later if there is room."""
         inference = self._job.spec.inference
         is_small = self._check_batch(batch)
-        expected = len(batch) * len(self._job.plan.metrics) * inference.resamples
-        with self._state_lock:
-            self._replicate_count += expected
-            # A lone row's replicates are kept whatever their number, since they then stand in for joint ones.
-            has_room = self._replicate_count <= self._room or self._replicate_count == inference.resamples
-            if self._keeps_cells():
-                self._kept_cells |= {group: list(chunks) for group, chunks in batch.items()}
-            else:
-                self._kept_cells.clear()
+        chunks = {group: list(group_chunks) for group, group_chunks in batch.items()} if self._keeps_cells() else {}
         with self._scheduler.turn(is_small):
-            groups = analyse(self._job, decode_cells(batch), keep=has_room and not inference.periods)
-        # Several arms, or a metric with several values, give more rows than were expected.
+            cells = decode_cells(batch)
+            rows = len(batch) * len(self._job.plan.metrics) * self._budget.pairs(len(set(cells.labels) - {None}))
+            expected = rows * inference.resamples
+            with self._state_lock:
+                self._replicate_count += expected
+                # A lone row's replicates are kept whatever their number, since they then stand in for joint ones.
+                has_room = self._replicate_count <= self._room or self._replicate_count == inference.resamples
+                if self._keeps_cells():
+                    self._kept_cells |= chunks
+                else:
+                    self._kept_cells.clear()
+            groups = analyse(self._job, cells, keep=has_room and not inference.periods)
+        # A metric with several values gives more rows than were expected.
         drawn = sum(len(group.answers) for group in groups.values()) * inference.resamples
         with self._state_lock:
             self._groups |= groups

@@ -1,6 +1,7 @@
 """Linear and logistic regressions, fitted to rows, and moved from that fit to a resample's by the resample's sums."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import combinations, combinations_with_replacement
 
 import numpy as np
@@ -9,6 +10,8 @@ from scipy.special import expit, logit
 
 from duckboot.resampling.leverage import redundant_predictors
 from duckboot.support.arrays import Floats, Integers, sums_by
+
+_BLOCK_ROWS = 1 << 16  # that are worked on at once, so that no step needs another array as long as the data
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,12 @@ class ModelMatrix:
     numbers: Floats  # [column, row]
     levels: Integers  # [factor, row]: the column in which the row has its 1
     width: int
+
+    def blocks(self) -> Iterator[tuple[slice, "ModelMatrix"]]:
+        """Yield the rows a block at a time, as their positions and their part of the matrix."""
+        for start in range(0, self.numbers.shape[1], _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            yield rows, replace(self, numbers=self.numbers[:, rows], levels=self.levels[:, rows])
 
     def times(self, coefficients: Floats) -> Floats:
         """Return X b, the linear predictor of each row."""
@@ -40,24 +49,26 @@ class ModelMatrix:
     def gram(self, weights: Floats) -> Floats:
         """Return X' W X as [column, column], for these weights of the rows, without writing out the factors."""
         count, width = len(self.numbers), self.width
-        gram, weighted = np.zeros((width, width)), self.numbers * weights
-        gram[:count, :count] = weighted @ self.numbers.T
-        for factor in self.levels:
-            gram[:count] += [sums_by(factor, column, width) for column in weighted]
-        for one, other in combinations_with_replacement(self.levels, 2):
-            gram += sums_by(one * width + other, weights, width**2).reshape(width, width)
+        gram = np.zeros((width, width))
+        for rows, block in self.blocks():
+            weighted = block.numbers * weights[rows]
+            gram[:count, :count] += weighted @ block.numbers.T
+            for factor in block.levels:
+                gram[:count] += [sums_by(factor, column, width) for column in weighted]
+            for one, other in combinations_with_replacement(block.levels, 2):
+                gram += sums_by(one * width + other, weights[rows], width**2).reshape(width, width)
         return np.triu(gram) + np.triu(gram, 1).T
 
-    def totals_by_cell(self, values: Floats, owners: Integers, cells: int) -> Floats:
-        """Return X' v over each cell's rows, as [column, cell]. `owners` has the cell of each row."""
-        totals = np.zeros((self.width, cells))
-        totals[: len(self.numbers)] = [sums_by(owners, column * values, cells) for column in self.numbers]
+    def add_totals_by_cell(self, totals: Floats, values: Floats, owners: Integers) -> None:
+        """Add X' v over each cell's rows to totals[column, cell]. `owners` has the cell of each row."""
+        cells = totals.shape[1]
+        for position, column in enumerate(self.numbers):
+            totals[position] += sums_by(owners, column * values, cells)
         for factor in self.levels:
-            totals += sums_by(factor * cells + owners, values, totals.size).reshape(totals.shape)
-        return totals
+            np.add.at(totals.ravel(), factor * cells + owners, values)
 
     def places(self) -> Integers:
-        """Return, for each entry of X' W X, the row of `gram_by_cell` that holds it, as [column, column].
+        """Return, for each entry of X' W X, the row of `add_gram_by_cell` that holds it, as [column, column].
 
         Only distinct entries get a row. The matrix is symmetric, a level's square equals its product with the constant,
         and entries that must be zero, such as those of two levels of one factor, share row 0.
@@ -73,22 +84,20 @@ class ModelMatrix:
         places[dummies, dummies] = places[0, dummies]
         return np.maximum(places, places.T)
 
-    def gram_by_cell(self, weights: Floats, owners: Integers, cells: int) -> Floats:
-        """Return the distinct entries of X' W X over each cell's rows, as [entry, cell], in the order of `places`.
+    def add_gram_by_cell(self, entries: Floats, places: Integers, weights: Floats, owners: Integers) -> None:
+        """Add the distinct entries of X' W X over each cell's rows to entries[entry, cell], at their `places`.
 
         `owners` has the cell of each row. A resample's X' W X is then a weighted sum over the cells.
         """
-        places = self.places()
-        entries = np.zeros((places.max() + 1, cells))
+        cells = entries.shape[1]
         for i, number in enumerate(self.numbers):
             weighted = number * weights
             for j in range(i, len(self.numbers)):
-                entries[places[i, j]] = sums_by(owners, weighted * self.numbers[j], cells)
+                entries[places[i, j]] += sums_by(owners, weighted * self.numbers[j], cells)
             for factor in self.levels:
                 np.add.at(entries.ravel(), places[i, factor] * cells + owners, weighted)
         for one, other in combinations(self.levels, 2):
             np.add.at(entries.ravel(), places[one, other] * cells + owners, weights)
-        return entries
 
 
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
@@ -100,18 +109,35 @@ _LOST = 1e6  # the factor on a coefficient's variance that shows it to rest on t
 
 
 @dataclass(frozen=True)
-class RegressionFit:
-    """A fitted regression. The last four fields have a value for each row.
+class FittedRows:
+    """What a fit says of each of a block of rows. A separated row has zeros."""
 
-    Rows whose outcome a logistic fit predicts with certainty are `separated`, and have zeros in the other three.
-    """
+    residuals: Floats
+    slopes: Floats  # the derivative of the fitted mean with respect to X b
+    curvatures: Floats  # the second derivative
+
+
+@dataclass(frozen=True)
+class RegressionFit:
+    """A fitted regression. Rows whose outcome a logistic fit predicts with certainty are `separated`."""
 
     columns: Integers  # those that have a coefficient
     coefficients: Floats  # for every column, with 0 for the others
     separated: NDArray[np.bool_]
-    residuals: Floats
-    slopes: Floats  # the derivative of the fitted mean with respect to X b
-    curvatures: Floats | None  # the second derivative, unless the model is linear
+    is_logistic: bool
+
+    def blocks(self, x: ModelMatrix, y: Floats) -> Iterator[tuple[slice, ModelMatrix, FittedRows]]:
+        """Yield each of the blocks of x, with what the fit says of its rows."""
+        for rows, block in x.blocks():
+            predictions = block.times(self.coefficients)
+            if self.is_logistic:
+                signs = 2 * y[rows] - 1
+                misses = np.where(self.separated[rows], 0, expit(-signs * predictions))
+                slopes = misses * (1 - misses)
+                fitted = FittedRows(signs * misses, slopes, slopes * signs * (2 * misses - 1))
+            else:
+                fitted = FittedRows(y[rows] - predictions, np.ones_like(predictions), np.zeros_like(predictions))
+            yield rows, block, fitted
 
 
 def independent_columns(gram: Floats, columns: Integers) -> Integers:
@@ -127,11 +153,11 @@ def fit_least_squares(x: ModelMatrix, y: Floats, masses: Floats, columns: Intege
     gram, coefficients = x.gram(masses), np.zeros(x.width)
     columns = independent_columns(gram, columns)
     for _ in range(2):  # the second pass wins back the digits that an offset in y costs the first
-        score = x.totals(masses * (y - x.times(coefficients)))
+        score = np.zeros(x.width)
+        for rows, block in x.blocks():
+            score += block.totals(masses[rows] * (y[rows] - block.times(coefficients)))
         coefficients[columns] += np.linalg.solve(gram[np.ix_(columns, columns)], score[columns])
-    return RegressionFit(
-        columns, coefficients, np.zeros(len(y), bool), y - x.times(coefficients), np.ones(len(y)), None
-    )
+    return RegressionFit(columns, coefficients, np.zeros(len(y), bool), is_logistic=False)
 
 
 def fit_logistic(x: ModelMatrix, y: Floats, masses: Floats, columns: Integers) -> RegressionFit:
@@ -141,53 +167,60 @@ def fit_logistic(x: ModelMatrix, y: Floats, masses: Floats, columns: Integers) -
     stays in doubt. So the separated rows are dropped, with the columns that only they decide, and the rest is fitted
     again.
     """
-    signs, separated = 2 * y - 1, np.zeros(len(y), bool)
+    separated = np.zeros(len(y), bool)
     columns = independent_columns(x.gram(masses), columns)
     coefficients: Floats = np.zeros(x.width)
     while len(columns):
-        coefficients, certain = _newton_logistic(x, signs, masses * ~separated, columns)
-        remaining = independent_columns(x.gram(masses * ~(separated | certain)), columns) if certain.any() else columns
+        coefficients, certain = _newton_logistic(x, y, masses, columns)
+        if not certain.any():
+            break
+        masses = np.where(certain, 0, masses)
+        remaining = independent_columns(x.gram(masses), columns)
         if len(remaining) == len(columns):
             break
         separated, columns, coefficients = separated | certain, remaining, np.zeros(x.width)
-    misses = expit(-signs * x.times(coefficients)) * ~separated
-    slopes = misses * (1 - misses)
-    return RegressionFit(columns, coefficients, separated, signs * misses, slopes, slopes * signs * (2 * misses - 1))
+    return RegressionFit(columns, coefficients, separated, is_logistic=True)
 
 
-def _newton_logistic(
-    x: ModelMatrix, signs: Floats, masses: Floats, columns: Integers
-) -> tuple[Floats, NDArray[np.bool_]]:
+def _newton_logistic(x: ModelMatrix, y: Floats, masses: Floats, columns: Integers) -> tuple[Floats, NDArray[np.bool_]]:
     """Return logistic coefficients by Newton's method with step halving, and a mask of rows that may be separated.
 
-    Those are the rows that the fit predicts with certainty, or is still moving towards it. `signs` is +1 for a row
-    whose outcome is 1, and −1 otherwise.
+    Those are the rows that the fit predicts with certainty, or is still moving towards it.
     """
-    masses = masses / masses.sum()
-    block, scale = np.ix_(columns, columns), np.sqrt(np.diag(x.gram(masses))[columns])
+    total = masses.sum()
+    scale = np.sqrt(np.diag(x.gram(masses))[columns] / total)
     coefficients, step = np.zeros((2, x.width))
-    coefficients[0] = logit(np.clip(masses @ (signs > 0), 1e-9, 1 - 1e-9))
-    margins = signs * coefficients[0]
-    loss = _log_loss(margins, masses)
+    coefficients[0] = logit(np.clip(masses @ y / total, 1e-9, 1 - 1e-9))
+    loss, score, information = _log_loss(x, y, masses, coefficients)
     for _ in range(_MOST_STEPS):
-        misses = expit(-margins)
-        score = x.totals(masses * signs * misses)[columns]
-        information = x.gram(masses * misses * (1 - misses))[block] / np.outer(scale, scale)
-        step[columns] = np.linalg.lstsq(information, score / scale, rcond=1e-15)[0] / scale
-        moves = signs * x.times(step)
-        if score @ step[columns] < _CONVERGED:
+        scaled = information[np.ix_(columns, columns)] / np.outer(scale, scale)
+        step[columns] = np.linalg.lstsq(scaled, score[columns] / scale, rcond=1e-15)[0] / scale
+        if score @ step < _CONVERGED * total:
             coefficients += step
             break
         for length in 0.5 ** np.arange(_MOST_HALVINGS):
-            if (new_loss := _log_loss(margins + length * moves, masses)) <= loss:
+            new_loss, score, information = _log_loss(x, y, masses, coefficients + length * step)
+            if new_loss <= loss:
                 break
-        coefficients, margins, loss = coefficients + length * step, margins + length * moves, new_loss
-    return coefficients, (moves > _DRIFTING) | (margins > _CERTAIN)
+        coefficients, loss = coefficients + length * step, new_loss
+    certain = np.empty(len(y), bool)
+    for rows, block in x.blocks():
+        signs = 2 * y[rows] - 1
+        certain[rows] = (signs * block.times(step) > _DRIFTING) | (signs * block.times(coefficients) > _CERTAIN)
+    return coefficients, certain
 
 
-def _log_loss(margins: Floats, masses: Floats) -> float:
-    """Return minus the log likelihood. A row's margin is the log odds of the outcome that it has."""
-    return float(masses @ (np.log1p(np.exp(-abs(margins))) + np.maximum(-margins, 0)))
+def _log_loss(x: ModelMatrix, y: Floats, masses: Floats, coefficients: Floats) -> tuple[float, Floats, Floats]:
+    """Return minus a logistic model's log likelihood at these coefficients, with its score and its information."""
+    loss, score, information = 0.0, np.zeros(x.width), np.zeros((x.width, x.width))
+    for rows, block in x.blocks():
+        signs = 2 * y[rows] - 1
+        margins = signs * block.times(coefficients)  # the log odds of the outcome that each row has
+        misses = expit(-margins)
+        loss += float(masses[rows] @ (np.log1p(np.exp(-abs(margins))) + np.maximum(-margins, 0)))
+        score += block.totals(masses[rows] * signs * misses)
+        information += block.gram(masses[rows] * misses * (1 - misses))
+    return loss, score, information
 
 
 def invert_information(part: Floats, whole: Floats, contrasts: Floats) -> tuple[Floats, NDArray[np.bool_]]:

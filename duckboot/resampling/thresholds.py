@@ -64,8 +64,8 @@ class Thresholds(TalliedStatistic):
 
     def __init__(self, statistic: CountStatistic, points: Points, is_event: NDArray[np.bool_], exact: bool) -> None:
         """Count the events and the points reached at each event's value, and bin those thresholds unless `exact`."""
-        self.statistic, self.points, self.is_event = statistic, points, is_event.astype(float)
-        masses = np.ones(len(is_event)) if points.masses is None else points.masses
+        self.statistic, self.points, self.is_event = statistic, points, is_event
+        masses = np.broadcast_to(1.0, len(is_event)) if points.masses is None else points.masses
         thresholds = np.unique(points.values[is_event])
         # A point belongs to the highest threshold that it reaches. One more place takes those that reach none.
         places = len(thresholds) - thresholds.searchsorted(points.values, "right")
@@ -100,7 +100,7 @@ class Thresholds(TalliedStatistic):
 
     def _stack_tallies(self, tally: Callable[..., Floats]) -> Floats:
         """Return, by `tally`, each bin's events, each bin's other points, and any influence that the bins miss."""
-        parts = [tally(self.bins, self.count, amounts) for amounts in (self.is_event, 1 - self.is_event)]
+        parts = [tally(self.bins, self.count, mask.astype(float)) for mask in (self.is_event, ~self.is_event)]
         if self.missed is not None:
             parts.append(tally(np.zeros_like(self.bins), 1, self.missed))
         return np.vstack(parts)

@@ -178,7 +178,7 @@ class Sample:
                 positions = position_in_sample[gathered.cells]
                 if positions.max() < 0:
                     continue
-                owners = positions.take(gathered.owners)
+                owners = positions[gathered.owners]
                 if positions.min() >= 0:
                     pieces.append((gathered.points, owners))
                 else:

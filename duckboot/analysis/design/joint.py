@@ -96,20 +96,29 @@ class JointResamples:
         Joint means that one resample number is one set of weights in every row of the result. An answer is a result row
         with its working data.
         """
-        by_answer = self._forecast_replicates(group)
+        by_answer = {id(answer): joint for answer, joint in self.row_by_row(group)}
+        return [by_answer.get(id(answer)) for answer in self.groups[group].answers]
+
+    def row_by_row(self, group: int) -> Iterator[tuple[Answer[Any], JointReplicates]]:
+        """Yield each of a group's resampled rows with its joint replicates, in no set order.
+
+        A row is drawn only when it is asked for, so the replicates of many rows need never be in memory together.
+        """
+        for answer, joint in self._unstretched_rows(group):
+            yield answer, replace(joint, replicates=stretched(answer, joint.replicates))
+
+    def _unstretched_rows(self, group: int) -> Iterator[tuple[Answer[Any], JointReplicates]]:
+        """Yield the rows of `row_by_row` as they are drawn, before any widening for an id that repeats."""
+        yield from self._forecast_replicates(group)
         for contrast, answers in self.contrasts(group):
             design = self.design(group, contrast)
             values = self.replicates(design)
             for answer in answers:
-                by_answer[id(answer)] = self.of_row(contrast, answer.output, design.estimate, values)
+                yield answer, self.of_row(contrast, answer.output, design.estimate, values)
         for answer in self.groups[group].answers:
             if answer.derived and answer.resampled:
                 draws = answer.derived()
-                by_answer[id(answer)] = JointReplicates(draws[:, -1], draws[:, :-1])
-        for answer in self.groups[group].answers:
-            if joint := by_answer.get(id(answer)):
-                by_answer[id(answer)] = replace(joint, replicates=stretched(answer, joint.replicates))
-        return [by_answer.get(id(answer)) for answer in self.groups[group].answers]
+                yield answer, JointReplicates(draws[:, -1], draws[:, :-1])
 
     def contrasts(self, group: int) -> Iterator[tuple[Contrast, list[Answer[Any]]]]:
         """Yield each set of arms behind a group's result rows, with the rows of its metric's outputs."""
@@ -198,23 +207,23 @@ class JointResamples:
         # A domain is part of one stratified sample, which has a single layout.
         return Layout(frequencies, strata, placements, uneven, layouts[0].domain_sizes)
 
-    def _forecast_replicates(self, group: int) -> dict[int, JointReplicates]:
-        """Return the replicates of the rows that come from a model's paths, by the id of each row's answer.
+    def _forecast_replicates(self, group: int) -> list[tuple[Answer[Any], JointReplicates]]:
+        """Return the rows that come from a model's paths, each with its replicates.
 
         Those are joint already. Few runs keep them, so the group is analysed again.
         """
         answers = self.groups[group].answers
         if not any(answer.from_paths for answer in answers):
-            return {}
+            return []
         metrics = {answer.metric for answer in answers}  # which may be only some of the job's
         again = [
             each for each in analyse(self.job, self._cells[group], keep=True)[group].answers if each.metric in metrics
         ]
-        return {
-            id(answer): JointReplicates(np.array([answer.row.estimate]), redrawn.replicates)
+        return [
+            (answer, JointReplicates(np.array([answer.row.estimate]), redrawn.replicates))
             for answer, redrawn in zip(answers, again, strict=True)
             if answer.from_paths and redrawn.replicates is not None
-        }
+        ]
 
 
 def _runs_drawn_alike(designs: Iterable[Design]) -> Iterator[list[Design]]:

@@ -1,6 +1,7 @@
 """Joint resamples show what no single row can: its ranks for a band or for max_t, and its chance of being best."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from duckboot.resampling.seeds import Seeds, Stream
 from duckboot.results.rows import Comparison
 from duckboot.support.arrays import Floats
 
-DrawnPair = tuple[Answer[Comparison], Floats]  # a row, with its joint replicates as [variant or control, resample]
+Pair = Answer[Comparison]
 
 
 def are_ranked(spec: Spec) -> bool:
@@ -50,38 +51,44 @@ def draw_together(joint: JointResamples, group: int) -> None:
     Jointly means that one resample gives a unit the same weight in every row. The ranks say how extreme each resample
     is in a row, and serve simultaneous intervals and the max_t correction.
     """
-    job, answers = joint.job, joint.groups[group].answers
-    drawn = [
-        (answer, row.replicates) for answer, row in zip(answers, joint.group_replicates(group), strict=True) if row
-    ]
-    if are_ranked(job.spec):
-        for position, (answer, replicates) in enumerate(drawn):
-            tie_breaker = job.seeds((group,)).named(answer.row.metric).numbered(position).generator(Stream.TIES)
+    job, seeds = joint.job, joint.job.seeds((group,))
+    answers = [answer for answer in joint.groups[group].answers if answer.resampled]
+    positions = {id(answer): position for position, answer in enumerate(answers)}
+    contests = _contests(answers) if job.spec.decision.against == "all" else []
+    contenders = {id(pair) for pairs in contests for pair in pairs}
+    # An arm's score is its total lead over the others, and not its value, since covariates adjust each pair on its own.
+    scores: dict[str, dict[str, Floats | float]] = defaultdict(lambda: defaultdict(float))  # by metric, then by arm
+    for answer, drawn in joint.row_by_row(group):
+        row, replicates = answer.row, drawn.replicates
+        if are_ranked(job.spec):
+            tie_breaker = seeds.named(row.metric).numbered(positions[id(answer)]).generator(Stream.TIES)
             values = replicates[0] - replicates[1] if job.spec.population.variant else replicates[0]
             answer.tail_ranks = tail_ranks(values, job.spec.inference.alternative, tie_breaker)
-    if job.spec.decision.against == "all":
-        _add_prob_best(job, group, [(answer, values) for answer, values in drawn if answer.row.p_value is not None])
+        if id(answer) in contenders:
+            lead = _arm_draws(seeds, answer, replicates, 0) - _arm_draws(seeds, answer, replicates, 1)
+            scores[row.metric][row.variant] += lead
+            scores[row.metric][row.control] -= lead
+    for pairs in contests:
+        _set_prob_best(job, pairs, scores[pairs[0].row.metric])
 
 
-def _add_prob_best(job: Job, group: int, pairs: Sequence[DrawnPair]) -> None:
-    """Give one group's comparisons each arm's chance of being the best, metric by metric, in the goal's direction."""
-    by_output: dict[str, list[DrawnPair]] = {}
-    for answer, replicates in pairs:
-        by_output.setdefault(answer.row.metric, []).append((answer, replicates))
-    for name, output_pairs in by_output.items():
-        first_answer, _ = output_pairs[0]
-        goal = option_for_metric(job.spec.decision.goals, name, job.plan.metrics[first_answer.metric].name)
-        _set_leading_shares(job.seeds((group,)), _fully_compared(output_pairs), -1 if goal == "lower" else 1)
+def _contests(answers: list[Pair]) -> list[list[Pair]]:
+    """Return, for each metric's output that has any, the comparisons from which the best arm is found."""
+    by_output: dict[str, list[Pair]] = defaultdict(list)
+    for answer in answers:
+        if answer.row.p_value is not None:
+            by_output[answer.row.metric].append(answer)
+    return [pairs for pairs in map(_fully_compared, by_output.values()) if pairs]
 
 
-def _fully_compared(pairs: list[DrawnPair]) -> list[DrawnPair]:
+def _fully_compared(pairs: list[Pair]) -> list[Pair]:
     """Return the pairs among arms that have all met each other, by dropping the arms with the fewest comparisons.
 
     An arm's `prob_best` comes from its total lead over the others, which is fair only if every arm has the same
     opponents.
     """
     while True:
-        labels = [(answer.row.variant, answer.row.control) for answer, _ in pairs]
+        labels = [(pair.row.variant, pair.row.control) for pair in pairs]
         arms, comparisons = np.unique(labels, return_counts=True)
         if not pairs or comparisons.min() == len(arms) - 1:
             return pairs
@@ -89,25 +96,19 @@ def _fully_compared(pairs: list[DrawnPair]) -> list[DrawnPair]:
         pairs = [pair for pair, pair_labels in zip(pairs, labels, strict=True) if dropped not in pair_labels]
 
 
-def _set_leading_shares(seeds: Seeds, pairs: list[DrawnPair], sign: int) -> None:
-    """Set `prob_best` to the share of resamples in which each arm leads. `sign` is −1 if lower is better.
+def _set_prob_best(job: Job, pairs: list[Pair], scores: dict[str, Floats | float]) -> None:
+    """Set one output's `prob_best` to the share of resamples in which each arm leads, in the direction of its goal.
 
-    An arm's score is its total lead over the others, and not its value, since covariates adjust each pair on its own.
+    `scores` has each arm's total lead over the others, in each resample.
     """
-    scores: dict[str, Floats | float] = {}
-    magnitude = 0.0  # of the estimates, which tells a lead from a rounding error
-    for answer, replicates in pairs:
-        row = answer.row
-        variant, control = (_arm_draws(seeds, answer, replicates, side) for side in range(2))
-        lead = sign * (variant - control)
-        scores[row.variant] = scores.get(row.variant, 0) + lead
-        scores[row.control] = scores.get(row.control, 0) - lead
-        magnitude = max(magnitude, abs(row.variant_estimate or 0), abs(row.control_estimate or 0))
-    if not scores:
-        return
-    shares = dict(zip(scores, leading_shares(np.array(list(scores.values())), magnitude).tolist(), strict=True))
-    for answer, _ in pairs:
-        answer.row.prob_best, answer.row.control_prob_best = shares[answer.row.variant], shares[answer.row.control]
+    rows = [pair.row for pair in pairs]
+    goal = option_for_metric(job.spec.decision.goals, rows[0].metric, job.plan.metrics[pairs[0].metric].name)
+    leads = np.array(list(scores.values()))
+    # The estimates' size tells a lead from a rounding error.
+    magnitude = max(abs(estimate or 0) for row in rows for estimate in (row.variant_estimate, row.control_estimate))
+    shares = dict(zip(scores, leading_shares(-leads if goal == "lower" else leads, magnitude).tolist(), strict=True))
+    for row in rows:
+        row.prob_best, row.control_prob_best = shares[row.variant], shares[row.control]
 
 
 def _arm_draws(seeds: Seeds, answer: Answer[Comparison], replicates: Floats, side: int) -> Floats:

@@ -185,7 +185,9 @@ class ModelTerm(Term):
         wanted = list_coefficients(self.predictors, levels)
 
         outcome, *values = (records.field(f"v{position}") for position in range(len(self.predictors) + 1))
-        weights = records.field("weight").to_numpy() if "weight" in records.type.names else np.ones(len(owners))
+        weights: Floats = np.broadcast_to(1.0, len(owners))  # which takes no memory
+        if "weight" in records.type.names:
+            weights = records.field("weight").to_numpy()
         weights = weights if sample.factors is None else weights * sample.factors.take(owners)
         numbers = (column.to_numpy() for column in (outcome, *values) if pa.types.is_floating(column.type))
         if not all(np.isfinite(column).all() for column in numbers):
@@ -247,11 +249,16 @@ class _ModelRows:
 
     def masses(self, frequencies: Floats) -> Floats:
         """Return each row's weight when the cells are taken with these frequencies."""
-        return self.weights * frequencies[self.owners]
+        masses = frequencies.astype(float, copy=False)[self.owners]
+        masses *= self.weights
+        return masses
 
     def by_cell(self, values: Floats | NDArray[np.bool_]) -> Floats:
         """Return each cell's weighted sum of a value of its rows."""
-        return sums_by(self.owners, values * self.weights, len(self.frequencies))
+        sums = np.zeros(len(self.frequencies))
+        for span, _ in self.x.blocks():
+            sums += sums_by(self.owners[span], values[span] * self.weights[span], len(sums))
+        return sums
 
 
 class _Unfitted(Estimator):
@@ -348,12 +355,12 @@ class ModelEstimator(Estimator):
         return Note("baseline_level", level=baseline.name) if baseline else None
 
     def denominators(self, divides: bool) -> list[Floats]:
-        return [self.rows.by_cell(np.ones(len(self.rows.y)))[None]]
+        return [self.rows.by_cell(np.ones(len(self.rows.y), bool))[None]]
 
     def nonzero(self) -> NDArray[np.bool_]:
         """Return which cells have an outcome other than the usual one: 0, or 1 if most binary outcomes are 1."""
         y = self.rows.y
-        usual = self.link.is_binary and np.average(y, weights=self._masses) > 0.5
+        usual = self.link.is_binary and y @ self._masses > self._masses.sum() / 2
         return self.rows.by_cell(y != usual)[None] > 0
 
     def coefficients(self, placed: Callable[[Floats], Floats], weights: Floats, counts: Floats) -> CoefficientInfluence:
@@ -420,8 +427,11 @@ class ModelEstimator(Estimator):
                 f"{len(self.wanted)} coefficients over {cells:,} units would take too much memory. "
                 "Use fewer predictors, or merge rare levels."
             )
-        information = rows.x.gram_by_cell(rows.weights * fit.slopes, rows.owners, cells)
-        scores = rows.x.totals_by_cell(rows.weights * fit.residuals, rows.owners, cells)
+        places = rows.x.places()
+        information, scores = np.zeros((places.max() + 1, cells)), np.zeros((rows.x.width, cells))
+        for span, block, fitted in fit.blocks(rows.x, rows.y):
+            block.add_gram_by_cell(information, places, rows.weights[span] * fitted.slopes, rows.owners[span])
+            block.add_totals_by_cell(scores, rows.weights[span] * fitted.residuals, rows.owners[span])
         return np.concatenate([information, scores[fit.columns]])
 
     @cached_property
@@ -441,12 +451,18 @@ class ModelEstimator(Estimator):
 
     @cached_property
     def _information(self) -> Floats:
-        return self.rows.x.gram(self._masses * self._fit.slopes)[self._block]
+        blocks = self._fit.blocks(self.rows.x, self.rows.y)
+        grams = [block.gram(self._masses[span] * fitted.slopes) for span, block, fitted in blocks]
+        return np.asarray(np.sum(grams, axis=0)[self._block])
 
     @cached_property
     def _information_slopes(self) -> Floats | None:
         """The information's derivative by each coefficient, or None if it is constant."""
-        x, fit = self.rows.x, self._fit
-        if fit.curvatures is None:
+        fit = self._fit
+        if not fit.is_logistic:
             return None
-        return np.array([x.gram(self._masses * fit.curvatures * x.column(j))[self._block] for j in fit.columns])
+        slopes = np.zeros((len(fit.columns),) * 3)
+        for span, block, fitted in fit.blocks(self.rows.x, self.rows.y):
+            bends = self._masses[span] * fitted.curvatures
+            slopes += [block.gram(bends * block.column(j))[self._block] for j in fit.columns]
+        return slopes
