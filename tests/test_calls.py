@@ -6,6 +6,7 @@ import io
 import pickle
 import re
 import tempfile
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -104,6 +105,18 @@ def test_too_many_arms_are_not_blamed_on_memory(arms, options, message):
     rows = f"SELECT i % {arms} AS arm, i AS x FROM range(3000) r(i)"
     with duckdb.connect(config={"memory_limit": "500MB"}) as connection, pytest.raises(DuckbootError, match=message):
         duckboot.compare(rows, "avg(x)", variant="arm", resamples=100_000, connection=connection, **options)
+
+
+def test_many_arms_are_ranked_without_holding_every_pairs_replicates():
+    rows, pairs, resamples = "SELECT i % 12 AS arm, sin(i) AS x FROM range(480) r(i)", 66, 70_000
+    tracemalloc.start()
+    try:
+        result = duckboot.compare(rows, "avg(x)", variant="arm", against="all", correction="max_t", resamples=resamples)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(result) == pairs
+    assert peak < pairs * 2 * resamples * 8  # one copy of both arms' replicates
 
 
 def test_groups_that_only_their_looks_make_too_many():

@@ -2,6 +2,7 @@
 
 import re
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -9,6 +10,7 @@ from scipy import optimize, special, stats
 
 import duckboot
 from benchmarks.coverage import models
+from duckboot.request.tuning import Tuning
 from duckboot.resampling.points import Points
 from duckboot.resampling.thresholds import AveragePrecision, ProductLimit, Thresholds
 
@@ -122,6 +124,22 @@ def test_rows_in_any_order_and_with_gaps_give_the_same_result(rng):
     columns = ("estimate", "low", "high", "std_error", "n")
     np.testing.assert_allclose(figures(mixed, *columns), figures(ci(whole, metrics), *columns), rtol=1e-9)
     assert all("20 of 320 rows" in row.note for row in mixed)
+
+
+@pytest.mark.parametrize("options", [{}, {"unit": "u"}, {"unit": "u", "by": "arm"}])
+def test_the_rows_of_a_pooled_group_all_arrive_in_their_parts(options):
+    data, metrics = simulated(3000), [OLS, "survival(t, label, 50)"]
+    rows = ci(data, metrics, tuning=Tuning(pooled_past=100), **options)
+    groups = [part(data, data["arm"] == arm) for arm in ("b", "control")] if "by" in options else [data]
+    expected = [PLAIN[metric](group, np.ones(len(group["x"]))) for group in groups for metric in metrics]
+    np.testing.assert_allclose(figures(rows), np.hstack(expected), rtol=1e-8)
+
+
+def test_more_rows_than_memory_could_hold_are_refused():
+    rows = "SELECT i % 50 AS u, i % 2 AS event, i AS t FROM range(600_000) r(i)"
+    with duckdb.connect(config={"memory_limit": "36MB", "threads": 1}) as connection:
+        with pytest.raises(duckboot.DuckbootError, match="holds every value, in a group of .* rows, would pass"):
+            ci(rows, "survival(t, event, 9)", unit="u", connection=connection, tuning=Tuning(memory_floor=0))
 
 
 def test_a_large_group_is_pooled_and_keeps_its_errors():
