@@ -137,9 +137,9 @@ def test_the_rows_of_a_pooled_group_all_arrive_in_their_parts(options):
 
 def test_more_rows_than_memory_could_hold_are_refused():
     rows = "SELECT i % 50 AS u, i % 2 AS event, i AS t FROM range(600_000) r(i)"
-    with duckdb.connect(config={"memory_limit": "36MB", "threads": 1}) as connection:
-        with pytest.raises(duckboot.DuckbootError, match="holds every value, in a group of .* rows, would pass"):
-            ci(rows, "survival(t, event, 9)", unit="u", connection=connection, tuning=Tuning(memory_floor=0))
+    limited = duckdb.connect(config={"memory_limit": "36MB", "threads": 1})
+    with limited, pytest.raises(duckboot.DuckbootError, match="holds every value, in a group of .* rows, would pass"):
+        ci(rows, "survival(t, event, 9)", unit="u", connection=limited, tuning=Tuning(memory_floor=0))
 
 
 def test_a_large_group_is_pooled_and_keeps_its_errors():
