@@ -5,6 +5,7 @@ from typing import Any
 
 import duckdb
 import numpy as np
+from scipy import stats
 
 import duckboot
 from benchmarks.coverage.simulation import RESAMPLES, Target, generator, percent, within
@@ -118,10 +119,17 @@ def ids(scale: float) -> Iterator[Target]:
         "400 ids in both arms, 50% power": (unrelated(2000, 400, 1.96), ["normal mean"], "compare"),
         "ci, 30 users of 20 unrelated rows": (users(30, 20), ["lognormal mean", "2% share"], "ci"),
     }
+    pooled: dict[str, list[bool]] = {"no effect": [], "50% power": []}
     for name, (draw, outcomes, verb) in healthy.items():
         for outcome in outcomes:
-            flagged = ["repeated_id" in row.flags for row in rows_of(name, draw, outcome, samples, verb)]
-            yield within(f"Widened: {name}, {outcome}", percent(flagged), None, 1)
+            rows = rows_of(name, draw, outcome, samples, verb)
+            altered = ["repeated_id" in row.flags or (verb == "compare" and row.verdict == "invalid") for row in rows]
+            pooled["50% power" if "50% power" in name else "no effect"] += altered
+            yield within(f"Widened or invalid: {name}, {outcome}", percent(altered), None, 1)
+    for effect, altered in pooled.items():
+        highest = 100 * stats.binomtest(sum(altered), len(altered)).proportion_ci().high
+        name = f"All with {effect}, {sum(altered)} of {len(altered):,}: the top of the rate's 95% interval"
+        yield within(name, highest, None, 1, "{:.2f}%")
     clustered: dict[str, tuple[Draw, str, dict[str, Any]]] = {
         "100 users of 25 rows, correlation 0.5": (users(100, 25, 0.5), "median", {}),
         "300 uneven users, correlation 0.3": (users(300, 5, 0.3, uneven=True), "normal mean", {}),
