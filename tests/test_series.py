@@ -186,6 +186,65 @@ def test_arms_that_are_runs_of_an_unused_date_column_are_flagged(unit, rng):
         assert (row.verdict == "invalid") == is_flagged
 
 
+def launch(rng, strays=0):
+    """Fourteen days of 200 rows, in which the new arm starts at noon on the eighth."""
+    is_new = np.arange(2800) >= 1500
+    is_new[rng.choice(2800, strays, replace=False)] ^= True
+    day = np.arange(2800) // 200
+    return {"day": np.datetime64("2026-01-05") + day, "arm": is_new, "x": ar1(rng, 14)[day] + rng.normal(size=2800)}
+
+
+@pytest.mark.parametrize("strays", [0, 30])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "t",
+        "SELECT arm, x, day::TIMESTAMPTZ AS seen FROM t",
+        "SELECT arm, x, day::VARCHAR AS order_date FROM t",
+        "stamped",
+    ],
+)
+def test_a_launch_gets_no_verdict_whatever_the_source_and_the_interface(source, strays, con, rng):
+    con.from_arrow(pa.table(launch(rng, strays))).create("t")
+    con.execute("CREATE TEMP TABLE stamped AS SELECT x, arm, day::TIMESTAMP AS orderedAt FROM t")
+    [row] = duckboot.compare(source, "avg(x)", variant="arm", control=False, resamples=500, connection=con)
+    assert (row.verdict, row.flags.count("date_variant")) == ("invalid", 1)
+    call = f"FROM boot_compare('{source}', 'avg(x)', variant := 'arm', control := 'false', resamples := 500)"
+    assert con.sql(call).select("verdict, flags").fetchall() == [(row.verdict, row.flags)]
+
+
+def test_only_the_chosen_rows_are_judged_as_runs_of_days(con, rng):
+    con.from_arrow(pa.table(launch(rng))).create("t")
+    both = "WITH log AS (SELECT *, 1 AS test FROM t UNION ALL SELECT day, x * 1000 % 2 > 1, x, 2 FROM t)"
+    for test, is_flagged in [(1, True), (2, False)]:
+        options = f"""variant := 'arm', control := 'false', "where" := 'test = {test}', resamples := 500"""
+        [(flags,)] = con.sql(f"{both} SELECT flags FROM boot_compare('log', 'avg(x)', {options})").fetchall()
+        assert ("date_variant" in flags) == is_flagged
+
+
+@pytest.mark.parametrize("strays", [0, 30])
+def test_runs_of_dates_that_share_the_day_of_a_launch_are_a_series(strays, rng):
+    data, options = launch(rng, strays), {"variant": "arm", "control": False, "resamples": 1000}
+    [row], [series] = (duckboot.compare(data, "avg(x)", **options, **{name: "day"}) for name in ("unit", "time"))
+    assert (row.scheme, row.p_value) == ("stationary", series.p_value)
+
+
+def test_a_date_that_follows_from_the_arm_leaves_a_planned_test_its_verdict(rng):
+    is_new, joined = np.arange(400) % 2 > 0, np.datetime64("2026-01-05") + rng.integers(14, size=400)
+    data = {"arm": is_new, "trial_ends": joined + np.where(is_new, 30, 7), "x": rng.normal(size=400) + is_new}
+    options = {"variant": "arm", "control": False, "resamples": 1000}
+    assert duckboot.compare(data, "avg(x)", split="equal", **options)[0].verdict == "higher"
+    assert duckboot.compare(data, "avg(x)", **options)[0].verdict == "invalid"
+
+
+def test_a_metric_that_sets_one_run_of_dates_against_another_is_flagged(rng):
+    values, later = ar1(rng, 56), np.arange(56) >= 28
+    change = "avg(x) FILTER (arm = 'new') - avg(x) FILTER (arm = 'control')"
+    for arms, is_flagged in [(later, True), (rng.permutation(later), False)]:
+        [row] = duckboot.ci(days(values, arms), change, unit="day", resamples=1000)
+        assert ("date_variant" in row.flags) == is_flagged
+
+
 def test_arms_labelled_as_dates_have_a_verdict_only_if_an_option_settles_the_doubt(con, rng):
     months = {"month": ["2026-01", "2026-02"] * 100, "x": rng.normal(size=200) + np.tile([0, 1], 100)}
     con.from_arrow(pa.table(months)).create("t")

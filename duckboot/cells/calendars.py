@@ -7,13 +7,13 @@ from duckboot.support.sql_text import literal
 
 _SPARSEST = 1000  # periods for each that a group has, beyond which the others' times are taken to be irregular
 _DAY = 86_400  # seconds
-_DATE_WORDS = {"date", "day", "dt", "ds", "hour", "week", "month", "quarter", "year", "period"}
+DATE_WORDS = {"date", "day", "dt", "ds", "hour", "week", "month", "quarter", "year", "period"}
 
 
 def is_named_date(name: str) -> bool:
     """Return whether a column's name ends in a word for a period, as order_date and signupWeek do."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    return bool(words) and words[-1].lower() in _DATE_WORDS
+    return bool(words) and words[-1].lower() in DATE_WORDS
 
 
 def date_seconds(column: str, any_type: bool) -> str:

@@ -222,7 +222,7 @@ def cell_plan(spec: Spec, plan: Plan, source: Source, assigned: bool) -> CellPla
     keeps_rows = (reads_again and costly_to_read) or may_change
 
     has_totals = _has_totals(plan) or spec.models_series  # a forecast needs the calendar as a total does
-    dates = _choose_dates(spec, has_totals)
+    dates = _choose_dates(spec, plan, has_totals)
     shares_a_calendar = bool(population.by) and not (sampling.strata or population.sequential)
     # Where all the groups will be resampled together, by bucket, pooling any that has more units loses nothing.
     pools_early = source.is_joint and not (gathered or sampling.strata)
@@ -371,11 +371,13 @@ def _has_totals(plan: Plan) -> bool:
     return opaque or any(metric.degree != 0 or metric.calls_macros for metric in plan.metrics)
 
 
-def _choose_dates(spec: Spec, has_totals: bool) -> Dates:
+def _choose_dates(spec: Spec, plan: Plan, has_totals: bool) -> Dates:
     """Return which units to read as dates. Dates matter to a total, whose calendar may have gaps, and to arms.
 
-    Arms that follow one another in time are periods, and no randomised test. A series may have a weekly pattern.
+    Arms that follow one another in time are periods, and no randomised test. A series may have a weekly pattern. A
+    metric's aggregates that use different rows may set one period against another.
     """
-    if len(spec.clusters) != 1 or not (has_totals or spec.population.variant or spec.sampling.time):
+    may_compare = spec.population.variant or any(len(metric.row_counts) > 1 for metric in plan.metrics)
+    if len(spec.clusters) != 1 or not (has_totals or may_compare or spec.sampling.time):
         return Dates.NONE
     return Dates.ANY if spec.sampling.time or is_named_date(spec.clusters[0]) else Dates.TYPED

@@ -49,15 +49,22 @@ def group_keys(population: Population) -> list[str]:
 
 
 def reduction(
-    spec: Spec, plan: Plan, source: Source, assignments: Source | None, fit: Callable[[str, int], str] | None = None
+    spec: Spec,
+    plan: Plan,
+    source: Source,
+    assignments: Source | None,
+    fit: Callable[[str, int], str] | None = None,
+    is_read_again: bool = False,
 ) -> Reduction:
     """Return the SQL that reduces the source's rows to cells, with the checks and counts that go with them.
 
     Given SQL for a number of cells, and their number of columns, `fit` returns a condition that stops the statement if
-    they would not fit in memory.
+    they would not fit in memory. `is_read_again` says that the caller will read duckboot_rows too.
     """
     cells = cell_plan(spec, plan, source, assignments is not None)
     cells = cells if fit else replace(cells, counts_cells_first=False)
+    if is_read_again and not source.rescan:
+        cells = replace(cells, keeps_rows=True)
     printer = CellPrinter(cells)
     points = PointPrinter(printer)
     cell_queries = printer.cells()

@@ -14,6 +14,6 @@
 - `tables`: a finished run as Arrow.
 - `failures`: DuckDB's errors in plain words.
 
-`repeated_ids` applies the id check to a request. `over_groups`, `lateral` and `queries/` serve windows and whole
-queries.
+`repeated_ids` applies the id check to a request, and `arm_days` sees whether its arms are runs of days. `over_groups`,
+`lateral` and `queries/` serve windows and whole queries.
 """

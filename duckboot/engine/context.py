@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from duckboot.engine.account import Account
+from duckboot.engine.arm_days import DayCount
 
 
 @dataclass(frozen=True)
@@ -17,18 +18,22 @@ class Context:
     arm_units: dict[int, dict[str, int]] = field(default_factory=dict)  # each arm's distinct units, at each look
     ids: pa.Table | None = None  # the columns that may be ids: the rows of duckboot_ids
     id_sample: pa.Table | None = None  # all the rows of a sample of those ids: the rows of duckboot_id_rows
+    arm_days: list[DayCount] = field(default_factory=list)  # each arm's rows by day, if it may be a run of days
 
     @classmethod
     def from_struct(cls, value: pa.StructScalar) -> "Context":
         """Return the context that the SQL of `CellSource.context_fields` packed into one value."""
         ids = value.get("ids", {})
-        account, arm_units = (value[name].as_py() if name in value else None for name in ("account", "arm_units"))
+        account, arm_units, arm_days = (
+            value[name].as_py() if name in value else None for name in ("account", "arm_units", "arm_days")
+        )
         return cls(
             groups=_as_table(value.get("groups")),
             account=Account.from_json(account),
             arm_units={int(look): units for look, units in json.loads(arm_units or "{}").items()},
             ids=_as_table(ids.get("ids")),
             id_sample=_as_table(ids.get("sample")),
+            arm_days=arm_days or [],
         )
 
     @property

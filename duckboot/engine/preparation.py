@@ -1,14 +1,14 @@
 """What is looked up and checked before a statement runs, for Python and for the SQL macros.
 
 The steps tell `by` columns from expressions, find the columns that look like ids, refuse subqueries that depend on the
-sample, count a table's rows, and see whether the arms are runs of days. Python takes them on the statement's own
+sample, count a table's rows, and find the dates that the arms may follow. Python takes them on the statement's own
 connection. A macro must take them on a cursor, which sees less, so it leaves what it cannot settle to
 the statement.
 """
 
 import json
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -18,6 +18,7 @@ import pyarrow as pa
 from duckboot.cells.logs.column_ownership import reads_of
 from duckboot.cells.logs.exposures import with_periods
 from duckboot.cells.plan import prepares_for_size
+from duckboot.engine.arm_days import DateColumns, dates_in_doubt, leaves_dates_open
 from duckboot.engine.repeated_ids import screened, with_ids
 from duckboot.engine.statement import SketchStatement, Statement, macro_listing
 from duckboot.metrics import syntax
@@ -39,8 +40,6 @@ from duckboot.sources import Source, files_of
 from duckboot.support import private
 from duckboot.support.sql_text import can_fail, failure, identifier, literal
 
-_FIRST_ROWS = 2048  # which DuckDB reads at once
-_FEWEST_IN_RUN = 7  # rows of an arm; fewer may all come before another arm's by chance
 _RANKINGS = ("ntile", "percent_rank", "cume_dist", "rank")
 _SUBQUERY_CURES = {
     "metric": "Use a window, as in sum(x) / sum(sum(x)) OVER (), or give the whole SELECT to [[query()]].",
@@ -71,7 +70,8 @@ def prepare_to_run(connection: duckdb.DuckDBPyConnection, statement: Statement) 
     check_subqueries(connection, statement, macros)
     source = count_rows(connection, statement) or statement.source
     ready = screened(connection, replace(statement, source=source, macros=macros or Macros()))
-    ready = _with_period_notes(connection, ready)
+    if leaves_dates_open(ready.spec) and (dates := dates_in_doubt(connection, ready.spec, source)):
+        ready = replace(ready, dates=DateColumns(dates))
     if labels := _labels_needing_text(connection, statement):
         ready = replace(ready, text_labels=labels)
     if isinstance(ready, SketchStatement):
@@ -93,11 +93,14 @@ def prepare_for_macro(
     statement = replace(_statement(spec, source, assignments), ids=None)
     with caller.cursor() as cursor, suppress(duckdb.Error):
         statement = replace(statement, guard=check_subqueries(cursor, statement))
+    is_file = source.rows is not None or can_fail(source.sql)  # and so the same to any cursor
+    if leaves_dates_open(spec):
+        statement = replace(statement, dates=DateColumns((), is_guess=True))
+        with caller.cursor() as cursor, suppress(duckdb.Error):
+            dates = dates_in_doubt(cursor, spec, source)
+            statement = replace(statement, dates=DateColumns(dates, is_guess=not is_file) if dates else None)
     with caller.cursor() as cursor, suppress(duckdb.Error):
-        if not source.query and files_of(source.sql):
-            statement = _with_period_notes(cursor, statement)
-        # A file is the same to any cursor. The statement cannot pick out the assignments' ids by itself.
-        if assignments or source.rows is not None or can_fail(source.sql):
+        if assignments or is_file:  # the statement cannot pick out the assignments' ids by itself
             statement = screened(cursor, with_ids(cursor, statement))
         elif counted := count_rows(cursor, statement):  # a name, which may mean something else in the calling query
             statement = replace(statement, source=replace(source, likely_rows=counted.rows))
@@ -160,49 +163,6 @@ def count_rows(connection: duckdb.DuckDBPyConnection, statement: Statement) -> S
         return None
     has_gaps = last_rowid != rows - 1  # as it has once rows are deleted
     return replace(source, rows=rows, position=None if has_gaps else "rowid")
-
-
-def _with_period_notes(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:
-    """Return the statement, with a flag for its rows if the arms are runs of days by a column that is not the unit.
-
-    The first rows of an experiment mostly show that its arms overlap in time, and then no more are read.
-    """
-    spec, source, sampling = statement.spec, statement.source, statement.spec.sampling
-    variant = spec.population.variant
-    if not variant or sampling.time or sampling.independent or spec.population.sketched or statement.assignments:
-        return statement
-    is_file = not (source.rescan or source.query) and bool(files_of(source.sql))
-    if spec.inference.scheme != "auto" or not (source.rescan or is_file):
-        return statement
-    relation = connection.sql(f"FROM {source.sql}")
-    types = dict(zip(relation.columns, map(str, relation.types), strict=True))
-    dates = [name for name, kind in types.items() if kind.startswith(("DATE", "TIMESTAMP")) and not kind.endswith("]")]
-    taken = {name.lower() for name in (variant, *sampling.unit)}
-    if variant.lower() not in map(str.lower, types) or any(name.lower() in taken for name in dates):
-        return statement
-    # A file's value may not fit its type. That must neither abort the caller's transaction nor cost the result.
-    with connection.cursor() if is_file else nullcontext(connection) as reader, suppress(duckdb.Error):
-        for name in dates:
-            head = f"(FROM {source.sql} LIMIT {_FIRST_ROWS})"
-            if not _days_of_arms(reader, head, variant, name)[0]:
-                overlap, are_runs = _days_of_arms(reader, source.sql, variant, name)
-                if are_runs and not overlap:
-                    note = Note("date_variant", reason=f"Give the day of {name!r} as [[time]], with no [[unit]].")
-                    return replace(statement, own_notes=(*statement.own_notes, note))
-    return statement
-
-
-def _days_of_arms(connection: duckdb.DuckDBPyConnection, rows: str, variant: str, column: str) -> tuple[bool, bool]:
-    """Return whether any two arms overlap in a column's times, and whether there are arms that each last some days."""
-    arm, time = identifier(variant), identifier(column)
-    spans = f"""SELECT min({time}) AS first, max({time}) AS last, count(*) AS size FROM {rows}
-        WHERE {arm} IS NOT NULL AND {time} IS NOT NULL GROUP BY {arm}"""
-    [(overlap, are_runs)] = connection.execute(
-        f"""SELECT bool_or(first <= earlier),
-            count(*) > 1 AND bool_and(first::DATE < last::DATE AND size >= {_FEWEST_IN_RUN})
-        FROM (SELECT *, lag(last) OVER (ORDER BY first ASC) AS earlier FROM ({spans}))"""
-    ).fetchall()
-    return bool(overlap), bool(are_runs)
 
 
 def _labels_needing_text(connection: duckdb.DuckDBPyConnection, statement: Statement) -> frozenset[str]:

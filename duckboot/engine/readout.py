@@ -25,6 +25,7 @@ from duckboot.analysis.rows.answers import Answers
 from duckboot.analysis.rows.intervals import round_figures
 from duckboot.analysis.rows.joint_columns import are_ranked, draw_together, joint_subsets, needs_joint
 from duckboot.engine.account import Account
+from duckboot.engine.arm_days import runs_of_days_note
 from duckboot.engine.budget import Budget
 from duckboot.engine.cell_source import decode_cells
 from duckboot.engine.context import Context
@@ -163,15 +164,17 @@ def _round_rows(job: Job, groups: dict[int, Group]) -> None:
 def _add_source_notes(run: AnalysedRun, groups: dict[int, Group]) -> None:
     """Give each row the notes on how its source was read and which units were left out, and the day of the test."""
     spec, account = run.job.spec, run.context.account
+    runs_of_days = runs_of_days_note(run.context.arm_days)
     for look, look_groups in by_look(groups).items():
         notes = [[*run.notes, *account.notes(spec, metric.name, look)] for metric in run.job.plan.metrics]
         progress = _test_progress(spec, account, look)
         for group in look_groups.values():
             for answer in group.answers:
                 for note in notes[answer.metric]:
-                    # The source's dates cannot show that the unit was a date too, and made the arms a series.
-                    if note.flag != "date_variant" or answer.row.scheme != "stationary":
-                        answer.row.add(note)
+                    answer.row.add(note)
+                # If the unit is a date too, it has made the arms a series, or flagged them already.
+                if runs_of_days and answer.row.scheme != "stationary" and "date_variant" not in answer.row.flags:
+                    answer.row.add(runs_of_days)
                 if spec.verb == "compare":
                     answer.row.test_day, answer.row.is_past_end = progress
                 if look:

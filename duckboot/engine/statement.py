@@ -13,6 +13,7 @@ from typing import Any
 from duckboot.cells.clauses import cte, select, statement
 from duckboot.cells.population import named
 from duckboot.cells.reduction import Reduction, reduction
+from duckboot.engine.arm_days import DateColumns
 from duckboot.engine.budget import cells_fit
 from duckboot.engine.cell_source import CellSource, struct_of
 from duckboot.ids.columns import checks_ids
@@ -44,6 +45,7 @@ class Statement(CellSource):
     source: Source
     assignments: Source | None = None
     ids: tuple[str, ...] | None = ()  # the columns to check for repeats; None leaves the statement to find them
+    dates: DateColumns | None = None  # the columns in which the arms may be runs of days
     evaluated: Mapping[str, str] | None = None  # if the source has the chosen rows' inputs, each one's column
     own_notes: tuple[Note, ...] = ()  # besides those of its sources
     guard: str = ""  # a condition that stops the statement over what only it can see
@@ -70,8 +72,11 @@ class Statement(CellSource):
                 inputs = planned.layout.inputs_with_plain_casts(self.source.numbers)
         if self._id_sample:
             inputs |= self._id_sample.inputs()
+        if self.dates:
+            inputs |= self.dates.inputs()
         planned = replace(planned, layout=replace(planned.layout, inputs=inputs))
-        cells = reduction(reading, planned, self.source, self.assignments, partial(cells_fit, self.spec))
+        fit = partial(cells_fit, self.spec)
+        cells = reduction(reading, planned, self.source, self.assignments, fit, is_read_again=bool(self.dates))
         if self._id_sample:
             return replace(cells, ctes=[*cells.ctes, *self._id_sample.ctes()])
         return cells
@@ -84,6 +89,9 @@ class Statement(CellSource):
         fields = super().context_fields(labels)
         if self._id_sample:
             fields["ids"] = self._id_sample.value()
+        if self.dates:
+            rows = "duckboot_all" if self.spec.population.heterogeneity else "duckboot_rows"
+            fields["arm_days"] = self.dates.counts_sql(rows)
         return fields
 
     def sql(self, *, replicates: bool = False) -> str:

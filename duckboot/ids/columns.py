@@ -13,9 +13,9 @@ from duckboot.sources import Source
 from duckboot.support.sql_text import can_fail, identifier, literal
 
 _KEYS = "id uid uuid guid key userid customerid sessionid clientid visitorid".split()
-_ENTITIES = """account buyer classroom client clinic cluster company cookie customer device driver email employee
-    hospital household member participant patient person player respondent school seller session shop store student
-    subject user username visitor""".split()
+_ENTITIES = """account annotator buyer classroom client clinic cluster company cookie customer device doc document
+    driver email employee hospital household member participant passage patient person player prompt rater respondent
+    school seller session shop store student subject user username visitor""".split()
 _MEASURES = """age amount cents cost count day days hour level minute month n num per percent price qty quantity rank
     score second seconds time total week year""".split()
 
@@ -96,9 +96,8 @@ def is_candidate_sql(spec: Spec, name: str) -> str:
 
     It cannot see a column's type, so `is_id` has the last word on what it picks.
     """
-    parted = rf"lower(regexp_replace({name}, '{_HUMP}', '\1_\2', 'g'))"
     parts, taken = (", ".join(map(literal, sorted(names))) for names in (unit_parts(spec), _no_candidates(spec)))
-    is_named = f"regexp_matches({parted}, '{_ID_NAME}') OR list_contains([{parts}], lower({name}))"
+    is_named = f"regexp_matches({snake_case_sql(name)}, '{_ID_NAME}') OR list_contains([{parts}], lower({name}))"
     return f"(({is_named}) AND NOT list_contains([{taken}], lower({name})))"
 
 
@@ -173,6 +172,11 @@ def unreadable_columns(connection: duckdb.DuckDBPyConnection, source: Source, na
         except duckdb.Error:
             unreadable.append(name)
     return unreadable
+
+
+def snake_case_sql(name: str) -> str:
+    """Return SQL for the text `name` in lower case, with camelCase parted by underscores."""
+    return rf"lower(regexp_replace({name}, '{_HUMP}', '\1_\2', 'g'))"
 
 
 def _snake_case(name: str) -> str:

@@ -141,6 +141,11 @@ class Metric:
         """The columns that count the rows not lost to NULLs, one for each term to which a NULL is not a zero."""
         return {term.kept for term in self.terms if term.kept}
 
+    @property
+    def row_counts(self) -> set[str]:
+        """The columns that count the rows of the terms that are made of sums. A FILTER gives a term its own."""
+        return {term.rows for term in self.terms if isinstance(term, SumsTerm)}
+
     @cached_property
     def value_counts(self) -> set[str]:
         """The columns that count the rows of each term that skips NULLs. They differ if terms use other rows."""

@@ -94,7 +94,7 @@ class Batch:
         parts, keyed = [], periods.keyed_by_date(cells)
         for position in range(len(self)):
             part = self.of_groups([position])
-            if periods.form_series(list(part.samples.values())):
+            if periods.form_series(self.job, list(part.samples.values())):
                 samples = {name: replace(sample, cells=keyed) for name, sample in part.samples.items()}
                 rest = {name: replace(sample, cells=keyed) for name, sample in part.rest.items()}
                 part = replace(part, job=periods.as_series(self.job), samples=samples, rest=rest)

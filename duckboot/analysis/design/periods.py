@@ -20,6 +20,7 @@ from duckboot.samples.sample import Sample
 from duckboot.support.arrays import Floats, Integers
 
 _BEFORE_ANY_DATE = 2.0**37  # seconds, which are added to a moment to make it positive
+_STRAYS = 0.05  # the share of an arm's rows, at each end, that may lie outside its run of dates
 _FEWEST_SWITCHES = 10  # expected of a coin, for its switches to be told from a few long runs
 _COIN_DEVIATIONS = 3  # standard deviations within which the number of switches is put down to a coin
 
@@ -52,13 +53,38 @@ def are_periods(decision: Decision, samples: list[Sample]) -> bool:
     return _are_runs_of_dates(samples)
 
 
-def _are_runs_of_dates(samples: list[Sample]) -> bool:
-    """Return whether the units are dates, and each arm's come wholly before or wholly after every other arm's."""
+def _are_runs_of_dates(samples: list[Sample], rows: str | None = None) -> bool:
+    """Return whether the units are dates, and the arms follow one another in time.
+
+    `rows` names the column that counts each date's rows, by which a few strays can be told from the run.
+    """
     if not all(arm.dated for arm in samples):
         return False
-    moments = [only_group(arm.moments) for arm in samples]
-    ranges = sorted((np.fmin.reduce(arm), np.fmax.reduce(arm)) for arm in moments)
-    return all(earlier[1] < later[0] for earlier, later in pairwise(ranges))
+    sizes = [arm.frequencies * arm.numbers(rows) if rows else arm.frequencies for arm in samples]
+    pairs = zip(samples, sizes, strict=True)
+    return are_runs([span_without_strays(only_group(arm.moments), only_group(size)) for arm, size in pairs])
+
+
+def span_without_strays(moments: NDArray[Any], rows: NDArray[Any]) -> tuple[float, float]:
+    """Return an arm's first and last moment, from each one's number of rows, leaving out the few rows at each end.
+
+    Those may be strays, such as testers before a launch and old clients after it.
+    """
+    is_dated = np.isfinite(moments)
+    shares = [_STRAYS, 1 - _STRAYS]
+    first, last = np.quantile(moments[is_dated], shares, weights=rows[is_dated], method="inverted_cdf")
+    return float(first), float(last)
+
+
+def are_runs(spans: list[tuple[float, float]]) -> bool:
+    """Return whether the arms follow one another, given each one's first and last moment.
+
+    Arms that each last some time may share the moment at which one gave way to the other, as the day of a launch.
+    """
+    return all(
+        end < next_start or start < end == next_start < next_end
+        for (start, end), (next_start, next_end) in pairwise(sorted(spans))
+    )
 
 
 def may_be_series(job: Job, cells: Cells) -> bool:
@@ -75,7 +101,7 @@ def may_be_series(job: Job, cells: Cells) -> bool:
     return is_left_open and not is_ruled_out and not any(metric.whole_rows for metric in job.plan.metrics)
 
 
-def form_series(samples: list[Sample]) -> bool:
+def form_series(job: Job, samples: list[Sample]) -> bool:
     """Return whether one group's arms are runs of dates, as this month and last are, or come in long spells of them.
 
     No coin dealt those dates to the arms, so nothing protects the comparison from the likeness of neighbouring days.
@@ -84,7 +110,7 @@ def form_series(samples: list[Sample]) -> bool:
         return False
     if not all(np.isfinite(only_group(arm.moments)).all() for arm in samples):
         return False
-    return _are_runs_of_dates(samples) or all(
+    return _are_runs_of_dates(samples, job.plan.rows) or all(
         _excess_switches(only_group(one.moments), only_group(other.moments)) < -_COIN_DEVIATIONS
         for one, other in pairwise(samples)
     )

@@ -14,7 +14,6 @@ from duckboot.inference import diagnostics
 from duckboot.inference.distribution import Distribution
 from duckboot.inference.estimates import Estimates
 from duckboot.inference.flag_rules import GroupNote
-from duckboot.metrics.estimators.sums import SumsTerm
 from duckboot.notes import Note
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.bootstrap import Bootstrap
@@ -44,7 +43,7 @@ def data_notes(arms: list[Arm]) -> Iterator[GroupNote]:
                 yield group, Note("null_unit", rows=int(unnamed[group]))
     if len(arms) > 1 and not spec.sampling.time:
         yield from _period_notes(arms)
-    if len(arms) == 1 and len(counted := {term.rows for term in metric.terms if isinstance(term, SumsTerm)}) > 1:
+    if len(arms) == 1 and len(counted := metric.row_counts) > 1:
         starts, ends = np.stack([periods.span_of_dates(spec, arms[0].whole, rows) for rows in counted], axis=1)
         are_apart = np.fmin.reduce(ends) < np.fmax.reduce(starts)
         yield from ((group, periods.COMPARED_IN_FIGURE) for group in np.flatnonzero(are_apart).tolist())
@@ -72,7 +71,7 @@ def _period_notes(arms: list[Arm]) -> Iterator[GroupNote]:
             "Give the date as [[time]], which allows for weekdays too, in place of [[unit]], [[strata]] and [[test]]."
         )
         for group in groups:
-            if periods.form_series([sample.of_groups(np.array([group])) for sample in samples]):
+            if periods.form_series(arms[0].job, [sample.of_groups(np.array([group])) for sample in samples]):
                 yield group, Note("date_variant", reason=cure)
 
 
