@@ -262,13 +262,16 @@ class WarehouseBinder(Binder):
         return value
 
     def microseconds(self, time: Value) -> str:
-        """Return SQL for a time's microseconds since 1970. An instant is read on the clock of `timezone`, or of UTC."""
+        """Return SQL for a time's microseconds since 1970. An instant is read on the clock of `timezone`, or of UTC.
+
+        An infinite time gives NULL, as in DuckDB.
+        """
         dialect, zone = self.dialect, self.spec.population.timezone
         if time.is_instant and zone:
             seconds = dialect.spell("epoch_in_zone", time.sql, dialect.string(zone))
         else:
             seconds = dialect.spell("epoch", time.sql, kind="" if time.is_instant else time.kind)
-        return dialect.spell("INTEGER", f"floor({seconds} * 1e6 + 0.5e0)")
+        return dialect.spell("if_finite", time.sql, dialect.spell("INTEGER", f"floor({seconds} * 1e6 + 0.5e0)"))
 
     def _interval(self, microseconds: str) -> Value:
         return Value(f"({self.dialect.spell('DOUBLE', microseconds)} / 1e6)", "INTERVAL", counts_days=True)

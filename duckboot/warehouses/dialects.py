@@ -33,6 +33,7 @@ STANDARD = {
     "nullable": "{0}",  # a column that an outer join must fill with NULL
     "instant": "CAST({0} AS TIMESTAMP)",  # from text with an offset
     "in_session_zone": "{0}",  # a column of timestamps with a zone
+    "if_finite": "{1}",  # what is worked out from the time {0}, or NULL if that time is infinite
     # Functions.
     "=": "({0} = {1})",
     ">": "({0} > {1})",
@@ -146,6 +147,7 @@ POSTGRES = Dialect(
         "upper": '(upper({0} COLLATE "und-x-icu") COLLATE "C")',
         "epoch": "date_part('epoch', {0})",  # extract would make a numeric first, which is slow
         "epoch_in_zone": "date_part('epoch', {0} AT TIME ZONE {1})",
+        "if_finite": "CASE WHEN isfinite({0}) THEN {1} END",
         # It expects the stage to leave a row or two, and would sort all the events, or read them again for each row.
         "hash_joins": "SELECT set_config(name, 'off', true) "
         "FROM unnest(ARRAY['enable_nestloop', 'enable_mergejoin', 'enable_sort']) AS name",

@@ -302,6 +302,10 @@ class WarehousePrinter:
             table = Relation("duckboot_members", columns | {"_arms": integer("count(*)")}, clauses)
             steps, units = [table], f"sum({table['_arms']})"
             shared = {"_shared": integer(f"sum(CASE WHEN {table['_arms']} > 1 THEN 1 ELSE 0 END)")}
+        if not (plan.by or plan.strata or plan.units):  # one group's rows need counting only until they are pooled
+            clauses = [f"FROM {table.name}", f"LIMIT {plan.pooled_past + 1}"]
+            table = Relation("duckboot_first_rows", {"_one": integer(1)}, clauses)
+            steps = [table]
         keys = self.by(table.columns)
         columns = keys | {"_group": hash_values(keys, self.dialect), "_units": integer(units)} | shared
         if plan.strata:

@@ -20,7 +20,7 @@ from sqlglot.optimizer.qualify import qualify
 
 from duckboot.cells.clauses import select, statement, subquery
 from duckboot.cells.logs.clock import HOURS
-from duckboot.cells.logs.exposures import EXPOSURES
+from duckboot.cells.logs.exposures import ASSIGNED, EXPOSURES
 from duckboot.cells.logs.looks import DAYS
 from duckboot.support import private
 from duckboot.warehouses.sessions import Session
@@ -28,6 +28,8 @@ from duckboot.warehouses.values import kind_of
 
 ARGUMENT = "\0"  # stands, in embedded SQL, for the stage's own expression that it is called with
 _FETCHED = (HOURS, DAYS)  # which hold only whole numbers
+# These only filter another table. A planner knows a table's statistics only while its rows are not stored again.
+_READ_IN_PLACE = (EXPOSURES, ASSIGNED)
 _EMBEDDED = re.compile(r"duckboot_own(\d+)_")
 _LARGEST_INTEGER = 2**31 - 1
 
@@ -70,8 +72,7 @@ class WarehouseStage:
         if name not in self._respelt:
             cte = self._ctes[name]
             needed, sql, self._columns[name] = self._respell(cte.this)
-            # A planner knows a table's statistics only while its rows are not stored again.
-            is_stored = cte.args.get("materialized") and name != EXPOSURES
+            is_stored = cte.args.get("materialized") and name not in _READ_IN_PLACE
             mode = self.session.dialect.spell("stored" if is_stored else "inlined")
             self._respelt[name] = needed | {name: f"{name} AS {mode}{subquery(sql)}"}
         return self._respelt[name]
@@ -175,7 +176,7 @@ class WarehouseStage:
         return self._text(holder.expressions[0], pretty=True)
 
     def _text(self, node: exp.Expr, pretty: bool = False) -> str:
-        sql = node.sql(self.session.dialect.name, pretty=pretty)
+        sql = node.sql(self.session.dialect.name, pretty=pretty, copy=False)
         return _EMBEDDED.sub(lambda found: self._embedded[int(found[1])], sql)
 
     def _spelling(self, node: exp.Expr) -> str | None:
