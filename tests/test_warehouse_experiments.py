@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import duckdb
+import pyarrow as pa
 import pytest
 from click.testing import CliRunner
 from engines import engine  # noqa: F401  (a fixture)
@@ -23,6 +24,7 @@ SET_ZONE = {
     "spark": "SET TIME ZONE '{}'",
     "trino": "SET TIME ZONE '{}'",
 }
+ZONE = "Australia/Sydney"
 EXACT = ("group", "metric", "variant", "control", "variant_units", "control_units", "verdict", "decision")
 LOG = {
     "unit": "user_id",
@@ -37,6 +39,13 @@ def remarks(row):
     """A row's flags, and its notes but for those that quote the draws or the buckets, which each engine deals anew."""
     notes = [str(note) for note in row.notes if note.code not in ("seed_sensitive", "adjusted", "heavy_tails")]
     return set(row.flags) - {"seed_sensitive"}, notes
+
+
+def in_zone(table):
+    """The table with each timestamp made the instant at which the clocks in ZONE showed it."""
+    times = [each.name for each in table.schema if pa.types.is_timestamp(each.type)]
+    instants = ", ".join(f"timezone('{ZONE}', {name}) AS {name}" for name in times)
+    return duckdb.from_arrow(table).project(f"* REPLACE ({instants})").to_arrow_table()
 
 
 @pytest.fixture(scope="module")
@@ -91,12 +100,12 @@ def both(engine, local, truths, request):
 
 @pytest.fixture
 def company(load):
-    """A function that stores a company's logs, and gives the options with which to read them."""
+    """A function that stores a company's logs as instants, and gives the options that read them on Sydney's clock."""
 
     def store(described, users=1500):
         logs = replace(described, users=users).simulate(3)
-        load(log_orders=logs.orders, log_seen=logs.exposures)
-        return logs.options | {"assignments": "log_seen"}
+        load(log_orders=in_zone(logs.orders), log_seen=in_zone(logs.exposures))
+        return logs.options | {"assignments": "log_seen", "timezone": ZONE}
 
     return store
 
@@ -129,12 +138,13 @@ def messy(load):
         ("a novelty that nets to nothing", None),
         ("harm diluted past the end", None),
         ("a declared ramp", None),
+        ("a window from activation", None),
+        ("lost Android users", "sample_ratio"),
     ],
 )
 def test_a_hard_case_has_the_same_readout(both, company, name, flag):
-    [row] = both(
-        "log_orders", REVENUE, **company((FAULTS | HEALTHY)[name], users=8000 if flag == "unmatched_events" else 2500)
-    )
+    users = 8000 if flag in ("unmatched_events", "sample_ratio") else 2500
+    [row] = both("log_orders", REVENUE, **company((FAULTS | HEALTHY)[name], users))
     assert flag is None or flag in row.flags
 
 
@@ -208,6 +218,15 @@ def test_times_with_zones_and_dates(both, messy, load):
     both("zoned_events", "avg(sum(amount))", **options | {"event_time": "dated"})
 
 
+def test_an_infinite_time_is_no_time(engine, both, messy):
+    if engine.name != "postgres":
+        pytest.skip("Only Postgres has infinite times")
+    source = """SELECT user_id, amount, CASE WHEN user_id = 5 THEN TIMESTAMP 'infinity' ELSE "at" END AS "at"
+        FROM messy_events"""
+    [row] = both(source, "avg(sum(amount))", **messy)
+    assert "with a NULL 'at'" in row.note
+
+
 def test_a_large_test_sends_buckets(both, messy, caplog):
     with caplog.at_level("INFO", "duckboot"):
         both("messy_events", "avg(sum(amount))", **messy, tuning=Tuning(pooled_past=100, buckets=64))
@@ -265,6 +284,7 @@ def test_a_saved_analysis_reads_several_sources(engine, company, load, local, re
         unit = "user_id"
         variant = "arm"
         exposed_at = "seen_at"
+        timezone = "Australia/Sydney"
         experiment = "test_name"
         primary = "revenue"
         goals = { revenue = "higher" }

@@ -101,6 +101,12 @@ def test_dask(files):
     assert found == stated("dask")
 
 
+@pytest.mark.parametrize("verb", ["check", "power", "forecast"])
+def test_other_verbs_refuse_a_warehouse(verb):
+    with pytest.raises(duckboot.DuckbootError, match="Only ci and compare take warehouse"):
+        getattr(duckboot, verb)("events", "avg(x)", warehouse="postgresql://localhost/shop")
+
+
 def test_warehouses(files, engine):  # noqa: F811
     for name in ("events", "exposures"):
         engine.load(f"where_{name}", duckdb.read_parquet(files(name)))
