@@ -68,19 +68,21 @@ class CovariateFit:
         2. β solves the normal equations in that covariance, on the scaled covariates and with a small ridge.
         3. An arm's own metric has the weight 1. Each arm's covariates have β × that arm's share, less β for its own.
         """
-        arm_count, scales = len(self.arms), self.scales[:, None, :]
+        arm_count, (groups, covariates), resamples = len(self.arms), self.scales.shape, covariances.shape[-1]
         arms_and_shares = zip(self.arms, self.shares[..., None], strict=True)
         within = np.sum([covariances[arm, arm] * share**2 for arm, share in arms_and_shares], axis=0)
-        within = np.nan_to_num(within.transpose(2, 3, 0, 1), copy=False)  # [group, resample, value, value]
 
-        gram = within[..., 1:, 1:] * scales[..., None] * scales[..., None, :] + _RIDGE * np.eye(scales.shape[-1])
-        beta = np.linalg.solve(gram, within[..., 1:, :1] * scales[..., None])[..., 0] * scales
-        groups, resamples, covariates = beta.shape
+        varying = np.flatnonzero(self.scales.any(axis=0))  # the others keep a β of 0
+        scales = self.scales.T[varying, :, None]
+        gram = np.nan_to_num(within[np.ix_(1 + varying, 1 + varying)]) * scales * scales[:, None]
+        gram[np.diag_indices(len(varying))] += _RIDGE
+        beta = np.zeros((covariates, groups, resamples))
+        beta[varying] = _solve(gram, np.nan_to_num(within[1 + varying, 0]) * scales) * scales
 
         own_arm = np.eye(arm_count)
         slopes = np.zeros((arm_count, arm_count, 1 + covariates, groups, resamples))
         slopes[:, :, 0] = own_arm[..., None, None]
-        slopes[:, :, 1:] = (self.shares - own_arm[..., None])[:, :, None, :, None] * beta.transpose(2, 0, 1)
+        slopes[:, :, 1:] = (self.shares - own_arm[..., None])[:, :, None, :, None] * beta
         return slopes.reshape(arm_count, -1, groups, resamples)
 
     def imbalance(self, estimate: Floats, covariance: Floats) -> tuple[Floats, Floats]:
@@ -96,3 +98,19 @@ class CovariateFit:
         inverse = np.linalg.pinv(gap_covariance, _RANK_TOLERANCE, hermitian=True)
         rank = np.trace(inverse @ gap_covariance, axis1=1, axis2=2).round()
         return rank, np.vecdot(gaps, np.vecdot(inverse, gaps[:, None]))
+
+
+def _solve(gram: Floats, targets: Floats) -> Floats:
+    """Return x[i, ...] such that gram[i, j, ...] x = targets[i, ...], by Gaussian elimination. Both are overwritten.
+
+    Each resample has a tiny system of its own, which `np.linalg.solve` would hand to LAPACK one at a time. The matrices
+    are positive definite, so no pivoting is needed.
+    """
+    for row in range(len(gram) - 1):
+        factors = gram[row + 1 :, row] / gram[row, row]
+        gram[row + 1 :, row + 1 :] -= factors[:, None] * gram[row, row + 1 :]
+        targets[row + 1 :] -= factors * targets[row]
+    for row in reversed(range(len(gram))):
+        targets[row] /= gram[row, row]
+        targets[:row] -= gram[:row, row] * targets[row]
+    return targets

@@ -117,9 +117,12 @@ class TermBuilder:
             values = [writer.value(argument, per_unit, "DOUBLE") for argument in arguments]
         variables = self._mask(values)
         present = variables[0]
+        nulls_matter = _divides_a_sum(node, self.metric) if name == "count" else not formula.null_is_zero
+        if per_unit and syntax.filter_of(node) and arguments and all(map(_is_never_null, arguments)):
+            # The FILTER alone then picks the units, so metrics with one window share the columns that count them.
+            [present], nulls_matter = self._mask(["1"]), False
         if formula.variables:
             variables = [f"({template.format(*variables)})" for template in formula.variables]
-        nulls_matter = _divides_a_sum(node, self.metric) if name == "count" else not formula.null_is_zero
         return replace(
             sums_term(writer, formula, variables, present, per_unit),
             estimator_type=estimator,
@@ -328,6 +331,15 @@ def _makes_nulls(node: Node) -> bool:
         if name == "nullif" or (name in ("CASE", "if") and any(map(syntax.is_null, syntax.outcomes(part)))):
             return True
     return False
+
+
+def _is_never_null(node: Node) -> bool:
+    """Return True for an inner aggregate that gives every unit a value, since it is 0 or false over no rows."""
+    if not is_aggregate(node):
+        return False
+    if canonical_name(node) == "max":
+        return all(map(syntax.is_condition, syntax.arguments(node)))
+    return canonical_name(node) in _NEVER_NULL
 
 
 def _null_if_any_null(values: list[str]) -> str:
