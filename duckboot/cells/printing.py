@@ -155,7 +155,9 @@ class CellPrinter:
         plan = self.plan
         once = replace(plan.before_looks(), unit_inputs={**plan.unit_inputs, "_exposed": "any_value(_exposed)"})
         settled = replace(self, plan=once)._units_query()
-        yield cte("duckboot_settled", settled.sql, kept=True)
+        # All the looks' buckets together outgrow the processor's cache, so each bucket's units are brought together.
+        order = f"\nORDER BY {sql_fragments.bucket('_key', plan.buckets)}, _exposed" if plan.pools else ""
+        yield cte("duckboot_settled", settled.sql + order, kept=True)
         repeated = closed_windows.at_each_look("duckboot_settled", settled.columns, plan.waits, plan.columns)
         yield cte(UNITS, repeated, kept=False)
 
