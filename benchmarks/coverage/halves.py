@@ -73,6 +73,8 @@ def halves_flags(scale: float) -> Iterator[Target]:
 
 def halves_time(scale: float) -> Iterator[Target]:
     """Yield the processor time of a query by halves, over that of the query and its halves run by hand."""
+    small = sample(np.random.default_rng(28), 1, 200, 1)
+    duckboot.query(CONCENTRATION, unit="id", connection=small, resamples=_PAIRS)  # the first call imports the package
     for size in (2000, round(300_000 * scale)):
         connection = sample(np.random.default_rng(28), 1, size, 1)
         start = time.process_time()

@@ -141,9 +141,10 @@ def _probe(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> Sensit
         squares = moves**2
         rises |= (moves > 0).any(axis=1)
         falls |= (moves < 0).any(axis=1)
-        starts, ends = (np.where(moves != 0, dates, np.nan) for dates in source.spans[positions].T)
-        latest_start = np.fmax(latest_start, np.fmax.reduce(starts, axis=1))
-        earliest_end = np.fmin(earliest_end, np.fmin.reduce(ends, axis=1))
+        if not np.isnan(source.spans[positions]).all():
+            starts, ends = (np.where(moves != 0, dates, np.nan) for dates in source.spans[positions].T)
+            latest_start = np.fmax(latest_start, np.fmax.reduce(starts, axis=1))
+            earliest_end = np.fmin(earliest_end, np.fmin.reduce(ends, axis=1))
         overall = overall.including(squares, positions)
         for flag in dict.fromkeys(flag for row in rows for flag in row.flags):
             flagged = np.array([flag in row.flags for row in rows])

@@ -88,8 +88,8 @@ def moves_of_figures(
     """
     inputs = np.repeat(source.estimates[:, None], len(positions), axis=1)
     inputs[positions, range(len(positions))] = values
-    moves = np.nan_to_num(evaluate(inputs) - estimates[:, None], nan=0, posinf=0, neginf=0)
-    return np.where(abs(moves) > _ROUNDING * abs(estimates[:, None]), moves, 0)
+    moves = evaluate(inputs) - estimates[:, None]
+    return np.where(np.isfinite(moves) & (abs(moves) > _ROUNDING * abs(estimates[:, None])), moves, 0)
 
 
 def _kinks_and_steps(source: DrawnInputs, evaluate: Evaluate, estimates: Floats) -> tuple[np.ndarray, np.ndarray]:

@@ -135,6 +135,18 @@ class HalvesRun:
         self.connection.execute(f"CREATE TEMP TABLE {name} AS {sql}")
         return name
 
+    def _prepare(self, sql: str) -> str:
+        """Return the name of a new prepared statement. On a small sample, planning a query takes as long as a run."""
+        name = f"duckboot_half{next(_serial)}"
+
+        def deallocate() -> None:
+            with suppress(duckdb.Error):  # as in an aborted transaction
+                self.connection.execute(f"DEALLOCATE {name}")
+
+        self.cleanup.callback(deallocate)
+        self.connection.execute(f"PREPARE {name} AS {sql}")
+        return name
+
     def _copy(self, source: str) -> str:
         """Store a source, so that a file is read only once, with KEY if it is sampled. Columns never read are NULL."""
         table, nodes = self.sample.sources[source], self.sample.expanded.nodes
@@ -188,10 +200,10 @@ class HalvesRun:
         halves = np.full((2, len(plan.metrics), len(keys), inference.resamples), np.nan)
         salts = np.random.default_rng(inference.seed).integers(2**63, size=inference.resamples)
         self.meter.done, self.meter.groups = 0, 1
+        one_half = self._prepare(self.on_units(body, f"hash(xor({KEY}, $1::UBIGINT)) >> 63 = $2::UBIGINT"))
         for (pair, salt), half in itertools.product(enumerate(salts.tolist()), (0, 1)):
             self.meter.advance(0.5 / inference.resamples)
-            condition = f"hash(xor({KEY}, {salt}::UBIGINT)) >> 63 = {half}"
-            found, *columns = self.connection.execute(self.on_units(body, condition)).fetchnumpy().values()
+            found, *columns = self.connection.execute(f"EXECUTE {one_half}({salt}, {half})").fetchnumpy().values()
             rows = np.array([places.get(key, -1) for key in found.tolist()], int)
             is_single = np.bincount(rows + 1, minlength=1)[rows + 1] == 1
             is_shown = (rows >= 0) & is_single
