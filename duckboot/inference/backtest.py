@@ -2,12 +2,13 @@
 
 The candidates are the model of `series_model` and a few plain rules, such as "the same hour last week, plus the recent
 change in level". They are averaged with weights that follow their errors, and the range is resampled from the errors
-of that average. A user's own model is a single candidate. The rules and the constants are our own.
+of that average. A user's own model is one more candidate. The rules and the constants are our own.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,22 @@ from duckboot.resampling.timeline import Cycle
 from duckboot.support.arrays import Floats, Integers
 
 Model = Callable[[Floats, int], Any]
+Predictor = Callable[[int], Floats]  # the predictions that a model makes from an origin
+USERS_MODEL = "your model"
 FEWEST_ERRORS = 10  # at each horizon
 MODEL_PATHS = 2000  # simulated paths are enough, where each is added to several past origins' errors
 _MOST_ORIGINS = 150  # each is a call of a user's model
 _RECENT = 800  # periods, before which no origin lies
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples thin the origins evenly, yet keep to no weekday
 _SHARPNESS = 7  # a candidate's weight goes as its squared error to the minus this power
+_USERS_START = 10  # times our own model's weight, which a user's model has if their errors are equal
 _STALE = 8  # times the model's latest error, or its median one if that is greater
 _MEMORY = 20  # periods, over which a shock's part in the current volatility falls by a factor of e
 _HORIZONS_TO_JUDGE = 4  # a history must be so many times as long as the forecast for its past errors to be a guide
 _PRIOR_ORIGINS = 4  # the independent origins that the model's own account of its errors is worth
 
 
-def _choose_origins(known: Integers, earliest: int, cycle: int = 1) -> Integers:
+def _choose_origins(known: Integers, earliest: int, cycle: int) -> Integers:
     """Return the periods from which to make past forecasts, in order. Each follows one of the `known` periods.
 
     They lie in the last two thirds, since a forecast from a much shorter past is worse than today's will be. If there
@@ -43,11 +47,6 @@ def _choose_origins(known: Integers, earliest: int, cycle: int = 1) -> Integers:
     distances = abs((known[-1] + 1 - origins + cycle // 2) % cycle - cycle // 2) + 1
     ranks = np.argsort((known[-1] + 1 - origins) * _GOLDEN % 1 * distances)
     return np.sort(origins[ranks[:_MOST_ORIGINS]])
-
-
-def _outcomes_after(values: Floats, origins: Integers, horizons: int) -> Floats:
-    """Return what followed each origin, as [origin, horizon], with NaN for what is not known."""
-    return np.append(values, np.full(horizons, np.nan))[origins[:, None] + np.arange(horizons)]
 
 
 def _fill_gaps(values: Floats) -> Floats:
@@ -117,22 +116,29 @@ class Backtest:
     independent: float  # the number of origins whose futures do not overlap
 
     @classmethod
-    def of(cls, fit: SeriesFit, series: Floats, cycles: list[Cycle], horizons: int) -> "Backtest | None":
+    def of(
+        cls, fit: SeriesFit, series: Floats, cycles: list[Cycle], horizons: int, predict: Predictor | None
+    ) -> "Backtest | None":
         """Judge the candidates on a series on the fit's scale, with NaN for unknown periods but not at its ends.
 
-        Return None if the series is too short to judge by.
+        `predict` adds a user's model to them. Return None if the series is too short to judge by.
         """
         known, longest = np.flatnonzero(np.isfinite(series)), max(cycle.length for cycle in cycles)
         if len(known) < _HORIZONS_TO_JUDGE * horizons:
             return None
         origins = _choose_origins(known, max(longest + 1, 2 * len(fit.regressors.names)), longest)
-        outcomes = _outcomes_after(series, origins, horizons)
+        if predict:
+            origins = origins[[np.isfinite(predict(origin)).all() for origin in origins]]
+        targets = origins[:, None] + np.arange(horizons)
+        outcomes = np.append(series, np.nan).take(targets, mode="clip")
         is_seen = np.isfinite(outcomes)
         if is_seen.sum(axis=0).min() < FEWEST_ERRORS:
             return None
-        rules = _rule_forecasts(_fill_gaps(series), cycles, np.append(origins, len(series)), horizons)
-        forecasts = np.array(list(rules.values()))
-        ranks = np.searchsorted(known, origins[:, None] + np.arange(horizons))
+        with_today = np.append(origins, len(series))
+        rules = _rule_forecasts(_fill_gaps(series), cycles, with_today, horizons)
+        if predict:
+            rules[USERS_MODEL] = fit.scale.apply(np.array(list(map(predict, with_today))))
+        forecasts, ranks = np.array(list(rules.values())), np.searchsorted(known, targets)
         errors = np.vstack([[fit.past_errors(ranks)], outcomes - forecasts[:, :-1]])
         errors[:, ~is_seen] = 0
         errors *= _volatility_ratios(fit.residuals, ranks[:, :1])
@@ -140,6 +146,8 @@ class Backtest:
         losses = np.einsum("coh,coh->ch", errors, errors) + 1e-24
         weights = (losses.sum(axis=1).min() / losses.sum(axis=1)) ** _SHARPNESS
         weights[0] *= len(rules)  # the best of many rules is partly lucky, so the model starts with half the weight
+        if predict:
+            weights[-1] *= _USERS_START * len(rules)
         # A rule that has just missed by far more than the model did has not caught up with a change of level.
         misses = abs(errors[:, :, 0])
         weights[misses[:, -1] > _STALE * max(misses[0, -1], np.median(misses[0]))] = 0
@@ -162,44 +170,41 @@ class Backtest:
         simulated ones are repeated after MODEL_PATHS. A past run of errors may as well have the other sign next time.
         """
         trust = self.independent / (self.independent + _PRIOR_ORIGINS)
-        past = resample_errors(np.sqrt(trust) * np.vstack([self.errors, -self.errors]), self.independent, count, seeds)
-        repeats = np.arange(count) % MODEL_PATHS
-        parts = zip(past, np.sqrt(1 - trust) * self.gains, simulated, strict=True)
-        errors = (resampled + (share * drawn).take(repeats) for resampled, share, drawn in parts)
-        return list(self.weights.values()) @ np.vstack([predictions, self.rules]), errors
+        past = np.sqrt(trust) * np.vstack([self.errors, -self.errors])
+        picks = shared_order(count, seeds) % len(past)
+        # Neighbouring origins share their future, so the errors are spread as Student's t on the independent ones.
+        ratios = seeds.named("origins").common(deviation_ratios, (count,), self.independent + _PRIOR_ORIGINS)
+
+        def errors() -> Iterator[Floats]:
+            # A resample keeps to one origin, so that totals are right, and borrows from the others what that one lacks.
+            for column, share, drawn in zip(
+                past[::-1].T.copy(), np.sqrt(1 - trust) * self.gains, simulated, strict=True
+            ):
+                unknown = np.isnan(column)
+                np.place(column, unknown, column[~unknown][::-1])
+                yield column.take(picks) * ratios + np.resize(share * drawn, count)
+
+        return list(self.weights.values()) @ np.vstack([predictions, self.rules]), errors()
 
 
-def resample_errors(errors: Floats, independent: float, count: int, seeds: Seeds) -> Iterator[Floats]:
-    """Yield each horizon's error in `count` resamples of errors[origin, horizon], which has NaN where it is unknown.
+def predictor(model: Model, series: Floats, horizons: int, advance: Callable[[int], None]) -> Predictor:
+    """Return a function that runs a user's model on the part of the series before an origin, once for each origin.
 
-    A resample keeps to one origin, so that totals are right, and borrows from the others what that one lacks.
-    Neighbouring origins share their future, so the errors are spread as Student's t on the `independent` ones.
+    Its predictions are NaN if the model fails at a past origin. A failure on the whole series is an error.
     """
-    picks = shared_order(count, seeds) % len(errors)
-    ratios = deviation_ratios(independent + _PRIOR_ORIGINS, count, seeds.named("origins"))
-    for column in errors[::-1].T.copy():
-        unknown = np.isnan(column)
-        np.place(column, unknown, column[~unknown][::-1])
-        yield column.take(picks) * ratios
+    filled = _fill_gaps(series)
 
+    @cache
+    def predict(origin: int) -> Floats:
+        advance(0)
+        try:
+            return _call_model(model, filled[:origin], horizons)
+        except DuckbootError:
+            if origin == len(series):
+                raise
+            return np.full(horizons, np.nan)
 
-@dataclass(frozen=True)
-class ModelBacktest:
-    """A user's model's predictions, and the errors that it made from past origins."""
-
-    predictions: Floats
-    errors: Floats  # [origin, horizon], with NaN where the outcome is not known or the model gave no answer
-
-    @classmethod
-    def of(cls, model: Model, values: Floats, horizons: int, advance: Callable[[], None]) -> "ModelBacktest":
-        """Run the model on `values`, which has NaN for unknown periods but not at its ends, and from each origin."""
-        filled, origins = _fill_gaps(values), _choose_origins(np.flatnonzero(np.isfinite(values)), 0)
-        predictions, past = _call_model(model, filled, horizons), np.full((len(origins), horizons), np.nan)
-        for row, origin in enumerate(origins):
-            advance()
-            with suppress(DuckbootError):
-                past[row] = _call_model(model, filled[:origin], horizons)
-        return cls(predictions, _outcomes_after(values, origins, horizons) - past)
+    return predict
 
 
 def _call_model(model: Model, past: Floats, periods: int) -> Floats:

@@ -9,9 +9,10 @@ picked. Each point of a grid of noise models is weighted by its restricted likel
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
+from scipy.fft import next_fast_len
 from scipy.linalg import toeplitz
 from scipy.special import fdtrc, softmax, stdtr
 
@@ -55,7 +56,7 @@ def _grid() -> Floats:
 LASTING, FADING, RATE, PRIOR = _grid()
 
 
-@cache
+@lru_cache(32)
 def _inverse_filters(size: int) -> np.ndarray:
     """Return the spectrum of the filter that turns `size` periods of noise back into shocks, as [model, frequency]."""
     # Each noise model is ARIMA(1, 1, 2), with these two moving-average coefficients.
@@ -70,7 +71,7 @@ def _inverse_filters(size: int) -> np.ndarray:
 def innovations(series: Floats) -> Floats:
     """Return the shocks that would make series[row, period] under each noise model, as [row, model, period]."""
     length = series.shape[1]
-    size = 1 << (length + 3).bit_length()
+    size = next_fast_len(length + 3, real=True)
     return np.fft.irfft(np.fft.rfft(series, 2 * size)[:, None] * _inverse_filters(size))[..., :length]
 
 
@@ -151,9 +152,10 @@ class Scale:
         """
         if self.power == 1:
             return (values - self.centre) / self.unit
+        ratios = np.maximum((values + self.shift) / self.centre, 1e-300)  # a user's model may predict less than 0
         if self.power == 0:
-            return self.centre * np.log(values / self.centre) / self.unit
-        return 2 * self.centre * (np.sqrt((values + self.shift) / self.centre) - 1) / self.unit
+            return self.centre * np.log(ratios) / self.unit
+        return 2 * self.centre * (np.sqrt(ratios) - 1) / self.unit
 
     def invert(self, scaled: Floats) -> Floats:
         """Return scaled values in the metric's own units."""

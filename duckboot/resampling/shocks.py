@@ -24,9 +24,9 @@ def shared_order(size: int, seeds: Seeds, purpose: str = "origins") -> Integers:
     return seeds.named(purpose).common(np.random.Generator.permutation, (size,))
 
 
-def deviation_ratios(degrees_of_freedom: float, count: int, seeds: Seeds) -> Floats:
+def deviation_ratios(rng: np.random.Generator, count: int, degrees_of_freedom: float) -> Floats:
     """Return draws of the true standard deviation over an estimated one. They turn normal errors into Student's t."""
-    return np.sqrt(degrees_of_freedom / seeds.generator(Stream.FUTURE).chisquare(degrees_of_freedom, count))
+    return np.sqrt(degrees_of_freedom / rng.chisquare(degrees_of_freedom, count))
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Shocks:
     def scales(self, degrees_of_freedom: float) -> Floats:
         """Return each resample's true deviation over the estimated one. Heavy tails leave it less well known."""
         fewer = max(degrees_of_freedom * 2 / max(self.kurtosis - 1, 2), min(degrees_of_freedom, 4))
-        return deviation_ratios(fewer, self.count, self.seeds)
+        return deviation_ratios(self.seeds.generator(Stream.FUTURE), self.count, fewer)
 
     def parameter_errors(self, parameters: int) -> Floats:
         """Return errors as [parameter, resample]. They are negated: the truth lies below what high shocks suggest."""

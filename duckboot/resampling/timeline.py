@@ -12,6 +12,7 @@ from duckboot.support.arrays import Floats, Integers
 
 _SAME_DAY = 4 * DAY  # how far a weekend or a holiday may move a month's date
 _FEW_DATES = 4  # a series that keeps to so few dates of the month, such as the 1st and 15th, has no others
+_PAYDAYS = (0, 1, 15)  # the dates on which bills and wages most often fall; 0 is a month's last day
 _UNLIKELY = 0.01  # the chance below which a weekday or an hour without rows is taken to be idle
 _NUMBERED_SEASONS = (7, 12)  # a period's number may count days or months
 _DEEPEST = 24  # the most cycles that a rule looks back over
@@ -56,9 +57,7 @@ class Timeline:
             whole = cls(moments[-1] + np.arange(1 - past, ahead + 1) * step, past, step, dated)
             is_open = ~whole.idle(occurs)
             if dated and step == DAY:
-                dates = (
-                    whole.times + DAY - month_starts(_months(whole.times + DAY))
-                )  # a month's last day is its own date
+                dates = whole._dates()
                 if len(np.unique(dates[places])) <= min(_FEW_DATES, len(places) / 3):
                     is_open = np.isin(dates, dates[places])
             if is_open[past:].sum() >= coming:
@@ -142,10 +141,17 @@ class Timeline:
                 yield "weekend hours of their own", 7 * DAY, daily * weekend
         if step < 7 * DAY:
             yield "a weekly season", 7 * DAY, _levels(weekdays, known)
+        if step == DAY:
+            dates = self._dates()
+            yield "a monthly season", YEAR / 12, _levels(np.where(np.isin(dates, _PAYDAYS), dates, -1), known)
         if step >= YEAR / 12:
             yield "a yearly season", YEAR, _levels(_months(self.times) % 12, known)
         elif step >= DAY:
             yield "a yearly season", YEAR, self._waves(YEAR, _HARMONICS)
+
+    def _dates(self) -> Integers:
+        """Return each period's day of the month, with 0 for the last, so that it is one date in every month."""
+        return (self.times + DAY - month_starts(_months(self.times + DAY))).astype(int) // DAY
 
     def _phases(self, unit: float, cycle: int) -> Integers:
         """Return each period's place in a cycle of so many units, such as its weekday."""

@@ -3,6 +3,6 @@
 - `period_format.py` reads how the time column writes its periods, so that the coming ones can be written alike.
 - `period_values.py` works out the metric in each past period.
 - `history.py` lays those values on a calendar, and says which periods are empty or no guide.
-- `paths.py` draws paths of the coming periods, by our own forecast or by the user's model.
+- `paths.py` draws paths of the coming periods, from the forecasts that the past has judged best.
 - `forecasts.py` turns the paths into result rows.
 """

@@ -8,7 +8,7 @@ import numpy as np
 
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.forecast.history import Calendars, History
-from duckboot.analysis.forecast.paths import ForecastPaths, TooShort, draw_model_paths, draw_paths
+from duckboot.analysis.forecast.paths import ForecastPaths, TooShort, draw_paths
 from duckboot.analysis.job import Answer
 from duckboot.analysis.rows import cautions
 from duckboot.analysis.rows.answers import Answers, first_columns
@@ -64,8 +64,6 @@ class SeriesAnalysis:
         common = Answer(Forecast(**self._columns(output)), self.position, output)
         if not refusal:
             try:
-                if arm.job.spec.inference.model:
-                    return self._rows_of_paths(common, draw_model_paths(arm, self._history, output))
                 return self._rows_of_paths(common, draw_paths(arm, self._history, output, self.calendars))
             except TooShort as short:
                 refusal = Note("short_series", reason=str(short))

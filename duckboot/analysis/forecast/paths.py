@@ -1,4 +1,4 @@
-"""Simulated paths through the coming periods of one series, by our own forecast or by the user's model."""
+"""Simulated paths through the coming periods of one series."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from duckboot.analysis.design.arms import Arm
 from duckboot.analysis.forecast.history import Calendars, History
-from duckboot.inference.backtest import FEWEST_ERRORS, MODEL_PATHS, Backtest, ModelBacktest, resample_errors
+from duckboot.inference.backtest import FEWEST_ERRORS, MODEL_PATHS, USERS_MODEL, Backtest, Predictor, predictor
 from duckboot.inference.rule import FEW_EVENTS
 from duckboot.inference.series_model import FEWEST_PERIODS, SeriesFit, fit_series
 from duckboot.notes import Note
@@ -24,6 +24,8 @@ from duckboot.support.arrays import Floats, Integers
 _FEW_PERIODS = 20
 _SPIKE = 10  # times the spread of the other values, by which a spike lies beyond them
 _REACH = 5  # no path passes so many times the greatest past value, or the prediction if that is greater
+_LEAP = 6  # times the median size of a shock, which is four deviations of a normal one
+_LATELY = 7  # periods, within which a leap may be the start of a new level
 _MOST_CLOSED = 0.25  # the share of empty periods beyond which they are part of the series' ordinary noise
 
 
@@ -57,13 +59,15 @@ class ForecastPaths:
 
 
 def draw_paths(arm: Arm, history: History, output: int, calendars: Calendars) -> ForecastPaths:
-    """Return our own forecast of one output of the metric, or raise TooShort.
+    """Return the forecast of one output of the metric, or raise TooShort.
 
     A shop may be idle every Sunday, and closed on the odd holiday. Neither says anything of its level when it is open,
-    so those periods are left out of the fit, and put back into the paths.
+    so those periods are left out of the fit, and put back into the paths. A user's model is given every period, and
+    its predictions are the estimates, however little weight it earns in the paths.
     """
     inference, timeline, values = arm.job.spec.inference, history.timeline, history.values[output].copy()
-    empty, counted, notes = history.empty[output], np.isfinite(values), list[Note]()
+    model, counted, notes = inference.model, np.isfinite(values), list[Note]()
+    empty = np.nan if model else history.empty[output]
     if not history.is_total:
         counted[counted.argmax() : len(counted) - counted[::-1].argmax()] = True
     occurs = np.isfinite(values) & (values != empty)
@@ -78,15 +82,23 @@ def draw_paths(arm: Arm, history: History, output: int, calendars: Calendars) ->
         values[unknown], closed[unknown] = np.nan, False
         notes.append(Note("periods_without_value", periods=int(unknown.sum())))
     _require_periods(len(known), FEWEST_PERIODS)
-    if len(spikes := known[_are_spikes(values[known])]):
+    spikes = known[:0] if model else known[_are_spikes(values[known])]
+    if len(spikes):
         [period] = history.format.write(timeline.times[spikes[-1:]]) if history.format else [spikes[-1] + 1]
         notes.append(Note("spikes", count=len(spikes), value=values[spikes[-1]], period=period))
         known = np.setdiff1d(known, spikes)
 
     regressors, cycles = calendars.design(timeline, known.tobytes())
     fits, later = fit_series(values[known], regressors), np.arange(known[-1] + 1, len(timeline.times))
-    means, draws, bases = zip(*(_forecast(arm, fit, values[known], known, later, cycles) for fit in fits), strict=True)
-    expected, closures = np.where(idle[later], empty, np.mean(means, axis=0)), closed.sum()
+    series, predict = np.full(np.ptp(known) + 1, np.nan), None
+    series[known - known[0]] = values[known]
+    if model:
+        needed = math.ceil(1.5 * (len(later) + FEWEST_ERRORS))
+        _require_periods(len(known), needed, f" to test the model {len(later):,} ahead")
+        predict = predictor(model, series, len(later), arm.job.advance)
+    users = predict(len(series)) if predict else None
+    means, draws, bases = zip(*(_forecast(arm, fit, series, later, cycles, predict) for fit in fits), strict=True)
+    expected, closures = np.where(idle[later], empty, np.mean(means, axis=0) if users is None else users), closed.sum()
     expected += np.nan_to_num(closures / (closures + len(known)) * (empty - expected))
     is_wanted = np.isin(later, history.coming)
 
@@ -105,64 +117,47 @@ def draw_paths(arm: Arm, history: History, output: int, calendars: Calendars) ->
     *most, last = fit.findings() or ["no trend, drift or season"]
     notes += [*history.empty_notes(values), *_cautions(history, values[known], fit.residuals, fitted[known[-1]])]
     notes += [Note("series_findings", findings=f"{', '.join(most)} and {last}" if most else last), bases[0]]
+    values[spikes] = np.nan
     return ForecastPaths(expected[is_wanted], compress(paths(), is_wanted), values, fitted, notes)
 
 
 def _forecast(
-    arm: Arm, fit: SeriesFit, values: Floats, known: Integers, later: Integers, cycles: list[Cycle]
+    arm: Arm, fit: SeriesFit, series: Floats, later: Integers, cycles: list[Cycle], predict: Predictor | None
 ) -> tuple[Floats, Iterator[Floats], Note]:
     """Return the mean and the resamples of each `later` period, and a note of what they rest on.
 
-    `values` are those of the `known` periods. The model is averaged with plain rules if the past can judge them.
+    `series` has NaN for unknown periods. The model is averaged with the other candidates if the past can judge them.
     """
     count, scale, residuals = arm.job.spec.inference.resamples, fit.scale, fit.residuals
-    series = np.full(np.ptp(known) + 1, np.nan)
-    series[known - known[0]] = scale.apply(values)
-    backtest = Backtest.of(fit, series, cycles, len(later))
+    known = np.flatnonzero(np.isfinite(series))
+    backtest = Backtest.of(fit, scale.apply(series), cycles, len(later), predict)
     shocks = Shocks.of(residuals, known, len(later), min(count, MODEL_PATHS) if backtest else count, arm.seeds)
     predictions, errors = fit.forecast(later, shocks)
     if backtest:
         predictions, errors = backtest.blend(predictions, errors, count, arm.seeds)
         share, leader = max((share, name) for name, share in backtest.weights.items())
         basis = Note("forecast_basis", leader=leader, share=share, origins=len(backtest.errors))
+        if predict:
+            basis = Note("backtest_origins", share=backtest.weights[USERS_MODEL], origins=len(backtest.errors))
         residuals = backtest.errors[:, 0][np.isfinite(backtest.errors[:, 0])]
     else:
         basis = Note("far_ahead", ahead=len(later), known=len(known))
-    reaches = _REACH * np.maximum(abs(values).max(), abs(scale.invert(predictions)))
-    paths = (
-        scale.invert(np.add(error, prediction, out=error)).clip(-reach, reach, out=error)
-        for prediction, error, reach in zip(predictions, errors, reaches, strict=True)
-    )
-    return scale.mean(predictions, residuals), paths, basis
+    reaches = _REACH * np.maximum(np.nanmax(abs(series)), abs(scale.invert(predictions)))
+    leap = _latest_leap(fit.residuals)
+
+    def paths() -> Iterator[Floats]:
+        for prediction, error, reach in zip(predictions, errors, reaches, strict=True):
+            if leap:  # it may be a blip or a new level, so a third of the resamples keep it
+                error[::3] += leap
+            yield scale.invert(error + prediction).clip(-reach, reach, out=error)
+
+    return scale.mean(predictions, residuals), paths(), basis
 
 
-def draw_model_paths(arm: Arm, history: History, output: int) -> ForecastPaths:
-    """Return the forecast of the user's model, with paths from its errors at past origins, or raise TooShort."""
-    inference, values = arm.job.spec.inference, history.values[output]
-    assert inference.model
-    known = np.flatnonzero(np.isfinite(values))
-    horizons = history.coming - known.max(initial=-1) - 1
-    ahead = int(horizons[-1]) + 1
-    _require_periods(len(known), math.ceil(1.5 * (ahead + FEWEST_ERRORS)), f" to test the model {ahead:,} ahead")
-    series = values[known[0] : known[-1] + 1]
-    backtest = ModelBacktest.of(inference.model, series, ahead, lambda: arm.job.advance(0))
-    is_seen = np.isfinite(backtest.errors)
-    origins, is_enough = int(is_seen.any(axis=1).sum()), is_seen.sum(axis=0) >= FEWEST_ERRORS
-    if not is_enough.all():
-        raise TooShort(
-            f"The model answered at {origins:,} of {len(is_seen):,} past origins, which tests it only "
-            f"{is_enough.argmin():,} ahead. Give a longer history, or fewer periods."
-        )
-    # The model's bias moves its range, and is not spread with the rest of its errors.
-    errors, predictions = backtest.errors[:, horizons], backtest.predictions[horizons]
-    biases = np.nanmean(errors, axis=0)
-    resampled = resample_errors(errors - biases, 2 / 3 * len(known) / ahead, inference.resamples, arm.seeds)
-    notes = [*history.empty_notes(values), Note("backtest_origins", origins=origins)]
-    if failures := len(is_seen) - origins:
-        notes.append(Note("backtest_failures", origins=failures))
-    if filled := len(series) - len(known):
-        notes.append(Note("backtest_filled", periods=filled))
-    return ForecastPaths(predictions, map(np.add, predictions + biases, resampled), values, values * np.nan, notes)
+def _latest_leap(residuals: Floats) -> float:
+    """Return the last period's shock if it is huge, and only the latest few periods had its like. Otherwise return 0."""
+    sizes = abs(residuals)
+    return residuals[-1] if sizes[-1] > max(sizes[:-_LATELY].max(), _LEAP * np.median(sizes)) else 0
 
 
 def _require_periods(count: int, needed: int, purpose: str = "") -> None:
@@ -200,7 +195,6 @@ def _cautions(history: History, values: Floats, residuals: Floats, foretold: flo
         yield Note("few_unusual_periods", periods=int(events))
     if len(values) < _FEW_PERIODS:
         yield Note("few_periods", periods=len(values), needed=_FEW_PERIODS)
-    is_slump = residuals[-1] < min(residuals[:-1].min(), -6 * np.median(abs(residuals)))
-    if history.is_total and is_slump and 0 <= values[-1] < 0.8 * foretold:
+    if history.is_total and _latest_leap(residuals) < 0 and 0 <= values[-1] < 0.8 * foretold:
         reason = "It is far below what the earlier ones foretold, and was kept. If it is, leave it out with [[where]]."
         yield Note("partial_period", end="last", reason=reason)
