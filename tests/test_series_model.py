@@ -9,7 +9,7 @@ from scipy.linalg import toeplitz
 
 from benchmarks.coverage import forecasts
 from benchmarks.coverage.simulation import generator
-from duckboot.inference.backtest import ModelBacktest
+from duckboot.inference.backtest import predictor
 from duckboot.inference.series_model import FADING, LASTING, PRIOR, RATE, Regressors, fit_series
 from duckboot.resampling.seeds import Seeds
 from duckboot.resampling.shocks import Shocks
@@ -78,11 +78,12 @@ def test_a_backtest_never_shows_the_model_its_outcomes():
         past[:] = -1
         return np.full(periods, seen[-1][-1])
 
-    backtest = ModelBacktest.of(naive, values, 3, lambda: None)
-    origins = np.array([len(each) for each in seen[1:]])
-    assert all(each[-1] == (len(each) - 1) ** 2 for each in seen)
-    expected = np.append(values, [np.nan] * 3)[origins[:, None] + np.arange(3)] - (origins[:, None] - 1) ** 2
-    assert np.array_equal(backtest.errors, expected, equal_nan=True)
+    predict = predictor(naive, values, 3, lambda _: None)
+    assert [predict(origin)[0] for origin in (40, 53, 40, 90)] == [39**2, 52**2, 39**2, 89**2]
+    assert [len(each) for each in seen] == [40, 53, 90]
+    seen.clear()
+    forecasts.each_day(np.append(values, [0] * 3)[None], 3, model=naive)
+    assert len(seen) > 50 and all(each[-1] == (len(each) - 1) ** 2 for each in seen if each[-1])
 
 
 @pytest.mark.parametrize("name", forecasts.SERIES)

@@ -114,6 +114,7 @@ class Backtest:
     errors: Floats  # [origin, horizon], with NaN where the outcome is not known
     gains: Floats  # at each horizon, the size of those errors over that of the model's, if it is less than 1
     independent: float  # the number of origins whose futures do not overlap
+    failures: int  # the origins that were skipped since a user's model failed at them
 
     @classmethod
     def of(
@@ -127,6 +128,7 @@ class Backtest:
         if len(known) < _HORIZONS_TO_JUDGE * horizons:
             return None
         origins = _choose_origins(known, max(longest + 1, 2 * len(fit.regressors.names)), longest)
+        tried = len(origins)
         if predict:
             origins = origins[[np.isfinite(predict(origin)).all() for origin in origins]]
         targets = origins[:, None] + np.arange(horizons)
@@ -137,7 +139,8 @@ class Backtest:
         with_today = np.append(origins, len(series))
         rules = _rule_forecasts(_fill_gaps(series), cycles, with_today, horizons)
         if predict:
-            rules[USERS_MODEL] = fit.scale.apply(np.array(list(map(predict, with_today))))
+            answers = fit.scale.apply(np.array(list(map(predict, with_today))))
+            rules[USERS_MODEL] = answers + np.nanmean(outcomes[:, 0] - answers[:-1, 0])  # a steady bias is no error
         forecasts, ranks = np.array(list(rules.values())), np.searchsorted(known, targets)
         errors = np.vstack([[fit.past_errors(ranks)], outcomes - forecasts[:, :-1]])
         errors[:, ~is_seen] = 0
@@ -159,6 +162,7 @@ class Backtest:
             errors=np.where(is_seen, combined, np.nan),
             gains=np.minimum(np.linalg.norm(combined, axis=0) / np.sqrt(losses[0]), 1),
             independent=np.count_nonzero(known >= origins[0]) / horizons,
+            failures=tried - len(origins),
         )
 
     def blend(

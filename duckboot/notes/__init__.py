@@ -11,6 +11,7 @@ from typing import Any
 from duckboot.notes.flags import FLAGS
 from duckboot.notes.remarks import REMARKS
 from duckboot.notes.wording import Topic, Wording
+from duckboot.support.messages import spell_marks
 
 _WORDINGS: dict[str, Wording] = {**FLAGS, **REMARKS}
 
@@ -18,10 +19,11 @@ _WORDINGS: dict[str, Wording] = {**FLAGS, **REMARKS}
 class Note:
     """One thing to say about a row: the `code` of an entry in FLAGS or REMARKS, and the values that its words need."""
 
-    __slots__ = ("code", "values")
+    __slots__ = ("_marked", "code", "values")
 
     def __init__(self, code: str, /, **values: Any) -> None:
         self.code, self.values = code, values
+        self._marked: list[str] | None = None  # the sentences are kept, since many rows may share one note
 
     @property
     def flag(self) -> str | None:
@@ -34,7 +36,9 @@ class Note:
 
     def sentences(self) -> list[str]:
         """Return the note's sentences, with options spelt as the user's interface spells them."""
-        return _WORDINGS[self.code].filled_in(self.values)
+        if self._marked is None:
+            self._marked = _WORDINGS[self.code].filled_in(self.values)
+        return list(map(spell_marks, self._marked))
 
     def __str__(self) -> str:
         return " ".join(self.sentences())

@@ -246,9 +246,11 @@ _FORECASTS = {
     ),
     "spikes": Remark("Left out: {count:count spike}, most recently {value:,.6g} in period {period}."),
     "periods_without_value": Remark("Left out: {periods:count period} without a value.", topic="left_out"),
-    "backtest_origins": Remark("The range is from the model's errors at {origins:,} origins."),
+    "backtest_origins": Remark(
+        "The estimates are your model's. The range is from the errors, at {origins:,} past origins, of an average "
+        "with our own forecasts, in which your model earned {share:.0%} of the weight."
+    ),
     "backtest_failures": Remark("It gave no answer at {origins:,} more."),
-    "backtest_filled": Remark("It was given {periods:count unknown period} filled in by straight lines."),
     "constant_series": Remark(
         "The metric had the same value in every period, so the past cannot show how it may vary.", flag="no_variation"
     ),

@@ -5,7 +5,6 @@ from string import Formatter
 from typing import Any, Literal
 
 from duckboot.request.errors import count_noun, quote_names
-from duckboot.support.messages import spell_marks
 
 # What a note is about, which decides where a report puts it.
 Topic = Literal[
@@ -32,10 +31,10 @@ class Wording:
         self.templates, self.topic = templates, topic
 
     def filled_in(self, values: Mapping[str, Any]) -> list[str]:
-        """Return the sentences with a note's values written into them."""
+        """Return the sentences with a note's values written into them, and their options still marked."""
         values = {**_USUAL_VALUES, **values}
         sentences = (_FORMATTER.vformat(template, (), values) for template in self.templates)
-        return [spell_marks(sentence) for sentence in sentences if sentence]
+        return [sentence for sentence in sentences if sentence]
 
 
 class _NoteFormatter(Formatter):

@@ -116,15 +116,15 @@ def draw_paths(arm: Arm, history: History, output: int, calendars: Calendars) ->
     fitted[known] = fit.scale.invert(fit.scale.apply(values[known]) - fit.residuals)
     *most, last = fit.findings() or ["no trend, drift or season"]
     notes += [*history.empty_notes(values), *_cautions(history, values[known], fit.residuals, fitted[known[-1]])]
-    notes += [Note("series_findings", findings=f"{', '.join(most)} and {last}" if most else last), bases[0]]
+    notes += [Note("series_findings", findings=f"{', '.join(most)} and {last}" if most else last), *bases[0]]
     values[spikes] = np.nan
     return ForecastPaths(expected[is_wanted], compress(paths(), is_wanted), values, fitted, notes)
 
 
 def _forecast(
     arm: Arm, fit: SeriesFit, series: Floats, later: Integers, cycles: list[Cycle], predict: Predictor | None
-) -> tuple[Floats, Iterator[Floats], Note]:
-    """Return the mean and the resamples of each `later` period, and a note of what they rest on.
+) -> tuple[Floats, Iterator[Floats], list[Note]]:
+    """Return the mean and the resamples of each `later` period, and notes of what they rest on.
 
     `series` has NaN for unknown periods. The model is averaged with the other candidates if the past can judge them.
     """
@@ -136,12 +136,14 @@ def _forecast(
     if backtest:
         predictions, errors = backtest.blend(predictions, errors, count, arm.seeds)
         share, leader = max((share, name) for name, share in backtest.weights.items())
-        basis = Note("forecast_basis", leader=leader, share=share, origins=len(backtest.errors))
+        basis = [Note("forecast_basis", leader=leader, share=share, origins=len(backtest.errors))]
         if predict:
-            basis = Note("backtest_origins", share=backtest.weights[USERS_MODEL], origins=len(backtest.errors))
+            basis = [Note("backtest_origins", share=backtest.weights[USERS_MODEL], origins=len(backtest.errors))]
+        if backtest.failures:
+            basis.append(Note("backtest_failures", origins=backtest.failures))
         residuals = backtest.errors[:, 0][np.isfinite(backtest.errors[:, 0])]
     else:
-        basis = Note("far_ahead", ahead=len(later), known=len(known))
+        basis = [Note("far_ahead", ahead=len(later), known=len(known))]
     reaches = _REACH * np.maximum(np.nanmax(abs(series)), abs(scale.invert(predictions)))
     leap = _latest_leap(fit.residuals)
 
@@ -155,7 +157,7 @@ def _forecast(
 
 
 def _latest_leap(residuals: Floats) -> float:
-    """Return the last period's shock if it is huge, and only the latest few periods had its like. Otherwise return 0."""
+    """Return the last period's shock if it is huge and only the latest few periods had its like, or else 0."""
     sizes = abs(residuals)
     return residuals[-1] if sizes[-1] > max(sizes[:-_LATELY].max(), _LEAP * np.median(sizes)) else 0
 
