@@ -292,9 +292,40 @@ def test_a_model_needs_enough_past_to_be_tested_on(rng):
         return past[-45:].reshape(45)[:periods]
 
     assert "no answer at 14 more" in forecast(daily(rng.normal(size=90)), model=fussy)[0].note
-    for days, words in ((20, "it takes 26"), (50, "answered at 5 of")):
-        [row] = forecast(daily(rng.normal(size=days)), model=fussy if days > 45 else np.resize)
-        assert row.flags == ["short_series"] and words in row.note
+    [row] = forecast(daily(rng.normal(size=20)), model=np.resize)
+    assert row.flags == ["short_series"] and "it takes 26" in row.note
+    x = rng.normal(size=50)
+    untested = forecast(daily(x), model=fussy)
+    assert untested[0].flags == ["far_ahead"] and figures(untested)[0] == pytest.approx(x[5:12])
+
+
+def test_a_model_that_knows_more_narrows_the_range(rng):
+    plan = rng.uniform(50, 150, 207)
+    data = daily(plan[:200] + rng.normal(0, 2, 200))
+    estimate, low, high = figures(forecast(data, model=lambda past, periods: plan[len(past) :][:periods]))
+    assert estimate == pytest.approx(plan[200:]) and high - low == pytest.approx([3.92 * 2] * 7, rel=0.3)
+
+
+@pytest.mark.parametrize("rule", [lambda past: past.mean(), lambda past: past[-7], lambda past: -1])
+def test_a_model_that_falls_ever_further_behind_is_still_covered(rng, rule):
+    x = 100 * 1.01 ** np.arange(134) * rng.lognormal(0, 0.05, (10, 134))
+    data = {"shop": np.arange(10).repeat(120), "day": np.tile(np.arange(120), 10), "x": x[:, :120].ravel()}
+    _, low, high = figures(forecast(data, by="shop", periods=14, model=lambda past, periods: [rule(past)] * periods))
+    assert np.mean((low <= x[:, 120:].ravel()) & (x[:, 120:].ravel() <= high)) > 0.92
+
+
+def test_a_bill_on_the_first_of_the_month_is_foreseen(rng):
+    days = np.datetime64(MONDAY) + np.arange(231)
+    truth = np.where(days == days.astype("datetime64[M]"), 5000, 100)
+    rows = forecast(daily(truth[:200] + rng.normal(0, 5, 200)), periods=31)
+    assert figures(rows)[0] == pytest.approx(truth[200:], rel=0.05) and "a monthly season" in rows[0].note
+
+
+def test_a_leap_in_the_last_two_days_may_last_or_not(rng):
+    x = rng.normal(100, 5, 200)
+    x[-2:] = 150
+    _, low, high = figures(forecast(daily(x)))
+    assert low.max() < 100 and np.median(high) > 150
 
 
 def test_sql_and_the_command_line_agree_with_python(orders, tmp_path, monkeypatch):
@@ -399,6 +430,7 @@ def test_a_spike_is_named_and_left_out_but_a_new_level_is_not(rng):
     rows = forecast({"day": hours, "x": x}, periods=24)
     assert figures(rows) == pytest.approx(np.full((3, 24), 1100), rel=0.1)
     assert "1 spike, most recently 350,000 in period 2026-01-21 06:00:00" in rows[0].note
+    assert rows.plot().axes[0].get_ylim()[1] < 2000
     x[390:] = rng.normal(350_000, 30, 10)
     row = forecast({"day": hours, "x": x})[0]
     assert "spike" not in row.note and row.low < 350_000 < row.high and 175_000 < row.estimate < 700_000
@@ -427,6 +459,17 @@ def test_hours_keep_to_the_columns_clock(last, told_by, rng):
     assert len({row.period.timestamp() for row in rows}) == 24
     office = [9 <= row.period.astimezone(berlin).hour < 17 for row in rows]
     assert figures(rows)[0] == pytest.approx(20 + 100 * np.array(office), abs=3)
+
+
+def test_a_report_dates_its_periods_by_the_forecasts_clock(rng):
+    days = [dt.datetime(2026, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo")) + dt.timedelta(each) for each in range(31)]
+    connection = duckdb.connect()
+    connection.execute("SET TimeZone = 'UTC'")
+    data = pa.table({"day": days, "x": rng.normal(size=31)})
+    for zone in (None, "Asia/Tokyo"):
+        result = forecast(data, periods=1, connection=connection, timezone=zone)
+        for text in (str(result), result._repr_html_()):
+            assert "2026-02-01 00:00" in text and "2026-01-31 15:00" not in text
 
 
 def test_timezone_must_be_a_zone_and_have_a_forecast():

@@ -224,6 +224,14 @@ def test_print_is_light_and_has_a_charts_figures_but_no_sql(page):
     assert seen == (True, False, "light")
 
 
+def test_each_experiment_is_printed_from_the_top_of_a_sheet(page):
+    def sheets(text):
+        show(page, text, DESKTOP)
+        return len(re.findall(rb"/Type /Page\b", page.pdf(width="30in", height="100in")))
+
+    assert (sheets(gallery()["night"]), sheets(gallery()["win"])) == (5, 1)
+
+
 def test_print_is_whole(page, tmp_path):
     if not shutil.which("pdftotext"):
         pytest.skip("pdftotext is not on the PATH")

@@ -244,11 +244,11 @@ def test_a_reason_joins_its_metrics_with_and():
     assert result[0].decision_reason == "'orders' and 'delay' are worse."
 
 
-@pytest.mark.parametrize(("change", "how"), [(0.18, "may be"), (1, "is")])
-def test_a_guardrail_that_is_worse_has_its_margin_beside_the_decision(change, how):
+@pytest.mark.parametrize("change", [0.18, 1])
+def test_a_guardrail_that_is_worse_has_its_margin_beside_the_decision(change):
     result = decided(orders(1, "better"), comparison(10, change, 0.1, "delay", verdict="worse"))
     for kind, text in read(result).items():
-        assert in_order(text, "reject", f"delay is worse, and {how} past its margin of +2%.", "+10.0%"), kind
+        assert in_order(text, "reject", "delay is worse, and has not cleared its margin of +2%.", "+10.0%"), kind
 
 
 @pytest.mark.parametrize(("goals", "order"), [(None, "cbda"), ({"x": "lower"}, "adbc")])

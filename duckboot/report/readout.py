@@ -30,6 +30,7 @@ from duckboot.report.wording import (
     prose,
 )
 from duckboot.request.errors import count_noun
+from duckboot.request.times import time_zone
 from duckboot.results.result_rows import ResultRows
 from duckboot.results.rows import by_columns
 from duckboot.results.wide import ENDINGS
@@ -137,10 +138,17 @@ class Readout:
         summed = self._totals.get(id(row), ())
         return [ALL if column in summed else label(value) for column, value in enumerate(row.group.values())]
 
+    def period(self, row: Any) -> str:
+        """Return the period of a forecast's row. A time with a zone is put on the forecast's clock."""
+        zone = self.spec.population.timezone
+        if zone and getattr(row.period, "tzinfo", None):
+            return label(row.period.astimezone(time_zone(zone)))
+        return MISSING if row.period is None else label(row.period)
+
     def group(self, row: Any) -> str:
         """Return the name of the row's group: its labels, and in a forecast its period too."""
         if self.is_forecast:
-            return ", ".join([*self.labels(row), MISSING if row.period is None else label(row.period)])
+            return ", ".join([*self.labels(row), self.period(row)])
         if self._is_grand_total(row):
             return ALL
         return "overall" if "overall" in row.flags else ", ".join(self.labels(row))

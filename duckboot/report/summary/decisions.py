@@ -301,17 +301,8 @@ def _failure_objection(readout: Readout, section: Section, lines: list[Line]) ->
     if section.role != "guardrail" or not worse:
         return None
     scope = f" ({list_names([readout.arm(line.row) for line in worse])})" if len(overall) > 1 else ""
-    how = "is" if all(map(_is_past_margin, worse)) else "may be"
-    claim = f"Failed: {section.metric}{scope} is worse, and {how} past its margin of {section.tolerance}."
+    claim = f"Failed: {section.metric}{scope} is worse, and has not cleared its margin of {section.tolerance}."
     return Sentence(claim, "" if len(worse) > 1 else _describe_change(readout, worse[0]), "bad")
-
-
-def _is_past_margin(line: Line) -> bool:
-    """Return whether the line's whole interval lies beyond its margin.
-
-    Harm lies on the side of the margin that is away from zero, so a value is past it if their ratio is above 1.
-    """
-    return all(line.margin and end is not None and end / line.margin > 1 for end in line.span)
 
 
 def _uncleared_objection(readout: Readout, section: Section, lines: list[Line]) -> Sentence | None:

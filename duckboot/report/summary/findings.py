@@ -104,7 +104,7 @@ def _forecast_findings(readout: Readout, section: Section) -> list[Sentence]:
         if line.row.estimate is None:
             sentences.append(Sentence(f"{subject} has no forecast for the last period.", "See the notes.", "unclear"))
         else:
-            claim = f"{subject} is expected to be {line.cells['estimate']} for {label(line.row.period)}."
+            claim = f"{subject} is expected to be {line.cells['estimate']} for {readout.period(line.row)}."
             sentences.append(Sentence(claim, _describe_interval(readout, line), "clear"))
     return sentences
 
