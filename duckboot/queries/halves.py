@@ -12,9 +12,9 @@ from duckboot.queries.resolver.catalog import Catalog, is_number
 from duckboot.queries.resolver.expansion import NOT_WITH_HALVES, ExpandedQuery
 from duckboot.queries.resolver.lineage import Lineage, Pick
 from duckboot.queries.resolver.parsing import Refusal, parse_query, with_tables
-from duckboot.queries.resolver.sample import Sample
+from duckboot.queries.resolver.sample import SampledTables
 from duckboot.queries.resolver.tables import UnitColumns, UnitKind
-from duckboot.queries.resolver.values import Rows, Value, merged
+from duckboot.queries.resolver.values import Rows, ValueFacts, merged
 from duckboot.request.errors import quote_names, suggestion
 from duckboot.request.query import QueryRequest
 
@@ -45,10 +45,10 @@ class HalvesPlan:
         tables = list({table.name: None for name, table in sample.sources.items() if sample.is_unlinked(name)})
         return [Note("fixed_tables", tables=tables)] if tables else []
 
-    def figure(self, position: int) -> Value:
+    def figure(self, position: int) -> ValueFacts:
         """Return what a column of the result rests on, together with whatever decides the result's rows."""
         column, choice = self.lineage.result.columns[position], self.lineage.result.choice
-        return merged([column, Value(blocker=choice.blocker, is_selected=choice.is_selected)])
+        return merged([column, ValueFacts(blocker=choice.blocker, is_selected=choice.is_selected)])
 
     def decimals(self, position: int) -> int | None:
         """Return the places to which the outermost SELECT rounds a figure, if it does."""
@@ -117,7 +117,7 @@ def plan_halves(request: QueryRequest, catalog: Catalog) -> HalvesPlan:
     text = with_tables(expand_own_aggregates(request.text, catalog), catalog.given)
     described = catalog.describe(text)
     units = UnitColumns(UnitKind.NAMED if sampling.unit else UnitKind.NUMBERED, request.names, request.mapped)
-    sample = Sample(ExpandedQuery(query, catalog, units))
+    sample = SampledTables(ExpandedQuery(query, catalog, units))
     sample.follow_mapped_parents()
     sample.check_parents()
     lineage = _settled_lineage(sample)
@@ -146,7 +146,7 @@ def plan_halves(request: QueryRequest, catalog: Catalog) -> HalvesPlan:
     return HalvesPlan(lineage, text, distinct_names(name for name, _ in described), metrics)
 
 
-def _settled_lineage(sample: Sample) -> Lineage:
+def _settled_lineage(sample: SampledTables) -> Lineage:
     """Follow the query again and again, until a pass learns nothing new about which tables hold the unit.
 
     Where rows are the units, a table that is aggregated is a sample: of several that are joined, the largest.
@@ -192,7 +192,7 @@ def _check_units(lineage: Lineage) -> None:
         raise Refusal(message)
 
 
-def _cure_for_unlinked(sample: Sample, source: str) -> str:
+def _cure_for_unlinked(sample: SampledTables, source: str) -> str:
     """Return the sentence that says how to link a table to the unit: through an id that it shares, if it has one."""
     table = sample.sources[source]
     for parent, other in sample.sources.items():

@@ -1,4 +1,4 @@
-"""A report's Contents are its overview, its parts and the notes that they share. Each renderer walks through them."""
+"""A report's contents are its overview, its parts and the notes that they share. Each renderer walks through them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from duckboot.request.errors import count_noun
 
 
 @dataclass(frozen=True)
-class Contents:
-    """Contents hold all that a report says, in order. `omission` is a sentence on the parts that are not shown."""
+class ReportContents:
+    """This holds all that a report says, in order. `omission` is a sentence on the parts that are not shown."""
 
     overview: Overview | None
     parts: Sequence[Part]
@@ -20,14 +20,14 @@ class Contents:
     omission: str = ""
 
 
-def contents_of(exhibits: Sequence[Exhibit], most: int | None = None) -> Contents:
+def contents_of(exhibits: Sequence[Exhibit], most: int | None = None) -> ReportContents:
     """Return the contents of a report of these exhibits, with the details of about the first `most` rows, or of all.
 
     A note that several parts have is stated once, so their tables' marks all refer to one list.
     """
     parts = [part for exhibit in exhibits for part in parts_of(exhibit, most)]
     if len(parts) == 1:
-        return Contents(None, parts, parts[0].readout.notes if parts[0].readout else Footnotes())
+        return ReportContents(None, parts, parts[0].readout.notes if parts[0].readout else Footnotes())
     shown: list[tuple[Part, range]] = []  # each with the positions of its rows among all the report's
     rows: list[NotedRow] = []
     for part in parts:
@@ -47,4 +47,4 @@ def contents_of(exhibits: Sequence[Exhibit], most: int | None = None) -> Content
     omission = ""
     if len(shown) < len(parts):
         omission = f"The details of {count_noun(len(parts) - len(shown), 'more experiment')} are in the result's rows."
-    return Contents(overview_of(parts), marked, notes, omission)
+    return ReportContents(overview_of(parts), marked, notes, omission)

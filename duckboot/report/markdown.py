@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from duckboot.notes import Note
-from duckboot.report.contents import Contents
+from duckboot.report.contents import ReportContents
 from duckboot.report.formats import is_number, markdown_table, markdown_text, records
 from duckboot.report.overview import Overview
 from duckboot.report.readout import Readout, side_by_side
@@ -16,7 +16,7 @@ from duckboot.report.summary import Summary
 from duckboot.report.wording import Sentence, visible
 
 
-def render(contents: Contents) -> str:
+def render(contents: ReportContents) -> str:
     """Return a report as Markdown: any overview, each part under its heading, and then the notes."""
     paragraphs = list(_overview(contents.overview, contents.parts)) if contents.overview else []
     for part in contents.parts:

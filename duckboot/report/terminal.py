@@ -15,7 +15,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from duckboot.notes import Note
-from duckboot.report.contents import Contents, contents_of
+from duckboot.report.contents import ReportContents, contents_of
 from duckboot.report.formats import is_number, records
 from duckboot.report.overview import Overview
 from duckboot.report.readout import Readout, side_by_side
@@ -49,7 +49,7 @@ def text(result: ResultRows[Any]) -> str:
 
 
 def passages(
-    contents: Contents, width: int = WIDTH, with_tables: bool = True
+    contents: ReportContents, width: int = WIDTH, with_tables: bool = True
 ) -> Iterator[tuple[Iterable[Segment], bool]]:
     """Yield a report's passages as styled text, each with whether it is a note, which a command keeps out of a pipe.
 

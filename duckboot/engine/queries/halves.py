@@ -31,10 +31,10 @@ from duckboot.metrics.numbers import as_number
 from duckboot.notes import Note
 from duckboot.queries.halves import HalvesPlan, hash_of_columns, without_pick
 from duckboot.queries.resolver.expansion import NOT_WITH_HALVES
-from duckboot.queries.resolver.lineage import Grouping
 from duckboot.queries.resolver.parsing import Refusal
 from duckboot.queries.resolver.sample import KEY
-from duckboot.queries.resolver.values import DOES_NOT_SCALE, Value
+from duckboot.queries.resolver.scope import CrossUnitGrouping
+from duckboot.queries.resolver.values import DOES_NOT_SCALE, ValueFacts
 from duckboot.request.spec import Inference, Spec
 from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats
@@ -220,7 +220,7 @@ class _GroupSizes:
         self.by_labels = [self._count(run, number, each) for number, each in enumerate(run.plan.lineage.groupings)]
 
     def _count(
-        self, run: HalvesRun, number: int, grouping: Grouping
+        self, run: HalvesRun, number: int, grouping: CrossUnitGrouping
     ) -> tuple[list[int], dict[tuple[str | None, ...], _Size]]:
         """Return the result's key columns that show an aggregation's keys, and the size of each value of those."""
         columns, shown_keys = run.plan.lineage.result.columns, dict[int, int]()
@@ -259,7 +259,7 @@ class _GroupSizes:
             sizes = {row[:-3]: _Size(*row[-3:]) for row in run.connection.sql(sql).fetchall()}
         return list(shown_keys.values()), sizes
 
-    def of(self, figure: Value, place: int) -> _Size:
+    def of(self, figure: ValueFacts, place: int) -> _Size:
         """Return the size of the smallest group that a figure rests on in one of the result's rows."""
         sizes = []
         for number in figure.aggregations:
@@ -272,7 +272,7 @@ class _GroupSizes:
 
 
 def _build_row(
-    row: Interval, figure: Value, halves: Floats, size: _Size, inference: Inference, decimals: int | None
+    row: Interval, figure: ValueFacts, halves: Floats, size: _Size, inference: Inference, decimals: int | None
 ) -> Floats:
     """Give a row its interval and flags from its values in the halves, as [half, pair], and return its replicates."""
     row.n, row.units = size.rows, size.units

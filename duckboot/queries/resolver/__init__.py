@@ -12,5 +12,7 @@ The route by halves needs the whole query resolved at once:
 - `expansion.py`: writes out its CTEs, views and macros, so that every table is in plain sight.
 - `sample.py`: finds which tables are samples, and each row's unit.
 - `values.py`: describes labels and figures, and what an aggregate makes of them.
+- `scope.py`: says what the clauses of one SELECT can see.
+- `outlines.py`: finds how an expression grows with the sample, and whether it has a cut-off.
 - `lineage.py`: follows the rows and columns from the tables to the result.
 """

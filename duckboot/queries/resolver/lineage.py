@@ -9,19 +9,28 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import duckdb
 
 from duckboot.metrics import syntax
-from duckboot.metrics.degree_and_range import degree
 from duckboot.metrics.syntax import Node
 from duckboot.queries.relations import apply_column_aliases, conjoin
 from duckboot.queries.resolver.calls import PICKING, find_aggregates, find_windows, is_aggregate
 from duckboot.queries.resolver.catalog import is_temporal
 from duckboot.queries.resolver.expansion import NOT_WITH_HALVES
+from duckboot.queries.resolver.outlines import degree_of, has_cut_off, operands_in
 from duckboot.queries.resolver.parsing import quote_sql, refuse
-from duckboot.queries.resolver.sample import Sample
+from duckboot.queries.resolver.sample import SampledTables
+from duckboot.queries.resolver.scope import (
+    CrossUnitGrouping,
+    RelationFacts,
+    Scope,
+    ScopeTable,
+    expand_star,
+    item_name,
+    resolve_item,
+)
 from duckboot.queries.resolver.values import (
     AMONG_GROUPS,
     DOES_NOT_SCALE,
@@ -29,7 +38,7 @@ from duckboot.queries.resolver.values import (
     OCCURRENCE,
     RANKS,
     Rows,
-    Value,
+    ValueFacts,
     blocked,
     is_additive,
     is_extreme,
@@ -42,23 +51,12 @@ from duckboot.queries.resolver.values import (
 _CLOCKS = ("current_date", "current_timestamp", "current_time", "localtime", "localtimestamp")  # parsed as columns
 _TIME_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE", "DATETIME")
 _ID_TYPES = ("VARCHAR", "TEXT", "STRING", "UUID", "INT", "INTEGER", "BIGINT", "UBIGINT", "HUGEINT")
-_STEPS = ("COMPARE_IN", "COMPARE_NOT_IN", "sign", "floor", "ceil", "ceiling", "trunc")  # they jump at cut-offs
 _MOST_DEGREE_CHOICES = 64  # combinations of its operands' degrees that are tried for one expression
 _MOST_ROUNDS = 20  # of a recursion that are followed; what is known of its columns settles within a few
 _MIXES_UNITS = (
     "brings together the rows of different units, which cannot be resampled apart. Join on the unit too; or, if one "
     "of the tables is not a sample, map it to NULL in [[unit]]."
 )
-
-
-@dataclass(frozen=True)
-class Relation:
-    """What is known of the rows and the columns of a table or a query."""
-
-    columns: list[Value]
-    rows: Rows = Rows.FIXED
-    choice: Value = Value()  # what decides which rows there are; every aggregate of them rests on it
-    unlinked: frozenset[str] = frozenset()  # the sources without a link to the unit that fixed rows come from
 
 
 @dataclass(frozen=True)
@@ -70,83 +68,30 @@ class Pick:
     conditions: list[Node]  # the conjuncts of its WHERE and HAVING that read figures
 
 
-@dataclass(frozen=True)
-class Grouping:
-    """An aggregation across units, with what it takes to count each group's units and to see its largest."""
-
-    source: Node
-    where: Node | None
-    keys: list[Node]
-    unit: list[Node]  # the columns that identify a row's unit; empty if they are not in sight
-    totals: list[Node]  # its sums, counts and means
-
-
-@dataclass(frozen=True, eq=False)
-class _Table:
-    """An item of FROM, under its alias in lower case."""
-
-    alias: str
-    relation: Relation
-
-
-@dataclass
-class _Scope:
-    """The names that the clauses of one SELECT can see, and what has been found of its rows."""
-
-    outer: "_Scope | None"
-    tables: list[_Table] = field(default_factory=list)
-    star: list[tuple[_Table, Value]] = field(default_factory=list)  # the columns that * stands for
-    aliases: dict[str, Node] = field(default_factory=dict)  # the items of the SELECT, by their names
-    equalities: list[tuple[_Table, Value, _Table, Value]] = field(default_factory=list)
-    rows: Rows = Rows.FIXED  # those that an aggregate takes in
-    window_rows: Rows = Rows.FIXED  # those that a window runs over, after any GROUP BY
-    choice: Value = Value()
-    keys: list[tuple[Node, Value]] = field(default_factory=list)  # of GROUP BY, with each one's value after it
-    grouping: Grouping | None = None
-    number: int = -1  # of its aggregation, if that is across units
-
-    def find(self, path: list[str]) -> tuple[_Table, Value] | None:
-        """Return the table and the column that a dotted name stands for here. A struct's field has no origins."""
-        names = [name.lower() for name in path]
-        qualified = [
-            (table, column, names[2:])
-            for table in self.tables
-            for column in table.relation.columns
-            if [table.alias, column.name.lower()] == names[:2]
-        ]
-        bare = [(table, column, names[1:]) for table, column in self.star if column.name.lower() == names[0]]
-        for table, column, fields in qualified + bare:
-            return table, merged([column]) if fields else column
-        return None
-
-    def find_anywhere(self, path: list[str]) -> tuple[_Table, Value] | None:
-        return self.find(path) or (self.outer.find_anywhere(path) if self.outer else None)
-
-
 class Lineage:
     """One pass over an expanded query. What it finds amiss stands only if the pass has learnt nothing about units."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: SampledTables) -> None:
         self.sample, self.expanded = sample, sample.expanded
         self.picks: dict[int, Pick] = {}  # by the id of the SELECT's node, inner ones first
-        self.groupings: list[Grouping] = []
+        self.groupings: list[CrossUnitGrouping] = []
         self.unlinked_aggregates: list[tuple[frozenset[str], str]] = []  # the sources, and the call as it is quoted
         self.mixtures: list[str] = []  # a refusal for each place where the rows of different units meet
-        self._steps: dict[str, Relation] = {}
+        self._steps: dict[str, RelationFacts] = {}
         self.result = self._query(self.expanded.query, None)
 
     # Queries
 
-    def _query(self, query: Node, outer: _Scope | None, may_pick: bool = True) -> Relation:
+    def _query(self, query: Node, outer: Scope | None, may_pick: bool = True) -> RelationFacts:
         """Return the relation of any query. Unless it `may_pick`, its WHERE is applied anew in every half."""
         if syntax.kind(query) == "SET_OPERATION_NODE":
             return self._union(query, [self._query(branch, outer) for branch in syntax.set_operation(query).branches])
-        select, scope = syntax.select(query), _Scope(outer)
+        select, scope = syntax.select(query), Scope(outer)
         scope.star = self._from(select.source, scope)
         scope.aliases = {syntax.alias(item).lower(): item for item in select.items if syntax.alias(item)}
         self._note_equalities(select.where, scope)
         scope.rows = scope.window_rows = self._rows_of_join(scope)
-        nodes = [node for item in select.items for node in _expand_star(item, scope)]
+        nodes = [node for item in select.items for node in expand_star(item, scope)]
         calls = list(find_aggregates(*nodes, select.having, select.qualify))
         is_aggregating = bool(calls or select.keys or select.groups_by_all)
         unlinked = frozenset[str]().union(*(table.relation.unlinked for table in scope.tables))
@@ -157,17 +102,17 @@ class Lineage:
         if is_aggregating:
             self._group(query, nodes, calls, scope)
         picking += self._filter(select.having, scope) + self._filter(select.qualify, scope)
-        columns = [replace(self._value(node, scope), name=_name_of(node)) for node in nodes]
+        columns = [replace(self._value(node, scope), name=item_name(node)) for node in nodes]
         for column in columns:
             if column.name.lower() in (parts := [name.lower() for name in self.sample.units.names]):
                 self.sample.link_unit(column.origins, parts.index(column.name.lower()))
         rows = scope.window_rows
         if rows is Rows.FIXED and any(column.is_group_figure for column in columns):
             rows = Rows.GROUPS
-        relation = Relation(columns, rows, scope.choice, unlinked if rows is Rows.FIXED else frozenset())
+        relation = RelationFacts(columns, rows, scope.choice, unlinked if rows is Rows.FIXED else frozenset())
         return self._modify(query, relation, nodes, picking, scope)
 
-    def _filter(self, clause: Node | None, scope: _Scope, may_pick: bool = True) -> list[Node]:
+    def _filter(self, clause: Node | None, scope: Scope, may_pick: bool = True) -> list[Node]:
         """Record what a condition makes the rows depend on, and return its conjuncts that pick groups by figures."""
         picking = []
         for condition in syntax.conjuncts(clause) if clause else []:
@@ -180,13 +125,13 @@ class Lineage:
                 scope.choice = merged([scope.choice, value])
         return picking
 
-    def _group(self, query: Node, items: list[Node], calls: list[Node], scope: _Scope) -> None:
+    def _group(self, query: Node, items: list[Node], calls: list[Node], scope: Scope) -> None:
         """Record in the scope whether a SELECT's groups lie within units or across them, and what its keys become."""
         select = syntax.select(query)
         if select.groups_by_all:
             keys = [item for item in items if not any(find_aggregates(item)) and not any(find_windows(item))]
         else:
-            keys = [_resolve_item(key, items, scope) for key in select.keys]
+            keys = [resolve_item(key, items, scope) for key in select.keys]
         values = [self._value(key, scope) for key in keys]
         key_sets = select.grouping_sets if select.keys else [list(range(len(keys)))]
         if scope.rows is Rows.UNITS:
@@ -199,7 +144,7 @@ class Lineage:
         if scope.rows is Rows.FIXED:
             return
         totals = [call for call in calls if is_additive(syntax.function(call) or "")]
-        scope.grouping = Grouping(select.source, select.where, keys, self._unit_in_sight(scope), totals)
+        scope.grouping = CrossUnitGrouping(select.source, select.where, keys, self._unit_in_sight(scope), totals)
         if scope.rows is Rows.UNITS:
             scope.number = len(self.groupings)
             self.groupings.append(scope.grouping)
@@ -209,13 +154,13 @@ class Lineage:
             scope.keys.append((key, replace(label, keys=label.keys | {(scope.number, position)})))
 
     def _modify(
-        self, query: Node, relation: Relation, items: list[Node], picking: list[Node], scope: _Scope
-    ) -> Relation:
+        self, query: Node, relation: RelationFacts, items: list[Node], picking: list[Node], scope: Scope
+    ) -> RelationFacts:
         """Return a SELECT's relation after its DISTINCT and its LIMIT, and record it if it picks among groups."""
         modifiers = syntax.modifiers(query)
 
-        def values_of(nodes: Iterable[Node]) -> list[Value]:
-            return [self._value(_resolve_item(node, items, scope, aliases_first=True), scope) for node in nodes]
+        def values_of(nodes: Iterable[Node]) -> list[ValueFacts]:
+            return [self._value(resolve_item(node, items, scope, aliases_first=True), scope) for node in nodes]
 
         orders = [key.expression for key in modifiers.orders]
         if any(syntax.kind(order) == "STAR" for order in orders):  # ORDER BY ALL
@@ -240,19 +185,19 @@ class Lineage:
             labels = [position for position, column in enumerate(relation.columns) if not column.is_figure]
             self.picks[id(query)] = Pick(query, labels, picking)
             is_selected = bool(picking) or (order.is_figure and not order.is_time)
-            return _chosen_by(relation, Value(is_selected=is_selected))
+            return _chosen_by(relation, ValueFacts(is_selected=is_selected))
         if modifiers.limited and order.is_figure:
             return _chosen_by(relation, order)
         return relation
 
-    def _distinct(self, relation: Relation) -> Relation:
+    def _distinct(self, relation: RelationFacts) -> RelationFacts:
         """Return a relation without its repeated rows, which are those of groups unless they name their unit."""
         if relation.rows is not Rows.UNITS or self._identifies_unit(relation.columns):
             return relation
         choice = merged([relation.choice, *map(_as_choice, relation.columns)])
-        return Relation(list(map(_as_key, relation.columns)), Rows.GROUPS, choice)
+        return RelationFacts(list(map(_as_key, relation.columns)), Rows.GROUPS, choice)
 
-    def _recursion(self, name: str) -> Relation:
+    def _recursion(self, name: str) -> RelationFacts:
         """Return the relation of a recursive step, by following its rounds until one shows nothing new.
 
         A series that starts at the sample's first or last date is a calendar, so its days are labels.
@@ -262,7 +207,7 @@ class Lineage:
         relation = self._query(start, None)
         names = apply_column_aliases([column.name for column in relation.columns], list(step.columns))
         columns = [
-            Value(name, is_time=True) if column.is_time and column.is_group_figure else replace(column, name=name)
+            ValueFacts(name, is_time=True) if column.is_time and column.is_group_figure else replace(column, name=name)
             for column, name in zip(relation.columns, names, strict=False)
         ]
         relation = replace(relation, columns=columns)
@@ -274,12 +219,12 @@ class Lineage:
             if _likeness(relation) == _likeness(before):
                 return relation
         # A figure is multiplied by a total in every round, and so has no one degree.
-        return _chosen_by(relation, blocked(Value(), DOES_NOT_SCALE))
+        return _chosen_by(relation, blocked(ValueFacts(), DOES_NOT_SCALE))
 
-    def _union(self, query: Node, branches: list[Relation]) -> Relation:
+    def _union(self, query: Node, branches: list[RelationFacts]) -> RelationFacts:
         """Return the relation of a UNION, an INTERSECT or an EXCEPT, from those of its branches."""
         operation = syntax.set_operation(query)
-        stacks: dict[object, list[Value]] = defaultdict(list)
+        stacks: dict[object, list[ValueFacts]] = defaultdict(list)
         for branch in branches:
             for position, column in enumerate(branch.columns):
                 stacks[column.name.lower() if operation.operator.endswith("BY_NAME") else position].append(column)
@@ -295,19 +240,19 @@ class Lineage:
             )
         rows = max(kinds, key=lambda kind: kind.value)
         choice = merged(branch.choice for branch in branches)
-        relation = Relation(list(map(stacked, stacks.values())), rows, choice, unlinked)
+        relation = RelationFacts(list(map(stacked, stacks.values())), rows, choice, unlinked)
         is_union = operation.operator.startswith("UNION")
         if not (is_union and operation.keeps_duplicates):
             relation = self._distinct(relation)
         if not is_union and relation.rows is Rows.GROUPS:
-            relation = _chosen_by(relation, blocked(Value(), OCCURRENCE))
+            relation = _chosen_by(relation, blocked(ValueFacts(), OCCURRENCE))
         if syntax.modifiers(query).limited and relation.rows is not Rows.FIXED:
             refuse("A LIMIT straight after UNION", None, f"{NOT_WITH_HALVES} Put the UNION in a subquery.")
         return relation
 
     # Tables and joins
 
-    def _from(self, table: Node, scope: _Scope) -> list[tuple[_Table, Value]]:
+    def _from(self, table: Node, scope: Scope) -> list[tuple[ScopeTable, ValueFacts]]:
         """Add the tables of a FROM clause to the scope, and return the columns that * stands for."""
         kind = syntax.kind(table)
         if kind == "EMPTY":
@@ -323,28 +268,30 @@ class Lineage:
             value = merged(self._value(argument, scope) for argument in syntax.arguments(call))
             # A series between figures is a calendar, whose days are labels, unless an end rests on single rows.
             choice = blocked(value, DOES_NOT_SCALE) if value.degrees - {0} else value
-            relation = Relation([Value(syntax.function(call) or "", by_unit=value.by_unit)], choice=choice)
+            relation = RelationFacts([ValueFacts(syntax.function(call) or "", by_unit=value.by_unit)], choice=choice)
         elif kind == "EXPRESSION_LIST" and all(syntax.kind(node) != "SUBQUERY" for node in syntax.walk_parts(table)):
-            relation = Relation([Value(name) for name in self.sample.catalog.columns(table)])
+            relation = RelationFacts([ValueFacts(name) for name in self.sample.catalog.columns(table)])
         else:
             refuse("A subquery in VALUES, or a DESCRIBE in FROM,", None, f"{NOT_WITH_HALVES} Use SELECT.")
         names = apply_column_aliases([column.name for column in relation.columns], syntax.column_aliases(table))
         columns = [replace(column, name=name) for column, name in zip(relation.columns, names, strict=False)]
-        scope.tables.append(added := _Table(syntax.alias(table).lower(), replace(relation, columns=columns)))
+        scope.tables.append(added := ScopeTable(syntax.alias(table).lower(), replace(relation, columns=columns)))
         scope.choice = merged([scope.choice, relation.choice])
         return [(added, column) for column in columns]
 
-    def _named_table(self, name: str) -> Relation:
+    def _named_table(self, name: str) -> RelationFacts:
         """Return the relation of a source or a step."""
         sample = self.sample
         if name in sample.sources:
             is_sampled = sample.is_sampled(name)
             columns = [
-                Value(column, frozenset({(name, column.lower())}), by_unit=is_sampled, is_time=is_temporal(sql_type))
+                ValueFacts(
+                    column, frozenset({(name, column.lower())}), by_unit=is_sampled, is_time=is_temporal(sql_type)
+                )
                 for column, sql_type in sample.catalog.describe(f"FROM {syntax.render(sample.sources[name].node)}")
             ]
             unlinked = frozenset({name} if sample.is_unlinked(name) else ())
-            return Relation(columns, Rows.UNITS if is_sampled else Rows.FIXED, unlinked=unlinked)
+            return RelationFacts(columns, Rows.UNITS if is_sampled else Rows.FIXED, unlinked=unlinked)
         if name not in self._steps:
             step = self.expanded.steps[name]
             self._steps[name] = self._recursion(name) if step.is_recursive else self._query(step.query, None)
@@ -353,7 +300,7 @@ class Lineage:
                     sample.link_unit(column.origins)
         return self._steps[name]
 
-    def _join(self, table: Node, scope: _Scope) -> list[tuple[_Table, Value]]:
+    def _join(self, table: Node, scope: Scope) -> list[tuple[ScopeTable, ValueFacts]]:
         join, before = syntax.join(table), scope.star
         if join.form == "POSITIONAL" or syntax.is_ranked_join(table):
             refuse("A POSITIONAL or NEAREST join", None, NOT_WITH_HALVES)
@@ -389,7 +336,7 @@ class Lineage:
             scope.choice = blocked(scope.choice, OCCURRENCE)
         return left
 
-    def _note_equalities(self, condition: Node | None, scope: _Scope) -> None:
+    def _note_equalities(self, condition: Node | None, scope: Scope) -> None:
         """Record each two columns that a condition requires to be equal, and learn from them."""
         for conjunct in syntax.conjuncts(condition) if condition else []:
             if syntax.operation(conjunct) in ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"):
@@ -398,13 +345,13 @@ class Lineage:
                     self.sample.link_equal(one[1].origins, other[1].origins)
                     scope.equalities.append((*one, *other))
 
-    def _equated_column(self, side: Node, scope: _Scope) -> tuple[_Table, Value] | None:
+    def _equated_column(self, side: Node, scope: Scope) -> tuple[ScopeTable, ValueFacts] | None:
         """Return the table and the value of one side of an equality, if that is a column or a cast of one."""
         path = syntax.column_path(syntax.children(side)[0] if syntax.kind(side) == "CAST" else side)
         found = scope.find_anywhere(path) if path else None
         return (found[0], self._value(side, scope)) if found else None
 
-    def _rows_of_join(self, scope: _Scope) -> Rows:
+    def _rows_of_join(self, scope: Scope) -> Rows:
         """Return what sort of rows a SELECT's tables make together, and record it if they mix different units.
 
         The rows of a subquery that is tied to the outer row's unit count as fixed, since no other unit changes them.
@@ -425,10 +372,10 @@ class Lineage:
                 self.mixtures.append(f"The join of {sampled[0].alias!r} and {table.alias!r} {_MIXES_UNITS}")
         return Rows.UNITS if reached <= set(scope.tables) else Rows.FIXED
 
-    def _identifies_unit(self, values: list[Value]) -> bool:
+    def _identifies_unit(self, values: list[ValueFacts]) -> bool:
         return self.sample.identifies_unit(value.origins for value in values)
 
-    def _unit_in_sight(self, scope: _Scope) -> list[Node]:
+    def _unit_in_sight(self, scope: Scope) -> list[Node]:
         """Return references to the unit's columns in the first of a SELECT's tables that has them all."""
         for table in scope.tables:
             parts = {}
@@ -442,7 +389,7 @@ class Lineage:
 
     # Expressions
 
-    def _value(self, node: Node, scope: _Scope) -> Value:
+    def _value(self, node: Node, scope: Scope) -> ValueFacts:
         """Return what is known of an expression in a SELECT, before or after its GROUP BY as far as that is read."""
         if (value := self._operand(node, scope)) is not None:
             return value
@@ -453,25 +400,25 @@ class Lineage:
                 # A cast may merge values, as a timestamp's to a date does, and then says nothing of their unit.
                 keeps_ids = syntax.is_cast(node, *_ID_TYPES) and all(map(self.sample.may_be_id, inner.origins))
                 return inner if keeps_ids else replace(merged([inner]), is_time=is_time)
-        operands: list[Value] = []
+        operands: list[ValueFacts] = []
         outline = self._outline(node, scope, operands)
         value = merged(operands)
         is_either = syntax.operation(node) == "OPERATOR_COALESCE" and all(map(syntax.is_column, syntax.children(node)))
         if is_either and not value.is_figure:
             return stacked(operands)
         if syntax.function(node) in ("+", "-"):  # a date that is moved by some days is still a date
-            sides = [_operands_in(side, operands) for side in syntax.children(outline) if syntax.is_column(side)]
+            sides = [operands_in(side, operands) for side in syntax.children(outline) if syntax.is_column(side)]
             value = replace(value, is_time=[side.is_time for [side] in sides].count(True) == 1)
         choices: list[list[float | None]] = [[*sorted(operand.degrees)] or [None] for operand in operands]
         if not value.is_figure:
             return value
         if math.prod(map(len, choices)) > _MOST_DEGREE_CHOICES:
             return blocked(value, DOES_NOT_SCALE)
-        if _has_cut_off(outline, operands):
+        if has_cut_off(outline, operands):
             value = blocked(value, AMONG_GROUPS)
-        return with_degrees(value, (_degree_of(outline, chosen) for chosen in itertools.product(*choices)))
+        return with_degrees(value, (degree_of(outline, chosen) for chosen in itertools.product(*choices)))
 
-    def _outline(self, node: Node, scope: _Scope, operands: list[Value]) -> Node:
+    def _outline(self, node: Node, scope: Scope, operands: list[ValueFacts]) -> Node:
         """Return an expression with a column `operandN` for each of its operands, which are added to `operands`."""
         if syntax.kind(node) == "LAMBDA":  # its parameters are no columns, and stand for the other arguments' values
             paths = filter(None, map(syntax.column_path, syntax.walk(node)))
@@ -484,7 +431,7 @@ class Lineage:
         operands.append(value)
         return syntax.reference(f"operand{len(operands) - 1}")
 
-    def _operand(self, node: Node, scope: _Scope) -> Value | None:
+    def _operand(self, node: Node, scope: Scope) -> ValueFacts | None:
         """Return the value of a key, a column, an aggregate, a window or a subquery, or None for any other node."""
         path, kind = syntax.column_path(node), syntax.kind(node)
         for key, value in scope.keys:
@@ -506,7 +453,7 @@ class Lineage:
             refuse("", node, f"{NOT_WITH_HALVES} Name the columns.")
         return None
 
-    def _column(self, node: Node, scope: _Scope) -> Value:
+    def _column(self, node: Node, scope: Scope) -> ValueFacts:
         """Return the value of a name: a column of the SELECT's tables, one of its items, or an outer query's column."""
         path = syntax.column_path(node)
         name = path[0].lower()
@@ -520,9 +467,9 @@ class Lineage:
             return self._column(node, scope.outer)
         if name not in _CLOCKS:
             refuse("", node, f"{NOT_WITH_HALVES} Name columns one by one, and name each that is worked out with AS.")
-        return Value(is_time=True)
+        return ValueFacts(is_time=True)
 
-    def _aggregate(self, call: Node, scope: _Scope) -> Value:
+    def _aggregate(self, call: Node, scope: Scope) -> ValueFacts:
         name, before_grouping = syntax.function(call) or "", replace(scope, keys=[])
         arguments = [self._value(argument, before_grouping) for argument in syntax.arguments(call)]
         inputs = merged(self._value(child, before_grouping) for child in syntax.children(call))
@@ -544,7 +491,7 @@ class Lineage:
             return value
         return blocked(value, AMONG_GROUPS if inputs.is_group_figure else EXTREME)
 
-    def _is_repeated(self, call: Node, scope: _Scope) -> bool:
+    def _is_repeated(self, call: Node, scope: Scope) -> bool:
         """Return whether a call such as max(total) only picks a value that is the same in all the rows of a group."""
         assert scope.grouping
         keys = scope.grouping.keys
@@ -561,7 +508,7 @@ class Lineage:
             return not self.sample.catalog.has_rows(self.expanded.on_whole_sample(groups), presumed=True)
         return False
 
-    def _window(self, node: Node, scope: _Scope) -> Value:
+    def _window(self, node: Node, scope: Scope) -> ValueFacts:
         call = syntax.window(node)
         arguments, partitions = (
             [self._value(each, scope) for each in nodes] for nodes in (call.arguments, call.partitions)
@@ -593,11 +540,11 @@ class Lineage:
         is_ranking = order.is_group_figure or (name in ("min", "max") and arguments[0].is_group_figure)
         return blocked(value, AMONG_GROUPS) if is_ranking else value
 
-    def _subquery(self, node: Node, scope: _Scope) -> Value:
+    def _subquery(self, node: Node, scope: Scope) -> ValueFacts:
         """Return the value of a subquery, and record it if the subquery looks at the single rows of other units."""
         relation, form = self._query(syntax.inner_query(node), scope), syntax.subquery_form(node)
         tested = [self._value(child, scope) for child in syntax.children(node)]
-        column = Value() if form == "EXISTS" else relation.columns[0]
+        column = ValueFacts() if form == "EXISTS" else relation.columns[0]
         value = merged([column, relation.choice, *tested])
         if form == "IN":
             self.sample.link_equal(tested[0].origins, column.origins)
@@ -614,96 +561,27 @@ class Lineage:
         return with_degrees(value, [0]) if value.is_figure else value
 
 
-def _expand_star(item: Node, scope: _Scope) -> list[Node]:
-    """Return the expressions that an item of SELECT stands for, which are several if it is a *."""
-    if syntax.kind(item) != "STAR":
-        return [item]
-    star = syntax.star(item)
-    if star.pattern:
-        refuse("", item, f"{NOT_WITH_HALVES} Name the columns.")
-    columns = scope.star
-    if star.table:
-        columns = [
-            (table, each) for table in scope.tables if table.alias == star.table for each in table.relation.columns
-        ]
-    items = []
-    for table, column in columns:
-        name = column.name.lower()
-        if name in star.replaced:
-            items.append(syntax.with_alias(star.replaced[name], column.name))
-        elif ("", name) not in star.excluded and (table.alias, name) not in star.excluded:
-            reference = syntax.reference(*filter(None, [table.alias, column.name]))
-            items.append(syntax.with_alias(reference, star.renamed.get(name, column.name)))
-    return items
-
-
-def _has_units(columns: list[tuple[_Table, Value]]) -> bool:
+def _has_units(columns: list[tuple[ScopeTable, ValueFacts]]) -> bool:
     return any(table.relation.rows is Rows.UNITS for table, _ in columns)
 
 
-def _name_of(item: Node) -> str:
-    return syntax.alias(item) or (syntax.column_path(item) or [syntax.render(item)])[-1]
-
-
-def _resolve_item(node: Node, items: list[Node], scope: _Scope, aliases_first: bool = False) -> Node:
-    """Return the item of a SELECT that an entry of GROUP BY or ORDER BY names or numbers, or else the entry itself."""
-    position, path = syntax.number(node) or syntax.position_of(node), syntax.column_path(node)
-    if position and 1 <= position <= len(items):
-        return items[int(position) - 1]
-    if len(path) == 1 and (aliases_first or not scope.find(path)):
-        return scope.aliases.get(path[0].lower(), node)
-    return node
-
-
-def _as_key(value: Value) -> Value:
+def _as_key(value: ValueFacts) -> ValueFacts:
     """Return what a value becomes as a key of groups: a label, as a decile does, unless it is a group's own figure."""
     if value.is_group_figure and not value.blocker:
         return value
-    return Value(value.name, value.origins, is_time=value.is_time, keys=value.keys)
+    return ValueFacts(value.name, value.origins, is_time=value.is_time, keys=value.keys)
 
 
-def _as_choice(key: Value) -> Value:
+def _as_choice(key: ValueFacts) -> ValueFacts:
     """Return what rows depend on if they are grouped or joined by a key. A rank names other units in another sample."""
     return blocked(key, DOES_NOT_SCALE) if key.by_unit and key.degrees - {0} else key
 
 
-def _chosen_by(relation: Relation, choice: Value) -> Relation:
+def _chosen_by(relation: RelationFacts, choice: ValueFacts) -> RelationFacts:
     return replace(relation, choice=merged([relation.choice, choice]))
 
 
-def _likeness(relation: Relation) -> list[object]:
+def _likeness(relation: RelationFacts) -> list[object]:
     """Return what is known of a relation but for its aggregations' numbers, which are new each time that it is read."""
     values = [*relation.columns, relation.choice]
     return [relation.rows, *(replace(value, aggregations=frozenset(), keys=frozenset()) for value in values)]
-
-
-def _operands_in(outline: Node, operands: list[Value]) -> list[Value]:
-    """Return those of an expression's operands that a part of its outline reads."""
-    paths = filter(None, map(syntax.column_path, syntax.walk(outline)))
-    return [operands[int(path[0].removeprefix("operand"))] for path in paths]
-
-
-def _has_cut_off(outline: Node, operands: list[Value]) -> bool:
-    """Return whether an expression compares groups' figures with each other or with a cut-off, and not with units'.
-
-    A test for zero is taken to guard a division, and the first and the last date are all but fixed.
-    """
-    for node in syntax.walk(outline):
-        if syntax.kind(node) in ("COMPARISON", "BETWEEN") or syntax.operation(node) in _STEPS:
-            compared = _operands_in(node, operands)
-            is_guard = any(syntax.number(side) == 0 for side in syntax.children(node)) and all(
-                operand.degrees == {1} for operand in compared
-            )
-            if merged(each for each in compared if not each.is_time).is_group_figure and not is_guard:
-                return True
-    return False
-
-
-def _degree_of(outline: Node, degrees: tuple[float | None, ...]) -> float:
-    """Return the degree of an expression whose operands have these degrees, with None for a label."""
-    powers = {
-        f"operand{position}": syntax.from_template(f"pow(sum(x), {power})")
-        for position, power in enumerate(degrees)
-        if power is not None
-    }
-    return degree(syntax.substitute_columns(outline, powers))

@@ -22,7 +22,7 @@ _STRAY_SHARE = 0.05  # of rows, whose id may span units, as a session on a share
 
 
 @dataclass
-class Sample:
+class SampledTables:
     """Holds what has been learnt of the sources' units, by the names of their tables, and asks the data about ids."""
 
     expanded: ExpandedQuery

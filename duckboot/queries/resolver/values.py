@@ -45,7 +45,7 @@ class Rows(Enum):
 
 
 @dataclass(frozen=True)
-class Value:
+class ValueFacts:
     """What is known of a column or an expression."""
 
     name: str = ""
@@ -68,10 +68,10 @@ class Value:
         return self.is_figure and not self.by_unit
 
 
-def merged(values: Iterable[Value]) -> Value:
+def merged(values: Iterable[ValueFacts]) -> ValueFacts:
     """Return what is known of a value that is worked out from these, with all of their degrees."""
     values = list(values)
-    return Value(
+    return ValueFacts(
         degrees=frozenset[float]().union(*(value.degrees for value in values)),
         by_unit=any(value.by_unit for value in values),
         blocker=next((value.blocker for value in values if value.blocker), None),
@@ -80,7 +80,7 @@ def merged(values: Iterable[Value]) -> Value:
     )
 
 
-def stacked(values: list[Value]) -> Value:
+def stacked(values: list[ValueFacts]) -> ValueFacts:
     """Return what is known of a column whose every row has one of these values, as after UNION or coalesce."""
     origins = frozenset[Origin]().union(*(value.origins for value in values))
     return replace(
@@ -92,7 +92,7 @@ def stacked(values: list[Value]) -> Value:
     )
 
 
-def with_degrees(value: Value, degrees: Iterable[float]) -> Value:
+def with_degrees(value: ValueFacts, degrees: Iterable[float]) -> ValueFacts:
     """Return the value as a figure of these degrees. If one is NaN, it does not scale, and gets no interval."""
     degrees = frozenset(degrees)
     if any(map(math.isnan, degrees)):
@@ -100,11 +100,11 @@ def with_degrees(value: Value, degrees: Iterable[float]) -> Value:
     return replace(value, degrees=degrees)
 
 
-def blocked(value: Value, reason: str) -> Value:
+def blocked(value: ValueFacts, reason: str) -> ValueFacts:
     return replace(value, degrees=value.degrees or frozenset({0.0}), blocker=value.blocker or reason)
 
 
-def summary_degrees(name: str, arguments: list[Value], rows_grow: bool) -> set[float]:
+def summary_degrees(name: str, arguments: list[ValueFacts], rows_grow: bool) -> set[float]:
     """Return the degrees of an aggregate or a window of these arguments, with NaN where no power is known to fit.
 
     `rows_grow` says that it takes in more rows in a larger sample, as it does across units but not across groups.

@@ -14,7 +14,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from duckboot import __version__
-from duckboot.report.contents import Contents, contents_of
+from duckboot.report.contents import ReportContents, contents_of
 from duckboot.report.page import geometry
 from duckboot.report.pictures.shapes import Chapter, Chart, TextTable
 from duckboot.report.readout import Readout, side_by_side
@@ -47,7 +47,7 @@ def document(results: Sequence[Exhibit], command: str | None = None, title: str 
     )
 
 
-def _template_values(contents: Contents) -> dict[str, Any]:
+def _template_values(contents: ReportContents) -> dict[str, Any]:
     """Return what a template needs of a report: its contents, each part's sheet, and the parts outside the overview."""
     listed = {row.part for row in contents.overview.rows} if contents.overview else set()
     others = [position for position in range(len(contents.parts)) if position not in listed]

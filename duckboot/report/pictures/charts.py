@@ -10,7 +10,7 @@ import numpy as np
 from duckboot.metrics.plan import metric_name
 from duckboot.report.pictures.forests import forest_plot, quantity_name, value_scale
 from duckboot.report.pictures.scales import (
-    Timeline,
+    TimeAxis,
     days_of,
     find_timeline,
     number_scale,
@@ -75,7 +75,7 @@ def time_chart(readout: Readout, section: Section) -> tuple[Chart | None, list[L
 
 
 def _paths_by_name(
-    readout: Readout, lines: Sequence[Line], timeline: Timeline, with_arms: bool
+    readout: Readout, lines: Sequence[Line], timeline: TimeAxis, with_arms: bool
 ) -> dict[str, PlacedLines]:
     """Return the series of a chart along time: for each one's name, its lines in order, with their places on the axis.
 

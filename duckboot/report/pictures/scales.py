@@ -114,8 +114,8 @@ _MONTHS = (1, 2, 3, 6, 12, 24, 60, 120, 240, 600, 1200, 6000)
 
 
 @dataclass(frozen=True)
-class Timeline:
-    """A Timeline places on an axis the labels that make a time: those of one `by` column, or a year and its part."""
+class TimeAxis:
+    """A TimeAxis places the labels that make a time: those of one `by` column, or a year and its part."""
 
     columns: tuple[str, ...]
     places: dict[tuple[Any, ...], float]  # by the columns' labels, for those that have a place
@@ -135,7 +135,7 @@ class Timeline:
         return replace(scale, ticks=[Tick(place, self.names[place - 1][:3].title()) for place in named[::step]])
 
 
-def find_timeline(columns: Mapping[str, Sequence[Any]], ordered: bool, fewest: int) -> Timeline | None:
+def find_timeline(columns: Mapping[str, Sequence[Any]], ordered: bool, fewest: int) -> TimeAxis | None:
     """Return the time to draw a chart along, given each `by` column's labels, or None if none has `fewest` periods.
 
     A year and its month or quarter make one time. Otherwise it is the first column of times, except that a cohort's
@@ -147,7 +147,7 @@ def find_timeline(columns: Mapping[str, Sequence[Any]], ordered: bool, fewest: i
     return next((line for line in (*joined, *timelines) if line and len(line.places) >= fewest), None)
 
 
-def _join_with_year(year: Timeline, part: Timeline, columns: Mapping[str, Sequence[Any]]) -> Timeline | None:
+def _join_with_year(year: TimeAxis, part: TimeAxis, columns: Mapping[str, Sequence[Any]]) -> TimeAxis | None:
     """Return one timeline of dates if `year` has calendar years and `part` their months or quarters, or else None."""
     [year_column], [part_column] = year.columns, part.columns
     unit = "month" if part.names == _MONTH_NAMES else _unit_of_time(part_column)
@@ -162,7 +162,7 @@ def _join_with_year(year: Timeline, part: Timeline, columns: Mapping[str, Sequen
         if labels[:1] in year.places and labels[1:] in part.places:
             start = _EPOCH + year.places[labels[:1]] * _DAY
             places[labels] = days_of(datetime.date(start.year, months * (int(part.places[labels[1:]]) - 1) + 1, 1))
-    return Timeline((year_column, part_column), places, dated=True)
+    return TimeAxis((year_column, part_column), places, dated=True)
 
 
 def _unit_of_time(column: str) -> str:
@@ -171,7 +171,7 @@ def _unit_of_time(column: str) -> str:
     return match[1].lower() if match else ""
 
 
-def read_timeline(column: str, labels: Sequence[Any], ordered: bool = False) -> Timeline | None:
+def read_timeline(column: str, labels: Sequence[Any], ordered: bool = False) -> TimeAxis | None:
     """Return the column's labels placed on an axis of time, or None unless most of them are times.
 
     Dates, text that spells a date or names a month or a weekday, and lengths of time count. Numbers count if the column
@@ -197,7 +197,7 @@ def read_timeline(column: str, labels: Sequence[Any], ordered: bool = False) -> 
     elif _date_position(known[0]) is None and _date_position(known[-1]) is None:
         return None
     places = {(each,): place for each in distinct if (place := position_of(each)) is not None and np.isfinite(place)}
-    return Timeline((column,), places, dated, names) if 2 * len(places) > len(distinct) else None
+    return TimeAxis((column,), places, dated, names) if 2 * len(places) > len(distinct) else None
 
 
 def _digits_position(unit: str, label: Any) -> float | None:
