@@ -22,7 +22,7 @@ VERBS = {
     "sketch": (keywords.SketchKeywords, {name: options_declared_by(Spec)[name] for name in OPTIONS}),
 }
 TYPES = {"text": "str", "label": "Label", "names": "Names", "integer": "int", "number": "float", "switch": "bool"}
-TYPES |= {"labels": "Label | Sequence[Label]"}
+TYPES |= {"labels": "Label | Sequence[Label]", "days": "int | Length"}
 TYPES |= {"length": "Length", "window": "Mapping[Any, Length] | Length", "moment": "str | date"}
 
 
