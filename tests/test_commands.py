@@ -82,7 +82,7 @@ def test_a_small_job_loads_only_what_it_needs():
     modules = imported(*shlex.split(COMPARE))
     assert "duckdb" in modules
     assert not modules & {"pandas.core", "polars", "matplotlib", "jinja2", "scipy.stats", "rich.progress"}
-    assert not modules & {"numpy.f2py.f2py2e", "numpy.testing._private", "duckboot.tools.power"}
+    assert not modules & {"numpy.f2py.f2py2e", "numpy.testing._private", "scipy.linalg", "duckboot.tools.power"}
 
 
 @pytest.mark.parametrize("command", ["compare", "check", "sketch -o s.parquet"])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from duckboot.analysis.design.batches import Batch, batches_of, run_in_agreeing_
 from duckboot.analysis.design.contrasts import ArmLabels, MetricArms
 from duckboot.analysis.design.designs import choose_scheme, count_shared_units
 from duckboot.analysis.design.resampled import ResampledArms
-from duckboot.analysis.forecast.forecasts import SeriesAnalysis
-from duckboot.analysis.forecast.history import Calendars
 from duckboot.analysis.job import Group, Job
 from duckboot.analysis.rows import cautions
 from duckboot.analysis.rows.aggregates import AggregateRows, add_gaps, start_rows
@@ -23,6 +21,9 @@ from duckboot.inference.distribution import MetricSummary
 from duckboot.metrics.plan import Metric
 from duckboot.metrics.spelling import refuse_clashes
 from duckboot.samples.cells import Cells
+
+if TYPE_CHECKING:
+    from duckboot.analysis.forecast.forecasts import SeriesAnalysis
 
 _SUMS_AT_ONCE = 1 << 22  # over all the resamples and groups that are worked out together: 32 MB
 
@@ -37,7 +38,7 @@ def analyse(job: Job, cells: Cells, keep: bool = False) -> dict[int, Group]:
     # This raises an error if a metric calls a name that is both ours and one of the user's macros.
     refuse_clashes(contested, job.evaluator.macros.overloads)
     groups: dict[int, Group] = {}
-    series = partial(SeriesAnalysis, calendars=Calendars(), keep=keep)
+    series = _series_analysis(keep) if job.spec.models_series else None
     for batch in batches_of(job, cells):
         records = batch.describe_groups()
         groups |= zip(batch.seeds.groups, records, strict=True)
@@ -49,6 +50,14 @@ def analyse(job: Job, cells: Cells, keep: bool = False) -> dict[int, Group]:
                 )
                 _add_answers(analysis, smaller_batch, groups, keep)
     return groups
+
+
+def _series_analysis(keep: bool) -> Callable[[Arm, int], "SeriesAnalysis"]:
+    """Return what makes the analysis of each series. Its models are imported here, as they slow a command's start."""
+    from duckboot.analysis.forecast.forecasts import SeriesAnalysis
+    from duckboot.analysis.forecast.history import Calendars
+
+    return partial(SeriesAnalysis, calendars=Calendars(), keep=keep)
 
 
 def _groups_at_once(job: Job, metric: Metric) -> int:
@@ -109,7 +118,7 @@ class MetricAnalysis:
     job: Job
     metric: Metric
     position: int  # among the request's metrics
-    series: Callable[[Arm, int], SeriesAnalysis]  # makes the analysis of a series, from its arm and that position
+    series: Callable[[Arm, int], "SeriesAnalysis"] | None  # makes a forecast's analysis, from an arm and that position
 
     def arms_of(self, batch: Batch, part: tuple[int, ...]) -> BatchArms:
         """Return the arms of the groups at these positions in the batch."""
@@ -128,7 +137,7 @@ class MetricAnalysis:
         paired = bool(shared_units)
         contrast = inside.contrast(labels, paired)
         arms, scheme = contrast.arms, choose_scheme(job, contrast.arms, paired)
-        if job.spec.models_series and (forecasts := self.series(arms[0], self.position).answers()):
+        if self.series and (forecasts := self.series(arms[0], self.position).answers()):
             job.advance(work)
             return forecasts
         notes = [*(arm.arm_blocker for arm in arms if arm.arm_blocker), *contrast.notes]

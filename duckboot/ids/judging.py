@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from duckboot.ids import clustering
 from duckboot.ids.columns import is_id, is_named_key, unit_parts, with_judged_metrics
@@ -170,6 +169,8 @@ def _with_sample_units(spec: Spec, sample: pa.Table) -> pa.Table:
     sample = sample.take(np.lexsort([sample[name].to_numpy() for name in ("_id", "_draw")]))
     if not spec.sampling.unit:
         return sample
+    import pyarrow.compute as pc  # here, since it would slow every command's start
+
     labels = pc.binary_join_element_wise("unit", sample["_draw"].cast(pa.string()), " ")  # a number could be a date
     for name in spec.sampling.unit:
         sample = sample.append_column(name, labels)
