@@ -72,7 +72,7 @@ def test_example_scripts(name, run):
     assert ("95% range" if name == "forecast" else "95% interval") in run(sys.executable, f"examples/{name}.py")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + sorted((ROOT / "benchmarks").rglob("*.md")), ids=lambda page: page.name)
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

@@ -1,7 +1,7 @@
 """These parts take real data sets as populations, and draw samples from their rows with replacement.
 
 The truth is then the metric on the whole data set. The files are no part of the project: they are looked for in
-`../shared/data`, and the parts are skipped without them. docs/accuracy.md says who collected each.
+`../shared/data`, and the parts are skipped without them. README.md, in this folder, says who collected each.
 """
 
 from collections.abc import Iterator
