@@ -141,9 +141,7 @@ def test_totals_and_metrics_of_units_get_the_error_of_the_id_that_holds_them():
     each, total, median = duckboot.ci(table, metrics, unit="user_id")
     assert (each.low, each.high) == pytest.approx(stats.ttest_1samp(totals / 25, 0).confidence_interval(), abs=0.12)
     assert "as unit" not in each.note  # by store, it would be another metric
-    # The total's error is that of the stores' totals, with that of a Poisson number of users.
-    variance = 40 * totals.var(ddof=1) + total.estimate**2 / 1000
-    assert total.std_error == pytest.approx(variance**0.5, rel=0.08)
+    assert total.std_error == pytest.approx(np.linalg.norm(totals - 8 * 75), rel=0.08)  # of a Poisson number of stores
     assert median.std_error == pytest.approx(duckboot.ci(table, "median(x)", unit="store_id")[0].std_error, rel=0.15)
     found = duckboot.check(table, metrics[:2], unit="user_id", **FAST)
     assert {(each.column, each.metric) for each in found if each.widening} == {
@@ -166,6 +164,31 @@ def test_an_id_by_which_the_assignments_were_dealt_gets_the_t_interval_of_its_me
     assert [each.column for each in duckboot.check("e", "avg(sum(x))", **options) if each.widening] == [
         "store_id"
     ] * likeness
+
+
+def uneven_visits(users, lost=0.0, more=1.0):
+    """A coin deals users to the arms. `new` loses a share of its users, and the rest come `more` times as often."""
+    rng = np.random.default_rng(15)
+    is_new = rng.random(users) < 0.5
+    counts = 1 + rng.poisson(rng.exponential(10 * np.where(is_new, more, 1)))
+    user = np.repeat(np.arange(users), np.where(is_new & (rng.random(users) < lost), 0, counts))
+    arm = np.where(is_new[user], "new", "control")
+    return pa.table({"user_id": user, "arm": arm, "x": rng.normal(size=len(user))})
+
+
+@pytest.mark.parametrize("users", [2000, 12_000])
+@pytest.mark.parametrize(
+    ("fault", "is_flagged", "is_invalid"),
+    [({}, False, False), ({"more": 1.5}, True, False), ({"lost": 0.25}, True, True)],
+)
+def test_a_planned_split_is_checked_on_the_ids_that_were_dealt(con, users, fault, is_flagged, is_invalid):
+    con.from_arrow(uneven_visits(users, **fault)).create("t")
+    options = {"variant": "arm", "split": "equal", "connection": con} | FAST
+    assert duckboot.compare("t", "avg(x)", independent=True, **options)[0].verdict == "invalid"  # which counts rows
+    [row] = duckboot.compare("t", "avg(x)", **options)
+    assert ("sample_ratio" in row.flags, row.verdict == "invalid") == (is_flagged, is_invalid)
+    call = "boot_compare('t', 'avg(x)', variant := 'arm', split := 'equal', resamples := 1000)"
+    assert con.sql(f"SELECT verdict, note FROM {call}").fetchall() == [(row.verdict, row.note)]
 
 
 def test_ids_that_cut_across_each_other_add_their_variances(rng):

@@ -31,7 +31,7 @@ from duckboot.engine.cell_source import decode_cells
 from duckboot.engine.context import Context
 from duckboot.engine.health import check_health
 from duckboot.engine.over_groups import WindowedMetric, replace_aggregates_with_windows
-from duckboot.engine.repeated_ids import IdEffects, find_id_effects, widen_rows
+from duckboot.engine.repeated_ids import IdEffects, find_assigned_id, find_id_effects, widen_rows
 from duckboot.engine.runs import AnalysedRun, GroupChunks, Scheduler
 from duckboot.metrics.plan import plan
 from duckboot.request.spec import Spec
@@ -144,7 +144,7 @@ def check_run(run: AnalysedRun) -> CheckedRun:
         draws.relate_rows()
     _round_rows(job, groups)
     with np.errstate(all="ignore"):
-        read_out(job, groups, context.arm_units)
+        read_out(job, groups, context.arm_units, find_assigned_id(run, effects))
         check_health(job, groups, context.account)
     _add_source_notes(run, groups)
     for group in groups.values():

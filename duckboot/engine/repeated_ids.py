@@ -19,7 +19,7 @@ from duckboot.engine.over_groups import replace_aggregates_with_windows
 from duckboot.engine.runs import AnalysedRun, Keep, analyse_source
 from duckboot.engine.statement import Statement
 from duckboot.ids.columns import candidates, leaves_ids_open, unreadable_columns
-from duckboot.ids.judging import IdEffect, Replicates, ResultKey, judge_ids
+from duckboot.ids.judging import AssignedId, IdEffect, Replicates, ResultKey, assigned_ids, judge_ids
 from duckboot.ids.screening import ids_assigned_whole, ids_in_doubt
 from duckboot.metrics.groups import group_names, resolve_groups
 from duckboot.metrics.plan import plan
@@ -74,15 +74,26 @@ def find_id_effects(run: AnalysedRun) -> IdEffects:
     ids, sample = run.context.ids, run.context.id_sample
     if ids is None or sample is None:
         return {}
-    answers = ((number, answer) for number, group in run.groups.items() for answer in group.answers)
-    errors = {_result_key(number, answer): answer.row.std_error for number, answer in answers}
     with np.errstate(all="ignore"):
-        effects = judge_ids(run.job.spec, run.groups, errors, ids, sample, partial(_resample, run))
+        effects = judge_ids(run.job.spec, run.groups, ids, sample, partial(_resample, run))
     looks, sampled = run.context.looks, set(ids["_group"].to_pylist())
     for (group, metric, arms), effect in list(effects.items()):
         if group in sampled and group in looks:
             effects |= {(other, metric, arms): effect for other in looks if looks[other][1] == looks[group][1]}
     return effects
+
+
+def find_assigned_id(run: AnalysedRun, effects: IdEffects) -> AssignedId | None:
+    """Return the id whose values the check of the arms' sizes must count, or None if it is to count rows or units.
+
+    A `unit` is believed to be what was dealt to the arms, unless an id that holds several has widened some row.
+    """
+    spec, ids, sample = run.job.spec, run.context.ids, run.context.id_sample
+    if ids is None or sample is None or not spec.population.variant:
+        return None
+    widening = {column for effect in effects.values() for column in effect.columns}
+    assigned = assigned_ids(spec, ids, sample)
+    return next((each for each in assigned if each.column in widening or not spec.sampling.unit), None)
 
 
 def widen_rows(spec: Spec, groups: Mapping[int, Group], effects: IdEffects) -> None:
@@ -101,11 +112,14 @@ def _result_key(group: int, answer: Answer[Any]) -> ResultKey:
     return group, row.metric, (row.variant, row.control) if isinstance(row, Comparison) else ()
 
 
-def _resample(run: AnalysedRun, spec: Spec, sample: pa.Table, column: str) -> tuple[Replicates, Replicates]:
+def _resample(
+    run: AnalysedRun, spec: Spec, sample: pa.Table, column: str, fixes_count: bool
+) -> tuple[Replicates, Replicates]:
     """Return the replicates of each row of `spec` by its own rows or units, and then by the id `column`.
 
     The sample holds that as `_id`, and the inputs of `run`'s metrics. Units stay as they are, so that a metric of their
-    own aggregates keeps its meaning, and the units of one id share their weights.
+    own aggregates keeps its meaning, and the units of one id share their weights. `fixes_count` takes out of a
+    total the noise in its number of such units.
     """
     if plan(spec).has_windows:
         spec, sample = _with_labels(run, spec, sample)
@@ -121,7 +135,8 @@ def _resample(run: AnalysedRun, spec: Spec, sample: pa.Table, column: str) -> tu
     for group, cells in by_unit.items():
         assert cells.keys is not None
         by_id[group] = replace(cells, keys=owners["id"][np.searchsorted(owners["key"], cells.keys)])
-    return _joint_replicates(again, by_unit), _joint_replicates(again, by_id)
+    kind = _FixedCountResamples if fixes_count else JointResamples
+    return _joint_replicates(again, by_unit, kind), _joint_replicates(again, by_id, kind)
 
 
 def _run_on_sample(run: AnalysedRun, spec: Spec, sample: pa.Table, keep: Keep) -> AnalysedRun:
@@ -163,10 +178,10 @@ class _FixedCountResamples(JointResamples):
         return replace(design, members=tuple(members))
 
 
-def _joint_replicates(run: AnalysedRun, cells: dict[int, Cells]) -> Replicates:
+def _joint_replicates(run: AnalysedRun, cells: dict[int, Cells], kind: type[JointResamples]) -> Replicates:
     """Return the replicates of each of a run's rows when the cells that share a key get the same weights."""
     groups = {number: replace(group, answers=list(group.answers)) for number, group in run.groups.items()}
-    joint = _FixedCountResamples(run.job, cells, groups)
+    joint = kind(run.job, cells, groups)
     if run.job.plan.has_windows:
         replace_aggregates_with_windows(run.job, joint, run.context, run.scheduler.map)
     draws = {number: [row.replicates if row else None for row in joint.group_replicates(number)] for number in groups}

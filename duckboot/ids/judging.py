@@ -22,8 +22,9 @@ _SHARE_OF_WORK = 0.1  # of that which a costly metric's own interval may take, f
 MOST_STEPS = 32  # the values that a measure such as years of schooling may have, and still be mistaken for an id
 ResultKey = tuple[Any, str, Any]  # a result row's group, its metric, and the labels of any arms that it compares
 Replicates = Mapping[ResultKey, Floats]  # each row's finite ones, as [estimate or arm, resample]
-# Runs a request on a sample, and gives the replicates by its own rows or units, and then those by the named id.
-Resampler = Callable[[Spec, pa.Table, str], tuple[Replicates, Replicates]]
+# Runs a request on a sample, and gives the replicates by its own rows or units, and then those by the named id. The
+# last argument says whether a total's number of units is held fixed.
+Resampler = Callable[[Spec, pa.Table, str, bool], tuple[Replicates, Replicates]]
 
 
 @dataclass(frozen=True)
@@ -48,26 +49,28 @@ class IdEffect:
     error: float = 0  # by id, if the row's own group was sampled. It serves where ties leave a bound at the estimate.
 
 
+@dataclass(frozen=True)
+class AssignedId:
+    """This id holds several rows and keeps to one arm, so it may have been its values that were dealt to the arms."""
+
+    column: str
+    counts: dict[str, int]  # of its sampled values, by the arm's label
+    design_effect: float  # how many times as much the arms' sizes vary as if each row had been dealt alone
+
+
 def judge_ids(
-    spec: Spec,
-    groups: Collection[int],
-    errors: Mapping[ResultKey, float],
-    candidates: pa.Table,
-    sample: pa.Table,
-    resample: Resampler,
+    spec: Spec, groups: Collection[int], candidates: pa.Table, sample: pa.Table, resample: Resampler
 ) -> dict[ResultKey, IdEffect]:
     """Return the effect of the ids on each row, in the result's `groups`, that some id widens.
 
-    `errors` has the rows' own standard errors. `candidates` has a row for each `_candidate` in each sampled `_group`,
-    and `sample` has the rows that were drawn for them.
+    `candidates` has a row for each `_candidate` in each sampled `_group`, and `sample` has the rows that were drawn for
+    them.
     """
     effects: dict[ResultKey, list[IdEffect]] = {}
     samples = {}
-    for number in sorted(set(candidates["_candidate"].to_pylist())):
-        draws = {row["_group"]: row for row in candidates.to_pylist() if row["_candidate"] == number}
-        rows = sample.filter(sample["_candidate"].to_numpy() == number)
+    for draws, rows in _each_candidate(spec, candidates, sample):
         unsampled = [group for group in groups if group not in draws]
-        for key, effect in _judge_candidate(spec, errors, draws, rows, unsampled, resample):
+        for key, effect in _judge_candidate(spec, draws, rows, unsampled, resample):
             effects.setdefault(key, []).append(effect)
             samples[effect.columns[0]] = rows
 
@@ -77,6 +80,48 @@ def judge_ids(
         return clustering.lies_within(one, other) or clustering.lies_within(other, one)
 
     return {key: _combined_effect(row_effects, are_nested) for key, row_effects in effects.items()}
+
+
+def assigned_ids(spec: Spec, candidates: pa.Table, sample: pa.Table) -> list[AssignedId]:
+    """Return the ids by which a comparison's rows may have been dealt to its arms, the coarsest first.
+
+    An id's m rows are dealt together, so the variance of an arm's size goes by Σm² in place of Σm (Kish, 1965).
+    """
+    assigned = []
+    for draws, rows in _each_candidate(spec, candidates, sample):
+        share_kept = 1.0
+        if spec.sampling.frequency:
+            rows, share_kept = _expanded(spec, rows)
+        rows = rows.take(np.unique(rows["_draw"].to_numpy(), return_index=True)[1])  # one for each unit
+        ids, (arms, labels) = clustering.codes(rows["_id"].to_numpy()), _coded_arms(rows)
+        if clustering.strays(ids, arms) or not clustering.has_enough_ids(ids, arms, is_compared=True):
+            continue
+        sizes = np.bincount(ids)
+        share_of_rows = share_kept * min(draw["_share_of_rows"] for draw in draws.values())
+        design_effect = 1 + float(sizes @ sizes / sizes.sum() - 1) / share_of_rows
+        counts = dict(zip(labels, clustering.count_distinct(arms, ids).tolist(), strict=True))
+        if design_effect >= clustering.MATERIAL**2:
+            assigned.append(AssignedId(next(iter(draws.values()))["_name"], counts, design_effect))
+    return sorted(assigned, key=lambda each: -each.design_effect)
+
+
+def _each_candidate(
+    spec: Spec, candidates: pa.Table, sample: pa.Table
+) -> Iterator[tuple[dict[int, dict[str, Any]], pa.Table]]:
+    """Yield how each group was drawn, and the sampled rows, for each id that holds several whole rows or units."""
+    for number in sorted(set(candidates["_candidate"].to_pylist())):
+        draws = {row["_group"]: row for row in candidates.to_pylist() if row["_candidate"] == number}
+        column, kind = (next(iter(draws.values()))[name] for name in ("_name", "_type"))
+        rows = sample.filter(sample["_candidate"].to_numpy() == number)
+        ids, units = rows["_id"].to_numpy(), rows["_draw"].to_numpy()
+        if is_id(spec, column, kind) and clustering.holds_several(ids, units) and not clustering.strays(units, ids):
+            yield draws, rows
+
+
+def _coded_arms(sample: pa.Table) -> tuple[Integers, list[str]]:
+    """Return a code for each sampled row's arm, and the label of each code."""
+    coded = sample["_arm"].cast(pa.string()).combine_chunks().dictionary_encode()
+    return coded.indices.to_numpy().astype(int), coded.dictionary.to_pylist()
 
 
 def _combined_effect(effects: list[IdEffect], are_nested: Callable[[str, str], bool]) -> IdEffect:
@@ -99,7 +144,6 @@ def _combined_effect(effects: list[IdEffect], are_nested: Callable[[str, str], b
 
 def _judge_candidate(
     spec: Spec,
-    errors: Mapping[ResultKey, float],
     draws: Mapping[int, Mapping[str, Any]],
     sample: pa.Table,
     unsampled: list[int],
@@ -109,10 +153,8 @@ def _judge_candidate(
 
     `draws` says how each sampled group was drawn. If those groups widen as a whole, the `unsampled` ones are taken to.
     """
-    column, kind = (next(iter(draws.values()))[name] for name in ("_name", "_type"))
+    column = next(iter(draws.values()))["_name"]
     groups, hashes, units = (sample[name].to_numpy() for name in ("_group", "_id", "_draw"))
-    if not is_id(spec, column, kind) or clustering.strays(units, hashes):
-        return
     in_group = {group: groups == group for group in np.array([*draws], groups.dtype)}
     repeating = [group for group, rows in in_group.items() if clustering.holds_several(hashes[rows], units[rows])]
     if not repeating:
@@ -122,39 +164,37 @@ def _judge_candidate(
         sample, share_kept = _expanded(spec, sample)
         spec = spec.changed(frequency=None)
     groups, ids = sample["_group"].to_numpy(), clustering.codes(sample["_id"].to_numpy())
-    arms, labels = np.zeros(len(sample), int), []
-    if spec.population.variant:
-        coded = sample["_arm"].cast(pa.string()).combine_chunks().dictionary_encode()
-        arms, labels = coded.indices.to_numpy().astype(int), coded.dictionary.to_pylist()
+    arms, labels = _coded_arms(sample) if spec.population.variant else (np.zeros(len(sample), int), [])
     if not _is_suspect(spec, column, sample, ids, arms):
         return
 
     request = _sample_request(spec, _usable_strata(spec, sample, ids))
-    by_row, by_id = resample(request, _with_sample_units(spec, sample), column)
-    effects, degrees = {}, dict[Any, float]()
-    for key in (key for key in by_row if key in by_id):
-        group, _, compared = key
-        chosen = groups == np.array(group, groups.dtype)
-        if compared:
-            chosen &= np.isin(arms, [labels.index(label) for label in compared])
-        effects[key] = _sample_effect(column, by_row[key], by_id[key], ids[chosen], arms[chosen])
-        degrees[group] = min(degrees.get(group, np.inf), effects[key].degrees_of_freedom)
 
-    powers = {metric.name: metric.degree for metric in plan(request).metrics}
+    @cache
+    def measure(fixes_count: bool) -> tuple[dict[ResultKey, IdEffect], dict[ResultKey, int]]:
+        """Return the id's effect on each row within the sample, and the number of replicates that it rests on."""
+        by_row, by_id = resample(request, _with_sample_units(spec, sample), column, fixes_count)
+        effects = {}
+        for key in (key for key in by_row if key in by_id):
+            group, _, compared = key
+            chosen = groups == np.array(group, groups.dtype)
+            if compared:
+                chosen &= np.isin(arms, [labels.index(label) for label in compared])
+            effects[key] = _sample_effect(column, by_row[key], by_id[key], ids[chosen], arms[chosen])
+        return effects, {key: by_id[key].shape[1] for key in effects}
 
-    def for_whole_group(key: ResultKey) -> IdEffect:
-        draw, power = draws[key[0]], powers.get(key[1], 0)
-        effect = _for_all_rows(effects[key], draw, share_kept)
-        if not (spec.sampling.unit and power and errors.get(key)):
-            return effect
-        # A total was judged with its number of units fixed, and so on only a part of the row's own error.
-        judged_error = _figure(by_row[key]).std() * (draw["_share_of_ids"] * draw["_share_of_rows"]) ** (0.5 - power)
-        return _diluted(effect, float(np.fmin(judged_error / errors[key], 1)) ** 2)
-
+    # Beside a unit, any id at all would widen a total, since there are fewer ids than units to be counted. So the
+    # likeness is tested at a fixed number of units. Once it is shown, the total gets the id's whole error.
+    effects, resamples = measure(bool(spec.sampling.unit))
+    totals = {metric.name for metric in plan(request).metrics if metric.degree}
+    degrees = dict[Any, float]()
+    for (group, _, _), effect in effects.items():
+        degrees[group] = min(degrees.get(group, np.inf), effect.degrees_of_freedom)
     ratios = {key: effect.factor for key, effect in effects.items()}
-    for widening in find_widenings(ratios, degrees, {key: by_id[key].shape[1] for key in effects}):
+    for widening in find_widenings(ratios, degrees, resamples):
         name = widening.metric, widening.arms
-        whole = {key[0]: for_whole_group(key) for key in effects if key[1:] == name}
+        in_sample = effects | measure(False)[0] if widening.metric in totals else effects
+        whole = {key[0]: _for_all_rows(in_sample[key], draws[key[0]], share_kept) for key in effects if key[1:] == name}
         if np.median([whole[group].factor for group in widening.groups or whole]) < clustering.MATERIAL:
             continue
         if widening.everywhere:
@@ -227,16 +267,6 @@ def _sample_effect(column: str, by_row: Floats, by_id: Floats, ids: Integers, ar
 def _figure(replicates: Floats) -> Floats:
     """Return a row's estimate, or the difference of its two arms, in each resample."""
     return replicates[0] - replicates[1] if len(replicates) == 2 else replicates[0]
-
-
-def _diluted(effect: IdEffect, share: float) -> IdEffect:
-    """Return the effect on a row of whose variance the id multiplies only this share.
-
-    Only that part rests on the ids' degrees of freedom (Satterthwaite, 1946).
-    """
-    by_id = share * effect.factor**2
-    total = by_id + 1 - share
-    return replace(effect, factor=total**0.5, degrees_of_freedom=effect.degrees_of_freedom * (total / by_id) ** 2)
 
 
 def _for_all_rows(effect: IdEffect, draw: Mapping[str, Any], share_kept: float) -> IdEffect:

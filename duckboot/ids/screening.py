@@ -194,10 +194,13 @@ class _Screen:
     def _overall_excess(self, drawn: pa.Table, candidate: str) -> clustering.ExcessVariance | None:
         """Return what the hashes in the column `candidate` add to the rows' variance, over all the groups.
 
-        None comes back if nothing can stand in for the metrics, or if some group looks suspect on its own.
+        None comes back if nothing can stand in for the metrics, or if some group looks suspect on its own. So it
+        does if the id keeps to one arm and a `split` is planned, since the check of that must then count the ids.
         """
         ids, arms, groups = (drawn[name].to_numpy() for name in (candidate, "_side", "_group"))
         arms, groups = clustering.codes(arms), clustering.codes(groups)
+        if self.spec.decision.split not in (None, "any") and not clustering.strays(ids, arms):
+            return None
         terms = stand_in_terms(self.spec, drawn, groups * (arms.max() + 1) + arms)
         if terms is None:
             return None

@@ -70,12 +70,16 @@ def shares_p(shares: Floats, sizes: Floats) -> Floats:
     return chdtrc(1, np.nan_to_num((shares[..., 0] - shares[..., 1]) ** 2 / variance))
 
 
-def sample_ratio_p(units: dict[str, int], shares: dict[str, float], buckets: int = 0) -> float:
+def sample_ratio_p(
+    units: dict[str, int], shares: dict[str, float], buckets: int = 0, design_effect: float = 1
+) -> float:
     """Return the p-value of Pearson's χ² test that the arms' numbers of `units` follow their planned `shares`.
 
     With `buckets`, the numbers are a sketch's estimates from that many buckets. An estimate's variance is then its
     square over the buckets expected to be filled, where a count's is the count itself. So each arm is weighted by one
     over its variance, and the overall size is fitted with those weights, which changes nothing for exact counts.
+
+    Units that were dealt in clusters have their χ² divided by the `design_effect` (Rao and Scott, 1981).
     """
     observed, planned = np.array([units.get(arm, 0) for arm in shares]), np.array(list(shares.values()))
     if not observed.any():
@@ -87,7 +91,7 @@ def sample_ratio_p(units: dict[str, int], shares: dict[str, float], buckets: int
     else:
         precision = 1 / expected
     expected *= (precision * expected) @ observed / (precision @ expected**2)
-    return float(chdtrc(len(observed) - 1, precision @ (observed - expected) ** 2))
+    return float(chdtrc(len(observed) - 1, precision @ (observed - expected) ** 2 / design_effect))
 
 
 def balance_t(means: Floats, covariance: Floats, sizes: Floats) -> Floats:

@@ -8,6 +8,7 @@ from duckboot.analysis.design import labels
 from duckboot.analysis.design.designs import choose_scheme
 from duckboot.analysis.job import Answer, Balance, Group, Job, by_look
 from duckboot.analysis.rows.answers import first_columns
+from duckboot.ids.judging import AssignedId
 from duckboot.inference import diagnostics
 from duckboot.inference.diagnostics import UNLIKELY
 from duckboot.notes import Note
@@ -16,10 +17,13 @@ from duckboot.request.spec import Decision, Spec
 from duckboot.results.rows import Comparison
 
 
-def read_out(job: Job, groups: dict[int, Group], arm_units: dict[int, dict[str, int]]) -> None:
+def read_out(
+    job: Job, groups: dict[int, Group], arm_units: dict[int, dict[str, int]], assigned: AssignedId | None
+) -> None:
     """Complete and check the groups' rows in place, or raise an error if the request as a whole gave nothing.
 
     `arm_units` has each arm's size at each look, where units recur among the groups and so cannot be added up.
+    `assigned` is the id by which the rows may have been dealt to the arms, if there is one.
     """
     spec = job.spec
     if not any(group.answers or group.units or group.unlabelled for group in groups.values()):
@@ -32,7 +36,7 @@ def read_out(job: Job, groups: dict[int, Group], arm_units: dict[int, dict[str, 
     if spec.verb == "compare":
         control = _find_control(spec, labels.sort_labels({name for group in groups.values() for name in group.units}))
         for look, look_groups in by_look(groups).items():
-            _check_comparisons(job, look_groups, control, arm_units.get(look))
+            _check_comparisons(job, look_groups, control, arm_units.get(look), assigned)
     rows = [answer.row for group in groups.values() for answer in group.answers]
     if job.failures and all("undefined" in row.flags for row in rows):
         error = job.failures[0]
@@ -52,7 +56,9 @@ def complete_merged_group(job: Job, group: Group) -> None:
     group.answers.sort(key=lambda answer: answer.metric)
 
 
-def _check_comparisons(job: Job, groups: dict[int, Group], control: str | None, units: dict[str, int] | None) -> None:
+def _check_comparisons(
+    job: Job, groups: dict[int, Group], control: str | None, units: dict[str, int] | None, assigned: AssignedId | None
+) -> None:
     """Complete and check the comparisons of one look, which knows only the arms that had units by then.
 
     `units` has each arm's size, if that is not the sum over the groups.
@@ -70,7 +76,7 @@ def _check_comparisons(job: Job, groups: dict[int, Group], control: str | None, 
     units = units or {name: sum(group.units.get(name, 0) for group in distinct) for name in names}
     sizes_add_up = sum(units.values()) == sum(sum(group.units.values()) for group in distinct)
     disjoint = sizes_add_up and not (spec.population.heterogeneity or spec.sampling.time)
-    _check_validity(spec, list(groups.values()), {name: units.get(name, 0) for name in names}, disjoint)
+    _check_validity(spec, list(groups.values()), {name: units.get(name, 0) for name in names}, disjoint, assigned)
     if unlabelled := sum(group.unlabelled for group in distinct):
         for answer in (answer for group in groups.values() for answer in group.answers):
             answer.row.add(Note("null_in_rows", rows=unlabelled, column=spec.population.variant))
@@ -151,7 +157,9 @@ _LEAST_P = 1e-300  # is shown in place of a p-value that has underflowed to zero
 _ARMS_LISTED = 6  # the most arms whose sizes a note gives
 
 
-def _check_validity(spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool) -> None:
+def _check_validity(
+    spec: Spec, groups: list[Group], units: dict[str, int], disjoint: bool, assigned: AssignedId | None
+) -> None:
     """Flag the rows of one look that fail a check. Arms that were not randomised are spared the checks that assume so.
 
     `units` has each arm's size. The groups are `disjoint` if no unit is in two of them.
@@ -164,9 +172,9 @@ def _check_validity(spec: Spec, groups: list[Group], units: dict[str, int], disj
             for answer in (answer for group in groups for answer in group.answers):
                 answer.row.add(Note("split_not_checked"))
     elif randomised and not (spec.sampling.time or spec.population.ramp):  # a ramp is checked phase by phase
-        _check_ratios(spec, groups, units, stated)
+        _check_ratios(spec, groups, units, stated, assigned)
     if not periods:
-        _check_totals(spec, groups, units, randomised)
+        _check_totals(spec, groups, units, randomised, assigned)
     # The overall row comes first, and is checked just as it would be without the segments.
     for family in (groups[:1], groups[1:]) if spec.population.heterogeneity else (groups,):
         _check_covariates(family, disjoint, randomised, UNLIKELY / _looks(spec))
@@ -195,10 +203,15 @@ def _planned_shares(decision: Decision, units: dict[str, int]) -> dict[str, floa
     return shares
 
 
-def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], stated: bool) -> None:
+def _check_ratios(
+    spec: Spec, groups: list[Group], units: dict[str, int], stated: bool, assigned: AssignedId | None
+) -> None:
     """Flag a sample-ratio mismatch: arms whose sizes are too far from the plan, overall or else within some groups.
 
     The rows lose their verdict only if the plan was `stated`, since an equal split is otherwise just our guess.
+
+    If an id was `assigned`, it is the numbers of its values that must match. Its rows are still tested, since only some
+    of the values may have been sampled. But a treatment can change how many rows each has, so that takes no verdict.
     """
     shares, buckets = _planned_shares(spec.decision, units), max(group.estimated_from for group in groups)
     if stated:
@@ -209,34 +222,47 @@ def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], stated
             "Find out why or, if they are meant to differ, give [[split]]: the shares, or 'any'.",
         )
     unlikely = UNLIKELY / _looks(spec)
-    scopes = [(" overall" if spec.population.by else "", units, groups, unlikely)]
-    if spec.population.by:
-        scopes += [(" in this group", group.units, [group], unlikely / len(groups)) for group in groups]
-    for scope, sizes, affected, threshold in scopes:
-        p = diagnostics.sample_ratio_p(sizes, shares, buckets)
-        if p < threshold:
-            listed = ", ".join(f"{name!r} {sizes.get(name, 0):,}" for name in list(shares)[:_ARMS_LISTED])
-            note = Note("sample_ratio", scope=scope, sizes=listed, plan=plan, p=max(p, _LEAST_P), reason=cure)
-            for answer in (answer for group in affected for answer in group.answers):
-                _flag(answer.row, note, stated)
-            if sizes is units:  # a mismatch overall says all that there is to say
-                return
+    design_effect = assigned.design_effect if assigned else 1
+
+    def flag_mismatch(scope: str, sizes: dict[str, int], p: float, among: list[Group], is_of_rows: bool) -> None:
+        listed = ", ".join(f"{name!r} {sizes.get(name, 0):,}" for name in list(shares)[:_ARMS_LISTED])
+        reason = cure
+        if assigned and is_of_rows:
+            reason = f"Those are not counts of {assigned.column!r}. Give that as [[unit]], to see if any are missing."
+        note = Note("sample_ratio", scope=scope, sizes=listed, plan=plan, p=max(p, _LEAST_P), reason=reason)
+        for answer in (answer for group in among for answer in group.answers):
+            _flag(answer.row, note, stated and not is_of_rows)
+
+    # A mismatch overall says all that there is to say.
+    if assigned and (p := diagnostics.sample_ratio_p(assigned.counts, shares)) < unlikely:
+        flag_mismatch(f" in the sampled values of {assigned.column!r}", assigned.counts, p, groups, is_of_rows=False)
+    elif (p := diagnostics.sample_ratio_p(units, shares, buckets, design_effect)) < unlikely:
+        flag_mismatch(" overall" if spec.population.by else "", units, p, groups, is_of_rows=bool(assigned))
+    elif spec.population.by:
+        for group in groups:
+            if (p := diagnostics.sample_ratio_p(group.units, shares, buckets, design_effect)) < unlikely / len(groups):
+                flag_mismatch(" in this group", group.units, p, [group], is_of_rows=bool(assigned))
 
 
-def _check_totals(spec: Spec, groups: list[Group], units: dict[str, int], randomised: bool) -> None:
+def _check_totals(
+    spec: Spec, groups: list[Group], units: dict[str, int], randomised: bool, assigned: AssignedId | None
+) -> None:
     """Flag the totals of arms that differ in size, since those differ even if the treatment does nothing.
 
     In a randomised test they lose their verdict if the sizes were planned to differ, or clearly do. Arms that share
     their periods have only their rows to go by. Those may be events, which prove nothing, so they only raise the flag.
 
-    `units` has each arm's size over all the groups.
+    `units` has each arm's size over all the groups. If an id was `assigned`, the numbers of its values stand in.
     """
     shares = dict.fromkeys(units, 1.0) if spec.population.ramp else _planned_shares(spec.decision, units)
     buckets = max(group.estimated_from for group in groups)
     for group in groups:
         for row in (answer.row for answer in group.answers if answer.follows_size):
+            noun = "rows" if group.rows else "units"
             if "dropped_strata" in row.flags:
                 counts = [{row.variant: row.variant_units, row.control: row.control_units}]
+            elif assigned:
+                counts, noun = [assigned.counts], f"sampled values of {assigned.column!r}"
             else:
                 counts = [group.rows] if group.rows else [group.units, units]
             equal = {row.variant: 1.0, row.control: 1.0}
@@ -246,7 +272,6 @@ def _check_totals(spec: Spec, groups: list[Group], units: dict[str, int], random
             planned_unequal = not math.isclose(shares[row.variant], shares[row.control], rel_tol=_SAME_SHARE)
             p *= _looks(spec)
             if planned_unequal or p < _SUSPECT:
-                noun = "rows" if group.rows else "units"
                 note = Note("unequal_totals", variant=sizes[row.variant], control=sizes[row.control], noun=noun)
                 _flag(row, note, randomised and (planned_unequal or (p < UNLIKELY and not group.rows)))
 
