@@ -6,11 +6,10 @@ import pydoc
 import pytest
 
 import duckboot
-from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.request import keywords
 from duckboot.request.file_options import FileOptions
 from duckboot.request.options import options_declared_by
-from duckboot.request.spec import Spec
+from duckboot.request.spec import SKETCH_OPTIONS, Spec
 from duckboot.tools.power.request import Planning
 
 VERBS = {
@@ -19,7 +18,7 @@ VERBS = {
     "forecast": (keywords.ForecastKeywords, options_declared_by(Spec, "forecast")),
     "check": (keywords.CheckKeywords, options_declared_by(Spec)),
     "power": (keywords.PowerKeywords, options_declared_by(Planning)),
-    "sketch": (keywords.SketchKeywords, {name: options_declared_by(Spec)[name] for name in OPTIONS}),
+    "sketch": (keywords.SketchKeywords, {name: options_declared_by(Spec)[name] for name in SKETCH_OPTIONS}),
 }
 TYPES = {"text": "str", "label": "Label", "names": "Names", "integer": "int", "number": "float", "switch": "bool"}
 TYPES |= {"labels": "Label | Sequence[Label]", "days": "int | Length"}

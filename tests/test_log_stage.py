@@ -9,7 +9,7 @@ from logs import DAY, START, Known, simulated
 
 import duckboot
 from benchmarks.company import FAULTS, REVENUE, Company
-from duckboot.api.verbs import Call
+from duckboot.api.calls import Call
 
 METRICS = ["avg(sum(amount)) AS revenue", "avg(max(country = 'US')) AS american"]
 DESIGN = {"unit": "user_id", "variant": "arm", "exposed_at": "seen_at", "event_time": "at", "resamples": 100}

@@ -297,8 +297,8 @@ def test_an_allowed_file_is_read(confined, path):
 
 
 def test_the_callers_permissions_cannot_be_left_out(confined):
-    call = """{"source": "shut/ragged.csv", "metrics": "avg(x)", "caller": null}"""
-    [(outcome,)] = confined.execute(f"SELECT duckboot_compile('ci', '{call}')").fetchall()
+    call = """{"verb": "ci", "source": "shut/ragged.csv", "metrics": "avg(x)", "caller": null}"""
+    [(outcome,)] = confined.execute(f"SELECT duckboot_compile('{call}')").fetchall()
     assert outcome["value"] is None and "use the boot_ functions" in outcome["failure"]
 
 

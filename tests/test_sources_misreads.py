@@ -334,6 +334,16 @@ def test_long_ids_stay_apart_wherever_they_are_used():
     assert "'1.1' and '1.10'" in notes(saved("v,x\n1.1,1\n1.10,2\n"))
 
 
+def test_every_function_refuses_a_source_query_that_would_merge_ids(con):
+    saved("visitor,x\n" + "".join(f"{each},{n}\n" for n, each in enumerate(LONG_IDS * 2)))
+    for function, options in [(duckboot.sketch, {}), (duckboot.check, {}), (duckboot.power, {"lift": 0.1})]:
+        with refused("rounds ids such as"):
+            function("FROM 'data.csv'", "avg(x)", unit="visitor", **options)
+    for name, second in [("boot_ci", "'avg(x)'"), ("boot_sketch", "'avg(x)'"), ("boot_resample", "5")]:
+        with pytest.raises(duckdb.Error, match="rounds ids such as"):
+            con.sql(f"FROM {name}($$FROM 'data.csv'$$, {second}, unit := 'visitor')").fetchall()
+
+
 def test_a_column_named_like_an_id_keeps_its_digits():
     assert select(visits("csv", "client_id"), "count(DISTINCT client_id)") == [(40,)]
     assert select(visits("csv", "reading"), "count(DISTINCT reading)") == [(40,)]

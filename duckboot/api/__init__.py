@@ -1,6 +1,7 @@
 """The Python interface, which the tools and the command line also call. The files, in reading order:
 
-- `verbs`: `ci`, `compare` and `forecast`, from their arguments to a result.
+- `verbs`: `ci`, `compare` and `forecast`.
+- `calls`: the way from their arguments to a result.
 - `result`: what they return, which can print and plot itself.
 - `query`: intervals for a whole query.
 - `feeds`: one result for metrics from several sources.

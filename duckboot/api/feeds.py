@@ -7,21 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from duckboot.api.calls import Call, result_of, result_of_experiments
 from duckboot.api.result import Result
-from duckboot.api.verbs import Call, result_of, result_of_experiments
-from duckboot.cells.clauses import statement
-from duckboot.cells.logs.duckdb_binder import EventClock
-from duckboot.engine.execution import connected, scanned_once, watched
+from duckboot.engine.execution import connected
 from duckboot.engine.readout import FinishedRun, conclude_run, merge_runs
 from duckboot.metrics.plan import with_only_metrics
 from duckboot.request import times
 from duckboot.request.errors import UsageError
 from duckboot.request.spec import MetricSource
-from duckboot.sources import opened
-from duckboot.support.sql_text import recoverable
 
 
-def across(call: Call, feeds: Sequence[MetricSource]) -> Result[Any]:
+def result_of_feeds(call: Call, feeds: Sequence[MetricSource]) -> Result[Any]:
     """Return one result for the metrics of several sources, with one correction and one decision for them all.
 
     `call` has all the metrics, and each feed is a source with its share of them. The result has no joint replicates,
@@ -37,11 +33,7 @@ def across(call: Call, feeds: Sequence[MetricSource]) -> Result[Any]:
     if not spec.population.experiment:
         return result_of(*_finish(call, feeds), _no_replicates)
     with connected(call.connection) as connection, ExitStack() as stack:
-        if not call.warehouse:
-            feeds = [
-                replace(feed, source=stack.enter_context(scanned_once(feed.source, connection, call.reading)))
-                for feed in feeds
-            ]
+        feeds = [replace(feed, source=call.scanned(feed.source, connection, stack)) for feed in feeds]
         scanned = replace(call, source=feeds[0].source).with_sources_scanned(connection, stack)
         return result_of_experiments(scanned, lambda one: _finish(replace(scanned, spec=one), feeds))
 
@@ -77,7 +69,7 @@ def _latest_end(calls: Sequence[Call]) -> str | None:
     It becomes the default `as_of`. A source that has fallen behind is then stale, and holds back only its own metrics.
     If a source has only dates, the moment is the end of a day, so that all the sources have the same daily looks.
     """
-    found = [_end_of_events(call) for call in calls if call.spec.population.event_time]
+    found = [call.end_of_events() for call in calls if call.spec.population.event_time]
     clocks = [(end, by_day) for end, by_day in found if end is not None]
     if not clocks:
         return None
@@ -85,13 +77,3 @@ def _latest_end(calls: Sequence[Call]) -> str | None:
     step = times.DAY if any(by_day) else 1
     # Each end is the first microsecond that is not yet known, so the time wanted is one before.
     return str(times.calendar_time(max(ends) // step * step - 1))
-
-
-def _end_of_events(call: Call) -> tuple[int | None, bool]:
-    """Return the first moment after a call's events, or None if none has a time, and whether they have only dates."""
-    if call.warehouse:
-        return call.warehouse.end_of_events(call.spec, call.source)
-    with connected(call.connection) as connection, opened(call.source, connection, call.reading) as source:
-        query = statement(EventClock(call.spec, source).ctes(), "SELECT _until, _by_day FROM duckboot_clock")
-        [(end, by_day)] = watched(connection, connection.sql(recoverable(query)).fetchall)
-    return end, by_day

@@ -5,7 +5,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
@@ -15,11 +15,13 @@ import duckdb
 from duckboot.engine.cell_source import CellSource
 from duckboot.engine.failures import explained, within_memory
 from duckboot.engine.preparation import prepare_to_run
+from duckboot.engine.queries.keys import check_keys_of_source
 from duckboot.engine.readout import CheckedRun, check_run
 from duckboot.engine.runs import Keep, Meter, Scheduler, analyse_source, single_threaded_blas
 from duckboot.engine.statement import Statement
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.file_options import FileOptions
+from duckboot.request.spec import Spec
 from duckboot.sources import Source, files_of, opened
 from duckboot.support import private
 from duckboot.support.messages import in_this_interface
@@ -84,6 +86,20 @@ def connected(connection: duckdb.DuckDBPyConnection | None) -> Iterator[duckdb.D
             yield chosen
     except duckdb.Error as error:
         raise explained(error) from None
+
+
+@contextmanager
+def opened_sources(
+    spec: Spec, source: Any, connection: duckdb.DuckDBPyConnection, reading: FileOptions
+) -> Iterator[tuple[Source, Source | None]]:
+    """Yield a request's source and its assignments, if it has any. Raise if a query among them would round its ids."""
+    with ExitStack() as stack:
+        rows, assignments = stack.enter_context(opened(source, connection, reading)), None
+        if spec.population.assignments is not None:
+            assignments = stack.enter_context(opened(spec.population.assignments, connection, reading))
+        for each in filter(None, [rows, assignments]):
+            check_keys_of_source(each, reading.keys, connection)
+        yield rows, assignments
 
 
 @contextmanager

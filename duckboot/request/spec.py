@@ -21,6 +21,7 @@ FEWEST_RESAMPLES = 20  # for the default method, which needs only the replicates
 _ROUNDING = 1e-9  # keeps 1 / tail from being rounded up when floating point puts it just above a whole number
 CI, COMPARE, FORECAST = ("ci",), ("compare",), ("forecast",)
 INTERVALS = CI + COMPARE
+SKETCH_OPTIONS = ("by", "where", "unit", "weight", "variant", "assignments", "exposed_at", "event_time")
 
 
 @dataclass(frozen=True)

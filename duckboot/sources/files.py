@@ -109,7 +109,7 @@ def _read_in_place(files: list[File], options: FileOptions) -> Source:
         return _read_by_format(files, options, None)
     # Keys seldom change how a file is read, so calls with different keys share an entry until they do.
     source = _read_cached(tuple(files), options, versions, None)
-    if all((name in options.keys) == was_key for name, was_key in source.key_sensitive):
+    if source.suits_keys(options.keys):
         return source
     return _read_cached(tuple(files), options, versions, options.keys.intersection(dict(source.key_sensitive)))
 

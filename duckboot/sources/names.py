@@ -40,6 +40,10 @@ class Source:
     numbers: frozenset[str] = frozenset()  # the columns, in lower case, that are known to hold numbers
     copy_of: "Source | None" = None  # what the user gave, if these rows are a passing copy of it
 
+    def suits_keys(self, keys: frozenset[str]) -> bool:
+        """Return whether reading the source again, with these columns as its keys, would give it the same types."""
+        return all((column in keys) == was_key for column, was_key in self.key_sensitive)
+
 
 def is_query(text: str) -> bool:
     """Return whether the text starts like a query, after any comments and brackets."""

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Any, Unpack
 
 import duckdb
@@ -10,14 +9,14 @@ import pyarrow as pa
 
 from duckboot.cells.sketches.building import sketch_request, sketch_statement
 from duckboot.engine import budget
-from duckboot.engine.execution import connected, watched
+from duckboot.engine.execution import connected, opened_sources, watched
 from duckboot.engine.preparation import with_groups
 from duckboot.request.file_options import split_file_options
 from duckboot.request.keywords import SketchKeywords, document_options
 from duckboot.request.spec import Spec
 from duckboot.request.tuning import Tuning
 from duckboot.results.listing import fetched
-from duckboot.sources import connection_of, opened
+from duckboot.sources import connection_of
 from duckboot.support.sql_text import recoverable
 
 logger = logging.getLogger("duckboot")
@@ -44,13 +43,11 @@ def sketch(
         from duckboot.api import dask
 
         return dask.sketch(client, spec, source, reading, connection)
-    with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
-        events = stack.enter_context(opened(source, chosen, reading))
-        notes, assignments = events.notes, None
-        if spec.population.assignments is not None:
-            assignments = stack.enter_context(opened(spec.population.assignments, chosen, reading))
-            notes += assignments.notes
-        for note in notes:
+    with (
+        connected(connection or connection_of(source)) as chosen,
+        opened_sources(spec, source, chosen, reading) as (events, assignments),
+    ):
+        for note in events.notes + (assignments.notes if assignments else ()):
             logger.warning(str(note))
         room = max(budget.resources_of(chosen).memory, spec.tuning.memory_floor)
         sql = recoverable(sketch_statement(with_groups(chosen, spec, events, assignments), events, assignments, room))

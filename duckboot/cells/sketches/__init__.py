@@ -2,7 +2,6 @@
 
 In reading order:
 
-- settings: the options of `sketch`.
 - hashing: a unit's bucket and rank, and the estimate of the number of units.
 - contents: the numbers that a sketch holds, its header, and the requests that it cannot answer.
 - building: makes a sketch from rows.

@@ -10,14 +10,13 @@ from duckboot.cells.printing import over_rows
 from duckboot.cells.sketches import macro_versions
 from duckboot.cells.sketches.contents import COLUMNS, Contents, check_no_wait, key_names, rank_of
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK, collations_sql, hash_ctes
-from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.metrics.arguments import EVENT
 from duckboot.metrics.layout import ColumnLayout
 from duckboot.metrics.plan import SOURCE
 from duckboot.request import limits
 from duckboot.request.errors import UsageError, quote_names, suggestion, too_many_groups
 from duckboot.request.options import options_declared_by
-from duckboot.request.spec import Population, Spec, build_spec
+from duckboot.request.spec import SKETCH_OPTIONS, Population, Spec, build_spec
 from duckboot.sources import Source
 from duckboot.support.sql_text import failure, identifier, literal
 
@@ -35,8 +34,9 @@ def sketch_request(metrics: Any, options: Mapping[str, Any], with_points: bool =
     `with_points` allows quantiles, whose values a cluster gathers beside the sketch for one request.
     """
     given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() - OPTIONS:
-        cure = f"It takes {quote_names(OPTIONS)}." if name in options_declared_by(Spec) else suggestion(name, OPTIONS)
+    for name in given.keys() - SKETCH_OPTIONS:
+        is_known = name in options_declared_by(Spec)
+        cure = f"It takes {quote_names(SKETCH_OPTIONS)}." if is_known else suggestion(name, SKETCH_OPTIONS)
         raise UsageError(f"sketch has no option {name!r}. {cure}")
     if "assignments" in given and "variant" not in given:
         raise UsageError("[[assignments]] needs [[variant]]: the column of theirs that holds each unit's arm.")

@@ -1,8 +1,8 @@
 """One analysis on the command line, from its options to its outputs and its exit status."""
 
 import shlex
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,6 @@ from duckboot.frontends.commands.connections import (
     WarehouseOptions,
     dask_client,
     database_options,
-    run_in_warehouse,
     scheduler_option,
     warehouse_options,
     without_url,
@@ -30,13 +29,14 @@ from duckboot.frontends.commands.parameters import (
 from duckboot.notes import Note
 from duckboot.notes.flags import FLAGS
 from duckboot.report.wording import visible
-from duckboot.request.errors import UsageError, count_noun, suggestion
+from duckboot.request.errors import UsageError, count_noun, quote_names, suggestion
 from duckboot.request.file_options import split_file_options
 from duckboot.request.spec import MetricSource, Spec, build_spec
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+    from duckboot.api.calls import WarehouseCall
     from duckboot.report.document import Exhibit
 
 CONDITION_MET = 3  # the exit status for --fail-on
@@ -73,6 +73,14 @@ class Analysis:
             return [*sources, *(assignments for _ in sources)]
         return sources
 
+    def with_sources(self, change: Callable[[str], Any]) -> "Analysis":
+        """Return the analysis with `change` applied to the text of each source, the assignments among them."""
+        options = dict(self.options)
+        if options.get("assignments"):
+            options["assignments"] = change(options["assignments"])
+        feeds = tuple(replace(feed, source=change(feed.source)) for feed in self.feeds)
+        return replace(self, source=change(self.source), feeds=feeds, options=options)
+
     def run(self, connection: "DuckDBPyConnection", checks: bool, client: Any = None) -> "Exhibit":
         """Run the analysis, and return its result with its titles, as one section of a report.
 
@@ -90,34 +98,51 @@ class Analysis:
         The quick check looks for autocorrelation, if `checks` asks for it. It is not made on sketches, on several
         sources (`feeds`), or with a Dask `client`. A warehouse's result may have a note that it was not made.
         """
-        from duckboot.api import verbs
+        from duckboot.api.calls import Call, WarehouseCall
+        from duckboot.api.feeds import result_of_feeds
         from duckboot.sources import opened
 
-        reading = split_file_options(self.options)[0]
+        call = Call.of(
+            self.verb,
+            self.source,
+            self.metrics,
+            self.options,
+            connection=connection,
+            client=client,
+            warehouse=self.remote.warehouse,
+            dialect=self.remote.dialect,
+        )
         if self.feeds:
-            from duckboot.api.feeds import across
-
-            remote: dict[str, Any] = {"warehouse": self.remote.warehouse, "dialect": self.remote.dialect}
-            call = verbs.Call.of(
-                self.verb, self.feeds[0].source, self.metrics, self.options, connection=connection, **remote
-            )
-            return across(call, self.feeds), []
-        if self.remote:
-            return run_in_warehouse(self.verb, self.source, self.metrics, self.options, connection, client, self.remote)
-        analyse = partial(getattr(verbs, self.verb), connection=connection, **self.options)
-        if client or not checks or self.options.get("sketched"):
-            return analyse(self.source, self.metrics, **({"client": client} if client else {})), []
+            return result_of_feeds(call, self.feeds), []
+        if isinstance(call, WarehouseCall):
+            return call.result(), _notes_on_unchecked_dates(call)
+        if client or not checks or call.spec.population.sketched:
+            return call.result(), []
         from duckboot.tools.check import quick_findings
 
         # Opened once for both, and until the command ends, since the replicates may have to be drawn again.
-        source = click.get_current_context().with_resource(opened(self.source, connection, reading))
-        result = analyse(source, self.metrics)
+        source = click.get_current_context().with_resource(opened(call.source, connection, call.reading))
+        result = replace(call, source=source).result()
         findings = quick_findings(result.long, source, connection)
         # Every finding names its date column, but for the one that says that the check itself failed.
         return result, [
             Note("quick_check_failed") if finding.column is None else Note("check_finding", text=finding.note)
             for finding in findings
         ]
+
+
+def _notes_on_unchecked_dates(call: "WarehouseCall") -> list[Note]:
+    """Return a note that names the dates along which the quick check would have looked, if there are any.
+
+    That check reads rows, which stay in the warehouse.
+    """
+    from duckboot.tools.check.dependence import could_take_time
+
+    spec = call.spec
+    columns = call.warehouse.date_columns(call.source) if could_take_time(spec) else []
+    taken = {name.lower() for name in (*spec.population.by, *spec.sampling.unit, spec.population.variant or "")}
+    dates = [name for name in columns if name.lower() not in taken]
+    return [Note("dates_in_warehouse", dates=quote_names(dates, 3))] if dates else []
 
 
 replicates_option = click.option(

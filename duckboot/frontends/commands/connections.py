@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from duckboot.frontends.commands.parameters import bundle_options
-from duckboot.notes import Note
-from duckboot.request.errors import DuckbootError, UsageError, quote_names
+from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.support.messages import without_credentials
 
 if TYPE_CHECKING:
@@ -142,10 +141,6 @@ def dask_client(address: str | None) -> Iterator[Any]:
 # A warehouse.
 
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
-
 @dataclass(frozen=True)
 class WarehouseOptions:
     """The options that name a warehouse. It is false if neither is given."""
@@ -163,41 +158,6 @@ warehouse_options = bundle_options(
     click.option("--warehouse", metavar="URL", help="Warehouse that holds the source, and makes the cells."),
     click.option("--dialect", metavar="NAME", help="The warehouse's SQL dialect, which its URL also tells."),
 )
-
-
-def run_in_warehouse(
-    verb: str,
-    source: str,
-    metrics: Any,
-    options: Mapping[str, Any],
-    connection: "DuckDBPyConnection",
-    client: Any,
-    remote: WarehouseOptions,
-) -> tuple[Any, list[Note]]:
-    """Run an analysis in the warehouse, and return its result and any note on a check that could not be made.
-
-    The quick check for autocorrelation reads rows, which stay in the warehouse. The note names the dates that it would
-    have looked along.
-    """
-    from duckboot.api.verbs import Call
-    from duckboot.tools.check.dependence import could_take_time
-
-    call = Call.of(
-        verb,
-        source,
-        metrics,
-        options,
-        connection=connection,
-        client=client,
-        warehouse=remote.warehouse,
-        dialect=remote.dialect,
-    )
-    spec, result = call.spec, call.result()
-    columns = call.warehouse.date_columns(source) if call.warehouse and could_take_time(spec) else []
-    taken = {name.lower() for name in (*spec.population.by, *spec.sampling.unit, spec.population.variant or "")}
-    dates = [name for name in columns if name.lower() not in taken]
-    checks = [Note("dates_in_warehouse", dates=quote_names(dates, 3))] if dates else []
-    return result, checks
 
 
 def without_url(arguments: Sequence[str]) -> Iterator[str]:

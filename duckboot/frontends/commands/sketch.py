@@ -5,18 +5,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import duckboot
-from duckboot.cells.sketches.settings import SketchOptions
 from duckboot.frontends.commands.connections import Database, dask_client, database_options, scheduler_option
 from duckboot.frontends.commands.output import Output, output_options
 from duckboot.frontends.commands.parameters import (
     SOURCE_HELP,
-    declared_options,
     metric_option,
+    options_for,
     reading_options,
     source_argument,
 )
 from duckboot.report.wording import visible
 from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.request.options import options_declared_by
+from duckboot.request.spec import SKETCH_OPTIONS, Spec
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -36,7 +37,7 @@ Examples:
 )
 @source_argument
 @metric_option
-@declared_options(SketchOptions)
+@options_for({name: options_declared_by(Spec)[name] for name in SKETCH_OPTIONS})
 @reading_options
 @output_options(("parquet",), prints=False)
 @click.option(

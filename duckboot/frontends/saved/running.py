@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -87,8 +86,4 @@ def _with_sources(analysis: Analysis, saved: SavedAnalyses, shared: SharedSource
             raise UsageError(f"In a warehouse, a query cannot read [sources.{read_names[0]}]. Write it into the query.")
         return definition
 
-    options = dict(analysis.options)
-    if options.get("assignments"):
-        options["assignments"] = resolve(options["assignments"])
-    feeds = tuple(replace(feed, source=resolve(feed.source)) for feed in analysis.feeds)
-    return replace(analysis, source=resolve(analysis.source), feeds=feeds, options=options)
+    return analysis.with_sources(resolve)

@@ -42,14 +42,10 @@ def with_full_paths(saved: SavedAnalyses, connection: duckdb.DuckDBPyConnection)
 
     analyses = {}
     for name, analysis in saved.analyses.items():
-        options = dict(analysis.options)
-        if options.get("assignments"):
-            options["assignments"] = located(options["assignments"])
-        if options.get("where"):
-            query = _with_full_paths_inside(f"SELECT {options['where']}", saved.folder)
-            options["where"] = query.removeprefix("SELECT ")
-        feeds = tuple(replace(feed, source=located(feed.source)) for feed in analysis.feeds)
-        analyses[name] = replace(analysis, source=located(analysis.source), feeds=feeds, options=options)
+        if where := analysis.options.get("where"):
+            query = _with_full_paths_inside(f"SELECT {where}", saved.folder)
+            analysis = replace(analysis, options=analysis.options | {"where": query.removeprefix("SELECT ")})
+        analyses[name] = analysis.with_sources(located)
     sources = {name: replace(named, source=located(named.source)) for name, named in saved.sources.items()}
     return replace(saved, analyses=analyses, sources=sources)
 
@@ -139,8 +135,7 @@ class SharedSources:
         """
         known = self._opened.setdefault((text, reading), [])
         for source in known:
-            # An open source will do if each column that reads differently as a label is still one, or still not.
-            if all((column in reading.keys) == was_key for column, was_key in source.key_sensitive):
+            if source.suits_keys(reading.keys):
                 return source
         with connected(self._connection):
             source = self._with_named_sources(text, reading)

@@ -13,10 +13,10 @@ from duckboot.analysis.driver import analyse
 from duckboot.analysis.job import Answer, Job
 from duckboot.analysis.rows.answers import Answers
 from duckboot.analysis.rows.intervals import AggregateFacts, Draws, build_interval
-from duckboot.cells.clauses import cte, select, statement, text_of
+from duckboot.cells.clauses import cte, none_null, select, statement, text_of
 from duckboot.cells.reduction import reduction
 from duckboot.engine.cell_source import decode_cells
-from duckboot.frontends.sql.definitions import Udf, table_macro
+from duckboot.frontends.sql.definitions import Udf, as_json, checked_source, compiler_udf, macro, table_macro
 from duckboot.frontends.sql.running import until_interrupted
 from duckboot.inference.distribution import Distribution
 from duckboot.metrics.evaluation import Evaluator
@@ -24,14 +24,13 @@ from duckboot.metrics.plan import plan
 from duckboot.notes import Note
 from duckboot.request import limits
 from duckboot.request.errors import UsageError
-from duckboot.request.file_options import label_columns
 from duckboot.request.options import check_given, option
 from duckboot.request.spec import Inference, Spec, build_spec
 from duckboot.results.rows import Interval
-from duckboot.sources import Source, access, resolve
+from duckboot.sources import Source, access
 from duckboot.sql import portable
 from duckboot.support import private
-from duckboot.support.sql_text import identifier, value_of
+from duckboot.support.sql_text import identifier, literal, value_of
 
 # Each aggregate's parameters, its metric, and what it adds to a list for each row.
 _AGGREGATES = {
@@ -151,22 +150,21 @@ def _structs(rows: list[Interval | None]) -> pa.Array:
     return pa.array([row and {name: row[name] for name in _FIELDS} for row in rows])
 
 
-def resample(verb: str, call: str) -> str:
+def resample(call: str) -> str:
     """Return the statement that boot_resample stands for, which gives each row's weight in each resample.
 
     Units are numbered by their values, so the order of the rows does not matter. A row with no unit is a unit of its
     own. A multinomial resample makes as many picks as there are units, each by a hash. `call` has the macro's arguments
-    as JSON. `verb` is not read: every table macro passes its name.
+    as JSON.
     """
     options = json.loads(call)
-    source = resolve(str(options.pop("source") or ""), access.caller(options.pop("caller")), label_columns(options))
+    source = checked_source(str(options.pop("source") or ""), access.caller(options.pop("caller")), options)
     asked = _ResampleOptions(**check_given(_ResampleOptions, "boot_resample", options))
     if asked.resamples is None:
         raise UsageError("boot_resample needs resamples: how many to draw.")
     units = [identifier(each) for each in asked.unit]
     row_key = "'row ' || row_number() OVER (ORDER BY duckboot_source::VARCHAR ASC)"
-    has_unit = " AND ".join(f"{each} IS NOT NULL" for each in units)
-    key = f"CASE WHEN {has_unit} THEN {text_of(units)} ELSE {row_key} END" if units else row_key
+    key = f"CASE WHEN {none_null(units)} THEN {text_of(units)} ELSE {row_key} END" if units else row_key
     rows = select(["*", f"{key} AS duckboot_unit"], f"FROM {source.sql} AS duckboot_source")
     numbered = select(
         ["duckboot_unit", "row_number() OVER (ORDER BY duckboot_unit ASC) - 1 AS place", "count(*) OVER () AS units"],
@@ -198,7 +196,7 @@ _RESULT = "STRUCT(" + ", ".join(f"{name} {kind}" for name, kind in _FIELDS.items
 UDFS = {
     "duckboot_aggregate": Udf(aggregate, _RESULT, pure=True),
     "duckboot_interval": Udf(interval, _RESULT, ["VARCHAR", "DOUBLE", "DOUBLE[]"], pure=True),
-    "duckboot_resample": Udf(resample, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
+    "duckboot_resample": compiler_udf(resample),
 }
 
 
@@ -208,24 +206,16 @@ def macros() -> list[str]:
     weights = [
         each.replace("portable_", "boot_").replace("REPLACE MACRO", "REPLACE TEMP MACRO") for each in portable()[:2]
     ]
-    bodies = {}
+    statements = [
+        *weights,
+        table_macro("resample", ["source", "resamples"], ["scheme", "unit", "seed"], "duckboot_resample"),
+    ]
     for name, (required, _, fields) in _AGGREGATES.items():
-        request = _request([*_OPTIONS, *(["share"] if "share" in required else [])], f"'aggregate': '{name}'")
-        bodies[_signature(name, required, _OPTIONS)] = value_of(f"duckboot_aggregate({request}, list({{{fields}}}))")
-    bodies["boot_interval(estimate, replicates, level := NULL, method := 'percentile', alternative := NULL)"] = (
-        value_of(
-            f"duckboot_interval({_request(['level', 'method', 'alternative'])}, estimate::DOUBLE, replicates::DOUBLE[])"
+        request = as_json([*_OPTIONS, "share"] if "share" in required else _OPTIONS, aggregate=literal(name))
+        statements.append(
+            macro(name, required, _OPTIONS, value_of(f"duckboot_aggregate({request}, list({{{fields}}}))"))
         )
-    )
-    resampled = table_macro("resample", ["source", "resamples"], ["scheme", "unit", "seed"], "duckboot_resample")
-    return [*weights, resampled, *(f"CREATE OR REPLACE TEMP MACRO {head} AS {body}" for head, body in bodies.items())]
-
-
-def _signature(name: str, required: list[str], options: tuple[str, ...]) -> str:
-    return f"boot_{name}({', '.join([*required, *(f'{identifier(each)} := NULL' for each in options)])})"
-
-
-def _request(parameters: list[str], *fixed: str) -> str:
-    """Return SQL that packs a macro's parameters as JSON for its UDF. `fixed` are more fields, as SQL."""
-    fields = ", ".join([*fixed, *(f"'{name}': {identifier(name)}" for name in parameters)])
-    return f"to_json({{{fields}}})::VARCHAR"
+    parameters = ["estimate", "replicates", "level := NULL", "method := 'percentile'", "alternative := NULL"]
+    request = as_json(["level", "method", "alternative"])
+    body = value_of(f"duckboot_interval({request}, estimate::DOUBLE, replicates::DOUBLE[])")
+    return [*statements, macro("interval", parameters, [], body)]

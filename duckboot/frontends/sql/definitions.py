@@ -1,13 +1,17 @@
-"""How a Python function is offered to DuckDB, and a table macro that has such a function write its statement."""
+"""How a Python function is offered to DuckDB, and how a macro hands its arguments to such a function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
+from duckboot.engine.queries.keys import check_keys_of_source
 from duckboot.request.errors import DuckbootError, UsageError
+from duckboot.request.file_options import label_columns
+from duckboot.sources import Source, resolve
 from duckboot.sources.access import CALLER
 from duckboot.support.messages import speaking
 from duckboot.support.sql_text import identifier, value_of
@@ -53,19 +57,39 @@ class Udf:
 
 
 def table_macro(
-    name: str,
-    required: list[str],
-    options: list[str],
-    compiler: str = "duckboot_compile",
-    extras: dict[str, str] | None = None,
+    name: str, required: list[str], options: list[str], compiler: str, extras: Mapping[str, str] | None = None
 ) -> str:
     """Return the statement that creates the table macro boot_NAME.
 
     The macro passes its arguments as JSON to the UDF `compiler`, and runs the statement that comes back. `options` are
     its optional parameters, and `extras` has SQL for anything else that the compiler must be told.
     """
-    parameters = ", ".join([*required, *(f"{identifier(parameter)} := NULL" for parameter in options)])
-    values = {parameter: identifier(parameter) for parameter in [*required, *options]} | (extras or {})
+    arguments = as_json([*required, *options], **(extras or {}), caller=CALLER)
+    body = f"TABLE FROM query({value_of(f'{compiler}({arguments})')})"
+    return macro(name, required, options, body)
+
+
+def compiler_udf(write_statement: Callable[[str], str]) -> Udf:
+    """Return the UDF for a function that turns a table macro's arguments, as JSON, into its statement."""
+    return Udf(write_statement, "VARCHAR", ["VARCHAR"], arrow=False, pure=True)
+
+
+def macro(name: str, required: Sequence[str], options: Sequence[str], body: str) -> str:
+    """Return the statement that creates the macro boot_NAME. An option that is left out is NULL."""
+    parameters = [*required, *(f"{identifier(option)} := NULL" for option in options)]
+    return f"CREATE OR REPLACE TEMP MACRO boot_{name}({', '.join(parameters)}) AS {body}"
+
+
+def as_json(parameters: Sequence[str], **extras: str) -> str:
+    """Return SQL that packs a macro's parameters as JSON for its UDF. `extras` has SQL for any further fields."""
+    values = {parameter: identifier(parameter) for parameter in parameters} | extras
     fields = ", ".join(f"'{name}': {sql}" for name, sql in values.items())
-    call = f"{compiler}('{name}', to_json({{{fields}, 'caller': {CALLER}}})::VARCHAR)"
-    return f"CREATE OR REPLACE TEMP MACRO boot_{name}({parameters}) AS TABLE FROM query({value_of(call)})"
+    return f"to_json({{{fields}}})::VARCHAR"
+
+
+def checked_source(text: str, caller: duckdb.DuckDBPyConnection, options: Mapping[str, Any]) -> Source:
+    """Return the source that a macro's argument names. Raise if it is a query that would round the request's ids."""
+    keys = label_columns(options)
+    source = resolve(text, caller, keys)
+    check_keys_of_source(source, keys, caller)
+    return source

@@ -24,7 +24,7 @@ from duckboot.engine.queries.shown import column_name, labels_hash
 from duckboot.engine.statement import RESULT
 from duckboot.engine.tables import arrow_type, sql_type
 from duckboot.frontends.sql import running
-from duckboot.frontends.sql.definitions import Udf, table_macro
+from duckboot.frontends.sql.definitions import Udf, compiler_udf, table_macro
 from duckboot.metrics import syntax
 from duckboot.metrics.numbers import as_number
 from duckboot.metrics.spelling import canonical_name
@@ -67,12 +67,11 @@ def macros() -> list[str]:
     return [table_macro("query", ["sql"], options, "duckboot_compile_query", settings)]
 
 
-def compile_query(verb: str, call: str) -> str:
+def compile_query(call: str) -> str:
     """Return the statement that a call of boot_query stands for. `call` has the macro's arguments as JSON.
 
     The statement runs the user's query, passes its figures and any temporary tables to the UDF that resamples, and
-    joins the intervals that come back to the query's own labels. `verb` is not read: every table macro passes its name
-    to the function that writes its statement.
+    joins the intervals that come back to the query's own labels.
     """
     given = json.loads(call)
     request = _request(given)
@@ -275,7 +274,7 @@ def _records(query_rows: QueryRows, positions: list[int], kind: str) -> Iterator
 
 
 UDFS = {
-    "duckboot_compile_query": Udf(compile_query, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
+    "duckboot_compile_query": compiler_udf(compile_query),
     **{f"duckboot_query_{kind}": Udf(_query_udf(kind), sql_type(kind)) for kind in _KINDS},
 }
 

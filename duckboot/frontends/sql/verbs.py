@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -11,26 +12,24 @@ import pyarrow as pa
 from duckboot.cells.clauses import cte, select, statement
 from duckboot.cells.sketches import building, compatibility
 from duckboot.cells.sketches.contents import Contents
-from duckboot.cells.sketches.settings import OPTIONS
 from duckboot.engine.budget import Resources, resources_of
 from duckboot.engine.context import Context
 from duckboot.engine.experiments import NO_REPLICATES, statement_for_all, unread_rows
 from duckboot.engine.health import request_at_stop
 from duckboot.engine.preparation import prepare_for_macro, with_visible_groups
-from duckboot.engine.queries.keys import check_keys_of_source
 from duckboot.engine.readout import CheckedRun, check_run, conclude_run
 from duckboot.engine.runs import Keep, Meter, Run, Scheduler
 from duckboot.engine.tables import sql_type, struct_list, ungrouped_struct_list
 from duckboot.frontends.sql import running
-from duckboot.frontends.sql.definitions import Udf, table_macro
+from duckboot.frontends.sql.definitions import Udf, checked_source, compiler_udf, table_macro
 from duckboot.metrics.evaluation import Macros
 from duckboot.notes import Note
 from duckboot.request.errors import DuckbootError, UsageError
-from duckboot.request.file_options import label_columns
 from duckboot.request.options import options_declared_by
-from duckboot.request.spec import Spec, build_spec, verb_for
+from duckboot.request.spec import SKETCH_OPTIONS, Spec, build_spec, verb_for
 from duckboot.results.rows import ROWS
-from duckboot.sources import Source, access, resolve
+from duckboot.sources import Source, access
+from duckboot.support.sql_text import literal
 from duckboot.support.versions import DUCKDB_1
 
 _POSITION = "duckboot_kept_position"  # numbers the rows that a StreamGuard keeps, since a CTE may lose their order
@@ -39,29 +38,28 @@ _POSITION = "duckboot_kept_position"  # numbers the rows that a StreamGuard keep
 def macros() -> list[str]:
     """Return the statements that create the table macros. boot_replicates takes the options of every verb."""
     required = ["source", "metrics"]
-    verbs = {"ci": "ci", "compare": "compare", "forecast": "forecast", "replicates": None}
-    statements = [table_macro(name, required, list(options_declared_by(Spec, verb))) for name, verb in verbs.items()]
-    return [*statements, table_macro("sketch", required, list(OPTIONS), "duckboot_compile_sketch")]
+    statements = []
+    for name in (*ROWS, "replicates"):
+        options = list(options_declared_by(Spec, None if name == "replicates" else name))
+        statements.append(table_macro(name, required, options, "duckboot_compile", {"verb": literal(name)}))
+    return [*statements, table_macro("sketch", required, list(SKETCH_OPTIONS), "duckboot_compile_sketch")]
 
 
-def compile_call(verb: str, call: str) -> str:
-    """Return the statement that boot_VERB stands for. `call` has the macro's arguments as JSON.
+def compile_call(call: str) -> str:
+    """Return the statement that boot_VERB stands for. `call` has the verb and the macro's arguments as JSON.
 
     The statement reduces the rows to cells, and passes them through the UDFs `begin`, `collect` and `finish`. Cells are
     the summaries of the rows that the bootstrap resamples. For boot_replicates, the options tell which verb is meant.
     """
     options = json.loads(call)
-    source, metrics, replicates = options.pop("source"), options.pop("metrics"), verb == "replicates"
+    verb, source, metrics = options.pop("verb"), options.pop("source"), options.pop("metrics")
+    replicates = verb == "replicates"
     caller = access.caller(ticket := options.pop("caller"))
     running.heed_interrupts(ticket)
     if replicates:
         verb = verb_for(options)
     spec = build_spec(verb, metrics, {name: value for name, value in options.items() if value is not None})
-    keys = label_columns(options)
-    assignments = None if spec.population.assignments is None else resolve(spec.population.assignments, caller, keys)
-    rows = resolve(source, caller, keys)
-    for each in filter(None, [rows, assignments]):
-        check_keys_of_source(each, keys, caller)
+    rows, assignments = _sources(spec, source, caller, options)
     statement = prepare_for_macro(caller, spec, rows, assignments)
     guard = StreamGuard(caller)
     if spec.population.experiment:
@@ -75,6 +73,15 @@ def compile_call(verb: str, call: str) -> str:
         statement, source=guard.source(statement.source), assignments=assignments and guard.source(assignments)
     )
     return guard.around(statement.sql(replicates=replicates))
+
+
+def _sources(
+    spec: Spec, source: str, caller: duckdb.DuckDBPyConnection, options: dict[str, Any]
+) -> tuple[Source, Source | None]:
+    """Return the source that a macro was given, and its assignments if it has any."""
+    listed = spec.population.assignments
+    assignments = None if listed is None else checked_source(listed, caller, options)
+    return checked_source(source, caller, options), assignments
 
 
 def begin(requests: pa.Array, groups: pa.Array, macros: pa.Array, origins: pa.Array) -> pa.Array:
@@ -150,13 +157,12 @@ def _withhold_unconfirmed_verdicts(run: CheckedRun) -> None:
             row.invalidate(Note("not_read_at_stop"))
 
 
-def compile_sketch(verb: str, call: str) -> str:
+def compile_sketch(call: str) -> str:
     """Return the statement that a call of boot_sketch stands for. `call` has the macro's arguments as JSON."""
     options = json.loads(call)
     source, metrics, caller = options.pop("source"), options.pop("metrics"), access.caller(options.pop("caller"))
-    spec, keys = building.sketch_request(metrics, options), label_columns(options)
-    assignments = None if spec.population.assignments is None else resolve(spec.population.assignments, caller, keys)
-    rows = resolve(source, caller, keys)
+    spec = building.sketch_request(metrics, options)
+    rows, assignments = _sources(spec, source, caller, options)
     spec, guard = with_visible_groups(caller, spec, rows, assignments), StreamGuard(caller)
     return guard.around(building.sketch_statement(spec, guard.source(rows), assignments and guard.source(assignments)))
 
@@ -174,11 +180,11 @@ def sketch_places(requests: pa.Array, surveys: pa.Array) -> pa.Array:
 
 
 UDFS = {
-    "duckboot_compile": Udf(compile_call, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
+    "duckboot_compile": compiler_udf(compile_call),
     "duckboot_begin": Udf(begin, "BIGINT", ["VARCHAR", "BIGINT", "VARCHAR", "VARCHAR"]),
     "duckboot_collect": Udf(collect, "BOOLEAN"),
     **{f"duckboot_finish_{kind}": Udf(_finisher(kind), sql_type(kind)) for kind in (*ROWS, "replicates", "wide")},
-    "duckboot_compile_sketch": Udf(compile_sketch, "VARCHAR", ["VARCHAR", "VARCHAR"], arrow=False, pure=True),
+    "duckboot_compile_sketch": compiler_udf(compile_sketch),
     "duckboot_sketch_places": Udf(sketch_places, "INTEGER[]"),
 }
 

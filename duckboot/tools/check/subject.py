@@ -7,8 +7,8 @@ from typing import Any
 
 import duckdb
 
+from duckboot.api.calls import Call
 from duckboot.api.result import Result
-from duckboot.api.verbs import Call
 from duckboot.cells.clauses import statement
 from duckboot.cells.population import rows
 from duckboot.engine.execution import watched

@@ -8,7 +8,6 @@
 """
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Unpack
 
 from duckboot.request.keywords import PowerKeywords, document_options
@@ -34,17 +33,17 @@ def power(
     `source` holds past data like the control's. `units` is the total over all arms. Each row also has the share of
     random A/A splits of that data in which `compare` finds a difference. docs/experiments.md lists the options.
     """
-    from duckboot.engine.execution import connected
+    from duckboot.engine.execution import connected, opened_sources
     from duckboot.engine.preparation import with_groups
     from duckboot.request.file_options import split_file_options
-    from duckboot.sources import connection_of, opened
+    from duckboot.sources import connection_of
     from duckboot.tools.power.past import plan_experiment
 
     reading, others = split_file_options(options)
     planning, spec = read_request(metrics, others)
-    with connected(connection or connection_of(source)) as chosen, ExitStack() as stack:
-        past = stack.enter_context(opened(source, chosen, reading))
-        if spec.population.assignments is not None:
-            spec = spec.changed(assignments=stack.enter_context(opened(spec.population.assignments, chosen, reading)))
-        spec = with_groups(chosen, spec, past, spec.population.assignments)
+    with (
+        connected(connection or connection_of(source)) as chosen,
+        opened_sources(spec, source, chosen, reading) as (past, assignments),
+    ):
+        spec = with_groups(chosen, spec.changed(assignments=assignments), past, assignments)
         return plan_experiment(planning, spec, past, chosen)

@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-from duckboot.api import verbs
+from duckboot.api.calls import Call
 from duckboot.cells.logs.duckdb_binder import DuckDBBinder
 from duckboot.inference.formulas import jeffreys
 from duckboot.metrics.maturity import SINCE
@@ -66,7 +66,7 @@ def plan_experiment(
     minimum_names = {variable: f"duckboot_least{i}" for i, variable in enumerate(distinct)}
     count_names = {window: f"duckboot_count{i}" for i, window in enumerate(windows(spec))}
     request = _baseline_request(whole_log, count_names, minimum_names)
-    past = verbs.Call(request, source, FileOptions(), connection).result()
+    past = Call(request, source, FileOptions(), connection).result()
     past_rows = {row_key(row.metric, row.group.values()): row for row in past}
     extras = {*minimum_names.values(), *count_names.values()}
     positions = [position for position, row in enumerate(past) if row.metric not in extras]
@@ -172,7 +172,7 @@ def _past_enrolment(spec: Spec, source: Source, connection: duckdb.DuckDBPyConne
         resamples=FEWEST_RESAMPLES,
     )
     new_units: dict[str, dict[int, int]] = {}
-    for row in verbs.Call(request, source, FileOptions(), connection).result():
+    for row in Call(request, source, FileOptions(), connection).result():
         *labels, first_exposed = row.group.values()
         new_units.setdefault(row_key("", labels)[1], {})[first_exposed.toordinal()] = row.units
     totals = sum(map(Counter, new_units.values()), Counter[int]())
