@@ -84,12 +84,12 @@ def _one_sample_bounds(method: str, distribution: Distribution, summary: MetricS
         case "cheap":
             bounds = _curve(method, distribution, summary, tail).bounds(tail)
             return _cut_to(bounds, *summary.limits) if summary.limits else bounds
-        case "student" | "studentized":
-            if method == "student":
-                bounds = methods.student(distribution).bounds(tail)
-            else:
-                bounds = _bootstrap_t_bounds(distribution, summary, tail)
-            return _widen_to(_cut_to_possible_values(bounds, distribution, summary), estimate, estimate)
+        case "student":
+            bounds = _cut_to_possible_values(methods.student(distribution).bounds(tail), distribution, summary)
+            return _widen_to(bounds, estimate, estimate)
+        case "studentized":
+            bounds = _cut_to_possible_values(_bootstrap_t_bounds(distribution, summary, tail), distribution, summary)
+            return _widen_to(bounds, estimate, estimate)
     if distribution.constant:
         return np.array([estimate, estimate])
     return _curve(method, distribution, summary, tail).bounds(tail)
@@ -321,7 +321,7 @@ def derived_curve(distribution: Distribution, summary: DerivedSummary, tail: flo
     shortfall, degrees_of_freedom = summary.shortfall, summary.degrees_of_freedom
     if not distribution.constant and (summary.costly or rule.few_resamples(distribution.resamples, tail)):
         return "cheap", methods.derived_cheap_curve(distribution, shortfall, degrees_of_freedom)
-    method, curve = methods.derived_curve(distribution, summary.deleted, shortfall, degrees_of_freedom)
+    method, curve = methods.derived_rank_curve(distribution, summary.deleted, shortfall, degrees_of_freedom)
     if method != "expanded_bca" or not summary.contrast:
         return method, curve
     error = distribution.spread * np.sqrt(1 + shortfall)

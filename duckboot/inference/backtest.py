@@ -24,7 +24,7 @@ Model = Callable[[Floats, int], Any]
 Predictor = Callable[[int], Floats]  # the predictions that a model makes from an origin
 USERS_MODEL = "your model"
 FEWEST_ERRORS = 10  # at each horizon
-MODEL_PATHS = 2000  # simulated paths are enough, where each is added to several past origins' errors
+MODEL_PATHS = 2000  # so many simulated paths are enough, since each is added to several past origins' errors
 _MOST_ORIGINS = 150  # each is a call of a user's model
 _RECENT = 800  # periods, before which no origin lies
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples thin the origins evenly, yet keep to no weekday
@@ -62,6 +62,11 @@ def _rule_forecasts(values: Floats, cycles: list[Cycle], origins: Integers, hori
     or in every cycle to come. `cycles` starts with that of a single period.
     """
     steps, period, rules = np.arange(horizons), cycles[0], {}
+
+    def carried_on(medians: Floats, cycle: Cycle) -> Floats:
+        """Return the medians of the cycle that follows each origin, repeated to fill [origin, horizon]."""
+        return medians[origins[:, None] + steps % cycle.length]
+
     for cycle in cycles:
         corrections = [(period, 1), (period, min(cycle.length, 24))] if cycle.length > 1 else []
         corrections += [(shorter, 3) for shorter in cycles[1:] if 2 * shorter.length < cycle.length]
@@ -69,18 +74,13 @@ def _rule_forecasts(values: Floats, cycles: list[Cycle], origins: Integers, hori
             name = f"the median of the last {depth} {cycle.name}s" if depth > 1 else f"the last {cycle.name}"
             medians = _medians(values, cycle, depth)
             changes = np.nan_to_num(values - medians[: len(values)])
-            rules[name] = usual = medians[origins[:, None] + steps % cycle.length]
-
-            def change(shorter: Cycle, count: int, changes: Floats = changes) -> Floats:
-                return _medians(changes, shorter, count)[origins[:, None] + steps % shorter.length]
-
+            rules[name] = usual = carried_on(medians, cycle)
             for shorter, count in corrections:
-                rules[f"{name}, plus the change over {count_noun(count, shorter.name)}"] = usual + change(
-                    shorter, count
-                )
+                change = carried_on(_medians(changes, shorter, count), shorter)
+                rules[f"{name}, plus the change over {count_noun(count, shorter.name)}"] = usual + change
             if depth == 1:
                 for shorter, count in ((cycle, 3), (period, 12)):
-                    growth = change(shorter, count) * (1 + steps // cycle.length)
+                    growth = carried_on(_medians(changes, shorter, count), shorter) * (1 + steps // cycle.length)
                     rules[f"{name}, growing as in the last {count} {shorter.name}s"] = usual + growth
     return rules
 
@@ -103,6 +103,22 @@ def _volatility_ratios(residuals: Floats, ranks: Integers) -> Floats:
     sizes, kernel = abs(residuals), np.exp(-np.arange(6 * _MEMORY) / _MEMORY)
     volatility = np.convolve(sizes, kernel) / np.convolve(np.ones(len(sizes)), kernel) + 0.1 * sizes.mean() + 1e-12
     return np.sqrt(volatility[len(sizes) - 1] / volatility[ranks - 1])
+
+
+def _weigh_candidates(losses: Floats, misses: Floats, has_users_model: bool) -> Floats:
+    """Return each candidate's share of the average forecast. Our model comes first, and any user's model last.
+
+    `losses` has each one's total squared error. `misses` has the size of its errors one period ahead, as
+    [candidate, origin].
+    """
+    rivals = len(losses) - 1
+    weights = (losses.min() / losses) ** _SHARPNESS
+    weights[0] *= rivals  # the best of many rules is partly lucky, so the model starts with half the weight
+    if has_users_model:
+        weights[-1] *= _USERS_START * rivals
+    # A rule that has just missed by far more than the model did has not caught up with a change of level.
+    weights[misses[:, -1] > _STALE * max(misses[0, -1], np.median(misses[0]))] = 0
+    return weights / weights.sum()
 
 
 @dataclass(frozen=True)
@@ -147,14 +163,7 @@ class Backtest:
         errors *= _volatility_ratios(fit.residuals, ranks[:, :1])
 
         losses = np.einsum("coh,coh->ch", errors, errors) + 1e-24
-        weights = (losses.sum(axis=1).min() / losses.sum(axis=1)) ** _SHARPNESS
-        weights[0] *= len(rules)  # the best of many rules is partly lucky, so the model starts with half the weight
-        if predict:
-            weights[-1] *= _USERS_START * len(rules)
-        # A rule that has just missed by far more than the model did has not caught up with a change of level.
-        misses = abs(errors[:, :, 0])
-        weights[misses[:, -1] > _STALE * max(misses[0, -1], np.median(misses[0]))] = 0
-        weights /= weights.sum()
+        weights = _weigh_candidates(losses.sum(axis=1), abs(errors[:, :, 0]), has_users_model=bool(predict))
         combined = np.tensordot(weights, errors, 1)
         return cls(
             weights=dict(zip(["a model of the series", *rules], weights, strict=True)),

@@ -172,7 +172,7 @@ class Distribution:
         """Return the least and the greatest finite replicate, as [least or greatest, group]."""
         if (self.defined == self.resamples).all():
             return np.array([self.values.min(axis=-1), self.values.max(axis=-1)])
-        return np.array([np.fmin.reduce(self.replicates, axis=-1), np.fmax.reduce(self.replicates, axis=-1)])
+        return _range_without_nan(self.replicates)
 
     @cached_property
     def extremes(self) -> Floats:
@@ -186,8 +186,7 @@ class Distribution:
         design = dependence.part.design
         one_unit_resamples = design.value(design.columns * design.units[:, None], resampled=False)
         values = np.hstack([dependence.propagate(one_unit_resamples), self.range.T])
-        values[~np.isfinite(values)] = np.nan
-        return np.array([np.fmin.reduce(values, axis=-1), np.fmax.reduce(values, axis=-1)])
+        return _range_without_nan(np.where(np.isfinite(values), values, np.nan))
 
     @cached_property
     def tolerance(self) -> Floats:
@@ -370,6 +369,10 @@ class Distribution:
             for part, span in zip(self.parts, self.origin.spans, strict=True)
             if used[span].any()
         ]
+
+
+def _range_without_nan(values: Floats) -> Floats:
+    return np.array([np.fmin.reduce(values, axis=-1), np.fmax.reduce(values, axis=-1)])
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,15 @@ def lifts(variant: Floats, control: Floats) -> Floats:
     return (variant - control) / abs(control)
 
 
+def lift_slopes(values: Floats) -> Floats:
+    """Return each pair's lift's derivatives, as [pair, arm, ...], given each pair's variant and control in turn.
+
+    They are 1 / |c| in the variant v, and −v / (c |c|) in the control c.
+    """
+    variant, control = values[::2], values[1::2]
+    return np.stack([1 / abs(control), -variant / (control * abs(control))], axis=1)
+
+
 def error_of_difference(covariance: Floats) -> Floats:
     """Return the standard error of the difference between two arms, from their covariance[arm, arm, group]."""
     return np.sqrt(np.maximum(covariance[0, 0] + covariance[1, 1] - 2 * covariance[0, 1], 0))
@@ -31,8 +40,7 @@ def error_of_difference(covariance: Floats) -> Floats:
 def lift_distribution(arms: Estimates) -> Distribution:
     """Return the distribution of a pair of arms' lift or, given two pairs, of the first's lift minus the second's.
 
-    Standard errors follow by the delta method: a lift's derivatives are 1 / |c| in the variant v, and −v / (c |c|) in
-    the control c.
+    Standard errors follow by the delta method.
     """
     pairs = len(arms.estimate) // 2
     signs = np.array([1, -1])[:pairs, None, None]
@@ -41,9 +49,7 @@ def lift_distribution(arms: Estimates) -> Distribution:
         return (signs * lifts(values[::2], values[1::2])).sum(axis=0, keepdims=True)
 
     def derivatives(values: Floats) -> Floats:
-        variant, control = values[::2], values[1::2]
-        by_pair = np.stack([signs / abs(control), -signs * variant / (control * abs(control))], 1)
-        return by_pair.reshape(1, *values.shape)
+        return (signs[:, None] * lift_slopes(values)).reshape(1, *values.shape)
 
     estimates = arms.estimate[..., None]
     slopes = None if arms.covariances is None else derivatives(arms.replicates)

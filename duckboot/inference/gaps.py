@@ -139,7 +139,6 @@ class _LiftGapCurve:
     @cached_property
     def _correlation(self) -> Floats:
         """Return the two lifts' correlation by the delta method. It is 0 unless the sides share units or covariates."""
-        variants, controls = self.estimates[::2], self.estimates[1::2]
-        slopes = np.stack([1 / abs(controls), -variants / (controls * abs(controls))], axis=1)  # [side, arm, group]
+        slopes = effects.lift_slopes(self.estimates)  # [side, arm, group]
         of_lifts = np.einsum("sag,satbg,tbg->stg", slopes, self.covariance.reshape(2, 2, 2, 2, -1), slopes)
         return np.nan_to_num(of_lifts[0, 1] / np.sqrt(of_lifts[0, 0] * of_lifts[1, 1]))

@@ -4,7 +4,6 @@ The percentile, basic, normal, BCa and bootstrap-t intervals are the textbook on
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -55,9 +54,8 @@ def bca(distribution: Distribution) -> RankCurve:
 
 def expanded_bca(distribution: Distribution) -> RankCurve:
     """Return the BCa curve at expanded levels, which allow for a small sample."""
-    inflation, degrees_of_freedom = distribution.small_sample
-    curve = bca(distribution)
-    return replace(curve, levels=replace(curve.levels, inflation=inflation, degrees_of_freedom=degrees_of_freedom))
+    levels = BcaLevels(_bias_correction(distribution), distribution.acceleration, *distribution.small_sample)
+    return RankCurve(distribution.ordered, distribution.defined, levels)
 
 
 def _bias_correction(distribution: Distribution) -> Floats:
@@ -202,7 +200,7 @@ def _overfit_to_replicates(distribution: Distribution) -> tuple[Floats | float, 
 # Methods for a figure that a query derives from several aggregates, and that is known only by its replicates
 
 
-def derived_curve(
+def derived_rank_curve(
     distribution: Distribution, deleted: Floats, shortfall: Floats, degrees_of_freedom: Floats
 ) -> tuple[str, RankCurve]:
     """Return the method's name and the curve for one derived figure: BCa at expanded levels, where that can be trusted.

@@ -38,8 +38,7 @@ def choose_methods(case: MethodCase) -> NDArray[np.str_]:
     """Return the name of each group's method: the first in the list below whose condition holds, else expanded BCa."""
     family, compared, independent = np.asarray(case.family), np.asarray(case.compared), np.asarray(case.independent)
     few_events, has_errors = np.less(case.events, FEW_EVENTS), np.asarray(case.has_errors)
-    mean_or_spread = (family == "mean") | (family == "spread")
-    has_t = mean_or_spread & has_errors
+    has_t = ((family == "mean") | (family == "spread")) & has_errors
     conditions = [
         # Few events are counted, unless a comparison is Bayesian, where they get a prior instead.
         ("jeffreys", few_events & ~compared),
@@ -56,7 +55,7 @@ def choose_methods(case: MethodCase) -> NDArray[np.str_]:
         ("order_statistics", np.logical_and(case.by_rank, ~compared)),
         # The cheap bootstrap measures the replicates from the estimate, so its width holds a metric's bias.
         ("cheap", (family == "biased") | case.few_resamples),
-        ("pooled_t", (mean_or_spread | (family == "trimmed")) & has_errors & independent),
+        ("pooled_t", np.isin(family, POOLED_FAMILIES) & has_errors & independent),
         ("symmetric_t", has_t & compared),
         ("studentized", has_t),
         # The jackknife of a metric that moves in steps gives BCa nothing to go on.

@@ -79,17 +79,19 @@ def studentized_bootstrap(linearisation: Linearisation, count: int, progress: Pr
     gradient in every resample.
     """
     design = linearisation.design
-    draws = design.draws(Stream.RESAMPLES)
-    axes, steps = principal_axes(design, draws)
+    samplers = design.samplers(Stream.RESAMPLES)
+    axes, steps = principal_axes(design, samplers)
     gradient = Gradient(design, steps)
     has_fixed_gradient = len(axes) > _MOST_AXES or gradient.is_constant
     if has_fixed_gradient:
         axes = np.einsum("vag,asg->vsg", gradient.at_estimate, axes)
-    axes_covariance = np.sum([sampler.covariance(design.columns[..., rows], axes) for rows, sampler in draws], axis=0)
+    axes_covariance = np.sum(
+        [sampler.covariance(design.columns[..., rows], axes) for rows, sampler in samplers], axis=0
+    )
     floor = _NO_SPREAD * np.trace(axes_covariance)[:, None]
     values, covariances = [], []
     for batch in batch_sizes(count, design.width + len(axes) ** 2):
-        sums, scatter = _sum_strata(design, draws, batch, axes)
+        sums, scatter = _sum_strata(design, samplers, batch, axes)
         _zero_rounded_scatter(scatter, len(axes), floor)
         values.append(design.value(sums))
         covariances.append(
@@ -138,15 +140,15 @@ def draw_replicates(design: Design, count: int, progress: Progress, size: int | 
         if shortcut is not None:
             progress(1)
             return shortcut
-    draws, values = design.draws(Stream.FUTURE if size else Stream.RESAMPLES, size), []
+    samplers, values = design.samplers(Stream.FUTURE if size else Stream.RESAMPLES, size), []
     width = design.width
     if size and not design.linear and not design.sharing:  # a larger resample takes more room
         width *= max(1, size // int(design.units[0]))
     for batch in batch_sizes(count, width):
         if design.linear:
-            values.append(design.value(_sum_strata(design, draws, batch, None)[0]))
+            values.append(design.value(_sum_strata(design, samplers, batch, None)[0]))
         else:
-            drawn = [sampler.weights(batch) for _, sampler in draws]
+            drawn = [sampler.weights(batch) for _, sampler in samplers]
             order = drawn[0][1]  # of the periods, in a series
             values.append(design.weighted(np.hstack([weights for weights, _ in drawn], dtype=float), order))
         progress(batch / count)
@@ -154,18 +156,17 @@ def draw_replicates(design: Design, count: int, progress: Progress, size: int | 
 
 
 def _sum_strata(
-    design: Design, draws: list[tuple[slice, Sampler]], count: int, axes: Floats | None
+    design: Design, samplers: list[tuple[slice, Sampler]], count: int, axes: Floats | None
 ) -> tuple[Floats, Floats]:
     """Return the sums of `count` resamples, and each resample's covariance of `axes @ sums`, added up over the strata.
 
     Strata are drawn independently, so their covariances add. Without axes, the covariance is an empty array.
 
-    `draws` has each stratum's rows and its sampler. `axes` are the linear combinations of the sums from which a
-    resample's own standard error is found.
+    `axes` are the linear combinations of the sums from which a resample's own standard error is found.
     """
     sums: Floats | None = None
     scatter: Floats = np.zeros(0)
-    for rows, sampler in draws:
+    for rows, sampler in samplers:
         stratum_sums, stratum_scatter = sampler.sums(design.columns[..., rows], count, axes)
         if stratum_scatter is not None:
             scatter = stratum_scatter if sums is None else scatter + stratum_scatter
@@ -183,17 +184,16 @@ def _zero_rounded_scatter(scatter: Floats, axes: int, floor: Floats) -> None:
         np.copyto(scatter, 0, where=scatter[square_positions(axes)].sum(axis=0) < floor)
 
 
-def principal_axes(design: Design, draws: list[tuple[slice, Sampler]]) -> tuple[Floats, Floats]:
+def principal_axes(design: Design, samplers: list[tuple[slice, Sampler]]) -> tuple[Floats, Floats]:
     """Return coordinates in which the sums vary independently, with unit variance, and the sums' change along each.
 
     Both are [axis, sum, group]. Variances taken in these coordinates do not cancel, however large an offset the columns
     share. Gram-Schmidt finds them, and drops the columns that are constant, or that repeat others.
 
-    The bootstrap-t needs a covariance in every resample, and takes it along these axes. `draws` has each stratum's rows
-    and its sampler.
+    The bootstrap-t needs a covariance in every resample, and takes it along these axes.
     """
     columns, frequencies = design.columns, design.frequencies
-    deviations = concatenate_parts([sampler.deviations(columns[..., rows]) for rows, sampler in draws], -1)
+    deviations = concatenate_parts([sampler.deviations(columns[..., rows]) for rows, sampler in samplers], -1)
     floors = _NO_VARIATION * np.sqrt(np.vecdot(columns**2, frequencies))
     scores: list[Floats] = []
     axes: list[Floats] = []

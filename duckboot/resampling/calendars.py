@@ -30,13 +30,15 @@ def infer_calendar(moments: Floats) -> Calendar:
     or an hour that never occurs is no part of the calendar. Nor is a gap too long to be chance, which is more likely an
     outage than a run of empty periods. Timestamps that keep to no regular spacing are simply numbered in order.
     """
-    count, (years, parts) = len(moments), np.divmod(moments / DAY, 100)
-    is_year_and_number = years[0] >= 1900 and years[-1] <= 2100 and parts.min() >= 1 and parts.max() <= 53
-    if is_year_and_number:  # as in 202612, which may be a month or a week
-        moments = (years + parts / 12) * YEAR
-    step = None if is_year_and_number and parts.max() > 12 else _step_if_gaps(moments)
+    numbered = Calendar(np.arange(len(moments)), np.zeros(len(moments) - 1, int))
+    if (with_years := years_and_numbers(moments)) is not None:
+        years, numbers = with_years
+        if numbers.max() > 12:  # they are weeks, of which years have unequal numbers
+            return numbered
+        moments = (years + numbers / 12) * YEAR
+    step = _step_if_gaps(moments)
     if step is None:
-        return Calendar(np.arange(count), np.zeros(count - 1, int))
+        return numbered
     places = np.round((moments - moments[0]) / step).astype(int)
     times = moments[0] + np.arange(places[-1] + 1) * step
     occurs = np.ones(len(times), bool)
@@ -47,6 +49,19 @@ def infer_calendar(moments: Floats) -> Calendar:
     gaps = np.diff(np.cumsum(occurs)[places]) - 1
     left_out = np.where(unlikely_gaps(gaps), gaps, 0)
     return Calendar(np.concatenate([[0], np.cumsum(gaps - left_out + 1)]), left_out)
+
+
+def years_and_numbers(moments: Floats) -> tuple[Floats, Floats] | None:
+    """Return each period's year, and its month or week, if all are plain numbers such as 202612; otherwise None."""
+    years, numbers = np.divmod(moments / DAY, 100)
+    are_such = years.min() >= 1900 and years.max() <= 2100 and numbers.min() >= 1 and numbers.max() <= 53
+    return (years, numbers) if are_such else None
+
+
+def long_absences(periods: Integers, filled: Integers) -> list[Integers]:
+    """Return the runs of `periods`, before, between or after the `filled` ones, that are too long to be chance."""
+    edges = np.concatenate([[-1], np.searchsorted(periods, filled), [len(periods)]])
+    return [periods[edges[run] + 1 : edges[run + 1]] for run in np.flatnonzero(unlikely_gaps(np.diff(edges) - 1))]
 
 
 def unlikely_gaps(gaps: Integers) -> np.ndarray:

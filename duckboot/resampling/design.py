@@ -58,8 +58,8 @@ class Statistic(Protocol):
         """
 
     @property
-    def has_leverage(self) -> bool:
-        """Return whether the statistic divides by something that the units add up to. A total does not."""
+    def is_total(self) -> bool:
+        """Return whether the statistic grows with the sample. A total divides by nothing, so no unit has leverage."""
 
     @property
     def masses(self) -> Floats:
@@ -115,7 +115,7 @@ class Member:
 
     @property
     def is_total(self) -> bool:
-        return not self.statistic.has_leverage
+        return self.statistic.is_total
 
     @property
     def sample(self) -> slice:
@@ -357,7 +357,7 @@ class Design:
                 shared[key] = shared[key] + part if key in shared else part
         return concatenate_parts([member.statistic.value(sums, resampled, shared) for member, sums in pairs])
 
-    def draws(self, stream: Stream, size: int | None = None) -> list[tuple[slice, Sampler]]:
+    def samplers(self, stream: Stream, size: int | None = None) -> list[tuple[slice, Sampler]]:
         """Return each stratum's rows, with a new sampler of them. A resample draws `size` rows: by default, all."""
         return [(stratum.rows, self._sampler(stratum, stream, size)) for stratum in self.strata]
 

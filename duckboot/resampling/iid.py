@@ -1,4 +1,4 @@
-"""Samplers of independent units. Each provides the methods of `draws.Draws`."""
+"""Samplers of independent units. Each provides the methods of `draws.Sampler`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -159,7 +159,8 @@ class IidSampler:
             means *= self.sizes[:, None]
         means = means.astype(sums.dtype, copy=False)
         for shuffled in self._shuffle_units(centred, groups):
-            members, (moves, poisson_sizes) = _as_slice(shuffled.groups), shuffled.shifted_sums(self.scheme, count)
+            members = _as_slice(shuffled.groups)
+            moves, poisson_sizes = shuffled.shifted_sums(self.scheme, count)
             for row, varying_so_far in enumerate(np.cumsum(is_varying).tolist()):
                 if not is_varying[row]:
                     sums[row, members] = means[row, members]

@@ -77,11 +77,10 @@ class Jackknife:
         design, removed = self.design, self.design.columns
         if self.deletions is not None:
             removed = np.add.reduceat(removed, np.flatnonzero(np.diff(self.deletions, prepend=-1)), axis=-1)
-        values, done = [], 0
-        for batch in batch_sizes(removed.shape[-1], len(removed)):
-            remaining = restore_zeros(design.totals - removed[..., done : done + batch], design.noise)
+        values = []
+        for batch in spans(batch_sizes(removed.shape[-1], len(removed))):
+            remaining = restore_zeros(design.totals - removed[..., batch], design.noise)
             values.append(design.value(remaining, resampled=False))
-            done += batch
         return values
 
     def _values_from_weights(self) -> list[Floats]:
@@ -93,11 +92,10 @@ class Jackknife:
         deletions = np.arange(design.rows) if self.deletions is None else self.deletions
         # A row that is deleted alone loses one of its identical units, and a row in a set loses them all.
         lost = 1 if self.deletions is None else frequencies
-        values, done = [], 0
-        for batch in batch_sizes(self.counts.size, design.width):
-            is_deleted = np.arange(done, done + batch)[:, None] == deletions
+        values = []
+        for batch in spans(batch_sizes(self.counts.size, design.width)):
+            is_deleted = np.arange(batch.start, batch.stop)[:, None] == deletions
             values.append(design.weighted(frequencies - np.where(is_deleted, lost, 0), order=None, resampled=False))
-            done += batch
         return values
 
     @cached_property
@@ -219,11 +217,11 @@ class Linearisation:
 
         A mean's leverage correction has already allowed for one degree of freedom, which must not be counted twice.
         """
-        design, has_leverage = self.design, member.statistic.has_leverage
-        if len(design.strata) == 1 and has_leverage:
+        design = self.design
+        if len(design.strata) == 1 and not member.is_total:
             return influence
         influence = leverage.within_strata(influence, design.frequencies, design.starts, design.fixed)
-        if not has_leverage:
+        if member.is_total:
             return influence
         units = design.frequencies[:, member.sample].sum(axis=-1, keepdims=True)
         return influence * np.sqrt(1 - 1 / units)
@@ -256,7 +254,7 @@ class Linearisation:
             return self._regression_correction(member, fit)
         counts, masses = member.counts(design.frequencies), design.placed(member, statistic.masses)
         outputs, n = values.stop - values.start, counts.sum(axis=-1)
-        if not statistic.has_leverage:
+        if member.is_total:
             variances = masses[0] ** 2
             size = EffectiveSize(
                 leverage.kish_size(masses[0], counts), leverage.kish_size(variances, counts), np.ones(len(n))
@@ -328,14 +326,14 @@ class Linearisation:
 
         A mean's leverage correction has already allowed for one. `variances` has each row's working variance.
         """
-        design, has_leverage = self.design, member.statistic.has_leverage
-        if len(design.strata) == 1 and has_leverage:
+        design = self.design
+        if len(design.strata) == 1 and not member.is_total:
             return size
         counts = member.counts(design.frequencies)
         units = counts.sum(axis=-1)
         noise = leverage.centring_noise(variances, counts, design.starts, design.fixed)
         freedom_before = units
-        if has_leverage:
+        if not member.is_total:
             noise -= leverage.centring_noise(variances, counts, starts=np.zeros(1, int), fixed=np.ones(1))
             freedom_before = units - 1
         # Count the strata of fixed size in which the arm has units. Rescaled draws have already made up for them.

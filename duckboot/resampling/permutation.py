@@ -12,9 +12,10 @@ from duckboot.resampling.bootstrap import Progress
 from duckboot.resampling.design import Statistic, restore_zeros, rounding_bound
 from duckboot.resampling.draws import batch_sizes
 from duckboot.resampling.shifts import shifted_sums
-from duckboot.support.arrays import Floats, Integers
+from duckboot.support.arrays import Floats, Integers, spans
 
 _MOST_COUNTED = 40  # with so many units in the smaller arm, the relabellings are far too many to list
+_COUNTLESS = 1 << 62  # stands for a number of relabellings that is far too many to list
 _FEWEST_SHIFTED_CELLS = 8  # fewer cells are quicker to relabel one resample at a time
 _MOST_EXPANDED_UNITS = 1 << 22  # the most units that tied cells are written out to
 
@@ -27,10 +28,10 @@ class Shuffle:
     frequencies: Floats
     chosen: int
 
-    def ways(self, most: int) -> int:
-        """Return the number of relabellings, or just `most + 1` where they are far too many to list."""
+    def ways(self) -> int:
+        """Return the number of relabellings, or just `_COUNTLESS` where they are far too many to list."""
         units = int(self.frequencies.sum())
-        return math.comb(units, self.chosen) if min(self.chosen, units - self.chosen) < _MOST_COUNTED else most + 1
+        return math.comb(units, self.chosen) if min(self.chosen, units - self.chosen) < _MOST_COUNTED else _COUNTLESS
 
     def every(self, ways: Integers) -> Floats:
         """Return the variant's weights[relabelling, cell] in the relabellings that have these numbers among them all.
@@ -77,9 +78,9 @@ class Swap:
 
     cells: Integers
 
-    def ways(self, most: int) -> int:
-        """Return the number of relabellings, 2 to the power of the pairs, capped to fit a 64-bit integer."""
-        return 1 << min(len(self.cells) // 2, 62)
+    def ways(self) -> int:
+        """Return the number of relabellings, which is 2 to the power of the pairs, but at most `_COUNTLESS`."""
+        return min(2 ** (len(self.cells) // 2), _COUNTLESS)
 
     def every(self, ways: Integers) -> Floats:
         """Return the variant's weights in the relabellings with these numbers, whose bits say which pairs stay put."""
@@ -131,38 +132,59 @@ def permutation_differences(
     Each of the `exchanges` is a set of cells whose units may change arms among themselves: a stratum, or the units that
     are seen in both arms.
     """
-    ways = [exchange.trade.ways(count) for exchange in exchanges]
-    complete = math.prod(ways) <= count
-    count = math.prod(ways) if complete else count
+    ways = math.prod(exchange.trade.ways() for exchange in exchanges)
+    complete, count = ways <= count, min(ways, count)
     by_sums = statistic.linear and not (complete or exact)
-    columns = only_group(statistic.columns) if by_sums else np.zeros((0, len(frequencies)))
-    noise = rounding_bound(columns[:, None], frequencies)
-    differences, done = [], 0
-    for batch in batch_sizes(count, len(columns) if by_sums else max(len(frequencies), statistic.width)):
-        arms = np.zeros((2, len(columns), batch) if by_sums else (2, batch, len(frequencies)))
-        for position, exchange in enumerate(exchanges):
-            cells, (first, second) = exchange.trade.cells, exchange.factors
-            if by_sums:
-                chosen = exchange.trade.sums(rng, columns, batch)
-                arms[0] += chosen * first
-                arms[1] += ((columns[:, cells] @ frequencies[cells])[:, None] - chosen) * second
-                continue
-            if complete:
-                # The relabelling's number is read as digits, one for each exchange, in the base of its `ways`.
-                chosen = exchange.trade.every(
-                    np.arange(done, done + batch) // math.prod(ways[:position]) % ways[position]
-                )
-            else:
-                chosen = exchange.trade.weights(rng, batch)
-            arms[0][:, cells], arms[1][:, cells] = chosen * first, (frequencies[cells] - chosen) * second
-        variant, control = (
-            statistic.value(restore_zeros(arm[:, None], noise) if by_sums else statistic.reduced(arm, None))
-            for arm in arms
-        )
-        differences.append(only_group(variant - control))
-        done += batch
-        progress(batch / count)
+    width = len(statistic.columns) if by_sums else max(len(frequencies), statistic.width)
+    differences = []
+    for batch in spans(batch_sizes(count, width)):
+        numbers = np.arange(batch.start, batch.stop)
+        if by_sums:
+            variant, control = _sums_of_arms(statistic.columns, frequencies, exchanges, len(numbers), rng)
+        else:
+            weights = _weights_of_arms(frequencies, exchanges, numbers, None if complete else rng)
+            variant, control = (statistic.reduced(arm_weights, None) for arm_weights in weights)
+        differences.append(only_group(statistic.value(variant) - statistic.value(control)))
+        progress(len(numbers) / count)
     return np.hstack(differences), complete
+
+
+def _sums_of_arms(
+    columns: Floats, frequencies: Floats, exchanges: list[Exchange], count: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Return the variant's and the control's sums in `count` random relabellings, each as [sum, 1, relabelling].
+
+    `columns` is [sum, 1, cell], and `frequencies` says how many units each cell stands for.
+    """
+    noise, columns = rounding_bound(columns, frequencies), only_group(columns)
+    variant, control = np.zeros((2, len(columns), count))
+    for exchange in exchanges:
+        cells, (variant_factor, control_factor) = exchange.trade.cells, exchange.factors
+        chosen = exchange.trade.sums(rng, columns, count)
+        variant += chosen * variant_factor
+        control += ((columns[:, cells] @ frequencies[cells])[:, None] - chosen) * control_factor
+    return restore_zeros(variant[:, None], noise), restore_zeros(control[:, None], noise)
+
+
+def _weights_of_arms(
+    frequencies: Floats, exchanges: list[Exchange], numbers: Integers, rng: np.random.Generator | None
+) -> tuple[Floats, Floats]:
+    """Return the variant's and the control's weights[relabelling, cell], with a relabelling for each of the `numbers`.
+
+    Given `rng`, the relabellings are random. Otherwise they are those that have these numbers among all that there are:
+    a number is read as digits, one for each exchange, in the base of that exchange's `ways`.
+    """
+    variant, control = np.zeros((2, len(numbers), len(frequencies)))
+    for exchange in exchanges:
+        trade, (variant_factor, control_factor) = exchange.trade, exchange.factors
+        if rng is None:
+            numbers, digits = np.divmod(numbers, trade.ways())
+            chosen = trade.every(digits)
+        else:
+            chosen = trade.weights(rng, len(numbers))
+        variant[:, trade.cells] = chosen * variant_factor
+        control[:, trade.cells] = (frequencies[trade.cells] - chosen) * control_factor
+    return variant, control
 
 
 def _random_subsets(rng: np.random.Generator, units: int, chosen: int, count: int) -> Floats:

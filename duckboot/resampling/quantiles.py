@@ -207,8 +207,9 @@ class BinnedResamples:
 class OrderStatistic(TalliedStatistic):
     """One group's quantile or trimmed mean, as a function of sums over bins of its sorted values.
 
-    `name` is the aggregate's, and `shares` has the quantile, or the share that is trimmed. With `exact`, each distinct
-    value has a bin. `jitter` draws the noise of the smoothed bootstrap, if that is wanted.
+    `name` is the aggregate's, and `shares` has the quantile's level, or the share that is trimmed. With `exact`, each
+    distinct value has a bin. `jitter` draws the noise of the smoothed bootstrap, if that is wanted. `reach` is how far
+    from a quantile, in mass, a resample's ranks can stray, and so how far narrow bins are needed.
     """
 
     def __init__(
@@ -221,16 +222,11 @@ class OrderStatistic(TalliedStatistic):
         ecdf: WeightedEcdf | None = None,
         reach: float = math.inf,
     ) -> None:
-        """Sort the points, unless their `ecdf` is given. A trimmed mean reads two shares, one at each end.
-
-        `shares` has the quantile's level, or the share to trim. `exact` gives each distinct value its own bin, `jitter`
-        draws the noise of the smoothed bootstrap, and `reach` is how far from a quantile, in weight, narrow bins are
-        needed.
-        """
+        """Sort the points, unless their `ecdf` is given. A trimmed mean reads two shares, one at each end."""
         self.name, self.points, self.exact, self.jitter = name, points, exact, jitter
         self.shares = (shares[0], 1 - shares[0]) if name == "trimmed_mean" else shares
         self.ecdf = ecdf or WeightedEcdf.of(points)
-        self.reach = reach  # how far a resample's ranks can stray, in mass
+        self.reach = reach
         self.summed = not name.startswith("quantile")
 
     def check_windows(self) -> None:

@@ -35,15 +35,11 @@ _FEWEST_DRAWN = 40  # units, below which FFT padding would vary a resample's siz
 class Shifts:
     """A set of `count` resamples, made by shifting a few draws of weights[draw, cell] round a circle.
 
-    With `single`, the columns are to be in single precision, and so are the sums.
+    Each rotation of a draw is one resample. With `single`, the columns and their sums are in single precision.
     """
 
     def __init__(self, weights: Any, count: int, single: bool = False) -> None:
-        """Prepare the weights for a matrix product if the circle is short, and otherwise take their FFT.
-
-        `weights` is [draw, cell]. Each draw is rotated round the circle of cells, and each rotation is one of the
-        `count` resamples. `single` asks for single precision.
-        """
+        """Prepare the weights for a matrix product if the circle is short, and otherwise take their FFT."""
         dtype = np.float32 if single else np.float64
         self.count, self.length = count, weights.shape[1]
         self.draws, self.shifts = draws_and_shifts(self.length, count)
@@ -154,26 +150,14 @@ def _transforms_quickly(length: int) -> bool:
     return math.gcd(length, _SMALL_PRIME_POWERS) == length
 
 
-def multinomial_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> Shifts:
-    """Return `count` ordinary bootstrap resamples, each of `size` picks among `length` places."""
-    return _balanced_shifts("multinomial", _expected_squares(size, length), rng, length, size, count, single)
-
-
-def bayesian_shifts(rng: np.random.Generator, length: int, size: int, count: int, single: bool) -> Shifts:
-    """Return `count` resamples whose Dirichlet weights on `length` places add up to `size`."""
-    return _balanced_shifts("bayesian", 2 * size**2 / (length + 1), rng, length, size, count, single)
-
-
-def _balanced_shifts(
-    scheme: str, squares: float, rng: np.random.Generator, length: int, size: int, count: int, single: bool
-) -> Shifts:
-    """Return `count` resamples as the shifts of a few fresh draws of the scheme's weights.
-
-    Some draws are swapped for spares, to bring their sums of squared weights near to the expected `squares`.
+def balanced_shifts(rng: np.random.Generator, length: int, size: int, count: int, scheme: str, single: bool) -> Shifts:
+    """Return `count` multinomial or Bayesian resamples, as the shifts of a few fresh draws of the scheme's weights.
 
     A shift is a rotation of one draw round a circle of `length` places. Each draw's weights add up to `size`, and
-    `single` asks for single precision. Without the swaps, chance in so few draws would move the bootstrap's variance.
+    `single` asks for single precision. Chance in so few draws would move the bootstrap's variance, so some are swapped
+    for spares, to bring their sums of squared weights near to what the scheme expects.
     """
+    squares = 2 * size**2 / (length + 1) if scheme == "bayesian" else _expected_squares(size, length)
     draws, _ = draws_and_shifts(length, count)
     weights = fresh_weights(np.ones(length), scheme, rng, size, len(with_spares(draws, length, count)))
     weights = weights.astype(np.float32 if single else float)
@@ -280,8 +264,7 @@ class ShuffledUnits:
             return draws.sums(flat).reshape(columns, groups, count), draws.sizes
         if not columns:
             return np.zeros((0, groups, count)), None
-        draw_shifts = bayesian_shifts if scheme == "bayesian" else multinomial_shifts
-        draws = self.draw(draw_shifts, (length, self.size, count), single)
+        draws = self.draw(balanced_shifts, (length, self.size, count), scheme, single)
         sums = draws.sums(flat).reshape(columns, groups, count)
         # Weight that fell on padding is lost, so each resample is scaled back to the size that it should have.
         factors: dict[int, Floats] = {}

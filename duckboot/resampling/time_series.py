@@ -253,28 +253,28 @@ class Blocks:
             # The batch size affects the random draws, so a given `width` fixes it whatever the columns are.
             planned_columns = min(self.width, 8) if self.width else len(varying) + 1
             width = int(self.size / self.length + 10) * planned_columns
-            parts = [
-                self._sum_drawn_blocks(prefix, batch, varying_axes) for batch in batch_sizes(count, width, 1 << 17)
-            ]
-            centred = np.hstack([part[0] for part in parts])
-            scatter = None if varying_axes is None else np.concatenate([part[1] for part in parts], axis=-1)
+            batches = batch_sizes(count, width, 1 << 17)
+            parts = [self._sum_drawn_blocks(prefix, batch, varying_axes) for batch in batches]
+            centred = np.hstack([sums for sums, _ in parts])
+            scatters = [scatter for _, scatter in parts if scatter is not None]
+            scatter = np.hstack(scatters) if scatters else None
         else:
             centred, scatter = self._sum_pooled_blocks(prefix, count, varying_axes)
         sums = np.repeat(means * self.size, count, axis=1)
         sums[varying] += centred
         return sums[:, None], None if scatter is None else scatter[:, None]
 
-    def _sum_drawn_blocks(self, prefix: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats]:
+    def _sum_drawn_blocks(self, prefix: Floats, count: int, axes: Floats | None) -> tuple[Floats, Floats | None]:
         """Return the centred sums of `count` resamples that are laid out block by block, and their scatter.
 
         The scatter is each resample's own estimate of the covariance of `axes @ sums`, which gives its standard error.
-        `prefix` has the columns' running totals. Without axes, the sums are returned twice and the second is ignored.
+        `prefix` has the columns' running totals. Without axes, the scatter is None.
         """
         starts, lengths = self._draw_blocks(count)
         blocks = self._block_sums(prefix, starts, lengths)
         sums = blocks.sum(axis=2)
         if axes is None:
-            return sums, sums
+            return sums, None
         scores = np.tensordot(axes, blocks - sums[..., None] / self.size * lengths, 1)
         return sums, pair_products(scores).sum(axis=2)
 

@@ -14,7 +14,7 @@ from duckboot.inference.distribution import Distribution
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.design import Design
 from duckboot.resampling.draws import batch_sizes
-from duckboot.support.arrays import Floats, Integers, concatenate_parts
+from duckboot.support.arrays import Floats, Integers, concatenate_parts, spans
 
 _BUCKETS = 1_024  # it divides every number of buckets that units are pooled into
 _RESAMPLES = 512
@@ -54,11 +54,10 @@ def _replicates(design: Design, stratified: bool) -> Floats:
         columns = design.columns * design.frequencies
         return design.value(_stratified_sums(design, columns, buckets) if stratified else _sums(columns, buckets))
     row_buckets, frequencies = only_group(buckets), only_group(design.frequencies)
-    values, done = [], 0
-    for count in batch_sizes(_RESAMPLES, max(design.width, design.rows)):
-        weights = _weights()[done : done + count, row_buckets] * frequencies
+    values = []
+    for batch in spans(batch_sizes(_RESAMPLES, max(design.width, design.rows))):
+        weights = _weights()[batch, row_buckets] * frequencies
         values.append(design.weighted(_within_strata(design, weights) if stratified else weights, None))
-        done += count
     return concatenate_parts(values, -1)
 
 

@@ -13,7 +13,7 @@ from duckboot.cells.calendars import is_named_date
 from duckboot.notes import Note
 from duckboot.request.spec import Decision, Sampling, Spec
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.calendars import infer_calendar, unlikely_gaps
+from duckboot.resampling.calendars import infer_calendar, long_absences
 from duckboot.results.rows import Comparison, Row
 from duckboot.samples.cells import Cells
 from duckboot.samples.sample import Sample
@@ -253,7 +253,7 @@ def total_calendar(spec: Spec, samples: list[Sample], filled: int) -> TotalCalen
     if len(group_moments):
         # A group that began late, or ended early, is no guide to a series or to the future for those periods.
         leaves_out = bool(spec.sampling.time or spec.inference.future)
-        for absence in _long_absences(np.flatnonzero(counted), np.unique(np.concatenate(places))):
+        for absence in long_absences(np.flatnonzero(counted), np.unique(np.concatenate(places))):
             counted[absence] = not leaves_out
             notes.append(Note("calendar_gap", arm=arm, count=len(absence), reason=LEFT_OUT if leaves_out else _COUNTED))
     length, counted_places = int(counted.sum()), np.cumsum(counted) - 1
@@ -295,9 +295,3 @@ def _periods_in_reach(places: Integers, is_own: NDArray[np.bool_]) -> NDArray[np
     in_reach[start:stop] = True
     in_reach[places[~is_own]] = False
     return in_reach
-
-
-def _long_absences(periods: Integers, filled: Integers) -> list[Integers]:
-    """Return the runs of `periods`, before, between or after the `filled` ones, that are too long to be chance."""
-    edges = np.concatenate([[-1], np.searchsorted(periods, filled), [len(periods)]])
-    return [periods[edges[run] + 1 : edges[run + 1]] for run in np.flatnonzero(unlikely_gaps(np.diff(edges) - 1))]

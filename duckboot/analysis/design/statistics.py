@@ -32,13 +32,13 @@ class MetricStatistic:
         self.linear = all(each.linear for each in self.estimators)
 
     @cached_property
-    def terms(self) -> list[Floats]:
+    def _term_estimates(self) -> list[Floats]:
         """Return each term's estimate, laid out as a single resample: [value, group, 1]."""
         return [each.estimate()[..., None] for each in self.estimators]
 
     @cached_property
     def estimate(self) -> Floats:
-        return self.combined(self.terms)[..., 0]
+        return self.combined(self._term_estimates)[..., 0]
 
     @property
     def failure(self) -> str | None:
@@ -77,10 +77,6 @@ class MetricStatistic:
     def value(self, sums: Floats, resampled: bool = True, shared: Mapping[object, Floats] | None = None) -> Floats:
         estimators = zip(self.estimators, self._spans, strict=True)
         return self.combined([each.value(sums[span], resampled, shared or {}) for each, span in estimators])
-
-    @property
-    def has_leverage(self) -> bool:
-        return not self.is_total
 
     @cached_property
     def weights(self) -> Floats:
@@ -172,11 +168,11 @@ class MetricStatistic:
         `regression` uses it to combine the units' influences on several coefficients by the delta method. `variance` is
         that aggregate's sampling variance, and only sets the size of the step.
         """
-        step = _STEP_IN_ERRORS * float(np.sqrt(variance[0])) + _STEP_IN_SIZES * abs(self.terms[place].item())
+        step = _STEP_IN_ERRORS * float(np.sqrt(variance[0])) + _STEP_IN_SIZES * abs(self._term_estimates[place].item())
         if step == 0:  # the aggregate is zero and has no variance, so nothing gives a scale
             step = 1
-        moved = [np.repeat(term, 2, axis=-1) for term in self.terms]
-        moved[place] = self.terms[place] + np.array([step, -step])
+        moved = [np.repeat(term, 2, axis=-1) for term in self._term_estimates]
+        moved[place] = self._term_estimates[place] + np.array([step, -step])
         above, below = self.combined(moved).ravel()
         return float(above - below) / (2 * step)
 

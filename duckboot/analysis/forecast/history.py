@@ -14,7 +14,7 @@ from duckboot.analysis.forecast.period_values import sums_over, values_over
 from duckboot.inference.series_model import Regressors
 from duckboot.notes import Note
 from duckboot.resampling.batch import only_group
-from duckboot.resampling.calendars import unlikely_gaps
+from duckboot.resampling.calendars import long_absences
 from duckboot.resampling.timeline import Cycle, Timeline
 from duckboot.support.arrays import Floats, Integers
 
@@ -161,11 +161,8 @@ def _outages(has_rows: NDArray[np.bool_], read: NDArray[np.bool_], notes: list[N
 
     Such a run is an outage, or the time before a group began. Only the periods that are `read` count.
     """
-    slots = np.flatnonzero(read)
-    edges = np.concatenate([[-1], np.flatnonzero(has_rows[slots]), [len(slots)]])
     outages = np.zeros(len(has_rows), bool)
-    for run in np.flatnonzero(unlikely_gaps(np.diff(edges) - 1)):
-        absent = slots[edges[run] + 1 : edges[run + 1]]
+    for absent in long_absences(np.flatnonzero(read), np.flatnonzero(read & has_rows)):
         outages[absent[0] : absent[-1] + 1] = True
         notes.append(Note("calendar_gap", count=len(absent), reason=LEFT_OUT))
     return outages

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from duckboot.request.times import time_zone
-from duckboot.resampling.calendars import DAY
+from duckboot.resampling.calendars import DAY, years_and_numbers
 from duckboot.resampling.timeline import month_starts
 from duckboot.support.arrays import Floats
 
@@ -38,9 +38,9 @@ class PeriodFormat:
             return cls("us" if len(example) > 10 else "D", zone=zone) if moments.max() < _LAST_MOMENT else None
         if re.fullmatch(r"(19|20)\d{6}", example) and moments.max() < _LAST_MOMENT:
             return cls("D", compact=True)
-        years, parts = np.divmod(moments / DAY, 100)
-        if years.min() >= 1900 and years.max() <= 2100 and parts.min() >= 1 and parts.max() <= 53:
-            return cls("M", compact=True) if parts.max() <= 12 else None
+        if (with_years := years_and_numbers(moments)) is not None:
+            _, numbers = with_years
+            return cls("M", compact=True) if numbers.max() <= 12 else None
         return cls(None, whole=bool(re.fullmatch(r"-?\d+", example)))
 
     @property
@@ -71,8 +71,6 @@ class PeriodFormat:
         if not self.dated:
             return [f"{each:.0f}" if self.whole else f"{each:.15g}" for each in points]
         texts = [each.replace("T", " ").removesuffix(".000000") for each in np.datetime_as_string(points, self.unit)]
-        return (
-            [each.replace("-", "") for each in texts]
-            if self.compact
-            else [f"{each} {self.zone}".strip() for each in texts]
-        )
+        if self.compact:
+            return [each.replace("-", "") for each in texts]
+        return [f"{each} {self.zone}".strip() for each in texts]
