@@ -155,6 +155,8 @@ def test_a_median_of_tied_values_is_not_taken_for_a_mistake(rng):
         assert "so many values are tied" in note and "check the column" not in note
     assert " ".join(repr(result).split()).count("so many values are tied") == 1
     assert "check the column" in constant.note and "tied" not in constant.note
+    for row in duckboot.ci(stars, ["median(x) - median(same)", "median(same) - median(x)"], resamples=200):
+        assert "so many values are tied" in row.note
 
 
 def test_a_metric_from_another_library_is_given_in_sql(rng):

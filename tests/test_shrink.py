@@ -166,6 +166,12 @@ def test_an_invalid_row_and_a_metric_of_few_tests_cost_the_others_nothing():
     assert values[:, :12] == pytest.approx(shrunk(stored_tests())) and np.isnan(values[:, 12:]).all()
 
 
+def test_a_metric_with_no_interval_in_any_group_costs_the_others_nothing(users):
+    with pytest.warns(UserWarning, match=r"'max\(x\)' cannot be shrunk.*there are 0"):
+        rows = duckboot.shrink(duckboot.ci(users, ["avg(x)", "max(x)"], by="shop", resamples=200))
+    assert [row.metric for row in rows if row.shrunk is not None] == ["avg(x)"] * GROUPS
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_shops_of_skewed_revenue_are_not_pulled_towards_the_unlucky(sign):
     rng = np.random.default_rng(5)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import ndtri, stdtrit
 
+from duckboot.inference.formulas import student_factor
 from duckboot.inference.shrinkage import DRAWS, Posterior, fit_population
 from duckboot.request.errors import DuckbootError, UsageError, quote_names, suggestion
 from duckboot.results.rows import column_types
@@ -113,7 +113,7 @@ class Shrinkage:
         positions = [position for position in positions if self._takes_part(self._rows[position])]
         rows = [self._rows[position] for position in positions]
         groups = [_values(row, self._labels) for row in rows]
-        _check_rows_are_apart(rows, groups)
+        _check_rows_are_apart(rows, groups, self._of_lifts)
         rows_in_group = Counter(groups)
         if len(rows_in_group) < FEWEST:
             raise DuckbootError(
@@ -171,7 +171,7 @@ def _check_columns(table: pa.Table, by: Sequence[str], of_lifts: bool) -> None:
         raise DuckbootError("There are no rows to shrink.")
 
 
-def _check_rows_are_apart(rows: list[dict[str, Any]], groups: list[tuple[str, ...]]) -> None:
+def _check_rows_are_apart(rows: list[dict[str, Any]], groups: list[tuple[str, ...]], of_lifts: bool) -> None:
     """Raise an error if the rows read the same units more than once, other than as the control of several variants."""
     comparisons = [(group, *_values(row, ["variant", "control"])) for row, group in zip(rows, groups, strict=True)]
     if len(set(comparisons)) < len(rows):
@@ -184,8 +184,7 @@ def _check_rows_are_apart(rows: list[dict[str, Any]], groups: list[tuple[str, ..
             "Several rows have the same labels, as when a result is stored twice. Keep the latest of each or, if they "
             "are different tests, add a column that names them."
         )
-    figures = {_values(row, _LIFT_COLUMNS.split()) for row in rows}
-    if "lift" in rows[0] and len(figures) < len(rows):
+    if of_lifts and len({_values(row, _LIFT_COLUMNS.split()) for row in rows}) < len(rows):
         raise DuckbootError("Some rows have the very same figures, as when a result is stored twice. Keep one of each.")
     if len({(group, control) for group, _, control in comparisons}) > len(set(groups)):
         raise DuckbootError(
@@ -306,7 +305,7 @@ def _are_rates(estimates: Floats, units: Floats, errors: Floats) -> bool:
 def _student_widening(units: Floats) -> Floats:
     """Return the factor by which Student's 95% interval of so many units is wider than the normal one."""
     units = np.maximum(units, 2)
-    return np.sqrt(units / (units - 1)) * stdtrit(units - 1, 0.975) / ndtri(0.975)
+    return np.sqrt(units / (units - 1)) * student_factor(units - 1)
 
 
 def _is_overall(row: dict[str, Any]) -> bool:

@@ -100,7 +100,7 @@ def no_variation(evidence: Evidence) -> Iterator[GroupNote]:
     is_tied = np.full(groups, summary.family == "steps")
     for quantile in summary.quantiles:
         first_and_last_ranks = np.outer(quantile.ecdfs.totals, [0, 1 - 1e-12])
-        is_tied = np.ptp(quantile.ecdfs.at(first_and_last_ranks), axis=-1) > 0
+        is_tied |= np.ptp(quantile.ecdfs.at(first_and_last_ranks), axis=-1) > 0
     for group in range(groups):
         yield group, Note("no_variation", subject="metric", reason=TIED if is_tied[group] else CONSTANT)
 
@@ -162,10 +162,10 @@ def biased(evidence: Evidence) -> Iterator[GroupNote]:
     summary = evidence.summary
     is_exempt = summary.quantiles or summary.family in ("trimmed", "steps", "biased") or summary.events
     if not (is_exempt or evidence.distribution.constant):
-        yield from biases(evidence.distribution)
+        yield from bias_notes(evidence.distribution)
 
 
-def biases(distribution: Distribution) -> Iterator[GroupNote]:
+def bias_notes(distribution: Distribution) -> Iterator[GroupNote]:
     """Flag the groups whose replicates' mean lies so far from the estimate that the interval may miss the truth."""
     ratios = abs(distribution.bias / distribution.spread)
     for group in np.flatnonzero(ratios > _BIASED + _BIAS_NOISE / np.sqrt(distribution.defined)).tolist():
@@ -175,7 +175,7 @@ def biases(distribution: Distribution) -> Iterator[GroupNote]:
 RULES = (few_units, few_events, no_variation, heavy_tails, skewed, thin_tail, biased)
 
 
-def raised(evidence: Evidence, arm: str | None) -> Iterator[GroupNote]:
+def flag_notes(evidence: Evidence, arm: str | None) -> Iterator[GroupNote]:
     """Yield the notes that all the rules raise for one arm, each naming that arm."""
     for rule in RULES:
         for group, note in rule(evidence):

@@ -25,7 +25,7 @@ from duckboot.inference.auto import Effect
 from duckboot.inference.curves import Curve, open_one_side, p_value
 from duckboot.inference.distribution import DerivedSummary, Distribution, MetricSummary
 from duckboot.inference.estimates import Estimates
-from duckboot.inference.flag_rules import CONSTANT, TIED, Evidence, biases, raised
+from duckboot.inference.flag_rules import CONSTANT, TIED, Evidence, bias_notes, flag_notes
 from duckboot.inference.gaps import SegmentArms
 from duckboot.metrics.plan import round_like_duckdb
 from duckboot.notes import Note
@@ -143,11 +143,11 @@ def add_flags(answers: Answers[Any], draws: Draws, inference: Inference) -> None
         for arm in facts.arms:
             compared = draws.arms is not None
             evidence = Evidence(arm.distribution, arm.summary, arm.units, inference.tail, compared, arm.long_tailed)
-            answers.add_group_notes(raised(evidence, arm.label))
+            answers.add_group_notes(flag_notes(evidence, arm.label))
     elif facts.tie_bounds is not None:
         answers.add_notes([Note("near_ties")])  # its bounds allow for its bias
     elif not distribution.constant:
-        answers.add_group_notes(biases(distribution))
+        answers.add_group_notes(bias_notes(distribution))
     elif not facts.is_whole:
         reason = "Its interval has no width, which is right for a share of the whole or a clear first place."
         answers.add_notes([Note("no_variation", subject="figure", reason=reason)])
@@ -219,28 +219,33 @@ def _can_be_bounded(answers: Answers[Any], draws: Draws, tail: float) -> bool:
     answers.add_notes(facts.notes)
     if facts.is_blocked or not _has_enough_replicates(answers, distribution, tail):
         return False
-    if facts.tie_bounds is not None and np.isinf(facts.tie_bounds).all(axis=0).any():
-        reason = (
+    reason = _why_bootstrap_fails(draws, facts.tie_bounds)
+    if reason:
+        answers.add_notes([Note("invalid_bootstrap", reason=reason)])
+    return reason is None
+
+
+def _why_bootstrap_fails(draws: Draws, tie_bounds: Floats | None) -> str | None:
+    """Return why a derived figure's replicates cannot bound it, with the cure, or None if they can.
+
+    `tie_bounds` is given only for a figure that hangs on groups which are nearly tied.
+    """
+    if tie_bounds is not None and np.isinf(tie_bounds).all(axis=0).any():
+        return (
             "This figure turns sharply near its estimate, as the range of nearly tied groups does, so noise alone "
             "may account for it and the bootstrap cannot bound it. Take signed differences of groups that you name."
         )
-        answers.add_notes([Note("invalid_bootstrap", reason=reason)])
-        return False
-    if facts.tie_bounds is not None and draws.arms is not None:
-        reason = (
+    if tie_bounds is not None and draws.arms is not None:
+        return (
             "This figure hangs on groups that are nearly tied, so the bootstrap cannot bound a difference in it. "
             "Compare the groups' own values."
         )
-        answers.add_notes([Note("invalid_bootstrap", reason=reason)])
-        return False
-    if not distribution.constant and _misses_estimate(distribution):
-        reason = (
+    if not draws.distribution.constant and _misses_estimate(draws.distribution):
+        return (
             "No resample comes near the estimate, as with a count of groups, so the bootstrap cannot bound it. "
             "Use larger groups, or make the group the unit."
         )
-        answers.add_notes([Note("invalid_bootstrap", reason=reason)])
-        return False
-    return True
+    return None
 
 
 def _has_enough_replicates(answers: Answers[Any], distribution: Distribution, tail: float) -> bool:
