@@ -1,11 +1,13 @@
-"""Times many groups through Python and SQL: beside foostrap, beside an earlier duckboot, and on one core and two.
+"""Times many groups through Python and SQL: beside foostrap, and on one core and two.
 
-The inputs are simulated from --seed. Each figure comes from a process of its own. The slower side of a race runs a
-tenth of the groups, and its time is scaled up.
+The inputs are simulated from --seed. Each figure comes from a process of its own, and is the best of up to five calls
+after a small one to warm up. foostrap runs a tenth of the groups, and its time is scaled up.
 """
 
 import json
 import tempfile
+from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +17,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from foostrap import foostrap
 
-from benchmarks.measure import prepare, process, seconds
+from benchmarks.measure import RACE_HEADING, Race, duration, prepare, print_row, process, reporting_failure, seconds
 
+INTERFACES = ("Python", "SQL")
 JOBS: dict[str, tuple[str, dict[str, Any]]] = {
     "a mean": ("avg(x)", {}),
     "a ratio by unit": ("sum(x) / sum(y)", {"unit": "unit"}),
@@ -25,20 +28,24 @@ JOBS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 TIMED = """
 import json, sys, time
-folder, interface, threads, path, metric, options = json.loads(sys.argv[1])
-sys.path.insert(0, folder)
+interface, threads, path, metric, options = json.loads(sys.argv[1])
 import duckdb, duckboot
 con = duckboot.register(duckdb.connect(config={"threads": threads}))
 con.execute("CREATE TABLE t AS FROM read_parquet(?)", [path]).execute("CREATE TABLE few AS FROM t LIMIT 3000")
 verb = "compare" if "variant" in options else "ci"
 call = f"FROM boot_{verb}(?, ?" + "".join(f', "{name}" := ?' for name in options) + ")"
-for source in ("few", "t"):
+def timed(source):
     start = time.perf_counter()
     if interface == "SQL":
         con.sql(call, params=[source, metric, *options.values()]).to_arrow_table()
     else:
         list(getattr(duckboot, verb)(source, metric, connection=con, **options))
-print(time.perf_counter() - start)
+    return time.perf_counter() - start
+timed("few")
+times = []
+while len(times) < 5 and sum(times) < 2:
+    times.append(timed("t"))
+print(min(times))
 """
 
 
@@ -52,43 +59,41 @@ def simulated(folder: Path, rng: np.random.Generator, groups: int, fewest: int, 
     return path
 
 
-def timed(path: Path, job: str, interface: str, folder: str = ".", threads: int = 2, **given: Any) -> float:
+def timed(path: Path, job: str, interface: str, threads: int = 2, **given: Any) -> float:
+    """Return the seconds that one of the `JOBS` takes over all the groups, in a process of its own."""
     metric, options = JOBS[job]
-    request = [folder, interface, threads, str(path), metric, options | given | {"by": "g"}]
+    request = [interface, threads, str(path), metric, options | given | {"by": "g"}]
     return float(process("-c", TIMED, json.dumps(request))[2].split()[-1])
 
 
-def show(work: str, ours: float, peer: str, theirs: float, target: float) -> None:
-    missed = " **missed**" * (theirs / ours < target)
-    print(
-        f"| {work} | {ours:.2f} s | {peer} | {theirs:.1f} s | {theirs / ours:.1f}× | {target:g}×{missed} |", flush=True
-    )
+def races(large: Path, small: Path, groups: int, rng: np.random.Generator) -> Iterator[Race]:
+    """Yield the races on a file of `groups` large groups, and on one of ten times as many small groups."""
+    samples = [rng.lognormal(size=size) for size in rng.integers(500, 1501, groups // 10)]
+    theirs = cache(lambda: 10 * seconds(lambda: [foostrap(sample) for sample in samples]))
+    for interface in INTERFACES:
+        ours = partial(timed, large, "a mean", interface, resamples=10_000)
+        yield Race(f"{groups:,} groups of 500 to 1,500 rows, {interface}", "foostrap, scaled", ours, theirs, faster=50)
+    two, one = (partial(timed, small, "a mean", "Python", threads) for threads in (2, 1))
+    yield Race(f"{10 * groups:,} groups, a mean, on two cores", "one core", two, one, faster=1.5)
 
 
 @click.command(help=__doc__)
 @click.option("--seed", default=0, help="Seed of the simulated inputs.")
-@click.option("--baseline", type=click.Path(exists=True), help="A checkout of version 0.2.0.")
-def main(seed: int, baseline: str | None) -> None:
+@click.option("--groups", default=1000, help="The number of large groups. There are ten times as many small ones.")
+def main(seed: int, groups: int) -> None:
     prepare()
     rng = np.random.default_rng(seed)
-    print("| Work | duckboot | Peer | Its time | Ratio | Target |\n|---|--:|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        path, samples = (
-            simulated(folder, rng, 1000, 500, 1500),
-            [rng.lognormal(size=n) for n in rng.integers(500, 1501, 100)],
-        )
-        theirs = 10 * seconds(lambda: [foostrap(each) for each in samples])
-        for interface in ("Python", "SQL"):
-            ours = timed(path, "a mean", interface, resamples=10_000)
-            show(f"1,000 groups of 500 to 1,500 rows, {interface}", ours, "foostrap", theirs, 20)
-        path, tenth = (simulated(folder, rng, groups, 50, 150) for groups in (10_000, 1000))
-        for job in JOBS if baseline else ():
-            for interface in ("Python", "SQL"):
-                ours, theirs = timed(path, job, interface), 10 * timed(tenth, job, interface, str(baseline))
-                show(f"10,000 groups of 50 to 150 rows, {job}, {interface}", ours, "duckboot 0.2.0", theirs, 6)
-        two, one = (timed(path, "a mean", "Python", threads=threads) for threads in (2, 1))
-        show("10,000 groups, a mean, on two cores", two, "one core", one, 1.5)
+        large = simulated(Path(temporary), rng, groups, 500, 1500)
+        small = simulated(Path(temporary), rng, 10 * groups, 50, 150)
+        print(RACE_HEADING)
+        for race in races(large, small, groups, rng):
+            with reporting_failure(race.work):
+                race.run()
+        print(f"\n| {10 * groups:,} groups of 50 to 150 rows | {' | '.join(INTERFACES)} |\n|---|--:|--:|")
+        for job in JOBS:
+            with reporting_failure(job):
+                print_row(job, *(duration(timed(small, job, interface)) for interface in INTERFACES))
 
 
 if __name__ == "__main__":

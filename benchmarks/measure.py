@@ -1,4 +1,4 @@
-"""Timing, peak memory and simulated inputs, shared by the benchmarks."""
+"""Timing, peak memory, rows of Markdown and simulated inputs, shared by the benchmarks."""
 
 import compileall
 import os
@@ -6,12 +6,74 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 
 MEMORY_CAP = 12 << 30
+LONGEST_PROCESS = 180  # seconds, so that a job that hangs does not hold up the rest
+RACE_HEADING = "| Work | duckboot | Peer | Its time | Ratio | Target |\n|---|--:|---|--:|--:|--:|"
+
+
+@dataclass
+class Race:
+    """A race times duckboot beside a peer. `ours` and `theirs` each do their timing when called, and return seconds.
+
+    The target is to be `faster` times as fast as the peer, or else to take at most `within` times as long.
+    """
+
+    work: str
+    peer: str
+    ours: Callable[[], float]
+    theirs: Callable[[], float]
+    faster: float | None = None
+    within: float = 1
+
+    @property
+    def least_speedup(self) -> float:
+        return self.faster or 1 / self.within
+
+    def run(self) -> float:
+        """Time both sides, print the race's row, and return the peer's time over ours."""
+        ours, theirs = self.ours(), self.theirs()
+        if self.faster:
+            ratio, target = f"{rounded(theirs / ours)}× as fast", f"at least {self.faster:,g}×"
+        else:
+            ratio, target = f"{rounded(ours / theirs)}× as long", f"at most {self.within:g}×"
+        is_met = theirs / ours >= self.least_speedup
+        print_row(self.work, duration(ours), self.peer, duration(theirs), ratio, marked(target, is_met))
+        return theirs / ours
+
+
+def rounded(number: float) -> str:
+    """Write a number to three significant digits, without an exponent."""
+    return f"{float(f'{number:.3g}'):,g}"
+
+
+def duration(elapsed: float) -> str:
+    return f"{rounded(elapsed)} s" if elapsed >= 1 else f"{rounded(elapsed * 1000)} ms"
+
+
+def marked(text: str, is_met: bool) -> str:
+    return text if is_met else f"{text} **missed**"
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+@contextmanager
+def reporting_failure(work: str) -> Iterator[None]:
+    """Turn an error into a row that says so, and a traceback on stderr, so that the rest of a long run goes on."""
+    try:
+        yield
+    except Exception:
+        traceback.print_exc()
+        print_row(work, "**failed**")
 
 
 def prepare() -> None:
@@ -39,7 +101,7 @@ def process(*arguments: str) -> tuple[float, float, str]:
     # Linux starts a child's peak at its parent's size, so a small process stands in between.
     go_between = (
         "import resource, subprocess, sys, time; start = time.perf_counter();"
-        "subprocess.run(sys.argv[1:], check=True);"
+        f"subprocess.run(sys.argv[1:], check=True, timeout={LONGEST_PROCESS});"
         "print(); print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     done = subprocess.run(

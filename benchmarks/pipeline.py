@@ -1,18 +1,17 @@
 """Times sketches on a simulated month of events, and prints the figures of docs/pipelines.md.
 
-python benchmarks/pipeline.py [ROWS_A_DAY]
+python -m benchmarks.pipeline [ROWS_A_DAY]
 """
 
 import pickle
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
 
 import duckboot
+from benchmarks.measure import duration, print_row, reporting_failure, seconds
 from duckboot.api.dask import reduced, request_of
 from duckboot.cells.sketches.building import sketch_request
 
@@ -39,16 +38,6 @@ def simulate(connection: duckdb.DuckDBPyConnection, folder: Path, rows: int) -> 
     return files
 
 
-def seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    """The best of a few runs."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def nightly(connection: duckdb.DuckDBPyConnection, files: list[str]) -> None:
     def sketch_of(file: str) -> str:
         return f"FROM boot_sketch('{file}', {METRICS}, by := 'day', unit := 'user_id', variant := 'arm')"
@@ -68,35 +57,52 @@ def nightly(connection: duckdb.DuckDBPyConnection, files: list[str]) -> None:
         month = Path(files[0]).with_name("day*.parquet")
         results["rows"] = duckboot.compare(month, METRICS, connection=connection, progress=lambda _: None, **DESIGN)
 
-    quick, slow = seconds(add_and_read), seconds(recompute, 2)
-    print(f"Add a day and read out the month: {quick:.2f} s. Recompute: {slow:.2f} s. Ratio: {slow / quick:.1f}")
-    for name, (row, _) in results.items():
-        print(f"  from {name}: {row.difference:.5f} [{row.difference_low:.5f}, {row.difference_high:.5f}]")
+    for work, source, job in (
+        ("Add a day and read out the month", "sketches", add_and_read),
+        ("Read out the month from its rows", "rows", recompute),
+    ):
+        elapsed = seconds(job)
+        row = results[source][0]
+        interval = f"{row.difference:.5f} [{row.difference_low:.5f}, {row.difference_high:.5f}]"
+        print_row(work, f"{duration(elapsed)}, for a difference of {interval}")
 
 
 def rate(connection: duckdb.DuckDBPyConnection, file: str, rows: int, id_type: str, threads: int) -> float:
     source = file if id_type == "integer" else f"SELECT * REPLACE ('u' || user_id AS user_id) FROM '{file}'"
     connection.execute(f"SET threads = {threads}")
-    return rows / seconds(lambda: duckboot.sketch(source, METRICS, connection=connection, by="day", **DESIGN), 2)
+    return rows / seconds(lambda: duckboot.sketch(source, METRICS, connection=connection, by="day", **DESIGN))
+
+
+def throughput(connection: duckdb.DuckDBPyConnection, file: str, rows: int, id_type: str) -> None:
+    """Print the rows that are sketched in a second, and by arithmetic the time that `PLANNED` rows would take."""
+    one, two = (rate(connection, file, rows, id_type, threads) for threads in (1, 2))
+    print_row(f"Rows a second, {id_type} ids", f"{one:,.0f} on one core, {two:,.0f} on two")
+    hours = PLANNED / one / 3600
+    print_row(f"{PLANNED:,.0f} rows, {id_type} ids", f"{hours:.1f} core hours, {hours * 60 / 64:.1f} min on 64 cores")
+
+
+def traffic(connection: duckdb.DuckDBPyConnection, file: str) -> None:
+    """Print the bytes that a Dask worker sends for a file, and by arithmetic those for `PLANNED` rows."""
+    request = request_of(sketch_request(METRICS, {"by": "day", **DESIGN}), connection)
+    moved = len(pickle.dumps(reduced(request, file, f"read_parquet('{file}')")))
+    print_row("Bytes moved for a file", f"{moved:,}, of the file's {Path(file).stat().st_size:,}")
+    print_row(f"{PLANNED:,.0f} rows in files of 100 million", f"{PLANNED / 1e8 * moved / 1e9:.1f} GB moved")
 
 
 def main(rows: int) -> None:
     with TemporaryDirectory() as folder, duckdb.connect(f"{folder}/shop.duckdb") as connection:
         duckboot.register(connection).execute("SET threads = 2; SET memory_limit = '4GB'")
+        connection.execute("SET enable_progress_bar = false")
         files = simulate(connection, Path(folder), rows)
         print(f"{DAYS} simulated days of {rows:,} rows, {USERS:,} users, DuckDB {duckdb.__version__}")
-        nightly(connection, files)
-        rates = {}
+        print("\n| Work | Result |\n|---|---|")
+        with reporting_failure("The nightly readout"):
+            nightly(connection, files)
         for id_type in ("integer", "text"):
-            rates[id_type], two = (rate(connection, files[0], rows, id_type, threads) for threads in (1, 2))
-            print(f"Rows a second, {id_type} ids: {rates[id_type]:,.0f} on one core, {two:,.0f} on two")
-        request = request_of(sketch_request(METRICS, {"by": "day", **DESIGN}), connection)
-        moved = len(pickle.dumps(reduced(request, files[0], f"read_parquet('{files[0]}')")))
-        print(f"Bytes moved for a file: {moved:,}, of the file's {Path(files[0]).stat().st_size:,}")
-        for id_type, one in rates.items():
-            hours = PLANNED / one / 3600
-            print(f"{PLANNED:,.0f} rows, {id_type} ids: {hours:.1f} core hours, {hours * 60 / 64:.1f} min on 64 cores")
-        print(f"In files of 100 million rows: {PLANNED / 1e8 * moved / 1e9:.1f} GB moved to the first merges")
+            with reporting_failure(f"Rows a second, {id_type} ids"):
+                throughput(connection, files[0], rows, id_type)
+        with reporting_failure("Bytes moved for a file"):
+            traffic(connection, files[0])
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import duckdb
 import openpyxl
 
 from benchmarks.features import INTERFACES, JOBS, Job
-from benchmarks.measure import events, prepare, process
+from benchmarks.measure import events, prepare, print_row, process, reporting_failure
 
 SIZES = (1_000, 100_000, 1_000_000)
 TIMED = """
@@ -52,6 +52,13 @@ def measured(interface: str, job: Job, stem: str) -> tuple[float, float]:
         words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
     words += [f"--output={stem}-made.parquet"] * (job.verb == "sketch")
     return process("cli.py", job.verb, *words)[:2]
+
+
+def table_cell(job: Job, stem: str, interfaces: tuple[str, ...]) -> str:
+    """Run a job through each interface that has it, and return the milliseconds of each with the highest peak."""
+    found = {way: measured(way, job, stem) for way in interfaces if way in job.interfaces}
+    times = (f"{found[way][0] * 1000:,.0f}" if way in found else "–" for way in interfaces)
+    return f"{' / '.join(times)} ({max(peak for _, peak in found.values()):,.0f} MB)"
 
 
 def _logs(con: duckdb.DuckDBPyConnection, stem: str, rows: int) -> None:
@@ -92,23 +99,20 @@ def inputs(folder: Path, rows: int, seed: int) -> str:
 @click.option("--only", default="", help="Only the features whose name matches this pattern.")
 @click.option("--interface", "interfaces", multiple=True, type=click.Choice(INTERFACES))
 @click.option("--scratch", type=click.Path(path_type=Path), help="Folder that keeps the inputs (300 MB).")
-def main(seed: int, only: str, interfaces: tuple[str, ...], scratch: Path | None) -> None:
+@click.option("--rows", "sizes", multiple=True, default=SIZES, help="A number of rows to try. Repeat it for more.")
+def main(seed: int, only: str, interfaces: tuple[str, ...], scratch: Path | None, sizes: tuple[int, ...]) -> None:
     prepare()
     interfaces = interfaces or INTERFACES
     print(f"# Every feature\n\nFrom `python -m benchmarks.sweep --seed {seed}`, on {os.cpu_count()} cores.\n")
     print(f"Milliseconds through {' / '.join(interfaces)}, and the highest peak of memory.\n")
-    print(f"| Feature | {' | '.join(f'{rows:,} rows' for rows in SIZES)} |\n|---|--:|--:|--:|")
+    print_row("Feature", *(f"{rows:,} rows" for rows in sizes))
+    print_row("---", *("--:" for _ in sizes))
     with tempfile.TemporaryDirectory() as temporary:
-        stems = [inputs(scratch or Path(temporary), rows, seed) for rows in SIZES]
+        stems = [inputs(scratch or Path(temporary), rows, seed) for rows in sizes]
         for name, job in JOBS.items():
-            if not (re.search(only, name) and set(job.interfaces) & set(interfaces)):
-                continue
-            cells = []
-            for stem in stems:
-                found = {way: measured(way, job, stem) for way in interfaces if way in job.interfaces}
-                times = (f"{found[way][0] * 1000:,.0f}" if way in found else "–" for way in interfaces)
-                cells.append(f"{' / '.join(times)} ({max(peak for _, peak in found.values()):,.0f} MB)")
-            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            if re.search(only, name) and set(job.interfaces) & set(interfaces):
+                with reporting_failure(name):
+                    print_row(name, *(table_cell(job, stem, interfaces) for stem in stems))
 
 
 if __name__ == "__main__":
