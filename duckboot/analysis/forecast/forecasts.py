@@ -81,9 +81,7 @@ class SeriesAnalysis:
         Answers([common]).add_notes([*history.notes, *forecast.notes])
 
         answers = [
-            Answer(
-                replace(row, period=period, flags=list(row.flags), notes=list(row.notes)), self.position, common.output
-            )
+            replace(common, row=replace(row, period=period, flags=list(row.flags), notes=list(row.notes)))
             for period in history.format.write(times[history.coming])
         ]
         quartiles = np.full((len(answers), 2), np.nan)
@@ -199,7 +197,8 @@ class SeriesAnalysis:
         if np.nanmin(values) < 0 or (is_contrast and not metric.whole_rows):
             return low, high
         of_counts = metric.divisors and metric.family == "mean" and not (statistic.columns % 1).any()
-        return max(low, 0), min(high, 1) if of_counts and np.nanmax(values) <= 1 else high
+        is_rate = of_counts and np.nanmax(values) <= 1
+        return max(low, 0), (min(high, 1) if is_rate else high)
 
 
 def _cut_to_limits(values: Floats, limits: tuple[float, float], shares: Floats) -> Floats:

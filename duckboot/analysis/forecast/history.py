@@ -18,7 +18,7 @@ from duckboot.resampling.calendars import long_absences
 from duckboot.resampling.timeline import Cycle, Timeline
 from duckboot.support.arrays import Floats, Integers
 
-LONGEST = 2200  # the latest periods that are read: six years of days, or thirteen weeks of hours
+_LONGEST = 2200  # the latest periods that are read: six years of days, or thirteen weeks of hours
 _STRETCHES = 48  # at most, on which a metric's pooled value is set against its periods' own
 _NEIGHBOURS = 14  # periods that show how many rows a whole one has
 
@@ -27,7 +27,8 @@ class Calendars:
     """A cache of what the groups of a batch can share. A series of hours takes tens of megabytes, so few are kept."""
 
     def __init__(self) -> None:
-        self.timeline, self.design = lru_cache(3)(_timeline), lru_cache(3)(_design)
+        self.timeline = lru_cache(3)(_timeline)
+        self.regressors_and_cycles = lru_cache(3)(_regressors_and_cycles)
 
 
 def _timeline(moments: bytes, coming: int, dated: bool) -> Timeline:
@@ -35,7 +36,7 @@ def _timeline(moments: bytes, coming: int, dated: bool) -> Timeline:
     return Timeline.of(np.frombuffer(moments), coming, dated)
 
 
-def _design(timeline: Timeline, periods: bytes) -> tuple[Regressors, list[Cycle]]:
+def _regressors_and_cycles(timeline: Timeline, periods: bytes) -> tuple[Regressors, list[Cycle]]:
     """Return the model's regressors and the rules' cycles, for a series that is known in these periods.
 
     A cycle must leave half of itself, and twice the periods to come, on which to judge its rules.
@@ -74,9 +75,11 @@ class History:
         A total is 0 in a period without rows, but is unknown in an outage or in a period that the data only partly has.
         """
         timeline, coming, period_format, places = _place_cells(arm, calendars, count)
-        periods, order, statistic = np.arange(timeline.past), np.argsort(places, kind="stable"), arm.statistic
-        is_recent, is_total = periods > places.max() - LONGEST, statistic.is_total
-        order = order[is_recent[places[order]]]
+        statistic, is_total = arm.statistic, arm.statistic.is_total
+        periods = np.arange(timeline.past)
+        is_recent = periods > places.max() - _LONGEST
+        order = np.argsort(places, kind="stable")
+        order = order[is_recent[places[order]]]  # the recent periods' cells, in the order of time
         if not np.array_equal(order, np.arange(len(places))):
             statistic = arm.job.statistic(arm.metric, arm.sample.take(order[None]), arm.seeds, statistic.names)
         starts, stops = np.searchsorted(places[order], [periods, periods + 1])
@@ -89,12 +92,14 @@ class History:
         values[:, filled] = evaluated[:, :-1]
         counts = [statistic.sample.numbers(name) for name in arm.metric.value_counts or [arm.job.plan.rows]]
         rows = sums_over(only_group(np.max(counts, axis=0)), starts, stops)
-        has_rows, empty, notes = rows > 0, np.where(is_total, np.nan_to_num(evaluated[:, -1]), np.nan), list[Note]()
+        has_rows, notes = rows > 0, list[Note]()
+        empty = np.where(is_total, np.nan_to_num(evaluated[:, -1]), np.nan)
         if is_total and has_rows.any():
             outages = _outages(has_rows, is_recent & ~timeline.idle(has_rows)[periods], notes)
             is_doubled = stops - starts > 1  # the hour that comes twice when the clocks go back
             values[:, ~has_rows] = empty[:, None]
-            values[:, outages | ~is_recent | is_doubled] = values[:, _partial_periods(rows, notes)] = np.nan
+            values[:, outages | ~is_recent | is_doubled] = np.nan
+            values[:, _partial_periods(rows, notes)] = np.nan
         return cls(
             timeline, coming, period_format, statistic, starts, stops, scale, values, is_total, empty, has_rows, notes
         )

@@ -15,6 +15,7 @@ from duckboot.inference.rule import FEW_EVENTS
 from duckboot.inference.series_model import FEWEST_PERIODS, SeriesFit, fit_series
 from duckboot.notes import Note
 from duckboot.request.errors import count_noun
+from duckboot.request.spec import Inference
 from duckboot.resampling.calendars import unlikely_gaps
 from duckboot.resampling.seeds import Stream
 from duckboot.resampling.shocks import Shocks
@@ -58,17 +59,29 @@ class ForecastPaths:
         return peers @ on_limit.astype(float) / peers.sum(axis=1)
 
 
-def draw_paths(arm: Arm, history: History, output: int, calendars: Calendars) -> ForecastPaths:
-    """Return the forecast of one output of the metric, or raise TooShort.
+@dataclass(frozen=True)
+class _Past:
+    """These are a series' past periods, sorted by how they bear on its forecast."""
+
+    values: Floats  # [past period], with NaN where there is none
+    empty: float  # the value of a period in which nothing happens
+    known: Integers  # the periods that the model is fitted to
+    spikes: Integers  # the periods that are left out of the fit for lying far beyond all the others
+    idle: NDArray[np.bool_]  # [past or coming period]: whether nothing ever happens on its weekday, or at its hour
+    closures: int  # the number of other periods in which nothing happened
+    notes: list[Note]
+
+
+def _sort_past(history: History, output: int, inference: Inference) -> _Past:
+    """Return which past periods of one output the model can be fitted to, or raise TooShort if they are too few.
 
     A shop may be idle every Sunday, and closed on the odd holiday. Neither says anything of its level when it is open,
-    so those periods are left out of the fit, and put back into the paths. A user's model is given every period, and
-    its predictions are the estimates, however little weight it earns in the paths.
+    so those periods are left out, as are lone spikes. A user's model is given every period that has a value.
     """
-    inference, timeline, values = arm.job.spec.inference, history.timeline, history.values[output].copy()
-    model, counted, notes = inference.model, np.isfinite(values), list[Note]()
-    empty = np.nan if model else history.empty[output]
-    if not history.is_total:
+    timeline, values, notes = history.timeline, history.values[output].copy(), list[Note]()
+    empty = np.nan if inference.model else history.empty[output]
+    counted = np.isfinite(values)
+    if not history.is_total:  # every period from the first that has a value to the last
         counted[counted.argmax() : len(counted) - counted[::-1].argmax()] = True
     occurs = np.isfinite(values) & (values != empty)
     idle = timeline.idle(occurs, counted)
@@ -82,42 +95,62 @@ def draw_paths(arm: Arm, history: History, output: int, calendars: Calendars) ->
         values[unknown], closed[unknown] = np.nan, False
         notes.append(Note("periods_without_value", periods=int(unknown.sum())))
     _require_periods(len(known), FEWEST_PERIODS)
-    spikes = known[:0] if model else known[_are_spikes(values[known])]
+    spikes = known[:0] if inference.model else known[_are_spikes(values[known])]
     if len(spikes):
         [period] = history.format.write(timeline.times[spikes[-1:]]) if history.format else [spikes[-1] + 1]
         notes.append(Note("spikes", count=len(spikes), value=values[spikes[-1]], period=period))
         known = np.setdiff1d(known, spikes)
+    return _Past(values, empty, known, spikes, idle, int(closed.sum()), notes)
 
-    regressors, cycles = calendars.design(timeline, known.tobytes())
-    fits, later = fit_series(values[known], regressors), np.arange(known[-1] + 1, len(timeline.times))
-    series, predict = np.full(np.ptp(known) + 1, np.nan), None
-    series[known - known[0]] = values[known]
-    if model:
+
+def draw_paths(arm: Arm, history: History, output: int, calendars: Calendars) -> ForecastPaths:
+    """Return the forecast of one output of the metric, or raise TooShort.
+
+    Idle and closed periods are left out of the fit, and put back into the paths. The predictions of a user's model are
+    the estimates, however little weight it earns in the paths.
+    """
+    inference, timeline = arm.job.spec.inference, history.timeline
+    past = _sort_past(history, output, inference)
+    known, known_values = past.known, past.values[past.known]
+    later = np.arange(known[-1] + 1, len(timeline.times))
+    series = np.full(np.ptp(known) + 1, np.nan)  # from the first known period to the last
+    series[known - known[0]] = known_values
+
+    regressors, cycles = calendars.regressors_and_cycles(timeline, known.tobytes())
+    fits = fit_series(known_values, regressors)
+    predict = users_predictions = None
+    if inference.model:
         needed = math.ceil(1.5 * (len(later) + FEWEST_ERRORS))
         _require_periods(len(known), needed, f" to test the model {len(later):,} ahead")
-        predict = predictor(model, series, len(later), arm.job.advance)
-    users = predict(len(series)) if predict else None
+        predict = predictor(inference.model, series, len(later), arm.job.advance)
+        users_predictions = predict(len(series))
     means, draws, bases = zip(*(_forecast(arm, fit, series, later, cycles, predict) for fit in fits), strict=True)
-    expected, closures = np.where(idle[later], empty, np.mean(means, axis=0) if users is None else users), closed.sum()
-    expected += np.nan_to_num(closures / (closures + len(known)) * (empty - expected))
-    is_wanted = np.isin(later, history.coming)
+    if_open = np.mean(means, axis=0) if users_predictions is None else users_predictions
+    expected = np.where(past.idle[later], past.empty, if_open)
+    expected += np.nan_to_num(past.closures / (past.closures + len(known)) * (past.empty - expected))
 
     def paths() -> Iterator[Floats]:
         rng = arm.seeds.generator(Stream.PRIOR)
-        closing = rng.beta(closures + 0.5, len(known) + 0.5, inference.resamples) if closures else 0
-        for is_idle, path, *others in zip(idle[later], *draws, strict=True):
+        closing = rng.beta(past.closures + 0.5, len(known) + 0.5, inference.resamples) if past.closures else 0
+        for is_idle, path, *others in zip(past.idle[later], *draws, strict=True):
             for other in others:  # two fits take turns to give a resample
                 path[1::2] = other[1::2]
-            if is_idle or closures:
-                path[is_idle | (rng.random(len(path)) < closing)] = empty
+            if is_idle or past.closures:
+                path[is_idle | (rng.random(len(path)) < closing)] = past.empty
             yield path
 
-    fit, fitted = fits[0], values * np.nan
-    fitted[known] = fit.scale.invert(fit.scale.apply(values[known]) - fit.residuals)
+    fit, fitted = fits[0], np.full(len(past.values), np.nan)
+    fitted[known] = fit.scale.invert(fit.scale.apply(known_values) - fit.residuals)
     *most, last = fit.findings() or ["no trend, drift or season"]
-    notes += [*history.empty_notes(values), *_cautions(history, values[known], fit.residuals, fitted[known[-1]])]
-    notes += [Note("series_findings", findings=f"{', '.join(most)} and {last}" if most else last), *bases[0]]
-    values[spikes] = np.nan
+    notes = [
+        *past.notes,
+        *history.empty_notes(past.values),
+        *_cautions(history, known_values, fit.residuals, fitted[known[-1]]),
+        Note("series_findings", findings=f"{', '.join(most)} and {last}" if most else last),
+        *bases[0],
+    ]
+    values, is_wanted = past.values.copy(), np.isin(later, history.coming)
+    values[past.spikes] = np.nan
     return ForecastPaths(expected[is_wanted], compress(paths(), is_wanted), values, fitted, notes)
 
 

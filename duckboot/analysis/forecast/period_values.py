@@ -9,7 +9,7 @@ from duckboot.resampling.batch import only_group
 from duckboot.support.arrays import Floats, Integers
 
 
-def values_over(statistic: MetricStatistic, starts: Integers, stops: Integers, scale: float = 1) -> Floats:
+def values_over(statistic: MetricStatistic, starts: Integers, stops: Integers, scale: float) -> Floats:
     """Return the metric on the cells from each start to its stop, as [output, stretch]. `scale` multiplies sums."""
     pairs = zip(statistic.metric.terms, statistic.estimators, strict=True)
     terms = [_term_values(statistic, term, estimator, starts, stops, scale)[:, None] for term, estimator in pairs]
@@ -49,9 +49,7 @@ def _term_values(
 def _quantile(estimator: Quantile, start: int, stop: int) -> Floats | float:
     """Return the quantile of a stretch of cells, far sooner than a new estimator would. Points are in cell order."""
     first, end = np.searchsorted(estimator.points.owners, [start, stop])
+    if end == first:
+        return np.nan
     ordered = np.sort(estimator.points.values[first:end])
-    return (
-        estimator.read(np.array([end - first], float), lambda ranks: ordered[ranks.astype(int)])
-        if end > first
-        else np.nan
-    )
+    return estimator.read(np.array([len(ordered)], float), lambda ranks: ordered[ranks.astype(int)])

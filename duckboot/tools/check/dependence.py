@@ -78,18 +78,8 @@ def check_id(subject: Subject, result: Result[Any], column: str) -> list[Finding
     if not spec.metrics:
         return []
     subject = replace(subject, spec=spec)
-    return [
-        Finding(
-            check="repeated_id",
-            column=column,
-            metric=metric,
-            widening=widening,
-            count=count,
-            note=f"{column!r} repeats, and rows that share a value are alike, so the right interval for {metric} is "
-            f"{widening:.1f} times as wide. Give {column!r} as [[unit]].",
-        )
-        for metric, widening, count in _widened_metrics(result, subject.run(unit=column))
-    ]
+    cause, cure = f"{column!r} repeats, and rows that share a value are alike", f"Give {column!r} as [[unit]]"
+    return _widenings("repeated_id", column, result, subject.run(unit=column), cause, cure)
 
 
 def with_sampled_ids(subject: Subject, findings: list[Finding]) -> list[Finding]:
@@ -121,10 +111,9 @@ def with_sampled_ids(subject: Subject, findings: list[Finding]) -> list[Finding]
 
 def could_take_time(spec: Spec) -> bool:
     """Return True if the request leaves dependence over time open, and could be run with a `time` column."""
-    has_metric_per_unit = any(term.per_unit for metric in plan(spec).metrics for term in metric.terms)
     is_settled = spec.sampling.time or spec.sampling.independent or spec.inference.future
     lacks_plain_rows = spec.population.sketched or spec.population.assignments is not None
-    return not (is_settled or lacks_plain_rows or has_metric_per_unit)
+    return not (is_settled or lacks_plain_rows or reads_units(plan(spec).metrics))
 
 
 def date_columns(subject: Subject) -> list[str]:
@@ -155,26 +144,20 @@ def check_date(subject: Subject, result: Result[Any], column: str) -> list[Findi
     where = subject.where_also(f"{identifier(period)} IS NOT NULL")
     dropped = [name for name in ("unit", "strata", "split", "test", "scheme") if name in subject.spec.given()]
     in_blocks = subject.run(time=period, where=where, **dict.fromkeys(dropped))
-    instead = f", in place of {' and '.join(f'[[{name}]]' for name in dropped)}" if dropped else ""
-    return [
-        Finding(
-            check="autocorrelation",
-            column=column,
-            metric=metric,
-            widening=widening,
-            count=count,
-            note=f"Rows that are close in {column!r} are alike, so the right interval for {metric} is "
-            f"{widening:.1f} times as wide. {cure}{instead}.",
-        )
-        for metric, widening, count in _widened_metrics(result, in_blocks)
-    ]
+    if dropped:
+        cure += ", in place of " + " and ".join(f"[[{name}]]" for name in dropped)
+    return _widenings(
+        "autocorrelation", column, result, in_blocks, f"Rows that are close in {column!r} are alike", cure
+    )
 
 
-def _widened_metrics(as_asked: Result[Any], clustered: Result[Any]) -> list[tuple[str, float, int]]:
-    """Return each metric whose intervals are wider in `clustered` than in `as_asked` by more than chance.
+def _widenings(
+    check: str, column: str, as_asked: Result[Any], clustered: Result[Any], cause: str, cure: str
+) -> list[Finding]:
+    """Return a finding for each metric whose intervals are wider in `clustered` than in `as_asked` by more than chance.
 
-    With each metric's name come its largest ratio of widths, and the most clusters that any of its rows has.
-    `clustered` is the same request with a column tried as the unit or the time.
+    `clustered` is the same request with `column` tried as the unit or the time. A finding has the metric's largest
+    ratio of widths, the most clusters that any of its rows has, and a note that gives the `cause` and the `cure`.
     """
     before = {_row_key(row): row for row in as_asked}
     after = {_row_key(row): row for row in clustered if _units(row) >= FEWEST_IDS}
@@ -184,11 +167,12 @@ def _widened_metrics(as_asked: Result[Any], clustered: Result[Any]) -> list[tupl
     resamples = {key: row.resamples for key, row in after.items()}
     ascending = sorted(find_widenings(ratios, degrees, resamples), key=lambda widening: widening.factor)
     largest = {widening.metric: widening.factor for widening in ascending}
-    return [
-        (metric, largest[metric], max(_units(row) for row in after.values() if row.metric == metric))
-        for metric in dict.fromkeys(row.metric for row in clustered)
-        if metric in largest
-    ]
+    findings = []
+    for metric in dict.fromkeys(row.metric for row in clustered if row.metric in largest):
+        widening, count = largest[metric], max(_units(row) for row in after.values() if row.metric == metric)
+        note = f"{cause}, so the right interval for {metric} is {widening:.1f} times as wide. {cure}."
+        findings.append(Finding(check=check, column=column, metric=metric, widening=widening, count=count, note=note))
+    return findings
 
 
 def _row_key(row: Interval | Comparison) -> tuple[str, str, str]:

@@ -62,8 +62,13 @@ class Finding:
 
 _SCHEMA = pa.schema(
     {
-        **dict.fromkeys(("check", "column", "metric"), pa.string()),
-        **{"widening": pa.float64(), "count": pa.int64(), "shift": pa.float64(), "note": pa.string()},
+        "check": pa.string(),
+        "column": pa.string(),
+        "metric": pa.string(),
+        "widening": pa.float64(),
+        "count": pa.int64(),
+        "shift": pa.float64(),
+        "note": pa.string(),
     }
 )
 
@@ -76,14 +81,14 @@ def _checks_not_tried(spec: Spec, dates: list[str]) -> dict[str, str]:
     if not dates:
         reasons["autocorrelation"] = "no column of dates could be the [[time]]"
     if not population.has_raw_logs:
-        reasons |= dict.fromkeys(HEALTH_CHECKS, "give [[exposed_at]] and [[event_time]]")
-        del reasons["sample_ratio"]
-    if population.exposed_at:
-        reasons.pop("crossover", None)
-    elif spec.decision.split == "any":
+        tried = {"sample_ratio"}
+        if population.exposed_at:
+            tried.add("crossover")
+        if population.event_time and population.as_of:
+            tried.add("stale_source")
+        reasons |= {name: "give [[exposed_at]] and [[event_time]]" for name in HEALTH_CHECKS if name not in tried}
+    if spec.decision.split == "any" and not population.exposed_at:
         reasons["sample_ratio"] = "give the planned [[split]]"
-    if population.event_time and population.as_of:
-        reasons.pop("stale_source", None)
     if not population.variant:
         reasons |= dict.fromkeys(["crossed_arms", *HEALTH_CHECKS], "only for an experiment, with [[variant]]")
     return reasons
@@ -105,10 +110,14 @@ class Findings(Listing[Finding]):
             for role, names in (("unit", self.ids), ("time", self.dates))
             if names
         ]
-        arms = "" if "crossed_arms" in self._not_tried else "crossed arms, "
-        arms += "" if "crossover" in self._not_tried else "faults in the logs, "
-        scope = f"Looked for repeated ids, {arms}autocorrelation, duplicate rows and influential units"
-        scope += f" in the rows {self._filter}" if self._filter else ""
+        faults = ["repeated ids"]
+        if "crossed_arms" not in self._not_tried:
+            faults.append("crossed arms")
+        if "crossover" not in self._not_tried:
+            faults.append("faults in the logs")
+        scope = f"Looked for {', '.join(faults)}, autocorrelation, duplicate rows and influential units"
+        if self._filter:
+            scope += f" in the rows {self._filter}"
         return f"{scope}; tried {' and '.join(tried)}." if tried else f"{scope}."
 
     def text(self, width: int = 80) -> str:

@@ -41,14 +41,14 @@ def quick_findings(result: Result[Any], source: Source, connection: duckdb.DuckD
 
     It works on a cursor of its own, which sees no temporary tables, so that no failure reaches the caller's connection.
     """
+    if result.spec.population.assignments is not None or result.spec.population.sequential:
+        return []
     try:
-        if result.spec.population.assignments is None and not result.spec.population.sequential:
-            with connection.cursor() as cursor, np.errstate(all="ignore"):
-                return _check_dates(Subject(cursor, result.spec, source), result)
+        with connection.cursor() as cursor, np.errstate(all="ignore"):
+            return _check_dates(Subject(cursor, result.spec, source), result)
     except Exception as error:
         logger.info("The quick check failed: %s", error)
         return [_FAILED]
-    return []
 
 
 def _check_dates(subject: Subject, result: Result[Any]) -> list[Finding]:
@@ -128,9 +128,11 @@ def _check_on_head(subject: Subject, date: str) -> list[Finding]:
         level=0.95,
         alternative="two-sided",
         test="bootstrap",
+        heterogeneity=False,
+        exact=False,
     )
     with registered(table, subject.connection) as source:
-        head = Subject(subject.connection, rough.changed(heterogeneity=False, exact=False), source)
+        head = Subject(subject.connection, rough, source)
         findings = dependence.check_date(head, head.run(), date)
     scope, cure = f"In the first {len(table):,} rows", "duckboot check measures it on all the rows."
     return [replace(finding, note=f"{scope}: {finding.note} {cure}") for finding in findings]

@@ -48,12 +48,37 @@ class PowerResult(Listing[PowerRow]):
         self._planning = replace(planning, assignments=None)  # a source may hold a connection, which cannot be pickled
 
     def text(self, width: int = 80) -> str:
-        """Return the plans and their notes as plain text."""
-        return _text(self, self._planning, width)
+        """Return a block of labelled lines for each plan, followed by the numbered notes wrapped to `width`."""
+        notes = gather_footnotes([NotedRow(row.notes, _name(row)) for row in self])
+        numbered = notes.marks()
+        blocks = [f"Planned on the rows {describe_filter(self._planning.where)}"] if self._planning.where else []
+        for position, row in enumerate(self):
+            heading = f"{_name(row)} {mark_text(numbered.get(position, ()))}".rstrip()
+            blocks.append("\n".join([heading, *(f"  {name:<10}{words}" for name, words in _lines(row))]))
+        blocks += [textwrap.fill(note, width, subsequent_indent="    ") for note in notes.paragraphs()]
+        return "\n\n".join(blocks)
 
     def sheet(self) -> Sheet:
-        """Return what a page or a picture of the plans shows."""
-        return _sheet(self, self._planning)
+        """Return the plans as a sheet: cautions and sentences, a table without its empty columns, and power curves."""
+        notes = gather_footnotes([NotedRow(row.notes, _name(row)) for row in self])
+        numbered = notes.marks()
+        cells = [_cells(row, mark_text(numbered.get(position, ()))) for position, row in enumerate(self)]
+        headings = [name for name in cells[0] if any(line[name] for line in cells)]
+        table = TextTable(
+            headings, [name != "metric" for name in headings], [[line[name] for name in headings] for line in cells]
+        )
+        curves = [curve for row in self if (curve := _power_curve(row))]
+        caption = f"The first {MOST_CURVES} of {len(curves):,} curves are drawn." if len(curves) > MOST_CURVES else ""
+        findings = [_sentence(row) for row in self if row.units and row.lift] if len(self) <= MOST_SPELT_OUT else []
+        return Sheet(
+            "Plan for an experiment",
+            describe_filter(self._planning.where),
+            Summary(doubts=list(_cautions(self)), findings=findings),
+            [Chapter(table=table), Chapter("Power curves" if curves else "", caption, curves[:MOST_CURVES])],
+            notes,
+            f"Units are counted over all arms. Level {self._planning.level:g}, seed {self._planning.seed}.",
+            ["Power is the chance of a verdict if the lift is real. In an A/A split, any verdict is a false one."],
+        )
 
     def plot(self, *, ax: "Axes | Iterable[Axes] | None" = None) -> "Figure":
         """Return a figure of power against the number of units. `ax` has an Axes for each row that has a plan."""
@@ -70,50 +95,14 @@ class PowerResult(Listing[PowerRow]):
         return fragment(self.sheet())
 
 
-def _text(rows: Sequence[PowerRow], planning: Planning, width: int) -> str:
-    """Return a block of labelled lines for each plan, followed by the numbered notes wrapped to `width`."""
-    notes = gather_footnotes([NotedRow(row.notes, _name(row)) for row in rows])
-    numbered = notes.marks()
-    blocks = [f"Planned on the rows {describe_filter(planning.where)}"] if planning.where else []
-    for position, row in enumerate(rows):
-        heading = f"{_name(row)} {mark_text(numbered.get(position, ()))}".rstrip()
-        blocks.append("\n".join([heading, *(f"  {name:<10}{words}" for name, words in _lines(row))]))
-    blocks += [textwrap.fill(note, width, subsequent_indent="    ") for note in notes.paragraphs()]
-    return "\n\n".join(blocks)
-
-
-def _sheet(rows: Sequence[PowerRow], planning: Planning) -> Sheet:
-    """Return the plans as a sheet: cautions and sentences, a table without its empty columns, and power curves."""
-    notes = gather_footnotes([NotedRow(row.notes, _name(row)) for row in rows])
-    numbered = notes.marks()
-    cells = [_cells(row, mark_text(numbered.get(position, ()))) for position, row in enumerate(rows)]
-    headings = [name for name in cells[0] if any(line[name] for line in cells)]
-    table = TextTable(
-        headings, [name != "metric" for name in headings], [[line[name] for name in headings] for line in cells]
-    )
-    curves = [curve for row in rows if (curve := _power_curve(row))]
-    caption = f"The first {MOST_CURVES} of {len(curves):,} curves are drawn." if len(curves) > MOST_CURVES else ""
-    flags = dict.fromkeys(flag for row in rows for flag in row.flags)
-    doubts = [
-        Sentence(
-            f"Caution on {list_names([_name(row) for row in rows if flag in row.flags])}: {name_of(flag)}.",
-            "See the notes.",
-        )
-        for flag in flags
-    ]
+def _cautions(rows: Sequence[PowerRow]) -> Iterator[Sentence]:
+    """Yield a sentence that names the plans with too little power, and then one for each flag that some plan has."""
     if weak := [row for row in rows if _low_power_note(row)]:
         cure = str(_low_power_note(weak[0])) if len(weak) == 1 else "See the notes."
-        doubts.insert(0, Sentence(f"Caution on {list_names(list(map(_name, weak)))}: too little power.", cure))
-    findings = [_sentence(row) for row in rows if row.units and row.lift] if len(rows) <= MOST_SPELT_OUT else []
-    return Sheet(
-        "Plan for an experiment",
-        describe_filter(planning.where),
-        Summary(doubts=doubts, findings=findings),
-        [Chapter(table=table), Chapter("Power curves" if curves else "", caption, curves[:MOST_CURVES])],
-        notes,
-        f"Units are counted over all arms. Level {planning.level:g}, seed {planning.seed}.",
-        ["Power is the chance of a verdict if the lift is real. In an A/A split, any verdict is a false one."],
-    )
+        yield Sentence(f"Caution on {list_names([_name(row) for row in weak])}: too little power.", cure)
+    for flag in dict.fromkeys(flag for row in rows for flag in row.flags):
+        flagged = [_name(row) for row in rows if flag in row.flags]
+        yield Sentence(f"Caution on {list_names(flagged)}: {name_of(flag)}.", "See the notes.")
 
 
 def _low_power_note(row: PowerRow) -> Note | None:
