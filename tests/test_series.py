@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from engines import engine  # noqa: F401  (a fixture)
 from scipy.signal import lfilter
 
 import duckboot
@@ -211,6 +212,43 @@ def test_a_launch_gets_no_verdict_whatever_the_source_and_the_interface(source, 
     assert (row.verdict, row.flags.count("date_variant")) == ("invalid", 1)
     call = f"FROM boot_compare('{source}', 'avg(x)', variant := 'arm', control := 'false', resamples := 500)"
     assert con.sql(call).select("verdict, flags").fetchall() == [(row.verdict, row.flags)]
+
+
+def launch_and_test(con, rng):
+    """Two tests in one log. In `launch` the arms are runs of days, and in `coin` they ran together."""
+    con.from_arrow(pa.table(launch(rng))).create("t")
+    con.execute("""
+        CREATE TABLE users AS SELECT rowid AS user_id, day, hash(rowid) % 2 = 1 AS arm, x, 'coin' AS test FROM t
+        UNION ALL SELECT rowid, day, arm, x, 'launch' FROM t""")
+    con.execute("CREATE TABLE orders AS SELECT rowid AS user_id, day + 1 AS paid_on, x AS paid FROM t")
+
+
+@pytest.mark.parametrize("logs", [{}, {"exposed_at": "day", "event_time": "paid_on"}], ids=["list", "log"])
+@pytest.mark.parametrize("test", ["launch", "coin"])
+def test_units_that_were_assigned_in_runs_of_days_get_no_verdict(con, rng, logs, test):
+    launch_and_test(con, rng)
+    options = logs | {"variant": "arm", "control": "false", "unit": "user_id", "where": f"test = '{test}'"}
+    [row] = duckboot.compare("orders", "avg(sum(paid))", assignments="users", resamples=500, connection=con, **options)
+    assert ("date_variant" in row.flags) == (row.verdict == "invalid") == (test == "launch")
+    named = "".join(f', "{name}" := ${name}' for name in options)
+    call = f"boot_compare('orders', 'avg(sum(paid))', assignments := 'listed', resamples := 500{named})"
+    [(flags,)] = con.sql(f"WITH listed AS (FROM users) SELECT flags FROM {call}", params=options).fetchall()
+    assert flags == row.flags
+
+
+def test_runs_of_days_are_seen_in_a_warehouse(engine, con, rng):  # noqa: F811
+    launch_and_test(con, rng)
+    for name in ("users", "orders"):
+        engine.load(f"dated_{name}", con.table(name))
+    options = {"variant": "arm", "control": False, "resamples": 500, "warehouse": engine.connection}
+    for test in ("launch", "coin"):
+        options["where"] = f"test = '{test}'"
+        [row] = duckboot.compare("dated_users", "avg(x)", **options)
+        [assigned] = duckboot.compare("dated_orders", "avg(paid)", assignments="dated_users", unit="user_id", **options)
+        assert ("date_variant" in row.flags) == ("date_variant" in assigned.flags) == (test == "launch")
+        assert (row.verdict == "invalid") == ("'day' as unit" in (row.note or "")) == (test == "launch")
+    [by_day] = duckboot.compare("dated_users", "avg(x)", unit="day", **options | {"where": "test = 'launch'"})
+    assert by_day.scheme == "stationary" and by_day.verdict != "invalid"
 
 
 def test_only_the_chosen_rows_are_judged_as_runs_of_days(con, rng):

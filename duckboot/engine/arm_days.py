@@ -2,12 +2,12 @@
 
 Such arms differ by their days' luck, which an interval from single rows or users cannot see. The first rows of an
 experiment mostly show that its arms ran together. If they do not, or cannot be looked at beforehand, the statement
-that makes the cells also counts each arm's rows by day.
+that makes the cells also counts each arm's rows by day. With `assignments`, the rows and dates are that table's.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import duckdb
@@ -22,7 +22,7 @@ from duckboot.request.spec import Spec
 from duckboot.sources import Source, files_of
 from duckboot.support.sql_text import can_fail, identifier, literal
 
-_FIRST_ROWS = 2048  # which DuckDB reads at once
+FIRST_ROWS = 2048  # which DuckDB reads at once
 _FEWEST_IN_RUN = 7  # rows of an arm; fewer may all come before another arm's by chance
 _FEWEST_TO_CLEAR = 0.05  # of the largest arm's first rows; an arm with a smaller share of them may be strays
 _TIME_NAME = f"(^|[^a-z])({'|'.join(sorted(DATE_WORDS))}|at|on|time|datetime|timestamp|ts|created)$"
@@ -46,6 +46,12 @@ class DateColumns:
             return {f"(({identifier(name)}))": identifier(_PREFIX + name) for name in self.names}
         # COLUMNS must match something, so the first column always comes along.
         return {f"COLUMNS(lambda name, place: place = 1 OR {self._is_picked('name')})": rf'"{_PREFIX}\0"'}
+
+    def rows_of(self, table: str, spec: Spec, *clauses: str) -> str:
+        """Return a subquery that `counts_sql` can read, from a table that has the user's own columns."""
+        items = [f"{identifier(spec.population.variant or '')} AS _arm"]
+        items += [f"{sql} AS {name}" for sql, name in self.inputs().items()]
+        return f"({select(items, f'FROM {table}', *clauses)})"
 
     def counts_sql(self, rows: str) -> str:
         """Return SQL for a list of `DayCount`s, from a table that has `_arm` and the `inputs`."""
@@ -81,31 +87,39 @@ def _day_number(column: str) -> str:
 def leaves_dates_open(spec: Spec) -> bool:
     """Return True if the request has arms, and says neither that chance dealt them nor how its days are related."""
     population, sampling = spec.population, spec.sampling
-    if not population.variant or population.sketched or population.assignments is not None:
+    if not population.variant or population.sketched:
         return False
     is_planned = spec.decision.split not in (None, "any")
     return not (is_planned or sampling.time or sampling.independent or spec.inference.scheme != "auto")
 
 
-def dates_in_doubt(connection: duckdb.DuckDBPyConnection, spec: Spec, source: Source) -> tuple[str, ...]:
-    """Return the source's columns of dates, without those in which its first rows show that the arms ran together.
+def date_candidates(spec: Spec, types: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the columns of dates in which the arms may be runs of days. `types` are DuckDB's."""
+    if not leaves_dates_open(spec):
+        return ()
+    taken = {name.lower() for name in (spec.population.variant or "", *spec.sampling.unit)}
+    return tuple(name for name, kind in types.items() if name.lower() not in taken and _may_hold_dates(name, kind))
 
-    A query is not looked at, since it may be costly to start, or read a stream that can be read only once.
+
+def dates_in_doubt(
+    connection: duckdb.DuckDBPyConnection, spec: Spec, source: Source, dates: DateColumns
+) -> DateColumns | None:
+    """Return the columns without those in which the source's first rows show that the arms ran together.
+
+    A query is not looked at, since it may be costly to start, or read a stream that can be read only once. Nor are
+    assignments that `where` picks from, whose first rows may be another test's.
     """
-    variant, relation = spec.population.variant or "", connection.sql(f"FROM {source.sql}")
-    taken = {name.lower() for name in (variant, *spec.sampling.unit)}
-    names = [
-        name
-        for name, kind in zip(relation.columns, map(str, relation.types), strict=True)
-        if name.lower() not in taken and _may_hold_dates(name, kind)
-    ]
-    has_arms = variant.lower() in map(str.lower, relation.columns)
-    if names and has_arms and (source.rescan or (not source.query and files_of(source.sql))):
+    names = list(dates.names)
+    is_picked_from = spec.population.assignments is not None and spec.population.where
+    if not is_picked_from and (source.rescan or (not source.query and files_of(source.sql))):
         # A file's value may not fit its type. That must neither abort the caller's transaction nor cost the result.
         with connection.cursor() if can_fail(source.sql) else nullcontext(connection) as reader, suppress(duckdb.Error):
-            names = _not_seen_together(reader, source, variant, names)
-    unreadable = unreadable_columns(connection, source, names)
-    return tuple(name for name in names if name not in unreadable)
+            first_rows = dates.rows_of(source.sql, spec, f"LIMIT {FIRST_ROWS}")
+            [(counts,)] = reader.execute(f"SELECT {dates.counts_sql(first_rows)}").fetchall()
+            names = not_seen_together(counts or [])
+    unreadable = unreadable_columns(connection, source, [name for name in names if name != spec.population.exposed_at])
+    names = [name for name in names if name not in unreadable]
+    return replace(dates, names=tuple(names)) if names else None
 
 
 def _may_hold_dates(name: str, kind: str) -> bool:
@@ -115,22 +129,22 @@ def _may_hold_dates(name: str, kind: str) -> bool:
     return kind.startswith(("DATE", "TIMESTAMP")) and not kind.endswith("]")
 
 
-def _not_seen_together(
-    connection: duckdb.DuckDBPyConnection, source: Source, variant: str, names: list[str]
-) -> list[str]:
-    """Return the columns that hold dates in a source's first rows, and do not show there that the arms overlap."""
-    dates, items = DateColumns(tuple(names)), [f"{identifier(variant)} AS _arm"]
-    items += [f"{sql} AS {name}" for sql, name in dates.inputs().items()]
-    first_rows = f"({select(items, f'FROM {source.sql}', f'LIMIT {_FIRST_ROWS}')})"
-    [(counts,)] = connection.execute(f"SELECT {dates.counts_sql(first_rows)}").fetchall()
-    return [name for name, spans in _spans(counts or [], _FEWEST_TO_CLEAR) if are_runs(spans)]
+def not_seen_together(counts: Sequence[DayCount]) -> list[str]:
+    """Return the columns that hold dates in the counts of a source's first rows, and show no overlap of the arms."""
+    return [name for name, spans in _spans(counts, _FEWEST_TO_CLEAR) if are_runs(spans)]
 
 
-def runs_of_days_note(counts: Sequence[DayCount]) -> Note | None:
-    """Return the flag for arms that each last some days and follow one another in some column, or else None."""
+def runs_of_days_note(spec: Spec, counts: Sequence[DayCount], has_time: bool = True) -> Note | None:
+    """Return the flag for arms that each last some days and follow one another in some column, or else None.
+
+    `has_time` is False where the option `time` cannot be given, as in a warehouse.
+    """
+    cure = "as [[time]], with no [[unit]]" if has_time else "as [[unit]], in a column of its own"
+    if spec.population.assignments is not None:
+        cure += ", on a table of one row for each unit in place of [[assignments]]"
     for name, spans in _spans(counts):
         if len(spans) > 1 and all(first < last for first, last in spans) and are_runs(spans):
-            return Note("date_variant", reason=f"Give the day of {name!r} as [[time]], with no [[unit]].")
+            return Note("date_variant", reason=f"Give the day of {name!r} {cure}.")
     return None
 
 

@@ -19,6 +19,7 @@ class Context:
     ids: pa.Table | None = None  # the columns that may be ids: the rows of duckboot_ids
     id_sample: pa.Table | None = None  # all the rows of a sample of those ids: the rows of duckboot_id_rows
     arm_days: list[DayCount] = field(default_factory=list)  # each arm's rows by day, if it may be a run of days
+    is_from_warehouse: bool = False
 
     @classmethod
     def from_struct(cls, value: pa.StructScalar) -> "Context":

@@ -18,9 +18,10 @@ import pyarrow as pa
 from duckboot.cells.logs.column_ownership import reads_of
 from duckboot.cells.logs.exposures import with_periods
 from duckboot.cells.plan import prepares_for_size
-from duckboot.engine.arm_days import DateColumns, dates_in_doubt, leaves_dates_open
+from duckboot.engine.arm_days import DateColumns, date_candidates, dates_in_doubt, leaves_dates_open
 from duckboot.engine.repeated_ids import screened, with_ids
 from duckboot.engine.statement import SketchStatement, Statement, macro_listing
+from duckboot.ids.columns import candidates, leaves_ids_open
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
 from duckboot.metrics.aggregates.extremes import EXTREMES
@@ -57,7 +58,8 @@ def bind_statement(
     connection: duckdb.DuckDBPyConnection, spec: Spec, source: Source, assignments: Source | None = None
 ) -> Statement:
     """Return a request's statement, fitted to its sources' columns but not to their rows, so that it can be kept."""
-    return with_ids(connection, _statement(with_groups(connection, spec, source, assignments), source, assignments))
+    spec = with_groups(connection, spec, source, assignments)
+    return _with_candidates(connection, _statement(spec, source, assignments))
 
 
 def prepare_to_run(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:
@@ -70,8 +72,8 @@ def prepare_to_run(connection: duckdb.DuckDBPyConnection, statement: Statement) 
     check_subqueries(connection, statement, macros)
     source = count_rows(connection, statement) or statement.source
     ready = screened(connection, replace(statement, source=source, macros=macros or Macros()))
-    if leaves_dates_open(ready.spec) and (dates := dates_in_doubt(connection, ready.spec, source)):
-        ready = replace(ready, dates=DateColumns(dates))
+    if ready.dates:
+        ready = replace(ready, dates=dates_in_doubt(connection, ready.spec, ready.checked_source, ready.dates))
     if labels := _labels_needing_text(connection, statement):
         ready = replace(ready, text_labels=labels)
     if isinstance(ready, SketchStatement):
@@ -93,18 +95,34 @@ def prepare_for_macro(
     statement = replace(_statement(spec, source, assignments), ids=None)
     with caller.cursor() as cursor, suppress(duckdb.Error):
         statement = replace(statement, guard=check_subqueries(cursor, statement))
-    is_file = source.rows is not None or can_fail(source.sql)  # and so the same to any cursor
+    checked = statement.checked_source
+    is_file = checked.rows is not None or can_fail(checked.sql)  # and so the same to any cursor
     if leaves_dates_open(spec):
         statement = replace(statement, dates=DateColumns((), is_guess=True))
-        with caller.cursor() as cursor, suppress(duckdb.Error):
-            dates = dates_in_doubt(cursor, spec, source)
-            statement = replace(statement, dates=DateColumns(dates, is_guess=not is_file) if dates else None)
     with caller.cursor() as cursor, suppress(duckdb.Error):
+        seen = _with_candidates(cursor, statement)
+        dates = seen.dates and dates_in_doubt(cursor, spec, checked, seen.dates)
+        statement = replace(statement, dates=dates and replace(dates, is_guess=not is_file))
         if assignments or is_file:  # the statement cannot pick out the assignments' ids by itself
-            statement = screened(cursor, with_ids(cursor, statement))
+            statement = screened(cursor, replace(seen, dates=statement.dates))
         elif counted := count_rows(cursor, statement):  # a name, which may mean something else in the calling query
             statement = replace(statement, source=replace(source, likely_rows=counted.rows))
     return statement
+
+
+def _with_candidates(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:
+    """Return the statement, told which columns may be ids and which hold dates, from one look at their types."""
+    spec, source = statement.spec, statement.checked_source
+    may_have_ids = source.columns is None or candidates(spec, dict.fromkeys(source.columns, "VARCHAR"))
+    types: dict[str, str] = {}
+    if leaves_dates_open(spec) or (may_have_ids and leaves_ids_open(spec)):
+        relation = connection.sql(f"FROM {source.sql}")
+        types = dict(zip(relation.columns, map(str, relation.types), strict=True))
+    needed = {name.lower() for name in (*spec.sampling.unit, spec.population.variant) if name}
+    if statement.assignments and not needed <= set(map(str.lower, types)):
+        return replace(statement, ids=(), dates=None)  # the statement will say what is missing
+    dates = date_candidates(spec, types)
+    return with_ids(connection, replace(statement, dates=DateColumns(dates) if dates else None), types)
 
 
 def _statement(spec: Spec, source: Source, assignments: Source | None) -> Statement:

@@ -164,7 +164,7 @@ def _round_rows(job: Job, groups: dict[int, Group]) -> None:
 def _add_source_notes(run: AnalysedRun, groups: dict[int, Group]) -> None:
     """Give each row the notes on how its source was read and which units were left out, and the day of the test."""
     spec, account = run.job.spec, run.context.account
-    runs_of_days = runs_of_days_note(run.context.arm_days)
+    runs_of_days = runs_of_days_note(spec, run.context.arm_days, has_time=not run.context.is_from_warehouse)
     for look, look_groups in by_look(groups).items():
         notes = [[*run.notes, *account.notes(spec, metric.name, look)] for metric in run.job.plan.metrics]
         progress = _test_progress(spec, account, look)

@@ -36,22 +36,13 @@ from duckboot.support.sql_text import identifier
 IdEffects = Mapping[ResultKey, IdEffect]
 
 
-def with_ids(connection: duckdb.DuckDBPyConnection, statement: Statement) -> Statement:
+def with_ids(connection: duckdb.DuckDBPyConnection, statement: Statement, types: Mapping[str, str]) -> Statement:
     """Return the statement, told which columns may be ids, and with a note on any that cannot be read.
 
-    They are columns of the assignments if there are any, since every unit must have its id, and else of the source.
+    `types` has the columns of the statement's `checked_source`.
     """
-    spec, source = statement.spec, statement.assignments or statement.source
-    if source.columns is not None and not candidates(spec, dict.fromkeys(source.columns, "VARCHAR")):
-        return replace(statement, ids=())  # no name is an id's, whatever its type
-    if not leaves_ids_open(spec):
-        return replace(statement, ids=())
-    relation = connection.sql(f"FROM {source.sql}")
-    ids = candidates(spec, dict(zip(relation.columns, map(str, relation.types), strict=True)))
-    needed = {name.lower() for name in (*spec.sampling.unit, spec.population.variant) if name}
-    if statement.assignments and not needed <= set(map(str.lower, relation.columns)):
-        return replace(statement, ids=())  # the statement will say what is missing
-    if unreadable := unreadable_columns(connection, source, ids):
+    ids = candidates(statement.spec, types) if leaves_ids_open(statement.spec) else []
+    if unreadable := unreadable_columns(connection, statement.checked_source, ids):
         statement = replace(statement, own_notes=(*statement.own_notes, Note("unreadable_ids", columns=unreadable)))
     return replace(statement, ids=tuple(name for name in ids if name not in unreadable))
 

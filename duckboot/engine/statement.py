@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from duckboot.cells.clauses import cte, select, statement
+from duckboot.cells.logs.exposures import ASSIGNED
 from duckboot.cells.population import named
 from duckboot.cells.reduction import Reduction, reduction
 from duckboot.engine.arm_days import DateColumns
@@ -55,6 +56,11 @@ class Statement(CellSource):
         of_sources = self.source.notes + (self.assignments.notes if self.assignments else ())
         return [*of_sources, *self.own_notes]
 
+    @property
+    def checked_source(self) -> Source:
+        """Return the source whose ids and dates are checked: any assignments, since those list every unit."""
+        return self.assignments or self.source
+
     @cached_property
     def reduction(self) -> Reduction:
         """Return the CTEs from the source's rows to their cells. One scan also samples any ids that may repeat."""
@@ -72,11 +78,11 @@ class Statement(CellSource):
                 inputs = planned.layout.inputs_with_plain_casts(self.source.numbers)
         if self._id_sample:
             inputs |= self._id_sample.inputs()
-        if self.dates:
-            inputs |= self.dates.inputs()
+        dates = {} if self.assignments or not self.dates else self.dates.inputs()
+        inputs |= dates
         planned = replace(planned, layout=replace(planned.layout, inputs=inputs))
         fit = partial(cells_fit, self.spec)
-        cells = reduction(reading, planned, self.source, self.assignments, fit, is_read_again=bool(self.dates))
+        cells = reduction(reading, planned, self.source, self.assignments, fit, is_read_again=bool(dates))
         if self._id_sample:
             return replace(cells, ctes=[*cells.ctes, *self._id_sample.ctes()])
         return cells
@@ -91,6 +97,8 @@ class Statement(CellSource):
             fields["ids"] = self._id_sample.value()
         if self.dates:
             rows = "duckboot_all" if self.spec.population.heterogeneity else "duckboot_rows"
+            if self.assignments:
+                rows = self.dates.rows_of(ASSIGNED, self.spec)
             fields["arm_days"] = self.dates.counts_sql(rows)
         return fields
 
