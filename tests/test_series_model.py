@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 from scipy.linalg import toeplitz
 
+import duckboot
 from benchmarks.coverage import forecasts
 from benchmarks.coverage.simulation import generator
 from duckboot.inference.backtest import predictor
@@ -101,3 +102,10 @@ def test_a_trend_no_longer_passes_for_noise():
 def test_any_models_range_covers():
     x = forecasts.drifting(generator("model"), 8, 120)
     assert 88 < forecasts.each_day(x, model=forecasts.last_week) < 99.5
+
+
+def test_the_shortest_series_can_be_forecast_without_its_spike():
+    days = np.datetime64("2026-01-05") + np.arange(8)
+    sales = {"day": days, "x": [10, 12, 11, 900, 13, 9, 12, 10.5]}
+    [row] = duckboot.forecast(sales, "sum(x)", time="day", periods=1, resamples=2000)
+    assert "1 spike" in row.note and 0 < row.low < 11 < row.high < 30

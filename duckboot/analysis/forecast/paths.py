@@ -192,7 +192,7 @@ def _forecast(
 def _latest_leap(residuals: Floats) -> float:
     """Return the last period's shock if it is huge and only the latest few periods had its like, or else 0."""
     sizes = abs(residuals)
-    return residuals[-1] if sizes[-1] > max(sizes[:-_LATELY].max(), _LEAP * np.median(sizes)) else 0
+    return residuals[-1] if sizes[-1] > max(sizes[:-_LATELY].max(initial=0), _LEAP * np.median(sizes)) else 0
 
 
 def _require_periods(count: int, needed: int, purpose: str = "") -> None:
