@@ -1,6 +1,7 @@
 """`query` against brute force, and what it makes of units, picks and options."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import duckboot
@@ -320,3 +321,25 @@ def test_tiles_give_the_same_from_a_file(con):
     share, options = "sum(revenue) / sum(sum(revenue)) OVER ()", {"by": "country", "resamples": 1000, "connection": con}
     from_a_file = duckboot.ci("orders", share, tuning=Tuning(derived_in_memory=0, derived_batch=3000), **options)
     np.testing.assert_allclose(figures(from_a_file), figures(duckboot.ci("orders", share, **options)))
+
+
+def test_many_groups_are_probed_in_sets_as_they_would_be_one_by_one(con):
+    """A rolling mean has no leading group, so with it every aggregate is probed alone."""
+    rng = np.random.default_rng(26)
+    sizes = np.maximum(3000 // np.arange(1, 1001), np.where(rng.random(1000) < 0.02, 12, 50))
+    groups = np.repeat(np.arange(1000), sizes)
+    tables = {
+        "t": pa.table({"g": groups, "user_id": rng.permutation(len(groups)) // 2, "x": rng.gamma(2, size=len(groups))})
+    }
+    sql = """SELECT g, x / sum(x) OVER () AS share, x / lag(x, 1, 50) OVER (ORDER BY g) AS growth, x {}
+        FROM (SELECT g, sum(x) AS x FROM t GROUP BY g) ORDER BY g"""
+    in_sets = run(con, sql.format(""), tables=tables, resamples=200)
+    rolling = ", avg(x) OVER (ORDER BY g ROWS 19 PRECEDING) AS rolling"
+    alone = run(con, sql.format(rolling), tables=tables, resamples=200)
+    assert alone[-1].n == sizes[-20:].sum()
+    pairs = list(zip(in_sets, (row for row in alone if row.metric != "rolling"), strict=True))
+    assert all(one.n == other.n for one, other in pairs if one.metric != "growth")
+    # Two neighbours may move a growth rate about as far, so that either leads it or just passes its flag on.
+    assert np.mean([(one.n, one.flags) == (other.n, other.flags) for one, other in pairs]) > 0.99
+    widths = np.array([(one.high - one.low) / (other.high - other.low) for one, other in pairs])
+    assert np.mean(abs(widths - 1) < 0.03) > 0.95 and abs(widths.mean() - 1) < 0.005

@@ -79,6 +79,10 @@ class Job:
         """Return the column that says how many units a cell stands for. A series' period is always one unit."""
         return None if self.study.is_series else self.plan.frequency
 
+    def is_unread(self, metric: Metric) -> bool:
+        """Return whether a metric counts rows only to tell each group's size, and whether a resample has the group."""
+        return not metric.over_groups.counts_rows if metric.over_groups else metric.name in self.spec.unread
+
     def with_resamples(self, count: int) -> "Job":
         return replace(self, spec=self.spec.changed(resamples=count))
 

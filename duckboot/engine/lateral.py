@@ -34,34 +34,37 @@ class Lateral:
 
         A row gets NaN in a draw that lacks it, and in one that has it twice, where neither copy is known to be it.
         """
+        import pyarrow.compute as pc  # here, since it would slow every command's start
+
         count = values.shape[-1]
         figures = (f"coalesce({as_number(name)}, 'nan') AS figure{index}" for index, name in enumerate(self.figures))
+        # DuckDB sorts a window's rows by their draw, which takes a third less time by an INTEGER than by a BIGINT.
+        numbers = f"(SELECT range::INTEGER FROM range({count})) AS duckboot_batch(duckboot_number)"
         sql = (
             f"SELECT duckboot_number AS draw, {self.key} AS key, {', '.join(figures)}\n"
-            f"FROM range({count}) AS duckboot_batch(duckboot_number), LATERAL (\n{self.query}\n)"
+            f"FROM {numbers}, LATERAL (\n{self.query}\n)"
         )
         self.connection.register(DRAWS, self._draws_table(values))
         try:
             returned = self.connection.sql(sql).fetchnumpy()
         finally:
             self.connection.unregister(DRAWS)
-        order = np.argsort(self.keys)
-        rows = order[np.minimum(np.searchsorted(self.keys[order], returned["key"]), len(order) - 1)]
-        wanted = self.keys[rows] == returned["key"]
-        cells = (rows * count + returned["draw"])[wanted]
-        results = np.full((len(self.figures), len(self.keys) * count), np.nan)
+        # Rows that are not wanted go to a last, spare column.
+        rows = pc.index_in(pa.array(returned["key"]), pa.array(self.keys)).fill_null(len(self.keys)).to_numpy()
+        cells = returned["draw"].astype(np.intp) * (len(self.keys) + 1) + rows
+        results = np.full((len(self.figures), count * (len(self.keys) + 1)), np.nan)
         for index, figure in enumerate(results):
-            figure[cells] = returned[f"figure{index}"][wanted]
+            figure[cells] = returned[f"figure{index}"]
         results[:, np.bincount(cells, minlength=results.shape[1]) > 1] = np.nan
-        return results.reshape(-1, count)
+        return results.reshape(len(self.figures), count, -1)[..., :-1].transpose(0, 2, 1).reshape(-1, count)
 
     def _draws_table(self, values: Floats) -> pa.Table:
         """Return values[group, slot, draw] as the table DRAWS. As in a GROUP BY, a group with no rows is left out."""
         groups, slots, count = values.shape
         # The rows go draw by draw, since DuckDB then has less to sort for a window.
         columns: dict[str, np.ndarray] = {
-            "duckboot_draw": np.repeat(np.arange(count), groups),
-            PLACE: np.tile(np.arange(groups), count),
+            "duckboot_draw": np.repeat(np.arange(count, dtype=np.int32), groups),
+            PLACE: np.tile(np.arange(groups, dtype=np.int32), count),
         }
         columns |= {slot_name(slot): values[:, slot].T.ravel() for slot in range(slots)}
         missing = np.zeros((groups, count), bool)

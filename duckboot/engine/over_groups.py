@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from duckboot.analysis.derived.figures import DerivedFigure, DrawnFigures, FigureFunction, draw_figures
+from duckboot.analysis.derived.figures import DrawnFigures, FigureFunction, draw_figures
 from duckboot.analysis.derived.inputs import Address, Input, ParallelMap, blank_row, draw_inputs
 from duckboot.analysis.design.joint import JointResamples
 from duckboot.analysis.job import Answer, Group, Job
@@ -47,72 +47,82 @@ class WindowedMetric:
     over: OverGroups
     counts: list[tuple[int, Answer[Any]]]  # that count's rows, each with its group. The window has a row for each.
     aggregates: dict[int, list[Answer[Any]]]  # by group, the rows of all its aggregates
-    figures: DrawnFigures
+    figures: DrawnFigures  # each row's value or, in a comparison, the variant's, the control's and their difference
+    in_parallel: ParallelMap
 
     def groups(self, job: Job) -> dict[int, Group]:
         """Return the window's rows, by their group's id, at this job's level."""
         groups: dict[int, Group] = {}
         inference, is_compared = job.spec.inference, bool(job.spec.population.variant)
         per_row, arms = (_FIGURES_PER_COMPARISON, 2) if is_compared else (1, 1)
-        figures = self.figures.read(range(per_row * len(self.counts)))
-        for index, (group, count) in enumerate(self.counts):
+        answers, unfinished = list[Answer[Any]](), []
+        for index, (_, count) in enumerate(self.counts):
             columns = first_columns(inference, job.plan.metrics[0], "", count.row.scheme)
             columns |= {"metric": count.row.metric, "block_length": count.row.block_length}
             answer: Answer[Any]
             if is_compared:
                 columns |= {name: count.row[name] for name in ("variant", "control", "variant_units", "control_units")}
                 answer = Answer(Comparison(**columns), self.position)
-                self._fill_comparison(answer, [next(figures) for _ in range(per_row)], inference)
+                is_finished = self._start_comparison(answer, per_row * index, inference)
             else:
                 answer = Answer(Interval(**columns, n=count.row.n, units=count.row.units), self.position)
-                _fill_interval(answer, next(figures), inference)
+                is_finished = self._start_interval(answer, index, inference)
+            if not is_finished:
+                unfinished.append(index)
             answer.follows_size, answer.random_count = self.over.degree != 0, count.random_count
-            answer.resampled = answer.row.std_error is not None
             answer.derived = partial(self._draws, range(per_row * index, per_row * index + arms))
-            answer.row.resamples = self.figures.source.resamples
+            answers.append(answer)
+        # The builder takes a difference before its arms.
+        figures = per_row * np.array(unfinished, int)[:, None] + ([2, 0, 1] if is_compared else [0])
+        self.figures.build([answers[index] for index in unfinished], figures, inference, self.in_parallel)
+        for (group, _), answer in zip(self.counts, answers, strict=True):
+            answer.resampled, answer.row.resamples = answer.row.std_error is not None, self.figures.source.resamples
             groups.setdefault(group, Group([])).answers.append(answer)
         return groups
 
     def _draws(self, positions: range) -> Floats:
         """Return a row for each of these figures: its replicates, and last its estimate."""
-        return np.array([[*figure.replicates, figure.estimate] for figure in self.figures.read(positions)])
+        return np.array([np.append(self.figures.replicates(each), self.figures.estimates[each]) for each in positions])
 
-    def _fill_comparison(self, answer: Answer[Comparison], figures: list[DerivedFigure], inference: Inference) -> None:
-        """Fill in a row of `compare` from the window's figures for the variant, the control and their difference."""
-        row, (variant, control, difference) = answer.row, figures
-        intervals.set_estimates(Answers([answer]), np.array([[variant.estimate], [control.estimate]]))
+    def _start_interval(self, answer: Answer[Interval], figure: int, inference: Inference) -> bool:
+        """Give a row of `ci` its estimate, and return True if it needs no interval from the figure's draws."""
+        Answers([answer]).set_figures(estimate=self.figures.estimates[[figure]])
+        aggregate = self.figures.equal_input(figure)
+        if answer.row.estimate is None:
+            answer.row.add(_NO_VALUE)
+        elif aggregate and aggregate.row.level == inference.level:
+            intervals.copy_interval(answer, Answer(aggregate.row, answer.metric))
+        else:
+            return False
+        return True
+
+    def _start_comparison(self, answer: Answer[Comparison], variant: int, inference: Inference) -> bool:
+        """Give a row of `compare` its estimates, and return True if it needs no interval from the figures' draws.
+
+        `variant` is the position of the variant's figure, which the control's follows.
+        """
+        row, control = answer.row, variant + 1
+        intervals.set_estimates(Answers([answer]), self.figures.estimates[[variant, control], None])
         aggregate = self._equal_comparison(row, variant, control)
         if row.difference is None:
             row.add(_NO_VALUE)
         elif aggregate and aggregate.row.level == inference.level:
             intervals.copy_interval(answer, aggregate)
         else:
-            difference.build(answer, inference, (variant, control))
+            return False
+        return True
 
-    def _equal_comparison(
-        self, row: Comparison, variant: DerivedFigure, control: DerivedFigure
-    ) -> Answer[Comparison] | None:
+    def _equal_comparison(self, row: Comparison, variant: int, control: int) -> Answer[Comparison] | None:
         """Return an aggregate's own comparison of the row's arms, if the window gives just that aggregate in both.
 
         The window's row then copies that comparison's interval, so that the two agree.
         """
-        first, second = variant.equal_input, control.equal_input
+        first, second = self.figures.equal_input(variant), self.figures.equal_input(control)
         if not (first and first.address and second and second.address == first.address._replace(arm=row.control)):
             return None
         wanted = first.address.metric, row.variant, row.control
         candidates = self.aggregates[first.address.group]
         return next((own for own in candidates if (own.metric, own.row.variant, own.row.control) == wanted), None)
-
-
-def _fill_interval(answer: Answer[Interval], figure: DerivedFigure, inference: Inference) -> None:
-    """Fill in a row of `ci` from the window's figure."""
-    answer.row.estimate = figure.estimate if np.isfinite(figure.estimate) else None
-    if answer.row.estimate is None:
-        answer.row.add(_NO_VALUE)
-    elif (aggregate := figure.equal_input) and aggregate.row.level == inference.level:
-        intervals.copy_interval(answer, Answer(aggregate.row, answer.metric))
-    else:
-        figure.build(answer, inference)
 
 
 def replace_aggregates_with_windows(
@@ -173,7 +183,7 @@ def _draw_window(
             ]
             function = partial(_with_differences, function, np.array(pairs, int).reshape(-1, 2))
         figures = draw_figures(drawn, function, figure_count, lambda _: job.advance(0))
-    return WindowedMetric(position, over, counts, answers, figures)
+    return WindowedMetric(position, over, counts, answers, figures, in_parallel)
 
 
 def _with_differences(function: FigureFunction, pairs: Integers, values: Floats) -> Floats:

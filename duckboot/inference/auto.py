@@ -322,7 +322,7 @@ def derived_curve(distribution: Distribution, summary: DerivedSummary, tail: flo
     if not distribution.constant and (summary.costly or rule.few_resamples(distribution.resamples, tail)):
         return "cheap", methods.derived_cheap_curve(distribution, shortfall, degrees_of_freedom)
     method, curve = methods.derived_rank_curve(distribution, summary.deleted, shortfall, degrees_of_freedom)
-    if method != "expanded_bca" or not summary.contrast:
+    if method != "expanded_bca" or not uniform_or_split(summary.contrast):
         return method, curve
     error = distribution.spread * np.sqrt(1 + shortfall)
     student = StudentCurve(distribution.estimate, (error, error), degrees_of_freedom)

@@ -407,12 +407,12 @@ class MetricSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class DerivedSummary:
-    """A derived figure's summary holds what probing has shown of a function of several aggregates, in one group."""
+    """A derived figure's summary holds what probing has shown of a function of several aggregates, in each group."""
 
-    deleted: Floats  # [deletion]: its value without each of some random sets of units
+    deleted: Floats  # [group, deletion]: its value without each of some random sets of units
     shortfall: Floats  # the share by which the resamples' variance falls short
     degrees_of_freedom: Floats
-    contrast: bool  # whether it sets some aggregates against others, so that either tail may be the long one
+    contrast: NDArray[np.bool_]  # whether it sets some aggregates against others, so either tail may be the longer
     costly: bool  # whether a costly aggregate could afford only a few resamples
     signed: NDArray[np.bool_]  # whether it can be negative
     limits: None = None  # its range is never known

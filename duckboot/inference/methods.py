@@ -203,9 +203,9 @@ def _overfit_to_replicates(distribution: Distribution) -> tuple[Floats | float, 
 def derived_rank_curve(
     distribution: Distribution, deleted: Floats, shortfall: Floats, degrees_of_freedom: Floats
 ) -> tuple[str, RankCurve]:
-    """Return the method's name and the curve for one derived figure: BCa at expanded levels, where that can be trusted.
+    """Return the method's name and the curve for derived figures: BCa at expanded levels, where that can be trusted.
 
-    `deleted` has the figure's value without each of m random sets of units, which is a grouped jackknife. `shortfall`
+    `deleted` has each figure's value without each of m random sets of units, which is a grouped jackknife. `shortfall`
     is the share by which the resamples' variance falls short, and `degrees_of_freedom` are those of the aggregates.
 
     1. If the jackknife's variance is far from the resamples', the figure moves in steps, as a rank or a quantile does.
@@ -217,23 +217,22 @@ def derived_rank_curve(
     """
     if distribution.constant:
         return "percentile", constant(distribution)
-    influence = (distribution.estimate - deleted) / distribution.spread
-    influence -= influence.mean()
-    variance_ratio = float(influence @ influence)
-    if not 1 / _SMOOTH_RATIO < variance_ratio < _SMOOTH_RATIO:
+    influence = (distribution.estimate[:, None] - deleted) / distribution.spread[:, None]
+    influence -= influence.mean(axis=-1, keepdims=True)
+    variance_ratio = np.vecdot(influence, influence)
+    if not uniform_or_split((variance_ratio > 1 / _SMOOTH_RATIO) & (variance_ratio < _SMOOTH_RATIO)):
         levels = BcaLevels(0, 0, 1 + shortfall, degrees_of_freedom)
         return "expanded", RankCurve(distribution.ordered, distribution.defined, levels)
     squares = influence**2
-    acceleration = float(squares @ influence) / (6 * variance_ratio**1.5)
-    tail_noise = float(squares @ squares) / variance_ratio**2 - 3 / len(squares)
-    if tail_noise > 0:
-        degrees_of_freedom = np.minimum(degrees_of_freedom, max(2 / tail_noise, 2))
+    acceleration = np.vecdot(squares, influence) / (6 * variance_ratio**1.5)
+    tail_noise = np.vecdot(squares, squares) / variance_ratio**2 - 3 / squares.shape[-1]
+    degrees_of_freedom = np.minimum(degrees_of_freedom, np.where(tail_noise > 0, np.maximum(2 / tail_noise, 2), np.inf))
     levels = BcaLevels(_bias_correction(distribution), acceleration, 1 + shortfall, degrees_of_freedom)
     return "expanded_bca", RankCurve(distribution.ordered, distribution.defined, levels)
 
 
 def derived_cheap_curve(distribution: Distribution, shortfall: Floats, degrees_of_freedom: Floats) -> StudentCurve:
-    """Return the cheap bootstrap curve for one derived figure, with only the first of `cheap_curve`'s additions."""
+    """Return the cheap bootstrap curve for derived figures, with only the first of `cheap_curve`'s additions."""
     distances = distribution.replicates - distribution.estimate[:, None]
     error = np.sqrt(np.nanmean(distances**2, axis=-1) * (1 + shortfall))
     return StudentCurve(distribution.estimate, (error, error), 1 / (1 / distribution.defined + 1 / degrees_of_freedom))

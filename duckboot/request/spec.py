@@ -238,6 +238,7 @@ class Spec:
     decision: Decision = Decision()
     wide: bool = option("switch", "Give one row for each group, with the metrics side by side.", verbs=CI)
     tuning: Tuning = Tuning()
+    unread: tuple[str, ...] = ()  # the names of metrics whose intervals nobody will read, such as a query's row counts
 
     def changed(self, **values: Any) -> "Spec":
         """Return a copy of the request with some fields set to other values, as in `spec.changed(seed=1)`.

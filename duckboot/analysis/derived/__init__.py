@@ -2,8 +2,9 @@
 
 - `tiles.py` stores a matrix of draws, in a file if it is large.
 - `inputs.py` draws the aggregates jointly.
+- `probe.py` finds out which of them each figure rests on.
 - `ties.py` bounds the ranks and extremes of groups that are nearly tied, where resampling fails.
-- `figures.py` runs a function, in practice SQL, on every draw of them, and finds out what each figure rests on.
+- `figures.py` runs a function, in practice SQL, on every draw of them, and hands its figures on.
 
-Each figure then goes to the builder of intervals, in `rows/intervals.py`.
+They go to the builder of intervals, in `rows/intervals.py`.
 """

@@ -17,6 +17,7 @@ from duckboot.request import limits
 from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Inference
 from duckboot.resampling.batch import only_group
+from duckboot.resampling.bootstrap import replicate_moments
 from duckboot.resampling.design import Design
 from duckboot.resampling.linearisation import Jackknife
 from duckboot.resampling.seeds import Stream, generator
@@ -62,7 +63,8 @@ class DrawnInputs:
     slots: int
     resamples: int
     resamples_asked: int  # more than `resamples`, if a costly aggregate could not afford them all
-    draws: TiledMatrix  # [input, draw]
+    resampled: Integers  # the positions of the inputs that are drawn. Any other has its estimate in every draw.
+    draws: TiledMatrix  # [resampled input, draw]
     estimates: Floats  # [input]
     errors: Floats  # [input]: about its standard error, and 0 if it is not to be probed
     spans: Floats  # [input, first or last]: its dates, if they are its units and are drawn one by one, or else NaN
@@ -74,10 +76,16 @@ class DrawnInputs:
         is_read = [bool(aggregate and aggregate.is_read) for aggregate in self.inputs]
         return np.flatnonzero(np.logical_and(is_read, self.errors))
 
-    def batches(self, count: int) -> list[slice]:
-        """Return slices that cut `count` further draws into runs no wider than a tile."""
-        width = self.draws.tiles[0].stop
-        return [slice(start, start + width) for start in range(0, count, width)]
+    def read(self, tile: slice) -> Floats:
+        """Return all the inputs in one tile of draws, as [input, draw]."""
+        values = np.repeat(self.estimates[:, None], tile.stop - tile.start, axis=1)
+        values[self.resampled] = self.draws.read(slice(None), tile)
+        return values
+
+    def batches(self, count: int, draws_each: int = 1) -> list[slice]:
+        """Return slices that cut `count` items, which take so many draws each, into runs that fit in a tile."""
+        step = max(self.draws.width // draws_each, 1)
+        return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def blank_row(inference: Inference, metric: str = "") -> Interval:
@@ -114,61 +122,59 @@ def draw_inputs(
     values_per_draw = max(len(inputs), figures)
     check_size(values_per_draw, inference.resamples)
     width = max(tuning.derived_batch // values_per_draw, 1)
-    draws = TiledMatrix(len(inputs), inference.resamples + DELETIONS + 1, width, tuning.derived_in_memory)
     estimates, errors = np.full(len(inputs), np.nan), np.zeros(len(inputs))
     spans = np.full((len(inputs), 2), np.nan)
-    deal = lru_cache(1024)(partial(_deal_units, inference.seed))
-    inputs_per_task = max(min(tuning.derived_batch // 2 // draws.columns, len(inputs) // _LEAST_TASKS), 1)
-
-    def draw_task(start: int) -> None:
-        rows = slice(start, min(start + inputs_per_task, len(inputs)))
-        values = np.full((rows.stop - start, draws.columns), np.nan)
-        errors[rows] = _draw_run(joint, inputs[rows], values, deal)
-        for position, aggregate in enumerate(inputs[rows], start):
-            if aggregate and aggregate.address and aggregate.is_read and joint.job.spec.sampling.unit:
-                spans[position] = joint.span_of_dates(*aggregate.address)
-        estimates[rows] = values[:, -1]
-        draws.write_rows(rows, values)
-
-    in_parallel(draw_task, range(0, len(inputs), inputs_per_task))
-    resamples, tail = inference.resamples, inference.tail
-    return DrawnInputs(inputs, slots, resamples, resamples_asked, draws, estimates, errors, spans, tail)
-
-
-def _draw_run(joint: JointResamples, inputs: list[Input | None], draws: Floats, deal: _Dealer) -> Floats:
-    """Fill draws[input, draw] for a run of inputs, and return the step by which to probe each.
-
-    An input that cannot be resampled, or need not be, has its estimate in every draw. The deletions are the linear
-    approximation from the units' influence values, and are left at the estimate where there is none.
-
-    A deletion is the input's value without one random set of units, for the jackknife, and `deal` assigns the units to
-    those sets. The step is about one standard error: the input is later raised by it, to see which figures depend on
-    it.
-    """
-    spec, steps = joint.job.spec, np.zeros(len(inputs))
-    resampled: dict[int, tuple[Input, Address]] = {}
+    resampled: list[tuple[int, Input, Address]] = []
     for position, aggregate in enumerate(inputs):
+        if aggregate and aggregate.address and aggregate.is_read and joint.job.spec.sampling.unit:
+            spans[position] = joint.span_of_dates(*aggregate.address)
         if aggregate is None or aggregate.row.estimate is None:
             continue
-        draws[position] = aggregate.row.estimate
+        estimates[position] = aggregate.row.estimate
         if not aggregate.is_read and aggregate.row.units >= _ALWAYS_PRESENT:
             continue
         if aggregate.address and not set(aggregate.row.flags) & set(BLOCKING_FLAGS):
-            resampled[position] = aggregate, aggregate.address
+            resampled.append((position, aggregate, aggregate.address))
         else:
-            steps[position] = _probing_step(aggregate, spread=0)
+            errors[position] = _probing_step(aggregate, spread=0)
+    draws = TiledMatrix(len(resampled), inference.resamples + DELETIONS + 1, width, tuning.derived_in_memory)
+    deal = lru_cache(1024)(partial(_deal_units, inference.seed))
+
+    def draw_block(block: slice) -> None:
+        positions, aggregates, addresses = map(list, zip(*resampled[block], strict=True))
+        values = _draw_block(joint, aggregates, addresses, deal)
+        defined, _, variance = replicate_moments(values[:, : inference.resamples])
+        spreads = np.sqrt(variance * (1 - 1 / defined))
+        errors[positions] = list(map(_probing_step, aggregates, spreads.tolist()))
+        estimates[positions] = values[:, -1]
+        draws.write_rows(block, values)
+
+    step = max(min(draws.block_rows, len(resampled) // _LEAST_TASKS), 1)
+    in_parallel(draw_block, [slice(start, start + step) for start in range(0, len(resampled), step)])
+    positions = np.array([position for position, _, _ in resampled], int)
+    return DrawnInputs(
+        inputs, slots, inference.resamples, resamples_asked, positions, draws, estimates, errors, spans, inference.tail
+    )
+
+
+def _draw_block(joint: JointResamples, inputs: list[Input], addresses: list[Address], deal: _Dealer) -> Floats:
+    """Return the draws of some inputs, whose cells are at these addresses, as [input, draw].
+
+    A deletion is the input's value without one random set of units, for the jackknife, and `deal` assigns the units to
+    those sets. It is the linear approximation from the units' influence values, or the estimate where there is none.
+    """
+    spec = joint.job.spec
     resamples, has_whole_weights = spec.inference.resamples, not (spec.sampling.strata or spec.sampling.time)
-    designs = (joint.design(address.group, Contrast([joint.arm(*address)], [])) for _, address in resampled.values())
-    for position, (design, values) in zip(resampled, joint.replicates_of_each(designs), strict=True):
-        (aggregate, address), replicates = resampled[position], values[0, 0]
-        draws[position] = design.estimate[0, 0]
-        draws[position, :resamples] = replicates.round() if aggregate.is_integer and has_whole_weights else replicates
+    draws = np.empty((len(inputs), resamples + DELETIONS + 1))
+    designs = (joint.design(address.group, Contrast([joint.arm(*address)], [])) for address in addresses)
+    drawn = joint.replicates_of_each(designs)
+    for own, aggregate, address, (design, values) in zip(draws, inputs, addresses, drawn, strict=True):
+        own[:resamples] = values[0, 0].round() if aggregate.is_integer and has_whole_weights else values[0, 0]
+        own[resamples:] = design.estimate[0, 0]
         is_smooth = joint.job.plan.metrics[address.metric].smooth
         if design.linear and not design.series and is_smooth and design.units[0] <= _MOST_DEALT:
-            draws[position, resamples:-1] -= _influence_of_sets(design, deal)
-        finite = replicates[np.isfinite(replicates)]
-        steps[position] = _probing_step(aggregate, float(finite.std()) if len(finite) else 0)
-    return steps
+            own[resamples:-1] -= _influence_of_sets(design, deal)
+    return draws
 
 
 def _probing_step(aggregate: Input, spread: float) -> float:

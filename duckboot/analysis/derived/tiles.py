@@ -13,17 +13,21 @@ from duckboot.request.errors import DuckbootError
 from duckboot.support.arrays import Floats
 
 _FLOAT_BYTES = 8
+_BLOCK_VALUES = 1 << 19  # in the whole rows that are read or written at once, which is 4 MB
 
 
 class TiledMatrix:
     """This matrix of floats is stored in tiles, each of all the rows and `width` columns.
 
     It is held in memory if it takes at most `memory` bytes, and otherwise in a temporary file, one tile after another.
+    Whole rows are spread over all the tiles, so they are best read and written a block at a time.
     """
 
     def __init__(self, rows: int, columns: int, width: int, memory: int) -> None:
-        self.rows, self.columns, self._width, self._memory = rows, columns, width, memory
+        self.rows, self.columns, self.width, self._memory = rows, columns, width, memory
         self.tiles = [slice(start, min(start + width, columns)) for start in range(0, columns, width)]
+        self.block_rows = max(_BLOCK_VALUES // columns, 1)
+        self.blocks = [slice(start, min(start + self.block_rows, rows)) for start in range(0, rows, self.block_rows)]
         self._array = np.empty((rows, columns)) if _FLOAT_BYTES * rows * columns <= memory else None
         self._lock = threading.Lock()
         if self._array is None:
@@ -32,9 +36,9 @@ class TiledMatrix:
                 self._file = tempfile.TemporaryFile(prefix="duckboot-")  # noqa: SIM115
             weakref.finalize(self, _discard, self._file)
 
-    def with_rows(self, rows: int) -> "TiledMatrix":
-        """Return an empty matrix with the same tiles and another number of rows."""
-        return TiledMatrix(rows, self.columns, self._width, self._memory)
+    def with_shape(self, rows: int, columns: int) -> "TiledMatrix":
+        """Return an empty matrix of this shape, whose tiles are as wide as these."""
+        return TiledMatrix(rows, columns, self.width, self._memory)
 
     def write(self, rows: slice, tile: slice, values: Floats) -> None:
         """Store values[row, column] in a run of rows of one of the `tiles`."""

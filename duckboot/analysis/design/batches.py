@@ -240,6 +240,7 @@ _COUNTS = (5_000, 2_000, 90, 30)
 _RANKED_COUNTS = (5_000, 2_000, 1_000, 500, 200)
 _FEWEST_WITH_COVARIATES = 90  # since their coefficients are fitted to the replicates
 _AT_EACH_LOOK = 500  # whatever its size, since looks pair their replicates, and a later one must move none before it
+_IF_UNREAD = 500  # which give the standard error to 3%, and nothing else is wanted of such a metric
 _BEYOND_A_BOUND = 5  # replicates, at the least, where the bounds are ranks
 
 
@@ -247,9 +248,11 @@ def with_affordable_resamples(job: Job, metric: Metric, batch: Batch) -> Job:
     """Return the job with the number of resamples that a metric can afford in the batch's one group.
 
     Only a costly metric gets fewer, and only if the user left the number open. It follows from sizes alone, never from
-    the clock or from the other metrics, so a result can be repeated.
+    the clock or from the other metrics, so a result can be repeated. A metric whose interval nobody reads needs few.
     """
     spec, inference = job.spec, job.spec.inference
+    if job.is_unread(metric):
+        return job.with_resamples(min(_IF_UNREAD, inference.resamples))
     # A forecast's resamples are paths of a model, and never evaluate the metric.
     if not metric.costly or inference.resamples_given or inference.exact or spec.models_series:
         return job

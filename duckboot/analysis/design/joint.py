@@ -72,7 +72,8 @@ class JointResamples:
         self.groups, self._cells = groups, cells
         drawn = [answer for group in groups.values() for answer in group.answers if _is_drawn_by_weights(answer)]
         # All rows share their weights, so the row that could afford fewest resamples sets their number.
-        self.count: int = min((answer.row.resamples for answer in drawn), default=job.spec.inference.resamples)
+        afforded = (answer.row.resamples for answer in drawn if not job.is_unread(job.plan.metrics[answer.metric]))
+        self.count: int = min(afforded, default=job.spec.inference.resamples)
         self.job = job.with_resamples(self.count)
         self._rule = _common_rule(drawn)
         self.scheme = self._rule.scheme

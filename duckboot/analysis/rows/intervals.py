@@ -25,14 +25,14 @@ from duckboot.inference.auto import Effect
 from duckboot.inference.curves import Curve, open_one_side, p_value
 from duckboot.inference.distribution import DerivedSummary, Distribution, MetricSummary
 from duckboot.inference.estimates import Estimates
-from duckboot.inference.flag_rules import CONSTANT, TIED, Evidence, bias_notes, flag_notes
+from duckboot.inference.flag_rules import CONSTANT, TIED, Evidence, GroupNote, bias_notes, flag_notes
 from duckboot.inference.gaps import SegmentArms
 from duckboot.metrics.plan import round_like_duckdb
 from duckboot.notes import Note
 from duckboot.request.spec import Inference
 from duckboot.resampling.batch import uniform_or_split
 from duckboot.results.rows import Comparison, Interval
-from duckboot.support.arrays import Floats
+from duckboot.support.arrays import Floats, count_true
 
 # If more than this share of the replicates lies on one side of the estimate, and none on the other, they miss it.
 _ONE_SIDED_SHARE = 0.9
@@ -74,13 +74,14 @@ class AggregateFacts:
 
 @dataclass(frozen=True)
 class DerivedFacts:
-    """These are the facts about a figure that is worked out from several aggregates, found by probing it."""
+    """These are the facts about a batch of figures that are worked out from several aggregates, found by probing."""
 
     summary: DerivedSummary
-    notes: Sequence[Note]  # those of the flagged aggregates that it rests on
-    is_blocked: bool  # whether it rests on an aggregate whose error is unknown
-    is_whole: bool  # whether it is the whole of some shares, which is meant to be the same in every resample
-    tie_bounds: Floats | None  # if it hangs on near ties, its range, or its arms', over a band round the aggregates
+    notes: Sequence[GroupNote]  # those of the flagged aggregates that each rests on
+    is_blocked: bool  # whether they rest on aggregates whose error is unknown
+    is_whole: np.ndarray  # whether each is the whole of some shares, which is meant to be the same in every resample
+    # If they hang on near ties, their range over a band round the aggregates, as [lower or upper, arm, figure].
+    tie_bounds: Floats | None
 
 
 @dataclass(frozen=True)
@@ -148,9 +149,9 @@ def add_flags(answers: Answers[Any], draws: Draws, inference: Inference) -> None
         answers.add_notes([Note("near_ties")])  # its bounds allow for its bias
     elif not distribution.constant:
         answers.add_group_notes(bias_notes(distribution))
-    elif not facts.is_whole:
+    else:
         reason = "Its interval has no width, which is right for a share of the whole or a clear first place."
-        answers.add_notes([Note("no_variation", subject="figure", reason=reason)])
+        answers.add_notes([Note("no_variation", subject="figure", reason=reason)], ~facts.is_whole)
 
 
 def round_figures(answers: Answers[Any], decimals: int | None) -> None:
@@ -216,7 +217,7 @@ def _can_be_bounded(answers: Answers[Any], draws: Draws, tail: float) -> bool:
     facts, distribution = draws.facts, draws.distribution
     if isinstance(facts, AggregateFacts):
         return _has_enough_replicates(answers, distribution, tail)
-    answers.add_notes(facts.notes)
+    answers.add_group_notes(facts.notes)
     if facts.is_blocked or not _has_enough_replicates(answers, distribution, tail):
         return False
     reason = _why_bootstrap_fails(draws, facts.tie_bounds)
@@ -230,7 +231,7 @@ def _why_bootstrap_fails(draws: Draws, tie_bounds: Floats | None) -> str | None:
 
     `tie_bounds` is given only for a figure that hangs on groups which are nearly tied.
     """
-    if tie_bounds is not None and np.isinf(tie_bounds).all(axis=0).any():
+    if tie_bounds is not None and uniform_or_split(np.isinf(tie_bounds).all(axis=0).any(axis=0)):
         return (
             "This figure turns sharply near its estimate, as the range of nearly tied groups does, so noise alone "
             "may account for it and the bootstrap cannot bound it. Take signed differences of groups that you name."
@@ -240,7 +241,7 @@ def _why_bootstrap_fails(draws: Draws, tie_bounds: Floats | None) -> str | None:
             "This figure hangs on groups that are nearly tied, so the bootstrap cannot bound a difference in it. "
             "Compare the groups' own values."
         )
-    if not draws.distribution.constant and _misses_estimate(draws.distribution):
+    if not draws.distribution.constant and uniform_or_split(_misses_estimate(draws.distribution)):
         return (
             "No resample comes near the estimate, as with a count of groups, so the bootstrap cannot bound it. "
             "Use larger groups, or make the group the unit."
@@ -261,11 +262,11 @@ def _has_enough_replicates(answers: Answers[Any], distribution: Distribution, ta
     return distribution.is_usable(tail)
 
 
-def _misses_estimate(distribution: Distribution) -> bool:
-    """Return whether one group's replicates lie wholly to one side of its estimate, apart from a few ties."""
-    below = float(np.mean(distribution.replicates < distribution.estimate))
-    above = float(np.mean(distribution.replicates > distribution.estimate))
-    return min(below, above) == 0 and max(below, above) > _ONE_SIDED_SHARE
+def _misses_estimate(distribution: Distribution) -> np.ndarray:
+    """Return whether each group's replicates lie wholly to one side of its estimate, apart from a few ties."""
+    replicates, estimate = distribution.replicates, distribution.estimate[:, None]
+    below, above = count_true(replicates < estimate), count_true(replicates > estimate)
+    return (np.minimum(below, above) == 0) & (np.maximum(below, above) > _ONE_SIDED_SHARE * distribution.resamples)
 
 
 # The method and its bounds
@@ -279,7 +280,8 @@ def _bounds_of_one_figure(answers: Answers[Interval], draws: Draws, inference: I
         bounds = curve.bounds(tail)
         if facts.tie_bounds is not None:
             method = "projection"
-            bounds = np.array([np.fmin(bounds[0], facts.tie_bounds[0]), np.fmax(bounds[1], facts.tie_bounds[1])])
+            lowest, highest = facts.tie_bounds[:, 0]
+            bounds = np.array([np.fmin(bounds[0], lowest), np.fmax(bounds[1], highest)])
     elif facts.futures is not None and inference.future:
         method, bounds = auto.prediction_interval(
             distribution, facts.futures, facts.summaries[0], tail, inference.future, facts.is_total

@@ -67,7 +67,9 @@ def store_tables(
         with_ids = (
             f"SELECT *, {sampling.group_id(aggregation)} AS {GROUP} FROM {aggregation.table} LIMIT {most_groups + 1}"
         )
-        body = f"SELECT *, row_number() OVER (ORDER BY {GROUP} ASC) + {start - 1} AS {PLACE} FROM ({with_ids})"
+        body = (
+            f"SELECT *, (row_number() OVER (ORDER BY {GROUP} ASC) + {start - 1})::INTEGER AS {PLACE} FROM ({with_ids})"
+        )
         earlier = {table.aggregation.table: table.observed for table in tables}
         cleanup.callback(drop_table, connection, name)
         connection.execute(f"CREATE TEMP TABLE {name} AS {binder.statement(body, earlier)}")

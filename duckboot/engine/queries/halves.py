@@ -288,14 +288,14 @@ def _build_row(
     estimate, freedom = np.array([row.estimate]), np.array([max(size.units - 1.0, 1)])
     distribution = Distribution(estimate=estimate, values=(estimate + errors)[None], magnitude=abs(estimate))
     summary = DerivedSummary(
-        deleted=np.zeros(0),
+        deleted=np.zeros((1, 0)),
         shortfall=np.zeros(1),
         degrees_of_freedom=freedom,
-        contrast=False,
+        contrast=np.array([False]),
         costly=True,
         signed=np.array([True]),
     )
-    facts = DerivedFacts(summary, notes=[], is_blocked=False, is_whole=False, tie_bounds=None)
+    facts = DerivedFacts(summary, notes=[], is_blocked=False, is_whole=np.array([False]), tie_bounds=None)
     if intervals.build_interval(Answers([Answer(row, 0)]), Draws(distribution, facts), inference):
         row.bias = None  # the errors of pairs are symmetric by design, and show no bias
         if rounding and row.low is not None and row.high is not None:  # the estimate was rounded already

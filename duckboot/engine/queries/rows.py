@@ -1,13 +1,12 @@
 """A query's result has a row for each of the query's own rows and each of its columns that depends on the sample."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from duckboot.analysis.derived.figures import DerivedFigure, DrawnFigures
+from duckboot.analysis.derived.figures import DrawnFigures
 from duckboot.analysis.derived.inputs import BLOCKING_FLAGS, Input, ParallelMap, blank_row
 from duckboot.analysis.job import Answer
 from duckboot.analysis.rows import bands, intervals
@@ -29,7 +28,6 @@ from duckboot.results.rows import Interval
 from duckboot.support.arrays import Floats, Integers
 from duckboot.support.caching import cached_property
 
-_ROWS_PER_TASK = 16
 _HARMLESS_SHIFT = 0.3  # standard errors, by which a 95% interval can be off centre and still cover 94%
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-6, 1e-12  # by which two ways of working out one figure may differ
 _NEARLY_ONE = 1e-9  # the rounding error allowed in shares that add up to 1
@@ -82,15 +80,14 @@ class QueryColumns:
     is_direct: bool  # whether `ci` has given all the intervals, and any band
     subtotals: dict[int, set[int]]
     units: int | None  # in all the tables together; None if rows are the units, or no figure needs the number
+    in_parallel: ParallelMap
 
-    def build(self, in_parallel: ParallelMap) -> list[list[Interval]]:
+    def build(self) -> list[list[Interval]]:
         """Return the finished rows, as [metric, the query's row]."""
-        by_metric, count = [], len(self.match.keys)
-        tasks = [range(start, min(start + _ROWS_PER_TASK, count)) for start in range(0, count, _ROWS_PER_TASK)]
+        by_metric = []
         for metric, position in enumerate(self.plan.metrics):
             column = self.plan.result.columns[position]
-            parts = in_parallel(partial(self._build_rows, metric, column), tasks)
-            rows = [row for part in parts for row in part]
+            rows = self._build_rows(metric, column)
             if self.inference.simultaneous and not self.is_direct:
                 self._widen_to_band(metric, rows)
             answers = Answers([Answer(row, metric) for row in rows])
@@ -100,30 +97,31 @@ class QueryColumns:
             by_metric.append(rows)
         return by_metric
 
-    def _build_rows(self, metric: int, column: QueryColumn, places: range) -> list[Interval]:
-        """Return a column's rows at these places.
+    def _build_rows(self, metric: int, column: QueryColumn) -> list[Interval]:
+        """Return a column's rows, one for each of the query's own.
 
         The estimate is always what the user's own query gave. It keeps its interval only if the rewritten query, from
         which the interval comes, gives the same value.
         """
-        figures = [None] * len(places) if column.direct else self._read_figures(metric, places)
-        rows = []
-        for place, figure in zip(places, figures, strict=True):
-            row = self._start_row(metric, place)
-            aggregate = self._equal_aggregate(column, figure) if figure else self._direct_aggregate(column, place)
-            rewritten_estimate = None
+        places = range(len(self.match.keys))
+        rows = [self._start_row(metric, place) for place in places]
+        if column.direct:
+            aggregates = [self._direct_aggregate(column, place) for place in places]
+            rewritten_estimates = [aggregate.estimate if aggregate else None for aggregate in aggregates]
+        else:
+            assert self.drawn
+            figures = self._figures(metric)
+            aggregates = [self._equal_aggregate(column, figure) for figure in figures]
+            rewritten_estimates = self.drawn.estimates[figures].tolist()
+            derived = {figures[place]: rows[place] for place in places if aggregates[place] is None}
+            self._derive(derived, column, [figures[place] for place in self._wholes[metric]])
+        for row, key, aggregate, estimate in zip(rows, self.match.keys, aggregates, rewritten_estimates, strict=True):
             if aggregate:
                 intervals.copy_interval(Answer(row, metric), Answer(aggregate, metric))
-                rewritten_estimate = aggregate.estimate
-            elif figure:
-                self._derive(row, column, figure, place in self._wholes[metric])
-                rewritten_estimate = figure.estimate
-            is_matched = bool(self.match.keys[place])
-            if not is_matched or (row.low is not None and not _agrees(row, rewritten_estimate, column.decimals)):
+            if not key or (row.low is not None and not _agrees(row, estimate, column.decimals)):
                 _withhold_interval(row, Note("unstable_query"))
             if row.estimate is None and not (aggregate and aggregate.flags):
                 _withhold_interval(row, Note("undefined", reason="the query gives none for this row."))
-            rows.append(row)
         return rows
 
     def _start_row(self, metric: int, place: int) -> Interval:
@@ -133,10 +131,9 @@ class QueryColumns:
         row.estimate, row.method = value if math.isfinite(value) else None, "percentile"
         return row
 
-    def _read_figures(self, metric: int, places: range) -> Iterator[DerivedFigure]:
-        assert self.drawn
-        start = metric * len(self.match.keys)
-        return self.drawn.read(range(start + places.start, start + places.stop))
+    def _figures(self, metric: int) -> range:
+        """Return the positions of a column's rows among the drawn figures."""
+        return range(metric * len(self.match.keys), (metric + 1) * len(self.match.keys))
 
     def _direct_aggregate(self, column: QueryColumn, place: int) -> Interval | None:
         """Return the row that `ci` gave for a column that is a plain aggregate, so that both give one interval.
@@ -154,42 +151,46 @@ class QueryColumns:
             aggregate.row.add(Note("fixed_dates" if aggregate.row.units else "no_data"))
         return aggregate.row
 
-    def _equal_aggregate(self, column: QueryColumn, figure: DerivedFigure) -> Interval | None:
+    def _equal_aggregate(self, column: QueryColumn, figure: int) -> Interval | None:
         """Return the row of the aggregate that a figure equals in every draw, if that can be trusted.
 
         It cannot be if the column also reads an aggregate that was held fixed for want of a way to resample it.
         """
-        aggregate = figure.equal_input
+        assert self.drawn
+        aggregate = self.drawn.equal_input(figure)
         if aggregate is None or (aggregate.row.low is not None and self._blocker(column)):
             return None
         return aggregate.row
 
-    def _derive(self, row: Interval, column: QueryColumn, figure: DerivedFigure, is_whole: bool) -> None:
-        """Give a row its interval from the joint draws. Its counts are those of the aggregate that moves it most.
+    def _derive(self, rows: dict[int, Interval], column: QueryColumn, wholes: list[int]) -> None:
+        """Give rows, which are listed by their figures, their intervals from the joint draws.
 
-        This is for a column that is worked out from aggregates, such as a share. `is_whole` says that the row is the
-        total of such shares, so that always being 1 raises no flag.
+        This is for a column that is worked out from aggregates, such as a share. A row's counts are those of the
+        aggregate that moves it most. The `wholes` are the totals of such shares, for which always being 1 is no fault.
         """
-        source = figure.leading_input or self._largest_group
-        row.n, row.units, row.scheme = source.row.n, source.row.units, self._scheme
-        if row.estimate is None:
-            return
+        assert self.drawn
+        for figure, row in rows.items():
+            source = self.drawn.leading_input(figure) or self._largest_group
+            row.n, row.units, row.scheme = source.row.n, source.row.units, self._scheme
+        defined = {figure: row for figure, row in rows.items() if row.estimate is not None}
+        answers = [Answer(row, 0) for row in defined.values()]
         if blocker := self._blocker(column):
-            for note in blocker.notes:
-                row.add(note)
-        else:
-            figure.build(Answer(row, 0), self.inference, is_whole=is_whole)
+            Answers(answers).add_notes(blocker.notes)
+            return
+        self.drawn.build(answers, np.array(list(defined))[:, None], self.inference, self.in_parallel, wholes)
+        for figure, row in defined.items():
             self._count_all_groups(row, figure)
 
-    def _count_all_groups(self, row: Interval, figure: DerivedFigure) -> None:
+    def _count_all_groups(self, row: Interval, figure: int) -> None:
         """Give a figure that many groups move alike, as they do a daily average, the rows and units of them all.
 
         Groups may share units, so the sum of theirs is capped at the query's. One small group is then no cause for the
         flag `few_units`.
         """
-        sensitivity = figure.family.sensitivity
-        if sensitivity.is_diffuse[figure.position]:
-            row.n, units = sensitivity.rows_and_units[:, figure.position].astype(int).tolist()
+        assert self.drawn
+        sensitivity = self.drawn.sensitivity
+        if sensitivity.is_diffuse[figure]:
+            row.n, units = sensitivity.rows_and_units[:, figure].astype(int).tolist()
             row.units = min(units, self.units or units)
             notes = row.notes_of("few_units")
             if notes and all(note.values.get("needed", math.inf) <= row.units for note in notes):
@@ -203,24 +204,21 @@ class QueryColumns:
         """
         places = [place for place, row in enumerate(rows) if row.low is not None]
         bands.check_band(len(places))
-        assert self.drawn
+        drawn, figures = self.drawn, np.array(self._figures(metric))[places]
+        assert drawn
 
-        def figure_at(place: int) -> DerivedFigure:
-            return next(self._read_figures(metric, range(place, place + 1)))
-
-        def build_again(pointwise: Inference) -> Iterator[Interval]:
-            for place in places:
-                answer = Answer(blank_row(pointwise), metric)
-                figure_at(place).build(answer, pointwise)
-                yield answer.row
+        def build_again(pointwise: Inference) -> list[Interval]:
+            answers = [Answer(blank_row(pointwise), metric) for _ in places]
+            drawn.build(answers, figures[:, None], pointwise, self.in_parallel)
+            return [answer.row for answer in answers]
 
         alternative, seed = self.inference.alternative, self.inference.seed
         ranks = (
-            tail_ranks(figure_at(place).replicates, alternative, generator(seed, Stream.TIES, place))
-            for place in places
+            tail_ranks(drawn.replicates(figure), alternative, generator(seed, Stream.TIES, place))
+            for place, figure in zip(places, figures, strict=True)
         )
         family = [rows[place] for place in places]
-        bands.widen_rows(family, ranks, self.inference, build_again, self.drawn.source.resamples)
+        bands.widen_rows(family, ranks, self.inference, build_again, drawn.source.resamples)
 
     def _is_selected(self, column: QueryColumn) -> bool:
         """Return whether the query picks its rows in a way that favours lucky values of this column.

@@ -49,7 +49,6 @@ from duckboot.request.query import QueryRequest
 from duckboot.request.spec import build_spec
 from duckboot.results.rows import Interval
 from duckboot.sources import Source
-from duckboot.support.arrays import Floats
 from duckboot.support.sql_text import identifier
 from duckboot.support.versions import DUCKDB_1
 
@@ -120,10 +119,21 @@ class QueryRun:
         if drawn and sampling.unit and drawn.sensitivity.is_diffuse.any():
             units = self._watched(partial(self._count_units, sampling))
         columns = QueryColumns(
-            spec.inference, plan, shown, match, tables, inputs, slots, drawn, is_direct, subtotals, units
+            spec.inference,
+            plan,
+            shown,
+            match,
+            tables,
+            inputs,
+            slots,
+            drawn,
+            is_direct,
+            subtotals,
+            units,
+            self.scheduler.map,
         )
-        by_metric = self._watched(partial(columns.build, self.scheduler.map))
-        replicates = partial(_replicates_of, drawn) if drawn else None
+        by_metric = self._watched(columns.build)
+        replicates = drawn.replicates if drawn else None
         return QueryRows(spec, plan, shown, match.keys, replicates, subtotals, by_metric)
 
     def _watched(self, work: Callable[[], T]) -> T:
@@ -151,8 +161,11 @@ class QueryRun:
         options["tuning"] = self.request.spec.tuning
         if options["unit"] == sampling.unit and _has_made_unit(sampling):
             options["independent"] = True  # `_allow_for_ids` makes the check
-        metrics = [f"{sql} AS duckboot_metric{place}" for place, sql in enumerate(sampling.metrics)]
-        spec = build_spec("ci", metrics, options)
+        names = [f"duckboot_metric{place}" for place in range(len(sampling.metrics))]
+        metrics = [f"{sql} AS {name}" for sql, name in zip(sampling.metrics, names, strict=True)]
+        # The first metric is count(*), which every aggregation has whether or not the query reads it.
+        reads_count = any(aggregation.counts_rows for aggregation in sampling.aggregations)
+        spec = build_spec("ci", metrics, options).changed(unread=() if reads_count else (names[0],))
         source = Source(f"(\n{sampling.source}\n)", rescan=False, is_joint=is_large)
         statement = bind_statement(self.connection, spec, source)
         return execute(
@@ -277,10 +290,6 @@ class QueryRun:
                 f"The part of the query after its GROUP BY cannot be run on resamples: {reason}. Write it with joins, "
                 "windows and arithmetic."
             ) from None
-
-
-def _replicates_of(drawn: DrawnFigures, figure: int) -> Floats:
-    return next(drawn.read(range(figure, figure + 1))).replicates
 
 
 def _check_for_duckdb_1(binder: QueryBinder, query: Node, sql: str, drawn: set[str]) -> None:
