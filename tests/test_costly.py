@@ -49,6 +49,13 @@ TIMES = ["DATE '2026-01-01' + (9 * x)::INT", "TIME '01:00' + to_seconds((9 * x):
 OTHERS = ["arm", "if(x > 1, arm, upper(arm)) COLLATE NOCASE", "[k, NULL]", "x > 1", "to_days(k::INT)", "nullif(k, 1)"]
 
 
+@pytest.mark.parametrize("width", [4, 10, 30])
+def test_mad_of_negative_decimals_is_duckdbs_in_either_version(width):
+    rows = f"SELECT unnest([-0.1, -0.3, -0.6, -0.7, -0.7, -0.9])::DECIMAL({width}, 1) AS x"
+    [(expected,)] = duckdb.sql(f"SELECT mad(x)::DOUBLE FROM ({rows})").fetchall()
+    assert duckboot.ci(rows, "mad(x)", resamples=20)[0].estimate == pytest.approx(expected)
+
+
 @only_duckdb_2
 def test_estimates_are_duckdbs(shop):
     metrics = [f"mad({each})" for each in NUMBERS + TIMES] + [f"entropy({each})" for each in NUMBERS + OTHERS]

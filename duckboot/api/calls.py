@@ -24,7 +24,7 @@ from duckboot.engine.readout import CheckedRun, FinishedRun, conclude_run
 from duckboot.engine.runs import Keep, Scheduler
 from duckboot.engine.statement import Statement
 from duckboot.engine.tables import own_replicates, replicates_table, result_table, typed_periods
-from duckboot.metrics.estimators.whole_rows import Form, Library, adapt_function
+from duckboot.metrics.python_functions import Form, Library, adapt_function
 from duckboot.request.errors import UsageError
 from duckboot.request.file_options import FileOptions, split_file_options
 from duckboot.request.spec import Spec, build_spec

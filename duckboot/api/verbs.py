@@ -10,7 +10,7 @@ import duckdb
 from duckboot.api.calls import Call
 from duckboot.api.result import Result
 from duckboot.engine.execution import Progress
-from duckboot.metrics.estimators.whole_rows import Library
+from duckboot.metrics.python_functions import Library
 from duckboot.request.errors import UsageError
 from duckboot.request.keywords import CiKeywords, CompareKeywords, ForecastKeywords, document_options
 from duckboot.request.spec import Spec

@@ -5,20 +5,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from duckboot.cells.calendars import calendar_ctes
-from duckboot.cells.clauses import any_null, cte, grouped, joined, select, subquery, text_of, where
+from duckboot.cells.clauses import any_null, cte, grouped, joined, select, subquery, where
 from duckboot.cells.logs.account import account_ctes, account_of_totals
 from duckboot.cells.logs.duckdb_binder import DuckDBBinder, account_json
 from duckboot.cells.plan import CellPlan, cell_plan
 from duckboot.cells.points import PointPrinter
 from duckboot.cells.population import group_columns, rows
 from duckboot.cells.printing import FEWEST_BUCKETS, FITS, ROWS, CellPrinter
+from duckboot.cells.sql_fragments import hashed_text
 from duckboot.metrics.groups import strata_sql
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.request import limits
 from duckboot.request.errors import too_many_arms
 from duckboot.request.spec import Population, Spec
 from duckboot.sources import Source
-from duckboot.support.sql_text import failure, identifier
+from duckboot.support.sql_text import failure, identifier, unless
 
 _ROWS_PEEKED_AT = 20 * limits.ARMS
 # An arm's label. Rounding leaves -0.0 beside 0.0, and they are one arm.
@@ -62,7 +63,8 @@ def reduction(
     they would not fit in memory. `is_read_again` says that the caller will read duckboot_rows too.
     """
     cells = cell_plan(spec, plan, source, assignments is not None)
-    cells = cells if fit else replace(cells, counts_cells_first=False)
+    if fit is None:
+        cells = replace(cells, counts_cells_first=False)
     if is_read_again and not source.rescan:
         cells = replace(cells, keeps_rows=True)
     printer = CellPrinter(cells)
@@ -101,7 +103,7 @@ def reduction(
     ctes.append(cte("duckboot_cells", body))
 
     columns += joins
-    guard = " AND ".join(filter(None, guards))
+    guard = " AND ".join(guards)
     return Reduction(
         ctes, columns, cells.groups, _arm_units(spec, cells), guard, account_json(spec, source, assignments)
     )
@@ -121,7 +123,7 @@ def _stratum_units(spec: Spec, source: Source) -> str:
         count = f"sum(TRY_CAST({identifier(sampling.frequency)} AS DOUBLE))"
     else:
         count = "count(*)"
-    items = [f"hash({text_of(strata_sql(spec))}) AS _stratum", f"({count})::DOUBLE AS _stratum_units"]
+    items = [f"{hashed_text(strata_sql(spec))} AS _stratum", f"({count})::DOUBLE AS _stratum_units"]
     return select(items, f"FROM {source.sql} AS {SOURCE}", "GROUP BY 1")
 
 
@@ -156,7 +158,7 @@ def _few_arms_guard(variant: str) -> str:
     An id given as `variant` shows in those rows, long before the whole source would have been grouped by it.
     """
     arms = f"(SELECT count(DISTINCT _arm) FROM (SELECT _arm FROM duckboot_rows LIMIT {_ROWS_PEEKED_AT}))"
-    return f"CASE WHEN {arms} > {limits.ARMS} THEN {failure(too_many_arms(variant))} ELSE true END"
+    return unless({f"{arms} > {limits.ARMS}": failure(too_many_arms(variant))})
 
 
 def _fewest_cells(plan: CellPlan) -> str:

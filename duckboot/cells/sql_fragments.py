@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from duckboot.cells.clauses import text_of
-from duckboot.support.sql_text import failure
+from duckboot.support.sql_text import failure, struct_of, unless
 
 _WHOLE_NUMBERS = "^(TINYINT|SMALLINT|INTEGER|BIGINT|U(TINYINT|SMALLINT|INTEGER))$"
 
@@ -50,7 +50,7 @@ def bucket(key: str, buckets: int | str) -> str:
 
 
 def record(**fields: str) -> str:
-    return f"struct_pack({', '.join(f'{name} := {sql}' for name, sql in fields.items())})"
+    return struct_of(fields)
 
 
 def union(queries: Sequence[str]) -> str:
@@ -60,4 +60,4 @@ def union(queries: Sequence[str]) -> str:
 
 def limit_guard(rows: int, message: str) -> str:
     """Return a last clause that stops the statement, with the message, if its query gives more rows than this."""
-    return f"QUALIFY CASE WHEN count(*) OVER () > {rows} THEN {failure(message)} ELSE true END"
+    return "QUALIFY " + unless({f"count(*) OVER () > {rows}": failure(message)})

@@ -27,7 +27,7 @@ from duckboot.request.errors import DuckbootError
 from duckboot.request.spec import Spec
 from duckboot.samples.cells import Cells, GatheredPoints
 from duckboot.support.arrays import Integers
-from duckboot.support.sql_text import recoverable
+from duckboot.support.sql_text import recoverable, struct_of
 
 
 class SchemaColumn(NamedTuple):
@@ -169,11 +169,6 @@ class CellSource(ABC):
             groups = f"list(struct_pack({', '.join(items)}) ORDER BY {', '.join(order)})"
             fields["groups"] = f"(SELECT {groups} FROM duckboot_groups)"
         return {name: sql for name, sql in fields.items() if sql != "NULL"}
-
-
-def struct_of(fields: dict[str, str]) -> str:
-    """Return SQL for a struct, from SQL for each of its fields."""
-    return f"struct_pack({', '.join(f'{name} := {sql}' for name, sql in fields.items())})"
 
 
 def _split_off_context(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Context | None]:

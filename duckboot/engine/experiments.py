@@ -21,7 +21,7 @@ from duckboot.request.errors import DuckbootError, TooEarlyError
 from duckboot.request.spec import Spec
 from duckboot.results.rows import Comparison, by_columns
 from duckboot.sources import Source
-from duckboot.support.sql_text import failure, identifier
+from duckboot.support.sql_text import failure, identifier, unless
 
 NO_REPLICATES = "Experiments are not resampled together. Pick one with [[where]], and ask for its replicates."
 _IS_PICKED = "duckboot_in_experiment"
@@ -55,7 +55,7 @@ def listing_sql(spec: Spec, log: Source) -> str:
     return select(
         ["label", "label::VARCHAR AS text", "size"],
         f"FROM (SELECT 1) LEFT JOIN ({sizes}) ON true",  # so that an empty log has a row to fail on
-        f"QUALIFY CASE WHEN {named} = 0 THEN {none} WHEN {named} > {limits.EXPERIMENTS} THEN {too_many} ELSE true END",
+        "QUALIFY " + unless({f"{named} = 0": none, f"{named} > {limits.EXPERIMENTS}": too_many}),
         "ORDER BY 1 ASC NULLS LAST",
     )
 

@@ -16,7 +16,7 @@ from duckboot.cells.population import named
 from duckboot.cells.reduction import Reduction, reduction
 from duckboot.engine.arm_days import DateColumns
 from duckboot.engine.budget import cells_fit
-from duckboot.engine.cell_source import CellSource, struct_of
+from duckboot.engine.cell_source import CellSource
 from duckboot.ids.columns import checks_ids
 from duckboot.ids.sampling import IdSample
 from duckboot.metrics import groups
@@ -30,7 +30,7 @@ from duckboot.results.wide import wide_columns
 from duckboot.sources import Source
 from duckboot.sources.access import CALLER
 from duckboot.support.caching import cached_property
-from duckboot.support.sql_text import identifier, literal, succeeded, value_of
+from duckboot.support.sql_text import identifier, literal, struct_of, succeeded, value_of
 
 # This CTE has a row for each element of the list that the last UDF gave.
 RESULT = cte(

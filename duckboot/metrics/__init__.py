@@ -8,6 +8,7 @@ From text to plan:
     arguments.py         SQL for a call's arguments, over a row or over a unit's aggregates
     numbers.py           SQL that takes a value as a number
     layout.py            the inputs and cell columns that the terms ask for
+    python_functions.py  a metric that is a Python function: what it is handed, and how its answer is read
     degree_and_range.py  how a metric grows with the sample, and the range that it keeps
     groups.py            what `by` groups by, and window functions over those groups
     windows.py           for raw logs, each metric's window of time from exposure

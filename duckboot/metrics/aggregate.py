@@ -80,6 +80,11 @@ class Aggregate:
     contested: bool = False  # True if users are apt to have a macro of the same name
 
 
+def from_sums(formula: Formula, estimator: type[Sums] = Sums) -> Callable[[AggregateCall], Term]:
+    """Return the `term` of an aggregate that a formula works out from sums."""
+    return lambda call: call.summed(formula, estimator)
+
+
 def of_histogram(
     name: str,
     function: Callable[..., Floats],

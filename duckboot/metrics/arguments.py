@@ -27,6 +27,7 @@ from duckboot.metrics.spelling import (
     has_aggregate,
     has_column,
     is_aggregate,
+    is_nested,
     parse_metric,
 )
 from duckboot.metrics.syntax import Node
@@ -36,7 +37,7 @@ from duckboot.support.sql_text import literal
 Cast = Literal["DOUBLE", "BOOLEAN"] | None
 
 EVENT = "duckboot_event"  # with assignments: true on an event, NULL on an idle unit's stand-in row
-ASSIGNED = "(SELECT list(lower(column_name)) FROM (DESCRIBE duckboot_assigned))"  # the assignments' column names
+_ASSIGNED_COLUMNS = "(SELECT list(lower(column_name)) FROM (DESCRIBE duckboot_assigned))"
 _ASKS_ABOUT_NULLS = {"OPERATOR_COALESCE", "OPERATOR_IS_NULL", "ifnull"}
 _GIVES_VALUE_FOR_NULL = {
     "CASE_EXPR",
@@ -169,8 +170,8 @@ class ArgumentWriter:
             return changed
         # A unit with nothing to divide by has no ratio, where the zeros would make it NaN or infinite.
         guard = "coalesce(plain, CASE WHEN isfinite(TRY_CAST(filled AS DOUBLE)) IS NOT FALSE THEN filled END)"
-        forms = {"plain": self._over_unit(node, fill_zeros=False, enclosing=enclosing), "filled": changed}
-        return syntax.substitute_columns(syntax.parse(guard, "metric"), forms)
+        plain = self._over_unit(node, fill_zeros=False, enclosing=enclosing)
+        return syntax.from_template(guard, plain=plain, filled=changed)
 
     def _inner_aggregate(self, node: Node, fill_zeros: bool, enclosing: frozenset[str]) -> Node:
         """Add an aggregate over one unit's rows to the layout, and return the expression that reads its value.
@@ -179,7 +180,7 @@ class ArgumentWriter:
         the aggregate stands inside, which decide whether a sum keeps its type and whether its rounding error is
         removed.
         """
-        if any(map(has_aggregate, syntax.children(node))):
+        if is_nested(node):
             raise UsageError("Aggregates nest two deep at most: one for each unit, and one over the units.")
         name = canonical_name(node)
         if not REGISTRY[name].in_duckdb:
@@ -194,7 +195,7 @@ class ArgumentWriter:
             ),
         )
         if self.counts_events(node):
-            events = syntax.parse(f"count({self.layout.input(EVENT)})", "metric")
+            events = syntax.from_template(f"count({self.layout.input(EVENT)})")
             call = syntax.with_filter(events, syntax.filter_of(call))
         elif self.facts.has_assignments and not any(map(has_column, syntax.arguments(node))):
             # A constant, as in sum(1), must not count an idle unit's stand-in row either.
@@ -204,7 +205,7 @@ class ArgumentWriter:
         if name in ("sum", "avg") and len(numbers) == 1 and not enclosing <= _CONTINUOUS:
             # A test such as sum(x) > 0 must not turn on the error of adding DECIMALs up as DOUBLEs.
             scales = self.layout.input(decimal_scale(f"({syntax.render(numbers[0])})"))
-            least_scale = syntax.with_filter(syntax.parse(f"min({scales})", "metric"), syntax.filter_of(call))
+            least_scale = syntax.with_filter(syntax.from_template(f"min({scales})"), syntax.filter_of(call))
             sql = without_rounding_error(sql, syntax.render(_filter_as_case(least_scale)))
         is_one_quantile = name in ("median", "quantile_cont") and len(numbers) == (1 if name == "median" else 2)
         if is_one_quantile and all(syntax.constant(share) is not None for share in numbers[1:]):
@@ -221,16 +222,16 @@ class ArgumentWriter:
         Text stays NULL. So does a max without assignments, unless it is a BOOLEAN or every unit's is 0 or 1.
         """
         if name == "bool_or":
-            return syntax.parse(f"coalesce({value}, false)", "metric")
+            return syntax.from_template(f"coalesce({value}, false)")
         if name != "max":
-            return syntax.parse(f"coalesce({value}, 0)", "metric")
+            return syntax.from_template(f"coalesce({value}, 0)")
         has_zero = f"typeof({value}) <> 'VARCHAR'"
         if not self.facts.has_assignments:
             # A user who never converted has converted 0 times, but one who was never scored has no best score.
             binary = self.layout.unit_input(f"bool_and(TRY_CAST({syntax.render(call)} AS DOUBLE) IN (0, 1)) OVER ()")
             has_zero = f"typeof({value}) = 'BOOLEAN' OR ({has_zero} AND {binary})"
         zero = only_if(has_zero, f"TRY(cast_to_type('0', {value}))")
-        return syntax.parse(f"coalesce({value}, {zero})", "metric")
+        return syntax.from_template(f"coalesce({value}, {zero})")
 
 
 def only_if(condition: str, value: str) -> str:
@@ -251,11 +252,14 @@ def map_arguments(node: Node, change: Callable[[Node], Node]) -> Node:
     return syntax.map_children(node, partial(map_arguments, change=change))
 
 
-def reads_assignments(node: Node) -> str:
-    """Return SQL that is true if the expression reads only the assignments' columns, which only binding shows."""
+def reads_assignments(node: Node, assigned: str = _ASSIGNED_COLUMNS) -> str:
+    """Return SQL that is true if the expression reads only the assignments' columns, which only binding shows.
+
+    `assigned` is SQL for the list of those columns' names.
+    """
     paths = (syntax.column_path(part) or syntax.receiver(part) for part in syntax.walk(node))
     names = [literal(path[0].lower()) for path in paths if path and not path[0].startswith("duckboot_")]
-    return f"list_has_all({ASSIGNED}, [{', '.join(names)}])"
+    return f"list_has_all({assigned}, [{', '.join(names)}])"
 
 
 def _is_numeric_aggregate(node: Node) -> bool:
@@ -281,7 +285,7 @@ def _aggregates_over_rows(node: Node) -> Iterator[Node]:
     if not is_aggregate(node):
         for child in syntax.children(node):
             yield from _aggregates_over_rows(child)
-    elif not (syntax.is_distinct(node) or any(map(has_aggregate, syntax.children(node)))):
+    elif not (syntax.is_distinct(node) or is_nested(node)):
         yield node
 
 
@@ -308,7 +312,7 @@ def _filter_as_case(call: Node) -> Node:
     condition, arguments = syntax.filter_of(call), syntax.arguments(call)
     if not condition or len(arguments) > 1 or canonical_name(call) not in _SKIP_NULLS:
         return call
-    [value] = arguments or [syntax.parse("1", "metric")]
-    masked = syntax.substitute_columns(syntax.parse(only_if("kept", "x"), "metric"), {"kept": condition, "x": value})
-    with_argument = call if arguments else syntax.parse("count(x)", "metric")
+    [value] = arguments or [syntax.from_template("1")]
+    masked = syntax.from_template(only_if("kept", "x"), kept=condition, x=value)
+    with_argument = call if arguments else syntax.from_template("count(x)")
     return syntax.with_filter(syntax.with_arguments(with_argument, [masked]), None)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregate import ANY, SHARE, UNSIGNED, Range
 from duckboot.metrics.aggregates import REGISTRY
-from duckboot.metrics.spelling import canonical_name, has_aggregate, is_aggregate
+from duckboot.metrics.spelling import canonical_name, has_aggregate, is_aggregate, is_nested
 from duckboot.metrics.syntax import Node
 
 # A number up to this size beside a sum is a guard or a correction, as in count(*) - 1, and fades as the sample grows.
@@ -248,7 +248,7 @@ def _range_over_count(top: Node, bottom: Node, idle_rows: bool) -> Range | None:
         for factor, other in (parts, parts[::-1]):
             if (value := syntax.number(factor)) is not None and (share := _range_over_count(other, bottom, idle_rows)):
                 return _range_of_product(share, (value, value))
-    if name not in ("count", "count_if", "sum") or _is_nested(top) != _is_nested(bottom):
+    if name not in ("count", "count_if", "sum") or is_nested(top) != is_nested(bottom):
         return None
     counted = syntax.arguments(bottom)
     counts_no_more = syntax.is_distinct(top) or not syntax.is_distinct(bottom)
@@ -257,10 +257,6 @@ def _range_over_count(top: Node, bottom: Node, idle_rows: bool) -> Range | None:
     if counted or idle_rows or not parts:
         return None
     return _hull(metric_range(parts[0]), (0, 0)) if name == "sum" else SHARE
-
-
-def _is_nested(call: Node) -> bool:
-    return any(map(has_aggregate, syntax.children(call)))
 
 
 def _strip_guards(node: Node) -> Node:

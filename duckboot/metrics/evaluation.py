@@ -74,17 +74,6 @@ class Macros:
             return True
         return False
 
-    def extreme_in(self, sql: str) -> str | None:
-        """Return the name of a function in the SQL, or in its macros, that resampled rows get wrong; else None.
-
-        Those are the extremes, which no resample can pass, and DISTINCT, to which a row drawn twice counts once.
-        """
-        for node in syntax.walk(self.expanded(syntax.parse(sql, "metric"))):
-            name = syntax.function(node)
-            if name and (syntax.is_distinct(node) or name in EXTREMES or name in _OF_LISTS):
-                return f"{name}(DISTINCT)" if syntax.is_distinct(node) else name
-        return None
-
     def expanded(self, node: Node, inside: tuple[str, ...] = ()) -> Node:
         """Return the expression with each call of a macro replaced by the macro's body.
 
@@ -164,7 +153,15 @@ class Evaluator:
         return self._degrees[sql]
 
     def extreme_in(self, sql: str) -> str | None:
-        return self.macros.extreme_in(sql)
+        """Return the name of a function in the SQL, or in its macros, that resampled rows get wrong; else None.
+
+        Those are the extremes, which no resample can pass, and DISTINCT, to which a row drawn twice counts once.
+        """
+        for node in syntax.walk(self.macros.expanded(syntax.parse(sql, "metric"))):
+            name = syntax.function(node)
+            if name and (syntax.is_distinct(node) or name in EXTREMES or name in _OF_LISTS):
+                return f"{name}(DISTINCT)" if syntax.is_distinct(node) else name
+        return None
 
     def numbers(self, sql: str, table: pa.Table) -> Floats:
         """Run a query that reads `table` as `batch`, and return its result as [column, row], with NaN for NULL."""

@@ -136,7 +136,7 @@ def _at_offset(node: Node, columns: TimeColumns) -> Node:
     if is_aggregate(node) and canonical_name(node) in _PICKING:
         return _at_offset(syntax.arguments(node)[0], columns)
     if role := columns.role(node):
-        return syntax.parse(_STAND_INS[role], "metric")
+        return syntax.from_template(_STAND_INS[role])
     return syntax.map_children(node, lambda each: _at_offset(each, columns))
 
 

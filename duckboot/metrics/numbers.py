@@ -4,8 +4,7 @@ The source's types are not known when this SQL is written, so it tests them with
 binds the query.
 """
 
-from duckboot.support.messages import spell_marks
-from duckboot.support.sql_text import identifier, literal
+from duckboot.support.sql_text import failure_with, identifier
 from duckboot.support.versions import DUCKDB_1
 
 _CURE = "Aggregates need numbers: clean it, convert it with TRY_CAST or epoch, or give a predictor as factor(column)"
@@ -32,8 +31,8 @@ def checked_number(sql: str, cure: str = _CURE, written: str = "") -> str:
     A plain cast that failed would abort the user's transaction. The message calls the value as it was `written`, if the
     SQL has only a generated name for it.
     """
-    opening, closing = literal(f"duckboot: {(written or sql).lower()} holds '"), literal(spell_marks(f"'. {cure}."))
-    return as_number(sql, f"error({opening} || left({sql}::VARCHAR, 40) || {closing})")
+    subject = (written or sql).lower()
+    return as_number(sql, failure_with(f"{subject} holds '", f"left({sql}::VARCHAR, 40)", f"'. {cure}."))
 
 
 def decimal_scale(sql: str) -> str:
@@ -89,13 +88,10 @@ def checked_amount(option: str, name: str) -> str:
     valid = f"{value} >= 0 AND isfinite({value})"
     if option == "weight":
         return f"CASE WHEN {valid} THEN {value} ELSE 'nan' END"
-    message = literal(
-        spell_marks(
-            f"duckboot: [[{option}]] column {name!r} must hold a whole number of 0 or more in every row, but holds "
-        )
-    )
-    failure = (
-        f"error({message} || coalesce({identifier(name)}::VARCHAR, 'NULL') || '. Mend those rows or leave them out.')"
+    failure = failure_with(
+        f"[[{option}]] column {name!r} must hold a whole number of 0 or more in every row, but holds ",
+        f"coalesce({identifier(name)}::VARCHAR, 'NULL')",
+        ". Mend those rows or leave them out.",
     )
     return f"CASE WHEN {valid} AND {value} = floor({value}) THEN {value} ELSE {failure} END"
 

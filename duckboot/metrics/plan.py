@@ -19,11 +19,12 @@ from duckboot.metrics.estimators.models import ModelTerm
 from duckboot.metrics.estimators.points import PointsTerm
 from duckboot.metrics.estimators.sums import COUNT, MEAN, SumsTerm
 from duckboot.metrics.estimators.terms import Family, SqlEvaluator, Term
-from duckboot.metrics.estimators.whole_rows import RowsTerm, adapt_function
+from duckboot.metrics.estimators.whole_rows import RowsTerm
 from duckboot.metrics.evaluation import Expression, calls_macros, is_built_in, not_aggregate_error
 from duckboot.metrics.groups import OverGroups, has_window, split_window_metric
 from duckboot.metrics.layout import ColumnLayout, InputInfo
 from duckboot.metrics.numbers import checked_covariate
+from duckboot.metrics.python_functions import adapt_function
 from duckboot.metrics.spelling import (
     canonical_name,
     contested_names,
@@ -31,6 +32,7 @@ from duckboot.metrics.spelling import (
     has_aggregate,
     has_column,
     is_aggregate,
+    name_in_results,
     normalise_calls,
     output_namer,
     parse_metric,
@@ -359,7 +361,7 @@ def _plan_tree(root: Node, text: str, writer: ArgumentWriter, marks: windows.Row
             return syntax.map_children(node, partial(extract_terms, in_integer_division=divides))
         # DuckDB's // rounds down only between integers.
         if in_integer_division and canonical_name(node) in ("count", "count_if"):
-            return syntax.parse(f"t{len(terms) - 1}::BIGINT", "metric")
+            return syntax.from_template(f"t{len(terms) - 1}::BIGINT")
         return syntax.column(f"t{len(terms) - 1}")
 
     expression = Expression(extract_terms(whole))
@@ -388,8 +390,7 @@ def _needs_duckdb(node: Node) -> bool:
 def _plan_function(function: Callable[..., Any], writer: ArgumentWriter) -> Metric:
     """Return the metric of a Python function, whose one term hands it the source's whole rows."""
     term = replace(whole_rows_term(writer.layout, writer.layout.input(SOURCE)), function=adapt_function(function))
-    name = getattr(function, "__name__", type(function).__name__).strip("<>")
-    return _new_metric(name, [term], Expression(syntax.column("t0")), writer)
+    return _new_metric(metric_name(function), [term], Expression(syntax.column("t0")), writer)
 
 
 def _with_covariates(
@@ -397,10 +398,9 @@ def _with_covariates(
 ) -> Metric:
     """Return the metric with its covariates, which are the request's and any values of its own before exposure.
 
-    Covariates are what a comparison adjusts for, to reduce its variance.
-
-    Where metrics have windows of their own, the covariates cover only the units whose window has closed, and the
-    metric gets the column that counts those. `given` is the metric as the user gave it.
+    A comparison adjusts for them, to reduce its variance. Where metrics have windows of their own, the covariates cover
+    only the units whose window has closed, and the metric gets the column that counts those. `given` is the metric as
+    the user gave it.
     """
     layout, marks = writer.layout, inputs.marks
     values = {
@@ -486,9 +486,9 @@ def option_for_metric(settings: Mapping[str, T] | None, output: str, metric: str
     return settings.get(output, settings.get(metric)) if settings else None
 
 
-def metric_name(metric: Any) -> str:
-    """Return the name that a metric has in results. A unit is supplied so that nested aggregates can be planned."""
-    return plan(Spec("ci", (metric,)).changed(unit=("unit",))).metrics[0].name
+def metric_name(metric: str | Callable[..., Any]) -> str:
+    """Return the name that a metric has in results, whether it is SQL or a Python function."""
+    return adapt_function(metric).__name__.strip("<>") if callable(metric) else name_in_results(metric)
 
 
 def with_only_metrics(spec: Spec, metrics: Sequence[Any]) -> Spec:

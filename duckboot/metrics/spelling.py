@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Container, Iterable, Iterator
 from difflib import get_close_matches
+from functools import lru_cache
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
@@ -33,6 +34,11 @@ def output_namer(node: Node) -> Callable[[Node], tuple[str, ...]] | None:
 
 def has_aggregate(node: Node) -> bool:
     return any(map(is_aggregate, syntax.walk(node)))
+
+
+def is_nested(call: Node) -> bool:
+    """Return True if an aggregate holds another, as in avg(sum(x)), and so runs over units in place of rows."""
+    return any(map(has_aggregate, syntax.children(call)))
 
 
 def outside_aggregates(node: Node) -> Iterator[Node]:
@@ -66,9 +72,9 @@ def normalise_calls(node: Node) -> Node:
     """
     if _is_contested(node) and len(syntax.arguments(syntax.without_receiver(node))) == 1:
         node = syntax.as_macro(node)  # each contested aggregate of ours takes two or more arguments
-    node = syntax.map_children(
-        syntax.map_children(node, _contested_as_macros) if is_aggregate(node) else node, normalise_calls
-    )
+    if is_aggregate(node):
+        node = syntax.map_children(node, _contested_as_macros)
+    node = syntax.map_children(node, normalise_calls)
     if is_aggregate(node):
         return _by_position(syntax.without_receiver(node))
     if (duration := _epoch_argument(node)) and is_aggregate(duration) and REGISTRY[canonical_name(duration)].numeric:
@@ -230,6 +236,12 @@ def parse_metric(text: str) -> Node:
         if re.search(r"\bprecision\s*\(", text, re.IGNORECASE):
             raise UsageError(str(_advice_for("precision"))) from None
         raise
+
+
+@lru_cache(maxsize=1024)
+def name_in_results(text: str) -> str:
+    """Return the name of a metric that is given as SQL: the one after AS, or else its own text."""
+    return syntax.alias(parse_metric(text)) or text.strip()
 
 
 def unknown_function_advice(error: str) -> str | None:

@@ -6,7 +6,6 @@ FILTER on its own window's mark, so that one pass over the events serves them al
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
 
 from duckboot.metrics import syntax
 from duckboot.metrics.aggregates import REGISTRY
@@ -17,8 +16,9 @@ from duckboot.metrics.spelling import (
     has_aggregate,
     has_column,
     is_aggregate,
+    is_nested,
+    name_in_results,
     normalise_calls,
-    parse_metric,
 )
 from duckboot.metrics.syntax import Node
 from duckboot.request.errors import UsageError
@@ -33,7 +33,7 @@ def windows(spec: Spec) -> list[TimeWindow]:
     given = spec.population.metric_window or {}
     if isinstance(given, str) or not spec.population.exposed_at:
         return [TimeWindow.of(given if isinstance(given, str) else None)]
-    texts = [metric for metric in spec.metrics if isinstance(metric, str) and _metric_name(metric) not in given]
+    texts = [metric for metric in spec.metrics if isinstance(metric, str) and name_in_results(metric) not in given]
     defaults = [_default_window(spec, metric) for metric in texts]
     if len(given) + len(texts) < len(spec.metrics):
         defaults.append(_default_window(spec, None))
@@ -45,15 +45,8 @@ def window_of(spec: Spec, metric: str) -> TimeWindow:
     given = spec.population.metric_window
     if text := given.get(metric) if isinstance(given, dict) else given:
         return TimeWindow.of(text)
-    texts = (
-        candidate for candidate in spec.metrics if isinstance(candidate, str) and _metric_name(candidate) == metric
-    )
+    texts = (text for text in spec.metrics if isinstance(text, str) and name_in_results(text) == metric)
     return _default_window(spec, next(texts, None))
-
-
-@lru_cache(maxsize=1024)
-def _metric_name(metric: str) -> str:
-    return syntax.alias(parse_metric(metric)) or metric.strip()
 
 
 def _default_window(spec: Spec, metric: str | None) -> TimeWindow:
@@ -62,18 +55,16 @@ def _default_window(spec: Spec, metric: str | None) -> TimeWindow:
     The wait is as long as any condition on the time since exposure needs, in the metric or in `where`. In a group by
     time there is none, since a unit already waits for the group's span.
     """
-    if not (spec.population.exposed_at and spec.population.event_time) or any(
-        groups_by_time(spec, by) for by in spec.population.by
-    ):
+    population = spec.population
+    if not (population.exposed_at and population.event_time) or any(groups_by_time(spec, by) for by in population.by):
         return TimeWindow()
-    columns = TimeColumns(spec.population.exposed_at, spec.population.event_time)
-    texts = {"a metric": metric, "where": spec.population.where}
+    columns = TimeColumns(population.exposed_at, population.event_time)
+    texts = {"a metric": metric, "where": population.where}
     wait = max((wait_for(text, role, columns) for role, text in texts.items() if text), default=0)
-    if spec.population.sequential and wait > spec.population.planned_days * DAY:
+    if population.sequential and wait > population.planned_days * DAY:
         raise UsageError(
-            f"A condition on the time since exposure reaches past a [[sequential]] of "
-            f"{spec.population.sequential!r}, so no unit "
-            "would ever count. Plan a longer test."
+            f"A condition on the time since exposure reaches past a [[sequential]] of {population.sequential!r}, so "
+            "no unit would ever count. Plan a longer test."
         )
     return TimeWindow(wait=wait)
 
@@ -85,7 +76,7 @@ def rival_clocks(spec: Spec) -> list[str]:
         return []
     columns = TimeColumns(population.exposed_at, population.event_time)
     metrics = [metric for metric in spec.metrics if isinstance(metric, str)]
-    texts = {metric: "a metric" for metric in metrics if not window_of(spec, _metric_name(metric)).end}
+    texts = {metric: "a metric" for metric in metrics if not window_of(spec, name_in_results(metric)).end}
     if texts and population.where:
         texts[population.where] = "where"
     return sorted({name for text, role in texts.items() for name in set_against_event_time(text, role, columns)})
@@ -147,7 +138,7 @@ def row_marks(spec: Spec) -> RowMarks | None:
     """Return the marks that a request's metrics must filter on, or None if every row counts towards every metric."""
     if not rows_need_marks(spec):
         return None
-    names = [_metric_name(metric) for metric in spec.metrics if isinstance(metric, str)]
+    names = [name_in_results(metric) for metric in spec.metrics if isinstance(metric, str)]
     by_name = {name: window_of(spec, name) for name in names}
     marks = {window: (inside_column(spec, window), mature_column(spec, window)) for window in set(by_name.values())}
     columns = tuple((name, *marks[window]) for name, window in by_name.items())
@@ -166,7 +157,7 @@ def _restrict(node: Node, rows: str, units: str | None) -> Node:
     changed = syntax.map_children(node, lambda child: _restrict(child, rows, units))
     if not is_aggregate(node):
         return changed
-    if not any(map(has_aggregate, syntax.children(node))):
+    if not is_nested(node):
         return _add_filter(changed, rows)
     return _add_filter(changed, f"bool_or({units})") if units else changed
 
@@ -182,26 +173,24 @@ def _unit_values(metric: Node, unit: tuple[str, ...]) -> list[Node]:
     name, condition = canonical_name(metric), syntax.filter_of(metric)
     arguments = [*syntax.arguments(metric), *(each.expression for each in syntax.orders(metric))]
     arguments = [each for each in arguments if not is_factor(each)]
-    is_nested = any(map(has_aggregate, syntax.children(metric)))
-    if name in ("count", "count_if", "sum") and not is_nested:
+    if name in ("count", "count_if", "sum") and not is_nested(metric):
         counted = [each.lower() for argument in arguments for each in syntax.column_path(argument)]
         counts_units = syntax.is_distinct(metric) and counted == [each.lower() for each in unit] and not condition
         return [] if counts_units else [metric]
-    if not REGISTRY[name].numeric or (name == "count" and is_nested):
+    if not REGISTRY[name].numeric or (name == "count" and is_nested(metric)):
         return []
-    if is_nested:
+    if is_nested(metric):
         return [each for each in arguments if has_aggregate(each)]
     parts = ("sum", "count") if name == "avg" else ("avg",)
     return [_new_call(part, each, condition) for each in arguments if has_column(each) for part in parts]
 
 
 def _new_call(name: str, argument: Node, condition: Node | None) -> Node:
-    return syntax.with_filter(syntax.with_arguments(syntax.parse(f"{name}(x)", "metric"), [argument]), condition)
+    return syntax.with_filter(syntax.with_arguments(syntax.from_template(f"{name}(x)"), [argument]), condition)
 
 
 def _add_filter(call: Node, mark: str) -> Node:
     """Return the aggregate call with the condition `mark` added to any FILTER that it has."""
     if not (condition := syntax.filter_of(call)):
-        return syntax.with_filter(call, syntax.parse(mark, "metric"))
-    both = syntax.parse(f"{mark} AND duckboot_own", "metric")
-    return syntax.with_filter(call, syntax.substitute_columns(both, {"duckboot_own": condition}))
+        return syntax.with_filter(call, syntax.from_template(mark))
+    return syntax.with_filter(call, syntax.from_template(f"{mark} AND own_filter", own_filter=condition))

@@ -1,6 +1,7 @@
 """Small pieces of SQL: a user's text quoted so that it stays text, and expressions that raise our messages."""
 
 import re
+from collections.abc import Mapping
 
 from duckboot.support.messages import spell_marks
 
@@ -13,6 +14,11 @@ def identifier(name: str) -> str:
 def literal(text: str) -> str:
     """Return the text as a SQL string."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def struct_of(fields: Mapping[str, str]) -> str:
+    """Return SQL for a struct, from SQL for each of its fields."""
+    return f"struct_pack({', '.join(f'{name} := {sql}' for name, sql in fields.items())})"
 
 
 # SQL that stops a statement with one of our messages.
@@ -45,10 +51,18 @@ def value_of(call: str) -> str:
     return f"list_transform([{call}], lambda _got: CASE WHEN {succeeded('_got')} THEN _got['value'] END)[1]"
 
 
-def failure_with(message: str, *values: str) -> str:
-    """Return SQL that raises the message, with the value of a SQL expression in place of each {} in it."""
-    first, *others = map(literal, spell_marks(f"duckboot: {message}").split("{}"))
-    return f"error({first}{''.join(f' || {sql} || {text}' for sql, text in zip(values, others, strict=True))})"
+def failure_with(before: str, value: str, after: str) -> str:
+    """Return SQL like `failure`, whose message has the text that the SQL `value` gives between its two parts."""
+    return f"error({literal('duckboot: ' + spell_marks(before))} || {value} || {literal(spell_marks(after))})"
+
+
+def unless(faults: Mapping[str, str]) -> str:
+    """Return a SQL condition that is true unless some fault holds, and then raises that of the first.
+
+    `faults` maps each fault's condition to the `failure` that it raises.
+    """
+    cases = [f"WHEN {condition} THEN {raised}" for condition, raised in faults.items()]
+    return "\n    ".join(["CASE", *cases, "ELSE true END"]) if cases else "true"
 
 
 def can_fail(sql: str) -> bool:

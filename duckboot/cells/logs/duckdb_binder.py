@@ -34,8 +34,7 @@ from duckboot.metrics.syntax import Node
 from duckboot.metrics.windows import rival_clocks
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.messages import spell_marks
-from duckboot.support.sql_text import failure, failure_with, identifier, literal
+from duckboot.support.sql_text import failure, failure_with, identifier, literal, unless
 
 _TIME_TYPE = "^(DATE|TIMESTAMP)[^[]*$"
 _ZONE_IN_TEXT = r"\d:\d\d(:[\d.]+)? ?(Z|[+-]\d\d(:?\d\d)?|[A-Za-z][\w/+-]+)$"
@@ -84,7 +83,7 @@ class DuckDBBinder(Binder):
         ]
         schemas = select(items, f"FROM (DESCRIBE FROM {self.event_source.sql})")
         shared = f"list_intersect(list_intersect(_assigned, _logged), {listed(self._unplaced_names())}) AS _shared"
-        sound = f"{_unless(dict(self._ambiguities())) or 'true'} AS _sound"
+        sound = f"{unless(dict(self._ambiguities()))} AS _sound"
         return [
             *ctes,
             cte("duckboot_columns", select(["*", shared], f"FROM ({schemas})"), True),
@@ -105,7 +104,7 @@ class DuckDBBinder(Binder):
             return select([*items, f"{_has_zone(exposed_at)} AS {SEEN_ZONED}"], f"FROM ({self._picked_rows()})")
         twice = failure(refusals.listed_twice(spec))
         rows_of_unit = f"count(*) OVER (PARTITION BY {', '.join(map(identifier, spec.sampling.unit))})"
-        return select(items, f"FROM ({self._picked_rows()})", f"QUALIFY {_unless({f'{rows_of_unit} > 1': twice})}")
+        return select(items, f"FROM ({self._picked_rows()})", f"QUALIFY {unless({f'{rows_of_unit} > 1': twice})}")
 
     def tie_breakers(self) -> list[str]:
         """Return an ORDER BY item over the columns that the request reads, so that the rows' order cannot matter."""
@@ -140,8 +139,8 @@ class DuckDBBinder(Binder):
         return " OR ".join(conditions) or "false"
 
     def guard(self) -> str:
-        """Return a condition that stops the statement if the request does not fit the two tables, or else ''."""
-        return _unless(dict([*self._misplaced_columns(), *self._ambiguous_nulls()]))
+        """Return a condition that stops the statement if the request does not fit the two tables."""
+        return unless(dict([*self._misplaced_columns(), *self._ambiguous_nulls()]))
 
     def first_exposures(self) -> Source:
         """Return the log with only the first exposure of each unit in the test, and only its own columns."""
@@ -200,14 +199,16 @@ class DuckDBBinder(Binder):
         """Yield the faults of a request that could be read in two ways, as conditions over duckboot_columns."""
         population = self.spec.population
         if population.exposed_at and not population.event_time:
-            yield "_dated IS NOT NULL", failure_with(refusals.UNUSED_TIME, "_dated")
+            before, after = refusals.UNUSED_TIME.split("{}")
+            yield "_dated IS NOT NULL", failure_with(before, "_dated", after)
         if names := self._unplaced_names():
-            message = (
-                "The events and the assignments both have '{}', with different values. Put events. or assignments. "
-                "before the name, or leave one of the two columns out with a query."
+            refusal = failure_with(
+                "The events and the assignments both have '",
+                "array_to_string(list_sort(_shared), ''' and ''')",
+                "', with different values. Put events. or assignments. before the name, or leave one of the two "
+                "columns out with a query.",
             )
-            shared = "array_to_string(list_sort(_shared), ''' and ''')"
-            yield f"EXISTS ({self._disagreeing_events(names)})", failure_with(message, shared)
+            yield f"EXISTS ({self._disagreeing_events(names)})", refusal
         for name in rival_clocks(self.spec):
             yield f"list_contains(_assigned_times, {literal(name)})", failure(refusals.rival_clock(name))
 
@@ -256,12 +257,6 @@ class DuckDBBinder(Binder):
             yield f"EXISTS ({is_filled}) AND EXISTS ({has_several})", failure(message)
 
 
-def _unless(faults: dict[str, str]) -> str:
-    """Return a condition that raises the failure of the first fault that holds, or '' if there are no faults."""
-    cases = [f"WHEN {condition} THEN {raised}" for condition, raised in faults.items()]
-    return "\n    ".join(["CASE", *cases, "ELSE true END"]) if cases else ""
-
-
 def _renamed(spec: Spec, names: list[str]) -> list[str]:
     """Return select items that give the unit's columns these generated names."""
     return [f"{identifier(column)} AS {name}" for column, name in zip(spec.sampling.unit, names, strict=True)]
@@ -287,9 +282,12 @@ def _microseconds(spec: Spec, option: str) -> str:
     instant = f"TRY_CAST({column} AS TIMESTAMPTZ)"
     zoned = f"timezone({literal(zone)}, {instant})" if zone else instant
     read = f"CASE WHEN {_has_zone(name)} THEN epoch_us({zoned}) ELSE epoch_us(TRY_CAST({column} AS TIMESTAMP)) END"
-    opening = literal(spell_marks(f"duckboot: [[{option}]] column {name!r} must hold dates or timestamps, but holds '"))
-    closing = literal("'. Convert it in a query, as with to_timestamp or strptime.")
-    refusal = f"CASE WHEN {column} IS NOT NULL THEN error({opening} || left({column}::VARCHAR, 40) || {closing}) END"
+    not_a_time = failure_with(
+        f"[[{option}]] column {name!r} must hold dates or timestamps, but holds '",
+        f"left({column}::VARCHAR, 40)",
+        "'. Convert it in a query, as with to_timestamp or strptime.",
+    )
+    refusal = f"CASE WHEN {column} IS NOT NULL THEN {not_a_time} END"
     return f"CASE WHEN {_has_time_type(column)} THEN {read} ELSE coalesce({read}, {refusal}) END"
 
 
@@ -301,10 +299,8 @@ def _interval(microseconds: str) -> str:
 def _has_zone(name: str) -> str:
     """Return a condition that a column's value has a time zone, in its type or in its text."""
     column = identifier(name)
-    in_type, in_text = (
-        f"regexp_matches(typeof({column}), 'TZ|ZONE')",
-        f"regexp_matches({column}::VARCHAR, '{_ZONE_IN_TEXT}')",
-    )
+    in_type = f"regexp_matches(typeof({column}), 'TZ|ZONE')"
+    in_text = f"regexp_matches({column}::VARCHAR, '{_ZONE_IN_TEXT}')"
     return f"CASE WHEN {_has_time_type(column)} THEN {in_type} ELSE {in_text} END"
 
 

@@ -18,7 +18,7 @@ from duckboot.request.errors import UsageError, quote_names, suggestion, too_man
 from duckboot.request.options import options_declared_by
 from duckboot.request.spec import SKETCH_OPTIONS, Population, Spec, build_spec
 from duckboot.sources import Source
-from duckboot.support.sql_text import failure, identifier, literal
+from duckboot.support.sql_text import failure, identifier, literal, unless
 
 FEWEST_TELLING_ROWS = 20  # rows, from which two parts with the same contents are taken for the same rows
 NULL_UNITS = (
@@ -64,7 +64,7 @@ def keys_of(population: Population) -> list[str]:
     return [*keys, "_arm"] if population.variant else keys
 
 
-def sketch_statement(spec: Spec, source: Source, assignments: Source | None = None, room: int | None = None) -> str:
+def sketch_statement(spec: Spec, source: Source, assignments: Source | None, room: int | None = None) -> str:
     """Return the statement that sketches the source. `room` is the most bytes that its result may take."""
     return stored_format(spec, bucket_ctes(spec, source, assignments), room)
 
@@ -144,17 +144,19 @@ def _header_sql(contents: Contents) -> str:
     return f"concat({literal(contents.header().removesuffix('}'))}, {', '.join(optional)}, '}}')"
 
 
-def _too_large_case(room: int, contents: Contents) -> str:
-    """Return a WHEN clause that stops the statement if the sketch would take more than `room` bytes.
+def _size_limits(contents: Contents, room: int | None) -> str:
+    """Return a clause that stops the query of the parts if they are too many, or would take more than `room` bytes.
 
     A stored row takes `_ROW_OVERHEAD` bytes, and 8 for each of its numbers.
     """
-    most = room // (_ROW_OVERHEAD + 8 * (len(contents.summed) + len(contents.ranked)))
-    message = (
-        f"A sketch of over {most:,} buckets would pass the limit of {room / 1e6:,.0f} MB. Sketch fewer days, groups or "
-        "metrics at a time, write a table from boot_sketch in SQL, or raise DuckDB's memory_limit."
-    )
-    return f"WHEN sum(count(*)) OVER () > {most} THEN {failure(message)} "
+    faults = {f"count(*) OVER () > {limits.GROUPS}": failure(too_many_groups())}
+    if room:
+        most = room // (_ROW_OVERHEAD + 8 * (len(contents.summed) + len(contents.ranked)))
+        faults[f"sum(count(*)) OVER () > {most}"] = failure(
+            f"A sketch of over {most:,} buckets would pass the limit of {room / 1e6:,.0f} MB. Sketch fewer days, "
+            "groups or metrics at a time, write a table from boot_sketch in SQL, or raise DuckDB's memory_limit."
+        )
+    return f"QUALIFY {unless(faults)}"
 
 
 def stored_format(spec: Spec, ctes: list[str], room: int | None = None) -> str:
@@ -167,9 +169,7 @@ def stored_format(spec: Spec, ctes: list[str], room: int | None = None) -> str:
     # Small parts of different batches are often alike by chance, so those carry their whole batch's print too.
     batch_print = f"CASE WHEN sum({contents.plan.rows}) < {FEWEST_TELLING_ROWS} THEN sum(sum(_print)) OVER () END"
     identity = f"to_json([{', '.join(f'({each})::VARCHAR' for each in [*keys, 'sum(_print)', batch_print])}])::VARCHAR"
-    too_many = failure(too_many_groups())
-    too_large = _too_large_case(room, contents) if room else ""
-    within_limits = f"QUALIFY CASE WHEN count(*) OVER () > {limits.GROUPS} THEN {too_many} {too_large}ELSE true END"
+    within_limits = _size_limits(contents, room)
     part_columns = [
         f"(md5_number_upper({identity}) >> 11)::BIGINT AS _part",
         "count(*) AS _length",

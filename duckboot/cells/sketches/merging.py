@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-from duckboot.cells.clauses import cte, equal, grouped, joined, select, statement, where
+from duckboot.cells.clauses import Query, cte, equal, grouped, joined, select, statement, where
 from duckboot.cells.logs import looks
 from duckboot.cells.logs.account import account_of_totals
 from duckboot.cells.logs.clock import UNTIL, clock_ctes
@@ -22,14 +22,14 @@ from duckboot.cells.sketches.compatibility import checked_row_ctes
 from duckboot.cells.sketches.contents import DAMAGED, Contents, counts_units, rank_of, readable_contents
 from duckboot.cells.sketches.hashing import BUCKET, BUCKETS, RANK
 from duckboot.metrics import syntax
-from duckboot.metrics.arguments import ASSIGNED, reads_assignments
+from duckboot.metrics.arguments import reads_assignments
 from duckboot.metrics.estimators.sums import Product, SumsTerm
 from duckboot.metrics.layout import ColumnLayout
 from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import Plan
 from duckboot.request.spec import Spec
 from duckboot.sources import Source
-from duckboot.support.sql_text import failure, identifier, literal
+from duckboot.support.sql_text import failure, identifier, literal, unless
 
 
 def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None) -> Reduction:
@@ -68,8 +68,7 @@ def reduction(spec: Spec, plan: Plan, source: Source, assignments: Source | None
         ctes.append(cte("duckboot_shared", _shared_units(contents, groups)))
         clauses.append(joined(table, "duckboot_shared", groups))
         values |= {"_shared": "_shared", "_estimated": f"{rank} IS NOT NULL"}
-    items = [sql if sql == name else f"{sql} AS {name}" for name, sql in values.items()]
-    ctes.append(cte("duckboot_cells", select(items, *clauses)))
+    ctes.append(cte("duckboot_cells", Query(values, *clauses).sql))
     arm_units = _arm_units(contents) if spec.population.variant and spec.population.by and not assignments else "NULL"
     checks = _assignments_guard(contents, source) if assignments else ""
     if spec.population.exposed_at:
@@ -110,11 +109,10 @@ def _unit_counts(contents: Contents, arm: str) -> dict[str, str]:
     Otherwise an arm's estimated units are shared out among its buckets, and `arm` is the PARTITION BY clause for that.
     """
     plan, has_assignments = contents.plan, contents.spec.population.assignments is not None
-    values = {
-        "_size": "_assigned"
-        if has_assignments
-        else hashing.apportion_units(rank_of(plan.rows), plan.rows, arm, prefers_rows=False)
-    }
+    if has_assignments:
+        values = {"_size": "_assigned"}
+    else:
+        values = {"_size": hashing.apportion_units(rank_of(plan.rows), plan.rows, arm, prefers_rows=False)}
     for metric in plan.metrics:
         if counts_units(metric):
             unit_columns = [name for term in metric.terms if term.per_unit for name in term.columns]
@@ -271,14 +269,13 @@ def _assignments_guard(contents: Contents, sketches: Source) -> str:
         sql = syntax.render(part)
         left_out = f"SELECT duckboot_bucket, duckboot_ranks[1] AS _least FROM {sketches.sql} WHERE ({sql}) IS NOT TRUE"
         picked = f"FROM ({left_out}) SEMI JOIN duckboot_listed ON duckboot_bucket = _key AND _least = _rank"
-        listed = reads_assignments(part).replace(ASSIGNED, "(SELECT _names FROM duckboot_assigned_columns)")
+        listed = reads_assignments(part, "(SELECT _names FROM duckboot_assigned_columns)")
         cases[f"{listed} AND EXISTS ({picked})"] = (
             f"[[where]] {sql} could pick units or their events: [[assignments]] has its columns too, with other "
             "values than the sketches. Give [[assignments]] as a query that picks the units and leaves those columns "
             "out."
         )
-    whens = [f"WHEN {fault} THEN {failure(message)}" for fault, message in cases.items()]
-    return "\n    ".join(["CASE", *whens, "ELSE true END"])
+    return unless({fault: failure(message) for fault, message in cases.items()})
 
 
 # Adding up the rows of each bucket, which a cluster does too

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from duckboot.metrics.aggregate import SHARE, UNSIGNED, Aggregate, AggregateCall, always
+from duckboot.metrics.aggregate import SHARE, UNSIGNED, Aggregate, AggregateCall, always, from_sums
 from duckboot.metrics.estimators.points import PointsMethod, ShareEstimator, variables_and_shares
 from duckboot.metrics.estimators.sums import Formula, Moments
 from duckboot.metrics.estimators.terms import Term, Trials
@@ -70,10 +70,6 @@ class PrecisionOverRecalls(ShareEstimator):
         return Trials(1, min(self.units_with(self.is_trial), self.units_with(~self.is_trial)))
 
 
-def _sums_term(formula: Formula, call: AggregateCall) -> Term:
-    return call.summed(formula)
-
-
 def _average_precision(call: AggregateCall) -> Term:
     arguments, _ = variables_and_shares(call.node, call.name, ("label", "score"), ())
     return call.of_points(arguments, PointsMethod(PrecisionOverRecalls))
@@ -95,7 +91,7 @@ AGGREGATES = [
     *(
         _score(
             name=name,
-            term=partial(_sums_term, formula),
+            term=from_sums(formula),
             parameters=("label", "predicted"),
             known_as=_KNOWN_AS[name],
         )
@@ -103,7 +99,7 @@ AGGREGATES = [
     ),
     _score(
         name="log_loss",
-        term=partial(_sums_term, LOG_LOSS),
+        term=from_sums(LOG_LOSS),
         parameters=("label", "score"),
         limits=always(UNSIGNED),
         known_as=("cross_entropy", "binary_cross_entropy", "binary_crossentropy"),

@@ -1,13 +1,11 @@
 """The aggregates that are made of sums. A new one is an entry in `FORMULAS`."""
 
 import math
-from functools import partial
 
 import numpy as np
 
-from duckboot.metrics.aggregate import ANY, UNSIGNED, Aggregate, AggregateCall, Range, always, within_values
+from duckboot.metrics.aggregate import ANY, UNSIGNED, Aggregate, Range, always, from_sums, within_values
 from duckboot.metrics.estimators.sums import COUNT, MEAN, SUM, Formula, Moments, Product, positive
-from duckboot.metrics.estimators.terms import Term
 from duckboot.support.arrays import Floats
 
 
@@ -91,10 +89,6 @@ _ALIASES = {
 }
 
 
-def _term(formula: Formula, call: AggregateCall) -> Term:
-    return call.summed(formula)
-
-
 def _limits_of_sum(values: Range) -> Range:
     """Return the range of a sum, which keeps its values' sign and is otherwise unbounded."""
     return 0 if values[0] >= 0 else ANY[0], 0 if values[1] <= 0 else ANY[1]
@@ -103,7 +97,7 @@ def _limits_of_sum(values: Range) -> Range:
 AGGREGATES = [
     Aggregate(
         name=name,
-        term=partial(_term, formula),
+        term=from_sums(formula),
         aliases=_ALIASES.get(name, ()),
         parameters=("value", "weight") if name == "weighted_avg" else (),
         limits={"avg": within_values, "sum": _limits_of_sum}.get(name, always(formula.limits)),

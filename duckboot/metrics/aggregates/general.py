@@ -1,7 +1,6 @@
 """DuckDB's other aggregates, which it evaluates itself on each resample's rows."""
 
-from duckboot.metrics.aggregate import Aggregate, AggregateCall
-from duckboot.metrics.estimators.terms import Term
+from duckboot.metrics.aggregate import Aggregate
 
 _NAMES = """
     array_agg bit_xor combine_aggr decimal_average group_concat histogram histogram_exact list listagg lttb
@@ -9,8 +8,4 @@ _NAMES = """
 """.split()
 
 
-def _term(call: AggregateCall) -> Term:
-    return call.general()
-
-
-AGGREGATES = [Aggregate(name=name, term=_term, numeric=False) for name in _NAMES]
+AGGREGATES = [Aggregate(name=name, term=lambda call: call.general(), numeric=False) for name in _NAMES]

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from duckboot.metrics.aggregate import UNSIGNED, always, of_histogram
 from duckboot.metrics.estimators.histograms import HistogramEstimator
-from duckboot.metrics.numbers import checked_number
+from duckboot.metrics.numbers import WIDTHS_CUT_DOWN, checked_number
 from duckboot.resampling.histogram import Histogram
 from duckboot.resampling.quantiles import quantile
 from duckboot.support.arrays import Floats
@@ -51,7 +51,7 @@ class MadInOwnType(HistogramEstimator):
         """Return each resample's mad, rounded at each step as DuckDB rounds a FLOAT or cuts a DECIMAL.
 
         The estimate then equals what DuckDB's own mad gives. A DECIMAL is worked in whole units of its last place, and
-        DuckDB cuts its median downwards if it has over 18 digits, and otherwise towards zero.
+        DuckDB cuts its median downwards for the widths in WIDTHS_CUT_DOWN, and otherwise towards zero.
         """
         kind = self.elements.type.field("whole").type
         if pa.types.is_float32(kind):
@@ -59,7 +59,7 @@ class MadInOwnType(HistogramEstimator):
         if not pa.types.is_decimal(kind):
             return mad(histogram)
         steps = Histogram(np.round(histogram.values * 10.0**kind.scale), histogram.weights)
-        cut = np.floor if kind.precision > 18 else np.trunc
+        cut = np.floor if kind.precision in WIDTHS_CUT_DOWN else np.trunc
         return np.floor(mad(steps, cut(steps.quantile(0.5).round(3))).round(3)) / 10.0**kind.scale
 
 

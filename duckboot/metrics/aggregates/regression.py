@@ -1,13 +1,12 @@
 """Regressions: `ols` and `logistic`, and DuckDB's slope and intercept."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
 from numpy.typing import NDArray
 
-from duckboot.metrics.aggregate import Aggregate, AggregateCall
+from duckboot.metrics.aggregate import Aggregate, AggregateCall, from_sums
 from duckboot.metrics.estimators.models import Link, coefficient_names, read_model_call
 from duckboot.metrics.estimators.sums import Formula, Moments, Product, Sums, positive
 from duckboot.metrics.estimators.terms import Fault, Term, redundant_predictor_fault
@@ -124,10 +123,6 @@ class LeastSquares(Sums):
         return coefficient_influence(columns, gram_rows, outcomes, contrasts, only_group(weights), only_group(counts))
 
 
-def _line_term(formula: Formula, call: AggregateCall) -> Term:
-    return call.summed(formula, LeastSquares)
-
-
 def _ols(call: AggregateCall) -> Term:
     """Return the term of `ols`, which is made of sums unless it has a factor, whose levels are not yet known."""
     arguments, predictors = read_model_call(call.node)
@@ -150,6 +145,6 @@ AGGREGATES = [
         contested=True,
         known_as=("logit", "logistic_regression", "logreg", "glm"),
     ),
-    Aggregate(name="regr_slope", term=partial(_line_term, _SLOPE)),
-    Aggregate(name="regr_intercept", term=partial(_line_term, _INTERCEPT)),
+    Aggregate(name="regr_slope", term=from_sums(_SLOPE, LeastSquares)),
+    Aggregate(name="regr_intercept", term=from_sums(_INTERCEPT, LeastSquares)),
 ]

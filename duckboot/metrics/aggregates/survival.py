@@ -95,7 +95,9 @@ def _horizon_number(at: Node) -> float | None:
 
 def _row_name(at: Node) -> str:
     number = syntax.constant(at)
-    return syntax.constant_text(at) or "" if number is None else f"{number:.10g}"
+    if number is None:
+        return syntax.constant_text(at) or ""
+    return f"{number:.10g}"
 
 
 AGGREGATES = [

@@ -63,9 +63,10 @@ class HistogramTerm(Term):
     def work(self, sample: Sample, rows: str) -> float:
         """Return the cost of one resample: a sum for each distinct value if they are few, or else every point."""
         values = _field(sample.elements(self.points)[0], "value")
-        distinct = len(np.unique(values[:_FIRST_LOOK]))
-        if distinct <= _FEW_VALUES and _has_few_values(distinct := len(np.unique(values)), sample):
-            return _SUM * (distinct + 2)
+        if len(np.unique(values[:_FIRST_LOOK])) <= _FEW_VALUES:
+            distinct = len(np.unique(values))
+            if _has_few_values(distinct, sample):
+                return _SUM * (distinct + 2)
         return _POINT * len(values)
 
     def estimator(self, sample: Sample, setting: Setting) -> Estimator:
@@ -220,11 +221,9 @@ class HistogramEstimator(Estimator):
         point_weights = weights.take(self.owners, axis=1)
         if self.factors is not None:
             point_weights *= self.factors
-        return (
-            point_weights
-            if len(self.starts) == len(self.owners)
-            else np.add.reduceat(point_weights, self.starts, axis=1)
-        )
+        if len(self.starts) == len(self.owners):  # no two points have one value
+            return point_weights
+        return np.add.reduceat(point_weights, self.starts, axis=1)
 
     def _evaluate_weights(self, weights: Floats) -> Floats:
         """Return each resample's value from weights[resample, distinct value]; NaN if empty."""

@@ -384,9 +384,9 @@ class ModelEstimator(Estimator):
         if len(fit.columns) == len(self._columns):
             return np.ones(len(self.wanted), bool)
         block, unseparated_gram = np.ix_(self._columns, self._columns), self.rows.x.gram(masses * ~fit.separated)
-        return fitting.invert_information(unseparated_gram[block], self._gram[block], self.contrasts[:, self._columns])[
-            1
-        ]
+        contrasts = self.contrasts[:, self._columns]
+        _, identified = fitting.invert_information(unseparated_gram[block], self._gram[block], contrasts)
+        return identified
 
     def _fault(self, output: int) -> Fault | None:
         """Return the reason why the wanted coefficient at this position has no value, or None if it has one."""
