@@ -182,6 +182,7 @@ def test_replicates_and_a_report_from_standard_input():
         (f"{CI} --into t", 2, "--db"),
         (f"{CI} --append", 2, "--into"),
         (f"{COMPARE} --split A", 2, "NAME=VALUE"),
+        (f"{COMPARE} --metric-window '1 day' --metric-window '2 days'", 2, "--metric-window takes NAME=VALUE"),
         (f"{COMPARE} --fail-on sample_ration", 2, "'sample_ratio'"),
         (f"{COMPARE} --fail-on worse", 2, "never"),
         (f"{COMPARE} --goals x=higher --fail-on lower", 2, "never"),

@@ -176,3 +176,12 @@ def test_python_finds_the_files_beside_the_analyses_without_changing_directory(t
     con.create_function("is_at_home", lambda: Path.cwd() == tmp_path, [], "BOOLEAN", side_effects=True)
     results = duckboot.run(folder / "night.toml", connection=con)
     assert [result[0].estimate for result in results.values()] == [2] * len(tables)
+
+
+def test_a_number_among_saved_metrics_with_windows_is_refused_in_words():
+    text = """
+        metrics.spend = { sql = "avg(sum(x))", metric_window = "3 days" }
+        analyses.a = { source = "t", variant = "arm", metric_window = "7 days", metrics = ["spend", 5] }
+    """
+    with pytest.raises(UsageError, match="metrics must be a SQL aggregate"):
+        duckboot.run(saved(text))

@@ -367,8 +367,7 @@ def _stratum_sizes(plan: Plan) -> tuple[str, ...]:
 
 def _has_totals(plan: Plan) -> bool:
     """Return whether any metric is a total, or may turn out to be one because it calls a function or a macro."""
-    opaque = any(term.whole_rows for metric in plan.metrics for term in metric.terms)
-    return opaque or any(metric.degree != 0 or metric.calls_macros for metric in plan.metrics)
+    return any(metric.degree != 0 or metric.whole_rows or metric.calls_macros for metric in plan.metrics)
 
 
 def _choose_dates(spec: Spec, plan: Plan, has_totals: bool) -> Dates:

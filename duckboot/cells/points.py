@@ -49,21 +49,21 @@ class PointPrinter:
         Where strata are reweighted, their sizes are taken from the queries of the `cells`. A point is one row's value.
         Without these CTEs, a large group's list of them would take memory for every row.
         """
-        plan, windows = self.plan, BracketPrinter(self.plan)
+        plan, brackets = self.plan, BracketPrinter(self.plan)
         if not plan.condensed:
             return
-        yield cte(SIZES, windows.sizes())
-        yield cte(LARGE, windows.large_groups(self.cells.sides), kept=True)
+        yield cte(SIZES, brackets.sizes())
+        yield cte(LARGE, brackets.large_groups(self.cells.sides), kept=True)
         if plan.units:
             others = f"ANTI JOIN {LARGE} ON {equal(self.cells.sides, LARGE, plan.sides) or 'true'}"
             yield cte(_SMALL, select(["*"], f"FROM {self.cells.sides}", others), kept=True)
         if plan.rounded:
-            yield cte(SAMPLE, windows.sample(), kept=True)
+            yield cte(SAMPLE, brackets.sample(), kept=True)
         if plan.rounded and plan.reweights_strata:
             every_cell = sql_fragments.union([query.sql for query in cells])
-            yield cte("duckboot_factors", windows.factors(subquery(every_cell)))
+            yield cte("duckboot_factors", brackets.factors(subquery(every_cell)))
         for name in plan.rounded:
-            yield cte(f"duckboot_windows{name}", windows.windows(name), kept=True)
+            yield cte(f"duckboot_windows{name}", brackets.windows(name), kept=True)
             yield cte(f"duckboot_merged{name}", self.merged(name, self._owner_key()), name == plan.carrier)
         for name in plan.placed:
             yield cte(f"duckboot_placements{name}", self._placements(name))

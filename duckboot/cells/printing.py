@@ -381,12 +381,10 @@ def groups_cte(by: Sequence[str], segmented: bool, table: str, extra: list[str],
     identity = sql_fragments.group_key(by)
     if segmented:
         identity = f"CASE WHEN _overall THEN 0 ELSE {identity} END"
-    limit = (
-        sql_fragments.limit_guard(limits.GROUPS, too_many_groups(is_series, has_looks="_look" in by)) if keys else ""
-    )
-    return cte(
-        GROUPS, select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit), kept=True
-    )
+    too_many = too_many_groups(is_series, has_looks="_look" in by)
+    limit = sql_fragments.limit_guard(limits.GROUPS, too_many) if keys else ""
+    groups = select([*keys, f"{identity} AS _group", *extra], f"FROM {table}", grouped(keys), limit)
+    return cte(GROUPS, groups, kept=True)
 
 
 def stratum_name(values: Sequence[str]) -> str:

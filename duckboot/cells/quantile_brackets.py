@@ -230,15 +230,13 @@ class BracketPrinter:
         columns["_other"] = "other._arm"
         columns["_factor"] = f"{factor} / max({factor}) OVER (PARTITION BY {of_arm}, other._arm)"
         # An arm is left as it is beside one with which it shares no stratum. Its pair with itself stands for that.
-        arms_met, over_group = (
-            f"count(DISTINCT other._arm) OVER (PARTITION BY {of_arm})",
-            f"OVER (PARTITION BY {of_group})",
-        )
+        arms_met = f"count(DISTINCT other._arm) OVER (PARTITION BY {of_arm})"
+        arms_in_group = f"count(DISTINCT own._arm) OVER (PARTITION BY {of_group})"
         pairs = Query(
             columns,
             "FROM filled AS own",
             f"JOIN filled AS other ON {equal('own', 'other', [*stratum, '_counted'])}",
-            f"QUALIFY own._arm <> other._arm OR {arms_met} < count(DISTINCT own._arm) {over_group}",
+            f"QUALIFY own._arm <> other._arm OR {arms_met} < {arms_in_group}",
         )
         return statement([cte("sizes", sizes), cte("filled", filled)], pairs.sql)
 

@@ -13,7 +13,7 @@ Topic = Literal[
     "not_checked",  # a check that was not made
     "routine",  # how the row was worked out
 ]
-# A plan from `power` shows the flags of its past data, and gives these two values other words.
+# The values that a note has unless it gives its own, as a plan from `power` does for the flags of its past data.
 _USUAL_VALUES = {"result": "interval", "too_little": "narrow", "arm": None}
 _MOST_METRICS = 4  # that one sentence names
 

@@ -1,6 +1,6 @@
 """What the user asks for, checked before any data is read.
 
-- `errors.py` has the two errors that refuse a request, and phrases for their messages.
+- `errors.py` has the errors that refuse a request, and phrases for their messages.
 - `limits.py` has the stated limits.
 - `times.py` parses lengths of time, windows and moments.
 - `options.py` declares an option, and checks a value of each kind.

@@ -80,12 +80,15 @@ class ResultRows(Listing[R]):
         """
         if not self.spec.decision.goals:
             raise UsageError("A decision needs goals: which way is better for each metric that it rests on.")
-        rows = self._rows_behind_decisions()
-        if self.spec.population.heterogeneity and self.spec.population.experiment:
-            return {(self._experiment_of(row), row.variant): row.decision for row in rows if "overall" in row.flags}
-        if self.spec.population.heterogeneity or not self.spec.population.by:
-            return {row.variant: row.decision for row in rows if "overall" in row.flags or not self.spec.population.by}
-        return {_decision_key(row): row.decision for row in rows}
+        rows, population = self._rows_behind_decisions(), self.spec.population
+        if population.heterogeneity:
+            overall = [row for row in rows if "overall" in row.flags]
+            if population.experiment:
+                return {(self._experiment_of(row), row.variant): row.decision for row in overall}
+            return {row.variant: row.decision for row in overall}
+        if population.by:
+            return {(*row.group.values(), row.variant): row.decision for row in rows}
+        return {row.variant: row.decision for row in rows}
 
     def _rows_behind_decisions(self) -> list[Any]:
         """Return the last look's rows, and among all pairs only those against the first arm."""
@@ -156,9 +159,9 @@ class ResultRows(Listing[R]):
         """Return what `pickle` and `copy` keep: plain data, without the connection, the sources or any function."""
         spec = self.spec
         metrics = tuple(metric if isinstance(metric, str) else metric.__name__ for metric in spec.metrics)
-        assignments = (
-            spec.population.assignments if isinstance(spec.population.assignments, str | None) else "assignments"
-        )
+        assignments = spec.population.assignments
+        if not isinstance(assignments, str | None):
+            assignments = "assignments"
         distribution = partial(_copied_distribution, spec.verb, self._first_distributions())
         return vars(self) | {
             "spec": spec.changed(metrics=metrics, assignments=assignments, model=None),
@@ -174,15 +177,10 @@ class ResultRows(Listing[R]):
         """
         kept: list[dict[str, Floats]] = []
         size = 0
-        # The pictures of a wide result are drawn from its `long` one.
         while self._long is None and len(kept) < len(self) and size < _COPIED_REPLICATES:
             kept.append(self.distribution(len(kept)))
             size += sum(map(len, kept[-1].values()))
         return kept
-
-
-def _decision_key(row: Any) -> tuple[Any, ...]:
-    return (*row.group.values(), row.variant)
 
 
 def _copied_distribution(verb: str, kept: list[dict[str, Floats]], position: int) -> dict[str, Floats]:

@@ -154,17 +154,9 @@ class Comparison(_ResampledRow):
         return finite[0] == finite[1]
 
     def for_reports(self) -> dict[str, Any]:
-        names = (
-            "notes",
-            "signed",
-            "metric_role",
-            "metric_goal",
-            "metric_margin",
-            "test_day",
-            "is_past_end",
-            "reason_notes",
-        )
-        return {name: getattr(self, name) for name in names}
+        not_columns = (each.name for each in fields(self) if not each.repr)
+        # `metric_role` is a column only where there are goals.
+        return {name: getattr(self, name) for name in ("notes", "metric_role", *not_columns)}
 
     def set_decision(self, decision: str, reason: list[Note]) -> None:
         """Give the row the decision about its variant, with the notes that make up the reason."""

@@ -347,7 +347,9 @@ def _note_on_similar_labels(column: TextColumn) -> Note | None:
 
 def _note_on_equal_numbers(column: TextColumn) -> Note | None:
     """Return a note if a column of fractions has both 1.1 and 1.10 in its sample, which may be two versions."""
-    for value in column.values if column.format.type == "DOUBLE" else ():
+    if column.format.type != "DOUBLE":
+        return None
+    for value in column.values:
         if value.endswith("0") and re.fullmatch(r"\d+\.\d*[1-9]0", value) and value[:-1] in column.values:
             return Note("equal_numbers", column=column.name, first=value[:-1], second=value)
     return None

@@ -113,6 +113,16 @@ class SuspectFigure:
         return self.smallest < self.largest and math.isclose(self.value, mean, abs_tol=tolerance)
 
 
+@dataclass(frozen=True)
+class _SuspectRows:
+    """The rows that a SQL condition picks as possible subtotals, with the verdict on them."""
+
+    condition: str
+    verdict: Verdict
+    size: int
+    example: list[str]  # the cells of one of them
+
+
 def without_blank_rows(rows: str, columns: list[str], cursor: duckdb.DuckDBPyConnection) -> str:
     """Return SQL for the rows that have a value in some column. It has no filter if the table needs none."""
     first_cell = _first_cell_sql(columns)
@@ -130,7 +140,7 @@ def without_subtotals(
     With `drop`, they also go where that is in doubt, and several that say Total go whatever their figures. `marks` has
     the decimal mark of each column of numbers. Without `drop`, a doubt raises DuckbootError.
     """
-    cells = [f"coalesce(trim({identifier(name)}), '')" for name in columns if name not in marks]
+    cells = [_cell_sql(name) for name in columns if name not in marks]
     if not cells:
         return rows, []
     # All may name a group beside true subtotals, so the word Total is tried alone first.
@@ -146,22 +156,24 @@ def without_subtotals(
         return rows, []
     says_total, has_label = (" OR ".join(tests[place] for place in places) for tests in (worded, labelled))
     conditions = [says_total, has_label, f"{has_label} OR concat({', '.join(cells)}) = ''"]
-    found = [(condition, *_judge_together(rows, condition, columns, marks, cursor)) for condition in conditions]
-    totals, doubts = ([each for each in found if each[1] == verdict] for verdict in ("total", "in doubt"))
+    candidates = [_judge_together(rows, condition, columns, marks, cursor) for condition in conditions]
+    totals = [each for each in candidates if each.verdict == "total"]
+    doubts = [each for each in candidates if each.verdict == "in doubt"]
     if drop:
-        totals += doubts + [each for each in found[:1] if each[2] > 1]
+        totals += doubts
+        if candidates[0].size > 1:  # several rows say Total
+            totals.append(candidates[0])
     if totals:
-        condition, _, count, example = totals[0]
-        return f"(FROM {rows} WHERE NOT ({condition}))", [left_out(count, example)]
+        return f"(FROM {rows} WHERE NOT ({totals[0].condition}))", [left_out(totals[0].size, totals[0].example)]
     if doubts:
-        raise _doubt_error(doubts[0][3], "with others like it")
+        raise _doubt_error(doubts[0].example, "with others like it")
     return rows, []
 
 
 def _judge_together(
     rows: str, condition: str, columns: list[str], marks: DecimalMarks, cursor: duckdb.DuckDBPyConnection
-) -> tuple[Verdict, int, list[str]]:
-    """Return whether the rows that meet a condition are totals of the rest, with their number and one of them.
+) -> _SuspectRows:
+    """Return the rows that meet a condition, with the verdict on whether they are totals of the rest.
 
     They are totals if, in the column with the largest sum, they add up to a whole multiple of the other rows, and are
     on average clearly larger than those. Several rows that only come near such a multiple are in doubt.
@@ -169,7 +181,7 @@ def _judge_together(
     numbers = [_number_sql(name, mark) for name, mark in marks.items()]
     own_rows, other_rows = f"FILTER ({condition})", f"FILTER (NOT ({condition}))"
     sums = ", ".join(f"[sum({each}) {own_rows}, sum({each}) {other_rows}]" for each in numbers)
-    row = ", ".join(f"coalesce(trim({identifier(name)}), '')" for name in columns)
+    row = ", ".join(map(_cell_sql, columns))
     sql = f"SELECT count(*) {own_rows}, count(*), min([{row}]) {own_rows}, [{sums}] FROM {rows}"
     [(marked, everyone, example, pairs)] = cursor.execute(sql).fetchall()
     pairs = sorted((pair for pair in pairs if all(pair) and math.isfinite(sum(pair))), key=lambda pair: -abs(pair[1]))
@@ -180,9 +192,9 @@ def _judge_together(
         stand_out = own / rest * (everyone - marked) / marked >= _SUSPICIOUS_SIZE
         misses.append(abs(own / rest / multiple - 1) if stand_out else math.inf)
     if misses and misses[0] < _SUBTOTAL_TOLERANCE:
-        return "total", marked, example
+        return _SuspectRows(condition, "total", marked, example)
     is_near = marked > 1 and any(miss < 1 - _NEARLY_ALL for miss in misses)
-    return "in doubt" if is_near else "data", marked, example
+    return _SuspectRows(condition, "in doubt" if is_near else "data", marked, example)
 
 
 def without_end_totals(
@@ -386,6 +398,11 @@ def _last_place(cell: str, mark: str) -> float:
     return 10.0 ** -len(cell.partition(mark)[2].rstrip("0"))
 
 
+def _cell_sql(column: str) -> str:
+    """Return SQL for a cell's text as the rows of a `FileEnd` have it: trimmed, and '' where it is blank."""
+    return f"coalesce(trim({identifier(column)}), '')"
+
+
 def _first_cell_sql(columns: list[str]) -> str:
     """Return SQL for a row's first cell that is not blank, which is NULL for a blank row."""
     return "coalesce(" + ", ".join(f"nullif(trim({identifier(name)}), '')" for name in columns) + ")"
@@ -398,8 +415,7 @@ def _row_key(path: str, row: list[str]) -> str:
 
 def _row_key_sql(path_sql: str, columns: tuple[str, ...]) -> str:
     """Return SQL that identifies each row by its file and its cells, for comparing with `_row_key`."""
-    cells = (f"coalesce(trim({identifier(name)}), '')" for name in columns)
-    return f"concat_ws(chr(31), {path_sql}, {', '.join(cells)})"
+    return f"concat_ws(chr(31), {path_sql}, {', '.join(map(_cell_sql, columns))})"
 
 
 def _number(cell: str, mark: str) -> float:

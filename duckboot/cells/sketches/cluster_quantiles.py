@@ -55,22 +55,22 @@ class ClusterPoints:
 
     def sizes(self) -> str:
         """Return a query for each group's number of rows in one file."""
-        return self._windows.sizes()
+        return self._brackets.sizes()
 
     def groups(self) -> str:
         """Return a query for duckboot_large_groups, which has every group, from the sizes in duckboot_files."""
         by = list(self.plan.by)
         sizes = select([*by, "sum(_rows) AS _rows", "sum(_mass) AS _mass"], "FROM duckboot_files", grouped(by))
         ctes = [cte(SIZES, sizes), groups_cte(by, segmented=False, table=SIZES, extra=[f"{BUCKETS} AS _buckets"])]
-        return statement(ctes, self._windows.large_groups(GROUPS))
+        return statement(ctes, self._brackets.large_groups(GROUPS))
 
     def sample(self) -> str:
         """Return a query for a sample of one file's values. It reads duckboot_large_groups."""
-        return self._windows.sample()
+        return self._brackets.sample()
 
     def windows(self, name: str) -> str:
         """Return a query for the brackets of this list's quantiles, from all the files' samples in duckboot_sample."""
-        return self._windows.windows(name)
+        return self._brackets.windows(name)
 
     def merged(self, name: str) -> str:
         """Return a query for one file's rounded points. It reads duckboot_large_groups and this list's brackets."""
@@ -115,7 +115,7 @@ class ClusterPoints:
         )
 
     @property
-    def _windows(self) -> BracketPrinter:
+    def _brackets(self) -> BracketPrinter:
         return BracketPrinter(self.plan)
 
     @property

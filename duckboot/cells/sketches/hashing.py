@@ -126,11 +126,8 @@ def apportion_units(least_rank: str, rows: str, partition: str, prefers_rows: bo
     picks the arm. `least_rank` and `rows` are SQL for a bucket's least hash and its number of rows.
     """
     over = f" OVER ({partition})"
-    units, all_rows, filled = (
-        estimate_units(least_rank, rows, over),
-        f"sum({rows}){over}",
-        _filled_buckets(least_rank, over),
-    )
+    units, filled = estimate_units(least_rank, rows, over), _filled_buckets(least_rank, over)
+    all_rows = f"sum({rows}){over}"
     further = f"greatest({rows} - 1, 0)"
     share = f"({units} - {filled}) / greatest({all_rows} - {filled}, 1)"
     running = f"sum({further}) OVER ({partition} ORDER BY _key)"

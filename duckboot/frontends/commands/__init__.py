@@ -2,7 +2,7 @@
 
 - `parameters.py` makes click's options from those that the library declares.
 - `connections.py` opens what a command works on: DuckDB, a Dask cluster or a warehouse.
-- `output.py` writes a command's rows to standard output, files and tables.
+- `output.py` writes a command's rows to standard output and files, and has `tables.py` write those of `--into`.
 - `analysis.py` runs one analysis, and applies `--fail-on` to its result.
 - `verbs.py` has `ci`, `compare`, `forecast` and `query`.
 - `tools.py` has `check` and `power`.

@@ -110,9 +110,9 @@ def _parse_pairs(name: str, option: Option, pairs: tuple[str, ...]) -> Any:
     for pair in pairs:
         key, equals, value = pair.rpartition("=")  # a metric's name may hold an equals sign
         if not equals:
-            raise UsageError(f"--{name} takes NAME=VALUE, not {pair!r}. Repeat the option for each name.")
+            raise UsageError(f"[[{name}]] takes NAME=VALUE, not {pair!r}. Repeat the option for each name.")
         if key in mapping:
-            raise UsageError(f"--{name} gives {key!r} twice. Keep one.")
+            raise UsageError(f"[[{name}]] gives {key!r} twice. Keep one.")
         mapping[key] = value if option.choices or option.kind == "window" else click.FLOAT(value)
     return mapping or None
 

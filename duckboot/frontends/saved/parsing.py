@@ -137,8 +137,7 @@ def _read_catalogue(top: Mapping[str, Any], folder: str) -> tuple[Catalogue, lis
     metrics, own_sources = _defined_metrics(top), _defined_sources(top)
     sources: dict[str, NamedSource] = {}
     files = []
-    # `include` takes one name or a list of them, as `by` does, so it borrows that option's check.
-    for name in options_declared_by(Spec)["by"].checked("include", top.get("include", [])):
+    for name in _NAMES.checked("include", top.get("include", [])):
         files.append(path := os.path.join(folder, name))
         with _errors_located_in(f"{name}:"):
             included = _check_keys("an included file", _parse_toml(read_text(path)), ["metrics", "sources"])
@@ -228,7 +227,7 @@ def _per_metric_options(
     They come as the options `metric_window`, `goals` and `margins` of `compare`. What the analysis gives for a metric
     by name wins, and a metric that it lists as `primary` loses its saved margin.
     """
-    primary = options_declared_by(Spec)["primary"].checked("primary", options.get("primary", []))
+    primary = _NAMES.checked("primary", options.get("primary", []))
     settings = {}
     for key, option in _OPTION_OF_KEY.items():
         by_metric = {name: value for name, metric in saved.items() if (value := getattr(metric, key)) is not None}
@@ -240,7 +239,8 @@ def _per_metric_options(
         elif by_metric and key == "metric_window":
             from duckboot.metrics.plan import metric_name
 
-            settings[option] = dict.fromkeys(map(metric_name, metrics), given) | by_metric
+            names = [metric_name(metric) for metric in metrics if isinstance(metric, str)]
+            settings[option] = dict.fromkeys(names, given) | by_metric
     return settings
 
 
@@ -293,7 +293,7 @@ def _relative_to(definition: Definition, folder: str) -> Definition:
 # The checks that every table of a TOML file gets.
 
 
-_TEXT = Option("text", "")
+_TEXT, _NAMES = Option("text", ""), Option("names", "")  # for their checks of one text, and of one or a list
 
 
 def _parse_toml(source: str) -> dict[str, Any]:

@@ -37,7 +37,7 @@ from duckboot.request import limits
 from duckboot.request.errors import DuckbootError, UsageError
 from duckboot.request.query import QueryRequest, query_options
 from duckboot.results.rows import columns, unreserved
-from duckboot.results.wide import wide_columns, wide_rows
+from duckboot.results.wide import ENDINGS, wide_columns, wide_rows
 from duckboot.sources import access
 from duckboot.support.sql_text import failure, identifier, literal
 
@@ -79,20 +79,20 @@ def compile_query(call: str) -> str:
     if given["replicates"] and request.spec.wide:
         raise UsageError("[[replicates]] cannot be used with [[wide]]. Choose one.")
     with _cursor(given) as cursor:
-        layout = outline(cursor, request)
+        outline = _read_outline(cursor, request)
     if given["replicates"]:
         kind = "replicates"
     elif request.spec.wide:
         kind = "wide"
     else:
         kind = "ci"
-    labels = [position for position in range(len(layout.names)) if position not in layout.metrics]
-    names = ", ".join(map(column_name, range(len(layout.names))))
-    numbered = select(["*", "row_number() OVER () - 1 AS _place"], f"FROM {as_subquery(layout.text)} AS own({names})")
-    figures = ", ".join(as_number(column_name(position)) for position in layout.metrics)
+    labels = [position for position in range(len(outline.names)) if position not in outline.metrics]
+    names = ", ".join(map(column_name, range(len(outline.names))))
+    numbered = select(["*", "row_number() OVER () - 1 AS _place"], f"FROM {as_subquery(outline.text)} AS own({names})")
+    figures = ", ".join(as_number(column_name(position)) for position in outline.metrics)
     listed = f"list({{'labels': {labels_hash(labels)}, 'figures': [{figures}]::DOUBLE[]}} ORDER BY _place ASC)"
-    handed = [f"{literal(name)}: {_table_as_list(name)}" for name in layout.unseen]
-    arguments = [literal(json.dumps(given | {"metrics": layout.metrics, "unseen": layout.unseen}))]
+    handed = [f"{literal(name)}: {_table_as_list(name)}" for name in outline.unseen]
+    arguments = [literal(json.dumps(given | {"metrics": outline.metrics, "unseen": outline.unseen}))]
     arguments += [
         _query_id(own_aggregates_in(request.text)),
         f"(SELECT {listed} FROM duckboot_given)",
@@ -108,7 +108,7 @@ def compile_query(call: str) -> str:
     order = "ORDER BY _row.position ASC"
     if kind == "replicates":
         order += ", resample ASC"
-    return statement(ctes, select(_result_columns(request, layout, labels, kind), "FROM duckboot_result", join, order))
+    return statement(ctes, select(_result_columns(request, outline, labels, kind), "FROM duckboot_result", join, order))
 
 
 def _query_id(own_aggregates: set[str]) -> str:
@@ -168,17 +168,17 @@ def _hidden_table_message(name: str) -> str:
     return f"boot_query cannot see into {name!r}, a CTE outside it or a temporary view. {_CTE_CURE} Or: {CURE}"
 
 
-def _result_columns(request: QueryRequest, layout: QueryOutline, labels: list[int], kind: str) -> list[str]:
+def _result_columns(request: QueryRequest, outline: QueryOutline, labels: list[int], kind: str) -> list[str]:
     """Return the SELECT list of boot_query's result: the query's labels, then the columns of this kind of result.
 
     `labels` has the positions of the query's columns that are not metrics. `kind` is "ci" for a row for each metric,
     "wide" for the metrics side by side, or "replicates" for a row for each resample.
     """
-    values, by = list(map(column_name, labels)), [layout.names[position] for position in labels]
+    values, by = list(map(column_name, labels)), [outline.names[position] for position in labels]
     if kind == "wide":
-        names = wide_columns(by, [layout.names[position] for position in layout.metrics])
+        names = wide_columns(by, [outline.names[position] for position in outline.metrics])
         values += [
-            *(f"_row.figures[{position + 1}]" for position in range(3 * len(layout.metrics))),
+            *(f"_row.figures[{position + 1}]" for position in range(len(ENDINGS) * len(outline.metrics))),
             "_row.flags",
             "_row.note",
         ]
@@ -207,9 +207,8 @@ def _query_udf(kind: str) -> Callable[..., pa.Array]:
                 structs = rows.values if rows.is_valid else pa.array([], rows.type.value_type)
                 cursor.register(name, pa.Table.from_struct_array(structs))
             work = QueryRun(Catalog(cursor), _request(given), lambda done: None, kind == "replicates")
-            with running.resume_run(
-                running.start_run(work, running.StartingStatement(given["caller"], queries[0].as_py())), last=True
-            ):
+            number = running.start_run(work, running.StartingStatement(given["caller"], queries[0].as_py()))
+            with running.resume_run(number, last=True):
                 query_rows = work.rows()
         if query_rows.plan.metrics != given["metrics"]:
             raise DuckbootError(f"boot_query cannot tell this query's metrics without its temporary tables. {CURE}")
@@ -314,7 +313,7 @@ class _GuessingCatalog(Catalog):
         return 0 if self.unseen else super().count_rows(table)
 
 
-def outline(cursor: duckdb.DuckDBPyConnection, request: QueryRequest) -> QueryOutline:
+def _read_outline(cursor: duckdb.DuckDBPyConnection, request: QueryRequest) -> QueryOutline:
     """Return the query's columns, which of them are metrics, and the tables that the cursor cannot see.
 
     If a table is missing, it may be the caller's temporary one, so the query is read again with its columns guessed.
