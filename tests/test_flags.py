@@ -130,3 +130,20 @@ def test_every_note_is_a_sentence():
     for wording in (*FLAGS.values(), *REMARKS.values()):
         for template in wording.templates:
             assert template.endswith((".", "{reason}", "{text}"))
+
+
+def test_a_log_of_two_tests_is_told_its_real_cure_alone(rng):
+    users, start = np.tile(np.arange(600), 2), np.datetime64("2026-01-05T00", "s")
+    arms = np.where(rng.random(1200) < 0.5, "control", np.repeat(["red", "short"], 600))
+    exposures = {"user_id": users, "arm": arms, "seen_at": start + rng.integers(7 * 86400, size=1200)}
+    orders = {"user_id": users, "paid_at": start + rng.integers(7 * 86400, size=1200), "x": rng.random(1200)}
+    logs = {"assignments": exposures, "unit": "user_id", "exposed_at": "seen_at", "event_time": "paid_at"}
+    result = duckboot.compare(orders, "avg(sum(x))", variant="arm", split="equal", resamples=500, **logs)
+    assert all(row.verdict == "invalid" and "names them as experiment" in row.note for row in result)
+    assert "several tests" in str(result).splitlines()[1] and "planned split" not in str(result)
+
+
+@pytest.mark.parametrize("metric", ["count(DISTINCT u)", "max(u)"])
+def test_a_future_sample_without_a_range_has_no_estimate(metric):
+    [row] = duckboot.ci({"u": np.arange(900) % 200}, metric, future=30, resamples=500)
+    assert (row.estimate, row.low, row.flags) == (None, None, ["invalid_bootstrap"])

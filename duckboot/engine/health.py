@@ -76,6 +76,9 @@ def check_health(job: Job, groups: Mapping[int, Group], account: Account) -> Non
             answer.dilution = health.dilution(answer.row, metric)
             if look:
                 answer.days_of_data, answer.is_complete = health.days_of_data(metric), health.is_complete(metric)
+            if health.has_mixed_arms:
+                answer.row.flags[:] = [flag for flag in answer.row.flags if flag != "sample_ratio"]
+                answer.row.notes[:] = [note for note in answer.row.notes if note.flag != "sample_ratio"]
             for fault in health.faults(answer.row, metric):
                 answer.is_in_doubt |= fault.could_explain
                 answer.waits_for_ids |= fault.waits
@@ -97,7 +100,8 @@ class Health:
     def faults(self, row: Comparison, metric: str) -> Iterator[LogFault]:
         """Yield the faults of one row, which belongs to the named metric."""
         yield from self._stale_source(metric)
-        yield from self._sample_ratio
+        if not self.has_mixed_arms:
+            yield from self._sample_ratio
         yield from self._crossover
         if self.spec.population.has_raw_logs and not self.spec.population.sketched and self._enrolled:
             yield from self._missing_days(row, metric)
@@ -254,6 +258,11 @@ class Health:
             yield LogFault(Note("share_jumps", moment=calendar_time(moment), p=max(p, _LEAST_P)), True)
 
     # crossover
+
+    @cached_property
+    def has_mixed_arms(self) -> bool:
+        """True if so many units are in several arms that the arms' sizes are only a symptom, and go unreported."""
+        return max(self._crossed_shares.values(), default=0) > _MANY_CROSSED
 
     @cached_property
     def _crossed_shares(self) -> dict[str, float]:

@@ -105,7 +105,7 @@ FLAGS = {
         "A guardrail's margin is narrowed to allow for that.",
         "Find out why the assignment does not stick, as when one person has two devices.",
         name="units that changed arms",
-        cause="many units changed arms",
+        cause="many units are in several arms, as when one log holds several tests",
     ),
     "stale_source": Flag(
         "A table's events stopped arriving before `as_of`, or are missing on some days.",

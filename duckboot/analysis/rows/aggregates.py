@@ -56,7 +56,8 @@ def start_rows(arms: list[Arm], position: int, scheme: str) -> list[Answers[Any]
         answers = Answers([Answer(row, position, output, first.statistic.is_total) for row in rows])
         if len(arms) == 1:
             answers.set(n=first.rows.astype(int), units=first.units.astype(int))
-            answers.set_figures(estimate=first.statistic.estimate[output])
+            if not first.job.spec.inference.future:  # whose estimate is known only once it is scaled to its size
+                answers.set_figures(estimate=first.statistic.estimate[output])
         else:
             _start_comparisons(answers, arms, output)
         outputs.append(answers)
