@@ -6,7 +6,7 @@ from scipy import fft, stats
 
 import duckboot
 from duckboot.inference import methods
-from duckboot.inference.estimates import Estimates, Origin
+from duckboot.inference.estimates import Estimates
 from duckboot.request.spec import METHODS
 from duckboot.request.tuning import Tuning
 from duckboot.resampling.draws import fresh_weights
@@ -194,5 +194,5 @@ def test_quick_lengths_are_scipys(rng):
 def test_undefined_resamples_are_left_out_of_the_covariance(rng):
     replicates = rng.normal(100, 1, (2, 1, 90))
     replicates[0, 0, 0] = np.nan
-    estimates = Estimates(np.full((2, 1), 100.0), replicates, Origin(), np.zeros((2, 0, 1)), None, None)
+    estimates = Estimates.of_replicates(np.full((2, 1), 100.0), replicates)
     assert estimates.resampled_covariance[..., 0] == pytest.approx(np.cov(replicates[:, 0, 1:]))

@@ -1,7 +1,7 @@
 """What every step of an analysis shares: the job that it is given, and the answers that it hands on."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
@@ -169,6 +169,11 @@ class Group:
     rows: dict[str, int] | None = None  # of each arm, where the units are periods that the arms share
     look: int = 0  # the day of a sequential test, from 1
     series: int = 0  # a number that it shares with the same group at the other looks
+
+
+def answers_of(groups: Iterable[Group]) -> list[Answer[Any]]:
+    """Return the answers of all these groups, in order."""
+    return [answer for group in groups for answer in group.answers]
 
 
 def by_look(groups: Mapping[int, Group]) -> dict[int, dict[int, Group]]:

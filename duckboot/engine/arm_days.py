@@ -89,8 +89,8 @@ def leaves_dates_open(spec: Spec) -> bool:
     population, sampling = spec.population, spec.sampling
     if not population.variant or population.sketched:
         return False
-    is_planned = spec.decision.split not in (None, "any")
-    return not (is_planned or sampling.time or sampling.independent or spec.inference.scheme != "auto")
+    is_settled = spec.decision.has_planned_split or sampling.time or sampling.independent
+    return not is_settled and spec.inference.scheme == "auto"
 
 
 def date_candidates(spec: Spec, types: Mapping[str, str]) -> tuple[str, ...]:

@@ -47,6 +47,11 @@ class Estimates:
             covariance[span, span], covariances[span, span] = part.covariance, part.covariances
         return cls(estimate, replicates, origin, gradient, covariance, covariances)
 
+    @classmethod
+    def of_replicates(cls, estimate: Floats, replicates: Floats) -> "Estimates":
+        """Return one group's estimates of which only the replicates are known, with no bootstrap behind them."""
+        return cls(estimate, replicates, Origin(), np.zeros((len(estimate), 0, 1)), None, None)
+
     def select(self, rows: list[int]) -> "Estimates":
         """Return only the estimates at these positions, so that a NaN among the others cannot spoil their sums."""
         if rows == list(range(len(self.estimate))):

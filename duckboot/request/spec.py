@@ -225,6 +225,11 @@ class Decision:
     )
     history: bool = option("switch", "Give a row for each day's look.", verbs=COMPARE)
 
+    @property
+    def has_planned_split(self) -> bool:
+        """True if the user has said in which shares the units were dealt to the arms."""
+        return self.split not in (None, "any")
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -453,7 +458,7 @@ def _check_comparison(population: Population, sampling: Sampling, decision: Deci
     variant = population.variant
     if variant is None:
         raise UsageError("compare needs [[variant]]: the column that holds each row's arm.")
-    if sampling.time and decision.split not in (None, "any"):
+    if sampling.time and decision.has_planned_split:
         raise UsageError(
             "[[split]] cannot be used with [[time]]. The sample-ratio check counts randomised units, not periods; "
             "leave [[split]] out."

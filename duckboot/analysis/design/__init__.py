@@ -8,6 +8,7 @@
 - contrasts.py: the arms of one result row, made comparable.
 - layouts.py: the rows that a resample draws, for a result row's own resamples and for joint ones.
 - designs.py: the scheme, and the `Design` on a layout.
+- outcomes.py: each unit's own value of a mean, and whether those values are only two.
 - summaries.py: what an arm's data says of its metric, which replicates cannot show.
 - resampled.py: drawing a result row's own resamples.
 - permutations.py: the permutation test.

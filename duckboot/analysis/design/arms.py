@@ -64,11 +64,7 @@ class Arm:
         keyed: bool = False,
         names: tuple[str, ...] | None = None,
     ) -> None:
-        """Bind the metric. `keyed` keeps each unit's cell apart, and `names` are those that its outputs must have.
-
-        `whole` has all the arm's cells, and `sample` those that are resampled. This also counts the arm's rows and
-        units, and sets `arm_blocker` to the reason why it can have no interval, if there is one.
-        """
+        """Bind the metric. `keyed` keeps each unit's cell apart, and `names` are those that its outputs must have."""
         self.job, self.metric, self.whole, self.label = job, metric, whole, whole.label
         self.seeds = seeds.named(self.label)
         self.rows, self.units = sample.total(metric.rows).round(), sample.total(metric.units).round()

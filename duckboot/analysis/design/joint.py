@@ -19,9 +19,8 @@ from duckboot.analysis.design.designs import adjust_weights, design_on_layout, s
 from duckboot.analysis.design.layouts import DrawRule, Layout, Placement, lay_out_jointly
 from duckboot.analysis.design.resampled import adjust_estimates
 from duckboot.analysis.driver import analyse
-from duckboot.analysis.job import Answer, Group, Job
-from duckboot.analysis.rows.id_widening import stretched
-from duckboot.inference.distribution import Origin
+from duckboot.analysis.job import Answer, Group, Job, answers_of
+from duckboot.analysis.rows.id_widening import stretch_replicates
 from duckboot.inference.estimates import Estimates
 from duckboot.resampling.batch import only_group
 from duckboot.resampling.bootstrap import draw_replicates
@@ -70,7 +69,7 @@ class JointResamples:
             job, cells = periods.as_series(job), {group: periods.keyed_by_date(own) for group, own in cells.items()}
             self._batches = {group: next(batches_of(job, cells[group])) for group in sorted(groups)}
         self.groups, self._cells = groups, cells
-        drawn = [answer for group in groups.values() for answer in group.answers if _is_drawn_by_weights(answer)]
+        drawn = [answer for answer in answers_of(groups.values()) if _is_drawn_by_weights(answer)]
         # All rows share their weights, so the row that could afford fewest resamples sets their number.
         afforded = (answer.row.resamples for answer in drawn if not job.is_unread(job.plan.metrics[answer.metric]))
         self.count: int = min(afforded, default=job.spec.inference.resamples)
@@ -106,7 +105,7 @@ class JointResamples:
         A row is drawn only when it is asked for, so the replicates of many rows need never be in memory together.
         """
         for answer, joint in self._unstretched_rows(group):
-            yield answer, replace(joint, replicates=stretched(answer, joint.replicates))
+            yield answer, replace(joint, replicates=stretch_replicates(answer, joint.replicates))
 
     def _unstretched_rows(self, group: int) -> Iterator[tuple[Answer[Any], JointReplicates]]:
         """Yield the rows of `row_by_row` as they are drawn, before any widening for an id that repeats."""
@@ -176,7 +175,7 @@ class JointResamples:
 
     def of_row(self, contrast: Contrast, output: int, estimate: Floats, values: Floats) -> JointReplicates:
         """Return one output's replicates, adjusted for any covariates, from the values of its contrast's design."""
-        estimates = Estimates(estimate, values, Origin(), np.zeros((len(estimate), 0, 1)), None, None)
+        estimates = Estimates.of_replicates(estimate, values)
         adjusted = adjust_estimates(estimates, contrast.arms, output)
         return JointReplicates(adjusted.estimate[:, 0], adjusted.replicates[:, 0])
 

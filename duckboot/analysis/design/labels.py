@@ -1,7 +1,7 @@
 """The labels of arms: their order, which one is the control, and whether they name periods."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import combinations
 
 from duckboot.request import limits
@@ -45,6 +45,11 @@ def find_label(wanted: str, labels: Iterable[str]) -> str | None:
         return wanted
     number = _number(wanted)
     return next((each for each in known if number is not None and _number(each) == number), None)
+
+
+def shares_by_label(split: Mapping[str, float], labels: Collection[str]) -> dict[str, float]:
+    """Return the planned shares, each under the label that its name means. A name that means none stays as it is."""
+    return {find_label(name, labels) or name: share for name, share in split.items()}
 
 
 def find_control(decision: Decision, labels: Iterable[str]) -> str | None:

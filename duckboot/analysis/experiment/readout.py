@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from duckboot.analysis.design import labels
 from duckboot.analysis.design.designs import choose_scheme
-from duckboot.analysis.job import Answer, Balance, Group, Job, by_look
+from duckboot.analysis.job import Answer, Balance, Group, Job, answers_of, by_look
 from duckboot.analysis.rows.answers import first_columns
 from duckboot.ids.judging import AssignedId
 from duckboot.inference import diagnostics
@@ -27,18 +27,14 @@ def read_out(
     """
     spec = job.spec
     if not any(group.answers or group.units or group.unlabelled for group in groups.values()):
-        cause = (
-            f"No rows meet [[where]] {spec.population.where!r}. Loosen the filter."
-            if spec.population.where
-            else "The source has no rows."
-        )
-        raise DuckbootError(cause)
+        if spec.population.where:
+            raise DuckbootError(f"No rows meet [[where]] {spec.population.where!r}. Loosen the filter.")
+        raise DuckbootError("The source has no rows.")
     if spec.verb == "compare":
         control = _find_control(spec, labels.sort_labels({name for group in groups.values() for name in group.units}))
         for look, look_groups in by_look(groups).items():
             _check_comparisons(job, look_groups, control, arm_units.get(look), assigned)
-    rows = [answer.row for group in groups.values() for answer in group.answers]
-    if job.failures and all("undefined" in row.flags for row in rows):
+    if job.failures and all("undefined" in answer.row.flags for answer in answers_of(groups.values())):
         error = job.failures[0]
         raise DuckbootError(f"The metric function raised {type(error).__name__}: {error}") from error
 
@@ -78,7 +74,7 @@ def _check_comparisons(
     disjoint = sizes_add_up and not (spec.population.heterogeneity or spec.sampling.time)
     _check_validity(spec, list(groups.values()), {name: units.get(name, 0) for name in names}, disjoint, assigned)
     if unlabelled := sum(group.unlabelled for group in distinct):
-        for answer in (answer for group in groups.values() for answer in group.answers):
+        for answer in answers_of(groups.values()):
             answer.row.add(Note("null_in_rows", rows=unlabelled, column=spec.population.variant))
     if spec.population.heterogeneity:
         for answer in groups[0].answers:
@@ -123,15 +119,19 @@ def _add_missing_arms(job: Job, groups: dict[int, Group], names: list[str]) -> N
         for variant, baseline in pairs:
             if variant not in group.units or baseline not in group.units:
                 group.answers += [_empty_comparison(job, group, place, variant, baseline) for place in job.plan.shown]
-        rank = {pair: place for place, pair in enumerate(pairs)}
-        first = {answer.row.metric: place for place, answer in reversed(list(enumerate(group.answers)))}
-        group.answers.sort(
-            key=lambda answer: (
-                answer.metric,
-                first[answer.row.metric],
-                rank.get((answer.row.variant, answer.row.control), 0),
-            )
-        )
+        _sort_comparisons(group.answers, pairs)
+
+
+def _sort_comparisons(answers: list[Answer[Comparison]], pairs: list[tuple[str, str]]) -> None:
+    """Sort a group's rows in place: by metric, then by output as each first occurs, and then in the `pairs`' order."""
+    output_ranks = {name: rank for rank, name in enumerate(dict.fromkeys(answer.row.metric for answer in answers))}
+    pair_ranks = {pair: rank for rank, pair in enumerate(pairs)}
+
+    def sort_key(answer: Answer[Comparison]) -> tuple[int, int, int]:
+        row = answer.row
+        return answer.metric, output_ranks[row.metric], pair_ranks.get((row.variant, row.control), 0)
+
+    answers.sort(key=sort_key)
 
 
 def _empty_comparison(job: Job, group: Group, position: int, variant: str, control: str) -> Answer[Comparison]:
@@ -148,9 +148,6 @@ def _empty_comparison(job: Job, group: Group, position: int, variant: str, contr
 
 # These checks need every group: the arms' sizes, and the covariates' balance. A failure may cost a row its verdict.
 
-
-# The checks of validity, whose failure may cost a row its verdict
-
 _SUSPECT = 0.0027  # three standard errors: enough to flag a total, though not to take its verdict
 _SAME_SHARE = 0.01  # planned shares that differ by less, as 0.333 and 0.334 do, are meant to be equal
 _LEAST_P = 1e-300  # is shown in place of a p-value that has underflowed to zero
@@ -164,15 +161,15 @@ def _check_validity(
 
     `units` has each arm's size. The groups are `disjoint` if no unit is in two of them.
     """
-    stated = spec.decision.split not in (None, "any")
+    stated = spec.decision.has_planned_split
     periods = not stated and all(group.periods for group in groups)
     randomised = spec.decision.split != "any" and not periods
     if any(group.rows for group in groups):
         if stated:
-            for answer in (answer for group in groups for answer in group.answers):
+            for answer in answers_of(groups):
                 answer.row.add(Note("split_not_checked"))
     elif randomised and not (spec.sampling.time or spec.population.ramp):  # a ramp is checked phase by phase
-        _check_ratios(spec, groups, units, stated, assigned)
+        _check_ratios(spec, groups, units, assigned)
     if not periods:
         _check_totals(spec, groups, units, randomised, assigned)
     # The overall row comes first, and is checked just as it would be without the segments.
@@ -197,30 +194,28 @@ def _planned_shares(decision: Decision, units: dict[str, int]) -> dict[str, floa
     """Return each arm's planned share, by its label: those of `split`, or equal ones. They need not add up to 1."""
     if not isinstance(decision.split, dict):
         return dict.fromkeys(units, 1.0)
-    shares = {labels.find_label(name, units) or name: share for name, share in decision.split.items()}
+    shares = labels.shares_by_label(decision.split, units)
     if missing := [name for name in units if name not in shares]:
         raise DuckbootError(f"[[split]] has no share for {quote_names(missing)}. Give one for every arm.")
     return shares
 
 
-def _check_ratios(
-    spec: Spec, groups: list[Group], units: dict[str, int], stated: bool, assigned: AssignedId | None
-) -> None:
+def _check_ratios(spec: Spec, groups: list[Group], units: dict[str, int], assigned: AssignedId | None) -> None:
     """Flag a sample-ratio mismatch: arms whose sizes are too far from the plan, overall or else within some groups.
 
-    The rows lose their verdict only if the plan was `stated`, since an equal split is otherwise just our guess.
+    The rows lose their verdict only if the user stated the plan, since an equal split is otherwise just our guess.
 
     If an id was `assigned`, it is the numbers of its values that must match. Its rows are still tested, since only some
     of the values may have been sampled. But a treatment can change how many rows each has, so that takes no verdict.
     """
     shares, buckets = _planned_shares(spec.decision, units), max(group.estimated_from for group in groups)
+    stated = spec.decision.has_planned_split
     if stated:
-        plan, cure = "the planned split", "Find out why units are missing before trusting the result."
+        plan = "the planned split"
+        cure = "Find out why units are missing before trusting the result."
     else:
-        plan, cure = (
-            "an equal split",
-            "Find out why or, if they are meant to differ, give [[split]]: the shares, or 'any'.",
-        )
+        plan = "an equal split"
+        cure = "Find out why or, if they are meant to differ, give [[split]]: the shares, or 'any'."
     unlikely = UNLIKELY / _looks(spec)
     design_effect = assigned.design_effect if assigned else 1
 
@@ -230,7 +225,7 @@ def _check_ratios(
         if assigned and is_of_rows:
             reason = f"Those are not counts of {assigned.column!r}. Give that as [[unit]], to see if any are missing."
         note = Note("sample_ratio", scope=scope, sizes=listed, plan=plan, p=max(p, _LEAST_P), reason=reason)
-        for answer in (answer for group in among for answer in group.answers):
+        for answer in answers_of(among):
             _flag(answer.row, note, stated and not is_of_rows)
 
     # A mismatch overall says all that there is to say.
@@ -283,7 +278,7 @@ def _check_covariates(groups: list[Group], disjoint: bool, randomised: bool, unl
     over the root of their number (Stouffer's method). The chance `unlikely` is shared out among the distinct tests.
     """
     checks: dict[tuple[str, str, str, str, bool], list[tuple[Answer[Comparison], Balance]]] = defaultdict(list)
-    for answer in (answer for group in groups for answer in group.answers):
+    for answer in answers_of(groups):
         row = answer.row
         for test in answer.balance:
             checks[row.metric, row.variant, row.control, test.name, test.of_nulls].append((answer, test))

@@ -62,8 +62,7 @@ def _period_notes(arms: list[Arm]) -> Iterator[GroupNote]:
     """
     spec, samples, groups = arms[0].job.spec, [arm.whole for arm in arms], range(len(arms[0].units))
     if not periods.units_are_dates(spec.sampling, samples[0]):
-        is_planned = spec.decision.split not in (None, "any")
-        if not is_planned and all(looks_like_date(arm.label or "") for arm in arms):
+        if not spec.decision.has_planned_split and all(looks_like_date(arm.label or "") for arm in arms):
             cure = "Give a day column as [[time]], with no [[unit]]."
             yield from ((group, Note("date_variant", reason=cure)) for group in groups)
     elif spec.inference.scheme == "auto":
@@ -174,20 +173,20 @@ def _count_skipped(arm: Arm) -> list[Floats]:
 # Whether two arms are alike in what should not differ
 
 
-def covariate_balance(run: ResampledArms) -> list[list[Balance]]:
+def covariate_balance(resampled: ResampledArms) -> list[list[Balance]]:
     """Return each group's t tests of whether the arms differ in a covariate's mean, or in its share of NULLs.
 
     Covariates date from before the experiment, so randomised arms should not. One that is constant gets no test.
     """
-    arm = run.arms[0]
-    estimates, outputs = run.estimates, len(arm.statistic.names)
-    if not all(part.design.linear for part in run.parts):
-        estimates, outputs = _covariates_alone(run), 0
+    arm = resampled.arms[0]
+    estimates, outputs = resampled.estimates, len(arm.statistic.names)
+    if not all(part.design.linear for part in resampled.parts):
+        estimates, outputs = _covariates_alone(resampled), 0
     sizes = [size for part in estimates.origin.parts for size in part.linearisation.sizes]
     values_per_arm = outputs + len(arm.covariates)
     tests: list[list[Balance]] = [[] for _ in arm.units]
     for position, covariate in enumerate(arm.covariates):
-        rows = [side * values_per_arm + outputs + position for side in range(len(run.arms))]
+        rows = [side * values_per_arm + outputs + position for side in range(len(resampled.arms))]
         means, units = estimates.select(rows), np.array([sizes[row].units for row in rows])
         t = diagnostics.balance_t(means.estimate.T, means.corrected_covariance.T, units.T)
         degrees_of_freedom = np.min([sizes[row].degrees_of_freedom for row in rows], axis=0)
@@ -199,16 +198,16 @@ def covariate_balance(run: ResampledArms) -> list[list[Balance]]:
     return tests
 
 
-def _covariates_alone(run: ResampledArms) -> Estimates:
+def _covariates_alone(resampled: ResampledArms) -> Estimates:
     """Return the covariates' estimates without the metric's, and with no replicates.
 
     Their jackknife then follows from sums, where a costly metric's would evaluate it hundreds of times.
 
     The test of the covariates' balance between the arms needs only these.
     """
-    covariates = [covariate for arm in run.arms for covariate in arm.covariates]
+    covariates = [covariate for arm in resampled.arms for covariate in arm.covariates]
     parts = []
-    for design in (part.design for part in run.parts):
+    for design in (part.design for part in resampled.parts):
         members = tuple(
             member for member in design.members if any(member.statistic is covariate for covariate in covariates)
         )

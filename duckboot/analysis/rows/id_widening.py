@@ -51,7 +51,7 @@ def widen_for_id(answer: Answer[Any], effect: IdEffect, spec: Spec) -> None:
         bounds = np.clip(curve.bounds(inference.tail), *answer.limits)
         row.low, row.high = open_one_side(bounds, inference.alternative)[:, 0].tolist()
     if answer.replicates is not None:
-        answer.replicates = stretched(answer, answer.replicates)
+        answer.replicates = stretch_replicates(answer, answer.replicates)
 
 
 def _note(effect: IdEffect, narrower: str, spec: Spec) -> Note:
@@ -71,7 +71,7 @@ def _note(effect: IdEffect, narrower: str, spec: Spec) -> Note:
     return Note("repeated_id", **values, factor=effect.factor, narrower=narrower, reason=cure)
 
 
-def stretched(answer: Answer[Any], replicates: Floats) -> Floats:
+def stretch_replicates(answer: Answer[Any], replicates: Floats) -> Floats:
     """Return a row's replicates[estimate or arm, resample], spread out as far as an id has widened its interval."""
     if answer.stretch == 1:
         return replicates

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from duckboot.analysis.design.joint import JointResamples
-from duckboot.analysis.job import Answer, Group, Job
+from duckboot.analysis.job import Answer, Group, Job, answers_of
 from duckboot.inference.multiplicity import leading_shares, tail_ranks
 from duckboot.metrics.plan import option_for_metric
 from duckboot.request.spec import Spec
@@ -41,7 +41,7 @@ def joint_subsets(job: Job, groups: dict[int, Group]) -> Iterator[dict[int, Grou
             number: replace(group, answers=[answer for answer in group.answers if set_of_metric[answer.metric] == name])
             for number, group in groups.items()
         }
-        if any(answer.resampled for group in subset.values() for answer in group.answers):
+        if any(answer.resampled for answer in answers_of(subset.values())):
             yield subset
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from duckboot.analysis.design.labels import find_label
+from duckboot.analysis.design.labels import shares_by_label
 from duckboot.api.result import Result
 from duckboot.cells.clauses import select, statement
 from duckboot.cells.logs.account import slot_of
@@ -118,8 +118,7 @@ def _differs_from_rest(units: Floats, value: int) -> float:
 
 def _planned_shares(decision: Decision, arms: list[str]) -> Floats:
     """Return each arm's planned share, which is an equal one unless `split` gives it."""
-    split = decision.split if isinstance(decision.split, dict) else {}
-    given = {find_label(name, arms): share for name, share in split.items()}
+    given = shares_by_label(decision.split, arms) if isinstance(decision.split, dict) else {}
     shares = np.array([given.get(arm, 1.0) for arm in arms])
     return shares / shares.sum()
 
