@@ -191,6 +191,14 @@ def test_a_planned_split_is_checked_on_the_ids_that_were_dealt(con, users, fault
     assert con.sql(f"SELECT verdict, note FROM {call}").fetchall() == [(row.verdict, row.note)]
 
 
+def test_the_total_of_an_arm_that_the_sample_of_ids_lacks_is_flagged(con):
+    arm = "CASE WHEN user_id = 40000 THEN 'stray' WHEN user_id % 2 = 0 THEN 'control' ELSE 'new' END"
+    con.sql(f"CREATE TABLE t AS SELECT i // 5 AS user_id, {arm} AS arm, user_id % 7 AS x FROM range(300000) AS r(i)")
+    new, stray = duckboot.compare("t", "sum(x)", variant="arm", connection=con, **FAST)
+    assert "unequal_totals" in stray.flags and "sampled values of 'user_id'" in stray.note
+    assert "unequal_totals" not in new.flags
+
+
 def test_ids_that_cut_across_each_other_add_their_variances(rng):
     x = rng.normal(size=(30, 1)) + rng.normal(size=30) + rng.normal(size=(30, 30))
     rater, item = (axis.ravel() for axis in np.indices(x.shape))

@@ -257,7 +257,9 @@ def _check_totals(
             if "dropped_strata" in row.flags:
                 counts = [{row.variant: row.variant_units, row.control: row.control_units}]
             elif assigned:
-                counts, noun = [assigned.counts], f"sampled values of {assigned.column!r}"
+                # A small arm may have none of its values in the sample.
+                counts = [{arm: assigned.counts.get(arm, 0) for arm in (row.variant, row.control)}]
+                noun = f"sampled values of {assigned.column!r}"
             else:
                 counts = [group.rows] if group.rows else [group.units, units]
             equal = {row.variant: 1.0, row.control: 1.0}
