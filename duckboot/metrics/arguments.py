@@ -37,7 +37,7 @@ from duckboot.support.sql_text import literal
 Cast = Literal["DOUBLE", "BOOLEAN"] | None
 
 EVENT = "duckboot_event"  # with assignments: true on an event, NULL on an idle unit's stand-in row
-_ASSIGNED_COLUMNS = "(SELECT list(lower(column_name)) FROM (DESCRIBE duckboot_assigned))"
+ASSIGNED_COLUMNS = "(SELECT list(lower(column_name)) FROM (DESCRIBE duckboot_assigned))"
 _ASKS_ABOUT_NULLS = {"OPERATOR_COALESCE", "OPERATOR_IS_NULL", "ifnull"}
 _GIVES_VALUE_FOR_NULL = {
     "CASE_EXPR",
@@ -252,7 +252,7 @@ def map_arguments(node: Node, change: Callable[[Node], Node]) -> Node:
     return syntax.map_children(node, partial(map_arguments, change=change))
 
 
-def reads_assignments(node: Node, assigned: str = _ASSIGNED_COLUMNS) -> str:
+def reads_assignments(node: Node, assigned: str = ASSIGNED_COLUMNS) -> str:
     """Return SQL that is true if the expression reads only the assignments' columns, which only binding shows.
 
     `assigned` is SQL for the list of those columns' names.

@@ -165,7 +165,7 @@ class WarehouseBinder(Binder):
     def with_assigned_names(self, sql: str) -> str:
         """Return DuckDB's SQL with the assignments' column names written in, where it would look them up."""
         names = (self.tables[ASSIGNMENTS].types or ()) if ASSIGNMENTS in self.tables else ()
-        return sql.replace(arguments.ASSIGNED, listed([*names, ASSIGNMENTS]))
+        return sql.replace(arguments.ASSIGNED_COLUMNS, listed([*names, ASSIGNMENTS]))
 
     # The user's columns
 
