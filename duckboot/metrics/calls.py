@@ -118,8 +118,8 @@ class TermBuilder:
         variables = self._mask(values)
         present = variables[0]
         nulls_matter = _divides_a_sum(node, self.metric) if name == "count" else not formula.null_is_zero
-        if per_unit and syntax.filter_of(node) and arguments and all(map(_is_never_null, arguments)):
-            # The FILTER alone then picks the units, so metrics with one window share the columns that count them.
+        if per_unit and arguments and all(map(_is_never_null, arguments)):
+            # Only a FILTER can then leave a unit out, so metrics with one window, or none, share their counts of units.
             [present], nulls_matter = self._mask(["1"]), False
         if formula.variables:
             variables = [f"({template.format(*variables)})" for template in formula.variables]

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from duckboot.cells.clauses import select, subquery
 from duckboot.cells.plan import CellPlan, Dates
-from duckboot.cells.printing import GROUPS, UNITS, of_one_row, over_rows, over_units, stratum_buckets
+from duckboot.cells.printing import GROUPS, UNITS, over_rows, over_units, stratum_buckets
 from duckboot.cells.quantile_brackets import ROUNDING_BITS, RoundedValue
 from duckboot.cells.segments import SEGMENTS, rest_buckets
 from duckboot.metrics import syntax
@@ -415,8 +415,10 @@ class WarehousePrinter:
                 columns |= {part: level.columns[part] for part in point_parts(plan, name)}
             elif name in plan.rounded:
                 columns |= self._point(name, level, windows, f"{columns['_buckets'].sql} > 0")
+            elif column.kind == "arm_constant":
+                columns[name] = level.columns[name]
             else:
-                columns[name] = self.over(level)(of_one_row(column, name))
+                columns[name] = self.over(level)(column.sql)
         return Relation("duckboot_placed", columns, cell.clauses)
 
     def _values_in_cells(self, windows: Relation | None) -> Relation:
@@ -466,9 +468,17 @@ class WarehousePrinter:
         if plan.rounded:
             columns["_side"] = hash_values(labels, self.dialect)
         for each in (each for each in table.values if each not in keys):
-            sql = f"sum({each})" if each.endswith("_sum") else f"max({each})"
-            columns[each] = over(over_units(plan.columns[each], each) if each in plan.columns else sql)
+            columns[each] = over(self._cell_aggregate(each))
         return Relation(name, columns, [f"FROM {table.name}", by_values(keys)])
+
+    def _cell_aggregate(self, name: str) -> str:
+        """Return DuckDB's aggregate that gives a cell its column `name`, from those of its units or its rows."""
+        if name not in self.plan.columns:
+            return f"sum({name})" if name.endswith("_sum") else f"max({name})"
+        column = self.plan.columns[name]
+        if self.plan.units and not column.per_unit:  # which has been added up for each unit already
+            return over_units(column, name)
+        return over_rows(column if column.sql == "1" else replace(column, sql=name), name)
 
     def _arms(self) -> Relation:
         """Return the CTE that counts each arm's distinct units over all the groups, for the sample-ratio check.
