@@ -165,6 +165,9 @@ class WarehouseStage:
         }
         qualified = qualify(query, "duckdb", schema=schema, expand_alias_refs=False, quote_identifiers=False)
         assert isinstance(qualified, exp.Query)
+        for table in qualified.find_all(exp.Table):
+            if table.alias == table.name:  # in ClickHouse 24.8, that alias would hide the CTE from those that read it
+                table.set("alias", None)
         return needed, self._written(qualified), list(qualified.named_selects)
 
     def _written(self, tree: exp.Expr) -> str:

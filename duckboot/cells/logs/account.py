@@ -128,8 +128,8 @@ def _crossovers(spec: Spec) -> str:
         [f"a.{ARM}", f"min(other.{SEEN}) AS _crossed"],
         f"FROM {STARTS}",
         f"JOIN {ASSIGNED} AS a ON {same_unit(spec, 'a', STARTS)}",
-        f"JOIN {EXPOSURES} AS other ON {same_unit(spec, 'a', 'other')} AND other.{ARM} <> a.{ARM}",
-        f"WHERE duckboot_several_arms AND other.{SEEN} < {exposures_until(spec.population)}",
+        f"JOIN {EXPOSURES} AS other ON {same_unit(spec, 'a', 'other')}",
+        f"WHERE duckboot_several_arms AND other.{ARM} <> a.{ARM} AND other.{SEEN} < {exposures_until(spec.population)}",
         grouped([*ids, f"a.{ARM}"]),
     )
     return _entries("crossed", f"FROM ({crossings}) AS crossings", arm=ARM, moment=day_of("_crossed"))
