@@ -11,7 +11,7 @@ from engines import engine  # noqa: F401  (a fixture)
 from logs import simulated
 
 import duckboot
-from benchmarks.company import FAULTS, HEALTHY, REVENUE, Company, moment
+from benchmarks.company import FAULTS, HEALTHY, REVENUE, moment
 from duckboot import DuckbootError
 from duckboot.api.verbs import Call
 from duckboot.frontends.commands import cli
@@ -39,6 +39,15 @@ def remarks(row):
     """A row's flags, and its notes but for those that quote the draws or the buckets, which each engine deals anew."""
     notes = [str(note) for note in row.notes if note.code not in ("seed_sensitive", "adjusted", "heavy_tails")]
     return set(row.flags) - {"seed_sensitive"}, notes
+
+
+def assert_same_readout(found, truth):
+    for own, expected in zip(found, truth, strict=True):
+        for name in ("variant_estimate", "control_estimate", "difference", "lift"):
+            assert own[name] == (expected[name] and pytest.approx(expected[name], rel=1e-9, abs=1e-12)), name
+        assert remarks(own) == remarks(expected)
+        for name in EXACT:
+            assert getattr(own, name) == getattr(expected, name), name
 
 
 def in_zone(table):
@@ -87,12 +96,7 @@ def both(engine, local, truths, request):
         key = repr((request.node.name.replace(engine.name, ""), source, metrics, options))
         if key not in truths:
             truths[key] = duckboot.compare(source, metrics, connection=local, **options)
-        for own, expected in zip(found, truths[key], strict=True):
-            for name in EXACT:
-                assert getattr(own, name) == getattr(expected, name), name
-            for name in ("variant_estimate", "control_estimate", "difference", "lift"):
-                assert own[name] == (expected[name] and pytest.approx(expected[name], rel=1e-9, abs=1e-12)), name
-            assert remarks(own) == remarks(expected)
+        assert_same_readout(found, truths[key])
         return found
 
     return read
@@ -132,8 +136,11 @@ def messy(load):
         ("stalled orders", "stale_source"),
         ("exposures stopped", "exposures_stopped"),
         ("an outage", "stale_source"),
+        ("a few late orders", "stale_source"),
+        ("a trickle", "stale_source"),
         ("ids that the variant fills in", "unmatched_events"),
         ("filled ids, with a placeholder", "unmatched_events"),
+        ("filled ids, with no history", "unmatched_events"),
         ("a slow clock", "early_difference"),
         ("a novelty that nets to nothing", None),
         ("harm diluted past the end", None),
@@ -143,9 +150,10 @@ def messy(load):
     ],
 )
 def test_a_hard_case_has_the_same_readout(both, company, name, flag):
-    users = 8000 if flag in ("unmatched_events", "sample_ratio") else 2500
+    """Each engine draws its own resamples, so the sizes are such that no verdict is near enough to turn on those."""
+    users = 8000 if flag in ("unmatched_events", "sample_ratio") else 1800
     [row] = both("log_orders", REVENUE, **company((FAULTS | HEALTHY)[name], users))
-    assert flag is None or flag in row.flags
+    assert "seed_sensitive" not in row.flags and (flag is None or flag in row.flags)
 
 
 def test_two_tests_in_one_log_are_told_apart_by_experiment(both, company):
@@ -269,30 +277,34 @@ def test_a_server_that_misreads_a_zone_is_refused(engine, messy, load):
         duckboot.compare(source, "avg(count(*))", **messy, timezone="CET", warehouse=engine.connection)
 
 
-def test_a_saved_analysis_reads_several_sources(engine, company, load, local, request, tmp_path):
-    if engine.name != "postgres":
-        pytest.skip("The command needs a URL")
-    company(Company(lift=0.8))
-    load(log_stale=f"FROM log_orders WHERE ordered_at < '{moment(17)}'")
-    (tmp_path / "test.toml").write_text("""
+def test_a_stale_exploratory_table_holds_back_no_other_source(engine, company, load, local, request, tmp_path):
+    stale = FAULTS["a stale exploratory table"]
+    company(replace(stale, lift=0.8))
+    end = moment(stale.days - stale.stale_copy_days)
+    load(log_stale=f"FROM log_orders WHERE timezone('{ZONE}', ordered_at) < '{end}'")
+    path = tmp_path / "test.toml"
+    path.write_text(f"""
         [metrics]
-        revenue = { sql = "avg(sum(amount))", source = "log_orders", event_time = "ordered_at" }
-        extra = { sql = "avg(count(*))", source = "log_stale", event_time = "ordered_at" }
+        revenue = {{ sql = "avg(sum(amount))", source = "log_orders", event_time = "ordered_at" }}
+        extra = {{ sql = "avg(count(*))", source = "log_stale", event_time = "ordered_at" }}
         [analyses.checkout]
         metrics = ["revenue", "extra"]
         assignments = "log_seen"
         unit = "user_id"
         variant = "arm"
         exposed_at = "seen_at"
-        timezone = "Australia/Sydney"
+        metric_window = "7 days"
+        timezone = "{ZONE}"
         experiment = "test_name"
         primary = "revenue"
-        goals = { revenue = "higher" }
+        goals = {{ revenue = "higher" }}
         resamples = 400
     """)
-    url = request.getfixturevalue("postgres")
-    shell = CliRunner().invoke(cli, ["run", str(tmp_path / "test.toml"), "--format=json", "--warehouse", url])
-    revenue, extra = json.loads(shell.stdout)
-    assert (revenue["flags"], extra["flags"], revenue["decision"]) == ([], ["stale_source"], "ship")
-    truth = duckboot.run(tmp_path / "test.toml", connection=local)["checkout"]
-    assert [revenue["lift"], extra["lift"]] == pytest.approx([row.lift for row in truth], rel=1e-9)
+    revenue, extra = found = duckboot.run(path, warehouse=engine.connection)["checkout"]
+    assert_same_readout(found, duckboot.run(path, connection=local)["checkout"])
+    assert (revenue.flags, extra.flags, revenue.decision) == ([], ["stale_source"], "ship")
+    if engine.name == "postgres":  # the command needs a URL
+        shell = CliRunner().invoke(
+            cli, ["run", str(path), "--format=json", "--warehouse", request.getfixturevalue("postgres")]
+        )
+        assert [row["lift"] for row in json.loads(shell.stdout)] == pytest.approx([revenue.lift, extra.lift], rel=1e-9)

@@ -103,7 +103,7 @@ def test_dask(files):
 
 @pytest.mark.parametrize("verb", ["check", "power", "forecast"])
 def test_other_verbs_refuse_a_warehouse(verb):
-    with pytest.raises(duckboot.DuckbootError, match="Only ci and compare take warehouse"):
+    with pytest.raises(duckboot.DuckbootError, match="Only ci, compare and run take warehouse"):
         getattr(duckboot, verb)("events", "avg(x)", warehouse="postgresql://localhost/shop")
 
 

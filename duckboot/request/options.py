@@ -164,7 +164,7 @@ def check_given(holder: Any, verb: str, given: Mapping[str, Any]) -> dict[str, A
     options = options_declared_by(holder, verb)
     for name in given:
         if name == "warehouse":  # which the verbs that work there have taken out already
-            raise UsageError("Only ci and compare take [[warehouse]]. For anything else, extract the rows first.")
+            raise UsageError("Only ci, compare and run take [[warehouse]]. For anything else, extract the rows first.")
         if name not in options:
             other = options_declared_by(holder).get(name)
             cure = f"It belongs to {other.verbs[0]}." if other else suggestion(name, options)

@@ -145,7 +145,7 @@ def dask_client(address: str | None) -> Iterator[Any]:
 class WarehouseOptions:
     """The options that name a warehouse. It is false if neither is given."""
 
-    warehouse: str | None = field(default=None, repr=False)
+    warehouse: Any = field(default=None, repr=False)  # a URL or, from Python, a connection
     dialect: str | None = None
 
     def __bool__(self) -> bool:

@@ -4,13 +4,14 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import duckdb
 
 from duckboot.api.result import Result
 from duckboot.frontends.commands.analysis import Analysis
-from duckboot.frontends.commands.connections import Database
+from duckboot.frontends.commands.connections import Database, WarehouseOptions
 from duckboot.frontends.saved.parsing import SavedAnalyses, read_saved_analyses
 from duckboot.frontends.saved.sources import SharedSources, definition_of, with_full_paths
 from duckboot.report.document import Exhibit
@@ -33,16 +34,28 @@ class SavedResults(dict[str, Result[Any]]):
 
 
 @speaking("toml")
-def run(path: str | os.PathLike[str], *, connection: duckdb.DuckDBPyConnection | None = None) -> SavedResults:
+def run(
+    path: str | os.PathLike[str],
+    *,
+    connection: duckdb.DuckDBPyConnection | None = None,
+    warehouse: Any = None,
+    dialect: str | None = None,
+) -> SavedResults:
     """Run the analyses that are saved in a TOML file, and return a mapping from each one's name to its result.
 
     An analysis that fails gives a warning, and looking its name up raises its error. Tables are those of `connection`,
-    or else of the file's `db`. Paths in the sources and in `where` start from the file's folder.
+    or else of the file's `db`. Paths in the sources and in `where` start from the file's folder. With a
+    `warehouse`, which is a connection or a URL, the sources are its tables or queries, as in `compare`.
     """
     saved = read_saved_analyses(os.fspath(path))
     with ExitStack() as resources:
         connection = connection or resources.enter_context(Database(saved.db).connect())
-        outcomes = resources.enter_context(run_analyses(with_full_paths(saved, connection), connection, checks=False))
+        if remote := WarehouseOptions(warehouse, dialect):
+            analyses = {name: replace(analysis, remote=remote) for name, analysis in saved.analyses.items()}
+            saved = replace(saved, analyses=analyses)
+        else:
+            saved = with_full_paths(saved, connection)
+        outcomes = resources.enter_context(run_analyses(saved, connection, checks=False))
     results: dict[str, Any] = {name: each.rows for name, each in outcomes.items() if isinstance(each, Exhibit)}
     failures = {name: each for name, each in outcomes.items() if isinstance(each, DuckbootError)}
     remarks = [f"[analyses.{name}] {note}" for name in results for note in saved.analyses[name].notes]
