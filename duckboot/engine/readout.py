@@ -10,6 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +31,6 @@ from duckboot.engine.budget import Budget
 from duckboot.engine.cell_source import decode_cells
 from duckboot.engine.context import Context
 from duckboot.engine.health import check_health
-from duckboot.engine.over_groups import WindowedMetric, replace_aggregates_with_windows
 from duckboot.engine.repeated_ids import IdEffects, find_assigned_id, find_id_effects, widen_rows
 from duckboot.engine.runs import AnalysedRun, GroupChunks, Scheduler
 from duckboot.metrics.plan import plan
@@ -38,6 +38,9 @@ from duckboot.request.spec import Spec
 from duckboot.request.times import DAY
 from duckboot.results.rows import Forecast
 from duckboot.support.arrays import Floats
+
+if TYPE_CHECKING:
+    from duckboot.engine.over_groups import WindowedMetric
 
 logger = logging.getLogger("duckboot")
 
@@ -52,7 +55,7 @@ class JointDraws:
     scheduler: Scheduler
     budget: Budget
     id_effects: IdEffects
-    windowed: Mapping[str, WindowedMetric] = field(default_factory=dict)  # the metrics that have a window, by name
+    windowed: Mapping[str, "WindowedMetric"] = field(default_factory=dict)  # the metrics that have a window, by name
     of_windows: JointResamples | None = None  # the resamples that those were worked out on, which all rows must share
 
     def resamples(self, groups: dict[int, Group] | None = None) -> JointResamples:
@@ -65,6 +68,8 @@ class JointDraws:
 
     def apply_windows(self, context: Context) -> "JointDraws":
         """Put each windowed metric's rows in place of its aggregates', and return draws that cover the new rows."""
+        from duckboot.engine.over_groups import replace_aggregates_with_windows  # it would slow every command's start
+
         resamples = self.resamples()
         with np.errstate(all="ignore"):
             windowed = replace_aggregates_with_windows(self.job, resamples, context, self.scheduler.map)

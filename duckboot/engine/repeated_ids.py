@@ -15,7 +15,6 @@ from duckboot.analysis.job import Answer, Group
 from duckboot.analysis.rows.id_widening import widen_for_id
 from duckboot.cells.sql_fragments import unit_key
 from duckboot.engine.cell_source import decode_cells
-from duckboot.engine.over_groups import replace_aggregates_with_windows
 from duckboot.engine.runs import AnalysedRun, Keep, analyse_source
 from duckboot.engine.statement import Statement
 from duckboot.ids.columns import candidates, leaves_ids_open, unreadable_columns
@@ -143,12 +142,18 @@ def _kept_cells(run: AnalysedRun) -> dict[int, Cells]:
     return {group: decode_cells({group: list(chunks)}) for group, chunks in run.cells.items()}
 
 
+def _apply_windows(run: AnalysedRun, joint: JointResamples) -> None:
+    """Put each windowed metric's rows in place of its aggregates', in the groups of these joint resamples."""
+    from duckboot.engine.over_groups import replace_aggregates_with_windows  # it would slow every command's start
+
+    replace_aggregates_with_windows(run.job, joint, run.context, run.scheduler.map)
+
+
 def _replicates_as_asked(run: AnalysedRun, spec: Spec, sample: pa.Table) -> Replicates:
     """Return the replicates that each row of `spec` has from its own run on the sample."""
     again = _run_on_sample(run, spec, sample, Keep.OWN_REPLICATES)
     if again.job.plan.has_windows:
-        joint = JointResamples(again.job, _kept_cells(again), again.groups)
-        replace_aggregates_with_windows(again.job, joint, again.context, again.scheduler.map)
+        _apply_windows(again, JointResamples(again.job, _kept_cells(again), again.groups))
     draws = {
         number: [answer.derived()[:, :-1] if answer.derived else answer.replicates for answer in group.answers]
         for number, group in again.groups.items()
@@ -174,7 +179,7 @@ def _joint_replicates(run: AnalysedRun, cells: dict[int, Cells], kind: type[Join
     groups = {number: replace(group, answers=list(group.answers)) for number, group in run.groups.items()}
     joint = kind(run.job, cells, groups)
     if run.job.plan.has_windows:
-        replace_aggregates_with_windows(run.job, joint, run.context, run.scheduler.map)
+        _apply_windows(run, joint)
     draws = {number: [row.replicates if row else None for row in joint.group_replicates(number)] for number in groups}
     return _by_result_key(replace(run, groups=groups), draws)
 

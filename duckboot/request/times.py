@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -48,6 +49,7 @@ class TimeWindow:
         return window
 
 
+@lru_cache(maxsize=256)  # the checks of each daily look ask for the same few lengths
 def duration(text: str, name: str, may_be_zero: bool = False) -> int:
     """Return a length such as '1 day 12 hours' in microseconds. `name` is what an error calls the option.
 

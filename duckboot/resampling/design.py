@@ -122,7 +122,7 @@ class Member:
         """Return the design's rows that belong to this arm's sample."""
         return slice(*self.sample_ends or (None, None))
 
-    @property
+    @cached_property
     def columns(self) -> Floats:
         """Return what each of this arm's cells adds to each sum in a resample, as [sum, group, cell]."""
         if self.moments is None:

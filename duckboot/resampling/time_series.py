@@ -173,9 +173,11 @@ def without_season(columns: Floats, moments: Floats) -> Floats:
 
 def _whole_cycles(moments: Floats, length: float) -> Integers:
     """Return the periods' positions as [cycle, phase], for as many cycles of this length as every phase occurs in."""
-    _, phases, counts = np.unique(moments % length, return_inverse=True, return_counts=True)
-    starts = np.cumsum(counts) - counts
-    return np.argsort(phases, kind="stable")[starts + np.arange(counts.min())[:, None]]
+    phases = moments % length
+    order = np.argsort(phases, kind="stable")
+    starts = np.flatnonzero(np.diff(phases[order], prepend=-1))  # of each phase's run in that order
+    cycles = np.diff(starts, append=len(order)).min()
+    return order[starts + np.arange(cycles)[:, None]]
 
 
 @dataclass

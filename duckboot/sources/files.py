@@ -19,7 +19,7 @@ import duckdb
 
 from duckboot.request.errors import DuckbootError
 from duckboot.request.file_options import FileOptions
-from duckboot.sources import delimited, folders, workbook
+from duckboot.sources import delimited, folders
 from duckboot.sources.column_types import UntypedTable, is_rounded_by_double, rounded_by_double_sql, typed_source
 from duckboot.sources.names import Source
 from duckboot.sources.paths import File, NeedsCopy, kind_of, paths_sql, temporary_copy
@@ -141,6 +141,8 @@ def _read_by_format(files: list[File], options: FileOptions, scratch: ExitStack 
         if "parquet" in kinds:
             return _read_parquet(files, cursor)
         if "workbook" in kinds:
+            from duckboot.sources import workbook  # its XML parser would slow every command's start
+
             return workbook.read(files, options, scratch, cursor)
         files = [_as_utf8(file, options.encoding, scratch) for file in files]
         if "json" in kinds:

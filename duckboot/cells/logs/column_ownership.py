@@ -1,6 +1,7 @@
 """The columns that a request's text reads, from which a binder tells whether the events or the assignments own them."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from duckboot.metrics import syntax
 from duckboot.metrics.groups import grouping
@@ -24,8 +25,16 @@ def paths(node: Node) -> list[list[str]]:
 
 def request_paths(spec: Spec) -> list[list[str]]:
     """Return the `paths` of a request's metrics and of its `where`."""
-    metrics = [syntax.parse(metric, "metric") for metric in spec.metrics if isinstance(metric, str)]
-    return [path for node in (*metrics, *conjuncts(spec.population.where)) for path in paths(node)]
+    texts = [(metric, "metric") for metric in spec.metrics if isinstance(metric, str)]
+    if spec.population.where:
+        texts.append((spec.population.where, "where"))
+    return [list(path) for text, role in texts for path in _paths_of_text(text, role)]
+
+
+@lru_cache(maxsize=1024)
+def _paths_of_text(text: str, role: str) -> list[list[str]]:
+    """Return the `paths` of an expression's text. They are cached, since one statement asks for them many times."""
+    return paths(syntax.parse(text, role))
 
 
 def arm(spec: Spec) -> list[str]:
