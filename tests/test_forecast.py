@@ -469,7 +469,7 @@ def test_a_report_dates_its_periods_by_the_forecasts_clock(rng):
     for zone in (None, "Asia/Tokyo"):
         result = forecast(data, periods=1, connection=connection, timezone=zone)
         for text in (str(result), result._repr_html_()):
-            assert "2026-02-01 00:00" in text and "2026-01-31 15:00" not in text
+            assert "2026-02-01" in text and "2026-01-31" not in text and "00:00" not in text
 
 
 def test_timezone_must_be_a_zone_and_have_a_forecast():

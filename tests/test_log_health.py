@@ -491,7 +491,7 @@ def test_a_window_past_the_end_clears_no_harm():
 )
 def test_min_days_counts_days_of_data(options, decision):
     [row] = read(Company(users=8_000, orders_per_day=1, lift=3), sequential="14 days", **options)
-    assert row.lift_low > 0 and row.decision == decision and "min_days" in row.decision_reason
+    assert row.lift_low > 0 and row.decision == decision and "it takes 7 days of data" in row.decision_reason
 
 
 def test_dates_that_a_ramp_or_a_zone_would_misread_are_refused():

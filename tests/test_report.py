@@ -71,7 +71,7 @@ def test_long_labels_lose_nothing():
 
 def test_missing_and_open_figures():
     sections = Readout(awkward()).sections[:2]
-    cells = {line.name: line.cells for section in sections for line in section.lines}
+    cells = {line.cells["group"]: line.cells for section in sections for line in section.lines}
     assert cells["open"]["interval"] == "at least +5.0%"
     assert cells["NULL"]["interval"] == "n/a"
     assert cells["zero"]["interval"] == "-1.0 to +3.0"

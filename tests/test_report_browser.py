@@ -1,15 +1,20 @@
 """Pages as browsers lay them out."""
 
+import base64
 import html
 import json
 import os
 import re
 import shutil
+import socket
 import subprocess
+import time
+import zlib
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import reports
 from reports import HOSTILE, LABELS, comparison, interval, result_of, written
@@ -33,6 +38,17 @@ def night():
 
 
 @cache
+def first_week():
+    """A sequential test in its first week, in which the metric `later` has no data yet."""
+    rng = np.random.default_rng(0)
+    rows = {"arm": np.tile(["control", "new"], 200), "day": np.datetime64("2026-11-02") + np.arange(400) // 100}
+    rows |= {"x": rng.gamma(9, size=400), "y": rng.gamma(9, size=400), "z": pa.nulls(400, pa.float64())}
+    metrics = ["avg(z) AS later", "avg(x) AS orders", "avg(y) AS delay"]
+    daily = {"sequential": "28 days", "event_time": "day", "as_of": "2026-11-06", "history": True}
+    return duckboot.compare(pa.table(rows), metrics, variant="arm", resamples=200, **daily, **reports.GOALS)
+
+
+@cache
 def gallery():
     """A page of each kind."""
     rng = np.random.default_rng(0)
@@ -51,6 +67,9 @@ def gallery():
     many = result_of(*(comparison(20, n / 50, 2, group={"shop": f"shop {n}"}) for n in range(200)))
     builders = "win harmed_segment labelled hostile awkward daily".split()
     found = {name: written(getattr(reports, name)(), "html", title="W" * 90).decode() for name in builders}
+    lifts = (comparison(10, 1, 2, f"metric {m}", {"g": g}) for m in range(4) for g in range(2 + 4 * m))
+    found["lifts"] = written(result_of(*lifts), "html").decode()
+    found["first week"] = written(first_week(), "html").decode()
     return found | {"many": written(many, "html").decode(), "others": pages.document(parts), "night": night()}
 
 
@@ -73,12 +92,6 @@ def harness():
     return f'<!DOCTYPE html><meta charset="utf-8"><script>{script}</script>{frames}'
 
 
-def check_faults(found):
-    spoilt = found.pop("spoilt")
-    assert {"at 390, hidden: higher", "at 390, the page scrolls sideways"} <= set(spoilt)
-    assert found == dict.fromkeys(gallery(), [])
-
-
 @pytest.fixture(scope="module")
 def page():
     api = pytest.importorskip("playwright.sync_api")
@@ -88,29 +101,77 @@ def page():
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"]).new_page()
 
 
-def test_nothing_is_clipped_or_hidden_in_chromium(page):
-    page.goto("about:blank")
-    page.set_content(harness())
-    check_faults(page.evaluate("faults()"))
+class Firefox:
+    """Drives Firefox by its own protocol, Marionette, in which a message is its length, a colon and JSON."""
+
+    def __init__(self, connection, folder):
+        self._stream, self._path = connection.makefile("rwb"), folder / "page.html"
+        self._receive()
+        self._ask("NewSession", timeouts={"script": 300_000})
+
+    def _receive(self):
+        length = b""
+        while (digit := self._stream.read(1)).isdigit():
+            length += digit
+        return json.loads(self._stream.read(int(length)))
+
+    def _ask(self, command, **values):
+        message = json.dumps([0, 1, f"WebDriver:{command}", values]).encode()
+        self._stream.write(b"%d:%s" % (len(message), message))
+        self._stream.flush()
+        _, _, error, answer = self._receive()
+        assert error is None
+        return answer.get("value")
+
+    def set_content(self, text):
+        self._path.write_text(text, encoding="utf-8")
+        self._ask("Navigate", url=self._path.as_uri())
+
+    def evaluate(self, expression):
+        return self._ask("ExecuteScript", script=f"return {expression}", args=[])
+
+    def pdf(self, width, height):
+        size = {"width": float(width.removesuffix("cm")), "height": float(height.removesuffix("cm"))}
+        return base64.b64decode(self._ask("Print", page=size))
 
 
-def test_nothing_is_clipped_or_hidden_in_firefox(tmp_path):
-    """Asked for a screenshot, Firefox loads the page and exits, so it needs no driver."""
-    if not (firefox := shutil.which("firefox") or shutil.which("firefox-esr")):
+@pytest.fixture(scope="module")
+def firefox(tmp_path_factory):
+    if not (program := shutil.which("firefox") or shutil.which("firefox-esr")):
         pytest.skip("Firefox is not on the PATH")
-    settings = {"browser.dom.window.dump.enabled": True, "network.dns.disabled": True, "dom.max_script_run_time": 0}
-    (tmp_path / "user.js").write_text(
-        "".join(f'user_pref("{name}", {json.dumps(to)});\n' for name, to in settings.items())
-    )
-    path = tmp_path / "all.html"
-    telling = "<script>onload = () => dump(`\\nFAULTS ${JSON.stringify(faults())}\\n`)</script>"
-    path.write_text(harness() + telling, encoding="utf-8")
-    command = [firefox, "--headless", "--offline", "--profile", tmp_path, "--window-size=99,99"]
-    command += ["--screenshot", tmp_path / "unused.png", path.as_uri()]
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=300, env=os.environ | {"HOME": str(tmp_path)}
-    )
-    check_faults(json.loads(re.search("^FAULTS (.*)", done.stdout, re.MULTILINE)[1]))
+    folder = tmp_path_factory.mktemp("firefox")
+    settings = {"marionette.port": 0, "network.dns.disabled": True, "dom.max_script_run_time": 0}
+    lines = (f'user_pref("{name}", {json.dumps(to)});\n' for name, to in settings.items())
+    (folder / "user.js").write_text("".join(lines))
+    command = [program, "--headless", "--offline", "--marionette", "--profile", folder]
+    port, deadline = folder / "MarionetteActivePort", time.monotonic() + 300
+    with subprocess.Popen(command, env=os.environ | {"HOME": str(folder)}) as process:
+        try:
+            while not (port.exists() and port.read_text()):
+                assert process.poll() is None and time.monotonic() < deadline
+                time.sleep(0.1)
+            with socket.create_connection(("127.0.0.1", int(port.read_text())), timeout=300) as connection:
+                yield Firefox(connection, folder)
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def either(request):
+    """Each browser in turn, for what both can do: set_content, evaluate and pdf."""
+    if request.param == "firefox":
+        return request.getfixturevalue("firefox")
+    page = request.getfixturevalue("page")
+    page.goto("about:blank")
+    return page
+
+
+def test_nothing_is_clipped_or_hidden(either):
+    either.set_content(harness())
+    found = either.evaluate("window.faults()")
+    spoilt = found.pop("spoilt")
+    assert {"at 390, hidden: higher", "at 390, the page scrolls sideways"} <= set(spoilt)
+    assert found == dict.fromkeys(gallery(), [])
 
 
 def show(page, text, width=PHONE, height=664):
@@ -224,12 +285,87 @@ def test_print_is_light_and_has_a_charts_figures_but_no_sql(page):
     assert seen == (True, False, "light")
 
 
-def test_each_experiment_is_printed_from_the_top_of_a_sheet(page):
-    def sheets(text):
-        show(page, text, DESKTOP)
-        return len(re.findall(rb"/Type /Page\b", page.pdf(width="30in", height="100in")))
+def test_a_metric_with_no_data_yet_has_no_daily_path(page):
+    show(page, gallery()["first week"])
+    assert page.locator("figure h4").all_inner_texts() == ["orders", "delay (guardrail, margin +2%)"]
+    assert "not compared" in page.locator("tr", has_text="later").inner_text()
 
-    assert (sheets(gallery()["night"]), sheets(gallery()["win"])) == (5, 1)
+
+def test_no_line_of_the_overviews_headline_ends_in_a_count(page):
+    show(page, gallery()["night"])
+    parted = page.locator(".overview h3").evaluate("""element => {
+        const text = element.firstChild, range = document.createRange(), parted = [];
+        for (let width = 200; width < 400; width += 5) {
+          element.style.width = `${width}px`;
+          for (const tally of text.data.matchAll(/(?<=[:;] )\\d\\s./g)) {
+            range.setStart(text, tally.index); range.setEnd(text, tally.index + 3);
+            parted.push(range.getClientRects().length > 1);
+          }
+        }
+        return parted;
+    }""")
+    assert parted == [False] * 160
+
+
+def printed_marks(browser, height):
+    """Return the set of marks on each printed sheet. Mark k is a background of rgb(k, 0, 255)."""
+    sheets = []
+    for stream in re.findall(rb"stream\r?\n(x.*?)endstream", browser.pdf(width="21cm", height=f"{height}cm"), re.S):
+        drawing = zlib.decompressobj().decompress(stream)
+        if reds := re.findall(rb"([\d.]+) 0 1 rg", drawing):
+            sheets.append({round(255 * float(red)) for red in reds})
+    return sheets
+
+
+def mark(browser, selector):
+    """Mark each element that the selector finds with its place among them, and return which are headings."""
+    return browser.evaluate(f"""[...document.querySelectorAll("{selector}")].map((element, place) => {{
+        element.style.background = `rgb(${{place}}, 0, 255)`;
+        return element.matches("h2, h3, h4, .heading") ? "heading" : "content";
+    }})""")
+
+
+def in_notebook(result):
+    return f'<!DOCTYPE html><meta charset="utf-8"><body data-jp-theme-light="false">{result._repr_html_()}'
+
+
+def experiments():
+    rows = {"test": np.repeat(["a", "b"], 100), "arm": np.tile(["A", "B"], 100), "x": np.arange(200) % 7}
+    options = {"variant": "arm", "control": "A", "experiment": "test", "goals": {"x": "higher"}, "resamples": 200}
+    return duckboot.compare(rows, "avg(x) AS x", **options)
+
+
+def test_each_experiment_is_printed_from_the_top_of_a_sheet(either):
+    for text, count in ((gallery()["night"], 4), (in_notebook(experiments()), 2)):
+        either.set_content(text)
+        mark(either, "article h2, .decision")
+        assert printed_marks(either, 100) == [{2 * each, 2 * each + 1} for each in range(count)]
+
+
+@pytest.mark.parametrize("name", ["first week", "harmed_segment", "lifts"])
+def test_no_printed_sheet_ends_in_a_heading(either, name):
+    either.set_content(gallery()[name])
+    kinds = mark(either, "h3, h4, tbody tr, .chart, .notes li, footer p")
+    for height in (12, 13, 17, 19):
+        sheets = printed_marks(either, height)
+        assert set().union(*sheets) == set(range(len(kinds)))
+        assert [kinds[max(sheet)] for sheet in sheets] == ["content"] * len(sheets), height
+
+
+def test_each_printed_sheet_of_a_long_table_names_its_metric(either):
+    either.set_content(written(result_of(*(interval(n, 1, group={"g": n}) for n in range(50))), "html").decode())
+    mark(either, "h4, tbody tr")
+    sheets = printed_marks(either, 29.7)
+    assert len(sheets) > 1 and all(0 in sheet for sheet in sheets)
+
+
+def test_a_dark_notebook_is_printed_in_dark_ink(page):
+    show(page, in_notebook(reports.loss()), DESKTOP)
+    on_screen = page.locator(".notebook").evaluate("each => getComputedStyle(each).colorScheme")
+    page.emulate_media(media="print")
+    in_print = page.locator(".notebook").evaluate("each => getComputedStyle(each).colorScheme")
+    page.emulate_media(media="null")
+    assert (on_screen, in_print) == ("dark", "light")
 
 
 def test_print_is_whole(page, tmp_path):

@@ -304,7 +304,8 @@ def test_a_winner_gives_way_to_a_better_arm_unless_that_fails_a_guardrail(rng, d
     metrics = ["avg(x) AS orders", "avg(wait) AS delay"]
     result = duckboot.compare(data, metrics, variant="arm", against="all", resamples=2000, **reports.GOALS)
     [good] = [each for each in summary(result).decisions if each.claim == "Decision on good: ship."]
-    assert good.tone == tone and ("“great” is likelier to be best" in good.detail) == (tone == "clear")
+    assert good.tone == tone and ("'great' is likelier to be best" in good.detail) == (tone == "clear")
+    assert result[0].variant == "good" and result[0].decision_reason == good.detail
 
 
 def test_experiments_open_with_an_overview_and_share_their_notes(rng):
@@ -331,8 +332,40 @@ def test_the_overview_has_the_lifts_that_shrink_gives(rng):
     data = {"test": np.repeat(list("abcdefgh"), 100), "arm": np.tile(["control", "new"], 400)}
     result = duckboot.compare(data | {"x": rng.gamma(2, size=800)}, "avg(x)", variant="arm", experiment="test", **FAST)
     expected = duckboot.shrink(result).to_arrow()["shrunk"].to_pylist()
-    for kind, text in read(result, "svg").items():
-        assert all(f"{100 * lift:+.1f}%" in text for lift in expected if abs(lift) > 0.001) and "shrunk" in text, kind
+    rows = sorted(contents_of([Exhibit(result)]).overview.rows, key=lambda row: row.name)
+    assert [row.shrunk for row in rows] == pytest.approx(expected)
+    for kind, text in read(result, "svg").items():  # in whole percents, as these noisy lifts are
+        assert all(f"{100 * lift:+.0f}%" in text for lift in expected if abs(lift) > 0.005) and "shrunk" in text, kind
+
+
+def test_a_test_with_no_interval_yet_gets_no_shrunk_lift(rng):
+    data = {"test": np.repeat(list("abcdefghi"), [100] * 8 + [20]), "arm": np.tile(["control", "new"], 410)}
+    data |= {"x": rng.gamma(9, size=820), "day": np.full(820, np.datetime64("2026-11-02"))}
+    options = {"experiment": "test", "sequential": "9 days", "event_time": "day", "as_of": "2026-11-03"}
+    result = duckboot.compare(pa.table(data), "avg(x)", variant="arm", **options, **FAST)
+    assert result[-1].std_error and result[-1].lift_low is None
+    assert [row.test for row in duckboot.shrink(result) if row.shrunk is None] == ["i"]
+    assert [row.name for row in contents_of([Exhibit(result)]).overview.rows if row.shrunk is None] == ["i"]
+
+
+def test_a_note_on_one_series_of_a_forecast_names_it_once(rng):
+    data = {"shop": np.repeat([1, 2], 70), "t": np.tile(np.arange(70), 2), "x": rng.normal(100, 1, 140)}
+    data["x"][:70] += np.arange(70)
+    data["x"][100] = 1e5
+    for kind, text in read(duckboot.forecast(data, "sum(x)", time="t", by="shop", periods=4, **FAST)).items():
+        assert "On shop = 2: Left out: 1 spike" in text, kind
+        assert "Each row has its own version of this note. On shop = 1: Found " in text, kind
+
+
+def test_a_range_for_new_periods_says_that_its_count_is_of_past_ones(rng):
+    data = {"t": np.arange(60), "x": rng.normal(100, 1, 60)}
+    for kind, text in read(duckboot.ci(data, "sum(x)", time="t", future=5, **FAST)).items():
+        assert "past periods" in text and "60 units" not in text, kind
+
+
+def test_an_hourly_forecast_keeps_the_time_of_its_midnight(rng):
+    data = pa.table({"t": np.datetime64("2026-01-01", "s") + 3600 * np.arange(72), "x": rng.normal(size=72)})
+    assert "2026-01-04 00:00" in str(duckboot.forecast(data, "sum(x)", time="t", periods=1, **FAST))
 
 
 def test_the_overview_names_the_guardrail_that_stands_in_the_way():

@@ -49,7 +49,7 @@ class _Pool:
 class Shrinkage:
     """This fits each pool of a result table's rows. `table` is that table with the `SHRUNK_COLUMNS`.
 
-    A row that cannot take part has NULL in them: an overall row, an invalid one, or one with no standard error. So do
+    A row that cannot take part has NULL in them: an overall row, an invalid one, or one with no interval. So do
     the rows of a pool that is refused, and `refusals` says why. Any column that is not a result's own is a label, and
     rows with different labels are different experiments or groups. `are_segments` says that they are parts of one
     experiment, whose lifts do not add up.
@@ -137,7 +137,9 @@ class Shrinkage:
         if figure is None or not np.isfinite(float(figure)) or row.get("verdict") == "invalid" or _is_overall(row):
             return False
         has_error = row["std_error"] is not None and np.isfinite(float(row["std_error"]))
-        return has_error or "single_unit" in (row.get("flags") or ())
+        # A sequential test withholds its interval while the data is too thin for the error to be trusted.
+        is_withheld = all(end in row and row[end] is None for end in ("difference_low", "difference_high"))
+        return (has_error and not is_withheld) or "single_unit" in (row.get("flags") or ())
 
     def _check_lifts_add_up(self, rows: list[dict[str, Any]]) -> None:
         """Raise an error unless each row is of another experiment, as named by the first label that varies."""

@@ -233,8 +233,8 @@ _COMPARISONS = {
         flag="unmatched_events",
     ),
     "before_min_days": Remark(
-        "A verdict in the variant's favour waits for {needed:count day} of data ([[min_days]], or the plan's length if "
-        "that is less), and this has {days}."
+        "A verdict in the variant's favour waits for {needed:count day} of data, and this has {days}.",
+        "The option [[min_days]] sets that wait.",
     ),
 }
 
@@ -330,16 +330,17 @@ _REASONS = {
     "because_better_and_safe": Remark("{metrics:subject} better, and every guardrail holds."),
     "because_stale": Remark("{metrics:subject} better, but the events of {others:metrics} have stopped arriving."),
     "because_guardrails_young": Remark(
-        "{metrics:subject} better, but {others:subject} on fewer days of data than [[min_days]]."
+        "{metrics:subject} better, but it takes {needed:count day} of data to clear {others:metrics}."
     ),
     "because_uncleared": Remark(
         "{metrics:subject} better, but harm past the margin is not ruled out for {others:metrics}."
     ),
-    "because_young": Remark("{metrics:subject} ahead, but on fewer days of data than [[min_days]]."),
+    "because_young": Remark("{metrics:subject} ahead, but it takes {needed:count day} of data to call a win."),
     "because_ids_unsettled": Remark("{metrics:subject} waiting for more days, since many events have no unit."),
     "because_no_goal": Remark("{metrics:subject} clearly different, but [[goals]] does not say which way is better."),
     "because_all_guardrails": Remark("Every metric is a guardrail, so none can show a gain."),
     "because_unclear": Remark("No primary metric is clearly better or worse."),
+    "runner_up": Remark("However, {leader!r} is likelier to be best."),
     "no_more_data": Remark("No data can arrive after [[ended_at]]."),
     "days_left": Remark("The plan has {days:count more day}."),
     "earlier_decision": Remark("On {look} the decision was {decision}, and acting on it then was valid."),

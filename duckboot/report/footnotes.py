@@ -30,6 +30,11 @@ class NotedRow(NamedTuple):
     is_current: bool = True  # False for an earlier look of a sequential test
     rank: int = 0  # its place in the order in which a report lists the rows
     part: str = ""  # the title of its analysis or experiment, in a report of several
+    series: str | None = None  # in a forecast, the name that it shares with the other periods of its group
+
+    @property
+    def series_key(self) -> tuple[str, str, str | None]:
+        return self.part, self.metric, self.series
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,9 @@ class Footnote:
         opening = f"[{self.number}] On" if self.number else "Note on"
         if not self.example:
             return f"{opening} {self.scope}:" if self.scope else "Note:"
-        return f"{opening} {self.scope or 'every row'}. For example, {self.example}:"
+        if not self.scope:
+            return f"Each row has its own version of this note. On {self.example}:"
+        return f"{opening} {self.scope}. For example, {self.example}:"
 
     def __str__(self) -> str:
         return f"{self.lead} {self.text}"
@@ -109,6 +116,7 @@ class Scopes:
         self._part_sizes = Counter(row.part for row in rows)
         self._metric_sizes = Counter((row.part, row.metric) for row in rows)
         self._metric_counts = Counter(part for part, _ in self._metric_sizes)
+        self._series_sizes = Counter(row.series_key for row in rows)
 
     def describe(self, positions: Sequence[int]) -> str:
         """Return the rows' metrics and groups, as in "revenue in France; Spain", or "" if they are all the rows."""
@@ -133,8 +141,12 @@ class Scopes:
         subject = "; ".join(metrics) if len(metrics) <= MOST_NAMED else count_noun(len(metrics), "metric")
         if len(rows) == sum(self._metric_sizes[part, metric] for metric in metrics):
             return subject
+        # A series is named once if all its periods are among the rows.
+        in_series = Counter(row.series_key for row in rows)
+        whole = {key for key, count in in_series.items() if count == self._series_sizes[key]}
         as_listed = sorted(rows, key=lambda row: row.rank)
-        names = list_names(list(dict.fromkeys(row.name for row in as_listed)), MOST_NAMED)
+        labels = (row.series if row.series and row.series_key in whole else row.name for row in as_listed)
+        names = list_names(list(dict.fromkeys(labels)), MOST_NAMED)
         return names if self._metric_counts[part] == 1 else f"{subject} in {names}"
 
 
@@ -178,7 +190,10 @@ def _cautions(rows: Sequence[NotedRow]) -> list[Footnote]:
         footnote = Footnote(texts[weightiest], positions, scopes.describe(positions))
         if len(set(texts.values())) > 1:
             cases = _by_wording(texts.items(), scopes)
-            footnote = replace(footnote, example=scopes.describe([weightiest]), cases=cases)
+            example = scopes.describe([weightiest])
+            if rows[weightiest].series is not None:  # a forecast's note is seldom about one period alone
+                example = next(case.scope for case in cases if weightiest in case.rows)
+            footnote = replace(footnote, example=example, cases=cases)
         weighed.append((weights[weightiest], footnote))
     footnotes, number = [], 0
     for _, footnote in sorted(weighed, key=lambda pair: pair[0], reverse=True):

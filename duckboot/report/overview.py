@@ -16,7 +16,7 @@ from duckboot.report.sections import DisplayColumn, Line, doubtful_flags
 from duckboot.report.sheet import Part
 from duckboot.report.summary.decisions import bears_on_decision, decide_each
 from duckboot.report.summary.doubts import has_failed_check
-from duckboot.report.wording import NO_SPAN, Span, extent, label, list_names, percent
+from duckboot.report.wording import NO_SPAN, Span, decimal_places, extent, label, list_names, percent
 
 FAILED, HEALTHY, ENDED = "no result", "ok", "ended"
 IN_DOUBT, RUNNER_UP = "ship, in doubt", "runner-up"
@@ -50,7 +50,7 @@ class OverviewRow:
         if self.line and not self.line.invalid:
             cells |= {"change": self.line.cells["change"], "interval": self.line.cells["interval"]}
         if self.shrunk is not None:
-            cells["shrunk"] = percent(self.shrunk, None)
+            cells["shrunk"] = percent(self.shrunk, decimal_places(*self.lift))
         return cells | {"why": self.why, "health": self.health}
 
 
@@ -61,10 +61,10 @@ class Overview:
     rows: Sequence[OverviewRow]
     interval: str
 
-    def headline(self) -> str:
-        """Return a sentence that counts the experiments and their decisions."""
+    def headline(self, space: str = " ") -> str:
+        """Return a sentence that counts the experiments and their decisions, with `space` after each tally's count."""
         counts = Counter(row.decision for row in self.rows)
-        tally = "; ".join(f"{count:,} {decision}" for decision, count in counts.items())
+        tally = "; ".join(f"{count:,}{space}{decision}" for decision, count in counts.items())
         experiments = len({row.part for row in self.rows})
         total = f", {len(self.rows):,} decisions" if len(self.rows) > experiments else ""
         return f"{experiments:,} experiments{total}: {tally}."
@@ -125,7 +125,6 @@ class Overview:
                     aim="" if self._only_metric else row.metric,
                     doubts="; ".join(filter(None, troubles)),
                     levels=[_side_figure(key, cells.get(key, "")) for key in levels],
-                    is_invalid=row.decision == "invalid",
                     part=row.part,
                     shrunk=row.shrunk,
                 )
@@ -182,9 +181,8 @@ def _rank(decision: str) -> float:
 def _variant_rows(position: int, part: Part, readout: Readout) -> Iterator[OverviewRow]:
     """Yield a row for each of an experiment's variants. One that is decided group by group shows its worst group."""
     has_failed = has_failed_check(part.checks)
-    weighed = [section for section in readout.sections if section.role != "secondary"] or readout.sections
     by_variant: dict[str, list[Line]] = {}
-    for line in (line for section in weighed for line in section.lines):
+    for line in (line for section in readout.weighed or readout.sections for line in section.lines):
         if bears_on_decision(readout, line):
             by_variant.setdefault(line.row.variant, []).append(line)
     outcomes: dict[str, list[tuple[str, str]]] = {}

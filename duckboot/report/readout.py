@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime, time
 from functools import partial
 from typing import Any
 
@@ -79,6 +79,9 @@ class Readout:
         self.by_names = group_names(spec) + look
         noun = "band" if spec.inference.simultaneous else "interval"
         self.interval = f"{100 * spec.inference.level:.10g}% {'range' if self.looks_ahead else noun}"
+        self.units_name = "units"
+        if spec.inference.future:  # the count is of the data, and could be taken for that of the range
+            self.units_name = "past periods" if spec.sampling.time else "past units"
 
         self.wide_places: list[int] = []  # with `wide`, the number of the line that each row belongs to
         if self.wide:
@@ -114,9 +117,11 @@ class Readout:
 
     def noted(self, row: Any, dated: bool = False) -> NotedRow:
         """Return the row's notes, with its name for a sentence. With `dated`, that includes the day of its look."""
-        decides = not self.compares or row.metric_role != "secondary"
+        decides = not self.is_exploratory(row)
         rank = self._ranks.get(id(row), len(self.rows))
-        return NotedRow(row.notes, self.title(row.metric), self.phrase(row, dated), decides, self.is_current(row), rank)
+        series = self.series(row) if self.is_forecast else None
+        title, name = self.title(row.metric), self.phrase(row, dated)
+        return NotedRow(row.notes, title, name, decides, self.is_current(row), rank, series=series)
 
     def whole(self) -> "Readout":
         """Return the readout of all the result's rows, for sentences that must not miss one that is not shown."""
@@ -125,6 +130,14 @@ class Readout:
     def is_current(self, row: Any) -> bool:
         """Return whether the row is from the last look. Outside a sequential test, every row is current."""
         return not self.is_history or id(row) in self._latest
+
+    def is_exploratory(self, row: Any) -> bool:
+        return self.compares and row.metric_role == "secondary"
+
+    @property
+    def weighed(self) -> list[Section]:
+        """The sections of the primary metrics and the guardrails, which are those that a decision rests on."""
+        return [section for section in self.sections if section.role != "secondary"]
 
     def current(self, section: Section) -> list[Line]:
         return [line for line in section.lines if self.is_current(line.row)]
@@ -139,11 +152,18 @@ class Readout:
         return [ALL if column in summed else label(value) for column, value in enumerate(row.group.values())]
 
     def period(self, row: Any) -> str:
-        """Return the period of a forecast's row. A time with a zone is put on the forecast's clock."""
-        zone = self.spec.population.timezone
-        if zone and getattr(row.period, "tzinfo", None):
-            return label(row.period.astimezone(time_zone(zone)))
-        return MISSING if row.period is None else label(row.period)
+        """Return the period of a forecast's row, on the forecast's clock. A day is named without its time."""
+        period, zone = row.period, self.spec.population.timezone
+        if isinstance(period, datetime):
+            if zone and period.tzinfo:
+                period = period.astimezone(time_zone(zone))
+            if period.time() == time.min and self._forecasts_whole_days:
+                period = period.date()
+        return MISSING if period is None else label(period)
+
+    @cached_property
+    def _forecasts_whole_days(self) -> bool:
+        return all((fan.past == fan.past.astype("datetime64[D]")).all() for fan in self.result.fans.values())
 
     def group(self, row: Any) -> str:
         """Return the name of the row's group: its labels, and in a forecast its period too."""
@@ -155,8 +175,12 @@ class Readout:
 
     def segment(self, row: Any) -> str:
         """Return the name of the row's group for a sentence, where a label such as 0 needs its column: "womens = 0"."""
-        if self.is_forecast or self._is_grand_total(row) or "overall" in row.flags:
-            return self.group(row)
+        if self.is_forecast:
+            return ", ".join(filter(None, [self.series(row), self.period(row)]))
+        return self.group(row) if self._is_grand_total(row) or "overall" in row.flags else self.series(row)
+
+    def series(self, row: Any) -> str:
+        """Return the row's labels as `segment` writes them. In a forecast they name a series, of many periods."""
         named = zip(self.by_names, row.group.values(), self.labels(row), strict=False)
         return ", ".join(
             text if _speaks_for_itself(value) else f"{isolate_name(column)} = {text}" for column, value, text in named
@@ -177,7 +201,7 @@ class Readout:
         """Return the name of the row's group and, in a history, of its day."""
         return ", ".join([*self.labels(row), label(row.look)]) if self.is_history else self.group(row)
 
-    def name(self, row: Any, dated: bool = True) -> str:
+    def name(self, row: Any, dated: bool) -> str:
         """Return what tells a row from the others of its metric: its group and, in a comparison, its arm.
 
         The arm is left out if there are groups and only one variant. With `dated`, a row of a sequential test's history
@@ -258,7 +282,7 @@ class Readout:
         if self.compares:
             yield DisplayColumn("arm", label(self.spec.population.variant), numeric=False)
         if not self.is_forecast:
-            yield DisplayColumn("units", "units", spare=3)
+            yield DisplayColumn("units", self.units_name, spare=3)
         yield DisplayColumn("estimate", "estimate")
         if self.ranks:
             yield DisplayColumn("best", "P(best)" if self.has_goals else "P(highest)")
@@ -299,9 +323,7 @@ class Readout:
                     cells |= {"low": show(row.low), "high": show(row.high)}
             place = row.group | ({"look": row.look} if self.is_history else {})
             is_total = "overall" in row.flags or id(row) in self._totals
-            line = Line(
-                row, position, self.name(row), place, cells, span, is_total, self._is_grand_total(row), section.role
-            )
+            line = Line(row, position, place, cells, span, is_total, self._is_grand_total(row), section.role)
             line.is_intercept = self.result.outputs.get(row.metric, ("", ""))[1] == "intercept"
             section.lines.append(line)
         if self.compares:

@@ -56,7 +56,6 @@ class Line:
 
     row: Any
     position: int  # among the result's rows
-    name: str
     place: dict[str, Any]  # its value of each `by` column and, in a history, its look
     cells: dict[str, str]
     span: Span  # on the section's scale

@@ -55,13 +55,13 @@ def passages(
 
     Without `with_tables` there are only the checks and the notes.
     """
-    has_overview = contents.overview is not None and with_tables
-    if contents.overview and with_tables:
-        yield _overview(contents.overview, width), False
+    overview = contents.overview if with_tables else None
+    if overview:
+        yield _overview(overview, width), False
+    is_alone = len(contents.parts) == 1
     for position, part in enumerate(contents.parts):
-        is_alone = len(contents.parts) == 1
         if part.heading and (with_tables or part.checks or is_alone):
-            yield _heading(part.heading, width, first=not (position or has_overview)), not with_tables
+            yield _heading(part.heading, width, first=not (position or overview)), not with_tables
         yield _checks(part.checks, width), True
         if part.failure and not with_tables:
             yield _paragraph(f"Note on {part.title}: {part.failure}", width, hang=4), True
@@ -69,7 +69,7 @@ def passages(
             yield table(part.readout, width) if part.readout else plain(part.table, width), False
     yield _paragraph(contents.omission, width, DIM), False
     notes = contents.notes.paragraphs(numbered=with_tables)
-    if notes and with_tables and len(contents.parts) > 1:
+    if notes and with_tables and not is_alone:
         yield _heading("Notes", width, first=False), True
     yield [segment for note in notes for segment in _paragraph(note, width, hang=4)], True
 
@@ -169,7 +169,7 @@ def _rows_with_bars(section: Section, compares: bool) -> list[tuple[dict[str, st
     ]
 
 
-def _checks(findings: Sequence[Note], width: int = WIDTH) -> Iterator[Segment]:
+def _checks(findings: Sequence[Note], width: int) -> Iterator[Segment]:
     """Yield the notes from checks made outside the result, as styled text."""
     for sentence in check_sentences(findings):
         yield from _paragraph(sentence.claim, width, TONES[sentence.tone], hang=4)

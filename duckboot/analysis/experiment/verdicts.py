@@ -373,6 +373,33 @@ def decide(options: Decision, rows: Sequence[Comparison], days_left: int = 0, ha
             reason.append(Note("days_left", days=days_left))
         for row in variant_rows:
             row.set_decision(decision, reason)
+    for control in dict.fromkeys(control for _, control in variants):
+        _name_runners_up([row for row in rows if row.control == control and row.decision == "ship"])
+
+
+def _name_runners_up(winners: list[Comparison]) -> None:
+    """Add to the reason of each variant that could ship that another is likelier to be best, if one is.
+
+    `winners` are those variants' rows against one control. The leader must have the greatest `prob_best` on every
+    primary metric, so only a comparison of all pairs has one. The greater gain breaks a tie.
+    """
+    rivals: dict[str, list[tuple[float, float, str]]] = {}
+    for row in winners:
+        if (
+            row.metric_role == "primary"
+            and row.metric_goal
+            and row.prob_best is not None
+            and row.difference is not None
+        ):
+            gain = row.difference if row.metric_goal == "higher" else -row.difference
+            rivals.setdefault(row.metric, []).append((row.prob_best, gain, row.variant))
+    leaders = {max(standings)[-1] for standings in rivals.values()}
+    if len(leaders) != 1:
+        return
+    [leader] = leaders
+    for row in winners:
+        if row.variant != leader:
+            row.set_decision("ship", [*row.reason_notes, Note("runner_up", leader=leader)])
 
 
 def _decision(options: Decision, rows: list[Comparison]) -> tuple[str, Note]:
@@ -401,11 +428,12 @@ def _decision(options: Decision, rows: list[Comparison]) -> tuple[str, Note]:
     if better and stale:
         reason = Note("because_stale", metrics=_names(better), others=_names(stale))
     elif better and _with_note(unproven, "before_min_days") == unproven:
-        reason = Note("because_guardrails_young", metrics=_names(better), others=_names(unproven))
+        needed = _days_needed(unproven)
+        reason = Note("because_guardrails_young", metrics=_names(better), others=_names(unproven), needed=needed)
     elif better:
         reason = Note("because_uncleared", metrics=_names(better), others=_names(unproven))
     elif waiting := _with_note(primary, "before_min_days"):
-        reason = Note("because_young", metrics=_names(waiting))
+        reason = Note("because_young", metrics=_names(waiting), needed=_days_needed(waiting))
     elif unsettled := _with_note(primary, "waits_for_ids"):
         reason = Note("because_ids_unsettled", metrics=_names(unsettled))
     elif without_goal := _with_verdict(primary, "higher") + _with_verdict(primary, "lower"):
@@ -423,6 +451,11 @@ def _with_verdict(rows: list[Comparison], verdict: str) -> list[Comparison]:
 
 def _with_note(rows: list[Comparison], code: str) -> list[Comparison]:
     return [row for row in rows if any(note.code == code for note in row.notes)]
+
+
+def _days_needed(waiting: list[Comparison]) -> int:
+    """Return the days of data that a favourable verdict needs, from rows whose verdicts were held back for them."""
+    return next(int(note.values["needed"]) for note in waiting[0].notes if note.code == "before_min_days")
 
 
 def _names(rows: list[Comparison]) -> list[str]:

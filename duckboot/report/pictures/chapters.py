@@ -31,8 +31,8 @@ def chapters(readout: Readout, histograms: bool = False) -> list[Chapter]:
             latest = [_latest(readout, section) for section in sections] if readout.is_history else sections
             pictures = _pictures(readout, [section for section in latest if section.lines], histograms)
             pictured.append(Chapter(_HEADINGS[role] if has_roles else "", _lead(readout, sections), pictures))
-    if readout.is_history:
-        charts = [chart for section in readout.sections for chart in sequential_charts(readout, section)]
+    with_history = readout.sections if readout.is_history else []
+    if charts := [chart for section in with_history for chart in sequential_charts(readout, section)]:
         lead = ""
         if len(charts) > MOST_PATHS:
             lead = f"The first {MOST_PATHS} of {len(charts):,} are drawn; a CSV holds them all."
@@ -47,7 +47,7 @@ def picture_of(readout: Readout, section: Section) -> Picture:
     """
     if readout.is_history and len(charts := sequential_charts(readout, section)) == 1:
         return charts[0]
-    section = _latest(readout, section) if readout.is_history else section
+    section = _latest(readout, section)
     return _split_off_chart(readout, section)[0] or forest_plot(readout, [section], section.heading)
 
 

@@ -211,7 +211,10 @@ def _fan_series(name: str, colour: int, fan: Fan, path: PlacedLines) -> list[Cha
 
 
 def sequential_charts(readout: Readout, section: Section) -> list[Chart]:
-    """Return a chart of a sequential test day by day, for each group and pair of arms in the section."""
+    """Return a chart of a sequential test day by day, for each group and pair of arms in the section.
+
+    One with no estimate yet gets no chart, since the line at zero would pass for its path.
+    """
     paths: dict[str, PlacedLines] = {}
     for line in section.lines:
         paths.setdefault(readout.phrase(line.row), []).append((days_of(line.row.look), line))
@@ -221,6 +224,7 @@ def sequential_charts(readout: Readout, section: Section) -> list[Chart]:
             readout, section, ": ".join([section.heading, name] if len(paths) > 1 else [section.heading]), path, start
         )
         for name, path in paths.items()
+        if any(line.span[0] is not None for _, line in path)
     ]
 
 
@@ -337,7 +341,7 @@ def _survival_chart(readout: Readout, title: str, sections: Sequence[tuple[float
                 name = ", ".join(filter(None, [readout.group(line.row), side and label(line.row[side])]))
                 paths.setdefault(name, []).append((place, line))
                 shares.setdefault(name, {})[place] = line.row[f"{side}_estimate" if side else "estimate"]
-    sizes = [path[0][1].row["variant_units" if readout.compares else "units"] for path in paths.values()]
+    sizes = [_units(path[0][1]) for path in paths.values()]
     series = [
         ChartSeries(name, colour, *np.array(list(shares[name].items()), dtype=float).T)
         if readout.compares

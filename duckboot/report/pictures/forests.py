@@ -47,7 +47,7 @@ def forest_plot(readout: Readout, sections: Sequence[Section], title: str = "", 
     elif title:
         blocks = [replace(block, heading="") if block.heading == title else block for block in blocks]
     # The headings of the figures beside each row: its count of units or, in a comparison, the two arms' estimates.
-    levels = [] if readout.is_forecast or readout.ranks else ["units"]
+    levels = [] if readout.is_forecast or readout.ranks else [readout.units_name]
     if readout.compares and not readout.ranks:
         first = lines[0]
         levels = [first.control["arm"] if len(controls) == 1 else "baseline"]
@@ -125,7 +125,7 @@ def _mark(readout: Readout, section: Section, line: Line, dated: bool, with_hist
         histogram=histogram_of(readout, section, line) if with_histogram else None,
     )
     if not readout.compares:
-        return replace(mark, levels=[SideFigure("units", cells["units"])] if "units" in cells else [])
+        return replace(mark, levels=[SideFigure(readout.units_name, cells["units"])] if "units" in cells else [])
     # A p-value tests for no change, and beside a verdict about a margin it would seem to contradict that.
     is_about_margin = line.row.verdict == "non_inferior" or line.is_uncleared
     tests = {

@@ -68,42 +68,23 @@ def decisions(readout: Readout, in_doubt: bool) -> list[Sentence]:
 
 def decide_each(readout: Readout, in_doubt: bool) -> list[tuple[Any, Sentence]]:
     """Return each of the result's decisions, as a row that holds it and a sentence that states it."""
+    if not readout.has_goals:
+        return []
     evidence: dict[tuple[str, str, str], list[Line]] = {}
     for section in readout.sections:
         for line in section.lines:
-            if readout.has_goals and line.row.decision and bears_on_decision(readout, line):
+            if line.row.decision and bears_on_decision(readout, line):
                 key = (_decided_group(readout, line.row), line.row.variant, line.row.control)
                 evidence.setdefault(key, []).append(line)
-    if not evidence:
-        return []
     for lines in evidence.values():
         lines.sort(key=lambda line: not line.is_total)  # an overall row goes first, so its decision is the one used
     harmed = harmed_segments(readout)
-    best = _best_winners(readout, [lines for lines in evidence.values() if lines[0].row.decision == "ship"])
-    return [(lines[0].row, _decision(readout, lines, harmed, in_doubt, best)) for lines in evidence.values()]
+    return [(lines[0].row, _decision(readout, lines, harmed, in_doubt)) for lines in evidence.values()]
 
 
 def _decided_group(readout: Readout, row: Any) -> str:
     """Return the group that the row's decision is about, or "" if one decision covers all the segments."""
     return "" if readout.tests_segments else readout.segment(row)
-
-
-def _best_winners(readout: Readout, winners: list[list[Line]]) -> dict[str, str]:
-    """Return, by group, the arm that of all that could ship is likeliest to be best on every primary metric.
-
-    Only a comparison of all pairs gives those chances. `winners` has the lines of each decision to ship.
-    """
-    rivals: dict[str, dict[str, list[Any]]] = {}
-    for line in (line for lines in winners for line in lines):
-        row = line.row
-        if line.role == "primary" and row.metric_goal and row.prob_best is not None:
-            rivals.setdefault(_decided_group(readout, row), {}).setdefault(row.metric, []).append(row)
-
-    def merit(row: Any) -> tuple[float, float]:
-        return row.prob_best, row.difference if row.metric_goal == "higher" else -row.difference
-
-    tops = {group: {max(rows, key=merit).variant for rows in metrics.values()} for group, metrics in rivals.items()}
-    return {group: arms.pop() for group, arms in tops.items() if len(arms) == 1}
 
 
 def _subject(readout: Readout, row: Any, spelling: str = "{}") -> str:
@@ -112,14 +93,12 @@ def _subject(readout: Readout, row: Any, spelling: str = "{}") -> str:
     return " in ".join(filter(None, [spelling.format(label(row.variant)), group]))
 
 
-def _decision(
-    readout: Readout, lines: list[Line], harmed_positions: set[int], in_doubt: bool, best: dict[str, str]
-) -> Sentence:
+def _decision(readout: Readout, lines: list[Line], harmed_positions: set[int], in_doubt: bool) -> Sentence:
     """Return the sentence for one variant's decision, from the lines that it rests on, of which the first states it.
 
     Its action, such as "Ship B", becomes a caution if a win harms a segment (the rows at `harmed_positions`), or is in
     doubt from flags or a failed check (`in_doubt`). So does an inconclusive decision in which a guardrail may be past
-    its margin. A win by any arm but its group's `best` is told as a runner-up's.
+    its margin. A win whose reason names a better arm is told as a runner-up's.
     """
     row = lines[0].row
     (tone, action), reason = DECISIONS[row.decision], _reason(readout, row)
@@ -133,13 +112,11 @@ def _decision(
     flags = dict.fromkeys(flag for line in telling for flag in doubtful_flags(line.row))
     if row.decision in ("ship", "reject") and flags:
         reason += f" But the evidence is in doubt: {', '.join(map(name_of, flags))}."
-    leader = best.get(_decided_group(readout, row), row.variant)
     if row.decision == "ship" and harmed:
         where = harmed[0] if len(harmed) == 1 else count_noun(len(harmed), "segment")
         tone, action = "caution", f"{subject} wins overall, but does harm in {where}"
-    elif row.decision == "ship" and leader != row.variant:
+    elif any(note.code == "runner_up" for note in row.reason_notes):
         tone, action = RUNNER_UP[0], RUNNER_UP[1].format(subject)
-        reason += f" However, “{label(leader)}” is likelier to be best."
     elif row.decision == "ship" and (flags or in_doubt):
         tone, action = "caution", f"Settle the doubts before you ship {subject}"
     elif row.decision == "inconclusive" and any(line.is_uncleared for line in deciding):
@@ -151,8 +128,7 @@ def _decision(
 def _progress(readout: Readout, row: Any, may_stop: bool) -> str:
     """Return how far a test has come and, with `may_stop`, whether the row's decision lets a sequential one end."""
     planned = readout.spec.population.planned_days
-    weighed = (section for section in readout.sections if section.role != "secondary")
-    lines = (line for section in weighed for line in section.lines if bears_on_decision(readout, line))
+    lines = (line for section in readout.weighed for line in section.lines if bears_on_decision(readout, line))
     sentences = []
     if readout.is_past_end:
         sentences.append(f"The test ended on {calendar_time((readout.spec.population.end or 0) - 1).date()}.")
@@ -254,8 +230,7 @@ def objections(readout: Readout) -> list[Sentence]:
         return []
     weighed = [
         (section, [line for line in section.lines if bears_on_decision(readout, line) and not line.invalid])
-        for section in readout.sections
-        if section.role != "secondary"
+        for section in readout.weighed
     ]
     uneven = {id(row): p for p, row in readout.result.uneven_segments()}
     harmed = harmed_segments(readout)

@@ -14,10 +14,6 @@ from duckboot.support.messages import spell_marks
 CAUSES = {code: flag.cause for code, flag in FLAGS.items() if flag.cause}
 
 
-def _current_rows(readout: Readout) -> list[Any]:
-    return [row for row in readout.result if readout.is_current(row)]
-
-
 def _is_invalid(row: Any) -> bool:
     return getattr(row, "verdict", None) == "invalid"
 
@@ -33,7 +29,7 @@ def withheld_verdicts(readout: Readout) -> list[Sentence]:
 
     Of a sequential test, only the last daily look counts.
     """
-    rows, affected = _current_rows(readout), dict[str, list[Any]]()
+    rows, affected = readout.result.latest(), dict[str, list[Any]]()
     for row in filter(_is_invalid, rows):
         affected.setdefault(cause_of(row, readout.has_planned_split), []).append(row)
     return [
@@ -48,10 +44,9 @@ def flag_cautions(readout: Readout) -> list[Sentence]:
     Exploratory metrics are left out, since no decision rests on them. So are invalid rows, which `withheld_verdicts`
     reports, and all but the last look of a sequential test.
     """
-    rows, affected = _current_rows(readout), dict[str, list[Any]]()
-    exploratory = {section.lines[0].row.metric for section in readout.sections if section.role == "secondary"}
+    rows, affected = readout.result.latest(), dict[str, list[Any]]()
     for row in rows:
-        if row.metric not in exploratory and not _is_invalid(row):
+        if not (readout.is_exploratory(row) or _is_invalid(row)):
             for flag in doubtful_flags(row):
                 affected.setdefault(flag, []).append(row)
     sentences = []

@@ -27,9 +27,7 @@ def findings(readout: Readout) -> list[Sentence]:
     if not readout.compares:
         return []
     sentences = []
-    for section in readout.sections:
-        if section.role == "secondary":
-            continue
+    for section in readout.weighed:
         current = readout.current(section)
         for lines in ([line for line in current if line.is_total], [line for line in current if not line.is_total]):
             if len(lines) > MOST_SEPARATE_ROWS:
@@ -100,7 +98,7 @@ def _forecast_findings(readout: Readout, section: Section) -> list[Sentence]:
         return [Sentence(f"{section.metric} is forecast for {count:,} of {len(last_lines):,} groups.", "", "clear")]
     sentences = []
     for line in last_lines:
-        subject = " in ".join(filter(None, [section.metric, ", ".join(readout.labels(line.row))]))
+        subject = " in ".join(filter(None, [section.metric, readout.series(line.row)]))
         if line.row.estimate is None:
             sentences.append(Sentence(f"{subject} has no forecast for the last period.", "See the notes.", "unclear"))
         else:
