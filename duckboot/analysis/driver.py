@@ -80,8 +80,8 @@ def _add_answers(analysis: "MetricAnalysis", batch: Batch, groups: dict[int, Gro
     """
     # Each variant meets the same control, which is then resampled only once.
     arms_of_part = lru_cache(None)(partial(analysis.arms_of, batch))
-    work_per_group = 1 / len(analysis.job.plan.metrics) / max(len(batch.contrasts), 1)
-    for labels in batch.contrasts:
+    work_per_group = 1 / len(analysis.job.plan.metrics) / max(len(batch.row_labels), 1)
+    for labels in batch.row_labels:
 
         def analyse_part(part: tuple[int, ...], labels: ArmLabels = labels) -> None:
             arms = arms_of_part(part)
@@ -155,7 +155,7 @@ class MetricAnalysis:
             for output, answers in enumerate(outputs):
                 rows.fill(answers, output)
                 if len(arms) == 1:
-                    _keep_limits(answers, rows.run.summaries(output)[0])
+                    _keep_limits(answers, rows.resampled.summaries(output)[0])
         if len(labels) > 1 and set(labels) <= set(batch_arms.rest.samples):
             add_gaps(outputs, contrast, inside, batch_arms.rest, labels)
         return outputs

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from duckboot.analysis.design.labels import find_control, find_label
+from duckboot.analysis.design.labels import find_control, shares_by_label
 from duckboot.analysis.job import Answer, Group, Job, by_look
 from duckboot.cells.logs.exposures import PERIOD
 from duckboot.engine.account import Account, Entry, last_moment, picks_arms
@@ -234,7 +234,7 @@ class Health:
             return 1.0
         weights = {name: 1.0 for name in sizes if name != control}
         if isinstance(split, dict):
-            given = {find_label(name, sizes) or name: weight for name, weight in split.items()}
+            given = shares_by_label(split, sizes)
             if missing := [name for name in weights if name not in given]:
                 raise DuckbootError(f"[[split]] has no share for {quote_names(missing)}. Give one for every variant.")
             weights = {name: weight for name, weight in given.items() if name != control}

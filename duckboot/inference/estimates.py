@@ -49,8 +49,9 @@ class Estimates:
 
     @classmethod
     def of_replicates(cls, estimate: Floats, replicates: Floats) -> "Estimates":
-        """Return one group's estimates of which only the replicates are known, with no bootstrap behind them."""
-        return cls(estimate, replicates, Origin(), np.zeros((len(estimate), 0, 1)), None, None)
+        """Return estimates of which only the replicates are known, with no bootstrap behind them."""
+        size, groups = estimate.shape
+        return cls(estimate, replicates, Origin(), np.zeros((size, 0, groups)), None, None)
 
     def select(self, rows: list[int]) -> "Estimates":
         """Return only the estimates at these positions, so that a NaN among the others cannot spoil their sums."""

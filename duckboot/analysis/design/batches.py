@@ -50,13 +50,12 @@ class Batch:
         return len(self.unlabelled)
 
     @property
-    def contrasts(self) -> list[ArmLabels]:
+    def row_labels(self) -> list[ArmLabels]:
         """Return the labels of the arms in each of a metric's result rows."""
         if not self.job.study.has_arms:
             return [(None,)]
-        return [
-            *labels.variant_control_pairs(self.job.spec.decision, [name for name in self.samples if name is not None])
-        ]
+        names = [name for name in self.samples if name is not None]
+        return list(labels.variant_control_pairs(self.job.spec.decision, names))
 
     def parts(self, most: int) -> list[Sequence[int]]:
         """Return the positions of the groups, in parts of at most so many whose resamples have one kind of design.
@@ -124,10 +123,8 @@ class Batch:
         behind that estimate is kept, to tell the check how noisy it is.
         """
         spec, samples, names = self.job.spec, list(self.samples.values()), list(map(str, self.samples))
-        are_periods, share_periods = (
-            periods.are_periods(spec.decision, samples),
-            periods.arms_share_periods(spec, samples),
-        )
+        are_periods = periods.are_periods(spec.decision, samples)
+        share_periods = periods.arms_share_periods(spec, samples)
         units = [sample.units.astype(int).tolist() for sample in samples]
         rows = [arm.total(self.job.plan.rows).round().astype(int).tolist() for arm in samples] if share_periods else []
         estimated_from = np.zeros(len(self), int)

@@ -80,48 +80,41 @@ def _start_comparisons(answers: Answers[Comparison], arms: list[Arm], output: in
 class AggregateRows:
     """This fills in the rows of one metric from its resampled arms, which share `shared_units` units or periods."""
 
-    def __init__(self, run: ResampledArms, shared_units: int) -> None:
-        self.run, self.shared_units = run, shared_units
-        self.arms, self.spec, self.metric = run.arms, run.job.spec, run.arms[0].metric
+    def __init__(self, resampled: ResampledArms, shared_units: int) -> None:
+        self.resampled, self.shared_units = resampled, shared_units
+        self.arms, self.spec, self.metric = resampled.arms, resampled.job.spec, resampled.arms[0].metric
 
     def fill(self, answers: Answers[Any], output: int) -> None:
         """Give the rows of one output their intervals and flags, or the notes that say why they can have none."""
-        run, facts = self.run, self._facts(output)
+        resampled, facts = self.resampled, self._facts(output)
         blockers = [
             arm.output_blocker(output, known.distribution, known.summary)
             for arm, known in zip(self.arms, facts.arms, strict=True)
         ]
-        answers.set(block_length=run.block_length)
+        answers.set(block_length=resampled.block_length)
         for answer in answers.by_group:
-            answer.random_count = run.parts[0].random_count
-            answer.by_weights = not all(part.design.linear for part in run.parts)
-        answers.add_notes([*blockers, *run.notes, self.arms[0].remark(output)])
+            answer.random_count = resampled.parts[0].random_count
+            answer.by_weights = not all(part.design.linear for part in resampled.parts)
+        answers.add_notes([*blockers, *resampled.notes, self.arms[0].remark(output)])
         fill = self._fill_interval if len(self.arms) == 1 else self._fill_comparison
-        draws = fill(answers, output, facts, run.valid and not any(blockers))
+        draws = fill(answers, output, facts, resampled.valid and not any(blockers))
         if draws is None:
             return
         intervals.add_flags(answers, draws, self.spec.inference)
-        if run.scheme == "poisson":
+        if resampled.scheme == "poisson":
             spreads = [arm.distribution.spread for arm in facts.arms]
             answers.add_group_notes(cautions.random_count_notes(self.arms, spreads))
 
     def _facts(self, output: int) -> AggregateFacts:
         """Return what the builder needs to know of one output, besides its replicates."""
-        run, metric = self.run, self.metric
-        arms = [
-            ArmFacts(
-                arm.label,
-                distribution,
-                summary,
-                run.units(arm) if len(self.arms) == 1 else arm.units,
-                cautions.has_long_tail(arm),
-            )
-            for arm, summary, distribution in zip(
-                self.arms, run.summaries(output), run.arm_distributions(output), strict=True
-            )
-        ]
+        resampled, metric = self.resampled, self.metric
+        arms = []
+        summaries, distributions = resampled.summaries(output), resampled.arm_distributions(output)
+        for arm, summary, distribution in zip(self.arms, summaries, distributions, strict=True):
+            units = resampled.units(arm) if len(self.arms) == 1 else arm.units
+            arms.append(ArmFacts(arm.label, distribution, summary, units, cautions.has_long_tail(arm)))
         has_ties = bool(metric.quantile_shares) or metric.family == "steps"
-        return AggregateFacts(arms, run.independent, has_ties, self.arms[0].statistic.is_total)
+        return AggregateFacts(arms, resampled.independent, has_ties, self.arms[0].statistic.is_total)
 
     def _fill_interval(
         self, answers: Answers[Interval], output: int, facts: AggregateFacts, is_valid: bool
@@ -152,8 +145,9 @@ class AggregateRows:
     @cached_property
     def _futures(self) -> Floats:
         """Return the metric on resamples of the future sample's size, as [output, group, resample]."""
-        design, inference = replace(self.run.parts[0].design, scale=1), self.spec.inference
-        return draw_replicates(design, inference.resamples, lambda done: self.run.job.advance(0), inference.future)
+        design, inference = replace(self.resampled.parts[0].design, scale=1), self.spec.inference
+        advance = self.resampled.job.advance
+        return draw_replicates(design, inference.resamples, lambda done: advance(0), inference.future)
 
     def _fill_comparison(
         self, answers: Answers[Comparison], output: int, facts: AggregateFacts, is_valid: bool
@@ -167,7 +161,7 @@ class AggregateRows:
         answers.set(signed=summaries[0].signed | summaries[1].signed)
         if not is_valid:
             return None
-        arms = self.run.adjusted_estimates(output)
+        arms = self.resampled.adjusted_estimates(output)
         if spec.inference.scheme == "bayesian":
             arms = effects.add_jeffreys_prior(arms, summaries)
         if self.metric.covariates:
@@ -209,12 +203,12 @@ class AggregateRows:
         tails, tried_every_order = self._permutation_tails
         answers.set(p_value=p_value(tails[output], self.spec.inference.alternative))
         answers.by_group[0].simulated = not tried_every_order
-        if not self.shared_units and cautions.spreads_differ(self.arms, self.run.arm_distributions(output)):
+        if not self.shared_units and cautions.spreads_differ(self.arms, self.resampled.arm_distributions(output)):
             answers.add_notes([Note("unequal_spreads")])
 
     @cached_property
     def _permutation_tails(self) -> tuple[Floats, bool]:
-        return permutation_tails(self.run.job, self.arms, bool(self.shared_units))
+        return permutation_tails(self.resampled.job, self.arms, bool(self.shared_units))
 
     def _note_adjustment(self, answers: Answers[Comparison], output: int) -> None:
         """Say how much the covariates cut the standard error, or why they were not used, and keep their balance."""
@@ -225,10 +219,11 @@ class AggregateRows:
         if not is_adjusted(self.arms[0], output):
             answers.add_notes([Note("slope_not_adjusted")])
             return
-        errors_before = self.run.estimates.select(estimate_rows(self.arms, output)).contrast(1, -1).spread.tolist()
+        unadjusted = self.resampled.estimates.select(estimate_rows(self.arms, output))
+        errors_before = unadjusted.contrast(1, -1).spread.tolist()
         # Each covariate is followed by its share of NULLs, which has the same name.
         names = quote_names((covariate.name for covariate in self.metric.covariates[::2]), 5)
-        balances = cautions.covariate_balance(self.run)
+        balances = cautions.covariate_balance(self.resampled)
         for answer, balance, before in zip(answers.by_group, balances, errors_before, strict=True):
             saved = round(1 - (answer.row.std_error or 0) / before, 2) if before > 0 else 0
             outcome = f"cut the standard error by {saved:.0%}" if saved > 0 else "did not cut the standard error"
@@ -237,11 +232,11 @@ class AggregateRows:
 
     def _note_unequal_periods(self, answers: Answers[Comparison]) -> None:
         """Say so if two totals run over different numbers of periods, since that alone would make them differ."""
-        first, run = self.arms[0], self.run
-        if not first.statistic.is_total or run.scheme == "poisson" or self.shared_units:
+        first, resampled = self.arms[0], self.resampled
+        if not first.statistic.is_total or resampled.scheme == "poisson" or self.shared_units:
             return
-        if self.spec.sampling.time or periods.units_are_dates(self.spec.sampling, first.whole):
-            variant, control = (int(arm.units[0] + round(run.part_of(arm).empty)) for arm in self.arms)
+        if periods.units_are_periods(self.spec, first.whole):
+            variant, control = (int(resampled.units(arm)[0]) for arm in self.arms)
             if variant != control:
                 answers.add_notes([Note("unequal_periods", variant=variant, control=control)])
 
@@ -273,12 +268,12 @@ def add_gaps(
     rest_contrast = rest.contrast(labels, paired, contrast.arms[0].statistic.names)
     if any(arm.arm_blocker for arm in [*contrast.arms, *rest_contrast.arms]):
         return
-    run = ResampledArms.of(job, [contrast, rest_contrast], choose_scheme(job, contrast.arms, paired), paired, 0)
+    resampled = ResampledArms.of(job, [contrast, rest_contrast], choose_scheme(job, contrast.arms, paired), paired, 0)
     for output, answers in enumerate(outputs):
         if answers.by_group[0].row.p_value is None:
             continue
-        four_arms, is_total = run.adjusted_estimates(output), contrast.arms[0].statistic.is_total
-        arms = SegmentArms(four_arms, run.arm_distributions(output), run.summaries(output), is_total)
+        four_arms, is_total = resampled.adjusted_estimates(output), contrast.arms[0].statistic.is_total
+        arms = SegmentArms(four_arms, resampled.arm_distributions(output), resampled.summaries(output), is_total)
         if is_total:
             answers.add_notes([Note("gap_of_total")])
         else:
