@@ -196,6 +196,7 @@ def test_many_tests_without_a_log_in_sql_and_in_a_transaction(con):
 
 def test_check_examines_each_test_alone():
     events, log = many_tests()
+    log = log.drop_duplicates(["experiment", "user_id"])  # arms that are mixed get no flag for their sizes
     log = log[(log.arm != "on") | (log.user_id % 2 == 0)]
     findings = duckboot.check(events, METRICS[0], assignments=log, **MANY | SHARED)
     found = {(finding.experiment, finding.check) for finding in findings}
