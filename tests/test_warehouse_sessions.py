@@ -337,3 +337,14 @@ def test_without_the_extra_the_error_names_it(monkeypatch, missing):
         DuckbootError, match=rf"needs {missing}. In duckboot's clone, run: pip install '.\[warehouse\]'"
     ):
         duckboot.ci("events", "avg(x)", warehouse="postgresql://127.0.0.1/none")
+
+
+def test_a_failure_in_java_shows_its_own_words():
+    class Gateway:
+        def cursor(self):
+            raise RuntimeError(
+                "An error occurred while calling o38.sql.\n: java.lang.OutOfMemoryError: Java heap space\n\tat Plan"
+            )
+
+    with pytest.raises(duckboot.DuckbootError, match=r"says: java.lang.OutOfMemoryError: Java heap space\.$"):
+        duckboot.ci("orders", "avg(x)", warehouse=Gateway(), dialect="spark")

@@ -14,7 +14,18 @@ import pyarrow as pa
 from duckboot.cells.clauses import cte, grouped, none_null, select, subquery, where
 from duckboot.cells.logs import closed_windows, looks, refusals, time_groups
 from duckboot.cells.logs.account import ACCOUNT, account_ctes, account_of_totals
-from duckboot.cells.logs.binder import ARM, MEETS, SEEN, SEEN_ZONED, TIME, Binder, event_ids, unit_ids
+from duckboot.cells.logs.binder import (
+    ARM,
+    MEETS,
+    SEEN,
+    SEEN_ZONED,
+    TIME,
+    Binder,
+    event_ids,
+    input_conditions,
+    is_event_of_unit,
+    unit_ids,
+)
 from duckboot.cells.logs.clock import BY_DAY, UNTIL, clock_ctes, day_of, known_conditions
 from duckboot.cells.logs.column_ownership import arm, conjuncts, listed, paths, reads_any, reads_since
 from duckboot.cells.logs.duckdb_binder import account_json
@@ -23,7 +34,6 @@ from duckboot.cells.logs.exposures import ASSIGNED, EXPOSED, PERIOD
 from duckboot.cells.printing import ROWS
 from duckboot.metrics import arguments, syntax
 from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS, SINCE
-from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import SOURCE, Plan, plan
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.windows import rival_clocks
@@ -141,10 +151,7 @@ class WarehouseBinder(Binder):
     def stand_in_matters(self, plan: Plan) -> str:
         """Return the condition of `Binder.stand_in_matters`. Mostly the events' NULLs settle that it is false."""
         spec = self.spec
-        ids = {f"({form})".lower() for name in spec.sampling.unit for form in (name, identifier(name))}
-        harmless = {arguments.EVENT, *map(checked_covariate, spec.inference.covariates)}
-        inputs = [sql for sql in plan.layout.inputs if sql not in harmless and sql.lower() not in ids]
-        conditions = [f"({sql}) IS NOT NULL" for sql in inputs]
+        conditions = input_conditions(spec, plan)
         if not spec.population.exposed_at:
             conditions += [f"{identifier(name)} IS NULL" for name in arm(spec)]
         return self.of_stand_in(" OR ".join(conditions) or "false")
@@ -393,7 +400,7 @@ class StagedPopulation(WarehousePopulation):
             fields |= json.loads(self.stage.select_in_duckdb(account_json(spec, Source(""), None), {ACCOUNT: entries}))
             if population.exposed_at and "matched" not in entries["_ledger"].to_pylist():
                 events = f"FROM ({binder.events()}) AS e"
-                matched = f"{events} JOIN {ASSIGNED} AS a ON {self._same_unit()}"
+                matched = f"{events} JOIN {ASSIGNED} AS a ON {is_event_of_unit(self.spec)}"
                 fields["matched"] = self._has_rows(matched) or not self._has_rows(events)
         if population.has_raw_logs:
             event, exposure = map(binder.time_column, ("event_time", "exposed_at"))
@@ -419,7 +426,7 @@ class StagedPopulation(WarehousePopulation):
         ids, events = unit_ids(self.spec), f"FROM ({self.binder.events()}) AS e"
         if self._has_rows(f"FROM {ASSIGNED} {grouped(ids)} HAVING count(*) > 1"):
             raise DuckbootError(refusals.listed_twice(self.spec))
-        listed_events = f"{events} JOIN ({self.binder.listed_units()}) AS a ON {self._same_unit()}"
+        listed_events = f"{events} JOIN ({self.binder.listed_units()}) AS a ON {is_event_of_unit(self.spec)}"
         return [self.stage.value(f"(SELECT count(*) {rows})") for rows in (events, listed_events)]
 
     def _refuse_ambiguous_nulls(self) -> None:
@@ -434,7 +441,3 @@ class StagedPopulation(WarehousePopulation):
 
     def _has_rows(self, clauses: str) -> bool:
         return bool(self.stage.value(f"(SELECT count(*) FROM (SELECT 1 AS _one {clauses} LIMIT 1) AS found)"))
-
-    def _same_unit(self) -> str:
-        pairs = zip(unit_ids(self.spec), event_ids(self.spec), strict=True)
-        return " AND ".join(f"a.{unit} = e.{event}" for unit, event in pairs)

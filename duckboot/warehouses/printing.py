@@ -317,7 +317,7 @@ class WarehousePrinter:
 
         columns = sizes.columns | {"_buckets": integer(self._buckets(sizes)), "_groups": integer("count(*) OVER ()")}
         groups = Relation("duckboot_sides" if plan.segmented else GROUPS, columns, [f"FROM {sizes.name}"])
-        return [*steps, sizes, groups, self._with_rests(groups)] if plan.segmented else [*steps, sizes, groups]
+        return [*steps, sizes, groups, *self._with_rests(groups)] if plan.segmented else [*steps, sizes, groups]
 
     def _buckets(self, sizes: Relation) -> str:
         """Return SQL for the number of buckets that a row of duckboot_sizes is pooled into, or 0 for none."""
@@ -330,10 +330,10 @@ class WarehousePrinter:
         buckets = Translator.over(self.dialect, sizes.columns)(f"CAST({count} AS BIGINT)").sql
         return f"CASE WHEN {is_large} THEN {buckets} ELSE 0 END"
 
-    def _with_rests(self, sides: Relation) -> Relation:
-        """Return duckboot_groups, in which each segment's rest is pooled as its segment is, or else into a few buckets.
+    def _with_rests(self, sides: Relation) -> list[Relation]:
+        """Return CTEs that end in duckboot_groups, where a segment's rest is pooled like it, or more coarsely.
 
-        It can have buckets of its own only if every unit is known, and lies in one segment and one arm.
+        A rest can have buckets of its own only if every unit is known, and lies in one segment and one arm.
         """
         plan, units = self.plan, sides["_units"]
         pair = ", ".join(sides[name] for name in plan.groups)
@@ -353,19 +353,25 @@ class WarehousePrinter:
             "_inside": integer(of_segment("_units")),
             "_outside": integer(units),
             "_strata": integer(f"max({sides['_strata']}) OVER ()" if plan.strata else 1),
+            "_buckets": integer(of_segment("_buckets")),
         }
-        rule = rest_buckets("_apart", "_strata", plan.buckets, plan.tuning) if plan.pools else "0"
-        own = Translator.over(self.dialect, counts)(f"nullif(CAST({rule} AS BIGINT), 0)").sql
-        columns = sides.columns | {"_buckets": integer(f"coalesce({own}, {of_segment('_buckets')})")}
         if plan.counts_shared_units:
-            columns["_shared"] = integer(of_segment("_shared"))
-        return Relation(GROUPS, columns, [f"FROM {sides.name}"])
+            counts["_shared"] = integer(of_segment("_shared"))
+        # These windows get a step of their own, since the rule repeats each so often that Spark could not plan it.
+        paired = Relation("duckboot_paired", sides.columns | counts, [f"FROM {sides.name}"])
+        rule = rest_buckets("_apart", "_strata", plan.buckets, plan.tuning) if plan.pools else "0"
+        buckets = Translator.over(self.dialect, paired.columns)(f"CAST({rule} AS BIGINT)").sql
+        columns = paired.columns | {"_buckets": integer(f"coalesce(nullif({buckets}, 0), {paired['_buckets']})")}
+        return [paired, Relation(GROUPS, columns, [f"FROM {paired.name}"])]
 
     def _group_columns(self, groups: Relation, level: RowsOrUnits) -> tuple[dict[str, Value], str]:
         """Return the columns of the table `groups` for each row of `level`, and the JOIN that brings them in.
 
-        With only one group they are scalar subqueries and the JOIN is empty, which lets the scan stay parallel.
+        For the rows of a lone group they are scalar subqueries and the JOIN is empty, so that a scan stays parallel.
+        Units always take the JOIN, since most warehouses would work them out again for each subquery.
         """
+        if not self.plan.by and level.table.name == UNITS:
+            return groups.columns, f"CROSS JOIN {groups.name}"
         if not self.plan.by:
             items = groups.columns.items()
             return {name: Value(f"(SELECT {each.sql} FROM {groups.name})", each.type) for name, each in items}, ""

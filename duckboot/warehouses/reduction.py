@@ -203,12 +203,12 @@ _CURE = "extract the rows and leave [[warehouse]] out"
 
 def check_options(given: Iterable[str], reading: FileOptions) -> None:
     """Raise an error that names the first option which a warehouse cannot honour."""
-    for name in (each for each in given if each not in (*_OPTIONS, *LOG_OPTIONS)):
-        raise UsageError(f"[[{name}]] cannot be used in a warehouse. Leave it out, or {_CURE}.")
-    for name in (
-        name for name, each in options_declared_by(FileOptions).items() if getattr(reading, name) != each.default
-    ):
-        raise UsageError(f"[[{name}]] is for reading a file, so it cannot be used in a warehouse. Leave it out.")
+    for name in given:
+        if name not in (*_OPTIONS, *LOG_OPTIONS):
+            raise UsageError(f"[[{name}]] cannot be used in a warehouse. Leave it out, or {_CURE}.")
+    for name, option in options_declared_by(FileOptions).items():
+        if getattr(reading, name) != option.default:
+            raise UsageError(f"[[{name}]] is for reading a file, so it cannot be used in a warehouse. Leave it out.")
 
 
 def warehouse_plan(spec: Spec) -> CellPlan:

@@ -253,6 +253,7 @@ def _reason(error: Exception) -> str:
     """Return the start of a driver's error, fit to show: without the statement, any URL or control characters."""
     fields = error.args[0] if error.args else None  # pg8000 and trino give the fields of the server's message
     message = str(fields.get("M", fields.get("message")) if isinstance(fields, dict) else error)
+    message = re.sub(r"^An error occurred while calling \S+\s+: ", "", message)  # which Spark puts before Java's own
     text = re.split(r"\n|\. In scope |: In scope |: while | Query was: ", message.strip())[0]
     text = re.sub(r"\w+://\S+", "its address", without_credentials(text))
     cure = next((cure for words, cure in _CURES.items() if words in text), "")

@@ -44,8 +44,9 @@ def sketch_query(spec: Spec, source: Any, reading: FileOptions, name: str) -> st
     check_options(spec.given(), reading)
     if spec.population.assignments is not None:
         raise UsageError("A warehouse's sketch takes no [[assignments]]. Give them to [[compare()]], which reads it.")
-    for option in (each for each in spec.given() if each in LOG_OPTIONS):
-        raise UsageError(f"[[{option}]] cannot be used in a warehouse's sketch. Leave it out.")
+    for option in spec.given():
+        if option in LOG_OPTIONS:
+            raise UsageError(f"[[{option}]] cannot be used in a warehouse's sketch. Leave it out.")
     if clock := _CLOCK.search(" ".join([*map(str, spec.metrics), *spec.population.by, spec.population.where or ""])):
         raise UsageError(f"{clock[0]} would stay as it is today, whenever the query is run. {CURE}")
     population = population_of(spec, source, dialect, None)

@@ -136,11 +136,10 @@ class WarehouseStage:
         for name in self._tables_read(query):
             if name in _FETCHED and name not in self._fetched:
                 needed, columns = self.ctes_up_to(name), self._columns[name]
-                items = [self.session.dialect.spell("INTEGER", f"{name}.{column}") for column in columns]
-                schema = pa.schema(dict.fromkeys(columns, pa.int64()))
-                self._fetched[name] = self.session.table(
-                    statement(needed.values(), select(_aliased(items, columns), f"FROM {name}")), schema
-                )
+                spell = self.session.dialect.spell
+                items = [f"{spell('INTEGER', f'{name}.{column}')} AS {column}" for column in columns]
+                sql = statement(needed.values(), select(items, f"FROM {name}"))
+                self._fetched[name] = self.session.table(sql, pa.schema(dict.fromkeys(columns, pa.int64())))
             elif name not in self._fetched:
                 ctes |= self._duckdb_ctes(self._ctes[name].this) | {name: self._ctes[name].sql("duckdb")}
         return ctes
@@ -219,10 +218,6 @@ def _parse(sql: str) -> exp.Query:
     query = sqlglot.parse_one(sql, "duckdb")
     assert isinstance(query, exp.Query)
     return query
-
-
-def _aliased(items: list[str], names: list[str]) -> list[str]:
-    return [f"{item} AS {name}" for item, name in zip(items, names, strict=True)]
 
 
 def _is_scalar(node: exp.Expr) -> bool:

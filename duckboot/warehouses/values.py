@@ -245,7 +245,8 @@ class Fetch:
             return f"{text_of(value, dialect) if kind == 'VARCHAR' else dialect.spell(kind, value.sql)} AS {name}"
 
         selects = [select([item(each, name) for name in types], f"FROM {each.name}") for each in branches]
-        body = select(["*"], f"FROM {subquery(_all(selects))} AS sent", f"LIMIT {most + 1}")
+        stacked = subquery("\nUNION ALL\n".join(selects))
+        body = select(["*"], f"FROM {stacked} AS sent", f"LIMIT {most + 1}")
         return cls(dialect, [*steps, *branches], body, pa.schema(types))
 
 
@@ -263,7 +264,3 @@ def _sent_as(name: str, value: Value) -> pa.DataType:
     if name.startswith(("_by", "_arm", "_stratum", "_x")):
         return pa.string()
     return {"DOUBLE": pa.float64(), "INTEGER": pa.int64()}.get(value.kind, pa.string())
-
-
-def _all(queries: Iterable[str]) -> str:
-    return "\nUNION ALL\n".join(queries)

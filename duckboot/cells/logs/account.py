@@ -7,7 +7,7 @@ small, since it counts by day, and the health checks read nothing else.
 from collections.abc import Iterator
 
 from duckboot.cells.clauses import cte, grouped, none_null, select, where
-from duckboot.cells.logs.binder import ARM, MEETS, SEEN, TIME, Binder, event_ids, unit_ids
+from duckboot.cells.logs.binder import ARM, MEETS, SEEN, TIME, Binder, event_ids, is_event_of_unit, unit_ids
 from duckboot.cells.logs.clock import HOURS, UNTIL, day_of, whole
 from duckboot.cells.logs.column_ownership import conjuncts
 from duckboot.cells.logs.events import OFFSET, beside_units, has_closed, in_reach
@@ -184,8 +184,7 @@ def _placeholder_events(binder: Binder) -> str:
     least = f"greatest({_PLACEHOLDER_SHARE} * sum(count(*)) OVER (), {_PLACEHOLDER_TIMES} * avg(count(*)) OVER ())"
     sizes = select([*ids, f"count(*) >= {least} AS _is_large"], events, where(sampled), grouped(ids))
     is_placeholder = ["_is_large", f"a.{unit_ids(binder.spec)[0]} IS NULL"]
-    is_unit = " AND ".join(f"a.{unit} = sizes.{event}" for unit, event in zip(unit_ids(binder.spec), ids, strict=True))
-    tables = f"FROM ({sizes}) AS sizes LEFT JOIN {ASSIGNED} AS a ON {is_unit}"
+    tables = f"FROM ({sizes}) AS sizes LEFT JOIN {ASSIGNED} AS a ON {is_event_of_unit(binder.spec, 'sizes')}"
     has_placeholder = f"({', '.join(ids)}) IN ({select(ids, tables, where(is_placeholder))})"
     label = " || ', ' || ".join(f"CAST({name} AS VARCHAR)" for name in ids)
     rows = f"{events} WHERE {TIME} < {UNTIL} AND {has_placeholder}"

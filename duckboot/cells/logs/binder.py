@@ -6,9 +6,12 @@ Every time is a whole number of microseconds since 1970, on the clock of the req
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from duckboot.metrics.arguments import EVENT
+from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import Plan
 from duckboot.metrics.syntax import Node
 from duckboot.request.spec import Spec
+from duckboot.support.sql_text import identifier
 
 # The columns that a binder adds to a row of the assignments, besides its `unit_ids`.
 ARM = "duckboot_arm"
@@ -27,6 +30,22 @@ def unit_ids(spec: Spec) -> list[str]:
 def event_ids(spec: Spec) -> list[str]:
     """Return the generated names of the columns that identify an event's unit."""
     return [f"duckboot_event_id{i}" for i in range(len(spec.sampling.unit))]
+
+
+def is_event_of_unit(spec: Spec, events: str = "e") -> str:
+    """Return a condition that a row of the table `events` belongs to the unit in the table `a`."""
+    pairs = zip(unit_ids(spec), event_ids(spec), strict=True)
+    return " AND ".join(f"a.{unit} = {events}.{event}" for unit, event in pairs)
+
+
+def input_conditions(spec: Spec, plan: Plan) -> list[str]:
+    """Return DuckDB's conditions, one for each of the metrics' inputs, that a row gives that input a value.
+
+    A unit's id and its covariates are left out, since they are the same in all of its rows.
+    """
+    ids = {f"({form})".lower() for name in spec.sampling.unit for form in (name, identifier(name))}
+    harmless = {EVENT, *map(checked_covariate, spec.inference.covariates)}
+    return [f"({sql}) IS NOT NULL" for sql in plan.layout.inputs if sql not in harmless and sql.lower() not in ids]
 
 
 @dataclass(frozen=True)

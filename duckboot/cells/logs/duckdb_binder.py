@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from duckboot.cells.clauses import cte, grouped, none_null, select, statement, where
 from duckboot.cells.logs import looks, refusals
 from duckboot.cells.logs.account import ACCOUNT
-from duckboot.cells.logs.binder import ARM, MEETS, SEEN, SEEN_ZONED, TIME, Binder, event_ids, unit_ids
+from duckboot.cells.logs.binder import ARM, MEETS, SEEN, SEEN_ZONED, TIME, Binder, event_ids, input_conditions, unit_ids
 from duckboot.cells.logs.clock import HOURS, clock_ctes
 from duckboot.cells.logs.column_ownership import (
     arm,
@@ -26,9 +26,7 @@ from duckboot.cells.logs.column_ownership import (
 from duckboot.cells.logs.events import STAND_INS
 from duckboot.cells.logs.exposures import ASSIGNED, EXPOSURES, PERIOD, unit_ctes
 from duckboot.metrics import syntax
-from duckboot.metrics.arguments import EVENT
 from duckboot.metrics.maturity import ASSIGNMENTS, EVENTS, SINCE
-from duckboot.metrics.numbers import checked_covariate
 from duckboot.metrics.plan import SOURCE, Plan
 from duckboot.metrics.syntax import Node
 from duckboot.metrics.windows import rival_clocks
@@ -128,14 +126,11 @@ class DuckDBBinder(Binder):
         return f"({syntax.render(syntax.substitute_columns(entry, {SINCE: since}))})"
 
     def stand_in_matters(self, plan: Plan) -> str:
-        """Return the condition of `Binder.stand_in_matters`. A unit's id and covariates are the same in any row."""
+        """Return the condition of `Binder.stand_in_matters`. A metric that is handed whole rows sees every one."""
         spec = self.spec
         if any(metric.whole_rows for metric in plan.metrics):
             return "true"
-        ids = {f"({form})".lower() for name in spec.sampling.unit for form in (name, identifier(name))}
-        harmless = {EVENT, *map(checked_covariate, spec.inference.covariates)}
-        inputs = [sql for sql in plan.layout.inputs if sql not in harmless and sql.lower() not in ids]
-        conditions = [f"{identifier(name)} IS NULL" for name in arm(spec)] + [f"({sql}) IS NOT NULL" for sql in inputs]
+        conditions = [f"{identifier(name)} IS NULL" for name in arm(spec)] + input_conditions(spec, plan)
         return " OR ".join(conditions) or "false"
 
     def guard(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from duckboot.cells.clauses import cte, equal, grouped, select, where
 from duckboot.cells.logs import looks, time_groups
-from duckboot.cells.logs.binder import TIME, Binder, event_ids, unit_ids
+from duckboot.cells.logs.binder import TIME, Binder, is_event_of_unit, unit_ids
 from duckboot.cells.logs.clock import UNTIL, known_conditions
 from duckboot.cells.logs.closed_windows import is_settled
 from duckboot.cells.logs.column_ownership import conjuncts, reads_since
@@ -105,9 +105,7 @@ def _counted_units(spec: Spec) -> str:
 
 def beside_units(binder: Binder, units: str, extra: Sequence[str] = (), conditions: Sequence[str] = ()) -> str:
     """Return a query for each event beside its unit in the table `units`, if the pair meets the `conditions`."""
-    spec = binder.spec
-    pairs = zip(unit_ids(spec), event_ids(spec), strict=True)
-    same = " AND ".join(f"a.{unit} = e.{event}" for unit, event in pairs)
+    same = is_event_of_unit(binder.spec)
     items = [*_joined_columns(binder), f"true AS {EVENT}", *extra]
     return select(items, f"FROM {units} AS a", f"JOIN ({binder.events()}) AS e ON {same}", where(conditions))
 
