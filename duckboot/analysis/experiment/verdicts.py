@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from duckboot.analysis.experiment.looks import allow_for_looks
-from duckboot.analysis.job import Answer, Group, Job, by_look
+from duckboot.analysis.job import Answer, Group, Job, answers_of, by_look
 from duckboot.inference import multiplicity
 from duckboot.inference.diagnostics import UNLIKELY, two_sided_p
-from duckboot.inference.multiplicity import step_down
 from duckboot.metrics.plan import check_metric_names, option_for_metric
 from duckboot.notes import Note
 from duckboot.request import limits
@@ -26,6 +25,7 @@ _UNSAFE, _SAFE, _LEAST_CLEARANCE = 2, 3, 0.25
 _NOISE_MARGIN = 1.1  # allows for a p-value that is a little noisier than a plain share of the resamples
 _LEAST_ADVISED = 2_000  # resamples, where the cheap bootstrap left a verdict in doubt
 _LEAST_Z = 0.1  # keeps a bound that lies at the estimate, as at a one-sided level of 50%, from dividing by zero
+_FAVOURABLE = ("better", "non_inferior")  # the verdicts that speak for a variant
 
 Path = list[tuple[int, Answer[Comparison]]]  # one comparison's answers, each with its day, in order
 
@@ -43,7 +43,7 @@ def conclude(job: Job, groups: Mapping[int, Group]) -> None:
     In a sequential test each day's look is judged on its own interval, whatever the other days' verdicts.
     """
     spec, looks = job.spec, by_look(groups)
-    answers = [answer for group in groups.values() for answer in group.answers]
+    answers = answers_of(groups.values())
     names = [*(answer.row.metric for answer in answers), *(metric.name for metric in job.plan.metrics)]
     check_metric_names(spec, list(dict.fromkeys(names)))
     for answer in answers:
@@ -58,11 +58,7 @@ def conclude(job: Job, groups: Mapping[int, Group]) -> None:
     for path in paths:
         _wait_for_min_days(path, min(spec.decision.min_days, spec.population.planned_days))
     for answer in answers:
-        if answer.is_in_doubt and answer.row.verdict not in (None, "inconclusive"):
-            answer.row.verdict = "invalid"
-        elif answer.waits_for_ids and answer.row.verdict not in (None, "inconclusive", "invalid"):
-            answer.row.verdict = "inconclusive"
-            answer.row.add(Note("waits_for_ids"))
+        _heed_faults_in_logs(answer)
     for path in paths:
         _date_verdicts([answer.row for _, answer in path])
     if spec.decision.goals:
@@ -82,8 +78,8 @@ def _families(spec: Spec, groups: Mapping[int, Group]) -> list[list[Answer[Compa
     the decision.
     """
     if not spec.population.heterogeneity:
-        return [[answer for group in groups.values() for answer in group.answers]]
-    segments = [answer for number, group in groups.items() if number != 0 for answer in group.answers]
+        return [answers_of(groups.values())]
+    segments = answers_of(group for number, group in groups.items() if number != 0)
     return [groups[0].answers, segments]
 
 
@@ -117,9 +113,21 @@ def _paths(looks: Mapping[int, Mapping[int, Group]]) -> list[Path]:
 def _wait_for_min_days(path: Path, min_days: int) -> None:
     """Hold back a comparison's favourable verdicts until it has `min_days` of data, as a few may be unlike a week."""
     for _, answer in path:
-        if answer.days_of_data < min_days and answer.row.verdict in ("better", "non_inferior"):
+        if answer.days_of_data < min_days and answer.row.verdict in _FAVOURABLE:
             answer.row.verdict = "inconclusive"
             answer.row.add(Note("before_min_days", needed=min_days, days=answer.days_of_data))
+
+
+def _heed_faults_in_logs(answer: Answer[Comparison]) -> None:
+    """Take back a clear verdict that a fault in the logs could have made, for good or until later looks rule it out."""
+    row = answer.row
+    if row.verdict in (None, "inconclusive", "invalid"):
+        return
+    if answer.is_in_doubt:
+        row.verdict = "invalid"
+    elif answer.waits_for_ids:
+        row.verdict = "inconclusive"
+        row.add(Note("waits_for_ids"))
 
 
 def _date_verdicts(looks: list[Comparison]) -> None:
@@ -156,7 +164,7 @@ def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int)
     # A row with no p-value yet may get one at a later look, so it counts towards the correction from the start.
     family = [answer for answer in answers if answer.row.metric_role == "primary"]
     family = [answer for answer in family if is_sequential or answer.row.p_value is not None]
-    for answer, p in zip(family, _corrected_p_values(spec.decision, family), strict=True):
+    for answer, p in zip(family, _corrected_p_values(family, spec.decision.correction), strict=True):
         answer.row.p_adjusted = None if answer.row.p_value is None else float(p)
     tests_of_harm = _guardrail_tests(spec, answers)
     for answer in answers:
@@ -166,17 +174,25 @@ def _judge_together(job: Job, answers: list[Answer[Comparison]], days_left: int)
             test = tests_of_harm.get(id(answer), _CorrectedTest(answer.row.p_value, 1))
         else:
             test = _CorrectedTest(answer.row.p_adjusted, len(family))
-        # An interval of no width clears any margin. Only a quantile's, from ties, is evidence.
-        has_no_width = answer.row.std_error == 0 and "no_variation" in answer.row.flags
-        proves_nothing = has_no_width and not job.plan.metrics[answer.metric].quantile_shares
-        margin = None if proves_nothing else answer.row.metric_margin
-        if margin is not None:
-            margin *= 1 - answer.dilution
+        margin = _margin_to_clear(job, answer)
         is_significant = _judge(spec.inference, answer, margin, test, days_left)
         if answer.at_stop:
             _heed_reading_at_stop(answer.row, answer.at_stop, margin, spec.inference.alpha)
         if not is_sequential:
             _flag_noise(spec.inference, spec.decision, answer, margin, test, is_significant)
+
+
+def _margin_to_clear(job: Job, answer: Answer[Comparison]) -> float | None:
+    """Return the harm that a guardrail's interval must rule out, or None if it has no margin or can clear none.
+
+    The margin shrinks by the share of an effect that faults in the logs may hide. An interval of no width would clear
+    any margin, and is evidence only if it is a quantile's, from ties.
+    """
+    row = answer.row
+    has_no_width = row.std_error == 0 and "no_variation" in row.flags
+    if row.metric_margin is None or (has_no_width and not job.plan.metrics[answer.metric].quantile_shares):
+        return None
+    return row.metric_margin * (1 - answer.dilution)
 
 
 def _heed_reading_at_stop(row: Comparison, at_stop: Comparison, margin: float | None, alpha: float) -> None:
@@ -187,7 +203,7 @@ def _heed_reading_at_stop(row: Comparison, at_stop: Comparison, margin: float | 
     """
     if _hides_earlier_result(row, at_stop, alpha):
         row.invalidate(Note("hidden_by_later_events", difference=at_stop.difference))
-    elif margin is not None and row.verdict in ("better", "non_inferior"):
+    elif margin is not None and row.verdict in _FAVOURABLE:
         worst, _ = _gains(at_stop, row.metric_goal)
         if worst is None or worst <= -margin:
             row.verdict = "inconclusive"
@@ -198,12 +214,12 @@ def _hides_earlier_result(row: Comparison, at_stop: Comparison, alpha: float) ->
     """Return True if the reading as at the last exposure clearly shows what a row's verdict does not.
 
     That is harm, past any margin, or the opposite of the row's own clear difference. Events from after a test has ended
-    dilute its effect, or add a rebound. Against a favourable verdict, it is enough to be clear
-    at the test's own `alpha`.
+    dilute its effect, or add a rebound. Against a favourable verdict, it is enough to be clear at the test's own
+    `alpha`.
     """
     if not (at_stop.difference and at_stop.std_error and row.difference):
         return False
-    threshold = alpha if row.verdict in ("better", "non_inferior") else UNLIKELY
+    threshold = alpha if row.verdict in _FAVOURABLE else UNLIKELY
     if two_sided_p(at_stop.difference / at_stop.std_error, math.inf) >= threshold:
         return False
     is_reversed = row.verdict in ("better", "worse", "higher", "lower") and row.difference * at_stop.difference < 0
@@ -212,12 +228,13 @@ def _hides_earlier_result(row: Comparison, at_stop: Comparison, alpha: float) ->
     return is_reversed or (is_harm and is_past_margin and row.verdict != "worse")
 
 
-def _corrected_p_values(decision: Decision, family: list[Answer[Comparison]]) -> Floats:
+def _corrected_p_values(family: list[Answer[Comparison]], correction: str) -> Floats:
     """Return the family's p-values, corrected for their number. A row that has none yet counts with a p-value of 1."""
     p_values = np.array([1.0 if answer.row.p_value is None else answer.row.p_value for answer in family])
-    if decision.correction == "max_t":
-        return step_down(p_values, [answer.tail_ranks for answer in family if answer.tail_ranks is not None])
-    return multiplicity.correct_p_values(p_values, decision.correction)
+    if correction == "max_t":
+        ranks = [answer.tail_ranks for answer in family if answer.tail_ranks is not None]
+        return multiplicity.step_down(p_values, ranks)
+    return multiplicity.correct_p_values(p_values, correction)
 
 
 def _guardrail_tests(spec: Spec, answers: list[Answer[Comparison]]) -> dict[int, _CorrectedTest]:
@@ -227,11 +244,10 @@ def _guardrail_tests(spec: Spec, answers: list[Answer[Comparison]]) -> dict[int,
     no correction, since all of them must clear theirs. Guardrails have no joint ranks, so Holm stands in for max_t.
     """
     guardrails = [answer for answer in answers if answer.row.metric_role == "guardrail"]
-    p_values = np.array([1.0 if answer.row.p_value is None else answer.row.p_value for answer in guardrails])
     correction = "holm" if spec.decision.correction == "max_t" else spec.decision.correction
     return {
         id(answer): _CorrectedTest(float(p), len(guardrails))
-        for answer, p in zip(guardrails, multiplicity.correct_p_values(p_values, correction), strict=True)
+        for answer, p in zip(guardrails, _corrected_p_values(guardrails, correction), strict=True)
         if ((answer.row.difference or 0) < 0) == (answer.row.metric_goal == "higher")
     }
 
@@ -295,8 +311,7 @@ def _flag_noise(
 
     Either the resamples are too few for any corrected p-value to be significant, or this one lies near the threshold.
 
-    `margin` is the harm that a guardrail tolerates, and `family` the number of rows whose p-values were corrected
-    together.
+    `margin` is the harm that a guardrail tolerates, and `test` has the corrected p-value that the verdict went by.
     """
     row = answer.row
     assert row.p_value is not None
@@ -421,7 +436,7 @@ def _decision(options: Decision, rows: list[Comparison]) -> tuple[str, Note]:
         return "reject", Note("because_worse", metrics=_names(worse))
 
     better = _with_verdict(primary, "better")
-    unproven = [row for row in guardrails if row.verdict not in ("non_inferior", "better")]
+    unproven = [row for row in guardrails if row.verdict not in _FAVOURABLE]
     stale = _with_note(primary + guardrails, "stale_source")
     if better and not (unproven or stale):
         return "ship", Note("because_better_and_safe" if guardrails else "because_better", metrics=_names(better))
